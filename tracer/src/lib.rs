@@ -19,6 +19,7 @@
 mod analysis;
 mod capture;
 mod cli;
+mod digits;
 mod elf;
 mod error;
 mod event;

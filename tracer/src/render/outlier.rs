@@ -55,7 +55,7 @@ fn write_entry(
             let (call, end) = (&ended.0, ended.1);
             let took = call.span(end).map(|span| format!(" ({span})")).unwrap_or_default();
             let thread = thread(cx, call.tid);
-            (' ', format!("{thread} {} = {}{took}", call.display(false), call.result(end)))
+            (' ', format!("{thread} {}{took}", call.with_result(end)))
         }
         (Entry::Hidden(count), _) => (' ', format!("... {count} hidden")),
         (Entry::Forgotten, _) => (' ', "... events are missing here; raise --history".to_owned()),

@@ -75,7 +75,7 @@ pub(crate) fn write_outlier(
 ) -> io::Result<()> {
     let (time, thread) = (timestamp(end.time.since(span)), thread(cx, call.tid));
     let took = if end.result.is_ok() { "took" } else { "at least" };
-    writeln!(out, "{time} {thread} {took} {span}: {} = {}", call.display(false), call.result(end))
+    writeln!(out, "{time} {thread} {took} {span}: {}", call.with_result(end))
 }
 
 pub(crate) fn locks(rows: &[locks::Row]) -> Table {

@@ -3,15 +3,14 @@
 //! A call's line is held back until the call returns. If other output comes first, the line ends
 //! in `...`, and the result follows later as `... [continued]`.
 
-use std::fmt::{Display, Write as _};
 use std::io::{self, Write};
 
 use super::event;
 use crate::event::{Context, Event};
 use crate::spec::Binding;
 use crate::syscall::{Call, End};
-use crate::text;
 use crate::units::Nanos;
+use crate::{digits, text};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Style {
@@ -22,7 +21,7 @@ pub(crate) struct Style {
 }
 
 /// What stands for the duration on a line that has none.
-const NO_DURATION: &str = "(        )";
+const NO_DURATION: &str = " (        ): ";
 
 pub(crate) struct Lines {
     style: Style,
@@ -32,11 +31,13 @@ pub(crate) struct Lines {
     /// Its name and arguments. The thread's name is left until later: a command has none until its
     /// first `execve` returns.
     held_text: String,
+    /// The line that is being made.
+    line: String,
 }
 
 impl Lines {
     pub(crate) fn new(style: Style) -> Self {
-        Self { style, origin: None, held: None, held_text: String::new() }
+        Self { style, origin: None, held: None, held_text: String::new(), line: String::new() }
     }
 
     /// Call it with the time of every hit, shown or not, so that filters do not move the origin.
@@ -59,7 +60,8 @@ impl Lines {
         self.release(out, cx)?;
         self.held = call.entered.map(|time| (call.tid, time));
         self.held_text.clear();
-        write!(self.held_text, "{}", call.display(self.style.zeros)).map_err(io::Error::other)
+        call.write(&mut self.held_text, self.style.zeros);
+        Ok(())
     }
 
     pub(crate) fn ended(
@@ -69,15 +71,19 @@ impl Lines {
         call: &Call,
         end: End,
     ) -> io::Result<()> {
-        let thread = self.style.thread(cx, call.tid);
         if let Some((_, entered)) = self.held.take_if(|(tid, _)| *tid == call.tid) {
-            self.start_line(out, entered, call.span(end))?;
-            return writeln!(out, "{thread} {} = {}", self.held_text, call.result(end));
+            self.start_line(entered, call.span(end));
+            self.push_thread(cx, call.tid);
+            self.line.push_str(&self.held_text);
+        } else {
+            self.release(out, cx)?;
+            self.start_line(end.time, call.span(end));
+            self.push_thread(cx, call.tid);
+            self.line.extend(["... [continued]: ", &call.number.name(), "()"]);
         }
-        self.release(out, cx)?;
-        self.start_line(out, end.time, call.span(end))?;
-        let name = call.number.name();
-        writeln!(out, "{thread} ... [continued]: {name}() = {}", call.result(end))
+        call.write_result(&mut self.line, end);
+        self.line.push('\n');
+        out.write_all(self.line.as_bytes())
     }
 
     pub(crate) fn hit(
@@ -88,8 +94,9 @@ impl Lines {
         hit: &Event,
     ) -> io::Result<()> {
         self.release(out, cx)?;
-        self.start_line(out, hit.time, None)?;
-        writeln!(out, "{} {}", self.style.thread(cx, hit.tid), event::hit(binding, hit))
+        self.start_line(hit.time, None);
+        self.push_thread(cx, hit.tid);
+        writeln!(out, "{}{}", self.line, event::hit(binding, hit))
     }
 
     pub(crate) fn lost(
@@ -100,41 +107,42 @@ impl Lines {
         count: u64,
     ) -> io::Result<()> {
         self.release(out, cx)?;
-        self.start_line(out, time, None)?;
+        self.start_line(time, None);
         match count {
-            0 => writeln!(out, "LOST some events"),
-            _ => writeln!(out, "LOST {}", text::count(count, "event")),
+            0 => writeln!(out, "{}LOST some events", self.line),
+            _ => writeln!(out, "{}LOST {}", self.line, text::count(count, "event")),
         }
     }
 
     /// Prints the call that is held back, with no result.
     pub(crate) fn release(&mut self, out: &mut impl Write, cx: &Context) -> io::Result<()> {
         let Some((tid, entered)) = self.held.take() else { return Ok(()) };
-        self.start_line(out, entered, None)?;
-        writeln!(out, "{} {} ...", self.style.thread(cx, tid), self.held_text)
+        self.start_line(entered, None);
+        self.push_thread(cx, tid);
+        writeln!(out, "{}{} ...", self.line, self.held_text)
     }
 
-    fn start_line(&self, out: &mut impl Write, time: Nanos, span: Option<Nanos>) -> io::Result<()> {
+    fn start_line(&mut self, time: Nanos, span: Option<Nanos>) {
         let origin = if self.style.absolute { Nanos(0) } else { self.origin.unwrap_or(time) };
-        let (whole, part) = milliseconds(time.since(origin));
-        match span.map(milliseconds) {
-            Some((ms, us)) => write!(out, "{whole:6}.{part:03} ({ms}.{us:03} ms): "),
-            None => write!(out, "{whole:6}.{part:03} {NO_DURATION}: "),
+        self.line.clear();
+        digits::thousandths(&mut self.line, microseconds(time.since(origin)), 6);
+        let Some(span) = span else { return self.line.push_str(NO_DURATION) };
+        self.line.push_str(" (");
+        digits::thousandths(&mut self.line, microseconds(span), 0);
+        self.line.push_str(" ms): ");
+    }
+
+    fn push_thread(&mut self, cx: &Context, tid: u32) {
+        if self.style.comm {
+            self.line.push_str(&text::safe(cx.comm(tid).unwrap_or("?")));
+            self.line.push('/');
         }
+        digits::decimal(&mut self.line, tid);
+        self.line.push(' ');
     }
 }
 
-impl Style {
-    fn thread(self, cx: &Context, tid: u32) -> impl Display {
-        std::fmt::from_fn(move |f| match self.comm {
-            true => write!(f, "{}/{tid}", text::safe(cx.comm(tid).unwrap_or("?"))),
-            false => write!(f, "{tid}"),
-        })
-    }
-}
-
-/// Whole milliseconds and thousandths, to the nearest.
-fn milliseconds(time: Nanos) -> (u64, u64) {
-    let micros = time.0.saturating_add(500) / 1000;
-    (micros / 1000, micros % 1000)
+/// To the nearest.
+fn microseconds(time: Nanos) -> u64 {
+    time.0.saturating_add(500) / 1000
 }

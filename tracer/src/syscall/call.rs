@@ -1,6 +1,6 @@
 //! One call and its result, and how they read.
 
-use std::fmt::{self, Write};
+use std::fmt::Write;
 use std::io;
 use std::sync::LazyLock;
 
@@ -10,6 +10,7 @@ use syscalls::x86_64::Sysno;
 
 use super::forms::{Form, HEX};
 use super::{Number, table};
+use crate::digits;
 use crate::event::{Args, Value};
 use crate::pairing::Unpaired;
 use crate::units::Nanos;
@@ -57,44 +58,57 @@ impl Call {
         self.entered.filter(|_| is_cut_off).map(|entered| end.time.since(entered))
     }
 
-    /// `openat(dfd: CWD, filename: "/x", flags: RDONLY)`, safe on a terminal. An argument that is a
-    /// zero with no name is left out, unless `zeros`.
-    pub(crate) fn display(&self, zeros: bool) -> impl fmt::Display {
-        fmt::from_fn(move |f| {
-            write!(f, "{}(", self.number.name())?;
-            let mut separator = "";
-            for (at, name, form) in self.parameters() {
-                if !zeros && self.args[at].is_some_and(|bits| form.is_blank(bits)) {
-                    continue;
-                }
-                [separator, name, ": "].into_iter().try_for_each(|piece| f.write_str(piece))?;
-                separator = ", ";
-                match (self.text(at, form), self.args[at]) {
-                    (Some(text), _) => write!(f, "{text}")?,
-                    (None, Some(bits)) => form.write(f, bits)?,
-                    (None, None) => f.write_char('?')?,
-                }
+    /// Appends `openat(dfd: CWD, filename: "/x", flags: RDONLY)`, safe on a terminal. An argument
+    /// that is a zero with no name is left out, unless `zeros`.
+    pub(crate) fn write(&self, line: &mut String, zeros: bool) {
+        line.push_str(&self.number.name());
+        line.push('(');
+        let mut is_first = true;
+        for (at, name, form) in self.parameters() {
+            if !zeros && self.args[at].is_some_and(|bits| form.is_blank(bits)) {
+                continue;
             }
-            f.write_char(')')
-        })
+            if !std::mem::take(&mut is_first) {
+                line.push_str(", ");
+            }
+            line.push_str(name);
+            line.push_str(": ");
+            match (self.text(at, form), self.args[at]) {
+                (Some(text), _) => drop(write!(line, "{text}")),
+                (None, Some(bits)) => form.write(line, bits),
+                (None, None) => line.push('?'),
+            }
+        }
+        line.push(')');
     }
 
-    /// What follows ` = `: `9`, `-1 EAGAIN (its text)`, or `?` and why.
-    pub(crate) fn result(&self, end: End) -> impl fmt::Display {
+    /// Appends ` = `, then `9`, `-1 EAGAIN (its text)`, or `?` and why.
+    pub(crate) fn write_result(&self, line: &mut String, end: End) {
         use Sysno::{brk, exit, exit_group, mmap, mremap, shmat};
-        fmt::from_fn(move |f| match (end.result, end.error(), self.number.native()) {
-            (Err(_), _, Some(exit | exit_group)) => f.write_char('?'),
-            (Err(why), ..) => write!(f, "? ({why})"),
+        line.push_str(" = ");
+        match (end.result, end.error(), self.number.native()) {
+            (Err(_), _, Some(exit | exit_group)) => line.push('?'),
+            (Err(why), ..) => drop(write!(line, "? ({why})")),
             (_, Some(code), _) => match Errno::new(code).name() {
                 Some(name) if RESTARTS.contains(&code) => {
-                    write!(f, "? {name} (Interrupted by a signal)")
+                    line.extend(["? ", name, " (Interrupted by a signal)"]);
                 }
-                Some(name) => write!(f, "-1 {name} ({})", error_text(code)),
-                None => write!(f, "-1 (error {code})"),
+                Some(name) => line.extend(["-1 ", name, " (", error_text(code), ")"]),
+                None => drop(write!(line, "-1 (error {code})")),
             },
-            (Ok(value), _, Some(brk | mmap | mremap | shmat)) => write!(f, "{value:#x}"),
-            (Ok(value), ..) => write!(f, "{value}"),
-        })
+            (Ok(value), _, Some(brk | mmap | mremap | shmat)) => {
+                digits::hex(line, value.cast_unsigned());
+            }
+            (Ok(value), ..) => digits::decimal(line, value),
+        }
+    }
+
+    /// The call and its result, as reports give them.
+    pub(crate) fn with_result(&self, end: End) -> String {
+        let mut line = String::new();
+        self.write(&mut line, false);
+        self.write_result(&mut line, end);
+        line
     }
 
     /// The form that calls have in every JSON report.
@@ -116,7 +130,7 @@ impl Call {
             ("duration_ns", json!(self.span(end))),
             ("return", json!(end.result.ok())),
             ("error", json!(end.error().and_then(|code| Errno::new(code).name()))),
-            ("text", json!(format!("{} = {}", self.display(false), self.result(end)))),
+            ("text", json!(self.with_result(end))),
         ]
         .into_iter()
         .map(|(key, value)| (key.to_owned(), value))

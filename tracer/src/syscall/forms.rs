@@ -2,7 +2,7 @@
 //!
 //! The numbers are written out, because they are x86-64's whatever machine reads the events.
 
-use std::fmt::{self, Write};
+use crate::digits;
 
 /// How to show a register. The kernel ignores the upper half of a 32-bit argument, and so do we.
 #[derive(Clone, Copy, Debug)]
@@ -46,14 +46,14 @@ impl Form {
         }
     }
 
-    pub(super) fn write(self, out: &mut impl Write, bits: u64) -> fmt::Result {
+    pub(super) fn write(self, line: &mut String, bits: u64) {
         match (self, self.cut(bits)) {
-            (Self::Named(names), bits) => names.write(out, bits as u32),
-            (_, 0) => out.write_char('0'),
-            (Self::Signed { .. }, _) => write!(out, "{}", self.number(bits) as i64),
-            (Self::Unsigned { .. }, bits) => write!(out, "{bits}"),
-            (Self::Octal, bits) => write!(out, "0{bits:o}"),
-            (Self::Hex { .. } | Self::Text, bits) => write!(out, "{bits:#x}"),
+            (Self::Named(names), bits) => names.write(line, bits as u32),
+            (_, 0) => line.push('0'),
+            (Self::Signed { .. }, _) => digits::decimal(line, self.number(bits) as i64),
+            (Self::Unsigned { .. }, bits) => digits::decimal(line, bits),
+            (Self::Octal, bits) => line.push_str(&format!("0{bits:o}")),
+            (Self::Hex { .. } | Self::Text, bits) => digits::hex(line, bits),
         }
     }
 
@@ -73,25 +73,28 @@ impl Names {
         self.choices.iter().find(|&&(value, _)| value == bits & self.mask).map(|&(_, name)| name)
     }
 
-    fn write(&self, out: &mut impl Write, bits: u32) -> fmt::Result {
+    fn write(&self, line: &mut String, bits: u32) {
         let (mut rest, mut separator) = (bits, "");
         match self.choice(bits) {
             Some(name) => {
-                out.write_str(name)?;
+                line.push_str(name);
                 (rest, separator) = (bits & !self.mask, "|");
             }
             None if bits == 0 || self.mask == u32::MAX => {
-                return write!(out, "{}", bits.cast_signed());
+                return digits::decimal(line, bits.cast_signed());
             }
             None => {}
         }
         for &(flag, name) in self.flags {
             if rest & flag == flag {
-                write!(out, "{separator}{name}")?;
+                line.extend([separator, name]);
                 (rest, separator) = (rest & !flag, "|");
             }
         }
-        if rest == 0 { Ok(()) } else { write!(out, "{separator}{rest:#x}") }
+        if rest != 0 {
+            line.push_str(separator);
+            digits::hex(line, rest.into());
+        }
     }
 }
 
