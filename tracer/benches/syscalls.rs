@@ -1,7 +1,8 @@
 //! `trace` to a file against `strace -f` and `perf trace`, on 200,000 system calls.
 
-use std::fs;
 use std::process::Command;
+use std::time::Duration;
+use std::{fs, thread};
 
 use sdt_test_support::bench::{self, Row, Unit, seconds};
 use sdt_test_support::{Need, Scratch, stock_perf};
@@ -14,6 +15,10 @@ fn main() {
     bench::run("trace", &[Need::Perf, Need::StockPerf, Need::Program("strace")], || {
         let scratch = Scratch::default();
         let time = |mut command: Command, args: &[&str]| {
+            // Nobody pays for the run before: not for its file, nor for its tracepoints, which the
+            // kernel releases after we exit.
+            let _ = fs::remove_file(scratch.path("calls"));
+            thread::sleep(Duration::from_secs(1));
             command.args(args).args(["-o", "calls", "--"]).args(WORK);
             seconds(command.current_dir(scratch.dir()))
         };
@@ -32,7 +37,7 @@ fn main() {
         };
         let mut strace = || time(Command::new("strace"), &["-f"]);
         let mut perf = || time(stock_perf(), &["trace"]);
-        let [ours, strace, perf] = bench::medians(3, [&mut ours, &mut strace, &mut perf]);
+        let [ours, strace, perf] = bench::medians(7, [&mut ours, &mut strace, &mut perf]);
         let row = || Row::new("`trace` 200,000 system calls to a file", Unit::Seconds, ours);
         row().against("strace -f", strace).at_most(0.2).print();
         row().against("perf trace", perf).at_most(0.2).print();

@@ -137,6 +137,13 @@ pub(crate) fn tracepoints_come_by_glob_with_their_fields_abi_and_paths() {
     }
 }
 
+pub(crate) fn a_tracepoint_that_counts_nanoseconds_gives_one_hit_each_time() {
+    let words = format!("{SCRIPT} -e tp:sched:sched_stat_runtime -- sleep 0.01");
+    let events = sdt_trace(&words).run().exits(0).json_lines();
+    let spent = events.iter().map(|event| event["args"]["runtime"].as_u64().unwrap());
+    assert!((1..1000).contains(&events.len()) && spent.sum::<u64>() > 1000, "{events:?}");
+}
+
 pub(crate) fn an_unknown_tracepoint_gets_the_nearest_name() {
     let ran = sdt_trace(&format!("{SCRIPT} -e tp:sched:sched_swich -- true")).run();
     ran.exits(2).says("did you mean `tp:sched:sched_switch`?");

@@ -19,7 +19,6 @@ struct Source {
     site: Option<usize>,
     tracepoint: Option<(KindId, Format)>,
     texts: Option<Box<Texts>>,
-    /// Whether it is the entry to, or return from, any system call.
     is_raw_call: bool,
 }
 
@@ -59,12 +58,12 @@ impl Hits {
         for (_, Tracepoint { format, .. }) in paths {
             hits.source(format).texts = Some(Box::new(syscalls::texts(format)));
         }
-        for Tracepoint { name, format } in tracepoints {
+        for tracepoint @ Tracepoint { name, format } in tracepoints {
             let mut kind = Kind::new(format!("tp:{name}"), format.fields());
             let ids = || paths.iter().map(|&(id, _)| id).collect();
             let entries = (kind.name == SYS_ENTER).then(|| Entries::new(ids()));
             kind.fields.extend(entries.iter().flat_map(Entries::fields));
-            hits.source(format).is_raw_call = name.starts_with("raw_syscalls:");
+            hits.source(format).is_raw_call = tracepoint.is_raw_call();
             let kind = stream.define(kind);
             hits.entries = entries.map(|entries| (kind, entries)).or(hits.entries);
             hits.source(format).tracepoint = Some((kind, format.clone()));

@@ -18,14 +18,20 @@ pub(super) fn takes_long_nops() -> bool {
 
 /// Opens and closes an idle event on this thread, with the privileges that a probe needs.
 pub(super) fn try_perf_event() -> io::Result<()> {
+    const SOFTWARE: u64 = 1;
+    const DUMMY: u64 = 9;
+    idle_event(SOFTWARE, DUMMY).map(drop)
+}
+
+/// Opens an event on this thread that is never switched on.
+pub(super) fn idle_event(class: u64, config: u64) -> io::Result<OwnedFd> {
     const CLOSE_ON_EXEC: libc::c_ulong = 8;
-    // The first version of `perf_event_attr`: a software event, of 64 bytes, dummy, disabled.
-    let attr: [u64; 8] = [1 | 64 << 32, 9, 0, 0, 0, 1, 0, 0];
+    // The first version of `perf_event_attr`: 64 bytes, with the flag `disabled`.
+    let attr: [u64; 8] = [class | 64 << 32, config, 0, 0, 0, 1, 0, 0];
     // SAFETY: `attr` is as long as it says, and outlives the call.
     let fd = unsafe { libc::syscall(libc::SYS_perf_event_open, &attr, 0, -1, -1, CLOSE_ON_EXEC) };
     // SAFETY: the descriptor is new, and nothing else owns it.
-    drop(unsafe { OwnedFd::from_raw_fd(Errno::result(fd)? as libc::c_int) });
-    Ok(())
+    Ok(unsafe { OwnedFd::from_raw_fd(Errno::result(fd)? as libc::c_int) })
 }
 
 /// Whether the `syscall` instruction leaves its return address in cx. With FRED it does not.

@@ -6,6 +6,7 @@ mod fetch;
 mod group;
 mod hits;
 mod kernel;
+mod lease;
 mod maps;
 mod probes;
 mod process;
@@ -26,6 +27,7 @@ use crate::text;
 use crate::units::Nanos;
 use group::Group;
 use hits::Hits;
+use lease::Lease;
 use maps::Maps;
 use probes::dead_semaphore;
 use tracefs::{Tracefs, Tracepoint};
@@ -51,13 +53,16 @@ pub(super) fn run(
     stream: &mut Stream<'_>,
 ) -> Result<()> {
     let tracefs = Tracefs::open()?;
-    let mut group = Group::new(&tracefs)?;
     let tracepoints = tracefs.matching(&plan.tracepoints)?;
-    let (sites, probes) = probes::define(plan, &tracefs, &mut group, stream)?;
-    warn_of_semaphores(plan, target, stream.quality());
     let has_entries = plan.tracepoints.iter().any(|spec| spec.matches(SYS_ENTER));
     let wants_paths = has_entries && !plan.skip_paths;
     let paths = if wants_paths { syscalls::path_tracepoints(&tracefs) } else { Vec::new() };
+    let calls = tracepoints.iter().filter(|it| it.is_raw_call());
+    // It must outlive the group: while the kernel releases tracepoints, removing a probe waits.
+    let _lease = Lease::new(calls.chain(paths.iter().map(|(_, it)| it)));
+    let mut group = Group::new(&tracefs)?;
+    let (sites, probes) = probes::define(plan, &tracefs, &mut group, stream)?;
+    warn_of_semaphores(plan, target, stream.quality());
     let mut hits = Hits::new(sites, &probes, &tracepoints, &paths, stream);
 
     let capacity = buffer.unwrap_or_else(default_buffer).clamp(PAGE, 1 << 30).next_power_of_two();
@@ -65,6 +70,10 @@ pub(super) fn run(
     if plan.stack {
         flags.extend(["--call-graph=fp", "--user-callchains"].map(str::to_owned));
     }
+    // Each field of a sample costs the target time. But without its period, a tracepoint that
+    // counts, as `sched_stat_runtime` does nanoseconds, would give a sample for each unit.
+    let may_count = !tracepoints.iter().all(Tracepoint::is_raw_call);
+    flags.push(if may_count { "--period" } else { "--no-period" }.to_owned());
     flags.extend(has_entries.then(|| syscalls::REGISTERS.to_owned()));
     let mut events: Vec<&Tracepoint> = probes.iter().chain(&tracepoints).collect();
     let is_new = |it: &&Tracepoint| tracepoints.iter().all(|old| old.name != it.name);

@@ -53,7 +53,7 @@ impl Perf {
         // Build ids and BPF events would take perf a second to gather, and we need neither.
         command.args("record -o - -B -N --no-bpf-event -k monotonic --control fd:0,0".split(' '));
         // Every hit, with its fields, however the event is named.
-        command.args(["-c1", "--raw-samples", "--period"]);
+        command.args(["-c1", "--raw-samples"]);
         command.args(flags).args(events.iter().flat_map(|event| ["-e", event]));
         command.env("LC_ALL", "C").env("PERF_CONFIG", "/dev/null").env_remove("DEBUGINFOD_URLS");
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::piped()).stderr(messages.try_clone()?);

@@ -70,6 +70,13 @@ pub(super) struct Tracepoint {
     pub(super) format: Format,
 }
 
+impl Tracepoint {
+    /// Whether it is the entry to, or return from, any system call.
+    pub(super) fn is_raw_call(&self) -> bool {
+        self.name.starts_with("raw_syscalls:")
+    }
+}
+
 impl Tracefs {
     pub(super) fn open() -> Result<Self> {
         procfs::check_is_ours()?;
