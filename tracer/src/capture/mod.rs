@@ -9,7 +9,7 @@ mod launch;
 mod perf;
 mod plan;
 mod preload;
-mod procfs;
+pub(crate) mod procfs;
 mod ptrace;
 mod search;
 mod target;

@@ -1,6 +1,7 @@
 //! What `/proc` says about a process.
 
 use std::ffi::OsStr;
+use std::fmt::Display;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -73,6 +74,18 @@ fn numbered(directory: &str) -> Vec<u32> {
 /// The threads of `pid`; none if it is gone.
 pub(crate) fn threads(pid: u32) -> Vec<u32> {
     numbered(&format!("/proc/{pid}/task"))
+}
+
+/// What follows `key` in a thread's `status` file.
+pub(crate) fn status(tid: impl Display, key: &str) -> Option<String> {
+    let text = fs::read(format!("/proc/{tid}/status")).ok()?;
+    let text = String::from_utf8_lossy(&text);
+    text.lines().find_map(|line| line.strip_prefix(key)).map(|value| value.trim().to_owned())
+}
+
+/// The process that a thread belongs to.
+pub(crate) fn process(tid: u32) -> Option<u32> {
+    status(tid, "Tgid:")?.parse().ok()
 }
 
 fn parent(pid: u32) -> Option<u32> {

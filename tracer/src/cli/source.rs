@@ -14,7 +14,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::saving::Saving;
 use super::values;
-use crate::capture::{Backend, Capture, Launch};
+use crate::capture::{Backend, Capture, Launch, procfs};
 use crate::error::{During, Error, Result};
 use crate::event::{Context, Sink};
 use crate::habits::{Output, is_same_file};
@@ -114,10 +114,8 @@ const STOP_SIGNALS: [i32; 3] = [SIGINT, SIGTERM, SIGHUP];
 
 /// Those that we were started with ignored, as by `nohup`.
 fn ignored_stop_signals() -> Vec<i32> {
-    let status = std::fs::read("/proc/self/status").unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    let mask = mask.and_then(|digits| u64::from_str_radix(digits.trim(), 16).ok()).unwrap_or(0);
+    let mask = procfs::status("self", "SigIgn:");
+    let mask = mask.and_then(|digits| u64::from_str_radix(&digits, 16).ok()).unwrap_or(0);
     STOP_SIGNALS.into_iter().filter(|signal| mask >> (signal - 1) & 1 == 1).collect()
 }
 

@@ -1,9 +1,8 @@
 //! Notices two ways in which the kernel stops giving hits without a word.
 
-use std::fs;
-
 use foldhash::HashMap;
 
+use crate::capture::procfs::status;
 use crate::event::{Event, Quality, What};
 
 /// The kernel keeps this many pending return probes for a thread, and skips any deeper ones.
@@ -53,10 +52,7 @@ impl Watch {
 
 /// Whether `pid` still has memory, and an effective user or group that is not its real one.
 fn runs_as_another(pid: u32) -> bool {
-    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    let ids =
-        status.lines().filter_map(|line| line.strip_prefix("Uid:").or(line.strip_prefix("Gid:")));
-    let differs = |ids: &str| ids.split_whitespace().next() != ids.split_whitespace().nth(1);
-    status.contains("\nVmSize:") && ids.into_iter().any(differs)
+    let differs = |ids: String| ids.split_whitespace().next() != ids.split_whitespace().nth(1);
+    status(pid, "VmSize:").is_some()
+        && ["Uid:", "Gid:"].into_iter().filter_map(|key| status(pid, key)).any(differs)
 }

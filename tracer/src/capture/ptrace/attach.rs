@@ -20,7 +20,7 @@ const PATIENCE: Nanos = Nanos(5_000_000_000);
 impl Engine<'_> {
     /// Seizes `root` with its threads and descendants, arms them, and tells the caller.
     pub(super) fn attach(&mut self, root: u32, at_gate: bool) -> Result<()> {
-        let root = stat::process(root).unwrap_or(root);
+        let root = procfs::process(root).unwrap_or(root);
         if root == self.link.caller() {
             return Err(Error::new("a process cannot trace itself"));
         }

@@ -1,7 +1,9 @@
 //! What `/proc` says about one thread.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::fs::FileExt;
+
+use crate::capture::procfs::status;
 
 /// The fields of a thread's `stat` file that we use.
 pub(super) struct Stat<'a> {
@@ -35,13 +37,6 @@ impl StatFile {
     }
 }
 
-/// What follows `key` in a thread's `status` file.
-fn status(tid: u32, key: &str) -> Option<String> {
-    let text = fs::read(format!("/proc/{tid}/status")).ok()?;
-    let text = String::from_utf8_lossy(&text);
-    text.lines().find_map(|line| line.strip_prefix(key)).map(|value| value.trim().to_owned())
-}
-
 pub(super) fn is_dead(tid: u32) -> bool {
     status(tid, "State:").is_none_or(|state| state.starts_with(['Z', 'X']))
 }
@@ -50,10 +45,6 @@ pub(super) fn is_dead(tid: u32) -> bool {
 pub(super) fn ids(tid: u32) -> Vec<u32> {
     let inner = status(tid, "NSpid:").unwrap_or_default();
     inner.split_whitespace().filter_map(|id| id.parse().ok()).chain([tid]).collect()
-}
-
-pub(super) fn process(tid: u32) -> Option<u32> {
-    status(tid, "Tgid:")?.parse().ok()
 }
 
 pub(super) fn tracer(tid: u32) -> Option<u32> {
