@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fmt::Display;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::error::{During, Error, Result};
@@ -43,7 +44,6 @@ impl Region {
     /// A path by which we can open the very file that `pid` mapped here, even if it lies in
     /// another mount namespace, or has been deleted.
     pub(crate) fn open_path(&self, pid: u32) -> Option<PathBuf> {
-        use std::os::unix::fs::MetadataExt;
         let inside =
             Path::new(&format!("/proc/{pid}/root")).join(self.path.strip_prefix("/").ok()?);
         let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
@@ -109,6 +109,11 @@ pub(crate) fn family(root: u32) -> Vec<u32> {
         next += 1;
     }
     family
+}
+
+/// Whether we are in the first PID namespace, which has a fixed inode.
+pub(crate) fn has_host_pids() -> bool {
+    fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == 0xefff_fffc)
 }
 
 /// The ids of another PID namespace's `/proc` would lead us to trace a stranger.

@@ -113,12 +113,16 @@ impl Led {
 
     /// Runs the next step while perf is stopped, so that the buffers overflow.
     pub(crate) fn go_unrecorded(&mut self) {
-        let perf = self.perf();
-        kill(perf, Signal::SIGSTOP).unwrap();
-        wait_until(|| state(perf) == Some('T'));
+        self.go_without(self.perf());
+    }
+
+    /// Runs the next step while `reader` is stopped.
+    pub(crate) fn go_without(&mut self, reader: Pid) {
+        kill(reader, Signal::SIGSTOP).unwrap();
+        wait_until(|| state(reader) == Some('T'));
         self.go();
         self.expect("waiting");
-        kill(perf, Signal::SIGCONT).unwrap();
+        kill(reader, Signal::SIGCONT).unwrap();
     }
 
     /// The exit code, and every line of output that is JSON.

@@ -15,7 +15,7 @@ pub(super) fn tests() -> Vec<Tests> {
         on_backends!(exec_in_a_second_thread_is_one_call),
         on_backends!(calls_of_another_abi_get_their_own_names),
         test!(a_32_bit_program_in_stock_perf_data_gets_its_own_names).needs(Need::StockPerf),
-        test!(a_call_that_hangs_is_shown_while_it_does),
+        on_backends!(a_call_that_hangs_is_shown_while_it_does),
     ];
     tests.map(|tests| tests.needs(Need::Program("gcc"))).into()
 }
@@ -68,13 +68,14 @@ fn a_call_cut_off_by_exit_is_accounted_for(backend: &str) {
 }
 
 fn exec_in_a_second_thread_is_one_call(backend: &str) {
-    let args = ["trace", "--format", "jsonl", "--name", "execve,pause"];
+    let args = ["trace", "--format", "jsonl", "--name", "execve,pause,exit_group"];
     let report = traced(backend, &args, &[threads(), "exec"]);
     let calls: Vec<serde_json::Value> = report.lines().map(|line| line.parse().unwrap()).collect();
     let names: Vec<_> = calls.iter().map(|call| &call["syscall"]).collect();
-    assert_eq!(names, ["execve", "pause", "execve"], "{report}");
+    assert_eq!(names, ["execve", "pause", "execve", "exit_group"], "{report}");
     assert!(calls[2]["return"] == 0 && calls[2]["duration_ns"].is_u64(), "{report}");
     assert_ne!(calls[2]["tid"], calls[2]["pid"]);
+    assert_eq!((&calls[3]["pid"], &calls[3]["tid"]), (&calls[0]["pid"], &calls[0]["pid"]));
 }
 
 fn assert_i386_names(report: &str) {
@@ -106,9 +107,9 @@ fn a_32_bit_program_in_stock_perf_data_gets_its_own_names() {
     assert_i386_names(&ran.stdout);
 }
 
-fn a_call_that_hangs_is_shown_while_it_does() {
+fn a_call_that_hangs_is_shown_while_it_does(backend: &str) {
     let mut tracer = Command::new(SDT_TRACE)
-        .args(["trace", "--backend", "ptrace", "--name", "read", "--duration", "60s", "--", "cat"])
+        .args(["trace", "--backend", backend, "--name", "read", "--duration", "60s", "--", "cat"])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::null())

@@ -5,6 +5,7 @@ use std::os::fd::AsRawFd;
 
 use foldhash::HashSet;
 
+use super::direct::Direct;
 use super::group::Group;
 use super::kernel;
 use super::process::{Perf, TICK};
@@ -40,11 +41,16 @@ impl Naming {
     }
 }
 
-/// A perf that is recording.
+/// What takes the records from the kernel.
+pub(super) enum Recorder {
+    /// With what it has written so far.
+    Perf(Perf, Vec<u8>),
+    Direct(Direct),
+}
+
+/// A recorder that is at work.
 pub(super) struct Armed {
-    pub(super) perf: Perf,
-    /// What it has written so far.
-    pub(super) output: Vec<u8>,
+    pub(super) recorder: Recorder,
     /// The processes that it was given.
     pub(super) family: Vec<u32>,
     /// Threads that started meanwhile, which it may have missed.
@@ -58,6 +64,13 @@ fn members(target: &Target) -> (Vec<u32>, HashSet<u32>) {
         if target.is_launched() { vec![target.pid()] } else { procfs::family(target.pid()) };
     let threads = family.iter().flat_map(|&pid| procfs::threads(pid)).collect();
     (family, threads)
+}
+
+/// Does without `perf record`, for a command, if that can be done here.
+pub(super) fn directly(target: &Target, events: &[&Tracepoint], capacity: u64) -> Option<Armed> {
+    let pid = target.is_launched().then(|| target.pid())?;
+    let recorder = Recorder::Direct(Direct::arm(pid, events, capacity).ok()?);
+    Some(Armed { recorder, family: vec![pid], unsure: HashSet::default(), follows_forks: true })
 }
 
 pub(super) fn arm(target: &Target, events: &[&Tracepoint], flags: &[String]) -> Result<Armed> {
@@ -81,7 +94,8 @@ pub(super) fn arm(target: &Target, events: &[&Tracepoint], flags: &[String]) -> 
         match answer {
             Ok(output) if unsure.is_empty() || tries >= TRIES => {
                 let follows_forks = tracker == PINNING_TRACKER;
-                return Ok(Armed { perf, output, family, unsure, follows_forks });
+                let recorder = Recorder::Perf(perf, output);
+                return Ok(Armed { recorder, family, unsure, follows_forks });
             }
             Err(said) if naming == Naming::ById && said.contains("syntax error") => {
                 naming = Naming::ByName

@@ -1,7 +1,9 @@
 //! The perf back end: our own uprobe definitions, recorded by `perf record` into a pipe.
+//! The system calls of a command take a cheaper way: see [`direct`].
 
 mod arm;
 mod blind;
+mod direct;
 mod fetch;
 mod group;
 mod hits;
@@ -22,9 +24,9 @@ use super::plan::{Plan, Probe};
 use super::target::Target;
 use crate::error::Result;
 use crate::event::{Quality, SYS_ENTER, Stream};
-use crate::read::perfdata::{Decoder, Emitter};
 use crate::text;
 use crate::units::Nanos;
+use arm::Recorder;
 use group::Group;
 use hits::Hits;
 use lease::Lease;
@@ -66,19 +68,15 @@ pub(super) fn run(
     let mut hits = Hits::new(sites, &probes, &tracepoints, &paths, stream);
 
     let capacity = buffer.unwrap_or_else(default_buffer).clamp(PAGE, 1 << 30).next_power_of_two();
-    let mut flags = vec![format!("-m{}", capacity / PAGE), "--sample-cpu".to_owned()];
-    if plan.stack {
-        flags.extend(["--call-graph=fp", "--user-callchains"].map(str::to_owned));
-    }
-    // Each field of a sample costs the target time. But without its period, a tracepoint that
-    // counts, as `sched_stat_runtime` does nanoseconds, would give a sample for each unit.
-    let may_count = !tracepoints.iter().all(Tracepoint::is_raw_call);
-    flags.push(if may_count { "--period" } else { "--no-period" }.to_owned());
-    flags.extend(has_entries.then(|| syscalls::REGISTERS.to_owned()));
     let mut events: Vec<&Tracepoint> = probes.iter().chain(&tracepoints).collect();
     let is_new = |it: &&Tracepoint| tracepoints.iter().all(|old| old.name != it.name);
     events.extend(paths.iter().map(|(_, tracepoint)| tracepoint).filter(is_new));
-    let mut armed = arm::arm(target, &events, &flags)?;
+    let may_count = !tracepoints.iter().all(Tracepoint::is_raw_call);
+    let is_plain_calls = has_entries && !may_count && !plan.stack;
+    let armed = match is_plain_calls.then(|| arm::directly(target, &events, capacity)).flatten() {
+        Some(armed) => armed,
+        None => arm::arm(target, &events, &flags(plan, capacity, may_count, has_entries))?,
+    };
     (hits.armed, hits.at_gate, hits.unsure) = (Nanos::now(), target.is_launched(), armed.unsure);
     hits.maps = (plan.stack || plan.wants_syscalls()).then(Maps::default);
     target.release(stream)?;
@@ -88,11 +86,10 @@ pub(super) fn run(
         }
     }
 
-    let mut decoder = Decoder::live(Emitter::new(hits), capacity);
-    let mut early = &armed.output[..];
-    while decoder.feed(&mut early, stream)? > 0 {}
-    let ended = pump::pump(&mut armed.perf, &mut decoder, target, stream)?;
-    let mut hits = decoder.finish(stream)?.1.finish(stream);
+    let (mut hits, ended) = match armed.recorder {
+        Recorder::Perf(perf, early) => pump::pump(perf, &early, hits, capacity, target, stream)?,
+        Recorder::Direct(direct) => (direct.pump(hits, target, stream)?, Ok(())),
+    };
     hits.flush(Nanos::now(), stream)?;
     wait_out(target)?;
 
@@ -114,6 +111,18 @@ pub(super) fn run(
         quality.gap(format!("perf may have missed {threads} that started while it was attaching"));
     }
     Ok(())
+}
+
+/// Those of `perf record` that depend on the run. Each field of a sample costs the target time.
+fn flags(plan: &Plan, capacity: u64, may_count: bool, has_entries: bool) -> Vec<String> {
+    // Without its period, a tracepoint that counts, as `sched_stat_runtime` does nanoseconds, would
+    // give a sample for each unit.
+    let mut flags = vec!["--sample-cpu", if may_count { "--period" } else { "--no-period" }];
+    if plan.stack {
+        flags.extend(["--call-graph=fp", "--user-callchains"]);
+    }
+    flags.extend(has_entries.then_some(syscalls::REGISTERS));
+    flags.into_iter().map(str::to_owned).chain([format!("-m{}", capacity / PAGE)]).collect()
 }
 
 /// Why perf would miss every hit of some marker, if it would.

@@ -19,8 +19,22 @@ const BREATH: Duration = Duration::from_millis(2);
 /// The most to read before looking at the target again.
 const MOUTHFUL: usize = 1 << 20;
 
-/// Returns perf's account of its failure, if it failed.
+/// `early` is what perf wrote while it was arming. Returns its account of its failure, if it failed.
 pub(super) fn pump(
+    mut perf: Perf,
+    mut early: &[u8],
+    hits: Hits,
+    capacity: u64,
+    target: &mut Target,
+    stream: &mut Stream<'_>,
+) -> Result<(Hits, Result<(), String>)> {
+    let mut decoder = Decoder::live(Emitter::new(hits), capacity);
+    while decoder.feed(&mut early, stream)? > 0 {}
+    let ended = follow(&mut perf, &mut decoder, target, stream)?;
+    Ok((decoder.finish(stream)?.1.finish(stream), ended))
+}
+
+fn follow(
     perf: &mut Perf,
     decoder: &mut Decoder<Emitter<Hits>>,
     target: &mut Target,

@@ -16,6 +16,8 @@ use crate::units::Nanos;
 
 /// Makes each sample end in the ABI of its registers, then these.
 pub(super) const REGISTERS: &str = "--user-regs=cx,ip";
+/// The same, as the kernel takes it.
+pub(super) const REGISTER_MASK: u64 = 1 << 2 | 1 << 8;
 
 /// By number, with the kernel's name for each.
 const WITH_PATHS: [(i64, &str); 12] = [

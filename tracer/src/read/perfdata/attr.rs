@@ -5,17 +5,20 @@ use crate::event::Event;
 use crate::units::{Address, Nanos};
 
 const IP: u64 = 1 << 0;
-const TID: u64 = 1 << 1;
-const TIME: u64 = 1 << 2;
+pub(super) const TID: u64 = 1 << 1;
+pub(super) const TIME: u64 = 1 << 2;
 const ADDR: u64 = 1 << 3;
 const READ: u64 = 1 << 4;
 const CALLCHAIN: u64 = 1 << 5;
-const ID: u64 = 1 << 6;
-const CPU: u64 = 1 << 7;
+pub(super) const ID: u64 = 1 << 6;
+pub(super) const CPU: u64 = 1 << 7;
 const PERIOD: u64 = 1 << 8;
 const STREAM_ID: u64 = 1 << 9;
-const RAW: u64 = 1 << 10;
+pub(super) const RAW: u64 = 1 << 10;
 const IDENTIFIER: u64 = 1 << 16;
+
+/// The flag that gives other records than samples a trailer.
+pub(super) const SAMPLE_ID_ALL: u64 = 1 << 18;
 
 /// The words that open a sample, and those that close every other record.
 const SAMPLE: [u64; 9] = [IDENTIFIER, IP, TID, TIME, ADDR, ID, STREAM_ID, CPU, PERIOD];
@@ -87,7 +90,6 @@ impl Attr {
     /// Reads the fields that every version has; a longer one only adds to them.
     pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
         const FREQUENCY: u64 = 1 << 10;
-        const SAMPLE_ID_ALL: u64 = 1 << 18;
         let mut bytes = Bytes(bytes);
         let (class, _size, config, period) =
             (bytes.u32()?, bytes.u32()?, bytes.u64()?, bytes.u64()?);

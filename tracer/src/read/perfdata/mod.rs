@@ -5,6 +5,7 @@
 //! ```
 
 mod attr;
+mod bare;
 mod bytes;
 mod catalog;
 mod compressed;
@@ -21,6 +22,7 @@ mod task;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 
+pub(crate) use bare::Bare;
 pub(crate) use bytes::{number_at, until_nul};
 pub(crate) use catalog::Catalog;
 pub(crate) use decoder::Decoder;

@@ -1,0 +1,65 @@
+//! Opens the events of one task on one processor. The task's descendants inherit them.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsRawFd;
+
+use nix::errno::Errno;
+use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
+use perf_event_open_sys::ioctls;
+
+use crate::capture::perf::tracefs::Tracepoint;
+use crate::capture::perf::{kernel, syscalls};
+use crate::event::SYS_ENTER;
+
+/// What all have in common. [`crate::read::perfdata::Bare`] relies on the fields.
+fn settings(class: u32, config: u64, fields: u32) -> perf_event_attr {
+    let mut attr = kernel::settings(class, config);
+    attr.sample_period = 1;
+    attr.sample_type = (abi::PERF_SAMPLE_TIME | fields).into();
+    attr.read_format = abi::PERF_FORMAT_LOST.into();
+    attr.clockid = libc::CLOCK_MONOTONIC;
+    attr.set_use_clockid(1);
+    attr.set_sample_id_all(1);
+    attr.set_inherit(1);
+    attr
+}
+
+/// The event for the news of tasks. It reads counters, for the reason that `perf record`'s does.
+pub(super) fn tracker(pid: u32, cpu: u32) -> io::Result<File> {
+    let fields = abi::PERF_SAMPLE_READ | abi::PERF_SAMPLE_TID;
+    let mut attr = settings(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into(), fields);
+    attr.set_task(1);
+    attr.set_comm(1);
+    attr.set_comm_exec(1);
+    attr.set_mmap(1);
+    attr.set_mmap2(1);
+    kernel::open_event(attr, pid, Some(cpu))
+}
+
+/// An event that writes to the ring of `tracker`.
+pub(super) fn tracepoint(
+    tracepoint: &Tracepoint,
+    with_task: bool,
+    pid: u32,
+    cpu: u32,
+    tracker: &File,
+) -> io::Result<File> {
+    let fields = abi::PERF_SAMPLE_RAW | if with_task { abi::PERF_SAMPLE_TID } else { 0 };
+    let mut attr = settings(abi::PERF_TYPE_TRACEPOINT, tracepoint.format.id, fields);
+    if SYS_ENTER.strip_prefix("tp:") == Some(&tracepoint.name) {
+        attr.sample_type |= u64::from(abi::PERF_SAMPLE_REGS_USER);
+        attr.sample_regs_user = syscalls::REGISTER_MASK;
+    }
+    let event = kernel::open_event(attr, pid, Some(cpu))?;
+    // SAFETY: both descriptors are open, and no memory is involved.
+    Errno::result(unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), tracker.as_raw_fd()) })?;
+    Ok(event)
+}
+
+/// How many records of an event did not fit its ring.
+pub(super) fn lost(mut event: &File) -> io::Result<u64> {
+    let mut count_and_lost = [[0; 8]; 2];
+    event.read_exact(count_and_lost.as_flattened_mut())?;
+    Ok(u64::from_ne_bytes(count_and_lost[1]))
+}

@@ -1,0 +1,131 @@
+//! Records a command's system calls from perf events that we open ourselves.
+//!
+//! Each field of a sample costs the target time, twice for every call, and `perf record` cannot be
+//! talked out of its own. Here a sample is a time and the tracepoint's bytes, and only an entry has
+//! registers. Whatever this does not cover, or the kernel refuses, is left to `perf record`.
+
+mod events;
+mod owners;
+mod ring;
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsFd;
+
+use nix::poll::{PollFd, PollFlags, poll};
+
+use super::hits::Hits;
+use super::tracefs::Tracepoint;
+use crate::capture::procfs;
+use crate::capture::target::Target;
+use crate::error::{During, Result};
+use crate::event::Stream;
+use crate::read::perfdata::{Bare, Decoder, Emitter};
+use crate::units::Nanos;
+use owners::Owners;
+use ring::Ring;
+
+/// The longest wait between two looks at the rings, in milliseconds.
+const PAUSE: u8 = 10;
+
+/// Events that are recording.
+#[derive(Debug)]
+pub(super) struct Direct {
+    /// One for each processor, with its number.
+    rings: Vec<(u32, Ring)>,
+    /// Each tracepoint on each processor, with the id of its format.
+    events: Vec<(u64, File)>,
+    /// The size of each ring.
+    capacity: u64,
+    bare: Bare,
+}
+
+impl Direct {
+    /// `pid` has one thread and no children. No tracepoint may be one that counts.
+    pub(super) fn arm(pid: u32, tracepoints: &[&Tracepoint], capacity: u64) -> io::Result<Self> {
+        if !cfg!(target_arch = "x86_64") {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        // A tracepoint's bytes name the thread too, but only as the host does.
+        let with_task = !procfs::has_host_pids();
+        let ring = |cpu: u32| Ok((cpu, Ring::new(events::tracker(pid, cpu)?, capacity)?));
+        let rings: Vec<(u32, Ring)> = online()?.into_iter().map(ring).collect::<io::Result<_>>()?;
+        let mut events = Vec::new();
+        for (cpu, ring) in &rings {
+            for tracepoint in tracepoints {
+                let event = events::tracepoint(tracepoint, with_task, pid, *cpu, ring.event())?;
+                events.push((tracepoint.format.id, event));
+            }
+        }
+        let bare = Bare::new(tracepoints.iter().map(|it| it.format.id), with_task);
+        Ok(Self { rings, events, capacity, bare })
+    }
+
+    /// Moves events to the stream, until the target is over.
+    pub(super) fn pump(
+        mut self,
+        hits: Hits,
+        target: &mut Target,
+        stream: &mut Stream<'_>,
+    ) -> Result<Hits> {
+        let owners = Owners::new(hits, target.pid());
+        let mut decoder = Decoder::live(Emitter::new(owners), self.capacity);
+        let mut has_tasks = true;
+        loop {
+            let (is_over, now) = (target.is_over()?, Nanos::now());
+            for (cpu, ring) in &mut self.rings {
+                self.bare.add(*cpu, ring.take())?;
+                self.bare.feed(&mut decoder, stream)?;
+            }
+            self.bare.end_round();
+            self.bare.feed(&mut decoder, stream)?;
+            if is_over {
+                break;
+            }
+            decoder.advance(now, stream)?;
+            has_tasks &= self.wait(target, has_tasks);
+        }
+        let trackers = self.rings.iter().map(|(_, ring)| (Bare::TRACKER, ring.event()));
+        for (id, event) in trackers.chain(self.events.iter().map(|(id, event)| (*id, event))) {
+            self.bare.add_total(id, events::lost(event).during(|| "cannot count the lost events")?);
+        }
+        self.bare.feed(&mut decoder, stream)?;
+        Ok(decoder.finish(stream)?.1.finish(stream).into_hits())
+    }
+
+    /// Ends early when a ring is half full. Returns false if the events have no task left, as after
+    /// a set-user-ID program starts: from then on the rings would end every wait at once.
+    fn wait(&self, target: &Target, has_tasks: bool) -> bool {
+        let rings = self.rings.iter().filter(|_| has_tasks).map(|(_, ring)| ring.event().as_fd());
+        let mut fds: Vec<PollFd<'_>> =
+            rings.chain(target.fd()).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let _ = poll(&mut fds, PAUSE);
+        !fds.iter().any(|fd| fd.revents().is_some_and(|it| it.contains(PollFlags::POLLHUP)))
+    }
+}
+
+fn online() -> io::Result<Vec<u32>> {
+    let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
+    processors(&list).ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
+
+/// Reads `0-3,8`.
+fn processors(list: &str) -> Option<Vec<u32>> {
+    let mut all = Vec::new();
+    for range in list.trim().split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        all.extend(first.parse::<u32>().ok()?..=last.parse().ok()?);
+    }
+    Some(all)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::processors;
+
+    #[test]
+    fn a_list_of_processors_may_have_holes() {
+        assert_eq!(processors("0-2,5,8-9\n"), Some(vec![0, 1, 2, 5, 8, 9]));
+        assert_eq!(processors("\n"), None);
+    }
+}
