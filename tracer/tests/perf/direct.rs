@@ -5,17 +5,19 @@ use std::fs;
 use std::process::Command;
 
 use nix::unistd::Pid;
-use sdt_test_support::{Need, Ran, Run, Scratch, Tests, test};
+use sdt_test_support::{Need, Ran, Run, Scratch, Tests, test, with_tracefs};
 use serde_json::Value as Json;
 
 use crate::common::{Led, SDT_TRACE, build, named, path_with_perf, sdt_trace, wait_until};
 
-pub(crate) fn tests() -> [Tests; 6] {
+pub(crate) fn tests() -> [Tests; 7] {
     [
         test!(a_command_s_calls_need_no_perf_record),
         test!(in_a_pid_namespace_the_ids_are_its_own),
         test!(where_our_own_events_are_refused_perf_record_gives_the_same)
             .needs(Need::Program("strace")),
+        test!(where_descriptors_are_scarce_perf_record_gives_the_same)
+            .needs(Need::Program("prlimit")),
         test!(io_uring_may_be_refused).needs(Need::Program("strace")),
         test!(events_kept_plus_events_lost_are_those_of_a_whole_run),
         test!(a_privileged_program_is_a_gap_and_is_waited_for_at_rest)
@@ -70,6 +72,14 @@ fn where_our_own_events_are_refused_perf_record_gives_the_same() {
     let strace = "strace -e trace=perf_event_open -e inject=perf_event_open:error=EINVAL:when=3+";
     let (ran, has_perf_run) = trace_family(strace);
     assert!(has_perf_run && ran.stderr.contains("(INJECTED)"), "{}", ran.stderr);
+}
+
+fn where_descriptors_are_scarce_perf_record_gives_the_same() {
+    // With paths there are 16 events for each processor; without, 4.
+    let format = "/sys/kernel/tracing/events/syscalls/sys_enter_access/format";
+    let has_paths = with_tracefs("cat").arg(format).run().stdout.contains("_val");
+    let is_tight = has_paths && std::thread::available_parallelism().unwrap().get() > 1;
+    assert!(trace_family("prlimit --nofile=60:").1 || !is_tight);
 }
 
 fn io_uring_may_be_refused() {

@@ -13,6 +13,7 @@ use std::io;
 use std::os::fd::AsFd;
 
 use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::resource::{Resource, getrlimit};
 
 use super::hits::Hits;
 use super::tracefs::Tracepoint;
@@ -43,13 +44,18 @@ pub(super) struct Direct {
 impl Direct {
     /// `pid` has one thread and no children. No tracepoint may be one that counts.
     pub(super) fn arm(pid: u32, tracepoints: &[&Tracepoint], capacity: u64) -> io::Result<Self> {
-        if !cfg!(target_arch = "x86_64") {
+        let processors = online()?;
+        // The rest of this process needs descriptors too. perf has a limit of its own to raise.
+        let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        let fits = (processors.len() * (tracepoints.len() + 1)) as u64 <= limit / 2;
+        if !fits || !cfg!(target_arch = "x86_64") {
             return Err(io::ErrorKind::Unsupported.into());
         }
         // A tracepoint's bytes name the thread too, but only as the host does.
         let with_task = !procfs::has_host_pids();
         let ring = |cpu: u32| Ok((cpu, Ring::new(events::tracker(pid, cpu)?, capacity)?));
-        let rings: Vec<(u32, Ring)> = online()?.into_iter().map(ring).collect::<io::Result<_>>()?;
+        let rings: Vec<(u32, Ring)> =
+            processors.into_iter().map(ring).collect::<io::Result<_>>()?;
         let mut events = Vec::new();
         for (cpu, ring) in &rings {
             for tracepoint in tracepoints {
@@ -106,11 +112,11 @@ impl Direct {
 
 fn online() -> io::Result<Vec<u32>> {
     let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
-    processors(&list).ok_or_else(|| io::ErrorKind::InvalidData.into())
+    parse_ranges(&list).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
 
 /// Reads `0-3,8`.
-fn processors(list: &str) -> Option<Vec<u32>> {
+fn parse_ranges(list: &str) -> Option<Vec<u32>> {
     let mut all = Vec::new();
     for range in list.trim().split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -121,11 +127,11 @@ fn processors(list: &str) -> Option<Vec<u32>> {
 
 #[cfg(test)]
 mod tests {
-    use super::processors;
+    use super::parse_ranges;
 
     #[test]
     fn a_list_of_processors_may_have_holes() {
-        assert_eq!(processors("0-2,5,8-9\n"), Some(vec![0, 1, 2, 5, 8, 9]));
-        assert_eq!(processors("\n"), None);
+        assert_eq!(parse_ranges("0-2,5,8-9\n"), Some(vec![0, 1, 2, 5, 8, 9]));
+        assert_eq!(parse_ranges("\n"), None);
     }
 }
