@@ -39,7 +39,7 @@ pub enum Backend {
     /// perf where a real trial of it works, else ptrace
     #[default]
     Auto,
-    /// Kernel uprobes through `perf record`: sound timings, but it needs root
+    /// Kernel uprobes and tracepoints, as perf events: sound timings, but it needs root
     Perf,
     /// Breakpoints: no privileges and every operand form, but distorted timings
     Ptrace,
