@@ -76,16 +76,17 @@ pub(crate) fn threads(pid: u32) -> Vec<u32> {
     numbered(&format!("/proc/{pid}/task"))
 }
 
-/// What follows `key` in a thread's `status` file.
-pub(crate) fn status(tid: impl Display, key: &str) -> Option<String> {
-    let text = fs::read(format!("/proc/{tid}/status")).ok()?;
+/// What follows each of `keys` in a thread's `status` file, all at one moment.
+pub(crate) fn status<const N: usize>(tid: impl Display, keys: [&str; N]) -> [Option<String>; N] {
+    let text = fs::read(format!("/proc/{tid}/status")).unwrap_or_default();
     let text = String::from_utf8_lossy(&text);
-    text.lines().find_map(|line| line.strip_prefix(key)).map(|value| value.trim().to_owned())
+    keys.map(|key| Some(text.lines().find_map(|line| line.strip_prefix(key))?.trim().to_owned()))
 }
 
 /// The process that a thread belongs to.
 pub(crate) fn process(tid: u32) -> Option<u32> {
-    status(tid, "Tgid:")?.parse().ok()
+    let [process] = status(tid, ["Tgid:"]);
+    process?.parse().ok()
 }
 
 fn parent(pid: u32) -> Option<u32> {

@@ -114,7 +114,7 @@ const STOP_SIGNALS: [i32; 3] = [SIGINT, SIGTERM, SIGHUP];
 
 /// Those that we were started with ignored, as by `nohup`.
 fn ignored_stop_signals() -> Vec<i32> {
-    let mask = procfs::status("self", "SigIgn:");
+    let [mask] = procfs::status("self", ["SigIgn:"]);
     let mask = mask.and_then(|digits| u64::from_str_radix(&digits, 16).ok()).unwrap_or(0);
     STOP_SIGNALS.into_iter().filter(|signal| mask >> (signal - 1) & 1 == 1).collect()
 }

@@ -44,6 +44,12 @@ pub(crate) fn probe_groups() -> BTreeSet<String> {
     listing.lines().map(str::to_owned).collect()
 }
 
+/// Whether this kernel's system-call tracepoints copy paths.
+pub(crate) fn kernel_gives_paths() -> bool {
+    let format = "/sys/kernel/tracing/events/syscalls/sys_enter_access/format";
+    with_tracefs("cat").arg(format).run().stdout.contains("_val")
+}
+
 /// Waits for a state that nothing announces.
 #[track_caller]
 pub(crate) fn wait_until(mut holds: impl FnMut() -> bool) {

@@ -5,10 +5,12 @@ use std::fs;
 use std::process::Command;
 
 use nix::unistd::Pid;
-use sdt_test_support::{Need, Ran, Run, Scratch, Tests, test, with_tracefs};
+use sdt_test_support::{Need, Ran, Run, Scratch, Tests, test};
 use serde_json::Value as Json;
 
-use crate::common::{Led, SDT_TRACE, build, named, path_with_perf, sdt_trace, wait_until};
+use crate::common::{
+    Led, SDT_TRACE, build, kernel_gives_paths, named, path_with_perf, sdt_trace, wait_until,
+};
 
 pub(crate) fn tests() -> [Tests; 7] {
     [
@@ -76,9 +78,7 @@ fn where_our_own_events_are_refused_perf_record_gives_the_same() {
 
 fn where_descriptors_are_scarce_perf_record_gives_the_same() {
     // With paths there are 16 events for each processor; without, 4.
-    let format = "/sys/kernel/tracing/events/syscalls/sys_enter_access/format";
-    let has_paths = with_tracefs("cat").arg(format).run().stdout.contains("_val");
-    let is_tight = has_paths && std::thread::available_parallelism().unwrap().get() > 1;
+    let is_tight = kernel_gives_paths() && std::thread::available_parallelism().unwrap().get() > 1;
     assert!(trace_family("prlimit --nofile=60:").1 || !is_tight);
 }
 

@@ -6,7 +6,9 @@ use std::process::{Command, Stdio};
 use sdt_test_support::{Run, Scratch, rounds};
 use serde_json::{Value as Json, json};
 
-use crate::common::{Led, SDT_TRACE, build, events_of, named, path_with_perf, sdt_trace};
+use crate::common::{
+    Led, SDT_TRACE, build, events_of, kernel_gives_paths, named, path_with_perf, sdt_trace,
+};
 
 const SCRIPT: &str = "script --backend perf --format jsonl";
 
@@ -128,8 +130,7 @@ pub(crate) fn tracepoints_come_by_glob_with_their_fields_abi_and_paths() {
     assert_eq!(events[0]["args"]["id"], libc::SYS_execve);
     assert_eq!(calls(0x4000_0003, 20).len(), usize::from(ran.stdout.contains("narrow 1")));
     let [.., short, cut] = calls(0xc000_003e, libc::SYS_access)[..] else { panic!("{events:?}") };
-    let format = "/sys/kernel/tracing/events/syscalls/sys_enter_access/format";
-    if sdt_test_support::with_tracefs("cat").arg(format).run().stdout.contains("_val") {
+    if kernel_gives_paths() {
         assert_eq!((&short["str0"], &cut["str0"]["cut"]), (&json!("/a path"), &json!(true)));
         assert!(long.starts_with(cut["str0"]["text"].as_str().unwrap()));
     } else {

@@ -53,6 +53,6 @@ impl Watch {
 /// Whether `pid` still has memory, and an effective user or group that is not its real one.
 fn runs_as_another(pid: u32) -> bool {
     let differs = |ids: String| ids.split_whitespace().next() != ids.split_whitespace().nth(1);
-    status(pid, "VmSize:").is_some()
-        && ["Uid:", "Gid:"].into_iter().filter_map(|key| status(pid, key)).any(differs)
+    let [memory, users, groups] = status(pid, ["VmSize:", "Uid:", "Gid:"]);
+    memory.is_some() && users.into_iter().chain(groups).any(differs)
 }

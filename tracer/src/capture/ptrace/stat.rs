@@ -38,15 +38,17 @@ impl StatFile {
 }
 
 pub(super) fn is_dead(tid: u32) -> bool {
-    status(tid, "State:").is_none_or(|state| state.starts_with(['Z', 'X']))
+    let [state] = status(tid, ["State:"]);
+    state.is_none_or(|state| state.starts_with(['Z', 'X']))
 }
 
 /// A thread's ids, in our PID namespace and each one below it.
 pub(super) fn ids(tid: u32) -> Vec<u32> {
-    let inner = status(tid, "NSpid:").unwrap_or_default();
+    let [inner] = status(tid, ["NSpid:"]).map(Option::unwrap_or_default);
     inner.split_whitespace().filter_map(|id| id.parse().ok()).chain([tid]).collect()
 }
 
 pub(super) fn tracer(tid: u32) -> Option<u32> {
-    status(tid, "TracerPid:")?.parse().ok().filter(|&pid| pid != 0)
+    let [tracer] = status(tid, ["TracerPid:"]);
+    tracer?.parse().ok().filter(|&pid| pid != 0)
 }

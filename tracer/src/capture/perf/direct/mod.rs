@@ -76,11 +76,12 @@ impl Direct {
     ) -> Result<Hits> {
         let owners = Owners::new(hits, target.pid());
         let mut decoder = Decoder::live(Emitter::new(owners), self.capacity);
-        let mut has_tasks = true;
+        let (mut records, mut has_tasks) = (Vec::new(), true);
         loop {
             let (is_over, now) = (target.is_over()?, Nanos::now());
             for (cpu, ring) in &mut self.rings {
-                self.bare.add(*cpu, ring.take())?;
+                ring.take(&mut records);
+                self.bare.add(*cpu, &records)?;
                 self.bare.feed(&mut decoder, stream)?;
             }
             self.bare.end_round();

@@ -15,22 +15,21 @@ pub(super) struct Ring {
     event: File,
     /// A page of control words, then the data.
     map: MmapRaw,
-    copy: Vec<u8>,
 }
 
 impl Ring {
     /// `capacity` is a power of two, and at least a page.
     pub(super) fn new(event: File, capacity: u64) -> io::Result<Self> {
         let map = MmapOptions::new().len((PAGE + capacity) as usize).map_raw(&event)?;
-        Ok(Self { event, map, copy: Vec::new() })
+        Ok(Self { event, map })
     }
 
     pub(super) fn event(&self) -> &File {
         &self.event
     }
 
-    /// The whole records that came since the last call. Their room is free again at once.
-    pub(super) fn take(&mut self) -> &[u8] {
+    /// Fills `copy` with the whole records that came since the last call, and frees their room.
+    pub(super) fn take(&mut self, copy: &mut Vec<u8>) {
         let [head, tail] = [offset_of!(Control, data_head), offset_of!(Control, data_tail)]
             // SAFETY: both are aligned words of the first page, which the kernel uses atomically.
             .map(|at| unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().add(at).cast()) });
@@ -38,14 +37,13 @@ impl Ring {
         let capacity = self.map.len() - PAGE as usize;
         let (start, length) = (from as usize % capacity, ((to - from) as usize).min(capacity));
         let first = length.min(capacity - start);
-        self.copy.clear();
+        copy.clear();
         for (at, count) in [(start, first), (0, length - first)] {
             // SAFETY: it lies within the data, and the kernel leaves it alone until the tail moves.
-            self.copy.extend_from_slice(unsafe {
+            copy.extend_from_slice(unsafe {
                 std::slice::from_raw_parts(self.map.as_ptr().add(PAGE as usize + at), count)
             });
         }
         tail.store(to, Ordering::Release);
-        &self.copy
     }
 }
