@@ -69,8 +69,8 @@ impl Stage<'_> {
             .collect();
         let files =
             self.files.all[..self.files.named].iter().map(|file| file.path().into()).collect();
-        let perf = backend == Backend::Perf;
-        (!probes.is_empty()).then_some(Tracing { probes, files, perf, buffer: self.buffer })
+        let backend = backend.to_string();
+        (!probes.is_empty()).then_some(Tracing { probes, files, backend, buffer: self.buffer })
     }
 
     pub(crate) fn trace(&self, scenario: &Scenario, backend: Backend) -> Result<Observed> {

@@ -97,8 +97,8 @@ impl Sandbox {
         let files: Vec<OsString> = files.collect::<Result<_, _>>()?;
         let run = sandbox::on_backend(self.backend, |backend| {
             let probes = events.iter().cloned().map(Probe::Written).collect();
-            let perf = backend == Backend::Perf;
-            let tracing = Some(Tracing { probes, files: files.clone(), perf, buffer: None });
+            let backend = backend.to_string();
+            let tracing = Some(Tracing { probes, files: files.clone(), backend, buffer: None });
             sandbox::run(&Scratch::new(None)?, &Job { tracing, ..job.clone() })
         })?;
         if let Some(gap) = run.gaps.first() {

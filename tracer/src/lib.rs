@@ -17,6 +17,7 @@
 //! ```
 
 mod analysis;
+mod arch;
 mod capture;
 mod cli;
 mod digits;
@@ -30,6 +31,7 @@ mod recording;
 mod render;
 mod spec;
 mod symbols;
+mod sys;
 mod syscall;
 mod text;
 mod units;
@@ -50,7 +52,9 @@ pub use units::{Address, FileOffset, Nanos};
 /// What the project's own commands share. It is no part of the public API, and may change.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::capture::run_untraced;
+    pub use crate::capture::{
+        backend_for_rerun, backend_name, backend_named, backends, run_untraced,
+    };
     pub use crate::cli::main as sdt_trace;
     pub use crate::cli::values::buffer_size;
     pub use crate::error::During;
@@ -58,5 +62,6 @@ pub mod internal {
     pub use crate::read::read_file;
     pub use crate::render::event::write_json;
     pub use crate::render::table::text_table;
+    pub use crate::sys::capabilities::{Capability, missing as missing_capabilities};
     pub use crate::text::{count, hex, nearest, quoted, safe, some_of, xml};
 }

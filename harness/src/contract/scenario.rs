@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
+use sdt_tracer::internal::{backend_name, backends};
 use sdt_tracer::{Backend, Key, Nanos, Status, Summary, Type};
 use wildmatch::WildMatch;
 
@@ -193,7 +194,7 @@ impl Scenario {
         let name = table.need("name").and_then(|name| Ok(name.at(name.string()?)))?;
         let variable = |entry: &Node<'_>| Ok((entry.key.to_owned(), entry.string()?));
         let env = table.read("env", Node::entries)?.unwrap_or_default();
-        let backends = [("perf", Backend::Perf), ("ptrace", Backend::Ptrace)];
+        let backends: Vec<(&str, Backend)> = backends().map(|it| (backend_name(it), it)).collect();
         let timeout = table.read("timeout", |node| Ok(node.at(node.duration()?)))?;
         let mut scenario = Self {
             args: table.list("args", Node::string)?,

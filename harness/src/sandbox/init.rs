@@ -8,8 +8,8 @@ use std::os::unix::fs::fchown;
 use std::path::Path;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use sdt_tracer::internal::run_untraced;
-use sdt_tracer::{Backend, Capture, Context, Error, Event, Launch, Nanos, Recorder, Result, Sink};
+use sdt_tracer::internal::{backend_named, run_untraced};
+use sdt_tracer::{Capture, Context, Error, Event, Launch, Nanos, Recorder, Result, Sink};
 
 use super::job::{Job, Outcome, Probe, Request};
 use super::{namespaces, scratch};
@@ -20,10 +20,7 @@ pub(super) fn run(root: &Path, request: &Request) -> Result<Outcome> {
     {
         return Ok(Outcome::Forbidden(error.cause().to_owned()));
     }
-    let Some(job) = &request.job else {
-        let (_, why) = Backend::Auto.resolve()?;
-        return Ok(Outcome::Resolved { why_not_perf: why.map(|why| why.cause().to_owned()) });
-    };
+    let job = &request.job;
     let socket = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut relay = Relay { recorder: Recorder::new(socket)?, isolated: request.isolate };
     let launch = launch(root, job, request.user)?;
@@ -31,7 +28,7 @@ pub(super) fn run(root: &Path, request: &Request) -> Result<Outcome> {
         None => run_untraced(launch, job.timeout, &mut relay)?,
         Some(tracing) => {
             let specs = tracing.probes.iter().map(Probe::spec).collect::<Result<Vec<_>>>()?;
-            let backend = if tracing.perf { Backend::Perf } else { Backend::Ptrace };
+            let backend = backend_named(&tracing.backend).unwrap_or_default();
             let capture = Capture::new(specs).backend(backend).duration(job.timeout);
             let capture = tracing.files.iter().fold(capture, Capture::file);
             tracing.buffer.into_iter().fold(capture, Capture::buffer).run(launch, &mut relay)?
@@ -43,10 +40,9 @@ pub(super) fn run(root: &Path, request: &Request) -> Result<Outcome> {
 
 /// Whether a private `/dev/shm` would hide the scratch directory, or something that the job names.
 fn needs_shm(root: &Path, request: &Request) -> bool {
-    let named = request.job.iter().flat_map(|job| {
-        let files = job.tracing.iter().flat_map(|tracing| &tracing.files);
-        job.argv.iter().chain(job.env.iter().map(|(_, value)| value)).chain(files)
-    });
+    let job = &request.job;
+    let files = job.tracing.iter().flat_map(|tracing| &tracing.files);
+    let named = job.argv.iter().chain(job.env.iter().map(|(_, value)| value)).chain(files);
     let mut words = named.map(|word| word.as_bytes()).chain([root.as_os_str().as_bytes()]);
     words.any(|word| word.starts_with(b"/dev/shm/"))
 }

@@ -27,8 +27,8 @@ pub(crate) struct Tracing {
     pub(crate) probes: Vec<Probe>,
     /// Absolute paths to search, besides the command's own program.
     pub(crate) files: Vec<OsString>,
-    /// perf, or else ptrace.
-    pub(crate) perf: bool,
+    /// As `--backend` takes it.
+    pub(crate) backend: String,
     pub(crate) buffer: Option<u64>,
 }
 
@@ -59,8 +59,7 @@ pub(super) struct Request {
     pub(super) isolate: bool,
     /// The user and group to run as.
     pub(super) user: Option<(u32, u32)>,
-    /// `None` asks which back end works.
-    pub(super) job: Option<Job>,
+    pub(super) job: Job,
 }
 
 impl Request {
@@ -78,9 +77,6 @@ impl Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Outcome {
     Ran,
-    Resolved {
-        why_not_perf: Option<String>,
-    },
     /// Namespaces could not be set up, and nothing was run.
     Forbidden(String),
     Failed {

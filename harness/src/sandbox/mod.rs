@@ -22,10 +22,10 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::thread;
 
-use sdt_tracer::internal::{During, read_file};
+use sdt_tracer::internal::{During, backend_for_rerun, read_file};
 use sdt_tracer::{Backend, Context, Error, Event, Result, Status, What};
 
 pub(crate) use job::{Job, Probe, Tracing};
@@ -84,46 +84,30 @@ impl Output {
     }
 }
 
-/// Calls `observe` with the back end that `wanted` stands for.
+/// Calls `observe` with `wanted`, and once more if `auto` has a back end that misses less.
 pub(crate) fn on_backend(
     wanted: Backend,
     observe: impl Fn(Backend) -> Result<Observed>,
 ) -> Result<Observed> {
-    // Tried once, inside the sandbox, where privileges differ and the caller's children are safe.
-    static WHY_NOT_PERF: LazyLock<Result<Option<String>>> =
-        LazyLock::new(|| match exchange(&Scratch::new(None)?, None)?.0 {
-            Outcome::Resolved { why_not_perf } => Ok(why_not_perf),
-            outcome => Err(outcome.into_error()),
-        });
-    if wanted != Backend::Auto {
-        return observe(wanted);
-    }
-    let why = match WHY_NOT_PERF.clone()? {
-        Some(why) => why,
-        None => {
-            let run = observe(Backend::Perf)?;
-            // A gap is something that perf cannot do for this program, such as raise a semaphore.
-            match run.cx.quality().gaps.first() {
-                Some(gap) => format!("a first run under perf was incomplete: {gap}"),
-                None => return Ok(run),
-            }
-        }
+    let first = observe(wanted)?;
+    let Some((backend, why)) = backend_for_rerun(wanted, first.cx.quality()) else {
+        return Ok(first);
     };
-    let mut run = observe(Backend::Ptrace)?;
-    run.notes.push(format!("used ptrace, because {why}"));
+    let mut run = observe(backend)?;
+    run.notes.push(format!("used {backend}, because {why}"));
     Ok(run)
 }
 
 /// Runs `job` in `scratch`. Nothing that it started is left running.
 pub(crate) fn run(scratch: &Scratch, job: &Job) -> Result<Observed> {
-    match exchange(scratch, Some(job))? {
+    match exchange(scratch, job)? {
         (Outcome::Ran, observed) => observed,
         (outcome, _) => Err(outcome.into_error()),
     }
 }
 
-fn exchange(scratch: &Scratch, job: Option<&Job>) -> Result<(Outcome, Result<Observed>)> {
-    let request = |isolate: bool| Request { isolate, user: scratch.user(), job: job.cloned() };
+fn exchange(scratch: &Scratch, job: &Job) -> Result<(Outcome, Result<Observed>)> {
+    let request = |isolate: bool| Request { isolate, user: scratch.user(), job: job.clone() };
     let (outcome, observed) = attempt(scratch, &request(true))?;
     let Outcome::Forbidden(why) = outcome else { return Ok((outcome, observed)) };
     // Without a network of its own, a command could take another's port.

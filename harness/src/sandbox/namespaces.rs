@@ -9,8 +9,8 @@ use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use nix::unistd::{getegid, geteuid, sethostname};
-use sdt_tracer::Result;
-use sdt_tracer::internal::During;
+use sdt_tracer::internal::{Capability, During, missing_capabilities};
+use sdt_tracer::{Error, Result};
 
 /// The id of the first thread or process that a command starts.
 const FIRST_CHILD: c_int = 50;
@@ -28,10 +28,12 @@ pub(super) fn enter(changes_user: bool) -> Result<()> {
     if uid.is_root() {
         let made = unshare(flags);
         if made.is_ok() || changes_user {
-            return made.during(|| "cannot make namespaces");
+            return made.during(|| "cannot make namespaces").map_err(name_missing_capabilities);
         }
     }
-    unshare(flags | CloneFlags::CLONE_NEWUSER).during(|| "cannot make a user namespace")?;
+    unshare(flags | CloneFlags::CLONE_NEWUSER)
+        .during(|| "cannot make a user namespace")
+        .map_err(name_missing_capabilities)?;
     // We keep our own ids, so that a program which refuses to run as root does run.
     let maps = [
         ("setgroups", "deny".to_owned()),
@@ -56,7 +58,15 @@ pub(super) fn furnish(private_shm: bool) -> Result<()> {
         let _ = mount(Some("tmpfs"), "/dev/shm", Some("tmpfs"), plain, none);
     }
     sethostname("localhost").during(|| "cannot set the host name")?;
-    raise_loopback().during(|| "cannot bring loopback up")
+    raise_loopback().during(|| "cannot bring loopback up").map_err(name_missing_capabilities)
+}
+
+/// Names all that a container must add, so that it takes one try and not one for each.
+fn name_missing_capabilities(error: Error) -> Error {
+    match missing_capabilities(&[Capability::SysAdmin, Capability::NetAdmin]) {
+        Some(missing) => Error::new(format!("{}; this process lacks {missing}", error.cause())),
+        None => error,
+    }
 }
 
 fn raise_loopback() -> Result<()> {

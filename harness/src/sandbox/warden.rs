@@ -44,8 +44,7 @@ fn guard(root: &Path, request: &Request) -> Result<Option<Outcome>> {
         entry::exit()
     };
     drop(alive);
-    let timeout = request.job.as_ref().map_or(Duration::ZERO, |job| job.timeout);
-    if !hangs_up(ended.as_fd(), timeout.saturating_add(PATIENCE)) {
+    if !hangs_up(ended.as_fd(), request.job.timeout.saturating_add(PATIENCE)) {
         kill(child, Signal::SIGKILL)?;
         waitpid(child, None)?;
         return Err(Error::new("the tracer hung, and was killed")

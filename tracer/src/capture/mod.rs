@@ -1,21 +1,17 @@
 //! Live capture: from specs, through a probe plan and a back end, to events.
-//!
-//! A back end is a module with two functions. `trial()` says whether it really works here.
-//! `run(plan, target, …, stream)` defines a kind for each probe, arms them, releases the target,
-//! emits events in time order on `CLOCK_MONOTONIC` until the target is over, and disarms.
 
+mod backend;
 mod keeper;
 mod launch;
 mod perf;
 mod plan;
 mod preload;
-pub(crate) mod procfs;
 mod ptrace;
+mod registry;
 mod search;
 mod target;
 mod untraced;
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -23,55 +19,15 @@ use std::time::Duration;
 
 pub use launch::Launch;
 pub(crate) use preload::Instrument;
+pub use registry::{Backend, backend_for_rerun, backend_name, backend_named, backends};
 pub(crate) use search::Files;
 pub use untraced::run_untraced;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::event::{Context, Sink, Stream};
 use crate::spec::Spec;
 use plan::Plan;
 use target::{Limits, Target};
-
-/// A way to capture hits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]
-#[non_exhaustive]
-pub enum Backend {
-    /// perf where a real trial of it works, else ptrace
-    #[default]
-    Auto,
-    /// Kernel uprobes and tracepoints, as perf events: sound timings, but it needs root
-    Perf,
-    /// Breakpoints: no privileges and every operand form, but distorted timings
-    Ptrace,
-}
-
-impl Backend {
-    /// Tries the back end for real. For `Auto`, returns the one it picks, and why not perf.
-    pub fn resolve(self) -> Result<(Self, Option<Error>)> {
-        match self {
-            Self::Perf => perf::trial().map(|()| (self, None)),
-            Self::Ptrace => ptrace::trial().map(|()| (self, None)),
-            Self::Auto => match perf::trial() {
-                Ok(()) => Ok((Self::Perf, None)),
-                Err(why) if why.kind() == ErrorKind::Unavailable => match ptrace::trial() {
-                    Ok(()) => Ok((Self::Ptrace, Some(why))),
-                    Err(error) => Err(error.during(format!("{}; and without perf", why.cause()))),
-                },
-                Err(error) => Err(error),
-            },
-        }
-    }
-}
-
-impl fmt::Display for Backend {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Auto => "auto",
-            Self::Perf => "perf",
-            Self::Ptrace => "ptrace",
-        })
-    }
-}
 
 /// What to capture, and how.
 #[derive(Clone, Debug, Default)]
@@ -187,32 +143,20 @@ impl Capture {
         let mut stream = Stream::new(&mut filtered);
         let plan = Plan {
             stack: self.stack,
+            buffer: self.buffer,
             skip_paths: self.skip_paths,
             ..Plan::new(&self.specs, files, stream.quality())?
         };
-        // A back end that was asked for by name reports its own failures, so it needs no trial.
-        let (mut backend, mut why_not_perf) = if self.backend == Backend::Auto {
-            self.backend.resolve()?
-        } else {
-            (self.backend, None)
-        };
         let mut target = target()?;
-        if (self.backend, backend) == (Backend::Auto, Backend::Perf)
-            && plan.tracepoints.iter().all(|spec| spec.pattern.starts_with("tp:raw_syscalls:"))
-            && let Some(why) = perf::blind_spot(&plan, &target)
-            && ptrace::trial().is_ok()
-        {
-            (backend, why_not_perf) = (Backend::Ptrace, Some(Error::unavailable(why)));
+        let choice = backend::choose(&self.backend.candidates(), &plan, &target)?;
+        let name = choice.backend.name();
+        if !choice.passed_over.is_empty() {
+            let causes: Vec<&str> = choice.passed_over.iter().map(Error::cause).collect();
+            stream.quality().note(format!("used {name}, because {}", causes.join("; and ")));
         }
-        if let Some(why) = why_not_perf {
-            stream.quality().note(format!("used ptrace, because {}", why.cause()));
-        }
-        stream.quality().backend = Some(backend.to_string());
-        stream.quality().distorted = backend == Backend::Ptrace;
-        match backend {
-            Backend::Ptrace => ptrace::run(&plan, &mut target, &mut stream)?,
-            _ => perf::run(&plan, &mut target, self.buffer, &mut stream)?,
-        }
+        stream.quality().backend = Some(name.to_owned());
+        stream.quality().distorted = !choice.backend.capabilities().sound_times;
+        choice.ready.run(&mut target, &mut stream)?;
         target.finish(stream.quality());
         let mut cx = stream.finish();
         filtered.finish(&mut cx)?;

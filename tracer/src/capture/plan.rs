@@ -13,7 +13,7 @@ use crate::units::{Address, FileOffset};
 
 /// Everything to arm.
 #[derive(Debug, Default)]
-pub(super) struct Plan {
+pub(crate) struct Plan {
     pub(super) probes: Vec<Probe>,
     /// The `tp:` specs. Only the kernel knows what they match.
     pub(super) tracepoints: Vec<Spec>,
@@ -21,6 +21,8 @@ pub(super) struct Plan {
     pub(super) stack: bool,
     /// Whether the text of system calls' paths may be left out.
     pub(super) skip_paths: bool,
+    /// The size of each buffer in bytes, if the user gave one.
+    pub(super) buffer: Option<u64>,
 }
 
 /// One place in a file. Several probes may share an address, such as a function and its alias.
@@ -64,6 +66,15 @@ impl Plan {
     /// Whether `tracepoints` asks for system calls, which every back end can give.
     pub(super) fn wants_syscalls(&self) -> bool {
         self.tracepoints.iter().any(|spec| spec.matches(SYS_ENTER) || spec.matches(SYS_EXIT))
+    }
+
+    /// The first `tp:` spec that asks for more than the entry and exit of system calls.
+    pub(super) fn kernel_event(&self) -> Option<&Spec> {
+        // A wider glob that matches those two would match other tracepoints as well.
+        self.tracepoints.iter().find(|spec| {
+            let is_syscall = spec.matches(SYS_ENTER) || spec.matches(SYS_EXIT);
+            !(is_syscall && spec.pattern.starts_with("tp:raw_syscalls:"))
+        })
     }
 
     pub(super) fn new(specs: &[Spec], files: &Files, quality: &mut Quality) -> Result<Self> {

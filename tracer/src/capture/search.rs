@@ -11,9 +11,9 @@ use std::rc::Rc;
 use foldhash::HashSet;
 
 use super::launch::Launch;
-use super::procfs;
 use crate::elf::ElfFile;
 use crate::error::{Error, Result};
+use crate::sys::procfs;
 
 /// ELF files, each once however many names it has.
 #[derive(Debug, Default)]

@@ -11,9 +11,9 @@ use nix::unistd::Pid;
 
 use super::keeper::{Keeper, Report};
 use super::launch::Launch;
-use super::procfs;
 use crate::error::Result;
 use crate::event::{Quality, Status, Stream};
+use crate::sys::{helper, procfs};
 use crate::text;
 
 /// How long processes get to end by themselves, and then to obey SIGTERM.
@@ -30,7 +30,7 @@ pub(super) struct Limits {
 /// [`Self::is_over`], which it asks at least every 50 ms. Dropping this kills a command that we
 /// started, with its descendants, and leaves an attached process alone.
 #[derive(Debug)]
-pub(super) struct Target {
+pub(crate) struct Target {
     pid: u32,
     /// `None` for an attached process.
     keeper: Option<Keeper>,
@@ -130,6 +130,19 @@ impl Target {
             self.next_signal = Some((now + pause, Signal::SIGKILL));
         }
         Ok(self.all_gone)
+    }
+
+    /// For a command: waits until [`Self::is_over`].
+    pub(super) fn wait_until_over(&mut self) -> Result<()> {
+        while self.is_launched() && !self.is_over()? {
+            helper::wait_for_any(self.fd())?;
+        }
+        Ok(())
+    }
+
+    /// How a command ended, once it has.
+    pub(super) fn status(&self) -> Option<Status> {
+        self.status
     }
 
     /// Says how things ended.

@@ -14,12 +14,13 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::saving::Saving;
 use super::values;
-use crate::capture::{Backend, Capture, Launch, procfs};
+use crate::capture::{Backend, Capture, Launch};
 use crate::error::{During, Error, Result};
 use crate::event::{Context, Sink};
 use crate::habits::{Output, is_same_file};
 use crate::read;
 use crate::spec::Spec;
+use crate::sys::procfs;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Source", group = clap::ArgGroup::new("from").required(true))]

@@ -14,6 +14,8 @@ use crate::error::{Error, Result};
 pub(super) fn closure(program: &ElfFile, library_path: Option<&OsStr>) -> Vec<Result<ElfFile>> {
     let mut system = Vec::new();
     configured(Path::new("/etc/ld.so.conf"), 0, &mut system);
+    // Debian's loader has these built in, and a small root may have no ld.so.conf to name them.
+    system.extend(multiarch_directories());
     system.extend(["/lib64", "/usr/lib64", "/lib", "/usr/lib"].map(PathBuf::from));
     let from_environment = directories(library_path, program);
 
@@ -78,6 +80,17 @@ fn directories(list: Option<&OsStr>, file: &ElfFile) -> Vec<PathBuf> {
         }
     };
     list.as_bytes().split(|&byte| byte == b':').map(expand).collect()
+}
+
+/// Such as `/usr/lib/x86_64-linux-gnu`. Files for other processors are passed over later.
+fn multiarch_directories() -> Vec<PathBuf> {
+    let entries = ["/lib", "/usr/lib"].into_iter().flat_map(fs::read_dir).flatten().flatten();
+    let is_triplet =
+        |entry: &fs::DirEntry| entry.file_name().to_string_lossy().contains("-linux-gnu");
+    let mut directories: Vec<PathBuf> =
+        entries.filter(is_triplet).map(|entry| entry.path()).collect();
+    directories.sort();
+    directories
 }
 
 /// The directories that `ldconfig` builds the loader's cache from.

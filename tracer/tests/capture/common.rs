@@ -17,6 +17,9 @@ pub(crate) fn build_in(directory: &Path) {
 
 fn build(source: &str, flags: &[&str], name: &str) -> String {
     let output = PROGRAMS.wait().join(name);
+    if output.exists() {
+        return output.to_str().unwrap().to_owned();
+    }
     let mut command = Command::new(if source.ends_with(".cc") { "g++" } else { "gcc" });
     command.arg(fixture("c/capture").join(source)).args(flags).arg("-pthread");
     command.arg("-o").arg(&output).run().exits(0);
@@ -29,6 +32,8 @@ fn library(id: u32) -> String {
 
 pub(crate) static SUBJECT: LazyLock<String> = LazyLock::new(|| build("subject.c", &[], "subject"));
 pub(crate) static SERVER: LazyLock<String> = LazyLock::new(|| build("server.c", &[], "server"));
+pub(crate) static KERNEL: LazyLock<String> =
+    LazyLock::new(|| build("kernel.c", &["-O2"], "kernel"));
 pub(crate) static FUNCTIONS: LazyLock<String> =
     LazyLock::new(|| build("functions.cc", &["-O2"], "functions"));
 
@@ -36,6 +41,13 @@ pub(crate) static FUNCTIONS: LazyLock<String> =
 pub(crate) static FAMILY: LazyLock<[String; 3]> = LazyLock::new(|| {
     [build("family.c", &[&library(10), "-ldl"], "family"), library(20), library(30)]
 });
+
+pub(crate) fn build_all() {
+    for program in [&SUBJECT, &SERVER, &KERNEL, &FUNCTIONS] {
+        LazyLock::force(program);
+    }
+    LazyLock::force(&FAMILY);
+}
 
 #[track_caller]
 pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {

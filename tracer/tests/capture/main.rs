@@ -6,19 +6,40 @@ mod endings;
 mod family;
 mod functions;
 mod grammar;
+mod kernel;
 mod library;
 mod real;
 mod signals;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use sdt_test_support::{Need, Scratch, on_backends, run, test};
 
 fn main() -> ExitCode {
     let programs = Scratch::default();
-    common::build_in(programs.dir());
+    // `ci/kernels` builds the programs beforehand, because its guests have no compiler.
+    let prebuilt = std::env::var("SDT_PROGRAMS").ok();
+    common::build_in(prebuilt.as_ref().map_or(programs.dir(), Path::new));
+    if std::env::args().any(|arg| arg == "--build-programs") {
+        common::build_all();
+        return ExitCode::SUCCESS;
+    }
+    let compiler = |need: Need| if prebuilt.is_some() { Need::Program("sh") } else { need };
     let cpp = Need::Program("g++");
+    let under_perf = [
+        test!(kernel::forks_and_threads_under_a_shell_give_every_hit_and_arm_no_bystander),
+        test!(kernel::a_site_that_the_kernel_refuses_is_a_gap_and_auto_avoids_it),
+        test!(kernel::a_refused_site_in_a_running_process_costs_no_other_site),
+        test!(kernel::a_loss_that_no_record_follows_is_reported),
+        test!(kernel::paths_of_system_calls_are_shown_or_a_note_says_why_not),
+        test!(kernel::the_default_buffer_fits_what_can_be_locked),
+        test!(kernel::every_missing_capability_is_named),
+    ];
     let in_c = [
+        on_backends!(kernel::a_global_argument_behind_a_semaphore_is_right),
+        on_backends!(kernel::a_long_nop_across_two_pages_gives_its_hit),
+        on_backends!(kernel::our_own_markers_give_every_hit),
         on_backends!(family::every_hit_comes_from_the_thread_that_fired_it),
         test!(family::every_run_on_one_cpu_gives_every_hit),
         test!(family::children_of_a_process_that_dies_inside_fork_are_traced),
@@ -56,12 +77,17 @@ fn main() -> ExitCode {
         on_backends!(library::the_callers_other_children_are_left_alone),
         on_backends!(library::an_error_of_the_sink_ends_the_run),
     ];
-    let others = [
-        on_backends!(functions::every_call_and_return_is_seen_in_every_thread).needs(cpp),
-        test!(functions::calls_left_by_exception_or_longjmp_do_not_return).needs(cpp),
-        test!(functions::a_fault_is_seen_at_its_own_address_and_vfork_returns_twice).needs(cpp),
+    let in_cpp = [
+        on_backends!(functions::every_call_and_return_is_seen_in_every_thread),
+        test!(functions::calls_left_by_exception_or_longjmp_do_not_return),
+        test!(functions::a_fault_is_seen_at_its_own_address_and_vfork_returns_twice),
+    ];
+    let real = [
         on_backends!(real::throws_in_libstdcxx_are_counted).needs(cpp),
         on_backends!(real::collections_in_a_jvm_are_counted).needs(Need::File(real::LIBJVM)),
     ];
-    run(in_c.into_iter().map(|tests| tests.needs(Need::Program("gcc"))).chain(others))
+    let under_perf = under_perf.map(|tests| tests.needs(Need::Perf));
+    let in_cpp = in_cpp.map(|tests| tests.needs(compiler(cpp)));
+    let compiled = under_perf.into_iter().chain(in_c).chain(in_cpp);
+    run(compiled.map(|tests| tests.needs(compiler(Need::SdtHeader))).chain(real))
 }

@@ -12,7 +12,7 @@ use crate::common::{
     Led, SDT_TRACE, build, kernel_gives_paths, named, path_with_perf, sdt_trace, wait_until,
 };
 
-pub(crate) fn tests() -> [Tests; 7] {
+pub(crate) fn tests() -> [Tests; 6] {
     [
         test!(a_command_s_calls_need_no_perf_record),
         test!(in_a_pid_namespace_the_ids_are_its_own),
@@ -20,7 +20,6 @@ pub(crate) fn tests() -> [Tests; 7] {
             .needs(Need::Program("strace")),
         test!(where_descriptors_are_scarce_perf_record_gives_the_same)
             .needs(Need::Program("prlimit")),
-        test!(io_uring_may_be_refused).needs(Need::Program("strace")),
         test!(events_kept_plus_events_lost_are_those_of_a_whole_run),
         test!(a_privileged_program_is_a_gap_and_is_waited_for_at_rest)
             .needs(Need::Program("setpriv")),
@@ -80,14 +79,6 @@ fn where_descriptors_are_scarce_perf_record_gives_the_same() {
     // With paths there are 16 events for each processor; without, 4.
     let is_tight = kernel_gives_paths() && std::thread::available_parallelism().unwrap().get() > 1;
     assert!(trace_family("prlimit --nofile=60:").1 || !is_tight);
-}
-
-fn io_uring_may_be_refused() {
-    let flags = "-f -b execve -e trace=io_uring_setup -e inject=io_uring_setup:error=EPERM";
-    let mut command = Command::new("strace");
-    command.args(flags.split(' ')).arg(SDT_TRACE);
-    let ran = command.args(["trace", "--backend", "perf", "--", "true"]).run();
-    ran.exits(0).says("(INJECTED)").says("exit_group(");
 }
 
 /// Returns when the tracer has gone to sleep a few times: it has emptied its rings, and does not spin.

@@ -164,18 +164,23 @@ pub(crate) fn a_shadowed_semaphore_is_a_gap_under_perf_and_auto_avoids_it() {
     assert_eq!(ran.exits(0).json_lines().len(), 1);
 }
 
-pub(crate) fn where_the_pinning_event_is_refused_a_fork_makes_the_result_incomplete() {
+pub(crate) fn where_the_pinning_event_is_refused_forks_are_followed_or_are_a_gap() {
     let scratch = Scratch::default();
     let work = build(&scratch);
     let script = r#"case "$*" in *dummy:S*) echo Invalid argument >&2; exit 255;; esac
         exec "$real" "$@""#;
     let path = path_with_perf(&scratch, script);
-    let run = |steps: &[&str]| {
-        let mut command = sdt_trace(&format!("{SCRIPT} -e work:begin --"));
-        command.arg(&work).args(steps).env("PATH", &path).run()
+    let run = |wrapper: &str, steps: &str| {
+        let mut command = Command::new("env");
+        command.args(wrapper.split_whitespace()).arg(SDT_TRACE).args(SCRIPT.split(' '));
+        command.args(["-e", "work:begin", "--"]).arg(&work).args(steps.split(' '));
+        command.env("PATH", &path).run()
     };
-    assert_eq!(run(&["pairs", "3"]).exits(0).json_lines().len(), 3);
-    run(&["family"]).exits(1).says("kernels before 6.12");
+    assert_eq!(run("", "pin 0 family").exits(0).json_lines().len(), 45);
+    // strace takes the command first, so we cannot follow it.
+    let debugged = "strace -f -o /dev/null -e trace=none";
+    assert_eq!(run(debugged, "pairs 3").exits(0).json_lines().len(), 3);
+    run(debugged, "family").exits(1).says("kernels before 6.12").says("is tracing it already");
 }
 
 pub(crate) fn a_failure_to_attach_is_not_taken_for_an_old_kernel() {

@@ -33,7 +33,8 @@ fn main() -> ExitCode {
         test!(live::an_unknown_tracepoint_gets_the_nearest_name),
         test!(live::a_shadowed_semaphore_is_a_gap_under_perf_and_auto_avoids_it)
             .needs(Need::Program("ld.lld")),
-        test!(live::where_the_pinning_event_is_refused_a_fork_makes_the_result_incomplete),
+        test!(live::where_the_pinning_event_is_refused_forks_are_followed_or_are_a_gap)
+            .needs(Need::Program("strace")),
         test!(live::a_failure_to_attach_is_not_taken_for_an_old_kernel),
         test!(live::returns_nested_deeper_than_the_kernel_follows_are_a_gap),
         test!(live::a_child_that_the_kernel_stops_tracing_is_a_gap).needs(Need::Program("setpriv")),

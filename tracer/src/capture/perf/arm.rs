@@ -5,14 +5,16 @@ use std::os::fd::AsRawFd;
 
 use foldhash::HashSet;
 
+use super::buffer;
 use super::direct::Direct;
+use super::forks::ForkFollower;
 use super::group::Group;
-use super::kernel;
 use super::process::{Perf, TICK};
 use super::tracefs::{self, Tracefs, Tracepoint};
-use crate::capture::procfs;
 use crate::capture::target::Target;
 use crate::error::{Error, Result};
+use crate::sys::perf_event;
+use crate::sys::procfs;
 
 /// An event that records no hit. It carries the news of tasks, so that their loss is counted apart.
 const TRACKER: &str = "dummy";
@@ -55,8 +57,8 @@ pub(super) struct Armed {
     pub(super) family: Vec<u32>,
     /// Threads that started meanwhile, which it may have missed.
     pub(super) unsure: HashSet<u32>,
-    /// Whether it is safe from losing the hits of new threads and children.
-    pub(super) follows_forks: bool,
+    /// `None` where the kernel needs no help to keep new threads and children armed.
+    pub(super) follower: Option<Result<ForkFollower>>,
 }
 
 fn members(target: &Target) -> (Vec<u32>, HashSet<u32>) {
@@ -70,12 +72,24 @@ fn members(target: &Target) -> (Vec<u32>, HashSet<u32>) {
 pub(super) fn directly(target: &Target, events: &[&Tracepoint], capacity: u64) -> Option<Armed> {
     let pid = target.is_launched().then(|| target.pid())?;
     let recorder = Recorder::Direct(Direct::arm(pid, events, capacity).ok()?);
-    Some(Armed { recorder, family: vec![pid], unsure: HashSet::default(), follows_forks: true })
+    Some(Armed { recorder, family: vec![pid], unsure: HashSet::default(), follower: None })
 }
 
-pub(super) fn arm(target: &Target, events: &[&Tracepoint], flags: &[String]) -> Result<Armed> {
-    let (mut tracker, mut naming, mut tries) = (PINNING_TRACKER, Naming::ById, 1);
+pub(super) fn arm(
+    target: &Target,
+    events: &[&Tracepoint],
+    flags: &[String],
+    has_uprobes: bool,
+) -> Result<Armed> {
+    // Ask the kernel: where it refuses that event, a newer perf drops `inherit` without a word.
+    let mut tracker = if perf_event::inherits_sample_read() { PINNING_TRACKER } else { TRACKER };
+    let mut follower = None;
+    let mut naming = Naming::ById;
+    let mut tries = 1;
     loop {
+        if has_uprobes && tracker == TRACKER {
+            follower.get_or_insert_with(|| ForkFollower::start(target));
+        }
         let (family, before) = members(target);
         if before.is_empty() {
             return Err(Error::new(format!(
@@ -93,9 +107,8 @@ pub(super) fn arm(target: &Target, events: &[&Tracepoint], flags: &[String]) -> 
         let unsure: HashSet<u32> = after.difference(&before).copied().collect();
         match answer {
             Ok(output) if unsure.is_empty() || tries >= TRIES => {
-                let follows_forks = tracker == PINNING_TRACKER;
                 let recorder = Recorder::Perf(perf, output);
-                return Ok(Armed { recorder, family, unsure, follows_forks });
+                return Ok(Armed { recorder, family, unsure, follower });
             }
             Err(said) if naming == Naming::ById && said.contains("syntax error") => {
                 naming = Naming::ByName
@@ -144,7 +157,8 @@ fn refusal(said: &str) -> Error {
     {
         ("this perf has no tracepoint support", "install one that is built with libtraceevent")
     } else if mentions(&["permission", "not permitted", "paranoid"]) {
-        ("perf lacks privileges", "run as root (in a container: with CAP_SYS_ADMIN)")
+        let cause = tracefs::with_missing_capabilities(format!("perf lacks privileges: {said}"));
+        return Error::unavailable(cause).with_remedy(tracefs::NEEDS_PRIVILEGES);
     } else if mentions(&["unknown option", "not found for kernel"]) {
         ("this perf is too old, or is only a stub", "install perf 5.12 or later")
     } else {
@@ -155,9 +169,9 @@ fn refusal(said: &str) -> Error {
         .with_remedy(format!("{remedy}, or use --backend ptrace"))
 }
 
-/// Defines a probe, opens an event, and has perf look the probe up. It arms nothing, because
-/// disarming is what takes time.
-pub(super) fn rehearse() -> Result<()> {
+/// Defines a probe, opens an event, sizes the buffers, and has perf look the probe up. It arms
+/// nothing, because disarming is what takes time.
+pub(super) fn trial() -> Result<()> {
     let tracefs = Tracefs::open()?;
     let mut group = Group::new(&tracefs)?;
     let program = std::fs::File::open("/proc/self/exe")?;
@@ -169,7 +183,9 @@ pub(super) fn rehearse() -> Result<()> {
                 .with_remedy("use Linux 5.4 or later, or --backend ptrace")
         })?;
     }
-    kernel::try_perf_event().map_err(|error| tracefs::lack("open perf events", &error))?;
+    perf_event::open(perf_event::disabled_dummy(), 0, None)
+        .map_err(|error| tracefs::lack("open perf events", &error))?;
+    buffer::capacity(None)?;
     let event = tracefs.tracepoint(&group.qualify("trial"))?;
     let parse = |naming: Naming| Perf::start(&[naming.of(&event)], &["--dry-run".into()])?.finish();
     if parse(Naming::ById)?.is_ok() {

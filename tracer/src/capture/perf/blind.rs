@@ -2,8 +2,8 @@
 
 use foldhash::HashMap;
 
-use crate::capture::procfs::status;
 use crate::event::{Event, Quality, What};
+use crate::sys::procfs::status;
 
 /// The kernel keeps this many pending return probes for a thread, and skips any deeper ones.
 const DEEPEST: u32 = 64;

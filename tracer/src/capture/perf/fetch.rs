@@ -8,6 +8,7 @@
 //! - memory behind a pointer has a *witness*, a string read at its last byte, which tells a
 //!   true 0 from a failed read.
 
+use crate::arch;
 use crate::capture::plan::{Fetch, Probe};
 use crate::elf::{Anchor, Memory, Operand, Register};
 use crate::event::{Args, Type, Value};
@@ -50,20 +51,46 @@ pub(super) type Slot = (Shape, String);
 
 /// An address, in the kernel's terms.
 #[derive(Clone, Debug)]
-enum Place {
+pub(super) enum Place {
     /// A displacement from the value of an expression.
     Behind(i64, String),
     Absolute(u64),
-    /// Where this file offset would be, if all the file were mapped as the site is.
-    InFile(i64),
 }
 
 impl Place {
-    fn at(&self, more: u16) -> String {
+    /// The address at this distance from the probe. The kernel's `@+OFFSET` means the same, but
+    /// most kernels add that offset twice.
+    pub(super) fn from_probe(distance: i64) -> Self {
+        Self::Behind(distance, arch::UPROBE_PC.to_owned())
+    }
+
+    /// The fetch argument for the memory `more` bytes further on.
+    pub(super) fn at(&self, more: u16) -> String {
         match self {
             Self::Behind(offset, base) => format!("{:+}({base})", offset.wrapping_add(more.into())),
             Self::Absolute(address) => format!("@{:#x}", address.wrapping_add(more.into())),
-            Self::InFile(offset) => format!("@+{}", offset.wrapping_add(more.into())),
+        }
+    }
+}
+
+/// Where a probe is placed, for the operands that name an address in its file.
+#[derive(Clone, Copy)]
+struct Position {
+    /// As linked.
+    address: Address,
+    /// Whether this kernel can read such an address.
+    reads_globals: bool,
+}
+
+impl Position {
+    fn place_of(self, address: Address) -> Expressed<Place> {
+        let distance = address.0.wrapping_sub(self.address.0).cast_signed();
+        // The kernel keeps an offset in an `int`, and a value's later bytes lie further on.
+        let fits = i32::try_from(distance.saturating_abs().saturating_add(u16::MAX.into())).is_ok();
+        match (self.reads_globals, fits) {
+            (true, true) => Ok(Place::from_probe(distance)),
+            (true, false) => Err(beyond("a variable so far from the code")),
+            (false, _) => Err(beyond("a global variable on this kernel")),
         }
     }
 }
@@ -122,11 +149,13 @@ fn beyond(what: &str) -> String {
 
 impl Fetches {
     /// For a probe placed `skip` bytes after its site.
-    pub(super) fn new(probe: &Probe, skip: u64, stack: bool) -> Self {
+    pub(super) fn new(probe: &Probe, skip: u64, reads_globals: bool, stack: bool) -> Self {
+        let position =
+            Position { address: Address(probe.address.0.wrapping_add(skip)), reads_globals };
         let mut all = Self::default();
         for fetch in &probe.fetches {
             let before = all.slots.len();
-            let argument = all.argument(probe, skip, fetch).and_then(|argument| {
+            let argument = all.argument(position, fetch).and_then(|argument| {
                 let bytes: usize = all.slots.iter().map(|slot| slot.0.size()).sum();
                 let fits = all.slots.len() <= MOST_SLOTS && bytes <= MOST_BYTES;
                 fits.then_some(argument).ok_or_else(|| beyond("so much at one site"))
@@ -157,16 +186,16 @@ impl Fetches {
         slot
     }
 
-    fn argument(&mut self, probe: &Probe, skip: u64, fetch: &Fetch) -> Expressed<Argument> {
+    fn argument(&mut self, position: Position, fetch: &Fetch) -> Expressed<Argument> {
         if let Type::Bytes(length) = fetch.declared {
             let memory = match &fetch.operand {
                 Operand::Memory(memory) => memory,
                 Operand::Unreadable(why) => return Err(why.clone()),
                 _ => return Err(beyond("a vector register")),
             };
-            return Ok(self.bytes(&place(probe, memory)?, None, length, may_fault(memory)));
+            return Ok(self.bytes(&place(position, memory)?, None, length, may_fault(memory)));
         }
-        let (bits, target) = self.bits(probe, skip, fetch)?;
+        let (bits, target) = self.bits(position, fetch)?;
         Ok(match fetch.wanted {
             Type::Str => Argument::Text {
                 address: bits,
@@ -179,7 +208,7 @@ impl Fetches {
     }
 
     /// The operand's value, and the place that it points to.
-    fn bits(&mut self, probe: &Probe, skip: u64, fetch: &Fetch) -> Expressed<(Bits, Place)> {
+    fn bits(&mut self, position: Position, fetch: &Fetch) -> Expressed<(Bits, Place)> {
         let (expression, size, shift, witness) = match &fetch.operand {
             Operand::Unreadable(why) => return Err(why.clone()),
             Operand::Vector(_) => return Err(beyond("a vector register")),
@@ -187,8 +216,8 @@ impl Fetches {
                 return Ok((Bits::Constant(value), Place::Absolute(value)));
             }
             &Operand::Address(address) => {
-                let distance = address.0.wrapping_sub(probe.address.0).wrapping_sub(skip);
-                return Ok((Bits::FromProbe(distance), in_file(probe, address)));
+                let distance = address.0.wrapping_sub(position.address.0);
+                return Ok((Bits::FromProbe(distance), position.place_of(address)?));
             }
             Operand::Register(register) => (format!("%{}", register.name()), 8, 0, None),
             Operand::HighByte(register) => (format!("%{}", register.name()), 8, 8, None),
@@ -199,7 +228,7 @@ impl Fetches {
                     Type::F32 => 4,
                     _ => 8,
                 };
-                let place = place(probe, memory)?;
+                let place = place(position, memory)?;
                 let doubtful = may_fault(memory) && fetch.wanted.is_scalar();
                 (place.at(0), size, 0, doubtful.then(|| self.witness(&place, size.into())))
             }
@@ -345,18 +374,12 @@ impl Fetches {
     }
 }
 
-fn in_file(probe: &Probe, address: Address) -> Place {
-    Place::InFile(
-        address.0.wrapping_sub(probe.address.0).wrapping_add(probe.offset.0).cast_signed(),
-    )
-}
-
-fn place(probe: &Probe, memory: &Memory) -> Expressed<Place> {
+fn place(position: Position, memory: &Memory) -> Expressed<Place> {
     let displacement = memory.displacement;
     match (memory.anchor, memory.base) {
         (Anchor::Thread, _) => Err(beyond("thread-local storage")),
         _ if memory.index.is_some() => Err(beyond("an indexed operand")),
-        (Anchor::Image, None) => Ok(in_file(probe, Address(displacement.cast_unsigned()))),
+        (Anchor::Image, None) => position.place_of(Address(displacement.cast_unsigned())),
         (Anchor::Absolute, None) => Ok(Place::Absolute(displacement.cast_unsigned())),
         // Only code that is not relocated can add a register to a symbol, so the bias is 0.
         (_, Some(base)) if i32::try_from(displacement).is_ok() => {

@@ -56,6 +56,11 @@ impl Group {
         format!("{}:{event}", self.name)
     }
 
+    /// A name that no event of the group has.
+    pub(super) fn unused_name(&self) -> String {
+        format!("e{}", self.events.len())
+    }
+
     /// Adds a probe to `event`. `probe` is its place and arguments.
     pub(super) fn define(&mut self, event: &str, is_return: bool, probe: &str) -> io::Result<()> {
         let event = format!("{}/{event}", self.name);

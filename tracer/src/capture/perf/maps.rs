@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 
-use crate::capture::procfs;
 use crate::elf::ElfFile;
 use crate::error::Result;
 use crate::event::{Event, MappedFile, Mapping, Stream, What};
+use crate::sys::procfs;
 use crate::units::Nanos;
 
 /// The files seen so far, by the target's name for them and their inode.

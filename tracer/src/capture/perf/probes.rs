@@ -8,11 +8,12 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::fs::File;
 use std::os::fd::AsRawFd;
+use std::path::Path;
 
 use super::blind::Nesting;
+use super::canary::Forms;
 use super::fetch::{Fetches, MOST_BYTES, MOST_SLOTS, Shape};
 use super::group::Group;
-use super::kernel;
 use super::tracefs::{Tracefs, Tracepoint};
 use crate::capture::plan::{Plan, Probe};
 use crate::error::{During, Error, Result};
@@ -20,7 +21,42 @@ use crate::event::{KindId, Stream};
 use crate::spec::Class;
 use crate::units::FileOffset;
 
-/// A probe as armed. Its position in the plan is the first field of its records.
+/// A probe of the plan, as the kernel is told of it.
+#[derive(Debug)]
+pub(super) struct Uprobe<'a> {
+    /// Its position in the plan, which is the first field of its records.
+    pub(super) index: usize,
+    pub(super) probe: &'a Probe,
+    /// How far past its site it is placed: on the 10-byte nop, where that is used.
+    skip: u64,
+    fetches: Fetches,
+}
+
+impl<'a> Uprobe<'a> {
+    pub(super) fn new(plan: &'a Plan, index: usize, forms: Forms) -> Self {
+        let probe = &plan.probes[index];
+        let skip = u64::from(probe.long_nop && forms.long_nop);
+        Self { index, probe, skip, fetches: Fetches::new(probe, skip, forms.global, plan.stack) }
+    }
+
+    pub(super) fn is_on_long_nop(&self) -> bool {
+        self.skip > 0
+    }
+
+    pub(super) fn offset(&self) -> FileOffset {
+        FileOffset(self.probe.offset.0 + self.skip)
+    }
+
+    fn place(&self) -> (&'a Path, FileOffset) {
+        (self.probe.file.path(), self.offset())
+    }
+
+    fn semaphore(&self) -> Option<FileOffset> {
+        self.probe.semaphore?.file_offset
+    }
+}
+
+/// How to decode the records of one probe.
 #[derive(Debug)]
 pub(super) struct Site {
     pub(super) kind: KindId,
@@ -36,14 +72,17 @@ pub(super) struct Site {
 struct Layout {
     is_return: bool,
     counts: BTreeMap<Shape, usize>,
+    /// Positions in the list of uprobes.
     members: Vec<usize>,
 }
 
 impl Layout {
-    fn of(index: usize, probe: &Probe, fetches: &Fetches) -> Self {
+    fn of(position: usize, uprobe: &Uprobe<'_>) -> Self {
         let mut counts = BTreeMap::new();
-        fetches.slots.iter().for_each(|slot| *counts.entry(slot.0).or_default() += 1);
-        Self { is_return: probe.class == Class::Return, counts, members: vec![index] }
+        for &(shape, _) in &uprobe.fetches.slots {
+            *counts.entry(shape).or_default() += 1;
+        }
+        Self { is_return: uprobe.probe.class == Class::Return, counts, members: vec![position] }
     }
 
     /// Takes `other` in, if it fits. Strings cost more than numbers, so plain sites stay apart.
@@ -90,81 +129,81 @@ impl Layout {
     }
 }
 
-/// Why the kernel cannot raise the probe's semaphore in a program that starts under it.
-pub(super) fn dead_semaphore(probe: &Probe) -> Option<String> {
-    let semaphore = probe.semaphore?;
-    let why = match semaphore.file_offset {
-        None => "it has no place in the file",
-        Some(_) if semaphore.shadowed => {
-            "two writable segments map its page, as lld and mold lay files out"
-        }
-        Some(_) => return None,
-    };
-    let (name, path) = (&probe.kind.name, probe.file.path().display());
-    Some(format!("the kernel cannot raise the semaphore of {name} in {path}: {why}"))
+/// The kernel keeps one semaphore for each place, whichever probes share that: here, the first.
+fn semaphores<'a>(uprobes: &[Uprobe<'a>]) -> BTreeMap<(&'a Path, FileOffset), FileOffset> {
+    uprobes.iter().rev().filter_map(|it| Some((it.place(), it.semaphore()?))).collect()
 }
 
-/// Defines a kind and a uprobe for each probe. Returns the sites, and the kernel's events.
+/// Why each marker whose semaphore must give way to another's would miss hits.
+pub(super) fn semaphore_clashes(uprobes: &[Uprobe<'_>]) -> Vec<String> {
+    let raised = semaphores(uprobes);
+    let clashes = |it: &&Uprobe<'_>| it.semaphore().is_some_and(|own| raised[&it.place()] != own);
+    let explain =
+        |it: &Uprobe<'_>| format!("{} shares its site with another semaphore", it.probe.kind.name);
+    uprobes.iter().filter(clashes).map(explain).collect()
+}
+
+/// Writes the uprobes to `uprobe_events`, and returns the kernel's events.
 pub(super) fn define(
-    plan: &Plan,
+    uprobes: &mut [Uprobe<'_>],
     tracefs: &Tracefs,
     group: &mut Group,
-    stream: &mut Stream<'_>,
-) -> Result<(Vec<Site>, Vec<Tracepoint>)> {
-    let long_nops = plan.probes.iter().any(|probe| probe.long_nop) && kernel::takes_long_nops();
-    let skip = |probe: &Probe| u64::from(probe.long_nop && long_nops);
-    let place = |probe: &'_ Probe| (probe.file.path().to_owned(), probe.offset.0 + skip(probe));
-    let (mut sites, mut layouts) = (Vec::new(), Vec::<Layout>::new());
-    // The kernel keeps one semaphore for each place, whichever probes share that.
-    let mut semaphores: BTreeMap<_, FileOffset> = BTreeMap::new();
-    for (index, probe) in plan.probes.iter().enumerate() {
-        let fetches = Fetches::new(probe, skip(probe), plan.stack);
-        let layout = Layout::of(index, probe, &fetches);
+) -> Result<Vec<Tracepoint>> {
+    let mut layouts: Vec<Layout> = Vec::new();
+    for (position, uprobe) in uprobes.iter().enumerate() {
+        let layout = Layout::of(position, uprobe);
         if !layouts.iter_mut().any(|old| old.absorb(&layout)) {
             layouts.push(layout);
         }
-        if let Some(offset) = probe.semaphore.and_then(|semaphore| semaphore.file_offset)
-            && *semaphores.entry(place(probe)).or_insert(offset) != offset
-        {
-            let name = &probe.kind.name;
-            stream.quality().gap(format!("{name} shares its site with another semaphore"));
-        }
-        let code = probe.file.data().get(probe.offset.0 as usize..).unwrap_or_default();
-        let has_prologue = matches!(code, [0x55, ..] | [0xf3, 0x0f, 0x1e, 0xfa, ..]);
-        sites.push(Site {
-            kind: stream.define(probe.kind.clone()),
-            fetches,
-            has_prologue,
-            nesting: None,
-        });
     }
-    mark_nesting(plan, &mut sites);
+    let semaphores = semaphores(uprobes);
     let mut events = Vec::new();
-    for (number, layout) in layouts.iter().enumerate() {
-        let name = format!("e{number}");
-        for &index in &layout.members {
-            let probe = &plan.probes[index];
-            let (path, offset) = place(probe);
-            let what = || format!("cannot arm {} in {}", probe.kind.name, path.display());
+    for layout in &layouts {
+        let name = group.unused_name();
+        for &position in &layout.members {
+            let uprobe = &mut uprobes[position];
+            let (path, offset) = uprobe.place();
+            let what = || format!("cannot arm {} in {}", uprobe.probe.kind.name, path.display());
             // The kernel splits the line at spaces and colons, so the path must hold neither.
-            let file = File::open(&path).during(what)?;
-            let mut line = format!("/proc/self/fd/{}:{offset:#x}", file.as_raw_fd());
-            line.extend(semaphores.get(&place(probe)).map(|offset| format!("({offset})")));
-            let arguments = layout.arguments(index, &mut sites[index].fetches);
+            let file = File::open(path).during(what)?;
+            let mut line = format!("/proc/self/fd/{}:{offset}", file.as_raw_fd());
+            line.extend(semaphores.get(&(path, offset)).map(|offset| format!("({offset})")));
+            let arguments = layout.arguments(uprobe.index, &mut uprobe.fetches);
             group.define(&name, layout.is_return, &format!("{line} {arguments}")).map_err(|error| {
-                Error::new(format!("{}: the kernel refused the probe: {error}", what())).with_remedy(
+                Error::unavailable(format!("{}: the kernel refused the probe: {error}", what())).with_remedy(
                     "another tracer may hold the site with another semaphore; or use --backend ptrace",
                 )
             })?;
         }
         let event = tracefs.tracepoint(&group.qualify(&name))?;
         let first = event.format.columns.first().map_or(0, |column| column.offset);
-        for &index in &layout.members {
-            sites[index].fetches.offsets.iter_mut().for_each(|offset| *offset += first);
+        for &position in &layout.members {
+            for offset in &mut uprobes[position].fetches.offsets {
+                *offset += first;
+            }
         }
         events.push(event);
     }
-    Ok((sites, events))
+    Ok(events)
+}
+
+/// Defines a kind for each probe of the plan, armed or not.
+pub(super) fn sites(plan: &Plan, uprobes: Vec<Uprobe<'_>>, stream: &mut Stream<'_>) -> Vec<Site> {
+    let site = |probe: &Probe| {
+        let code = probe.file.data().get(probe.offset.0 as usize..).unwrap_or_default();
+        Site {
+            kind: stream.define(probe.kind.clone()),
+            fetches: Fetches::default(),
+            has_prologue: matches!(code, [0x55, ..] | [0xf3, 0x0f, 0x1e, 0xfa, ..]),
+            nesting: None,
+        }
+    };
+    let mut sites: Vec<Site> = plan.probes.iter().map(site).collect();
+    for uprobe in uprobes {
+        sites[uprobe.index].fetches = uprobe.fetches;
+    }
+    mark_nesting(plan, &mut sites);
+    sites
 }
 
 fn mark_nesting(plan: &Plan, sites: &mut [Site]) {

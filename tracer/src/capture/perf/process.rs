@@ -52,6 +52,9 @@ impl Perf {
         let mut command = Command::new("perf");
         // Build ids and BPF events would take perf a second to gather, and we need neither.
         command.args("record -o - -B -N --no-bpf-event -k monotonic --control fd:0,0".split(' '));
+        // We need each mapping's inode. This flag came with perf 5.12, as `ping` did, so an older
+        // perf fails at once and does not leave us waiting for an answer.
+        command.arg("--no-buildid-mmap");
         // Every hit, with its fields, however the event is named.
         command.args(["-c1", "--raw-samples"]);
         command.args(flags).args(events.iter().flat_map(|event| ["-e", event]));

@@ -6,8 +6,8 @@
 
 use foldhash::HashMap;
 
-use super::kernel;
 use super::tracefs::{Tracefs, Tracepoint};
+use crate::arch;
 use crate::error::Result;
 use crate::event::{Args, Event, Field, Stream, Type, Value};
 use crate::read::perfdata::{Column, Format, number_at};
@@ -78,7 +78,7 @@ impl Entries {
             early: HashMap::default(),
             spare: Vec::new(),
             spare_texts: Vec::new(),
-            syscall_sets_cx: kernel::syscall_sets_cx(),
+            syscall_sets_cx: arch::syscall_sets_cx(),
             has_warned: false,
         }
     }

@@ -9,10 +9,11 @@ use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::statfs::{TRACEFS_MAGIC, statfs};
 
-use crate::capture::procfs;
 use crate::error::{During, Error, Result};
 use crate::read::perfdata::Format;
 use crate::spec::Spec;
+use crate::sys::capabilities::{self, Capability};
+use crate::sys::procfs;
 use crate::text;
 
 const PLACE: &std::ffi::CStr = c"/sys/kernel/tracing";
@@ -43,19 +44,35 @@ pub(super) fn prepare_for_perf() -> nix::Result<()> {
     Ok(())
 }
 
-/// Why tracefs or a file in it cannot be opened, and what to do.
+pub(super) const NEEDS_PRIVILEGES: &str = "run as root (in a container: with CAP_SYS_ADMIN, or \
+    with CAP_PERFMON and a writable tracefs), or use --backend ptrace";
+
+/// Adds every capability that the back end needs and this process lacks.
+pub(super) fn with_missing_capabilities(cause: String) -> String {
+    // CAP_SYS_ADMIN includes CAP_PERFMON.
+    let needed: &[Capability] = match Capability::SysAdmin.is_held() {
+        true => &[],
+        false => &[Capability::SysAdmin, Capability::Perfmon],
+    };
+    match capabilities::missing(needed) {
+        Some(missing) => format!("{cause}; this process lacks {missing}"),
+        None => cause,
+    }
+}
+
+/// Why tracefs, a file in it or a perf event cannot be opened, and what to do.
 pub(super) fn lack(what: &str, error: &io::Error) -> Error {
+    if error.kind() == io::ErrorKind::PermissionDenied {
+        let cause = format!("perf needs root privileges to {what}: {error}");
+        return Error::unavailable(with_missing_capabilities(cause)).with_remedy(NEEDS_PRIVILEGES);
+    }
     let remedy = match error.raw_os_error() {
         Some(libc::ENOENT | libc::ENODEV) => {
             "use --backend ptrace, or a kernel with CONFIG_UPROBE_EVENTS and /sys mounted"
         }
-        _ => "run as root (in a container: with CAP_SYS_ADMIN), or use --backend ptrace",
+        _ => "use --backend ptrace",
     };
-    let cause = match error.kind() {
-        io::ErrorKind::PermissionDenied => format!("perf needs root privileges to {what}"),
-        _ => format!("perf cannot {what}"),
-    };
-    Error::unavailable(format!("{cause}: {error}")).with_remedy(remedy)
+    Error::unavailable(format!("perf cannot {what}: {error}")).with_remedy(remedy)
 }
 
 /// The root of tracefs, held open.

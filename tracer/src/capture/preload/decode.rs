@@ -12,10 +12,10 @@ use foldhash::HashMap;
 use super::Instrument;
 use super::collect::{Batch, Part};
 use super::layout::{Header, SLOTS, tag};
-use crate::capture::procfs::Region;
 use crate::elf::ElfFile;
 use crate::error::Result;
 use crate::event::{Event, Hook, KindId, MappedFile, Mapping, Scalar, Stream, Type, Value, What};
+use crate::sys::procfs::Region;
 use crate::units::Nanos;
 
 const DAMAGED: &str = "the program wrote over a buffer of calls, and part of that was skipped";

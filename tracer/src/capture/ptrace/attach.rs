@@ -7,11 +7,11 @@ use foldhash::HashSet;
 
 use super::engine::{Engine, Phase};
 use super::space::Space;
+use super::syscalls;
 use super::thread::Thread;
-use super::tracee::Tracee;
-use super::{stat, syscalls};
-use crate::capture::procfs;
 use crate::error::{Error, Result};
+use crate::sys::procfs;
+use crate::sys::ptrace::Tracee;
 use crate::units::Nanos;
 
 /// How long we wait for a thread that sleeps in the kernel and cannot be interrupted.
@@ -57,15 +57,8 @@ impl Engine<'_> {
 
     /// Returns whether there was any thread to seize.
     fn seize_family(&mut self, root: u32, alone: bool) -> Result<bool> {
-        let mut family = vec![root];
-        if !alone {
-            // The caller may be a descendant. Stopping it would stop the reading of our events.
-            let own = procfs::family(self.link.caller());
-            family = procfs::family(root);
-            if !own.contains(&root) {
-                family.retain(|pid| !own.contains(pid));
-            }
-        }
+        let family =
+            if alone { vec![root] } else { procfs::family_without(root, self.link.caller()) };
         let mut found = false;
         for pid in family {
             for tracee in procfs::threads(pid).into_iter().map(Tracee) {
@@ -87,15 +80,9 @@ impl Engine<'_> {
         if self.threads.contains_key(&tracee) {
             return Ok(false);
         }
-        if let Err(error) = tracee.seize() {
-            let why = match stat::tracer(tracee.0) {
-                // It was made by a thread of ours, whose report is still to come.
-                Some(tracer) if tracer == std::process::id() => return Ok(false),
-                _ if stat::is_dead(tracee.0) => return Ok(false),
-                Some(tracer) => format!("process {tracer} is tracing it already"),
-                None => std::io::Error::from(error).to_string(),
-            };
-            return Err(Error::new(format!("cannot trace process {pid}: {why}")));
+        let cannot = |why: String| Error::new(format!("cannot trace process {pid}: {why}"));
+        if !tracee.seize_if_new().map_err(cannot)? {
+            return Ok(false);
         }
         let sibling = self.threads.values().find(|other| other.pid == pid).or_else(|| {
             self.threads.values().find(|other| other.tracee.shares_memory_with(tracee))

@@ -9,8 +9,8 @@ use super::engine::Backlog;
 use super::inject::Injector;
 use super::memory::PAGE;
 use super::space::Space;
-use super::tracee::Tracee;
-use crate::capture::procfs::{self, Region};
+use crate::sys::procfs::{self, Region};
+use crate::sys::ptrace::Tracee;
 
 const SLOT: u64 = 64;
 const AREA: u64 = 16 * PAGE;
@@ -38,6 +38,11 @@ impl Detours {
         origins.push(origin);
         Some(*start + (origins.len() as u64 - 1) * SLOT)
     }
+}
+
+/// Builds the decoder's tables, which would otherwise stall the target at its first hit.
+pub(super) fn prepare_decoder() {
+    let _ = Decoder::new(64, &[], DecoderOptions::NONE);
 }
 
 /// Works out where to go on from the breakpoint at `address`, where `tracee` is stopped.

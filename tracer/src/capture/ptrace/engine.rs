@@ -6,14 +6,14 @@ use std::ffi::c_int;
 use foldhash::HashMap;
 use nix::errno::Errno;
 
-use super::agent::{Link, TICK};
 use super::lineage::Nursery;
 use super::objects::Objects;
 use super::output::Output;
 use super::thread::Thread;
-use super::tracee::{self, Stop, Tracee};
 use crate::capture::plan::Plan;
 use crate::event::KindId;
+use crate::sys::helper::{Link, TICK};
+use crate::sys::ptrace::{self, Stop, Tracee};
 use crate::units::Nanos;
 
 /// Stops that have been collected and not yet dealt with.
@@ -85,13 +85,13 @@ impl<'a> Engine<'a> {
     /// Deals with one stop, or waits a tick at most. Returns whether any tracee is left.
     pub(super) fn step(&mut self) -> bool {
         if self.backlog.is_empty() {
-            match tracee::next_stop() {
+            match ptrace::next_stop() {
                 Ok(first) => self.backlog.push_back(first),
                 Err(error) => return error == Errno::EINTR,
             }
             // `waitpid` favours some threads, and busy ones would starve the rest.
             if self.threads.len() > 1 {
-                self.backlog.extend(std::iter::from_fn(tracee::ready_stop));
+                self.backlog.extend(std::iter::from_fn(ptrace::ready_stop));
             }
         }
         if let Some((tracee, stop)) = self.backlog.pop_front() {

@@ -1,10 +1,10 @@
 //! Reads the arguments and the call stack of a stopped thread.
 
 use super::memory::{Memory, NULL, UNMAPPED};
-use super::tracee::{Registers, Tracee};
 use crate::capture::plan::Fetch;
 use crate::elf::{self, Anchor, Operand, Register};
 use crate::event::{Type, Value};
+use crate::sys::ptrace::{Registers, Tracee};
 use crate::units::Address;
 
 /// As deep as the kernel's own stacks go by default.

@@ -9,9 +9,9 @@ use super::objects::Role;
 use super::sigtrap::bit;
 use super::space::Space;
 use super::thread::Thread;
-use super::tracee::Registers;
 use crate::event::What;
 use crate::spec::Class;
+use crate::sys::ptrace::{self, Registers};
 
 impl Engine<'_> {
     /// Returns the signal that the program is to get, or 0 if we caused it. `entered` is the signal
@@ -58,8 +58,7 @@ impl Engine<'_> {
                     tracee.set_registers(&Registers { rip, ..registers });
                 }
             }
-            // These break a wait without a tracer too.
-            libc::SIGSTOP | libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU | libc::SIGCONT => {}
+            _ if ptrace::is_job_control(signal) => {}
             _ => thread.keep_waiting(&registers),
         }
         thread.look(&mut self.out);

@@ -2,7 +2,7 @@
 
 use super::engine::Backlog;
 use super::space::Space;
-use super::tracee::{Registers, Stop, Tracee};
+use crate::sys::ptrace::{Registers, Stop, Tracee};
 
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
 

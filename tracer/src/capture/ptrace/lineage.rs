@@ -4,11 +4,12 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::engine::{Engine, Phase};
+use super::sigtrap;
 use super::space::Space;
 use super::thread::Thread;
-use super::tracee::{Stop, Tracee};
-use super::{sigtrap, stat};
 use crate::event::What;
+use crate::sys::ptrace::{Stop, Tracee};
+use crate::sys::thread_stat;
 use crate::units::Nanos;
 
 /// How long we keep a killed parent for its child, which may have been reported after all.
@@ -115,7 +116,8 @@ impl Engine<'_> {
     /// Takes in the processes whose parents were killed before they could report them.
     fn adopt_orphans(&mut self) {
         for parent in std::mem::take(&mut self.nursery.killed) {
-            let is_its = |&(child, _): &(Tracee, Stop)| stat::ids(child.0).contains(&parent.child);
+            let is_its =
+                |&(child, _): &(Tracee, Stop)| thread_stat::ids(child.0).contains(&parent.child);
             match self.nursery.waiting.iter().position(is_its) {
                 _ if Nanos::now().since(parent.since) > MOURNING => {}
                 Some(at) => {

@@ -8,8 +8,8 @@ use nix::errno::Errno;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
-use super::tracee::Tracee;
 use crate::event::Value;
+use crate::sys::ptrace::Tracee;
 
 /// The longest string that is read whole.
 const MAX_STRING: usize = 4096;

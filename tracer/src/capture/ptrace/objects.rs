@@ -7,12 +7,12 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::tracee::Tracee;
 use crate::capture::plan::Plan;
-use crate::capture::procfs::Region;
 use crate::elf::ElfFile;
 use crate::event::MappedFile;
 use crate::spec::Class;
+use crate::sys::procfs::Region;
+use crate::sys::ptrace::Tracee;
 use crate::units::{Address, FileOffset};
 
 /// What a breakpoint is for.

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::fetch::Scene;
-use super::tracee::Tracee;
+use crate::sys::ptrace::Tracee;
 
 #[derive(Clone)]
 struct Call {

@@ -11,10 +11,10 @@ use super::memory::{Memory, PAGE};
 use super::objects::{Object, Objects, Point, Role};
 use super::output::Output;
 use super::returns::Calls;
-use super::stat;
-use super::tracee::Tracee;
-use crate::capture::procfs::{self, Region};
 use crate::event::{Mapping, What};
+use crate::sys::procfs::{self, Region};
+use crate::sys::ptrace::Tracee;
+use crate::sys::thread_stat;
 
 const INT3: u8 = 0xcc;
 
@@ -102,7 +102,7 @@ impl Space {
         let refusal = self.memory.refusal().filter(|error| error.kind() != ErrorKind::NotFound);
         let regions = match (refusal, procfs::regions(tracee.0)) {
             (None, Ok(regions)) if !regions.is_empty() => regions,
-            _ if stat::is_dead(tracee.0) => return,
+            _ if thread_stat::is_dead(tracee.0) => return,
             (Some(error), _) => {
                 return out.gap(format!("cannot open the memory of a process: {error}"));
             }
@@ -289,7 +289,7 @@ fn report_unarmed(
     objects: &Objects<'_>,
     out: &mut Output<'_>,
 ) {
-    if !stat::is_dead(tracee.0) {
+    if !thread_stat::is_dead(tracee.0) {
         let (what, path) = (point.role.name(objects.plan), object.name.path.display());
         out.gap(format!("{what} at {} in {path} was not armed: {why}", point.address));
     }

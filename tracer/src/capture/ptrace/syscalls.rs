@@ -5,30 +5,12 @@ use nix::errno::Errno;
 use super::engine::{Engine, Phase};
 use super::fetch::Scene;
 use super::thread::Thread;
-use super::tracee::Syscall;
 use crate::capture::plan::Plan;
-use crate::error::{Error, Result};
 use crate::event::{Field, Kind, SYS_ENTER, SYS_EXIT, Type, Value, What};
+use crate::sys::ptrace::Syscall;
 use crate::syscall::text_args;
 
 const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
-
-pub(super) fn refuse_other_tracepoints(plan: &Plan) -> Result<()> {
-    // A wider glob would match more on the other back end, and so miss events here.
-    let is_ours = |spec: &&crate::spec::Spec| {
-        spec.pattern.starts_with("tp:raw_syscalls:")
-            && (spec.matches(SYS_ENTER) || spec.matches(SYS_EXIT))
-    };
-    plan.tracepoints.iter().find(|spec| !is_ours(spec)).map_or(Ok(()), |spec| {
-        Err(Error::unavailable(format!(
-            "the ptrace back end cannot capture the kernel tracepoint `{}`",
-            spec.pattern
-        ))
-        .with_remedy(format!(
-            "run as root with --backend perf; ptrace gives only {SYS_ENTER} and {SYS_EXIT}"
-        )))
-    })
-}
 
 /// The kinds for entry and exit, each if `plan` asks for it.
 pub(super) fn kinds(plan: &Plan) -> [Option<Kind>; 2] {

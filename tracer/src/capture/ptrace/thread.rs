@@ -7,9 +7,9 @@ use std::rc::Rc;
 use super::output::Output;
 use super::sigtrap::{Action, bit};
 use super::space::Space;
-use super::stat::StatFile;
-use super::tracee::{Registers, Tracee};
 use crate::event::What;
+use crate::sys::ptrace::{Registers, Tracee};
+use crate::sys::thread_stat::StatFile;
 
 pub(super) struct Thread {
     pub(super) tracee: Tracee,
@@ -86,19 +86,10 @@ impl Thread {
         (self.ignored | self.caught) & bit(signal) != 0
     }
 
-    /// A few waits fail with EINTR at any ptrace stop, even for a signal that is ignored. This
-    /// restarts them unless a handler runs. One with a time-out is left: it would start afresh.
+    /// Restarts a wait that our stop broke, unless job control would have broken it too.
     pub(super) fn keep_waiting(&self, registers: &Registers) {
-        const ERESTARTNOHAND: i64 = 514;
-        let is_endless = match registers.orig_rax.cast_signed() {
-            libc::SYS_epoll_wait | libc::SYS_epoll_pwait => (registers.r10 as i32) < 0,
-            libc::SYS_epoll_pwait2 | libc::SYS_semtimedop => registers.r10 == 0,
-            libc::SYS_rt_sigtimedwait => registers.rdx == 0,
-            call => call == libc::SYS_semop,
-        };
-        if is_endless && !self.suspended && registers.rax.cast_signed() == -i64::from(libc::EINTR) {
-            let rax = (-ERESTARTNOHAND).cast_unsigned();
-            self.tracee.set_registers(&Registers { rax, ..*registers });
+        if !self.suspended {
+            self.tracee.restart_endless_wait(registers);
         }
     }
 }

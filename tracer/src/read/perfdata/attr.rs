@@ -116,6 +116,12 @@ impl Attr {
         (self.class, self.config) == (1, 9)
     }
 
+    /// Whether it has PERF_FORMAT_LOST, which needs Linux 6.0 and perf 6.1.
+    pub(super) fn counts_loss(&self) -> bool {
+        const FORMAT_LOST: u64 = 1 << 4;
+        self.read_format & FORMAT_LOST != 0
+    }
+
     pub(super) fn has_time(&self) -> bool {
         self.sample.time.is_some()
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use nix::time::ClockId;
 
+use super::attr::Attr;
 use super::bytes::u64_at;
 use super::catalog::Catalog;
 use super::compressed::Inflater;
@@ -220,6 +221,10 @@ impl<O: Outlet> Decoder<O> {
         }
         if let Some((count, start)) = sorter.loss.untold() {
             sorter.push_gap(count, start, sorter.newest);
+        } else if let Some(start) = sorter.loss.uncounted()
+            && !sorter.catalog.attrs.iter().all(Attr::counts_loss)
+        {
+            sorter.push_gap(0, start, sorter.newest);
         }
         let Sorter { catalog, mut outlet, strays, mut order, loss, .. } = sorter;
         order.release(Nanos(u64::MAX), |time, tag, bytes| {

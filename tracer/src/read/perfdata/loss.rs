@@ -34,6 +34,7 @@ pub(super) struct Loss {
     told: u64,
     total: u64,
     total_hits: u64,
+    has_totals: bool,
 }
 
 impl Loss {
@@ -93,6 +94,7 @@ impl Loss {
     }
 
     pub(super) fn add_total(&mut self, count: u64, are_hits: bool) {
+        self.has_totals = true;
         self.total = self.total.saturating_add(count);
         self.total_hits = self.total_hits.saturating_add(if are_hits { count } else { 0 });
     }
@@ -102,6 +104,11 @@ impl Loss {
         let any = || self.buffers.iter().filter_map(|buffer| buffer.latest).min();
         let start = self.suspects().min().or_else(any).unwrap_or_default();
         (self.total > self.told).then(|| (self.total - self.told, start))
+    }
+
+    /// Without totals, a buffer that was full and gave nothing more may have lost anything since.
+    pub(super) fn uncounted(&self) -> Option<Nanos> {
+        self.suspects().min().filter(|_| !self.has_totals)
     }
 
     /// Leaves only hits in the count of lost events, where the totals tell them apart.

@@ -2,19 +2,17 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::AsRawFd;
 
-use nix::errno::Errno;
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
-use perf_event_open_sys::ioctls;
 
+use crate::capture::perf::syscalls;
 use crate::capture::perf::tracefs::Tracepoint;
-use crate::capture::perf::{kernel, syscalls};
 use crate::event::SYS_ENTER;
+use crate::sys::perf_event;
 
 /// What all have in common. [`crate::read::perfdata::Bare`] relies on the fields.
 fn settings(class: u32, config: u64, fields: u32) -> perf_event_attr {
-    let mut attr = kernel::settings(class, config);
+    let mut attr = perf_event::attributes(class, config);
     attr.sample_period = 1;
     attr.sample_type = (abi::PERF_SAMPLE_TIME | fields).into();
     attr.read_format = abi::PERF_FORMAT_LOST.into();
@@ -34,7 +32,7 @@ pub(super) fn tracker(pid: u32, cpu: u32) -> io::Result<File> {
     attr.set_comm_exec(1);
     attr.set_mmap(1);
     attr.set_mmap2(1);
-    kernel::open_event(attr, pid, Some(cpu))
+    perf_event::open(attr, pid, Some(cpu))
 }
 
 /// An event that writes to the ring of `tracker`.
@@ -51,9 +49,8 @@ pub(super) fn tracepoint(
         attr.sample_type |= u64::from(abi::PERF_SAMPLE_REGS_USER);
         attr.sample_regs_user = syscalls::REGISTER_MASK;
     }
-    let event = kernel::open_event(attr, pid, Some(cpu))?;
-    // SAFETY: both descriptors are open, and no memory is involved.
-    Errno::result(unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), tracker.as_raw_fd()) })?;
+    let event = perf_event::open(attr, pid, Some(cpu))?;
+    perf_event::set_output(&event, tracker)?;
     Ok(event)
 }
 

@@ -6,9 +6,8 @@
 
 mod events;
 mod owners;
-mod ring;
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 
@@ -17,14 +16,15 @@ use nix::sys::resource::{Resource, getrlimit};
 
 use super::hits::Hits;
 use super::tracefs::Tracepoint;
-use crate::capture::procfs;
 use crate::capture::target::Target;
 use crate::error::{During, Result};
 use crate::event::Stream;
 use crate::read::perfdata::{Bare, Decoder, Emitter};
+use crate::sys::perf_event;
+use crate::sys::perf_ring::Ring;
+use crate::sys::procfs;
 use crate::units::Nanos;
 use owners::Owners;
-use ring::Ring;
 
 /// The longest wait between two looks at the rings, in milliseconds.
 const PAUSE: u8 = 10;
@@ -44,7 +44,7 @@ pub(super) struct Direct {
 impl Direct {
     /// `pid` has one thread and no children. No tracepoint may be one that counts.
     pub(super) fn arm(pid: u32, tracepoints: &[&Tracepoint], capacity: u64) -> io::Result<Self> {
-        let processors = online()?;
+        let processors = perf_event::online_cpus()?;
         // The rest of this process needs descriptors too. perf has a limit of its own to raise.
         let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
         let fits = (processors.len() * (tracepoints.len() + 1)) as u64 <= limit / 2;
@@ -108,31 +108,5 @@ impl Direct {
             rings.chain(target.fd()).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let _ = poll(&mut fds, PAUSE);
         !fds.iter().any(|fd| fd.revents().is_some_and(|it| it.contains(PollFlags::POLLHUP)))
-    }
-}
-
-fn online() -> io::Result<Vec<u32>> {
-    let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
-    parse_ranges(&list).ok_or_else(|| io::ErrorKind::InvalidData.into())
-}
-
-/// Reads `0-3,8`.
-fn parse_ranges(list: &str) -> Option<Vec<u32>> {
-    let mut all = Vec::new();
-    for range in list.trim().split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        all.extend(first.parse::<u32>().ok()?..=last.parse().ok()?);
-    }
-    Some(all)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::parse_ranges;
-
-    #[test]
-    fn a_list_of_processors_may_have_holes() {
-        assert_eq!(parse_ranges("0-2,5,8-9\n"), Some(vec![0, 1, 2, 5, 8, 9]));
-        assert_eq!(parse_ranges("\n"), None);
     }
 }

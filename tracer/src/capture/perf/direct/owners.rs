@@ -3,10 +3,10 @@
 use foldhash::HashMap;
 
 use crate::capture::perf::hits::Hits;
-use crate::capture::procfs;
 use crate::error::Result;
 use crate::event::{Event, Stream, What};
 use crate::read::perfdata::{Catalog, Consumer, Sample};
+use crate::sys::procfs;
 
 pub(super) struct Owners {
     hits: Hits,

@@ -24,7 +24,7 @@ pub(crate) struct Region {
 }
 
 impl Region {
-    pub(super) fn parse(line: &[u8]) -> Option<Self> {
+    pub(crate) fn parse(line: &[u8]) -> Option<Self> {
         let mut columns = line.splitn(6, |&byte| byte == b' ');
         let mut next = || str::from_utf8(columns.next()?).ok();
         let (range, access, offset, _device, inode) = (next()?, next()?, next()?, next()?, next()?);
@@ -110,6 +110,17 @@ pub(crate) fn family(root: u32) -> Vec<u32> {
         next += 1;
     }
     family
+}
+
+/// As [`family`], for a helper of `caller`. Where the caller is a descendant of `root`, it is left
+/// out with its own descendants: stopping it would stop the reading of events.
+pub(crate) fn family_without(root: u32, caller: u32) -> Vec<u32> {
+    let own = family(caller);
+    let mut members = family(root);
+    if !own.contains(&root) {
+        members.retain(|pid| !own.contains(pid));
+    }
+    members
 }
 
 /// Whether we are in the first PID namespace, which has a fixed inode.

@@ -8,7 +8,9 @@ use std::mem;
 
 use nix::errno::Errno;
 
-pub(super) type Registers = libc::user_regs_struct;
+use super::thread_stat;
+
+pub(crate) type Registers = libc::user_regs_struct;
 
 const GET_SIGMASK: u32 = 0x420a;
 const SET_SIGMASK: u32 = 0x420b;
@@ -16,7 +18,7 @@ const GET_SYSCALL_INFO: u32 = 0x420e;
 
 /// Why a thread stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stop {
+pub(crate) enum Stop {
     /// It is about to get this signal.
     Signal(c_int),
     /// It is entering or leaving a system call.
@@ -51,7 +53,7 @@ impl Stop {
 }
 
 /// Which end of a system call a thread is at.
-pub(super) enum Syscall {
+pub(crate) enum Syscall {
     Enter { arch: u32, id: u64, args: [u64; 6] },
     Exit { result: u64 },
 }
@@ -66,18 +68,23 @@ fn wait(which: libc::pid_t, flags: c_int) -> nix::Result<(Tracee, Stop)> {
 }
 
 /// The next stop of any thread. Fails with EINTR at a tick, and with ECHILD when none is left.
-pub(super) fn next_stop() -> nix::Result<(Tracee, Stop)> {
+pub(crate) fn next_stop() -> nix::Result<(Tracee, Stop)> {
     wait(-1, 0)
 }
 
 /// A stop that has already happened.
-pub(super) fn ready_stop() -> Option<(Tracee, Stop)> {
+pub(crate) fn ready_stop() -> Option<(Tracee, Stop)> {
     wait(-1, libc::WNOHANG).ok()
+}
+
+/// Whether `signal` stops or continues a process, which breaks a wait even without a tracer.
+pub(crate) fn is_job_control(signal: c_int) -> bool {
+    matches!(signal, libc::SIGSTOP | libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU | libc::SIGCONT)
 }
 
 /// A thread, by its id in our PID namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Tracee(pub(super) u32);
+pub(crate) struct Tracee(pub(crate) u32);
 
 impl Tracee {
     /// # Safety
@@ -104,65 +111,88 @@ impl Tracee {
         }
     }
 
-    /// Starts to trace it, and all that it makes, without stopping it.
-    pub(super) fn seize(self) -> nix::Result<()> {
+    /// Starts to trace it, and all that it makes, without stopping it. Returns false if it is
+    /// dead, or is ours already because a tracee made it. The error is the reason, for a message.
+    pub(crate) fn seize_if_new(self) -> Result<bool, String> {
         let options = libc::PTRACE_O_TRACESYSGOOD
             | libc::PTRACE_O_TRACEFORK
             | libc::PTRACE_O_TRACEVFORK
             | libc::PTRACE_O_TRACECLONE
             | libc::PTRACE_O_TRACEEXEC
             | libc::PTRACE_O_TRACEEXIT;
-        self.command(libc::PTRACE_SEIZE, options)
+        let Err(error) = self.command(libc::PTRACE_SEIZE, options) else { return Ok(true) };
+        match thread_stat::tracer(self.0) {
+            Some(tracer) if tracer == std::process::id() => Ok(false),
+            _ if thread_stat::is_dead(self.0) => Ok(false),
+            Some(tracer) => Err(format!("process {tracer} is tracing it already")),
+            None => Err(std::io::Error::from(error).to_string()),
+        }
     }
 
-    pub(super) fn interrupt(self) {
+    /// A few waits fail with EINTR at any ptrace stop, even for a signal that is ignored. This
+    /// restarts them unless a handler runs. One with a time-out is left: it would start afresh.
+    pub(crate) fn restart_endless_wait(self, registers: &Registers) {
+        const ERESTARTNOHAND: i64 = 514;
+        let is_endless = match registers.orig_rax.cast_signed() {
+            libc::SYS_epoll_wait | libc::SYS_epoll_pwait => (registers.r10 as i32) < 0,
+            libc::SYS_epoll_pwait2 | libc::SYS_semtimedop => registers.r10 == 0,
+            libc::SYS_rt_sigtimedwait => registers.rdx == 0,
+            call => call == libc::SYS_semop,
+        };
+        if is_endless && registers.rax.cast_signed() == -i64::from(libc::EINTR) {
+            let rax = (-ERESTARTNOHAND).cast_unsigned();
+            self.set_registers(&Registers { rax, ..*registers });
+        }
+    }
+
+    pub(crate) fn interrupt(self) {
         let _ = self.command(libc::PTRACE_INTERRUPT, 0);
     }
 
     /// Lets it run, with `signal` unless that is 0, and perhaps only to its next system call.
-    pub(super) fn resume(self, signal: c_int, to_syscall: bool) {
+    pub(crate) fn resume(self, signal: c_int, to_syscall: bool) {
         let request = if to_syscall { libc::PTRACE_SYSCALL } else { libc::PTRACE_CONT };
         let _ = self.command(request, signal);
     }
 
     /// Delivers `signal`, and stops it at the first instruction of the handler.
-    pub(super) fn enter_handler(self, signal: c_int) {
+    pub(crate) fn enter_handler(self, signal: c_int) {
         let _ = self.command(libc::PTRACE_SINGLESTEP, signal);
     }
 
     /// Leaves it stopped by job control, until SIGCONT.
-    pub(super) fn listen(self) {
+    pub(crate) fn listen(self) {
         let _ = self.command(libc::PTRACE_LISTEN, 0);
     }
 
-    pub(super) fn detach(self, signal: c_int) {
+    pub(crate) fn detach(self, signal: c_int) {
         let _ = self.command(libc::PTRACE_DETACH, signal);
     }
 
     /// Waits for this thread alone.
-    pub(super) fn wait(self) -> Stop {
+    pub(crate) fn wait(self) -> Stop {
         loop {
             match wait(self.0.cast_signed(), 0) {
                 Ok((_, stop)) => return stop,
                 // A dead leader is not reported while its other threads wait for us.
-                Err(Errno::EINTR) if !super::stat::is_dead(self.0) => {}
+                Err(Errno::EINTR) if !thread_stat::is_dead(self.0) => {}
                 Err(_) => return Stop::Gone,
             }
         }
     }
 
-    pub(super) fn registers(self) -> Option<Registers> {
+    pub(crate) fn registers(self) -> Option<Registers> {
         // SAFETY: the request writes exactly this plain struct.
         unsafe { self.get(libc::PTRACE_GETREGS, 0) }
     }
 
-    pub(super) fn set_registers(self, registers: &Registers) {
+    pub(crate) fn set_registers(self, registers: &Registers) {
         // SAFETY: the request reads exactly this struct.
         let _ = unsafe { self.request(libc::PTRACE_SETREGS, 0, &raw const *registers as usize) };
     }
 
     /// The bytes of `%xmmN`.
-    pub(super) fn vector(self, number: u8) -> Option<[u8; 16]> {
+    pub(crate) fn vector(self, number: u8) -> Option<[u8; 16]> {
         // SAFETY: the request writes exactly this plain struct.
         let state: libc::user_fpregs_struct = unsafe { self.get(libc::PTRACE_GETFPREGS, 0) }?;
         let words = state.xmm_space.as_chunks::<4>().0.get(usize::from(number))?;
@@ -170,20 +200,20 @@ impl Tracee {
     }
 
     /// At a fork, the new thread; at an exec, the id that this thread had before.
-    pub(super) fn other_thread(self) -> Option<Self> {
+    pub(crate) fn other_thread(self) -> Option<Self> {
         // SAFETY: the request writes one unsigned long.
         unsafe { self.get::<u64>(libc::PTRACE_GETEVENTMSG, 0) }.map(|tid| Self(tid as u32))
     }
 
     /// The `si_code` of the signal that it is about to get; `None` if it was killed since it stopped.
-    pub(super) fn signal_code(self) -> Option<c_int> {
+    pub(crate) fn signal_code(self) -> Option<c_int> {
         // SAFETY: the request writes exactly this plain struct.
         let info: libc::siginfo_t = unsafe { self.get(libc::PTRACE_GETSIGINFO, 0) }?;
         Some(info.si_code).filter(|&code| code != libc::PTRACE_EVENT_EXIT << 8 | libc::SIGTRAP)
     }
 
     /// Whether it has been sent `signal` with this `si_code`, and has yet to report it.
-    pub(super) fn has_pending(self, signal: c_int, code: c_int) -> bool {
+    pub(crate) fn has_pending(self, signal: c_int, code: c_int) -> bool {
         let pending = (0..).map_while(|off| {
             let which = libc::ptrace_peeksiginfo_args { off, flags: 0, nr: 1 };
             // SAFETY: the request reads `which`, and writes at most one such plain struct.
@@ -195,18 +225,18 @@ impl Tracee {
     }
 
     /// The blocked signals; bit 0 is signal 1.
-    pub(super) fn mask(self) -> Option<u64> {
+    pub(crate) fn mask(self) -> Option<u64> {
         // SAFETY: the request writes as many bytes as it is told.
         unsafe { self.get(GET_SIGMASK, size_of::<u64>()) }
     }
 
-    pub(super) fn set_mask(self, mask: u64) {
+    pub(crate) fn set_mask(self, mask: u64) {
         // SAFETY: the request reads as many bytes as it is told.
         let _ = unsafe { self.request(SET_SIGMASK, size_of::<u64>(), &raw const mask as usize) };
     }
 
     /// At a system call stop. Fails with EIO before Linux 5.3.
-    pub(super) fn syscall(self) -> nix::Result<Syscall> {
+    pub(crate) fn syscall(self) -> nix::Result<Syscall> {
         // The direction and ABI, two pointers, and then the number and arguments, or the result.
         let mut info: [u64; 10] = [0; 10];
         // SAFETY: the request writes at most as many bytes as it is told.
@@ -220,7 +250,7 @@ impl Tracee {
     }
 
     /// Whether both use one address space. It is false where the kernel will not say.
-    pub(super) fn shares_memory_with(self, other: Self) -> bool {
+    pub(crate) fn shares_memory_with(self, other: Self) -> bool {
         const KCMP_VM: c_long = 1;
         let (first, second) = (c_long::from(self.0), c_long::from(other.0));
         // SAFETY: the call touches none of our memory.

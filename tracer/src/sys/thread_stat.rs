@@ -3,26 +3,26 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use crate::capture::procfs::status;
+use super::procfs::status;
 
 /// The fields of a thread's `stat` file that we use.
-pub(super) struct Stat<'a> {
-    pub(super) comm: &'a [u8],
+pub(crate) struct Stat<'a> {
+    pub(crate) comm: &'a [u8],
     /// Masks of the first 31 signals.
-    pub(super) ignored: u64,
-    pub(super) caught: u64,
-    pub(super) cpu: u32,
+    pub(crate) ignored: u64,
+    pub(crate) caught: u64,
+    pub(crate) cpu: u32,
 }
 
 /// A thread's `stat` file, kept open because it is read at every hit.
-pub(super) struct StatFile(Option<File>);
+pub(crate) struct StatFile(Option<File>);
 
 impl StatFile {
-    pub(super) fn open(tid: u32) -> Self {
+    pub(crate) fn open(tid: u32) -> Self {
         Self(File::open(format!("/proc/{tid}/task/{tid}/stat")).ok())
     }
 
-    pub(super) fn read<'a>(&self, buffer: &'a mut [u8; 1024]) -> Option<Stat<'a>> {
+    pub(crate) fn read<'a>(&self, buffer: &'a mut [u8; 1024]) -> Option<Stat<'a>> {
         let length = self.0.as_ref()?.read_at(buffer, 0).ok()?;
         let line = &buffer[..length];
         // The name may hold anything, but it has at most 15 bytes and only numbers follow it.
@@ -37,18 +37,18 @@ impl StatFile {
     }
 }
 
-pub(super) fn is_dead(tid: u32) -> bool {
+pub(crate) fn is_dead(tid: u32) -> bool {
     let [state] = status(tid, ["State:"]);
     state.is_none_or(|state| state.starts_with(['Z', 'X']))
 }
 
 /// A thread's ids, in our PID namespace and each one below it.
-pub(super) fn ids(tid: u32) -> Vec<u32> {
+pub(crate) fn ids(tid: u32) -> Vec<u32> {
     let [inner] = status(tid, ["NSpid:"]).map(Option::unwrap_or_default);
     inner.split_whitespace().filter_map(|id| id.parse().ok()).chain([tid]).collect()
 }
 
-pub(super) fn tracer(tid: u32) -> Option<u32> {
+pub(crate) fn tracer(tid: u32) -> Option<u32> {
     let [tracer] = status(tid, ["TracerPid:"]);
     tracer?.parse().ok().filter(|&pid| pid != 0)
 }

@@ -1,0 +1,37 @@
+//! The machine code on which the perf back end tries the kernel's uprobes.
+
+/// Two functions. Each keeps its argument in the red zone across its site, and returns it.
+#[rustfmt::skip]
+pub(crate) const CODE: [u8; 33] = [
+    0x48, 0x89, 0x7c, 0x24, 0xf8,                   // mov %rdi, -8(%rsp)
+    0x90,                                           // nop
+    0x48, 0x8b, 0x44, 0x24, 0xf8,                   // mov -8(%rsp), %rax
+    0xc3,                                           // ret
+    0x48, 0x89, 0x7c, 0x24, 0xf8,                   // mov %rdi, -8(%rsp)
+    0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0,    // the 10-byte nop
+    0x48, 0x8b, 0x44, 0x24, 0xf8,                   // mov -8(%rsp), %rax
+    0xc3,                                           // ret
+];
+
+/// The register that holds the argument at each site, in a uprobe's fetch arguments.
+pub(crate) const ARGUMENT: &str = "%di";
+
+/// A function of [`CODE`], by the nop at its site.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Function {
+    ShortNop,
+    LongNop,
+}
+
+impl Function {
+    pub(crate) fn entry(self) -> usize {
+        match self {
+            Self::ShortNop => 0,
+            Self::LongNop => 12,
+        }
+    }
+
+    pub(crate) fn site(self) -> usize {
+        self.entry() + 5
+    }
+}

@@ -1,0 +1,116 @@
+//! What a back end is, and the one policy by which `auto` picks among them.
+
+use super::plan::Plan;
+use super::target::Target;
+use crate::error::{Error, ErrorKind, Result};
+use crate::event::{Quality, Stream};
+
+/// What a back end can do, for those who choose one or judge its results.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Capabilities {
+    /// Whether a hit is so cheap that the times between hits are the program's own.
+    pub(crate) sound_times: bool,
+    /// Whether it gives kernel tracepoints other than the entry and exit of system calls.
+    pub(crate) kernel_tracepoints: bool,
+}
+
+/// A way to capture hits. To add one, implement this and list it in `registry.rs`.
+pub(crate) trait CaptureBackend: Sync {
+    /// The value of `--backend`, and of `backend` in reports and contracts.
+    fn name(&self) -> &'static str;
+
+    fn capabilities(&self) -> Capabilities;
+
+    /// Tries it for real. An error of kind `Unavailable` lets `auto` go on to the next back end.
+    fn trial(&self) -> Result<()>;
+
+    /// Gets ready for `plan` without touching the target, so that the session can still be dropped.
+    fn prepare<'a>(&self, plan: &'a Plan, target: &Target) -> Result<Box<dyn Session + 'a>>;
+}
+
+/// A back end that is ready for one run.
+pub(crate) trait Session {
+    /// Why some hits of the plan would be missed. `run` reports that as a gap.
+    fn blind_spot(&self) -> Option<&str> {
+        None
+    }
+
+    /// Defines a kind for each probe, arms them, calls [`Target::release`], emits events in time
+    /// order on `CLOCK_MONOTONIC` until [`Target::is_over`], and disarms.
+    fn run(self: Box<Self>, target: &mut Target, stream: &mut Stream<'_>) -> Result<()>;
+}
+
+pub(crate) type BackendRef = &'static dyn CaptureBackend;
+
+/// What `auto` chose, and why it passed over the back ends that it prefers.
+pub(super) struct Choice<T> {
+    pub(super) backend: BackendRef,
+    pub(super) ready: T,
+    pub(super) passed_over: Vec<Error>,
+}
+
+/// Takes the first of `candidates` that `attempt` finds available. It is also given the later ones.
+fn first_available<T>(
+    candidates: &[BackendRef],
+    mut attempt: impl FnMut(BackendRef, &[BackendRef]) -> Result<T>,
+) -> Result<Choice<T>> {
+    let mut passed_over: Vec<Error> = Vec::new();
+    for (at, &backend) in candidates.iter().enumerate() {
+        let later = &candidates[at + 1..];
+        match attempt(backend, later) {
+            Ok(ready) => return Ok(Choice { backend, ready, passed_over }),
+            Err(why) if why.kind() == ErrorKind::Unavailable && !later.is_empty() => {
+                passed_over.push(why);
+            }
+            Err(mut error) => {
+                for (why, skipped) in passed_over.iter().zip(candidates).rev() {
+                    error =
+                        error.during(format!("{}; and without {}", why.cause(), skipped.name()));
+                }
+                return Err(error);
+            }
+        }
+    }
+    Err(Error::unavailable("there is no back end"))
+}
+
+/// The first of `candidates` that works on this machine.
+pub(super) fn first_working(candidates: &[BackendRef]) -> Result<Choice<()>> {
+    first_available(candidates, |backend, _| backend.trial())
+}
+
+/// The `auto` policy: the first of `candidates` that works, unless it would miss hits of this plan
+/// and a later one can take the plan.
+pub(super) fn choose<'a>(
+    candidates: &[BackendRef],
+    plan: &'a Plan,
+    target: &Target,
+) -> Result<Choice<Box<dyn Session + 'a>>> {
+    let can_take_over = |backend: &BackendRef| {
+        let has_events = backend.capabilities().kernel_tracepoints || plan.kernel_event().is_none();
+        has_events && backend.trial().is_ok()
+    };
+    first_available(candidates, |backend, later| {
+        // A sole candidate was asked for by name. It reports its own failures, so needs no trial.
+        if candidates.len() > 1 {
+            backend.trial()?;
+        }
+        let session = backend.prepare(plan, target)?;
+        match session.blind_spot() {
+            Some(why) if later.iter().any(can_take_over) => Err(Error::unavailable(why)),
+            _ => Ok(session),
+        }
+    })
+}
+
+/// The rest of the policy, for a command that may be run twice: after a run with a gap, the last
+/// of `candidates`, which misses the least. Returns it with the reason.
+pub(super) fn choose_again(
+    candidates: &[BackendRef],
+    first: &Quality,
+) -> Option<(BackendRef, String)> {
+    let used = first.backend.as_deref()?;
+    let gap = first.gaps.first()?;
+    let last = candidates.last().filter(|last| last.name() != used)?;
+    Some((*last, format!("a first run under {used} was incomplete: {gap}")))
+}

@@ -1,0 +1,58 @@
+//! The size of each processor's ring buffer, within the memory that this process may lock.
+
+use std::io;
+
+use nix::sys::resource::{Resource, getrlimit};
+
+use crate::error::{Error, Result};
+use crate::sys::capabilities::Capability;
+use crate::sys::memory::page_size;
+use crate::sys::perf_event;
+use crate::sys::perf_ring::Ring;
+
+/// The default for each processor, and for all of them together.
+const DEFAULT: u64 = 16 << 20;
+const DEFAULT_TOTAL: u64 = 256 << 20;
+/// What `kernel.perf_event_mlock_kb` lets each user lock for a processor, by default.
+const USER_ALLOWANCE: u64 = 512 << 10;
+const LARGEST: u64 = 1 << 30;
+
+/// The size that was `requested`, or the largest default that can be mapped on every processor.
+pub(super) fn capacity(requested: Option<u64>) -> Result<u64> {
+    let cpus = perf_event::online_cpus().unwrap_or_else(|_| vec![0]);
+    let page = page_size();
+    let default = (DEFAULT_TOTAL / (cpus.len() as u64).next_power_of_two()).clamp(1 << 20, DEFAULT);
+    let mut size = requested.unwrap_or(default).clamp(page, LARGEST).next_power_of_two();
+    if Capability::IpcLock.is_held() {
+        return Ok(size);
+    }
+    let (limit, _) = getrlimit(Resource::RLIMIT_MEMLOCK)?;
+    if requested.is_none() {
+        // The user's allowance is not counted on: another run may take it before perf starts.
+        let share = (limit / cpus.len() as u64).saturating_sub(page).max(USER_ALLOWANCE);
+        size = size.min(1 << share.ilog2());
+    }
+    loop {
+        match try_mapping(&cpus, size) {
+            Ok(()) => return Ok(size),
+            Err(_) if requested.is_none() && size > page => size /= 2,
+            Err(error) => return Err(cannot_lock(size, limit, &error)),
+        }
+    }
+}
+
+fn try_mapping(cpus: &[u32], size: u64) -> io::Result<()> {
+    let map =
+        |&cpu: &u32| Ring::new(perf_event::open(perf_event::disabled_dummy(), 0, Some(cpu))?, size);
+    cpus.iter().map(map).collect::<io::Result<Vec<Ring>>>().map(drop)
+}
+
+fn cannot_lock(size: u64, limit: u64, error: &io::Error) -> Error {
+    Error::unavailable(format!(
+        "perf cannot lock a buffer of {} KiB for each CPU: {error}; this process lacks \
+         CAP_IPC_LOCK, and `ulimit -l` is {} KiB",
+        size >> 10,
+        limit >> 10
+    ))
+    .with_remedy("give a smaller -m, raise that limit, or use --backend ptrace")
+}

@@ -1,0 +1,214 @@
+//! Finds out which forms of uprobe this kernel gets right, by tracing a few hits of our own.
+//!
+//! Kernels differ, and none reports its faults. Some refuse the 10-byte nop and give no hit, and
+//! some misplace a variable and give 0. So a form is used only once its values have come back.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::FileExt;
+use std::sync::OnceLock;
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use perf_event_open_sys::bindings as abi;
+
+use super::fetch::Place;
+use super::group::Group;
+use super::tracefs::{self, Tracefs, Tracepoint};
+use crate::arch::{self, canary::Function};
+use crate::error::{During, Error, Result};
+use crate::read::perfdata::number_at;
+use crate::sys::helper::{Helper, Link};
+use crate::sys::memory::{CanaryCode, page_size};
+use crate::sys::perf_event;
+use crate::sys::perf_ring::Ring;
+
+const FUNCTIONS: [Function; 2] = [Function::ShortNop, Function::LongNop];
+/// One hit for each. A kernel may rewrite the site after the first, and so take another path.
+const ARGUMENTS: [u64; 3] = [0x0123_4567_89ab_cdef, 1, u64::MAX];
+/// The data page holds a variable with this value, and then the semaphore.
+const GLOBAL: u64 = 0xfedc_ba98_7654_3210;
+const SEMAPHORE_OFFSET: usize = 8;
+
+/// The forms that work on this kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Forms {
+    /// A probe on the 10-byte nop gives every hit, and the kernel turns it into a call. Elsewhere
+    /// the kernel refuses or single-steps that nop, so the 1-byte one is better.
+    pub(super) long_nop: bool,
+    /// A variable can be read at a distance from the instruction pointer.
+    pub(super) global: bool,
+    /// The kernel raises a semaphore (`ref_ctr_offset`) when the file is mapped.
+    pub(super) semaphore: bool,
+}
+
+/// What the canary process saw for itself, after the hits of one function.
+#[derive(Clone, Copy, Debug)]
+struct Report {
+    /// Whether each call returned its argument, which it kept on the stack across the site.
+    unharmed: bool,
+    semaphore_raised: bool,
+    is_trap: bool,
+}
+
+/// One record from the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Hit {
+    site: u64,
+    argument: u64,
+    global: u64,
+}
+
+/// Runs the canary, once in the life of this process.
+pub(super) fn forms(tracefs: &Tracefs, group: &mut Group) -> Result<Forms> {
+    static FORMS: OnceLock<Forms> = OnceLock::new();
+    if let Some(forms) = FORMS.get() {
+        return Ok(*forms);
+    }
+    let file = write_code().during(|| "cannot write the canary's code").map_err(unavailable)?;
+    let tracepoint = define(&file, tracefs, group)?;
+    let (reports, hits) = trace(&file, &tracepoint)?;
+    let forms = judge(&reports, &hits)?;
+    Ok(*FORMS.get_or_init(|| forms))
+}
+
+fn unavailable(error: Error) -> Error {
+    Error::unavailable(error.cause()).with_remedy("use --backend ptrace")
+}
+
+/// A page of code, then a page of data.
+fn write_code() -> io::Result<File> {
+    let file = File::from(memfd_create(c"sdt-canary", MFdFlags::MFD_CLOEXEC)?);
+    file.set_len(2 * page_size())?;
+    file.write_all_at(&arch::canary::CODE, 0)?;
+    file.write_all_at(&GLOBAL.to_ne_bytes(), page_size())?;
+    Ok(file)
+}
+
+fn define(file: &File, tracefs: &Tracefs, group: &mut Group) -> Result<Tracepoint> {
+    const EVENT: &str = "canary";
+    let semaphore = page_size() as usize + SEMAPHORE_OFFSET;
+    for function in FUNCTIONS {
+        let site = function.site();
+        let global = Place::from_probe(page_size().cast_signed() - site as i64).at(0);
+        let probe = format!(
+            "/proc/self/fd/{}:{site:#x}({semaphore:#x}) site=\\{site}:u64 argument={}:u64 global={global}:u64",
+            file.as_raw_fd(),
+            arch::canary::ARGUMENT,
+        );
+        // Two probes in one event, and constant fields, both need Linux 5.4.
+        group.define(EVENT, false, &probe).map_err(|error| {
+            Error::unavailable(format!("this kernel refuses our uprobes: {error}"))
+                .with_remedy("use Linux 5.4 or later, or --backend ptrace")
+        })?;
+    }
+    tracefs.tracepoint(&group.qualify(EVENT))
+}
+
+/// Fires the sites in a helper process, so that a kernel's fault can harm nothing else.
+fn trace(file: &File, tracepoint: &Tracepoint) -> Result<(Vec<Report>, Vec<Hit>)> {
+    let helper = Helper::spawn(c"sdt-canary", &[file.as_fd()], |link| fire(file, link))?;
+    let mut attr = perf_event::attributes(abi::PERF_TYPE_TRACEPOINT, tracepoint.format.id);
+    attr.sample_period = 1;
+    attr.sample_type = abi::PERF_SAMPLE_RAW.into();
+    let event = perf_event::open(attr, helper.pid(), None)
+        .map_err(|error| tracefs::lack("open perf events", &error))?;
+    let mut ring =
+        Ring::new(event, page_size()).during(|| "cannot map a buffer").map_err(unavailable)?;
+    helper.data().write_all(&[1])?;
+    let mut reports = Vec::new();
+    let mut flags = [0; 3];
+    while reports.len() < FUNCTIONS.len() && helper.data().read_exact(&mut flags).is_ok() {
+        let [unharmed, semaphore_raised, is_trap] = flags.map(|flag| flag != 0);
+        reports.push(Report { unharmed, semaphore_raised, is_trap });
+    }
+    let mut records = Vec::new();
+    ring.take(&mut records);
+    Ok((reports, decode(&records, tracepoint)))
+}
+
+/// The helper's work. It maps the file after the event is open, as a launched command does.
+fn fire(file: &File, link: &Link) -> Result<()> {
+    link.data().read_exact(&mut [0])?;
+    let code = CanaryCode::load(file)?;
+    for function in FUNCTIONS {
+        let unharmed = ARGUMENTS.iter().all(|&argument| code.call(function, argument) == argument);
+        let semaphore = code.0.read::<2>(page_size() as usize + SEMAPHORE_OFFSET);
+        let is_trap = code.0.read(function.site()) == Some(arch::TRAP);
+        link.data().write_all(&[unharmed, semaphore != Some([0, 0]), is_trap].map(u8::from))?;
+    }
+    Ok(())
+}
+
+/// Each record is a `perf_event_header`, a length, and the tracepoint's bytes.
+fn decode(mut records: &[u8], tracepoint: &Tracepoint) -> Vec<Hit> {
+    let mut next = || {
+        let record =
+            records.split_off(..number_at(records, 6, 2).filter(|&size| size > 0)? as usize)?;
+        let field =
+            |at: usize| number_at(record.get(12..)?, tracepoint.format.columns.get(at)?.offset, 8);
+        Some(Hit { site: field(0)?, argument: field(1)?, global: field(2)? })
+    };
+    std::iter::from_fn(&mut next).collect()
+}
+
+/// `reports` has one entry for each function that the helper survived.
+fn judge(reports: &[Report], hits: &[Hit]) -> Result<Forms> {
+    let hits_of =
+        |function: Function| hits.iter().filter(move |hit| hit.site == function.site() as u64);
+    let fired = |function: Function| hits_of(function).map(|hit| hit.argument).eq(ARGUMENTS);
+    let read_global = |function: Function| hits_of(function).all(|hit| hit.global == GLOBAL);
+    let Some(short) = reports.first().filter(|it| it.unharmed && fired(Function::ShortNop)) else {
+        return Err(unavailable(Error::new("this kernel's uprobes gave wrong hits in a trial")));
+    };
+    let is_call = reports.get(1).is_some_and(|long| long.unharmed && !long.is_trap);
+    let global = read_global(Function::ShortNop);
+    Ok(Forms {
+        long_nop: is_call
+            && fired(Function::LongNop)
+            && (read_global(Function::LongNop) || !global),
+        global,
+        semaphore: short.semaphore_raised,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TRAP: Report = Report { unharmed: true, semaphore_raised: true, is_trap: true };
+    const CALL: Report = Report { is_trap: false, ..TRAP };
+    const ALL: Forms = Forms { long_nop: true, global: true, semaphore: true };
+
+    fn hits(function: Function, global: u64) -> Vec<Hit> {
+        ARGUMENTS.map(|argument| Hit { site: function.site() as u64, argument, global }).into()
+    }
+
+    #[test]
+    fn each_fault_of_a_kernel_costs_only_its_own_form() {
+        let short = hits(Function::ShortNop, GLOBAL);
+        let both = [short.clone(), hits(Function::LongNop, GLOBAL)].concat();
+        let forms = |reports: &[Report], hits: &[Hit]| judge(reports, hits).unwrap();
+        assert_eq!(forms(&[TRAP, CALL], &both), ALL);
+
+        let no_long_nop = Forms { long_nop: false, ..ALL };
+        assert_eq!(forms(&[TRAP, CALL], &short), no_long_nop, "refused");
+        assert_eq!(forms(&[TRAP, TRAP], &both), no_long_nop, "single-stepped");
+        assert_eq!(forms(&[TRAP], &both), no_long_nop, "crashed");
+        assert_eq!(forms(&[TRAP, Report { unharmed: false, ..CALL }], &both), no_long_nop);
+        assert_eq!(forms(&[TRAP, CALL], &both[..4]), no_long_nop, "lost once rewritten");
+        let misread = [short, hits(Function::LongNop, 0)].concat();
+        assert_eq!(forms(&[TRAP, CALL], &misread), no_long_nop);
+
+        let zeros = [hits(Function::ShortNop, 0), hits(Function::LongNop, 0)].concat();
+        assert_eq!(forms(&[TRAP, CALL], &zeros), Forms { global: false, ..ALL });
+        let unraised = Report { semaphore_raised: false, ..TRAP };
+        assert_eq!(forms(&[unraised, CALL], &both), Forms { semaphore: false, ..ALL });
+    }
+
+    #[test]
+    fn a_kernel_that_misses_a_plain_hit_has_no_perf_back_end() {
+        let error = judge(&[TRAP, CALL], &hits(Function::ShortNop, GLOBAL)[1..]).unwrap_err();
+        assert_eq!(error.kind(), crate::error::ErrorKind::Unavailable);
+    }
+}

@@ -1,0 +1,165 @@
+//! Keeps uprobes armed in new threads and children, on kernels before 6.12.
+//!
+//! A child's perf context is a clone of its parent's, and a context switch may swap two clones.
+//! The uprobe filter goes by the task that an event was made for, so when one of the two exits, the
+//! other is disarmed without a word. A task that has an event which is not inherited makes no
+//! clones. So a helper process follows forks with ptrace, and opens such an event on each new task
+//! before it runs. It plants no breakpoint and stops no hit; if it dies, the target runs on.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Write};
+
+use foldhash::HashMap;
+use nix::errno::Errno;
+
+use crate::capture::target::Target;
+use crate::error::{Error, Result};
+use crate::event::{Quality, Status};
+use crate::sys::helper::{Helper, Link, TICK};
+use crate::sys::ptrace::{self, Stop, Tracee};
+use crate::sys::{perf_event, procfs, thread_stat};
+use crate::units::Nanos;
+
+pub(super) struct ForkFollower(Helper);
+
+impl ForkFollower {
+    /// Returns once every task of the target is followed.
+    pub(super) fn start(target: &Target) -> Result<Self> {
+        let helper = Helper::spawn(c"sdt-forks", &[], |link| serve(target.pid(), link))?;
+        // It writes a line now and a line at its end: an empty one, or what went wrong.
+        let mut line = String::new();
+        BufReader::with_capacity(1, helper.data()).read_line(&mut line)?;
+        match line.strip_suffix('\n') {
+            Some("") => Ok(Self(helper)),
+            failure => Err(Error::new(failure.unwrap_or(DIED))),
+        }
+    }
+
+    /// Lets go of the target. The error says why some task may not have been followed.
+    pub(super) fn finish(self) -> Result<()> {
+        self.0.dismiss();
+        let mut line = String::new();
+        self.0.data().read_to_string(&mut line)?;
+        match line.strip_suffix('\n') {
+            Some("") => Ok(()),
+            failure => Err(Error::new(failure.unwrap_or(DIED))),
+        }
+    }
+}
+
+const DIED: &str = "the sdt-forks process died";
+
+/// A command that failed may have done so because it was followed.
+pub(super) fn explain_failure(status: Option<Status>, quality: &mut Quality) {
+    if matches!(status, Some(Status::Exited(1..))) {
+        quality.note(
+            "on this kernel, forks are followed with ptrace, so a program that uses ptrace \
+             itself, as a debugger or LeakSanitizer does, fails to",
+        );
+    }
+}
+
+/// The helper's work. When it exits, the kernel detaches every task.
+fn serve(root: u32, link: &Link) -> Result<()> {
+    let mut follower = Follower { root, link, events: HashMap::default(), failure: None };
+    while follower.seize_family() {}
+    follower.report()?;
+    if follower.failure.is_none() {
+        follower.follow();
+        follower.report()?;
+    }
+    Ok(())
+}
+
+struct Follower<'a> {
+    root: u32,
+    link: &'a Link,
+    /// The event of each task; `None` where it could not be opened.
+    events: HashMap<Tracee, Option<File>>,
+    failure: Option<String>,
+}
+
+impl Follower<'_> {
+    fn report(&self) -> Result<()> {
+        Ok(writeln!(self.link.data(), "{}", self.failure.as_deref().unwrap_or_default())?)
+    }
+
+    /// Returns whether there was any new task.
+    fn seize_family(&mut self) -> bool {
+        let before = self.events.len();
+        let family = procfs::family_without(self.root, self.link.caller());
+        for tracee in family.into_iter().flat_map(procfs::threads).map(Tracee) {
+            if self.events.contains_key(&tracee) {
+                continue;
+            }
+            match tracee.seize_if_new() {
+                Ok(true) => self.open_event(tracee),
+                Ok(false) => {}
+                Err(why) => self.failure = Some(format!("cannot trace thread {}: {why}", tracee.0)),
+            }
+        }
+        self.events.len() > before
+    }
+
+    fn open_event(&mut self, tracee: Tracee) {
+        let event = perf_event::open(perf_event::disabled_dummy(), tracee.0, None);
+        if let Err(error) = &event
+            && error.raw_os_error() != Some(libc::ESRCH)
+        {
+            self.failure = Some(format!("cannot open an event on thread {}: {error}", tracee.0));
+        }
+        self.events.insert(tracee, event.ok());
+    }
+
+    fn follow(&mut self) {
+        let mut last_tick = Nanos::now();
+        let mut has_rescanned = false;
+        loop {
+            match ptrace::next_stop() {
+                Ok((tracee, stop)) => self.on_stop(tracee, stop),
+                Err(Errno::EINTR) => {}
+                Err(_) => return,
+            }
+            if Nanos::now().since(last_tick).0 < u64::from(TICK) * 500_000 {
+                continue;
+            }
+            last_tick = Nanos::now();
+            if self.link.is_dismissed() {
+                return;
+            }
+            // A thread that was inside `clone` when it was seized has made one that is not traced.
+            if !std::mem::replace(&mut has_rescanned, true) {
+                while self.seize_family() {}
+            }
+        }
+    }
+
+    fn on_stop(&mut self, tracee: Tracee, stop: Stop) {
+        match stop {
+            Stop::Gone => return drop(self.events.remove(&tracee)),
+            // A thread that calls `exec` takes the id of its process.
+            Stop::Exec => {
+                if let Some(event) = tracee.other_thread().and_then(|old| self.events.remove(&old))
+                {
+                    self.events.insert(tracee, event);
+                }
+            }
+            _ => {}
+        }
+        if !self.events.contains_key(&tracee) && !thread_stat::is_dead(tracee.0) {
+            self.open_event(tracee);
+        }
+        match stop {
+            Stop::Group => tracee.listen(),
+            Stop::Signal(signal) => {
+                if let Some(registers) =
+                    tracee.registers().filter(|_| !ptrace::is_job_control(signal))
+                {
+                    tracee.restart_endless_wait(&registers);
+                }
+                tracee.resume(signal, false);
+            }
+            _ => tracee.resume(0, false),
+        }
+    }
+}

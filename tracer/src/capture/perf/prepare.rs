@@ -1,0 +1,96 @@
+//! Defines a plan's uprobes in the forms that this kernel gets right, and says what they will miss.
+
+use std::fs::File;
+
+use super::canary::{self, Forms};
+use super::group::Group;
+use super::probes::{self, Uprobe};
+use super::refusals;
+use super::tracefs::{Tracefs, Tracepoint};
+use crate::capture::plan::{Plan, Probe};
+use crate::capture::target::Target;
+use crate::error::Result;
+
+/// Uprobes that are defined, and not yet armed in the target.
+#[derive(Default)]
+pub(super) struct Prepared<'a> {
+    pub(super) uprobes: Vec<Uprobe<'a>>,
+    pub(super) events: Vec<Tracepoint>,
+    /// See [`refusals::Refusals::events`].
+    pub(super) held: Vec<File>,
+    /// Each reason why hits would be missed.
+    pub(super) blind_spots: Vec<String>,
+    pub(super) notes: Vec<String>,
+}
+
+impl<'a> Prepared<'a> {
+    pub(super) fn new(
+        plan: &'a Plan,
+        target: &Target,
+        tracefs: &Tracefs,
+        group: &mut Group,
+    ) -> Result<Self> {
+        let mut prepared = Self::default();
+        if plan.probes.is_empty() {
+            return Ok(prepared);
+        }
+        let forms = canary::forms(tracefs, group)?;
+        prepared.uprobes =
+            (0..plan.probes.len()).map(|index| Uprobe::new(plan, index, forms)).collect();
+        for probe in &plan.probes {
+            prepared.check_semaphore(probe, forms, target);
+        }
+        prepared.blind_spots.extend(probes::semaphore_clashes(&prepared.uprobes));
+        loop {
+            prepared.events = probes::define(&mut prepared.uprobes, tracefs, group)?;
+            let refusals = refusals::find(&prepared.uprobes, &prepared.events)?;
+            if refusals.probes.is_empty() {
+                prepared.held = refusals.events;
+                return Ok(prepared);
+            }
+            // One refused probe would fail its whole event, in a process that has mapped the file.
+            for uprobe in std::mem::take(&mut prepared.uprobes) {
+                if !refusals.probes.contains(&uprobe.index) {
+                    prepared.uprobes.push(uprobe);
+                } else if uprobe.is_on_long_nop() {
+                    // A kernel may refuse that nop only at some sites, as where it crosses a page.
+                    let forms = Forms { long_nop: false, ..forms };
+                    prepared.uprobes.push(Uprobe::new(plan, uprobe.index, forms));
+                } else {
+                    prepared.blind_spots.push(refused(uprobe.probe));
+                }
+            }
+        }
+    }
+
+    fn check_semaphore(&mut self, probe: &Probe, forms: Forms, target: &Target) {
+        let Some(semaphore) = probe.semaphore else { return };
+        let cannot = |why: &str| {
+            let path = probe.file.path().display();
+            format!("the kernel cannot raise the semaphore of {} in {path}: {why}", probe.kind.name)
+        };
+        if !forms.semaphore {
+            self.blind_spots.push(cannot("it raised none in a trial"));
+        } else if semaphore.file_offset.is_none() {
+            self.blind_spots.push(cannot("it has no place in the file (see `sdt-check lint`)"));
+        } else if semaphore.shadowed {
+            let why = cannot(
+                "two writable segments map its page, as lld and mold lay files out (see `sdt-check lint`)",
+            );
+            // Once the loader has made the other segment read-only, the kernel finds the right one.
+            if target.is_launched() {
+                self.blind_spots.push(why);
+            } else {
+                self.notes.push(format!("in processes that load it from now on, {why}"));
+            }
+        }
+    }
+}
+
+fn refused(probe: &Probe) -> String {
+    let (name, path) = (&probe.kind.name, probe.file.path().display());
+    format!(
+        "the kernel refuses a uprobe on the instruction of {name} at {} in {path}",
+        probe.address
+    )
+}

@@ -1,0 +1,175 @@
+//! One run under perf, from the definition of its probes to the account of what it missed.
+
+use std::sync::OnceLock;
+
+use super::arm::{self, Recorder};
+use super::group::Group;
+use super::hits::Hits;
+use super::maps::{self, Maps};
+use super::prepare::Prepared;
+use super::tracefs::{Tracefs, Tracepoint};
+use super::{buffer, forks, probes, pump, syscalls};
+use crate::capture::backend::{Capabilities, CaptureBackend, Session};
+use crate::capture::plan::Plan;
+use crate::capture::target::Target;
+use crate::error::Result;
+use crate::event::{SYS_ENTER, Stream};
+use crate::sys::memory::page_size;
+use crate::text;
+use crate::units::Nanos;
+
+pub(crate) struct PerfBackend;
+
+impl CaptureBackend for PerfBackend {
+    fn name(&self) -> &'static str {
+        "perf"
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { sound_times: true, kernel_tracepoints: true }
+    }
+
+    fn trial(&self) -> Result<()> {
+        static OUTCOME: OnceLock<Result<()>> = OnceLock::new();
+        OUTCOME.get_or_init(arm::trial).clone()
+    }
+
+    fn prepare<'a>(&self, plan: &'a Plan, target: &Target) -> Result<Box<dyn Session + 'a>> {
+        let tracefs = Tracefs::open()?;
+        let tracepoints = tracefs.matching(&plan.tracepoints)?;
+        let mut group = Group::new(&tracefs)?;
+        let prepared = Prepared::new(plan, target, &tracefs, &mut group)?;
+        let capacity = buffer::capacity(plan.buffer)?;
+        Ok(Box::new(PerfSession { plan, prepared, tracepoints, capacity, _group: group, tracefs }))
+    }
+}
+
+/// The last fields are dropped in this order: events, then their probes, then tracefs.
+struct PerfSession<'a> {
+    plan: &'a Plan,
+    /// The kernel's own, which `tp:` specs name.
+    tracepoints: Vec<Tracepoint>,
+    /// The size of each processor's buffer.
+    capacity: u64,
+    prepared: Prepared<'a>,
+    _group: Group,
+    tracefs: Tracefs,
+}
+
+impl Session for PerfSession<'_> {
+    fn blind_spot(&self) -> Option<&str> {
+        self.prepared.blind_spots.first().map(String::as_str)
+    }
+
+    fn run(mut self: Box<Self>, target: &mut Target, stream: &mut Stream<'_>) -> Result<()> {
+        let plan = self.plan;
+        let prepared = std::mem::take(&mut self.prepared);
+        for why in &prepared.blind_spots {
+            stream.quality().gap(format!("{why}; use --backend ptrace"));
+        }
+        for note in prepared.notes {
+            stream.quality().note(note);
+        }
+        let paths = self.path_tracepoints(stream);
+        let sites = probes::sites(plan, prepared.uprobes, stream);
+        let mut hits = Hits::new(sites, &prepared.events, &self.tracepoints, &paths, stream);
+
+        let mut events: Vec<&Tracepoint> =
+            prepared.events.iter().chain(&self.tracepoints).collect();
+        let is_new = |it: &&Tracepoint| self.tracepoints.iter().all(|old| old.name != it.name);
+        events.extend(paths.iter().map(|(_, tracepoint)| tracepoint).filter(is_new));
+        let armed = self.arm(target, &events, !prepared.events.is_empty())?;
+        drop(prepared.held);
+        hits.armed = Nanos::now();
+        hits.at_gate = target.is_launched();
+        hits.unsure = armed.unsure;
+        hits.maps = (plan.stack || plan.wants_syscalls()).then(Maps::default);
+        target.release(stream)?;
+        if !target.is_launched() {
+            for &pid in &armed.family {
+                maps::describe(pid, hits.armed, hits.maps.as_mut(), stream)?;
+            }
+        }
+
+        let (mut hits, ended) = match armed.recorder {
+            Recorder::Perf(perf, early) => {
+                pump::pump(perf, &early, hits, self.capacity, target, stream)?
+            }
+            Recorder::Direct(direct) => (direct.pump(hits, target, stream)?, Ok(())),
+        };
+        hits.flush(Nanos::now(), stream)?;
+        // perf may end first: it sees a process exit before its parent does, and it may have failed.
+        target.wait_until_over()?;
+
+        let quality = stream.quality();
+        if let Err(said) = ended {
+            quality.gap(format!("perf failed while recording: {said}"));
+        } else if hits.at_gate && !target.was_stopped() {
+            quality.gap(
+                "perf never saw the command start; the kernel hides set-user-ID programs from it",
+            );
+        }
+        match armed.follower.map(|follower| follower?.finish()) {
+            Some(Ok(())) => forks::explain_failure(target.status(), quality),
+            Some(Err(why)) if hits.forked => quality.gap(format!(
+                "the target forked or started threads, whose hits kernels before 6.12 drop unless \
+                 they are followed with ptrace: {}",
+                why.cause()
+            )),
+            _ => {}
+        }
+        if !hits.unsure.is_empty() {
+            let threads = text::count(hits.unsure.len() as u64, "thread");
+            quality
+                .gap(format!("perf may have missed {threads} that started while it was attaching"));
+        }
+        Ok(())
+    }
+}
+
+impl PerfSession<'_> {
+    fn has_syscall_entries(&self) -> bool {
+        self.plan.tracepoints.iter().any(|spec| spec.matches(SYS_ENTER))
+    }
+
+    /// The tracepoints that give the paths of system calls, if those are wanted.
+    fn path_tracepoints(&self, stream: &mut Stream<'_>) -> Vec<(i64, Tracepoint)> {
+        if !self.has_syscall_entries() || self.plan.skip_paths {
+            return Vec::new();
+        }
+        let paths = syscalls::path_tracepoints(&self.tracefs);
+        if paths.is_empty() {
+            stream.quality().note(
+                "this kernel's tracepoints do not copy the paths of system calls, so they show as \
+                 addresses; --backend ptrace reads them",
+            );
+        }
+        paths
+    }
+
+    fn arm(
+        &self,
+        target: &Target,
+        events: &[&Tracepoint],
+        has_uprobes: bool,
+    ) -> Result<arm::Armed> {
+        let may_count = !self.tracepoints.iter().all(Tracepoint::is_raw_call);
+        if self.has_syscall_entries()
+            && !may_count
+            && !self.plan.stack
+            && let Some(armed) = arm::directly(target, events, self.capacity)
+        {
+            return Ok(armed);
+        }
+        // Each field of a sample costs the target time. But without its period, a tracepoint that
+        // counts, as `sched_stat_runtime` does nanoseconds, would give a sample for each unit.
+        let mut flags = vec!["--sample-cpu", if may_count { "--period" } else { "--no-period" }];
+        if self.plan.stack {
+            flags.extend(["--call-graph=fp", "--user-callchains"]);
+        }
+        flags.extend(self.has_syscall_entries().then_some(syscalls::REGISTERS));
+        let pages = format!("-m{}", self.capacity / page_size());
+        let flags: Vec<String> = flags.into_iter().map(str::to_owned).chain([pages]).collect();
+        arm::arm(target, events, &flags, has_uprobes)
+    }
+}

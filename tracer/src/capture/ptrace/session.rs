@@ -1,0 +1,150 @@
+//! One run under ptrace: starts the agent, and passes its events on.
+
+use std::ffi::CStr;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::engine::Engine;
+use super::output::Output;
+use super::{detour, syscalls};
+use crate::capture::backend::{Capabilities, CaptureBackend, Session};
+use crate::capture::launch::Launch;
+use crate::capture::plan::Plan;
+use crate::capture::target::{Limits, Target};
+use crate::error::{Error, Result};
+use crate::event::{Context, Event, Quality, SYS_ENTER, SYS_EXIT, Stream};
+use crate::recording::{Reader, Recorder};
+use crate::spec::Class;
+use crate::sys::helper::{Helper, Link};
+use crate::sys::procfs;
+use crate::units::Nanos;
+
+/// The agent's command name. It differs from ours so that `killall -9 sdt-trace` spares it.
+const AGENT_NAME: &CStr = c"sdt-ptrace";
+
+const REMEDY: &str = "ptrace needs the process's own user (or CAP_SYS_PTRACE), no other debugger \
+    on it, and a sandbox that allows it; where kernel.yama.ptrace_scope is 1, attaching needs \
+    root, but starting the command does not";
+
+pub(crate) struct PtraceBackend;
+
+impl CaptureBackend for PtraceBackend {
+    fn name(&self) -> &'static str {
+        "ptrace"
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { sound_times: false, kernel_tracepoints: false }
+    }
+
+    /// Seizes a process that waits before its `exec`, and is never released.
+    fn trial(&self) -> Result<()> {
+        procfs::check_is_ours()?;
+        let target = Target::launch(Launch::new("/proc/self/exe"), Limits::default())?;
+        let mut sink = |_: &Context, _: &Event| Ok(());
+        Agent::start(&Plan::default(), &target, &mut Stream::new(&mut sink)).map(drop)
+    }
+
+    fn prepare<'a>(&self, plan: &'a Plan, _target: &Target) -> Result<Box<dyn Session + 'a>> {
+        procfs::check_is_ours()?;
+        let Some(spec) = plan.kernel_event() else { return Ok(Box::new(PtraceSession(plan))) };
+        Err(Error::unavailable(format!(
+            "the ptrace back end cannot capture the kernel tracepoint `{}`",
+            spec.pattern
+        ))
+        .with_remedy(format!(
+            "run as root with --backend perf; ptrace gives only {SYS_ENTER} and {SYS_EXIT}"
+        )))
+    }
+}
+
+struct PtraceSession<'a>(&'a Plan);
+
+impl Session for PtraceSession<'_> {
+    fn run(self: Box<Self>, target: &mut Target, stream: &mut Stream<'_>) -> Result<()> {
+        let mut agent = Agent::start(self.0, target, stream)?;
+        target.release(stream)?;
+        let mut over = false;
+        let mut time = Nanos(0);
+        while !agent.reader.ended {
+            let sent = agent.process.sent_until();
+            if agent.process.has_data(target.fd().filter(|_| !over))? {
+                agent.read(stream)?;
+                time = time.max(agent.reader.time());
+            } else {
+                time = time.max(sent);
+            }
+            stream.advance(time)?;
+            if !over && target.is_over()? {
+                over = true;
+                agent.process.dismiss();
+            }
+        }
+        // The command's status comes a moment after the last tracee has ended.
+        target.wait_until_over()
+    }
+}
+
+/// The caller's side of an agent that has armed everything.
+struct Agent {
+    process: Helper,
+    reader: Reader,
+    buffer: Vec<u8>,
+}
+
+impl Agent {
+    fn start(plan: &Plan, target: &Target, stream: &mut Stream<'_>) -> Result<Self> {
+        let quality = stream.quality().clone();
+        let process = Helper::spawn(AGENT_NAME, &[], |link| serve(plan, target, quality, link))?;
+        let reader = Reader::new(&mut process.data()).map_err(|_| agent_died())?;
+        let mut agent = Self { process, reader, buffer: Vec::new() };
+        let kinds = plan.probes.len() + syscalls::kinds(plan).iter().flatten().count();
+        loop {
+            agent.read(stream)?;
+            // An agent that cannot attach sends only the reason.
+            if agent.reader.ended {
+                let cause = stream.quality().gaps.pop().unwrap_or_default();
+                return Err(Error::unavailable(cause).with_remedy(REMEDY));
+            }
+            if stream.context().kinds().len() >= kinds {
+                return Ok(agent);
+            }
+        }
+    }
+
+    fn read(&mut self, stream: &mut Stream<'_>) -> Result<()> {
+        let cut = self.reader.next_block(&mut self.process.data(), &mut self.buffer, stream)?;
+        cut.map_or(Ok(()), |_| Err(agent_died()))
+    }
+}
+
+fn agent_died() -> Error {
+    Error::new(format!(
+        "the {} process, which does the tracing, died",
+        AGENT_NAME.to_string_lossy()
+    ))
+    .with_remedy("never kill that one: it takes the breakpoints out of the target")
+}
+
+/// The agent's whole life. An error means that nobody is listening.
+fn serve(plan: &Plan, target: &Target, quality: Quality, link: &Link) -> Result<()> {
+    let mut recorder = Recorder::new(link.data())?;
+    let mut stream = Stream::new(&mut recorder);
+    // This also makes sure that there is a first block, which is the sign that all is armed.
+    *stream.quality() = Quality { backend: Some(PtraceBackend.name().to_owned()), ..quality };
+    if plan.probes.iter().any(|probe| probe.class != Class::Marker) {
+        detour::prepare_decoder();
+    }
+    let mut engine = Engine::new(plan, Output::new(stream), link);
+    // Even a bug of ours must not leave breakpoints behind.
+    let traced = catch_unwind(AssertUnwindSafe(|| {
+        engine.attach(target.pid(), target.is_launched()).map(|()| engine.follow())
+    }));
+    engine.detach();
+    match traced {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => engine.out.gap(error.cause()),
+        Err(_) => engine.out.gap("tracing ended early, because the ptrace back end crashed"),
+    }
+    let cx = engine.out.finish();
+    recorder.finish(&cx).map(drop)
+}

@@ -1,0 +1,83 @@
+//! The list of back ends, and [`Backend`], by which users name one.
+
+use std::fmt;
+
+use super::backend::{self, BackendRef};
+use super::{perf, ptrace};
+use crate::error::{Error, Result};
+use crate::event::Quality;
+
+/// Makes a variant of [`Backend`] for each line, with its help text and its implementation.
+macro_rules! backends {
+    ($($variant:ident: $help:literal => $implementation:expr,)*) => {
+        /// A way to capture hits.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]
+        #[non_exhaustive]
+        pub enum Backend {
+            /// perf where a real trial of it works, else ptrace
+            #[default]
+            Auto,
+            $(#[doc = $help] #[value(help = $help)] $variant,)*
+        }
+
+        const REGISTRY: &[(Backend, BackendRef)] = &[$((Backend::$variant, &$implementation),)*];
+    };
+}
+
+// New lines go last: users can see the variants' numbers.
+backends! {
+    Perf: "Kernel uprobes and tracepoints, as perf events: sound timings, but it needs root" => perf::PerfBackend,
+    Ptrace: "Breakpoints: no privileges and every operand form, but distorted timings" => ptrace::PtraceBackend,
+}
+
+/// What `auto` tries, best first. The last must be the one that misses the fewest hits.
+const AUTO: [Backend; 2] = [Backend::Perf, Backend::Ptrace];
+
+impl Backend {
+    /// Tries the back end for real. For `Auto`, returns the one it picks, and why not perf.
+    pub fn resolve(self) -> Result<(Self, Option<Error>)> {
+        let choice = backend::first_working(&self.candidates())?;
+        Ok((Self::of(choice.backend), choice.passed_over.into_iter().next()))
+    }
+
+    /// The back ends that this name allows, best first.
+    pub(super) fn candidates(self) -> Vec<BackendRef> {
+        let allowed = if self == Self::Auto { &AUTO[..] } else { &[self] };
+        allowed.iter().filter_map(|backend| backend.implementation()).collect()
+    }
+
+    fn implementation(self) -> Option<BackendRef> {
+        REGISTRY.iter().find(|(backend, _)| *backend == self).map(|&(_, found)| found)
+    }
+
+    fn of(implementation: BackendRef) -> Self {
+        backend_named(implementation.name()).unwrap_or_default()
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(backend_name(*self))
+    }
+}
+
+/// Every back end, without `Auto`.
+pub fn backends() -> impl Iterator<Item = Backend> {
+    REGISTRY.iter().map(|&(backend, _)| backend)
+}
+
+/// As `--backend` takes it.
+pub fn backend_name(backend: Backend) -> &'static str {
+    backend.implementation().map_or("auto", |backend| backend.name())
+}
+
+/// The inverse of [`backend_name`].
+pub fn backend_named(name: &str) -> Option<Backend> {
+    backends().chain([Backend::Auto]).find(|backend| backend_name(*backend) == name)
+}
+
+/// The back end on which to repeat a run that ended with `first`, and why, if `wanted` allows one.
+pub fn backend_for_rerun(wanted: Backend, first: &Quality) -> Option<(Backend, String)> {
+    let (backend, why) = backend::choose_again(&wanted.candidates(), first)?;
+    Some((Backend::of(backend), why))
+}

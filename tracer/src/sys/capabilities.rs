@@ -1,0 +1,41 @@
+//! Which capabilities this process lacks, for messages that say what a container must be given.
+
+use super::procfs;
+
+/// A Linux capability, by its number in `linux/capability.h`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Capability {
+    /// To bring loopback up in a new network namespace.
+    NetAdmin = 12,
+    /// To lock perf's buffers past `ulimit -l`.
+    IpcLock = 14,
+    /// To mount, to make namespaces, and for all that `Perfmon` allows.
+    SysAdmin = 21,
+    /// To open perf events on tracepoints.
+    Perfmon = 38,
+}
+
+impl Capability {
+    fn name(self) -> &'static str {
+        match self {
+            Self::NetAdmin => "CAP_NET_ADMIN",
+            Self::IpcLock => "CAP_IPC_LOCK",
+            Self::SysAdmin => "CAP_SYS_ADMIN",
+            Self::Perfmon => "CAP_PERFMON",
+        }
+    }
+
+    /// Whether it is in this process's effective set.
+    pub(crate) fn is_held(self) -> bool {
+        let [mask] = procfs::status("self", ["CapEff:"]);
+        let mask = mask.and_then(|digits| u64::from_str_radix(&digits, 16).ok()).unwrap_or(0);
+        mask >> self as u8 & 1 == 1
+    }
+}
+
+/// The names of those of `needed` that this process lacks, if it lacks any.
+pub fn missing(needed: &[Capability]) -> Option<String> {
+    let lacking = needed.iter().filter(|capability| !capability.is_held());
+    let names: Vec<&str> = lacking.map(|capability| capability.name()).collect();
+    (!names.is_empty()).then(|| names.join(" and "))
+}

@@ -1,0 +1,190 @@
+//! A helper process: a fork of this one that runs a closure, with a socket between the two.
+//!
+//! It has a session of its own and blocks every signal, so it ends only when its work is done.
+
+use std::ffi::{CStr, c_int};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, sigaction};
+use nix::sys::wait::waitpid;
+use nix::unistd::{ForkResult, Pid, fork, getpid, getppid, setsid};
+
+use crate::error::{During, Result};
+use crate::units::Nanos;
+
+/// The longest that either side blocks, in milliseconds. In the helper, SIGALRM ends each wait.
+pub(crate) const TICK: u8 = 20;
+
+/// The caller's end. Dropping it dismisses the helper, and waits until that has exited.
+pub(crate) struct Helper {
+    pid: Pid,
+    data: UnixStream,
+    clock: UnixDatagram,
+}
+
+/// The helper's end.
+pub(crate) struct Link {
+    caller: Pid,
+    data: UnixStream,
+    clock: UnixDatagram,
+}
+
+impl Helper {
+    /// Runs `work` in a fork called `name`. Of our descriptors, `work` may use only `shared`.
+    pub(crate) fn spawn(
+        name: &CStr,
+        shared: &[BorrowedFd<'_>],
+        work: impl FnOnce(&Link) -> Result<()>,
+    ) -> Result<Self> {
+        let (data, helper_data) = UnixStream::pair()?;
+        let (clock, helper_clock) = UnixDatagram::pair()?;
+        clock.set_nonblocking(true)?;
+        helper_clock.set_nonblocking(true)?;
+        let link = Link { caller: getpid(), data: helper_data, clock: helper_clock };
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        // SAFETY: the child never returns. The one lock that it shares with other threads is the
+        // allocator's, which glibc, musl and jemalloc all hand over in order at a fork.
+        let forked = unsafe { fork() };
+        if let Ok(ForkResult::Child) = forked {
+            let run = || link.isolate(name, shared).and_then(|()| work(&link));
+            let _ = catch_unwind(AssertUnwindSafe(run));
+            // SAFETY: `_exit` runs none of the caller's handlers.
+            unsafe { libc::_exit(0) }
+        }
+        mask.thread_set_mask()?;
+        match forked.during(|| format!("cannot start the {} process", name.to_string_lossy()))? {
+            ForkResult::Parent { child } => Ok(Self { pid: child, data, clock }),
+            ForkResult::Child => unreachable!("the child has exited"),
+        }
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.pid.as_raw().cast_unsigned()
+    }
+
+    pub(crate) fn data(&self) -> &UnixStream {
+        &self.data
+    }
+
+    /// The latest time from [`Link::sent_until`], or 0 if none has come since the last call.
+    pub(crate) fn sent_until(&self) -> Nanos {
+        let mut time = [0; 8];
+        while self.clock.recv(&mut time).is_ok() {}
+        Nanos(u64::from_ne_bytes(time))
+    }
+
+    /// Waits a tick at most for data, or for `other`.
+    pub(crate) fn has_data(&self, other: Option<BorrowedFd<'_>>) -> Result<bool> {
+        wait_for_any([self.data.as_fd()].into_iter().chain(other))?;
+        Ok(is_readable(&self.data))
+    }
+
+    /// Asks it to finish, and to send what is left.
+    pub(crate) fn dismiss(&self) {
+        // Closing would not do: a child that another thread forks holds a copy for a while.
+        let _ = self.data.shutdown(Shutdown::Write);
+    }
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        let _ = self.data.shutdown(Shutdown::Both);
+        while waitpid(self.pid, None) == Err(Errno::EINTR) {}
+    }
+}
+
+/// Waits a tick at most for one of `fds` to be readable.
+pub(crate) fn wait_for_any<'a>(fds: impl IntoIterator<Item = BorrowedFd<'a>>) -> Result<()> {
+    let mut fds: Vec<_> = fds.into_iter().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+    match poll(&mut fds, TICK) {
+        Ok(_) | Err(Errno::EINTR) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn is_readable(socket: &UnixStream) -> bool {
+    loop {
+        match poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) {
+            Err(Errno::EINTR) => {}
+            ready => return ready != Ok(0),
+        }
+    }
+}
+
+/// Closes the descriptors from `first` to `last`. It is async-signal-safe.
+///
+/// # Safety
+/// Whatever owns those descriptors must never be used or dropped again in this process.
+pub(super) unsafe fn close_range(first: RawFd, last: RawFd) {
+    /// Without `close_range`, which came with Linux 5.9, higher descriptors stay open.
+    const FALLBACK_LIMIT: RawFd = 4095;
+    // SAFETY: the caller's promise.
+    unsafe {
+        if first <= last && libc::syscall(libc::SYS_close_range, first, last, 0) != 0 {
+            for fd in first..=last.min(FALLBACK_LIMIT) {
+                libc::close(fd);
+            }
+        }
+    }
+}
+
+extern "C" fn interrupt_wait(_: c_int) {}
+
+impl Link {
+    pub(crate) fn data(&self) -> &UnixStream {
+        &self.data
+    }
+
+    pub(crate) fn caller(&self) -> u32 {
+        self.caller.as_raw().cast_unsigned()
+    }
+
+    /// Whether the caller has dismissed the helper, or is gone.
+    pub(crate) fn is_dismissed(&self) -> bool {
+        is_readable(&self.data) || getppid() != self.caller
+    }
+
+    /// Says that every event before `time` has been sent.
+    pub(crate) fn sent_until(&self, time: Nanos) {
+        // If the queue is full, a later time will get through.
+        let _ = self.clock.send(&time.0.to_ne_bytes());
+    }
+
+    /// Leaves the caller's session, closes its descriptors, and starts the timer for [`TICK`].
+    fn isolate(&self, name: &CStr, shared: &[BorrowedFd<'_>]) -> Result<()> {
+        // Out of reach of the terminal, and of a signal to the caller's process group.
+        setsid()?;
+        nix::sys::prctl::set_name(name)?;
+        // Holding a pipe open would keep its reader waiting, here or in another thread's run.
+        let mut kept = vec![libc::STDERR_FILENO, self.data.as_raw_fd(), self.clock.as_raw_fd()];
+        kept.extend(shared.iter().map(AsRawFd::as_raw_fd));
+        kept.sort_unstable();
+        let mut first: RawFd = 0;
+        for kept in kept.into_iter().chain([RawFd::MAX]) {
+            // SAFETY: this process uses no descriptor of the caller's but those that are kept.
+            unsafe { close_range(first, kept - 1) };
+            first = kept.saturating_add(1);
+        }
+        // A helper that traces takes descriptors for each thread of the target.
+        let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit);
+        let handler = SigHandler::Handler(interrupt_wait);
+        let action = SigAction::new(handler, SaFlags::empty(), SigSet::empty());
+        let tick = libc::timeval { tv_sec: 0, tv_usec: libc::suseconds_t::from(TICK) * 1000 };
+        let timer = libc::itimerval { it_interval: tick, it_value: tick };
+        // SAFETY: the handler does nothing, and the timer outlives the call.
+        unsafe {
+            sigaction(Signal::SIGALRM, &action)?;
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+            Errno::result(libc::setitimer(libc::ITIMER_REAL, &raw const timer, ptr::null_mut()))?;
+        }
+        Ok(SigSet::from(Signal::SIGALRM).thread_unblock()?)
+    }
+}

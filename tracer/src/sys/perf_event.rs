@@ -1,0 +1,78 @@
+//! `perf_event_open`, and what the kernel allows with it, found by trying.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd};
+
+use nix::errno::Errno;
+use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
+use perf_event_open_sys::{ioctls, perf_event_open};
+
+/// The attributes of an event that only counts.
+pub(crate) fn attributes(class: u32, config: u64) -> perf_event_attr {
+    let mut attr = perf_event_attr::default();
+    attr.type_ = class;
+    attr.config = config;
+    attr.size = size_of::<perf_event_attr>() as u32;
+    attr
+}
+
+/// The attributes of a software dummy event that is never enabled.
+pub(crate) fn disabled_dummy() -> perf_event_attr {
+    let mut attr = attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into());
+    attr.set_disabled(1);
+    attr
+}
+
+/// Opens an event on task `pid`, or with 0 on this thread: never on the whole machine.
+pub(crate) fn open(mut attr: perf_event_attr, pid: u32, cpu: Option<u32>) -> io::Result<File> {
+    let pid = pid.try_into().map_err(io::Error::other)?;
+    let cpu = cpu.map_or(-1, u32::cast_signed);
+    // SAFETY: `attr` is as long as it says, and outlives the call.
+    let fd = unsafe { perf_event_open(&mut attr, pid, cpu, -1, abi::PERF_FLAG_FD_CLOEXEC.into()) };
+    // SAFETY: the descriptor is new, and nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(Errno::result(fd)?) })
+}
+
+/// Makes `event` write to the ring buffer of `owner`.
+pub(crate) fn set_output(event: &File, owner: &File) -> io::Result<()> {
+    // SAFETY: both descriptors are open, and no memory is involved.
+    Errno::result(unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), owner.as_raw_fd()) })?;
+    Ok(())
+}
+
+/// Whether an inherited event may have PERF_SAMPLE_READ, as it may from Linux 6.12 on.
+pub(crate) fn inherits_sample_read() -> bool {
+    let mut attr = disabled_dummy();
+    attr.sample_period = 1;
+    attr.sample_type = (abi::PERF_SAMPLE_READ | abi::PERF_SAMPLE_TID).into();
+    attr.set_inherit(1);
+    open(attr, 0, None).is_ok()
+}
+
+/// The numbers of the processors that are online.
+pub(crate) fn online_cpus() -> io::Result<Vec<u32>> {
+    let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
+    parse_ranges(&list).ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
+
+/// Reads `0-3,8`.
+fn parse_ranges(list: &str) -> Option<Vec<u32>> {
+    let mut all = Vec::new();
+    for range in list.trim().split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        all.extend(first.parse::<u32>().ok()?..=last.parse().ok()?);
+    }
+    Some(all)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse_ranges;
+
+    #[test]
+    fn a_list_of_processors_may_have_holes() {
+        assert_eq!(parse_ranges("0-2,5,8-9\n"), Some(vec![0, 1, 2, 5, 8, 9]));
+        assert_eq!(parse_ranges("\n"), None);
+    }
+}
