@@ -15,8 +15,9 @@ fn main() {
     let target = variable("TARGET");
     let builds = ["fast", "verbose"].map(|mode| {
         let library = PathBuf::from(variable("OUT_DIR")).join(format!("{mode}.so"));
-        if target != "x86_64-unknown-linux-gnu" {
-            // An empty library makes `--instrument` say that it is not available.
+        if target != "x86_64-unknown-linux-gnu" || env::var_os("CARGO_FEATURE_CLI").is_none() {
+            // An empty library makes `--instrument` say that it is not available. Only the
+            // command has that flag.
             fs::write(library, []).expect("cannot write in OUT_DIR");
             return None;
         }

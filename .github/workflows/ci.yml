@@ -14,12 +14,15 @@ jobs:
     timeout-minutes: 30
     strategy:
       matrix:
-        script: [.ci/run, ci/setup && ci/install]
+        script: [.ci/run, ci/setup && ci/install, ci/api]
     container:
       image: rust:1.95-bookworm
       # uprobes, mounts and namespaces need the privileges; --init reaps orphans.
       options: --privileged --init
     steps:
       - uses: actions/checkout@v4
+        with:
+          # ci/api needs the commit of the last release.
+          fetch-depth: 0
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: ${{ matrix.script }}

@@ -160,39 +160,40 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+            #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
-        #[test]
-        fn agrees_with_a_plain_map(
-            mut now in span(),
-            cancels: bool,
-            steps in prop::collection::vec((0..6, 0..40_u32, span()), 0..200),
-        ) {
-            let mut wheel = Wheel::new(now);
-            let mut model = BTreeMap::new();
-            for (op, index, span) in steps {
-                match op {
-                    0..=2 if !model.contains_key(&index) => {
-                        let deadline = if op == 0 { now.saturating_sub(span) } else { now.saturating_add(span) };
-                        wheel.insert(index, deadline);
-                        model.insert(index, deadline);
+            #[test]
+            fn agrees_with_a_plain_map(
+                mut now in span(),
+                cancels: bool,
+                steps in prop::collection::vec((0..6, 0..40_u32, span()), 0..200),
+            ) {
+                let mut wheel = Wheel::new(now);
+                let mut model = BTreeMap::new();
+                for (op, index, span) in steps {
+                    match op {
+                        0..=2 if !model.contains_key(&index) => {
+                            let deadline = if op == 0 { now.saturating_sub(span) } else { now.saturating_add(span) };
+                            wheel.insert(index, deadline);
+                            model.insert(index, deadline);
+                        }
+                        3 if cancels && model.remove(&index).is_some() => wheel.remove(index),
+                        4 | 5 => {
+                            let until_first = wheel.first_deadline().unwrap_or(0).saturating_sub(now);
+                            now = now.saturating_add(if op == 4 { span >> 8 } else { until_first.min(1 << 56) });
+                            let mut due = BTreeMap::new();
+                            wheel.take_due(now, |index, deadline| assert_eq!(due.insert(index, deadline), None));
+                            // As when a callback cancels a timer that is due in the same round.
+    for &index in due.keys() { wheel.remove(index); }
+                            prop_assert_eq!(due, model.extract_if(.., |_, deadline| *deadline <= now).collect());
+                            prop_assert!(wheel.first_deadline().is_none_or(|first| first > now));
+                        }
+                        _ => {}
                     }
-                    3 if cancels && model.remove(&index).is_some() => wheel.remove(index),
-                    4 | 5 => {
-                        let until_first = wheel.first_deadline().unwrap_or(0).saturating_sub(now);
-                        now = now.saturating_add(if op == 4 { span >> 8 } else { until_first.min(1 << 56) });
-                        let mut due = BTreeMap::new();
-                        wheel.take_due(now, |index, deadline| assert_eq!(due.insert(index, deadline), None));
-                        // As when a callback cancels a timer that is due in the same round.
-                        due.keys().for_each(|&index| wheel.remove(index));
-                        prop_assert_eq!(due, model.extract_if(.., |_, deadline| *deadline <= now).collect());
-                        prop_assert!(wheel.first_deadline().is_none_or(|first| first > now));
-                    }
-                    _ => {}
+            let first = wheel.first_deadline();
+            let expected = model.values().min().copied();
+                    prop_assert!(first == expected || (cancels && first.is_some() && first < expected));
                 }
-                let (first, expected) = (wheel.first_deadline(), model.values().min().copied());
-                prop_assert!(first == expected || (cancels && first.is_some() && first < expected));
             }
         }
-    }
 }

@@ -15,7 +15,9 @@ fn main() -> ExitCode {
     setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
     // One test for both, so that this process never holds 10,000 sockets.
     let many = Tests::one("five_thousand_connections_at_once_lose_no_byte", || {
-        ["epoll", "select"].into_iter().for_each(many_connections);
+        for backend in ["epoll", "select"] {
+            many_connections(backend);
+        }
     });
     let long = ["epoll", "select"].map(|backend| {
         let name = format!("a_stream_longer_than_the_buffers_loses_no_byte::{backend}");

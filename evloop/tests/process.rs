@@ -188,7 +188,8 @@ fn signals_that_cannot_be_watched_are_refused(mut ev: EventLoop) {
 }
 
 fn a_flood_of_one_signal_hides_no_other(mut ev: EventLoop) {
-    let (flood, other) = (watch(&mut ev, SIGUSR1), watch(&mut ev, SIGUSR2));
+    let flood = watch(&mut ev, SIGUSR1);
+    let other = watch(&mut ev, SIGUSR2);
     // More than a pipe holds. A full pipe makes the handler's write fail, which must not show.
     for _ in 0..10_000 {
         nix::errno::Errno::clear();

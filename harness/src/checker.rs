@@ -11,11 +11,11 @@ use sdt_tracer::internal::count;
 use sdt_tracer::{Backend, Error, Result};
 use wildmatch::WildMatch;
 
-use crate::check::{self, statics};
 use crate::contract::{Binary, Contract, Scenario, Source, suggest};
 use crate::files::{self, Files};
-use crate::play::Stage;
 use crate::report::{Report, Section, Verdict};
+use crate::rules::statics;
+use crate::scenario::Runner;
 
 /// Checks a contract, as `sdt-check run` does.
 ///
@@ -107,7 +107,7 @@ impl Checker {
         Contract::parse(&source).map(|contract| (source, contract))
     }
 
-    /// A name that picks nothing is a slip, and must not pass for a check of nothing.
+    /// Refuses a `--scenario` that matches nothing, since a run of no scenario would hold.
     pub(crate) fn require_picks(&self, loaded: &[(Source, Contract)]) -> Result<()> {
         let scenarios = loaded.iter().flat_map(|(_, contract)| &contract.scenarios);
         let names = scenarios.map(|scenario| &*scenario.name.value);
@@ -135,9 +135,15 @@ impl Checker {
     pub(crate) fn check(&self, (source, contract): (Source, Contract)) -> Result<Report> {
         let directory = path::absolute(Path::new(".").join(source.directory()))?;
         let files = self.files(&contract, &source, &directory)?;
-        let statics::Statics { checks, mut rows, armable } = statics::check(&contract, &files);
-        let (backend, buffer, rules) = (self.backend, self.buffer, &contract.markers);
-        let stage = Stage { rules, armable: &armable, files: &files, directory, backend, buffer };
+        let statics::Statics { checks, mut rows } = statics::check(&contract, &files);
+        let runner = Runner {
+            rules: &contract.markers,
+            rows: &rows,
+            files: &files,
+            directory,
+            backend: self.backend,
+            buffer: self.buffer,
+        };
         let is_picked = |scenario: &&Scenario| {
             let by_name = self.scenarios.iter().any(|pick| picks(pick, &scenario.name.value));
             !self.static_only && (by_name || self.scenarios.is_empty())
@@ -146,11 +152,13 @@ impl Checker {
         let jobs = self.jobs.or(thread::available_parallelism().ok()).map_or(1, NonZero::get);
 
         let mut sections = vec![Section::new("static checks", checks)];
-        for (section, reached) in in_parallel(&picked, jobs, |scenario| stage.play(scenario)) {
+        for (section, reached) in in_parallel(&picked, jobs, |scenario| runner.run(scenario)) {
             sections.push(section);
             for (marker, origin, hits) in reached {
                 let site = rows[marker].sites.iter_mut().find(|(site, _)| *site == origin);
-                site.into_iter().for_each(|(_, total)| *total += hits);
+                if let Some((_, total)) = site {
+                    *total += hits;
+                }
             }
         }
         let mut notes: Vec<String> =
@@ -160,11 +168,10 @@ impl Checker {
             let coverage =
                 if contract.coverage.is_some() { ", so coverage was not judged" } else { "" };
             notes.push(format!("left out {} as asked{coverage}", count(left_out, "scenario")));
-        } else if let Some(reach) = contract.coverage.as_ref().filter(|_| !self.static_only) {
-            let mut check = check::coverage(reach, &rows);
+        } else if let Some(coverage) = contract.coverage.as_ref().filter(|_| !self.static_only) {
+            let mut check = coverage.check(&rows);
             let is_whole = |section: &Section| section.run.as_ref().is_some_and(|run| run.complete);
-            let unarmed =
-                rows.iter().zip(&armable).any(|(row, armable)| !armable && !row.sites.is_empty());
+            let unarmed = rows.values().any(|row| !row.is_armable && !row.sites.is_empty());
             if !check.findings.is_empty() && (unarmed || !sections[1..].iter().all(is_whole)) {
                 check.findings.clear();
                 check.blocked = Some("a scenario or a marker was not traced in full".into());

@@ -8,12 +8,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
-use sdt_tracer::internal::{Completions, During, Manual, Output, buffer_size, fail, is_same_file};
+use sdt_tracer::internal::{
+    Completions, During, Manual, Output, buffer_size, fail, refuse_to_replace,
+};
 use sdt_tracer::{Backend, ElfFile, Error, ErrorKind, Result};
 
 use crate::checker::{Checker, is_strict};
 use crate::report::{self, Report, Verdict};
-use crate::{diff, draft, files, lint};
+use crate::{diff, files, generate, lint};
 
 /// Check SDT (USDT) markers against a contract
 #[derive(Debug, Parser)]
@@ -159,17 +161,10 @@ enum Format {
 impl Destination {
     /// Writes what `work` finds out about `inputs`, and gives the exit status for it.
     fn report(&self, inputs: &[PathBuf], work: impl FnOnce() -> Result<Vec<Report>>) -> Result<u8> {
-        let spare = |input: &PathBuf| match &self.output {
-            Some(output) if is_same_file(output, input) => {
-                Err(Error::new(format!("the report would replace {}", input.display()))
-                    .with_remedy("give -o another file"))
-            }
-            _ => Ok(()),
-        };
-        inputs.iter().try_for_each(spare)?;
+        refuse_to_replace(self.output.as_deref(), inputs)?;
         let mut out = Output::create(self.output.as_deref())?;
         let reports = work()?;
-        reports.iter().try_for_each(|report| spare(&report.binary))?;
+        refuse_to_replace(self.output.as_deref(), reports.iter().map(|report| &report.binary))?;
         let colour = !out.is_file()
             && io::stdout().is_terminal()
             && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
@@ -201,13 +196,15 @@ impl Run {
                 .backend(self.backend)
                 .static_only(self.static_only)
                 .strict(self.strict);
-            (checker.binary, checker.scenarios) = (self.binary.clone(), self.scenarios.clone());
-            (checker.jobs, checker.buffer) = (self.jobs, self.buffer);
+            checker.binary = self.binary.clone();
+            checker.scenarios = self.scenarios.clone();
+            checker.jobs = self.jobs;
+            checker.buffer = self.buffer;
             checker
         };
         let checkers: Vec<Checker> = self.contracts.iter().map(checker).collect();
         self.output.report(&self.contracts, || {
-            // A slip in the last contract should not wait for the first one's scenarios.
+            // A mistake in the last contract should not wait for the first one's scenarios.
             let loaded = checkers.iter().map(Checker::load).collect::<Result<Vec<_>>>()?;
             checkers[0].require_picks(&loaded)?;
             checkers.iter().zip(loaded).map(|(checker, loaded)| checker.check(loaded)).collect()
@@ -217,9 +214,10 @@ impl Run {
 
 impl Init {
     fn run(&self) -> Result<u8> {
-        let draft = |directory| draft::draft(&self.binary, &self.command, directory, self.backend);
+        let generate =
+            |directory| generate::contract(&self.binary, &self.command, directory, self.backend);
         let Some(path) = self.output.as_deref().filter(|&path| path != "-") else {
-            io::stdout().write_all(draft(Path::new(""))?.as_bytes())?;
+            io::stdout().write_all(generate(Path::new(""))?.as_bytes())?;
             return Ok(0);
         };
         if path.symlink_metadata().is_ok() {
@@ -230,7 +228,7 @@ impl Init {
             .with_remedy("remove it first, or name another file"));
         }
         let directory = path.parent().unwrap_or(Path::new(""));
-        let text = draft(directory)?;
+        let text = generate(directory)?;
         let write = || -> io::Result<()> {
             let mut staged = tempfile::Builder::new()
                 .permissions(PermissionsExt::from_mode(0o666))

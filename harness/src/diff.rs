@@ -18,7 +18,8 @@ fn typed(file: &ElfFile) -> BTreeMap<String, String> {
 }
 
 pub(crate) fn diff(old_file: &ElfFile, new_file: &ElfFile) -> Report {
-    let (old, new) = (typed(old_file), typed(new_file));
+    let old = typed(old_file);
+    let new = typed(new_file);
     let added = || new.keys().filter(|&name| !old.contains_key(name)).map(String::as_str);
     let names: BTreeSet<&String> = old.keys().chain(new.keys()).collect();
     let checks = names.into_iter().map(|name| {

@@ -71,12 +71,12 @@ impl Files {
 /// `name` as a path from `directory` or, failing that and without a slash, on `PATH`.
 pub(crate) fn locate(name: &Path, directory: &Path) -> Result<PathBuf> {
     let beside = directory.join(name);
-    let is_bare = name.parent() == Some(Path::new(""));
-    if beside.is_file() || (beside.exists() && !is_bare) {
+    let has_no_slash = name.parent() == Some(Path::new(""));
+    if beside.is_file() || (beside.exists() && !has_no_slash) {
         return Ok(beside);
     }
-    is_bare.then(|| Launch::new(name).program().ok()).flatten().ok_or_else(|| {
-        let on_path = if is_bare { ", and no such program on PATH" } else { "" };
+    has_no_slash.then(|| Launch::new(name).program().ok()).flatten().ok_or_else(|| {
+        let on_path = if has_no_slash { ", and no such program on PATH" } else { "" };
         Error::new(format!("there is no file {}{on_path}", beside.display()))
             .with_remedy("build it first, or correct the path")
     })
@@ -90,7 +90,7 @@ pub(crate) fn cargo_build(bin: &CargoBin, directory: &Path) -> Result<PathBuf> {
     cargo.args(bin.package.iter().map(|package| format!("--package={package}")));
     cargo.args(bin.features.iter().map(|feature| format!("--features={feature}")));
     cargo.args(bin.profile.iter().map(|profile| format!("--profile={profile}")));
-    // A relative one counts from where the user is, not from where cargo is about to run.
+    // A relative CARGO_TARGET_DIR counts from our directory, and cargo is about to run in another.
     if let Some(target) = env::var_os("CARGO_TARGET_DIR").filter(|target| !target.is_empty()) {
         cargo.env("CARGO_TARGET_DIR", path::absolute(target)?);
     }

@@ -19,18 +19,27 @@
 //! again and takes it over before `main`. So link it into that executable, as a `dev-dependency`
 //! is, and not into a library that some other program loads.
 
-mod check;
+#![deny(unsafe_code)]
+// `lint`, and parts of the reports, serve only the command.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
 mod checker;
+#[cfg(feature = "cli")]
 mod cli;
 mod code;
 mod contract;
+#[cfg(feature = "cli")]
 mod diff;
-mod draft;
+mod facts;
 mod files;
+#[cfg(feature = "cli")]
+mod generate;
 mod lint;
-mod play;
+mod marker_id;
 mod report;
+mod rules;
 mod sandbox;
+mod scenario;
 mod trace;
 
 pub use checker::Checker;
@@ -39,6 +48,7 @@ pub use sdt_tracer::{Backend, Error, ErrorKind, Nanos, Result, Status, Value};
 pub use trace::{Hit, Sandbox, Snapshot, Trace, marker_list};
 
 /// What the project's own command uses. It is no part of the public API, and may change.
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cli::main as sdt_check;

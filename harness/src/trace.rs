@@ -158,7 +158,7 @@ impl Trace {
     /// Every hit, in time order.
     pub fn hits(&self) -> impl Iterator<Item = Hit<'_>> {
         self.run
-            .hits
+            .events
             .iter()
             .filter_map(|event| Some(Hit { kind: self.run.cx.kind(event.kind()?), event }))
     }
@@ -260,7 +260,8 @@ impl fmt::Display for Snapshot<'_> {
         if self.by_thread {
             hits.sort_by_key(Hit::tid);
         }
-        let (mut threads, mut pointers) = (HashMap::new(), HashMap::new());
+        let mut threads = HashMap::new();
+        let mut pointers = HashMap::new();
         for hit in hits {
             write!(f, "[{}] {}", number(&mut threads, hit.tid().into()), safe(hit.marker()))?;
             for (field, value) in hit.kind.fields.iter().zip(hit.event.args.iter()) {
@@ -270,7 +271,7 @@ impl fmt::Display for Snapshot<'_> {
                     Value::Pointer(address @ 1..) => {
                         write!(f, "<ptr{}>", number(&mut pointers, address))
                     }
-                    // The reason is the back end's own.
+                    // Leave out the reason, because it differs between back ends.
                     Value::Unreadable(_) => f.write_str("<unreadable>"),
                     value => write!(f, "{value}"),
                 }?;

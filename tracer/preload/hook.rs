@@ -4,11 +4,12 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::compiler_fence;
 
 use crate::layout::tag;
+use crate::mode::VERBOSE;
 use crate::process::{DETACHED, PROCESS};
-use crate::ring::{self, Guard, Head, SHORT};
+use crate::ring::{self, Guard, Head, MAX_HOOK_WORDS};
 use crate::stack::{Call, Frame};
+use crate::sys;
 use crate::thread::{self, Thread};
-use crate::{VERBOSE, sys};
 
 enum Attempt {
     Done,
@@ -29,7 +30,7 @@ pub(crate) unsafe extern "C" fn run<const ENTRY: bool>(
     // SAFETY: the caller vouches for the call.
     unsafe {
         if !matches!(attempt::<ENTRY>(Call { function, site, sp, pc }, false), Attempt::Done) {
-            persist::<ENTRY>(function, site, sp, pc);
+            slow_path::<ENTRY>(function, site, sp, pc);
         }
     }
 }
@@ -38,9 +39,10 @@ pub(crate) unsafe extern "C" fn run<const ENTRY: bool>(
 /// As for [`run`].
 #[cold]
 #[inline(never)]
-unsafe fn persist<const ENTRY: bool>(function: usize, site: usize, sp: usize, pc: usize) {
-    let (thread, call) = (Thread::current(), Call { function, site, sp, pc });
-    let is_off = || thread.deaf.get() || DETACHED.load(Relaxed);
+unsafe fn slow_path<const ENTRY: bool>(function: usize, site: usize, sp: usize, pc: usize) {
+    let thread = Thread::current();
+    let call = Call { function, site, sp, pc };
+    let is_off = || thread.disabled.get() || DETACHED.load(Relaxed);
     loop {
         if is_off() {
             return thread.prepared.set(0);
@@ -54,27 +56,29 @@ unsafe fn persist<const ENTRY: bool>(function: usize, site: usize, sp: usize, pc
     }
     sys::without_signals(|| {
         thread.prepared.set(0);
-        thread.deaf.set(true);
+        thread.disabled.set(true);
         // SAFETY: signals are blocked, and each attempt follows a success of `prepare`.
         unsafe {
             while let Some(prepared) = thread.prepare(function).filter(|_| !DETACHED.load(Relaxed))
             {
                 if let Attempt::Done = attempt::<ENTRY>(call, true) {
                     thread.prepared.set(prepared);
-                    return thread.deaf.set(false);
+                    return thread.disabled.set(false);
                 }
             }
         }
     });
 }
 
-/// Tries to write one record: the call's own, or first one for frames that have been left.
+/// Tries to write one record: the call's own or, before that, an `UNWIND` for frames left without
+/// an exit.
 ///
-/// A signal handler may run hooks at any point in here. All that is read is then out of date, and
+/// A signal handler may run hooks at any point in here. All that was read is then out of date, and
 /// the commit fails.
 ///
 /// # Safety
-/// As for [`run`]. `just_prepared` needs what it says, and signals blocked since.
+/// As for [`run`]. With `just_prepared`, `Thread::prepare` must have succeeded, with signals
+/// blocked since.
 #[inline(always)]
 unsafe fn attempt<const ENTRY: bool>(call: Call, just_prepared: bool) -> Attempt {
     let thread = Thread::current();
@@ -87,13 +91,14 @@ unsafe fn attempt<const ENTRY: bool>(call: Call, just_prepared: bool) -> Attempt
     }
     // SAFETY: the thread is prepared.
     let (ring, memory) = unsafe { thread.parts() };
-    let (head, stack) = (ring.head(), &memory.stack);
+    let head = ring.head();
+    let stack = &memory.stack;
     let mut dropping = VERBOSE && thread.dropping.get();
     if dropping {
         if !just_prepared && thread::can_resume(&ring) {
             return Attempt::Unprepared;
         }
-    } else if ring.room(head) < SHORT {
+    } else if ring.room(head) < MAX_HOOK_WORDS {
         if !VERBOSE {
             ring::wait(ring.arena);
             return Attempt::Again;
@@ -120,16 +125,18 @@ unsafe fn attempt<const ENTRY: bool>(call: Call, just_prepared: bool) -> Attempt
     let unwinds = alive != head.depth;
     if unwinds {
         payload = [(head.depth - alive).into(), stack.inlined(alive, head.depth).into()];
-        (tag, length, depth) = (tag::UNWIND, 2, alive);
+        tag = tag::UNWIND;
+        length = 2;
+        depth = alive;
     }
 
     let (place, header, words) = match dropping {
-        true => (thread.bin.get().cast(), 0, 0),
+        true => (thread.discard.get().cast(), 0, 0),
         false => (ring.place(head), ring.header(tag, length), length as u32 + 1),
     };
     let guard = Guard { rseq: thread.rseq.get(), turns: &thread.turns, turn, stamp };
     let head = Head { position: head.position.wrapping_add(words), depth };
-    // SAFETY: the ring had room, and so has the bin.
+    // SAFETY: the ring had room, and so has `discard`.
     if !unsafe { ring.commit(guard, place, [header, payload[0], payload[1]], head) } {
         return Attempt::Again;
     }

@@ -34,8 +34,8 @@ pub(crate) mod tag {
     pub(crate) const FRAME: u64 = 4;
     /// How many events the thread has dropped in all.
     pub(crate) const GAP: u64 = 5;
-    /// A ring's first: pid, tid, a serial number for the process and its program, the pid that
-    /// it was forked from or 0, and 16 bytes of command name.
+    /// The first record of a ring: pid, tid, a serial number for the process and its program, the
+    /// pid that it was forked from or 0, and 16 bytes of command name.
     pub(crate) const THREAD: u64 = 6;
     /// A line of `/proc/self/maps`, padded with NULs.
     pub(crate) const MAP: u64 = 7;
@@ -63,29 +63,29 @@ impl Header {
 /// A robust mutex that a thread takes and never gives back. The kernel marks it when the thread
 /// ends in any way, so each side learns of the other's death without a system call.
 #[repr(C, align(8))]
-pub(crate) struct Life {
+pub(crate) struct RobustMutex {
     /// The id of the thread that holds it, and flags.
     pub(crate) futex: AtomicU32,
     rest: UnsafeCell<[u32; 15]>,
 }
 
-// SAFETY: only the one thread that calls `hold`, and the kernel, touch `rest`.
-unsafe impl Sync for Life {}
+// SAFETY: only the one thread that calls `lock_for_life`, and the kernel, touch `rest`.
+unsafe impl Sync for RobustMutex {}
 
 unsafe extern "C" {
     fn pthread_mutexattr_init(attributes: *mut u64) -> i32;
     fn pthread_mutexattr_setpshared(attributes: *mut u64, shared: i32) -> i32;
     fn pthread_mutexattr_setrobust(attributes: *mut u64, robust: i32) -> i32;
-    fn pthread_mutex_init(mutex: *const Life, attributes: *const u64) -> i32;
-    fn pthread_mutex_trylock(mutex: *const Life) -> i32;
+    fn pthread_mutex_init(mutex: *const RobustMutex, attributes: *const u64) -> i32;
+    fn pthread_mutex_trylock(mutex: *const RobustMutex) -> i32;
 }
 
-impl Life {
+impl RobustMutex {
     /// Ties it to the calling thread, and returns whether that worked.
     ///
     /// # Safety
     /// No living thread may hold it, and it must stay mapped until this thread has ended.
-    pub(crate) unsafe fn hold(&self) -> bool {
+    pub(crate) unsafe fn lock_for_life(&self) -> bool {
         let mut attributes: u64 = 0;
         // SAFETY: both objects are at least as large as the C library's. None of these allocates.
         unsafe {
@@ -97,7 +97,7 @@ impl Life {
         }
     }
 
-    pub(crate) fn is_over(&self) -> bool {
+    pub(crate) fn owner_has_died(&self) -> bool {
         const FUTEX_OWNER_DIED: u32 = 0x4000_0000;
         self.futex.load(Ordering::Acquire) & FUTEX_OWNER_DIED != 0
     }
@@ -111,7 +111,7 @@ pub(crate) mod stage {
 
 /// Keeps what one side writes off the cache lines that the other side writes.
 #[repr(C, align(128))]
-pub(crate) struct Apart<T>(pub(crate) T);
+pub(crate) struct CachePadded<T>(pub(crate) T);
 
 /// The state of one ring. Positions count words, and wrap at 2^32.
 #[repr(C)]
@@ -120,16 +120,16 @@ pub(crate) struct Slot {
     /// that one store changes both.
     pub(crate) head: AtomicU64,
     pub(crate) dropped: AtomicU64,
-    pub(crate) life: Life,
+    pub(crate) owner: RobustMutex,
     /// Any value but these two means that a thread is setting the slot up.
     pub(crate) stage: AtomicU32,
     /// The end of what is read.
-    pub(crate) tail: Apart<AtomicU32>,
+    pub(crate) tail: CachePadded<AtomicU32>,
 }
 
 #[repr(C, align(4096))]
 pub(crate) struct Arena {
-    pub(crate) tracer: Life,
+    pub(crate) tracer: RobustMutex,
     /// The size of each ring, a power of two.
     pub(crate) ring_words: AtomicU32,
     /// Whether times are cycles, and not nanoseconds of `CLOCK_MONOTONIC`.
@@ -139,7 +139,7 @@ pub(crate) struct Arena {
     /// The last serial number that a process took.
     pub(crate) serial: AtomicU64,
     /// Threads that found no free slot.
-    pub(crate) crowded_out: AtomicU64,
+    pub(crate) without_slot: AtomicU64,
     /// Processes and threads that could not map their memory.
     pub(crate) unmapped: AtomicU64,
     /// Threads that have no restartable sequences, and so block signals in each hook.

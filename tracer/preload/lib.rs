@@ -1,7 +1,7 @@
 //! The hooks for programs built with `-finstrument-functions`, as a library for `LD_PRELOAD`.
 //!
 //! `build.rs` compiles this twice with `--cfg standalone`: as it is for fast mode, and with
-//! `--cfg verbose`. Cargo knows it as an example, so that rustfmt and clippy reach it.
+//! `--cfg verbose`. Cargo knows it as an example, so that rustfmt and `cargo test` reach it.
 //!
 //! A hook may run anywhere: before constructors, inside `malloc`, in a signal handler that
 //! interrupted another hook. So nothing here allocates, waits for a lock or touches `errno`.
@@ -9,39 +9,18 @@
 #![cfg(all(target_arch = "x86_64", target_os = "linux"))]
 #![cfg_attr(standalone, no_std)]
 
+mod arch;
 mod hook;
 mod layout;
 mod maps;
+mod mode;
 mod process;
 mod ring;
 mod stack;
 mod sys;
 mod thread;
 
-use core::arch::naked_asm;
 use core::ffi::{c_char, c_int, c_void};
-
-const VERBOSE: bool = cfg!(verbose);
-
-/// Called on entry to each instrumented function.
-///
-/// # Safety
-/// `call_site` must be the return address of the function that calls this, as compilers pass it.
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn __cyg_profile_func_enter(function: usize, call_site: usize) {
-    naked_asm!("lea rdx, [rsp + 8]", "mov rcx, [rsp]", "jmp {}", sym hook::run::<true>)
-}
-
-/// Called just before each instrumented function returns.
-///
-/// # Safety
-/// As for [`__cyg_profile_func_enter`].
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn __cyg_profile_func_exit(function: usize, call_site: usize) {
-    naked_asm!("lea rdx, [rsp + 8]", "mov rcx, [rsp]", "jmp {}", sym hook::run::<false>)
-}
 
 #[link(name = "dl")]
 #[link(name = "pthread")]
@@ -52,7 +31,7 @@ unsafe extern "C" {
 
 type Dlclose = unsafe extern "C" fn(*mut c_void) -> c_int;
 
-/// Wraps the C library's, because another library may be loaded where this one was.
+/// Wraps the C library's `dlclose`, because another library may be loaded where this one was.
 ///
 /// # Safety
 /// As for the function that it wraps.
@@ -78,6 +57,5 @@ static CONSTRUCTOR: extern "C" fn() = {
 #[cfg(standalone)]
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
-    // SAFETY: it only raises SIGILL.
-    unsafe { core::arch::asm!("ud2", options(noreturn)) }
+    arch::abort()
 }

@@ -4,14 +4,14 @@
 
 use core::cell::{Cell, UnsafeCell};
 
+use crate::arch::PAGE_SIZE;
 use crate::layout::{MAX_RECORD, tag};
 use crate::ring::Ring;
 use crate::sys::File;
 
 const REMEMBERED: usize = 256;
-const PAGE: usize = 4096;
 
-/// The mappings that this thread has told of.
+/// The mappings for which this thread has written a `MAP` record.
 #[repr(C)]
 pub(crate) struct Maps {
     /// Indices in `known`: the one that was last needed, and the next to replace.
@@ -21,7 +21,7 @@ pub(crate) struct Maps {
     known: [Cell<(usize, usize)>; REMEMBERED],
     /// Buffers, which a small signal stack would have no room for.
     line: UnsafeCell<[u64; MAX_RECORD - 1]>,
-    chunk: UnsafeCell<[u8; PAGE]>,
+    chunk: UnsafeCell<[u8; PAGE_SIZE]>,
 }
 
 fn holds((start, length): (usize, usize), address: usize) -> bool {
@@ -38,7 +38,9 @@ impl Maps {
     }
 
     pub(crate) fn forget(&self) {
-        self.known.iter().for_each(|known| known.set((0, 0)));
+        for known in self.known.iter() {
+            known.set((0, 0));
+        }
         self.next.set(0);
     }
 
@@ -46,14 +48,14 @@ impl Maps {
     ///
     /// # Safety
     /// Signals must be blocked, since it uses the buffers.
-    pub(crate) unsafe fn tell(&self, ring: &Ring, address: usize) -> Option<()> {
+    pub(crate) unsafe fn announce(&self, ring: &Ring, address: usize) -> Option<()> {
         if self.knows(address) {
             return Some(());
         }
         // SAFETY: nothing else runs in this thread.
         let (line, chunk) = unsafe { (&mut *self.line.get(), &mut *self.chunk.get()) };
         // With no mapping the tracer shows an address, and asking at every call would not help.
-        let mut range = (address / PAGE * PAGE, PAGE);
+        let mut range = (address / PAGE_SIZE * PAGE_SIZE, PAGE_SIZE);
         if let Some((found, words)) = find(address, line, chunk) {
             ring.push(tag::MAP, line.get(..words)?)?;
             range = found;
@@ -66,18 +68,32 @@ impl Maps {
 
 /// Fills `line` with the mapping of `address`. Returns its range, and the line's length in words.
 fn find(address: usize, line: &mut [u64], chunk: &mut [u8]) -> Option<((usize, usize), usize)> {
-    // The process's own entry is empty once its first thread has ended.
+    // /proc/self/maps is empty once the main thread has exited.
     let file = File::open(c"/proc/thread-self/maps", false)?;
-    let (mut bounds, mut column, mut length): ([usize; 2], usize, usize) = ([0; 2], 0, 0);
+    parse(address, line, chunk, |chunk| file.read(chunk))
+}
+
+/// As [`find`], in the text that `read` gives piece by piece.
+fn parse(
+    address: usize,
+    line: &mut [u64],
+    chunk: &mut [u8],
+    mut read: impl FnMut(&mut [u8]) -> Option<usize>,
+) -> Option<((usize, usize), usize)> {
+    let mut bounds: [usize; 2] = [0; 2];
+    let mut column: usize = 0;
+    let mut length: usize = 0;
     loop {
-        let filled = file.read(chunk).filter(|&filled| filled > 0)?;
+        let filled = read(chunk).filter(|&filled| filled > 0)?;
         for &byte in chunk.get(..filled)? {
             if byte == b'\n' {
                 let range = (bounds[0], bounds[1].wrapping_sub(bounds[0]));
                 if holds(range, address) {
                     return Some((range, length.div_ceil(8).min(line.len())));
                 }
-                (bounds, column, length) = ([0; 2], 0, 0);
+                bounds = [0; 2];
+                column = 0;
+                length = 0;
                 continue;
             }
             match (bounds.get_mut(column), char::from(byte).to_digit(16)) {
@@ -85,10 +101,46 @@ fn find(address: usize, line: &mut [u64], chunk: &mut [u8]) -> Option<((usize, u
                 _ => column += 1,
             }
             if let Some(word) = line.get_mut(length / 8) {
-                let earlier = if length % 8 == 0 { 0 } else { *word };
+                let earlier = if length.is_multiple_of(8) { 0 } else { *word };
                 *word = earlier | u64::from(byte) << (length % 8 * 8);
             }
             length += 1;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    const MAPS: &str = "1000-2000 r-xp 00000000 08:01 7 /bin/a long name\n\
+                        7f00a000-7f00c000 r-xp 00001000 08:01 9 /b\n";
+
+    fn line_of(address: usize, words: usize, chunk: usize) -> Option<((usize, usize), String)> {
+        let mut text = MAPS.as_bytes();
+        let mut line = vec![0; words];
+        let read = |chunk: &mut [u8]| text.read(chunk).ok();
+        let (range, words) = parse(address, &mut line, &mut vec![0; chunk], read)?;
+        let bytes = line[..words].iter().flat_map(|word| word.to_le_bytes()).collect();
+        Some((range, String::from_utf8(bytes).unwrap().trim_end_matches('\0').to_owned()))
+    }
+
+    #[test]
+    fn a_line_is_found_however_the_reads_cut_it() {
+        let second = MAPS.lines().nth(1).unwrap().to_owned();
+        for chunk in 1..100 {
+            assert_eq!(
+                line_of(0x7f00_bfff, 16, chunk),
+                Some(((0x7f00_a000, 0x2000), second.clone()))
+            );
+            assert_eq!(line_of(0x2000, 16, chunk), None);
+        }
+    }
+
+    #[test]
+    fn a_long_line_is_cut_to_the_buffer() {
+        assert_eq!(line_of(0x1000, 2, 64), Some(((0x1000, 0x1000), MAPS[..16].to_owned())));
     }
 }

@@ -43,7 +43,8 @@ pub(crate) fn attach() -> Option<&'static Arena> {
         return None;
     };
     if PROCESS.identity.load(SeqCst) == 0 {
-        let (serial, pid) = (next_serial(arena), sys::pid());
+        let serial = next_serial(arena);
+        let pid = sys::pid();
         let identity = serial << 32 | u64::from(pid);
         if PROCESS.identity.compare_exchange(0, identity, SeqCst, SeqCst).is_ok() {
             PARENT.store(PID.swap(pid, SeqCst), SeqCst);
@@ -68,7 +69,8 @@ fn map() -> Option<&'static Arena> {
     unsafe {
         let front = &*(first as *const Arena);
         let bytes = Arena::ring_offset(front.ring_words.load(Relaxed), SLOTS);
-        // Rings open one by one, or `mlockall` and core dumps would fill them all.
+        // Rings stay PROT_NONE until they are claimed, or `mlockall` and core dumps would fill them
+        // all.
         let whole = file.map_shared(bytes, sys::PROT_NONE).filter(|&whole| {
             sys::advise(whole, bytes, sys::MADV_DONTDUMP);
             let process = &raw const PROCESS as usize;

@@ -7,9 +7,11 @@ use core::cell::Cell;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
+use crate::arch::{PAGE_SIZE, SIGRETURN_CODE};
 use crate::sys;
 
-/// More than an 8 MiB stack holds. Deeper frames overwrite the outermost, whose exits are strays.
+/// More frames than an 8 MiB stack holds. Deeper ones overwrite the outermost, whose exits become
+/// `STRAY` records.
 const CAPACITY: u32 = 1 << 19;
 const WORD: usize = size_of::<usize>();
 
@@ -37,21 +39,27 @@ impl Frame {
     #[inline]
     pub(crate) unsafe fn of(call: Call) -> Self {
         const NEAR: usize = 32;
-        /// How far up each large frame's return address was found, under the hook's own.
+        /// A cache, keyed by `call.pc`, of how many words up a large frame's return address lay.
         static FOUND: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
         let at = |words: usize| call.sp + words * WORD;
-        // SAFETY: no read goes past the function's return address, which ends the search.
+        // SAFETY: the first page above the stack pointer belongs to the stack or to its thread.
+        // Each further page is probed before it is read.
         let holds =
             |&words: &usize| unsafe { (at(words) as *const usize).read_volatile() } == call.site;
         // Code that calls the hooks by hand may give no call site.
         let words = (0..NEAR).find(|words| call.site == 0 || holds(words)).unwrap_or_else(|| {
-            let (found, key) = (&FOUND[call.pc % FOUND.len()], (call.pc as u64 / 1024) << 26);
+            let found = &FOUND[call.pc % FOUND.len()];
+            let key = (call.pc as u64 / 1024) << 26;
             let known = (found.load(Relaxed) ^ key) as usize;
             // Past a function's start, `alloca` may have given the frame another size this time.
-            if known < 1 << 26 && call.is_at_start() && holds(&known) {
+            let is_safe = || known * WORD < PAGE_SIZE || sys::is_readable(at(known));
+            if known < 1 << 26 && call.is_at_start() && is_safe() && holds(&known) {
                 return known;
             }
-            let words = (NEAR..usize::MAX).find(holds).unwrap_or(0);
+            // A wrong call site, from a hook called by hand, is not on the stack at all.
+            let is_on_stack =
+                |&words: &usize| at(words) % PAGE_SIZE != 0 || sys::is_readable(at(words));
+            let words = (NEAR..1 << 26).take_while(is_on_stack).find(holds).unwrap_or(0);
             found.store(key | (words as u64 % (1 << 26)), Relaxed);
             words
         });
@@ -66,14 +74,16 @@ impl Frame {
 }
 
 impl Call {
-    /// Whether the function returns to `mov rax, 15; syscall`, which ends a signal handler.
+    /// Whether the function returns to `rt_sigreturn`, as a signal handler does.
     fn is_handler(&self) -> bool {
         let code = |at: usize| {
-            // SAFETY: the site is code, and each byte is read only if the instruction goes on.
+            // SAFETY: both ends of the range are readable.
             unsafe { (self.site as *const u8).add(at).read_volatile() }
         };
-        let sigreturn = b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
-        self.site != 0 && sigreturn.iter().enumerate().all(|(at, &byte)| code(at) == byte)
+        // Code that calls the hooks by hand may give any call site.
+        sys::is_readable(self.site)
+            && sys::is_readable(self.site + SIGRETURN_CODE.len() - WORD)
+            && SIGRETURN_CODE.iter().enumerate().all(|(at, &byte)| code(at) == byte)
     }
 
     /// Whether the hook was called from near the start of the function's own code.
@@ -130,7 +140,8 @@ impl Stack {
         if self.survivors(depth, &new, false) == depth {
             return depth;
         }
-        // Frames seem to be gone, but this may be a handler, on a stack that lies above them.
+        // Frames seem to be gone, but this may be a signal handler on a `sigaltstack` that lies
+        // above them.
         let range = sys::signal_stack();
         self.signal_stack.set((range.start, range.end));
         self.survivors(depth, &new, new.call.is_handler())
@@ -141,12 +152,14 @@ impl Stack {
         let on_signal_stack = self.on_signal_stack(&new.call);
         let is_gone = |frame: &Frame| match self.on_signal_stack(&frame.call) {
             is_on if is_on != on_signal_stack => is_on,
-            // It may interrupt a function that has given up its frame, and jumped to the exit hook.
+            // A handler can interrupt a function that has popped its frame and jumped to the exit
+            // hook.
             _ if is_handler => frame.top <= new.top,
             _ => frame.call.sp <= new.top && !frame.overlaps(new),
         };
         let mut alive = depth - self.open(depth).take_while(|(_, f)| is_gone(f)).count() as u32;
-        // Frames in the new one's place either have it inlined, or were called from the same site.
+        // An open frame that overlaps the new one either has it inlined, or was called from the
+        // same site.
         let mut outermost = None;
         for (at, frame) in self.open(alive).take_while(|(_, frame)| frame.overlaps(new)) {
             if frame.call.pc == new.call.pc {
@@ -155,7 +168,7 @@ impl Stack {
             outermost = Some((at, frame.call.pc));
         }
         match outermost {
-            // Inlined code follows its host's own hook, so that would lie between these two.
+            // Had the new function been inlined, the outer one's hook would lie in this range.
             Some((at, pc))
                 if new.call.is_at_start() && !(new.call.function..new.call.pc).contains(&pc) =>
             {
@@ -189,5 +202,53 @@ impl Stack {
     pub(crate) fn inlined(&self, alive: u32, depth: u32) -> u32 {
         let Some((_, host)) = self.open(alive).next() else { return 0 };
         (alive..depth).take_while(|&at| self.at(at).overlaps(&host)).count() as u32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The frame of function number `function`, whose return address lies at `top`.
+    fn frame(function: usize, top: usize) -> Frame {
+        let function = function << 16;
+        Frame { call: Call { function, site: top, sp: top - 64, pc: function + 8 }, top }
+    }
+
+    fn stack(frames: &[Frame]) -> Box<Stack> {
+        // SAFETY: all zeroes is a valid `Stack`.
+        let stack: Box<Stack> = unsafe { Box::new_zeroed().assume_init() };
+        for (depth, &frame) in (0..).zip(frames) {
+            stack.put(depth, frame);
+        }
+        stack
+    }
+
+    #[test]
+    fn an_entry_higher_on_the_stack_ends_the_frames_that_longjmp_left() {
+        let stack = stack(&[frame(1, 900), frame(2, 800), frame(3, 700)]);
+        assert_eq!(stack.alive_at_entry(3, &frame(4, 600)), 3);
+        assert_eq!(stack.alive_at_entry(3, &frame(4, 808)), 1);
+    }
+
+    #[test]
+    fn an_exit_finds_its_own_frame_or_none() {
+        let stack = stack(&[frame(1, 900), frame(2, 800), frame(3, 700)]);
+        assert_eq!(stack.leaving(3, &frame(3, 700).call), Some(2));
+        assert_eq!(stack.leaving(3, &frame(1, 900).call), Some(0));
+        assert_eq!(stack.leaving(3, &frame(4, 600).call), None);
+    }
+
+    #[test]
+    fn the_search_for_a_return_address_stops_at_the_end_of_the_stack() {
+        let start = sys::map_private(3 * PAGE_SIZE).unwrap();
+        let call = Call { function: 0x1000, site: 0x1234, sp: start, pc: 0x1008 };
+        // SAFETY: the memory is this test's own.
+        unsafe {
+            sys::unmap(start + 2 * PAGE_SIZE, PAGE_SIZE);
+            assert_eq!(Frame::of(call).top, start);
+            *((start + PAGE_SIZE + 8) as *mut usize) = call.site;
+            assert_eq!(Frame::of(call).top, start + PAGE_SIZE + 8);
+        }
     }
 }

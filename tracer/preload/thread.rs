@@ -1,16 +1,15 @@
 //! What each thread keeps, and the rare work that needs system calls: its first hook, the first
 //! after a fork or a gap, and the first in each mapping.
 
-use core::arch::{asm, global_asm};
 use core::cell::{Cell, UnsafeCell};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::VERBOSE;
 use crate::layout::{Arena, tag};
 use crate::maps::Maps;
+use crate::mode::VERBOSE;
 use crate::process::{self, PARENT, PROCESS};
-use crate::ring::{Head, Ring, SHORT};
+use crate::ring::{Head, MAX_HOOK_WORDS, Ring};
 use crate::stack::Stack;
 use crate::sys::{self, Rseq};
 
@@ -28,55 +27,28 @@ pub(crate) struct Thread {
     pub(crate) prepared: Cell<u64>,
     /// How many attempts to record have begun.
     pub(crate) turns: AtomicU64,
-    /// A copy of the depth, for a forked child: the one in the slot moves on with the parent.
+    /// A copy of the call depth for a forked child, because the parent goes on changing the one in
+    /// the slot.
     pub(crate) depth: Cell<u32>,
     pub(crate) rseq: Cell<*mut Rseq>,
     /// Set once the thread has a ring, and never null afterwards.
     memory: Cell<*const Memory>,
     ring: Cell<core::mem::MaybeUninit<Ring>>,
-    /// In verbose mode: the ring was full, and has not been told of the gap yet.
+    /// In verbose mode: the ring was full, and the `GAP` record is not yet written.
     pub(crate) dropping: Cell<bool>,
     /// Hooks do nothing: the thread has no ring, or they are called from our own work.
-    pub(crate) deaf: Cell<bool>,
+    pub(crate) disabled: Cell<bool>,
     restartable: Cell<bool>,
     /// The serial number of the process in which the ring was claimed.
     process: Cell<u32>,
-    /// The stamp under which the mappings were learnt.
+    /// The process's stamp when `Memory::maps` was filled.
     maps_stamp: Cell<Option<core::num::NonZeroU64>>,
     /// Where dropped records go.
-    pub(crate) bin: UnsafeCell<[u64; SHORT]>,
+    pub(crate) discard: UnsafeCell<[u64; MAX_HOOK_WORDS]>,
     own_rseq: UnsafeCell<Rseq>,
 }
 
-// Stable Rust has no thread-local storage without `std`, whose form of it may allocate.
-global_asm!(
-    ".pushsection .tbss, \"awT\", @nobits",
-    ".balign {align}",
-    ".globl sdt_thread",
-    ".hidden sdt_thread",
-    "sdt_thread: .zero {size}",
-    ".popsection",
-    align = const align_of::<Thread>(),
-    size = const size_of::<Thread>(),
-);
-
 impl Thread {
-    #[inline]
-    pub(crate) fn current() -> &'static Self {
-        let thread: *const Self;
-        // SAFETY: the initial-exec model, which suits a library that is loaded at start. The
-        // reference cannot leave the thread, because `Thread` is not `Sync`.
-        unsafe {
-            asm!(
-                "mov {0}, [rip + sdt_thread@GOTTPOFF]",
-                "add {0}, fs:0",
-                out(reg) thread,
-                options(nostack, pure, readonly),
-            );
-            &*thread
-        }
-    }
-
     /// # Safety
     /// [`Self::prepare`] must have succeeded at some time.
     #[inline]
@@ -103,7 +75,7 @@ impl Thread {
             memory.maps.forget();
         }
         // SAFETY: signals are blocked.
-        let tell = |address: usize| unsafe { memory.maps.tell(&ring, address) };
+        let announce = |address: usize| unsafe { memory.maps.announce(&ring, address) };
         let catch_up = || {
             if self.dropping.get() {
                 can_resume(&ring).then_some(())?;
@@ -115,11 +87,11 @@ impl Thread {
                 let most = if VERBOSE { ring.size / 16 } else { u32::MAX };
                 for at in depth.saturating_sub(most)..depth {
                     let function = memory.stack.at(at).call.function;
-                    tell(function)?;
+                    announce(function)?;
                     ring.push(tag::FRAME, &[function as u64, at.into()])?;
                 }
             }
-            tell(function)
+            announce(function)
         };
         match catch_up() {
             None if !VERBOSE => return None,
@@ -153,7 +125,7 @@ impl Thread {
         self.dropping.set(false);
         self.maps_stamp.set(None);
         // A child of `vfork` borrows its parent's thread, whose id only the C library still has.
-        let tid = if sys::pid() == pid { sys::tid() } else { ring.slot.life.futex.load(Relaxed) };
+        let tid = if sys::pid() == pid { sys::tid() } else { ring.slot.owner.futex.load(Relaxed) };
         let [name, rest] = sys::command_name();
         let parent = PARENT.load(Relaxed);
         ring.push(tag::THREAD, &[pid.into(), tid.into(), serial.into(), parent.into(), name, rest])

@@ -36,7 +36,8 @@ mod tests {
             hex(&mut line, n);
             thousandths(&mut line, n, 6);
             thousandths(&mut line, n, 0);
-            let (whole, part) = (n / 1000, n % 1000);
+            let whole = n / 1000;
+            let part = n % 1000;
             assert_eq!(line, format!("{n:#x}{whole:6}.{part:03}{whole}.{part:03}"));
         }
     }

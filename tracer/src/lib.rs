@@ -2,7 +2,8 @@
 //!
 //! [`ElfFile`] lists markers. [`Capture`] traces a program and [`read`] reads a file; both feed
 //! [`Event`]s to a [`Sink`], and return a [`Context`] whose [`Quality`] says whether any are
-//! missing. [`Pairer`] and [`Distribution`] turn events into latencies.
+//! missing. [`Pairer`] and [`Distribution`] turn events into latencies. For an analysis of
+//! your own there are also [`Filter`], [`Chain`] and [`Symbols`]: see `examples/slow_callers.rs`.
 //!
 //! ```
 //! use sdt_tracer::{Distribution, Key, Nanos, Pairer};
@@ -16,21 +17,28 @@
 //! assert_eq!(latency.summary().unwrap().p99, Nanos(250));
 //! ```
 
+#![deny(unsafe_code)]
+// Some methods of the library's types serve only the commands.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
+#[cfg(feature = "cli")]
 mod analysis;
+#[allow(unsafe_code)]
 mod arch;
 mod capture;
+#[cfg(feature = "cli")]
 mod cli;
 mod digits;
 mod elf;
 mod error;
 mod event;
-mod habits;
 mod pairing;
 mod read;
 mod recording;
 mod render;
 mod spec;
 mod symbols;
+#[allow(unsafe_code)]
 mod sys;
 mod syscall;
 mod text;
@@ -43,25 +51,33 @@ pub use event::{
     Args, Context, Event, Field, Kind, KindId, MappedFile, Mapping, Origin, Quality, Sink, Status,
     Type, Value, What,
 };
-pub use pairing::{Counts, Distribution, Key, Pairer, Start, Summary, Unpaired};
+pub use pairing::{Chain, Counts, Distribution, Key, Pairer, Span, Start, Summary, Unpaired};
 pub use read::read;
 pub use recording::Recorder;
-pub use spec::Spec;
+pub use spec::{Filter, Spec};
+pub use symbols::Symbols;
 pub use units::{Address, FileOffset, Nanos};
 
-/// What the project's own commands share. It is no part of the public API, and may change.
+/// What the project's own crates share. It is no part of the public API, and may change.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::capture::{
         backend_for_rerun, backend_name, backend_named, backends, run_untraced,
     };
-    pub use crate::cli::main as sdt_trace;
-    pub use crate::cli::values::buffer_size;
+    #[cfg(feature = "cli")]
+    pub use crate::cli::{
+        destination::{Output, refuse_to_replace},
+        exit::{fail, warn},
+        main as sdt_trace,
+        manual::{Completions, Manual},
+        values::buffer_size,
+    };
     pub use crate::error::During;
-    pub use crate::habits::{Completions, Manual, Output, fail, is_same_file, warn};
+    pub use crate::pairing::{AtExec, Cutoff, Lifetimes, Owner, Scope};
     pub use crate::read::read_file;
-    pub use crate::render::event::write_json;
+    pub use crate::render::json::write_json;
     pub use crate::render::table::text_table;
     pub use crate::sys::capabilities::{Capability, missing as missing_capabilities};
+    pub use crate::sys::file::is_same_file;
     pub use crate::text::{count, hex, nearest, quoted, safe, some_of, xml};
 }

@@ -26,7 +26,9 @@ pub fn safe(text: &str) -> Cow<'_, str> {
         return Cow::Borrowed(text);
     }
     let mut out = String::with_capacity(text.len() + 8);
-    text.chars().for_each(|c| push_char(&mut out, c));
+    for c in text.chars() {
+        push_char(&mut out, c);
+    }
     Cow::Owned(out)
 }
 
@@ -66,13 +68,13 @@ pub fn hex(bytes: &[u8]) -> String {
 /// The candidate that `wanted` is most likely a slip for.
 pub fn nearest<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // Edit distance is quadratic, and nobody mistypes a name this long.
-    const LONGEST: usize = 256;
-    if wanted.len() > LONGEST {
+    const MAX_LENGTH: usize = 256;
+    if wanted.len() > MAX_LENGTH {
         return None;
     }
     candidates
         .into_iter()
-        .filter(|candidate| candidate.len() <= LONGEST)
+        .filter(|candidate| candidate.len() <= MAX_LENGTH)
         .map(|candidate| (strsim::osa_distance(wanted, candidate), candidate))
         .filter(|(distance, candidate)| distance * 2 <= wanted.len().max(candidate.len()))
         .min()

@@ -71,16 +71,29 @@ fn measure<T: Timers>(work: &str, count: usize, fired: Fired, mut timers: T) -> 
         let time;
         match work {
             "add" => {
-                time =
-                    timed(|| extra().for_each(|(number, deadline)| timers.add(number, deadline)));
-                extra().for_each(|(number, _)| timers.cancel(number));
+                time = timed(|| {
+                    for (number, deadline) in extra() {
+                        timers.add(number, deadline);
+                    }
+                });
+                for (number, _) in extra() {
+                    timers.cancel(number);
+                }
             }
             "cancel" => {
-                time = timed(|| replaced().for_each(|(number, _)| timers.cancel(number)));
-                replaced().for_each(|(number, deadline)| timers.add(number, deadline));
+                time = timed(|| {
+                    for (number, _) in replaced() {
+                        timers.cancel(number);
+                    }
+                });
+                for (number, deadline) in replaced() {
+                    timers.add(number, deadline);
+                }
             }
             "fire" => {
-                (count..).zip(&past).for_each(|(number, &deadline)| timers.add(number, deadline));
+                for (number, &deadline) in (count..).zip(&past) {
+                    timers.add(number, deadline);
+                }
                 time = timed(|| timers.fire_due());
                 assert_eq!(fired.take(), BATCH);
             }

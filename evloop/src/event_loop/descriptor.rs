@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 
-use super::{EventLoop, Handle};
+use super::state::{Callback, Descriptor, EventLoop, Handle};
 use crate::interest::{Interest, Ready};
 use crate::markers;
 use crate::slab::Key;
@@ -19,17 +19,6 @@ pub struct IoEvent {
     pub handle: Handle,
     /// What the descriptor is ready for.
     pub ready: Ready,
-}
-
-type Callback = Box<dyn FnMut(&mut EventLoop, Key, Ready)>;
-
-pub(super) struct Descriptor {
-    fd: RawFd,
-    interest: Interest,
-    /// Set if `fd` is a signal's pipe. Before `callback`, so that the handler goes before the pipe.
-    catcher: Option<Box<Catcher>>,
-    /// Owns the descriptor. Taken out while it runs.
-    callback: Option<Callback>,
 }
 
 /// What the poller keeps for an entry. Half an id is enough to spot a stale event, since no event
@@ -146,7 +135,8 @@ impl EventLoop {
             let Some(mut callback) = entry.callback.take() else {
                 continue;
             };
-            let (fd, is_signal) = (entry.fd, entry.catcher.is_some());
+            let fd = entry.fd;
+            let is_signal = entry.catcher.is_some();
             self.guard(key, |ev| {
                 if is_signal {
                     // It fires markers of its own, once for each delivery.

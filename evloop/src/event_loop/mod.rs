@@ -2,6 +2,7 @@
 
 mod descriptor;
 mod signal;
+mod state;
 mod timer;
 mod waker;
 
@@ -14,50 +15,12 @@ use std::{fmt, io};
 use crate::markers;
 use crate::poller::{Backend, Poller};
 use crate::slab::{Ids, Key, Slab};
-use crate::sys::Event;
-use descriptor::Descriptor;
-use timer::Timers;
+use state::{NEVER, Timers};
 
 pub use descriptor::IoEvent;
 pub use signal::SignalEvent;
-pub use timer::Tick;
+pub use state::{EventLoop, Handle, Tick};
 pub use waker::Waker;
-
-/// A time on the loop's clock that never comes.
-const NEVER: u64 = u64::MAX;
-
-/// Names an entry of a loop. Dropping it leaves the entry in place.
-///
-/// Once the entry is gone the handle names nothing, in any loop, for good.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Handle(Key);
-
-impl Handle {
-    /// The entry's id, as the markers report it. No two entries of a process share one.
-    pub fn id(self) -> u64 {
-        self.0.id()
-    }
-}
-
-/// A single-threaded event loop. See the [crate] for an example.
-pub struct EventLoop {
-    id: u64,
-    poller: Poller,
-    ids: Ids,
-    descriptors: Slab<Descriptor>,
-    timers: Timers,
-    /// The last wait's events. Those from `next_event` on are still to be dispatched.
-    events: Vec<Event>,
-    next_event: usize,
-    /// When the poller's alarm rings.
-    alarm: u64,
-    /// Callbacks run since `run` or `run_once` was called.
-    callbacks: usize,
-    running: bool,
-    stopped: bool,
-    /// An outer loop watches the epoll descriptor, so the alarm must be right between rounds too.
-    nested: bool,
-}
 
 impl EventLoop {
     /// A loop on epoll.
@@ -178,7 +141,9 @@ impl EventLoop {
                 "the loop is already running: return from the callback instead",
             ));
         }
-        (self.running, self.stopped, self.callbacks) = (true, false, 0);
+        self.running = true;
+        self.stopped = false;
+        self.callbacks = 0;
         let result = catch_unwind(AssertUnwindSafe(|| body(self)));
         self.running = false;
         self.alert_outer_loop();
@@ -275,7 +240,9 @@ impl EventLoop {
 
 impl Drop for EventLoop {
     fn drop(&mut self) {
-        self.descriptors.ids().chain(self.timers.ids()).for_each(markers::ev_del);
+        for id in self.descriptors.ids().chain(self.timers.ids()) {
+            markers::ev_del(id);
+        }
     }
 }
 

@@ -5,43 +5,12 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::{Duration, Instant};
 
-use super::{EventLoop, Handle, NEVER};
+use super::state::{EventLoop, Handle, NEVER, Tick, TickCallback, Timer, Timers};
 use crate::clock::{Clock, nanoseconds};
 use crate::markers;
 use crate::slab::{Key, Slab};
 use crate::sys::once::Once;
 use crate::wheel::Wheel;
-
-/// Why a periodic timer's callback is called.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Tick {
-    /// The entry that the callback belongs to.
-    pub handle: Handle,
-    /// How many further ticks came due before this call, and get no call of their own.
-    pub missed: u64,
-}
-
-type TickCallback = Box<dyn FnMut(&mut EventLoop, Tick)>;
-
-enum Timer {
-    OneShot(Once<EventLoop>),
-    /// The period is in nanoseconds. The callback is taken out while it runs.
-    Periodic {
-        period: u64,
-        callback: Option<TickCallback>,
-    },
-}
-
-/// A loop's timers. Times are those of `clock`.
-pub(super) struct Timers {
-    pub(super) clock: Clock,
-    entries: Slab<Timer>,
-    pending: Wheel,
-    /// This round's timers, with their deadlines, last first. One that a callback adds waits for
-    /// the next round, however early its deadline, so nothing starves.
-    due: Vec<(Key, u64)>,
-}
 
 impl Timers {
     pub(super) fn new() -> Self {
@@ -116,7 +85,8 @@ impl EventLoop {
             let message = "a periodic timer needs a period above zero; to run in every round, add a one-shot timer from its own callback";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
-        let (deadline, period) = (self.timers.clock.after(period), nanoseconds(period));
+        let deadline = self.timers.clock.after(period);
+        let period = nanoseconds(period);
         Ok(self.insert_timer(deadline, period, || Timer::Periodic {
             period,
             callback: Some(Box::new(callback)),

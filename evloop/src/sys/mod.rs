@@ -72,7 +72,8 @@ pub(crate) fn select(
         tv_usec: timeout.subsec_micros() as _,
     });
     let timeout = timeout.as_mut().map_or(null_mut(), std::ptr::from_mut);
-    let (read, write) = (read.as_mut_ptr().cast(), write.as_mut_ptr().cast());
+    let read = read.as_mut_ptr().cast();
+    let write = write.as_mut_ptr().cast();
     // SAFETY: the kernel touches `bits` bits of each set, and leaves them alone if interrupted.
     uninterrupted(|| unsafe { libc::select(bits, read, write, null_mut(), timeout) })
 }

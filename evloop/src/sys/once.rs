@@ -92,7 +92,9 @@ mod tests {
                 *seen = Some((value, Rc::strong_count(&owner)))
             })
         };
-        let (called, dropped, mut seen) = (make(), make(), None);
+        let called = make();
+        let dropped = make();
+        let mut seen = None;
         called.call(&mut seen);
         assert_eq!((seen, Rc::strong_count(&owner)), (Some((value, 3)), 2));
         drop(dropped);

@@ -26,7 +26,8 @@ on_both_backends! {
         let quiet = Rc::new(quiet);
         for _ in 0..2 {
             let ready = Rc::new(hung_up_pipe());
-            let (shared, quiet) = (Rc::clone(&entries), Rc::clone(&quiet));
+        let shared = Rc::clone(&entries);
+        let quiet = Rc::clone(&quiet);
             let handle = ev.add_io(Rc::clone(&ready), Interest::READ, move |ev, _, event| {
                 let (other, fd) = shared.take().into_iter().find(|entry| entry.0 != event.handle).unwrap();
                 assert!(ev.remove(other));
@@ -119,7 +120,8 @@ on_both_backends! {
 
     fn watching_a_descriptor_twice_is_refused_and_harms_nothing(backend) {
         for fd in [hung_up_pipe(), tempfile::tempfile().unwrap().into()] {
-            let (mut ev, fd) = (new_loop(backend), Rc::new(fd));
+        let mut ev = new_loop(backend);
+        let fd = Rc::new(fd);
             ev.add_io(Rc::clone(&fd), Interest::READ, |_, _, _| {}).unwrap();
             let error = ev.add_io(Rc::clone(&fd), Interest::READ, |_, _, _| panic!("refused")).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::AlreadyExists);

@@ -75,7 +75,8 @@ fn cpu_time() -> Duration {
 
 /// Waits 30 ms, in which nothing may be called and the thread must sleep.
 fn assert_idle(ev: &mut EventLoop) {
-    let (cpu, slept) = (cpu_time(), sleeps());
+    let cpu = cpu_time();
+    let slept = sleeps();
     assert_eq!(ev.run_once(Some(Duration::from_millis(30))).unwrap(), 0);
     assert!(cpu_time() - cpu < Duration::from_millis(15), "the wait spun");
     assert!(sleeps() - slept < 15, "the wait woke again and again");

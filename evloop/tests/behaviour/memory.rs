@@ -49,10 +49,10 @@ on_both_backends! {
         ev.add_periodic(Duration::from_nanos(1), |_, _| {}).unwrap();
         re_arm(&mut ev);
         let waker = ev.add_waker(|_, _| {}).unwrap();
-        let mut rounds = |count| (0..count).for_each(|_| {
+        let mut rounds = |count| for _ in 0..count {
             waker.wake();
             assert_eq!(wait(&mut ev), 24);
-        });
+        };
         assert!(allocations(|| rounds(3)) > 0, "the allocator counts nothing");
         assert_eq!(allocations(|| rounds(1000)), 0);
     }

@@ -175,7 +175,9 @@ impl World {
                     let result =
                         ev.set_interest(entry.handle, Interest::from_epoll_flags(interest));
                     assert_eq!(result.is_ok(), entry.live && entry.channel.is_some());
-                    entry.channel.iter_mut().for_each(|channel| channel.interest = interest);
+                    for channel in entry.channel.iter_mut() {
+                        channel.interest = interest;
+                    }
                 }
             }
             Op::PeerWrites(target) => {
@@ -191,7 +193,9 @@ impl World {
                 }
             }
             Op::PeerCloses(target) => {
-                self.channel(pick(target)).into_iter().for_each(|channel| channel.peer = None)
+                if let Some(channel) = self.channel(pick(target)) {
+                    channel.peer = None;
+                }
             }
             Op::Drain(target) => {
                 if let Some(channel) = self.channel(pick(target)) {
@@ -208,7 +212,8 @@ impl World {
     }
 
     fn callback(&self) -> impl Fn(&mut EventLoop, u32) + use<> {
-        let (world, number) = (self.this.clone(), self.entries.len());
+        let world = self.this.clone();
+        let number = self.entries.len();
         move |ev, flags| world.upgrade().unwrap().borrow_mut().called(ev, number, flags)
     }
 
@@ -325,7 +330,9 @@ impl World {
         for op in std::mem::take(&mut self.entries[number].script) {
             self.apply(ev, op, Some(number));
         }
-        self.entries.iter_mut().for_each(|entry| entry.may_be_skipped |= entry.flags_owed() == 0);
+        for entry in self.entries.iter_mut() {
+            entry.may_be_skipped |= entry.flags_owed() == 0;
+        }
     }
 
     /// Every descriptor that was owed a call has had it.
@@ -354,7 +361,9 @@ fn run(backend: Backend, steps: &[Vec<Op>]) -> Vec<Vec<Call>> {
         })
     });
     let round = |ops: &Vec<Op>| {
-        ops.iter().for_each(|op| world.borrow_mut().apply(&mut ev, op.clone(), None));
+        for op in ops.iter() {
+            world.borrow_mut().apply(&mut ev, op.clone(), None);
+        }
         world.borrow_mut().predict_round();
         let callbacks = poll(&mut ev);
         let mut world = world.borrow_mut();

@@ -38,10 +38,10 @@ on_both_backends! {
             }
         }).unwrap();
         std::thread::scope(|scope| {
-            scope.spawn(|| (0..1000).for_each(|number| {
+            scope.spawn(|| for number in 0..1000 {
                 sender.send(number).unwrap();
                 waker.wake();
-            }));
+            });
             while !ev.is_empty() {
                 assert_eq!(wait(&mut ev), 1);
             }
@@ -75,9 +75,11 @@ on_both_backends! {
     }
 
     fn a_handle_names_nothing_in_another_loop_or_once_removed(backend) {
-        let (mut one, mut other) = (new_loop(backend), new_loop(backend));
+        let mut one = new_loop(backend);
+        let mut other = new_loop(backend);
         let add = |ev: &mut EventLoop| ev.add_io(hung_up_pipe(), Interest::READ, |_, _, _| {}).unwrap();
-        let (old, foreign) = (add(&mut one), add(&mut other));
+        let old = add(&mut one);
+        let foreign = add(&mut other);
         assert!(!one.remove(foreign) && one.remove(old));
         assert_ne!(add(&mut one).id(), old.id());
         assert!(!one.remove(old));
@@ -88,7 +90,8 @@ on_both_backends! {
     }
 
     fn a_nested_loop_wakes_the_outer_one_for_every_kind_of_work(backend) {
-        let (mut outer, mut inner) = (new_loop(backend), new_loop(Backend::Epoll));
+        let mut outer = new_loop(backend);
+        let mut inner = new_loop(Backend::Epoll);
         let fd = inner.epoll_fd().unwrap().try_clone_to_owned().unwrap();
         outer.add_io(fd, Interest::READ, |_, _, _| {}).unwrap();
         let mut expect_work = |inner: &mut EventLoop| {

@@ -14,7 +14,8 @@ on_both_backends! {
         let (note, seen) = log();
         let slept = sleeps();
         for _ in 0..200 {
-            let (start, note) = (Instant::now(), note.clone());
+        let start = Instant::now();
+        let note = note.clone();
             ev.add_timer(DELAY, move |_| note(start.elapsed()));
             assert_eq!(wait(&mut ev), 1);
         }
@@ -70,7 +71,8 @@ on_both_backends! {
         let base = Instant::now() - HOUR;
         let mut expected = Vec::new();
         for number in 0..3000_u64 {
-            let (offset, note) = (number * 7919 % 503, note.clone());
+        let offset = number * 7919 % 503;
+        let note = note.clone();
             let handle = ev.add_timer_at(base + Duration::from_nanos(offset), move |_| note((offset, number)));
             expected.push(((offset, number), handle));
             if number % 3 == 2 {

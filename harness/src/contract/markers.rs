@@ -1,13 +1,16 @@
 //! The `[markers]` table, and the names that scenarios take from it.
 
+use std::collections::HashMap;
 use std::fmt;
+use std::ops::Deref;
 
 use sdt_tracer::internal::nearest;
 use sdt_tracer::{Event, Type, Value};
 
-use super::node::{Fault, Node, Parsed};
-use super::{At, Bounds, Span, suggest};
+use super::bounds::Bounds;
+use super::node::{At, Fault, Node, Parsed, Span, suggest};
 use crate::code::Code;
+use crate::marker_id::{ByMarker, MarkerId};
 
 /// What must be true of one marker in the files.
 #[derive(Debug)]
@@ -38,7 +41,7 @@ impl fmt::Display for Param {
     }
 }
 
-/// Something that each hit has.
+/// What a condition looks at in a hit: an argument, the pid or the tid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Subject {
     Arg(usize),
@@ -81,7 +84,7 @@ fn params(node: &Node<'_>) -> Parsed<At<Vec<Param>>> {
 }
 
 impl MarkerRule {
-    pub(super) fn parse(node: &Node<'_>) -> Parsed<Self> {
+    fn parse(node: &Node<'_>) -> Parsed<Self> {
         if !node.key.contains(':') {
             let message = format!("the marker `{}` has no provider", node.key);
             return Err(Fault::new(node.key_span.clone(), message)
@@ -110,25 +113,6 @@ impl MarkerRule {
         self.args.as_ref().map_or(&[], |args| &args.value)
     }
 
-    /// The position in `rules` of the marker that `node` names.
-    pub(super) fn find(rules: &[Self], node: &Node<'_>) -> Parsed<usize> {
-        let name = node.string()?;
-        match rules.iter().position(|rule| rule.name == name) {
-            Some(at) if rules[at].absent => {
-                Err(node.fault(format!("`{name}` is listed as absent, so it cannot be traced")))
-            }
-            Some(at) => Ok(at),
-            None => Err(node.fault(format!("`{name}` is not listed under [markers]")).help(
-                match nearest(&name, rules.iter().map(|rule| &*rule.name)) {
-                    Some(near) => {
-                        format!("did you mean `{near}`? If not, add [markers.\"{name}\"]")
-                    }
-                    None => format!("add [markers.\"{name}\"]"),
-                },
-            )),
-        }
-    }
-
     /// Looks up an argument's name, `@pid` or `@tid`, and gives its type where that is stated.
     pub(super) fn subject(&self, name: &str, span: &Span) -> Parsed<(Subject, Option<Type>)> {
         let params = self.params();
@@ -148,5 +132,62 @@ impl MarkerRule {
                 Err(Fault::new(span.clone(), message).help(help))
             }
         }
+    }
+}
+
+/// All markers that a contract lists.
+#[derive(Debug)]
+pub(crate) struct Markers {
+    rules: ByMarker<MarkerRule>,
+    ids: HashMap<String, MarkerId>,
+}
+
+impl Deref for Markers {
+    type Target = ByMarker<MarkerRule>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.rules
+    }
+}
+
+impl Markers {
+    pub(super) fn parse(entries: &[Node<'_>]) -> Parsed<Self> {
+        let rules = ByMarker::new(entries.iter().map(MarkerRule::parse).collect::<Parsed<_>>()?);
+        let ids = rules.iter().map(|(id, rule)| (rule.name.clone(), id)).collect();
+        Ok(Self { rules, ids })
+    }
+
+    pub(crate) fn id(&self, name: &str) -> Option<MarkerId> {
+        self.ids.get(name).copied()
+    }
+
+    /// Those that are not listed as absent.
+    pub(crate) fn present(&self) -> impl Iterator<Item = MarkerId> {
+        self.iter().filter(|(_, rule)| !rule.absent).map(|(id, _)| id)
+    }
+
+    /// The marker that `node` names.
+    pub(crate) fn find(&self, node: &Node<'_>) -> Parsed<MarkerId> {
+        let name = node.string()?;
+        match self.id(&name) {
+            Some(id) if self[id].absent => {
+                Err(node.fault(format!("`{name}` is listed as absent, so it cannot be traced")))
+            }
+            Some(id) => Ok(id),
+            None => Err(node.fault(format!("`{name}` is not listed under [markers]")).help(
+                match nearest(&name, self.values().map(|rule| &*rule.name)) {
+                    Some(near) => {
+                        format!("did you mean `{near}`? If not, add [markers.\"{name}\"]")
+                    }
+                    None => format!("add [markers.\"{name}\"]"),
+                },
+            )),
+        }
+    }
+
+    /// The markers that `node` names, as one name or a list.
+    pub(crate) fn find_all(&self, node: &Node<'_>) -> Parsed<At<Vec<MarkerId>>> {
+        let found = node.one_or_more()?.into_iter().map(|item| self.find(&item));
+        Ok(node.at(found.collect::<Parsed<_>>()?))
     }
 }

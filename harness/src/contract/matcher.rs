@@ -1,83 +1,16 @@
-//! What a value, a count or a time must be.
+//! What a value must be.
 
 use std::cmp::Ordering;
 use std::fmt;
 
 use regex_lite::Regex;
 use sdt_tracer::internal::{hex, quoted};
-use sdt_tracer::{Event, Nanos, Type, Value};
+use sdt_tracer::{Event, Type, Value};
 use toml::de::DeValue;
 
-use super::node::{Node, Parsed, Table};
-use super::{At, MarkerRule, Span, Subject};
-
-/// A closed range, which may lack either end.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Bounds<T> {
-    pub(crate) min: Option<T>,
-    pub(crate) max: Option<T>,
-}
-
-impl<T: Copy + PartialOrd> Bounds<T> {
-    pub(crate) fn exactly(value: T) -> Self {
-        Self { min: Some(value), max: Some(value) }
-    }
-
-    pub(crate) fn at_least(value: T) -> Self {
-        Self { min: Some(value), max: None }
-    }
-
-    pub(crate) fn contains(&self, value: T) -> bool {
-        self.min.is_none_or(|min| value >= min) && self.max.is_none_or(|max| value <= max)
-    }
-
-    fn of_table(table: &Table<'_>, read: impl Fn(&Node<'_>) -> Parsed<T>) -> Parsed<Self> {
-        let (min, max) = (table.read("min", &read)?, table.read("max", &read)?);
-        match min.zip(max) {
-            Some((min, max)) if min > max => Err(table.need("min")?.fault("`min` is above `max`")),
-            _ => Ok(Self { min, max }),
-        }
-    }
-
-    fn parse(node: &Node<'_>, read: impl Fn(&Node<'_>) -> Parsed<T>) -> Parsed<At<Self>> {
-        match Self::of_table(&node.table(&["min", "max"])?, read)? {
-            Self { min: None, max: None } => Err(node.fault("give `min`, `max` or both")),
-            bounds => Ok(node.at(bounds)),
-        }
-    }
-}
-
-impl Bounds<u64> {
-    /// `3`, or `{ min = 1, max = 3 }`.
-    pub(super) fn count(node: &Node<'_>) -> Parsed<At<Self>> {
-        match node.is_table() {
-            true => Self::parse(node, |node| node.count()),
-            false => Ok(node.at(Self::exactly(node.count()?))),
-        }
-    }
-}
-
-impl Bounds<Nanos> {
-    /// `{ max = "50ms" }`.
-    pub(super) fn time(node: &Node<'_>) -> Parsed<At<Self>> {
-        if !node.is_table() {
-            return Err(node.wrong("a table such as { max = \"50ms\" }"));
-        }
-        Self::parse(node, |node| node.duration().map(Nanos::from))
-    }
-}
-
-impl<T: fmt::Display + PartialEq> fmt::Display for Bounds<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.min, &self.max) {
-            (Some(min), Some(max)) if min == max => write!(f, "exactly {min}"),
-            (Some(min), Some(max)) => write!(f, "from {min} to {max}"),
-            (Some(min), None) => write!(f, "at least {min}"),
-            (None, Some(max)) => write!(f, "at most {max}"),
-            (None, None) => f.write_str("anything"),
-        }
-    }
-}
+use super::bounds::Bounds;
+use super::markers::{MarkerRule, Subject};
+use super::node::{Fault, Node, Parsed, Span};
 
 /// Integers keep every bit, which a float would not.
 #[derive(Clone, Copy, Debug)]
@@ -90,7 +23,7 @@ impl Number {
     fn parse(node: &Node<'_>, ty: Option<Type>) -> Parsed<Self> {
         match (node.value, ty) {
             (_, Some(ty @ (Type::Str | Type::Bytes(_)))) => Err(mismatch(node, ty, "a number")),
-            // As the program's own `0.1f` is rounded.
+            // Round to `f32`, as the compiler rounds the program's own `0.1f`.
             (_, Some(Type::F32)) => node.float().map(|x| Self::Float((x as f32).into())),
             (DeValue::Boolean(flag), _) => Ok(Self::Integer((*flag).into())),
             (DeValue::Integer(_), _) => node.integer().map(Self::Integer),
@@ -146,7 +79,7 @@ enum Test {
     Matches(Regex),
 }
 
-fn mismatch(node: &Node<'_>, ty: Type, with: &str) -> super::Fault {
+fn mismatch(node: &Node<'_>, ty: Type, with: &str) -> Fault {
     node.fault(format!("a value of type {ty} cannot be compared with {with}"))
         .help("numbers go without quotes; an argument is text if its type is `str`")
 }
@@ -211,7 +144,7 @@ fn join(tests: &[Test], between: &str) -> String {
 pub(crate) struct Matcher(Vec<Test>);
 
 impl Matcher {
-    pub(super) fn parse(node: &Node<'_>, ty: Option<Type>) -> Parsed<Self> {
+    pub(crate) fn parse(node: &Node<'_>, ty: Option<Type>) -> Parsed<Self> {
         if !node.is_table() {
             return Ok(Self(vec![Test::literal(node, ty)?]));
         }
@@ -260,10 +193,10 @@ pub(crate) struct Condition {
 }
 
 impl Condition {
-    pub(super) fn parse_all(node: &Node<'_>, marker: &MarkerRule) -> Parsed<Vec<Self>> {
+    pub(crate) fn parse_all(node: &Node<'_>, marker: &MarkerRule) -> Parsed<Vec<Self>> {
         let parse = |entry: &Node<'_>| {
             let (subject, ty) = marker.subject(entry.key, &entry.key_span)?;
-            // In `[scenario.expect.args.fd]`, the value's place lies around the key's.
+            // In `[scenario.expect.args.fd]`, the value's span starts before the key's.
             let span = entry.key_span.start.min(entry.span.start)..entry.span.end;
             Ok(Self {
                 name: entry.key.to_owned(),

@@ -1,13 +1,14 @@
 //! Faults of a file's markers that need no contract.
 
-mod stock;
+mod perf_compat;
+mod sites;
 
-use std::collections::{BTreeMap, BTreeSet};
+use sdt_tracer::{ElfFile, Site};
 
-use sdt_tracer::internal::count;
-use sdt_tracer::{ElfFile, Site, SiteFault};
+pub(crate) use sites::{faults, no_base, no_markers, signature, signatures};
+use sites::{mixed_types, shared_sites};
 
-use crate::report::{Check, Code, Finding, Report, Section};
+use crate::report::{Check, Report, Section};
 
 pub(crate) fn lint(file: &ElfFile) -> Report {
     let all: Vec<&Site> = file.sites().iter().collect();
@@ -15,12 +16,12 @@ pub(crate) fn lint(file: &ElfFile) -> Report {
     if !all.is_empty() {
         checks.push(Check::new("has a base", no_base(file, &all)));
         checks.push(Check::new("has an address for each marker", shared_sites(&all)));
-        checks.push(Check::new("has a layout that suits stock tools", stock::layout(file)));
+        checks.push(Check::new("has a layout that suits stock tools", perf_compat::layout(file)));
     }
     for marker in file.markers() {
         let mut findings = faults(file, &marker.sites);
         findings.extend(mixed_types(&marker.sites));
-        findings.extend(stock::operands(file, &marker.sites));
+        findings.extend(perf_compat::operands(file, &marker.sites));
         checks.push(Check::new(marker.sites[0].marker(), findings));
     }
     let mut report = Report::of_file(file.path().to_owned(), Section::new("lint", checks));
@@ -28,138 +29,4 @@ pub(crate) fn lint(file: &ElfFile) -> Report {
         report.notes.push("operands are checked only in x86-64 code, which this is not".into());
     }
     report
-}
-
-pub(crate) fn no_markers(file: &ElfFile) -> Option<Finding> {
-    file.sites().is_empty().then(|| {
-        Finding::new(Code::NoMarkers, format!("{} has no markers", file.path().display()))
-            .help("build with markers turned on, and keep the section .note.stapsdt when stripping")
-    })
-}
-
-/// A finding with a line for each site that `why` objects to, if there is one.
-fn offenders(
-    sites: &[&Site],
-    why: impl Fn(&Site) -> Option<String>,
-    finding: impl FnOnce(String) -> Finding,
-) -> Option<Finding> {
-    let line = |site: &&Site| Some(format!("{} at {}{}", site.marker(), site.address, why(site)?));
-    let lines: Vec<String> = sites.iter().filter_map(line).collect();
-    (!lines.is_empty()).then(|| finding(count(lines.len() as u64, "site")).evidence(lines))
-}
-
-pub(crate) fn no_base(file: &ElfFile, sites: &[&Site]) -> Option<Finding> {
-    let lacks = |site: &Site| (file.base().is_none() || site.noted_base.0 == 0).then(String::new);
-    offenders(sites, lacks, |sites| {
-        let what = if file.base().is_none() { "no section .stapsdt.base" } else { "a base of 0" };
-        Finding::new(Code::NoBase, format!("{} has {what} for {sites}", file.path().display()))
-            .help(
-                "tracers find sites by that section: keep it when linking (section flag `R`, or \
-             KEEP in a linker script) and when stripping",
-            )
-    })
-}
-
-fn shared_sites(sites: &[&Site]) -> Option<Finding> {
-    let mut markers: BTreeMap<_, u64> = BTreeMap::new();
-    let armable = sites.iter().filter(|site| site.fault.is_none());
-    armable.for_each(|site| *markers.entry(site.address).or_default() += 1);
-    offenders(
-        sites,
-        |site| markers.get(&site.address).is_some_and(|&n| n > 1).then(String::new),
-        |sites| {
-            let message = format!("{sites} share addresses, so a hit of one counts for the other");
-            Finding::new(Code::SharedSite, message)
-                .help("the linker probably folded identical functions: link without --icf=all")
-        },
-    )
-}
-
-/// What keeps the sites of one marker from being armed.
-pub(crate) fn faults(file: &ElfFile, sites: &[&Site]) -> Vec<Finding> {
-    const FAULTS: [(SiteFault, Code, &str); 3] = [
-        (
-            SiteFault::NotNop,
-            Code::NotNop,
-            "something rewrote the code and not the notes: look for a packer, an optimiser or a \
-             patch that runs after the linker",
-        ),
-        (
-            SiteFault::NotInCode,
-            Code::Misplaced,
-            "the linker probably discarded the function and kept its note: remove the dead code, \
-             give the note's section the flag `R`, or link without --gc-sections",
-        ),
-        (SiteFault::UnknownMachine, Code::UnknownMachine, "check the instruction with objdump -d"),
-    ];
-    let (name, path) = (sites[0].marker(), file.path().display());
-    let of_code = FAULTS.into_iter().filter_map(|(fault, code, help)| {
-        offenders(
-            sites,
-            |site| (site.fault == Some(fault)).then(String::new),
-            |sites| {
-                Finding::new(code, format!("{name} is {fault} at {sites} in {path}")).help(help)
-            },
-        )
-    });
-    let declare = "declare it once, as `unsigned short PROVIDER_NAME_semaphore \
-                   __attribute__((section(\".probes\")))`, neither const nor static";
-    let bad_semaphore = offenders(
-        sites,
-        |site| match site.semaphore? {
-            semaphore if !semaphore.writable => {
-                Some(format!(": {} is not writable", semaphore.address))
-            }
-            semaphore if semaphore.file_offset.is_none() => Some(format!(
-                ": {} is in .bss, where the kernel cannot raise it",
-                semaphore.address
-            )),
-            _ => None,
-        },
-        |_| {
-            let message = format!("the semaphore of {name} is not writable data in {path}");
-            Finding::new(Code::BadSemaphore, message).help(declare)
-        },
-    );
-    let semaphores: BTreeSet<_> =
-        sites.iter().filter_map(|site| Some(site.semaphore?.address)).collect();
-    let several = offenders(
-        sites,
-        |site| {
-            site.semaphore.filter(|_| semaphores.len() > 1).map(|it| format!(": {}", it.address))
-        },
-        |_| {
-            let message = format!("{name} has {} semaphores in {path}", semaphores.len());
-            let help = format!("some tracers raise only the first; {declare}");
-            Finding::new(Code::SeveralSemaphores, message).help(help)
-        },
-    );
-    of_code.chain(bad_semaphore).chain(several).collect()
-}
-
-/// A site's declared types: `(i32, u64)`.
-pub(crate) fn signature(site: &Site) -> String {
-    let types: Vec<String> = site.args.iter().map(|arg| arg.ty.to_string()).collect();
-    format!("({})", types.join(", "))
-}
-
-/// The different signatures of some sites, each once.
-pub(crate) fn signatures(sites: &[&Site]) -> String {
-    let distinct: BTreeSet<String> = sites.iter().copied().map(signature).collect();
-    Vec::from_iter(distinct).join(" and ")
-}
-
-fn mixed_types(sites: &[&Site]) -> Option<Finding> {
-    let first = signature(sites[0]);
-    let mixed = sites.iter().any(|site| signature(site) != first);
-    offenders(
-        sites,
-        |site| mixed.then(|| format!(": {}", signature(site))),
-        |_| {
-            let message = format!("the types of {} differ between its sites", sites[0].marker());
-            Finding::new(Code::MixedTypes, message).help(
-                "cast the arguments to one type at every site; in C, a bare constant is an int",
-            )
-        },
-    )
 }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use crate::code::{Code, Verdict};
 use crate::contract::Span;
+use crate::marker_id::MarkerId;
 
 /// The most lines of evidence that a finding keeps.
 const MAX_EVIDENCE: usize = 8;
@@ -25,7 +26,8 @@ pub(crate) struct Finding {
 
 impl Finding {
     pub(crate) fn new(code: Code, message: impl Into<String>) -> Self {
-        let (verdict, message) = (code.verdict(), message.into());
+        let verdict = code.verdict();
+        let message = message.into();
         Self {
             code,
             verdict,
@@ -88,8 +90,8 @@ impl Aspect {
 #[derive(Clone, Debug)]
 pub(crate) struct Check {
     pub(crate) name: String,
-    /// Its cells in the marker table, whose rows are in the contract's order.
-    pub(crate) cells: Vec<(usize, Aspect)>,
+    /// Its cells in the marker table.
+    pub(crate) cells: Vec<(MarkerId, Aspect)>,
     pub(crate) findings: Vec<Finding>,
     /// Why it cannot pass, where another check's finding has the cause.
     pub(crate) blocked: Option<String>,
@@ -104,7 +106,7 @@ impl Check {
         Self { name: name.into(), cells: Vec::new(), findings, blocked: None }
     }
 
-    pub(crate) fn about(self, aspect: Aspect, markers: &[usize]) -> Self {
+    pub(crate) fn about(self, aspect: Aspect, markers: &[MarkerId]) -> Self {
         Self { cells: markers.iter().map(|&marker| (marker, aspect)).collect(), ..self }
     }
 

@@ -5,6 +5,13 @@ use serde_json::{Map, Value as Json, json};
 
 use super::{Aspect, Check, Finding, Report, Section, Verdict, overall};
 
+impl Report {
+    /// The report as `sdt-check run --format json` prints it.
+    pub fn to_json(&self) -> String {
+        render(std::slice::from_ref(self))
+    }
+}
+
 /// One line.
 pub(crate) fn render(reports: &[Report]) -> String {
     let document = json!({
@@ -24,10 +31,11 @@ fn report(report: &Report) -> Json {
             check.findings.iter().map(move |found| finding(found, check, section, report))
         })
     });
-    let markers = report.markers.iter().zip(report.grid()).map(|(marker, verdicts)| {
+    let grid = report.grid();
+    let markers = report.markers.iter().map(|(id, marker)| {
         let checks = Aspect::ALL
             .iter()
-            .zip(verdicts)
+            .zip(grid[id])
             .map(|((_, name), verdict)| ((*name).to_owned(), json!(verdict.map(Verdict::name))));
         let sites = marker.sites.iter().map(|(site, hits)| {
             json!({ "file": site.path.to_string_lossy(), "address": site.address, "hits": hits })

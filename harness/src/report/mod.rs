@@ -2,10 +2,10 @@
 
 mod finding;
 pub(crate) mod json;
+#[cfg(feature = "cli")]
 pub(crate) mod junit;
 pub(crate) mod text;
 
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -16,6 +16,7 @@ pub use crate::code::Verdict;
 pub(crate) use finding::{Aspect, Check, Finding};
 
 use crate::contract::Source;
+use crate::marker_id::ByMarker;
 
 /// What checking a contract found. It prints as `sdt-check run` does.
 #[derive(Clone, Debug)]
@@ -25,8 +26,7 @@ pub struct Report {
     pub(crate) source: Option<Source>,
     pub(crate) binary: PathBuf,
     pub(crate) sections: Vec<Section>,
-    /// In the contract's order.
-    pub(crate) markers: Vec<MarkerRow>,
+    pub(crate) markers: ByMarker<MarkerRow>,
     pub(crate) notes: Vec<String>,
 }
 
@@ -56,6 +56,8 @@ pub(crate) struct Run {
 pub(crate) struct MarkerRow {
     pub(crate) name: String,
     pub(crate) types: String,
+    /// Whether all of its hits can be captured, with the contract's types.
+    pub(crate) is_armable: bool,
     /// Each site in code, with its hits.
     pub(crate) sites: Vec<(Origin, u64)>,
 }
@@ -87,7 +89,7 @@ impl Report {
             source: None,
             binary,
             sections: vec![section],
-            markers: Vec::new(),
+            markers: ByMarker::new(Vec::new()),
             notes: Vec::new(),
         }
     }
@@ -100,11 +102,6 @@ impl Report {
     /// Whether no check failed or was inconclusive.
     pub fn holds(&self) -> bool {
         self.verdict() < Verdict::Inconclusive
-    }
-
-    /// The report as `sdt-check run --format json` prints it.
-    pub fn to_json(&self) -> String {
-        json::render(std::slice::from_ref(self))
     }
 
     /// Turns each finding that has this verdict into a failure.
@@ -131,8 +128,8 @@ impl Report {
     }
 
     /// For each marker and aspect, the worst verdict; `None` where nothing was checked.
-    fn grid(&self) -> Vec<[Option<Verdict>; Aspect::ALL.len()]> {
-        let mut grid = vec![[None; Aspect::ALL.len()]; self.markers.len()];
+    fn grid(&self) -> ByMarker<[Option<Verdict>; Aspect::ALL.len()]> {
+        let mut grid = self.markers.map(|_, _| [None; Aspect::ALL.len()]);
         for check in self.checks() {
             for &(marker, aspect) in &check.cells {
                 let cell = &mut grid[marker][aspect as usize];
@@ -140,12 +137,6 @@ impl Report {
             }
         }
         grid
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&text::render(self, false))
     }
 }
 

@@ -1,6 +1,7 @@
 //! A report for people: the marker table, the findings, a line a scenario, and the conclusion.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::Path;
 
 use annotate_snippets::renderer::{AnsiColor, Style};
@@ -9,6 +10,13 @@ use sdt_tracer::internal::{count, safe, some_of, text_table};
 
 use super::{Aspect, Check, Finding, MarkerRow, Report, Section, Verdict, conclusion};
 use crate::contract::Source;
+use crate::marker_id::ByMarker;
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&render(self, false))
+    }
+}
 
 pub(crate) fn render(report: &Report, colour: bool) -> String {
     let mut blocks: Vec<String> = Vec::new();
@@ -67,7 +75,9 @@ fn marker_table(report: &Report) -> String {
     let mut titles = vec!["marker", "arguments"];
     titles.extend(aspects.iter().map(|&(_, title)| title));
     titles.extend(if live { &["hits", "sites"][..] } else { &["sites"] });
-    let rows = report.markers.iter().zip(report.grid()).map(|(marker, verdicts)| {
+    let grid = report.grid();
+    let rows = report.markers.iter().map(|(id, marker)| {
+        let verdicts = grid[id];
         let mut row = vec![marker.name.clone(), marker.types.clone()];
         row.extend(verdicts[..aspects.len()].iter().map(|cell| cell.map_or("-", word).to_owned()));
         let sites = marker.sites.len();
@@ -101,7 +111,7 @@ pub(super) fn finding(
         let text = &source.text;
         let start = text[..span.start].rfind('\n').map_or(0, |at| at + 1);
         let end = text[span.end..].find('\n').map_or(text.len(), |at| span.end + at);
-        let snippet = Snippet::source(defuse(&text[start..end]))
+        let snippet = Snippet::source(mask_controls(&text[start..end]))
             .line_start(source.position(span.start).0)
             .path(safe(&source.path.to_string_lossy()).into_owned())
             .annotation(AnnotationKind::Primary.span(span.start - start..span.end - start));
@@ -126,7 +136,7 @@ pub(super) fn finding(
 }
 
 /// Replaces what a terminal would act on, keeping every byte's position.
-fn defuse(text: &str) -> String {
+fn mask_controls(text: &str) -> String {
     let harmless = |c: char| match c.len_utf8() {
         _ if c == '\n' || c == '\t' || safe(c.encode_utf8(&mut [0; 4])).starts_with(c) => c,
         1 => '?',
@@ -165,8 +175,8 @@ fn section_lines(section: &Section, colour: bool) -> Vec<String> {
         .collect()
 }
 
-fn coverage(markers: &[MarkerRow]) -> Vec<String> {
-    let present = || markers.iter().filter(|marker| !marker.sites.is_empty());
+fn coverage(markers: &ByMarker<MarkerRow>) -> Vec<String> {
+    let present = || markers.values().filter(|marker| !marker.sites.is_empty());
     let (reached, missed): (Vec<_>, Vec<_>) = present().partition(|marker| marker.hits() > 0);
     let mut lines = vec![format!(
         "coverage: {} of {}, {} of {}",
@@ -191,7 +201,9 @@ fn coverage(markers: &[MarkerRow]) -> Vec<String> {
 
 fn summary(report: &Report, colour: bool) -> String {
     let mut tally: BTreeMap<Verdict, u64> = BTreeMap::new();
-    report.checks().map(Check::verdict).for_each(|verdict| *tally.entry(verdict).or_default() += 1);
+    for verdict in report.checks().map(Check::verdict) {
+        *tally.entry(verdict).or_default() += 1;
+    }
     let parts = tally.iter().rev().enumerate().map(|(at, (&verdict, &n))| {
         let n = if at == 0 { count(n, "check") } else { n.to_string() };
         format!(

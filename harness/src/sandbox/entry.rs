@@ -7,9 +7,9 @@ use std::process::{Child, Command, Stdio};
 use std::{env, fs, hint, io};
 
 use super::job::Request;
-use super::scratch;
+use super::{scratch, supervisor};
 
-/// Holds the scratch directory, in a process that is to be the warden.
+/// The environment variable that gives the supervisor its scratch directory.
 const VARIABLE: &str = "SDT_HARNESS_SANDBOX";
 const NAME: &str = "sdt-sandbox";
 const FLAG: &str = "--sdt-sandbox";
@@ -19,12 +19,12 @@ const FLAG: &str = "--sdt-sandbox";
 static HOOK: extern "C" fn() = hook;
 
 /// What we were started to do, if [`spawn`] started us. A stray variable must not be enough: the
-/// warden writes in that directory, and may remove it.
-fn summons() -> Option<(PathBuf, Request)> {
+/// supervisor writes in that directory, and may remove it.
+fn requested_job() -> Option<(PathBuf, Request)> {
     let root = PathBuf::from(env::var_os(VARIABLE)?);
     // SAFETY: the call takes a plain number.
     let is_set_user_id = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
-    // Not every C library has given Rust the arguments by this time.
+    // `env::args` can be empty before `main`, as it is with musl.
     let argv = fs::read("/proc/self/cmdline").ok()?;
     let is_ours = argv == format!("{NAME}\0{FLAG}\0").as_bytes() && scratch::is_root(&root);
     let request = (is_ours && !is_set_user_id).then(|| Request::read(&root))?.ok()?;
@@ -32,33 +32,28 @@ fn summons() -> Option<(PathBuf, Request)> {
 }
 
 extern "C" fn hook() {
-    let Some((root, request)) = summons() else { return };
+    let Some((root, request)) = requested_job() else { return };
     // SAFETY: `main` has not begun, so ours is the only thread; the calls take plain numbers.
     unsafe {
         env::remove_var(VARIABLE);
-        // As Rust's own start-up would have done: a dead caller must be an error, not our end.
+        // As Rust's own start-up would have done: writing to a dead caller must give EPIPE.
         libc::signal(libc::SIGPIPE, libc::SIG_IGN);
         libc::signal(libc::SIGCHLD, libc::SIG_DFL);
         // A descriptor that leaked in, such as make's, would shift the command's own numbers.
         libc::syscall(libc::SYS_close_range, 3, libc::c_int::MAX, 0);
     }
-    super::warden::run(&root, &request);
-    exit()
+    supervisor::run(&root, &request);
+    supervisor::exit()
 }
 
-/// Ends the process without the host program's exit handlers.
-pub(super) fn exit() -> ! {
-    // SAFETY: `_exit` takes a plain number, and nothing of ours is buffered.
-    unsafe { libc::_exit(0) }
-}
-
-/// Starts the warden, with `socket` as its standard input and pipes for the command's output.
+/// Starts the supervisor, with `socket` as its standard input and pipes for the command's output.
 pub(super) fn spawn(root: &Path, socket: OwnedFd) -> io::Result<Child> {
     // A reference from live code, so that no linker leaves the hook out.
     hint::black_box(&HOOK);
     Command::new("/proc/self/exe")
         .arg0(NAME)
-        // Were the hook missed, a test runner would refuse this rather than run its tests again.
+        // If the hook did not run, a test runner refuses this flag and does not run its tests
+        // again.
         .arg(FLAG)
         .env(VARIABLE, root)
         .env("TMPDIR", root)

@@ -16,25 +16,25 @@ use super::{namespaces, scratch};
 
 pub(super) fn run(root: &Path, request: &Request) -> Result<Outcome> {
     if request.isolate
-        && let Err(error) = namespaces::furnish(!needs_shm(root, request))
+        && let Err(error) = namespaces::set_up(!needs_shm(root, request))
     {
         return Ok(Outcome::Forbidden(error.cause().to_owned()));
     }
     let job = &request.job;
     let socket = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let mut relay = Relay { recorder: Recorder::new(socket)?, isolated: request.isolate };
+    let mut forwarder = Forwarder { recorder: Recorder::new(socket)?, isolated: request.isolate };
     let launch = launch(root, job, request.user)?;
     let cx = match &job.tracing {
-        None => run_untraced(launch, job.timeout, &mut relay)?,
+        None => run_untraced(launch, job.timeout, &mut forwarder)?,
         Some(tracing) => {
             let specs = tracing.probes.iter().map(Probe::spec).collect::<Result<Vec<_>>>()?;
             let backend = backend_named(&tracing.backend).unwrap_or_default();
             let capture = Capture::new(specs).backend(backend).duration(job.timeout);
             let capture = tracing.files.iter().fold(capture, Capture::file);
-            tracing.buffer.into_iter().fold(capture, Capture::buffer).run(launch, &mut relay)?
+            tracing.buffer.into_iter().fold(capture, Capture::buffer).run(launch, &mut forwarder)?
         }
     };
-    relay.recorder.finish(&cx)?;
+    forwarder.recorder.finish(&cx)?;
     Ok(Outcome::Ran)
 }
 
@@ -48,9 +48,11 @@ fn needs_shm(root: &Path, request: &Request) -> bool {
 }
 
 fn launch(root: &Path, job: &Job, user: Option<(u32, u32)>) -> Result<Launch> {
-    let (input, work) = (root.join("stdin"), scratch::work(root));
+    let input = root.join("stdin");
+    let work = scratch::work(root);
     fs::write(&input, &job.stdin)?;
-    let (stdout, stderr) = (io::stdout(), io::stderr());
+    let stdout = io::stdout();
+    let stderr = io::stderr();
     let mut launch = Launch::new(&job.argv[0])
         .args(&job.argv[1..])
         .current_dir(&work)
@@ -62,33 +64,33 @@ fn launch(root: &Path, job: &Job, user: Option<(u32, u32)>) -> Result<Launch> {
             stderr.as_fd().try_clone_to_owned()?,
         );
     if let Some((uid, gid)) = user {
-        // Or it could not open /dev/stdout.
+        // Otherwise the command's user could not open /dev/stdout.
         fchown(&stdout, Some(uid), None).and(fchown(&stderr, Some(uid), None))?;
         launch = launch.user(uid, gid).env("HOME", &work);
     }
     Ok(job.env.iter().fold(launch, |launch, (name, value)| launch.env(name, value)))
 }
 
-/// The caller never writes to the socket, so anything to read is its end.
+/// The caller never writes to the socket, so it is readable only once the caller has closed it.
 pub(super) fn caller_is_gone() -> bool {
     let socket = io::stdin();
     poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
 }
 
 /// Passes events on to the caller, for as long as it is there.
-struct Relay {
+struct Forwarder {
     recorder: Recorder<File>,
     isolated: bool,
 }
 
-impl Sink for Relay {
+impl Sink for Forwarder {
     fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
         self.recorder.event(cx, event)
     }
 
     fn ready(&mut self, cx: &Context) -> Result<()> {
         if self.isolated {
-            namespaces::burn_pids()?;
+            namespaces::reserve_pids()?;
         }
         self.recorder.ready(cx)
     }

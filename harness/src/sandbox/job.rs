@@ -90,7 +90,7 @@ impl Outcome {
     const FILE: &str = "outcome";
 
     /// If this fails, the caller finds no answer and says so.
-    pub(super) fn leave(&self, root: &Path) {
+    pub(super) fn write(&self, root: &Path) {
         let _ = write(&root.join(Self::FILE), self);
     }
 

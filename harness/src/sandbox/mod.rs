@@ -1,21 +1,24 @@
 //! Runs a command in fresh namespaces, traced or not, and brings back what it did.
 //!
 //! ```text
-//! caller's thread ── warden ─┬─ init (pid 1) ── keeper ── command (pid 3) ── … (50 and up)
-//!                            └─ the new namespaces
+//! caller's thread ── supervisor ─┬─ init (pid 1) ── subreaper ── command (pid 3) ── … (50 and up)
+//!                                └─ the new namespaces
 //! ```
 //!
 //! A threaded process cannot enter a user namespace, and a test has none of our commands at hand.
-//! So the warden is the caller's own executable, started again and caught before its `main`.
+//! So the supervisor is the caller's own executable, started again and caught before its `main`.
 //! One socket carries the events back. When the caller's end closes, even by SIGKILL, init stops
-//! the command and disarms, and the warden removes the scratch directory.
+//! the command and disarms, and the supervisor removes the scratch directory.
 
+#[allow(unsafe_code)]
 mod entry;
 mod init;
 mod job;
+#[allow(unsafe_code)]
 mod namespaces;
 mod scratch;
-mod warden;
+#[allow(unsafe_code)]
+mod supervisor;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -40,8 +43,8 @@ const MAX_OUTPUT: u64 = 64 << 20;
 #[derive(Debug)]
 pub(crate) struct Observed {
     pub(crate) cx: Context,
-    /// In time order.
-    pub(crate) hits: Vec<Event>,
+    /// Hits, and what happened to tasks, in time order.
+    pub(crate) events: Vec<Event>,
     /// Each reason why hits may be missing.
     pub(crate) gaps: Vec<String>,
     pub(crate) notes: Vec<String>,
@@ -121,20 +124,23 @@ fn attempt(scratch: &Scratch, request: &Request) -> Result<(Outcome, Result<Obse
     let root = scratch.root();
     request.write(root)?;
     let (ours, theirs) = UnixStream::pair()?;
-    let mut warden = entry::spawn(root, theirs.into()).during(|| "cannot start the sandbox")?;
-    let (stdout, stderr) = (warden.stdout.take(), warden.stderr.take());
+    let mut supervisor = entry::spawn(root, theirs.into()).during(|| "cannot start the sandbox")?;
+    let stdout = supervisor.stdout.take();
+    let stderr = supervisor.stderr.take();
     let (events, stdout, stderr) = thread::scope(|scope| {
         let stdout = scope.spawn(|| Output::drain(stdout));
         let stderr = scope.spawn(|| Output::drain(stderr));
         let socket = File::from(OwnedFd::from(ours));
         let events = receive(&socket);
-        // The socket stays open to the end, or the warden would take us for dead.
+        // Keep the socket open to the end: the supervisor takes its closing for our death.
         let _ = io::copy(&mut &socket, &mut io::sink());
         let [stdout, stderr] =
             [stdout, stderr].map(|pipe| pipe.join().expect("reading cannot panic"));
         (events, stdout, stderr)
     });
-    let (status, stdout, stderr) = (warden.wait(), stdout?, stderr?);
+    let status = supervisor.wait();
+    let stdout = stdout?;
+    let stderr = stderr?;
     let outcome = Outcome::take(root).ok_or_else(|| {
         let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
         Error::new(format!(
@@ -143,10 +149,10 @@ fn attempt(scratch: &Scratch, request: &Request) -> Result<(Outcome, Result<Obse
         ))
         .with_remedy("sdt-harness must be linked into the executable, not into a library it loads")
     })?;
-    let observed = events.map(|(cx, hits, gaps)| Observed {
+    let observed = events.map(|(cx, events, gaps)| Observed {
         notes: cx.quality().notes.clone(),
         cx,
-        hits,
+        events,
         gaps,
         stdout,
         stderr,
@@ -156,12 +162,12 @@ fn attempt(scratch: &Scratch, request: &Request) -> Result<(Outcome, Result<Obse
 }
 
 fn receive(socket: &File) -> Result<(Context, Vec<Event>, Vec<String>)> {
-    let (mut hits, mut dropped) = (Vec::new(), false);
+    let mut events = Vec::new();
+    let mut hits = 0;
     let mut keep = |_: &Context, event: &Event| {
-        match event.what {
-            What::Hit(_) if hits.len() < MAX_HITS => hits.push(event.clone()),
-            What::Hit(_) => dropped = true,
-            _ => {}
+        hits += usize::from(matches!(event.what, What::Hit(_)));
+        if hits <= MAX_HITS {
+            events.push(event.clone());
         }
         Ok(())
     };
@@ -169,7 +175,7 @@ fn receive(socket: &File) -> Result<(Context, Vec<Event>, Vec<String>)> {
     let quality = cx.quality();
     let lost = (quality.lost > 0)
         .then(|| format!("the buffer overflowed and lost {} events", quality.lost));
-    let dropped = dropped.then(|| format!("only the first {MAX_HITS} hits were kept"));
+    let dropped = (hits > MAX_HITS).then(|| format!("only the first {MAX_HITS} hits were kept"));
     let gaps = lost.into_iter().chain(dropped).chain(quality.gaps.iter().cloned()).collect();
-    Ok((cx, hits, gaps))
+    Ok((cx, events, gaps))
 }

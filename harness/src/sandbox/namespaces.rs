@@ -1,4 +1,4 @@
-//! Makes and furnishes the namespaces, and makes process ids in them repeat.
+//! Makes and sets up the namespaces, and makes process ids in them repeat.
 
 use std::ffi::{c_int, c_short, c_void};
 use std::os::fd::AsRawFd;
@@ -22,7 +22,8 @@ pub(super) fn enter(changes_user: bool) -> Result<()> {
         | CloneFlags::CLONE_NEWNET
         | CloneFlags::CLONE_NEWIPC
         | CloneFlags::CLONE_NEWUTS;
-    let (uid, gid) = (geteuid(), getegid());
+    let uid = geteuid();
+    let gid = getegid();
     // In a user namespace, root can neither define uprobes nor become another user. So it takes
     // one only as a last resort, in a container that denies it the others.
     if uid.is_root() {
@@ -46,14 +47,15 @@ pub(super) fn enter(changes_user: bool) -> Result<()> {
 }
 
 /// Called by pid 1. `private_shm` is false where the run needs files in the host's `/dev/shm`.
-pub(super) fn furnish(private_shm: bool) -> Result<()> {
+pub(super) fn set_up(private_shm: bool) -> Result<()> {
     let none: Option<&str> = None;
     let plain = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
     mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)
         .during(|| "cannot make the mounts private")?;
     mount(Some("proc"), "/proc", Some("proc"), plain | MsFlags::MS_NOEXEC, none)
         .during(|| "cannot mount /proc")?;
-    // An IPC namespace does not cover POSIX shared memory. Without the directory there is none.
+    // An IPC namespace does not cover POSIX shared memory. The mount fails only where there is no
+    // /dev/shm to hide.
     if private_shm {
         let _ = mount(Some("tmpfs"), "/dev/shm", Some("tmpfs"), plain, none);
     }
@@ -84,8 +86,8 @@ fn raise_loopback() -> Result<()> {
 
 /// Uses up process ids, so that the command's children get the same ones however many the back
 /// end took. Writing `ns_last_pid` would be quicker, but containers make it read-only.
-pub(super) fn burn_pids() -> Result<()> {
-    extern "C" fn leave(_: *mut c_void) -> c_int {
+pub(super) fn reserve_pids() -> Result<()> {
+    extern "C" fn exit_at_once(_: *mut c_void) -> c_int {
         0
     }
     let mut stack = [0_u128; 1024];
@@ -93,7 +95,7 @@ pub(super) fn burn_pids() -> Result<()> {
     loop {
         // SAFETY: the child touches only its own stack, and we are suspended until it has ended.
         let pid = Errno::result(unsafe {
-            libc::clone(leave, top, libc::CLONE_VM | libc::CLONE_VFORK, ptr::null_mut())
+            libc::clone(exit_at_once, top, libc::CLONE_VM | libc::CLONE_VFORK, ptr::null_mut())
         })
         .during(|| "cannot start a process")?;
         // SAFETY: a null status is allowed. `__WALL` finds a child that sends no signal.

@@ -15,7 +15,8 @@ pub(crate) fn tests() -> Vec<Tests> {
 }
 
 fn a_c_project_adopts_it_by_the_manual() {
-    let (page, scratch) = (Page::open("docs/contracts.md"), Scratch::default());
+    let page = Page::open("docs/contracts.md");
+    let scratch = Scratch::default();
     let block = |language: &str| page.blocks(language).remove(0);
     let shell = |script: &str| scratch.shell(SDT_CHECK, script).run();
     scratch.write("server.c", block("c"));
@@ -53,5 +54,7 @@ fn the_manual_lists_every_finding() {
     let codes: Vec<&str> =
         source.lines().filter_map(|line| line.split_once(" = \"")?.1.strip_suffix("\",")).collect();
     assert!(codes.len() > 30);
-    codes.iter().for_each(|code| assert!(manual.contains(&format!("`{code}`")), "{code}"));
+    for code in codes.iter() {
+        assert!(manual.contains(&format!("`{code}`")), "{code}");
+    }
 }

@@ -95,7 +95,9 @@ fn the_snapshot_repeats_under_load(on: &str) {
         done.store(true, Ordering::Relaxed);
         runs.map(Result::unwrap).concat()
     });
-    runs.iter().for_each(|run| assert_eq!(*run, runs[0]));
+    for run in runs.iter() {
+        assert_eq!(*run, runs[0]);
+    }
     insta::assert_snapshot!("tour", runs[0]);
 }
 

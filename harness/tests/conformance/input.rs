@@ -106,7 +106,8 @@ fn no_cut_or_damaged_contract_makes_it_panic() {
     let scratch = Scratch::default();
     let whole = fs::read_to_string(fixture("compat/v1.toml")).unwrap();
     let lines: Vec<&str> = whole.lines().collect();
-    let (mut reports, mut errors) = (0, 0);
+    let mut reports = 0;
+    let mut errors = 0;
     for (at, line) in lines.iter().enumerate() {
         let key = line.split('=').next().unwrap();
         for damage in ["", &line[..line.len() / 2], &format!("{key}= []"), &format!("{key}= {{}}")]

@@ -1,8 +1,8 @@
 //! `sdt-check` and the library, on real programs.
 
 mod adoption;
+mod conventions;
 mod evloop;
-mod habits;
 mod input;
 mod isolation;
 mod lint;
@@ -31,7 +31,7 @@ fn main() -> ExitCode {
         readme::tests,
         lint::tests,
         input::tests,
-        habits::tests,
+        conventions::tests,
     ];
     sdt_test_support::run(topics.into_iter().flat_map(|tests| tests()))
 }

@@ -51,7 +51,8 @@ fn each_fault_of_behaviour_is_named(backend: &str) {
 }
 
 fn build(scratch: &Scratch, fault: &str) -> PathBuf {
-    let (good, out) = (scratch.path("shop"), scratch.path(fault));
+    let good = scratch.path("shop");
+    let out = scratch.path(fault);
     match fault {
         "none" => return good,
         "nop-overwritten" => drop(overwrite_nop(scratch, &good, "shop:refund", fault)),

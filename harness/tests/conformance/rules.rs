@@ -14,6 +14,10 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(lost_events_make_checks_inconclusive).needs(Need::Perf),
         test!(auto_falls_back_where_perf_cannot_raise_a_semaphore).needs(Need::Program("ld.lld")),
         test!(the_library_picks_scenarios_and_can_forbid_skips),
+        on_backends!(a_pair_does_not_span_two_owners_of_one_id)
+            .needs(Need::Root)
+            .needs(Need::Namespaces),
+        on_backends!(a_pair_spans_exec),
         test!(values_compare_exactly),
         test!(coverage_names_what_no_scenario_reached),
         test!(hits_in_another_copy_of_the_program_do_not_count),
@@ -172,4 +176,42 @@ fn a_dlopened_library_is_checked_when_listed() {
     };
     assert!(verdict("'p.so'") <= Verdict::Skipped);
     assert_eq!(verdict(""), Verdict::Failed);
+}
+
+const BEGIN_TO_END: &str = "version = 1\nbinary = 'app'\nmarkers = { 'app:begin' = {}, 'app:end' = {} }\n\
+    [[scenario]]\nname = 'a'\n[[scenario.pair]]\nstart = 'app:begin'\nend = 'app:end'\n";
+
+fn a_pair_does_not_span_two_owners_of_one_id(backend: &str) {
+    let source = "
+        #include <linux/sched.h>
+        #include <sys/syscall.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        int main(void) {
+            pid_t first = fork();
+            if (!first) { DTRACE_PROBE(app, begin); _exit(0); }
+            wait(0);
+            struct clone_args same_id = { .exit_signal = SIGCHLD, .set_tid = (long)&first, .set_tid_size = 1 };
+            if (!syscall(SYS_clone3, &same_id, sizeof same_id)) { DTRACE_PROBE(app, end); _exit(0); }
+            return wait(0) != first;
+        }";
+    let scratch = app(source, &[]);
+    let with_key = |key: &str| {
+        codes(&run(scratch.write("c.toml", format!("{BEGIN_TO_END}key = {key}")), backend).run())
+    };
+    assert_eq!(with_key("'@tid'"), "unpaired-end unpaired-start");
+    assert_eq!(with_key("'@pid'"), "unpaired-end unpaired-start");
+    assert_eq!(with_key("[]"), "");
+}
+
+fn a_pair_spans_exec(backend: &str) {
+    let source = r#"
+        #include <unistd.h>
+        int main(int count, char **words) {
+            if (count == 1) { DTRACE_PROBE(app, begin); execl(words[0], words[0], "again", NULL); }
+            DTRACE_PROBE(app, end);
+        }"#;
+    let scratch = app(source, &[]);
+    let contract = scratch.write("c.toml", format!("{BEGIN_TO_END}count = 1"));
+    assert_eq!(codes(&run(contract, backend).run().exits(0)), "");
 }

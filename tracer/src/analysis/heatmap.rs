@@ -8,7 +8,7 @@ use crate::units::Nanos;
 const COLUMNS: u64 = 160;
 /// Rows for each tenfold rise in latency.
 pub(crate) const ROWS_PER_DECADE: u32 = 8;
-const MOST_GAPS: usize = 1000;
+const MAX_GAPS: usize = 1000;
 
 /// One cell of one panel. Cells sort by panel first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,8 +44,10 @@ impl Heatmap {
 
     /// Marks a stretch with lost events, so that it is not taken for a quiet one.
     pub(crate) fn lose(&mut self, from: Nanos, until: Nanos) {
-        let (from, until) = (self.reach(from), self.reach(until));
-        let (width, full) = (self.column_width, self.gaps.len() >= MOST_GAPS);
+        let from = self.reach(from);
+        let until = self.reach(until);
+        let width = self.column_width;
+        let full = self.gaps.len() >= MAX_GAPS;
         match self.gaps.last_mut() {
             Some((_, last)) if full || from <= last.plus(width) => *last = until.max(*last),
             _ => self.gaps.push((from, until.max(from))),

@@ -12,7 +12,7 @@ pub(crate) struct Hit {
     pub(crate) event: Event,
 }
 
-/// Hits that are done with, whose storage serves the next ones.
+/// A pool of hits that are no longer needed, whose storage is reused.
 #[derive(Debug, Default)]
 pub(super) struct Spares(Vec<Rc<Hit>>);
 
@@ -23,8 +23,10 @@ impl Spares {
             && let Some(Hit { binding: old, event: kept }) = Rc::get_mut(&mut spare)
         {
             *old = Rc::clone(binding);
-            (kept.time, kept.cpu) = (event.time, event.cpu);
-            (kept.pid, kept.tid) = (event.pid, event.tid);
+            kept.time = event.time;
+            kept.cpu = event.cpu;
+            kept.pid = event.pid;
+            kept.tid = event.tid;
             kept.what.clone_from(&event.what);
             kept.args.copy_from(&event.args);
             kept.stack.clone_from(&event.stack);

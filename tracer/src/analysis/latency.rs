@@ -50,7 +50,8 @@ impl Latency {
     #[inline]
     pub(crate) fn add(&mut self, span: Nanos, thresholds: Thresholds) -> bool {
         self.distribution.add(span);
-        let (slow, fast) = (thresholds.is_slow(span), thresholds.is_fast(span));
+        let slow = thresholds.is_slow(span);
+        let fast = thresholds.is_fast(span);
         self.slow += u64::from(slow);
         self.fast += u64::from(fast);
         slow || fast
@@ -62,7 +63,7 @@ impl Latency {
 }
 
 /// A column to sort by, largest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Measure {
     Calls,
     Total,

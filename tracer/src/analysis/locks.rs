@@ -14,7 +14,7 @@ use crate::text;
 use crate::units::{Address, Nanos};
 
 /// A column to sort by, largest first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Order {
     Contended,
     #[default]

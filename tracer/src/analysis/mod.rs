@@ -2,7 +2,6 @@
 
 pub(crate) mod alloc;
 pub(crate) mod calls;
-pub(crate) mod chain;
 pub(crate) mod delay;
 pub(crate) mod heatmap;
 pub(crate) mod histogram;

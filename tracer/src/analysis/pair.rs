@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use super::chain::{Observer, Role, Why};
 use super::hit::{Hit, Spares};
 use crate::event::Event;
+use crate::pairing::chain::{Observer, Role, Why};
 use crate::units::Nanos;
 
 /// A start or an end with no partner.

@@ -110,7 +110,9 @@ impl Syscalls {
 
     /// Marks a stretch with lost events.
     pub(crate) fn lose(&mut self, from: Nanos, until: Nanos) {
-        self.heatmap.iter_mut().for_each(|heatmap| heatmap.lose(from, until));
+        for heatmap in self.heatmap.iter_mut() {
+            heatmap.lose(from, until);
+        }
     }
 
     /// The heatmap, with a title for each panel.

@@ -31,7 +31,7 @@ pub(crate) trait CaptureBackend: Sync {
 /// A back end that is ready for one run.
 pub(crate) trait Session {
     /// Why some hits of the plan would be missed. `run` reports that as a gap.
-    fn blind_spot(&self) -> Option<&str> {
+    fn expected_gap(&self) -> Option<&str> {
         None
     }
 
@@ -96,7 +96,7 @@ pub(super) fn choose<'a>(
             backend.trial()?;
         }
         let session = backend.prepare(plan, target)?;
-        match session.blind_spot() {
+        match session.expected_gap() {
             Some(why) if later.iter().any(can_take_over) => Err(Error::unavailable(why)),
             _ => Ok(session),
         }

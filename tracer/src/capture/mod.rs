@@ -1,14 +1,13 @@
 //! Live capture: from specs, through a probe plan and a back end, to events.
 
 mod backend;
-mod keeper;
-mod launch;
+mod instrument;
 mod perf;
 mod plan;
-mod preload;
 mod ptrace;
 mod registry;
 mod search;
+mod shm;
 mod target;
 mod untraced;
 
@@ -17,8 +16,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-pub use launch::Launch;
-pub(crate) use preload::Instrument;
+pub use crate::sys::launch::Launch;
+pub(crate) use instrument::Instrument;
+pub(crate) use registry::CHOICES as BACKEND_CHOICES;
 pub use registry::{Backend, backend_for_rerun, backend_name, backend_named, backends};
 pub(crate) use search::Files;
 pub use untraced::run_untraced;
@@ -107,7 +107,7 @@ impl Capture {
     /// Runs a command and traces it with all its descendants. None is left running afterwards.
     pub fn run(&self, launch: Launch, sink: &mut dyn Sink) -> Result<Context> {
         let Some(mode) = self.instrument else { return self.run_probed(launch, sink) };
-        preload::run(mode, self.buffer, launch, sink, |launch, sink| match self.specs[..] {
+        instrument::run(mode, self.buffer, launch, sink, |launch, sink| match self.specs[..] {
             // Calls are decoded each time the sink is told the time.
             [] => untraced::run(launch, self.limits.clone(), 1, sink),
             _ => self.run_probed(launch, sink),

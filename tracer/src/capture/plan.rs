@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::search::Files;
-use crate::elf::{ElfFile, MID_MEMALIGN, Operand, Register, Semaphore, Site, demangle};
+use crate::arch::Operand;
+use crate::arch::abi::Places;
+use crate::elf::{ElfFile, MID_MEMALIGN, Semaphore, Site, demangle};
 use crate::error::{Error, Result};
 use crate::event::{Field, Kind, Origin, Quality, SYS_ENTER, SYS_EXIT, Type, Value};
 use crate::spec::{Class, Param, Spec};
@@ -109,7 +111,9 @@ impl Plan {
         quality: &mut Quality,
     ) -> Result<()> {
         let mut by_address: BTreeMap<Address, Vec<&Site>> = BTreeMap::new();
-        file.sites().iter().for_each(|site| by_address.entry(site.address).or_default().push(site));
+        for site in file.sites().iter() {
+            by_address.entry(site.address).or_default().push(site);
+        }
         for site in file.sites() {
             let name = site.marker();
             let named: Vec<&Spec> = specs
@@ -147,7 +151,8 @@ impl Plan {
             let places = site.args.iter().map(|arg| (arg.place.clone(), arg.ty));
             let mut probe =
                 probe(name, Class::Marker, file, site.address, offset, places, &params)?;
-            (probe.long_nop, probe.semaphore) = (site.long_nop, site.semaphore);
+            probe.long_nop = site.long_nop;
+            probe.semaphore = site.semaphore;
             self.probes.push(probe);
         }
         Ok(())
@@ -270,7 +275,7 @@ fn unusable(site: &Site) -> Option<String> {
     }
 }
 
-/// One reading of each argument that serves every spec which names the same place.
+/// Picks one type for each argument that serves all the specs which name this site.
 fn merge(specs: &[&Spec], name: &str) -> Result<Vec<Param>> {
     let mut merged: Vec<Param> = Vec::new();
     for spec in specs {
@@ -292,29 +297,12 @@ fn merge(specs: &[&Spec], name: &str) -> Result<Vec<Param>> {
     Ok(merged)
 }
 
-/// Where the System V ABI puts each argument or result, given only the types that the user named.
+/// Where the calling convention puts each argument or result, given the types that the user named.
 fn calling_convention(class: Class, params: &[Param]) -> impl Iterator<Item = (Operand, Type)> {
-    use Register::{Ax, Cx, Di, Dx, R8, R9, Si, Sp};
-    let mut registers =
-        if class == Class::Entry { [Di, Si, Dx, Cx, R8, R9].iter() } else { [Ax].iter() };
-    let mut vectors = 0..8_u8;
-    let mut displacement: i64 = 0;
+    let mut places = if class == Class::Entry { Places::arguments() } else { Places::result() };
     params.iter().map(move |param| {
         let ty = param.ty.filter(|ty| ty.is_scalar()).unwrap_or(Type::Unsigned(8));
-        let register = match ty {
-            Type::F32 | Type::F64 => vectors.next().map(Operand::Vector),
-            _ => registers.next().copied().map(Operand::Register),
-        };
-        let operand = register.unwrap_or_else(|| {
-            displacement += 8;
-            Operand::Memory(crate::elf::Memory {
-                anchor: crate::elf::Anchor::Absolute,
-                displacement,
-                base: Some(Sp),
-                index: None,
-            })
-        });
-        (operand, ty)
+        (places.take(matches!(ty, Type::F32 | Type::F64)), ty)
     })
 }
 
@@ -327,7 +315,8 @@ fn probe(
     places: impl Iterator<Item = (Operand, Type)>,
     params: &[Param],
 ) -> Result<Probe> {
-    let (mut fields, mut fetches) = (Vec::new(), Vec::new());
+    let mut fields = Vec::new();
+    let mut fetches = Vec::new();
     for (at, (operand, declared)) in places.enumerate() {
         let param = params.get(at).cloned().unwrap_or_default();
         let wanted = param.ty.unwrap_or(declared);

@@ -11,14 +11,18 @@ use crate::event::Quality;
 macro_rules! backends {
     ($($variant:ident: $help:literal => $implementation:expr,)*) => {
         /// A way to capture hits.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum Backend {
             /// perf where a real trial of it works, else ptrace
             #[default]
             Auto,
-            $(#[doc = $help] #[value(help = $help)] $variant,)*
+            $(#[doc = $help] $variant,)*
         }
+
+        /// Each value of `--backend`, with its help text.
+        pub(crate) const CHOICES: &[(Backend, &str)] =
+            &[(Backend::Auto, "perf where a real trial of it works, else ptrace"), $((Backend::$variant, $help),)*];
 
         const REGISTRY: &[(Backend, BackendRef)] = &[$((Backend::$variant, &$implementation),)*];
     };
@@ -38,6 +42,11 @@ impl Backend {
     pub fn resolve(self) -> Result<(Self, Option<Error>)> {
         let choice = backend::first_working(&self.candidates())?;
         Ok((Self::of(choice.backend), choice.passed_over.into_iter().next()))
+    }
+
+    /// Whether a hit is so cheap that the times between hits are the program's own.
+    pub(crate) fn has_sound_times(self) -> bool {
+        self.implementation().is_some_and(|backend| backend.capabilities().sound_times)
     }
 
     /// The back ends that this name allows, best first.

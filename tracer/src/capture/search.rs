@@ -10,9 +10,9 @@ use std::rc::Rc;
 
 use foldhash::HashSet;
 
-use super::launch::Launch;
 use crate::elf::ElfFile;
 use crate::error::{Error, Result};
+use crate::sys::launch::Launch;
 use crate::sys::procfs;
 
 /// ELF files, each once however many names it has.
@@ -40,7 +40,9 @@ impl Files {
         let file = ElfFile::open(std::path::absolute(path)?)?;
         let libraries = file.libraries(library_path);
         self.insert(Ok(file));
-        libraries.into_iter().for_each(|library| self.insert(library));
+        for library in libraries {
+            self.insert(library);
+        }
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! The life of whatever is traced: when it starts, when tracing is over, and how it is ended.
+//! The traced command or process: when it starts, when tracing is over, and how it is ended.
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -9,10 +9,10 @@ use nix::poll::PollTimeout;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::keeper::{Keeper, Report};
-use super::launch::Launch;
 use crate::error::Result;
 use crate::event::{Quality, Status, Stream};
+use crate::sys::launch::Launch;
+use crate::sys::subreaper::{Report, Subreaper};
 use crate::sys::{helper, procfs};
 use crate::text;
 
@@ -33,7 +33,7 @@ pub(super) struct Limits {
 pub(crate) struct Target {
     pid: u32,
     /// `None` for an attached process.
-    keeper: Option<Keeper>,
+    subreaper: Option<Subreaper>,
     limits: Limits,
     deadline: Option<Instant>,
     /// When to send which signal to whatever still runs.
@@ -47,16 +47,16 @@ pub(crate) struct Target {
 impl Target {
     /// Starts the command's process, which waits before `exec` until it is released.
     pub(super) fn launch(launch: Launch, limits: Limits) -> Result<Self> {
-        let keeper = Keeper::spawn(launch)?;
-        let mut target = Self::attach(keeper.command, limits);
-        target.keeper = Some(keeper);
+        let subreaper = Subreaper::spawn(launch)?;
+        let mut target = Self::attach(subreaper.command, limits);
+        target.subreaper = Some(subreaper);
         Ok(target)
     }
 
     pub(super) fn attach(pid: u32, limits: Limits) -> Self {
         Self {
             pid,
-            keeper: None,
+            subreaper: None,
             limits,
             deadline: None,
             next_signal: None,
@@ -73,7 +73,7 @@ impl Target {
 
     /// Whether we started it. If so, what it does before its first `exec` is our code, not its own.
     pub(super) fn is_launched(&self) -> bool {
-        self.keeper.is_some()
+        self.subreaper.is_some()
     }
 
     /// Whether a limit ended tracing while the target still ran.
@@ -86,12 +86,12 @@ impl Target {
         stream.ready()?;
         self.deadline =
             self.limits.duration.and_then(|duration| Instant::now().checked_add(duration));
-        self.keeper.as_mut().map_or(Ok(()), Keeper::open_gate)
+        self.subreaper.as_mut().map_or(Ok(()), Subreaper::open_gate)
     }
 
     /// Becomes readable when a command or its last descendant ends: poll it to learn so at once.
     pub(super) fn fd(&self) -> Option<BorrowedFd<'_>> {
-        self.keeper.as_ref().map(Keeper::fd)
+        self.subreaper.as_ref().map(Subreaper::fd)
     }
 
     /// For a command: whether every process is gone. This also ends those that outstay the first
@@ -101,12 +101,12 @@ impl Target {
         let now = Instant::now();
         let requested = self.limits.stop.as_ref().is_some_and(|stop| stop.load(Ordering::Relaxed));
         let expired = self.deadline.is_some_and(|deadline| now >= deadline);
-        let Some(keeper) = &mut self.keeper else {
+        let Some(subreaper) = &mut self.subreaper else {
             self.stopped |= requested || expired;
             return Ok(self.stopped);
         };
         while !self.all_gone {
-            match keeper.report(PollTimeout::ZERO)? {
+            match subreaper.report(PollTimeout::ZERO)? {
                 Report::Nothing => break,
                 Report::AllGone => self.all_gone = true,
                 Report::Ended(status) => {
@@ -117,12 +117,12 @@ impl Target {
         }
         if (requested || expired) && self.next_signal.is_none() && !self.all_gone {
             self.stopped = true;
-            // After Ctrl-C, the command has had its own SIGINT and may be tidying up.
+            // After Ctrl-C, the command has had its own SIGINT and may be cleaning up.
             self.next_signal = Some((if expired { now } else { now + GRACE }, Signal::SIGTERM));
         }
         if let Some((_, signal)) = self.next_signal.filter(|&(due, _)| now >= due && !self.all_gone)
         {
-            let signalled = signal_all(keeper, signal);
+            let signalled = signal_all(subreaper, signal);
             if !self.stopped {
                 self.leftovers = self.leftovers.max(signalled);
             }
@@ -161,18 +161,18 @@ impl Target {
     }
 }
 
-fn signal_all(keeper: &Keeper, signal: Signal) -> usize {
-    let family = procfs::family(keeper.pid);
+fn signal_all(subreaper: &Subreaper, signal: Signal) -> usize {
+    let family = procfs::family(subreaper.pid);
     family[1..].iter().filter(|pid| kill(Pid::from_raw(pid.cast_signed()), signal).is_ok()).count()
 }
 
 impl Drop for Target {
     fn drop(&mut self) {
-        let Some(keeper) = self.keeper.as_mut().filter(|_| !self.all_gone) else { return };
+        let Some(subreaper) = self.subreaper.as_mut().filter(|_| !self.all_gone) else { return };
         // Bounded, because a process that we may not signal, or that is stuck, must not hang us.
         for _ in 0..100 {
-            signal_all(keeper, Signal::SIGKILL);
-            if let Ok(Report::AllGone) = keeper.report(PollTimeout::from(20_u8)) {
+            signal_all(subreaper, Signal::SIGKILL);
+            if let Ok(Report::AllGone) = subreaper.report(PollTimeout::from(20_u8)) {
                 return;
             }
         }

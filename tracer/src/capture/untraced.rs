@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, poll};
 
-use super::launch::Launch;
 use super::target::{Limits, Target};
 use crate::error::Result;
 use crate::event::{Context, Sink, Stream};
+use crate::sys::launch::Launch;
 use crate::units::Nanos;
 
 /// Runs `launch` for at most `duration`, and leaves no descendant. `sink` gets no events.
@@ -27,9 +27,9 @@ pub(super) fn run(
     target.release(&mut stream)?;
     while !target.is_over()? {
         stream.advance(Nanos::now())?;
-        let mut news = Vec::from_iter(target.fd().map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
-        // An interrupted wait only makes the next look come sooner.
-        let _ = poll(&mut news, millis);
+        let mut reports = Vec::from_iter(target.fd().map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
+        // EINTR does no harm here, since the loop polls again.
+        let _ = poll(&mut reports, millis);
     }
     target.finish(stream.quality());
     Ok(stream.finish())

@@ -1,7 +1,7 @@
 //! `sdt-trace alloc`.
 
-use super::Outcome;
 use super::chain::at_least_one;
+use super::exit::Outcome;
 use super::output::{self, OutputFlag};
 use super::source::Source;
 use super::values::{self, Alternatives};
@@ -83,14 +83,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         Format::Text => view.write_text(&mut out, top)?,
         Format::Csv => view.table(top).write_csv(&mut out, true)?,
         Format::Folded => view.write_folded(&mut out, top)?,
-        Format::Json => {
-            let (keys, values): (Vec<_>, Vec<_>) = view.json(top).into_iter().unzip();
-            output::json_report(
-                &mut out,
-                cx.quality(),
-                keys.iter().map(String::as_str).zip(values),
-            )?;
-        }
+        Format::Json => view.write_json(&mut out, cx.quality(), top)?,
     }
     output::finish(out, args.format == Format::Text, cx.quality())
 }

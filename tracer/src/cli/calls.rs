@@ -1,20 +1,20 @@
 //! `sdt-trace calls`.
 
 use std::cell::RefCell;
-use std::io::{self, Write};
+use std::io;
 
 use wildmatch::WildMatch;
 
-use super::Outcome;
 use super::chain::at_least_one;
+use super::exit::Outcome;
 use super::output::{self, OutputFlag};
 use super::source::Source;
 use super::values::{self, Alternatives};
-use crate::analysis::calls::{Calls, Filter, Nesting, Origin, Span, Tree, Watcher};
+use crate::analysis::calls::{Calls, Filter, Nesting, Origin, Span, Watcher};
 use crate::capture::Instrument;
+use crate::cli::destination::Output;
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, Sink, What};
-use crate::habits::Output;
 use crate::pairing::DEFAULT_MAX_OPEN;
 use crate::render::calls as render;
 use crate::render::chrome::Chrome;
@@ -124,25 +124,13 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let mut cx = args.feed(&mut calls)?;
     let tree = &mut calls.finish(&mut cx)?;
     match args.format {
-        Format::Json => {
-            let functions = ("functions", render::flat(tree).json());
-            let paths = (!args.flat).then(|| ("tree", render::tree(tree).json()));
-            output::json_report(&mut out, cx.quality(), [functions].into_iter().chain(paths))?;
-        }
+        Format::Json => render::write_json(&mut out, cx.quality(), tree, args.flat)?,
         Format::Csv if args.flat => render::flat(tree).write_csv(&mut out, true)?,
         Format::Csv => render::tree(tree).write_csv(&mut out, true)?,
         Format::Folded => render::folded(tree).write(&mut out)?,
-        _ => write_text(&mut out, tree, args.flat)?,
+        _ => render::write_text(&mut out, tree, args.flat)?,
     }
     output::finish(out, args.format == Format::Text, cx.quality())
-}
-
-fn write_text(out: &mut Output, tree: &mut Tree, flat: bool) -> io::Result<()> {
-    if !flat {
-        render::tree(tree).write_text(out)?;
-        writeln!(out)?;
-    }
-    render::flat(tree).write_text(out)
 }
 
 /// A timeline that is written as calls end, so that it takes no memory.

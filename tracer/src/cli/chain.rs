@@ -1,12 +1,9 @@
 //! The flags that say what pairs with what.
 
-use serde_json::{Value as Json, json};
-
 use super::values::{self, Alternatives};
-use crate::analysis::chain::{KeyField, Steps};
 use crate::error::{Error, Result};
-use crate::event::Quality;
 use crate::pairing::DEFAULT_MAX_OPEN;
+use crate::pairing::chain::{KeyField, Steps};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct ChainFlags {
@@ -47,38 +44,4 @@ fn key_field(text: &str) -> Result<KeyField> {
 pub(super) fn at_least_one(text: &str) -> Result<usize> {
     let number = text.parse::<u32>().ok().filter(|&n| n > 0 && n < u32::MAX);
     number.map(|n| n as usize).ok_or_else(|| Error::new("it must be a whole number above 0"))
-}
-
-/// The first entries of a list in a JSON report, which is held in memory until it is whole.
-#[derive(Default)]
-pub(super) struct Listed {
-    entries: Vec<Json>,
-    omitted: u64,
-    weight: usize,
-}
-
-impl Listed {
-    /// `weight` is the number of hits in the entry.
-    pub(super) fn push(&mut self, weight: usize, entry: impl FnOnce() -> Json) {
-        const MOST_HITS: usize = 50_000;
-        if self.weight < MOST_HITS {
-            self.weight += weight;
-            self.entries.push(entry());
-        } else {
-            self.omitted += 1;
-        }
-    }
-
-    /// The list and the count of what it omits, under these keys.
-    pub(super) fn take(
-        &mut self,
-        [list, rest]: [&'static str; 2],
-        quality: &mut Quality,
-    ) -> [(&'static str, Json); 2] {
-        let Self { entries, omitted, .. } = std::mem::take(self);
-        if omitted > 0 {
-            quality.note(format!("\"{list}\" omits the last {omitted}; the text format has all"));
-        }
-        [(list, Json::Array(entries)), (rest, json!(omitted))]
-    }
 }

@@ -1,15 +1,12 @@
 //! `sdt-trace locks`.
 
-use std::io::Write;
-
-use super::Outcome;
+use super::exit::Outcome;
 use super::output::{self, OutputFlag, TableFormat};
 use super::source::Source;
-use crate::analysis::locks::{Locks, Order, Report};
+use crate::analysis::locks::{Locks, Order};
 use crate::error::Result;
 use crate::render::syscalls as render;
 use crate::syscall::Tracker;
-use crate::text;
 
 /// Rank locks by how long threads waited for them
 #[derive(Debug, clap::Args)]
@@ -35,23 +32,11 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let mut out = args.output.open_for(&args.source)?;
     let mut locks = Locks::default();
     let mut cx = args.source.run_with(&Tracker::specs()?, |it| it.skip_paths(), &mut locks)?;
-    let Report { rows, joins } = locks.finish(&mut cx, args.sort)?;
-    let table = render::locks(&rows);
+    let report = locks.finish(&mut cx, args.sort)?;
     match args.format {
-        TableFormat::Text => {
-            match rows.is_empty() {
-                true => writeln!(out, "no wait for a lock was seen")?,
-                false => table.write_text(&mut out)?,
-            }
-            if joins > 0 {
-                writeln!(out, "left out: {} for a thread to end", text::count(joins, "wait"))?;
-            }
-        }
-        TableFormat::Csv => table.write_csv(&mut out, true)?,
-        TableFormat::Json => {
-            let keys = [("rows", table.json()), ("joins", joins.into())];
-            output::json_report(&mut out, cx.quality(), keys)?;
-        }
+        TableFormat::Text => render::write_locks_text(&mut out, &report)?,
+        TableFormat::Csv => render::locks(&report.rows).write_csv(&mut out, true)?,
+        TableFormat::Json => render::write_locks_json(&mut out, cx.quality(), &report)?,
     }
     output::finish(out, args.format == TableFormat::Text, cx.quality())
 }

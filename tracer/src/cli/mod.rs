@@ -3,10 +3,14 @@
 mod alloc;
 mod calls;
 mod chain;
+mod choices;
 mod delay;
+pub(crate) mod destination;
 mod doctor;
+pub(crate) mod exit;
 mod list;
 mod locks;
+pub(crate) mod manual;
 mod output;
 mod pair;
 mod record;
@@ -22,7 +26,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::error::Result;
-use crate::habits::{self, Completions, Manual};
+use exit::Outcome;
+use manual::{Completions, Manual};
 
 /// Trace SDT (USDT) markers, and pair them into exact latency percentiles
 #[derive(Debug, Parser)]
@@ -60,13 +65,6 @@ enum Command {
     Man(Manual),
 }
 
-/// How a subcommand that did its job ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Outcome {
-    Complete,
-    Incomplete,
-}
-
 fn run(command: Command, fire: fn(u64)) -> Result<Outcome> {
     match command {
         Command::List(args) => list::run(&args),
@@ -90,6 +88,6 @@ pub fn main(fire: fn(u64)) -> ExitCode {
     match run(Cli::parse().command, fire) {
         Ok(Outcome::Complete) => ExitCode::SUCCESS,
         Ok(Outcome::Incomplete) => ExitCode::from(1),
-        Err(error) => habits::fail("sdt-trace", &error),
+        Err(error) => exit::fail("sdt-trace", &error),
     }
 }

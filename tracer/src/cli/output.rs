@@ -3,14 +3,12 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use serde_json::Value as Json;
-
-use super::Outcome;
+use super::exit::Outcome;
 use super::source::Source;
+use crate::cli::destination::Output;
+use crate::cli::exit;
 use crate::error::Result;
 use crate::event::Quality;
-use crate::habits::{self, Output};
-use crate::render::event::write_json;
 
 /// The formats of a report that is one table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -40,17 +38,6 @@ impl OutputFlag {
     }
 }
 
-/// Writes a JSON report: the keys of `quality`, then `keys`.
-pub(super) fn json_report<'a>(
-    out: &mut Output,
-    quality: &Quality,
-    keys: impl IntoIterator<Item = (&'a str, Json)>,
-) -> Result<()> {
-    let mut report = quality.json();
-    report.extend(keys.into_iter().map(|(key, value)| (key.to_owned(), value)));
-    Ok(write_json(out, &report)?)
-}
-
 /// Ends every subcommand that took events. What limits the result goes to standard error; a text
 /// report in a file gets it too, since it will be read on its own.
 pub(super) fn finish(mut out: Output, is_text: bool, quality: &Quality) -> Result<Outcome> {
@@ -63,6 +50,8 @@ pub(super) fn finish(mut out: Output, is_text: bool, quality: &Quality) -> Resul
 
 /// Says what limits the result, on standard error.
 pub(super) fn conclude(quality: &Quality) -> Outcome {
-    quality.remarks().iter().for_each(|remark| habits::warn(format_args!("sdt-trace: {remark}")));
+    for remark in quality.remarks().iter() {
+        exit::warn(format_args!("sdt-trace: {remark}"));
+    }
     if quality.is_complete() { Outcome::Complete } else { Outcome::Incomplete }
 }

@@ -2,20 +2,19 @@
 
 use std::io::Write;
 
-use serde_json::json;
-
-use super::Outcome;
-use super::chain::{ChainFlags, Listed};
+use super::chain::ChainFlags;
+use super::exit::Outcome;
 use super::output::{self, OutputFlag, TableFormat};
 use super::source::Source;
 use super::values;
-use crate::analysis::chain::Chain;
 use crate::analysis::pair::Orphans;
+use crate::cli::destination::Output;
 use crate::error::Result;
 use crate::event::{Context, Event, Sink};
-use crate::habits::Output;
 use crate::pairing::Counts;
+use crate::pairing::chain::ChainPairer;
 use crate::render::pair;
+use crate::render::report::Listed;
 use crate::units::Nanos;
 
 /// Count what paired, and show each start or end that did not
@@ -37,7 +36,7 @@ pub(super) struct Args {
 }
 
 struct Printer {
-    chain: Chain<Orphans>,
+    chain: ChainPairer<Orphans>,
     format: TableFormat,
     out: Output,
     listed: Listed,
@@ -45,7 +44,7 @@ struct Printer {
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
     let mut printer = Printer {
-        chain: Chain::new(args.chain.steps()?, &[], Orphans::default()),
+        chain: ChainPairer::new(args.chain.steps()?, &[], Orphans::default()),
         format: args.format,
         out: args.output.open_for(&args.source)?,
         listed: Listed::default(),
@@ -53,27 +52,19 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let mut cx = args.source.run(&values::all_specs(&args.chain.events), &mut printer)?;
     printer.chain.finish(&mut cx)?;
     printer.drain(&cx)?;
-    let Printer { chain, mut out, mut listed, .. } = printer;
-    let table = pair::table(chain.steps(), chain.counts());
-    let sum = |count: fn(Counts) -> u64| chain.counts().map(count).sum::<u64>();
-    let (starts, ends) = (sum(|link| link.unpaired_starts), sum(|link| link.unpaired_ends));
+    let Printer { chain, mut out, listed, .. } = printer;
+    let counts: Vec<Counts> = chain.counts().collect();
+    let table = pair::table(chain.steps(), &counts);
     match args.format {
         TableFormat::Text => {
-            if starts + ends > 0 {
+            if counts.iter().any(|link| link.unpaired_starts + link.unpaired_ends > 0) {
                 writeln!(out)?;
             }
             table.write_text(&mut out)?;
         }
         TableFormat::Csv => table.write_csv(&mut out, true)?,
         TableFormat::Json => {
-            let orphans = listed.take(["unpaired", "unpaired_omitted"], &mut cx.quality);
-            let keys = [
-                ("paired", json!(sum(|link| link.paired))),
-                ("unpaired_starts", json!(starts)),
-                ("unpaired_ends", json!(ends)),
-                ("rows", table.json()),
-            ];
-            output::json_report(&mut out, cx.quality(), keys.into_iter().chain(orphans))?;
+            pair::write_json(&mut out, &mut cx.quality, &table, &counts, listed)?;
         }
     }
     output::finish(out, args.format == TableFormat::Text, cx.quality())
@@ -84,7 +75,7 @@ impl Printer {
         while let Some(orphan) = self.chain.observer.found.pop_front() {
             match self.format {
                 TableFormat::Text => pair::write_orphan(&mut self.out, cx, &orphan)?,
-                TableFormat::Json => self.listed.push(1, || pair::orphan_json(cx, &orphan)),
+                TableFormat::Json => pair::list_orphan(&mut self.listed, cx, &orphan),
                 TableFormat::Csv => {}
             }
             self.out.end_line()?;

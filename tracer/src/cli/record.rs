@@ -3,16 +3,18 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
+use super::exit;
+use super::exit::Outcome;
+use super::output;
 use super::saving::Saving;
 use super::source::Source;
 use super::values::{self, Alternatives};
-use super::{Outcome, output};
 use crate::analysis::alloc::Allocator;
 use crate::capture::Instrument;
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, SYS_ENTER, SYS_EXIT, Sink};
 use crate::spec::{Selector, Spec};
-use crate::{habits, text};
+use crate::text;
 
 /// Write events to a recording, to be analysed later with -i
 #[derive(Debug, clap::Args)]
@@ -69,8 +71,9 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         &mut sink,
     )?;
     sink.finish(&cx)?;
-    let (hits, path) = (text::count(counter.hits, "event"), args.output.to_string_lossy());
-    habits::warn(format_args!("sdt-trace: wrote {hits} to {}", text::safe(&path)));
+    let hits = text::count(counter.hits, "event");
+    let path = args.output.to_string_lossy();
+    exit::warn(format_args!("sdt-trace: wrote {hits} to {}", text::safe(&path)));
     Ok(output::conclude(cx.quality()))
 }
 

@@ -6,9 +6,9 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use super::destination;
 use crate::error::{During, Result};
 use crate::event::{Context, Event, Sink};
-use crate::habits;
 use crate::recording::Recorder;
 use crate::units::Nanos;
 
@@ -67,7 +67,7 @@ fn create(path: &Path) -> io::Result<File> {
     if path == Path::new("-") {
         return io::stdout().as_fd().try_clone_to_owned().map(File::from);
     }
-    if habits::is_stream(path) {
+    if destination::is_stream(path) {
         return File::options().append(true).open(path);
     }
     let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());

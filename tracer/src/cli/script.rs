@@ -2,16 +2,15 @@
 
 use std::io::Write;
 
-use super::Outcome;
+use super::exit::Outcome;
 use super::output::{self, OutputFlag};
 use super::source::Source;
 use super::values::{self, Alternatives};
+use crate::cli::destination::Output;
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, KindId, Sink, What};
-use crate::habits::Output;
-use crate::render::event::write_json;
 use crate::render::folded::Folded;
-use crate::render::script::{self, HitJson, NamedHitJson};
+use crate::render::script::{self, HitJson};
 use crate::render::stack;
 use crate::render::timeline::Timeline;
 use crate::spec::{Selector, Spec};
@@ -95,13 +94,15 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         Format::Chrome => Form::Chrome(Box::default()),
         Format::Folded => Form::Folded(Folded::default()),
     };
-    let (names, out) =
-        (stack.then(|| Symbolizer::new(args.srcline)), args.output.open_for(&args.source)?);
+    let names = stack.then(|| Symbolizer::new(args.srcline));
+    let out = args.output.open_for(&args.source)?;
     let mut printer = Printer { selector, form, names, any_stack: false, out, latest: Nanos(0) };
     let mut cx = args.source.run_with(&specs, |capture| capture.stack(stack), &mut printer)?;
     let Printer { mut selector, form, names, any_stack, mut out, latest } = printer;
     selector.finish(&mut cx)?;
-    names.iter().for_each(|names| names.explain(&mut cx.quality));
+    for names in names.iter() {
+        names.explain(&mut cx.quality);
+    }
     if stack && !any_stack && !args.source.is_live() {
         cx.quality.note("no hit has a stack; record with --stack, or with `perf record -g`");
     }
@@ -124,18 +125,15 @@ impl Printer {
         };
         let frames =
             self.names.as_mut().map(|names| stack::frames(cx, names, Place::stack(cx, hit)));
-        let (frames, out) = (&frames.unwrap_or_default(), &mut self.out);
+        let frames = &frames.unwrap_or_default();
+        let out = &mut self.out;
         self.any_stack |= !frames.is_empty();
         match &mut self.form {
             Form::Text => {
                 writeln!(out, "{}", script::hit_line(cx, binding, hit))?;
                 stack::write_text(out, frames)?;
             }
-            Form::Jsonl if frames.is_empty() => write_json(out, &HitJson { cx, binding, hit })?,
-            Form::Jsonl => {
-                let hit = HitJson { cx, binding, hit };
-                write_json(out, &NamedHitJson { hit, frames: stack::json(frames) })?;
-            }
+            Form::Jsonl => script::write_hit_json(out, HitJson { cx, binding, hit }, frames)?,
             Form::Chrome(timeline) => timeline.hit(out, cx, binding, hit)?,
             Form::Folded(folded) => {
                 folded.add(frames.iter().rev().map(stack::label).chain([binding.label.clone()]), 1);

@@ -15,9 +15,9 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use super::saving::Saving;
 use super::values;
 use crate::capture::{Backend, Capture, Launch};
+use crate::cli::destination::{Output, refuse_to_replace};
 use crate::error::{During, Error, Result};
 use crate::event::{Context, Sink};
-use crate::habits::{Output, is_same_file};
 use crate::read;
 use crate::spec::Spec;
 use crate::sys::procfs;
@@ -59,15 +59,8 @@ impl Source {
 
     /// Opens an output, unless it would replace the events that it reports on.
     pub(super) fn create(&self, path: Option<&Path>) -> Result<Output> {
-        let is_it =
-            |events: &&PathBuf| *events != "-" && path.is_some_and(|it| is_same_file(it, events));
-        match self.input.iter().chain(&self.save).find(is_it) {
-            None => Output::create(path),
-            Some(events) => {
-                Err(Error::new(format!("the report would replace {}", events.display()))
-                    .with_remedy("write it to another file"))
-            }
-        }
+        refuse_to_replace(path, self.input.iter().chain(&self.save))?;
+        Output::create(path)
     }
 
     /// Feeds `sink`. A live run captures `specs`. A file gives all that it holds, so the sink picks

@@ -3,17 +3,17 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use super::Outcome;
-use super::chain::Listed;
+use super::exit::Outcome;
 use super::output::{self, OutputFlag, TableFormat};
 use super::source::Source;
 use super::values;
 use crate::analysis::latency::Measure;
 use crate::analysis::syscalls::Syscalls;
 use crate::capture::Capture;
+use crate::cli::destination::Output;
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, Sink, What};
-use crate::habits::Output;
+use crate::render::report::Listed;
 use crate::render::{heatmap, syscalls as render};
 use crate::syscall::{Filter, Pattern, Step, Tracker};
 use crate::units::Nanos;
@@ -100,7 +100,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let mut cx = args.source.run_with(&Tracker::specs()?, adjust, &mut sink)?;
     sink.tracker.finish(&mut cx, |cx, step| sink.printer.step(cx, step))?;
 
-    let Printer { mut syscalls, mut out, mut outliers, has_printed, .. } = sink.printer;
+    let Printer { mut syscalls, mut out, outliers, has_printed, .. } = sink.printer;
     if let Some((mut picture, (map, titles))) = picture.zip(syscalls.heatmap()) {
         heatmap::write(&mut picture, map, &titles, cx.quality())?;
         picture.commit()?;
@@ -113,11 +113,12 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         }
         TableFormat::Csv => table.write_csv(&mut out, true)?,
         TableFormat::Json => {
-            let mut keys = vec![("rows", table.json())];
-            if args.than.is_some() {
-                keys.extend(outliers.take(["outliers", "outliers_omitted"], &mut cx.quality));
-            }
-            output::json_report(&mut out, cx.quality(), keys)?;
+            render::write_calls_json(
+                &mut out,
+                &mut cx.quality,
+                &table,
+                args.than.map(|_| outliers),
+            )?;
         }
     }
     output::finish(out, args.format == TableFormat::Text, cx.quality())
@@ -130,7 +131,7 @@ impl Printer {
         let Some(span) = self.syscalls.add(call, end) else { return Ok(()) };
         match self.format {
             TableFormat::Text => render::write_outlier(&mut self.out, cx, call, end, span)?,
-            TableFormat::Json => self.outliers.push(1, || call.json(end).into()),
+            TableFormat::Json => render::list_outlier(&mut self.outliers, call, end),
             TableFormat::Csv => {}
         }
         self.has_printed = true;

@@ -2,16 +2,17 @@
 
 use std::io::Write;
 
-use super::Outcome;
+use super::exit::Outcome;
 use super::output::{self, OutputFlag};
 use super::source::Source;
 use super::syscalls::NameFlags;
 use super::values::{self, Alternatives};
+use crate::cli::destination::Output;
 use crate::error::Result;
 use crate::event::{Context, Event, Sink, What};
-use crate::habits::Output;
-use crate::render::event::write_json;
+use crate::render::json::write_json;
 use crate::render::script::{self, HitJson};
+use crate::render::syscalls::write_call_line;
 use crate::render::trace::{Lines, Style};
 use crate::spec::Selector;
 use crate::syscall::{Call, End, Filter, Step, Tracker};
@@ -92,8 +93,9 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let events = values::all_specs(&args.events);
     let specs = [events.clone(), Tracker::specs()?].concat();
     let style = Style { absolute: args.absolute, comm: !args.no_comm, zeros: args.show_zeros };
-    let (filter, lines, out) =
-        (args.names.filter(), Lines::new(style), args.output.open_for(&args.source)?);
+    let filter = args.names.filter();
+    let lines = Lines::new(style);
+    let out = args.output.open_for(&args.source)?;
     let mut trace = Trace {
         tracker: Tracker::default(),
         selector: Selector::new(events),
@@ -129,12 +131,7 @@ impl Printer<'_> {
                 }
                 lines.ended(out, cx, call, end)?;
             }
-            (Step::Ended(_, end), Format::Jsonl) => {
-                let mut line = call.json(end);
-                line.insert("comm".to_owned(), cx.comm(call.tid).into());
-                line.extend(cx.quality().distorted.then(|| ("distorted".to_owned(), true.into())));
-                write_json(out, &line)?;
-            }
+            (Step::Ended(_, end), Format::Jsonl) => write_call_line(out, cx, call, end)?,
         }
         Ok(())
     }

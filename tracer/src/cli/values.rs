@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::error::{Error, Result};
 use crate::spec::Spec;
+use crate::sys::memory::page_size;
 use crate::units::Nanos;
 
 /// The value of one `-e`: a spec, or several with commas between them.
@@ -31,17 +32,17 @@ pub(super) fn nanos(text: &str) -> Result<Nanos> {
 
 /// `-m` in bytes. As in perf, a bare number counts pages, and the result is a power of two.
 pub fn buffer_size(text: &str) -> Result<u64> {
-    const PAGE: u64 = 4096;
+    let page = page_size();
     const LARGEST: u64 = 1 << 30;
     let bytes = match text.parse::<u64>() {
-        Ok(pages) => Some(pages.saturating_mul(PAGE)),
+        Ok(pages) => Some(pages.saturating_mul(page)),
         Err(_) if text.ends_with(char::is_alphabetic) => {
             parse_size::Config::new().with_binary().parse_size(text).ok()
         }
         Err(_) => None,
     };
     match bytes {
-        Some(bytes @ 1..=LARGEST) => Ok(bytes.max(PAGE).next_power_of_two()),
+        Some(bytes @ 1..=LARGEST) => Ok(bytes.max(page).next_power_of_two()),
         _ => Err(Error::new("it must be a size above 0 and at most 1G").with_remedy(
             "give a number of pages, such as 512, or a size with B, K, M or G, such as 16M",
         )),

@@ -9,6 +9,7 @@ use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader};
 use object::{Endianness, FileKind, elf};
 
 use super::note::Note;
+use crate::arch::MIN_PAGE_SIZE as PAGE;
 use crate::error::{Error, Result};
 use crate::units::{Address, FileOffset};
 
@@ -193,7 +194,6 @@ impl Image {
 
     /// Whether a writable segment at a lower address maps the same page of the file.
     pub(super) fn is_shadowed(&self, address: Address) -> bool {
-        const PAGE: u64 = 4096;
         let Some(own) = self.segment(address) else { return false };
         let Some(offset) = own.file_offset(address) else { return false };
         let earlier = |other: &&Segment| other.writable && other.address < own.address;

@@ -8,10 +8,18 @@ use std::path::{Path, PathBuf};
 use foldhash::HashSet;
 use wildmatch::WildMatch;
 
-use super::ElfFile;
+use super::file::ElfFile;
 use crate::error::{Error, Result};
 
-pub(super) fn closure(program: &ElfFile, library_path: Option<&OsStr>) -> Vec<Result<ElfFile>> {
+impl ElfFile {
+    /// The libraries that the loader would map at start, with theirs. `library_path` stands for
+    /// `LD_LIBRARY_PATH`. A library that cannot be found is an error in its place.
+    pub fn libraries(&self, library_path: Option<&OsStr>) -> Vec<Result<Self>> {
+        closure(self, library_path)
+    }
+}
+
+fn closure(program: &ElfFile, library_path: Option<&OsStr>) -> Vec<Result<ElfFile>> {
     let mut system = Vec::new();
     configured(Path::new("/etc/ld.so.conf"), 0, &mut system);
     // Debian's loader has these built in, and a small root may have no ld.so.conf to name them.
@@ -110,7 +118,9 @@ fn configured(path: &Path, depth: u8, out: &mut Vec<PathBuf>) {
                 let mut files: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
                 files.retain(|file| glob.matches(&file.to_string_lossy()));
                 files.sort();
-                files.iter().for_each(|file| configured(file, depth + 1, out));
+                for file in files.iter() {
+                    configured(file, depth + 1, out);
+                }
             }
             None if line.starts_with('/') => out.push(line.into()),
             _ => {}

@@ -5,39 +5,33 @@
 
 use object::{Object, ObjectSymbol};
 
-use super::{ElfFile, Function};
+use super::file::ElfFile;
+use super::symbols::Function;
+use crate::arch::code::{Branch, branch_targets};
 use crate::units::Address;
 
 /// What glibc's source calls it.
 pub(crate) const MID_MEMALIGN: &str = "_mid_memalign";
 
-const CALL: u8 = 0xe8;
-const JUMP: u8 = 0xe9;
-
 impl ElfFile {
     /// The one place that `memalign` jumps to and `posix_memalign` calls. Bytes inside another
     /// instruction may look like a jump, but not in both functions and to the same 32-bit target.
     pub(crate) fn mid_memalign(&self) -> Option<Function<'static>> {
-        let called = self.targets("posix_memalign", CALL)?;
-        let mut shared = self.targets("__libc_memalign", JUMP)?;
+        let called = self.targets("posix_memalign", Branch::Call)?;
+        let mut shared = self.targets("__libc_memalign", Branch::Jump)?;
         shared.retain(|target| called.contains(target));
         shared.dedup();
         let [address] = shared[..] else { return None };
         Some(Function { name: MID_MEMALIGN, address, indirect: false })
     }
 
-    /// Where each five bytes of `function` that start with `opcode` would go.
-    fn targets(&self, function: &str, opcode: u8) -> Option<Vec<Address>> {
+    /// Where each five bytes of `function` that look like `branch` would go.
+    fn targets(&self, function: &str, branch: Branch) -> Option<Vec<Address>> {
         let file = object::File::parse(self.data()).ok().filter(|_| self.is_x86_64())?;
         let mut symbols = file.dynamic_symbols().chain(file.symbols());
         let symbol = symbols.find(|it| it.is_definition() && it.name() == Ok(function))?;
         let start = usize::try_from(self.file_offset(Address(symbol.address()))?.0).ok()?;
         let code = self.data().get(start..)?.get(..usize::try_from(symbol.size()).ok()?)?;
-        let target = |(at, &[first, distance @ ..]): (u64, &[u8; 5])| {
-            let next = symbol.address().wrapping_add(at + 5);
-            let distance = i32::from_le_bytes(distance).into();
-            (first == opcode).then(|| Address(next.wrapping_add_signed(distance)))
-        };
-        Some((0..).zip(code.array_windows()).filter_map(target).collect())
+        Some(branch_targets(code, symbol.address(), branch).into_iter().map(Address).collect())
     }
 }

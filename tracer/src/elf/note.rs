@@ -35,7 +35,9 @@ impl<'a> Note<'a> {
             data = rest;
             Ok(Address(value))
         };
-        let (site, base, semaphore) = (address("site")?, address("base")?, address("semaphore")?);
+        let site = address("site")?;
+        let base = address("base")?;
+        let semaphore = address("semaphore")?;
         let mut string = |field: &str| -> Result<Cow<'a, str>> {
             let end = data.iter().position(|&byte| byte == 0);
             let end = end.ok_or_else(|| Error::new(format!("it ends inside the {field}")))?;
@@ -43,8 +45,9 @@ impl<'a> Note<'a> {
             data = &data[end + 1..];
             Ok(text)
         };
-        let (provider, name, operands) =
-            (string("provider")?, string("name")?, string("operands")?);
+        let provider = string("provider")?;
+        let name = string("name")?;
+        let operands = string("operands")?;
         Ok(Self { site, base, semaphore, provider, name, operands })
     }
 }

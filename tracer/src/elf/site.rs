@@ -4,17 +4,13 @@ use std::cell::LazyCell;
 use std::fmt;
 
 use foldhash::HashMap;
-use object::elf;
 
 use super::image::Image;
 use super::note::Note;
-use super::operand::{self, Operand, Symbols};
 use super::symbols;
+use crate::arch::{self, Operand, Symbols};
 use crate::event::Type;
 use crate::units::{Address, FileOffset};
-
-/// The 10-byte nop that may follow a site's own.
-const LONG_NOP: [u8; 10] = [0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0];
 
 /// One place in the code where a marker fires.
 #[derive(Clone, Debug)]
@@ -90,7 +86,7 @@ pub struct Semaphore {
 pub struct Argument {
     /// The type that the note declares.
     pub ty: Type,
-    /// Where the value is, as the assembler wrote it: `%eax`, `-20(%rbp)`, `[sp, 12]`.
+    /// Where the value is, as the assembler wrote it: a register, a constant or memory.
     pub operand: String,
     pub(crate) place: Operand,
 }
@@ -102,7 +98,7 @@ impl Argument {
         // The oldest notes give no size, which means a word.
         let (ty, operand) =
             declared.unwrap_or((Type::Signed(if image.is_64 { 8 } else { 4 }), text));
-        let place = match operand::parse(operand, symbols) {
+        let place = match arch::parse_operand(operand, symbols) {
             _ if !image.is_x86_64() => {
                 Operand::Unreadable("only x86-64 operands can be read".into())
             }
@@ -125,7 +121,8 @@ impl Argument {
         Self { ty, operand: operand.to_owned(), place }
     }
 
-    /// Takes in a second note of the same site. If they differ, nothing tells which one a hit means.
+    /// Merges a second note of the same site. Where they differ, an argument becomes unreadable,
+    /// since a hit could mean either.
     fn reconcile(&mut self, other: &Self) {
         if (self.ty, &self.operand) != (other.ty, &other.operand) {
             self.place = Operand::Unreadable(format!(
@@ -173,7 +170,7 @@ fn declared_type(size: &str) -> Option<Type> {
     })
 }
 
-/// Splits at spaces, except those inside an operand such as `[sp, 12]` or `8(%rax, %rdx)`.
+/// Splits at spaces, except those inside an operand that has brackets or parentheses.
 fn split_operands(text: &str) -> impl Iterator<Item = &str> {
     let mut depth: i32 = 0;
     let pieces = text.split(move |c: char| {
@@ -185,23 +182,7 @@ fn split_operands(text: &str) -> impl Iterator<Item = &str> {
 }
 
 fn fault(image: &Image, code: Option<&[u8]>) -> Option<SiteFault> {
-    let nops: &[&[u8]] = match (image.machine, image.big_endian) {
-        (elf::EM_X86_64 | elf::EM_386, _) => {
-            &[&[0x90], &[0x66, 0x90], &[0x0f, 0x1f, 0x44, 0, 0], &LONG_NOP]
-        }
-        // Instructions are little-endian on these even where data is not.
-        (elf::EM_AARCH64, _) => &[&[0x1f, 0x20, 0x03, 0xd5]],
-        (elf::EM_RISCV, _) => &[&[0x13, 0, 0, 0], &[0x01, 0]],
-        (elf::EM_ARM, _) => {
-            &[&[0, 0xf0, 0x20, 0xe3], &[0, 0, 0xa0, 0xe1], &[0, 0xbf], &[0xc0, 0x46]]
-        }
-        (elf::EM_PPC | elf::EM_PPC64, true) => &[&[0x60, 0, 0, 0]],
-        (elf::EM_PPC | elf::EM_PPC64, false) => &[&[0, 0, 0, 0x60]],
-        (elf::EM_S390, _) => &[&[0x47, 0, 0, 0], &[0x07, 0]],
-        (elf::EM_MIPS, _) => &[&[0, 0, 0, 0]],
-        (elf::EM_LOONGARCH, _) => &[&[0, 0, 0x40, 0x03]],
-        _ => &[],
-    };
+    let nops = arch::nops(image.machine, image.big_endian);
     match code {
         None => Some(SiteFault::NotInCode),
         Some(_) if nops.is_empty() => Some(SiteFault::UnknownMachine),
@@ -232,7 +213,9 @@ pub(super) fn resolve(data: &[u8], image: &Image, notes: &[Note<'_>]) -> Vec<Sit
             split_operands(&note.operands).map(|text| Argument::parse(text, image, &symbols));
         let at = *seen.entry((address, &note.provider, &note.name)).or_insert(sites.len());
         if let Some(first) = sites.get_mut(at) {
-            first.args.iter_mut().zip(args).for_each(|(arg, other)| arg.reconcile(&other));
+            for (arg, other) in first.args.iter_mut().zip(args) {
+                arg.reconcile(&other);
+            }
             continue;
         }
         let file_offset = |address: Address| image.segment(address)?.file_offset(address);
@@ -253,9 +236,7 @@ pub(super) fn resolve(data: &[u8], image: &Image, notes: &[Note<'_>]) -> Vec<Sit
             args: args.collect(),
             noted_base: note.base,
             fault: fault(image, code),
-            long_nop: code
-                .and_then(|code| code.strip_prefix(&[0x90]))
-                .is_some_and(|next| next.starts_with(&LONG_NOP)),
+            long_nop: code.is_some_and(arch::code::has_long_nop),
         });
     }
     sites

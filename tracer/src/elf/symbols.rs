@@ -50,8 +50,8 @@ pub(super) fn values(data: &[u8], is_library: bool) -> HashMap<&str, Option<u64>
         let value = Some(symbol.address());
         values.entry(name).and_modify(|old| *old = old.filter(|_| *old == value)).or_insert(value);
     });
-    // A library reaches its exports through the GOT, so an operand with such a name means a local
-    // namesake, which may have been stripped.
+    // A library reaches its exports through the GOT. So an operand with an exported name means a
+    // local symbol of the same name, which may have been stripped.
     if is_library && let Ok(file) = object::File::parse(data) {
         let exports = file.dynamic_symbols().filter(|symbol| {
             matches!(symbol.flags(), SymbolFlags::Elf { st_other, .. } if st_other.visibility() == elf::STV_DEFAULT)

@@ -70,6 +70,11 @@ impl Context {
         &self.quality
     }
 
+    /// Marks the result incomplete. An analysis calls it for whatever it had to leave out.
+    pub fn add_gap(&mut self, why: impl Into<String>) {
+        self.quality.gap(why);
+    }
+
     /// What `address` means in process `pid` at this moment.
     pub(crate) fn locate(&self, pid: u32, address: Address) -> Option<Location> {
         let (start, region) = self.spaces.get(&pid)?.range(..=address).next_back()?;

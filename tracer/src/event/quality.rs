@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use serde_json::{Map, Value as Json, json};
-
 use crate::text;
 
 /// How the traced command ended. It is never mistaken for the tracer's own status.
@@ -45,15 +43,16 @@ pub struct Quality {
     pub status: Option<Status>,
     /// Whether tracing was ended, by its time limit or on request, while the target still ran.
     pub stopped: bool,
-    /// How many of the events reported lost turned out not to be hits, and are left out of `lost`.
+    /// How many of the events reported lost were other records than hits. They are left out of
+    /// `lost`.
     pub(crate) not_hits: u64,
 }
 
 /// Hostile input must not grow the lists without bound.
-const MOST_REMARKS: usize = 100;
+const MAX_REMARKS: usize = 100;
 
 fn remark(list: &mut Vec<String>, text: String) {
-    if list.len() < MOST_REMARKS && !list.contains(&text) {
+    if list.len() < MAX_REMARKS && !list.contains(&text) {
         list.push(text);
     }
 }
@@ -108,26 +107,5 @@ impl Quality {
             Some(status) => lines.push(format!("note: the command {status}")),
         }
         lines
-    }
-
-    /// The keys that open every JSON report.
-    pub(crate) fn json(&self) -> Map<String, Json> {
-        let target = self.status.map(|status| match status {
-            Status::Exited(code) => json!({ "exit": code }),
-            Status::Killed(signal) => json!({ "signal": signal }),
-        });
-        [
-            ("complete", json!(self.is_complete())),
-            ("lost", json!(self.lost)),
-            ("gaps", json!(self.gaps)),
-            ("distorted", json!(self.distorted)),
-            ("notes", json!(self.notes)),
-            ("backend", json!(self.backend)),
-            ("target", json!(target)),
-            ("stopped", json!(self.stopped)),
-        ]
-        .into_iter()
-        .map(|(key, value)| (key.to_owned(), value))
-        .collect()
     }
 }

@@ -1,10 +1,28 @@
-//! The joint between whatever produces events and whatever consumes them.
+//! [`Stream`], to which sources write events, and [`Sink`], which consumes them.
 
 use super::{Context, Event, Kind, KindId, Quality, What};
 use crate::error::Result;
 use crate::units::Nanos;
 
-/// Consumes events in time order. An error ends the run. Any closure of the right shape is one.
+/// Consumes a stream of events. Any closure of the right shape is one.
+///
+/// # Protocol
+///
+/// All calls come from the thread that called [`Capture::run`](crate::Capture::run),
+/// [`Capture::attach`](crate::Capture::attach) or [`read`](crate::read), in this order:
+///
+/// 1. In a live run, [`ready`](Self::ready), once. A command has not started yet, so this is the
+///    place to refuse it.
+/// 2. [`event`](Self::event) for each event, in time order. Besides hits there are losses, forks,
+///    execs, exits and mappings. The [`Event`] is refilled afterwards, so clone it to keep it.
+///    A kind is in [`Context::kinds`] before its first hit, but more can be added at any time.
+/// 3. In a live run, [`advance`](Self::advance) between events, also while the target is idle.
+///
+/// There is no call at the end: the function above returns the final [`Context`]. Only its
+/// [`Quality`] is whole, so judge a result by that one.
+///
+/// An error from any method ends the run and is returned; a launched command is killed. A slow
+/// sink makes the target wait under ptrace, and loses events under perf, which are then counted.
 pub trait Sink {
     /// Takes the next event. `cx` already reflects it.
     fn event(&mut self, cx: &Context, event: &Event) -> Result<()>;

@@ -3,8 +3,6 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::ser::{Serialize, SerializeMap, Serializer};
-
 use crate::error::{Error, Result};
 use crate::text;
 
@@ -186,36 +184,6 @@ impl fmt::Display for Value<'_> {
             Self::CutStr(bytes) => write!(f, "{}...(cut)", text::quoted(bytes)),
             Self::Bytes(bytes) => write!(f, "[{}]", text::hex(bytes)),
             Self::Unreadable(why) => write!(f, "<unreadable: {}>", text::safe(why)),
-        }
-    }
-}
-
-impl Serialize for Value<'_> {
-    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        let single = |out: S, key: &str, value: &str| out.collect_map([(key, value)]);
-        match *self {
-            Self::Signed(n) => out.serialize_i64(n),
-            Self::Unsigned(n) | Self::Pointer(n) => out.serialize_u64(n),
-            Self::F32(x) if x.is_finite() => out.serialize_f32(x),
-            Self::F64(x) if x.is_finite() => out.serialize_f64(x),
-            // JSON has no such numbers, and `null` would hide which one it was.
-            Self::F32(_) | Self::F64(_) => single(out, "float", &self.to_string()),
-            Self::Bytes(bytes) => single(out, "bytes", &text::hex(bytes)),
-            Self::Unreadable(why) => single(out, "unreadable", why),
-            Self::Str(bytes) | Self::CutStr(bytes) => {
-                if let Some(whole) = self.as_str() {
-                    return out.serialize_str(whole);
-                }
-                let mut map = out.serialize_map(None)?;
-                map.serialize_entry("text", &String::from_utf8_lossy(bytes))?;
-                if str::from_utf8(bytes).is_err() {
-                    map.serialize_entry("hex", &text::hex(bytes))?;
-                }
-                if matches!(self, Self::CutStr(_)) {
-                    map.serialize_entry("cut", &true)?;
-                }
-                map.end()
-            }
         }
     }
 }

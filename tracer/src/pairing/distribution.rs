@@ -89,9 +89,9 @@ impl Distribution {
             let mut histogram =
                 Histogram::new_with_max(u64::MAX, 3).expect("the bounds are constants");
             let short = std::mem::take(&mut self.short).into_iter().map(u64::from);
-            short
-                .chain(std::mem::take(&mut self.long))
-                .for_each(|old| histogram.saturating_record(old));
+            for old in short.chain(std::mem::take(&mut self.long)) {
+                histogram.saturating_record(old);
+            }
             Box::new(histogram)
         });
         histogram.saturating_record(sample.0);
@@ -151,7 +151,9 @@ mod tests {
         for longest in [100, 20_000, 40_000, 10_000_000_000] {
             let mut samples: Vec<u64> = (0..40_000).map(|n| n * 2_654_435_761 % longest).collect();
             let mut distribution = Distribution::default();
-            samples.iter().for_each(|&sample| distribution.add(Nanos(sample)));
+            for &sample in samples.iter() {
+                distribution.add(Nanos(sample));
+            }
             samples.sort_unstable();
             let Summary { p50, p95, p99, p999, .. } = distribution.summary().unwrap();
             let expected = [20_000, 38_000, 39_600, 39_960].map(|rank| Nanos(samples[rank - 1]));

@@ -115,7 +115,9 @@ impl PartialEq for Key {
 impl Hash for Key {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.words.iter().for_each(|&word| state.write_u64(word));
+        for &word in self.words.iter() {
+            state.write_u64(word);
+        }
     }
 }
 

@@ -3,7 +3,20 @@
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::{Key, Start};
+use super::key::Key;
+use crate::units::Nanos;
+
+/// A start that waits for its end.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Start<T> {
+    /// When it happened.
+    pub time: Nanos,
+    /// What the caller keeps with it.
+    pub data: T,
+    /// Its place among all starts, since times can be equal.
+    pub(super) serial: u64,
+}
 
 type Stack<T> = SmallVec<[Start<T>; 1]>;
 
@@ -15,11 +28,11 @@ const RECENT: usize = 64;
 #[derive(Debug)]
 pub(super) struct Stacks<T> {
     slots: HashMap<Key, usize>,
-    /// Apart from `slots`, whose spare room would otherwise be as wide as a start.
+    /// Kept out of `slots`, so that the empty buckets of that map stay small.
     stacks: Vec<Stack<T>>,
     vacant: Vec<usize>,
-    /// The slots of some keys that are one number, by its low bits. Most keys are a thread id, and
-    /// this spares them the hashing.
+    /// A direct-mapped cache of the slots of keys that are one number. Most keys are a thread id,
+    /// and this spares them the hashing.
     recent: Box<[Option<(u64, usize)>; RECENT]>,
 }
 
@@ -92,22 +105,24 @@ impl<T> Stacks<T> {
         self.stacks.iter().flatten()
     }
 
-    /// Hands the starts that `doomed` picks to `take`, oldest first, and returns their number.
+    /// Hands the starts that `is_ended` picks to `take`, oldest first, and returns their number.
     pub(super) fn extract(
         &mut self,
-        doomed: impl Fn(&Start<T>) -> bool,
+        is_ended: impl Fn(&Start<T>) -> bool,
         mut take: impl FnMut(&Key, Start<T>),
     ) -> usize {
-        let count = self.iter().filter(|start| doomed(start)).count();
+        let count = self.iter().filter(|start| is_ended(start)).count();
         let mut gone: Vec<(&Key, Start<T>)> = Vec::with_capacity(count);
         for (key, &slot) in &self.slots {
             let stack = &mut self.stacks[slot];
             for start in std::mem::take(stack) {
-                if doomed(&start) { gone.push((key, start)) } else { stack.push(start) }
+                if is_ended(&start) { gone.push((key, start)) } else { stack.push(start) }
             }
         }
         gone.sort_unstable_by_key(|(_, start)| start.serial);
-        gone.into_iter().for_each(|(key, start)| take(key, start));
+        for (key, start) in gone {
+            take(key, start);
+        }
         if self.iter().next().is_none() {
             // Otherwise each later loss would scan large, empty tables.
             *self = Self::new();

@@ -131,10 +131,13 @@ impl Shape {
         Ok(())
     }
 
-    /// Decided as a line leaves the window, so that it has the arguments of later lines too.
+    /// Picks the kind only when a line leaves the sort window, so that it includes arguments first
+    /// seen in later lines.
     fn kind(&mut self, args: &mut Args, stream: &mut Stream<'_>) -> Result<KindId> {
         let known = args.iter().len();
-        (known..self.fields.len()).for_each(|_| push(None, args));
+        for _ in known..self.fields.len() {
+            push(None, args);
+        }
         let typed = args.iter().zip(&self.fields);
         let types: Vec<Type> =
             typed.map(|(value, field)| type_of(value).unwrap_or(field.ty)).collect();
@@ -172,7 +175,8 @@ impl Reader {
     ) -> Result<()> {
         let no_time = || Error::new("it has no \"time\"").with_remedy(SHAPE);
         let time = Nanos(whole(&line, "time")?.ok_or_else(no_time)?);
-        let (pid, tid) = (whole(&line, "pid")?, whole(&line, "tid")?);
+        let pid = whole(&line, "pid")?;
+        let tid = whole(&line, "tid")?;
         let mut event =
             Event::new(time, pid.or(tid).unwrap_or(0), tid.or(pid).unwrap_or(0), What::Exit);
         event.cpu = whole(&line, "cpu")?;
@@ -205,7 +209,8 @@ impl Reader {
 
     fn shape(&mut self, name: String) -> usize {
         *self.by_name.entry(name).or_insert_with_key(|name| {
-            let (name, kinds) = (name.clone(), HashMap::default());
+            let name = name.clone();
+            let kinds = HashMap::default();
             self.shapes.push(Shape { name, fields: Vec::new(), kinds });
             self.shapes.len() - 1
         })

@@ -35,14 +35,16 @@ pub(super) struct Order {
 impl Order {
     /// [`Self::is_full`] once records and their index take `limit` bytes.
     pub(super) fn new(limit: u32) -> Self {
-        let (entries, bytes) = (Vec::new(), Vec::new());
+        let entries = Vec::new();
+        let bytes = Vec::new();
         Self { entries, bytes, limit: limit as usize, drops_repeats: true, repeats: 0 }
     }
 
     /// Keeps a copy of `record`, which is shorter than 64 KiB. `tag` comes back with it.
     #[inline]
     pub(super) fn push(&mut self, time: Nanos, tag: u16, record: &[u8]) {
-        let (start, length) = (self.bytes.len() as u32, record.len() as u16);
+        let start = self.bytes.len() as u32;
+        let length = record.len() as u16;
         self.entries.push(Entry { time, start, length, tag });
         self.bytes.extend_from_slice(record);
     }
@@ -75,7 +77,8 @@ impl Order {
         take: impl FnMut(Nanos, u16, &[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         self.entries.sort_by_key(|entry| entry.time);
-        let (goal, mut freed) = (self.size().div_ceil(4), 0);
+        let goal = self.size().div_ceil(4);
+        let mut freed = 0;
         let needed = self.entries.iter().take_while(|entry| {
             let more = freed < goal;
             freed += usize::from(entry.length) + size_of::<Entry>();
@@ -90,7 +93,8 @@ impl Order {
         &self.bytes[entry.start as usize..][..entry.length.into()]
     }
 
-    /// Whether the sorted entry `at` equals an earlier one. What perf makes up has time 0.
+    /// Whether the sorted entry `at` equals an earlier one. Records that perf synthesizes have time
+    /// 0, and never count.
     #[cold]
     fn is_repeat(&self, at: usize) -> bool {
         /// More processors than this do not write in one nanosecond.
@@ -123,9 +127,12 @@ impl Order {
         self.entries.sort_by_key(|entry| entry.start);
         let mut end: usize = 0;
         for run in self.entries.chunk_by_mut(|a, b| a.start + u32::from(a.length) == b.start) {
-            let (first, last) = (run[0], run[run.len() - 1]);
+            let first = run[0];
+            let last = run[run.len() - 1];
             let from = first.start as usize..last.start as usize + usize::from(last.length);
-            run.iter_mut().for_each(|entry| entry.start -= first.start - end as u32);
+            for entry in run.iter_mut() {
+                entry.start -= first.start - end as u32;
+            }
             self.bytes.copy_within(from.clone(), end);
             end += from.len();
         }
@@ -157,7 +164,8 @@ mod tests {
         fn releases_what_a_stable_sort_would(
             steps in prop::collection::vec((0..20_u64, 1..9_usize, prop::option::weighted(0.2, 0..20_u64)), 0..80),
         ) {
-            let (mut order, mut model) = (Order::new(u32::MAX), Taken::new());
+        let mut order = Order::new(u32::MAX);
+        let mut model = Taken::new();
             for (tag, (time, length, release)) in (0_u16..).zip(steps) {
                 let record = vec![tag as u8; length];
                 order.push(Nanos(time), tag, &record);
@@ -175,7 +183,8 @@ mod tests {
 
     #[test]
     fn stays_within_its_limit_and_still_sorts_near_neighbours() {
-        let (mut order, mut taken) = (Order::new(1000), Taken::new());
+        let mut order = Order::new(1000);
+        let mut taken = Taken::new();
         for time in 0..1000 {
             order.push(Nanos(time ^ 7), 0, &[0; 8]);
             if order.is_full() {

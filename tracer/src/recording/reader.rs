@@ -27,7 +27,8 @@ fn word(bytes: &[u8], at: usize) -> u32 {
 }
 
 pub(crate) fn read(input: &mut dyn Read, stream: &mut Stream<'_>) -> Result<()> {
-    let (mut reader, mut buffer) = (Reader::new(input)?, Vec::new());
+    let mut reader = Reader::new(input)?;
+    let mut buffer = Vec::new();
     // What came before a damaged block is still good, so damage is a gap and not an error.
     while !reader.ended {
         if let Some(gap) = reader.next_block(input, &mut buffer, stream)? {
@@ -93,7 +94,8 @@ impl Reader {
                 "the recording is damaged in the block at byte {position}, and was read up to there"
             )
         };
-        let (length, checksum) = (word(buffer, 0) as usize, word(buffer, 4));
+        let length = word(buffer, 0) as usize;
+        let checksum = word(buffer, 4);
         if !(1..=MAX_BLOCK).contains(&length) {
             return Ok(Some(damaged()));
         }
@@ -142,7 +144,8 @@ impl Reader {
             return Some(true);
         }
         if tag == tag::THREAD {
-            (self.event.pid, self.event.tid) = (take.small()?, take.small()?);
+            self.event.pid = take.small()?;
+            self.event.tid = take.small()?;
             self.event.cpu = take.number()?.checked_sub(1).map(|cpu| cpu as u32);
             return Some(false);
         }
@@ -228,7 +231,8 @@ fn kind(body: &mut Take<'_>) -> Option<Kind> {
     let name = body.text()?.to_owned();
     let origin = Origin { path: path(body)?, address: Address(body.number()?) };
     let field = |body: &mut Take<'_>| {
-        let (name, ty) = (body.text()?, body.text()?);
+        let name = body.text()?;
+        let ty = body.text()?;
         // A source may have longer bytes than a user may ask for.
         let length =
             ty.strip_prefix("bytes[").and_then(|rest| rest.strip_suffix(']')?.parse().ok());
@@ -246,7 +250,8 @@ fn quality(body: &mut Take<'_>, stream: &mut Stream<'_>) -> Option<()> {
     let quality = stream.quality();
     quality.backend = Some(body.text()?.to_owned()).filter(|name| !name.is_empty());
     let flags = body.number()?;
-    (quality.distorted, quality.stopped) = (flags & 1 != 0, flags & 2 != 0);
+    quality.distorted = flags & 1 != 0;
+    quality.stopped = flags & 2 != 0;
     quality.status = match (body.number()?, body.small()?.cast_signed()) {
         (1, code) => Some(Status::Exited(code)),
         (2, signal) => Some(Status::Killed(signal)),

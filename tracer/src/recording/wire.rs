@@ -35,7 +35,8 @@ pub(super) struct Take<'a>(pub(super) &'a [u8]);
 impl<'a> Take<'a> {
     #[inline(always)]
     pub(super) fn number(&mut self) -> Option<u64> {
-        let (mut n, mut shift): (u64, u32) = (0, 0);
+        let mut n: u64 = 0;
+        let mut shift: u32 = 0;
         loop {
             let (&byte, rest) = self.0.split_first()?;
             self.0 = rest;

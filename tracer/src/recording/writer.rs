@@ -104,7 +104,8 @@ impl<W: Write> Recorder<W> {
 
     #[inline]
     fn hit(&mut self, kind: usize, event: &Event) {
-        let (history, block) = (&mut self.kinds[kind], &mut self.block);
+        let history = &mut self.kinds[kind];
+        let block = &mut self.block;
         let plain = event.stack.is_empty() && event.args.are(history.plain.iter().map(|it| it.0));
         block.number(tag::HIT + 2 * kind as u64 + u64::from(!plain));
         block.delta(event.time.0, &mut self.time);
@@ -122,7 +123,9 @@ impl<W: Write> Recorder<W> {
         let stack = &event.stack[..event.stack.len().min(MAX_FRAMES)];
         block.number(stack.len() as u64);
         let mut last: u64 = 0;
-        stack.iter().for_each(|frame| block.delta(frame.0, &mut last));
+        for frame in stack.iter() {
+            block.delta(frame.0, &mut last);
+        }
     }
 
     fn other(&mut self, event: &Event) {
@@ -130,11 +133,15 @@ impl<W: Write> Recorder<W> {
         body.delta(event.time.0, &mut self.time);
         let tag = match &event.what {
             What::Lost { count, until } => {
-                [*count, until.0].into_iter().for_each(|n| body.number(n));
+                for n in [*count, until.0] {
+                    body.number(n);
+                }
                 tag::LOST
             }
             What::Fork { parent_pid, parent_tid } => {
-                [*parent_pid, *parent_tid].into_iter().for_each(|n| body.number(n.into()));
+                for n in [*parent_pid, *parent_tid] {
+                    body.number(n.into());
+                }
                 tag::FORK
             }
             What::Exec(comm) => {
@@ -146,9 +153,9 @@ impl<W: Write> Recorder<W> {
                 tag::COMM
             }
             What::Map(mapping) => {
-                [mapping.start.0, mapping.end.0, mapping.offset.0]
-                    .into_iter()
-                    .for_each(|n| body.number(n));
+                for n in [mapping.start.0, mapping.end.0, mapping.offset.0] {
+                    body.number(n);
+                }
                 body.bytes(mapping.file.path.as_os_str().as_bytes());
                 body.bytes(&mapping.file.build_id);
                 tag::MAP
@@ -170,9 +177,9 @@ impl<W: Write> Sink for Recorder<W> {
         if self.thread != (event.pid, event.tid, event.cpu) {
             self.thread = (event.pid, event.tid, event.cpu);
             let cpu = event.cpu.map_or(0, |cpu| u64::from(cpu) + 1);
-            [tag::THREAD, event.pid.into(), event.tid.into(), cpu]
-                .into_iter()
-                .for_each(|n| self.block.number(n));
+            for n in [tag::THREAD, event.pid.into(), event.tid.into(), cpu] {
+                self.block.number(n);
+            }
         }
         match event.kind() {
             Some(kind) => self.hit(kind.index(), event),
@@ -235,10 +242,14 @@ fn put_quality(body: &mut Vec<u8>, quality: &Quality) {
         Some(Status::Killed(signal)) => (2, signal),
     };
     let flags = u64::from(quality.distorted) | u64::from(quality.stopped) << 1;
-    [flags, ending, number.cast_unsigned().into()].into_iter().for_each(|n| body.number(n));
+    for n in [flags, ending, number.cast_unsigned().into()] {
+        body.number(n);
+    }
     for remarks in [&quality.gaps, &quality.notes] {
         body.number(remarks.len() as u64);
-        remarks.iter().for_each(|remark| body.bytes(remark.as_bytes()));
+        for remark in remarks.iter() {
+            body.bytes(remark.as_bytes());
+        }
     }
     if quality.not_hits > 0 {
         body.number(quality.not_hits);

@@ -10,12 +10,12 @@ use super::folded::Folded;
 use super::stack;
 use super::table::{Cell, Column, Table};
 use crate::analysis::alloc::{Amount, Report, Usage};
-use crate::event::Context;
+use crate::event::{Context, Quality};
 use crate::symbols::{Frame, Symbolizer};
 use crate::text::{count, safe};
 
 /// Which bytes stacks are ranked by.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Rank {
     #[default]
     Held,
@@ -72,7 +72,8 @@ fn usage_values(usage: &Usage) -> impl Iterator<Item = u64> {
 impl View {
     /// Stacks that would read alike, such as two calls in one function, become one.
     pub(crate) fn new(cx: &Context, names: &mut Symbolizer, report: &Report, rank: Rank) -> Self {
-        let (mut total, mut rows) = (Usage::default(), Vec::<Row>::new());
+        let mut total = Usage::default();
+        let mut rows = Vec::<Row>::new();
         let mut by_text: HashMap<Vec<String>, usize> = HashMap::default();
         for (stack, usage) in &report.stacks {
             total.add(usage);
@@ -110,7 +111,8 @@ impl View {
         }
         for row in self.rows.iter().take(top) {
             let (amount, state) = self.rank.of(&row.usage);
-            let (bytes, objects) = (count(amount.bytes, "byte"), count(amount.objects, "object"));
+            let bytes = count(amount.bytes, "byte");
+            let objects = count(amount.objects, "object");
             writeln!(out, "\n{bytes} in {objects} {state} ({:.1}%)", self.share(row))?;
             writeln!(out, "    {}", safe(&row.allocator))?;
             stack::write_text(out, &row.frames)?;
@@ -136,7 +138,16 @@ impl View {
     }
 
     /// The keys that follow those of the quality.
-    pub(crate) fn json(&self, top: usize) -> Vec<(String, Json)> {
+    pub(crate) fn write_json(
+        &self,
+        out: &mut dyn Write,
+        quality: &Quality,
+        top: usize,
+    ) -> io::Result<()> {
+        super::report::write(out, quality, self.json(top))
+    }
+
+    fn json(&self, top: usize) -> Vec<(String, Json)> {
         let rest = [
             ("failed", json!(self.failed)),
             ("unmatched_frees", json!(self.unmatched_frees)),

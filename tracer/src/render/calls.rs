@@ -8,11 +8,12 @@ use super::chrome::{Chrome, Track};
 use super::folded::Folded;
 use super::table::{Cell, Column, Table};
 use crate::analysis::calls::{End, Sort, Span, Tally, Tree};
+use crate::event::Quality;
 use crate::pairing::Summary;
 use crate::units::Nanos;
 
 /// Past this depth, a row gives its depth as a number instead of moving further right.
-const DEEPEST_INDENT: usize = 32;
+const MAX_INDENT: usize = 32;
 
 fn columns() -> impl Iterator<Item = Column> {
     let time = |name: &str| Column::new(format!("{name}_ns"), name);
@@ -48,7 +49,8 @@ pub(crate) fn tree(tree: &mut Tree) -> Table {
     let mut table =
         Table::new(first.into_iter().chain(columns()).chain([Column::text("call tree")]));
     // The row of each call on the path to the current one.
-    let (mut path, mut rows): (Vec<u64>, u64) = (Vec::new(), 0);
+    let mut path: Vec<u64> = Vec::new();
+    let mut rows: u64 = 0;
     tree.walk(|node, function| {
         let depth = node.depth as usize;
         path.truncate(depth);
@@ -57,8 +59,8 @@ pub(crate) fn tree(tree: &mut Tree) -> Table {
             Sort::Marker => ("marker", Some("marker")),
             Sort::Gap => ("gap", None),
         };
-        let indent = "  ".repeat(depth.min(DEEPEST_INDENT));
-        let number = if depth > DEEPEST_INDENT { format!("[{depth}] ") } else { String::new() };
+        let indent = "  ".repeat(depth.min(MAX_INDENT));
+        let number = if depth > MAX_INDENT { format!("[{depth}] ") } else { String::new() };
         let shown = format!("{indent}{number}{}", marked(&function.name, mark, &node.tally));
         let first = [
             Cell::Text(function.name.clone()),
@@ -93,16 +95,20 @@ pub(crate) fn flat(tree: &mut Tree) -> Table {
 /// Each path, weighted by its own time in nanoseconds.
 pub(crate) fn folded(tree: &mut Tree) -> Folded {
     /// Each line repeats its whole path, so deep recursion would make the output quadratic.
-    const DEEPEST: usize = 1000;
+    const MAX_DEPTH: usize = 1000;
     let (mut folded, mut path): (Folded, Vec<String>) = Default::default();
-    // The weight of `path`, which is added once nothing more can fall to it.
+    // The weight of `path`. It is written when the walk leaves that path.
     let mut weight = Nanos(0);
     tree.walk(|node, function| {
-        let depth = (node.depth as usize).min(DEEPEST);
-        if depth < DEEPEST || path.len() <= DEEPEST {
+        let depth = (node.depth as usize).min(MAX_DEPTH);
+        if depth < MAX_DEPTH || path.len() <= MAX_DEPTH {
             folded.add(&path, std::mem::take(&mut weight).0);
             path.truncate(depth);
-            path.push(if depth < DEEPEST { function.name.clone() } else { "[deeper]".to_owned() });
+            path.push(if depth < MAX_DEPTH {
+                function.name.clone()
+            } else {
+                "[deeper]".to_owned()
+            });
         }
         weight = weight.plus(node.tally.own);
     });
@@ -121,4 +127,23 @@ pub(crate) fn span(chrome: &mut Chrome, out: &mut dyn Write, span: &Span<'_>) ->
         }
         End::Instant => chrome.instant(out, track, name, start, &json!({})),
     }
+}
+
+pub(crate) fn write_text(out: &mut dyn Write, tree: &mut Tree, only_flat: bool) -> io::Result<()> {
+    if !only_flat {
+        self::tree(tree).write_text(out)?;
+        writeln!(out)?;
+    }
+    flat(tree).write_text(out)
+}
+
+pub(crate) fn write_json(
+    out: &mut dyn Write,
+    quality: &Quality,
+    tree: &mut Tree,
+    only_flat: bool,
+) -> io::Result<()> {
+    let functions = ("functions", flat(tree).json());
+    let paths = (!only_flat).then(|| ("tree", self::tree(tree).json()));
+    super::report::write(out, quality, [functions].into_iter().chain(paths))
 }

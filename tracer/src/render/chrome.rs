@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use serde::Serialize;
 use serde_json::json;
 
-use super::event::{write_json, write_json_value};
+use super::json::{write_json, write_json_value};
 use crate::event::{Context, Quality};
 use crate::units::Nanos;
 
@@ -86,7 +86,7 @@ impl Chrome {
             self.separate(out)?;
         }
         out.write_all(b"\n],\"displayTimeUnit\":\"ns\",\"otherData\":")?;
-        write_json(out, &quality.json())?;
+        write_json(out, &super::report::quality_keys(quality))?;
         out.write_all(b"}\n")
     }
 

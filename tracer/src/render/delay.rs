@@ -5,10 +5,12 @@ use std::io::{self, Write};
 use serde_json::{Value as Json, json};
 
 use super::latency;
+use super::report::Listed;
 use super::table::{Cell, Column, Table};
-use crate::analysis::chain::KeyField;
 use crate::analysis::delay::{Group, Layout, Line, Period, Report};
+use crate::event::Quality;
 use crate::event::{Context, Value};
+use crate::pairing::chain::KeyField;
 use crate::text::{count, safe};
 
 /// What the tables of one run have in common.
@@ -132,7 +134,7 @@ impl View {
     }
 
     /// The keys that follow those of the quality.
-    pub(crate) fn json(&self, cx: &Context, report: &Report) -> Vec<(&'static str, Json)> {
+    fn json(&self, cx: &Context, report: &Report) -> Vec<(&'static str, Json)> {
         let mut rows = self.table(cx, report, None).json();
         if self.layout.histograms {
             for (at, line) in self.shown(report).iter().enumerate() {
@@ -160,4 +162,41 @@ pub(crate) fn write_period(out: &mut dyn Write, period: &Period) -> io::Result<(
         (lost, _) => format!(" (incomplete: lost {})", count(lost, "event")),
     };
     writeln!(out, "--- {from} to {until}{warning}")
+}
+
+const OUTLIER_KEYS: [&str; 2] = ["outliers", "outliers_omitted"];
+
+impl View {
+    /// The JSON report of the whole run. It has `outliers` only where a threshold is set.
+    pub(crate) fn write_json(
+        &self,
+        out: &mut dyn Write,
+        cx: &mut Context,
+        report: &Report,
+        outliers: Option<&mut Listed>,
+    ) -> io::Result<()> {
+        let mut keys = self.json(cx, report);
+        keys.extend(outliers.into_iter().flat_map(|it| it.take(OUTLIER_KEYS, &mut cx.quality)));
+        super::report::write(out, cx.quality(), keys)
+    }
+
+    /// As [`Self::write_json`], for one period, which answers only for its own losses.
+    pub(crate) fn write_period_json(
+        &self,
+        out: &mut dyn Write,
+        cx: &Context,
+        report: &Report,
+        period: &Period,
+        outliers: Option<&mut Listed>,
+    ) -> io::Result<()> {
+        let Quality { backend, distorted, .. } = cx.quality().clone();
+        let mut quality = Quality { backend, distorted, lost: period.lost, ..Quality::default() };
+        if period.has_gaps && period.lost == 0 {
+            quality.gap("events were lost or starts dropped in this period");
+        }
+        let mut keys = vec![("from_ns", json!(period.from)), ("to_ns", json!(period.until))];
+        keys.extend(self.json(cx, report));
+        keys.extend(outliers.into_iter().flat_map(|it| it.take(OUTLIER_KEYS, &mut quality)));
+        super::report::write(out, &quality, keys)
+    }
 }

@@ -95,14 +95,16 @@ impl<'a> Picture<'a> {
         let spans = count(cells.iter().map(|(_, count)| count).sum(), "span");
         label(out, 0.0, -12.0, r#"font-weight="bold""#, &format!("{title}  ({spans})"))?;
         for &(from, until) in self.heatmap.gaps() {
-            let (x, width) = (self.x(from.0 as f64), self.x(until.since(from).0 as f64).max(2.0));
+            let x = self.x(from.0 as f64);
+            let width = self.x(until.since(from).0 as f64).max(2.0);
             writeln!(
                 out,
                 r#"<rect x="{x:.1}" width="{width:.1}" height="{PLOT_HEIGHT}" fill="{LOST}"/>"#
             )?;
         }
         let decades = || cells.iter().map(|(at, _)| at.row / ROWS_PER_DECADE);
-        let (lowest, highest) = (decades().min().unwrap_or(3), decades().max().unwrap_or(3) + 1);
+        let lowest = decades().min().unwrap_or(3);
+        let highest = decades().max().unwrap_or(3) + 1;
         let row_height = PLOT_HEIGHT / f64::from((highest - lowest) * ROWS_PER_DECADE);
         let y = |row: u32| PLOT_HEIGHT - f64::from(row - lowest * ROWS_PER_DECADE) * row_height;
         for decade in lowest..=highest {
@@ -130,14 +132,14 @@ impl<'a> Picture<'a> {
     }
 
     fn axes(&self, out: &mut dyn Write) -> io::Result<()> {
-        const MOST_TICKS: f64 = 10.0;
+        const MAX_TICKS: f64 = 10.0;
         const CENTRED: &str = r#"text-anchor="middle""#;
         writeln!(
             out,
             r##"<rect width="{PLOT_WIDTH}" height="{PLOT_HEIGHT}" fill="none" stroke="#666"/>"##
         )?;
         let steps = (0..20).flat_map(|power| [1.0, 2.0, 5.0].map(|n| n * 10_f64.powi(power)));
-        let step = steps.into_iter().find(|step| step * MOST_TICKS >= self.length);
+        let step = steps.into_iter().find(|step| step * MAX_TICKS >= self.length);
         let step = step.unwrap_or(self.length);
         for tick in 0..=(self.length / step) as u32 {
             let offset = f64::from(tick) * step;

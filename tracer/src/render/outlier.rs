@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use serde_json::{Value as Json, json};
 
 use super::event::{self, thread, timestamp};
+use super::report::Listed;
 use super::script::HitJson;
 use crate::analysis::delay::{Entry, Outlier};
 use crate::analysis::hit::Hit;
@@ -52,7 +53,8 @@ fn write_entry(
         (Entry::Start | Entry::End, _) => ('>', by(&outlier.start, describe(&outlier.start))),
         (Entry::Hit(hit), _) => (' ', by(hit, describe(hit))),
         (Entry::Call(ended), _) => {
-            let (call, end) = (&ended.0, ended.1);
+            let call = &ended.0;
+            let end = ended.1;
             let took = call.span(end).map(|span| format!(" ({span})")).unwrap_or_default();
             let thread = thread(cx, call.tid);
             (' ', format!("{thread} {}{took}", call.with_result(end)))
@@ -64,7 +66,7 @@ fn write_entry(
     writeln!(out, "  {offset:>12} {mark} {text}")
 }
 
-pub(crate) fn json(cx: &Context, outlier: &Outlier) -> Json {
+fn json(cx: &Context, outlier: &Outlier) -> Json {
     let mut json = match outlier.why {
         None => json!({ "span_ns": outlier.span }),
         Some(why) => json!({ "at_least_ns": outlier.span, "reason": why.code() }),
@@ -81,7 +83,7 @@ fn entry_json(cx: &Context, outlier: &Outlier, entry: &Entry) -> Json {
     let mut json = match (entry, &outlier.end) {
         (Entry::End, Some(hit)) | (Entry::Hit(hit), _) => hit_json(cx, hit),
         (Entry::Start | Entry::End, _) => hit_json(cx, &outlier.start),
-        (Entry::Call(ended), _) => ended.0.json(ended.1).into(),
+        (Entry::Call(ended), _) => super::syscalls::call_json(&ended.0, ended.1).into(),
         (Entry::Hidden(count), _) => json!({ "hidden": count }),
         (Entry::Forgotten, _) => json!({ "forgotten": true }),
         (Entry::Lost(time), _) => json!({ "time": time, "lost": true }),
@@ -90,4 +92,10 @@ fn entry_json(cx: &Context, outlier: &Outlier, entry: &Entry) -> Json {
         json["offset_ns"] = json!(time.0.wrapping_sub(outlier.start.event.time.0).cast_signed());
     }
     json
+}
+
+/// Adds an outlier to the list in a JSON report.
+pub(crate) fn list(listed: &mut Listed, cx: &Context, outlier: &Outlier) {
+    let hits = 2 + outlier.detail.as_ref().map_or(0, Vec::len);
+    listed.push(hits, || json(cx, outlier));
 }

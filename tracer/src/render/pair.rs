@@ -5,15 +5,16 @@ use std::io::{self, Write};
 use serde_json::{Value as Json, json};
 
 use super::outlier::hit_json;
+use super::report::{self, Listed};
 use super::script;
 use super::table::{Cell, Column, Table};
-use crate::analysis::chain::Steps;
 use crate::analysis::pair::Orphan;
-use crate::event::Context;
+use crate::event::{Context, Quality};
 use crate::pairing::Counts;
+use crate::pairing::chain::Steps;
 
 /// A row for each link.
-pub(crate) fn table(steps: &Steps, counts: impl Iterator<Item = Counts>) -> Table {
+pub(crate) fn table(steps: &Steps, counts: &[Counts]) -> Table {
     let mut table = Table::new([
         Column::text("start => end"),
         Column::data("start"),
@@ -23,7 +24,7 @@ pub(crate) fn table(steps: &Steps, counts: impl Iterator<Item = Counts>) -> Tabl
         Column::new("unpaired_starts", "unpaired starts"),
         Column::new("unpaired_ends", "unpaired ends"),
     ]);
-    for (link, counts) in counts.enumerate() {
+    for (link, counts) in counts.iter().enumerate() {
         let [start, end] = steps.names(link);
         let names = [format!("{start} => {end}"), start, end].map(Cell::Text);
         let counts = [counts.starts, counts.paired, counts.unpaired_starts, counts.unpaired_ends];
@@ -41,7 +42,29 @@ pub(crate) fn write_orphan(out: &mut dyn Write, cx: &Context, orphan: &Orphan) -
     writeln!(out, "{hit}  unpaired {}: {}", side(orphan), orphan.why)
 }
 
-pub(crate) fn orphan_json(cx: &Context, orphan: &Orphan) -> Json {
+pub(crate) fn list_orphan(listed: &mut Listed, cx: &Context, orphan: &Orphan) {
+    listed.push(1, || orphan_json(cx, orphan));
+}
+
+pub(crate) fn write_json(
+    out: &mut dyn Write,
+    quality: &mut Quality,
+    table: &Table,
+    counts: &[Counts],
+    mut orphans: Listed,
+) -> io::Result<()> {
+    let sum = |count: fn(&Counts) -> u64| json!(counts.iter().map(count).sum::<u64>());
+    let keys = [
+        ("paired", sum(|link| link.paired)),
+        ("unpaired_starts", sum(|link| link.unpaired_starts)),
+        ("unpaired_ends", sum(|link| link.unpaired_ends)),
+        ("rows", table.json()),
+    ];
+    let orphans = orphans.take(["unpaired", "unpaired_omitted"], quality);
+    report::write(out, quality, keys.into_iter().chain(orphans))
+}
+
+fn orphan_json(cx: &Context, orphan: &Orphan) -> Json {
     let mut json = hit_json(cx, &orphan.hit);
     json["row"] = json!(orphan.link);
     json["side"] = json!(side(orphan));

@@ -5,16 +5,19 @@ use std::io::{self, Write};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::json;
 
-use super::event::{self, write_json};
+use super::event;
+use super::json::write_json;
 use crate::event::{Context, Event};
 use crate::spec::Binding;
+use crate::symbols::Frame;
 use crate::text;
 use crate::units::Nanos;
 
 /// A hit with its time, thread and processor.
 pub(crate) fn hit_line(cx: &Context, binding: &Binding, hit: &Event) -> String {
     let cpu = hit.cpu.map(|cpu| format!(" [{cpu:03}]")).unwrap_or_default();
-    let (time, thread) = (event::timestamp(hit.time), event::thread(cx, hit.tid));
+    let time = event::timestamp(hit.time);
+    let thread = event::thread(cx, hit.tid);
     format!("{time} {thread}{cpu} {}", event::hit(binding, hit))
 }
 
@@ -32,10 +35,22 @@ pub(crate) struct HitJson<'a> {
 
 /// The same, with names for its stack.
 #[derive(serde::Serialize)]
-pub(crate) struct NamedHitJson<'a> {
+struct NamedHitJson<'a> {
     #[serde(flatten)]
-    pub(crate) hit: HitJson<'a>,
-    pub(crate) frames: serde_json::Value,
+    hit: HitJson<'a>,
+    frames: serde_json::Value,
+}
+
+/// A hit as a line of JSON Lines, with `frames` if it has any.
+pub(crate) fn write_hit_json(
+    out: &mut dyn Write,
+    hit: HitJson<'_>,
+    frames: &[Frame],
+) -> io::Result<()> {
+    match frames {
+        [] => write_json(out, &hit),
+        _ => write_json(out, &NamedHitJson { hit, frames: super::stack::json(frames) }),
+    }
 }
 
 /// A hit's arguments as an object.
@@ -54,7 +69,7 @@ impl Serialize for HitJson<'_> {
         if !self.hit.stack.is_empty() {
             map.serialize_entry("stack", &self.hit.stack)?;
         }
-        // On each line, since lines get filtered and split apart.
+        // Repeat the flag on each line, since users filter and split JSON Lines.
         if self.cx.quality().distorted {
             map.serialize_entry("distorted", &true)?;
         }

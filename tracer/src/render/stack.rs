@@ -1,8 +1,9 @@
 //! Call stacks, innermost frame first.
 
 use std::io::{self, Write};
+use std::path::Path;
 
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use crate::event::Context;
 use crate::symbols::{Frame, Place, Symbolizer};
@@ -28,5 +29,16 @@ pub(crate) fn write_text(out: &mut dyn Write, frames: &[Frame]) -> io::Result<()
 }
 
 pub(crate) fn json(frames: &[Frame]) -> Json {
-    frames.iter().map(Frame::json).collect()
+    frames.iter().map(frame_json).collect()
+}
+
+/// The form that frames have in every JSON report.
+pub(super) fn frame_json(frame: &Frame) -> Json {
+    json!({
+        "name": frame.name(),
+        "binary": frame.binary.as_deref().map(Path::to_string_lossy),
+        "file": frame.source.as_ref().map(|(file, _)| file),
+        "line": frame.source.as_ref().map(|(_, line)| line),
+        "inlined": frame.inlined,
+    })
 }

@@ -3,13 +3,19 @@
 use std::io::{self, Write};
 
 use super::event::{thread, timestamp};
+use serde_json::{Map, Value as Json, json};
+use syscalls::Errno;
+
+use super::json::write_json;
 use super::latency;
+use super::report::{self, Listed};
 use super::table::{Cell, Column, Table};
 use crate::analysis::latency::Thresholds;
 use crate::analysis::locks;
 use crate::analysis::syscalls::{Row, Unfinished};
-use crate::event::Context;
-use crate::syscall::{Call, End};
+use crate::event::{Context, Quality, Value};
+use crate::syscall::{Call, End, Form};
+use crate::text;
 use crate::units::Nanos;
 
 /// A column that text has only if some row needs it.
@@ -73,7 +79,8 @@ pub(crate) fn write_outlier(
     end: End,
     span: Nanos,
 ) -> io::Result<()> {
-    let (time, thread) = (timestamp(end.time.since(span)), thread(cx, call.tid));
+    let time = timestamp(end.time.since(span));
+    let thread = thread(cx, call.tid);
     let took = if end.result.is_ok() { "took" } else { "at least" };
     writeln!(out, "{time} {thread} {took} {span}: {}", call.with_result(end))
 }
@@ -103,4 +110,84 @@ pub(crate) fn locks(rows: &[locks::Row]) -> Table {
         table.push(cells);
     }
     table
+}
+
+/// The form that calls have in every JSON report.
+pub(super) fn call_json(call: &Call, end: End) -> Map<String, Json> {
+    let arg = |(at, name, form): (usize, &str, Form)| {
+        let value = match (call.text(at, form), call.args[at]) {
+            (Some(text), _) => json!(text),
+            (None, Some(bits)) => json!(form.number(bits)),
+            (None, None) => json!(Value::Unreadable("the source does not give it")),
+        };
+        (name.to_owned(), value)
+    };
+    [
+        ("time", json!(call.entered.unwrap_or(end.time))),
+        ("syscall", json!(call.number.name())),
+        ("pid", json!(call.pid)),
+        ("tid", json!(call.tid)),
+        ("args", call.entered.map_or(Json::Null, |_| call.parameters().map(arg).collect())),
+        ("duration_ns", json!(call.span(end))),
+        ("return", json!(end.result.ok())),
+        ("error", json!(end.error().and_then(|code| Errno::new(code).name()))),
+        ("text", json!(call.with_result(end))),
+    ]
+    .into_iter()
+    .map(|(key, value)| (key.to_owned(), value))
+    .collect()
+}
+
+/// A call as a line of JSON Lines.
+pub(crate) fn write_call_line(
+    out: &mut dyn Write,
+    cx: &Context,
+    call: &Call,
+    end: End,
+) -> io::Result<()> {
+    let mut line = call_json(call, end);
+    line.insert("comm".to_owned(), cx.comm(call.tid).into());
+    line.extend(cx.quality().distorted.then(|| ("distorted".to_owned(), true.into())));
+    write_json(out, &line)
+}
+
+pub(crate) fn list_outlier(listed: &mut Listed, call: &Call, end: End) {
+    listed.push(1, || call_json(call, end).into());
+}
+
+/// The JSON report of `syscalls`. It has `outliers` only where a threshold is set.
+pub(crate) fn write_calls_json(
+    out: &mut dyn Write,
+    quality: &mut Quality,
+    table: &Table,
+    outliers: Option<Listed>,
+) -> io::Result<()> {
+    let mut keys = vec![("rows", table.json())];
+    if let Some(mut outliers) = outliers {
+        keys.extend(outliers.take(["outliers", "outliers_omitted"], quality));
+    }
+    report::write(out, quality, keys)
+}
+
+pub(crate) fn write_locks_text(out: &mut dyn Write, found: &locks::Report) -> io::Result<()> {
+    match found.rows.is_empty() {
+        true => writeln!(out, "no wait for a lock was seen")?,
+        false => locks(&found.rows).write_text(out)?,
+    }
+    if found.joins > 0 {
+        writeln!(out, "left out: {} for a thread to end", text::count(found.joins, "wait"))?;
+    }
+    Ok(())
+}
+
+pub(crate) fn write_locks_json(
+    out: &mut dyn Write,
+    quality: &Quality,
+    found: &locks::Report,
+) -> io::Result<()> {
+    report::write(
+        out,
+        quality,
+        [("rows", locks(&found.rows).json()), ("joins", json!(found.joins))],
+    )
 }

@@ -129,7 +129,9 @@ fn csv_text(text: &str) -> String {
 /// Rows of unescaped text under `titles`, aligned.
 pub fn text_table(titles: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new(titles.iter().copied().map(Column::text));
-    rows.into_iter().for_each(|row| table.push(row.into_iter().map(Cell::Text)));
+    for row in rows {
+        table.push(row.into_iter().map(Cell::Text));
+    }
     let mut out = Vec::new();
     table.write_text(&mut out).expect("writing to memory cannot fail");
     String::from_utf8_lossy(&out).into_owned()
@@ -163,7 +165,7 @@ impl Table {
     /// Aligned columns: text to the left, numbers to the right.
     pub(crate) fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
         /// One long value, such as a query, must not push every other row's numbers off screen.
-        const WIDEST: usize = 80;
+        const MAX_WIDTH: usize = 80;
         let columns = self.named(|column| column.title.as_deref());
         let mut lines: Vec<Vec<String>> =
             vec![columns.iter().map(|(_, title)| text::safe(title).into_owned()).collect()];
@@ -173,7 +175,7 @@ impl Table {
         let layout: Vec<(usize, bool)> = (columns.iter().enumerate())
             .map(|(shown, &(at, _))| {
                 let width = lines.iter().map(|line| line[shown].width()).max().unwrap_or(0);
-                (width.min(WIDEST), self.rows.iter().any(|row| row[at].is_text()))
+                (width.min(MAX_WIDTH), self.rows.iter().any(|row| row[at].is_text()))
             })
             .collect();
         for line in &lines {

@@ -1,9 +1,34 @@
-//! A sink that passes on only the hits that some spec accepts.
+//! Picks the hits that some spec accepts: for users, and in front of a live run's sink.
 
 use super::{Selector, Spec};
 use crate::error::Result;
 use crate::event::{Context, Event, Sink};
 use crate::units::Nanos;
+
+/// Picks hits by [`Spec`], as `-e` does. A file gives every event that it holds, so an analysis of
+/// one needs this.
+#[derive(Debug)]
+pub struct Filter(Selector);
+
+impl Filter {
+    /// Picks what any of `specs` names, if the hit passes that spec's `if`.
+    pub fn new(specs: impl IntoIterator<Item = Spec>) -> Self {
+        Self(Selector::new(specs.into_iter().collect()))
+    }
+
+    /// The position of the first spec that accepts `event`. It is `None` for any but a hit.
+    pub fn select(&mut self, cx: &Context, event: &Event) -> Result<Option<usize>> {
+        let Some(kind) = event.kind() else { return Ok(None) };
+        let accepted = self.0.bindings(cx, kind)?.iter().find(|binding| binding.accepts(event));
+        Ok(accepted.map(|binding| binding.spec))
+    }
+
+    /// After the last event. It fails if a spec named no event, and adds a gap to `cx` if an `if`
+    /// could not judge some hits.
+    pub fn finish(mut self, cx: &mut Context) -> Result<()> {
+        self.0.finish(cx)
+    }
+}
 
 /// Drops the hits that every spec naming them turns down. Other events pass.
 pub(crate) struct Filtered<'a> {

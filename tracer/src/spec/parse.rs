@@ -195,3 +195,21 @@ impl<'a> Cursor<'a> {
 fn is_word(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
+
+impl Spec {
+    /// Parses alternatives that are separated by commas.
+    pub(crate) fn parse_list(text: &str) -> Result<Vec<Self>> {
+        list(text)
+    }
+}
+
+impl std::str::FromStr for Spec {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match <[Self; 1]>::try_from(list(text)?) {
+            Ok([spec]) => Ok(spec),
+            Err(_) => Err(Error::new(format!("`{text}` names several events where one is wanted"))),
+        }
+    }
+}

@@ -156,7 +156,7 @@ impl Selector {
 
     /// Takes every hit, under its own name.
     pub(crate) fn everything() -> Self {
-        // Only a marker's glob leaves functions out.
+        // Not `*:*`, because a marker's glob would leave functions and tracepoints out.
         Self::new(vec![Spec { class: super::Class::Tracepoint, ..Spec::every_marker() }])
     }
 

@@ -8,12 +8,11 @@ use object::{Object, ObjectSegment, SymbolKind};
 use super::lines::Lines;
 use super::table::SymbolTable;
 use super::{Frame, debug_file};
-use crate::elf::{demangle, map_file};
+use crate::arch::MIN_PAGE_SIZE as PAGE;
+use crate::elf::demangle;
 use crate::error::{Error, Result};
 use crate::event::MappedFile;
 use crate::units::{Address, FileOffset};
-
-const PAGE: u64 = 4096;
 
 /// An executable load segment.
 struct Code {
@@ -42,7 +41,8 @@ impl Binary {
     }
 
     fn read(file: &MappedFile, srcline: bool, notes: &mut Vec<String>) -> Result<Option<Self>> {
-        let (path, data) = (&file.path, map_file(&file.path)?);
+        let path = &file.path;
+        let data = crate::sys::file::map(&file.path)?;
         if !data.starts_with(&object::elf::ELFMAG) {
             return Ok(None);
         }

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use memmap2::Mmap;
 use object::Object;
 
-use crate::elf::map_file;
 use crate::text;
 
 pub(super) fn build_id<'a>(elf: &object::File<'a>) -> &'a [u8] {
@@ -52,10 +51,11 @@ pub(super) fn find(
     notes: &mut Vec<String>,
 ) -> Option<(PathBuf, Mmap)> {
     let path = path.canonicalize().ok()?;
-    let (id, link) = (build_id(elf), elf.gnu_debuglink().ok().flatten());
+    let id = build_id(elf);
+    let link = elf.gnu_debuglink().ok().flatten();
     let name = link.and_then(|(name, _)| Path::new(OsStr::from_bytes(name)).file_name());
     by_build_id(id).into_iter().chain(by_name(&path, name)).find_map(|candidate| {
-        let data = map_file(&candidate).ok()?;
+        let data = crate::sys::file::map(&candidate).ok()?;
         let why = match (object::File::parse(&*data), link) {
             (Err(_), _) => "it is not a whole ELF file",
             (Ok(debug), _) if build_id(&debug) != id => "its build id differs",
@@ -74,6 +74,7 @@ pub(super) fn find(
 pub(super) fn find_shared(path: &Path, elf: &object::File<'_>) -> Option<Mmap> {
     let (name, id) = elf.gnu_debugaltlink().ok()??;
     let named = path.canonicalize().ok()?.parent()?.join(OsStr::from_bytes(name));
-    let mut found = by_build_id(id).into_iter().chain([named]).flat_map(|path| map_file(&path));
+    let mut found =
+        by_build_id(id).into_iter().chain([named]).flat_map(|path| crate::sys::file::map(&path));
     found.find(|data| object::File::parse(&**data).is_ok_and(|shared| build_id(&shared) == id))
 }

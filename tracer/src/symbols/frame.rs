@@ -3,8 +3,6 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use serde_json::{Value as Json, json};
-
 use crate::text;
 
 /// One function at one place. It prints as `name at file:line (inlined)`, safe on a terminal.
@@ -35,17 +33,6 @@ impl Frame {
             (None, Some(binary)) => format!("{}+{:#x}", binary.display(), self.position),
             (None, None) => format!("{:#x}", self.position),
         }
-    }
-
-    /// The form that frames have in every JSON report.
-    pub(crate) fn json(&self) -> Json {
-        json!({
-            "name": self.name(),
-            "binary": self.binary.as_deref().map(Path::to_string_lossy),
-            "file": self.source.as_ref().map(|(file, _)| file),
-            "line": self.source.as_ref().map(|(_, line)| line),
-            "inlined": self.inlined,
-        })
     }
 }
 

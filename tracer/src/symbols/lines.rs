@@ -14,7 +14,7 @@ use crate::units::Address;
 type Reader = EndianRcSlice<RunTimeEndian>;
 
 /// The limit on one section once decompressed: the most that 32-bit DWARF can address.
-const LARGEST_SECTION: u64 = 1 << 32;
+const MAX_SECTION: u64 = 1 << 32;
 
 pub(super) struct Lines(addr2line::Context<Reader>);
 
@@ -65,7 +65,7 @@ fn section(elf: &object::File<'_>, id: SectionId) -> Result<Reader> {
         return Ok(Reader::new(Rc::default(), endian));
     };
     let stored = section.compressed_data().map_err(damaged)?;
-    if stored.uncompressed_size > LARGEST_SECTION {
+    if stored.uncompressed_size > MAX_SECTION {
         return Err(Error::new(format!("its {} section is over the limit of 4 GiB", id.name())));
     }
     Ok(Reader::new(stored.decompress().map_err(damaged)?.into(), endian))

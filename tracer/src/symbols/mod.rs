@@ -70,6 +70,23 @@ impl DataPlace {
     }
 }
 
+/// Names the call stacks of one stream of events. It reads each file once.
+#[derive(Default)]
+pub struct Symbols(Symbolizer);
+
+impl Symbols {
+    /// The functions in a hit's stack, innermost first and unescaped; `file+0xOFFSET` where the
+    /// name is not known. Call it while the hit is the current event: mappings change.
+    pub fn stack(&mut self, cx: &Context, hit: &Event) -> Vec<String> {
+        Place::stack(cx, hit).map(|place| self.0.function(cx, place)).collect()
+    }
+
+    /// After the last event: adds a note to `cx` for each file that gave no names, with the reason.
+    pub fn finish(self, cx: &mut Context) {
+        self.0.explain(&mut cx.quality);
+    }
+}
+
 /// Names the places of one stream of events. Files and answers are cached.
 #[derive(Default)]
 pub(crate) struct Symbolizer {
@@ -120,7 +137,9 @@ impl Symbolizer {
 
     /// Adds a note for each file that gave no names or lines, with the reason. Call it last.
     pub(crate) fn explain(&self, quality: &mut Quality) {
-        self.notes.iter().for_each(|note| quality.note(note));
+        for note in self.notes.iter() {
+            quality.note(note);
+        }
     }
 
     fn look_up(&mut self, cx: &Context, location: Location) -> Vec<Frame> {

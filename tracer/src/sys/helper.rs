@@ -22,7 +22,7 @@ use crate::units::Nanos;
 /// The longest that either side blocks, in milliseconds. In the helper, SIGALRM ends each wait.
 pub(crate) const TICK: u8 = 20;
 
-/// The caller's end. Dropping it dismisses the helper, and waits until that has exited.
+/// The caller's end. Dropping it asks the helper to stop, and waits until that has exited.
 pub(crate) struct Helper {
     pid: Pid,
     data: UnixStream,
@@ -87,7 +87,7 @@ impl Helper {
     }
 
     /// Asks it to finish, and to send what is left.
-    pub(crate) fn dismiss(&self) {
+    pub(crate) fn request_stop(&self) {
         // Closing would not do: a child that another thread forks holds a copy for a while.
         let _ = self.data.shutdown(Shutdown::Write);
     }
@@ -146,8 +146,8 @@ impl Link {
         self.caller.as_raw().cast_unsigned()
     }
 
-    /// Whether the caller has dismissed the helper, or is gone.
-    pub(crate) fn is_dismissed(&self) -> bool {
+    /// Whether the caller has asked the helper to stop, or is gone.
+    pub(crate) fn is_stop_requested(&self) -> bool {
         is_readable(&self.data) || getppid() != self.caller
     }
 

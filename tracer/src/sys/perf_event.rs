@@ -10,11 +10,8 @@ use perf_event_open_sys::{ioctls, perf_event_open};
 
 /// The attributes of an event that only counts.
 pub(crate) fn attributes(class: u32, config: u64) -> perf_event_attr {
-    let mut attr = perf_event_attr::default();
-    attr.type_ = class;
-    attr.config = config;
-    attr.size = size_of::<perf_event_attr>() as u32;
-    attr
+    let size = size_of::<perf_event_attr>() as u32;
+    perf_event_attr { type_: class, config, size, ..Default::default() }
 }
 
 /// The attributes of a software dummy event that is never enabled.

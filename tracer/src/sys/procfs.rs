@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::file::identity;
 use crate::error::{During, Error, Result};
 use crate::units::{Address, FileOffset};
 
@@ -27,7 +28,11 @@ impl Region {
     pub(crate) fn parse(line: &[u8]) -> Option<Self> {
         let mut columns = line.splitn(6, |&byte| byte == b' ');
         let mut next = || str::from_utf8(columns.next()?).ok();
-        let (range, access, offset, _device, inode) = (next()?, next()?, next()?, next()?, next()?);
+        let range = next()?;
+        let access = next()?;
+        let offset = next()?;
+        let _device = next()?;
+        let inode = next()?;
         let hex = |digits: &str| u64::from_str_radix(digits, 16).ok();
         let (start, end) = range.split_once('-')?;
         Some(Self {
@@ -46,7 +51,6 @@ impl Region {
     pub(crate) fn open_path(&self, pid: u32) -> Option<PathBuf> {
         let inside =
             Path::new(&format!("/proc/{pid}/root")).join(self.path.strip_prefix("/").ok()?);
-        let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
         let by_range =
             PathBuf::from(format!("/proc/{pid}/map_files/{:x}-{:x}", self.start.0, self.end.0));
         let program = PathBuf::from(format!("/proc/{pid}/exe"));

@@ -3,14 +3,14 @@
 //! nix's versions fail on real-time signals and lack PTRACE_LISTEN. A thread can be killed at any
 //! moment, so every request can fail; its death is then reported like any other.
 
+use std::collections::VecDeque;
 use std::ffi::{c_int, c_long};
 use std::mem;
 
 use nix::errno::Errno;
 
 use super::thread_stat;
-
-pub(crate) type Registers = libc::user_regs_struct;
+use crate::arch::{self, Registers, VectorRegisters};
 
 const GET_SIGMASK: u32 = 0x420a;
 const SET_SIGMASK: u32 = 0x420b;
@@ -52,6 +52,9 @@ impl Stop {
     }
 }
 
+/// Stops that have been collected and not yet dealt with.
+pub(crate) type Backlog = VecDeque<(Tracee, Stop)>;
+
 /// Which end of a system call a thread is at.
 pub(crate) enum Syscall {
     Enter { arch: u32, id: u64, args: [u64; 6] },
@@ -90,7 +93,8 @@ impl Tracee {
     /// # Safety
     /// `address` and `data` must be what `request` expects.
     unsafe fn request(self, request: u32, address: usize, data: usize) -> nix::Result<c_long> {
-        let (request, tid) = (c_long::from(request), c_long::from(self.0));
+        let request = c_long::from(request);
+        let tid = c_long::from(self.0);
         // SAFETY: the caller's promise.
         Errno::result(unsafe { libc::syscall(libc::SYS_ptrace, request, tid, address, data) })
     }
@@ -133,15 +137,12 @@ impl Tracee {
     /// restarts them unless a handler runs. One with a time-out is left: it would start afresh.
     pub(crate) fn restart_endless_wait(self, registers: &Registers) {
         const ERESTARTNOHAND: i64 = 514;
-        let is_endless = match registers.orig_rax.cast_signed() {
-            libc::SYS_epoll_wait | libc::SYS_epoll_pwait => (registers.r10 as i32) < 0,
-            libc::SYS_epoll_pwait2 | libc::SYS_semtimedop => registers.r10 == 0,
-            libc::SYS_rt_sigtimedwait => registers.rdx == 0,
-            call => call == libc::SYS_semop,
-        };
-        if is_endless && registers.rax.cast_signed() == -i64::from(libc::EINTR) {
-            let rax = (-ERESTARTNOHAND).cast_unsigned();
-            self.set_registers(&Registers { rax, ..*registers });
+        if arch::syscall::is_endless_wait(registers)
+            && registers.syscall_result() == -i64::from(libc::EINTR)
+        {
+            let mut restarting = *registers;
+            restarting.set_syscall_result(-ERESTARTNOHAND);
+            self.set_registers(&restarting);
         }
     }
 
@@ -191,12 +192,9 @@ impl Tracee {
         let _ = unsafe { self.request(libc::PTRACE_SETREGS, 0, &raw const *registers as usize) };
     }
 
-    /// The bytes of `%xmmN`.
-    pub(crate) fn vector(self, number: u8) -> Option<[u8; 16]> {
+    pub(crate) fn vector_registers(self) -> Option<VectorRegisters> {
         // SAFETY: the request writes exactly this plain struct.
-        let state: libc::user_fpregs_struct = unsafe { self.get(libc::PTRACE_GETFPREGS, 0) }?;
-        let words = state.xmm_space.as_chunks::<4>().0.get(usize::from(number))?;
-        words.map(u32::to_le_bytes).as_flattened().try_into().ok()
+        unsafe { self.get(libc::PTRACE_GETFPREGS, 0) }
     }
 
     /// At a fork, the new thread; at an exec, the id that this thread had before.
@@ -252,7 +250,8 @@ impl Tracee {
     /// Whether both use one address space. It is false where the kernel will not say.
     pub(crate) fn shares_memory_with(self, other: Self) -> bool {
         const KCMP_VM: c_long = 1;
-        let (first, second) = (c_long::from(self.0), c_long::from(other.0));
+        let first = c_long::from(self.0);
+        let second = c_long::from(other.0);
         // SAFETY: the call touches none of our memory.
         unsafe { libc::syscall(libc::SYS_kcmp, first, second, KCMP_VM, 0, 0) == 0 }
     }

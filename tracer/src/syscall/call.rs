@@ -4,7 +4,6 @@ use std::fmt::Write;
 use std::io;
 use std::sync::LazyLock;
 
-use serde_json::{Map, Value as Json, json};
 use syscalls::Errno;
 use syscalls::x86_64::Sysno;
 
@@ -111,39 +110,13 @@ impl Call {
         line
     }
 
-    /// The form that calls have in every JSON report.
-    pub(crate) fn json(&self, end: End) -> Map<String, Json> {
-        let arg = |(at, name, form): (usize, &str, Form)| {
-            let value = match (self.text(at, form), self.args[at]) {
-                (Some(text), _) => json!(text),
-                (None, Some(bits)) => json!(form.number(bits)),
-                (None, None) => json!(Value::Unreadable("the source does not give it")),
-            };
-            (name.to_owned(), value)
-        };
-        [
-            ("time", json!(self.entered.unwrap_or(end.time))),
-            ("syscall", json!(self.number.name())),
-            ("pid", json!(self.pid)),
-            ("tid", json!(self.tid)),
-            ("args", self.entered.map_or(Json::Null, |_| self.parameters().map(arg).collect())),
-            ("duration_ns", json!(self.span(end))),
-            ("return", json!(end.result.ok())),
-            ("error", json!(end.error().and_then(|code| Errno::new(code).name()))),
-            ("text", json!(self.with_result(end))),
-        ]
-        .into_iter()
-        .map(|(key, value)| (key.to_owned(), value))
-        .collect()
-    }
-
-    fn text(&self, at: usize, form: Form) -> Option<Value<'_>> {
+    pub(crate) fn text(&self, at: usize, form: Form) -> Option<Value<'_>> {
         let text = matches!(form, Form::Text).then(|| self.text.get(at));
         text.filter(|text| matches!(text, Value::Str(_) | Value::CutStr(_)))
     }
 
     /// The position, name and form of each argument that the kernel looks at.
-    fn parameters(&self) -> impl Iterator<Item = (usize, &'static str, Form)> {
+    pub(crate) fn parameters(&self) -> impl Iterator<Item = (usize, &'static str, Form)> {
         let all = self.number.native().and_then(table::parameters).unwrap_or(UNNAMED);
         let used = if self.entered.is_some() { self.used() } else { 0 };
         let all = all.iter().enumerate().map(|(at, &(name, form))| (at, name, form));

@@ -6,7 +6,7 @@ use crate::digits;
 
 /// How to show a register. The kernel ignores the upper half of a 32-bit argument, and so do we.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Form {
+pub(crate) enum Form {
     Signed {
         wide: bool,
     },
@@ -24,10 +24,10 @@ pub(super) enum Form {
 
 /// A 32-bit argument whose `mask` bits hold one of `choices`, and whose other bits are `flags`.
 #[derive(Debug)]
-pub(super) struct Names {
+pub(crate) struct Names {
     mask: u32,
     choices: &'static [(u32, &'static str)],
-    /// One that includes another comes before it.
+    /// A flag that includes the bits of another must come before it.
     flags: &'static [(u32, &'static str)],
 }
 
@@ -38,7 +38,7 @@ impl Form {
     }
 
     /// The number that the kernel takes `bits` for.
-    pub(super) fn number(self, bits: u64) -> i128 {
+    pub(crate) fn number(self, bits: u64) -> i128 {
         match self {
             Self::Signed { wide: true } => bits.cast_signed().into(),
             Self::Signed { .. } | Self::Named(Names { mask: u32::MAX, .. }) => (bits as i32).into(),
@@ -74,11 +74,13 @@ impl Names {
     }
 
     fn write(&self, line: &mut String, bits: u32) {
-        let (mut rest, mut separator) = (bits, "");
+        let mut rest = bits;
+        let mut separator = "";
         match self.choice(bits) {
             Some(name) => {
                 line.push_str(name);
-                (rest, separator) = (bits & !self.mask, "|");
+                rest = bits & !self.mask;
+                separator = "|";
             }
             None if bits == 0 || self.mask == u32::MAX => {
                 return digits::decimal(line, bits.cast_signed());
@@ -88,7 +90,8 @@ impl Names {
         for &(flag, name) in self.flags {
             if rest & flag == flag {
                 line.extend([separator, name]);
-                (rest, separator) = (rest & !flag, "|");
+                rest &= !flag;
+                separator = "|";
             }
         }
         if rest != 0 {

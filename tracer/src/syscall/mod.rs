@@ -10,6 +10,7 @@ mod tracker;
 
 pub(crate) use call::{Call, End};
 pub(crate) use filter::{Filter, Pattern};
+pub(crate) use forms::Form;
 pub(crate) use futex::Futex;
-pub(crate) use number::{I386, Number, X86_64, text_args};
+pub(crate) use number::{Number, text_args};
 pub(crate) use tracker::{Step, Tracker};

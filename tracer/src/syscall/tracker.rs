@@ -7,7 +7,7 @@ use super::number::{I386, X86_64};
 use super::{Call, End, Number, text_args};
 use crate::error::{Error, Result};
 use crate::event::{Args, Context, Event, Kind, SYS_ENTER, SYS_EXIT, Value, What};
-use crate::pairing::{Key, Pairer, Start, Unpaired};
+use crate::pairing::{AtExec, Key, Lifetimes, Owner, Pairer, Start, Unpaired};
 use crate::spec::Spec;
 use crate::text;
 use crate::units::Nanos;
@@ -31,7 +31,8 @@ impl Layout {
     fn of(kind: &Kind) -> Self {
         let at = |name: &str| kind.field(name).unwrap_or(usize::MAX);
         let six = |prefix: &str| std::array::from_fn(|n| at(&format!("{prefix}{n}")));
-        let (id, arch) = (at("id"), at("arch"));
+        let id = at("id");
+        let arch = at("arch");
         match kind.name.as_str() {
             SYS_ENTER => {
                 let text = Some(six("str")).filter(|&text| text != [usize::MAX; 6]);
@@ -44,19 +45,36 @@ impl Layout {
 }
 
 /// Turns events into calls. Give it every event, then call [`Self::finish`].
-#[derive(Default)]
 pub(crate) struct Tracker {
     pairer: Pairer<Call>,
+    lifetimes: Lifetimes,
     layouts: Vec<Layout>,
     /// The 32-bit processes, for sources that do not give each call's ABI.
     narrow: HashSet<u32>,
-    /// For a process, the thread other than its first that is in `execve`. It returns as the first.
+    /// For each process, a thread other than the leader that is in `execve`. The call returns with
+    /// the leader's id.
     execs: HashMap<u32, u32>,
     /// Storage for text, to be used again.
     spare: Vec<Args>,
     given_up: Vec<(Call, Unpaired)>,
     latest: Nanos,
     unreadable: u64,
+}
+
+impl Default for Tracker {
+    fn default() -> Self {
+        Self {
+            pairer: Pairer::default(),
+            lifetimes: Lifetimes::by_tid(AtExec::Survive),
+            layouts: Vec::new(),
+            narrow: HashSet::default(),
+            execs: HashMap::default(),
+            spare: Vec::new(),
+            given_up: Vec::new(),
+            latest: Nanos(0),
+            unreadable: 0,
+        }
+    }
 }
 
 impl Tracker {
@@ -90,10 +108,8 @@ impl Tracker {
                     Layout::Other => Ok(()),
                 };
             }
-            What::Lost { until, .. } => self.pairer.lose(*until, keep(&mut self.given_up)),
             // Some sources end the old thread id here, though its `execve` is yet to return.
-            What::Exit if self.execs.get(&event.pid) == Some(&event.tid) => {}
-            What::Exit => self.cut_off(event.tid),
+            What::Exit if self.execs.get(&event.pid) == Some(&event.tid) => return Ok(()),
             What::Exec(_) => {
                 self.narrow.remove(&event.pid);
                 if self.execs.contains_key(&event.pid) {
@@ -108,8 +124,12 @@ impl Tracker {
             What::Map(mapping) if mapping.file.path == *"[vdso]" => {
                 self.set_narrow(event.pid, mapping.start.0 >> 32 == 0);
             }
-            What::Fork { .. } | What::Map(_) | What::Comm(_) => {}
+            _ => {}
         }
+        self.lifetimes.event(event, |cutoff, _| {
+            let owner = |call: &Call| Owner { pid: call.pid, tid: call.tid };
+            cutoff.apply(&mut self.pairer, owner, keep(&mut self.given_up));
+        });
         self.report_given_up(event.time, &mut report)
     }
 
@@ -169,12 +189,16 @@ impl Tracker {
         let mut text = Args::default();
         if let Some(fields) = text_fields.filter(|_| text_args(number.id as u64) != 0) {
             text = self.spare.pop().unwrap_or_default();
-            fields.into_iter().for_each(|at| text.push(event.args.get(at)));
+            for at in fields {
+                text.push(event.args.get(at));
+            }
         }
         if event.tid != event.pid && is_exec(number) {
             self.execs.insert(event.pid, event.tid);
         }
-        let (pid, tid, args) = (event.pid, event.tid, args.map(|at| integer(event, at)));
+        let pid = event.pid;
+        let tid = event.tid;
+        let args = args.map(|at| integer(event, at));
         let call = Call { number, pid, tid, entered: Some(event.time), args, text };
         if !is_probe(number) {
             report(Step::Entered(&call))?;
@@ -209,7 +233,9 @@ impl Tracker {
             Some(start) => start.data,
             None => match self.number(event, id, arch) {
                 Some(number) if !(value == 0 && is_fork(number)) => {
-                    let (pid, tid, text) = (event.pid, event.tid, Args::default());
+                    let pid = event.pid;
+                    let tid = event.tid;
+                    let text = Args::default();
                     Call { number, pid, tid, entered: None, args: [None; 6], text }
                 }
                 // A new thread starts by returning from its parent's call.
@@ -260,7 +286,8 @@ fn widen(value: i64) -> i64 {
     if (-4095..0).contains(&(value as i32)) { (value as i32).into() } else { value }
 }
 
-/// The kernel makes these itself to run a uprobe. They are not the program's.
+/// Whether it is `uprobe` or `uretprobe`, which the kernel's trampolines call. They are not the
+/// program's.
 #[inline]
 fn is_probe(number: Number) -> bool {
     matches!(number.native(), Some(Sysno::uprobe | Sysno::uretprobe))

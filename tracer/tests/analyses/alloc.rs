@@ -10,14 +10,15 @@ fn traced_family(backend: &str, program: &std::path::Path, args: &[&str]) -> Jso
     let mut command = trace(&format!("alloc --format json --backend {backend} --"));
     let ran = command.arg(program).args(args).run().exits(0);
     let books = ran.stderr.lines().find(|line| line.starts_with('{')).expect("its books");
-    let (books, report) = (serde_json::from_str::<Json>(books).unwrap(), ran.json());
+    let books = serde_json::from_str::<Json>(books).unwrap();
+    let report = ran.json();
     for (key, value) in books.as_object().unwrap() {
         assert_eq!(&report[key], value, "{key} in {report}");
     }
     report
 }
 
-pub(crate) fn the_malloc_family_adds_up_to_the_programs_own_books(backend: &str) {
+pub(crate) fn the_malloc_family_adds_up_to_the_programs_own_totals(backend: &str) {
     let scratch = Scratch::default();
     let report = traced_family(backend, &build(&scratch, "family"), &["fork"]);
     let stacks = report["stacks"].as_array().unwrap();

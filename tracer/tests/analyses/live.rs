@@ -11,7 +11,8 @@ use crate::common::{build, column, trace};
 #[track_caller]
 fn live_and_recorded(backend: &str, program: &str, args: &str) -> String {
     let scratch = Scratch::default();
-    let (program, saved) = (build(&scratch, program), scratch.path("saved"));
+    let program = build(&scratch, program);
+    let saved = scratch.path("saved");
     let mut live = trace(args);
     live.args(["--backend", backend, "--save"]).arg(&saved).arg("--").arg(program);
     let live = live.run().exits(0).stdout;

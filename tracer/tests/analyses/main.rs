@@ -2,6 +2,7 @@
 
 mod alloc;
 mod common;
+mod example;
 mod hostile;
 mod live;
 mod model;
@@ -15,7 +16,7 @@ use std::process::ExitCode;
 
 use sdt_test_support::{Need, on_backends, run, test};
 
-const GCC: Need = Need::Program("gcc");
+const GCC: Need = Need::SdtHeader;
 const POSTGRES: Need = Need::File(postgres::SERVER);
 const PYTHON: Need = Need::File("/usr/bin/python3.11");
 
@@ -29,7 +30,7 @@ fn main() -> ExitCode {
         test!(pages::the_readme_s_commands_work).needs(PYTHON),
         test!(pages::the_leak_recipe_finds_the_stack_and_the_exact_bytes).needs(GCC),
         on_backends!(pages::the_python_recipe_counts_every_collection_by_generation).needs(PYTHON),
-        on_backends!(alloc::the_malloc_family_adds_up_to_the_programs_own_books).needs(GCC),
+        on_backends!(alloc::the_malloc_family_adds_up_to_the_programs_own_totals).needs(GCC),
         on_backends!(alloc::an_allocators_own_function_can_be_named).needs(GCC),
         test!(alloc::another_thread_may_get_the_old_address_before_realloc_returns),
         test!(alloc::a_block_whose_free_may_have_been_missed_is_never_called_a_leak),
@@ -77,6 +78,7 @@ fn main() -> ExitCode {
         test!(hostile::csv_keeps_its_columns_and_starts_no_formula).needs(PYTHON),
         test!(hostile::an_svg_gets_no_new_elements).needs(PYTHON),
         test!(hostile::the_largest_times_overflow_nothing),
+        test!(example::an_analysis_of_ones_own_names_functions_and_marks_its_gap),
         test!(reports::heatmap),
         test!(reports::the_fixed_recording_is_what_its_script_writes).needs(PYTHON),
     ];

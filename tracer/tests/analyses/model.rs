@@ -33,7 +33,9 @@ fn ops(keys: u64, most: usize) -> impl Strategy<Value = Vec<(u64, Op)>> {
         1 => (0..12_u64).prop_map(Op::Lose),
     ];
     prop::collection::vec((0..5_u64, op), 0..most).prop_map(|mut ops| {
-        (1..ops.len()).for_each(|at| ops[at].0 += ops[at - 1].0);
+        for at in 1..ops.len() {
+            ops[at].0 += ops[at - 1].0;
+        }
         ops
     })
 }
@@ -64,7 +66,8 @@ fn brute_force(ops: &[(u64, Op)]) -> Vec<(usize, usize)> {
 
 /// The pairs that `pairer` makes, after checking that it accounts for every start once.
 fn pairs(mut pairer: Pairer<usize>, ops: &[(u64, Op)]) -> Vec<(usize, usize)> {
-    let (mut pairs, mut unpaired) = (Vec::new(), Vec::new());
+    let mut pairs = Vec::new();
+    let mut unpaired = Vec::new();
     for (at, &(time, op)) in ops.iter().enumerate() {
         let give_up =
             |_: &Key, start: sdt_tracer::Start<usize>, why| unpaired.push((start.data, why));
@@ -131,7 +134,8 @@ fn assert_summary(distribution: &mut Distribution, samples: &[u64]) {
         let ranks = [s.min, s.p50, s.p95, s.p99, s.p999, s.max].map(|time| Some(time.0));
         (s.calls, s.total.0, s.avg.0, ranks, s.exact)
     });
-    let (calls, ranks) = (samples.len() as u64, PER_MILLE.map(|n| nearest_rank(samples, n)));
+    let calls = samples.len() as u64;
+    let ranks = PER_MILLE.map(|n| nearest_rank(samples, n));
     assert_eq!(got, total.checked_div(calls).map(|avg| (calls, total, avg, ranks, true)));
 }
 
@@ -143,7 +147,9 @@ pub(crate) fn percentiles_match_brute_force_at_any_moment() {
             let mut distribution = Distribution::default();
             let half = samples.len() / 2;
             for (from, to) in [(0, half), (half, samples.len())] {
-                samples[from..to].iter().for_each(|&sample| distribution.add(Nanos(sample)));
+                for &sample in samples[from..to].iter() {
+                    distribution.add(Nanos(sample));
+                }
                 assert_summary(&mut distribution, &samples[..to]);
             }
         });
@@ -152,10 +158,14 @@ pub(crate) fn percentiles_match_brute_force_at_any_moment() {
 
 pub(crate) fn past_four_million_samples_percentiles_are_close_and_say_so() {
     let mut distribution = Distribution::default();
-    (1..=4_000_000).for_each(|n| distribution.add(Nanos(n * 7)));
+    for n in 1..=4_000_000 {
+        distribution.add(Nanos(n * 7));
+    }
     let exact = distribution.summary().unwrap();
     assert_eq!((exact.p999.0, exact.exact), (3_996_000 * 7, true));
-    (4_000_001..=4_100_000).for_each(|n| distribution.add(Nanos(n * 7)));
+    for n in 4_000_001..=4_100_000 {
+        distribution.add(Nanos(n * 7));
+    }
     let rough = distribution.summary().unwrap();
     assert_eq!((rough.calls, rough.max.0, rough.exact), (4_100_000, 4_100_000 * 7, false));
     for (got, per_mille) in [(rough.p50, 500), (rough.p95, 950), (rough.p99, 990)] {

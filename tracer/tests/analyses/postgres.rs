@@ -30,7 +30,8 @@ impl Cluster {
     fn as_owner(&self, script: &str) -> Vec<String> {
         let nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
         let nobody = nobody.into_iter().filter(|_| nix::unistd::geteuid().is_root());
-        let (bin, db) = (SERVER.trim_end_matches("/postgres"), self.0.path("db"));
+        let bin = SERVER.trim_end_matches("/postgres");
+        let db = self.0.path("db");
         let db = db.display();
         let variables = [
             format!("PATH={bin}:/usr/bin:/bin"),

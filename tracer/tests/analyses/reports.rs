@@ -56,7 +56,8 @@ pub(crate) fn golden() -> impl Iterator<Item = Tests> {
 
 pub(crate) fn heatmap() {
     let scratch = Scratch::default();
-    let (command, path) = (format!("delay {QUERY} --heatmap"), scratch.path("map.svg"));
+    let command = format!("delay {QUERY} --heatmap");
+    let path = scratch.path("map.svg");
     on_shop(&format!("{command} {}", path.display()));
     snapshot("heatmap", &command, &fs::read_to_string(path).unwrap());
 }

@@ -65,7 +65,8 @@ fn the_call_site_is_the_return_address_and_times_are_on_the_monotonic_clock() {
 }
 
 fn a_recording_gives_the_report_of_its_run_in_under_16_bytes_a_call() {
-    let (scratch, fib) = (Scratch::default(), fib());
+    let scratch = Scratch::default();
+    let fib = fib();
     let args = ["calls", "--instrument", "fast", "--format", "json", "--save", "saved", "--"];
     let live = sdt_trace(&scratch, &[&args[..], &[fib.to_str().unwrap(), "16"]].concat()).exits(0);
     let [own, report] = live.json_lines().try_into().unwrap();
@@ -91,7 +92,8 @@ fn the_flat_table_stays_exact_when_there_are_too_many_paths() {
 }
 
 fn deep_recursion_keeps_folded_stacks_short() {
-    let (scratch, hard) = (Scratch::default(), hard());
+    let scratch = Scratch::default();
+    let hard = hard();
     sdt_trace(&scratch, &["record", "--instrument", "fast", "--", hard.to_str().unwrap(), "deep"])
         .exits(0);
     let report = |format: &str| {

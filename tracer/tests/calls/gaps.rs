@@ -148,7 +148,8 @@ fn verbose_mode_never_waits_and_counts_what_it_drops() {
     let report: Json = serde_json::from_str(&paused.finish()).unwrap();
     assert_eq!(paused.0.wait().unwrap().code(), Some(1));
 
-    let (counts, lost) = (counts(&report), report["lost"].as_u64().unwrap());
+    let counts = counts(&report);
+    let lost = report["lost"].as_u64().unwrap();
     let seen: u64 = counts.as_object().unwrap().values().filter_map(Json::as_u64).sum();
     // Each event of these calls was seen or counted; the exits of the unfinished may be either.
     let made = 20_004 + counts["malloc"].as_u64().unwrap();

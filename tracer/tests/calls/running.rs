@@ -37,7 +37,8 @@ fn an_existing_preload_is_kept_through_a_shell_and_no_file_is_left() {
     let scratch = Scratch::default();
     let other = program("gcc", "plugin.c", &["-DNAME=one", "-shared", "-fPIC"]);
     let script = r#"grep -q "$1" /proc/self/maps && "$0" 5 && "$0" 5"#;
-    let (fib, other) = (fib().display().to_string(), other.display().to_string());
+    let fib = fib().display().to_string();
+    let other = other.display().to_string();
     let mut command = command("fast", &[], Path::new("sh"), &["-c", script, &fib, &other]);
     command.env("LD_PRELOAD", &other).env("TMPDIR", scratch.dir()).current_dir(scratch.dir());
     assert_eq!(counts(&command.run().exits(0).json())["fib"], 2 * 15);
@@ -88,7 +89,8 @@ fn function_probes_give_the_tree_of_the_hooks(backend: &str) {
 }
 
 fn the_manual_s_commands_give_what_it_shows() {
-    let (page, scratch) = (Page::open("docs/calls.md"), Scratch::checkout());
+    let page = Page::open("docs/calls.md");
+    let scratch = Scratch::checkout();
     let run = |script: &String| scratch.shell(SDT_TRACE, script).run().exits(0).stdout;
     let printed: Vec<String> = page.blocks("sh").iter().map(run).collect();
     // The count and the name of each row; times vary.

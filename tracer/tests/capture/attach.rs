@@ -40,7 +40,8 @@ struct Server {
 impl Server {
     fn start(command: &mut Command) -> Self {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let (mut output, mut line) = (BufReader::new(child.stdout.take().unwrap()), String::new());
+        let mut output = BufReader::new(child.stdout.take().unwrap());
+        let mut line = String::new();
         output.read_line(&mut line).unwrap();
         assert_eq!(line, "up\n");
         Self { pid: child.id().to_string(), process: Running(child), output }
@@ -128,9 +129,9 @@ pub(crate) fn a_process_runs_on_when_the_time_is_up(backend: &str) {
 }
 
 /// Starts `record` in a process group of its own, and waits until it has written hits.
-fn record(room: &Room, backend: &str, server: &Server, path: &str) -> Running {
+fn record(dir: &WorkDir, backend: &str, server: &Server, path: &str) -> Running {
     let args = ["record", "--backend", backend, "-e", BUSY, "-p", &server.pid, "-o", path];
-    let mut command = room.tracer(&args);
+    let mut command = dir.tracer(&args);
     let recorder = Running(command.process_group(0).stderr(Stdio::null()).spawn().unwrap());
     wait_until("hits are recorded", || tracer(&["script", "-i", path]).stdout.contains("ret:work"));
     recorder
@@ -138,23 +139,25 @@ fn record(room: &Room, backend: &str, server: &Server, path: &str) -> Running {
 
 /// Sends `signal` to the tracer's whole group, as a terminal or a CI runner does.
 fn interrupt(backend: &str, signal: Signal) {
-    let (server, room, scratch) = (Server::busy(), Room::default(), Scratch::default());
+    let server = Server::busy();
+    let dir = WorkDir::default();
+    let scratch = Scratch::default();
     let path = scratch.path("run.trace");
     let path = path.to_str().unwrap();
-    let mut recorder = record(&room, backend, &server, path);
+    let mut recorder = record(&dir, backend, &server, path);
     killpg(recorder.pid(), signal).unwrap();
     let status = recorder.0.wait().unwrap();
     let read = tracer(&["script", "-i", path]).says("cap:tick");
     if signal == Signal::SIGKILL {
         read.exits(1).says("cut short");
-        wait_until("the tracer's processes have ended", || room.processes().is_empty());
+        wait_until("the tracer's processes have ended", || dir.processes().is_empty());
         // The next run sweeps the kernel's probes.
         clean(script(backend, &["-e", "cap:hit", "--", &SUBJECT, "items"]));
     } else {
         read.exits(0);
         assert!(status.success(), "{status}");
     }
-    room.assert_empty();
+    dir.assert_empty();
     server.assert_untouched();
 }
 
@@ -204,10 +207,12 @@ pub(crate) fn a_stopped_process_is_left_stopped() {
 }
 
 pub(crate) fn a_second_tracer_is_told_of_the_first() {
-    let (server, room, scratch) = (Server::busy(), Room::default(), Scratch::default());
-    let first = record(&room, "ptrace", &server, scratch.path("run.trace").to_str().unwrap());
+    let server = Server::busy();
+    let dir = WorkDir::default();
+    let scratch = Scratch::default();
+    let first = record(&dir, "ptrace", &server, scratch.path("run.trace").to_str().unwrap());
     script("ptrace", &["-e", BUSY, "-p", &server.pid]).0.exits(2).says("is tracing it already");
     drop(first);
-    wait_until("the first has let go", || room.processes().is_empty());
+    wait_until("the first has let go", || dir.processes().is_empty());
     server.assert_untouched();
 }

@@ -60,9 +60,9 @@ pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 
 /// A directory that is the working and temporary directory of one tracer and all that it starts.
 #[derive(Default)]
-pub(crate) struct Room(Scratch);
+pub(crate) struct WorkDir(Scratch);
 
-impl Room {
+impl WorkDir {
     /// `sdt-trace ARGS…`, run by the words of `wrapper`.
     pub(crate) fn wrapped(&self, wrapper: &[&str], args: &[&str]) -> Command {
         let words = [wrapper, &[env!("CARGO_BIN_EXE_sdt-trace")], args].concat();
@@ -93,20 +93,21 @@ impl Room {
 /// Runs `sdt-trace ARGS…`, which must leave no process and no file.
 #[track_caller]
 pub(crate) fn tracer(args: &[&str]) -> Ran {
-    let room = Room::default();
-    let ran = room.tracer(args).run();
-    room.assert_empty();
+    let dir = WorkDir::default();
+    let ran = dir.tracer(args).run();
+    dir.assert_empty();
     ran
 }
 
 /// Runs `script`, and returns the hits too. Standard output is the program's alone.
 #[track_caller]
 pub(crate) fn script_under(wrapper: &[&str], backend: &str, args: &[&str]) -> (Ran, Vec<Json>) {
-    let (room, scratch) = (Room::default(), Scratch::default());
+    let dir = WorkDir::default();
+    let scratch = Scratch::default();
     let output = scratch.path("hits");
     let own = ["script", "--backend", backend, "--format=jsonl", "-o", output.to_str().unwrap()];
-    let ran = room.wrapped(wrapper, &[&own, args].concat()).run();
-    room.assert_empty();
+    let ran = dir.wrapped(wrapper, &[&own, args].concat()).run();
+    dir.assert_empty();
     let lines = fs::read_to_string(output).unwrap_or_default();
     let lines = lines.lines().map(|line| serde_json::from_str::<Json>(line).unwrap());
     (ran, lines.filter(|line| line["event"].is_string()).collect())

@@ -80,7 +80,8 @@ pub(crate) fn stacks_name_the_callers(backend: &str) {
 pub(crate) fn a_recording_reads_as_the_live_run_did(backend: &str) {
     let scratch = Scratch::default();
     let path = scratch.path("run.trace");
-    let (path, command) = (path.to_str().unwrap(), ["--stack", "--", &SUBJECT, "items"]);
+    let path = path.to_str().unwrap();
+    let command = ["--stack", "--", &SUBJECT, "items"];
     // All but the system call, whose spare registers hold addresses.
     let events = &EVENTS[..6];
     tracer(&[&["record", "--backend", backend, "-o", path], events, &command].concat()).exits(0);

@@ -67,16 +67,16 @@ pub(crate) fn a_refused_site_in_a_running_process_costs_no_other_site() {
 
 /// Before Linux 6.0, only a later record in the same buffer tells of a loss.
 pub(crate) fn a_loss_that_no_record_follows_is_reported() {
-    let room = Room::default();
+    let dir = WorkDir::default();
     let words = "script --backend perf -m 1 -e cap:burst -o /dev/null --";
-    let mut command = room.tracer(&Vec::from_iter(words.split(' ').chain([&KERNEL, "burst"])));
+    let mut command = dir.tracer(&Vec::from_iter(words.split(' ').chain([&KERNEL, "burst"])));
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut tracer = command.spawn().unwrap();
     tracer.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     let read = |process: &std::path::Path, name| {
         fs::read_to_string(process.join(name)).unwrap_or_default()
     };
-    let perf = room.processes().into_iter().find(|it| read(it, "comm") == "perf\n").unwrap();
+    let perf = dir.processes().into_iter().find(|it| read(it, "comm") == "perf\n").unwrap();
     let pid = Pid::from_raw(perf.file_name().unwrap().to_str().unwrap().parse().unwrap());
     kill(pid, Signal::SIGSTOP).unwrap();
     wait_until("perf has stopped", || read(&perf, "stat").contains(") T "));
@@ -105,7 +105,7 @@ pub(crate) fn the_default_buffer_fits_what_can_be_locked() {
 }
 
 pub(crate) fn every_missing_capability_is_named() {
-    let mut command = Room::default().wrapped(
+    let mut command = WorkDir::default().wrapped(
         &["setpriv", "--bounding-set=-sys_admin,-perfmon"],
         &["script", "--backend", "perf", "-e", "cap:hit", "--", &KERNEL, "tree"],
     );

@@ -67,7 +67,8 @@ fn our_sites_are_a_short_nop_and_a_long_one() {
 
 /// The `miri` setting selects the same code as another processor, and needs no second toolchain.
 fn our_macro_leaves_nothing_on_another_target() {
-    let (library, object) = (scratch().path("libunsupported.rlib"), scratch().path("unmarked.o"));
+    let library = scratch().path("libunsupported.rlib");
+    let object = scratch().path("unmarked.o");
     let flags = ["--cfg=miri", "--crate-type=rlib", "--crate-name=sdt_marker"];
     rustc().args(flags).args(["evloop/marker/src/lib.rs", "-o"]).arg(&library).run().exits(0);
     let mut command = rustc();

@@ -140,13 +140,15 @@ impl Argument {
             }
             Form::ThreadLocal => (String::new(), format!("%fs:{symbol}@tpoff+8")),
         };
-        let (sign, float) = (if ty.signed { "-" } else { "" }, if ty.float { "f" } else { "" });
+        let sign = if ty.signed { "-" } else { "" };
+        let float = if ty.float { "f" } else { "" };
         (code, format!("{sign}{}{float}@{operand}", ty.bytes))
     }
 
     /// A declaration, and an expression that draws the compiler to this form.
     fn expression(self, name: &str) -> (String, String) {
-        let (c, value) = (self.ty.c, self.value());
+        let c = self.ty.c;
+        let value = self.value();
         let set = |storage, place: String| (format!("{storage}; {place} = {value};"), place);
         match self.form {
             Form::Constant => (String::new(), value),
@@ -177,9 +179,11 @@ pub(crate) fn in_assembly(markers: &[Vec<Argument>]) -> (String, String) {
     let mut assembly = String::from("#include \"note.h\"\n");
     let mut c = String::from("#include \"say.h\"\nint main(void) {\n");
     for (number, arguments) in markers.iter().enumerate() {
-        let (mut code, mut operands) = (String::new(), Vec::new());
+        let mut code = String::new();
+        let mut operands = Vec::new();
         for (at, argument) in arguments.iter().enumerate() {
-            let (symbol, bits) = (format!("m{number}_{at}"), argument.bits);
+            let symbol = format!("m{number}_{at}");
+            let bits = argument.bits;
             let section = match argument.form {
                 Form::ThreadLocal => ".tdata, \"awT\", @progbits",
                 _ => ".data",
@@ -192,7 +196,8 @@ pub(crate) fn in_assembly(markers: &[Vec<Argument>]) -> (String, String) {
         }
         let push: String = CALLEE_SAVED.iter().map(|name| format!("push %{name}\n")).collect();
         let pop: String = CALLEE_SAVED.iter().rev().map(|name| format!("pop %{name}\n")).collect();
-        let (name, operands) = (format!("m{number}"), operands.join(" "));
+        let name = format!("m{number}");
+        let operands = operands.join(" ");
         writeln!(assembly, ".text\n.globl {name}\n{name}:\n{push}mov ${INDEX}, %r11\n{code}")
             .unwrap();
         writeln!(assembly, ".L{name}: nop\nnote .L{name}, {name}, \"{operands}\"\n{pop}ret")

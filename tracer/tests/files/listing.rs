@@ -57,8 +57,8 @@ pub(crate) fn sites(file: &Path) -> Vec<(String, Json)> {
 pub(crate) fn assert_agrees_with_readelf(file: &Path) {
     let argument = |arg: &Json| {
         let (class, bits) = arg["type"].as_str().unwrap().split_at(1);
-        let (sign, float) =
-            (if class == "i" { "-" } else { "" }, if class == "f" { "f" } else { "" });
+        let sign = if class == "i" { "-" } else { "" };
+        let float = if class == "f" { "f" } else { "" };
         let bytes = bits.parse::<u32>().unwrap() / 8;
         format!("{sign}{bytes}{float}@{}", arg["operand"].as_str().unwrap())
     };

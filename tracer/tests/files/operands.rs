@@ -38,7 +38,8 @@ fn build_in_c(markers: &[Vec<Argument>], compiler: &str, flags: &[&str], name: &
 
 /// The least value, the one with all bits set, and the greatest; for unsigned types, their like.
 fn extremes(ty: Type) -> [u64; 3] {
-    let (all, top) = (u64::MAX >> (64 - 8 * ty.bytes), 1 << (8 * ty.bytes - 1));
+    let all = u64::MAX >> (64 - 8 * ty.bytes);
+    let top = 1 << (8 * ty.bytes - 1);
     let values = if ty.signed { [top, all, top - 1] } else { [0, all, top] };
     values.map(|value| value | (0xa5c3_96e1_5a3c_691e & !all))
 }
@@ -91,7 +92,8 @@ fn random_programs(seed: u64) -> Vec<Program> {
         programs.push(build_in_c(&next(), compiler, &[level, code, linking], &name));
     }
     // `main` is in the library too.
-    let (compiler, name) = (["gcc", "clang"][seed as usize % 2], format!("random-{seed}-shared"));
+    let compiler = ["gcc", "clang"][seed as usize % 2];
+    let name = format!("random-{seed}-shared");
     let flags = ["-O2", "-fPIC", "-shared"];
     let marked = build_in_c(&next(), compiler, &flags, &format!("{name}.so")).path;
     programs.push(Program { path: scratch().compile("gcc", &marked, &[], &name), marked });

@@ -87,7 +87,8 @@ impl Traced {
         let is_unique = |name: &str| symbols.iter().filter(|symbol| symbol.2 == name).count() == 1;
         let mut faults = Vec::new();
         for (line, hit) in said.iter().zip(hits) {
-            let (marker, values) = (line[1], &line[2..]);
+            let marker = line[1];
+            let values = &line[2..];
             let args = hit["args"].as_object().unwrap();
             if args.len() != values.len() {
                 faults.push(format!("{marker} had the values {values:?}, but the hit is {hit}"));

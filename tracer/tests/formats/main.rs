@@ -1,8 +1,8 @@
 //! What goes into and comes out of `sdt-trace` without tracing: recordings, JSON Lines, the event
-//! grammar, and the habits of a command.
+//! grammar, and the conventions of a command.
 
+mod conventions;
 mod grammar;
-mod habits;
 mod jsonl;
 mod recording;
 mod released;
@@ -37,7 +37,12 @@ fn times(ran: &Ran) -> Vec<u64> {
 }
 
 fn main() -> ExitCode {
-    let topics =
-        [grammar::tests(), habits::tests(), jsonl::tests(), recording::tests(), released::tests()];
+    let topics = [
+        grammar::tests(),
+        conventions::tests(),
+        jsonl::tests(),
+        recording::tests(),
+        released::tests(),
+    ];
     sdt_test_support::run(topics.into_iter().flatten())
 }

@@ -101,7 +101,8 @@ fn any_events_come_back_from_a_recording_unchanged() {
 
 fn a_recording_cut_at_any_byte_gives_its_whole_events_and_says_so() {
     const HEADER: usize = 12;
-    let (scratch, recording) = (Scratch::default(), record(&numbered(6)));
+    let scratch = Scratch::default();
+    let recording = record(&numbered(6));
     let (all, complete) = open(&scratch, &recording).unwrap();
     assert!(complete && all.len() == 6);
     let mut counts = Vec::new();
@@ -118,7 +119,8 @@ fn a_recording_cut_at_any_byte_gives_its_whole_events_and_says_so() {
 }
 
 fn no_flipped_bit_gives_a_wrong_event_in_silence() {
-    let (scratch, recording) = (Scratch::default(), record(&numbered(3)));
+    let scratch = Scratch::default();
+    let recording = record(&numbered(3));
     for bit in 0..recording.len() * 8 {
         let mut damaged = recording.clone();
         damaged[bit / 8] ^= 1 << (bit % 8);

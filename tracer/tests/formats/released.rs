@@ -33,7 +33,8 @@ fn version_1_gives_the_events_that_its_run_printed() {
 }
 
 fn version_1_keeps_forks_programs_mappings_and_the_status() {
-    let (mut lives, mut build_ids) = (Vec::new(), Vec::new());
+    let mut lives = Vec::new();
+    let mut build_ids = Vec::new();
     let mut sink = |_: &Context, event: &Event| {
         match &event.what {
             What::Fork { .. } => lives.push("fork".to_owned()),

@@ -77,7 +77,8 @@ impl Led {
     pub(crate) fn start(command: &mut Command) -> Self {
         let (output, writer) = std::io::pipe().unwrap();
         command.stdin(Stdio::piped()).stdout(writer.try_clone().unwrap()).stderr(writer);
-        let (child, output) = (command.spawn().unwrap(), BufReader::new(output));
+        let child = command.spawn().unwrap();
+        let output = BufReader::new(output);
         // Our own copies of the writing end would keep the pipe open.
         command.stdout(Stdio::null()).stderr(Stdio::null());
         Self { child, output, seen: String::new() }

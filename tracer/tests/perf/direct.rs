@@ -116,7 +116,8 @@ fn events_kept_plus_events_lost_are_those_of_a_whole_run() {
         let text = fs::read_to_string(scratch.path("events")).unwrap();
         text.lines().map(|line| line.parse().unwrap()).collect::<Vec<Json>>()
     };
-    let (whole, lossy) = (run("16M", false), run("128K", true));
+    let whole = run("16M", false);
+    let lossy = run("128K", true);
     assert_eq!(named(&whole, "work:begin").len(), 9000);
     let kept = lossy.iter().filter(|line| line["event"].is_string()).count() as u64;
     let lost: u64 = lossy.iter().filter_map(|line| line["lost"].as_u64()).sum();

@@ -115,7 +115,8 @@ fn waiting_run(scratch: &Scratch) -> Led {
 pub(crate) fn a_perf_that_is_killed_leaves_an_incomplete_result_and_no_probe() {
     let scratch = with_work();
     let run = waiting_run(&scratch);
-    let (group, perf) = (run.group(), run.perf());
+    let group = run.group();
+    let perf = run.perf();
     kill(perf, Signal::SIGKILL).unwrap();
     wait_until(|| matches!(state(perf), None | Some('Z')));
     let (code, events) = run.finish();
@@ -125,7 +126,8 @@ pub(crate) fn a_perf_that_is_killed_leaves_an_incomplete_result_and_no_probe() {
 
 pub(crate) fn the_next_run_sweeps_a_killed_runs_probes_and_spares_a_live_one() {
     let scratch = with_work();
-    let (mut killed, living) = (waiting_run(&scratch), waiting_run(&scratch));
+    let mut killed = waiting_run(&scratch);
+    let living = waiting_run(&scratch);
     let groups = [killed.group(), living.group()];
     let are_there = || groups.each_ref().map(|group| probe_groups().contains(group));
     assert_eq!(are_there(), [true, true]);

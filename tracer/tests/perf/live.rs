@@ -36,7 +36,8 @@ pub(crate) fn a_flood_of_hits_gives_none_twice() {
 
 pub(crate) fn hits_kept_plus_hits_lost_are_the_hits_fired() {
     let scratch = Scratch::default();
-    let (work, recording) = (build(&scratch), scratch.path("lossy.trace"));
+    let work = build(&scratch);
+    let recording = scratch.path("lossy.trace");
     // One loss that later records tell of, and one at the end that takes forks and exits with it.
     let steps = "pin 0 wait pairs 1000 wait pairs 500 wait pairs 1000 family wait";
     let mut command = sdt_trace("pair --backend perf -m 1 --format json -e work:begin -e work:end");

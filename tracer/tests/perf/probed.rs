@@ -20,7 +20,8 @@ impl Probed {
         let own: String = (0..provider.len()).map(letter).collect();
         let mut bytes = fs::read(original).unwrap();
         let elf = sdt_tracer::ElfFile::open(original).unwrap();
-        let (mut at, mut left) = (bytes.len(), elf.sites().len());
+        let mut at = bytes.len();
+        let mut left = elf.sites().len();
         // In a note, three addresses lie between its owner's name and the provider.
         while left > 0 {
             at = bytes[..at].iter().rposition(|&byte| byte == b's').unwrap();

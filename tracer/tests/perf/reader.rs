@@ -71,7 +71,8 @@ pub(crate) fn loss_is_counted_once_and_placed_at_the_start_of_its_gap() {
 }
 
 pub(crate) fn what_perf_wrote_twice_counts_once() {
-    let (first, other_cpu) = (hit(BEGIN, 10, 0, 1), hit(BEGIN, 50, 1, 3));
+    let first = hit(BEGIN, 10, 0, 1);
+    let other_cpu = hit(BEGIN, 50, 1, 3);
     let twice = [notice(2, &[BEGIN, 5], 50, 0), hit(END, 50, 0, 3), hit(END, 60, 0, 4)].concat();
     let records = [first, twice.clone(), other_cpu, round(), twice, hit(END, 70, 0, 4)].concat();
     for bytes in every_form(&records) {
@@ -82,7 +83,8 @@ pub(crate) fn what_perf_wrote_twice_counts_once() {
 }
 
 pub(crate) fn a_file_cut_anywhere_gives_its_whole_records_and_is_never_complete() {
-    let (scratch, records) = (Scratch::default(), three_pairs());
+    let scratch = Scratch::default();
+    let records = three_pairs();
     let whole = file(&records);
     let ends: Vec<usize> =
         (0..=records.len()).filter(|&end| ends_in_hit(&records[..end])).collect();
@@ -106,7 +108,8 @@ fn ends_in_hit(bytes: &[u8]) -> bool {
 }
 
 pub(crate) fn the_file_of_a_killed_perf_gives_its_records_and_says_why_they_have_no_names() {
-    let (scratch, records) = (Scratch::default(), three_pairs());
+    let scratch = Scratch::default();
+    let records = three_pairs();
     let mut bytes = file(&records)[..writer::DATA + records.len()].to_vec();
     bytes[writer::DATA_SIZE..][..8].fill(0);
     let ran = sdt_trace("script --format jsonl -i").arg(scratch.write("data", bytes)).run();
@@ -159,13 +162,12 @@ pub(crate) fn damage_anywhere_gives_an_error_or_no_more_hits_than_there_is_room_
         for _ in 0..400 {
             let mut bytes = whole.clone();
             for _ in 0..random.random_range(1..4) {
-                let (at, value) = (random.random_range(8..bytes.len()), random.random());
+                let at = random.random_range(8..bytes.len());
+                let value = random.random();
                 let value = [0, 0xff, value][random.random_range(0..3)];
-                bytes
-                    .iter_mut()
-                    .skip(at)
-                    .take(random.random_range(1..9))
-                    .for_each(|it| *it = value);
+                for it in bytes.iter_mut().skip(at).take(random.random_range(1..9)) {
+                    *it = value;
+                }
             }
             match read(&scratch, &bytes) {
                 Ok((seen, _)) => assert!(seen.len() <= bytes.len() / 8),

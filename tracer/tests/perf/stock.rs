@@ -37,7 +37,8 @@ pub(crate) fn stock_perf_lists_probes_and_records_our_markers() {
 
 /// One of our events, in the words of `perf script`, without the address of a probe.
 fn as_perf_prints(event: &Json) -> String {
-    let (time, args) = (event["time"].as_u64().unwrap(), &event["args"]);
+    let time = event["time"].as_u64().unwrap();
+    let args = &event["args"];
     let name = event["event"].as_str().unwrap();
     let fields = if name.ends_with("sys_enter") {
         let values = (0..6).map(|at| format!("{:x}", args[format!("args{at}")].as_u64().unwrap()));
@@ -47,7 +48,8 @@ fn as_perf_prints(event: &Json) -> String {
         pairs.collect::<Vec<_>>().join(" ").replace('"', "")
     };
     let name = name.strip_prefix("tp:").map_or(format!("sdt_{name}"), str::to_owned);
-    let (comm, cpu) = (event["comm"].as_str().unwrap(), event["cpu"].as_u64().unwrap());
+    let comm = event["comm"].as_str().unwrap();
+    let cpu = event["cpu"].as_u64().unwrap();
     let time = format!("{}.{:09}", time / 1_000_000_000, time % 1_000_000_000);
     format!("{comm} {}/{} [{cpu:03}] {time}: {name}: {fields}", event["pid"], event["tid"])
 }

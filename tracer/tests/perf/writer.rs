@@ -82,10 +82,12 @@ pub(crate) const DATA: usize = 120 + 2 * (ATTR_SIZE as usize + 16);
 
 /// It has a feature from the future, after the formats.
 pub(crate) fn file(records: &[u8]) -> Vec<u8> {
-    let (entry, size) = (ATTR_SIZE + 16, records.len() as u64);
+    let entry = ATTR_SIZE + 16;
+    let size = records.len() as u64;
     let header = words(&[104, entry, 120, 2 * entry, DATA as u64, size, 0, 0, 1 << 1, 0, 0, 1]);
     let attrs = [BEGIN, END].map(|event| [attr(event), words(&[96 + 8 * event, 8])].concat());
-    let (first, length) = (DATA as u64 + size + 32, formats().len() as u64);
+    let first = DATA as u64 + size + 32;
+    let length = formats().len() as u64;
     let features = [words(&[first, length, first + length, 8]), formats(), vec![0xee; 8]].concat();
     [b"PERFILE2", &header[..], &words(&[BEGIN, END]), &attrs.concat(), records, &features].concat()
 }

@@ -31,14 +31,17 @@ struct Input(Vec<Json>);
 
 impl Input {
     fn hit(mut self, time: u64, tid: u32, event: &str, args: Json) -> Self {
-        let (time, comm) = (1_000_000_000 + time * 1000, if tid == 10 { "main" } else { "worker" });
+        let time = 1_000_000_000 + time * 1000;
+        let comm = if tid == 10 { "main" } else { "worker" };
         self.0.push(json!({ "time": time, "event": event, "pid": 10, "tid": tid, "comm": comm, "args": args }));
         self
     }
 
     fn enter(self, time: u64, tid: u32, id: i64, args: &[i64]) -> Self {
         let mut fields = json!({ "id": id });
-        (0..6).for_each(|at| fields[format!("args{at}")] = json!(args.get(at).unwrap_or(&0)));
+        for at in 0..6 {
+            fields[format!("args{at}")] = json!(args.get(at).unwrap_or(&0));
+        }
         self.hit(time, tid, "tp:raw_syscalls:sys_enter", fields)
     }
 
@@ -178,7 +181,9 @@ fn hostile_text_stays_text() {
     let mut input =
         Input::default().call([0, 1], 10, libc::SYS_chdir, &[8], 0).waits(16, 10, &[[2, 3]]);
     input.0[0]["args"]["str0"] = json!(hostile);
-    input.0.iter_mut().for_each(|line| line["comm"] = json!(hostile));
+    for line in input.0.iter_mut() {
+        line["comm"] = json!(hostile);
+    }
     let commands = [
         "trace",
         "syscalls --perins --than 0s --name chdir",

@@ -5,21 +5,21 @@
 //! the same address in between, but never outside.
 
 mod allocator;
-mod ledger;
+mod blocks;
 
 use foldhash::HashMap;
 
 pub(crate) use allocator::Allocator;
-pub(crate) use ledger::{Amount, Stack, Usage};
+pub(crate) use blocks::{Amount, Stack, Usage};
 
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, KindId, Sink, Value, What};
-use crate::pairing::{Key, Pairer, Start, Unpaired};
+use crate::pairing::{AtExec, Key, Lifetimes, Owner, Pairer, Start, Unpaired};
 use crate::spec::{Selector, Subject};
 use crate::symbols::Place;
 use crate::text::{count, some_of};
 use allocator::{Meaning, Part};
-use ledger::{Block, Ledger};
+use blocks::{Block, Blocks};
 
 /// What a run allocated.
 #[derive(Debug)]
@@ -33,9 +33,10 @@ pub(crate) struct Report {
     pub(crate) unmatched_frees: u64,
 }
 
-/// A call that has not returned. Only an outermost one has more than a name.
+/// An allocator call that has not returned. The fields are filled only for the outermost call.
 #[derive(Default)]
 struct Call {
+    owner: Owner,
     by: usize,
     /// `None` if it is unreadable.
     size: Option<u64>,
@@ -47,7 +48,7 @@ struct Call {
     inner: Option<Key>,
 }
 
-/// What kept the books from being exact.
+/// What kept the accounting from being exact.
 #[derive(Default)]
 struct Faults {
     unreadable: u64,
@@ -63,10 +64,11 @@ enum Read {
     Unreadable,
 }
 
-struct Books {
+struct Accounting {
     has_null: bool,
-    ledger: Ledger,
+    blocks: Blocks,
     calls: Pairer<Call>,
+    lifetimes: Lifetimes,
     /// Stands for `@pid` in keys, so that `exec` and a reused pid start an empty heap.
     heaps: HashMap<u32, u64>,
     heaps_made: u64,
@@ -83,15 +85,16 @@ pub(crate) struct Alloc {
     meanings: Vec<Vec<(usize, Meaning)>>,
     names: Vec<String>,
     max_open: usize,
-    books: Books,
+    accounting: Accounting,
 }
 
 impl Alloc {
     pub(crate) fn new(allocator: Allocator, max_open: usize) -> Self {
-        let books = Books {
+        let accounting = Accounting {
             has_null: allocator.has_null(),
-            ledger: Ledger::new(max_open),
+            blocks: Blocks::new(max_open),
             calls: Pairer::default(),
+            lifetimes: Lifetimes::by_tid(AtExec::End),
             heaps: HashMap::default(),
             heaps_made: 0,
             failed: 0,
@@ -100,7 +103,7 @@ impl Alloc {
             stack: Stack::default(),
         };
         let selector = Selector::new(allocator.specs.clone());
-        Self { allocator, selector, meanings: Vec::new(), names: Vec::new(), max_open, books }
+        Self { allocator, selector, meanings: Vec::new(), names: Vec::new(), max_open, accounting }
     }
 
     fn bind(&mut self, cx: &Context) -> Result<()> {
@@ -125,21 +128,21 @@ impl Alloc {
             require_malloc(cx)?;
         }
         self.selector.finish(cx)?;
-        let Books { mut ledger, mut calls, faults, failed, .. } = self.books;
-        calls.finish(forget(&mut ledger));
+        let Accounting { mut blocks, mut calls, faults, failed, .. } = self.accounting;
+        calls.finish(forget(&mut blocks));
         let limit = format!("passed the limit of {} held; raise it with --max-open", self.max_open);
         for (number, noun, what) in [
             (faults.unreadable, "hit", "had an unreadable size or key"),
             (faults.addressless, "block", "from posix_memalign had no address that could be seen"),
             (faults.displaced, "block", "had no free before the address was given out again"),
-            (ledger.over_limit(), "block", &limit),
+            (blocks.over_limit(), "block", &limit),
         ] {
             if number > 0 {
                 cx.quality.gap(format!("{} {what}", count(number, noun)));
             }
         }
-        let unmatched_frees = ledger.unmatched_frees();
-        Ok(Report { allocators: self.names, stacks: ledger.finish(), failed, unmatched_frees })
+        let unmatched_frees = blocks.unmatched_frees();
+        Ok(Report { allocators: self.names, stacks: blocks.finish(), failed, unmatched_frees })
     }
 }
 
@@ -159,7 +162,7 @@ fn require_malloc(cx: &Context) -> Result<()> {
 impl Sink for Alloc {
     fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
         let What::Hit(kind) = event.what else {
-            self.books.other(event);
+            self.accounting.other(event);
             return Ok(());
         };
         self.bind(cx)?;
@@ -167,7 +170,7 @@ impl Sink for Alloc {
         for (_, (by, meaning)) in
             bindings.zip(&self.meanings[kind.index()]).filter(|(it, _)| it.accepts(event)).take(1)
         {
-            self.books.hit(cx, event, *by, meaning);
+            self.accounting.hit(cx, event, *by, meaning);
         }
         Ok(())
     }
@@ -177,15 +180,18 @@ impl Sink for Alloc {
     }
 }
 
-impl Books {
+impl Accounting {
     fn hit(&mut self, cx: &Context, event: &Event, by: usize, meaning: &Meaning) {
         let thread = Key::number(event.tid.into());
         let depth = self.calls.open(&thread).len();
         match meaning.part {
             Part::Request => {
-                let call =
-                    if depth == 0 { self.request(event, by, meaning) } else { Call::default() };
-                self.calls.start(&thread, event.time, call, forget(&mut self.ledger));
+                let call = if depth == 0 {
+                    self.request(event, by, meaning)
+                } else {
+                    Call { owner: Owner::of(event), ..Call::default() }
+                };
+                self.calls.start(&thread, event.time, call, forget(&mut self.blocks));
             }
             Part::Grant | Part::Status if depth == 1 => {
                 if let Some(call) = self.calls.end(&thread) {
@@ -203,16 +209,17 @@ impl Books {
             Part::Allocate => match (size(meaning, event), self.read(&meaning.key, event)) {
                 (Some(size), Read::Block) => {
                     let block = self.allocate(Place::stack(cx, event), by, size);
-                    self.ledger.hold(&self.key, event.time, block);
+                    self.blocks.hold(&self.key, event.time, block);
                 }
                 _ => self.faults.unreadable += 1,
             },
             Part::Free if depth == 0 => {
                 if let Some(block) = self.take(meaning, event) {
-                    self.ledger.free(block);
+                    self.blocks.free(block);
                 }
             }
-            // A return whose entry came before the trace, or a free on an outer call's behalf.
+            // Ignore a return whose entry came before the trace, and a free made inside another
+            // allocator call.
             Part::Grant | Part::Status | Part::Inner | Part::Free => {}
         }
     }
@@ -221,7 +228,7 @@ impl Books {
         let replaces = !meaning.key.is_empty() && self.read(&meaning.key, event) != Read::Null;
         let old = replaces.then(|| self.take(meaning, event)).flatten();
         let old = old.map(|block| (self.key.clone(), block));
-        Call { by, size: size(meaning, event), old, replaces, inner: None }
+        Call { owner: Owner::of(event), by, size: size(meaning, event), old, replaces, inner: None }
     }
 
     fn grant(&mut self, cx: &Context, event: &Event, call: Call, meaning: &Meaning) {
@@ -233,28 +240,33 @@ impl Books {
         }
         let Some(size) = call.size.filter(|_| read != Read::Unreadable) else {
             self.faults.unreadable += 1;
-            return call.old.into_iter().for_each(|(_, block)| self.ledger.give_up(block));
+            if let Some((_, block)) = call.old {
+                self.blocks.give_up(block);
+            }
+            return;
         };
         // `realloc(block, 0)` frees it, and may return nothing.
         if read == Read::Null && !(call.replaces && size == 0) {
             self.failed += 1;
-            return call
-                .old
-                .into_iter()
-                .for_each(|(key, old)| self.ledger.hold(&key, event.time, old));
+            if let Some((key, old)) = call.old {
+                self.blocks.hold(&key, event.time, old);
+            }
+            return;
         }
-        call.old.into_iter().for_each(|(_, old)| self.ledger.free(old));
+        if let Some((_, old)) = call.old {
+            self.blocks.free(old);
+        }
         if read == Read::Block {
             // At a return, the innermost address follows the call too.
             let places =
                 event.stack.iter().map(|&address| Place::of_caller(cx, event.pid, address));
             let block = self.allocate(places, call.by, size);
             if has_address {
-                self.faults.displaced += u64::from(self.ledger.displace(&self.key));
-                self.ledger.hold(&self.key, event.time, block);
+                self.faults.displaced += u64::from(self.blocks.displace(&self.key));
+                self.blocks.hold(&self.key, event.time, block);
             } else {
                 self.faults.addressless += 1;
-                self.ledger.give_up(block);
+                self.blocks.give_up(block);
             }
         }
     }
@@ -263,14 +275,14 @@ impl Books {
         self.stack.by = Some(by);
         self.stack.places.clear();
         self.stack.places.extend(places);
-        self.ledger.allocate(size, &self.stack)
+        self.blocks.allocate(size, &self.stack)
     }
 
     /// Takes the block that `event` names off the list.
     fn take(&mut self, meaning: &Meaning, event: &Event) -> Option<Block> {
         let read = self.read(&meaning.key, event);
         self.faults.unreadable += u64::from(read == Read::Unreadable);
-        if read == Read::Block { self.ledger.take(&self.key) } else { None }
+        if read == Read::Block { self.blocks.take(&self.key) } else { None }
     }
 
     /// Refills `self.key`. It is null if all its arguments are 0.
@@ -291,22 +303,17 @@ impl Books {
     }
 
     fn other(&mut self, event: &Event) {
+        self.lifetimes.event(event, |cutoff, _| {
+            cutoff.apply(&mut self.calls, |call| call.owner, forget(&mut self.blocks));
+        });
         match event.what {
-            What::Lost { until, .. } => {
-                self.calls.lose(until, forget(&mut self.ledger));
-                return self.ledger.lose(until);
-            }
+            What::Lost { until, .. } => self.blocks.lose(until),
             What::Fork { parent_pid, .. } if parent_pid == event.pid => {}
             What::Fork { .. } | What::Exec(_) => {
                 self.heaps_made += 1;
                 self.heaps.insert(event.pid, self.heaps_made);
             }
-            What::Exit => {}
-            _ => return,
-        }
-        let thread = Key::number(event.tid.into());
-        while let Some(call) = self.calls.abandon(&thread) {
-            forget(&mut self.ledger)(&thread, call, Unpaired::Abandoned);
+            _ => {}
         }
     }
 }
@@ -319,6 +326,10 @@ fn size(meaning: &Meaning, event: &Event) -> Option<u64> {
 }
 
 /// Takes calls whose return was not seen. Nobody knows what became of their old blocks.
-fn forget(ledger: &mut Ledger) -> impl FnMut(&Key, Start<Call>, Unpaired) {
-    |_, call, _| call.data.old.into_iter().for_each(|(_, block)| ledger.give_up(block))
+fn forget(blocks: &mut Blocks) -> impl FnMut(&Key, Start<Call>, Unpaired) {
+    |_, call, _| {
+        if let Some((_, block)) = call.data.old {
+            blocks.give_up(block);
+        }
+    }
 }

@@ -8,14 +8,14 @@ use super::stacks::{Open, Stacks};
 use super::tree::{FunctionId, Identity, NodeId};
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, Hook, KindId, Quality, What};
-use crate::pairing::Key;
+use crate::pairing::{AtExec, Key, Lifetimes};
 use crate::spec::Selector;
 use crate::symbols::{Place, Symbolizer};
 use crate::text;
 use crate::units::Address;
 
 /// How many names a remark may gather.
-const MOST_NAMES: usize = 100;
+const MAX_NAMES: usize = 100;
 
 const RECENT: usize = 64;
 
@@ -31,15 +31,16 @@ enum Role {
 
 pub(super) struct Hooks {
     roles: Vec<Role>,
+    lifetimes: Lifetimes,
     /// Names the hits that are not from hooks.
     selector: Selector,
     markers: HashMap<(KindId, usize), FunctionId>,
     symbolizer: Symbolizer,
-    /// These hold until a mapping changes.
+    /// A cache, which is cleared when a mapping changes.
     callees: HashMap<Callee, NodeId>,
-    /// The last of those for some callers, by their low bits. It spares most calls the hashing.
+    /// A direct-mapped cache in front of `callees`, which spares most calls the hashing.
     recent: Box<[Option<(Callee, NodeId)>; RECENT]>,
-    /// Whether the last event said that the next loss is its thread's alone.
+    /// Whether the last event was `Hook::Gap`, which limits the next loss to its own thread.
     owns_loss: bool,
     strays: u64,
     stray_names: BTreeSet<String>,
@@ -51,6 +52,7 @@ impl Hooks {
     pub(super) fn new(selector: Selector) -> Self {
         Self {
             roles: Vec::new(),
+            lifetimes: Lifetimes::by_tid(AtExec::End),
             selector,
             markers: HashMap::default(),
             symbolizer: Symbolizer::new(false),
@@ -78,7 +80,7 @@ impl Hooks {
     ) -> Result<()> {
         let key = Key::number(event.tid.into());
         let Some(kind) = event.kind() else {
-            self.life(stacks, &key, event);
+            self.task_event(stacks, &key, event);
             return Ok(());
         };
         if kind.index() >= self.roles.len() {
@@ -93,7 +95,8 @@ impl Hooks {
         Ok(())
     }
 
-    /// Apart from entries and exits, which a table of jumps would slow down.
+    /// Handles all hooks but entries and exits. Those are matched apart, because a jump table would
+    /// slow them down.
     #[inline(never)]
     fn rare(
         &mut self,
@@ -111,14 +114,14 @@ impl Hooks {
                 let depth = event.args.bits(1);
                 if depth == Some(0) || stacks.open(key).is_empty() {
                     stacks.abandon(key, usize::MAX, event.time);
-                    stacks.set_blind(key, depth != Some(0));
+                    stacks.set_unknown_callers(key, depth != Some(0));
                 }
                 self.enter(stacks, key, cx, event, false);
             }
             Role::Hook(Hook::Gap) => {
                 self.owns_loss = true;
                 stacks.abandon(key, usize::MAX, event.time);
-                stacks.set_blind(key, true);
+                stacks.set_unknown_callers(key, true);
             }
             Role::Other(kind) => {
                 let bindings = self.selector.bindings(cx, kind)?;
@@ -135,16 +138,14 @@ impl Hooks {
         Ok(())
     }
 
-    fn life(&mut self, stacks: &mut Stacks<'_>, key: &Key, event: &Event) {
+    fn task_event(&mut self, stacks: &mut Stacks<'_>, key: &Key, event: &Event) {
         let owns_loss = std::mem::take(&mut self.owns_loss);
+        if !(owns_loss && matches!(event.what, What::Lost { .. })) {
+            self.lifetimes.event(event, |cutoff, _| stacks.cut(cutoff, event.time));
+        }
         match event.what {
-            What::Lost { until, .. } if !owns_loss => stacks.lose(event.time, until),
             What::Exec(_) | What::Fork { .. } | What::Exit => {
-                if let What::Exec(_) = event.what {
-                    stacks.abandon_if(event.time, |open| open.pid == event.pid);
-                }
-                stacks.abandon(key, usize::MAX, event.time);
-                stacks.set_blind(key, false);
+                stacks.set_unknown_callers(key, false);
                 self.forget_callees();
             }
             What::Map(_) => self.forget_callees(),
@@ -195,24 +196,26 @@ impl Hooks {
 
     #[inline]
     fn exit(&mut self, stacks: &mut Stacks<'_>, key: &Key, cx: &Context, event: &Event) {
-        // A verbose exit can be checked, which finds a gap that nothing has marked.
+        // In verbose mode an exit names its function. Comparing that with the open call finds
+        // unreported gaps.
         let fits = |address| stacks.open(key).last().is_none_or(|open| open.data.mark == address);
         let is_innermost = event.args.bits(0).is_none_or(fits);
-        if !(is_innermost && (stacks.pop(key, event.time) || stacks.is_blind(key))) {
+        if !(is_innermost && (stacks.pop(key, event.time) || stacks.has_unknown_callers(key))) {
             self.stray(stacks, key, cx, event);
         }
     }
 
-    /// A function returned that was not the innermost, so what we took for the stack is not.
+    /// Handles the return of a function that is not the innermost open call, which means that our
+    /// stack is wrong.
     #[cold]
     fn stray(&mut self, stacks: &mut Stacks<'_>, key: &Key, cx: &Context, event: &Event) {
         self.strays += 1;
-        if let Some(address) = event.args.bits(0).filter(|_| self.stray_names.len() < MOST_NAMES) {
+        if let Some(address) = event.args.bits(0).filter(|_| self.stray_names.len() < MAX_NAMES) {
             let place = Place::of(cx, event.pid, Address(address));
             self.stray_names.insert(self.symbolizer.function(cx, place));
         }
         stacks.abandon(key, usize::MAX, event.time);
-        stacks.set_blind(key, true);
+        stacks.set_unknown_callers(key, true);
     }
 
     fn unwind(&mut self, stacks: &mut Stacks<'_>, key: &Key, event: &Event) {

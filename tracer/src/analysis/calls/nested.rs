@@ -9,7 +9,7 @@ use super::stacks::{Open, Stacks};
 use super::tree::{FunctionId, Identity, MAX_NODES, NodeId};
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, KindId, Value, What};
-use crate::pairing::Key;
+use crate::pairing::{AtExec, Key, Lifetimes, Scope};
 use crate::spec::{Binding, Class, Selector, Spec, Subject};
 use crate::text;
 
@@ -35,6 +35,7 @@ struct Role {
 
 pub(super) struct Nested {
     nesting: Nesting,
+    lifetimes: Lifetimes,
     selector: Selector,
     /// The step of each spec.
     steps: Vec<usize>,
@@ -58,7 +59,15 @@ impl Nested {
         Key::check_parts(nesting.key.len())?;
         let steps =
             nesting.steps.iter().enumerate().flat_map(|(at, step)| step.iter().map(move |_| at));
+        let lifetimes = match nesting.key == ["@tid"] {
+            true => Lifetimes::by_tid(AtExec::End),
+            false => Lifetimes::new(
+                Scope::of_key(|name| nesting.key.iter().any(|it| it == name)),
+                AtExec::End,
+            ),
+        };
         Ok(Self {
+            lifetimes,
             selector: Selector::new(nesting.steps.concat()),
             steps: steps.collect(),
             nesting,
@@ -90,7 +99,7 @@ impl Nested {
         event: &Event,
     ) -> Result<()> {
         let Some(kind) = event.kind() else {
-            self.life(stacks, event);
+            self.task_event(stacks, event);
             return Ok(());
         };
         self.bind(stacks, cx)?;
@@ -105,7 +114,7 @@ impl Nested {
         }
         let key = &self.key;
         let Some((mut function, by)) = role.start else {
-            // Whatever is open inside the call that ends will not end itself.
+            // Calls that are still open inside the one that ends will get no end of their own.
             match stacks.open(key).iter().rev().position(|open| open.data.mark == role.mark) {
                 Some(inside) => {
                     stacks.abandon(key, inside, event.time);
@@ -143,27 +152,20 @@ impl Nested {
         Ok(())
     }
 
-    fn life(&mut self, stacks: &mut Stacks<'_>, event: &Event) {
-        if let What::Lost { until, .. } = event.what {
-            return stacks.lose(event.time, until);
-        }
-        // Only a thread's own calls end with it.
-        if self.nesting.key != ["@tid"] {
+    fn task_event(&mut self, stacks: &mut Stacks<'_>, event: &Event) {
+        self.lifetimes.event(event, |cutoff, _| stacks.cut(cutoff, event.time));
+        let starts_afresh = matches!(event.what, What::Exec(_) | What::Exit | What::Fork { .. });
+        if !starts_afresh || self.nesting.key != ["@tid"] {
             return;
         }
         let key = Key::number(event.tid.into());
-        match event.what {
-            What::Exec(_) => stacks.abandon_if(event.time, |open| open.pid == event.pid),
-            What::Exit | What::Fork { .. } => stacks.abandon(&key, usize::MAX, event.time),
-            _ => return,
-        }
-        stacks.set_blind(&key, false);
+        stacks.set_unknown_callers(&key, false);
         if let What::Fork { parent_pid, parent_tid } = event.what
             && parent_pid != event.pid
         {
             // A new process goes on inside its parent's calls.
             let parent = Key::number(parent_tid.into());
-            stacks.set_blind(&key, stacks.is_blind(&parent));
+            stacks.set_unknown_callers(&key, stacks.has_unknown_callers(&parent));
             for open in stacks.open(&parent).to_vec() {
                 stacks.push(
                     &key,

@@ -4,7 +4,7 @@ use foldhash::HashSet;
 
 use super::tree::{FunctionId, Identity, MAX_NODES, NodeId, Tree};
 use crate::event::{Event, Quality};
-use crate::pairing::{Key, Pairer, Start};
+use crate::pairing::{Cutoff, Key, Owner, Pairer, Start};
 use crate::text;
 use crate::units::Nanos;
 
@@ -51,7 +51,8 @@ pub(super) struct Open {
 impl Open {
     #[inline]
     pub(super) fn new(node: NodeId, mark: u64, event: &Event, entered: bool) -> Self {
-        let (pid, tid) = (event.pid, event.tid);
+        let pid = event.pid;
+        let tid = event.tid;
         Self { node, mark, pid, tid, entered, has_called: false, below: Nanos(0), again: Nanos(0) }
     }
 }
@@ -60,16 +61,17 @@ pub(super) struct Stacks<'w> {
     pub(super) tree: Tree,
     pairer: Pairer<Open>,
     /// Keys whose outer calls are not known.
-    blind: HashSet<Key>,
-    /// After a loss that could be anyone's, every key is so until it is in this set.
-    sighted: Option<HashSet<Key>>,
+    unknown_callers: HashSet<Key>,
+    /// After a loss that could concern any thread, a key's outer calls are unknown until it is in
+    /// this set.
+    known_callers: Option<HashSet<Key>>,
     watcher: Watcher<'w>,
 }
 
 impl<'w> Stacks<'w> {
     pub(super) fn new(tree: Tree, max_open: usize, watcher: Watcher<'w>) -> Self {
         let pairer = Pairer::with_limit(max_open);
-        Self { tree, pairer, blind: HashSet::default(), sighted: None, watcher }
+        Self { tree, pairer, unknown_callers: HashSet::default(), known_callers: None, watcher }
     }
 
     /// The open calls of `key`, outermost first.
@@ -79,17 +81,18 @@ impl<'w> Stacks<'w> {
     }
 
     /// Whether calls of `key` may be open that we do not know of.
-    pub(super) fn is_blind(&self, key: &Key) -> bool {
-        self.blind.contains(key) || self.sighted.as_ref().is_some_and(|keys| !keys.contains(key))
+    pub(super) fn has_unknown_callers(&self, key: &Key) -> bool {
+        self.unknown_callers.contains(key)
+            || self.known_callers.as_ref().is_some_and(|keys| !keys.contains(key))
     }
 
-    pub(super) fn set_blind(&mut self, key: &Key, blind: bool) {
-        if blind {
-            self.blind.insert(key.clone());
+    pub(super) fn set_unknown_callers(&mut self, key: &Key, unknown_callers: bool) {
+        if unknown_callers {
+            self.unknown_callers.insert(key.clone());
         } else {
-            self.blind.remove(key);
-            if let Some(sighted) = &mut self.sighted {
-                sighted.insert(key.clone());
+            self.unknown_callers.remove(key);
+            if let Some(known_callers) = &mut self.known_callers {
+                known_callers.insert(key.clone());
             }
         }
     }
@@ -102,7 +105,7 @@ impl<'w> Stacks<'w> {
             inner.data.has_called = true;
             return inner.data.node;
         }
-        if !self.is_blind(key) {
+        if !self.has_unknown_callers(key) {
             return NodeId::ROOT;
         }
         let gap = self.tree.intern(Identity::Gap(caller()), |_| String::new());
@@ -119,7 +122,9 @@ impl<'w> Stacks<'w> {
         let mut dropped = Vec::new();
         self.pairer.start(key, time, open, |key, start, _| dropped.push((key.clone(), start)));
         if !dropped.is_empty() {
-            dropped.iter().for_each(|(key, _)| self.set_blind(key, true));
+            for (key, _) in dropped.iter() {
+                self.set_unknown_callers(key, true);
+            }
             self.give_up(dropped, time);
         }
     }
@@ -162,22 +167,33 @@ impl<'w> Stacks<'w> {
         }
     }
 
-    /// Gives up the calls that `doomed` picks, under every key.
-    pub(super) fn abandon_if(&mut self, time: Nanos, doomed: impl Fn(&Open) -> bool) {
+    /// Gives up the calls that `cutoff` ends.
+    pub(super) fn cut(&mut self, cutoff: Cutoff<'_>, time: Nanos) {
+        match cutoff {
+            Cutoff::Loss { until } => self.lose(time, until),
+            Cutoff::Thread(tid) => self.abandon(&Key::number(tid.into()), usize::MAX, time),
+            Cutoff::Owners(ends) => {
+                self.abandon_if(time, |open| ends(Owner { pid: open.pid, tid: open.tid }))
+            }
+        }
+    }
+
+    /// Gives up the calls that `is_ended` picks, under every key.
+    fn abandon_if(&mut self, time: Nanos, is_ended: impl Fn(&Open) -> bool) {
         let mut gone = Vec::new();
         self.pairer.abandon_if(
-            |start| doomed(&start.data),
+            |start| is_ended(&start.data),
             |key, start, _| gone.push((key.clone(), start)),
         );
         self.give_up(gone, time);
     }
 
     /// Events of any thread may be missing from `time` to `until`.
-    pub(super) fn lose(&mut self, time: Nanos, until: Nanos) {
+    fn lose(&mut self, time: Nanos, until: Nanos) {
         let mut gone = Vec::new();
         self.pairer.lose(until, |key, start, _| gone.push((key.clone(), start)));
         self.give_up(gone, time);
-        self.sighted = Some(HashSet::default());
+        self.known_callers = Some(HashSet::default());
     }
 
     /// `gone` has each key's calls outermost first.

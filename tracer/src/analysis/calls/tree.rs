@@ -150,8 +150,10 @@ impl Tree {
             let named = |globs: &[WildMatch]| {
                 sort != Sort::Gap && globs.iter().any(|glob| glob.matches(&name))
             };
-            let (is_wanted, is_hidden) = (named(&self.filter.only), named(&self.filter.hide));
-            let (total, tally) = (Nanos(0), Tally::default());
+            let is_wanted = named(&self.filter.only);
+            let is_hidden = named(&self.filter.hide);
+            let total = Nanos(0);
+            let tally = Tally::default();
             self.functions.push(Function {
                 name,
                 sort,
@@ -195,14 +197,16 @@ impl Tree {
         self.add(parent, id, depth, recursion.map_or(0, |(up, _)| up))
     }
 
-    /// Whether calls past [`MAX_NODES`] are left out: gathered, they have no depth to go by.
+    /// Whether calls past [`MAX_NODES`] are left out. With a depth limit they must be, since their
+    /// depth is not known.
     pub(super) fn drops_overflow(&self) -> bool {
         self.filter.depth.is_some()
     }
 
     fn add(&mut self, parent: NodeId, function: FunctionId, depth: u32, recursion: u32) -> NodeId {
         *self.children.entry((parent, function)).or_insert_with(|| {
-            let (is_overflow, tally) = (self.is_full, Tally::default());
+            let is_overflow = self.is_full;
+            let tally = Tally::default();
             self.nodes.push(Node { function, parent, depth, recursion, is_overflow, tally });
             NodeId(self.nodes.len() as u32 - 1)
         })

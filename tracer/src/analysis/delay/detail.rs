@@ -2,13 +2,35 @@
 
 use std::rc::Rc;
 
-use super::Outlier;
 use crate::analysis::hit::Hit;
+use crate::event::Event;
+use crate::pairing::chain::Why;
 use crate::syscall::{Call, End};
 use crate::units::Nanos;
 
+/// A span past a threshold.
+#[derive(Clone, Debug)]
+pub(crate) struct Outlier {
+    pub(crate) start: Rc<Hit>,
+    pub(crate) end: Option<Rc<Hit>>,
+    /// Why it has no end, in which case it took at least `span`.
+    pub(crate) why: Option<Why>,
+    pub(crate) span: Nanos,
+    pub(crate) detail: Option<Vec<Entry>>,
+}
+
+impl Outlier {
+    pub(crate) fn until(&self) -> Nanos {
+        self.start.event.time.plus(self.span)
+    }
+
+    pub(super) fn events(&self) -> impl Iterator<Item = &Event> {
+        std::iter::once(&self.start).chain(&self.end).map(|hit| &hit.event)
+    }
+}
+
 /// What a hit must share with an outlier's start or end to be shown.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Same {
     Thread,
     Process,
@@ -85,7 +107,7 @@ pub(super) fn fold(entries: Vec<Entry>, outlier: &Outlier, hide: Nanos) -> Vec<E
     for (at, entry) in entries.iter().enumerate() {
         match folded.last_mut() {
             Some(Entry::Hidden(count)) if can_hide(at) => *count += 1,
-            // One line in place of one would hide it for nothing.
+            // Fold only runs of two or more: a "1 hidden" line would save nothing.
             _ if can_hide(at) && can_hide(at + 1) => folded.push(Entry::Hidden(1)),
             _ => folded.push(entry.clone()),
         }

@@ -5,15 +5,16 @@ use std::rc::Rc;
 
 use super::Outlier;
 use super::detail::{self, Entry, Same, Window};
-use crate::analysis::chain::Role;
 use crate::analysis::hit::{Hit, Spares};
 use crate::event::Event;
 use crate::pairing::Key;
+use crate::pairing::chain::Role;
 use crate::syscall::{Call, End, Step};
 use crate::units::Nanos;
 
-/// Explaining a start with no end goes through the whole history, and a wrong key makes very many.
-pub(super) const MOST_ENDLESS: u64 = 200;
+/// The most starts with no end that are explained. Each takes a scan of the history, and a wrong
+/// key makes very many.
+pub(super) const MAX_ENDLESS: u64 = 200;
 
 struct Remembered {
     hit: Rc<Hit>,
@@ -38,7 +39,7 @@ pub(super) struct History {
     /// In the order in which they ended.
     calls: VecDeque<Rc<(Call, End)>>,
     losses: VecDeque<Nanos>,
-    /// The time of the newest thing that has left.
+    /// The time of the newest hit or call that was dropped from the history.
     forgotten: Option<Nanos>,
     /// Outliers that wait for the window after them to pass.
     pending: VecDeque<Pending>,
@@ -118,13 +119,14 @@ impl History {
     }
 
     pub(super) fn left_some_out(&self) -> bool {
-        self.endless > MOST_ENDLESS
+        self.endless > MAX_ENDLESS
     }
 
     fn explain(&self, pending: &Pending) -> Vec<Entry> {
         let Pending { outlier, start, end, .. } = pending;
         let Window { before, after, .. } = self.window;
-        let (from, until) = (outlier.start.event.time.since(before), outlier.until().plus(after));
+        let from = outlier.start.event.time.since(before);
+        let until = outlier.until().plus(after);
         let oldest = self.seen + 1 - self.hits.len() as u64;
         let first = match before {
             Nanos(0) => start.saturating_sub(oldest) as usize,

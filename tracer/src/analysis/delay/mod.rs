@@ -1,26 +1,26 @@
 //! The time from each step of a chain to the next.
 
 mod detail;
+mod findings;
 mod history;
 mod rows;
 mod spans;
 
 use std::cmp::Reverse;
-use std::rc::Rc;
 
-pub(crate) use detail::{Entry, Same, Window};
+pub(crate) use detail::{Entry, Outlier, Same, Window};
+pub(crate) use findings::{Finding, Period, Report};
 pub(crate) use rows::{Group, Layout, Line, MAX_BY};
 
-use super::chain::{Chain, Steps, Why};
 use super::heatmap::Heatmap;
-use super::hit::Hit;
 use super::latency::{Latency, Measure, Thresholds};
 use crate::error::Result;
 use crate::event::{Context, Event, What};
+use crate::pairing::chain::{ChainPairer, Steps};
 use crate::spec::Spec;
 use crate::syscall::Tracker;
 use crate::units::Nanos;
-use history::{History, MOST_ENDLESS};
+use history::{History, MAX_ENDLESS};
 use rows::Rows;
 use spans::Spans;
 
@@ -39,56 +39,6 @@ pub(crate) struct Options {
     pub(crate) heatmap: bool,
 }
 
-/// A span past a threshold.
-#[derive(Clone, Debug)]
-pub(crate) struct Outlier {
-    pub(crate) start: Rc<Hit>,
-    pub(crate) end: Option<Rc<Hit>>,
-    /// Why it has no end, in which case it took at least `span`.
-    pub(crate) why: Option<Why>,
-    pub(crate) span: Nanos,
-    pub(crate) detail: Option<Vec<Entry>>,
-}
-
-impl Outlier {
-    pub(crate) fn until(&self) -> Nanos {
-        self.start.event.time.plus(self.span)
-    }
-
-    fn events(&self) -> impl Iterator<Item = &Event> {
-        std::iter::once(&self.start).chain(&self.end).map(|hit| &hit.event)
-    }
-}
-
-/// The table of one period, or of the whole run.
-#[derive(Clone, Debug)]
-pub(crate) struct Report {
-    pub(crate) lines: Vec<Line>,
-    pub(crate) outliers: u64,
-    pub(crate) unpaired_starts: u64,
-    pub(crate) unpaired_ends: u64,
-}
-
-/// A stretch of the run. A span belongs to the one that it ends in.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Period {
-    /// When the first period began, which is at the first hit.
-    pub(crate) origin: Nanos,
-    pub(crate) from: Nanos,
-    pub(crate) until: Nanos,
-    /// How many events were reported lost in it.
-    pub(crate) lost: u64,
-    /// Whether any part of it may have lost events or dropped starts.
-    pub(crate) has_gaps: bool,
-}
-
-/// What becomes known while events still come.
-#[derive(Debug)]
-pub(crate) enum Finding {
-    Outlier(Box<Outlier>),
-    Period(Period, Report),
-}
-
 /// The running totals that a period reports its share of.
 #[derive(Clone, Copy, Default)]
 struct Totals {
@@ -99,14 +49,14 @@ struct Totals {
 }
 
 pub(crate) struct Delay {
-    chain: Chain<Spans>,
+    chain: ChainPairer<Spans>,
     sort: Option<Measure>,
     interval: Option<Nanos>,
-    /// Whether time itself can bring a finding about.
+    /// Whether a finding can come from the passing of time alone, with no event.
     is_timed: bool,
     period: Option<Period>,
     before_period: Totals,
-    blind_until: Option<Nanos>,
+    loss_until: Option<Nanos>,
     /// Only where system calls explain outliers.
     tracker: Option<Tracker>,
 }
@@ -120,13 +70,13 @@ impl Delay {
         let rows = Rows::new(layout, interval.is_some());
         let spans = Spans::new(rows, listed, window, options.heatmap);
         Self {
-            chain: Chain::new(steps, &context, spans),
+            chain: ChainPairer::new(steps, &context, spans),
             sort,
             interval,
             is_timed,
             period: None,
             before_period: Totals::default(),
-            blind_until: None,
+            loss_until: None,
             tracker,
         }
     }
@@ -167,9 +117,13 @@ impl Delay {
     #[cold]
     fn lose(&mut self, time: Nanos, until: Nanos, count: u64) {
         let spans = &mut self.chain.observer;
-        spans.heatmap.iter_mut().for_each(|heatmap| heatmap.lose(time, until));
-        spans.history.iter_mut().for_each(|history| history.lose(time));
-        self.blind_until = self.blind_until.max(Some(until));
+        for heatmap in spans.heatmap.iter_mut() {
+            heatmap.lose(time, until);
+        }
+        for history in spans.history.iter_mut() {
+            history.lose(time);
+        }
+        self.loss_until = self.loss_until.max(Some(until));
         if let Some(period) = &mut self.period {
             period.lost = period.lost.saturating_add(count);
             period.has_gaps = true;
@@ -195,13 +149,14 @@ impl Delay {
     fn period_at(&self, origin: Nanos, time: Nanos) -> Option<Period> {
         let length = self.interval?;
         let from = Nanos(time.0 - time.since(origin).0 % length.0);
-        let has_gaps = self.blind_until.is_some_and(|until| until >= from);
+        let has_gaps = self.loss_until.is_some_and(|until| until >= from);
         Some(Period { origin, from, until: from.plus(length), lost: 0, has_gaps })
     }
 
     /// A period in which nothing happened gets no table: a long silence would print millions.
     fn close(&mut self, mut period: Period) {
-        let (totals, lines) = (self.totals(), self.chain.observer.rows.period());
+        let totals = self.totals();
+        let lines = self.chain.observer.rows.period();
         let before = std::mem::replace(&mut self.before_period, totals);
         period.has_gaps |= totals.over_limit > before.over_limit;
         let is_idle = lines.is_empty() && period.lost == 0;
@@ -228,7 +183,7 @@ impl Delay {
             })?;
         }
         self.chain.observer.explain(None);
-        // Before open starts are given up: a live run may have closed this period already.
+        // Close the period before open starts are given up, as a live run may have done already.
         if let Some(period) = self.chain.observer.first_hit.and_then(|time| self.current(time)) {
             self.close(period);
         }
@@ -239,8 +194,7 @@ impl Delay {
             cx.quality.note("the row (others) has the values past the limit set by --max-rows");
         }
         if self.chain.observer.history.as_ref().is_some_and(History::left_some_out) {
-            cx.quality
-                .note(format!("only the first {MOST_ENDLESS} starts with no end have detail"));
+            cx.quality.note(format!("only the first {MAX_ENDLESS} starts with no end have detail"));
         }
         let lines = self.chain.observer.rows.whole();
         Ok(self.report(lines, self.totals(), Totals::default()))
@@ -264,7 +218,8 @@ impl Delay {
         let steps = self.chain.steps();
         for link in 0..steps.links() {
             if lines.iter().all(|line| line.link != link) {
-                let ([start, end], figures) = (steps.names(link), Latency::default().figures());
+                let [start, end] = steps.names(link);
+                let figures = Latency::default().figures();
                 let histogram = Vec::new();
                 lines.push(Line { link, start, end, group: Group::All, figures, histogram });
             }

@@ -2,12 +2,12 @@
 
 use foldhash::HashMap;
 
-use crate::analysis::chain::Role;
 use crate::analysis::histogram::{Bucket, Histogram};
 use crate::analysis::latency::{Figures, Latency, Thresholds};
 use crate::error::{Error, Result};
 use crate::event::{Args, Event, Value};
 use crate::pairing::Key;
+use crate::pairing::chain::Role;
 use crate::spec::Subject;
 use crate::units::Nanos;
 
@@ -19,7 +19,7 @@ pub(super) type GroupId = u32;
 /// Stands for all values that came after the limit.
 const OTHERS: GroupId = GroupId::MAX;
 
-/// What a start says about its row.
+/// The part of a row's name that comes from the start.
 #[derive(Clone, Copy)]
 pub(super) struct Half {
     role: u32,
@@ -37,7 +37,7 @@ struct Source {
     label: usize,
     /// As a start, it gives every value that it has.
     subjects: Vec<Option<Subject>>,
-    /// The last row that it ended, which is nearly always the next one too.
+    /// A cache of the last row that this role ended, which is nearly always the next one too.
     last: Option<(u32, GroupId, usize)>,
 }
 
@@ -250,7 +250,8 @@ impl Rows {
             OTHERS => Group::Others,
             id => Group::Values(self.groups.values[id as usize - 1].clone()),
         };
-        let (figures, histogram) = (tally.latency.figures(), tally.histogram.buckets());
+        let figures = tally.latency.figures();
+        let histogram = tally.histogram.buckets();
         Line { link: name.link, start, end, group, figures, histogram }
     }
 }
@@ -295,7 +296,9 @@ impl Groups {
             return OTHERS;
         }
         let mut args = Args::default();
-        values.for_each(|value| args.push(value));
+        for value in values {
+            args.push(value);
+        }
         self.values.push(args);
         self.ids.insert(self.key.clone(), self.values.len() as GroupId);
         self.values.len() as GroupId

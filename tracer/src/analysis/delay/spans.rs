@@ -1,4 +1,4 @@
-//! What becomes of each span: its row, its cell in the heatmap, and perhaps a finding.
+//! Adds each span to its row and to the heatmap, and reports the outliers.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -6,17 +6,17 @@ use std::rc::Rc;
 use super::history::{History, Pending};
 use super::rows::{Half, Rows};
 use super::{Finding, Outlier, Window};
-use crate::analysis::chain::{Observer, Role, Why, fill_key};
 use crate::analysis::heatmap::Heatmap;
 use crate::analysis::hit::{Hit, Spares};
 use crate::analysis::latency::Thresholds;
 use crate::error::Result;
 use crate::event::Event;
 use crate::pairing::Key;
+use crate::pairing::chain::{Observer, Role, Why, fill_key};
 use crate::spec::Subject;
 use crate::units::Nanos;
 
-/// Plain numbers, so that opening and closing a span moves it in registers.
+/// What is kept with an open start. It has only plain numbers, so that it moves in registers.
 #[derive(Clone, Copy)]
 pub(super) struct Kept {
     half: Half,

@@ -16,10 +16,12 @@ use crate::error::{Error, Result};
 use crate::sys::perf_event;
 use crate::sys::procfs;
 
-/// An event that records no hit. It carries the news of tasks, so that their loss is counted apart.
+/// A dummy event for the fork, exit, comm and mmap records, so that their loss is counted apart
+/// from that of hits.
 const TRACKER: &str = "dummy";
-/// The same, reading counters. That stops the kernel from swapping the events of a parent and its
-/// child at a context switch, which silently disarms uprobes. Linux takes it from 6.12 on.
+/// [`TRACKER`] with PERF_SAMPLE_READ. That stops the kernel from swapping the event contexts of a
+/// parent and its child at a context switch, which silently disarms uprobes. Linux allows it from
+/// 6.12 on.
 const PINNING_TRACKER: &str = "dummy:S";
 /// How often to start over because threads came or went meanwhile.
 const TRIES: u32 = 3;
@@ -45,12 +47,12 @@ impl Naming {
 
 /// What takes the records from the kernel.
 pub(super) enum Recorder {
-    /// With what it has written so far.
+    /// `perf record`, and what it has written so far.
     Perf(Perf, Vec<u8>),
     Direct(Direct),
 }
 
-/// A recorder that is at work.
+/// A recorder whose events are enabled.
 pub(super) struct Armed {
     pub(super) recorder: Recorder,
     /// The processes that it was given.
@@ -68,7 +70,7 @@ fn members(target: &Target) -> (Vec<u32>, HashSet<u32>) {
     (family, threads)
 }
 
-/// Does without `perf record`, for a command, if that can be done here.
+/// Opens the perf events of a launched command without `perf record`, where that is possible.
 pub(super) fn directly(target: &Target, events: &[&Tracepoint], capacity: u64) -> Option<Armed> {
     let pid = target.is_launched().then(|| target.pid())?;
     let recorder = Recorder::Direct(Direct::arm(pid, events, capacity).ok()?);
@@ -132,7 +134,7 @@ fn takes_pinning() -> Result<bool> {
 
 /// perf answers only from its main loop, when every event is on. Returns its output until then.
 fn first_answer(perf: &mut Perf) -> Result<Result<Vec<u8>, String>> {
-    const LONGEST: u64 = 64 << 20;
+    const MAX_LENGTH: u64 = 64 << 20;
     let mut output = Vec::new();
     perf.send("ping");
     while !perf.has_answered() {
@@ -140,7 +142,7 @@ fn first_answer(perf: &mut Perf) -> Result<Result<Vec<u8>, String>> {
         if ended || perf.has_hung_up() {
             return Ok(Err(perf.finish()?.err().unwrap_or_else(|| "it ended at once".to_owned())));
         }
-        let room = LONGEST.saturating_sub(output.len() as u64);
+        let room = MAX_LENGTH.saturating_sub(output.len() as u64);
         if room == 0 {
             return Ok(Err("it writes without end, and does not answer".to_owned()));
         }

@@ -134,7 +134,7 @@ fn fire(file: &File, link: &Link) -> Result<()> {
     for function in FUNCTIONS {
         let unharmed = ARGUMENTS.iter().all(|&argument| code.call(function, argument) == argument);
         let semaphore = code.0.read::<2>(page_size() as usize + SEMAPHORE_OFFSET);
-        let is_trap = code.0.read(function.site()) == Some(arch::TRAP);
+        let is_trap = code.0.read(function.site()) == Some(arch::code::TRAP);
         link.data().write_all(&[unharmed, semaphore != Some([0, 0]), is_trap].map(u8::from))?;
     }
     Ok(())

@@ -5,22 +5,21 @@
 //!
 //! - each string comes with its address and its first bytes, its *head*;
 //! - a *sentinel* string follows the last one, and is empty only if room ran out;
-//! - memory behind a pointer has a *witness*, a string read at its last byte, which tells a
+//! - memory behind a pointer has a *fault check*, a string read at its last byte, which tells a
 //!   true 0 from a failed read.
 
-use crate::arch;
+use crate::arch::abi::may_fault;
+use crate::arch::{Anchor, MIN_PAGE_SIZE as PAGE, Memory, Operand, uprobe};
 use crate::capture::plan::{Fetch, Probe};
-use crate::elf::{Anchor, Memory, Operand, Register};
 use crate::event::{Args, Type, Value};
 use crate::read::perfdata::{located, number_at, until_nul};
 use crate::spec::Class;
 use crate::units::Address;
 
-const PAGE: u64 = 4096;
 const HEAD_WORDS: u8 = 8;
 /// The kernel takes 128 arguments, and 2 KiB of them in its older versions.
-pub(super) const MOST_SLOTS: usize = 100;
-pub(super) const MOST_BYTES: usize = 1900;
+pub(super) const MAX_SLOTS: usize = 100;
+pub(super) const MAX_BYTES: usize = 1900;
 
 const NULL: &str = "it is a null pointer";
 const UNMAPPED: &str = "it points to memory that cannot be read";
@@ -61,7 +60,7 @@ impl Place {
     /// The address at this distance from the probe. The kernel's `@+OFFSET` means the same, but
     /// most kernels add that offset twice.
     pub(super) fn from_probe(distance: i64) -> Self {
-        Self::Behind(distance, arch::UPROBE_PC.to_owned())
+        Self::Behind(distance, uprobe::PC.to_owned())
     }
 
     /// The fetch argument for the memory `more` bytes further on.
@@ -89,8 +88,8 @@ impl Position {
         let fits = i32::try_from(distance.saturating_abs().saturating_add(u16::MAX.into())).is_ok();
         match (self.reads_globals, fits) {
             (true, true) => Ok(Place::from_probe(distance)),
-            (true, false) => Err(beyond("a variable so far from the code")),
-            (false, _) => Err(beyond("a global variable on this kernel")),
+            (true, false) => Err(unsupported("a variable so far from the code")),
+            (false, _) => Err(unsupported("a global variable on this kernel")),
         }
     }
 }
@@ -105,7 +104,7 @@ enum Bits {
         slot: usize,
         size: u8,
         shift: u8,
-        witness: Option<usize>,
+        fault_check: Option<usize>,
     },
 }
 
@@ -123,7 +122,7 @@ enum Argument {
         address: Option<Bits>,
         first: usize,
         length: u16,
-        witness: Option<usize>,
+        fault_check: Option<usize>,
     },
 }
 
@@ -137,13 +136,14 @@ pub(super) struct Fetches {
     sentinel: Option<usize>,
     /// The word on top of the stack, at a function's entry.
     caller: Option<usize>,
-    /// Slots that are witnesses. They come last, so that they take no room from true strings.
-    pub(super) witnesses: Vec<usize>,
+    /// Slots that read one byte as a string, to tell a fault from a true zero. They come last, so
+    /// that they take no room from real strings.
+    pub(super) fault_checks: Vec<usize>,
 }
 
 type Expressed<T> = Result<T, String>;
 
-fn beyond(what: &str) -> String {
+fn unsupported(what: &str) -> String {
     format!("perf cannot read {what}; --backend ptrace can")
 }
 
@@ -157,12 +157,12 @@ impl Fetches {
             let before = all.slots.len();
             let argument = all.argument(position, fetch).and_then(|argument| {
                 let bytes: usize = all.slots.iter().map(|slot| slot.0.size()).sum();
-                let fits = all.slots.len() <= MOST_SLOTS && bytes <= MOST_BYTES;
-                fits.then_some(argument).ok_or_else(|| beyond("so much at one site"))
+                let fits = all.slots.len() <= MAX_SLOTS && bytes <= MAX_BYTES;
+                fits.then_some(argument).ok_or_else(|| unsupported("so much at one site"))
             });
             all.arguments.push(argument.unwrap_or_else(|why| {
                 all.slots.truncate(before);
-                all.witnesses.retain(|&slot| slot < before);
+                all.fault_checks.retain(|&slot| slot < before);
                 Argument::Unreadable(why)
             }));
         }
@@ -170,7 +170,7 @@ impl Fetches {
             all.sentinel = Some(all.add(Shape::Text, "$comm".into()));
         }
         if stack && probe.class == Class::Entry {
-            all.caller = Some(all.add(Shape::Number(8), "+0(%sp)".into()));
+            all.caller = Some(all.add(Shape::Number(8), uprobe::RETURN_ADDRESS.into()));
         }
         all
     }
@@ -180,9 +180,9 @@ impl Fetches {
         self.slots.len() - 1
     }
 
-    fn witness(&mut self, place: &Place, length: u16) -> usize {
+    fn fault_check(&mut self, place: &Place, length: u16) -> usize {
         let slot = self.add(Shape::Text, place.at(length.saturating_sub(1)));
-        self.witnesses.push(slot);
+        self.fault_checks.push(slot);
         slot
     }
 
@@ -191,7 +191,7 @@ impl Fetches {
             let memory = match &fetch.operand {
                 Operand::Memory(memory) => memory,
                 Operand::Unreadable(why) => return Err(why.clone()),
-                _ => return Err(beyond("a vector register")),
+                _ => return Err(unsupported("a vector register")),
             };
             return Ok(self.bytes(&place(position, memory)?, None, length, may_fault(memory)));
         }
@@ -209,9 +209,9 @@ impl Fetches {
 
     /// The operand's value, and the place that it points to.
     fn bits(&mut self, position: Position, fetch: &Fetch) -> Expressed<(Bits, Place)> {
-        let (expression, size, shift, witness) = match &fetch.operand {
+        let (expression, size, shift, fault_check) = match &fetch.operand {
             Operand::Unreadable(why) => return Err(why.clone()),
-            Operand::Vector(_) => return Err(beyond("a vector register")),
+            Operand::Vector(_) => return Err(unsupported("a vector register")),
             &Operand::Constant(value) => {
                 return Ok((Bits::Constant(value), Place::Absolute(value)));
             }
@@ -219,8 +219,8 @@ impl Fetches {
                 let distance = address.0.wrapping_sub(position.address.0);
                 return Ok((Bits::FromProbe(distance), position.place_of(address)?));
             }
-            Operand::Register(register) => (format!("%{}", register.name()), 8, 0, None),
-            Operand::HighByte(register) => (format!("%{}", register.name()), 8, 8, None),
+            Operand::Register(register) => (uprobe::register(*register), 8, 0, None),
+            Operand::HighByte(register) => (uprobe::register(*register), 8, 8, None),
             Operand::Memory(memory) => {
                 // Reading more than the declared size could run off the end of a mapping.
                 let size = match fetch.declared {
@@ -230,11 +230,11 @@ impl Fetches {
                 };
                 let place = place(position, memory)?;
                 let doubtful = may_fault(memory) && fetch.wanted.is_scalar();
-                (place.at(0), size, 0, doubtful.then(|| self.witness(&place, size.into())))
+                (place.at(0), size, 0, doubtful.then(|| self.fault_check(&place, size.into())))
             }
         };
         let slot = self.add(Shape::Number(size), expression.clone());
-        Ok((Bits::Slot { slot, size, shift, witness }, Place::Behind(0, expression)))
+        Ok((Bits::Slot { slot, size, shift, fault_check }, Place::Behind(0, expression)))
     }
 
     fn bytes(
@@ -250,8 +250,8 @@ impl Fetches {
                 self.add(Shape::Array(size, count as u8), place.at(start));
             }
         }
-        let witness = doubtful.then(|| self.witness(place, length));
-        Argument::Bytes { address, first, length, witness }
+        let fault_check = doubtful.then(|| self.fault_check(place, length));
+        Argument::Bytes { address, first, length, fault_check }
     }
 
     /// The return address of a function that was just entered.
@@ -267,9 +267,9 @@ impl Fetches {
                 Argument::Unreadable(why) => Err(why.as_str()),
                 Argument::Scalar(bits, fetch) => self.value(*bits, raw).map(|it| fetch.scalar(it)),
                 &Argument::Text { address, head, text } => self.string(address, head, text, raw),
-                &Argument::Bytes { address, first, length, witness } => {
+                &Argument::Bytes { address, first, length, fault_check } => {
                     self.gather(first, length.into(), raw, scratch);
-                    self.check(address, witness, scratch, raw).map(|()| Value::Bytes(scratch))
+                    self.check(address, fault_check, scratch, raw).map(|()| Value::Bytes(scratch))
                 }
             };
             args.push(value.unwrap_or_else(Value::Unreadable));
@@ -284,10 +284,10 @@ impl Fetches {
             Bits::FromProbe(more) => {
                 number_at(raw, PROBE_ADDRESS, 8).map(|it| it.wrapping_add(more))
             }
-            Bits::Slot { slot, size, shift, witness } => {
+            Bits::Slot { slot, size, shift, fault_check } => {
                 let value = number_at(raw, self.offsets[slot], size.into());
-                if let (Some(0), Some(witness)) = (value, witness) {
-                    self.testify(witness, raw)?;
+                if let (Some(0), Some(fault_check)) = (value, fault_check) {
+                    self.check_witness(fault_check, raw)?;
                 }
                 value.map(|value| value >> shift)
             }
@@ -308,8 +308,8 @@ impl Fetches {
         self.sentinel.is_some_and(|sentinel| self.text(sentinel, raw).is_empty())
     }
 
-    fn testify(&self, witness: usize, raw: &[u8]) -> Result<(), &'static str> {
-        match self.text(witness, raw) {
+    fn check_witness(&self, fault_check: usize, raw: &[u8]) -> Result<(), &'static str> {
+        match self.text(fault_check, raw) {
             [] if self.is_crowded(raw) => Err(CROWDED),
             [] => Err(UNMAPPED),
             _ => Ok(()),
@@ -358,13 +358,13 @@ impl Fetches {
     fn check(
         &self,
         address: Option<Bits>,
-        witness: Option<usize>,
+        fault_check: Option<usize>,
         bytes: &[u8],
         raw: &[u8],
     ) -> Result<(), &'static str> {
         let address = address.map(|bits| self.address(bits, raw)).transpose()?;
-        if let (Some(0), Some(witness)) = (bytes.last(), witness) {
-            self.testify(witness, raw)?;
+        if let (Some(0), Some(fault_check)) = (bytes.last(), fault_check) {
+            self.check_witness(fault_check, raw)?;
         }
         let in_first_page = address.map_or(PAGE, |address| PAGE - address % PAGE) as usize;
         if in_first_page < bytes.len() && bytes[..in_first_page].iter().all(|&byte| byte == 0) {
@@ -377,24 +377,14 @@ impl Fetches {
 fn place(position: Position, memory: &Memory) -> Expressed<Place> {
     let displacement = memory.displacement;
     match (memory.anchor, memory.base) {
-        (Anchor::Thread, _) => Err(beyond("thread-local storage")),
-        _ if memory.index.is_some() => Err(beyond("an indexed operand")),
+        (Anchor::Thread, _) => Err(unsupported("thread-local storage")),
+        _ if memory.index.is_some() => Err(unsupported("an indexed operand")),
         (Anchor::Image, None) => position.place_of(Address(displacement.cast_unsigned())),
         (Anchor::Absolute, None) => Ok(Place::Absolute(displacement.cast_unsigned())),
         // Only code that is not relocated can add a register to a symbol, so the bias is 0.
         (_, Some(base)) if i32::try_from(displacement).is_ok() => {
-            Ok(Place::Behind(displacement, format!("%{}", base.name())))
+            Ok(Place::Behind(displacement, uprobe::register(base)))
         }
-        _ => Err(beyond("so large a displacement")),
-    }
-}
-
-/// The stack and the file's own data are always there.
-fn may_fault(memory: &Memory) -> bool {
-    match memory.base {
-        None => memory.anchor != Anchor::Image,
-        Some(Register::Sp) => false,
-        Some(Register::Bp) => memory.displacement >= 0,
-        Some(_) => true,
+        _ => Err(unsupported("so large a displacement")),
     }
 }

@@ -37,7 +37,7 @@ impl ForkFollower {
 
     /// Lets go of the target. The error says why some task may not have been followed.
     pub(super) fn finish(self) -> Result<()> {
-        self.0.dismiss();
+        self.0.request_stop();
         let mut line = String::new();
         self.0.data().read_to_string(&mut line)?;
         match line.strip_suffix('\n') {
@@ -124,7 +124,7 @@ impl Follower<'_> {
                 continue;
             }
             last_tick = Nanos::now();
-            if self.link.is_dismissed() {
+            if self.link.is_stop_requested() {
                 return;
             }
             // A thread that was inside `clone` when it was seized has made one that is not traced.

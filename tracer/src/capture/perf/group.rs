@@ -14,10 +14,9 @@ use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, fcntl};
 
-use super::tracefs::{self, Tracefs};
+use super::tracefs::{self, GROUP_PREFIX, Tracefs};
 use crate::error::{During, Result};
 
-pub(super) const PREFIX: &str = "sdttrace_";
 const DIGITS: usize = 15;
 
 /// Dropping it removes its events, and those of dead runs.
@@ -25,13 +24,14 @@ const DIGITS: usize = 15;
 pub(super) struct Group {
     name: String,
     path: PathBuf,
-    /// Only ever appended to: truncating it would delete everyone's probes.
+    /// `uprobe_events`, opened to append: truncating it would delete everyone's probes.
     file: File,
     events: BTreeSet<String>,
 }
 
 fn byte(number: i64) -> libc::flock {
-    let (l_type, l_whence) = (libc::F_WRLCK as i16, libc::SEEK_SET as i16);
+    let l_type = libc::F_WRLCK as i16;
+    let l_whence = libc::SEEK_SET as i16;
     libc::flock { l_type, l_whence, l_start: number, l_len: 1, l_pid: 0 }
 }
 
@@ -45,7 +45,7 @@ impl Group {
             (RandomState::new().hash_one(crate::Nanos::now()) >> (64 - 4 * DIGITS)).cast_signed();
         fcntl(&file, FcntlArg::F_OFD_SETLK(&byte(number)))
             .during(|| "cannot lock uprobe_events")?;
-        let name = format!("{PREFIX}{number:0DIGITS$x}");
+        let name = format!("{GROUP_PREFIX}{number:0DIGITS$x}");
         let group = Self { name, path, file, events: BTreeSet::new() };
         group.remove(group.orphans(), 1);
         Ok(group)
@@ -80,7 +80,7 @@ impl Group {
         let events = listing.lines().filter_map(|line| line.split(' ').next()?.get(2..));
         let is_orphan = |event: &&str| {
             let group = event.split('/').next().filter(|&group| group != self.name);
-            let digits = group.and_then(|group| group.strip_prefix(PREFIX));
+            let digits = group.and_then(|group| group.strip_prefix(GROUP_PREFIX));
             let number = digits.filter(|digits| digits.len() == DIGITS);
             number.and_then(|digits| i64::from_str_radix(digits, 16).ok()).is_some_and(|number| {
                 let mut lock = byte(number);
@@ -91,7 +91,8 @@ impl Group {
         events.collect::<BTreeSet<_>>().into_iter().filter(is_orphan).map(str::to_owned).collect()
     }
 
-    /// An event is busy until the perf that used it has quite gone. What stays is swept later.
+    /// Removal fails with EBUSY until the perf that used the event has exited. A later run removes
+    /// what is left.
     fn remove(&self, mut events: BTreeSet<String>, tries: u32) {
         for left in (0..tries).rev() {
             events.retain(|event| {

@@ -2,8 +2,8 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::blind::Watch;
 use super::maps::Maps;
+use super::missed::MissedHits;
 use super::probes::Site;
 use super::syscalls::{self, Entries, Texts};
 use super::tracefs::Tracepoint;
@@ -12,7 +12,8 @@ use crate::event::{Event, Kind, KindId, SYS_ENTER, Stream, Value, What};
 use crate::read::perfdata::{Catalog, Consumer, Format, Sample, number_at};
 use crate::units::Nanos;
 
-/// What the samples of one kernel event are. A tracepoint may be both a kind and a source of text.
+/// How to decode the samples of one kernel event. A tracepoint may give both hits and the text of
+/// paths.
 #[derive(Clone, Debug, Default)]
 struct Source {
     /// For our probes: where the number of the site lies.
@@ -27,10 +28,10 @@ pub(super) struct Hits {
     sites: Vec<Site>,
     by_id: HashMap<u64, Source>,
     by_attr: Vec<Source>,
-    /// With the kind of [`SYS_ENTER`].
+    /// Adds paths to the entries of system calls, which have this kind.
     entries: Option<(KindId, Entries)>,
     scratch: Vec<u8>,
-    watch: Watch,
+    missed: MissedHits,
     /// `None` where mappings are of no use.
     pub(super) maps: Option<Maps>,
     /// When everything was armed. What came before is partial, and is left out.
@@ -123,7 +124,7 @@ impl Consumer for Hits {
                 add_caller(site, raw, event);
             }
             if let Some(nesting) = site.nesting {
-                self.watch.hit(event.tid, nesting, stream.quality());
+                self.missed.hit(event.tid, nesting, stream.quality());
             }
             site.kind
         } else if let Some((kind, format)) = &source.tracepoint {
@@ -152,12 +153,13 @@ impl Consumer for Hits {
         stream: &mut Stream<'_>,
     ) -> Result<()> {
         let is_loss = matches!(event.what, What::Lost { .. });
-        // perf describes the tasks that it found at time 0. We have done so ourselves.
+        // perf makes up records with time 0 for the tasks that it found. `maps::describe` has
+        // covered those.
         if event.time == Nanos(0) && !is_loss {
             return Ok(());
         }
         self.unsure.remove(&event.tid);
-        self.watch.other(event, stream.quality());
+        self.missed.other(event, stream.quality());
         event.time = event.time.max(self.armed);
         match &mut self.entries {
             Some((_, entries)) if is_loss => entries.flush(event.time, stream)?,

@@ -2,7 +2,6 @@
 //! The system calls of a command take a cheaper way: see [`direct`].
 
 mod arm;
-mod blind;
 mod buffer;
 mod canary;
 mod direct;
@@ -11,10 +10,11 @@ mod forks;
 mod group;
 mod hits;
 mod maps;
+mod missed;
 mod prepare;
 mod probes;
 mod process;
-mod pump;
+mod read_loop;
 mod refusals;
 mod session;
 mod syscalls;

@@ -19,7 +19,7 @@ pub(super) struct Prepared<'a> {
     /// See [`refusals::Refusals::events`].
     pub(super) held: Vec<File>,
     /// Each reason why hits would be missed.
-    pub(super) blind_spots: Vec<String>,
+    pub(super) expected_gaps: Vec<String>,
     pub(super) notes: Vec<String>,
 }
 
@@ -40,7 +40,7 @@ impl<'a> Prepared<'a> {
         for probe in &plan.probes {
             prepared.check_semaphore(probe, forms, target);
         }
-        prepared.blind_spots.extend(probes::semaphore_clashes(&prepared.uprobes));
+        prepared.expected_gaps.extend(probes::semaphore_clashes(&prepared.uprobes));
         loop {
             prepared.events = probes::define(&mut prepared.uprobes, tracefs, group)?;
             let refusals = refusals::find(&prepared.uprobes, &prepared.events)?;
@@ -57,7 +57,7 @@ impl<'a> Prepared<'a> {
                     let forms = Forms { long_nop: false, ..forms };
                     prepared.uprobes.push(Uprobe::new(plan, uprobe.index, forms));
                 } else {
-                    prepared.blind_spots.push(refused(uprobe.probe));
+                    prepared.expected_gaps.push(refused(uprobe.probe));
                 }
             }
         }
@@ -70,16 +70,17 @@ impl<'a> Prepared<'a> {
             format!("the kernel cannot raise the semaphore of {} in {path}: {why}", probe.kind.name)
         };
         if !forms.semaphore {
-            self.blind_spots.push(cannot("it raised none in a trial"));
+            self.expected_gaps.push(cannot("it raised none in a trial"));
         } else if semaphore.file_offset.is_none() {
-            self.blind_spots.push(cannot("it has no place in the file (see `sdt-check lint`)"));
+            self.expected_gaps.push(cannot("it has no place in the file (see `sdt-check lint`)"));
         } else if semaphore.shadowed {
             let why = cannot(
                 "two writable segments map its page, as lld and mold lay files out (see `sdt-check lint`)",
             );
-            // Once the loader has made the other segment read-only, the kernel finds the right one.
+            // In a running process RELRO has made the other segment read-only, so the kernel finds
+            // the right one.
             if target.is_launched() {
-                self.blind_spots.push(why);
+                self.expected_gaps.push(why);
             } else {
                 self.notes.push(format!("in processes that load it from now on, {why}"));
             }
@@ -88,7 +89,8 @@ impl<'a> Prepared<'a> {
 }
 
 fn refused(probe: &Probe) -> String {
-    let (name, path) = (&probe.kind.name, probe.file.path().display());
+    let name = &probe.kind.name;
+    let path = probe.file.path().display();
     format!(
         "the kernel refuses a uprobe on the instruction of {name} at {} in {path}",
         probe.address

@@ -10,11 +10,12 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
-use super::blind::Nesting;
 use super::canary::Forms;
-use super::fetch::{Fetches, MOST_BYTES, MOST_SLOTS, Shape};
+use super::fetch::{Fetches, MAX_BYTES, MAX_SLOTS, Shape};
 use super::group::Group;
+use super::missed::Nesting;
 use super::tracefs::{Tracefs, Tracepoint};
+use crate::arch;
 use crate::capture::plan::{Plan, Probe};
 use crate::error::{During, Error, Result};
 use crate::event::{KindId, Stream};
@@ -35,7 +36,7 @@ pub(super) struct Uprobe<'a> {
 impl<'a> Uprobe<'a> {
     pub(super) fn new(plan: &'a Plan, index: usize, forms: Forms) -> Self {
         let probe = &plan.probes[index];
-        let skip = u64::from(probe.long_nop && forms.long_nop);
+        let skip = if probe.long_nop && forms.long_nop { arch::code::LONG_NOP_OFFSET } else { 0 };
         Self { index, probe, skip, fetches: Fetches::new(probe, skip, forms.global, plan.stack) }
     }
 
@@ -85,7 +86,8 @@ impl Layout {
         Self { is_return: uprobe.probe.class == Class::Return, counts, members: vec![position] }
     }
 
-    /// Takes `other` in, if it fits. Strings cost more than numbers, so plain sites stay apart.
+    /// Merges `other` into this layout, if it fits. Strings cost more than numbers, so sites with
+    /// none get an event of their own.
     fn absorb(&mut self, other: &Self) -> bool {
         let class =
             |it: &Self| (it.is_return, it.counts.keys().any(|it| matches!(it, Shape::Array(..))));
@@ -94,7 +96,7 @@ impl Layout {
             counts.entry(shape).and_modify(|old| *old = count.max(*old)).or_insert(count);
         }
         let bytes: usize = counts.iter().map(|(shape, count)| shape.size() * count).sum();
-        let fits = counts.values().sum::<usize>() <= MOST_SLOTS && bytes <= MOST_BYTES;
+        let fits = counts.values().sum::<usize>() <= MAX_SLOTS && bytes <= MAX_BYTES;
         if fits && class(self) == class(other) {
             self.counts = counts;
             self.members.extend(&other.members);
@@ -108,16 +110,18 @@ impl Layout {
         let mut line = format!("site=\\{index}:u32");
         let mut offset: usize = 4;
         fetches.offsets = vec![0; fetches.slots.len()];
-        let (witnesses, others): (Vec<usize>, Vec<usize>) =
-            (0..fetches.slots.len()).partition(|slot| fetches.witnesses.contains(slot));
+        let (fault_checks, others): (Vec<usize>, Vec<usize>) =
+            (0..fetches.slots.len()).partition(|slot| fetches.fault_checks.contains(slot));
         for (&shape, &count) in &self.counts {
             let (padding, ty) = match shape {
                 Shape::Number(size) => ("\\0", format!("u{}", size * 8)),
-                Shape::Array(size, count) => ("+0(%sp)", format!("u{}[{count}]", size * 8)),
+                Shape::Array(size, count) => {
+                    (arch::uprobe::STACK_TOP, format!("u{}[{count}]", size * 8))
+                }
                 Shape::Text => ("$comm", "string".to_owned()),
             };
             let mut own =
-                others.iter().chain(&witnesses).filter(|&&it| fetches.slots[it].0 == shape);
+                others.iter().chain(&fault_checks).filter(|&&it| fetches.slots[it].0 == shape);
             for _ in 0..count {
                 let slot = own.next().inspect(|&&slot| fetches.offsets[slot] = offset);
                 let expression = slot.map_or(padding, |&slot| &fetches.slots[slot].1);
@@ -129,12 +133,14 @@ impl Layout {
     }
 }
 
-/// The kernel keeps one semaphore for each place, whichever probes share that: here, the first.
+/// The kernel keeps one `ref_ctr_offset` for each address, so probes that share an address get that
+/// of the first.
 fn semaphores<'a>(uprobes: &[Uprobe<'a>]) -> BTreeMap<(&'a Path, FileOffset), FileOffset> {
     uprobes.iter().rev().filter_map(|it| Some((it.place(), it.semaphore()?))).collect()
 }
 
-/// Why each marker whose semaphore must give way to another's would miss hits.
+/// A reason for each marker that would miss hits, because another marker's semaphore is used at its
+/// address.
 pub(super) fn semaphore_clashes(uprobes: &[Uprobe<'_>]) -> Vec<String> {
     let raised = semaphores(uprobes);
     let clashes = |it: &&Uprobe<'_>| it.semaphore().is_some_and(|own| raised[&it.place()] != own);
@@ -194,7 +200,7 @@ pub(super) fn sites(plan: &Plan, uprobes: Vec<Uprobe<'_>>, stream: &mut Stream<'
         Site {
             kind: stream.define(probe.kind.clone()),
             fetches: Fetches::default(),
-            has_prologue: matches!(code, [0x55, ..] | [0xf3, 0x0f, 0x1e, 0xfa, ..]),
+            has_prologue: arch::code::has_prologue(code),
             nesting: None,
         }
     };

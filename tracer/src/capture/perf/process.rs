@@ -14,14 +14,14 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use super::tracefs;
 use crate::error::{Error, Result};
+use crate::sys::process;
 
 /// The longest single wait.
 pub(super) const TICK: Duration = Duration::from_millis(25);
 const TIMEOUT: &str = "SDT_PERF_TIMEOUT";
 
-/// How long perf may stay silent when it owes an answer.
+/// How long perf may take to answer a command.
 fn timeout() -> Result<Duration> {
     let Some(text) = std::env::var_os(TIMEOUT) else { return Ok(Duration::from_secs(30)) };
     humantime::parse_duration(&text.to_string_lossy()).map_err(|error| {
@@ -37,7 +37,7 @@ pub(super) struct Perf {
     /// Commands go out and acknowledgements come back. `None` once perf has closed it.
     control: Option<UnixStream>,
     messages: File,
-    patience: Duration,
+    timeout: Duration,
     /// Counts only our own waits, so a slow sink or a suspended tracer is not held against perf.
     silence: Duration,
     is_stopping: bool,
@@ -62,17 +62,9 @@ impl Perf {
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::piped()).stderr(messages.try_clone()?);
         // Ctrl-C is for us and the target: perf must record until both are done.
         command.process_group(0);
-        let prepare = || {
-            nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
-            // SAFETY: no memory is involved. A busy target must not starve perf, which would lose
-            // events; where we may not ask for that, perf runs as it is.
-            unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -10) };
-            Ok(tracefs::prepare_for_perf()?)
-        };
-        // SAFETY: `prepare` makes system calls only, and does not allocate.
-        unsafe { command.pre_exec(prepare) };
+        process::prepare_for_perf(&mut command);
         // The kernel takes tens of milliseconds to close each event.
-        let patience = timeout()? + Duration::from_millis(200) * events.len() as u32;
+        let timeout = timeout()? + Duration::from_millis(200) * events.len() as u32;
         let mut child = command.spawn().map_err(|error| {
             let cause = match error.kind() {
                 io::ErrorKind::NotFound => "perf is not installed, or not on PATH".to_owned(),
@@ -83,10 +75,11 @@ impl Perf {
             )
         })?;
         let output = child.stdout.take().ok_or_else(|| Error::new("perf has no output"))?;
-        let (control, silence) = (Some(control), Duration::ZERO);
-        let perf = Self { child, output, control, messages, patience, silence, is_stopping: false };
+        let control = Some(control);
+        let silence = Duration::ZERO;
+        let perf = Self { child, output, control, messages, timeout, silence, is_stopping: false };
         fcntl(&perf.output, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        // A roomy pipe rides out a slow moment in the sink. Only root may have the larger size.
+        // A large pipe absorbs a short stall of the sink. Only root may have the larger size.
         let resize = |size: &i32| fcntl(&perf.output, FcntlArg::F_SETPIPE_SZ(*size)).is_ok();
         [16 << 20, 1 << 20].iter().find(|size| resize(size));
         Ok(perf)
@@ -129,14 +122,11 @@ impl Perf {
     pub(super) fn pending(&mut self) -> Result<(usize, bool)> {
         let mut fds = [PollFd::new(self.output.as_fd(), PollFlags::empty())];
         let ended = poll(&mut fds, PollTimeout::ZERO).is_ok_and(|ready| ready > 0);
-        let mut count: libc::c_int = 0;
-        let fd = std::os::fd::AsRawFd::as_raw_fd(&self.output);
-        // SAFETY: this request writes one int, and `count` is one.
-        nix::errno::Errno::result(unsafe { libc::ioctl(fd, libc::FIONREAD, &raw mut count) })?;
+        let count = process::bytes_in_pipe(self.output.as_fd())?;
         if count > 0 {
             self.silence = Duration::ZERO;
         }
-        Ok((count as usize, ended))
+        Ok((count, ended))
     }
 
     /// Waits at most `time` for an answer, for perf's end, or for `also`.
@@ -156,10 +146,10 @@ impl Perf {
 
     fn count_silence(&mut self, time: Duration) -> Result<()> {
         self.silence += time;
-        if self.silence < self.patience {
+        if self.silence < self.timeout {
             return Ok(());
         }
-        let waited = humantime::format_duration(self.patience);
+        let waited = humantime::format_duration(self.timeout);
         Err(Error::new(format!("perf timed out: it gave no answer for {waited}")).with_remedy(
             format!(
                 "see whether `perf record true` works, raise {TIMEOUT}, or use --backend ptrace"
@@ -194,7 +184,7 @@ impl Perf {
             .and_then(|()| (&self.messages).take(4096).read_to_end(&mut bytes));
         let text = String::from_utf8_lossy(&bytes);
         let text = text.split("Usage:").next().unwrap_or_default();
-        // These three lines are about the kernel symbols that we hide from it.
+        // perf warns about kernel symbols, because we give it an empty /proc/kallsyms.
         let is_noise =
             |line: &&str| ["relocation", "/proc/kallsyms"].iter().any(|it| line.contains(it));
         let lines = text.lines().filter(|line| !is_noise(line));

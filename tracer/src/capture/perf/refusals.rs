@@ -30,7 +30,8 @@ pub(super) fn find(uprobes: &[Uprobe<'_>], tracepoints: &[Tracepoint]) -> Result
     let helper = Helper::spawn(c"sdt-canary", &[], |link| inspect(uprobes, link))?;
     let open = |tracepoint: &Tracepoint| {
         let mut attr = perf_event::attributes(PERF_TYPE_TRACEPOINT, tracepoint.format.id);
-        // With these, the kernel leaves alone what the helper has mapped already, such as libc.
+        // With `disabled` and `enable_on_exec`, the kernel arms nothing that the helper has mapped
+        // already, such as libc.
         attr.set_disabled(1);
         attr.set_enable_on_exec(1);
         perf_event::open(attr, helper.pid(), None)
@@ -55,8 +56,10 @@ fn inspect(uprobes: &[Uprobe<'_>], link: &Link) -> Result<()> {
         let map = || CodeMapping::new(&File::open(file.path()).ok()?).ok();
         // A file that cannot be mapped as code, as on a `noexec` mount, has no hits to miss.
         let mapping = mappings.entry(file.path()).or_insert_with(map);
-        let is_unarmed = mapping.as_ref().is_some_and(|it| it.read(offset) != Some(arch::TRAP));
-        let was_trap = file.data().get(offset..).is_some_and(|code| code.starts_with(&arch::TRAP));
+        let is_unarmed =
+            mapping.as_ref().is_some_and(|it| it.read(offset) != Some(arch::code::TRAP));
+        let was_trap =
+            file.data().get(offset..).is_some_and(|code| code.starts_with(&arch::code::TRAP));
         refused.push(u8::from(is_unarmed || was_trap));
     }
     Ok(link.data().write_all(&refused)?)

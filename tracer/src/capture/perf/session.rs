@@ -8,7 +8,8 @@ use super::hits::Hits;
 use super::maps::{self, Maps};
 use super::prepare::Prepared;
 use super::tracefs::{Tracefs, Tracepoint};
-use super::{buffer, forks, probes, pump, syscalls};
+use super::{buffer, forks, probes, read_loop, syscalls};
+use crate::arch;
 use crate::capture::backend::{Capabilities, CaptureBackend, Session};
 use crate::capture::plan::Plan;
 use crate::capture::target::Target;
@@ -57,14 +58,14 @@ struct PerfSession<'a> {
 }
 
 impl Session for PerfSession<'_> {
-    fn blind_spot(&self) -> Option<&str> {
-        self.prepared.blind_spots.first().map(String::as_str)
+    fn expected_gap(&self) -> Option<&str> {
+        self.prepared.expected_gaps.first().map(String::as_str)
     }
 
     fn run(mut self: Box<Self>, target: &mut Target, stream: &mut Stream<'_>) -> Result<()> {
         let plan = self.plan;
         let prepared = std::mem::take(&mut self.prepared);
-        for why in &prepared.blind_spots {
+        for why in &prepared.expected_gaps {
             stream.quality().gap(format!("{why}; use --backend ptrace"));
         }
         for note in prepared.notes {
@@ -93,9 +94,9 @@ impl Session for PerfSession<'_> {
 
         let (mut hits, ended) = match armed.recorder {
             Recorder::Perf(perf, early) => {
-                pump::pump(perf, &early, hits, self.capacity, target, stream)?
+                read_loop::run(perf, &early, hits, self.capacity, target, stream)?
             }
-            Recorder::Direct(direct) => (direct.pump(hits, target, stream)?, Ok(())),
+            Recorder::Direct(direct) => (direct.run(hits, target, stream)?, Ok(())),
         };
         hits.flush(Nanos::now(), stream)?;
         // perf may end first: it sees a process exit before its parent does, and it may have failed.
@@ -167,7 +168,7 @@ impl PerfSession<'_> {
         if self.plan.stack {
             flags.extend(["--call-graph=fp", "--user-callchains"]);
         }
-        flags.extend(self.has_syscall_entries().then_some(syscalls::REGISTERS));
+        flags.extend(self.has_syscall_entries().then_some(arch::syscall::PERF_REGISTERS));
         let pages = format!("-m{}", self.capacity / page_size());
         let flags: Vec<String> = flags.into_iter().map(str::to_owned).chain([pages]).collect();
         arm::arm(target, events, &flags, has_uprobes)

@@ -7,33 +7,11 @@
 use foldhash::HashMap;
 
 use super::tracefs::{Tracefs, Tracepoint};
-use crate::arch;
+use crate::arch::syscall::{AbiDetector, COMPAT_ABI, NATIVE_ABI, WITH_PATHS};
 use crate::error::Result;
 use crate::event::{Args, Event, Field, Stream, Type, Value};
 use crate::read::perfdata::{Column, Format, number_at};
-use crate::syscall::{I386, X86_64};
 use crate::units::Nanos;
-
-/// Makes each sample end in the ABI of its registers, then these.
-pub(super) const REGISTERS: &str = "--user-regs=cx,ip";
-/// The same, as the kernel takes it.
-pub(super) const REGISTER_MASK: u64 = 1 << 2 | 1 << 8;
-
-/// By number, with the kernel's name for each.
-const WITH_PATHS: [(i64, &str); 12] = [
-    (2, "open"),
-    (21, "access"),
-    (59, "execve"),
-    (80, "chdir"),
-    (82, "rename"),
-    (83, "mkdir"),
-    (87, "unlink"),
-    (89, "readlink"),
-    (257, "openat"),
-    (262, "newfstatat"),
-    (263, "unlinkat"),
-    (332, "statx"),
-];
 
 const NO_TEXT: Value<'_> = Value::Unreadable("perf does not copy it");
 
@@ -66,7 +44,7 @@ pub(super) struct Entries {
     /// Storage to use again.
     spare: Vec<Event>,
     spare_texts: Vec<Args>,
-    syscall_sets_cx: bool,
+    abi: AbiDetector,
     has_warned: bool,
 }
 
@@ -78,7 +56,7 @@ impl Entries {
             early: HashMap::default(),
             spare: Vec::new(),
             spare_texts: Vec::new(),
-            syscall_sets_cx: arch::syscall_sets_cx(),
+            abi: AbiDetector::new(),
             has_warned: false,
         }
     }
@@ -98,17 +76,14 @@ impl Entries {
         registers: &[u8],
         stream: &mut Stream<'_>,
     ) -> Result<()> {
-        const WIDE: u64 = 2;
-        let [abi, cx, ip] = [0, 8, 16].map(|at| number_at(registers, at, 8));
-        // 64-bit code can make 32-bit calls too, with `int $0x80`, which leaves cx alone.
-        let is_native = abi == Some(WIDE) && (cx == ip || !self.syscall_sets_cx);
-        event.args.push(Value::Unsigned(if is_native { X86_64 } else { I386 }.into()));
+        let is_native = self.abi.is_native([0, 8, 16].map(|at| number_at(registers, at, 8)));
+        event.args.push(Value::Unsigned(if is_native { NATIVE_ABI } else { COMPAT_ABI }.into()));
         if self.with_paths.is_empty() {
             return stream.emit(event);
         }
         let has_path = |id: &i64| is_native && self.with_paths.contains(id);
         let Some(id) = event.args.get(0).bits().map(u64::cast_signed).filter(has_path) else {
-            return emit_bare(event, stream);
+            return emit_without_text(event, stream);
         };
         if let Some((_, texts)) = self.early.remove(&event.tid).filter(|early| early.0 == id) {
             return self.emit_with(event, texts, stream);
@@ -140,7 +115,7 @@ impl Entries {
             self.early.insert(sample.tid, (id, texts));
             return Ok(());
         };
-        // Other threads' events may have gone ahead of it.
+        // Use the later time, because other threads' events may have been emitted meanwhile.
         event.time = sample.time;
         self.emit_with(&mut event, texts, stream)?;
         self.spare.push(event);
@@ -156,17 +131,19 @@ impl Entries {
         if !std::mem::replace(&mut self.has_warned, true) {
             stream.quality().note("under perf, a control character in a path shows as `.`");
         }
-        texts.iter().for_each(|text| event.args.push(text));
+        for text in texts.iter() {
+            event.args.push(text);
+        }
         texts.clear();
         self.spare_texts.push(texts);
         stream.emit(event)
     }
 
-    /// Emits the entry that `tid` is waiting with, if any: at `time` its text has failed to come.
+    /// Emits the entry that `tid` holds back, if any, without the text of its paths.
     #[inline]
     pub(super) fn give_up(&mut self, tid: u32, time: Nanos, stream: &mut Stream<'_>) -> Result<()> {
         let waiting = if self.waiting.is_empty() { None } else { self.waiting.remove(&tid) };
-        waiting.map_or(Ok(()), |event| emit_bare(&mut Event { time, ..event }, stream))
+        waiting.map_or(Ok(()), |event| emit_without_text(&mut Event { time, ..event }, stream))
     }
 
     /// Gives up on every thread, at a loss or at the end.
@@ -178,7 +155,9 @@ impl Entries {
     }
 }
 
-fn emit_bare(event: &mut Event, stream: &mut Stream<'_>) -> Result<()> {
-    (0..6).for_each(|_| event.args.push(NO_TEXT));
+fn emit_without_text(event: &mut Event, stream: &mut Stream<'_>) -> Result<()> {
+    for _ in 0..6 {
+        event.args.push(NO_TEXT);
+    }
     stream.emit(event)
 }

@@ -1,13 +1,9 @@
-//! Reaches tracefs without changing anyone's mounts.
+//! The kernel's tracepoints and their formats, from tracefs.
 
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
-
-use nix::mount::{MsFlags, mount};
-use nix::sched::{CloneFlags, unshare};
-use nix::sys::statfs::{TRACEFS_MAGIC, statfs};
 
 use crate::error::{During, Error, Result};
 use crate::read::perfdata::Format;
@@ -16,33 +12,8 @@ use crate::sys::capabilities::{self, Capability};
 use crate::sys::procfs;
 use crate::text;
 
-const PLACE: &std::ffi::CStr = c"/sys/kernel/tracing";
-
-const NONE: Option<&std::ffi::CStr> = None;
-
-/// Makes tracefs appear for the calling thread alone, unless it is there. It does not allocate.
-///
-/// Returns whether the thread's mounts are now its own.
-fn enter() -> nix::Result<bool> {
-    let private = unshare(CloneFlags::CLONE_NEWNS)
-        .and_then(|()| mount(NONE, c"/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE));
-    if !statfs(PLACE).is_ok_and(|found| found.filesystem_type() == TRACEFS_MAGIC) {
-        private?;
-        mount(Some(c"tracefs"), PLACE, Some(c"tracefs"), MsFlags::empty(), NONE)?;
-    }
-    Ok(private.is_ok())
-}
-
-/// Sets up the mounts of a process that is about to become perf. It does not allocate.
-///
-/// Left alone, perf would mount tracefs for the whole machine. It would also spend most of its
-/// start reading the kernel's symbols three times over, and we use none.
-pub(super) fn prepare_for_perf() -> nix::Result<()> {
-    if enter()? {
-        let _ = mount(Some(c"/dev/null"), c"/proc/kallsyms", NONE, MsFlags::MS_BIND, NONE);
-    }
-    Ok(())
-}
+/// What the names of our groups of probes start with.
+pub(super) const GROUP_PREFIX: &str = "sdttrace_";
 
 pub(super) const NEEDS_PRIVILEGES: &str = "run as root (in a container: with CAP_SYS_ADMIN, or \
     with CAP_PERFMON and a writable tracefs), or use --backend ptrace";
@@ -97,13 +68,9 @@ impl Tracepoint {
 impl Tracefs {
     pub(super) fn open() -> Result<Self> {
         procfs::check_is_ours()?;
-        // The namespace ends with the thread, and the mount lives on only through the descriptor.
-        let thread = std::thread::Builder::new().spawn(|| {
-            enter()?;
-            File::open(&*PLACE.to_string_lossy())
-        });
-        let opened = thread?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        opened.map(Self).map_err(|error| lack("mount and read tracefs", &error))
+        crate::sys::tracefs::open()
+            .map(Self)
+            .map_err(|error| lack("mount and read tracefs", &error))
     }
 
     pub(super) fn path(&self, inside: &str) -> PathBuf {
@@ -151,7 +118,7 @@ impl Tracefs {
     /// As `tp:group:name`. ftrace's own events, and the probes of other runs, are not tracepoints.
     fn all(&self, wanted: impl Fn(&str) -> bool) -> Vec<String> {
         let mut groups = self.names("events");
-        groups.retain(|it| wanted(it) && it != "ftrace" && !it.starts_with(super::group::PREFIX));
+        groups.retain(|it| wanted(it) && it != "ftrace" && !it.starts_with(GROUP_PREFIX));
         let of = |group: &String| {
             let names = self.names(&format!("events/{group}"));
             names.iter().map(|name| format!("tp:{group}:{name}")).collect::<Vec<_>>()

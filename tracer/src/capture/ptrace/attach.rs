@@ -1,4 +1,4 @@
-//! Taking hold of a family of processes, and letting go of it.
+//! Attaches to a process and its descendants, and detaches from them.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -15,7 +15,7 @@ use crate::sys::ptrace::Tracee;
 use crate::units::Nanos;
 
 /// How long we wait for a thread that sleeps in the kernel and cannot be interrupted.
-const PATIENCE: Nanos = Nanos(5_000_000_000);
+const STOP_TIMEOUT: Nanos = Nanos(5_000_000_000);
 
 impl Engine<'_> {
     /// Seizes `root` with its threads and descendants, arms them, and tells the caller.
@@ -45,9 +45,9 @@ impl Engine<'_> {
         let mut announced: HashSet<u32> = HashSet::default();
         for tracee in members.into_iter().filter(|_| !at_gate) {
             let Some(thread) = self.threads.get_mut(&tracee) else { continue };
-            self.out.turn_to(thread.pid, tracee.0);
+            self.out.set_thread(thread.pid, tracee.0);
             thread.comm.clear();
-            thread.look(&mut self.out);
+            thread.read_stat(&mut self.out);
             if announced.insert(thread.pid) {
                 thread.space.borrow().announce(&mut self.out);
             }
@@ -103,7 +103,7 @@ impl Engine<'_> {
 
     fn serve_until(&mut self, done: impl Fn(&Self) -> bool) {
         let start = Nanos::now();
-        while !done(self) && Nanos::now().since(start) < PATIENCE && self.step() {}
+        while !done(self) && Nanos::now().since(start) < STOP_TIMEOUT && self.step() {}
     }
 
     /// Takes every breakpoint out, and then lets every thread go.
@@ -112,13 +112,15 @@ impl Engine<'_> {
         let mut spaces: Vec<_> = self.threads.values().map(|thread| thread.space.clone()).collect();
         spaces.sort_by_key(Rc::as_ptr);
         spaces.dedup_by_key(|space| Rc::as_ptr(space));
-        spaces.iter().for_each(|space| self.disarm(&space.borrow()));
+        for space in spaces.iter() {
+            self.disarm(&space.borrow());
+        }
         for thread in self.threads.values_mut() {
             thread.tracee.interrupt();
             thread.interrupted = true;
         }
         // The kernel lets go of any that are left when this process ends.
-        self.serve_until(|engine| engine.threads.is_empty() && !engine.has_strangers());
+        self.serve_until(|engine| engine.threads.is_empty() && !engine.has_pending_children());
     }
 
     pub(super) fn disarm(&mut self, space: &Space) {

@@ -1,10 +1,11 @@
 //! Reads the arguments and the call stack of a stopped thread.
 
 use super::memory::{Memory, NULL, UNMAPPED};
+use crate::arch::Registers;
+use crate::arch::{Operand, abi};
 use crate::capture::plan::Fetch;
-use crate::elf::{self, Anchor, Operand, Register};
 use crate::event::{Type, Value};
-use crate::sys::ptrace::{Registers, Tracee};
+use crate::sys::ptrace::Tracee;
 use crate::units::Address;
 
 /// As deep as the kernel's own stacks go by default.
@@ -13,13 +14,13 @@ const MAX_FRAMES: usize = 127;
 const ENDED: &str = "the thread was killed at the hit";
 
 /// A thread as it was at a hit.
-pub(super) struct Scene<'a> {
+pub(super) struct StoppedThread<'a> {
     pub(super) tracee: Tracee,
     pub(super) registers: &'a Registers,
     pub(super) memory: &'a Memory,
 }
 
-impl Scene<'_> {
+impl StoppedThread<'_> {
     /// One argument. `bias` is what the loader added to the addresses of the site's file.
     pub(super) fn value<'a>(
         &self,
@@ -41,17 +42,23 @@ impl Scene<'_> {
             Operand::Unreadable(why) => return Value::Unreadable(why),
             Operand::Constant(value) => put(*value),
             Operand::Address(address) => put(address.0.wrapping_add(bias)),
-            Operand::Register(register) => put(self.register(*register)),
-            Operand::HighByte(register) => put(self.register(*register) >> 8 & 0xff),
+            Operand::Register(register) => put(self.registers.get(*register)),
+            Operand::HighByte(register) => put(self.registers.get(*register) >> 8 & 0xff),
             Operand::Vector(_) if size > 16 => {
                 return Value::Unreadable("its register holds only part of it");
             }
-            Operand::Vector(number) => match self.tracee.vector(*number) {
-                Some(bytes) => buffer[..16].copy_from_slice(&bytes),
-                None => return Value::Unreadable(ENDED),
-            },
+            Operand::Vector(number) => {
+                match self.tracee.vector_registers().and_then(|all| all.get(*number)) {
+                    Some(bytes) => buffer[..16].copy_from_slice(&bytes),
+                    None => return Value::Unreadable(ENDED),
+                }
+            }
             Operand::Memory(place) => {
-                if !self.memory.read(self.tracee, self.address(place, bias), &mut buffer[..size]) {
+                if !self.memory.read(
+                    self.tracee,
+                    self.registers.address_of(place, bias),
+                    &mut buffer[..size],
+                ) {
                     return Value::Unreadable("it lies in memory that cannot be read");
                 }
             }
@@ -72,49 +79,16 @@ impl Scene<'_> {
         }
     }
 
-    fn address(&self, place: &elf::Memory, bias: u64) -> u64 {
-        let anchor = match place.anchor {
-            Anchor::Absolute => 0,
-            Anchor::Image => bias,
-            Anchor::Thread => self.registers.fs_base,
-        };
-        let base = place.base.map_or(0, |base| self.register(base));
-        let index =
-            place.index.map_or(0, |(index, scale)| self.register(index).wrapping_mul(scale.into()));
-        anchor.wrapping_add_signed(place.displacement).wrapping_add(base).wrapping_add(index)
-    }
-
-    fn register(&self, register: Register) -> u64 {
-        let all = self.registers;
-        match register {
-            Register::Ax => all.rax,
-            Register::Bx => all.rbx,
-            Register::Cx => all.rcx,
-            Register::Dx => all.rdx,
-            Register::Si => all.rsi,
-            Register::Di => all.rdi,
-            Register::Bp => all.rbp,
-            Register::Sp => all.rsp,
-            Register::R8 => all.r8,
-            Register::R9 => all.r9,
-            Register::R10 => all.r10,
-            Register::R11 => all.r11,
-            Register::R12 => all.r12,
-            Register::R13 => all.r13,
-            Register::R14 => all.r14,
-            Register::R15 => all.r15,
-        }
-    }
-
     /// Follows frame pointers. A function `at_entry` has no frame yet, only a return address.
     pub(super) fn stack(&self, at_entry: bool, stack: &mut Vec<Address>) {
-        stack.push(Address(self.registers.rip));
+        stack.push(Address(self.registers.pc()));
         if at_entry {
-            stack.extend(self.memory.word(self.registers.rsp).map(Address));
+            stack.extend(self.memory.word(abi::return_slot(self.registers)).map(Address));
         }
-        let (mut frame, mut floor) = (self.registers.rbp, self.registers.rsp);
+        let mut frame = self.registers.frame_pointer();
+        let mut floor = self.registers.stack_pointer();
         // Code without frame pointers keeps anything in that register. True frames lead upwards.
-        while stack.len() < MAX_FRAMES && frame >= floor && frame % 8 == 0 {
+        while stack.len() < MAX_FRAMES && frame >= floor && frame.is_multiple_of(8) {
             let mut words = [[0; 8]; 2];
             if !self.memory.read(self.tracee, frame, words.as_flattened_mut()) {
                 break;
@@ -124,7 +98,8 @@ impl Scene<'_> {
                 break;
             }
             stack.push(Address(caller));
-            (frame, floor) = (above, frame + 16);
+            floor = frame + 16;
+            frame = above;
         }
     }
 }

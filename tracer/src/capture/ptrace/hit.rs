@@ -4,14 +4,15 @@ use std::ffi::c_int;
 
 use super::detour;
 use super::engine::{Engine, Phase};
-use super::fetch::Scene;
+use super::fetch::StoppedThread;
 use super::objects::Role;
-use super::sigtrap::bit;
 use super::space::Space;
 use super::thread::Thread;
+use super::thread::bit;
+use crate::arch::{self, Registers};
 use crate::event::What;
 use crate::spec::Class;
-use crate::sys::ptrace::{self, Registers};
+use crate::sys::ptrace;
 
 impl Engine<'_> {
     /// Returns the signal that the program is to get, or 0 if we caused it. `entered` is the signal
@@ -28,19 +29,20 @@ impl Engine<'_> {
         };
         let space = thread.space.clone();
         let space = &mut *space.borrow_mut();
-        let (after, address) = (registers.rip, registers.rip.wrapping_sub(1));
+        let after = registers.pc();
+        let address = arch::code::trap_address(after);
         match signal {
             libc::SIGTRAP
                 if code == libc::SI_KERNEL && space.breakpoints.contains_key(&address) =>
             {
-                registers.rip = address;
-                // While we detach, the instruction is back in its place.
+                registers.set_pc(address);
+                // While we detach, the original instruction is back, so the thread needs no detour.
                 if self.phase != Phase::Detaching {
                     self.on_breakpoint(thread, space, &registers);
                     thread.restore_action(space, &mut self.backlog);
                     self.pass(thread, space, &mut registers);
                 }
-                if registers.rip != after && !self.has_stopped_again(tracee) {
+                if registers.pc() != after && !self.has_stopped_again(tracee) {
                     tracee.set_registers(&registers);
                 }
                 return 0;
@@ -48,20 +50,22 @@ impl Engine<'_> {
             libc::SIGTRAP if entered.is_some() && (1..libc::SI_KERNEL).contains(&code) => {
                 thread.copy_action(space, &mut self.backlog);
                 if entered == Some(libc::SIGTRAP) {
-                    thread.trap_frame = Some(registers.rsp);
+                    thread.trap_frame = Some(registers.stack_pointer());
                 }
                 return 0;
             }
-            // A handler, or a core dump, must see the fault where the program has it.
+            // For a fault in a copied instruction, show the original address to the handler or core
+            // dump.
             libc::SIGSEGV | libc::SIGBUS | libc::SIGFPE | libc::SIGILL if code > 0 => {
-                if let Some(rip) = space.detours.origin(after) {
-                    tracee.set_registers(&Registers { rip, ..registers });
+                if let Some(origin) = space.detours.origin(after) {
+                    registers.set_pc(origin);
+                    tracee.set_registers(&registers);
                 }
             }
             _ if ptrace::is_job_control(signal) => {}
             _ => thread.keep_waiting(&registers),
         }
-        thread.look(&mut self.out);
+        thread.read_stat(&mut self.out);
         let wants_copy = signal == libc::SIGTRAP || thread.has_unknown_action();
         if wants_copy && thread.caught & bit(signal) != 0 {
             thread.entering = Some(signal);
@@ -75,60 +79,65 @@ impl Engine<'_> {
 
     fn on_breakpoint(&mut self, thread: &mut Thread, space: &mut Space, registers: &Registers) {
         let tracee = thread.tracee;
-        let breakpoint = &space.breakpoints[&registers.rip];
-        let (roles, bias) = (breakpoint.roles.clone(), breakpoint.bias);
-        thread.look(&mut self.out);
-        let scene = Scene { tracee, registers, memory: &space.memory };
-        for (probe, bias) in space.calls.leave(&scene, thread.borrows_stack).into_iter().rev() {
-            self.emit_hit(probe, bias, &scene);
+        let breakpoint = &space.breakpoints[&registers.pc()];
+        let roles = breakpoint.roles.clone();
+        let bias = breakpoint.bias;
+        thread.read_stat(&mut self.out);
+        let stopped = StoppedThread { tracee, registers, memory: &space.memory };
+        for (probe, bias) in space.calls.leave(&stopped, thread.borrows_stack).into_iter().rev() {
+            self.emit_hit(probe, bias, &stopped);
         }
         for role in roles {
-            let scene = Scene { tracee, registers, memory: &space.memory };
+            let stopped = StoppedThread { tracee, registers, memory: &space.memory };
             match role {
                 Role::Probe(probe) if self.plan.probes[probe].class == Class::Return => {
-                    let returns_to = space.memory.word(registers.rsp).unwrap_or(0);
-                    space.calls.enter(&scene, returns_to, (probe, bias));
+                    let returns_to =
+                        space.memory.word(arch::abi::return_slot(registers)).unwrap_or(0);
+                    space.calls.enter(&stopped, returns_to, (probe, bias));
                     if let Err(why) = space.plant_at_return(returns_to) {
                         let name = &self.plan.probes[probe].kind.name;
                         self.out.gap(format!("{name} was missed at a caller, because {why}"));
                     }
                 }
-                Role::Probe(probe) => self.emit_hit(probe, bias, &scene),
+                Role::Probe(probe) => self.emit_hit(probe, bias, &stopped),
                 Role::Loader => space.refresh(tracee, &mut self.objects, &mut self.out),
-                Role::Longjmp => space.calls.longjmp(&scene),
-                Role::Throw => thread.thrown_from = Some(registers.rsp),
+                Role::Longjmp => space.calls.longjmp(&stopped),
+                Role::Throw => thread.thrown_from = Some(registers.stack_pointer()),
                 Role::Catch => {
-                    let lowest = thread.thrown_from.take().unwrap_or(registers.rsp);
-                    space.calls.abandon(tracee, lowest..=registers.rsp);
+                    let lowest = thread.thrown_from.take().unwrap_or(registers.stack_pointer());
+                    space.calls.abandon(tracee, lowest..=registers.stack_pointer());
                 }
             }
         }
     }
 
-    fn emit_hit(&mut self, index: usize, bias: u64, scene: &Scene<'_>) {
-        let (probe, event) = (&self.plan.probes[index], &mut self.out.event);
+    fn emit_hit(&mut self, index: usize, bias: u64, stopped: &StoppedThread<'_>) {
+        let probe = &self.plan.probes[index];
+        let event = &mut self.out.event;
         for fetch in &probe.fetches {
-            event.args.push(scene.value(fetch, bias, &mut self.buffer));
+            event.args.push(stopped.value(fetch, bias, &mut self.buffer));
         }
         if self.plan.stack {
-            scene.stack(probe.class == Class::Entry, &mut event.stack);
+            stopped.stack(probe.class == Class::Entry, &mut event.stack);
         }
         self.out.emit(What::Hit(self.probe_kinds[index]));
     }
 
     /// Moves `registers` past the breakpoint that they are at.
     fn pass(&mut self, thread: &Thread, space: &mut Space, registers: &mut Registers) {
-        let (tracee, address) = (thread.tracee, registers.rip);
+        let tracee = thread.tracee;
+        let address = registers.pc();
         if self.has_stopped_again(tracee) {
             return;
         }
-        let known = space.breakpoints.get(&address).and_then(|breakpoint| breakpoint.onward);
-        let onward = known.or_else(|| detour::onward(address, tracee, space, &mut self.backlog));
-        match onward {
-            Some(next) => registers.rip = next,
+        let known = space.breakpoints.get(&address).and_then(|breakpoint| breakpoint.resume_at);
+        let resume_at =
+            known.or_else(|| detour::resume_at(address, tracee, space, &mut self.backlog));
+        match resume_at {
+            Some(next) => registers.set_pc(next),
             None if self.has_stopped_again(tracee) || tracee.registers().is_none() => {}
             None => {
-                space.lift(address);
+                space.remove_breakpoint(address);
                 let roles = space.breakpoints.get(&address).map(|breakpoint| &breakpoint.roles);
                 let role = roles.and_then(|roles| roles.first()).copied();
                 let what = role.map_or("a return address", |role| role.name(self.plan));
@@ -138,7 +147,7 @@ impl Engine<'_> {
             }
         }
         if let Some(breakpoint) = space.breakpoints.get_mut(&address) {
-            breakpoint.onward = onward;
+            breakpoint.resume_at = resume_at;
         }
     }
 }

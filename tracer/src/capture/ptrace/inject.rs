@@ -1,10 +1,9 @@
 //! Makes a stopped thread run a system call of ours.
 
-use super::engine::Backlog;
 use super::space::Space;
-use crate::sys::ptrace::{Registers, Stop, Tracee};
-
-const SYSCALL: [u8; 2] = [0x0f, 0x05];
+use crate::arch::code::SYSCALL;
+use crate::sys::ptrace::Backlog;
+use crate::sys::ptrace::{Stop, Tracee};
 
 /// The `si_code` of the SIGSYS with which a seccomp filter refuses a call.
 const SYS_SECCOMP: libc::c_int = 1;
@@ -21,12 +20,14 @@ impl Injector<'_> {
     /// The call's result, unless it failed. The thread is left as it was.
     pub(super) fn call(&mut self, number: libc::c_long, args: [u64; 6]) -> Option<u64> {
         let tracee = self.tracee;
-        let (saved, mask) = (tracee.registers()?, tracee.mask()?);
-        let rip = self.space.find_code(&SYSCALL)?;
-        let ([rdi, rsi, rdx, r10, r8, r9], rax) = (args, number.cast_unsigned());
+        let saved = tracee.registers()?;
+        let mask = tracee.mask()?;
+        let instruction = self.space.find_code(&SYSCALL)?;
         tracee.set_mask(u64::MAX);
-        tracee.set_registers(&Registers { rip, rax, rdi, rsi, rdx, r10, r8, r9, ..saved });
-        let (mut stops, mut signal, mut paused) = (0, 0, false);
+        tracee.set_registers(&saved.for_syscall(instruction, number, args));
+        let mut stops = 0;
+        let mut signal = 0;
+        let mut paused = false;
         // It stops on its way into the call, and on its way out.
         while stops < 2 {
             tracee.resume(std::mem::take(&mut signal), true);
@@ -34,7 +35,7 @@ impl Injector<'_> {
                 Stop::Syscall => stops += 1,
                 Stop::Signal(libc::SIGSTOP) => signal = libc::SIGSTOP,
                 Stop::Paused | Stop::Group => paused = true,
-                // A sandbox has refused the call, which the program must not be blamed for.
+                // seccomp refused our call with SIGSYS. The program must not get that signal.
                 Stop::Signal(_) => break,
                 stop => {
                     self.backlog.push_front((tracee, stop));
@@ -43,7 +44,7 @@ impl Injector<'_> {
             }
         }
         let trapped = tracee.has_pending(libc::SIGSYS, SYS_SECCOMP);
-        let result = tracee.registers().map(|registers| registers.rax);
+        let result = tracee.registers().map(|registers| registers.syscall_result().cast_unsigned());
         if trapped {
             tracee.resume(0, true);
             tracee.wait();
@@ -51,7 +52,7 @@ impl Injector<'_> {
         tracee.set_registers(&saved);
         tracee.set_mask(mask);
         if paused {
-            // It then reports again the stop that we passed over.
+            // Interrupt it, so that it reports again the stop that we skipped.
             tracee.interrupt();
         }
         result.filter(|result| stops == 2 && !trapped && result.cast_signed() >= 0)

@@ -14,7 +14,6 @@ use crate::sys::ptrace::Tracee;
 /// The longest string that is read whole.
 const MAX_STRING: usize = 4096;
 
-pub(super) const PAGE: u64 = 4096;
 pub(super) const NULL: &str = "it is a null pointer";
 pub(super) const UNMAPPED: &str = "it points to memory that cannot be read";
 
@@ -26,27 +25,27 @@ impl Memory {
         Self(File::options().read(true).write(true).open(format!("/proc/{}/mem", tracee.0)))
     }
 
-    /// Why it is closed to us, if it is.
+    /// Why /proc/PID/mem could not be opened, if it could not.
     pub(super) fn refusal(&self) -> Option<&io::Error> {
         self.0.as_ref().err()
     }
 
-    /// Reads whatever the protection. Returns how many bytes there were.
+    /// Reads through /proc/PID/mem, which ignores page protection. Returns how many bytes it read.
     pub(super) fn peek(&self, address: u64, bytes: &mut [u8]) -> usize {
         self.0.as_ref().map_or(0, |file| file.read_at(bytes, address).unwrap_or(0))
     }
 
-    pub(super) fn byte(&self, address: u64) -> Option<u8> {
-        let mut byte = [0];
-        (self.peek(address, &mut byte) == 1).then_some(byte[0])
+    pub(super) fn bytes<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
+        let mut bytes = [0; N];
+        (self.peek(address, &mut bytes) == N).then_some(bytes)
     }
 
     pub(super) fn word(&self, address: u64) -> Option<u64> {
-        let mut bytes = [0; 8];
-        (self.peek(address, &mut bytes) == 8).then_some(u64::from_le_bytes(bytes))
+        self.bytes(address).map(u64::from_le_bytes)
     }
 
-    /// Writes whatever the protection. Code gets a private copy of its page.
+    /// Writes through /proc/PID/mem, which ignores page protection. Code gets a private copy of its
+    /// page.
     pub(super) fn poke(&self, address: u64, bytes: &[u8]) -> bool {
         self.0.as_ref().is_ok_and(|file| file.write_all_at(bytes, address).is_ok())
     }
@@ -77,7 +76,8 @@ impl Memory {
         }
         buffer.clear();
         while buffer.len() <= MAX_STRING {
-            let (start, from) = (buffer.len(), address.wrapping_add(buffer.len() as u64));
+            let start = buffer.len();
+            let from = address.wrapping_add(buffer.len() as u64);
             buffer.resize((start + (PIECE - from % PIECE) as usize).min(MAX_STRING + 1), 0);
             if !self.read(tracee, from, &mut buffer[start..]) {
                 return match start {

@@ -10,14 +10,17 @@
 
 mod attach;
 mod detour;
+mod detour_areas;
+mod dispatch;
 mod engine;
 mod fetch;
 mod hit;
 mod inject;
-mod lineage;
+mod lifecycle;
 mod memory;
 mod objects;
 mod output;
+mod pending;
 mod returns;
 mod session;
 mod sigtrap;

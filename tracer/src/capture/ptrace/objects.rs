@@ -1,8 +1,6 @@
 //! The files that tracees map, and where each wants breakpoints.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use foldhash::HashMap;
@@ -11,6 +9,7 @@ use crate::capture::plan::Plan;
 use crate::elf::ElfFile;
 use crate::event::MappedFile;
 use crate::spec::Class;
+use crate::sys::file::{Identity, identity};
 use crate::sys::procfs::Region;
 use crate::sys::ptrace::Tracee;
 use crate::units::{Address, FileOffset};
@@ -22,7 +21,7 @@ pub(super) enum Role {
     Probe(usize),
     /// The function that a loader calls, for debuggers, around each change to the libraries.
     Loader,
-    /// These three tell which calls will never return.
+    /// `longjmp`. With the next two, it tells which calls will never return.
     Longjmp,
     Throw,
     Catch,
@@ -53,13 +52,6 @@ pub(super) struct Object {
     /// `None` unless it is x86-64 code that we can open.
     pub(super) file: Option<Rc<ElfFile>>,
     pub(super) points: Vec<Point>,
-}
-
-/// Device and inode.
-type Identity = (u64, u64);
-
-fn identity(path: &Path) -> Option<Identity> {
-    fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
 }
 
 pub(super) struct Objects<'a> {

@@ -3,7 +3,7 @@
 use crate::event::{Context, Event, Kind, KindId, Stream, What};
 use crate::units::Nanos;
 
-/// Takes events and never fails: whatever becomes of the caller, the tracees must be served.
+/// Takes events and never fails, because the tracees must be served even if the caller is gone.
 pub(super) struct Output<'a> {
     stream: Stream<'a>,
     /// The next event. Its time, thread and processor hold for every event of one stop.
@@ -31,9 +31,12 @@ impl<'a> Output<'a> {
     }
 
     /// The events that follow are of this thread, and happen now.
-    pub(super) fn turn_to(&mut self, pid: u32, tid: u32) {
+    pub(super) fn set_thread(&mut self, pid: u32, tid: u32) {
         let event = &mut self.event;
-        (event.time, event.pid, event.tid, event.cpu) = (Nanos::now(), pid, tid, None);
+        event.time = Nanos::now();
+        event.pid = pid;
+        event.tid = tid;
+        event.cpu = None;
     }
 
     pub(super) fn emit(&mut self, what: What) {

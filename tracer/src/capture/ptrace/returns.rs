@@ -9,7 +9,8 @@ use std::ops::RangeInclusive;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::fetch::Scene;
+use super::fetch::StoppedThread;
+use crate::arch::abi;
 use crate::sys::ptrace::Tracee;
 
 #[derive(Clone)]
@@ -22,31 +23,38 @@ struct Call {
 
 pub(super) type Probes = SmallVec<[(usize, u64); 2]>;
 
-/// By the address of the slot.
+/// The open calls, by the stack address of their return address.
 #[derive(Clone, Default)]
 pub(super) struct Calls(HashMap<u64, Call>);
 
 impl Calls {
-    /// `scene` is at the first instruction of the function of `probe`.
-    pub(super) fn enter(&mut self, scene: &Scene<'_>, returns_to: u64, probe: (usize, u64)) {
-        let fresh = || Call { tracee: scene.tracee, returns_to, probes: Probes::new() };
-        let call = self.0.entry(scene.registers.rsp).or_insert_with(fresh);
-        if (call.tracee, call.returns_to) != (scene.tracee, returns_to) {
+    /// `stopped` is at the first instruction of the function of `probe`.
+    pub(super) fn enter(
+        &mut self,
+        stopped: &StoppedThread<'_>,
+        returns_to: u64,
+        probe: (usize, u64),
+    ) {
+        let fresh = || Call { tracee: stopped.tracee, returns_to, probes: Probes::new() };
+        let call = self.0.entry(abi::return_slot(stopped.registers)).or_insert_with(fresh);
+        if (call.tracee, call.returns_to) != (stopped.tracee, returns_to) {
             *call = fresh();
         }
-        // The same function again in the same slot: what was there has been left.
+        // The same function is entered again with the same return slot, so the earlier call was
+        // left by a jump.
         call.probes.truncate(call.probes.iter().take_while(|&&other| other != probe).count());
         call.probes.push(probe);
     }
 
-    /// The probes whose functions have just returned to `scene`. A vfork child runs on its
+    /// The probes whose functions have just returned to `stopped`. A vfork child runs on its
     /// parent's stack, and passes `keep` because the parent will return there too.
-    pub(super) fn leave(&mut self, scene: &Scene<'_>, keep: bool) -> Probes {
-        let (slot, here) = (scene.registers.rsp.wrapping_sub(8), scene.registers.rip);
+    pub(super) fn leave(&mut self, stopped: &StoppedThread<'_>, keep: bool) -> Probes {
+        let slot = abi::popped_return_slot(stopped.registers);
+        let here = stopped.registers.pc();
         let call = self.0.get(&slot).filter(|call| call.returns_to == here);
         // After `ret` the slot still holds the address. After a jump from a `catch` it does not.
         let probes = match call {
-            Some(call) if scene.memory.word(slot) == Some(here) => call.probes.clone(),
+            Some(call) if stopped.memory.word(slot) == Some(here) => call.probes.clone(),
             _ => return Probes::new(),
         };
         if !keep {
@@ -60,18 +68,15 @@ impl Calls {
         self.0.retain(|slot, call| call.tracee != tracee || !slots.contains(slot));
     }
 
-    /// `scene` is at the first instruction of `longjmp`.
-    pub(super) fn longjmp(&mut self, scene: &Scene<'_>) {
-        let (registers, memory) = (scene.registers, scene.memory);
-        // The seventh word of a jmp_buf is the stack pointer. musl keeps it plain; glibc mixes it
-        // with a secret from the thread's control block, which leaves its top bits set.
-        let Some(saved) = memory.word(registers.rdi.wrapping_add(48)) else { return };
-        let secret = memory.word(registers.fs_base.wrapping_add(0x30)).unwrap_or(0);
-        let unmixed = saved.rotate_right(17) ^ secret;
-        let target = if saved >> 47 == 0 && saved % 8 == 0 { saved } else { unmixed };
-        // From a signal stack, the way may lead down.
-        let lowest = if registers.rsp < target { registers.rsp } else { 0 };
-        self.abandon(scene.tracee, lowest..=target.wrapping_sub(1));
+    /// `stopped` is at the first instruction of `longjmp`.
+    pub(super) fn longjmp(&mut self, stopped: &StoppedThread<'_>) {
+        let registers = stopped.registers;
+        let Some(target) = abi::longjmp_target(registers, |at| stopped.memory.word(at)) else {
+            return;
+        };
+        // A `longjmp` out of a signal stack can go to a lower address.
+        let lowest = if registers.stack_pointer() < target { registers.stack_pointer() } else { 0 };
+        self.abandon(stopped.tracee, lowest..=target.wrapping_sub(1));
     }
 
     /// In a forked copy: `child` carries on with the calls of `parent`, and of no other thread.

@@ -5,9 +5,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::engine::Engine;
 use super::output::Output;
-use super::{detour, syscalls};
+use super::syscalls;
+use crate::arch;
 use crate::capture::backend::{Capabilities, CaptureBackend, Session};
-use crate::capture::launch::Launch;
 use crate::capture::plan::Plan;
 use crate::capture::target::{Limits, Target};
 use crate::error::{Error, Result};
@@ -15,6 +15,7 @@ use crate::event::{Context, Event, Quality, SYS_ENTER, SYS_EXIT, Stream};
 use crate::recording::{Reader, Recorder};
 use crate::spec::Class;
 use crate::sys::helper::{Helper, Link};
+use crate::sys::launch::Launch;
 use crate::sys::procfs;
 use crate::units::Nanos;
 
@@ -76,7 +77,7 @@ impl Session for PtraceSession<'_> {
             stream.advance(time)?;
             if !over && target.is_over()? {
                 over = true;
-                agent.process.dismiss();
+                agent.process.request_stop();
             }
         }
         // The command's status comes a moment after the last tracee has ended.
@@ -125,14 +126,14 @@ fn agent_died() -> Error {
     .with_remedy("never kill that one: it takes the breakpoints out of the target")
 }
 
-/// The agent's whole life. An error means that nobody is listening.
+/// The agent's main function. It fails only if the caller has closed the socket.
 fn serve(plan: &Plan, target: &Target, quality: Quality, link: &Link) -> Result<()> {
     let mut recorder = Recorder::new(link.data())?;
     let mut stream = Stream::new(&mut recorder);
     // This also makes sure that there is a first block, which is the sign that all is armed.
     *stream.quality() = Quality { backend: Some(PtraceBackend.name().to_owned()), ..quality };
     if plan.probes.iter().any(|probe| probe.class != Class::Marker) {
-        detour::prepare_decoder();
+        arch::relocate::prepare_decoder();
     }
     let mut engine = Engine::new(plan, Output::new(stream), link);
     // Even a bug of ours must not leave breakpoints behind.

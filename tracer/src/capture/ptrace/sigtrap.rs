@@ -4,23 +4,14 @@
 //! signal's action and unblocks it, before we get to see either. A marker inside a SIGTRAP handler
 //! is enough. So we copy the action when we can, and put it back when it has plainly been reset.
 
-use std::ffi::c_int;
-
-use super::engine::Backlog;
 use super::inject::Injector;
 use super::space::Space;
-use super::thread::Thread;
-
-/// The kernel's `sigaction`: handler, flags, restorer and mask.
-pub(super) type Action = [u64; 4];
+use super::thread::{Action, Thread, bit};
+use crate::arch::abi::RED_ZONE;
+use crate::sys::ptrace::Backlog;
 
 const DEFAULT: u64 = libc::SIG_DFL as u64;
 const IGNORE: u64 = libc::SIG_IGN as u64;
-
-/// A signal's place in a mask.
-pub(super) const fn bit(signal: c_int) -> u64 {
-    1 << (signal - 1)
-}
 
 /// What `exec` leaves of the action, given the signals that are ignored.
 pub(super) fn after_exec(ignored: u64) -> Option<Action> {
@@ -30,8 +21,11 @@ pub(super) fn after_exec(ignored: u64) -> Option<Action> {
 /// Reads the action, and replaces it with `new` if that is given.
 fn exchange(injector: &mut Injector<'_>, new: Option<Action>) -> Option<Action> {
     let memory = &injector.space.memory;
-    // Below the 128 bytes under the stack pointer that a function may use.
-    let old = injector.tracee.registers()?.rsp.checked_sub(256)?;
+    let old = injector
+        .tracee
+        .registers()?
+        .stack_pointer()
+        .checked_sub(RED_ZONE + size_of::<Action>() as u64)?;
     let from = match new {
         Some(new) => memory.poke(old, new.map(u64::to_le_bytes).as_flattened()).then_some(old)?,
         None => 0,
@@ -51,11 +45,13 @@ impl Thread {
     /// Copies the action. The thread must be stopped in its own code, with no signal to deliver.
     pub(super) fn copy_action(&self, space: &Space, backlog: &mut Backlog) {
         let action = exchange(&mut Injector { tracee: self.tracee, space, backlog }, None);
-        // Where the call is refused, a default action stands in, so that it is not tried again.
+        // If seccomp refuses `rt_sigaction`, assume the default action, so that we do not try
+        // again.
         self.trap_action.set(Some(action.unwrap_or_default()));
     }
 
-    /// At a breakpoint: undoes what the kernel did to deliver it.
+    /// At a breakpoint: puts back the SIGTRAP action and mask, which the kernel resets to deliver a
+    /// blocked or ignored trap.
     pub(super) fn restore_action(&self, space: &Space, backlog: &mut Backlog) {
         if self.has_unknown_action() {
             return self.copy_action(space, backlog);
@@ -69,9 +65,10 @@ impl Thread {
         };
         let [handler, flags, restorer, _] = action;
         let is_in_handler = self.trap_frame.is_some_and(|frame| {
-            registers.rsp <= frame && space.memory.word(frame) == Some(restorer)
+            registers.stack_pointer() <= frame && space.memory.word(frame) == Some(restorer)
         });
-        // Whoever blocks SIGILL blocks every signal. Else the program reset the action itself.
+        // If SIGILL is blocked, assume that all signals were, and so that the kernel reset the
+        // action. Otherwise the program did.
         let was_blocked = is_in_handler || mask & bit(libc::SIGILL) != 0;
         let resets_itself = flags & u64::from(libc::SA_RESETHAND.cast_unsigned()) != 0;
         if handler == DEFAULT || (handler != IGNORE && !was_blocked) {

@@ -6,19 +6,23 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::detour::Detours;
-use super::memory::{Memory, PAGE};
+use super::detour_areas::Detours;
+use super::memory::Memory;
 use super::objects::{Object, Objects, Point, Role};
 use super::output::Output;
 use super::returns::Calls;
+use crate::arch::MIN_PAGE_SIZE as PAGE;
+use crate::arch::code::{MAX_LENGTH, TRAP};
 use crate::event::{Mapping, What};
 use crate::sys::procfs::{self, Region};
 use crate::sys::ptrace::Tracee;
 use crate::sys::thread_stat;
 
-const INT3: u8 = 0xcc;
+/// As many bytes of code as a breakpoint replaces.
+type TrapBytes = [u8; TRAP.len()];
 
-/// Which file is mapped, and where its offset 0 would lie. Splitting a region keeps this.
+/// A mapped file's inode, and the address that its offset 0 would have. Splitting a region keeps
+/// both.
 type Place = (u64, u64);
 
 fn place(region: &Region) -> Place {
@@ -38,8 +42,8 @@ pub(super) struct Breakpoint {
     /// What the loader added to the addresses of its file.
     pub(super) bias: u64,
     /// Where a thread goes on from here; worked out at the first hit.
-    pub(super) onward: Option<u64>,
-    original: u8,
+    pub(super) resume_at: Option<u64>,
+    original: TrapBytes,
     place: Place,
     /// Each was raised once for this breakpoint.
     semaphores: SmallVec<[u64; 1]>,
@@ -47,11 +51,12 @@ pub(super) struct Breakpoint {
 
 pub(super) struct Space {
     pub(super) memory: Memory,
-    /// Those that were taken out stay here: a thread may have run into one and not yet said so.
+    /// Removed breakpoints stay in this map, because a thread may have hit one and not yet reported
+    /// it.
     pub(super) breakpoints: HashMap<u64, Breakpoint>,
     pub(super) detours: Detours,
     pub(super) calls: Calls,
-    /// Counts our changes, so that a fork that raced with one can be told.
+    /// Counts our changes to the memory, to detect a fork that raced with one.
     pub(super) changes: u64,
     /// The executable regions, at the last look.
     code: Vec<(Region, Rc<Object>)>,
@@ -69,7 +74,8 @@ impl Space {
         }
     }
 
-    /// The copy that `child` got. It was made some time after `changes` had this value.
+    /// The address space of a forked `child`. `changes` is the count of changes at some time before
+    /// the fork.
     pub(super) fn forked(&self, child: Tracee, changes: u64) -> Self {
         let mut copy = Self {
             breakpoints: self.breakpoints.clone(),
@@ -79,8 +85,10 @@ impl Space {
             ..Self::new(child)
         };
         if changes != self.changes && copy.memory.refusal().is_none() {
-            copy.breakpoints.retain(|&address, _| copy.memory.byte(address) == Some(INT3));
-            copy.breakpoints.values_mut().for_each(|breakpoint| breakpoint.onward = None);
+            copy.breakpoints.retain(|&address, _| copy.memory.bytes(address) == Some(TRAP));
+            for breakpoint in copy.breakpoints.values_mut() {
+                breakpoint.resume_at = None;
+            }
             copy.detours = Detours::default();
             copy.code.clear();
         }
@@ -146,7 +154,9 @@ impl Space {
 
     /// Emits a mapping for each stretch of code.
     pub(super) fn announce(&self, out: &mut Output<'_>) {
-        self.code.iter().for_each(|(region, object)| out.emit(map_event(region, object)));
+        for (region, object) in self.code.iter() {
+            out.emit(map_event(region, object));
+        }
     }
 
     /// Where `bytes` occur in code. The vDSO comes first: it gets no breakpoints, and stays.
@@ -184,7 +194,8 @@ impl Space {
         if semaphore.is_some_and(|semaphore| !holder(regions, semaphore).is_some_and(is_data)) {
             return Err("its semaphore is not mapped");
         }
-        // In this order, a fork that comes between the two never gets a site that cannot fire.
+        // Breakpoint first, then semaphore: a fork between the two must not get a raised semaphore
+        // with no breakpoint.
         semaphore.inspect(|&semaphore| add(&self.memory, semaphore, 1));
         if let Err(why) = self.plant(address, region, object) {
             semaphore.inspect(|&semaphore| add(&self.memory, semaphore, -1));
@@ -207,23 +218,28 @@ impl Space {
         if self.breakpoints.contains_key(&address) {
             return Ok(());
         }
-        // Code that is generated can be rewritten or moved under a breakpoint.
+        // Plant only in code from a file: generated code can be rewritten or moved under a
+        // breakpoint.
         let file = object.file.as_ref().filter(|_| !region.writable).ok_or(GENERATED)?;
         let offset = address.wrapping_sub(place(region).1) as usize;
-        let original = *file.data().get(offset).ok_or(GENERATED)?;
-        // Padding, after a call that never returns.
-        if original == INT3 {
+        let original: TrapBytes =
+            *file.data().get(offset..).and_then(<[u8]>::first_chunk).ok_or(GENERATED)?;
+        // An `int3` here is padding after a call that never returns.
+        if original == TRAP {
             return Ok(());
         }
-        if self.memory.byte(address).is_some_and(|byte| byte != original) {
+        if self.memory.bytes(address).is_some_and(|bytes| bytes != original) {
             return Err("its code differs from the file's, as when another tracer has armed it");
         }
-        if !self.memory.poke(address, &[INT3]) {
+        if !self.memory.poke(address, &TRAP) {
             return Err("its code cannot be written");
         }
         self.changes += 1;
-        let (roles, semaphores, place) = (SmallVec::new(), SmallVec::new(), place(region));
-        let breakpoint = Breakpoint { roles, bias: 0, onward: None, original, place, semaphores };
+        let roles = SmallVec::new();
+        let semaphores = SmallVec::new();
+        let place = place(region);
+        let breakpoint =
+            Breakpoint { roles, bias: 0, resume_at: None, original, place, semaphores };
         self.breakpoints.insert(address, breakpoint);
         Ok(())
     }
@@ -240,34 +256,40 @@ impl Space {
     }
 
     /// The code at `address`, as it is without our breakpoints.
-    pub(super) fn instruction<'a>(&self, address: u64, buffer: &'a mut [u8; 16]) -> &'a [u8] {
+    pub(super) fn instruction<'a>(
+        &self,
+        address: u64,
+        buffer: &'a mut [u8; MAX_LENGTH],
+    ) -> &'a [u8] {
         let length = self.memory.peek(address, buffer);
-        for (at, byte) in (address..).zip(buffer.iter_mut()) {
-            *byte = self.breakpoints.get(&at).map_or(*byte, |breakpoint| breakpoint.original);
+        for (at, bytes) in (address..).step_by(TRAP.len()).zip(buffer.as_chunks_mut().0) {
+            *bytes = self.breakpoints.get(&at).map_or(*bytes, |breakpoint| breakpoint.original);
         }
         &buffer[..length]
     }
 
     /// Takes one breakpoint out. Returns whether it is out.
-    pub(super) fn lift(&self, address: u64) -> bool {
+    pub(super) fn remove_breakpoint(&self, address: u64) -> bool {
         let Some(breakpoint) = self.breakpoints.get(&address) else { return true };
-        if self.memory.byte(address) == Some(INT3) {
-            // First, so that a fork that comes between the two never keeps a semaphore raised.
-            breakpoint.semaphores.iter().for_each(|&semaphore| add(&self.memory, semaphore, -1));
-            return self.memory.poke(address, &[breakpoint.original]);
+        if self.memory.bytes(address) == Some(TRAP) {
+            // Lower the semaphores first, so that a fork in between never keeps one raised.
+            for &semaphore in breakpoint.semaphores.iter() {
+                add(&self.memory, semaphore, -1);
+            }
+            return self.memory.poke(address, &breakpoint.original);
         }
         self.memory.refusal().is_none()
     }
 
     /// Takes every breakpoint out. Threads may be running. Returns whether all are out.
     pub(super) fn disarm(&self) -> bool {
-        self.breakpoints.keys().filter(|&&address| !self.lift(address)).count() == 0
+        self.breakpoints.keys().filter(|&&address| !self.remove_breakpoint(address)).count() == 0
     }
 }
 
 const GENERATED: &str = "it is not in the read-only code of a file";
 
-/// Moves a semaphore, which other tracers may hold too.
+/// Raises or lowers a semaphore. It is a counter, which other tracers may have raised too.
 fn add(memory: &Memory, semaphore: u64, step: i16) {
     let mut bytes = [0; 2];
     if memory.peek(semaphore, &mut bytes) == 2 {
@@ -290,7 +312,8 @@ fn report_unarmed(
     out: &mut Output<'_>,
 ) {
     if !thread_stat::is_dead(tracee.0) {
-        let (what, path) = (point.role.name(objects.plan), object.name.path.display());
+        let what = point.role.name(objects.plan);
+        let path = object.name.path.display();
         out.gap(format!("{what} at {} in {path} was not armed: {why}", point.address));
     }
 }

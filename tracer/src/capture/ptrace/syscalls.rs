@@ -3,14 +3,13 @@
 use nix::errno::Errno;
 
 use super::engine::{Engine, Phase};
-use super::fetch::Scene;
+use super::fetch::StoppedThread;
 use super::thread::Thread;
+use crate::arch::syscall::NATIVE_ABI;
 use crate::capture::plan::Plan;
 use crate::event::{Field, Kind, SYS_ENTER, SYS_EXIT, Type, Value, What};
 use crate::sys::ptrace::Syscall;
 use crate::syscall::text_args;
-
-const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 
 /// The kinds for entry and exit, each if `plan` asks for it.
 pub(super) fn kinds(plan: &Plan) -> [Option<Kind>; 2] {
@@ -39,7 +38,7 @@ impl Engine<'_> {
             Syscall::Enter { id, .. } => {
                 (self.syscall_kinds[0], *thread.syscall.insert(id.cast_signed()))
             }
-            // The registers forget the number when a signal handler returns.
+            // After `rt_sigreturn` the registers no longer hold the call's number.
             Syscall::Exit { .. } => match thread.syscall.take() {
                 Some(id) => (self.syscall_kinds[1], id),
                 None => return,
@@ -48,16 +47,18 @@ impl Engine<'_> {
         // Until its `exec`, a command runs our code.
         let is_ours = self.phase == Phase::AtGate && id != libc::SYS_execve;
         let Some(kind) = kind.filter(|_| !is_ours) else { return };
-        thread.look(&mut self.out);
-        let (space, event) = (thread.space.borrow(), &mut self.out.event);
+        thread.read_stat(&mut self.out);
+        let space = thread.space.borrow();
+        let event = &mut self.out.event;
         event.args.push(Value::Signed(id));
         match call {
             Syscall::Exit { result } => event.args.push(Value::Signed(result.cast_signed())),
             Syscall::Enter { arch, args, .. } => {
-                args.iter().for_each(|&arg| event.args.push(Value::Unsigned(arg)));
+                for &arg in args.iter() {
+                    event.args.push(Value::Unsigned(arg));
+                }
                 event.args.push(Value::Unsigned(arch.into()));
-                let text =
-                    if arch == AUDIT_ARCH_X86_64 { text_args(id.cast_unsigned()) } else { 0 };
+                let text = if arch == NATIVE_ABI { text_args(id.cast_unsigned()) } else { 0 };
                 for (at, arg) in args.into_iter().enumerate() {
                     event.args.push(match text >> at & 1 {
                         1 => space.memory.string(tracee, arg, &mut self.buffer),
@@ -67,8 +68,8 @@ impl Engine<'_> {
             }
         }
         if let Some(registers) = self.plan.stack.then(|| tracee.registers()).flatten() {
-            let scene = Scene { tracee, registers: &registers, memory: &space.memory };
-            scene.stack(false, &mut event.stack);
+            let stopped = StoppedThread { tracee, registers: &registers, memory: &space.memory };
+            stopped.stack(false, &mut event.stack);
         }
         self.out.emit(What::Hit(kind));
     }

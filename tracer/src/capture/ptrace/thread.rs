@@ -5,17 +5,25 @@ use std::ffi::c_int;
 use std::rc::Rc;
 
 use super::output::Output;
-use super::sigtrap::{Action, bit};
 use super::space::Space;
+use crate::arch::Registers;
 use crate::event::What;
-use crate::sys::ptrace::{Registers, Tracee};
+use crate::sys::ptrace::Tracee;
 use crate::sys::thread_stat::StatFile;
+
+/// The kernel's `sigaction`: handler, flags, restorer and mask.
+pub(super) type Action = [u64; 4];
+
+/// A signal's place in a mask.
+pub(super) const fn bit(signal: c_int) -> u64 {
+    1 << (signal - 1)
+}
 
 pub(super) struct Thread {
     pub(super) tracee: Tracee,
     pub(super) pid: u32,
     pub(super) space: Rc<RefCell<Space>>,
-    /// The changes to its space when it last ran.
+    /// `Space::changes` when the thread was last resumed.
     pub(super) changes: u64,
     /// Whether it is a vfork child.
     pub(super) borrows_stack: bool,
@@ -33,7 +41,7 @@ pub(super) struct Thread {
     pub(super) trap_frame: Option<u64>,
     /// Our copy of its process's action for SIGTRAP.
     pub(super) trap_action: Rc<Cell<Option<Action>>>,
-    /// These three are as of the last look.
+    /// These three come from the last read of the thread's `stat` file.
     pub(super) ignored: u64,
     pub(super) caught: u64,
     pub(super) comm: Vec<u8>,
@@ -62,20 +70,22 @@ impl Thread {
         }
     }
 
-    /// Gives the next events their processor. Returns the command name if it has changed.
+    /// Sets the processor of the next events. Returns the command name if it has changed.
     pub(super) fn new_name(&mut self, out: &mut Output<'_>) -> Option<String> {
         let mut buffer = [0; 1024];
         let file = self.stat.get_or_insert_with(|| StatFile::open(self.tracee.0));
         let stat = file.read(&mut buffer)?;
-        (out.event.cpu, self.ignored, self.caught) = (Some(stat.cpu), stat.ignored, stat.caught);
+        out.event.cpu = Some(stat.cpu);
+        self.ignored = stat.ignored;
+        self.caught = stat.caught;
         (stat.comm != self.comm).then(|| {
             stat.comm.clone_into(&mut self.comm);
             String::from_utf8_lossy(stat.comm).into_owned()
         })
     }
 
-    /// Comes before each hit. Threads are renamed without a stop, so this is where we learn of it.
-    pub(super) fn look(&mut self, out: &mut Output<'_>) {
+    /// Call it before each hit. A rename causes no ptrace stop, so this is where we learn of one.
+    pub(super) fn read_stat(&mut self, out: &mut Output<'_>) {
         if let Some(name) = self.new_name(out) {
             out.emit(What::Comm(name));
         }

@@ -4,23 +4,19 @@ mod args;
 
 use std::io::Write;
 
-use serde_json::json;
-
 pub(super) use args::Args;
 
-use super::Outcome;
-use super::chain::Listed;
+use super::exit::Outcome;
 use super::output::{self, TableFormat};
 use crate::analysis::delay::{Delay, Finding, Period, Report};
+use crate::cli::destination::Output;
 use crate::error::Result;
-use crate::event::{Context, Event, Quality, Sink};
-use crate::habits::Output;
+use crate::event::{Context, Event, Sink};
 use crate::render::delay::{View, write_period};
+use crate::render::report::Listed;
 use crate::render::{heatmap, outlier};
 use crate::syscall::Tracker;
 use crate::units::Nanos;
-
-const OUTLIER_KEYS: [&str; 2] = ["outliers", "outliers_omitted"];
 
 struct Printer<'a> {
     args: &'a Args,
@@ -75,8 +71,7 @@ impl Printer<'_> {
         match finding {
             Finding::Outlier(found) => match &mut self.outliers {
                 Some(listed) if self.args.format == TableFormat::Json => {
-                    let hits = 2 + found.detail.as_ref().map_or(0, Vec::len);
-                    listed.push(hits, || outlier::json(cx, &found));
+                    outlier::list(listed, cx, &found)
                 }
                 _ => outlier::write_text(&mut self.out, cx, &found)?,
             },
@@ -102,26 +97,15 @@ impl Printer<'_> {
                 self.view.write_csv(out, cx, report, Some(period), !self.printed)?
             }
             TableFormat::Json => {
-                let Quality { backend, distorted, .. } = cx.quality().clone();
-                let mut quality =
-                    Quality { backend, distorted, lost: period.lost, ..Quality::default() };
-                if period.has_gaps && period.lost == 0 {
-                    quality.gap("events were lost or starts dropped in this period");
-                }
-                let mut keys =
-                    vec![("from_ns", json!(period.from)), ("to_ns", json!(period.until))];
-                keys.extend(self.view.json(cx, report));
-                if let Some(listed) = &mut self.outliers {
-                    keys.extend(listed.take(OUTLIER_KEYS, &mut quality));
-                }
-                output::json_report(out, &quality, keys)?;
+                self.view.write_period_json(out, cx, report, period, self.outliers.as_mut())?;
             }
         }
         Ok(())
     }
 
     fn whole(&mut self, cx: &mut Context, report: &Report) -> Result<()> {
-        let (wanted, periodic) = (self.wants(report), self.args.interval.is_some());
+        let wanted = self.wants(report);
+        let periodic = self.args.interval.is_some();
         let out = &mut self.out;
         match self.args.format {
             TableFormat::Text if wanted => {
@@ -137,11 +121,7 @@ impl Printer<'_> {
                 self.view.write_csv(out, cx, report, None, true)?;
             }
             TableFormat::Json => {
-                let mut keys = self.view.json(cx, report);
-                if let Some(listed) = &mut self.outliers {
-                    keys.extend(listed.take(OUTLIER_KEYS, &mut cx.quality));
-                }
-                output::json_report(out, cx.quality(), keys)?;
+                self.view.write_json(out, cx, report, self.outliers.as_mut())?;
             }
             _ => {}
         }

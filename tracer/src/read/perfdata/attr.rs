@@ -66,7 +66,7 @@ impl Words {
     }
 }
 
-/// The kernel writes -1 for a task that is past having an id.
+/// The kernel writes -1 for a task that has been reaped.
 #[inline]
 pub(super) fn task_id(id: u32) -> u32 {
     if id == u32::MAX { 0 } else { id }
@@ -91,9 +91,13 @@ impl Attr {
     pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
         const FREQUENCY: u64 = 1 << 10;
         let mut bytes = Bytes(bytes);
-        let (class, _size, config, period) =
-            (bytes.u32()?, bytes.u32()?, bytes.u64()?, bytes.u64()?);
-        let (sample_type, read_format, flags) = (bytes.u64()?, bytes.u64()?, bytes.u64()?);
+        let class = bytes.u32()?;
+        let _size = bytes.u32()?;
+        let config = bytes.u64()?;
+        let period = bytes.u64()?;
+        let sample_type = bytes.u64()?;
+        let read_format = bytes.u64()?;
+        let flags = bytes.u64()?;
         Some(Self {
             class,
             config,
@@ -143,7 +147,8 @@ impl Attr {
     ) -> Option<(&'a [u8], &'a [u8])> {
         let mut rest = Bytes(body.get(self.sample.size..)?);
         let thread = self.sample.thread.and_then(|at| u64_at(body, at)).unwrap_or(0);
-        (event.pid, event.tid) = (task_id(thread as u32), task_id((thread >> 32) as u32));
+        event.pid = task_id(thread as u32);
+        event.tid = task_id((thread >> 32) as u32);
         event.cpu = self.sample.cpu(body);
         if self.sample_type & READ != 0 {
             self.skip_counters(&mut rest)?;

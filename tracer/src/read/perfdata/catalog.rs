@@ -7,13 +7,14 @@ use foldhash::HashMap;
 use super::attr::Attr;
 use super::bytes::{Bytes, text, until_nul};
 use super::format::Format;
+use super::limits::damaged;
 use super::record::{self, Record};
-use super::{damaged, task};
+use super::task;
 use crate::error::{Error, Result};
 
-const MOST_EVENTS: usize = 8192;
-const MOST_IDS: usize = 1 << 21;
-const MOST_BUILD_IDS: usize = 1 << 16;
+const MAX_EVENTS: usize = 8192;
+const MAX_IDS: usize = 1 << 21;
+const MAX_BUILD_IDS: usize = 1 << 16;
 
 pub(super) const TRACING_DATA: u64 = 1;
 pub(super) const BUILD_IDS: u64 = 2;
@@ -34,9 +35,9 @@ pub(crate) struct Catalog {
 
 impl Catalog {
     pub(super) fn add_event(&mut self, attr: &[u8], ids: &[u8]) -> Result<()> {
-        if self.attrs.len() >= MOST_EVENTS || self.ids.len() + ids.len() / 8 > MOST_IDS {
+        if self.attrs.len() >= MAX_EVENTS || self.ids.len() + ids.len() / 8 > MAX_IDS {
             return Err(Error::new(format!(
-                "it passes the limit of {MOST_EVENTS} kinds of event, or of {MOST_IDS} event ids"
+                "it passes the limit of {MAX_EVENTS} kinds of event, or of {MAX_IDS} event ids"
             ))
             .with_remedy("record fewer events or threads"));
         }
@@ -55,7 +56,8 @@ impl Catalog {
         }
     }
 
-    /// Takes a record by which a pipe says what a file says in its header.
+    /// Takes one of the records that stand for the header in pipe mode, such as
+    /// PERF_RECORD_HEADER_ATTR.
     pub(super) fn add_record(&mut self, record: Record<'_>) -> Result<()> {
         const NAME_UPDATE: u64 = 2;
         let mut body = Bytes(record.body);
@@ -119,10 +121,12 @@ impl Catalog {
     }
 
     fn add_names(&mut self, mut bytes: Bytes<'_>) -> Option<()> {
-        let (count, attr_size) = (bytes.u32()?, bytes.u32()?);
+        let count = bytes.u32()?;
+        let attr_size = bytes.u32()?;
         for _ in 0..count {
             bytes.take(attr_size.into())?;
-            let (ids, length) = (bytes.u32()?, bytes.u32()?);
+            let ids = bytes.u32()?;
+            let length = bytes.u32()?;
             let name = bytes.take(length.into())?;
             if let Some(id) = Bytes(bytes.take(u64::from(ids) * 8)?).u64() {
                 self.name(Some(id), name);
@@ -134,9 +138,10 @@ impl Catalog {
     fn add_build_id(&mut self, record: Record<'_>) -> Option<()> {
         const HAS_SIZE: u16 = 1 << 15;
         let mut body = Bytes(record.body);
-        let (_pid, id) = (body.u32()?, body.take(24)?);
+        let _pid = body.u32()?;
+        let id = body.take(24)?;
         let size = if record.misc & HAS_SIZE == 0 { 20 } else { id[20].min(20) };
-        if self.build_ids.len() < MOST_BUILD_IDS {
+        if self.build_ids.len() < MAX_BUILD_IDS {
             self.build_ids.insert(task::path(body.0), id[..size.into()].to_vec());
         }
         Some(())
@@ -144,7 +149,8 @@ impl Catalog {
 
     fn add_formats(&mut self, mut bytes: Bytes<'_>) -> Option<()> {
         bytes.take(10).filter(|&magic| magic == b"\x17\x08\x44tracing")?;
-        let (_version, _byte_order_and_sizes) = (bytes.c_string()?, bytes.take(6)?);
+        let _version = bytes.c_string()?;
+        let _byte_order_and_sizes = bytes.take(6)?;
         for _page_and_event_header in 0..2 {
             bytes.c_string()?;
             bytes.sized()?;
@@ -161,7 +167,7 @@ impl Catalog {
         for _ in 0..bytes.u32()? {
             // One that cannot be read is reported if an event needs it.
             let format = Format::parse(&text(bytes.sized()?)).filter(|it| it.name.len() < 256);
-            if let Some(format) = format.filter(|_| self.formats.len() < MOST_EVENTS) {
+            if let Some(format) = format.filter(|_| self.formats.len() < MAX_EVENTS) {
                 self.formats.insert(format.id, (group.to_owned(), format));
             }
         }

@@ -3,14 +3,14 @@
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
 use super::bytes::{Bytes, number_at};
-use super::damaged;
+use super::limits::damaged;
 use super::record::{self, Record, Records};
 use crate::error::{Error, Result};
 
 /// The most that one compressed record, of at most 64 KiB, may grow to.
-const LARGEST_OUTPUT: usize = 64 << 20;
+const MAX_OUTPUT: usize = 64 << 20;
 /// The most history that the frame may need. perf's highest level takes this much.
-const LARGEST_WINDOW: u64 = 128 << 20;
+const MAX_WINDOW: u64 = 128 << 20;
 const LONGEST_HEADER: usize = 18;
 
 type Take<'a> = dyn FnMut(Record<'_>) -> Result<()> + 'a;
@@ -31,7 +31,7 @@ fn broken(error: impl std::fmt::Display) -> Error {
 impl Inflater {
     pub(super) fn new() -> Self {
         let mut frame = Box::new(FrameDecoder::new());
-        frame.set_max_window_size(LARGEST_WINDOW);
+        frame.set_max_window_size(MAX_WINDOW);
         let records = Records::default();
         Self { frame, in_frame: false, has_checksum: false, input: Vec::new(), records }
     }
@@ -45,7 +45,8 @@ impl Inflater {
         self.inflate(take)
     }
 
-    /// Gives up the history that the frame holds back, and says whether all ended cleanly.
+    /// Flushes the output that the zstd decoder holds back, and returns whether the frame ended
+    /// cleanly.
     pub(super) fn finish(mut self, take: &mut Take<'_>) -> Result<bool> {
         let whole = self.input.is_empty();
         if self.in_frame {
@@ -57,7 +58,8 @@ impl Inflater {
     }
 
     fn inflate(&mut self, take: &mut Take<'_>) -> Result<()> {
-        let (mut rest, mut output) = (&self.input[..], 0);
+        let mut rest = &self.input[..];
+        let mut output = 0;
         loop {
             if !self.in_frame {
                 if rest.len() < LONGEST_HEADER {
@@ -73,10 +75,10 @@ impl Inflater {
             self.in_frame = !self.frame.decode_blocks(block, one).map_err(broken)?;
             while let count @ 1.. = self.records.fill(&mut self.frame)? {
                 output += if self.in_frame { count } else { 0 };
-                if output > LARGEST_OUTPUT {
+                if output > MAX_OUTPUT {
                     return Err(Error::new(format!(
                         "a compressed record grows past the limit of {} MiB",
-                        LARGEST_OUTPUT >> 20
+                        MAX_OUTPUT >> 20
                     ))
                     .with_remedy("record again without -z"));
                 }

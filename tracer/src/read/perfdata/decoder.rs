@@ -10,9 +10,10 @@ use super::bytes::u64_at;
 use super::catalog::Catalog;
 use super::compressed::Inflater;
 use super::emitter::{GAP, Outlet};
+use super::limits::{PIPE_HEADER, damaged};
 use super::loss::Loss;
 use super::record::{self, Record, Records};
-use super::{damaged, task};
+use super::task;
 use crate::error::Result;
 use crate::event::Stream;
 use crate::read::order::Order;
@@ -25,7 +26,8 @@ const SORT_WINDOW: u32 = 64 << 20;
 /// between the two. So events wait this much longer than perf's rounds ask.
 const SLACK: Nanos = Nanos(10_000_000);
 
-/// The events of the ids seen last. Ids are consecutive, so this spares nearly every look-up.
+/// A direct-mapped cache from sample id to event. Ids are consecutive, so this spares nearly every
+/// look-up.
 struct Recent([(u64, u16); 64]);
 
 impl Recent {
@@ -52,7 +54,7 @@ struct Sorter<O> {
     newest: Nanos,
     /// `newest` at the end of the last round.
     newest_before: Nanos,
-    /// How much had to stay at the last release.
+    /// How many bytes of records were too new to be emitted at the last release.
     kept: usize,
 }
 
@@ -106,7 +108,7 @@ impl<O: Outlet> Sorter<O> {
         let attr = &catalog.attrs[usize::from(index)];
         let words = attr.trailer.of(record.body);
         let time = attr.trailer.time(words).unwrap_or(self.newest);
-        // What perf makes up has time 0, and came through no buffer.
+        // Records that perf synthesizes have time 0, and came through no ring buffer.
         let before = (time > Nanos(0))
             .then(|| self.loss.saw(attr.trailer.cpu(words), time, record.whole.len()))
             .flatten();
@@ -162,7 +164,7 @@ pub(crate) struct Decoder<O> {
 impl<O: Outlet> Decoder<O> {
     /// For the whole output of `perf record -o -`, with buffers of `capacity` bytes.
     pub(crate) fn live(outlet: O, capacity: u64) -> Self {
-        let mut decoder = Self::new(Catalog::default(), outlet, super::PIPE_HEADER);
+        let mut decoder = Self::new(Catalog::default(), outlet, PIPE_HEADER);
         decoder.sorter.loss = Loss::new(Some(capacity));
         let tick = ClockId::CLOCK_MONOTONIC.res().map(Duration::from);
         decoder.sorter.order.drops_repeats = tick.is_ok_and(|tick| tick.as_nanos() < 1000);
@@ -194,7 +196,8 @@ impl<O: Outlet> Decoder<O> {
                     .inflater
                     .get_or_insert_with(Inflater::new)
                     .add(record, &mut |record| self.sorter.take(record, stream))?,
-                // The inflater holds records back, so a round's end says nothing about them.
+                // The zstd decoder holds records back, so PERF_RECORD_FINISHED_ROUND says nothing
+                // about them.
                 record::FINISHED_ROUND if self.inflater.is_some() => {}
                 _ => self.sorter.take(record, stream)?,
             }
@@ -231,7 +234,8 @@ impl<O: Outlet> Decoder<O> {
             outlet.take(&catalog, time, tag, bytes, stream)
         })?;
         loss.settle(stream.quality());
-        // `perf script` shows them, so whoever compares should learn why the counts differ.
+        // Mention the duplicates, because `perf script` shows them and its counts will differ from
+        // ours.
         if order.repeats > 0 && !loss.is_live() {
             let records = text::count(order.repeats, "record");
             stream.quality().note(format!("left out {records} that perf wrote twice"));

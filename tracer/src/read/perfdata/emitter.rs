@@ -36,7 +36,7 @@ pub(crate) struct Sample<'a> {
     pub(crate) rest: &'a [u8],
 }
 
-/// Gives samples their meaning, and has the last word on every event.
+/// Turns samples into hits, and decides whether each other event is emitted.
 pub(crate) trait Consumer {
     /// Takes a sample. `event` lacks only its kind and arguments.
     fn sample(

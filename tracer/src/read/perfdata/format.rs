@@ -4,17 +4,17 @@ use super::bytes::{number_at, u64_at, until_nul};
 use crate::event::{Args, Field, Type, Value};
 
 /// Longer arrays are given as bytes, not as one field for each element.
-const MOST_ELEMENTS: usize = 16;
+const MAX_ELEMENTS: usize = 16;
 /// The kernel's own limit for a probe is 128.
-const MOST_FIELDS: usize = 256;
+const MAX_FIELDS: usize = 256;
 
 /// How a field's bytes are found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Storage {
     Inline,
-    /// It holds a length and an offset from the start of the record.
+    /// `__data_loc`: a length, and an offset from the start of the record.
     Located,
-    /// It holds a length and an offset from its own end.
+    /// `__rel_loc`: a length, and an offset from the end of this field.
     Relative,
 }
 
@@ -79,7 +79,7 @@ impl Format {
         let mut columns = Vec::new();
         for line in text.lines().filter_map(|line| line.trim_start().strip_prefix("field:")) {
             add_field(line, &mut columns)?;
-            if columns.len() > MOST_FIELDS {
+            if columns.len() > MAX_FIELDS {
                 return None;
             }
         }
@@ -110,8 +110,9 @@ fn add_field(line: &str, columns: &mut Vec<Column>) -> Option<()> {
         let digits = rest.split(';').find_map(|part| part.trim().strip_prefix(key))?;
         digits.parse::<u16>().ok().map(usize::from)
     };
-    let (offset, size, signed) =
-        (number("offset:")?, number("size:")?, number("signed:") == Some(1));
+    let offset = number("offset:")?;
+    let size = number("size:")?;
+    let signed = number("signed:") == Some(1);
     let array = declaration.strip_suffix(']').and_then(|rest| rest.rsplit_once('['));
     let (c_type, name) = array.map_or(declaration, |(before, _)| before).rsplit_once(' ')?;
     if (name.starts_with("common_") && offset < 8) || name.starts_with("__probe_") {
@@ -139,10 +140,12 @@ fn add_field(line: &str, columns: &mut Vec<Column>) -> Option<()> {
         _ if storage != Storage::Inline => Type::UNKNOWN,
         None => scalar(size).unwrap_or(bytes),
         Some((_, count)) => {
-            let count = count.parse().ok().filter(|count| (1..=MOST_ELEMENTS).contains(count));
+            let count = count.parse().ok().filter(|count| (1..=MAX_ELEMENTS).contains(count));
             let each = count.map_or(0, |count| size / count);
             if let Some((count, ty)) = count.zip(scalar(each)).filter(|_| each > 1) {
-                (0..count).for_each(|at| add(format!("{name}{at}"), ty, offset + at * each, each));
+                for at in 0..count {
+                    add(format!("{name}{at}"), ty, offset + at * each, each);
+                }
                 return Some(());
             }
             bytes

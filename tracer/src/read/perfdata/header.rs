@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 
 use super::bytes::{Bytes, u64_at};
 use super::catalog::{self, Catalog};
-use super::{LARGEST_SECTION, damaged, too_large};
+use super::limits::{MAX_SECTION, damaged, too_large};
 use crate::error::{Error, Result};
 use crate::event::Quality;
 
@@ -29,7 +29,7 @@ impl Sections<'_> {
         if offset.checked_add(size).is_none_or(|end| end > self.length) {
             return Ok(None);
         }
-        if size > LARGEST_SECTION {
+        if size > MAX_SECTION {
             return Err(too_large(what));
         }
         let mut bytes = vec![0; size as usize];

@@ -9,11 +9,11 @@ use crate::text;
 use crate::units::Nanos;
 
 /// Processors with higher numbers share a slot.
-const MOST_CPUS: u32 = 8191;
+const MAX_CPUS: u32 = 8191;
 /// A buffer with less room than this may have turned a record away.
-const TIGHT: u64 = 8 << 10;
+const MIN_FREE: u64 = 8 << 10;
 /// How long later events wait to learn whether a full buffer lost anything.
-const PATIENCE: Nanos = Nanos(1_000_000_000);
+const MAX_HOLD: Nanos = Nanos(1_000_000_000);
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Buffer {
@@ -22,7 +22,7 @@ struct Buffer {
     given: u64,
     /// Whether it was full when last emptied, and has given nothing since.
     was_full: bool,
-    /// When it last told of a loss.
+    /// The time of its last PERF_RECORD_LOST.
     told_at: Option<Nanos>,
 }
 
@@ -58,7 +58,7 @@ impl Loss {
 
     #[inline]
     fn buffer(&mut self, cpu: Option<u32>) -> &mut Buffer {
-        let at = cpu.unwrap_or(0).min(MOST_CPUS) as usize;
+        let at = cpu.unwrap_or(0).min(MAX_CPUS) as usize;
         if at >= self.buffers.len() {
             self.buffers.resize(at + 1, Buffer::default());
         }
@@ -72,7 +72,7 @@ impl Loss {
     pub(super) fn end_round(&mut self) {
         let Some(capacity) = self.capacity else { return };
         for buffer in &mut self.buffers {
-            buffer.was_full |= buffer.given + TIGHT.min(capacity / 2) > capacity;
+            buffer.was_full |= buffer.given + MIN_FREE.min(capacity / 2) > capacity;
             buffer.given = 0;
         }
     }
@@ -86,7 +86,7 @@ impl Loss {
         if !self.is_live() {
             return horizon;
         }
-        self.suspects().filter(|&time| horizon.since(time) < PATIENCE).fold(horizon, Nanos::min)
+        self.suspects().filter(|&time| horizon.since(time) < MAX_HOLD).fold(horizon, Nanos::min)
     }
 
     pub(super) fn add_told(&mut self, count: u64) {
@@ -99,7 +99,8 @@ impl Loss {
         self.total_hits = self.total_hits.saturating_add(if are_hits { count } else { 0 });
     }
 
-    /// The loss that only the totals show, and the earliest time at which it can have begun.
+    /// The loss that PERF_RECORD_LOST_SAMPLES counts and no PERF_RECORD_LOST placed, with the
+    /// earliest time at which it can have begun.
     pub(super) fn untold(&self) -> Option<(u64, Nanos)> {
         let any = || self.buffers.iter().filter_map(|buffer| buffer.latest).min();
         let start = self.suspects().min().or_else(any).unwrap_or_default();

@@ -5,48 +5,35 @@
 //! ```
 
 mod attr;
-mod bare;
 mod bytes;
 mod catalog;
 mod compressed;
 mod decoder;
 mod emitter;
+mod file_events;
 mod format;
 mod header;
+mod limits;
 mod loss;
 mod record;
-mod relay;
-mod stock;
+mod reframe;
+mod sort_thread;
 mod task;
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
 
-pub(crate) use bare::Bare;
 pub(crate) use bytes::{number_at, until_nul};
 pub(crate) use catalog::Catalog;
 pub(crate) use decoder::Decoder;
 pub(crate) use emitter::{Consumer, Emitter, Sample};
 pub(crate) use format::{Column, Format, located};
+pub(crate) use reframe::Reframer;
 
 use crate::error::{During, Error, Result};
 use crate::event::Stream;
-use stock::Stock;
-
-/// A pipe opens with the magic number and this size, and nothing else.
-const PIPE_HEADER: u64 = 16;
-/// The most that is read in one piece, such as all tracepoint formats.
-const LARGEST_SECTION: u64 = 32 << 20;
-
-fn damaged(what: &str) -> Error {
-    Error::new(format!("the perf data is damaged in {what}")).with_remedy("record or copy it again")
-}
-
-fn too_large(what: &str) -> Error {
-    let limit = LARGEST_SECTION >> 20;
-    Error::new(format!("the size of {what} is past the limit of {limit} MiB"))
-        .with_remedy("record fewer events; or the file is damaged")
-}
+use file_events::FileEvents;
+use limits::PIPE_HEADER;
 
 /// `bytes` reads `file` from its start. `file` may be a pipe; if not, `read_at` reaches its end.
 pub(super) fn read(
@@ -67,7 +54,7 @@ pub(super) fn read(
     if file.metadata()?.is_file() {
         return read_seekable(file, whole, stream);
     }
-    // The formats come after the events that need them.
+    // A file has its tracepoint formats at the end, so copy a pipe to a temporary file first.
     let mut spool = || -> io::Result<File> {
         let mut copy = tempfile::tempfile()?;
         io::copy(whole, &mut copy)?;
@@ -83,19 +70,25 @@ fn read_seekable(
     stream: &mut Stream<'_>,
 ) -> Result<()> {
     let header = header::read(file, stream.quality())?;
-    let mut emitter = Emitter::new(Stock::default());
-    relay::run(&header.catalog, header.start, &mut bytes.take(header.end), &mut emitter, stream)?;
+    let mut emitter = Emitter::new(FileEvents::default());
+    sort_thread::run(
+        &header.catalog,
+        header.start,
+        &mut bytes.take(header.end),
+        &mut emitter,
+        stream,
+    )?;
     finish(&header.catalog, emitter, stream)
 }
 
 fn read_pipe(bytes: &mut dyn Read, stream: &mut Stream<'_>) -> Result<()> {
-    let mut decoder = Decoder::new(Catalog::default(), Emitter::new(Stock::default()), 0);
+    let mut decoder = Decoder::new(Catalog::default(), Emitter::new(FileEvents::default()), 0);
     while decoder.feed(bytes, stream)? > 0 {}
     let (catalog, emitter) = decoder.finish(stream)?;
     finish(&catalog, emitter, stream)
 }
 
-fn finish(catalog: &Catalog, emitter: Emitter<Stock>, stream: &mut Stream<'_>) -> Result<()> {
+fn finish(catalog: &Catalog, emitter: Emitter<FileEvents>, stream: &mut Stream<'_>) -> Result<()> {
     if catalog.attrs.is_empty() {
         return Err(Error::new("the perf data is cut short, before its first event"));
     }

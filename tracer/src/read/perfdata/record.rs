@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use super::bytes::Bytes;
-use super::{LARGEST_SECTION, damaged, too_large};
+use super::limits::{MAX_SECTION, damaged, too_large};
 use crate::error::Result;
 
 pub(super) const MMAP: u32 = 1;
@@ -43,7 +43,9 @@ impl<'a> Record<'a> {
     #[inline]
     pub(super) fn parse(bytes: &'a [u8]) -> Result<Option<(Self, usize)>> {
         let Some(header) = Bytes(bytes).u64() else { return Ok(None) };
-        let (kind, misc, size) = (header as u32, (header >> 32) as u16, (header >> 48) as usize);
+        let kind = header as u32;
+        let misc = (header >> 32) as u16;
+        let size = (header >> 48) as usize;
         if size < 8 {
             return Err(damaged("a record's size"));
         }
@@ -71,7 +73,8 @@ impl Records {
     pub(super) fn fill(&mut self, from: &mut dyn Read) -> io::Result<usize> {
         if self.start > 0 {
             self.buffer.copy_within(self.start..self.end, 0);
-            (self.start, self.end) = (0, self.end - self.start);
+            self.end -= self.start;
+            self.start = 0;
         }
         self.buffer.resize(self.buffer.len().max(self.end + CHUNK), 0);
         let count = loop {
@@ -94,7 +97,7 @@ impl Records {
         // These two are followed by data that their own size does not count.
         if record.kind == TRACING_DATA {
             let length = u64::from(Bytes(record.body).u32().unwrap_or(0));
-            if length > LARGEST_SECTION {
+            if length > MAX_SECTION {
                 return Err(too_large("its tracepoint formats"));
             }
             let Some(data) = Bytes(&bytes[size..]).take(length) else { return Ok(None) };

@@ -1,4 +1,4 @@
-//! The records that tell of tasks: forks, names, exits and mappings.
+//! PERF_RECORD_FORK, _COMM, _EXIT and _MMAP.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -10,7 +10,7 @@ use super::record::{self, Record};
 use crate::event::{MappedFile, Mapping, What};
 use crate::units::{Address, FileOffset};
 
-/// One bit with three meanings: an `exec`, a mapping of data, or a fork that perf made up.
+/// PERF_RECORD_MISC_COMM_EXEC, _MMAP_DATA and _FORK_EXEC, which share this bit.
 const SPECIAL: u16 = 1 << 13;
 const KERNEL: u16 = 1;
 const USER: u16 = 2;
@@ -41,7 +41,8 @@ pub(super) fn is_change(record: Record<'_>) -> bool {
 /// `None` if the record is too short.
 pub(super) fn parse(record: Record<'_>) -> Option<Change> {
     let mut body = Bytes(record.body);
-    let (pid, mut tid) = (task_id(body.u32()?), task_id(body.u32()?));
+    let pid = task_id(body.u32()?);
+    let mut tid = task_id(body.u32()?);
     let mut inode = None;
     let what = match record.kind {
         record::COMM if record.misc & SPECIAL != 0 => What::Exec(text(body.0)),
@@ -55,7 +56,9 @@ pub(super) fn parse(record: Record<'_>) -> Option<Change> {
             }
         }
         _ => {
-            let (start, length, offset) = (body.u64()?, body.u64()?, body.u64()?);
+            let start = body.u64()?;
+            let length = body.u64()?;
+            let offset = body.u64()?;
             let mut build_id = Vec::new();
             if record.kind == record::MMAP2 {
                 let identity = body.take(32)?;

@@ -5,12 +5,13 @@ use std::io::{self, Read};
 
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 
-use crate::capture::perf::syscalls;
+use crate::arch;
 use crate::capture::perf::tracefs::Tracepoint;
 use crate::event::SYS_ENTER;
 use crate::sys::perf_event;
 
-/// What all have in common. [`crate::read::perfdata::Bare`] relies on the fields.
+/// The attributes that all our events share. [`crate::read::perfdata::Reframer`] relies on the
+/// sample fields.
 fn settings(class: u32, config: u64, fields: u32) -> perf_event_attr {
     let mut attr = perf_event::attributes(class, config);
     attr.sample_period = 1;
@@ -23,7 +24,8 @@ fn settings(class: u32, config: u64, fields: u32) -> perf_event_attr {
     attr
 }
 
-/// The event for the news of tasks. It reads counters, for the reason that `perf record`'s does.
+/// The dummy event for fork, exit, comm and mmap records. It has PERF_SAMPLE_READ: see
+/// `PINNING_TRACKER`.
 pub(super) fn tracker(pid: u32, cpu: u32) -> io::Result<File> {
     let fields = abi::PERF_SAMPLE_READ | abi::PERF_SAMPLE_TID;
     let mut attr = settings(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into(), fields);
@@ -47,7 +49,7 @@ pub(super) fn tracepoint(
     let mut attr = settings(abi::PERF_TYPE_TRACEPOINT, tracepoint.format.id, fields);
     if SYS_ENTER.strip_prefix("tp:") == Some(&tracepoint.name) {
         attr.sample_type |= u64::from(abi::PERF_SAMPLE_REGS_USER);
-        attr.sample_regs_user = syscalls::REGISTER_MASK;
+        attr.sample_regs_user = arch::syscall::PERF_REGISTER_MASK;
     }
     let event = perf_event::open(attr, pid, Some(cpu))?;
     perf_event::set_output(&event, tracker)?;

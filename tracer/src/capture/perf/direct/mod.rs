@@ -5,7 +5,7 @@
 //! registers. Whatever this does not cover, or the kernel refuses, is left to `perf record`.
 
 mod events;
-mod owners;
+mod pids;
 
 use std::fs::File;
 use std::io;
@@ -19,12 +19,12 @@ use super::tracefs::Tracepoint;
 use crate::capture::target::Target;
 use crate::error::{During, Result};
 use crate::event::Stream;
-use crate::read::perfdata::{Bare, Decoder, Emitter};
+use crate::read::perfdata::{Decoder, Emitter, Reframer};
 use crate::sys::perf_event;
 use crate::sys::perf_ring::Ring;
 use crate::sys::procfs;
 use crate::units::Nanos;
-use owners::Owners;
+use pids::PidFiller;
 
 /// The longest wait between two looks at the rings, in milliseconds.
 const PAUSE: u8 = 10;
@@ -38,20 +38,23 @@ pub(super) struct Direct {
     events: Vec<(u64, File)>,
     /// The size of each ring.
     capacity: u64,
-    bare: Bare,
+    reframer: Reframer,
 }
 
 impl Direct {
-    /// `pid` has one thread and no children. No tracepoint may be one that counts.
+    /// `pid` must have one thread and no children. No tracepoint may have a period, as
+    /// `sched_stat_runtime` does.
     pub(super) fn arm(pid: u32, tracepoints: &[&Tracepoint], capacity: u64) -> io::Result<Self> {
         let processors = perf_event::online_cpus()?;
-        // The rest of this process needs descriptors too. perf has a limit of its own to raise.
+        // Leave descriptors for the rest of this process. `perf record`, the fallback, can raise
+        // its own limit.
         let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
         let fits = (processors.len() * (tracepoints.len() + 1)) as u64 <= limit / 2;
-        if !fits || !cfg!(target_arch = "x86_64") {
+        if !fits {
             return Err(io::ErrorKind::Unsupported.into());
         }
-        // A tracepoint's bytes name the thread too, but only as the host does.
+        // `common_pid` in a tracepoint's record is the host's id, so a PID namespace needs
+        // PERF_SAMPLE_TID.
         let with_task = !procfs::has_host_pids();
         let ring = |cpu: u32| Ok((cpu, Ring::new(events::tracker(pid, cpu)?, capacity)?));
         let rings: Vec<(u32, Ring)> =
@@ -63,40 +66,43 @@ impl Direct {
                 events.push((tracepoint.format.id, event));
             }
         }
-        let bare = Bare::new(tracepoints.iter().map(|it| it.format.id), with_task);
-        Ok(Self { rings, events, capacity, bare })
+        let reframer = Reframer::new(tracepoints.iter().map(|it| it.format.id), with_task);
+        Ok(Self { rings, events, capacity, reframer })
     }
 
     /// Moves events to the stream, until the target is over.
-    pub(super) fn pump(
+    pub(super) fn run(
         mut self,
         hits: Hits,
         target: &mut Target,
         stream: &mut Stream<'_>,
     ) -> Result<Hits> {
-        let owners = Owners::new(hits, target.pid());
+        let owners = PidFiller::new(hits, target.pid());
         let mut decoder = Decoder::live(Emitter::new(owners), self.capacity);
-        let (mut records, mut has_tasks) = (Vec::new(), true);
+        let mut records = Vec::new();
+        let mut has_tasks = true;
         loop {
-            let (is_over, now) = (target.is_over()?, Nanos::now());
+            let is_over = target.is_over()?;
+            let now = Nanos::now();
             for (cpu, ring) in &mut self.rings {
                 ring.take(&mut records);
-                self.bare.add(*cpu, &records)?;
-                self.bare.feed(&mut decoder, stream)?;
+                self.reframer.add(*cpu, &records)?;
+                self.reframer.feed(&mut decoder, stream)?;
             }
-            self.bare.end_round();
-            self.bare.feed(&mut decoder, stream)?;
+            self.reframer.end_round();
+            self.reframer.feed(&mut decoder, stream)?;
             if is_over {
                 break;
             }
             decoder.advance(now, stream)?;
             has_tasks &= self.wait(target, has_tasks);
         }
-        let trackers = self.rings.iter().map(|(_, ring)| (Bare::TRACKER, ring.event()));
+        let trackers = self.rings.iter().map(|(_, ring)| (Reframer::TRACKER, ring.event()));
         for (id, event) in trackers.chain(self.events.iter().map(|(id, event)| (*id, event))) {
-            self.bare.add_total(id, events::lost(event).during(|| "cannot count the lost events")?);
+            self.reframer
+                .add_total(id, events::lost(event).during(|| "cannot count the lost events")?);
         }
-        self.bare.feed(&mut decoder, stream)?;
+        self.reframer.feed(&mut decoder, stream)?;
         Ok(decoder.finish(stream)?.1.finish(stream).into_hits())
     }
 

@@ -1,0 +1,46 @@
+//! An argument name that a rule looks up in several markers, as in `key` and `same`.
+
+use sdt_tracer::Key;
+
+use super::markers::{Markers, Subject};
+use super::node::{At, Node, Parsed, Table};
+use crate::marker_id::MarkerId;
+
+/// A name that several markers share, and what it means to each.
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub(crate) name: At<String>,
+    subjects: Vec<(MarkerId, Subject)>,
+}
+
+impl Shared {
+    pub(crate) fn new(name: At<String>, markers: &[MarkerId], rules: &Markers) -> Parsed<Self> {
+        let subject = |&at: &MarkerId| Ok((at, rules[at].subject(&name.value, &name.span)?.0));
+        Ok(Self { subjects: markers.iter().map(subject).collect::<Parsed<_>>()?, name })
+    }
+
+    pub(crate) fn parse(node: &Node<'_>, markers: &[MarkerId], rules: &Markers) -> Parsed<Self> {
+        Self::new(node.at(node.string()?), markers, rules)
+    }
+
+    /// The parts of a rule's `key`, if it gives one.
+    pub(crate) fn parse_key(
+        table: &Table<'_>,
+        markers: &[MarkerId],
+        rules: &Markers,
+    ) -> Parsed<Option<Vec<Self>>> {
+        table.read("key", |node| {
+            let parts = node.items().unwrap_or_else(|_| vec![node.clone()]);
+            if parts.len() > Key::MAX_PARTS {
+                return Err(node.fault(format!("a key has at most {} parts", Key::MAX_PARTS)));
+            }
+            parts.iter().map(|part| Self::parse(part, markers, rules)).collect()
+        })
+    }
+
+    /// What the name refers to in `marker`, which must be one of those that it was made for.
+    pub(crate) fn subject(&self, marker: MarkerId) -> Subject {
+        let found = self.subjects.iter().find(|&&(at, _)| at == marker);
+        found.expect("a rule looks only at its own markers").1
+    }
+}

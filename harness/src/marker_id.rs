@@ -1,0 +1,45 @@
+//! Names a marker of a contract, and keeps a value for each.
+
+use std::ops::{Index, IndexMut};
+
+/// One of the markers that a contract lists. Ids sort in the contract's order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct MarkerId(usize);
+
+/// A value for each marker of a contract.
+#[derive(Clone, Debug)]
+pub(crate) struct ByMarker<T>(Vec<T>);
+
+impl<T> ByMarker<T> {
+    /// Gives each value an id, in order.
+    pub(crate) fn new(values: Vec<T>) -> Self {
+        Self(values)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (MarkerId, &T)> + Clone {
+        self.0.iter().enumerate().map(|(at, value)| (MarkerId(at), value))
+    }
+
+    pub(crate) fn values(&self) -> std::slice::Iter<'_, T> {
+        self.0.iter()
+    }
+
+    /// Another table with the same ids.
+    pub(crate) fn map<U>(&self, mut make: impl FnMut(MarkerId, &T) -> U) -> ByMarker<U> {
+        ByMarker(self.iter().map(|(id, value)| make(id, value)).collect())
+    }
+}
+
+impl<T> Index<MarkerId> for ByMarker<T> {
+    type Output = T;
+
+    fn index(&self, id: MarkerId) -> &T {
+        &self.0[id.0]
+    }
+}
+
+impl<T> IndexMut<MarkerId> for ByMarker<T> {
+    fn index_mut(&mut self, id: MarkerId) -> &mut T {
+        &mut self.0[id.0]
+    }
+}

@@ -1,0 +1,135 @@
+//! `[[scenario.expect]]`: how often a marker fired, and with what values.
+
+use sdt_tracer::internal::count;
+
+use crate::contract::{At, Bounds, Condition, Markers, Node, Parsed};
+use crate::facts::{Facts, Hit, brief};
+use crate::marker_id::MarkerId;
+use crate::report::{Aspect, Check, Code, Finding};
+
+#[derive(Debug)]
+pub(crate) struct Expect {
+    pub(crate) marker: At<MarkerId>,
+    /// Only hits that meet these are looked at.
+    filter: Vec<Condition>,
+    count: At<Bounds<u64>>,
+    every: Vec<Condition>,
+    some: Option<At<Vec<Condition>>>,
+}
+
+impl Expect {
+    pub(crate) fn parse(node: &Node<'_>, rules: &Markers) -> Parsed<Self> {
+        let table = node.table(&["marker", "count", "args", "some", "where"])?;
+        let named = table.need("marker")?;
+        let marker = named.at(rules.find(named)?);
+        let conditions = |node: &Node<'_>| Condition::parse_all(node, &rules[marker.value]);
+        Ok(Self {
+            filter: table.read("where", conditions)?.unwrap_or_default(),
+            count: table.read_or("count", Bounds::count, Bounds::at_least(1), &marker.span)?,
+            every: table.read("args", conditions)?.unwrap_or_default(),
+            some: table.read("some", |node| Ok(node.at(conditions(node)?)))?,
+            marker,
+        })
+    }
+
+    pub(crate) fn check(&self, facts: &Facts<'_>) -> Vec<Check> {
+        let markers = [self.marker.value];
+        let mut subject = facts.name(self.marker.value).to_owned();
+        if !self.filter.is_empty() {
+            subject += &format!(" where {}", describe(&self.filter));
+        }
+        let with = |answer: Option<bool>| -> Vec<Hit<'_>> {
+            facts.hits_of(&markers).filter(|hit| meets(hit, &self.filter) == answer).collect()
+        };
+        let hits = with(Some(true));
+        let blocker = facts.blocker(&markers);
+        let undecided = facts.unreadable("an argument in `where`", &with(None));
+        // With hits missing, only a count above the maximum can still be judged.
+        let saw_all = blocker.is_none() && undecided.is_none();
+        let mut findings = Vec::from_iter(undecided.map(|finding| finding.at(&self.marker.span)));
+        let wanted = self.count.value;
+        let seen = hits.len() as u64;
+        if wanted.max.is_some_and(|max| seen > max) || (saw_all && !wanted.contains(seen)) {
+            let (finding, shown) = match seen {
+                0 => (
+                    Finding::new(Code::NeverFired, format!("{subject} never fired")),
+                    &with(Some(false)),
+                ),
+                _ => {
+                    let message = format!("{subject} fired {}", count(seen, "time"));
+                    (Finding::new(Code::WrongCount, message), &hits)
+                }
+            };
+            findings
+                .push(facts.with_hits(finding.at(&self.count.span).compare(wanted, seen), shown));
+        }
+        let fired = Check::new(format!("{subject}: hits are {wanted}"), findings);
+        let mut checks = vec![fired.about(Aspect::Fired, &markers)];
+        if !self.filter.is_empty() {
+            checks[0].cells.push((markers[0], Aspect::Values));
+        }
+        let none_to_judge =
+            (seen == 0 && !wanted.contains(0)).then(|| format!("{subject} never fired"));
+        for condition in &self.every {
+            let check =
+                Check::new(format!("{subject}: {condition}"), every(condition, &hits, facts));
+            let why = blocker.clone().or(none_to_judge.clone());
+            checks.push(check.about(Aspect::Values, &markers).blocked(why));
+        }
+        if let Some(conditions) = &self.some {
+            let finding = saw_all.then(|| some(conditions, &subject, &hits, facts)).flatten();
+            let name = format!("{subject}: in some hit, {}", describe(&conditions.value));
+            checks.push(Check::new(name, finding).about(Aspect::Values, &markers));
+        }
+        checks.into_iter().map(|check| check.blocked(blocker.clone())).collect()
+    }
+}
+
+fn describe(conditions: &[Condition]) -> String {
+    conditions.iter().map(Condition::to_string).collect::<Vec<_>>().join(" and ")
+}
+
+/// Whether a hit meets them all; `None` if that hangs on a value that was not read.
+fn meets(hit: &Hit<'_>, conditions: &[Condition]) -> Option<bool> {
+    let mut answer = Some(true);
+    for condition in conditions {
+        match condition.holds(hit.event) {
+            Some(false) => return Some(false),
+            None => answer = None,
+            Some(true) => {}
+        }
+    }
+    answer
+}
+
+fn every(condition: &Condition, hits: &[Hit<'_>], facts: &Facts<'_>) -> Vec<Finding> {
+    let with = |answer: Option<bool>| -> Vec<Hit<'_>> {
+        hits.iter().copied().filter(|hit| condition.holds(hit.event) == answer).collect()
+    };
+    let wrong = with(Some(false));
+    let name = &condition.name;
+    let mismatch = wrong.first().map(|first| {
+        let marker = facts.name(first.marker);
+        let of = count(hits.len() as u64, "hit");
+        let message = format!("`{name}` of {marker} is wrong in {} of {of}", wrong.len());
+        let actual = format!("{name} is {}", brief(condition.subject.of(first.event)));
+        facts.with_hits(Finding::new(Code::WrongValue, message).compare(condition, actual), &wrong)
+    });
+    let unreadable = facts.unreadable(&format!("`{name}`"), &with(None));
+    mismatch.into_iter().chain(unreadable).map(|finding| finding.at(&condition.span)).collect()
+}
+
+fn some(
+    conditions: &At<Vec<Condition>>,
+    subject: &str,
+    hits: &[Hit<'_>],
+    facts: &Facts<'_>,
+) -> Option<Finding> {
+    hits.iter().all(|hit| meets(hit, &conditions.value) != Some(true)).then(|| {
+        let finding =
+            Finding::new(Code::NoSuchHit, format!("no hit of {subject} has these values"))
+                .at(&conditions.span)
+                .compare(describe(&conditions.value), count(hits.len() as u64, "other hit"));
+        facts.with_hits(finding, hits)
+    })
+}

@@ -1,0 +1,264 @@
+//! `[[scenario.pair]]`: starts meet their ends, agree with them, and take as long as they may.
+
+use sdt_tracer::internal::{AtExec, Lifetimes, Owner, Scope, count};
+use sdt_tracer::{Distribution, Key, Nanos, Pairer, Summary};
+
+use super::duration::DurationRule;
+use crate::contract::{At, Bounds, Markers, Node, Parsed, Shared, Span};
+use crate::facts::{Facts, Hit, Paired, brief};
+use crate::marker_id::MarkerId;
+use crate::report::{Aspect, Check, Code, Finding};
+
+/// A statistic of spans: its key, and how to take it.
+type Statistic = (&'static str, fn(&Summary) -> Nanos);
+
+const STATISTICS: [Statistic; 7] = [
+    ("min", |summary| summary.min),
+    ("avg", |summary| summary.avg),
+    ("p50", |summary| summary.p50),
+    ("p95", |summary| summary.p95),
+    ("p99", |summary| summary.p99),
+    ("p999", |summary| summary.p999),
+    ("max", |summary| summary.max),
+];
+
+#[derive(Debug)]
+pub(crate) struct Pair {
+    starts: At<Vec<MarkerId>>,
+    ends: At<Vec<MarkerId>>,
+    key: Vec<Shared>,
+    count: At<Bounds<u64>>,
+    unpaired_starts: At<Bounds<u64>>,
+    unpaired_ends: At<Bounds<u64>>,
+    same: Vec<Shared>,
+    duration: Option<DurationRule>,
+    limits: Vec<(Statistic, At<Bounds<Nanos>>)>,
+}
+
+impl Pair {
+    pub(crate) fn parse(node: &Node<'_>, rules: &Markers) -> Parsed<Self> {
+        let own = [
+            "start",
+            "end",
+            "key",
+            "count",
+            "unpaired_starts",
+            "unpaired_ends",
+            "same",
+            "duration",
+        ];
+        let table = node.table(&[&own[..], &STATISTICS.map(|(name, _)| name)].concat())?;
+        let starts = rules.find_all(table.need("start")?)?;
+        let ends = rules.find_all(table.need("end")?)?;
+        if starts.value.iter().any(|start| ends.value.contains(start)) {
+            return Err(table.need("end")?.fault("a marker cannot be both the start and the end"));
+        }
+        let both = [&starts.value[..], &ends.value].concat();
+        let key = match Shared::parse_key(&table, &both, rules)? {
+            Some(key) => key,
+            None => vec![Shared::new(node.at("@tid".to_owned()), &both, rules)?],
+        };
+        let mut limits = Vec::new();
+        for statistic in STATISTICS {
+            limits.extend(table.read(statistic.0, Bounds::time)?.map(|limit| (statistic, limit)));
+        }
+        let count = |key: &str, default: Bounds<u64>, span: &Span| {
+            table.read_or(key, Bounds::count, default, span)
+        };
+        let same = table.read("same", Node::one_or_more)?.unwrap_or_default();
+        Ok(Self {
+            key,
+            count: count("count", Bounds::at_least(1), &starts.span)?,
+            unpaired_starts: count("unpaired_starts", Bounds::exactly(0), &ends.span)?,
+            unpaired_ends: count("unpaired_ends", Bounds::exactly(0), &starts.span)?,
+            same: same
+                .iter()
+                .map(|name| Shared::parse(name, &both, rules))
+                .collect::<Parsed<_>>()?,
+            duration: table
+                .read("duration", |node| DurationRule::parse(node, &ends.value, rules))?,
+            limits,
+            starts,
+            ends,
+        })
+    }
+
+    /// Its starts, then its ends.
+    pub(crate) fn markers(&self) -> Vec<MarkerId> {
+        [&self.starts.value[..], &self.ends.value].concat()
+    }
+
+    pub(crate) fn check(&self, facts: &Facts<'_>) -> Vec<Check> {
+        let markers = self.markers();
+        let starts = facts.names(&self.starts.value, " or ");
+        let ends = facts.names(&self.ends.value, " or ");
+        let title = format!("{starts} => {ends}");
+        // With a hit missing, any pair may be a false one.
+        let blocker = facts.blocker(&markers);
+        let pairing = if blocker.is_none() { pair(self, facts) } else { Pairing::default() };
+        let findings = blocker.is_none().then(|| balance(self, &pairing, [&starts, &ends], facts));
+        let paired = Check::new(format!("{title}: paired"), findings.into_iter().flatten());
+        let mut checks = vec![paired.about(Aspect::Paired, &markers).blocked(blocker.clone())];
+        let pairs = &pairing.pairs;
+        let none_to_judge = (pairs.is_empty() && !self.count.value.contains(0))
+            .then(|| format!("{title} never paired"));
+        let blocker = blocker.or(none_to_judge);
+        let mut add = |name: String, markers: &[MarkerId], judge: &dyn Fn() -> Vec<Finding>| {
+            let check = Check::new(
+                format!("{title}: {name}"),
+                blocker.is_none().then(judge).unwrap_or_default(),
+            );
+            checks.push(check.about(Aspect::Values, markers).blocked(blocker.clone()));
+        };
+        for arg in &self.same {
+            add(format!("same {}", arg.name.value), &markers, &|| same(arg, pairs, facts));
+        }
+        if let Some(timed) = &self.duration {
+            let name = format!("{} is the span", timed.arg.name.value);
+            add(name, &self.ends.value, &|| timed.check(pairs, facts));
+        }
+        for ((name, take), limit) in &self.limits {
+            let judge = || {
+                let mut spans = Distribution::default();
+                for pair in pairs.iter() {
+                    spans.add(pair.span());
+                }
+                let actual = spans.summary().as_ref().map(take);
+                Vec::from_iter(latency(&format!("{name} of {title}"), actual, limit, pairs, facts))
+            };
+            add(format!("{name} is {}", limit.value), &[], &judge);
+        }
+        checks
+    }
+}
+
+#[derive(Default)]
+struct Pairing<'a> {
+    pairs: Vec<Paired<'a>>,
+    lone_starts: Vec<Hit<'a>>,
+    lone_ends: Vec<Hit<'a>>,
+    keyless: Vec<Hit<'a>>,
+}
+
+fn pair<'a>(rule: &Pair, facts: &Facts<'a>) -> Pairing<'a> {
+    // The hits are in memory already, so the engine needs no limit of its own.
+    let mut pairer = Pairer::with_limit(usize::MAX);
+    let mut out = Pairing::default();
+    let scope = Scope::of_key(|name| rule.key.iter().any(|part| part.name.value == name));
+    let mut lifetimes = Lifetimes::new(scope, AtExec::Survive);
+    let mut task_events = facts.task_events.iter().peekable();
+    for hit in facts.hits_of(&rule.markers()) {
+        while let Some(task) = task_events.next_if(|task| task.after < hit.number) {
+            lifetimes.event(task.event, |cutoff, _| {
+                let owner = |start: &Hit<'_>| Owner::of(start.event);
+                cutoff.apply(&mut pairer, owner, |_, start, _| out.lone_starts.push(start.data));
+            });
+        }
+        match hit.key(&rule.key) {
+            None => out.keyless.push(hit),
+            Some(key) if rule.starts.value.contains(&hit.marker) => {
+                pairer.start(&key, hit.event.time, hit, |_, start, _| {
+                    out.lone_starts.push(start.data)
+                });
+            }
+            Some(key) => match pairer.end(&key) {
+                Some(start) => out.pairs.push(Paired { start: start.data, end: hit }),
+                None => out.lone_ends.push(hit),
+            },
+        }
+    }
+    pairer.finish(|_, start, _| out.lone_starts.push(start.data));
+    out
+}
+
+fn balance(
+    rule: &Pair,
+    pairing: &Pairing<'_>,
+    [starts, ends]: [&str; 2],
+    facts: &Facts<'_>,
+) -> Vec<Finding> {
+    if let Some(finding) = facts.unreadable("the key", &pairing.keyless) {
+        return vec![finding.at(&rule.starts.span)];
+    }
+    let key: Vec<&str> = rule.key.iter().map(|part| &*part.name.value).collect();
+    let lone = |code: Code, wanted: &At<Bounds<u64>>, hits: &[Hit<'_>], what: String| {
+        let seen = hits.len() as u64;
+        (!wanted.value.contains(seen)).then(|| {
+            let finding = Finding::new(code, format!("{} of {what}", count(seen, "hit")))
+                .at(&wanted.span)
+                .compare(format!("{} unpaired", wanted.value), format!("{seen} unpaired"))
+                .help(format!(
+                    "an end closes the newest open start with the same key, [{}]",
+                    key.join(", ")
+                ));
+            facts.with_hits(finding, hits)
+        })
+    };
+    let mut findings = Vec::from_iter(lone(
+        Code::UnpairedStart,
+        &rule.unpaired_starts,
+        &pairing.lone_starts,
+        format!("{starts} had no {ends}"),
+    ));
+    let what = format!("{ends} had no {starts}");
+    findings.extend(lone(Code::UnpairedEnd, &rule.unpaired_ends, &pairing.lone_ends, what));
+    let pairs = pairing.pairs.len() as u64;
+    if findings.is_empty() && !rule.count.value.contains(pairs) {
+        let message = format!("{starts} and {ends} made {}", count(pairs, "pair"));
+        let finding = Finding::new(Code::WrongCount, message).at(&rule.count.span);
+        findings.push(finding.compare(rule.count.value, pairs));
+    }
+    findings
+}
+
+fn same(arg: &Shared, pairs: &[Paired<'_>], facts: &Facts<'_>) -> Vec<Finding> {
+    let mut unreadable = Vec::new();
+    let mut wrong = Vec::new();
+    for pair in pairs {
+        let value = |hit: Hit<'_>| -> Option<Key> { hit.key(std::slice::from_ref(arg)) };
+        match (value(pair.start), value(pair.end)) {
+            (None, _) => unreadable.push(pair.start),
+            (_, None) => unreadable.push(pair.end),
+            (start, end) if start != end => wrong.extend([pair.start, pair.end]),
+            _ => {}
+        }
+    }
+    let name = &arg.name.value;
+    let differs = wrong.first_chunk().map(|[start, end]| {
+        let of = count(pairs.len() as u64, "pair");
+        let message =
+            format!("`{name}` differs between start and end in {} of {of}", wrong.len() / 2);
+        let finding = Finding::new(Code::NotSame, message);
+        facts.with_hits(finding.compare(brief(start.value(arg)), brief(end.value(arg))), &wrong)
+    });
+    let unreadable = facts.unreadable(&format!("`{name}`"), &unreadable);
+    differs.into_iter().chain(unreadable).map(|finding| finding.at(&arg.name.span)).collect()
+}
+
+fn latency(
+    what: &str,
+    actual: Option<Nanos>,
+    limit: &At<Bounds<Nanos>>,
+    pairs: &[Paired<'_>],
+    facts: &Facts<'_>,
+) -> Option<Finding> {
+    let skip = |why: &str| Finding::new(Code::NotTimed, format!("{what} was not judged: {why}"));
+    let finding = match actual {
+        _ if facts.distorted => skip("ptrace stops the program at every hit")
+            .help("limits on time need the perf back end, which needs root"),
+        None => skip("there was no pair"),
+        Some(actual) if limit.value.contains(actual) => return None,
+        Some(actual) => {
+            let outside = pairs.iter().filter(|pair| !limit.value.contains(pair.span()));
+            let outside: Vec<_> = outside.collect();
+            Finding::new(Code::WrongLatency, format!("{what} is {actual}"))
+                .compare(limit.value, actual)
+                .evidence(
+                    outside
+                        .iter()
+                        .map(|pair| format!("{} from {}", pair.span(), facts.show(&pair.start))),
+                )
+        }
+    };
+    Some(finding.at(&limit.span))
+}

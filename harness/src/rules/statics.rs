@@ -1,0 +1,209 @@
+//! What can be checked without running anything.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sdt_tracer::internal::{count, nearest};
+use sdt_tracer::{ElfFile, Origin, Site, SiteFault, Type};
+
+use crate::contract::{At, Contract, MarkerRule, Param, Span};
+use crate::files::{Files, Sites};
+use crate::lint;
+use crate::marker_id::{ByMarker, MarkerId};
+use crate::report::{Aspect, Check, Code, Finding, MarkerRow};
+
+/// The checks, and what scenarios need to know about each listed marker.
+pub(crate) struct Statics {
+    pub(crate) checks: Vec<Check>,
+    pub(crate) rows: ByMarker<MarkerRow>,
+}
+
+fn in_code(site: &Site) -> bool {
+    site.fault != Some(SiteFault::NotInCode)
+}
+
+pub(crate) fn check(contract: &Contract, files: &Files) -> Statics {
+    let found = files.by_marker();
+    let listed: BTreeMap<&str, &MarkerRule> =
+        contract.markers.values().map(|rule| (&*rule.name, rule)).collect();
+    let unlisted: Vec<&str> =
+        found.keys().map(String::as_str).filter(|name| !listed.contains_key(name)).collect();
+    let mut checks = Vec::new();
+    // One finding for a build with no markers, rather than one for each marker.
+    let has_no_markers = files.all[..files.named].iter().all(|file| file.sites().is_empty())
+        && !listed.keys().any(|&name| found.contains_key(name))
+        && listed.values().any(|rule| !rule.absent);
+    if has_no_markers {
+        let check = Check::new("the build has markers", lint::no_markers(files.binary()));
+        checks.push(check.about(Aspect::Present, &Vec::from_iter(contract.markers.present())));
+    }
+    let rows = contract.markers.map(|id, rule| {
+        let places = found.get(&rule.name).map_or(&[][..], Vec::as_slice);
+        if !has_no_markers || rule.absent {
+            checks.push(presence(rule, places, &unlisted, files).about(Aspect::Present, &[id]));
+        }
+        check_sites(id, rule, if rule.absent { &[] } else { places }, &mut checks)
+    });
+    for file in &files.all {
+        let rule = |site: &Site| listed.get(&*site.marker()).copied();
+        let needs_base =
+            |site: &&Site| rule(site).is_some_and(|rule| !rule.allow.contains(&Code::NoBase));
+        let sites: Vec<&Site> = file.sites().iter().filter(needs_base).collect();
+        if !sites.is_empty() {
+            let name = file.path().file_name().unwrap_or_default().display();
+            checks.push(Check::new(format!("{name} has a base"), lint::no_base(file, &sites)));
+        }
+    }
+    if let Some(span) = &contract.exhaustive {
+        checks.push(exhaustive(span, contract, files, &found, &unlisted));
+    }
+    Statics { checks, rows }
+}
+
+/// Adds the checks of one marker's sites and types to `checks`.
+fn check_sites(
+    id: MarkerId,
+    rule: &MarkerRule,
+    places: &[Sites<'_>],
+    checks: &mut Vec<Check>,
+) -> MarkerRow {
+    let sites =
+        || places.iter().flat_map(|(file, sites)| sites.iter().map(move |&site| (*file, site)));
+    let live = || sites().filter(|(_, site)| in_code(site));
+    let mut types_hold = true;
+    if !places.is_empty() {
+        let faults = places.iter().flat_map(|(file, sites)| lint::faults(file, sites));
+        let faults = faults.filter(|fault| !rule.allow.contains(&fault.code));
+        let name = format!("{} can be armed", rule.name);
+        let check = Check::new(name, faults.map(|fault| fault.at(&rule.span)));
+        checks.push(check.about(Aspect::Nop, &[id]));
+        if let Some(params) = &rule.args {
+            let finding = types(rule, params, &Vec::from_iter(sites()));
+            types_hold = finding.is_none();
+            let check = Check::new(format!("{} has its types", rule.name), finding);
+            checks.push(check.about(Aspect::Types, &[id]));
+        }
+    }
+    let usable = |site: &Site| site.fault.is_none() && site.semaphore.is_none_or(|it| it.writable);
+    let is_armable = types_hold && live().next().is_some() && live().all(|(_, site)| usable(site));
+    let stated =
+        rule.params().iter().map(|param| param.ty.map_or("any".into(), |ty| ty.to_string()));
+    MarkerRow {
+        is_armable,
+        name: rule.name.clone(),
+        types: if rule.absent { "(absent)".into() } else { stated.collect::<Vec<_>>().join(" ") },
+        sites: live().map(|(file, site)| (Origin::new(file.path(), site.address), 0)).collect(),
+    }
+}
+
+fn presence(rule: &MarkerRule, places: &[Sites<'_>], unlisted: &[&str], files: &Files) -> Check {
+    let name = &rule.name;
+    let sites: Vec<&Site> = places.iter().flat_map(|(_, sites)| sites).copied().collect();
+    if rule.absent {
+        let finding = places.first().map(|(file, _)| {
+            Finding::new(Code::Forbidden, format!("{name} is in {}", file.path().display()))
+                .at(&rule.span)
+                .compare("no site", count(sites.len() as u64, "site"))
+        });
+        return Check::new(format!("{name} is absent"), finding).blocked(unsearched(files));
+    }
+    let mut findings = Vec::new();
+    if sites.is_empty() {
+        let message = format!("there is no marker {name} in {}", files.binary().path().display());
+        let help = match (nearest(name, unlisted.iter().copied()), unsearched(files)) {
+            (Some(near), _) => {
+                format!("the file has `{near}`, which is not listed: was it renamed?")
+            }
+            (None, Some(why)) => {
+                format!("{why}; set LD_LIBRARY_PATH, or list it under `libraries`")
+            }
+            (None, None) => {
+                "restore it; a library that is loaded with dlopen goes under `libraries`".into()
+            }
+        };
+        findings.push(Finding::new(Code::Missing, message).at(&rule.span).help(help));
+    } else {
+        let live = sites.iter().filter(|site| in_code(site)).count() as u64;
+        findings.extend(rule.sites.iter().filter(|wanted| !wanted.value.contains(live)).map(
+            |wanted| {
+                Finding::new(Code::WrongSites, format!("{name} has {}", count(live, "site")))
+                    .at(&wanted.span)
+                    .compare(wanted.value, live)
+            },
+        ));
+        findings.extend(rule.semaphore.iter().filter_map(|wanted| {
+            let odd = sites.iter().find(|site| site.semaphore.is_some() != wanted.value)?;
+            let has = if wanted.value { "no semaphore" } else { "a semaphore" };
+            let message = format!("{name} has {has} at {}", odd.address);
+            Some(Finding::new(Code::WrongSemaphore, message).at(&wanted.span))
+        }));
+    }
+    Check::new(format!("{name} is present"), findings)
+}
+
+/// Why a marker might be there although we did not find it.
+fn unsearched(files: &Files) -> Option<String> {
+    files.missing.first().map(|error| error.cause().to_owned())
+}
+
+/// Whether an argument that the note declares as `declared` is what the contract calls `wanted`.
+/// Notes have no pointer type: a pointer is an integer of the machine's width.
+fn fits(wanted: Type, declared: Type, file: &ElfFile) -> bool {
+    let is_address = matches!(declared, Type::Signed(bytes) | Type::Unsigned(bytes)
+        if bytes == file.pointer_size());
+    wanted == declared
+        || (is_address && matches!(wanted, Type::Pointer | Type::Str | Type::Bytes(_)))
+}
+
+fn types(
+    rule: &MarkerRule,
+    params: &At<Vec<Param>>,
+    sites: &[(&ElfFile, &Site)],
+) -> Option<Finding> {
+    let mismatch = |&(file, site): &(&ElfFile, &Site)| -> Option<(&Span, String)> {
+        if site.args.len() != params.value.len() {
+            let has = count(site.args.len() as u64, "argument");
+            return Some((&params.span, format!("{} has {has}", rule.name)));
+        }
+        let mut args = params.value.iter().zip(&site.args);
+        let (param, arg) =
+            args.find(|(param, arg)| param.ty.is_some_and(|ty| !fits(ty, arg.ty, file)))?;
+        Some((&param.span, format!("`{}` of {} is {}", param.name, rule.name, arg.ty)))
+    };
+    let (span, message) = sites.iter().find_map(mismatch)?;
+    let wrong: Vec<&Site> =
+        sites.iter().filter(|site| mismatch(site).is_some()).map(|site| site.1).collect();
+    let expected: Vec<String> = params.value.iter().map(Param::to_string).collect();
+    let finding = Finding::new(Code::WrongType, message)
+        .at(span)
+        .compare(format!("({})", expected.join(", ")), lint::signatures(&wrong))
+        .evidence(wrong.iter().map(|site| format!("the site at {}", site.address)))
+        .help("tracing scripts rely on the type: cast the argument, or change the contract");
+    Some(finding)
+}
+
+/// Linked libraries count only for the contract's own providers: libstdc++ has markers too.
+fn exhaustive(
+    span: &Span,
+    contract: &Contract,
+    files: &Files,
+    found: &BTreeMap<String, Vec<Sites<'_>>>,
+    unlisted: &[&str],
+) -> Check {
+    let providers: BTreeSet<&str> =
+        contract.markers.values().filter_map(|rule| Some(rule.name.split_once(':')?.0)).collect();
+    let is_ours = |(file, sites): &&Sites<'_>| {
+        providers.contains(&*sites[0].provider)
+            || files.all[..files.named].iter().any(|named| named.path() == file.path())
+    };
+    let extra: Vec<String> = (unlisted.iter())
+        .filter_map(|&name| {
+            Some(format!("{name}{}", lint::signatures(&found[name].iter().find(is_ours)?.1)))
+        })
+        .collect();
+    let finding = (!extra.is_empty()).then(|| {
+        let message = format!("the contract does not list {}", count(extra.len() as u64, "marker"));
+        let finding = Finding::new(Code::Unlisted, message).at(span).evidence(extra);
+        finding.help("list each under [markers]; `sdt-check init BINARY` prints the entries")
+    });
+    Check::new("no marker is unlisted", finding).blocked(unsearched(files))
+}

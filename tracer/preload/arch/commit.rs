@@ -1,0 +1,67 @@
+//! Publishes a record in one step, as far as signal handlers can tell.
+
+use core::arch::asm;
+
+use super::cpu::RSEQ_SIGNATURE;
+use crate::process::PROCESS;
+use crate::ring::{Guard, Head, MAX_HOOK_WORDS, Ring};
+
+impl Ring {
+    /// Writes `words` at `place` and moves the head, or does nothing and returns false.
+    ///
+    /// This is a restartable sequence: if a signal arrives in it, the kernel resumes at its
+    /// failure exit. A handler that ran before it has changed the turn. So a record is never half
+    /// written, even if the handler records calls of its own, forks, or never returns.
+    ///
+    /// # Safety
+    /// `place` must have room for [`MAX_HOOK_WORDS`] words, unless the guard is out of date.
+    #[inline]
+    pub(crate) unsafe fn commit(
+        &self,
+        guard: Guard<'_>,
+        place: *mut u64,
+        words: [u64; MAX_HOOK_WORDS],
+        head: Head,
+    ) -> bool {
+        // SAFETY: the descriptor is a `struct rseq_cs`, and its address goes in `rseq.rseq_cs`.
+        unsafe {
+            asm!(
+                ".pushsection .data.rel.ro, \"aw\"",
+                ".balign 32",
+                "2: .quad 0, 3f, 4f - 3f, 5f",
+                ".popsection",
+                "lea rax, [rip + 2b]",
+                "mov [{rseq} + 8], rax",
+                "3: cmp [{turns}], {turn}",
+                "jne 5f",
+                "cmp [rip + {process}], {stamp}",
+                "jne 5f",
+                "mov [{place}], {first}",
+                "mov [{place} + 8], {second}",
+                "mov [{place} + 16], {third}",
+                "mov [{slot}], {head}",
+                "4:",
+                ".pushsection .text.unlikely, \"ax\"",
+                ".long {signature}",
+                "5: jmp {failed}",
+                ".popsection",
+                rseq = in(reg) guard.rseq,
+                turns = in(reg) guard.turns,
+                turn = in(reg) guard.turn,
+                process = sym PROCESS,
+                stamp = in(reg) guard.stamp,
+                place = in(reg) place,
+                first = in(reg) words[0],
+                second = in(reg) words[1],
+                third = in(reg) words[2],
+                slot = in(reg) &self.slot.head,
+                head = in(reg) head.bits(),
+                signature = const RSEQ_SIGNATURE,
+                failed = label { return false },
+                out("rax") _,
+                options(nostack),
+            );
+        }
+        true
+    }
+}

@@ -1,0 +1,80 @@
+//! System calls, the cycle counter and the constants of the processor.
+
+use core::arch::asm;
+
+pub(crate) const PAGE_SIZE: usize = 4096;
+
+/// `mov rax, 15; syscall`: the `rt_sigreturn` that a signal handler returns to.
+pub(crate) const SIGRETURN_CODE: &[u8] = b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
+
+/// What must precede the abort address of a restartable sequence. The C library uses it too.
+pub(crate) const RSEQ_SIGNATURE: u32 = 0x5305_3053;
+
+/// System call numbers.
+pub(crate) mod nr {
+    pub(crate) const READ: usize = 0;
+    pub(crate) const OPEN: usize = 2;
+    pub(crate) const CLOSE: usize = 3;
+    pub(crate) const MMAP: usize = 9;
+    pub(crate) const MPROTECT: usize = 10;
+    pub(crate) const MUNMAP: usize = 11;
+    pub(crate) const RT_SIGPROCMASK: usize = 14;
+    pub(crate) const MADVISE: usize = 28;
+    pub(crate) const NANOSLEEP: usize = 35;
+    pub(crate) const GETPID: usize = 39;
+    pub(crate) const SIGALTSTACK: usize = 131;
+    pub(crate) const PRCTL: usize = 157;
+    pub(crate) const GETTID: usize = 186;
+    pub(crate) const CLOCK_GETTIME: usize = 228;
+    pub(crate) const RSEQ: usize = 334;
+}
+
+/// Makes a system call. An error comes back as a negative `errno`.
+///
+/// # Safety
+/// The arguments must suit the call.
+pub(crate) unsafe fn syscall<const N: usize>(number: usize, given: [usize; N]) -> isize {
+    let arg = |at: usize| given.get(at).copied().unwrap_or(0);
+    let result: isize;
+    // SAFETY: this is the kernel's calling convention, and the caller vouches for the rest.
+    unsafe {
+        asm!(
+            "syscall",
+            inlateout("rax") number => result,
+            in("rdi") arg(0), in("rsi") arg(1), in("rdx") arg(2),
+            in("r10") arg(3), in("r8") arg(4), in("r9") arg(5),
+            lateout("rcx") _, lateout("r11") _,
+            options(nostack),
+        );
+    }
+    result
+}
+
+#[inline]
+pub(crate) fn cycles() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { core::arch::x86_64::_rdtsc() }
+}
+
+/// The calling thread's `struct rseq` in glibc 2.35 and later.
+pub(crate) fn libc_rseq_area() -> Option<*mut u8> {
+    let offset: *const isize;
+    let thread: *mut u8;
+    // SAFETY: the address of a weak symbol is null if nothing defines it.
+    unsafe {
+        asm!(
+            ".weak __rseq_offset",
+            "mov {}, [rip + __rseq_offset@GOTPCREL]",
+            "mov {}, fs:0",
+            out(reg) offset, out(reg) thread,
+            options(nostack, readonly),
+        );
+        offset.as_ref().map(|&offset| thread.wrapping_offset(offset))
+    }
+}
+
+#[cfg(standalone)]
+pub(crate) fn abort() -> ! {
+    // SAFETY: it only raises SIGILL.
+    unsafe { asm!("ud2", options(noreturn)) }
+}

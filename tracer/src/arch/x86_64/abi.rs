@@ -1,0 +1,75 @@
+//! The System V calling convention, and the layout of stacks.
+
+use super::register::Register;
+use super::registers::Registers;
+use crate::arch::operand::{Anchor, Memory, Operand};
+
+/// How many bytes below the stack pointer a function may use.
+pub(crate) const RED_ZONE: u64 = 128;
+
+/// Hands out the place of each argument of a function in turn, or of its result.
+pub(crate) struct Places {
+    general: std::slice::Iter<'static, Register>,
+    vectors: std::ops::Range<u8>,
+    stack_offset: i64,
+}
+
+impl Places {
+    pub(crate) fn arguments() -> Self {
+        use Register::{Cx, Di, Dx, R8, R9, Si};
+        Self { general: [Di, Si, Dx, Cx, R8, R9].iter(), vectors: 0..8, stack_offset: 0 }
+    }
+
+    pub(crate) fn result() -> Self {
+        Self { general: [Register::Ax].iter(), ..Self::arguments() }
+    }
+
+    pub(crate) fn take(&mut self, is_float: bool) -> Operand {
+        let register = match is_float {
+            true => self.vectors.next().map(Operand::Vector),
+            false => self.general.next().copied().map(Operand::Register),
+        };
+        register.unwrap_or_else(|| {
+            self.stack_offset += 8;
+            Operand::Memory(Memory {
+                anchor: Anchor::Absolute,
+                displacement: self.stack_offset,
+                base: Some(Register::Sp),
+                index: None,
+            })
+        })
+    }
+}
+
+/// Whether reading an operand can fail. The stack and the file's own data are always there.
+pub(crate) fn may_fault(memory: &Memory) -> bool {
+    match memory.base {
+        None => memory.anchor != Anchor::Image,
+        Some(Register::Sp) => false,
+        Some(Register::Bp) => memory.displacement >= 0,
+        Some(_) => true,
+    }
+}
+
+/// At a function's first instruction: where its return address lies.
+pub(crate) fn return_slot(registers: &Registers) -> u64 {
+    registers.stack_pointer()
+}
+
+/// Just after a return: what [`return_slot`] was.
+pub(crate) fn popped_return_slot(registers: &Registers) -> u64 {
+    registers.stack_pointer().wrapping_sub(8)
+}
+
+/// At the first instruction of `longjmp`: the stack pointer that it will restore.
+pub(crate) fn longjmp_target(
+    registers: &Registers,
+    word: impl Fn(u64) -> Option<u64>,
+) -> Option<u64> {
+    // The seventh word of a jmp_buf is the stack pointer. musl keeps it plain. glibc mangles it
+    // with the pointer guard in the thread's control block, which leaves its top bits set.
+    let saved = word(registers.0.rdi.wrapping_add(48))?;
+    let guard = word(registers.0.fs_base.wrapping_add(0x30)).unwrap_or(0);
+    let is_plain = saved >> 47 == 0 && saved % 8 == 0;
+    Some(if is_plain { saved } else { saved.rotate_right(17) ^ guard })
+}

@@ -1,0 +1,83 @@
+//! System calls: their numbers, and which of the two ABIs a call was made through.
+
+use super::registers::Registers;
+
+/// The kernel's `AUDIT_ARCH_*` values for 64-bit calls, and for 32-bit ones.
+pub(crate) const NATIVE_ABI: u32 = 0xc000_003e;
+pub(crate) const COMPAT_ABI: u32 = 0x4000_0003;
+
+/// Makes each perf sample end in the ABI of its registers, then cx and ip.
+pub(crate) const PERF_REGISTERS: &str = "--user-regs=cx,ip";
+/// The same, as `sample_regs_user`.
+pub(crate) const PERF_REGISTER_MASK: u64 = 1 << 2 | 1 << 8;
+
+/// The common calls that take paths: by number, with the kernel's name for each.
+pub(crate) const WITH_PATHS: [(i64, &str); 12] = [
+    (libc::SYS_open, "open"),
+    (libc::SYS_access, "access"),
+    (libc::SYS_execve, "execve"),
+    (libc::SYS_chdir, "chdir"),
+    (libc::SYS_rename, "rename"),
+    (libc::SYS_mkdir, "mkdir"),
+    (libc::SYS_unlink, "unlink"),
+    (libc::SYS_readlink, "readlink"),
+    (libc::SYS_openat, "openat"),
+    (libc::SYS_newfstatat, "newfstatat"),
+    (libc::SYS_unlinkat, "unlinkat"),
+    (libc::SYS_statx, "statx"),
+];
+
+/// Tells a call's ABI from the registers of [`PERF_REGISTERS`].
+#[derive(Debug)]
+pub(crate) struct AbiDetector {
+    /// Whether the `syscall` instruction leaves its return address in cx. With FRED it does not.
+    syscall_sets_cx: bool,
+}
+
+impl AbiDetector {
+    pub(crate) fn new() -> Self {
+        let mut cx: u64 = 0;
+        // SAFETY: `getpid` touches no memory, and every register that it may change is listed.
+        unsafe {
+            std::arch::asm!("syscall", inout("rax") libc::SYS_getpid => _, inout("rcx") cx, out("r11") _);
+        }
+        Self { syscall_sets_cx: cx != 0 }
+    }
+
+    /// `words` are the first three at the end of the sample.
+    #[inline]
+    pub(crate) fn is_native(&self, words: [Option<u64>; 3]) -> bool {
+        const PERF_SAMPLE_REGS_ABI_64: u64 = 2;
+        let [abi, cx, ip] = words;
+        // 64-bit code can make 32-bit calls too, with `int $0x80`, which leaves cx alone.
+        abi == Some(PERF_SAMPLE_REGS_ABI_64) && (cx == ip || !self.syscall_sets_cx)
+    }
+}
+
+/// The `CLONE_*` flags of the call that a thread is in, if that call makes a thread or a process.
+pub(crate) fn clone_flags(registers: &Registers, word: impl Fn(u64) -> Option<u64>) -> Option<u64> {
+    /// The code segment of a 32-bit program, whose calls have other numbers and registers.
+    const COMPAT_CS: u64 = 0x23;
+    let (numbers, first) = match registers.0.cs {
+        COMPAT_CS => ([2, 190, 120], registers.0.rbx),
+        _ => ([libc::SYS_fork, libc::SYS_vfork, libc::SYS_clone], registers.0.rdi),
+    };
+    match (registers.syscall_number(), numbers) {
+        (call, [fork, _, _]) if call == fork => Some(0),
+        (call, [_, vfork, _]) if call == vfork => Some((libc::CLONE_VM | libc::CLONE_VFORK) as u64),
+        (call, [_, _, clone]) if call == clone => Some(first),
+        (libc::SYS_clone3, _) => word(first),
+        _ => None,
+    }
+}
+
+/// Whether the thread is in one of the waits that a ptrace stop breaks, with no time-out.
+pub(crate) fn is_endless_wait(registers: &Registers) -> bool {
+    let [_, _, third, fourth, ..] = registers.syscall_arguments();
+    match registers.syscall_number() {
+        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => (fourth as i32) < 0,
+        libc::SYS_epoll_pwait2 | libc::SYS_semtimedop => fourth == 0,
+        libc::SYS_rt_sigtimedwait => third == 0,
+        call => call == libc::SYS_semop,
+    }
+}

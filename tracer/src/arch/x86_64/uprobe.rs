@@ -1,0 +1,13 @@
+//! Registers, as the fetch arguments of a uprobe name them.
+
+use super::register::Register;
+
+pub(crate) const PC: &str = "%ip";
+/// Memory that can always be read: the word on top of the stack.
+pub(crate) const STACK_TOP: &str = "+0(%sp)";
+/// At a function's first instruction.
+pub(crate) const RETURN_ADDRESS: &str = STACK_TOP;
+
+pub(crate) fn register(register: Register) -> String {
+    format!("%{}", register.name())
+}

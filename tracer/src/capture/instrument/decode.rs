@@ -1,0 +1,275 @@
+//! From the records of all threads to events in time order.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use foldhash::HashMap;
+
+use super::mode::Instrument;
+use crate::capture::shm::collect::{Batch, Part};
+use crate::capture::shm::layout::{Header, SLOTS, tag};
+use crate::elf::ElfFile;
+use crate::error::Result;
+use crate::event::{Event, Hook, KindId, MappedFile, Mapping, Scalar, Stream, Type, Value, What};
+use crate::sys::procfs::Region;
+use crate::units::Nanos;
+
+const DAMAGED: &str = "the program wrote over a buffer of calls, and part of that was skipped";
+const SAME_ID: &str = "threads in different PID namespaces had one id, so their calls are mixed";
+
+/// The thread that has a slot.
+#[derive(Clone, Copy, Default)]
+struct Owner {
+    pid: u32,
+    tid: u32,
+    /// The drops that have been reported.
+    dropped: u64,
+}
+
+pub(super) struct Decoder {
+    /// By [`Hook`].
+    kinds: [KindId; Hook::ALL.len()],
+    /// Whether to emit forks, execs and exits. Another back end knows their times better.
+    pub(super) emits_task_events: bool,
+    batch: Option<Batch>,
+    /// The time, part and position of the next record of each part of the batch.
+    next: BinaryHeap<Reverse<(Nanos, usize, usize)>>,
+    owners: Vec<Owner>,
+    /// The slot of each living thread. After `exec`, a thread has a new one.
+    slots: HashMap<u32, usize>,
+    /// The serial number of what each pid last ran.
+    programs: HashMap<u32, u64>,
+    files: HashMap<(PathBuf, u64, i64), MappedFile>,
+    started: SystemTime,
+    event: Event,
+}
+
+impl Decoder {
+    pub(super) fn new(mode: Instrument, stream: &mut Stream<'_>) -> Self {
+        Self {
+            kinds: Hook::ALL.map(|hook| stream.define(hook.kind(mode == Instrument::Verbose))),
+            emits_task_events: true,
+            batch: None,
+            next: BinaryHeap::new(),
+            owners: vec![Owner::default(); SLOTS],
+            slots: HashMap::default(),
+            programs: HashMap::default(),
+            files: HashMap::default(),
+            started: SystemTime::now(),
+            event: Event::new(Nanos(0), 0, 0, What::Exit),
+        }
+    }
+
+    /// Takes the next batch. Only after [`Self::emit_until`] has returned false.
+    pub(super) fn load(&mut self, batch: Batch) {
+        let first = |(at, part): (usize, &Part)| Reverse((time_at(&batch, part, 0), at, 0));
+        self.next.extend(batch.parts.iter().enumerate().map(first));
+        self.batch = Some(batch);
+    }
+
+    /// Emits the batch's events up to `limit`. Returns false if the next batch may have more.
+    pub(super) fn emit_until(&mut self, limit: Nanos, stream: &mut Stream<'_>) -> Result<bool> {
+        let Some(batch) = self.batch.take() else { return Ok(false) };
+        while let Some(&Reverse((mut time, at, mut position))) =
+            self.next.peek().filter(|next| next.0.0 <= limit)
+        {
+            self.next.pop();
+            // One thread's records come in runs, which need no look at the heap.
+            let until = self.next.peek().map_or(limit, |next| limit.min(next.0.0));
+            let part = &batch.parts[at];
+            loop {
+                self.event.time = self.event.time.max(time);
+                let Some(&first) = part.words.get(position) else {
+                    self.end_part(part, stream)?;
+                    break;
+                };
+                let end = position + Header(first).words();
+                let payload = part.words.get(position + 1..end).unwrap_or_default();
+                self.record(part.slot, first % (1 << Header::LENGTH_SHIFT), payload, stream)?;
+                position = end;
+                time = time_at(&batch, part, end);
+                if time > until {
+                    self.next.push(Reverse((time, at, position)));
+                    break;
+                }
+            }
+        }
+        let reached = batch.interval.end.time >= limit;
+        self.batch = reached.then_some(batch);
+        Ok(reached)
+    }
+
+    #[inline]
+    fn record(
+        &mut self,
+        slot: usize,
+        tag: u64,
+        words: &[u64],
+        stream: &mut Stream<'_>,
+    ) -> Result<()> {
+        let Owner { pid, tid, .. } = self.owners[slot];
+        self.event.pid = pid;
+        self.event.tid = tid;
+        let hook = match tag {
+            tag::ENTRY => Hook::Entry,
+            tag::EXIT => Hook::Exit,
+            _ => return self.rare(slot, tag, words, stream),
+        };
+        self.event.what = What::Hit(self.kinds[hook as usize]);
+        self.event.args.clear();
+        for &word in words.iter() {
+            self.event.args.push_bits(Scalar::new(Type::Pointer), word);
+        }
+        stream.emit(&self.event)
+    }
+
+    fn hit(
+        &mut self,
+        hook: Hook,
+        args: impl IntoIterator<Item = Value<'static>>,
+        stream: &mut Stream<'_>,
+    ) -> Result<()> {
+        self.event.what = What::Hit(self.kinds[hook as usize]);
+        self.event.args.clear();
+        for value in args {
+            self.event.args.push(value);
+        }
+        stream.emit(&self.event)
+    }
+
+    fn announce(&self, what: What, stream: &mut Stream<'_>) -> Result<()> {
+        stream.emit(&Event::new(self.event.time, self.event.pid, self.event.tid, what))
+    }
+
+    #[cold]
+    fn rare(
+        &mut self,
+        slot: usize,
+        tag: u64,
+        words: &[u64],
+        stream: &mut Stream<'_>,
+    ) -> Result<()> {
+        use Value::{Pointer, Unsigned};
+        match (tag, words) {
+            (tag::STRAY, _) => self.hit(Hook::Stray, words.iter().copied().map(Pointer), stream),
+            (tag::UNWIND, &[frames, inlined]) => {
+                self.hit(Hook::Unwind, [frames, inlined].map(Unsigned), stream)
+            }
+            (tag::FRAME, &[function, depth]) => {
+                self.hit(Hook::Frame, [Pointer(function), Unsigned(depth)], stream)
+            }
+            (tag::GAP, &[dropped]) => self.gap(slot, dropped, stream),
+            (tag::THREAD, &[pid, tid, serial, parent, ref name @ ..]) => {
+                let pid = pid as u32;
+                let tid = tid as u32;
+                self.event.pid = pid;
+                self.event.tid = tid;
+                self.owners[slot] = Owner { pid, tid, dropped: 0 };
+                self.begin_thread(slot, serial, parent as u32, &text(name), stream)
+            }
+            (tag::MAP, _) => match Region::parse(&text(words)) {
+                Some(region) => {
+                    let Region { start, end, offset, .. } = region;
+                    let mapping = Mapping { start, end, offset, file: self.file(region) };
+                    self.announce(What::Map(Box::new(mapping)), stream)
+                }
+                None => Ok(()),
+            },
+            _ => {
+                stream.quality().gap(DAMAGED);
+                self.gap(slot, 0, stream)
+            }
+        }
+    }
+
+    fn gap(&mut self, slot: usize, dropped: u64, stream: &mut Stream<'_>) -> Result<()> {
+        let count = dropped.saturating_sub(self.owners[slot].dropped);
+        self.owners[slot].dropped += count;
+        self.hit(Hook::Gap, [], stream)?;
+        self.announce(What::Lost { count, until: self.event.time }, stream)
+    }
+
+    fn begin_thread(
+        &mut self,
+        slot: usize,
+        serial: u64,
+        parent: u32,
+        name: &[u8],
+        stream: &mut Stream<'_>,
+    ) -> Result<()> {
+        let name = String::from_utf8_lossy(name).into_owned();
+        let id_is_reused = self.slots.insert(self.event.tid, slot).is_some();
+        let is_new_program = self.programs.insert(self.event.pid, serial) != Some(serial);
+        if !self.emits_task_events {
+            return Ok(());
+        }
+        if is_new_program && parent == 0 {
+            return self.announce(What::Exec(name), stream);
+        }
+        if id_is_reused {
+            self.announce(What::Exit, stream)?;
+        }
+        if is_new_program {
+            self.announce(What::Fork { parent_pid: parent, parent_tid: parent }, stream)?;
+        }
+        self.announce(What::Comm(name), stream)
+    }
+
+    fn end_part(&mut self, part: &Part, stream: &mut Stream<'_>) -> Result<()> {
+        let Owner { pid, tid, dropped: reported } = self.owners[part.slot];
+        self.event.pid = pid;
+        self.event.tid = tid;
+        if part.damaged {
+            stream.quality().gap(DAMAGED);
+            self.gap(part.slot, 0, stream)?;
+        }
+        let Some(dropped) = part.ended else {
+            if self.slots.get(&tid) != Some(&part.slot) {
+                stream.quality().gap(SAME_ID);
+            }
+            return Ok(());
+        };
+        if dropped > reported {
+            self.gap(part.slot, dropped, stream)?;
+        }
+        self.owners[part.slot] = Owner::default();
+        if self.slots.get(&tid) != Some(&part.slot) {
+            return Ok(());
+        }
+        self.slots.remove(&tid);
+        if self.emits_task_events { self.announce(What::Exit, stream) } else { Ok(()) }
+    }
+
+    /// The mapped file with its build id, by which a later change of it is noticed.
+    fn file(&mut self, Region { mut path, inode, .. }: Region) -> MappedFile {
+        let Ok(now) = fs::metadata(&path) else { return MappedFile { path, build_id: Vec::new() } };
+        // On overlayfs one file can have two inode numbers, so a different inode does not prove a
+        // change.
+        let started = self.started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        if now.ino() != inode && now.ctime() >= started.cast_signed() {
+            path.as_mut_os_string().push(" (deleted)");
+        }
+        let key = (path, now.ino(), now.ctime_nsec());
+        let open = |(path, ..): &(PathBuf, u64, i64)| {
+            let build_id = ElfFile::open(path).map(|file| file.build_id().to_vec());
+            MappedFile { path: path.clone(), build_id: build_id.unwrap_or_default() }
+        };
+        self.files.entry(key).or_insert_with_key(open).clone()
+    }
+}
+
+/// The time of the record at `position`. Past a part's last record, it is the end of the batch.
+#[inline]
+fn time_at(batch: &Batch, part: &Part, position: usize) -> Nanos {
+    let interval = &batch.interval;
+    part.words.get(position).map_or(interval.end.time, |&first| interval.time(Header(first)))
+}
+
+/// The bytes of `words`, up to the first NUL.
+fn text(words: &[u64]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).take_while(|&byte| byte != 0).collect()
+}

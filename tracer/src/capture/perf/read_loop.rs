@@ -1,0 +1,87 @@
+//! Moves events from perf's pipe to the stream, until the target is over.
+//!
+//! perf empties the kernel's buffers only when they fill or it is woken, so it is pinged all along.
+//! It empties them between any two answers. So once a ping is answered, everything older than the
+//! ping before it is in the pipe.
+
+use std::time::{Duration, Instant};
+
+use super::hits::Hits;
+use super::process::{Perf, TICK};
+use crate::capture::target::Target;
+use crate::error::Result;
+use crate::event::Stream;
+use crate::read::perfdata::{Decoder, Emitter};
+use crate::units::Nanos;
+
+/// The wait while events are flowing, in which the pipe must not fill.
+const BUSY_WAIT: Duration = Duration::from_millis(2);
+/// The most to read before looking at the target again.
+const MAX_READ: usize = 1 << 20;
+
+/// `early` is what perf wrote while it was arming. Returns its account of its failure, if it failed.
+pub(super) fn run(
+    mut perf: Perf,
+    mut early: &[u8],
+    hits: Hits,
+    capacity: u64,
+    target: &mut Target,
+    stream: &mut Stream<'_>,
+) -> Result<(Hits, Result<(), String>)> {
+    let mut decoder = Decoder::live(Emitter::new(hits), capacity);
+    while decoder.feed(&mut early, stream)? > 0 {}
+    let ended = follow(&mut perf, &mut decoder, target, stream)?;
+    Ok((decoder.finish(stream)?.1.finish(stream), ended))
+}
+
+fn follow(
+    perf: &mut Perf,
+    decoder: &mut Decoder<Emitter<Hits>>,
+    target: &mut Target,
+    stream: &mut Stream<'_>,
+) -> Result<Result<(), String>> {
+    let mut ping_before = Nanos(0);
+    let mut last_ping = Nanos(0);
+    let mut answered = true;
+    // A time, and how many bytes must yet be read to have everything before it.
+    let mut promise: Option<(Nanos, usize)> = None;
+    let mut stopping = false;
+    let mut told = Instant::now();
+    loop {
+        let just_answered = perf.has_answered() && !stopping;
+        let (pending, ended) = perf.pending()?;
+        if just_answered {
+            answered = true;
+            promise = promise.or(Some((ping_before, pending)));
+        }
+        let mut read = 0;
+        while read < pending.min(MAX_READ) {
+            read += decoder.feed(&mut perf.output, stream)?.max(1);
+        }
+        if ended && read >= pending {
+            return perf.finish();
+        }
+        promise = promise.map(|(time, left)| (time, left.saturating_sub(read)));
+        if let Some((time, _)) = promise.take_if(|(_, left)| *left == 0) {
+            decoder.advance(time, stream)?;
+            told = Instant::now();
+        } else if told.elapsed() > TICK * 4 {
+            // perf reads no commands while events pour in.
+            stream.advance(decoder.outlet().latest())?;
+            told = Instant::now();
+        }
+        if !stopping && target.is_over()? {
+            stopping = true;
+            perf.stop();
+        } else if !stopping && answered && Nanos::now().since(last_ping) >= TICK.into() {
+            ping_before = last_ping;
+            last_ping = Nanos::now();
+            answered = false;
+            perf.send("ping");
+        }
+        if read >= pending {
+            let time = if read > 0 { BUSY_WAIT } else { TICK };
+            perf.wait(time, target.fd().filter(|_| !stopping))?;
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! A thread that empties the rings, so that the program need not wait for whatever reads events.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+
+use super::arena::Shared;
+use super::clock::{Anchor, Clock, Interval};
+use super::layout::{Header, SLOTS, stage};
+use crate::error::{During, Error, Result};
+
+/// How many bytes may wait to be decoded: as many as 8 rings hold. Past that, the rings fill.
+fn max_backlog(shared: &Shared) -> usize {
+    (8 * shared.ring_words() * size_of::<u64>()).clamp(64 << 20, 1 << 30)
+}
+
+/// What one ring gave in one round.
+pub(crate) struct Part {
+    pub(crate) slot: usize,
+    /// Whole records.
+    pub(crate) words: Vec<u64>,
+    /// If the thread has ended: how many events it dropped in all.
+    pub(crate) ended: Option<u64>,
+    /// Whether the ring's state made no sense, so that some of it was skipped.
+    pub(crate) damaged: bool,
+}
+
+/// Every record that was made in a stretch of time.
+pub(crate) struct Batch {
+    pub(crate) interval: Interval,
+    pub(crate) parts: Vec<Part>,
+}
+
+impl Batch {
+    fn bytes(&self) -> usize {
+        let part = |part: &Part| size_of::<Part>() + size_of_val(&*part.words);
+        size_of::<Self>() + self.parts.iter().map(part).sum::<usize>()
+    }
+}
+
+#[derive(Default)]
+struct Control {
+    backlog: AtomicUsize,
+    stop: AtomicBool,
+    /// Whether the collector has trouble keeping up with a ring.
+    behind: AtomicBool,
+}
+
+pub(crate) struct Collector {
+    batches: mpsc::Receiver<Batch>,
+    control: Arc<Control>,
+    thread: Option<JoinHandle<()>>,
+    /// Keeps the arena mapped, because the kernel writes to its robust mutex as the thread ends.
+    _shared: Arc<Shared>,
+}
+
+impl Collector {
+    pub(crate) fn start(shared: Arc<Shared>, clock: Clock) -> Result<Self> {
+        let (sender, batches) = mpsc::channel();
+        let control = Arc::<Control>::default();
+        let theirs = Arc::clone(&control);
+        let keep = Arc::clone(&shared);
+        // Block all signals in the collector thread, since a back end may be waiting for one in
+        // ours.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        let thread = thread::Builder::new().spawn(move || {
+            if keep.lock_for_this_thread() {
+                collect(&keep, clock, &theirs, &sender);
+            }
+        });
+        mask.thread_set_mask()?;
+        let thread = Some(thread.during(|| "cannot start a thread to read the hooks' buffers")?);
+        let mut collector = Self { batches, control, thread, _shared: shared };
+        // Wait for the first batch: the program must not start before the clock has its first
+        // anchor.
+        match collector.next() {
+            Some(_) => Ok(collector),
+            None => Err(Error::unavailable("this system has no robust mutexes to share")),
+        }
+    }
+
+    /// The next batch, which may be empty. `None` once the last after [`Self::stop`] is taken.
+    pub(crate) fn next(&mut self) -> Option<Batch> {
+        // With few processors, decoding would take the time that the collector needs.
+        let is_running = || self.thread.iter().any(|thread| !thread.is_finished());
+        while self.control.behind.load(Relaxed) && is_running() {
+            thread::sleep(Duration::from_micros(500));
+        }
+        let batch = self.batches.try_recv().or_else(|_| {
+            for thread in self.thread.iter() {
+                thread.thread().unpark();
+            }
+            self.batches.recv()
+        });
+        batch.ok().inspect(|batch| {
+            self.control.backlog.fetch_sub(batch.bytes(), Relaxed);
+        })
+    }
+
+    /// Asks for one last round.
+    pub(crate) fn stop(&self) {
+        self.control.stop.store(true, Release);
+    }
+}
+
+impl Drop for Collector {
+    fn drop(&mut self) {
+        self.stop();
+        // A panic in it has been printed, and has ended the batches early.
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+fn collect(shared: &Shared, clock: Clock, control: &Control, batches: &mpsc::Sender<Batch>) {
+    let mut start = clock.anchor();
+    loop {
+        let is_last = control.stop.load(Acquire);
+        let mut is_behind = false;
+        if is_last || control.backlog.load(Relaxed) < max_backlog(shared) {
+            // Read the clock before the rings' heads, so that no record left in a ring is older
+            // than `end`.
+            let end = clock.anchor();
+            let used = (shared.arena().used.load(Acquire) as usize).min(SLOTS);
+            let parts = (0..used).filter_map(|slot| drain(shared, slot, end, is_last)).collect();
+            let batch = Batch { interval: Interval::new(start, end), parts };
+            is_behind = batch.parts.iter().any(|part| part.words.len() > shared.ring_words() / 32);
+            start = end;
+            control.backlog.fetch_add(batch.bytes(), Relaxed);
+            if batches.send(batch).is_err() || is_last {
+                return;
+            }
+        }
+        control.behind.store(is_behind, Relaxed);
+        thread::park_timeout(Duration::from_micros(if is_behind { 50 } else { 1000 }));
+    }
+}
+
+/// Takes the records of one ring that were made by `end`, and frees it if its thread has ended.
+fn drain(shared: &Shared, index: usize, end: Anchor, is_last: bool) -> Option<Part> {
+    let slot = &shared.arena().slots[index];
+    if slot.stage.load(Acquire) != stage::OPEN {
+        return None;
+    }
+    let owner_has_died = is_last || slot.owner.owner_has_died();
+    let ring = shared.ring(index);
+    let size = shared.ring_words();
+    let head = slot.head.load(Acquire) as u32;
+    let mut tail = slot.tail.0.load(Relaxed);
+    let mut unread = head.wrapping_sub(tail) as usize;
+    // The program can write anywhere in here, so nothing is trusted.
+    let mut damaged = unread > size;
+    let mut words: Vec<u64> = Vec::with_capacity(unread.min(size));
+    // At most twice: up to the end of the ring, and on from its start.
+    while unread > 0 && !damaged {
+        let run = &ring[tail as usize % size..];
+        let most = unread.min(size - tail as usize % size);
+        let mut length: usize = 0;
+        while length < most {
+            let header = Header(run[length].load(Relaxed));
+            if end.age(header) < 0 && !is_last {
+                break;
+            }
+            length += header.words();
+        }
+        damaged = length > unread;
+        if !damaged {
+            words.extend(run[..length].iter().map(|word| word.load(Relaxed)));
+            tail = tail.wrapping_add(length as u32);
+            unread -= length;
+        }
+        if length < most {
+            break;
+        }
+    }
+    let ended = (owner_has_died && (unread == 0 || damaged)).then(|| slot.dropped.load(Relaxed));
+    slot.tail.0.store(if damaged { head } else { tail }, Release);
+    if ended.is_some() && !is_last {
+        slot.head.store(0, Relaxed);
+        slot.tail.0.store(0, Relaxed);
+        slot.dropped.store(0, Relaxed);
+        slot.stage.store(stage::FREE, Release);
+    }
+    (!words.is_empty() || ended.is_some() || damaged).then_some(Part {
+        slot: index,
+        words,
+        ended,
+        damaged,
+    })
+}

@@ -1,0 +1,135 @@
+//! Where a report goes: standard output, or a file that is replaced only by a whole one.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use crate::error::{During, Error, Result};
+use crate::sys::file::is_same_file;
+
+/// Buffered standard output, or a file that replaces the old one only on [`Self::commit`].
+pub struct Output(BufWriter<Destination>);
+
+enum Destination {
+    Stdout(io::Stdout),
+    /// A device or a pipe, which cannot be replaced.
+    Direct(File),
+    Staged(NamedTempFile, PathBuf),
+}
+
+impl Output {
+    /// `None` or `-` is standard output. Call it before the work, so that a bad path fails early.
+    pub fn create(path: Option<&Path>) -> Result<Self> {
+        let destination = match path.filter(|&path| path != "-") {
+            None => Destination::Stdout(io::stdout()),
+            Some(path) => {
+                Destination::file(path).during(|| format!("cannot write {}", path.display()))?
+            }
+        };
+        Ok(Self(BufWriter::with_capacity(64 * 1024, destination)))
+    }
+
+    /// Whether this is anything but standard output.
+    pub fn is_file(&self) -> bool {
+        !matches!(self.0.get_ref(), Destination::Stdout(_))
+    }
+
+    /// Call it after a whole line. Flushing here, before the buffer fills in mid-line, keeps our
+    /// lines apart from those of a traced program that shares standard output.
+    #[inline]
+    pub fn end_line(&mut self) -> io::Result<()> {
+        if self.0.buffer().len() > self.0.capacity() / 2 { self.0.flush() } else { Ok(()) }
+    }
+
+    /// Finishes the output. Dropping it instead leaves an older file as it was.
+    pub fn commit(mut self) -> Result<()> {
+        self.0.flush()?;
+        if let Destination::Staged(staged, path) = self.0.into_parts().0 {
+            staged
+                .persist(&path)
+                .map_err(io::Error::from)
+                .during(|| format!("cannot write {}", path.display()))?;
+        }
+        Ok(())
+    }
+}
+
+/// Fails if writing a report to `output` would replace one of the `inputs` that it is about.
+pub fn refuse_to_replace(
+    output: Option<&Path>,
+    inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+) -> Result<()> {
+    let Some(output) = output.filter(|&path| path != "-") else { return Ok(()) };
+    match inputs.into_iter().find(|input| is_same_file(output, input.as_ref())) {
+        None => Ok(()),
+        Some(input) => {
+            Err(Error::new(format!("the report would replace {}", input.as_ref().display()))
+                .with_remedy("write it to another file"))
+        }
+    }
+}
+
+/// Whether `path` is a device, a pipe or a name such as `/dev/stdout`: written to, never replaced.
+pub(crate) fn is_stream(path: &Path) -> bool {
+    let is_alias = path.is_symlink() && (path.starts_with("/dev") || path.starts_with("/proc"));
+    is_alias || fs::metadata(path).is_ok_and(|file| !file.is_file())
+}
+
+impl Destination {
+    fn file(path: &Path) -> io::Result<Self> {
+        let old = fs::metadata(path).ok();
+        if is_stream(path) {
+            return File::options().append(true).open(path).map(Self::Direct);
+        }
+        // Write through a symbolic link, as a shell would.
+        let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let permissions = old.map_or(Permissions::from_mode(0o666), |old| old.permissions());
+        let directory = path.parent().unwrap_or(Path::new("/"));
+        // The error's own text would name the temporary file, which the user never asked for.
+        let staged = tempfile::Builder::new()
+            .prefix(".sdt-")
+            .permissions(permissions)
+            .tempfile_in(directory);
+        Ok(Self::Staged(staged.map_err(|error| io::Error::from(error.kind()))?, path))
+    }
+
+    fn with<T>(&mut self, action: impl FnOnce(&mut dyn Write) -> io::Result<T>) -> io::Result<T> {
+        let (result, name) = match self {
+            Self::Stdout(stdout) => (action(stdout), Path::new("standard output")),
+            Self::Direct(file) => (action(file), Path::new("the output")),
+            Self::Staged(staged, path) => (action(staged.as_file_mut()), path.as_path()),
+        };
+        result.map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot write {}: {error}", name.display()))
+        })
+    }
+}
+
+impl Write for Destination {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.with(|out| out.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.with(|out| out.flush())
+    }
+}
+
+impl Write for Output {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.0.write_all(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}

@@ -1,0 +1,182 @@
+//! The pairing engine: an end closes the newest open start with its key.
+
+use std::fmt;
+
+use super::key::Key;
+use super::stacks::{Stacks, Start};
+use crate::units::Nanos;
+
+/// Why a start will never be paired.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Unpaired {
+    /// Events were lost while it was open, and its end may be among them.
+    Lost,
+    /// It was among the oldest when too many starts were open.
+    OverLimit,
+    /// The caller gave it up, for instance because its thread ended.
+    Abandoned,
+    /// It was still open when the events ran out.
+    NoEnd,
+}
+
+impl fmt::Display for Unpaired {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Lost => "its end may be among lost events",
+            Self::OverLimit => "too many starts were open",
+            Self::Abandoned => "it was cut off",
+            Self::NoEnd => "no end came",
+        })
+    }
+}
+
+/// Running totals. Always, `starts` = `paired` + `unpaired_starts` + those still open.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Starts seen.
+    pub starts: u64,
+    /// Starts that met their end.
+    pub paired: u64,
+    /// Starts that were given up.
+    pub unpaired_starts: u64,
+    /// Ends with no open start.
+    pub unpaired_ends: u64,
+    /// Those of `unpaired_starts` that the limit pushed out. Any makes a result incomplete.
+    pub over_limit: u64,
+}
+
+/// Pairs starts with ends. Feed it in time order.
+///
+/// Each method that can give up starts hands them to `unpaired`, oldest first.
+#[derive(Debug)]
+pub struct Pairer<T> {
+    stacks: Stacks<T>,
+    open: usize,
+    limit: usize,
+    /// Starts before this time lie in a stretch with lost events.
+    loss_until: Nanos,
+    counts: Counts,
+}
+
+/// The default limit on open starts: about 100 MB when little is kept with each.
+pub(crate) const DEFAULT_MAX_OPEN: usize = 400_000;
+
+impl<T> Default for Pairer<T> {
+    fn default() -> Self {
+        Self::with_limit(DEFAULT_MAX_OPEN)
+    }
+}
+
+impl<T> Pairer<T> {
+    /// An engine that keeps at most `limit` starts open. The default is 400,000.
+    pub fn with_limit(limit: usize) -> Self {
+        Self {
+            stacks: Stacks::new(),
+            open: 0,
+            limit: limit.max(1),
+            loss_until: Nanos(0),
+            counts: Counts::default(),
+        }
+    }
+
+    /// Opens a start.
+    #[inline(always)]
+    pub fn start(
+        &mut self,
+        key: &Key,
+        time: Nanos,
+        data: T,
+        mut unpaired: impl FnMut(&Key, Start<T>, Unpaired),
+    ) {
+        let serial = self.counts.starts;
+        self.counts.starts += 1;
+        if time < self.loss_until {
+            self.counts.unpaired_starts += 1;
+            return unpaired(key, Start { time, data, serial }, Unpaired::Lost);
+        }
+        if self.open >= self.limit {
+            self.make_room(unpaired);
+        }
+        self.open += 1;
+        self.stacks.push(key, Start { time, data, serial });
+    }
+
+    /// Closes and returns the newest open start with `key`, or counts an unpaired end.
+    #[inline(always)]
+    pub fn end(&mut self, key: &Key) -> Option<Start<T>> {
+        let start = self.pop(key);
+        match start {
+            Some(_) => self.counts.paired += 1,
+            None => self.counts.unpaired_ends += 1,
+        }
+        start
+    }
+
+    /// Gives up the newest open start with `key`.
+    pub fn abandon(&mut self, key: &Key) -> Option<Start<T>> {
+        self.pop(key).inspect(|_| self.counts.unpaired_starts += 1)
+    }
+
+    /// Gives up every open start that `is_ended` picks. It looks at them all, so call it rarely.
+    pub(crate) fn abandon_if(
+        &mut self,
+        is_ended: impl Fn(&Start<T>) -> bool,
+        unpaired: impl FnMut(&Key, Start<T>, Unpaired),
+    ) {
+        self.give_up(is_ended, Unpaired::Abandoned, unpaired);
+    }
+
+    /// The open starts with `key`, oldest first.
+    #[inline]
+    pub fn open(&mut self, key: &Key) -> &mut [Start<T>] {
+        self.stacks.get(key)
+    }
+
+    /// Takes a [`What::Lost`](crate::What::Lost) event. No pair may span one, so this gives up
+    /// every open start, and those that come before `until`.
+    pub fn lose(&mut self, until: Nanos, unpaired: impl FnMut(&Key, Start<T>, Unpaired)) {
+        self.loss_until = self.loss_until.max(until);
+        self.give_up(|_| true, Unpaired::Lost, unpaired);
+    }
+
+    /// Gives up whatever is open when the events run out.
+    pub fn finish(&mut self, unpaired: impl FnMut(&Key, Start<T>, Unpaired)) {
+        self.give_up(|_| true, Unpaired::NoEnd, unpaired);
+    }
+
+    /// The totals so far.
+    pub fn counts(&self) -> Counts {
+        self.counts
+    }
+
+    #[inline(always)]
+    fn pop(&mut self, key: &Key) -> Option<Start<T>> {
+        let start = self.stacks.pop(key)?;
+        self.open -= 1;
+        Some(start)
+    }
+
+    /// Drops the oldest eighth at once, to spread the cost of finding them. Dropping the newest
+    /// instead would let its end close an older start: a wrong pair.
+    #[cold]
+    fn make_room(&mut self, unpaired: impl FnMut(&Key, Start<T>, Unpaired)) {
+        let mut serials: Vec<u64> = self.stacks.iter().map(|start| start.serial).collect();
+        let dropped = serials.len().div_ceil(8);
+        let (_, &mut newest, _) = serials.select_nth_unstable(dropped - 1);
+        self.counts.over_limit += dropped as u64;
+        self.give_up(|start| start.serial <= newest, Unpaired::OverLimit, unpaired);
+    }
+
+    fn give_up(
+        &mut self,
+        is_ended: impl Fn(&Start<T>) -> bool,
+        why: Unpaired,
+        mut unpaired: impl FnMut(&Key, Start<T>, Unpaired),
+    ) {
+        let gone = self.stacks.extract(is_ended, |key, start| unpaired(key, start, why));
+        self.open -= gone;
+        self.counts.unpaired_starts += gone as u64;
+    }
+}

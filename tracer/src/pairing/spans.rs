@@ -1,0 +1,76 @@
+//! Chains, for users' own analyses: what `sdt-trace delay` pairs, span by span.
+
+use super::chain::{ChainPairer, KeyField, Observer, Role, Steps, Why};
+use super::engine::{Counts, DEFAULT_MAX_OPEN};
+use crate::error::Result;
+use crate::event::{Context, Event};
+use crate::spec::Spec;
+use crate::units::Nanos;
+
+/// A hit of one step of a [`Chain`], and the hit of the next step that ended it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Span {
+    /// The position of the start's step, from 0.
+    pub step: usize,
+    /// The hit that began it.
+    pub start: Event,
+    /// The hit that ended it.
+    pub end: Event,
+}
+
+impl Span {
+    /// The time from its start to its end.
+    pub fn duration(&self) -> Nanos {
+        self.end.time.since(self.start.time)
+    }
+}
+
+/// Pairs the hits of each step with those of the next, as `sdt-trace delay` does. No span crosses
+/// a loss of events, or the reuse of an id that its key holds.
+pub struct Chain(ChainPairer<Collector>);
+
+#[derive(Default)]
+struct Collector(Vec<Span>);
+
+impl Observer for Collector {
+    type Kept = Event;
+
+    fn open(&mut self, _role: &Role, event: &Event) -> Event {
+        event.clone()
+    }
+
+    fn paired(&mut self, step: usize, start: Event, _span: Nanos, _role: &Role, end: &Event) {
+        self.0.push(Span { step, start, end: end.clone() });
+    }
+
+    fn unpaired_start(&mut self, _link: usize, _start: Event, _at_least: Nanos, _why: Why) {}
+}
+
+impl Chain {
+    /// Takes two or more steps. `key` names what a start and its end share: arguments, `@tid`,
+    /// `@pid` or `@cpu`.
+    pub fn new(steps: impl IntoIterator<Item = Spec>, key: &[&str]) -> Result<Self> {
+        let steps = Steps {
+            steps: steps.into_iter().map(|spec| vec![spec]).collect(),
+            cycle: false,
+            key: key.iter().map(|&name| KeyField(vec![name.to_owned()])).collect(),
+            max_open: DEFAULT_MAX_OPEN,
+        };
+        steps.check()?;
+        Ok(Self(ChainPairer::new(steps, &[], Collector::default())))
+    }
+
+    /// Takes every event, hit or not, and returns the spans that it ends.
+    pub fn event(&mut self, cx: &Context, event: &Event) -> Result<Vec<Span>> {
+        self.0.event(cx, event)?;
+        Ok(std::mem::take(&mut self.0.observer.0))
+    }
+
+    /// After the last event: the totals of each step but the last. It fails if a step named no
+    /// event, and adds a gap to `cx` for any hits that could not be paired safely.
+    pub fn finish(mut self, cx: &mut Context) -> Result<Vec<Counts>> {
+        self.0.finish(cx)?;
+        Ok(self.0.counts().collect())
+    }
+}

@@ -1,0 +1,160 @@
+//! Names and fields for the events of anyone's perf.data, from its own tracepoint formats.
+
+use foldhash::HashSet;
+
+use super::catalog::Catalog;
+use super::emitter::{Consumer, Sample};
+use super::format::{Column, Format};
+use crate::error::Result;
+use crate::event::{
+    Event, Field, Kind, KindId, Quality, SYS_ENTER, SYS_EXIT, Stream, Type, Value, What,
+};
+
+/// The most arguments that a marker has.
+const MAX_ARGS: usize = 12;
+
+#[derive(Debug, Default)]
+pub(super) struct FileEvents {
+    /// One for each of the catalog's events; `None` for a dummy event.
+    kinds: Vec<Option<Known>>,
+}
+
+#[derive(Debug)]
+struct Known {
+    kind: KindId,
+    format: Option<Format>,
+    /// For the system calls of another kind of machine, whose numbers are not ours.
+    arch: Option<u32>,
+}
+
+impl FileEvents {
+    /// Defines a kind for each event that has none yet, whether it fired or not.
+    pub(super) fn define(&mut self, catalog: &Catalog, stream: &mut Stream<'_>) {
+        let formats = catalog.formats.values();
+        let known: HashSet<(&str, &str)> =
+            formats.map(|(group, it)| (&**group, &*it.name)).collect();
+        let mut seen: HashSet<u64> = HashSet::default();
+        for attr in &catalog.attrs[self.kinds.len()..] {
+            if attr.is_dummy() {
+                self.kinds.push(None);
+                continue;
+            }
+            let quality = stream.quality();
+            if attr.tracepoint().is_some_and(|id| !seen.insert(id)) {
+                quality.gap(format!("{} was recorded twice, so hits may repeat", attr.label()));
+            }
+            let (name, format) = match attr.tracepoint().map(|id| catalog.formats.get(&id)) {
+                Some(Some((group, format))) => {
+                    let (name, format) = describe(group, format, &known, quality);
+                    (name, Some(format))
+                }
+                Some(None) => {
+                    quality.gap("the tracepoint formats are missing, so events have no fields");
+                    let name = attr.name.as_ref().and_then(|name| name.split_once(':'));
+                    let name = name.map(|(group, name)| event_name(group, name));
+                    (name.unwrap_or_else(|| format!("perf:{}", attr.label())), None)
+                }
+                None => (format!("perf:{}", attr.label()), None),
+            };
+            if attr.is_sampled && attr.tracepoint().is_some() {
+                quality.gap(format!("{name} was sampled (-F or -c), so only some hits are there"));
+            }
+            if !attr.has_time() {
+                quality.gap(format!("{name} was recorded without times"));
+            }
+            let mut fields = format.as_ref().map(Format::fields).unwrap_or_default();
+            let arch = catalog.foreign_arch.filter(|_| name == SYS_ENTER || name == SYS_EXIT);
+            fields.extend(arch.map(|_| Field::new("arch", Type::Unsigned(4))));
+            self.kinds.push(Some(Known {
+                kind: stream.define(Kind::new(name, fields)),
+                format,
+                arch,
+            }));
+        }
+    }
+}
+
+fn event_name(group: &str, name: &str) -> String {
+    match group.strip_prefix("sdt_") {
+        Some(provider) => format!("{provider}:{name}"),
+        None => format!("tp:{group}:{name}"),
+    }
+}
+
+fn describe(
+    group: &str,
+    format: &Format,
+    known: &HashSet<(&str, &str)>,
+    quality: &mut Quality,
+) -> (String, Format) {
+    let mut format = format.clone();
+    let name = event_name(group, &format.name);
+    if !group.starts_with("sdt_") {
+        return (name, format);
+    }
+    restore_positions(&mut format.columns);
+    // `perf probe` calls the further sites of a marker NAME_1, NAME_2 and so on.
+    let marker = format.name.rsplit_once('_').and_then(|(marker, number)| {
+        let before = match number.parse::<u16>().ok()?.checked_sub(1)? {
+            0 => marker.to_owned(),
+            before => format!("{marker}_{before}"),
+        };
+        (known.contains(&(group, marker)) && known.contains(&(group, &before))).then_some(marker)
+    });
+    let Some(marker) = marker.map(|marker| event_name(group, marker)) else {
+        return (name, format);
+    };
+    quality
+        .note(format!("{name} is taken as a further site of {marker}, as perf probe names them"));
+    (marker, format)
+}
+
+/// `perf probe` leaves out the arguments that it cannot read. The rest keep their positions.
+fn restore_positions(columns: &mut Vec<Column>) {
+    for at in 0..MAX_ARGS {
+        let position = |column: &Column| column.field.name.strip_prefix("arg")?.parse().ok();
+        if columns.get(at).and_then(position).is_some_and(|n| (at + 2..=MAX_ARGS).contains(&n)) {
+            columns.insert(at, Column::absent(Field::default_name(at)));
+        }
+    }
+}
+
+impl Consumer for FileEvents {
+    #[inline]
+    fn sample(
+        &mut self,
+        catalog: &Catalog,
+        Sample { attr, raw, .. }: Sample<'_>,
+        event: &mut Event,
+        stream: &mut Stream<'_>,
+    ) -> Result<()> {
+        if attr >= self.kinds.len() {
+            self.define(catalog, stream);
+        }
+        let Some(Known { kind, format, arch }) = &self.kinds[attr] else { return Ok(()) };
+        event.what = What::Hit(*kind);
+        if let Some(format) = format {
+            format.read(raw, &mut event.args);
+        }
+        if let Some(arch) = *arch {
+            event.args.push(Value::Unsigned(arch.into()));
+        }
+        stream.emit(event)
+    }
+
+    fn other(
+        &mut self,
+        catalog: &Catalog,
+        event: &mut Event,
+        _inode: Option<u64>,
+        stream: &mut Stream<'_>,
+    ) -> Result<()> {
+        if let What::Map(mapping) = &mut event.what
+            && mapping.file.build_id.is_empty()
+            && let Some(id) = catalog.build_id(&mapping.file.path)
+        {
+            mapping.file.build_id.clone_from(id);
+        }
+        stream.emit(event)
+    }
+}

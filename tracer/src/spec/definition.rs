@@ -1,0 +1,109 @@
+//! One spec, and which events it names.
+
+use std::fmt;
+
+use wildmatch::WildMatch;
+
+use super::filter::Comparison;
+use crate::event::Type;
+
+/// Which events to take, and how to read their arguments: the value of one `-e`.
+///
+/// ```
+/// let spec: sdt_tracer::Spec = "python:gc__start(gen) if gen == 2".parse()?;
+/// assert!(spec.matches("python:gc__start"));
+/// # Ok::<(), sdt_tracer::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Spec {
+    pub(super) text: String,
+    pub(crate) class: Class,
+    /// The name as events carry it, which may hold `*` and `?`.
+    pub(crate) pattern: String,
+    pub(super) glob: Option<WildMatch>,
+    pub(crate) params: Vec<Param>,
+    pub(super) filter: Vec<Comparison>,
+    pub(crate) alias: Option<String>,
+    /// Whether it may name nothing.
+    pub(crate) optional: bool,
+}
+
+/// What sort of place a [`Spec`] names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Class {
+    Marker,
+    Entry,
+    Return,
+    Tracepoint,
+}
+
+/// What the user said of one argument.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Param {
+    pub(crate) name: Option<String>,
+    pub(crate) ty: Option<Type>,
+}
+
+impl Spec {
+    /// Exactly the marker `provider:name`, whatever characters that holds. `args` gives a name and
+    /// a type for each leading argument; `None` keeps the default.
+    pub fn marker(
+        name: &str,
+        args: impl IntoIterator<Item = (Option<String>, Option<Type>)>,
+    ) -> Self {
+        Self {
+            text: name.to_owned(),
+            class: Class::Marker,
+            pattern: name.to_owned(),
+            glob: None,
+            params: args.into_iter().map(|(name, ty)| Param { name, ty }).collect(),
+            filter: Vec::new(),
+            alias: None,
+            optional: false,
+        }
+    }
+
+    /// The same, but it is no error if it names nothing.
+    pub(crate) fn optional(self) -> Self {
+        Self { optional: true, ..self }
+    }
+
+    /// `*`.
+    pub(crate) fn every_marker() -> Self {
+        Self { glob: Some(WildMatch::new("*")), ..Self::marker("*", []) }
+    }
+
+    /// Whether this names events called `name`. It does not apply the filter.
+    pub fn matches(&self, name: &str) -> bool {
+        let fits =
+            |name: &str| self.glob.as_ref().map_or(self.pattern == name, |glob| glob.matches(name));
+        if self.class != Class::Marker {
+            return fits(name);
+        }
+        match name.split_once(':') {
+            Some(("fn" | "ret", _)) if self.glob.is_some() => false,
+            // perf spells tracepoints like markers.
+            Some(("tp", rest)) if rest.contains(':') => fits(rest),
+            // perf's `sdt_` prefix is optional, but a provider's own name may start with it too.
+            _ => fits(name) || (self.pattern.starts_with("sdt_") && fits(&format!("sdt_{name}"))),
+        }
+    }
+
+    /// The name without `fn:`, `ret:` or `tp:`.
+    pub(crate) fn bare_pattern(&self) -> &str {
+        match (self.class, self.pattern.split_once(':')) {
+            (Class::Marker, _) | (_, None) => &self.pattern,
+            (_, Some((_, rest))) => rest,
+        }
+    }
+
+    pub(crate) fn is_glob(&self) -> bool {
+        self.glob.is_some()
+    }
+}
+
+impl fmt::Display for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}

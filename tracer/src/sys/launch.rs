@@ -1,0 +1,115 @@
+//! A command to trace, and how to start it.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{AccessFlags, access};
+
+use crate::error::{Error, Result};
+
+/// A command to trace. By default it inherits our environment, directory and standard streams.
+#[derive(Debug)]
+pub struct Launch {
+    pub(crate) argv: Vec<OsString>,
+    pub(crate) env: BTreeMap<OsString, OsString>,
+    pub(crate) directory: Option<PathBuf>,
+    pub(crate) stdio: [Option<OwnedFd>; 3],
+    pub(crate) user: Option<(u32, u32)>,
+    pub(crate) ignored: Vec<i32>,
+}
+
+impl Launch {
+    /// Runs `program`, which is looked up on `PATH` if it has no slash. No shell is involved.
+    pub fn new(program: impl AsRef<OsStr>) -> Self {
+        Self {
+            argv: vec![program.as_ref().to_owned()],
+            env: env::vars_os().collect(),
+            directory: None,
+            stdio: [None, None, None],
+            user: None,
+            ignored: Vec::new(),
+        }
+    }
+
+    /// Appends arguments.
+    #[must_use]
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.argv.extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
+        self
+    }
+
+    /// Sets an environment variable.
+    #[must_use]
+    pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.env.insert(name.as_ref().to_owned(), value.as_ref().to_owned());
+        self
+    }
+
+    /// Sets the working directory. A relative program path counts from there.
+    #[must_use]
+    pub fn current_dir(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.directory = Some(directory.into());
+        self
+    }
+
+    /// Replaces standard input, output and error.
+    #[must_use]
+    pub fn stdio(
+        mut self,
+        input: impl Into<OwnedFd>,
+        output: impl Into<OwnedFd>,
+        error: impl Into<OwnedFd>,
+    ) -> Self {
+        self.stdio = [Some(input.into()), Some(output.into()), Some(error.into())];
+        self
+    }
+
+    /// Runs it as this user and group, with no other groups. Only root can.
+    #[must_use]
+    pub fn user(mut self, uid: u32, gid: u32) -> Self {
+        self.user = Some((uid, gid));
+        self
+    }
+
+    /// Starts it with these signals ignored. It would not inherit that for those that we catch.
+    pub(crate) fn ignoring(self, ignored: Vec<i32>) -> Self {
+        Self { ignored, ..self }
+    }
+
+    /// The file that will be run.
+    pub fn program(&self) -> Result<PathBuf> {
+        self.find(&self.argv[0])
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
+        self.env.get(OsStr::new(name)).map(OsString::as_os_str)
+    }
+
+    /// Looks `name` up as the command's own shell would.
+    pub(crate) fn find(&self, name: &OsStr) -> Result<PathBuf> {
+        let from_directory = |path: &Path| {
+            std::path::absolute(self.directory.as_deref().unwrap_or(Path::new("")).join(path)).ok()
+        };
+        let runnable = |path: &PathBuf| path.is_file() && access(path, AccessFlags::X_OK).is_ok();
+        let cannot = |why: &str, remedy: &str| {
+            Error::new(format!("cannot run {}: {why}", name.display())).with_remedy(remedy)
+        };
+        if name.as_bytes().contains(&b'/') {
+            return match from_directory(Path::new(name)).filter(|path| path.exists()) {
+                Some(path) if runnable(&path) => Ok(path),
+                Some(_) => Err(cannot("it is not an executable file", "check its permissions")),
+                None => Err(cannot("there is no such file", "check the path, or build it first")),
+            };
+        }
+        env::split_paths(self.variable("PATH").unwrap_or(OsStr::new("/usr/bin:/bin")))
+            .filter_map(|directory| from_directory(&directory.join(name)))
+            .find(runnable)
+            .ok_or_else(|| {
+                cannot("it is not on PATH", "install it, or give a path such as ./program")
+            })
+    }
+}

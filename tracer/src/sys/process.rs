@@ -1,0 +1,32 @@
+//! Starting a child that must not outlive us, and looking into its pipe.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::errno::Errno;
+use nix::sys::signal::Signal;
+
+use super::tracefs;
+
+/// Makes `command` die with us, run at nice -10 where that is allowed, and see tracefs.
+pub(crate) fn prepare_for_perf(command: &mut Command) {
+    let prepare = || {
+        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+        // SAFETY: no memory is involved. A busy target must not starve perf, which would lose
+        // events; where we may not ask for that, perf runs as it is.
+        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -10) };
+        Ok(tracefs::mount_for_perf()?)
+    };
+    // SAFETY: `prepare` makes system calls only, and does not allocate.
+    unsafe { command.pre_exec(prepare) };
+}
+
+/// How many bytes wait in a pipe.
+pub(crate) fn bytes_in_pipe(pipe: BorrowedFd<'_>) -> io::Result<usize> {
+    let mut count: libc::c_int = 0;
+    // SAFETY: this request writes one int, and `count` is one.
+    Errno::result(unsafe { libc::ioctl(pipe.as_raw_fd(), libc::FIONREAD, &raw mut count) })?;
+    Ok(count as usize)
+}

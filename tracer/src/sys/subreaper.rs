@@ -1,0 +1,260 @@
+//! Starts a command that waits at a gate, under a process that outlives all its descendants.
+//!
+//! ```text
+//! tracer ── subreaper ── command ── …
+//! ```
+//!
+//! The gate lets a back end attach before the first instruction. The subreaper adopts orphans, so a
+//! daemon stays findable, and it reports the command's status whichever back end is in use. If the
+//! tracer dies, both carry on.
+
+use std::ffi::{CString, OsStr, c_char, c_int};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::{mem, ptr};
+
+use nix::fcntl::OFlag;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::unistd::{Pid, pipe2};
+
+use super::helper::close_range;
+use super::launch::Launch;
+use crate::error::{During, Error, Result};
+use crate::event::Status;
+
+/// Each report is a tag and a number, in one atomic write.
+const STARTED: c_int = 0;
+const FAILED: c_int = 1;
+const ENDED: c_int = 2;
+
+/// What the subreaper has to say.
+pub(crate) enum Report {
+    Nothing,
+    /// The command's first process ended.
+    Ended(Status),
+    /// No descendant is left.
+    AllGone,
+}
+
+#[derive(Debug)]
+pub(crate) struct Subreaper {
+    pub(crate) pid: u32,
+    pub(crate) command: u32,
+    /// Both ends of the pipe on which the command waits before `exec`. Holding the reading end
+    /// rules out SIGPIPE.
+    gate: Option<(OwnedFd, OwnedFd)>,
+    reports: File,
+    name: String,
+}
+
+/// Everything that the children need, made beforehand: after `fork` they must not allocate.
+struct Prepared<'a> {
+    program: &'a CString,
+    argv: &'a [*const c_char],
+    envp: &'a [*const c_char],
+    directory: Option<&'a CString>,
+    stdio: [Option<RawFd>; 3],
+    user: Option<(u32, u32)>,
+    ignored: &'a [c_int],
+    tracer: u32,
+    gate: (RawFd, RawFd),
+    reports: RawFd,
+}
+
+fn c_string(text: &OsStr) -> Result<CString> {
+    CString::new(text.as_bytes())
+        .map_err(|_| Error::new(format!("{text:?} holds a NUL byte, which a command cannot take")))
+}
+
+fn pointers(strings: &[CString]) -> Vec<*const c_char> {
+    strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
+}
+
+impl Subreaper {
+    pub(crate) fn spawn(launch: Launch) -> Result<Self> {
+        let argv: Vec<CString> =
+            launch.argv.iter().map(|arg| c_string(arg)).collect::<Result<_>>()?;
+        let variables = launch
+            .env
+            .iter()
+            .map(|(name, value)| c_string(&[name.as_os_str(), value].join(OsStr::new("="))));
+        let envp: Vec<CString> = variables.collect::<Result<_>>()?;
+        let directory =
+            launch.directory.as_ref().map(|path| c_string(path.as_os_str())).transpose()?;
+        let gate = pipe2(OFlag::O_CLOEXEC)?;
+        let (reports, reporter) = pipe2(OFlag::O_CLOEXEC)?;
+        let prepared = Prepared {
+            program: &c_string(launch.program()?.as_os_str())?,
+            argv: &pointers(&argv),
+            envp: &pointers(&envp),
+            directory: directory.as_ref(),
+            stdio: launch.stdio.each_ref().map(|fd| fd.as_ref().map(AsRawFd::as_raw_fd)),
+            user: launch.user,
+            ignored: &launch.ignored,
+            tracer: std::process::id(),
+            gate: (gate.0.as_raw_fd(), gate.1.as_raw_fd()),
+            reports: reporter.as_raw_fd(),
+        };
+        // The subreaper keeps all signals blocked, so that Ctrl-C reaches only the command and the
+        // tracer.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        // SAFETY: the child runs only `reap_children`, which is async-signal-safe and never returns.
+        let forked = nix::errno::Errno::result(unsafe { libc::fork() });
+        if forked == Ok(0) {
+            // SAFETY: this is the child, and `prepared` points into its copy of our memory.
+            unsafe { reap_children(&prepared) }
+        }
+        mask.thread_set_mask()?;
+        drop(reporter);
+        let name = launch.argv[0].display().to_string();
+        let pid = forked.during(|| format!("cannot start {name}"))?.cast_unsigned();
+        let mut subreaper =
+            Self { pid, command: 0, gate: Some(gate), reports: reports.into(), name };
+        match subreaper.read()? {
+            Some((STARTED, command)) => subreaper.command = command.cast_unsigned(),
+            _ => {
+                return Err(Error::new(format!(
+                    "cannot start {}: its process ended at once",
+                    subreaper.name
+                )));
+            }
+        }
+        Ok(subreaper)
+    }
+
+    /// Lets the command run.
+    pub(crate) fn open_gate(&mut self) -> Result<()> {
+        if let Some((_reader, writer)) = self.gate.take() {
+            nix::unistd::write(writer, &[1])?;
+        }
+        Ok(())
+    }
+
+    /// Becomes readable when [`Self::report`] has a report.
+    pub(crate) fn fd(&self) -> BorrowedFd<'_> {
+        self.reports.as_fd()
+    }
+
+    /// Waits for a report, at most for `timeout`.
+    pub(crate) fn report(&mut self, timeout: PollTimeout) -> Result<Report> {
+        if !poll(&mut [PollFd::new(self.fd(), PollFlags::POLLIN)], timeout)
+            .is_ok_and(|ready| ready > 0)
+        {
+            return Ok(Report::Nothing);
+        }
+        Ok(match self.read()? {
+            Some((_, status)) if libc::WIFSIGNALED(status) => {
+                Report::Ended(Status::Killed(libc::WTERMSIG(status)))
+            }
+            Some((_, status)) => Report::Ended(Status::Exited(libc::WEXITSTATUS(status))),
+            None => {
+                // An error means that a back end's own `waitpid` has reaped it.
+                let _ = nix::sys::wait::waitpid(Pid::from_raw(self.pid.cast_signed()), None);
+                Report::AllGone
+            }
+        })
+    }
+
+    fn read(&mut self) -> Result<Option<(c_int, c_int)>> {
+        let mut bytes = [[0; 4]; 2];
+        match self
+            .reports
+            .read_exact(bytes.as_flattened_mut())
+            .map(|()| bytes.map(c_int::from_ne_bytes))
+        {
+            Ok([FAILED, errno]) => Err(io::Error::from_raw_os_error(errno))
+                .during(|| format!("cannot run {}", self.name)),
+            Ok([tag, number]) => Ok(Some((tag, number))),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+fn report(fd: RawFd, tag: c_int, number: c_int) {
+    let message = [tag, number];
+    // SAFETY: the buffer is valid for its size. If the tracer is gone, nobody needs the report.
+    unsafe { libc::write(fd, message.as_ptr().cast(), size_of_val(&message)) };
+}
+
+fn fail(fd: RawFd) -> ! {
+    report(fd, FAILED, nix::errno::Errno::last_raw());
+    // SAFETY: `_exit` runs none of the parent's handlers.
+    unsafe { libc::_exit(127) }
+}
+
+/// The subreaper's main function.
+///
+/// # Safety
+/// Call it only in a child just forked: it closes descriptors that others own.
+unsafe fn reap_children(prepared: &Prepared<'_>) -> ! {
+    let reports = prepared.reports;
+    // SAFETY: only async-signal-safe calls, on memory that outlives them.
+    unsafe {
+        libc::close(prepared.gate.1);
+        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1);
+        let command = match libc::fork() {
+            -1 => fail(reports),
+            0 => run(prepared),
+            command => command,
+        };
+        // Holding a pipe open would keep its reader waiting, here or in another thread's run.
+        libc::dup2(reports, 0);
+        close_range(1, RawFd::MAX);
+        loop {
+            let mut status: c_int = 0;
+            match libc::waitpid(-1, &raw mut status, libc::__WALL) {
+                -1 => libc::_exit(0),
+                pid if pid == command => report(0, ENDED, status),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Sets the command's process up, waits at the gate, and becomes the command.
+///
+/// # Safety
+/// As for [`reap_children`].
+unsafe fn run(prepared: &Prepared<'_>) -> ! {
+    let check = |result: c_int| {
+        if result < 0 {
+            fail(prepared.reports)
+        }
+    };
+    // SAFETY: only async-signal-safe calls; the strings and arrays end in NUL and null.
+    unsafe {
+        for (to, from) in (0..).zip(prepared.stdio) {
+            check(from.map_or(0, |from| libc::dup2(from, to)));
+        }
+        check(prepared.directory.map_or(0, |directory| libc::chdir(directory.as_ptr())));
+        if let Some((uid, gid)) = prepared.user {
+            check(libc::setgroups(0, ptr::null()));
+            check(libc::setgid(gid));
+            check(libc::setuid(uid));
+            // Changing user clears this flag, and perf drops its events at `exec` without it.
+            libc::prctl(libc::PR_SET_DUMPABLE, 1);
+        }
+        // Yama lets only ancestors trace a process, and the ptrace back end's agent is not one.
+        libc::prctl(libc::PR_SET_PTRACER, libc::c_ulong::from(prepared.tracer));
+        // Rust ignores SIGPIPE, and an ignored signal would stay so across `exec`.
+        libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+        for &signal in prepared.ignored {
+            libc::signal(signal, libc::SIG_IGN);
+        }
+        let mut none: libc::sigset_t = mem::zeroed();
+        libc::sigemptyset(&raw mut none);
+        report(prepared.reports, STARTED, libc::getpid());
+        let mut byte: u8 = 0;
+        if libc::read(prepared.gate.0, (&raw mut byte).cast(), 1) != 1 {
+            libc::_exit(127);
+        }
+        libc::sigprocmask(libc::SIG_SETMASK, &raw const none, ptr::null_mut());
+        libc::execve(prepared.program.as_ptr(), prepared.argv.as_ptr(), prepared.envp.as_ptr());
+        fail(prepared.reports)
+    }
+}

@@ -1,0 +1,46 @@
+//! Mounts tracefs without changing anyone else's mounts.
+
+use std::fs::File;
+use std::io;
+
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::statfs::{TRACEFS_MAGIC, statfs};
+
+const PLACE: &std::ffi::CStr = c"/sys/kernel/tracing";
+
+const NONE: Option<&std::ffi::CStr> = None;
+
+/// Makes tracefs appear for the calling thread alone, unless it is there. It does not allocate.
+///
+/// Returns whether the thread's mounts are now its own.
+fn enter() -> nix::Result<bool> {
+    let private = unshare(CloneFlags::CLONE_NEWNS)
+        .and_then(|()| mount(NONE, c"/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE));
+    if !statfs(PLACE).is_ok_and(|found| found.filesystem_type() == TRACEFS_MAGIC) {
+        private?;
+        mount(Some(c"tracefs"), PLACE, Some(c"tracefs"), MsFlags::empty(), NONE)?;
+    }
+    Ok(private.is_ok())
+}
+
+/// Sets up the mounts of a process that is about to become perf. It does not allocate.
+///
+/// Left alone, perf would mount tracefs for the whole machine. It would also spend most of its
+/// start reading the kernel's symbols three times over, and we use none.
+pub(super) fn mount_for_perf() -> nix::Result<()> {
+    if enter()? {
+        let _ = mount(Some(c"/dev/null"), c"/proc/kallsyms", NONE, MsFlags::MS_BIND, NONE);
+    }
+    Ok(())
+}
+
+/// Opens the root of tracefs.
+pub(crate) fn open() -> io::Result<File> {
+    // The namespace ends with the thread, and the mount lives on only through the descriptor.
+    let thread = std::thread::Builder::new().spawn(|| {
+        enter()?;
+        File::open(&*PLACE.to_string_lossy())
+    });
+    thread?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
