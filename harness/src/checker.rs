@@ -135,6 +135,10 @@ impl Checker {
     pub(crate) fn check(&self, (source, contract): (Source, Contract)) -> Result<Report> {
         let directory = path::absolute(Path::new(".").join(source.directory()))?;
         let files = self.files(&contract, &source, &directory)?;
+        let found = files.by_marker();
+        contract.require_possible(&source, |name| {
+            found.get(name).into_iter().flatten().flat_map(|(_, sites)| sites).copied().collect()
+        })?;
         let statics::Statics { checks, mut rows } = statics::check(&contract, &files);
         let runner = Runner {
             rules: &contract.markers,

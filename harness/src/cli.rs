@@ -186,7 +186,7 @@ impl Destination {
 }
 
 fn open(name: &Path) -> Result<ElfFile> {
-    ElfFile::open(files::locate(name, Path::new(""))?)
+    files::open(&files::locate(name, Path::new(""))?)
 }
 
 impl Run {

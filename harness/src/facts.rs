@@ -3,9 +3,10 @@
 use sdt_tracer::internal::count;
 use sdt_tracer::{Event, Key, Nanos, Value};
 
-use crate::contract::{Markers, Shared};
+use crate::contract::{At, Markers, Shared};
+use crate::loaded::Loaded;
 use crate::marker_id::{ByMarker, MarkerId};
-use crate::report::{Code, Finding, MarkerRow};
+use crate::report::{Check, Code, Finding, MarkerRow, Verdict};
 
 /// A hit of a marker that the contract lists.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +46,7 @@ pub(crate) struct Facts<'a> {
     pub(crate) hits: ByMarker<Vec<Hit<'a>>>,
     /// In time order.
     pub(crate) task_events: Vec<TaskEvent<'a>>,
+    pub(crate) loaded: Loaded<'a>,
     pub(crate) complete: bool,
     /// Whether the back end slowed the program so much that its times mean little.
     pub(crate) distorted: bool,
@@ -75,6 +77,27 @@ impl<'a> Facts<'a> {
             Some(&marker) => Some(format!("{} could not be armed", self.name(marker))),
             None => (!self.complete).then(|| "events are missing".to_owned()),
         }
+    }
+
+    /// Keeps a rule from passing on a run that did not trace its `markers` from start to end.
+    pub(crate) fn unless_doubted(
+        &self,
+        markers: &At<Vec<MarkerId>>,
+        mut checks: Vec<Check>,
+    ) -> Vec<Check> {
+        let doubt = |&id: &MarkerId| self.loaded.doubt(&self.rows[id], self.hits[id].len());
+        let holds = checks.iter().all(|check| check.verdict() < Verdict::Inconclusive);
+        if let Some(why) = markers.value.iter().find_map(doubt).filter(|_| holds) {
+            let finding =
+                Finding::new(Code::Incomplete, format!("this rule proves nothing: {why}"))
+                    .at(&markers.span)
+                    .help(
+                        "make the command run the file under test, and wait for all that it starts",
+                    );
+            checks[0].findings.push(finding);
+            checks = checks.into_iter().map(|check| check.blocked(Some(why.clone()))).collect();
+        }
+        checks
     }
 
     /// `hit 3, thread 50: app:done(id = 7)`.

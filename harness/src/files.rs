@@ -28,7 +28,7 @@ impl Files {
     pub(crate) fn open(paths: &[PathBuf]) -> Result<Self> {
         let mut files = Self { all: Vec::new(), named: 0, missing: Vec::new() };
         for path in paths {
-            files.insert(ElfFile::open(path::absolute(path)?)?);
+            files.insert(open(&path::absolute(path)?)?);
         }
         files.named = files.all.len();
         let search = env::var_os("LD_LIBRARY_PATH");
@@ -66,6 +66,16 @@ impl Files {
         }
         markers
     }
+}
+
+/// Opens a file to check. Every site of a debug file would seem to lie outside the code.
+pub(crate) fn open(path: &Path) -> Result<ElfFile> {
+    let file = ElfFile::open(path)?;
+    if file.is_debug_file() {
+        return Err(Error::new(format!("{} is a debug file, which has no code", path.display()))
+            .with_remedy("name the executable or library that it belongs to"));
+    }
+    Ok(file)
 }
 
 /// `name` as a path from `directory` or, failing that and without a slash, on `PATH`.

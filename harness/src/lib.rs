@@ -35,6 +35,7 @@ mod files;
 #[cfg(feature = "cli")]
 mod generate;
 mod lint;
+mod loaded;
 mod marker_id;
 mod report;
 mod rules;

@@ -10,6 +10,7 @@ use sdt_tracer::{Backend, Error, ErrorKind, Origin, Result};
 use crate::contract::{Markers, Scenario};
 use crate::facts::{Facts, Hit, TaskEvent};
 use crate::files::Files;
+use crate::loaded::Loaded;
 use crate::marker_id::{ByMarker, MarkerId};
 use crate::report::{Check, Code, Finding, MarkerRow, Run, Section};
 use crate::rules::program;
@@ -150,6 +151,7 @@ impl Runner<'_> {
             rows: self.rows,
             hits,
             task_events,
+            loaded: Loaded::of(run, self.files),
             complete: run.gaps.is_empty(),
             distorted: run.cx.quality().distorted,
         }

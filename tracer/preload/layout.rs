@@ -142,6 +142,8 @@ pub(crate) struct Arena {
     pub(crate) without_slot: AtomicU64,
     /// Processes and threads that could not map their memory.
     pub(crate) unmapped: AtomicU64,
+    /// Attempts to start a program that would not load the hooks.
+    pub(crate) unhooked: AtomicU64,
     /// Threads that have no restartable sequences, and so block signals in each hook.
     pub(crate) slowed: AtomicU64,
     /// Nanoseconds that threads have waited for room.

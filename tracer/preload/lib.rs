@@ -10,6 +10,7 @@
 #![cfg_attr(standalone, no_std)]
 
 mod arch;
+mod exec;
 mod hook;
 mod layout;
 mod maps;
@@ -20,14 +21,7 @@ mod stack;
 mod sys;
 mod thread;
 
-use core::ffi::{c_char, c_int, c_void};
-
-#[link(name = "dl")]
-#[link(name = "pthread")]
-#[link(name = "c")]
-unsafe extern "C" {
-    fn dlsym(handle: *mut c_void, name: *const c_char) -> Option<Dlclose>;
-}
+use core::ffi::{c_int, c_void};
 
 type Dlclose = unsafe extern "C" fn(*mut c_void) -> c_int;
 
@@ -37,10 +31,10 @@ type Dlclose = unsafe extern "C" fn(*mut c_void) -> c_int;
 /// As for the function that it wraps.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
-    const RTLD_NEXT: *mut c_void = usize::MAX as *mut c_void;
     // SAFETY: the next `dlclose` has this signature, and the caller vouches for the handle.
     process::unloading(|| unsafe {
-        dlsym(RTLD_NEXT, c"dlclose".as_ptr()).map_or(-1, |f| f(handle))
+        let real: Option<Dlclose> = core::mem::transmute(sys::next_definition(c"dlclose"));
+        real.map_or(-1, |real| real(handle))
     })
 }
 
@@ -50,6 +44,7 @@ pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
 static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn attach() {
         sys::without_signals(process::attach);
+        exec::resolve();
     }
     attach
 };

@@ -37,8 +37,7 @@ pub(crate) static PARENT: AtomicU32 = AtomicU32::new(0);
 
 /// The arena, mapped on first use. Afterwards, [`Process::identity`] and the stamp are set.
 pub(crate) fn attach() -> Option<&'static Arena> {
-    // SAFETY: the pointer is null or the arena's, which is never unmapped.
-    let Some(arena) = unsafe { ARENA.load(SeqCst).as_ref() }.or_else(map) else {
+    let Some(arena) = arena().or_else(map) else {
         DETACHED.store(true, Relaxed);
         return None;
     };
@@ -60,9 +59,20 @@ fn next_serial(arena: &Arena) -> u64 {
     arena.serial.fetch_add(1, Relaxed) + 1
 }
 
-fn map() -> Option<&'static Arena> {
+/// The arena, if it is mapped.
+pub(crate) fn arena() -> Option<&'static Arena> {
+    // SAFETY: the pointer is null or the arena's, which is never unmapped.
+    unsafe { ARENA.load(SeqCst).as_ref() }
+}
+
+/// The arena's path, with a NUL after it.
+pub(crate) fn arena_path() -> [u8; 48] {
     // SAFETY: a plain read, but one that the compiler cannot answer from the placeholder.
-    let path = unsafe { ptr::read_volatile(&raw const PATH) };
+    unsafe { ptr::read_volatile(&raw const PATH) }
+}
+
+fn map() -> Option<&'static Arena> {
+    let path = arena_path();
     let file = File::open(CStr::from_bytes_until_nul(&path).ok()?, true)?;
     let first = file.map_shared(size_of::<Arena>(), sys::PROT_READ_WRITE)?;
     // SAFETY: the file starts with an arena, and each range below is one that was mapped here.
@@ -104,8 +114,7 @@ impl Process {
 /// Runs `unload`, and has every thread look its mappings up afresh.
 pub(crate) fn unloading<T>(unload: impl FnOnce() -> T) -> T {
     PROCESS.unloading.fetch_add(1, SeqCst);
-    // SAFETY: the pointer is null or the arena's, which is never unmapped.
-    if let Some(arena) = unsafe { ARENA.load(SeqCst).as_ref() } {
+    if let Some(arena) = arena() {
         PROCESS.stamp.store(next_serial(arena), SeqCst);
     }
     let result = unload();

@@ -1,7 +1,7 @@
 //! System calls, made directly: the C library's wrappers set `errno`, and a program may replace
 //! them with instrumented ones.
 
-use core::ffi::CStr;
+use core::ffi::{CStr, c_char, c_void};
 
 use crate::arch::{self, RSEQ_SIGNATURE, nr};
 
@@ -71,6 +71,26 @@ pub(crate) unsafe fn allow_writing(address: usize, bytes: usize) -> Option<()> {
 pub(crate) unsafe fn advise(address: usize, bytes: usize, advice: usize) -> Option<()> {
     // SAFETY: `madvise`; the caller vouches for the range.
     unsafe { call(nr::MADVISE, [address, bytes, advice]) }.map(drop)
+}
+
+/// Whether the real user may open `path`. Unlike `open`, this ignores capabilities that `exec` drops.
+pub(crate) fn is_accessible(path: &CStr) -> bool {
+    const R_OK: usize = 4;
+    // SAFETY: `access`, with a C string.
+    unsafe { call(nr::ACCESS, [path.as_ptr() as usize, R_OK]) }.is_some()
+}
+
+/// The definition of `name` that ours hides; null if there is none.
+pub(crate) fn next_definition(name: &CStr) -> *mut c_void {
+    const RTLD_NEXT: *mut c_void = usize::MAX as *mut c_void;
+    #[link(name = "dl")]
+    #[link(name = "pthread")]
+    #[link(name = "c")]
+    unsafe extern "C" {
+        fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
+    }
+    // SAFETY: the name is a C string.
+    unsafe { dlsym(RTLD_NEXT, name.as_ptr()) }
 }
 
 pub(crate) fn pid() -> u32 {

@@ -32,6 +32,7 @@ mod digits;
 mod elf;
 mod error;
 mod event;
+mod number;
 mod pairing;
 mod read;
 mod recording;
@@ -73,6 +74,8 @@ pub mod internal {
         values::buffer_size,
     };
     pub use crate::error::During;
+    pub use crate::event::cut_off_at;
+    pub use crate::number::compare_with_float;
     pub use crate::pairing::{AtExec, Cutoff, Lifetimes, Owner, Scope};
     pub use crate::read::read_file;
     pub use crate::render::json::write_json;

@@ -1,6 +1,5 @@
 //! What a value must be.
 
-use std::cmp::Ordering;
 use std::fmt;
 
 use regex_lite::Regex;
@@ -11,64 +10,7 @@ use toml::de::DeValue;
 use super::bounds::Bounds;
 use super::markers::{MarkerRule, Subject};
 use super::node::{Fault, Node, Parsed, Span};
-
-/// Integers keep every bit, which a float would not.
-#[derive(Clone, Copy, Debug)]
-enum Number {
-    Integer(i128),
-    Float(f64),
-}
-
-impl Number {
-    fn parse(node: &Node<'_>, ty: Option<Type>) -> Parsed<Self> {
-        match (node.value, ty) {
-            (_, Some(ty @ (Type::Str | Type::Bytes(_)))) => Err(mismatch(node, ty, "a number")),
-            // Round to `f32`, as the compiler rounds the program's own `0.1f`.
-            (_, Some(Type::F32)) => node.float().map(|x| Self::Float((x as f32).into())),
-            (DeValue::Boolean(flag), _) => Ok(Self::Integer((*flag).into())),
-            (DeValue::Integer(_), _) => node.integer().map(Self::Integer),
-            _ => node.float().map(Self::Float),
-        }
-    }
-
-    fn of(value: Value<'_>) -> Option<Self> {
-        value.as_int().map(Self::Integer).or(value.as_float().map(Self::Float))
-    }
-
-    fn as_float(self) -> f64 {
-        match self {
-            Self::Integer(n) => n as f64,
-            Self::Float(x) => x,
-        }
-    }
-}
-
-impl PartialEq for Number {
-    fn eq(&self, other: &Self) -> bool {
-        self.partial_cmp(other) == Some(Ordering::Equal)
-    }
-}
-
-impl PartialOrd for Number {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        match (*self, *other) {
-            (Self::Integer(left), Self::Integer(right)) => Some(left.cmp(&right)),
-            (left, right) if left.as_float().is_nan() && right.as_float().is_nan() => {
-                Some(Ordering::Equal)
-            }
-            (left, right) => left.as_float().partial_cmp(&right.as_float()),
-        }
-    }
-}
-
-impl fmt::Display for Number {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Integer(n) => write!(f, "{n}"),
-            Self::Float(x) => write!(f, "{x:?}"),
-        }
-    }
-}
+use super::number::{Number, mismatch};
 
 #[derive(Debug)]
 enum Test {
@@ -77,11 +19,6 @@ enum Test {
     Range(Bounds<Number>),
     OneOf(Vec<Test>),
     Matches(Regex),
-}
-
-fn mismatch(node: &Node<'_>, ty: Type, with: &str) -> Fault {
-    node.fault(format!("a value of type {ty} cannot be compared with {with}"))
-        .help("numbers go without quotes; an argument is text if its type is `str`")
 }
 
 fn text(node: &Node<'_>, ty: Option<Type>) -> Parsed<String> {
@@ -106,6 +43,43 @@ impl Test {
             }
             _ => Number::parse(node, ty).map(Self::Number),
         }
+    }
+
+    /// Why no value of type `ty` can pass this test, or a part of it.
+    fn why_impossible(&self, ty: Type) -> Option<String> {
+        let bits = |bytes: u8| u32::from(bytes) * 8;
+        let range: Option<(i128, i128)> = match ty {
+            Type::Signed(bytes) => Some((-1 << (bits(bytes) - 1), (1 << (bits(bytes) - 1)) - 1)),
+            Type::Unsigned(bytes) => Some((0, (1 << bits(bytes)) - 1)),
+            Type::Pointer => Some((0, u64::MAX.into())),
+            _ => None,
+        };
+        let is_possible = match (self, ty, range.map(|(min, max)| [min, max].map(Number::Integer)))
+        {
+            (Self::OneOf(tests), ..) => {
+                return tests.iter().find_map(|test| test.why_impossible(ty));
+            }
+            (Self::Number(number), _, Some([min, max])) => {
+                (min..=max).contains(number) && number.as_float().fract() == 0.0
+            }
+            (Self::Range(bounds), _, Some([min, max])) => {
+                bounds.min.is_none_or(|it| it <= max) && bounds.max.is_none_or(|it| it >= min)
+            }
+            (Self::Text(digits), Type::Bytes(length), _) => {
+                digits.len() == usize::from(length) * 2
+                    && digits.bytes().all(|it| it.is_ascii_hexdigit())
+            }
+            (Self::Text(text), Type::Str, _) => !text.contains('\0'),
+            _ => true,
+        };
+        let holds = match (ty, range) {
+            (_, Some((min, max))) => format!("it holds the whole numbers from {min} to {max}"),
+            (Type::Bytes(length), _) => {
+                format!("write it as {} hex digits, with nothing between", usize::from(length) * 2)
+            }
+            _ => "it ends at its first NUL".to_owned(),
+        };
+        (!is_possible).then(|| format!("a value of type {ty} is never {self}: {holds}"))
     }
 
     fn holds(&self, value: Value<'_>) -> bool {
@@ -198,14 +172,25 @@ impl Condition {
             let (subject, ty) = marker.subject(entry.key, &entry.key_span)?;
             // In `[scenario.expect.args.fd]`, the value's span starts before the key's.
             let span = entry.key_span.start.min(entry.span.start)..entry.span.end;
-            Ok(Self {
+            let condition = Self {
                 name: entry.key.to_owned(),
                 subject,
                 matcher: Matcher::parse(entry, ty)?,
                 span,
-            })
+            };
+            condition.require_possible(ty.as_slice()).map(|()| condition)
         };
         node.entries()?.iter().map(parse).collect()
+    }
+
+    /// Refuses a value that an argument of none of these `types` can hold. It would match nothing,
+    /// and so make `count = 0` pass.
+    pub(crate) fn require_possible(&self, types: &[Type]) -> Parsed<()> {
+        let why = |&ty: &Type| self.matcher.0.iter().find_map(|test| test.why_impossible(ty));
+        match types.iter().map(why).collect::<Option<Vec<String>>>().and_then(|mut it| it.pop()) {
+            Some(why) => Err(Fault::new(self.span.clone(), why)),
+            None => Ok(()),
+        }
     }
 
     /// As [`Matcher::holds`].

@@ -1,17 +1,20 @@
 //! A contract as plain data. Whatever a finding may point at keeps its place in the file.
 
+mod binary;
 mod bounds;
 mod markers;
 mod matcher;
 mod node;
+mod number;
 mod scenario;
 mod shared;
 mod source;
 
-use sdt_tracer::{Error, Result};
+use sdt_tracer::{Error, Result, Site};
 
+pub(crate) use binary::{Binary, CargoBin};
 pub(crate) use bounds::Bounds;
-pub(crate) use markers::{MarkerRule, Markers, Param};
+pub(crate) use markers::{MarkerRule, Markers, Param, Subject};
 pub(crate) use matcher::{Condition, Matcher};
 pub(crate) use node::{At, Fault, Node, Parsed, Span, suggest};
 pub(crate) use scenario::{DEFAULT_TIMEOUT, Scenario};
@@ -22,21 +25,6 @@ use crate::rules::Coverage;
 
 /// The newest version of the format.
 pub(crate) const VERSION: u64 = 1;
-
-/// Where the program under test comes from.
-#[derive(Clone, Debug)]
-pub(crate) enum Binary {
-    Path(String),
-    Cargo(CargoBin),
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct CargoBin {
-    pub(crate) name: String,
-    pub(crate) package: Option<String>,
-    pub(crate) features: Vec<String>,
-    pub(crate) profile: Option<String>,
-}
 
 #[derive(Debug)]
 pub(crate) struct Contract {
@@ -51,12 +39,29 @@ pub(crate) struct Contract {
 
 impl Contract {
     pub(crate) fn parse(source: &Source) -> Result<Self> {
-        parse(&source.text).map_err(|Fault { span, message, help }| {
-            let (line, column) = source.position(span.start);
-            let error = Error::new(format!("{}:{line}:{column}: {message}", source.path.display()));
-            help.into_iter().fold(error, Error::with_remedy)
-        })
+        parse(&source.text).map_err(|fault| locate(fault, source))
     }
+
+    /// Refuses values that an argument with no stated type cannot hold. `sites` gives a marker's.
+    pub(crate) fn require_possible<'a>(
+        &self,
+        source: &Source,
+        sites: impl Fn(&str) -> Vec<&'a Site>,
+    ) -> Result<()> {
+        for expect in self.scenarios.iter().flat_map(|scenario| &scenario.expects) {
+            let rule = &self.markers[expect.marker.value];
+            expect
+                .require_possible(rule, &sites(&rule.name))
+                .map_err(|fault| locate(fault, source))?;
+        }
+        Ok(())
+    }
+}
+
+fn locate(Fault { span, message, help }: Fault, source: &Source) -> Error {
+    let (line, column) = source.position(span.start);
+    let error = Error::new(format!("{}:{line}:{column}: {message}", source.path.display()));
+    help.into_iter().fold(error, Error::with_remedy)
 }
 
 fn parse(text: &str) -> Parsed<Contract> {
@@ -96,24 +101,11 @@ fn parse(text: &str) -> Parsed<Contract> {
         scenarios.push(scenario);
     }
     Ok(Contract {
-        binary: root.read("binary", binary)?,
+        binary: root.read("binary", binary::parse)?,
         libraries: root.list("libraries", Node::string)?,
         exhaustive: root.switch("exhaustive")?,
         coverage: root.read("coverage", Coverage::parse)?,
         markers,
         scenarios,
     })
-}
-
-fn binary(node: &Node<'_>) -> Parsed<Binary> {
-    if !node.is_table() {
-        return node.string().map(Binary::Path);
-    }
-    let table = node.table(&["cargo-bin", "package", "features", "profile"])?;
-    Ok(Binary::Cargo(CargoBin {
-        name: table.need("cargo-bin")?.string()?,
-        package: table.read("package", Node::string)?,
-        features: table.list("features", Node::string)?,
-        profile: table.read("profile", Node::string)?,
-    }))
 }

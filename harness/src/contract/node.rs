@@ -18,6 +18,13 @@ pub(crate) struct At<T> {
     pub(crate) span: Span,
 }
 
+impl<T> At<T> {
+    /// Another value in the same place.
+    pub(crate) fn map<U>(&self, make: impl FnOnce(&T) -> U) -> At<U> {
+        At { value: make(&self.value), span: self.span.clone() }
+    }
+}
+
 /// A mistake in a contract.
 #[derive(Debug)]
 pub(crate) struct Fault {

@@ -128,9 +128,16 @@ impl Scenario {
 
     /// Checks each of its rules against the hits of one run.
     pub(crate) fn check_hits(&self, facts: &Facts<'_>) -> Vec<Check> {
-        let expects = self.expects.iter().flat_map(|rule| rule.check(facts));
-        let pairs = self.pairs.iter().flat_map(|rule| rule.check(facts));
-        let orders = self.orders.iter().map(|rule| rule.check(facts));
+        let expects = self.expects.iter().flat_map(|rule| {
+            facts.unless_doubted(&rule.marker.map(|&id| vec![id]), rule.check(facts))
+        });
+        let pairs = self.pairs.iter().flat_map(|rule| {
+            facts.unless_doubted(&rule.starts.map(|_| rule.markers()), rule.check(facts))
+        });
+        let orders = self
+            .orders
+            .iter()
+            .flat_map(|rule| facts.unless_doubted(&rule.markers, vec![rule.check(facts)]));
         expects.chain(pairs).chain(orders).collect()
     }
 }

@@ -26,6 +26,13 @@ fn suite(section: &Section, report: &Report) -> TestSuite {
         suite.set_time(run.elapsed);
         suite.add_property(("backend", run.backend.as_deref().unwrap_or("none")));
     }
+    let of_run = section.run.iter().flat_map(|run| &run.notes);
+    let of_report = report.notes.iter().filter(|_| std::ptr::eq(section, &report.sections[0]));
+    let notes: String =
+        of_run.chain(of_report).map(|note| format!("note: {}\n", safe(note))).collect();
+    if !notes.is_empty() {
+        suite.set_system_out(notes);
+    }
     suite
 }
 

@@ -1,8 +1,9 @@
 //! `[[scenario.expect]]`: how often a marker fired, and with what values.
 
 use sdt_tracer::internal::count;
+use sdt_tracer::{Site, Type};
 
-use crate::contract::{At, Bounds, Condition, Markers, Node, Parsed};
+use crate::contract::{At, Bounds, Condition, MarkerRule, Markers, Node, Parsed, Subject};
 use crate::facts::{Facts, Hit, brief};
 use crate::marker_id::MarkerId;
 use crate::report::{Aspect, Check, Code, Finding};
@@ -30,6 +31,21 @@ impl Expect {
             some: table.read("some", |node| Ok(node.at(conditions(node)?)))?,
             marker,
         })
+    }
+
+    /// As [`Condition::require_possible`], for arguments whose type only the `sites` give.
+    pub(crate) fn require_possible(&self, rule: &MarkerRule, sites: &[&Site]) -> Parsed<()> {
+        let some = self.some.iter().flat_map(|conditions| &conditions.value);
+        for condition in self.filter.iter().chain(&self.every).chain(some) {
+            if let Subject::Arg(at) = condition.subject
+                && rule.params()[at].ty.is_none()
+            {
+                let types: Vec<Type> =
+                    sites.iter().filter_map(|site| Some(site.args.get(at)?.ty)).collect();
+                condition.require_possible(&types)?;
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn check(&self, facts: &Facts<'_>) -> Vec<Check> {

@@ -24,7 +24,7 @@ const STATISTICS: [Statistic; 7] = [
 
 #[derive(Debug)]
 pub(crate) struct Pair {
-    starts: At<Vec<MarkerId>>,
+    pub(crate) starts: At<Vec<MarkerId>>,
     ends: At<Vec<MarkerId>>,
     key: Vec<Shared>,
     count: At<Bounds<u64>>,

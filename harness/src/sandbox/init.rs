@@ -8,7 +8,7 @@ use std::os::unix::fs::fchown;
 use std::path::Path;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use sdt_tracer::internal::{backend_named, run_untraced};
+use sdt_tracer::internal::{backend_named, cut_off_at, run_untraced};
 use sdt_tracer::{Capture, Context, Error, Event, Launch, Nanos, Recorder, Result, Sink};
 
 use super::job::{Job, Outcome, Probe, Request};
@@ -35,7 +35,7 @@ pub(super) fn run(root: &Path, request: &Request) -> Result<Outcome> {
         }
     };
     forwarder.recorder.finish(&cx)?;
-    Ok(Outcome::Ran)
+    Ok(Outcome::Ran { cut_off_at: cut_off_at(cx.quality()).map(|time| time.0) })
 }
 
 /// Whether a private `/dev/shm` would hide the scratch directory, or something that the job names.

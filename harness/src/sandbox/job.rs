@@ -76,7 +76,10 @@ impl Request {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Outcome {
-    Ran,
+    Ran {
+        /// When descendants that the command left running were killed, in nanoseconds.
+        cut_off_at: Option<u64>,
+    },
     /// Namespaces could not be set up, and nothing was run.
     Forbidden(String),
     Failed {

@@ -29,7 +29,7 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use sdt_tracer::internal::{During, backend_for_rerun, read_file};
-use sdt_tracer::{Backend, Context, Error, Event, Result, Status, What};
+use sdt_tracer::{Backend, Context, Error, Event, Nanos, Result, Status, What};
 
 pub(crate) use job::{Job, Probe, Tracing};
 use job::{Outcome, Request};
@@ -50,6 +50,8 @@ pub(crate) struct Observed {
     pub(crate) notes: Vec<String>,
     pub(crate) stdout: Output,
     pub(crate) stderr: Output,
+    /// When descendants that the command left running were killed.
+    pub(crate) cut_off_at: Option<Nanos>,
     /// Why it ran without namespaces, if it did.
     pub(crate) unisolated: Option<String>,
 }
@@ -104,7 +106,9 @@ pub(crate) fn on_backend(
 /// Runs `job` in `scratch`. Nothing that it started is left running.
 pub(crate) fn run(scratch: &Scratch, job: &Job) -> Result<Observed> {
     match exchange(scratch, job)? {
-        (Outcome::Ran, observed) => observed,
+        (Outcome::Ran { cut_off_at }, observed) => {
+            Ok(Observed { cut_off_at: cut_off_at.map(Nanos), ..observed? })
+        }
         (outcome, _) => Err(outcome.into_error()),
     }
 }
@@ -156,6 +160,7 @@ fn attempt(scratch: &Scratch, request: &Request) -> Result<(Outcome, Result<Obse
         gaps,
         stdout,
         stderr,
+        cut_off_at: None,
         unisolated: None,
     });
     Ok((outcome, observed))

@@ -7,6 +7,7 @@ mod input;
 mod isolation;
 mod lint;
 mod mutations;
+mod proof;
 mod readme;
 mod real;
 mod rules;
@@ -27,6 +28,7 @@ fn main() -> ExitCode {
         evloop::tests,
         isolation::tests,
         rules::tests,
+        proof::tests,
         adoption::tests,
         readme::tests,
         lint::tests,

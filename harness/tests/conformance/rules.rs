@@ -98,7 +98,6 @@ fn values_compare_exactly() {
     let cases = [
         ("args = { big = 18446744073709551615, x = 0.1, raw = '610AFF00' }", ""),
         ("args.big = 18446744073709551614", "wrong-value"),
-        ("args.big = -1", "wrong-value"),
         ("args.x = { min = 0.11 }", "wrong-value"),
         ("args.text = { matches = '^a\\n.$' }", ""),
         ("args.text = { one_of = ['a', \"a\\n\\uFFFD\"] }", "wrong-value"),

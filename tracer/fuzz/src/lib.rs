@@ -55,8 +55,8 @@ fn absorb(digest: &mut DefaultHasher, cx: &Context, event: &Event) {
 /// Reads `bytes` as events. Whatever is read must come back the same from a recording of it.
 pub fn read(bytes: &[u8]) {
     let mut recorder = Recorder::new(Vec::new()).expect("a vector takes the header");
-        let mut first = DefaultHasher::new();
-        let mut second = DefaultHasher::new();
+    let mut first = DefaultHasher::new();
+    let mut second = DefaultHasher::new();
     let result = with_file(bytes, |path| {
         sdt_tracer::read(path, &mut |cx: &Context, event: &Event| {
             absorb(&mut first, cx, event);
@@ -65,7 +65,9 @@ pub fn read(bytes: &[u8]) {
     });
     let recorded = result.and_then(|cx| Ok((recorder.finish(&cx)?, cx)));
     let Ok((recording, before)) = recorded.inspect_err(check_error) else { return };
-for remark in before.quality().remarks().iter() { assert_inert(remark); }
+    for remark in before.quality().remarks().iter() {
+        assert_inert(remark);
+    }
     let after = with_file(&recording, |path| {
         sdt_tracer::read(path, &mut |cx: &Context, event: &Event| {
             absorb(&mut second, cx, event);

@@ -4,5 +4,6 @@ mod commit;
 mod cpu;
 mod entry;
 mod tls;
+mod wrappers;
 
 pub(crate) use cpu::*;

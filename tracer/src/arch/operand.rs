@@ -40,8 +40,8 @@ pub(crate) enum Operand {
 
 /// What a file says of the symbols that its operands name.
 pub(crate) struct Symbols<'a> {
-    /// `None` for an unknown name, `Some(None)` for one with several values.
-    pub(crate) value: &'a dyn Fn(&str) -> Option<Option<u64>>,
+    /// A symbol's value, or why that is not known.
+    pub(crate) value: &'a dyn Fn(&str) -> Result<u64, String>,
     pub(crate) tls_size: Option<u64>,
     pub(crate) is_library: bool,
 }

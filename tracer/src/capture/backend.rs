@@ -12,6 +12,8 @@ pub(crate) struct Capabilities {
     pub(crate) sound_times: bool,
     /// Whether it gives kernel tracepoints other than the entry and exit of system calls.
     pub(crate) kernel_tracepoints: bool,
+    /// Whether it arms a file that was not searched beforehand, when the target maps it.
+    pub(crate) late_files: bool,
 }
 
 /// A way to capture hits. To add one, implement this and list it in `registry.rs`.
@@ -32,6 +34,11 @@ pub(crate) trait CaptureBackend: Sync {
 pub(crate) trait Session {
     /// Why some hits of the plan would be missed. `run` reports that as a gap.
     fn expected_gap(&self) -> Option<&str> {
+        None
+    }
+
+    /// How the plan could harm the target under this back end.
+    fn hazard(&self) -> Option<&str> {
         None
     }
 
@@ -80,7 +87,7 @@ pub(super) fn first_working(candidates: &[BackendRef]) -> Result<Choice<()>> {
 }
 
 /// The `auto` policy: the first of `candidates` that works, unless it would miss hits of this plan
-/// and a later one can take the plan.
+/// or could harm the target, and a later one can take the plan.
 pub(super) fn choose<'a>(
     candidates: &[BackendRef],
     plan: &'a Plan,
@@ -91,12 +98,21 @@ pub(super) fn choose<'a>(
         has_events && backend.trial().is_ok()
     };
     first_available(candidates, |backend, later| {
+        if let Some((_, error)) =
+            plan.unresolved.first().filter(|_| !backend.capabilities().late_files)
+        {
+            return Err(if later.iter().any(can_take_over) {
+                Error::unavailable(error.cause())
+            } else {
+                error.clone()
+            });
+        }
         // A sole candidate was asked for by name. It reports its own failures, so needs no trial.
         if candidates.len() > 1 {
             backend.trial()?;
         }
         let session = backend.prepare(plan, target)?;
-        match session.expected_gap() {
+        match session.hazard().or(session.expected_gap()) {
             Some(why) if later.iter().any(can_take_over) => Err(Error::unavailable(why)),
             _ => Ok(session),
         }

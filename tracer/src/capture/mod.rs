@@ -2,6 +2,8 @@
 
 mod backend;
 mod instrument;
+mod mapped;
+mod not_found;
 mod perf;
 mod plan;
 mod ptrace;
@@ -10,6 +12,7 @@ mod search;
 mod shm;
 mod target;
 mod untraced;
+mod watchdog;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -40,6 +43,7 @@ pub struct Capture {
     skip_paths: bool,
     instrument: Option<Instrument>,
     limits: Limits,
+    on_warning: Option<fn(&str)>,
 }
 
 impl Capture {
@@ -48,7 +52,8 @@ impl Capture {
         Self { specs: specs.into_iter().collect(), ..Self::default() }
     }
 
-    /// Searches this file too, such as a library that is loaded later or a child's program.
+    /// Searches this file too, such as a library that is loaded later or a child's program. perf
+    /// arms only what was searched; ptrace finds such files by itself.
     #[must_use]
     pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
         self.files.push(path.into());
@@ -87,6 +92,12 @@ impl Capture {
     /// other back end runs.
     pub(crate) fn instrument(mut self, mode: Option<Instrument>) -> Self {
         self.instrument = mode;
+        self
+    }
+
+    /// Calls `warn` with what a user should know before the target runs.
+    pub(crate) fn on_warning(mut self, warn: fn(&str)) -> Self {
+        self.on_warning = Some(warn);
         self
     }
 
@@ -156,9 +167,24 @@ impl Capture {
         }
         stream.quality().backend = Some(name.to_owned());
         stream.quality().distorted = !choice.backend.capabilities().sound_times;
+        let waits = plan.unresolved.iter().map(|(spec, _)| {
+            format!(
+                "no file searched so far has `{}`; it is armed if the target loads one",
+                spec.pattern
+            )
+        });
+        if let Some(warn) = self.on_warning {
+            for warning in waits.chain(choice.ready.hazard().map(str::to_owned)) {
+                warn(&warning);
+            }
+        }
         choice.ready.run(&mut target, &mut stream)?;
         target.finish(stream.quality());
         let mut cx = stream.finish();
+        let is_armed = |spec: &Spec| cx.kinds().iter().any(|kind| spec.selects(kind));
+        if let Some((_, error)) = plan.unresolved.iter().find(|(spec, _)| !is_armed(spec)) {
+            return Err(error.clone());
+        }
         filtered.finish(&mut cx)?;
         Ok(cx)
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use super::not_found;
 use super::search::Files;
 use crate::arch::Operand;
 use crate::arch::abi::Places;
@@ -17,6 +18,12 @@ use crate::units::{Address, FileOffset};
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
     pub(super) probes: Vec<Probe>,
+    /// Every file that was searched, whether it has probes or not.
+    pub(super) files: Vec<Rc<ElfFile>>,
+    /// The specs of markers and functions, for files that turn up later.
+    pub(super) specs: Vec<Spec>,
+    /// Specs that name nothing yet, each with the error to give if no later file has it either.
+    pub(super) unresolved: Vec<(Spec, Error)>,
     /// The `tp:` specs. Only the kernel knows what they match.
     pub(super) tracepoints: Vec<Spec>,
     /// Whether hits carry their call stack.
@@ -28,7 +35,7 @@ pub(crate) struct Plan {
 }
 
 /// One place in a file. Several probes may share an address, such as a function and its alias.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Probe {
     /// What the back end defines in the stream for this probe's hits.
     pub(super) kind: Kind,
@@ -80,28 +87,54 @@ impl Plan {
     }
 
     pub(super) fn new(specs: &[Spec], files: &Files, quality: &mut Quality) -> Result<Self> {
-        let mut plan = Self::default();
-        plan.tracepoints
-            .extend(specs.iter().filter(|spec| spec.class == Class::Tracepoint).cloned());
+        let (tracepoints, specs) =
+            specs.iter().cloned().partition(|spec| spec.class == Class::Tracepoint);
+        let mut plan = Self { tracepoints, specs, files: files.files.clone(), ..Self::default() };
         for file in &files.files {
-            plan.add_markers(specs, file, quality)?;
-            plan.add_functions(specs, file, quality)?;
+            plan.probes.extend(plan.probes_in(file, quality)?);
         }
-        if let Some(foreign) = plan.probes.iter().find(|probe| !probe.file.is_x86_64()) {
-            let cause = format!(
-                "{} is not x86-64 code, so it cannot be traced",
-                foreign.file.path().display()
-            );
-            return Err(Error::unavailable(cause).with_remedy("it can still be listed and linted"));
+        for spec in plan.specs.iter().filter(|spec| !spec.optional) {
+            if !plan.probes.iter().any(|probe| spec.selects(&probe.kind)) {
+                plan.unresolved.push((spec.clone(), not_found::explain(spec, files)?));
+            }
         }
-        let armed = |spec: &Spec| plan.probes.iter().any(|probe| spec.matches(&probe.kind.name));
-        match specs
-            .iter()
-            .find(|spec| spec.class != Class::Tracepoint && !spec.optional && !armed(spec))
-        {
-            Some(spec) => Err(not_found(spec, files)),
-            None => Ok(plan),
+        Ok(plan)
+    }
+
+    /// Whether it asks for markers or functions, and so depends on which files the target maps.
+    pub(super) fn wants_code(&self) -> bool {
+        !self.specs.is_empty()
+    }
+
+    /// The files that have probes.
+    pub(super) fn armed_files(&self) -> impl Iterator<Item = &Rc<ElfFile>> {
+        self.probes.chunk_by(|one, other| Rc::ptr_eq(&one.file, &other.file)).map(|of| &of[0].file)
+    }
+
+    pub(super) fn wants_returns(&self) -> bool {
+        self.specs.iter().any(|spec| spec.class == Class::Return)
+    }
+
+    /// The probes that the specs ask for in `file`.
+    pub(super) fn probes_in(
+        &self,
+        file: &Rc<ElfFile>,
+        quality: &mut Quality,
+    ) -> Result<Vec<Probe>> {
+        let mut found = Self::default();
+        found.add_markers(&self.specs, file, quality)?;
+        found.add_functions(&self.specs, file, quality)?;
+        let path = file.path().display();
+        if !found.probes.is_empty() && !file.is_x86_64() {
+            return Err(Error::unavailable(format!(
+                "{path} is not x86-64 code, so it cannot be traced"
+            ))
+            .with_remedy("it can still be listed and linted"));
         }
+        if file.is_go() && found.probes.iter().any(|probe| probe.class == Class::Return) {
+            quality.gap(format!("{path} is Go, where a call has no return if its stack is moved"));
+        }
+        Ok(found.probes)
     }
 
     fn add_markers(
@@ -116,18 +149,16 @@ impl Plan {
         }
         for site in file.sites() {
             let name = site.marker();
-            let named: Vec<&Spec> = specs
-                .iter()
-                .filter(|spec| spec.class == Class::Marker && spec.matches(&name))
-                .collect();
+            let named: Vec<&Spec> =
+                specs.iter().filter(|spec| spec.matches_marker(&name)).collect();
             if named.is_empty() {
                 continue;
             }
             let place =
                 format!("the site of {name} at {} in {}", site.address, file.path().display());
-            let (None, Some(offset)) = (unusable(site), site.file_offset) else {
+            let (None, Some(offset)) = (site.why_unusable(), site.file_offset) else {
                 let message =
-                    format!("{place} was not armed: {}", unusable(site).unwrap_or_default());
+                    format!("{place} was not armed: {}", site.why_unusable().unwrap_or_default());
                 // A site outside the code can never be reached, so nothing is missed there.
                 match site.fault {
                     Some(crate::elf::SiteFault::NotInCode) => quality.note(message),
@@ -221,60 +252,6 @@ impl Plan {
     }
 }
 
-fn names(class: Class, files: &Files) -> BTreeSet<String> {
-    let files = files.files.iter();
-    if class == Class::Marker {
-        return files.flat_map(|file| file.sites()).map(Site::marker).collect();
-    }
-    let prefix = if class == Class::Entry { "fn" } else { "ret" };
-    let functions = files.flat_map(|file| file.functions());
-    functions
-        .flat_map(|function| {
-            [format!("{prefix}:{}", demangle(function.name)), format!("{prefix}:{}", function.name)]
-        })
-        .collect()
-}
-
-fn not_found(spec: &Spec, files: &Files) -> Error {
-    let mut sites = files.files.iter().flat_map(|file| file.sites());
-    if let Some(why) = sites.find(|site| spec.matches(&site.marker())).and_then(unusable) {
-        return Error::new(format!("no site of `{}` can be armed: {why}", spec.pattern))
-            .with_remedy("`sdt-check lint` explains such faults");
-    }
-    let names = names(spec.class, files);
-    if names.iter().any(|name| spec.matches(name)) {
-        return Error::new(format!(
-            "`{}` cannot be armed: the loader picks its code (IFUNC)",
-            spec.pattern
-        ))
-        .with_remedy("name one of its implementations, or a caller");
-    }
-    let (what, list) = if spec.class == Class::Marker {
-        ("marker", "list --libs")
-    } else {
-        ("function", "list --funcs")
-    };
-    let searched = files.files.first().map_or("the command".into(), |file| {
-        format!("{} or the files searched with it", file.path().display())
-    });
-    let mut cause = format!("there is no {what} `{}` in {searched}", spec.bare_pattern());
-    cause.extend(files.missing.iter().map(|error| format!("; {}", error.cause())));
-    Error::new(cause).with_remedy(match text::nearest(&spec.pattern, names.iter().map(String::as_str)) {
-        Some(near) => format!("did you mean `{near}`?"),
-        None => format!("`sdt-trace {list} FILE` shows what a file has; name a dlopen'ed library or a child program with -x FILE"),
-    })
-}
-
-fn unusable(site: &Site) -> Option<String> {
-    match (site.fault, site.semaphore) {
-        (Some(fault), _) => Some(format!("it is {fault}")),
-        (None, Some(semaphore)) if !semaphore.writable => {
-            Some("its semaphore is not writable data".to_owned())
-        }
-        _ => None,
-    }
-}
-
 /// Picks one type for each argument that serves all the specs which name this site.
 fn merge(specs: &[&Spec], name: &str) -> Result<Vec<Param>> {
     let mut merged: Vec<Param> = Vec::new();
@@ -333,8 +310,14 @@ fn probe(
         fields.push(Field::new(param.name.unwrap_or_else(|| Field::default_name(at)), wanted));
         fetches.push(Fetch { operand, declared, wanted });
     }
-    let kind =
-        Kind { name, fields, origin: Some(Origin { path: file.path().to_owned(), address }) };
+    let is_marker =
+        class == Class::Marker && matches!(name.split_once(':'), Some(("fn" | "ret", _)));
+    let kind = Kind {
+        name,
+        fields,
+        is_marker,
+        origin: Some(Origin { path: file.path().to_owned(), address }),
+    };
     Ok(Probe {
         kind,
         class,

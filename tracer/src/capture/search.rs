@@ -13,7 +13,7 @@ use foldhash::HashSet;
 use crate::elf::ElfFile;
 use crate::error::{Error, Result};
 use crate::sys::launch::Launch;
-use crate::sys::procfs;
+use crate::sys::procfs::{self, Region};
 
 /// ELF files, each once however many names it has.
 #[derive(Debug, Default)]
@@ -66,12 +66,26 @@ impl Files {
             arg.as_bytes().split(|byte| b" \t\n;&|()<>'\"".contains(byte)).map(OsStr::from_bytes)
         });
         let mut tried: HashSet<&OsStr> = HashSet::default();
-        let programs = args().chain(words).filter(|&word| tried.insert(word));
+        let words: Vec<&OsStr> = args().chain(words).filter(|&word| tried.insert(word)).collect();
+        // As in `env LD_LIBRARY_PATH=new ./app`. Arming a copy that is not loaded does no harm.
+        let values = |name: &str| -> Vec<Option<&OsStr>> {
+            let assigned = words.iter().filter_map(|word| {
+                word.as_bytes().strip_prefix(name.as_bytes())?.strip_prefix(b"=")
+            });
+            assigned
+                .map(|value| Some(OsStr::from_bytes(value)))
+                .chain([launch.variable(name)])
+                .collect()
+        };
+        let preloads = values("LD_PRELOAD").into_iter().flatten().flat_map(std::env::split_paths);
         // A program for another machine can only be an emulator's input.
         let runs_here = |path: &PathBuf| ElfFile::open(path).is_ok_and(|file| file.is_x86_64());
-        for program in programs.filter_map(|word| launch.find(word).ok()).filter(runs_here) {
-            // Most words are not programs, so a failure here means nothing.
-            let _ = self.add(&program, launch.variable("LD_LIBRARY_PATH"));
+        let programs = words.iter().filter_map(|word| launch.find(word).ok());
+        for file in programs.chain(preloads).filter(runs_here) {
+            for library_path in values("LD_LIBRARY_PATH") {
+                // Most words are not programs, so a failure here means nothing.
+                let _ = self.add(&file, library_path);
+            }
         }
     }
 
@@ -83,7 +97,8 @@ impl Files {
         }
         let mut opened: HashSet<(u64, PathBuf)> = HashSet::default();
         for member in procfs::family(pid) {
-            let regions = match procfs::regions(member) {
+            let thread = procfs::live_thread(member);
+            let regions = match procfs::regions(thread) {
                 Err(error) if member == pid => {
                     return Err(error.with_remedy("run as that process's user, or as root"));
                 }
@@ -93,11 +108,16 @@ impl Files {
                 }
                 regions => regions.unwrap_or_default(),
             };
-            for region in regions.iter().filter(|region| region.executable && region.inode != 0) {
+            // A file whose code was all moved to anonymous memory has only its headers mapped.
+            let has_code = |region: &&Region| {
+                let next = procfs::region_at(&regions, region.end.0);
+                region.executable || next.is_some_and(|next| next.executable && next.inode == 0)
+            };
+            for region in regions.iter().filter(|region| region.inode != 0).filter(has_code) {
                 if !opened.insert((region.inode, region.path.clone())) {
                     continue;
                 }
-                match region.open_path(member).map(ElfFile::open) {
+                match region.open_path(thread).map(ElfFile::open) {
                     Some(Ok(file)) => self.insert(Ok(file)),
                     // Generated code is mapped from files that are not ELF.
                     Some(Err(_)) => {}

@@ -1,20 +1,22 @@
 //! The traced command or process: when it starts, when tracing is over, and how it is ended.
 
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use nix::poll::PollTimeout;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use super::watchdog::{Stopper, Watchdog};
 use crate::error::Result;
 use crate::event::{Quality, Status, Stream};
 use crate::sys::launch::Launch;
 use crate::sys::subreaper::{Report, Subreaper};
 use crate::sys::{helper, procfs};
 use crate::text;
+use crate::units::Nanos;
 
 /// How long processes get to end by themselves, and then to obey SIGTERM.
 const GRACE: Duration = Duration::from_millis(500);
@@ -26,21 +28,35 @@ pub(super) struct Limits {
     pub(super) stop: Option<Arc<AtomicBool>>,
 }
 
+impl Limits {
+    fn is_stop_requested(&self) -> bool {
+        self.stop.as_ref().is_some_and(|stop| stop.load(Ordering::Relaxed))
+    }
+}
+
+fn has_passed(deadline: &OnceLock<Instant>) -> bool {
+    deadline.get().is_some_and(|&deadline| Instant::now() >= deadline)
+}
+
 /// A back end attaches to [`Self::pid`], calls [`Self::release`], and then moves events until
 /// [`Self::is_over`], which it asks at least every 50 ms. Dropping this kills a command that we
 /// started, with its descendants, and leaves an attached process alone.
-#[derive(Debug)]
 pub(crate) struct Target {
     pid: u32,
+    /// Before `subreaper`, so that it ends while the ids that it signals are still ours.
+    watchdog: Option<Watchdog>,
+    /// The back end's own, until the watchdog starts.
+    disarm: Option<Stopper>,
     /// `None` for an attached process.
     subreaper: Option<Subreaper>,
     limits: Limits,
-    deadline: Option<Instant>,
+    deadline: Arc<OnceLock<Instant>>,
     /// When to send which signal to whatever still runs.
     next_signal: Option<(Instant, Signal)>,
     status: Option<Status>,
     stopped: bool,
     leftovers: usize,
+    cut_off_at: Option<Nanos>,
     all_gone: bool,
 }
 
@@ -58,7 +74,10 @@ impl Target {
             pid,
             subreaper: None,
             limits,
-            deadline: None,
+            deadline: Arc::default(),
+            watchdog: None,
+            disarm: None,
+            cut_off_at: None,
             next_signal: None,
             status: None,
             stopped: false,
@@ -81,12 +100,47 @@ impl Target {
         self.stopped
     }
 
+    /// Sets how another thread disarms the target, if a limit is reached while the sink blocks.
+    /// Call it before [`Self::release`].
+    pub(super) fn disarm_with(&mut self, disarm: Stopper) {
+        self.disarm = Some(disarm);
+    }
+
+    /// Whether the watchdog has used what [`Self::disarm_with`] gave.
+    pub(super) fn was_disarmed_early(&self) -> bool {
+        self.watchdog.as_ref().is_some_and(Watchdog::has_fired)
+    }
+
+    /// Withdraws what [`Self::disarm_with`] gave.
+    pub(super) fn disarmed(&mut self) {
+        if let Some(watchdog) = &self.watchdog {
+            watchdog.keep_stoppers(usize::from(self.is_launched()));
+        }
+    }
+
     /// Tells the sink that all is armed, starts the clock, and lets a command run.
     pub(super) fn release(&mut self, stream: &mut Stream<'_>) -> Result<()> {
+        if self.limits.duration.is_some() || self.limits.stop.is_some() {
+            self.watchdog = Some(self.start_watchdog()?);
+        }
         stream.ready()?;
-        self.deadline =
-            self.limits.duration.and_then(|duration| Instant::now().checked_add(duration));
+        if let Some(deadline) = self.limits.duration.and_then(|it| Instant::now().checked_add(it)) {
+            self.deadline.get_or_init(|| deadline);
+        }
         self.subreaper.as_mut().map_or(Ok(()), Subreaper::open_gate)
+    }
+
+    fn start_watchdog(&mut self) -> Result<Watchdog> {
+        let mut stoppers: Vec<Stopper> = Vec::new();
+        if let Some(root) = self.subreaper.as_ref().map(|subreaper| subreaper.pid) {
+            stoppers.push(Box::new(move |signal| {
+                signal_all(root, signal);
+            }));
+        }
+        stoppers.extend(self.disarm.take());
+        let limits = self.limits.clone();
+        let deadline = Arc::clone(&self.deadline);
+        Watchdog::start(stoppers, move || limits.is_stop_requested() || has_passed(&deadline))
     }
 
     /// Becomes readable when a command or its last descendant ends: poll it to learn so at once.
@@ -99,8 +153,11 @@ impl Target {
     /// for itself when nothing is left to trace. It never waits.
     pub(super) fn is_over(&mut self) -> Result<bool> {
         let now = Instant::now();
-        let requested = self.limits.stop.as_ref().is_some_and(|stop| stop.load(Ordering::Relaxed));
-        let expired = self.deadline.is_some_and(|deadline| now >= deadline);
+        let requested = self.limits.is_stop_requested();
+        let expired = has_passed(&self.deadline);
+        if let Some(watchdog) = &self.watchdog {
+            watchdog.feed();
+        }
         let Some(subreaper) = &mut self.subreaper else {
             self.stopped |= requested || expired;
             return Ok(self.stopped);
@@ -122,8 +179,10 @@ impl Target {
         }
         if let Some((_, signal)) = self.next_signal.filter(|&(due, _)| now >= due && !self.all_gone)
         {
-            let signalled = signal_all(subreaper, signal);
-            if !self.stopped {
+            let time = Nanos::now();
+            let signalled = signal_all(subreaper.pid, signal);
+            if !self.stopped && signalled > 0 {
+                self.cut_off_at.get_or_insert(time);
                 self.leftovers = self.leftovers.max(signalled);
             }
             let pause = if signal == Signal::SIGTERM { GRACE } else { GRACE / 25 };
@@ -149,6 +208,13 @@ impl Target {
     pub(super) fn finish(self, quality: &mut Quality) {
         quality.status = self.status;
         quality.stopped = self.stopped;
+        quality.cut_off_at = self.cut_off_at;
+        // With SIGTERM or SIGKILL as its status, it was the watchdog that ended the command.
+        let was_killed = matches!(self.status, Some(Status::Killed(libc::SIGTERM | libc::SIGKILL)));
+        if self.was_disarmed_early() && (self.stopped || was_killed) {
+            quality.stopped = true;
+            quality.note("nobody was reading our output when tracing ended, which may have held the target up");
+        }
         if self.stopped && self.is_launched() {
             quality.note("the command was still running when tracing ended, and was stopped");
         }
@@ -161,8 +227,8 @@ impl Target {
     }
 }
 
-fn signal_all(subreaper: &Subreaper, signal: Signal) -> usize {
-    let family = procfs::family(subreaper.pid);
+fn signal_all(subreaper: u32, signal: Signal) -> usize {
+    let family = procfs::family(subreaper);
     family[1..].iter().filter(|pid| kill(Pid::from_raw(pid.cast_signed()), signal).is_ok()).count()
 }
 
@@ -171,7 +237,7 @@ impl Drop for Target {
         let Some(subreaper) = self.subreaper.as_mut().filter(|_| !self.all_gone) else { return };
         // Bounded, because a process that we may not signal, or that is stuck, must not hang us.
         for _ in 0..100 {
-            signal_all(subreaper, Signal::SIGKILL);
+            signal_all(subreaper.pid, Signal::SIGKILL);
             if let Ok(Report::AllGone) = subreaper.report(PollTimeout::from(20_u8)) {
                 return;
             }

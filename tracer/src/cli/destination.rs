@@ -2,11 +2,13 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
+use super::pipe::{self, Interruptible};
 use crate::error::{During, Error, Result};
 use crate::sys::file::is_same_file;
 
@@ -14,9 +16,9 @@ use crate::sys::file::is_same_file;
 pub struct Output(BufWriter<Destination>);
 
 enum Destination {
-    Stdout(io::Stdout),
+    Stdout(Interruptible),
     /// A device or a pipe, which cannot be replaced.
-    Direct(File),
+    Direct(Interruptible, PathBuf),
     Staged(NamedTempFile, PathBuf),
 }
 
@@ -24,7 +26,7 @@ impl Output {
     /// `None` or `-` is standard output. Call it before the work, so that a bad path fails early.
     pub fn create(path: Option<&Path>) -> Result<Self> {
         let destination = match path.filter(|&path| path != "-") {
-            None => Destination::Stdout(io::stdout()),
+            None => Destination::Stdout(Interruptible::of(io::stdout().as_fd())?),
             Some(path) => {
                 Destination::file(path).during(|| format!("cannot write {}", path.display()))?
             }
@@ -82,7 +84,8 @@ impl Destination {
     fn file(path: &Path) -> io::Result<Self> {
         let old = fs::metadata(path).ok();
         if is_stream(path) {
-            return File::options().append(true).open(path).map(Self::Direct);
+            let file = File::options().append(true).open(path)?;
+            return Ok(Self::Direct(Interruptible::new(file), path.to_owned()));
         }
         // Write through a symbolic link, as a shell would.
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
@@ -97,13 +100,20 @@ impl Destination {
     }
 
     fn with<T>(&mut self, action: impl FnOnce(&mut dyn Write) -> io::Result<T>) -> io::Result<T> {
+        let is_stdout = match &*self {
+            Self::Direct(_, path) => *path == *"/dev/stdout",
+            other => matches!(other, Self::Stdout(_)),
+        };
         let (result, name) = match self {
             Self::Stdout(stdout) => (action(stdout), Path::new("standard output")),
-            Self::Direct(file) => (action(file), Path::new("the output")),
+            Self::Direct(file, path) => (action(file), path.as_path()),
             Self::Staged(staged, path) => (action(staged.as_file_mut()), path.as_path()),
         };
         result.map_err(|error| {
-            io::Error::new(error.kind(), format!("cannot write {}: {error}", name.display()))
+            io::Error::new(
+                pipe::kind_for(&error, is_stdout),
+                format!("cannot write {}: {error}", name.display()),
+            )
         })
     }
 }

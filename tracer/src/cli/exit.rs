@@ -1,8 +1,10 @@
 //! How both commands end: errors on standard error, and the exit status.
 
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::process::ExitCode;
 
+use super::pipe::Interruptible;
 use crate::error::{Error, ErrorKind};
 
 /// How a subcommand that did its job ended.
@@ -14,7 +16,13 @@ pub(super) enum Outcome {
 
 /// Prints a line on standard error. Unlike `eprintln!`, it does not panic if nobody reads.
 pub fn warn(line: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "{line}");
+    let stderr = Interruptible::of(io::stderr().as_fd());
+    let line = format!("{line}\n");
+    // With no descriptor to spare, write it the plain way.
+    let _ = stderr.map_or_else(
+        |_| io::stderr().write_all(line.as_bytes()),
+        |mut it| it.write_all(line.as_bytes()),
+    );
 }
 
 /// Reports `error` and gives status 2. A closed pipe, as after `| head`, is no failure.

@@ -13,6 +13,7 @@ mod locks;
 pub(crate) mod manual;
 mod output;
 mod pair;
+mod pipe;
 mod record;
 mod saving;
 mod script;

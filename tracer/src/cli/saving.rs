@@ -7,6 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use super::destination;
+use super::pipe::{self, Interruptible};
 use crate::error::{During, Result};
 use crate::event::{Context, Event, Sink};
 use crate::recording::Recorder;
@@ -37,7 +38,7 @@ impl<'a> Saving<'a> {
             none => {
                 let file =
                     create(self.path).during(|| format!("cannot write {}", self.path.display()))?;
-                Ok(none.insert(Recorder::new(Named(file, self.path))?))
+                Ok(none.insert(Recorder::new(Named(Interruptible::new(file), self.path))?))
             }
         }
     }
@@ -79,13 +80,13 @@ fn create(path: &Path) -> io::Result<File> {
 }
 
 /// A file whose errors say which it is, and what became of it.
-struct Named<'a>(File, &'a Path);
+struct Named<'a>(Interruptible, &'a Path);
 
 impl Write for Named<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.write(bytes).map_err(|error| {
             io::Error::new(
-                error.kind(),
+                pipe::kind_for(&error, self.1 == "-" || self.1 == "/dev/stdout"),
                 format!("{}: {error}; it can be read up to the cut", self.1.display()),
             )
         })

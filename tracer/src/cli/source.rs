@@ -13,7 +13,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::saving::Saving;
-use super::values;
+use super::{exit, pipe, values};
 use crate::capture::{Backend, Capture, Launch};
 use crate::cli::destination::{Output, refuse_to_replace};
 use crate::error::{During, Error, Result};
@@ -21,6 +21,7 @@ use crate::event::{Context, Sink};
 use crate::read;
 use crate::spec::Spec;
 use crate::sys::procfs;
+use crate::text;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Source", group = clap::ArgGroup::new("from").required(true))]
@@ -82,6 +83,7 @@ impl Source {
         let ignored = ignored_stop_signals();
         let mut capture = Capture::new(specs.iter().cloned())
             .backend(self.backend)
+            .on_warning(|it| exit::warn(format_args!("sdt-trace: warning: {}", text::safe(it))))
             .stop_when(stop_flag(&ignored)?);
         capture = self.files.iter().fold(capture, Capture::file);
         capture = self.buffer.into_iter().fold(capture, Capture::buffer);
@@ -119,6 +121,9 @@ fn stop_flag(ignored: &[i32]) -> Result<Arc<AtomicBool>> {
     // A script's background job starts with SIGINT ignored, and the script still stops it by that.
     for signal in STOP_SIGNALS.into_iter().filter(|it| *it != SIGHUP || !ignored.contains(it)) {
         signal_hook::flag::register(signal, Arc::clone(&flag))?;
+        if signal != SIGINT {
+            signal_hook::flag::register(signal, Arc::clone(&pipe::TERMINATED))?;
+        }
     }
     Ok(flag)
 }

@@ -4,17 +4,20 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use object::ObjectSymbol;
+
 use super::image::Image;
 use super::site::{self, Site};
 use super::symbols::{self, Function};
 use crate::error::{During, Result};
-use crate::sys::file;
+use crate::sys::file::{self, Version};
 use crate::units::{Address, FileOffset};
 
 /// An executable or shared library, with its markers.
 pub struct ElfFile {
     pub(super) path: PathBuf,
     data: memmap2::Mmap,
+    version: Version,
     pub(super) image: Image,
     sites: Vec<Site>,
 }
@@ -36,9 +39,9 @@ impl ElfFile {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let read = || -> Result<Self> {
-            let data = file::map(path)?;
-            let (image, sites) = parse(&data)?;
-            Ok(Self { path: path.to_owned(), data, image, sites })
+            let (data, version) = file::map_with_version(path)?;
+            let (image, sites) = parse(path, &data)?;
+            Ok(Self { path: path.to_owned(), data, version, image, sites })
         };
         read().during(|| format!("cannot read {}", path.display()))
     }
@@ -83,6 +86,44 @@ impl ElfFile {
         self.image.is_x86_64()
     }
 
+    /// Whether it is a separate debug file, which has a program's notes but none of its code.
+    pub fn is_debug_file(&self) -> bool {
+        self.image.is_debug_file
+    }
+
+    /// Whether its path now leads to another file, or to other content, than when it was opened.
+    pub fn has_changed(&self) -> bool {
+        !Version::at(&self.path).is_some_and(|now| self.version.has_same_content(now))
+    }
+
+    /// The file as it was when it was opened.
+    pub(crate) fn version(&self) -> Version {
+        self.version
+    }
+
+    /// The address, as linked, of the file's first byte.
+    pub(crate) fn first_address(&self) -> u64 {
+        self.image.first_address()
+    }
+
+    /// Whether it is a part of the C runtime, which defines far more than any program calls.
+    pub(crate) fn is_c_runtime(&self) -> bool {
+        let soname = self.image.soname.as_deref().unwrap_or_default().to_string_lossy();
+        ["libc.", "ld-", "libgcc_s.", "libdl.", "libpthread."]
+            .iter()
+            .any(|it| soname.starts_with(it))
+    }
+
+    /// Whether Go's linker made it.
+    pub(crate) fn is_go(&self) -> bool {
+        self.image.is_go
+    }
+
+    /// The first of `names` that the file imports or defines.
+    pub(crate) fn uses<'a>(&self, names: &[&'a str]) -> Option<&'a str> {
+        symbols::first_of(&self.data, names)
+    }
+
     /// The size of an address in bytes: 4 or 8.
     pub fn pointer_size(&self) -> u8 {
         if self.image.is_64 { 8 } else { 4 }
@@ -108,15 +149,26 @@ impl ElfFile {
         symbols::functions(&self.data)
     }
 
+    /// The address of a defined symbol.
+    pub(crate) fn symbol(&self, wanted: &str) -> Option<Address> {
+        let mut found = None;
+        symbols::each(&self.data, |name, symbol| {
+            if name == wanted {
+                found = Some(Address(symbol.address()));
+            }
+        });
+        found
+    }
+
     /// The whole file.
     pub(crate) fn data(&self) -> &[u8] {
         &self.data
     }
 }
 
-fn parse(data: &[u8]) -> Result<(Image, Vec<Site>)> {
+fn parse(path: &Path, data: &[u8]) -> Result<(Image, Vec<Site>)> {
     let (image, notes) = Image::parse(data)?;
-    let sites = site::resolve(data, &image, &notes);
+    let sites = site::resolve(path, data, &image, &notes);
     Ok((image, sites))
 }
 

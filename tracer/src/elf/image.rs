@@ -41,6 +41,9 @@ pub(super) struct Image {
     pub(super) segments: Vec<Segment>,
     /// Executable sections. Some linkers put headers and constants in the executable segment too.
     code: Vec<Range<u64>>,
+    /// Whether the executable sections have no contents (SHT_NOBITS).
+    pub(super) is_debug_file: bool,
+    pub(super) is_go: bool,
     pub(super) base: Option<Address>,
     pub(super) build_id: Vec<u8>,
     /// How far below the thread pointer an executable's thread-local block starts.
@@ -139,8 +142,11 @@ impl Image {
             if sections.section_name(endian, section) == Ok(b".stapsdt.base") {
                 self.base = Some(Address(address));
             } else if section.sh_flags(endian).contains(elf::SHF_EXECINSTR) {
+                self.is_debug_file |= section.sh_type(endian) == elf::SHT_NOBITS
+                    && sections.section_name(endian, section) == Ok(b".text");
                 self.code.push(address..address.saturating_add(section.sh_size(endian).into()));
             }
+            self.is_go |= sections.section_name(endian, section) == Ok(b".go.buildinfo");
             let is_marker_section = sections.section_name(endian, section) == Ok(b".note.stapsdt");
             let Some(notes) = section.notes(endian, data).transpose() else { continue };
             let read = || -> object::Result<()> {
@@ -183,6 +189,10 @@ impl Image {
     /// Whether it is surely a shared library. One that can also be run, such as libc, is not counted.
     pub(super) fn is_library(&self) -> bool {
         self.interpreter.is_none() && !(self.needed.is_empty() && self.soname.is_none())
+    }
+
+    pub(super) fn first_address(&self) -> u64 {
+        self.segments.first().map_or(0, |first| first.address.0.wrapping_sub(first.offset.0))
     }
 
     pub(super) fn segment(&self, address: Address) -> Option<&Segment> {

@@ -9,6 +9,7 @@ use foldhash::HashSet;
 use wildmatch::WildMatch;
 
 use super::file::ElfFile;
+use crate::arch;
 use crate::error::{Error, Result};
 
 impl ElfFile {
@@ -56,7 +57,13 @@ fn closure(program: &ElfFile, library_path: Option<&OsStr>) -> Vec<Result<ElfFil
 fn find(name: &OsStr, user: &ElfFile, search: &[PathBuf]) -> Result<ElfFile> {
     let candidates: Vec<PathBuf> = match name.as_bytes().contains(&b'/') {
         true => vec![name.into()],
-        false => search.iter().map(|directory| directory.join(name)).collect(),
+        false => {
+            let subdirectories = arch::hwcaps::subdirectories().iter().chain(&[""]);
+            let within = |directory: &PathBuf| -> Vec<PathBuf> {
+                subdirectories.clone().map(|it| directory.join(it).join(name)).collect()
+            };
+            search.iter().flat_map(within).collect()
+        }
     };
     let same_machine = |file: &ElfFile| {
         (file.image.machine, file.image.is_64) == (user.image.machine, user.image.is_64)

@@ -2,12 +2,13 @@
 
 use std::cell::LazyCell;
 use std::fmt;
+use std::path::Path;
 
 use foldhash::HashMap;
 
 use super::image::Image;
 use super::note::Note;
-use super::symbols;
+use super::variables::Variables;
 use crate::arch::{self, Operand, Symbols};
 use crate::event::Type;
 use crate::units::{Address, FileOffset};
@@ -40,6 +41,17 @@ impl Site {
     /// `provider:name`.
     pub fn marker(&self) -> String {
         format!("{}:{}", self.provider, self.name)
+    }
+
+    /// Why no back end can arm it, if that is so.
+    pub(crate) fn why_unusable(&self) -> Option<String> {
+        match (self.fault, self.semaphore) {
+            (Some(fault), _) => Some(format!("it is {fault}")),
+            (None, Some(semaphore)) if !semaphore.writable => {
+                Some("its semaphore is not writable data".to_owned())
+            }
+            _ => None,
+        }
     }
 }
 
@@ -143,6 +155,8 @@ impl Argument {
     /// Whether stock `perf probe` takes this x86-64 operand and reads the right bytes for it.
     pub fn suits_stock_perf(&self) -> bool {
         match &self.place {
+            // Intel syntax.
+            _ if !self.operand.contains('%') => false,
             Operand::Register(_) => true,
             Operand::Memory(memory) => {
                 let plain = self
@@ -170,15 +184,27 @@ fn declared_type(size: &str) -> Option<Type> {
     })
 }
 
-/// Splits at spaces, except those inside an operand that has brackets or parentheses.
-fn split_operands(text: &str) -> impl Iterator<Item = &str> {
+/// Splits at spaces, except those inside an operand: in brackets or parentheses, or around the
+/// keywords of Intel syntax, as in `-4@DWORD PTR count`.
+fn split_operands(text: &str) -> Vec<&str> {
+    let mut operands = Vec::new();
+    let mut start: usize = 0;
     let mut depth: i32 = 0;
-    let pieces = text.split(move |c: char| {
+    for (at, c) in text.char_indices() {
         depth += i32::from(matches!(c, '[' | '(')) - i32::from(matches!(c, ']' | ')'));
-        c.is_ascii_whitespace() && depth <= 0
-    });
+        let is_in_keywords = || {
+            [" PTR", " ptr", "@OFFSET", "@offset"].iter().any(|it| text[..at].ends_with(it))
+                || [" PTR ", " ptr "].iter().any(|it| text[at..].starts_with(it))
+        };
+        if c.is_ascii_whitespace() && depth <= 0 && !is_in_keywords() {
+            operands.push(&text[start..at]);
+            start = at + 1;
+        }
+    }
+    operands.push(&text[start..]);
     // Some emitters write a lone colon for "no arguments".
-    pieces.filter(|piece| !piece.is_empty() && *piece != ":")
+    operands.retain(|operand| !operand.is_empty() && *operand != ":");
+    operands
 }
 
 fn fault(image: &Image, code: Option<&[u8]>) -> Option<SiteFault> {
@@ -190,14 +216,9 @@ fn fault(image: &Image, code: Option<&[u8]>) -> Option<SiteFault> {
     }
 }
 
-pub(super) fn resolve(data: &[u8], image: &Image, notes: &[Note<'_>]) -> Vec<Site> {
+pub(super) fn resolve(path: &Path, data: &[u8], image: &Image, notes: &[Note<'_>]) -> Vec<Site> {
     // Most files name no symbol in any operand, and their tables can be large.
-    let values = LazyCell::new(|| symbols::values(data, image.interpreter.is_none()));
-    let symbols = Symbols {
-        value: &|name| values.get(name).copied(),
-        tls_size: image.tls_size,
-        is_library: image.is_library(),
-    };
+    let variables = LazyCell::new(|| Variables::read(path, data, image));
     let mask = if image.is_64 { u64::MAX } else { u32::MAX.into() };
     let mut seen: HashMap<(Address, &str, &str), usize> = HashMap::default();
     let mut sites: Vec<Site> = Vec::new();
@@ -209,8 +230,14 @@ pub(super) fn resolve(data: &[u8], image: &Image, notes: &[Note<'_>]) -> Vec<Sit
             .map_or(0, |base| base.0.wrapping_sub(note.base.0));
         let shifted = |address: Address| Address(address.0.wrapping_add(shift) & mask);
         let address = shifted(note.site);
-        let args =
-            split_operands(&note.operands).map(|text| Argument::parse(text, image, &symbols));
+        let symbols = Symbols {
+            value: &|name| variables.value(name, address),
+            tls_size: image.tls_size,
+            is_library: image.is_library(),
+        };
+        let args = split_operands(&note.operands)
+            .into_iter()
+            .map(|text| Argument::parse(text, image, &symbols));
         let at = *seen.entry((address, &note.provider, &note.name)).or_insert(sites.len());
         if let Some(first) = sites.get_mut(at) {
             for (arg, other) in first.args.iter_mut().zip(args) {

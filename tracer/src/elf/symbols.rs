@@ -1,8 +1,7 @@
-//! The symbol tables: functions to probe, and the variables that operands name.
+//! The symbol tables: functions to probe, and what a file imports.
 
 use std::borrow::Cow;
 
-use foldhash::HashMap;
 use object::{Object, ObjectSymbol, SymbolFlags, SymbolKind, elf};
 
 use crate::units::Address;
@@ -17,7 +16,7 @@ pub(crate) struct Function<'a> {
 }
 
 /// Calls `visit` with each defined symbol of both tables, and its name without a version.
-fn each<'a>(data: &'a [u8], mut visit: impl FnMut(&'a str, &object::Symbol<'a, '_>)) {
+pub(super) fn each<'a>(data: &'a [u8], mut visit: impl FnMut(&'a str, &object::Symbol<'a, '_>)) {
     let Ok(file) = object::File::parse(data) else { return };
     for symbol in file
         .symbols()
@@ -43,22 +42,12 @@ pub(super) fn functions(data: &[u8]) -> Vec<Function<'_>> {
     functions
 }
 
-/// The value of each symbol; `None` where several with that name differ.
-pub(super) fn values(data: &[u8], is_library: bool) -> HashMap<&str, Option<u64>> {
-    let mut values: HashMap<&str, Option<u64>> = HashMap::default();
-    each(data, |name, symbol| {
-        let value = Some(symbol.address());
-        values.entry(name).and_modify(|old| *old = old.filter(|_| *old == value)).or_insert(value);
-    });
-    // A library reaches its exports through the GOT. So an operand with an exported name means a
-    // local symbol of the same name, which may have been stripped.
-    if is_library && let Ok(file) = object::File::parse(data) {
-        let exports = file.dynamic_symbols().filter(|symbol| {
-            matches!(symbol.flags(), SymbolFlags::Elf { st_other, .. } if st_other.visibility() == elf::STV_DEFAULT)
-        });
-        values.extend(exports.filter_map(|symbol| Some((symbol.name().ok()?, None))));
-    }
-    values
+pub(super) fn first_of<'a>(data: &[u8], names: &[&'a str]) -> Option<&'a str> {
+    let file = object::File::parse(data).ok()?;
+    file.dynamic_symbols().chain(file.symbols()).find_map(|symbol| {
+        let name = symbol.name().ok()?.split('@').next()?;
+        names.iter().copied().find(|&wanted| wanted == name)
+    })
 }
 
 /// A Rust or C++ name as its author wrote it, without hash or parameters.

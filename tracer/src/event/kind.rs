@@ -35,12 +35,14 @@ pub struct Kind {
     pub fields: Vec<Field>,
     /// The site, where it is known.
     pub origin: Option<Origin>,
+    /// Set for a marker whose provider is `fn` or `ret`, which its name would make a function.
+    pub(crate) is_marker: bool,
 }
 
 impl Kind {
     /// A kind with no known site.
     pub(crate) fn new(name: impl Into<String>, fields: Vec<Field>) -> Self {
-        Self { name: name.into(), fields, origin: None }
+        Self { name: name.into(), fields, origin: None, is_marker: false }
     }
 
     /// The position of the field called `name`.

@@ -17,7 +17,7 @@ pub(crate) use context::Location;
 pub(crate) use instrument::Hook;
 pub use kind::{Field, Kind, KindId, Origin};
 pub(crate) use kind::{SYS_ENTER, SYS_EXIT};
-pub use quality::{Quality, Status};
+pub use quality::{Quality, Status, cut_off_at};
 pub use stream::Sink;
 pub(crate) use stream::Stream;
 pub use value::{Type, Value};

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::text;
+use crate::units::Nanos;
 
 /// How the traced command ended. It is never mistaken for the tracer's own status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +47,13 @@ pub struct Quality {
     /// How many of the events reported lost were other records than hits. They are left out of
     /// `lost`.
     pub(crate) not_hits: u64,
+    /// See [`cut_off_at`]. Recordings do not keep it.
+    pub(crate) cut_off_at: Option<Nanos>,
+}
+
+/// When we began to kill the descendants that a command left running, if we did.
+pub fn cut_off_at(quality: &Quality) -> Option<Nanos> {
+    quality.cut_off_at
 }
 
 /// Hostile input must not grow the lists without bound.

@@ -242,6 +242,7 @@ fn kind(body: &mut Take<'_>) -> Option<Kind> {
     Some(Kind {
         name,
         fields,
+        is_marker: body.number() == Some(1),
         origin: Some(origin).filter(|origin| !origin.path.as_os_str().is_empty()),
     })
 }

@@ -232,6 +232,9 @@ fn put_kind(body: &mut Vec<u8>, kind: &Kind) {
         body.bytes(field.name.as_bytes());
         body.bytes(field.ty.to_string().as_bytes());
     }
+    if kind.is_marker {
+        body.number(1);
+    }
 }
 
 fn put_quality(body: &mut Vec<u8>, quality: &Quality) {

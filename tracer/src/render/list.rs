@@ -55,13 +55,13 @@ impl Listing {
         Ok(())
     }
 
-    fn wants(&self, name: &str) -> bool {
-        self.specs.is_empty() || self.specs.iter().any(|spec| spec.matches(name))
+    fn wants(&self, matches: impl Fn(&Spec) -> bool) -> bool {
+        self.specs.is_empty() || self.specs.iter().any(matches)
     }
 
     pub(crate) fn markers<'a>(&self, file: &'a ElfFile) -> Vec<Marker<'a>> {
         let mut markers = file.markers();
-        markers.retain(|marker| self.wants(&marker.sites[0].marker()));
+        markers.retain(|marker| self.wants(|spec| spec.matches_marker(&marker.sites[0].marker())));
         markers
     }
 
@@ -70,8 +70,9 @@ impl Listing {
             .functions()
             .into_iter()
             .map(|function| (demangle(function.name).into_owned(), function.address));
-        let mut functions: Vec<_> =
-            named.filter(|(name, _)| self.wants(&format!("fn:{name}"))).collect();
+        let mut functions: Vec<_> = named
+            .filter(|(name, _)| self.wants(|spec| spec.matches(&format!("fn:{name}"))))
+            .collect();
         functions.sort();
         functions.dedup();
         functions

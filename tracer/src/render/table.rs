@@ -50,6 +50,8 @@ pub(crate) enum Cell {
     Time(Nanos),
     /// A time that is only within 0.1%: `~` marks it in text.
     RoughTime(Nanos),
+    /// A total that does not fit 64 bits: the word `overflow`, in every format.
+    Overflow,
     /// Out of 100.
     Percent(f64),
     Flag(bool),
@@ -70,8 +72,8 @@ impl Cell {
         };
         let percentiles =
             [s.p50, s.p95, s.p99, s.p999].map(if s.exact { Self::Time } else { Self::RoughTime });
-        let first =
-            [Self::Count(s.calls), Self::Time(s.total), Self::Time(s.min), Self::Time(s.avg)];
+        let total = if s.total.0 == u64::MAX { Self::Overflow } else { Self::Time(s.total) };
+        let first = [Self::Count(s.calls), total, Self::Time(s.min), Self::Time(s.avg)];
         first
             .into_iter()
             .chain(percentiles)
@@ -88,6 +90,7 @@ impl Cell {
             Self::Empty => "-".to_owned(),
             Self::Text(text) | Self::Custom(text, _) => text::safe(text).into_owned(),
             Self::Count(n) => n.to_string(),
+            Self::Overflow => "overflow".to_owned(),
             Self::Time(time) => time.to_string(),
             Self::RoughTime(time) => format!("~{time}"),
             Self::Percent(share) => format!("{share:.1}%"),
@@ -99,6 +102,7 @@ impl Cell {
         match self {
             Self::Empty => Json::Null,
             Self::Text(text) => json!(text),
+            Self::Overflow => json!("overflow"),
             Self::Count(n) | Self::Time(Nanos(n)) | Self::RoughTime(Nanos(n)) => json!(n),
             Self::Percent(share) => json!(share),
             Self::Flag(flag) => json!(flag),

@@ -5,7 +5,7 @@ use std::fmt;
 use wildmatch::WildMatch;
 
 use super::filter::Comparison;
-use crate::event::Type;
+use crate::event::{Kind, Type};
 
 /// Which events to take, and how to read their arguments: the value of one `-e`.
 ///
@@ -75,18 +75,29 @@ impl Spec {
 
     /// Whether this names events called `name`. It does not apply the filter.
     pub fn matches(&self, name: &str) -> bool {
-        let fits =
-            |name: &str| self.glob.as_ref().map_or(self.pattern == name, |glob| glob.matches(name));
-        if self.class != Class::Marker {
-            return fits(name);
-        }
         match name.split_once(':') {
+            _ if self.class != Class::Marker => self.fits(name),
             Some(("fn" | "ret", _)) if self.glob.is_some() => false,
             // perf spells tracepoints like markers.
-            Some(("tp", rest)) if rest.contains(':') => fits(rest),
-            // perf's `sdt_` prefix is optional, but a provider's own name may start with it too.
-            _ => fits(name) || (self.pattern.starts_with("sdt_") && fits(&format!("sdt_{name}"))),
+            Some(("tp", rest)) if rest.contains(':') => self.fits(rest),
+            _ => self.matches_marker(name),
         }
+    }
+
+    /// As [`Self::matches`], for what is known to be a marker, whatever its provider is called.
+    pub(crate) fn matches_marker(&self, name: &str) -> bool {
+        // perf's `sdt_` prefix is optional, but a provider's own name may start with it too.
+        let is_prefixed = || self.pattern.starts_with("sdt_") && self.fits(&format!("sdt_{name}"));
+        !matches!(self.class, Class::Entry | Class::Return) && (self.fits(name) || is_prefixed())
+    }
+
+    /// Whether this names the hits of `kind`.
+    pub(crate) fn selects(&self, kind: &Kind) -> bool {
+        if kind.is_marker { self.matches_marker(&kind.name) } else { self.matches(&kind.name) }
+    }
+
+    fn fits(&self, name: &str) -> bool {
+        self.glob.as_ref().map_or(self.pattern == name, |glob| glob.matches(name))
     }
 
     /// The name without `fn:`, `ret:` or `tp:`.

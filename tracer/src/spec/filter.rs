@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use wildmatch::WildMatch;
 
 use crate::event::{Event, Type, Value};
+use crate::number::compare_with_float;
 
 #[derive(Clone, Debug)]
 pub(super) struct Comparison {
@@ -68,12 +69,13 @@ impl Comparison {
             (Literal::Glob(_) | Literal::Text(_), _) => return None,
             // At the argument's own precision, or `x == 0.1` would never hold.
             (&Literal::Float(y), Value::F32(x)) => x.partial_cmp(&(y as f32)),
-            (&Literal::Float(y), _) => {
-                value.as_float().or(value.as_int().map(|n| n as f64))?.partial_cmp(&y)
-            }
+            (&Literal::Float(y), _) => match value.as_int() {
+                Some(n) => compare_with_float(n, y),
+                None => value.as_float()?.partial_cmp(&y),
+            },
             (&Literal::Int(m), _) => match value.as_int() {
                 Some(n) => Some(n.cmp(&m)),
-                None => value.as_float()?.partial_cmp(&(m as f64)),
+                None => compare_with_float(m, value.as_float()?).map(Ordering::reverse),
             },
         };
         Some(match self.operator {

@@ -64,7 +64,7 @@ impl<'a> Cursor<'a> {
     }
 
     fn name(&mut self) -> Result<(Class, String)> {
-        self.eat("%");
+        let is_marker = self.eat("%");
         let name = match self.string()? {
             Some(quoted) => quoted,
             None => self.take(|c| !c.is_whitespace() && !"(,".contains(c)).to_owned(),
@@ -72,6 +72,7 @@ impl<'a> Cursor<'a> {
         let class = match name.split_once(':') {
             _ if name.is_empty() => return Err(self.expected("an event name")),
             Some((_, "")) => return Err(Error::new(format!("a name must follow `{name}`"))),
+            _ if is_marker => Class::Marker,
             Some(("fn", _)) => Class::Entry,
             Some(("ret", _)) => Class::Return,
             Some(("tp", rest)) if rest.contains(':') => Class::Tracepoint,

@@ -172,7 +172,7 @@ impl Selector {
     /// Binds the kinds defined so far. Call it in `Sink::ready`, to fail before the target runs.
     pub(crate) fn bind(&mut self, cx: &Context) -> Result<()> {
         for kind in &cx.kinds()[self.by_kind.len()..] {
-            let named = self.specs.iter().enumerate().filter(|(_, spec)| spec.matches(&kind.name));
+            let named = self.specs.iter().enumerate().filter(|(_, spec)| spec.selects(kind));
             self.by_kind
                 .push(named.map(|(at, spec)| Binding::new(at, spec, kind)).collect::<Result<_>>()?);
         }

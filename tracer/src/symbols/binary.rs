@@ -5,10 +5,11 @@ use std::path::Path;
 
 use object::{Object, ObjectSegment, SymbolKind};
 
+use super::Frame;
 use super::lines::Lines;
 use super::table::SymbolTable;
-use super::{Frame, debug_file};
 use crate::arch::MIN_PAGE_SIZE as PAGE;
+use crate::elf::debug_file;
 use crate::elf::demangle;
 use crate::error::{Error, Result};
 use crate::event::MappedFile;

@@ -6,8 +6,8 @@ use object::LittleEndian;
 use object::elf::{FileHeader64, NT_GNU_BUILD_ID};
 use object::read::elf::NoteIterator;
 
-use super::debug_file::is_same_build;
 use super::table::{Symbol, SymbolTable};
+use crate::elf::debug_file::is_same_build;
 use crate::event::{Context, MappedFile};
 use crate::units::{Address, FileOffset};
 

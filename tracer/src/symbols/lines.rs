@@ -6,7 +6,8 @@ use std::rc::Rc;
 use gimli::{Dwarf, EndianRcSlice, RunTimeEndian, SectionId};
 use object::{Object, ObjectSection};
 
-use super::{Frame, debug_file};
+use super::Frame;
+use crate::elf::debug_file;
 use crate::elf::demangle;
 use crate::error::{Error, Result};
 use crate::units::Address;

@@ -5,7 +5,6 @@
 //! name could be wrong there is none, and a note says why.
 
 mod binary;
-mod debug_file;
 mod frame;
 mod kernel;
 mod lines;
@@ -144,7 +143,10 @@ impl Symbolizer {
 
     fn look_up(&mut self, cx: &Context, location: Location) -> Vec<Frame> {
         let file = cx.file(location);
-        let unknown = Frame::unknown(Some(&file.path), location.offset.0);
+        // A deleted file is reached through a link in /proc, which still knows its name.
+        let name =
+            file.path.starts_with("/proc").then(|| std::fs::read_link(&file.path).ok()).flatten();
+        let unknown = Frame::unknown(Some(name.as_ref().unwrap_or(&file.path)), location.offset.0);
         if !kernel::is_image(file) {
             return self.describe(file, unknown, |binary| binary.code_address(location.offset));
         }

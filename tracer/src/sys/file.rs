@@ -1,6 +1,6 @@
-//! What tells files apart, and mapping one.
+//! What tells files and their versions apart, and mapping one.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
@@ -15,6 +15,40 @@ pub(crate) fn identity(path: &Path) -> Option<Identity> {
     fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
 }
 
+/// What `stat` says of a file's content at one time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Version {
+    pub(crate) identity: Identity,
+    size: u64,
+    mtime: (i64, i64),
+    ctime: (i64, i64),
+    /// Mode, owner, group and number of links. A change of these moves `ctime` too.
+    attributes: (u32, u32, u32, u64),
+}
+
+impl Version {
+    fn of(file: &Metadata) -> Self {
+        Self {
+            identity: (file.dev(), file.ino()),
+            size: file.len(),
+            mtime: (file.mtime(), file.mtime_nsec()),
+            ctime: (file.ctime(), file.ctime_nsec()),
+            attributes: (file.mode(), file.uid(), file.gid(), file.nlink()),
+        }
+    }
+
+    pub(crate) fn at(path: &Path) -> Option<Self> {
+        fs::metadata(path).ok().as_ref().map(Self::of)
+    }
+
+    /// Whether it is the same file, and has not been written since. `cp -p` can keep the size and
+    /// `mtime`, so a `ctime` that nothing else explains counts as a write.
+    pub(crate) fn has_same_content(self, later: Self) -> bool {
+        (self.identity, self.size, self.mtime) == (later.identity, later.size, later.mtime)
+            && (self.ctime == later.ctime || self.attributes != later.attributes)
+    }
+}
+
 /// Whether both are names for one file.
 pub fn is_same_file(one: &Path, other: &Path) -> bool {
     one == other || identity(one).is_some_and(|one| Some(one) == identity(other))
@@ -22,13 +56,18 @@ pub fn is_same_file(one: &Path, other: &Path) -> bool {
 
 /// Maps a file, so that a few notes cost nothing to read from a large library.
 pub(crate) fn map(path: &Path) -> Result<Mmap> {
+    map_with_version(path).map(|(data, _)| data)
+}
+
+pub(crate) fn map_with_version(path: &Path) -> Result<(Mmap, Version)> {
     // Without this flag, opening a FIFO would wait for a writer.
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-    if !file.metadata()?.is_file() {
+    let metadata = file.metadata()?;
+    if !metadata.is_file() {
         return Err(Error::new("it is not a regular file")
             .with_remedy("name an executable or a shared library"));
     }
-    // SAFETY: the map is only read, through checked slices. Linkers and package managers replace
-    // binaries rather than rewrite them, so its bytes do not change under us.
-    Ok(unsafe { Mmap::map(&file) }?)
+    // SAFETY: the map is only read, through checked slices. Whoever keeps one while a target runs
+    // compares the file's version before reading it again.
+    Ok((unsafe { Mmap::map(&file) }?, Version::of(&metadata)))
 }

@@ -1,9 +1,11 @@
 //! The raw system calls, made safe. With `arch`, this is where `unsafe` lives.
 
 pub(crate) mod capabilities;
+pub(crate) mod descriptors;
 pub(crate) mod file;
 pub(crate) mod helper;
 pub(crate) mod launch;
+pub(crate) mod lease;
 pub(crate) mod memory;
 pub(crate) mod perf_event;
 pub(crate) mod perf_ring;

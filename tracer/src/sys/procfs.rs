@@ -19,6 +19,7 @@ pub(crate) struct Region {
     pub(crate) offset: FileOffset,
     pub(crate) writable: bool,
     pub(crate) executable: bool,
+    pub(crate) shared: bool,
     pub(crate) inode: u64,
     /// As the process names it, which in another mount namespace may not be our name for it.
     pub(crate) path: PathBuf,
@@ -41,33 +42,66 @@ impl Region {
             offset: FileOffset(hex(offset)?),
             writable: access.contains('w'),
             executable: access.contains('x'),
+            shared: access.contains('s'),
             inode: inode.parse().ok()?,
             path: OsStr::from_bytes(columns.next().unwrap_or_default().trim_ascii_start()).into(),
         })
     }
 
-    /// A path by which we can open the very file that `pid` mapped here, even if it lies in
-    /// another mount namespace, or has been deleted.
-    pub(crate) fn open_path(&self, pid: u32) -> Option<PathBuf> {
+    pub(crate) fn contains(&self, address: u64) -> bool {
+        (self.start.0..self.end.0).contains(&address)
+    }
+
+    /// Whether it maps the file with this inode. overlayfs can put its own bits in the high half.
+    pub(crate) fn has_inode(&self, inode: u64) -> bool {
+        self.inode != 0 && self.inode as u32 == inode as u32
+    }
+
+    /// A path by which we can open the very file that thread `tid` mapped here, even if it lies in
+    /// another mount namespace, has been deleted or is a memfd. The thread may have ended.
+    pub(crate) fn open_path(&self, tid: u32) -> Option<PathBuf> {
         let inside =
-            Path::new(&format!("/proc/{pid}/root")).join(self.path.strip_prefix("/").ok()?);
-        let by_range =
-            PathBuf::from(format!("/proc/{pid}/map_files/{:x}-{:x}", self.start.0, self.end.0));
-        let program = PathBuf::from(format!("/proc/{pid}/exe"));
+            Path::new(&format!("/proc/{tid}/root")).join(self.path.strip_prefix("/").ok()?);
         // Only root may follow `map_files`.
-        let truth = identity(&by_range)
-            .or_else(|| identity(&inside))
-            .or_else(|| identity(&program).filter(|&(_, inode)| inode == self.inode))?;
-        [self.path.clone(), inside, by_range, program]
-            .into_iter()
-            .find(|path| identity(path) == Some(truth))
+        let by_range =
+            PathBuf::from(format!("/proc/{tid}/map_files/{:x}-{:x}", self.start.0, self.end.0));
+        let program = PathBuf::from(format!("/proc/{tid}/exe"));
+        let descriptors = std::iter::once_with(|| numbered(&format!("/proc/{tid}/fd")))
+            .flatten()
+            .map(|fd| PathBuf::from(format!("/proc/{tid}/fd/{fd}")))
+            .filter(|link| fs::read_link(link).is_ok_and(|name| name == self.path));
+        let mut paths =
+            [inside, by_range, program, self.path.clone()].into_iter().chain(descriptors);
+        let (path, found) = paths.find_map(|path| {
+            let found = identity(&path).filter(|&(_, inode)| self.has_inode(inode))?;
+            Some((path, found))
+        })?;
+        // The plain name outlives the process.
+        Some(if identity(&self.path) == Some(found) { self.path.clone() } else { path })
     }
 }
 
-pub(crate) fn regions(pid: u32) -> Result<Vec<Region>> {
-    let maps = fs::read(format!("/proc/{pid}/maps"))
-        .during(|| format!("cannot read the mappings of process {pid}"))?;
+/// The one of the sorted `regions` that holds `address`.
+pub(crate) fn region_at(regions: &[Region], address: u64) -> Option<&Region> {
+    let first_above = regions.partition_point(|region| region.end.0 <= address);
+    regions.get(first_above).filter(|region| region.contains(address))
+}
+
+pub(crate) fn regions(tid: u32) -> Result<Vec<Region>> {
+    let maps = fs::read(format!("/proc/{tid}/maps"))
+        .during(|| format!("cannot read the mappings of process {tid}"))?;
     Ok(maps.split(|&byte| byte == b'\n').filter_map(Region::parse).collect())
+}
+
+/// A thread through which `/proc` shows the memory of `pid`. After the main thread's
+/// `pthread_exit`, `/proc/PID` has none.
+pub(crate) fn live_thread(pid: u32) -> u32 {
+    let has_memory = |tid: &u32| status(tid, ["VmSize:"])[0].is_some();
+    [pid]
+        .into_iter()
+        .find(has_memory)
+        .or_else(|| threads(pid).into_iter().find(has_memory))
+        .unwrap_or(pid)
 }
 
 fn numbered(directory: &str) -> Vec<u32> {

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+use super::descriptors;
 use super::procfs::status;
 
 /// The fields of a thread's `stat` file that we use.
@@ -14,16 +15,28 @@ pub(crate) struct Stat<'a> {
     pub(crate) cpu: u32,
 }
 
-/// A thread's `stat` file, kept open because it is read at every hit.
-pub(crate) struct StatFile(Option<File>);
+/// A thread's `stat` file. It is read at every hit, so it stays open while descriptors last.
+pub(crate) struct StatFile {
+    tid: u32,
+    file: Option<File>,
+}
 
 impl StatFile {
-    pub(crate) fn open(tid: u32) -> Self {
-        Self(File::open(format!("/proc/{tid}/task/{tid}/stat")).ok())
+    pub(crate) fn new(tid: u32) -> Self {
+        Self { tid, file: None }
     }
 
-    pub(crate) fn read<'a>(&self, buffer: &'a mut [u8; 1024]) -> Option<Stat<'a>> {
-        let length = self.0.as_ref()?.read_at(buffer, 0).ok()?;
+    pub(crate) fn read<'a>(&mut self, buffer: &'a mut [u8; 1024]) -> Option<Stat<'a>> {
+        let length = match &self.file {
+            Some(file) => file.read_at(buffer, 0),
+            None => {
+                let file = File::open(format!("/proc/{0}/task/{0}/stat", self.tid)).ok()?;
+                let length = file.read_at(buffer, 0);
+                self.file = Some(file).filter(descriptors::can_keep);
+                length
+            }
+        };
+        let length = length.ok()?;
         let line = &buffer[..length];
         // The name may hold anything, but it has at most 15 bytes and only numbers follow it.
         let open = line.iter().position(|&byte| byte == b'(')?;

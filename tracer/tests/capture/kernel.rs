@@ -111,3 +111,14 @@ pub(crate) fn every_missing_capability_is_named() {
     );
     command.current_dir("/").run().exits(2).says("lacks CAP_SYS_ADMIN and CAP_PERFMON");
 }
+
+pub(crate) fn strings_near_the_kernels_limit_are_whole_or_marked_as_cut() {
+    let (_, hits) =
+        clean(script("perf", &["-e", "cap:strings(a: str, b: str)", "--", &KERNEL, "strings"]));
+    assert_eq!(hits[0]["args"], json!({ "a": "short", "b": "x".repeat(300) }));
+    for value in hits[1]["args"].as_object().unwrap().values() {
+        let is_cut =
+            value["cut"] == true && value["text"].as_str().unwrap().starts_with(&"x".repeat(64));
+        assert!(is_cut || *value == "x".repeat(2039), "{value}");
+    }
+}

@@ -34,6 +34,7 @@ fn main() -> ExitCode {
         test!(kernel::a_loss_that_no_record_follows_is_reported),
         test!(kernel::paths_of_system_calls_are_shown_or_a_note_says_why_not),
         test!(kernel::the_default_buffer_fits_what_can_be_locked),
+        test!(kernel::strings_near_the_kernels_limit_are_whole_or_marked_as_cut),
         test!(kernel::every_missing_capability_is_named),
     ];
     let in_c = [

@@ -67,13 +67,13 @@ pub(crate) fn state(pid: Pid) -> Option<char> {
 }
 
 /// A process that is led through its `wait` steps. Dropping it lets it run to its end.
-pub(crate) struct Led {
+pub(crate) struct SteppedRun {
     pub(crate) child: Child,
     output: BufReader<PipeReader>,
     seen: String,
 }
 
-impl Led {
+impl SteppedRun {
     pub(crate) fn start(command: &mut Command) -> Self {
         let (output, writer) = std::io::pipe().unwrap();
         command.stdin(Stdio::piped()).stdout(writer.try_clone().unwrap()).stderr(writer);
@@ -142,7 +142,7 @@ impl Led {
     }
 }
 
-impl Drop for Led {
+impl Drop for SteppedRun {
     fn drop(&mut self) {
         drop(self.child.stdin.take());
         let _ = std::io::copy(&mut self.output, &mut std::io::sink());

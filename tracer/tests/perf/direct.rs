@@ -9,7 +9,7 @@ use sdt_test_support::{Need, Ran, Run, Scratch, Tests, test};
 use serde_json::Value as Json;
 
 use crate::common::{
-    Led, SDT_TRACE, build, kernel_gives_paths, named, path_with_perf, sdt_trace, wait_until,
+    SDT_TRACE, SteppedRun, build, kernel_gives_paths, named, path_with_perf, sdt_trace, wait_until,
 };
 
 pub(crate) fn tests() -> [Tests; 6] {
@@ -82,7 +82,7 @@ fn where_descriptors_are_scarce_perf_record_gives_the_same() {
 }
 
 /// Returns when the tracer has gone to sleep a few times: it has emptied its rings, and does not spin.
-fn wait_for_rest(run: &Led) {
+fn wait_for_rest(run: &SteppedRun) {
     let sleeps = || -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", run.child.id())).unwrap();
         let line = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
@@ -100,7 +100,7 @@ fn events_kept_plus_events_lost_are_those_of_a_whole_run() {
     let run = |size: &str, is_stopped: bool| {
         let mut command = sdt_trace("script --backend perf --format jsonl -e tp:raw_syscalls:*");
         command.args(["-e", "work:begin", "-m", size, "-o"]).arg(scratch.path("events"));
-        let mut run = Led::start(command.arg("--").arg(&work).args(steps.split(' ')));
+        let mut run = SteppedRun::start(command.arg("--").arg(&work).args(steps.split(' ')));
         let tracer = Pid::from_raw(run.child.id() as i32);
         run.expect("waiting");
         for _ in 0..3 {
@@ -129,7 +129,7 @@ fn a_privileged_program_is_a_gap_and_is_waited_for_at_rest() {
     let scratch = Scratch::default();
     // To the kernel this is as a set-user-ID program is, and it works on a `nosuid` mount too.
     let mut command = sdt_trace("syscalls --backend perf -- setpriv --egid 65534 --keep-groups");
-    let mut run = Led::start(command.arg(build(&scratch)).arg("wait"));
+    let mut run = SteppedRun::start(command.arg(build(&scratch)).arg("wait"));
     run.expect("waiting");
     wait_for_rest(&run);
     run.go();

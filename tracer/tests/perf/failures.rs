@@ -10,7 +10,7 @@ use sdt_test_support::{Ran, Run, Scratch, stock_perf};
 use serde_json::json;
 
 use crate::common::{
-    Led, SDT_TRACE, build, named, path_with_perf, probe_groups, sdt_trace, state, wait_until,
+    SDT_TRACE, SteppedRun, build, named, path_with_perf, probe_groups, sdt_trace, state, wait_until,
 };
 
 fn one_hit(scratch: &Scratch, backend: &str) -> Command {
@@ -104,10 +104,10 @@ pub(crate) fn another_locale_and_perf_settings_change_nothing() {
     command.env("LC_ALL", "de_DE.UTF-8").env("LANGUAGE", "de").run().exits(0).says("arg1=7");
 }
 
-fn waiting_run(scratch: &Scratch) -> Led {
+fn waiting_run(scratch: &Scratch) -> SteppedRun {
     let mut command = sdt_trace("script --backend perf --format jsonl -e work:end --");
     let mut run =
-        Led::start(command.arg(scratch.path("work")).args(["end", "1", "wait", "end", "2"]));
+        SteppedRun::start(command.arg(scratch.path("work")).args(["end", "1", "wait", "end", "2"]));
     run.expect(r#""arg1":1"#);
     run
 }

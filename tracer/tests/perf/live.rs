@@ -7,7 +7,7 @@ use sdt_test_support::{Run, Scratch, rounds};
 use serde_json::{Value as Json, json};
 
 use crate::common::{
-    Led, SDT_TRACE, build, events_of, kernel_gives_paths, named, path_with_perf, sdt_trace,
+    SDT_TRACE, SteppedRun, build, events_of, kernel_gives_paths, named, path_with_perf, sdt_trace,
 };
 
 const SCRIPT: &str = "script --backend perf --format jsonl";
@@ -42,7 +42,7 @@ pub(crate) fn hits_kept_plus_hits_lost_are_the_hits_fired() {
     let steps = "pin 0 wait pairs 1000 wait pairs 500 wait pairs 1000 family wait";
     let mut command = sdt_trace("pair --backend perf -m 1 --format json -e work:begin -e work:end");
     let command = command.arg("--save").arg(&recording).arg("--").arg(work).args(steps.split(' '));
-    let mut run = Led::start(command);
+    let mut run = SteppedRun::start(command);
     run.expect("waiting");
     run.go_unrecorded();
     run.go();
@@ -67,7 +67,7 @@ pub(crate) fn no_pair_spans_a_loss_that_is_told_late() {
     let steps = "pin 0 begin 777777 wait pairs 1000 pin 1 wait end 777777";
     let mut command = sdt_trace("delay --backend perf -m 1 --format json -k id");
     command.args(["-e", "work:begin(id) if id == 777777", "-e", "work:end(id) if id == 777777"]);
-    let mut run = Led::start(command.arg("--").arg(work).args(steps.split(' ')));
+    let mut run = SteppedRun::start(command.arg("--").arg(work).args(steps.split(' ')));
     run.expect("waiting");
     run.go_unrecorded();
     let (code, mut reports) = run.finish();
@@ -78,7 +78,7 @@ pub(crate) fn no_pair_spans_a_loss_that_is_told_late() {
 pub(crate) fn hits_are_shown_while_the_program_is_idle() {
     let scratch = Scratch::default();
     let mut command = sdt_trace(&format!("{SCRIPT} -e work:begin --"));
-    let mut run = Led::start(command.arg(build(&scratch)).args(["begin", "42", "wait"]));
+    let mut run = SteppedRun::start(command.arg(build(&scratch)).args(["begin", "42", "wait"]));
     run.expect(r#""arg1":42"#);
     assert_eq!(run.finish().0, Some(0));
 }
@@ -223,7 +223,7 @@ pub(crate) fn a_child_that_the_kernel_stops_tracing_is_a_gap() {
     // The hit comes only once the other user's program is running.
     let script = "setpriv --euid 65534 ./work wait | (read line; ./work end 42; cat)";
     let mut command = sdt_trace(&format!("{SCRIPT} -e work:end -- sh -c"));
-    let mut run = Led::start(command.arg(script).current_dir(scratch.dir()));
+    let mut run = SteppedRun::start(command.arg(script).current_dir(scratch.dir()));
     run.expect(r#""arg1":42"#);
     assert_eq!(run.finish().0, Some(1));
 }

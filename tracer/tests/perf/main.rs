@@ -51,6 +51,7 @@ fn main() -> ExitCode {
         test!(failures::without_privileges_the_remedy_is_root_or_ptrace)
             .needs(Need::Program("gcc")),
         test!(reader::every_form_gives_the_same_events_past_unknown_parts),
+        test!(reader::the_cookie_of_a_deferred_stack_is_no_frame),
         test!(reader::throttling_makes_the_result_incomplete),
         test!(reader::loss_is_counted_once_and_placed_at_the_start_of_its_gap),
         test!(reader::what_perf_wrote_twice_counts_once),

@@ -176,3 +176,25 @@ pub(crate) fn damage_anywhere_gives_an_error_or_no_more_hits_than_there_is_room_
         }
     }
 }
+
+pub(crate) fn the_cookie_of_a_deferred_stack_is_no_frame() {
+    use crate::writer::{END, file, hit, words};
+
+    let replace = |bytes: &mut Vec<u8>, old: &[u64], new: &[u64]| {
+        let old = words(old);
+        let at = bytes.windows(old.len()).rposition(|found| found == old).unwrap();
+        bytes.splice(at..at + old.len(), words(new));
+    };
+    let mut data = file(&hit(END, 5, 0, 1));
+    replace(&mut data, &[-512_i64 as u64, 0x1000], &[-640_i64 as u64, 0xc00c1e]);
+    replace(&mut data, &[0, 1 << 18], &[0, 1 << 18 | 1 << 38]);
+    let scratch = sdt_test_support::Scratch::default();
+    let mut stacks = Vec::new();
+    let mut sink = |_: &sdt_tracer::Context, event: &sdt_tracer::Event| {
+        stacks.push(event.stack.len());
+        Ok(())
+    };
+    let cx = sdt_tracer::read(scratch.write("perf.data", data), &mut sink).unwrap();
+    assert_eq!(stacks, [0]);
+    assert!(cx.quality().gaps.iter().any(|gap| gap.contains("they were deferred")));
+}

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::sync::OnceLock;
 
-use sdt_test_support::{Ran, Run, Scratch, stock_perf};
+use sdt_test_support::{Need, Ran, Run, Scratch, stock_perf};
 use serde_json::Value as Json;
 
 const SDT_TRACE: &str = env!("CARGO_BIN_EXE_sdt-trace");
@@ -49,6 +49,7 @@ fn text(path: &Path) -> &str {
 }
 
 fn build_shared(name: &str, flags: &[&str]) -> String {
+    Need::SdtHeader.require();
     let program = SHARED.get().unwrap().join(name);
     let source = sdt_test_support::fixture(&format!("c/system/{name}.c"));
     Command::new("gcc").arg(source).args(flags).arg("-o").arg(&program).run().exits(0);

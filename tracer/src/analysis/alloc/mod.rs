@@ -142,7 +142,12 @@ impl Alloc {
             }
         }
         let unmatched_frees = blocks.unmatched_frees();
-        Ok(Report { allocators: self.names, stacks: blocks.finish(), failed, unmatched_frees })
+        let stacks = blocks.finish();
+        let mut sizes = stacks.iter().map(|(_, usage)| usage.allocated.bytes);
+        if sizes.try_fold(1_u64, u64::checked_add).is_none() {
+            cx.quality.gap("the sizes add up to 2^64 bytes or more, so the totals are too low");
+        }
+        Ok(Report { allocators: self.names, stacks, failed, unmatched_frees })
     }
 }
 

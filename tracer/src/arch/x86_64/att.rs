@@ -1,11 +1,12 @@
 //! x86-64 operands in AT&T syntax, with their symbols resolved.
 
+use super::intel;
 use super::register::Register;
 use crate::arch::operand::{Anchor, Memory, Operand, Symbols};
 use crate::units::Address;
 
 pub(crate) fn parse_operand(text: &str, symbols: &Symbols<'_>) -> Operand {
-    read(text, symbols).unwrap_or_else(|why| {
+    read(&intel::to_att(text), symbols).unwrap_or_else(|why| {
         Operand::Unreadable(
             why.unwrap_or_else(|| format!("the operand `{text}` has a form that cannot be read")),
         )
@@ -100,15 +101,7 @@ fn term(text: &str, symbols: &Symbols<'_>) -> Parsed<(u64, Anchor)> {
         return u64::from_str_radix(digits, radix).map(|n| (n, Anchor::Absolute)).map_err(|_| None);
     }
     let (name, modifier) = text.split_once('@').unwrap_or((text, ""));
-    let value = match (symbols.value)(name) {
-        Some(Some(value)) => value,
-        Some(None) => return Err(Some(format!("several symbols are called `{name}`"))),
-        None => {
-            return Err(Some(format!(
-                "the symbol `{name}` is not in the file; it may be stripped"
-            )));
-        }
-    };
+    let value = (symbols.value)(name)?;
     match (modifier.to_ascii_lowercase().as_str(), symbols.tls_size) {
         ("", _) => Ok((value, Anchor::Image)),
         ("tpoff", Some(size)) => Ok((value.wrapping_sub(size), Anchor::Absolute)),
@@ -125,10 +118,9 @@ mod tests {
 
     fn operand(text: &str) -> Operand {
         let value = |name: &str| match name {
-            "table" => Some(Some(0x4000)),
-            "local" => Some(Some(8)),
-            "twice" => Some(None),
-            _ => None,
+            "table" => Ok(0x4000),
+            "local" => Ok(8),
+            _ => Err(String::new()),
         };
         parse_operand(text, &Symbols { value: &value, tls_size: Some(32), is_library: false })
     }
@@ -167,6 +159,26 @@ mod tests {
         assert_eq!(operand("8+table(%rip)"), at(Anchor::Image, 0x4008, None, None));
         assert_eq!(operand("table(,%rdi,4)"), at(Anchor::Image, 0x4000, None, Some((Di, 4))));
         assert_eq!(operand("%fs:local@tpoff+4"), at(Anchor::Thread, -20, None, None));
+    }
+
+    #[test]
+    fn intel_syntax_reads_as_att_does() {
+        for (intel, att) in [
+            ("eax", "%eax"),
+            ("xmm1", "%xmm1"),
+            ("-5", "$-5"),
+            ("DWORD PTR -20[rbp]", "-20(%rbp)"),
+            ("qword ptr [rbp - 20]", "-20(%rbp)"),
+            ("BYTE PTR [rax+r9]", "(%rax,%r9)"),
+            ("DWORD PTR [rax+4*r9+8]", "8(%rax,%r9,4)"),
+            ("DWORD PTR table[0+rdi*4]", "table(,%rdi,4)"),
+            ("DWORD PTR table[rip+8]", "8+table(%rip)"),
+            ("DWORD PTR fs:local@tpoff", "%fs:local@tpoff"),
+            ("OFFSET FLAT:table", "$table"),
+        ] {
+            assert!(!matches!(operand(att), Operand::Unreadable(_)), "{att}");
+            assert_eq!(operand(intel), operand(att), "{intel}");
+        }
     }
 
     #[test]

@@ -4,6 +4,8 @@ pub(crate) mod abi;
 pub(super) mod att;
 pub(crate) mod canary;
 pub(crate) mod code;
+pub(crate) mod hwcaps;
+mod intel;
 pub(super) mod register;
 mod registers;
 pub(crate) mod relocate;

@@ -128,6 +128,12 @@ fn explain(shared: &Shared, quality: &mut Quality) {
             "{threads} could not map a buffer; raise `ulimit -v`, or give a smaller -m"
         ));
     }
+    if arena.unhooked.load(Relaxed) > 0 {
+        quality.gap(
+            "a program was started without LD_PRELOAD or as another user, so it had no hooks, and \
+             any calls in it are missing",
+        );
+    }
     if let Some(threads) = threads(&arena.slowed) {
         quality.note(format!(
             "{threads} had no restartable sequences, so each hook made two system calls"

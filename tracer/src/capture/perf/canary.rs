@@ -13,7 +13,9 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use perf_event_open_sys::bindings as abi;
 
 use super::fetch::Place;
+use super::forms::Forms;
 use super::group::Group;
+use super::strings;
 use super::tracefs::{self, Tracefs, Tracepoint};
 use crate::arch::{self, canary::Function};
 use crate::error::{During, Error, Result};
@@ -29,18 +31,6 @@ const ARGUMENTS: [u64; 3] = [0x0123_4567_89ab_cdef, 1, u64::MAX];
 /// The data page holds a variable with this value, and then the semaphore.
 const GLOBAL: u64 = 0xfedc_ba98_7654_3210;
 const SEMAPHORE_OFFSET: usize = 8;
-
-/// The forms that work on this kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Forms {
-    /// A probe on the 10-byte nop gives every hit, and the kernel turns it into a call. Elsewhere
-    /// the kernel refuses or single-steps that nop, so the 1-byte one is better.
-    pub(super) long_nop: bool,
-    /// A variable can be read at a distance from the instruction pointer.
-    pub(super) global: bool,
-    /// The kernel raises a semaphore (`ref_ctr_offset`) when the file is mapped.
-    pub(super) semaphore: bool,
-}
 
 /// What the canary process saw for itself, after the hits of one function.
 #[derive(Clone, Copy, Debug)]
@@ -68,7 +58,7 @@ pub(super) fn forms(tracefs: &Tracefs, group: &mut Group) -> Result<Forms> {
     let file = write_code().during(|| "cannot write the canary's code").map_err(unavailable)?;
     let tracepoint = define(&file, tracefs, group)?;
     let (reports, hits) = trace(&file, &tracepoint)?;
-    let forms = judge(&reports, &hits)?;
+    let forms = Forms { long_strings: strings::is_kernel_fixed(), ..judge(&reports, &hits)? };
     Ok(*FORMS.get_or_init(|| forms))
 }
 
@@ -169,6 +159,7 @@ fn judge(reports: &[Report], hits: &[Hit]) -> Result<Forms> {
             && (read_global(Function::LongNop) || !global),
         global,
         semaphore: short.semaphore_raised,
+        long_strings: true,
     })
 }
 
@@ -178,7 +169,7 @@ mod tests {
 
     const TRAP: Report = Report { unharmed: true, semaphore_raised: true, is_trap: true };
     const CALL: Report = Report { is_trap: false, ..TRAP };
-    const ALL: Forms = Forms { long_nop: true, global: true, semaphore: true };
+    const ALL: Forms = Forms { long_nop: true, global: true, semaphore: true, long_strings: true };
 
     fn hits(function: Function, global: u64) -> Vec<Hit> {
         ARGUMENTS.map(|argument| Hit { site: function.site() as u64, argument, global }).into()

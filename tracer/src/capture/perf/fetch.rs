@@ -8,6 +8,8 @@
 //! - memory behind a pointer has a *fault check*, a string read at its last byte, which tells a
 //!   true 0 from a failed read.
 
+use super::forms::Forms;
+use super::strings;
 use crate::arch::abi::may_fault;
 use crate::arch::{Anchor, MIN_PAGE_SIZE as PAGE, Memory, Operand, uprobe};
 use crate::capture::plan::{Fetch, Probe};
@@ -117,6 +119,11 @@ enum Argument {
         head: usize,
         text: usize,
     },
+    /// A string, where only an array is safe to fetch: see [`strings`].
+    Words {
+        address: Bits,
+        slot: usize,
+    },
     /// The slots from `first` on hold `length` bytes. A wide operand has no `address`.
     Bytes {
         address: Option<Bits>,
@@ -133,6 +140,8 @@ pub(super) struct Fetches {
     /// Where each slot lies in the record, once the kernel has said.
     pub(super) offsets: Vec<usize>,
     arguments: Vec<Argument>,
+    /// How many words each string gets, where `string` fetch arguments are not safe.
+    string_words: Option<u8>,
     sentinel: Option<usize>,
     /// The word on top of the stack, at a function's entry.
     caller: Option<usize>,
@@ -149,10 +158,16 @@ fn unsupported(what: &str) -> String {
 
 impl Fetches {
     /// For a probe placed `skip` bytes after its site.
-    pub(super) fn new(probe: &Probe, skip: u64, reads_globals: bool, stack: bool) -> Self {
-        let position =
-            Position { address: Address(probe.address.0.wrapping_add(skip)), reads_globals };
-        let mut all = Self::default();
+    pub(super) fn new(probe: &Probe, skip: u64, forms: Forms, stack: bool) -> Self {
+        let position = Position {
+            address: Address(probe.address.0.wrapping_add(skip)),
+            reads_globals: forms.global,
+        };
+        let strings = probe.fetches.iter().filter(|fetch| fetch.wanted == Type::Str).count();
+        // The kernel takes 64 elements in an array. A quarter of the room is left for numbers.
+        let words = (MAX_BYTES * 3 / 4 / 8 / strings.max(1)).clamp(1, 64) as u8;
+        let mut all =
+            Self { string_words: (!forms.long_strings).then_some(words), ..Self::default() };
         for fetch in &probe.fetches {
             let before = all.slots.len();
             let argument = all.argument(position, fetch).and_then(|argument| {
@@ -196,6 +211,10 @@ impl Fetches {
             return Ok(self.bytes(&place(position, memory)?, None, length, may_fault(memory)));
         }
         let (bits, target) = self.bits(position, fetch)?;
+        if let (Type::Str, Some(words)) = (fetch.wanted, self.string_words) {
+            let slot = self.add(Shape::Array(8, words), target.at(0));
+            return Ok(Argument::Words { address: bits, slot });
+        }
         Ok(match fetch.wanted {
             Type::Str => Argument::Text {
                 address: bits,
@@ -250,7 +269,9 @@ impl Fetches {
                 self.add(Shape::Array(size, count as u8), place.at(start));
             }
         }
-        let fault_check = doubtful.then(|| self.fault_check(place, length));
+        // The last byte of a buffer may well start a long run of text.
+        let is_safe = self.string_words.is_none() || address.is_none();
+        let fault_check = (doubtful && is_safe).then(|| self.fault_check(place, length));
         Argument::Bytes { address, first, length, fault_check }
     }
 
@@ -267,6 +288,14 @@ impl Fetches {
                 Argument::Unreadable(why) => Err(why.as_str()),
                 Argument::Scalar(bits, fetch) => self.value(*bits, raw).map(|it| fetch.scalar(it)),
                 &Argument::Text { address, head, text } => self.string(address, head, text, raw),
+                &Argument::Words { address, slot } => {
+                    self.address(address, raw).and_then(|address| {
+                        let words = raw
+                            .get(self.offsets[slot]..)
+                            .and_then(|rest| rest.get(..self.slots[slot].0.size()));
+                        strings::from_words(address, words.unwrap_or_default())
+                    })
+                }
                 &Argument::Bytes { address, first, length, fault_check } => {
                     self.gather(first, length.into(), raw, scratch);
                     self.check(address, fault_check, scratch, raw).map(|()| Value::Bytes(scratch))
@@ -287,7 +316,7 @@ impl Fetches {
             Bits::Slot { slot, size, shift, fault_check } => {
                 let value = number_at(raw, self.offsets[slot], size.into());
                 if let (Some(0), Some(fault_check)) = (value, fault_check) {
-                    self.check_witness(fault_check, raw)?;
+                    self.check_fault(fault_check, raw)?;
                 }
                 value.map(|value| value >> shift)
             }
@@ -308,7 +337,7 @@ impl Fetches {
         self.sentinel.is_some_and(|sentinel| self.text(sentinel, raw).is_empty())
     }
 
-    fn check_witness(&self, fault_check: usize, raw: &[u8]) -> Result<(), &'static str> {
+    fn check_fault(&self, fault_check: usize, raw: &[u8]) -> Result<(), &'static str> {
         match self.text(fault_check, raw) {
             [] if self.is_crowded(raw) => Err(CROWDED),
             [] => Err(UNMAPPED),
@@ -333,9 +362,7 @@ impl Fetches {
         let room = usize::from(HEAD_WORDS) * 8;
         let head = raw.get(self.offsets[head]..).and_then(|rest| rest.get(..room));
         let head = until_nul(head.unwrap_or_default());
-        // If the next page is not mapped, a word that reaches into it is zero, wholly or from there.
-        let end = address.wrapping_add(head.len() as u64) % PAGE;
-        let surely_ends = end != 0 && (!head.len().is_multiple_of(8) || end <= PAGE - 8);
+        let surely_ends = strings::surely_ends(address, head.len());
         match head.len() {
             0 if stored.len() > 1 => Ok(Value::CutStr(until_nul(stored))),
             0 if crowded => Err(CROWDED),
@@ -364,9 +391,13 @@ impl Fetches {
     ) -> Result<(), &'static str> {
         let address = address.map(|bits| self.address(bits, raw)).transpose()?;
         if let (Some(0), Some(fault_check)) = (bytes.last(), fault_check) {
-            self.check_witness(fault_check, raw)?;
+            self.check_fault(fault_check, raw)?;
         }
         let in_first_page = address.map_or(PAGE, |address| PAGE - address % PAGE) as usize;
+        let last_part = bytes.get(in_first_page..).filter(|rest| !rest.is_empty()).unwrap_or(bytes);
+        if address.is_some() && fault_check.is_none() && last_part.iter().all(|&byte| byte == 0) {
+            return Err("on this kernel, perf cannot tell zeros from a bad pointer");
+        }
         if in_first_page < bytes.len() && bytes[..in_first_page].iter().all(|&byte| byte == 0) {
             return Err("perf cannot tell whether its first bytes are zero or not mapped");
         }

@@ -6,6 +6,7 @@
 //! clones. So a helper process follows forks with ptrace, and opens such an event on each new task
 //! before it runs. It plants no breakpoint and stops no hit; if it dies, the target runs on.
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 
@@ -20,12 +21,14 @@ use crate::sys::ptrace::{self, Stop, Tracee};
 use crate::sys::{perf_event, procfs, thread_stat};
 use crate::units::Nanos;
 
+pub(super) const HELPER_NAME: &CStr = c"sdt-forks";
+
 pub(super) struct ForkFollower(Helper);
 
 impl ForkFollower {
     /// Returns once every task of the target is followed.
     pub(super) fn start(target: &Target) -> Result<Self> {
-        let helper = Helper::spawn(c"sdt-forks", &[], |link| serve(target.pid(), link))?;
+        let helper = Helper::spawn(HELPER_NAME, &[], |link| serve(target.pid(), link))?;
         // It writes a line now and a line at its end: an empty one, or what went wrong.
         let mut line = String::new();
         BufReader::with_capacity(1, helper.data()).read_line(&mut line)?;

@@ -1,15 +1,19 @@
 //! Turns the samples of a live run into hits, and keeps track of what the run has shown.
 
+use std::fs;
+
 use foldhash::{HashMap, HashSet};
 
 use super::maps::Maps;
 use super::missed::MissedHits;
 use super::probes::Site;
+use super::reconcile::Reconciler;
 use super::syscalls::{self, Entries, Texts};
 use super::tracefs::Tracepoint;
 use crate::error::{Error, Result};
-use crate::event::{Event, Kind, KindId, SYS_ENTER, Stream, Value, What};
-use crate::read::perfdata::{Catalog, Consumer, Format, Sample, number_at};
+use crate::event::{Event, Kind, KindId, MappedFile, Mapping, SYS_ENTER, Stream, Value, What};
+use crate::read::perfdata::{Catalog, Consumer, Format, MapDetails, Sample, number_at};
+use crate::sys::procfs::{self, Region};
 use crate::units::Nanos;
 
 /// How to decode the samples of one kernel event. A tracepoint may give both hits and the text of
@@ -24,7 +28,7 @@ struct Source {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Hits {
+pub(super) struct Hits<'a> {
     sites: Vec<Site>,
     by_id: HashMap<u64, Source>,
     by_attr: Vec<Source>,
@@ -32,8 +36,10 @@ pub(super) struct Hits {
     entries: Option<(KindId, Entries)>,
     scratch: Vec<u8>,
     missed: MissedHits,
-    /// `None` where mappings are of no use.
+    /// `None` where only the mappings of armed files are of use.
     pub(super) maps: Option<Maps>,
+    /// `None` where the plan has only tracepoints.
+    pub(super) reconciler: Option<Reconciler<'a>>,
     /// When everything was armed. What came before is partial, and is left out.
     pub(super) armed: Nanos,
     /// Whether the command is still running our own code, before its `exec`.
@@ -43,7 +49,7 @@ pub(super) struct Hits {
     pub(super) unsure: HashSet<u32>,
 }
 
-impl Hits {
+impl Hits<'_> {
     /// Defines a kind for each of `tracepoints`. `paths` only add to the entries of system calls.
     pub(super) fn new(
         sites: Vec<Site>,
@@ -76,6 +82,44 @@ impl Hits {
         self.by_id.entry(format.id).or_default()
     }
 
+    /// Reconciles `region`, and emits it if it is of use. `event` gives its thread and time.
+    pub(super) fn mapping(
+        &mut self,
+        event: &mut Event,
+        region: &Region,
+        stream: &mut Stream<'_>,
+    ) -> Result<()> {
+        let armed = self.reconciler.as_mut().and_then(|reconciler| {
+            reconciler.mapping([event.pid, event.tid], event.time, region, stream.quality())
+        });
+        let file = match (armed, &mut self.maps) {
+            (_, Some(maps)) => maps.identify(event.tid, region),
+            (Some(file), None) => {
+                MappedFile { path: file.path().into(), build_id: file.build_id().into() }
+            }
+            (None, None) => return Ok(()),
+        };
+        let Region { start, end, offset, .. } = *region;
+        event.what = What::Map(Box::new(Mapping { start, end, offset, file }));
+        stream.emit(event)
+    }
+
+    /// Emits the names of the threads of `pid`, and its code, as they are when we attach.
+    pub(super) fn describe(&mut self, pid: u32, stream: &mut Stream<'_>) -> Result<()> {
+        for tid in procfs::threads(pid) {
+            if let Ok(name) = fs::read(format!("/proc/{pid}/task/{tid}/comm")) {
+                let name = String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name));
+                stream.emit(&Event::new(self.armed, pid, tid, What::Comm(name.into_owned())))?;
+            }
+        }
+        let tid = procfs::live_thread(pid);
+        let mut event = Event::new(self.armed, pid, tid, What::Exit);
+        for region in procfs::regions(tid).unwrap_or_default().iter().filter(|it| it.executable) {
+            self.mapping(&mut event, region, stream)?;
+        }
+        Ok(())
+    }
+
     /// Emits what was being held back.
     pub(super) fn flush(&mut self, time: Nanos, stream: &mut Stream<'_>) -> Result<()> {
         self.entries.as_mut().map_or(Ok(()), |(_, entries)| entries.flush(time, stream))
@@ -91,7 +135,7 @@ fn add_caller(site: &Site, raw: &[u8], event: &mut Event) {
     }
 }
 
-impl Consumer for Hits {
+impl Consumer for Hits<'_> {
     #[inline]
     fn sample(
         &mut self,
@@ -149,11 +193,11 @@ impl Consumer for Hits {
         &mut self,
         _catalog: &Catalog,
         event: &mut Event,
-        inode: Option<u64>,
+        details: Option<MapDetails>,
         stream: &mut Stream<'_>,
     ) -> Result<()> {
         let is_loss = matches!(event.what, What::Lost { .. });
-        // perf makes up records with time 0 for the tasks that it found. `maps::describe` has
+        // perf makes up records with time 0 for the tasks that it found. `describe` has
         // covered those.
         if event.time == Nanos(0) && !is_loss {
             return Ok(());
@@ -166,11 +210,25 @@ impl Consumer for Hits {
             Some((_, entries)) => entries.give_up(event.tid, event.time, stream)?,
             None => {}
         }
-        match (&mut event.what, &mut self.maps) {
+        if let Some(reconciler) = &mut self.reconciler {
+            reconciler.task(event);
+        }
+        match (&event.what, details) {
             (What::Exec(_) | What::Lost { .. }, _) => self.at_gate = false,
             (What::Fork { .. }, _) => self.forked = true,
-            (What::Map(mapping), Some(maps)) => maps.identify(event.pid, inode, &mut mapping.file),
-            (What::Map(_), None) => return Ok(()),
+            (What::Map(mapping), Some(MapDetails { inode, writable, shared })) => {
+                let region = Region {
+                    start: mapping.start,
+                    end: mapping.end,
+                    offset: mapping.offset,
+                    writable,
+                    executable: true,
+                    shared,
+                    inode,
+                    path: mapping.file.path.clone(),
+                };
+                return self.mapping(event, &region, stream);
+            }
             _ => {}
         }
         stream.emit(event)

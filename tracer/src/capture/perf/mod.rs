@@ -2,21 +2,27 @@
 //! The system calls of a command take a cheaper way: see [`direct`].
 
 mod arm;
+mod attached;
 mod buffer;
 mod canary;
 mod direct;
 mod fetch;
 mod forks;
+mod forms;
 mod group;
+mod hazards;
 mod hits;
 mod maps;
 mod missed;
+mod overwrites;
 mod prepare;
 mod probes;
 mod process;
 mod read_loop;
+mod reconcile;
 mod refusals;
 mod session;
+mod strings;
 mod syscalls;
 mod tracefs;
 

@@ -2,7 +2,8 @@
 
 use std::fs::File;
 
-use super::canary::{self, Forms};
+use super::canary;
+use super::forms::Forms;
 use super::group::Group;
 use super::probes::{self, Uprobe};
 use super::refusals;

@@ -10,8 +10,8 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
-use super::canary::Forms;
 use super::fetch::{Fetches, MAX_BYTES, MAX_SLOTS, Shape};
+use super::forms::Forms;
 use super::group::Group;
 use super::missed::Nesting;
 use super::tracefs::{Tracefs, Tracepoint};
@@ -37,7 +37,7 @@ impl<'a> Uprobe<'a> {
     pub(super) fn new(plan: &'a Plan, index: usize, forms: Forms) -> Self {
         let probe = &plan.probes[index];
         let skip = if probe.long_nop && forms.long_nop { arch::code::LONG_NOP_OFFSET } else { 0 };
-        Self { index, probe, skip, fetches: Fetches::new(probe, skip, forms.global, plan.stack) }
+        Self { index, probe, skip, fetches: Fetches::new(probe, skip, forms, plan.stack) }
     }
 
     pub(super) fn is_on_long_nop(&self) -> bool {

@@ -14,6 +14,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
+use crate::capture::watchdog::Stopper;
 use crate::error::{Error, Result};
 use crate::sys::process;
 
@@ -98,6 +99,14 @@ impl Perf {
         let _ = killpg(Pid::from_raw(self.child.id().cast_signed()), Signal::SIGINT);
         // A signal that comes just before perf goes to sleep does not wake it.
         self.send("ping");
+    }
+
+    /// Stops perf from another thread. It must not be called once perf has been waited for.
+    pub(super) fn stopper(&self) -> Stopper {
+        let group = Pid::from_raw(self.child.id().cast_signed());
+        Box::new(move |signal| {
+            let _ = killpg(group, if signal == Signal::SIGKILL { signal } else { Signal::SIGINT });
+        })
     }
 
     /// Whether an acknowledgement has come since the last call.

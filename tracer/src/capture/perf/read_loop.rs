@@ -20,24 +20,29 @@ const BUSY_WAIT: Duration = Duration::from_millis(2);
 const MAX_READ: usize = 1 << 20;
 
 /// `early` is what perf wrote while it was arming. Returns its account of its failure, if it failed.
-pub(super) fn run(
+/// `is_done` is told whether the target is over, and says whether to stop perf.
+pub(super) fn run<'a>(
     mut perf: Perf,
     mut early: &[u8],
-    hits: Hits,
+    hits: Hits<'a>,
     capacity: u64,
     target: &mut Target,
+    is_done: &mut dyn FnMut(bool) -> bool,
     stream: &mut Stream<'_>,
-) -> Result<(Hits, Result<(), String>)> {
+) -> Result<(Hits<'a>, Result<(), String>)> {
     let mut decoder = Decoder::live(Emitter::new(hits), capacity);
     while decoder.feed(&mut early, stream)? > 0 {}
-    let ended = follow(&mut perf, &mut decoder, target, stream)?;
+    let ended = follow(&mut perf, &mut decoder, target, is_done, stream);
+    target.disarmed();
+    let ended = ended?;
     Ok((decoder.finish(stream)?.1.finish(stream), ended))
 }
 
 fn follow(
     perf: &mut Perf,
-    decoder: &mut Decoder<Emitter<Hits>>,
+    decoder: &mut Decoder<Emitter<Hits<'_>>>,
     target: &mut Target,
+    is_done: &mut dyn FnMut(bool) -> bool,
     stream: &mut Stream<'_>,
 ) -> Result<Result<(), String>> {
     let mut ping_before = Nanos(0);
@@ -48,6 +53,11 @@ fn follow(
     let mut stopping = false;
     let mut told = Instant::now();
     loop {
+        let is_over = target.is_over()?;
+        if !stopping && is_done(is_over) {
+            stopping = true;
+            perf.stop();
+        }
         let just_answered = perf.has_answered() && !stopping;
         let (pending, ended) = perf.pending()?;
         if just_answered {
@@ -59,6 +69,7 @@ fn follow(
             read += decoder.feed(&mut perf.output, stream)?.max(1);
         }
         if ended && read >= pending {
+            target.disarmed();
             return perf.finish();
         }
         promise = promise.map(|(time, left)| (time, left.saturating_sub(read)));
@@ -70,10 +81,7 @@ fn follow(
             stream.advance(decoder.outlet().latest())?;
             told = Instant::now();
         }
-        if !stopping && target.is_over()? {
-            stopping = true;
-            perf.stop();
-        } else if !stopping && answered && Nanos::now().since(last_ping) >= TICK.into() {
+        if !stopping && answered && Nanos::now().since(last_ping) >= TICK.into() {
             ping_before = last_ping;
             last_ping = Nanos::now();
             answered = false;

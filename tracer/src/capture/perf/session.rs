@@ -5,16 +5,18 @@ use std::sync::OnceLock;
 use super::arm::{self, Recorder};
 use super::group::Group;
 use super::hits::Hits;
-use super::maps::{self, Maps};
+use super::maps::Maps;
+use super::overwrites::Overwrites;
 use super::prepare::Prepared;
+use super::reconcile::Reconciler;
 use super::tracefs::{Tracefs, Tracepoint};
-use super::{buffer, forks, probes, read_loop, syscalls};
+use super::{attached, buffer, forks, hazards, probes, read_loop, syscalls};
 use crate::arch;
 use crate::capture::backend::{Capabilities, CaptureBackend, Session};
 use crate::capture::plan::Plan;
 use crate::capture::target::Target;
 use crate::error::Result;
-use crate::event::{SYS_ENTER, Stream};
+use crate::event::{Quality, SYS_ENTER, Status, Stream};
 use crate::sys::memory::page_size;
 use crate::text;
 use crate::units::Nanos;
@@ -27,7 +29,7 @@ impl CaptureBackend for PerfBackend {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { sound_times: true, kernel_tracepoints: true }
+        Capabilities { sound_times: true, kernel_tracepoints: true, late_files: false }
     }
 
     fn trial(&self) -> Result<()> {
@@ -39,9 +41,21 @@ impl CaptureBackend for PerfBackend {
         let tracefs = Tracefs::open()?;
         let tracepoints = tracefs.matching(&plan.tracepoints)?;
         let mut group = Group::new(&tracefs)?;
-        let prepared = Prepared::new(plan, target, &tracefs, &mut group)?;
+        let mut prepared = Prepared::new(plan, target, &tracefs, &mut group)?;
+        if !target.is_launched() && !plan.probes.is_empty() {
+            prepared.expected_gaps.extend(attached::before_arming(plan, target.pid())?);
+        }
+        let hazard = hazards::of_returns(plan);
         let capacity = buffer::capacity(plan.buffer)?;
-        Ok(Box::new(PerfSession { plan, prepared, tracepoints, capacity, _group: group, tracefs }))
+        Ok(Box::new(PerfSession {
+            plan,
+            prepared,
+            hazard,
+            tracepoints,
+            capacity,
+            _group: group,
+            tracefs,
+        }))
     }
 }
 
@@ -52,6 +66,7 @@ struct PerfSession<'a> {
     tracepoints: Vec<Tracepoint>,
     /// The size of each processor's buffer.
     capacity: u64,
+    hazard: Option<String>,
     prepared: Prepared<'a>,
     _group: Group,
     tracefs: Tracefs,
@@ -60,6 +75,10 @@ struct PerfSession<'a> {
 impl Session for PerfSession<'_> {
     fn expected_gap(&self) -> Option<&str> {
         self.prepared.expected_gaps.first().map(String::as_str)
+    }
+
+    fn hazard(&self) -> Option<&str> {
+        self.hazard.as_deref()
     }
 
     fn run(mut self: Box<Self>, target: &mut Target, stream: &mut Stream<'_>) -> Result<()> {
@@ -71,6 +90,8 @@ impl Session for PerfSession<'_> {
         for note in prepared.notes {
             stream.quality().note(note);
         }
+        let overwrites = Overwrites::watch(plan);
+        let is_all_armed = prepared.uprobes.len() == plan.probes.len();
         let paths = self.path_tracepoints(stream);
         let sites = probes::sites(plan, prepared.uprobes, stream);
         let mut hits = Hits::new(sites, &prepared.events, &self.tracepoints, &paths, stream);
@@ -85,19 +106,34 @@ impl Session for PerfSession<'_> {
         hits.at_gate = target.is_launched();
         hits.unsure = armed.unsure;
         hits.maps = (plan.stack || plan.wants_syscalls()).then(Maps::default);
+        hits.reconciler = plan.wants_code().then(|| Reconciler::new(plan));
+        if let Recorder::Perf(perf, _) = &armed.recorder {
+            target.disarm_with(perf.stopper());
+        }
         target.release(stream)?;
-        if !target.is_launched() {
-            for &pid in &armed.family {
-                maps::describe(pid, hits.armed, hits.maps.as_mut(), stream)?;
-            }
+        let attached = (!target.is_launched()).then_some(target.pid());
+        for &pid in armed.family.iter().filter(|_| attached.is_some()) {
+            hits.describe(pid, stream)?;
         }
 
+        let mut last_gap = None;
+        let mut is_done = |is_over: bool| {
+            if is_over && is_all_armed {
+                last_gap = attached.and_then(|pid| attached::before_disarming(plan, pid));
+            }
+            is_over || overwrites.find().is_some()
+        };
         let (mut hits, ended) = match armed.recorder {
             Recorder::Perf(perf, early) => {
-                read_loop::run(perf, &early, hits, self.capacity, target, stream)?
+                read_loop::run(perf, &early, hits, self.capacity, target, &mut is_done, stream)?
             }
-            Recorder::Direct(direct) => (direct.run(hits, target, stream)?, Ok(())),
+            Recorder::Direct(direct) => (direct.run(hits, target, &mut is_done, stream)?, Ok(())),
         };
+        overwrites.finish(stream.quality());
+        // If the watchdog has stopped perf, the sites are rightly disarmed.
+        if let Some(gap) = last_gap.filter(|_| !target.was_disarmed_early()) {
+            stream.quality().gap(gap);
+        }
         hits.flush(Nanos::now(), stream)?;
         // perf may end first: it sees a process exit before its parent does, and it may have failed.
         target.wait_until_over()?;
@@ -110,6 +146,7 @@ impl Session for PerfSession<'_> {
                 "perf never saw the command start; the kernel hides set-user-ID programs from it",
             );
         }
+        self.explain_death(target.status(), quality);
         match armed.follower.map(|follower| follower?.finish()) {
             Some(Ok(())) => forks::explain_failure(target.status(), quality),
             Some(Err(why)) if hits.forked => quality.gap(format!(
@@ -129,6 +166,27 @@ impl Session for PerfSession<'_> {
 }
 
 impl PerfSession<'_> {
+    /// Names our probes as the likely cause, if the command died as they can make it die.
+    fn explain_death(&self, status: Option<Status>, quality: &mut Quality) {
+        let signal = match status {
+            Some(Status::Killed(signal)) => signal,
+            // As a shell reports the death of its child.
+            Some(Status::Exited(code)) => code - 128,
+            None => 0,
+        };
+        match (signal, &self.hazard) {
+            (libc::SIGSEGV | libc::SIGILL | libc::SIGABRT, Some(hazard)) => {
+                quality.gap(format!("the command crashed, perhaps because of us: {hazard}; use --backend ptrace"));
+            }
+            (libc::SIGTRAP, _) if !self.plan.probes.is_empty() => quality.gap(
+                "the command died of SIGTRAP, as one does that copies its code with our breakpoints \
+                 in it, for instance to huge pages; --backend ptrace survives that",
+            ),
+            (_, Some(hazard)) => quality.note(hazard),
+            _ => {}
+        }
+    }
+
     fn has_syscall_entries(&self) -> bool {
         self.plan.tracepoints.iter().any(|spec| spec.matches(SYS_ENTER))
     }

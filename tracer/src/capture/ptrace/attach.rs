@@ -32,14 +32,14 @@ impl Engine<'_> {
         let mut members: Vec<Tracee> = self.threads.keys().copied().collect();
         members.sort_by_key(|tracee| tracee.0);
         self.phase = if at_gate { Phase::AtGate } else { Phase::Tracing };
+        self.objects.add_probes(self.plan.probes.clone(), &mut self.out);
         for thread in self.threads.values_mut().filter(|_| !at_gate) {
             let mut space = thread.space.borrow_mut();
+            space.memory.use_thread(thread.tracee);
             if space.is_unseen() {
                 space.refresh(thread.tracee, &mut self.objects, &mut self.out);
             }
         }
-        let kinds = self.plan.probes.iter().map(|probe| self.out.define(probe.kind.clone()));
-        self.probe_kinds = kinds.collect();
         self.syscall_kinds = syscalls::kinds(self.plan).map(|kind| Some(self.out.define(kind?)));
         self.out.open();
         let mut announced: HashSet<u32> = HashSet::default();
@@ -109,11 +109,15 @@ impl Engine<'_> {
     /// Takes every breakpoint out, and then lets every thread go.
     pub(super) fn detach(&mut self) {
         self.phase = Phase::Detaching;
-        let mut spaces: Vec<_> = self.threads.values().map(|thread| thread.space.clone()).collect();
-        spaces.sort_by_key(Rc::as_ptr);
-        spaces.dedup_by_key(|space| Rc::as_ptr(space));
-        for space in spaces.iter() {
-            self.disarm(&space.borrow());
+        let mut spaces: Vec<_> =
+            self.threads.values().map(|thread| (thread.space.clone(), thread.tracee)).collect();
+        spaces.sort_by_key(|(space, _)| Rc::as_ptr(space));
+        spaces.dedup_by_key(|(space, _)| Rc::as_ptr(space));
+        for (space, tracee) in &spaces {
+            let space = space.borrow();
+            space.memory.use_thread(*tracee);
+            self.verify(&space, *tracee, false);
+            self.disarm(&space);
         }
         for thread in self.threads.values_mut() {
             thread.tracee.interrupt();

@@ -53,6 +53,7 @@ impl Engine<'_> {
             self.threads.remove(&tracee)
         };
         let Some(mut thread) = known else { return self.on_unknown_thread(tracee, stop) };
+        thread.space.borrow().memory.use_thread(tracee);
         self.out.set_thread(thread.pid, tracee.0);
         let mut signal: c_int = 0;
         let entered = thread.entering.take();
@@ -63,7 +64,12 @@ impl Engine<'_> {
             Stop::Paused if thread.has_unknown_action() && thread.stat.is_none() => {
                 thread.copy_action(&thread.space.borrow(), &mut self.backlog);
             }
-            Stop::Syscall => self.on_syscall(&mut thread),
+            Stop::Syscall => {
+                self.on_loader_syscall(&thread);
+                if self.wants_syscalls {
+                    self.on_syscall(&mut thread);
+                }
+            }
             Stop::Fork => self.on_fork(&mut thread),
             Stop::Exiting | Stop::Gone => return self.on_exit(thread),
             Stop::Paused | Stop::Group | Stop::Exec => {}
@@ -91,7 +97,7 @@ impl Engine<'_> {
             Phase::Detaching => return tracee.detach(signal),
             _ if thread.entering.is_some() => tracee.enter_handler(signal),
             _ if thread.suspended => tracee.listen(),
-            _ => tracee.resume(signal, self.wants_syscalls),
+            _ => tracee.resume(signal, self.wants_syscalls || thread.is_in_loader),
         }
         self.threads.insert(tracee, thread);
     }

@@ -31,7 +31,6 @@ pub(super) struct Engine<'a> {
     pub(super) pending: PendingChildren,
     pub(super) backlog: Backlog,
     pub(super) objects: Objects<'a>,
-    pub(super) probe_kinds: Vec<KindId>,
     /// Entry and exit.
     pub(super) syscall_kinds: [Option<KindId>; 2],
     /// For the argument that is being read.
@@ -50,7 +49,6 @@ impl<'a> Engine<'a> {
             pending: PendingChildren::default(),
             backlog: Backlog::new(),
             objects: Objects::new(plan),
-            probe_kinds: Vec::new(),
             syscall_kinds: [None; 2],
             buffer: Vec::new(),
             wants_syscalls: plan.wants_syscalls(),

@@ -10,9 +10,10 @@ use super::space::Space;
 use super::thread::Thread;
 use super::thread::bit;
 use crate::arch::{self, Registers};
+use crate::capture::mapped;
 use crate::event::What;
 use crate::spec::Class;
-use crate::sys::ptrace;
+use crate::sys::{procfs, ptrace};
 
 impl Engine<'_> {
     /// Returns the signal that the program is to get, or 0 if we caused it. `entered` is the signal
@@ -70,6 +71,12 @@ impl Engine<'_> {
         if wants_copy && thread.caught & bit(signal) != 0 {
             thread.entering = Some(signal);
         } else if signal == libc::SIGTRAP && !thread.handles(signal) {
+            let regions = procfs::regions(tracee.0).unwrap_or_default();
+            let is_generated =
+                procfs::region_at(&regions, address).is_some_and(mapped::is_anonymous);
+            if code == libc::SI_KERNEL && is_generated && !space.breakpoints.is_empty() {
+                self.out.gap("a process died of SIGTRAP in anonymous memory; it may have copied its code there, with our breakpoints in it");
+            }
             self.out.note(
                 "a process died of its own SIGTRAP; if it meant to catch or ignore that, a hit while it was blocked or ignored has reset it",
             );
@@ -90,17 +97,21 @@ impl Engine<'_> {
         for role in roles {
             let stopped = StoppedThread { tracee, registers, memory: &space.memory };
             match role {
-                Role::Probe(probe) if self.plan.probes[probe].class == Class::Return => {
+                Role::Probe(probe) if self.objects.probes[probe].class == Class::Return => {
                     let returns_to =
                         space.memory.word(arch::abi::return_slot(registers)).unwrap_or(0);
                     space.calls.enter(&stopped, returns_to, (probe, bias));
                     if let Err(why) = space.plant_at_return(returns_to) {
-                        let name = &self.plan.probes[probe].kind.name;
+                        let name = &self.objects.probes[probe].kind.name;
                         self.out.gap(format!("{name} was missed at a caller, because {why}"));
                     }
                 }
                 Role::Probe(probe) => self.emit_hit(probe, bias, &stopped),
-                Role::Loader => space.refresh(tracee, &mut self.objects, &mut self.out),
+                Role::Loader => {
+                    space.refresh(tracee, &mut self.objects, &mut self.out);
+                    space.is_loading = self.plan.wants_code() && space.is_adding(bias);
+                    thread.is_in_loader = space.is_loading;
+                }
                 Role::Longjmp => space.calls.longjmp(&stopped),
                 Role::Throw => thread.thrown_from = Some(registers.stack_pointer()),
                 Role::Catch => {
@@ -112,7 +123,7 @@ impl Engine<'_> {
     }
 
     fn emit_hit(&mut self, index: usize, bias: u64, stopped: &StoppedThread<'_>) {
-        let probe = &self.plan.probes[index];
+        let probe = &self.objects.probes[index];
         let event = &mut self.out.event;
         for fetch in &probe.fetches {
             event.args.push(stopped.value(fetch, bias, &mut self.buffer));
@@ -120,7 +131,7 @@ impl Engine<'_> {
         if self.plan.stack {
             stopped.stack(probe.class == Class::Entry, &mut event.stack);
         }
-        self.out.emit(What::Hit(self.probe_kinds[index]));
+        self.out.emit(What::Hit(self.objects.kinds[index]));
     }
 
     /// Moves `registers` past the breakpoint that they are at.
@@ -140,7 +151,7 @@ impl Engine<'_> {
                 space.remove_breakpoint(address);
                 let roles = space.breakpoints.get(&address).map(|breakpoint| &breakpoint.roles);
                 let role = roles.and_then(|roles| roles.first()).copied();
-                let what = role.map_or("a return address", |role| role.name(self.plan));
+                let what = role.map_or("a return address", |role| role.name(&self.objects));
                 self.out.gap(format!(
                     "{what} was given up in a process that has no place for a copy of its instruction, as under a seccomp filter"
                 ));

@@ -1,7 +1,11 @@
 //! Handles the fork, exec and exit of threads.
 
 use std::cell::RefCell;
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
+
+use nix::unistd::geteuid;
 
 use super::engine::{Engine, Phase};
 use super::pending::KilledParent;
@@ -22,6 +26,14 @@ fn clone_flags(thread: &Thread) -> Option<u64> {
     arch::syscall::clone_flags(&thread.tracee.registers()?, |at| {
         thread.space.borrow().memory.word(at)
     })
+}
+
+/// Whether `tracee` runs a set-user-ID file of another user, which the kernel ignores under us.
+fn has_lost_privileges(tracee: Tracee) -> bool {
+    let own = geteuid();
+    let is_set_user_id =
+        |file: Metadata| file.mode() & libc::S_ISUID != 0 && file.uid() != own.as_raw();
+    !own.is_root() && fs::metadata(format!("/proc/{}/exe", tracee.0)).is_ok_and(is_set_user_id)
 }
 
 impl Engine<'_> {
@@ -124,6 +136,9 @@ impl Engine<'_> {
         self.out.emit(What::Exec(name));
         if let Phase::AtGate | Phase::Tracing = self.phase {
             self.phase = Phase::Tracing;
+            if has_lost_privileges(tracee) {
+                self.out.note("a set-user-ID program ran without its privileges, because it was traced without root");
+            }
             thread.space.borrow_mut().refresh(tracee, &mut self.objects, &mut self.out);
         }
         self.threads.remove(&tracee);
@@ -132,6 +147,9 @@ impl Engine<'_> {
 
     pub(super) fn on_exit(&mut self, thread: Thread) {
         let tracee = thread.tracee;
+        if self.phase == Phase::Tracing && Rc::strong_count(&thread.space) == 1 {
+            self.verify(&thread.space.borrow(), tracee, true);
+        }
         self.out.emit(What::Exit);
         let result =
             tracee.registers().and_then(|registers| u32::try_from(registers.syscall_result()).ok());

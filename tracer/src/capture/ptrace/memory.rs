@@ -1,5 +1,6 @@
 //! Reads and writes a tracee's memory.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, IoSliceMut};
 use std::os::unix::fs::FileExt;
@@ -9,6 +10,7 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
 use crate::event::Value;
+use crate::sys::descriptors;
 use crate::sys::ptrace::Tracee;
 
 /// The longest string that is read whole.
@@ -17,22 +19,44 @@ const MAX_STRING: usize = 4096;
 pub(super) const NULL: &str = "it is a null pointer";
 pub(super) const UNMAPPED: &str = "it points to memory that cannot be read";
 
-/// One address space. It stays usable whichever of its threads live, run or stop.
-pub(super) struct Memory(io::Result<File>);
+/// One address space. While its file is open, it is usable whichever of its threads live.
+pub(super) struct Memory {
+    /// `Ok(None)` where descriptors are short. The file is then opened for each access.
+    file: io::Result<Option<File>>,
+    /// A living thread to open it through.
+    thread: Cell<Tracee>,
+}
+
+fn open(tracee: Tracee) -> io::Result<File> {
+    File::options().read(true).write(true).open(format!("/proc/{}/mem", tracee.0))
+}
 
 impl Memory {
     pub(super) fn open(tracee: Tracee) -> Self {
-        Self(File::options().read(true).write(true).open(format!("/proc/{}/mem", tracee.0)))
+        let file = open(tracee).map(|file| Some(file).filter(descriptors::can_keep));
+        Self { file, thread: Cell::new(tracee) }
+    }
+
+    /// Names one of its threads that is known to be alive.
+    pub(super) fn use_thread(&self, tracee: Tracee) {
+        self.thread.set(tracee);
     }
 
     /// Why /proc/PID/mem could not be opened, if it could not.
     pub(super) fn refusal(&self) -> Option<&io::Error> {
-        self.0.as_ref().err()
+        self.file.as_ref().err()
+    }
+
+    fn access<T>(&self, action: impl FnOnce(&File) -> io::Result<T>) -> Option<T> {
+        match self.file.as_ref().ok()? {
+            Some(file) => action(file).ok(),
+            None => action(&open(self.thread.get()).ok()?).ok(),
+        }
     }
 
     /// Reads through /proc/PID/mem, which ignores page protection. Returns how many bytes it read.
     pub(super) fn peek(&self, address: u64, bytes: &mut [u8]) -> usize {
-        self.0.as_ref().map_or(0, |file| file.read_at(bytes, address).unwrap_or(0))
+        self.access(|file| file.read_at(bytes, address)).unwrap_or(0)
     }
 
     pub(super) fn bytes<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
@@ -47,7 +71,7 @@ impl Memory {
     /// Writes through /proc/PID/mem, which ignores page protection. Code gets a private copy of its
     /// page.
     pub(super) fn poke(&self, address: u64, bytes: &[u8]) -> bool {
-        self.0.as_ref().is_ok_and(|file| file.write_all_at(bytes, address).is_ok())
+        self.access(|file| file.write_all_at(bytes, address)).is_some()
     }
 
     /// Reads only what the program itself could, so a guard page is not taken for zeros.

@@ -19,6 +19,7 @@ mod inject;
 mod lifecycle;
 mod memory;
 mod objects;
+mod outbox;
 mod output;
 mod pending;
 mod returns;
@@ -27,5 +28,6 @@ mod sigtrap;
 mod space;
 mod syscalls;
 mod thread;
+mod verify;
 
 pub(super) use session::PtraceBackend;

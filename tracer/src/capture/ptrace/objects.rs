@@ -1,23 +1,26 @@
 //! The files that tracees map, and where each wants breakpoints.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use crate::capture::plan::Plan;
+use super::output::Output;
+use crate::capture::mapped;
+use crate::capture::plan::{Plan, Probe};
 use crate::elf::ElfFile;
-use crate::event::MappedFile;
+use crate::event::{KindId, MappedFile};
 use crate::spec::Class;
-use crate::sys::file::{Identity, identity};
+use crate::sys::file::Version;
 use crate::sys::procfs::Region;
 use crate::sys::ptrace::Tracee;
+use crate::sys::thread_stat;
 use crate::units::{Address, FileOffset};
 
 /// What a breakpoint is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
-    /// The probe with this index in the plan.
+    /// The probe with this index in [`Objects::probes`].
     Probe(usize),
     /// The function that a loader calls, for debuggers, around each change to the libraries.
     Loader,
@@ -29,9 +32,9 @@ pub(super) enum Role {
 
 impl Role {
     /// For messages.
-    pub(super) fn name(self, plan: &Plan) -> &str {
+    pub(super) fn name<'a>(self, objects: &'a Objects<'_>) -> &'a str {
         match self {
-            Self::Probe(index) => &plan.probes[index].kind.name,
+            Self::Probe(index) => &objects.probes[index].kind.name,
             Self::Loader => "the breakpoint that follows libraries",
             _ => "a breakpoint that follows exceptions and longjmp",
         }
@@ -52,62 +55,120 @@ pub(super) struct Object {
     /// `None` unless it is x86-64 code that we can open.
     pub(super) file: Option<Rc<ElfFile>>,
     pub(super) points: Vec<Point>,
+    /// For a loader: the address of `_r_debug`, as linked.
+    pub(super) loader_state: Option<Address>,
+}
+
+impl Object {
+    pub(super) fn has_probe_in(&self, region: &Region) -> bool {
+        let offsets = region.offset.0..region.offset.0 + (region.end.0 - region.start.0);
+        self.points
+            .iter()
+            .any(|it| matches!(it.role, Role::Probe(_)) && offsets.contains(&it.offset.0))
+    }
 }
 
 pub(super) struct Objects<'a> {
     pub(super) plan: &'a Plan,
-    planned: Vec<(Identity, &'a Rc<ElfFile>)>,
-    follows_returns: bool,
+    /// The plan's, and then those of files that turned up later.
+    pub(super) probes: Vec<Probe>,
+    /// One for each of `probes`.
+    pub(super) kinds: Vec<KindId>,
+    /// Every file whose probes are in `probes`.
+    files: Vec<Rc<ElfFile>>,
     known: HashMap<(u64, PathBuf), Rc<Object>>,
 }
 
 impl<'a> Objects<'a> {
     pub(super) fn new(plan: &'a Plan) -> Self {
-        let files = plan.probes.chunk_by(|a, b| Rc::ptr_eq(&a.file, &b.file)).map(|of| &of[0].file);
-        Self {
-            plan,
-            planned: files.filter_map(|file| Some((identity(file.path())?, file))).collect(),
-            follows_returns: plan.probes.iter().any(|probe| probe.class == Class::Return),
-            known: HashMap::default(),
-        }
+        let files = plan.files.clone();
+        Self { plan, probes: Vec::new(), kinds: Vec::new(), files, known: HashMap::default() }
+    }
+
+    /// Defines a kind for each of `probes`.
+    pub(super) fn add_probes(&mut self, probes: Vec<Probe>, out: &mut Output<'_>) {
+        self.kinds.extend(probes.iter().map(|probe| out.define(probe.kind.clone())));
+        self.probes.extend(probes);
     }
 
     /// The file that `tracee` has mapped in `region`.
-    pub(super) fn get(&mut self, tracee: Tracee, region: &Region) -> Rc<Object> {
+    pub(super) fn get(
+        &mut self,
+        tracee: Tracee,
+        region: &Region,
+        out: &mut Output<'_>,
+    ) -> Rc<Object> {
         let key = (region.inode, region.path.clone());
-        if let Some(object) = self.known.get(&key) {
+        // A file that is overwritten in place keeps its inode.
+        let is_current =
+            |object: &&Rc<Object>| object.file.as_ref().is_some_and(|it| !it.has_changed());
+        if let Some(object) = self.known.get(&key).filter(is_current) {
             return Rc::clone(object);
         }
-        let object = Rc::new(self.open(tracee, region));
-        // A failure may only mean that this tracee is dying, so it must not hold for the next.
-        if object.file.is_some() {
-            self.known.insert(key, Rc::clone(&object));
-        }
-        object
-    }
-
-    fn open(&self, tracee: Tracee, region: &Region) -> Object {
         let path = region.open_path(tracee.0);
-        // For a file that was deleted, or hidden by a chroot, the inode is all that we have.
-        let is_it = |planned: Identity| match path.as_deref().and_then(identity) {
-            Some(found) => found == planned,
-            None => region.inode == planned.1,
-        };
-        let planned = self.planned.iter().find(|(planned, _)| is_it(*planned));
-        let file = planned
-            .map(|&(_, file)| Rc::clone(file))
-            .or_else(|| ElfFile::open(path.as_ref()?).ok().map(Rc::new));
+        let file = self.file(region, path.as_deref(), out).unwrap_or_else(|why| {
+            if self.plan.wants_code() && !thread_stat::is_dead(tracee.0) {
+                out.gap(why);
+            }
+            None
+        });
+        // A path under /proc ends with the process, so prefer the name that the file was found by.
+        let lasting =
+            file.as_ref().filter(|file| !file.has_changed()).map(|file| file.path().to_owned());
         let name = MappedFile {
-            path: path.unwrap_or_else(|| region.path.clone()),
+            path: path
+                .filter(|path| *path == region.path)
+                .or(lasting)
+                .unwrap_or_else(|| region.path.clone()),
             build_id: file.as_ref().map(|file| file.build_id().to_vec()).unwrap_or_default(),
         };
         let file = file.filter(|file| file.is_x86_64());
         let points = file.as_ref().map(|file| self.points(file)).unwrap_or_default();
-        Object { name, file, points }
+        let is_loader = points.iter().any(|point| point.role == Role::Loader);
+        let loader_state =
+            file.as_ref().filter(|_| is_loader).and_then(|file| file.symbol("_r_debug"));
+        let object = Rc::new(Object { name, file, points, loader_state });
+        self.known.insert(key, Rc::clone(&object));
+        object
+    }
+
+    /// The file behind `region`. If it is new to us, its probes are added.
+    fn file(
+        &mut self,
+        region: &Region,
+        path: Option<&Path>,
+        out: &mut Output<'_>,
+    ) -> Result<Option<Rc<ElfFile>>, String> {
+        let version = path.and_then(Version::at);
+        let is_it = |file: &&Rc<ElfFile>| match version {
+            Some(now) => file.version().has_same_content(now),
+            // For a file that was deleted, or hidden by a chroot, the inode is all that we have.
+            None => region.has_inode(file.version().identity.1),
+        };
+        if let Some(file) = self.files.iter().rfind(is_it) {
+            return Ok(Some(Rc::clone(file)));
+        }
+        let Some(file) = mapped::open(region, path)?.map(Rc::new) else { return Ok(None) };
+        // A memfd has no path, so it is known by its content.
+        let is_memfd = region.path.to_string_lossy().starts_with("/memfd:");
+        let is_original =
+            |planned: &&Rc<ElfFile>| !planned.has_changed() && planned.data() == file.data();
+        if let Some(original) = self.plan.files.iter().filter(|_| is_memfd).find(is_original) {
+            return Ok(Some(Rc::clone(original)));
+        }
+        match self.plan.probes_in(&file, out.quality()) {
+            Ok(probes) => self.add_probes(probes, out),
+            Err(error) => {
+                out.gap(format!("{} was not armed: {}", region.path.display(), error.cause()))
+            }
+        }
+        self.files.push(Rc::clone(&file));
+        Ok(Some(file))
     }
 
     fn points(&self, file: &Rc<ElfFile>) -> Vec<Point> {
-        let probes = self.plan.probes.iter().enumerate();
+        let follows_returns = self.plan.wants_returns();
+        let probes = self.probes.iter().enumerate();
         let mut probes: Vec<_> =
             probes.filter(|(_, probe)| Rc::ptr_eq(&probe.file, file)).collect();
         // A function is entered before a marker on its first instruction fires.
@@ -118,14 +179,14 @@ impl<'a> Objects<'a> {
             offset: probe.offset,
             semaphore: probe.semaphore.map(|semaphore| semaphore.address),
         });
-        let functions = match self.follows_returns || file.stands_alone() {
+        let functions = match follows_returns || file.stands_alone() {
             true => file.functions(),
             false => Vec::new(),
         };
         let hooks = functions.iter().filter_map(|function| {
             let role = match function.name {
                 "_dl_debug_state" => Role::Loader,
-                _ if !self.follows_returns => return None,
+                _ if !follows_returns => return None,
                 "longjmp" | "_longjmp" | "siglongjmp" | "__longjmp_chk" => Role::Longjmp,
                 "_Unwind_RaiseException" => Role::Throw,
                 "__cxa_begin_catch" => Role::Catch,

@@ -1,6 +1,6 @@
 //! Where the agent's events go.
 
-use crate::event::{Context, Event, Kind, KindId, Stream, What};
+use crate::event::{Context, Event, Kind, KindId, Quality, Stream, What};
 use crate::units::Nanos;
 
 /// Takes events and never fails, because the tracees must be served even if the caller is gone.
@@ -48,6 +48,10 @@ impl<'a> Output<'a> {
 
     pub(super) fn flush(&mut self, now: Nanos) {
         self.open = self.open && self.stream.advance(now).is_ok();
+    }
+
+    pub(super) fn quality(&mut self) -> &mut Quality {
+        self.stream.quality()
     }
 
     pub(super) fn gap(&mut self, why: impl Into<String>) {

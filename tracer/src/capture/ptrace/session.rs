@@ -1,9 +1,11 @@
 //! One run under ptrace: starts the agent, and passes its events on.
 
 use std::ffi::CStr;
+use std::net::Shutdown;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::engine::Engine;
+use super::outbox::Outbox;
 use super::output::Output;
 use super::syscalls;
 use crate::arch;
@@ -34,7 +36,7 @@ impl CaptureBackend for PtraceBackend {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { sound_times: false, kernel_tracepoints: false }
+        Capabilities { sound_times: false, kernel_tracepoints: false, late_files: true }
     }
 
     /// Seizes a process that waits before its `exec`, and is never released.
@@ -63,6 +65,9 @@ struct PtraceSession<'a>(&'a Plan);
 impl Session for PtraceSession<'_> {
     fn run(self: Box<Self>, target: &mut Target, stream: &mut Stream<'_>) -> Result<()> {
         let mut agent = Agent::start(self.0, target, stream)?;
+        let socket = agent.process.data().try_clone()?;
+        // As `Helper::request_stop` does.
+        target.disarm_with(Box::new(move |_| drop(socket.shutdown(Shutdown::Write))));
         target.release(stream)?;
         let mut over = false;
         let mut time = Nanos(0);
@@ -75,7 +80,7 @@ impl Session for PtraceSession<'_> {
                 time = time.max(sent);
             }
             stream.advance(time)?;
-            if !over && target.is_over()? {
+            if target.is_over()? && !over {
                 over = true;
                 agent.process.request_stop();
             }
@@ -128,7 +133,7 @@ fn agent_died() -> Error {
 
 /// The agent's main function. It fails only if the caller has closed the socket.
 fn serve(plan: &Plan, target: &Target, quality: Quality, link: &Link) -> Result<()> {
-    let mut recorder = Recorder::new(link.data())?;
+    let mut recorder = Recorder::new(Outbox::new(link))?;
     let mut stream = Stream::new(&mut recorder);
     // This also makes sure that there is a first block, which is the sign that all is armed.
     *stream.quality() = Quality { backend: Some(PtraceBackend.name().to_owned()), ..quality };
@@ -147,5 +152,5 @@ fn serve(plan: &Plan, target: &Target, quality: Quality, link: &Link) -> Result<
         Err(_) => engine.out.gap("tracing ended early, because the ptrace back end crashed"),
     }
     let cx = engine.out.finish();
-    recorder.finish(&cx).map(drop)
+    Ok(recorder.finish(&cx)?.finish()?)
 }

@@ -12,7 +12,8 @@ use super::objects::{Object, Objects, Point, Role};
 use super::output::Output;
 use super::returns::Calls;
 use crate::arch::MIN_PAGE_SIZE as PAGE;
-use crate::arch::code::{MAX_LENGTH, TRAP};
+use crate::arch::code::{MAX_LENGTH, TRAP, nop_length};
+use crate::capture::mapped;
 use crate::event::{Mapping, What};
 use crate::sys::procfs::{self, Region};
 use crate::sys::ptrace::Tracee;
@@ -25,14 +26,8 @@ type TrapBytes = [u8; TRAP.len()];
 /// both.
 type Place = (u64, u64);
 
-fn place(region: &Region) -> Place {
+pub(super) fn place(region: &Region) -> Place {
     (region.inode, region.start.0.wrapping_sub(region.offset.0))
-}
-
-/// The one of the sorted `regions` that holds `address`.
-fn holder(regions: &[Region], address: u64) -> Option<&Region> {
-    let first_above = regions.partition_point(|region| region.end.0 <= address);
-    regions.get(first_above).filter(|region| region.start.0 <= address)
 }
 
 #[derive(Clone)]
@@ -43,8 +38,10 @@ pub(super) struct Breakpoint {
     pub(super) bias: u64,
     /// Where a thread goes on from here; worked out at the first hit.
     pub(super) resume_at: Option<u64>,
+    /// The length of the instruction, if it is a nop.
+    past_nop: Option<u64>,
     original: TrapBytes,
-    place: Place,
+    pub(super) place: Place,
     /// Each was raised once for this breakpoint.
     semaphores: SmallVec<[u64; 1]>,
 }
@@ -58,8 +55,10 @@ pub(super) struct Space {
     pub(super) calls: Calls,
     /// Counts our changes to the memory, to detect a fork that raced with one.
     pub(super) changes: u64,
+    /// Whether the loader is adding libraries.
+    pub(super) is_loading: bool,
     /// The executable regions, at the last look.
-    code: Vec<(Region, Rc<Object>)>,
+    pub(super) code: Vec<(Region, Rc<Object>)>,
 }
 
 impl Space {
@@ -70,6 +69,7 @@ impl Space {
             detours: Detours::default(),
             calls: Calls::default(),
             changes: 0,
+            is_loading: false,
             code: Vec::new(),
         }
     }
@@ -86,8 +86,8 @@ impl Space {
         };
         if changes != self.changes && copy.memory.refusal().is_none() {
             copy.breakpoints.retain(|&address, _| copy.memory.bytes(address) == Some(TRAP));
-            for breakpoint in copy.breakpoints.values_mut() {
-                breakpoint.resume_at = None;
+            for (&address, breakpoint) in &mut copy.breakpoints {
+                breakpoint.resume_at = breakpoint.past_nop.map(|length| address + length);
             }
             copy.detours = Detours::default();
             copy.code.clear();
@@ -123,13 +123,18 @@ impl Space {
         }
         self.changes += 1;
         self.breakpoints.retain(|&address, breakpoint| {
-            holder(&regions, address).map(place) == Some(breakpoint.place)
+            // A program that moves its code to anonymous memory copies our breakpoints with it.
+            let was_copied = |region: &Region| {
+                mapped::is_anonymous(region) && self.memory.bytes(address) == Some(TRAP)
+            };
+            procfs::region_at(&regions, address)
+                .is_some_and(|region| place(region) == breakpoint.place || was_copied(region))
         });
         let before = std::mem::take(&mut self.code);
         for region in code() {
             let known = before.iter().find(|(known, _)| known == region);
             let object = known.map(|(_, object)| Rc::clone(object)).unwrap_or_else(|| {
-                let object = objects.get(tracee, region);
+                let object = objects.get(tracee, region, out);
                 out.emit(map_event(region, &object));
                 for point in &object.points {
                     if let Err(why) = self.arm(point, &object, region, &regions) {
@@ -140,9 +145,23 @@ impl Space {
             });
             self.code.push((region.clone(), object));
         }
-        if before.is_empty() && self.lacks_loader() && !objects.plan.probes.is_empty() {
+        for (probe, address) in mapped::moved(&regions, &objects.probes) {
+            if !self.breakpoints.contains_key(&address) {
+                out.gap(mapped::moved_gap(probe));
+            }
+        }
+        if before.is_empty() && self.lacks_loader() && objects.plan.wants_code() {
             out.gap("a program's loader has no _dl_debug_state, so its libraries went unseen");
         }
+    }
+
+    /// At `_dl_debug_state` of the loader with this `bias`: whether its `r_state` is RT_ADD.
+    pub(super) fn is_adding(&self, bias: u64) -> bool {
+        const R_STATE: u64 = 24;
+        const RT_ADD: u32 = 1;
+        let state = self.code.iter().find_map(|(_, object)| object.loader_state);
+        let bytes = state.and_then(|at| self.memory.bytes(bias.wrapping_add(at.0) + R_STATE));
+        bytes.map(u32::from_ne_bytes) == Some(RT_ADD)
     }
 
     fn lacks_loader(&self) -> bool {
@@ -182,7 +201,7 @@ impl Space {
     ) -> Result<(), &'static str> {
         let address = place(region).1.wrapping_add(point.offset.0);
         let known = self.breakpoints.get(&address);
-        if !(region.start.0..region.end.0).contains(&address)
+        if !region.contains(address)
             || known.is_some_and(|breakpoint| breakpoint.roles.contains(&point.role))
         {
             return Ok(());
@@ -191,7 +210,9 @@ impl Space {
         let semaphore = point.semaphore.map(|semaphore| semaphore.0.wrapping_add(bias));
         // A file can be mapped as code by hand, with something else where its data would be.
         let is_data = |data: &Region| data.writable && [region.inode, 0].contains(&data.inode);
-        if semaphore.is_some_and(|semaphore| !holder(regions, semaphore).is_some_and(is_data)) {
+        if semaphore
+            .is_some_and(|semaphore| !procfs::region_at(regions, semaphore).is_some_and(is_data))
+        {
             return Err("its semaphore is not mapped");
         }
         // Breakpoint first, then semaphore: a fork between the two must not get a raised semaphore
@@ -238,8 +259,10 @@ impl Space {
         let roles = SmallVec::new();
         let semaphores = SmallVec::new();
         let place = place(region);
+        let past_nop = nop_length(&file.data()[offset..]);
+        let resume_at = past_nop.map(|length| address + length);
         let breakpoint =
-            Breakpoint { roles, bias: 0, resume_at: None, original, place, semaphores };
+            Breakpoint { roles, bias: 0, resume_at, past_nop, original, place, semaphores };
         self.breakpoints.insert(address, breakpoint);
         Ok(())
     }
@@ -249,9 +272,12 @@ impl Space {
         if self.breakpoints.contains_key(&address) {
             return Ok(());
         }
-        let holds = |region: &Region| (region.start.0..region.end.0).contains(&address);
-        let (region, object) =
-            self.code.iter().find(|(region, _)| holds(region)).cloned().ok_or(GENERATED)?;
+        let (region, object) = self
+            .code
+            .iter()
+            .find(|(region, _)| region.contains(address))
+            .cloned()
+            .ok_or(GENERATED)?;
         self.plant(address, &region, &object)
     }
 
@@ -312,7 +338,7 @@ fn report_unarmed(
     out: &mut Output<'_>,
 ) {
     if !thread_stat::is_dead(tracee.0) {
-        let what = point.role.name(objects.plan);
+        let what = point.role.name(objects);
         let path = object.name.path.display();
         out.gap(format!("{what} at {} in {path} was not armed: {why}", point.address));
     }

@@ -27,6 +27,16 @@ pub(super) fn kinds(plan: &Plan) -> [Option<Kind>; 2] {
 }
 
 impl Engine<'_> {
+    /// The loader closes each library once it has mapped it. Arming it then comes before its IFUNC
+    /// resolvers run, which the next call of `_dl_debug_state` may not.
+    pub(super) fn on_loader_syscall(&mut self, thread: &Thread) {
+        let is_close =
+            || thread.tracee.registers().is_some_and(|it| it.syscall_number() == libc::SYS_close);
+        if thread.is_in_loader && self.phase == Phase::Tracing && is_close() {
+            thread.space.borrow_mut().refresh(thread.tracee, &mut self.objects, &mut self.out);
+        }
+    }
+
     pub(super) fn on_syscall(&mut self, thread: &mut Thread) {
         let tracee = thread.tracee;
         let call = match tracee.syscall() {

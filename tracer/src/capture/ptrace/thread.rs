@@ -33,6 +33,8 @@ pub(super) struct Thread {
     pub(super) thrown_from: Option<u64>,
     /// Whether we have asked it to stop, and it has not yet.
     pub(super) interrupted: bool,
+    /// Whether it is the thread in which the loader is adding libraries.
+    pub(super) is_in_loader: bool,
     /// Whether job control has stopped it.
     pub(super) suspended: bool,
     /// The signal whose handler we are stepping into.
@@ -59,6 +61,7 @@ impl Thread {
             syscall: None,
             thrown_from: None,
             interrupted: false,
+            is_in_loader: false,
             suspended: false,
             entering: None,
             trap_frame: None,
@@ -73,7 +76,7 @@ impl Thread {
     /// Sets the processor of the next events. Returns the command name if it has changed.
     pub(super) fn new_name(&mut self, out: &mut Output<'_>) -> Option<String> {
         let mut buffer = [0; 1024];
-        let file = self.stat.get_or_insert_with(|| StatFile::open(self.tracee.0));
+        let file = self.stat.get_or_insert_with(|| StatFile::new(self.tracee.0));
         let stat = file.read(&mut buffer)?;
         out.event.cpu = Some(stat.cpu);
         self.ignored = stat.ignored;

@@ -14,6 +14,7 @@ use nix::sys::resource::{Resource, getrlimit};
 
 use super::clock::Clock;
 use super::layout::{Arena, MAX_RECORD, PATH_PLACEHOLDER, SLOTS};
+use crate::capture::mapped::HOOKS_NAME;
 use crate::error::{Error, Result};
 
 /// A ring must hold the longest record, with room to spare.
@@ -55,7 +56,7 @@ impl Shared {
         memory.advise(memmap2::Advice::DontDump)?;
         memory.advise(memmap2::Advice::DontFork)?;
 
-        let (mut copy, library_path) = memory_file("sdt-trace-hooks")?;
+        let (mut copy, library_path) = memory_file(HOOKS_NAME)?;
         let at = library.windows(PATH_PLACEHOLDER.len()).position(|text| text == PATH_PLACEHOLDER);
         let (before, rest) = library.split_at(at.expect("the library holds the placeholder"));
         let path = [arena_path.as_os_str().as_encoded_bytes(), b"\0"].concat();

@@ -24,6 +24,7 @@ pub(super) const SAMPLE_ID_ALL: u64 = 1 << 18;
 const SAMPLE: [u64; 9] = [IDENTIFIER, IP, TID, TIME, ADDR, ID, STREAM_ID, CPU, PERIOD];
 const TRAILER: [u64; 6] = [TID, TIME, ID, STREAM_ID, CPU, IDENTIFIER];
 
+const USER_DEFERRED: u64 = -640_i64 as u64;
 /// In a call chain, values from here up say whose frames follow.
 const FIRST_CONTEXT: u64 = -4095_i64 as u64;
 
@@ -78,6 +79,8 @@ pub(crate) struct Attr {
     config: u64,
     /// Whether only some occurrences were recorded.
     pub(super) is_sampled: bool,
+    /// Whether the user part of each stack comes in a later record (`--call-graph fp,defer`).
+    pub(super) defers_stacks: bool,
     sample_type: u64,
     read_format: u64,
     pub(super) sample: Words,
@@ -90,6 +93,7 @@ impl Attr {
     /// Reads the fields that every version has; a longer one only adds to them.
     pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
         const FREQUENCY: u64 = 1 << 10;
+        const DEFER_CALLCHAIN: u64 = 1 << 38;
         let mut bytes = Bytes(bytes);
         let class = bytes.u32()?;
         let _size = bytes.u32()?;
@@ -102,6 +106,7 @@ impl Attr {
             class,
             config,
             is_sampled: flags & FREQUENCY != 0 || period > 1,
+            defers_stacks: flags & DEFER_CALLCHAIN != 0,
             sample_type,
             read_format,
             sample: Words::new(&SAMPLE, sample_type),
@@ -156,6 +161,8 @@ impl Attr {
         if self.sample_type & CALLCHAIN != 0 {
             let length = rest.u64()?.checked_mul(8)?;
             let frames = rest.take(length)?.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+            // A cookie follows PERF_CONTEXT_USER_DEFERRED, in place of the frames.
+            let frames = frames.take_while(|&frame| frame != USER_DEFERRED);
             event
                 .stack
                 .extend(frames.filter(|frame| (1..FIRST_CONTEXT).contains(frame)).map(Address));

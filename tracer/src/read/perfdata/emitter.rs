@@ -4,6 +4,7 @@ use super::bytes::{Bytes, u64_at};
 use super::catalog::Catalog;
 use super::record::{self, Record};
 use super::task;
+use super::task::MapDetails;
 use crate::error::Result;
 use crate::event::{Event, Stream, What};
 use crate::text;
@@ -47,12 +48,12 @@ pub(crate) trait Consumer {
         stream: &mut Stream<'_>,
     ) -> Result<()>;
 
-    /// Takes any other event. `inode` is that of a mapped file, where it is known.
+    /// Takes any other event. `details` are those of a mapping, where they are known.
     fn other(
         &mut self,
         catalog: &Catalog,
         event: &mut Event,
-        inode: Option<u64>,
+        details: Option<MapDetails>,
         stream: &mut Stream<'_>,
     ) -> Result<()>;
 }
@@ -130,7 +131,7 @@ impl<C: Consumer> Emitter<C> {
         bytes: &[u8],
         stream: &mut Stream<'_>,
     ) -> Result<()> {
-        let (mut event, inode) = if tag == GAP {
+        let (mut event, details) = if tag == GAP {
             let [count, until] = [0, 8].map(|at| u64_at(bytes, at).unwrap_or(0));
             let what = What::Lost { count, until: Nanos(until).max(self.latest) };
             (Event::new(self.latest, 0, 0, what), None)
@@ -143,8 +144,8 @@ impl<C: Consumer> Emitter<C> {
             };
             let trailer = attr.trailer;
             let event = Event::new(self.latest, change.pid, change.tid, change.what);
-            (Event { cpu: trailer.cpu(trailer.of(record.body)), ..event }, change.inode)
+            (Event { cpu: trailer.cpu(trailer.of(record.body)), ..event }, change.details)
         };
-        self.consumer.other(catalog, &mut event, inode, stream)
+        self.consumer.other(catalog, &mut event, details, stream)
     }
 }

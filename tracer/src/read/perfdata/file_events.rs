@@ -5,6 +5,7 @@ use foldhash::HashSet;
 use super::catalog::Catalog;
 use super::emitter::{Consumer, Sample};
 use super::format::{Column, Format};
+use super::task::MapDetails;
 use crate::error::Result;
 use crate::event::{
     Event, Field, Kind, KindId, Quality, SYS_ENTER, SYS_EXIT, Stream, Type, Value, What,
@@ -58,6 +59,9 @@ impl FileEvents {
             };
             if attr.is_sampled && attr.tracepoint().is_some() {
                 quality.gap(format!("{name} was sampled (-F or -c), so only some hits are there"));
+            }
+            if attr.defers_stacks {
+                quality.gap(format!("the user stacks of {name} are missing, because they were deferred; record with --call-graph fp, without `defer`"));
             }
             if !attr.has_time() {
                 quality.gap(format!("{name} was recorded without times"));
@@ -146,7 +150,7 @@ impl Consumer for FileEvents {
         &mut self,
         catalog: &Catalog,
         event: &mut Event,
-        _inode: Option<u64>,
+        _details: Option<MapDetails>,
         stream: &mut Stream<'_>,
     ) -> Result<()> {
         if let What::Map(mapping) = &mut event.what

@@ -29,6 +29,7 @@ pub(crate) use decoder::Decoder;
 pub(crate) use emitter::{Consumer, Emitter, Sample};
 pub(crate) use format::{Column, Format, located};
 pub(crate) use reframe::Reframer;
+pub(crate) use task::MapDetails;
 
 use crate::error::{During, Error, Result};
 use crate::event::Stream;

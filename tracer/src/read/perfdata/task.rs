@@ -20,8 +20,15 @@ pub(super) struct Change {
     pub(super) pid: u32,
     pub(super) tid: u32,
     pub(super) what: What,
-    /// Of a mapped file, where the record gives it.
-    pub(super) inode: Option<u64>,
+    pub(super) details: Option<MapDetails>,
+}
+
+/// What PERF_RECORD_MMAP2 says beyond a [`Mapping`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct MapDetails {
+    pub(crate) inode: u64,
+    pub(crate) writable: bool,
+    pub(crate) shared: bool,
 }
 
 pub(super) fn path(bytes: &[u8]) -> PathBuf {
@@ -43,7 +50,7 @@ pub(super) fn parse(record: Record<'_>) -> Option<Change> {
     let mut body = Bytes(record.body);
     let pid = task_id(body.u32()?);
     let mut tid = task_id(body.u32()?);
-    let mut inode = None;
+    let mut details = None;
     let what = match record.kind {
         record::COMM if record.misc & SPECIAL != 0 => What::Exec(text(body.0)),
         record::COMM => What::Comm(text(body.0)),
@@ -63,7 +70,12 @@ pub(super) fn parse(record: Record<'_>) -> Option<Change> {
             if record.kind == record::MMAP2 {
                 let identity = body.take(32)?;
                 match record.misc & HAS_BUILD_ID {
-                    0 => inode = Bytes(&identity[8..]).u64(),
+                    0 => {
+                        let inode = Bytes(&identity[8..]).u64()?;
+                        let writable = Bytes(&identity[24..]).u32()? & libc::PROT_WRITE as u32 != 0;
+                        let shared = Bytes(&identity[28..]).u32()? & libc::MAP_SHARED as u32 != 0;
+                        details = Some(MapDetails { inode, writable, shared });
+                    }
                     _ => build_id.extend(&identity[4..][..identity[0].min(20).into()]),
                 }
             }
@@ -77,5 +89,5 @@ pub(super) fn parse(record: Record<'_>) -> Option<Change> {
     };
     // The kernel's own mappings belong to process -1.
     let is_kernels = matches!(what, What::Map(_)) && record.misc & 7 == KERNEL;
-    Some(Change { pid: if is_kernels { u32::MAX } else { pid }, tid, what, inode })
+    Some(Change { pid: if is_kernels { u32::MAX } else { pid }, tid, what, details })
 }

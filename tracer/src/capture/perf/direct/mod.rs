@@ -71,18 +71,19 @@ impl Direct {
     }
 
     /// Moves events to the stream, until the target is over.
-    pub(super) fn run(
+    pub(super) fn run<'a>(
         mut self,
-        hits: Hits,
+        hits: Hits<'a>,
         target: &mut Target,
+        is_done: &mut dyn FnMut(bool) -> bool,
         stream: &mut Stream<'_>,
-    ) -> Result<Hits> {
+    ) -> Result<Hits<'a>> {
         let owners = PidFiller::new(hits, target.pid());
         let mut decoder = Decoder::live(Emitter::new(owners), self.capacity);
         let mut records = Vec::new();
         let mut has_tasks = true;
         loop {
-            let is_over = target.is_over()?;
+            let is_over = is_done(target.is_over()?);
             let now = Nanos::now();
             for (cpu, ring) in &mut self.rings {
                 ring.take(&mut records);

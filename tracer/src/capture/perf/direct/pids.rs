@@ -5,26 +5,27 @@ use foldhash::HashMap;
 use crate::capture::perf::hits::Hits;
 use crate::error::Result;
 use crate::event::{Event, Stream, What};
+use crate::read::perfdata::MapDetails;
 use crate::read::perfdata::{Catalog, Consumer, Sample};
 use crate::sys::procfs;
 
-pub(super) struct PidFiller {
-    hits: Hits,
+pub(super) struct PidFiller<'a> {
+    hits: Hits<'a>,
     /// By thread.
     processes: HashMap<u32, u32>,
 }
 
-impl PidFiller {
-    pub(super) fn new(hits: Hits, first: u32) -> Self {
+impl<'a> PidFiller<'a> {
+    pub(super) fn new(hits: Hits<'a>, first: u32) -> Self {
         Self { hits, processes: HashMap::from_iter([(first, first)]) }
     }
 
-    pub(super) fn into_hits(self) -> Hits {
+    pub(super) fn into_hits(self) -> Hits<'a> {
         self.hits
     }
 }
 
-impl Consumer for PidFiller {
+impl Consumer for PidFiller<'_> {
     #[inline]
     fn sample(
         &mut self,
@@ -45,7 +46,7 @@ impl Consumer for PidFiller {
         &mut self,
         catalog: &Catalog,
         event: &mut Event,
-        inode: Option<u64>,
+        details: Option<MapDetails>,
         stream: &mut Stream<'_>,
     ) -> Result<()> {
         match event.what {
@@ -54,6 +55,6 @@ impl Consumer for PidFiller {
             What::Exit => self.processes.remove(&event.tid),
             _ => None,
         };
-        self.hits.other(catalog, event, inode, stream)
+        self.hits.other(catalog, event, details, stream)
     }
 }

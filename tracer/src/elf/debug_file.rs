@@ -10,12 +10,12 @@ use object::Object;
 
 use crate::text;
 
-pub(super) fn build_id<'a>(elf: &object::File<'a>) -> &'a [u8] {
+pub(crate) fn build_id<'a>(elf: &object::File<'a>) -> &'a [u8] {
     elf.build_id().ok().flatten().unwrap_or_default()
 }
 
 /// Whether `recorded` stands for `actual`. perf keeps 20 bytes, cut or padded with zeros.
-pub(super) fn is_same_build(recorded: &[u8], actual: &[u8]) -> bool {
+pub(crate) fn is_same_build(recorded: &[u8], actual: &[u8]) -> bool {
     let padded = actual.iter().copied().chain(std::iter::repeat(0)).take(20);
     recorded == actual || padded.eq(recorded.iter().copied())
 }
@@ -45,7 +45,7 @@ fn by_name(binary: &Path, link: Option<&OsStr>) -> Vec<PathBuf> {
 }
 
 /// The debug file of `elf`, which lies at `path`. Notes name those that were turned down.
-pub(super) fn find(
+pub(crate) fn find(
     path: &Path,
     elf: &object::File<'_>,
     notes: &mut Vec<String>,
@@ -71,7 +71,7 @@ pub(super) fn find(
 }
 
 /// The file into which dwz moved what the debug file at `path` shares with others.
-pub(super) fn find_shared(path: &Path, elf: &object::File<'_>) -> Option<Mmap> {
+pub(crate) fn find_shared(path: &Path, elf: &object::File<'_>) -> Option<Mmap> {
     let (name, id) = elf.gnu_debugaltlink().ok()??;
     let named = path.canonicalize().ok()?.parent()?.join(OsStr::from_bytes(name));
     let mut found =

@@ -1,0 +1,127 @@
+//! Notices each program that will start without the hooks, so that the tracer can report it.
+//!
+//! The C library's functions that start programs are wrapped. This may run in a child of `vfork`.
+
+use core::ffi::{CStr, c_char, c_void};
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::{process, sys};
+
+/// Where a function takes the new program's environment from.
+#[derive(Clone, Copy)]
+pub(crate) enum Environment {
+    /// From `environ`.
+    Own,
+    Argument(usize),
+    /// From the argument after the null that ends the list, as `execle` does.
+    AfterList,
+}
+
+pub(crate) const FUNCTIONS: [(&CStr, Environment); 12] = [
+    (c"execl", Environment::Own),
+    (c"execle", Environment::AfterList),
+    (c"execlp", Environment::Own),
+    (c"execv", Environment::Own),
+    (c"execve", Environment::Argument(2)),
+    (c"execvp", Environment::Own),
+    (c"execvpe", Environment::Argument(2)),
+    (c"fexecve", Environment::Argument(2)),
+    (c"popen", Environment::Own),
+    (c"posix_spawn", Environment::Argument(5)),
+    (c"posix_spawnp", Environment::Argument(5)),
+    (c"system", Environment::Own),
+];
+
+static REAL: [AtomicPtr<c_void>; FUNCTIONS.len()] =
+    [const { AtomicPtr::new(core::ptr::null_mut()) }; FUNCTIONS.len()];
+
+unsafe extern "C" {
+    static environ: *const *mut c_char;
+}
+
+/// The C library's own function number `index`.
+fn real(index: usize) -> *mut c_void {
+    if REAL[index].load(Relaxed).is_null() {
+        REAL[index].store(sys::next_definition(FUNCTIONS[index].0), Relaxed);
+    }
+    REAL[index].load(Relaxed)
+}
+
+/// Looks the functions up at start, because `dlsym` is not safe after a fork.
+pub(crate) fn resolve() {
+    for index in 0..FUNCTIONS.len() {
+        real(index);
+    }
+}
+
+/// Runs before function number `index`, and returns the real one.
+///
+/// # Safety
+/// `argument` must give the arguments of that call, and they must be valid for it.
+pub(crate) unsafe fn before(index: usize, argument: impl Fn(usize) -> usize) -> *mut c_void {
+    let environment = match FUNCTIONS[index].1 {
+        // SAFETY: the C library defines it.
+        Environment::Own => unsafe { environ },
+        Environment::Argument(at) => argument(at) as *const *mut c_char,
+        Environment::AfterList => {
+            let end = (1..usize::MAX).find(|&at| argument(at) == 0).unwrap_or(0);
+            argument(end + 1) as *const *mut c_char
+        }
+    };
+    // SAFETY: the caller vouches for the environment.
+    if !unsafe { keeps_hooks(environment) }
+        && let Some(arena) = process::arena()
+    {
+        arena.unhooked.fetch_add(1, Relaxed);
+    }
+    real(index)
+}
+
+/// Whether a program with this environment will load the hooks. If it has their path but could not
+/// open it, as after a change of user, the path is blanked so that the loader does not complain.
+///
+/// # Safety
+/// `environment` must be null, or a null-terminated list of C strings.
+unsafe fn keeps_hooks(mut environment: *const *mut c_char) -> bool {
+    let arena = process::arena_path();
+    let Ok(arena) = CStr::from_bytes_until_nul(&arena) else { return false };
+    // SAFETY: the caller's promise. A string that holds our path was made at run time, so it is
+    // writable.
+    unsafe {
+        while let Some(&variable) = environment.as_ref().filter(|variable| !variable.is_null()) {
+            if let Some(path) = find_hooks(CStr::from_ptr(variable).to_bytes(), arena.to_bytes()) {
+                let is_accessible = sys::is_accessible(arena);
+                if !is_accessible {
+                    variable.add(path.start).write_bytes(b' ', path.len());
+                }
+                return is_accessible;
+            }
+            environment = environment.add(1);
+        }
+    }
+    false
+}
+
+/// Where `variable`, if it is LD_PRELOAD, has the library. That lies beside the `arena`, in
+/// `/proc/PID/fd`.
+fn find_hooks(variable: &[u8], arena: &[u8]) -> Option<core::ops::Range<usize>> {
+    let directory = arena.get(..=arena.iter().rposition(|&byte| byte == b'/')?)?;
+    variable.strip_prefix(b"LD_PRELOAD=")?;
+    let start = variable.windows(directory.len()).position(|part| part == directory)?;
+    let rest = variable.get(start + directory.len()..)?;
+    Some(start..start + directory.len() + rest.iter().take_while(|it| it.is_ascii_digit()).count())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hooks_are_found_only_in_ld_preload() {
+        let find = |variable: &str| find_hooks(variable.as_bytes(), b"/proc/7/fd/3");
+        assert_eq!(find("LD_PRELOAD=a.so:/proc/7/fd/14:b.so"), Some(16..29));
+        assert_eq!(find("LD_PRELOAD=/proc/77/fd/4"), None);
+        assert_eq!(find("OLD=/proc/7/fd/4"), None);
+    }
+}

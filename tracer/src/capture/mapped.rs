@@ -1,0 +1,85 @@
+//! What both back ends ask about the code that a process really has mapped.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::rc::Rc;
+
+use super::plan::Probe;
+use crate::elf::ElfFile;
+use crate::sys::procfs::{self, Region};
+
+/// The memfd that holds the library of `--instrument`. It is our code, so it is never armed.
+pub(super) const HOOKS_NAME: &str = "sdt-trace-hooks";
+
+/// Opens the file behind `region`, which `path` leads to. It is `None` for generated code, and
+/// the error is the gap for a file that might hold probes.
+pub(super) fn open(region: &Region, path: Option<&Path>) -> Result<Option<ElfFile>, String> {
+    if region.path.to_string_lossy().starts_with(&format!("/memfd:{HOOKS_NAME}")) {
+        return Ok(None);
+    }
+    let why = match path.map(|path| (path, ElfFile::open(path))) {
+        Some((_, Ok(file))) => return Ok(Some(file)),
+        Some((path, Err(_))) if is_other_than_elf(path) => return Ok(None),
+        Some((_, Err(error))) => error.cause().to_owned(),
+        // A loader maps privately. JIT compilers map memory shared, to write it elsewhere.
+        None if region.inode == 0 || region.shared || is_anonymous(region) => return Ok(None),
+        None => "it is gone, or closed to us".to_owned(),
+    };
+    Err(format!(
+        "the target ran code from {}, which could not be searched: {why}",
+        region.path.display()
+    ))
+}
+
+fn is_other_than_elf(path: &Path) -> bool {
+    let mut magic = Vec::new();
+    let read = |file: File| file.take(4).read_to_end(&mut magic);
+    !path.is_file() || (File::open(path).and_then(read).is_ok() && magic != object::elf::ELFMAG)
+}
+
+/// Whether no file is behind it, by the names that `/proc` and perf give such memory.
+pub(super) fn is_anonymous(region: &Region) -> bool {
+    let name = region.path.to_string_lossy();
+    name.is_empty() || ["//anon", "[anon", "/anon_hugepage"].iter().any(|it| name.starts_with(it))
+}
+
+/// Each probe with its address, in each place where `regions` has its file loaded.
+pub(super) fn addresses<'a>(regions: &[Region], probes: &'a [Probe]) -> Vec<(&'a Probe, u64)> {
+    let mut found = Vec::new();
+    for probes in probes.chunk_by(|one, other| Rc::ptr_eq(&one.file, &other.file)) {
+        let file = &probes[0].file;
+        let own: Vec<&Region> =
+            regions.iter().filter(|it| it.has_inode(file.version().identity.1)).collect();
+        // A file that a program only reads has one region. A loaded one ends in writable data.
+        for image in own.split_inclusive(|region| region.writable) {
+            if let [first, .., _] = image
+                && first.offset.0 == 0
+            {
+                let bias = first.start.0.wrapping_sub(file.first_address());
+                found
+                    .extend(probes.iter().map(|probe| (probe, bias.wrapping_add(probe.address.0))));
+            }
+        }
+    }
+    found
+}
+
+/// The probes whose place anonymous code has taken, as when a program moves its text to huge pages.
+pub(super) fn moved<'a>(regions: &[Region], probes: &'a [Probe]) -> Vec<(&'a Probe, u64)> {
+    let is_moved = |region: &Region| region.executable && is_anonymous(region);
+    if !regions.iter().any(is_moved) {
+        return Vec::new();
+    }
+    let mut found = addresses(regions, probes);
+    found.retain(|&(_, address)| procfs::region_at(regions, address).is_some_and(is_moved));
+    found
+}
+
+/// The gap for a probe that [`moved`] gave.
+pub(super) fn moved_gap(probe: &Probe) -> String {
+    format!(
+        "the target moved code of {} to anonymous memory, where its probes cannot be armed",
+        probe.file.path().display()
+    )
+}

@@ -1,0 +1,80 @@
+//! Checks the sites in a running process, before they are armed and before they are disarmed.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+
+use super::forks::HELPER_NAME;
+use crate::arch::code::{LONG_NOP_OFFSET, TRAP};
+use crate::capture::mapped;
+use crate::capture::plan::{Plan, Probe};
+use crate::error::{Error, Result};
+use crate::sys::procfs::{self, Region};
+use crate::sys::thread_stat;
+
+/// The first bytes of a site, as far as a uprobe can change them.
+type Code = [u8; LONG_NOP_OFFSET as usize + TRAP.len()];
+
+/// Each probe that thread `tid` has mapped from its file, with the code that is there now.
+fn sites<'a>(plan: &'a Plan, tid: u32, regions: &[Region]) -> Vec<(&'a Probe, Code)> {
+    let Ok(memory) = File::open(format!("/proc/{tid}/mem")) else { return Vec::new() };
+    let read = |(probe, address): (&'a Probe, u64)| {
+        procfs::region_at(regions, address).filter(|region| {
+            region.executable && region.has_inode(probe.file.version().identity.1)
+        })?;
+        let mut code = Code::default();
+        memory.read_exact_at(&mut code, address).ok().map(|()| (probe, code))
+    };
+    mapped::addresses(regions, &plan.probes).into_iter().filter_map(read).collect()
+}
+
+/// Returns the gaps that arming `root` and its descendants will leave.
+///
+/// It fails if a ptrace tracer has a breakpoint at a site. The kernel would take that breakpoint
+/// for its own, and whichever of the two ended first would remove it.
+pub(super) fn before_arming(plan: &Plan, root: u32) -> Result<Vec<String>> {
+    let mut gaps = Vec::new();
+    for tid in procfs::family(root).into_iter().map(procfs::live_thread) {
+        let regions = procfs::regions(tid).unwrap_or_default();
+        gaps.extend(
+            mapped::moved(&regions, &plan.probes).first().map(|(it, _)| mapped::moved_gap(it)),
+        );
+        let is_ours = |tracer: &u32| {
+            fs::read(format!("/proc/{tracer}/comm"))
+                .is_ok_and(|name| name.trim_ascii() == HELPER_NAME.to_bytes())
+        };
+        if let Some(tracer) = thread_stat::tracer(tid).filter(|tracer| !is_ours(tracer))
+            && let Some((probe, _)) =
+                sites(plan, tid, &regions).iter().find(|(_, code)| code.starts_with(&TRAP))
+        {
+            return Err(Error::unavailable(format!(
+                "process {tracer} traces process {tid}, and has a breakpoint at {}",
+                probe.kind.name
+            ))
+            .with_remedy("end that tracer first, or run both under perf"));
+        }
+    }
+    Ok(gaps)
+}
+
+/// The gap, if a site in `root` is no longer armed.
+pub(super) fn before_disarming(plan: &Plan, root: u32) -> Option<String> {
+    let tid = procfs::live_thread(root);
+    let regions = procfs::regions(tid).ok()?;
+    if let Some((probe, _)) = mapped::moved(&regions, &plan.probes).first() {
+        return Some(mapped::moved_gap(probe));
+    }
+    let is_original = |(probe, code): &&(&Probe, Code)| {
+        !probe.file.has_changed()
+            && probe
+                .file
+                .data()
+                .get(probe.offset.0 as usize..)
+                .is_some_and(|it| it.starts_with(code))
+    };
+    let sites = sites(plan, tid, &regions);
+    let (probe, _) = sites.iter().find(is_original)?;
+    Some(format!(
+        "the breakpoint of {} was removed, as by another tracer, so later hits were missed",
+        probe.kind.name
+    ))
+}

@@ -1,0 +1,14 @@
+//! The forms of uprobe that the running kernel gets right.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Forms {
+    /// A probe on the 10-byte nop gives every hit, and the kernel turns it into a call. Elsewhere
+    /// the kernel refuses or single-steps that nop, so the 1-byte one is better.
+    pub(super) long_nop: bool,
+    /// A variable can be read at a distance from the instruction pointer.
+    pub(super) global: bool,
+    /// The kernel raises a semaphore (`ref_ctr_offset`) when the file is mapped.
+    pub(super) semaphore: bool,
+    /// A string of any length is safe to fetch. The canary cannot try this: see `strings.rs`.
+    pub(super) long_strings: bool,
+}

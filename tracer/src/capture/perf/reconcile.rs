@@ -1,0 +1,139 @@
+//! Compares the code that the target really maps with the files that were armed.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use foldhash::{HashMap, HashSet};
+
+use crate::capture::mapped;
+use crate::capture::plan::{Plan, Probe};
+use crate::elf::ElfFile;
+use crate::event::{Event, Quality, What};
+use crate::sys::file::Version;
+use crate::sys::procfs::{self, Region};
+use crate::text;
+use crate::units::Nanos;
+
+/// How long a program may take from mapping a copy of its code to moving that into place.
+const MOVE_TIME: Nanos = Nanos(10_000_000);
+
+/// A process that has armed code.
+#[derive(Clone, Debug, Default)]
+struct Process {
+    armed: Vec<Range<u64>>,
+    /// When its mappings were last searched for moved code.
+    checked: Option<Nanos>,
+}
+
+#[derive(Debug)]
+pub(super) struct Reconciler<'a> {
+    plan: &'a Plan,
+    /// The files that have probes.
+    armed: Vec<&'a Rc<ElfFile>>,
+    /// Other files, once they have been searched.
+    searched: HashSet<Version>,
+    processes: HashMap<u32, Process>,
+}
+
+impl<'a> Reconciler<'a> {
+    pub(super) fn new(plan: &'a Plan) -> Self {
+        let searched = plan.files.iter().map(|file| file.version()).collect();
+        Self { plan, armed: plan.armed_files().collect(), searched, processes: HashMap::default() }
+    }
+
+    /// Takes a fork, exec or exit.
+    pub(super) fn task(&mut self, event: &Event) {
+        match event.what {
+            What::Fork { parent_pid, .. } if parent_pid != event.pid => {
+                self.processes.remove(&event.pid);
+                let parent = self.processes.get(&parent_pid).cloned();
+                self.processes.extend(parent.map(|parent| (event.pid, parent)));
+            }
+            What::Exec(_) => drop(self.processes.remove(&event.pid)),
+            What::Exit
+                if event.pid == event.tid
+                    && self.processes.contains_key(&event.pid)
+                    && procfs::threads(event.pid).len() <= 1 =>
+            {
+                self.processes.remove(&event.pid);
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes code that thread `tid` of `pid` mapped at `time`. Returns its file, if that is armed.
+    pub(super) fn mapping(
+        &mut self,
+        [pid, tid]: [u32; 2],
+        time: Nanos,
+        region: &Region,
+        quality: &mut Quality,
+    ) -> Option<&'a ElfFile> {
+        if mapped::is_anonymous(region) {
+            self.anonymous(pid, time, region, quality);
+            return None;
+        }
+        let path = region.open_path(tid);
+        let version = path.as_deref().and_then(Version::at);
+        let armed = self.armed.iter().copied().find(|file| match version {
+            Some(now) => file.version().identity == now.identity,
+            None => region.has_inode(file.version().identity.1),
+        });
+        if let Some(file) = armed {
+            self.processes.entry(pid).or_default().armed.push(region.start.0..region.end.0);
+            return Some(file);
+        }
+        if version.is_none_or(|version| self.searched.insert(version)) {
+            match mapped::open(region, path.as_deref()) {
+                Ok(Some(file)) => self.search(region, Rc::new(file), quality),
+                Ok(None) => {}
+                Err(why) => quality.gap(format!("{why}; use --backend ptrace")),
+            }
+        }
+        None
+    }
+
+    fn search(&self, region: &Region, file: Rc<ElfFile>, quality: &mut Quality) {
+        let path = region.path.display();
+        match self.plan.probes_in(&file, quality) {
+            Ok(probes) if probes.is_empty() => {}
+            Ok(probes) => {
+                let mut names: Vec<&str> =
+                    probes.iter().map(|probe: &Probe| &*probe.kind.name).collect();
+                names.sort_unstable();
+                names.dedup();
+                quality.gap(format!(
+                    "the target loaded {path}, which has {} but was not armed; name it with -x, or use --backend ptrace",
+                    text::some_of(names)
+                ));
+            }
+            Err(error) => quality.gap(format!("{path} was not armed: {}", error.cause())),
+        }
+    }
+
+    /// perf has no record for `mremap`, so any new anonymous code calls for a look at `/proc`.
+    fn anonymous(&mut self, pid: u32, time: Nanos, region: &Region, quality: &mut Quality) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        if process.checked.is_some_and(|checked| checked.since(time) > MOVE_TIME) {
+            return;
+        }
+        let now = Nanos::now();
+        let regions = procfs::regions(procfs::live_thread(pid)).unwrap_or_default();
+        if !mapped::addresses(&regions, &self.plan.probes).is_empty() {
+            process.checked = Some(now);
+            if let Some((probe, _)) = mapped::moved(&regions, &self.plan.probes).first() {
+                quality.gap(mapped::moved_gap(probe));
+            }
+            return;
+        }
+        // It is gone. A JIT compiler's code is writable, or has passed an earlier check.
+        let covers_probes =
+            process.armed.iter().any(|it| it.start < region.end.0 && region.start.0 < it.end);
+        if covers_probes || (!region.writable && process.checked.is_none()) {
+            quality.gap(
+                "a process made anonymous code, and ended before we could see whether it had moved \
+                 armed code there, which loses the hits or kills it with SIGTRAP; use --backend ptrace",
+            );
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Ends tracing on time while the main thread is blocked, as in a write that nobody reads.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+use crate::error::{During, Result};
+use crate::units::Nanos;
+
+const PAUSE: Duration = Duration::from_millis(50);
+/// After so long with no [`Watchdog::feed`], the main thread counts as blocked.
+const BLOCKED_AFTER: Nanos = Nanos(250_000_000);
+/// The time from SIGTERM to SIGKILL.
+const GRACE: Nanos = Nanos(400_000_000);
+
+/// Ends something: in good order for SIGTERM, and at any cost for SIGKILL.
+pub(super) type Stopper = Box<dyn FnMut(Signal) + Send>;
+
+#[derive(Default)]
+struct State {
+    fed: AtomicU64,
+    has_fired: AtomicBool,
+    stoppers: Mutex<Vec<Stopper>>,
+}
+
+pub(super) struct Watchdog {
+    state: Arc<State>,
+    thread: Option<(Sender<()>, JoinHandle<()>)>,
+}
+
+impl Watchdog {
+    /// Calls `stoppers` once `is_due` holds and the main thread is blocked.
+    pub(super) fn start(
+        stoppers: Vec<Stopper>,
+        is_due: impl Fn() -> bool + Send + 'static,
+    ) -> Result<Self> {
+        let state = Arc::new(State { stoppers: Mutex::new(stoppers), ..State::default() });
+        state.fed.store(Nanos::now().0, Relaxed);
+        let (sender, receiver) = mpsc::channel();
+        let shared = Arc::clone(&state);
+        let watch = move || {
+            let mut terminated: Option<Nanos> = None;
+            while receiver.recv_timeout(PAUSE) == Err(RecvTimeoutError::Timeout) {
+                let now = Nanos::now();
+                if !is_due() || now.since(Nanos(shared.fed.load(Relaxed))) < BLOCKED_AFTER {
+                    continue;
+                }
+                match terminated {
+                    None => shared.stop(Signal::SIGTERM),
+                    Some(time) if now.since(time) >= GRACE => shared.stop(Signal::SIGKILL),
+                    Some(_) => {}
+                }
+                terminated.get_or_insert(now);
+            }
+        };
+        let thread = thread::Builder::new().spawn(watch).during(|| "cannot start a thread")?;
+        Ok(Self { state, thread: Some((sender, thread)) })
+    }
+
+    /// Says that the main thread is at work, and will heed a limit itself.
+    pub(super) fn feed(&self) {
+        self.state.fed.store(Nanos::now().0, Relaxed);
+    }
+
+    pub(super) fn has_fired(&self) -> bool {
+        self.state.has_fired.load(Relaxed)
+    }
+
+    /// Drops all stoppers but the first `count`.
+    pub(super) fn keep_stoppers(&self, count: usize) {
+        self.state.stoppers.lock().unwrap_or_else(PoisonError::into_inner).truncate(count);
+    }
+}
+
+impl State {
+    fn stop(&self, signal: Signal) {
+        self.has_fired.store(true, Relaxed);
+        for stopper in self.stoppers.lock().unwrap_or_else(PoisonError::into_inner).iter_mut() {
+            stopper(signal);
+        }
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        if let Some((sender, thread)) = self.thread.take() {
+            drop(sender);
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Writes to a pipe, socket or terminal, and gives up after SIGTERM if nobody reads.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileTypeExt;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
+
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::poll::{PollFd, PollFlags, poll};
+
+use crate::sys::process::bytes_in_pipe;
+
+/// Set by SIGTERM and SIGHUP. Not by Ctrl-C, after which a user may still be reading in a pager.
+pub(super) static TERMINATED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+static HAS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
+
+const PAUSE_MILLIS: u8 = 50;
+/// How many pauses a reader gets after SIGTERM.
+const PAUSES: u32 = 8;
+
+/// A file whose writes wait in `poll`, where a signal can end the wait.
+pub(super) struct Interruptible {
+    file: File,
+    can_block: bool,
+}
+
+impl Interruptible {
+    pub(super) fn new(file: File) -> Self {
+        let kind = file.metadata().map(|it| it.file_type());
+        let can_block = file.is_terminal() || kind.is_ok_and(|it| it.is_fifo() || it.is_socket());
+        Self { file, can_block }
+    }
+
+    /// A copy of a standard stream.
+    pub(super) fn of(stream: BorrowedFd<'_>) -> io::Result<Self> {
+        Ok(Self::new(stream.try_clone_to_owned()?.into()))
+    }
+
+    fn wait_for_room(&self) -> io::Result<()> {
+        let mut pauses: u32 = 0;
+        loop {
+            let fd = PollFd::new(self.file.as_fd(), PollFlags::POLLOUT);
+            if poll(&mut [fd], PAUSE_MILLIS) == Ok(1) {
+                return Ok(());
+            }
+            pauses += u32::from(TERMINATED.load(Relaxed));
+            if pauses >= PAUSES || HAS_GIVEN_UP.load(Relaxed) {
+                HAS_GIVEN_UP.store(true, Relaxed);
+                return Err(io::Error::other("we were told to end, and nobody is reading"));
+            }
+        }
+    }
+
+    /// How many bytes can be written without blocking, once `poll` has said that some can.
+    fn room(&self) -> usize {
+        let capacity = fcntl(&self.file, FcntlArg::F_GETPIPE_SZ).ok();
+        let is_empty = || bytes_in_pipe(self.file.as_fd()).is_ok_and(|bytes| bytes == 0);
+        capacity.filter(|_| is_empty()).map_or(libc::PIPE_BUF, |capacity| capacity as usize)
+    }
+}
+
+impl Write for Interruptible {
+    fn write(&mut self, mut bytes: &[u8]) -> io::Result<usize> {
+        if self.can_block {
+            self.wait_for_room()?;
+            if let Some(fitting) =
+                bytes.get(..libc::PIPE_BUF).and_then(|_| bytes.get(..self.room()))
+            {
+                // Cut after a line, since a traced program may write to the same place.
+                let end = fitting.iter().rposition(|&byte| byte == b'\n');
+                bytes = end.map_or(fitting, |end| &fitting[..=end]);
+            }
+        }
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Only standard output may close quietly. For any other file, EPIPE is a failure like the rest.
+pub(super) fn kind_for(error: &io::Error, is_standard_output: bool) -> io::ErrorKind {
+    match error.kind() {
+        io::ErrorKind::BrokenPipe if !is_standard_output => io::ErrorKind::Other,
+        kind => kind,
+    }
+}

@@ -1,0 +1,111 @@
+//! Finds the variable that a symbol in an operand means.
+//!
+//! A note has only the name, and a `static` of one source file can share that with a global of
+//! another. Stripping removes the `static` and keeps an exported global.
+
+use std::path::Path;
+
+use foldhash::HashMap;
+use gimli::UnwindSection;
+use object::{Object, ObjectSection, ObjectSymbol, SymbolFlags, SymbolKind, elf};
+
+use super::image::Image;
+use super::{debug_file, symbols};
+use crate::arch;
+use crate::units::Address;
+
+pub(super) struct Variables<'a> {
+    data: &'a [u8],
+    image: &'a Image,
+    /// Address and size; `None` where several symbols with that name differ.
+    by_name: HashMap<String, Option<(u64, u64)>>,
+    /// Whether local symbols are among them, from the file or from its debug file.
+    has_locals: bool,
+}
+
+fn has_locals(file: &object::File<'_>) -> bool {
+    file.symbols().any(|symbol| symbol.kind() == SymbolKind::File)
+}
+
+impl<'a> Variables<'a> {
+    pub(super) fn read(path: &Path, data: &'a [u8], image: &'a Image) -> Self {
+        let mut variables = Self { data, image, by_name: HashMap::default(), has_locals: false };
+        let Ok(file) = object::File::parse(data) else { return variables };
+        variables.add(data);
+        if !variables.has_locals
+            && let Some((_, debug)) = debug_file::find(path, &file, &mut Vec::new())
+        {
+            variables.add(&debug);
+        }
+        // A library reaches its exports through the GOT. So an operand with an exported name means
+        // a local symbol of the same name, which may have been stripped.
+        if image.interpreter.is_none() {
+            let exports = file.dynamic_symbols().filter(|symbol| {
+                matches!(symbol.flags(), SymbolFlags::Elf { st_other, .. } if st_other.visibility() == elf::STV_DEFAULT)
+            });
+            let names = exports.filter_map(|symbol| symbol.name().ok());
+            variables.by_name.extend(names.map(|name| (name.to_owned(), None)));
+        }
+        variables
+    }
+
+    fn add(&mut self, data: &[u8]) {
+        self.has_locals |= object::File::parse(data).is_ok_and(|file| has_locals(&file));
+        symbols::each(data, |name, symbol| {
+            let new = (symbol.address(), symbol.size());
+            let known = self.by_name.entry(name.to_owned()).or_insert(Some(new));
+            *known = known.filter(|&(address, _)| address == new.0);
+        });
+    }
+
+    /// The value of `name` in an operand of the site at `site`, or why that is not known.
+    pub(super) fn value(&self, name: &str, site: Address) -> Result<u64, String> {
+        match self.by_name.get(name) {
+            Some(&Some((address, size)))
+                if self.has_locals || self.is_used_near(site, address, size) =>
+            {
+                Ok(address)
+            }
+            Some(Some(_)) => Err(format!(
+                "the file is stripped, so `{name}` may be a local symbol and not the exported one"
+            )),
+            Some(None) => Err(format!("several symbols are called `{name}`")),
+            None if name.starts_with(".L") => Err(format!(
+                "`{name}` is a compiler's constant, such as a float literal, and has no symbol; \
+                 copy it to a volatile variable first"
+            )),
+            None => Err(format!("the symbol `{name}` is not in the file; it may be stripped")),
+        }
+    }
+
+    /// Whether the function around `site` refers to this variable, which it could not do by name
+    /// if its own source file had a `static` of that name.
+    fn is_used_near(&self, site: Address, address: u64, size: u64) -> bool {
+        let is_used = || -> Option<bool> {
+            let (start, length) = self.function_around(site)?;
+            let code = self.image.code_at(self.data, Address(start))?.get(..length as usize)?;
+            let variable = address..address.saturating_add(size.max(1));
+            Some(arch::relocate::data_references(code, start).any(|it| variable.contains(&it)))
+        };
+        is_used().unwrap_or(false)
+    }
+
+    /// The start and length of a function, from `.eh_frame`, which stripping keeps.
+    fn function_around(&self, site: Address) -> Option<(u64, u64)> {
+        let file = object::File::parse(self.data).ok()?;
+        let frames = file.section_by_name(".eh_frame")?;
+        let index = file.section_by_name(".eh_frame_hdr")?;
+        let bases = gimli::BaseAddresses::default()
+            .set_eh_frame(frames.address())
+            .set_eh_frame_hdr(index.address());
+        let frames = gimli::EhFrame::new(frames.data().ok()?, gimli::LittleEndian);
+        let index = gimli::EhFrameHdr::new(index.data().ok()?, gimli::LittleEndian)
+            .parse(&bases, 8)
+            .ok()?;
+        let entry = index
+            .table()?
+            .fde_for_address(&frames, &bases, site.0, gimli::EhFrame::cie_from_offset)
+            .ok()?;
+        Some((entry.initial_address(), entry.len()))
+    }
+}

@@ -1,0 +1,25 @@
+//! Compares integers with floats. A cast would round an integer past 2^53.
+
+use std::cmp::Ordering;
+
+/// The exact order of `integer` and `float`; `None` if that is NaN.
+pub fn compare_with_float(integer: i128, float: f64) -> Option<Ordering> {
+    // Rounding keeps the order, so only a tie needs a closer look. The float is then whole.
+    let rounded = (integer as f64).partial_cmp(&float)?;
+    Some(rounded.then_with(|| integer.cmp(&(float as i128))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_integer_past_53_bits_is_not_rounded() {
+        let float = 2_f64.powi(53);
+        assert_eq!(compare_with_float(1 << 53, float), Some(Ordering::Equal));
+        assert_eq!(compare_with_float((1 << 53) + 1, float), Some(Ordering::Greater));
+        assert_eq!(compare_with_float(u64::MAX.into(), 2_f64.powi(64)), Some(Ordering::Less));
+        assert_eq!(compare_with_float(1, 1.5), Some(Ordering::Less));
+        assert_eq!(compare_with_float(1, f64::NAN), None);
+    }
+}

@@ -1,0 +1,188 @@
+//! The target survives whatever runs out, and our limits hold whatever blocks.
+
+use std::io::{Read, Write};
+
+use nix::sys::signal::{SIGTERM, kill};
+use nix::unistd::Pid;
+use sdt_test_support::{Need, Run, Scratch, Tests, on_backends, test};
+
+use crate::{AS_NOBODY, Running, app, assert_exact, programs, script, seen, shell, wait_until};
+
+pub(crate) fn tests() -> Vec<Tests> {
+    vec![
+        test!(more_processes_than_descriptors_give_every_hit),
+        test!(more_attached_processes_than_descriptors_all_survive),
+        on_backends!(an_attached_target_is_freed_on_time_though_nobody_reads),
+        on_backends!(a_command_is_stopped_on_time_though_nobody_reads),
+        on_backends!(sigterm_is_heeded_though_nobody_reads),
+        test!(auto_keeps_return_probes_of_perf_away_from_coroutines_and_exceptions)
+            .needs(Need::Perf),
+        test!(a_death_by_seccomp_for_our_mmap_is_named),
+        test!(a_set_user_id_program_that_loses_its_privileges_gets_a_note).needs(Need::Root),
+        test!(hooks_that_are_called_by_hand_do_no_harm),
+        on_backends!(only_standard_output_may_close_quietly),
+    ]
+}
+
+const FEW_DESCRIPTORS: &str =
+    "prlimit --nofile=64 sdt-trace script --backend ptrace --format jsonl";
+
+fn more_processes_than_descriptors_give_every_hit() {
+    assert_exact(
+        shell(&programs(), &format!("{FEW_DESCRIPTORS} -e app:hit -- ./app kk")).run(),
+        200,
+    );
+}
+
+fn more_attached_processes_than_descriptors_all_survive() {
+    let scratch = programs();
+    let mut target = Running::ready(&scratch, "./app hwk");
+    let line = format!("{FEW_DESCRIPTORS} -e app:hit --save saved -p {}", target.pid());
+    let mut tracer = Running::start(&scratch, &line);
+    wait_until("the tracer is ready", || scratch.path("saved").exists());
+    target.0.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    let output = std::io::read_to_string(target.0.stdout.as_mut().unwrap()).unwrap();
+    assert_eq!(output, "hit 101\n".repeat(100));
+    let hits = std::io::read_to_string(tracer.0.stdout.as_mut().unwrap()).unwrap();
+    assert_eq!((hits.lines().count(), tracer.0.wait().unwrap().code()), (100, Some(0)));
+}
+
+/// Whether the site of `app` holds its nop, in a process that has loaded it.
+fn is_disarmed(scratch: &Scratch, pid: u32) -> bool {
+    use std::os::unix::fs::FileExt;
+
+    let maps = std::fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+    let base = u64::from_str_radix(maps.split('-').next().unwrap(), 16).unwrap();
+    let site = sdt_tracer::ElfFile::open(scratch.path("app")).unwrap().sites()[0].address;
+    let mut byte = [0];
+    std::fs::File::open(format!("/proc/{pid}/mem"))
+        .unwrap()
+        .read_exact_at(&mut byte, base + site.0)
+        .unwrap();
+    byte == [0x90]
+}
+
+fn an_attached_target_is_freed_on_time_though_nobody_reads(backend: &str) {
+    let scratch = programs();
+    let target = Running::ready(&scratch, "./app hBT");
+    let line = format!(
+        "sdt-trace script --backend {backend} -e app:hit --duration 2s -p {}",
+        target.pid()
+    );
+    let mut tracer = Running::ready(&scratch, &line);
+    wait_until("it is free", || {
+        is_disarmed(&scratch, target.pid()) && !target.status("State:").starts_with('t')
+    });
+    // The output is kept for whoever comes back to read it.
+    assert!(tracer.is_alive());
+    assert!(std::io::copy(tracer.0.stdout.as_mut().unwrap(), &mut std::io::sink()).unwrap() > 0);
+    assert!(matches!(tracer.0.wait().unwrap().code(), Some(0 | 1)));
+}
+
+fn a_command_is_stopped_on_time_though_nobody_reads(backend: &str) {
+    let scratch = programs();
+    let command = "sh -c 'echo $$ >pid; exec ./app BBBBT'";
+    let line =
+        format!("sdt-trace script --backend {backend} -e app:hit --duration 2s -- {command}");
+    let _tracer = Running::ready(&scratch, &line);
+    let pid = std::fs::read_to_string(scratch.path("pid")).unwrap();
+    wait_until("it has ended", || std::fs::read_link(format!("/proc/{}/exe", pid.trim())).is_err());
+}
+
+fn sigterm_is_heeded_though_nobody_reads(backend: &str) {
+    let scratch = programs();
+    let mut target = Running::ready(&scratch, "./app hBT");
+    let line = format!("sdt-trace script --backend {backend} -e app:hit -p {}", target.pid());
+    let mut tracer = Running::ready(&scratch, &line);
+    let writer =
+        std::fs::File::options().write(true).open(format!("/proc/{}/fd/1", tracer.pid())).unwrap();
+    wait_until("the pipe is full", || {
+        let fd = nix::poll::PollFd::new(
+            std::os::fd::AsFd::as_fd(&writer),
+            nix::poll::PollFlags::POLLOUT,
+        );
+        nix::poll::poll(&mut [fd], 0_u8) == Ok(0)
+    });
+    kill(Pid::from_raw(tracer.pid().cast_signed()), SIGTERM).unwrap();
+    wait_until("the tracer has ended", || !tracer.is_alive());
+    let mut stderr = String::new();
+    tracer.0.stderr.as_mut().unwrap().read_to_string(&mut stderr).unwrap();
+    assert!(stderr.contains("nobody is reading"), "{stderr}");
+    assert!(target.is_alive() && is_disarmed(&scratch, target.pid()));
+}
+
+fn auto_keeps_return_probes_of_perf_away_from_coroutines_and_exceptions() {
+    let scratch = Scratch::default();
+    scratch.compile("gcc", "c/complete/coroutines.c", &[], "coroutines");
+    let safe = script(&scratch, "auto", "-e ret:step -- ./coroutines").exits(0).says("done 20");
+    assert_eq!(seen(&safe.says("used ptrace")), Vec::from_iter(1..=20));
+    let forced = script(&scratch, "perf", "-e ret:step -- ./coroutines");
+    assert!(
+        forced.stderr.starts_with("sdt-trace: warning: under perf, ret:step can crash"),
+        "{forced:?}"
+    );
+    assert_eq!(forced.code == Some(0), forced.stdout.contains("done 20"), "{forced:?}");
+
+    let throws =
+        "extern \"C\" void step() { throw 1; } int main() { try { step(); } catch (int) {} }";
+    scratch.compile("g++", scratch.write("throws.cc", throws), &[], "throws");
+    let ran = script(&scratch, "auto", "-e ret:step -- ./throws").exits(0).says("used ptrace");
+    assert!(!ran.stderr.contains("killed"), "{ran:?}");
+    let allocator = script(&scratch, "auto", "-e ret:malloc -- ./throws").exits(0);
+    assert_eq!(allocator.stderr, "");
+}
+
+fn hooks_that_are_called_by_hand_do_no_harm() {
+    let source = r#"#include <stdio.h>
+        void __cyg_profile_func_enter(void *, void *), __cyg_profile_func_exit(void *, void *);
+        void work(void) {}
+        int main(void) {
+            for (long site = 1; site < 1L << 50; site = site * 16 + 3) {
+                __cyg_profile_func_enter(work, (void *)site);
+                __cyg_profile_func_enter(main, (void *)site + 1);
+            }
+            __cyg_profile_func_exit(work, (void *)1);
+            puts("fine");
+        }"#;
+    let ran = shell(&app(source, &[]), "sdt-trace calls --instrument fast -- ./app").run();
+    assert!(ran.stdout.starts_with("fine") && !ran.stderr.contains("killed"), "{ran:?}");
+}
+
+fn only_standard_output_may_close_quietly(backend: &str) {
+    let scratch = programs();
+    for words in ["script --save fifo -o /dev/null", "record -o fifo", "script -o fifo"] {
+        let line = format!(
+            "rm -f fifo; mkfifo fifo; head -c1 fifo >/dev/null & sdt-trace {words} --backend {backend} -- ./app T"
+        );
+        shell(&scratch, &line).run().exits(2).says("fifo: Broken pipe");
+    }
+    let line = format!(
+        "{{ sdt-trace script --backend {backend} -- ./app T; echo status $? >&2; }} | head -c1"
+    );
+    shell(&scratch, &line).run().says("status 0");
+}
+
+fn a_death_by_seccomp_for_our_mmap_is_named() {
+    let source = "#include <linux/filter.h>\n#include <linux/seccomp.h>\n#include <sys/prctl.h>\n#include <sys/syscall.h>
+        int work(int n) { return n; }
+        int main(void) {
+            struct sock_filter kill_mmap[] = {
+                BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_mmap, 0, 1),
+                BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)};
+            prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+            prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, kill_mmap});
+            return work(0);
+        }";
+    let scratch = app(source, &["-static", "-fcf-protection=none"]);
+    script(&scratch, "ptrace", "-e fn:work -- ./app")
+        .exits(1)
+        .says("seccomp filter")
+        .says("SIGSYS");
+}
+
+fn a_set_user_id_program_that_loses_its_privileges_gets_a_note() {
+    let line = format!(
+        "cp \"$(command -v sdt-trace)\" . && chmod u+s app && {AS_NOBODY} ./sdt-trace script -- ./app h"
+    );
+    shell(&programs(), &line).run().says("ran without its privileges");
+}
