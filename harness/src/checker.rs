@@ -1,5 +1,6 @@
 //! Checks a contract from start to end: the files, the scenarios in parallel, then coverage.
 
+use std::cell::LazyCell;
 use std::env;
 use std::num::NonZero;
 use std::path::{self, Path, PathBuf};
@@ -135,7 +136,7 @@ impl Checker {
     pub(crate) fn check(&self, (source, contract): (Source, Contract)) -> Result<Report> {
         let directory = path::absolute(Path::new(".").join(source.directory()))?;
         let files = self.files(&contract, &source, &directory)?;
-        let found = files.by_marker();
+        let found = LazyCell::new(|| files.by_marker());
         contract.require_possible(&source, |name| {
             found.get(name).into_iter().flatten().flat_map(|(_, sites)| sites).copied().collect()
         })?;

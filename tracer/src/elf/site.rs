@@ -218,7 +218,7 @@ fn fault(image: &Image, code: Option<&[u8]>) -> Option<SiteFault> {
 
 pub(super) fn resolve(path: &Path, data: &[u8], image: &Image, notes: &[Note<'_>]) -> Vec<Site> {
     // Most files name no symbol in any operand, and their tables can be large.
-    let variables = LazyCell::new(|| Variables::read(path, data, image));
+    let variables = LazyCell::new(|| Variables::read(path, data, image, notes));
     let mask = if image.is_64 { u64::MAX } else { u32::MAX.into() };
     let mut seen: HashMap<(Address, &str, &str), usize> = HashMap::default();
     let mut sites: Vec<Site> = Vec::new();

@@ -5,11 +5,12 @@
 
 use std::path::Path;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use gimli::UnwindSection;
 use object::{Object, ObjectSection, ObjectSymbol, SymbolFlags, SymbolKind, elf};
 
 use super::image::Image;
+use super::note::Note;
 use super::{debug_file, symbols};
 use crate::arch;
 use crate::units::Address;
@@ -28,14 +29,18 @@ fn has_locals(file: &object::File<'_>) -> bool {
 }
 
 impl<'a> Variables<'a> {
-    pub(super) fn read(path: &Path, data: &'a [u8], image: &'a Image) -> Self {
+    /// Reads the symbols that `notes` may name. Taking every symbol would cost milliseconds.
+    pub(super) fn read(path: &Path, data: &'a [u8], image: &'a Image, notes: &[Note<'_>]) -> Self {
+        let is_separator = |c: char| " @%+-()[],:*".contains(c);
+        let words = notes.iter().flat_map(|note| note.operands.split(is_separator));
+        let wanted: HashSet<&str> = words.map(|word| word.trim_start_matches('$')).collect();
         let mut variables = Self { data, image, by_name: HashMap::default(), has_locals: false };
         let Ok(file) = object::File::parse(data) else { return variables };
-        variables.add(data);
+        variables.add(data, &wanted);
         if !variables.has_locals
             && let Some((_, debug)) = debug_file::find(path, &file, &mut Vec::new())
         {
-            variables.add(&debug);
+            variables.add(&debug, &wanted);
         }
         // A library reaches its exports through the GOT. So an operand with an exported name means
         // a local symbol of the same name, which may have been stripped.
@@ -43,15 +48,19 @@ impl<'a> Variables<'a> {
             let exports = file.dynamic_symbols().filter(|symbol| {
                 matches!(symbol.flags(), SymbolFlags::Elf { st_other, .. } if st_other.visibility() == elf::STV_DEFAULT)
             });
-            let names = exports.filter_map(|symbol| symbol.name().ok());
+            let names =
+                exports.filter_map(|symbol| symbol.name().ok()).filter(|it| wanted.contains(it));
             variables.by_name.extend(names.map(|name| (name.to_owned(), None)));
         }
         variables
     }
 
-    fn add(&mut self, data: &[u8]) {
+    fn add(&mut self, data: &[u8], wanted: &HashSet<&str>) {
         self.has_locals |= object::File::parse(data).is_ok_and(|file| has_locals(&file));
         symbols::each(data, |name, symbol| {
+            if !wanted.contains(name) {
+                return;
+            }
             let new = (symbol.address(), symbol.size());
             let known = self.by_name.entry(name.to_owned()).or_insert(Some(new));
             *known = known.filter(|&(address, _)| address == new.0);

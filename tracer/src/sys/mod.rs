@@ -4,6 +4,7 @@ pub(crate) mod capabilities;
 pub(crate) mod descriptors;
 pub(crate) mod file;
 pub(crate) mod helper;
+pub(crate) mod kernel;
 pub(crate) mod launch;
 pub(crate) mod lease;
 pub(crate) mod memory;

@@ -31,6 +31,12 @@ pub(crate) fn open(mut attr: perf_event_attr, pid: u32, cpu: Option<u32>) -> io:
     Ok(unsafe { File::from_raw_fd(Errno::result(fd)?) })
 }
 
+pub(crate) fn enable(event: &File) -> io::Result<()> {
+    // SAFETY: the request takes a plain number.
+    let result = unsafe { ioctls::ENABLE(event.as_raw_fd(), 0) };
+    Ok(Errno::result(result).map(drop)?)
+}
+
 /// Makes `event` write to the ring buffer of `owner`.
 pub(crate) fn set_output(event: &File, owner: &File) -> io::Result<()> {
     // SAFETY: both descriptors are open, and no memory is involved.

@@ -122,3 +122,8 @@ pub(crate) fn strings_near_the_kernels_limit_are_whole_or_marked_as_cut() {
         assert!(is_cut || *value == "x".repeat(2039), "{value}");
     }
 }
+
+pub(crate) fn the_long_nop_is_probed_only_where_the_kernel_makes_it_a_call() {
+    let (_, hits) = clean(script("perf", &["-e", "cap:long_nop", "--", &KERNEL, "nop"]));
+    assert_eq!(column(&hits, "cap:long_nop", "arg1"), json!([9, 9, 9]));
+}

@@ -35,6 +35,7 @@ fn main() -> ExitCode {
         test!(kernel::paths_of_system_calls_are_shown_or_a_note_says_why_not),
         test!(kernel::the_default_buffer_fits_what_can_be_locked),
         test!(kernel::strings_near_the_kernels_limit_are_whole_or_marked_as_cut),
+        test!(kernel::the_long_nop_is_probed_only_where_the_kernel_makes_it_a_call),
         test!(kernel::every_missing_capability_is_named),
     ];
     let in_c = [

@@ -138,6 +138,7 @@ impl Hooks {
         Ok(())
     }
 
+    #[inline(never)]
     fn task_event(&mut self, stacks: &mut Stacks<'_>, key: &Key, event: &Event) {
         let owns_loss = std::mem::take(&mut self.owns_loss);
         if !(owns_loss && matches!(event.what, What::Lost { .. })) {

@@ -12,11 +12,9 @@ use std::sync::OnceLock;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use perf_event_open_sys::bindings as abi;
 
-use super::fetch::Place;
+use super::fetch::{Fetches, Place};
 use super::forms::Forms;
-use super::group::Group;
-use super::strings;
-use super::tracefs::{self, Tracefs, Tracepoint};
+use super::tracefs::{self, Tracepoint};
 use crate::arch::{self, canary::Function};
 use crate::error::{During, Error, Result};
 use crate::read::perfdata::number_at;
@@ -49,17 +47,74 @@ struct Hit {
     global: u64,
 }
 
-/// Runs the canary, once in the life of this process.
-pub(super) fn forms(tracefs: &Tracefs, group: &mut Group) -> Result<Forms> {
-    static FORMS: OnceLock<Forms> = OnceLock::new();
-    if let Some(forms) = FORMS.get() {
-        return Ok(*forms);
+static FORMS: OnceLock<Forms> = OnceLock::new();
+
+/// What the canary has shown, if it has run in this process.
+pub(super) fn known_forms() -> Option<Forms> {
+    FORMS.get().copied()
+}
+
+/// The canary's code, in a file. Its probes share a kernel event with those of a plan, because
+/// each further event takes tens of milliseconds to close.
+pub(super) struct Canary {
+    file: File,
+    /// For each of [`FUNCTIONS`]: the argument, and then the global.
+    pub(super) fetches: [Fetches; 2],
+}
+
+/// The numbers of its sites count from here, far above those of a plan.
+const FIRST_SITE: usize = 1 << 30;
+
+impl Canary {
+    pub(super) fn new() -> Result<Self> {
+        let file = write_code().during(|| "cannot write the canary's code").map_err(unavailable)?;
+        let fetches = FUNCTIONS.map(|function| {
+            let global = Place::from_probe(page_size().cast_signed() - function.site() as i64);
+            Fetches::of_words([arch::canary::ARGUMENT.to_owned(), global.at(0)])
+        });
+        Ok(Self { file, fetches })
     }
-    let file = write_code().during(|| "cannot write the canary's code").map_err(unavailable)?;
-    let tracepoint = define(&file, tracefs, group)?;
-    let (reports, hits) = trace(&file, &tracepoint)?;
-    let forms = Forms { long_strings: strings::is_kernel_fixed(), ..judge(&reports, &hits)? };
-    Ok(*FORMS.get_or_init(|| forms))
+
+    /// For each of [`FUNCTIONS`]: the number of its site, and its place in `uprobe_events`.
+    pub(super) fn places(&self) -> [(usize, String); 2] {
+        let semaphore = page_size() as usize + SEMAPHORE_OFFSET;
+        let fd = self.file.as_raw_fd();
+        FUNCTIONS.map(Function::site).map(|site| {
+            (FIRST_SITE + site, format!("/proc/self/fd/{fd}:{site:#x}({semaphore:#x})"))
+        })
+    }
+
+    /// Fires the probes, which were defined in `tracepoint`. The ring holds that event open.
+    pub(super) fn run(&self, tracepoint: &Tracepoint) -> Result<(Forms, Ring)> {
+        // In a helper process, so that a kernel's fault can harm nothing else.
+        let helper =
+            Helper::spawn(c"sdt-canary", &[self.file.as_fd()], |link| fire(&self.file, link))?;
+        let mut ring = open(tracepoint, helper.pid())?;
+        helper.data().write_all(&[1])?;
+        let mut reports = Vec::new();
+        let mut flags = [0; 3];
+        while reports.len() < FUNCTIONS.len() && helper.data().read_exact(&mut flags).is_ok() {
+            let [unharmed, semaphore_raised, is_trap] = flags.map(|flag| flag != 0);
+            reports.push(Report { unharmed, semaphore_raised, is_trap });
+        }
+        let mut records = Vec::new();
+        ring.take(&mut records);
+        let forms = judge(&reports, &self.decode(&records, tracepoint))?;
+        Ok((*FORMS.get_or_init(|| forms), ring))
+    }
+
+    /// Each record is a `perf_event_header`, a length, and the tracepoint's bytes.
+    fn decode(&self, mut records: &[u8], tracepoint: &Tracepoint) -> Vec<Hit> {
+        let mut next = || {
+            let size = number_at(records, 6, 2).filter(|&size| size > 0)?;
+            let raw = records.split_off(..size as usize)?.get(12..)?;
+            let fields = raw.get(tracepoint.format.columns.first()?.offset..)?;
+            let word = |slot: usize| number_at(fields, self.fetches[0].offsets[slot], 8);
+            let site = number_at(fields, 0, 4)?.wrapping_sub(FIRST_SITE as u64);
+            Some(Hit { site, argument: word(0)?, global: word(1)? })
+        };
+        std::iter::from_fn(&mut next).collect()
+    }
 }
 
 fn unavailable(error: Error) -> Error {
@@ -75,46 +130,17 @@ fn write_code() -> io::Result<File> {
     Ok(file)
 }
 
-fn define(file: &File, tracefs: &Tracefs, group: &mut Group) -> Result<Tracepoint> {
-    const EVENT: &str = "canary";
-    let semaphore = page_size() as usize + SEMAPHORE_OFFSET;
-    for function in FUNCTIONS {
-        let site = function.site();
-        let global = Place::from_probe(page_size().cast_signed() - site as i64).at(0);
-        let probe = format!(
-            "/proc/self/fd/{}:{site:#x}({semaphore:#x}) site=\\{site}:u64 argument={}:u64 global={global}:u64",
-            file.as_raw_fd(),
-            arch::canary::ARGUMENT,
-        );
-        // Two probes in one event, and constant fields, both need Linux 5.4.
-        group.define(EVENT, false, &probe).map_err(|error| {
-            Error::unavailable(format!("this kernel refuses our uprobes: {error}"))
-                .with_remedy("use Linux 5.4 or later, or --backend ptrace")
-        })?;
-    }
-    tracefs.tracepoint(&group.qualify(EVENT))
-}
-
-/// Fires the sites in a helper process, so that a kernel's fault can harm nothing else.
-fn trace(file: &File, tracepoint: &Tracepoint) -> Result<(Vec<Report>, Vec<Hit>)> {
-    let helper = Helper::spawn(c"sdt-canary", &[file.as_fd()], |link| fire(file, link))?;
+fn open(tracepoint: &Tracepoint, pid: u32) -> Result<Ring> {
     let mut attr = perf_event::attributes(abi::PERF_TYPE_TRACEPOINT, tracepoint.format.id);
     attr.sample_period = 1;
     attr.sample_type = abi::PERF_SAMPLE_RAW.into();
-    let event = perf_event::open(attr, helper.pid(), None)
+    // Opened this way, it arms none of the plan's probes in files that the helper has mapped.
+    attr.set_disabled(1);
+    attr.set_enable_on_exec(1);
+    let event = perf_event::open(attr, pid, None)
+        .and_then(|event| perf_event::enable(&event).map(|()| event))
         .map_err(|error| tracefs::lack("open perf events", &error))?;
-    let mut ring =
-        Ring::new(event, page_size()).during(|| "cannot map a buffer").map_err(unavailable)?;
-    helper.data().write_all(&[1])?;
-    let mut reports = Vec::new();
-    let mut flags = [0; 3];
-    while reports.len() < FUNCTIONS.len() && helper.data().read_exact(&mut flags).is_ok() {
-        let [unharmed, semaphore_raised, is_trap] = flags.map(|flag| flag != 0);
-        reports.push(Report { unharmed, semaphore_raised, is_trap });
-    }
-    let mut records = Vec::new();
-    ring.take(&mut records);
-    Ok((reports, decode(&records, tracepoint)))
+    Ring::new(event, 4 * page_size()).during(|| "cannot map a buffer").map_err(unavailable)
 }
 
 /// The helper's work. It maps the file after the event is open, as a launched command does.
@@ -128,18 +154,6 @@ fn fire(file: &File, link: &Link) -> Result<()> {
         link.data().write_all(&[unharmed, semaphore != Some([0, 0]), is_trap].map(u8::from))?;
     }
     Ok(())
-}
-
-/// Each record is a `perf_event_header`, a length, and the tracepoint's bytes.
-fn decode(mut records: &[u8], tracepoint: &Tracepoint) -> Vec<Hit> {
-    let mut next = || {
-        let record =
-            records.split_off(..number_at(records, 6, 2).filter(|&size| size > 0)? as usize)?;
-        let field =
-            |at: usize| number_at(record.get(12..)?, tracepoint.format.columns.get(at)?.offset, 8);
-        Some(Hit { site: field(0)?, argument: field(1)?, global: field(2)? })
-    };
-    std::iter::from_fn(&mut next).collect()
 }
 
 /// `reports` has one entry for each function that the helper survived.
@@ -159,7 +173,6 @@ fn judge(reports: &[Report], hits: &[Hit]) -> Result<Forms> {
             && (read_global(Function::LongNop) || !global),
         global,
         semaphore: short.semaphore_raised,
-        long_strings: true,
     })
 }
 
@@ -169,7 +182,7 @@ mod tests {
 
     const TRAP: Report = Report { unharmed: true, semaphore_raised: true, is_trap: true };
     const CALL: Report = Report { is_trap: false, ..TRAP };
-    const ALL: Forms = Forms { long_nop: true, global: true, semaphore: true, long_strings: true };
+    const ALL: Forms = Forms { long_nop: true, global: true, semaphore: true };
 
     fn hits(function: Function, global: u64) -> Vec<Hit> {
         ARGUMENTS.map(|argument| Hit { site: function.site() as u64, argument, global }).into()

@@ -166,8 +166,10 @@ impl Fetches {
         let strings = probe.fetches.iter().filter(|fetch| fetch.wanted == Type::Str).count();
         // The kernel takes 64 elements in an array. A quarter of the room is left for numbers.
         let words = (MAX_BYTES * 3 / 4 / 8 / strings.max(1)).clamp(1, 64) as u8;
-        let mut all =
-            Self { string_words: (!forms.long_strings).then_some(words), ..Self::default() };
+        let mut all = Self {
+            string_words: (!strings::is_kernel_fixed()).then_some(words),
+            ..Self::default()
+        };
         for fetch in &probe.fetches {
             let before = all.slots.len();
             let argument = all.argument(position, fetch).and_then(|argument| {
@@ -188,6 +190,11 @@ impl Fetches {
             all.caller = Some(all.add(Shape::Number(8), uprobe::RETURN_ADDRESS.into()));
         }
         all
+    }
+
+    /// Fetches 8 bytes for each expression, and decodes nothing.
+    pub(super) fn of_words(expressions: [String; 2]) -> Self {
+        Self { slots: expressions.map(|it| (Shape::Number(8), it)).into(), ..Self::default() }
     }
 
     fn add(&mut self, shape: Shape, expression: String) -> usize {

@@ -1,5 +1,7 @@
 //! The forms of uprobe that the running kernel gets right.
 
+use crate::sys::kernel;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Forms {
     /// A probe on the 10-byte nop gives every hit, and the kernel turns it into a call. Elsewhere
@@ -9,6 +11,11 @@ pub(super) struct Forms {
     pub(super) global: bool,
     /// The kernel raises a semaphore (`ref_ctr_offset`) when the file is mapped.
     pub(super) semaphore: bool,
-    /// A string of any length is safe to fetch. The canary cannot try this: see `strings.rs`.
-    pub(super) long_strings: bool,
+}
+
+impl Forms {
+    /// A guess, which the canary then checks. A wrong one costs only time.
+    pub(super) fn likely() -> Self {
+        Self { long_nop: kernel::version() >= [7, 2, 0], global: true, semaphore: true }
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use super::canary;
+use super::canary::{self, Canary};
 use super::forms::Forms;
 use super::group::Group;
 use super::probes::{self, Uprobe};
@@ -35,15 +35,25 @@ impl<'a> Prepared<'a> {
         if plan.probes.is_empty() {
             return Ok(prepared);
         }
-        let forms = canary::forms(tracefs, group)?;
-        prepared.uprobes =
-            (0..plan.probes.len()).map(|index| Uprobe::new(plan, index, forms)).collect();
+        let in_forms = |forms: Forms| -> Vec<Uprobe<'a>> {
+            (0..plan.probes.len()).map(|index| Uprobe::new(plan, index, forms)).collect()
+        };
+        let mut forms = canary::known_forms().unwrap_or_else(Forms::likely);
+        prepared.uprobes = in_forms(forms);
+        let mut canary = canary::known_forms().is_none().then(Canary::new).transpose()?;
+        prepared.events = probes::define(&mut prepared.uprobes, canary.as_mut(), tracefs, group)?;
+        // Kept open until `refusals` has opened the same event.
+        let trial = canary.map(|canary| canary.run(&prepared.events[0])).transpose()?;
+        if let Some(&(found, _)) = trial.as_ref().filter(|(found, _)| *found != forms) {
+            forms = found;
+            prepared.uprobes = in_forms(forms);
+            prepared.events = probes::define(&mut prepared.uprobes, None, tracefs, group)?;
+        }
         for probe in &plan.probes {
             prepared.check_semaphore(probe, forms, target);
         }
         prepared.expected_gaps.extend(probes::semaphore_clashes(&prepared.uprobes));
         loop {
-            prepared.events = probes::define(&mut prepared.uprobes, tracefs, group)?;
             let refusals = refusals::find(&prepared.uprobes, &prepared.events)?;
             if refusals.probes.is_empty() {
                 prepared.held = refusals.events;
@@ -61,6 +71,7 @@ impl<'a> Prepared<'a> {
                     prepared.expected_gaps.push(refused(uprobe.probe));
                 }
             }
+            prepared.events = probes::define(&mut prepared.uprobes, None, tracefs, group)?;
         }
     }
 

@@ -10,6 +10,7 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
+use super::canary::Canary;
 use super::fetch::{Fetches, MAX_BYTES, MAX_SLOTS, Shape};
 use super::forms::Forms;
 use super::group::Group;
@@ -149,9 +150,11 @@ pub(super) fn semaphore_clashes(uprobes: &[Uprobe<'_>]) -> Vec<String> {
     uprobes.iter().filter(clashes).map(explain).collect()
 }
 
-/// Writes the uprobes to `uprobe_events`, and returns the kernel's events.
+/// Writes the uprobes to `uprobe_events`, and returns the kernel's events. The probes of `canary`
+/// go in the first.
 pub(super) fn define(
     uprobes: &mut [Uprobe<'_>],
+    mut canary: Option<&mut Canary>,
     tracefs: &Tracefs,
     group: &mut Group,
 ) -> Result<Vec<Tracepoint>> {
@@ -161,6 +164,14 @@ pub(super) fn define(
         if !layouts.iter_mut().any(|old| old.absorb(&layout)) {
             layouts.push(layout);
         }
+    }
+    if canary.is_some() {
+        layouts.sort_by_key(|layout| layout.is_return);
+        if layouts.first().is_none_or(|first| first.is_return) {
+            layouts.insert(0, Layout::default());
+        }
+        let words = layouts[0].counts.entry(Shape::Number(8)).or_default();
+        *words = (*words).max(2);
     }
     let semaphores = semaphores(uprobes);
     let mut events = Vec::new();
@@ -180,6 +191,15 @@ pub(super) fn define(
                     "another tracer may hold the site with another semaphore; or use --backend ptrace",
                 )
             })?;
+        }
+        if let Some(canary) = canary.take() {
+            for ((site, place), fetches) in canary.places().into_iter().zip(&mut canary.fetches) {
+                let line = format!("{place} {}", layout.arguments(site, fetches));
+                group.define(&name, false, &line).map_err(|error| {
+                    Error::unavailable(format!("this kernel refuses our uprobes: {error}"))
+                        .with_remedy("use Linux 5.4 or later, or --backend ptrace")
+                })?;
+            }
         }
         let event = tracefs.tracepoint(&group.qualify(&name))?;
         let first = event.format.columns.first().map_or(0, |column| column.offset);

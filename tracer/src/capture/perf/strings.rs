@@ -3,25 +3,14 @@
 //! A `string` fetch argument has no bound, so there each string is fetched as an array of words.
 //! This is the one ability that goes by version, because trying it would do the harm.
 
-use std::fs;
-
 use crate::arch::MIN_PAGE_SIZE as PAGE;
 use crate::event::Value;
 use crate::read::perfdata::until_nul;
+use crate::sys::kernel;
 
 /// Whether the running kernel is known to have the fix.
 pub(super) fn is_kernel_fixed() -> bool {
-    let read =
-        |name: &str| fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap_or_default();
-    has_fix(&read("osrelease"), &read("version"))
-}
-
-fn has_fix(release: &str, build: &str) -> bool {
-    // Debian's release has 0 as its third number, and the true one in `uname -v`.
-    let version = build.split_once("Debian ").map_or(release, |(_, rest)| rest);
-    let mut numbers =
-        version.split(|c: char| !c.is_ascii_digit()).map(|it| it.parse().unwrap_or(0));
-    match [(); 3].map(|()| numbers.next().unwrap_or(0_u32)) {
+    match kernel::version() {
         [6, 1, patch] => patch >= 118,
         [6, 6, patch] => patch >= 59,
         [6, 11, patch] => patch >= 6,
@@ -51,15 +40,6 @@ pub(super) fn from_words(address: u64, words: &[u8]) -> Result<Value<'_>, &'stat
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_kernels_that_are_known_to_be_fixed_count() {
-        assert!(has_fix("6.1.0-50-cloud-amd64", "#1 SMP Debian 6.1.170-1 (2026-05-01)"));
-        assert!(!has_fix("6.1.0-18-amd64", "#1 SMP Debian 6.1.76-1 (2024-02-01)"));
-        assert!(!has_fix("6.8.0-31-generic", "#31-Ubuntu SMP"));
-        assert!(!has_fix("", ""));
-        assert!(has_fix("7.0.13", "#1 SMP"));
-    }
 
     #[test]
     fn zeros_count_as_an_empty_string_only_in_memory_that_was_read() {

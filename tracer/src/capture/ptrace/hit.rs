@@ -110,7 +110,10 @@ impl Engine<'_> {
                 Role::Loader => {
                     space.refresh(tracee, &mut self.objects, &mut self.out);
                     space.is_loading = self.plan.wants_code() && space.is_adding(bias);
-                    thread.is_in_loader = space.is_loading;
+                    // At a program's start, the stops are worth their cost only for a known library.
+                    let is_starting = std::mem::take(&mut thread.is_starting);
+                    thread.is_in_loader = space.is_loading
+                        && (!is_starting || self.objects.awaits_library(&space.code));
                 }
                 Role::Longjmp => space.calls.longjmp(&stopped),
                 Role::Throw => thread.thrown_from = Some(registers.stack_pointer()),

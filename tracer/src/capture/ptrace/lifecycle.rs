@@ -130,6 +130,7 @@ impl Engine<'_> {
         let syscall = self.threads.remove(&former).and_then(|before| before.syscall);
         let mut thread = Thread::new(tracee, tracee.0, Rc::new(RefCell::new(Space::new(tracee))));
         thread.syscall = syscall;
+        thread.is_starting = true;
         self.out.set_thread(tracee.0, tracee.0);
         let name = thread.new_name(&mut self.out).unwrap_or_default();
         thread.trap_action.set(sigtrap::after_exec(thread.ignored));

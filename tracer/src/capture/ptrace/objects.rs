@@ -91,6 +91,15 @@ impl<'a> Objects<'a> {
         self.probes.extend(probes);
     }
 
+    /// Whether a program that so far has only `code` may link a library with probes in it.
+    pub(super) fn awaits_library(&self, code: &[(Region, Rc<Object>)]) -> bool {
+        let mapped = || code.iter().filter_map(|(_, object)| object.file.as_ref());
+        let is_unplanned =
+            |file: &Rc<ElfFile>| !self.plan.files.iter().any(|it| Rc::ptr_eq(it, file));
+        let is_unmapped = |file: &Rc<ElfFile>| !mapped().any(|it| Rc::ptr_eq(it, file));
+        mapped().any(is_unplanned) || self.plan.armed_files().any(is_unmapped)
+    }
+
     /// The file that `tracee` has mapped in `region`.
     pub(super) fn get(
         &mut self,

@@ -30,8 +30,11 @@ impl Engine<'_> {
     /// The loader closes each library once it has mapped it. Arming it then comes before its IFUNC
     /// resolvers run, which the next call of `_dl_debug_state` may not.
     pub(super) fn on_loader_syscall(&mut self, thread: &Thread) {
-        let is_close =
-            || thread.tracee.registers().is_some_and(|it| it.syscall_number() == libc::SYS_close);
+        let is_close = || {
+            thread.tracee.registers().is_some_and(|it| {
+                it.syscall_number() == libc::SYS_close && it.syscall_result() == 0
+            })
+        };
         if thread.is_in_loader && self.phase == Phase::Tracing && is_close() {
             thread.space.borrow_mut().refresh(thread.tracee, &mut self.objects, &mut self.out);
         }

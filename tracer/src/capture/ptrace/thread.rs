@@ -33,6 +33,8 @@ pub(super) struct Thread {
     pub(super) thrown_from: Option<u64>,
     /// Whether we have asked it to stop, and it has not yet.
     pub(super) interrupted: bool,
+    /// Whether it has called `exec`, and the loader has yet to load the libraries.
+    pub(super) is_starting: bool,
     /// Whether it is the thread in which the loader is adding libraries.
     pub(super) is_in_loader: bool,
     /// Whether job control has stopped it.
@@ -61,6 +63,7 @@ impl Thread {
             syscall: None,
             thrown_from: None,
             interrupted: false,
+            is_starting: false,
             is_in_loader: false,
             suspended: false,
             entering: None,

@@ -1,0 +1,37 @@
+//! The version of the running kernel.
+
+use std::fs;
+use std::sync::LazyLock;
+
+/// Its three numbers; 0 for any that cannot be read.
+pub(crate) fn version() -> [u32; 3] {
+    static VERSION: LazyLock<[u32; 3]> = LazyLock::new(|| {
+        let read =
+            |name: &str| fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap_or_default();
+        parse(&read("osrelease"), &read("version"))
+    });
+    *VERSION
+}
+
+fn parse(release: &str, build: &str) -> [u32; 3] {
+    // Debian's release has 0 as its third number, and the true one in `uname -v`.
+    let version = build.split_once("Debian ").map_or(release, |(_, rest)| rest);
+    let mut numbers =
+        version.split(|c: char| !c.is_ascii_digit()).map(|it| it.parse().unwrap_or(0));
+    [(); 3].map(|()| numbers.next().unwrap_or(0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn debian_s_third_number_comes_from_its_build() {
+        assert_eq!(
+            parse("6.1.0-50-cloud-amd64", "#1 SMP Debian 6.1.170-1 (2026-05-01)"),
+            [6, 1, 170]
+        );
+        assert_eq!(parse("6.8.0-31-generic", "#31-Ubuntu SMP"), [6, 8, 0]);
+        assert_eq!(parse("", ""), [0; 3]);
+    }
+}
