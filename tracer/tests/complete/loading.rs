@@ -84,6 +84,7 @@ fn a_program_that_moves_its_code_keeps_its_hits_or_is_told_why(backend: &str) {
     }
     let from_file = script(&scratch, backend, "-e app:hit -- ./app hF").exits(1).says("anonymous");
     assert_eq!(fired(&from_file).len(), 2);
+    script(&scratch, backend, "-e app:hit -- ./app Feh").exits(1).says("anonymous");
 }
 
 fn a_library_is_armed_before_its_ifunc_resolver_runs() {

@@ -13,8 +13,9 @@ pub(crate) fn tests() -> Vec<Tests> {
     vec![on_backends!(a_random_target_is_exact_or_incomplete_and_unharmed)]
 }
 
-/// The letters of `steps.c`: hits, threads, fork, exec, vfork, signals, dlopen and a child program.
-const ORDINARY: &str = "hhttffeevsdck";
+/// The letters of `steps.c`: hits, threads, fork, exec, vfork, signals, dlopen, a child
+/// program, and many children.
+const ORDINARY: &str = "hhhtttfffeeevvssddcck";
 /// A memfd, an overwritten and a replaced file, and moved code.
 const UNUSUAL: &str = "morMF";
 const WRAPPERS: [&str; 4] = ["", "env -i", "sh -c '\"$@\"; true' sh", "./wrapper"];

@@ -21,6 +21,13 @@ pub(crate) fn has_long_nop(site: &[u8]) -> bool {
     site.strip_prefix(&SHORT_NOP).is_some_and(|next| next.starts_with(&LONG_NOP))
 }
 
+/// The number in `mov $NUMBER, %eax`, with which a wrapper of a system call starts, and the
+/// instruction's length.
+pub(crate) fn syscall_number_load(code: &[u8]) -> Option<(u32, u64)> {
+    let number = code.strip_prefix(&[0xb8])?.first_chunk()?;
+    Some((u32::from_le_bytes(*number), 5))
+}
+
 /// The length of the first instruction, if it does nothing and so can be skipped.
 pub(crate) fn nop_length(code: &[u8]) -> Option<u64> {
     let mut skippable = NOPS.iter().copied().chain([&ENDBR64[..]]);

@@ -90,6 +90,11 @@ impl Registers {
         self.0.rax = result.cast_unsigned();
     }
 
+    /// Does what [`super::code::syscall_number_load`] found.
+    pub(crate) fn load_syscall_number(&mut self, number: u32) {
+        self.0.rax = number.into();
+    }
+
     /// These registers, set up to make a system call from the instruction at `address`.
     pub(crate) fn for_syscall(&self, address: u64, number: i64, arguments: [u64; 6]) -> Self {
         let [rdi, rsi, rdx, r10, r8, r9] = arguments;

@@ -211,7 +211,7 @@ impl Consumer for Hits<'_> {
             None => {}
         }
         if let Some(reconciler) = &mut self.reconciler {
-            reconciler.task(event);
+            reconciler.task(event, stream.quality());
         }
         match (&event.what, details) {
             (What::Exec(_) | What::Lost { .. }, _) => self.at_gate = false,

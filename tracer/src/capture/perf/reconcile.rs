@@ -17,12 +17,17 @@ use crate::units::Nanos;
 /// How long a program may take from mapping a copy of its code to moving that into place.
 const MOVE_TIME: Nanos = Nanos(10_000_000);
 
+const UNCHECKED: &str = "a process made anonymous code, and ended or called exec before we could see whether it had moved \
+    armed code there, which loses the hits or kills it with SIGTRAP; use --backend ptrace";
+
 /// A process that has armed code.
 #[derive(Clone, Debug, Default)]
 struct Process {
     armed: Vec<Range<u64>>,
     /// When its mappings were last searched for moved code.
     checked: Option<Nanos>,
+    /// When we looked into anonymous code that may be a copy of armed code.
+    suspicion_checked: Option<Nanos>,
 }
 
 #[derive(Debug)]
@@ -42,14 +47,23 @@ impl<'a> Reconciler<'a> {
     }
 
     /// Takes a fork, exec or exit.
-    pub(super) fn task(&mut self, event: &Event) {
+    pub(super) fn task(&mut self, event: &Event, quality: &mut Quality) {
         match event.what {
             What::Fork { parent_pid, .. } if parent_pid != event.pid => {
                 self.processes.remove(&event.pid);
-                let parent = self.processes.get(&parent_pid).cloned();
+                let parent = self
+                    .processes
+                    .get(&parent_pid)
+                    .map(|parent| Process { armed: parent.armed.clone(), ..Process::default() });
                 self.processes.extend(parent.map(|parent| (event.pid, parent)));
             }
-            What::Exec(_) => drop(self.processes.remove(&event.pid)),
+            What::Exec(_) => {
+                let checked = self.processes.remove(&event.pid).and_then(|it| it.suspicion_checked);
+                // Records come late, so what we looked at was already the new program.
+                if checked.is_some_and(|checked| checked > event.time) {
+                    quality.gap(UNCHECKED);
+                }
+            }
             What::Exit
                 if event.pid == event.tid
                     && self.processes.contains_key(&event.pid)
@@ -114,26 +128,22 @@ impl<'a> Reconciler<'a> {
     /// perf has no record for `mremap`, so any new anonymous code calls for a look at `/proc`.
     fn anonymous(&mut self, pid: u32, time: Nanos, region: &Region, quality: &mut Quality) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
-        if process.checked.is_some_and(|checked| checked.since(time) > MOVE_TIME) {
-            return;
-        }
         let now = Nanos::now();
-        let regions = procfs::regions(procfs::live_thread(pid)).unwrap_or_default();
-        if !mapped::addresses(&regions, &self.plan.probes).is_empty() {
-            process.checked = Some(now);
-            if let Some((probe, _)) = mapped::moved(&regions, &self.plan.probes).first() {
-                quality.gap(mapped::moved_gap(probe));
-            }
-            return;
-        }
-        // It is gone. A JIT compiler's code is writable, or has passed an earlier check.
         let covers_probes =
             process.armed.iter().any(|it| it.start < region.end.0 && region.start.0 < it.end);
-        if covers_probes || (!region.writable && process.checked.is_none()) {
-            quality.gap(
-                "a process made anonymous code, and ended before we could see whether it had moved \
-                 armed code there, which loses the hits or kills it with SIGTRAP; use --backend ptrace",
-            );
+        // A JIT compiler's code is writable, or passes its first check.
+        let is_suspect = covers_probes || (!region.writable && process.suspicion_checked.is_none());
+        if is_suspect {
+            process.suspicion_checked = Some(now);
+        } else if process.checked.is_some_and(|checked| checked.since(time) > MOVE_TIME) {
+            return;
+        }
+        process.checked = Some(now);
+        let regions = procfs::regions(procfs::live_thread(pid)).unwrap_or_default();
+        if let Some((probe, _)) = mapped::moved(&regions, &self.plan.probes).first() {
+            quality.gap(mapped::moved_gap(probe));
+        } else if is_suspect && regions.is_empty() {
+            quality.gap(UNCHECKED);
         }
     }
 }

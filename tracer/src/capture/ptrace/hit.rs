@@ -115,6 +115,7 @@ impl Engine<'_> {
                     thread.is_in_loader = space.is_loading
                         && (!is_starting || self.objects.awaits_library(&space.code));
                 }
+                Role::Exec => self.verify(space, tracee, false),
                 Role::Longjmp => space.calls.longjmp(&stopped),
                 Role::Throw => thread.thrown_from = Some(registers.stack_pointer()),
                 Role::Catch => {
@@ -143,6 +144,13 @@ impl Engine<'_> {
         let address = registers.pc();
         if self.has_stopped_again(tracee) {
             return;
+        }
+        if space.breakpoints.get(&address).is_some_and(|it| it.roles.contains(&Role::Exec))
+            && let Some((number, length)) =
+                arch::code::syscall_number_load(space.instruction(address, &mut [0; _]))
+        {
+            registers.load_syscall_number(number);
+            return registers.set_pc(address + length);
         }
         let known = space.breakpoints.get(&address).and_then(|breakpoint| breakpoint.resume_at);
         let resume_at =

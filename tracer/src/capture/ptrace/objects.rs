@@ -6,6 +6,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use super::output::Output;
+use crate::arch::code::{nop_length, syscall_number_load};
 use crate::capture::mapped;
 use crate::capture::plan::{Plan, Probe};
 use crate::elf::ElfFile;
@@ -24,6 +25,8 @@ pub(super) enum Role {
     Probe(usize),
     /// The function that a loader calls, for debuggers, around each change to the libraries.
     Loader,
+    /// `execve`: the last chance to verify an address space that is about to be replaced.
+    Exec,
     /// `longjmp`. With the next two, it tells which calls will never return.
     Longjmp,
     Throw,
@@ -36,6 +39,7 @@ impl Role {
         match self {
             Self::Probe(index) => &objects.probes[index].kind.name,
             Self::Loader => "the breakpoint that follows libraries",
+            Self::Exec => "the breakpoint on execve",
             _ => "a breakpoint that follows exceptions and longjmp",
         }
     }
@@ -204,6 +208,17 @@ impl<'a> Objects<'a> {
             let offset = file.file_offset(function.address)?;
             Some(Point { role, address: function.address, offset, semaphore: None })
         });
-        probes.chain(hooks).collect()
+        probes.chain(hooks).chain(self.exec_point(file)).collect()
+    }
+
+    /// Only where the instruction can be passed without a copy, which would need an `mmap`.
+    fn exec_point(&self, file: &ElfFile) -> Option<Point> {
+        let may_define_it = file.is_c_runtime() || file.stands_alone();
+        let address =
+            (self.plan.wants_code() && may_define_it).then(|| file.symbol("execve"))??;
+        let offset = file.file_offset(address)?;
+        let code = file.data().get(offset.0 as usize..)?;
+        let is_simple = nop_length(code).is_some() || syscall_number_load(code).is_some();
+        is_simple.then_some(Point { role: Role::Exec, address, offset, semaphore: None })
     }
 }
