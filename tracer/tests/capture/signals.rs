@@ -19,7 +19,7 @@ pub(crate) fn a_trap_that_was_ignored_before_exec_stays_ignored() {
 }
 
 pub(crate) fn nohup_holds_for_the_tracer_and_the_command(backend: &str) {
-    // The command's parent is the keeper, whose parent is the tracer.
+    // The command's parent is the subreaper, whose parent is the tracer.
     let line =
         format!("kill -HUP $$ $(cut -d' ' -f4 /proc/$PPID/stat); sleep 0.7; {} items", *SUBJECT);
     let (_, hits) =

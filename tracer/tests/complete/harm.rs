@@ -19,6 +19,7 @@ pub(crate) fn tests() -> Vec<Tests> {
             .needs(Need::Perf),
         test!(a_death_by_seccomp_for_our_mmap_is_named),
         test!(a_set_user_id_program_that_loses_its_privileges_gets_a_note).needs(Need::Root),
+        test!(an_undumpable_child_can_fire_and_exec),
         test!(hooks_that_are_called_by_hand_do_no_harm),
         on_backends!(only_standard_output_may_close_quietly),
     ]
@@ -185,4 +186,22 @@ fn a_set_user_id_program_that_loses_its_privileges_gets_a_note() {
         "cp \"$(command -v sdt-trace)\" . && chmod u+s app && {AS_NOBODY} ./sdt-trace script -- ./app h"
     );
     shell(&programs(), &line).run().says("ran without its privileges");
+}
+
+fn an_undumpable_child_can_fire_and_exec() {
+    let source = r#"#include <sys/prctl.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        int main(void) {
+            prctl(PR_SET_DUMPABLE, 0);
+            if (fork()) return wait(0) < 0;
+            STAP_PROBE1(app, hit, 7);
+            execl("/bin/echo", "echo", "fine", NULL);
+        }"#;
+    let user = if nix::unistd::geteuid().is_root() { AS_NOBODY } else { "" };
+    let line = format!(
+        "cp \"$(command -v sdt-trace)\" . && {user} ./sdt-trace script --duration 10s -- ./app"
+    );
+    let ran = shell(&app(source, &[]), &line).run().says("fine").says("app:hit arg1=7");
+    assert_eq!(ran.stdout.lines().count(), 2, "{ran:?}");
 }

@@ -145,9 +145,8 @@ impl Engine<'_> {
         if self.has_stopped_again(tracee) {
             return;
         }
-        if space.breakpoints.get(&address).is_some_and(|it| it.roles.contains(&Role::Exec))
-            && let Some((number, length)) =
-                arch::code::syscall_number_load(space.instruction(address, &mut [0; _]))
+        if let Some((number, length)) =
+            space.breakpoints.get(&address).and_then(|it| it.number_load)
         {
             registers.load_syscall_number(number);
             return registers.set_pc(address + length);

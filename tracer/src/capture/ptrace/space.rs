@@ -12,7 +12,7 @@ use super::objects::{Object, Objects, Point, Role};
 use super::output::Output;
 use super::returns::Calls;
 use crate::arch::MIN_PAGE_SIZE as PAGE;
-use crate::arch::code::{MAX_LENGTH, TRAP, nop_length};
+use crate::arch::code::{MAX_LENGTH, TRAP, nop_length, syscall_number_load};
 use crate::capture::mapped;
 use crate::event::{Mapping, What};
 use crate::sys::procfs::{self, Region};
@@ -38,6 +38,9 @@ pub(super) struct Breakpoint {
     pub(super) bias: u64,
     /// Where a thread goes on from here; worked out at the first hit.
     pub(super) resume_at: Option<u64>,
+    /// What [`syscall_number_load`] makes of the instruction. Like `past_nop`, it comes from the
+    /// file, because the memory of an undumpable child is closed to us.
+    pub(super) number_load: Option<(u32, u64)>,
     /// The length of the instruction, if it is a nop.
     past_nop: Option<u64>,
     original: TrapBytes,
@@ -136,7 +139,7 @@ impl Space {
             let object = known.map(|(_, object)| Rc::clone(object)).unwrap_or_else(|| {
                 let object = objects.get(tracee, region, out);
                 out.emit(map_event(region, &object));
-                for point in &object.points {
+                for point in object.points.iter().filter(|point| point.role != Role::Exec) {
                     if let Err(why) = self.arm(point, &object, region, &regions) {
                         report_unarmed(tracee, point, &object, why, objects, out);
                     }
@@ -145,6 +148,7 @@ impl Space {
             });
             self.code.push((region.clone(), object));
         }
+        self.arm_exec(&regions);
         for (probe, address) in mapped::moved(&regions, &objects.probes) {
             if !self.breakpoints.contains_key(&address) {
                 out.gap(mapped::moved_gap(probe));
@@ -152,6 +156,22 @@ impl Space {
         }
         if before.is_empty() && self.lacks_loader() && objects.plan.wants_code() {
             out.gap("a program's loader has no _dl_debug_state, so its libraries went unseen");
+        }
+    }
+
+    /// Only where there are probes to verify. A wrapper, such as a shell that ignores SIGTRAP, must
+    /// not have that signal reset by a breakpoint.
+    fn arm_exec(&mut self, regions: &[Region]) {
+        if !self.code.iter().any(|(region, object)| object.has_probe_in(region)) {
+            return;
+        }
+        let has_exec = |object: &Object| object.points.iter().rposition(|it| it.role == Role::Exec);
+        let found = self.code.iter().find_map(|(region, object)| {
+            Some((region.clone(), Rc::clone(object), has_exec(object)?))
+        });
+        if let Some((region, object, at)) = found {
+            // If another tracer holds that place, the check at exit is all that we have.
+            let _ = self.arm(&object.points[at], &object, &region, regions);
         }
     }
 
@@ -260,9 +280,18 @@ impl Space {
         let semaphores = SmallVec::new();
         let place = place(region);
         let past_nop = nop_length(&file.data()[offset..]);
+        let number_load = syscall_number_load(&file.data()[offset..]);
         let resume_at = past_nop.map(|length| address + length);
-        let breakpoint =
-            Breakpoint { roles, bias: 0, resume_at, past_nop, original, place, semaphores };
+        let breakpoint = Breakpoint {
+            roles,
+            bias: 0,
+            resume_at,
+            number_load,
+            past_nop,
+            original,
+            place,
+            semaphores,
+        };
         self.breakpoints.insert(address, breakpoint);
         Ok(())
     }
