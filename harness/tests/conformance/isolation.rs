@@ -45,7 +45,7 @@ fn a_command_sees_only_its_own_processes_and_loopback(on: &str) {
     assert!(trace.is_isolated());
     assert_eq!((pids, interface.trim()), ("3 50", "lo"));
     assert_ne!(fs::read_link("/proc/self/ns/pid").unwrap().to_str(), Some(namespace));
-    // The tracer, its keeper, its back end and the shell.
+    // The tracer, its subreaper, its back end and the shell.
     assert_eq!(processes, "4");
 }
 
