@@ -38,9 +38,11 @@ impl<'a> Prepared<'a> {
         let in_forms = |forms: Forms| -> Vec<Uprobe<'a>> {
             (0..plan.probes.len()).map(|index| Uprobe::new(plan, index, forms)).collect()
         };
-        let mut forms = canary::known_forms().unwrap_or_else(Forms::likely);
+        // Read once: another thread may finish its canary meanwhile, and a guess must be checked.
+        let known = canary::known_forms();
+        let mut forms = known.unwrap_or_else(Forms::likely);
         prepared.uprobes = in_forms(forms);
-        let mut canary = canary::known_forms().is_none().then(Canary::new).transpose()?;
+        let mut canary = known.is_none().then(Canary::new).transpose()?;
         prepared.events = probes::define(&mut prepared.uprobes, canary.as_mut(), tracefs, group)?;
         // Kept open until `refusals` has opened the same event.
         let trial = canary.map(|canary| canary.run(&prepared.events[0])).transpose()?;
