@@ -1,6 +1,7 @@
 //! Live capture: from specs, through a probe plan and a back end, to events.
 
 mod backend;
+mod extras;
 mod instrument;
 mod mapped;
 mod not_found;
