@@ -4,13 +4,25 @@
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __site {
-    ($provider:ident $name:ident $form:ident $((($value:ident $type:ident $gap:literal) $arg:expr))*) => {
+    ($provider:ident $name:ident $form:ident $((($value:ident $type:ident) $arg:expr))*) => {
+        // A value may become two arguments, and only its type tells. So the assembly has room for
+        // twelve, and leaves out those whose size is 0.
+        $crate::__site!(
+            @ $provider $name $form [$($value $type $arg,)*] [$(<$type as $crate::Arg>::TYPES),*]
+            0 "" 1 " " 2 " " 3 " " 4 " " 5 " " 6 " " 7 " " 8 " " 9 " " 10 " " 11 " "
+        )
+    };
+    (
+        @ $provider:ident $name:ident $form:ident [$($value:ident $type:ident $arg:expr,)*] $types:tt
+        $($index:literal $gap:literal)*
+    ) => {
         // A generic function is the only way to get from an expression's type to a `const`
         // operand. The arguments stay outside its block, where its name cannot capture theirs.
         ({
             #[inline(always)]
             #[allow(clippy::too_many_arguments)]
             fn site<$($type: $crate::Arg),*>($($value: $type),*) {
+                let registers = $crate::Registers::empty() $(.with($value))*;
                 // SAFETY: the only instructions are nops; the rest is data in other sections.
                 // `readonly`, not `nomem`, because a tracer may follow a pointer argument.
                 unsafe {
@@ -34,9 +46,11 @@ macro_rules! __site {
                         $crate::__name!($provider),
                         $crate::__name!($name),
                         $(
+                            ".if {}",
                             ::core::concat!(".ascii \"", $gap, "{}\""),
                             ".fill {}, 1, 'f'",
                             ".ascii \"@{:r}\"",
+                            ".endif",
                         )*
                         ".byte 0",
                         "994: .balign 4",
@@ -59,9 +73,10 @@ macro_rules! __site {
                         ".endif",
                         $crate::__define_semaphore!($form $provider $name),
                         $(
-                            const <$type as $crate::Arg>::SIZE,
-                            const <$type as $crate::Arg>::FLOAT as u8,
-                            in(reg) $crate::Arg::into_register($value),
+                            const $crate::NoteType::at(&$types, $index).size,
+                            const $crate::NoteType::at(&$types, $index).size,
+                            const $crate::NoteType::at(&$types, $index).is_float as u8,
+                            in(reg) registers.words[$index],
                         )*
                         options(att_syntax, readonly, nostack, preserves_flags),
                     )

@@ -30,7 +30,7 @@ mod arg;
 )]
 mod target;
 
-pub use arg::Arg;
+pub use arg::{Arg, NoteType, Registers};
 
 /// Marks a place in the program: `marker!(provider, name, arguments…)`.
 ///
@@ -42,13 +42,24 @@ pub use arg::Arg;
 /// sdt_marker::marker!(server, read, fd, bytes);
 /// ```
 ///
-/// A `&str` has no terminating NUL for a tracer to find, so it is refused:
+/// A `&str` or `&[u8]` becomes two arguments, its address and its length. A tracer reads this one
+/// as `server:get(key: str[len], len)`:
+///
+/// ```
+/// sdt_marker::marker!(server, get, "key");
+/// ```
+///
+/// Any other type is refused:
 ///
 /// ```compile_fail,E0277
-/// sdt_marker::marker!(server, read, "text");
+/// sdt_marker::marker!(server, read, [1, 2]);
 /// ```
 ///
 /// So is a thirteenth argument:
+///
+/// ```compile_fail,E0080
+/// sdt_marker::marker!(server, read, "1", "3", "5", "7", "9", "11", 13);
+/// ```
 ///
 /// ```compile_fail
 /// sdt_marker::marker!(server, read, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13);
@@ -86,7 +97,7 @@ macro_rules! lazy_marker {
 /// ```
 /// if sdt_marker::is_traced!(server, state) {
 ///     let state = format!("{:?}", std::env::args());
-///     sdt_marker::lazy_marker!(server, state, state.as_ptr(), state.len());
+///     sdt_marker::lazy_marker!(server, state, state.as_str());
 /// }
 /// ```
 #[macro_export]
@@ -111,8 +122,7 @@ macro_rules! __name_args {
     };
     ($marker:tt $($arg:expr,)*) => {
         $crate::__name_args!(@ $marker [] [
-            (a A "") (b B " ") (c C " ") (d D " ") (e E " ") (f F " ")
-            (g G " ") (h H " ") (i I " ") (j J " ") (k K " ") (l L " ")
+            (a A) (b B) (c C) (d D) (e E) (f F) (g G) (h H) (i I) (j J) (k K) (l L)
         ] $($arg,)*)
     };
 }

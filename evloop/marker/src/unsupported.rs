@@ -4,7 +4,7 @@
 #[macro_export]
 macro_rules! __site {
     ($provider:ident $name:ident $form:ident $(($names:tt $arg:expr))*) => {{
-        $($crate::Arg::into_register($arg);)*
+        $($crate::Arg::into_words($arg);)*
     }};
 }
 

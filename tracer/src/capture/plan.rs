@@ -3,14 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+mod fetch;
+
+pub(super) use fetch::Fetch;
+
+use self::fetch::{Arguments, positional_types};
 use super::not_found;
 use super::search::Files;
 use crate::arch::Operand;
 use crate::arch::abi::Places;
 use crate::elf::{ElfFile, MID_MEMALIGN, Semaphore, Site, demangle};
 use crate::error::{Error, Result};
-use crate::event::{Field, Kind, Origin, Quality, SYS_ENTER, SYS_EXIT, Type, Value};
-use crate::spec::{Class, Param, Spec};
+use crate::event::{Kind, Origin, Quality, SYS_ENTER, SYS_EXIT, Type};
+use crate::spec::{Class, Spec, SpecIndex};
 use crate::text;
 use crate::units::{Address, FileOffset};
 
@@ -52,25 +57,6 @@ pub(super) struct Probe {
     pub(super) fetches: Vec<Fetch>,
 }
 
-/// How to get one argument.
-///
-/// If `declared` is `Bytes`, the value is that many bytes at the operand's own place. Otherwise
-/// read `declared` from the operand; where `wanted` is `Str` or `Bytes`, that is their address.
-#[derive(Clone, Debug)]
-pub(super) struct Fetch {
-    pub(super) operand: Operand,
-    pub(super) declared: Type,
-    pub(super) wanted: Type,
-}
-
-impl Fetch {
-    /// The value for the operand's raw `bits`, which may have junk above the declared size.
-    #[inline]
-    pub(super) fn scalar(&self, bits: u64) -> Value<'static> {
-        self.wanted.convert(self.declared.decode(bits))
-    }
-}
-
 impl Plan {
     /// Whether `tracepoints` asks for system calls, which every back end can give.
     pub(super) fn wants_syscalls(&self) -> bool {
@@ -93,8 +79,15 @@ impl Plan {
         for file in &files.files {
             plan.probes.extend(plan.probes_in(file, quality)?);
         }
-        for spec in plan.specs.iter().filter(|spec| !spec.optional) {
-            if !plan.probes.iter().any(|probe| spec.selects(&probe.kind)) {
+        let index = SpecIndex::new(&plan.specs);
+        let mut is_found = vec![false; plan.specs.len()];
+        for Probe { kind, .. } in &plan.probes {
+            for at in index.candidates(&kind.name) {
+                is_found[at] |= plan.specs[at].selects(kind);
+            }
+        }
+        for (spec, is_found) in plan.specs.iter().zip(is_found) {
+            if !is_found && !spec.optional {
                 plan.unresolved.push((spec.clone(), not_found::explain(spec, files)?));
             }
         }
@@ -143,14 +136,18 @@ impl Plan {
         file: &Rc<ElfFile>,
         quality: &mut Quality,
     ) -> Result<()> {
+        if file.sites().is_empty() {
+            return Ok(());
+        }
+        let index = SpecIndex::new(specs);
         let mut by_address: BTreeMap<Address, Vec<&Site>> = BTreeMap::new();
         for site in file.sites().iter() {
             by_address.entry(site.address).or_default().push(site);
         }
         for site in file.sites() {
             let name = site.marker();
-            let named: Vec<&Spec> =
-                specs.iter().filter(|spec| spec.matches_marker(&name)).collect();
+            let candidates = index.candidates(&name).into_iter().map(|at| &specs[at]);
+            let named: Vec<&Spec> = candidates.filter(|spec| spec.matches_marker(&name)).collect();
             if named.is_empty() {
                 continue;
             }
@@ -178,10 +175,9 @@ impl Plan {
                     other.marker()
                 ));
             }
-            let params = merge(&named, &name)?;
-            let places = site.args.iter().map(|arg| (arg.place.clone(), arg.ty));
-            let mut probe =
-                probe(name, Class::Marker, file, site.address, offset, places, &params)?;
+            let places = site.args.iter().map(|arg| (arg.place.clone(), arg.ty)).collect();
+            let arguments = Arguments::new(&name, &named, places, file.data_model())?;
+            let mut probe = probe(name, Class::Marker, file, site.address, offset, arguments);
             probe.long_nop = site.long_nop;
             probe.semaphore = site.semaphore;
             self.probes.push(probe);
@@ -233,54 +229,27 @@ impl Plan {
         }
         for ((name, address), named) in found {
             let Some(offset) = file.file_offset(address) else { continue };
-            let mut params = merge(&named, &name)?;
+            let mut types = positional_types(&named, file.data_model());
             let class = named[0].class;
             if class == Class::Return {
-                params.resize(1, Param::default());
+                types.resize(1, None);
             }
-            self.probes.push(probe(
-                name,
-                class,
-                file,
-                address,
-                offset,
-                calling_convention(class, &params),
-                &params,
-            )?);
+            let places = calling_convention(class, &types);
+            let arguments = Arguments::new(&name, &named, places, file.data_model())?;
+            self.probes.push(probe(name, class, file, address, offset, arguments));
         }
         Ok(())
     }
 }
 
-/// Picks one type for each argument that serves all the specs which name this site.
-fn merge(specs: &[&Spec], name: &str) -> Result<Vec<Param>> {
-    let mut merged: Vec<Param> = Vec::new();
-    for spec in specs {
-        merged.resize(merged.len().max(spec.params.len()), Param::default());
-        for (at, (old, new)) in merged.iter_mut().zip(&spec.params).enumerate() {
-            if let Some((first, second)) =
-                old.ty.zip(new.ty).filter(|(first, second)| first != second)
-            {
-                let cause = format!(
-                    "argument {} of {name} is asked for both as {first} and as {second}",
-                    at + 1
-                );
-                return Err(Error::new(cause).with_remedy("give it one type"));
-            }
-            *old =
-                Param { name: old.name.take().or_else(|| new.name.clone()), ty: old.ty.or(new.ty) };
-        }
-    }
-    Ok(merged)
-}
-
 /// Where the calling convention puts each argument or result, given the types that the user named.
-fn calling_convention(class: Class, params: &[Param]) -> impl Iterator<Item = (Operand, Type)> {
+fn calling_convention(class: Class, types: &[Option<Type>]) -> Vec<(Operand, Type)> {
     let mut places = if class == Class::Entry { Places::arguments() } else { Places::result() };
-    params.iter().map(move |param| {
-        let ty = param.ty.filter(|ty| ty.is_scalar()).unwrap_or(Type::Unsigned(8));
+    let place = |ty: &Option<Type>| {
+        let ty = ty.filter(|ty| ty.is_scalar()).unwrap_or(Type::Unsigned(8));
         (places.take(matches!(ty, Type::F32 | Type::F64)), ty)
-    })
+    };
+    types.iter().map(place).collect()
 }
 
 fn probe(
@@ -289,27 +258,8 @@ fn probe(
     file: &Rc<ElfFile>,
     address: Address,
     offset: FileOffset,
-    places: impl Iterator<Item = (Operand, Type)>,
-    params: &[Param],
-) -> Result<Probe> {
-    let mut fields = Vec::new();
-    let mut fetches = Vec::new();
-    for (at, (operand, declared)) in places.enumerate() {
-        let param = params.get(at).cloned().unwrap_or_default();
-        let wanted = param.ty.unwrap_or(declared);
-        let is_address = matches!(declared, Type::Signed(8) | Type::Unsigned(8));
-        if wanted != declared && !(declared.is_scalar() && (wanted.is_scalar() || is_address)) {
-            let cause = format!(
-                "argument {} of {name} is {declared}, which cannot be read as {wanted}",
-                at + 1
-            );
-            return Err(Error::new(cause).with_remedy(
-                "`sdt-trace list -v FILE` shows the types; str and bytes need a pointer",
-            ));
-        }
-        fields.push(Field::new(param.name.unwrap_or_else(|| Field::default_name(at)), wanted));
-        fetches.push(Fetch { operand, declared, wanted });
-    }
+    Arguments { fields, fetches }: Arguments,
+) -> Probe {
     let is_marker =
         class == Class::Marker && matches!(name.split_once(':'), Some(("fn" | "ret", _)));
     let kind = Kind {
@@ -318,7 +268,7 @@ fn probe(
         is_marker,
         origin: Some(Origin { path: file.path().to_owned(), address }),
     };
-    Ok(Probe {
+    Probe {
         kind,
         class,
         file: Rc::clone(file),
@@ -327,5 +277,5 @@ fn probe(
         long_nop: false,
         semaphore: None,
         fetches,
-    })
+    }
 }

@@ -10,6 +10,7 @@ use super::image::Image;
 use super::site::{self, Site};
 use super::symbols::{self, Function};
 use crate::error::{During, Result};
+use crate::spec::DataModel;
 use crate::sys::file::{self, Version};
 use crate::units::{Address, FileOffset};
 
@@ -127,6 +128,17 @@ impl ElfFile {
     /// The size of an address in bytes: 4 or 8.
     pub fn pointer_size(&self) -> u8 {
         if self.image.is_64 { 8 } else { 4 }
+    }
+
+    /// What `usize` and `char` are for its processor.
+    #[doc(hidden)]
+    pub fn data_model(&self) -> DataModel {
+        use object::elf::{EM_AARCH64, EM_ARM, EM_PPC, EM_PPC64, EM_RISCV, EM_S390};
+        let unsigned_char = [EM_AARCH64, EM_ARM, EM_PPC, EM_PPC64, EM_RISCV, EM_S390];
+        DataModel {
+            pointer_size: self.pointer_size(),
+            is_char_signed: !unsigned_char.contains(&self.image.machine),
+        }
     }
 
     /// Where `address` lies in the file, through its own load segment.

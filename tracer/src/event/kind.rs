@@ -59,11 +59,13 @@ pub struct Field {
     pub name: String,
     /// How it was read.
     pub ty: Type,
+    /// For a struct's field, where it was read from, such as `(at arg2+8)`. These come last.
+    pub(crate) location: Option<String>,
 }
 
 impl Field {
     pub(crate) fn new(name: impl Into<String>, ty: Type) -> Self {
-        Self { name: name.into(), ty }
+        Self { name: name.into(), ty, location: None }
     }
 
     /// The name of an argument that was given none.

@@ -22,7 +22,8 @@ pub enum Type {
     Pointer,
     /// The NUL-terminated string that the argument points to.
     Str,
-    /// This many bytes: those that the argument points to, or a wide argument's own.
+    /// This many bytes: those that the argument points to, or a wide argument's own. Where another
+    /// argument gives their length, it is the most that there can be.
     Bytes(u16),
 }
 
@@ -30,12 +31,24 @@ impl Type {
     /// The longest `bytes[N]` that can be asked for.
     pub(crate) const MAX_BYTES: u16 = 512;
 
+    /// The most that is read of a counted string, or of counted bytes.
+    pub(crate) const MAX_COUNTED: u16 = 4096;
+
     /// The type of a field whose source gives neither a type nor, so far, a value.
     pub(crate) const UNKNOWN: Self = Self::Bytes(0);
 
     /// Whether the value fits a register, and so needs no memory to be read.
     pub(crate) fn is_scalar(self) -> bool {
         !matches!(self, Self::Str | Self::Bytes(_))
+    }
+
+    /// How many bytes hold a number of this type. For text and bytes, it is their address's size.
+    pub(crate) fn size(self) -> u8 {
+        match self {
+            Self::Signed(size) | Self::Unsigned(size) => size,
+            Self::F32 => 4,
+            Self::F64 | Self::Pointer | Self::Str | Self::Bytes(_) => 8,
+        }
     }
 
     /// The value of this type in the low bytes of `bits`: cut to size, then extended by sign.
@@ -99,7 +112,8 @@ impl FromStr for Type {
             .find(|ty| ty.to_string() == name)
             .ok_or_else(|| {
                 Error::new(format!("`{name}` is not a type")).with_remedy(
-                    "the types are i8 to i64, u8 to u64, f32, f64, ptr, str and bytes[N]",
+                    "the types are i8 to i64, u8 to u64, isize, usize, char, bool, f32, f64, ptr, \
+                     str, bytes[N], and str[len] or bytes[len] where `len` is an argument",
                 )
             })
     }
@@ -132,6 +146,18 @@ pub enum Value<'a> {
 }
 
 impl<'a> Value<'a> {
+    /// Why there is nothing behind a null pointer. Recordings and JSON Lines hold these very words,
+    /// so they must not change.
+    pub(crate) const NULL: &'static str = "it is a null pointer";
+    pub(crate) const UNMAPPED: &'static str = "it points to memory that cannot be read";
+    pub(crate) const BAD_LENGTH: &'static str = "its length is negative or unreadable";
+
+    /// Whether it is a null pointer or 0, or is text, bytes or a field behind a null pointer.
+    #[inline]
+    pub fn is_null(self) -> bool {
+        self.as_int() == Some(0) || self == Self::Unreadable(Self::NULL)
+    }
+
     /// An integer or pointer of any width and sign.
     #[inline]
     pub fn as_int(self) -> Option<i128> {

@@ -126,7 +126,7 @@ impl Shape {
         }
         for (at, field) in self.fields.iter_mut().enumerate() {
             push(given.get(&field.name), args);
-            field.ty = type_of(args.get(at)).unwrap_or(field.ty);
+            field.ty = type_in(field, args.get(at));
         }
         Ok(())
     }
@@ -139,8 +139,7 @@ impl Shape {
             push(None, args);
         }
         let typed = args.iter().zip(&self.fields);
-        let types: Vec<Type> =
-            typed.map(|(value, field)| type_of(value).unwrap_or(field.ty)).collect();
+        let types: Vec<Type> = typed.map(|(value, field)| type_in(field, value)).collect();
         if let Some(&kind) = self.kinds.get(&types) {
             return Ok(kind);
         }
@@ -265,6 +264,17 @@ fn push(json: Option<&Json>, args: &mut Args) {
             None => Value::Unreadable(text("unreadable").unwrap_or("it is a JSON array or object")),
         },
     });
+}
+
+/// The type of `field` in a line where it has `value`. Bytes whose length varies are counted bytes,
+/// which are of one kind.
+fn type_in(field: &Field, value: Value<'_>) -> Type {
+    match (field.ty, type_of(value)) {
+        (Type::Bytes(old @ 1..), Some(Type::Bytes(new))) if old != new => {
+            Type::Bytes(old.max(new).max(Type::MAX_COUNTED))
+        }
+        (old, new) => new.unwrap_or(old),
+    }
 }
 
 fn type_of(value: Value<'_>) -> Option<Type> {

@@ -238,11 +238,16 @@ fn kind(body: &mut Take<'_>) -> Option<Kind> {
             ty.strip_prefix("bytes[").and_then(|rest| rest.strip_suffix(']')?.parse().ok());
         Some(Field::new(name, length.map(Type::Bytes).or_else(|| ty.parse().ok())?))
     };
-    let fields = (0..body.count(MAX_ARGS)?).map(|_| field(body)).collect::<Option<_>>()?;
+    let mut fields: Vec<Field> =
+        (0..body.count(MAX_ARGS)?).map(|_| field(body)).collect::<Option<_>>()?;
+    let is_marker = body.number() == Some(1);
+    for field in &mut fields {
+        field.location = body.text().filter(|text| !text.is_empty()).map(str::to_owned);
+    }
     Some(Kind {
         name,
         fields,
-        is_marker: body.number() == Some(1),
+        is_marker,
         origin: Some(origin).filter(|origin| !origin.path.as_os_str().is_empty()),
     })
 }

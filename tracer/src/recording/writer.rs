@@ -232,8 +232,14 @@ fn put_kind(body: &mut Vec<u8>, kind: &Kind) {
         body.bytes(field.name.as_bytes());
         body.bytes(field.ty.to_string().as_bytes());
     }
-    if kind.is_marker {
-        body.number(1);
+    let has_locations = kind.fields.iter().any(|field| field.location.is_some());
+    if kind.is_marker || has_locations {
+        body.number(kind.is_marker.into());
+    }
+    if has_locations {
+        for field in &kind.fields {
+            body.bytes(field.location.as_deref().unwrap_or_default().as_bytes());
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use wildmatch::WildMatch;
 
 use super::filter::Comparison;
+use super::param::Params;
 use crate::event::{Kind, Type};
 
 /// Which events to take, and how to read their arguments: the value of one `-e`.
@@ -12,6 +13,8 @@ use crate::event::{Kind, Type};
 /// ```
 /// let spec: sdt_tracer::Spec = "python:gc__start(gen) if gen == 2".parse()?;
 /// assert!(spec.matches("python:gc__start"));
+/// let put: sdt_tracer::Spec = "kv:put(key: str[len], len, item, cas: u64 at item+8)".parse()?;
+/// assert!(put.matches("kv:put"));
 /// # Ok::<(), sdt_tracer::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -21,7 +24,7 @@ pub struct Spec {
     /// The name as events carry it, which may hold `*` and `?`.
     pub(crate) pattern: String,
     pub(super) glob: Option<WildMatch>,
-    pub(crate) params: Vec<Param>,
+    pub(crate) params: Params,
     pub(super) filter: Vec<Comparison>,
     pub(crate) alias: Option<String>,
     /// Whether it may name nothing.
@@ -37,13 +40,6 @@ pub(crate) enum Class {
     Tracepoint,
 }
 
-/// What the user said of one argument.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Param {
-    pub(crate) name: Option<String>,
-    pub(crate) ty: Option<Type>,
-}
-
 impl Spec {
     /// Exactly the marker `provider:name`, whatever characters that holds. `args` gives a name and
     /// a type for each leading argument; `None` keeps the default.
@@ -51,12 +47,18 @@ impl Spec {
         name: &str,
         args: impl IntoIterator<Item = (Option<String>, Option<Type>)>,
     ) -> Self {
+        Self::marker_with(name, Params::plain(args))
+    }
+
+    /// As [`Self::marker`], with all that the grammar can say of arguments.
+    #[doc(hidden)]
+    pub fn marker_with(name: &str, params: Params) -> Self {
         Self {
             text: name.to_owned(),
             class: Class::Marker,
             pattern: name.to_owned(),
             glob: None,
-            params: args.into_iter().map(|(name, ty)| Param { name, ty }).collect(),
+            params,
             filter: Vec::new(),
             alias: None,
             optional: false,

@@ -44,6 +44,7 @@ pub(super) enum Literal {
     Float(f64),
     Text(String),
     Glob(WildMatch),
+    Null,
 }
 
 impl Comparison {
@@ -52,6 +53,7 @@ impl Comparison {
         match self.literal {
             Literal::Int(_) | Literal::Float(_) => ty.is_scalar(),
             Literal::Text(_) | Literal::Glob(_) => ty == Type::Str,
+            Literal::Null => !matches!(ty, Type::F32 | Type::F64),
         }
     }
 
@@ -59,6 +61,10 @@ impl Comparison {
     #[inline]
     pub(super) fn holds(&self, value: Value<'_>) -> Option<bool> {
         let order = match (&self.literal, value) {
+            (Literal::Null, _) if value.is_null() => Some(Ordering::Equal),
+            (_, Value::Unreadable(_)) if value.is_null() => None,
+            (_, Value::Unreadable(_)) => return None,
+            (Literal::Null, _) => None,
             (Literal::Glob(glob), Value::Str(bytes)) => {
                 return Some(glob.matches(&String::from_utf8_lossy(bytes)));
             }
@@ -97,6 +103,8 @@ pub(crate) enum Subject {
     Cpu,
     /// An argument by position, and the type to convert it to if it was captured as another.
     Arg(usize, Option<Type>),
+    /// Text or bytes by position, and the position of their length.
+    Counted(usize, usize),
 }
 
 impl Subject {
@@ -110,6 +118,23 @@ impl Subject {
             }),
             Self::Arg(index, None) => event.args.get(index),
             Self::Arg(index, Some(ty)) => ty.convert(event.args.get(index)),
+            Self::Counted(index, length) => counted(event.args.get(index), event.args.get(length)),
         }
+    }
+}
+
+/// The first `length` bytes of `value`, which may have been captured in another way.
+fn counted<'a>(value: Value<'a>, length: Value<'a>) -> Value<'a> {
+    let length = length.as_int().and_then(|length| usize::try_from(length).ok());
+    match (value, length) {
+        (Value::Unreadable(_), _) => value,
+        (_, None) => Value::Unreadable(Value::BAD_LENGTH),
+        (Value::Str(text) | Value::CutStr(text), Some(length)) => {
+            text.get(..length).map_or(Value::CutStr(text), Value::Str)
+        }
+        (Value::Bytes(bytes), Some(length)) if length <= bytes.len() => {
+            Value::Bytes(&bytes[..length])
+        }
+        _ => Value::Unreadable("fewer bytes were captured than its length says"),
     }
 }

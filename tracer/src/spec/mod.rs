@@ -3,6 +3,8 @@
 mod definition;
 mod filter;
 mod filtered;
+mod index;
+mod param;
 mod parse;
 mod select;
 
@@ -11,5 +13,7 @@ pub use filtered::Filter;
 pub(crate) use filtered::Filtered;
 pub(crate) use select::{Binding, Selector};
 
+pub(crate) use definition::Class;
 pub use definition::Spec;
-pub(crate) use definition::{Class, Param};
+pub(crate) use index::SpecIndex;
+pub use param::{DataModel, Member, Param, ParamType, Params};

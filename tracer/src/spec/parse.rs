@@ -3,8 +3,9 @@
 use wildmatch::WildMatch;
 
 use super::filter::{Comparison, Literal, Operator};
-use super::{Class, Param, Spec};
+use super::{Class, Member, Param, ParamType, Params, Spec};
 use crate::error::{Error, Result};
+use crate::event::Type;
 
 const MAX_LENGTH: usize = 64 * 1024;
 
@@ -42,7 +43,7 @@ impl<'a> Cursor<'a> {
     fn spec(&mut self) -> Result<Spec> {
         let from = self.0;
         let (class, pattern) = self.name()?;
-        let params = if self.eat("(") { self.params()? } else { Vec::new() };
+        let params = if self.eat("(") { self.params()? } else { Params::default() };
         let mut filter = Vec::new();
         let mut more = self.keyword("if");
         while more {
@@ -81,25 +82,70 @@ impl<'a> Cursor<'a> {
         Ok((class, name))
     }
 
-    fn params(&mut self) -> Result<Vec<Param>> {
+    fn params(&mut self) -> Result<Params> {
         let mut params: Vec<Param> = Vec::new();
         while !self.eat(")") {
             if !params.is_empty() && !self.eat(",") {
                 return Err(self.expected("`,` or `)`"));
             }
-            let name = Some(self.identifier("an argument name")?).filter(|&name| name != "_");
-            if let Some(name) =
-                name.filter(|_| params.iter().any(|param| param.name.as_deref() == name))
-            {
-                return Err(Error::new(format!("two arguments are called `{name}`")));
-            }
-            let typed = self.eat(":");
-            let ty = typed
-                .then(|| self.take(|c| c.is_alphanumeric() || "[]".contains(c)).parse())
-                .transpose()?;
-            params.push(Param { name: name.map(str::to_owned), ty });
+            params.push(self.param()?);
         }
-        Ok(params)
+        Params::new(params).map_err(|(_, error)| error)
+    }
+
+    fn param(&mut self) -> Result<Param> {
+        let name = Some(self.identifier("an argument name")?).filter(|&name| name != "_");
+        let ty = self.eat(":").then(|| self.param_type()).transpose()?;
+        let is_array = self.keyword("in");
+        let is_member = is_array || self.keyword("at");
+        let member = is_member.then(|| self.member(is_array)).transpose()?;
+        Ok(Param { name: name.map(str::to_owned), ty, member })
+    }
+
+    fn param_type(&mut self) -> Result<ParamType> {
+        let name = self.take(is_word);
+        if !self.eat("[") {
+            let portable = ParamType::PORTABLE.into_iter().find(|ty| ty.to_string() == name);
+            return portable.map_or_else(|| name.parse().map(ParamType::Exact), Ok);
+        }
+        let length = self.identifier("a length")?;
+        let is_counted =
+            ["str", "bytes"].contains(&name) && !length.starts_with(|c: char| c.is_ascii_digit());
+        let ty = match is_counted {
+            true => ParamType::Counted {
+                is_text: name == "str",
+                length: length.to_owned(),
+                limit: self.limit()?,
+            },
+            false => ParamType::Exact(format!("{name}[{length}]").parse()?),
+        };
+        if self.eat("]") { Ok(ty) } else { Err(self.expected("`]`")) }
+    }
+
+    fn limit(&mut self) -> Result<u16> {
+        if !self.eat("<=") {
+            return Ok(Type::MAX_COUNTED);
+        }
+        match self.take(is_word).parse() {
+            Ok(limit @ 1..=Type::MAX_COUNTED) => Ok(limit),
+            _ => Err(Error::new(format!("a limit must be 1 to {}", Type::MAX_COUNTED))),
+        }
+    }
+
+    fn member(&mut self, is_array: bool) -> Result<Member> {
+        /// The kernel keeps an offset in an `int`, and reads on from there.
+        const MAX_OFFSET: i128 = 1 << 30;
+        let pointer = self.identifier("the name of a pointer")?.to_owned();
+        let Some((_, sign)) = [("+", 1), ("-", -1)].into_iter().find(|(sign, _)| self.eat(sign))
+        else {
+            return Ok(Member { pointer, offset: 0, is_array });
+        };
+        match self.number() {
+            Ok(Literal::Int(offset @ 0..=MAX_OFFSET)) => {
+                Ok(Member { pointer, offset: sign * offset as i32, is_array })
+            }
+            _ => Err(Error::new(format!("an offset must be 0 to {MAX_OFFSET} bytes"))),
+        }
     }
 
     fn comparison(&mut self) -> Result<Comparison> {
@@ -114,6 +160,7 @@ impl<'a> Cursor<'a> {
             (Some(text), Operator::Like) => Literal::Glob(WildMatch::new(&text)),
             (Some(text), _) => Literal::Text(text),
             (None, Operator::Like) => return Err(self.expected("a quoted pattern")),
+            (None, Operator::Equal | Operator::NotEqual) if self.keyword("null") => Literal::Null,
             (None, _) => self.number()?,
         };
         Ok(Comparison { subject, operator, literal })
@@ -211,6 +258,20 @@ impl std::str::FromStr for Spec {
         match <[Self; 1]>::try_from(list(text)?) {
             Ok([spec]) => Ok(spec),
             Err(_) => Err(Error::new(format!("`{text}` names several events where one is wanted"))),
+        }
+    }
+}
+
+impl std::str::FromStr for Param {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let mut cursor = Cursor(text);
+        let param = cursor.param()?;
+        if cursor.0.trim().is_empty() {
+            Ok(param)
+        } else {
+            Err(cursor.expected("`:`, `at` or `in`"))
         }
     }
 }

@@ -2,8 +2,10 @@
 
 use std::cell::Cell;
 
-use super::Spec;
+use foldhash::HashSet;
+
 use super::filter::{Comparison, Subject};
+use super::{DataModel, ParamType, Spec, SpecIndex};
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, Field, Kind, KindId, Type, Value};
 use crate::text;
@@ -26,37 +28,31 @@ pub(crate) struct Binding {
 
 impl Binding {
     fn new(index: usize, spec: &Spec, kind: &Kind) -> Result<Self> {
-        if spec.params.len() > kind.fields.len() && !spec.is_glob() {
-            let has = text::count(kind.fields.len() as u64, "argument");
-            return Err(Error::new(format!(
-                "`{spec}` names {} arguments, but {} has {has}",
-                spec.params.len(),
-                kind.name
-            )));
-        }
+        let positions = positions(spec, kind)?;
         let mut fields = kind.fields.clone();
         let mut subjects: Vec<Subject> =
             (0..fields.len()).map(|at| Subject::Arg(at, None)).collect();
-        for (at, (field, param)) in fields.iter_mut().zip(&spec.params).enumerate() {
+        for (index, param) in spec.params.iter().enumerate() {
+            let Some(at) = positions[index] else { continue };
+            let field = &mut fields[at];
             if let Some(name) = &param.name {
                 field.name.clone_from(name);
             }
-            let Some(ty) = param.ty.filter(|&ty| ty != field.ty) else { continue };
-            if !(ty.is_scalar() && field.ty.is_scalar()) && field.ty != Type::UNKNOWN {
-                let cause = format!(
-                    "`{}` of {} was captured as {}, not as {ty}",
-                    field.name, kind.name, field.ty
-                );
-                return Err(Error::new(cause).with_remedy(
-                    "give the type when recording: memory cannot be read afterwards",
-                ));
+            let Some(written) = &param.ty else { continue };
+            let ty = match (written, field.ty) {
+                // The file that was traced decided these.
+                (ParamType::Char, Type::Signed(1) | Type::Unsigned(1))
+                | (ParamType::Counted { is_text: false, .. }, Type::Bytes(_)) => field.ty,
+                _ => written.resolve(DataModel::HOST),
+            };
+            if ty != field.ty {
+                require_convertible(field, ty, kind)?;
+                field.ty = ty;
+                subjects[at] = Subject::Arg(at, Some(ty));
             }
-            if is_float(field.ty) && !is_float(ty) {
-                let cause = format!("`{}` of {} is a float, not {ty}", field.name, kind.name);
-                return Err(Error::new(cause).with_remedy("leave its type out"));
+            if let Some(length) = spec.params.length_of(index).and_then(|it| positions[it]) {
+                subjects[at] = Subject::Counted(at, length);
             }
-            field.ty = ty;
-            subjects[at] = Subject::Arg(at, Some(ty));
         }
         let mut binding = Self {
             spec: index,
@@ -70,7 +66,7 @@ impl Binding {
         for comparison in &spec.filter {
             let subject = binding.subject(&comparison.subject)?;
             let ty = match subject {
-                Subject::Arg(at, _) => binding.fields[at].ty,
+                Subject::Arg(at, _) | Subject::Counted(at, _) => binding.fields[at].ty,
                 _ => Type::Unsigned(4),
             };
             if !comparison.suits(ty) && ty != Type::UNKNOWN {
@@ -138,6 +134,54 @@ impl Binding {
     }
 }
 
+const GIVE_IT_WHEN_RECORDING: &str =
+    "give the type when recording: memory cannot be read afterwards";
+
+/// Where each of the spec's arguments lies among the fields of `kind`. A glob may name more than
+/// some of its kinds have.
+fn positions(spec: &Spec, kind: &Kind) -> Result<Vec<Option<usize>>> {
+    let named = spec.params.positional().len();
+    let passed = kind.fields.iter().filter(|field| field.location.is_none()).count();
+    if named > passed && !spec.is_glob() {
+        let has = text::count(passed as u64, "argument");
+        let cause = format!("`{spec}` names {named} arguments, but {} has {has}", kind.name);
+        return Err(Error::new(cause));
+    }
+    let mut positions: Vec<Option<usize>> =
+        (0..named).map(|at| (at < passed).then_some(at)).collect();
+    for (index, param) in spec.params.iter().enumerate().skip(named) {
+        let location = spec.params.location(index);
+        let located = |at: &usize| kind.fields[*at].location.as_ref() == Some(&location);
+        // JSON Lines do not say where a value came from.
+        let is_called = |at: &usize| Some(&kind.fields[*at].name) == param.name.as_ref();
+        let found = (passed..kind.fields.len())
+            .filter(located)
+            .max_by_key(is_called)
+            .or_else(|| (named..passed).find(is_called));
+        if found.is_none() && !spec.is_glob() {
+            let cause = format!("`{param}` of {} was not captured", kind.name);
+            return Err(Error::new(cause).with_remedy(GIVE_IT_WHEN_RECORDING));
+        }
+        positions.push(found);
+    }
+    Ok(positions)
+}
+
+fn require_convertible(field: &Field, ty: Type, kind: &Kind) -> Result<()> {
+    let name = format!("`{}` of {}", field.name, kind.name);
+    // Only the bytes of a struct's field were read, so it cannot be made wider.
+    let is_wider = field.location.is_some() && ty.size() > field.ty.size();
+    if (!(ty.is_scalar() && field.ty.is_scalar()) || is_wider) && field.ty != Type::UNKNOWN {
+        let cause = format!("{name} was captured as {}, not as {ty}", field.ty);
+        return Err(Error::new(cause).with_remedy(GIVE_IT_WHEN_RECORDING));
+    }
+    if is_float(field.ty) && !is_float(ty) {
+        let cause = format!("{name} is a float, not {ty}");
+        return Err(Error::new(cause).with_remedy("leave its type out"));
+    }
+    Ok(())
+}
+
 fn is_float(ty: Type) -> bool {
     matches!(ty, Type::F32 | Type::F64)
 }
@@ -146,12 +190,13 @@ fn is_float(ty: Type) -> bool {
 #[derive(Debug)]
 pub(crate) struct Selector {
     specs: Vec<Spec>,
+    index: SpecIndex,
     by_kind: Vec<Vec<Binding>>,
 }
 
 impl Selector {
     pub(crate) fn new(specs: Vec<Spec>) -> Self {
-        Self { specs, by_kind: Vec::new() }
+        Self { index: SpecIndex::new(&specs), specs, by_kind: Vec::new() }
     }
 
     /// Takes every hit, under its own name.
@@ -172,7 +217,9 @@ impl Selector {
     /// Binds the kinds defined so far. Call it in `Sink::ready`, to fail before the target runs.
     pub(crate) fn bind(&mut self, cx: &Context) -> Result<()> {
         for kind in &cx.kinds()[self.by_kind.len()..] {
-            let named = self.specs.iter().enumerate().filter(|(_, spec)| spec.selects(kind));
+            let candidates = self.index.candidates(&kind.name).into_iter();
+            let named =
+                candidates.map(|at| (at, &self.specs[at])).filter(|(_, spec)| spec.selects(kind));
             self.by_kind
                 .push(named.map(|(at, spec)| Binding::new(at, spec, kind)).collect::<Result<_>>()?);
         }
@@ -184,10 +231,12 @@ impl Selector {
     pub(crate) fn finish(&mut self, cx: &mut Context) -> Result<()> {
         self.bind(cx)?;
         let bindings = || self.by_kind.iter().flatten();
-        let unmatched =
-            self.specs.iter().enumerate().find(|&(at, spec)| {
-                !spec.optional && !bindings().any(|binding| binding.spec == at)
-            });
+        let matched: HashSet<usize> = bindings().map(|binding| binding.spec).collect();
+        let unmatched = self
+            .specs
+            .iter()
+            .enumerate()
+            .find(|(at, spec)| !spec.optional && !matched.contains(at));
         if let Some((_, spec)) = unmatched {
             let held = cx.names();
             let mut cause = format!(

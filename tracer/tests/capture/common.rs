@@ -32,6 +32,8 @@ fn library(id: u32) -> String {
 
 pub(crate) static SUBJECT: LazyLock<String> = LazyLock::new(|| build("subject.c", &[], "subject"));
 pub(crate) static SERVER: LazyLock<String> = LazyLock::new(|| build("server.c", &[], "server"));
+pub(crate) static ARGUMENTS: LazyLock<String> =
+    LazyLock::new(|| build("arguments.c", &[], "arguments"));
 pub(crate) static KERNEL: LazyLock<String> =
     LazyLock::new(|| build("kernel.c", &["-O2"], "kernel"));
 pub(crate) static FUNCTIONS: LazyLock<String> =
@@ -43,7 +45,7 @@ pub(crate) static FAMILY: LazyLock<[String; 3]> = LazyLock::new(|| {
 });
 
 pub(crate) fn build_all() {
-    for program in [&SUBJECT, &SERVER, &KERNEL, &FUNCTIONS] {
+    for program in [&SUBJECT, &SERVER, &ARGUMENTS, &KERNEL, &FUNCTIONS] {
         LazyLock::force(program);
     }
     LazyLock::force(&FAMILY);

@@ -1,5 +1,6 @@
 //! Live capture, on both back ends.
 
+mod arguments;
 mod attach;
 mod common;
 mod endings;
@@ -47,6 +48,12 @@ fn main() -> ExitCode {
         test!(family::children_of_a_process_that_dies_inside_fork_are_traced),
         on_backends!(family::eight_runs_of_one_binary_each_see_only_their_own),
         on_backends!(family::odd_paths_and_names_like_perf_keywords_work),
+        on_backends!(arguments::counted_values_have_their_length_or_are_unreadable),
+        on_backends!(arguments::long_values_belong_to_their_own_hit),
+        on_backends!(arguments::fields_are_right_null_or_unreadable),
+        on_backends!(arguments::portable_types_and_a_functions_counted_argument_are_read),
+        on_backends!(arguments::a_recording_keeps_fields_and_knows_where_they_came_from),
+        test!(arguments::a_number_is_refused_as_a_pointer),
         on_backends!(grammar::strings_are_whole_cut_or_unreadable_as_at_the_hit),
         on_backends!(grammar::an_unreadable_string_passes_no_filter),
         on_backends!(grammar::names_types_globs_filters_functions_and_tracepoints_work_together),

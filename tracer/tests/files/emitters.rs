@@ -29,7 +29,8 @@ static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 fn each_rust_crate_gives_its_values(backend: &'static str) {
-    let events = ["ours:text(_: str)", "by_usdt:text(_: str)", "ours:*", "by_*:*"];
+    let counted = "ours:counted(_, _: str[a], a, _: str[b], b)";
+    let events = [counted, "ours:text(_: str)", "by_usdt:text(_: str)", "ours:*", "by_*:*"];
     trace(backend, &events, &[PROGRAM.clone().into()]).agrees().says("evaluations: 2");
 }
 
@@ -46,6 +47,7 @@ fn our_macro_notes_each_type() {
         ("ours:twelve", "-1 1 -2 2 -4 4 -8 8 8 -8 1 1", false),
         ("ours:floats", "4f 8f", false),
         ("ours:pointers", "8 8 8", false),
+        ("ours:counted", "-1 8 8 8 8 4f", false),
         ("ours:lazy", "-4 -4", true),
     ] {
         let note = notes.iter().find(|note| note.marker == marker).expect(marker);
@@ -58,7 +60,7 @@ fn our_sites_are_a_short_nop_and_a_long_one() {
     let bytes = std::fs::read(&*PROGRAM).unwrap();
     let mut ours = sites(&PROGRAM);
     ours.retain(|(marker, _)| marker.starts_with("ours:"));
-    assert_eq!(ours.len(), 6);
+    assert_eq!(ours.len(), 7);
     for (marker, site) in ours {
         let code = &bytes[site["file_offset"].as_u64().unwrap() as usize..][..11];
         assert_eq!(code, [0x90, 0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0], "{marker}");

@@ -7,6 +7,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(each_spelling_and_filter_picks_the_right_hits),
         test!(names_types_and_aliases_reach_the_output),
         test!(a_filter_that_cannot_judge_a_hit_makes_the_result_incomplete),
+        test!(lengths_fields_and_null_apply_to_json_lines),
         test!(a_bad_event_gets_its_cause_and_a_remedy),
     ]
 }
@@ -60,6 +61,29 @@ fn a_filter_that_cannot_judge_a_hit_makes_the_result_incomplete() {
     assert_eq!(times(&ran), [2]);
 }
 
+fn lengths_fields_and_null_apply_to_json_lines() {
+    let input = r#"
+{"time":1,"event":"a:b","args":{"key":"GETPUT","n":3,"data":{"bytes":"00ff00"},"item":8,"cas":7}}
+{"time":2,"event":"a:b","args":{"key":"GE","n":3,"data":{"bytes":"00"},"item":8,"cas":8}}
+{"time":3,"event":"a:b","args":{"key":{"unreadable":"it is a null pointer"},"n":0,"data":{"bytes":""},"item":0}}"#;
+    let event = "a:b(key: str[n], n: usize, data: bytes[n], item, cas: u64 at item+8)";
+    let hits = script(input, &["-e", event]).exits(0).json_lines();
+    let whole = r#"{"key":"GET","n":3,"data":{"bytes":"00ff00"},"item":8,"cas":7}"#;
+    assert_eq!(hits[0]["args"].to_string(), whole);
+    assert_eq!(hits[1]["args"]["key"]["cut"], true);
+    assert!(hits[1]["args"]["data"]["unreadable"].is_string());
+    let cases: [(&str, &[u64]); 4] = [
+        ("key == null", &[3]),
+        ("key != null", &[1, 2]),
+        ("item == null", &[3]),
+        ("key ~ 'G*'", &[1, 2]),
+    ];
+    for (filter, expected) in cases {
+        let ran = script(input, &["-e", &format!("a:b if {filter}")]).exits(0);
+        assert_eq!(times(&ran), expected, "{filter}");
+    }
+}
+
 fn a_bad_event_gets_its_cause_and_a_remedy() {
     let long = "x".repeat(70_000);
     for (event, message) in [
@@ -68,6 +92,16 @@ fn a_bad_event_gets_its_cause_and_a_remedy() {
         ("db:query(a, a)", "two arguments are called `a`"),
         ("db:query(a: int)", "the types are i8 to i64"),
         ("db:query(a: bytes[513])", "must be 1 to 512"),
+        ("db:query(a: str[n])", "no argument has that name"),
+        ("db:query(a: str[a])", "cannot be a length"),
+        ("db:query(n, a: str[n <= 4097])", "must be 1 to 4096"),
+        ("db:query(a: u8 at a)", "must come before"),
+        ("db:query(a: i32, b: u8 at a)", "cannot point to a field"),
+        ("db:query(a, b at a+8)", "needs a name and a type"),
+        ("db:query(a, b: u8 in a+8)", "is not an array"),
+        ("db:query(a, b: u8 at a+x)", "an offset must be"),
+        ("db:query(a, b: u8 at a, c)", "put the positional arguments first"),
+        ("db:query(a, b: u8 at a)", "was not captured"),
         ("db:query(a, b, c, d)", "names 4 arguments, but db:query has 3"),
         ("db:query(a: str)", "give the type when recording"),
         ("db:query(_, _, n: i64)", "`n` of db:query is a float, not i64"),

@@ -7,14 +7,23 @@
 //! - a *sentinel* string follows the last one, and is empty only if room ran out;
 //! - memory behind a pointer has a *fault check*, a string read at its last byte, which tells a
 //!   true 0 from a failed read.
+//!
+//! A struct's field and a counted value are fetched as a [`window`] of words around them.
+
+mod continued;
+mod read;
+mod window;
+
+pub(super) use continued::Continuations;
+
+use std::ops::Range;
 
 use super::forms::Forms;
 use super::strings;
 use crate::arch::abi::may_fault;
-use crate::arch::{Anchor, MIN_PAGE_SIZE as PAGE, Memory, Operand, uprobe};
+use crate::arch::{Anchor, Memory, Operand, uprobe};
 use crate::capture::plan::{Fetch, Probe};
-use crate::event::{Args, Type, Value};
-use crate::read::perfdata::{located, number_at, until_nul};
+use crate::event::Type;
 use crate::spec::Class;
 use crate::units::Address;
 
@@ -22,10 +31,13 @@ const HEAD_WORDS: u8 = 8;
 /// The kernel takes 128 arguments, and 2 KiB of them in its older versions.
 pub(super) const MAX_SLOTS: usize = 100;
 pub(super) const MAX_BYTES: usize = 1900;
+/// `MAX_ARGSTR_LEN`, less the longest type.
+const MAX_EXPRESSION: usize = 63 - ":u64[64]".len();
 
-const NULL: &str = "it is a null pointer";
-const UNMAPPED: &str = "it points to memory that cannot be read";
-const CROWDED: &str = "a very long string left perf no room for it";
+/// The most that one array of the kernel's holds. A counted value is fetched in such chunks.
+const CHUNK: Shape = Shape::Array(8, 64);
+/// How many bytes before a field or a counted value are fetched with it.
+const MARGIN: u16 = 32;
 
 /// The type of one field of a kernel event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,6 +77,13 @@ impl Place {
         Self::Behind(distance, uprobe::PC.to_owned())
     }
 
+    fn moved(&self, by: i64) -> Self {
+        match self {
+            Self::Behind(offset, base) => Self::Behind(offset.wrapping_add(by), base.clone()),
+            Self::Absolute(address) => Self::Absolute(address.wrapping_add_signed(by)),
+        }
+    }
+
     /// The fetch argument for the memory `more` bytes further on.
     pub(super) fn at(&self, more: u16) -> String {
         match self {
@@ -97,7 +116,7 @@ impl Position {
 }
 
 /// Where an operand's bits come from. Numbers here and in [`Argument`] are indexes of slots.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 enum Bits {
     Constant(u64),
     /// The address of the probe, plus this.
@@ -108,6 +127,15 @@ enum Bits {
         shift: u8,
         fault_check: Option<usize>,
     },
+    /// A struct's field, in the middle of the window in `slot`.
+    Member {
+        address: Box<Bits>,
+        size: u8,
+        slot: usize,
+        fault_check: Option<usize>,
+    },
+    /// A pointer that is not null, plus an offset.
+    Behind(Box<Bits>, i32),
 }
 
 #[derive(Clone, Debug)]
@@ -123,6 +151,13 @@ enum Argument {
     Words {
         address: Bits,
         slot: usize,
+    },
+    /// Its window is these of the site's `chunks`.
+    Counted {
+        address: Bits,
+        length: Bits,
+        chunks: Range<usize>,
+        fetch: Fetch,
     },
     /// The slots from `first` on hold `length` bytes. A wide operand has no `address`.
     Bytes {
@@ -142,6 +177,10 @@ pub(super) struct Fetches {
     arguments: Vec<Argument>,
     /// How many words each string gets, where `string` fetch arguments are not safe.
     string_words: Option<u8>,
+    /// The expression of each chunk of the counted values. Each record holds as many as there are
+    /// `chunk_slots`.
+    chunks: Vec<String>,
+    chunk_slots: Range<usize>,
     sentinel: Option<usize>,
     /// The word on top of the stack, at a function's entry.
     caller: Option<usize>,
@@ -163,26 +202,38 @@ impl Fetches {
             address: Address(probe.address.0.wrapping_add(skip)),
             reads_globals: forms.global,
         };
-        let strings = probe.fetches.iter().filter(|fetch| fetch.wanted == Type::Str).count();
+        let is_string = |fetch: &&Fetch| fetch.wanted == Type::Str && fetch.count.is_none();
+        let strings = probe.fetches.iter().filter(is_string).count();
+        let has_counted = probe.fetches.iter().any(|fetch| fetch.count.is_some());
+        let room = MAX_BYTES - if has_counted { CHUNK.size() } else { 0 };
         // The kernel takes 64 elements in an array. A quarter of the room is left for numbers.
-        let words = (MAX_BYTES * 3 / 4 / 8 / strings.max(1)).clamp(1, 64) as u8;
+        let words = (room * 3 / 4 / 8 / strings.max(1)).clamp(1, 64) as u8;
         let mut all = Self {
             string_words: (!strings::is_kernel_fixed()).then_some(words),
             ..Self::default()
         };
         for fetch in &probe.fetches {
             let before = all.slots.len();
+            let chunks_before = all.chunks.len();
             let argument = all.argument(position, fetch).and_then(|argument| {
-                let bytes: usize = all.slots.iter().map(|slot| slot.0.size()).sum();
-                let fits = all.slots.len() <= MAX_SLOTS && bytes <= MAX_BYTES;
+                let expressions = all.slots[before..].iter().map(|slot| &slot.1);
+                if expressions.chain(&all.chunks).any(|it| it.len() > MAX_EXPRESSION) {
+                    return Err(unsupported("a field behind so many pointers"));
+                }
+                let fits = all.slots.len() <= MAX_SLOTS && all.size() <= room;
                 fits.then_some(argument).ok_or_else(|| unsupported("so much at one site"))
             });
             all.arguments.push(argument.unwrap_or_else(|why| {
                 all.slots.truncate(before);
+                all.chunks.truncate(chunks_before);
                 all.fault_checks.retain(|&slot| slot < before);
                 Argument::Unreadable(why)
             }));
         }
+        let first = all.slots.len();
+        let fitting = (MAX_BYTES - all.size()) / CHUNK.size();
+        all.slots.extend(all.chunks.iter().take(fitting).map(|chunk| (CHUNK, chunk.clone())));
+        all.chunk_slots = first..all.slots.len();
         if all.arguments.iter().any(|argument| matches!(argument, Argument::Text { .. })) {
             all.sentinel = Some(all.add(Shape::Text, "$comm".into()));
         }
@@ -195,6 +246,29 @@ impl Fetches {
     /// Fetches 8 bytes for each expression, and decodes nothing.
     pub(super) fn of_words(expressions: [String; 2]) -> Self {
         Self { slots: expressions.map(|it| (Shape::Number(8), it)).into(), ..Self::default() }
+    }
+
+    /// How many records each hit takes. All but number 0 hold only chunks: see [`continued`].
+    pub(super) fn records(&self) -> usize {
+        match self.chunks.len().div_ceil(self.chunk_slots.len().max(1)) {
+            0 => 1,
+            // One continuation alone would not show in which order the kernel runs the probes.
+            2 => 3,
+            records => records,
+        }
+    }
+
+    /// What `slot` fetches in the probe that writes `record`. `None` leaves it as padding.
+    pub(super) fn expression(&self, slot: usize, record: usize) -> Option<&str> {
+        if !self.chunk_slots.contains(&slot) {
+            return (record == 0).then(|| &*self.slots[slot].1);
+        }
+        let chunk = record * self.chunk_slots.len() + slot - self.chunk_slots.start;
+        self.chunks.get(chunk).map(String::as_str)
+    }
+
+    fn size(&self) -> usize {
+        self.slots.iter().map(|slot| slot.0.size()).sum()
     }
 
     fn add(&mut self, shape: Shape, expression: String) -> usize {
@@ -218,6 +292,15 @@ impl Fetches {
             return Ok(self.bytes(&place(position, memory)?, None, length, may_fault(memory)));
         }
         let (bits, target) = self.bits(position, fetch)?;
+        if let Some(count) = &fetch.count {
+            let (length, _) = self.bits(position, &count.length)?;
+            let start = target.moved(-i64::from(MARGIN));
+            let first = self.chunks.len();
+            let offsets = (0..MARGIN + count.limit).step_by(CHUNK.size());
+            self.chunks.extend(offsets.map(|offset| start.at(offset)));
+            let chunks = first..self.chunks.len();
+            return Ok(Argument::Counted { address: bits, length, chunks, fetch: fetch.clone() });
+        }
         if let (Type::Str, Some(words)) = (fetch.wanted, self.string_words) {
             let slot = self.add(Shape::Array(8, words), target.at(0));
             return Ok(Argument::Words { address: bits, slot });
@@ -233,8 +316,30 @@ impl Fetches {
         })
     }
 
-    /// The operand's value, and the place that it points to.
+    /// The number or address that `fetch` leads to, and the place that it points to.
     fn bits(&mut self, position: Position, fetch: &Fetch) -> Expressed<(Bits, Place)> {
+        let (mut bits, mut target) = self.operand(position, fetch)?;
+        for (at, (offset, size)) in fetch.members().enumerate() {
+            let place = target.moved(offset.into());
+            let window = Shape::Array(8, (2 * MARGIN / 8) as u8);
+            let slot = self.add(window, place.moved(-i64::from(MARGIN)).at(0));
+            // The last byte of a pointer is 0, so as a string it is short on any kernel.
+            let is_pointer = at + 1 < fetch.offsets.len() || !fetch.wanted.is_scalar();
+            let is_safe = self.string_words.is_none() || is_pointer;
+            let fault_check = is_safe.then(|| self.fault_check(&place, size.into()));
+            let address = Box::new(Bits::Behind(Box::new(bits), offset));
+            bits = Bits::Member { address, size, slot, fault_check };
+            target = Place::Behind(0, place.at(0));
+        }
+        if fetch.array_offset != 0 {
+            bits = Bits::Behind(Box::new(bits), fetch.array_offset);
+            target = target.moved(fetch.array_offset.into());
+        }
+        Ok((bits, target))
+    }
+
+    /// The operand's value, and the place that it points to.
+    fn operand(&mut self, position: Position, fetch: &Fetch) -> Expressed<(Bits, Place)> {
         let (expression, size, shift, fault_check) = match &fetch.operand {
             Operand::Unreadable(why) => return Err(why.clone()),
             Operand::Vector(_) => return Err(unsupported("a vector register")),
@@ -249,13 +354,9 @@ impl Fetches {
             Operand::HighByte(register) => (uprobe::register(*register), 8, 8, None),
             Operand::Memory(memory) => {
                 // Reading more than the declared size could run off the end of a mapping.
-                let size = match fetch.declared {
-                    Type::Signed(size) | Type::Unsigned(size) => size,
-                    Type::F32 => 4,
-                    _ => 8,
-                };
+                let size = fetch.declared.size();
                 let place = place(position, memory)?;
-                let doubtful = may_fault(memory) && fetch.wanted.is_scalar();
+                let doubtful = may_fault(memory);
                 (place.at(0), size, 0, doubtful.then(|| self.fault_check(&place, size.into())))
             }
         };
@@ -280,135 +381,6 @@ impl Fetches {
         let is_safe = self.string_words.is_none() || address.is_none();
         let fault_check = (doubtful && is_safe).then(|| self.fault_check(place, length));
         Argument::Bytes { address, first, length, fault_check }
-    }
-
-    /// The return address of a function that was just entered.
-    pub(super) fn caller(&self, raw: &[u8]) -> Option<Address> {
-        number_at(raw, self.offsets[self.caller?], 8).filter(|&word| word != 0).map(Address)
-    }
-
-    /// Appends every argument. `scratch` is storage to reuse.
-    #[inline]
-    pub(super) fn read(&self, raw: &[u8], args: &mut Args, scratch: &mut Vec<u8>) {
-        for argument in &self.arguments {
-            let value = match argument {
-                Argument::Unreadable(why) => Err(why.as_str()),
-                Argument::Scalar(bits, fetch) => self.value(*bits, raw).map(|it| fetch.scalar(it)),
-                &Argument::Text { address, head, text } => self.string(address, head, text, raw),
-                &Argument::Words { address, slot } => {
-                    self.address(address, raw).and_then(|address| {
-                        let words = raw
-                            .get(self.offsets[slot]..)
-                            .and_then(|rest| rest.get(..self.slots[slot].0.size()));
-                        strings::from_words(address, words.unwrap_or_default())
-                    })
-                }
-                &Argument::Bytes { address, first, length, fault_check } => {
-                    self.gather(first, length.into(), raw, scratch);
-                    self.check(address, fault_check, scratch, raw).map(|()| Value::Bytes(scratch))
-                }
-            };
-            args.push(value.unwrap_or_else(Value::Unreadable));
-        }
-    }
-
-    #[inline]
-    fn value(&self, bits: Bits, raw: &[u8]) -> Result<u64, &'static str> {
-        const PROBE_ADDRESS: usize = 8;
-        let value = match bits {
-            Bits::Constant(value) => Some(value),
-            Bits::FromProbe(more) => {
-                number_at(raw, PROBE_ADDRESS, 8).map(|it| it.wrapping_add(more))
-            }
-            Bits::Slot { slot, size, shift, fault_check } => {
-                let value = number_at(raw, self.offsets[slot], size.into());
-                if let (Some(0), Some(fault_check)) = (value, fault_check) {
-                    self.check_fault(fault_check, raw)?;
-                }
-                value.map(|value| value >> shift)
-            }
-        };
-        value.ok_or("perf's record is too short")
-    }
-
-    fn address(&self, bits: Bits, raw: &[u8]) -> Result<u64, &'static str> {
-        self.value(bits, raw).and_then(|address| if address == 0 { Err(NULL) } else { Ok(address) })
-    }
-
-    /// With its NUL; empty if the kernel stored nothing.
-    fn text<'a>(&self, slot: usize, raw: &'a [u8]) -> &'a [u8] {
-        located(raw, self.offsets[slot], 0).unwrap_or_default()
-    }
-
-    fn is_crowded(&self, raw: &[u8]) -> bool {
-        self.sentinel.is_some_and(|sentinel| self.text(sentinel, raw).is_empty())
-    }
-
-    fn check_fault(&self, fault_check: usize, raw: &[u8]) -> Result<(), &'static str> {
-        match self.text(fault_check, raw) {
-            [] if self.is_crowded(raw) => Err(CROWDED),
-            [] => Err(UNMAPPED),
-            _ => Ok(()),
-        }
-    }
-
-    fn string<'a>(
-        &self,
-        address: Bits,
-        head: usize,
-        slot: usize,
-        raw: &'a [u8],
-    ) -> Result<Value<'a>, &'static str> {
-        let address = self.address(address, raw)?;
-        let stored = self.text(slot, raw);
-        let is_stored = |argument: &Argument| matches!(*argument, Argument::Text { text, .. } if text > slot && !self.text(text, raw).is_empty());
-        let crowded = self.is_crowded(raw) && !self.arguments.iter().any(is_stored);
-        if !stored.is_empty() && !crowded {
-            return Ok(Value::Str(until_nul(stored)));
-        }
-        let room = usize::from(HEAD_WORDS) * 8;
-        let head = raw.get(self.offsets[head]..).and_then(|rest| rest.get(..room));
-        let head = until_nul(head.unwrap_or_default());
-        let surely_ends = strings::surely_ends(address, head.len());
-        match head.len() {
-            0 if stored.len() > 1 => Ok(Value::CutStr(until_nul(stored))),
-            0 if crowded => Err(CROWDED),
-            0 => Err(UNMAPPED),
-            length if length < room && surely_ends => Ok(Value::Str(head)),
-            length if stored.len() > length => Ok(Value::CutStr(until_nul(stored))),
-            _ => Ok(Value::CutStr(head)),
-        }
-    }
-
-    fn gather(&self, first: usize, length: usize, raw: &[u8], into: &mut Vec<u8>) {
-        into.clear();
-        let sizes = [length / 8 * 8, length % 8].into_iter().filter(|&size| size > 0);
-        for (size, &offset) in sizes.zip(&self.offsets[first..]) {
-            into.extend(raw.iter().skip(offset).take(size));
-        }
-    }
-
-    /// Whether `bytes` were really read: zeros at either end may be a page that is not mapped.
-    fn check(
-        &self,
-        address: Option<Bits>,
-        fault_check: Option<usize>,
-        bytes: &[u8],
-        raw: &[u8],
-    ) -> Result<(), &'static str> {
-        let address = address.map(|bits| self.address(bits, raw)).transpose()?;
-        if let (Some(0), Some(fault_check)) = (bytes.last(), fault_check) {
-            self.check_fault(fault_check, raw)?;
-        }
-        let in_first_page = address.map_or(PAGE, |address| PAGE - address % PAGE) as usize;
-        let last_part = bytes.get(in_first_page..).filter(|rest| !rest.is_empty()).unwrap_or(bytes);
-        if address.is_some() && fault_check.is_none() && last_part.iter().all(|&byte| byte == 0) {
-            return Err("on this kernel, perf cannot tell zeros from a bad pointer");
-        }
-        if in_first_page < bytes.len() && bytes[..in_first_page].iter().all(|&byte| byte == 0) {
-            return Err("perf cannot tell whether its first bytes are zero or not mapped");
-        }
-        Ok(())
     }
 }
 

@@ -4,6 +4,7 @@ use std::fs;
 
 use foldhash::{HashMap, HashSet};
 
+use super::fetch::Continuations;
 use super::maps::Maps;
 use super::missed::MissedHits;
 use super::probes::Site;
@@ -35,6 +36,7 @@ pub(super) struct Hits<'a> {
     /// Adds paths to the entries of system calls, which have this kind.
     entries: Option<(KindId, Entries)>,
     scratch: Vec<u8>,
+    continuations: Continuations,
     missed: MissedHits,
     /// `None` where only the mappings of armed files are of use.
     pub(super) maps: Option<Maps>,
@@ -161,9 +163,14 @@ impl Consumer for Hits<'_> {
             }
         }
         let kind = if let Some(offset) = source.site {
-            let site = number_at(raw, offset, 4).and_then(|at| self.sites.get(at as usize));
-            let site = site.ok_or_else(|| Error::new("perf gave a hit of an unknown site"))?;
-            site.fetches.read(raw, &mut event.args, &mut self.scratch);
+            let tag = number_at(raw, offset, 4).map(|tag| Continuations::untag(tag as usize));
+            let site = tag.and_then(|tag| Some((tag, self.sites.get(tag.0)?)));
+            let (tag, site) =
+                site.ok_or_else(|| Error::new("perf gave a hit of an unknown site"))?;
+            let Some(chunks) = self.continuations.join(event.tid, tag, &site.fetches, raw) else {
+                return Ok(());
+            };
+            site.fetches.read(raw, chunks, &mut event.args, &mut self.scratch);
             if !event.stack.is_empty() {
                 add_caller(site, raw, event);
             }
@@ -201,6 +208,9 @@ impl Consumer for Hits<'_> {
         // covered those.
         if event.time == Nanos(0) && !is_loss {
             return Ok(());
+        }
+        if is_loss {
+            self.continuations.clear();
         }
         self.unsure.remove(&event.tid);
         self.missed.other(event, stream.quality());

@@ -11,7 +11,7 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use super::canary::Canary;
-use super::fetch::{Fetches, MAX_BYTES, MAX_SLOTS, Shape};
+use super::fetch::{Continuations, Fetches, MAX_BYTES, MAX_SLOTS, Shape};
 use super::forms::Forms;
 use super::group::Group;
 use super::missed::Nesting;
@@ -73,6 +73,7 @@ pub(super) struct Site {
 #[derive(Debug, Default)]
 struct Layout {
     is_return: bool,
+    has_counted: bool,
     counts: BTreeMap<Shape, usize>,
     /// Positions in the list of uprobes.
     members: Vec<usize>,
@@ -84,14 +85,21 @@ impl Layout {
         for &(shape, _) in &uprobe.fetches.slots {
             *counts.entry(shape).or_default() += 1;
         }
-        Self { is_return: uprobe.probe.class == Class::Return, counts, members: vec![position] }
+        Self {
+            is_return: uprobe.probe.class == Class::Return,
+            has_counted: uprobe.probe.fetches.iter().any(|fetch| fetch.count.is_some()),
+            counts,
+            members: vec![position],
+        }
     }
 
     /// Merges `other` into this layout, if it fits. Strings cost more than numbers, so sites with
-    /// none get an event of their own.
+    /// none get an event of their own, and so do those with counted values, which cost more still.
     fn absorb(&mut self, other: &Self) -> bool {
-        let class =
-            |it: &Self| (it.is_return, it.counts.keys().any(|it| matches!(it, Shape::Array(..))));
+        let class = |it: &Self| {
+            let has_arrays = it.counts.keys().any(|it| matches!(it, Shape::Array(..)));
+            (it.is_return, has_arrays, it.has_counted)
+        };
         let mut counts = self.counts.clone();
         for (&shape, &count) in &other.counts {
             counts.entry(shape).and_modify(|old| *old = count.max(*old)).or_insert(count);
@@ -107,8 +115,8 @@ impl Layout {
     }
 
     /// The probe's arguments as the kernel takes them. Sets each slot's offset from the first.
-    fn arguments(&self, index: usize, fetches: &mut Fetches) -> String {
-        let mut line = format!("site=\\{index}:u32");
+    fn arguments(&self, index: usize, record: usize, fetches: &mut Fetches) -> String {
+        let mut line = format!("site=\\{}:u32", Continuations::tag(index, record));
         let mut offset: usize = 4;
         fetches.offsets = vec![0; fetches.slots.len()];
         let (fault_checks, others): (Vec<usize>, Vec<usize>) =
@@ -125,7 +133,8 @@ impl Layout {
                 others.iter().chain(&fault_checks).filter(|&&it| fetches.slots[it].0 == shape);
             for _ in 0..count {
                 let slot = own.next().inspect(|&&slot| fetches.offsets[slot] = offset);
-                let expression = slot.map_or(padding, |&slot| &fetches.slots[slot].1);
+                let expression =
+                    slot.and_then(|&slot| fetches.expression(slot, record)).unwrap_or(padding);
                 let _ = write!(line, " a{offset}={expression}:{ty}");
                 offset += shape.size();
             }
@@ -185,16 +194,18 @@ pub(super) fn define(
             let file = File::open(path).during(what)?;
             let mut line = format!("/proc/self/fd/{}:{offset}", file.as_raw_fd());
             line.extend(semaphores.get(&(path, offset)).map(|offset| format!("({offset})")));
-            let arguments = layout.arguments(uprobe.index, &mut uprobe.fetches);
-            group.define(&name, layout.is_return, &format!("{line} {arguments}")).map_err(|error| {
+            for record in 0..uprobe.fetches.records() {
+                let arguments = layout.arguments(uprobe.index, record, &mut uprobe.fetches);
+                group.define(&name, layout.is_return, &format!("{line} {arguments}")).map_err(|error| {
                 Error::unavailable(format!("{}: the kernel refused the probe: {error}", what())).with_remedy(
                     "another tracer may hold the site with another semaphore; or use --backend ptrace",
                 )
             })?;
+            }
         }
         if let Some(canary) = canary.take() {
             for ((site, place), fetches) in canary.places().into_iter().zip(&mut canary.fetches) {
-                let line = format!("{place} {}", layout.arguments(site, fetches));
+                let line = format!("{place} {}", layout.arguments(site, 0, fetches));
                 group.define(&name, false, &line).map_err(|error| {
                     Error::unavailable(format!("this kernel refuses our uprobes: {error}"))
                         .with_remedy("use Linux 5.4 or later, or --backend ptrace")

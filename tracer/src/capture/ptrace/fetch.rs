@@ -13,6 +13,10 @@ const MAX_FRAMES: usize = 127;
 
 const ENDED: &str = "the thread was killed at the hit";
 
+fn behind(pointer: u64, offset: i32) -> Result<u64, &'static str> {
+    if pointer == 0 { Err(NULL) } else { Ok(pointer.wrapping_add_signed(offset.into())) }
+}
+
 /// A thread as it was at a hit.
 pub(super) struct StoppedThread<'a> {
     pub(super) tracee: Tracee,
@@ -30,10 +34,8 @@ impl StoppedThread<'_> {
     ) -> Value<'a> {
         // A value too wide for a word is kept as bytes; any other is cut to its size later.
         let size = match fetch.declared {
-            Type::Signed(size) | Type::Unsigned(size) => size.into(),
-            Type::Bytes(size) => size.into(),
-            Type::F32 => 4,
-            _ => 8,
+            Type::Bytes(size) => usize::from(size),
+            ty => ty.size().into(),
         };
         buffer.clear();
         buffer.resize(size.max(16), 0);
@@ -64,19 +66,47 @@ impl StoppedThread<'_> {
             }
         }
         let bits = buffer.first_chunk().copied().map_or(0, u64::from_le_bytes);
-        match (fetch.declared, fetch.wanted) {
-            (Type::Bytes(_), _) => Value::Bytes(&buffer[..size]),
-            (_, Type::Str) => self.memory.string(self.tracee, bits, buffer),
-            (_, Type::Bytes(_)) if bits == 0 => Value::Unreadable(NULL),
-            (_, Type::Bytes(length)) => {
-                buffer.resize(length.into(), 0);
-                match self.memory.read(self.tracee, bits, buffer) {
-                    true => Value::Bytes(buffer),
-                    false => Value::Unreadable(UNMAPPED),
-                }
-            }
-            _ => fetch.scalar(bits),
+        if let Type::Bytes(_) = fetch.declared {
+            return Value::Bytes(&buffer[..size]);
         }
+        self.follow(fetch, bits, bias, buffer).unwrap_or_else(Value::Unreadable)
+    }
+
+    /// The value that an operand's `bits` lead to.
+    fn follow<'a>(
+        &self,
+        fetch: &'a Fetch,
+        mut bits: u64,
+        bias: u64,
+        buffer: &'a mut Vec<u8>,
+    ) -> Result<Value<'a>, &'static str> {
+        for (offset, size) in fetch.members() {
+            let mut word = [0; 8];
+            self.read(behind(bits, offset)?, &mut word[..size.into()])?;
+            bits = u64::from_le_bytes(word);
+        }
+        if fetch.wanted.is_scalar() {
+            return Ok(fetch.scalar(bits));
+        }
+        let address = behind(bits, fetch.array_offset)?;
+        match (&fetch.count, fetch.wanted) {
+            (Some(count), _) => {
+                let length = Fetch::length(self.value(&count.length, bias, buffer))?;
+                buffer.resize(length.min(count.limit.into()), 0);
+                self.read(address, buffer)?;
+                Ok(fetch.counted(buffer, length))
+            }
+            (None, Type::Bytes(length)) => {
+                buffer.resize(length.into(), 0);
+                self.read(address, buffer)?;
+                Ok(Value::Bytes(buffer))
+            }
+            (None, _) => Ok(self.memory.string(self.tracee, address, buffer)),
+        }
+    }
+
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), &'static str> {
+        if self.memory.read(self.tracee, address, bytes) { Ok(()) } else { Err(UNMAPPED) }
     }
 
     /// Follows frame pointers. A function `at_entry` has no frame yet, only a return address.

@@ -1,0 +1,61 @@
+//! Tells which bytes of an array of words were really read.
+//!
+//! The kernel gives zeros for a word that it cannot read. So zeros count only in a page that is
+//! known to be readable, which any other byte of that page shows by not being 0.
+
+use crate::arch::MIN_PAGE_SIZE as PAGE;
+
+/// Words that were fetched one by one, from `start` on.
+pub(super) struct Window<'a> {
+    pub(super) start: u64,
+    pub(super) bytes: &'a [u8],
+    /// An address that a fault check has shown to be readable.
+    pub(super) readable: Option<u64>,
+}
+
+impl<'a> Window<'a> {
+    /// The `length` bytes at `offset`, if they were surely read. `offset` starts a word.
+    pub(super) fn get(&self, offset: usize, length: usize) -> Option<&'a [u8]> {
+        let bytes = self.bytes.get(offset..offset + length)?;
+        let Some(last) = length.checked_sub(1).map(|last| offset + last) else {
+            return Some(bytes);
+        };
+        let mut ends = (offset..last).step_by(PAGE as usize).chain([last]);
+        // The last word may reach into a page that is not mapped, and may then be zero as a whole.
+        let last_word = self.bytes.get(last / 8 * 8..last / 8 * 8 + 8)?;
+        let is_last_word_read = last_word != [0; 8] || self.is_page_readable(last / 8 * 8 + 7);
+        (is_last_word_read && ends.all(|at| self.is_page_readable(at))).then_some(bytes)
+    }
+
+    fn is_page_readable(&self, at: usize) -> bool {
+        let address = self.start.wrapping_add(at as u64);
+        let before = (address % PAGE) as usize;
+        let end = self.bytes.len().min(at + PAGE as usize - before);
+        self.readable.is_some_and(|readable| readable / PAGE == address / PAGE)
+            || self.bytes[at.saturating_sub(before)..end].iter().any(|&byte| byte != 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn zeros_count_only_in_a_page_that_was_read() {
+        let get = |start: u64, bytes: &'static [u8; 16], length: usize| {
+            Window { start, bytes, readable: None }.get(8, length)
+        };
+        let header = b"x\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
+        let text = b"\0\0\0\0\0\0\0\0ab\0\0\0\0\0\0";
+        assert_eq!(get(0x1000, header, 4), Some(&[0; 4][..]));
+        assert_eq!(get(0x1000, &[0; 16], 4), None);
+        assert_eq!(get(0x1000, &[0; 16], 0), Some(&[][..]));
+        // The bytes are in the next page, or their word reaches into it.
+        assert_eq!(get(0x1ff8, header, 4), None);
+        assert_eq!(get(0x1ff4, header, 4), None);
+        assert_eq!(get(0x1ff6, text, 2), Some(&b"ab"[..]));
+        assert_eq!(get(0x1ff6, text, 3), None);
+        let checked = Window { start: 0x1ff8, bytes: &[0; 16], readable: Some(0x2003) };
+        assert_eq!(checked.get(8, 4), Some(&[0; 4][..]));
+    }
+}

@@ -1,0 +1,242 @@
+//! What to read for each argument of one site, as plain data for every back end.
+
+use crate::arch::Operand;
+use crate::error::{Error, Result};
+use crate::event::{Field, Type, Value};
+use crate::spec::{DataModel, ParamType, Params, Spec};
+
+/// How to get one argument. It depends on no other argument's `Fetch`.
+///
+/// If `declared` is `Bytes`, the value is that many bytes at the operand's own place. Otherwise:
+///
+/// 1. Read `declared` from the operand.
+/// 2. For each of `offsets`, take what was read as an address, and read at that offset from it:
+///    a pointer, or at the last offset [`Type::size`] of `wanted`.
+/// 3. Where `wanted` is `Str` or `Bytes`, what was read is an address, and they lie `array_offset`
+///    bytes from it. `count` gives their length, if another argument does.
+///
+/// An address of 0 is never followed: it gives [`Value::NULL`].
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::capture) struct Fetch {
+    pub(in crate::capture) operand: Operand,
+    pub(in crate::capture) declared: Type,
+    pub(in crate::capture) wanted: Type,
+    pub(in crate::capture) offsets: Vec<i32>,
+    pub(in crate::capture) array_offset: i32,
+    pub(in crate::capture) count: Option<Box<Count>>,
+}
+
+/// The length of a counted string, or of counted bytes.
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::capture) struct Count {
+    /// It gives an integer.
+    pub(in crate::capture) length: Fetch,
+    /// No more bytes than this are read.
+    pub(in crate::capture) limit: u16,
+}
+
+impl Fetch {
+    fn new(operand: Operand, declared: Type) -> Self {
+        Self {
+            operand,
+            declared,
+            wanted: declared,
+            offsets: Vec::new(),
+            array_offset: 0,
+            count: None,
+        }
+    }
+
+    /// The value for the `bits` that were read last, which may have junk above their size.
+    #[inline]
+    pub(in crate::capture) fn scalar(&self, bits: u64) -> Value<'static> {
+        match self.offsets.is_empty() {
+            true => self.wanted.convert(self.declared.decode(bits)),
+            false => self.wanted.decode(bits),
+        }
+    }
+
+    /// Each of `offsets`, with how many bytes to read there.
+    pub(in crate::capture) fn members(&self) -> impl Iterator<Item = (i32, u8)> {
+        let size = |at: usize| if at + 1 == self.offsets.len() { self.wanted.size() } else { 8 };
+        self.offsets.iter().enumerate().map(move |(at, &offset)| (offset, size(at)))
+    }
+
+    /// The length that [`Count::length`] gave as `value`.
+    pub(in crate::capture) fn length(value: Value<'_>) -> Result<usize, &'static str> {
+        value.as_int().and_then(|length| length.try_into().ok()).ok_or(Value::BAD_LENGTH)
+    }
+
+    /// The value for the first `bytes` of the `length` that there are.
+    pub(in crate::capture) fn counted<'a>(&self, bytes: &'a [u8], length: usize) -> Value<'a> {
+        match (self.wanted, bytes.len() == length) {
+            (Type::Str, true) => Value::Str(bytes),
+            (Type::Str, false) => Value::CutStr(bytes),
+            (_, true) => Value::Bytes(bytes),
+            (_, false) => Value::Unreadable("it is longer than the limit of what is read"),
+        }
+    }
+
+    /// A literal `0` for a null pointer is noted as an `int`.
+    fn is_address(&self) -> bool {
+        matches!(self.declared, Type::Signed(8) | Type::Unsigned(8) | Type::Pointer)
+            || self.operand == Operand::Constant(0)
+    }
+}
+
+/// The type that `specs` give each positional argument.
+pub(super) fn positional_types(specs: &[&Spec], model: DataModel) -> Vec<Option<Type>> {
+    let count = specs.iter().map(|spec| spec.params.positional().len()).max().unwrap_or(0);
+    let written =
+        |at: usize| specs.iter().find_map(|it| it.params.positional().get(at)?.ty.as_ref());
+    (0..count).map(|at| written(at).map(|ty| ty.resolve(model))).collect()
+}
+
+/// One spec's argument list, applied to one site.
+struct Resolver<'a> {
+    name: &'a str,
+    params: &'a Params,
+    places: &'a [(Operand, Type)],
+    model: DataModel,
+}
+
+impl Resolver<'_> {
+    /// `None` if the site lacks the argument, or one that it depends on.
+    fn fetch(&self, at: usize) -> Result<Option<Fetch>> {
+        let Some(mut fetch) = self.source(at)? else { return Ok(None) };
+        let Some(written) = &self.params[at].ty else { return Ok(Some(fetch)) };
+        fetch.wanted = written.resolve(self.model);
+        let is_readable =
+            fetch.declared.is_scalar() && (fetch.wanted.is_scalar() || fetch.is_address());
+        if !is_readable && (fetch.wanted != fetch.declared || written.length().is_some()) {
+            return Err(self.mistyped(at, fetch.declared, &written.to_string()));
+        }
+        if let (&ParamType::Counted { limit, .. }, Some(at)) = (written, self.params.length_of(at))
+        {
+            let Some(length) = self.fetch(at)? else { return Ok(None) };
+            if !matches!(length.wanted, Type::Signed(_) | Type::Unsigned(_)) {
+                return Err(self.mistyped(at, length.wanted, "a length"));
+            }
+            fetch.count = Some(Box::new(Count { length, limit }));
+        }
+        Ok(Some(fetch))
+    }
+
+    /// Where the entry at `at` is, whatever its type.
+    fn source(&self, at: usize) -> Result<Option<Fetch>> {
+        let (Some(member), Some(pointer)) = (&self.params[at].member, self.params.pointer_of(at))
+        else {
+            return Ok(self.places.get(at).map(|(operand, ty)| Fetch::new(operand.clone(), *ty)));
+        };
+        let Some(mut fetch) = self.source(pointer)? else { return Ok(None) };
+        if !fetch.is_address() {
+            return Err(self.mistyped(pointer, fetch.declared, "a pointer"));
+        }
+        match member.is_array {
+            true => fetch.array_offset = member.offset,
+            false => fetch.offsets.push(member.offset),
+        }
+        Ok(Some(fetch))
+    }
+
+    fn mistyped(&self, at: usize, declared: Type, wanted: &str) -> Error {
+        let cause = format!(
+            "argument {} of {} is {declared}, which cannot be read as {wanted}",
+            at + 1,
+            self.name
+        );
+        Error::new(cause).with_remedy(
+            "`sdt-trace list -v FILE` shows the types; str, bytes and fields need a pointer",
+        )
+    }
+}
+
+/// The fields of a probe's kind, and how to get each.
+pub(super) struct Arguments {
+    pub(super) fields: Vec<Field>,
+    pub(super) fetches: Vec<Fetch>,
+}
+
+impl Arguments {
+    /// Serves all the `specs` that name one site of the event `name`. The site's own arguments are
+    /// at `places`, and come first.
+    pub(super) fn new(
+        name: &str,
+        specs: &[&Spec],
+        places: Vec<(Operand, Type)>,
+        model: DataModel,
+    ) -> Result<Self> {
+        let resolver =
+            |at: usize| Resolver { name, params: &specs[at].params, places: &places, model };
+        let resolvers: Vec<Resolver<'_>> = (0..specs.len()).map(resolver).collect();
+        let mut all = Self { fields: Vec::new(), fetches: Vec::new() };
+        for (at, (operand, declared)) in places.iter().enumerate() {
+            all.add_positional(at, Fetch::new(operand.clone(), *declared), &resolvers)?;
+        }
+        for resolver in &resolvers {
+            for at in resolver.params.positional().len()..resolver.params.len() {
+                all.add_member(at, resolver)?;
+            }
+        }
+        Ok(all)
+    }
+
+    fn add_positional(
+        &mut self,
+        at: usize,
+        plain: Fetch,
+        resolvers: &[Resolver<'_>],
+    ) -> Result<()> {
+        let mut name: Option<&String> = None;
+        let mut typed: Option<(&ParamType, Fetch)> = None;
+        for resolver in resolvers {
+            let Some(param) = resolver.params.positional().get(at) else { continue };
+            name = name.or(param.name.as_ref());
+            let Some(written) = &param.ty else { continue };
+            let fetch = resolver.fetch(at)?.unwrap_or_else(|| Fetch {
+                operand: Operand::Unreadable("its site passes no length".to_owned()),
+                wanted: written.resolve(resolver.model),
+                ..plain.clone()
+            });
+            let (first, first_fetch) = typed.get_or_insert((written, fetch.clone()));
+            if *first_fetch != fetch {
+                let cause = format!(
+                    "argument {} of {} is asked for both as {first} and as {written}",
+                    at + 1,
+                    resolver.name
+                );
+                return Err(Error::new(cause).with_remedy("give it one type"));
+            }
+        }
+        let fetch = typed.map_or(plain, |(_, fetch)| fetch);
+        let name = name.cloned().unwrap_or_else(|| Field::default_name(at));
+        self.fields.push(Field::new(name, fetch.wanted));
+        self.fetches.push(fetch);
+        Ok(())
+    }
+
+    fn add_member(&mut self, at: usize, resolver: &Resolver<'_>) -> Result<()> {
+        let param = &resolver.params[at];
+        let (Some(name), Some(ty)) = (&param.name, &param.ty) else { return Ok(()) };
+        let fetch = resolver.fetch(at)?.unwrap_or_else(|| Fetch {
+            wanted: ty.resolve(resolver.model),
+            ..Fetch::new(
+                Operand::Unreadable("its site passes no such pointer".into()),
+                Type::Pointer,
+            )
+        });
+        match self.fields.iter().position(|field| field.name == *name) {
+            Some(same) if self.fetches[same] == fetch => Ok(()),
+            Some(_) => {
+                let cause = format!("two arguments of {} are called `{name}`", resolver.name);
+                Err(Error::new(cause).with_remedy("give each a name of its own"))
+            }
+            None => {
+                let location = Some(resolver.params.location(at));
+                self.fields.push(Field { location, ..Field::new(name, fetch.wanted) });
+                self.fetches.push(fetch);
+                Ok(())
+            }
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Finds the specs that may name an event, without trying each of thousands.
+
+use foldhash::HashMap;
+
+use super::Spec;
+
+/// Positions in a list of specs, by the name that each spells out.
+#[derive(Debug, Default)]
+pub(crate) struct SpecIndex {
+    exact: HashMap<String, Vec<usize>>,
+    globs: Vec<usize>,
+}
+
+impl SpecIndex {
+    pub(crate) fn new(specs: &[Spec]) -> Self {
+        let mut index = Self::default();
+        for (at, spec) in specs.iter().enumerate() {
+            match spec.is_glob() {
+                true => index.globs.push(at),
+                false => index.exact.entry(spec.pattern.clone()).or_default().push(at),
+            }
+        }
+        index
+    }
+
+    /// In order, every spec that matches `name` in some spelling, and some that do not.
+    pub(crate) fn candidates(&self, name: &str) -> Vec<usize> {
+        let prefixed = format!("sdt_{name}");
+        let spellings = [Some(name), Some(&*prefixed), name.strip_prefix("tp:")];
+        let exact = spellings.into_iter().filter_map(|name| self.exact.get(name?));
+        let mut found: Vec<usize> = exact.flatten().chain(&self.globs).copied().collect();
+        found.sort_unstable();
+        found
+    }
+}

@@ -1,0 +1,268 @@
+//! What a user says of one argument: `name: type`, perhaps with a length or a place in a struct.
+
+use std::fmt;
+
+use crate::error::{Error, Result};
+use crate::event::{Field, Type};
+
+/// What C leaves to the processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DataModel {
+    /// In bytes.
+    pub pointer_size: u8,
+    /// Whether a plain `char` has a sign.
+    pub is_char_signed: bool,
+}
+
+impl DataModel {
+    /// That of the programs which this build can trace.
+    pub const HOST: Self =
+        Self { pointer_size: size_of::<usize>() as u8, is_char_signed: std::ffi::c_char::MIN != 0 };
+}
+
+/// A type as it is written. It becomes a [`Type`] once the file is known.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ParamType {
+    /// The same in every file.
+    Exact(Type),
+    /// `usize`.
+    Usize,
+    /// `isize`.
+    Isize,
+    /// `char`.
+    Char,
+    /// `bool`.
+    Bool,
+    /// `str[length]` or `bytes[length]`.
+    Counted {
+        /// Whether it is a string.
+        is_text: bool,
+        /// The name of the argument that holds the length.
+        length: String,
+        /// No more bytes than this are read.
+        limit: u16,
+    },
+}
+
+impl ParamType {
+    pub(super) const PORTABLE: [Self; 4] = [Self::Usize, Self::Isize, Self::Char, Self::Bool];
+
+    /// The type of its values. Counted bytes have their limit as their length.
+    pub fn resolve(&self, model: DataModel) -> Type {
+        match *self {
+            Self::Exact(ty) => ty,
+            Self::Usize => Type::Unsigned(model.pointer_size),
+            Self::Isize => Type::Signed(model.pointer_size),
+            Self::Char if model.is_char_signed => Type::Signed(1),
+            Self::Char | Self::Bool => Type::Unsigned(1),
+            Self::Counted { is_text: true, .. } => Type::Str,
+            Self::Counted { limit, .. } => Type::Bytes(limit),
+        }
+    }
+
+    /// The name of the argument that holds its length, if it is counted.
+    pub fn length(&self) -> Option<&str> {
+        match self {
+            Self::Counted { length, .. } => Some(length),
+            _ => None,
+        }
+    }
+
+    fn is_integer(&self) -> bool {
+        matches!(self.resolve(DataModel::HOST), Type::Signed(_) | Type::Unsigned(_))
+    }
+
+    fn can_hold_address(&self) -> bool {
+        let ty = self.resolve(DataModel::HOST);
+        matches!(ty, Type::Pointer | Type::Signed(8) | Type::Unsigned(8)) || !ty.is_scalar()
+    }
+}
+
+impl fmt::Display for ParamType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exact(ty) => ty.fmt(f),
+            Self::Usize => f.write_str("usize"),
+            Self::Isize => f.write_str("isize"),
+            Self::Char => f.write_str("char"),
+            Self::Bool => f.write_str("bool"),
+            Self::Counted { is_text, length, limit } => {
+                let name = if *is_text { "str" } else { "bytes" };
+                match *limit {
+                    Type::MAX_COUNTED => write!(f, "{name}[{length}]"),
+                    _ => write!(f, "{name}[{length} <= {limit}]"),
+                }
+            }
+        }
+    }
+}
+
+/// Where a struct's field lies: `at item+8`, or `in item+8`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    /// The name of the argument that points to the struct.
+    pub pointer: String,
+    /// In bytes.
+    pub offset: i32,
+    /// Whether the text or bytes are an array in the struct, and not behind a pointer in it.
+    pub is_array: bool,
+}
+
+impl Member {
+    fn keyword(&self) -> &'static str {
+        if self.is_array { "in" } else { "at" }
+    }
+}
+
+/// One entry of an argument list.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Param {
+    /// `None` for `_`.
+    pub name: Option<String>,
+    /// `None` keeps the type that the note declares.
+    pub ty: Option<ParamType>,
+    /// `None` for an argument that the site itself passes.
+    pub member: Option<Member>,
+}
+
+impl fmt::Display for Param {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name.as_deref().unwrap_or("_"))?;
+        if let Some(ty) = &self.ty {
+            write!(f, ": {ty}")?;
+        }
+        if let Some(member) = &self.member {
+            write!(f, " {} {}{:+}", member.keyword(), member.pointer, member.offset)?;
+        }
+        Ok(())
+    }
+}
+
+/// The most pointers that may lie between a site's argument and a field.
+const MAX_DEPTH: usize = 8;
+
+/// An argument list whose entries refer to each other correctly. Fields follow positional ones.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Params(Vec<Param>);
+
+impl std::ops::Deref for Params {
+    type Target = [Param];
+
+    fn deref(&self) -> &[Param] {
+        &self.0
+    }
+}
+
+impl Params {
+    /// An error comes with the position of the entry that is at fault.
+    pub fn new(params: Vec<Param>) -> Result<Self, (usize, Error)> {
+        let params = Self(params);
+        for at in 0..params.len() {
+            params.check(at).map_err(|error| (at, error))?;
+        }
+        Ok(params)
+    }
+
+    /// For entries that refer to no other.
+    pub(crate) fn plain(entries: impl IntoIterator<Item = (Option<String>, Option<Type>)>) -> Self {
+        let param = |(name, ty): (_, Option<Type>)| Param {
+            name,
+            ty: ty.map(ParamType::Exact),
+            member: None,
+        };
+        Self(entries.into_iter().map(param).collect())
+    }
+
+    /// The entries for the site's own arguments.
+    pub fn positional(&self) -> &[Param] {
+        &self[..self.partition_point(|param| param.member.is_none())]
+    }
+
+    /// The position of the entry called `name`. One that has no name is `argN`.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        let is_default = |at: &usize| self[*at].name.is_none() && Field::default_name(*at) == name;
+        let named = self.iter().position(|param| param.name.as_deref() == Some(name));
+        named.or_else(|| (0..self.len()).find(is_default))
+    }
+
+    /// The position of the entry that holds the length of the one at `at`.
+    pub(crate) fn length_of(&self, at: usize) -> Option<usize> {
+        self.position(self[at].ty.as_ref()?.length()?)
+    }
+
+    /// The position of the entry that points to the field at `at`.
+    pub(crate) fn pointer_of(&self, at: usize) -> Option<usize> {
+        self.position(&self[at].member.as_ref()?.pointer)
+    }
+
+    /// Says where the entry at `at` is read from, in words that no choice of names changes.
+    pub(crate) fn location(&self, at: usize) -> String {
+        match (&self[at].member, self.pointer_of(at)) {
+            (Some(member), Some(pointer)) => {
+                format!("({} {}{:+})", member.keyword(), self.location(pointer), member.offset)
+            }
+            _ => Field::default_name(at),
+        }
+    }
+
+    fn check(&self, at: usize) -> Result<()> {
+        let param = &self[at];
+        let earlier = &self[..at];
+        if let Some(name) = &param.name
+            && earlier.iter().any(|other| other.name == param.name)
+        {
+            return Err(Error::new(format!("two arguments are called `{name}`")));
+        }
+        if let Some(length) = param.ty.as_ref().and_then(ParamType::length) {
+            let ty = &self[self.find(length, param)?].ty;
+            if let Some(ty) = ty.as_ref().filter(|ty| !ty.is_integer()) {
+                return Err(Error::new(format!("`{length}` is {ty}, so it cannot be a length")));
+            }
+        }
+        match &param.member {
+            Some(member) => self.check_member(at, member),
+            None if earlier.last().is_some_and(|last| last.member.is_some()) => {
+                Err(Error::new(format!("`{param}` follows a field"))
+                    .with_remedy("put the positional arguments first"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn check_member(&self, at: usize, member: &Member) -> Result<()> {
+        let param = &self[at];
+        let (Some(_), Some(ty)) = (&param.name, &param.ty) else {
+            return Err(Error::new(format!("the field `{param}` needs a name and a type"))
+                .with_remedy("a field looks like `flags: u32 at item+8`"));
+        };
+        if member.is_array && ty.resolve(DataModel::HOST).is_scalar() {
+            return Err(Error::new(format!("in `{param}`, {ty} is not an array"))
+                .with_remedy("write `at`; `in` is for str and bytes"));
+        }
+        let pointer = self.find(&member.pointer, param)?;
+        let name = &member.pointer;
+        if pointer >= at {
+            return Err(Error::new(format!("`{name}` must come before `{param}`")));
+        }
+        if let Some(ty) = self[pointer].ty.as_ref().filter(|ty| !ty.can_hold_address()) {
+            return Err(Error::new(format!("`{name}` is {ty}, so it cannot point to a field")));
+        }
+        if self[pointer].member.as_ref().is_some_and(|outer| outer.is_array) {
+            return Err(Error::new(format!("`{name}` is an array, and not a pointer"))
+                .with_remedy("count the offset from the pointer to the struct"));
+        }
+        let depth = std::iter::successors(Some(pointer), |&at| self.pointer_of(at)).count();
+        if depth > MAX_DEPTH {
+            let cause = format!("`{param}` is behind more than the limit of {MAX_DEPTH} pointers");
+            return Err(Error::new(cause));
+        }
+        Ok(())
+    }
+
+    fn find(&self, name: &str, user: &Param) -> Result<usize> {
+        self.position(name).ok_or_else(|| {
+            Error::new(format!("`{user}` refers to `{name}`, but no argument has that name"))
+                .with_remedy("name it in the same list, as in `key: str[len], len`")
+        })
+    }
+}
