@@ -37,6 +37,9 @@ pub(crate) struct Plan {
     pub(super) skip_paths: bool,
     /// The size of each buffer in bytes, if the user gave one.
     pub(super) buffer: Option<u64>,
+    /// What is captured besides hits, and how stacks are walked.
+    #[allow(dead_code)]
+    pub(super) extras: super::extras::Extras,
 }
 
 /// One place in a file. Several probes may share an address, such as a function and its alias.
