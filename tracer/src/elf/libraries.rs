@@ -26,6 +26,7 @@ fn closure(program: &ElfFile, library_path: Option<&OsStr>) -> Vec<Result<ElfFil
     // Debian's loader has these built in, and a small root may have no ld.so.conf to name them.
     system.extend(multiarch_directories());
     system.extend(["/lib64", "/usr/lib64", "/lib", "/usr/lib"].map(PathBuf::from));
+    let system = searched(&system);
     let from_environment = directories(library_path, program);
 
     let mut found: Vec<Result<ElfFile>> = Vec::new();
@@ -57,13 +58,7 @@ fn closure(program: &ElfFile, library_path: Option<&OsStr>) -> Vec<Result<ElfFil
 fn find(name: &OsStr, user: &ElfFile, search: &[PathBuf]) -> Result<ElfFile> {
     let candidates: Vec<PathBuf> = match name.as_bytes().contains(&b'/') {
         true => vec![name.into()],
-        false => {
-            let subdirectories = arch::hwcaps::subdirectories().iter().chain(&[""]);
-            let within = |directory: &PathBuf| -> Vec<PathBuf> {
-                subdirectories.clone().map(|it| directory.join(it).join(name)).collect()
-            };
-            search.iter().flat_map(within).collect()
-        }
+        false => search.iter().map(|directory| directory.join(name)).collect(),
     };
     let same_machine = |file: &ElfFile| {
         (file.image.machine, file.image.is_64) == (user.image.machine, user.image.is_64)
@@ -94,7 +89,17 @@ fn directories(list: Option<&OsStr>, file: &ElfFile) -> Vec<PathBuf> {
             None => OsStr::from_bytes(entry).into(),
         }
     };
-    list.as_bytes().split(|&byte| byte == b':').map(expand).collect()
+    searched(&list.as_bytes().split(|&byte| byte == b':').map(expand).collect::<Vec<_>>())
+}
+
+/// Each of `directories` after its hwcaps subdirectories. Most of those do not exist, and are left
+/// out here so that they are not tried for each library.
+fn searched(directories: &[PathBuf]) -> Vec<PathBuf> {
+    let within = |directory: &PathBuf| -> Vec<PathBuf> {
+        let subdirectories = arch::hwcaps::subdirectories().iter().map(|it| directory.join(it));
+        subdirectories.filter(|it| it.is_dir()).chain([directory.clone()]).collect()
+    };
+    directories.iter().flat_map(within).collect()
 }
 
 /// Such as `/usr/lib/x86_64-linux-gnu`. Files for other processors are passed over later.
