@@ -76,6 +76,11 @@ pub(super) fn moved<'a>(regions: &[Region], probes: &'a [Probe]) -> Vec<(&'a Pro
     found
 }
 
+/// The gap, if [`moved`] finds any of `probes`.
+pub(super) fn gap_if_moved(regions: &[Region], probes: &[Probe]) -> Option<String> {
+    moved(regions, probes).first().map(|(probe, _)| moved_gap(probe))
+}
+
 /// The gap for a probe that [`moved`] gave.
 pub(super) fn moved_gap(probe: &Probe) -> String {
     format!(

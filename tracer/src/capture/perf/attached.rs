@@ -35,9 +35,7 @@ pub(super) fn before_arming(plan: &Plan, root: u32) -> Result<Vec<String>> {
     let mut gaps = Vec::new();
     for tid in procfs::family(root).into_iter().map(procfs::live_thread) {
         let regions = procfs::regions(tid).unwrap_or_default();
-        gaps.extend(
-            mapped::moved(&regions, &plan.probes).first().map(|(it, _)| mapped::moved_gap(it)),
-        );
+        gaps.extend(mapped::gap_if_moved(&regions, &plan.probes));
         let is_ours = |tracer: &u32| {
             fs::read(format!("/proc/{tracer}/comm"))
                 .is_ok_and(|name| name.trim_ascii() == HELPER_NAME.to_bytes())
@@ -56,12 +54,16 @@ pub(super) fn before_arming(plan: &Plan, root: u32) -> Result<Vec<String>> {
     Ok(gaps)
 }
 
-/// The gap, if a site in `root` is no longer armed.
+/// The gap, if a site in `root` or a descendant is no longer armed.
 pub(super) fn before_disarming(plan: &Plan, root: u32) -> Option<String> {
-    let tid = procfs::live_thread(root);
+    procfs::family(root).into_iter().find_map(|pid| disarmed_site(plan, pid))
+}
+
+fn disarmed_site(plan: &Plan, pid: u32) -> Option<String> {
+    let tid = procfs::live_thread(pid);
     let regions = procfs::regions(tid).ok()?;
-    if let Some((probe, _)) = mapped::moved(&regions, &plan.probes).first() {
-        return Some(mapped::moved_gap(probe));
+    if let Some(gap) = mapped::gap_if_moved(&regions, &plan.probes) {
+        return Some(gap);
     }
     let is_original = |(probe, code): &&(&Probe, Code)| {
         !probe.file.has_changed()

@@ -140,8 +140,8 @@ impl<'a> Reconciler<'a> {
         }
         process.checked = Some(now);
         let regions = procfs::regions(procfs::live_thread(pid)).unwrap_or_default();
-        if let Some((probe, _)) = mapped::moved(&regions, &self.plan.probes).first() {
-            quality.gap(mapped::moved_gap(probe));
+        if let Some(gap) = mapped::gap_if_moved(&regions, &self.plan.probes) {
+            quality.gap(gap);
         } else if is_suspect && regions.is_empty() {
             quality.gap(UNCHECKED);
         }
