@@ -63,7 +63,7 @@ pub use units::{Address, FileOffset, Nanos};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::capture::{
-        backend_for_rerun, backend_name, backend_named, backends, run_untraced,
+        backend_for_rerun, backend_name, backend_named, backends, hit_cost, run_untraced,
     };
     #[cfg(feature = "cli")]
     pub use crate::cli::{

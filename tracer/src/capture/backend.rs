@@ -4,6 +4,7 @@ use super::plan::Plan;
 use super::target::Target;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Quality, Stream};
+use crate::units::Nanos;
 
 /// What a back end can do, for those who choose one or judge its results.
 #[derive(Clone, Copy, Debug)]
@@ -14,6 +15,8 @@ pub(crate) struct Capabilities {
     pub(crate) kernel_tracepoints: bool,
     /// Whether it arms a file that was not searched beforehand, when the target maps it.
     pub(crate) late_files: bool,
+    /// What a hit typically costs the target. `doctor` measures it on the machine at hand.
+    pub(crate) hit_cost: Nanos,
 }
 
 /// A way to capture hits. To add one, implement this and list it in `registry.rs`.

@@ -23,7 +23,7 @@ use std::time::Duration;
 pub use crate::sys::launch::Launch;
 pub(crate) use instrument::Instrument;
 pub(crate) use registry::CHOICES as BACKEND_CHOICES;
-pub use registry::{Backend, backend_for_rerun, backend_name, backend_named, backends};
+pub use registry::{Backend, backend_for_rerun, backend_name, backend_named, backends, hit_cost};
 pub(crate) use search::Files;
 pub use untraced::run_untraced;
 

@@ -6,6 +6,7 @@ use super::backend::{self, BackendRef};
 use super::{perf, ptrace};
 use crate::error::{Error, Result};
 use crate::event::Quality;
+use crate::units::Nanos;
 
 /// Makes a variant of [`Backend`] for each line, with its help text and its implementation.
 macro_rules! backends {
@@ -83,6 +84,11 @@ pub fn backend_name(backend: Backend) -> &'static str {
 /// The inverse of [`backend_name`].
 pub fn backend_named(name: &str) -> Option<Backend> {
     backends().chain([Backend::Auto]).find(|backend| backend_name(*backend) == name)
+}
+
+/// What a hit typically costs on the back end called `name`.
+pub fn hit_cost(name: &str) -> Option<Nanos> {
+    Some(backend_named(name)?.implementation()?.capabilities().hit_cost)
 }
 
 /// The back end on which to repeat a run that ended with `first`, and why, if `wanted` allows one.

@@ -29,7 +29,12 @@ impl CaptureBackend for PerfBackend {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { sound_times: true, kernel_tracepoints: true, late_files: false }
+        Capabilities {
+            sound_times: true,
+            kernel_tracepoints: true,
+            late_files: false,
+            hit_cost: Nanos(2_000),
+        }
     }
 
     fn trial(&self) -> Result<()> {
@@ -101,7 +106,6 @@ impl Session for PerfSession<'_> {
         let is_new = |it: &&Tracepoint| self.tracepoints.iter().all(|old| old.name != it.name);
         events.extend(paths.iter().map(|(_, tracepoint)| tracepoint).filter(is_new));
         let armed = self.arm(target, &events, !prepared.events.is_empty())?;
-        drop(prepared.held);
         hits.armed = Nanos::now();
         hits.at_gate = target.is_launched();
         hits.unsure = armed.unsure;
@@ -111,6 +115,8 @@ impl Session for PerfSession<'_> {
             target.disarm_with(perf.stopper());
         }
         target.release(stream)?;
+        // Closing them takes milliseconds, for which the target need not wait.
+        drop(prepared.held);
         let attached = (!target.is_launched()).then_some(target.pid());
         for &pid in armed.family.iter().filter(|_| attached.is_some()) {
             hits.describe(pid, stream)?;

@@ -36,7 +36,12 @@ impl CaptureBackend for PtraceBackend {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { sound_times: false, kernel_tracepoints: false, late_files: true }
+        Capabilities {
+            sound_times: false,
+            kernel_tracepoints: false,
+            late_files: true,
+            hit_cost: Nanos(30_000),
+        }
     }
 
     /// Seizes a process that waits before its `exec`, and is never released.
