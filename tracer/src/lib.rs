@@ -50,7 +50,7 @@ pub use elf::{Argument, ElfFile, Marker, Semaphore, Site, SiteFault};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{
     Args, Context, Event, Field, Kind, KindId, MappedFile, Mapping, Origin, Quality, Sink, Status,
-    Type, Value, What,
+    ThreadState, Type, Value, What,
 };
 pub use pairing::{Chain, Counts, Distribution, Key, Pairer, Span, Start, Summary, Unpaired};
 pub use read::read;
@@ -74,7 +74,7 @@ pub mod internal {
         values::buffer_size,
     };
     pub use crate::error::During;
-    pub use crate::event::cut_off_at;
+    pub use crate::event::{cut_off_at, is_trapped};
     pub use crate::number::compare_with_float;
     pub use crate::pairing::{AtExec, Cutoff, Lifetimes, Owner, Scope};
     pub use crate::read::read_file;

@@ -30,12 +30,16 @@ impl Spares {
             kept.what.clone_from(&event.what);
             kept.args.copy_from(&event.args);
             kept.stack.clone_from(&event.stack);
+            kept.stack_cut = event.stack_cut;
             return spare;
         }
         Rc::new(Hit { binding: Rc::clone(binding), event: event.clone() })
     }
 
     pub(super) fn give_back(&mut self, hit: Rc<Hit>) {
-        self.0.push(hit);
+        // One that an outlier still holds cannot be refilled.
+        if Rc::strong_count(&hit) == 1 {
+            self.0.push(hit);
+        }
     }
 }

@@ -1,12 +1,13 @@
 //! What the events so far add up to: kinds, command names and mappings.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
 use super::{Event, Kind, KindId, MappedFile, Mapping, Quality, What};
-use crate::units::{Address, FileOffset};
+use crate::units::{Address, FileOffset, Nanos};
 
 /// A place in a file. Unlike an address, it keeps its meaning after the mapping is gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,6 +33,8 @@ impl Region {
 pub struct Context {
     pub(super) kinds: Vec<Kind>,
     pub(crate) quality: Quality,
+    /// The times to which the hits were limited, if they were.
+    pub(crate) time_range: Option<Range<Nanos>>,
     comms: HashMap<u32, Arc<str>>,
     /// Shared after a fork, until either side maps something.
     spaces: HashMap<u32, Arc<BTreeMap<Address, Region>>>,
@@ -95,7 +98,8 @@ impl Context {
 
     pub(super) fn apply(&mut self, event: &Event) {
         match &event.what {
-            What::Hit(_) | What::Exit => {}
+            What::Hit(_) | What::Exit | What::Switch(_) | What::Signal { .. } | What::Killed(_) => {
+            }
             What::Lost { count: 0, .. } => self.quality.gap("an unknown number of events was lost"),
             What::Lost { count, .. } => self.quality.lose(*count),
             What::Fork { parent_pid, parent_tid } => {
@@ -146,7 +150,6 @@ impl Context {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::units::Nanos;
 
     fn map(cx: &mut Context, pid: u32, start: u64, end: u64, path: &str) {
         let file = MappedFile { path: path.into(), build_id: Vec::new() };

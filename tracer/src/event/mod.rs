@@ -17,7 +17,8 @@ pub(crate) use context::Location;
 pub(crate) use instrument::Hook;
 pub use kind::{Field, Kind, KindId, Origin};
 pub(crate) use kind::{SYS_ENTER, SYS_EXIT};
-pub use quality::{Quality, Status, cut_off_at};
+pub(crate) use quality::{PATHS_ARE_ADDRESSES, PATHS_LOSE_CONTROLS};
+pub use quality::{Quality, Status, cut_off_at, is_trapped};
 pub use stream::Sink;
 pub(crate) use stream::Stream;
 pub use value::{Type, Value};
@@ -42,12 +43,15 @@ pub struct Event {
     pub args: Args,
     /// A hit's call stack, innermost first, if asked for. All but the first are return addresses.
     pub stack: Vec<Address>,
+    /// Whether the walk of `stack` stopped before it reached the thread's start.
+    pub stack_cut: bool,
 }
 
 impl Event {
     /// An event with no processor, arguments or stack.
     pub fn new(time: Nanos, pid: u32, tid: u32, what: What) -> Self {
-        Self { time, pid, tid, cpu: None, what, args: Args::default(), stack: Vec::new() }
+        let args = Args::default();
+        Self { time, pid, tid, cpu: None, what, args, stack: Vec::new(), stack_cut: false }
     }
 
     /// The kind of a hit; `None` for every other event.
@@ -88,6 +92,29 @@ pub enum What {
     Exit,
     /// The process mapped code, over whatever was at those addresses.
     Map(Box<Mapping>),
+    /// A context switch put the thread in this state.
+    Switch(ThreadState),
+    /// A signal was delivered to the thread.
+    Signal {
+        /// Its number.
+        number: i32,
+        /// Its `si_code`.
+        code: i32,
+    },
+    /// The process is dying of a signal: this one, where the source knows which.
+    Killed(Option<i32>),
+}
+
+/// What the scheduler does with a thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ThreadState {
+    /// It is on a processor.
+    Running,
+    /// It was preempted, and waits for a processor.
+    Runnable,
+    /// It gave up its processor to wait for something.
+    Blocked,
 }
 
 /// A stretch of a process's addresses, and the file behind it.

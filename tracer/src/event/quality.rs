@@ -44,6 +44,12 @@ pub struct Quality {
     pub status: Option<Status>,
     /// Whether tracing was ended, by its time limit or on request, while the target still ran.
     pub stopped: bool,
+    /// See [`is_trapped`].
+    pub(crate) trapped: Vec<String>,
+    /// Whether context switches were captured. A short run may have none all the same.
+    pub(crate) has_switches: bool,
+    /// Whether stacks that end early are marked. Those in the recordings of 0.1.0 are not.
+    pub(crate) marks_cut_stacks: bool,
     /// How many of the events reported lost were other records than hits. They are left out of
     /// `lost`.
     pub(crate) not_hits: u64,
@@ -55,6 +61,18 @@ pub struct Quality {
 pub fn cut_off_at(quality: &Quality) -> Option<Nanos> {
     quality.cut_off_at
 }
+
+/// Whether some hits of the event `name` stopped their thread, under a back end whose other hits
+/// do not. Times around them are distorted, although [`Quality::distorted`] is false.
+pub fn is_trapped(quality: &Quality, name: &str) -> bool {
+    quality.trapped.binary_search_by(|trapped| trapped.as_str().cmp(name)).is_ok()
+}
+
+/// Notes that apply only to a report that shows the paths of system calls.
+pub(crate) const PATHS_LOSE_CONTROLS: &str =
+    "under perf, a control character in a path shows as `.`";
+pub(crate) const PATHS_ARE_ADDRESSES: &str = "this kernel's tracepoints do not copy the paths of system \
+    calls, so they show as addresses; --backend ptrace reads them";
 
 /// Hostile input must not grow the lists without bound.
 const MAX_REMARKS: usize = 100;
@@ -88,9 +106,21 @@ impl Quality {
         self.lost = (self.lost + self.not_hits).saturating_add(count) - self.not_hits;
     }
 
+    /// Says that some hits of the event `name` stopped their thread.
+    pub(crate) fn trap(&mut self, name: &str) {
+        if let Err(at) = self.trapped.binary_search_by(|trapped| trapped.as_str().cmp(name)) {
+            self.trapped.insert(at, name.to_owned());
+        }
+    }
+
     /// Adds something to know.
     pub(crate) fn note(&mut self, note: impl Into<String>) {
         remark(&mut self.notes, note.into());
+    }
+
+    /// Removes the notes about paths, for a report that shows none.
+    pub(crate) fn drop_path_notes(&mut self) {
+        self.notes.retain(|note| note != PATHS_LOSE_CONTROLS && note != PATHS_ARE_ADDRESSES);
     }
 
     /// Everything that a reader must be told, a line each, safe on a terminal.

@@ -137,7 +137,7 @@ impl Lifetimes {
                 cut(Cutoff::Owners(&|owner| owner.pid == pid), self);
                 self.exits.remove(&pid);
             }
-            What::Hit(_) | What::Comm(_) | What::Map(_) => {}
+            _ => {}
         }
     }
 }

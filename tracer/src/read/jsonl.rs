@@ -183,6 +183,9 @@ impl Reader {
         self.serial += 1;
         let shape = match (line.swap_remove("event"), whole(&line, "lost")?, line.get("why")) {
             (Some(Json::String(name)), ..) => {
+                if line.get("trapped") == Some(&Json::Bool(true)) {
+                    stream.quality().trap(&name);
+                }
                 let shape = self.shape(name);
                 self.shapes[shape].fill(line.swap_remove("args"), &mut event.args)?;
                 Some(shape)

@@ -10,7 +10,7 @@ mod writer;
 pub(crate) use reader::{Reader, read};
 pub use writer::Recorder;
 
-use crate::event::{Args, Scalar};
+use crate::event::{Args, Scalar, ThreadState};
 
 pub(crate) const MAGIC: &[u8; 8] = b"SDTTRACE";
 const VERSION: u32 = 1;
@@ -34,9 +34,27 @@ mod tag {
     pub(super) const COMM: u64 = 7;
     pub(super) const EXIT: u64 = 8;
     pub(super) const MAP: u64 = 9;
+    /// The times of these three do not become the previous time, since older readers skip them.
+    pub(super) const SWITCH: u64 = 10;
+    pub(super) const SIGNAL: u64 = 11;
+    pub(super) const KILLED: u64 = 12;
+    /// Says that the stack of the next hit ends early.
+    pub(super) const STACK_CUT: u64 = 13;
     /// A hit is this, plus twice its kind, plus one if it is in the general form.
     pub(super) const HIT: u64 = 16;
 }
+
+/// The bits of the flags in a quality record.
+mod flag {
+    pub(super) const DISTORTED: u64 = 1;
+    pub(super) const STOPPED: u64 = 2;
+    pub(super) const HAS_SWITCHES: u64 = 4;
+    pub(super) const MARKS_CUT_STACKS: u64 = 8;
+}
+
+/// A switch record gives the position of its state in this list.
+const STATES: [ThreadState; 3] =
+    [ThreadState::Running, ThreadState::Runnable, ThreadState::Blocked];
 
 /// The first number of a value in a general hit.
 mod form {

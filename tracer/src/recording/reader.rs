@@ -6,7 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::wire::Take;
-use super::{History, MAGIC, MAX_ARGS, MAX_BLOCK, MAX_FRAMES, MAX_REPEAT, VERSION, form, tag};
+use super::{
+    History, MAGIC, MAX_ARGS, MAX_BLOCK, MAX_FRAMES, MAX_REPEAT, STATES, VERSION, flag, form, tag,
+};
 use crate::error::{Error, Result};
 use crate::event::{
     Event, Field, Kind, KindId, MappedFile, Mapping, Origin, Status, Stream, Type, Value, What,
@@ -48,8 +50,11 @@ pub(crate) fn read(input: &mut dyn Read, stream: &mut Stream<'_>) -> Result<()> 
 /// Reads a block at a time, and never ahead, so its input can be polled.
 pub(crate) struct Reader {
     kinds: Vec<(KindId, History)>,
-    /// Its time and thread carry over from one record to the next.
+    /// Its thread carries over from one record to the next.
     event: Event,
+    /// What the next record's time is a difference from.
+    time: u64,
+    is_next_stack_cut: bool,
     position: u64,
     /// Whether the record that marks the recording whole has come.
     pub(crate) ended: bool,
@@ -70,7 +75,14 @@ impl Reader {
             return Err(Error::new(cause).with_remedy("install a newer sdt-trace"));
         }
         let event = Event::new(Nanos(0), 0, 0, What::Exit);
-        Ok(Self { kinds: Vec::new(), event, position: header.len() as u64, ended: false })
+        Ok(Self {
+            kinds: Vec::new(),
+            event,
+            time: 0,
+            is_next_stack_cut: false,
+            position: header.len() as u64,
+            ended: false,
+        })
     }
 
     /// The time of the last event read.
@@ -132,7 +144,8 @@ impl Reader {
         let tag = take.number()?;
         if let Some(hit) = tag.checked_sub(tag::HIT) {
             let (kind, history) = self.kinds.get_mut(usize::try_from(hit / 2).ok()?)?;
-            take.delta(&mut self.event.time.0)?;
+            self.event.time = Nanos(take.delta(&mut self.time)?);
+            self.event.stack_cut = std::mem::take(&mut self.is_next_stack_cut);
             self.event.what = What::Hit(*kind);
             if hit % 2 == 1 {
                 general_hit(take, history, &mut self.event)?;
@@ -161,8 +174,14 @@ impl Reader {
                 let history = History::new(&kind);
                 self.kinds.push((stream.define(kind), history));
             }
-            tag::LOST..=tag::MAP => {
-                body.delta(&mut self.event.time.0)?;
+            tag::STACK_CUT => self.is_next_stack_cut = true,
+            tag::LOST..=tag::KILLED => {
+                let mut time = self.time;
+                self.event.time = Nanos(body.delta(&mut time)?);
+                if tag <= tag::MAP {
+                    self.time = time;
+                }
+                self.event.stack_cut = false;
                 self.event.what = what(tag, body)?;
                 return Some(true);
             }
@@ -184,6 +203,13 @@ fn what(tag: u64, body: &mut Take<'_>) -> Option<What> {
         tag::EXEC => What::Exec(body.text()?.to_owned()),
         tag::COMM => What::Comm(body.text()?.to_owned()),
         tag::EXIT => What::Exit,
+        tag::SWITCH => What::Switch(STATES[body.count(STATES.len() - 1)?]),
+        tag::SIGNAL => {
+            What::Signal { number: body.small()?.cast_signed(), code: body.small()?.cast_signed() }
+        }
+        tag::KILLED => {
+            What::Killed(Some(body.small()?.cast_signed()).filter(|&signal| signal != 0))
+        }
         _ => What::Map(Box::new(Mapping {
             start: Address(body.number()?),
             end: Address(body.number()?),
@@ -256,8 +282,10 @@ fn quality(body: &mut Take<'_>, stream: &mut Stream<'_>) -> Option<()> {
     let quality = stream.quality();
     quality.backend = Some(body.text()?.to_owned()).filter(|name| !name.is_empty());
     let flags = body.number()?;
-    quality.distorted = flags & 1 != 0;
-    quality.stopped = flags & 2 != 0;
+    quality.distorted = flags & flag::DISTORTED != 0;
+    quality.stopped = flags & flag::STOPPED != 0;
+    quality.has_switches = flags & flag::HAS_SWITCHES != 0;
+    quality.marks_cut_stacks = flags & flag::MARKS_CUT_STACKS != 0;
     quality.status = match (body.number()?, body.small()?.cast_signed()) {
         (1, code) => Some(Status::Exited(code)),
         (2, signal) => Some(Status::Killed(signal)),
@@ -270,5 +298,8 @@ fn quality(body: &mut Take<'_>, stream: &mut Stream<'_>) -> Option<()> {
         quality.note(body.text()?);
     }
     quality.discount(body.number().unwrap_or(0));
+    while let Some(name) = body.text() {
+        quality.trap(name);
+    }
     Some(())
 }

@@ -4,7 +4,9 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
 use super::wire::Put;
-use super::{History, MAGIC, MAX_ARGS, MAX_BLOCK, MAX_FRAMES, MAX_REPEAT, VERSION, form, tag};
+use super::{
+    History, MAGIC, MAX_ARGS, MAX_BLOCK, MAX_FRAMES, MAX_REPEAT, STATES, VERSION, flag, form, tag,
+};
 use crate::error::{During, Error, Result};
 use crate::event::{Context, Event, Kind, Quality, Sink, Status, Value, What};
 use crate::units::Nanos;
@@ -104,6 +106,9 @@ impl<W: Write> Recorder<W> {
 
     #[inline]
     fn hit(&mut self, kind: usize, event: &Event) {
+        if event.stack_cut {
+            self.record(tag::STACK_CUT, |_| {});
+        }
         let history = &mut self.kinds[kind];
         let block = &mut self.block;
         let plain = event.stack.is_empty() && event.args.are(history.plain.iter().map(|it| it.0));
@@ -130,7 +135,8 @@ impl<W: Write> Recorder<W> {
 
     fn other(&mut self, event: &Event) {
         let mut body = Vec::new();
-        body.delta(event.time.0, &mut self.time);
+        let mut time = self.time;
+        body.delta(event.time.0, &mut time);
         let tag = match &event.what {
             What::Lost { count, until } => {
                 for n in [*count, until.0] {
@@ -161,8 +167,25 @@ impl<W: Write> Recorder<W> {
                 tag::MAP
             }
             What::Exit => tag::EXIT,
+            What::Switch(state) => {
+                body.number(STATES.iter().take_while(|known| *known != state).count() as u64);
+                tag::SWITCH
+            }
+            What::Signal { number, code } => {
+                for n in [number, code] {
+                    body.number(n.cast_unsigned().into());
+                }
+                tag::SIGNAL
+            }
+            What::Killed(signal) => {
+                body.number(signal.unwrap_or(0).cast_unsigned().into());
+                tag::KILLED
+            }
             What::Hit(_) => unreachable!("hits have their own forms"),
         };
+        if tag <= tag::MAP {
+            self.time = time;
+        }
         self.block.number(tag);
         self.block.bytes(&body);
     }
@@ -250,7 +273,13 @@ fn put_quality(body: &mut Vec<u8>, quality: &Quality) {
         Some(Status::Exited(code)) => (1, code),
         Some(Status::Killed(signal)) => (2, signal),
     };
-    let flags = u64::from(quality.distorted) | u64::from(quality.stopped) << 1;
+    let flags = [
+        (flag::DISTORTED, quality.distorted),
+        (flag::STOPPED, quality.stopped),
+        (flag::HAS_SWITCHES, quality.has_switches),
+        (flag::MARKS_CUT_STACKS, quality.marks_cut_stacks),
+    ];
+    let flags = flags.into_iter().filter(|&(_, is_set)| is_set).map(|(bit, _)| bit).sum();
     for n in [flags, ending, number.cast_unsigned().into()] {
         body.number(n);
     }
@@ -260,7 +289,10 @@ fn put_quality(body: &mut Vec<u8>, quality: &Quality) {
             body.bytes(remark.as_bytes());
         }
     }
-    if quality.not_hits > 0 {
+    if quality.not_hits > 0 || !quality.trapped.is_empty() {
         body.number(quality.not_hits);
+    }
+    for name in &quality.trapped {
+        body.bytes(name.as_bytes());
     }
 }

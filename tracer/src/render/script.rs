@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::event;
 use super::json::write_json;
-use crate::event::{Context, Event};
+use crate::event::{Context, Event, is_trapped};
 use crate::spec::Binding;
 use crate::symbols::Frame;
 use crate::text;
@@ -69,9 +69,19 @@ impl Serialize for HitJson<'_> {
         if !self.hit.stack.is_empty() {
             map.serialize_entry("stack", &self.hit.stack)?;
         }
+        if self.hit.stack_cut {
+            map.serialize_entry("stack_cut", &true)?;
+        }
         // Repeat the flag on each line, since users filter and split JSON Lines.
         if self.cx.quality().distorted {
             map.serialize_entry("distorted", &true)?;
+        }
+        if self
+            .hit
+            .kind()
+            .is_some_and(|kind| is_trapped(self.cx.quality(), &self.cx.kind(kind).name))
+        {
+            map.serialize_entry("trapped", &true)?;
         }
         map.end()
     }

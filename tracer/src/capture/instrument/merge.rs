@@ -80,6 +80,7 @@ impl Sink for Merge<'_> {
         hit.what = What::Hit(self.kinds[kind.index()]);
         hit.args.copy_from(&event.args);
         hit.stack.clone_from(&event.stack);
+        hit.stack_cut = event.stack_cut;
         self.stream.emit(hit)
     }
 

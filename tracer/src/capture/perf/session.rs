@@ -16,7 +16,7 @@ use crate::capture::backend::{Capabilities, CaptureBackend, Session};
 use crate::capture::plan::Plan;
 use crate::capture::target::Target;
 use crate::error::Result;
-use crate::event::{Quality, SYS_ENTER, Status, Stream};
+use crate::event::{PATHS_ARE_ADDRESSES, Quality, SYS_ENTER, Status, Stream};
 use crate::sys::memory::page_size;
 use crate::text;
 use crate::units::Nanos;
@@ -204,10 +204,7 @@ impl PerfSession<'_> {
         }
         let paths = syscalls::path_tracepoints(&self.tracefs);
         if paths.is_empty() {
-            stream.quality().note(
-                "this kernel's tracepoints do not copy the paths of system calls, so they show as \
-                 addresses; --backend ptrace reads them",
-            );
+            stream.quality().note(PATHS_ARE_ADDRESSES);
         }
         paths
     }
