@@ -44,8 +44,9 @@ mod sys;
 mod syscall;
 mod text;
 mod units;
+mod unwind;
 
-pub use capture::{Backend, Capture, Launch};
+pub use capture::{Backend, Capture, Launch, Unwind};
 pub use elf::{Argument, ElfFile, Marker, Semaphore, Site, SiteFault};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{

@@ -1,5 +1,6 @@
 //! One row of a latency table: its percentiles, its outliers and its shape.
 
+use super::confidence::Intervals;
 use crate::pairing::{Distribution, Summary};
 use crate::units::Nanos;
 
@@ -55,6 +56,11 @@ impl Latency {
         self.slow += u64::from(slow);
         self.fast += u64::from(fast);
         slow || fast
+    }
+
+    /// The confidence intervals of its figures.
+    pub(crate) fn intervals(&mut self, summary: &Summary) -> Intervals {
+        Intervals::of(&mut self.distribution, summary)
     }
 
     pub(crate) fn figures(&mut self) -> Figures {

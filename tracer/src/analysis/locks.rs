@@ -1,9 +1,11 @@
 //! Futex waits summed up by lock. A lock that is never contended makes no call, and has no row.
 
 use std::cmp::Reverse;
+use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 
+use super::stacks::{Stack, StackId, Stacks};
 use super::syscalls::Unfinished;
 use crate::error::Result;
 use crate::event::{Context, Event, Sink, What};
@@ -24,9 +26,19 @@ pub(crate) enum Order {
     Max,
 }
 
+/// What the waits for one lock can be split by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum By {
+    Stack,
+    Comm,
+}
+
 pub(crate) struct Row {
     pub(crate) pid: u32,
+    /// That of the process; or where rows go by it, that of the threads that waited.
     pub(crate) comm: Option<String>,
+    /// Where the threads waited, if rows go by that.
+    pub(crate) stack: Option<Rc<Stack>>,
     pub(crate) address: Address,
     /// The variable that holds it.
     pub(crate) name: Option<String>,
@@ -39,18 +51,22 @@ pub(crate) struct Report {
     pub(crate) rows: Vec<Row>,
     /// Waits for a thread to end, which are left out of the rows.
     pub(crate) joins: u64,
+    pub(crate) by_stack: bool,
 }
+
+/// A lock, with the stack and the command name of its waiters where rows go by those.
+type RowName = (Address, StackId, Option<String>);
 
 struct Lock {
     pid: u32,
     comm: Option<String>,
+    stack: StackId,
     address: Address,
     place: Option<DataPlace>,
     waits: Distribution,
     unfinished: Unfinished,
 }
 
-#[derive(Default)]
 pub(crate) struct Locks {
     tracker: Tracker,
     waits: Waits,
@@ -60,7 +76,10 @@ pub(crate) struct Locks {
 struct Waits {
     locks: Vec<Lock>,
     /// For each process, the locks of its present program.
-    by_address: HashMap<u32, HashMap<Address, usize>>,
+    by_address: HashMap<u32, HashMap<RowName, usize>>,
+    /// Only where rows go by stack.
+    stacks: Option<Stacks>,
+    by_comm: bool,
     /// The lock that each thread waits for.
     waiting: HashMap<u32, usize>,
     /// The lock that each thread waits for again, if its next call is `restart_syscall`.
@@ -77,7 +96,13 @@ impl Sink for Locks {
         if event.tid != event.pid {
             self.waits.threads.insert((event.pid, event.tid));
         }
-        self.tracker.event(cx, event, |step| self.waits.step(cx, step))?;
+        self.tracker.event(cx, event, |step| {
+            match step {
+                Step::Entered(call) => self.waits.enter(cx, call, event),
+                Step::Ended(call, end) => self.waits.end(call, end),
+            }
+            Ok(())
+        })?;
         let is_new_program = match event.what {
             What::Fork { parent_pid, .. } => parent_pid != event.pid,
             _ => matches!(event.what, What::Exec(_)),
@@ -95,15 +120,28 @@ impl Sink for Locks {
 }
 
 impl Locks {
+    pub(crate) fn new(by: &[By], srcline: bool) -> Self {
+        let stacks = by.contains(&By::Stack).then(|| Stacks::new(srcline));
+        let waits = Waits { stacks, by_comm: by.contains(&By::Comm), ..Waits::default() };
+        Self { tracker: Tracker::default(), waits }
+    }
+
     pub(crate) fn finish(mut self, cx: &mut Context, order: Order) -> Result<Report> {
-        self.tracker.finish(cx, |cx, step| self.waits.step(cx, step))?;
+        self.tracker.finish(cx, |_, step| {
+            if let Step::Ended(call, end) = step {
+                self.waits.end(call, end);
+            }
+            Ok(())
+        })?;
+        let stacks = self.waits.stacks.as_ref();
         let mut symbols = Symbolizer::default();
         let rows = self.waits.locks.into_iter().filter_map(|mut lock| {
             let Lock { pid, comm, address, unfinished, .. } = lock;
             let waits = lock.waits.summary();
             (waits.is_some() || unfinished.count > 0).then(|| {
                 let name = lock.place.and_then(|place| symbols.variable(cx, place));
-                Row { pid, comm, address, name, waits, unfinished }
+                let stack = stacks.map(|stacks| stacks.get(lock.stack));
+                Row { pid, comm, stack, address, name, waits, unfinished }
             })
         });
         let mut rows: Vec<Row> = rows.collect();
@@ -118,26 +156,23 @@ impl Locks {
             Reverse((size, row.unfinished.total))
         });
         symbols.explain(&mut cx.quality);
+        match stacks {
+            Some(stacks) => stacks.finish(cx),
+            None => cx.quality.drop_stack_notes(),
+        }
+        cx.quality.drop_path_notes();
         if self.waits.unplaced > 0 {
             let calls = text::count(self.waits.unplaced, "futex call");
             cx.quality.note(format!(
                 "left out {calls} whose lock is not known: the entry was not seen, or it is futex_waitv"
             ));
         }
-        Ok(Report { rows, joins: self.waits.joins })
+        Ok(Report { rows, joins: self.waits.joins, by_stack: stacks.is_some() })
     }
 }
 
 impl Waits {
-    fn step(&mut self, cx: &Context, step: Step<'_>) -> Result<()> {
-        match step {
-            Step::Entered(call) => self.enter(cx, call),
-            Step::Ended(call, end) => self.end(call, end),
-        }
-        Ok(())
-    }
-
-    fn enter(&mut self, cx: &Context, call: &Call) {
+    fn enter(&mut self, cx: &Context, call: &Call, entry: &Event) {
         let interrupted = self.interrupted.remove(&call.tid);
         let lock = match Futex::of(call) {
             // `pthread_join` waits for as long as a shared word holds the thread's id. It would
@@ -148,19 +183,23 @@ impl Waits {
                 self.joins += 1;
                 None
             }
-            Some(Futex::Wait { address, .. }) => Some(self.lock(cx, call, address)),
+            Some(Futex::Wait { address, .. }) => Some(self.lock(cx, entry, address)),
             Some(Futex::Restart) => interrupted,
             Some(Futex::Unknown) | None => None,
         };
         self.waiting.extend(lock.map(|lock| (call.tid, lock)));
     }
 
-    fn lock(&mut self, cx: &Context, call: &Call, address: Address) -> usize {
-        let pid = call.pid;
-        *self.by_address.entry(pid).or_default().entry(address).or_insert_with(|| {
+    fn lock(&mut self, cx: &Context, entry: &Event, address: Address) -> usize {
+        let pid = entry.pid;
+        let stack = self.stacks.as_mut().map_or(StackId::NONE, |stacks| stacks.id(cx, entry));
+        let waiter = cx.comm(entry.tid).filter(|_| self.by_comm);
+        let name = (address, stack, waiter.map(str::to_owned));
+        *self.by_address.entry(pid).or_default().entry(name).or_insert_with(|| {
             self.locks.push(Lock {
                 pid,
-                comm: cx.comm(pid).or(cx.comm(call.tid)).map(str::to_owned),
+                comm: waiter.or(cx.comm(pid)).or(cx.comm(entry.tid)).map(str::to_owned),
+                stack,
                 address,
                 place: DataPlace::of(cx, pid, address),
                 waits: Distribution::default(),

@@ -2,11 +2,19 @@
 
 pub(crate) mod alloc;
 pub(crate) mod calls;
+pub(crate) mod compare;
+pub(crate) mod confidence;
+pub(crate) mod count;
 pub(crate) mod delay;
+pub(crate) mod gate;
+pub(crate) mod grouping;
 pub(crate) mod heatmap;
 pub(crate) mod histogram;
 pub(crate) mod hit;
 pub(crate) mod latency;
 pub(crate) mod locks;
 pub(crate) mod pair;
+pub(crate) mod period;
+pub(crate) mod stacks;
+pub(crate) mod states;
 pub(crate) mod syscalls;

@@ -1,10 +1,32 @@
 //! What a run captures besides hits, and how it walks stacks.
 
-#[derive(Clone, Copy, Debug, Default)]
-#[allow(dead_code)]
+/// The most of a stack that a perf sample can hold.
+pub(crate) const MAX_STACK_COPY: u32 = 65_528;
+
+/// How the call stack of a hit is found.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Unwind {
+    /// By the unwind tables, which nearly all code has. perf then copies the stack at each hit.
+    #[default]
+    Tables,
+    /// By frame pointers: cheaper, but only for code that is built with them.
+    FramePointers,
+}
+
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Extras {
     /// Context switches, where the back end can see them.
     pub(crate) switches: bool,
     /// Signals that are delivered, and deaths by signal.
     pub(crate) signals: bool,
+    pub(crate) unwind: Unwind,
+    /// How many bytes of the stack perf copies for [`Unwind::Tables`].
+    pub(crate) stack_copy: u32,
+}
+
+impl Default for Extras {
+    fn default() -> Self {
+        Self { switches: false, signals: false, unwind: Unwind::default(), stack_copy: 32 << 10 }
+    }
 }

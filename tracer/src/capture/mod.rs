@@ -21,6 +21,8 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 pub use crate::sys::launch::Launch;
+pub(crate) use extras::MAX_STACK_COPY;
+pub use extras::Unwind;
 pub(crate) use instrument::Instrument;
 pub(crate) use registry::CHOICES as BACKEND_CHOICES;
 pub use registry::{Backend, backend_for_rerun, backend_name, backend_named, backends, hit_cost};
@@ -30,6 +32,7 @@ pub use untraced::run_untraced;
 use crate::error::{Error, Result};
 use crate::event::{Context, Sink, Stream};
 use crate::spec::Spec;
+use extras::Extras;
 use plan::Plan;
 use target::{Limits, Target};
 
@@ -41,6 +44,7 @@ pub struct Capture {
     backend: Backend,
     buffer: Option<u64>,
     stack: bool,
+    extras: Extras,
     skip_paths: bool,
     instrument: Option<Instrument>,
     limits: Limits,
@@ -75,10 +79,35 @@ impl Capture {
         self
     }
 
-    /// Takes the user call stack with each hit, by frame pointers.
+    /// Takes the user call stack with each hit.
     #[must_use]
     pub fn stack(mut self, stack: bool) -> Self {
         self.stack = stack;
+        self
+    }
+
+    /// Picks how stacks are walked.
+    #[must_use]
+    pub fn unwind(mut self, method: Unwind) -> Self {
+        self.extras.unwind = method;
+        self
+    }
+
+    /// Sets how many bytes of the stack perf copies at each hit: a multiple of 8.
+    pub(crate) fn stack_copy(mut self, bytes: u32) -> Self {
+        self.extras.stack_copy = bytes;
+        self
+    }
+
+    /// Takes the target's context switches too, if the back end can see them.
+    pub(crate) fn switches(mut self, switches: bool) -> Self {
+        self.extras.switches = switches;
+        self
+    }
+
+    /// Takes the signals that the target gets too, and its deaths by signal.
+    pub(crate) fn signals(mut self, signals: bool) -> Self {
+        self.extras.signals = signals;
         self
     }
 
@@ -155,6 +184,7 @@ impl Capture {
         let mut stream = Stream::new(&mut filtered);
         let plan = Plan {
             stack: self.stack,
+            extras: self.extras,
             buffer: self.buffer,
             skip_paths: self.skip_paths,
             ..Plan::new(&self.specs, files, stream.quality())?

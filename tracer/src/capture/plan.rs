@@ -38,7 +38,6 @@ pub(crate) struct Plan {
     /// The size of each buffer in bytes, if the user gave one.
     pub(super) buffer: Option<u64>,
     /// What is captured besides hits, and how stacks are walked.
-    #[allow(dead_code)]
     pub(super) extras: super::extras::Extras,
 }
 

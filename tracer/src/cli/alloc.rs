@@ -4,13 +4,14 @@ use super::chain::at_least_one;
 use super::exit::Outcome;
 use super::output::{self, OutputFlag};
 use super::source::Source;
+use super::stack::UnwindFlags;
 use super::values::{self, Alternatives};
 use crate::analysis::alloc::{Alloc, Allocator};
 use crate::error::Result;
 use crate::render::alloc::{Rank, View};
 use crate::symbols::Symbolizer;
 
-/// Count the bytes allocated, freed and still held, by stack
+/// Count the bytes allocated, freed, still held and held at the peak, by stack
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -44,6 +45,8 @@ pub(super) struct Args {
     /// Give each frame its source line, and show inlined functions
     #[arg(long)]
     srcline: bool,
+    #[command(flatten)]
+    unwind: UnwindFlags,
     /// The most blocks that may be held; past it the oldest are counted as unknown
     #[arg(long, value_name = "N", value_parser = at_least_one, default_value_t = 1_000_000)]
     max_open: usize,
@@ -73,7 +76,8 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     };
     let mut out = args.output.open_for(&args.source)?;
     let mut alloc = Alloc::new(allocator.clone(), args.max_open);
-    let mut cx = args.source.run_with(&allocator.specs, |live| live.stack(true), &mut alloc)?;
+    let mut cx =
+        args.source.run_with(&allocator.specs, |live| args.unwind.apply(live, true), &mut alloc)?;
     let report = alloc.finish(&mut cx)?;
     let mut names = Symbolizer::new(args.srcline);
     let view = View::new(&cx, &mut names, &report, args.sort);
@@ -85,5 +89,5 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         Format::Folded => view.write_folded(&mut out, top)?,
         Format::Json => view.write_json(&mut out, cx.quality(), top)?,
     }
-    output::finish(out, args.format == Format::Text, cx.quality())
+    output::finish_untimed(out, args.format == Format::Text, cx.quality())
 }

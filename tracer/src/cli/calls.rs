@@ -123,12 +123,15 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let mut calls = args.calls(None)?;
     let mut cx = args.feed(&mut calls)?;
     let tree = &mut calls.finish(&mut cx)?;
+    cx.quality.drop_path_notes();
+    cx.quality.drop_stack_notes();
+    let width = args.source.width(&out);
     match args.format {
         Format::Json => render::write_json(&mut out, cx.quality(), tree, args.flat)?,
-        Format::Csv if args.flat => render::flat(tree).write_csv(&mut out, true)?,
+        Format::Csv if args.flat => render::flat(tree, cx.quality()).write_csv(&mut out, true)?,
         Format::Csv => render::tree(tree).write_csv(&mut out, true)?,
         Format::Folded => render::folded(tree).write(&mut out)?,
-        _ => render::write_text(&mut out, tree, args.flat)?,
+        _ => render::write_text(&mut out, width, cx.quality(), tree, args.flat)?,
     }
     output::finish(out, args.format == Format::Text, cx.quality())
 }

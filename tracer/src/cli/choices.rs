@@ -7,8 +7,8 @@ use clap::builder::PossibleValue;
 
 use crate::analysis::delay::Same;
 use crate::analysis::latency::Measure;
-use crate::analysis::locks::Order;
-use crate::capture::{BACKEND_CHOICES, Backend, Instrument, backend_name};
+use crate::analysis::locks::{By, Order};
+use crate::capture::{BACKEND_CHOICES, Backend, Instrument, Unwind, backend_name};
 use crate::render::alloc::Rank;
 
 /// Gives each variant its name, and perhaps a help text.
@@ -30,12 +30,21 @@ macro_rules! choices {
 
 choices!(Same: Thread "thread", Process "process", Cpu "cpu", Key "key");
 choices!(Order: Contended "contended", Total "total", Avg "avg", Min "min", Max "max");
-choices!(Rank: Held "held", Allocated "allocated", Freed "freed");
+choices!(Rank: Held "held", Allocated "allocated", Freed "freed", Peak "peak");
+choices!(By: Stack "@stack", Comm "@comm");
+choices!(Unwind:
+    Tables "tables" "By the unwind tables, which nearly all code has. perf copies the stack at each hit",
+    FramePointers "fp" "By frame pointers: cheaper, but only for code that is built with them");
 choices!(Measure: Calls "calls", Total "total", Min "min", Avg "avg", P50 "p50", P95 "p95",
     P99 "p99", P999 "p999", Max "max", Than "than" "The count of spans over --than");
 choices!(Instrument:
     Fast "fast" "Small records, and none is dropped: the program waits when its buffer is full",
     Verbose "verbose" "Records with call sites, and no waiting: what does not fit is dropped, and counted");
+
+/// How a flag spells `choice`.
+pub(super) fn name(choice: impl ValueEnum) -> String {
+    choice.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+}
 
 impl ValueEnum for Backend {
     fn value_variants<'a>() -> &'a [Self] {

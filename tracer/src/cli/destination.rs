@@ -39,6 +39,12 @@ impl Output {
         !matches!(self.0.get_ref(), Destination::Stdout(_))
     }
 
+    /// The width of standard output, if this is that and it is a terminal.
+    pub(crate) fn terminal_width(&self) -> Option<usize> {
+        let size = terminal_size::terminal_size_of(io::stdout()).filter(|_| !self.is_file());
+        size.map(|(width, _)| width.0.into())
+    }
+
     /// Call it after a whole line. Flushing here, before the buffer fills in mid-line, keeps our
     /// lines apart from those of a traced program that shares standard output.
     #[inline]

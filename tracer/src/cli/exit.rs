@@ -8,10 +8,12 @@ use super::pipe::Interruptible;
 use crate::error::{Error, ErrorKind};
 
 /// How a subcommand that did its job ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Outcome {
     Complete,
     Incomplete,
+    /// A rule of `--fail-if` tripped.
+    Tripped,
 }
 
 /// Prints a line on standard error. Unlike `eprintln!`, it does not panic if nobody reads.

@@ -1,11 +1,14 @@
 //! `sdt-trace locks`.
 
 use super::exit::Outcome;
-use super::output::{self, OutputFlag, TableFormat};
+use super::output::{self, OutputFlag};
 use super::source::Source;
-use crate::analysis::locks::{Locks, Order};
+use super::stack::UnwindFlags;
+use crate::analysis::locks::{By, Locks, Order};
+use crate::analysis::stacks;
+use crate::capture::Capture;
 use crate::error::Result;
-use crate::render::syscalls as render;
+use crate::render::locks as render;
 use crate::syscall::Tracker;
 
 /// Rank locks by how long threads waited for them
@@ -14,29 +17,63 @@ use crate::syscall::Tracker;
 Examples:
   sdt-trace locks -- ./server
   sdt-trace locks --sort max --duration 10s -p 4242
+  sdt-trace locks --format folded -o waits.folded -- ./server
   sdt-trace record --syscalls -- ./server && sdt-trace locks -i sdt.trace")]
 pub(super) struct Args {
     /// Sort the rows by this column, largest first
     #[arg(long, value_enum, value_name = "COLUMN", default_value_t)]
     sort: Order,
+    /// Split the waits for each lock by where, or in which threads, they were
+    #[arg(long, value_enum, value_name = "WHAT", value_delimiter = ',')]
+    by: Vec<By>,
+    /// A row for each lock and call stack, as --by @stack gives
+    #[arg(long)]
+    stack: bool,
+    /// As --stack, with source lines and inlined functions
+    #[arg(long)]
+    srcline: bool,
+    #[command(flatten)]
+    unwind: UnwindFlags,
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
-    format: TableFormat,
+    format: Format,
     #[command(flatten)]
     output: OutputFlag,
     #[command(flatten)]
     source: Source,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    Csv,
+    Folded,
+}
+
 pub(super) fn run(args: &Args) -> Result<Outcome> {
-    let mut out = args.output.open_for(&args.source)?;
-    let mut locks = Locks::default();
-    let mut cx = args.source.run_with(&Tracker::specs()?, |it| it.skip_paths(), &mut locks)?;
-    let report = locks.finish(&mut cx, args.sort)?;
-    match args.format {
-        TableFormat::Text => render::write_locks_text(&mut out, &report)?,
-        TableFormat::Csv => render::locks(&report.rows).write_csv(&mut out, true)?,
-        TableFormat::Json => render::write_locks_json(&mut out, cx.quality(), &report)?,
+    let mut by = args.by.clone();
+    if args.stack || args.srcline || args.format == Format::Folded {
+        by.push(By::Stack);
     }
-    output::finish(out, args.format == TableFormat::Text, cx.quality())
+    let takes_stacks = by.contains(&By::Stack);
+    args.unwind.check(takes_stacks)?;
+    let mut out = args.output.open_for(&args.source)?;
+    let width = args.source.width(&out);
+    let mut locks = Locks::new(&by, args.srcline);
+    let adjust = |capture: Capture| args.unwind.apply(capture.skip_paths(), takes_stacks);
+    let mut cx = args.source.run_with(&Tracker::specs()?, adjust, &mut locks)?;
+    let report = locks.finish(&mut cx, args.sort)?;
+    if takes_stacks && !args.source.is_live() && !report.rows.is_empty() {
+        let mut all = report.rows.iter().flat_map(|row| &row.stack);
+        stacks::note_missing(&mut cx, all.any(|stack| !stack.frames.is_empty()));
+    }
+    match args.format {
+        Format::Text => render::write_text(&mut out, width, cx.quality(), &report)?,
+        Format::Csv => render::table(&report, cx.quality()).write_csv(&mut out, true)?,
+        Format::Json => render::write_json(&mut out, cx.quality(), &report)?,
+        Format::Folded => render::write_folded(&mut out, &report)?,
+    }
+    output::finish(out, args.format == Format::Text, cx.quality())
 }

@@ -4,6 +4,7 @@ mod alloc;
 mod calls;
 mod chain;
 mod choices;
+mod count;
 mod delay;
 pub(crate) mod destination;
 mod doctor;
@@ -14,11 +15,14 @@ pub(crate) mod manual;
 mod output;
 mod pair;
 mod pipe;
+mod ready;
 mod record;
 mod saving;
 mod script;
 mod source;
+mod stack;
 mod syscalls;
+mod time_range;
 mod trace;
 pub(crate) mod values;
 
@@ -44,7 +48,7 @@ Examples:
   sdt-trace delay -e python:gc__start -e python:gc__done -- python3.11 script.py
   sdt-trace record -e 'libev:*' -- ./server && sdt-trace script -i sdt.trace
 
-Exit status: 0 done; 1 reported but incomplete; 2 could not do the job.
+Exit status: 0 done; 1 reported but incomplete; 2 could not do the job; 3 --fail-if tripped.
 The traced command's own status is reported, and never becomes ours.";
 
 #[derive(Debug, Subcommand)]
@@ -52,6 +56,7 @@ enum Command {
     List(list::Args),
     Record(record::Args),
     Script(script::Args),
+    Count(count::Args),
     Delay(Box<delay::Args>),
     Calls(Box<calls::Args>),
     Pair(pair::Args),
@@ -71,6 +76,7 @@ fn run(command: Command, fire: fn(u64)) -> Result<Outcome> {
         Command::List(args) => list::run(&args),
         Command::Record(args) => record::run(&args),
         Command::Script(args) => script::run(&args),
+        Command::Count(args) => count::run(&args),
         Command::Delay(args) => delay::run(&args),
         Command::Calls(args) => calls::run(&args),
         Command::Pair(args) => pair::run(&args),
@@ -89,6 +95,7 @@ pub fn main(fire: fn(u64)) -> ExitCode {
     match run(Cli::parse().command, fire) {
         Ok(Outcome::Complete) => ExitCode::SUCCESS,
         Ok(Outcome::Incomplete) => ExitCode::from(1),
+        Ok(Outcome::Tripped) => ExitCode::from(3),
         Err(error) => exit::fail("sdt-trace", &error),
     }
 }

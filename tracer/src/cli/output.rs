@@ -1,7 +1,7 @@
 //! Where reports go, and how each one says what it is worth.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::exit::Outcome;
 use super::source::Source;
@@ -32,6 +32,10 @@ impl OutputFlag {
         Output::create(self.output.as_deref())
     }
 
+    pub(super) fn path(&self) -> Option<&Path> {
+        self.output.as_deref()
+    }
+
     /// As [`Self::open`], for a report on the events of `source`.
     pub(super) fn open_for(&self, source: &Source) -> Result<Output> {
         source.create(self.output.as_deref())
@@ -46,6 +50,14 @@ pub(super) fn finish(mut out: Output, is_text: bool, quality: &Quality) -> Resul
     }
     out.commit()?;
     Ok(conclude(quality))
+}
+
+/// As [`finish`], for a report with no times and no paths in it, to which the notes on those do
+/// not apply.
+pub(super) fn finish_untimed(out: Output, is_text: bool, quality: &Quality) -> Result<Outcome> {
+    let mut quality = Quality { distorted: false, ..quality.clone() };
+    quality.drop_path_notes();
+    finish(out, is_text, &quality)
 }
 
 /// Says what limits the result, on standard error.

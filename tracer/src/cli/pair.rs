@@ -51,6 +51,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     };
     let mut cx = args.source.run(&values::all_specs(&args.chain.events), &mut printer)?;
     printer.chain.finish(&mut cx)?;
+    cx.quality.drop_stack_notes();
     printer.drain(&cx)?;
     let Printer { chain, mut out, listed, .. } = printer;
     let counts: Vec<Counts> = chain.counts().collect();
@@ -60,14 +61,15 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
             if counts.iter().any(|link| link.unpaired_starts + link.unpaired_ends > 0) {
                 writeln!(out)?;
             }
-            table.write_text(&mut out)?;
+            let width = args.source.width(&out);
+            table.write_fitted(&mut out, width)?;
         }
         TableFormat::Csv => table.write_csv(&mut out, true)?,
         TableFormat::Json => {
             pair::write_json(&mut out, &mut cx.quality, &table, &counts, listed)?;
         }
     }
-    output::finish(out, args.format == TableFormat::Text, cx.quality())
+    output::finish_untimed(out, args.format == TableFormat::Text, cx.quality())
 }
 
 impl Printer {

@@ -8,9 +8,11 @@ use super::exit::Outcome;
 use super::output;
 use super::saving::Saving;
 use super::source::Source;
+use super::stack::UnwindFlags;
 use super::values::{self, Alternatives};
 use crate::analysis::alloc::Allocator;
-use crate::capture::Instrument;
+use crate::analysis::states;
+use crate::capture::{Capture, Instrument};
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, SYS_ENTER, SYS_EXIT, Sink};
 use crate::spec::{Selector, Spec};
@@ -37,6 +39,11 @@ pub(super) struct Args {
     /// Record the user call stack of each hit
     #[arg(long, conflicts_with = "input")]
     stack: bool,
+    #[command(flatten)]
+    unwind: UnwindFlags,
+    /// Record context switches, for `delay --states`
+    #[arg(long, conflicts_with = "input")]
+    states: bool,
     /// Record the calls of a command built with -finstrument-functions, and no marker unless named
     #[arg(long, value_enum, value_name = "MODE", conflicts_with_all = ["input", "pid"])]
     instrument: Option<Instrument>,
@@ -62,24 +69,31 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         return Err(Error::new("a recording is binary, and standard output is a terminal")
             .with_remedy("pipe it, or name a file"));
     }
+    let takes_stacks = args.stack || args.alloc;
+    args.unwind.check(takes_stacks)?;
     let selector = Selector::new(if args.source.is_live() { specs.clone() } else { Vec::new() });
-    let mut counter = Counter { selector, hits: 0 };
+    let mut counter = Counter { selector, needs_switches: args.states, hits: 0 };
     let mut sink = Saving::new(&args.output, &mut counter);
-    let cx = args.source.run_with(
-        &specs,
-        |capture| capture.stack(args.stack || args.alloc).instrument(args.instrument),
-        &mut sink,
-    )?;
+    let adjust = |capture: Capture| {
+        let capture =
+            capture.instrument(args.instrument).switches(args.states).signals(args.syscalls);
+        args.unwind.apply(capture, takes_stacks)
+    };
+    let cx = args.source.run_with(&specs, adjust, &mut sink)?;
     sink.finish(&cx)?;
     let hits = text::count(counter.hits, "event");
     let path = args.output.to_string_lossy();
     exit::warn(format_args!("sdt-trace: wrote {hits} to {}", text::safe(&path)));
-    Ok(output::conclude(cx.quality()))
+    // The recording keeps the notes on paths, for the reports that show some.
+    let mut quality = cx.quality;
+    quality.drop_path_notes();
+    Ok(output::conclude(&quality))
 }
 
 struct Counter {
     /// Checks the arguments that the user named, before the target runs.
     selector: Selector,
+    needs_switches: bool,
     hits: u64,
 }
 
@@ -90,6 +104,9 @@ impl Sink for Counter {
     }
 
     fn ready(&mut self, cx: &Context) -> Result<()> {
+        if self.needs_switches {
+            states::require_switches(cx.quality(), true)?;
+        }
         self.selector.bind(cx)
     }
 }

@@ -5,7 +5,9 @@ use std::io::Write;
 use super::exit::Outcome;
 use super::output::{self, OutputFlag};
 use super::source::Source;
+use super::stack::UnwindFlags;
 use super::values::{self, Alternatives};
+use crate::analysis::stacks::{self, Stack};
 use crate::cli::destination::Output;
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, KindId, Sink, What};
@@ -36,6 +38,8 @@ pub(super) struct Args {
     /// As --stack, with source lines and inlined functions
     #[arg(long)]
     srcline: bool,
+    #[command(flatten)]
+    unwind: UnwindFlags,
     /// The form of the events
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -84,6 +88,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         specs.push(Spec::every_marker());
     }
     let stack = args.stack || args.srcline || args.format == Format::Folded;
+    args.unwind.check(stack)?;
     let form = match args.format {
         Format::Text => Form::Text,
         Format::Jsonl => Form::Jsonl,
@@ -97,14 +102,16 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let names = stack.then(|| Symbolizer::new(args.srcline));
     let out = args.output.open_for(&args.source)?;
     let mut printer = Printer { selector, form, names, any_stack: false, out, latest: Nanos(0) };
-    let mut cx = args.source.run_with(&specs, |capture| capture.stack(stack), &mut printer)?;
+    let mut cx =
+        args.source.run_with(&specs, |capture| args.unwind.apply(capture, stack), &mut printer)?;
     let Printer { mut selector, form, names, any_stack, mut out, latest } = printer;
     selector.finish(&mut cx)?;
-    for names in names.iter() {
-        names.explain(&mut cx.quality);
+    match names {
+        Some(names) => names.explain(&mut cx.quality),
+        None => cx.quality.drop_stack_notes(),
     }
-    if stack && !any_stack && !args.source.is_live() {
-        cx.quality.note("no hit has a stack; record with --stack, or with `perf record -g`");
+    if stack && !args.source.is_live() {
+        stacks::note_missing(&mut cx, any_stack);
     }
     match form {
         Form::Text => {}
@@ -123,20 +130,23 @@ impl Printer {
         let Some(binding) = bindings.iter().find(|binding| binding.accepts(hit)) else {
             return Ok(());
         };
-        let frames =
-            self.names.as_mut().map(|names| stack::frames(cx, names, Place::stack(cx, hit)));
-        let frames = &frames.unwrap_or_default();
+        let stack = self.names.as_mut().map(|names| Stack {
+            frames: names.stack(cx, Place::stack(cx, hit)),
+            cut: hit.stack_cut,
+        });
+        let stack = stack.unwrap_or_default();
+        let frames = &stack.frames;
         let out = &mut self.out;
         self.any_stack |= !frames.is_empty();
         match &mut self.form {
             Form::Text => {
                 writeln!(out, "{}", script::hit_line(cx, binding, hit))?;
-                stack::write_text(out, frames)?;
+                stack::write_text(out, &stack)?;
             }
             Form::Jsonl => script::write_hit_json(out, HitJson { cx, binding, hit }, frames)?,
             Form::Chrome(timeline) => timeline.hit(out, cx, binding, hit)?,
             Form::Folded(folded) => {
-                folded.add(frames.iter().rev().map(stack::label).chain([binding.label.clone()]), 1);
+                folded.add(stack::labels(&stack).rev().chain([binding.label.clone()]), 1);
             }
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, RawFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -12,7 +12,9 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use super::ready::{self, Announcing};
 use super::saving::Saving;
+use super::time_range::{self, Clipped, Moment};
 use super::{exit, pipe, values};
 use crate::capture::{Backend, Capture, Launch};
 use crate::cli::destination::{Output, refuse_to_replace};
@@ -24,13 +26,13 @@ use crate::sys::procfs;
 use crate::text;
 
 #[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Source", group = clap::ArgGroup::new("from").required(true))]
+#[command(next_help_heading = "Source", group = clap::ArgGroup::new("origin").required(true))]
 pub(super) struct Source {
     /// Read a recording, perf.data or JSON Lines; - is standard input
-    #[arg(short, long, value_name = "FILE", group = "from", conflicts_with_all = ["files", "backend", "buffer", "duration"])]
+    #[arg(short, long, value_name = "FILE", group = "origin", conflicts_with_all = ["files", "backend", "buffer", "duration"])]
     input: Option<PathBuf>,
     /// Trace this process, with its threads and descendants
-    #[arg(short, long, group = "from", value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    #[arg(short, long, group = "origin", value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
     pid: Option<u32>,
     /// Look for markers in this file too, such as a dlopen'ed library
     #[arg(short = 'x', long = "file", value_name = "FILE")]
@@ -47,8 +49,20 @@ pub(super) struct Source {
     /// Keep the events in this recording too, to be analysed again with -i
     #[arg(long, value_name = "FILE", conflicts_with = "input")]
     save: Option<PathBuf>,
+    /// Write a line to this descriptor and close it, once everything is armed
+    #[arg(long, value_name = "N", value_parser = ready::descriptor, conflicts_with = "input")]
+    ready_fd: Option<RawFd>,
+    /// Leave out earlier hits: a time since the first hit, such as 2s, or a timestamp
+    #[arg(long, value_name = "TIME", value_parser = time_range::moment)]
+    from: Option<Moment>,
+    /// Leave out the hits from this time on
+    #[arg(long, value_name = "TIME", value_parser = time_range::moment)]
+    to: Option<Moment>,
+    /// Never shorten a table to fit the terminal
+    #[arg(long, help_heading = None::<&str>)]
+    wide: bool,
     /// After --: a command to run, and trace with all its descendants
-    #[arg(last = true, value_name = "CMD", group = "from")]
+    #[arg(last = true, value_name = "CMD", group = "origin")]
     command: Vec<OsString>,
 }
 
@@ -64,6 +78,11 @@ impl Source {
         Output::create(path)
     }
 
+    /// The width that tables in `out` must fit, if any.
+    pub(super) fn width(&self, out: &Output) -> Option<usize> {
+        out.terminal_width().filter(|_| !self.wide)
+    }
+
     /// Feeds `sink`. A live run captures `specs`. A file gives all that it holds, so the sink picks
     /// its events with a `Selector` either way.
     pub(super) fn run(&self, specs: &[Spec], sink: &mut dyn Sink) -> Result<Context> {
@@ -72,6 +91,21 @@ impl Source {
 
     /// As [`Self::run`], with further settings for a live run.
     pub(super) fn run_with(
+        &self,
+        specs: &[Spec],
+        adjust: impl FnOnce(Capture) -> Capture,
+        sink: &mut dyn Sink,
+    ) -> Result<Context> {
+        if self.from.is_none() && self.to.is_none() {
+            return self.feed(specs, adjust, sink);
+        }
+        let mut clipped = Clipped::new(self.from, self.to, sink)?;
+        let mut cx = self.feed(specs, adjust, &mut clipped)?;
+        clipped.finish(&mut cx);
+        Ok(cx)
+    }
+
+    fn feed(
         &self,
         specs: &[Spec],
         adjust: impl FnOnce(Capture) -> Capture,
@@ -88,12 +122,16 @@ impl Source {
         capture = self.files.iter().fold(capture, Capture::file);
         capture = self.buffer.into_iter().fold(capture, Capture::buffer);
         capture = adjust(self.duration.into_iter().fold(capture, Capture::duration));
-        let trace = |sink: &mut dyn Sink| match self.pid {
+        let start = |sink: &mut dyn Sink| match self.pid {
             Some(pid) => capture.attach(pid, sink),
             None => capture.run(
                 Launch::new(&self.command[0]).args(&self.command[1..]).ignoring(ignored),
                 sink,
             ),
+        };
+        let trace = |sink: &mut dyn Sink| match self.ready_fd {
+            Some(number) => start(&mut Announcing::new(number, sink)?),
+            None => start(sink),
         };
         let Some(path) = &self.save else { return trace(sink) };
         if path == Path::new("-") {

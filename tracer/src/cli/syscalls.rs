@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use super::choices;
 use super::exit::Outcome;
 use super::output::{self, OutputFlag, TableFormat};
 use super::source::Source;
@@ -105,11 +106,18 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         heatmap::write(&mut picture, map, &titles, cx.quality())?;
         picture.commit()?;
     }
-    let table = render::calls(&cx, &syscalls.rows(args.sort), args.perins, syscalls.thresholds());
+    cx.quality.drop_stack_notes();
+    if args.than.is_none() {
+        cx.quality.drop_path_notes();
+    }
+    let mut table =
+        render::calls(&cx, &syscalls.rows(args.sort), args.perins, syscalls.thresholds());
+    table.emphasize(&choices::name(args.sort.unwrap_or(Measure::Total)));
     match args.format {
         TableFormat::Text => {
             out.write_all(if has_printed { b"\n" } else { b"" })?;
-            table.write_text(&mut out)?;
+            let width = args.source.width(&out);
+            table.write_fitted(&mut out, width)?;
         }
         TableFormat::Csv => table.write_csv(&mut out, true)?,
         TableFormat::Json => {

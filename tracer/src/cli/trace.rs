@@ -14,11 +14,12 @@ use crate::render::json::write_json;
 use crate::render::script::{self, HitJson};
 use crate::render::syscalls::write_call_line;
 use crate::render::trace::{Lines, Style};
+use crate::render::{self, signal};
 use crate::spec::Selector;
 use crate::syscall::{Call, End, Filter, Step, Tracker};
 use crate::units::Nanos;
 
-/// Print system calls one by one
+/// Print system calls and signals one by one
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -46,6 +47,9 @@ pub(super) struct Args {
     output: OutputFlag,
     #[command(flatten)]
     names: NameFlags,
+    /// Leave out signals and deaths
+    #[arg(long)]
+    no_signals: bool,
     /// Only calls that fail
     #[arg(long)]
     failure: bool,
@@ -102,10 +106,11 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         printer: Printer { args, filter, lines, out },
         latest: Nanos(0),
     };
-    let mut cx = args.source.run(&specs, &mut trace)?;
+    let mut cx = args.source.run_with(&specs, |it| it.signals(!args.no_signals), &mut trace)?;
     let Trace { mut tracker, mut selector, mut printer, latest } = trace;
     tracker.finish(&mut cx, |cx, step| printer.step(cx, step))?;
     selector.finish(&mut cx)?;
+    cx.quality.drop_stack_notes();
     if args.format == Format::Jsonl {
         let mut gaps = cx.quality().gaps.iter();
         gaps.try_for_each(|why| script::gap_json(&mut printer.out, latest, why))?;
@@ -150,7 +155,9 @@ impl Sink for Trace<'_> {
                 let bindings = self.selector.bindings(cx, kind)?;
                 match (bindings.iter().find(|binding| binding.accepts(event)), format) {
                     (None, _) => {}
-                    (Some(binding), Format::Text) => lines.hit(out, cx, binding, event)?,
+                    (Some(binding), Format::Text) => {
+                        lines.other(out, cx, event, &render::event::hit(binding, event))?
+                    }
                     (Some(binding), Format::Jsonl) => {
                         write_json(out, &HitJson { cx, binding, hit: event })?;
                     }
@@ -160,7 +167,17 @@ impl Sink for Trace<'_> {
             (&What::Lost { count, until }, Format::Jsonl) => {
                 script::lost_json(out, event.time, count, until)?;
             }
-            _ => {}
+            _ if args.no_signals => {}
+            (what, Format::Text) => {
+                if let Some(text) = signal::text(what) {
+                    lines.other(out, cx, event, &text)?;
+                }
+            }
+            (_, Format::Jsonl) => {
+                if let Some(line) = signal::json(cx, event) {
+                    write_json(out, &line)?;
+                }
+            }
         }
         Ok(out.end_line()?)
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::analysis::grouping::BY_STACK;
 use crate::error::{Error, Result};
 use crate::spec::Spec;
 use crate::sys::memory::page_size;
@@ -30,15 +31,29 @@ pub(super) fn nanos(text: &str) -> Result<Nanos> {
     duration(text).map(Nanos::from)
 }
 
+/// A number of bytes, perhaps with B, K, M or G.
+pub(super) fn byte_size(text: &str) -> Option<u64> {
+    parse_size::Config::new().with_binary().parse_size(text).ok()
+}
+
+/// The names in `--by`, each once, with `@stack` among them if `stack`.
+pub(super) fn by_names(given: &[String], stack: bool) -> Vec<String> {
+    let mut names: Vec<String> = Vec::new();
+    for name in given.iter().map(|name| name.trim()).chain(stack.then_some(BY_STACK)) {
+        if names.iter().all(|known| known != name) {
+            names.push(name.to_owned());
+        }
+    }
+    names
+}
+
 /// `-m` in bytes. As in perf, a bare number counts pages, and the result is a power of two.
 pub fn buffer_size(text: &str) -> Result<u64> {
     let page = page_size();
     const LARGEST: u64 = 1 << 30;
     let bytes = match text.parse::<u64>() {
         Ok(pages) => Some(pages.saturating_mul(page)),
-        Err(_) if text.ends_with(char::is_alphabetic) => {
-            parse_size::Config::new().with_binary().parse_size(text).ok()
-        }
+        Err(_) if text.ends_with(char::is_alphabetic) => byte_size(text),
         Err(_) => None,
     };
     match bytes {

@@ -17,7 +17,7 @@ pub(crate) use context::Location;
 pub(crate) use instrument::Hook;
 pub use kind::{Field, Kind, KindId, Origin};
 pub(crate) use kind::{SYS_ENTER, SYS_EXIT};
-pub(crate) use quality::{PATHS_ARE_ADDRESSES, PATHS_LOSE_CONTROLS};
+pub(crate) use quality::{PATHS_ARE_ADDRESSES, PATHS_LOSE_CONTROLS, STACKS_END_EARLY};
 pub use quality::{Quality, Status, cut_off_at, is_trapped};
 pub use stream::Sink;
 pub(crate) use stream::Stream;

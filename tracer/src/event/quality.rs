@@ -74,6 +74,9 @@ pub(crate) const PATHS_LOSE_CONTROLS: &str =
 pub(crate) const PATHS_ARE_ADDRESSES: &str = "this kernel's tracepoints do not copy the paths of system \
     calls, so they show as addresses; --backend ptrace reads them";
 
+/// How the notes begin that apply only to a report that shows stacks.
+pub(crate) const STACKS_END_EARLY: &str = "some stacks end early";
+
 /// Hostile input must not grow the lists without bound.
 const MAX_REMARKS: usize = 100;
 
@@ -121,6 +124,11 @@ impl Quality {
     /// Removes the notes about paths, for a report that shows none.
     pub(crate) fn drop_path_notes(&mut self) {
         self.notes.retain(|note| note != PATHS_LOSE_CONTROLS && note != PATHS_ARE_ADDRESSES);
+    }
+
+    /// Removes the notes about stacks, for a report that shows none.
+    pub(crate) fn drop_stack_notes(&mut self) {
+        self.notes.retain(|note| !note.starts_with(STACKS_END_EARLY));
     }
 
     /// Everything that a reader must be told, a line each, safe on a terminal.

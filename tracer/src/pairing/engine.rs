@@ -146,6 +146,12 @@ impl<T> Pairer<T> {
         self.give_up(|_| true, Unpaired::NoEnd, unpaired);
     }
 
+    /// Whether no start is open.
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.open == 0
+    }
+
     /// The totals so far.
     pub fn counts(&self) -> Counts {
         self.counts

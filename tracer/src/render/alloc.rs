@@ -10,8 +10,9 @@ use super::folded::Folded;
 use super::stack;
 use super::table::{Cell, Column, Table};
 use crate::analysis::alloc::{Amount, Report, Usage};
+use crate::analysis::stacks::Stack;
 use crate::event::{Context, Quality};
-use crate::symbols::{Frame, Symbolizer};
+use crate::symbols::Symbolizer;
 use crate::text::{count, safe};
 
 /// Which bytes stacks are ranked by.
@@ -21,6 +22,7 @@ pub(crate) enum Rank {
     Held,
     Allocated,
     Freed,
+    Peak,
 }
 
 impl Rank {
@@ -29,27 +31,30 @@ impl Rank {
             Self::Held => (usage.held, "still held"),
             Self::Allocated => (usage.allocated, "allocated"),
             Self::Freed => (usage.freed, "freed"),
+            Self::Peak => (usage.peak, "at the peak"),
         }
     }
 }
 
 struct Row {
     allocator: String,
-    frames: Vec<Frame>,
+    stack: Stack,
     usage: Usage,
 }
 
 impl Row {
     fn outermost_first(&self) -> impl Iterator<Item = String> {
-        self.frames.iter().rev().map(stack::label).chain([self.allocator.clone()])
+        stack::labels(&self.stack).rev().chain([self.allocator.clone()])
     }
 }
 
-/// A report with names for its stacks, largest first.
+/// How many of the stacks at the peak are shown, where they are ranked by something else.
+const PEAK_STACKS: usize = 3;
+
+/// A report with names for its stacks.
 pub(crate) struct View {
     rank: Rank,
     total: Usage,
-    /// Those that have any of what they are ranked by.
     rows: Vec<Row>,
     failed: u64,
     unmatched_frees: u64,
@@ -78,26 +83,35 @@ impl View {
         for (stack, usage) in &report.stacks {
             total.add(usage);
             let allocator = stack.by.map_or("(other stacks)", |at| &report.allocators[at]).into();
-            let frames = stack::frames(cx, names, stack.places.iter().copied());
-            let row = Row { allocator, frames, usage: Usage::default() };
+            let frames = names.stack(cx, stack.places.iter().copied());
+            let row =
+                Row { allocator, stack: Stack { frames, cut: stack.cut }, usage: Usage::default() };
             let at = *by_text.entry(row.outermost_first().collect()).or_insert(rows.len());
             rows.extend((at == rows.len()).then_some(row));
             rows[at].usage.add(usage);
         }
-        rows.retain(|row| rank.of(&row.usage).0.objects > 0);
-        rows.sort_by_key(|row| Reverse(rank.of(&row.usage).0.bytes));
         Self { rank, total, rows, failed: report.failed, unmatched_frees: report.unmatched_frees }
     }
 
-    fn share(&self, row: &Row) -> f64 {
-        let [own, all] = [&row.usage, &self.total].map(|usage| self.rank.of(usage).0.bytes);
+    /// The rows that have any of what `rank` goes by, largest first.
+    fn ranked(&self, rank: Rank) -> Vec<&Row> {
+        let mut rows: Vec<&Row> =
+            self.rows.iter().filter(|row| rank.of(&row.usage).0.objects > 0).collect();
+        rows.sort_by_key(|row| Reverse(rank.of(&row.usage).0.bytes));
+        rows
+    }
+
+    fn share(&self, rank: Rank, row: &Row) -> f64 {
+        let [own, all] = [&row.usage, &self.total].map(|usage| rank.of(usage).0.bytes);
         100.0 * own as f64 / all.max(1) as f64
     }
 
     pub(crate) fn write_text(&self, out: &mut dyn Write, top: usize) -> io::Result<()> {
         let mut table = Table::new(["", "bytes", "objects"].map(Column::text));
         let titles = ["allocated", "freed", "still held", "unknown"];
-        for (title, Amount { bytes, objects }) in titles.into_iter().zip(amounts(&self.total)) {
+        let totals =
+            titles.into_iter().zip(amounts(&self.total)).chain([("peak", self.total.peak)]);
+        for (title, Amount { bytes, objects }) in totals {
             if title != "unknown" || objects > 0 {
                 table.push([Cell::Text(title.into()), Cell::Count(bytes), Cell::Count(objects)]);
             }
@@ -109,35 +123,50 @@ impl View {
         if self.unmatched_frees > 0 {
             writeln!(out, "{} matched no allocation", count(self.unmatched_frees, "free"))?;
         }
-        for row in self.rows.iter().take(top) {
-            let (amount, state) = self.rank.of(&row.usage);
+        self.write_stacks(out, self.rank, top)?;
+        // If all that was held at the peak is held still, those stacks have just been shown.
+        if self.rank == Rank::Held && self.rows.iter().any(|row| row.usage.peak != row.usage.held) {
+            self.write_stacks(out, Rank::Peak, top.min(PEAK_STACKS))?;
+        }
+        Ok(())
+    }
+
+    fn write_stacks(&self, out: &mut dyn Write, rank: Rank, top: usize) -> io::Result<()> {
+        let rows = self.ranked(rank);
+        for row in rows.iter().take(top) {
+            let (amount, state) = rank.of(&row.usage);
             let bytes = count(amount.bytes, "byte");
             let objects = count(amount.objects, "object");
-            writeln!(out, "\n{bytes} in {objects} {state} ({:.1}%)", self.share(row))?;
+            writeln!(out, "\n{bytes} in {objects} {state} ({:.1}%)", self.share(rank, row))?;
             writeln!(out, "    {}", safe(&row.allocator))?;
-            stack::write_text(out, &row.frames)?;
+            stack::write_text(out, &row.stack)?;
         }
-        if self.rows.len() > top {
-            writeln!(out, "\nand {}", count((self.rows.len() - top) as u64, "more stack"))?;
+        if rows.len() > top {
+            writeln!(out, "\nand {}", count((rows.len() - top) as u64, "more stack"))?;
         }
         Ok(())
     }
 
     pub(crate) fn table(&self, top: usize) -> Table {
-        let keys = usage_keys().chain(["percent", "allocator", "frames"].map(str::to_owned));
-        let mut table = Table::new(keys.map(Column::data));
-        for row in self.rows.iter().take(top) {
-            let names: Vec<String> = row.frames.iter().map(stack::label).collect();
+        self.table_by(self.rank, top)
+    }
+
+    fn table_by(&self, rank: Rank, top: usize) -> Table {
+        let rest = ["percent", "allocator", "frames", "stack_cut", "peak_bytes", "peak_objects"];
+        let mut table = Table::new(usage_keys().chain(rest.map(str::to_owned)).map(Column::data));
+        for row in self.ranked(rank).into_iter().take(top) {
             table.push(usage_values(&row.usage).map(Cell::Count).chain([
-                Cell::Percent(self.share(row)),
+                Cell::Percent(self.share(rank, row)),
                 Cell::Text(row.allocator.clone()),
-                Cell::Custom(names.join(" < "), stack::json(&row.frames)),
+                stack::data_cell(&row.stack),
+                Cell::Flag(row.stack.cut),
+                Cell::Count(row.usage.peak.bytes),
+                Cell::Count(row.usage.peak.objects),
             ]));
         }
         table
     }
 
-    /// The keys that follow those of the quality.
     pub(crate) fn write_json(
         &self,
         out: &mut dyn Write,
@@ -147,12 +176,16 @@ impl View {
         super::report::write(out, quality, self.json(top))
     }
 
+    /// The keys that follow those of the quality.
     fn json(&self, top: usize) -> Vec<(String, Json)> {
         let rest = [
+            ("peak_bytes", json!(self.total.peak.bytes)),
+            ("peak_objects", json!(self.total.peak.objects)),
             ("failed", json!(self.failed)),
             ("unmatched_frees", json!(self.unmatched_frees)),
             ("stacks", self.table(top).json()),
-            ("stacks_omitted", json!(self.rows.len().saturating_sub(top))),
+            ("stacks_omitted", json!(self.ranked(self.rank).len().saturating_sub(top))),
+            ("peak_stacks", self.table_by(Rank::Peak, top).json()),
         ];
         let totals = usage_keys().zip(usage_values(&self.total).map(Json::from));
         totals.chain(rest.map(|(key, value)| (key.to_owned(), value))).collect()
@@ -160,7 +193,7 @@ impl View {
 
     pub(crate) fn write_folded(&self, out: &mut dyn Write, top: usize) -> io::Result<()> {
         let mut folded = Folded::default();
-        for row in self.rows.iter().take(top) {
+        for row in self.ranked(self.rank).into_iter().take(top) {
             folded.add(row.outermost_first(), self.rank.of(&row.usage).0.bytes);
         }
         folded.write(out)

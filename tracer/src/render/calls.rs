@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::chrome::{Chrome, Track};
 use super::folded::Folded;
+use super::overhead::Timed;
 use super::table::{Cell, Column, Table};
 use crate::analysis::calls::{End, Sort, Span, Tally, Tree};
 use crate::event::Quality;
@@ -16,9 +17,8 @@ use crate::units::Nanos;
 const MAX_INDENT: usize = 32;
 
 fn columns() -> impl Iterator<Item = Column> {
-    let time = |name: &str| Column::new(format!("{name}_ns"), name);
     let counts = [Column::new("calls", "calls"), Column::data("unfinished")];
-    let times = ["total", "self", "min", "p50", "p95", "p99", "max"].map(time);
+    let times = ["total", "self", "min", "p50", "p95", "p99", "max"].map(Column::time);
     counts.into_iter().chain(times).chain([Column::data("exact")])
 }
 
@@ -78,7 +78,7 @@ pub(crate) fn tree(tree: &mut Tree) -> Table {
 }
 
 /// A row for each function, most time of its own first.
-pub(crate) fn flat(tree: &mut Tree) -> Table {
+pub(crate) fn flat(tree: &mut Tree, quality: &Quality) -> Table {
     let first = [Column::data("name")];
     let mut table =
         Table::new(first.into_iter().chain(columns()).chain([Column::text("function")]));
@@ -89,6 +89,7 @@ pub(crate) fn flat(tree: &mut Tree) -> Table {
             name.into_iter().chain(cells(&mut function.tally, |_| function.total)).chain([shown]),
         );
     }
+    Timed::Probes.flag_rows(&mut table, "p50", quality);
     table
 }
 
@@ -129,12 +130,18 @@ pub(crate) fn span(chrome: &mut Chrome, out: &mut dyn Write, span: &Span<'_>) ->
     }
 }
 
-pub(crate) fn write_text(out: &mut dyn Write, tree: &mut Tree, only_flat: bool) -> io::Result<()> {
+pub(crate) fn write_text(
+    out: &mut dyn Write,
+    width: Option<usize>,
+    quality: &Quality,
+    tree: &mut Tree,
+    only_flat: bool,
+) -> io::Result<()> {
     if !only_flat {
-        self::tree(tree).write_text(out)?;
+        self::tree(tree).write_fitted(out, width)?;
         writeln!(out)?;
     }
-    flat(tree).write_text(out)
+    flat(tree, quality).write_fitted(out, width)
 }
 
 pub(crate) fn write_json(
@@ -143,7 +150,11 @@ pub(crate) fn write_json(
     tree: &mut Tree,
     only_flat: bool,
 ) -> io::Result<()> {
-    let functions = ("functions", flat(tree).json());
+    let functions = ("functions", flat(tree, quality).json());
     let paths = (!only_flat).then(|| ("tree", self::tree(tree).json()));
-    super::report::write(out, quality, [functions].into_iter().chain(paths))
+    super::report::write(
+        out,
+        quality,
+        [functions].into_iter().chain(paths).chain(Timed::Probes.json(quality)),
+    )
 }

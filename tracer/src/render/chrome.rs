@@ -22,6 +22,8 @@ pub(crate) struct Track {
 pub(crate) struct Chrome {
     started: bool,
     tracks: HashSet<Track>,
+    /// How many spans that need not nest have been written.
+    async_spans: u64,
 }
 
 impl Chrome {
@@ -52,6 +54,24 @@ impl Chrome {
         out.write_all(br#","ph":"X","dur":"#)?;
         write_micros(out, end.since(start))?;
         close(out, args)
+    }
+
+    /// A span that may overlap others, on a track that its process has for its name.
+    pub(crate) fn async_span(
+        &mut self,
+        out: &mut dyn Write,
+        track: Track,
+        name: &str,
+        (start, end): (Nanos, Nanos),
+        args: &impl Serialize,
+    ) -> io::Result<()> {
+        self.async_spans += 1;
+        let id = self.async_spans;
+        self.open(out, track, name, start)?;
+        write!(out, r#","ph":"b","cat":"span","id":{id}"#)?;
+        close(out, args)?;
+        self.open(out, track, name, end)?;
+        write!(out, r#","ph":"e","cat":"span","id":{id}}}"#)
     }
 
     /// A mark across every track, where events were lost.

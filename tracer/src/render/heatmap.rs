@@ -31,9 +31,28 @@ pub(crate) fn write(
     titles: &[String],
     quality: &Quality,
 ) -> io::Result<()> {
+    write_with_remarks(out, heatmap, titles, &quality.remarks())
+}
+
+/// CSS that turns the picture inside `parent` dark. The fullest cells are then the lightest.
+pub(super) fn dark_style(parent: &str) -> String {
+    const DARK: [&str; 7] =
+        ["#6a3d9a", "#9c3f8f", "#cc4778", "#ed6f55", "#f89c40", "#fbc93d", "#f4f29b"];
+    let fills = [("white", "none"), ("#222", "#e4e6ea"), (LOST, "#3d4854")];
+    let fills = COLOURS.into_iter().zip(DARK).chain(fills);
+    let rules = fills.map(|(light, dark)| format!(r#"{parent} [fill="{light}"]{{fill:{dark}}}"#));
+    rules.chain([format!(r##"{parent} [stroke="#ddd"]{{stroke:#363b44}}"##)]).collect()
+}
+
+/// As [`write`], with these lines under the legend.
+pub(super) fn write_with_remarks(
+    out: &mut dyn Write,
+    heatmap: &Heatmap,
+    titles: &[String],
+    remarks: &[String],
+) -> io::Result<()> {
     let cells = heatmap.cells();
     let picture = Picture::new(heatmap, &cells);
-    let remarks = quality.remarks();
     let panels_end = titles.len() as f64 * (ABOVE + PLOT_HEIGHT + BELOW);
     let height = panels_end + LINE * (3 + remarks.len()) as f64;
     writeln!(

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use serde_json::{Value as Json, json};
 
+use super::fit::Importance;
 use super::table::{Cell, Column};
 use crate::analysis::histogram::Bucket;
 use crate::analysis::latency::{Figures, Thresholds};
@@ -15,7 +16,8 @@ pub(crate) fn columns(thresholds: Thresholds) -> Vec<Column> {
     {
         if let Some(threshold) = threshold {
             columns.push(Column::new(key, format!("{sign}{threshold}")));
-            columns.push(Column::new(format!("{key}_percent"), "%"));
+            columns
+                .push(Column::new(format!("{key}_percent"), "%").importance(Importance::Minor(4)));
         }
     }
     columns
@@ -32,14 +34,19 @@ pub(crate) fn cells(figures: &Figures, thresholds: Thresholds) -> Vec<Cell> {
     cells
 }
 
-/// A bar for each bucket. One span is enough for a bar to show: the tail is what matters.
 pub(crate) fn write_histogram(out: &mut dyn Write, buckets: &[Bucket]) -> io::Result<()> {
+    let bar = |it: &Bucket| (format!("{:>10} .. {:>10}", it.min, it.max), it.count);
+    write_bars(out, &buckets.iter().map(bar).collect::<Vec<_>>())
+}
+
+/// A bar for each label. A count of 1 is enough for a bar to show: the tail is what matters.
+pub(super) fn write_bars(out: &mut dyn Write, bars: &[(String, u64)]) -> io::Result<()> {
     const WIDTH: usize = 40;
-    let most = buckets.iter().map(|bucket| bucket.count).max().unwrap_or(0).max(1);
+    let most = bars.iter().map(|(_, count)| *count).max().unwrap_or(0).max(1);
     let digits = most.to_string().len();
-    buckets.iter().try_for_each(|Bucket { min, max, count }| {
+    bars.iter().try_for_each(|(label, count)| {
         let bar = "#".repeat((u128::from(*count) * WIDTH as u128).div_ceil(most.into()) as usize);
-        writeln!(out, "  {min:>10} .. {max:>10}  {count:>digits$} |{bar:<WIDTH$}|")
+        writeln!(out, "  {label}  {count:>digits$} |{bar:<WIDTH$}|")
     })
 }
 

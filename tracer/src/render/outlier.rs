@@ -7,19 +7,37 @@ use serde_json::{Value as Json, json};
 use super::event::{self, thread, timestamp};
 use super::report::Listed;
 use super::script::HitJson;
+use super::stack;
 use crate::analysis::delay::{Entry, Outlier};
 use crate::analysis::hit::Hit;
+use crate::analysis::states::States;
 use crate::event::Context;
 
 pub(crate) fn hit_json(cx: &Context, hit: &Hit) -> Json {
     json!(HitJson { cx, binding: &hit.binding, hit: &hit.event })
 }
 
-fn describe(hit: &Hit) -> String {
+pub(super) fn describe(hit: &Hit) -> String {
     event::hit(&hit.binding, &hit.event)
 }
 
-/// A line with its time, thread, length, start and end; then its detail, indented.
+/// Its states, if the source has the context switches that they come from.
+pub(super) fn states(cx: &Context, outlier: &Outlier) -> Option<States> {
+    outlier.states.filter(|_| cx.quality.has_switches)
+}
+
+fn states_text(cx: &Context, outlier: &Outlier) -> Option<String> {
+    let parts = States::NAMES.iter().zip(states(cx, outlier)?.times());
+    Some(parts.map(|(name, time)| format!("{name} {time}")).collect::<Vec<String>>().join(", "))
+}
+
+/// The time in each state, under its key in JSON.
+pub(super) fn states_json(cx: &Context, outlier: &Outlier) -> impl Iterator<Item = (String, Json)> {
+    let parts = states(cx, outlier).into_iter().flat_map(|it| States::NAMES.iter().zip(it.times()));
+    parts.map(|(name, time)| (format!("{name}_ns"), json!(time)))
+}
+
+/// A line with its time, thread, length, start and end; then its states, stack and detail.
 pub(crate) fn write_text(out: &mut dyn Write, cx: &Context, outlier: &Outlier) -> io::Result<()> {
     let Outlier { start, span, .. } = outlier;
     write!(out, "{} {} ", timestamp(start.event.time), thread(cx, start.event.tid))?;
@@ -31,6 +49,12 @@ pub(crate) fn write_text(out: &mut dyn Write, cx: &Context, outlier: &Outlier) -
             write!(out, " on {}", thread(cx, end.event.tid))?;
         }
         writeln!(out)?;
+    }
+    if let Some(states) = states_text(cx, outlier) {
+        writeln!(out, "    {states}")?;
+    }
+    if let Some(stack) = &outlier.stack {
+        stack::write_text(out, stack)?;
     }
     let mut entries = outlier.detail.iter().flatten();
     entries.try_for_each(|entry| write_entry(out, cx, outlier, entry))
@@ -71,8 +95,15 @@ fn json(cx: &Context, outlier: &Outlier) -> Json {
         None => json!({ "span_ns": outlier.span }),
         Some(why) => json!({ "at_least_ns": outlier.span, "reason": why.code() }),
     };
+    for (key, time) in states_json(cx, outlier) {
+        json[key] = time;
+    }
     json["start"] = hit_json(cx, &outlier.start);
     json["end"] = json!(outlier.end.as_ref().map(|end| hit_json(cx, end)));
+    if let Some(stack) = &outlier.stack {
+        json["frames"] = stack::json(&stack.frames);
+        json["stack_cut"] = json!(stack.cut);
+    }
     if let Some(detail) = &outlier.detail {
         json["detail"] = detail.iter().map(|entry| entry_json(cx, outlier, entry)).collect();
     }

@@ -16,7 +16,7 @@ use crate::pairing::chain::Steps;
 /// A row for each link.
 pub(crate) fn table(steps: &Steps, counts: &[Counts]) -> Table {
     let mut table = Table::new([
-        Column::text("start => end"),
+        Column::link(),
         Column::data("start"),
         Column::data("end"),
         Column::new("starts", "starts"),

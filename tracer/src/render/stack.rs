@@ -5,27 +5,21 @@ use std::path::Path;
 
 use serde_json::{Value as Json, json};
 
-use crate::event::Context;
-use crate::symbols::{Frame, Place, Symbolizer};
+use super::table::{Cell, Column};
+use crate::analysis::stacks::Stack;
+use crate::symbols::Frame;
 
-pub(crate) fn frames(
-    cx: &Context,
-    names: &mut Symbolizer,
-    places: impl Iterator<Item = Place>,
-) -> Vec<Frame> {
-    places.flat_map(|place| names.frames(cx, place).to_vec()).collect()
+/// Stands for the callers that a walk did not reach.
+const CUT: &str = "[stack ends early]";
+
+pub(crate) fn write_text(out: &mut dyn Write, stack: &Stack) -> io::Result<()> {
+    stack.frames.iter().try_for_each(|frame| writeln!(out, "    {frame}"))?;
+    if stack.cut { writeln!(out, "    {CUT}") } else { Ok(()) }
 }
 
-/// A frame's name, with its source line if it has one. It is not escaped.
-pub(crate) fn label(frame: &Frame) -> String {
-    match &frame.source {
-        Some((file, line)) => format!("{} at {file}:{line}", frame.name()),
-        None => frame.name(),
-    }
-}
-
-pub(crate) fn write_text(out: &mut dyn Write, frames: &[Frame]) -> io::Result<()> {
-    frames.iter().try_for_each(|frame| writeln!(out, "    {frame}"))
+/// Its unescaped labels, innermost first.
+pub(crate) fn labels(stack: &Stack) -> impl DoubleEndedIterator<Item = String> {
+    stack.frames.iter().map(Frame::label).chain(stack.cut.then(|| CUT.to_owned()))
 }
 
 pub(crate) fn json(frames: &[Frame]) -> Json {
@@ -41,4 +35,41 @@ pub(super) fn frame_json(frame: &Frame) -> Json {
         "line": frame.source.as_ref().map(|(_, line)| line),
         "inlined": frame.inlined,
     })
+}
+
+/// Every frame, for CSV and JSON.
+pub(super) fn data_cell(stack: &Stack) -> Cell {
+    Cell::Custom(labels(stack).collect::<Vec<String>>().join(" < "), json(&stack.frames))
+}
+
+/// The columns of a table whose rows go by stack.
+pub(super) fn columns() -> [Column; 3] {
+    [Column::text("stack"), Column::data("stack"), Column::data("stack_cut")]
+}
+
+/// The cells for [`columns`]. Text has only the innermost frames, and the `number` under which
+/// [`write_numbered`] gives them all.
+pub(super) fn cells(stack: &Stack, number: usize) -> [Cell; 3] {
+    const SHOWN: usize = 2;
+    let names: Vec<String> = stack.frames.iter().take(SHOWN).map(Frame::name).collect();
+    let short = if names.is_empty() {
+        Cell::Empty
+    } else {
+        Cell::Text(format!("#{number} {}", names.join(" < ")))
+    };
+    [short, data_cell(stack), Cell::Flag(stack.cut)]
+}
+
+/// The stack of each row that has one, under the row's number.
+pub(super) fn write_numbered<'a>(
+    out: &mut dyn Write,
+    rows: impl Iterator<Item = Option<&'a Stack>>,
+) -> io::Result<()> {
+    for (number, stack) in (1_usize..).zip(rows) {
+        if let Some(stack) = stack.filter(|stack| !stack.frames.is_empty()) {
+            writeln!(out, "\n#{number}")?;
+            write_text(out, stack)?;
+        }
+    }
+    Ok(())
 }

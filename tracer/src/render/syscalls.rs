@@ -1,4 +1,4 @@
-//! The tables of `syscalls` and `locks`.
+//! The table of `syscalls`, and single calls.
 
 use std::io::{self, Write};
 
@@ -6,34 +6,38 @@ use super::event::{thread, timestamp};
 use serde_json::{Map, Value as Json, json};
 use syscalls::Errno;
 
+use super::fit::Importance;
 use super::json::write_json;
 use super::latency;
+use super::overhead::Timed;
 use super::report::{self, Listed};
 use super::table::{Cell, Column, Table};
 use crate::analysis::latency::Thresholds;
-use crate::analysis::locks;
 use crate::analysis::syscalls::{Row, Unfinished};
 use crate::event::{Context, Quality, Value};
 use crate::syscall::{Call, End, Form};
-use crate::text;
 use crate::units::Nanos;
 
 /// A column that text has only if some row needs it.
 fn rare(key: &str, title: &str, needed: bool) -> Column {
-    if needed { Column::new(key, title) } else { Column::data(key) }
+    if needed {
+        Column::new(key, title).importance(Importance::Major(3))
+    } else {
+        Column::data(key)
+    }
 }
 
-fn unfinished_columns(mut rows: impl Iterator<Item = Unfinished>) -> [Column; 2] {
+pub(super) fn unfinished_columns(mut rows: impl Iterator<Item = Unfinished>) -> [Column; 2] {
     let needed = rows.any(|unfinished| unfinished.count > 0);
     [rare("unfinished", "unfinished", needed), rare("unfinished_ns", "for", needed)]
 }
 
-fn unfinished_cells(unfinished: Unfinished) -> [Cell; 2] {
+pub(super) fn unfinished_cells(unfinished: Unfinished) -> [Cell; 2] {
     let time = if unfinished.count > 0 { Cell::Time(unfinished.total) } else { Cell::Empty };
     [Cell::Count(unfinished.count), time]
 }
 
-fn optional(text: Option<&str>) -> Cell {
+pub(super) fn optional(text: Option<&str>) -> Cell {
     text.map_or(Cell::Empty, |text| Cell::Text(text.to_owned()))
 }
 
@@ -43,7 +47,7 @@ pub(crate) fn calls(cx: &Context, rows: &[Row], per_thread: bool, thresholds: Th
         columns.extend([
             Column::data("pid"),
             Column::new("tid", "tid"),
-            Column::new("comm", "comm"),
+            Column::new("comm", "comm").importance(Importance::Major(0)),
         ]);
     }
     columns.push(Column::new("name", "syscall"));
@@ -68,6 +72,7 @@ pub(crate) fn calls(cx: &Context, rows: &[Row], per_thread: bool, thresholds: Th
         cells.extend(unfinished_cells(row.tally.unfinished));
         table.push(cells);
     }
+    Timed::Tracepoints.flag_rows(&mut table, "p50", cx.quality());
     table
 }
 
@@ -83,33 +88,6 @@ pub(crate) fn write_outlier(
     let thread = thread(cx, call.tid);
     let took = if end.result.is_ok() { "took" } else { "at least" };
     writeln!(out, "{time} {thread} {took} {span}: {}", call.with_result(end))
-}
-
-pub(crate) fn locks(rows: &[locks::Row]) -> Table {
-    let named = [("name", "lock"), ("address", "address"), ("pid", "pid"), ("comm", "comm")];
-    let times = ["total", "avg", "min", "max"].map(|name| Column::new(format!("{name}_ns"), name));
-    let mut table = Table::new(
-        (named.into_iter().map(|(key, title)| Column::new(key, title)))
-            .chain([Column::new("contended", "contended")])
-            .chain(times)
-            .chain(unfinished_columns(rows.iter().map(|row| row.unfinished))),
-    );
-    for row in rows {
-        let mut cells = vec![
-            optional(row.name.as_deref()),
-            Cell::Custom(row.address.to_string(), row.address.0.into()),
-            Cell::Count(row.pid.into()),
-            optional(row.comm.as_deref()),
-            Cell::Count(row.waits.map_or(0, |waits| waits.calls)),
-        ];
-        cells.extend(match row.waits {
-            Some(waits) => [waits.total, waits.avg, waits.min, waits.max].map(Cell::Time),
-            None => [Cell::Time(Nanos(0)), Cell::Empty, Cell::Empty, Cell::Empty],
-        });
-        cells.extend(unfinished_cells(row.unfinished));
-        table.push(cells);
-    }
-    table
 }
 
 /// The form that calls have in every JSON report.
@@ -163,31 +141,9 @@ pub(crate) fn write_calls_json(
     outliers: Option<Listed>,
 ) -> io::Result<()> {
     let mut keys = vec![("rows", table.json())];
+    keys.extend(Timed::Tracepoints.json(quality));
     if let Some(mut outliers) = outliers {
         keys.extend(outliers.take(["outliers", "outliers_omitted"], quality));
     }
     report::write(out, quality, keys)
-}
-
-pub(crate) fn write_locks_text(out: &mut dyn Write, found: &locks::Report) -> io::Result<()> {
-    match found.rows.is_empty() {
-        true => writeln!(out, "no wait for a lock was seen")?,
-        false => locks(&found.rows).write_text(out)?,
-    }
-    if found.joins > 0 {
-        writeln!(out, "left out: {} for a thread to end", text::count(found.joins, "wait"))?;
-    }
-    Ok(())
-}
-
-pub(crate) fn write_locks_json(
-    out: &mut dyn Write,
-    quality: &Quality,
-    found: &locks::Report,
-) -> io::Result<()> {
-    report::write(
-        out,
-        quality,
-        [("rows", locks(&found.rows).json()), ("joins", json!(found.joins))],
-    )
 }

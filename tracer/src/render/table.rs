@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use serde_json::{Map, Value as Json, json};
 use unicode_width::UnicodeWidthStr;
 
+use super::fit::{self, Demand, GAP, Importance};
 use crate::pairing::Summary;
 use crate::text;
 use crate::units::Nanos;
@@ -14,28 +15,53 @@ use crate::units::Nanos;
 pub(crate) struct Column {
     key: Option<String>,
     title: Option<String>,
+    importance: Importance,
+    /// Whether a terminal shows it above the table, if every row has the same.
+    can_be_heading: bool,
 }
 
 impl Column {
     pub(crate) fn new(key: impl Into<String>, title: impl Into<String>) -> Self {
-        Self { key: Some(key.into()), title: Some(title.into()) }
+        Self { key: Some(key.into()), ..Self::text(title) }
     }
 
     /// A column that only CSV and JSON have.
     pub(crate) fn data(key: impl Into<String>) -> Self {
-        Self { key: Some(key.into()), title: None }
+        Self { title: None, ..Self::new(key, "") }
     }
 
     /// A column that only text has.
     pub(crate) fn text(title: impl Into<String>) -> Self {
-        Self { key: None, title: Some(title.into()) }
+        let title = Some(title.into());
+        Self { key: None, title, importance: Importance::Essential, can_be_heading: false }
+    }
+
+    /// The column that names the two steps of a link.
+    pub(crate) fn link() -> Self {
+        Self { can_be_heading: true, ..Self::text("start => end") }
+    }
+
+    /// A column of times, such as `p99`.
+    pub(crate) fn time(name: &str) -> Self {
+        Self::new(format!("{name}_ns"), name).importance(match name {
+            "min" => Importance::Minor(1),
+            "avg" => Importance::Minor(2),
+            "p95" => Importance::Minor(3),
+            "total" => Importance::Major(1),
+            "max" => Importance::Major(2),
+            "p50" => Importance::Major(3),
+            _ => Importance::Major(4),
+        })
+    }
+
+    pub(crate) fn importance(self, importance: Importance) -> Self {
+        Self { importance, ..self }
     }
 
     /// The columns for [`Cell::summary`].
     pub(crate) fn summary() -> Vec<Self> {
-        let time = |name: &str| Self::new(format!("{name}_ns"), name);
-        let shown = ["total", "min", "avg", "p50", "p95", "p99"].map(time);
-        let rest = [Self::data("p999_ns"), time("max"), Self::data("exact")];
+        let shown = ["total", "min", "avg", "p50", "p95", "p99"].map(Self::time);
+        let rest = [Self::data("p999_ns"), Self::time("max"), Self::data("exact")];
         [Self::new("calls", "calls")].into_iter().chain(shown).chain(rest).collect()
     }
 }
@@ -57,6 +83,8 @@ pub(crate) enum Cell {
     Flag(bool),
     /// A value that has one form for people and another in JSON, such as an argument.
     Custom(String, Json),
+    /// The same, for a number: text aligns it to the right, and never shortens it.
+    Number(String, Json),
 }
 
 impl Cell {
@@ -85,10 +113,16 @@ impl Cell {
         matches!(self, Self::Text(_) | Self::Custom(..))
     }
 
+    fn can_be_shortened(&self) -> bool {
+        self.is_text() && !matches!(self, Self::Custom(_, Json::Number(_)))
+    }
+
     fn text(&self) -> String {
         match self {
             Self::Empty => "-".to_owned(),
-            Self::Text(text) | Self::Custom(text, _) => text::safe(text).into_owned(),
+            Self::Text(text) | Self::Custom(text, _) | Self::Number(text, _) => {
+                text::safe(text).into_owned()
+            }
             Self::Count(n) => n.to_string(),
             Self::Overflow => "overflow".to_owned(),
             Self::Time(time) => time.to_string(),
@@ -106,7 +140,7 @@ impl Cell {
             Self::Count(n) | Self::Time(Nanos(n)) | Self::RoughTime(Nanos(n)) => json!(n),
             Self::Percent(share) => json!(share),
             Self::Flag(flag) => json!(flag),
-            Self::Custom(_, json) => json.clone(),
+            Self::Custom(_, json) | Self::Number(_, json) => json.clone(),
         }
     }
 
@@ -145,11 +179,22 @@ pub fn text_table(titles: &[&str], rows: impl IntoIterator<Item = Vec<String>>) 
 pub(crate) struct Table {
     columns: Vec<Column>,
     rows: Vec<Vec<Cell>>,
+    /// Lines that explain marks in the text.
+    footnotes: Vec<String>,
+}
+
+/// A column as people see it.
+pub(super) struct TextColumn {
+    /// The title, then a cell for each row, all safe on a terminal.
+    pub(super) cells: Vec<String>,
+    pub(super) is_left_aligned: bool,
+    demand: Demand,
+    can_be_heading: bool,
 }
 
 impl Table {
     pub(crate) fn new(columns: impl IntoIterator<Item = Column>) -> Self {
-        Self { columns: columns.into_iter().collect(), rows: Vec::new() }
+        Self { columns: columns.into_iter().collect(), rows: Vec::new(), footnotes: Vec::new() }
     }
 
     pub(crate) fn push(&mut self, row: impl IntoIterator<Item = Cell>) {
@@ -166,33 +211,92 @@ impl Table {
             .collect()
     }
 
+    /// Adds a column at the right, with a cell for each row.
+    pub(crate) fn append(&mut self, column: Column, cells: impl IntoIterator<Item = Cell>) {
+        self.columns.push(column);
+        for (row, cell) in self.rows.iter_mut().zip(cells) {
+            row.push(cell);
+        }
+    }
+
+    pub(crate) fn add_footnote(&mut self, line: String) {
+        self.footnotes.push(line);
+    }
+
+    /// Keeps the column with this title in a terminal of any width.
+    pub(crate) fn emphasize(&mut self, title: &str) {
+        for column in self.columns.iter_mut().filter(|it| it.title.as_deref() == Some(title)) {
+            column.importance = Importance::Essential;
+        }
+    }
+
+    /// The time under `key` in each row.
+    pub(crate) fn times(&self, key: &str) -> Vec<Option<Nanos>> {
+        let at = self.columns.iter().position(|column| column.key.as_deref() == Some(key));
+        self.rows.iter().map(|row| row[at?].json().as_u64().map(Nanos)).collect()
+    }
+
+    pub(super) fn text_columns(&self) -> Vec<TextColumn> {
+        let column = |(at, title): (usize, &str)| {
+            let values = self.rows.iter().map(|row| row[at].text());
+            let cells: Vec<String> =
+                [text::safe(title).into_owned()].into_iter().chain(values).collect();
+            let demand = Demand {
+                width: cells.iter().map(|cell| cell.width()).max().unwrap_or(0),
+                is_text: self.rows.iter().any(|row| row[at].can_be_shortened()),
+                importance: self.columns[at].importance,
+            };
+            TextColumn {
+                cells,
+                is_left_aligned: self.rows.iter().any(|row| row[at].is_text()),
+                demand,
+                can_be_heading: self.columns[at].can_be_heading,
+            }
+        };
+        self.named(|column| column.title.as_deref()).into_iter().map(column).collect()
+    }
+
+    pub(super) fn footnotes(&self) -> impl Iterator<Item = &str> {
+        let is_rough = self.rows.iter().flatten().any(|cell| matches!(cell, Cell::RoughTime(_)));
+        let rough = is_rough.then_some("~ within 0.1%: the row has more than 4 million samples");
+        rough.into_iter().chain(self.footnotes.iter().map(String::as_str))
+    }
+
     /// Aligned columns: text to the left, numbers to the right.
     pub(crate) fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.write_fitted(out, None)
+    }
+
+    /// As [`Self::write_text`], within the `width` of a terminal if there is one.
+    pub(crate) fn write_fitted(&self, out: &mut dyn Write, width: Option<usize>) -> io::Result<()> {
         /// One long value, such as a query, must not push every other row's numbers off screen.
         const MAX_WIDTH: usize = 80;
-        let columns = self.named(|column| column.title.as_deref());
-        let mut lines: Vec<Vec<String>> =
-            vec![columns.iter().map(|(_, title)| text::safe(title).into_owned()).collect()];
-        lines.extend(
-            self.rows.iter().map(|row| columns.iter().map(|&(at, _)| row[at].text()).collect()),
-        );
-        let layout: Vec<(usize, bool)> = (columns.iter().enumerate())
-            .map(|(shown, &(at, _))| {
-                let width = lines.iter().map(|line| line[shown].width()).max().unwrap_or(0);
-                (width.min(MAX_WIDTH), self.rows.iter().any(|row| row[at].is_text()))
-            })
-            .collect();
-        for line in &lines {
-            let padded = line.iter().zip(&layout).map(|(cell, &(width, left))| {
-                let padding = " ".repeat(width.saturating_sub(cell.width()));
-                if left { format!("{cell}{padding}") } else { format!("{padding}{cell}") }
+        let mut columns = self.text_columns();
+        let mut hidden = Vec::new();
+        match width {
+            Some(width) => hidden = fit_columns(out, &mut columns, width)?,
+            None => {
+                for column in &mut columns {
+                    column.demand.width = column.demand.width.min(MAX_WIDTH);
+                }
+            }
+        }
+        for line in 0..=self.rows.len() {
+            let padded = columns.iter().map(|column| {
+                let cell = &column.cells[line];
+                let padding = " ".repeat(column.demand.width.saturating_sub(cell.width()));
+                if column.is_left_aligned {
+                    format!("{cell}{padding}")
+                } else {
+                    format!("{padding}{cell}")
+                }
             });
-            writeln!(out, "{}", padded.collect::<Vec<String>>().join("  ").trim_end())?;
+            writeln!(out, "{}", padded.collect::<Vec<String>>().join(&" ".repeat(GAP)).trim_end())?;
         }
-        if self.rows.iter().flatten().any(|cell| matches!(cell, Cell::RoughTime(_))) {
-            writeln!(out, "~ within 0.1%: the row has more than 4 million samples")?;
+        if !hidden.is_empty() {
+            writeln!(out, "--wide also shows {}", hidden.join(", "))?;
         }
-        Ok(())
+        self.footnotes().try_for_each(|line| writeln!(out, "{line}"))
     }
 
     /// A line of keys if `header`, then a line a row. Times are in nanoseconds.
@@ -225,4 +329,34 @@ impl Table {
         };
         self.rows.iter().map(object).collect()
     }
+}
+
+/// Writes the heading, if a column becomes one, and returns the titles of those that are left out.
+fn fit_columns(
+    out: &mut dyn Write,
+    columns: &mut Vec<TextColumn>,
+    room: usize,
+) -> io::Result<Vec<String>> {
+    let is_heading = |column: &mut TextColumn| {
+        let values = &column.cells[1..];
+        column.can_be_heading && !values.is_empty() && values.iter().all(|it| *it == values[0])
+    };
+    for heading in columns.extract_if(.., is_heading) {
+        writeln!(out, "{}", fit::shorten(&heading.cells[1], room))?;
+    }
+    let demands: Vec<Demand> = columns.iter().map(|column| column.demand).collect();
+    let mut hidden = Vec::new();
+    for (mut column, width) in std::mem::take(columns).into_iter().zip(fit::widths(&demands, room))
+    {
+        let Some(width) = width else {
+            hidden.push(column.cells.swap_remove(0));
+            continue;
+        };
+        column.demand.width = width;
+        for cell in &mut column.cells {
+            *cell = fit::shorten(cell, width);
+        }
+        columns.push(column);
+    }
+    Ok(hidden)
 }

@@ -5,9 +5,7 @@
 
 use std::io::{self, Write};
 
-use super::event;
 use crate::event::{Context, Event};
-use crate::spec::Binding;
 use crate::syscall::{Call, End};
 use crate::units::Nanos;
 use crate::{digits, text};
@@ -86,17 +84,18 @@ impl Lines {
         out.write_all(self.line.as_bytes())
     }
 
-    pub(crate) fn hit(
+    /// A line for a hit, a signal or a death. `text` is safe on a terminal.
+    pub(crate) fn other(
         &mut self,
         out: &mut impl Write,
         cx: &Context,
-        binding: &Binding,
-        hit: &Event,
+        event: &Event,
+        text: &str,
     ) -> io::Result<()> {
         self.release(out, cx)?;
-        self.start_line(hit.time, None);
-        self.push_thread(cx, hit.tid);
-        writeln!(out, "{}{}", self.line, event::hit(binding, hit))
+        self.start_line(event.time, None);
+        self.push_thread(cx, event.tid);
+        writeln!(out, "{}{text}", self.line)
     }
 
     pub(crate) fn lost(

@@ -3,27 +3,20 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use object::{Object, ObjectSegment, SymbolKind};
+use object::{Object, SymbolKind};
 
 use super::Frame;
 use super::lines::Lines;
+use super::segments::CodeSegments;
 use super::table::SymbolTable;
-use crate::arch::MIN_PAGE_SIZE as PAGE;
 use crate::elf::debug_file;
 use crate::elf::demangle;
 use crate::error::{Error, Result};
 use crate::event::MappedFile;
-use crate::units::{Address, FileOffset};
-
-/// An executable load segment.
-struct Code {
-    address: u64,
-    offset: u64,
-    size: u64,
-}
+use crate::units::Address;
 
 pub(super) struct Binary {
-    code: Vec<Code>,
+    pub(super) code: CodeSegments,
     functions: SymbolTable,
     variables: SymbolTable,
     lines: Option<Lines>,
@@ -57,12 +50,7 @@ impl Binary {
         } else if !debug_file::is_same_build(&file.build_id, build_id) {
             return Err(Error::new("it has changed since it was traced (its build id differs)"));
         }
-        let executable = elf.segments().filter(|segment| segment.permissions().executable());
-        let code = executable.map(|segment| {
-            let (offset, size) = segment.file_range();
-            Code { address: segment.address(), offset, size }
-        });
-        let code = code.collect();
+        let code = CodeSegments::read(&elf);
 
         let is_whole = elf.symbol_table().is_some() && (!srcline || elf.has_debug_symbols());
         let debug = if is_whole { None } else { debug_file::find(path, &elf, notes) };
@@ -81,15 +69,6 @@ impl Binary {
             variables: SymbolTable::read(&files, SymbolKind::Data),
             lines,
         }))
-    }
-
-    /// The address, as linked, of `offset` in a mapping of code. Mappings start on a page, and lld
-    /// lets segments share one, so the segment that holds the offset may be the wrong one.
-    pub(super) fn code_address(&self, FileOffset(offset): FileOffset) -> Option<Address> {
-        let code = self.code.iter().find(|code| {
-            (code.offset / PAGE * PAGE..code.offset.saturating_add(code.size)).contains(&offset)
-        })?;
-        Some(Address(code.address.wrapping_sub(code.offset).wrapping_add(offset)))
     }
 
     /// Fills in `unknown`, and puts the functions that were inlined at `address` before it.
@@ -115,7 +94,7 @@ impl Binary {
 }
 
 /// Whether this is the kernel's or perf's name for memory with no file behind it.
-fn is_anonymous(path: &Path) -> bool {
+pub(crate) fn is_anonymous(path: &Path) -> bool {
     let path = path.as_os_str().as_bytes();
     let prefixes = ["[", "//anon", "/anon_hugepage", "/memfd:", "/dev/", "/SYSV"];
     path.is_empty()

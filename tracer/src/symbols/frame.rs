@@ -26,6 +26,19 @@ impl Frame {
         Self { function: None, source: None, inlined: false, binary, position }
     }
 
+    /// A frame that stands for something other than code.
+    pub(crate) fn named(name: &str) -> Self {
+        Self { function: Some(name.to_owned()), ..Self::unknown(None, 0) }
+    }
+
+    /// Its name, with its source line if it has one. It is not escaped.
+    pub(crate) fn label(&self) -> String {
+        match &self.source {
+            Some((file, line)) => format!("{} at {file}:{line}", self.name()),
+            None => self.name(),
+        }
+    }
+
     /// The function, or else `file+0xOFFSET`, or else the address. It is not escaped.
     pub(crate) fn name(&self) -> String {
         match (&self.function, self.binary.as_deref().and_then(Path::file_name)) {

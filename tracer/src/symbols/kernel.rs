@@ -17,7 +17,7 @@ pub(super) const PID: u32 = u32::MAX;
 const IMAGE: &str = "[kernel.kallsyms]";
 
 /// Whether `address` is in the upper half, which is the kernel's.
-pub(super) fn holds(address: Address) -> bool {
+pub(crate) fn holds(address: Address) -> bool {
     address.0 >> 63 == 1
 }
 

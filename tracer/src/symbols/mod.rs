@@ -8,6 +8,7 @@ mod binary;
 mod frame;
 mod kernel;
 mod lines;
+mod segments;
 mod table;
 
 use std::cell::OnceCell;
@@ -15,7 +16,10 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
+pub(crate) use binary::is_anonymous;
 pub(crate) use frame::Frame;
+pub(crate) use kernel::holds as is_kernel;
+pub(crate) use segments::CodeSegments;
 
 use crate::elf::ElfFile;
 use crate::event::{Context, Event, Location, MappedFile, Quality};
@@ -115,6 +119,15 @@ impl Symbolizer {
         frames
     }
 
+    /// The frames of each of `places`, in order.
+    pub(crate) fn stack(
+        &mut self,
+        cx: &Context,
+        places: impl Iterator<Item = Place>,
+    ) -> Vec<Frame> {
+        places.flat_map(|place| self.frames(cx, place).to_vec()).collect()
+    }
+
     /// The name of the function that holds `place`, or else `file+0xOFFSET`. It is not escaped.
     pub(crate) fn function(&mut self, cx: &Context, place: Place) -> String {
         self.frames(cx, place).last().map(Frame::name).unwrap_or_default()
@@ -131,7 +144,7 @@ impl Symbolizer {
     pub(crate) fn variable(&mut self, cx: &Context, place: DataPlace) -> Option<String> {
         let DataPlace(code, distance) = place;
         let binary = self.binary(cx.file(code))?;
-        binary.variable(Address(binary.code_address(code.offset)?.0.checked_add(distance)?))
+        binary.variable(Address(binary.code.address(code.offset)?.0.checked_add(distance)?))
     }
 
     /// Adds a note for each file that gave no names or lines, with the reason. Call it last.
@@ -148,7 +161,7 @@ impl Symbolizer {
             file.path.starts_with("/proc").then(|| std::fs::read_link(&file.path).ok()).flatten();
         let unknown = Frame::unknown(Some(name.as_ref().unwrap_or(&file.path)), location.offset.0);
         if !kernel::is_image(file) {
-            return self.describe(file, unknown, |binary| binary.code_address(location.offset));
+            return self.describe(file, unknown, |binary| binary.code.address(location.offset));
         }
         let kernel = self.kernel.get_or_init(|| {
             let explain = |why| self.notes.push(format!("kernel frames have no names: {why}"));

@@ -203,6 +203,12 @@ impl Tracee {
         unsafe { self.get::<u64>(libc::PTRACE_GETEVENTMSG, 0) }.map(|tid| Self(tid as u32))
     }
 
+    /// At PTRACE_EVENT_EXIT: the status that `wait` will give.
+    pub(crate) fn exit_status(self) -> Option<c_int> {
+        // SAFETY: the request writes one unsigned long.
+        unsafe { self.get::<u64>(libc::PTRACE_GETEVENTMSG, 0) }.map(|status| status as c_int)
+    }
+
     /// The `si_code` of the signal that it is about to get; `None` if it was killed since it stopped.
     pub(crate) fn signal_code(self) -> Option<c_int> {
         // SAFETY: the request writes exactly this plain struct.

@@ -107,6 +107,10 @@ impl Allocator {
         self.parts.contains(&Part::Grant)
     }
 
+    pub(super) fn is_per_process(&self) -> bool {
+        self.key.iter().any(|name| name == "@pid" || name == "@tid")
+    }
+
     pub(super) fn is_malloc(&self) -> bool {
         self.is_malloc
     }

@@ -2,26 +2,13 @@
 
 use foldhash::HashMap;
 
+use super::peak::{Amount, Heap};
 use crate::pairing::{Key, Pairer, Start, Unpaired};
 use crate::symbols::Place;
 use crate::units::Nanos;
 
-/// Code without frame pointers can give a new stack of junk at each call.
+/// Recursion can give a new stack at each call.
 const MAX_STACKS: usize = 100_000;
-
-/// Some blocks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Amount {
-    pub(crate) objects: u64,
-    pub(crate) bytes: u64,
-}
-
-impl Amount {
-    fn add(&mut self, other: Self) {
-        self.objects += other.objects;
-        self.bytes = self.bytes.saturating_add(other.bytes);
-    }
-}
 
 /// Always, `allocated` = `freed` + `held` + `unknown`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,6 +18,8 @@ pub(crate) struct Usage {
     pub(crate) held: Amount,
     /// Those whose free may have been missed.
     pub(crate) unknown: Amount,
+    /// Those that the largest heap held when it was largest.
+    pub(crate) peak: Amount,
 }
 
 impl Usage {
@@ -39,10 +28,7 @@ impl Usage {
         self.freed.add(other.freed);
         self.held.add(other.held);
         self.unknown.add(other.unknown);
-    }
-
-    fn give_up(&mut self, block: Block, why: Unpaired) {
-        if why == Unpaired::NoEnd { &mut self.held } else { &mut self.unknown }.add(block.amount());
+        self.peak.add(other.peak);
     }
 }
 
@@ -53,12 +39,15 @@ pub(crate) struct Stack {
     pub(crate) by: Option<usize>,
     /// Innermost first.
     pub(crate) places: Vec<Place>,
+    /// Whether the walk stopped before the thread's start.
+    pub(crate) cut: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Block {
     size: u64,
     stack: u32,
+    heap: u32,
 }
 
 impl Block {
@@ -67,33 +56,71 @@ impl Block {
     }
 }
 
+/// What has become of the blocks so far.
+#[derive(Default)]
+struct Totals {
+    /// By stack.
+    usage: Vec<Usage>,
+    heaps: Vec<Heap>,
+}
+
+impl Totals {
+    /// Takes a block out of its heap, and returns the usage of its stack.
+    fn release(&mut self, block: Block) -> &mut Usage {
+        self.heaps[block.heap as usize].release(block.stack, block.amount());
+        &mut self.usage[block.stack as usize]
+    }
+
+    fn count_unfreed(&mut self) -> impl FnMut(&Key, Start<Block>, Unpaired) {
+        |_, start, why| {
+            let usage = self.release(start.data);
+            let state = if why == Unpaired::NoEnd { &mut usage.held } else { &mut usage.unknown };
+            state.add(start.data.amount());
+        }
+    }
+}
+
 pub(super) struct Blocks {
     held: Pairer<Block>,
     ids: HashMap<Stack, u32>,
-    usage: Vec<Usage>,
+    /// The position in `Totals::heaps` for each name of a heap.
+    heap_ids: HashMap<u64, u32>,
+    totals: Totals,
 }
 
 impl Blocks {
     pub(super) fn new(max_open: usize) -> Self {
-        Self { held: Pairer::with_limit(max_open), ids: HashMap::default(), usage: Vec::new() }
+        Self {
+            held: Pairer::with_limit(max_open),
+            ids: HashMap::default(),
+            heap_ids: HashMap::default(),
+            totals: Totals::default(),
+        }
     }
 
-    /// Counts a new block. The caller must then pass it to `hold` or `give_up`.
-    pub(super) fn allocate(&mut self, size: u64, stack: &Stack) -> Block {
-        let id = self.ids.get(stack).copied().unwrap_or_else(|| {
+    /// Counts a new block in the heap with the name `heap`. The caller must then pass it to `hold`
+    /// or `give_up`.
+    pub(super) fn allocate(&mut self, size: u64, stack: &Stack, heap: u64) -> Block {
+        let Totals { usage, heaps } = &mut self.totals;
+        let stack = self.ids.get(stack).copied().unwrap_or_else(|| {
             let stack = if self.ids.len() < MAX_STACKS { stack.clone() } else { Stack::default() };
             *self.ids.entry(stack).or_insert_with(|| {
-                self.usage.push(Usage::default());
-                self.usage.len() as u32 - 1
+                usage.push(Usage::default());
+                usage.len() as u32 - 1
             })
         });
-        let block = Block { size, stack: id };
-        self.usage[id as usize].allocated.add(block.amount());
+        let heap = *self.heap_ids.entry(heap).or_insert_with(|| {
+            heaps.push(Heap::default());
+            heaps.len() as u32 - 1
+        });
+        let block = Block { size, stack, heap };
+        usage[stack as usize].allocated.add(block.amount());
+        heaps[heap as usize].allocate(stack, block.amount());
         block
     }
 
     pub(super) fn hold(&mut self, key: &Key, time: Nanos, block: Block) {
-        self.held.start(key, time, block, count_unfreed(&mut self.usage));
+        self.held.start(key, time, block, self.totals.count_unfreed());
     }
 
     /// Removes a block from the held ones. The caller must then free it, hold it again or give it
@@ -108,15 +135,15 @@ impl Blocks {
     }
 
     pub(super) fn free(&mut self, block: Block) {
-        self.usage[block.stack as usize].freed.add(block.amount());
+        self.totals.release(block).freed.add(block.amount());
     }
 
     pub(super) fn give_up(&mut self, block: Block) {
-        self.usage[block.stack as usize].give_up(block, Unpaired::Abandoned);
+        self.totals.release(block).unknown.add(block.amount());
     }
 
     pub(super) fn lose(&mut self, until: Nanos) {
-        self.held.lose(until, count_unfreed(&mut self.usage));
+        self.held.lose(until, self.totals.count_unfreed());
     }
 
     /// How many frees found no block.
@@ -128,15 +155,21 @@ impl Blocks {
         self.held.counts().over_limit
     }
 
+    /// How many heaps have had a block.
+    pub(super) fn heaps(&self) -> usize {
+        self.totals.heaps.len()
+    }
+
     /// Each stack in the order of its first block. What is on the list is still held.
     pub(super) fn finish(mut self) -> Vec<(Stack, Usage)> {
-        self.held.finish(count_unfreed(&mut self.usage));
+        self.held.finish(self.totals.count_unfreed());
+        let Totals { mut usage, heaps } = self.totals;
+        let largest = heaps.iter().max_by_key(|heap| heap.peak_bytes);
+        for (stack, amount) in largest.into_iter().flat_map(Heap::at_peak) {
+            usage[stack as usize].peak = amount;
+        }
         let mut stacks: Vec<(Stack, u32)> = self.ids.into_iter().collect();
         stacks.sort_unstable_by_key(|&(_, id)| id);
-        stacks.into_iter().map(|(stack, _)| stack).zip(self.usage).collect()
+        stacks.into_iter().map(|(stack, _)| stack).zip(usage).collect()
     }
-}
-
-fn count_unfreed(usage: &mut [Usage]) -> impl FnMut(&Key, Start<Block>, Unpaired) {
-    |_, start, why| usage[start.data.stack as usize].give_up(start.data, why)
 }

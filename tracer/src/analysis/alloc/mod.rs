@@ -6,11 +6,13 @@
 
 mod allocator;
 mod blocks;
+mod peak;
 
 use foldhash::HashMap;
 
 pub(crate) use allocator::Allocator;
-pub(crate) use blocks::{Amount, Stack, Usage};
+pub(crate) use blocks::{Stack, Usage};
+pub(crate) use peak::Amount;
 
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, KindId, Sink, Value, What};
@@ -66,6 +68,8 @@ enum Read {
 
 struct Accounting {
     has_null: bool,
+    /// Whether the key ties a block to its process. If not, all processes share one heap.
+    is_per_process: bool,
     blocks: Blocks,
     calls: Pairer<Call>,
     lifetimes: Lifetimes,
@@ -92,6 +96,7 @@ impl Alloc {
     pub(crate) fn new(allocator: Allocator, max_open: usize) -> Self {
         let accounting = Accounting {
             has_null: allocator.has_null(),
+            is_per_process: allocator.is_per_process(),
             blocks: Blocks::new(max_open),
             calls: Pairer::default(),
             lifetimes: Lifetimes::by_tid(AtExec::End),
@@ -140,6 +145,10 @@ impl Alloc {
             if number > 0 {
                 cx.quality.gap(format!("{} {what}", count(number, noun)));
             }
+        }
+        if blocks.heaps() > 1 {
+            let heaps = blocks.heaps();
+            cx.quality.note(format!("the peak is that of the largest of {heaps} processes"));
         }
         let unmatched_frees = blocks.unmatched_frees();
         let stacks = blocks.finish();
@@ -213,7 +222,7 @@ impl Accounting {
             }
             Part::Allocate => match (size(meaning, event), self.read(&meaning.key, event)) {
                 (Some(size), Read::Block) => {
-                    let block = self.allocate(Place::stack(cx, event), by, size);
+                    let block = self.allocate(event, Place::stack(cx, event), by, size);
                     self.blocks.hold(&self.key, event.time, block);
                 }
                 _ => self.faults.unreadable += 1,
@@ -265,7 +274,7 @@ impl Accounting {
             // At a return, the innermost address follows the call too.
             let places =
                 event.stack.iter().map(|&address| Place::of_caller(cx, event.pid, address));
-            let block = self.allocate(places, call.by, size);
+            let block = self.allocate(event, places, call.by, size);
             if has_address {
                 self.faults.displaced += u64::from(self.blocks.displace(&self.key));
                 self.blocks.hold(&self.key, event.time, block);
@@ -276,11 +285,24 @@ impl Accounting {
         }
     }
 
-    fn allocate(&mut self, places: impl Iterator<Item = Place>, by: usize, size: u64) -> Block {
+    fn allocate(
+        &mut self,
+        hit: &Event,
+        places: impl Iterator<Item = Place>,
+        by: usize,
+        size: u64,
+    ) -> Block {
         self.stack.by = Some(by);
         self.stack.places.clear();
         self.stack.places.extend(places);
-        self.blocks.allocate(size, &self.stack)
+        self.stack.cut = hit.stack_cut;
+        let heap = if self.is_per_process { self.heap_of(hit.pid) } else { 0 };
+        self.blocks.allocate(size, &self.stack, heap)
+    }
+
+    /// What stands for `@pid` in keys.
+    fn heap_of(&self, pid: u32) -> u64 {
+        self.heaps.get(&pid).map_or(pid.into(), |heap| heap << 32)
     }
 
     /// Takes the block that `event` names off the list.
@@ -295,8 +317,8 @@ impl Accounting {
         self.key.clear();
         let mut is_null = self.has_null;
         for &part in parts {
-            let value = match (part, self.heaps.get(&event.pid)) {
-                (Subject::Pid, Some(&heap)) => Value::Unsigned(heap << 32),
+            let value = match part {
+                Subject::Pid => Value::Unsigned(self.heap_of(event.pid)),
                 _ => part.value(event),
             };
             is_null &= !matches!(part, Subject::Arg(..)) || value.bits() == Some(0);

@@ -2,7 +2,10 @@
 
 use std::rc::Rc;
 
+use super::breakdown::Activities;
 use crate::analysis::hit::Hit;
+use crate::analysis::stacks::Stack;
+use crate::analysis::states::States;
 use crate::event::Event;
 use crate::pairing::chain::Why;
 use crate::syscall::{Call, End};
@@ -17,6 +20,12 @@ pub(crate) struct Outlier {
     pub(crate) why: Option<Why>,
     pub(crate) span: Nanos,
     pub(crate) detail: Option<Vec<Entry>>,
+    /// Those of its start's thread. They mean nothing where the source has no context switches.
+    pub(crate) states: Option<States>,
+    /// That of its start.
+    pub(crate) stack: Option<Rc<Stack>>,
+    /// What it adds to the breakdown, if it stays among the worst.
+    pub(super) inside: Option<Activities>,
 }
 
 impl Outlier {
@@ -86,9 +95,15 @@ impl Entry {
 pub(super) fn fold(entries: Vec<Entry>, outlier: &Outlier, hide: Nanos) -> Vec<Entry> {
     /// A start with no end spans the rest of the run, so only this much of each side is shown.
     const SHOWN_WITHOUT_END: usize = 10;
-    let is_quick = |at: usize| {
-        let next = entries.get(at + 1).and_then(|next| next.time(outlier));
-        entries[at].time(outlier).zip(next).is_some_and(|(time, next)| next.since(time) < hide)
+    let is_quick = |from: &Entry, to: &Entry| {
+        let times = from.time(outlier).zip(to.time(outlier));
+        times.is_some_and(|(from, to)| to.since(from) < hide)
+    };
+    let is_between_quick_gaps = |at: usize, is_neighbour: fn(&&Entry) -> bool| {
+        let before = entries[..at].iter().rfind(is_neighbour);
+        let after = entries[at + 1..].iter().find(is_neighbour);
+        before.is_some_and(|before| is_quick(before, &entries[at]))
+            && after.is_some_and(|after| is_quick(&entries[at], after))
     };
     let start = entries.iter().position(|entry| matches!(entry, Entry::Start)).unwrap_or(0);
     let middle = match outlier.end {
@@ -97,11 +112,15 @@ pub(super) fn fold(entries: Vec<Entry>, outlier: &Outlier, hide: Nanos) -> Vec<E
     };
     let can_hide = |at: usize| {
         let is_brief = match entries.get(at) {
-            Some(Entry::Hit(_)) => true,
-            Some(Entry::Call(ended)) => ended.0.span(ended.1).is_some_and(|span| span < hide),
+            // System calls are not a hit's neighbours, or a wait would hide the marker before it.
+            Some(Entry::Hit(_)) => is_between_quick_gaps(at, |it| !matches!(it, Entry::Call(_))),
+            Some(Entry::Call(ended)) => {
+                ended.0.span(ended.1).is_some_and(|span| span < hide)
+                    && is_between_quick_gaps(at, |_| true)
+            }
             _ => return false,
         };
-        middle.contains(&at) || (is_brief && at > 0 && is_quick(at - 1) && is_quick(at))
+        is_brief || middle.contains(&at)
     };
     let mut folded = Vec::new();
     for (at, entry) in entries.iter().enumerate() {

@@ -1,34 +1,40 @@
 //! What `delay` reports: tables, and what becomes known while events still come.
 
+use std::rc::Rc;
+
+use super::breakdown::Breakdown;
 use super::detail::Outlier;
 use super::rows::Line;
+use crate::analysis::period::Period;
+use crate::analysis::stacks::Stack;
 use crate::units::Nanos;
 
 /// The table of one period, or of the whole run.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Report {
     pub(crate) lines: Vec<Line>,
     pub(crate) outliers: u64,
     pub(crate) unpaired_starts: u64,
     pub(crate) unpaired_ends: u64,
+    /// Only for the whole run, and where stacks are taken. The most time comes first.
+    pub(crate) stacks: Option<Vec<StackTime>>,
+    /// Only for the whole run.
+    pub(crate) breakdown: Option<Breakdown>,
 }
 
-/// A stretch of the run. A span belongs to the one that it ends in.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Period {
-    /// When the first period began, which is at the first hit.
-    pub(crate) origin: Nanos,
-    pub(crate) from: Nanos,
-    pub(crate) until: Nanos,
-    /// How many events were reported lost in it.
-    pub(crate) lost: u64,
-    /// Whether any part of it may have lost events or dropped starts.
-    pub(crate) has_gaps: bool,
+/// The spans of one link whose starts had one stack.
+#[derive(Clone, Debug)]
+pub(crate) struct StackTime {
+    /// The names of the link's steps.
+    pub(crate) steps: [String; 2],
+    pub(crate) stack: Rc<Stack>,
+    pub(crate) calls: u64,
+    pub(crate) total: Nanos,
 }
 
 /// What becomes known while events still come.
 #[derive(Debug)]
 pub(crate) enum Finding {
     Outlier(Box<Outlier>),
-    Period(Period, Report),
+    Period(Period, Box<Report>),
 }

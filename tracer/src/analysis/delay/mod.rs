@@ -1,43 +1,36 @@
 //! The time from each step of a chain to the next.
 
+mod breakdown;
 mod detail;
 mod findings;
 mod history;
+mod nested;
+mod options;
 mod rows;
 mod spans;
+mod worst;
 
 use std::cmp::Reverse;
 
+pub(crate) use breakdown::{Breakdown, Part, PartKind};
 pub(crate) use detail::{Entry, Outlier, Same, Window};
-pub(crate) use findings::{Finding, Period, Report};
-pub(crate) use rows::{Group, Layout, Line, MAX_BY};
+pub(crate) use findings::{Finding, Report, StackTime};
+pub(crate) use nested::specs_beside;
+pub(crate) use options::{Listing, Options};
+pub(crate) use rows::{Layout, Line};
 
+use super::grouping::Group;
 use super::heatmap::Heatmap;
-use super::latency::{Latency, Measure, Thresholds};
+use super::latency::Measure;
+use super::period::{Period, Periods};
 use crate::error::Result;
-use crate::event::{Context, Event, What};
-use crate::pairing::chain::{ChainPairer, Steps};
-use crate::spec::Spec;
-use crate::syscall::Tracker;
+use crate::event::{Context, Event, SYS_ENTER, SYS_EXIT, What};
+use crate::pairing::chain::ChainPairer;
+use crate::syscall::{Step, Tracker};
+use crate::text::count;
 use crate::units::Nanos;
 use history::{History, MAX_ENDLESS};
-use rows::Rows;
 use spans::Spans;
-
-/// Everything that shapes the result.
-#[derive(Clone, Debug)]
-pub(crate) struct Options {
-    pub(crate) steps: Steps,
-    /// Events that `window` shows, and that do not pair.
-    pub(crate) context: Vec<Spec>,
-    pub(crate) layout: Layout,
-    pub(crate) sort: Option<Measure>,
-    pub(crate) interval: Option<Nanos>,
-    /// Whether outliers are given one by one, as well as counted.
-    pub(crate) list_outliers: bool,
-    pub(crate) window: Option<Window>,
-    pub(crate) heatmap: bool,
-}
 
 /// The running totals that a period reports its share of.
 #[derive(Clone, Copy, Default)]
@@ -51,33 +44,31 @@ struct Totals {
 pub(crate) struct Delay {
     chain: ChainPairer<Spans>,
     sort: Option<Measure>,
-    interval: Option<Nanos>,
-    /// Whether a finding can come from the passing of time alone, with no event.
-    is_timed: bool,
-    period: Option<Period>,
+    /// Whether events are needed for more than pairing.
+    follows_all_events: bool,
+    periods: Option<Periods>,
     before_period: Totals,
-    loss_until: Option<Nanos>,
-    /// Only where system calls explain outliers.
+    /// Only where system calls explain outliers, or are in the breakdown.
     tracker: Option<Tracker>,
+    shows_syscalls: bool,
 }
 
 impl Delay {
-    pub(crate) fn new(options: Options) -> Self {
-        let Options { steps, context, layout, sort, interval, window, .. } = options;
-        let is_timed = interval.is_some() || window.is_some();
-        let tracker = window.as_ref().filter(|window| window.syscalls).map(|_| Tracker::default());
-        let listed = if options.list_outliers { layout.thresholds } else { Thresholds::default() };
-        let rows = Rows::new(layout, interval.is_some());
-        let spans = Spans::new(rows, listed, window, options.heatmap);
+    pub(crate) fn new(options: &Options) -> Self {
+        let shows_syscalls = options.window.as_ref().is_some_and(|window| window.syscalls);
+        let spans = Spans::new(options);
+        let follows_all_events =
+            options.interval.is_some() || spans.history.is_some() || spans.clocks.is_some();
+        let mut chain = ChainPairer::new(options.steps.clone(), &options.context, spans);
+        chain.outermost = options.outermost;
         Self {
-            chain: ChainPairer::new(steps, &context, spans),
-            sort,
-            interval,
-            is_timed,
-            period: None,
+            chain,
+            sort: options.sort,
+            follows_all_events,
+            periods: options.interval.map(Periods::new),
             before_period: Totals::default(),
-            loss_until: None,
-            tracker,
+            tracker: (shows_syscalls || options.breakdown).then(Tracker::default),
+            shows_syscalls,
         }
     }
 
@@ -89,80 +80,74 @@ impl Delay {
 
     #[inline]
     pub(crate) fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
-        if self.is_timed {
+        if self.follows_all_events {
             self.advance(event.time);
-            self.track(cx, event)?;
+            self.follow(cx, event)?;
         }
         if let What::Lost { count, until } = event.what {
             self.lose(event.time, until, count);
         }
         self.chain.event(cx, event)?;
-        if self.is_timed {
+        if self.follows_all_events {
             self.chain.observer.explain(Some(event.time));
         }
         Ok(())
     }
 
     #[inline(never)]
-    fn track(&mut self, cx: &Context, event: &Event) -> Result<()> {
-        match (&mut self.tracker, &mut self.chain.observer.history) {
-            (Some(tracker), Some(history)) => tracker.event(cx, event, |step| {
-                history.call(step);
-                Ok(())
-            }),
-            _ => Ok(()),
+    fn follow(&mut self, cx: &Context, event: &Event) -> Result<()> {
+        let spans = &mut self.chain.observer;
+        if let Some(clocks) = &mut spans.clocks {
+            clocks.event(event);
         }
+        if let Some(breakdown) = spans.breakdown.as_mut().filter(|_| event.kind().is_none()) {
+            breakdown.other(event);
+        }
+        let Some(tracker) = &mut self.tracker else { return Ok(()) };
+        tracker.event(cx, event, |step| take_call(spans, self.shows_syscalls, step))
     }
 
     #[cold]
     fn lose(&mut self, time: Nanos, until: Nanos, count: u64) {
         let spans = &mut self.chain.observer;
-        for heatmap in spans.heatmap.iter_mut() {
+        if let Some(heatmap) = &mut spans.heatmap {
             heatmap.lose(time, until);
         }
-        for history in spans.history.iter_mut() {
+        if let Some(history) = &mut spans.history {
             history.lose(time);
         }
-        self.loss_until = self.loss_until.max(Some(until));
-        if let Some(period) = &mut self.period {
-            period.lost = period.lost.saturating_add(count);
-            period.has_gaps = true;
+        if let Some(periods) = self.periods() {
+            periods.lose(count, until);
         }
     }
 
     /// No event before `now` is still to come.
     pub(crate) fn advance(&mut self, now: Nanos) {
         self.chain.observer.explain(Some(now));
-        if let Some(current) = self.chain.observer.first_hit.and_then(|time| self.current(time))
-            && now >= current.until
-        {
-            self.close(current);
-            self.period = self.period_at(current.origin, now);
+        if let Some(ended) = self.periods().and_then(|periods| periods.advance(now)) {
+            self.close(ended);
         }
     }
 
-    fn current(&mut self, origin: Nanos) -> Option<Period> {
-        self.period = self.period.or_else(|| self.period_at(origin, origin));
-        self.period
-    }
-
-    fn period_at(&self, origin: Nanos, time: Nanos) -> Option<Period> {
-        let length = self.interval?;
-        let from = Nanos(time.0 - time.since(origin).0 % length.0);
-        let has_gaps = self.loss_until.is_some_and(|until| until >= from);
-        Some(Period { origin, from, until: from.plus(length), lost: 0, has_gaps })
+    fn periods(&mut self) -> Option<&mut Periods> {
+        let periods = self.periods.as_mut()?;
+        if let Some(time) = self.chain.observer.first_hit {
+            periods.begin(time);
+        }
+        Some(periods)
     }
 
     /// A period in which nothing happened gets no table: a long silence would print millions.
     fn close(&mut self, mut period: Period) {
         let totals = self.totals();
-        let lines = self.chain.observer.rows.period();
+        let spans = &mut self.chain.observer;
+        let lines = spans.rows.period(spans.stacks.as_ref());
         let before = std::mem::replace(&mut self.before_period, totals);
         period.has_gaps |= totals.over_limit > before.over_limit;
         let is_idle = lines.is_empty() && period.lost == 0;
         let report = self.report(lines, totals, before);
         if !is_idle || report.unpaired_starts + report.unpaired_ends > 0 {
-            self.chain.observer.findings.push_back(Finding::Period(period, report));
+            self.chain.observer.findings.push_back(Finding::Period(period, Box::new(report)));
         }
     }
 
@@ -174,30 +159,90 @@ impl Delay {
 
     /// After the last event. It may leave further findings.
     pub(crate) fn finish(&mut self, cx: &mut Context) -> Result<Report> {
-        if let (Some(tracker), Some(history)) =
-            (&mut self.tracker, &mut self.chain.observer.history)
+        let has_syscalls = [SYS_ENTER, SYS_EXIT].iter().all(|name| cx.names().contains(name));
+        if let Some(tracker) = self.tracker.as_mut().filter(|_| self.shows_syscalls || has_syscalls)
         {
-            tracker.finish(cx, |_, step| {
-                history.call(step);
-                Ok(())
-            })?;
+            let spans = &mut self.chain.observer;
+            tracker.finish(cx, |_, step| take_call(spans, self.shows_syscalls, step))?;
         }
         self.chain.observer.explain(None);
         // Close the period before open starts are given up, as a live run may have done already.
-        if let Some(period) = self.chain.observer.first_hit.and_then(|time| self.current(time)) {
+        if let Some(period) = self.periods().and_then(Periods::finish) {
             self.close(period);
         }
         self.chain.finish(cx)?;
-        self.chain.observer.rows.check()?;
-        self.chain.observer.explain(None);
-        if self.chain.observer.rows.overflowed() {
-            cx.quality.note("the row (others) has the values past the limit set by --max-rows");
+        let spans = &mut self.chain.observer;
+        spans.rows.check()?;
+        spans.explain(None);
+        spans.report_worst();
+        let lines = spans.rows.whole(spans.stacks.as_ref());
+        let breakdown = spans.breakdown.as_ref().map(|it| it.finish(cx.quality.has_switches));
+        self.add_notes(cx, has_syscalls);
+        let report = self.report(lines, self.totals(), Totals::default());
+        Ok(Report { stacks: self.stack_times(), breakdown, ..report })
+    }
+
+    fn add_notes(&self, cx: &mut Context, has_syscalls: bool) {
+        let spans = &self.chain.observer;
+        match &spans.stacks {
+            Some(stacks) => stacks.finish(cx),
+            None => cx.quality.drop_stack_notes(),
         }
-        if self.chain.observer.history.as_ref().is_some_and(History::left_some_out) {
-            cx.quality.note(format!("only the first {MAX_ENDLESS} starts with no end have detail"));
+        let quality = &mut cx.quality;
+        if !self.shows_syscalls {
+            quality.drop_path_notes();
         }
-        let lines = self.chain.observer.rows.whole();
-        Ok(self.report(lines, self.totals(), Totals::default()))
+        if spans.rows.overflowed() {
+            quality.note("the row (others) has the values past the limit set by --max-rows");
+        }
+        if spans.history.as_ref().is_some_and(History::left_some_out) {
+            quality.note(format!("only the first {MAX_ENDLESS} starts with no end have detail"));
+        }
+        let nesting = self.chain.nesting();
+        if !self.chain.outermost && nesting.in_pairs > 0 {
+            let inner = count(nesting.in_pairs, "span");
+            quality.note(format!(
+                "starts nest: {inner} lay inside others with the same key, so that time counts \
+                 twice; --outermost leaves them out"
+            ));
+        }
+        if self.chain.outermost && nesting.in_unpaired > 0 {
+            let inner = count(nesting.in_unpaired, "span");
+            quality.note(format!("--outermost left out {inner} inside starts that had no end"));
+        }
+        if spans.clocks.is_some() && spans.crossed_threads > 0 {
+            let crossed = count(spans.crossed_threads, "span");
+            quality.note(format!(
+                "{crossed} ended in another thread; only the thread of the start is followed"
+            ));
+        }
+        let Some(breakdown) = &spans.breakdown else { return };
+        for (has, lack) in [
+            (
+                breakdown.has_pairs(),
+                "marker pairs, such as X_start and X_done; name them with --context",
+            ),
+            (has_syscalls, "system calls; `record --syscalls` takes them"),
+            (quality.has_switches, "thread states; perf takes them, as in `record --states`"),
+        ] {
+            if !has {
+                quality.note(format!("the breakdown has no {lack}"));
+            }
+        }
+    }
+
+    fn stack_times(&self) -> Option<Vec<StackTime>> {
+        let spans = &self.chain.observer;
+        let stacks = spans.stacks.as_ref().filter(|stacks| stacks.any())?;
+        let mut sums: Vec<_> = spans.stack_times.iter().collect();
+        sums.sort_unstable_by_key(|&(name, (_, total))| (Reverse(total), name));
+        let times = sums.into_iter().map(|(&(link, id), &(calls, total))| StackTime {
+            steps: self.chain.steps().names(link),
+            stack: stacks.get(id),
+            calls,
+            total,
+        });
+        Some(times.collect())
     }
 
     pub(crate) fn heatmap(&self) -> Option<&Heatmap> {
@@ -218,10 +263,7 @@ impl Delay {
         let steps = self.chain.steps();
         for link in 0..steps.links() {
             if lines.iter().all(|line| line.link != link) {
-                let [start, end] = steps.names(link);
-                let figures = Latency::default().figures();
-                let histogram = Vec::new();
-                lines.push(Line { link, start, end, group: Group::All, figures, histogram });
+                lines.push(Line::empty(link, steps.names(link)));
             }
         }
         lines.sort_by_key(|line| match (self.sort, &line.group) {
@@ -234,6 +276,18 @@ impl Delay {
             outliers: now.outliers - before.outliers,
             unpaired_starts: now.unpaired_starts - before.unpaired_starts,
             unpaired_ends: now.unpaired_ends - before.unpaired_ends,
+            ..Report::default()
         }
     }
+}
+
+/// Gives a system call to the breakdown, and to the history if it `is_shown` there.
+fn take_call(spans: &mut Spans, is_shown: bool, step: Step<'_>) -> Result<()> {
+    if let (Some(breakdown), Step::Ended(call, end)) = (&mut spans.breakdown, step) {
+        breakdown.syscall(call, end);
+    }
+    if let Some(history) = spans.history.as_mut().filter(|_| is_shown) {
+        history.call(step);
+    }
+    Ok(())
 }

@@ -1,23 +1,21 @@
 //! Which row of the table a span belongs to, and what each row adds up to.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 
+use crate::analysis::confidence::Intervals;
+use crate::analysis::grouping::{
+    BY_COMM, Group, GroupId, Groups, Names, OTHERS, Part, Surroundings,
+};
 use crate::analysis::histogram::{Bucket, Histogram};
 use crate::analysis::latency::{Figures, Latency, Thresholds};
-use crate::error::{Error, Result};
-use crate::event::{Args, Event, Value};
-use crate::pairing::Key;
+use crate::analysis::stacks::{StackId, Stacks};
+use crate::analysis::states::States;
+use crate::error::Result;
+use crate::event::{Args, Context, Event};
 use crate::pairing::chain::Role;
-use crate::spec::Subject;
 use crate::units::Nanos;
-
-/// The most arguments that rows can be told apart by: a key's parts, less one for their states.
-pub(crate) const MAX_BY: usize = Key::MAX_PARTS - 1;
-
-/// The values that a start or an end adds to its row's name. 0 is none at all.
-pub(super) type GroupId = u32;
-/// Stands for all values that came after the limit.
-const OTHERS: GroupId = GroupId::MAX;
 
 /// The part of a row's name that comes from the start.
 #[derive(Clone, Copy)]
@@ -35,8 +33,8 @@ impl Half {
 /// Where one role finds the values that name a row: the key first, if asked, then `--by`.
 struct Source {
     label: usize,
-    /// As a start, it gives every value that it has.
-    subjects: Vec<Option<Subject>>,
+    parts: Vec<Part>,
+    has_all_parts: bool,
     /// A cache of the last row that this role ended, which is nearly always the next one too.
     last: Option<(u32, GroupId, usize)>,
 }
@@ -45,6 +43,7 @@ struct Source {
 struct Tally {
     latency: Latency,
     histogram: Histogram,
+    states: States,
 }
 
 impl Tally {
@@ -76,19 +75,30 @@ pub(crate) struct Line {
     pub(crate) link: usize,
     pub(crate) start: String,
     pub(crate) end: String,
+    /// The names of the events behind `start` and `end`, which may be aliases.
+    pub(crate) events: Vec<String>,
     pub(crate) group: Group,
     pub(crate) figures: Figures,
+    pub(crate) intervals: Intervals,
     pub(crate) histogram: Vec<Bucket>,
+    pub(crate) states: States,
 }
 
-/// The values that a row stands for.
-#[derive(Clone, Debug)]
-pub(crate) enum Group {
-    All,
-    /// The key's if there is a row for each, then those of `--by`.
-    Values(Args),
-    /// Every value that came after the limit on rows.
-    Others,
+impl Line {
+    /// The line of a link that had no span.
+    pub(super) fn empty(link: usize, [start, end]: [String; 2]) -> Self {
+        Self {
+            link,
+            start,
+            end,
+            events: Vec::new(),
+            group: Group::All,
+            figures: Latency::default().figures(),
+            intervals: Intervals::default(),
+            histogram: Vec::new(),
+            states: States::default(),
+        }
+    }
 }
 
 /// How rows are told apart and what they collect.
@@ -99,17 +109,26 @@ pub(crate) struct Layout {
     pub(crate) max_rows: usize,
     pub(crate) thresholds: Thresholds,
     pub(crate) histograms: bool,
+    pub(crate) intervals: bool,
+    pub(crate) states: bool,
 }
 
 pub(super) struct Rows {
     layout: Layout,
     periodic: bool,
-    grouped: bool,
-    labels: Vec<String>,
+    pub(super) grouped: bool,
+    /// Each label, with the names of its events.
+    labels: Vec<(String, BTreeSet<String>)>,
     sources: Vec<Source>,
-    /// For each `--by` that no step has had so far, the error that says so.
-    missing: Vec<Option<Error>>,
+    by: Names,
     groups: Groups,
+    /// The command name and the stack of the current hit, where `--by` asks for them.
+    comm: Option<String>,
+    stack: StackId,
+    /// The link that the current hit ended, and the values of that span.
+    carried: Option<(usize, GroupId)>,
+    /// A copy of a group's values, while another group is made from them.
+    known: Args,
     rows: Vec<Row>,
     by_name: HashMap<Name, usize>,
     /// The rows that the current period has spans in.
@@ -117,14 +136,19 @@ pub(super) struct Rows {
 }
 
 impl Rows {
-    pub(super) fn new(layout: Layout, periodic: bool) -> Self {
+    pub(super) fn new(layout: Layout, key_parts: usize, periodic: bool) -> Self {
+        let leading = if layout.per_key { key_parts } else { 0 };
         Self {
             periodic,
             grouped: layout.per_key || !layout.by.is_empty(),
             labels: Vec::new(),
             sources: Vec::new(),
-            missing: Vec::new(),
-            groups: Groups { limit: layout.max_rows, ..Groups::default() },
+            by: Names::new(&layout.by),
+            groups: Groups::new(layout.max_rows, leading, &layout.by),
+            comm: None,
+            stack: StackId::NONE,
+            carried: None,
+            known: Args::default(),
             rows: Vec::new(),
             by_name: HashMap::default(),
             touched: Vec::new(),
@@ -134,28 +158,23 @@ impl Rows {
 
     pub(super) fn role(&mut self, role: &Role) {
         let name = &role.binding.label;
-        let label = self.labels.iter().position(|label| label == name).unwrap_or_else(|| {
-            self.labels.push(name.clone());
+        let label = self.labels.iter().position(|(label, _)| label == name).unwrap_or_else(|| {
+            self.labels.push((name.clone(), BTreeSet::new()));
             self.labels.len() - 1
         });
-        let by: Vec<_> = self.layout.by.iter().map(|name| role.binding.subject(name)).collect();
+        self.labels[label].1.insert(role.event.clone());
+        let key = role.key.iter().flatten().filter(|_| self.layout.per_key);
+        let mut parts: Vec<Part> = key.copied().map(Part::Subject).collect();
         if role.step.is_some() {
-            let known = self.missing.len();
-            self.missing.extend(by[known..].iter().map(|found| found.clone().err()));
-            for (missing, _) in self.missing.iter_mut().zip(&by).filter(|(_, found)| found.is_ok())
-            {
-                *missing = None;
-            }
+            parts.extend(self.by.parts(&role.binding));
         }
-        let key = role.key.iter().flatten().filter(|_| self.layout.per_key).copied().map(Some);
-        let subjects = key.chain(by.into_iter().map(Result::ok)).collect();
-        self.sources.push(Source { label, subjects, last: None });
+        let has_all_parts = !parts.contains(&Part::Absent);
+        self.sources.push(Source { label, parts, has_all_parts, last: None });
     }
 
     /// Fails if no step has one of the arguments in `--by`.
     pub(super) fn check(&self) -> Result<()> {
-        let missing = self.missing.iter().flatten().next();
-        missing.map_or(Ok(()), |error| Err(error.clone().during("no step has what --by names")))
+        self.by.missing().map_or(Ok(()), |error| Err(error.during("no step has what --by names")))
     }
 
     /// Whether some values got no row of their own.
@@ -163,17 +182,42 @@ impl Rows {
         self.groups.overflowed
     }
 
-    #[inline(always)]
-    pub(super) fn open(&mut self, role: &Role, event: &Event) -> Half {
-        let mut half = Half { role: role.id as u32, group: 0 };
-        if self.grouped {
-            let subjects = &self.sources[role.id].subjects;
-            half.group = self.groups.id(subjects.iter().map(|subject| read(*subject, event)));
+    /// Where rows are grouped, call it for each hit before it pairs.
+    pub(super) fn hit(&mut self, cx: &Context, event: &Event, stack: StackId) {
+        self.carried = None;
+        self.stack = stack;
+        if self.by.has(BY_COMM) && self.comm.as_deref() != cx.comm(event.tid) {
+            self.comm = cx.comm(event.tid).map(str::to_owned);
         }
-        half
     }
 
-    /// Adds a span, and returns whether it is an outlier.
+    #[inline(always)]
+    pub(super) fn open(&mut self, role: &Role, event: &Event) -> Half {
+        let group = if self.grouped { self.group_of_start(role, event) } else { 0 };
+        Half { role: role.id as u32, group }
+    }
+
+    /// The start's values, with those of the link before for the arguments that it lacks.
+    #[inline(never)]
+    fn group_of_start(&mut self, role: &Role, event: &Event) -> GroupId {
+        let source = &self.sources[role.id];
+        let around = Surroundings { comm: self.comm.as_deref(), stack: self.stack };
+        let is_needed =
+            |&(link, _): &(usize, GroupId)| role.opens == Some(link + 1) && !source.has_all_parts;
+        match self.carried.filter(is_needed) {
+            None => self.groups.id(source.parts.iter().map(|part| part.value(event, around))),
+            Some((_, OTHERS)) => OTHERS,
+            Some((_, before)) => {
+                self.known.copy_from(self.groups.values(before));
+                self.groups.id(source.parts.iter().enumerate().map(|(at, part)| match part {
+                    Part::Absent => self.known.get(at),
+                    _ => part.value(event, around),
+                }))
+            }
+        }
+    }
+
+    /// Adds a span. Returns its row, and whether it is an outlier.
     #[inline(always)]
     pub(super) fn add(
         &mut self,
@@ -182,8 +226,12 @@ impl Rows {
         span: Nanos,
         role: &Role,
         end: &Event,
-    ) -> bool {
-        let group = if self.grouped { self.complete(start, role, end) } else { 0 };
+    ) -> (usize, bool) {
+        let mut group = 0;
+        if self.grouped {
+            group = self.group_of_span(start, role, end);
+            self.carried = Some((link, group));
+        }
         let at = match self.sources[role.id].last {
             Some((role, known, at)) if role == start.role && known == group => at,
             _ => self.find(link, start.role, role.id, group),
@@ -193,25 +241,31 @@ impl Rows {
             self.touched.extend(row.period.is_none().then_some(at));
             row.period.get_or_insert_default().add(span, &self.layout);
         }
-        row.whole.add(span, &self.layout)
+        (at, row.whole.add(span, &self.layout))
     }
 
-    /// The start's values, with the end's for the arguments that the start lacks.
+    /// Adds the states of the span that [`Self::add`] has just put in `row`.
+    pub(super) fn add_states(&mut self, row: usize, states: States) {
+        let row = &mut self.rows[row];
+        row.whole.states.add(states);
+        if let Some(period) = &mut row.period {
+            period.states.add(states);
+        }
+    }
+
+    /// The start's values, with the end's for the arguments that only the end has.
     #[inline(never)]
-    fn complete(&mut self, start: Half, role: &Role, end: &Event) -> GroupId {
-        let own = &self.sources[start.role as usize].subjects;
-        if start.group == OTHERS || own.iter().all(Option::is_some) {
+    fn group_of_span(&mut self, start: Half, role: &Role, end: &Event) -> GroupId {
+        let own = &self.sources[start.role as usize];
+        if start.group == OTHERS || own.has_all_parts {
             return start.group;
         }
-        let mut known = std::mem::take(&mut self.groups.scratch);
-        known.copy_from(&self.groups.values[start.group as usize - 1]);
-        let sides = own.iter().zip(&self.sources[role.id].subjects).enumerate();
-        let group = self.groups.id(sides.map(|(at, (own, other))| match own {
-            Some(_) => known.get(at),
-            None => read(*other, end),
-        }));
-        self.groups.scratch = known;
-        group
+        self.known.copy_from(self.groups.values(start.group));
+        let sides = own.parts.iter().zip(&self.sources[role.id].parts).enumerate();
+        self.groups.id(sides.map(|(at, sides)| match sides {
+            (Part::Absent, Part::Subject(subject)) => subject.value(end),
+            _ => self.known.get(at),
+        }))
     }
 
     #[inline(never)]
@@ -227,80 +281,36 @@ impl Rows {
     }
 
     /// The rows of the whole run, in the order of their first spans.
-    pub(super) fn whole(&mut self) -> Vec<Line> {
+    pub(super) fn whole(&mut self, stacks: Option<&Stacks>) -> Vec<Line> {
         let rows = std::mem::take(&mut self.rows);
-        rows.into_iter().map(|row| self.line(row.name, row.whole)).collect()
+        rows.into_iter().map(|row| self.line(row.name, row.whole, stacks)).collect()
     }
 
     /// The rows of the current period, which ends.
-    pub(super) fn period(&mut self) -> Vec<Line> {
+    pub(super) fn period(&mut self, stacks: Option<&Stacks>) -> Vec<Line> {
         let mut touched = std::mem::take(&mut self.touched);
         touched.sort_unstable();
         let line = |at: usize| {
             let tally = self.rows[at].period.take()?;
-            Some(self.line(self.rows[at].name, *tally))
+            Some(self.line(self.rows[at].name, *tally, stacks))
         };
         touched.into_iter().filter_map(line).collect()
     }
 
-    fn line(&self, name: Name, mut tally: Tally) -> Line {
-        let [start, end] = name.labels.map(|label| self.labels[label].clone());
-        let group = match name.group {
-            0 => Group::All,
-            OTHERS => Group::Others,
-            id => Group::Values(self.groups.values[id as usize - 1].clone()),
-        };
+    fn line(&self, name: Name, mut tally: Tally, stacks: Option<&Stacks>) -> Line {
+        let [start, end] = name.labels.map(|label| self.labels[label].0.clone());
         let figures = tally.latency.figures();
-        let histogram = tally.histogram.buckets();
-        Line { link: name.link, start, end, group, figures, histogram }
-    }
-}
-
-fn read(subject: Option<Subject>, event: &Event) -> Value<'_> {
-    subject.map_or(Value::Unreadable("the event has no such argument"), |it| it.value(event))
-}
-
-/// Numbers each list of values, so that an open start need not hold a copy.
-#[derive(Default)]
-struct Groups {
-    limit: usize,
-    overflowed: bool,
-    ids: HashMap<Key, GroupId>,
-    values: Vec<Args>,
-    key: Key,
-    scratch: Args,
-}
-
-impl Groups {
-    fn id<'a>(&mut self, values: impl Iterator<Item = Value<'a>> + Clone) -> GroupId {
-        self.key.clear();
-        // Cut and unreadable values match nothing in a key, but here they make rows of their own.
-        let mut states: u64 = 0;
-        for value in values.clone() {
-            let (state, whole) = match value {
-                Value::CutStr(start) => (1, Value::Str(start)),
-                Value::Unreadable(why) => (2, Value::Str(why.as_bytes())),
-                whole => (0, whole),
-            };
-            states = states << 2 | state;
-            let fits = self.key.push(whole);
-            debug_assert!(fits);
+        let summary = figures.summary.filter(|_| self.layout.intervals);
+        Line {
+            link: name.link,
+            start,
+            end,
+            events: name.labels.iter().flat_map(|&at| &self.labels[at].1).cloned().collect(),
+            group: self.groups.group(name.group, stacks),
+            figures,
+            intervals: summary.map(|it| tally.latency.intervals(&it)).unwrap_or_default(),
+            histogram: tally.histogram.buckets(),
+            states: tally.states,
         }
-        let fits = states == 0 || self.key.push(Value::Unsigned(states));
-        debug_assert!(fits);
-        if let Some(&id) = self.ids.get(&self.key) {
-            return id;
-        }
-        if self.values.len() >= self.limit {
-            self.overflowed = true;
-            return OTHERS;
-        }
-        let mut args = Args::default();
-        for value in values {
-            args.push(value);
-        }
-        self.values.push(args);
-        self.ids.insert(self.key.clone(), self.values.len() as GroupId);
-        self.values.len() as GroupId
     }
 }

@@ -1,16 +1,23 @@
-//! Adds each span to its row and to the heatmap, and reports the outliers.
+//! Adds each span to its row, the heatmap and the breakdown, and reports the outliers.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use foldhash::HashMap;
+
+use super::breakdown::{Collector, SpanId};
 use super::history::{History, Pending};
+use super::options::{Listing, Options};
 use super::rows::{Half, Rows};
-use super::{Finding, Outlier, Window};
+use super::worst::Worst;
+use super::{Finding, Outlier};
 use crate::analysis::heatmap::Heatmap;
 use crate::analysis::hit::{Hit, Spares};
 use crate::analysis::latency::Thresholds;
+use crate::analysis::stacks::{StackId, Stacks};
+use crate::analysis::states::{Clocks, OffCpu, States};
 use crate::error::Result;
-use crate::event::Event;
+use crate::event::{Context, Event};
 use crate::pairing::Key;
 use crate::pairing::chain::{Observer, Role, Why, fill_key};
 use crate::spec::Subject;
@@ -20,22 +27,42 @@ use crate::units::Nanos;
 #[derive(Clone, Copy)]
 pub(super) struct Kept {
     half: Half,
-    /// Its place in `Spans::starts`, where outliers are listed.
+    /// Its place in `Spans::starts`, if starts are kept there.
     slot: u32,
+}
+
+/// The rest of an open start, for reports that have more than the table.
+struct OpenStart {
+    hit: Rc<Hit>,
+    /// Its number in the history.
+    number: u64,
+    stack: StackId,
+    off_cpu: OffCpu,
+    in_breakdown: SpanId,
 }
 
 pub(super) struct Spans {
     pub(super) rows: Rows,
-    /// Those whose outliers are listed.
-    listed: Thresholds,
+    thresholds: Thresholds,
+    listing: Listing,
+    keeps_starts: bool,
     pub(super) history: Option<History>,
     pub(super) heatmap: Option<Heatmap>,
-    /// The open starts, each with its number in the history.
-    starts: Vec<Option<(Rc<Hit>, u64)>>,
+    pub(super) clocks: Option<Clocks>,
+    pub(super) breakdown: Option<Collector>,
+    pub(super) stacks: Option<Stacks>,
+    /// The number and the time of the spans, by link and stack.
+    pub(super) stack_times: HashMap<(usize, StackId), (u64, Nanos)>,
+    /// The stack of the current hit.
+    stack: StackId,
+    worst: Option<Worst>,
+    starts: Vec<Option<OpenStart>>,
     vacant: Vec<u32>,
     spares: Spares,
     pub(super) findings: VecDeque<Finding>,
     pub(super) outliers: u64,
+    /// Spans that ended in another thread than they began in. Counted only if starts are kept.
+    pub(super) crossed_threads: u64,
     pub(super) first_hit: Option<Nanos>,
     /// The key's subjects for each role, to compare with those of remembered hits.
     keys: Vec<Vec<Subject>>,
@@ -47,65 +74,104 @@ impl Observer for Spans {
     fn role(&mut self, role: &Role) -> Result<()> {
         self.rows.role(role);
         self.keys.push(role.key.clone().unwrap_or_default());
+        if let Some(breakdown) = &mut self.breakdown {
+            breakdown.role(role);
+        }
         Ok(())
     }
 
     #[inline(always)]
-    fn hit(&mut self, role: &Role, event: &Event) {
+    fn hit(&mut self, cx: &Context, role: &Role, event: &Event) {
         self.first_hit.get_or_insert(event.time);
-        if let Some(history) = &mut self.history {
-            history.hit(role, event);
+        if self.keeps_starts || self.rows.grouped {
+            self.observe(cx, role, event);
         }
     }
 
     #[inline(always)]
     fn open(&mut self, role: &Role, event: &Event) -> Kept {
-        let slot = if self.listed.any() { self.keep(role, event) } else { 0 };
+        let slot = if self.keeps_starts { self.keep(role, event) } else { 0 };
         Kept { half: self.rows.open(role, event), slot }
     }
 
     #[inline(always)]
     fn paired(&mut self, link: usize, start: Kept, span: Nanos, role: &Role, end: &Event) {
-        let is_outlier = self.rows.add(link, start.half, span, role, end);
+        let (row, is_outlier) = self.rows.add(link, start.half, span, role, end);
+        self.outliers += u64::from(is_outlier);
         if let Some(heatmap) = &mut self.heatmap {
             heatmap.add(link, end.time, span);
         }
-        if is_outlier {
-            self.outlier(start.half, start.slot, span, Ok((role, end)));
-        } else if self.listed.any() {
-            self.discard(start.slot);
+        if self.keeps_starts {
+            self.close(link, row, start, span, role, end);
+        }
+    }
+
+    fn inner(&mut self, start: Kept) {
+        if let Some(open) = self.take(start.slot) {
+            self.discard(open);
         }
     }
 
     fn unpaired_start(&mut self, _link: usize, start: Kept, at_least: Nanos, why: Why) {
-        if self.listed.is_slow(at_least) {
-            self.outlier(start.half, start.slot, at_least, Err(why));
-        } else if self.listed.any() {
-            self.discard(start.slot);
+        let Some(open) = self.take(start.slot) else { return };
+        let is_slow = self.thresholds.is_slow(at_least) && self.listing != Listing::None;
+        self.outliers += u64::from(is_slow);
+        let is_listed = match self.listing {
+            Listing::Each => is_slow || !self.thresholds.any(),
+            // It would top the list with the rest of the run, as each failed request does.
+            Listing::Worst(_) | Listing::None => false,
+        };
+        if is_listed {
+            let outlier = Outlier { why: Some(why), ..self.outlier(&open, at_least) };
+            self.list(start.half, open.number, outlier);
         }
+        self.discard(open);
     }
 }
 
 impl Spans {
-    pub(super) fn new(
-        rows: Rows,
-        listed: Thresholds,
-        window: Option<Window>,
-        heatmap: bool,
-    ) -> Self {
+    pub(super) fn new(options: &Options) -> Self {
+        let Options { layout, listing, breakdown, .. } = options;
+        let has_clocks = layout.states || *breakdown;
         Self {
-            rows,
-            listed,
-            history: window.map(History::new),
-            heatmap: heatmap.then(Heatmap::default),
+            rows: Rows::new(layout.clone(), options.steps.key.len(), options.interval.is_some()),
+            thresholds: layout.thresholds,
+            listing: *listing,
+            keeps_starts: *listing != Listing::None || has_clocks || options.stacks,
+            history: options.window.clone().map(History::new),
+            heatmap: options.heatmap.then(Heatmap::default),
+            clocks: has_clocks.then(Clocks::default),
+            breakdown: breakdown.then(Collector::default),
+            stacks: options.stacks.then(|| Stacks::new(options.srcline)),
+            stack_times: HashMap::default(),
+            stack: StackId::NONE,
+            worst: match listing {
+                Listing::Worst(limit) => Some(Worst::new(*limit)),
+                _ => None,
+            },
             starts: Vec::new(),
             vacant: Vec::new(),
             spares: Spares::default(),
             findings: VecDeque::new(),
             outliers: 0,
+            crossed_threads: 0,
             first_hit: None,
             keys: Vec::new(),
         }
+    }
+
+    #[inline(never)]
+    fn observe(&mut self, cx: &Context, role: &Role, event: &Event) {
+        if let Some(history) = &mut self.history {
+            history.hit(role, event);
+        }
+        if let Some(breakdown) = &mut self.breakdown {
+            breakdown.hit(role, event);
+        }
+        if let Some(stacks) = self.stacks.as_mut().filter(|_| role.opens.is_some()) {
+            self.stack = stacks.id(cx, event);
+        }
+        self.rows.hit(cx, event, self.stack);
     }
 
     #[inline(never)]
@@ -114,42 +180,126 @@ impl Spans {
             self.starts.push(None);
             self.starts.len() as u32 - 1
         });
-        let number = self.history.as_ref().map_or(0, |history| history.seen);
-        self.starts[slot as usize] = Some((self.spares.keep(&role.binding, event), number));
+        self.starts[slot as usize] = Some(OpenStart {
+            hit: self.spares.keep(&role.binding, event),
+            number: self.history.as_ref().map_or(0, |history| history.seen),
+            stack: self.stack,
+            off_cpu: self
+                .clocks
+                .as_ref()
+                .map(|it| it.read(event.tid, event.time))
+                .unwrap_or_default(),
+            in_breakdown: self.breakdown.as_mut().map(|it| it.open(event)).unwrap_or_default(),
+        });
         slot
     }
 
-    fn take(&mut self, slot: u32) -> Option<(Rc<Hit>, u64)> {
+    fn take(&mut self, slot: u32) -> Option<OpenStart> {
         self.starts.get_mut(slot as usize)?.take().inspect(|_| self.vacant.push(slot))
     }
 
+    fn discard(&mut self, open: OpenStart) {
+        if let Some(breakdown) = &mut self.breakdown {
+            breakdown.close(open.in_breakdown);
+        }
+        self.spares.give_back(open.hit);
+    }
+
     #[inline(never)]
-    fn discard(&mut self, slot: u32) {
-        if let Some((hit, _)) = self.take(slot) {
-            self.spares.give_back(hit);
+    fn close(
+        &mut self,
+        link: usize,
+        row: usize,
+        start: Kept,
+        span: Nanos,
+        role: &Role,
+        end: &Event,
+    ) {
+        let Some(open) = self.take(start.slot) else { return };
+        let tid = open.hit.event.tid;
+        self.crossed_threads += u64::from(tid != end.tid);
+        let states: Option<States> =
+            self.clocks.as_ref().map(|clocks| open.off_cpu.split(clocks.read(tid, end.time), span));
+        if let Some(states) = states {
+            self.rows.add_states(row, states);
+        }
+        if self.stacks.is_some() {
+            let (calls, total) = self.stack_times.entry((link, open.stack)).or_default();
+            *calls += 1;
+            *total = total.plus(span);
+        }
+        let is_picked = !self.thresholds.any()
+            || self.thresholds.is_slow(span)
+            || self.thresholds.is_fast(span);
+        let is_listed = is_picked
+            && self.listing != Listing::None
+            && self.worst.as_ref().is_none_or(|worst| worst.wants(span));
+        // Without a threshold, the slow spans are the worst ones, which are known only at the end.
+        let is_decided = self.thresholds.any() || self.worst.is_none();
+        let mut inside = None;
+        if let Some(breakdown) = &mut self.breakdown {
+            if is_decided && is_picked {
+                breakdown.add_slow(span, states, &breakdown.inside(open.in_breakdown));
+            } else if is_listed {
+                inside = Some(breakdown.inside(open.in_breakdown));
+            }
+        }
+        if is_listed {
+            let end = Some(self.spares.keep(&role.binding, end));
+            let outlier = Outlier { end, states, inside, ..self.outlier(&open, span) };
+            self.list(start.half, open.number, outlier);
+        }
+        self.discard(open);
+    }
+
+    /// What the start alone says of an outlier.
+    fn outlier(&self, open: &OpenStart, span: Nanos) -> Outlier {
+        let stacks = self.stacks.as_ref().filter(|_| open.stack != StackId::NONE);
+        Outlier {
+            start: Rc::clone(&open.hit),
+            end: None,
+            why: None,
+            span,
+            detail: None,
+            states: None,
+            stack: stacks.map(|stacks| stacks.get(open.stack)),
+            inside: None,
         }
     }
 
-    #[cold]
-    fn outlier(&mut self, half: Half, slot: u32, span: Nanos, end: Result<(&Role, &Event), Why>) {
-        self.outliers += 1;
-        let Some((hit, number)) = self.take(slot) else { return };
-        let why = end.err();
-        let end = end.ok().map(|(role, end)| self.spares.keep(&role.binding, end));
-        let outlier = Outlier { start: hit, end, why, span, detail: None };
-        let Some(history) = &mut self.history else {
-            return self.findings.push_back(Finding::Outlier(Box::new(outlier)));
-        };
+    /// `number` is that of its start in the history.
+    fn list(&mut self, half: Half, number: u64, outlier: Outlier) {
+        let Some(history) = &mut self.history else { return self.report(outlier) };
         let mut key = Key::default();
-        let whole = fill_key(&self.keys[half.role()], &outlier.start.event, &mut key);
-        debug_assert!(whole);
+        // A start whose key is unreadable is near no other hit.
+        if !fill_key(&self.keys[half.role()], &outlier.start.event, &mut key) {
+            key.clear();
+        }
         history.wait(Pending { outlier, start: number, end: history.seen, key });
+    }
+
+    fn report(&mut self, outlier: Outlier) {
+        match &mut self.worst {
+            Some(worst) => worst.add(outlier),
+            None => self.findings.push_back(Finding::Outlier(Box::new(outlier))),
+        }
     }
 
     /// Explains the outliers whose windows have passed by `now`, or all of them.
     pub(super) fn explain(&mut self, now: Option<Nanos>) {
         while let Some(outlier) = self.history.as_mut().and_then(|history| history.due(now)) {
-            self.findings.push_back(Finding::Outlier(Box::new(outlier)));
+            self.report(outlier);
+        }
+    }
+
+    /// After the last span: makes findings of the slowest ones.
+    pub(super) fn report_worst(&mut self) {
+        for outlier in self.worst.take().into_iter().flat_map(Worst::into_spans) {
+            if let Some((breakdown, inside)) = self.breakdown.as_mut().zip(outlier.inside.as_ref())
+            {
+                breakdown.add_slow(outlier.span, outlier.states, inside);
+            }
+            self.report(outlier);
         }
     }
 }

@@ -11,6 +11,7 @@ mod registers;
 pub(crate) mod relocate;
 pub(crate) mod syscall;
 pub(crate) mod time;
+pub(crate) mod unwind;
 pub(crate) mod uprobe;
 
 pub(crate) use registers::{Registers, VectorRegisters};

@@ -187,7 +187,7 @@ pub(super) fn trial() -> Result<()> {
     }
     perf_event::open(perf_event::disabled_dummy(), 0, None)
         .map_err(|error| tracefs::lack("open perf events", &error))?;
-    buffer::capacity(None)?;
+    buffer::capacity(None, false)?;
     let event = tracefs.tracepoint(&group.qualify("trial"))?;
     let parse = |naming: Naming| Perf::start(&[naming.of(&event)], &["--dry-run".into()])?.finish();
     if parse(Naming::ById)?.is_ok() {

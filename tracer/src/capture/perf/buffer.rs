@@ -13,15 +13,18 @@ use crate::sys::perf_ring::Ring;
 /// The default for each processor, and for all of them together.
 const DEFAULT: u64 = 16 << 20;
 const DEFAULT_TOTAL: u64 = 256 << 20;
+/// How many times as large the default is where each sample has a copy of the stack.
+const GROWTH_FOR_STACKS: u64 = 4;
 /// What `kernel.perf_event_mlock_kb` lets each user lock for a processor, by default.
 const USER_ALLOWANCE: u64 = 512 << 10;
 const LARGEST: u64 = 1 << 30;
 
 /// The size that was `requested`, or the largest default that can be mapped on every processor.
-pub(super) fn capacity(requested: Option<u64>) -> Result<u64> {
+pub(super) fn capacity(requested: Option<u64>, copies_stacks: bool) -> Result<u64> {
     let cpus = perf_event::online_cpus().unwrap_or_else(|_| vec![0]);
     let page = page_size();
     let default = (DEFAULT_TOTAL / (cpus.len() as u64).next_power_of_two()).clamp(1 << 20, DEFAULT);
+    let default = if copies_stacks { default * GROWTH_FOR_STACKS } else { default };
     let mut size = requested.unwrap_or(default).clamp(page, LARGEST).next_power_of_two();
     if Capability::IpcLock.is_held() {
         return Ok(size);

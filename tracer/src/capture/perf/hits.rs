@@ -9,6 +9,7 @@ use super::maps::Maps;
 use super::missed::MissedHits;
 use super::probes::Site;
 use super::reconcile::Reconciler;
+use super::signals::Signals;
 use super::syscalls::{self, Entries, Texts};
 use super::tracefs::Tracepoint;
 use crate::error::{Error, Result};
@@ -26,6 +27,7 @@ struct Source {
     tracepoint: Option<(KindId, Format)>,
     texts: Option<Box<Texts>>,
     is_raw_call: bool,
+    is_signal: bool,
 }
 
 #[derive(Debug, Default)]
@@ -35,6 +37,7 @@ pub(super) struct Hits<'a> {
     by_attr: Vec<Source>,
     /// Adds paths to the entries of system calls, which have this kind.
     entries: Option<(KindId, Entries)>,
+    signals: Option<Signals>,
     scratch: Vec<u8>,
     continuations: Continuations,
     missed: MissedHits,
@@ -78,6 +81,12 @@ impl Hits<'_> {
             hits.source(format).tracepoint = Some((kind, format.clone()));
         }
         hits
+    }
+
+    /// Turns the samples of `signal:signal_deliver` into signals and deaths.
+    pub(super) fn take_signals(&mut self, format: &Format) {
+        self.source(format).is_signal = true;
+        self.signals = Some(Signals::new(format));
     }
 
     fn source(&mut self, format: &Format) -> &mut Source {
@@ -162,6 +171,9 @@ impl Consumer for Hits<'_> {
                 entries.give_up(event.tid, event.time, stream)?;
             }
         }
+        if let Some(signals) = self.signals.as_mut().filter(|_| source.is_signal && !self.at_gate) {
+            signals.deliver(event, raw, stream)?;
+        }
         let kind = if let Some(offset) = source.site {
             let tag = number_at(raw, offset, 4).map(|tag| Continuations::untag(tag as usize));
             let site = tag.and_then(|tag| Some((tag, self.sites.get(tag.0)?)));
@@ -190,6 +202,9 @@ impl Consumer for Hits<'_> {
         if event.time < self.armed || (self.at_gate && !is_exec()) {
             return Ok(());
         }
+        if let Some(signals) = self.signals.as_mut().filter(|_| entries.is_some()) {
+            signals.call(event);
+        }
         match entries {
             Some((_, entries)) => entries.enter(event, rest, stream),
             None => stream.emit(event),
@@ -213,6 +228,12 @@ impl Consumer for Hits<'_> {
             self.continuations.clear();
         }
         self.unsure.remove(&event.tid);
+        if let What::Switch(_) = event.what {
+            return if event.time < self.armed { Ok(()) } else { stream.emit(event) };
+        }
+        if let Some(signals) = &mut self.signals {
+            signals.other(event);
+        }
         self.missed.other(event, stream.quality());
         event.time = event.time.max(self.armed);
         match &mut self.entries {

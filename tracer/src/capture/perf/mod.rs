@@ -22,6 +22,8 @@ mod read_loop;
 mod reconcile;
 mod refusals;
 mod session;
+mod signals;
+mod stacks;
 mod strings;
 mod syscalls;
 mod tracefs;

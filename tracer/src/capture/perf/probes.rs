@@ -15,6 +15,7 @@ use super::fetch::{Continuations, Fetches, MAX_BYTES, MAX_SLOTS, Shape};
 use super::forms::Forms;
 use super::group::Group;
 use super::missed::Nesting;
+use super::stacks;
 use super::tracefs::{Tracefs, Tracepoint};
 use crate::arch;
 use crate::capture::plan::{Plan, Probe};
@@ -38,7 +39,12 @@ impl<'a> Uprobe<'a> {
     pub(super) fn new(plan: &'a Plan, index: usize, forms: Forms) -> Self {
         let probe = &plan.probes[index];
         let skip = if probe.long_nop && forms.long_nop { arch::code::LONG_NOP_OFFSET } else { 0 };
-        Self { index, probe, skip, fetches: Fetches::new(probe, skip, forms, plan.stack) }
+        Self {
+            index,
+            probe,
+            skip,
+            fetches: Fetches::new(probe, skip, forms, stacks::by_frame_pointers(plan)),
+        }
     }
 
     pub(super) fn is_on_long_nop(&self) -> bool {

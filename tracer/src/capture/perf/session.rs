@@ -10,7 +10,7 @@ use super::overwrites::Overwrites;
 use super::prepare::Prepared;
 use super::reconcile::Reconciler;
 use super::tracefs::{Tracefs, Tracepoint};
-use super::{attached, buffer, forks, hazards, probes, read_loop, syscalls};
+use super::{attached, buffer, forks, hazards, probes, read_loop, signals, stacks, syscalls};
 use crate::arch;
 use crate::capture::backend::{Capabilities, CaptureBackend, Session};
 use crate::capture::plan::Plan;
@@ -51,7 +51,7 @@ impl CaptureBackend for PerfBackend {
             prepared.expected_gaps.extend(attached::before_arming(plan, target.pid())?);
         }
         let hazard = hazards::of_returns(plan);
-        let capacity = buffer::capacity(plan.buffer)?;
+        let capacity = buffer::capacity(plan.buffer, stacks::are_copied(plan))?;
         Ok(Box::new(PerfSession {
             plan,
             prepared,
@@ -100,11 +100,17 @@ impl Session for PerfSession<'_> {
         let paths = self.path_tracepoints(stream);
         let sites = probes::sites(plan, prepared.uprobes, stream);
         let mut hits = Hits::new(sites, &prepared.events, &self.tracepoints, &paths, stream);
+        let signal =
+            plan.extras.signals.then(|| signals::tracepoint(&self.tracefs, stream)).flatten();
+        if let Some(signal) = &signal {
+            hits.take_signals(&signal.format);
+        }
+        stream.quality().has_switches = plan.extras.switches;
 
         let mut events: Vec<&Tracepoint> =
             prepared.events.iter().chain(&self.tracepoints).collect();
         let is_new = |it: &&Tracepoint| self.tracepoints.iter().all(|old| old.name != it.name);
-        events.extend(paths.iter().map(|(_, tracepoint)| tracepoint).filter(is_new));
+        events.extend(paths.iter().map(|(_, tracepoint)| tracepoint).chain(&signal).filter(is_new));
         let armed = self.arm(target, &events, !prepared.events.is_empty())?;
         hits.armed = Nanos::now();
         hits.at_gate = target.is_launched();
@@ -152,6 +158,7 @@ impl Session for PerfSession<'_> {
                 "perf never saw the command start; the kernel hides set-user-ID programs from it",
             );
         }
+        stacks::explain_loss(plan, quality);
         self.explain_death(target.status(), quality);
         match armed.follower.map(|follower| follower?.finish()) {
             Some(Ok(())) => forks::explain_failure(target.status(), quality),
@@ -219,6 +226,7 @@ impl PerfSession<'_> {
         if self.has_syscall_entries()
             && !may_count
             && !self.plan.stack
+            && !self.plan.extras.switches
             && let Some(armed) = arm::directly(target, events, self.capacity)
         {
             return Ok(armed);
@@ -226,12 +234,17 @@ impl PerfSession<'_> {
         // Each field of a sample costs the target time. But without its period, a tracepoint that
         // counts, as `sched_stat_runtime` does nanoseconds, would give a sample for each unit.
         let mut flags = vec!["--sample-cpu", if may_count { "--period" } else { "--no-period" }];
-        if self.plan.stack {
-            flags.extend(["--call-graph=fp", "--user-callchains"]);
-        }
-        flags.extend(self.has_syscall_entries().then_some(arch::syscall::PERF_REGISTERS));
+        flags.extend(self.plan.extras.switches.then_some("--switch-events"));
+        // A copy of the stack comes with every register.
+        let needs_registers = self.has_syscall_entries() && !stacks::are_copied(self.plan);
+        flags.extend(needs_registers.then_some(arch::syscall::PERF_REGISTERS));
         let pages = format!("-m{}", self.capacity / page_size());
-        let flags: Vec<String> = flags.into_iter().map(str::to_owned).chain([pages]).collect();
+        let flags: Vec<String> = flags
+            .into_iter()
+            .map(str::to_owned)
+            .chain([pages])
+            .chain(stacks::flags(self.plan))
+            .collect();
         arm::arm(target, events, &flags, has_uprobes)
     }
 }

@@ -71,9 +71,13 @@ impl Engine<'_> {
                 }
             }
             Stop::Fork => self.on_fork(&mut thread),
-            Stop::Exiting | Stop::Gone => return self.on_exit(thread),
+            Stop::Exiting | Stop::Gone => {
+                self.report_death(tracee, stop);
+                return self.on_exit(thread);
+            }
             Stop::Paused | Stop::Group | Stop::Exec => {}
         }
+        self.report_signal(tracee, signal);
         // PTRACE_INTERRUPT shows as PTRACE_EVENT_STOP, or as the exit of the system call that it
         // broke.
         if std::mem::take(&mut thread.interrupted) && matches!(stop, Stop::Paused | Stop::Syscall) {

@@ -133,7 +133,12 @@ impl Engine<'_> {
             event.args.push(stopped.value(fetch, bias, &mut self.buffer));
         }
         if self.plan.stack {
-            stopped.stack(probe.class == Class::Entry, &mut event.stack);
+            super::stack::take(
+                &mut self.out,
+                self.plan.extras.unwind,
+                stopped,
+                probe.class == Class::Entry,
+            );
         }
         self.out.emit(What::Hit(self.objects.kinds[index]));
     }

@@ -2,10 +2,12 @@
 
 use crate::event::{Context, Event, Kind, KindId, Quality, Stream, What};
 use crate::units::Nanos;
+use crate::unwind::Unwinder;
 
 /// Takes events and never fails, because the tracees must be served even if the caller is gone.
 pub(super) struct Output<'a> {
-    stream: Stream<'a>,
+    pub(super) stream: Stream<'a>,
+    pub(super) unwinder: Unwinder,
     /// The next event. Its time, thread and processor hold for every event of one stop.
     pub(super) event: Event,
     /// Events before everything is armed, and after the caller has gone, are dropped.
@@ -14,7 +16,12 @@ pub(super) struct Output<'a> {
 
 impl<'a> Output<'a> {
     pub(super) fn new(stream: Stream<'a>) -> Self {
-        Self { stream, event: Event::new(Nanos(0), 0, 0, What::Exit), open: false }
+        Self {
+            stream,
+            unwinder: Unwinder::default(),
+            event: Event::new(Nanos(0), 0, 0, What::Exit),
+            open: false,
+        }
     }
 
     pub(super) fn define(&mut self, kind: Kind) -> KindId {
@@ -41,9 +48,11 @@ impl<'a> Output<'a> {
 
     pub(super) fn emit(&mut self, what: What) {
         self.event.what = what;
+        self.unwinder.other(&self.event);
         self.open = self.open && self.stream.emit(&self.event).is_ok();
         self.event.args.clear();
         self.event.stack.clear();
+        self.event.stack_cut = false;
     }
 
     pub(super) fn flush(&mut self, now: Nanos) {

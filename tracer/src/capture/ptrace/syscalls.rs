@@ -82,7 +82,7 @@ impl Engine<'_> {
         }
         if let Some(registers) = self.plan.stack.then(|| tracee.registers()).flatten() {
             let stopped = StoppedThread { tracee, registers: &registers, memory: &space.memory };
-            stopped.stack(false, &mut event.stack);
+            super::stack::take(&mut self.out, self.plan.extras.unwind, &stopped, false);
         }
         self.out.emit(What::Hit(kind));
     }

@@ -2,14 +2,37 @@
 
 use std::path::PathBuf;
 
-use crate::analysis::delay::{Layout, MAX_BY, Options, Same, Window};
+use crate::analysis::delay::{Layout, Listing, Options, Same, Window, specs_beside};
+use crate::analysis::gate::Rule;
+use crate::analysis::grouping::{BY_STACK, MAX_BY};
 use crate::analysis::latency::{Measure, Thresholds};
+use crate::analysis::states::States;
 use crate::cli::chain::{ChainFlags, at_least_one};
-use crate::cli::output::{OutputFlag, TableFormat};
+use crate::cli::choices;
+use crate::cli::output::OutputFlag;
 use crate::cli::source::Source;
+use crate::cli::stack::UnwindFlags;
 use crate::cli::values::{self, Alternatives};
 use crate::error::{Error, Result};
+use crate::spec::Spec;
 use crate::units::Nanos;
+
+/// How many spans a page lists, unless `--worst` says.
+const WORST_ON_PAGE: usize = 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Format {
+    #[default]
+    Text,
+    Json,
+    Csv,
+    /// One page, with histograms, a heatmap, the worst spans and any stacks
+    Html,
+    /// Each span as a bar on a timeline, for Perfetto
+    Chrome,
+    /// Stacks with the time of their spans in nanoseconds, for flame-graph tools
+    Folded,
+}
 
 /// Measure the time between events, with exact percentiles
 #[derive(Debug, clap::Args)]
@@ -18,20 +41,26 @@ Examples:
   sdt-trace delay -e libev:epoll_wait_enter -e libev:epoll_wait_return --hist -- ./server
   sdt-trace delay -e 'python:gc__start(gen)' -e python:gc__done --by gen -- python3.11 script.py
   sdt-trace delay -e 'app:begin(id)' -e 'app:done(id),app:failed(id)' -k id --interval 1s -p 4242
-  sdt-trace delay -e app:begin -e app:done --than 10ms --detail --context 'app:*' -i sdt.trace")]
+  sdt-trace delay -e app:begin -e app:done --than 10ms --detail --context 'app:*' -i sdt.trace
+  sdt-trace delay -e app:begin -e app:done --than 10ms --breakdown --worst 3 -p 4242
+  sdt-trace delay -e app:begin -e app:done --baseline old.trace --fail-if 'p99 > +10%' -- ./bench
+  sdt-trace delay -e app:begin -e app:done --states --stack --format html -o report.html -- ./server")]
 pub(in crate::cli) struct Args {
     #[command(flatten)]
     chain: ChainFlags,
+    /// Leave out each span that lies inside another with its key
+    #[arg(long)]
+    outermost: bool,
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
-    pub(super) format: TableFormat,
+    pub(super) format: Format,
     #[command(flatten)]
     pub(super) output: OutputFlag,
 
     /// A row for each key, with the command name of a thread
     #[arg(long, help_heading = "Rows")]
     perins: bool,
-    /// A row for each value of these arguments of the start, or else of the end
+    /// A row for each value of these: arguments of any step, @pid, @tid, @cpu, @comm or @stack
     #[arg(long, value_name = "ARG", value_delimiter = ',', help_heading = "Rows")]
     by: Vec<String>,
     /// Sort the rows by this column, largest first
@@ -56,8 +85,33 @@ pub(in crate::cli) struct Args {
     /// Print and count each span shorter than this
     #[arg(long, value_name = "TIME", value_parser = values::nanos, help_heading = "Outliers")]
     lower: Option<Nanos>,
+    /// Print only the N slowest spans, after the run
+    #[arg(long, value_name = "N", value_parser = at_least_one, conflicts_with = "lower", help_heading = "Outliers")]
+    worst: Option<usize>,
     #[command(flatten)]
     detail: DetailFlags,
+
+    /// Split each row and outlier into running, runnable and blocked time
+    #[arg(long, help_heading = "Causes")]
+    pub(super) states: bool,
+    /// Give the share of each nested marker pair, system call and state in the slow spans
+    #[arg(long, help_heading = "Causes")]
+    pub(super) breakdown: bool,
+    /// Show the stack of each outlier's start, and the time by stack
+    #[arg(long, help_heading = "Causes")]
+    stack: bool,
+    /// As --stack, with source lines and inlined functions
+    #[arg(long, help_heading = "Causes")]
+    srcline: bool,
+    #[command(flatten, next_help_heading = "Causes")]
+    pub(super) unwind: UnwindFlags,
+
+    /// Compare with an earlier run: its events, or its JSON report
+    #[arg(long, value_name = "FILE", help_heading = "Comparing")]
+    pub(super) baseline: Option<PathBuf>,
+    /// Exit with 3 if this holds in any row, such as 'p99 > 5ms' or, with a baseline, 'p99 > +10%'
+    #[arg(long, value_name = "RULE", help_heading = "Comparing")]
+    pub(super) fail_if: Vec<Rule>,
 
     /// Draw a histogram of each row
     #[arg(long, help_heading = "Pictures")]
@@ -76,11 +130,11 @@ struct DetailFlags {
     /// Show the events inside each outlier, with their offsets
     #[arg(long)]
     detail: bool,
-    /// Show these events too; they do not pair
-    #[arg(long, value_name = "EVENT", value_parser = values::events, requires = "detail")]
+    /// More events for --detail and --breakdown; they are not steps
+    #[arg(long, value_name = "EVENT", value_parser = values::events)]
     context: Vec<Alternatives>,
     /// Show the system calls of the outlier's threads too
-    #[arg(long, requires = "detail")]
+    #[arg(long)]
     syscalls: bool,
     /// Show the events of this long before the start too
     #[arg(long, value_name = "TIME", value_parser = values::nanos, requires = "detail")]
@@ -104,7 +158,12 @@ impl Args {
         let steps = self.chain.steps()?;
         let thresholds =
             Thresholds { than: self.than.or(self.only_than.flatten()), lower: self.lower };
-        self.check(thresholds, steps.key.len())?;
+        let by = values::by_names(&self.by, self.format == Format::Folded);
+        self.check(thresholds, by.len() + usize::from(self.perins) * steps.key.len())?;
+        self.check_format()?;
+        self.check_rules(thresholds)?;
+        self.unwind.check(self.takes_stacks())?;
+        let is_page = self.format == Format::Html;
         let detail = &self.detail;
         let window = detail.detail.then(|| Window {
             before: detail.before.unwrap_or_default(),
@@ -116,44 +175,136 @@ impl Args {
         });
         let layout = Layout {
             per_key: self.perins,
-            by: self.by.iter().map(|name| name.trim().to_owned()).collect(),
+            by,
             max_rows: self.max_rows,
             thresholds,
-            histograms: self.hist,
+            histograms: self.hist || is_page,
+            intervals: self.format == Format::Json || self.baseline.is_some(),
+            states: self.states,
         };
         Ok(Options {
+            context: self.context(&steps.steps.concat())?,
             steps,
-            context: values::all_specs(&detail.context),
+            outermost: self.outermost,
             layout,
             sort: self.sort,
             interval: self.interval,
-            list_outliers: self.format != TableFormat::Csv,
+            listing: self.listing(thresholds),
             window,
-            heatmap: self.heatmap.is_some(),
+            breakdown: self.breakdown,
+            heatmap: self.heatmap.is_some() || is_page,
+            // A page shows the stacks that a file has, without being asked.
+            stacks: self.takes_stacks() || (is_page && !self.source.is_live()),
+            srcline: self.srcline,
         })
     }
 
+    pub(super) fn takes_stacks(&self) -> bool {
+        let is_by_stack = self.by.iter().any(|name| name.trim() == BY_STACK);
+        self.stack || self.srcline || is_by_stack || self.format == Format::Folded
+    }
+
+    /// The titles of the columns that other flags name, which even a narrow terminal must show.
+    pub(super) fn named_columns(&self) -> Vec<String> {
+        let of_rules = self.fail_if.iter().map(|rule| rule.column.to_owned());
+        self.sort.map(choices::name).into_iter().chain(of_rules).collect()
+    }
+
+    fn context(&self, steps: &[Spec]) -> Result<Vec<Spec>> {
+        let given = values::all_specs(&self.detail.context);
+        match (self.breakdown && given.is_empty(), self.source.is_live()) {
+            (false, _) => Ok(given),
+            (true, true) => specs_beside(steps),
+            (true, false) => {
+                let functions = ["fn:*".parse::<Spec>()?, "ret:*".parse()?];
+                Ok(functions
+                    .into_iter()
+                    .chain([Spec::every_marker()])
+                    .map(Spec::optional)
+                    .collect())
+            }
+        }
+    }
+
+    fn listing(&self, thresholds: Thresholds) -> Listing {
+        match (self.format, self.worst) {
+            (Format::Csv | Format::Folded, _) => Listing::None,
+            (_, Some(limit)) => Listing::Worst(limit),
+            (Format::Html, None) => Listing::Worst(WORST_ON_PAGE),
+            (Format::Chrome, None) => Listing::Each,
+            // The breakdown stands for the list.
+            (Format::Text, None) if self.breakdown && !self.detail.detail => Listing::None,
+            _ if thresholds.any() => Listing::Each,
+            _ => Listing::None,
+        }
+    }
+
+    /// Refuses flags that the format has no place for.
+    fn check_format(&self) -> Result<()> {
+        use Format::{Chrome, Csv, Folded, Html};
+        let flags: [(&str, bool, &[Format]); 8] = [
+            ("--detail", self.detail.detail, &[Chrome, Folded]),
+            ("--hist", self.hist, &[Chrome, Folded]),
+            ("--breakdown", self.breakdown, &[Csv, Chrome, Folded]),
+            ("--worst", self.worst.is_some(), &[Csv, Folded]),
+            ("--interval", self.interval.is_some(), &[Html, Chrome, Folded]),
+            ("--states", self.states, &[Folded]),
+            ("--than", self.than.is_some() && self.fail_if.is_empty(), &[Folded]),
+            ("--baseline", self.baseline.is_some() && self.fail_if.is_empty(), &[Chrome, Folded]),
+        ];
+        match flags.iter().find(|(_, is_given, unfit)| *is_given && unfit.contains(&self.format)) {
+            None => Ok(()),
+            Some((flag, ..)) => {
+                let cause =
+                    format!("--format {} has no place for {flag}", choices::name(self.format));
+                Err(Error::new(cause).with_remedy("use text or JSON"))
+            }
+        }
+    }
+
+    /// Refuses a rule that names what the report will not have.
+    fn check_rules(&self, thresholds: Thresholds) -> Result<()> {
+        for rule in &self.fail_if {
+            let needs = [
+                (rule.is_relative() && self.baseline.is_none(), "--baseline FILE"),
+                (rule.column.starts_with("than") && thresholds.than.is_none(), "--than TIME"),
+                (rule.column.starts_with("lower") && thresholds.lower.is_none(), "--lower TIME"),
+                (States::NAMES.contains(&rule.column) && !self.states, "--states"),
+            ];
+            if let Some((_, flag)) = needs.into_iter().find(|(is_missing, _)| *is_missing) {
+                return Err(Error::new(format!("the rule `{rule}` needs {flag}")));
+            }
+        }
+        Ok(())
+    }
+
     /// Refuses flags that would have no effect, or that contradict each other.
-    fn check(&self, thresholds: Thresholds, key_parts: usize) -> Result<()> {
+    fn check(&self, thresholds: Thresholds, row_values: usize) -> Result<()> {
         let refuse = |cause: &str, remedy: &str| Err(Error::new(cause).with_remedy(remedy));
         if self.than.zip(self.only_than.flatten()).is_some_and(|(than, only)| than != only) {
             return refuse("--than and --only-than give different times", "give one time");
         }
-        if !thresholds.any() && (self.detail.detail || self.only_than.is_some()) {
-            let flag = if self.detail.detail { "--detail" } else { "--only-than" };
+        let has_events = !self.detail.context.is_empty() || self.detail.syscalls;
+        if has_events && !self.detail.detail && !self.breakdown {
+            let cause = "--context and --syscalls add events that nothing would show";
+            return refuse(cause, "add --detail or --breakdown");
+        }
+        let lacks_spans = self.detail.detail && self.listing(thresholds) == Listing::None;
+        if !thresholds.any() && (lacks_spans || self.only_than.is_some()) {
+            let flag = if lacks_spans { "--detail" } else { "--only-than" };
             let cause = format!("{flag} is about outliers, and nothing says which those are");
             return refuse(&cause, "add --than TIME; `--than 0` takes every span");
         }
         if self.sort == Some(Measure::Than) && thresholds.than.is_none() {
             return refuse("there is no `than` column to sort by", "add --than TIME");
         }
-        if self.format == TableFormat::Csv && (self.detail.detail || self.hist) {
+        if self.format == Format::Csv && (self.detail.detail || self.hist) {
             return refuse("CSV has no place for --detail or --hist", "use text or JSON");
         }
         if self.interval == Some(Nanos(0)) {
             return refuse("--interval is zero", "give a length of time, such as 1s");
         }
-        if self.by.len() + usize::from(self.perins) * key_parts > MAX_BY {
+        if row_values > MAX_BY {
             let cause = format!("rows can be told apart by at most {MAX_BY} values");
             return refuse(&cause, "name fewer with --by or -k");
         }

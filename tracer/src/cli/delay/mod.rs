@@ -1,147 +1,102 @@
 //! `sdt-trace delay`.
 
 mod args;
+mod baseline;
+mod printer;
 
 use std::io::Write;
 
+use serde_json::Value as Json;
+
 pub(super) use args::Args;
 
-use super::exit::Outcome;
-use super::output::{self, TableFormat};
-use crate::analysis::delay::{Delay, Finding, Period, Report};
-use crate::cli::destination::Output;
+use super::destination::refuse_to_replace;
+use super::exit::{self, Outcome};
+use super::output;
+use crate::analysis::compare::Baseline;
+use crate::analysis::delay::Options;
+use crate::analysis::gate::{Judgement, Verdict};
+use crate::analysis::stacks;
+use crate::capture::Capture;
 use crate::error::Result;
-use crate::event::{Context, Event, Sink};
-use crate::render::delay::{View, write_period};
-use crate::render::report::Listed;
-use crate::render::{heatmap, outlier};
+use crate::event::Context;
+use crate::render::delay::{Comparison, View};
+use crate::render::heatmap;
 use crate::syscall::Tracker;
-use crate::units::Nanos;
-
-struct Printer<'a> {
-    args: &'a Args,
-    delay: Delay,
-    view: View,
-    out: Output,
-    /// `None` where no threshold is set.
-    outliers: Option<Listed>,
-    /// Whether a table, or an outlier in text, has been printed.
-    printed: bool,
-}
+use args::Format;
+use printer::Printer;
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
     let options = args.options()?;
-    let steps = options.steps.clone();
-    let mut specs = [steps.steps.concat(), options.context.clone()].concat();
-    if options.window.as_ref().is_some_and(|window| window.syscalls) {
-        specs.extend(Tracker::specs()?);
+    let steps = &options.steps;
+    for output in [args.output.path(), args.heatmap.as_deref()] {
+        refuse_to_replace(output, &args.baseline)?;
     }
+    let baseline =
+        args.baseline.as_deref().map(|path| baseline::read(path, &options)).transpose()?;
     let picture = args.heatmap.as_deref().map(|path| args.source.create(Some(path))).transpose()?;
-    let mut printer = Printer {
-        args,
-        view: View::new(options.layout.clone(), &steps.key, args.top),
-        out: args.output.open_for(&args.source)?,
-        outliers: options.layout.thresholds.any().then(Listed::default),
-        printed: false,
-        delay: Delay::new(options),
-    };
-    let mut cx = args.source.run(&specs, &mut printer)?;
+    let mut printer = Printer::new(args, &options, args.output.open_for(&args.source)?);
+    let mut cx = feed(args, &options, &mut printer)?;
     let report = printer.delay.finish(&mut cx)?;
+    printer.check_states(&cx)?;
+    if args.takes_stacks() && !args.source.is_live() {
+        stacks::note_missing(&mut cx, report.stacks.is_some());
+    }
+    let links: Vec<String> = (0..steps.links()).map(|at| steps.names(at).join(" => ")).collect();
     if let Some((mut picture, map)) = picture.zip(printer.delay.heatmap()) {
-        let titles: Vec<_> = (0..steps.links()).map(|at| steps.names(at).join(" => ")).collect();
-        heatmap::write(&mut picture, map, &titles, cx.quality())?;
+        heatmap::write(&mut picture, map, &links, cx.quality())?;
         picture.commit()?;
     }
     printer.drain(&cx)?;
-    printer.whole(&mut cx, &report)?;
-    output::finish(printer.out, args.format == TableFormat::Text, cx.quality())
+
+    let is_judged = baseline.is_some() || !args.fail_if.is_empty();
+    let rows = if is_judged { printer.view.json_rows(&cx, &report.lines) } else { Vec::new() };
+    let comparison = compare(args, &printer.view, &rows, baseline.as_ref(), &mut cx);
+    printer.whole(&mut cx, &report, &comparison, &links)?;
+    let verdicts = printer.view.verdicts(&report, &comparison);
+    let is_text = args.format == Format::Text;
+    if is_text && printer.out.is_file() {
+        verdicts.iter().try_for_each(|line| writeln!(printer.out, "{line}"))?;
+    }
+    let of_rules = match comparison.judgements.iter().map(Judgement::verdict).max() {
+        Some(Verdict::Tripped) => Outcome::Tripped,
+        Some(Verdict::Undecided(_)) => Outcome::Incomplete,
+        _ => Outcome::Complete,
+    };
+    let outcome = output::finish(printer.out, is_text, cx.quality())?;
+    for line in verdicts {
+        exit::warn(format_args!("sdt-trace: {line}"));
+    }
+    Ok(outcome.max(of_rules))
 }
 
-impl Printer<'_> {
-    #[inline]
-    fn drain(&mut self, cx: &Context) -> Result<()> {
-        while let Some(finding) = self.delay.next_finding() {
-            self.print(cx, finding)?;
-        }
-        Ok(())
+/// Gives `printer` the events of the source.
+fn feed(args: &Args, options: &Options, printer: &mut Printer<'_>) -> Result<Context> {
+    let shows_syscalls = options.window.as_ref().is_some_and(|window| window.syscalls);
+    let mut specs = [options.steps.steps.concat(), options.context.clone()].concat();
+    if shows_syscalls || options.breakdown {
+        specs.extend(Tracker::specs()?);
     }
-
-    #[cold]
-    fn print(&mut self, cx: &Context, finding: Finding) -> Result<()> {
-        match finding {
-            Finding::Outlier(found) => match &mut self.outliers {
-                Some(listed) if self.args.format == TableFormat::Json => {
-                    outlier::list(listed, cx, &found)
-                }
-                _ => outlier::write_text(&mut self.out, cx, &found)?,
-            },
-            Finding::Period(_, report) if !self.wants(&report) => return Ok(()),
-            Finding::Period(period, report) => self.period(cx, &period, &report)?,
-        }
-        self.printed = true;
-        Ok(self.out.end_line()?)
+    if let Some(warning) = options.steps.scheduler_warning().filter(|_| args.source.is_live()) {
+        exit::warn(format_args!("sdt-trace: warning: {warning}"));
     }
-
-    fn wants(&self, report: &Report) -> bool {
-        self.args.only_than.is_none() || report.outliers > 0
-    }
-
-    fn period(&mut self, cx: &Context, period: &Period, report: &Report) -> Result<()> {
-        let out = &mut self.out;
-        match self.args.format {
-            TableFormat::Text => {
-                write_period(out, period)?;
-                self.view.write_text(out, cx, report)?;
-            }
-            TableFormat::Csv => {
-                self.view.write_csv(out, cx, report, Some(period), !self.printed)?
-            }
-            TableFormat::Json => {
-                self.view.write_period_json(out, cx, report, period, self.outliers.as_mut())?;
-            }
-        }
-        Ok(())
-    }
-
-    fn whole(&mut self, cx: &mut Context, report: &Report) -> Result<()> {
-        let wanted = self.wants(report);
-        let periodic = self.args.interval.is_some();
-        let out = &mut self.out;
-        match self.args.format {
-            TableFormat::Text if wanted => {
-                if periodic {
-                    writeln!(out, "--- whole run")?;
-                } else if self.printed {
-                    writeln!(out)?;
-                }
-                self.view.write_text(out, cx, report)?;
-            }
-            // Rows for the whole run among those of its periods would be summed twice.
-            TableFormat::Csv if wanted && !periodic => {
-                self.view.write_csv(out, cx, report, None, true)?;
-            }
-            TableFormat::Json => {
-                self.view.write_json(out, cx, report, self.outliers.as_mut())?;
-            }
-            _ => {}
-        }
-        Ok(())
-    }
+    let adjust = |capture: Capture| {
+        let capture = if shows_syscalls { capture } else { capture.skip_paths() };
+        args.unwind.apply(capture.switches(args.states || args.breakdown), args.takes_stacks())
+    };
+    args.source.run_with(&specs, adjust, printer)
 }
 
-impl Sink for Printer<'_> {
-    fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
-        self.delay.event(cx, event)?;
-        self.drain(cx)
-    }
-
-    fn ready(&mut self, cx: &Context) -> Result<()> {
-        self.delay.ready(cx)
-    }
-
-    fn advance(&mut self, cx: &Context, time: Nanos) -> Result<()> {
-        self.delay.advance(time);
-        self.drain(cx)?;
-        Ok(self.out.flush()?)
-    }
+fn compare<'a>(
+    args: &'a Args,
+    view: &View,
+    rows: &'a [Json],
+    baseline: Option<&'a Baseline>,
+    cx: &mut Context,
+) -> Comparison<'a> {
+    let matches = baseline.map(|it| it.matches(rows, &view.naming_keys(), &mut cx.quality));
+    let against = baseline.zip(matches.as_deref());
+    let judgements =
+        args.fail_if.iter().map(|rule| rule.judge(rows, cx.quality(), against)).collect();
+    Comparison { rows, matches, judgements }
 }

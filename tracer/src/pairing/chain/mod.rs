@@ -69,11 +69,14 @@ pub(crate) trait Observer {
     }
 
     /// Takes each selected hit once, before it is paired.
-    fn hit(&mut self, _role: &Role, _event: &Event) {}
+    fn hit(&mut self, _cx: &Context, _role: &Role, _event: &Event) {}
 
     fn open(&mut self, role: &Role, event: &Event) -> Self::Kept;
 
     fn paired(&mut self, link: usize, start: Self::Kept, span: Nanos, role: &Role, end: &Event);
+
+    /// Takes the start of a pair that is left out, because only the outermost pairs are wanted.
+    fn inner(&mut self, _start: Self::Kept) {}
 
     /// The start is known to have stayed open for `at_least`.
     fn unpaired_start(&mut self, link: usize, start: Self::Kept, at_least: Nanos, why: Why);
@@ -83,17 +86,48 @@ pub(crate) trait Observer {
 
 struct Opened<T> {
     owner: Owner,
+    /// How many pairs with its key began and ended while it was open.
+    inner_pairs: u32,
     kept: T,
+}
+
+/// Pairs that lay inside an older start with their key.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Nesting {
+    /// Those inside another pair.
+    pub(crate) in_pairs: u64,
+    /// Those inside a start that had no end.
+    pub(crate) in_unpaired: u64,
 }
 
 struct Link<T> {
     pairer: Pairer<Opened<T>>,
     keyless_starts: u64,
     keyless_ends: u64,
+    /// Pairs that ended while an older start with their key was open.
+    nested: u64,
+    /// Those of them that are known to lie inside another pair.
+    nested_in_pairs: u64,
+}
+
+impl<T> Link<T> {
+    /// After a pair with `key` has ended: whether an older start with that key is still open.
+    #[inline(always)]
+    fn count_if_nested(&mut self, key: &Key) -> bool {
+        if self.pairer.is_empty() {
+            return false;
+        }
+        let Some(outer) = self.pairer.open(key).last_mut() else { return false };
+        outer.data.inner_pairs = outer.data.inner_pairs.saturating_add(1);
+        self.nested += 1;
+        true
+    }
 }
 
 pub(crate) struct ChainPairer<O: Observer> {
     pub(crate) observer: O,
+    /// Whether a pair inside an open start with its key is left out.
+    pub(crate) outermost: bool,
     steps: Steps,
     selector: Selector,
     roles: Vec<Role>,
@@ -113,10 +147,13 @@ impl<O: Observer> ChainPairer<O> {
             pairer: Pairer::with_limit(steps.max_open),
             keyless_starts: 0,
             keyless_ends: 0,
+            nested: 0,
+            nested_in_pairs: 0,
         };
         let scope = Scope::of_key(|name| steps.key.iter().any(|key| key.is(name)));
         Self {
             observer,
+            outermost: false,
             selector: Selector::new(steps.steps.iter().flatten().chain(context).cloned().collect()),
             roles: Vec::new(),
             roles_of_kind: Vec::new(),
@@ -144,13 +181,19 @@ impl<O: Observer> ChainPairer<O> {
         })
     }
 
+    pub(crate) fn nesting(&self) -> Nesting {
+        let in_pairs = self.links.iter().map(|link| link.nested_in_pairs).sum();
+        let nested: u64 = self.links.iter().map(|link| link.nested).sum();
+        Nesting { in_pairs, in_unpaired: nested - in_pairs }
+    }
+
     /// Gives roles to the kinds defined so far. In a live run it fails before the target starts.
     #[cold]
     pub(crate) fn bind(&mut self, cx: &Context) -> Result<()> {
         for kind in self.roles_of_kind.len()..cx.kinds().len() {
             let first = self.roles.len();
             for binding in self.selector.bindings(cx, KindId(kind as u32))? {
-                let role = self.steps.role(self.roles.len(), binding)?;
+                let role = self.steps.role(self.roles.len(), &cx.kinds()[kind].name, binding)?;
                 self.observer.role(&role)?;
                 self.roles.push(role);
             }
@@ -172,7 +215,7 @@ impl<O: Observer> ChainPairer<O> {
         let roles = self.roles_of_kind[kind.index()].clone();
         match &self.roles[roles.clone()] {
             [] => {}
-            [only] if !only.has_filter => self.pair(&[roles.start], event),
+            [only] if !only.has_filter => self.pair(cx, &[roles.start], event),
             _ => self.choose(cx, kind, event)?,
         }
         Ok(())
@@ -186,16 +229,16 @@ impl<O: Observer> ChainPairer<O> {
         let mut roles: SmallVec<[usize; 8]> = accepted.map(|(role, _)| role).collect();
         roles.dedup_by_key(|role| self.roles[*role].step);
         if !roles.is_empty() {
-            self.pair(&roles, event);
+            self.pair(cx, &roles, event);
         }
         Ok(())
     }
 
     /// Ends come first, so that a hit which is both never pairs with itself.
     #[inline(always)]
-    fn pair(&mut self, roles: &[usize], event: &Event) {
+    fn pair(&mut self, cx: &Context, roles: &[usize], event: &Event) {
         let Self { observer, links, lifetimes, key, .. } = self;
-        observer.hit(&self.roles[roles[0]], event);
+        observer.hit(cx, &self.roles[roles[0]], event);
         for role in roles.iter().map(|&role| &self.roles[role]) {
             let Some(at) = role.closes else { continue };
             let link = &mut links[at];
@@ -203,7 +246,12 @@ impl<O: Observer> ChainPairer<O> {
                 link.keyless_ends += 1;
                 observer.unpaired_end(at, role, event, Why::UnreadableKey);
             } else if let Some(start) = link.pairer.end(key) {
-                observer.paired(at, start.data.kept, event.time.since(start.time), role, event);
+                link.nested_in_pairs += u64::from(start.data.inner_pairs);
+                if link.count_if_nested(key) && self.outermost {
+                    observer.inner(start.data.kept);
+                } else {
+                    observer.paired(at, start.data.kept, event.time.since(start.time), role, event);
+                }
             } else {
                 let why = match (self.any_lost, link.pairer.counts().over_limit) {
                     (true, _) => Why::StartLost,
@@ -218,7 +266,7 @@ impl<O: Observer> ChainPairer<O> {
             let link = &mut links[at];
             let kept = observer.open(role, event);
             if role.read_key(event, key) {
-                let opened = Opened { owner: Owner::of(event), kept };
+                let opened = Opened { owner: Owner::of(event), inner_pairs: 0, kept };
                 link.pairer.start(
                     key,
                     event.time,
@@ -268,6 +316,11 @@ impl<O: Observer> ChainPairer<O> {
                 "a filter removes a hit and not its partner, so if spans nest or overlap, some \
                  pairs are false; `delay --by ARG` splits them safely",
             );
+        }
+        if let Some(warning) =
+            self.steps.scheduler_warning().filter(|_| cx.quality.backend.is_some())
+        {
+            cx.quality.note(warning);
         }
         let dropped = self.counts().map(|counts| counts.over_limit).sum();
         if dropped > 0 {

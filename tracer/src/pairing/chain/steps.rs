@@ -52,6 +52,20 @@ impl Steps {
         })
     }
 
+    /// Why these steps do not measure the target's scheduling delays, if they seem meant to. It
+    /// holds where only the target is traced, and so not for a system-wide perf.data.
+    pub(crate) fn scheduler_warning(&self) -> Option<&'static str> {
+        let has = |name: &str| self.steps.iter().flatten().any(|spec| spec.matches(name));
+        let has_wakeup = has("tp:sched:sched_wakeup") || has("tp:sched:sched_waking");
+        let follows_next =
+            self.key.iter().any(|field| field.0.iter().any(|name| name == "next_pid"));
+        (has("tp:sched:sched_switch") && (has_wakeup || follows_next)).then_some(
+            "only the target is traced, so sched_wakeup fires for the tasks that it wakes, and \
+             sched_switch only as it leaves a CPU: these are mostly other tasks' delays; \
+             `delay --states` gives the target's own",
+        )
+    }
+
     /// Fails where the steps and the key do not fit together.
     pub(crate) fn check(&self) -> Result<()> {
         let steps = self.steps.len();
@@ -73,7 +87,7 @@ impl Steps {
 
     /// The part that `binding` plays. Specs are numbered through the steps; those past the last
     /// step only give context.
-    pub(super) fn role(&self, id: usize, binding: &Binding) -> Result<Role> {
+    pub(super) fn role(&self, id: usize, event: &str, binding: &Binding) -> Result<Role> {
         let mut numbers =
             self.steps.iter().enumerate().flat_map(|(at, s)| s.iter().map(move |_| at));
         let step = numbers.nth(binding.spec);
@@ -83,6 +97,7 @@ impl Steps {
         let links = self.links();
         Ok(Role {
             id,
+            event: event.to_owned(),
             binding: Rc::new(binding.clone()),
             has_filter: binding.has_filter(),
             step,
@@ -101,6 +116,8 @@ impl Steps {
 pub(crate) struct Role {
     /// Roles are numbered from 0, in the order in which they are made.
     pub(crate) id: usize,
+    /// The name of its kind, which an alias does not change.
+    pub(crate) event: String,
     pub(crate) binding: Rc<Binding>,
     pub(super) has_filter: bool,
     /// `None` for an event that only gives context.

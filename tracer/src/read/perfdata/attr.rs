@@ -15,6 +15,9 @@ pub(super) const CPU: u64 = 1 << 7;
 const PERIOD: u64 = 1 << 8;
 const STREAM_ID: u64 = 1 << 9;
 pub(super) const RAW: u64 = 1 << 10;
+const BRANCH_STACK: u64 = 1 << 11;
+const REGS_USER: u64 = 1 << 12;
+const STACK_USER: u64 = 1 << 13;
 const IDENTIFIER: u64 = 1 << 16;
 
 /// The flag that gives other records than samples a trailer.
@@ -56,6 +59,13 @@ impl Words {
         u64_at(words, self.cpu?).map(|word| word as u32)
     }
 
+    /// The process and the thread, or zeros.
+    #[inline]
+    pub(super) fn task(&self, words: &[u8]) -> (u32, u32) {
+        let word = self.thread.and_then(|at| u64_at(words, at)).unwrap_or(0);
+        (task_id(word as u32), task_id((word >> 32) as u32))
+    }
+
     #[inline]
     pub(super) fn id(&self, words: &[u8]) -> Option<u64> {
         u64_at(words, self.id?)
@@ -81,6 +91,10 @@ pub(crate) struct Attr {
     pub(super) is_sampled: bool,
     /// Whether the user part of each stack comes in a later record (`--call-graph fp,defer`).
     pub(super) defers_stacks: bool,
+    /// Whether context switches were recorded with it.
+    pub(super) has_switches: bool,
+    /// Which user registers a sample has before its copy of the stack; `None` without such a copy.
+    pub(super) stack_registers: Option<u64>,
     sample_type: u64,
     read_format: u64,
     pub(super) sample: Words,
@@ -94,6 +108,9 @@ impl Attr {
     pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
         const FREQUENCY: u64 = 1 << 10;
         const DEFER_CALLCHAIN: u64 = 1 << 38;
+        const CONTEXT_SWITCH: u64 = 1 << 26;
+        const SAMPLE_REGS_USER_AT: usize = 80;
+        let registers = u64_at(bytes, SAMPLE_REGS_USER_AT);
         let mut bytes = Bytes(bytes);
         let class = bytes.u32()?;
         let _size = bytes.u32()?;
@@ -102,11 +119,16 @@ impl Attr {
         let sample_type = bytes.u64()?;
         let read_format = bytes.u64()?;
         let flags = bytes.u64()?;
+        // Branches would come before the registers, in a form that varies.
+        let has_copy =
+            sample_type & (BRANCH_STACK | REGS_USER | STACK_USER) == REGS_USER | STACK_USER;
         Some(Self {
             class,
             config,
             is_sampled: flags & FREQUENCY != 0 || period > 1,
             defers_stacks: flags & DEFER_CALLCHAIN != 0,
+            has_switches: flags & CONTEXT_SWITCH != 0,
+            stack_registers: registers.filter(|_| has_copy),
             sample_type,
             read_format,
             sample: Words::new(&SAMPLE, sample_type),
@@ -151,9 +173,7 @@ impl Attr {
         event: &mut Event,
     ) -> Option<(&'a [u8], &'a [u8])> {
         let mut rest = Bytes(body.get(self.sample.size..)?);
-        let thread = self.sample.thread.and_then(|at| u64_at(body, at)).unwrap_or(0);
-        event.pid = task_id(thread as u32);
-        event.tid = task_id((thread >> 32) as u32);
+        (event.pid, event.tid) = self.sample.task(body);
         event.cpu = self.sample.cpu(body);
         if self.sample_type & READ != 0 {
             self.skip_counters(&mut rest)?;

@@ -22,6 +22,8 @@ use crate::units::Nanos;
 
 /// The most memory that events may take while they wait to be sorted.
 const SORT_WINDOW: u32 = 64 << 20;
+/// The same where samples hold copies of the stack, so that 64 MiB is only 2,000 of them.
+const SORT_WINDOW_WITH_STACKS: usize = 1 << 30;
 /// A record gets its time before its place in the buffer, and a virtual processor may stall
 /// between the two. So events wait this much longer than perf's rounds ask.
 const SLACK: Nanos = Nanos(10_000_000);
@@ -79,7 +81,7 @@ impl<O: Outlet> Sorter<O> {
         } else {
             self.take_other(record, stream)?;
         }
-        if self.order.is_full() {
+        if self.order.is_full() && !self.has_room_for_stacks() {
             self.order.make_room(|time, tag, bytes| {
                 self.outlet.take(&self.catalog, time, tag, bytes, stream)
             })?;
@@ -137,6 +139,11 @@ impl<O: Outlet> Sorter<O> {
             _ => {}
         }
         Ok(())
+    }
+
+    fn has_room_for_stacks(&self) -> bool {
+        self.order.size() < SORT_WINDOW_WITH_STACKS
+            && self.catalog.attrs.iter().any(|attr| attr.stack_registers.is_some())
     }
 
     fn push_gap(&mut self, count: u64, start: Nanos, until: Nanos) {

@@ -5,10 +5,12 @@ use super::catalog::Catalog;
 use super::record::{self, Record};
 use super::task;
 use super::task::MapDetails;
+use super::user_stack::UserStack;
 use crate::error::Result;
 use crate::event::{Event, Stream, What};
 use crate::text;
-use crate::units::Nanos;
+use crate::units::{Address, Nanos};
+use crate::unwind::Unwinder;
 
 /// The tag of a loss, whose count and end stand in place of a record. Others are event positions.
 pub(super) const GAP: u16 = u16::MAX;
@@ -65,6 +67,9 @@ pub(crate) struct Emitter<C> {
     latest: Nanos,
     /// Records that made no sense, and were left out.
     unusable: u64,
+    unwinder: Unwinder,
+    /// Stands for the end of a sample that has a copy of the stack.
+    registers: Vec<u8>,
 }
 
 impl<C: Consumer> Outlet for Emitter<C> {
@@ -80,21 +85,32 @@ impl<C: Consumer> Outlet for Emitter<C> {
         self.latest = self.latest.max(time);
         self.event.args.clear();
         self.event.stack.clear();
+        self.event.stack_cut = false;
         if tag == GAP || Bytes(bytes).u32() != Some(record::SAMPLE) {
             return self.emit_other(catalog, tag, bytes, stream);
         }
         self.event.time = time;
         let attr = catalog.attrs.get(usize::from(tag));
-        match attr.and_then(|attr| attr.read_sample(&bytes[8..], &mut self.event)) {
-            Some((raw, rest)) => {
-                let sample = Sample { attr: tag.into(), raw, rest };
-                self.consumer.sample(catalog, sample, &mut self.event, stream)
-            }
-            None => {
+        let parts = attr.and_then(|attr| attr.read_sample(&bytes[8..], &mut self.event));
+        let Some((attr, (raw, mut rest))) = attr.zip(parts) else {
+            self.unusable += 1;
+            return Ok(());
+        };
+        if let Some(mask) = attr.stack_registers {
+            if self.unwind(catalog, mask, rest, stream).is_none() {
                 self.unusable += 1;
-                Ok(())
+                return Ok(());
             }
+            rest = &self.registers;
+        } else if !self.event.stack.is_empty() {
+            self.unwinder.check(stream, &mut self.event);
         }
+        self.consumer.sample(
+            catalog,
+            Sample { attr: tag.into(), raw, rest },
+            &mut self.event,
+            stream,
+        )
     }
 }
 
@@ -105,6 +121,8 @@ impl<C: Consumer> Emitter<C> {
             event: Event::new(Nanos(0), 0, 0, What::Exit),
             latest: Nanos(0),
             unusable: 0,
+            unwinder: Unwinder::default(),
+            registers: Vec::new(),
         }
     }
 
@@ -123,6 +141,31 @@ impl<C: Consumer> Emitter<C> {
         self.consumer
     }
 
+    /// Adds the user stack from the copy in `bytes`. `None` if they are damaged.
+    #[inline(never)]
+    fn unwind(
+        &mut self,
+        catalog: &Catalog,
+        mask: u64,
+        bytes: &[u8],
+        stream: &mut Stream<'_>,
+    ) -> Option<()> {
+        let mut stack = UserStack::parse(mask, bytes)?;
+        stack.write_syscall_registers(&mut self.registers);
+        // A sample may have the user frames by frame pointers too.
+        self.event.stack.retain(|&address| crate::symbols::is_kernel(address));
+        match stack.frame().filter(|_| catalog.foreign_arch.is_none()) {
+            Some(frame) if stack.is_64_bit() => {
+                self.unwinder.walk(stream, &mut self.event, frame, &mut stack)
+            }
+            frame => {
+                self.event.stack.extend(frame.map(|frame| Address(frame.pc)));
+                self.unwinder.give_up(stream, &mut self.event);
+            }
+        }
+        Some(())
+    }
+
     #[inline(never)]
     fn emit_other(
         &mut self,
@@ -137,15 +180,17 @@ impl<C: Consumer> Emitter<C> {
             (Event::new(self.latest, 0, 0, what), None)
         } else {
             let Some((record, _)) = Record::parse(bytes)? else { return Ok(()) };
-            let Some((change, attr)) = task::parse(record).zip(catalog.attrs.get(usize::from(tag)))
+            let trailer = catalog.attrs.get(usize::from(tag)).map(|attr| attr.trailer);
+            let Some((change, trailer)) =
+                trailer.and_then(|it| task::parse(record, &it)).zip(trailer)
             else {
                 self.unusable += 1;
                 return Ok(());
             };
-            let trailer = attr.trailer;
             let event = Event::new(self.latest, change.pid, change.tid, change.what);
             (Event { cpu: trailer.cpu(trailer.of(record.body)), ..event }, change.details)
         };
+        self.unwinder.other(&event);
         self.consumer.other(catalog, &mut event, details, stream)
     }
 }

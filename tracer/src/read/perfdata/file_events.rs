@@ -36,6 +36,7 @@ impl FileEvents {
             formats.map(|(group, it)| (&**group, &*it.name)).collect();
         let mut seen: HashSet<u64> = HashSet::default();
         for attr in &catalog.attrs[self.kinds.len()..] {
+            stream.quality().has_switches |= attr.has_switches;
             if attr.is_dummy() {
                 self.kinds.push(None);
                 continue;

@@ -19,6 +19,7 @@ mod record;
 mod reframe;
 mod sort_thread;
 mod task;
+mod user_stack;
 
 use std::fs::File;
 use std::io::{self, Read, Seek};

@@ -1,13 +1,13 @@
-//! PERF_RECORD_FORK, _COMM, _EXIT and _MMAP.
+//! PERF_RECORD_FORK, _COMM, _EXIT, _MMAP and _SWITCH.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use super::attr::task_id;
+use super::attr::{Words, task_id};
 use super::bytes::{Bytes, text, until_nul};
 use super::record::{self, Record};
-use crate::event::{MappedFile, Mapping, What};
+use crate::event::{MappedFile, Mapping, ThreadState, What};
 use crate::units::{Address, FileOffset};
 
 /// PERF_RECORD_MISC_COMM_EXEC, _MMAP_DATA and _FORK_EXEC, which share this bit.
@@ -38,15 +38,29 @@ pub(super) fn path(bytes: &[u8]) -> PathBuf {
 /// Whether [`parse`] makes an event of it.
 pub(super) fn is_change(record: Record<'_>) -> bool {
     match record.kind {
-        record::COMM | record::EXIT => true,
+        record::COMM | record::EXIT | record::SWITCH | record::SWITCH_CPU_WIDE => true,
         record::FORK => record.misc & SPECIAL == 0,
         record::MMAP | record::MMAP2 => matches!(record.misc & (SPECIAL | 7), KERNEL | USER),
         _ => false,
     }
 }
 
+fn state_after(switch: Record<'_>) -> ThreadState {
+    const SWITCH_OUT: u16 = 1 << 13;
+    const SWITCH_OUT_PREEMPT: u16 = 1 << 14;
+    match (switch.misc & SWITCH_OUT, switch.misc & SWITCH_OUT_PREEMPT) {
+        (0, _) => ThreadState::Running,
+        (_, 0) => ThreadState::Blocked,
+        _ => ThreadState::Runnable,
+    }
+}
+
 /// `None` if the record is too short.
-pub(super) fn parse(record: Record<'_>) -> Option<Change> {
+pub(super) fn parse(record: Record<'_>, trailer: &Words) -> Option<Change> {
+    if let record::SWITCH | record::SWITCH_CPU_WIDE = record.kind {
+        let (pid, tid) = trailer.task(trailer.of(record.body));
+        return Some(Change { pid, tid, what: What::Switch(state_after(record)), details: None });
+    }
     let mut body = Bytes(record.body);
     let pid = task_id(body.u32()?);
     let mut tid = task_id(body.u32()?);

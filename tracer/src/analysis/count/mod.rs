@@ -1,0 +1,296 @@
+//! Hits counted by event and by value, with the sum and the histogram of an argument.
+
+mod values;
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use foldhash::HashMap;
+
+pub(crate) use values::{Bucket, Histogram, Sum};
+
+use super::grouping::{BY_COMM, BY_STACK, Group, GroupId, Groups, Names, Part, Surroundings};
+use super::period::{Period, Periods};
+use super::stacks::{StackId, Stacks};
+use crate::error::{Error, Result};
+use crate::event::{Context, Event, KindId, Type, What};
+use crate::spec::{Binding, Selector, Subject};
+use crate::text;
+use crate::units::Nanos;
+use values::Number;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Options {
+    pub(crate) by: Vec<String>,
+    pub(crate) sum: Option<String>,
+    pub(crate) hist: Option<String>,
+    pub(crate) interval: Option<Nanos>,
+    pub(crate) max_rows: usize,
+    pub(crate) srcline: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tally {
+    pub(crate) count: u64,
+    /// `None` until a hit has had the argument.
+    pub(crate) sum: Option<Sum>,
+    pub(crate) histogram: Histogram,
+}
+
+impl Tally {
+    fn add(&mut self, summed: Option<Number>, binned: Option<Number>) {
+        self.count += 1;
+        if let Some(number) = summed {
+            self.sum.get_or_insert_default().add(number);
+        }
+        if let Some(number) = binned {
+            self.histogram.add(number);
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Row {
+    pub(crate) event: String,
+    pub(crate) group: Group,
+    pub(crate) tally: Tally,
+}
+
+/// The table of one period, or of the whole run.
+#[derive(Clone, Debug)]
+pub(crate) struct Report {
+    /// The most hits first.
+    pub(crate) rows: Vec<Row>,
+    /// The time that rates are taken over.
+    pub(crate) duration: Nanos,
+}
+
+/// Where the hits of one binding have what is asked for.
+struct Source {
+    label: usize,
+    by: Vec<Part>,
+    sum: Option<Subject>,
+    hist: Option<Subject>,
+}
+
+type Tallies = HashMap<(usize, GroupId), Tally>;
+
+pub(crate) struct Count {
+    selector: Selector,
+    /// For each kind, one for each of its bindings.
+    sources: Vec<Vec<Source>>,
+    labels: Vec<String>,
+    by: Names,
+    sum: Names,
+    hist: Names,
+    by_comm: bool,
+    groups: Groups,
+    stacks: Option<Stacks>,
+    whole: Tallies,
+    in_period: Tallies,
+    periods: Option<Periods>,
+    ended: VecDeque<(Period, Report)>,
+    /// From the first event to the last.
+    seen: Option<Range<Nanos>>,
+    /// How far a live run has come.
+    now: Nanos,
+    not_numbers: u64,
+}
+
+impl Count {
+    pub(crate) fn new(selector: Selector, options: &Options) -> Self {
+        let by = Names::new(&options.by);
+        Self {
+            selector,
+            sources: Vec::new(),
+            labels: Vec::new(),
+            sum: Names::new(options.sum.as_slice()),
+            hist: Names::new(options.hist.as_slice()),
+            by_comm: by.has(BY_COMM),
+            groups: Groups::new(options.max_rows, 0, &options.by),
+            stacks: by.has(BY_STACK).then(|| Stacks::new(options.srcline)),
+            by,
+            whole: Tallies::default(),
+            in_period: Tallies::default(),
+            periods: options.interval.map(Periods::new),
+            ended: VecDeque::new(),
+            seen: None,
+            now: Nanos(0),
+            not_numbers: 0,
+        }
+    }
+
+    /// Binds the kinds so far, and fails if none has an argument that a flag names.
+    pub(crate) fn ready(&mut self, cx: &Context) -> Result<()> {
+        self.bind(cx)?;
+        for (flag, names) in [("--by", &self.by), ("--sum", &self.sum), ("--hist", &self.hist)] {
+            if let Some(error) = names.missing() {
+                return Err(error.during(format!("no event has what {flag} names")));
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn bind(&mut self, cx: &Context) -> Result<()> {
+        for kind in self.sources.len()..cx.kinds().len() {
+            let mut sources = Vec::new();
+            for binding in self.selector.bindings(cx, KindId(kind as u32))? {
+                let known = self.labels.iter().position(|label| *label == binding.label);
+                let label = known.unwrap_or_else(|| {
+                    self.labels.push(binding.label.clone());
+                    self.labels.len() - 1
+                });
+                sources.push(Source {
+                    label,
+                    by: self.by.parts(binding),
+                    sum: numeric(&mut self.sum, binding, "--sum")?,
+                    hist: numeric(&mut self.hist, binding, "--hist")?,
+                });
+            }
+            self.sources.push(sources);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
+        self.advance(event.time);
+        // perf gives time 0 to the records that describe what ran before it began.
+        if event.time > Nanos(0) || event.kind().is_some() {
+            self.seen.get_or_insert(event.time..event.time).end = self.now;
+        }
+        match (&event.what, &mut self.periods) {
+            (&What::Hit(kind), _) => self.hit(cx, kind, event)?,
+            (&What::Lost { count, until }, Some(periods)) => periods.lose(count, until),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn hit(&mut self, cx: &Context, kind: KindId, hit: &Event) -> Result<()> {
+        if kind.index() >= self.sources.len() {
+            self.bind(cx)?;
+        }
+        let bindings = self.selector.bindings(cx, kind)?;
+        let Some(at) = bindings.iter().position(|binding| binding.accepts(hit)) else {
+            return Ok(());
+        };
+        let source = &self.sources[kind.index()][at];
+        let around = Surroundings {
+            comm: if self.by_comm { cx.comm(hit.tid) } else { None },
+            stack: self.stacks.as_mut().map_or(StackId::NONE, |stacks| stacks.id(cx, hit)),
+        };
+        let group = match source.by.is_empty() {
+            true => 0,
+            false => self.groups.id(source.by.iter().map(|part| part.value(hit, around))),
+        };
+        let [summed, binned] =
+            [source.sum, source.hist].map(|subject| subject.map(|it| Number::of(it.value(hit))));
+        self.not_numbers += u64::from(matches!(summed, Some(None)) || matches!(binned, Some(None)));
+        let name = (source.label, group);
+        self.whole.entry(name).or_default().add(summed.flatten(), binned.flatten());
+        if let Some(periods) = &mut self.periods {
+            periods.begin(hit.time);
+            self.in_period.entry(name).or_default().add(summed.flatten(), binned.flatten());
+        }
+        Ok(())
+    }
+
+    /// No event before `now` is still to come.
+    pub(crate) fn advance(&mut self, now: Nanos) {
+        self.now = self.now.max(now);
+        if let Some(period) = self.periods.as_mut().and_then(|periods| periods.advance(now)) {
+            self.close(period, period.until);
+        }
+    }
+
+    /// A period in which nothing happened gets no table.
+    fn close(&mut self, period: Period, end: Nanos) {
+        let tallies = std::mem::take(&mut self.in_period);
+        if !tallies.is_empty() || period.lost > 0 {
+            self.ended.push_back((period, self.report(tallies, end.since(period.from))));
+        }
+    }
+
+    /// Takes the periods that have ended, oldest first. Call it after each event.
+    pub(crate) fn next_period(&mut self) -> Option<(Period, Report)> {
+        self.ended.pop_front()
+    }
+
+    /// Whether any hit has had a stack.
+    pub(crate) fn has_stacks(&self) -> bool {
+        self.stacks.as_ref().is_some_and(Stacks::any)
+    }
+
+    /// After the last event. It may end one more period.
+    pub(crate) fn finish(&mut self, cx: &mut Context) -> Result<Report> {
+        self.selector.finish(cx)?;
+        self.ready(cx)?;
+        let Range { mut start, mut end } = self.seen.clone().unwrap_or_default();
+        // An idle target that outlives the run gives no event at its end.
+        if cx.quality.stopped {
+            end = end.max(self.now);
+        }
+        if let Some(range) = &cx.time_range {
+            start = start.max(range.start);
+            end = self.now.min(range.end);
+        }
+        if let Some(period) = self.periods.as_mut().and_then(Periods::finish) {
+            self.close(period, end.min(period.until));
+        }
+        if self.not_numbers > 0 {
+            let hits = text::count(self.not_numbers, "hit");
+            cx.quality
+                .gap(format!("--sum or --hist left out {hits} with no finite number to read"));
+        }
+        if self.groups.overflowed {
+            cx.quality.note("the row (others) has the values past the limit set by --max-rows");
+        }
+        match &self.stacks {
+            Some(stacks) => stacks.finish(cx),
+            None => cx.quality.drop_stack_notes(),
+        }
+        let mut tallies = std::mem::take(&mut self.whole);
+        let mut has_row = vec![false; self.labels.len()];
+        for (label, _) in tallies.keys() {
+            has_row[*label] = true;
+        }
+        for label in (0..self.labels.len()).filter(|&label| !has_row[label]) {
+            tallies.insert((label, 0), Tally::default());
+        }
+        Ok(self.report(tallies, end.since(start)))
+    }
+
+    fn report(&self, tallies: Tallies, duration: Nanos) -> Report {
+        let mut tallies: Vec<_> = tallies.into_iter().collect();
+        tallies.sort_unstable_by_key(|&((label, group), ref tally)| {
+            (Reverse(tally.count), &self.labels[label], group)
+        });
+        let rows = tallies.into_iter().map(|((label, group), tally)| Row {
+            event: self.labels[label].clone(),
+            group: self.groups.group(group, self.stacks.as_ref()),
+            tally,
+        });
+        Report { rows: rows.collect(), duration }
+    }
+}
+
+/// Where `binding` has the argument that `flag` names, if it has it. That must be a number.
+fn numeric(names: &mut Names, binding: &Binding, flag: &str) -> Result<Option<Subject>> {
+    let refuse = |what: &str| Err(Error::new(format!("{flag} needs a number, and {what}")));
+    match names.parts(binding).first() {
+        None | Some(Part::Absent) => Ok(None),
+        Some(Part::Comm | Part::Stack) => refuse("@comm and @stack are not numbers"),
+        Some(&Part::Subject(subject)) => {
+            if let Subject::Arg(at, _) = subject
+                && let field = &binding.fields[at]
+                && !field.ty.is_scalar()
+                && field.ty != Type::UNKNOWN
+            {
+                return refuse(&format!("`{}` of {} is {}", field.name, binding.label, field.ty));
+            }
+            Ok(Some(subject))
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The sum and the histogram of an argument.
+
+use std::collections::BTreeMap;
+
+use crate::event::Value;
+
+/// Integers add up exactly, and apart from floats.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Sum {
+    pub(crate) integers: i128,
+    pub(crate) floats: Option<f64>,
+}
+
+/// A value that can be added up.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Number {
+    Integer(i128),
+    Float(f64),
+}
+
+impl Number {
+    /// `None` for text, for what is unreadable, and for a float that is not finite.
+    pub(super) fn of(value: Value<'_>) -> Option<Self> {
+        let float = || value.as_float().filter(|x| x.is_finite()).map(Self::Float);
+        value.as_int().map(Self::Integer).or_else(float)
+    }
+}
+
+impl Sum {
+    pub(super) fn add(&mut self, number: Number) {
+        match number {
+            Number::Integer(n) => self.integers = self.integers.saturating_add(n),
+            Number::Float(x) => *self.floats.get_or_insert(0.0) += x,
+        }
+    }
+}
+
+/// The values of one sign whose size is at least 2^`exponent`, and less than twice that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Bucket {
+    /// -1, 1, or 0 for the bucket that has only zeros.
+    pub(crate) sign: i32,
+    pub(crate) exponent: i32,
+    pub(crate) count: u64,
+}
+
+/// Counts by sign, then by the exponent times the sign, which puts them in ascending order.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Histogram {
+    counts: BTreeMap<(i32, i32), u64>,
+    pub(crate) has_floats: bool,
+}
+
+impl Histogram {
+    pub(super) fn add(&mut self, number: Number) {
+        let (sign, exponent): (i32, i32) = match number {
+            Number::Integer(0) | Number::Float(0.0) => (0, 0),
+            Number::Integer(n) => (n.signum() as i32, n.unsigned_abs().ilog2().cast_signed()),
+            Number::Float(x) => (x.signum() as i32, float_exponent(x)),
+        };
+        self.has_floats |= matches!(number, Number::Float(_));
+        *self.counts.entry((sign, sign * exponent)).or_default() += 1;
+    }
+
+    /// In ascending order, with the empty buckets between those of one sign.
+    pub(crate) fn buckets(&self) -> Vec<Bucket> {
+        /// Floats can lie two thousand buckets apart.
+        const MAX_EMPTY: i32 = 64;
+        let mut buckets: Vec<Bucket> = Vec::new();
+        for (&(sign, order), &count) in &self.counts {
+            if let Some(last) = buckets.last().filter(|last| last.sign == sign) {
+                let first = (last.exponent * sign + 1).max(order - MAX_EMPTY);
+                buckets.extend((first..order).map(|at| Bucket {
+                    sign,
+                    exponent: at * sign,
+                    count: 0,
+                }));
+            }
+            buckets.push(Bucket { sign, exponent: order * sign, count });
+        }
+        buckets
+    }
+}
+
+/// From its bits, because `log2` rounds up just under a power of two.
+fn float_exponent(x: f64) -> i32 {
+    const BIAS: i32 = 1023;
+    (x.abs().to_bits() >> (f64::MANTISSA_DIGITS - 1)) as i32 - BIAS
+}

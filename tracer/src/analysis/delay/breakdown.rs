@@ -1,0 +1,213 @@
+//! Where the slow spans spent their time together: in marker pairs, system calls and states.
+//!
+//! A pair or a call counts for a span if it lies inside the span, in the thread of the span's start.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::nested::{self, Pairs};
+use crate::analysis::states::States;
+use crate::event::Event;
+use crate::pairing::chain::Role;
+use crate::syscall::{Call, End, Number};
+use crate::units::Nanos;
+
+/// What a part of a span's time is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum PartKind {
+    Marker,
+    Syscall,
+    State,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Part {
+    pub(crate) kind: PartKind,
+    pub(crate) name: String,
+    /// `None` for a state.
+    pub(crate) calls: Option<u64>,
+    pub(crate) total: Nanos,
+    /// For a marker pair: its time outside the pairs inside it.
+    pub(crate) self_time: Option<Nanos>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Breakdown {
+    pub(crate) spans: u64,
+    pub(crate) total: Nanos,
+    /// By kind, then with the most time first; for markers, the most self time.
+    pub(crate) parts: Vec<Part>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Activity {
+    /// The position of a pair's name.
+    Pair(usize),
+    Syscall(Number),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Usage {
+    calls: u64,
+    total: Nanos,
+    self_time: Nanos,
+}
+
+/// The time of each activity in some spans.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Activities(HashMap<Activity, Usage>);
+
+impl Activities {
+    fn add(&mut self, activity: Activity, usage: Usage) {
+        let sum = self.0.entry(activity).or_default();
+        sum.calls += usage.calls;
+        sum.total = sum.total.plus(usage.total);
+        sum.self_time = sum.self_time.plus(usage.self_time);
+    }
+
+    fn merge(&mut self, other: &Self) {
+        for (&activity, &usage) in &other.0 {
+            self.add(activity, usage);
+        }
+    }
+}
+
+/// An open span: its thread, its start, and a number that tells equal starts apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct SpanId(u32, Nanos, u64);
+
+#[derive(Default)]
+pub(super) struct Collector {
+    names: Vec<String>,
+    /// For each role that is one side of a pair: the pair's name, and whether it is the start.
+    sides: Vec<Option<(usize, bool)>>,
+    /// For each name, whether it has a start and whether it has an end.
+    has_sides: Vec<[bool; 2]>,
+    pairs: Pairs,
+    /// An activity is kept only with the newest span that holds it, and passes to the one before
+    /// when that closes. So its cost does not grow with the starts that never end.
+    open: BTreeMap<SpanId, Activities>,
+    opened: u64,
+    slow_spans: u64,
+    slow_total: Nanos,
+    slow_states: States,
+    slow: Activities,
+}
+
+impl Collector {
+    pub(super) fn role(&mut self, role: &Role) {
+        let side = nested::side_of(&role.binding.label).filter(|_| role.step.is_none());
+        let side = side.map(|(name, is_start)| {
+            let at = self.names.iter().position(|known| known == name).unwrap_or_else(|| {
+                self.names.push(name.to_owned());
+                self.has_sides.push([false; 2]);
+                self.names.len() - 1
+            });
+            self.has_sides[at][usize::from(is_start)] = true;
+            (at, is_start)
+        });
+        self.sides.push(side);
+    }
+
+    /// Whether the source has both sides of any pair.
+    pub(super) fn has_pairs(&self) -> bool {
+        self.has_sides.contains(&[true; 2])
+    }
+
+    pub(super) fn hit(&mut self, role: &Role, hit: &Event) {
+        match self.sides[role.id] {
+            None => {}
+            Some((name, true)) => self.pairs.start(name, hit),
+            Some((name, false)) => {
+                let Some(pair) = self.pairs.end(name, hit) else { return };
+                let usage = Usage { calls: 1, total: pair.total, self_time: pair.self_time };
+                self.add(hit.tid, pair.start, Activity::Pair(name), usage);
+            }
+        }
+    }
+
+    /// Takes each event that is not a hit.
+    pub(super) fn other(&mut self, event: &Event) {
+        self.pairs.other(event);
+    }
+
+    pub(super) fn syscall(&mut self, call: &Call, end: End) {
+        if let Some((entered, total)) = call.entered.zip(call.span(end)) {
+            let usage = Usage { calls: 1, total, self_time: total };
+            self.add(call.tid, entered, Activity::Syscall(call.number), usage);
+        }
+    }
+
+    fn add(&mut self, tid: u32, start: Nanos, activity: Activity, usage: Usage) {
+        let holders = SpanId(tid, Nanos(0), 0)..=SpanId(tid, start, u64::MAX);
+        if let Some((_, newest)) = self.open.range_mut(holders).next_back() {
+            newest.add(activity, usage);
+        }
+    }
+
+    pub(super) fn open(&mut self, start: &Event) -> SpanId {
+        self.opened += 1;
+        let id = SpanId(start.tid, start.time, self.opened);
+        self.open.insert(id, Activities::default());
+        id
+    }
+
+    /// What lies inside an open span so far.
+    pub(super) fn inside(&self, id: SpanId) -> Activities {
+        let mut all = Activities::default();
+        for (_, activities) in self.open.range(id..=SpanId(id.0, Nanos(u64::MAX), u64::MAX)) {
+            all.merge(activities);
+        }
+        all
+    }
+
+    pub(super) fn close(&mut self, id: SpanId) {
+        let Some(own) = self.open.remove(&id) else { return };
+        if let Some((_, before)) = self.open.range_mut(SpanId(id.0, Nanos(0), 0)..id).next_back() {
+            before.merge(&own);
+        }
+    }
+
+    pub(super) fn add_slow(&mut self, span: Nanos, states: Option<States>, inside: &Activities) {
+        self.slow_spans += 1;
+        self.slow_total = self.slow_total.plus(span);
+        self.slow_states.add(states.unwrap_or_default());
+        self.slow.merge(inside);
+    }
+
+    pub(super) fn finish(&self, has_states: bool) -> Breakdown {
+        let mut parts = Vec::new();
+        for (activity, usage) in &self.slow.0 {
+            let (kind, name) = match *activity {
+                Activity::Pair(at) => (PartKind::Marker, self.names[at].clone()),
+                Activity::Syscall(number) => (PartKind::Syscall, number.name().into_owned()),
+            };
+            let self_time = (kind == PartKind::Marker).then_some(usage.self_time);
+            parts.push(Part {
+                kind,
+                name,
+                calls: Some(usage.calls),
+                total: usage.total,
+                self_time,
+            });
+        }
+        if has_states {
+            for (name, total) in States::NAMES.into_iter().zip(self.slow_states.times()) {
+                let name = name.to_owned();
+                parts.push(Part {
+                    kind: PartKind::State,
+                    name,
+                    calls: None,
+                    total,
+                    self_time: None,
+                });
+            }
+        }
+        parts.sort_by_cached_key(|part| {
+            (part.kind, Reverse(part.self_time.unwrap_or(part.total)), part.name.clone())
+        });
+        Breakdown { spans: self.slow_spans, total: self.slow_total, parts }
+    }
+}

@@ -1,0 +1,128 @@
+//! Finds the marker pairs that `--breakdown` reports, by their names, and times them.
+
+use foldhash::HashMap;
+
+use crate::error::Result;
+use crate::event::{Event, Value};
+use crate::pairing::{AtExec, Key, Lifetimes, Owner, Pairer, Scope};
+use crate::spec::{Class, Spec};
+use crate::units::Nanos;
+
+/// The last words of the names of starts, and of ends.
+const START_WORDS: [&str; 4] = ["start", "begin", "enter", "entry"];
+const END_WORDS: [&str; 7] = ["done", "end", "exit", "return", "finish", "leave", "stop"];
+
+/// The markers of the steps' providers that can be one side of a pair. None has to exist.
+pub(crate) fn specs_beside(steps: &[Spec]) -> Result<Vec<Spec>> {
+    let markers = steps.iter().filter(|spec| spec.class == Class::Marker);
+    let mut providers: Vec<&str> =
+        markers.filter_map(|spec| Some(spec.pattern.split_once(':')?.0)).collect();
+    providers.sort_unstable();
+    providers.dedup();
+    let mut specs = Vec::new();
+    for provider in providers {
+        for word in START_WORDS.iter().chain(&END_WORDS) {
+            specs.push(format!("%{provider}:*_{word}").parse::<Spec>()?.optional());
+        }
+    }
+    Ok(specs)
+}
+
+/// The name of the pair that `label` belongs to, and whether it is that pair's start.
+pub(super) fn side_of(label: &str) -> Option<(&str, bool)> {
+    match label.split_once(':') {
+        Some(("fn", function)) => return Some((function, true)),
+        Some(("ret", function)) => return Some((function, false)),
+        Some(("tp", rest)) if rest.starts_with("raw_syscalls:") => return None,
+        _ => {}
+    }
+    let (stem, word) = label.rsplit_once(['_', '-', ':'])?;
+    let is_start = START_WORDS.contains(&word);
+    (is_start || END_WORDS.contains(&word)).then(|| (stem.trim_end_matches('_'), is_start))
+}
+
+struct Open {
+    owner: Owner,
+    /// The time of the pairs with its own name that ended inside it.
+    recursive: Nanos,
+    /// `Pairs::self_times` of its thread when it began.
+    self_time_before: Nanos,
+}
+
+/// One pair that has ended.
+pub(super) struct Timed {
+    pub(super) start: Nanos,
+    /// Less the time that inner pairs of the same name have reported.
+    pub(super) total: Nanos,
+    /// Less the time of all inner pairs.
+    pub(super) self_time: Nanos,
+}
+
+/// Pairs by thread and name.
+pub(super) struct Pairs {
+    open: Pairer<Open>,
+    lifetimes: Lifetimes,
+    /// The sum of the self times so far, by thread.
+    self_times: HashMap<u32, Nanos>,
+    key: Key,
+}
+
+impl Default for Pairs {
+    fn default() -> Self {
+        Self {
+            open: Pairer::default(),
+            lifetimes: Lifetimes::new(Scope::Thread, AtExec::Survive),
+            self_times: HashMap::default(),
+            key: Key::default(),
+        }
+    }
+}
+
+impl Pairs {
+    pub(super) fn start(&mut self, name: usize, hit: &Event) {
+        self.set_key(name, hit);
+        let self_time_before = self.self_times.get(&hit.tid).copied().unwrap_or_default();
+        let open = Open { owner: Owner::of(hit), recursive: Nanos(0), self_time_before };
+        self.open.start(&self.key, hit.time, open, |_, _, _| {});
+    }
+
+    pub(super) fn end(&mut self, name: usize, hit: &Event) -> Option<Timed> {
+        self.set_key(name, hit);
+        let start = self.open.end(&self.key)?;
+        let length = hit.time.since(start.time);
+        if let Some(outer) = self.open.open(&self.key).last_mut() {
+            outer.data.recursive = outer.data.recursive.plus(length);
+        }
+        let so_far = self.self_times.entry(hit.tid).or_default();
+        let self_time = length.since(so_far.since(start.data.self_time_before));
+        *so_far = so_far.plus(self_time);
+        Some(Timed { start: start.time, total: length.since(start.data.recursive), self_time })
+    }
+
+    /// Takes each event that is not a hit.
+    pub(super) fn other(&mut self, event: &Event) {
+        self.lifetimes.event(event, |cutoff, _| {
+            cutoff.apply(&mut self.open, |open| open.owner, |_, _, _| {});
+        });
+    }
+
+    fn set_key(&mut self, name: usize, hit: &Event) {
+        self.key.set_number(hit.tid.into());
+        let fits = self.key.push(Value::Unsigned(name as u64));
+        debug_assert!(fits);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_word_of_a_name_gives_its_side() {
+        assert_eq!(side_of("postgresql:lock__wait__start"), Some(("postgresql:lock__wait", true)));
+        assert_eq!(side_of("libev:epoll_wait_return"), Some(("libev:epoll_wait", false)));
+        assert_eq!(side_of("ret:parse_start"), Some(("parse_start", false)));
+        assert_eq!(side_of("app:send"), None);
+        assert_eq!(side_of("tp:raw_syscalls:sys_enter"), None);
+    }
+}

@@ -1,0 +1,52 @@
+//! What `delay` is asked for.
+
+use super::detail::Window;
+use super::rows::Layout;
+use crate::analysis::latency::Measure;
+use crate::pairing::chain::Steps;
+use crate::spec::Spec;
+use crate::units::Nanos;
+
+/// Which of the outliers are given one by one. Without a threshold, every span counts as one here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Listing {
+    None,
+    /// As they end.
+    Each,
+    /// This many of the slowest, after the last event.
+    Worst(usize),
+}
+
+/// Everything that shapes the result.
+#[derive(Clone, Debug)]
+pub(crate) struct Options {
+    pub(crate) steps: Steps,
+    pub(crate) outermost: bool,
+    /// Events for `window` and the breakdown, which are not steps.
+    pub(crate) context: Vec<Spec>,
+    pub(crate) layout: Layout,
+    pub(crate) sort: Option<Measure>,
+    pub(crate) interval: Option<Nanos>,
+    pub(crate) listing: Listing,
+    pub(crate) window: Option<Window>,
+    pub(crate) breakdown: bool,
+    pub(crate) heatmap: bool,
+    /// Whether the stacks of starts are used.
+    pub(crate) stacks: bool,
+    pub(crate) srcline: bool,
+}
+
+impl Options {
+    /// The options that give the same rows, and nothing else.
+    pub(crate) fn only_rows(&self) -> Self {
+        Self {
+            context: Vec::new(),
+            interval: None,
+            listing: Listing::None,
+            window: None,
+            breakdown: false,
+            heatmap: false,
+            ..self.clone()
+        }
+    }
+}

@@ -1,0 +1,321 @@
+//! The rules of `--fail-if`, and whether a run passes them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde_json::Value as Json;
+
+use super::compare::{Baseline, Change};
+use super::confidence::ESTIMATES;
+use crate::error::{Error, Result};
+use crate::event::Quality;
+use crate::text;
+use crate::units::Nanos;
+
+/// What a column holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unit {
+    Time,
+    Count,
+    Percent,
+}
+
+const COLUMNS: [(&str, Unit); 16] = [
+    ("calls", Unit::Count),
+    ("total", Unit::Time),
+    ("min", Unit::Time),
+    ("avg", Unit::Time),
+    ("p50", Unit::Time),
+    ("p95", Unit::Time),
+    ("p99", Unit::Time),
+    ("p999", Unit::Time),
+    ("max", Unit::Time),
+    ("than", Unit::Count),
+    ("than_percent", Unit::Percent),
+    ("lower", Unit::Count),
+    ("lower_percent", Unit::Percent),
+    ("running", Unit::Time),
+    ("runnable", Unit::Time),
+    ("blocked", Unit::Time),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Limit {
+    /// On the figure itself.
+    Value(f64),
+    /// On its change, in percent of the baseline's.
+    Percent(f64),
+    /// On its change, in its own unit.
+    Difference(f64),
+}
+
+/// Such as `p99 > 5ms` or `p99 > +10%`. It trips where it holds.
+#[derive(Clone, Debug)]
+pub(crate) struct Rule {
+    text: String,
+    pub(crate) column: &'static str,
+    pub(crate) unit: Unit,
+    is_above: bool,
+    allows_equal: bool,
+    limit: Limit,
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl FromStr for Rule {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        const SHAPE: &str =
+            "write it like 'p99 > 5ms' or, with --baseline, 'p99 > +10%', in quotes";
+        let at = text.find(['>', '<']);
+        let at = at.ok_or_else(|| Error::new("it has no > or <").with_remedy(SHAPE))?;
+        let (column, unit) = column(text[..at].trim())?;
+        let after = &text[at + 1..];
+        let limit = after.strip_prefix('=').unwrap_or(after).trim();
+        Ok(Self {
+            text: text.trim().to_owned(),
+            column,
+            unit,
+            is_above: text[at..].starts_with('>'),
+            allows_equal: after.starts_with('='),
+            limit: parse_limit(limit, unit).map_err(|error| error.with_remedy(SHAPE))?,
+        })
+    }
+}
+
+fn column(name: &str) -> Result<(&'static str, Unit)> {
+    let lowered = name.to_lowercase().replace("p99.9", "p999");
+    let plain = lowered.strip_suffix("_ns").unwrap_or(&lowered);
+    COLUMNS.into_iter().find(|(known, _)| *known == plain).ok_or_else(|| {
+        let names = COLUMNS.map(|(known, _)| known);
+        let hint = text::nearest(plain, names).map(|near| format!("did you mean `{near}`? "));
+        Error::new(format!("there is no column `{name}`")).with_remedy(format!(
+            "{}the columns are {}",
+            hint.unwrap_or_default(),
+            names.join(", ")
+        ))
+    })
+}
+
+fn parse_limit(text: &str, unit: Unit) -> Result<Limit> {
+    let sign = if text.starts_with('-') { -1.0 } else { 1.0 };
+    let is_change = text.starts_with(['+', '-']);
+    let size = text[usize::from(is_change)..].trim_start();
+    let number = |digits: &str| {
+        let number = digits.trim().parse::<f64>().ok().filter(|n| n.is_finite() && *n >= 0.0);
+        number.ok_or_else(|| Error::new(format!("`{text}` is not a number")))
+    };
+    let size = match (size.strip_suffix('%'), unit) {
+        (Some(digits), _) if is_change => return Ok(Limit::Percent(sign * number(digits)?)),
+        (Some(digits), Unit::Percent) => number(digits)?,
+        (Some(_), _) => return Err(Error::new(format!("a change needs its sign, as in +{text}"))),
+        (None, Unit::Time) => {
+            let time = humantime::parse_duration(size);
+            let time =
+                time.map_err(|error| Error::new(format!("`{text}` is not a time: {error}")))?;
+            Nanos::from(time).0 as f64
+        }
+        (None, _) => number(size)?,
+    };
+    Ok(if is_change { Limit::Difference(sign * size) } else { Limit::Value(size) })
+}
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Verdict {
+    Passed,
+    /// The change is past the limit, but its confidence interval includes 0.
+    Noise,
+    /// It cannot be judged, for this reason.
+    Undecided(&'static str),
+    Tripped,
+}
+
+/// What a rule makes of one row, or without a row, of the whole run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Finding {
+    pub(crate) row: Option<usize>,
+    pub(crate) verdict: Verdict,
+    pub(crate) value: Option<f64>,
+    pub(crate) change: Option<Change>,
+}
+
+pub(crate) struct Judgement<'a> {
+    pub(crate) rule: &'a Rule,
+    /// Every finding but a plain pass, worst first.
+    pub(crate) findings: Vec<Finding>,
+}
+
+impl Judgement<'_> {
+    pub(crate) fn verdict(&self) -> Verdict {
+        self.findings.first().map_or(Verdict::Passed, |finding| finding.verdict)
+    }
+}
+
+impl Rule {
+    pub(crate) fn is_relative(&self) -> bool {
+        !matches!(self.limit, Limit::Value(_))
+    }
+
+    /// Its column's key in a row.
+    fn key(&self) -> String {
+        if self.unit == Unit::Time { format!("{}_ns", self.column) } else { self.column.to_owned() }
+    }
+
+    fn is_past(&self, value: f64, limit: f64) -> bool {
+        if value == limit { self.allows_equal } else { (value > limit) == self.is_above }
+    }
+
+    /// `matches` has the baseline's row for each of `rows`, if there is a baseline.
+    pub(crate) fn judge(
+        &self,
+        rows: &[Json],
+        quality: &Quality,
+        baseline: Option<(&Baseline, &[Option<&Json>])>,
+    ) -> Judgement<'_> {
+        let matches = baseline.map_or(&[][..], |(_, matches)| matches);
+        let mut findings: Vec<Finding> = (rows.iter().enumerate())
+            .filter_map(|(at, row)| self.judge_row(at, row, matches.get(at).copied().flatten()))
+            .collect();
+        let baseline = baseline.map(|(baseline, _)| baseline).filter(|_| self.is_relative());
+        let doubts = [
+            (findings.is_empty(), "no row is in the baseline too"),
+            (!quality.is_complete(), "this run is incomplete"),
+            (self.is_relative() && quality.distorted, "this run's times are distorted"),
+            (baseline.is_some_and(|it| !it.complete), "the baseline is incomplete"),
+            (baseline.is_some_and(|it| it.distorted), "the baseline's times are distorted"),
+        ];
+        for (_, why) in doubts.into_iter().filter(|(applies, _)| *applies) {
+            let verdict = Verdict::Undecided(why);
+            findings.push(Finding { row: None, verdict, value: None, change: None });
+        }
+        findings.retain(|finding| finding.verdict != Verdict::Passed);
+        findings.sort_by_key(|finding| std::cmp::Reverse(finding.verdict));
+        Judgement { rule: self, findings }
+    }
+
+    /// `None` for a row that the rule would compare, and that the baseline lacks.
+    fn judge_row(&self, at: usize, row: &Json, old: Option<&Json>) -> Option<Finding> {
+        let key = self.key();
+        let value = row[&key].as_f64();
+        let change = old.and_then(|old| Change::of(old, row, &key)).filter(|_| self.is_relative());
+        let verdict = match (self.limit, value, change) {
+            (_, None, _) if row["calls"] == 0 => Verdict::Undecided("it has no spans"),
+            (_, None, _) => Verdict::Undecided("it has no such figure"),
+            (Limit::Value(limit), Some(value), _) if self.is_past(value, limit) => Verdict::Tripped,
+            (Limit::Value(_), ..) => Verdict::Passed,
+            (_, _, None) => old.map(|_| Verdict::Undecided("the baseline has no such figure"))?,
+            (Limit::Percent(limit), _, Some(it)) if !self.is_past(it.percent(), limit) => {
+                Verdict::Passed
+            }
+            (Limit::Difference(limit), _, Some(it)) if !self.is_past(it.new - it.old, limit) => {
+                Verdict::Passed
+            }
+            (_, _, Some(change)) => self.judge_change(change, old?, row),
+        };
+        let compared = old.filter(|_| self.is_relative());
+        let is_distorted = compared.into_iter().chain([row]).any(|row| row["distorted"] == true);
+        let doubt = Verdict::Undecided("its times are distorted");
+        let verdict = if is_distorted { verdict.max(doubt) } else { verdict };
+        Some(Finding { row: Some(at), verdict, value, change })
+    }
+
+    /// For a change that is past the limit.
+    fn judge_change(&self, change: Change, old: &Json, new: &Json) -> Verdict {
+        match change.is_noise() {
+            Some(true) => Verdict::Noise,
+            Some(false) => Verdict::Tripped,
+            None if !ESTIMATES.contains(&self.column) => Verdict::Tripped,
+            None if self.is_above && is_clearly_slower(new, old) => Verdict::Tripped,
+            None if !self.is_above && is_clearly_slower(old, new) => Verdict::Tripped,
+            None => Verdict::Undecided("there are too few spans for a confidence interval"),
+        }
+    }
+}
+
+/// Whether half of one row's spans are slower than all of the other's. With ten spans in each,
+/// chance does that less than once in a hundred times.
+fn is_clearly_slower(row: &Json, other: &Json) -> bool {
+    let has_enough = |row: &Json| row["calls"].as_u64() >= Some(10);
+    has_enough(row) && has_enough(other) && row["p50_ns"].as_u64() > other["max_ns"].as_u64()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::analysis::latency::{Latency, Thresholds};
+
+    #[test]
+    fn rules_parse_as_people_write_them() {
+        for (text, column, limit) in [
+            ("p99 > 5ms", "p99", Limit::Value(5e6)),
+            (" P99.9>=1.5 ms ", "p999", Limit::Value(1.5e6)),
+            ("p50_ns > + 10 %", "p50", Limit::Percent(10.0)),
+            ("calls < -2.5%", "calls", Limit::Percent(-2.5)),
+            ("max > +1us", "max", Limit::Difference(1e3)),
+            ("than_percent > 1%", "than_percent", Limit::Value(1.0)),
+        ] {
+            let rule: Rule = text.parse().unwrap();
+            assert_eq!((rule.column, rule.limit), (column, limit), "{text}");
+        }
+        for text in
+            ["", "p99", "p98 > 1ms", "p99 > 5", "p99 > 10%", "calls > nan", "p99 > +-1%", "p99 >"]
+        {
+            assert!(text.parse::<Rule>().is_err(), "{text}");
+        }
+    }
+
+    /// SplitMix64, as a number between 0 and 1.
+    fn uniform(state: &mut u64) -> f64 {
+        *state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let z = (*state ^ *state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let z = (z ^ z >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        (((z ^ z >> 31) >> 11) as f64 + 0.5) / (1_u64 << 53) as f64
+    }
+
+    fn log_normal(state: &mut u64) -> f64 {
+        let radius = (-2.0 * uniform(state).ln()).sqrt();
+        (radius * (std::f64::consts::TAU * uniform(state)).cos()).exp()
+    }
+
+    fn exponential(state: &mut u64) -> f64 {
+        -uniform(state).ln()
+    }
+
+    fn row_of(mut draw: impl FnMut() -> f64) -> Json {
+        let mut latency = Latency::default();
+        for _ in 0..10_000 {
+            latency.add(Nanos((draw() * 1e6) as u64), Thresholds::default());
+        }
+        let summary = latency.figures().summary.unwrap();
+        let [.., p99, _] = latency.intervals(&summary).0;
+        json!({ "calls": summary.calls, "p99_ns": summary.p99, "intervals": { "p99_ns": p99 } })
+    }
+
+    #[test]
+    fn the_gate_ignores_chance_and_catches_a_p99_that_is_a_quarter_worse() {
+        for draw in [log_normal, exponential] {
+            let mut state = 18;
+            let mut trips = [0; 3];
+            for _ in 0..200 {
+                let old = row_of(|| draw(&mut state));
+                let same = row_of(|| draw(&mut state));
+                let worse = row_of(|| 1.25 * draw(&mut state));
+                let cases = [("p99 > +10%", &same), ("p99 > +0%", &same), ("p99 > +10%", &worse)];
+                for (count, (rule, new)) in trips.iter_mut().zip(cases) {
+                    let finding = rule.parse::<Rule>().unwrap().judge_row(0, new, Some(&old));
+                    *count += u32::from(finding.unwrap().verdict == Verdict::Tripped);
+                }
+            }
+            println!("trips in 200 pairs: {trips:?}");
+            assert!(trips[0] < 10 && trips[1] < 10 && trips[2] > 190, "{trips:?}");
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! What `--by` names, and a number for each list of values that it finds.
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use super::stacks::{Stack, StackId, Stacks};
+use crate::error::{Error, Result};
+use crate::event::{Args, Event, Value};
+use crate::pairing::Key;
+use crate::spec::{Binding, Subject};
+
+/// The most values that rows can be told apart by: a key's parts, less one for their states.
+pub(crate) const MAX_BY: usize = Key::MAX_PARTS - 1;
+pub(crate) const BY_STACK: &str = "@stack";
+pub(crate) const BY_COMM: &str = "@comm";
+
+/// Numbers a list of values. 0 is no values at all.
+pub(super) type GroupId = u32;
+/// Stands for all values that came after the limit.
+pub(super) const OTHERS: GroupId = GroupId::MAX;
+
+/// The values that a row stands for.
+#[derive(Clone, Debug)]
+pub(crate) enum Group {
+    All,
+    /// With `@stack` among them, its value is only a number, and the stack is given too.
+    Values(Args, Option<Rc<Stack>>),
+    /// Every value that came after the limit on rows.
+    Others,
+}
+
+/// Where a kind of hit has one of the values.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Part {
+    Subject(Subject),
+    Comm,
+    Stack,
+    Absent,
+}
+
+/// What is known of the current hit besides its own fields.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Surroundings<'a> {
+    pub(super) comm: Option<&'a str>,
+    pub(super) stack: StackId,
+}
+
+impl Part {
+    pub(super) fn value<'a>(self, event: &'a Event, around: Surroundings<'a>) -> Value<'a> {
+        match (self, around.comm) {
+            (Self::Subject(subject), _) => subject.value(event),
+            (Self::Comm, Some(comm)) => Value::Str(comm.as_bytes()),
+            (Self::Comm, None) => Value::Unreadable("the source gives no command name"),
+            (Self::Stack, _) => Value::Unsigned(around.stack.0.into()),
+            (Self::Absent, _) => Value::Unreadable("the event has no such argument"),
+        }
+    }
+}
+
+/// Names that some event must have, though not all need to.
+pub(super) struct Names {
+    names: Vec<String>,
+    /// For each name: the first error, until an event has it.
+    found: Vec<Option<Result<()>>>,
+}
+
+impl Names {
+    pub(super) fn new(names: &[String]) -> Self {
+        Self { names: names.to_vec(), found: vec![None; names.len()] }
+    }
+
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.names.iter().any(|own| own == name)
+    }
+
+    /// Where the hits of `binding` have each name.
+    pub(super) fn parts(&mut self, binding: &Binding) -> Vec<Part> {
+        let mut parts = Vec::new();
+        for (name, found) in self.names.iter().zip(&mut self.found) {
+            let part = match name.as_str() {
+                BY_COMM => Ok(Part::Comm),
+                BY_STACK => Ok(Part::Stack),
+                _ => binding.subject(name).map(Part::Subject),
+            };
+            if part.is_ok() || found.is_none() {
+                *found = Some(part.clone().map(drop));
+            }
+            parts.push(part.unwrap_or(Part::Absent));
+        }
+        parts
+    }
+
+    /// The error for a name that no event so far has had.
+    pub(super) fn missing(&self) -> Option<Error> {
+        self.found.iter().flatten().find_map(|found| found.clone().err())
+    }
+}
+
+/// Numbers each list of values, so that an open start need not hold a copy.
+#[derive(Default)]
+pub(super) struct Groups {
+    limit: usize,
+    /// Which of the values is a stack's number.
+    stack_at: Option<usize>,
+    /// Whether some values got no number of their own.
+    pub(super) overflowed: bool,
+    ids: HashMap<Key, GroupId>,
+    values: Vec<Args>,
+    key: Key,
+}
+
+impl Groups {
+    /// Each list has `leading` values, then one for each of `by`.
+    pub(super) fn new(limit: usize, leading: usize, by: &[String]) -> Self {
+        let stack_at = by.iter().position(|name| name == BY_STACK).map(|at| leading + at);
+        Self { limit, stack_at, ..Self::default() }
+    }
+
+    pub(super) fn id<'a>(&mut self, values: impl Iterator<Item = Value<'a>> + Clone) -> GroupId {
+        self.key.clear();
+        // Cut and unreadable values match nothing in a key, but here they make rows of their own.
+        let mut states: u64 = 0;
+        for value in values.clone() {
+            let (state, whole) = match value {
+                Value::CutStr(start) => (1, Value::Str(start)),
+                Value::Unreadable(why) => (2, Value::Str(why.as_bytes())),
+                whole => (0, whole),
+            };
+            states = states << 2 | state;
+            let fits = self.key.push(whole);
+            debug_assert!(fits);
+        }
+        let fits = states == 0 || self.key.push(Value::Unsigned(states));
+        debug_assert!(fits);
+        if let Some(&id) = self.ids.get(&self.key) {
+            return id;
+        }
+        if self.values.len() >= self.limit {
+            self.overflowed = true;
+            return OTHERS;
+        }
+        let mut args = Args::default();
+        for value in values {
+            args.push(value);
+        }
+        self.values.push(args);
+        self.ids.insert(self.key.clone(), self.values.len() as GroupId);
+        self.values.len() as GroupId
+    }
+
+    /// The values of a group that is neither 0 nor [`OTHERS`].
+    pub(super) fn values(&self, id: GroupId) -> &Args {
+        &self.values[id as usize - 1]
+    }
+
+    pub(super) fn group(&self, id: GroupId, stacks: Option<&Stacks>) -> Group {
+        match id {
+            0 => Group::All,
+            OTHERS => Group::Others,
+            _ => {
+                let values = self.values(id);
+                let number = self.stack_at.and_then(|at| values.bits(at));
+                let stack = stacks.zip(number).map(|(all, number)| all.get(StackId(number as u32)));
+                Group::Values(values.clone(), stack)
+            }
+        }
+    }
+}

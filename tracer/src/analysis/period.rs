@@ -1,0 +1,62 @@
+//! Divides a run into periods of one length, for `--interval`.
+
+use crate::units::Nanos;
+
+/// A stretch of the run. A span belongs to the one that it ends in.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Period {
+    /// When the first period began, which is at the first hit.
+    pub(crate) origin: Nanos,
+    pub(crate) from: Nanos,
+    pub(crate) until: Nanos,
+    /// How many events were reported lost in it.
+    pub(crate) lost: u64,
+    /// Whether any part of it may have lost events or dropped starts.
+    pub(crate) has_gaps: bool,
+}
+
+pub(super) struct Periods {
+    length: Nanos,
+    /// `None` until the first hit.
+    current: Option<Period>,
+    loss_until: Option<Nanos>,
+}
+
+impl Periods {
+    pub(super) fn new(length: Nanos) -> Self {
+        Self { length, current: None, loss_until: None }
+    }
+
+    /// Begins the first period at `time`, unless it has begun.
+    pub(super) fn begin(&mut self, time: Nanos) {
+        if self.current.is_none() {
+            self.current = Some(self.around(time, time));
+        }
+    }
+
+    pub(super) fn lose(&mut self, count: u64, until: Nanos) {
+        self.loss_until = self.loss_until.max(Some(until));
+        if let Some(period) = &mut self.current {
+            period.lost = period.lost.saturating_add(count);
+            period.has_gaps = true;
+        }
+    }
+
+    /// Moves on to the period that holds `now`, and returns the one that this ends.
+    pub(super) fn advance(&mut self, now: Nanos) -> Option<Period> {
+        let ended = self.current.filter(|period| now >= period.until)?;
+        self.current = Some(self.around(ended.origin, now));
+        Some(ended)
+    }
+
+    /// Ends the last period.
+    pub(super) fn finish(&mut self) -> Option<Period> {
+        self.current.take()
+    }
+
+    fn around(&self, origin: Nanos, time: Nanos) -> Period {
+        let from = Nanos(time.0 - time.since(origin).0 % self.length.0);
+        let has_gaps = self.loss_until.is_some_and(|until| until >= from);
+        Period { origin, from, until: from.plus(self.length), lost: 0, has_gaps }
+    }
+}

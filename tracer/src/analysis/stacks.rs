@@ -1,0 +1,110 @@
+//! Numbers the call stacks of hits, so that an analysis can group by them.
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use crate::event::{Context, Event};
+use crate::symbols::{Frame, Place, Symbolizer};
+
+/// Recursion can give a new stack at each hit. Those past this many share [`StackId::OTHERS`].
+const MAX_STACKS: usize = 100_000;
+
+/// A call stack with names.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Stack {
+    /// Innermost first.
+    pub(crate) frames: Vec<Frame>,
+    /// Whether the walk stopped before the thread's start.
+    pub(crate) cut: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct StackId(pub(crate) u32);
+
+impl StackId {
+    /// That of a hit which has no stack.
+    pub(crate) const NONE: Self = Self(0);
+    pub(crate) const OTHERS: Self = Self(1);
+}
+
+/// Stacks that read alike, such as those of two calls in one function, get one number.
+pub(crate) struct Stacks {
+    symbols: Symbolizer,
+    stacks: Vec<Rc<Stack>>,
+    by_places: HashMap<(Vec<Place>, bool), StackId>,
+    by_labels: HashMap<(Vec<String>, bool), StackId>,
+    /// The key of `by_places` that is being looked up.
+    places: (Vec<Place>, bool),
+    overflowed: bool,
+}
+
+impl Stacks {
+    pub(crate) fn new(srcline: bool) -> Self {
+        let others = Stack { frames: vec![Frame::named("(other stacks)")], cut: false };
+        Self {
+            symbols: Symbolizer::new(srcline),
+            stacks: vec![Rc::default(), Rc::new(others)],
+            by_places: HashMap::default(),
+            by_labels: HashMap::default(),
+            places: (Vec::new(), false),
+            overflowed: false,
+        }
+    }
+
+    /// Call it while `hit` is the current event, because mappings change.
+    pub(crate) fn id(&mut self, cx: &Context, hit: &Event) -> StackId {
+        if hit.stack.is_empty() {
+            return StackId::NONE;
+        }
+        self.places.0.clear();
+        self.places.0.extend(Place::stack(cx, hit));
+        self.places.1 = hit.stack_cut;
+        if let Some(&id) = self.by_places.get(&self.places) {
+            return id;
+        }
+        if self.by_places.len() >= MAX_STACKS {
+            self.overflowed = true;
+            return StackId::OTHERS;
+        }
+        let frames = self.symbols.stack(cx, self.places.0.iter().copied());
+        let labels = frames.iter().map(Frame::label).collect();
+        let id = *self.by_labels.entry((labels, hit.stack_cut)).or_insert_with(|| {
+            self.stacks.push(Rc::new(Stack { frames, cut: hit.stack_cut }));
+            StackId(self.stacks.len() as u32 - 1)
+        });
+        self.by_places.insert(self.places.clone(), id);
+        id
+    }
+
+    pub(crate) fn get(&self, id: StackId) -> Rc<Stack> {
+        Rc::clone(&self.stacks[id.0 as usize])
+    }
+
+    /// Whether any hit has had a stack.
+    pub(crate) fn any(&self) -> bool {
+        !self.by_places.is_empty()
+    }
+
+    /// After the last event: adds to `cx` what limits the stacks.
+    pub(crate) fn finish(&self, cx: &mut Context) {
+        self.symbols.explain(&mut cx.quality);
+        if self.overflowed {
+            cx.quality.note(format!("(other stacks) has all stacks past the first {MAX_STACKS}"));
+        }
+    }
+}
+
+/// Notes what an input lacks for a report that shows stacks. `any` is whether a hit had one.
+pub(crate) fn note_missing(cx: &mut Context, any: bool) {
+    if !any {
+        cx.quality.note(
+            "no hit has a stack; record with --stack, or with `perf record --call-graph dwarf`",
+        );
+    } else if !cx.quality.marks_cut_stacks {
+        cx.quality.note(
+            "the input's stacks follow frame pointers, and it does not say which end early; \
+             record again for stacks from unwind tables",
+        );
+    }
+}

@@ -1,0 +1,114 @@
+//! Signals and deaths, from the tracepoint `signal:signal_deliver`.
+//!
+//! The kernel turns a fatal signal that dumps no core into SIGKILL before it delivers it. It also
+//! sends SIGKILL to the other threads of a process that exits or calls `exec`.
+
+use foldhash::HashMap;
+
+use super::tracefs::{Tracefs, Tracepoint};
+use crate::error::Result;
+use crate::event::{Event, Stream, Value, What};
+use crate::read::perfdata::{Column, Format};
+
+/// Those whose default action is not to end the process.
+const HARMLESS: [i32; 8] = [
+    libc::SIGCHLD,
+    libc::SIGCONT,
+    libc::SIGURG,
+    libc::SIGWINCH,
+    libc::SIGSTOP,
+    libc::SIGTSTP,
+    libc::SIGTTIN,
+    libc::SIGTTOU,
+];
+
+/// The calls that end the other threads of their process. The last is a 32-bit program's.
+const ENDS_THREADS: [i64; 4] = [
+    libc::SYS_execve,
+    libc::SYS_execveat,
+    libc::SYS_exit_group,
+    syscalls::x86::Sysno::exit_group as i64,
+];
+
+/// Why the threads of a process are about to get SIGKILL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Cause {
+    /// This thread is in one of [`ENDS_THREADS`].
+    Call(u32),
+    /// One of them is dumping core.
+    Signal(i32),
+}
+
+pub(super) fn tracepoint(tracefs: &Tracefs, stream: &mut Stream<'_>) -> Option<Tracepoint> {
+    let found = tracefs.tracepoint("signal:signal_deliver").ok();
+    if found.is_none() {
+        stream.quality().note("this kernel has no tracepoint for signals, so none is shown");
+    }
+    found
+}
+
+#[derive(Debug)]
+pub(super) struct Signals {
+    /// The signal, its `si_code` and its handler.
+    columns: [Option<Column>; 3],
+    /// By process.
+    causes: HashMap<u32, Cause>,
+}
+
+impl Signals {
+    pub(super) fn new(format: &Format) -> Self {
+        let column = |name: &str| format.columns.iter().find(|it| it.field.name == name).cloned();
+        Self { columns: ["sig", "code", "sa_handler"].map(column), causes: HashMap::default() }
+    }
+
+    /// Takes the entry of each system call.
+    #[inline]
+    pub(super) fn call(&mut self, entry: &Event) {
+        if matches!(entry.args.get(0), Value::Signed(id) if ENDS_THREADS.contains(&id)) {
+            self.causes.insert(entry.pid, Cause::Call(entry.tid));
+        } else if self.causes.get(&entry.pid) == Some(&Cause::Call(entry.tid)) {
+            // Its `exec` has failed.
+            self.causes.remove(&entry.pid);
+        }
+    }
+
+    /// Takes each event that is not a hit.
+    pub(super) fn other(&mut self, event: &Event) {
+        let is_new_process = matches!(event.what, What::Fork { .. }) && event.pid == event.tid;
+        if is_new_process || matches!(event.what, What::Exec(_)) {
+            self.causes.remove(&event.pid);
+        }
+    }
+
+    /// Takes a sample of the tracepoint. `sample` has its thread and time.
+    pub(super) fn deliver(
+        &mut self,
+        sample: &Event,
+        raw: &[u8],
+        stream: &mut Stream<'_>,
+    ) -> Result<()> {
+        let [number, code, handler] =
+            self.columns.each_ref().map(|it| it.as_ref()?.value(raw).bits());
+        let number = number.unwrap_or(0) as i32;
+        let event = &mut Event {
+            cpu: sample.cpu,
+            ..Event::new(sample.time, sample.pid, sample.tid, What::Exit)
+        };
+        let fatal = match self.causes.get(&event.pid) {
+            _ if number != libc::SIGKILL => {
+                event.what = What::Signal { number, code: code.unwrap_or(0) as i32 };
+                stream.emit(event)?;
+                if handler != Some(libc::SIG_DFL as u64) || HARMLESS.contains(&number) {
+                    return Ok(());
+                }
+                self.causes.insert(event.pid, Cause::Signal(number));
+                Some(number)
+            }
+            Some(&Cause::Call(caller)) if caller != event.tid => return Ok(()),
+            Some(&Cause::Signal(signal)) => Some(signal),
+            _ => None,
+        };
+        event.what = What::Killed(fatal);
+        stream.emit(event)
+    }
+}

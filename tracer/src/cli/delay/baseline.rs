@@ -1,0 +1,91 @@
+//! Reads the file that `--baseline` names: the events of an earlier run, or its JSON report.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek};
+use std::path::Path;
+
+use serde_json::Value as Json;
+
+use crate::analysis::compare::Baseline;
+use crate::analysis::delay::{Delay, Options};
+use crate::error::{During, Error, Result};
+use crate::event::{Context, Event};
+use crate::read::read_file;
+use crate::render::delay::View;
+
+pub(super) fn read(path: &Path, options: &Options) -> Result<Baseline> {
+    let file = open(path).during(|| format!("cannot open the baseline {}", path.display()))?;
+    let baseline = match last_report(&file)? {
+        Some(report) => of_report(report),
+        None => of_events(&file, path, options),
+    };
+    baseline.during(|| "in the baseline")
+}
+
+/// The file is read twice, so a pipe is copied first.
+fn open(path: &Path) -> io::Result<File> {
+    let mut file = File::open(path)?;
+    if file.metadata()?.is_file() {
+        return Ok(file);
+    }
+    let mut copy = tempfile::tempfile()?;
+    io::copy(&mut file, &mut copy)?;
+    Ok(copy)
+}
+
+/// `None` if the file does not start with a report. With `--interval`, the last is the whole run's.
+fn last_report(mut file: &File) -> Result<Option<Json>> {
+    const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+    let mut start = Vec::new();
+    file.rewind()?;
+    file.take(BYTE_ORDER_MARK.len() as u64).read_to_end(&mut start)?;
+    if start != BYTE_ORDER_MARK {
+        file.rewind()?;
+    }
+    let mut values =
+        serde_json::Deserializer::from_reader(BufReader::new(file)).into_iter::<Json>();
+    let is_report = |value: &Json| value.get("complete").is_some() && value.get("time").is_none();
+    let Some(first) = values.next().and_then(Result::ok).filter(is_report) else { return Ok(None) };
+    let last = values.try_fold(first, |_, value| value);
+    last.map(Some).map_err(|error| Error::new(format!("the baseline's report is damaged: {error}")))
+}
+
+fn of_report(mut report: Json) -> Result<Baseline> {
+    let is_of_delay =
+        |rows: &[Json]| rows.iter().all(|row| row.get("p99_ns").and(row.get("start")).is_some());
+    let mut rows = match report["rows"].take() {
+        Json::Array(rows) if is_of_delay(&rows) && report.get("from_ns").is_none() => rows,
+        _ => {
+            return Err(Error::new("it is a report, but not that of a whole run of `delay`")
+                .with_remedy("make it with `sdt-trace delay --format json`, or give a recording"));
+        }
+    };
+    // Otherwise each report would hold all those before it.
+    for row in rows.iter_mut().filter_map(Json::as_object_mut) {
+        row.shift_remove("baseline");
+        row.shift_remove("change");
+    }
+    Ok(Baseline {
+        rows,
+        complete: report["complete"] == true,
+        distorted: report["distorted"] == true,
+        backend: report["backend"].as_str().map(str::to_owned),
+    })
+}
+
+fn of_events(mut file: &File, path: &Path, options: &Options) -> Result<Baseline> {
+    let mut options = options.only_rows();
+    let mut delay = Delay::new(&options);
+    file.rewind()?;
+    let mut sink = |cx: &Context, event: &Event| delay.event(cx, event);
+    let mut cx = read_file(file, path, &mut &*file, &mut sink)?;
+    let report = delay.finish(&mut cx)?;
+    // Without context switches, all of its time would count as running.
+    options.layout.states &= cx.quality.has_switches;
+    Ok(Baseline {
+        rows: View::new(&options, None, Vec::new()).json_rows(&cx, &report.lines),
+        complete: cx.quality.is_complete(),
+        distorted: cx.quality.distorted,
+        backend: cx.quality.backend,
+    })
+}

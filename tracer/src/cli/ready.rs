@@ -1,0 +1,50 @@
+//! `--ready-fd`: tells a script that everything is armed.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::RawFd;
+
+use crate::error::{During, Error, Result};
+use crate::event::{Context, Event, Sink};
+use crate::sys::descriptors;
+use crate::units::Nanos;
+
+/// Checks it while the flags are parsed, before a file of our own can get that number.
+pub(super) fn descriptor(text: &str) -> Result<RawFd> {
+    let number = text.parse().ok().filter(|&number| descriptors::is_writable(number));
+    number.ok_or_else(|| {
+        Error::new("it is not a descriptor that is open for writing")
+            .with_remedy("open one for this command, as in `--ready-fd 3 3>FIFO`")
+    })
+}
+
+/// Writes a line once the sink behind it is ready too, and then closes the descriptor.
+pub(super) struct Announcing<'a> {
+    file: Option<File>,
+    sink: &'a mut dyn Sink,
+}
+
+impl<'a> Announcing<'a> {
+    pub(super) fn new(number: RawFd, sink: &'a mut dyn Sink) -> Result<Self> {
+        let file = descriptors::take_inherited(number).during(|| "cannot use --ready-fd")?;
+        Ok(Self { file: Some(file), sink })
+    }
+}
+
+impl Sink for Announcing<'_> {
+    fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
+        self.sink.event(cx, event)
+    }
+
+    fn ready(&mut self, cx: &Context) -> Result<()> {
+        self.sink.ready(cx)?;
+        let Some(mut file) = self.file.take() else { return Ok(()) };
+        // Not by its `io::ErrorKind`: a closed pipe would pass for the end of `| head`.
+        let failed = |error| Error::new(format!("cannot write to --ready-fd: {error}"));
+        file.write_all(b"ready\n").map_err(failed)
+    }
+
+    fn advance(&mut self, cx: &Context, time: Nanos) -> Result<()> {
+        self.sink.advance(cx, time)
+    }
+}

@@ -1,0 +1,71 @@
+//! The registers and the copy of the stack in a sample of `perf record --call-graph dwarf`.
+
+use super::bytes::{Bytes, u64_at};
+use crate::arch::syscall::PERF_REGISTER_MASK;
+use crate::arch::unwind::FrameRegisters;
+use crate::unwind::StackMemory;
+
+const ABI_NONE: u64 = 0;
+const ABI_64: u64 = 2;
+
+pub(super) struct UserStack<'a> {
+    abi: u64,
+    /// `sample_regs_user`, and a word for each of its bits.
+    mask: u64,
+    registers: &'a [u8],
+    /// The stack pointer, and the bytes from there up.
+    start: u64,
+    copy: &'a [u8],
+    /// Whether the copy took all the room that it had.
+    is_full: bool,
+}
+
+impl<'a> UserStack<'a> {
+    /// `bytes` are those that follow the tracepoint's own.
+    pub(super) fn parse(mask: u64, bytes: &'a [u8]) -> Option<Self> {
+        let mut bytes = Bytes(bytes);
+        let abi = bytes.u64()?;
+        let words = if abi == ABI_NONE { 0 } else { mask.count_ones() };
+        let registers = bytes.take(8 * u64::from(words))?;
+        let room = bytes.sized()?;
+        let length = if room.is_empty() { 0 } else { bytes.u64()? };
+        let copy = Bytes(room).take(length)?;
+        let mut stack =
+            Self { abi, mask, registers, start: 0, copy, is_full: copy.len() == room.len() };
+        stack.start = stack.frame().map_or(0, |frame| frame.stack_pointer);
+        Some(stack)
+    }
+
+    /// `None` for a kernel thread, or if the registers that a walk needs were not recorded.
+    pub(super) fn frame(&self) -> Option<FrameRegisters> {
+        FrameRegisters::of_sample(|bit| self.register(bit))
+    }
+
+    pub(super) fn is_64_bit(&self) -> bool {
+        self.abi == ABI_64
+    }
+
+    /// What the sample would end in without the stack, and with only [`PERF_REGISTER_MASK`].
+    pub(super) fn write_syscall_registers(&self, out: &mut Vec<u8>) {
+        out.clear();
+        out.extend(self.abi.to_le_bytes());
+        for bit in (0..u64::BITS).filter(|bit| PERF_REGISTER_MASK >> bit & 1 == 1) {
+            out.extend(self.register(bit).unwrap_or(0).to_le_bytes());
+        }
+    }
+
+    fn register(&self, bit: u32) -> Option<u64> {
+        let position = (self.mask & ((1 << bit) - 1)).count_ones() as usize;
+        u64_at(self.registers, 8 * position).filter(|_| self.mask >> bit & 1 == 1)
+    }
+}
+
+impl StackMemory for UserStack<'_> {
+    fn word(&mut self, address: u64) -> Option<u64> {
+        u64_at(self.copy, usize::try_from(address.checked_sub(self.start)?).ok()?)
+    }
+
+    fn is_truncated(&self) -> bool {
+        self.is_full
+    }
+}

@@ -1,0 +1,72 @@
+//! What the rules of `--fail-if` found.
+
+use serde_json::{Value as Json, json};
+
+use super::compare;
+use crate::analysis::gate::{Finding, Judgement, Unit, Verdict};
+use crate::text::{count, safe};
+use crate::units::Nanos;
+
+/// A rule can trip on thousands of rows.
+const MAX_FINDINGS: usize = 10;
+
+pub(super) fn word(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Passed | Verdict::Noise => "passed",
+        Verdict::Undecided(_) => "undecided",
+        Verdict::Tripped => "failed",
+    }
+}
+
+/// A line for each finding, safe on a terminal. `name` gives the name of a row.
+pub(super) fn lines(judgement: &Judgement<'_>, name: &dyn Fn(usize) -> String) -> Vec<String> {
+    let rule = judgement.rule.to_string();
+    let rule = safe(&rule);
+    if judgement.findings.is_empty() {
+        return vec![format!("passed: {rule}")];
+    }
+    let line = |finding: &Finding| {
+        let row = finding.row.map(|row| format!("{}: ", name(row))).unwrap_or_default();
+        format!("{}: {rule}: {row}{}", word(finding.verdict), explain(judgement, finding))
+    };
+    let mut lines: Vec<String> = judgement.findings.iter().take(MAX_FINDINGS).map(line).collect();
+    if let Some(more @ 1..) = judgement.findings.len().checked_sub(MAX_FINDINGS) {
+        lines.push(format!("and {} of {rule}", count(more as u64, "more finding")));
+    }
+    lines
+}
+
+fn explain(judgement: &Judgement<'_>, finding: &Finding) -> String {
+    let rule = judgement.rule;
+    let show = |value: f64| match rule.unit {
+        Unit::Time => Nanos(value as u64).to_string(),
+        Unit::Count => value.to_string(),
+        Unit::Percent => format!("{value:.2}%"),
+    };
+    let mut parts = Vec::new();
+    match (finding.change, finding.value) {
+        (Some(change), _) => {
+            let [old, new] = [change.old, change.new].map(show);
+            let percent = compare::signed(change.percent());
+            parts.push(format!("{} went from {old} to {new}, {percent}", rule.column));
+            parts.extend(change.interval.map(|it| format!("95% interval {}", compare::range(it))));
+        }
+        (None, Some(value)) => parts.push(format!("{} is {}", rule.column, show(value))),
+        (None, None) => {}
+    }
+    match finding.verdict {
+        Verdict::Noise => parts.push("that may be chance".to_owned()),
+        Verdict::Undecided(why) => parts.push(why.to_owned()),
+        Verdict::Passed | Verdict::Tripped => {}
+    }
+    parts.join("; ")
+}
+
+pub(super) fn json(judgement: &Judgement<'_>) -> Json {
+    let finding = |finding: &Finding| json!({ "row": finding.row, "verdict": word(finding.verdict), "why": explain(judgement, finding) });
+    json!({
+        "rule": judgement.rule.to_string(),
+        "verdict": word(judgement.verdict()),
+        "findings": judgement.findings.iter().map(finding).collect::<Json>(),
+    })
+}

@@ -1,0 +1,128 @@
+//! The columns for the values that tell rows apart.
+
+use serde_json::json;
+
+use super::fit::Importance;
+use super::stack;
+use super::table::{Cell, Column};
+use crate::analysis::grouping::{BY_COMM, BY_STACK, Group};
+use crate::analysis::stacks::Stack;
+use crate::event::{Context, Value};
+
+pub(crate) struct GroupColumns {
+    fields: Vec<String>,
+    /// The key of each field in CSV and JSON.
+    keys: Vec<String>,
+    /// The field that names a thread, or else a process, if its command name gets a column.
+    thread: Option<usize>,
+}
+
+/// The stack that a row stands for, if rows go by stack.
+pub(super) fn stack_of(group: &Group) -> Option<&Stack> {
+    match group {
+        Group::Values(_, stack) => stack.as_deref(),
+        Group::All | Group::Others => None,
+    }
+}
+
+impl GroupColumns {
+    /// `taken` are the keys that the table has for itself, besides those that end in a unit.
+    pub(super) fn new(fields: Vec<String>, taken: &[&str]) -> Self {
+        let has = |name: &str| fields.iter().any(|field| field == name);
+        let mut keys: Vec<String> = Vec::new();
+        for field in &fields {
+            let name = field.trim_start_matches('@');
+            let is_taken = taken.contains(&name)
+                || name == "comm"
+                || (has(BY_STACK) && ["stack", "stack_cut"].contains(&name))
+                || name.ends_with("_ns")
+                || name.ends_with("_percent");
+            let mut key = name.to_owned();
+            if is_taken && field != BY_COMM && field != BY_STACK {
+                key.insert_str(0, "arg_");
+            }
+            while keys.contains(&key) {
+                key.insert_str(0, "arg_");
+            }
+            keys.push(key);
+        }
+        let thread = ["@tid", "@pid"].iter().find_map(|id| fields.iter().position(|it| it == id));
+        let thread = thread.filter(|_| !has(BY_COMM));
+        Self { fields, keys, thread }
+    }
+
+    /// The keys that together tell a row from the others of its link or event.
+    pub(super) fn keys(&self) -> impl Iterator<Item = String> {
+        let cut = self.fields.iter().any(|field| field == BY_STACK).then(|| "stack_cut".to_owned());
+        self.keys.iter().cloned().chain(cut)
+    }
+
+    pub(super) fn columns(&self) -> Vec<Column> {
+        let mut columns = Vec::new();
+        for (field, key) in self.fields.iter().zip(&self.keys) {
+            match field.as_str() {
+                BY_STACK => columns.extend(stack::columns()),
+                _ => columns.push(Column::new(key, field.trim_start_matches('@'))),
+            }
+        }
+        let comm = || Column::new("comm", "comm").importance(Importance::Major(0));
+        columns.extend(self.thread.map(|_| comm()));
+        columns
+    }
+
+    /// `row` counts from 0.
+    pub(super) fn cells(&self, cx: &Context, group: &Group, row: usize) -> Vec<Cell> {
+        let same = |cell: Cell| vec![cell; self.columns().len()];
+        let (values, stack) = match group {
+            Group::All => return same(Cell::Empty),
+            Group::Others => {
+                return same(Cell::Custom("(others)".into(), json!({ "others": true })));
+            }
+            Group::Values(values, stack) => (values, stack),
+        };
+        let mut cells = Vec::new();
+        for (field, value) in self.fields.iter().zip(values.iter()) {
+            match (field.as_str(), value, stack) {
+                (BY_STACK, _, Some(stack)) => cells.extend(stack::cells(stack, row + 1)),
+                (BY_COMM, Value::Str(name), _) => {
+                    cells.push(Cell::Text(String::from_utf8_lossy(name).into_owned()));
+                }
+                (_, Value::Unsigned(n), _) => cells.push(Cell::Count(n)),
+                _ => cells.push(Cell::Custom(value.to_string(), json!(value))),
+            }
+        }
+        cells.extend(self.thread.map(|at| {
+            let comm = values.get(at).bits().and_then(|id| cx.comm(id as u32));
+            comm.map_or(Cell::Empty, |comm| Cell::Text(comm.to_owned()))
+        }));
+        cells
+    }
+
+    /// Such as ` table="stock"`, with a space before each value. `row` counts from 0.
+    pub(super) fn describe(&self, group: &Group, row: usize) -> String {
+        let describe = |(field, value): (&String, Value<'_>)| match field.as_str() {
+            BY_STACK => format!(" stack #{}", row + 1),
+            _ => format!(" {}={value}", crate::text::safe(field)),
+        };
+        match group {
+            Group::All => String::new(),
+            Group::Others => " (others)".to_owned(),
+            Group::Values(values, _) => {
+                self.fields.iter().zip(values.iter()).map(describe).collect()
+            }
+        }
+    }
+
+    /// The names of a folded stack for one row, outermost first, which ends in `leaf`.
+    pub(super) fn folded(&self, group: &Group, leaf: &str) -> Vec<String> {
+        let mut names = Vec::new();
+        if let Group::Values(values, _) = group {
+            let named =
+                self.fields.iter().zip(values.iter()).filter(|(field, _)| *field != BY_STACK);
+            names.extend(named.map(|(field, value)| format!("{field}={value}")));
+        }
+        names.extend(stack_of(group).into_iter().flat_map(|it| stack::labels(it).rev()));
+        names.push(leaf.to_owned());
+        names
+    }
+}

@@ -1,0 +1,70 @@
+//! The small parts of the page. All text passes through here, where it is escaped and bounded.
+
+use std::io::{self, Write};
+
+use crate::analysis::histogram::Bucket;
+use crate::render::fit::shorten;
+use crate::render::table::{Table, TextColumn};
+use crate::text::xml;
+
+/// The most characters of one value or line.
+const MAX_TEXT: usize = 240;
+
+/// `text` for a text node or an attribute, shortened if it is long.
+pub(super) fn escape(text: &str) -> String {
+    escape_within(text, MAX_TEXT)
+}
+
+/// As [`escape`], with room for one of our own remarks, which can hold several values.
+pub(super) fn escape_sentence(text: &str) -> String {
+    escape_within(text, 4 * MAX_TEXT)
+}
+
+fn escape_within(text: &str, width: usize) -> String {
+    // Combining marks take no width, so the characters are bounded too.
+    xml(&shorten(text, width).chars().take(2 * width).collect::<String>())
+}
+
+pub(super) fn paragraph(out: &mut dyn Write, class: &str, text: &str) -> io::Result<()> {
+    writeln!(out, r#"<p class="{class}">{}</p>"#, escape(text))
+}
+
+pub(super) fn table(out: &mut dyn Write, table: &Table) -> io::Result<()> {
+    let columns = table.text_columns();
+    writeln!(out, r#"<div class="scroll"><table><thead>"#)?;
+    row(out, &columns, 0, "th")?;
+    writeln!(out, "</thead><tbody>")?;
+    for line in 1..columns.first().map_or(0, |column| column.cells.len()) {
+        row(out, &columns, line, "td")?;
+    }
+    writeln!(out, "</tbody></table></div>")?;
+    table.footnotes().try_for_each(|line| paragraph(out, "faint", line))
+}
+
+fn row(out: &mut dyn Write, columns: &[TextColumn], line: usize, tag: &str) -> io::Result<()> {
+    /// The style sheet cuts a cell at about this length, and its tooltip then has the rest.
+    const SHOWN: usize = 40;
+    write!(out, "<tr>")?;
+    for column in columns {
+        let text = escape(&column.cells[line]);
+        let class = if column.is_left_aligned { r#" class="text""# } else { "" };
+        let tooltip =
+            if text.len() > SHOWN { format!(r#" title="{text}""#) } else { String::new() };
+        write!(out, "<{tag}{class}{tooltip}>{text}</{tag}>")?;
+    }
+    writeln!(out, "</tr>")
+}
+
+pub(super) fn histogram(out: &mut dyn Write, buckets: &[Bucket]) -> io::Result<()> {
+    let most = buckets.iter().map(|bucket| bucket.count).max().unwrap_or(0).max(1);
+    for Bucket { min, max, count } in buckets {
+        // One span is enough for a bar to show: the tail is what matters.
+        let least = if *count > 0 { 0.5 } else { 0.0 };
+        let width = (100.0 * *count as f64 / most as f64).max(least);
+        writeln!(
+            out,
+            r#"<div class="bucket"><span>{min} to {max}</span><i style="width:{width:.1}%"></i><span>{count}</span></div>"#
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,198 @@
+//! The report of `delay` as one page that needs no network.
+//!
+//! Each part is bounded, so the size of the page does not grow with the number of spans.
+
+mod flame;
+mod markup;
+
+use std::io::{self, Write};
+
+use super::delay::{Comparison, View};
+use super::{breakdown, heatmap, outlier};
+use crate::analysis::delay::{Outlier, Report};
+use crate::analysis::heatmap::Heatmap;
+use crate::analysis::states::States;
+use crate::event::Context;
+use crate::text::count;
+use markup::{escape, paragraph};
+
+const MAX_ROWS: usize = 200;
+/// For the histograms, and for the comparisons with a baseline.
+const MAX_CARDS: usize = 12;
+const MAX_HEATMAP_CELLS: usize = 12_000;
+const MAX_WORST: usize = 100;
+/// For the stacks and the detail of all the worst spans together.
+const MAX_WORST_LINES: usize = 3_000;
+
+/// The page loads nothing, even if an escape were missed.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
+
+pub(crate) struct Page<'a> {
+    pub(crate) view: &'a View,
+    pub(crate) cx: &'a Context,
+    pub(crate) report: &'a Report,
+    pub(crate) comparison: &'a Comparison<'a>,
+    /// The name of each link, unescaped.
+    pub(crate) links: &'a [String],
+    pub(crate) heatmap: Option<&'a Heatmap>,
+    /// Slowest first.
+    pub(crate) worst: &'a [Outlier],
+}
+
+impl Page<'_> {
+    pub(crate) fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let title = escape(&self.links.join(", "));
+        let style = include_str!("page.css");
+        let dark = heatmap::dark_style(".heatmap");
+        writeln!(
+            out,
+            r#"<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{POLICY}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title}</title>
+<style>
+{style}@media (prefers-color-scheme: dark) {{ {dark} }}
+</style>
+</head>
+<body>
+<h1>{title}</h1>"#
+        )?;
+        self.summary(out)?;
+        self.rows(out)?;
+        self.baseline(out)?;
+        if let Some(parts) = self.report.breakdown.as_ref().filter(|it| it.spans > 0) {
+            writeln!(out, "<h2>Where the time went</h2>")?;
+            let heading = breakdown::heading(parts, self.view.layout.thresholds);
+            paragraph(out, "", &format!("{heading}, of which:"))?;
+            markup::table(out, &breakdown::main_parts(parts))?;
+        }
+        self.histograms(out)?;
+        self.over_time(out)?;
+        self.worst_spans(out)?;
+        if let Some(times) = &self.report.stacks {
+            writeln!(out, "<h2>Time by stack</h2>")?;
+            flame::write(out, times)?;
+        }
+        writeln!(out, "</body>\n</html>")
+    }
+
+    fn summary(&self, out: &mut dyn Write) -> io::Result<()> {
+        let quality = self.cx.quality();
+        let summaries = self.report.lines.iter().filter_map(|line| line.figures.summary);
+        let mut facts = vec![count(summaries.map(|summary| summary.calls).sum(), "span")];
+        facts.extend(quality.backend.as_ref().map(|name| format!("captured by {name}")));
+        facts.push(if quality.is_complete() { "complete" } else { "incomplete" }.to_owned());
+        facts.push(format!("sdt-trace {}", env!("CARGO_PKG_VERSION")));
+        paragraph(out, "faint", &facts.join(" · "))?;
+        for line in
+            self.view.verdicts(self.report, self.comparison).into_iter().chain(quality.remarks())
+        {
+            let classes = ["incomplete", "failed", "undecided", "passed"];
+            let class =
+                classes.into_iter().find(|class| line.starts_with(class)).unwrap_or("faint");
+            writeln!(out, r#"<p class="remark {class}">{}</p>"#, markup::escape_sentence(&line))?;
+        }
+        Ok(())
+    }
+
+    fn rows(&self, out: &mut dyn Write) -> io::Result<()> {
+        let lines = self.view.shown(self.report);
+        let lines = &lines[..lines.len().min(MAX_ROWS)];
+        writeln!(out, "<h2>Latency</h2>")?;
+        markup::table(out, &self.view.table(self.cx, lines, None))?;
+        View::omissions(self.report, lines.len())
+            .iter()
+            .try_for_each(|it| paragraph(out, "faint", it))
+    }
+
+    fn baseline(&self, out: &mut dyn Write) -> io::Result<()> {
+        let shown = self.view.shown(self.report).len();
+        let tables: Vec<_> = self.comparison.tables().take_while(|(at, _)| *at < shown).collect();
+        self.cards(out, "Against the baseline", &tables, markup::table)
+    }
+
+    fn histograms(&self, out: &mut dyn Write) -> io::Result<()> {
+        let lines = self.view.shown(self.report).iter().enumerate();
+        let all: Vec<_> = lines
+            .map(|(at, line)| (at, &line.histogram))
+            .filter(|(_, it)| !it.is_empty())
+            .collect();
+        self.cards(out, "Histograms", &all, |out, buckets| markup::histogram(out, buckets))
+    }
+
+    /// A section with a card for each of the first rows. Each item comes with its row's position.
+    fn cards<T>(
+        &self,
+        out: &mut dyn Write,
+        title: &str,
+        items: &[(usize, T)],
+        draw: impl Fn(&mut dyn Write, &T) -> io::Result<()>,
+    ) -> io::Result<()> {
+        if items.is_empty() {
+            return Ok(());
+        }
+        writeln!(out, r#"<h2>{title}</h2><div class="cards">"#)?;
+        for (at, item) in items.iter().take(MAX_CARDS) {
+            writeln!(out, "<section><h3>{}</h3>", escape(&self.view.row_name(self.report, *at)))?;
+            draw(out, item)?;
+            writeln!(out, "</section>")?;
+        }
+        writeln!(out, "</div>")?;
+        more(out, items.len(), MAX_CARDS, "more row")
+    }
+
+    fn over_time(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Some(map) = self.heatmap else { return Ok(()) };
+        let cells = map.cells();
+        if cells.is_empty() {
+            return Ok(());
+        }
+        let panels =
+            cells.get(MAX_HEATMAP_CELLS).map_or(self.links.len(), |(at, _)| at.panel.max(1));
+        writeln!(out, r#"<h2>Over time</h2><div class="heatmap">"#)?;
+        heatmap::write_with_remarks(out, map, &self.links[..panels], &[])?;
+        writeln!(out, "</div>")?;
+        more(out, self.links.len(), panels, "more link")
+    }
+
+    fn worst_spans(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Some(first) = self.worst.first() else { return Ok(()) };
+        writeln!(out, "<h2>Worst spans</h2>")?;
+        if outlier::states(self.cx, first).is_some() {
+            let keys = States::NAMES.map(|name| format!(r#"<i class="key {name}"></i>{name}"#));
+            writeln!(out, r#"<p class="faint">{}</p>"#, keys.concat())?;
+        }
+        let max_lines = MAX_WORST_LINES / self.worst.len().min(MAX_WORST);
+        for span in self.worst.iter().take(MAX_WORST) {
+            write!(out, "<details><summary><b>{}</b>", span.span)?;
+            if let Some(states) = outlier::states(self.cx, span) {
+                let part = |(name, time)| format!(r#"<i class="{name}" style="flex:{time}"></i>"#);
+                let times = states.times().map(|time| time.0);
+                let parts: String = States::NAMES.into_iter().zip(times).map(part).collect();
+                write!(out, r#"<span class="states">{parts}</span>"#)?;
+            }
+            write!(out, "{}</summary><pre>", escape(&outlier::describe(&span.start)))?;
+            let mut text = Vec::new();
+            outlier::write_text(&mut text, self.cx, span)?;
+            let text = String::from_utf8_lossy(&text);
+            for line in text.lines().take(max_lines) {
+                writeln!(out, "{}", escape(line))?;
+            }
+            write!(out, "</pre>")?;
+            more(out, text.lines().count(), max_lines, "more line")?;
+            writeln!(out, "</details>")?;
+        }
+        more(out, self.worst.len(), MAX_WORST, "more span")
+    }
+}
+
+/// Says how many of `all` things were left out, if any.
+fn more(out: &mut dyn Write, all: usize, shown: usize, noun: &str) -> io::Result<()> {
+    match all.saturating_sub(shown) {
+        0 => Ok(()),
+        rest => paragraph(out, "faint", &format!("and {}", count(rest as u64, noun))),
+    }
+}

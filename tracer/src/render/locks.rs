@@ -1,0 +1,82 @@
+//! The report of `locks`.
+
+use std::io::{self, Write};
+
+use serde_json::json;
+
+use super::fit::Importance;
+use super::folded::Folded;
+use super::overhead::Timed;
+use super::syscalls::{optional, unfinished_cells, unfinished_columns};
+use super::table::{Cell, Column, Table};
+use super::{report, stack};
+use crate::analysis::locks::Report;
+use crate::event::Quality;
+use crate::text;
+use crate::units::Nanos;
+
+pub(crate) fn table(found: &Report, quality: &Quality) -> Table {
+    let mut columns = vec![
+        Column::new("name", "lock"),
+        Column::new("address", "address"),
+        Column::new("pid", "pid").importance(Importance::Minor(4)),
+        Column::new("comm", "comm").importance(Importance::Major(0)),
+    ];
+    columns.extend(stack::columns().into_iter().filter(|_| found.by_stack));
+    columns.push(Column::new("contended", "contended"));
+    columns.extend(["total", "avg", "min", "max"].map(Column::time));
+    columns.extend(unfinished_columns(found.rows.iter().map(|row| row.unfinished)));
+    let mut table = Table::new(columns);
+    table.emphasize("total");
+    for (at, row) in found.rows.iter().enumerate() {
+        let mut cells = vec![
+            optional(row.name.as_deref()),
+            Cell::Custom(row.address.to_string(), row.address.0.into()),
+            Cell::Count(row.pid.into()),
+            optional(row.comm.as_deref()),
+        ];
+        cells.extend(row.stack.iter().flat_map(|it| stack::cells(it, at + 1)));
+        cells.push(Cell::Count(row.waits.map_or(0, |waits| waits.calls)));
+        cells.extend(match row.waits {
+            Some(waits) => [waits.total, waits.avg, waits.min, waits.max].map(Cell::Time),
+            None => [Cell::Time(Nanos(0)), Cell::Empty, Cell::Empty, Cell::Empty],
+        });
+        cells.extend(unfinished_cells(row.unfinished));
+        table.push(cells);
+    }
+    Timed::Tracepoints.flag_rows(&mut table, "avg", quality);
+    table
+}
+
+pub(crate) fn write_text(
+    out: &mut dyn Write,
+    width: Option<usize>,
+    quality: &Quality,
+    found: &Report,
+) -> io::Result<()> {
+    match found.rows.is_empty() {
+        true => writeln!(out, "no wait for a lock was seen")?,
+        false => table(found, quality).write_fitted(out, width)?,
+    }
+    if found.joins > 0 {
+        writeln!(out, "left out: {} for a thread to end", text::count(found.joins, "wait"))?;
+    }
+    stack::write_numbered(out, found.rows.iter().map(|row| row.stack.as_deref()))
+}
+
+pub(crate) fn write_json(out: &mut dyn Write, quality: &Quality, found: &Report) -> io::Result<()> {
+    let keys = [("rows", table(found, quality).json()), ("joins", json!(found.joins))];
+    report::write(out, quality, keys.into_iter().chain(Timed::Tracepoints.json(quality)))
+}
+
+/// Each stack ends in its lock, and is weighted by the time waited, in nanoseconds.
+pub(crate) fn write_folded(out: &mut dyn Write, found: &Report) -> io::Result<()> {
+    let mut folded = Folded::default();
+    for row in &found.rows {
+        let callers = row.stack.iter().flat_map(|it| stack::labels(it).rev());
+        let lock = row.name.clone().unwrap_or_else(|| row.address.to_string());
+        let ended = row.waits.map_or(Nanos(0), |waits| waits.total);
+        folded.add(callers.chain([lock]), ended.plus(row.unfinished.total).0);
+    }
+    folded.write(out)
+}

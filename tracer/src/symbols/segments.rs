@@ -1,0 +1,35 @@
+//! Where the code of a file lies, in the file and as linked.
+
+use object::{Object, ObjectSegment};
+
+use crate::arch::MIN_PAGE_SIZE as PAGE;
+use crate::units::{Address, FileOffset};
+
+struct Segment {
+    address: u64,
+    offset: u64,
+    size: u64,
+}
+
+/// The executable load segments.
+pub(crate) struct CodeSegments(Vec<Segment>);
+
+impl CodeSegments {
+    pub(crate) fn read(elf: &object::File<'_>) -> Self {
+        let executable = elf.segments().filter(|segment| segment.permissions().executable());
+        let segments = executable.map(|segment| {
+            let (offset, size) = segment.file_range();
+            Segment { address: segment.address(), offset, size }
+        });
+        Self(segments.collect())
+    }
+
+    /// The address, as linked, of `offset` in a mapping of code. Mappings start on a page, and lld
+    /// lets segments share one, so the segment that holds the offset may be the wrong one.
+    pub(crate) fn address(&self, FileOffset(offset): FileOffset) -> Option<Address> {
+        let code = self.0.iter().find(|code| {
+            (code.offset / PAGE * PAGE..code.offset.saturating_add(code.size)).contains(&offset)
+        })?;
+        Some(Address(code.address.wrapping_sub(code.offset).wrapping_add(offset)))
+    }
+}

@@ -1,0 +1,149 @@
+//! The unwind tables of one file: its `.eh_frame`.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use gimli::{
+    BaseAddresses, EhFrame, EhFrameHdr, FrameDescriptionEntry, LittleEndian, UnwindContext,
+    UnwindSection,
+};
+use object::{Object, ObjectSection};
+
+use crate::arch::unwind::{
+    self, Cache, FramePointer, FrameRegisters, Method, ReadWord, Slice, Stepper,
+};
+use crate::elf::debug_file;
+use crate::error::{Error, Result};
+use crate::event::MappedFile;
+use crate::symbols::CodeSegments;
+use crate::units::FileOffset;
+
+/// The loader's entry code has no table. It is at most this long.
+const ENTRY_CODE: u64 = 128;
+
+/// What the tables say of one instruction.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Rule {
+    /// Its address, as linked.
+    pub(super) address: u64,
+    /// The address of its function's first instruction.
+    pub(super) function: u64,
+    pub(super) method: Method,
+    pub(super) frame_pointer: FramePointer,
+    /// Whether the frame is the one that the kernel makes for a signal handler to return to.
+    pub(super) is_signal_frame: bool,
+}
+
+/// A copy of a section, which a later change of the file cannot touch.
+struct Section {
+    addresses: Range<u64>,
+    data: Arc<[u8]>,
+}
+
+impl Section {
+    fn read(elf: &object::File<'_>, name: &str) -> Option<Self> {
+        let section = elf.section_by_name(name)?;
+        let addresses = section.address()..section.address().checked_add(section.size())?;
+        Some(Self { addresses, data: section.data().ok()?.into() })
+    }
+}
+
+pub(super) struct Tables {
+    code: CodeSegments,
+    entry: u64,
+    frames: Section,
+    /// The sorted index of `frames`, which a static binary lacks.
+    index: Option<Section>,
+    stepper: Stepper,
+}
+
+impl Tables {
+    pub(super) fn load(file: &MappedFile) -> Result<Self> {
+        let data = crate::sys::file::map(&file.path)?;
+        let elf = object::File::parse(&*data).map_err(|_| Error::new("it is not an ELF file"))?;
+        if !file.build_id.is_empty()
+            && !debug_file::is_same_build(&file.build_id, debug_file::build_id(&elf))
+        {
+            return Err(Error::new("it has changed since it was traced (its build id differs)"));
+        }
+        let frames = Section::read(&elf, ".eh_frame").filter(|_| elf.is_64());
+        let frames =
+            frames.ok_or_else(|| Error::new("it has no 64-bit unwind tables (.eh_frame)"))?;
+        let index = Section::read(&elf, ".eh_frame_hdr");
+        let sections = framehop::ExplicitModuleSectionInfo {
+            eh_frame_svma: Some(frames.addresses.clone()),
+            eh_frame: Some(Arc::clone(&frames.data)),
+            eh_frame_hdr_svma: index.as_ref().map(|index| index.addresses.clone()),
+            eh_frame_hdr: index.as_ref().map(|index| Arc::clone(&index.data)),
+            ..Default::default()
+        };
+        let stepper = Stepper::new(framehop::Module::new(String::new(), 0..u64::MAX, 0, sections));
+        Ok(Self { code: CodeSegments::read(&elf), entry: elf.entry(), frames, index, stepper })
+    }
+
+    /// `None` where no table covers the instruction. framehop would guess there, and give junk.
+    pub(super) fn rule(&self, offset: FileOffset) -> Option<Rule> {
+        let address = self.code.address(offset)?.0;
+        let Some(entry) = self.entry_for(address) else {
+            let is_entry_code = self.entry != 0 && address.wrapping_sub(self.entry) < ENTRY_CODE;
+            return is_entry_code.then_some(Rule {
+                address,
+                function: self.entry,
+                method: Method::Outermost,
+                frame_pointer: FramePointer::Reused,
+                is_signal_frame: false,
+            });
+        };
+        let mut context = UnwindContext::new();
+        let row =
+            entry.unwind_info_for_address(&self.section(), &self.bases(), &mut context, address);
+        let (method, frame_pointer) = unwind::classify(row.ok()?);
+        // framehop takes only addresses within 4 GiB of the file's base.
+        let is_too_far = method == Method::Offsets && u32::try_from(address).is_err();
+        Some(Rule {
+            address,
+            function: entry.initial_address(),
+            method: if is_too_far { Method::Expressions } else { method },
+            frame_pointer,
+            is_signal_frame: entry.is_signal_trampoline(),
+        })
+    }
+
+    /// The registers of the caller of a frame that has `rule`.
+    pub(super) fn step(
+        &self,
+        rule: Rule,
+        frame: FrameRegisters,
+        cache: &mut Cache,
+        read: &mut ReadWord<'_>,
+    ) -> Option<FrameRegisters> {
+        if rule.method == Method::Offsets {
+            return self.stepper.step(rule.address, frame, cache, read);
+        }
+        let entry = self.entry_for(rule.address)?;
+        let section = self.section();
+        let mut context = UnwindContext::new();
+        let row =
+            entry.unwind_info_for_address(&section, &self.bases(), &mut context, rule.address);
+        unwind::evaluate(&section, row.ok()?, entry.cie().encoding(), frame, read)
+    }
+
+    fn section(&self) -> EhFrame<Slice<'_>> {
+        EhFrame::new(&self.frames.data, LittleEndian)
+    }
+
+    fn bases(&self) -> BaseAddresses {
+        let index = self.index.as_ref().map_or(0, |index| index.addresses.start);
+        BaseAddresses::default().set_eh_frame(self.frames.addresses.start).set_eh_frame_hdr(index)
+    }
+
+    fn entry_for(&self, address: u64) -> Option<FrameDescriptionEntry<Slice<'_>>> {
+        let section = self.section();
+        let bases = self.bases();
+        let Some(index) = &self.index else {
+            return section.fde_for_address(&bases, address, EhFrame::cie_from_offset).ok();
+        };
+        let index = EhFrameHdr::new(&index.data, LittleEndian).parse(&bases, 8).ok()?;
+        index.table()?.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset).ok()
+    }
+}
