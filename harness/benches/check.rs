@@ -1,6 +1,7 @@
-//! What `sdt-check` costs: a static check against `readelf`, and a scenario over its bare command.
+//! What `sdt-check` costs: a static check against `readelf`, a scenario over its bare command, and
+//! ten times the markers.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use sdt_test_support::bench::{self, Row, Unit, medians, seconds};
@@ -14,8 +15,50 @@ fn sdt_check(subcommand: &str, file: impl AsRef<Path>) -> Command {
     command
 }
 
+/// Builds a program that fires each of `count` markers once. Their names start with `prefix`.
+fn many_markers(scratch: &Scratch, prefix: &str, count: usize) -> PathBuf {
+    let name = format!("{prefix}{count}");
+    let site = |n: usize| {
+        format!("DTRACE_PROBE1(app, {prefix}{}_{}, argc);\n", n / 2, ["start", "done"][n % 2])
+    };
+    let sites: String = (0..count).map(site).collect();
+    let source = format!("#include <sys/sdt.h>\nint main(int argc, char **argv) {{\n{sites}}}");
+    scratch.compile("gcc", scratch.write("many.c", source), &[], &name)
+}
+
+/// `init`, `run` and `diff` on ten times the markers, with a rule for each.
+fn scaling(scratch: &Scratch, backend: &str) {
+    let commands = |count: usize| {
+        let program = many_markers(scratch, "old", count);
+        let mut init = sdt_check("init", &program);
+        init.args(["--backend", backend, "--"]).arg(&program);
+        let contract = scratch.write(&format!("{count}.toml"), init.run().exits(0).stdout);
+        let mut run = sdt_check("run", contract);
+        run.args(["--backend", backend]);
+        // Every marker is renamed, which is the most work.
+        let mut diff = sdt_check("diff", &program);
+        diff.arg(many_markers(scratch, "new", count)).args(["--allow", "removed"]);
+        [init, run, diff]
+    };
+    let works = [
+        Some(format!("`init` with a command, under {backend}")),
+        Some(format!("`run` with a rule for each, under {backend}")),
+        (backend == "ptrace").then(|| "`diff`".to_owned()),
+    ];
+    for ((mut large, mut small), work) in
+        commands(10_000).into_iter().zip(commands(1_000)).zip(works)
+    {
+        let Some(work) = work else { continue };
+        let [large, small] = medians(3, [&mut || seconds(&mut large), &mut || seconds(&mut small)]);
+        let row = Row::new(format!("10,000 markers: {work}"), Unit::Seconds, large);
+        row.against("1,000 markers", small).at_most(12.0).print();
+    }
+}
+
 fn main() {
     let scratch = Scratch::default();
+    bench::run("scaling-ptrace", &[Need::SdtHeader], || scaling(&scratch, "ptrace"));
+    bench::run("scaling-perf", &[Need::SdtHeader, Need::Perf], || scaling(&scratch, "perf"));
     bench::run("check-static", &[Need::File(JVM), Need::Program("readelf")], || {
         let contract = scratch.write("jvm.toml", sdt_check("init", JVM).run().exits(0).stdout);
         let mut readelf = || seconds(Command::new("readelf").args(["-n", JVM]));

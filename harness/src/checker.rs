@@ -1,7 +1,8 @@
 //! Checks a contract from start to end: the files, the scenarios in parallel, then coverage.
 
-use std::cell::LazyCell;
+use std::collections::BTreeSet;
 use std::env;
+use std::ffi::OsString;
 use std::num::NonZero;
 use std::path::{self, Path, PathBuf};
 use std::sync::OnceLock;
@@ -12,11 +13,12 @@ use sdt_tracer::internal::count;
 use sdt_tracer::{Backend, Error, Result};
 use wildmatch::WildMatch;
 
-use crate::contract::{Binary, Contract, Scenario, Source, suggest};
+use crate::contract::variables::{BINARY, CONTRACT_DIR};
+use crate::contract::{Binary, Contract, Scenario, Settings, Source, suggest};
 use crate::files::{self, Files};
 use crate::report::{Report, Section, Verdict};
 use crate::rules::statics;
-use crate::scenario::Runner;
+use crate::scenario::{Judge, Runner};
 
 /// Checks a contract, as `sdt-check run` does.
 ///
@@ -27,11 +29,15 @@ use crate::scenario::Runner;
 #[must_use]
 pub struct Checker {
     contract: PathBuf,
-    pub(crate) binary: Option<PathBuf>,
+    binary: Option<PathBuf>,
     pub(crate) scenarios: Vec<String>,
     backend: Backend,
     static_only: bool,
     strict: bool,
+    settings: Settings,
+    accept: bool,
+    keep: bool,
+    pub(crate) show_output: bool,
     pub(crate) jobs: Option<NonZero<usize>>,
     pub(crate) buffer: Option<u64>,
 }
@@ -51,6 +57,10 @@ impl Checker {
             backend: Backend::Auto,
             static_only: false,
             strict: false,
+            settings: Settings::default(),
+            accept: false,
+            keep: false,
+            show_output: false,
             jobs: None,
             buffer: None,
         }
@@ -66,6 +76,28 @@ impl Checker {
     pub fn scenario(mut self, name: impl Into<String>) -> Self {
         self.scenarios.push(name.into());
         self
+    }
+
+    /// Gives `${name}` in the contract a value, as `-D` does.
+    pub fn define(mut self, name: impl Into<String>, value: impl Into<OsString>) -> Self {
+        self.settings.variables.set(name, value);
+        self
+    }
+
+    /// Says that the build has this flavour, for the contract's `when`.
+    pub fn flavor(mut self, name: impl Into<String>) -> Self {
+        self.settings.flavors.insert(name.into());
+        self
+    }
+
+    /// Replaces each snapshot that differs, or is missing.
+    pub fn accept(self, accept: bool) -> Self {
+        Self { accept, ..self }
+    }
+
+    /// Leaves each scenario's directory in place. The report names it.
+    pub fn keep(self, keep: bool) -> Self {
+        Self { keep, ..self }
     }
 
     /// Picks the back end.
@@ -105,38 +137,71 @@ impl Checker {
 
     pub(crate) fn load(&self) -> Result<(Source, Contract)> {
         let source = Source::read(&self.contract)?;
-        Contract::parse(&source).map(|contract| (source, contract))
+        Contract::parse(&source, &self.settings(&source)?).map(|contract| (source, contract))
     }
 
-    /// Refuses a `--scenario` that matches nothing, since a run of no scenario would hold.
+    fn settings(&self, source: &Source) -> Result<Settings> {
+        let mut settings = self.settings.clone();
+        settings.variables.set(CONTRACT_DIR, directory(source)?);
+        Ok(settings)
+    }
+
+    /// Refuses a `--scenario` or `--flavor` that matches nothing, since less would then be checked.
     pub(crate) fn require_picks(&self, loaded: &[(Source, Contract)]) -> Result<()> {
-        let scenarios = loaded.iter().flat_map(|(_, contract)| &contract.scenarios);
-        let names = scenarios.map(|scenario| &*scenario.name.value);
-        match self.scenarios.iter().find(|pick| !names.clone().any(|name| picks(pick, name))) {
-            Some(pick) => Err(Error::new(format!("there is no scenario `{pick}`"))
-                .with_remedy(suggest(pick, names))),
-            None => Ok(()),
+        let contracts = || loaded.iter().map(|(_, contract)| contract);
+        let flavors: BTreeSet<&str> =
+            contracts().flat_map(|it| &it.flavors).map(String::as_str).collect();
+        if let Some(flavor) = self.settings.flavors.iter().find(|it| !flavors.contains(it.as_str()))
+        {
+            let error = Error::new(format!("no `when` names the flavour `{flavor}`"));
+            return Err(match flavors.is_empty() {
+                true => error.with_remedy("leave --flavor out"),
+                false => error.with_remedy(suggest(flavor, flavors)),
+            });
         }
+        let names = contracts().flat_map(|it| &it.scenarios).map(|scenario| &*scenario.name.value);
+        let is_unmatched = |pick: &&String| !names.clone().any(|name| picks(pick, name));
+        let Some(pick) = self.scenarios.iter().find(is_unmatched) else { return Ok(()) };
+        Err(match contracts().flat_map(|it| &it.other_scenarios).find(|name| picks(pick, name)) {
+            Some(name) => Error::new(format!("the scenario `{name}` is for another flavour"))
+                .with_remedy("pass the --flavor that its `when` names"),
+            None => Error::new(format!("there is no scenario `{pick}`"))
+                .with_remedy(suggest(pick, names)),
+        })
     }
 
-    fn files(&self, contract: &Contract, source: &Source, directory: &Path) -> Result<Files> {
+    /// Opens the files under test, and builds them first if the contract says how.
+    pub(crate) fn files(&self, source: &Source, contract: &Contract) -> Result<Files> {
+        let variables = self.settings(source)?.variables;
+        let directory = directory(source)?;
         let binary = match (&self.binary, &contract.binary) {
             (Some(path), _) => files::locate(path, Path::new(""))?,
-            (None, Some(Binary::Path(path))) => files::locate(path.as_ref(), source.directory())?,
-            (None, Some(Binary::Cargo(bin))) => files::cargo_build(bin, directory)?,
+            (None, Some(Binary::Path(path))) => {
+                files::locate(&variables.path(path)?, source.directory())?
+            }
+            (None, Some(Binary::Cargo(bin))) => files::cargo_build(bin, &directory)?,
             (None, None) => {
                 return Err(Error::new(format!("{} names no binary", source.path.display()))
                     .with_remedy("add `binary = \"PATH\"` above its tables, or pass --binary"));
             }
         };
-        let libraries = contract.libraries.iter().map(|library| directory.join(library));
-        Files::open(&Vec::from_iter([binary].into_iter().chain(libraries)))
+        let mut paths = vec![binary];
+        for library in &contract.libraries {
+            paths.push(directory.join(variables.path(library)?));
+        }
+        Files::open(&paths)
     }
 
-    pub(crate) fn check(&self, (source, contract): (Source, Contract)) -> Result<Report> {
-        let directory = path::absolute(Path::new(".").join(source.directory()))?;
-        let files = self.files(&contract, &source, &directory)?;
-        let found = LazyCell::new(|| files.by_marker());
+    pub(crate) fn check(&self, (source, mut contract): (Source, Contract)) -> Result<Report> {
+        let files = self.files(&source, &contract)?;
+        let mut settings = self.settings(&source)?;
+        settings.variables.set(BINARY, files.binary().path());
+        // Expected text is read with the contract, when the binary may not have been built.
+        if source.text.contains(BINARY) {
+            contract = Contract::parse(&source, &settings)?;
+        }
+        let found = files.by_marker();
+        contract.markers.adopt_spellings(|name| found.contains_key(name));
         contract.require_possible(&source, |name| {
             found.get(name).into_iter().flatten().flat_map(|(_, sites)| sites).copied().collect()
         })?;
@@ -145,9 +210,17 @@ impl Checker {
             rules: &contract.markers,
             rows: &rows,
             files: &files,
-            directory,
-            backend: self.backend,
+            variables: &settings.variables,
+            directory: directory(&source)?,
             buffer: self.buffer,
+            keep: self.keep,
+        };
+        let judge = Judge {
+            runner,
+            contract: &source.path,
+            backend: self.backend,
+            accept: self.accept,
+            show_output: self.show_output,
         };
         let is_picked = |scenario: &&Scenario| {
             let by_name = self.scenarios.iter().any(|pick| picks(pick, &scenario.name.value));
@@ -157,7 +230,7 @@ impl Checker {
         let jobs = self.jobs.or(thread::available_parallelism().ok()).map_or(1, NonZero::get);
 
         let mut sections = vec![Section::new("static checks", checks)];
-        for (section, reached) in in_parallel(&picked, jobs, |scenario| runner.run(scenario)) {
+        for (section, reached) in in_parallel(&picked, jobs, |scenario| judge.run(scenario)) {
             sections.push(section);
             for (marker, origin, hits) in reached {
                 let site = rows[marker].sites.iter_mut().find(|(site, _)| *site == origin);
@@ -166,8 +239,8 @@ impl Checker {
                 }
             }
         }
-        let mut notes: Vec<String> =
-            files.missing.iter().map(|error| error.cause().to_owned()).collect();
+        let mut notes = contract.notes.clone();
+        notes.extend(files.missing.iter().map(|error| error.cause().to_owned()));
         let left_out = (contract.scenarios.len() - picked.len()) as u64;
         if left_out > 0 {
             let coverage =
@@ -190,6 +263,11 @@ impl Checker {
         }
         Ok(report)
     }
+}
+
+/// The contract's directory as an absolute path, with no `.` or final slash.
+fn directory(source: &Source) -> Result<PathBuf> {
+    Ok(path::absolute(Path::new(".").join(source.directory()))?.components().collect())
 }
 
 fn picks(pick: &str, name: &str) -> bool {

@@ -6,7 +6,7 @@
 pub enum Verdict {
     /// It holds.
     Passed,
-    /// It holds, but some tracers will have trouble.
+    /// It holds, but some tracers will have trouble; or it fails, and the contract says so.
     Warning,
     /// It cannot be judged on this machine or back end.
     Skipped,
@@ -37,6 +37,8 @@ macro_rules! codes {
         }
 
         impl Code {
+            pub(crate) const ALL: &[Self] = &[$($(Self::$code,)*)*];
+
             pub(crate) fn name(self) -> &'static str {
                 match self {
                     $($(Self::$code => $name,)*)*
@@ -85,16 +87,25 @@ codes! {
         WrongDuration = "wrong-duration",
         WrongLatency = "wrong-latency",
         NotReached = "not-reached",
+        NoWindow = "no-window",
+        NotAlone = "not-alone",
+        WrongSnapshot = "wrong-snapshot",
+        NotVerified = "not-verified",
+        UnexpectedPass = "unexpected-pass",
     }
     Inconclusive {
         CannotRun = "cannot-run",
         Incomplete = "incomplete",
+        NotReady = "not-ready",
     }
     Skipped {
         NoNamespaces = "no-namespaces",
         NoBackend = "no-backend",
         NotTimed = "not-timed",
         UnknownMachine = "unknown-machine",
+        UnresolvedType = "unresolved-type",
+        UndecidedIf = "undecided-if",
+        SkipExit = "skip-exit",
     }
     Warning {
         PerfOperand = "perf-operand",
@@ -102,9 +113,12 @@ codes! {
         SemaphorePage = "semaphore-page",
         SharedSite = "shared-site",
         UnreadableOperand = "unreadable-operand",
+        LiteralSign = "literal-sign",
+        KnownFailure = "known-failure",
     }
     Passed {
         Added = "added",
+        Accepted = "accepted",
     }
 }
 

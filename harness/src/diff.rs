@@ -2,43 +2,59 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sdt_tracer::internal::nearest;
-use sdt_tracer::{ElfFile, SiteFault};
+use sdt_tracer::{ElfFile, Site, SiteFault};
 
-use crate::lint::{no_markers, signatures};
+use crate::lint::{common_signature, no_markers, signatures};
+use crate::renames::Renames;
 use crate::report::{Check, Code, Finding, Report, Section};
 
-/// Each marker's signatures. A note whose code the linker discarded is no marker.
-fn typed(file: &ElfFile) -> BTreeMap<String, String> {
-    let markers = file.markers().into_iter().filter_map(|mut marker| {
-        marker.sites.retain(|site| site.fault != Some(SiteFault::NotInCode));
-        Some((marker.sites.first()?.marker(), signatures(&marker.sites)))
-    });
-    markers.collect()
+/// Each marker's sites. A note whose code the linker discarded is no marker.
+fn markers<'a>(files: &[&'a ElfFile]) -> BTreeMap<String, Vec<&'a Site>> {
+    let mut markers: BTreeMap<String, Vec<&Site>> = BTreeMap::new();
+    let sites = files.iter().flat_map(|file| file.sites());
+    for site in sites.filter(|site| site.fault != Some(SiteFault::NotInCode)) {
+        markers.entry(site.marker()).or_default().push(site);
+    }
+    markers
 }
 
-pub(crate) fn diff(old_file: &ElfFile, new_file: &ElfFile) -> Report {
-    let old = typed(old_file);
-    let new = typed(new_file);
-    let added = || new.keys().filter(|&name| !old.contains_key(name)).map(String::as_str);
+/// Each side is a binary, followed by any libraries that count as a part of it.
+pub(crate) fn diff(old_files: &[&ElfFile], new_files: &[&ElfFile]) -> Report {
+    let old = markers(old_files);
+    let new = markers(new_files);
+    let added: Vec<&str> =
+        new.keys().filter(|&name| !old.contains_key(name)).map(String::as_str).collect();
+    let mut renames = Renames::new(&added);
     let names: BTreeSet<&String> = old.keys().chain(new.keys()).collect();
     let checks = names.into_iter().map(|name| {
         let finding = match (old.get(name), new.get(name)) {
-            (None, Some(types)) => Some(Finding::new(Code::Added, format!("{name}{types} is new"))),
-            (Some(types), None) => {
-                let finding = Finding::new(Code::Removed, format!("{name}{types} is gone"));
+            (None, Some(sites)) => {
+                Some(Finding::new(Code::Added, format!("{name}{} is new", signatures(sites))))
+            }
+            (Some(sites), None) => {
+                let finding =
+                    Finding::new(Code::Removed, format!("{name}{} is gone", signatures(sites)));
                 let renamed =
-                    nearest(name, added()).map(|near| format!("was it renamed to `{near}`?"));
+                    renames.nearest(name).map(|near| format!("was it renamed to `{near}`?"));
                 Some(renamed.into_iter().fold(finding, Finding::help))
             }
-            (Some(before), Some(after)) if before != after => {
+            (Some(before), Some(after)) if is_retyped(before, after) => {
                 let message = format!("the types of {name} have changed");
-                Some(Finding::new(Code::Retyped, message).compare(before, after))
+                Some(
+                    Finding::new(Code::Retyped, message)
+                        .compare(signatures(before), signatures(after)),
+                )
             }
             _ => None,
         };
         Check::new(name, finding)
     });
-    let checks = [Check::new("has markers", no_markers(new_file))].into_iter().chain(checks);
-    Report::of_file(new_file.path().to_owned(), Section::new("diff", checks.collect()))
+    let is_empty = new_files.iter().all(|file| file.sites().is_empty());
+    let has_markers = Check::new("has markers", no_markers(new_files[0]).filter(|_| is_empty));
+    let checks = [has_markers].into_iter().chain(checks);
+    Report::of_file(new_files[0].path().to_owned(), Section::new("diff", checks.collect()))
+}
+
+fn is_retyped(before: &[&Site], after: &[&Site]) -> bool {
+    signatures(before) != signatures(after) && common_signature(before) != common_signature(after)
 }

@@ -1,5 +1,8 @@
 //! What one run of a scenario showed, in the form that rules judge.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
 use sdt_tracer::internal::count;
 use sdt_tracer::{Event, Key, Nanos, Value};
 
@@ -33,7 +36,8 @@ impl<'a> Hit<'a> {
     /// `None` if a part of it could not be read.
     pub(crate) fn key(self, parts: &[Shared]) -> Option<Key> {
         let mut key = Key::default();
-        parts.iter().all(|part| key.push(self.value(part))).then_some(key)
+        let known = |value: Value<'a>| if value.is_null() { Value::Pointer(0) } else { value };
+        parts.iter().all(|part| key.push(known(self.value(part)))).then_some(key)
     }
 }
 
@@ -42,8 +46,14 @@ pub(crate) struct Facts<'a> {
     pub(crate) rules: &'a Markers,
     /// What the static checks found out about each marker.
     pub(crate) rows: &'a ByMarker<MarkerRow>,
-    /// In time order.
+    /// Those that are judged, in time order.
     pub(crate) hits: ByMarker<Vec<Hit<'a>>>,
+    /// A server's hits from before it was ready, unless a window opens later.
+    pub(crate) startup: ByMarker<Vec<Hit<'a>>>,
+    /// The hits that open and close the window. They are not judged, but their sites were reached.
+    pub(crate) boundaries: Vec<Hit<'a>>,
+    /// Why no hit at all can be judged.
+    pub(crate) unjudged: Option<&'static str>,
     /// In time order.
     pub(crate) task_events: Vec<TaskEvent<'a>>,
     pub(crate) loaded: Loaded<'a>,
@@ -55,12 +65,36 @@ pub(crate) struct Facts<'a> {
 impl<'a> Facts<'a> {
     /// The hits of any of `markers`, in time order.
     pub(crate) fn hits_of(&self, markers: &[MarkerId]) -> impl Iterator<Item = Hit<'a>> + use<'a> {
-        let mut hits: Vec<Hit<'a>> =
-            markers.iter().flat_map(|&marker| &self.hits[marker]).copied().collect();
+        in_order(&self.hits, markers).into_iter()
+    }
+
+    /// As [`Self::hits_of`], for the hits of a server's start-up.
+    pub(crate) fn startup_of(&self, markers: &[MarkerId]) -> Vec<Hit<'a>> {
+        in_order(&self.startup, markers)
+    }
+
+    /// Sets the hits that are `is_early` aside as a server's start-up.
+    pub(crate) fn split_off_startup(&mut self, is_early: impl Fn(&Hit<'a>) -> bool) {
+        self.startup = self.hits.map(|_, hits| hits.iter().copied().filter(&is_early).collect());
+        self.retain(|hit| !is_early(hit));
+    }
+
+    /// Every hit that is judged, in time order.
+    pub(crate) fn all_hits(&self) -> Vec<Hit<'a>> {
+        let mut hits: Vec<Hit<'a>> = self.hits.values().flatten().copied().collect();
         hits.sort_by_key(|hit| hit.number);
-        // An order may list a marker twice.
-        hits.dedup_by_key(|hit| hit.number);
-        hits.into_iter()
+        hits
+    }
+
+    /// Judges only the hits that `is_kept`.
+    pub(crate) fn retain(&mut self, is_kept: impl Fn(&Hit<'a>) -> bool) {
+        self.hits = self.hits.map(|_, hits| hits.iter().copied().filter(&is_kept).collect());
+    }
+
+    /// Judges no hit, and lets no check of hits pass.
+    pub(crate) fn give_up(&mut self, why: &'static str) {
+        self.retain(|_| false);
+        self.unjudged = Some(why);
     }
 
     pub(crate) fn name(&self, marker: MarkerId) -> &str {
@@ -75,8 +109,23 @@ impl<'a> Facts<'a> {
     pub(crate) fn blocker(&self, markers: &[MarkerId]) -> Option<String> {
         match markers.iter().find(|&&marker| !self.rows[marker].is_armable) {
             Some(&marker) => Some(format!("{} could not be armed", self.name(marker))),
-            None => (!self.complete).then(|| "events are missing".to_owned()),
+            None if !self.complete => Some("events are missing".to_owned()),
+            None => self.unjudged.map(str::to_owned),
         }
+    }
+
+    /// Why a check of all the hits of the `traced` markers cannot pass. A marker that the files lack
+    /// has a finding of its own, and a scenario need not load every file.
+    pub(crate) fn blocker_of_all(&self, traced: &BTreeSet<MarkerId>) -> Option<String> {
+        let has_sites = |id: &MarkerId| !self.rows[*id].sites.is_empty();
+        let present: Vec<MarkerId> = traced.iter().copied().filter(has_sites).collect();
+        let doubts =
+            |hits: usize| present.iter().map(move |&id| self.loaded.doubt(&self.rows[id], hits));
+        let has_hits = self.hits.values().any(|hits| !hits.is_empty());
+        let none_ran = || doubts(0).collect::<Option<Vec<String>>>()?.pop();
+        (self.blocker(&present))
+            .or_else(|| doubts(1).flatten().next())
+            .or_else(|| (!has_hits).then(none_ran).flatten())
     }
 
     /// Keeps a rule from passing on a run that did not trace its `markers` from start to end.
@@ -100,15 +149,31 @@ impl<'a> Facts<'a> {
         checks
     }
 
-    /// `hit 3, thread 50: app:done(id = 7)`.
-    pub(crate) fn show(&self, hit: &Hit<'_>) -> String {
-        let params = self.rules[hit.marker].params();
+    /// A hit's arguments. Those that have no name are `argN`.
+    pub(crate) fn args(
+        &self,
+        hit: &Hit<'a>,
+    ) -> impl Iterator<Item = (Cow<'a, str>, Value<'a>)> + use<'a> {
+        let params = &self.rules[hit.marker].params;
+        hit.event.args.iter().enumerate().map(move |(at, value)| {
+            let name = params.get(at).and_then(|param| param.name.as_deref());
+            (name.map_or_else(|| format!("arg{}", at + 1).into(), Cow::from), value)
+        })
+    }
+
+    /// `app:done(id = 7)`.
+    pub(crate) fn call(&self, hit: &Hit<'_>) -> String {
+        let params = &self.rules[hit.marker].params;
         let args = hit.event.args.iter().enumerate().map(|(at, value)| match params.get(at) {
-            Some(param) => format!("{} = {}", param.name, brief(value)),
+            Some(param) => format!("{} = {}", param.name.as_deref().unwrap_or("_"), brief(value)),
             None => brief(value),
         });
-        let args = args.collect::<Vec<_>>().join(", ");
-        format!("hit {}, thread {}: {}({args})", hit.number, hit.event.tid, self.name(hit.marker))
+        format!("{}({})", self.name(hit.marker), args.collect::<Vec<_>>().join(", "))
+    }
+
+    /// `hit 3, thread 50: app:done(id = 7)`.
+    pub(crate) fn show(&self, hit: &Hit<'_>) -> String {
+        format!("hit {}, thread {}: {}", hit.number, hit.event.tid, self.call(hit))
     }
 
     pub(crate) fn with_hits(&self, finding: Finding, hits: &[Hit<'_>]) -> Finding {
@@ -128,10 +193,20 @@ impl<'a> Facts<'a> {
     }
 }
 
+fn in_order<'a>(hits: &ByMarker<Vec<Hit<'a>>>, markers: &[MarkerId]) -> Vec<Hit<'a>> {
+    let mut hits: Vec<Hit<'a>> =
+        markers.iter().flat_map(|&marker| &hits[marker]).copied().collect();
+    hits.sort_by_key(|hit| hit.number);
+    // A rule may list a marker twice.
+    hits.dedup_by_key(|hit| hit.number);
+    hits
+}
+
 /// A value, or as much of a long one as fits a line.
 pub(crate) fn brief(value: Value<'_>) -> String {
     const MAX_CHARS: usize = 200;
-    let text = value.to_string();
+    let is_null = value.is_null() && value.as_int().is_none();
+    let text = if is_null { "null".to_owned() } else { value.to_string() };
     match text.char_indices().nth(MAX_CHARS) {
         Some((at, _)) => format!("{}...", &text[..at]),
         None => text,

@@ -1,6 +1,6 @@
 //! Finds, or builds, the files under test, and gathers their sites by marker.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -52,6 +52,29 @@ impl Files {
         &self.all[0]
     }
 
+    /// The named files, and the linked libraries that have markers and belong to the same project.
+    ///
+    /// A library of the system does only if it is named after the binary or shares a provider with
+    /// it, as `libruby` does, or if no other file has markers. The C and C++ runtimes never do.
+    pub(crate) fn own(&self) -> Vec<&ElfFile> {
+        let (named, linked) = self.all.split_at(self.named);
+        let providers: BTreeSet<&str> =
+            named.iter().flat_map(ElfFile::sites).map(|site| &*site.provider).collect();
+        let project = stem(self.binary().path());
+        let marked =
+            || linked.iter().filter(|file| !file.sites().is_empty() && !is_runtime(file.path()));
+        let is_own = |file: &&ElfFile| {
+            !is_installed(file.path())
+                || stem(file.path()) == project
+                || file.sites().iter().any(|site| providers.contains(&*site.provider))
+        };
+        let mut libraries: Vec<&ElfFile> = marked().filter(is_own).collect();
+        if libraries.is_empty() && providers.is_empty() {
+            libraries.extend(marked());
+        }
+        named.iter().chain(libraries).collect()
+    }
+
     /// The file that `path` is a name for.
     pub(crate) fn find(&self, path: &Path) -> Option<&ElfFile> {
         self.all.iter().find(|file| is_same_file(file.path(), path))
@@ -66,6 +89,23 @@ impl Files {
         }
         markers
     }
+}
+
+/// A file's name without `lib` or a version: `ruby` for both `ruby3.1` and `libruby-3.1.so`.
+fn stem(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let name = name.strip_prefix("lib").unwrap_or(&name);
+    name.chars().take_while(|c| !c.is_ascii_digit() && !".-".contains(*c)).collect()
+}
+
+/// Whether it is a library of the C or C++ runtime, several of which have markers.
+pub(crate) fn is_runtime(path: &Path) -> bool {
+    ["c", "m", "ld", "dl", "rt", "pthread", "stdc++", "c++", "gcc_s"].contains(&&*stem(path))
+}
+
+/// Whether it belongs to the system's packages.
+pub(crate) fn is_installed(path: &Path) -> bool {
+    ["/lib", "/lib64", "/usr/lib", "/usr/lib64"].iter().any(|directory| path.starts_with(directory))
 }
 
 /// Opens a file to check. Every site of a debug file would seem to lie outside the code.

@@ -30,13 +30,18 @@ mod code;
 mod contract;
 #[cfg(feature = "cli")]
 mod diff;
+#[cfg(feature = "cli")]
+mod docs;
 mod facts;
 mod files;
 #[cfg(feature = "cli")]
 mod generate;
+mod hit_lines;
 mod lint;
 mod loaded;
 mod marker_id;
+mod provider;
+mod renames;
 mod report;
 mod rules;
 mod sandbox;
@@ -48,9 +53,15 @@ pub use report::{Report, Verdict};
 pub use sdt_tracer::{Backend, Error, ErrorKind, Nanos, Result, Status, Value};
 pub use trace::{Hit, Sandbox, Snapshot, Trace, marker_list};
 
-/// What the project's own command uses. It is no part of the public API, and may change.
-#[cfg(feature = "cli")]
+/// What the project's own command and fuzz target use. It is no part of the public API, and may
+/// change.
 #[doc(hidden)]
 pub mod internal {
+    #[cfg(feature = "cli")]
     pub use crate::cli::main as sdt_check;
+
+    /// The probes that a provider file declares, as text to compare.
+    pub fn declared_probes(content: &[u8]) -> crate::Result<String> {
+        Ok(format!("{:?}", crate::provider::parse_bytes("input", content, &[])?))
+    }
 }

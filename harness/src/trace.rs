@@ -1,6 +1,5 @@
 //! Traces a command from a test, and gives its hits as typed values or as stable text.
 
-use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
@@ -12,6 +11,7 @@ use sdt_tracer::{Backend, ElfFile, Error, Event, Kind, Nanos, Result, Status, Va
 
 use crate::checker::is_strict;
 use crate::contract::{DEFAULT_TIMEOUT, suggest};
+use crate::hit_lines::HitLines;
 use crate::lint::signatures;
 use crate::sandbox::{self, Job, Observed, Probe, Scratch, Tracing};
 
@@ -37,6 +37,7 @@ impl Sandbox {
             stdin: Vec::new(),
             timeout: DEFAULT_TIMEOUT,
             tracing: None,
+            server: None,
         };
         Self { job, events: Vec::new(), files: Vec::new(), backend: Backend::Auto }
     }
@@ -152,7 +153,7 @@ impl Trace {
 
     /// Whether the back end slowed the program so much that its times mean little.
     pub fn is_distorted(&self) -> bool {
-        self.run.cx.quality().distorted
+        self.run.is_distorted()
     }
 
     /// Every hit, in time order.
@@ -252,31 +253,14 @@ impl Snapshot<'_> {
 
 impl fmt::Display for Snapshot<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fn number(seen: &mut HashMap<u64, usize>, value: u64) -> usize {
-            let next = seen.len() + 1;
-            *seen.entry(value).or_insert(next)
-        }
         let mut hits: Vec<Hit<'_>> = self.trace.hits().collect();
         if self.by_thread {
             hits.sort_by_key(Hit::tid);
         }
-        let mut threads = HashMap::new();
-        let mut pointers = HashMap::new();
+        let mut lines = HitLines::new(&self.hidden, HitLines::UNREADABLE);
         for hit in hits {
-            write!(f, "[{}] {}", number(&mut threads, hit.tid().into()), safe(hit.marker()))?;
-            for (field, value) in hit.kind.fields.iter().zip(hit.event.args.iter()) {
-                write!(f, " {}=", field.name)?;
-                match value {
-                    _ if self.hidden.contains(&field.name) => f.write_str("_"),
-                    Value::Pointer(address @ 1..) => {
-                        write!(f, "<ptr{}>", number(&mut pointers, address))
-                    }
-                    // Leave out the reason, because it differs between back ends.
-                    Value::Unreadable(_) => f.write_str("<unreadable>"),
-                    value => write!(f, "{value}"),
-                }?;
-            }
-            writeln!(f)?;
+            let names = hit.kind.fields.iter().map(|field| &field.name);
+            f.write_str(&lines.line(hit.tid(), hit.marker(), names.zip(hit.event.args.iter())))?;
         }
         writeln!(f, "{}", self.trace.status)
     }

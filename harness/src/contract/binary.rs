@@ -25,7 +25,7 @@ pub(super) fn parse(node: &Node<'_>) -> Parsed<Binary> {
     Ok(Binary::Cargo(CargoBin {
         name: table.need("cargo-bin")?.string()?,
         package: table.read("package", Node::string)?,
-        features: table.list("features", Node::string)?,
-        profile: table.read("profile", Node::string)?,
+        features: table.list("features", Node::text)?,
+        profile: table.read("profile", Node::text)?,
     }))
 }

@@ -1,44 +1,38 @@
 //! The `[markers]` table, and the names that scenarios take from it.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::ops::Deref;
 
-use sdt_tracer::internal::nearest;
+use sdt_tracer::internal::{Param, ParamType, Params, nearest};
 use sdt_tracer::{Event, Type, Value};
 
+use super::arguments;
 use super::bounds::Bounds;
 use super::node::{At, Fault, Node, Parsed, Span, suggest};
+use super::when::When;
 use crate::code::Code;
 use crate::marker_id::{ByMarker, MarkerId};
+use crate::provider::Probe;
 
 /// What must be true of one marker in the files.
 #[derive(Debug)]
 pub(crate) struct MarkerRule {
     pub(crate) name: String,
     pub(crate) span: Span,
-    /// `None` leaves the arguments unchecked.
-    pub(crate) args: Option<At<Vec<Param>>>,
+    /// The positional arguments that the contract itself states, if it does.
+    pub(crate) stated: Option<At<Vec<At<Param>>>>,
+    /// What a provider file says of it.
+    pub(crate) declared: Option<At<Probe>>,
+    /// How its arguments are named and read, from both.
+    pub(crate) params: Params,
+    pub(crate) description: Option<String>,
+    pub(crate) when: When,
+    pub(crate) xfail: Option<At<String>>,
     pub(crate) absent: bool,
     pub(crate) sites: Option<At<Bounds<u64>>>,
     pub(crate) semaphore: Option<At<bool>>,
     /// Faults of the file that are known and accepted.
     pub(crate) allow: Vec<Code>,
-}
-
-/// `name: type`, or a name alone for an argument of any type.
-#[derive(Clone, Debug)]
-pub(crate) struct Param {
-    pub(crate) name: String,
-    pub(crate) ty: Option<Type>,
-    pub(crate) span: Span,
-}
-
-impl fmt::Display for Param {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name)?;
-        self.ty.map_or(Ok(()), |ty| write!(f, ": {ty}"))
-    }
 }
 
 /// What a condition looks at in a hit: an argument, the pid or the tid.
@@ -59,72 +53,95 @@ impl Subject {
     }
 }
 
-fn params(node: &Node<'_>) -> Parsed<At<Vec<Param>>> {
-    let mut params: Vec<Param> = Vec::new();
-    for item in node.items()? {
-        let text = item.string()?;
-        let (name, ty) = text.split_once(':').map_or((&*text, None), |(name, ty)| (name, Some(ty)));
-        let name = name.trim();
-        let ty = ty.map(|ty| ty.trim().parse::<Type>()).transpose().map_err(|error| {
-            error.remedy().into_iter().fold(item.fault(error.cause()), Fault::help)
-        })?;
-        // `"i32"` alone would be a name, and the type that was meant would go unchecked.
-        let is_word = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
-        if !is_word || (ty.is_none() && name != "ptr" && name.parse::<Type>().is_ok()) {
-            return Err(item
-                .fault(format!("`{text}` does not start with the argument's name"))
-                .help("write \"name: type\", such as \"fd: i32\""));
-        }
-        if name != "_" && params.iter().any(|param| param.name == name) {
-            return Err(item.fault(format!("two arguments are called `{name}`")));
-        }
-        params.push(Param { name: name.to_owned(), ty, span: item.span });
-    }
-    Ok(node.at(params))
-}
-
 impl MarkerRule {
-    fn parse(node: &Node<'_>) -> Parsed<Self> {
+    /// For a probe of which the contract says nothing.
+    fn of_probe(probe: At<Probe>) -> Parsed<Self> {
+        Ok(Self {
+            name: probe.value.name.clone(),
+            span: probe.span.clone(),
+            stated: None,
+            params: arguments::merge(None, Some(&probe.value), &probe.span)?,
+            description: probe.value.description.clone(),
+            declared: Some(probe),
+            when: When::ALWAYS,
+            xfail: None,
+            absent: false,
+            sites: None,
+            semaphore: None,
+            allow: Vec::new(),
+        })
+    }
+
+    fn parse(node: &Node<'_>, declared: Option<At<Probe>>) -> Parsed<Self> {
         if !node.key.contains(':') {
             let message = format!("the marker `{}` has no provider", node.key);
             return Err(Fault::new(node.key_span.clone(), message)
                 .help("write [markers.\"provider:name\"]"));
         }
-        let table = node.table(&["args", "absent", "sites", "semaphore", "allow"])?;
+        let of_sites = ["args", "sites", "semaphore", "allow"];
+        let table =
+            node.table(&[&of_sites[..], &["absent", "description", "when", "xfail"]].concat())?;
         let absent = table.switch("absent")?;
-        if let Some(span) = absent.clone().filter(|_| node.entries().is_ok_and(|all| all.len() > 1))
+        if let Some((span, key)) = absent.clone().zip(of_sites.iter().find_map(|it| table.get(it)))
         {
-            return Err(Fault::new(span, "a marker that is absent takes no other keys"));
+            return Err(Fault::new(
+                span,
+                format!("a marker that is absent takes no `{}`", key.key),
+            ));
         }
+        let probe = declared.as_ref().map(|probe| &probe.value);
+        let stated = table.read("args", arguments::parse)?;
+        let params = arguments::merge(stated.as_ref().map(|it| &*it.value), probe, &node.span)?;
+        let mut stated = stated.filter(|stated| !arguments::has_only_fields(&stated.value));
+        if let Some(stated) = &mut stated {
+            stated.value.retain(|param| param.value.member.is_none());
+        }
+        let description = table.read("description", Node::string)?;
         Ok(Self {
-            name: node.key.to_owned(),
+            name: probe.map_or(node.key, |probe| &probe.name).to_owned(),
             span: node.key_span.clone(),
-            args: table.read("args", params)?,
+            stated,
+            params,
+            description: description.or_else(|| probe?.description.clone()),
+            when: When::parse(&table, "marker")?,
+            xfail: table.read("xfail", Node::reason)?,
             absent: absent.is_some(),
             sites: table.read("sites", Bounds::count)?,
             semaphore: table.read("semaphore", |node| node.flag().map(|flag| node.at(flag)))?,
             allow: table.list("allow", |node| {
                 node.choice(&Code::ALLOWABLE.map(|code| (code.name(), code)))
             })?,
+            declared,
         })
     }
 
-    pub(crate) fn params(&self) -> &[Param] {
-        self.args.as_ref().map_or(&[], |args| &args.value)
+    /// Whether it must be in this flavour of the build.
+    pub(crate) fn is_required(&self) -> bool {
+        self.when.holds && !self.absent
+    }
+
+    /// Whether the contract or a provider file says what its arguments are.
+    pub(crate) fn has_arguments(&self) -> bool {
+        self.stated.is_some() || self.declared.as_ref().is_some_and(|it| it.value.args.is_some())
+    }
+
+    /// The position of the argument called `name`.
+    pub(crate) fn position(&self, name: &str) -> Option<usize> {
+        self.params.iter().position(|param| param.name.as_deref() == Some(name))
     }
 
     /// Looks up an argument's name, `@pid` or `@tid`, and gives its type where that is stated.
-    pub(super) fn subject(&self, name: &str, span: &Span) -> Parsed<(Subject, Option<Type>)> {
-        let params = self.params();
-        match (name, params.iter().position(|param| param.name == name && name != "_")) {
-            ("@pid", _) => Ok((Subject::Pid, Some(Type::Unsigned(4)))),
-            ("@tid", _) => Ok((Subject::Tid, Some(Type::Unsigned(4)))),
-            (_, Some(at)) => Ok((Subject::Arg(at), params[at].ty)),
+    pub(super) fn subject(&self, name: &str, span: &Span) -> Parsed<(Subject, Option<ParamType>)> {
+        let id = Some(ParamType::Exact(Type::Unsigned(4)));
+        match (name, self.position(name)) {
+            ("@pid", _) => Ok((Subject::Pid, id)),
+            ("@tid", _) => Ok((Subject::Tid, id)),
+            (_, Some(at)) => Ok((Subject::Arg(at), self.params[at].ty.clone())),
             (_, None) => {
-                let names = params.iter().map(|param| &*param.name).chain(["@pid", "@tid"]);
-                let help = match self.args {
-                    Some(_) => suggest(name, names),
-                    None => {
+                let names = self.params.iter().filter_map(|param| param.name.as_deref());
+                let help = match self.has_arguments() {
+                    true => suggest(name, names.chain(["@pid", "@tid"])),
+                    false => {
                         format!("name its arguments with `args` under [markers.\"{}\"]", self.name)
                     }
                 };
@@ -132,6 +149,14 @@ impl MarkerRule {
                 Err(Fault::new(span.clone(), message).help(help))
             }
         }
+    }
+}
+
+/// A name as a provider file spells it. DTrace shows each `__` as `-`.
+fn underscored(name: &str) -> String {
+    match name.split_once(':') {
+        Some((provider, probe)) => format!("{provider}:{}", probe.replace('-', "__")),
+        None => name.to_owned(),
     }
 }
 
@@ -151,25 +176,56 @@ impl Deref for Markers {
 }
 
 impl Markers {
-    pub(super) fn parse(entries: &[Node<'_>]) -> Parsed<Self> {
-        let rules = ByMarker::new(entries.iter().map(MarkerRule::parse).collect::<Parsed<_>>()?);
+    /// The `probes` of the provider files come first, each with its entry if it has one.
+    pub(super) fn parse(entries: &[Node<'_>], probes: Vec<At<Probe>>) -> Parsed<Self> {
+        let mut unused: HashMap<String, usize> =
+            entries.iter().enumerate().map(|(at, entry)| (entry.key.to_owned(), at)).collect();
+        let respelled: HashMap<String, &str> =
+            entries.iter().map(|entry| (underscored(entry.key), entry.key)).collect();
+        let mut rules = Vec::new();
+        for probe in probes {
+            let name = &probe.value.name;
+            let entry = unused.remove(name).or_else(|| unused.remove(*respelled.get(name)?));
+            rules.push(match entry {
+                Some(at) => MarkerRule::parse(&entries[at], Some(probe))?,
+                None => MarkerRule::of_probe(probe)?,
+            });
+        }
+        for entry in entries.iter().filter(|entry| unused.contains_key(entry.key)) {
+            rules.push(MarkerRule::parse(entry, None)?);
+        }
+        let rules = ByMarker::new(rules);
         let ids = rules.iter().map(|(id, rule)| (rule.name.clone(), id)).collect();
         Ok(Self { rules, ids })
+    }
+
+    /// Gives each declared probe the spelling that `is_in_files`. Some emitters write `-` for `__`.
+    pub(crate) fn adopt_spellings(&mut self, is_in_files: impl Fn(&str) -> bool) {
+        let ids: Vec<MarkerId> = self.iter().map(|(id, _)| id).collect();
+        for id in ids {
+            let rule = &mut self.rules[id];
+            let Some((provider, probe)) = rule.name.split_once(':') else { continue };
+            let dashed = format!("{provider}:{}", probe.replace("__", "-"));
+            if rule.declared.is_some() && !is_in_files(&rule.name) && is_in_files(&dashed) {
+                self.ids.insert(dashed.clone(), id);
+                rule.name = dashed;
+            }
+        }
     }
 
     pub(crate) fn id(&self, name: &str) -> Option<MarkerId> {
         self.ids.get(name).copied()
     }
 
-    /// Those that are not listed as absent.
+    /// Those that must be in this flavour of the build.
     pub(crate) fn present(&self) -> impl Iterator<Item = MarkerId> {
-        self.iter().filter(|(_, rule)| !rule.absent).map(|(id, _)| id)
+        self.iter().filter(|(_, rule)| rule.is_required()).map(|(id, _)| id)
     }
 
     /// The marker that `node` names.
     pub(crate) fn find(&self, node: &Node<'_>) -> Parsed<MarkerId> {
         let name = node.string()?;
-        match self.id(&name) {
+        match self.id(&name).or_else(|| self.id(&underscored(&name))) {
             Some(id) if self[id].absent => {
                 Err(node.fault(format!("`{name}` is listed as absent, so it cannot be traced")))
             }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use regex_lite::Regex;
-use sdt_tracer::internal::{hex, quoted};
+use sdt_tracer::internal::{DataModel, hex, quoted};
 use sdt_tracer::{Event, Type, Value};
 use toml::de::DeValue;
 
@@ -19,11 +19,12 @@ enum Test {
     Range(Bounds<Number>),
     OneOf(Vec<Test>),
     Matches(Regex),
+    Null(bool),
 }
 
-fn text(node: &Node<'_>, ty: Option<Type>) -> Parsed<String> {
+fn require_text(node: &Node<'_>, ty: Option<Type>) -> Parsed<()> {
     match ty {
-        Some(Type::Str | Type::Bytes(_)) => node.string(),
+        Some(Type::Str | Type::Bytes(_)) => Ok(()),
         Some(ty) => Err(mismatch(node, ty, "text")),
         None => Err(node
             .fault("an argument with no type cannot be compared with text")
@@ -34,10 +35,10 @@ fn text(node: &Node<'_>, ty: Option<Type>) -> Parsed<String> {
 impl Test {
     fn literal(node: &Node<'_>, ty: Option<Type>) -> Parsed<Self> {
         match (node.value, ty) {
-            (DeValue::String(digits), Some(Type::Bytes(_))) => {
-                Ok(Self::Text(digits.to_lowercase()))
+            (DeValue::String(_), Some(Type::Bytes(_))) => {
+                Ok(Self::Text(node.text()?.to_lowercase()))
             }
-            (DeValue::String(_), _) => text(node, ty).map(Self::Text),
+            (DeValue::String(_), _) => require_text(node, ty).and(node.text()).map(Self::Text),
             (DeValue::Array(_), _) => {
                 Err(node.wrong("one value").help("for a choice, write { one_of = [...] }"))
             }
@@ -46,7 +47,7 @@ impl Test {
     }
 
     /// Why no value of type `ty` can pass this test, or a part of it.
-    fn why_impossible(&self, ty: Type) -> Option<String> {
+    fn why_impossible(&self, ty: Type, is_counted: bool) -> Option<String> {
         let bits = |bytes: u8| u32::from(bytes) * 8;
         let range: Option<(i128, i128)> = match ty {
             Type::Signed(bytes) => Some((-1 << (bits(bytes) - 1), (1 << (bits(bytes) - 1)) - 1)),
@@ -57,7 +58,7 @@ impl Test {
         let is_possible = match (self, ty, range.map(|(min, max)| [min, max].map(Number::Integer)))
         {
             (Self::OneOf(tests), ..) => {
-                return tests.iter().find_map(|test| test.why_impossible(ty));
+                return tests.iter().find_map(|test| test.why_impossible(ty, is_counted));
             }
             (Self::Number(number), _, Some([min, max])) => {
                 (min..=max).contains(number) && number.as_float().fract() == 0.0
@@ -66,14 +67,21 @@ impl Test {
                 bounds.min.is_none_or(|it| it <= max) && bounds.max.is_none_or(|it| it >= min)
             }
             (Self::Text(digits), Type::Bytes(length), _) => {
-                digits.len() == usize::from(length) * 2
+                let most = usize::from(length) * 2;
+                let is_shorter = is_counted && digits.len() < most && digits.len() % 2 == 0;
+                (digits.len() == most || is_shorter)
                     && digits.bytes().all(|it| it.is_ascii_hexdigit())
             }
-            (Self::Text(text), Type::Str, _) => !text.contains('\0'),
+            (Self::Text(text), Type::Str, _) => is_counted || !text.contains('\0'),
+            (Self::Null(_), Type::F32 | Type::F64, _) => false,
             _ => true,
         };
         let holds = match (ty, range) {
             (_, Some((min, max))) => format!("it holds the whole numbers from {min} to {max}"),
+            (Type::F32 | Type::F64, _) => "it is no pointer".to_owned(),
+            (Type::Bytes(length), _) if is_counted => {
+                format!("write up to {length} bytes as pairs of hex digits, with nothing between")
+            }
             (Type::Bytes(length), _) => {
                 format!("write it as {} hex digits, with nothing between", usize::from(length) * 2)
             }
@@ -84,6 +92,7 @@ impl Test {
 
     fn holds(&self, value: Value<'_>) -> bool {
         match (self, value) {
+            (Self::Null(is_null), _) => value.is_null() == *is_null,
             (Self::OneOf(tests), _) => tests.iter().any(|test| test.holds(value)),
             (Self::Number(number), _) => Number::of(value) == Some(*number),
             (Self::Range(bounds), _) => Number::of(value).is_some_and(|n| bounds.contains(n)),
@@ -97,6 +106,17 @@ impl Test {
     }
 }
 
+impl Test {
+    /// As [`Self::holds`], for a string of which only the `start` was read.
+    fn holds_of_cut(&self, start: &[u8]) -> Option<bool> {
+        match self {
+            Self::Null(is_null) => Some(!is_null),
+            Self::Text(text) if !text.as_bytes().starts_with(start) => Some(false),
+            _ => None,
+        }
+    }
+}
+
 impl fmt::Display for Test {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -105,6 +125,8 @@ impl fmt::Display for Test {
             Self::Range(bounds) => write!(f, "{bounds}"),
             Self::OneOf(tests) => write!(f, "one of {}", join(tests, ", ")),
             Self::Matches(regex) => write!(f, "a match for /{regex}/"),
+            Self::Null(true) => f.write_str("null"),
+            Self::Null(false) => f.write_str("not null"),
         }
     }
 }
@@ -122,20 +144,24 @@ impl Matcher {
         if !node.is_table() {
             return Ok(Self(vec![Test::literal(node, ty)?]));
         }
-        let table = node.table(&["min", "max", "one_of", "matches"])?;
+        let table = node.table(&["min", "max", "one_of", "matches", "null"])?;
         let bounds = Bounds::of_table(&table, |node| Number::parse(node, ty))?;
         let range = bounds.min.or(bounds.max).map(|_| Test::Range(bounds));
         let one_of = table.read("one_of", |node| {
             node.one_or_more()?.iter().map(|item| Test::literal(item, ty)).collect()
         })?;
-        let matches = table.read("matches", |node| {
-            Regex::new(&text(node, ty)?)
-                .map_err(|why| node.fault(format!("bad regular expression: {why}")))
-        })?;
-        let tests = [range, one_of.map(Test::OneOf), matches.map(Test::Matches)];
+        let matches =
+            table.read("matches", |node| require_text(node, ty).and_then(|()| node.regex()))?;
+        let null = table.read("null", Node::flag)?.map(Test::Null);
+        let tests = [range, one_of.map(Test::OneOf), matches.map(Test::Matches), null];
+        if let Some(Test::Null(true)) = tests[3]
+            && tests.iter().flatten().count() > 1
+        {
+            return Err(node.fault("a value that is null can meet no other test"));
+        }
         match Vec::from_iter(tests.into_iter().flatten()) {
             tests if tests.is_empty() => {
-                Err(node.fault("give `min`, `max`, `one_of` or `matches`"))
+                Err(node.fault("give `min`, `max`, `one_of`, `matches` or `null`"))
             }
             tests => Ok(Self(tests)),
         }
@@ -143,7 +169,11 @@ impl Matcher {
 
     /// `None` if the value was not read whole, and so can be neither right nor wrong.
     pub(crate) fn holds(&self, value: Value<'_>) -> Option<bool> {
-        is_whole(value).then(|| self.0.iter().all(|test| test.holds(value)))
+        match value {
+            Value::CutStr(start) => all(self.0.iter().map(|test| test.holds_of_cut(start))),
+            Value::Unreadable(_) if !value.is_null() => None,
+            _ => Some(self.0.iter().all(|test| test.holds(value))),
+        }
     }
 }
 
@@ -153,8 +183,17 @@ impl fmt::Display for Matcher {
     }
 }
 
-fn is_whole(value: Value<'_>) -> bool {
-    !matches!(value, Value::Unreadable(_) | Value::CutStr(_))
+/// Whether all `answers` are yes; `None` if that hangs on one that is not known.
+fn all(answers: impl Iterator<Item = Option<bool>>) -> Option<bool> {
+    let mut overall = Some(true);
+    for answer in answers {
+        match answer {
+            Some(false) => return answer,
+            None => overall = None,
+            Some(true) => {}
+        }
+    }
+    overall
 }
 
 /// One entry of `args`, `some` or `where`.
@@ -168,29 +207,42 @@ pub(crate) struct Condition {
 
 impl Condition {
     pub(crate) fn parse_all(node: &Node<'_>, marker: &MarkerRule) -> Parsed<Vec<Self>> {
-        let parse = |entry: &Node<'_>| {
-            let (subject, ty) = marker.subject(entry.key, &entry.key_span)?;
-            // In `[scenario.expect.args.fd]`, the value's span starts before the key's.
-            let span = entry.key_span.start.min(entry.span.start)..entry.span.end;
-            let condition = Self {
-                name: entry.key.to_owned(),
-                subject,
-                matcher: Matcher::parse(entry, ty)?,
-                span,
-            };
-            condition.require_possible(ty.as_slice()).map(|()| condition)
-        };
-        node.entries()?.iter().map(parse).collect()
+        node.entries()?.iter().map(|entry| Self::parse(entry, marker)).collect()
+    }
+
+    pub(crate) fn parse(entry: &Node<'_>, marker: &MarkerRule) -> Parsed<Self> {
+        let (subject, written) = marker.subject(entry.key, &entry.key_span)?;
+        let ty = written.as_ref().map(|ty| ty.resolve(DataModel::HOST));
+        // In `[scenario.expect.args.fd]`, the value's span starts before the key's.
+        let span = entry.key_span.start.min(entry.span.start)..entry.span.end;
+        let condition =
+            Self { name: entry.key.to_owned(), subject, matcher: Matcher::parse(entry, ty)?, span };
+        let is_counted = written.is_some_and(|ty| ty.length().is_some());
+        condition.require_possible(ty.as_slice(), is_counted).map(|()| condition)
     }
 
     /// Refuses a value that an argument of none of these `types` can hold. It would match nothing,
     /// and so make `count = 0` pass.
-    pub(crate) fn require_possible(&self, types: &[Type]) -> Parsed<()> {
-        let why = |&ty: &Type| self.matcher.0.iter().find_map(|test| test.why_impossible(ty));
+    pub(crate) fn require_possible(&self, types: &[Type], is_counted: bool) -> Parsed<()> {
+        let tests = &self.matcher.0;
+        let why = |&ty: &Type| tests.iter().find_map(|test| test.why_impossible(ty, is_counted));
         match types.iter().map(why).collect::<Option<Vec<String>>>().and_then(|mut it| it.pop()) {
             Some(why) => Err(Fault::new(self.span.clone(), why)),
             None => Ok(()),
         }
+    }
+
+    /// Whether `hit` meets them all; `None` if that hangs on a value that was not read.
+    pub(crate) fn all_hold<'a>(
+        conditions: impl IntoIterator<Item = &'a Self>,
+        hit: &Event,
+    ) -> Option<bool> {
+        all(conditions.into_iter().map(|condition| condition.holds(hit)))
+    }
+
+    /// `id is 2 and item is "tea"`.
+    pub(crate) fn describe(conditions: &[Self]) -> String {
+        conditions.iter().map(Self::to_string).collect::<Vec<_>>().join(" and ")
     }
 
     /// As [`Matcher::holds`].

@@ -1,23 +1,40 @@
 //! A contract as plain data. Whatever a finding may point at keeps its place in the file.
 
+mod arguments;
 mod binary;
 mod bounds;
 mod markers;
 mod matcher;
 mod node;
 mod number;
+mod pattern;
+mod providers;
+mod rule;
 mod scenario;
+mod server;
+mod settings;
 mod shared;
 mod source;
+mod status;
+pub(crate) mod variables;
+mod when;
 
-use sdt_tracer::{Error, Result, Site};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use sdt_tracer::internal::count;
+use sdt_tracer::{Error, Result, Site, Type};
 
 pub(crate) use binary::{Binary, CargoBin};
 pub(crate) use bounds::Bounds;
-pub(crate) use markers::{MarkerRule, Markers, Param, Subject};
+pub(crate) use markers::{MarkerRule, Markers, Subject};
 pub(crate) use matcher::{Condition, Matcher};
-pub(crate) use node::{At, Fault, Node, Parsed, Span, suggest};
+pub(crate) use node::{At, Fault, Node, Parsed, Span, Table, suggest};
+pub(crate) use pattern::{Pattern, Where};
+pub(crate) use rule::Rule;
 pub(crate) use scenario::{DEFAULT_TIMEOUT, Scenario};
+pub(crate) use server::{Invocation, Ready, Server};
+use settings::Scope;
+pub(crate) use settings::Settings;
 pub(crate) use shared::Shared;
 pub(crate) use source::Source;
 
@@ -34,12 +51,20 @@ pub(crate) struct Contract {
     pub(crate) exhaustive: Option<Span>,
     pub(crate) coverage: Option<At<Coverage>>,
     pub(crate) markers: Markers,
+    /// Those that apply to this flavour of the build.
     pub(crate) scenarios: Vec<Scenario>,
+    /// The names of the others.
+    pub(crate) other_scenarios: Vec<String>,
+    /// Every flavour that it names.
+    pub(crate) flavors: BTreeSet<String>,
+    /// What the settings made of it that a user may not expect.
+    pub(crate) notes: Vec<String>,
 }
 
 impl Contract {
-    pub(crate) fn parse(source: &Source) -> Result<Self> {
-        parse(&source.text).map_err(|fault| locate(fault, source))
+    pub(crate) fn parse(source: &Source, settings: &Settings) -> Result<Self> {
+        let scope = Scope::new(settings.clone(), source.directory().to_owned());
+        parse(&source.text, &scope).map_err(|fault| locate(fault, source))
     }
 
     /// Refuses values that an argument with no stated type cannot hold. `sites` gives a marker's.
@@ -48,11 +73,16 @@ impl Contract {
         source: &Source,
         sites: impl Fn(&str) -> Vec<&'a Site>,
     ) -> Result<()> {
-        for expect in self.scenarios.iter().flat_map(|scenario| &scenario.expects) {
-            let rule = &self.markers[expect.marker.value];
-            expect
-                .require_possible(rule, &sites(&rule.name))
-                .map_err(|fault| locate(fault, source))?;
+        for (marker, condition) in self.scenarios.iter().flat_map(Scenario::conditions) {
+            let rule = &self.markers[marker];
+            if let Subject::Arg(at) = condition.subject
+                && rule.params[at].ty.is_none()
+            {
+                let sites = sites(&rule.name);
+                let types: Vec<Type> =
+                    sites.iter().filter_map(|site| Some(site.args.get(at)?.ty)).collect();
+                condition.require_possible(&types, false).map_err(|fault| locate(fault, source))?;
+            }
         }
         Ok(())
     }
@@ -64,9 +94,9 @@ fn locate(Fault { span, message, help }: Fault, source: &Source) -> Error {
     help.into_iter().fold(error, Error::with_remedy)
 }
 
-fn parse(text: &str) -> Parsed<Contract> {
+fn parse(text: &str, scope: &Scope) -> Parsed<Contract> {
     let document = node::document(text)?;
-    let root = Node::root(&document);
+    let root = Node::root(&document, scope);
     // Check the version first, because a later version may have keys that we would refuse.
     if let Some(version) = root.entries()?.into_iter().find(|entry| entry.key == "version")
         && version.count()? != VERSION
@@ -78,6 +108,7 @@ fn parse(text: &str) -> Parsed<Contract> {
         "version",
         "binary",
         "libraries",
+        "provider",
         "exhaustive",
         "coverage",
         "markers",
@@ -85,21 +116,13 @@ fn parse(text: &str) -> Parsed<Contract> {
     ])?;
     root.need("version").map_err(|fault| fault.help("start the file with `version = 1`"))?;
     let entries = root.read("markers", Node::entries)?.unwrap_or_default();
-    let markers = Markers::parse(&entries)?;
-    if entries.is_empty() {
+    let probes = root.read("provider", providers::read)?.unwrap_or_default();
+    let markers = Markers::parse(&entries, probes)?;
+    if markers.values().len() == 0 {
         return Err(Fault::new(0..0, "the contract lists no markers, so it would check nothing")
             .help("add [markers.\"provider:name\"]; `sdt-check init BINARY` lists them all"));
     }
-    let mut scenarios: Vec<Scenario> = Vec::new();
-    for node in root.list("scenario", |node| Ok(node.clone()))? {
-        let scenario = Scenario::parse(&node, &markers)?;
-        if scenarios.iter().any(|other| other.name.value == scenario.name.value) {
-            let At { value, span } = scenario.name;
-            return Err(Fault::new(span, format!("two scenarios are called `{value}`"))
-                .help("give each a name of its own"));
-        }
-        scenarios.push(scenario);
-    }
+    let (scenarios, other_scenarios) = scenarios(&root, &markers)?;
     Ok(Contract {
         binary: root.read("binary", binary::parse)?,
         libraries: root.list("libraries", Node::string)?,
@@ -107,5 +130,51 @@ fn parse(text: &str) -> Parsed<Contract> {
         coverage: root.read("coverage", Coverage::parse)?,
         markers,
         scenarios,
+        other_scenarios,
+        flavors: scope.flavors.take(),
+        notes: notes(scope),
     })
+}
+
+/// The scenarios of this flavour, and the names of the others.
+fn scenarios(root: &Table<'_>, markers: &Markers) -> Parsed<(Vec<Scenario>, Vec<String>)> {
+    let mut scenarios = Vec::new();
+    let mut others = Vec::new();
+    let mut names = HashSet::new();
+    let mut snapshots = HashSet::new();
+    for node in root.list("scenario", |node| Ok(node.clone()))? {
+        let scenario = Scenario::parse(&node, markers)?;
+        let At { value: name, span } = scenario.name.clone();
+        if !names.insert(name.clone()) {
+            return Err(Fault::new(span, format!("two scenarios are called `{name}`"))
+                .help("give each a name of its own"));
+        }
+        if !scenario.when.holds {
+            others.push(name);
+            continue;
+        }
+        if let Some(path) = scenario.snapshot.as_ref().map(|snapshot| &snapshot.path)
+            && !snapshots.insert(path.value.clone())
+        {
+            return Err(Fault::new(path.span.clone(), "two scenarios have this snapshot")
+                .help("give each a file of its own"));
+        }
+        scenarios.push(scenario);
+    }
+    Ok((scenarios, others))
+}
+
+fn notes(scope: &Scope) -> Vec<String> {
+    let mut left_out: BTreeMap<String, BTreeMap<&str, u64>> = BTreeMap::new();
+    for (noun, when) in scope.left_out.take() {
+        *left_out.entry(when).or_default().entry(noun).or_default() += 1;
+    }
+    let of_flavors = left_out.into_iter().map(|(when, counts)| {
+        let counts: Vec<String> = counts.into_iter().map(|(noun, n)| count(n, noun)).collect();
+        format!("left out for `when` {when}: {}; see --flavor", counts.join(", "))
+    });
+    let of_variables = scope.undefined.take().into_iter().map(|name| {
+        format!("${{{name}}} has no value, so it is expected as written; pass -D {name}=VALUE")
+    });
+    of_flavors.chain(of_variables).collect()
 }

@@ -1,12 +1,17 @@
 //! Typed reading of TOML values that know their key and place. Serde's derived readers lose the
 //! place of a value that can take several forms, and do not suggest the nearest key.
 
+use std::ffi::{OsStr, OsString};
 use std::ops::Range;
+use std::path::PathBuf;
 use std::time::Duration;
 
+use sdt_tracer::Error;
 use sdt_tracer::internal::{nearest, some_of};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+
+use super::settings::Scope;
 
 /// A range of bytes in the contract's text.
 pub(crate) type Span = Range<usize>;
@@ -38,6 +43,11 @@ impl Fault {
         Self { span, message: message.into(), help: None }
     }
 
+    pub(crate) fn of(span: &Span, error: &Error) -> Self {
+        let help = error.remedy().map(str::to_owned);
+        Self { span: span.clone(), message: error.cause().to_owned(), help }
+    }
+
     pub(crate) fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
     }
@@ -59,11 +69,12 @@ pub(crate) struct Node<'a> {
     pub(crate) key_span: Span,
     pub(crate) value: &'a DeValue<'a>,
     pub(crate) span: Span,
+    pub(super) scope: &'a Scope,
 }
 
 impl<'a> Node<'a> {
-    pub(crate) fn root(value: &'a DeValue<'a>) -> Self {
-        Self { key: "the contract", key_span: 0..0, value, span: 0..0 }
+    pub(crate) fn root(value: &'a DeValue<'a>, scope: &'a Scope) -> Self {
+        Self { key: "the contract", key_span: 0..0, value, span: 0..0, scope }
     }
 
     pub(crate) fn at<T>(&self, value: T) -> At<T> {
@@ -86,6 +97,53 @@ impl<'a> Node<'a> {
 
     pub(crate) fn string(&self) -> Parsed<String> {
         self.value.as_str().map(str::to_owned).ok_or_else(|| self.wrong("text in quotes"))
+    }
+
+    /// A string, with its variables filled in.
+    pub(crate) fn text(&self) -> Parsed<String> {
+        self.substituted(OsStr::to_owned)
+    }
+
+    /// A regular expression, in which a variable's value stands for itself.
+    pub(crate) fn regex(&self) -> Parsed<regex_lite::Regex> {
+        let pattern =
+            self.substituted(|value| regex_lite::escape(&value.to_string_lossy()).into())?;
+        // Variables that have no value yet stand for themselves too.
+        let undefined = self.scope.undefined.borrow();
+        let literal = |pattern: String, name: &String| {
+            pattern.replace(&format!("${{{name}}}"), &format!("\\$\\{{{name}\\}}"))
+        };
+        regex_lite::Regex::new(&undefined.iter().fold(pattern, literal))
+            .map_err(|why| self.fault(format!("bad regular expression: {why}")))
+    }
+
+    fn substituted(&self, quote: impl Fn(&OsStr) -> OsString) -> Parsed<String> {
+        let written = self.string()?;
+        let expansion = self.scope.settings.variables.substitute(&written, false, quote);
+        self.scope
+            .undefined
+            .borrow_mut()
+            .extend(expansion.undefined.into_iter().map(str::to_owned));
+        Ok(expansion.text.display().to_string())
+    }
+
+    /// A path from the contract's directory.
+    pub(crate) fn path(&self) -> Parsed<PathBuf> {
+        let path = self.scope.settings.variables.path(&self.string()?);
+        Ok(self.scope.directory.join(path.map_err(|error| Fault::of(&self.span, &error))?))
+    }
+
+    /// A program and its arguments.
+    pub(crate) fn command(&self) -> Parsed<Vec<String>> {
+        let help = "write [\"program\", \"argument\"]; for a shell, [\"sh\", \"-c\", \"...\"]";
+        self.items().map_err(|fault| fault.help(help))?;
+        self.one_or_more()?.iter().map(Self::string).collect()
+    }
+
+    /// The reason that `xfail` gives.
+    pub(crate) fn reason(&self) -> Parsed<At<String>> {
+        let reason = self.string().map_err(|fault| fault.help("say why it fails"))?;
+        Ok(self.at(reason))
     }
 
     pub(crate) fn flag(&self) -> Parsed<bool> {
@@ -161,6 +219,7 @@ impl<'a> Node<'a> {
             key_span: key.span(),
             value: value.get_ref(),
             span: value.span(),
+            scope: self.scope,
         });
         Ok(entries.collect())
     }
@@ -186,6 +245,11 @@ pub(crate) struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
+    /// `value`, at the place of the whole table.
+    pub(crate) fn at<T>(&self, value: T) -> At<T> {
+        self.whole.at(value)
+    }
+
     pub(crate) fn get(&self, key: &str) -> Option<&Node<'a>> {
         self.entries.iter().find(|entry| entry.key == key)
     }

@@ -3,27 +3,57 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use nix::sys::signal::Signal;
 use sdt_tracer::internal::{backend_name, backends};
 use sdt_tracer::{Backend, Status, Type};
 use wildmatch::WildMatch;
 
 use super::markers::Markers;
-use super::matcher::Matcher;
-use super::node::{At, Node, Parsed, Span, Table};
-use crate::facts::Facts;
+use super::matcher::{Condition, Matcher};
+use super::node::{At, Fault, Node, Parsed, Span, Table};
+use super::rule::Rule;
+use super::server::{Invocation, Server};
+use super::status;
+use super::when::When;
 use crate::marker_id::MarkerId;
-use crate::report::Check;
-use crate::rules::{Expect, Order, Pair};
+use crate::rules::{SnapshotRule, Window};
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+
+const KEYS: [&str; 25] = [
+    "name",
+    "when",
+    "args",
+    "command",
+    "server",
+    "setup",
+    "env",
+    "stdin",
+    "user",
+    "backend",
+    "timeout",
+    "exit",
+    "skip_exit",
+    "stdout",
+    "same_untraced",
+    "trace",
+    "from",
+    "until",
+    "alone",
+    "xfail",
+    "snapshot",
+    "verify",
+    "expect",
+    "pair",
+    "order",
+];
 
 #[derive(Debug)]
 pub(crate) struct Scenario {
     pub(crate) name: At<String>,
-    pub(crate) args: Vec<String>,
-    /// What to run in place of the binary.
-    pub(crate) command: Option<Vec<String>>,
+    pub(super) when: When,
+    /// `None` runs the binary with no arguments or, beside a server, nothing.
+    pub(crate) invocation: Option<Invocation>,
+    pub(crate) server: Option<Server>,
     /// What to run first, untraced, in the same directory.
     pub(crate) setup: Option<Vec<String>>,
     pub(crate) env: Vec<(String, String)>,
@@ -32,28 +62,16 @@ pub(crate) struct Scenario {
     pub(crate) backend: Option<At<Backend>>,
     pub(crate) timeout: At<Duration>,
     pub(crate) exit: At<Status>,
+    pub(crate) skip_exit: Option<At<Status>>,
     pub(crate) stdout: Option<At<Matcher>>,
     pub(crate) same_untraced: Option<Span>,
     /// The markers to arm.
     pub(crate) traced: BTreeSet<MarkerId>,
-    pub(crate) expects: Vec<Expect>,
-    pub(crate) pairs: Vec<Pair>,
-    pub(crate) orders: Vec<Order>,
-}
-
-fn command(node: &Node<'_>) -> Parsed<Vec<String>> {
-    let help = "write [\"program\", \"argument\"]; for a shell, [\"sh\", \"-c\", \"...\"]";
-    node.items().map_err(|fault| fault.help(help))?;
-    node.one_or_more()?.iter().map(Node::string).collect()
-}
-
-fn exit(node: &Node<'_>) -> Parsed<At<Status>> {
-    if node.value.is_str() {
-        let signals: Vec<_> = Signal::iterator().map(|signal| (signal.as_str(), signal)).collect();
-        return Ok(node.at(Status::Killed(node.choice(&signals)? as i32)));
-    }
-    let code = u8::try_from(node.integer()?).map_err(|_| node.fault("a status is 0 to 255"))?;
-    Ok(node.at(Status::Exited(code.into())))
+    pub(crate) window: Window,
+    pub(crate) rules: Vec<Rule>,
+    pub(crate) snapshot: Option<SnapshotRule>,
+    pub(crate) verify: Option<At<Vec<String>>>,
+    pub(crate) xfail: Option<At<String>>,
 }
 
 /// The markers that `trace` names; by default, all.
@@ -62,82 +80,89 @@ fn traced(table: &Table<'_>, rules: &Markers) -> Parsed<BTreeSet<MarkerId>> {
         return Ok(rules.present().collect());
     }
     let named = table.list("trace", |node| {
-        let glob = WildMatch::new(&node.string()?);
-        match Vec::from_iter(rules.present().filter(|&at| glob.matches(&rules[at].name))) {
+        let text = node.string()?;
+        let glob = WildMatch::new(&text);
+        let listed = rules.iter().take_while(|_| text.contains(['*', '?']));
+        let matching = listed.filter(|(_, rule)| !rule.absent && glob.matches(&rule.name));
+        match Vec::from_iter(matching.map(|(id, _)| id)) {
             none if none.is_empty() => rules.find(node).map(|at| vec![at]),
             some => Ok(some),
         }
     })?;
-    Ok(named.into_iter().flatten().collect())
+    Ok(named.into_iter().flatten().filter(|&id| rules[id].is_required()).collect())
 }
 
 impl Scenario {
     pub(super) fn parse(node: &Node<'_>, rules: &Markers) -> Parsed<Self> {
-        let table = node.table(&[
-            "name",
-            "args",
-            "command",
-            "setup",
-            "env",
-            "stdin",
-            "user",
-            "backend",
-            "timeout",
-            "exit",
-            "stdout",
-            "same_untraced",
-            "trace",
-            "expect",
-            "pair",
-            "order",
-        ])?;
-        if let Some(args) = table.get("args").filter(|_| table.get("command").is_some()) {
-            return Err(args
-                .fault("a scenario takes `args` or `command`, not both")
-                .help("put the arguments at the end of `command`"));
-        }
+        let table = node.table(&KEYS)?;
+        let invocation = Invocation::parse(&table, "scenario")?;
         let name = table.need("name").and_then(|name| Ok(name.at(name.string()?)))?;
         let variable = |entry: &Node<'_>| Ok((entry.key.to_owned(), entry.string()?));
         let env = table.read("env", Node::entries)?.unwrap_or_default();
         let backends: Vec<(&str, Backend)> = backends().map(|it| (backend_name(it), it)).collect();
         let timeout = |node: &Node<'_>| Ok(node.at(node.duration()?));
+        let timeout = table.read_or("timeout", timeout, DEFAULT_TIMEOUT, &name.span)?;
         let mut scenario = Self {
-            args: table.list("args", Node::string)?,
-            command: table.read("command", command)?,
-            setup: table.read("setup", command)?,
+            when: When::parse(&table, "scenario")?,
+            invocation,
+            server: table.read("server", |node| Server::parse(node, rules, timeout.value))?,
+            setup: table.read("setup", Node::command)?,
             env: env.iter().map(variable).collect::<Parsed<_>>()?,
             stdin: table.read("stdin", Node::string)?.unwrap_or_default(),
             user: table.read("user", Node::string)?,
             backend: table.read("backend", |node| Ok(node.at(node.choice(&backends)?)))?,
-            timeout: table.read_or("timeout", timeout, DEFAULT_TIMEOUT, &name.span)?,
-            exit: table.read_or("exit", exit, Status::Exited(0), &name.span)?,
+            timeout,
+            exit: table.read_or("exit", status::code_or_signal, Status::Exited(0), &name.span)?,
+            skip_exit: table.read("skip_exit", status::code)?,
             stdout: table
                 .read("stdout", |node| Ok(node.at(Matcher::parse(node, Some(Type::Str))?)))?,
             same_untraced: table.switch("same_untraced")?,
             traced: traced(&table, rules)?,
-            expects: table.list("expect", |node| Expect::parse(node, rules))?,
-            pairs: table.list("pair", |node| Pair::parse(node, rules))?,
-            orders: table.list("order", |node| Order::parse(node, rules))?,
+            window: Window::parse(&table, rules)?,
+            rules: Rule::parse_all(&table, rules)?,
+            snapshot: table.read("snapshot", |node| SnapshotRule::parse(node, rules))?,
+            verify: table.read("verify", |node| Ok(node.at(node.command()?)))?,
+            xfail: table.read("xfail", Node::reason)?,
             name,
         };
-        scenario.traced.extend(scenario.expects.iter().map(|expect| expect.marker.value));
-        scenario.traced.extend(scenario.pairs.iter().flat_map(Pair::markers));
-        scenario.traced.extend(scenario.orders.iter().flat_map(|order| &order.markers.value));
-        Ok(scenario)
+        scenario.traced.extend(scenario.boundary_markers());
+        scenario.traced.extend(scenario.rules.iter().flat_map(|rule| &rule.markers.value));
+        scenario.require_consistent(rules).map(|()| scenario)
     }
 
-    /// Checks each of its rules against the hits of one run.
-    pub(crate) fn check_hits(&self, facts: &Facts<'_>) -> Vec<Check> {
-        let expects = self.expects.iter().flat_map(|rule| {
-            facts.unless_doubted(&rule.marker.map(|&id| vec![id]), rule.check(facts))
-        });
-        let pairs = self.pairs.iter().flat_map(|rule| {
-            facts.unless_doubted(&rule.starts.map(|_| rule.markers()), rule.check(facts))
-        });
-        let orders = self
-            .orders
-            .iter()
-            .flat_map(|rule| facts.unless_doubted(&rule.markers, vec![rule.check(facts)]));
-        expects.chain(pairs).chain(orders).collect()
+    /// The markers that say which hits are judged. Every run must arm them.
+    pub(crate) fn boundary_markers(&self) -> Vec<MarkerId> {
+        let ready = self.server.as_ref().and_then(Server::ready_marker);
+        self.window.ends().map(|end| end.marker.value).chain(ready).collect()
+    }
+
+    fn require_consistent(&self, rules: &Markers) -> Parsed<()> {
+        if let Some(skip) = self.skip_exit.as_ref().filter(|skip| skip.value == self.exit.value) {
+            return Err(Fault::new(
+                skip.span.clone(),
+                "`skip_exit` is the status that `exit` expects",
+            )
+            .help("the scenario would never be judged"));
+        }
+        let ready = self.server.as_ref().and_then(Server::ready_marker);
+        if let Some(span) = self.same_untraced.clone().filter(|_| ready.is_some()) {
+            return Err(Fault::new(span, "an untraced server cannot get ready by a marker")
+                .help("wait for a path, a port or its output"));
+        }
+        let mut boundaries = self.boundary_markers().into_iter().map(|id| &rules[id]);
+        match boundaries.find(|marker| self.when.holds && !marker.when.holds) {
+            None => Ok(()),
+            Some(marker) => {
+                let message = format!("it needs {}, which this flavour lacks", marker.name);
+                Err(Fault::new(self.name.span.clone(), message)
+                    .help("give the scenario the marker's `when`"))
+            }
+        }
+    }
+
+    /// Each condition on a value, with the marker whose hits it looks at.
+    pub(super) fn conditions(&self) -> impl Iterator<Item = (MarkerId, &Condition)> {
+        let of_window = self.window.ends().flat_map(|end| end.each_condition());
+        of_window.chain(self.rules.iter().flat_map(Rule::conditions))
     }
 }

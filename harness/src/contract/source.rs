@@ -15,6 +15,7 @@ const MAX_SIZE: u64 = 16 << 20;
 pub(crate) struct Source {
     pub(crate) path: PathBuf,
     pub(crate) text: String,
+    line_starts: Vec<usize>,
 }
 
 impl Source {
@@ -27,14 +28,19 @@ impl Source {
         })?;
         let text = decode(bytes).during(|| format!("cannot read {}", path.display()))?;
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        Ok(Self { path: path.to_owned(), text })
+        Ok(Self::new(path.to_owned(), text))
+    }
+
+    pub(crate) fn new(path: PathBuf, text: String) -> Self {
+        let later = text.match_indices('\n').map(|(at, _)| at + 1);
+        Self { line_starts: [0].into_iter().chain(later).collect(), path, text }
     }
 
     /// The line and column of a byte, from 1.
     pub(crate) fn position(&self, offset: usize) -> (usize, usize) {
-        let before = &self.text[..self.text.floor_char_boundary(offset)];
-        let line = before.rsplit('\n').next().unwrap_or_default();
-        (before.matches('\n').count() + 1, line.chars().count() + 1)
+        let offset = self.text.floor_char_boundary(offset);
+        let line = self.line_starts.partition_point(|&start| start <= offset);
+        (line, self.text[self.line_starts[line - 1]..offset].chars().count() + 1)
     }
 
     /// The directory that the contract's relative paths count from.

@@ -2,11 +2,14 @@
 
 mod perf_compat;
 mod sites;
+mod types;
 
 use sdt_tracer::{ElfFile, Site};
 
-pub(crate) use sites::{faults, no_base, no_markers, signature, signatures};
-use sites::{mixed_types, shared_sites};
+use sites::shared_sites;
+pub(crate) use sites::{faults, no_base, no_markers};
+use types::mixed_types;
+pub(crate) use types::{common_signature, common_types, is_literal_of, signatures};
 
 use crate::report::{Check, Report, Section};
 

@@ -116,30 +116,3 @@ pub(crate) fn faults(file: &ElfFile, sites: &[&Site]) -> Vec<Finding> {
     );
     of_code.chain(bad_semaphore).chain(several).collect()
 }
-
-/// A site's declared types: `(i32, u64)`.
-pub(crate) fn signature(site: &Site) -> String {
-    let types: Vec<String> = site.args.iter().map(|arg| arg.ty.to_string()).collect();
-    format!("({})", types.join(", "))
-}
-
-/// The different signatures of some sites, each once.
-pub(crate) fn signatures(sites: &[&Site]) -> String {
-    let distinct: BTreeSet<String> = sites.iter().copied().map(signature).collect();
-    Vec::from_iter(distinct).join(" and ")
-}
-
-pub(super) fn mixed_types(sites: &[&Site]) -> Option<Finding> {
-    let first = signature(sites[0]);
-    let mixed = sites.iter().any(|site| signature(site) != first);
-    site_finding(
-        sites,
-        |site| mixed.then(|| format!(": {}", signature(site))),
-        |_| {
-            let message = format!("the types of {} differ between its sites", sites[0].marker());
-            Finding::new(Code::MixedTypes, message).help(
-                "cast the arguments to one type at every site; in C, a bare constant is an int",
-            )
-        },
-    )
-}

@@ -49,12 +49,20 @@ impl Finding {
 
     /// Keeps the first few lines, and says how many more there are.
     pub(crate) fn evidence(
+        self,
+        lines: impl IntoIterator<Item = String, IntoIter: ExactSizeIterator>,
+    ) -> Self {
+        self.evidence_up_to(MAX_EVIDENCE, lines)
+    }
+
+    pub(crate) fn evidence_up_to(
         mut self,
+        limit: usize,
         lines: impl IntoIterator<Item = String, IntoIter: ExactSizeIterator>,
     ) -> Self {
         let lines = lines.into_iter();
-        let more = lines.len().saturating_sub(MAX_EVIDENCE);
-        self.evidence.extend(lines.take(MAX_EVIDENCE));
+        let more = lines.len().saturating_sub(limit);
+        self.evidence.extend(lines.take(limit));
         self.evidence.extend((more > 0).then(|| format!("and {more} more")));
         self
     }

@@ -71,6 +71,8 @@ fn section(section: &Section) -> Json {
             "hits": run.hits,
             "elapsed_ns": sdt_tracer::Nanos::from(run.elapsed),
             "notes": run.notes,
+            "output": Map::from_iter(run.output.iter().map(|(name, lines)| (name.replace(' ', "_"), json!(lines)))),
+            "directory": run.directory.as_ref().map(|path| path.to_string_lossy()),
         })
     });
     json!({

@@ -28,8 +28,9 @@ fn suite(section: &Section, report: &Report) -> TestSuite {
     }
     let of_run = section.run.iter().flat_map(|run| &run.notes);
     let of_report = report.notes.iter().filter(|_| std::ptr::eq(section, &report.sections[0]));
-    let notes: String =
-        of_run.chain(of_report).map(|note| format!("note: {}\n", safe(note))).collect();
+    let notes = of_run.chain(of_report).map(|note| format!("note: {note}"));
+    let lines = notes.chain(section.run.iter().flat_map(text::output_lines));
+    let notes: String = lines.map(|line| format!("{}\n", safe(&line))).collect();
     if !notes.is_empty() {
         suite.set_system_out(notes);
     }

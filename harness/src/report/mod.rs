@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use sdt_tracer::Origin;
+use sdt_tracer::internal::count;
 
 pub(crate) use crate::code::Code;
 pub use crate::code::Verdict;
@@ -48,6 +49,10 @@ pub(crate) struct Run {
     pub(crate) complete: bool,
     pub(crate) hits: u64,
     pub(crate) elapsed: Duration,
+    /// Each stream's name and lines: the last few if the scenario failed, or all if asked for.
+    pub(crate) output: Vec<(&'static str, Vec<String>)>,
+    /// The working directory, if it was kept.
+    pub(crate) directory: Option<PathBuf>,
     pub(crate) notes: Vec<String>,
 }
 
@@ -110,6 +115,23 @@ impl Report {
         for finding in checks.flat_map(|check| &mut check.findings) {
             if finding.verdict == verdict {
                 finding.verdict = Verdict::Failed;
+            }
+        }
+    }
+
+    /// Drops the findings that have one of these codes, and says so.
+    pub(crate) fn allow(&mut self, codes: &[Code]) {
+        for &code in codes {
+            let mut dropped: u64 = 0;
+            for check in self.sections.iter_mut().flat_map(|section| &mut section.checks) {
+                dropped += check.findings.extract_if(.., |it| it.code == code).count() as u64;
+            }
+            if dropped > 0 {
+                self.notes.push(format!(
+                    "allowed {} of `{}`",
+                    count(dropped, "finding"),
+                    code.name()
+                ));
             }
         }
     }

@@ -1,6 +1,6 @@
 //! A report for people: the marker table, the findings, a line a scenario, and the conclusion.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use annotate_snippets::renderer::{AnsiColor, Style};
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use sdt_tracer::internal::{count, safe, some_of, text_table};
 
-use super::{Aspect, Check, Finding, MarkerRow, Report, Section, Verdict, conclusion};
+use super::{Aspect, Check, Finding, MarkerRow, Report, Run, Section, Verdict, conclusion};
 use crate::contract::Source;
 use crate::marker_id::ByMarker;
 
@@ -169,10 +169,22 @@ fn section_lines(section: &Section, colour: bool) -> Vec<String> {
     let blocked =
         blocked.iter().map(|(why, &n)| format!("{} inconclusive: {why}", count(n, "check")));
     let notes = section.run.iter().flat_map(|run| &run.notes).map(|note| format!("note: {note}"));
-    [line]
-        .into_iter()
-        .chain(blocked.chain(notes).map(|line| format!("     {}", safe(&line))))
-        .collect()
+    let findings = section.checks.iter().flat_map(|check| &check.findings);
+    let evidence: HashSet<&String> = findings.flat_map(|finding| &finding.evidence).collect();
+    let mut output: Vec<String> = section.run.iter().flat_map(output_lines).collect();
+    if output.iter().all(|line| evidence.contains(line)) {
+        output.clear();
+    }
+    let details = blocked.chain(notes).chain(output);
+    [line].into_iter().chain(details.map(|line| format!("     {}", safe(&line)))).collect()
+}
+
+/// What a scenario wrote, and where its directory was kept.
+pub(super) fn output_lines(run: &Run) -> Vec<String> {
+    let streams = run.output.iter();
+    let lines =
+        streams.flat_map(|(name, lines)| lines.iter().map(move |line| format!("{name}: {line}")));
+    lines.chain(run.directory.iter().map(|path| format!("kept: {}", path.display()))).collect()
 }
 
 fn coverage(markers: &ByMarker<MarkerRow>) -> Vec<String> {

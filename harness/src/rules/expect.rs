@@ -1,16 +1,16 @@
 //! `[[scenario.expect]]`: how often a marker fired, and with what values.
 
 use sdt_tracer::internal::count;
-use sdt_tracer::{Site, Type};
 
-use crate::contract::{At, Bounds, Condition, MarkerRule, Markers, Node, Parsed, Subject};
+use super::hit_rule::HitRule;
+use crate::contract::{At, Bounds, Condition, Markers, Node, Parsed, Table};
 use crate::facts::{Facts, Hit, brief};
 use crate::marker_id::MarkerId;
 use crate::report::{Aspect, Check, Code, Finding};
 
 #[derive(Debug)]
 pub(crate) struct Expect {
-    pub(crate) marker: At<MarkerId>,
+    marker: At<MarkerId>,
     /// Only hits that meet these are looked at.
     filter: Vec<Condition>,
     count: At<Bounds<u64>>,
@@ -18,9 +18,12 @@ pub(crate) struct Expect {
     some: Option<At<Vec<Condition>>>,
 }
 
-impl Expect {
-    pub(crate) fn parse(node: &Node<'_>, rules: &Markers) -> Parsed<Self> {
-        let table = node.table(&["marker", "count", "args", "some", "where"])?;
+impl HitRule for Expect {
+    fn keys() -> Vec<&'static str> {
+        vec!["marker", "count", "args", "some", "where"]
+    }
+
+    fn parse(table: &Table<'_>, rules: &Markers) -> Parsed<Self> {
         let named = table.need("marker")?;
         let marker = named.at(rules.find(named)?);
         let conditions = |node: &Node<'_>| Condition::parse_all(node, &rules[marker.value]);
@@ -33,26 +36,21 @@ impl Expect {
         })
     }
 
-    /// As [`Condition::require_possible`], for arguments whose type only the `sites` give.
-    pub(crate) fn require_possible(&self, rule: &MarkerRule, sites: &[&Site]) -> Parsed<()> {
-        let some = self.some.iter().flat_map(|conditions| &conditions.value);
-        for condition in self.filter.iter().chain(&self.every).chain(some) {
-            if let Subject::Arg(at) = condition.subject
-                && rule.params()[at].ty.is_none()
-            {
-                let types: Vec<Type> =
-                    sites.iter().filter_map(|site| Some(site.args.get(at)?.ty)).collect();
-                condition.require_possible(&types)?;
-            }
-        }
-        Ok(())
+    fn markers(&self) -> At<Vec<MarkerId>> {
+        self.marker.map(|&id| vec![id])
     }
 
-    pub(crate) fn check(&self, facts: &Facts<'_>) -> Vec<Check> {
+    fn conditions(&self) -> Vec<(MarkerId, &Condition)> {
+        let some = self.some.iter().flat_map(|conditions| &conditions.value);
+        let all = self.filter.iter().chain(&self.every).chain(some);
+        all.map(|condition| (self.marker.value, condition)).collect()
+    }
+
+    fn check(&self, facts: &Facts<'_>) -> Vec<Check> {
         let markers = [self.marker.value];
         let mut subject = facts.name(self.marker.value).to_owned();
         if !self.filter.is_empty() {
-            subject += &format!(" where {}", describe(&self.filter));
+            subject += &format!(" where {}", Condition::describe(&self.filter));
         }
         let with = |answer: Option<bool>| -> Vec<Hit<'_>> {
             facts.hits_of(&markers).filter(|hit| meets(hit, &self.filter) == answer).collect()
@@ -94,28 +92,16 @@ impl Expect {
         }
         if let Some(conditions) = &self.some {
             let finding = saw_all.then(|| some(conditions, &subject, &hits, facts)).flatten();
-            let name = format!("{subject}: in some hit, {}", describe(&conditions.value));
+            let name =
+                format!("{subject}: in some hit, {}", Condition::describe(&conditions.value));
             checks.push(Check::new(name, finding).about(Aspect::Values, &markers));
         }
         checks.into_iter().map(|check| check.blocked(blocker.clone())).collect()
     }
 }
 
-fn describe(conditions: &[Condition]) -> String {
-    conditions.iter().map(Condition::to_string).collect::<Vec<_>>().join(" and ")
-}
-
-/// Whether a hit meets them all; `None` if that hangs on a value that was not read.
 fn meets(hit: &Hit<'_>, conditions: &[Condition]) -> Option<bool> {
-    let mut answer = Some(true);
-    for condition in conditions {
-        match condition.holds(hit.event) {
-            Some(false) => return Some(false),
-            None => answer = None,
-            Some(true) => {}
-        }
-    }
-    answer
+    Condition::all_hold(conditions, hit.event)
 }
 
 fn every(condition: &Condition, hits: &[Hit<'_>], facts: &Facts<'_>) -> Vec<Finding> {
@@ -145,7 +131,10 @@ fn some(
         let finding =
             Finding::new(Code::NoSuchHit, format!("no hit of {subject} has these values"))
                 .at(&conditions.span)
-                .compare(describe(&conditions.value), count(hits.len() as u64, "other hit"));
+                .compare(
+                    Condition::describe(&conditions.value),
+                    count(hits.len() as u64, "other hit"),
+                );
         facts.with_hits(finding, hits)
     })
 }

@@ -1,14 +1,24 @@
-//! A file for each rule of a contract. Checking one is a pure function from facts to findings.
+//! A file for each rule of a contract. Checking one is a function from facts to findings.
 
 mod coverage;
 mod duration;
 mod expect;
+mod hit_rule;
 mod order;
 mod pair;
 pub(crate) mod program;
+pub(crate) mod server;
+mod snapshot;
 pub(crate) mod statics;
+mod types;
+pub(crate) mod verify;
+mod window;
+pub(crate) mod xfail;
 
 pub(crate) use coverage::Coverage;
 pub(crate) use expect::Expect;
+pub(crate) use hit_rule::HitRule;
 pub(crate) use order::Order;
 pub(crate) use pair::Pair;
+pub(crate) use snapshot::{OnMismatch, SnapshotRule};
+pub(crate) use window::Window;

@@ -1,98 +1,151 @@
 //! `[[scenario.order]]`: markers fire in the listed order, among the hits of each key.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use sdt_tracer::Key;
 
-use crate::contract::{At, Markers, Node, Parsed, Shared};
+use super::hit_rule::HitRule;
+use crate::contract::{At, Condition, Markers, Parsed, Pattern, Shared, Table, Where};
 use crate::facts::{Facts, Hit};
 use crate::marker_id::MarkerId;
 use crate::report::{Check, Code, Finding};
 
 #[derive(Debug)]
 pub(crate) struct Order {
-    pub(crate) markers: At<Vec<MarkerId>>,
+    steps: At<Vec<Pattern>>,
     key: Vec<Shared>,
+    filter: Where,
     exact: bool,
 }
 
-impl Order {
-    pub(crate) fn parse(node: &Node<'_>, rules: &Markers) -> Parsed<Self> {
-        let table = node.table(&["markers", "key", "exact"])?;
+fn markers_of(steps: &[Pattern]) -> Vec<MarkerId> {
+    let markers: BTreeSet<MarkerId> = steps.iter().map(|step| step.marker.value).collect();
+    markers.into_iter().collect()
+}
+
+impl HitRule for Order {
+    fn keys() -> Vec<&'static str> {
+        vec!["markers", "key", "exact", "where"]
+    }
+
+    fn parse(table: &Table<'_>, rules: &Markers) -> Parsed<Self> {
         let listed = table.need("markers")?;
-        let markers = rules.find_all(listed)?;
-        if markers.value.len() < 2 {
+        let items = listed.one_or_more()?;
+        let steps: Vec<Pattern> =
+            items.iter().map(|item| Pattern::parse(item, rules)).collect::<Parsed<_>>()?;
+        if steps.len() < 2 {
             return Err(listed.fault("an order needs at least two markers"));
         }
+        let markers = markers_of(&steps);
         Ok(Self {
-            key: Shared::parse_key(&table, &markers.value, rules)?.unwrap_or_default(),
+            key: Shared::parse_key(table, &markers, rules)?.unwrap_or_default(),
+            filter: Where::parse(table, &markers, rules)?,
             exact: table.switch("exact")?.is_some(),
-            markers,
+            steps: listed.at(steps),
         })
     }
 
-    pub(crate) fn check(&self, facts: &Facts<'_>) -> Check {
-        let markers = &self.markers.value;
-        let name = format!("in order: {}", facts.names(markers, ", "));
-        match facts.blocker(markers) {
-            None => {
-                Check::new(name, fault(self, facts).map(|finding| finding.at(&self.markers.span)))
-            }
-            blocker => Check::new(name, None).blocked(blocker),
-        }
+    fn markers(&self) -> At<Vec<MarkerId>> {
+        self.steps.map(|steps| markers_of(steps))
+    }
+
+    fn conditions(&self) -> Vec<(MarkerId, &Condition)> {
+        let of_steps = self.steps.value.iter().flat_map(Pattern::each_condition);
+        of_steps.chain(self.filter.each_condition()).collect()
+    }
+
+    fn check(&self, facts: &Facts<'_>) -> Vec<Check> {
+        let listed: Vec<MarkerId> = self.steps.value.iter().map(|step| step.marker.value).collect();
+        let name = format!("in order: {}{}", facts.names(&listed, ", "), self.filter.text);
+        let blocker = facts.blocker(&listed);
+        let finding = blocker.is_none().then(|| fault(self, facts)).flatten();
+        vec![Check::new(name, finding).blocked(blocker)]
     }
 }
 
 /// How many hits before the offending one are shown.
 const CONTEXT: usize = 4;
 
-fn fault(rule: &Order, facts: &Facts<'_>) -> Option<Finding> {
-    let markers = &rule.markers.value;
+/// The hits that the rule judges, for each key in the order of its first hit.
+fn groups<'a>(rule: &Order, facts: &Facts<'a>) -> Result<Vec<Vec<Hit<'a>>>, Box<Finding>> {
     let mut groups: HashMap<Option<Key>, Vec<Hit<'_>>> = HashMap::new();
-    for hit in facts.hits_of(markers) {
-        groups.entry(hit.key(&rule.key)).or_default().push(hit);
+    let mut undecided = Vec::new();
+    for hit in facts.hits_of(&rule.markers().value) {
+        let Hit { marker, event, .. } = hit;
+        match [rule.filter.common_hold(marker, event), rule.filter.partial_hold(marker, event)] {
+            answers if answers.contains(&Some(false)) => {}
+            answers if answers.contains(&None) => undecided.push(hit),
+            _ => groups.entry(hit.key(&rule.key)).or_default().push(hit),
+        }
     }
-    if let Some(keyless) = groups.get(&None) {
-        return facts.unreadable("the key", keyless);
+    let keyless = groups.get(&None).and_then(|keyless| facts.unreadable("the key", keyless));
+    if let Some(finding) = keyless.or(facts.unreadable("an argument in `where`", &undecided)) {
+        return Err(Box::new(finding.at(&rule.steps.span)));
     }
     let mut groups: Vec<Vec<Hit<'_>>> = groups.into_values().collect();
     groups.sort_by_key(|hits| hits[0].number);
     if groups.is_empty() {
         groups.push(Vec::new());
     }
+    Ok(groups)
+}
+
+fn fault(rule: &Order, facts: &Facts<'_>) -> Option<Finding> {
+    let steps = &rule.steps.value;
+    let groups = match groups(rule, facts) {
+        Ok(groups) => groups,
+        Err(finding) => return Some(*finding),
+    };
     groups.iter().find_map(|hits| {
-        let (at, due) = first_break(markers, rule.exact, hits.iter().map(|hit| hit.marker))?;
-        let due = facts.name(due);
-        let came = hits.get(at).map_or("no further hit", |hit| facts.name(hit.marker));
-        let finding = Finding::new(Code::WrongOrder, format!("{came} came where {due} was due"));
+        let mut undecided: Option<Hit<'_>> = None;
+        let found = first_break(steps.len(), rule.exact, hits, |step, hit| {
+            let answer = steps[step].matches(hit.marker, hit.event);
+            undecided = undecided.or(answer.is_none().then_some(*hit));
+            answer == Some(true)
+        });
+        if let Some(finding) = facts.unreadable("an argument", undecided.as_slice()) {
+            return Some(finding.at(&rule.steps.span));
+        }
+        let (at, step) = found?;
+        let due = &steps[step];
+        let has_values = steps.iter().any(|step| !step.conditions.is_empty());
+        let came = match hits.get(at) {
+            None => "no further hit".to_owned(),
+            Some(hit) if has_values => facts.call(hit),
+            Some(hit) => facts.name(hit.marker).to_owned(),
+        };
+        let wanted = due.describe(facts.rules);
+        let finding = Finding::new(Code::WrongOrder, format!("{came} came where {wanted} was due"))
+            .at(if has_values { &due.marker.span } else { &rule.steps.span });
         let shown = &hits[at.saturating_sub(CONTEXT)..hits.len().min(at + 1)];
-        Some(facts.with_hits(finding.compare(due, came), shown))
+        Some(facts.with_hits(finding.compare(wanted, came), shown))
     })
 }
 
-/// The position at which `hits` leave the order, and the marker that was due there.
+/// The position at which `hits` leave an order of so many `steps`, and the step that was due there.
 ///
-/// If `exact`, they must be the list, once or several times over. Otherwise each marker must fire,
-/// none may come before its turn, and one that has had its turn may fire again at any time.
-fn first_break<M: Copy + PartialEq>(
-    list: &[M],
+/// If `exact`, they must be the steps, once or several times over. Otherwise each step must have a
+/// hit, and none may come before its turn. One that has had its turn may come again at any time,
+/// and so may a hit that fits no step.
+fn first_break<H>(
+    steps: usize,
     exact: bool,
-    hits: impl Iterator<Item = M>,
-) -> Option<(usize, M)> {
-    let mut done = 0;
-    let mut seen = 0;
-    for marker in hits {
-        if exact && done == list.len() {
-            done = 0;
+    hits: &[H],
+    mut fits: impl FnMut(usize, &H) -> bool,
+) -> Option<(usize, usize)> {
+    let mut done: usize = 0;
+    for (at, hit) in hits.iter().enumerate() {
+        if done == steps && !exact {
+            return None;
         }
-        if list.get(done) == Some(&marker) {
+        done %= steps;
+        if fits(done, hit) {
             done += 1;
-        } else if exact || !list[..done].contains(&marker) {
-            return Some((seen, list[done]));
+        } else if exact || (0..steps).find(|&step| fits(step, hit)).is_some_and(|it| it > done) {
+            return Some((at, done));
         }
-        seen += 1;
     }
-    list.get(done).map(|&due| (seen, due))
+    (done < steps).then_some((hits.len(), done))
 }
 
 #[cfg(test)]
@@ -107,7 +160,9 @@ mod tests {
                 for number in 0..3_usize.pow(length) {
                     let hits = (0..length).map(|digit| number / 3_usize.pow(digit) % 3);
                     let text: String = hits.clone().map(|marker| marker.to_string()).collect();
-                    let holds = first_break(&[0, 1, 2], exact, hits).is_none();
+                    let holds =
+                        first_break(3, exact, &Vec::from_iter(hits), |step, hit| step == *hit)
+                            .is_none();
                     assert_eq!(holds, model.is_match(&text), "{text} against {pattern}");
                 }
             }

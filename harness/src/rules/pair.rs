@@ -4,7 +4,8 @@ use sdt_tracer::internal::{AtExec, Lifetimes, Owner, Scope, count};
 use sdt_tracer::{Distribution, Key, Nanos, Pairer, Summary};
 
 use super::duration::DurationRule;
-use crate::contract::{At, Bounds, Markers, Node, Parsed, Shared, Span};
+use super::hit_rule::HitRule;
+use crate::contract::{At, Bounds, Condition, Markers, Node, Parsed, Shared, Span, Table, Where};
 use crate::facts::{Facts, Hit, Paired, brief};
 use crate::marker_id::MarkerId;
 use crate::report::{Aspect, Check, Code, Finding};
@@ -24,9 +25,10 @@ const STATISTICS: [Statistic; 7] = [
 
 #[derive(Debug)]
 pub(crate) struct Pair {
-    pub(crate) starts: At<Vec<MarkerId>>,
+    starts: At<Vec<MarkerId>>,
     ends: At<Vec<MarkerId>>,
     key: Vec<Shared>,
+    filter: Where,
     count: At<Bounds<u64>>,
     unpaired_starts: At<Bounds<u64>>,
     unpaired_ends: At<Bounds<u64>>,
@@ -35,28 +37,32 @@ pub(crate) struct Pair {
     limits: Vec<(Statistic, At<Bounds<Nanos>>)>,
 }
 
-impl Pair {
-    pub(crate) fn parse(node: &Node<'_>, rules: &Markers) -> Parsed<Self> {
+impl HitRule for Pair {
+    fn keys() -> Vec<&'static str> {
         let own = [
             "start",
             "end",
             "key",
+            "where",
             "count",
             "unpaired_starts",
             "unpaired_ends",
             "same",
             "duration",
         ];
-        let table = node.table(&[&own[..], &STATISTICS.map(|(name, _)| name)].concat())?;
+        [&own[..], &STATISTICS.map(|(name, _)| name)].concat()
+    }
+
+    fn parse(table: &Table<'_>, rules: &Markers) -> Parsed<Self> {
         let starts = rules.find_all(table.need("start")?)?;
         let ends = rules.find_all(table.need("end")?)?;
         if starts.value.iter().any(|start| ends.value.contains(start)) {
             return Err(table.need("end")?.fault("a marker cannot be both the start and the end"));
         }
         let both = [&starts.value[..], &ends.value].concat();
-        let key = match Shared::parse_key(&table, &both, rules)? {
+        let key = match Shared::parse_key(table, &both, rules)? {
             Some(key) => key,
-            None => vec![Shared::new(node.at("@tid".to_owned()), &both, rules)?],
+            None => vec![Shared::new(table.at("@tid".to_owned()), &both, rules)?],
         };
         let mut limits = Vec::new();
         for statistic in STATISTICS {
@@ -68,6 +74,7 @@ impl Pair {
         let same = table.read("same", Node::one_or_more)?.unwrap_or_default();
         Ok(Self {
             key,
+            filter: Where::parse(table, &both, rules)?,
             count: count("count", Bounds::at_least(1), &starts.span)?,
             unpaired_starts: count("unpaired_starts", Bounds::exactly(0), &ends.span)?,
             unpaired_ends: count("unpaired_ends", Bounds::exactly(0), &starts.span)?,
@@ -83,16 +90,19 @@ impl Pair {
         })
     }
 
-    /// Its starts, then its ends.
-    pub(crate) fn markers(&self) -> Vec<MarkerId> {
-        [&self.starts.value[..], &self.ends.value].concat()
+    fn markers(&self) -> At<Vec<MarkerId>> {
+        self.starts.map(|starts| [&starts[..], &self.ends.value].concat())
     }
 
-    pub(crate) fn check(&self, facts: &Facts<'_>) -> Vec<Check> {
-        let markers = self.markers();
+    fn conditions(&self) -> Vec<(MarkerId, &Condition)> {
+        self.filter.each_condition().collect()
+    }
+
+    fn check(&self, facts: &Facts<'_>) -> Vec<Check> {
+        let markers = self.markers().value;
         let starts = facts.names(&self.starts.value, " or ");
         let ends = facts.names(&self.ends.value, " or ");
-        let title = format!("{starts} => {ends}");
+        let title = format!("{starts} => {ends}{}", self.filter.text);
         // With a hit missing, any pair may be a false one.
         let blocker = facts.blocker(&markers);
         let pairing = if blocker.is_none() { pair(self, facts) } else { Pairing::default() };
@@ -138,6 +148,33 @@ struct Pairing<'a> {
     lone_starts: Vec<Hit<'a>>,
     lone_ends: Vec<Hit<'a>>,
     keyless: Vec<Hit<'a>>,
+    /// Hits that `where` could not judge.
+    undecided: Vec<Hit<'a>>,
+}
+
+impl<'a> Pairing<'a> {
+    /// Drops all that began at or before the hit of this `number`.
+    fn retain_after(&mut self, number: usize) {
+        self.pairs.retain(|pair| pair.start.number > number);
+        for hits in
+            [&mut self.lone_starts, &mut self.lone_ends, &mut self.keyless, &mut self.undecided]
+        {
+            hits.retain(|hit| hit.number > number);
+        }
+    }
+
+    /// Applies the entries of `where` that only one side has. Leaving that side's hits out before
+    /// pairing would orphan the other's.
+    fn retain_matching(&mut self, filter: &Where) {
+        let mut is_kept = |hit: &Hit<'a>| {
+            let answer = filter.partial_hold(hit.marker, hit.event);
+            self.undecided.extend(answer.is_none().then_some(*hit));
+            answer == Some(true)
+        };
+        self.pairs.retain(|pair| is_kept(&pair.start) && is_kept(&pair.end));
+        self.lone_starts.retain(&mut is_kept);
+        self.lone_ends.retain(&mut is_kept);
+    }
 }
 
 fn pair<'a>(rule: &Pair, facts: &Facts<'a>) -> Pairing<'a> {
@@ -147,14 +184,21 @@ fn pair<'a>(rule: &Pair, facts: &Facts<'a>) -> Pairing<'a> {
     let scope = Scope::of_key(|name| rule.key.iter().any(|part| part.name.value == name));
     let mut lifetimes = Lifetimes::new(scope, AtExec::Survive);
     let mut task_events = facts.task_events.iter().peekable();
-    for hit in facts.hits_of(&rule.markers()) {
+    let markers = rule.markers().value;
+    // Readiness comes at no fixed point of a server's work. So a span that is open then must not
+    // leave an end without a start.
+    let startup = facts.startup_of(&markers);
+    for hit in startup.iter().copied().chain(facts.hits_of(&markers)) {
         while let Some(task) = task_events.next_if(|task| task.after < hit.number) {
             lifetimes.event(task.event, |cutoff, _| {
                 let owner = |start: &Hit<'_>| Owner::of(start.event);
                 cutoff.apply(&mut pairer, owner, |_, start, _| out.lone_starts.push(start.data));
             });
         }
+        let is_wanted = rule.filter.common_hold(hit.marker, hit.event);
         match hit.key(&rule.key) {
+            _ if is_wanted.is_none() => out.undecided.push(hit),
+            _ if is_wanted == Some(false) => {}
             None => out.keyless.push(hit),
             Some(key) if rule.starts.value.contains(&hit.marker) => {
                 pairer.start(&key, hit.event.time, hit, |_, start, _| {
@@ -168,6 +212,8 @@ fn pair<'a>(rule: &Pair, facts: &Facts<'a>) -> Pairing<'a> {
         }
     }
     pairer.finish(|_, start, _| out.lone_starts.push(start.data));
+    out.retain_after(startup.last().map_or(0, |hit| hit.number));
+    out.retain_matching(&rule.filter);
     out
 }
 
@@ -177,7 +223,8 @@ fn balance(
     [starts, ends]: [&str; 2],
     facts: &Facts<'_>,
 ) -> Vec<Finding> {
-    if let Some(finding) = facts.unreadable("the key", &pairing.keyless) {
+    let undecided = facts.unreadable("an argument in `where`", &pairing.undecided);
+    if let Some(finding) = facts.unreadable("the key", &pairing.keyless).or(undecided) {
         return vec![finding.at(&rule.starts.span)];
     }
     let key: Vec<&str> = rule.key.iter().map(|part| &*part.name.value).collect();
@@ -244,8 +291,8 @@ fn latency(
 ) -> Option<Finding> {
     let skip = |why: &str| Finding::new(Code::NotTimed, format!("{what} was not judged: {why}"));
     let finding = match actual {
-        _ if facts.distorted => skip("ptrace stops the program at every hit")
-            .help("limits on time need the perf back end, which needs root"),
+        _ if facts.distorted => skip("the back end stopped the program at its hits")
+            .help("limits on time need hits that do not trap to the tracer, as under perf"),
         None => skip("there was no pair"),
         Some(actual) if limit.value.contains(actual) => return None,
         Some(actual) => {

@@ -3,6 +3,7 @@
 use sdt_tracer::Value;
 use sdt_tracer::internal::quoted;
 
+use super::server;
 use crate::contract::{At, Matcher, Scenario, Span};
 use crate::facts::brief;
 use crate::report::{Check, Code, Finding};
@@ -13,15 +14,35 @@ pub(crate) fn ending(run: &Observed) -> String {
     run.status().map_or("ran out of time".to_owned(), |status| status.to_string())
 }
 
-/// Adds the end of standard error as evidence.
-pub(crate) fn with_stderr(finding: Finding, run: &Observed) -> Finding {
-    finding.evidence(run.stderr.tail().into_iter().map(|line| format!("stderr: {line}")))
+/// Adds the ends of standard output and error as evidence.
+pub(crate) fn with_output(finding: Finding, run: &Observed) -> Finding {
+    finding
+        .evidence(run.stdout.labelled_tail("stdout"))
+        .evidence(run.stderr.labelled_tail("stderr"))
+}
+
+/// The finding for a run that asked to be skipped.
+pub(crate) fn skipped(scenario: &Scenario, run: &Observed) -> Option<Finding> {
+    let skip = scenario.skip_exit.as_ref()?;
+    let unready = run.server.as_ref().filter(|server| server.ready_at.is_none());
+    let status = unready.map_or(run.status(), |server| server.status);
+    let finding = Finding::new(Code::SkipExit, format!("it was skipped, since it {}", skip.value));
+    (status == Some(skip.value)).then(|| finding.at(&skip.span).evidence(run.tails()))
 }
 
 pub(crate) fn check(scenario: &Scenario, run: &Observed) -> Vec<Check> {
-    let mut checks = vec![Check::new("the command ends as expected", exit(scenario, run))];
+    let mut checks = check_run(scenario, run);
     if let Some(wanted) = &scenario.stdout {
-        checks.push(Check::new("the output is as expected", stdout(wanted, &run.stdout)));
+        checks.insert(1, Check::new("the output is as expected", stdout(wanted, &run.stdout)));
+    }
+    checks
+}
+
+/// How the programs ended, and whether the run was sound.
+pub(crate) fn check_run(scenario: &Scenario, run: &Observed) -> Vec<Check> {
+    let mut checks = vec![Check::new("the command ends as expected", exit(scenario, run))];
+    if let Some((server, run)) = scenario.server.as_ref().zip(run.server.as_ref()) {
+        checks.push(server::check_end(server, run));
     }
     if let Some(why) = &run.unisolated {
         let finding = Finding::new(Code::NoNamespaces, format!("it ran without namespaces: {why}"))
@@ -60,7 +81,7 @@ fn exit(scenario: &Scenario, run: &Observed) -> Option<Finding> {
                 )
         }
     };
-    Some(with_stderr(finding, run))
+    Some(with_output(finding, run))
 }
 
 fn stdout(wanted: &At<Matcher>, output: &Output) -> Option<Finding> {

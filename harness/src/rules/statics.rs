@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sdt_tracer::internal::{count, nearest};
-use sdt_tracer::{ElfFile, Origin, Site, SiteFault, Type};
+use sdt_tracer::internal::count;
+use sdt_tracer::{Origin, Site, SiteFault};
 
-use crate::contract::{At, Contract, MarkerRule, Param, Span};
+use super::{types, xfail};
+use crate::contract::{Contract, MarkerRule, Span};
 use crate::files::{Files, Sites};
 use crate::lint;
 use crate::marker_id::{ByMarker, MarkerId};
-use crate::report::{Aspect, Check, Code, Finding, MarkerRow};
+use crate::renames::Renames;
+use crate::report::{Aspect, Check, Code, Finding, MarkerRow, Verdict};
 
 /// The checks, and what scenarios need to know about each listed marker.
 pub(crate) struct Statics {
@@ -31,22 +33,28 @@ pub(crate) fn check(contract: &Contract, files: &Files) -> Statics {
     // One finding for a build with no markers, rather than one for each marker.
     let has_no_markers = files.all[..files.named].iter().all(|file| file.sites().is_empty())
         && !listed.keys().any(|&name| found.contains_key(name))
-        && listed.values().any(|rule| !rule.absent);
+        && listed.values().any(|rule| rule.is_required());
     if has_no_markers {
         let check = Check::new("the build has markers", lint::no_markers(files.binary()));
         checks.push(check.about(Aspect::Present, &Vec::from_iter(contract.markers.present())));
     }
+    let mut renames = Renames::new(&unlisted);
     let rows = contract.markers.map(|id, rule| {
         let places = found.get(&rule.name).map_or(&[][..], Vec::as_slice);
-        if !has_no_markers || rule.absent {
-            checks.push(presence(rule, places, &unlisted, files).about(Aspect::Present, &[id]));
+        let mut own = Vec::new();
+        if rule.when.holds && (!has_no_markers || rule.absent) {
+            own.push(presence(rule, places, &mut renames, files).about(Aspect::Present, &[id]));
         }
-        check_sites(id, rule, if rule.absent { &[] } else { places }, &mut checks)
+        let row = check_sites(id, rule, if rule.is_required() { places } else { &[] }, &mut own);
+        let xfail = rule.xfail.as_ref().filter(|_| !own.is_empty());
+        checks.extend(xfail::apply(xfail, &rule.name, own));
+        row
     });
     for file in &files.all {
         let rule = |site: &Site| listed.get(&*site.marker()).copied();
-        let needs_base =
-            |site: &&Site| rule(site).is_some_and(|rule| !rule.allow.contains(&Code::NoBase));
+        let needs_base = |site: &&Site| {
+            rule(site).is_some_and(|rule| rule.when.holds && !rule.allow.contains(&Code::NoBase))
+        };
         let sites: Vec<&Site> = file.sites().iter().filter(needs_base).collect();
         if !sites.is_empty() {
             let name = file.path().file_name().unwrap_or_default().display();
@@ -76,26 +84,37 @@ fn check_sites(
         let name = format!("{} can be armed", rule.name);
         let check = Check::new(name, faults.map(|fault| fault.at(&rule.span)));
         checks.push(check.about(Aspect::Nop, &[id]));
-        if let Some(params) = &rule.args {
-            let finding = types(rule, params, &Vec::from_iter(sites()));
-            types_hold = finding.is_none();
-            let check = Check::new(format!("{} has its types", rule.name), finding);
+        if rule.stated.is_some() || rule.declared.is_some() {
+            let sites = Vec::from_iter(sites());
+            let check =
+                Check::new(format!("{} has its types", rule.name), types::check(rule, &sites));
+            types_hold = check.verdict() != Verdict::Failed
+                || (rule.xfail.is_some() && types::are_convertible(rule, &sites));
             checks.push(check.about(Aspect::Types, &[id]));
         }
     }
     let usable = |site: &Site| site.fault.is_none() && site.semaphore.is_none_or(|it| it.writable);
     let is_armable = types_hold && live().next().is_some() && live().all(|(_, site)| usable(site));
-    let stated =
-        rule.params().iter().map(|param| param.ty.map_or("any".into(), |ty| ty.to_string()));
+    let stated = rule.params.positional().iter();
+    let stated = stated.map(|param| param.ty.as_ref().map_or("any".into(), |ty| ty.to_string()));
     MarkerRow {
         is_armable,
         name: rule.name.clone(),
-        types: if rule.absent { "(absent)".into() } else { stated.collect::<Vec<_>>().join(" ") },
+        types: match (rule.when.holds, rule.absent) {
+            (false, _) => format!("(when {})", rule.when.text),
+            (true, true) => "(absent)".into(),
+            (true, false) => stated.collect::<Vec<_>>().join(" "),
+        },
         sites: live().map(|(file, site)| (Origin::new(file.path(), site.address), 0)).collect(),
     }
 }
 
-fn presence(rule: &MarkerRule, places: &[Sites<'_>], unlisted: &[&str], files: &Files) -> Check {
+fn presence(
+    rule: &MarkerRule,
+    places: &[Sites<'_>],
+    renames: &mut Renames<'_>,
+    files: &Files,
+) -> Check {
     let name = &rule.name;
     let sites: Vec<&Site> = places.iter().flat_map(|(_, sites)| sites).copied().collect();
     if rule.absent {
@@ -107,9 +126,17 @@ fn presence(rule: &MarkerRule, places: &[Sites<'_>], unlisted: &[&str], files: &
         return Check::new(format!("{name} is absent"), finding).blocked(unsearched(files));
     }
     let mut findings = Vec::new();
-    if sites.is_empty() {
+    let probe = rule.declared.as_ref().map(|probe| &probe.value);
+    // A `when` settles what the provider file leaves open.
+    let condition =
+        probe.and_then(|it| it.condition.as_ref()).filter(|_| rule.when.text.is_empty());
+    if let Some(condition) = condition.filter(|_| sites.is_empty()) {
+        let message = format!("{name} is not in the build, and is declared under `{condition}`");
+        let help = "give the macro's value with -D NAME=0 or -D NAME=1, or the marker a `when`";
+        findings.push(Finding::new(Code::UndecidedIf, message).at(&rule.span).help(help));
+    } else if sites.is_empty() {
         let message = format!("there is no marker {name} in {}", files.binary().path().display());
-        let help = match (nearest(name, unlisted.iter().copied()), unsearched(files)) {
+        let help = match (renames.nearest(name), unsearched(files)) {
             (Some(near), _) => {
                 format!("the file has `{near}`, which is not listed: was it renamed?")
             }
@@ -120,7 +147,10 @@ fn presence(rule: &MarkerRule, places: &[Sites<'_>], unlisted: &[&str], files: &
                 "restore it; a library that is loaded with dlopen goes under `libraries`".into()
             }
         };
-        findings.push(Finding::new(Code::Missing, message).at(&rule.span).help(help));
+        let declared = probe.map(|probe| format!("it is declared at {}", probe.place));
+        findings.push(
+            Finding::new(Code::Missing, message).at(&rule.span).evidence(declared).help(help),
+        );
     } else {
         let live = sites.iter().filter(|site| in_code(site)).count() as u64;
         findings.extend(rule.sites.iter().filter(|wanted| !wanted.value.contains(live)).map(
@@ -143,42 +173,6 @@ fn presence(rule: &MarkerRule, places: &[Sites<'_>], unlisted: &[&str], files: &
 /// Why a marker might be there although we did not find it.
 fn unsearched(files: &Files) -> Option<String> {
     files.missing.first().map(|error| error.cause().to_owned())
-}
-
-/// Whether an argument that the note declares as `declared` is what the contract calls `wanted`.
-/// Notes have no pointer type: a pointer is an integer of the machine's width.
-fn fits(wanted: Type, declared: Type, file: &ElfFile) -> bool {
-    let is_address = matches!(declared, Type::Signed(bytes) | Type::Unsigned(bytes)
-        if bytes == file.pointer_size());
-    wanted == declared
-        || (is_address && matches!(wanted, Type::Pointer | Type::Str | Type::Bytes(_)))
-}
-
-fn types(
-    rule: &MarkerRule,
-    params: &At<Vec<Param>>,
-    sites: &[(&ElfFile, &Site)],
-) -> Option<Finding> {
-    let mismatch = |&(file, site): &(&ElfFile, &Site)| -> Option<(&Span, String)> {
-        if site.args.len() != params.value.len() {
-            let has = count(site.args.len() as u64, "argument");
-            return Some((&params.span, format!("{} has {has}", rule.name)));
-        }
-        let mut args = params.value.iter().zip(&site.args);
-        let (param, arg) =
-            args.find(|(param, arg)| param.ty.is_some_and(|ty| !fits(ty, arg.ty, file)))?;
-        Some((&param.span, format!("`{}` of {} is {}", param.name, rule.name, arg.ty)))
-    };
-    let (span, message) = sites.iter().find_map(mismatch)?;
-    let wrong: Vec<&Site> =
-        sites.iter().filter(|site| mismatch(site).is_some()).map(|site| site.1).collect();
-    let expected: Vec<String> = params.value.iter().map(Param::to_string).collect();
-    let finding = Finding::new(Code::WrongType, message)
-        .at(span)
-        .compare(format!("({})", expected.join(", ")), lint::signatures(&wrong))
-        .evidence(wrong.iter().map(|site| format!("the site at {}", site.address)))
-        .help("tracing scripts rely on the type: cast the argument, or change the contract");
-    Some(finding)
 }
 
 /// Linked libraries count only for the contract's own providers: libstdc++ has markers too.

@@ -1,17 +1,17 @@
 //! The first process in the namespaces. It is the tracer, and when it ends, so does all else there.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::fchown;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use sdt_tracer::internal::{backend_named, cut_off_at, run_untraced};
 use sdt_tracer::{Capture, Context, Error, Event, Launch, Nanos, Recorder, Result, Sink};
 
-use super::job::{Job, Outcome, Probe, Request};
+use super::job::{Job, Outcome, Probe, ReadySign, Request, file, role};
 use super::{namespaces, scratch};
 
 pub(super) fn run(root: &Path, request: &Request) -> Result<Outcome> {
@@ -22,14 +22,19 @@ pub(super) fn run(root: &Path, request: &Request) -> Result<Outcome> {
     }
     let job = &request.job;
     let socket = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let mut forwarder = Forwarder { recorder: Recorder::new(socket)?, isolated: request.isolate };
+    let awaited = match job.server.as_ref().map(|server| &server.ready) {
+        Some(ReadySign::Marker(marker)) => Some((marker.clone(), root.join(file::READY))),
+        _ => None,
+    };
+    let mut forwarder =
+        Forwarder { recorder: Recorder::new(socket)?, isolated: request.isolate, awaited };
     let launch = launch(root, job, request.user)?;
     let cx = match &job.tracing {
-        None => run_untraced(launch, job.timeout, &mut forwarder)?,
+        None => run_untraced(launch, job.total_time(), &mut forwarder)?,
         Some(tracing) => {
             let specs = tracing.probes.iter().map(Probe::spec).collect::<Result<Vec<_>>>()?;
             let backend = backend_named(&tracing.backend).unwrap_or_default();
-            let capture = Capture::new(specs).backend(backend).duration(job.timeout);
+            let capture = Capture::new(specs).backend(backend).duration(job.total_time());
             let capture = tracing.files.iter().fold(capture, Capture::file);
             tracing.buffer.into_iter().fold(capture, Capture::buffer).run(launch, &mut forwarder)?
         }
@@ -42,31 +47,36 @@ pub(super) fn run(root: &Path, request: &Request) -> Result<Outcome> {
 fn needs_shm(root: &Path, request: &Request) -> bool {
     let job = &request.job;
     let files = job.tracing.iter().flat_map(|tracing| &tracing.files);
-    let named = job.argv.iter().chain(job.env.iter().map(|(_, value)| value)).chain(files);
+    let named = job.words().chain(job.env.iter().map(|(_, value)| value)).chain(files);
     let mut words = named.map(|word| word.as_bytes()).chain([root.as_os_str().as_bytes()]);
     words.any(|word| word.starts_with(b"/dev/shm/"))
 }
 
 fn launch(root: &Path, job: &Job, user: Option<(u32, u32)>) -> Result<Launch> {
-    let input = root.join("stdin");
     let work = scratch::work(root);
-    fs::write(&input, &job.stdin)?;
     let stdout = io::stdout();
     let stderr = io::stderr();
-    let mut launch = Launch::new(&job.argv[0])
-        .args(&job.argv[1..])
-        .current_dir(&work)
-        .env("PWD", &work)
-        .env("TMPDIR", &work)
-        .stdio(
-            File::open(input)?,
-            stdout.as_fd().try_clone_to_owned()?,
-            stderr.as_fd().try_clone_to_owned()?,
-        );
+    let launch = match job.server {
+        None => Launch::new(&job.argv[0]).args(&job.argv[1..]),
+        // The driver does not read these words. They tell the tracer which programs to search.
+        Some(_) => Launch::new(role::EXECUTABLE)
+            .args([role::DRIVER])
+            .args(job.words())
+            .env(role::VARIABLE, root),
+    };
+    let mut launch = launch.current_dir(&work).env("PWD", &work).env("TMPDIR", &work).stdio(
+        File::open(root.join(file::STDIN))?,
+        stdout.as_fd().try_clone_to_owned()?,
+        stderr.as_fd().try_clone_to_owned()?,
+    );
     if let Some((uid, gid)) = user {
         // Otherwise the command's user could not open /dev/stdout.
         fchown(&stdout, Some(uid), None).and(fchown(&stderr, Some(uid), None))?;
-        launch = launch.user(uid, gid).env("HOME", &work);
+        launch = launch.env("HOME", &work);
+        // The driver changes the user for its children, and needs our rights for itself.
+        if job.server.is_none() {
+            launch = launch.user(uid, gid);
+        }
     }
     Ok(job.env.iter().fold(launch, |launch, (name, value)| launch.env(name, value)))
 }
@@ -81,10 +91,16 @@ pub(super) fn caller_is_gone() -> bool {
 struct Forwarder {
     recorder: Recorder<File>,
     isolated: bool,
+    /// A marker whose first hit makes a server ready, and the file that tells the driver.
+    awaited: Option<(String, PathBuf)>,
 }
 
 impl Sink for Forwarder {
     fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
+        let is_hit_of = |marker: &str| event.kind().is_some_and(|id| cx.kind(id).name == marker);
+        if let Some((_, path)) = self.awaited.take_if(|(marker, _)| is_hit_of(marker)) {
+            File::create(path)?;
+        }
         self.recorder.event(cx, event)
     }
 

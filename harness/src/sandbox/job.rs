@@ -7,19 +7,93 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use sdt_tracer::internal::During;
+use sdt_tracer::internal::{During, Params};
 use sdt_tracer::{Error, ErrorKind, Result, Spec};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// A command to run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Job {
+    /// It may be empty where there is a server.
     pub(crate) argv: Vec<OsString>,
     pub(crate) env: Vec<(OsString, OsString)>,
+    /// It travels in a file of its own.
+    #[serde(skip)]
     pub(crate) stdin: Vec<u8>,
     pub(crate) timeout: Duration,
     /// `None` runs it with nothing attached.
     pub(crate) tracing: Option<Tracing>,
+    pub(crate) server: Option<ServerJob>,
+}
+
+impl Job {
+    /// How long all of it may take. With a server, the driver keeps the time of each step.
+    pub(super) fn total_time(&self) -> Duration {
+        let steps = |server: &ServerJob| {
+            server.timeout.saturating_mul(2).saturating_add(Duration::from_secs(10))
+        };
+        self.timeout.saturating_add(self.server.as_ref().map(steps).unwrap_or_default())
+    }
+
+    /// The words of the command, after those of the server.
+    pub(super) fn words(&self) -> impl Iterator<Item = &OsString> {
+        self.server.iter().flat_map(|server| &server.argv).chain(&self.argv)
+    }
+}
+
+/// A server that runs from before the command until after it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ServerJob {
+    pub(crate) argv: Vec<OsString>,
+    pub(crate) ready: ReadySign,
+    pub(crate) stop: i32,
+    pub(crate) timeout: Duration,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum ReadySign {
+    Path(OsString),
+    Port(u16),
+    /// Each has a regular expression.
+    Stdout(String),
+    Stderr(String),
+    Marker(String),
+}
+
+/// What the driver of a server saw. A status is that of `waitpid`, or `None` after a time-out.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct DriverReport {
+    /// In nanoseconds, on the clock of the events.
+    pub(super) ready_at: Option<u64>,
+    pub(super) command: Option<i32>,
+    pub(super) server: Option<i32>,
+    pub(super) was_signalled: bool,
+    /// Why a program could not be started.
+    pub(super) error: Option<String>,
+}
+
+impl DriverReport {
+    const FILE: &str = "driver";
+
+    /// If this fails, the caller finds no report and says so.
+    pub(super) fn write(&self, root: &Path) {
+        let _ = write(&root.join(Self::FILE), self);
+    }
+
+    pub(super) fn take(root: &Path) -> Option<Self> {
+        take(&root.join(Self::FILE))
+    }
+}
+
+/// Files in the scratch directory, beside the working directory.
+pub(super) mod file {
+    pub(in crate::sandbox) const STDIN: &str = "stdin";
+    pub(in crate::sandbox) const REQUEST: &str = "request";
+    pub(in crate::sandbox) const SERVER_STDOUT: &str = "server.stdout";
+    pub(in crate::sandbox) const SERVER_STDERR: &str = "server.stderr";
+    /// Made by the tracer at the first hit of the marker that says that a server is ready.
+    pub(in crate::sandbox) const READY: &str = "ready";
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,8 +111,8 @@ pub(crate) struct Tracing {
 pub(crate) enum Probe {
     /// In the event grammar.
     Written(String),
-    /// An exact name, with the type of each leading argument.
-    Marker(String, Vec<Option<String>>),
+    /// An exact name, with its arguments in the event grammar.
+    Marker(String, Vec<String>),
 }
 
 impl Probe {
@@ -46,9 +120,8 @@ impl Probe {
         match self {
             Self::Written(text) => text.parse(),
             Self::Marker(marker, args) => {
-                let typed =
-                    args.iter().map(|ty| Ok((None, ty.as_deref().map(str::parse).transpose()?)));
-                Ok(Spec::marker(marker, typed.collect::<Result<Vec<_>>>()?))
+                let params = args.iter().map(|arg| arg.parse()).collect::<Result<_>>()?;
+                Ok(Spec::marker_with(marker, Params::new(params).map_err(|(_, error)| error)?))
             }
         }
     }
@@ -63,14 +136,13 @@ pub(super) struct Request {
 }
 
 impl Request {
-    const FILE: &str = "request";
-
     pub(super) fn write(&self, root: &Path) -> Result<()> {
-        write(&root.join(Self::FILE), self)
+        fs::write(root.join(file::STDIN), &self.job.stdin).during(|| "cannot write the input")?;
+        write(&root.join(file::REQUEST), self)
     }
 
     pub(super) fn read(root: &Path) -> Result<Self> {
-        serde_json::from_slice(&fs::read(root.join(Self::FILE))?).map_err(Error::new)
+        serde_json::from_slice(&fs::read(root.join(file::REQUEST))?).map_err(Error::new)
     }
 }
 
@@ -98,9 +170,7 @@ impl Outcome {
     }
 
     pub(super) fn take(root: &Path) -> Option<Self> {
-        let bytes = fs::read(root.join(Self::FILE)).ok()?;
-        fs::remove_file(root.join(Self::FILE)).ok()?;
-        serde_json::from_slice(&bytes).ok()
+        take(&root.join(Self::FILE))
     }
 
     pub(super) fn into_error(self) -> Error {
@@ -122,10 +192,27 @@ impl From<Error> for Outcome {
     }
 }
 
+fn take<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    let bytes = fs::read(path).ok()?;
+    fs::remove_file(path).ok()?;
+    serde_json::from_slice(&bytes).ok()
+}
+
 fn write(path: &Path, message: &impl Serialize) -> Result<()> {
     let bytes = serde_json::to_vec(message).map_err(Error::new)?;
     // Private, because a command's environment may hold secrets.
     (File::options().write(true).create(true).truncate(true).mode(0o600).open(path))
         .and_then(|mut file| file.write_all(&bytes))
         .during(|| format!("cannot write {}", path.display()))
+}
+
+/// How our own executable is told to be one of the sandbox's processes.
+pub(super) mod role {
+    /// The environment variable that gives the scratch directory.
+    pub(in crate::sandbox) const VARIABLE: &str = "SDT_HARNESS_SANDBOX";
+    pub(in crate::sandbox) const EXECUTABLE: &str = "/proc/self/exe";
+    /// The first argument. If the hook did not run, a test runner refuses it, and does not run its
+    /// tests again.
+    pub(in crate::sandbox) const SUPERVISOR: &str = "--sdt-sandbox";
+    pub(in crate::sandbox) const DRIVER: &str = "--sdt-server";
 }

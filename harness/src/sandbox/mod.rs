@@ -5,23 +5,28 @@
 //!                                └─ the new namespaces
 //! ```
 //!
+//! With a server, pid 3 is the driver, and the server and the command are its children.
+//!
 //! A threaded process cannot enter a user namespace, and a test has none of our commands at hand.
 //! So the supervisor is the caller's own executable, started again and caught before its `main`.
 //! One socket carries the events back. When the caller's end closes, even by SIGKILL, init stops
 //! the command and disarms, and the supervisor removes the scratch directory.
 
+mod driver;
 #[allow(unsafe_code)]
 mod entry;
 mod init;
 mod job;
 #[allow(unsafe_code)]
 mod namespaces;
+mod observed;
+mod readiness;
 mod scratch;
 #[allow(unsafe_code)]
 mod supervisor;
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -29,77 +34,27 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use sdt_tracer::internal::{During, backend_for_rerun, read_file};
-use sdt_tracer::{Backend, Context, Error, Event, Nanos, Result, Status, What};
+use sdt_tracer::{Backend, Context, Error, Event, Nanos, Result, What};
 
-pub(crate) use job::{Job, Probe, Tracing};
-use job::{Outcome, Request};
+use job::{DriverReport, Outcome, Request};
+pub(crate) use job::{Job, Probe, ReadySign, ServerJob, Tracing};
+pub(crate) use observed::{Observed, Output, ServerRun};
 pub(crate) use scratch::Scratch;
 
-/// Limits on what one run keeps in memory.
+/// The most that one run keeps in memory.
 const MAX_HITS: usize = 2_000_000;
-const MAX_OUTPUT: u64 = 64 << 20;
-
-/// What a command did.
-#[derive(Debug)]
-pub(crate) struct Observed {
-    pub(crate) cx: Context,
-    /// Hits, and what happened to tasks, in time order.
-    pub(crate) events: Vec<Event>,
-    /// Each reason why hits may be missing.
-    pub(crate) gaps: Vec<String>,
-    pub(crate) notes: Vec<String>,
-    pub(crate) stdout: Output,
-    pub(crate) stderr: Output,
-    /// When descendants that the command left running were killed.
-    pub(crate) cut_off_at: Option<Nanos>,
-    /// Why it ran without namespaces, if it did.
-    pub(crate) unisolated: Option<String>,
-}
-
-impl Observed {
-    /// How the command ended; `None` if it ran out of time.
-    pub(crate) fn status(&self) -> Option<Status> {
-        self.cx.quality().status.filter(|_| !self.cx.quality().stopped)
-    }
-}
-
-/// What was written to one stream.
-#[derive(Debug, Default)]
-pub(crate) struct Output {
-    pub(crate) bytes: Vec<u8>,
-    /// Whether there was more than could be kept.
-    pub(crate) cut: bool,
-}
-
-impl Output {
-    fn drain(pipe: Option<impl Read>) -> io::Result<Self> {
-        let mut output = Self::default();
-        if let Some(mut pipe) = pipe {
-            pipe.by_ref().take(MAX_OUTPUT).read_to_end(&mut output.bytes)?;
-            output.cut = io::copy(&mut pipe, &mut io::sink())? > 0;
-        }
-        Ok(output)
-    }
-
-    /// The last few lines, where a program says what went wrong.
-    pub(crate) fn tail(&self) -> Vec<String> {
-        let end = String::from_utf8_lossy(&self.bytes[self.bytes.len().saturating_sub(2000)..]);
-        let lines: Vec<&str> = end.lines().collect();
-        lines[lines.len().saturating_sub(8)..].iter().map(|&line| line.to_owned()).collect()
-    }
-}
 
 /// Calls `observe` with `wanted`, and once more if `auto` has a back end that misses less.
-pub(crate) fn on_backend(
+pub(crate) fn on_backend<T: AsMut<Observed>>(
     wanted: Backend,
-    observe: impl Fn(Backend) -> Result<Observed>,
-) -> Result<Observed> {
-    let first = observe(wanted)?;
-    let Some((backend, why)) = backend_for_rerun(wanted, first.cx.quality()) else {
+    observe: impl Fn(Backend) -> Result<T>,
+) -> Result<T> {
+    let mut first = observe(wanted)?;
+    let Some((backend, why)) = backend_for_rerun(wanted, first.as_mut().cx.quality()) else {
         return Ok(first);
     };
     let mut run = observe(backend)?;
-    run.notes.push(format!("used {backend}, because {why}"));
+    run.as_mut().notes.push(format!("used {backend}, because {why}"));
     Ok(run)
 }
 
@@ -107,9 +62,19 @@ pub(crate) fn on_backend(
 pub(crate) fn run(scratch: &Scratch, job: &Job) -> Result<Observed> {
     match exchange(scratch, job)? {
         (Outcome::Ran { cut_off_at }, observed) => {
-            Ok(Observed { cut_off_at: cut_off_at.map(Nanos), ..observed? })
+            let server = job.server.as_ref().map(|_| server_run(scratch.root())).transpose()?;
+            Ok(Observed { cut_off_at: cut_off_at.map(Nanos), server, ..observed? })
         }
         (outcome, _) => Err(outcome.into_error()),
+    }
+}
+
+fn server_run(root: &Path) -> Result<ServerRun> {
+    let report = DriverReport::take(root)
+        .ok_or_else(|| Error::new("the process that runs the server was killed"))?;
+    match report.error {
+        Some(error) => Err(Error::new(error)),
+        None => ServerRun::new(&report, root),
     }
 }
 
@@ -160,6 +125,7 @@ fn attempt(scratch: &Scratch, request: &Request) -> Result<(Outcome, Result<Obse
         gaps,
         stdout,
         stderr,
+        server: None,
         cut_off_at: None,
         unisolated: None,
     });

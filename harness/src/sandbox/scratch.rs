@@ -1,5 +1,6 @@
 //! The temporary directory of one scenario.
 
+use std::cell::Cell;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
@@ -8,6 +9,8 @@ use nix::unistd::{User, geteuid};
 use sdt_tracer::internal::During;
 use sdt_tracer::{Error, Result};
 
+use super::job::file;
+
 const PREFIX: &str = "sdt-check-";
 
 /// Holds the sandbox's own files, and the command's working directory. Removed on drop.
@@ -15,6 +18,7 @@ const PREFIX: &str = "sdt-check-";
 pub(crate) struct Scratch {
     root: PathBuf,
     user: Option<(u32, u32)>,
+    is_kept: Cell<bool>,
 }
 
 impl Scratch {
@@ -23,7 +27,8 @@ impl Scratch {
         let user = user.filter(|_| geteuid().is_root()).map(ids).transpose()?;
         let make = || -> Result<Self> {
             let root = tempfile::Builder::new().prefix(PREFIX).tempdir()?;
-            let scratch = Self { root: fs::canonicalize(root.path())?, user };
+            let scratch =
+                Self { root: fs::canonicalize(root.path())?, user, is_kept: Cell::new(false) };
             let _ = root.keep();
             let work = work(&scratch.root);
             fs::create_dir(&work)?;
@@ -48,6 +53,12 @@ impl Scratch {
         }
     }
 
+    /// Leaves it in place, and gives the working directory.
+    pub(crate) fn keep(&self) -> PathBuf {
+        self.is_kept.set(true);
+        work(&self.root)
+    }
+
     pub(super) fn root(&self) -> &Path {
         &self.root
     }
@@ -59,7 +70,12 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        remove(&self.root);
+        if self.is_kept.get() {
+            // It holds the command's environment.
+            let _ = fs::remove_file(self.root.join(file::REQUEST));
+        } else {
+            remove(&self.root);
+        }
     }
 }
 

@@ -44,7 +44,7 @@ fn supervise(root: &Path, request: &Request) -> Result<Option<Outcome>> {
         exit()
     };
     drop(alive);
-    if !hangs_up(ended.as_fd(), request.job.timeout.saturating_add(GRACE_PERIOD)) {
+    if !hangs_up(ended.as_fd(), request.job.total_time().saturating_add(GRACE_PERIOD)) {
         kill(child, Signal::SIGKILL)?;
         waitpid(child, None)?;
         return Err(Error::new("the tracer hung, and was killed")

@@ -47,7 +47,7 @@ fn each_format_tells_the_same_failure() {
 fn each_subcommand_has_examples_a_man_page_and_completion() {
     let scratch = Scratch::default();
     sdt_check("man", scratch.dir()).run().exits(0);
-    for name in ["run", "init", "lint", "diff"] {
+    for name in ["run", "init", "lint", "diff", "docs"] {
         sdt_check(name, "--help")
             .run()
             .exits(0)

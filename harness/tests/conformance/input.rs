@@ -45,6 +45,17 @@ fn each_mistake_gives_its_place_and_remedy() {
         expect("args = { ix = 1 }"),
         expect("args = { id = '1' }"),
         expect("args = { id = {} }"),
+        format!("{head}'app:end'.args = ['key: str[len]']"),
+        format!("provider = '${{src}}/probes.d'\n{head}"),
+        scenario("when = 'a b'"),
+        scenario("xfail = true"),
+        scenario("server = { args = [] }"),
+        scenario("server.ready = { port = 80, path = 's' }"),
+        scenario("server.ready.marker = 'app:start'\nsame_untraced = true"),
+        scenario("skip_exit = 0"),
+        scenario("snapshot = 'c.toml'"),
+        scenario("snapshot = { path = 'a.snap', hide = ['ix'] }"),
+        scenario("from = { marker = 'app:start', where = { id = 0.5 } }"),
     ];
     let said = mistakes.map(|text| {
         scratch.write("c.toml", text);
@@ -129,10 +140,14 @@ fn hostile_text_stays_text() {
     let fire = format!("const char *s = \"{text}\"; DTRACE_PROBE1(app, say, s);");
     let scratch = with_notes(&(note("1b", BASE, "0", HOSTILE, "-4@$1") + &fire));
     let app = scratch.path("app");
-    let drafted =
-        sdt_check("init", &app).args(["--backend=ptrace", "--"]).arg(&app).run().exits(0).stdout;
+    let drafted = sdt_check("init", &app)
+        .args(["--backend=ptrace", "--exact-counts", "--"])
+        .arg(&app)
+        .run()
+        .exits(0)
+        .stdout;
     let broken = drafted
-        .replace("arg1: u64", "s: str")
+        .replace("arg1: ptr", "s: str")
         .replace("count = 1", "count = 2")
         .replace("first run", "\\u001b[2J<")
         + "[[scenario.expect]]\nmarker = 'app:say'\nargs.s = '\u{9b}\u{202e}'\n";

@@ -1,22 +1,29 @@
 //! `sdt-check` and the library, on real programs.
 
 mod adoption;
+mod builds;
 mod conventions;
+mod docs;
 mod evloop;
+mod init;
 mod input;
 mod isolation;
 mod lint;
 mod mutations;
 mod proof;
+mod providers;
 mod readme;
 mod real;
 mod rules;
+mod servers;
+mod settings;
+mod snapshots;
 
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use sdt_harness::Backend;
-use sdt_test_support::{Ran, Run, Scratch};
+use sdt_test_support::{Need, Ran, Run, Scratch, fixture};
 use serde_json::Value as Json;
 
 const SDT_CHECK: &str = env!("CARGO_BIN_EXE_sdt-check");
@@ -29,7 +36,14 @@ fn main() -> ExitCode {
         isolation::tests,
         rules::tests,
         proof::tests,
+        servers::tests,
+        providers::tests,
+        settings::tests,
+        snapshots::tests,
         adoption::tests,
+        builds::tests,
+        init::tests,
+        docs::tests,
         readme::tests,
         lint::tests,
         input::tests,
@@ -92,6 +106,26 @@ fn shop() -> Scratch {
     let scratch = Scratch::default();
     scratch.compile("gcc", "c/check/shop.c", &[], "shop");
     scratch
+}
+
+/// A scratch directory that holds the server `store`, built with `flags`, and its contract's files.
+fn store(flags: &[&str]) -> Scratch {
+    Need::Program("dtrace").require();
+    let scratch = Scratch::default();
+    for name in ["store.d", "store.toml", "store.snap"] {
+        std::fs::copy(fixture("c/check").join(name), scratch.path(name)).unwrap();
+    }
+    scratch.shell(SDT_CHECK, "dtrace -h -s store.d; dtrace -G -s store.d").run().exits(0);
+    scratch.compile("gcc", "c/check/store.c", &[&["-I.", "store.o"], flags].concat(), "store");
+    scratch
+}
+
+/// `sdt-check run` in `scratch`, on a contract with this text, and with `${build}` set.
+fn run_text(scratch: &Scratch, text: &str, backend: &str) -> Command {
+    scratch.write("c.toml", text);
+    let mut command = run("c.toml", backend);
+    command.args(["-D", "build=."]).current_dir(scratch.dir());
+    command
 }
 
 /// Writes `out`: `file` with the instruction at the first site of `marker` overwritten.

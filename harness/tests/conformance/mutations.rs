@@ -3,14 +3,16 @@
 use std::path::PathBuf;
 use std::{fs, thread};
 
-use sdt_test_support::{Run, Scratch, Tests, fixture, on_backends};
+use sdt_test_support::{Run, Scratch, Tests, fixture, on_backends, test};
 
-use crate::{codes, codes_of, objcopy, overwrite_nop, run, shop};
+use crate::{codes, codes_of, objcopy, overwrite_nop, run, run_text, shop, store};
 
 pub(crate) fn tests() -> Vec<Tests> {
     vec![
         on_backends!(each_fault_of_behaviour_is_named),
         on_backends!(each_fault_of_the_build_is_named),
+        on_backends!(each_fault_of_a_server_is_named),
+        test!(each_departure_from_the_provider_file_is_named),
     ]
 }
 
@@ -28,7 +30,7 @@ const BEHAVIOUR: [(&str, &str); 18] = [
     ("wrong-key", "unpaired-end unpaired-start"),
     ("end-disagrees", "not-same"),
     ("wrong-text", "no-such-hit"),
-    ("null-string", "no-such-hit unreadable"),
+    ("null-string", "no-such-hit wrong-value"),
     ("out-of-order", "wrong-order"),
     ("crashes-traced", "differs-traced wrong-exit wrong-order wrong-output"),
     ("prints-traced", "differs-traced"),
@@ -89,4 +91,69 @@ fn each_fault_of_the_build_is_named(backend: &str) {
             });
         }
     });
+}
+
+/// The value of `STORE_FAULT`, and all the findings that it must give, besides known failures.
+const SERVER: [(&str, &str); 14] = [
+    ("none", ""),
+    ("wrong-length", "wrong-order wrong-snapshot"),
+    ("wrong-field", "wrong-snapshot wrong-value"),
+    ("not-null", "wrong-snapshot wrong-value"),
+    ("miss-not-done", "never-fired unpaired-start wrong-snapshot"),
+    ("unchecked-value", "wrong-snapshot"),
+    ("cas-stuck", "not-verified"),
+    ("other-semaphore", "not-alone"),
+    ("no-phase", "no-window"),
+    ("known-fault-fixed", "unexpected-pass wrong-snapshot"),
+    ("fails-at-stop", "wrong-exit"),
+    ("ignores-stop", "timeout"),
+    ("never-ready", "not-ready"),
+    ("unsupported", "skip-exit"),
+];
+
+fn each_fault_of_a_server_is_named(backend: &str) {
+    let scratch = store(&[]);
+    let good = fs::read_to_string(scratch.path("store.toml")).unwrap();
+    let (head, scenario) =
+        good.split_once("[[scenario]]\nname = \"a client stores and fetches\"").unwrap();
+    let scenarios = SERVER.map(|(fault, _)| {
+        fs::copy(scratch.path("store.snap"), scratch.path(&format!("{fault}.snap"))).unwrap();
+        let mut own = scenario.replace("store.snap", &format!("{fault}.snap"));
+        if ["ignores-stop", "never-ready"].contains(&fault) {
+            own = own
+                .replace("server = {", "server = { timeout = '3s',")
+                .replace(", alone = true", "");
+        }
+        format!("[[scenario]]\nname = '{fault}'\nenv.STORE_FAULT = '{fault}'{own}")
+    });
+    let ran = run_text(&scratch, &format!("{head}{}", scenarios.concat()), backend).run().exits(1);
+    for (fault, expected) in SERVER {
+        let codes = codes_of(&ran, fault).replace("known-failure", "");
+        assert_eq!(codes.trim(), expected, "{fault}: {:#?}", crate::findings(&ran));
+    }
+    assert_eq!(codes_of(&ran, "none"), "known-failure");
+}
+
+fn each_departure_from_the_provider_file_is_named() {
+    let check = |scratch: &Scratch, flags: &[&str]| {
+        let contract = fs::read_to_string(scratch.path("store.toml")).unwrap();
+        codes(&run_text(scratch, &contract, "auto").arg("--static-only").args(flags).run())
+    };
+    assert_eq!(check(&store(&["-DNARROWED"]), &[]), "wrong-type");
+    assert_eq!(check(&store(&["-DSTORE_TLS"]), &["--flavor", "tls"]), "");
+    let scratch = store(&[]);
+    assert_eq!(check(&scratch, &["--flavor", "tls"]), "missing");
+    let good = fs::read_to_string(scratch.path("store.d")).unwrap();
+    for (old, new, expected) in [
+        ("", "", ""),
+        ("probe stop();", "probe stop(); probe flush();", "missing"),
+        ("probe stop();", "", "unlisted"),
+        ("probe stop();", "probe stop(int);", "wrong-type"),
+        ("#define Phase int", "#define Phase long", "wrong-type"),
+        ("#define Phase int", "", "unresolved-type"),
+        ("probe handshake();", "probe handshake(); probe rekey();", "undecided-if"),
+    ] {
+        scratch.write("store.d", good.replacen(old, new, 1));
+        assert_eq!(check(&scratch, &[]), expected, "{old} to {new}");
+    }
 }

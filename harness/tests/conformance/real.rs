@@ -6,6 +6,7 @@ use crate::{codes, findings, run, sdt_check};
 
 const PYTHON: &str = "/usr/bin/python3.11";
 const POSTGRES: &str = "/usr/lib/postgresql/15/bin/postgres";
+const RUBY: &str = "/usr/bin/ruby3.1";
 const JVM: &str = "/usr/lib/jvm/java-17-openjdk-amd64/lib/server/libjvm.so";
 
 pub(crate) fn tests() -> Vec<Tests> {
@@ -14,6 +15,9 @@ pub(crate) fn tests() -> Vec<Tests> {
         on_backends!(libstdcxx_keeps_its_contract).needs(Need::Program("g++")),
         on_backends!(python_keeps_its_contract).needs(Need::File(PYTHON)),
         on_backends!(python_hardly_fires_function_entry).needs(Need::File(PYTHON)),
+        on_backends!(ruby_keeps_its_contract).needs(Need::File(RUBY)),
+        test!(init_says_what_function_entry_depends_on).needs(Need::File(PYTHON)),
+        test!(the_markers_of_a_linked_library_are_found).needs(Need::File(RUBY)),
         test!(init_passes_on_large_and_untidy_files)
             .needs(Need::File(POSTGRES))
             .needs(Need::File(JVM)),
@@ -30,7 +34,30 @@ fn libstdcxx_keeps_its_contract(backend: &str) {
 }
 
 fn python_keeps_its_contract(backend: &str) {
-    assert_eq!(codes(&run(fixture("contracts/python3.11.toml"), backend).run().exits(0)), "");
+    let ran = run(fixture("contracts/python3.11.toml"), backend).run().exits(0);
+    assert_eq!(codes(&ran), "known-failure");
+    ran.says("with only python:function__entry armed");
+}
+
+fn ruby_keeps_its_contract(backend: &str) {
+    assert_eq!(codes(&run(fixture("contracts/ruby3.1.toml"), backend).run().exits(0)), "");
+}
+
+fn init_says_what_function_entry_depends_on() {
+    let mut init = sdt_check("init", PYTHON);
+    let written = init.args(["--", PYTHON, "-I", "-S", "-c", "pass"]).run().exits(0).stdout;
+    assert!(written.contains("# python:function__entry depends on python:line"), "{written}");
+    assert!(written.contains(r#"["arg1: str", "arg2: str", "arg3: i32"]"#), "{written}");
+}
+
+fn the_markers_of_a_linked_library_are_found() {
+    let scratch = Scratch::default();
+    let written = sdt_check("init", RUBY).run().exits(0).says("ruby:raise").stdout;
+    sdt_check("run", scratch.write("init.toml", written)).run().exits(0);
+    sdt_check("lint", RUBY).run().exits(1).says("no-markers");
+    sdt_check("lint", RUBY).arg("--libs").run().exits(0).says("libruby");
+    sdt_check("diff", RUBY).args(["--libs", RUBY]).run().exits(0);
+    sdt_check("diff", RUBY).args(["--libs", "/bin/sh"]).run().exits(1).says("ruby:raise");
 }
 
 fn python_hardly_fires_function_entry(backend: &str) {
@@ -48,6 +75,8 @@ fn init_passes_on_large_and_untidy_files() {
         let contract = scratch.write("init.toml", sdt_check("init", file).run().exits(0).stdout);
         sdt_check("run", contract).run().exits(0);
     }
-    // `readelf -n` shows this marker as `-4@$0` at one site and `4@%r14d` at another.
-    sdt_check("lint", POSTGRES).run().exits(1).says("postgresql:lwlock__wait__done differ");
+    // `readelf -n` shows lwlock__wait__done as `-4@$0` at one site and `4@%r14d` at another.
+    sdt_check("lint", POSTGRES).run().exits(0);
+    // It shows `4@$-1` at one site of this marker, and `-4@` at another.
+    sdt_check("lint", JVM).run().exits(0).says("AttachCurrentThread__return passes a negative");
 }

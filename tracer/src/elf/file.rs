@@ -125,6 +125,12 @@ impl ElfFile {
         symbols::first_of(&self.data, names)
     }
 
+    /// Whether it imports or defines a symbol of this name.
+    #[doc(hidden)]
+    pub fn has_symbol(&self, name: &str) -> bool {
+        self.uses(&[name]).is_some()
+    }
+
     /// The size of an address in bytes: 4 or 8.
     pub fn pointer_size(&self) -> u8 {
         if self.image.is_64 { 8 } else { 4 }

@@ -144,6 +144,14 @@ impl Argument {
         }
     }
 
+    /// The integer that the site passes as a literal, as its declared type reads it.
+    pub fn literal(&self) -> Option<i128> {
+        match self.place {
+            Operand::Constant(bits) if self.ty.is_scalar() => self.ty.decode(bits).as_int(),
+            _ => None,
+        }
+    }
+
     /// Why no tracer can read this argument, if that is so.
     pub fn unreadable(&self) -> Option<&str> {
         match &self.place {

@@ -47,6 +47,11 @@ pub enum ParamType {
 impl ParamType {
     pub(super) const PORTABLE: [Self; 4] = [Self::Usize, Self::Isize, Self::Char, Self::Bool];
 
+    /// `str[length]`, or `bytes[length]`.
+    pub fn counted(is_text: bool, length: &str) -> Self {
+        Self::Counted { is_text, length: length.to_owned(), limit: Type::MAX_COUNTED }
+    }
+
     /// The type of its values. Counted bytes have their limit as their length.
     pub fn resolve(&self, model: DataModel) -> Type {
         match *self {

@@ -1,33 +1,11 @@
-//! `docs/evloop.md` holds: its table of markers, and its commands.
+//! The commands of `docs/evloop.md` work. `sdt-check docs` holds its table to the contract.
 
 use std::process::Command;
 
-use sdt_test_support::{Page, Run, Tests, cargo_bin, on_backends, test};
-use serde_json::Value as Json;
-
-use crate::listing::sites;
+use sdt_test_support::{Page, Run, Tests, cargo_bin, on_backends};
 
 pub(crate) fn tests() -> Vec<Tests> {
-    vec![test!(the_table_has_every_marker_and_type), on_backends!(the_commands_measure_the_tour)]
-}
-
-fn the_table_has_every_marker_and_type() {
-    let Page(section) = Page::open("docs/evloop.md").section("Markers");
-    let row = |line: &str| {
-        let cells: Vec<&str> = line.strip_prefix("| `")?.split('`').collect();
-        let types = cells[2].split(", ").map(|arg| arg.split_once(": ").unwrap().1.to_owned());
-        Some((format!("libev:{}", cells[0]), types.collect::<Vec<_>>()))
-    };
-    let mut documented: Vec<_> = section.lines().filter_map(row).collect();
-    documented.sort();
-    let types = |site: &Json| {
-        let args = site["args"].as_array().unwrap().iter();
-        args.map(|arg| arg["type"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
-    };
-    let listed = sites(&cargo_bin("evloop-tour"));
-    let mut listed: Vec<_> = listed.into_iter().map(|(name, site)| (name, types(&site))).collect();
-    listed.dedup();
-    assert_eq!(documented, listed);
+    vec![on_backends!(the_commands_measure_the_tour)]
 }
 
 fn the_commands_measure_the_tour(backend: &'static str) {

@@ -1,0 +1,78 @@
+//! `sdt-check docs`.
+
+use std::fs;
+use std::io::Write;
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use sdt_tracer::internal::{During, Output, refuse_to_replace, safe};
+use sdt_tracer::{Error, Result};
+
+use super::settings::SettingsArgs;
+use crate::docs::{bpftrace, markdown};
+
+/// Print a contract's markers as a Markdown table, or as a bpftrace script
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Examples:
+  sdt-check docs markers.toml
+  sdt-check docs markers.toml --check README.md
+  sdt-check docs markers.toml --format bpftrace -o markers.bt")]
+pub(super) struct Docs {
+    /// The contract whose markers to list
+    contract: PathBuf,
+    #[command(flatten)]
+    settings: SettingsArgs,
+    /// What to print
+    #[arg(long, value_enum, default_value = "markdown")]
+    format: Format,
+    /// Print no table, but exit with 1 unless this file holds it
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["format", "output"])]
+    check: Option<PathBuf>,
+    /// Write to this file
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Format {
+    Markdown,
+    Bpftrace,
+}
+
+impl Docs {
+    pub(super) fn run(&self) -> Result<u8> {
+        refuse_to_replace(self.output.as_deref(), [&self.contract])?;
+        let checker = self.settings.checker(&self.contract);
+        let loaded = [checker.load()?];
+        checker.require_picks(&loaded)?;
+        let [(source, mut contract)] = loaded;
+        let mut text = match self.format {
+            Format::Markdown => markdown::table(&contract.markers),
+            Format::Bpftrace => {
+                let files = checker.files(&source, &contract)?;
+                refuse_to_replace(
+                    self.output.as_deref(),
+                    files.all.iter().map(|file| file.path()),
+                )?;
+                let found = files.by_marker();
+                contract.markers.adopt_spellings(|name| found.contains_key(name));
+                bpftrace::script(&contract.markers, &files)
+            }
+        };
+        if let Some(path) = &self.check {
+            let name = safe(&path.to_string_lossy()).into_owned();
+            let page = fs::read(path).during(|| format!("cannot read {name}"))?;
+            let difference = markdown::difference(&String::from_utf8_lossy(&page), &text);
+            let Some(difference) = difference else { return Ok(0) };
+            text = format!(
+                "{name} does not hold the table that `sdt-check docs` prints:\n{difference}"
+            );
+        }
+        let mut out = Output::create(self.output.as_deref())?;
+        let written =
+            out.write_all(text.as_bytes()).map_err(Error::from).and_then(|()| out.commit());
+        // A reader that has seen enough does not make a stale table right.
+        if self.check.is_some() { Ok(1) } else { written.map(|()| 0) }
+    }
+}

@@ -1,0 +1,127 @@
+//! `sdt-check lint` and `sdt-check diff`, which need no contract.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use sdt_tracer::{ElfFile, Result};
+
+use super::destination::Destination;
+use crate::checker::is_strict;
+use crate::contract::suggest;
+use crate::files::{self, Files};
+use crate::report::{Code, Report, Verdict};
+use crate::{diff, lint};
+
+/// Find faults in markers that need no contract
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Examples:
+  sdt-check lint build/server
+  sdt-check lint --libs --allow perf-operand /usr/bin/ruby
+  sdt-check lint --deny-warnings build/aarch64/*.so")]
+pub(super) struct Lint {
+    /// Executables or libraries, for any processor
+    #[arg(required = true, value_name = "BINARY")]
+    binaries: Vec<PathBuf>,
+    /// Turn every warning into a failure
+    #[arg(long)]
+    deny_warnings: bool,
+    /// Turn every skip into a failure, as SDT_STRICT=1 does
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    scope: Scope,
+    #[command(flatten)]
+    output: Destination,
+}
+
+/// Show the markers added, removed or retyped between two binaries
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Example:
+  sdt-check diff /usr/bin/server build/server
+
+The status is 1 if a marker was removed or retyped. A new one breaks nothing.")]
+pub(super) struct Diff {
+    /// The binary that tracing scripts were written for
+    old: PathBuf,
+    /// The binary that is to replace it
+    new: PathBuf,
+    #[command(flatten)]
+    scope: Scope,
+    #[command(flatten)]
+    output: Destination,
+}
+
+/// Which files, and which findings, count.
+#[derive(Debug, Args)]
+struct Scope {
+    /// Take in the project's own libraries that a binary links
+    #[arg(long)]
+    libs: bool,
+    /// Accept the findings that have this code; may be repeated
+    #[arg(long, value_name = "CODE", value_delimiter = ',', value_parser = code)]
+    allow: Vec<Code>,
+}
+
+fn code(name: &str) -> Result<Code, String> {
+    let found = Code::ALL.iter().copied().find(|code| code.name() == name);
+    found.ok_or_else(|| suggest(name, Code::ALL.iter().map(|code| code.name())))
+}
+
+impl Scope {
+    fn open(&self, name: &Path) -> Result<Files> {
+        let path = files::locate(name, Path::new(""))?;
+        match self.libs {
+            true => Files::open(&[path]),
+            false => Ok(Files { all: vec![files::open(&path)?], named: 1, missing: Vec::new() }),
+        }
+    }
+
+    /// Applies `--allow`, and tells of libraries that could not be searched.
+    fn finish(&self, mut report: Report, files: &[&Files]) -> Report {
+        let missing = files.iter().flat_map(|files| &files.missing);
+        report.notes.extend(missing.map(|error| error.cause().to_owned()));
+        report.allow(&self.allow);
+        report
+    }
+}
+
+impl Lint {
+    fn lint(&self, name: &Path) -> Result<Vec<Report>> {
+        let files = self.scope.open(name)?;
+        let mut marked: Vec<&ElfFile> = files.own();
+        marked.retain(|file| !file.sites().is_empty());
+        if marked.is_empty() {
+            marked.push(files.binary());
+        }
+        let report = |file: &ElfFile| {
+            let mut report = self.scope.finish(lint::lint(file), &[&files]);
+            if self.deny_warnings {
+                report.forbid(Verdict::Warning);
+            }
+            if self.strict || is_strict() {
+                report.forbid(Verdict::Skipped);
+            }
+            report
+        };
+        Ok(marked.into_iter().map(report).collect())
+    }
+
+    pub(super) fn run(&self) -> Result<u8> {
+        self.output.report(&self.binaries, || {
+            let reports = self.binaries.iter().map(|name| self.lint(name));
+            Ok(reports.collect::<Result<Vec<_>>>()?.concat())
+        })
+    }
+}
+
+impl Diff {
+    pub(super) fn run(&self) -> Result<u8> {
+        self.output.report(&[self.old.clone(), self.new.clone()], || {
+            let old = self.scope.open(&self.old)?;
+            let new = self.scope.open(&self.new)?;
+            Ok(vec![self.scope.finish(diff::diff(&old.own(), &new.own()), &[&old, &new])])
+        })
+    }
+}

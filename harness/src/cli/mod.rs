@@ -1,0 +1,61 @@
+//! The `sdt-check` command. Each subcommand only parses, calls and renders.
+
+mod destination;
+mod docs;
+mod init;
+mod lint;
+mod run;
+mod settings;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use sdt_tracer::internal::{Completions, Manual, fail};
+
+use self::docs::Docs;
+use self::init::Init;
+use self::lint::{Diff, Lint};
+use self::run::Run;
+
+/// Check SDT (USDT) markers against a contract
+#[derive(Debug, Parser)]
+#[command(
+    name = "sdt-check",
+    version,
+    after_help = "\
+Examples:
+  sdt-check init build/server -o markers.toml -- build/server --self-test
+  sdt-check run markers.toml
+  sdt-check lint build/server
+
+Exit status: 0 holds; 1 broken; 2 could not check."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    Run(Run),
+    Init(Init),
+    Lint(Lint),
+    Diff(Diff),
+    Docs(Docs),
+    Completions(Completions),
+    Man(Manual),
+}
+
+/// Runs the `sdt-check` command.
+pub fn main() -> ExitCode {
+    let status = match Cli::parse().command {
+        Command::Run(args) => args.run(),
+        Command::Init(args) => args.run(),
+        Command::Lint(args) => args.run(),
+        Command::Diff(args) => args.run(),
+        Command::Docs(args) => args.run(),
+        Command::Completions(args) => args.run(Cli::command()).map(|()| 0),
+        Command::Man(args) => args.run(Cli::command()).map(|()| 0),
+    };
+    status.map_or_else(|error| fail("sdt-check", &error), ExitCode::from)
+}

@@ -1,0 +1,46 @@
+//! The flags that say how a contract is read.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use crate::checker::Checker;
+use crate::contract::variables::{BINARY, CONTRACT_DIR, is_name};
+
+#[derive(Debug, Args)]
+pub(super) struct SettingsArgs {
+    /// Use this file in place of the contract's binary
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+    /// Give ${NAME} in the contract a value; may be repeated
+    #[arg(short = 'D', long = "define", value_name = "NAME=VALUE", value_parser = variable)]
+    variables: Vec<(String, String)>,
+    /// Say that the build has this flavour, for the contract's `when`; may be repeated
+    #[arg(long = "flavor", alias = "flavour", value_name = "NAME", value_delimiter = ',')]
+    flavors: Vec<String>,
+}
+
+pub(super) fn assignment(text: &str) -> Result<(String, String), String> {
+    let parts = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    parts.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write NAME=VALUE".into())
+}
+
+fn variable(text: &str) -> Result<(String, String), String> {
+    match assignment(text)? {
+        (name, _) if !is_name(&name) => Err("a name has letters, digits, `_` and `-`".into()),
+        (name, _) if [BINARY, CONTRACT_DIR].contains(&&*name) => {
+            Err("sdt-check sets this one".into())
+        }
+        variable => Ok(variable),
+    }
+}
+
+impl SettingsArgs {
+    pub(super) fn checker(&self, contract: &Path) -> Checker {
+        let checker = self.binary.iter().fold(Checker::new(contract), Checker::binary);
+        // A build script may pass an empty list.
+        let flavors = self.flavors.iter().filter(|flavor| !flavor.is_empty());
+        let checker = flavors.fold(checker, Checker::flavor);
+        self.variables.iter().fold(checker, |checker, (name, value)| checker.define(name, value))
+    }
+}

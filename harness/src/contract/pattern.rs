@@ -1,0 +1,108 @@
+//! Conditions that pick hits: of one marker, or of each marker that a rule names.
+
+use sdt_tracer::Event;
+
+use super::markers::Markers;
+use super::matcher::Condition;
+use super::node::{At, Node, Parsed, Table};
+use crate::marker_id::MarkerId;
+
+/// A marker, and values that its hit must have.
+#[derive(Debug)]
+pub(crate) struct Pattern {
+    pub(crate) marker: At<MarkerId>,
+    pub(crate) conditions: Vec<Condition>,
+}
+
+impl Pattern {
+    /// `"app:start"`, or `{ marker = "app:start", args = { id = 1 } }`. `where` is the same as `args`.
+    pub(crate) fn parse(node: &Node<'_>, rules: &Markers) -> Parsed<Self> {
+        if !node.is_table() {
+            return Ok(Self { marker: node.at(rules.find(node)?), conditions: Vec::new() });
+        }
+        let table = node.table(&["marker", "args", "where"])?;
+        let marker = rules.find(table.need("marker")?)?;
+        let mut conditions = Vec::new();
+        for values in [table.get("args"), table.get("where")].into_iter().flatten() {
+            conditions.extend(Condition::parse_all(values, &rules[marker])?);
+        }
+        Ok(Self { marker: node.at(marker), conditions })
+    }
+
+    /// `None` if that hangs on a value that was not read.
+    pub(crate) fn matches(&self, marker: MarkerId, hit: &Event) -> Option<bool> {
+        if marker == self.marker.value {
+            Condition::all_hold(&self.conditions, hit)
+        } else {
+            Some(false)
+        }
+    }
+
+    pub(crate) fn describe(&self, rules: &Markers) -> String {
+        let name = &rules[self.marker.value].name;
+        match self.conditions.is_empty() {
+            true => name.clone(),
+            false => format!("{name} where {}", Condition::describe(&self.conditions)),
+        }
+    }
+
+    pub(crate) fn each_condition(&self) -> impl Iterator<Item = (MarkerId, &Condition)> {
+        self.conditions.iter().map(|condition| (self.marker.value, condition))
+    }
+}
+
+/// The `where` of a rule with several markers. Each entry applies to those that have its argument.
+#[derive(Debug, Default)]
+pub(crate) struct Where {
+    /// Entries whose argument every marker has.
+    common: Vec<(MarkerId, Condition)>,
+    partial: Vec<(MarkerId, Condition)>,
+    /// ` where id is 1`, or nothing.
+    pub(crate) text: String,
+}
+
+impl Where {
+    pub(crate) fn parse(table: &Table<'_>, markers: &[MarkerId], rules: &Markers) -> Parsed<Self> {
+        let mut filter = Self::default();
+        for entry in table.read("where", Node::entries)?.unwrap_or_default() {
+            let has_it = |id: &MarkerId| {
+                entry.key.starts_with('@') || rules[*id].position(entry.key).is_some()
+            };
+            let mut owners: Vec<MarkerId> = markers.iter().copied().filter(has_it).collect();
+            let list = if owners.len() == markers.len() {
+                &mut filter.common
+            } else {
+                &mut filter.partial
+            };
+            if owners.is_empty() {
+                // For its error, which suggests a name.
+                owners.push(markers[0]);
+            }
+            for owner in owners {
+                list.push((owner, Condition::parse(&entry, &rules[owner])?));
+            }
+            filter.text += if filter.text.is_empty() { " where " } else { " and " };
+            filter.text.extend(list.last().map(|(_, condition)| condition.to_string()));
+        }
+        Ok(filter)
+    }
+
+    fn holds(list: &[(MarkerId, Condition)], marker: MarkerId, hit: &Event) -> Option<bool> {
+        let own = list.iter().filter(|(owner, _)| *owner == marker);
+        Condition::all_hold(own.map(|(_, condition)| condition), hit)
+    }
+
+    /// Whether a hit meets the entries whose argument every marker has.
+    pub(crate) fn common_hold(&self, marker: MarkerId, hit: &Event) -> Option<bool> {
+        Self::holds(&self.common, marker, hit)
+    }
+
+    /// Whether a hit meets the other entries, as far as its marker has their arguments.
+    pub(crate) fn partial_hold(&self, marker: MarkerId, hit: &Event) -> Option<bool> {
+        Self::holds(&self.partial, marker, hit)
+    }
+
+    pub(crate) fn each_condition(&self) -> impl Iterator<Item = (MarkerId, &Condition)> {
+        self.common.iter().chain(&self.partial).map(|(marker, condition)| (*marker, condition))
+    }
+}

@@ -1,0 +1,38 @@
+//! What the command line adds to a contract: variables and flavours.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use super::variables::Variables;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Settings {
+    pub(crate) variables: Variables,
+    pub(crate) flavors: BTreeSet<String>,
+}
+
+/// The settings while one contract is read, and what it has asked of them.
+pub(crate) struct Scope {
+    pub(super) settings: Settings,
+    /// The contract's directory, as the user named it.
+    pub(super) directory: PathBuf,
+    /// Variables in expected text that have no value.
+    pub(super) undefined: RefCell<BTreeSet<String>>,
+    /// Every flavour that a `when` names.
+    pub(super) flavors: RefCell<BTreeSet<String>>,
+    /// What flavours have left out, for a note: a noun, and its `when`.
+    pub(super) left_out: RefCell<Vec<(&'static str, String)>>,
+}
+
+impl Scope {
+    pub(super) fn new(settings: Settings, directory: PathBuf) -> Self {
+        Self {
+            settings,
+            directory,
+            undefined: RefCell::default(),
+            flavors: RefCell::default(),
+            left_out: RefCell::default(),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! `${name}` in a contract.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{self, Path, PathBuf};
+
+use sdt_tracer::{Error, Result};
+
+pub(crate) const BINARY: &str = "SDT_BINARY";
+pub(crate) const CONTRACT_DIR: &str = "SDT_CONTRACT_DIR";
+
+/// The values from `-D`, and our own two.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Variables(BTreeMap<String, OsString>);
+
+/// A text with its variables filled in.
+pub(super) struct Expansion<'a> {
+    pub(super) text: OsString,
+    /// The names that have no value. They stay as they were written, for a shell.
+    pub(super) undefined: Vec<&'a str>,
+}
+
+pub(crate) fn is_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
+}
+
+impl Variables {
+    pub(crate) fn set(&mut self, name: impl Into<String>, value: impl Into<OsString>) {
+        self.0.insert(name.into(), value.into());
+    }
+
+    pub(super) fn as_macros(&self) -> Vec<(String, String)> {
+        let text =
+            |(name, value): (&String, &OsString)| (name.clone(), value.display().to_string());
+        self.0.iter().map(text).collect()
+    }
+
+    /// For a word of a command.
+    pub(crate) fn expand(&self, text: &str) -> OsString {
+        self.substitute(text, false, OsStr::to_owned).text
+    }
+
+    /// For the name of a program, in which a variable may have no value.
+    pub(crate) fn expand_program(&self, text: &str) -> OsString {
+        self.substitute(text, true, OsStr::to_owned).text
+    }
+
+    /// For a path, in which every variable must have a value.
+    pub(crate) fn path(&self, text: &str) -> Result<PathBuf> {
+        let Expansion { text: path, undefined } = self.substitute(text, true, OsStr::to_owned);
+        match undefined.first() {
+            None => Ok(path.into()),
+            Some(name) => Err(Error::new(format!("${{{name}}} in `{text}` has no value"))
+                .with_remedy(format!("pass -D {name}=VALUE"))),
+        }
+    }
+
+    /// `quote` is applied to each value.
+    pub(super) fn substitute<'a>(
+        &self,
+        whole: &'a str,
+        is_path: bool,
+        quote: impl Fn(&OsStr) -> OsString,
+    ) -> Expansion<'a> {
+        let mut out = Expansion { text: OsString::new(), undefined: Vec::new() };
+        let mut parts = whole.split("${");
+        out.text.push(parts.next().unwrap_or_default());
+        for part in parts {
+            let named = part.split_once('}').filter(|(name, _)| is_name(name));
+            let Some((value, rest)) =
+                named.and_then(|(name, rest)| Some((self.0.get(name)?, rest)))
+            else {
+                out.undefined.extend(named.map(|(name, _)| name));
+                out.text.extend(["${", part].map(OsStr::new));
+                continue;
+            };
+            // Whoever types `-D build=out` means the `out` of their own directory, which is neither
+            // the contract's nor the scenario's.
+            let starts_word =
+                out.text.as_encoded_bytes().last().is_none_or(|it| b" =:'\"".contains(it));
+            let is_file =
+                rest.starts_with('/') || (is_path && out.text.is_empty() && rest.is_empty());
+            let anchored = (starts_word && is_file && Path::new(value).exists())
+                .then(|| path::absolute(value).ok())
+                .flatten();
+            out.text.push(quote(anchored.as_ref().map_or(value, |path| path.as_os_str())));
+            out.text.push(rest);
+        }
+        out
+    }
+}

@@ -1,0 +1,39 @@
+//! The key `when`: the flavours of the build to which a marker, a scenario or a rule applies.
+
+use super::node::{Parsed, Table};
+use super::variables::is_name;
+
+#[derive(Debug)]
+pub(crate) struct When {
+    /// Such as `tls, !debug`. It is empty where there is no `when`.
+    pub(crate) text: String,
+    pub(crate) holds: bool,
+}
+
+impl When {
+    pub(super) const ALWAYS: Self = Self { text: String::new(), holds: true };
+
+    /// Reads the `when` of a table that describes a `noun`.
+    pub(super) fn parse(table: &Table<'_>, noun: &'static str) -> Parsed<Self> {
+        let Some(node) = table.get("when") else { return Ok(Self::ALWAYS) };
+        let mut words = Vec::new();
+        let mut holds = true;
+        for item in node.one_or_more()? {
+            let word = item.string()?;
+            let name = word.strip_prefix('!').unwrap_or(&word);
+            if !is_name(name) {
+                return Err(item
+                    .fault(format!("`{word}` is not the name of a flavour"))
+                    .help("write \"tls\", \"!tls\", or a list of which all must hold"));
+            }
+            holds &= node.scope.settings.flavors.contains(name) == (name == word);
+            node.scope.flavors.borrow_mut().insert(name.to_owned());
+            words.push(word);
+        }
+        let text = words.join(", ");
+        if !holds {
+            node.scope.left_out.borrow_mut().push((noun, text.clone()));
+        }
+        Ok(Self { text, holds })
+    }
+}

@@ -1,0 +1,96 @@
+//! Finds markers that fire less unless some other marker is armed too.
+
+use std::collections::BTreeSet;
+
+use sdt_tracer::Result;
+
+use crate::marker_id::{ByMarker, MarkerId};
+
+/// Up to this many markers are each tried alone. More are tried in so many groups.
+const MAX_GROUPS: usize = 16;
+/// Finding what a marker depends on takes several runs, so it is done for only this many.
+const MAX_SEARCHES: usize = 4;
+
+/// Runs the scenario with the given markers armed, and counts each one's hits.
+pub(super) type Count<'a> = dyn Fn(&BTreeSet<MarkerId>) -> Result<ByMarker<usize>> + 'a;
+
+/// A marker that fired, and its hits with everything armed.
+#[derive(Clone, Copy)]
+pub(super) struct Fired {
+    pub(super) marker: MarkerId,
+    pub(super) least: usize,
+    /// Whether every run had just that many.
+    pub(super) is_steady: bool,
+}
+
+impl Fired {
+    /// Whether `hits` are fewer than chance would give.
+    fn is_short(self, hits: usize) -> bool {
+        if self.is_steady { hits < self.least } else { hits * 2 < self.least }
+    }
+}
+
+pub(super) struct Dependence {
+    pub(super) fired: Fired,
+    pub(super) alone: usize,
+    /// `None` if no one marker was found that is enough.
+    pub(super) on: Option<MarkerId>,
+}
+
+/// `visible` are the markers that have a semaphore: a program cannot tell whether others are armed.
+pub(super) fn find(
+    fired: &[Fired],
+    visible: &[MarkerId],
+    count: &Count<'_>,
+    say: &dyn Fn(&str),
+) -> Result<Vec<Dependence>> {
+    let has_others = |it: &&Fired| visible.iter().any(|&other| other != it.marker);
+    let fired: Vec<Fired> = fired.iter().filter(has_others).copied().collect();
+    let groups = fired.len().min(MAX_GROUPS);
+    if fired.len() > MAX_GROUPS {
+        say(&format!(
+            "trying {} markers in {groups} groups; `alone = true` tries each by itself",
+            fired.len()
+        ));
+    }
+    let mut found: Vec<Dependence> = Vec::new();
+    for number in 0..groups {
+        say(&format!("run {} of {groups} with fewer markers armed", number + 1));
+        let group = || fired.iter().skip(number).step_by(groups);
+        let hits = count(&group().map(|it| it.marker).collect())?;
+        for &suspect in group().filter(|it| it.is_short(hits[it.marker])) {
+            let mut dependence =
+                Dependence { fired: suspect, alone: hits[suspect.marker], on: None };
+            if found.len() < MAX_SEARCHES {
+                say("a marker fired less; looking for the one that it depends on");
+                // A second run, in case its count only seemed steady.
+                dependence.alone = count(&[suspect.marker].into())?[suspect.marker];
+                if !suspect.is_short(dependence.alone) {
+                    continue;
+                }
+                dependence.on = bisect(&dependence, visible, count)?;
+            }
+            found.push(dependence);
+        }
+    }
+    Ok(found)
+}
+
+fn bisect(
+    dependence: &Dependence,
+    visible: &[MarkerId],
+    count: &Count<'_>,
+) -> Result<Option<MarkerId>> {
+    let Fired { marker, least, .. } = dependence.fired;
+    let is_enough = |others: &[MarkerId]| -> Result<bool> {
+        let hits = count(&others.iter().copied().chain([marker]).collect())?[marker];
+        Ok(hits * 2 > least + dependence.alone)
+    };
+    let others: Vec<MarkerId> = visible.iter().copied().filter(|&other| other != marker).collect();
+    let mut candidates = &others[..];
+    while candidates.len() > 1 {
+        let (first, second) = candidates.split_at(candidates.len() / 2);
+        candidates = if is_enough(first)? { first } else { second };
+    }
+    Ok(is_enough(candidates)?.then(|| candidates[0]))
+}

@@ -1,0 +1,145 @@
+//! What `init` is asked for, and the parts of the contract that follow from that alone.
+
+use std::fmt::Write;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use sdt_tracer::internal::{During, is_same_file};
+use sdt_tracer::{Backend, Launch, Result};
+
+use super::toml::{list, relative, string};
+use crate::contract::variables::{BINARY, CONTRACT_DIR};
+use crate::contract::{Contract, Settings, Source, VERSION};
+use crate::files::{self, Files};
+
+#[derive(Debug)]
+pub(crate) struct Options {
+    pub(crate) binary: PathBuf,
+    pub(crate) providers: Vec<PathBuf>,
+    pub(crate) libraries: Vec<PathBuf>,
+    /// If it is empty, the contract has no scenario.
+    pub(crate) command: Vec<String>,
+    pub(crate) setup: Option<String>,
+    pub(crate) user: Option<String>,
+    pub(crate) env: Vec<(String, String)>,
+    pub(crate) timeout: Option<String>,
+    /// A number, or the name of a signal.
+    pub(crate) exit: Option<String>,
+    pub(crate) exact_counts: bool,
+    pub(crate) backend: Backend,
+}
+
+pub(super) struct Head<'a> {
+    pub(super) options: &'a Options,
+    /// Where the contract is to be saved, as an absolute path.
+    pub(super) directory: PathBuf,
+    binary: PathBuf,
+    pub(super) libraries: Vec<PathBuf>,
+}
+
+impl<'a> Head<'a> {
+    pub(super) fn new(options: &'a Options, directory: &Path) -> Result<Self> {
+        let directory = fs::canonicalize(Path::new(".").join(directory))
+            .during(|| format!("cannot write in {}", directory.display()))?;
+        let binary = files::locate(&options.binary, Path::new(""))?;
+        Ok(Self { options, directory, binary, libraries: options.libraries.clone() })
+    }
+
+    pub(super) fn open_files(&self) -> Result<Files> {
+        Files::open(&[std::slice::from_ref(&self.binary), &self.libraries].concat())
+    }
+
+    /// The absolute `path` as the user would have named it: relative, if the binary's is.
+    pub(super) fn as_named(&self, path: &Path) -> PathBuf {
+        let from_here = || {
+            let here = fs::canonicalize(".").ok()?;
+            Some(fs::canonicalize(path).ok()?.strip_prefix(here).ok()?.to_owned())
+        };
+        self.binary.is_relative().then(from_here).flatten().unwrap_or_else(|| path.to_owned())
+    }
+
+    /// The keys above the first table.
+    pub(super) fn top(&self) -> Result<String> {
+        let binary = match self.binary == self.options.binary {
+            true => relative(&self.binary, &self.directory)?,
+            false => self.options.binary.display().to_string(),
+        };
+        let mut text = format!("version = {VERSION}\nbinary = {}\n", string(&binary));
+        for (key, paths) in [("libraries", &self.libraries), ("provider", &self.options.providers)]
+        {
+            let paths = paths.iter().map(|path| relative(path, &self.directory));
+            match &paths.collect::<Result<Vec<_>>>()?[..] {
+                [] => {}
+                [only] if key == "provider" => text += &format!("{key} = {}\n", string(only)),
+                paths => text += &format!("{key} = {}\n", list(paths)),
+            }
+        }
+        Ok(text)
+    }
+
+    /// The scenario runs in a scratch directory, where relative paths would lead nowhere.
+    fn anchored(&self, word: &str) -> Result<String> {
+        let path = Path::new(word);
+        match path.is_relative() && word.contains(['/', '.']) && path.exists() {
+            true => Ok(format!("${{{CONTRACT_DIR}}}/{}", relative(path, &self.directory)?)),
+            false => Ok(word.to_owned()),
+        }
+    }
+
+    fn setup(&self, line: &str) -> Result<Vec<String>> {
+        match line.contains(|c| "|&;<>()$`\\\"'*?~\n".contains(c)) {
+            true => Ok(["sh", "-ec", line].map(str::to_owned).into()),
+            false => line.split_whitespace().map(|word| self.anchored(word)).collect(),
+        }
+    }
+
+    /// The scenario, without its rules.
+    pub(super) fn scenario(&self) -> Result<String> {
+        let Options { command, setup, user, env, timeout, exit, .. } = self.options;
+        let words: Vec<String> =
+            command.iter().map(|word| self.anchored(word)).collect::<Result<_>>()?;
+        let mut text = String::from("\n[[scenario]]\nname = \"first run\"\n");
+        if let Some(user) = user {
+            let _ = writeln!(text, "user = {}", string(user));
+        }
+        if let Some(setup) = setup {
+            let _ = writeln!(text, "setup = {}", list(self.setup(setup)?));
+        }
+        let _ = match is_same_file(&Launch::new(&command[0]).program()?, &self.binary) {
+            true => writeln!(text, "args = {}", list(&words[1..])),
+            false => writeln!(text, "command = {}", list(&words)),
+        };
+        for (name, value) in env {
+            let is_bare = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            let key = if is_bare { name.clone() } else { string(name) };
+            let _ = writeln!(text, "env.{key} = {}", string(&self.anchored(value)?));
+        }
+        if let Some(timeout) = timeout {
+            let _ = writeln!(text, "timeout = {}", string(timeout));
+        }
+        if let Some(exit) = exit {
+            let _ = writeln!(
+                text,
+                "exit = {}",
+                exit.parse::<u8>().map_or(string(exit), |it| it.to_string())
+            );
+        }
+        Ok(text)
+    }
+
+    pub(super) fn settings(&self, files: &Files) -> Settings {
+        let mut settings = Settings::default();
+        settings.variables.set(CONTRACT_DIR, &self.directory);
+        settings.variables.set(BINARY, files.binary().path());
+        settings
+    }
+
+    /// Reads `text` as `run` would, were it saved.
+    pub(super) fn parse(&self, text: String, files: &Files) -> Result<Contract> {
+        let source = Source::new(self.directory.join("(the new contract)"), text);
+        let mut contract = Contract::parse(&source, &self.settings(files))?;
+        let found = files.by_marker();
+        contract.markers.adopt_spellings(|name| found.contains_key(name));
+        Ok(contract)
+    }
+}

@@ -1,0 +1,94 @@
+//! `init`: writes a contract that one would commit.
+
+mod dependence;
+mod draft;
+mod guess;
+mod head;
+mod toml;
+mod trial;
+
+use std::path::{Path, PathBuf};
+
+use sdt_tracer::internal::is_same_file;
+use sdt_tracer::{ElfFile, Error, Result};
+
+use self::draft::Draft;
+use self::head::Head;
+pub(crate) use self::head::Options;
+use self::trial::Trial;
+use crate::files::{self, Files};
+use crate::lint;
+use crate::report::{Code, Verdict};
+use crate::rules::statics;
+
+/// The contract, to be saved in `directory`. `say` gets progress, and what the user must see to.
+pub(crate) fn contract(options: &Options, directory: &Path, say: &dyn Fn(&str)) -> Result<String> {
+    let mut head = Head::new(options, directory)?;
+    let mut files = head.open_files()?;
+    if !options.command.is_empty() && loads_plugins(&files) {
+        say("running the command, to find the libraries that it loads");
+        head.libraries.extend(loaded_libraries(&head, &files)?);
+        files = head.open_files()?;
+    }
+    if files.own().iter().all(|file| file.sites().is_empty()) {
+        let remedy =
+            "build with markers turned on; name a library that is loaded later with --library";
+        return Err(Error::new(
+            lint::no_markers(files.binary()).map_or(String::new(), |it| it.message),
+        )
+        .with_remedy(remedy));
+    }
+    let mut draft = Draft::new(&head, &files)?;
+    if !options.command.is_empty() {
+        trial::fill_in(&mut draft, &head, &files, say)?;
+    }
+    // A provider file says what should be there, so a build that differs is not written down as right.
+    if !options.providers.is_empty() {
+        let contract = head.parse(draft.text(&head), &files)?;
+        let checks = statics::check(&contract, &files).checks;
+        for check in checks.iter().filter(|check| check.verdict() == Verdict::Failed) {
+            for finding in &check.findings {
+                let text = match finding.code {
+                    Code::Missing => "It is declared, and not in the build.".to_owned(),
+                    _ => format!("It is not as declared: {}.", finding.message),
+                };
+                say(&format!("the contract does not hold: {}", finding.message));
+                let marker = check.cells.first().map(|&(id, _)| &contract.markers[id].name);
+                draft.comment(
+                    marker.map_or("", String::as_str),
+                    text + " Fix it, or add xfail = \"reason\".",
+                );
+            }
+        }
+    }
+    Ok(draft.text(&head))
+}
+
+fn loads_plugins(files: &Files) -> bool {
+    let mut programs = files.all.iter().filter(|file| !files::is_runtime(file.path()));
+    programs.any(|file| file.has_symbol("dlopen"))
+}
+
+/// The files with markers that a run loads besides `files`, unless they are the system's.
+fn loaded_libraries(head: &Head<'_>, files: &Files) -> Result<Vec<PathBuf>> {
+    let run = Trial::of_every_marker(head, files)?;
+    let providers: Vec<&str> =
+        files.own().into_iter().flat_map(ElfFile::sites).map(|it| &*it.provider).collect();
+    let mut seen: Vec<&Path> = Vec::new();
+    let mut found: Vec<PathBuf> = Vec::new();
+    for kind in run.cx.kinds() {
+        let Some(origin) = kind.origin.as_ref().filter(|it| !seen.contains(&&*it.path)) else {
+            continue;
+        };
+        let path = &origin.path;
+        seen.push(path);
+        let is_ours = !files::is_installed(path)
+            || kind.name.split(':').next().is_some_and(|it| providers.contains(&it));
+        let is_new = files.find(path).is_none() && !found.iter().any(|it| is_same_file(it, path));
+        // One in the scenario's own directory is gone.
+        if is_ours && is_new && !files::is_runtime(path) && path.is_file() {
+            found.push(head.as_named(path));
+        }
+    }
+    Ok(found)
+}

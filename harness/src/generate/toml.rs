@@ -1,0 +1,44 @@
+//! Text as a contract spells it.
+
+use std::fs;
+use std::path::{Component, Path};
+
+use sdt_tracer::internal::safe;
+use sdt_tracer::{Error, Result};
+
+/// `text` as a TOML string, with control characters escaped.
+pub(super) fn string(text: &str) -> String {
+    let escaped = text.chars().map(|c| match c.to_string() {
+        plain if matches!(c, '"' | '\\') => format!("\\{plain}"),
+        plain if safe(&plain) == plain => plain,
+        _ => format!("\\u{:04x}", u32::from(c)),
+    });
+    format!("\"{}\"", escaped.collect::<String>())
+}
+
+pub(super) fn list(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let items: Vec<String> = items.into_iter().map(|item| string(item.as_ref())).collect();
+    format!("[{}]", items.join(", "))
+}
+
+/// How a contract in `directory` names the existing file `path`.
+pub(super) fn relative(path: &Path, directory: &Path) -> Result<String> {
+    let mut named = path.to_owned();
+    if path.is_relative() {
+        // The last part stays as it is, since a link such as `libfoo.so` outlives its target.
+        let (parent, name) = path.parent().zip(path.file_name()).unwrap_or((path, "".as_ref()));
+        let whole = fs::canonicalize(Path::new(".").join(parent))?.join(name);
+        let common =
+            whole.components().zip(directory.components()).take_while(|(a, b)| a == b).count();
+        let up = directory.components().skip(common).map(|_| Component::ParentDir);
+        named = up.chain(whole.components().skip(common)).collect();
+    }
+    named.into_os_string().into_string().map_err(|_| {
+        Error::new(format!("a contract cannot name {}, which is not UTF-8", path.display()))
+    })
+}
+
+/// A line of comment.
+pub(super) fn comment(text: &str) -> String {
+    format!("# {}\n", safe(text))
+}

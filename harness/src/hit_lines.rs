@@ -1,0 +1,52 @@
+//! Hits as lines of text that are the same on every run and back end, for snapshots.
+
+use std::collections::HashMap;
+
+use sdt_tracer::Value;
+use sdt_tracer::internal::safe;
+
+/// Numbers threads and `ptr` values as they first appear.
+pub(crate) struct HitLines<'a> {
+    hidden: &'a [String],
+    /// What stands for a value behind a null pointer.
+    null: &'static str,
+    threads: HashMap<u64, usize>,
+    pointers: HashMap<u64, usize>,
+}
+
+fn number(seen: &mut HashMap<u64, usize>, value: u64) -> usize {
+    let next = seen.len() + 1;
+    *seen.entry(value).or_insert(next)
+}
+
+impl<'a> HitLines<'a> {
+    /// The reason is left out, because it differs between back ends.
+    pub(crate) const UNREADABLE: &'static str = "<unreadable>";
+
+    pub(crate) fn new(hidden: &'a [String], null: &'static str) -> Self {
+        Self { hidden, null, threads: HashMap::new(), pointers: HashMap::new() }
+    }
+
+    pub(crate) fn line<'v>(
+        &mut self,
+        tid: u32,
+        marker: &str,
+        args: impl Iterator<Item = (impl AsRef<str>, Value<'v>)>,
+    ) -> String {
+        let mut line = format!("[{}] {}", number(&mut self.threads, tid.into()), safe(marker));
+        for (name, value) in args {
+            let name = name.as_ref();
+            let shown = match value {
+                _ if self.hidden.iter().any(|hidden| hidden == name) => "_".to_owned(),
+                Value::Pointer(address @ 1..) => {
+                    format!("<ptr{}>", number(&mut self.pointers, address))
+                }
+                Value::Unreadable(_) if value.is_null() => self.null.to_owned(),
+                Value::Unreadable(_) => Self::UNREADABLE.to_owned(),
+                value => value.to_string(),
+            };
+            line.extend([" ", name, "=", &shown]);
+        }
+        line + "\n"
+    }
+}

@@ -1,0 +1,98 @@
+//! Splits a provider file into C tokens.
+
+/// A mistake in a provider file.
+#[derive(Debug)]
+pub(super) struct SyntaxError {
+    pub(super) line: usize,
+    pub(super) message: String,
+}
+
+pub(super) type Parsed<T> = Result<T, SyntaxError>;
+
+/// A word, a number, a quoted literal, or an operator.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Token<'a> {
+    pub(super) text: &'a str,
+    pub(super) line: usize,
+    /// Whether it is the first of its line, after lines that end in `\` are joined.
+    pub(super) starts_line: bool,
+    /// Whether nothing stands between it and the token before.
+    pub(super) is_adjacent: bool,
+    /// The comments on the lines right above it.
+    pub(super) comment: Option<&'a str>,
+}
+
+impl Token<'_> {
+    pub(super) fn is_word(&self) -> bool {
+        self.text.starts_with(|c: char| is_word_char(c) && !c.is_ascii_digit())
+    }
+
+    pub(super) fn error(&self, message: impl Into<String>) -> SyntaxError {
+        SyntaxError { line: self.line, message: message.into() }
+    }
+}
+
+fn is_word_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_' || c == '$'
+}
+
+/// The length of the comment that `rest` starts with, if it does.
+fn comment_length(rest: &str, line: usize) -> Parsed<Option<usize>> {
+    if rest.starts_with("//") {
+        return Ok(Some(rest.find('\n').unwrap_or(rest.len())));
+    }
+    let Some(body) = rest.strip_prefix("/*") else { return Ok(None) };
+    let unclosed = || SyntaxError { line, message: "this comment has no end".to_owned() };
+    body.find("*/").map(|end| Some(end + 4)).ok_or_else(unclosed)
+}
+
+fn token_length(rest: &str, first: char) -> usize {
+    if is_word_char(first) {
+        return rest.find(|c| !is_word_char(c)).unwrap_or(rest.len());
+    }
+    if ["&&", "||", "==", "!=", "<=", ">="].iter().any(|operator| rest.starts_with(operator)) {
+        return 2;
+    }
+    match (first, rest[first.len_utf8()..].split_once('"').filter(|_| first == '"')) {
+        (_, Some((inside, _))) if !inside.contains('\n') => inside.len() + 2,
+        _ => first.len_utf8(),
+    }
+}
+
+pub(super) fn tokens(text: &str) -> Parsed<Vec<Token<'_>>> {
+    let mut tokens = Vec::new();
+    let mut next = Token { line: 1, starts_line: true, ..Token::default() };
+    let mut comment_start: usize = 0;
+    let mut is_line_blank = true;
+    let mut at: usize = 0;
+    while let Some(first) = text[at..].chars().next() {
+        let rest = &text[at..];
+        let mut length = first.len_utf8();
+        let mut is_token = false;
+        if rest.starts_with("\\\n") {
+            length = 2;
+        } else if first == '\n' {
+            next.comment = next.comment.filter(|_| !is_line_blank);
+            next.starts_line = true;
+            is_line_blank = true;
+        } else if let Some(comment) = comment_length(rest, next.line)? {
+            length = comment;
+            is_line_blank = false;
+            if next.comment.is_none() {
+                comment_start = at;
+            }
+            // A comment after a declaration is not about the next one.
+            next.comment = next.starts_line.then(|| &text[comment_start..at + length]);
+        } else if !first.is_whitespace() && first != '\u{feff}' {
+            length = token_length(rest, first);
+            is_token = true;
+            is_line_blank = false;
+            tokens.push(Token { text: &rest[..length], ..next });
+            next = Token { line: next.line, ..Token::default() };
+        }
+        next.is_adjacent = is_token;
+        next.line += rest[..length].matches('\n').count();
+        at += length;
+    }
+    Ok(tokens)
+}

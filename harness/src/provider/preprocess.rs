@@ -1,0 +1,209 @@
+//! The part of the C preprocessor that provider files use.
+//!
+//! We have neither the build's `-D` flags nor its headers. So a macro that the file does not define
+//! is unknown, and not 0, and what depends on it is marked as such.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::condition::evaluate;
+use super::lexer::{Parsed, Token};
+
+const MAX_NESTING: usize = 32;
+/// It bounds the work of macros that expand to several more.
+const MAX_TOKENS: usize = 4_000_000;
+
+/// A token after expansion.
+#[derive(Clone, Debug)]
+pub(super) struct Expanded<'a> {
+    pub(super) token: Token<'a>,
+    /// The undecided `#if` that it stands under.
+    pub(super) condition: Option<Rc<str>>,
+    /// Whether it is a macro that we could not expand.
+    pub(super) is_unknown_macro: bool,
+}
+
+#[derive(Clone)]
+enum Macro<'a> {
+    Defined(Rc<[Token<'a>]>),
+    Undefined,
+    /// It has parameters, or was set under an undecided `#if`.
+    Unknown,
+}
+
+/// One `#if`, up to its `#endif`. `None` is undecided.
+struct Branch<'a> {
+    start: Token<'a>,
+    text: Rc<str>,
+    is_taken: Option<bool>,
+    was_any_taken: Option<bool>,
+}
+
+#[derive(Default)]
+struct Preprocessor<'a> {
+    macros: HashMap<&'a str, Macro<'a>>,
+    branches: Vec<Branch<'a>>,
+    visited: usize,
+}
+
+pub(super) fn expand<'a>(
+    tokens: &[Token<'a>],
+    defines: &'a [(String, String)],
+) -> Parsed<Vec<Expanded<'a>>> {
+    let mut state = Preprocessor::default();
+    let body = |text: &'a str| Macro::Defined([Token { text, ..Token::default() }].into());
+    let other_systems = ["__APPLE__", "__FreeBSD__", "__NetBSD__", "__sun", "_WIN32"];
+    state.macros.extend(other_systems.map(|name| (name, Macro::Undefined)));
+    state.macros.insert("__linux__", body("1"));
+    // Other variables are paths and the like, which must not replace an argument of their name.
+    let numbers = defines
+        .iter()
+        .filter(|(name, value)| value.parse::<u64>().is_ok() && !name.contains(char::is_lowercase));
+    state.macros.extend(numbers.map(|(name, value)| (name.as_str(), body(value))));
+    let mut out = Vec::new();
+    let mut lines = tokens.chunk_by(|_, next| !next.starts_line).peekable();
+    while let Some(line) = lines.next() {
+        if line[0].text == "#" {
+            state.directive(line, lines.peek().copied().unwrap_or_default())?;
+        } else if !state.is_skipping() {
+            state.expand_all(line, &mut out)?;
+        }
+    }
+    match state.branches.last() {
+        Some(open) => Err(open.start.error("this #if has no #endif")),
+        None => Ok(out),
+    }
+}
+
+fn texts<'a>(tokens: &[Token<'a>]) -> Vec<&'a str> {
+    tokens.iter().map(|token| token.text).collect()
+}
+
+impl<'a> Preprocessor<'a> {
+    fn is_skipping(&self) -> bool {
+        self.branches.iter().any(|branch| branch.is_taken == Some(false))
+    }
+
+    fn condition(&self) -> Option<Rc<str>> {
+        let undecided = self.branches.iter().rfind(|branch| branch.is_taken.is_none());
+        undecided.map(|branch| Rc::clone(&branch.text))
+    }
+
+    fn directive(&mut self, line: &[Token<'a>], next_line: &[Token<'a>]) -> Parsed<()> {
+        let [start, keyword, rest @ ..] = line else { return Ok(()) };
+        let name = rest.first().map_or("", |name| name.text);
+        match keyword.text {
+            "if" | "ifdef" | "ifndef" => {
+                if self.branches.len() == MAX_NESTING {
+                    let message = format!("#if is nested deeper than the limit of {MAX_NESTING}");
+                    return Err(start.error(message));
+                }
+                // An include guard, or a default.
+                let is_guard = texts(next_line).starts_with(&["#", "define", name]);
+                let is_taken = match (keyword.text, self.is_defined(name)) {
+                    ("if", _) => self.holds(rest)?,
+                    ("ifdef", is_defined) => is_defined,
+                    (_, is_defined) => is_defined.map(|it| !it).or(is_guard.then_some(true)),
+                };
+                let text = format!("#{}", texts(&line[1..]).join(" ")).into();
+                self.branches.push(Branch {
+                    start: *start,
+                    text,
+                    is_taken,
+                    was_any_taken: is_taken,
+                });
+            }
+            "elif" | "else" => {
+                let holds = if keyword.text == "else" { Some(true) } else { self.holds(rest)? };
+                let branch = self.branches.last_mut();
+                let branch = branch.ok_or_else(|| start.error("no #if comes before this"))?;
+                branch.is_taken = match (branch.was_any_taken, holds) {
+                    (Some(true), _) | (_, Some(false)) => Some(false),
+                    (Some(false), holds) => holds,
+                    (None, _) => None,
+                };
+                if holds != Some(false) && branch.was_any_taken != Some(true) {
+                    branch.was_any_taken = holds;
+                }
+            }
+            "endif" => {
+                self.branches.pop().ok_or_else(|| start.error("no #if comes before this"))?;
+            }
+            "define" | "undef" if !self.is_skipping() => {
+                let body = rest.get(1..).unwrap_or_default();
+                let has_parameters =
+                    body.first().is_some_and(|it| it.text == "(" && it.is_adjacent);
+                let meaning = match keyword.text {
+                    _ if has_parameters || self.condition().is_some() => Macro::Unknown,
+                    "define" => Macro::Defined(body.into()),
+                    _ => Macro::Undefined,
+                };
+                self.macros.insert(name, meaning);
+            }
+            // `#pragma`, `#include` and line markers say nothing that we can use.
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn is_defined(&self, name: &str) -> Option<bool> {
+        match self.macros.get(name)? {
+            Macro::Defined(_) => Some(true),
+            Macro::Undefined => Some(false),
+            Macro::Unknown => None,
+        }
+    }
+
+    fn holds(&mut self, mut tokens: &[Token<'a>]) -> Parsed<Option<bool>> {
+        let mut expanded = Vec::new();
+        let mut words: Vec<&str> = Vec::new();
+        while let Some(first) = tokens.split_off_first() {
+            if first.text == "defined" {
+                let length = if tokens.first().is_some_and(|it| it.text == "(") { 3 } else { 1 };
+                let Some(operand) = tokens.split_off(..length) else { return Ok(None) };
+                let is_defined = self.is_defined(operand[length / 2].text);
+                words.push(is_defined.map_or("unknown", |it| if it { "1" } else { "0" }));
+            } else if self.is_defined(first.text) == Some(false) {
+                words.push("0");
+            } else {
+                self.expand_all(&[*first], &mut expanded)?;
+                words.extend(expanded.drain(..).map(|it| it.token.text));
+            }
+        }
+        Ok(evaluate(&words))
+    }
+
+    fn expand_all(&mut self, tokens: &[Token<'a>], out: &mut Vec<Expanded<'a>>) -> Parsed<()> {
+        tokens.iter().try_for_each(|&token| self.expand_one(token, &mut Vec::new(), out))
+    }
+
+    /// `active` are the macros being expanded, which do not expand again.
+    fn expand_one(
+        &mut self,
+        token: Token<'a>,
+        active: &mut Vec<&'a str>,
+        out: &mut Vec<Expanded<'a>>,
+    ) -> Parsed<()> {
+        self.visited += 1;
+        if self.visited > MAX_TOKENS {
+            return Err(token.error(format!("macros expand past the limit of {MAX_TOKENS} tokens")));
+        }
+        if active.len() > MAX_NESTING {
+            return Err(token.error(format!("macros nest deeper than the limit of {MAX_NESTING}")));
+        }
+        match self.macros.get(token.text).filter(|_| !active.contains(&token.text)).cloned() {
+            Some(Macro::Defined(body)) => {
+                active.push(token.text);
+                for inner in body.iter() {
+                    self.expand_one(Token { text: inner.text, ..token }, active, out)?;
+                }
+                active.pop();
+            }
+            other => {
+                let is_unknown_macro = matches!(other, Some(Macro::Unknown));
+                out.push(Expanded { token, condition: self.condition(), is_unknown_macro });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,34 @@
+//! What a provider file says of one probe.
+
+use sdt_tracer::internal::ParamType;
+
+/// A declared type, as far as a marker's note can show it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum CType {
+    Known(ParamType),
+    /// 4 bytes, whose sign the compiler picks.
+    Enum,
+    /// How it is spelled.
+    Unresolved(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ProbeArg {
+    /// `argN` where the file gives none.
+    pub(crate) name: String,
+    pub(crate) ty: CType,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Probe {
+    /// `provider:name`, with the name's double underscores.
+    pub(crate) name: String,
+    /// `None` where branches of an undecided `#if` declare it differently.
+    pub(crate) args: Option<Vec<ProbeArg>>,
+    /// `FILE:LINE`.
+    pub(crate) place: String,
+    /// The first paragraph of the comment above it.
+    pub(crate) description: Option<String>,
+    /// The `#if` that it stands under, if that depends on macros which we do not have.
+    pub(crate) condition: Option<String>,
+}

@@ -1,0 +1,118 @@
+//! The process that starts a server, runs the command against it, and stops it.
+//!
+//! It is the tracer's command, so both are traced as its descendants, on any back end. Whatever it
+//! leaves running is killed, as any command's descendants are.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::unix::fs::fchown;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::time::{ClockId, clock_gettime};
+use nix::unistd::Pid;
+use sdt_tracer::Result;
+use sdt_tracer::internal::During;
+
+use super::job::{DriverReport, Request, ServerJob, file};
+use super::readiness::Readiness;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+pub(super) fn run(root: &Path, request: &Request) {
+    let mut report = DriverReport::default();
+    if let Some(server) = &request.job.server
+        && let Err(error) = drive(root, request, server, &mut report)
+    {
+        report.error = Some(error.cause().to_owned());
+    }
+    report.write(root);
+}
+
+fn drive(root: &Path, request: &Request, job: &ServerJob, report: &mut DriverReport) -> Result<()> {
+    let log = |name: &str| -> Result<File> {
+        let log = File::options().append(true).create(true).open(root.join(name))?;
+        // Otherwise the server's user could not open /dev/stdout.
+        fchown(&log, request.user.map(|(uid, _)| uid), None)?;
+        Ok(log)
+    };
+    let mut command = command(&job.argv, request);
+    command
+        .stdin(Stdio::null())
+        .stdout(log(file::SERVER_STDOUT)?)
+        .stderr(log(file::SERVER_STDERR)?);
+    let mut readiness = Readiness::new(&job.ready, root)?;
+    let mut server = Process::spawn(command)?;
+    // A sign counts even if the server has ended since: a hit takes a while to reach us.
+    wait_until(job.timeout, || readiness.is_ready() || server.status().is_some());
+    if !wait_until(readiness.delay(), || readiness.is_ready()) {
+        report.server = server.status();
+        return Ok(());
+    }
+    report.ready_at =
+        Some(Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?).as_nanos() as u64);
+    report.command = match &request.job.argv[..] {
+        [] => Some(0),
+        argv => Process::spawn(self::command(argv, request))?.wait(request.job.timeout),
+    };
+    if server.status().is_none() {
+        kill(Pid::from_raw(server.0.id().cast_signed()), Signal::try_from(job.stop)?)?;
+        report.was_signalled = true;
+    }
+    report.server = server.wait(job.timeout);
+    Ok(())
+}
+
+fn command(argv: &[OsString], request: &Request) -> Command {
+    let mut command = Command::new(&argv[0]);
+    command.args(&argv[1..]);
+    if let Some((uid, gid)) = request.user {
+        command.uid(uid).gid(gid);
+    }
+    command
+}
+
+fn wait_until(limit: Duration, mut holds: impl FnMut() -> bool) -> bool {
+    let start = Instant::now();
+    while !holds() {
+        if start.elapsed() >= limit {
+            return false;
+        }
+        sleep(POLL_INTERVAL);
+    }
+    true
+}
+
+/// A child, which is killed on drop.
+struct Process(Child);
+
+impl Process {
+    fn spawn(mut command: Command) -> Result<Self> {
+        command
+            .spawn()
+            .map(Self)
+            .during(|| format!("cannot run {}", command.get_program().display()))
+    }
+
+    fn status(&mut self) -> Option<i32> {
+        self.0.try_wait().ok().flatten().map(ExitStatusExt::into_raw)
+    }
+
+    /// `None` if it still runs after `limit`.
+    fn wait(mut self, limit: Duration) -> Option<i32> {
+        wait_until(limit, || self.status().is_some());
+        self.status()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if self.0.kill().is_ok() {
+            let _ = self.0.wait();
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! What a command, and its server, did in the sandbox.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::ExitStatus;
+
+use sdt_tracer::internal::is_trapped;
+use sdt_tracer::{Context, Event, Nanos, Result, Status};
+
+use super::job::{DriverReport, file};
+
+const MAX_OUTPUT: u64 = 64 << 20;
+
+/// What a command did.
+#[derive(Debug)]
+pub(crate) struct Observed {
+    pub(crate) cx: Context,
+    /// Hits, and what happened to tasks, in time order.
+    pub(crate) events: Vec<Event>,
+    /// Each reason why hits may be missing.
+    pub(crate) gaps: Vec<String>,
+    pub(crate) notes: Vec<String>,
+    pub(crate) stdout: Output,
+    pub(crate) stderr: Output,
+    pub(crate) server: Option<ServerRun>,
+    /// When descendants that the command left running were killed.
+    pub(crate) cut_off_at: Option<Nanos>,
+    /// Why it ran without namespaces, if it did.
+    pub(crate) unisolated: Option<String>,
+}
+
+impl AsMut<Self> for Observed {
+    fn as_mut(&mut self) -> &mut Self {
+        self
+    }
+}
+
+impl Observed {
+    /// How the command ended; `None` if it ran out of time.
+    pub(crate) fn status(&self) -> Option<Status> {
+        match &self.server {
+            Some(server) => server.command,
+            None => self.cx.quality().status.filter(|_| !self.cx.quality().stopped),
+        }
+    }
+
+    /// Whether hits stopped the program, so that its times mean little. One such marker is enough,
+    /// since its hits may lie inside any span.
+    pub(crate) fn is_distorted(&self) -> bool {
+        let quality = self.cx.quality();
+        quality.distorted || self.cx.kinds().iter().any(|kind| is_trapped(quality, &kind.name))
+    }
+
+    /// Each stream of output, with its name.
+    pub(crate) fn streams(&self) -> Vec<(&'static str, &Output)> {
+        let mut streams = vec![("stdout", &self.stdout), ("stderr", &self.stderr)];
+        if let Some(server) = &self.server {
+            streams.extend([("server stdout", &server.stdout), ("server stderr", &server.stderr)]);
+        }
+        streams
+    }
+
+    /// The last lines of each stream, each after the stream's name.
+    pub(crate) fn tails(&self) -> Vec<String> {
+        self.streams().into_iter().flat_map(|(name, output)| output.labelled_tail(name)).collect()
+    }
+}
+
+/// What a server did.
+#[derive(Debug)]
+pub(crate) struct ServerRun {
+    pub(crate) ready_at: Option<Nanos>,
+    /// `None` if it ran out of time, and was killed.
+    pub(crate) status: Option<Status>,
+    /// Whether it still ran after the command, and was sent its signal.
+    pub(crate) was_signalled: bool,
+    /// Each is the end of the stream, if that was too long to keep.
+    pub(crate) stdout: Output,
+    pub(crate) stderr: Output,
+    command: Option<Status>,
+}
+
+impl ServerRun {
+    pub(super) fn new(report: &DriverReport, root: &Path) -> Result<Self> {
+        let status = |raw: i32| {
+            let status = ExitStatus::from_raw(raw);
+            status.code().map(Status::Exited).or(status.signal().map(Status::Killed))
+        };
+        let end_of = |name: &str| -> io::Result<Output> {
+            let mut log = File::open(root.join(name))?;
+            log.seek(SeekFrom::Start(log.metadata()?.len().saturating_sub(MAX_OUTPUT)))?;
+            Output::drain(Some(log))
+        };
+        Ok(Self {
+            ready_at: report.ready_at.map(Nanos),
+            status: report.server.and_then(status),
+            was_signalled: report.was_signalled,
+            stdout: end_of(file::SERVER_STDOUT)?,
+            stderr: end_of(file::SERVER_STDERR)?,
+            command: report.command.and_then(status),
+        })
+    }
+}
+
+/// What was written to one stream.
+#[derive(Debug, Default)]
+pub(crate) struct Output {
+    pub(crate) bytes: Vec<u8>,
+    /// Whether there was more than could be kept.
+    pub(crate) cut: bool,
+}
+
+impl Output {
+    pub(super) fn drain(pipe: Option<impl Read>) -> io::Result<Self> {
+        let mut output = Self::default();
+        if let Some(mut pipe) = pipe {
+            pipe.by_ref().take(MAX_OUTPUT).read_to_end(&mut output.bytes)?;
+            output.cut = io::copy(&mut pipe, &mut io::sink())? > 0;
+        }
+        Ok(output)
+    }
+
+    pub(crate) fn lines(&self) -> Vec<String> {
+        String::from_utf8_lossy(&self.bytes).lines().map(str::to_owned).collect()
+    }
+
+    /// The last few lines, where a program says what went wrong.
+    pub(crate) fn tail(&self) -> Vec<String> {
+        let end = String::from_utf8_lossy(&self.bytes[self.bytes.len().saturating_sub(2000)..]);
+        let lines: Vec<&str> = end.lines().collect();
+        lines[lines.len().saturating_sub(8)..].iter().map(|&line| line.to_owned()).collect()
+    }
+
+    pub(crate) fn labelled_tail(&self, name: &str) -> Vec<String> {
+        self.tail().into_iter().map(|line| format!("{name}: {line}")).collect()
+    }
+}

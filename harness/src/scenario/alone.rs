@@ -1,0 +1,72 @@
+//! `alone`: a rule must also hold with only its own markers armed.
+//!
+//! A program sees which semaphores are raised. If one marker's code hangs on another's semaphore, it
+//! works in a run that arms everything, and not for the user who traces it alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sdt_tracer::{Backend, Result};
+
+use super::runner::Runner;
+use crate::contract::{Rule, Scenario};
+use crate::marker_id::MarkerId;
+use crate::report::{Aspect, Check, Code, Finding, Verdict};
+use crate::rules::{program, server};
+
+/// Adds a check to each rule's `checks` that asks for it. Rules with the same markers share a run.
+pub(super) fn check(
+    runner: &Runner<'_>,
+    scenario: &Scenario,
+    backend: Backend,
+    checks: &mut [Vec<Check>],
+) -> Result<()> {
+    let mut by_markers: BTreeMap<BTreeSet<MarkerId>, Vec<usize>> = BTreeMap::new();
+    for (at, rule) in scenario.rules.iter().enumerate() {
+        let holds = checks[at].iter().all(|check| check.verdict() < Verdict::Inconclusive);
+        let markers = rule.markers.value.iter().copied().chain(scenario.boundary_markers());
+        if rule.alone.is_some() && holds {
+            by_markers.entry(markers.collect()).or_default().push(at);
+        }
+    }
+    for (markers, rules) in by_markers {
+        if markers == scenario.traced {
+            continue;
+        }
+        let run = runner.trace(scenario, &markers, backend)?.run;
+        let (facts, window) = runner.facts(scenario, &run);
+        let server = scenario.server.as_ref().zip(run.server.as_ref());
+        let of_run = match server.and_then(|(it, run)| server::not_ready(it, run, runner.rules)) {
+            Some(finding) => vec![Check::new("the server gets ready", [finding])],
+            // The output may well say which markers are armed, so it is not compared.
+            None => [program::check_run(scenario, &run), window].concat(),
+        };
+        for at in rules {
+            let rule = &scenario.rules[at];
+            let names = facts.names(&rule.markers.value, ", ");
+            checks[at].push(summarise(rule, &names, [of_run.clone(), rule.check(&facts)].concat()));
+        }
+    }
+    Ok(())
+}
+
+/// One check for all those of a run in which only the markers of `rule`, called `names`, were armed.
+fn summarise(rule: &Rule, names: &str, checks: Vec<Check>) -> Check {
+    let blocked = checks.iter().find_map(|check| check.blocked.clone());
+    let findings = checks.into_iter().flat_map(|check| check.findings);
+    let worst = findings
+        .filter(|it| it.verdict >= Verdict::Inconclusive)
+        .reduce(|worst, next| if next.verdict > worst.verdict { next } else { worst });
+    let finding = worst.map(|finding| {
+        let message = format!("with only {names} armed, {}", finding.message);
+        match finding.verdict {
+            Verdict::Failed => Finding { code: Code::NotAlone, message, ..finding }.help(
+                "it holds while other markers are armed too: look for code that tests another \
+                 marker's semaphore",
+            ),
+            _ => Finding { message, ..finding },
+        }
+    });
+    let blocked = blocked.filter(|_| finding.is_none());
+    let check = Check::new(format!("{names}: holds with nothing else armed"), finding);
+    check.about(Aspect::Fired, &rule.markers.value).blocked(blocked)
+}

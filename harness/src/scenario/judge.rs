@@ -1,0 +1,189 @@
+//! Judges one scenario: its main run, and the further runs that its keys ask for.
+
+use std::path::Path;
+use std::time::Instant;
+
+use sdt_tracer::internal::count;
+use sdt_tracer::{Backend, ErrorKind, Origin, Result};
+
+use super::alone;
+use super::runner::{Execution, Runner};
+use crate::contract::Scenario;
+use crate::facts::Facts;
+use crate::marker_id::MarkerId;
+use crate::report::{Check, Code, Finding, Run, Section, Verdict};
+use crate::rules::{OnMismatch, SnapshotRule, program, server, verify, xfail};
+use crate::sandbox::Observed;
+
+/// A marker, one of its sites, and how many hits that site had.
+pub(crate) type Reached = (MarkerId, Origin, u64);
+
+pub(crate) struct Judge<'a> {
+    pub(crate) runner: Runner<'a>,
+    pub(crate) contract: &'a Path,
+    pub(crate) backend: Backend,
+    /// Whether snapshots that differ are replaced.
+    pub(crate) accept: bool,
+    pub(crate) show_output: bool,
+}
+
+impl Judge<'_> {
+    pub(crate) fn run(&self, scenario: &Scenario) -> (Section, Vec<Reached>) {
+        let section =
+            Section { is_scenario: true, ..Section::new(&scenario.name.value, Vec::new()) };
+        // The scenario's own choice counts unless the user named a back end.
+        let pinned = scenario.backend.as_ref().filter(|_| self.backend == Backend::Auto);
+        match self.judge(scenario, pinned.map_or(self.backend, |pinned| pinned.value)) {
+            Ok((checks, run, reached)) => (Section { checks, run: Some(run), ..section }, reached),
+            Err(error) => {
+                let finding = match pinned.filter(|_| error.kind() == ErrorKind::Unavailable) {
+                    Some(pinned) => Finding::new(Code::NoBackend, error.cause()).at(&pinned.span),
+                    None => Finding::new(Code::CannotRun, error.cause()).at(&scenario.name.span),
+                };
+                let finding = error.remedy().into_iter().fold(finding, Finding::help);
+                let checks = vec![Check::new("the command runs", [finding])];
+                (Section { checks, ..section }, Vec::new())
+            }
+        }
+    }
+
+    fn judge(
+        &self,
+        scenario: &Scenario,
+        backend: Backend,
+    ) -> Result<(Vec<Check>, Run, Vec<Reached>)> {
+        let start = Instant::now();
+        let execution = self.runner.trace(scenario, &scenario.traced, backend)?;
+        let run = &execution.run;
+        let (mut facts, window) = self.runner.facts(scenario, run);
+        let server = scenario.server.as_ref().zip(run.server.as_ref());
+        let not_ready = server.and_then(|(it, run)| server::not_ready(it, run, self.runner.rules));
+        let not_run = program::skipped(scenario, run).or(not_ready);
+        let complete = facts.complete && not_run.is_none();
+        let checks = match not_run {
+            Some(finding) => {
+                facts.give_up("the scenario did not run");
+                vec![Check::new("the command runs", [finding])]
+            }
+            None => self.checks(scenario, backend, &execution, &facts, window)?,
+        };
+        let has_failed = checks.iter().any(|check| check.verdict() >= Verdict::Inconclusive);
+        let streams = run.streams().into_iter().filter(|_| has_failed || self.show_output);
+        let output =
+            streams.map(|(name, it)| (name, if self.show_output { it.lines() } else { it.tail() }));
+        let (reached, foreign) = self.reached(run, &facts);
+        let run = Run {
+            backend: run.cx.quality().backend.clone(),
+            isolated: run.unisolated.is_none(),
+            complete,
+            hits: facts.hits.values().map(|hits| hits.len() as u64).sum(),
+            elapsed: start.elapsed(),
+            output: output.collect(),
+            directory: self.runner.keep.then(|| execution.scratch.keep()),
+            notes: [run.notes.clone(), foreign].concat(),
+        };
+        Ok((checks, run, reached))
+    }
+
+    fn checks(
+        &self,
+        scenario: &Scenario,
+        backend: Backend,
+        execution: &Execution,
+        facts: &Facts<'_>,
+        window: Vec<Check>,
+    ) -> Result<Vec<Check>> {
+        let run = &execution.run;
+        let mut checks = program::check(scenario, run);
+        if let Some(span) = &scenario.same_untraced {
+            checks.push(program::same_untraced(span, run, &self.runner.run_untraced(scenario)?));
+        }
+        checks.extend(window);
+        let mut of_rules: Vec<Vec<Check>> =
+            scenario.rules.iter().map(|it| it.check(facts)).collect();
+        // A run that goes wrong with everything armed says nothing about arming less.
+        if program::check_run(scenario, run).iter().all(|it| it.verdict() < Verdict::Inconclusive) {
+            alone::check(&self.runner, scenario, backend, &mut of_rules)?;
+        }
+        for (rule, own) in scenario.rules.iter().zip(of_rules) {
+            let what = format!("the rule for {}", facts.names(&rule.markers.value, ", "));
+            checks.extend(xfail::apply(rule.xfail.as_ref(), &what, own));
+        }
+        checks.extend(self.snapshot(scenario, run, facts)?);
+        checks.extend(self.verify(scenario, execution, facts)?);
+        Ok(xfail::apply(scenario.xfail.as_ref(), "the scenario", checks))
+    }
+
+    fn snapshot(
+        &self,
+        scenario: &Scenario,
+        run: &Observed,
+        facts: &Facts<'_>,
+    ) -> Result<Option<Check>> {
+        let Some(snapshot) = &scenario.snapshot else { return Ok(None) };
+        let name = "the hits are those of the snapshot";
+        let status = match (facts.blocker_of_all(&scenario.traced), run.status()) {
+            (None, Some(status)) => status,
+            (blocker, _) => {
+                let why = blocker.unwrap_or_else(|| "the command ran out of time".to_owned());
+                return Ok(Some(Check::new(name, None).blocked(Some(why))));
+            }
+        };
+        let on_mismatch = match (&scenario.xfail, self.accept) {
+            (Some(_), _) => OnMismatch::Report,
+            (None, true) => OnMismatch::Accept,
+            (None, false) => OnMismatch::Propose,
+        };
+        let header = SnapshotRule::header(self.contract, &scenario.name.value);
+        Ok(Some(Check::new(name, snapshot.check(facts, status, &header, on_mismatch)?)))
+    }
+
+    fn verify(
+        &self,
+        scenario: &Scenario,
+        execution: &Execution,
+        facts: &Facts<'_>,
+    ) -> Result<Option<Check>> {
+        let Some(words) = &scenario.verify else { return Ok(None) };
+        let name = "`verify` accepts the hits";
+        if let blocker @ Some(_) = facts.blocker_of_all(&scenario.traced) {
+            return Ok(Some(Check::new(name, None).blocked(blocker)));
+        }
+        let input = verify::input(facts)?;
+        let finding =
+            match self.runner.run_beside(scenario, &execution.scratch, &words.value, input) {
+                Ok(run) => verify::finding(&words.span, &run),
+                Err(error) => Some(Finding::new(Code::CannotRun, error.cause()).at(&words.span)),
+            };
+        Ok(Some(Check::new(name, finding)))
+    }
+
+    /// The judged hits of each site, and notes of hits in files that are not under test.
+    fn reached(&self, run: &Observed, facts: &Facts<'_>) -> (Vec<Reached>, Vec<String>) {
+        let kinds = run.cx.kinds();
+        let mut fired: Vec<u64> = vec![0; kinds.len()];
+        for kind in run.events.iter().filter_map(|event| event.kind()) {
+            fired[kind.index()] += 1;
+        }
+        let mut judged: Vec<u64> = vec![0; kinds.len()];
+        let hits = facts.hits.values().flatten().chain(&facts.boundaries);
+        for kind in hits.filter_map(|hit| hit.event.kind()) {
+            judged[kind.index()] += 1;
+        }
+        let mut reached = Vec::new();
+        let mut notes = Vec::new();
+        for (at, site) in self.runner.sites(run).into_iter().enumerate() {
+            match (site, &kinds[at].origin) {
+                (Some((marker, origin)), _) => reached.push((marker, origin, judged[at])),
+                (None, Some(Origin { path, .. })) if fired[at] > 0 => notes.push(format!(
+                    "left out {} of {} in {}, which is not a file under test",
+                    count(fired[at], "hit"),
+                    kinds[at].name,
+                    path.display()
+                )),
+                (None, _) => {}
+            }
+        }
+        (reached, notes)
+    }
+}

@@ -1,0 +1,8 @@
+//! Runs one scenario in the sandbox, and judges what it showed.
+
+mod alone;
+mod judge;
+mod runner;
+
+pub(crate) use judge::Judge;
+pub(crate) use runner::Runner;

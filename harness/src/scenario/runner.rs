@@ -1,0 +1,275 @@
+//! Turns a scenario into jobs for the sandbox, and a run of it into facts.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use sdt_tracer::{Backend, Error, Kind, Origin, Result, Status};
+
+use crate::contract::variables::{BINARY, CONTRACT_DIR, Variables};
+use crate::contract::{Invocation, Markers, Ready, Scenario, Server};
+use crate::facts::{Facts, Hit, TaskEvent};
+use crate::files::Files;
+use crate::loaded::Loaded;
+use crate::marker_id::{ByMarker, MarkerId};
+use crate::report::{Check, MarkerRow};
+use crate::rules::program;
+use crate::sandbox::{self, Job, Observed, Probe, ReadySign, Scratch, ServerJob, Tracing};
+
+/// What all scenarios of one contract share.
+pub(crate) struct Runner<'a> {
+    pub(crate) rules: &'a Markers,
+    pub(crate) rows: &'a ByMarker<MarkerRow>,
+    pub(crate) files: &'a Files,
+    pub(crate) variables: &'a Variables,
+    /// The contract's directory, as an absolute path.
+    pub(crate) directory: PathBuf,
+    pub(crate) buffer: Option<u64>,
+    /// Whether a scenario's directory is left in place.
+    pub(crate) keep: bool,
+}
+
+/// One run of a scenario, and the directory that it ran in.
+pub(crate) struct Execution {
+    pub(crate) run: Observed,
+    pub(crate) scratch: Scratch,
+}
+
+impl AsMut<Observed> for Execution {
+    fn as_mut(&mut self) -> &mut Observed {
+        &mut self.run
+    }
+}
+
+impl Runner<'_> {
+    /// A program with a slash in its name counts from the contract, not from the scratch directory.
+    fn command(&self, words: &[String]) -> Vec<OsString> {
+        let mut program = self.variables.expand_program(&words[0]);
+        if program.as_encoded_bytes().contains(&b'/') {
+            program = self.directory.join(program).into();
+        }
+        let args = words[1..].iter().map(|word| self.variables.expand(word));
+        [program].into_iter().chain(args).collect()
+    }
+
+    fn argv(&self, invocation: &Invocation) -> Vec<OsString> {
+        match invocation {
+            Invocation::Command(words) => self.command(words),
+            Invocation::Args(args) => {
+                let args = args.iter().map(|arg| self.variables.expand(arg));
+                [self.files.binary().path().into()].into_iter().chain(args).collect()
+            }
+        }
+    }
+
+    fn server(&self, server: &Server) -> Result<ServerJob> {
+        let ready = match &server.ready.value {
+            Ready::Path(path) => ReadySign::Path(self.variables.expand(path)),
+            Ready::Port(port) => ReadySign::Port(*port),
+            Ready::Stdout(pattern) => ReadySign::Stdout(pattern.clone()),
+            Ready::Stderr(pattern) => ReadySign::Stderr(pattern.clone()),
+            &Ready::Marker(id) if self.rows[id].is_armable => {
+                ReadySign::Marker(self.rules[id].name.clone())
+            }
+            &Ready::Marker(id) => {
+                let name = &self.rules[id].name;
+                return Err(Error::new(format!(
+                    "the server gets ready by {name}, which could not be armed"
+                )));
+            }
+        };
+        Ok(ServerJob {
+            argv: self.argv(&server.invocation),
+            ready,
+            stop: server.stop,
+            timeout: server.timeout,
+        })
+    }
+
+    /// An untraced job with the scenario's environment.
+    fn job(&self, scenario: &Scenario, argv: Vec<OsString>) -> Job {
+        let ours = [(BINARY, self.files.binary().path()), (CONTRACT_DIR, &self.directory)];
+        let ours = ours.map(|(name, value)| (name.into(), value.into()));
+        let theirs =
+            scenario.env.iter().map(|(name, value)| (name.into(), self.variables.expand(value)));
+        Job {
+            argv,
+            env: ours.into_iter().chain(theirs).collect(),
+            stdin: Vec::new(),
+            timeout: scenario.timeout.value,
+            tracing: None,
+            server: None,
+        }
+    }
+
+    /// Runs `words` untraced in `scratch`, as for `setup` and `verify`.
+    pub(super) fn run_beside(
+        &self,
+        scenario: &Scenario,
+        scratch: &Scratch,
+        words: &[String],
+        stdin: Vec<u8>,
+    ) -> Result<Observed> {
+        sandbox::run(scratch, &Job { stdin, ..self.job(scenario, self.command(words)) })
+    }
+
+    /// Runs the scenario with these `markers` armed, as far as they can be.
+    pub(crate) fn trace(
+        &self,
+        scenario: &Scenario,
+        markers: &BTreeSet<MarkerId>,
+        backend: Backend,
+    ) -> Result<Execution> {
+        let armed =
+            markers.iter().filter(|&&id| self.rows[id].is_armable).map(|&id| &self.rules[id]);
+        let probes = armed.map(|rule| {
+            Probe::Marker(rule.name.clone(), rule.params.iter().map(ToString::to_string).collect())
+        });
+        self.trace_probes(scenario, &Vec::from_iter(probes), backend)
+    }
+
+    pub(crate) fn trace_probes(
+        &self,
+        scenario: &Scenario,
+        probes: &[Probe],
+        backend: Backend,
+    ) -> Result<Execution> {
+        let named = &self.files.all[..self.files.named];
+        sandbox::on_backend(backend, |backend| {
+            let tracing = (!probes.is_empty()).then(|| Tracing {
+                probes: probes.to_vec(),
+                files: named.iter().map(|file| file.path().into()).collect(),
+                backend: backend.to_string(),
+                buffer: self.buffer,
+            });
+            let first = self.execute(scenario, tracing.clone(), false)?;
+            if !self.has_stopped_leak_sanitizer(scenario, &first.run) {
+                return Ok(first);
+            }
+            let mut second = self.execute(scenario, tracing, true)?;
+            let note = "ran it again with LSAN_OPTIONS=detect_leaks=0, since LeakSanitizer cannot work under ptrace";
+            second.run.notes.push(note.to_owned());
+            Ok(second)
+        })
+    }
+
+    /// LeakSanitizer, which is a part of AddressSanitizer, uses ptrace on its own process at exit.
+    /// If it cannot, it fails the program.
+    fn has_stopped_leak_sanitizer(&self, scenario: &Scenario, run: &Observed) -> bool {
+        const MESSAGE: &str = "LeakSanitizer does not work under ptrace";
+        let is_told = run.tails().iter().any(|line| line.contains(MESSAGE));
+        // A script may hide the message.
+        let is_likely = || {
+            let is_ptraced = run.cx.quality().backend.as_deref().is_some_and(|name| name != "perf");
+            let has_it = |symbol: &str| self.files.all.iter().any(|file| file.has_symbol(symbol));
+            let has_failed = run.status().is_some_and(|status| status != scenario.exit.value);
+            is_ptraced && has_failed && has_it("__lsan_do_leak_check")
+        };
+        is_told || is_likely()
+    }
+
+    pub(super) fn run_untraced(&self, scenario: &Scenario) -> Result<Observed> {
+        Ok(self.execute(scenario, None, false)?.run)
+    }
+
+    /// Runs the set-up and the command. A set-up that asks for a skip stands for the whole run.
+    fn execute(
+        &self,
+        scenario: &Scenario,
+        tracing: Option<Tracing>,
+        without_leak_check: bool,
+    ) -> Result<Execution> {
+        let server = scenario.server.as_ref().map(|server| self.server(server)).transpose()?;
+        let scratch = Scratch::new(scenario.user.as_deref())?;
+        if let Some(setup) = &scenario.setup {
+            let run = self.run_beside(scenario, &scratch, setup, Vec::new())?;
+            if program::skipped(scenario, &run).is_some() {
+                return Ok(Execution { run, scratch });
+            }
+            if run.status() != Some(Status::Exited(0)) {
+                let output = [run.stdout.tail(), run.stderr.tail()].concat().join(" | ");
+                let error = Error::new(format!("`setup` {}: {output}", program::ending(&run)));
+                let kept = self.keep.then(|| format!("look in {}", scratch.keep().display()));
+                return Err(kept.into_iter().fold(error, Error::with_remedy));
+            }
+        }
+        let argv = match (&scenario.invocation, &server) {
+            (Some(invocation), _) => self.argv(invocation),
+            (None, Some(_)) => Vec::new(),
+            (None, None) => self.argv(&Invocation::Args(Vec::new())),
+        };
+        let stdin = self.variables.expand(&scenario.stdin).into_encoded_bytes();
+        let mut job = Job { stdin, tracing, server, ..self.job(scenario, argv) };
+        if without_leak_check {
+            job.env.push(("LSAN_OPTIONS".into(), "detect_leaks=0".into()));
+        }
+        let mut run = sandbox::run(&scratch, &job)?;
+        // The scratch directory's name is random, and would make the output differ between runs.
+        for output in [&mut run.stdout, &mut run.stderr] {
+            scratch.anonymise(&mut output.bytes);
+        }
+        Ok(Execution { run, scratch })
+    }
+
+    /// For each kind of the run: its marker and site, unless it lies in a file not under test.
+    pub(super) fn sites<'r>(&self, run: &'r Observed) -> Vec<Option<(MarkerId, Origin)>> {
+        let mut known: HashMap<&Path, Option<&Path>> = HashMap::new();
+        let site = |kind: &'r Kind| {
+            let origin = kind.origin.as_ref()?;
+            let under_test = || self.files.find(&origin.path).map(|file| file.path());
+            let path = (*known.entry(&origin.path).or_insert_with(under_test))?;
+            Some((self.rules.id(&kind.name)?, Origin::new(path, origin.address)))
+        };
+        run.cx.kinds().iter().map(site).collect()
+    }
+
+    /// The hits that the scenario judges, and the checks of its window.
+    pub(crate) fn facts<'a>(
+        &'a self,
+        scenario: &Scenario,
+        run: &'a Observed,
+    ) -> (Facts<'a>, Vec<Check>) {
+        let mut facts = self.all_facts(run);
+        let ready_at = run.server.as_ref().map(|server| server.ready_at);
+        match (ready_at, scenario.server.as_ref().and_then(Server::ready_marker)) {
+            (None, _) => {}
+            (Some(None), _) => facts.give_up("the server did not get ready"),
+            (Some(Some(time)), None) => facts.split_off_startup(|hit| hit.event.time < time),
+            (Some(Some(_)), Some(marker)) => match facts.hits[marker].first().copied() {
+                Some(first) => facts.split_off_startup(|hit| hit.number < first.number),
+                None => facts.give_up("the server's marker fired in a file that is not under test"),
+            },
+        }
+        let checks = scenario.window.apply(&mut facts);
+        (facts, checks)
+    }
+
+    fn all_facts<'a>(&'a self, run: &'a Observed) -> Facts<'a> {
+        let sites = self.sites(run);
+        let mut hits = self.rules.map(|_, _| Vec::new());
+        let mut task_events = Vec::new();
+        let mut number = 0;
+        for event in &run.events {
+            let Some(kind) = event.kind() else {
+                task_events.push(TaskEvent { after: number, event });
+                continue;
+            };
+            number += 1;
+            if let Some((marker, _)) = sites[kind.index()] {
+                hits[marker].push(Hit { marker, number, event });
+            }
+        }
+        Facts {
+            rules: self.rules,
+            rows: self.rows,
+            hits,
+            startup: self.rules.map(|_, _| Vec::new()),
+            boundaries: Vec::new(),
+            unjudged: None,
+            task_events,
+            loaded: Loaded::of(run, self.files),
+            complete: run.gaps.is_empty(),
+            distorted: run.is_distorted(),
+        }
+    }
+}
