@@ -60,6 +60,8 @@ impl Header {
     }
 }
 
+pub(crate) const FUTEX_OWNER_DIED: u32 = 0x4000_0000;
+
 /// A robust mutex that a thread takes and never gives back. The kernel marks it when the thread
 /// ends in any way, so each side learns of the other's death without a system call.
 #[repr(C, align(8))]
@@ -98,7 +100,6 @@ impl RobustMutex {
     }
 
     pub(crate) fn owner_has_died(&self) -> bool {
-        const FUTEX_OWNER_DIED: u32 = 0x4000_0000;
         self.futex.load(Ordering::Acquire) & FUTEX_OWNER_DIED != 0
     }
 }
@@ -123,6 +124,10 @@ pub(crate) struct Slot {
     pub(crate) owner: RobustMutex,
     /// Any value but these two means that a thread is setting the slot up.
     pub(crate) stage: AtomicU32,
+    /// These three are for the trampolines of the jump back end.
+    pub(crate) ring_words: AtomicU32,
+    pub(crate) ring_address: AtomicU64,
+    pub(crate) was_full: AtomicU32,
     /// The end of what is read.
     pub(crate) tail: CachePadded<AtomicU32>,
 }

@@ -133,7 +133,10 @@ fn without_namespaces_it_runs_and_says_so() {
         let mut command = Command::new("unshare");
         command.args(["--user", SDT_CHECK, "run", "--format=json"]).arg(&contract).args(flags).run()
     };
-    let ran = confined(&[]).exits(0).says("used ptrace, because").says(r#""isolated":false"#);
+    let ran = confined(&[])
+        .exits(0)
+        .says(&format!("used {}, because", sdt_test_support::without_perf()))
+        .says(r#""isolated":false"#);
     assert_eq!(codes_where(&ran, |_| true), "no-namespaces");
     confined(&["--strict"]).exits(1);
     assert_eq!(codes(&confined(&["--backend=perf"]).exits(2).says("root")), "cannot-run");

@@ -87,7 +87,13 @@ fn auto_falls_back_where_perf_cannot_raise_a_semaphore() {
     let scratch = shop();
     let linked = scratch.compile("gcc", "c/check/shop.c", &["-fuse-ld=lld"], "lld");
     let report = Checker::new(fixture("c/check/shop.toml")).binary(linked).run().unwrap();
-    assert!(report.holds() && report.to_string().contains("used ptrace, because"), "{report}");
+    assert!(
+        report.holds()
+            && report
+                .to_string()
+                .contains(&format!("used {}, because", sdt_test_support::without_perf())),
+        "{report}"
+    );
 }
 
 fn values_compare_exactly() {

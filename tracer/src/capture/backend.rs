@@ -29,6 +29,11 @@ pub(crate) trait CaptureBackend: Sync {
     /// Tries it for real. An error of kind `Unavailable` lets `auto` go on to the next back end.
     fn trial(&self) -> Result<()>;
 
+    /// Whether `auto` considers it for this run at all.
+    fn suits_auto(&self, _plan: &Plan, _target: &Target) -> bool {
+        true
+    }
+
     /// Gets ready for `plan` without touching the target, so that the session can still be dropped.
     fn prepare<'a>(&self, plan: &'a Plan, target: &Target) -> Result<Box<dyn Session + 'a>>;
 }
@@ -100,7 +105,10 @@ pub(super) fn choose<'a>(
         let has_events = backend.capabilities().kernel_tracepoints || plan.kernel_event().is_none();
         has_events && backend.trial().is_ok()
     };
-    first_available(candidates, |backend, later| {
+    let mut candidates = candidates.to_vec();
+    let is_auto = candidates.len() > 1;
+    candidates.retain(|backend| !is_auto || backend.suits_auto(plan, target));
+    first_available(&candidates, |backend, later| {
         if let Some((_, error)) =
             plan.unresolved.first().filter(|_| !backend.capabilities().late_files)
         {
@@ -111,7 +119,7 @@ pub(super) fn choose<'a>(
             });
         }
         // A sole candidate was asked for by name. It reports its own failures, so needs no trial.
-        if candidates.len() > 1 {
+        if is_auto {
             backend.trial()?;
         }
         let session = backend.prepare(plan, target)?;

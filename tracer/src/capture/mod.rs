@@ -3,6 +3,7 @@
 mod backend;
 mod extras;
 mod instrument;
+mod jump;
 mod mapped;
 mod not_found;
 mod perf;
@@ -24,6 +25,7 @@ pub use crate::sys::launch::Launch;
 pub(crate) use extras::MAX_STACK_COPY;
 pub use extras::Unwind;
 pub(crate) use instrument::Instrument;
+pub(crate) use jump::sites::JumpSites;
 pub(crate) use registry::CHOICES as BACKEND_CHOICES;
 pub use registry::{Backend, backend_for_rerun, backend_name, backend_named, backends, hit_cost};
 pub(crate) use search::Files;

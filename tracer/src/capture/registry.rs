@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::backend::{self, BackendRef};
-use super::{perf, ptrace};
+use super::{jump, perf, ptrace};
 use crate::error::{Error, Result};
 use crate::event::Quality;
 use crate::units::Nanos;
@@ -15,7 +15,7 @@ macro_rules! backends {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum Backend {
-            /// perf where a real trial of it works, else ptrace
+            /// The first of perf, jump and ptrace that works in a real trial
             #[default]
             Auto,
             $(#[doc = $help] $variant,)*
@@ -23,7 +23,7 @@ macro_rules! backends {
 
         /// Each value of `--backend`, with its help text.
         pub(crate) const CHOICES: &[(Backend, &str)] =
-            &[(Backend::Auto, "perf where a real trial of it works, else ptrace"), $((Backend::$variant, $help),)*];
+            &[(Backend::Auto, "The first of perf, jump and ptrace that works in a real trial"), $((Backend::$variant, $help),)*];
 
         const REGISTRY: &[(Backend, BackendRef)] = &[$((Backend::$variant, &$implementation),)*];
     };
@@ -33,10 +33,11 @@ macro_rules! backends {
 backends! {
     Perf: "Kernel uprobes and tracepoints, as perf events: sound timings, but it needs root" => perf::PerfBackend,
     Ptrace: "Breakpoints: no privileges and every operand form, but distorted timings" => ptrace::PtraceBackend,
+    Jump: "Jumps in place of nops: no privileges, and the cheapest hits" => jump::JumpBackend,
 }
 
 /// What `auto` tries, best first. The last must be the one that misses the fewest hits.
-const AUTO: [Backend; 2] = [Backend::Perf, Backend::Ptrace];
+const AUTO: [Backend; 3] = [Backend::Perf, Backend::Jump, Backend::Ptrace];
 
 impl Backend {
     /// Tries the back end for real. For `Auto`, returns the one it picks, and why not perf.

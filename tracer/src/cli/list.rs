@@ -27,7 +27,7 @@ pub(super) struct Args {
     /// List the files that this process and its descendants have mapped
     #[arg(short, long)]
     pid: Option<u32>,
-    /// Show each site, with its argument types, semaphore and function
+    /// Show each site, with its argument types, semaphore and function, and whether it can jump
     #[arg(short, long)]
     verbose: bool,
     /// As -v, with source lines and inlined functions

@@ -150,6 +150,7 @@ impl<'a> Value<'a> {
     /// so they must not change.
     pub(crate) const NULL: &'static str = "it is a null pointer";
     pub(crate) const UNMAPPED: &'static str = "it points to memory that cannot be read";
+    pub(crate) const PARTLY_IN_REGISTER: &'static str = "its register holds only part of it";
     pub(crate) const BAD_LENGTH: &'static str = "its length is negative or unreadable";
 
     /// Whether it is a null pointer or 0, or is text, bytes or a field behind a null pointer.

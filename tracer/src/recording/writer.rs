@@ -194,7 +194,9 @@ impl<W: Write> Recorder<W> {
 impl<W: Write> Sink for Recorder<W> {
     #[inline]
     fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
-        if self.kinds.len() != cx.kinds().len() {
+        if self.kinds.len() != cx.kinds().len()
+            || self.quality.trapped.len() != cx.quality().trapped.len()
+        {
             self.catch_up(cx)?;
         }
         if self.thread != (event.pid, event.tid, event.cpu) {

@@ -1,5 +1,6 @@
 //! The markers or functions of files, as `list` shows them.
 
+use std::cell::LazyCell;
 use std::io::{self, Write};
 use std::rc::Rc;
 
@@ -7,6 +8,7 @@ use serde_json::{Value as Json, json};
 
 use super::json::write_json;
 use super::stack::frame_json;
+use crate::capture::JumpSites;
 use crate::elf::{ElfFile, Marker, Site, SiteFault, demangle};
 use crate::event::Quality;
 use crate::spec::Spec;
@@ -96,10 +98,15 @@ impl Listing {
             }
             return Ok(());
         }
+        let jumps = LazyCell::new(|| JumpSites::of(file));
         for marker in self.markers(file) {
             writeln!(out, "%{}:{}", safe(marker.provider), safe(marker.name))?;
             for site in marker.sites.iter().filter(|_| verbose) {
-                writeln!(out, "    {}", safe(&describe(site)))?;
+                writeln!(
+                    out,
+                    "    {}",
+                    safe(&describe(site, file.is_x86_64().then(|| why_trap(&jumps, site))))
+                )?;
                 write_frames(out, &site_frames(file, site, symbols))?;
             }
         }
@@ -107,11 +114,14 @@ impl Listing {
     }
 
     fn json(&self, file: &ElfFile, symbols: &mut Symbolizer) -> Json {
+        let jumps = JumpSites::of(file);
         let marker = |marker: &Marker<'_>| {
             let sites: Vec<Json> = marker
                 .sites
                 .iter()
-                .map(|site| site_json(site, &site_frames(file, site, symbols)))
+                .map(|site| {
+                    site_json(site, why_trap(&jumps, site), &site_frames(file, site, symbols))
+                })
                 .collect();
             json!({ "provider": marker.provider, "name": marker.name, "sites": sites })
         };
@@ -152,7 +162,13 @@ fn frames_json(frames: &[Frame]) -> Json {
     known(frames).map(frame_json).collect()
 }
 
-fn describe(site: &Site) -> String {
+/// Why the jump back end leaves a trap at `site`, if it does.
+fn why_trap(jumps: &JumpSites, site: &Site) -> Option<&'static str> {
+    jumps.window(site.address).err()
+}
+
+/// `why_trap` is `None` for a file that cannot be traced at all.
+fn describe(site: &Site, why_trap: Option<Option<&str>>) -> String {
     let args: Vec<String> = (site.args.iter())
         .map(|arg| {
             format!(
@@ -165,11 +181,16 @@ fn describe(site: &Site) -> String {
         .collect();
     let mut line = format!("{}  ({})", site.address, args.join(", "));
     line.extend(site.semaphore.map(|semaphore| format!("  semaphore {}", semaphore.address)));
-    line.extend(site.fault.map(|fault| format!("  FAULT: {fault}")));
+    match (site.fault, why_trap) {
+        (Some(fault), _) => line += &format!("  FAULT: {fault}"),
+        (None, Some(Some(why))) => line += &format!("  trap: {why}"),
+        (None, Some(None)) => line += "  jump",
+        (None, None) => {}
+    }
     line
 }
 
-fn site_json(site: &Site, frames: &[Frame]) -> Json {
+fn site_json(site: &Site, why_trap: Option<&str>, frames: &[Frame]) -> Json {
     let args: Vec<Json> = (site.args.iter())
         .map(|arg| json!({ "type": arg.ty.to_string(), "operand": arg.operand, "unreadable": arg.unreadable() }))
         .collect();
@@ -179,6 +200,8 @@ fn site_json(site: &Site, frames: &[Frame]) -> Json {
         "semaphore": site.semaphore.map(|semaphore| semaphore.address),
         "nop": site.fault.is_none(),
         "fault": site.fault.map(|fault| fault.to_string()),
+        "jump": why_trap.is_none(),
+        "why_trap": why_trap,
         "args": args,
         "frames": frames_json(frames),
     })

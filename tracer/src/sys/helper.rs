@@ -80,10 +80,13 @@ impl Helper {
         Nanos(u64::from_ne_bytes(time))
     }
 
-    /// Waits a tick at most for data, or for `other`.
-    pub(crate) fn has_data(&self, other: Option<BorrowedFd<'_>>) -> Result<bool> {
-        wait_for_any([self.data.as_fd()].into_iter().chain(other))?;
-        Ok(is_readable(&self.data))
+    /// Waits a tick at most for data, for a new time, or for `other`.
+    pub(crate) fn wait(&self, other: Option<BorrowedFd<'_>>) -> Result<()> {
+        wait_for_any([self.data.as_fd(), self.clock.as_fd()].into_iter().chain(other))
+    }
+
+    pub(crate) fn has_data(&self) -> bool {
+        is_readable(&self.data)
     }
 
     /// Asks it to finish, and to send what is left.

@@ -13,6 +13,7 @@ pub(crate) mod perf_ring;
 pub(crate) mod process;
 pub(crate) mod procfs;
 pub(crate) mod ptrace;
+pub(crate) mod shared_memory;
 pub(crate) mod subreaper;
 pub(crate) mod thread_stat;
 pub(crate) mod tracefs;

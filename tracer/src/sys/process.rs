@@ -1,4 +1,4 @@
-//! Starting a child that must not outlive us, and looking into its pipe.
+//! Small calls about processes: starting perf, looking into its pipe, and a barrier for code.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -29,4 +29,13 @@ pub(crate) fn bytes_in_pipe(pipe: BorrowedFd<'_>) -> io::Result<usize> {
     // SAFETY: this request writes one int, and `count` is one.
     Errno::result(unsafe { libc::ioctl(pipe.as_raw_fd(), libc::FIONREAD, &raw mut count) })?;
     Ok(count as usize)
+}
+
+/// Returns once every processor has been through the kernel, and so sees the code that we wrote.
+pub(crate) fn wait_for_all_processors() {
+    // SAFETY: the call touches no memory.
+    if unsafe { libc::syscall(libc::SYS_membarrier, libc::MEMBARRIER_CMD_GLOBAL, 0, 0) } != 0 {
+        // Two timer ticks, at the lowest rate that kernels use.
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
 }

@@ -121,6 +121,13 @@ pub(crate) fn status<const N: usize>(tid: impl Display, keys: [&str; N]) -> [Opt
     keys.map(|key| Some(text.lines().find_map(|line| line.strip_prefix(key))?.trim().to_owned()))
 }
 
+/// The soft RLIMIT_AS of a thread's process in bytes, if it has one.
+pub(crate) fn address_space_limit(tid: u32) -> Option<u64> {
+    let limits = fs::read_to_string(format!("/proc/{tid}/limits")).ok()?;
+    let line = limits.lines().find_map(|line| line.strip_prefix("Max address space"))?;
+    line.split_whitespace().next()?.parse().ok()
+}
+
 /// The process that a thread belongs to.
 pub(crate) fn process(tid: u32) -> Option<u32> {
     let [process] = status(tid, ["Tgid:"]);

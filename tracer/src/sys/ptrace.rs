@@ -156,8 +156,8 @@ impl Tracee {
         let _ = self.command(request, signal);
     }
 
-    /// Delivers `signal`, and stops it at the first instruction of the handler.
-    pub(crate) fn enter_handler(self, signal: c_int) {
+    /// Runs one instruction. With a `signal`, it stops at the first one of the handler instead.
+    pub(crate) fn single_step(self, signal: c_int) {
         let _ = self.command(libc::PTRACE_SINGLESTEP, signal);
     }
 
@@ -209,23 +209,43 @@ impl Tracee {
         unsafe { self.get::<u64>(libc::PTRACE_GETEVENTMSG, 0) }.map(|status| status as c_int)
     }
 
-    /// The `si_code` of the signal that it is about to get; `None` if it was killed since it stopped.
-    pub(crate) fn signal_code(self) -> Option<c_int> {
+    /// The signal that it is about to get; `None` if it was killed since it stopped.
+    pub(crate) fn signal_info(self) -> Option<libc::siginfo_t> {
         // SAFETY: the request writes exactly this plain struct.
         let info: libc::siginfo_t = unsafe { self.get(libc::PTRACE_GETSIGINFO, 0) }?;
-        Some(info.si_code).filter(|&code| code != libc::PTRACE_EVENT_EXIT << 8 | libc::SIGTRAP)
+        Some(info).filter(|info| info.si_code != libc::PTRACE_EVENT_EXIT << 8 | libc::SIGTRAP)
     }
 
-    /// Whether it has been sent `signal` with this `si_code`, and has yet to report it.
-    pub(crate) fn has_pending(self, signal: c_int, code: c_int) -> bool {
-        let pending = (0..).map_while(|off| {
+    pub(crate) fn set_signal_info(self, info: &libc::siginfo_t) {
+        // SAFETY: the request reads exactly this struct.
+        let _ = unsafe { self.request(libc::PTRACE_SETSIGINFO, 0, &raw const *info as usize) };
+    }
+
+    /// The `si_code` of [`Self::signal_info`].
+    pub(crate) fn signal_code(self) -> Option<c_int> {
+        self.signal_info().map(|info| info.si_code)
+    }
+
+    /// Sends `signal` to this thread alone.
+    pub(crate) fn send(self, signal: c_int) {
+        // SAFETY: the call touches no memory.
+        unsafe { libc::syscall(libc::SYS_tkill, self.0, signal) };
+    }
+
+    /// Each signal that it has been sent and has yet to report, with its `si_code`.
+    pub(crate) fn pending(self) -> impl Iterator<Item = (c_int, c_int)> {
+        let pending = (0..).map_while(move |off| {
             let which = libc::ptrace_peeksiginfo_args { off, flags: 0, nr: 1 };
             // SAFETY: the request reads `which`, and writes at most one such plain struct.
             unsafe { self.get(libc::PTRACE_PEEKSIGINFO, &raw const which as usize) }
         });
         pending
-            .take_while(|info: &libc::siginfo_t| info.si_signo != 0)
-            .any(|info| (info.si_signo, info.si_code) == (signal, code))
+            .map(|info: libc::siginfo_t| (info.si_signo, info.si_code))
+            .take_while(|&(signal, _)| signal != 0)
+    }
+
+    pub(crate) fn has_pending(self, signal: c_int, code: c_int) -> bool {
+        self.pending().any(|pending| pending == (signal, code))
     }
 
     /// The blocked signals; bit 0 is signal 1.

@@ -55,6 +55,11 @@ pub(crate) fn is_dead(tid: u32) -> bool {
     state.is_none_or(|state| state.starts_with(['Z', 'X']))
 }
 
+pub(crate) fn is_runnable(tid: u32) -> bool {
+    let [state] = status(tid, ["State:"]);
+    state.is_some_and(|state| state.starts_with('R'))
+}
+
 /// A thread's ids, in our PID namespace and each one below it.
 pub(crate) fn ids(tid: u32) -> Vec<u32> {
     let [inner] = status(tid, ["NSpid:"]).map(Option::unwrap_or_default);

@@ -17,7 +17,7 @@ use crate::library::capture;
 const BUSY: &str = "cap:tick, fn:work, ret:work";
 
 /// A child that does not outlive a failed test.
-struct Running(Child);
+pub(crate) struct Running(pub(crate) Child);
 
 impl Running {
     fn pid(&self) -> Pid {
@@ -173,32 +173,32 @@ pub(crate) fn sigkill_leaves_a_readable_recording_and_no_harm(backend: &str) {
     interrupt(backend, Signal::SIGKILL);
 }
 
-pub(crate) fn attaching_again_and_again_does_no_harm() {
+pub(crate) fn attaching_again_and_again_does_no_harm(backend: &str) {
     let server = Server::busy();
     for round in 0..rounds(6, 200) {
         let events = format!("{BUSY}{}", ["", ", tp:raw_syscalls:*"][round % 2]);
-        script("ptrace", &["-e", &events, "-p", &server.pid, "--duration", "1ms"]).0.exits(0);
+        script(backend, &["-e", &events, "-p", &server.pid, "--duration", "1ms"]).0.exits(0);
     }
     server.assert_untouched();
 }
 
-pub(crate) fn a_process_that_has_ended_is_named_as_such() {
+pub(crate) fn a_process_that_has_ended_is_named_as_such(backend: &str) {
     let zombie = Running(Command::new("true").spawn().unwrap());
     let pid = zombie.pid().to_string();
     wait_until("it ends", || {
         fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") Z ")
     });
-    script("ptrace", &["-e", BUSY, "-p", &pid]).0.exits(2).says("it has ended");
+    script(backend, &["-e", BUSY, "-p", &pid]).0.exits(2).says("it has ended");
 }
 
-pub(crate) fn a_stopped_process_is_left_stopped() {
+pub(crate) fn a_stopped_process_is_left_stopped(backend: &str) {
     let mut sleeper = Running(Command::new("cat").stdin(Stdio::piped()).spawn().unwrap());
     let pid = sleeper.pid();
     let is_stopped = || fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") T ");
     kill(pid, Signal::SIGSTOP).unwrap();
     wait_until("it stops", is_stopped);
     let args = ["-e", "tp:raw_syscalls:*", "-p", &pid.to_string(), "--duration", "50ms"];
-    let (ran, hits) = script("ptrace", &args);
+    let (ran, hits) = script(backend, &args);
     ran.exits(0);
     assert!(hits.is_empty(), "it ran: {hits:?}");
     wait_until("it is stopped again", is_stopped);
@@ -206,12 +206,12 @@ pub(crate) fn a_stopped_process_is_left_stopped() {
     assert!(sleeper.0.wait().unwrap().success());
 }
 
-pub(crate) fn a_second_tracer_is_told_of_the_first() {
+pub(crate) fn a_second_tracer_is_told_of_the_first(backend: &str) {
     let server = Server::busy();
     let dir = WorkDir::default();
     let scratch = Scratch::default();
-    let first = record(&dir, "ptrace", &server, scratch.path("run.trace").to_str().unwrap());
-    script("ptrace", &["-e", BUSY, "-p", &server.pid]).0.exits(2).says("is tracing it already");
+    let first = record(&dir, backend, &server, scratch.path("run.trace").to_str().unwrap());
+    script(backend, &["-e", BUSY, "-p", &server.pid]).0.exits(2).says("is tracing it already");
     drop(first);
     wait_until("the first has let go", || dir.processes().is_empty());
     server.assert_untouched();

@@ -36,6 +36,8 @@ pub(crate) static ARGUMENTS: LazyLock<String> =
     LazyLock::new(|| build("arguments.c", &[], "arguments"));
 pub(crate) static KERNEL: LazyLock<String> =
     LazyLock::new(|| build("kernel.c", &["-O2"], "kernel"));
+pub(crate) static JUMPS: LazyLock<String> =
+    LazyLock::new(|| build("jumps.c", &["-O2", "-ldl"], "jumps"));
 pub(crate) static FUNCTIONS: LazyLock<String> =
     LazyLock::new(|| build("functions.cc", &["-O2"], "functions"));
 
@@ -45,7 +47,7 @@ pub(crate) static FAMILY: LazyLock<[String; 3]> = LazyLock::new(|| {
 });
 
 pub(crate) fn build_all() {
-    for program in [&SUBJECT, &SERVER, &ARGUMENTS, &KERNEL, &FUNCTIONS] {
+    for program in [&SUBJECT, &SERVER, &ARGUMENTS, &KERNEL, &JUMPS, &FUNCTIONS] {
         LazyLock::force(program);
     }
     LazyLock::force(&FAMILY);

@@ -32,21 +32,21 @@ pub(crate) fn every_hit_comes_from_the_thread_that_fired_it(backend: &str) {
     }
 }
 
-pub(crate) fn every_run_on_one_cpu_gives_every_hit() {
+pub(crate) fn every_run_on_one_cpu_gives_every_hit(backend: &str) {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap();
     let cpu = allowed.trim().rsplit([',', '-']).next().unwrap();
     for _ in 0..rounds(5, 100) {
-        let (_, hits) = trace_family(&["taskset", "-c", cpu], "ptrace");
+        let (_, hits) = trace_family(&["taskset", "-c", cpu], backend);
         assert!(hits.iter().all(|hit| hit["cpu"] == cpu.parse::<u64>().unwrap()));
     }
 }
 
-pub(crate) fn children_of_a_process_that_dies_inside_fork_are_traced() {
+pub(crate) fn children_of_a_process_that_dies_inside_fork_are_traced(backend: &str) {
     // `cat` ends when the last child has.
     let line =
         format!("for n in $(seq {}); do {} die-forking; done | cat", rounds(10, 300), *SUBJECT);
-    let (ran, hits) = clean(script("ptrace", &["-e", "cap:hit", "--", "sh", "-c", &line]));
+    let (ran, hits) = clean(script(backend, &["-e", "cap:hit", "--", "sh", "-c", &line]));
     assert!(hits.len() >= 10);
     assert_all_seen(&ran, &hits, hits.len());
     assert!(!ran.stderr.contains("SIGTRAP"), "{}", ran.stderr);

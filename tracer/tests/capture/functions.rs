@@ -30,9 +30,9 @@ pub(crate) fn every_call_and_return_is_seen_in_every_thread(backend: &str) {
     assert_eq!(threads.into_values().collect::<Vec<_>>(), vec![expected; 4]);
 }
 
-pub(crate) fn calls_left_by_exception_or_longjmp_do_not_return() {
+pub(crate) fn calls_left_by_exception_or_longjmp_do_not_return(backend: &str) {
     let events = "fn:throws(n), ret:throws(n), ret:rethrows(n), ret:jumps(n), ret:survives(n)";
-    let (_, hits) = clean(script("ptrace", &["-e", events, "--", &FUNCTIONS, "escapes"]));
+    let (_, hits) = clean(script(backend, &["-e", events, "--", &FUNCTIONS, "escapes"]));
     assert_eq!(column(&hits, "fn:throws", "n"), json!([0, 1, 2, 3, 4, 5]));
     for event in ["ret:throws", "ret:rethrows", "ret:jumps"] {
         assert_eq!(column(&hits, event, "n"), json!([0, 2, 4]), "{event}");
@@ -40,22 +40,22 @@ pub(crate) fn calls_left_by_exception_or_longjmp_do_not_return() {
     assert_eq!(column(&hits, "ret:survives", "n"), json!(vec![100; 6]));
 }
 
-pub(crate) fn a_fault_is_seen_at_its_own_address_and_vfork_returns_twice() {
+pub(crate) fn a_fault_is_seen_at_its_own_address_and_vfork_returns_twice(backend: &str) {
     let args = ["-e", "ret:faulty(n), ret:vfork(n: i32)", "--", &FUNCTIONS, "fault-and-vfork"];
-    let (ran, hits) = clean(script("ptrace", &args));
+    let (ran, hits) = clean(script(backend, &args));
     assert_eq!(column(&hits, "ret:faulty", "n"), json!([7]));
     let child: u32 = ran.stdout.trim().parse().unwrap();
     assert_eq!(column(&hits, "ret:vfork", "n"), json!([0, child]));
 }
 
-pub(crate) fn a_sandbox_costs_the_function_probe_and_does_the_program_no_harm() {
-    let (ran, hits) = script("ptrace", &["-e", "fn:leaf, cap:item(n)", "--", &SUBJECT, "sandbox"]);
+pub(crate) fn a_sandbox_costs_the_function_probe_and_does_the_program_no_harm(backend: &str) {
+    let (ran, hits) = script(backend, &["-e", "fn:leaf, cap:item(n)", "--", &SUBJECT, "sandbox"]);
     let ran = ran.exits(1).says("fn:leaf was given up");
     assert!(!ran.stderr.contains("the command"), "{}", ran.stderr);
     assert_eq!(column(&hits, "cap:item", "n"), json!([1, 2, 3, 4]));
 }
 
-pub(crate) fn functions_that_the_loader_picks_are_named_as_not_armed() {
-    let (ran, _) = script("ptrace", &["-e", "fn:strc*", "--", &SUBJECT, "items"]);
+pub(crate) fn functions_that_the_loader_picks_are_named_as_not_armed(backend: &str) {
+    let (ran, _) = script(backend, &["-e", "fn:strc*", "--", &SUBJECT, "items"]);
     ran.exits(1).says("(IFUNC)").says("fn:strcmp");
 }

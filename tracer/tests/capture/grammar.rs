@@ -96,19 +96,19 @@ pub(crate) fn a_recording_reads_as_the_live_run_did(backend: &str) {
     };
     assert_eq!(lasting(&read), lasting(&live));
     assert_eq!(live.len(), 7);
-    assert_eq!(live[0]["distorted"] == true, backend == "ptrace");
+    assert_eq!(live[0]["distorted"] == true, backend != "perf");
 }
 
-pub(crate) fn ptrace_reads_floats_of_functions() {
+pub(crate) fn floats_of_functions_are_read(backend: &str) {
     let events = "fn:scale(count, factor: f64), ret:scale(product: f64)";
-    let (_, hits) = clean(script("ptrace", &["-e", events, "--", &SUBJECT, "items"]));
+    let (_, hits) = clean(script(backend, &["-e", events, "--", &SUBJECT, "items"]));
     let args: Json = hits.iter().map(|hit| hit["args"].clone()).collect();
     assert_eq!(args, json!([{ "count": 3, "factor": 0.5 }, { "product": 1.5 }]));
 }
 
-pub(crate) fn ptrace_refuses_other_tracepoints_with_the_remedy() {
+pub(crate) fn other_tracepoints_are_refused_with_the_remedy(backend: &str) {
     for event in ["tp:sched:sched_switch", "tp:*:sys_enter"] {
-        let (ran, _) = script("ptrace", &["-e", event, "--", &SUBJECT, "exit"]);
+        let (ran, _) = script(backend, &["-e", event, "--", &SUBJECT, "exit"]);
         assert_eq!(ran.exits(2).says(event).says("--backend perf").stdout, "");
     }
 }

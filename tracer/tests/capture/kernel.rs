@@ -50,7 +50,7 @@ pub(crate) fn a_site_that_the_kernel_refuses_is_a_gap_and_auto_avoids_it() {
     ran.exits(1).says("the kernel refuses a uprobe on the instruction of fn:retain");
     assert_eq!(column(&hits, "cap:hit", "arg1"), json!([5]));
     let (ran, hits) = clean(script("auto", &args));
-    ran.says("used ptrace, because the kernel refuses");
+    ran.says(", because the kernel refuses");
     assert_eq!(hits.iter().filter(|hit| hit["event"] == "fn:retain").count(), 5);
 }
 

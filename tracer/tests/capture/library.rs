@@ -6,12 +6,12 @@ use std::path::Path;
 use std::process::Command;
 
 use sdt_test_support::Run;
-use sdt_tracer::{Backend, Capture, Context, Error, Event, Launch, Status, What};
+use sdt_tracer::{Capture, Context, Error, Event, Launch, Status, What};
 
 use crate::common::*;
 
 pub(crate) fn capture(backend: &str) -> Capture {
-    let backend = if backend == "perf" { Backend::Perf } else { Backend::Ptrace };
+    let backend = sdt_tracer::internal::backend_named(backend).unwrap();
     Capture::new(["cap:hit".parse().unwrap()]).backend(backend)
 }
 

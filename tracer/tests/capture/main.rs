@@ -1,4 +1,4 @@
-//! Live capture, on both back ends.
+//! Live capture, on every back end.
 
 mod arguments;
 mod attach;
@@ -7,6 +7,7 @@ mod endings;
 mod family;
 mod functions;
 mod grammar;
+mod jumps;
 mod kernel;
 mod library;
 mod real;
@@ -15,7 +16,7 @@ mod signals;
 use std::path::Path;
 use std::process::ExitCode;
 
-use sdt_test_support::{Need, Scratch, on_backends, run, test};
+use sdt_test_support::{Need, Scratch, on_backends, on_ptrace_engine, run, test};
 
 fn main() -> ExitCode {
     let programs = Scratch::default();
@@ -44,8 +45,8 @@ fn main() -> ExitCode {
         on_backends!(kernel::a_long_nop_across_two_pages_gives_its_hit),
         on_backends!(kernel::our_own_markers_give_every_hit),
         on_backends!(family::every_hit_comes_from_the_thread_that_fired_it),
-        test!(family::every_run_on_one_cpu_gives_every_hit),
-        test!(family::children_of_a_process_that_dies_inside_fork_are_traced),
+        on_ptrace_engine!(family::every_run_on_one_cpu_gives_every_hit),
+        on_ptrace_engine!(family::children_of_a_process_that_dies_inside_fork_are_traced),
         on_backends!(family::eight_runs_of_one_binary_each_see_only_their_own),
         on_backends!(family::odd_paths_and_names_like_perf_keywords_work),
         on_backends!(arguments::counted_values_have_their_length_or_are_unreadable),
@@ -60,10 +61,12 @@ fn main() -> ExitCode {
         on_backends!(grammar::stacks_name_the_callers),
         on_backends!(grammar::a_recording_reads_as_the_live_run_did),
         on_backends!(signals::nohup_holds_for_the_tracer_and_the_command),
-        test!(grammar::ptrace_reads_floats_of_functions),
-        test!(grammar::ptrace_refuses_other_tracepoints_with_the_remedy),
-        test!(functions::a_sandbox_costs_the_function_probe_and_does_the_program_no_harm),
-        test!(functions::functions_that_the_loader_picks_are_named_as_not_armed),
+        on_ptrace_engine!(grammar::floats_of_functions_are_read),
+        on_ptrace_engine!(grammar::other_tracepoints_are_refused_with_the_remedy),
+        on_ptrace_engine!(
+            functions::a_sandbox_costs_the_function_probe_and_does_the_program_no_harm
+        ),
+        on_ptrace_engine!(functions::functions_that_the_loader_picks_are_named_as_not_armed),
         on_backends!(endings::an_exit_status_is_reported_and_is_not_ours),
         on_backends!(endings::a_crash_keeps_its_hits),
         on_backends!(endings::a_command_that_hangs_is_killed_when_its_time_is_up),
@@ -71,25 +74,39 @@ fn main() -> ExitCode {
         test!(endings::a_program_that_cannot_start_is_an_error),
         on_backends!(signals::the_program_gets_its_own_traps_and_real_time_signals),
         on_backends!(signals::a_stopped_process_stays_stopped_until_it_is_continued),
-        test!(signals::a_trap_that_was_ignored_before_exec_stays_ignored),
+        on_ptrace_engine!(signals::a_trap_that_was_ignored_before_exec_stays_ignored),
         on_backends!(attach::old_and_new_threads_and_children_are_traced),
         on_backends!(attach::a_process_in_other_namespaces_is_traced).needs(Need::Namespaces),
         on_backends!(attach::a_process_runs_on_when_the_time_is_up),
         on_backends!(attach::ctrl_c_leaves_a_whole_recording_and_no_harm),
         on_backends!(attach::sigterm_leaves_a_whole_recording_and_no_harm),
         on_backends!(attach::sigkill_leaves_a_readable_recording_and_no_harm),
-        test!(attach::attaching_again_and_again_does_no_harm),
-        test!(attach::a_process_that_has_ended_is_named_as_such),
-        test!(attach::a_stopped_process_is_left_stopped),
-        test!(attach::a_second_tracer_is_told_of_the_first),
+        on_ptrace_engine!(attach::attaching_again_and_again_does_no_harm),
+        on_ptrace_engine!(attach::a_process_that_has_ended_is_named_as_such),
+        on_ptrace_engine!(attach::a_stopped_process_is_left_stopped),
+        on_ptrace_engine!(attach::a_second_tracer_is_told_of_the_first),
         on_backends!(library::births_execs_and_exits_are_events),
         on_backends!(library::the_callers_other_children_are_left_alone),
         on_backends!(library::an_error_of_the_sink_ends_the_run),
     ];
+    let under_jump = [
+        test!(jumps::hits_that_jump_need_no_note),
+        test!(jumps::a_signal_in_mid_hit_sees_only_the_program_and_costs_no_hit),
+        test!(jumps::a_moved_instruction_faults_at_its_own_address),
+        test!(jumps::a_bad_pointer_leaves_a_blocked_signal_as_it_was),
+        test!(jumps::a_program_may_single_step_itself),
+        test!(jumps::a_program_may_use_the_register_that_finds_rings),
+        test!(jumps::more_threads_than_rings_lose_no_hit),
+        test!(jumps::a_full_ring_makes_its_thread_wait),
+        test!(jumps::a_library_that_comes_and_goes_jumps_and_leaves_nothing),
+        test!(jumps::a_seccomp_filter_gets_traps_and_no_system_call_of_ours),
+        test!(jumps::another_tracers_uprobe_works_beside_a_jump).needs(Need::Perf),
+        test!(jumps::attaching_again_and_again_restores_every_byte),
+    ];
     let in_cpp = [
         on_backends!(functions::every_call_and_return_is_seen_in_every_thread),
-        test!(functions::calls_left_by_exception_or_longjmp_do_not_return),
-        test!(functions::a_fault_is_seen_at_its_own_address_and_vfork_returns_twice),
+        on_ptrace_engine!(functions::calls_left_by_exception_or_longjmp_do_not_return),
+        on_ptrace_engine!(functions::a_fault_is_seen_at_its_own_address_and_vfork_returns_twice),
     ];
     let real = [
         on_backends!(real::throws_in_libstdcxx_are_counted).needs(cpp),
@@ -97,6 +114,7 @@ fn main() -> ExitCode {
     ];
     let under_perf = under_perf.map(|tests| tests.needs(Need::Perf));
     let in_cpp = in_cpp.map(|tests| tests.needs(compiler(cpp)));
-    let compiled = under_perf.into_iter().chain(in_c).chain(in_cpp);
+    let under_jump = under_jump.map(|tests| tests.needs(Need::Jump));
+    let compiled = under_perf.into_iter().chain(under_jump).chain(in_c).chain(in_cpp);
     run(compiled.map(|tests| tests.needs(compiler(Need::SdtHeader))).chain(real))
 }

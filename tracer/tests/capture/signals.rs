@@ -12,9 +12,9 @@ pub(crate) fn a_stopped_process_stays_stopped_until_it_is_continued(backend: &st
     assert_all_seen(&ran, &hits, 51);
 }
 
-pub(crate) fn a_trap_that_was_ignored_before_exec_stays_ignored() {
+pub(crate) fn a_trap_that_was_ignored_before_exec_stays_ignored(backend: &str) {
     let line = format!("trap '' TRAP; exec {} ignored-trap", *SUBJECT);
-    let (ran, hits) = clean(script("ptrace", &["-e", "cap:hit", "--", "sh", "-c", &line]));
+    let (ran, hits) = clean(script(backend, &["-e", "cap:hit", "--", "sh", "-c", &line]));
     assert_all_seen(&ran, &hits, 1);
 }
 

@@ -80,6 +80,8 @@ fn a_library_in_a_memfd_is_traced_without_root() {
 fn a_second_tracer_takes_no_hits_from_the_first() {
     for (first, second, status, said) in [
         ("ptrace", "perf", 2, "has a breakpoint at app:hit"),
+        ("jump", "perf", 2, "has a breakpoint at app:hit"),
+        ("perf", "jump", 1, "another tracer has armed it"),
         ("perf", "ptrace", 1, "another tracer has armed it"),
     ] {
         let scratch = programs();
@@ -97,17 +99,20 @@ fn a_second_tracer_takes_no_hits_from_the_first() {
 fn a_breakpoint_that_another_tracer_removed_is_a_gap() {
     use std::os::unix::fs::FileExt;
 
-    for backend in ["perf", "ptrace"] {
+    for backend in ["perf", "ptrace", "jump"] {
         let scratch = programs();
         let target = Running::ready(&scratch, "./app hT");
         let tracer = tracer_of(&scratch, backend, &target);
-        // As a debugger puts the nop back when it leaves.
+        // As a debugger puts the code back when it leaves.
         let maps = std::fs::read_to_string(format!("/proc/{}/maps", target.pid())).unwrap();
-        let base = u64::from_str_radix(maps.split('-').next().unwrap(), 16).unwrap();
-        let site = sdt_tracer::ElfFile::open(scratch.path("app")).unwrap().sites()[0].address;
+        let first = maps.lines().find(|line| line.ends_with("/app")).unwrap();
+        let base = u64::from_str_radix(first.split('-').next().unwrap(), 16).unwrap();
+        let site = sdt_tracer::ElfFile::open(scratch.path("app")).unwrap().sites()[0].clone();
+        let file = std::fs::read(scratch.path("app")).unwrap();
+        let original = &file[site.file_offset.unwrap().0 as usize..][..6];
         let memory =
             std::fs::File::options().write(true).open(format!("/proc/{}/mem", target.pid()));
-        memory.unwrap().write_all_at(&[0x90], base + site.0).unwrap();
+        memory.unwrap().write_all_at(original, base + site.address.0).unwrap();
         let (code, stderr) = interrupt(tracer);
         assert!(code == Some(1) && stderr.contains("the breakpoint of app:hit was"), "{stderr}");
     }

@@ -53,7 +53,7 @@ fn a_file_that_was_not_searched_is_armed_or_named(backend: &str) {
 fn a_marker_that_only_a_later_file_has_needs_no_x() {
     let scratch = programs();
     scratch.write_executable("wrapper", "#!/bin/sh\n./app hd\n");
-    for backend in ["ptrace", "auto"] {
+    for backend in ["ptrace", "jump", "auto"] {
         assert_exact(script(&scratch, backend, "-e app:hit -- ./wrapper"), 2);
     }
     script(&scratch, "auto", "-e other:nothing -- ./wrapper").exits(2).says("there is no marker");

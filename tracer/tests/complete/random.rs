@@ -106,7 +106,7 @@ fn check(case: &Case, backend: &str) -> bool {
 }
 
 fn a_random_target_is_exact_or_incomplete_and_unharmed(backend: &'static str) {
-    let seed = RngSeed::Fixed(backend.len() as u64);
+    let seed = RngSeed::Fixed(backend.bytes().map(u64::from).sum());
     let mut runner = TestRunner::new(Config { rng_seed: seed, ..Config::default() });
     let has_perf = Need::Perf.missing().is_none();
     let cases: Vec<Case> = (0..rounds(24, 2500))

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, geteuid};
-use sdt_test_support::{Ran, Run, Scratch, stock_perf};
+use sdt_test_support::{Ran, Run, Scratch, stock_perf, without_perf};
 use serde_json::json;
 
 use crate::common::{
@@ -26,7 +26,7 @@ fn with_work() -> Scratch {
 }
 
 fn fell_back(ran: Ran) {
-    ran.exits(0).says("arg1=7").says("used ptrace, because");
+    ran.exits(0).says("arg1=7").says(&format!("used {}, because", without_perf()));
 }
 
 pub(crate) fn missing_perf_names_its_package_and_auto_falls_back() {
@@ -56,7 +56,7 @@ pub(crate) fn without_privileges_the_remedy_is_root_or_ptrace() {
 
     let report = run("doctor --format json").exits(0).json();
     let works = [0, 1].map(|at| &report["backends"][at]["works"]);
-    assert_eq!((works, &report["auto"]), ([&json!(false), &json!(true)], &json!("ptrace")));
+    assert_eq!((works, &report["auto"]), ([&json!(false), &json!(true)], &json!(without_perf())));
     assert!(report["backends"][0]["remedy"].as_str().unwrap().contains("root"));
     run("doctor").exits(0).says("perf: does not work").says("ptrace: works; a hit costs");
 }

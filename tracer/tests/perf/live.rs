@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::process::{Command, Stdio};
 
-use sdt_test_support::{Run, Scratch, rounds};
+use sdt_test_support::{Run, Scratch, rounds, without_perf};
 use serde_json::{Value as Json, json};
 
 use crate::common::{
@@ -157,7 +157,7 @@ pub(crate) fn a_shadowed_semaphore_is_a_gap_under_perf_and_auto_avoids_it() {
     let ran = sdt_trace(&format!("{SCRIPT} -e work:guarded --")).arg(&program).run();
     ran.exits(1).says("cannot raise the semaphore of work:guarded");
     let ran = sdt_trace("script --format jsonl -e work:guarded --").arg(&program).run();
-    assert_eq!(ran.exits(0).says("used ptrace").json_lines().len(), 1);
+    assert_eq!(ran.exits(0).says(&format!("used {}", without_perf())).json_lines().len(), 1);
 
     let flags = ["-fuse-ld=lld", "-Wl,-z,separate-loadable-segments"];
     let cured = scratch.compile("gcc", "c/perf/guarded.c", &flags, "cured");
@@ -239,10 +239,12 @@ pub(crate) fn the_callers_mounts_stay_as_they_were() {
     command.arg(build(&scratch)).args(["end", "7"]).run().exits(0).says("arg1=7");
 }
 
-pub(crate) fn doctor_measures_both_back_ends() {
+pub(crate) fn doctor_measures_every_back_end() {
     let report = sdt_trace("doctor --format json").run().exits(0).json();
     assert_eq!(report["auto"], "perf");
-    for (backend, name) in report["backends"].as_array().unwrap().iter().zip(["perf", "ptrace"]) {
+    for (backend, name) in
+        report["backends"].as_array().unwrap().iter().zip(["perf", "ptrace", "jump"])
+    {
         assert_eq!((&backend["name"], &backend["works"]), (&json!(name), &json!(true)), "{report}");
         assert!(backend["hit_ns"].as_u64().unwrap() > 0);
     }

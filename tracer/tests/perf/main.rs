@@ -39,7 +39,7 @@ fn main() -> ExitCode {
         test!(live::returns_nested_deeper_than_the_kernel_follows_are_a_gap),
         test!(live::a_child_that_the_kernel_stops_tracing_is_a_gap).needs(Need::Program("setpriv")),
         test!(live::the_callers_mounts_stay_as_they_were),
-        test!(live::doctor_measures_both_back_ends),
+        test!(live::doctor_measures_every_back_end).needs(Need::Jump),
         test!(failures::missing_perf_names_its_package_and_auto_falls_back),
         test!(failures::a_perf_that_takes_no_tracepoint_says_so_and_auto_falls_back),
         test!(failures::a_hanging_perf_is_an_error_even_for_auto_and_is_ended),

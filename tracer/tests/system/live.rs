@@ -40,7 +40,7 @@ fn each_named_call_reads_as_it_was_written(backend: &str) {
     let paths = (r#"name: ("([^"\\]|\\.)*"|0x\w+)"#, "name: PATH");
     let filters = Vec::from_iter((backend == "perf").then_some(paths));
     insta::with_settings!({ filters => filters, omit_expression => true }, {
-        insta::assert_snapshot!(format!("named_{backend}"), lines[1..].join("\n"));
+        insta::assert_snapshot!(if backend == "perf" { "named_perf" } else { "named_ptrace" }, lines[1..].join("\n"));
     });
 }
 
@@ -64,7 +64,7 @@ fn a_call_cut_off_by_exit_is_accounted_for(backend: &str) {
     assert_eq!(figures("threads", "exit_group"), [0, 0, 1]);
     // The kernel interrupts the call to end the thread, and only perf is sure to see that.
     let read = figures("=reader\x1b[2J", "read");
-    assert!(read == [1, 1, 0] || (backend == "ptrace" && read == [0, 0, 1]), "{rows:#?}");
+    assert!(read == [1, 1, 0] || (backend != "perf" && read == [0, 0, 1]), "{rows:#?}");
 }
 
 fn exec_in_a_second_thread_is_one_call(backend: &str) {

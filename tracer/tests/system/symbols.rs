@@ -84,7 +84,7 @@ fn source_lines_agree_with_addr2line() {
     listed
         .says("        in shop::price at /")
         .says("lines.cc:15 (inlined)\n        in shop::Till::ring at /");
-    sdt_trace(&scratch, &["list", "-v", "pie"]).exits(0).says(")\n        in shop::Till::ring\n");
+    sdt_trace(&scratch, &["list", "-v", "pie"]).exits(0).says("\n        in shop::Till::ring\n");
 }
 
 fn source_lines_agree_for_clang_and_lld() {

@@ -6,6 +6,7 @@ pub(crate) mod canary;
 pub(crate) mod code;
 pub(crate) mod hwcaps;
 mod intel;
+pub(crate) mod jump;
 pub(super) mod register;
 mod registers;
 pub(crate) mod relocate;

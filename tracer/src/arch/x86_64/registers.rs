@@ -37,6 +37,15 @@ impl Registers {
         self.0.rbp
     }
 
+    /// The register by which a trampoline finds the thread's ring. Programs leave it at 0.
+    pub(crate) fn ring_key(&self) -> u64 {
+        self.0.gs_base
+    }
+
+    pub(crate) fn set_ring_key(&mut self, key: u64) {
+        self.0.gs_base = key;
+    }
+
     pub(crate) fn get(&self, register: Register) -> u64 {
         let all = &self.0;
         match register {

@@ -15,3 +15,9 @@ pub(crate) fn cycles() -> u64 {
         cycles
     }
 }
+
+/// The processor's number, from the `TSC_AUX` that `rdtscp` gave. Linux puts the node above it.
+#[inline]
+pub(crate) fn processor(tsc_aux: u32) -> u32 {
+    tsc_aux & 0xfff
+}

@@ -1,7 +1,5 @@
-//! From the records of all threads to events in time order.
+//! From the records of the hooks to events.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -10,8 +8,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use foldhash::HashMap;
 
 use super::mode::Instrument;
-use crate::capture::shm::collect::{Batch, Part};
-use crate::capture::shm::layout::{Header, SLOTS, tag};
+use crate::capture::shm::collect::Part;
+use crate::capture::shm::layout::{SLOTS, tag};
+use crate::capture::shm::merge::Decode;
 use crate::elf::ElfFile;
 use crate::error::Result;
 use crate::event::{Event, Hook, KindId, MappedFile, Mapping, Scalar, Stream, Type, Value, What};
@@ -31,13 +30,11 @@ struct Owner {
 }
 
 pub(super) struct Decoder {
+    mode: Instrument,
     /// By [`Hook`].
     kinds: [KindId; Hook::ALL.len()],
     /// Whether to emit forks, execs and exits. Another back end knows their times better.
-    pub(super) emits_task_events: bool,
-    batch: Option<Batch>,
-    /// The time, part and position of the next record of each part of the batch.
-    next: BinaryHeap<Reverse<(Nanos, usize, usize)>>,
+    emits_task_events: bool,
     owners: Vec<Owner>,
     /// The slot of each living thread. After `exec`, a thread has a new one.
     slots: HashMap<u32, usize>,
@@ -51,10 +48,9 @@ pub(super) struct Decoder {
 impl Decoder {
     pub(super) fn new(mode: Instrument, stream: &mut Stream<'_>) -> Self {
         Self {
+            mode,
             kinds: Hook::ALL.map(|hook| stream.define(hook.kind(mode == Instrument::Verbose))),
             emits_task_events: true,
-            batch: None,
-            next: BinaryHeap::new(),
             owners: vec![Owner::default(); SLOTS],
             slots: HashMap::default(),
             programs: HashMap::default(),
@@ -62,69 +58,6 @@ impl Decoder {
             started: SystemTime::now(),
             event: Event::new(Nanos(0), 0, 0, What::Exit),
         }
-    }
-
-    /// Takes the next batch. Only after [`Self::emit_until`] has returned false.
-    pub(super) fn load(&mut self, batch: Batch) {
-        let first = |(at, part): (usize, &Part)| Reverse((time_at(&batch, part, 0), at, 0));
-        self.next.extend(batch.parts.iter().enumerate().map(first));
-        self.batch = Some(batch);
-    }
-
-    /// Emits the batch's events up to `limit`. Returns false if the next batch may have more.
-    pub(super) fn emit_until(&mut self, limit: Nanos, stream: &mut Stream<'_>) -> Result<bool> {
-        let Some(batch) = self.batch.take() else { return Ok(false) };
-        while let Some(&Reverse((mut time, at, mut position))) =
-            self.next.peek().filter(|next| next.0.0 <= limit)
-        {
-            self.next.pop();
-            // One thread's records come in runs, which need no look at the heap.
-            let until = self.next.peek().map_or(limit, |next| limit.min(next.0.0));
-            let part = &batch.parts[at];
-            loop {
-                self.event.time = self.event.time.max(time);
-                let Some(&first) = part.words.get(position) else {
-                    self.end_part(part, stream)?;
-                    break;
-                };
-                let end = position + Header(first).words();
-                let payload = part.words.get(position + 1..end).unwrap_or_default();
-                self.record(part.slot, first % (1 << Header::LENGTH_SHIFT), payload, stream)?;
-                position = end;
-                time = time_at(&batch, part, end);
-                if time > until {
-                    self.next.push(Reverse((time, at, position)));
-                    break;
-                }
-            }
-        }
-        let reached = batch.interval.end.time >= limit;
-        self.batch = reached.then_some(batch);
-        Ok(reached)
-    }
-
-    #[inline]
-    fn record(
-        &mut self,
-        slot: usize,
-        tag: u64,
-        words: &[u64],
-        stream: &mut Stream<'_>,
-    ) -> Result<()> {
-        let Owner { pid, tid, .. } = self.owners[slot];
-        self.event.pid = pid;
-        self.event.tid = tid;
-        let hook = match tag {
-            tag::ENTRY => Hook::Entry,
-            tag::EXIT => Hook::Exit,
-            _ => return self.rare(slot, tag, words, stream),
-        };
-        self.event.what = What::Hit(self.kinds[hook as usize]);
-        self.event.args.clear();
-        for &word in words.iter() {
-            self.event.args.push_bits(Scalar::new(Type::Pointer), word);
-        }
-        stream.emit(&self.event)
     }
 
     fn hit(
@@ -219,8 +152,59 @@ impl Decoder {
         self.announce(What::Comm(name), stream)
     }
 
-    fn end_part(&mut self, part: &Part, stream: &mut Stream<'_>) -> Result<()> {
+    /// The mapped file with its build id, by which a later change of it is noticed.
+    fn file(&mut self, Region { mut path, inode, .. }: Region) -> MappedFile {
+        let Ok(now) = fs::metadata(&path) else { return MappedFile { path, build_id: Vec::new() } };
+        // On overlayfs one file can have two inode numbers, so a different inode does not prove a
+        // change.
+        let started = self.started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        if now.ino() != inode && now.ctime() >= started.cast_signed() {
+            path.as_mut_os_string().push(" (deleted)");
+        }
+        let key = (path, now.ino(), now.ctime_nsec());
+        let open = |(path, ..): &(PathBuf, u64, i64)| {
+            let build_id = ElfFile::open(path).map(|file| file.build_id().to_vec());
+            MappedFile { path: path.clone(), build_id: build_id.unwrap_or_default() }
+        };
+        self.files.entry(key).or_insert_with_key(open).clone()
+    }
+}
+
+impl Decode for Decoder {
+    fn backend(&mut self, other: Option<&str>) -> Option<String> {
+        self.emits_task_events = other.is_none();
+        Some(other.map_or(self.mode.to_string(), |other| format!("{} and {other}", self.mode)))
+    }
+
+    #[inline]
+    fn record(
+        &mut self,
+        time: Nanos,
+        slot: usize,
+        tag: u64,
+        words: &[u64],
+        stream: &mut Stream<'_>,
+    ) -> Result<()> {
+        let Owner { pid, tid, .. } = self.owners[slot];
+        self.event.time = time;
+        self.event.pid = pid;
+        self.event.tid = tid;
+        let hook = match tag {
+            tag::ENTRY => Hook::Entry,
+            tag::EXIT => Hook::Exit,
+            _ => return self.rare(slot, tag, words, stream),
+        };
+        self.event.what = What::Hit(self.kinds[hook as usize]);
+        self.event.args.clear();
+        for &word in words.iter() {
+            self.event.args.push_bits(Scalar::new(Type::Pointer), word);
+        }
+        stream.emit(&self.event)
+    }
+
+    fn end_part(&mut self, time: Nanos, part: &Part, stream: &mut Stream<'_>) -> Result<()> {
         let Owner { pid, tid, dropped: reported } = self.owners[part.slot];
+        self.event.time = time;
         self.event.pid = pid;
         self.event.tid = tid;
         if part.damaged {
@@ -243,30 +227,6 @@ impl Decoder {
         self.slots.remove(&tid);
         if self.emits_task_events { self.announce(What::Exit, stream) } else { Ok(()) }
     }
-
-    /// The mapped file with its build id, by which a later change of it is noticed.
-    fn file(&mut self, Region { mut path, inode, .. }: Region) -> MappedFile {
-        let Ok(now) = fs::metadata(&path) else { return MappedFile { path, build_id: Vec::new() } };
-        // On overlayfs one file can have two inode numbers, so a different inode does not prove a
-        // change.
-        let started = self.started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-        if now.ino() != inode && now.ctime() >= started.cast_signed() {
-            path.as_mut_os_string().push(" (deleted)");
-        }
-        let key = (path, now.ino(), now.ctime_nsec());
-        let open = |(path, ..): &(PathBuf, u64, i64)| {
-            let build_id = ElfFile::open(path).map(|file| file.build_id().to_vec());
-            MappedFile { path: path.clone(), build_id: build_id.unwrap_or_default() }
-        };
-        self.files.entry(key).or_insert_with_key(open).clone()
-    }
-}
-
-/// The time of the record at `position`. Past a part's last record, it is the end of the batch.
-#[inline]
-fn time_at(batch: &Batch, part: &Part, position: usize) -> Nanos {
-    let interval = &batch.interval;
-    part.words.get(position).map_or(interval.end.time, |&first| interval.time(Header(first)))
 }
 
 /// The bytes of `words`, up to the first NUL.

@@ -2,13 +2,13 @@
 //!
 //! ```text
 //! hooks ─ a ring a thread ─ collector thread ─ batches ─ Decoder ─┐
-//!                                  perf or ptrace, for any specs ─┴─ Merge ─ Stream
+//!                                      a back end, for any specs ─┴─ Merge ─ Stream
 //! ```
 //!
 //! The libraries' source is in `preload/`, beside `src/`.
 
 mod decode;
-mod merge;
+mod files;
 mod mode;
 
 use std::ffi::OsString;
@@ -19,17 +19,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use object::{Object, ObjectSymbol};
 
 use super::search::Files;
-use super::shm::arena::Shared;
 use super::shm::clock::Clock;
 use super::shm::collect::Collector;
 use super::shm::layout;
+use super::shm::merge::Merge;
 use crate::elf::ElfFile;
 use crate::error::{During, Error, Result};
 use crate::event::{Context, Quality, Sink, Stream};
 use crate::sys::launch::Launch;
 use crate::text;
 use crate::units::Nanos;
-use merge::Merge;
+use decode::Decoder;
+use files::Shared;
 pub(crate) use mode::Instrument;
 
 const REBUILD: &str = "build it with -finstrument-functions, and link it dynamically";
@@ -51,18 +52,20 @@ pub(super) fn run(
     let clock = Clock::pick();
     let shared = Shared::new(mode.library(), buffer.unwrap_or(mode.default_buffer()), clock)
         .during(|| "cannot set up the memory that the hooks write to")?;
-    let shared = Arc::new(shared);
     // Our library goes last in LD_PRELOAD, because a sanitizer's runtime insists on being first.
     let mut preload = launch.variable("LD_PRELOAD").map(OsString::from).unwrap_or_default();
     preload.extend((!preload.is_empty()).then(|| OsString::from(":")));
-    preload.push(shared.library_path());
+    preload.push(&shared.library_path);
 
-    let collector = Collector::start(Arc::clone(&shared), clock)?;
-    let mut merge = Merge::new(mode, collector, Stream::new(sink));
+    let collector = Collector::start(Arc::clone(&shared.rings), clock)?;
+    let mut stream = Stream::new(sink);
+    let decoder = Decoder::new(mode, &mut stream);
+    let mut merge = Merge::new(collector, decoder, &mut stream);
     let traced = trace(launch.env("LD_PRELOAD", preload), &mut merge)?;
-    let mut cx = merge.finish(&traced)?;
+    merge.finish(&traced)?;
+    let mut cx = stream.finish();
     explain(&shared, &mut cx.quality);
-    if shared.arena().used.load(Relaxed) == 0 {
+    if shared.rings.arena().used.load(Relaxed) == 0 {
         let error = no_calls(&program, &shared, cx.quality());
         if traced.kinds().is_empty() {
             return Err(error);
@@ -97,7 +100,7 @@ fn no_calls(program: &Path, shared: &Shared, quality: &Quality) -> Error {
     let is_instrumented = ElfFile::open(program).is_ok_and(|file| imports_hooks(&file));
     let error = if let Some(gap) = quality.gaps.first() {
         Error::new(gap)
-    } else if shared.arena().serial.load(Relaxed) == 0 {
+    } else if shared.rings.arena().serial.load(Relaxed) == 0 {
         Error::new(format!("{name} did not load the hooks"))
             .with_remedy("it must be a 64-bit glibc program that is neither static nor set-user-ID")
     } else if is_instrumented {
@@ -115,7 +118,7 @@ fn no_calls(program: &Path, shared: &Shared, quality: &Quality) -> Error {
 
 /// Turns the arena's counters of failures into gaps and notes.
 fn explain(shared: &Shared, quality: &mut Quality) {
-    let arena = shared.arena();
+    let arena = shared.rings.arena();
     let threads = |counter: &std::sync::atomic::AtomicU64| {
         Some(counter.load(Relaxed)).filter(|&n| n > 0).map(|n| text::count(n, "thread"))
     };

@@ -27,9 +27,13 @@ fn sites<'a>(plan: &'a Plan, tid: u32, regions: &[Region]) -> Vec<(&'a Probe, Co
     mapped::addresses(regions, &plan.probes).into_iter().filter_map(read).collect()
 }
 
+fn is_original(probe: &Probe, code: &Code) -> bool {
+    probe.file.data().get(probe.offset.0 as usize..).is_some_and(|it| it.starts_with(code))
+}
+
 /// Returns the gaps that arming `root` and its descendants will leave.
 ///
-/// It fails if a ptrace tracer has a breakpoint at a site. The kernel would take that breakpoint
+/// It fails if a ptrace tracer has a breakpoint or a jump at a site. The kernel would take that breakpoint
 /// for its own, and whichever of the two ended first would remove it.
 pub(super) fn before_arming(plan: &Plan, root: u32) -> Result<Vec<String>> {
     let mut gaps = Vec::new();
@@ -42,7 +46,7 @@ pub(super) fn before_arming(plan: &Plan, root: u32) -> Result<Vec<String>> {
         };
         if let Some(tracer) = thread_stat::tracer(tid).filter(|tracer| !is_ours(tracer))
             && let Some((probe, _)) =
-                sites(plan, tid, &regions).iter().find(|(_, code)| code.starts_with(&TRAP))
+                sites(plan, tid, &regions).iter().find(|(probe, code)| !is_original(probe, code))
         {
             return Err(Error::unavailable(format!(
                 "process {tracer} traces process {tid}, and has a breakpoint at {}",
@@ -65,16 +69,9 @@ fn disarmed_site(plan: &Plan, pid: u32) -> Option<String> {
     if let Some(gap) = mapped::gap_if_moved(&regions, &plan.probes) {
         return Some(gap);
     }
-    let is_original = |(probe, code): &&(&Probe, Code)| {
-        !probe.file.has_changed()
-            && probe
-                .file
-                .data()
-                .get(probe.offset.0 as usize..)
-                .is_some_and(|it| it.starts_with(code))
-    };
     let sites = sites(plan, tid, &regions);
-    let (probe, _) = sites.iter().find(is_original)?;
+    let (probe, _) =
+        sites.iter().find(|(probe, code)| !probe.file.has_changed() && is_original(probe, code))?;
     Some(format!(
         "the breakpoint of {} was removed, as by another tracer, so later hits were missed",
         probe.kind.name

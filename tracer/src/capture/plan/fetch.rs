@@ -69,7 +69,12 @@ impl Fetch {
 
     /// The value for the first `bytes` of the `length` that there are.
     pub(in crate::capture) fn counted<'a>(&self, bytes: &'a [u8], length: usize) -> Value<'a> {
-        match (self.wanted, bytes.len() == length) {
+        Self::counted_as(self.wanted, bytes, bytes.len() == length)
+    }
+
+    /// As [`Self::counted`], where only the type is at hand.
+    pub(in crate::capture) fn counted_as(wanted: Type, bytes: &[u8], is_whole: bool) -> Value<'_> {
+        match (wanted, is_whole) {
             (Type::Str, true) => Value::Str(bytes),
             (Type::Str, false) => Value::CutStr(bytes),
             (_, true) => Value::Bytes(bytes),

@@ -10,6 +10,7 @@ use super::space::Space;
 use super::syscalls;
 use super::thread::Thread;
 use crate::error::{Error, Result};
+use crate::sys::process::wait_for_all_processors;
 use crate::sys::procfs;
 use crate::sys::ptrace::Tracee;
 use crate::units::Nanos;
@@ -27,7 +28,13 @@ impl Engine<'_> {
         // A thread that was inside `clone` when we seized it has made one that is not ours. Once
         // each has stopped, such a thread shows, and no more can come.
         while self.seize_family(root, at_gate)? {
-            self.serve_until(|engine| engine.threads.values().all(|thread| !thread.interrupted));
+            self.serve_until(STOP_TIMEOUT, |engine| {
+                engine.threads.values().all(|thread| !thread.interrupted)
+            });
+        }
+        let plants_jumps = self.jumps.is_some() && !at_gate;
+        if plants_jumps {
+            self.hold_threads();
         }
         let mut members: Vec<Tracee> = self.threads.keys().copied().collect();
         members.sort_by_key(|tracee| tracee.0);
@@ -39,6 +46,9 @@ impl Engine<'_> {
             if space.is_unseen() {
                 space.refresh(thread.tracee, &mut self.objects, &mut self.out);
             }
+        }
+        if plants_jumps {
+            self.plant_held_jumps();
         }
         self.syscall_kinds = syscalls::kinds(self.plan).map(|kind| Some(self.out.define(kind?)));
         self.out.open();
@@ -52,6 +62,7 @@ impl Engine<'_> {
                 thread.space.borrow().announce(&mut self.out);
             }
         }
+        self.release_threads();
         Ok(())
     }
 
@@ -95,15 +106,20 @@ impl Engine<'_> {
         if let Some(sibling) = sibling.filter(|sibling| sibling.pid == pid) {
             thread.trap_action = Rc::clone(&sibling.trap_action);
         }
-        tracee.interrupt();
-        thread.interrupted = true;
+        thread.interrupt();
         self.threads.insert(tracee, thread);
         Ok(true)
     }
 
-    fn serve_until(&mut self, done: impl Fn(&Self) -> bool) {
+    pub(super) fn serve_until(&mut self, timeout: Nanos, done: impl Fn(&Self) -> bool) {
         let start = Nanos::now();
-        while !done(self) && Nanos::now().since(start) < STOP_TIMEOUT && self.step() {}
+        while !done(self) && Nanos::now().since(start) < timeout && self.step() {}
+    }
+
+    pub(super) fn interrupt_threads(&mut self) {
+        for thread in self.threads.values_mut() {
+            thread.interrupt();
+        }
     }
 
     /// Takes every breakpoint out, and then lets every thread go.
@@ -113,22 +129,30 @@ impl Engine<'_> {
             self.threads.values().map(|thread| (thread.space.clone(), thread.tracee)).collect();
         spaces.sort_by_key(|(space, _)| Rc::as_ptr(space));
         spaces.dedup_by_key(|(space, _)| Rc::as_ptr(space));
+        let mut has_jumps = false;
         for (space, tracee) in &spaces {
             let space = space.borrow();
             space.memory.use_thread(*tracee);
             self.verify(&space, *tracee, false);
-            self.disarm(&space);
+            has_jumps |= space.close_jumps();
         }
-        for thread in self.threads.values_mut() {
-            thread.tracee.interrupt();
-            thread.interrupted = true;
+        if has_jumps {
+            wait_for_all_processors();
         }
+        for (space, _) in spaces {
+            self.disarm(&mut space.borrow_mut());
+        }
+        self.release_threads();
+        self.interrupt_threads();
         // The kernel lets go of any that are left when this process ends.
-        self.serve_until(|engine| engine.threads.is_empty() && !engine.has_pending_children());
+        self.serve_until(STOP_TIMEOUT, |engine| {
+            engine.threads.is_empty() && !engine.has_pending_children()
+        });
     }
 
-    pub(super) fn disarm(&mut self, space: &Space) {
+    pub(super) fn disarm(&mut self, space: &mut Space) {
         if !space.disarm() {
+            space.mappings.must_stay = true;
             self.out.gap("a process that closed its memory to us was left with breakpoints in it");
         }
     }

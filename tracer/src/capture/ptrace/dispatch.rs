@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use nix::errno::Errno;
 
 use super::engine::{Engine, Phase};
+use super::thread::Thread;
 use crate::sys::helper::TICK;
 use crate::sys::ptrace::{self, Stop, Tracee};
 use crate::units::Nanos;
@@ -18,6 +19,7 @@ impl Engine<'_> {
             // Compare with half a tick, or timer jitter would make us skip every second one.
             if now.since(last_tick).0 >= u64::from(TICK) * 500_000 {
                 last_tick = now;
+                self.find_renames();
                 self.out.flush(now);
                 self.link.sent_until(now);
                 if self.link.is_stop_requested() {
@@ -57,6 +59,9 @@ impl Engine<'_> {
         self.out.set_thread(thread.pid, tracee.0);
         let mut signal: c_int = 0;
         let entered = thread.entering.take();
+        if std::mem::take(&mut thread.is_new) {
+            thread.clear_ring_key();
+        }
         match stop {
             Stop::Signal(number) => signal = self.on_signal(&mut thread, number, entered),
             // Copy the SIGTRAP action at a new thread's first stop, before it can block every
@@ -65,9 +70,12 @@ impl Engine<'_> {
                 thread.copy_action(&thread.space.borrow(), &mut self.backlog);
             }
             Stop::Syscall => {
-                self.on_loader_syscall(&thread);
                 if self.wants_syscalls {
                     self.on_syscall(&mut thread);
+                }
+                self.on_loader_syscall(&thread);
+                if std::mem::take(&mut thread.is_in_exec) && self.phase == Phase::Tracing {
+                    self.plant_new_jumps(&thread, &mut thread.space.borrow_mut(), None);
                 }
             }
             Stop::Fork => self.on_fork(&mut thread),
@@ -85,23 +93,42 @@ impl Engine<'_> {
         }
         thread.suspended = stop == Stop::Group;
         thread.changes = thread.space.borrow().changes;
+        self.resume(thread, stop, signal);
+    }
+
+    /// Lets a thread go on from `stop` with `signal`, as far as the phase allows.
+    fn resume(&mut self, mut thread: Thread, stop: Stop, signal: c_int) {
+        let tracee = thread.tracee;
+        let is_paused = matches!(stop, Stop::Paused | Stop::Group);
+        // Detaching would break the call that it is entering, and we could not restart that.
+        let is_entering_call = stop == Stop::Syscall && thread.syscall.is_some();
         match self.phase {
             _ if self.has_stopped_again(tracee) => {}
-            // A pending SIGTRAP from our breakpoint would kill it after we detach, so let it report
-            // that first.
-            Phase::Detaching if tracee.has_pending(libc::SIGTRAP, libc::SI_KERNEL) => {
+            // A pending signal that we caused would kill it after we detach, so let it report that
+            // first.
+            Phase::Detaching
+                if tracee.has_pending(libc::SIGTRAP, libc::SI_KERNEL)
+                    || thread.has_fault_pending() =>
+            {
                 tracee.resume(signal, true);
             }
-            // Detaching would break the call that it is entering, and we could not restart that.
-            Phase::Detaching if stop == Stop::Syscall && thread.syscall.is_some() => {
-                tracee.interrupt();
-                thread.interrupted = true;
-                tracee.resume(0, true);
+            Phase::Detaching if is_entering_call || (!is_paused && thread.must_unmap()) => {
+                thread.interrupt();
+                tracee.resume(signal, is_entering_call);
             }
-            Phase::Detaching => return tracee.detach(signal),
-            _ if thread.entering.is_some() => tracee.enter_handler(signal),
+            Phase::Detaching => {
+                self.leave_jumps(&thread);
+                return tracee.detach(signal);
+            }
+            Phase::Holding if is_paused => thread.is_held = true,
+            Phase::Holding => {
+                thread.interrupt();
+                tracee.resume(signal, self.wants_syscalls);
+            }
+            _ if thread.entering.is_some() => tracee.single_step(signal),
             _ if thread.suspended => tracee.listen(),
-            _ => tracee.resume(signal, self.wants_syscalls || thread.is_in_loader),
+            _ => tracee
+                .resume(signal, self.wants_syscalls || thread.is_in_loader || thread.is_in_exec),
         }
         self.threads.insert(tracee, thread);
     }

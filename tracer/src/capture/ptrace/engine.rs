@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use super::jumps::state::JumpState;
 use super::objects::Objects;
 use super::output::Output;
 use super::pending::PendingChildren;
@@ -15,6 +16,8 @@ use crate::sys::ptrace::{Backlog, Tracee};
 pub(super) enum Phase {
     /// Threads are being seized. No breakpoint may be set until all are ours.
     Attaching,
+    /// Each thread is kept at its next stop, so that jumps can be planted.
+    Holding,
     /// A command that we started has yet to `exec`.
     AtGate,
     Tracing,
@@ -36,6 +39,8 @@ pub(super) struct Engine<'a> {
     /// For the argument that is being read.
     pub(super) buffer: Vec<u8>,
     pub(super) wants_syscalls: bool,
+    /// Only under the jump back end.
+    pub(super) jumps: Option<JumpState>,
 }
 
 impl<'a> Engine<'a> {
@@ -52,6 +57,7 @@ impl<'a> Engine<'a> {
             syscall_kinds: [None; 2],
             buffer: Vec::new(),
             wants_syscalls: plan.wants_syscalls(),
+            jumps: None,
         }
     }
 

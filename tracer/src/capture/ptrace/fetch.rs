@@ -47,7 +47,7 @@ impl StoppedThread<'_> {
             Operand::Register(register) => put(self.registers.get(*register)),
             Operand::HighByte(register) => put(self.registers.get(*register) >> 8 & 0xff),
             Operand::Vector(_) if size > 16 => {
-                return Value::Unreadable("its register holds only part of it");
+                return Value::Unreadable(Value::PARTLY_IN_REGISTER);
             }
             Operand::Vector(number) => {
                 match self.tracee.vector_registers().and_then(|all| all.get(*number)) {

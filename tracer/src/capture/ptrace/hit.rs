@@ -30,6 +30,9 @@ impl Engine<'_> {
         };
         let space = thread.space.clone();
         let space = &mut *space.borrow_mut();
+        if self.on_signal_in_trampoline(thread, space, [signal, code], &mut registers) {
+            return 0;
+        }
         let after = registers.pc();
         let address = arch::code::trap_address(after);
         match signal {
@@ -39,6 +42,8 @@ impl Engine<'_> {
                 registers.set_pc(address);
                 // While we detach, the original instruction is back, so the thread needs no detour.
                 if self.phase != Phase::Detaching {
+                    let breakpoint = &space.breakpoints[&address];
+                    self.report_traps(&breakpoint.roles, breakpoint.why_trap);
                     self.on_breakpoint(thread, space, &registers);
                     thread.restore_action(space, &mut self.backlog);
                     self.pass(thread, space, &mut registers);
@@ -84,7 +89,12 @@ impl Engine<'_> {
         signal
     }
 
-    fn on_breakpoint(&mut self, thread: &mut Thread, space: &mut Space, registers: &Registers) {
+    pub(super) fn on_breakpoint(
+        &mut self,
+        thread: &mut Thread,
+        space: &mut Space,
+        registers: &Registers,
+    ) {
         let tracee = thread.tracee;
         let breakpoint = &space.breakpoints[&registers.pc()];
         let roles = breakpoint.roles.clone();
@@ -109,6 +119,7 @@ impl Engine<'_> {
                 Role::Probe(probe) => self.emit_hit(probe, bias, &stopped),
                 Role::Loader => {
                     space.refresh(tracee, &mut self.objects, &mut self.out);
+                    self.plant_new_jumps(thread, space, Some(bias));
                     space.is_loading = self.plan.wants_code() && space.is_adding(bias);
                     // At a program's start, the stops are worth their cost only for a known library.
                     let is_starting = std::mem::take(&mut thread.is_starting);

@@ -1,9 +1,11 @@
 //! Makes a stopped thread run a system call of ours.
 
+use std::ops::Range;
+
 use super::space::Space;
 use crate::arch::code::SYSCALL;
-use crate::sys::ptrace::Backlog;
-use crate::sys::ptrace::{Stop, Tracee};
+use crate::sys::procfs;
+use crate::sys::ptrace::{Backlog, Stop, Tracee};
 
 /// The `si_code` of the SIGSYS with which a seccomp filter refuses a call.
 const SYS_SECCOMP: libc::c_int = 1;
@@ -16,7 +18,33 @@ pub(super) struct Injector<'a> {
     pub(super) backlog: &'a mut Backlog,
 }
 
+/// Whether it has no seccomp filter beyond ours, such as a container's, which allows our calls.
+pub(super) fn is_allowed(tracee: Tracee) -> bool {
+    const KEYS: [&str; 2] = ["Seccomp:", "Seccomp_filters:"];
+    let its = procfs::status(tracee.0, KEYS);
+    its[0].as_deref() == Some("0") || its == procfs::status("self", KEYS)
+}
+
 impl Injector<'_> {
+    pub(super) fn unmap(&mut self, range: &Range<u64>) {
+        self.call(libc::SYS_munmap, [range.start, range.end - range.start, 0, 0, 0, 0]);
+    }
+
+    /// After calls in a thread that was interrupted: puts it back in that stop, from which the
+    /// kernel restarts the system call that it was in.
+    pub(super) fn pause_again(&mut self) {
+        let tracee = self.tracee;
+        if self.backlog.iter().any(|&(stopped, _)| stopped == tracee) {
+            return;
+        }
+        tracee.interrupt();
+        tracee.resume(0, false);
+        match tracee.wait() {
+            Stop::Paused | Stop::Group => {}
+            stop => self.backlog.push_front((tracee, stop)),
+        }
+    }
+
     /// The call's result, unless it failed. The thread is left as it was.
     pub(super) fn call(&mut self, number: libc::c_long, args: [u64; 6]) -> Option<u64> {
         let tracee = self.tracee;

@@ -82,15 +82,17 @@ impl Engine<'_> {
             let mut space = parent.space.borrow().forked(child, parent.changes);
             space.calls.inherit(parent.tracee, child);
             match self.phase {
-                Phase::Detaching => self.disarm(&space),
+                Phase::Detaching => self.disarm(&mut space),
                 Phase::Tracing if space.is_unseen() => {
                     space.refresh(child, &mut self.objects, &mut self.out);
+                    space.unpatched.clear();
                 }
                 _ => {}
             }
             Rc::new(RefCell::new(space))
         };
         let mut thread = Thread::new(child, pid, space);
+        thread.is_new = true;
         thread.comm.clone_from(&parent.comm);
         thread.ignored = parent.ignored;
         thread.caught = parent.caught;
@@ -140,14 +142,19 @@ impl Engine<'_> {
             if has_lost_privileges(tracee) {
                 self.out.note("a set-user-ID program ran without its privileges, because it was traced without root");
             }
-            thread.space.borrow_mut().refresh(tracee, &mut self.objects, &mut self.out);
+            let mut space = thread.space.borrow_mut();
+            space.refresh(tracee, &mut self.objects, &mut self.out);
+            thread.is_in_exec = self.jumps.is_some() && !space.unpatched.is_empty();
         }
         self.threads.remove(&tracee);
         thread
     }
 
-    pub(super) fn on_exit(&mut self, thread: Thread) {
+    pub(super) fn on_exit(&mut self, mut thread: Thread) {
         let tracee = thread.tracee;
+        if thread.ring.take().is_some() {
+            thread.read_stat(&mut self.out);
+        }
         if self.phase == Phase::Tracing && Rc::strong_count(&thread.space) == 1 {
             self.verify(&thread.space.borrow(), tracee, true);
         }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, IoSliceMut};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use nix::errno::Errno;
@@ -11,6 +12,7 @@ use nix::unistd::Pid;
 
 use crate::event::Value;
 use crate::sys::descriptors;
+use crate::sys::memory::page_size;
 use crate::sys::ptrace::Tracee;
 
 /// The longest string that is read whole.
@@ -59,9 +61,14 @@ impl Memory {
         self.access(|file| file.read_at(bytes, address)).unwrap_or(0)
     }
 
+    /// As [`Self::peek`]. Returns whether it read all of `bytes`.
+    pub(super) fn fill(&self, address: u64, bytes: &mut [u8]) -> bool {
+        self.peek(address, bytes) == bytes.len()
+    }
+
     pub(super) fn bytes<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
         let mut bytes = [0; N];
-        (self.peek(address, &mut bytes) == N).then_some(bytes)
+        self.fill(address, &mut bytes).then_some(bytes)
     }
 
     pub(super) fn word(&self, address: u64) -> Option<u64> {
@@ -84,6 +91,17 @@ impl Memory {
                 Err(Errno::EPERM | Errno::ENOSYS) => self.peek(address, bytes),
                 length => length.unwrap_or(0),
             }
+    }
+
+    /// Has the kernel map each page of `range` in the process.
+    pub(super) fn touch(&self, tracee: Tracee, range: Range<u64>) {
+        const IOV_MAX: usize = 1024;
+        let bytes =
+            range.step_by(page_size() as usize).map(|at| RemoteIoVec { base: at as usize, len: 1 });
+        let pid = Pid::from_raw(tracee.0.cast_signed());
+        for remote in bytes.collect::<Vec<_>>().chunks(IOV_MAX) {
+            let _ = process_vm_readv(pid, &mut [IoSliceMut::new(&mut [0; IOV_MAX])], remote);
+        }
     }
 
     /// The NUL-terminated string at `address`, kept in `buffer`.

@@ -9,6 +9,7 @@
 //! the breakpoints out. It also has no children but its tracees, so it may wait for any.
 
 mod attach;
+mod breakpoint;
 mod detour;
 mod detour_areas;
 mod dispatch;
@@ -16,6 +17,7 @@ mod engine;
 mod fetch;
 mod hit;
 mod inject;
+mod jumps;
 mod lifecycle;
 mod memory;
 mod objects;
@@ -32,4 +34,4 @@ mod syscalls;
 mod thread;
 mod verify;
 
-pub(super) use session::PtraceBackend;
+pub(super) use session::{PtraceBackend, check, run};

@@ -53,6 +53,14 @@ pub(super) struct Point {
     pub(super) semaphore: Option<Address>,
 }
 
+impl Point {
+    /// Where it lies, if `region` maps it.
+    pub(super) fn address_in(&self, region: &Region) -> Option<u64> {
+        let address = region.start.0.wrapping_sub(region.offset.0).wrapping_add(self.offset.0);
+        region.contains(address).then_some(address)
+    }
+}
+
 /// A mapped file.
 pub(super) struct Object {
     pub(super) name: MappedFile,

@@ -18,8 +18,12 @@ pub(super) fn after_exec(ignored: u64) -> Option<Action> {
     (ignored & bit(libc::SIGTRAP) != 0).then_some([IGNORE, 0, 0, 0])
 }
 
-/// Reads the action, and replaces it with `new` if that is given.
-fn exchange(injector: &mut Injector<'_>, new: Option<Action>) -> Option<Action> {
+/// Reads the action for `signal`, and replaces it with `new` if that is given.
+pub(super) fn exchange(
+    injector: &mut Injector<'_>,
+    signal: libc::c_int,
+    new: Option<Action>,
+) -> Option<Action> {
     let memory = &injector.space.memory;
     let old = injector
         .tracee
@@ -30,7 +34,7 @@ fn exchange(injector: &mut Injector<'_>, new: Option<Action>) -> Option<Action> 
         Some(new) => memory.poke(old, new.map(u64::to_le_bytes).as_flattened()).then_some(old)?,
         None => 0,
     };
-    injector.call(libc::SYS_rt_sigaction, [libc::SIGTRAP as u64, from, old, 8, 0, 0])?;
+    injector.call(libc::SYS_rt_sigaction, [signal as u64, from, old, 8, 0, 0])?;
     let mut words = [[0; 8]; 4];
     let whole = memory.peek(old, words.as_flattened_mut()) == size_of::<Action>();
     whole.then(|| words.map(u64::from_le_bytes))
@@ -44,7 +48,8 @@ impl Thread {
 
     /// Copies the action. The thread must be stopped in its own code, with no signal to deliver.
     pub(super) fn copy_action(&self, space: &Space, backlog: &mut Backlog) {
-        let action = exchange(&mut Injector { tracee: self.tracee, space, backlog }, None);
+        let action =
+            exchange(&mut Injector { tracee: self.tracee, space, backlog }, libc::SIGTRAP, None);
         // If seccomp refuses `rt_sigaction`, assume the default action, so that we do not try
         // again.
         self.trap_action.set(Some(action.unwrap_or_default()));
@@ -78,8 +83,8 @@ impl Thread {
         // The kernel changes only the handler.
         let is_reset = |now: Action| now[0] == DEFAULT && now[1..] == action[1..];
         if !(resets_itself && is_in_handler)
-            && exchange(&mut injector, None).is_some_and(is_reset)
-            && exchange(&mut injector, Some(action)).is_some()
+            && exchange(&mut injector, libc::SIGTRAP, None).is_some_and(is_reset)
+            && exchange(&mut injector, libc::SIGTRAP, Some(action)).is_some()
         {
             self.trap_action.set(Some(action));
         }

@@ -6,7 +6,9 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use super::breakpoint::{Breakpoint, TrapBytes, add, place};
 use super::detour_areas::Detours;
+use super::jumps::patch::Mappings;
 use super::memory::Memory;
 use super::objects::{Object, Objects, Point, Role};
 use super::output::Output;
@@ -18,36 +20,6 @@ use crate::event::{Mapping, What};
 use crate::sys::procfs::{self, Region};
 use crate::sys::ptrace::Tracee;
 use crate::sys::thread_stat;
-
-/// As many bytes of code as a breakpoint replaces.
-type TrapBytes = [u8; TRAP.len()];
-
-/// A mapped file's inode, and the address that its offset 0 would have. Splitting a region keeps
-/// both.
-type Place = (u64, u64);
-
-pub(super) fn place(region: &Region) -> Place {
-    (region.inode, region.start.0.wrapping_sub(region.offset.0))
-}
-
-#[derive(Clone)]
-pub(super) struct Breakpoint {
-    /// Empty at a return address that has no other use.
-    pub(super) roles: SmallVec<[Role; 2]>,
-    /// What the loader added to the addresses of its file.
-    pub(super) bias: u64,
-    /// Where a thread goes on from here; worked out at the first hit.
-    pub(super) resume_at: Option<u64>,
-    /// What [`syscall_number_load`] makes of the instruction. Like `past_nop`, it comes from the
-    /// file, because the memory of an undumpable child is closed to us.
-    pub(super) number_load: Option<(u32, u64)>,
-    /// The length of the instruction, if it is a nop.
-    past_nop: Option<u64>,
-    original: TrapBytes,
-    pub(super) place: Place,
-    /// Each was raised once for this breakpoint.
-    semaphores: SmallVec<[u64; 1]>,
-}
 
 pub(super) struct Space {
     pub(super) memory: Memory,
@@ -62,6 +34,9 @@ pub(super) struct Space {
     pub(super) is_loading: bool,
     /// The executable regions, at the last look.
     pub(super) code: Vec<(Region, Rc<Object>)>,
+    /// Those with probes whose traps the jump back end has yet to look at.
+    pub(super) unpatched: Vec<(Region, Rc<Object>)>,
+    pub(super) mappings: Mappings,
 }
 
 impl Space {
@@ -74,6 +49,8 @@ impl Space {
             changes: 0,
             is_loading: false,
             code: Vec::new(),
+            unpatched: Vec::new(),
+            mappings: Mappings::default(),
         }
     }
 
@@ -85,12 +62,14 @@ impl Space {
             detours: self.detours.clone(),
             calls: self.calls.clone(),
             code: self.code.clone(),
+            mappings: self.mappings.clone(),
             ..Self::new(child)
         };
         if changes != self.changes && copy.memory.refusal().is_none() {
-            copy.breakpoints.retain(|&address, _| copy.memory.bytes(address) == Some(TRAP));
-            for (&address, breakpoint) in &mut copy.breakpoints {
-                breakpoint.resume_at = breakpoint.past_nop.map(|length| address + length);
+            copy.breakpoints
+                .retain(|&address, breakpoint| breakpoint.match_memory(address, &copy.memory));
+            if self.mappings.is_removable() {
+                copy.mappings.keep_only(&procfs::regions(child.0).unwrap_or_default());
             }
             copy.detours = Detours::default();
             copy.code.clear();
@@ -128,7 +107,8 @@ impl Space {
         self.breakpoints.retain(|&address, breakpoint| {
             // A program that moves its code to anonymous memory copies our breakpoints with it.
             let was_copied = |region: &Region| {
-                mapped::is_anonymous(region) && self.memory.bytes(address) == Some(TRAP)
+                mapped::is_anonymous(region)
+                    && breakpoint.is_intact(address, |at, bytes| self.memory.fill(at, bytes))
             };
             procfs::region_at(&regions, address)
                 .is_some_and(|region| place(region) == breakpoint.place || was_copied(region))
@@ -143,6 +123,9 @@ impl Space {
                     if let Err(why) = self.arm(point, &object, region, &regions) {
                         report_unarmed(tracee, point, &object, why, objects, out);
                     }
+                }
+                if object.has_probe_in(region) {
+                    self.unpatched.push((region.clone(), Rc::clone(&object)));
                 }
                 object
             });
@@ -175,13 +158,31 @@ impl Space {
         }
     }
 
+    /// The address of `_r_debug`, in the loader with this `bias`.
+    fn loader_state(&self, bias: u64) -> Option<u64> {
+        self.code
+            .iter()
+            .find_map(|(_, object)| object.loader_state)
+            .map(|at| bias.wrapping_add(at.0))
+    }
+
     /// At `_dl_debug_state` of the loader with this `bias`: whether its `r_state` is RT_ADD.
     pub(super) fn is_adding(&self, bias: u64) -> bool {
         const R_STATE: u64 = 24;
         const RT_ADD: u32 = 1;
-        let state = self.code.iter().find_map(|(_, object)| object.loader_state);
-        let bytes = state.and_then(|at| self.memory.bytes(bias.wrapping_add(at.0) + R_STATE));
+        let bytes = self.loader_state(bias).and_then(|state| self.memory.bytes(state + R_STATE));
         bytes.map(u32::from_ne_bytes) == Some(RT_ADD)
+    }
+
+    /// At the same place: the `l_addr` of each file in the loader's `link_map` list.
+    pub(super) fn loaded_biases(&self, bias: u64) -> Vec<u64> {
+        const R_MAP: u64 = 8;
+        const L_NEXT: u64 = 24;
+        /// A damaged list may be a circle.
+        const MAX_FILES: usize = 1 << 16;
+        let first = self.loader_state(bias).and_then(|state| self.memory.word(state + R_MAP));
+        let maps = std::iter::successors(first, |map| self.memory.word(map.wrapping_add(L_NEXT)));
+        maps.take(MAX_FILES).filter_map(|map| self.memory.word(map)).collect()
     }
 
     fn lacks_loader(&self) -> bool {
@@ -219,11 +220,8 @@ impl Space {
         region: &Region,
         regions: &[Region],
     ) -> Result<(), &'static str> {
-        let address = place(region).1.wrapping_add(point.offset.0);
-        let known = self.breakpoints.get(&address);
-        if !region.contains(address)
-            || known.is_some_and(|breakpoint| breakpoint.roles.contains(&point.role))
-        {
+        let Some(address) = point.address_in(region) else { return Ok(()) };
+        if self.breakpoints.get(&address).is_some_and(|known| known.roles.contains(&point.role)) {
             return Ok(());
         }
         let bias = address.wrapping_sub(point.address.0);
@@ -273,7 +271,7 @@ impl Space {
             return Err("its code differs from the file's, as when another tracer has armed it");
         }
         if !self.memory.poke(address, &TRAP) {
-            return Err("its code cannot be written");
+            return Err(UNWRITABLE);
         }
         self.changes += 1;
         let roles = SmallVec::new();
@@ -291,6 +289,10 @@ impl Space {
             original,
             place,
             semaphores,
+            has_trap: true,
+            has_jump: false,
+            patch: None,
+            why_trap: "its code was mapped where we could not patch it",
         };
         self.breakpoints.insert(address, breakpoint);
         Ok(())
@@ -298,8 +300,13 @@ impl Space {
 
     /// Makes sure that there is a breakpoint at a return address.
     pub(super) fn plant_at_return(&mut self, address: u64) -> Result<(), &'static str> {
-        if self.breakpoints.contains_key(&address) {
-            return Ok(());
+        if let Some(breakpoint) = self.breakpoints.get_mut(&address) {
+            self.changes += u64::from(!breakpoint.has_trap);
+            let why = "a function whose return is traced returns to it";
+            return breakpoint
+                .cover_jump(address, &self.memory, why)
+                .then_some(())
+                .ok_or(UNWRITABLE);
         }
         let (region, object) = self
             .code
@@ -325,15 +332,14 @@ impl Space {
 
     /// Takes one breakpoint out. Returns whether it is out.
     pub(super) fn remove_breakpoint(&self, address: u64) -> bool {
-        let Some(breakpoint) = self.breakpoints.get(&address) else { return true };
-        if self.memory.bytes(address) == Some(TRAP) {
-            // Lower the semaphores first, so that a fork in between never keeps one raised.
-            for &semaphore in breakpoint.semaphores.iter() {
-                add(&self.memory, semaphore, -1);
-            }
-            return self.memory.poke(address, &breakpoint.original);
+        self.breakpoints.get(&address).is_none_or(|it| it.remove(address, &self.memory))
+    }
+
+    /// Says why the marker at `address` gets no jump.
+    pub(super) fn keep_trap(&mut self, address: u64, why: &'static str) {
+        if let Some(breakpoint) = self.breakpoints.get_mut(&address) {
+            breakpoint.why_trap = why;
         }
-        self.memory.refusal().is_none()
     }
 
     /// Takes every breakpoint out. Threads may be running. Returns whether all are out.
@@ -342,16 +348,8 @@ impl Space {
     }
 }
 
+const UNWRITABLE: &str = "its code cannot be written";
 const GENERATED: &str = "it is not in the read-only code of a file";
-
-/// Raises or lowers a semaphore. It is a counter, which other tracers may have raised too.
-fn add(memory: &Memory, semaphore: u64, step: i16) {
-    let mut bytes = [0; 2];
-    if memory.peek(semaphore, &mut bytes) == 2 {
-        let count = u16::from_le_bytes(bytes).saturating_add_signed(step);
-        memory.poke(semaphore, &count.to_le_bytes());
-    }
-}
 
 fn map_event(region: &Region, object: &Object) -> What {
     let Region { start, end, offset, .. } = *region;

@@ -36,7 +36,9 @@ impl Engine<'_> {
             })
         };
         if thread.is_in_loader && self.phase == Phase::Tracing && is_close() {
-            thread.space.borrow_mut().refresh(thread.tracee, &mut self.objects, &mut self.out);
+            let space = &mut *thread.space.borrow_mut();
+            space.refresh(thread.tracee, &mut self.objects, &mut self.out);
+            self.plant_new_jumps(thread, space, None);
         }
     }
 

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use super::output::Output;
 use super::space::Space;
 use crate::arch::Registers;
+use crate::capture::jump::rings::Ring;
 use crate::event::What;
 use crate::sys::ptrace::Tracee;
 use crate::sys::thread_stat::StatFile;
@@ -45,6 +46,16 @@ pub(super) struct Thread {
     pub(super) trap_frame: Option<u64>,
     /// Our copy of its process's action for SIGTRAP.
     pub(super) trap_action: Rc<Cell<Option<Action>>>,
+    /// Its ring, from its first hit through a jump on.
+    pub(super) ring: Option<Ring>,
+    /// Our copies of its process's actions for SIGSEGV and SIGBUS.
+    pub(super) fault_actions: [Option<Action>; 2],
+    /// Whether it is new, and has yet to stop.
+    pub(super) is_new: bool,
+    /// Whether it has stopped after `exec`, and jumps wait for that call to return.
+    pub(super) is_in_exec: bool,
+    /// Whether it is kept stopped: see `Phase::Holding`.
+    pub(super) is_held: bool,
     /// These three come from the last read of the thread's `stat` file.
     pub(super) ignored: u64,
     pub(super) caught: u64,
@@ -69,6 +80,11 @@ impl Thread {
             entering: None,
             trap_frame: None,
             trap_action: Rc::default(),
+            ring: None,
+            fault_actions: [None; 2],
+            is_new: false,
+            is_in_exec: false,
+            is_held: false,
             ignored: 0,
             caught: 0,
             comm: Vec::new(),
@@ -95,6 +111,12 @@ impl Thread {
         if let Some(name) = self.new_name(out) {
             out.emit(What::Comm(name));
         }
+    }
+
+    /// Asks it to stop.
+    pub(super) fn interrupt(&mut self) {
+        self.tracee.interrupt();
+        self.interrupted = true;
     }
 
     /// Whether it catches or ignores `signal`.

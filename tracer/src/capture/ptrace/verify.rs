@@ -1,10 +1,10 @@
 //! Checks, as an address space leaves our hands, that it was armed to the end.
 
+use super::breakpoint::{Breakpoint, place};
 use super::engine::Engine;
 use super::objects::Role;
-use super::space::{Breakpoint, Space, place};
+use super::space::Space;
 use crate::arch::MIN_PAGE_SIZE as PAGE;
-use crate::arch::code::TRAP;
 use crate::capture::mapped;
 use crate::sys::procfs::{self, Region};
 use crate::sys::ptrace::Tracee;
@@ -25,7 +25,9 @@ impl Engine<'_> {
             ));
         }
         for (probe, address) in mapped::moved(&regions, &self.objects.probes) {
-            if space.memory.bytes(address).is_some_and(|bytes| bytes != TRAP) {
+            let is_intact =
+                |it: &Breakpoint| it.is_intact(address, |at, bytes| space.memory.fill(at, bytes));
+            if !space.breakpoints.get(&address).is_some_and(is_intact) {
                 self.out.gap(mapped::moved_gap(probe));
             }
         }
@@ -56,24 +58,36 @@ impl Space {
         self.code.first().is_some_and(|(first, _)| regions.contains(first))
     }
 
-    /// What a breakpoint was for, if one in `regions` no longer holds a trap.
+    /// What a breakpoint was for, if one in `regions` no longer holds what we wrote.
     fn lost_breakpoint(&self, regions: &[Region]) -> Option<Role> {
         let is_there = |address: u64, breakpoint: &Breakpoint| {
             let region = procfs::region_at(regions, address);
             region.is_some_and(|it| place(it) == breakpoint.place)
         };
-        let mut armed: Vec<(u64, Role)> = self
+        let mut armed: Vec<(u64, &Breakpoint)> = self
             .breakpoints
             .iter()
-            .filter(|&(&address, breakpoint)| is_there(address, breakpoint))
-            .filter_map(|(&address, breakpoint)| Some((address, *breakpoint.roles.first()?)))
+            .filter(|&(&address, breakpoint)| {
+                is_there(address, breakpoint) && !breakpoint.roles.is_empty()
+            })
+            .map(|(&address, breakpoint)| (address, breakpoint))
             .collect();
         armed.sort_unstable_by_key(|&(address, _)| address);
         armed.chunk_by(|one, other| one.0 / PAGE == other.0 / PAGE).find_map(|in_page| {
-            let page: [u8; PAGE as usize] = self.memory.bytes(in_page[0].0 / PAGE * PAGE)?;
-            let is_lost =
-                |(address, _): &&(u64, Role)| !page[(address % PAGE) as usize..].starts_with(&TRAP);
-            in_page.iter().find(is_lost).map(|&(_, role)| role)
+            let start = in_page[0].0 / PAGE * PAGE;
+            let page: [u8; PAGE as usize] = self.memory.bytes(start)?;
+            let read = |at: u64, bytes: &mut [u8]| match page
+                .get((at - start) as usize..)
+                .and_then(|it| it.get(..bytes.len()))
+            {
+                Some(known) => {
+                    bytes.copy_from_slice(known);
+                    true
+                }
+                None => self.memory.fill(at, bytes),
+            };
+            let (_, lost) = in_page.iter().find(|(address, it)| !it.is_intact(*address, read))?;
+            lost.roles.first().copied()
         })
     }
 }

@@ -1,80 +1,88 @@
-//! The library and the arena, as files in memory. Nothing is left of them when we end.
+//! The tracer's view of the memory that holds the rings.
 
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
-use memmap2::{MmapOptions, MmapRaw};
-use nix::fcntl::{FcntlArg, SealFlag, fcntl};
-use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::resource::{Resource, getrlimit};
+use memmap2::{Advice, MmapOptions, MmapRaw};
 
-use super::clock::Clock;
-use super::layout::{Arena, MAX_RECORD, PATH_PLACEHOLDER, SLOTS};
-use crate::capture::mapped::HOOKS_NAME;
-use crate::error::{Error, Result};
+use super::layout::{Arena, MAX_RECORD, SLOTS};
+use crate::sys::shared_memory::Segment;
 
 /// A ring must hold the longest record, with room to spare.
 const MIN_RING: u64 = (4 * MAX_RECORD * size_of::<u64>()) as u64;
 const LARGEST_RING: u64 = 1 << 30;
 
-pub(crate) struct Shared {
-    memory: MmapRaw,
-    /// Our own copy: the program can write to the arena's.
-    ring_words: u32,
-    library_path: PathBuf,
-    /// The program opens them through `/proc`, so it may close every descriptor of its own.
-    _files: [File; 2],
+/// How many words each ring has: the first `large_count` have `large`, and the rest `small`.
+#[derive(Clone, Copy)]
+pub(crate) struct Sizes {
+    large: u32,
+    large_count: usize,
+    small: u32,
 }
 
-fn memory_file(name: &str) -> Result<(File, PathBuf)> {
-    let file = File::from(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
-    // In a PID namespace with an outer `/proc`, this is not what `getpid` says.
-    let own = Path::new("/proc").join(fs::read_link("/proc/self")?);
-    let path = own.join("fd").join(file.as_raw_fd().to_string());
-    Ok((file, path))
-}
-
-impl Shared {
-    pub(crate) fn new(library: &[u8], ring_bytes: u64, clock: Clock) -> Result<Self> {
-        let ring_words = (ring_bytes.clamp(MIN_RING, LARGEST_RING).next_power_of_two() / 8) as u32;
-        let bytes = Arena::ring_offset(ring_words, SLOTS);
-        // Passing the limit would kill us with SIGXFSZ.
-        if getrlimit(Resource::RLIMIT_FSIZE)?.0 < bytes as u64 {
-            return Err(Error::new(format!("it is a sparse file of {bytes} bytes"))
-                .with_remedy("raise `ulimit -f`, or give a smaller -m"));
-        }
-        let (arena, arena_path) = memory_file("sdt-trace-arena")?;
-        arena.set_len(bytes as u64)?;
-        fcntl(&arena, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK))?;
-        let memory = MmapOptions::new().no_reserve_swap().map_raw(&arena).map_err(|error| {
-            Error::from(error).with_remedy("raise `ulimit -v`, or give a smaller -m")
-        })?;
-        memory.advise(memmap2::Advice::DontDump)?;
-        memory.advise(memmap2::Advice::DontFork)?;
-
-        let (mut copy, library_path) = memory_file(HOOKS_NAME)?;
-        let at = library.windows(PATH_PLACEHOLDER.len()).position(|text| text == PATH_PLACEHOLDER);
-        let (before, rest) = library.split_at(at.expect("the library holds the placeholder"));
-        let path = [arena_path.as_os_str().as_encoded_bytes(), b"\0"].concat();
-        copy.write_all(&[before, &path, &rest[path.len()..]].concat())?;
-
-        let shared = Self { memory, ring_words, library_path, _files: [arena, copy] };
-        shared.arena().ring_words.store(ring_words, Relaxed);
-        shared.arena().cycles.store((clock == Clock::Cycles).into(), Relaxed);
-        Ok(shared)
+impl Sizes {
+    pub(crate) fn new(large_bytes: u64, large_count: usize, small_bytes: u64) -> Self {
+        let words =
+            |bytes: u64| (bytes.clamp(MIN_RING, LARGEST_RING).next_power_of_two() / 8) as u32;
+        Self { large: words(large_bytes), large_count, small: words(small_bytes) }
     }
 
-    pub(crate) fn library_path(&self) -> &Path {
-        &self.library_path
+    fn offset(self, index: usize) -> usize {
+        let small_rings = index.saturating_sub(self.large_count);
+        let small_bytes = Arena::ring_offset(self.small, small_rings) - size_of::<Arena>();
+        Arena::ring_offset(self.large, index - small_rings) + small_bytes
+    }
+
+    /// The size of the arena with all its rings.
+    pub(crate) fn bytes(self) -> usize {
+        self.offset(SLOTS)
+    }
+}
+
+enum Memory {
+    File(MmapRaw),
+    Segment(Segment),
+}
+
+pub(crate) struct Rings {
+    memory: Memory,
+    /// Our own copy: the program can write to what the arena says.
+    pub(crate) sizes: Sizes,
+}
+
+impl Rings {
+    /// Gives `file` its size, which must then never shrink.
+    pub(crate) fn in_file(file: &File, sizes: Sizes) -> io::Result<Self> {
+        file.set_len(sizes.bytes() as u64)?;
+        let memory = MmapOptions::new().no_reserve_swap().map_raw(file)?;
+        memory.advise(Advice::DontDump)?;
+        memory.advise(Advice::DontFork)?;
+        Ok(Self { memory: Memory::File(memory), sizes })
+    }
+
+    /// A fork of this process has them too.
+    pub(crate) fn in_segment(sizes: Sizes) -> io::Result<Self> {
+        Ok(Self { memory: Memory::Segment(Segment::new(sizes.bytes())?), sizes })
+    }
+
+    pub(crate) fn segment(&self) -> Option<&Segment> {
+        match &self.memory {
+            Memory::File(_) => None,
+            Memory::Segment(segment) => Some(segment),
+        }
+    }
+
+    fn start(&self) -> *const u8 {
+        match &self.memory {
+            Memory::File(memory) => memory.as_ptr(),
+            Memory::Segment(segment) => segment.start(),
+        }
     }
 
     pub(crate) fn arena(&self) -> &Arena {
         // SAFETY: the mapping is aligned and large enough, and any bits are a valid `Arena`.
-        unsafe { &*self.memory.as_ptr().cast() }
+        unsafe { &*self.start().cast() }
     }
 
     /// Locks the robust mutex by which the hooks see the tracer's death. Returns whether that
@@ -84,8 +92,14 @@ impl Shared {
         unsafe { self.arena().tracer.lock_for_life() }
     }
 
-    pub(crate) fn ring_words(&self) -> usize {
-        self.ring_words as usize
+    /// The size of a ring.
+    pub(crate) fn words(&self, index: usize) -> usize {
+        (if index < self.sizes.large_count { self.sizes.large } else { self.sizes.small }) as usize
+    }
+
+    /// Where a ring starts in the arena, in bytes.
+    pub(crate) fn offset(&self, index: usize) -> usize {
+        self.sizes.offset(index)
     }
 
     /// A ring, with the room past its end.
@@ -93,8 +107,8 @@ impl Shared {
         assert!(index < SLOTS);
         // SAFETY: the mapping holds that many rings, and atomics may change under us.
         unsafe {
-            let start = self.memory.as_ptr().add(Arena::ring_offset(self.ring_words, index));
-            std::slice::from_raw_parts(start.cast(), self.ring_words() + MAX_RECORD)
+            let start = self.start().add(self.offset(index));
+            std::slice::from_raw_parts(start.cast(), self.words(index) + MAX_RECORD)
         }
     }
 }

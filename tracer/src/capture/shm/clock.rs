@@ -33,6 +33,16 @@ impl Clock {
         }
     }
 
+    /// Whether the cycle counter will do. A guest may prefer another clock, but the kernel withdraws
+    /// a counter that it finds unsteady.
+    pub(crate) fn has_steady_cycles() -> bool {
+        let sources =
+            fs::read("/sys/devices/system/clocksource/clocksource0/available_clocksource");
+        let has_it =
+            |names: Vec<u8>| names.split(u8::is_ascii_whitespace).any(|it| it == CLOCK_SOURCE);
+        sources.is_ok_and(has_it) && env::var_os("SDT_NO_TSC").is_none()
+    }
+
     pub(crate) fn anchor(self) -> Anchor {
         let sample = |_| match self {
             Self::Cycles => {

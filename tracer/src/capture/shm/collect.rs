@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use nix::sys::signal::{SigSet, SigmaskHow};
 
-use super::arena::Shared;
+use super::arena::Rings;
 use super::clock::{Anchor, Clock, Interval};
 use super::layout::{Header, SLOTS, stage};
 use crate::error::{During, Error, Result};
 
 /// How many bytes may wait to be decoded: as many as 8 rings hold. Past that, the rings fill.
-fn max_backlog(shared: &Shared) -> usize {
-    (8 * shared.ring_words() * size_of::<u64>()).clamp(64 << 20, 1 << 30)
+fn max_backlog(rings: &Rings) -> usize {
+    (8 * rings.words(0) * size_of::<u64>()).clamp(64 << 20, 1 << 30)
 }
 
 /// What one ring gave in one round.
@@ -55,15 +55,15 @@ pub(crate) struct Collector {
     control: Arc<Control>,
     thread: Option<JoinHandle<()>>,
     /// Keeps the arena mapped, because the kernel writes to its robust mutex as the thread ends.
-    _shared: Arc<Shared>,
+    _rings: Arc<Rings>,
 }
 
 impl Collector {
-    pub(crate) fn start(shared: Arc<Shared>, clock: Clock) -> Result<Self> {
+    pub(crate) fn start(rings: Arc<Rings>, clock: Clock) -> Result<Self> {
         let (sender, batches) = mpsc::channel();
         let control = Arc::<Control>::default();
         let theirs = Arc::clone(&control);
-        let keep = Arc::clone(&shared);
+        let keep = Arc::clone(&rings);
         // Block all signals in the collector thread, since a back end may be waiting for one in
         // ours.
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
@@ -73,8 +73,8 @@ impl Collector {
             }
         });
         mask.thread_set_mask()?;
-        let thread = Some(thread.during(|| "cannot start a thread to read the hooks' buffers")?);
-        let mut collector = Self { batches, control, thread, _shared: shared };
+        let thread = Some(thread.during(|| "cannot start a thread to read the target's buffers")?);
+        let mut collector = Self { batches, control, thread, _rings: rings };
         // Wait for the first batch: the program must not start before the clock has its first
         // anchor.
         match collector.next() {
@@ -115,19 +115,20 @@ impl Drop for Collector {
     }
 }
 
-fn collect(shared: &Shared, clock: Clock, control: &Control, batches: &mpsc::Sender<Batch>) {
+fn collect(rings: &Rings, clock: Clock, control: &Control, batches: &mpsc::Sender<Batch>) {
     let mut start = clock.anchor();
     loop {
         let is_last = control.stop.load(Acquire);
         let mut is_behind = false;
-        if is_last || control.backlog.load(Relaxed) < max_backlog(shared) {
+        if is_last || control.backlog.load(Relaxed) < max_backlog(rings) {
             // Read the clock before the rings' heads, so that no record left in a ring is older
             // than `end`.
             let end = clock.anchor();
-            let used = (shared.arena().used.load(Acquire) as usize).min(SLOTS);
-            let parts = (0..used).filter_map(|slot| drain(shared, slot, end, is_last)).collect();
+            let used = (rings.arena().used.load(Acquire) as usize).min(SLOTS);
+            let parts = (0..used).filter_map(|slot| drain(rings, slot, end, is_last)).collect();
             let batch = Batch { interval: Interval::new(start, end), parts };
-            is_behind = batch.parts.iter().any(|part| part.words.len() > shared.ring_words() / 32);
+            is_behind =
+                batch.parts.iter().any(|part| part.words.len() > rings.words(part.slot) / 32);
             start = end;
             control.backlog.fetch_add(batch.bytes(), Relaxed);
             if batches.send(batch).is_err() || is_last {
@@ -140,14 +141,14 @@ fn collect(shared: &Shared, clock: Clock, control: &Control, batches: &mpsc::Sen
 }
 
 /// Takes the records of one ring that were made by `end`, and frees it if its thread has ended.
-fn drain(shared: &Shared, index: usize, end: Anchor, is_last: bool) -> Option<Part> {
-    let slot = &shared.arena().slots[index];
+fn drain(rings: &Rings, index: usize, end: Anchor, is_last: bool) -> Option<Part> {
+    let slot = &rings.arena().slots[index];
     if slot.stage.load(Acquire) != stage::OPEN {
         return None;
     }
     let owner_has_died = is_last || slot.owner.owner_has_died();
-    let ring = shared.ring(index);
-    let size = shared.ring_words();
+    let ring = rings.ring(index);
+    let size = rings.words(index);
     let head = slot.head.load(Acquire) as u32;
     let mut tail = slot.tail.0.load(Relaxed);
     let mut unread = head.wrapping_sub(tail) as usize;

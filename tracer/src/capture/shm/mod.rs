@@ -7,3 +7,4 @@ pub(super) mod collect;
 #[allow(unsafe_code)]
 #[path = "../../../preload/layout.rs"]
 pub(super) mod layout;
+pub(super) mod merge;

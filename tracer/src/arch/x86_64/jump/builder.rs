@@ -1,0 +1,450 @@
+//! Assembles a trampoline from steps that name no register.
+//!
+//! The steps work on a *value* (`rax`), a *source* address (`rdx`), and the record, which starts at
+//! `rdi` and so far ends at `rsi`. `gs_base` points to the state of the thread's ring.
+
+use std::ops::Range;
+
+use iced_x86::code_asm::{
+    AsmMemoryOperand, AsmRegister64, AsmRegisterXmm, CodeAssembler, CodeLabel, ah, al, ax,
+    byte_ptr, cl, dword_ptr, eax, ecx, edx, esi, ptr, qword_ptr, r8, r9, r10, r11, r12, r13, r14,
+    r15, rax, rbp, rbx, rcx, rdi, rdx, rsi, rsp, word_ptr, xmm, xmmword_ptr,
+};
+use iced_x86::{BlockEncoderOptions, IcedError, Instruction};
+
+use super::trampoline::{FLAGS_SLOT, FRAME_SIZE, SCRATCH, Trampoline};
+use super::window::Window;
+use crate::arch::operand::{Anchor, Memory, Operand};
+use crate::arch::x86_64::code::MAX_LENGTH;
+use crate::arch::x86_64::register::Register;
+
+pub(crate) type AsmResult<T = ()> = Result<T, IcedError>;
+pub(crate) type Label = CodeLabel;
+
+/// While text is copied, the frame holds the address of its first word, and the limit.
+const TEXT_SLOT: i32 = FLAGS_SLOT + 8;
+const LIMIT_SLOT: i32 = FLAGS_SLOT + 16;
+
+/// Where the states of the rings lie in the target, and the offsets of the fields of each.
+pub(crate) struct RingLayout {
+    pub(crate) slots: Range<u64>,
+    /// These three are 32 bits wide, and count words.
+    pub(crate) head: i32,
+    pub(crate) tail: i32,
+    pub(crate) size: i32,
+    pub(crate) address: i32,
+    pub(crate) was_full: i32,
+    /// In a record's header.
+    pub(crate) length_shift: u32,
+    pub(crate) time_shift: u32,
+}
+
+pub(crate) struct Builder<'a> {
+    asm: CodeAssembler,
+    ring: &'a RingLayout,
+    /// What the loader added to the addresses of the site's file.
+    bias: u64,
+    window: &'a Window,
+    record: Label,
+    saved: Label,
+    body: Label,
+    done: Label,
+    exit: Label,
+    copies: Vec<(Label, u64)>,
+    back: Label,
+    full: Label,
+    bail: Label,
+    trap: Label,
+    /// The two constants that find a NUL in a word.
+    low_bits: Label,
+    high_bits: Label,
+}
+
+fn whole(register: Register) -> AsmRegister64 {
+    [rax, rbx, rcx, rdx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15]
+        [register as usize]
+}
+
+fn vector(number: u8) -> AsmRegisterXmm {
+    xmm::get_xmm(iced_x86::Register::XMM0 + u32::from(number)).unwrap_or(xmm::xmm0)
+}
+
+impl<'a> Builder<'a> {
+    /// Starts a record of at most `max_words`. Its arguments go after its first two words.
+    pub(crate) fn new(
+        ring: &'a RingLayout,
+        window: &'a Window,
+        bias: u64,
+        max_words: u32,
+    ) -> AsmResult<Self> {
+        let mut asm = CodeAssembler::new(64)?;
+        let mut builder = Self {
+            ring,
+            bias,
+            window,
+            record: asm.create_label(),
+            saved: asm.create_label(),
+            body: asm.create_label(),
+            done: asm.create_label(),
+            exit: asm.create_label(),
+            copies: Vec::new(),
+            back: asm.create_label(),
+            full: asm.create_label(),
+            bail: asm.create_label(),
+            trap: asm.create_label(),
+            low_bits: asm.create_label(),
+            high_bits: asm.create_label(),
+            asm,
+        };
+        if window.is_before_site() {
+            builder.copy_instructions()?;
+        }
+        builder.save()?;
+        builder.reserve(max_words)?;
+        Ok(builder)
+    }
+
+    fn save(&mut self) -> AsmResult {
+        let asm = &mut self.asm;
+        asm.set_label(&mut self.record)?;
+        asm.lea(rsp, ptr(rsp - FRAME_SIZE))?;
+        for (register, offset) in SCRATCH.into_iter().zip((0_i32..).step_by(8)) {
+            asm.mov(qword_ptr(rsp + offset), whole(register))?;
+        }
+        // `pushf` and `popf` take ten times as long.
+        asm.set_label(&mut self.saved)?;
+        asm.lahf()?;
+        asm.seto(al)?;
+        asm.mov(qword_ptr(rsp + FLAGS_SLOT), rax)
+    }
+
+    fn restore(&mut self) -> AsmResult {
+        let asm = &mut self.asm;
+        // The sum overflows exactly if `seto` gave 1.
+        asm.mov(eax, dword_ptr(rsp + FLAGS_SLOT))?;
+        asm.add(al, 0x7f)?;
+        asm.sahf()?;
+        for (register, offset) in SCRATCH.into_iter().zip((0_i32..).step_by(8)) {
+            asm.mov(whole(register), qword_ptr(rsp + offset))?;
+        }
+        asm.lea(rsp, ptr(rsp + FRAME_SIZE))
+    }
+
+    fn reserve(&mut self, max_words: u32) -> AsmResult {
+        let Self { asm, ring, .. } = self;
+        // A new thread has no ring, and a program may use `gs_base` itself.
+        asm.set_label(&mut self.body)?;
+        asm.rdgsbase(rdx)?;
+        asm.mov(rax, ring.slots.start.wrapping_neg())?;
+        asm.add(rax, rdx)?;
+        asm.cmp(rax, (ring.slots.end - ring.slots.start) as i32)?;
+        asm.jae(self.bail)?;
+
+        asm.mov(ecx, dword_ptr(rdx + ring.head))?;
+        asm.mov(esi, dword_ptr(rdx + ring.size))?;
+        asm.lea(eax, ptr(rcx + max_words))?;
+        asm.sub(eax, dword_ptr(rdx + ring.tail))?;
+        asm.cmp(eax, esi)?;
+        asm.ja(self.full)?;
+
+        asm.dec(esi)?;
+        asm.and(ecx, esi)?;
+        asm.mov(rdi, qword_ptr(rdx + ring.address))?;
+        asm.lea(rdi, ptr(rdi + rcx * 8))?;
+        asm.lea(rsi, ptr(rdi + 16))
+    }
+
+    pub(crate) fn label(&mut self) -> Label {
+        self.asm.create_label()
+    }
+
+    /// The label at which the record is given up, and the hit becomes a trap.
+    pub(crate) fn bail(&self) -> Label {
+        self.bail
+    }
+
+    pub(crate) fn place(&mut self, label: &mut Label) -> AsmResult {
+        self.asm.set_label(label)?;
+        self.asm.zero_bytes()
+    }
+
+    pub(crate) fn go_to(&mut self, label: Label) -> AsmResult {
+        self.asm.jmp(label)
+    }
+
+    /// Copies the program's value of `register` to `to`.
+    fn original(&mut self, to: AsmRegister64, register: Register) -> AsmResult {
+        match SCRATCH.iter().position(|&scratch| scratch == register) {
+            Some(at) => self.asm.mov(to, qword_ptr(rsp + 8 * at as i32)),
+            None if register == Register::Sp => self.asm.lea(to, ptr(rsp + FRAME_SIZE)),
+            None => self.asm.mov(to, whole(register)),
+        }
+    }
+
+    /// Sets the value to the address of `memory`.
+    pub(crate) fn load_address(&mut self, memory: &Memory) -> AsmResult {
+        let anchor = if memory.anchor == Anchor::Image { self.bias } else { 0 };
+        self.asm.mov(rax, anchor.wrapping_add_signed(memory.displacement))?;
+        if memory.anchor == Anchor::Thread {
+            self.asm.rdfsbase(rcx)?;
+            self.asm.add(rax, rcx)?;
+        }
+        for (register, scale) in memory.base.map(|base| (base, 1)).into_iter().chain(memory.index) {
+            self.original(rcx, register)?;
+            self.asm.lea(rax, ptr(rax + rcx * u32::from(scale)))?;
+        }
+        Ok(())
+    }
+
+    /// Sets the low `size` bytes of the value to `operand`.
+    pub(crate) fn load(&mut self, operand: &Operand, size: u8) -> AsmResult {
+        match *operand {
+            Operand::Constant(value) => self.asm.mov(rax, value),
+            Operand::Address(address) => self.asm.mov(rax, address.0.wrapping_add(self.bias)),
+            Operand::Register(register) => self.original(rax, register),
+            Operand::HighByte(register) => {
+                self.original(rax, register)?;
+                self.asm.movzx(eax, ah)
+            }
+            Operand::Vector(number) => self.asm.movq(rax, vector(number)),
+            Operand::Memory(ref memory) => {
+                self.load_address(memory)?;
+                self.load_member(0, size)
+            }
+            Operand::Unreadable(_) => self.go_to(self.bail),
+        }
+    }
+
+    /// Replaces the value with the `size` bytes that lie `offset` from where it points.
+    pub(crate) fn load_member(&mut self, offset: i32, size: u8) -> AsmResult {
+        let member: AsmMemoryOperand = rax + offset;
+        match size {
+            1 => self.asm.movzx(eax, byte_ptr(member)),
+            2 => self.asm.movzx(eax, word_ptr(member)),
+            4 => self.asm.mov(eax, dword_ptr(member)),
+            _ => self.asm.mov(rax, qword_ptr(member)),
+        }
+    }
+
+    /// Extends the low `size` bytes of the value to all of it.
+    pub(crate) fn extend(&mut self, size: u8, is_signed: bool) -> AsmResult {
+        match (size, is_signed) {
+            (1, true) => self.asm.movsx(rax, al),
+            (2, true) => self.asm.movsx(rax, ax),
+            (4, true) => self.asm.movsxd(rax, eax),
+            (1, false) => self.asm.movzx(eax, al),
+            (2, false) => self.asm.movzx(eax, ax),
+            (4, false) => self.asm.mov(eax, eax),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn if_null(&mut self, label: Label) -> AsmResult {
+        self.asm.test(rax, rax)?;
+        self.asm.jz(label)
+    }
+
+    /// Sets the source to the value plus `offset`.
+    pub(crate) fn set_source(&mut self, offset: i32) -> AsmResult {
+        self.asm.lea(rdx, ptr(rax + offset))
+    }
+
+    pub(crate) fn put_value(&mut self) -> AsmResult {
+        self.asm.mov(qword_ptr(rsi), rax)?;
+        self.asm.add(rsi, 8)
+    }
+
+    /// Appends `word`, and leaves the value as it is.
+    pub(crate) fn put_word(&mut self, word: u64) -> AsmResult {
+        self.asm.mov(rcx, word)?;
+        self.asm.mov(qword_ptr(rsi), rcx)?;
+        self.asm.add(rsi, 8)
+    }
+
+    /// Appends the two words of a vector register.
+    pub(crate) fn put_vector(&mut self, number: u8) -> AsmResult {
+        self.asm.movdqu(xmmword_ptr(rsi), vector(number))?;
+        self.asm.add(rsi, 16)
+    }
+
+    /// Appends a word with `form` in byte 0, and in byte 1 how far the source is from the start of
+    /// its word. The source is then aligned, so that no load reaches into a page that it need not.
+    fn put_form(&mut self, form: u8) -> AsmResult {
+        let asm = &mut self.asm;
+        asm.mov(ecx, edx)?;
+        asm.and(ecx, 7)?;
+        asm.and(rdx, -8)?;
+        asm.mov(qword_ptr(rsi), i32::from(form))?;
+        asm.mov(byte_ptr(rsi + 1), cl)?;
+        asm.add(rsi, 8)
+    }
+
+    /// After [`Self::put_form`], appends the source's words up to one with a NUL, and sets the
+    /// high half of the form's word to the size of those in bytes. After `max_words` it stops if
+    /// `may_cut`, and bails out if not.
+    pub(crate) fn put_text(&mut self, form: u8, max_words: u32, may_cut: bool) -> AsmResult {
+        self.put_form(form)?;
+        let asm = &mut self.asm;
+        let mut next_word = asm.create_label();
+        let mut end = asm.create_label();
+        asm.mov(qword_ptr(rsp + TEXT_SLOT), rsi)?;
+        asm.lea(rax, ptr(rsi + 8 * max_words))?;
+        asm.mov(qword_ptr(rsp + LIMIT_SLOT), rax)?;
+        // The bytes before the text must not count as NULs.
+        asm.shl(ecx, 3)?;
+        asm.mov(eax, 1)?;
+        asm.shl(rax, cl)?;
+        asm.dec(rax)?;
+
+        asm.set_label(&mut next_word)?;
+        asm.or(rax, qword_ptr(rdx))?;
+        asm.mov(qword_ptr(rsi), rax)?;
+        asm.add(rsi, 8)?;
+        asm.mov(rcx, rax)?;
+        asm.sub(rcx, qword_ptr(self.low_bits))?;
+        asm.not(rax)?;
+        asm.and(rcx, rax)?;
+        asm.test(qword_ptr(self.high_bits), rcx)?;
+        asm.jnz(end)?;
+        asm.add(rdx, 8)?;
+        asm.xor(eax, eax)?;
+        asm.cmp(rsi, qword_ptr(rsp + LIMIT_SLOT))?;
+        asm.jb(next_word)?;
+        if !may_cut {
+            asm.jmp(self.bail)?;
+        }
+
+        asm.set_label(&mut end)?;
+        asm.mov(rcx, qword_ptr(rsp + TEXT_SLOT))?;
+        asm.mov(eax, esi)?;
+        asm.sub(eax, ecx)?;
+        asm.mov(dword_ptr(rcx - 4), eax)
+    }
+
+    /// After [`Self::put_form`], appends the words that hold as many bytes of the source as the
+    /// value says, up to `limit`. The form's word gets that size in its high half, and 1 in byte 2
+    /// if there were more. It bails out for a negative length, or a size above `max_bytes`.
+    pub(crate) fn put_counted(&mut self, form: u8, limit: u32, max_bytes: u32) -> AsmResult {
+        self.put_form(form)?;
+        let asm = &mut self.asm;
+        let mut within_limit = asm.create_label();
+        let mut next_word = asm.create_label();
+        let mut test = asm.create_label();
+        asm.cmp(rax, limit.cast_signed())?;
+        asm.jbe(within_limit)?;
+        asm.jl(self.bail)?;
+        asm.mov(eax, limit)?;
+        asm.mov(byte_ptr(rsi - 6), 1)?;
+
+        asm.set_label(&mut within_limit)?;
+        asm.cmp(eax, max_bytes)?;
+        asm.ja(self.bail)?;
+        asm.mov(dword_ptr(rsi - 4), eax)?;
+        asm.add(ecx, eax)?;
+        asm.jmp(test)?;
+
+        asm.set_label(&mut next_word)?;
+        asm.mov(rax, qword_ptr(rdx))?;
+        asm.mov(qword_ptr(rsi), rax)?;
+        asm.add(rdx, 8)?;
+        asm.add(rsi, 8)?;
+        asm.sub(ecx, 8)?;
+        asm.set_label(&mut test)?;
+        asm.jg(next_word)
+    }
+
+    /// Ends the record with its header, then `id` and the processor's `TSC_AUX`.
+    pub(crate) fn commit(&mut self, tag: u8, id: u32) -> AsmResult {
+        let Self { asm, ring, .. } = self;
+        // `rdtsc` can run before earlier loads, and so date a hit before the one that caused it.
+        asm.rdtscp()?;
+        asm.mov(dword_ptr(rdi + 8), id)?;
+        asm.mov(dword_ptr(rdi + 12), ecx)?;
+        asm.shl(rdx, 32)?;
+        asm.or(rax, rdx)?;
+        asm.shl(rax, ring.time_shift)?;
+        asm.sub(rsi, rdi)?;
+        asm.shr(esi, 3)?;
+        asm.lea(ecx, ptr(rsi - 1))?;
+        asm.shl(ecx, ring.length_shift)?;
+        asm.lea(rax, ptr(rax + rcx + u32::from(tag)))?;
+        asm.mov(qword_ptr(rdi), rax)?;
+        asm.add(dword_ptr(ring.head).gs(), esi)?;
+        asm.set_label(&mut self.done)?;
+        self.restore()?;
+        self.asm.set_label(&mut self.exit)?;
+        self.asm.zero_bytes()?;
+        if !self.window.is_before_site() {
+            self.copy_instructions()?;
+        }
+        self.asm.set_label(&mut self.back)?;
+        self.asm.jmp(self.window.resume_at.wrapping_add(self.bias))?;
+        self.add_bail()
+    }
+
+    fn copy_instructions(&mut self) -> AsmResult {
+        for instruction in &self.window.moved {
+            let mut label = self.asm.create_label();
+            self.asm.set_label(&mut label)?;
+            self.asm.add_instruction(with_bias(*instruction, self.bias))?;
+            self.copies.push((label, instruction.ip().wrapping_add(self.bias)));
+        }
+        Ok(())
+    }
+
+    fn add_bail(&mut self) -> AsmResult {
+        self.asm.set_label(&mut self.full)?;
+        self.asm.mov(byte_ptr(rdx + self.ring.was_full), 1)?;
+        self.asm.set_label(&mut self.bail)?;
+        self.restore()?;
+        let asm = &mut self.asm;
+        asm.set_label(&mut self.trap)?;
+        asm.int3()?;
+        // A thread that has stopped at the trap is here, so it must be no other code's address.
+        asm.int3()?;
+        asm.set_label(&mut self.low_bits)?;
+        asm.dq(&[0x0101_0101_0101_0101])?;
+        asm.set_label(&mut self.high_bits)?;
+        asm.dq(&[0x8080_8080_8080_8080])
+    }
+
+    /// No less than the size of what [`Self::assemble`] gives.
+    pub(crate) fn max_size(&self) -> u64 {
+        (self.asm.instructions().len() * MAX_LENGTH) as u64
+    }
+
+    /// The code for `entry`. It fails if a copy cannot reach what its original refers to.
+    pub(crate) fn assemble(&mut self, entry: u64) -> AsmResult<(Vec<u8>, Trampoline)> {
+        let code = self
+            .asm
+            .assemble_options(entry, BlockEncoderOptions::RETURN_NEW_INSTRUCTION_OFFSETS)?;
+        let copies =
+            self.copies.iter().map(|(label, original)| Ok((code.label_ip(label)?, *original)));
+        let trampoline = Trampoline {
+            entry,
+            record: code.label_ip(&self.record)?,
+            saved: code.label_ip(&self.saved)?,
+            body: code.label_ip(&self.body)?,
+            done: code.label_ip(&self.done)?,
+            copies: copies.collect::<AsmResult<_>>()?,
+            exit: code.label_ip(&self.exit)?,
+            back: code.label_ip(&self.back)?,
+            resume_at: self.window.resume_at.wrapping_add(self.bias),
+            full: code.label_ip(&self.full)?,
+            bail: code.label_ip(&self.bail)?,
+            trap: code.label_ip(&self.trap)?,
+        };
+        Ok((code.inner.code_buffer, trampoline))
+    }
+}
+
+/// An instruction that was decoded as linked, with its targets as loaded.
+fn with_bias(mut instruction: Instruction, bias: u64) -> Instruction {
+    if instruction.is_ip_rel_memory_operand() {
+        instruction
+            .set_memory_displacement64(instruction.memory_displacement64().wrapping_add(bias));
+    } else if instruction.op0_kind() == iced_x86::OpKind::NearBranch64 {
+        instruction.set_near_branch64(instruction.near_branch64().wrapping_add(bias));
+    }
+    instruction
+}

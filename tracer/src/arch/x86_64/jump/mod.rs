@@ -1,0 +1,25 @@
+//! Jumps in place of traps: what one replaces, what can lead there, and the code that it goes to.
+
+mod builder;
+mod references;
+mod trampoline;
+mod window;
+
+use std::arch::x86_64::__cpuid;
+
+pub(crate) use builder::{AsmResult, Builder, Label, RingLayout};
+pub(crate) use references::{Function, Reference, SHORT_BRANCH_REACH, scan, short_branches};
+pub(crate) use trampoline::{Position, Trampoline};
+pub(crate) use window::{JUMP_LENGTH, Window};
+
+/// What trampolines need and this machine lacks, if anything.
+pub(crate) fn missing_feature() -> Option<&'static str> {
+    const HWCAP2_FSGSBASE: u64 = 1 << 1;
+    const CPUID_RDTSCP: u32 = 1 << 27;
+    // SAFETY: the call only reads the auxiliary vector.
+    let capabilities = unsafe { libc::getauxval(libc::AT_HWCAP2) };
+    if capabilities & HWCAP2_FSGSBASE == 0 {
+        return Some("FSGSBASE, which needs Linux 5.9 and a processor that has it");
+    }
+    (__cpuid(0x8000_0001).edx & CPUID_RDTSCP == 0).then_some("the RDTSCP instruction")
+}

@@ -1,0 +1,178 @@
+//! The instructions that a jump replaces.
+
+use std::ops::Range;
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
+
+use super::references::Function;
+use crate::arch::x86_64::code::nop_length;
+
+/// `jmp` with a 32-bit distance.
+pub(crate) const JUMP_LENGTH: usize = 5;
+const JUMP_OPCODE: u8 = 0xe9;
+
+const CALL: &str = "a call follows its nop";
+const UNMOVABLE: &str = "an instruction after its nop cannot be moved";
+const TOO_SHORT: &str = "its code ends fewer than 5 bytes after its nop";
+
+/// The code at one site that a jump covers. Addresses are as linked.
+///
+/// It never covers a site's short nop. After another tracer's uprobe there, the kernel goes on
+/// behind the nop, so that must not be the middle of a jump.
+#[derive(Clone, Debug)]
+pub(crate) struct Window {
+    pub(crate) site: u64,
+    /// Where the jump goes.
+    pub(crate) start: u64,
+    pub(crate) end: u64,
+    /// Where the program goes on after the trampoline.
+    pub(super) resume_at: u64,
+    /// Where an instruction starts in [`Self::closed`].
+    pub(crate) boundaries: Vec<u64>,
+    /// Those that are not nops. The trampoline runs copies of them.
+    pub(super) moved: Vec<Instruction>,
+}
+
+impl Window {
+    /// The one behind the site's nop, or in it if that is long enough. `code` starts with that nop.
+    /// The error says why no jump fits.
+    pub(crate) fn after(code: &[u8], site: u64) -> Result<Self, &'static str> {
+        let start =
+            site + nop_length(code).filter(|&length| length < JUMP_LENGTH as u64).unwrap_or(0);
+        let mut end = site;
+        let mut boundaries: Vec<u64> = Vec::new();
+        let mut moved: Vec<Instruction> = Vec::new();
+        let mut decoder = Decoder::with_ip(64, code, site, DecoderOptions::NONE);
+        let mut has_left = false;
+        while end < start + JUMP_LENGTH as u64 {
+            let instruction = decoder.decode();
+            boundaries.extend(Some(end).filter(|&address| address != site));
+            end = instruction.next_ip();
+            match instruction.mnemonic() {
+                Mnemonic::Nop => {}
+                // After a return or a jump, only padding may be written over.
+                Mnemonic::Int3 if has_left => {}
+                _ if has_left => return Err(TOO_SHORT),
+                _ => {
+                    has_left = check_movable(&instruction)?;
+                    moved.push(instruction);
+                }
+            }
+        }
+        Ok(Self { site, start, end, resume_at: end, boundaries, moved })
+    }
+
+    /// The one that ends at the site, in `function`. `code_from` gives the code from an address on.
+    pub(crate) fn before<'a>(
+        function: &Function,
+        code_from: impl Fn(u64) -> &'a [u8],
+        site: u64,
+    ) -> Option<Self> {
+        let all = &function.instructions;
+        let first = all.partition_point(|&it| it + JUMP_LENGTH as u64 <= site).checked_sub(1)?;
+        // Other tracers probe a function's first instruction.
+        let start = (first > 0).then_some(all[first])?;
+        let code = code_from(start).get(..(site - start) as usize)?;
+        let mut moved: Vec<Instruction> =
+            Decoder::with_ip(64, code, start, DecoderOptions::NONE).into_iter().collect();
+        let boundaries = moved.iter().map(Instruction::next_ip).collect();
+        moved.retain(|instruction| instruction.mnemonic() != Mnemonic::Nop);
+        let falls_through = moved.iter().all(|instruction| check_movable(instruction) == Ok(false));
+        let resume_at = site + nop_length(code_from(site))?;
+        falls_through.then_some(Self { site, start, end: site, resume_at, boundaries, moved })
+    }
+
+    pub(crate) fn is_before_site(&self) -> bool {
+        self.start < self.site
+    }
+
+    /// Where nothing may lead: into the jump, past the site, or to the site without the jump.
+    pub(crate) fn closed(&self) -> Range<u64> {
+        if self.is_before_site() { self.start + 1..self.site + 1 } else { self.site + 1..self.end }
+    }
+
+    /// Whether the jump covers just one nop, which is then the marker's own.
+    pub(crate) fn is_one_nop(&self) -> bool {
+        self.moved.is_empty() && self.boundaries.iter().all(|&boundary| boundary == self.start)
+    }
+
+    /// The bytes of a jump at `from` to `to`, unless that is out of its reach.
+    pub(crate) fn jump(from: u64, to: u64) -> Option<[u8; JUMP_LENGTH]> {
+        let distance = to.wrapping_sub(from + JUMP_LENGTH as u64).cast_signed();
+        let [a, b, c, d] = i32::try_from(distance).ok()?.to_le_bytes();
+        Some([JUMP_OPCODE, a, b, c, d])
+    }
+}
+
+/// Returns whether the instruction never goes on to the next one.
+fn check_movable(instruction: &Instruction) -> Result<bool, &'static str> {
+    // A signal makes us single-step a copy: `pushf` would see that, and `rep` takes many steps.
+    // `endbr64` says that an indirect branch leads there.
+    let is_unfit = instruction.is_string_instruction()
+        || instruction.is_loop()
+        || instruction.is_loopcc()
+        || instruction.is_jcx_short()
+        || instruction.is_privileged()
+        || matches!(
+            instruction.mnemonic(),
+            Mnemonic::Pushf
+                | Mnemonic::Pushfq
+                | Mnemonic::Popf
+                | Mnemonic::Popfq
+                | Mnemonic::Endbr64
+        );
+    match instruction.flow_control() {
+        _ if instruction.mnemonic() == Mnemonic::Call => Err(CALL),
+        _ if is_unfit => Err(UNMOVABLE),
+        FlowControl::Next | FlowControl::ConditionalBranch => Ok(false),
+        FlowControl::UnconditionalBranch | FlowControl::IndirectBranch | FlowControl::Return => {
+            Ok(true)
+        }
+        _ => Err(UNMOVABLE),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn window(code: &[u8]) -> Result<(u64, u64, Vec<u64>, usize), &'static str> {
+        Window::after(code, 100).map(|it| (it.start, it.end, it.boundaries, it.moved.len()))
+    }
+
+    #[test]
+    fn a_window_takes_whole_instructions_and_padding() {
+        // nop; push %rbx; mov $1, %eax
+        assert_eq!(window(&[0x90, 0x53, 0xb8, 1, 0, 0, 0]), Ok((101, 107, vec![101, 102], 2)));
+        // nop; ret; nopl 0(%rax)
+        assert_eq!(window(&[0x90, 0xc3, 0x0f, 0x1f, 0x40, 0]), Ok((101, 106, vec![101, 102], 1)));
+        assert_eq!(window(&[0x0f, 0x1f, 0x44, 0, 0, 0xe8]), Ok((100, 105, vec![], 0)));
+        let long = [0x90, 0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0, 0xe8];
+        assert_eq!(window(&long), Ok((101, 111, vec![101], 0)));
+    }
+
+    #[test]
+    fn a_window_before_the_site_spares_calls_and_the_functions_entry() {
+        let before = |code: &'static [u8]| {
+            let function = Function::decode(code, 100).unwrap();
+            let site = 99 + code.len() as u64;
+            Window::before(&function, |at| &code[at as usize - 100..], site)
+                .map(|it| (it.start, it.boundaries))
+        };
+        // push %rbp; mov %rsp, %rbp; mov %edi, %eax; nop
+        assert_eq!(
+            before(&[0x55, 0x48, 0x89, 0xe5, 0x89, 0xf8, 0x90]),
+            Some((101, vec![104, 106]))
+        );
+        assert_eq!(before(&[0x48, 0x89, 0xe5, 0x89, 0xf8, 0x90]), None);
+        assert_eq!(before(&[0x55, 0xe8, 0, 0, 0, 0, 0x90]), None);
+    }
+
+    #[test]
+    fn calls_system_calls_and_the_next_function_are_left_alone() {
+        assert_eq!(window(&[0x90, 0x53, 0xff, 0xd0, 0x90]), Err(CALL));
+        assert_eq!(window(&[0x90, 0x0f, 0x05, 0x90, 0x90]), Err(UNMOVABLE));
+        assert_eq!(window(&[0x90, 0x5d, 0xc3, 0x55, 0x53]), Err(TOO_SHORT));
+        assert_eq!(window(&[0x90, 0x53]), Err(UNMOVABLE), "the file ends");
+    }
+}

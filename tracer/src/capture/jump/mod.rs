@@ -1,0 +1,19 @@
+//! The jump back end: a fast path of the ptrace engine, whose part of it is in `ptrace/jumps`.
+//!
+//! ```text
+//! site ─ jump ─▶ trampoline ─ a ring a thread ─ collector thread ─ Decoder ─┐
+//!                     │ no ring, no room or a bad pointer                   ├─ Merge ─ Stream
+//! trap ───────────────┴─▶ agent ────────────────────────────────────────────┘
+//! ```
+
+mod decode;
+mod entries;
+mod functions;
+pub(super) mod record;
+pub(super) mod rings;
+mod sections;
+mod session;
+pub(super) mod sites;
+mod unwind_tables;
+
+pub(super) use session::JumpBackend;

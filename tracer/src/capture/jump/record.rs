@@ -1,0 +1,234 @@
+//! The record of a hit: the code that writes it, and how it is read back.
+//!
+//! After the ring's header comes a word with the hit's kind and processor. In a plain record, each
+//! argument is then one word. In a general one, each starts with a word that gives its form.
+
+use crate::arch::Operand;
+use crate::arch::jump::{AsmResult, Builder, Label, RingLayout, Window};
+use crate::capture::plan::Fetch;
+use crate::capture::shm::layout::MAX_RECORD;
+use crate::event::{Args, KindId, Scalar, Type, Value};
+
+/// What a record is.
+pub(super) mod tag {
+    pub(in crate::capture::jump) const PLAIN: u8 = 0;
+    pub(in crate::capture::jump) const GENERAL: u8 = 1;
+    /// The first record of a ring: its thread's pid and tid.
+    pub(in crate::capture::jump) const THREAD: u8 = 2;
+}
+
+/// Byte 0 of an argument's first word. Its high half is the size in bytes of what follows, of which
+/// byte 1 says how many to skip.
+mod form {
+    /// The next word is an integer, or has the type that is wanted.
+    pub(super) const NUMBER: u8 = 0;
+    pub(super) const F32: u8 = 1;
+    pub(super) const F64: u8 = 2;
+    pub(super) const NULL: u8 = 3;
+    /// Whole words, up to one with a NUL.
+    pub(super) const TEXT: u8 = 4;
+    /// The size leaves out the skipped bytes. Byte 2 is 1 if the value has more.
+    pub(super) const COUNTED: u8 = 5;
+    /// As `COUNTED`, with the reason.
+    pub(super) const UNREADABLE: u8 = 6;
+    /// A whole vector register. Byte 2 is the size of the value in it.
+    pub(super) const VECTOR: u8 = 7;
+}
+
+/// The words that hold `bytes`, wherever in a word they start.
+fn words_for(bytes: usize) -> usize {
+    (bytes + 7).div_ceil(8)
+}
+
+/// Text of this many words is longer than any that is read whole.
+const MAX_TEXT_WORDS: usize = (Type::MAX_COUNTED as usize + 1 + 7).div_ceil(8);
+
+fn why_unreadable(fetch: &Fetch) -> Option<&str> {
+    match (&fetch.operand, fetch.declared) {
+        (Operand::Unreadable(why), _) => Some(why),
+        (Operand::Vector(_), Type::Bytes(17..)) => Some(Value::PARTLY_IN_REGISTER),
+        _ => None,
+    }
+}
+
+fn number_form(fetch: &Fetch) -> u8 {
+    match fetch.declared {
+        _ if !fetch.offsets.is_empty() || fetch.declared == fetch.wanted => form::NUMBER,
+        Type::F32 => form::F32,
+        Type::F64 => form::F64,
+        _ => form::NUMBER,
+    }
+}
+
+fn is_plain(fetch: &Fetch) -> bool {
+    let is_direct = fetch.wanted.is_scalar() && fetch.offsets.is_empty();
+    is_direct && why_unreadable(fetch).is_none() && number_form(fetch) == form::NUMBER
+}
+
+/// The most words that follow an argument's first.
+fn max_words(fetch: &Fetch) -> usize {
+    match (why_unreadable(fetch), &fetch.count, fetch.wanted) {
+        (Some(why), ..) => why.len().div_ceil(8),
+        (_, Some(count), _) => words_for(count.limit.into()),
+        (_, _, Type::Str) => MAX_TEXT_WORDS,
+        (_, _, Type::Bytes(length)) => words_for(length.into()).max(2),
+        _ => 1,
+    }
+}
+
+fn has_varying_size(fetch: &Fetch) -> bool {
+    why_unreadable(fetch).is_none() && (fetch.count.is_some() || fetch.wanted == Type::Str)
+}
+
+/// The trampoline of one site, not yet placed. `None` if its arguments do not fit in a record.
+pub(in crate::capture) fn trampoline<'a>(
+    kind: KindId,
+    fetches: &[Fetch],
+    window: &'a Window,
+    bias: u64,
+    ring: &'a RingLayout,
+) -> Option<Builder<'a>> {
+    let is_general = !fetches.iter().all(is_plain);
+    let (varying, fixed): (Vec<&Fetch>, Vec<&Fetch>) =
+        fetches.iter().partition(|it| has_varying_size(it));
+    let forms = if is_general { fetches.len() } else { 0 };
+    let fixed_words = 2 + forms + fixed.into_iter().map(max_words).sum::<usize>();
+    // Strings share what is left. A hit with a longer one is taken as a trap.
+    let share =
+        (MAX_RECORD.checked_sub(fixed_words + varying.len())? / varying.len().max(1)).max(1);
+    let words = fixed_words + varying.into_iter().map(|it| max_words(it).min(share)).sum::<usize>();
+    let build = || -> AsmResult<Builder<'a>> {
+        let mut code = Builder::new(ring, window, bias, words as u32)?;
+        for fetch in fetches {
+            if is_general {
+                put_argument(&mut code, fetch, share)?;
+            } else {
+                load(&mut code, fetch, None)?;
+                code.put_value()?;
+            }
+        }
+        code.commit(if is_general { tag::GENERAL } else { tag::PLAIN }, kind.0)?;
+        Ok(code)
+    };
+    build().ok()
+}
+
+/// Loads the operand, and follows it to the last field. A null pointer goes to `if_null`, or bails.
+fn load(code: &mut Builder<'_>, fetch: &Fetch, if_null: Option<Label>) -> AsmResult {
+    code.load(&fetch.operand, fetch.declared.size())?;
+    extend(code, fetch.declared)?;
+    for (offset, size) in fetch.members() {
+        code.if_null(if_null.unwrap_or(code.bail()))?;
+        code.load_member(offset, size)?;
+    }
+    Ok(())
+}
+
+fn extend(code: &mut Builder<'_>, ty: Type) -> AsmResult {
+    code.extend(ty.size(), matches!(ty, Type::Signed(_)))
+}
+
+fn first_word(form: u8, size: usize) -> u64 {
+    (size as u64) << 32 | u64::from(form)
+}
+
+fn put_argument(code: &mut Builder<'_>, fetch: &Fetch, share: usize) -> AsmResult {
+    if let Some(why) = why_unreadable(fetch) {
+        code.put_word(first_word(form::UNREADABLE, why.len()))?;
+        for bytes in why.as_bytes().chunks(8) {
+            let mut word = [0; 8];
+            word[..bytes.len()].copy_from_slice(bytes);
+            code.put_word(u64::from_ne_bytes(word))?;
+        }
+        return Ok(());
+    }
+    match (&fetch.operand, fetch.declared) {
+        (&Operand::Vector(number), Type::Bytes(length)) => {
+            code.put_word(first_word(form::VECTOR, 16) | u64::from(length) << 16)?;
+            code.put_vector(number)
+        }
+        (Operand::Memory(memory), Type::Bytes(length)) => {
+            code.load_address(memory)?;
+            code.set_source(0)?;
+            put_bytes(code, length)
+        }
+        _ => {
+            let mut if_null = code.label();
+            let mut end = code.label();
+            load(code, fetch, Some(if_null))?;
+            put_loaded(code, fetch, share, if_null)?;
+            code.go_to(end)?;
+            code.place(&mut if_null)?;
+            code.put_word(first_word(form::NULL, 0))?;
+            code.place(&mut end)
+        }
+    }
+}
+
+/// Writes the value that was loaded, or what it points to.
+fn put_loaded(code: &mut Builder<'_>, fetch: &Fetch, share: usize, if_null: Label) -> AsmResult {
+    if fetch.wanted.is_scalar() {
+        code.put_word(first_word(number_form(fetch), 8))?;
+        return code.put_value();
+    }
+    code.if_null(if_null)?;
+    code.set_source(fetch.array_offset)?;
+    match (&fetch.count, fetch.wanted) {
+        (Some(count), _) => {
+            load(code, &count.length, None)?;
+            extend(code, count.length.wanted)?;
+            code.put_counted(form::COUNTED, count.limit.into(), (8 * share - 7) as u32)
+        }
+        (None, Type::Bytes(length)) => put_bytes(code, length),
+        (None, _) => {
+            code.put_text(form::TEXT, MAX_TEXT_WORDS.min(share) as u32, share >= MAX_TEXT_WORDS)
+        }
+    }
+}
+
+fn put_bytes(code: &mut Builder<'_>, length: u16) -> AsmResult {
+    code.load(&Operand::Constant(length.into()), 8)?;
+    code.put_counted(form::COUNTED, length.into(), length.into())
+}
+
+/// Reads the argument at the start of `words`, and moves past it. `None` if it is damaged.
+#[inline]
+pub(super) fn read_argument(
+    words: &mut &[u64],
+    wanted: Type,
+    buffer: &mut Vec<u8>,
+    args: &mut Args,
+) -> Option<()> {
+    let first = *words.split_off_first()?;
+    let [form, skip, extra, ..] = first.to_le_bytes();
+    let size = (first >> 32) as usize;
+    let end = if form == form::TEXT { size } else { usize::from(skip) + size };
+    let body = words.split_off(..end.div_ceil(8))?;
+    match form {
+        form::NUMBER => args.push_bits(Scalar::new(wanted), *body.first()?),
+        form::F32 => args.push(wanted.convert(Type::F32.decode(*body.first()?))),
+        form::F64 => args.push(wanted.convert(Type::F64.decode(*body.first()?))),
+        form::NULL => args.push(Value::Unreadable(Value::NULL)),
+        _ => {
+            buffer.clear();
+            buffer.extend(body.iter().flat_map(|word| word.to_ne_bytes()));
+            let bytes = buffer.get(usize::from(skip)..end)?;
+            args.push(match form {
+                form::TEXT => text(bytes),
+                form::VECTOR => Value::Bytes(bytes.get(..extra.into())?),
+                form::COUNTED => Fetch::counted_as(wanted, bytes, extra == 0),
+                form::UNREADABLE => Value::Unreadable(str::from_utf8(bytes).ok()?),
+                _ => return None,
+            });
+        }
+    }
+    Some(())
+}
+
+fn text(bytes: &[u8]) -> Value<'_> {
+    let limit = usize::from(Type::MAX_COUNTED);
+    match std::ffi::CStr::from_bytes_until_nul(bytes).map(std::ffi::CStr::to_bytes) {
+        Ok(text) if text.len() <= limit => Value::Str(text),
+        _ => Value::CutStr(&bytes[..limit.min(bytes.len())]),
+    }
+}

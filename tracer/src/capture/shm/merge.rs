@@ -1,0 +1,182 @@
+//! Puts the records of all rings in time order, with each other and with the events of a back end.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::collect::{Batch, Collector, Part};
+use super::layout::Header;
+use crate::error::Result;
+use crate::event::{Context, Event, Kind, KindId, Quality, Sink, Stream, What};
+use crate::units::Nanos;
+
+/// Turns records into events.
+pub(crate) trait Decode {
+    /// Takes each kind of the back end in turn, with its id in the merged stream.
+    fn define(&mut self, _kind: &Kind, _id: KindId) {}
+
+    /// The `backend` of the merged stream, given that of the back end.
+    fn backend(&mut self, other: Option<&str>) -> Option<String> {
+        other.map(str::to_owned)
+    }
+
+    /// `words` follow the record's header.
+    fn record(
+        &mut self,
+        time: Nanos,
+        slot: usize,
+        tag: u64,
+        words: &[u64],
+        stream: &mut Stream<'_>,
+    ) -> Result<()>;
+
+    /// After the last record of `part`.
+    fn end_part(&mut self, time: Nanos, part: &Part, stream: &mut Stream<'_>) -> Result<()>;
+}
+
+/// The sink of a back end. Before it passes an event on, it emits the records that are older.
+pub(crate) struct Merge<'a, 'b, D> {
+    collector: Collector,
+    decoder: D,
+    stream: &'a mut Stream<'b>,
+    batch: Option<Batch>,
+    /// The time, part and position of the next record of each part of the batch.
+    next: BinaryHeap<Reverse<(Nanos, usize, usize)>>,
+    /// The time of the last record.
+    latest: Nanos,
+    /// Our id for each of the back end's kinds.
+    kinds: Vec<KindId>,
+    advanced: Nanos,
+    hit: Event,
+}
+
+impl<'a, 'b, D: Decode> Merge<'a, 'b, D> {
+    pub(crate) fn new(collector: Collector, decoder: D, stream: &'a mut Stream<'b>) -> Self {
+        Self {
+            collector,
+            decoder,
+            stream,
+            batch: None,
+            next: BinaryHeap::new(),
+            latest: Nanos(0),
+            kinds: Vec::new(),
+            advanced: Nanos(0),
+            hit: Event::new(Nanos(0), 0, 0, What::Exit),
+        }
+    }
+
+    /// Emits the last records. `source` is what the back end returned.
+    pub(crate) fn finish(mut self, source: &Context) -> Result<()> {
+        self.collector.stop();
+        self.catch_up(source, Nanos(u64::MAX))?;
+        self.adopt(source.quality());
+        Ok(())
+    }
+
+    fn catch_up(&mut self, source: &Context, limit: Nanos) -> Result<()> {
+        for kind in &source.kinds()[self.kinds.len()..] {
+            let id = self.stream.define(kind.clone());
+            self.decoder.define(kind, id);
+            self.kinds.push(id);
+        }
+        while let Some(batch) = self.batch.take().or_else(|| self.next_batch()) {
+            self.emit_until(&batch, limit)?;
+            if batch.interval.end.time >= limit {
+                self.batch = Some(batch);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn next_batch(&mut self) -> Option<Batch> {
+        let batch = self.collector.next()?;
+        let first = |(at, part): (usize, &Part)| Reverse((time_at(&batch, part, 0), at, 0));
+        self.next.extend(batch.parts.iter().enumerate().map(first));
+        Some(batch)
+    }
+
+    fn emit_until(&mut self, batch: &Batch, limit: Nanos) -> Result<()> {
+        while let Some(&Reverse((mut time, at, mut position))) =
+            self.next.peek().filter(|next| next.0.0 <= limit)
+        {
+            self.next.pop();
+            // One thread's records come in runs, which need no look at the heap.
+            let until = self.next.peek().map_or(limit, |next| limit.min(next.0.0));
+            let part = &batch.parts[at];
+            loop {
+                self.latest = self.latest.max(time);
+                let Some(&first) = part.words.get(position) else {
+                    self.decoder.end_part(self.latest, part, self.stream)?;
+                    break;
+                };
+                let end = position + Header(first).words();
+                let payload = part.words.get(position + 1..end).unwrap_or_default();
+                let tag = first % (1 << Header::LENGTH_SHIFT);
+                self.decoder.record(self.latest, part.slot, tag, payload, self.stream)?;
+                position = end;
+                time = time_at(batch, part, end);
+                if time > until {
+                    self.next.push(Reverse((time, at, position)));
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies the gaps and notes of the back end. Its losses have already come as events.
+    fn adopt(&mut self, source: &Quality) {
+        let quality = self.stream.quality();
+        quality.backend = self.decoder.backend(source.backend.as_deref());
+        quality.distorted = source.distorted;
+        quality.status = source.status;
+        quality.stopped = source.stopped;
+        quality.has_switches = source.has_switches;
+        quality.marks_cut_stacks = source.marks_cut_stacks;
+        quality.trapped.clone_from(&source.trapped);
+        for gap in source.gaps.iter() {
+            quality.gap(gap);
+        }
+        for note in source.notes.iter() {
+            quality.note(note);
+        }
+    }
+}
+
+/// The time of the record at `position`. Past a part's last record, it is the end of the batch.
+#[inline]
+fn time_at(batch: &Batch, part: &Part, position: usize) -> Nanos {
+    let interval = &batch.interval;
+    part.words.get(position).map_or(interval.end.time, |&first| interval.time(Header(first)))
+}
+
+impl<D: Decode> Sink for Merge<'_, '_, D> {
+    fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
+        self.catch_up(cx, event.time)?;
+        let Some(kind) = event.kind() else { return self.stream.emit(event) };
+        if cx.quality().trapped.len() != self.stream.quality().trapped.len() {
+            self.adopt(cx.quality());
+        }
+        self.hit.clone_from(event);
+        self.hit.what = What::Hit(self.kinds[kind.index()]);
+        self.stream.emit(&self.hit)
+    }
+
+    fn ready(&mut self, cx: &Context) -> Result<()> {
+        self.adopt(cx.quality());
+        self.catch_up(cx, Nanos(0))?;
+        self.stream.ready()
+    }
+
+    fn advance(&mut self, cx: &Context, time: Nanos) -> Result<()> {
+        /// The least time between two calls of `Sink::advance`, which may flush its output.
+        const PACE: Nanos = Nanos(20_000_000);
+        self.catch_up(cx, time)?;
+        if time.since(self.advanced) < PACE {
+            return Ok(());
+        }
+        self.advanced = time;
+        self.adopt(cx.quality());
+        self.stream.advance(time)
+    }
+}

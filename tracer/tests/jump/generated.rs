@@ -1,0 +1,107 @@
+//! Seeded programs with awkward code around their sites. Under jump, their output is that of an
+//! untraced run, and their hits are those of a run under ptrace.
+
+use std::path::Path;
+use std::process::Command;
+
+use proptest::prelude::*;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use sdt_test_support::{Need, Run, Scratch, Tests, fixture, rounds, test};
+
+use crate::{assembly, hits, languages, sites};
+
+pub(crate) fn tests() -> Vec<Tests> {
+    let compiled = [("gcc", "c"), ("clang", "c"), ("g++", "cc"), ("clang++", "cc")].map(
+        |(compiler, extension)| {
+            Tests::one(format!("compiled_code_runs_as_untraced::{compiler}"), move || {
+                compiled_code(compiler, extension)
+            })
+            .needs(Need::Program(compiler))
+        },
+    );
+    let mut tests = vec![
+        test!(every_register_is_as_untraced),
+        test!(rust_runs_as_untraced).needs(Need::Program("rustc")),
+    ];
+    tests.extend(compiled);
+    tests
+}
+
+fn draw<T>(seed: usize, strategy: impl Strategy<Value = T>) -> T {
+    let config = Config { rng_seed: RngSeed::Fixed(seed as u64), ..Config::default() };
+    strategy.new_tree(&mut TestRunner::new(config)).unwrap().current()
+}
+
+#[track_caller]
+fn check(program: &Path, what: &str) {
+    let untraced = Command::new(program).run().exits(0);
+    let args = ["-e", "gen:*", "--", program.to_str().unwrap()];
+    let (trapped, expected) = hits("ptrace", &args);
+    let (jumped, found) = hits("jump", &args);
+    assert!(trapped.stdout == untraced.stdout, "{what}: {}", trapped.stderr);
+    assert!(jumped.stdout == untraced.stdout, "{what}: {}", jumped.stderr);
+    assert!(
+        found == expected && !found.is_empty(),
+        "{what}: {} hits for {}",
+        found.len(),
+        expected.len()
+    );
+    // A site that can jump does.
+    let sites = sites(program);
+    let can_jump = |name: &str| sites.iter().all(|(other, jumps)| other != name || *jumps);
+    let names =
+        jumped.stderr.split("hits of gen:").skip(1).map(|rest| rest.split(' ').next().unwrap());
+    assert!(!names.into_iter().any(can_jump), "{what}: {}", jumped.stderr);
+    assert!(sites.iter().any(|(_, jumps)| *jumps), "{what}: no site can jump");
+}
+
+fn every_register_is_as_untraced() {
+    for seed in 0..rounds(2, 100) {
+        let scratch = Scratch::default();
+        let is_pie = seed % 2 == 0;
+        let cases = draw(seed, prop::collection::vec(assembly::case(), 80));
+        let source = scratch.write("cases.S", assembly::program(&cases, is_pie));
+        let flags = [source.to_str().unwrap(), if is_pie { "-pie" } else { "-no-pie" }];
+        let program = scratch.compile("gcc", "c/jump/registers.c", &flags, "program");
+        check(&program, &format!("seed {seed}"));
+        let jumps = sites(&program).into_iter().filter(|(_, jumps)| *jumps).count();
+        assert!((20..78).contains(&jumps), "{jumps} of 80 sites can jump");
+    }
+}
+
+fn compiled_code(compiler: &'static str, extension: &str) {
+    const LEVELS: [&str; 5] = ["-O2", "-Os", "-O1", "-O3", "-O0"];
+    const MODELS: [[&str; 2]; 4] = [
+        ["-fPIE", "-pie"],
+        ["-fno-pie", "-no-pie"],
+        ["-mcmodel=large", "-fPIE"],
+        ["-fcf-protection", "-static"],
+    ];
+    for round in 0..rounds(1, 40) {
+        let seed = round + compiler.len();
+        let scratch = Scratch::default();
+        let text = languages::c_program(&draw(seed, languages::functions()));
+        let source = scratch.write(&format!("program.{extension}"), text);
+        let include = format!("-I{}", fixture("c/jump").display());
+        let flags = [&[LEVELS[round % 5], &include, "-w"][..], &MODELS[seed % 4]].concat();
+        check(
+            &scratch.compile(compiler, source, &flags, "program"),
+            &format!("seed {seed}, {flags:?}"),
+        );
+    }
+}
+
+fn rust_runs_as_untraced() {
+    for seed in 0..rounds(1, 20) {
+        let scratch = Scratch::default();
+        let source = scratch
+            .write("program.rs", languages::rust_program(&draw(seed, languages::functions())));
+        let level = ["-Copt-level=2", "-Copt-level=s", "-Copt-level=3", "-Copt-level=0"][seed % 4];
+        let flags = ["--edition=2024", "-Awarnings", "-Cstrip=symbols", level];
+        check(
+            &scratch.compile("rustc", source, &flags, "program"),
+            &format!("seed {seed}, {level}"),
+        );
+    }
+}
