@@ -2,41 +2,24 @@
 //!
 //! The program times itself, so each cost a call is what the program sees, less its untraced time.
 
-use std::fs;
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+mod common;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use std::fs;
+use std::process::Command;
+
+use common::{Lttng, bytes, command};
 use sdt_test_support::bench::{self, Row, Unit};
 use sdt_test_support::{Need, Run, Scratch};
 
-const SDT_TRACE: &str = env!("CARGO_BIN_EXE_sdt-trace");
 const CALLS: f64 = 2_692_537.0;
 
 fn build(scratch: &Scratch) {
     scratch.compile("gcc", "c/calls/fib.c", &["-O2", "-finstrument-functions"], "fib");
 }
 
-/// `line` is a program and its arguments, with spaces between them.
-fn command(scratch: &Scratch, line: &str) -> Command {
-    let mut words = line.split(' ').map(|word| if word == "sdt-trace" { SDT_TRACE } else { word });
-    let mut command = Command::new(words.next().unwrap());
-    command.args(words).current_dir(scratch.dir());
-    command
-}
-
 /// Seconds a call, by the program's own clock. Our exit status shows that nothing was dropped.
 fn per_call(mut command: Command) -> f64 {
     command.run().exits(0).json()["ns"].as_f64().unwrap() / 1e9 / CALLS
-}
-
-fn bytes(path: &Path) -> f64 {
-    match fs::read_dir(path) {
-        Ok(entries) => entries.map(|entry| bytes(&entry.unwrap().path())).sum(),
-        Err(_) => path.metadata().unwrap().len() as f64,
-    }
 }
 
 fn against_uftrace() {
@@ -67,58 +50,6 @@ fn against_uftrace() {
     row.against("uftrace report", theirs).at_most(1.0 / 3.0).print();
 }
 
-/// A session daemon of our own, for user space only, which keeps all its files in `scratch`.
-struct Lttng<'a>(Child, &'a Scratch);
-
-impl<'a> Lttng<'a> {
-    /// A root daemon would serve the whole machine, so root runs all this as nobody.
-    fn command(scratch: &Scratch, line: &str) -> Command {
-        let is_root = nix::unistd::geteuid().is_root();
-        let prefix =
-            if is_root { "setpriv --reuid=65534 --regid=65534 --clear-groups " } else { "" };
-        let mut command = command(scratch, &format!("{prefix}{line}"));
-        command.env("LTTNG_HOME", scratch.path("home")).env("HOME", scratch.path("home"));
-        command
-    }
-
-    fn start(scratch: &'a Scratch) -> Self {
-        command(scratch, "mkdir -m 777 home").run().exits(0);
-        let mut daemon = Self::command(scratch, "lttng-sessiond --no-kernel");
-        let daemon =
-            Self(daemon.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap(), scratch);
-        let is_up = |_| {
-            std::thread::sleep(Duration::from_millis(50));
-            Self::command(scratch, "lttng --no-sessiond list").run().code == Some(0)
-        };
-        assert!((0..100).any(is_up), "the session daemon did not start");
-        daemon
-    }
-
-    fn per_call(&self) -> f64 {
-        let lttng = |line: &str| {
-            Self::command(self.1, &format!("lttng --no-sessiond {line}")).run().exits(0);
-        };
-        lttng("create calls");
-        lttng("enable-channel --userspace --subbuf-size 4M --num-subbuf 4 calls");
-        lttng("enable-event --userspace --channel calls lttng_ust_cyg_profile:*");
-        lttng("start");
-        let line = "env LD_PRELOAD=liblttng-ust-cyg-profile.so.1 ./fib 30";
-        let cost = per_call(Self::command(self.1, line));
-        lttng("destroy");
-        let traces = self.1.path("home/lttng-traces");
-        assert!(bytes(&traces) > 16.0 * CALLS, "LTTng recorded too little");
-        fs::remove_dir_all(traces).unwrap();
-        cost
-    }
-}
-
-impl Drop for Lttng<'_> {
-    fn drop(&mut self) {
-        let _ = kill(Pid::from_raw(self.0.id().cast_signed()), Signal::SIGTERM);
-        let _ = self.0.wait();
-    }
-}
-
 fn against_lttng() {
     let scratch = Scratch::default();
     build(&scratch);
@@ -130,9 +61,14 @@ fn against_lttng() {
         lossy += f64::from(ran.code != Some(0));
         ran.json()["ns"].as_f64().unwrap() / 1e9 / CALLS
     };
+    let mut theirs = || {
+        let line = "env LD_PRELOAD=liblttng-ust-cyg-profile.so.1 ./fib 30";
+        let ran = lttng.record("lttng_ust_cyg_profile:*", CALLS, line).exits(0);
+        ran.json()["ns"].as_f64().unwrap() / 1e9 / CALLS
+    };
     let [bare, ours, theirs] = bench::medians(
         5,
-        [&mut || per_call(command(&scratch, "./fib 30")), &mut verbose, &mut || lttng.per_call()],
+        [&mut || per_call(command(&scratch, "./fib 30")), &mut verbose, &mut theirs],
     );
     let row = Row::new("A call traced in verbose mode", Unit::Seconds, ours - bare);
     row.against("LTTng's verbose library", theirs - bare).at_most(0.35).print();
