@@ -2,6 +2,7 @@
 //!
 //! Each processor has a buffer of its own, and perf empties them in turn, so records arrive as
 //! sorted runs that overlap. They wait here until the caller knows that nothing earlier can come.
+//! A record is never moved: the runs are merged where they lie, and handed over in stretches.
 //!
 //! ```text
 //! pushed    1 4 7 | 2 3 8 | 9 12 | 10
@@ -9,9 +10,18 @@
 //! ```
 //!
 //! `perf record` looks twice at how far a buffer is filled, and writes what came between the two
-//! looks again in its next round. Sorting brings both copies together, so the second is dropped here.
+//! looks again in its next round. Merging brings both copies together, so the second is dropped here.
+
+use std::cmp::Ordering;
+use std::collections::{BinaryHeap, VecDeque};
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::units::Nanos;
+
+/// Memory is freed a block at a time, and the limit is this many blocks.
+const BLOCKS: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
 struct Entry {
@@ -21,12 +31,95 @@ struct Entry {
     tag: u16,
 }
 
-/// Records that wait for their turn. Those with equal times keep the order in which they came.
-#[derive(Debug)]
-pub(super) struct Order {
+/// Records in the order in which they came.
+#[derive(Debug, Default)]
+struct Block {
     entries: Vec<Entry>,
     bytes: Vec<u8>,
+}
+
+impl Block {
+    #[inline]
+    fn size(&self) -> usize {
+        self.bytes.len() + self.entries.len() * size_of::<Entry>()
+    }
+
+    #[inline]
+    fn record(&self, entry: &Entry) -> &[u8] {
+        &self.bytes[entry.start as usize..][..entry.length.into()]
+    }
+}
+
+/// Records that follow each other both in time and in memory. It can go to another thread.
+#[derive(Clone, Debug)]
+pub(crate) struct Stretch {
+    block: Arc<Block>,
+    entries: Range<usize>,
+}
+
+impl Stretch {
+    /// The time, tag and bytes of each.
+    #[inline]
+    pub(super) fn records(&self) -> impl Iterator<Item = (Nanos, u16, &[u8])> {
+        let entries = &self.block.entries[self.entries.clone()];
+        entries.iter().map(|entry| (entry.time, entry.tag, self.block.record(entry)))
+    }
+
+    /// The memory that its records take.
+    pub(super) fn size(&self) -> usize {
+        let first = self.block.entries[self.entries.start];
+        let last = self.block.entries[self.entries.end - 1];
+        (last.start - first.start) as usize
+            + usize::from(last.length)
+            + self.entries.len() * size_of::<Entry>()
+    }
+}
+
+/// What is left of a sorted run in one block.
+#[derive(Debug)]
+struct Run {
+    /// The time of its first entry, then the run's number, which keeps equal times in order.
+    rank: (Nanos, u64),
+    /// The runs of a block share this `Rc`, so the last of them can tell that the block is done.
+    block: Rc<Arc<Block>>,
+    entries: Range<usize>,
+}
+
+/// The earliest is the greatest, as `BinaryHeap` needs.
+impl Ord for Run {
+    fn cmp(&self, other: &Self) -> Ordering {
+        other.rank.cmp(&self.rank)
+    }
+}
+
+impl PartialOrd for Run {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Run {
+    fn eq(&self, other: &Self) -> bool {
+        self.rank == other.rank
+    }
+}
+
+impl Eq for Run {}
+
+/// Records that wait for their turn. Those with equal times keep the order in which they came.
+#[derive(Debug, Default)]
+pub(super) struct Order {
+    /// The block that is being filled.
+    open: Block,
+    runs: BinaryHeap<Run>,
+    runs_made: u64,
+    /// The memory of `runs` and their blocks.
+    sealed_size: usize,
+    /// Blocks to fill again once no stretch holds them. Fresh memory costs more than the merge.
+    spent: VecDeque<Arc<Block>>,
     limit: usize,
+    /// The records just handed over that have the time of the next one.
+    same_time: VecDeque<Stretch>,
     /// False where times are missing or coarse, so that two true records can be alike.
     pub(super) drops_repeats: bool,
     pub(super) repeats: u64,
@@ -35,24 +128,24 @@ pub(super) struct Order {
 impl Order {
     /// [`Self::is_full`] once records and their index take `limit` bytes.
     pub(super) fn new(limit: u32) -> Self {
-        let entries = Vec::new();
-        let bytes = Vec::new();
-        Self { entries, bytes, limit: limit as usize, drops_repeats: true, repeats: 0 }
+        Self { limit: limit as usize, drops_repeats: true, ..Self::default() }
     }
 
     /// Keeps a copy of `record`, which is shorter than 64 KiB. `tag` comes back with it.
     #[inline]
     pub(super) fn push(&mut self, time: Nanos, tag: u16, record: &[u8]) {
-        let start = self.bytes.len() as u32;
-        let length = record.len() as u16;
-        self.entries.push(Entry { time, start, length, tag });
-        self.bytes.extend_from_slice(record);
+        if self.open.size() >= self.limit / BLOCKS {
+            self.seal();
+        }
+        let start = self.open.bytes.len() as u32;
+        self.open.entries.push(Entry { time, start, length: record.len() as u16, tag });
+        self.open.bytes.extend_from_slice(record);
     }
 
     /// The memory in use.
     #[inline]
     pub(super) fn size(&self) -> usize {
-        self.bytes.len() + self.entries.len() * size_of::<Entry>()
+        self.sealed_size + self.open.size()
     }
 
     /// Whether [`Self::make_room`] is due.
@@ -65,79 +158,117 @@ impl Order {
     pub(super) fn release<E>(
         &mut self,
         time: Nanos,
-        take: impl FnMut(Nanos, u16, &[u8]) -> Result<(), E>,
+        mut take: impl FnMut(Stretch) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.entries.sort_by_key(|entry| entry.time);
-        self.hand_over(self.entries.partition_point(|entry| entry.time <= time), take)
+        self.seal();
+        while self.runs.peek().is_some_and(|run| run.rank.0 <= time) {
+            self.next_stretch(time).map_or(Ok(()), &mut take)?;
+        }
+        Ok(())
     }
 
     /// Hands over the oldest quarter, although something older may yet come.
     pub(super) fn make_room<E>(
         &mut self,
-        take: impl FnMut(Nanos, u16, &[u8]) -> Result<(), E>,
+        mut take: impl FnMut(Stretch) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.entries.sort_by_key(|entry| entry.time);
-        let goal = self.size().div_ceil(4);
-        let mut freed = 0;
-        let needed = self.entries.iter().take_while(|entry| {
-            let more = freed < goal;
-            freed += usize::from(entry.length) + size_of::<Entry>();
-            more
-        });
-        let last = needed.last().map_or(Nanos(0), |entry| entry.time);
-        self.hand_over(self.entries.partition_point(|entry| entry.time <= last), take)
+        self.seal();
+        let goal = self.size() / 4 * 3;
+        while self.size() > goal {
+            self.next_stretch(Nanos(u64::MAX)).map_or(Ok(()), &mut take)?;
+        }
+        Ok(())
     }
 
+    /// Cuts the open block into its sorted runs, and opens another.
+    #[inline(never)]
+    fn seal(&mut self) {
+        if self.open.entries.is_empty() {
+            return;
+        }
+        let is_free = |block: &mut Arc<Block>| Arc::strong_count(block) == 1;
+        let mut empty =
+            self.spent.pop_front_if(is_free).and_then(Arc::into_inner).unwrap_or_default();
+        empty.entries.clear();
+        empty.bytes.clear();
+        let block = Rc::new(Arc::new(std::mem::replace(&mut self.open, empty)));
+        self.sealed_size += block.size();
+        let mut start = 0;
+        for sorted in block.entries.chunk_by(|one, next| one.time <= next.time) {
+            let rank = (sorted[0].time, self.runs_made);
+            self.runs.push(Run {
+                rank,
+                block: Rc::clone(&block),
+                entries: start..start + sorted.len(),
+            });
+            self.runs_made += 1;
+            self.sealed_size += size_of::<Run>();
+            start += sorted.len();
+        }
+    }
+
+    /// Takes from the earliest run as far as no other run comes between, and no further than
+    /// `until`. `None` if its first record was a repeat, which is dropped.
+    fn next_stretch(&mut self, until: Nanos) -> Option<Stretch> {
+        let mut run = self.runs.pop()?;
+        let entries = &run.block.entries[run.entries.clone()];
+        let is_repeat = self.is_repeat(&run.block, &entries[0]);
+        let next_run = self.runs.peek().map_or(Nanos(u64::MAX), |next| next.rank.0);
+        // Equal times end a stretch, so that a repeat can only be the first of one.
+        let continues = |pair: &&[Entry]| {
+            pair[0].time < pair[1].time && pair[1].time < next_run && pair[1].time <= until
+        };
+        let length =
+            if is_repeat { 1 } else { 1 + entries.windows(2).take_while(continues).count() };
+        let last_time = entries[length - 1].time;
+        let next_time = entries.get(length).map(|entry| entry.time);
+        let start = run.entries.start;
+        let stretch = Stretch { block: Arc::clone(&run.block), entries: start..start + length };
+        if length > 1 || (next_time != Some(last_time) && next_run != last_time) {
+            self.same_time.clear();
+        }
+        if !is_repeat && (next_time == Some(last_time) || next_run == last_time) {
+            self.remember(Stretch {
+                entries: start + length - 1..start + length,
+                ..stretch.clone()
+            });
+        }
+        match next_time {
+            Some(time) => {
+                run.rank.0 = time;
+                run.entries.start += length;
+                self.runs.push(run);
+            }
+            None => self.retire(run),
+        }
+        self.repeats += u64::from(is_repeat);
+        (!is_repeat).then_some(stretch)
+    }
+
+    /// Records that perf synthesizes have time 0, and never count.
     #[inline]
-    fn record(&self, entry: &Entry) -> &[u8] {
-        &self.bytes[entry.start as usize..][..entry.length.into()]
-    }
-
-    /// Whether the sorted entry `at` equals an earlier one. Records that perf synthesizes have time
-    /// 0, and never count.
-    #[cold]
-    fn is_repeat(&self, at: usize) -> bool {
-        /// More processors than this do not write in one nanosecond.
-        const REACH: usize = 16;
-        let entry = &self.entries[at];
-        let mut near = self.entries[..at].iter().rev().take(REACH);
+    fn is_repeat(&self, block: &Block, entry: &Entry) -> bool {
+        let mut earlier = self.same_time.iter().flat_map(Stretch::records);
         self.drops_repeats
             && entry.time > Nanos(0)
-            && near.any(|it| it.time == entry.time && self.record(it) == self.record(entry))
+            && earlier.any(|(time, _, record)| time == entry.time && record == block.record(entry))
     }
 
-    fn hand_over<E>(
-        &mut self,
-        count: usize,
-        mut take: impl FnMut(Nanos, u16, &[u8]) -> Result<(), E>,
-    ) -> Result<(), E> {
-        if count == 0 {
-            return Ok(());
+    fn remember(&mut self, record: Stretch) {
+        /// More processors than this do not write in one nanosecond.
+        const REACH: usize = 16;
+        self.same_time.truncate(REACH - 1);
+        self.same_time.push_front(record);
+    }
+
+    fn retire(&mut self, run: Run) {
+        self.sealed_size -= size_of::<Run>();
+        let Some(block) = Rc::into_inner(run.block) else { return };
+        self.sealed_size -= block.size();
+        if self.spent.len() >= BLOCKS {
+            self.spent.pop_front();
         }
-        let mut before = None;
-        for (at, entry) in self.entries[..count].iter().enumerate() {
-            if before.replace(entry.time) == Some(entry.time) && self.is_repeat(at) {
-                self.repeats += 1;
-            } else {
-                take(entry.time, entry.tag, self.record(entry))?;
-            }
-        }
-        self.entries.drain(..count);
-        // In order of arrival, each record moves down over space that is free already.
-        self.entries.sort_by_key(|entry| entry.start);
-        let mut end: usize = 0;
-        for run in self.entries.chunk_by_mut(|a, b| a.start + u32::from(a.length) == b.start) {
-            let first = run[0];
-            let last = run[run.len() - 1];
-            let from = first.start as usize..last.start as usize + usize::from(last.length);
-            for entry in run.iter_mut() {
-                entry.start -= first.start - end as u32;
-            }
-            self.bytes.copy_within(from.clone(), end);
-            end += from.len();
-        }
-        self.bytes.truncate(end);
-        Ok(())
+        self.spent.push_back(block);
     }
 }
 
@@ -150,9 +281,9 @@ mod tests {
 
     type Taken = Vec<(Nanos, u16, Vec<u8>)>;
 
-    fn into(taken: &mut Taken) -> impl FnMut(Nanos, u16, &[u8]) -> Result<(), ()> {
-        |time, tag, record| {
-            taken.push((time, tag, record.to_vec()));
+    fn into(taken: &mut Taken) -> impl FnMut(Stretch) -> Result<(), ()> {
+        |stretch| {
+            taken.extend(stretch.records().map(|(time, tag, record)| (time, tag, record.to_vec())));
             Ok(())
         }
     }
@@ -163,9 +294,10 @@ mod tests {
         #[test]
         fn releases_what_a_stable_sort_would(
             steps in prop::collection::vec((0..20_u64, 1..9_usize, prop::option::weighted(0.2, 0..20_u64)), 0..80),
+            limit in prop::sample::select(vec![1 << 14, u32::MAX]),
         ) {
-        let mut order = Order::new(u32::MAX);
-        let mut model = Taken::new();
+            let mut order = Order::new(limit);
+            let mut model = Taken::new();
             for (tag, (time, length, release)) in (0_u16..).zip(steps) {
                 let record = vec![tag as u8; length];
                 order.push(Nanos(time), tag, &record);
@@ -182,15 +314,38 @@ mod tests {
     }
 
     #[test]
+    fn only_a_record_with_the_same_time_and_bytes_is_a_repeat() {
+        let mut order = Order::new(u32::MAX);
+        let pushed = [
+            (1, b"a"),
+            (2, b"b"),
+            (2, b"c"),
+            (3, b"b"),
+            (2, b"b"),
+            (2, b"c"),
+            (3, b"b"),
+            (4, b"b"),
+        ];
+        for (time, record) in pushed {
+            order.push(Nanos(time), 0, record);
+        }
+        let mut taken = Taken::new();
+        order.release(Nanos(u64::MAX), into(&mut taken)).unwrap();
+        let kept: Vec<_> = taken.iter().map(|(time, _, record)| (time.0, record[0])).collect();
+        assert_eq!(kept, [(1, b'a'), (2, b'b'), (2, b'c'), (3, b'b'), (4, b'b')]);
+        assert_eq!(order.repeats, 3);
+    }
+
+    #[test]
     fn stays_within_its_limit_and_still_sorts_near_neighbours() {
-        let mut order = Order::new(1000);
+        let mut order = Order::new(2000);
         let mut taken = Taken::new();
         for time in 0..1000 {
             order.push(Nanos(time ^ 7), 0, &[0; 8]);
             if order.is_full() {
                 order.make_room(into(&mut taken)).unwrap();
             }
-            assert!(order.size() < 1000);
+            assert!(order.size() < 2000);
         }
         order.release(Nanos(u64::MAX), into(&mut taken)).unwrap();
         assert!(taken.iter().map(|entry| entry.0.0).eq(0..1000));

@@ -27,6 +27,8 @@ enum Cut {
     UnknownCode,
     Unreadable,
     CopyTooShort,
+    /// The kernel takes no page fault while it copies.
+    AbsentPage,
     ReturnProbe,
     TooDeep,
     FramePointers,
@@ -40,6 +42,11 @@ impl Cut {
             Self::Unreadable => "at a frame that cannot be read".to_owned(),
             Self::CopyTooShort => {
                 "where perf's copy of the stack does; raise --stack-size, or use --backend ptrace"
+                    .to_owned()
+            }
+            Self::AbsentPage => {
+                "at a page that perf cannot copy, because it was never touched or is \
+                 swapped out; use --backend ptrace"
                     .to_owned()
             }
             Self::ReturnProbe => {
@@ -57,9 +64,9 @@ impl Cut {
 pub(crate) trait StackMemory {
     fn word(&mut self, address: u64) -> Option<u64>;
 
-    /// Whether a word above the stack pointer can be missing because only so much was copied.
-    fn is_truncated(&self) -> bool {
-        false
+    /// For a copy of the stack: whether it took all the room that it had.
+    fn is_full_copy(&self) -> Option<bool> {
+        None
     }
 }
 
@@ -88,14 +95,18 @@ impl Unwinder {
         memory: &mut dyn StackMemory,
     ) {
         let mut is_past_end = false;
-        let is_truncated = memory.is_truncated();
+        let is_full_copy = memory.is_full_copy();
         let mut read = |address: u64| {
             let word = memory.word(address);
             is_past_end = word.is_none() && address >= registers.stack_pointer;
             word
         };
         let cut = match self.follow(stream.context(), hit, registers, &mut read) {
-            Err(Cut::Unreadable) if is_past_end && is_truncated => Some(Cut::CopyTooShort),
+            Err(Cut::Unreadable) if is_past_end => Some(match is_full_copy {
+                Some(true) => Cut::CopyTooShort,
+                Some(false) => Cut::AbsentPage,
+                None => Cut::Unreadable,
+            }),
             result => result.err(),
         };
         self.mark(hit, cut, stream.quality());

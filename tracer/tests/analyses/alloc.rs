@@ -97,3 +97,22 @@ pub(crate) fn markers_allocate_by_any_key_and_size() {
     assert_eq!(column(&report["stacks"], "allocator"), json!(["t:take", "t:borrow"]));
     assert_eq!(column(&report["stacks"], "percent"), json!([75.0, 25.0]));
 }
+
+pub(crate) fn the_peak_is_what_the_largest_process_held_at_once() {
+    let steps =
+        [("x", 1, 10), ("y", 2, 30), ("x", 3, 5), ("free", 2, 0), ("x", 4, 20), ("free", 1, 0)];
+    let mut events: Vec<Json> = (0..)
+        .zip(steps)
+        .map(|(time, (name, ptr, size))| hit(time, name, 1, json!({ "ptr": ptr, "size": size })))
+        .collect();
+    events.push(json!({ "time": 9, "event": "t:y", "pid": 2, "args": { "ptr": 1, "size": 44 } }));
+    let args = "alloc -e t:x,t:y -e t:free";
+    let report = on_events(&format!("{args} --format json"), &events).exits(0).json();
+    assert_eq!(
+        [&report["peak_bytes"], &report["peak_objects"], &report["held_bytes"]],
+        [45, 3, 69]
+    );
+    assert_eq!(column(&report["peak_stacks"], "peak_bytes"), json!([30, 15]));
+    let folded = on_events(&format!("{args} --sort peak --format folded"), &events).exits(0);
+    assert_eq!(folded.says("largest of 2 processes").stdout, "t:x 15\nt:y 30\n");
+}

@@ -1,7 +1,11 @@
-//! `delay`, `pair`, `alloc` and `script`: against brute force, snapshots and real programs.
+//! `count`, `delay`, `pair`, `alloc` and `script`: against brute force, snapshots and real programs.
 
 mod alloc;
+mod causes;
 mod common;
+mod comparing;
+mod count;
+mod display;
 mod example;
 mod hostile;
 mod live;
@@ -11,6 +15,7 @@ mod pages;
 mod pairing;
 mod postgres;
 mod reports;
+mod stacks;
 
 use std::process::ExitCode;
 
@@ -26,7 +31,10 @@ fn main() -> ExitCode {
         test!(postgres::the_recipe_attaches_and_explains_the_slow_query)
             .needs(POSTGRES)
             .needs(Need::Perf),
-        test!(pages::the_examples_on_the_latency_page_print_what_it_shows),
+        test!(postgres::two_commands_lead_from_slow_queries_to_the_locked_table)
+            .needs(POSTGRES)
+            .needs(Need::Perf),
+        test!(pages::the_examples_in_the_manual_print_what_it_shows),
         test!(pages::the_readme_s_commands_work).needs(PYTHON),
         test!(pages::the_leak_recipe_finds_the_stack_and_the_exact_bytes).needs(GCC),
         on_backends!(pages::the_python_recipe_counts_every_collection_by_generation).needs(PYTHON),
@@ -35,6 +43,7 @@ fn main() -> ExitCode {
         test!(alloc::another_thread_may_get_the_old_address_before_realloc_returns),
         test!(alloc::a_block_whose_free_may_have_been_missed_is_never_called_a_leak),
         test!(alloc::markers_allocate_by_any_key_and_size),
+        test!(alloc::the_peak_is_what_the_largest_process_held_at_once),
         on_backends!(live::delay_reports_the_same_live_and_from_its_recording).needs(GCC),
         on_backends!(live::alloc_reports_the_same_live_and_from_its_recording).needs(GCC),
         on_backends!(live::pair_says_that_a_thread_ended_in_mid_span).needs(GCC),
@@ -82,5 +91,7 @@ fn main() -> ExitCode {
         test!(reports::heatmap),
         test!(reports::the_fixed_recording_is_what_its_script_writes).needs(PYTHON),
     ];
-    run(tests.into_iter().chain(reports::golden()))
+    let topics =
+        [causes::tests(), comparing::tests(), count::tests(), display::tests(), stacks::tests()];
+    run(tests.into_iter().chain(topics.into_iter().flatten()).chain(reports::golden()))
 }

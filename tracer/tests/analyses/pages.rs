@@ -8,9 +8,11 @@ pub(crate) fn recipe(heading: &str) -> Vec<String> {
     Page::open("docs/recipes.md").section(heading).blocks("sh")
 }
 
-pub(crate) fn the_examples_on_the_latency_page_print_what_it_shows() {
+pub(crate) fn the_examples_in_the_manual_print_what_it_shows() {
     let scratch = Scratch::checkout();
-    for (command, shown) in Page::open("docs/latency.md").examples() {
+    let pages =
+        ["latency", "count", "causes", "comparing"].map(|it| Page::open(&format!("docs/{it}.md")));
+    for (command, shown) in pages.iter().flat_map(Page::examples) {
         assert_eq!(scratch.shell(SDT_TRACE, &command).run().exits(1).stdout, shown, "{command}");
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use sdt_test_support::{Run, Scratch};
 use serde_json::Value as Json;
 
-use crate::common::{column, trace};
+use crate::common::{SDT_TRACE, column, trace};
 use crate::pages::recipe;
 
 pub(crate) const SERVER: &str = "/usr/lib/postgresql/15/bin/postgres";
@@ -49,6 +49,29 @@ impl Cluster {
         command.args(&words[1..]);
         command
     }
+
+    /// Runs `tracing`, which attaches and makes `pg.trace`, while the owner runs `work`. Stopping
+    /// the server then ends it. Returns what it printed.
+    fn trace_during(&self, tracing: &str, work: &str) -> String {
+        let mut tracing = self.0.shell(SDT_TRACE, &format!("exec 2>&1; {tracing}"));
+        let mut tracing =
+            tracing.env("PGDATA", self.0.path("db/data")).stdout(Stdio::piped()).spawn().unwrap();
+        // The file is made once everything is armed.
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while !self.0.path("pg.trace").exists()
+            && tracing.try_wait().unwrap().is_none()
+            && Instant::now() < deadline
+        {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        let worked = self.owner(work).run();
+        self.owner(STOP).run().exits(0);
+        let traced = tracing.wait_with_output().unwrap();
+        let text = String::from_utf8_lossy(&traced.stdout).into_owned();
+        assert!(traced.status.success(), "{text}");
+        worked.exits(0);
+        text
+    }
 }
 
 impl Drop for Cluster {
@@ -85,36 +108,36 @@ pub(crate) fn each_query_has_its_text_and_its_time(backend: &str) {
 
 pub(crate) fn the_recipe_attaches_and_explains_the_slow_query() {
     let cluster = Cluster::new();
-    let [record, queries, table, detail] = &recipe("PostgreSQL")[..] else {
+    let [record, queries, table, detail] = &recipe("PostgreSQL: latency")[..] else {
         panic!("the recipe has four steps");
     };
     cluster.owner(START).run().exits(0);
-    let mut record = cluster.0.shell(crate::common::SDT_TRACE, record);
-    record.env("PGDATA", cluster.0.path("db/data")).stderr(Stdio::piped());
-    let mut record = record.spawn().unwrap();
-    // The file is made once everything is armed.
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !cluster.0.path("pg.trace").exists()
-        && record.try_wait().unwrap().is_none()
-        && Instant::now() < deadline
-    {
-        std::thread::sleep(Duration::from_millis(5));
-    }
-    let asked = cluster.owner(queries).run();
-    cluster.owner(STOP).run().exits(0);
-    let recorded = record.wait_with_output().unwrap();
-    assert!(recorded.status.success(), "{}", String::from_utf8_lossy(&recorded.stderr));
-    asked.exits(0);
-    cluster
-        .0
-        .shell(crate::common::SDT_TRACE, table)
-        .run()
-        .exits(0)
-        .says(&format!("\"{SLEEP}\""))
-        .says("pg_class");
-    let text = cluster.0.shell(crate::common::SDT_TRACE, detail).run().exits(0).stdout;
+    cluster.trace_during(record, queries);
+    cluster.0.shell(SDT_TRACE, table).run().exits(0).says(&format!("\"{SLEEP}\"")).says("pg_class");
+    let text = cluster.0.shell(SDT_TRACE, detail).run().exits(0).stdout;
     let explained = text.split(" took ").find(|outlier| outlier.contains(SLEEP)).expect(&text);
     let waits = explained.lines().filter(|line| line.contains("epoll_wait("));
     let millis = |line: &str| line.strip_suffix(" ms)")?.rsplit_once('(')?.1.parse::<f64>().ok();
     assert!(waits.filter_map(millis).sum::<f64>() > 10.0, "{text}");
+}
+
+pub(crate) fn two_commands_lead_from_slow_queries_to_the_locked_table() {
+    let cluster = Cluster::new();
+    let [why, work, which] = &recipe("PostgreSQL: why")[..] else {
+        panic!("the recipe has three steps");
+    };
+    let setup = "pgbench -i -q; psql -XAtc \"select 'pgbench_accounts'::regclass::oid\"";
+    let table = cluster.owner(&format!("{START}; {setup}")).run().exits(0).stdout;
+    let first = cluster.trace_during(why, work);
+    let second = cluster.0.shell(SDT_TRACE, &format!("exec 2>&1; {which}")).run().exits(0).stdout;
+    let both = format!("{first}{second}");
+    println!("{both}");
+    assert!(both.lines().count() < 40, "{both}");
+    let words = |start: &str| -> Vec<&str> {
+        both.lines().find(|line| line.starts_with(start)).expect(&both).split_whitespace().collect()
+    };
+    let cause = words("marker ");
+    assert_eq!(cause[1], "postgresql:lock__wait", "{both}");
+    assert!(cause[2].trim_end_matches('%').parse::<f64>().unwrap() > 50.0, "{both}");
+    assert_eq!(words("postgresql:lock__wait__start => ")[3], table.trim(), "{both}");
 }

@@ -3,12 +3,13 @@
 use sdt_test_support::{Need, Ran, Scratch, Tests, on_backends, test};
 use serde_json::{Value as Json, json};
 
-use crate::{sdt_trace, text, threads};
+use crate::{rows, sdt_trace, text, threads};
 
 pub(super) fn tests() -> Vec<Tests> {
     vec![
         on_backends!(the_contended_mutex_comes_first_and_the_quiet_one_not_at_all)
             .needs(Need::Program("gcc")),
+        on_backends!(waits_go_by_stack_and_fold_by_their_time).needs(Need::Program("gcc")),
         test!(locks_are_named_whatever_the_linker).needs(Need::Program("ld.lld")),
         test!(a_binary_that_changed_since_the_recording_gives_no_names).needs(Need::Program("gcc")),
     ]
@@ -57,4 +58,28 @@ fn a_binary_that_changed_since_the_recording_gives_no_names() {
     scratch.compile("gcc", "c/system/threads.c", &["-pthread", "-Dhot=renamed"], "threads");
     let ran = locks(&scratch, &["-i", "sdt.trace"]).says("it has changed since it was traced");
     assert_eq!(ranking(&ran), json!([[null, 10], [null, 2], [null, 1]]));
+}
+
+fn waits_go_by_stack_and_fold_by_their_time(backend: &str) {
+    let scratch = Scratch::default();
+    let record =
+        ["record", "--syscalls", "--stack", "--backend", backend, "--", threads(), "locks"];
+    sdt_trace(&scratch, &record).exits(0);
+    let locks = |flags: &[&str]| {
+        sdt_trace(&scratch, &[&["locks", "-i", "sdt.trace"], flags].concat()).exits(0).stdout
+    };
+    let rows = rows(&locks(&["--by", "@stack,@comm", "--format", "json"]));
+    let hot = rows.iter().find(|row| row["name"] == "hot").unwrap();
+    assert_eq!(hot["contended"], 10);
+    assert_eq!(hot["stack_cut"], false);
+    assert!(
+        hot["stack"].as_array().unwrap().iter().any(|frame| frame["name"] == "take_locks"),
+        "{hot}"
+    );
+    let folded = locks(&["--format", "folded"]);
+    let weight = format!(";hot {}", hot["total_ns"]);
+    assert!(
+        folded.lines().any(|line| line.contains(";take_locks;") && line.ends_with(&weight)),
+        "{folded}"
+    );
 }

@@ -4,6 +4,7 @@ mod counts;
 mod live;
 mod locks;
 mod reports;
+mod signals;
 mod symbols;
 
 use std::fs;
@@ -72,7 +73,13 @@ fn threads() -> &'static str {
 fn main() -> ExitCode {
     let shared = Scratch::default();
     SHARED.get_or_init(|| shared.dir().to_owned());
-    let topics =
-        [counts::tests(), live::tests(), locks::tests(), reports::tests(), symbols::tests()];
+    let topics = [
+        counts::tests(),
+        live::tests(),
+        locks::tests(),
+        reports::tests(),
+        signals::tests(),
+        symbols::tests(),
+    ];
     sdt_test_support::run(topics.into_iter().flatten())
 }

@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::nested::{self, Pairs};
 use crate::analysis::states::States;
@@ -80,6 +80,8 @@ pub(super) struct SpanId(u32, Nanos, u64);
 
 #[derive(Default)]
 pub(super) struct Collector {
+    /// The events that are steps, and so make no pair of their own.
+    steps: HashSet<String>,
     names: Vec<String>,
     /// For each role that is one side of a pair: the pair's name, and whether it is the start.
     sides: Vec<Option<(usize, bool)>>,
@@ -98,7 +100,12 @@ pub(super) struct Collector {
 
 impl Collector {
     pub(super) fn role(&mut self, role: &Role) {
-        let side = nested::side_of(&role.binding.label).filter(|_| role.step.is_none());
+        // An event's roles as a step come before those as context.
+        if role.step.is_some() {
+            self.steps.insert(role.event.clone());
+        }
+        let side =
+            nested::side_of(&role.binding.label).filter(|_| !self.steps.contains(&role.event));
         let side = side.map(|(name, is_start)| {
             let at = self.names.iter().position(|known| known == name).unwrap_or_else(|| {
                 self.names.push(name.to_owned());

@@ -24,6 +24,8 @@ use crate::units::Nanos;
 const SORT_WINDOW: u32 = 64 << 20;
 /// The same where samples hold copies of the stack, so that 64 MiB is only 2,000 of them.
 const SORT_WINDOW_WITH_STACKS: usize = 1 << 30;
+/// While this many bytes of records wait, a release waits for as many more.
+const MIN_RELEASE: usize = 256 << 10;
 /// A record gets its time before its place in the buffer, and a virtual processor may stall
 /// between the two. So events wait this much longer than perf's rounds ask.
 const SLACK: Nanos = Nanos(10_000_000);
@@ -82,9 +84,7 @@ impl<O: Outlet> Sorter<O> {
             self.take_other(record, stream)?;
         }
         if self.order.is_full() && !self.has_room_for_stacks() {
-            self.order.make_room(|time, tag, bytes| {
-                self.outlet.take(&self.catalog, time, tag, bytes, stream)
-            })?;
+            self.order.make_room(|records| self.outlet.take(&self.catalog, records, stream))?;
         }
         Ok(())
     }
@@ -95,8 +95,8 @@ impl<O: Outlet> Sorter<O> {
             // Every buffer was emptied since the round before, so nothing older is still to come.
             let horizon = std::mem::replace(&mut self.newest_before, self.newest);
             self.loss.end_round();
-            // Rounds can be tiny, and each release costs as much as what it has to keep.
-            if self.order.size() > self.kept * 2 {
+            // Rounds can be tiny, and each release ends a block of records.
+            if self.order.size() > self.kept + self.kept.min(MIN_RELEASE) {
                 self.release(horizon, stream)?;
             }
             return Ok(());
@@ -153,9 +153,7 @@ impl<O: Outlet> Sorter<O> {
     /// Returns the time up to which events were really emitted.
     fn release(&mut self, horizon: Nanos, stream: &mut Stream<'_>) -> Result<Nanos> {
         let horizon = self.loss.hold(horizon.since(SLACK));
-        self.order.release(horizon, |time, tag, bytes| {
-            self.outlet.take(&self.catalog, time, tag, bytes, stream)
-        })?;
+        self.order.release(horizon, |records| self.outlet.take(&self.catalog, records, stream))?;
         self.kept = self.order.size();
         Ok(horizon)
     }
@@ -237,9 +235,7 @@ impl<O: Outlet> Decoder<O> {
             sorter.push_gap(0, start, sorter.newest);
         }
         let Sorter { catalog, mut outlet, strays, mut order, loss, .. } = sorter;
-        order.release(Nanos(u64::MAX), |time, tag, bytes| {
-            outlet.take(&catalog, time, tag, bytes, stream)
-        })?;
+        order.release(Nanos(u64::MAX), |records| outlet.take(&catalog, records, stream))?;
         loss.settle(stream.quality());
         // Mention the duplicates, because `perf script` shows them and its counts will differ from
         // ours.

@@ -8,6 +8,7 @@ use super::task::MapDetails;
 use super::user_stack::UserStack;
 use crate::error::Result;
 use crate::event::{Event, Stream, What};
+use crate::read::order::Stretch;
 use crate::text;
 use crate::units::{Address, Nanos};
 use crate::unwind::Unwinder;
@@ -17,15 +18,8 @@ pub(super) const GAP: u16 = u16::MAX;
 
 /// Where sorted records go.
 pub(crate) trait Outlet {
-    /// Takes the next record.
-    fn take(
-        &mut self,
-        catalog: &Catalog,
-        time: Nanos,
-        tag: u16,
-        bytes: &[u8],
-        stream: &mut Stream<'_>,
-    ) -> Result<()>;
+    /// Takes the next records.
+    fn take(&mut self, catalog: &Catalog, records: Stretch, stream: &mut Stream<'_>) -> Result<()>;
 }
 
 /// The parts of a sample that only a [`Consumer`] understands.
@@ -73,8 +67,16 @@ pub(crate) struct Emitter<C> {
 }
 
 impl<C: Consumer> Outlet for Emitter<C> {
-    #[inline]
-    fn take(
+    fn take(&mut self, catalog: &Catalog, records: Stretch, stream: &mut Stream<'_>) -> Result<()> {
+        records
+            .records()
+            .try_for_each(|(time, tag, bytes)| self.emit(catalog, time, tag, bytes, stream))
+    }
+}
+
+impl<C: Consumer> Emitter<C> {
+    #[inline(always)]
+    fn emit(
         &mut self,
         catalog: &Catalog,
         time: Nanos,
@@ -112,9 +114,7 @@ impl<C: Consumer> Outlet for Emitter<C> {
             stream,
         )
     }
-}
 
-impl<C: Consumer> Emitter<C> {
     pub(crate) fn new(consumer: C) -> Self {
         Self {
             consumer,

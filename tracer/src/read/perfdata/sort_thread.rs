@@ -1,7 +1,7 @@
 //! Reads and sorts a file on a second thread, which is half the work, while events are consumed.
 
 use std::io::Read;
-use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
+use std::sync::mpsc::{SyncSender, sync_channel};
 use std::{mem, panic, thread};
 
 use super::catalog::Catalog;
@@ -9,45 +9,32 @@ use super::decoder::Decoder;
 use super::emitter::Outlet;
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, Quality, Stream};
-use crate::units::Nanos;
+use crate::read::order::Stretch;
 
 const BATCH: usize = 256 << 10;
 /// Enough batches to keep the consumer busy while the sorter reads a whole round of perf's.
 const BATCHES_AHEAD: usize = 64;
 
-/// Records end to end, each with its time, tag and length.
-#[derive(Default)]
-struct Batch {
-    entries: Vec<(Nanos, u16, u16)>,
-    bytes: Vec<u8>,
-}
-
 struct BatchSender {
-    batch: Batch,
-    full: SyncSender<Batch>,
-    empty: Receiver<Batch>,
+    batch: Vec<Stretch>,
+    /// The memory that the records of `batch` take.
+    size: usize,
+    full: SyncSender<Vec<Stretch>>,
 }
 
 impl BatchSender {
     fn send(&mut self) -> Result<()> {
-        let batch = mem::replace(&mut self.batch, self.empty.try_recv().unwrap_or_default());
-        self.full.send(batch).map_err(|_| Error::new("the events are no longer wanted"))
+        self.size = 0;
+        let sent = self.full.send(mem::take(&mut self.batch));
+        sent.map_err(|_| Error::new("the events are no longer wanted"))
     }
 }
 
 impl Outlet for BatchSender {
-    #[inline]
-    fn take(
-        &mut self,
-        _: &Catalog,
-        time: Nanos,
-        tag: u16,
-        bytes: &[u8],
-        _: &mut Stream<'_>,
-    ) -> Result<()> {
-        self.batch.entries.push((time, tag, bytes.len() as u16));
-        self.batch.bytes.extend_from_slice(bytes);
-        if self.batch.bytes.len() < BATCH { Ok(()) } else { self.send() }
+    fn take(&mut self, _: &Catalog, records: Stretch, _: &mut Stream<'_>) -> Result<()> {
+        self.size += records.size();
+        self.batch.push(records);
+        if self.size < BATCH { Ok(()) } else { self.send() }
     }
 }
 
@@ -69,21 +56,12 @@ pub(super) fn run(
     stream: &mut Stream<'_>,
 ) -> Result<()> {
     let (full, batches) = sync_channel(BATCHES_AHEAD);
-    let (used, empty) = channel();
-    let sender = BatchSender { batch: Batch::default(), full, empty };
+    let sender = BatchSender { batch: Vec::new(), size: 0, full };
     let found = thread::scope(|scope| {
         let sorter = || sort(catalog.clone(), skip, bytes, sender);
         let sorter = thread::Builder::new().spawn_scoped(scope, sorter)?;
-        for mut batch in batches {
-            let mut rest = &batch.bytes[..];
-            for (time, tag, length) in batch.entries.drain(..) {
-                let record;
-                (record, rest) = rest.split_at(length.into());
-                outlet.take(catalog, time, tag, record, stream)?;
-            }
-            batch.bytes.clear();
-            // The sorter may be done already.
-            let _ = used.send(batch);
+        for records in batches.into_iter().flatten() {
+            outlet.take(catalog, records, stream)?;
         }
         sorter.join().unwrap_or_else(|panic| panic::resume_unwind(panic))
     })?;

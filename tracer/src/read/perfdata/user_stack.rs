@@ -65,7 +65,7 @@ impl StackMemory for UserStack<'_> {
         u64_at(self.copy, usize::try_from(address.checked_sub(self.start)?).ok()?)
     }
 
-    fn is_truncated(&self) -> bool {
-        self.is_full
+    fn is_full_copy(&self) -> Option<bool> {
+        Some(self.is_full)
     }
 }

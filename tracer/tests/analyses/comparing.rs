@@ -1,0 +1,153 @@
+//! `--baseline` and `--fail-if`.
+
+use std::path::Path;
+
+use sdt_test_support::{Need, Ran, Run, Scratch, Tests, cargo_bin, test};
+use serde_json::{Value as Json, json};
+
+use crate::common::{SDT_TRACE, feed, hit, on_events, trace};
+use crate::pages::recipe;
+
+pub(crate) fn tests() -> Vec<Tests> {
+    vec![
+        test!(a_rule_trips_only_past_its_limit),
+        test!(events_and_their_report_are_the_same_baseline),
+        test!(a_change_within_its_interval_does_not_trip),
+        test!(a_rule_never_passes_on_what_it_cannot_judge),
+        test!(a_rule_or_baseline_that_makes_no_sense_is_refused),
+        test!(the_gate_recipe_passes_the_same_loop_and_fails_a_slower_one).needs(Need::Perf),
+    ]
+}
+
+const DELAY: &str = "delay -e t:a -e t:b";
+
+/// `count` spans of `kind`, spread evenly from 1 to 2 times `scale` nanoseconds.
+fn spans(count: u64, scale: u64, kind: &str) -> Vec<Json> {
+    let span = |at: u64| {
+        let start = 10 * scale * at;
+        [
+            hit(start, "a", 1, json!({ "kind": kind })),
+            hit(start + scale + scale * at / count, "b", 1, json!({})),
+        ]
+    };
+    (0..count).flat_map(span).collect()
+}
+
+fn lines(events: &[Json]) -> String {
+    events.iter().map(|event| format!("{event}\n")).collect()
+}
+
+fn against(baseline: &Path, flags: &str, events: &[Json]) -> Ran {
+    feed(trace(&format!("{DELAY} {flags} --baseline")).arg(baseline), events)
+}
+
+fn compare(old: &[Json], flags: &str, new: &[Json]) -> Ran {
+    against(&Scratch::default().write("old", lines(old)), flags, new)
+}
+
+fn a_rule_trips_only_past_its_limit() {
+    let events = spans(100, 1000, "x");
+    let rule = |rule: &str| on_events(&format!("{DELAY} --than 1900ns --fail-if {rule}"), &events);
+    rule("p99>1980ns").exits(0).says("passed: p99>1980ns");
+    rule("p99>=1980ns").exits(3).says("failed: p99>=1980ns: t:a => t:b: p99 is 1.980 us");
+    rule("calls<100").exits(0);
+    rule("calls<101").exits(3);
+    rule("than_percent>9%").exits(0);
+    rule("than_percent>8% --fail-if max>1s").exits(3).says("passed: max>1s");
+}
+
+fn events_and_their_report_are_the_same_baseline() {
+    let scratch = Scratch::default();
+    let old = spans(1000, 1000, "x");
+    let new = spans(1000, 1250, "x");
+    let report = on_events(&format!("{DELAY} --by kind --format json"), &old).exits(0).json();
+    let flags = "--by kind --format json --fail-if p99>+10% --fail-if p50>+30%";
+    let from_events = compare(&old, flags, &new).exits(3).json();
+    // As `jq` and an editor on Windows would leave it.
+    let edited = format!("\u{feff}{report:#}").replace('\n', "\r\n");
+    for text in [report.to_string(), edited] {
+        assert_eq!(
+            against(&scratch.write("report", text), flags, &new).exits(3).json(),
+            from_events
+        );
+    }
+    let row = &from_events["rows"][0];
+    assert_eq!(row["baseline"], report["rows"][0]);
+    let change = &row["change"]["p99"];
+    let [low, percent, high] = [&change["interval"][0], &change["percent"], &change["interval"][1]]
+        .map(|it| it.as_f64().unwrap());
+    assert!(24.0 < low && low < percent && percent < high && high < 26.0, "{change}");
+    assert_eq!(
+        [&from_events["rules"][0]["verdict"], &from_events["rules"][1]["verdict"]],
+        ["failed", "passed"]
+    );
+    compare(&old, "--format csv", &new).exits(0).says("baseline_p99_ns,p99_change_percent");
+}
+
+fn a_change_within_its_interval_does_not_trip() {
+    let rule = "--fail-if p50>+5%";
+    compare(&spans(20, 1000, "x"), rule, &spans(20, 1100, "x")).exits(0).says("that may be chance");
+    compare(&spans(2000, 1000, "x"), rule, &spans(2000, 1100, "x")).exits(3).says("slower");
+    compare(&spans(2000, 1100, "x"), "--fail-if p50<-100ns", &spans(2000, 1000, "x"))
+        .exits(3)
+        .says("faster");
+}
+
+fn a_rule_never_passes_on_what_it_cannot_judge() {
+    let good = spans(1000, 1000, "x");
+    let with = |key: &str| {
+        let mut events = good.clone();
+        events[0][key] = json!(true);
+        events
+    };
+    let lossy = [good.clone(), vec![json!({ "time": u32::MAX, "lost": 1 })]].concat();
+    let unpaired = [hit(1, "b", 1, json!({})), hit(2, "a", 1, json!({ "kind": "x" }))];
+    let rule = "--by kind --fail-if p99>+10%";
+    compare(&good, rule, &good).exits(0);
+    for (old, new, why) in [
+        (&good[..], &lossy[..], "this run is incomplete"),
+        (&lossy, &good, "the baseline is incomplete"),
+        (&good, &with("distorted"), "this run's times are distorted"),
+        (&with("distorted"), &good, "the baseline's times are distorted"),
+        (&good, &with("trapped"), "its times are distorted"),
+        (&good, &unpaired, "it has no spans"),
+        (&good, &spans(1000, 1000, "y"), "no row is in the baseline too"),
+        (&spans(50, 1000, "x"), &spans(50, 1200, "x"), "too few spans"),
+    ] {
+        compare(old, rule, new).exits(1).says("undecided: p99>+10%").says(why);
+    }
+    // Few spans are enough where half of them are slower than all the old ones.
+    compare(&spans(50, 1000, "x"), rule, &spans(50, 2000, "x")).exits(3);
+    on_events(&format!("{DELAY} --fail-if p99>1s"), &unpaired).exits(1).says("it has no spans");
+}
+
+fn a_rule_or_baseline_that_makes_no_sense_is_refused() {
+    let scratch = Scratch::default();
+    let events = spans(2, 1000, "x");
+    for (rule, why) in [
+        ("p99>+10%", "needs --baseline"),
+        ("blocked>1ms", "needs --states"),
+        ("p99>10%", "a change needs its sign"),
+        ("p99>5", "is not a time"),
+        ("maxx>1s", "did you mean `max`"),
+        ("p99", "in quotes"),
+    ] {
+        on_events(&format!("{DELAY} --fail-if {rule}"), &events).exits(2).says(why);
+    }
+    let counts = scratch.write("counts", on_events("count --format json", &events).stdout);
+    against(&counts, "", &events).exits(2).says("not that of a whole run of `delay`");
+    against(&scratch.write("empty", ""), "", &events).exits(2).says("in the baseline");
+    let old = scratch.write("old", lines(&events));
+    against(&old, &format!("-o {}", old.display()), &events).exits(2).says("would replace");
+}
+
+fn the_gate_recipe_passes_the_same_loop_and_fails_a_slower_one() {
+    let [baseline, same, slower] = &recipe("A CI gate")[..] else {
+        panic!("the recipe has three steps")
+    };
+    let scratch = Scratch::default();
+    std::os::unix::fs::symlink(cargo_bin("evloop-bench"), scratch.path("bench")).unwrap();
+    scratch.shell(SDT_TRACE, baseline).run().exits(0);
+    scratch.shell(SDT_TRACE, same).run().exits(0).says("passed: p50 > +10%");
+    scratch.shell(SDT_TRACE, slower).run().exits(3).says("failed: p50 > +10%");
+}
