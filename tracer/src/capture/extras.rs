@@ -14,6 +14,18 @@ pub enum Unwind {
     FramePointers,
 }
 
+/// Which hits need their stack. perf copies it only for those.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum StackScope {
+    #[default]
+    All,
+    /// All but the entries and exits of system calls.
+    NoSyscalls,
+    SyscallEntries,
+    /// Those of `ret:`.
+    Returns,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Extras {
     /// Context switches, where the back end can see them.
@@ -21,12 +33,19 @@ pub(crate) struct Extras {
     /// Signals that are delivered, and deaths by signal.
     pub(crate) signals: bool,
     pub(crate) unwind: Unwind,
+    pub(crate) stack_scope: StackScope,
     /// How many bytes of the stack perf copies for [`Unwind::Tables`].
     pub(crate) stack_copy: u32,
 }
 
 impl Default for Extras {
     fn default() -> Self {
-        Self { switches: false, signals: false, unwind: Unwind::default(), stack_copy: 32 << 10 }
+        Self {
+            switches: false,
+            signals: false,
+            unwind: Unwind::default(),
+            stack_scope: StackScope::default(),
+            stack_copy: 32 << 10,
+        }
     }
 }

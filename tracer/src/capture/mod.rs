@@ -22,8 +22,8 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 pub use crate::sys::launch::Launch;
-pub(crate) use extras::MAX_STACK_COPY;
 pub use extras::Unwind;
+pub(crate) use extras::{MAX_STACK_COPY, StackScope};
 pub(crate) use instrument::Instrument;
 pub(crate) use jump::sites::JumpSites;
 pub(crate) use registry::CHOICES as BACKEND_CHOICES;
@@ -92,6 +92,11 @@ impl Capture {
     #[must_use]
     pub fn unwind(mut self, method: Unwind) -> Self {
         self.extras.unwind = method;
+        self
+    }
+
+    pub(crate) fn stack_scope(mut self, scope: StackScope) -> Self {
+        self.extras.stack_scope = scope;
         self
     }
 

@@ -7,6 +7,7 @@ use super::source::Source;
 use super::stack::UnwindFlags;
 use super::values::{self, Alternatives};
 use crate::analysis::alloc::{Alloc, Allocator};
+use crate::capture::{Capture, StackScope};
 use crate::error::Result;
 use crate::render::alloc::{Rank, View};
 use crate::symbols::Symbolizer;
@@ -68,6 +69,10 @@ enum Format {
     Folded,
 }
 
+fn stack_scope(allocator: &Allocator) -> StackScope {
+    if allocator.allocates_at_returns() { StackScope::Returns } else { StackScope::All }
+}
+
 pub(super) fn run(args: &Args) -> Result<Outcome> {
     let steps: Vec<_> = args.events.iter().map(|step| step.0.clone()).collect();
     let allocator = match steps.is_empty() {
@@ -76,8 +81,9 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     };
     let mut out = args.output.open_for(&args.source)?;
     let mut alloc = Alloc::new(allocator.clone(), args.max_open);
-    let mut cx =
-        args.source.run_with(&allocator.specs, |live| args.unwind.apply(live, true), &mut alloc)?;
+    let adjust =
+        |capture: Capture| args.unwind.apply(capture.stack_scope(stack_scope(&allocator)), true);
+    let mut cx = args.source.run_with(&allocator.specs, adjust, &mut alloc)?;
     let report = alloc.finish(&mut cx)?;
     let mut names = Symbolizer::new(args.srcline);
     let view = View::new(&cx, &mut names, &report, args.sort);

@@ -6,7 +6,7 @@ use super::source::Source;
 use super::stack::UnwindFlags;
 use crate::analysis::locks::{By, Locks, Order};
 use crate::analysis::stacks;
-use crate::capture::Capture;
+use crate::capture::{Capture, StackScope};
 use crate::error::Result;
 use crate::render::locks as render;
 use crate::syscall::Tracker;
@@ -62,7 +62,10 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let mut out = args.output.open_for(&args.source)?;
     let width = args.source.width(&out);
     let mut locks = Locks::new(&by, args.srcline);
-    let adjust = |capture: Capture| args.unwind.apply(capture.skip_paths(), takes_stacks);
+    let adjust = |capture: Capture| {
+        args.unwind
+            .apply(capture.skip_paths().stack_scope(StackScope::SyscallEntries), takes_stacks)
+    };
     let mut cx = args.source.run_with(&Tracker::specs()?, adjust, &mut locks)?;
     let report = locks.finish(&mut cx, args.sort)?;
     if takes_stacks && !args.source.is_live() && !report.rows.is_empty() {

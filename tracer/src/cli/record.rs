@@ -12,7 +12,7 @@ use super::stack::UnwindFlags;
 use super::values::{self, Alternatives};
 use crate::analysis::alloc::Allocator;
 use crate::analysis::states;
-use crate::capture::{Capture, Instrument};
+use crate::capture::{Capture, Instrument, StackScope};
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, SYS_ENTER, SYS_EXIT, Sink};
 use crate::spec::{Selector, Spec};
@@ -74,10 +74,11 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let selector = Selector::new(if args.source.is_live() { specs.clone() } else { Vec::new() });
     let mut counter = Counter { selector, needs_switches: args.states, hits: 0 };
     let mut sink = Saving::new(&args.output, &mut counter);
+    let scope = if args.stack { StackScope::All } else { StackScope::Returns };
     let adjust = |capture: Capture| {
         let capture =
             capture.instrument(args.instrument).switches(args.states).signals(args.syscalls);
-        args.unwind.apply(capture, takes_stacks)
+        args.unwind.apply(capture.stack_scope(scope), takes_stacks)
     };
     let cx = args.source.run_with(&specs, adjust, &mut sink)?;
     sink.finish(&cx)?;

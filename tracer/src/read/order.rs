@@ -81,6 +81,7 @@ struct Run {
     /// The time of its first entry, then the run's number, which keeps equal times in order.
     rank: (Nanos, u64),
     /// The runs of a block share this `Rc`, so the last of them can tell that the block is done.
+    #[allow(clippy::redundant_allocation)]
     block: Rc<Arc<Block>>,
     entries: Range<usize>,
 }

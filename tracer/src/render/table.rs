@@ -192,6 +192,14 @@ pub(super) struct TextColumn {
     can_be_heading: bool,
 }
 
+impl TextColumn {
+    /// Whether its one value can stand above the table in its place.
+    pub(super) fn is_heading(&self) -> bool {
+        let values = &self.cells[1..];
+        self.can_be_heading && !values.is_empty() && values.iter().all(|it| *it == values[0])
+    }
+}
+
 impl Table {
     pub(crate) fn new(columns: impl IntoIterator<Item = Column>) -> Self {
         Self { columns: columns.into_iter().collect(), rows: Vec::new(), footnotes: Vec::new() }
@@ -337,11 +345,7 @@ fn fit_columns(
     columns: &mut Vec<TextColumn>,
     room: usize,
 ) -> io::Result<Vec<String>> {
-    let is_heading = |column: &mut TextColumn| {
-        let values = &column.cells[1..];
-        column.can_be_heading && !values.is_empty() && values.iter().all(|it| *it == values[0])
-    };
-    for heading in columns.extract_if(.., is_heading) {
+    for heading in columns.extract_if(.., |column| column.is_heading()) {
         writeln!(out, "{}", fit::shorten(&heading.cells[1], room))?;
     }
     let demands: Vec<Demand> = columns.iter().map(|column| column.demand).collect();

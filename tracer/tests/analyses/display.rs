@@ -62,7 +62,7 @@ fn a_browser_shows_traced_text_as_text() {
         ran: document.title == 'ran',
         elements: document.querySelectorAll('script, img, [src], [href]').length,
         headings: [...document.querySelectorAll('h2')].map(it => it.innerText),
-        comm: [...document.querySelectorAll('td')[2].innerText].map(it => it.charCodeAt(0)),
+        comm: [...document.querySelectorAll('td')[1].innerText].map(it => it.charCodeAt(0)),
     })</script>";
     File::options().append(true).open(&page).unwrap().write_all(probe.as_bytes()).unwrap();
     let mut browser = Command::new("chromium");

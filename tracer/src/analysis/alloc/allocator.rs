@@ -3,7 +3,7 @@
 use crate::elf::MID_MEMALIGN;
 use crate::error::{Error, Result};
 use crate::pairing::Key;
-use crate::spec::{Binding, Spec, Subject};
+use crate::spec::{Binding, Class, Spec, Subject};
 
 /// What an event does in an allocator.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -105,6 +105,16 @@ impl Allocator {
     /// Whether a key of 0 is no block at all, as with functions that deal in pointers.
     pub(super) fn has_null(&self) -> bool {
         self.parts.contains(&Part::Grant)
+    }
+
+    /// Whether only the hits of `ret:` give blocks, and so only their stacks are used.
+    pub(crate) fn allocates_at_returns(&self) -> bool {
+        let gives_blocks =
+            |part: &Part| matches!(part, Part::Allocate | Part::Grant | Part::Status);
+        self.specs
+            .iter()
+            .zip(&self.parts)
+            .all(|(spec, part)| spec.class == Class::Return || !gives_blocks(part))
     }
 
     pub(super) fn is_per_process(&self) -> bool {

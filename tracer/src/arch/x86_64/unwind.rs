@@ -11,6 +11,9 @@ use gimli::{
 
 use super::registers::Registers;
 
+/// Asks perf for the registers that a walk needs, and for those that give a system call's ABI.
+pub(crate) const PERF_REGISTERS: &str = "--user-regs=cx,bp,sp,ip";
+
 pub(crate) type Slice<'a> = EndianSlice<'a, LittleEndian>;
 /// Reads a word of the stack.
 pub(crate) type ReadWord<'a> = dyn FnMut(u64) -> Option<u64> + 'a;

@@ -37,10 +37,15 @@ enum Naming {
 }
 
 impl Naming {
-    fn of(self, Tracepoint { name, format }: &Tracepoint) -> String {
-        match self {
-            Self::ById => format!("tracepoint/config={},name='{name}'/", format.id),
-            Self::ByName => name.clone(),
+    /// `terms` are further settings for this event alone.
+    fn of(self, Tracepoint { name, format }: &Tracepoint, terms: Option<String>) -> String {
+        match (self, terms) {
+            (Self::ById, None) => format!("tracepoint/config={},name='{name}'/", format.id),
+            (Self::ById, Some(terms)) => {
+                format!("tracepoint/config={},name='{name}',{terms}/", format.id)
+            }
+            (Self::ByName, None) => name.clone(),
+            (Self::ByName, Some(terms)) => format!("{name}/{terms}/"),
         }
     }
 }
@@ -81,6 +86,7 @@ pub(super) fn arm(
     target: &Target,
     events: &[&Tracepoint],
     flags: &[String],
+    terms: impl Fn(&Tracepoint) -> Option<String>,
     has_uprobes: bool,
 ) -> Result<Armed> {
     // Ask the kernel: where it refuses that event, a newer perf drops `inherit` without a word.
@@ -101,7 +107,7 @@ pub(super) fn arm(
         }
         let pids: Vec<String> = family.iter().map(u32::to_string).collect();
         let flags = [flags, &["-p".to_owned(), pids.join(",")]].concat();
-        let names = events.iter().map(|event| naming.of(event));
+        let names = events.iter().map(|event| naming.of(event, terms(event)));
         let names: Vec<String> = [tracker.to_owned()].into_iter().chain(names).collect();
         let mut perf = Perf::start(&names, &flags)?;
         let answer = first_answer(&mut perf)?;
@@ -189,7 +195,8 @@ pub(super) fn trial() -> Result<()> {
         .map_err(|error| tracefs::lack("open perf events", &error))?;
     buffer::capacity(None, false)?;
     let event = tracefs.tracepoint(&group.qualify("trial"))?;
-    let parse = |naming: Naming| Perf::start(&[naming.of(&event)], &["--dry-run".into()])?.finish();
+    let parse =
+        |naming: Naming| Perf::start(&[naming.of(&event, None)], &["--dry-run".into()])?.finish();
     if parse(Naming::ById)?.is_ok() {
         return Ok(());
     }

@@ -234,17 +234,13 @@ impl PerfSession<'_> {
         // Each field of a sample costs the target time. But without its period, a tracepoint that
         // counts, as `sched_stat_runtime` does nanoseconds, would give a sample for each unit.
         let mut flags = vec!["--sample-cpu", if may_count { "--period" } else { "--no-period" }];
+        flags.extend(stacks::flags(self.plan));
         flags.extend(self.plan.extras.switches.then_some("--switch-events"));
-        // A copy of the stack comes with every register.
+        // The flags for a copy of the stack ask for these registers too.
         let needs_registers = self.has_syscall_entries() && !stacks::are_copied(self.plan);
         flags.extend(needs_registers.then_some(arch::syscall::PERF_REGISTERS));
         let pages = format!("-m{}", self.capacity / page_size());
-        let flags: Vec<String> = flags
-            .into_iter()
-            .map(str::to_owned)
-            .chain([pages])
-            .chain(stacks::flags(self.plan))
-            .collect();
-        arm::arm(target, events, &flags, has_uprobes)
+        let flags: Vec<String> = flags.into_iter().map(str::to_owned).chain([pages]).collect();
+        arm::arm(target, events, &flags, |event| stacks::terms(self.plan, event), has_uprobes)
     }
 }

@@ -1,8 +1,10 @@
 //! What `perf record` needs to take call stacks.
 
-use crate::capture::extras::Unwind;
+use super::tracefs::Tracepoint;
+use crate::arch;
+use crate::capture::extras::{StackScope, Unwind};
 use crate::capture::plan::Plan;
-use crate::event::Quality;
+use crate::event::{Quality, SYS_ENTER};
 
 pub(super) fn by_frame_pointers(plan: &Plan) -> bool {
     plan.stack && plan.extras.unwind == Unwind::FramePointers
@@ -13,13 +15,28 @@ pub(super) fn are_copied(plan: &Plan) -> bool {
     plan.stack && plan.extras.unwind == Unwind::Tables
 }
 
-pub(super) fn flags(plan: &Plan) -> Vec<String> {
-    let method = match plan.extras.unwind {
-        _ if !plan.stack => return Vec::new(),
-        Unwind::Tables => format!("dwarf,{}", plan.extras.stack_copy),
-        Unwind::FramePointers => "fp".to_owned(),
+pub(super) fn flags(plan: &Plan) -> &'static [&'static str] {
+    match plan.extras.unwind {
+        _ if !plan.stack => &[],
+        Unwind::Tables => &[arch::unwind::PERF_REGISTERS, "--user-callchains"],
+        Unwind::FramePointers => &["--call-graph=fp", "--user-callchains"],
+    }
+}
+
+/// The terms that make the samples of `event` hold a copy of the stack, if they are to.
+pub(super) fn terms(plan: &Plan, event: &Tracepoint) -> Option<String> {
+    let name = format!("tp:{}", event.name);
+    // The other kernel events only add paths and signals, and make no hits.
+    let gives_hits =
+        event.format.is_probe || plan.tracepoints.iter().any(|spec| spec.matches(&name));
+    let is_in_scope = match plan.extras.stack_scope {
+        StackScope::All => true,
+        StackScope::NoSyscalls => !event.is_raw_call(),
+        StackScope::SyscallEntries => name == SYS_ENTER,
+        StackScope::Returns => event.format.is_return_probe,
     };
-    vec![format!("--call-graph={method}"), "--user-callchains".to_owned()]
+    (are_copied(plan) && gives_hits && is_in_scope)
+        .then(|| format!("call-graph=dwarf,stack-size={}", plan.extras.stack_copy))
 }
 
 /// After the run: names the copies as the likely cause of any loss.

@@ -17,11 +17,12 @@ use crate::analysis::compare::Baseline;
 use crate::analysis::delay::Options;
 use crate::analysis::gate::{Judgement, Verdict};
 use crate::analysis::stacks;
-use crate::capture::Capture;
+use crate::capture::{Capture, StackScope};
 use crate::error::Result;
-use crate::event::Context;
+use crate::event::{Context, SYS_ENTER, SYS_EXIT};
 use crate::render::delay::{Comparison, View};
 use crate::render::heatmap;
+use crate::spec::Spec;
 use crate::syscall::Tracker;
 use args::Format;
 use printer::Printer;
@@ -80,7 +81,11 @@ fn feed(args: &Args, options: &Options, printer: &mut Printer<'_>) -> Result<Con
     if let Some(warning) = options.steps.scheduler_warning().filter(|_| args.source.is_live()) {
         exit::warn(format_args!("sdt-trace: warning: {warning}"));
     }
+    let is_syscall = |spec: &Spec| spec.matches(SYS_ENTER) || spec.matches(SYS_EXIT);
+    let times_syscalls = options.steps.steps.iter().flatten().any(is_syscall);
+    let scope = if times_syscalls { StackScope::All } else { StackScope::NoSyscalls };
     let adjust = |capture: Capture| {
+        let capture = capture.stack_scope(scope);
         let capture = if shows_syscalls { capture } else { capture.skip_paths() };
         args.unwind.apply(capture.switches(args.states || args.breakdown), args.takes_stacks())
     };

@@ -93,8 +93,10 @@ pub(crate) struct Attr {
     pub(super) defers_stacks: bool,
     /// Whether context switches were recorded with it.
     pub(super) has_switches: bool,
-    /// Which user registers a sample has before its copy of the stack; `None` without such a copy.
-    pub(super) stack_registers: Option<u64>,
+    /// Which user registers follow the tracepoint's bytes, if any do.
+    pub(super) user_registers: Option<u64>,
+    /// Whether a copy of the stack follows those.
+    pub(super) has_stack_copy: bool,
     sample_type: u64,
     read_format: u64,
     pub(super) sample: Words,
@@ -120,15 +122,16 @@ impl Attr {
         let read_format = bytes.u64()?;
         let flags = bytes.u64()?;
         // Branches would come before the registers, in a form that varies.
-        let has_copy =
-            sample_type & (BRANCH_STACK | REGS_USER | STACK_USER) == REGS_USER | STACK_USER;
+        let user_registers =
+            registers.filter(|_| sample_type & (BRANCH_STACK | REGS_USER) == REGS_USER);
         Some(Self {
             class,
             config,
             is_sampled: flags & FREQUENCY != 0 || period > 1,
             defers_stacks: flags & DEFER_CALLCHAIN != 0,
             has_switches: flags & CONTEXT_SWITCH != 0,
-            stack_registers: registers.filter(|_| has_copy),
+            user_registers,
+            has_stack_copy: user_registers.is_some() && sample_type & STACK_USER != 0,
             sample_type,
             read_format,
             sample: Words::new(&SAMPLE, sample_type),

@@ -143,7 +143,7 @@ impl<O: Outlet> Sorter<O> {
 
     fn has_room_for_stacks(&self) -> bool {
         self.order.size() < SORT_WINDOW_WITH_STACKS
-            && self.catalog.attrs.iter().any(|attr| attr.stack_registers.is_some())
+            && self.catalog.attrs.iter().any(|attr| attr.has_stack_copy)
     }
 
     fn push_gap(&mut self, count: u64, start: Nanos, until: Nanos) {

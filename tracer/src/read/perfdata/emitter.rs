@@ -6,6 +6,7 @@ use super::record::{self, Record};
 use super::task;
 use super::task::MapDetails;
 use super::user_stack::UserStack;
+use crate::arch::syscall::PERF_REGISTER_MASK;
 use crate::error::Result;
 use crate::event::{Event, Stream, What};
 use crate::read::order::Stretch;
@@ -62,7 +63,7 @@ pub(crate) struct Emitter<C> {
     /// Records that made no sense, and were left out.
     unusable: u64,
     unwinder: Unwinder,
-    /// Stands for the end of a sample that has a copy of the stack.
+    /// Stands for the end of a sample that has more registers, or a copy of the stack.
     registers: Vec<u8>,
 }
 
@@ -98,14 +99,19 @@ impl<C: Consumer> Emitter<C> {
             self.unusable += 1;
             return Ok(());
         };
-        if let Some(mask) = attr.stack_registers {
-            if self.unwind(catalog, mask, rest, stream).is_none() {
+        if !self.event.stack.is_empty() && !attr.has_stack_copy {
+            self.unwinder.check(stream, &mut self.event);
+        }
+        if let Some(mask) = attr.user_registers.filter(|&mask| mask != PERF_REGISTER_MASK) {
+            let Some(mut stack) = UserStack::parse(mask, attr.has_stack_copy, rest) else {
                 self.unusable += 1;
                 return Ok(());
+            };
+            if attr.has_stack_copy {
+                self.unwind(catalog, &mut stack, stream);
             }
+            stack.write_syscall_registers(&mut self.registers);
             rest = &self.registers;
-        } else if !self.event.stack.is_empty() {
-            self.unwinder.check(stream, &mut self.event);
         }
         self.consumer.sample(
             catalog,
@@ -141,29 +147,20 @@ impl<C: Consumer> Emitter<C> {
         self.consumer
     }
 
-    /// Adds the user stack from the copy in `bytes`. `None` if they are damaged.
+    /// Adds the user frames to the event's stack.
     #[inline(never)]
-    fn unwind(
-        &mut self,
-        catalog: &Catalog,
-        mask: u64,
-        bytes: &[u8],
-        stream: &mut Stream<'_>,
-    ) -> Option<()> {
-        let mut stack = UserStack::parse(mask, bytes)?;
-        stack.write_syscall_registers(&mut self.registers);
+    fn unwind(&mut self, catalog: &Catalog, stack: &mut UserStack<'_>, stream: &mut Stream<'_>) {
         // A sample may have the user frames by frame pointers too.
         self.event.stack.retain(|&address| crate::symbols::is_kernel(address));
         match stack.frame().filter(|_| catalog.foreign_arch.is_none()) {
             Some(frame) if stack.is_64_bit() => {
-                self.unwinder.walk(stream, &mut self.event, frame, &mut stack)
+                self.unwinder.walk(stream, &mut self.event, frame, stack)
             }
             frame => {
                 self.event.stack.extend(frame.map(|frame| Address(frame.pc)));
                 self.unwinder.give_up(stream, &mut self.event);
             }
         }
-        Some(())
     }
 
     #[inline(never)]

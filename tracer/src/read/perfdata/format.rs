@@ -71,6 +71,9 @@ pub(crate) struct Format {
     pub(crate) id: u64,
     /// Without the fields that the kernel adds to every tracepoint or probe.
     pub(crate) columns: Vec<Column>,
+    /// Whether it is a uprobe or a kprobe, and whether one on a return.
+    pub(crate) is_probe: bool,
+    pub(crate) is_return_probe: bool,
 }
 
 impl Format {
@@ -83,7 +86,13 @@ impl Format {
                 return None;
             }
         }
-        Some(Self { name: entry("name:")?.to_owned(), id: entry("ID:")?.parse().ok()?, columns })
+        Some(Self {
+            name: entry("name:")?.to_owned(),
+            id: entry("ID:")?.parse().ok()?,
+            columns,
+            is_probe: text.contains(" __probe_"),
+            is_return_probe: text.contains(" __probe_ret_ip;"),
+        })
     }
 
     pub(crate) fn fields(&self) -> Vec<Field> {

@@ -22,12 +22,12 @@ pub(super) struct UserStack<'a> {
 
 impl<'a> UserStack<'a> {
     /// `bytes` are those that follow the tracepoint's own.
-    pub(super) fn parse(mask: u64, bytes: &'a [u8]) -> Option<Self> {
+    pub(super) fn parse(mask: u64, has_copy: bool, bytes: &'a [u8]) -> Option<Self> {
         let mut bytes = Bytes(bytes);
         let abi = bytes.u64()?;
         let words = if abi == ABI_NONE { 0 } else { mask.count_ones() };
         let registers = bytes.take(8 * u64::from(words))?;
-        let room = bytes.sized()?;
+        let room = if has_copy { bytes.sized()? } else { &[] };
         let length = if room.is_empty() { 0 } else { bytes.u64()? };
         let copy = Bytes(room).take(length)?;
         let mut stack =

@@ -30,7 +30,10 @@ pub(super) fn paragraph(out: &mut dyn Write, class: &str, text: &str) -> io::Res
 }
 
 pub(super) fn table(out: &mut dyn Write, table: &Table) -> io::Result<()> {
-    let columns = table.text_columns();
+    let mut columns = table.text_columns();
+    for heading in columns.extract_if(.., |column| column.is_heading()) {
+        writeln!(out, "<h3>{}</h3>", escape(&heading.cells[1]))?;
+    }
     writeln!(out, r#"<div class="scroll"><table><thead>"#)?;
     row(out, &columns, 0, "th")?;
     writeln!(out, "</thead><tbody>")?;
