@@ -1,5 +1,7 @@
 //! Compiles the preload libraries, which the command carries because `cargo install` installs
 //! no shared library. They have no dependencies, so `rustc` alone builds them.
+//!
+//! It also sets `cfg(traceable)`, for a processor on which the back ends work.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -11,11 +13,18 @@ fn variable(name: &str) -> String {
 
 fn main() {
     println!("cargo::rerun-if-changed=preload");
-    println!("cargo::rustc-check-cfg=cfg(standalone, verbose)");
+    println!("cargo::rustc-check-cfg=cfg(standalone, traceable, verbose)");
     let target = variable("TARGET");
+    let is_traceable = ["x86_64", "aarch64"].contains(&&*variable("CARGO_CFG_TARGET_ARCH"))
+        && variable("CARGO_CFG_TARGET_POINTER_WIDTH") == "64"
+        && variable("CARGO_CFG_TARGET_ENDIAN") == "little";
+    if is_traceable {
+        println!("cargo::rustc-cfg=traceable");
+    }
+    let has_hooks = is_traceable && target.ends_with("-linux-gnu");
     let builds = ["fast", "verbose"].map(|mode| {
         let library = PathBuf::from(variable("OUT_DIR")).join(format!("{mode}.so"));
-        if target != "x86_64-unknown-linux-gnu" || env::var_os("CARGO_FEATURE_CLI").is_none() {
+        if !has_hooks || env::var_os("CARGO_FEATURE_CLI").is_none() {
             // An empty library makes `--instrument` say that it is not available. Only the
             // command has that flag.
             fs::write(library, []).expect("cannot write in OUT_DIR");

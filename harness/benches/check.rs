@@ -4,10 +4,10 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use sdt_test_support::debian::{LIBJVM};
 use sdt_test_support::bench::{self, Row, Unit, medians, seconds};
 use sdt_test_support::{Need, Run, Scratch};
 
-const JVM: &str = "/usr/lib/jvm/java-17-openjdk-amd64/lib/server/libjvm.so";
 
 fn sdt_check(subcommand: &str, file: impl AsRef<Path>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_sdt-check"));
@@ -59,9 +59,9 @@ fn main() {
     let scratch = Scratch::default();
     bench::run("scaling-ptrace", &[Need::SdtHeader], || scaling(&scratch, "ptrace"));
     bench::run("scaling-perf", &[Need::SdtHeader, Need::Perf], || scaling(&scratch, "perf"));
-    bench::run("check-static", &[Need::File(JVM), Need::Program("readelf")], || {
-        let contract = scratch.write("jvm.toml", sdt_check("init", JVM).run().exits(0).stdout);
-        let mut readelf = || seconds(Command::new("readelf").args(["-n", JVM]));
+    bench::run("check-static", &[Need::File(LIBJVM), Need::Program("readelf")], || {
+        let contract = scratch.write("jvm.toml", sdt_check("init", LIBJVM).run().exits(0).stdout);
+        let mut readelf = || seconds(Command::new("readelf").args(["-n", LIBJVM]));
         let [ours, peer] =
             medians(21, [&mut || seconds(sdt_check("run", &contract)), &mut readelf]);
         // Twice the peer, or 20 ms, whichever is more.

@@ -3,11 +3,10 @@
 mod common;
 
 use common::{Lttng, command, unprivileged};
+use sdt_test_support::debian::{JAVA_HOME, LIBJVM};
 use sdt_test_support::bench::{self, Row, Unit, medians, seconds};
 use sdt_test_support::{Need, Ran, Run, Scratch, fixture, with_tracefs};
 
-const JAVA_HOME: &str = "/usr/lib/jvm/java-17-openjdk-amd64";
-const LIBJVM: &str = "/usr/lib/jvm/java-17-openjdk-amd64/lib/server/libjvm.so";
 const POSTGRES: &str = "/usr/lib/postgresql/15/bin/postgres";
 const EVENTS: &str = "hits:begin,hits:end,hits:text(id,text:str)";
 const HITS: u32 = 1_000_000;

@@ -132,8 +132,14 @@ pub(crate) struct Slot {
     pub(crate) tail: CachePadded<AtomicU32>,
 }
 
-#[repr(C, align(4096))]
+/// As aligned as the largest page that a kernel can have.
+#[cfg_attr(target_arch = "x86_64", repr(C, align(4096)))]
+#[cfg_attr(target_arch = "aarch64", repr(C, align(65536)))]
+pub(crate) struct PageAligned;
+
+#[repr(C)]
 pub(crate) struct Arena {
+    _page: [PageAligned; 0],
     pub(crate) tracer: RobustMutex,
     /// The size of each ring, a power of two.
     pub(crate) ring_words: AtomicU32,
@@ -159,6 +165,7 @@ pub(crate) struct Arena {
 impl Arena {
     /// Where a ring starts, in bytes. That of ring [`SLOTS`] is the size of the whole.
     pub(crate) fn ring_offset(ring_words: u32, index: usize) -> usize {
-        size_of::<Self>() + index * (ring_words as usize + MAX_RECORD) * size_of::<u64>()
+        let ring = (ring_words as usize + MAX_RECORD) * size_of::<u64>();
+        size_of::<Self>() + index * ring.next_multiple_of(align_of::<PageAligned>())
     }
 }

@@ -6,7 +6,7 @@
 //! A hook may run anywhere: before constructors, inside `malloc`, in a signal handler that
 //! interrupted another hook. So nothing here allocates, waits for a lock or touches `errno`.
 
-#![cfg(all(target_arch = "x86_64", target_os = "linux"))]
+#![cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), target_os = "linux"))]
 #![cfg_attr(standalone, no_std)]
 
 mod arch;

@@ -4,7 +4,7 @@
 
 use core::cell::{Cell, UnsafeCell};
 
-use crate::arch::PAGE_SIZE;
+use crate::arch::MIN_PAGE_SIZE;
 use crate::layout::{MAX_RECORD, tag};
 use crate::ring::Ring;
 use crate::sys::File;
@@ -21,7 +21,7 @@ pub(crate) struct Maps {
     known: [Cell<(usize, usize)>; REMEMBERED],
     /// Buffers, which a small signal stack would have no room for.
     line: UnsafeCell<[u64; MAX_RECORD - 1]>,
-    chunk: UnsafeCell<[u8; PAGE_SIZE]>,
+    chunk: UnsafeCell<[u8; MIN_PAGE_SIZE]>,
 }
 
 fn holds((start, length): (usize, usize), address: usize) -> bool {
@@ -55,7 +55,7 @@ impl Maps {
         // SAFETY: nothing else runs in this thread.
         let (line, chunk) = unsafe { (&mut *self.line.get(), &mut *self.chunk.get()) };
         // With no mapping the tracer shows an address, and asking at every call would not help.
-        let mut range = (address / PAGE_SIZE * PAGE_SIZE, PAGE_SIZE);
+        let mut range = (address / MIN_PAGE_SIZE * MIN_PAGE_SIZE, MIN_PAGE_SIZE);
         if let Some((found, words)) = find(address, line, chunk) {
             ring.push(tag::MAP, line.get(..words)?)?;
             range = found;

@@ -5,12 +5,13 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
-use crate::layout::{Arena, PATH_PLACEHOLDER, SLOTS};
+use crate::layout::{Arena, PATH_PLACEHOLDER, PageAligned, SLOTS};
 use crate::sys::{self, File};
 
 /// The kernel zeroes this in a forked child, which also catches forks that bypass the C library.
-#[repr(C, align(4096))]
+#[repr(C)]
 pub(crate) struct Process {
+    _page: [PageAligned; 0],
     /// It changes at each fork and each `dlclose`, and never to a value that it had before.
     pub(crate) stamp: AtomicU64,
     /// A serial number in the high half, and the pid in the low.
@@ -21,6 +22,7 @@ pub(crate) struct Process {
 }
 
 pub(crate) static PROCESS: Process = Process {
+    _page: [],
     stamp: AtomicU64::new(0),
     identity: AtomicU64::new(0),
     unloading: AtomicU32::new(0),

@@ -7,7 +7,7 @@ use core::cell::Cell;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::arch::{PAGE_SIZE, SIGRETURN_CODE};
+use crate::arch::{ADDRESS_MASK, MIN_PAGE_SIZE, SIGRETURN_CODE};
 use crate::sys;
 
 /// More frames than an 8 MiB stack holds. Deeper ones overwrite the outermost, whose exits become
@@ -45,20 +45,20 @@ impl Frame {
         // SAFETY: the first page above the stack pointer belongs to the stack or to its thread.
         // Each further page is probed before it is read.
         let holds =
-            |&words: &usize| unsafe { (at(words) as *const usize).read_volatile() } == call.site;
+            |&words: &usize| unsafe { (at(words) as *const usize).read_volatile() } & ADDRESS_MASK == call.site;
         // Code that calls the hooks by hand may give no call site.
         let words = (0..NEAR).find(|words| call.site == 0 || holds(words)).unwrap_or_else(|| {
             let found = &FOUND[call.pc % FOUND.len()];
             let key = (call.pc as u64 / 1024) << 26;
             let known = (found.load(Relaxed) ^ key) as usize;
             // Past a function's start, `alloca` may have given the frame another size this time.
-            let is_safe = || known * WORD < PAGE_SIZE || sys::is_readable(at(known));
+            let is_safe = || known * WORD < MIN_PAGE_SIZE || sys::is_readable(at(known));
             if known < 1 << 26 && call.is_at_start() && is_safe() && holds(&known) {
                 return known;
             }
             // A wrong call site, from a hook called by hand, is not on the stack at all.
             let is_on_stack =
-                |&words: &usize| at(words) % PAGE_SIZE != 0 || sys::is_readable(at(words));
+                |&words: &usize| at(words) % MIN_PAGE_SIZE != 0 || sys::is_readable(at(words));
             let words = (NEAR..1 << 26).take_while(is_on_stack).find(holds).unwrap_or(0);
             found.store(key | (words as u64 % (1 << 26)), Relaxed);
             words
@@ -241,14 +241,15 @@ mod tests {
 
     #[test]
     fn the_search_for_a_return_address_stops_at_the_end_of_the_stack() {
-        let start = sys::map_private(3 * PAGE_SIZE).unwrap();
+        const PAGE: usize = align_of::<crate::layout::PageAligned>();
+        let start = sys::map_private(3 * PAGE).unwrap();
         let call = Call { function: 0x1000, site: 0x1234, sp: start, pc: 0x1008 };
         // SAFETY: the memory is this test's own.
         unsafe {
-            sys::unmap(start + 2 * PAGE_SIZE, PAGE_SIZE);
+            sys::unmap(start + 2 * PAGE, PAGE);
             assert_eq!(Frame::of(call).top, start);
-            *((start + PAGE_SIZE + 8) as *mut usize) = call.site;
-            assert_eq!(Frame::of(call).top, start + PAGE_SIZE + 8);
+            *((start + PAGE + 8) as *mut usize) = call.site;
+            assert_eq!(Frame::of(call).top, start + PAGE + 8);
         }
     }
 }

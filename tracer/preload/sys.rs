@@ -10,6 +10,7 @@ pub(crate) const PROT_READ_WRITE: usize = 3;
 pub(crate) const MADV_DONTDUMP: usize = 16;
 pub(crate) const MADV_WIPEONFORK: usize = 18;
 const MAP_NORESERVE: usize = 0x4000;
+const AT_FDCWD: usize = -100_isize as usize;
 
 /// # Safety
 /// The arguments must suit the call.
@@ -24,8 +25,9 @@ impl File {
     pub(crate) fn open(path: &CStr, writable: bool) -> Option<Self> {
         const O_CLOEXEC: usize = 0x8_0000;
         let access = if writable { 2 } else { 0 };
-        // SAFETY: `open`, with a C string.
-        unsafe { call(nr::OPEN, [path.as_ptr() as usize, access | O_CLOEXEC]) }.map(Self)
+        // SAFETY: `openat`, with a C string.
+        unsafe { call(nr::OPENAT, [AT_FDCWD, path.as_ptr() as usize, access | O_CLOEXEC]) }
+            .map(Self)
     }
 
     pub(crate) fn read(&self, buffer: &mut [u8]) -> Option<usize> {
@@ -76,8 +78,8 @@ pub(crate) unsafe fn advise(address: usize, bytes: usize, advice: usize) -> Opti
 /// Whether the real user may open `path`. Unlike `open`, this ignores capabilities that `exec` drops.
 pub(crate) fn is_accessible(path: &CStr) -> bool {
     const R_OK: usize = 4;
-    // SAFETY: `access`, with a C string.
-    unsafe { call(nr::ACCESS, [path.as_ptr() as usize, R_OK]) }.is_some()
+    // SAFETY: `faccessat`, with a C string.
+    unsafe { call(nr::FACCESSAT, [AT_FDCWD, path.as_ptr() as usize, R_OK]) }.is_some()
 }
 
 /// The definition of `name` that ours hides; null if there is none.

@@ -20,6 +20,18 @@ pub(crate) struct Memory {
     pub(crate) stack: Stack,
 }
 
+// Stable Rust has no thread-local storage without `std`, whose form of it may allocate.
+core::arch::global_asm!(
+    ".pushsection .tbss, \"awT\", @nobits",
+    ".balign {align}",
+    ".globl sdt_thread",
+    ".hidden sdt_thread",
+    "sdt_thread: .zero {size}",
+    ".popsection",
+    align = const align_of::<Thread>(),
+    size = const size_of::<Thread>(),
+);
+
 /// All zeroes is a thread that has run no hook.
 #[repr(C)]
 pub(crate) struct Thread {

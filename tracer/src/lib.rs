@@ -19,7 +19,8 @@
 
 #![deny(unsafe_code)]
 // Some methods of the library's types serve only the commands.
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+// And some serve only the back ends.
+#![cfg_attr(not(all(feature = "cli", traceable)), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "cli")]
 mod analysis;

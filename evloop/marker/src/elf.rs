@@ -1,4 +1,4 @@
-//! The assembly behind a marker on x86-64 Linux.
+//! The assembly behind a marker on Linux. The processor's own part is in `x86_64.rs` or `aarch64.rs`.
 
 /// Emits one site and its version 3 `stapsdt` note.
 #[doc(hidden)]
@@ -26,14 +26,13 @@ macro_rules! __site {
                 // SAFETY: the only instructions are nops; the rest is data in other sections.
                 // `readonly`, not `nomem`, because a tracer may follow a pointer argument.
                 unsafe {
-                    ::core::arch::asm!(
+                    $crate::__asm!(
+                        [readonly, nostack, preserves_flags]
                         // A relocation that changes nothing but differs at each site, so that no
                         // linker folds two functions whose only difference is their markers.
-                        ".reloc ., R_X86_64_NONE, 995f",
-                        // Every tracer can arm the 1-byte nop. Newer kernels turn a probe on the
-                        // 10-byte nop into a call, which is cheaper than a trap.
-                        "990: nop",
-                        ".byte 0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0",
+                        ::core::concat!(".reloc ., ", $crate::__target!(no_relocation), ", 995f"),
+                        "990:",
+                        $crate::__target!(nops),
                         // Retained (R), or lld may drop the function and keep a note to nowhere.
                         // Apart (unique) from other crates' notes, whose flags would clash.
                         ".pushsection .note.stapsdt, \"R\", @note, unique, 0x534454",
@@ -49,7 +48,7 @@ macro_rules! __site {
                             ".if {}",
                             ::core::concat!(".ascii \"", $gap, "{}\""),
                             ".fill {}, 1, 'f'",
-                            ".ascii \"@{:r}\"",
+                            ::core::concat!(".ascii \"@", $crate::__target!(register), "\""),
                             ".endif",
                         )*
                         ".byte 0",
@@ -67,8 +66,9 @@ macro_rules! __site {
                         ".pushsection .stapsdt.base, \"axGR\", @progbits, .stapsdt.base, comdat",
                         ".weak _.stapsdt.base",
                         ".hidden _.stapsdt.base",
-                        "_.stapsdt.base: .byte 0xcc",
-                        ".size _.stapsdt.base, 1",
+                        "_.stapsdt.base:",
+                        $crate::__target!(trap),
+                        ".size _.stapsdt.base, . - _.stapsdt.base",
                         ".popsection",
                         ".endif",
                         $crate::__define_semaphore!($form $provider $name),
@@ -78,7 +78,6 @@ macro_rules! __site {
                             const $crate::NoteType::at(&$types, $index).is_float as u8,
                             in(reg) registers.words[$index],
                         )*
-                        options(att_syntax, readonly, nostack, preserves_flags),
                     )
                 }
             }
@@ -131,7 +130,7 @@ macro_rules! __define_semaphore {
             // the copy that nobody reads. This anchor starts `.probes` on a page of its own.
             ".ifndef _.stapsdt.probes\n",
             ".pushsection .probes, \"awGR\", @progbits, _.stapsdt.probes, comdat\n",
-            ".balign 4096\n",
+            ".balign ", $crate::__target!(max_page_size), "\n",
             ".weak _.stapsdt.probes\n",
             ".hidden _.stapsdt.probes\n",
             "_.stapsdt.probes: .2byte 0\n",
@@ -154,15 +153,15 @@ macro_rules! __define_semaphore {
 #[macro_export]
 macro_rules! __is_traced {
     ($provider:ident $name:ident) => {{
-        let tracers: u32;
+        let tracers: u64;
         // SAFETY: reads two bytes that the same block defines. It is not `pure`, so the load is
         // repeated each time and sees a tracer that attaches later.
         unsafe {
-            ::core::arch::asm!(
+            $crate::__asm!(
+                [nomem, nostack, preserves_flags]
                 $crate::__define_semaphore!(lazy $provider $name),
-                ::core::concat!("movzwl ", $crate::__semaphore!(lazy $provider $name), "(%rip), {:e}"),
+                $crate::__target!(load $crate::__semaphore!(lazy $provider $name)),
                 out(reg) tracers,
-                options(att_syntax, nomem, nostack, preserves_flags),
             );
         }
         tracers != 0

@@ -15,26 +15,33 @@
 //! serve(1, b"hello");
 //! ```
 //!
-//! Markers exist on x86-64 Linux. Elsewhere, and under Miri, the macros check their arguments and
-//! emit nothing.
+//! Markers exist on Linux, on x86-64 and aarch64. Elsewhere, and under Miri, the macros check their
+//! arguments and emit nothing.
 #![no_std]
 
 mod arg;
-#[cfg_attr(
-    all(target_os = "linux", target_arch = "x86_64", target_pointer_width = "64", not(miri)),
-    path = "elf.rs"
-)]
-#[cfg_attr(
-    not(all(target_os = "linux", target_arch = "x86_64", target_pointer_width = "64", not(miri))),
-    path = "unsupported.rs"
-)]
-mod target;
+core::cfg_select! {
+    any(miri, not(target_os = "linux"), not(target_pointer_width = "64")) => {
+        mod unsupported;
+    }
+    target_arch = "x86_64" => {
+        mod elf;
+        mod x86_64;
+    }
+    target_arch = "aarch64" => {
+        mod aarch64;
+        mod elf;
+    }
+    _ => {
+        mod unsupported;
+    }
+}
 
 pub use arg::{Arg, NoteType, Registers};
 
 /// Marks a place in the program: `marker!(provider, name, arguments…)`.
 ///
-/// The site is two nops and no branch. It takes up to 12 arguments, each an [`Arg`], and always
+/// The site is only nops, with no branch. It takes up to 12 arguments, each an [`Arg`], and always
 /// evaluates them, once and in order. The note records the width and sign of each.
 ///
 /// ```

@@ -28,8 +28,10 @@ pub(crate) fn lint(file: &ElfFile) -> Report {
         checks.push(Check::new(marker.sites[0].marker(), findings));
     }
     let mut report = Report::of_file(file.path().to_owned(), Section::new("lint", checks));
-    if !file.is_x86_64() {
-        report.notes.push("operands are checked only in x86-64 code, which this is not".into());
+    if !file.has_known_operands() {
+        report
+            .notes
+            .push("operands are checked only in x86-64 and aarch64 code, which this is not".into());
     }
     report
 }

@@ -9,7 +9,7 @@ use super::sites::site_finding;
 use crate::report::{Code, Finding};
 
 pub(super) fn operands(file: &ElfFile, sites: &[&Site]) -> Vec<Finding> {
-    if !file.is_x86_64() {
+    if !file.has_known_operands() {
         return Vec::new();
     }
     let name = sites[0].marker();
@@ -97,9 +97,10 @@ pub(super) fn layout(file: &ElfFile) -> Vec<Finding> {
                 "the kernel will not raise the semaphore of {sites} for stock tools, because an \
                  earlier writable segment (RELRO) maps the same page of the file"
             );
-            Finding::new(Code::SemaphorePage, message).help(
-                "give the semaphores __attribute__((aligned(4096))), or link with -fuse-ld=bfd",
-            )
+            Finding::new(Code::SemaphorePage, message).help(format!(
+                "give the semaphores __attribute__((aligned({}))), or link with -fuse-ld=bfd",
+                file.max_page_size()
+            ))
         },
     );
     [site_address, semaphore_address, page].into_iter().flatten().collect()

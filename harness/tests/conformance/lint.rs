@@ -9,7 +9,7 @@ use crate::{app, codes, objcopy, overwrite_nop, sdt_check, shop};
 pub(crate) fn tests() -> Vec<Tests> {
     let lld = Need::Program("ld.lld");
     vec![
-        test!(each_fault_is_found_and_init_accepts_it),
+        test!(each_fault_is_found_and_init_accepts_it).needs(Need::X86_64),
         test!(layouts_that_mislead_stock_tools_are_warnings_with_remedies_that_work)
             .needs(lld)
             .needs(Need::Program("mold")),
@@ -96,7 +96,8 @@ fn files_for_other_processors_are_checked() {
     for target in ["aarch64", "aarch64_be", "i386", "powerpc"] {
         let flags = format!(
             "--target={target}-linux-gnu -nostdlib -static -fuse-ld=lld \
-             -Wl,-z,separate-loadable-segments -idirafter /usr/include/x86_64-linux-gnu"
+             -Wl,-z,separate-loadable-segments -idirafter /usr/include/{}-linux-gnu",
+            std::env::consts::ARCH
         );
         let file = scratch.compile("clang", &source, &Vec::from_iter(flags.split(' ')), target);
         assert_eq!(lint(&file), (String::new(), 0), "{target}");

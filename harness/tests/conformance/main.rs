@@ -23,7 +23,7 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use sdt_harness::Backend;
-use sdt_test_support::{Need, Ran, Run, Scratch, fixture};
+use sdt_test_support::{Need, Ran, Run, Scratch, fixture, for_this_machine};
 use serde_json::Value as Json;
 
 const SDT_CHECK: &str = env!("CARGO_BIN_EXE_sdt-check");
@@ -66,7 +66,7 @@ fn run(contract: impl AsRef<Path>, backend: &str) -> Command {
 }
 
 fn backend(name: &str) -> Backend {
-    if name == "perf" { Backend::Perf } else { Backend::Ptrace }
+    sdt_tracer::internal::backend_named(name).unwrap()
 }
 
 fn findings(ran: &Ran) -> Vec<Json> {
@@ -133,8 +133,8 @@ fn overwrite_nop(scratch: &Scratch, file: &Path, marker: &str, out: &str) -> std
     let elf = sdt_tracer::ElfFile::open(file).unwrap();
     let site = elf.sites().iter().find(|site| site.marker() == marker).unwrap();
     let mut bytes = std::fs::read(file).unwrap();
-    // On x86 this is `clc`, which is as harmless as the nop.
-    bytes[site.file_offset.unwrap().0 as usize] = 0xf8;
+    // `clc` and `yield` are as harmless as the nop.
+    bytes[site.file_offset.unwrap().0 as usize] = for_this_machine(0xf8, 0x3f);
     scratch.write_executable(out, bytes)
 }
 

@@ -1,5 +1,6 @@
 //! The contracts for programs that we did not write.
 
+use sdt_test_support::debian::{LIBJVM};
 use sdt_test_support::{Need, Run, Scratch, Tests, fixture, on_backends, test};
 
 use crate::{codes, findings, run, sdt_check};
@@ -7,7 +8,6 @@ use crate::{codes, findings, run, sdt_check};
 const PYTHON: &str = "/usr/bin/python3.11";
 const POSTGRES: &str = "/usr/lib/postgresql/15/bin/postgres";
 const RUBY: &str = "/usr/bin/ruby3.1";
-const JVM: &str = "/usr/lib/jvm/java-17-openjdk-amd64/lib/server/libjvm.so";
 
 pub(crate) fn tests() -> Vec<Tests> {
     vec![
@@ -20,7 +20,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(the_markers_of_a_linked_library_are_found).needs(Need::File(RUBY)),
         test!(init_passes_on_large_and_untidy_files)
             .needs(Need::File(POSTGRES))
-            .needs(Need::File(JVM)),
+            .needs(Need::File(LIBJVM)),
     ]
 }
 
@@ -71,12 +71,12 @@ fn python_hardly_fires_function_entry(backend: &str) {
 
 fn init_passes_on_large_and_untidy_files() {
     let scratch = Scratch::default();
-    for file in [POSTGRES, JVM] {
+    for file in [POSTGRES, LIBJVM] {
         let contract = scratch.write("init.toml", sdt_check("init", file).run().exits(0).stdout);
         sdt_check("run", contract).run().exits(0);
     }
     // `readelf -n` shows lwlock__wait__done as `-4@$0` at one site and `4@%r14d` at another.
     sdt_check("lint", POSTGRES).run().exits(0);
     // It shows `4@$-1` at one site of this marker, and `-4@` at another.
-    sdt_check("lint", JVM).run().exits(0).says("AttachCurrentThread__return passes a negative");
+    sdt_check("lint", LIBJVM).run().exits(0).says("AttachCurrentThread__return passes a negative");
 }

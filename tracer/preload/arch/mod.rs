@@ -1,9 +1,17 @@
-//! All that the library knows of x86-64.
+//! All that the library knows of the processor.
 
-mod commit;
-mod cpu;
-mod entry;
-mod tls;
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
 mod wrappers;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
 
-pub(crate) use cpu::*;
+#[cfg(target_arch = "aarch64")]
+use aarch64 as native;
+#[cfg(target_arch = "x86_64")]
+use x86_64 as native;
+
+pub(crate) use native::cpu::*;
+
+/// No page is smaller.
+pub(crate) const MIN_PAGE_SIZE: usize = 4096;

@@ -1,15 +1,33 @@
 //! All that depends on the processor. Nothing outside names a register, an opcode or a page size.
+//!
+//! [`Isa`] serves files and recordings of either processor, on any machine. The rest, from
+//! `native`, is about the machine that we run on.
 
+mod aarch64;
+mod frame;
+mod isa;
 mod nops;
 mod operand;
+#[cfg(not(traceable))]
+mod other;
+#[cfg(traceable)]
+mod trampoline;
+pub(crate) mod unwind;
 mod x86_64;
 
+#[cfg(all(traceable, target_arch = "aarch64"))]
+use aarch64 as native;
+#[cfg(not(traceable))]
+use other as native;
+#[cfg(all(traceable, target_arch = "x86_64"))]
+use x86_64 as native;
+
+pub(crate) use isa::{Branch, Isa};
+pub(crate) use native::{abi, hwcaps, syscall};
+#[cfg(traceable)]
+pub(crate) use native::{canary, code, jump, ptrace, registers::Registers, relocate, time, uprobe};
 pub(crate) use nops::nops;
 pub(crate) use operand::{Anchor, Memory, Operand, Symbols};
-pub(crate) use x86_64::{
-    Registers, VectorRegisters, abi, att::parse_operand, canary, code, hwcaps, jump, relocate,
-    syscall, time, unwind, uprobe,
-};
 
-/// The smallest page that the processor has: no mapping starts or ends between two multiples.
+/// The smallest page that either processor has: no mapping starts or ends between two multiples.
 pub(crate) const MIN_PAGE_SIZE: u64 = 4096;

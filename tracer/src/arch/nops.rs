@@ -2,14 +2,14 @@
 
 use object::elf;
 
-use super::x86_64::code;
+use super::{aarch64, x86_64};
 
 /// The encodings that a site may hold; none for a processor that is not known.
 pub(crate) fn nops(machine: elf::Machine, big_endian: bool) -> &'static [&'static [u8]] {
     match (machine, big_endian) {
-        (elf::EM_X86_64 | elf::EM_386, _) => code::NOPS,
+        (elf::EM_X86_64 | elf::EM_386, _) => x86_64::scan::NOPS,
         // Instructions are little-endian on these even where data is not.
-        (elf::EM_AARCH64, _) => &[&[0x1f, 0x20, 0x03, 0xd5]],
+        (elf::EM_AARCH64, _) => &[&aarch64::scan::NOP],
         (elf::EM_RISCV, _) => &[&[0x13, 0, 0, 0], &[0x01, 0]],
         (elf::EM_ARM, _) => {
             &[&[0, 0xf0, 0x20, 0xe3], &[0, 0, 0xa0, 0xe1], &[0, 0xbf], &[0xc0, 0x46]]

@@ -1,7 +1,81 @@
 //! Where an argument is at the moment of a hit, whatever syntax the note gave it in.
 
-use super::x86_64::register::Register;
 use crate::units::Address;
+
+/// A general register, whole, by its number in the `register.rs` of its processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Register(pub(super) u8);
+
+/// How much of its register an index takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum IndexWidth {
+    Whole,
+    /// The low 32 bits.
+    Signed,
+    Unsigned,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Index {
+    pub(super) register: Register,
+    pub(super) width: IndexWidth,
+    /// A power of two.
+    pub(super) scale: u8,
+}
+
+impl Index {
+    /// What it adds to an address, when its register holds `bits`.
+    pub(super) fn offset(self, bits: u64) -> u64 {
+        let index = match self.width {
+            IndexWidth::Whole => bits,
+            IndexWidth::Signed => i64::from(bits as i32).cast_unsigned(),
+            IndexWidth::Unsigned => u64::from(bits as u32),
+        };
+        index.wrapping_mul(self.scale.into())
+    }
+}
+
+/// The error is a reason, or `None` for a form that we do not know.
+pub(super) type Parsed<T> = Result<T, Option<String>>;
+
+/// An unsigned number as an assembler reads it: in decimal, octal or hexadecimal.
+fn parse_number(text: &str) -> Parsed<u64> {
+    let (digits, radix) = match text.strip_prefix("0x") {
+        Some(hex) => (hex, 16),
+        None if text.starts_with('0') => (text, 8),
+        None => (text, 10),
+    };
+    u64::from_str_radix(digits, radix).map_err(|_| None)
+}
+
+/// Adds up terms such as `8+table-4`, of which at most one is an address. `symbol` gives the value
+/// of a term that is no number.
+pub(super) fn sum(
+    expression: &str,
+    symbol: impl Fn(&str) -> Parsed<(u64, Anchor)>,
+) -> Parsed<(u64, Anchor)> {
+    let mut total: u64 = 0;
+    let mut anchor: Anchor = Anchor::Absolute;
+    let mut rest = expression;
+    while !rest.is_empty() {
+        let negative = rest.starts_with('-');
+        let unsigned = rest.strip_prefix(['+', '-']).unwrap_or(rest);
+        let (text, tail) = unsigned.split_at(unsigned.find(['+', '-']).unwrap_or(unsigned.len()));
+        let (value, term_anchor) = match text.starts_with(|c: char| !c.is_ascii_digit()) {
+            true => symbol(text)?,
+            false => (parse_number(text)?, Anchor::Absolute),
+        };
+        if term_anchor == Anchor::Image {
+            if negative || anchor == Anchor::Image {
+                return Err(None);
+            }
+            anchor = Anchor::Image;
+        }
+        total = if negative { total.wrapping_sub(value) } else { total.wrapping_add(value) };
+        rest = tail;
+    }
+    Ok((total, anchor))
+}
 
 /// What a memory operand's displacement counts from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +94,20 @@ pub(crate) struct Memory {
     pub(crate) anchor: Anchor,
     pub(crate) displacement: i64,
     pub(crate) base: Option<Register>,
-    pub(crate) index: Option<(Register, u8)>,
+    pub(crate) index: Option<Index>,
+}
+
+impl Memory {
+    pub(super) fn behind(base: Register, displacement: i64) -> Self {
+        Self { anchor: Anchor::Absolute, displacement, base: Some(base), index: None }
+    }
+
+    /// Its address, given that of its anchor and a way to get each register.
+    pub(super) fn address(&self, anchor: u64, get: impl Fn(Register) -> u64) -> u64 {
+        let base = self.base.map_or(0, &get);
+        let index = self.index.map_or(0, |index| index.offset(get(index.register)));
+        anchor.wrapping_add_signed(self.displacement).wrapping_add(base).wrapping_add(index)
+    }
 }
 
 /// Where an argument's value is at the moment of the hit.
@@ -32,7 +119,7 @@ pub(crate) enum Operand {
     Register(Register),
     /// Bits 8 to 15, as in `%ah`.
     HighByte(Register),
-    /// The low bytes of `%xmmN`.
+    /// The low bytes of `%xmmN`, or of `vN`.
     Vector(u8),
     Memory(Memory),
     Unreadable(String),

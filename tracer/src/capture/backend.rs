@@ -19,6 +19,23 @@ pub(crate) struct Capabilities {
     pub(crate) hit_cost: Nanos,
 }
 
+/// They are here because reports on recordings need them where no back end is compiled.
+impl Capabilities {
+    pub(super) const PERF: Self = Self {
+        sound_times: true,
+        kernel_tracepoints: true,
+        late_files: false,
+        hit_cost: Nanos(2_000),
+    };
+    pub(super) const PTRACE: Self = Self {
+        sound_times: false,
+        kernel_tracepoints: false,
+        late_files: true,
+        hit_cost: Nanos(30_000),
+    };
+    pub(super) const JUMP: Self = Self { sound_times: true, hit_cost: Nanos(30), ..Self::PTRACE };
+}
+
 /// A way to capture hits. To add one, implement this and list it in `registry.rs`.
 pub(crate) trait CaptureBackend: Sync {
     /// The value of `--backend`, and of `backend` in reports and contracts.

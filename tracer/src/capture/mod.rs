@@ -2,17 +2,26 @@
 
 mod backend;
 mod extras;
+#[cfg(traceable)]
 mod instrument;
+mod instrument_mode;
+#[cfg(traceable)]
 mod jump;
+#[cfg(traceable)]
 mod mapped;
 mod not_found;
+#[cfg(traceable)]
 mod perf;
 mod plan;
+#[cfg(traceable)]
 mod ptrace;
 mod registry;
 mod search;
+#[cfg(traceable)]
 mod shm;
 mod target;
+#[cfg(not(traceable))]
+mod unsupported;
 mod untraced;
 mod watchdog;
 
@@ -24,7 +33,7 @@ use std::time::Duration;
 pub use crate::sys::launch::Launch;
 pub use extras::Unwind;
 pub(crate) use extras::{MAX_STACK_COPY, StackScope};
-pub(crate) use instrument::Instrument;
+pub(crate) use instrument_mode::Instrument;
 pub(crate) use jump::sites::JumpSites;
 pub(crate) use registry::CHOICES as BACKEND_CHOICES;
 pub use registry::{Backend, backend_for_rerun, backend_name, backend_named, backends, hit_cost};
@@ -37,6 +46,8 @@ use crate::spec::Spec;
 use extras::Extras;
 use plan::Plan;
 use target::{Limits, Target};
+#[cfg(not(traceable))]
+use unsupported::{instrument, jump, perf, ptrace};
 
 /// What to capture, and how.
 #[derive(Clone, Debug, Default)]

@@ -10,8 +10,8 @@ pub(super) use fetch::Fetch;
 use self::fetch::{Arguments, positional_types};
 use super::not_found;
 use super::search::Files;
-use crate::arch::Operand;
 use crate::arch::abi::Places;
+use crate::arch::{Isa, Operand};
 use crate::elf::{ElfFile, MID_MEMALIGN, Semaphore, Site, demangle};
 use crate::error::{Error, Result};
 use crate::event::{Kind, Origin, Quality, SYS_ENTER, SYS_EXIT, Type};
@@ -120,11 +120,12 @@ impl Plan {
         found.add_markers(&self.specs, file, quality)?;
         found.add_functions(&self.specs, file, quality)?;
         let path = file.path().display();
-        if !found.probes.is_empty() && !file.is_x86_64() {
-            return Err(Error::unavailable(format!(
-                "{path} is not x86-64 code, so it cannot be traced"
-            ))
-            .with_remedy("it can still be listed and linted"));
+        if !found.probes.is_empty() && !file.is_native() {
+            let cause = match Isa::NATIVE {
+                Some(isa) => format!("{path} is not {} code, so it cannot be traced", isa.name()),
+                None => format!("{path} cannot be traced: that needs an x86-64 or aarch64 machine"),
+            };
+            return Err(Error::unavailable(cause).with_remedy("it can still be listed and linted"));
         }
         if file.is_go() && found.probes.iter().any(|probe| probe.class == Class::Return) {
             quality.gap(format!("{path} is Go, where a call has no return if its stack is moved"));

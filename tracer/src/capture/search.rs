@@ -79,7 +79,7 @@ impl Files {
         };
         let preloads = values("LD_PRELOAD").into_iter().flatten().flat_map(std::env::split_paths);
         // A program for another machine can only be an emulator's input.
-        let runs_here = |path: &PathBuf| ElfFile::open(path).is_ok_and(|file| file.is_x86_64());
+        let runs_here = |path: &PathBuf| ElfFile::open(path).is_ok_and(|file| file.is_native());
         let programs = words.iter().filter_map(|word| launch.find(word).ok());
         for file in programs.chain(preloads).filter(runs_here) {
             for library_path in values("LD_LIBRARY_PATH") {

@@ -9,6 +9,7 @@ use object::ObjectSymbol;
 use super::image::Image;
 use super::site::{self, Site};
 use super::symbols::{self, Function};
+use crate::arch::Isa;
 use crate::error::{During, Result};
 use crate::spec::DataModel;
 use crate::sys::file::{self, Version};
@@ -82,9 +83,31 @@ impl ElfFile {
         &self.image.build_id
     }
 
-    /// Whether it is x86-64, the only code that can be traced. Other files can still be listed.
+    /// Whether it is x86-64 code.
     pub fn is_x86_64(&self) -> bool {
-        self.image.is_x86_64()
+        self.image.isa() == Some(Isa::X86_64)
+    }
+
+    /// Whether it is x86-64 or aarch64 code, whose operands we can parse on any machine.
+    #[doc(hidden)]
+    pub fn has_known_operands(&self) -> bool {
+        self.image.isa().is_some()
+    }
+
+    /// The largest page that a kernel for its processor can have.
+    #[doc(hidden)]
+    pub fn max_page_size(&self) -> u64 {
+        self.image.max_page_size()
+    }
+
+    /// Whether it is code that this machine can trace.
+    pub(crate) fn is_native(&self) -> bool {
+        self.image.isa().is_some_and(|isa| Some(isa) == Isa::NATIVE)
+    }
+
+    /// As [`super::Semaphore::shadowed`], for pages of this size.
+    pub(crate) fn is_shadowed(&self, semaphore: Address, page_size: u64) -> bool {
+        self.image.is_shadowed(semaphore, page_size)
     }
 
     /// Whether it is a separate debug file, which has a program's notes but none of its code.

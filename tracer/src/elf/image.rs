@@ -9,7 +9,7 @@ use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader};
 use object::{Endianness, FileKind, elf};
 
 use super::note::Note;
-use crate::arch::MIN_PAGE_SIZE as PAGE;
+use crate::arch::{Isa, MIN_PAGE_SIZE};
 use crate::error::{Error, Result};
 use crate::units::{Address, FileOffset};
 
@@ -182,8 +182,12 @@ impl Image {
         Ok(marker_notes)
     }
 
-    pub(super) fn is_x86_64(&self) -> bool {
-        self.machine == elf::EM_X86_64 && self.is_64
+    pub(super) fn isa(&self) -> Option<Isa> {
+        Isa::of_machine(self.machine).filter(|_| self.is_64 && !self.big_endian)
+    }
+
+    pub(super) fn max_page_size(&self) -> u64 {
+        self.isa().map_or(MIN_PAGE_SIZE, Isa::max_page_size)
     }
 
     /// Whether it is surely a shared library. One that can also be run, such as libc, is not counted.
@@ -203,13 +207,13 @@ impl Image {
     }
 
     /// Whether a writable segment at a lower address maps the same page of the file.
-    pub(super) fn is_shadowed(&self, address: Address) -> bool {
+    pub(super) fn is_shadowed(&self, address: Address, page: u64) -> bool {
         let Some(own) = self.segment(address) else { return false };
         let Some(offset) = own.file_offset(address) else { return false };
         let earlier = |other: &&Segment| other.writable && other.address < own.address;
         self.segments.iter().filter(earlier).any(|other| {
-            let end = other.offset.0.saturating_add(other.file_size).div_ceil(PAGE);
-            other.file_size > 0 && (other.offset.0 / PAGE..end).contains(&(offset.0 / PAGE))
+            let end = other.offset.0.saturating_add(other.file_size).div_ceil(page);
+            other.file_size > 0 && (other.offset.0 / page..end).contains(&(offset.0 / page))
         })
     }
 

@@ -7,7 +7,7 @@ use object::{Object, ObjectSymbol};
 
 use super::file::ElfFile;
 use super::symbols::Function;
-use crate::arch::code::{Branch, branch_targets};
+use crate::arch::Branch;
 use crate::units::Address;
 
 /// What glibc's source calls it.
@@ -25,13 +25,14 @@ impl ElfFile {
         Some(Function { name: MID_MEMALIGN, address, indirect: false })
     }
 
-    /// Where each five bytes of `function` that look like `branch` would go.
+    /// Where all in `function` that looks like `branch` would go.
     fn targets(&self, function: &str, branch: Branch) -> Option<Vec<Address>> {
-        let file = object::File::parse(self.data()).ok().filter(|_| self.is_x86_64())?;
+        let file = object::File::parse(self.data()).ok()?;
         let mut symbols = file.dynamic_symbols().chain(file.symbols());
         let symbol = symbols.find(|it| it.is_definition() && it.name() == Ok(function))?;
         let start = usize::try_from(self.file_offset(Address(symbol.address()))?.0).ok()?;
         let code = self.data().get(start..)?.get(..usize::try_from(symbol.size()).ok()?)?;
-        Some(branch_targets(code, symbol.address(), branch).into_iter().map(Address).collect())
+        let targets = self.image.isa()?.branch_targets(code, symbol.address(), branch);
+        Some(targets.into_iter().map(Address).collect())
     }
 }

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::image::Image;
 use super::note::Note;
 use super::variables::Variables;
-use crate::arch::{self, Operand, Symbols};
+use crate::arch::{self, Isa, Operand, Symbols};
 use crate::event::Type;
 use crate::units::{Address, FileOffset};
 
@@ -89,6 +89,7 @@ pub struct Semaphore {
     pub writable: bool,
     /// Whether an earlier writable segment maps its page of the file too, as lld and mold arrange.
     /// In a program that starts while traced, the kernel then raises that copy and not this one.
+    /// The page is the largest that a kernel for the file's processor can have.
     pub shadowed: bool,
 }
 
@@ -101,6 +102,7 @@ pub struct Argument {
     /// Where the value is, as the assembler wrote it: a register, a constant or memory.
     pub operand: String,
     pub(crate) place: Operand,
+    isa: Option<Isa>,
 }
 
 impl Argument {
@@ -110,10 +112,9 @@ impl Argument {
         // The oldest notes give no size, which means a word.
         let (ty, operand) =
             declared.unwrap_or((Type::Signed(if image.is_64 { 8 } else { 4 }), text));
-        let place = match arch::parse_operand(operand, symbols) {
-            _ if !image.is_x86_64() => {
-                Operand::Unreadable("only x86-64 operands can be read".into())
-            }
+        let isa = image.isa();
+        let unknown = || Operand::Unreadable("only x86-64 and aarch64 operands can be read".into());
+        let place = match isa.map_or_else(unknown, |isa| isa.parse_operand(operand, symbols)) {
             Operand::Register(_)
             | Operand::HighByte(_)
             | Operand::Constant(_)
@@ -130,7 +131,7 @@ impl Argument {
             }
             place => place,
         };
-        Self { ty, operand: operand.to_owned(), place }
+        Self { ty, operand: operand.to_owned(), place, isa }
     }
 
     /// Merges a second note of the same site. Where they differ, an argument becomes unreadable,
@@ -160,22 +161,9 @@ impl Argument {
         }
     }
 
-    /// Whether stock `perf probe` takes this x86-64 operand and reads the right bytes for it.
+    /// Whether stock `perf probe` takes this operand and reads the right bytes for it.
     pub fn suits_stock_perf(&self) -> bool {
-        match &self.place {
-            // Intel syntax.
-            _ if !self.operand.contains('%') => false,
-            Operand::Register(_) => true,
-            Operand::Memory(memory) => {
-                let plain = self
-                    .operand
-                    .split('(')
-                    .next()
-                    .is_some_and(|offset| offset.is_empty() || offset.parse::<i64>().is_ok());
-                plain && memory.base.is_some() && memory.index.is_none()
-            }
-            _ => false,
-        }
+        self.isa.is_some_and(|isa| isa.suits_stock_perf(&self.operand, &self.place))
     }
 }
 
@@ -265,13 +253,13 @@ pub(super) fn resolve(path: &Path, data: &[u8], image: &Image, notes: &[Note<'_>
                     address,
                     file_offset: file_offset(address),
                     writable: image.segment(address).is_some_and(|segment| segment.writable),
-                    shadowed: image.is_shadowed(address),
+                    shadowed: image.is_shadowed(address, image.max_page_size()),
                 }
             }),
             args: args.collect(),
             noted_base: note.base,
             fault: fault(image, code),
-            long_nop: code.is_some_and(arch::code::has_long_nop),
+            long_nop: image.isa().zip(code).is_some_and(|(isa, code)| isa.has_long_nop(code)),
         });
     }
     sites

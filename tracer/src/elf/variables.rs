@@ -12,7 +12,6 @@ use object::{Object, ObjectSection, ObjectSymbol, SymbolFlags, SymbolKind, elf};
 use super::image::Image;
 use super::note::Note;
 use super::{debug_file, symbols};
-use crate::arch;
 use crate::units::Address;
 
 pub(super) struct Variables<'a> {
@@ -31,7 +30,7 @@ fn has_locals(file: &object::File<'_>) -> bool {
 impl<'a> Variables<'a> {
     /// Reads the symbols that `notes` may name. Taking every symbol would cost milliseconds.
     pub(super) fn read(path: &Path, data: &'a [u8], image: &'a Image, notes: &[Note<'_>]) -> Self {
-        let is_separator = |c: char| " @%+-()[],:*".contains(c);
+        let is_separator = |c: char| " @%#+-()[],:*".contains(c);
         let words = notes.iter().flat_map(|note| note.operands.split(is_separator));
         let wanted: HashSet<&str> = words.map(|word| word.trim_start_matches('$')).collect();
         let mut variables = Self { data, image, by_name: HashMap::default(), has_locals: false };
@@ -79,6 +78,10 @@ impl<'a> Variables<'a> {
                 "the file is stripped, so `{name}` may be a local symbol and not the exported one"
             )),
             Some(None) => Err(format!("several symbols are called `{name}`")),
+            None if name.starts_with(".LANCHOR") => Err(format!(
+                "`{name}` is gcc's section anchor for static variables, and has no symbol; \
+                 compile with -DSTAP_SDT_ARG_CONSTRAINT=nr"
+            )),
             None if name.starts_with(".L") => Err(format!(
                 "`{name}` is a compiler's constant, such as a float literal, and has no symbol; \
                  copy it to a volatile variable first"
@@ -94,7 +97,8 @@ impl<'a> Variables<'a> {
             let (start, length) = self.function_around(site)?;
             let code = self.image.code_at(self.data, Address(start))?.get(..length as usize)?;
             let variable = address..address.saturating_add(size.max(1));
-            Some(arch::relocate::data_references(code, start).any(|it| variable.contains(&it)))
+            let references = self.image.isa()?.data_references(code, start);
+            Some(references.iter().any(|it| variable.contains(it)))
         };
         is_used().unwrap_or(false)
     }

@@ -105,7 +105,7 @@ impl Listing {
                 writeln!(
                     out,
                     "    {}",
-                    safe(&describe(site, file.is_x86_64().then(|| why_trap(&jumps, site))))
+                    safe(&describe(site, file.is_native().then(|| why_trap(&jumps, site))))
                 )?;
                 write_frames(out, &site_frames(file, site, symbols))?;
             }

@@ -1,12 +1,5 @@
-//! Maps files into a helper process as a loader would, so that the kernel arms its uprobes there.
+//! The size of pages.
 
-use std::ffi::c_void;
-use std::fs::File;
-use std::io;
-use std::num::NonZero;
-use std::ptr::NonNull;
-
-use nix::sys::mman::{MapFlags, ProtFlags, mmap};
 use nix::unistd::{SysconfVar, sysconf};
 
 use crate::arch;
@@ -15,64 +8,4 @@ use crate::arch;
 pub(crate) fn page_size() -> u64 {
     let size = sysconf(SysconfVar::PAGE_SIZE).ok().flatten();
     size.map_or(arch::MIN_PAGE_SIZE, i64::unsigned_abs)
-}
-
-/// A private, executable mapping of a whole file. It is never unmapped.
-pub(crate) struct CodeMapping {
-    start: NonNull<c_void>,
-    length: usize,
-}
-
-impl CodeMapping {
-    pub(crate) fn new(file: &File) -> io::Result<Self> {
-        let length =
-            NonZero::new(file.metadata()?.len() as usize).ok_or(io::ErrorKind::InvalidData)?;
-        let access = ProtFlags::PROT_READ | ProtFlags::PROT_EXEC;
-        // SAFETY: the kernel picks a free address.
-        let start = unsafe { mmap(None, length, access, MapFlags::MAP_PRIVATE, file, 0) }?;
-        Ok(Self { start, length: length.get() })
-    }
-
-    /// Maps the file again from `offset` on, in place, as writable data.
-    pub(crate) fn map_data(&mut self, file: &File, offset: usize) -> io::Result<()> {
-        let length =
-            NonZero::new(self.length.saturating_sub(offset)).ok_or(io::ErrorKind::InvalidData)?;
-        let address = NonZero::new(self.start.addr().get() + offset);
-        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_FIXED;
-        // SAFETY: the range lies within this mapping, to which no reference exists.
-        unsafe { mmap(address, length, access, flags, file, offset as i64) }?;
-        Ok(())
-    }
-
-    /// The bytes at `offset` as they are now: the kernel changes them when it arms a uprobe.
-    pub(crate) fn read<const N: usize>(&self, offset: usize) -> Option<[u8; N]> {
-        // SAFETY: the bytes lie within the mapping, which is readable.
-        (offset.checked_add(N)? <= self.length)
-            .then(|| unsafe { self.start.byte_add(offset).cast::<[u8; N]>().read_volatile() })
-    }
-}
-
-/// The canary's file, mapped and ready to run.
-pub(crate) struct CanaryCode(pub(crate) CodeMapping);
-
-impl CanaryCode {
-    /// Fails unless the first page of `file` holds [`arch::canary::CODE`].
-    pub(crate) fn load(file: &File) -> io::Result<Self> {
-        let mut code = [0; arch::canary::CODE.len()];
-        std::os::unix::fs::FileExt::read_exact_at(file, &mut code, 0)?;
-        if code != arch::canary::CODE {
-            return Err(io::ErrorKind::InvalidData.into());
-        }
-        let mut mapping = CodeMapping::new(file)?;
-        mapping.map_data(file, page_size() as usize)?;
-        Ok(Self(mapping))
-    }
-
-    pub(crate) fn call(&self, function: arch::canary::Function, argument: u64) -> u64 {
-        // SAFETY: `load` checked the code, in which each `Function` has this signature.
-        let function: extern "C" fn(u64) -> u64 =
-            unsafe { std::mem::transmute(self.0.start.byte_add(function.entry())) };
-        function(argument)
-    }
 }

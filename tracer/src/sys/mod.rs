@@ -1,18 +1,25 @@
 //! The raw system calls, made safe. With `arch`, this is where `unsafe` lives.
 
 pub(crate) mod capabilities;
+#[cfg(traceable)]
+pub(crate) mod code_mapping;
 pub(crate) mod descriptors;
 pub(crate) mod file;
 pub(crate) mod helper;
 pub(crate) mod kernel;
 pub(crate) mod launch;
+#[cfg(traceable)]
 pub(crate) mod lease;
 pub(crate) mod memory;
+#[cfg(traceable)]
 pub(crate) mod perf_event;
+#[cfg(traceable)]
 pub(crate) mod perf_ring;
 pub(crate) mod process;
 pub(crate) mod procfs;
+#[cfg(traceable)]
 pub(crate) mod ptrace;
+#[cfg(traceable)]
 pub(crate) mod shared_memory;
 pub(crate) mod subreaper;
 pub(crate) mod thread_stat;

@@ -121,6 +121,15 @@ pub(crate) fn status<const N: usize>(tid: impl Display, keys: [&str; N]) -> [Opt
     keys.map(|key| Some(text.lines().find_map(|line| line.strip_prefix(key))?.trim().to_owned()))
 }
 
+/// An entry of a 64-bit process's auxiliary vector.
+pub(crate) fn auxiliary_value(tid: u32, key: u64) -> Option<u64> {
+    let vector = fs::read(format!("/proc/{tid}/auxv")).ok()?;
+    let entries = vector.as_chunks::<8>().0.as_chunks::<2>().0.iter();
+    entries
+        .map(|it| it.map(u64::from_ne_bytes))
+        .find_map(|[it, value]| (it == key).then_some(value))
+}
+
 /// The soft RLIMIT_AS of a thread's process in bytes, if it has one.
 pub(crate) fn address_space_limit(tid: u32) -> Option<u64> {
     let limits = fs::read_to_string(format!("/proc/{tid}/limits")).ok()?;

@@ -10,7 +10,7 @@ use std::mem;
 use nix::errno::Errno;
 
 use super::thread_stat;
-use crate::arch::{self, Registers, VectorRegisters};
+use crate::arch::{self, Registers};
 
 const GET_SIGMASK: u32 = 0x420a;
 const SET_SIGMASK: u32 = 0x420b;
@@ -133,16 +133,20 @@ impl Tracee {
         }
     }
 
-    /// A few waits fail with EINTR at any ptrace stop, even for a signal that is ignored. This
+    /// A few waits fail with EINTR at any ptrace stop, even for a `signal` that is ignored. This
     /// restarts them unless a handler runs. One with a time-out is left: it would start afresh.
-    pub(crate) fn restart_endless_wait(self, registers: &Registers) {
-        const ERESTARTNOHAND: i64 = 514;
+    /// `has_had_handler` remembers whether a handler has ever broken such a wait of this thread.
+    pub(crate) fn restart_endless_wait(
+        self,
+        registers: &Registers,
+        signal: c_int,
+        has_had_handler: &mut bool,
+    ) {
         if arch::syscall::is_endless_wait(registers)
             && registers.syscall_result() == -i64::from(libc::EINTR)
         {
-            let mut restarting = *registers;
-            restarting.set_syscall_result(-ERESTARTNOHAND);
-            self.set_registers(&restarting);
+            *has_had_handler = *has_had_handler || thread_stat::catches(self.0, signal);
+            arch::ptrace::restart_wait(self.0, registers, *has_had_handler);
         }
     }
 
@@ -183,18 +187,11 @@ impl Tracee {
     }
 
     pub(crate) fn registers(self) -> Option<Registers> {
-        // SAFETY: the request writes exactly this plain struct.
-        unsafe { self.get(libc::PTRACE_GETREGS, 0) }
+        arch::ptrace::registers(self.0)
     }
 
     pub(crate) fn set_registers(self, registers: &Registers) {
-        // SAFETY: the request reads exactly this struct.
-        let _ = unsafe { self.request(libc::PTRACE_SETREGS, 0, &raw const *registers as usize) };
-    }
-
-    pub(crate) fn vector_registers(self) -> Option<VectorRegisters> {
-        // SAFETY: the request writes exactly this plain struct.
-        unsafe { self.get(libc::PTRACE_GETFPREGS, 0) }
+        arch::ptrace::set_registers(self.0, registers);
     }
 
     /// At a fork, the new thread; at an exec, the id that this thread had before.

@@ -60,6 +60,12 @@ pub(crate) fn is_runnable(tid: u32) -> bool {
     state.is_some_and(|state| state.starts_with('R'))
 }
 
+/// Whether its process has a handler for `signal`, which may be 0 for none.
+pub(crate) fn catches(tid: u32, signal: i32) -> bool {
+    let caught = || u64::from_str_radix(status(tid, ["SigCgt:"])[0].as_ref()?, 16).ok();
+    signal > 0 && caught().is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+}
+
 /// A thread's ids, in our PID namespace and each one below it.
 pub(crate) fn ids(tid: u32) -> Vec<u32> {
     let [inner] = status(tid, ["NSpid:"]).map(Option::unwrap_or_default);

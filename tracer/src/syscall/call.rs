@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 use syscalls::Errno;
 use syscalls::x86_64::Sysno;
 
+use super::Number;
 use super::forms::{Form, HEX};
-use super::{Number, table};
 use crate::digits;
 use crate::event::{Args, Value};
 use crate::pairing::Unpaired;
@@ -117,7 +117,7 @@ impl Call {
 
     /// The position, name and form of each argument that the kernel looks at.
     pub(crate) fn parameters(&self) -> impl Iterator<Item = (usize, &'static str, Form)> {
-        let all = self.number.native().and_then(table::parameters).unwrap_or(UNNAMED);
+        let all = self.number.parameters().unwrap_or(UNNAMED);
         let used = if self.entered.is_some() { self.used() } else { 0 };
         let all = all.iter().enumerate().map(|(at, &(name, form))| (at, name, form));
         all.filter(move |(at, ..)| used >> at & 1 == 1)

@@ -1,6 +1,6 @@
 //! How an argument is shown. A new name is a line.
 //!
-//! The numbers are written out, because they are x86-64's whatever machine reads the events.
+//! The numbers are written out, because they are the target's whatever machine reads the events.
 
 use crate::digits;
 
@@ -183,6 +183,12 @@ names! {
         CREAT 0x40, EXCL 0x80, NOCTTY 0x100, TRUNC 0x200, APPEND 0x400, NONBLOCK 0x800,
         SYNC 0x101000, DSYNC 0x1000, ASYNC 0x2000, DIRECT 0x4000, LARGEFILE 0x8000,
         TMPFILE 0x410000, DIRECTORY 0x10000, NOFOLLOW 0x20000, NOATIME 0x40000, CLOEXEC 0x80000,
+        PATH 0x200000
+    }
+    OPEN_AARCH64: 3 { RDONLY 0, WRONLY 1, RDWR 2 } {
+        CREAT 0x40, EXCL 0x80, NOCTTY 0x100, TRUNC 0x200, APPEND 0x400, NONBLOCK 0x800,
+        SYNC 0x101000, DSYNC 0x1000, ASYNC 0x2000, DIRECT 0x10000, LARGEFILE 0x20000,
+        TMPFILE 0x404000, DIRECTORY 0x4000, NOFOLLOW 0x8000, NOATIME 0x40000, CLOEXEC 0x80000,
         PATH 0x200000
     }
     PROT: 7 { NONE 0 } { READ 1, WRITE 2, EXEC 4, SEM 8, GROWSDOWN 0x1000000, GROWSUP 0x2000000 }

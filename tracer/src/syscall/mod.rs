@@ -1,5 +1,6 @@
 //! System calls: their names and arguments, and the pairing of each entry with its return.
 
+pub(crate) mod abi;
 mod call;
 mod filter;
 mod forms;
@@ -12,5 +13,5 @@ pub(crate) use call::{Call, End};
 pub(crate) use filter::{Filter, Pattern};
 pub(crate) use forms::Form;
 pub(crate) use futex::Futex;
-pub(crate) use number::{Number, text_args};
+pub(crate) use number::Number;
 pub(crate) use tracker::{Step, Tracker};

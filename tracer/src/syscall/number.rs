@@ -1,15 +1,13 @@
 //! Which call a number stands for. That depends on the ABI it was made through.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use syscalls::x86_64::Sysno;
 
+use super::abi::{AARCH64, ARM, I386, X86_64};
 use super::forms::Form;
 use super::table;
-
-/// The kernel's `AUDIT_ARCH_*` values.
-pub(crate) const X86_64: u32 = 0xc000_003e;
-pub(crate) const I386: u32 = 0x4000_0003;
 
 /// Set in the number of an x32 call.
 const X32: i32 = 0x4000_0000;
@@ -17,58 +15,106 @@ const X32: i32 = 0x4000_0000;
 /// A system call's number, with its ABI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Number {
-    pub(super) arch: u32,
-    pub(super) id: i32,
+    pub(crate) arch: u32,
+    pub(crate) id: i32,
 }
 
 impl Number {
     /// Every call that has a name.
     pub(super) fn all_named() -> impl Iterator<Item = Self> {
         let ids = |arch| (0..=Sysno::last().id()).map(move |id| Self { arch, id });
-        ids(X86_64).chain(ids(I386)).filter(|number| number.bare_name().is_some())
+        [X86_64, I386, AARCH64, ARM]
+            .into_iter()
+            .flat_map(ids)
+            .filter(|number| number.bare_name().is_some())
     }
 
-    /// The x86-64 call that does the same, though perhaps with other arguments.
+    /// Whether it is a 32-bit program's.
+    pub(super) fn is_narrow(self) -> bool {
+        matches!(self.arch, I386 | ARM)
+    }
+
+    /// The 64-bit call that does the same, though perhaps with other arguments.
     #[inline]
     pub(super) fn as_native(self) -> Option<Sysno> {
-        match self.arch {
-            I386 => self.bare_name()?.trim_end_matches("_time64").parse().ok(),
-            _ => self.native(),
+        match self.is_narrow() {
+            true => self.bare_name()?.trim_end_matches("_time64").parse().ok(),
+            false => self.native(),
         }
     }
 
+    /// A 64-bit call, by its x86-64 number. Every call of aarch64 has one.
     #[inline]
     pub(super) fn native(self) -> Option<Sysno> {
-        Sysno::new(usize::try_from(self.id).ok().filter(|_| self.arch == X86_64)?)
+        static FROM_AARCH64: LazyLock<Vec<Option<Sysno>>> = LazyLock::new(|| {
+            let call = |id: usize| match syscalls::aarch64::Sysno::new(id)?.name() {
+                "fstatat" => Some(Sysno::newfstatat),
+                "sync_file_range2" => Some(Sysno::sync_file_range),
+                name => name.parse().ok(),
+            };
+            (0..=Sysno::last().id() as usize).map(call).collect()
+        });
+        let id = usize::try_from(self.id).ok()?;
+        match self.arch {
+            X86_64 => Sysno::new(id),
+            AARCH64 => *FROM_AARCH64.get(id)?,
+            _ => None,
+        }
+    }
+
+    /// The name and form of each argument. `None` for a call that the table lacks.
+    #[inline]
+    pub(super) fn parameters(self) -> Option<&'static [(&'static str, Form)]> {
+        let call = self.native()?;
+        let own = (self.arch == AARCH64).then(|| table::on_aarch64(call));
+        own.flatten().or_else(|| table::parameters(call))
+    }
+
+    /// A bit for each argument that points to text, the first in the lowest.
+    #[inline]
+    pub(crate) fn text_args(self) -> u8 {
+        let forms = self.parameters().unwrap_or_default().iter().rev();
+        forms.fold(0, |mask, (_, form)| mask << 1 | u8::from(matches!(form, Form::Text)))
     }
 
     /// The name without its ABI.
     pub(super) fn bare_name(self) -> Option<&'static str> {
-        match self.arch {
-            I386 => syscalls::x86::Sysno::new(usize::try_from(self.id).ok()?)
-                .map(|call| call.name().trim_start_matches("r#")),
-            _ => self.native().map(|call| call.name()),
-        }
+        let id = usize::try_from(self.id).ok()?;
+        let name = match self.arch {
+            I386 => syscalls::x86::Sysno::new(id)?.name(),
+            ARM => syscalls::arm::Sysno::new(id)?.name(),
+            _ => self.native()?.name(),
+        };
+        Some(name.trim_start_matches("r#"))
     }
 
-    /// `read`; `i386:read` in another ABI; `syscall_999` where the number has no name.
+    /// `read`; `i386:read` in a 32-bit ABI; `syscall_999` where the number has no name.
     pub(crate) fn name(self) -> Cow<'static, str> {
         let id = self.id;
-        match (self.arch, self.bare_name()) {
-            (X86_64, Some(name)) => name.into(),
-            (X86_64, None) if id & !0xfff == X32 => format!("x32:syscall_{}", id & !X32).into(),
-            (X86_64, None) => format!("syscall_{id}").into(),
-            (I386, Some(name)) => format!("i386:{name}").into(),
-            (I386, None) => format!("i386:syscall_{id}").into(),
-            (arch, _) => format!("arch_{arch:x}:syscall_{id}").into(),
+        let name = self.bare_name().map_or_else(|| format!("syscall_{id}").into(), Cow::from);
+        match self.arch {
+            X86_64 if id & !0xfff == X32 => format!("x32:syscall_{}", id & !X32).into(),
+            X86_64 | AARCH64 => name,
+            I386 => format!("i386:{name}").into(),
+            ARM => format!("arm:{name}").into(),
+            arch => format!("arch_{arch:x}:{name}").into(),
         }
     }
 }
 
-/// A bit for each argument of x86-64 call `id` that points to text, the first in the lowest.
-#[inline]
-pub(crate) fn text_args(id: u64) -> u8 {
-    let parameters = Number { arch: X86_64, id: id as i32 }.native().and_then(table::parameters);
-    let forms = parameters.unwrap_or_default().iter().rev();
-    forms.fold(0, |mask, (_, form)| mask << 1 | u8::from(matches!(form, Form::Text)))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_calls_of_aarch64_have_their_names() {
+        let name = |arch, id| Number { arch, id }.name();
+        let names = [56, 63, 79, 84, 220, 221, 435, 999].map(|id| name(AARCH64, id)).join(" ");
+        assert_eq!(names, "openat read newfstatat sync_file_range clone execve clone3 syscall_999");
+        assert_eq!(name(ARM, 3), "arm:read");
+        let unnamed = (0..=243)
+            .chain(260..=294)
+            .filter(|&id| Number { arch: AARCH64, id }.native().is_none());
+        assert_eq!(unnamed.collect::<Vec<_>>(), [] as [i32; 0]);
+    }
 }

@@ -1,13 +1,13 @@
-//! The arguments of each x86-64 call, under the kernel's names. A new call is a line.
+//! The arguments of each 64-bit call, under the kernel's names. A new call is a line.
 
 use syscalls::x86_64::Sysno;
 
 use super::forms::*;
 
 macro_rules! calls {
-    ($($call:ident($($name:ident: $form:ident),*))*) => {
+    ($table:ident: $($call:ident($($name:ident: $form:ident),*))*) => {
         /// `None` for a call that has a name but no line here.
-        pub(super) fn parameters(call: Sysno) -> Option<&'static [(&'static str, Form)]> {
+        pub(super) fn $table(call: Sysno) -> Option<&'static [(&'static str, Form)]> {
             Some(match call {
                 $(Sysno::$call => &[$((stringify!($name), $form)),*],)*
                 _ => return None,
@@ -16,7 +16,16 @@ macro_rules! calls {
     };
 }
 
+// Where aarch64 differs from the next table.
 calls! {
+    on_aarch64:
+    clone(clone_flags: CLONE, newsp: HEX, parent_tidptr: HEX, tls: HEX, child_tidptr: HEX)
+    open_by_handle_at(mountdirfd: INT, handle: HEX, flags: OPEN_AARCH64)
+    openat(dfd: DIRFD, filename: TEXT, flags: OPEN_AARCH64, mode: OCTAL)
+}
+
+calls! {
+    parameters:
     accept(fd: INT, upeer_sockaddr: HEX, upeer_addrlen: HEX)
     accept4(fd: INT, upeer_sockaddr: HEX, upeer_addrlen: HEX, flags: DESCRIPTOR)
     access(filename: TEXT, mode: ACCESS)

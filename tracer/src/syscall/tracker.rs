@@ -3,8 +3,8 @@
 use foldhash::{HashMap, HashSet};
 use syscalls::x86_64::Sysno;
 
-use super::number::{I386, X86_64};
-use super::{Call, End, Number, text_args};
+use super::abi::{AARCH64, ARM, I386, X86_64};
+use super::{Call, End, Number};
 use crate::error::{Error, Result};
 use crate::event::{Args, Context, Event, Kind, SYS_ENTER, SYS_EXIT, Value, What};
 use crate::pairing::{AtExec, Key, Lifetimes, Owner, Pairer, Start, Unpaired};
@@ -170,8 +170,14 @@ impl Tracker {
     fn number(&mut self, event: &Event, id: usize, arch: usize) -> Option<Number> {
         let id = integer(event, id);
         self.unreadable += u64::from(id.is_none());
-        let guess = || if self.narrow.contains(&event.pid) { I386 } else { X86_64 };
-        let arch = integer(event, arch).map_or_else(guess, |arch| arch as u32);
+        let is_narrow = || self.narrow.contains(&event.pid);
+        let arch = match integer(event, arch).map(|arch| arch as u32) {
+            None if is_narrow() => I386,
+            None => X86_64,
+            // It may be only the machine's. There, a 32-bit process makes no 64-bit call.
+            Some(AARCH64) if is_narrow() => ARM,
+            Some(arch) => arch,
+        };
         Some(Number { arch, id: id? as i32 })
     }
 
@@ -187,7 +193,7 @@ impl Tracker {
         self.cut_off(event.tid);
         self.report_given_up(event.time, report)?;
         let mut text = Args::default();
-        if let Some(fields) = text_fields.filter(|_| text_args(number.id as u64) != 0) {
+        if let Some(fields) = text_fields.filter(|_| number.text_args() != 0) {
             text = self.spare.pop().unwrap_or_default();
             for at in fields {
                 text.push(event.args.get(at));
@@ -243,7 +249,7 @@ impl Tracker {
             },
         };
         if !is_probe(call.number) {
-            let value = if call.number.arch == I386 { widen(value) } else { value };
+            let value = if call.number.is_narrow() { widen(value) } else { value };
             report(Step::Ended(&call, End { time: event.time, result: Ok(value) }))?;
         }
         if call.text.iter().len() > 0 {

@@ -77,8 +77,7 @@ type Found = Result<(Rc<Tables>, Rule), Cut>;
 pub(crate) struct Unwinder {
     files: HashMap<MappedFile, Result<Rc<Tables>, Cut>>,
     rules: HashMap<Location, Found>,
-    /// It is large, and most streams have no stacks.
-    cache: Option<Cache>,
+    cache: Cache,
     /// A uretprobe replaces its function's return address. These are the true ones, as seen at
     /// functions' entries: by thread, then by the caller's stack pointer, each with its function.
     entries: HashMap<u32, HashMap<u64, (u64, u64)>>,
@@ -126,10 +125,10 @@ impl Unwinder {
             if rule.method == Method::Outermost {
                 return Ok(());
             }
-            let cache = self.cache.get_or_insert_default();
-            let mut caller = tables.step(rule, frame, cache, read).ok_or(Cut::Unreadable)?;
+            let mut caller =
+                tables.step(rule, frame, &mut self.cache, read).ok_or(Cut::Unreadable)?;
             // A signal handler may run on another stack. Otherwise true frames lead upwards.
-            if caller.stack_pointer <= frame.stack_pointer && !rule.is_signal_frame {
+            if !frame.is_below(&caller) && !rule.is_signal_frame {
                 return Err(Cut::Unreadable);
             }
             let is_trampoline = |at: Location| cx.file(at).path == *RETURN_TRAMPOLINE;

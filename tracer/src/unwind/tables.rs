@@ -9,9 +9,8 @@ use gimli::{
 };
 use object::{Object, ObjectSection};
 
-use crate::arch::unwind::{
-    self, Cache, FramePointer, FrameRegisters, Method, ReadWord, Slice, Stepper,
-};
+use crate::arch::Isa;
+use crate::arch::unwind::{Cache, FramePointer, FrameRegisters, Method, ReadWord, Slice, Stepper};
 use crate::elf::debug_file;
 use crate::error::{Error, Result};
 use crate::event::MappedFile;
@@ -66,9 +65,14 @@ impl Tables {
         {
             return Err(Error::new("it has changed since it was traced (its build id differs)"));
         }
-        let frames = Section::read(&elf, ".eh_frame").filter(|_| elf.is_64());
-        let frames =
-            frames.ok_or_else(|| Error::new("it has no 64-bit unwind tables (.eh_frame)"))?;
+        let isa = match elf.architecture() {
+            object::Architecture::X86_64 => Some(Isa::X86_64),
+            object::Architecture::Aarch64 if elf.is_little_endian() => Some(Isa::Aarch64),
+            _ => None,
+        };
+        let (isa, frames) = isa
+            .zip(Section::read(&elf, ".eh_frame"))
+            .ok_or_else(|| Error::new("it has no 64-bit unwind tables (.eh_frame)"))?;
         let index = Section::read(&elf, ".eh_frame_hdr");
         let sections = framehop::ExplicitModuleSectionInfo {
             eh_frame_svma: Some(frames.addresses.clone()),
@@ -77,7 +81,8 @@ impl Tables {
             eh_frame_hdr: index.as_ref().map(|index| Arc::clone(&index.data)),
             ..Default::default()
         };
-        let stepper = Stepper::new(framehop::Module::new(String::new(), 0..u64::MAX, 0, sections));
+        let module = framehop::Module::new(String::new(), 0..u64::MAX, 0, sections);
+        let stepper = Stepper::new(isa, module);
         Ok(Self { code: CodeSegments::read(&elf), entry: elf.entry(), frames, index, stepper })
     }
 
@@ -97,7 +102,7 @@ impl Tables {
         let mut context = UnwindContext::new();
         let row =
             entry.unwind_info_for_address(&self.section(), &self.bases(), &mut context, address);
-        let (method, frame_pointer) = unwind::classify(row.ok()?);
+        let (method, frame_pointer) = self.stepper.classify(row.ok()?);
         // framehop takes only addresses within 4 GiB of the file's base.
         let is_too_far = method == Method::Offsets && u32::try_from(address).is_err();
         Some(Rule {
@@ -125,11 +130,11 @@ impl Tables {
         let mut context = UnwindContext::new();
         let row =
             entry.unwind_info_for_address(&section, &self.bases(), &mut context, rule.address);
-        unwind::evaluate(&section, row.ok()?, entry.cie().encoding(), frame, read)
+        self.stepper.evaluate(&section, row.ok()?, entry.cie().encoding(), frame, read)
     }
 
     fn section(&self) -> EhFrame<Slice<'_>> {
-        EhFrame::new(&self.frames.data, LittleEndian)
+        self.stepper.section(&self.frames.data)
     }
 
     fn bases(&self) -> BaseAddresses {

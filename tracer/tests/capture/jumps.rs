@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use sdt_test_support::{Ran, Scratch, rounds};
+use sdt_test_support::{IS_X86_64, Ran, Scratch, rounds};
 use sdt_tracer::{Backend, Capture, Context, Event, Launch, Status, Value};
 use serde_json::{Value as Json, json};
 
@@ -35,7 +35,8 @@ pub(crate) fn hits_that_jump_need_no_note() {
     let (ran, hits) = trace(&["burst", "3"]);
     assert_eq!(ran.stderr, "");
     assert_eq!(column(&hits, "jump:hit", "n"), json!([0, 1, 2]));
-    assert!(hits.iter().all(|hit| hit["cpu"].is_u64() && hit["distorted"].is_null()), "{hits:?}");
+    let is_plain = |hit: &Json| hit["cpu"].is_u64() == IS_X86_64 && hit["distorted"].is_null();
+    assert!(hits.iter().all(is_plain), "{hits:?}");
 }
 
 pub(crate) fn a_signal_in_mid_hit_sees_only_the_program_and_costs_no_hit() {
@@ -85,10 +86,18 @@ pub(crate) fn a_program_may_single_step_itself() {
 }
 
 pub(crate) fn a_program_may_use_the_register_that_finds_rings() {
-    let (ran, hits) = trace(&["own_gs"]);
-    assert_eq!(ran.stdout, "untouched: 1\n");
+    let (ran, hits) = script("jump", &["-e", HIT, "--", &JUMPS, "own_key"]);
     assert_eq!(column(&hits, "jump:hit", "n"), json!([0, 1]));
-    ran.says("the program uses the register");
+    match IS_X86_64 {
+        true => ran.exits(0).says("untouched: 1").says("the program uses the register"),
+        false => ran.exits(1).says("changed its thread pointer"),
+    };
+}
+
+pub(crate) fn threads_that_share_a_thread_pointer_keep_their_own_ids() {
+    let (_, hits) = trace(&["same_tls"]);
+    assert_eq!(hits.len(), 600);
+    assert!(hits.iter().all(|hit| hit["args"]["n"] == hit["tid"]));
 }
 
 pub(crate) fn more_threads_than_rings_lose_no_hit() {
@@ -132,11 +141,16 @@ pub(crate) fn a_seccomp_filter_gets_traps_and_no_system_call_of_ours() {
     ran.says("seccomp filter");
 }
 
-/// Most kernels put their breakpoint over whatever is at the site, and go on behind its nop.
+/// Most kernels put their breakpoint over whatever is at the site, and go on behind its nop. On
+/// aarch64 that is where the jump is, so its loss must be reported.
 pub(crate) fn another_tracers_uprobe_works_beside_a_jump() {
-    let (ran, hits) = trace(&["uprobe"]);
-    assert_eq!(ran.stdout, "the uprobe counted 3\n");
-    assert_eq!(column(&hits, "jump:hit", "n"), json!([0, 1, 2, 3, 4]));
+    let (ran, hits) = script("jump", &["-e", HIT, "--", &JUMPS, "uprobe"]);
+    if IS_X86_64 || hits.len() == 5 {
+        assert_eq!(column(&hits, "jump:hit", "n"), json!([0, 1, 2, 3, 4]));
+        ran.exits(0).says("the uprobe counted 3");
+    } else {
+        ran.exits(1).says("was overwritten");
+    }
 }
 
 /// The mappings of a process, and the code of its program.

@@ -12,7 +12,10 @@ use serde_json::json;
 use crate::common::*;
 
 pub(crate) fn a_global_argument_behind_a_semaphore_is_right(backend: &str) {
-    tracer(&["list", "-v", &KERNEL]).exits(0).says("balance(%rip)").says("pair(%rip)");
+    // On aarch64, compilers load the address into a register first.
+    if sdt_test_support::IS_X86_64 {
+        tracer(&["list", "-v", &KERNEL]).exits(0).says("balance(%rip)").says("pair(%rip)");
+    }
     let (_, hits) = clean(script(backend, &["-e", "cap:globals", "--", &KERNEL, "globals"]));
     assert_eq!(column(&hits, "cap:globals", "arg1"), json!([-1234, 7]));
     assert_eq!(column(&hits, "cap:globals", "arg2")[0], 0x1122_3344_5566_7788_u64);

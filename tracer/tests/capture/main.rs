@@ -37,7 +37,8 @@ fn main() -> ExitCode {
         test!(kernel::paths_of_system_calls_are_shown_or_a_note_says_why_not),
         test!(kernel::the_default_buffer_fits_what_can_be_locked),
         test!(kernel::strings_near_the_kernels_limit_are_whole_or_marked_as_cut),
-        test!(kernel::the_long_nop_is_probed_only_where_the_kernel_makes_it_a_call),
+        test!(kernel::the_long_nop_is_probed_only_where_the_kernel_makes_it_a_call)
+            .needs(Need::X86_64),
         test!(kernel::every_missing_capability_is_named),
     ];
     let in_c = [
@@ -92,10 +93,11 @@ fn main() -> ExitCode {
     let under_jump = [
         test!(jumps::hits_that_jump_need_no_note),
         test!(jumps::a_signal_in_mid_hit_sees_only_the_program_and_costs_no_hit),
-        test!(jumps::a_moved_instruction_faults_at_its_own_address),
+        test!(jumps::a_moved_instruction_faults_at_its_own_address).needs(Need::X86_64),
         test!(jumps::a_bad_pointer_leaves_a_blocked_signal_as_it_was),
-        test!(jumps::a_program_may_single_step_itself),
+        test!(jumps::a_program_may_single_step_itself).needs(Need::X86_64),
         test!(jumps::a_program_may_use_the_register_that_finds_rings),
+        test!(jumps::threads_that_share_a_thread_pointer_keep_their_own_ids),
         test!(jumps::more_threads_than_rings_lose_no_hit),
         test!(jumps::a_full_ring_makes_its_thread_wait),
         test!(jumps::a_library_that_comes_and_goes_jumps_and_leaves_nothing),
@@ -110,7 +112,7 @@ fn main() -> ExitCode {
     ];
     let real = [
         on_backends!(real::throws_in_libstdcxx_are_counted).needs(cpp),
-        on_backends!(real::collections_in_a_jvm_are_counted).needs(Need::File(real::LIBJVM)),
+        on_backends!(real::collections_in_a_jvm_are_counted).needs(Need::File(sdt_test_support::debian::LIBJVM)),
     ];
     let under_perf = under_perf.map(|tests| tests.needs(Need::Perf));
     let in_cpp = in_cpp.map(|tests| tests.needs(compiler(cpp)));

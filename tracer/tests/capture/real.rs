@@ -6,7 +6,6 @@ use serde_json::Value as Json;
 
 use crate::common::*;
 
-pub(crate) const LIBJVM: &str = "/usr/lib/jvm/java-17-openjdk-amd64/lib/server/libjvm.so";
 
 pub(crate) fn throws_in_libstdcxx_are_counted(backend: &str) {
     let (_, hits) = clean(script(backend, &["-e", "libstdcxx:*", "--", &FUNCTIONS, "escapes"]));

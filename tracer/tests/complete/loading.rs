@@ -30,6 +30,10 @@ fn the_copy_of_a_library_that_the_loader_takes_is_armed(backend: &str) {
     };
     assert_eq!(hits("env LD_LIBRARY_PATH=$PWD/new ./user"), [7]);
     assert_eq!(hits("env LD_PRELOAD=$PWD/plugin.so ./user"), [7]);
+    // Only the loader of x86-64 has such directories.
+    if !sdt_test_support::IS_X86_64 {
+        return;
+    }
     let hwcaps =
         "mkdir -p lib/glibc-hwcaps/x86-64-v2 && cp plugin.so lib/glibc-hwcaps/x86-64-v2/libp.so";
     shell(&scratch, hwcaps).run().exits(0);

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use sdt_test_support::{Run, Tests, on_backends, test, workspace};
+use sdt_test_support::{Need, Run, Tests, on_backends, test, workspace};
 
 use crate::linkers::rustc;
 use crate::listing::sites;
@@ -16,12 +16,16 @@ pub(crate) fn tests() -> Vec<Tests> {
         on_backends!(each_rust_crate_gives_its_values),
         on_backends!(lazy_arguments_are_evaluated_only_for_the_marker_that_is_traced),
         test!(our_macro_notes_each_type),
-        test!(our_sites_are_a_short_nop_and_a_long_one),
+        test!(our_sites_are_a_short_nop_and_a_long_one).needs(Need::X86_64),
         test!(our_macro_leaves_nothing_on_another_target),
     ]
 }
 
 static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+    // A guest has no cargo.
+    if let Some(directory) = std::env::var_os("SDT_BIN") {
+        return PathBuf::from(directory).join("sdt-emitters");
+    }
     let args = ["build", "--package=sdt-emitters", "--features=peers", "--message-format=json"];
     let built = Command::new(env!("CARGO")).args(args).current_dir(workspace()).run().exits(0);
     let messages = built.json_lines();

@@ -1,6 +1,7 @@
 //! Files for other processors are listed, and refused for tracing.
 
-use sdt_test_support::{Need, Run, Tests};
+use sdt_test_support::{IS_X86_64, Need, Run, Tests};
+use serde_json::Value as Json;
 
 use crate::listing::{assert_agrees_with_readelf, sites};
 use crate::{CLANG, scratch, sdt_trace, source};
@@ -39,6 +40,13 @@ fn check(target: &str, arguments: &[&str]) {
     let written = arguments.iter().map(|argument| argument.split('@').nth(1));
     assert_eq!(listed.collect::<Vec<_>>(), written.collect::<Vec<_>>());
 
-    let mut command = sdt_trace(&["script", "-e", "asm:good", "-x"]);
-    command.arg(&file).args(["--", "true"]).run().exits(2).says("not x86-64");
+    // Operands are parsed whatever the machine is.
+    let is_readable = |arg: &Json| arg["unreadable"].is_null();
+    let is_known = target == "aarch64-linux-gnu";
+    assert_eq!(good["args"].as_array().unwrap().iter().all(is_readable), is_known);
+
+    if IS_X86_64 || !is_known {
+        let mut command = sdt_trace(&["script", "-e", "asm:good", "-x"]);
+        command.arg(&file).args(["--", "true"]).run().exits(2).says("so it cannot be traced");
+    }
 }

@@ -1,8 +1,12 @@
 //! Markers in files: every emitter, linker, operand form and odd note, listed and captured.
 
+mod argument;
 mod emitters;
 mod evloop_page;
 mod foreign;
+#[cfg_attr(target_arch = "x86_64", path = "forms_x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "forms_aarch64.rs")]
+mod forms;
 mod generate;
 mod linkers;
 mod listing;
@@ -40,7 +44,7 @@ fn sdt_trace(args: &[&str]) -> Command {
 
 const GCC: Need = Need::Program("gcc");
 const CLANG: Need = Need::Program("clang");
-const SDT_H: Need = Need::File("/usr/include/x86_64-linux-gnu/sys/sdt.h");
+const SDT_H: Need = Need::SdtHeader;
 
 fn main() -> ExitCode {
     let tests = [

@@ -7,7 +7,8 @@ use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use sdt_test_support::{Tests, on_backends};
 
-use crate::generate::{self, Argument, FORMS, TYPES, Type};
+use crate::argument::{Argument, FORMS, TYPES, Type};
+use crate::generate;
 use crate::verify::{Program, trace};
 use crate::{CLANG, GCC, SDT_H, scratch, source, text};
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use sdt_test_support::{Ran, Run};
 use serde_json::{Value as Json, json};
 
-use crate::{readelf, scratch, sdt_trace, text};
+use crate::{forms, readelf, scratch, sdt_trace, text};
 
 /// A program to run, and the file that holds its markers.
 #[derive(Clone, Debug)]
@@ -99,7 +99,7 @@ impl Traced {
                 }
                 let sites = notes.iter().filter(|note| note.marker == marker);
                 let operands: Vec<&str> =
-                    sites.filter_map(|note| note.arguments.split(' ').nth(at)).collect();
+                    sites.filter_map(|note| split_arguments(&note.arguments).nth(at)).collect();
                 let has_reason = got["unreadable"].as_str().is_some_and(|why| !why.is_empty());
                 let excused = |operand: &&str| is_out_of_reach(operand, self.backend, is_unique);
                 if !(has_reason && operands.iter().any(excused)) {
@@ -135,16 +135,17 @@ fn float(x: impl serde::Serialize + std::fmt::Debug) -> Json {
 fn is_out_of_reach(argument: &str, backend: &str, is_unique: impl Fn(&str) -> bool) -> bool {
     let (size, operand) = argument.split_once('@').unwrap();
     let size: i32 = size.trim_end_matches('f').parse().unwrap();
-    let is_thread_local = operand.starts_with("%fs:");
-    let is_register = operand.starts_with('%') && !is_thread_local;
-    let mut words = operand.split(['+', '-', '(', ')', ',', '$', ':']);
-    let symbol = words.find(|word| word.starts_with(|c: char| c != '%' && !c.is_ascii_digit()));
-    let symbol = symbol.and_then(|word| word.split('@').next());
-    let for_anyone = (size.abs() > 8 && is_register) || symbol.is_some_and(|name| !is_unique(name));
-    // A uprobe adds a constant to one general register, or to the address of its own site.
-    let for_the_kernel = operand.starts_with("%xmm")
-        || is_thread_local
-        || operand.contains(',')
-        || (symbol.is_some() && !operand.ends_with("(%rip)"));
-    for_anyone || (backend == "perf" && for_the_kernel)
+    let reach = forms::classify(operand);
+    let for_anyone =
+        (size.abs() > 8 && reach.is_register) || reach.symbol.is_some_and(|name| !is_unique(name));
+    for_anyone || (backend == "perf" && reach.is_beyond_uprobes)
+}
+
+/// Splits at the spaces that are not inside brackets.
+fn split_arguments(text: &str) -> impl Iterator<Item = &str> {
+    let mut is_inside = false;
+    text.split(move |c: char| {
+        is_inside = c == '[' || (is_inside && c != ']');
+        c == ' ' && !is_inside
+    })
 }

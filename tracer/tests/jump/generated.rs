@@ -7,7 +7,7 @@ use std::process::Command;
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use sdt_test_support::{Need, Run, Scratch, Tests, fixture, rounds, test};
+use sdt_test_support::{Need, Run, Scratch, Tests, fixture, for_this_machine, rounds, test};
 
 use crate::{assembly, hits, languages, sites};
 
@@ -21,8 +21,8 @@ pub(crate) fn tests() -> Vec<Tests> {
         },
     );
     let mut tests = vec![
-        test!(every_register_is_as_untraced),
-        test!(rust_runs_as_untraced).needs(Need::Program("rustc")),
+        test!(every_register_is_as_untraced).needs(Need::X86_64),
+        test!(rust_runs_as_untraced).needs(Need::Program("rustc")).needs(Need::X86_64),
     ];
     tests.extend(compiled);
     tests
@@ -75,8 +75,8 @@ fn compiled_code(compiler: &'static str, extension: &str) {
     const MODELS: [[&str; 2]; 4] = [
         ["-fPIE", "-pie"],
         ["-fno-pie", "-no-pie"],
-        ["-mcmodel=large", "-fPIE"],
-        ["-fcf-protection", "-static"],
+        [for_this_machine("-mcmodel=large", "-mcmodel=tiny"), "-fPIE"],
+        [for_this_machine("-fcf-protection", "-mbranch-protection=standard"), "-static"],
     ];
     for round in 0..rounds(1, 40) {
         let seed = round + compiler.len();

@@ -4,15 +4,13 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
+use sdt_test_support::debian::{LIBSTDCXX, JAVA_HOME, LIBJVM};
 use sdt_test_support::{Need, Run, Scratch, Tests, fixture, test};
 
 use crate::{hits, sdt_trace, sites};
 
 const PYTHON: &str = "/usr/bin/python3.11";
 const POSTGRES: &str = "/usr/lib/postgresql/15/bin/postgres";
-const LIBSTDCXX: &str = "/usr/lib/x86_64-linux-gnu/libstdc++.so.6";
-const JAVA_HOME: &str = "/usr/lib/jvm/java-17-openjdk-amd64";
-const LIBJVM: &str = "/usr/lib/jvm/java-17-openjdk-amd64/lib/server/libjvm.so";
 const FILES: [&str; 4] = [PYTHON, POSTGRES, LIBSTDCXX, LIBJVM];
 
 pub(crate) fn tests() -> Vec<Tests> {

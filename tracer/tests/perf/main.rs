@@ -28,7 +28,7 @@ fn main() -> ExitCode {
         test!(live::no_pair_spans_a_loss_that_is_told_late),
         test!(live::hits_are_shown_while_the_program_is_idle),
         test!(live::failed_and_crowded_reads_are_never_passed_off_as_values),
-        test!(live::tracepoints_come_by_glob_with_their_fields_abi_and_paths),
+        test!(live::tracepoints_come_by_glob_with_their_fields_abi_and_paths).needs(Need::X86_64),
         test!(live::a_tracepoint_that_counts_nanoseconds_gives_one_hit_each_time),
         test!(live::an_unknown_tracepoint_gets_the_nearest_name),
         test!(live::a_shadowed_semaphore_is_a_gap_under_perf_and_auto_avoids_it)

@@ -9,12 +9,12 @@ use crate::{BARE, SDT_TRACE, named, perf_record, rows, sdt_trace, text, threads,
 
 pub(super) fn tests() -> Vec<Tests> {
     let tests = [
-        on_backends!(each_named_call_reads_as_it_was_written),
+        on_backends!(each_named_call_reads_as_it_was_written).needs(Need::X86_64),
         on_backends!(a_call_that_other_output_splits_is_continued),
         on_backends!(a_call_cut_off_by_exit_is_accounted_for),
         on_backends!(exec_in_a_second_thread_is_one_call),
-        on_backends!(calls_of_another_abi_get_their_own_names),
-        test!(a_32_bit_program_in_stock_perf_data_gets_its_own_names).needs(Need::StockPerf),
+        on_backends!(calls_of_another_abi_get_their_own_names).needs(Need::X86_64),
+        test!(a_32_bit_program_in_stock_perf_data_gets_its_own_names).needs(Need::StockPerf).needs(Need::X86_64),
         on_backends!(a_call_that_hangs_is_shown_while_it_does),
     ];
     tests.map(|tests| tests.needs(Need::Program("gcc"))).into()
@@ -92,7 +92,7 @@ fn calls_of_another_abi_get_their_own_names(backend: &str) {
     for width in ["-m32", "-m64"] {
         let program =
             scratch.compile("gcc", "c/system/abi.c", &[&BARE[..], &[width]].concat(), "abi");
-        // Through a shell, because only x86-64 programs can be started directly.
+        // Through a shell, because only 64-bit programs can be started directly.
         let command = ["sh", "-c", "exec \"$0\"", text(&program)];
         let args = ["syscalls", "--format", "json", "--name", "i386:*,writev,lstat,write"];
         assert_i386_names(&traced(backend, &args, &command));

@@ -5,6 +5,8 @@ use std::fs;
 use insta::assert_snapshot;
 use sdt_test_support::{Ran, Scratch, Tests, fixture, test};
 use serde_json::{Value as Json, json};
+// A call with no `arch` is one of x86-64, on any machine.
+use syscalls::x86_64::Sysno;
 
 use crate::{sdt_trace, text};
 
@@ -55,7 +57,7 @@ impl Input {
 
     fn waits(self, lock: i64, tid: u32, spans: &[[u64; 2]]) -> Self {
         let args = [lock, (libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG).into(), 2];
-        spans.iter().fold(self, |input, &span| input.call(span, tid, libc::SYS_futex, &args, 0))
+        spans.iter().fold(self, |input, &span| input.call(span, tid, Sysno::futex as i64, &args, 0))
     }
 
     fn run_in(&self, scratch: &Scratch, args: &str) -> Ran {
@@ -75,19 +77,18 @@ impl Input {
 }
 
 fn server() -> Input {
-    use libc::{SYS_clone, SYS_eventfd2, SYS_exit_group, SYS_poll, SYS_read, SYS_write};
     Input::default()
-        .leave(0, 10, SYS_poll, 1)
-        .call([100, 130], 10, SYS_clone, &[0x10100, 0x7000], 11)
-        .leave(140, 11, SYS_clone, 0)
-        .call([61_168, 61_172], 10, SYS_eventfd2, &[0, 0x80800], 9)
-        .call([62_000, 62_002], 11, SYS_read, &[9, 0x1000, 8], -11)
-        .call([63_000, 88_000], 11, SYS_read, &[0, 0x1000, 64], 5)
+        .leave(0, 10, Sysno::poll as i64, 1)
+        .call([100, 130], 10, Sysno::clone as i64, &[0x10100, 0x7000], 11)
+        .leave(140, 11, Sysno::clone as i64, 0)
+        .call([61_168, 61_172], 10, Sysno::eventfd2 as i64, &[0, 0x80800], 9)
+        .call([62_000, 62_002], 11, Sysno::read as i64, &[9, 0x1000, 8], -11)
+        .call([63_000, 88_000], 11, Sysno::read as i64, &[0, 0x1000, 64], 5)
         .hit(64_000, 10, "app:begin", json!({ "id": 7 }))
-        .call([65_000, 65_010], 10, SYS_write, &[1, 0x2000, 3], 3)
-        .call([90_000, 90_300], 10, SYS_read, &[4, 0x1000, 64], -512)
-        .enter(91_000, 11, SYS_read, &[5, 0x1000, 1])
-        .enter(120_000, 10, SYS_exit_group, &[3])
+        .call([65_000, 65_010], 10, Sysno::write as i64, &[1, 0x2000, 3], 3)
+        .call([90_000, 90_300], 10, Sysno::read as i64, &[4, 0x1000, 64], -512)
+        .enter(91_000, 11, Sysno::read as i64, &[5, 0x1000, 1])
+        .enter(120_000, 10, Sysno::exit_group as i64, &[3])
 }
 
 fn trace_prints_a_line_for_each_call() {
@@ -131,9 +132,9 @@ fn locks_sort_by_each_column() {
         .waits(0xc0, 13, &[[0, 2], [100, 190]])
         .waits(0xd0, 14, &[[0, 50], [100, 152]])
         .waits(0xe0, 15, &[[0, 30], [100, 180]])
-        .call([300, 400], 10, libc::SYS_futex, &[0xa0, libc::FUTEX_WAKE.into(), 1], 1)
-        .call([400, 900], 10, libc::SYS_futex, &[0x90, libc::FUTEX_WAIT_BITSET.into(), 15], 0)
-        .enter(500, 11, libc::SYS_futex, &[0xf0, libc::FUTEX_LOCK_PI.into()]);
+        .call([300, 400], 10, Sysno::futex as i64, &[0xa0, libc::FUTEX_WAKE.into(), 1], 1)
+        .call([400, 900], 10, Sysno::futex as i64, &[0x90, libc::FUTEX_WAIT_BITSET.into(), 15], 0)
+        .enter(500, 11, Sysno::futex as i64, &[0xf0, libc::FUTEX_LOCK_PI.into()]);
     for (column, first) in
         [("contended", 0xa0), ("total", 0xb0), ("max", 0xc0), ("min", 0xd0), ("avg", 0xe0)]
     {
@@ -147,10 +148,10 @@ fn locks_sort_by_each_column() {
 fn an_interrupted_wait_goes_on_for_the_same_lock() {
     const ERESTART_RESTARTBLOCK: i64 = 516;
     let input = Input::default()
-        .call([0, 10], 11, libc::SYS_futex, &[0xa0, 0, 2, 0x1000], -ERESTART_RESTARTBLOCK)
-        .call([20, 50], 11, libc::SYS_restart_syscall, &[], 0)
-        .call([60, 70], 11, libc::SYS_nanosleep, &[0x1000], -ERESTART_RESTARTBLOCK)
-        .call([80, 900], 11, libc::SYS_restart_syscall, &[], 0);
+        .call([0, 10], 11, Sysno::futex as i64, &[0xa0, 0, 2, 0x1000], -ERESTART_RESTARTBLOCK)
+        .call([20, 50], 11, Sysno::restart_syscall as i64, &[], 0)
+        .call([60, 70], 11, Sysno::nanosleep as i64, &[0x1000], -ERESTART_RESTARTBLOCK)
+        .call([80, 900], 11, Sysno::restart_syscall as i64, &[], 0);
     assert_eq!(input.run("locks --format json").exits(0).json()["rows"][0]["total_ns"], 40_000);
 }
 
@@ -179,7 +180,7 @@ fn numbers_of_other_abis_never_get_a_wrong_name() {
 fn hostile_text_stays_text() {
     let hostile = "=1\"\n\x1b[2J<script>";
     let mut input =
-        Input::default().call([0, 1], 10, libc::SYS_chdir, &[8], 0).waits(16, 10, &[[2, 3]]);
+        Input::default().call([0, 1], 10, Sysno::chdir as i64, &[8], 0).waits(16, 10, &[[2, 3]]);
     input.0[0]["args"]["str0"] = json!(hostile);
     for line in input.0.iter_mut() {
         line["comm"] = json!(hostile);

@@ -1,8 +1,8 @@
 //! The System V calling convention, and the layout of stacks.
 
-use super::register::Register;
+use super::register::named::{AX, BP, CX, DI, DX, R8, R9, SI, SP};
 use super::registers::Registers;
-use crate::arch::operand::{Anchor, Memory, Operand};
+use crate::arch::operand::{Anchor, Memory, Operand, Register};
 
 /// How many bytes below the stack pointer a function may use.
 pub(crate) const RED_ZONE: u64 = 128;
@@ -16,12 +16,11 @@ pub(crate) struct Places {
 
 impl Places {
     pub(crate) fn arguments() -> Self {
-        use Register::{Cx, Di, Dx, R8, R9, Si};
-        Self { general: [Di, Si, Dx, Cx, R8, R9].iter(), vectors: 0..8, stack_offset: 0 }
+        Self { general: [DI, SI, DX, CX, R8, R9].iter(), vectors: 0..8, stack_offset: 0 }
     }
 
     pub(crate) fn result() -> Self {
-        Self { general: [Register::Ax].iter(), ..Self::arguments() }
+        Self { general: [AX].iter(), ..Self::arguments() }
     }
 
     pub(crate) fn take(&mut self, is_float: bool) -> Operand {
@@ -31,12 +30,7 @@ impl Places {
         };
         register.unwrap_or_else(|| {
             self.stack_offset += 8;
-            Operand::Memory(Memory {
-                anchor: Anchor::Absolute,
-                displacement: self.stack_offset,
-                base: Some(Register::Sp),
-                index: None,
-            })
+            Operand::Memory(Memory::behind(SP, self.stack_offset))
         })
     }
 }
@@ -45,8 +39,8 @@ impl Places {
 pub(crate) fn may_fault(memory: &Memory) -> bool {
     match memory.base {
         None => memory.anchor != Anchor::Image,
-        Some(Register::Sp) => false,
-        Some(Register::Bp) => memory.displacement >= 0,
+        Some(SP) => false,
+        Some(BP) => memory.displacement >= 0,
         Some(_) => true,
     }
 }
@@ -61,10 +55,35 @@ pub(crate) fn popped_return_slot(registers: &Registers) -> u64 {
     registers.stack_pointer().wrapping_sub(8)
 }
 
+/// At a function's first instruction.
+pub(crate) fn return_address(
+    registers: &Registers,
+    word: impl Fn(u64) -> Option<u64>,
+) -> Option<u64> {
+    word(return_slot(registers))
+}
+
+/// Whether a thread got to where it is by a return. After `ret` the slot still holds the address.
+/// After a jump from a `catch` it does not.
+pub(crate) fn has_returned(registers: &Registers, word: impl Fn(u64) -> Option<u64>) -> bool {
+    word(popped_return_slot(registers)) == Some(registers.pc())
+}
+
+/// The address in a return address that was saved on the stack.
+pub(crate) fn code_address(saved: u64) -> u64 {
+    saved
+}
+
+/// At a signal handler's first instruction: a word of its frame that stays until it returns.
+pub(crate) fn signal_frame_slot(registers: &Registers) -> u64 {
+    return_slot(registers)
+}
+
 /// At the first instruction of `longjmp`: the stack pointer that it will restore.
 pub(crate) fn longjmp_target(
     registers: &Registers,
     word: impl Fn(u64) -> Option<u64>,
+    _random_bytes: impl FnOnce() -> Option<u64>,
 ) -> Option<u64> {
     // The seventh word of a jmp_buf is the stack pointer. musl keeps it plain. glibc mangles it
     // with the pointer guard in the thread's control block, which leaves its top bits set.

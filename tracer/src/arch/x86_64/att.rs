@@ -1,24 +1,32 @@
 //! x86-64 operands in AT&T syntax, with their symbols resolved.
 
 use super::intel;
-use super::register::Register;
-use crate::arch::operand::{Anchor, Memory, Operand, Symbols};
+use super::register;
+use crate::arch::operand::{Anchor, Index, IndexWidth, Memory, Operand, Parsed, Symbols, sum};
 use crate::units::Address;
 
-pub(crate) fn parse_operand(text: &str, symbols: &Symbols<'_>) -> Operand {
-    read(&intel::to_att(text), symbols).unwrap_or_else(|why| {
-        Operand::Unreadable(
-            why.unwrap_or_else(|| format!("the operand `{text}` has a form that cannot be read")),
-        )
-    })
+/// It takes Intel syntax too.
+pub(in crate::arch) fn parse(text: &str, symbols: &Symbols<'_>) -> Parsed<Operand> {
+    read(&intel::to_att(text), symbols)
 }
 
-/// The error is a reason, or `None` for a form that we do not know.
-type Parsed<T> = Result<T, Option<String>>;
+pub(in crate::arch) fn suits_stock_perf(text: &str, operand: &Operand) -> bool {
+    match operand {
+        // Intel syntax.
+        _ if !text.contains('%') => false,
+        Operand::Register(_) => true,
+        Operand::Memory(memory) => {
+            let offset = text.split('(').next().unwrap_or_default();
+            let is_plain = offset.is_empty() || offset.parse::<i64>().is_ok();
+            is_plain && memory.base.is_some() && memory.index.is_none()
+        }
+        _ => false,
+    }
+}
 
 fn read(text: &str, symbols: &Symbols<'_>) -> Parsed<Operand> {
     if let Some(expression) = text.strip_prefix('$').filter(|expression| !expression.is_empty()) {
-        return Ok(match sum(expression, symbols)? {
+        return Ok(match sum(expression, |term| symbol(term, symbols))? {
             (value, Anchor::Image) => Operand::Address(Address(value)),
             (value, _) => Operand::Constant(value),
         });
@@ -34,11 +42,11 @@ fn read(text: &str, symbols: &Symbols<'_>) -> Parsed<Operand> {
     let vector =
         || name.strip_prefix("xmm")?.parse().ok().filter(|&n: &u8| n < 16).map(Operand::Vector);
     let high = || {
-        Register::find(|whole| {
+        register::find(|whole| {
             whole.strip_suffix('x').is_some_and(|letter| name.strip_suffix('h') == Some(letter))
         })
     };
-    let general = Register::whole(text).or_else(|| Register::low(name)).map(Operand::Register);
+    let general = register::whole(text).or_else(|| register::low(name)).map(Operand::Register);
     general.or_else(|| high().map(Operand::HighByte)).or_else(vector).ok_or(None)
 }
 
@@ -49,7 +57,7 @@ fn memory(text: &str, symbols: &Symbols<'_>) -> Parsed<Memory> {
     if expression.is_empty() && registers.is_empty() {
         return Err(None);
     }
-    let (displacement, anchor) = sum(expression, symbols)?;
+    let (displacement, anchor) = sum(expression, |term| symbol(term, symbols))?;
     let mut place =
         Memory { anchor, displacement: displacement.cast_signed(), base: None, index: None };
     let (base, index, scale) = match registers.split(',').map(str::trim).collect::<Vec<_>>()[..] {
@@ -61,45 +69,17 @@ fn memory(text: &str, symbols: &Symbols<'_>) -> Parsed<Memory> {
         _ => return Err(None),
     };
     if !base.is_empty() {
-        place.base = Some(Register::whole(base).ok_or(None)?);
+        place.base = Some(register::whole(base).ok_or(None)?);
     }
     if let Some(index) = index {
-        place.index = Some((Register::whole(index).ok_or(None)?, scale.parse().map_err(|_| None)?));
+        let register = register::whole(index).ok_or(None)?;
+        let scale = scale.parse().map_err(|_| None)?;
+        place.index = Some(Index { register, width: IndexWidth::Whole, scale });
     }
     Ok(place)
 }
 
-/// Adds up terms such as `8+table-4`, of which at most one is an address.
-fn sum(expression: &str, symbols: &Symbols<'_>) -> Parsed<(u64, Anchor)> {
-    let mut total: u64 = 0;
-    let mut anchor: Anchor = Anchor::Absolute;
-    let mut rest = expression;
-    while !rest.is_empty() {
-        let negative = rest.starts_with('-');
-        let unsigned = rest.strip_prefix(['+', '-']).unwrap_or(rest);
-        let (text, tail) = unsigned.split_at(unsigned.find(['+', '-']).unwrap_or(unsigned.len()));
-        let (value, term_anchor) = term(text, symbols)?;
-        if term_anchor == Anchor::Image {
-            if negative || anchor == Anchor::Image {
-                return Err(None);
-            }
-            anchor = Anchor::Image;
-        }
-        total = if negative { total.wrapping_sub(value) } else { total.wrapping_add(value) };
-        rest = tail;
-    }
-    Ok((total, anchor))
-}
-
-fn term(text: &str, symbols: &Symbols<'_>) -> Parsed<(u64, Anchor)> {
-    if text.is_empty() || text.starts_with(|c: char| c.is_ascii_digit()) {
-        let (digits, radix) = match text.strip_prefix("0x") {
-            Some(hex) => (hex, 16),
-            None if text.starts_with('0') => (text, 8),
-            None => (text, 10),
-        };
-        return u64::from_str_radix(digits, radix).map(|n| (n, Anchor::Absolute)).map_err(|_| None);
-    }
+fn symbol(text: &str, symbols: &Symbols<'_>) -> Parsed<(u64, Anchor)> {
     let (name, modifier) = text.split_once('@').unwrap_or((text, ""));
     let value = (symbols.value)(name)?;
     match (modifier.to_ascii_lowercase().as_str(), symbols.tls_size) {
@@ -114,7 +94,15 @@ fn term(text: &str, symbols: &Symbols<'_>) -> Parsed<(u64, Anchor)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use Register::*;
+    use crate::arch::operand::Register;
+
+    const AX: Register = Register(0);
+    const DX: Register = Register(3);
+    const SI: Register = Register(4);
+    const DI: Register = Register(5);
+    const BP: Register = Register(6);
+    const R9: Register = Register(9);
+    const R10: Register = Register(10);
 
     fn operand(text: &str) -> Operand {
         let value = |name: &str| match name {
@@ -122,7 +110,8 @@ mod tests {
             "local" => Ok(8),
             _ => Err(String::new()),
         };
-        parse_operand(text, &Symbols { value: &value, tls_size: Some(32), is_library: false })
+        let symbols = Symbols { value: &value, tls_size: Some(32), is_library: false };
+        parse(text, &symbols).unwrap_or(Operand::Unreadable(String::new()))
     }
 
     fn at(
@@ -131,22 +120,24 @@ mod tests {
         base: Option<Register>,
         index: Option<(Register, u8)>,
     ) -> Operand {
+        let index =
+            index.map(|(register, scale)| Index { register, width: IndexWidth::Whole, scale });
         Operand::Memory(Memory { anchor, displacement, base, index })
     }
 
     #[test]
     fn every_name_of_a_register_finds_it() {
         for (register, names) in [
-            (Ax, "rax eax ax al"),
-            (Si, "rsi esi si sil"),
-            (Bp, "rbp ebp bp bpl"),
+            (AX, "rax eax ax al"),
+            (SI, "rsi esi si sil"),
+            (BP, "rbp ebp bp bpl"),
             (R10, "r10 r10d r10w r10b"),
         ] {
             for name in names.split(' ') {
                 assert_eq!(operand(&format!("%{name}")), Operand::Register(register), "{name}");
             }
         }
-        assert_eq!(operand("%dh"), Operand::HighByte(Dx));
+        assert_eq!(operand("%dh"), Operand::HighByte(DX));
         assert_eq!(operand("%xmm15"), Operand::Vector(15));
     }
 
@@ -154,10 +145,10 @@ mod tests {
     fn memory_and_constant_forms_resolve() {
         assert_eq!(operand("$-1"), Operand::Constant(u64::MAX));
         assert_eq!(operand("$table+4"), Operand::Address(Address(0x4004)));
-        assert_eq!(operand("-20(%rbp)"), at(Anchor::Absolute, -20, Some(Bp), None));
-        assert_eq!(operand("(%rax,%r9)"), at(Anchor::Absolute, 0, Some(Ax), Some((R9, 1))));
+        assert_eq!(operand("-20(%rbp)"), at(Anchor::Absolute, -20, Some(BP), None));
+        assert_eq!(operand("(%rax,%r9)"), at(Anchor::Absolute, 0, Some(AX), Some((R9, 1))));
         assert_eq!(operand("8+table(%rip)"), at(Anchor::Image, 0x4008, None, None));
-        assert_eq!(operand("table(,%rdi,4)"), at(Anchor::Image, 0x4000, None, Some((Di, 4))));
+        assert_eq!(operand("table(,%rdi,4)"), at(Anchor::Image, 0x4000, None, Some((DI, 4))));
         assert_eq!(operand("%fs:local@tpoff+4"), at(Anchor::Thread, -20, None, None));
     }
 

@@ -16,22 +16,5 @@ pub(crate) const CODE: [u8; 33] = [
 /// The register that holds the argument at each site, in a uprobe's fetch arguments.
 pub(crate) const ARGUMENT: &str = "%di";
 
-/// A function of [`CODE`], by the nop at its site.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Function {
-    ShortNop,
-    LongNop,
-}
-
-impl Function {
-    pub(crate) fn entry(self) -> usize {
-        match self {
-            Self::ShortNop => 0,
-            Self::LongNop => 12,
-        }
-    }
-
-    pub(crate) fn site(self) -> usize {
-        self.entry() + 5
-    }
-}
+/// The offsets in [`CODE`] of each function and of its site: first the one with a plain nop.
+pub(crate) const FUNCTIONS: [[usize; 2]; 2] = [[0, 5], [12, 17]];

@@ -1,31 +1,40 @@
-//! The instructions that tracing plants, skips or looks for.
+//! The instructions that tracing plants or skips.
 
-/// `int3`, which is also what the kernel plants for a uprobe.
+use super::scan::{NOPS, SHORT_NOP};
+
+/// `int3`.
 pub(crate) const TRAP: [u8; 1] = [0xcc];
+/// The `si_code` of its SIGTRAP.
+pub(crate) const TRAP_CODE: libc::c_int = libc::SI_KERNEL;
+/// What the kernel plants for a uprobe.
+pub(crate) const UPROBE_TRAP: [u8; 1] = TRAP;
 pub(crate) const SYSCALL: [u8; 2] = [0x0f, 0x05];
 pub(crate) const RETURN: [u8; 1] = [0xc3];
 /// No instruction is longer.
 pub(crate) const MAX_LENGTH: usize = 16;
+/// An instruction starts at a multiple of this.
+pub(crate) const ALIGNMENT: usize = 1;
 
-const SHORT_NOP: [u8; 1] = [0x90];
-const LONG_NOP: [u8; 10] = [0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0];
-pub(crate) const NOPS: &[&[u8]] =
-    &[&SHORT_NOP, &[0x66, 0x90], &[0x0f, 0x1f, 0x44, 0, 0], &LONG_NOP];
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 
-/// How far past its site the long nop lies, where [`has_long_nop`].
+/// How far past its site the long nop lies, where it has one.
 pub(crate) const LONG_NOP_OFFSET: u64 = SHORT_NOP.len() as u64;
 
-/// Whether a site is a 1-byte nop and then a 10-byte one, as our own macro makes it.
-pub(crate) fn has_long_nop(site: &[u8]) -> bool {
-    site.strip_prefix(&SHORT_NOP).is_some_and(|next| next.starts_with(&LONG_NOP))
+/// An instruction whose work we do in a stopped thread's registers: `mov $NUMBER, %eax`, with which
+/// a wrapper of a system call starts.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Emulated {
+    pub(super) number: u32,
 }
 
-/// The number in `mov $NUMBER, %eax`, with which a wrapper of a system call starts, and the
-/// instruction's length.
-pub(crate) fn syscall_number_load(code: &[u8]) -> Option<(u32, u64)> {
-    let number = code.strip_prefix(&[0xb8])?.first_chunk()?;
-    Some((u32::from_le_bytes(*number), 5))
+impl Emulated {
+    pub(super) const LENGTH: u64 = 5;
+
+    /// The first instruction of `code`, if it is such a one.
+    pub(crate) fn of(code: &[u8]) -> Option<Self> {
+        let number = code.strip_prefix(&[0xb8])?.first_chunk()?;
+        Some(Self { number: u32::from_le_bytes(*number) })
+    }
 }
 
 /// The length of the first instruction, if it does nothing and so can be skipped.
@@ -43,21 +52,4 @@ pub(crate) fn trap_address(stopped_at: u64) -> u64 {
 /// kernels add its caller to the stack themselves.
 pub(crate) fn has_prologue(function: &[u8]) -> bool {
     function.starts_with(&[0x55]) || function.starts_with(&ENDBR64)
-}
-
-/// A direct branch with a 32-bit distance.
-#[derive(Clone, Copy)]
-pub(crate) enum Branch {
-    Call = 0xe8,
-    Jump = 0xe9,
-}
-
-/// Where each five bytes that look like `branch` would go, in `code` that lies at `address`.
-pub(crate) fn branch_targets(code: &[u8], address: u64, branch: Branch) -> Vec<u64> {
-    let target = |(at, &[opcode, distance @ ..]): (u64, &[u8; 5])| {
-        let next = address.wrapping_add(at + 5);
-        (opcode == branch as u8)
-            .then(|| next.wrapping_add_signed(i32::from_le_bytes(distance).into()))
-    };
-    (0..).zip(code.array_windows()).filter_map(target).collect()
 }

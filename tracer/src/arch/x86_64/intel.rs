@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::register::Register;
+use super::register;
 
 /// A number alone is a constant in Intel syntax, and an address in AT&T's. No address is below this
 /// (`vm.mmap_min_addr`).
@@ -10,7 +10,7 @@ const LOWEST_ADDRESS: i64 = 1 << 16;
 
 fn is_register(name: &str) -> bool {
     let is_vector = name.strip_prefix("xmm").is_some_and(|number| number.parse::<u8>().is_ok());
-    let is_general = Register::whole(&format!("%{name}")).or_else(|| Register::low(name)).is_some();
+    let is_general = register::whole(&format!("%{name}")).or_else(|| register::low(name)).is_some();
     is_general || is_vector || ["rip", "ah", "bh", "ch", "dh"].contains(&name)
 }
 

@@ -1,18 +1,32 @@
 //! x86-64.
 
-pub(crate) mod abi;
+// For files and recordings, on any machine.
 pub(super) mod att;
-pub(crate) mod canary;
-pub(crate) mod code;
-pub(crate) mod hwcaps;
 mod intel;
-pub(crate) mod jump;
-pub(super) mod register;
-mod registers;
-pub(crate) mod relocate;
-pub(crate) mod syscall;
-pub(crate) mod time;
-pub(crate) mod unwind;
-pub(crate) mod uprobe;
+mod register;
+pub(super) mod scan;
+pub(super) mod unwind;
 
-pub(crate) use registers::{Registers, VectorRegisters};
+// For tracing.
+#[cfg(all(traceable, target_arch = "x86_64"))]
+pub(crate) mod abi;
+#[cfg(all(traceable, target_arch = "x86_64"))]
+pub(crate) mod canary;
+#[cfg(all(traceable, target_arch = "x86_64"))]
+pub(crate) mod code;
+#[cfg(all(traceable, target_arch = "x86_64"))]
+pub(crate) mod hwcaps;
+#[cfg(all(traceable, target_arch = "x86_64"))]
+pub(crate) mod jump;
+#[cfg(all(traceable, target_arch = "x86_64"))]
+pub(crate) mod ptrace;
+#[cfg(all(traceable, target_arch = "x86_64"))]
+pub(crate) mod registers;
+#[cfg(all(traceable, target_arch = "x86_64"))]
+pub(crate) mod relocate;
+#[cfg(all(traceable, target_arch = "x86_64"))]
+pub(crate) mod syscall;
+#[cfg(all(traceable, target_arch = "x86_64"))]
+pub(crate) mod time;
+#[cfg(all(traceable, target_arch = "x86_64"))]
+pub(crate) mod uprobe;

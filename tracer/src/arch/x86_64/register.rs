@@ -1,72 +1,55 @@
-//! The general registers, and their names.
+//! The general registers, and their names. An operand such as `%eax` means the low bytes of one.
 
-/// A general register, whole. An operand such as `%eax` means its low bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Register {
-    Ax,
-    Bx,
-    Cx,
-    Dx,
-    Si,
-    Di,
-    Bp,
-    Sp,
-    R8,
-    R9,
-    R10,
-    R11,
-    R12,
-    R13,
-    R14,
-    R15,
-}
+use crate::arch::operand::Register;
 
-impl Register {
-    /// Each register with its 16-bit or numbered name, which is also what uprobes call it.
-    const NAMES: [(Self, &str); 16] = [
-        (Self::Ax, "ax"),
-        (Self::Bx, "bx"),
-        (Self::Cx, "cx"),
-        (Self::Dx, "dx"),
-        (Self::Si, "si"),
-        (Self::Di, "di"),
-        (Self::Bp, "bp"),
-        (Self::Sp, "sp"),
-        (Self::R8, "r8"),
-        (Self::R9, "r9"),
-        (Self::R10, "r10"),
-        (Self::R11, "r11"),
-        (Self::R12, "r12"),
-        (Self::R13, "r13"),
-        (Self::R14, "r14"),
-        (Self::R15, "r15"),
-    ];
+/// By number: the 16-bit or numbered name, which is also what uprobes call the register.
+const NAMES: [&str; 16] = [
+    "ax", "bx", "cx", "dx", "si", "di", "bp", "sp", "r8", "r9", "r10", "r11", "r12", "r13", "r14",
+    "r15",
+];
+
+/// Those that tracing names.
+#[cfg(all(traceable, target_arch = "x86_64"))]
+pub(super) mod named {
+    use super::Register;
+
+    pub(in crate::arch) const AX: Register = Register(0);
+    pub(in crate::arch) const CX: Register = Register(2);
+    pub(in crate::arch) const DX: Register = Register(3);
+    pub(in crate::arch) const SI: Register = Register(4);
+    pub(in crate::arch) const DI: Register = Register(5);
+    pub(in crate::arch) const BP: Register = Register(6);
+    pub(in crate::arch) const SP: Register = Register(7);
+    pub(in crate::arch) const R8: Register = Register(8);
+    pub(in crate::arch) const R9: Register = Register(9);
 
     /// `ax`, `r8`.
-    pub(crate) fn name(self) -> &'static str {
-        Self::NAMES[self as usize].1
+    pub(in crate::arch) fn name(register: Register) -> &'static str {
+        super::NAMES[usize::from(register.0)]
     }
+}
 
-    pub(super) fn find(is_it: impl Fn(&str) -> bool) -> Option<Self> {
-        Self::NAMES.into_iter().find(|(_, name)| is_it(name)).map(|(register, _)| register)
-    }
+pub(super) fn find(is_it: impl Fn(&str) -> bool) -> Option<Register> {
+    (0..).zip(NAMES).find(|(_, name)| is_it(name)).map(|(number, _)| Register(number))
+}
 
-    /// By its 64-bit name, the only kind that an address may use here.
-    pub(super) fn whole(text: &str) -> Option<Self> {
-        let text = text.trim().strip_prefix('%')?;
-        Self::find(|name| {
+/// By its 64-bit name, the only kind that an address may use here.
+pub(super) fn whole(text: &str) -> Option<Register> {
+    let text = text.trim().strip_prefix('%')?;
+    find(
+        |name| {
             if name.starts_with('r') { text == name } else { text.strip_prefix('r') == Some(name) }
-        })
-    }
+        },
+    )
+}
 
-    /// By any name for its low 32, 16 or 8 bits.
-    pub(super) fn low(text: &str) -> Option<Self> {
-        Self::find(|name| match name.strip_suffix('x') {
-            _ if name.starts_with('r') => {
-                matches!(text.strip_prefix(name), Some("d" | "w" | "b" | "l"))
-            }
-            _ if text == name || text.strip_prefix('e') == Some(name) => true,
-            letter => text.strip_suffix('l') == Some(letter.unwrap_or(name)),
-        })
-    }
+/// By any name for its low 32, 16 or 8 bits.
+pub(super) fn low(text: &str) -> Option<Register> {
+    find(|name| match name.strip_suffix('x') {
+        _ if name.starts_with('r') => {
+            matches!(text.strip_prefix(name), Some("d" | "w" | "b" | "l"))
+        }
+        _ if text == name || text.strip_prefix('e') == Some(name) => true,
+        letter => text.strip_suffix('l') == Some(letter.unwrap_or(name)),
+    })
 }

@@ -58,12 +58,3 @@ pub(crate) fn relocate(code: &[u8], address: u64, slot: u64) -> Option<Vec<u8>> 
         _ => [copy, jump(next)].concat(),
     })
 }
-
-/// The addresses that the instructions of `code`, which lies at `address`, name as data.
-pub(crate) fn data_references(code: &[u8], address: u64) -> impl Iterator<Item = u64> {
-    let decoder = Decoder::with_ip(64, code, address, DecoderOptions::NONE);
-    decoder.into_iter().flat_map(|instruction| {
-        let immediate = instruction.try_immediate(1).ok();
-        immediate.into_iter().chain([instruction.memory_displacement64()])
-    })
-}

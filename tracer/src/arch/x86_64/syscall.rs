@@ -1,15 +1,24 @@
 //! System calls: their numbers, and which of the two ABIs a call was made through.
 
 use super::registers::Registers;
+use crate::syscall::abi;
 
-/// The kernel's `AUDIT_ARCH_*` values for 64-bit calls, and for 32-bit ones.
-pub(crate) const NATIVE_ABI: u32 = 0xc000_003e;
-pub(crate) const COMPAT_ABI: u32 = 0x4000_0003;
+/// The ABIs of 64-bit calls, and of 32-bit ones.
+pub(crate) const NATIVE_ABI: u32 = abi::X86_64;
+pub(crate) const COMPAT_ABI: u32 = abi::I386;
+/// The `arch` field that a return needs, so that it has a name where its entry was not seen. One
+/// without it is taken for x86-64.
+pub(crate) const EXIT_ABI: Option<u32> = None;
+/// `exit_group`, as a 32-bit call.
+pub(crate) const COMPAT_EXIT_GROUP: i64 = 252;
 
 /// Makes each perf sample end in the ABI of its registers, then cx and ip.
 pub(crate) const PERF_REGISTERS: &str = "--user-regs=cx,ip";
 /// The same, as `sample_regs_user`.
 pub(crate) const PERF_REGISTER_MASK: u64 = 1 << 2 | 1 << 8;
+
+/// Asks for the registers that a stack walk needs too.
+pub(crate) const PERF_STACK_REGISTERS: &str = "--user-regs=cx,bp,sp,ip";
 
 /// The common calls that take paths: by number, with the kernel's name for each.
 pub(crate) const WITH_PATHS: [(i64, &str); 12] = [
@@ -69,6 +78,14 @@ pub(crate) fn clone_flags(registers: &Registers, word: impl Fn(u64) -> Option<u6
         (libc::SYS_clone3, _) => word(first),
         _ => None,
     }
+}
+
+/// The same for a thread that is about to end, whose call has a result by then.
+pub(crate) fn clone_flags_at_exit(
+    registers: &Registers,
+    word: impl Fn(u64) -> Option<u64>,
+) -> Option<u64> {
+    clone_flags(registers, word)
 }
 
 /// Whether the thread is in one of the waits that a ptrace stop breaks, with no time-out.

@@ -18,6 +18,6 @@ pub(crate) fn cycles() -> u64 {
 
 /// The processor's number, from the `TSC_AUX` that `rdtscp` gave. Linux puts the node above it.
 #[inline]
-pub(crate) fn processor(tsc_aux: u32) -> u32 {
-    tsc_aux & 0xfff
+pub(crate) fn processor(tsc_aux: u32) -> Option<u32> {
+    Some(tsc_aux & 0xfff)
 }

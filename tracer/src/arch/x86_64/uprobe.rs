@@ -1,6 +1,7 @@
 //! Registers, as the fetch arguments of a uprobe name them.
 
-use super::register::Register;
+use super::register::named::name;
+use crate::arch::operand::Register;
 
 pub(crate) const PC: &str = "%ip";
 /// Memory that can always be read: the word on top of the stack.
@@ -9,5 +10,5 @@ pub(crate) const STACK_TOP: &str = "+0(%sp)";
 pub(crate) const RETURN_ADDRESS: &str = STACK_TOP;
 
 pub(crate) fn register(register: Register) -> String {
-    format!("%{}", register.name())
+    format!("%{}", name(register))
 }

@@ -9,7 +9,6 @@
 
 mod decode;
 mod files;
-mod mode;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -18,6 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use object::{Object, ObjectSymbol};
 
+use super::instrument_mode::Instrument;
 use super::search::Files;
 use super::shm::clock::Clock;
 use super::shm::collect::Collector;
@@ -31,7 +31,6 @@ use crate::text;
 use crate::units::Nanos;
 use decode::Decoder;
 use files::Shared;
-pub(crate) use mode::Instrument;
 
 const REBUILD: &str = "build it with -finstrument-functions, and link it dynamically";
 
@@ -45,7 +44,7 @@ pub(super) fn run(
     trace: impl FnOnce(Launch, &mut dyn Sink) -> Result<Context>,
 ) -> Result<Context> {
     if mode.library().is_empty() {
-        return Err(Error::unavailable("--instrument works only on x86-64 Linux with glibc"));
+        return Err(Error::unavailable("--instrument works only with glibc"));
     }
     let program = launch.program()?;
     refuse_static(&program, &launch)?;

@@ -40,7 +40,7 @@ impl Decoder {
         let layout = self.layouts.get(first as u32 as usize)?;
         let event = &mut self.event;
         event.what = What::Hit(layout.kind);
-        event.cpu = Some(arch::time::processor((first >> 32) as u32));
+        event.cpu = arch::time::processor((first >> 32) as u32);
         event.args.clear();
         if tag == tag::PLAIN && words.len() == layout.scalars.len() {
             for (&scalar, &bits) in layout.scalars.iter().zip(words) {

@@ -7,13 +7,9 @@
 //! ```
 
 mod decode;
-mod entries;
-mod functions;
 pub(super) mod record;
 pub(super) mod rings;
-mod sections;
 mod session;
 pub(super) mod sites;
-mod unwind_tables;
 
 pub(super) use session::JumpBackend;

@@ -23,10 +23,15 @@ pub(super) fn sizes(buffer: Option<u64>) -> Sizes {
 }
 
 /// For a target that has the arena at `base`.
-pub(in crate::capture) fn layout(base: u64) -> RingLayout {
-    let slots = base + offset_of!(Arena, slots) as u64;
+pub(in crate::capture) fn slots(base: u64) -> Range<u64> {
+    let start = base + offset_of!(Arena, slots) as u64;
+    start..start + size_of::<[Slot; SLOTS]>() as u64
+}
+
+pub(in crate::capture) fn layout(base: u64, key_table: u64) -> RingLayout {
     RingLayout {
-        slots: slots..slots + size_of::<[Slot; SLOTS]>() as u64,
+        slots: slots(base),
+        key_table,
         head: offset_of!(Slot, head) as i32,
         tail: offset_of!(Slot, tail) as i32,
         size: offset_of!(Slot, ring_words) as i32,
@@ -79,7 +84,7 @@ impl Ring {
 
     /// What the thread's trampolines find it by.
     pub(in crate::capture) fn key(&self) -> u64 {
-        layout(self.base).slots.start + (self.index * size_of::<Slot>()) as u64
+        slots(self.base).start + (self.index * size_of::<Slot>()) as u64
     }
 
     /// Where its records lie in the thread's process.

@@ -16,7 +16,6 @@ use crate::capture::target::Target;
 use crate::error::{Error, Result};
 use crate::event::Stream;
 use crate::spec::Class;
-use crate::units::Nanos;
 
 const REMEDY: &str = "use --backend ptrace";
 
@@ -52,7 +51,7 @@ impl CaptureBackend for JumpBackend {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { sound_times: true, hit_cost: Nanos(30), ..PtraceBackend.capabilities() }
+        Capabilities::JUMP
     }
 
     fn trial(&self) -> Result<()> {

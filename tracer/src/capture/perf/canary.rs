@@ -15,15 +15,18 @@ use perf_event_open_sys::bindings as abi;
 use super::fetch::{Fetches, Place};
 use super::forms::Forms;
 use super::tracefs::{self, Tracepoint};
-use crate::arch::{self, canary::Function};
+use crate::arch::{self, canary::FUNCTIONS};
 use crate::error::{During, Error, Result};
 use crate::read::perfdata::number_at;
+use crate::sys::code_mapping::CanaryCode;
 use crate::sys::helper::{Helper, Link};
-use crate::sys::memory::{CanaryCode, page_size};
+use crate::sys::memory::page_size;
 use crate::sys::perf_event;
 use crate::sys::perf_ring::Ring;
 
-const FUNCTIONS: [Function; 2] = [Function::ShortNop, Function::LongNop];
+/// Positions in [`FUNCTIONS`].
+const SHORT_NOP: usize = 0;
+const LONG_NOP: usize = 1;
 /// One hit for each. A kernel may rewrite the site after the first, and so take another path.
 const ARGUMENTS: [u64; 3] = [0x0123_4567_89ab_cdef, 1, u64::MAX];
 /// The data page holds a variable with this value, and then the semaphore.
@@ -59,7 +62,7 @@ pub(super) fn known_forms() -> Option<Forms> {
 pub(super) struct Canary {
     file: File,
     /// For each of [`FUNCTIONS`]: the argument, and then the global.
-    pub(super) fetches: [Fetches; 2],
+    pub(super) fetches: [Fetches; FUNCTIONS.len()],
 }
 
 /// The numbers of its sites count from here, far above those of a plan.
@@ -68,18 +71,18 @@ const FIRST_SITE: usize = 1 << 30;
 impl Canary {
     pub(super) fn new() -> Result<Self> {
         let file = write_code().during(|| "cannot write the canary's code").map_err(unavailable)?;
-        let fetches = FUNCTIONS.map(|function| {
-            let global = Place::from_probe(page_size().cast_signed() - function.site() as i64);
+        let fetches = FUNCTIONS.map(|[_, site]| {
+            let global = Place::from_probe(page_size().cast_signed() - site as i64);
             Fetches::of_words([arch::canary::ARGUMENT.to_owned(), global.at(0)])
         });
         Ok(Self { file, fetches })
     }
 
     /// For each of [`FUNCTIONS`]: the number of its site, and its place in `uprobe_events`.
-    pub(super) fn places(&self) -> [(usize, String); 2] {
+    pub(super) fn places(&self) -> [(usize, String); FUNCTIONS.len()] {
         let semaphore = page_size() as usize + SEMAPHORE_OFFSET;
         let fd = self.file.as_raw_fd();
-        FUNCTIONS.map(Function::site).map(|site| {
+        FUNCTIONS.map(|[_, site]| {
             (FIRST_SITE + site, format!("/proc/self/fd/{fd}:{site:#x}({semaphore:#x})"))
         })
     }
@@ -147,10 +150,10 @@ fn open(tracepoint: &Tracepoint, pid: u32) -> Result<Ring> {
 fn fire(file: &File, link: &Link) -> Result<()> {
     link.data().read_exact(&mut [0])?;
     let code = CanaryCode::load(file)?;
-    for function in FUNCTIONS {
+    for (function, [_, site]) in FUNCTIONS.into_iter().enumerate() {
         let unharmed = ARGUMENTS.iter().all(|&argument| code.call(function, argument) == argument);
         let semaphore = code.0.read::<2>(page_size() as usize + SEMAPHORE_OFFSET);
-        let is_trap = code.0.read(function.site()) == Some(arch::code::TRAP);
+        let is_trap = code.0.read(site) == Some(arch::code::UPROBE_TRAP);
         link.data().write_all(&[unharmed, semaphore != Some([0, 0]), is_trap].map(u8::from))?;
     }
     Ok(())
@@ -158,19 +161,19 @@ fn fire(file: &File, link: &Link) -> Result<()> {
 
 /// `reports` has one entry for each function that the helper survived.
 fn judge(reports: &[Report], hits: &[Hit]) -> Result<Forms> {
-    let hits_of =
-        |function: Function| hits.iter().filter(move |hit| hit.site == function.site() as u64);
-    let fired = |function: Function| hits_of(function).map(|hit| hit.argument).eq(ARGUMENTS);
-    let read_global = |function: Function| hits_of(function).all(|hit| hit.global == GLOBAL);
-    let Some(short) = reports.first().filter(|it| it.unharmed && fired(Function::ShortNop)) else {
+    let hits_of = |function: usize| {
+        let site = FUNCTIONS.get(function).map(|&[_, site]| site as u64);
+        hits.iter().filter(move |hit| Some(hit.site) == site)
+    };
+    let fired = |function: usize| hits_of(function).map(|hit| hit.argument).eq(ARGUMENTS);
+    let read_global = |function: usize| hits_of(function).all(|hit| hit.global == GLOBAL);
+    let Some(short) = reports.first().filter(|it| it.unharmed && fired(SHORT_NOP)) else {
         return Err(unavailable(Error::new("this kernel's uprobes gave wrong hits in a trial")));
     };
     let is_call = reports.get(1).is_some_and(|long| long.unharmed && !long.is_trap);
-    let global = read_global(Function::ShortNop);
+    let global = read_global(SHORT_NOP);
     Ok(Forms {
-        long_nop: is_call
-            && fired(Function::LongNop)
-            && (read_global(Function::LongNop) || !global),
+        long_nop: is_call && fired(LONG_NOP) && (read_global(LONG_NOP) || !global),
         global,
         semaphore: short.semaphore_raised,
     })
@@ -184,14 +187,17 @@ mod tests {
     const CALL: Report = Report { is_trap: false, ..TRAP };
     const ALL: Forms = Forms { long_nop: true, global: true, semaphore: true };
 
-    fn hits(function: Function, global: u64) -> Vec<Hit> {
-        ARGUMENTS.map(|argument| Hit { site: function.site() as u64, argument, global }).into()
+    fn hits(function: usize, global: u64) -> Vec<Hit> {
+        ARGUMENTS
+            .map(|argument| Hit { site: FUNCTIONS[function][1] as u64, argument, global })
+            .into()
     }
 
     #[test]
+    #[cfg_attr(not(target_arch = "x86_64"), ignore = "only x86-64 has a long nop")]
     fn each_fault_of_a_kernel_costs_only_its_own_form() {
-        let short = hits(Function::ShortNop, GLOBAL);
-        let both = [short.clone(), hits(Function::LongNop, GLOBAL)].concat();
+        let short = hits(SHORT_NOP, GLOBAL);
+        let both = [short.clone(), hits(LONG_NOP, GLOBAL)].concat();
         let forms = |reports: &[Report], hits: &[Hit]| judge(reports, hits).unwrap();
         assert_eq!(forms(&[TRAP, CALL], &both), ALL);
 
@@ -201,10 +207,10 @@ mod tests {
         assert_eq!(forms(&[TRAP], &both), no_long_nop, "crashed");
         assert_eq!(forms(&[TRAP, Report { unharmed: false, ..CALL }], &both), no_long_nop);
         assert_eq!(forms(&[TRAP, CALL], &both[..4]), no_long_nop, "lost once rewritten");
-        let misread = [short, hits(Function::LongNop, 0)].concat();
+        let misread = [short, hits(LONG_NOP, 0)].concat();
         assert_eq!(forms(&[TRAP, CALL], &misread), no_long_nop);
 
-        let zeros = [hits(Function::ShortNop, 0), hits(Function::LongNop, 0)].concat();
+        let zeros = [hits(SHORT_NOP, 0), hits(LONG_NOP, 0)].concat();
         assert_eq!(forms(&[TRAP, CALL], &zeros), Forms { global: false, ..ALL });
         let unraised = Report { semaphore_raised: false, ..TRAP };
         assert_eq!(forms(&[unraised, CALL], &both), Forms { semaphore: false, ..ALL });
@@ -212,7 +218,7 @@ mod tests {
 
     #[test]
     fn a_kernel_that_misses_a_plain_hit_has_no_perf_back_end() {
-        let error = judge(&[TRAP, CALL], &hits(Function::ShortNop, GLOBAL)[1..]).unwrap_err();
+        let error = judge(&[TRAP, CALL], &hits(SHORT_NOP, GLOBAL)[1..]).unwrap_err();
         assert_eq!(error.kind(), crate::error::ErrorKind::Unavailable);
     }
 }

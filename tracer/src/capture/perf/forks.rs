@@ -64,7 +64,13 @@ pub(super) fn explain_failure(status: Option<Status>, quality: &mut Quality) {
 
 /// The helper's work. When it exits, the kernel detaches every task.
 fn serve(root: u32, link: &Link) -> Result<()> {
-    let mut follower = Follower { root, link, events: HashMap::default(), failure: None };
+    let mut follower = Follower {
+        root,
+        link,
+        events: HashMap::default(),
+        has_had_handler: HashMap::default(),
+        failure: None,
+    };
     while follower.seize_family() {}
     follower.report()?;
     if follower.failure.is_none() {
@@ -79,6 +85,8 @@ struct Follower<'a> {
     link: &'a Link,
     /// The event of each task; `None` where it could not be opened.
     events: HashMap<Tracee, Option<File>>,
+    /// See [`Tracee::restart_endless_wait`].
+    has_had_handler: HashMap<Tracee, bool>,
     failure: Option<String>,
 }
 
@@ -139,7 +147,10 @@ impl Follower<'_> {
 
     fn on_stop(&mut self, tracee: Tracee, stop: Stop) {
         match stop {
-            Stop::Gone => return drop(self.events.remove(&tracee)),
+            Stop::Gone => {
+                self.has_had_handler.remove(&tracee);
+                return drop(self.events.remove(&tracee));
+            }
             // A thread that calls `exec` takes the id of its process.
             Stop::Exec => {
                 if let Some(event) = tracee.other_thread().and_then(|old| self.events.remove(&old))
@@ -158,7 +169,8 @@ impl Follower<'_> {
                 if let Some(registers) =
                     tracee.registers().filter(|_| !ptrace::is_job_control(signal))
                 {
-                    tracee.restart_endless_wait(&registers);
+                    let has_had_handler = self.has_had_handler.entry(tracee).or_default();
+                    tracee.restart_endless_wait(&registers, signal, has_had_handler);
                 }
                 tracee.resume(signal, false);
             }

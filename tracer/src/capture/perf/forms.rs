@@ -1,5 +1,6 @@
 //! The forms of uprobe that the running kernel gets right.
 
+use crate::arch::code::LONG_NOP_OFFSET;
 use crate::sys::kernel;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +17,7 @@ pub(super) struct Forms {
 impl Forms {
     /// A guess, which the canary then checks. A wrong one costs only time.
     pub(super) fn likely() -> Self {
-        Self { long_nop: kernel::version() >= [7, 2, 0], global: true, semaphore: true }
+        let long_nop = LONG_NOP_OFFSET != 0 && kernel::version() >= [7, 2, 0];
+        Self { long_nop, global: true, semaphore: true }
     }
 }

@@ -12,8 +12,11 @@ use super::reconcile::Reconciler;
 use super::signals::Signals;
 use super::syscalls::{self, Entries, Texts};
 use super::tracefs::Tracepoint;
+use crate::arch::syscall::EXIT_ABI;
 use crate::error::{Error, Result};
-use crate::event::{Event, Kind, KindId, MappedFile, Mapping, SYS_ENTER, Stream, Value, What};
+use crate::event::{
+    Event, Field, Kind, KindId, MappedFile, Mapping, SYS_ENTER, SYS_EXIT, Stream, Type, Value, What,
+};
 use crate::read::perfdata::{Catalog, Consumer, Format, MapDetails, Sample, number_at};
 use crate::sys::procfs::{self, Region};
 use crate::units::Nanos;
@@ -27,6 +30,8 @@ struct Source {
     tracepoint: Option<(KindId, Format)>,
     texts: Option<Box<Texts>>,
     is_raw_call: bool,
+    /// The value of a field that follows the tracepoint's own: see [`EXIT_ABI`].
+    abi: Option<u32>,
     is_signal: bool,
 }
 
@@ -75,6 +80,9 @@ impl Hits<'_> {
             let ids = || paths.iter().map(|&(id, _)| id).collect();
             let entries = (kind.name == SYS_ENTER).then(|| Entries::new(ids()));
             kind.fields.extend(entries.iter().flat_map(Entries::fields));
+            let abi = EXIT_ABI.filter(|_| kind.name == SYS_EXIT);
+            kind.fields.extend(abi.map(|_| Field::new("arch", Type::Unsigned(4))));
+            hits.source(format).abi = abi;
             hits.source(format).is_raw_call = tracepoint.is_raw_call();
             let kind = stream.define(kind);
             hits.entries = entries.map(|entries| (kind, entries)).or(hits.entries);
@@ -192,6 +200,9 @@ impl Consumer for Hits<'_> {
             site.kind
         } else if let Some((kind, format)) = &source.tracepoint {
             format.read(raw, &mut event.args);
+            if let Some(abi) = source.abi {
+                event.args.push(Value::Unsigned(abi.into()));
+            }
             *kind
         } else {
             return Ok(());

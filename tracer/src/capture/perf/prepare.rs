@@ -11,6 +11,7 @@ use super::tracefs::{Tracefs, Tracepoint};
 use crate::capture::plan::{Plan, Probe};
 use crate::capture::target::Target;
 use crate::error::Result;
+use crate::sys::memory::page_size;
 
 /// Uprobes that are defined, and not yet armed in the target.
 #[derive(Default)]
@@ -87,7 +88,7 @@ impl<'a> Prepared<'a> {
             self.expected_gaps.push(cannot("it raised none in a trial"));
         } else if semaphore.file_offset.is_none() {
             self.expected_gaps.push(cannot("it has no place in the file (see `sdt-check lint`)"));
-        } else if semaphore.shadowed {
+        } else if probe.file.is_shadowed(semaphore.address, page_size()) {
             let why = cannot(
                 "two writable segments map its page, as lld and mold lay files out (see `sdt-check lint`)",
             );

@@ -14,8 +14,8 @@ use super::probes::Uprobe;
 use super::tracefs::{self, Tracepoint};
 use crate::arch;
 use crate::error::{During, Result};
+use crate::sys::code_mapping::CodeMapping;
 use crate::sys::helper::{Helper, Link};
-use crate::sys::memory::CodeMapping;
 use crate::sys::perf_event;
 
 pub(super) struct Refusals {
@@ -57,9 +57,11 @@ fn inspect(uprobes: &[Uprobe<'_>], link: &Link) -> Result<()> {
         // A file that cannot be mapped as code, as on a `noexec` mount, has no hits to miss.
         let mapping = mappings.entry(file.path()).or_insert_with(map);
         let is_unarmed =
-            mapping.as_ref().is_some_and(|it| it.read(offset) != Some(arch::code::TRAP));
-        let was_trap =
-            file.data().get(offset..).is_some_and(|code| code.starts_with(&arch::code::TRAP));
+            mapping.as_ref().is_some_and(|it| it.read(offset) != Some(arch::code::UPROBE_TRAP));
+        let was_trap = file
+            .data()
+            .get(offset..)
+            .is_some_and(|code| code.starts_with(&arch::code::UPROBE_TRAP));
         refused.push(u8::from(is_unarmed || was_trap));
     }
     Ok(link.data().write_all(&refused)?)

@@ -29,12 +29,7 @@ impl CaptureBackend for PerfBackend {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities {
-            sound_times: true,
-            kernel_tracepoints: true,
-            late_files: false,
-            hit_cost: Nanos(2_000),
-        }
+        Capabilities::PERF
     }
 
     fn trial(&self) -> Result<()> {

@@ -6,6 +6,7 @@
 use foldhash::HashMap;
 
 use super::tracefs::{Tracefs, Tracepoint};
+use crate::arch::syscall::COMPAT_EXIT_GROUP;
 use crate::error::Result;
 use crate::event::{Event, Stream, Value, What};
 use crate::read::perfdata::{Column, Format};
@@ -23,12 +24,8 @@ const HARMLESS: [i32; 8] = [
 ];
 
 /// The calls that end the other threads of their process. The last is a 32-bit program's.
-const ENDS_THREADS: [i64; 4] = [
-    libc::SYS_execve,
-    libc::SYS_execveat,
-    libc::SYS_exit_group,
-    syscalls::x86::Sysno::exit_group as i64,
-];
+const ENDS_THREADS: [i64; 4] =
+    [libc::SYS_execve, libc::SYS_execveat, libc::SYS_exit_group, COMPAT_EXIT_GROUP];
 
 /// Why the threads of a process are about to get SIGKILL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

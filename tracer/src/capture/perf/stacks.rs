@@ -18,7 +18,7 @@ pub(super) fn are_copied(plan: &Plan) -> bool {
 pub(super) fn flags(plan: &Plan) -> &'static [&'static str] {
     match plan.extras.unwind {
         _ if !plan.stack => &[],
-        Unwind::Tables => &[arch::unwind::PERF_REGISTERS, "--user-callchains"],
+        Unwind::Tables => &[arch::syscall::PERF_STACK_REGISTERS, "--user-callchains"],
         Unwind::FramePointers => &["--call-graph=fp", "--user-callchains"],
     }
 }

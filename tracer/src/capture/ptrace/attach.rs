@@ -106,6 +106,7 @@ impl Engine<'_> {
         if let Some(sibling) = sibling.filter(|sibling| sibling.pid == pid) {
             thread.trap_action = Rc::clone(&sibling.trap_action);
         }
+        thread.is_new = true;
         thread.interrupt();
         self.threads.insert(tracee, thread);
         Ok(true)

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::jumps::patch::Patch;
 use super::memory::Memory;
 use super::objects::Role;
-use crate::arch::code::TRAP;
+use crate::arch::code::{Emulated, TRAP};
 use crate::sys::procfs::Region;
 
 /// As many bytes of code as a trap replaces.
@@ -29,9 +29,9 @@ pub(super) struct Breakpoint {
     pub(super) bias: u64,
     /// Where a thread goes on from here; worked out at the first hit.
     pub(super) resume_at: Option<u64>,
-    /// What `syscall_number_load` makes of the instruction. Like `past_nop`, it comes from the
-    /// file, because the memory of an undumpable child is closed to us.
-    pub(super) number_load: Option<(u32, u64)>,
+    /// The instruction, if we do its work ourselves. Like `past_nop`, it comes from the file,
+    /// because the memory of an undumpable child is closed to us.
+    pub(super) emulated: Option<Emulated>,
     /// The length of the instruction, if it is a nop.
     pub(super) past_nop: Option<u64>,
     pub(super) original: TrapBytes,

@@ -6,6 +6,7 @@ use nix::errno::Errno;
 
 use super::engine::{Engine, Phase};
 use super::thread::Thread;
+use crate::arch::code::TRAP_CODE;
 use crate::sys::helper::TICK;
 use crate::sys::ptrace::{self, Stop, Tracee};
 use crate::units::Nanos;
@@ -59,7 +60,7 @@ impl Engine<'_> {
         self.out.set_thread(thread.pid, tracee.0);
         let mut signal: c_int = 0;
         let entered = thread.entering.take();
-        if std::mem::take(&mut thread.is_new) {
+        if std::mem::take(&mut thread.is_new) && self.jumps.is_some() {
             thread.clear_ring_key();
         }
         match stop {
@@ -89,7 +90,7 @@ impl Engine<'_> {
         // PTRACE_INTERRUPT shows as PTRACE_EVENT_STOP, or as the exit of the system call that it
         // broke.
         if std::mem::take(&mut thread.interrupted) && matches!(stop, Stop::Paused | Stop::Syscall) {
-            tracee.registers().inspect(|registers| thread.keep_waiting(registers));
+            tracee.registers().inspect(|registers| thread.keep_waiting(registers, 0));
         }
         thread.suspended = stop == Stop::Group;
         thread.changes = thread.space.borrow().changes;
@@ -107,8 +108,7 @@ impl Engine<'_> {
             // A pending signal that we caused would kill it after we detach, so let it report that
             // first.
             Phase::Detaching
-                if tracee.has_pending(libc::SIGTRAP, libc::SI_KERNEL)
-                    || thread.has_fault_pending() =>
+                if tracee.has_pending(libc::SIGTRAP, TRAP_CODE) || thread.has_fault_pending() =>
             {
                 tracee.resume(signal, true);
             }

@@ -1,8 +1,7 @@
 //! Reads the arguments and the call stack of a stopped thread.
 
 use super::memory::{Memory, NULL, UNMAPPED};
-use crate::arch::Registers;
-use crate::arch::{Operand, abi};
+use crate::arch::{self, Operand, Registers, abi};
 use crate::capture::plan::Fetch;
 use crate::event::{Type, Value};
 use crate::sys::ptrace::Tracee;
@@ -50,7 +49,7 @@ impl StoppedThread<'_> {
                 return Value::Unreadable(Value::PARTLY_IN_REGISTER);
             }
             Operand::Vector(number) => {
-                match self.tracee.vector_registers().and_then(|all| all.get(*number)) {
+                match arch::ptrace::vector_register(self.tracee.0, *number) {
                     Some(bytes) => buffer[..16].copy_from_slice(&bytes),
                     None => return Value::Unreadable(ENDED),
                 }
@@ -109,11 +108,16 @@ impl StoppedThread<'_> {
         if self.memory.read(self.tracee, address, bytes) { Ok(()) } else { Err(UNMAPPED) }
     }
 
+    /// At a function's first instruction.
+    pub(super) fn return_address(&self) -> Option<u64> {
+        abi::return_address(self.registers, |at| self.memory.word(at))
+    }
+
     /// Follows frame pointers. A function `at_entry` has no frame yet, only a return address.
     pub(super) fn stack(&self, at_entry: bool, stack: &mut Vec<Address>) {
         stack.push(Address(self.registers.pc()));
         if at_entry {
-            stack.extend(self.memory.word(abi::return_slot(self.registers)).map(Address));
+            stack.extend(self.return_address().map(Address));
         }
         let mut frame = self.registers.frame_pointer();
         let mut floor = self.registers.stack_pointer();
@@ -127,7 +131,7 @@ impl StoppedThread<'_> {
             if caller == 0 {
                 break;
             }
-            stack.push(Address(caller));
+            stack.push(Address(abi::code_address(caller)));
             floor = frame + 16;
             frame = above;
         }

@@ -9,6 +9,7 @@ use super::objects::Role;
 use super::space::Space;
 use super::thread::Thread;
 use super::thread::bit;
+use crate::arch::code::TRAP_CODE;
 use crate::arch::{self, Registers};
 use crate::capture::mapped;
 use crate::event::What;
@@ -36,9 +37,7 @@ impl Engine<'_> {
         let after = registers.pc();
         let address = arch::code::trap_address(after);
         match signal {
-            libc::SIGTRAP
-                if code == libc::SI_KERNEL && space.breakpoints.contains_key(&address) =>
-            {
+            libc::SIGTRAP if code == TRAP_CODE && space.breakpoints.contains_key(&address) => {
                 registers.set_pc(address);
                 // While we detach, the original instruction is back, so the thread needs no detour.
                 if self.phase != Phase::Detaching {
@@ -56,7 +55,8 @@ impl Engine<'_> {
             libc::SIGTRAP if entered.is_some() && (1..libc::SI_KERNEL).contains(&code) => {
                 thread.copy_action(space, &mut self.backlog);
                 if entered == Some(libc::SIGTRAP) {
-                    thread.trap_frame = Some(registers.stack_pointer());
+                    let slot = arch::abi::signal_frame_slot(&registers);
+                    thread.trap_frame = space.memory.word(slot).map(|word| (slot, word));
                 }
                 return 0;
             }
@@ -69,7 +69,7 @@ impl Engine<'_> {
                 }
             }
             _ if ptrace::is_job_control(signal) => {}
-            _ => thread.keep_waiting(&registers),
+            _ => thread.keep_waiting(&registers, signal),
         }
         thread.read_stat(&mut self.out);
         let wants_copy = signal == libc::SIGTRAP || thread.has_unknown_action();
@@ -79,7 +79,7 @@ impl Engine<'_> {
             let regions = procfs::regions(tracee.0).unwrap_or_default();
             let is_generated =
                 procfs::region_at(&regions, address).is_some_and(mapped::is_anonymous);
-            if code == libc::SI_KERNEL && is_generated && !space.breakpoints.is_empty() {
+            if code == TRAP_CODE && is_generated && !space.breakpoints.is_empty() {
                 self.out.gap("a process died of SIGTRAP in anonymous memory; it may have copied its code there, with our breakpoints in it");
             }
             self.out.note(
@@ -108,8 +108,7 @@ impl Engine<'_> {
             let stopped = StoppedThread { tracee, registers, memory: &space.memory };
             match role {
                 Role::Probe(probe) if self.objects.probes[probe].class == Class::Return => {
-                    let returns_to =
-                        space.memory.word(arch::abi::return_slot(registers)).unwrap_or(0);
+                    let returns_to = stopped.return_address().unwrap_or(0);
                     space.calls.enter(&stopped, returns_to, (probe, bias));
                     if let Err(why) = space.plant_at_return(returns_to) {
                         let name = &self.objects.probes[probe].kind.name;
@@ -161,11 +160,8 @@ impl Engine<'_> {
         if self.has_stopped_again(tracee) {
             return;
         }
-        if let Some((number, length)) =
-            space.breakpoints.get(&address).and_then(|it| it.number_load)
-        {
-            registers.load_syscall_number(number);
-            return registers.set_pc(address + length);
+        if let Some(instruction) = space.breakpoints.get(&address).and_then(|it| it.emulated) {
+            return registers.emulate(instruction);
         }
         let known = space.breakpoints.get(&address).and_then(|breakpoint| breakpoint.resume_at);
         let resume_at =

@@ -15,11 +15,12 @@ use super::thread::Thread;
 use crate::arch;
 use crate::event::What;
 use crate::sys::ptrace::{Stop, Tracee};
-use crate::sys::thread_stat;
+use crate::sys::{procfs, thread_stat};
 use crate::units::Nanos;
 
 /// How long a parent that was killed inside `fork` waits to be matched with its child.
 const ORPHAN_TIMEOUT: Nanos = Nanos(10_000_000_000);
+const THREAD_FLAGS: u64 = (libc::CLONE_THREAD | libc::CLONE_SIGHAND | libc::CLONE_VM) as u64;
 
 /// The `CLONE_*` flags of the call that a thread is in, if that call makes threads or processes.
 fn clone_flags(thread: &Thread) -> Option<u64> {
@@ -68,6 +69,7 @@ impl Engine<'_> {
             None => {}
         }
         parent.read_stat(&mut self.out);
+        self.check_ring_key(tracee, &mut parent.space.borrow_mut());
         self.add_child(parent, child, flags);
     }
 
@@ -113,7 +115,9 @@ impl Engine<'_> {
                 _ if Nanos::now().since(parent.since) > ORPHAN_TIMEOUT => {}
                 Some(at) => {
                     let (child, stop) = self.pending.waiting.swap_remove(at);
-                    self.add_child(&parent.thread, child, parent.flags);
+                    let is_thread = procfs::process(child.0).is_some_and(|pid| pid != child.0);
+                    let flags = parent.flags | if is_thread { THREAD_FLAGS } else { 0 };
+                    self.add_child(&parent.thread, child, flags);
                     self.backlog.push_back((child, stop));
                 }
                 None => self.pending.killed.push(parent),
@@ -129,7 +133,13 @@ impl Engine<'_> {
     /// The thread that has replaced its program. It has taken over the id of its process.
     pub(super) fn on_exec(&mut self, tracee: Tracee) -> Thread {
         let former = tracee.other_thread().unwrap_or(tracee);
-        let syscall = self.threads.remove(&former).and_then(|before| before.syscall);
+        let before = self.threads.remove(&former);
+        // The address space of a vfork child lives on in its parent.
+        if let Some(before) = &before {
+            let space = &mut *before.space.borrow_mut();
+            space.mappings.keys.forget(former, &space.memory);
+        }
+        let syscall = before.and_then(|before| before.syscall);
         let mut thread = Thread::new(tracee, tracee.0, Rc::new(RefCell::new(Space::new(tracee))));
         thread.syscall = syscall;
         thread.is_starting = true;
@@ -152,6 +162,7 @@ impl Engine<'_> {
 
     pub(super) fn on_exit(&mut self, mut thread: Thread) {
         let tracee = thread.tracee;
+        self.forget_ring_key(&thread);
         if thread.ring.take().is_some() {
             thread.read_stat(&mut self.out);
         }
@@ -159,9 +170,12 @@ impl Engine<'_> {
             self.verify(&thread.space.borrow(), tracee, true);
         }
         self.out.emit(What::Exit);
-        let result =
-            tracee.registers().and_then(|registers| u32::try_from(registers.syscall_result()).ok());
-        match clone_flags(&thread).zip(result) {
+        let unreported_child = tracee.registers().and_then(|registers| {
+            let word = |at: u64| thread.space.borrow().memory.word(at);
+            let flags = arch::syscall::clone_flags_at_exit(&registers, word)?;
+            Some((flags, u32::try_from(registers.syscall_result()).ok()?))
+        });
+        match unreported_child {
             Some((flags, child)) => {
                 self.pending.killed.push(KilledParent {
                     thread,

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use super::output::Output;
-use crate::arch::code::{nop_length, syscall_number_load};
+use crate::arch::code::{Emulated, nop_length};
 use crate::capture::mapped;
 use crate::capture::plan::{Plan, Probe};
 use crate::elf::ElfFile;
@@ -64,7 +64,7 @@ impl Point {
 /// A mapped file.
 pub(super) struct Object {
     pub(super) name: MappedFile,
-    /// `None` unless it is x86-64 code that we can open.
+    /// `None` unless it is native code that we can open.
     pub(super) file: Option<Rc<ElfFile>>,
     pub(super) points: Vec<Point>,
     /// For a loader: the address of `_r_debug`, as linked.
@@ -143,7 +143,7 @@ impl<'a> Objects<'a> {
                 .unwrap_or_else(|| region.path.clone()),
             build_id: file.as_ref().map(|file| file.build_id().to_vec()).unwrap_or_default(),
         };
-        let file = file.filter(|file| file.is_x86_64());
+        let file = file.filter(|file| file.is_native());
         let points = file.as_ref().map(|file| self.points(file)).unwrap_or_default();
         let is_loader = points.iter().any(|point| point.role == Role::Loader);
         let loader_state =
@@ -226,7 +226,7 @@ impl<'a> Objects<'a> {
             (self.plan.wants_code() && may_define_it).then(|| file.symbol("execve"))??;
         let offset = file.file_offset(address)?;
         let code = file.data().get(offset.0 as usize..)?;
-        let is_simple = nop_length(code).is_some() || syscall_number_load(code).is_some();
+        let is_simple = nop_length(code).is_some() || Emulated::of(code).is_some();
         is_simple.then_some(Point { role: Role::Exec, address, offset, semaphore: None })
     }
 }

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use super::fetch::StoppedThread;
 use crate::arch::abi;
+use crate::sys::procfs;
 use crate::sys::ptrace::Tracee;
 
 #[derive(Clone)]
@@ -52,9 +53,9 @@ impl Calls {
         let slot = abi::popped_return_slot(stopped.registers);
         let here = stopped.registers.pc();
         let call = self.0.get(&slot).filter(|call| call.returns_to == here);
-        // After `ret` the slot still holds the address. After a jump from a `catch` it does not.
+        let has_returned = || abi::has_returned(stopped.registers, |at| stopped.memory.word(at));
         let probes = match call {
-            Some(call) if stopped.memory.word(slot) == Some(here) => call.probes.clone(),
+            Some(call) if has_returned() => call.probes.clone(),
             _ => return Probes::new(),
         };
         if !keep {
@@ -71,7 +72,9 @@ impl Calls {
     /// `stopped` is at the first instruction of `longjmp`.
     pub(super) fn longjmp(&mut self, stopped: &StoppedThread<'_>) {
         let registers = stopped.registers;
-        let Some(target) = abi::longjmp_target(registers, |at| stopped.memory.word(at)) else {
+        let word = |at: u64| stopped.memory.word(at);
+        let random_bytes = || procfs::auxiliary_value(stopped.tracee.0, libc::AT_RANDOM);
+        let Some(target) = abi::longjmp_target(registers, word, random_bytes) else {
             return;
         };
         // A `longjmp` out of a signal stack can go to a lower address.

@@ -39,12 +39,7 @@ impl CaptureBackend for PtraceBackend {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities {
-            sound_times: false,
-            kernel_tracepoints: false,
-            late_files: true,
-            hit_cost: Nanos(30_000),
-        }
+        Capabilities::PTRACE
     }
 
     /// Seizes a process that waits before its `exec`, and is never released.

@@ -68,9 +68,9 @@ impl Thread {
         let Some((registers, mask)) = self.tracee.registers().zip(self.tracee.mask()) else {
             return;
         };
-        let [handler, flags, restorer, _] = action;
-        let is_in_handler = self.trap_frame.is_some_and(|frame| {
-            registers.stack_pointer() <= frame && space.memory.word(frame) == Some(restorer)
+        let [handler, flags, ..] = action;
+        let is_in_handler = self.trap_frame.is_some_and(|(slot, word)| {
+            registers.stack_pointer() <= slot && space.memory.word(slot) == Some(word)
         });
         // If SIGILL is blocked, assume that all signals were, and so that the kernel reset the
         // action. Otherwise the program did.

@@ -14,7 +14,7 @@ use super::objects::{Object, Objects, Point, Role};
 use super::output::Output;
 use super::returns::Calls;
 use crate::arch::MIN_PAGE_SIZE as PAGE;
-use crate::arch::code::{MAX_LENGTH, TRAP, nop_length, syscall_number_load};
+use crate::arch::code::{ALIGNMENT, Emulated, MAX_LENGTH, TRAP, nop_length};
 use crate::capture::mapped;
 use crate::event::{Mapping, What};
 use crate::sys::procfs::{self, Region};
@@ -62,7 +62,7 @@ impl Space {
             detours: self.detours.clone(),
             calls: self.calls.clone(),
             code: self.code.clone(),
-            mappings: self.mappings.clone(),
+            mappings: self.mappings.forked(),
             ..Self::new(child)
         };
         if changes != self.changes && copy.memory.refusal().is_none() {
@@ -208,8 +208,8 @@ impl Space {
         let pages = regions.flat_map(|range| range.step_by(PAGE as usize));
         pages.filter(|start| start >> 63 == 0).find_map(|start| {
             let length = self.memory.peek(start, &mut page);
-            let at = page[..length].windows(bytes.len()).position(|found| found == bytes)?;
-            Some(start + at as u64)
+            let mut places = page[..length].windows(bytes.len()).step_by(ALIGNMENT);
+            Some(start + (places.position(|found| found == bytes)? * ALIGNMENT) as u64)
         })
     }
 
@@ -263,7 +263,7 @@ impl Space {
         let offset = address.wrapping_sub(place(region).1) as usize;
         let original: TrapBytes =
             *file.data().get(offset..).and_then(<[u8]>::first_chunk).ok_or(GENERATED)?;
-        // An `int3` here is padding after a call that never returns.
+        // A trap here is padding after a call that never returns.
         if original == TRAP {
             return Ok(());
         }
@@ -278,13 +278,13 @@ impl Space {
         let semaphores = SmallVec::new();
         let place = place(region);
         let past_nop = nop_length(&file.data()[offset..]);
-        let number_load = syscall_number_load(&file.data()[offset..]);
+        let emulated = Emulated::of(&file.data()[offset..]);
         let resume_at = past_nop.map(|length| address + length);
         let breakpoint = Breakpoint {
             roles,
             bias: 0,
             resume_at,
-            number_load,
+            emulated,
             past_nop,
             original,
             place,

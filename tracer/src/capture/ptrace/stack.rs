@@ -3,7 +3,6 @@
 use super::fetch::StoppedThread;
 use super::output::Output;
 use crate::arch::MIN_PAGE_SIZE;
-use crate::arch::unwind::FrameRegisters;
 use crate::capture::extras::Unwind;
 use crate::unwind::StackMemory;
 
@@ -40,7 +39,7 @@ pub(super) fn take(
     match method {
         Unwind::Tables => {
             let mut pages = Pages { thread, start: None, page: [[0; 8]; _] };
-            unwinder.walk(stream, event, FrameRegisters::of(thread.registers), &mut pages);
+            unwinder.walk(stream, event, thread.registers.frame(), &mut pages);
         }
         Unwind::FramePointers => {
             thread.stack(at_entry, &mut event.stack);

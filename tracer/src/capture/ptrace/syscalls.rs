@@ -5,23 +5,25 @@ use nix::errno::Errno;
 use super::engine::{Engine, Phase};
 use super::fetch::StoppedThread;
 use super::thread::Thread;
-use crate::arch::syscall::NATIVE_ABI;
+use crate::arch::syscall::EXIT_ABI;
 use crate::capture::plan::Plan;
 use crate::event::{Field, Kind, SYS_ENTER, SYS_EXIT, Type, Value, What};
 use crate::sys::ptrace::Syscall;
-use crate::syscall::text_args;
+use crate::syscall::Number;
 
 /// The kinds for entry and exit, each if `plan` asks for it.
 pub(super) fn kinds(plan: &Plan) -> [Option<Kind>; 2] {
     let numbered =
         |name: &'static str, ty| (0..6).map(move |at| Field::new(format!("{name}{at}"), ty));
     let id = Field::new("id", Type::Signed(8));
+    let arch = Field::new("arch", Type::Unsigned(4));
     let enter = [id.clone()]
         .into_iter()
         .chain(numbered("args", Type::Unsigned(8)))
-        .chain([Field::new("arch", Type::Unsigned(4))])
+        .chain([arch.clone()])
         .chain(numbered("str", Type::Str));
-    let exit = vec![id, Field::new("ret", Type::Signed(8))];
+    let mut exit = vec![id, Field::new("ret", Type::Signed(8))];
+    exit.extend(EXIT_ABI.map(|_| arch));
     [Kind::new(SYS_ENTER, enter.collect()), Kind::new(SYS_EXIT, exit)]
         .map(|kind| plan.tracepoints.iter().any(|spec| spec.matches(&kind.name)).then_some(kind))
 }
@@ -67,13 +69,18 @@ impl Engine<'_> {
         let event = &mut self.out.event;
         event.args.push(Value::Signed(id));
         match call {
-            Syscall::Exit { result } => event.args.push(Value::Signed(result.cast_signed())),
+            Syscall::Exit { result } => {
+                event.args.push(Value::Signed(result.cast_signed()));
+                if let Some(arch) = EXIT_ABI {
+                    event.args.push(Value::Unsigned(arch.into()));
+                }
+            }
             Syscall::Enter { arch, args, .. } => {
                 for &arg in args.iter() {
                     event.args.push(Value::Unsigned(arg));
                 }
                 event.args.push(Value::Unsigned(arch.into()));
-                let text = if arch == NATIVE_ABI { text_args(id.cast_unsigned()) } else { 0 };
+                let text = Number { arch, id: id as i32 }.text_args();
                 for (at, arg) in args.into_iter().enumerate() {
                     event.args.push(match text >> at & 1 {
                         1 => space.memory.string(tracee, arg, &mut self.buffer),

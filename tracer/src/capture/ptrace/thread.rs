@@ -42,15 +42,17 @@ pub(super) struct Thread {
     pub(super) suspended: bool,
     /// The signal whose handler we are stepping into.
     pub(super) entering: Option<c_int>,
-    /// Where the frame of its last SIGTRAP handler began.
-    pub(super) trap_frame: Option<u64>,
+    /// A word in the frame of its last SIGTRAP handler: its address, and what it held.
+    pub(super) trap_frame: Option<(u64, u64)>,
+    /// See [`Tracee::restart_endless_wait`].
+    has_had_handler: bool,
     /// Our copy of its process's action for SIGTRAP.
     pub(super) trap_action: Rc<Cell<Option<Action>>>,
     /// Its ring, from its first hit through a jump on.
     pub(super) ring: Option<Ring>,
     /// Our copies of its process's actions for SIGSEGV and SIGBUS.
     pub(super) fault_actions: [Option<Action>; 2],
-    /// Whether it is new, and has yet to stop.
+    /// Whether it is new to us, and has yet to stop.
     pub(super) is_new: bool,
     /// Whether it has stopped after `exec`, and jumps wait for that call to return.
     pub(super) is_in_exec: bool,
@@ -79,6 +81,7 @@ impl Thread {
             suspended: false,
             entering: None,
             trap_frame: None,
+            has_had_handler: false,
             trap_action: Rc::default(),
             ring: None,
             fault_actions: [None; 2],
@@ -125,9 +128,9 @@ impl Thread {
     }
 
     /// Restarts a wait that our stop broke, unless job control would have broken it too.
-    pub(super) fn keep_waiting(&self, registers: &Registers) {
+    pub(super) fn keep_waiting(&mut self, registers: &Registers, signal: c_int) {
         if !self.suspended {
-            self.tracee.restart_endless_wait(registers);
+            self.tracee.restart_endless_wait(registers, signal, &mut self.has_had_handler);
         }
     }
 }

@@ -10,7 +10,9 @@ use super::format::Format;
 use super::limits::damaged;
 use super::record::{self, Record};
 use super::task;
+use crate::arch::Isa;
 use crate::error::{Error, Result};
+use crate::syscall::abi;
 
 const MAX_EVENTS: usize = 8192;
 const MAX_IDS: usize = 1 << 21;
@@ -91,8 +93,8 @@ impl Catalog {
             MACHINE => {
                 self.foreign_arch = match until_nul(bytes.get(4..).unwrap_or_default()) {
                     b"x86_64" | b"" => None,
-                    [b'i', _, b'8', b'6'] => Some(0x4000_0003),
-                    b"aarch64" => Some(0xc000_00b7),
+                    [b'i', _, b'8', b'6'] => Some(abi::I386),
+                    b"aarch64" => Some(abi::AARCH64),
                     _ => Some(0),
                 };
             }
@@ -105,6 +107,12 @@ impl Catalog {
             _ => {}
         }
         Ok(())
+    }
+
+    /// That of the recording machine.
+    pub(super) fn isa(&self) -> Option<Isa> {
+        self.foreign_arch
+            .map_or(Some(Isa::X86_64), |it| (it == abi::AARCH64).then_some(Isa::Aarch64))
     }
 
     pub(super) fn build_id(&self, path: &Path) -> Option<&Vec<u8>> {

@@ -103,12 +103,13 @@ impl<C: Consumer> Emitter<C> {
             self.unwinder.check(stream, &mut self.event);
         }
         if let Some(mask) = attr.user_registers.filter(|&mask| mask != PERF_REGISTER_MASK) {
-            let Some(mut stack) = UserStack::parse(mask, attr.has_stack_copy, rest) else {
+            let Some(mut stack) = UserStack::parse(catalog.isa(), mask, attr.has_stack_copy, rest)
+            else {
                 self.unusable += 1;
                 return Ok(());
             };
             if attr.has_stack_copy {
-                self.unwind(catalog, &mut stack, stream);
+                self.unwind(&mut stack, stream);
             }
             stack.write_syscall_registers(&mut self.registers);
             rest = &self.registers;
@@ -149,10 +150,10 @@ impl<C: Consumer> Emitter<C> {
 
     /// Adds the user frames to the event's stack.
     #[inline(never)]
-    fn unwind(&mut self, catalog: &Catalog, stack: &mut UserStack<'_>, stream: &mut Stream<'_>) {
+    fn unwind(&mut self, stack: &mut UserStack<'_>, stream: &mut Stream<'_>) {
         // A sample may have the user frames by frame pointers too.
         self.event.stack.retain(|&address| crate::symbols::is_kernel(address));
-        match stack.frame().filter(|_| catalog.foreign_arch.is_none()) {
+        match stack.frame() {
             Some(frame) if stack.is_64_bit() => {
                 self.unwinder.walk(stream, &mut self.event, frame, stack)
             }

@@ -1,14 +1,16 @@
 //! The registers and the copy of the stack in a sample of `perf record --call-graph dwarf`.
 
 use super::bytes::{Bytes, u64_at};
+use crate::arch::Isa;
 use crate::arch::syscall::PERF_REGISTER_MASK;
-use crate::arch::unwind::FrameRegisters;
+use crate::arch::unwind::{FrameRegisters, frame_of_sample};
 use crate::unwind::StackMemory;
 
 const ABI_NONE: u64 = 0;
 const ABI_64: u64 = 2;
 
 pub(super) struct UserStack<'a> {
+    isa: Option<Isa>,
     abi: u64,
     /// `sample_regs_user`, and a word for each of its bits.
     mask: u64,
@@ -22,7 +24,12 @@ pub(super) struct UserStack<'a> {
 
 impl<'a> UserStack<'a> {
     /// `bytes` are those that follow the tracepoint's own.
-    pub(super) fn parse(mask: u64, has_copy: bool, bytes: &'a [u8]) -> Option<Self> {
+    pub(super) fn parse(
+        isa: Option<Isa>,
+        mask: u64,
+        has_copy: bool,
+        bytes: &'a [u8],
+    ) -> Option<Self> {
         let mut bytes = Bytes(bytes);
         let abi = bytes.u64()?;
         let words = if abi == ABI_NONE { 0 } else { mask.count_ones() };
@@ -31,14 +38,14 @@ impl<'a> UserStack<'a> {
         let length = if room.is_empty() { 0 } else { bytes.u64()? };
         let copy = Bytes(room).take(length)?;
         let mut stack =
-            Self { abi, mask, registers, start: 0, copy, is_full: copy.len() == room.len() };
+            Self { isa, abi, mask, registers, start: 0, copy, is_full: copy.len() == room.len() };
         stack.start = stack.frame().map_or(0, |frame| frame.stack_pointer);
         Some(stack)
     }
 
     /// `None` for a kernel thread, or if the registers that a walk needs were not recorded.
     pub(super) fn frame(&self) -> Option<FrameRegisters> {
-        FrameRegisters::of_sample(|bit| self.register(bit))
+        frame_of_sample(self.isa?, |bit| self.register(bit))
     }
 
     pub(super) fn is_64_bit(&self) -> bool {

@@ -3,8 +3,6 @@
 //! The steps work on a *value* (`rax`), a *source* address (`rdx`), and the record, which starts at
 //! `rdi` and so far ends at `rsi`. `gs_base` points to the state of the thread's ring.
 
-use std::ops::Range;
-
 use iced_x86::code_asm::{
     AsmMemoryOperand, AsmRegister64, AsmRegisterXmm, CodeAssembler, CodeLabel, ah, al, ax,
     byte_ptr, cl, dword_ptr, eax, ecx, edx, esi, ptr, qword_ptr, r8, r9, r10, r11, r12, r13, r14,
@@ -14,9 +12,10 @@ use iced_x86::{BlockEncoderOptions, IcedError, Instruction};
 
 use super::trampoline::{FLAGS_SLOT, FRAME_SIZE, SCRATCH, Trampoline};
 use super::window::Window;
-use crate::arch::operand::{Anchor, Memory, Operand};
+use crate::arch::operand::{Anchor, Memory, Operand, Register};
+use crate::arch::trampoline::RingLayout;
 use crate::arch::x86_64::code::MAX_LENGTH;
-use crate::arch::x86_64::register::Register;
+use crate::arch::x86_64::register::named::SP;
 
 pub(crate) type AsmResult<T = ()> = Result<T, IcedError>;
 pub(crate) type Label = CodeLabel;
@@ -24,20 +23,6 @@ pub(crate) type Label = CodeLabel;
 /// While text is copied, the frame holds the address of its first word, and the limit.
 const TEXT_SLOT: i32 = FLAGS_SLOT + 8;
 const LIMIT_SLOT: i32 = FLAGS_SLOT + 16;
-
-/// Where the states of the rings lie in the target, and the offsets of the fields of each.
-pub(crate) struct RingLayout {
-    pub(crate) slots: Range<u64>,
-    /// These three are 32 bits wide, and count words.
-    pub(crate) head: i32,
-    pub(crate) tail: i32,
-    pub(crate) size: i32,
-    pub(crate) address: i32,
-    pub(crate) was_full: i32,
-    /// In a record's header.
-    pub(crate) length_shift: u32,
-    pub(crate) time_shift: u32,
-}
 
 pub(crate) struct Builder<'a> {
     asm: CodeAssembler,
@@ -62,7 +47,7 @@ pub(crate) struct Builder<'a> {
 
 fn whole(register: Register) -> AsmRegister64 {
     [rax, rbx, rcx, rdx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15]
-        [register as usize]
+        [usize::from(register.0)]
 }
 
 fn vector(number: u8) -> AsmRegisterXmm {
@@ -176,7 +161,7 @@ impl<'a> Builder<'a> {
     fn original(&mut self, to: AsmRegister64, register: Register) -> AsmResult {
         match SCRATCH.iter().position(|&scratch| scratch == register) {
             Some(at) => self.asm.mov(to, qword_ptr(rsp + 8 * at as i32)),
-            None if register == Register::Sp => self.asm.lea(to, ptr(rsp + FRAME_SIZE)),
+            None if register == SP => self.asm.lea(to, ptr(rsp + FRAME_SIZE)),
             None => self.asm.mov(to, whole(register)),
         }
     }
@@ -189,7 +174,8 @@ impl<'a> Builder<'a> {
             self.asm.rdfsbase(rcx)?;
             self.asm.add(rax, rcx)?;
         }
-        for (register, scale) in memory.base.map(|base| (base, 1)).into_iter().chain(memory.index) {
+        let index = memory.index.map(|index| (index.register, index.scale));
+        for (register, scale) in memory.base.map(|base| (base, 1)).into_iter().chain(index) {
             self.original(rcx, register)?;
             self.asm.lea(rax, ptr(rax + rcx * u32::from(scale)))?;
         }

@@ -1,15 +1,21 @@
 //! Jumps in place of traps: what one replaces, what can lead there, and the code that it goes to.
 
 mod builder;
+mod entries;
+mod functions;
 mod references;
+mod sections;
+mod sites;
 mod trampoline;
+mod unwind_tables;
 mod window;
 
 use std::arch::x86_64::__cpuid;
 
-pub(crate) use builder::{AsmResult, Builder, Label, RingLayout};
-pub(crate) use references::{Function, Reference, SHORT_BRANCH_REACH, scan, short_branches};
-pub(crate) use trampoline::{Position, Trampoline};
+pub(crate) use crate::arch::trampoline::{Position, RingLayout};
+pub(crate) use builder::{AsmResult, Builder, Label};
+pub(crate) use sites::windows;
+pub(crate) use trampoline::Trampoline;
 pub(crate) use window::{JUMP_LENGTH, Window};
 
 /// What trampolines need and this machine lacks, if anything.

@@ -14,14 +14,15 @@
 //!
 //! The copies of instructions from before the site come first instead.
 
+use crate::arch::operand::Register;
+use crate::arch::trampoline::Position;
 use crate::arch::x86_64::abi::RED_ZONE;
 use crate::arch::x86_64::code::TRAP;
-use crate::arch::x86_64::register::Register;
+use crate::arch::x86_64::register::named::{AX, CX, DI, DX, SI};
 use crate::arch::x86_64::registers::Registers;
 
 /// The registers that a trampoline uses, in their order in its frame.
-pub(super) const SCRATCH: [Register; 5] =
-    [Register::Ax, Register::Cx, Register::Dx, Register::Si, Register::Di];
+pub(super) const SCRATCH: [Register; 5] = [AX, CX, DX, SI, DI];
 /// The offset in the frame of what `lahf` and `seto` gave. Two words for the body follow.
 pub(super) const FLAGS_SLOT: i32 = 8 * SCRATCH.len() as i32;
 /// How far a trampoline lowers the stack pointer.
@@ -44,20 +45,6 @@ pub(crate) struct Trampoline {
     pub(super) full: u64,
     pub(super) bail: u64,
     pub(super) trap: u64,
-}
-
-/// Where in a trampoline a thread is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Position {
-    /// Its hit is not recorded, so it may start again.
-    BeforeCommit,
-    AfterCommit,
-    /// At the copy of the instruction at this address. Its registers are the program's.
-    AtCopy(u64),
-    /// At the jump back to this address.
-    AtEnd(u64),
-    /// It has run into the trap, with the program's registers.
-    Trapped,
 }
 
 impl Trampoline {

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::keys::TABLE_SIZE;
 use super::signals::{is_fault, unwind};
 use crate::arch::jump::Position;
 use crate::capture::ptrace::engine::Engine;
@@ -36,8 +37,9 @@ impl Thread {
 impl Engine<'_> {
     /// Just before `thread` is detached, with the program's code restored.
     pub(in crate::capture::ptrace) fn leave_jumps(&mut self, thread: &Thread) {
-        let Some(state) = &self.jumps else { return };
+        let Some(arena_size) = self.jumps.as_ref().map(|it| it.rings.sizes.bytes()) else { return };
         let tracee = thread.tracee;
+        self.check_ring_key(tracee, &mut thread.space.borrow_mut());
         thread.clear_ring_key();
         leave_trampoline(thread);
         if !thread.must_unmap() || !inject::is_allowed(tracee) {
@@ -45,9 +47,10 @@ impl Engine<'_> {
         }
         let space = &*thread.space.borrow();
         let mut injector = Injector { tracee, space, backlog: &mut self.backlog };
-        let arena =
-            space.mappings.arena.map(|start| start..start + state.rings.sizes.bytes() as u64);
-        for range in space.mappings.areas.iter().map(|area| &area.range).chain(&arena) {
+        let arena = space.mappings.arena.map(|start| start..start + arena_size as u64);
+        let table = space.mappings.keys.table.map(|start| start..start + TABLE_SIZE);
+        let areas = space.mappings.areas.iter().map(|area| &area.range);
+        for range in areas.chain(&arena).chain(&table).filter(|range| !range.is_empty()) {
             injector.unmap(range);
         }
         injector.pause_again();

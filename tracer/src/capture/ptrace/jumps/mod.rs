@@ -4,6 +4,8 @@
 mod detach;
 mod fault_action;
 mod hold;
+#[cfg_attr(target_arch = "aarch64", path = "key_table.rs")]
+mod keys;
 pub(super) mod patch;
 mod plant;
 mod signals;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use super::keys::Keys;
 use crate::arch::code::TRAP;
 use crate::arch::jump::{JUMP_LENGTH, Position, Trampoline};
 use crate::capture::mapped;
@@ -29,9 +30,12 @@ impl Patch {
         memory.bytes(self.start)
     }
 
-    /// Whether the bytes after the jump's opcode are in place.
+    /// Whether the jump is in place, perhaps under a trap.
     pub(in crate::capture::ptrace) fn has_distance(&self, memory: &Memory) -> bool {
-        self.bytes(memory).is_some_and(|bytes| bytes[TRAP.len()..] == self.jump[TRAP.len()..])
+        self.bytes(memory).is_some_and(|bytes| match bytes.split_at(TRAP.len()) {
+            (whole, []) => whole == self.jump || whole == TRAP,
+            (_, distance) => *distance == self.jump[TRAP.len()..],
+        })
     }
 
     /// Whether the jump is there, or is half removed.
@@ -61,16 +65,21 @@ pub(super) struct Area {
 }
 
 /// What we have mapped in one address space.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(in crate::capture::ptrace) struct Mappings {
     /// The address of the rings' arena.
     pub(in crate::capture::ptrace) arena: Option<u64>,
     pub(super) areas: Vec<Rc<Area>>,
+    pub(in crate::capture::ptrace) keys: Keys,
     /// Whether the program may yet run in an area after we have gone, so that they must stay.
     pub(in crate::capture::ptrace) must_stay: bool,
 }
 
 impl Mappings {
+    pub(in crate::capture::ptrace) fn forked(&self) -> Self {
+        Self { areas: self.areas.clone(), keys: self.keys.forked(), ..*self }
+    }
+
     /// The patch whose trampoline holds `pc`.
     pub(super) fn find(&self, pc: u64) -> Option<(Rc<Patch>, Position)> {
         let patches = &self.areas.iter().find(|area| area.range.contains(&pc))?.patches;
@@ -91,6 +100,11 @@ impl Mappings {
         let is_area =
             |region: &Region| region.executable && !region.writable && mapped::is_anonymous(region);
         self.areas.retain(|area| procfs::region_at(regions, area.range.start).is_some_and(is_area));
+        let is_table = |region: &Region| !region.writable && mapped::is_anonymous(region);
+        self.keys.table = self
+            .keys
+            .table
+            .filter(|&table| procfs::region_at(regions, table).is_some_and(is_table));
         self.arena =
             self.arena.filter(|&arena| regions.iter().any(|it| it.start.0 == arena && it.shared));
     }

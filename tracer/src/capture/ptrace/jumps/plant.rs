@@ -3,6 +3,7 @@
 use std::fs;
 use std::rc::Rc;
 
+use super::keys::TABLE_SIZE;
 use super::patch::{Area, Patch};
 use crate::arch::code::MAX_LENGTH;
 use crate::arch::jump::{Builder, JUMP_LENGTH, RingLayout, Window};
@@ -19,10 +20,10 @@ use crate::sys::memory::page_size;
 use crate::sys::procfs::{self, Region};
 use crate::sys::ptrace::{Backlog, Tracee};
 
-const SHARED: &str = "another probe lies in the 5 bytes that a jump would take";
+const SHARED: &str = "another probe lies in the bytes that a jump would take";
 const RETURNS: &str = "the code after its nop cannot be moved, and `ret:` may need that before it";
 const CHANGED: &str = "the code around its nop differs from the file's";
-const IN_USE: &str = "a thread may have been in the 5 bytes that a jump would take";
+const IN_USE: &str = "a thread may have been in the bytes that a jump would take";
 const TOO_LARGE: &str = "its arguments do not fit in a record";
 const OUT_OF_REACH: &str = "there was no room for a trampoline near it";
 const SECCOMP: &str =
@@ -160,7 +161,7 @@ impl Engine<'_> {
         unmap_unused_areas(tracee, space, &mut self.backlog);
         // The area is mapped first, so that the arena does not take the room near the code. Its
         // size does not depend on where the arena will be.
-        let anywhere = rings::layout(0);
+        let anywhere = rings::layout(0, 0);
         let sizes = candidates.iter().filter_map(|it| Some(self.build(it, &anywhere)?.max_size()));
         let size = sizes.sum::<u64>().max(1).next_multiple_of(page_size());
         let start =
@@ -169,11 +170,17 @@ impl Engine<'_> {
         let arena =
             space.mappings.arena.or_else(|| map_arena(&rings, tracee, space, &mut self.backlog));
         space.mappings.arena = arena;
+        if space.mappings.keys.table.is_none() {
+            space.mappings.keys.table = map_key_table(tracee, space, &mut self.backlog);
+        }
+        let layout =
+            arena.zip(space.mappings.keys.table).map(|(arena, table)| rings::layout(arena, table));
         let mut code: Vec<u8> = Vec::new();
         for candidate in candidates {
-            let assembled = arena
+            let assembled = layout
+                .as_ref()
                 .ok_or(REFUSED)
-                .and_then(|arena| self.assemble(candidate, arena, start, &mut code));
+                .and_then(|layout| self.assemble(candidate, layout, start, &mut code));
             match assembled {
                 Ok(patch) => area.patches.push(Rc::new(patch)),
                 Err(why) => space.keep_trap(candidate.site, why),
@@ -205,15 +212,14 @@ impl Engine<'_> {
     fn assemble(
         &self,
         candidate: &Candidate<'_>,
-        arena: u64,
+        layout: &RingLayout,
         base: u64,
         code: &mut Vec<u8>,
     ) -> Result<Patch, &'static str> {
         let entry = (base + code.len() as u64).next_multiple_of(16);
         let start = candidate.window.start.wrapping_add(candidate.bias);
         let jump = Window::jump(start, entry).ok_or(OUT_OF_REACH)?;
-        let layout = rings::layout(arena);
-        let mut builder = self.build(candidate, &layout).ok_or(TOO_LARGE)?;
+        let mut builder = self.build(candidate, layout).ok_or(TOO_LARGE)?;
         let (bytes, trampoline) = builder.assemble(entry).map_err(|_| OUT_OF_REACH)?;
         let original = self.in_file(candidate, JUMP_LENGTH)?.try_into().map_err(|_| CHANGED)?;
         code.resize((entry - base) as usize, 0);
@@ -247,6 +253,19 @@ fn map_arena(rings: &Rings, tracee: Tracee, space: &Space, backlog: &mut Backlog
     let size = rings.sizes.bytes() as u64;
     injector.call(libc::SYS_madvise, [arena, size, libc::MADV_DONTDUMP as u64, 0, 0, 0]);
     Some(arena)
+}
+
+/// It is read-only, so that the program cannot damage it. Where none is needed, its address is 0.
+fn map_key_table(tracee: Tracee, space: &Space, backlog: &mut Backlog) -> Option<u64> {
+    if TABLE_SIZE == 0 {
+        return Some(0);
+    }
+    let mut injector = Injector { tracee, space, backlog };
+    let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as u64;
+    let access = libc::PROT_READ as u64;
+    let table = injector.call(libc::SYS_mmap, [0, TABLE_SIZE, access, flags, u64::MAX, 0])?;
+    injector.call(libc::SYS_madvise, [table, TABLE_SIZE, libc::MADV_WIPEONFORK as u64, 0, 0, 0])?;
+    Some(table)
 }
 
 /// Those of libraries that have been unloaded.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::patch::Patch;
 use crate::arch::Registers;
-use crate::arch::code::trap_address;
+use crate::arch::code::{TRAP_CODE, trap_address};
 use crate::arch::jump::Position;
 use crate::capture::ptrace::engine::{Engine, Phase};
 use crate::capture::ptrace::space::Space;
@@ -37,7 +37,7 @@ impl Engine<'_> {
         registers: &mut Registers,
     ) -> bool {
         let Some((patch, position)) = space.mappings.find(registers.pc()) else {
-            let is_trap = [signal, code] == [libc::SIGTRAP, libc::SI_KERNEL];
+            let is_trap = [signal, code] == [libc::SIGTRAP, TRAP_CODE];
             return is_trap && self.on_closed_jump(thread, space, registers);
         };
         let tracee = thread.tracee;

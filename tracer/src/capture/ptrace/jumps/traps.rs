@@ -10,13 +10,15 @@ use crate::capture::ptrace::objects::Role;
 use crate::capture::ptrace::space::Space;
 use crate::capture::ptrace::thread::Thread;
 use crate::spec::Class;
+use crate::sys::ptrace::Tracee;
 use crate::text;
 
 const FULL: &str = "its thread's ring was full";
 const BAD_POINTER: &str = "an argument lay in memory that cannot be read";
 const UNUSUAL: &str = "an argument was too long for a record or had no valid length, or the thread was single-stepping";
 const NO_RING: &str = "more threads had hits at once than there are rings";
-const KEY_IN_USE: &str = "the program uses the register by which a thread finds its ring";
+const KEY_IN_USE: &str =
+    "the program uses the register by which a thread finds its ring, or shares it among threads";
 
 impl Engine<'_> {
     /// A trampoline has run into its trap, or into `fault`, and recorded nothing. `registers` are
@@ -40,6 +42,7 @@ impl Engine<'_> {
             }
             None => thread.restore_action(space, &mut self.backlog),
         }
+        self.check_ring_key(tracee, space);
         let is_tracing =
             self.phase != Phase::Detaching && space.breakpoints.contains_key(&patch.site);
         if !is_tracing {
@@ -47,7 +50,11 @@ impl Engine<'_> {
         } else if fault.is_none() && self.give_ring(thread, space, registers) {
             registers.set_pc(patch.trampoline.record());
         } else {
-            let why = self.why_bailed(thread, fault, registers);
+            let why = self.why_bailed(
+                thread,
+                fault,
+                space.mappings.keys.get(tracee, &space.memory, registers),
+            );
             self.report_traps(&space.breakpoints[&patch.site].roles, why);
             self.on_breakpoint(thread, space, registers);
             registers.set_pc(patch.trampoline.resume_at());
@@ -59,9 +66,9 @@ impl Engine<'_> {
 
     /// At a thread's first hit. Returns whether it now has a ring that it had not.
     fn give_ring(&mut self, thread: &mut Thread, space: &Space, registers: &mut Registers) -> bool {
-        let (0, Some(state), Some(arena)) =
-            (registers.ring_key(), &self.jumps, space.mappings.arena)
-        else {
+        let keys = &space.mappings.keys;
+        let key = keys.get(thread.tracee, &space.memory, registers);
+        let (0, Some(state), Some(arena)) = (key, &self.jumps, space.mappings.arena) else {
             return false;
         };
         let ids = [thread.pid, thread.tracee.0];
@@ -70,30 +77,39 @@ impl Engine<'_> {
         };
         // A page fault in a trampoline would add microseconds to the times of the first hits.
         space.memory.touch(thread.tracee, ring.addresses());
-        registers.set_ring_key(ring.key());
+        let is_set = keys.set(thread.tracee, &space.memory, registers, ring.key());
         thread.ring = Some(ring);
         thread.copy_fault_actions(space, &mut self.backlog);
-        true
+        is_set
     }
 
-    fn why_bailed(
-        &mut self,
-        thread: &Thread,
-        fault: Option<c_int>,
-        registers: &Registers,
-    ) -> &'static str {
+    fn why_bailed(&mut self, thread: &Thread, fault: Option<c_int>, key: u64) -> &'static str {
         match &thread.ring {
             _ if fault.is_some() => BAD_POINTER,
-            Some(ring) if ring.key() == registers.ring_key() && ring.was_full() => {
+            Some(ring) if ring.key() == key && ring.was_full() => {
                 if let Some(state) = &mut self.jumps {
                     state.waits += 1;
                 }
                 FULL
             }
-            Some(ring) if ring.key() == registers.ring_key() => UNUSUAL,
-            _ if registers.ring_key() == 0 => NO_RING,
+            Some(ring) if ring.key() == key => UNUSUAL,
+            _ if key == 0 => NO_RING,
             _ => KEY_IN_USE,
         }
+    }
+
+    /// Reports it if the hits of a stopped thread may be under another's id.
+    pub(in crate::capture::ptrace) fn check_ring_key(&mut self, tracee: Tracee, space: &mut Space) {
+        if self.jumps.is_some() && space.mappings.keys.was_lent(tracee, &space.memory) {
+            self.out.gap("a thread changed its thread pointer, so hits may be lost or under the wrong thread; use --backend ptrace");
+        }
+    }
+
+    /// At a thread's exit.
+    pub(in crate::capture::ptrace) fn forget_ring_key(&mut self, thread: &Thread) {
+        let space = &mut *thread.space.borrow_mut();
+        self.check_ring_key(thread.tracee, space);
+        space.mappings.keys.forget(thread.tracee, &space.memory);
     }
 
     /// A breakpoint with `roles` has stopped a thread. `why` is for its markers.
@@ -151,12 +167,8 @@ impl Engine<'_> {
 impl Thread {
     /// Makes it forget its ring or, if it is new, that of its parent.
     pub(in crate::capture::ptrace) fn clear_ring_key(&self) {
-        let Some(arena) = self.space.borrow().mappings.arena else { return };
-        let is_ours =
-            |registers: &Registers| rings::layout(arena).slots.contains(&registers.ring_key());
-        if let Some(mut registers) = self.tracee.registers().filter(is_ours) {
-            registers.set_ring_key(0);
-            self.tracee.set_registers(&registers);
-        }
+        let space = &mut *self.space.borrow_mut();
+        let slots = space.mappings.arena.map(rings::slots);
+        space.mappings.keys.clear(self.tracee, &space.memory, slots);
     }
 }

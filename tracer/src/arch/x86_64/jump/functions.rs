@@ -3,9 +3,9 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
+use super::references::Function;
 use super::sections::Sections;
 use super::unwind_tables::{self, Entry};
-use crate::arch::jump::Function;
 
 pub(super) struct Functions<'a> {
     sections: &'a Sections<'a>,

@@ -2,7 +2,8 @@
 
 use core::arch::asm;
 
-pub(crate) const PAGE_SIZE: usize = 4096;
+/// The bits of a saved return address that are the address.
+pub(crate) const ADDRESS_MASK: usize = usize::MAX;
 
 /// `mov rax, 15; syscall`: the `rt_sigreturn` that a signal handler returns to.
 pub(crate) const SIGRETURN_CODE: &[u8] = b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
@@ -13,13 +14,11 @@ pub(crate) const RSEQ_SIGNATURE: u32 = 0x5305_3053;
 /// System call numbers.
 pub(crate) mod nr {
     pub(crate) const READ: usize = 0;
-    pub(crate) const OPEN: usize = 2;
     pub(crate) const CLOSE: usize = 3;
     pub(crate) const MMAP: usize = 9;
     pub(crate) const MPROTECT: usize = 10;
     pub(crate) const MUNMAP: usize = 11;
     pub(crate) const RT_SIGPROCMASK: usize = 14;
-    pub(crate) const ACCESS: usize = 21;
     pub(crate) const MADVISE: usize = 28;
     pub(crate) const NANOSLEEP: usize = 35;
     pub(crate) const GETPID: usize = 39;
@@ -27,6 +26,8 @@ pub(crate) mod nr {
     pub(crate) const PRCTL: usize = 157;
     pub(crate) const GETTID: usize = 186;
     pub(crate) const CLOCK_GETTIME: usize = 228;
+    pub(crate) const OPENAT: usize = 257;
+    pub(crate) const FACCESSAT: usize = 269;
     pub(crate) const RSEQ: usize = 334;
 }
 

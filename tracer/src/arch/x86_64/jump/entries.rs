@@ -8,9 +8,10 @@ use object::{Object, ObjectKind, ObjectSection};
 use smallvec::SmallVec;
 
 use super::functions::Functions;
+use super::references::{self, Function, Reference, SHORT_BRANCH_REACH};
 use super::sections::Sections;
 use super::unwind_tables::{self, Entry};
-use crate::arch::jump::{self, Function, Reference, SHORT_BRANCH_REACH, Window};
+use super::window::Window;
 
 const BRANCH: &str = "a branch leads into the 5 bytes that a jump would take";
 const POINTER: &str = "the file may hold a pointer into the 5 bytes that a jump would take";
@@ -164,7 +165,7 @@ impl<'a> Search<'a> {
         for section in self.sections.all.iter().filter(|section| section.is_code) {
             let start = start.max(section.address);
             let code = self.sections.bytes(&(start..end.min(section.range().end)));
-            for target in jump::short_branches(code, start) {
+            for target in references::short_branches(code, start) {
                 self.possible(target, BRANCH);
             }
         }
@@ -213,7 +214,7 @@ impl<'a> Search<'a> {
     fn far_references(&mut self, got: [Option<u64>; 2]) -> BTreeSet<u64> {
         let mut addresses: Vec<u64> = Vec::new();
         for section in self.sections.all.iter().filter(|section| section.is_code) {
-            jump::scan(section.bytes, section.address, |reference| match reference {
+            references::scan(section.bytes, section.address, |reference| match reference {
                 Reference::Branch(target) => self.certain(target, BRANCH),
                 Reference::Address(address) => addresses.push(address),
                 Reference::FromGot(offset) => {

@@ -1,20 +1,8 @@
-//! Each thread's [`Thread`], in thread-local storage.
+//! Finds the calling thread's [`Thread`], in thread-local storage.
 
-use core::arch::{asm, global_asm};
+use core::arch::asm;
 
 use crate::thread::Thread;
-
-// Stable Rust has no thread-local storage without `std`, whose form of it may allocate.
-global_asm!(
-    ".pushsection .tbss, \"awT\", @nobits",
-    ".balign {align}",
-    ".globl sdt_thread",
-    ".hidden sdt_thread",
-    "sdt_thread: .zero {size}",
-    ".popsection",
-    align = const align_of::<Thread>(),
-    size = const size_of::<Thread>(),
-);
 
 impl Thread {
     #[inline]

@@ -1,0 +1,23 @@
+//! What a marker's assembly needs of x86-64.
+
+/// `asm!`, in the syntax that tracers expect in a note.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __asm {
+    ([$($option:ident),*] $($rest:tt)*) => {
+        ::core::arch::asm!($($rest)* options(att_syntax, $($option),*))
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __target {
+    // Every tracer can arm the 1-byte nop. Newer kernels turn a probe on the 10-byte nop into a
+    // call, which is cheaper than a trap.
+    (nops) => { "nop\n.byte 0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0" };
+    (no_relocation) => { "R_X86_64_NONE" };
+    (register) => { "{:r}" };
+    (trap) => { "int3" };
+    (max_page_size) => { "4096" };
+    (load $semaphore:expr) => { ::core::concat!("movzwl ", $semaphore, "(%rip), {:e}") };
+}

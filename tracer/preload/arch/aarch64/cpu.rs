@@ -1,0 +1,84 @@
+//! System calls, the counter and the constants of the processor.
+
+use core::arch::asm;
+
+/// The bits of a saved return address that are the address. Pointer authentication uses the rest.
+pub(crate) const ADDRESS_MASK: usize = (1 << 48) - 1;
+
+/// `mov x8, 139; svc 0`: the `rt_sigreturn` that a signal handler returns to.
+pub(crate) const SIGRETURN_CODE: &[u8] = b"\x68\x11\x80\xd2\x01\0\0\xd4";
+
+/// What must precede the abort address of a restartable sequence. The C library uses it too.
+pub(crate) const RSEQ_SIGNATURE: u32 = 0xd428_bc00;
+
+/// System call numbers.
+pub(crate) mod nr {
+    pub(crate) const FACCESSAT: usize = 48;
+    pub(crate) const OPENAT: usize = 56;
+    pub(crate) const CLOSE: usize = 57;
+    pub(crate) const READ: usize = 63;
+    pub(crate) const NANOSLEEP: usize = 101;
+    pub(crate) const CLOCK_GETTIME: usize = 113;
+    pub(crate) const SIGALTSTACK: usize = 132;
+    pub(crate) const RT_SIGPROCMASK: usize = 135;
+    pub(crate) const PRCTL: usize = 167;
+    pub(crate) const GETPID: usize = 172;
+    pub(crate) const GETTID: usize = 178;
+    pub(crate) const MUNMAP: usize = 215;
+    pub(crate) const MMAP: usize = 222;
+    pub(crate) const MPROTECT: usize = 226;
+    pub(crate) const MADVISE: usize = 233;
+    pub(crate) const RSEQ: usize = 293;
+}
+
+/// Makes a system call. An error comes back as a negative `errno`.
+///
+/// # Safety
+/// The arguments must suit the call.
+pub(crate) unsafe fn syscall<const N: usize>(number: usize, given: [usize; N]) -> isize {
+    let arg = |at: usize| given.get(at).copied().unwrap_or(0);
+    let result: isize;
+    // SAFETY: this is the kernel's calling convention, and the caller vouches for the rest.
+    unsafe {
+        asm!(
+            "svc 0",
+            in("x8") number,
+            inlateout("x0") arg(0) => result,
+            in("x1") arg(1), in("x2") arg(2), in("x3") arg(3), in("x4") arg(4), in("x5") arg(5),
+            options(nostack),
+        );
+    }
+    result
+}
+
+#[inline]
+pub(crate) fn cycles() -> u64 {
+    let cycles: u64;
+    // SAFETY: Linux lets every process read the counter.
+    unsafe { asm!("isb", "mrs {}, cntvct_el0", out(reg) cycles, options(nostack)) };
+    cycles
+}
+
+/// The calling thread's `struct rseq` in glibc 2.35 and later.
+pub(crate) fn libc_rseq_area() -> Option<*mut u8> {
+    let offset: *const isize;
+    let thread: *mut u8;
+    // SAFETY: the address of a weak symbol is null if nothing defines it.
+    unsafe {
+        asm!(
+            ".weak __rseq_offset",
+            "adrp {0}, :got:__rseq_offset",
+            "ldr {0}, [{0}, :got_lo12:__rseq_offset]",
+            "mrs {1}, tpidr_el0",
+            out(reg) offset, out(reg) thread,
+            options(nostack, readonly),
+        );
+        offset.as_ref().map(|&offset| thread.wrapping_offset(offset))
+    }
+}
+
+#[cfg(standalone)]
+pub(crate) fn abort() -> ! {
+    // SAFETY: it only raises SIGILL.
+    unsafe { asm!("udf 0", options(noreturn)) }
+}

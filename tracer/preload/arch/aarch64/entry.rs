@@ -1,0 +1,25 @@
+//! The two hooks. They add the caller's stack pointer and return address to their arguments.
+
+use core::arch::naked_asm;
+
+use crate::hook;
+
+/// Called on entry to each instrumented function.
+///
+/// # Safety
+/// `call_site` must be the return address of the function that calls this, as compilers pass it.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+pub(crate) unsafe extern "C" fn __cyg_profile_func_enter(function: usize, call_site: usize) {
+    naked_asm!("mov x2, sp", "mov x3, x30", "b {}", sym hook::run::<true>)
+}
+
+/// Called just before each instrumented function returns.
+///
+/// # Safety
+/// As for [`__cyg_profile_func_enter`].
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+pub(crate) unsafe extern "C" fn __cyg_profile_func_exit(function: usize, call_site: usize) {
+    naked_asm!("mov x2, sp", "mov x3, x30", "b {}", sym hook::run::<false>)
+}

@@ -1,0 +1,39 @@
+//! The assembly of the wrappers.
+
+use core::arch::naked_asm;
+use core::ffi::c_void;
+
+use crate::exec;
+
+/// The body of wrapper number `$index`.
+macro_rules! enter {
+    ($index:literal, $wrap:path) => {
+        core::arch::naked_asm!("mov x9, {}", "b {}", const $index, sym $wrap)
+    };
+}
+pub(in crate::arch) use enter;
+
+/// Saves the arguments, calls [`before`] for function number x9, and jumps to what that returns.
+#[unsafe(naked)]
+pub(in crate::arch) unsafe extern "C" fn wrap() {
+    naked_asm!(
+        "stp x29, x30, [sp, -80]!",
+        "stp x0, x1, [sp, 16]; stp x2, x3, [sp, 32]; stp x4, x5, [sp, 48]; stp x6, x7, [sp, 64]",
+        "mov x0, x9",
+        "add x1, sp, 16",
+        "bl {}",
+        // A branch through x16 may land on the `bti c` at the start of a function.
+        "mov x16, x0",
+        "ldp x0, x1, [sp, 16]; ldp x2, x3, [sp, 32]; ldp x4, x5, [sp, 48]; ldp x6, x7, [sp, 64]",
+        "ldp x29, x30, [sp], 80",
+        "br x16",
+        sym before,
+    )
+}
+
+/// # Safety
+/// `saved` must point to the registers that [`wrap`] has stored.
+unsafe extern "C" fn before(index: usize, saved: *const usize) -> *mut c_void {
+    // SAFETY: the arguments on the stack follow those from the eight registers.
+    unsafe { exec::before(index, |at| saved.add(at).read()) }
+}

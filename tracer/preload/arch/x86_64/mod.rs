@@ -1,0 +1,7 @@
+//! x86-64.
+
+mod commit;
+pub(super) mod cpu;
+mod entry;
+mod tls;
+pub(super) mod wrap;

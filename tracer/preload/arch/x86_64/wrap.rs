@@ -1,0 +1,36 @@
+//! The assembly of the wrappers.
+
+use core::arch::naked_asm;
+use core::ffi::c_void;
+
+use crate::exec;
+
+/// The body of wrapper number `$index`.
+macro_rules! enter {
+    ($index:literal, $wrap:path) => {
+        core::arch::naked_asm!("mov r11d, {}", "jmp {}", const $index, sym $wrap)
+    };
+}
+pub(in crate::arch) use enter;
+
+/// Saves the arguments, calls [`before`] for function number r11, and jumps to what that returns.
+#[unsafe(naked)]
+pub(in crate::arch) unsafe extern "C" fn wrap() {
+    naked_asm!(
+        "push rax; push r9; push r8; push rcx; push rdx; push rsi; push rdi",
+        "mov rdi, r11",
+        "mov rsi, rsp",
+        "call {}",
+        "mov r11, rax",
+        "pop rdi; pop rsi; pop rdx; pop rcx; pop r8; pop r9; pop rax",
+        "jmp r11",
+        sym before,
+    )
+}
+
+/// # Safety
+/// `saved` must point to what [`wrap`] has pushed.
+unsafe extern "C" fn before(index: usize, saved: *const usize) -> *mut c_void {
+    // SAFETY: six registers come first. After rax and the return address, the stack has the rest.
+    unsafe { exec::before(index, |at| saved.add(if at < 6 { at } else { at + 2 }).read()) }
+}

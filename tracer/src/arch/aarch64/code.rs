@@ -1,0 +1,55 @@
+//! The instructions that tracing plants or skips.
+
+use super::instruction::{Instruction, LENGTH, decode};
+use super::scan::NOP;
+
+/// `brk 0`.
+pub(crate) const TRAP: [u8; 4] = 0xd420_0000_u32.to_le_bytes();
+/// The `si_code` of its SIGTRAP.
+pub(crate) const TRAP_CODE: libc::c_int = libc::TRAP_BRKPT;
+/// What the kernel plants for a uprobe: `brk 5`.
+pub(crate) const UPROBE_TRAP: [u8; 4] = 0xd420_00a0_u32.to_le_bytes();
+/// `svc 0`.
+pub(crate) const SYSCALL: [u8; 4] = 0xd400_0001_u32.to_le_bytes();
+pub(crate) const RETURN: [u8; 4] = 0xd65f_03c0_u32.to_le_bytes();
+/// No instruction is longer.
+pub(crate) const MAX_LENGTH: usize = LENGTH as usize;
+/// An instruction starts at a multiple of this.
+pub(crate) const ALIGNMENT: usize = LENGTH as usize;
+/// No site has a long nop.
+pub(crate) const LONG_NOP_OFFSET: u64 = 0;
+
+pub(super) fn first_word(code: &[u8]) -> Option<u32> {
+    code.first_chunk().copied().map(u32::from_le_bytes)
+}
+
+/// An instruction whose work we do in a stopped thread's registers: a branch, or one that sets a
+/// register to a constant. A copy could not always reach what these name.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Emulated(pub(super) u32);
+
+impl Emulated {
+    /// The first instruction of `code`, if it is such a one.
+    pub(crate) fn of(code: &[u8]) -> Option<Self> {
+        use Instruction::{Branch, Call, CallRegister, Set};
+        let word = first_word(code)?;
+        matches!(decode(word, 0), Branch { .. } | Call { .. } | CallRegister { .. } | Set { .. })
+            .then_some(Self(word))
+    }
+}
+
+/// The length of the first instruction, if it does nothing and so can be skipped.
+pub(crate) fn nop_length(code: &[u8]) -> Option<u64> {
+    let is_bti = first_word(code)? & !0xc0 == 0xd503_241f;
+    (is_bti || code.starts_with(&NOP)).then_some(LENGTH)
+}
+
+/// The address of the trap that a thread ran into, given where it has stopped.
+pub(crate) fn trap_address(stopped_at: u64) -> u64 {
+    stopped_at
+}
+
+/// Whether the kernel adds the caller to the stack at a uprobe on this function. It never does.
+pub(crate) fn has_prologue(_function: &[u8]) -> bool {
+    false
+}

@@ -1,0 +1,398 @@
+//! Assembles a trampoline from steps that name no register. They do what those for x86-64 do.
+
+use super::assembler::Operation::{Add, And, Compare, Or, Subtract, Test};
+use super::assembler::{Assembler, If, Label, STACK, SystemRegister, ZERO};
+use super::key_table::{ENTRY_SIZE, HASH_BITS, HASH_FACTOR};
+use super::trampoline::{FLAGS_SLOT, FRAME_SIZE, SCRATCH, Trampoline};
+use super::window::Window;
+use crate::arch::aarch64::code::TRAP;
+use crate::arch::aarch64::register::SP;
+use crate::arch::aarch64::relocate::branch;
+use crate::arch::operand::{Anchor, IndexWidth, Memory, Operand, Register};
+use crate::arch::trampoline::RingLayout;
+
+/// The one failure: the site is too far from its trampoline.
+#[derive(Debug)]
+pub(crate) struct OutOfReach;
+
+pub(crate) type AsmResult<T = ()> = Result<T, OutOfReach>;
+
+const VALUE: u32 = 0;
+const TEMPORARY: u32 = 1;
+const SOURCE: u32 = 2;
+/// The record starts at `START`, and so far ends at `END`.
+const START: u32 = 3;
+const END: u32 = 4;
+/// The state of the thread's ring.
+const SLOT: u32 = 5;
+/// The first word of the argument that is being copied.
+const FORM: u32 = 6;
+const SPARE: u32 = 7;
+
+pub(crate) struct Builder<'a> {
+    asm: Assembler,
+    ring: &'a RingLayout,
+    /// What the loader added to the addresses of the site's file.
+    bias: u64,
+    window: &'a Window,
+    saved: Label,
+    body: Label,
+    done: Label,
+    back: Label,
+    full: Label,
+    bail: Label,
+    trap: Label,
+}
+
+impl<'a> Builder<'a> {
+    /// Starts a record of at most `max_words`. Its arguments go after its first two words.
+    pub(crate) fn new(
+        ring: &'a RingLayout,
+        window: &'a Window,
+        bias: u64,
+        max_words: u32,
+    ) -> AsmResult<Self> {
+        let mut asm = Assembler::default();
+        let [saved, body, done, back, full, bail, trap] = std::array::from_fn(|_| asm.label());
+        let mut builder =
+            Self { asm, ring, bias, window, saved, body, done, back, full, bail, trap };
+        builder.save();
+        builder.find_slot();
+        builder.reserve(max_words);
+        Ok(builder)
+    }
+
+    fn save(&mut self) {
+        let asm = &mut self.asm;
+        asm.add_constant(STACK, STACK, -FRAME_SIZE.cast_signed());
+        for first in (0..SCRATCH).step_by(2) {
+            asm.store_pair(first, STACK, 8 * first);
+        }
+        asm.place(self.saved);
+        asm.read_system(VALUE, SystemRegister::Flags);
+        asm.store(VALUE, STACK, FLAGS_SLOT, 8);
+        asm.place(self.body);
+    }
+
+    fn restore(&mut self) {
+        let asm = &mut self.asm;
+        asm.load(VALUE, STACK, FLAGS_SLOT, 8);
+        asm.write_system(SystemRegister::Flags, VALUE);
+        for first in (0..SCRATCH).step_by(2) {
+            asm.load_pair(first, STACK, 8 * first);
+        }
+        asm.add_constant(STACK, STACK, FRAME_SIZE.cast_signed());
+    }
+
+    /// See `key_table.rs`. A thread that is not in the table bails out.
+    fn find_slot(&mut self) {
+        let asm = &mut self.asm;
+        asm.read_system(VALUE, SystemRegister::ThreadPointer);
+        asm.set(TEMPORARY, HASH_FACTOR);
+        asm.multiply([TEMPORARY, TEMPORARY, VALUE]);
+        asm.extract(TEMPORARY, TEMPORARY, u64::BITS - HASH_BITS..u64::BITS, false);
+        asm.set(SOURCE, self.ring.key_table);
+        asm.operate(Add, [SOURCE, SOURCE, TEMPORARY], ENTRY_SIZE.ilog2());
+        let next_entry = asm.here();
+        // The key goes to `END`, and its slot to the next register.
+        asm.load_pair(END, SOURCE, 0);
+        asm.add_constant(SOURCE, SOURCE, ENTRY_SIZE as i32);
+        asm.branch(If::IsZero(END), self.bail);
+        asm.operate(Compare, [ZERO, END, VALUE], 0);
+        asm.branch(If::NotEqual, next_entry);
+        // A removed entry has no slot.
+        asm.branch(If::IsZero(SLOT), self.bail);
+    }
+
+    fn reserve(&mut self, max_words: u32) {
+        let Self { asm, ring, .. } = self;
+        asm.load(START, SLOT, ring.head.cast_unsigned(), 4);
+        asm.load(END, SLOT, ring.size.cast_unsigned(), 4);
+        // The collector has read all before the tail, which must come before our writes there.
+        asm.add_constant(TEMPORARY, SLOT, ring.tail);
+        asm.load_acquire(TEMPORARY, TEMPORARY);
+        asm.add_constant(VALUE, START, max_words.cast_signed());
+        asm.operate(Subtract, [VALUE, VALUE, TEMPORARY], 0);
+        asm.extract(VALUE, VALUE, 0..32, false);
+        asm.operate(Compare, [ZERO, VALUE, END], 0);
+        asm.branch(If::Above, self.full);
+
+        asm.add_constant(END, END, -1);
+        asm.operate(And, [START, START, END], 0);
+        asm.load(TEMPORARY, SLOT, ring.address.cast_unsigned(), 8);
+        asm.operate(Add, [START, TEMPORARY, START], 3);
+        asm.add_constant(END, START, 16);
+    }
+
+    pub(crate) fn label(&mut self) -> Label {
+        self.asm.label()
+    }
+
+    /// The label at which the record is given up, and the hit becomes a trap.
+    pub(crate) fn bail(&self) -> Label {
+        self.bail
+    }
+
+    pub(crate) fn place(&mut self, label: &mut Label) -> AsmResult {
+        self.asm.place(*label);
+        Ok(())
+    }
+
+    pub(crate) fn go_to(&mut self, label: Label) -> AsmResult {
+        self.asm.branch(If::Always, label);
+        Ok(())
+    }
+
+    /// Copies the program's value of `register` to `to`.
+    fn original(&mut self, to: u32, register: Register) {
+        match u32::from(register.0) {
+            number @ ..SCRATCH => self.asm.load(to, STACK, 8 * number, 8),
+            _ if register == SP => self.asm.add_constant(to, STACK, FRAME_SIZE.cast_signed()),
+            number => self.asm.add_constant(to, number, 0),
+        }
+    }
+
+    /// Sets `to` to the value plus `offset`.
+    fn offset_value(&mut self, to: u32, offset: i32) {
+        self.asm.set(TEMPORARY, i64::from(offset).cast_unsigned());
+        self.asm.operate(Add, [to, VALUE, TEMPORARY], 0);
+    }
+
+    /// Sets the value to the address of `memory`.
+    pub(crate) fn load_address(&mut self, memory: &Memory) -> AsmResult {
+        let anchor = if memory.anchor == Anchor::Image { self.bias } else { 0 };
+        self.asm.set(VALUE, anchor.wrapping_add_signed(memory.displacement));
+        if let Some(base) = memory.base {
+            self.original(TEMPORARY, base);
+            self.asm.operate(Add, [VALUE, VALUE, TEMPORARY], 0);
+        }
+        if let Some(index) = memory.index {
+            self.original(TEMPORARY, index.register);
+            if index.width != IndexWidth::Whole {
+                self.asm.extract(TEMPORARY, TEMPORARY, 0..32, index.width == IndexWidth::Signed);
+            }
+            self.asm.operate(Add, [VALUE, VALUE, TEMPORARY], index.scale.ilog2());
+        }
+        Ok(())
+    }
+
+    /// Sets the low `size` bytes of the value to `operand`.
+    pub(crate) fn load(&mut self, operand: &Operand, size: u8) -> AsmResult {
+        match *operand {
+            Operand::Constant(value) => self.asm.set(VALUE, value),
+            Operand::Address(address) => self.asm.set(VALUE, address.0.wrapping_add(self.bias)),
+            Operand::Register(register) => self.original(VALUE, register),
+            Operand::Vector(number) => self.asm.copy_vector(VALUE, number.into()),
+            Operand::Memory(ref memory) => {
+                self.load_address(memory)?;
+                self.load_member(0, size)?;
+            }
+            Operand::HighByte(_) | Operand::Unreadable(_) => self.go_to(self.bail)?,
+        }
+        Ok(())
+    }
+
+    /// Replaces the value with the `size` bytes that lie `offset` from where it points.
+    pub(crate) fn load_member(&mut self, offset: i32, size: u8) -> AsmResult {
+        if offset != 0 {
+            self.offset_value(VALUE, offset);
+        }
+        self.asm.load(VALUE, VALUE, 0, if matches!(size, 1 | 2 | 4) { size.into() } else { 8 });
+        Ok(())
+    }
+
+    /// Extends the low `size` bytes of the value to all of it.
+    pub(crate) fn extend(&mut self, size: u8, is_signed: bool) -> AsmResult {
+        if matches!(size, 1 | 2 | 4) {
+            self.asm.extract(VALUE, VALUE, 0..8 * u32::from(size), is_signed);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn if_null(&mut self, label: Label) -> AsmResult {
+        self.asm.branch(If::IsZero(VALUE), label);
+        Ok(())
+    }
+
+    /// Sets the source to the value plus `offset`.
+    pub(crate) fn set_source(&mut self, offset: i32) -> AsmResult {
+        self.offset_value(SOURCE, offset);
+        Ok(())
+    }
+
+    fn put(&mut self, register: u32) {
+        self.asm.store(register, END, 0, 8);
+        self.asm.add_constant(END, END, 8);
+    }
+
+    pub(crate) fn put_value(&mut self) -> AsmResult {
+        self.put(VALUE);
+        Ok(())
+    }
+
+    /// Appends `word`, and leaves the value as it is.
+    pub(crate) fn put_word(&mut self, word: u64) -> AsmResult {
+        self.asm.set(TEMPORARY, word);
+        self.put(TEMPORARY);
+        Ok(())
+    }
+
+    /// Appends the two words of a vector register.
+    pub(crate) fn put_vector(&mut self, number: u8) -> AsmResult {
+        self.asm.store_vector(number.into(), END);
+        self.asm.add_constant(END, END, 16);
+        Ok(())
+    }
+
+    /// Appends a word with `form` in byte 0, and in byte 1 how far the source is from the start of
+    /// its word, which `SPARE` gets too. The source is then aligned, so that no load reaches into
+    /// a page that it need not.
+    fn put_form(&mut self, form: u8) {
+        let asm = &mut self.asm;
+        asm.extract(SPARE, SOURCE, 0..3, false);
+        asm.operate(Subtract, [SOURCE, SOURCE, SPARE], 0);
+        asm.set(TEMPORARY, form.into());
+        asm.operate(Or, [TEMPORARY, TEMPORARY, SPARE], 8);
+        asm.add_constant(FORM, END, 0);
+        self.put(TEMPORARY);
+    }
+
+    /// After [`Self::put_form`], appends the source's words up to one with a NUL, and sets the
+    /// high half of the form's word to the size of those in bytes. After `max_words` it stops if
+    /// `may_cut`, and bails out if not.
+    pub(crate) fn put_text(&mut self, form: u8, max_words: u32, may_cut: bool) -> AsmResult {
+        self.put_form(form);
+        let asm = &mut self.asm;
+        let end = asm.label();
+        // The bytes before the text must not count as NULs.
+        asm.operate(Add, [SPARE, ZERO, SPARE], 3);
+        asm.set(VALUE, 1);
+        asm.shift_left([VALUE, VALUE, SPARE]);
+        asm.add_constant(VALUE, VALUE, -1);
+        asm.set(SPARE, 0x0101_0101_0101_0101);
+
+        let next_word = asm.here();
+        asm.load(TEMPORARY, SOURCE, 0, 8);
+        asm.operate(Or, [VALUE, VALUE, TEMPORARY], 0);
+        self.put(VALUE);
+        let asm = &mut self.asm;
+        asm.operate(Subtract, [TEMPORARY, VALUE, SPARE], 0);
+        asm.and_not([TEMPORARY, TEMPORARY, VALUE]);
+        asm.operate(Test, [ZERO, TEMPORARY, SPARE], 7);
+        asm.branch(If::NotEqual, end);
+        asm.add_constant(SOURCE, SOURCE, 8);
+        asm.set(VALUE, 0);
+        asm.operate(Subtract, [TEMPORARY, END, FORM], 0);
+        asm.extract(TEMPORARY, TEMPORARY, 3..32, false);
+        asm.compare_constant(TEMPORARY, max_words + 1);
+        asm.branch(If::Below, next_word);
+        if !may_cut {
+            asm.branch(If::Always, self.bail);
+        }
+
+        asm.place(end);
+        asm.operate(Subtract, [TEMPORARY, END, FORM], 0);
+        asm.add_constant(TEMPORARY, TEMPORARY, -8);
+        asm.store(TEMPORARY, FORM, 4, 4);
+        Ok(())
+    }
+
+    /// After [`Self::put_form`], appends the words that hold as many bytes of the source as the
+    /// value says, up to `limit`. The form's word gets that size in its high half, and 1 in byte 2
+    /// if there were more. It bails out for a negative length, or a size above `max_bytes`.
+    pub(crate) fn put_counted(&mut self, form: u8, limit: u32, max_bytes: u32) -> AsmResult {
+        self.put_form(form);
+        let asm = &mut self.asm;
+        let within_limit = asm.label();
+        let test = asm.label();
+        asm.set(TEMPORARY, limit.into());
+        asm.operate(Compare, [ZERO, VALUE, TEMPORARY], 0);
+        asm.branch(If::NotAbove, within_limit);
+        asm.branch(If::Less, self.bail);
+        asm.set(VALUE, limit.into());
+        asm.set(TEMPORARY, 1);
+        asm.store(TEMPORARY, FORM, 2, 1);
+
+        asm.place(within_limit);
+        asm.set(TEMPORARY, max_bytes.into());
+        asm.operate(Compare, [ZERO, VALUE, TEMPORARY], 0);
+        asm.branch(If::Above, self.bail);
+        asm.store(VALUE, FORM, 4, 4);
+        asm.operate(Add, [SPARE, SPARE, VALUE], 0);
+        asm.branch(If::Always, test);
+
+        let next_word = asm.here();
+        asm.load(VALUE, SOURCE, 0, 8);
+        self.put(VALUE);
+        let asm = &mut self.asm;
+        asm.add_constant(SOURCE, SOURCE, 8);
+        asm.add_constant(SPARE, SPARE, -8);
+        asm.place(test);
+        asm.compare_constant(SPARE, 0);
+        asm.branch(If::Greater, next_word);
+        Ok(())
+    }
+
+    /// Ends the record with its header, then `id`.
+    pub(crate) fn commit(&mut self, tag: u8, id: u32) -> AsmResult {
+        let Self { asm, ring, .. } = self;
+        // The counter can be read before earlier loads, and so date a hit before its cause.
+        asm.synchronize();
+        asm.read_system(VALUE, SystemRegister::Counter);
+        asm.set(TEMPORARY, id.into());
+        asm.store(TEMPORARY, START, 8, 8);
+        asm.operate(Subtract, [END, END, START], 0);
+        asm.extract(END, END, 3..32, false);
+        asm.set(TEMPORARY, tag.into());
+        asm.operate(Or, [VALUE, TEMPORARY, VALUE], ring.time_shift);
+        asm.add_constant(TEMPORARY, END, -1);
+        asm.operate(Or, [VALUE, VALUE, TEMPORARY], ring.length_shift);
+        asm.store(VALUE, START, 0, 8);
+        asm.add_constant(SLOT, SLOT, ring.head);
+        asm.load(TEMPORARY, SLOT, 0, 4);
+        asm.operate(Add, [TEMPORARY, TEMPORARY, END], 0);
+        asm.store_release(TEMPORARY, SLOT);
+        asm.place(self.done);
+        self.restore();
+        self.asm.place(self.back);
+        // `assemble` fills it in.
+        self.asm.emit(0);
+        self.add_bail();
+        Ok(())
+    }
+
+    fn add_bail(&mut self) {
+        self.asm.place(self.full);
+        self.asm.set(TEMPORARY, 1);
+        self.asm.store(TEMPORARY, SLOT, self.ring.was_full.cast_unsigned(), 1);
+        self.asm.place(self.bail);
+        self.restore();
+        self.asm.place(self.trap);
+        self.asm.emit(u32::from_le_bytes(TRAP));
+    }
+
+    /// No less than the size of what [`Self::assemble`] gives, with its padding. The table's
+    /// address may take three more instructions than it does now.
+    pub(crate) fn max_size(&self) -> u64 {
+        self.asm.size() + 32
+    }
+
+    /// The code for `entry`.
+    pub(crate) fn assemble(&mut self, entry: u64) -> AsmResult<(Vec<u8>, Trampoline)> {
+        let address = |label: Label| entry + self.asm.offset(label);
+        let trampoline = Trampoline {
+            entry,
+            saved: address(self.saved),
+            body: address(self.body),
+            done: address(self.done),
+            back: address(self.back),
+            resume_at: self.window.end.wrapping_add(self.bias),
+            bail: address(self.bail),
+            trap: address(self.trap),
+        };
+        let mut words = self.asm.finish();
+        words[self.asm.offset(self.back) as usize / 4] =
+            branch(trampoline.back, trampoline.resume_at).ok_or(OutOfReach)?;
+        Ok((words.into_iter().flat_map(u32::to_le_bytes).collect(), trampoline))
+    }
+}

@@ -1,0 +1,22 @@
+//! The table in which a thread finds its ring, by its thread pointer.
+//!
+//! aarch64 has no register for each thread that programs leave alone. So each address space gets a
+//! hash table with linear probing, which only the agent writes. An entry is two words: a thread
+//! pointer, and the address of its slot.
+
+pub(crate) const ENTRY_SIZE: u64 = 16;
+/// A search starts in the first half, and never wraps. The second has room for every ring.
+pub(crate) const SIZE: u64 = 2 * (ENTRY_SIZE << HASH_BITS);
+/// The key at which a search ends.
+pub(crate) const EMPTY: u64 = 0;
+/// The key of an entry that is free again, which a search goes past.
+pub(crate) const REMOVED: u64 = 1;
+
+pub(super) const HASH_BITS: u32 = 12;
+pub(super) const HASH_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// The addresses of the entries that a search for `key` may visit. The last entry stays empty.
+pub(crate) fn entries(table: u64, key: u64) -> impl Iterator<Item = u64> {
+    let first = key.wrapping_mul(HASH_FACTOR) >> (u64::BITS - HASH_BITS);
+    (table + first * ENTRY_SIZE..table + SIZE - ENTRY_SIZE).step_by(ENTRY_SIZE as usize)
+}

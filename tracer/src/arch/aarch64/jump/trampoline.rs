@@ -1,0 +1,95 @@
+//! An assembled trampoline, and how to take a stopped thread out of one.
+//!
+//! ```text
+//! entry    lower the stack pointer; save registers
+//! saved    save the flags
+//! body     find the ring; write a record; commit it with one store
+//! done     restore flags, registers and the stack pointer
+//! back     branch back
+//! full     note that the ring had no room
+//! bail     restore as in `done`, with nothing committed
+//! trap     brk, at which the agent takes the hit
+//! ```
+
+use crate::arch::aarch64::abi::RED_ZONE;
+use crate::arch::aarch64::register::SP;
+use crate::arch::aarch64::registers::Registers;
+use crate::arch::trampoline::Position;
+
+/// A trampoline uses the first so many registers. They lie at the start of its frame.
+pub(super) const SCRATCH: u32 = 8;
+/// The offset of NZCV in the frame.
+pub(super) const FLAGS_SLOT: u32 = 8 * SCRATCH;
+/// How far a trampoline lowers the stack pointer, which must stay a multiple of 16.
+pub(super) const FRAME_SIZE: u32 = RED_ZONE as u32 + FLAGS_SLOT + 16;
+
+/// The addresses of a trampoline's parts.
+#[derive(Debug)]
+pub(crate) struct Trampoline {
+    pub(super) entry: u64,
+    pub(super) saved: u64,
+    pub(super) body: u64,
+    pub(super) done: u64,
+    pub(super) back: u64,
+    /// Where the branch back goes.
+    pub(super) resume_at: u64,
+    pub(super) bail: u64,
+    pub(super) trap: u64,
+}
+
+impl Trampoline {
+    pub(crate) fn entry(&self) -> u64 {
+        self.entry
+    }
+
+    /// Where the recording of a hit starts.
+    pub(crate) fn record(&self) -> u64 {
+        self.entry
+    }
+
+    /// Where a thread goes on, once its hit has been taken.
+    pub(crate) fn resume_at(&self) -> u64 {
+        self.resume_at
+    }
+
+    /// A thread that has run into the trap is still at it, and so before the commit.
+    pub(crate) fn position(&self, pc: u64) -> Option<Position> {
+        match pc {
+            _ if pc == self.back => Some(Position::AtEnd(self.resume_at)),
+            _ if (self.done..self.back).contains(&pc) => Some(Position::AfterCommit),
+            _ => (self.entry..=self.trap).contains(&pc).then_some(Position::BeforeCommit),
+        }
+    }
+
+    /// Gives `registers` the values that they had at the site, except for the program counter.
+    /// `None` if `read` cannot give the trampoline's frame.
+    pub(crate) fn unwind(
+        &self,
+        registers: &mut Registers,
+        read: impl Fn(u64, &mut [u8]) -> bool,
+    ) -> Option<()> {
+        const NZCV: u64 = 0xf << 28;
+        let pc = registers.pc();
+        if [self.entry, self.back, self.trap].contains(&pc) {
+            return Some(());
+        }
+        if pc >= self.saved {
+            let mut frame = [[0; 8]; SCRATCH as usize + 1];
+            read(registers.stack_pointer(), frame.as_flattened_mut()).then_some(())?;
+            let [scratch @ .., flags] = frame.map(u64::from_le_bytes);
+            registers.all.general[..scratch.len()].copy_from_slice(&scratch);
+            if pc >= self.body {
+                registers.all.pstate = registers.all.pstate & !NZCV | flags & NZCV;
+            }
+        }
+        registers.all.general[usize::from(SP.0)] += u64::from(FRAME_SIZE);
+        Some(())
+    }
+
+    /// For a thread that cannot be unwound: makes it give up its record, and run into the trap.
+    pub(crate) fn abandon_record(&self, registers: &mut Registers) {
+        if (self.body..self.done).contains(&registers.pc()) {
+            registers.set_pc(self.bail);
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! The instruction that a jump replaces.
+
+use foldhash::HashMap;
+
+use crate::arch::aarch64::instruction::LENGTH;
+use crate::arch::aarch64::relocate::branch;
+
+/// `b`.
+pub(crate) const JUMP_LENGTH: usize = LENGTH as usize;
+
+/// The code at one site that a jump covers: its nop. Addresses are as linked.
+#[derive(Clone, Debug)]
+pub(crate) struct Window {
+    pub(crate) site: u64,
+    pub(crate) start: u64,
+    pub(crate) end: u64,
+    /// Where an instruction starts inside it: nowhere.
+    pub(crate) boundaries: [u64; 0],
+}
+
+impl Window {
+    pub(crate) fn is_before_site(&self) -> bool {
+        false
+    }
+
+    /// The bytes of a jump at `from` to `to`, unless that is out of its reach.
+    pub(crate) fn jump(from: u64, to: u64) -> Option<[u8; JUMP_LENGTH]> {
+        branch(from, to).map(u32::to_le_bytes)
+    }
+}
+
+/// The window of each of `sites`.
+pub(crate) fn windows(
+    _file: &object::File<'_>,
+    sites: &[u64],
+) -> HashMap<u64, Result<Window, &'static str>> {
+    let window = |site: u64| Window { site, start: site, end: site + LENGTH, boundaries: [] };
+    sites.iter().map(|&site| (site, Ok(window(site)))).collect()
+}

@@ -1,0 +1,99 @@
+//! The ptrace requests that differ between processors.
+
+use std::ffi::c_int;
+use std::fs;
+
+use super::instruction::LENGTH;
+use super::registers::{Registers, UserRegisters};
+
+const NT_ARM_TLS: c_int = 0x401;
+const NT_ARM_SYSTEM_CALL: c_int = 0x404;
+
+/// Gets or sets a register set. Returns how many bytes of `value` the kernel used.
+///
+/// # Safety
+/// Any bytes must be valid for `T`.
+unsafe fn transfer<T>(request: libc::c_uint, tid: u32, set: c_int, value: &mut T) -> Option<usize> {
+    let iov_base = std::ptr::from_mut(value).cast();
+    let mut buffer = libc::iovec { iov_base, iov_len: size_of::<T>() };
+    // SAFETY: the kernel stays within `buffer`.
+    let result =
+        unsafe { libc::syscall(libc::SYS_ptrace, request, tid, set as usize, &raw mut buffer) };
+    (result == 0).then_some(buffer.iov_len)
+}
+
+fn get_word<T: Default + Into<i128>>(tid: u32, set: c_int) -> Option<T> {
+    let mut value = T::default();
+    // SAFETY: `T` is an integer.
+    unsafe { transfer(libc::PTRACE_GETREGSET as _, tid, set, &mut value) }.map(|_| value)
+}
+
+pub(crate) fn registers(tid: u32) -> Option<Registers> {
+    let mut all = UserRegisters::default();
+    // SAFETY: it holds only integers.
+    let size = unsafe { transfer(libc::PTRACE_GETREGSET as _, tid, libc::NT_PRSTATUS, &mut all) }?;
+    let is_compat = size < size_of::<UserRegisters>();
+    if is_compat {
+        let halves = all.general;
+        all.general = std::array::from_fn(|at| u64::from((halves[at / 2] >> (at % 2 * 32)) as u32));
+    }
+    Some(Registers { all, is_compat })
+}
+
+pub(crate) fn set_registers(tid: u32, registers: &Registers) {
+    let mut all = registers.all;
+    if !registers.is_compat {
+        // SAFETY: it holds only integers.
+        unsafe { transfer(libc::PTRACE_SETREGSET as _, tid, libc::NT_PRSTATUS, &mut all) };
+    }
+}
+
+/// The bytes of `vN`.
+pub(crate) fn vector_register(tid: u32, number: u8) -> Option<[u8; 16]> {
+    let mut all = [[0_u8; 16]; 32];
+    // SAFETY: it holds only bytes.
+    unsafe { transfer(libc::PTRACE_GETREGSET as _, tid, libc::NT_PRFPREG, &mut all) }?;
+    all.get(usize::from(number)).copied()
+}
+
+/// `TPIDR_EL0`.
+pub(crate) fn thread_pointer(tid: u32) -> Option<u64> {
+    get_word(tid, NT_ARM_TLS)
+}
+
+/// Puts a thread back before the `epoll_pwait` that has just failed with EINTR.
+///
+/// At a signal's stop the kernel has already decided not to restart the call, so we do that
+/// ourselves. A return from a handler looks just the same, and its EINTR is the program's. So a
+/// thread that `has_had_handler` in such a wait is left alone.
+pub(crate) fn restart_wait(tid: u32, registers: &Registers, has_had_handler: bool) {
+    let is_epoll = |fd: &u64| {
+        fs::read_link(format!("/proc/{tid}/fd/{fd}"))
+            .is_ok_and(|it| it == *"anon_inode:[eventpoll]")
+    };
+    if !has_had_handler && let Some(fd) = first_argument(tid, registers).filter(is_epoll) {
+        let mut restarting = *registers;
+        restarting.all.general[0] = fd;
+        restarting.set_pc(registers.pc().wrapping_sub(LENGTH));
+        set_registers(tid, &restarting);
+    }
+}
+
+/// The kernel's `orig_x0`, if the thread is just behind a system call. Only /proc shows it, and only
+/// while the kernel has a number for the call, which it forgets before a signal's stop.
+fn first_argument(tid: u32, registers: &Registers) -> Option<u64> {
+    use std::os::unix::fs::FileExt;
+    let mut before = [0; LENGTH as usize];
+    let memory = fs::File::open(format!("/proc/{tid}/mem")).ok()?;
+    memory.read_exact_at(&mut before, registers.pc().checked_sub(LENGTH)?).ok()?;
+    (before == super::code::SYSCALL).then_some(())?;
+    let set_number = |mut number: c_int| {
+        // SAFETY: it is an integer.
+        unsafe { transfer(libc::PTRACE_SETREGSET as _, tid, NT_ARM_SYSTEM_CALL, &mut number) }
+    };
+    let number: c_int = get_word(tid, NT_ARM_SYSTEM_CALL)?;
+    set_number(registers.syscall_number() as c_int)?;
+    let text = fs::read_to_string(format!("/proc/{tid}/syscall"));
+    set_number(number)?;
+    u64::from_str_radix(text.ok()?.split(' ').nth(1)?.strip_prefix("0x")?, 16).ok()
+}

@@ -1,0 +1,20 @@
+//! The general registers. Each has its own number, and the stack pointer is 31.
+
+use crate::arch::operand::Register;
+
+pub(super) const SP: Register = Register(31);
+
+/// `x0` or `sp` for the `prefix` x, and `w0` or `wsp` for w.
+pub(super) fn parse(text: &str, prefix: char) -> Option<Register> {
+    match (text, prefix) {
+        ("sp", 'x') | ("wsp", 'w') => Some(SP),
+        ("fp", 'x') => Some(Register(29)),
+        ("lr", 'x') => Some(Register(30)),
+        _ => number(text.strip_prefix(prefix)?).filter(|&it| it < SP.0).map(Register),
+    }
+}
+
+/// The digits of a register's name.
+pub(super) fn number(digits: &str) -> Option<u8> {
+    digits.parse().ok().filter(|number: &u8| *number < 32 && number.to_string() == digits)
+}

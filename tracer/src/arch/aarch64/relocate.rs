@@ -1,0 +1,59 @@
+//! Copies an instruction to another address, so that it does the same there.
+
+use super::code::{Emulated, first_word};
+use super::instruction::{Instruction, LENGTH, decode};
+
+/// The most bytes that [`relocate`] gives.
+pub(crate) const MAX_SIZE: u64 = 32;
+/// A copy in an area this close to its instruction can branch back.
+pub(crate) const REACH: u64 = 127 << 20;
+
+/// The decoder has no tables to build.
+pub(crate) fn prepare_decoder() {}
+
+/// `b`, unless `to` is out of its reach.
+pub(super) fn branch(from: u64, to: u64) -> Option<u32> {
+    let words = to.wrapping_sub(from).cast_signed() >> 2;
+    (-1 << 25..1 << 25).contains(&words).then_some(0x1400_0000 | words as u32 & 0x03ff_ffff)
+}
+
+/// Code to run at `slot` that does what the first instruction of `code` does at `address`.
+pub(crate) fn relocate(code: &[u8], address: u64, slot: u64) -> Option<Vec<u8>> {
+    let word = first_word(code).filter(|_| Emulated::of(code).is_none())?;
+    let (mut words, literal) = match decode(word, address) {
+        // A copy would leave its own address to return to.
+        Instruction::CallSigned => return None,
+        Instruction::LoadLiteral { address } => (load_literal(word), Some(address)),
+        _ => (vec![word], None),
+    };
+    words.push(branch(slot + LENGTH * words.len() as u64, address + LENGTH)?);
+    let mut copy: Vec<u8> = words.into_iter().flat_map(u32::to_le_bytes).collect();
+    if let Some(address) = literal {
+        copy.resize(MAX_SIZE as usize - 8, 0);
+        copy.extend(address.to_le_bytes());
+    }
+    Some(copy)
+}
+
+/// The same load, through a register that gets the address from the last word of the copy.
+fn load_literal(word: u32) -> Vec<u32> {
+    let target = word & 31;
+    let is_vector = word >> 26 & 1 == 1;
+    let load: u32 = match (is_vector, word >> 30) {
+        (false, 0) => 0xb940_0000,       // ldr wN
+        (false, 1) => 0xf940_0000,       // ldr xN
+        (false, 2) => 0xb980_0000,       // ldrsw
+        (false, _) => return Vec::new(), // prfm
+        (true, 0) => 0xbd40_0000,        // ldr sN
+        (true, 1) => 0xfd40_0000,        // ldr dN
+        (true, _) => 0x3dc0_0000,        // ldr qN
+    };
+    let base: u32 = if target == 16 { 17 } else { 16 };
+    let words_to_address = (MAX_SIZE as u32 - 8) / 4 - 1;
+    vec![
+        0xf81e_0fe0 | base,                         // str BASE, [sp, -32]!
+        0x5800_0000 | words_to_address << 5 | base, // ldr BASE, ADDRESS
+        load | base << 5 | target,
+        0xf842_07e0 | base, // ldr BASE, [sp], 32
+    ]
+}

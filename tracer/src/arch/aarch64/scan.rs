@@ -1,0 +1,35 @@
+//! What is looked for in the code of a file.
+
+use super::instruction::{Condition, Instruction, LENGTH, decode};
+
+pub(in crate::arch) const NOP: [u8; 4] = 0xd503_201f_u32.to_le_bytes();
+
+fn instructions(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
+    let words = code.as_chunks().0.iter().copied().map(u32::from_le_bytes);
+    (0..).zip(words).map(move |(at, word)| decode(word, address.wrapping_add(at * LENGTH)))
+}
+
+/// An address is named in two steps: `adrp` sets a register, and a later offset counts from that.
+pub(in crate::arch) fn data_references(code: &[u8], address: u64) -> Vec<u64> {
+    let mut values: [Option<u64>; 32] = [None; 32];
+    let mut references: Vec<u64> = Vec::new();
+    for instruction in instructions(code, address) {
+        match instruction {
+            Instruction::Set { register, value } => values[register as usize] = Some(value),
+            Instruction::Offset { base, offset } => {
+                references.extend(values[base as usize].map(|it| it.wrapping_add(offset)));
+            }
+            _ => {}
+        }
+    }
+    references
+}
+
+pub(in crate::arch) fn branch_targets(code: &[u8], address: u64, is_call: bool) -> Vec<u64> {
+    let targets = instructions(code, address).filter_map(|instruction| match instruction {
+        Instruction::Call { target } if is_call => Some(target),
+        Instruction::Branch { target, condition: Condition::Always } if !is_call => Some(target),
+        _ => None,
+    });
+    targets.collect()
+}

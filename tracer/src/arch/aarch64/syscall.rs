@@ -1,0 +1,87 @@
+//! System calls: their numbers, and which of the two ABIs a call was made through.
+
+use super::registers::Registers;
+use crate::syscall::abi;
+
+/// The ABIs of 64-bit calls, and of 32-bit ones.
+pub(crate) const NATIVE_ABI: u32 = abi::AARCH64;
+pub(crate) const COMPAT_ABI: u32 = abi::ARM;
+/// The `arch` field that a return needs, so that it has a name where its entry was not seen. One
+/// without it is taken for x86-64.
+pub(crate) const EXIT_ABI: Option<u32> = Some(NATIVE_ABI);
+/// `exit_group`, as a 32-bit call.
+pub(crate) const COMPAT_EXIT_GROUP: i64 = 248;
+
+/// Makes each perf sample end in the ABI of its registers.
+pub(crate) const PERF_REGISTERS: &str = "--user-regs=pc";
+/// The same, as `sample_regs_user`.
+pub(crate) const PERF_REGISTER_MASK: u64 = 1 << 32;
+/// Asks for the registers that a stack walk needs too.
+pub(crate) const PERF_STACK_REGISTERS: &str = "--user-regs=x29,lr,sp,pc";
+
+/// The common calls that take paths: by number, with the kernel's name for each.
+pub(crate) const WITH_PATHS: [(i64, &str); 10] = [
+    (libc::SYS_faccessat, "faccessat"),
+    (libc::SYS_execve, "execve"),
+    (libc::SYS_chdir, "chdir"),
+    (syscalls::aarch64::Sysno::renameat as i64, "renameat"),
+    (libc::SYS_mkdirat, "mkdirat"),
+    (libc::SYS_readlinkat, "readlinkat"),
+    (libc::SYS_openat, "openat"),
+    (libc::SYS_newfstatat, "newfstatat"),
+    (libc::SYS_unlinkat, "unlinkat"),
+    (libc::SYS_statx, "statx"),
+];
+
+/// Tells a call's ABI from the registers of [`PERF_REGISTERS`].
+#[derive(Debug)]
+pub(crate) struct AbiDetector;
+
+impl AbiDetector {
+    pub(crate) fn new() -> Self {
+        Self
+    }
+
+    /// `words` are the first three at the end of the sample.
+    #[inline]
+    pub(crate) fn is_native(&self, [abi, ..]: [Option<u64>; 3]) -> bool {
+        const PERF_SAMPLE_REGS_ABI_64: u64 = 2;
+        abi == Some(PERF_SAMPLE_REGS_ABI_64)
+    }
+}
+
+/// The `CLONE_*` flags of the call that a thread is in, if that call makes a thread or a process.
+pub(crate) fn clone_flags(registers: &Registers, word: impl Fn(u64) -> Option<u64>) -> Option<u64> {
+    const COMPAT_FORK: i64 = 2;
+    const COMPAT_CLONE: i64 = 120;
+    const COMPAT_VFORK: i64 = 190;
+    let first = registers.all.general[0];
+    match (registers.syscall_number(), registers.is_compat) {
+        (COMPAT_FORK, true) => Some(0),
+        (COMPAT_VFORK, true) => Some((libc::CLONE_VM | libc::CLONE_VFORK) as u64),
+        (COMPAT_CLONE, true) | (libc::SYS_clone, false) => Some(first),
+        (libc::SYS_clone3, _) => word(first),
+        _ => None,
+    }
+}
+
+/// The same for a thread that is about to end. The result has replaced the flags by then, so the
+/// child is taken for a fork, which is what outlives a killed parent.
+pub(crate) fn clone_flags_at_exit(
+    registers: &Registers,
+    _word: impl Fn(u64) -> Option<u64>,
+) -> Option<u64> {
+    clone_flags(registers, |_| Some(0)).map(|_| 0)
+}
+
+/// Whether the thread is in a wait that a ptrace stop breaks, and that we can restart: one with no
+/// time-out. With a signal mask, the program expects EINTR anyway.
+pub(crate) fn is_endless_wait(registers: &Registers) -> bool {
+    let [_, _, _, timeout, mask, ..] = registers.all.general;
+    match registers.syscall_number() {
+        _ if registers.is_compat || mask != 0 => false,
+        libc::SYS_epoll_pwait => (timeout as i32) < 0,
+        libc::SYS_epoll_pwait2 => timeout == 0,
+        _ => false,
+    }
+}

@@ -1,0 +1,20 @@
+//! The generic timer's counter, which stands in for a cycle counter.
+
+/// The kernel's name for it, as a clock source.
+pub(crate) const CLOCK_SOURCE: &[u8] = b"arch_sys_counter";
+
+/// Reads it, after all earlier instructions and before any later one.
+pub(crate) fn cycles() -> u64 {
+    let cycles: u64;
+    // SAFETY: Linux lets every process read the counter.
+    unsafe {
+        std::arch::asm!("isb", "mrs {}, cntvct_el0", "isb", out(reg) cycles, options(nostack));
+    }
+    cycles
+}
+
+/// The processor's number, from a trampoline's record. No instruction gives that.
+#[inline]
+pub(crate) fn processor(_recorded: u32) -> Option<u32> {
+    None
+}

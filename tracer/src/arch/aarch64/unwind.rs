@@ -1,0 +1,68 @@
+//! The frames of aarch64. A call leaves its return address in x30, which a leaf never saves.
+
+use std::sync::Arc;
+
+use framehop::Unwinder as _;
+use framehop::aarch64::{CacheAarch64, UnwindRegsAarch64, UnwinderAarch64};
+use gimli::{AArch64, CfaRule, RegisterRule, UnwindTableRow};
+
+use crate::arch::frame::{FramePointer, FrameRegisters, Method, ReadWord};
+
+/// Pointer authentication signs a return address in the bits above these.
+pub(in crate::arch) const ADDRESS_MASK: u64 = (1 << 48) - 1;
+
+/// From a perf sample. `get` takes a register's bit in `sample_regs_user`.
+pub(in crate::arch) fn of_sample(get: impl Fn(u32) -> Option<u64>) -> Option<FrameRegisters> {
+    const PERF_REG_ARM64_X29: u32 = 29;
+    const PERF_REG_ARM64_LR: u32 = 30;
+    const PERF_REG_ARM64_SP: u32 = 31;
+    const PERF_REG_ARM64_PC: u32 = 32;
+    Some(FrameRegisters {
+        pc: get(PERF_REG_ARM64_PC)?,
+        stack_pointer: get(PERF_REG_ARM64_SP)?,
+        frame_pointer: get(PERF_REG_ARM64_X29)?,
+        link: get(PERF_REG_ARM64_LR),
+    })
+}
+
+pub(in crate::arch) fn classify(row: &UnwindTableRow<usize>) -> (Method, FramePointer) {
+    use RegisterRule::{Offset, SameValue, Undefined};
+    let saved = [AArch64::X29, AArch64::X30].map(|register| row.register(register));
+    let frame_pointer = match saved {
+        [None | Some(SameValue), _] => FramePointer::Untouched,
+        // A frame record is the two side by side.
+        [Some(Offset(at)), Some(Offset(next))] if next.checked_sub(at) == Some(8) => {
+            FramePointer::Own
+        }
+        _ => FramePointer::Reused,
+    };
+    let method = match (row.cfa(), saved) {
+        (_, [_, Some(Undefined)]) => Method::Outermost,
+        // With any other rule, framehop takes a saved frame pointer of 0 for the end of the stack.
+        (
+            &CfaRule::RegisterAndOffset { register: AArch64::SP, offset },
+            [Some(Offset(frame)), Some(Offset(link))],
+        ) if offset % 16 == 0 && frame % 8 == 0 && link % 8 == 0 => Method::Offsets,
+        _ => Method::Expressions,
+    };
+    (method, frame_pointer)
+}
+
+pub(in crate::arch) fn step(
+    unwinder: &UnwinderAarch64<Arc<[u8]>>,
+    address: u64,
+    frame: FrameRegisters,
+    cache: &mut CacheAarch64,
+    read: &mut ReadWord<'_>,
+) -> Option<FrameRegisters> {
+    let mut registers = UnwindRegsAarch64::new(0, frame.stack_pointer, frame.frame_pointer);
+    let address = framehop::FrameAddress::InstructionPointer(address);
+    let mut read = |at: u64| read(at).ok_or(());
+    let pc = unwinder.unwind_frame(address, &mut registers, cache, &mut read).ok()??;
+    Some(FrameRegisters {
+        pc: pc & ADDRESS_MASK,
+        stack_pointer: registers.sp(),
+        frame_pointer: registers.fp(),
+        link: None,
+    })
+}

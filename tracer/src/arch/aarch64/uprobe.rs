@@ -1,0 +1,14 @@
+//! Registers, as the fetch arguments of a uprobe name them.
+
+use super::register::SP;
+use crate::arch::operand::Register;
+
+pub(crate) const PC: &str = "%pc";
+/// Memory that can always be read: the word on top of the stack.
+pub(crate) const STACK_TOP: &str = "+0(%sp)";
+/// At a function's first instruction.
+pub(crate) const RETURN_ADDRESS: &str = "%lr";
+
+pub(crate) fn register(register: Register) -> String {
+    if register == SP { "%sp".to_owned() } else { format!("%x{}", register.0) }
+}

@@ -1,0 +1,92 @@
+//! The instruction sets whose code and operands we understand.
+
+use object::elf;
+
+use super::operand::{Operand, Symbols};
+use super::{aarch64, x86_64};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Isa {
+    X86_64,
+    Aarch64,
+}
+
+/// A direct branch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Branch {
+    Call,
+    Jump,
+}
+
+impl Isa {
+    /// The one that this machine can trace.
+    pub(crate) const NATIVE: Option<Self> = match () {
+        () if cfg!(all(traceable, target_arch = "x86_64")) => Some(Self::X86_64),
+        () if cfg!(all(traceable, target_arch = "aarch64")) => Some(Self::Aarch64),
+        () => None,
+    };
+
+    /// That of a 64-bit ELF file.
+    pub(crate) fn of_machine(machine: elf::Machine) -> Option<Self> {
+        match machine {
+            elf::EM_X86_64 => Some(Self::X86_64),
+            elf::EM_AARCH64 => Some(Self::Aarch64),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::X86_64 => "x86-64",
+            Self::Aarch64 => "aarch64",
+        }
+    }
+
+    /// The largest page that a kernel for it can be built with.
+    pub(crate) fn max_page_size(self) -> u64 {
+        match self {
+            Self::X86_64 => 4 << 10,
+            Self::Aarch64 => 64 << 10,
+        }
+    }
+
+    pub(crate) fn parse_operand(self, text: &str, symbols: &Symbols<'_>) -> Operand {
+        let parsed = match self {
+            Self::X86_64 => x86_64::att::parse(text, symbols),
+            Self::Aarch64 => aarch64::operand::parse(text, symbols),
+        };
+        let unknown = || format!("the operand `{text}` has a form that cannot be read");
+        parsed.unwrap_or_else(|why| Operand::Unreadable(why.unwrap_or_else(unknown)))
+    }
+
+    /// Whether stock `perf probe` takes the operand `text`, which means `operand`, and reads the
+    /// right bytes for it.
+    pub(crate) fn suits_stock_perf(self, text: &str, operand: &Operand) -> bool {
+        match self {
+            Self::X86_64 => x86_64::att::suits_stock_perf(text, operand),
+            Self::Aarch64 => aarch64::operand::suits_stock_perf(text, operand),
+        }
+    }
+
+    /// Whether a site is a short nop and then a long one, as our own macro makes it.
+    pub(crate) fn has_long_nop(self, site: &[u8]) -> bool {
+        self == Self::X86_64 && x86_64::scan::has_long_nop(site)
+    }
+
+    /// The addresses that the instructions of `code`, which lies at `address`, name as data.
+    pub(crate) fn data_references(self, code: &[u8], address: u64) -> Vec<u64> {
+        match self {
+            Self::X86_64 => x86_64::scan::data_references(code, address),
+            Self::Aarch64 => aarch64::scan::data_references(code, address),
+        }
+    }
+
+    /// Where all that looks like `branch` would go, in `code` that lies at `address`.
+    pub(crate) fn branch_targets(self, code: &[u8], address: u64, branch: Branch) -> Vec<u64> {
+        let is_call = branch == Branch::Call;
+        match self {
+            Self::X86_64 => x86_64::scan::branch_targets(code, address, is_call),
+            Self::Aarch64 => aarch64::scan::branch_targets(code, address, is_call),
+        }
+    }
+}

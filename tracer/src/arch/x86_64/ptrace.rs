@@ -1,0 +1,44 @@
+//! The ptrace requests that differ between processors.
+
+use std::mem::MaybeUninit;
+
+use super::registers::Registers;
+
+/// # Safety
+/// `request` must write a whole `T`.
+unsafe fn get<T>(request: libc::c_uint, tid: u32) -> Option<T> {
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: the caller's promise.
+    unsafe {
+        let result = libc::syscall(libc::SYS_ptrace, request, tid, 0_usize, value.as_mut_ptr());
+        (result == 0).then(|| value.assume_init())
+    }
+}
+
+pub(crate) fn registers(tid: u32) -> Option<Registers> {
+    // SAFETY: the request writes exactly this struct.
+    unsafe { get(libc::PTRACE_GETREGS as _, tid) }.map(Registers)
+}
+
+pub(crate) fn set_registers(tid: u32, registers: &Registers) {
+    // SAFETY: the request reads exactly this struct.
+    unsafe {
+        libc::syscall(libc::SYS_ptrace, libc::PTRACE_SETREGS, tid, 0_usize, &raw const registers.0)
+    };
+}
+
+/// The bytes of `%xmmN`.
+pub(crate) fn vector_register(tid: u32, number: u8) -> Option<[u8; 16]> {
+    // SAFETY: the request writes exactly this struct.
+    let all: libc::user_fpregs_struct = unsafe { get(libc::PTRACE_GETFPREGS as _, tid) }?;
+    let words = all.xmm_space.as_chunks::<4>().0.get(usize::from(number))?;
+    words.map(u32::to_le_bytes).as_flattened().try_into().ok()
+}
+
+/// Makes the kernel restart the wait that has just failed with EINTR, unless a handler runs.
+pub(crate) fn restart_wait(tid: u32, registers: &Registers, _has_had_handler: bool) {
+    const ERESTARTNOHAND: i64 = 514;
+    let mut restarting = *registers;
+    restarting.0.rax = (-ERESTARTNOHAND).cast_unsigned();
+    set_registers(tid, &restarting);
+}

@@ -1,0 +1,32 @@
+//! What is looked for in the code of a file.
+
+use iced_x86::{Decoder, DecoderOptions};
+
+pub(super) const SHORT_NOP: [u8; 1] = [0x90];
+const LONG_NOP: [u8; 10] = [0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0];
+pub(in crate::arch) const NOPS: &[&[u8]] =
+    &[&SHORT_NOP, &[0x66, 0x90], &[0x0f, 0x1f, 0x44, 0, 0], &LONG_NOP];
+
+/// Whether a site is a 1-byte nop and then a 10-byte one.
+pub(in crate::arch) fn has_long_nop(site: &[u8]) -> bool {
+    site.strip_prefix(&SHORT_NOP).is_some_and(|next| next.starts_with(&LONG_NOP))
+}
+
+pub(in crate::arch) fn data_references(code: &[u8], address: u64) -> Vec<u64> {
+    let decoder = Decoder::with_ip(64, code, address, DecoderOptions::NONE);
+    let references = decoder.into_iter().flat_map(|instruction| {
+        let immediate = instruction.try_immediate(1).ok();
+        immediate.into_iter().chain([instruction.memory_displacement64()])
+    });
+    references.collect()
+}
+
+/// It takes any five bytes that look like a `call` or a `jmp` with a 32-bit distance.
+pub(in crate::arch) fn branch_targets(code: &[u8], address: u64, is_call: bool) -> Vec<u64> {
+    let wanted: u8 = if is_call { 0xe8 } else { 0xe9 };
+    let target = |(at, &[opcode, distance @ ..]): (u64, &[u8; 5])| {
+        let next = address.wrapping_add(at + 5);
+        (opcode == wanted).then(|| next.wrapping_add_signed(i32::from_le_bytes(distance).into()))
+    };
+    (0..).zip(code.array_windows()).filter_map(target).collect()
+}
