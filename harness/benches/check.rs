@@ -4,10 +4,9 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use sdt_test_support::debian::{LIBJVM};
 use sdt_test_support::bench::{self, Row, Unit, medians, seconds};
+use sdt_test_support::debian::LIBJVM;
 use sdt_test_support::{Need, Run, Scratch};
-
 
 fn sdt_check(subcommand: &str, file: impl AsRef<Path>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_sdt-check"));

@@ -3,8 +3,8 @@
 mod common;
 
 use common::{Lttng, command, unprivileged};
-use sdt_test_support::debian::{JAVA_HOME, LIBJVM};
 use sdt_test_support::bench::{self, Row, Unit, medians, seconds};
+use sdt_test_support::debian::{JAVA_HOME, LIBJVM};
 use sdt_test_support::{Need, Ran, Run, Scratch, fixture, with_tracefs};
 
 const POSTGRES: &str = "/usr/lib/postgresql/15/bin/postgres";

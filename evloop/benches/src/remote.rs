@@ -21,7 +21,7 @@ pub(crate) fn serve(mut workload: Workload) {
     }
 }
 
-/// An `sdt-trace` that can record this program with perf.
+/// An `sdt-trace` that can record this program with the jump back end.
 pub(crate) struct Tracer(PathBuf);
 
 impl Tracer {
@@ -40,7 +40,7 @@ impl Tracer {
     fn record(&self, scratch: &Path, name: &str) -> Command {
         let mut command = Command::new(&self.0);
         command
-            .args(["record", "--backend", "perf", "-m", "64M", "-e", "libev:*", "-o"])
+            .args(["record", "--backend", "jump", "-e", "libev:*", "-o"])
             .arg(scratch.join("trace"));
         command.arg("--").arg(this_program()).args(["--serve", name]);
         command

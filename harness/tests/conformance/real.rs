@@ -1,6 +1,6 @@
 //! The contracts for programs that we did not write.
 
-use sdt_test_support::debian::{LIBJVM};
+use sdt_test_support::debian::LIBJVM;
 use sdt_test_support::{Need, Run, Scratch, Tests, fixture, on_backends, test};
 
 use crate::{codes, findings, run, sdt_check};

@@ -13,7 +13,9 @@ use crate::common::{SDT_TRACE, feed, hit, trace};
 pub(crate) fn tests() -> Vec<Tests> {
     vec![
         test!(a_table_fits_its_terminal_and_keeps_its_numbers_whole).needs(Need::Program("script")),
-        test!(a_browser_shows_traced_text_as_text).needs(Need::Program("chromium")),
+        test!(a_browser_shows_traced_text_as_text)
+            .needs(Need::Program("chromium"))
+            .needs(Need::Namespaces),
         test!(the_page_stays_small_however_many_spans_and_rows_there_are),
     ]
 }
@@ -66,12 +68,11 @@ fn a_browser_shows_traced_text_as_text() {
     })</script>";
     File::options().append(true).open(&page).unwrap().write_all(probe.as_bytes()).unwrap();
     let mut browser = Command::new("chromium");
-    browser.args([
-        "--headless",
-        "--no-sandbox",
-        "--disable-gpu",
-        "--disable-background-networking",
-    ]);
+    browser.args(["--headless", "--disable-gpu", "--disable-background-networking"]);
+    // Chromium has no sandbox for root, and will not start unless it is told so.
+    if Need::Root.missing().is_none() {
+        browser.arg("--no-sandbox");
+    }
     browser.args(["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server", "--dump-dom"]);
     browser.arg(format!("--user-data-dir={}", scratch.path("profile").display())).arg(&page);
     let dom = browser.env("HOME", scratch.dir()).env("TMPDIR", scratch.dir()).run().exits(0).stdout;

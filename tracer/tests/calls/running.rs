@@ -93,11 +93,11 @@ fn the_manual_s_commands_give_what_it_shows() {
     let scratch = Scratch::checkout();
     let run = |script: &String| scratch.shell(SDT_TRACE, script).run().exits(0).stdout;
     let printed: Vec<String> = page.blocks("sh").iter().map(run).collect();
-    // The count and the name of each row; times vary.
+    // The count and the name of each row. Times vary, and so does the mark of a short one.
     let rows = |text: &str| -> Vec<String> {
         let ends = |line: &str| {
             let calls: u64 = line.split_whitespace().next()?.parse().ok()?;
-            Some(format!("{calls} {}", line.rsplit("s  ").next()?))
+            Some(format!("{calls} {}", line.rsplit("s  ").next()?.trim_end_matches([' ', '!'])))
         };
         text.lines().filter_map(ends).collect()
     };

@@ -112,7 +112,8 @@ fn main() -> ExitCode {
     ];
     let real = [
         on_backends!(real::throws_in_libstdcxx_are_counted).needs(cpp),
-        on_backends!(real::collections_in_a_jvm_are_counted).needs(Need::File(sdt_test_support::debian::LIBJVM)),
+        on_backends!(real::collections_in_a_jvm_are_counted)
+            .needs(Need::File(sdt_test_support::debian::LIBJVM)),
     ];
     let under_perf = under_perf.map(|tests| tests.needs(Need::Perf));
     let in_cpp = in_cpp.map(|tests| tests.needs(compiler(cpp)));

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use sdt_test_support::debian::LIBJVM;
 use serde_json::Value as Json;
 
 use crate::common::*;
-
 
 pub(crate) fn throws_in_libstdcxx_are_counted(backend: &str) {
     let (_, hits) = clean(script(backend, &["-e", "libstdcxx:*", "--", &FUNCTIONS, "escapes"]));

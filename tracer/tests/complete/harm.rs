@@ -17,7 +17,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         on_backends!(sigterm_is_heeded_though_nobody_reads),
         test!(auto_keeps_return_probes_of_perf_away_from_coroutines_and_exceptions)
             .needs(Need::Perf),
-        test!(a_death_by_seccomp_for_our_mmap_is_named),
+        test!(a_death_by_seccomp_for_our_mmap_is_named).needs(Need::X86_64),
         test!(a_set_user_id_program_that_loses_its_privileges_gets_a_note).needs(Need::Root),
         test!(an_undumpable_child_can_fire_and_exec),
         test!(hooks_that_are_called_by_hand_do_no_harm),

@@ -1,6 +1,6 @@
 //! An argument has its own value, or is unreadable for the true reason.
 
-use sdt_test_support::{Run, Scratch, Tests, on_backends, test};
+use sdt_test_support::{Need, Run, Scratch, Tests, on_backends, test};
 use serde_json::{Value as Json, json};
 
 use crate::{app, script, shell};

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use sdt_test_support::debian::LIBSTDCXX;
 use sdt_test_support::{Need, Run, Tests, test};
 use serde_json::Value as Json;
 
@@ -12,11 +13,8 @@ use crate::readelf::{self, Note};
 use crate::{GCC, SDT_H, scratch, sdt_trace, source, text};
 
 const POSTGRES: &str = "/usr/lib/postgresql/15/bin/postgres";
-const REAL_FILES: [(&str, &str); 3] = [
-    ("python", "/usr/bin/python3.11"),
-    ("postgres", POSTGRES),
-    ("libstdc++", "/usr/lib/x86_64-linux-gnu/libstdc++.so.6"),
-];
+const REAL_FILES: [(&str, &str); 3] =
+    [("python", "/usr/bin/python3.11"), ("postgres", POSTGRES), ("libstdc++", LIBSTDCXX)];
 
 pub(crate) fn tests() -> Vec<Tests> {
     let real = REAL_FILES.map(|(name, path)| {

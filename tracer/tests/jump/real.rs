@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use sdt_test_support::debian::{LIBSTDCXX, JAVA_HOME, LIBJVM};
+use sdt_test_support::debian::{JAVA_HOME, LIBJVM, LIBSTDCXX};
 use sdt_test_support::{Need, Run, Scratch, Tests, fixture, test};
 
 use crate::{hits, sdt_trace, sites};

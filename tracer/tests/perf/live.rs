@@ -130,7 +130,9 @@ pub(crate) fn tracepoints_come_by_glob_with_their_fields_abi_and_paths() {
     };
     assert_eq!(events[0]["args"]["id"], libc::SYS_execve);
     assert_eq!(calls(0x4000_0003, 20).len(), usize::from(ran.stdout.contains("narrow 1")));
-    let [.., short, cut] = calls(0xc000_003e, syscalls::x86_64::Sysno::access as i64)[..] else { panic!("{events:?}") };
+    let [.., short, cut] = calls(0xc000_003e, syscalls::x86_64::Sysno::access as i64)[..] else {
+        panic!("{events:?}")
+    };
     if kernel_gives_paths() {
         assert_eq!((&short["str0"], &cut["str0"]["cut"]), (&json!("/a path"), &json!(true)));
         assert!(long.starts_with(cut["str0"]["text"].as_str().unwrap()));

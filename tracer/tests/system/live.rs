@@ -14,7 +14,9 @@ pub(super) fn tests() -> Vec<Tests> {
         on_backends!(a_call_cut_off_by_exit_is_accounted_for),
         on_backends!(exec_in_a_second_thread_is_one_call),
         on_backends!(calls_of_another_abi_get_their_own_names).needs(Need::X86_64),
-        test!(a_32_bit_program_in_stock_perf_data_gets_its_own_names).needs(Need::StockPerf).needs(Need::X86_64),
+        test!(a_32_bit_program_in_stock_perf_data_gets_its_own_names)
+            .needs(Need::StockPerf)
+            .needs(Need::X86_64),
         on_backends!(a_call_that_hangs_is_shown_while_it_does),
     ];
     tests.map(|tests| tests.needs(Need::Program("gcc"))).into()

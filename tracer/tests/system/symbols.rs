@@ -18,7 +18,9 @@ pub(super) fn tests() -> Vec<Tests> {
         test!(without_a_build_id_the_checksum_decides),
         test!(rust_names_are_demangled),
         on_backends!(a_stack_has_the_lines_of_its_calls),
-        test!(kernel_frames_are_named_as_perf_names_them).needs(Need::StockPerf),
+        test!(kernel_frames_are_named_as_perf_names_them)
+            .needs(Need::StockPerf)
+            .needs(Need::X86_64),
     ];
     tests.map(|tests| tests.needs(Need::Program("g++")).needs(Need::Program("addr2line"))).into()
 }

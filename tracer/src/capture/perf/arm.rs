@@ -8,7 +8,7 @@ use foldhash::HashSet;
 use super::buffer;
 use super::direct::Direct;
 use super::forks::ForkFollower;
-use super::group::Group;
+use super::group::{Group, kernel_too_old};
 use super::process::{Perf, TICK};
 use super::tracefs::{self, Tracefs, Tracepoint};
 use crate::capture::target::Target;
@@ -186,10 +186,7 @@ pub(super) fn trial() -> Result<()> {
     // Two probes in one event, and constant fields, both need Linux 5.4.
     for site in 0..2 {
         let probe = format!("/proc/self/fd/{}:0 site=\\{site}:u32", program.as_raw_fd());
-        group.define("trial", false, &probe).map_err(|error| {
-            Error::unavailable(format!("this kernel refuses our uprobes: {error}"))
-                .with_remedy("use Linux 5.4 or later, or --backend ptrace")
-        })?;
+        group.define("trial", false, &probe).map_err(kernel_too_old)?;
     }
     perf_event::open(perf_event::disabled_dummy(), 0, None)
         .map_err(|error| tracefs::lack("open perf events", &error))?;

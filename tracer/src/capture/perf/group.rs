@@ -15,9 +15,15 @@ use std::time::Duration;
 use nix::fcntl::{FcntlArg, fcntl};
 
 use super::tracefs::{self, GROUP_PREFIX, Tracefs};
-use crate::error::{During, Result};
+use crate::error::{During, Error, Result};
 
 const DIGITS: usize = 15;
+
+/// The error for a definition that every kernel which we support accepts.
+pub(super) fn kernel_too_old(error: io::Error) -> Error {
+    Error::unavailable(format!("this kernel refuses our uprobes: {error}"))
+        .with_remedy("use Linux 5.4 or later, or --backend ptrace")
+}
 
 /// Dropping it removes its events, and those of dead runs.
 #[derive(Debug)]

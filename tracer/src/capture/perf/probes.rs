@@ -13,7 +13,7 @@ use std::path::Path;
 use super::canary::Canary;
 use super::fetch::{Continuations, Fetches, MAX_BYTES, MAX_SLOTS, Shape};
 use super::forms::Forms;
-use super::group::Group;
+use super::group::{Group, kernel_too_old};
 use super::missed::Nesting;
 use super::stacks;
 use super::tracefs::{Tracefs, Tracepoint};
@@ -212,10 +212,7 @@ pub(super) fn define(
         if let Some(canary) = canary.take() {
             for ((site, place), fetches) in canary.places().into_iter().zip(&mut canary.fetches) {
                 let line = format!("{place} {}", layout.arguments(site, 0, fetches));
-                group.define(&name, false, &line).map_err(|error| {
-                    Error::unavailable(format!("this kernel refuses our uprobes: {error}"))
-                        .with_remedy("use Linux 5.4 or later, or --backend ptrace")
-                })?;
+                group.define(&name, false, &line).map_err(kernel_too_old)?;
             }
         }
         let event = tracefs.tracepoint(&group.qualify(&name))?;
