@@ -139,7 +139,6 @@ pub(crate) struct PageAligned;
 
 #[repr(C)]
 pub(crate) struct Arena {
-    _page: [PageAligned; 0],
     pub(crate) tracer: RobustMutex,
     /// The size of each ring, a power of two.
     pub(crate) ring_words: AtomicU32,
@@ -163,9 +162,12 @@ pub(crate) struct Arena {
 }
 
 impl Arena {
+    /// Its size in whole pages. A mapping is aligned only to the kernel's own page size.
+    pub(crate) const BYTES: usize = size_of::<Self>().next_multiple_of(align_of::<PageAligned>());
+
     /// Where a ring starts, in bytes. That of ring [`SLOTS`] is the size of the whole.
     pub(crate) fn ring_offset(ring_words: u32, index: usize) -> usize {
         let ring = (ring_words as usize + MAX_RECORD) * size_of::<u64>();
-        size_of::<Self>() + index * ring.next_multiple_of(align_of::<PageAligned>())
+        Self::BYTES + index * ring.next_multiple_of(align_of::<PageAligned>())
     }
 }

@@ -17,8 +17,7 @@ pub(crate) struct Process {
     /// A serial number in the high half, and the pid in the low.
     identity: AtomicU64,
     unloading: AtomicU32,
-    /// The private memory of the thread that last had each slot, for the next one to take over.
-    pub(crate) memory: [AtomicUsize; SLOTS],
+    memory: [AtomicUsize; SLOTS],
 }
 
 pub(crate) static PROCESS: Process = Process {
@@ -28,6 +27,13 @@ pub(crate) static PROCESS: Process = Process {
     unloading: AtomicU32::new(0),
     memory: [const { AtomicUsize::new(0) }; SLOTS],
 };
+
+/// The private memory of the thread that last had a slot, for the next one to take over.
+pub(crate) fn memory_of_slot(index: usize) -> &'static AtomicUsize {
+    // Before 2.35, glibc aligns a library only to a page. So hide the alignment from the compiler,
+    // which could use it to compute addresses past the first 4 KiB.
+    &core::hint::black_box(&PROCESS.memory)[index]
+}
 
 static PATH: [u8; 48] = PATH_PLACEHOLDER;
 static ARENA: AtomicPtr<Arena> = AtomicPtr::new(ptr::null_mut());
@@ -76,7 +82,7 @@ pub(crate) fn arena_path() -> [u8; 48] {
 fn map() -> Option<&'static Arena> {
     let path = arena_path();
     let file = File::open(CStr::from_bytes_until_nul(&path).ok()?, true)?;
-    let first = file.map_shared(size_of::<Arena>(), sys::PROT_READ_WRITE)?;
+    let first = file.map_shared(Arena::BYTES, sys::PROT_READ_WRITE)?;
     // SAFETY: the file starts with an arena, and each range below is one that was mapped here.
     unsafe {
         let front = &*(first as *const Arena);
@@ -86,11 +92,11 @@ fn map() -> Option<&'static Arena> {
         let whole = file.map_shared(bytes, sys::PROT_NONE).filter(|&whole| {
             sys::advise(whole, bytes, sys::MADV_DONTDUMP);
             let process = &raw const PROCESS as usize;
-            sys::allow_writing(whole, size_of::<Arena>()).is_some()
+            sys::allow_writing(whole, Arena::BYTES).is_some()
                 && sys::advise(process, size_of::<Process>(), sys::MADV_WIPEONFORK).is_some()
         });
         front.unmapped.fetch_add(whole.is_none().into(), Relaxed);
-        sys::unmap(first, size_of::<Arena>());
+        sys::unmap(first, Arena::BYTES);
         if ARENA.compare_exchange(ptr::null_mut(), whole? as *mut Arena, SeqCst, SeqCst).is_err() {
             sys::unmap(whole?, bytes);
         }

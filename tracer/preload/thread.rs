@@ -115,7 +115,8 @@ impl Thread {
     fn claim(&self, arena: &'static Arena) -> Option<()> {
         let (ring, index) = Ring::claim(arena)?;
         if self.memory.get().is_null() {
-            let used = Some(PROCESS.memory[index].load(Relaxed)).filter(|&address| address != 0);
+            let used =
+                Some(process::memory_of_slot(index).load(Relaxed)).filter(|&address| address != 0);
             let Some(address) = used.or_else(|| sys::map_private(size_of::<Memory>())) else {
                 arena.unmapped.fetch_add(1, Relaxed);
                 return None;
@@ -130,7 +131,7 @@ impl Thread {
             // A forked child. Its parent has gone on writing, but the frames here are our own.
             ring.set_head(Head { position: 0, depth: self.depth.get() });
         }
-        PROCESS.memory[index].store(self.memory.get() as usize, Relaxed);
+        process::memory_of_slot(index).store(self.memory.get() as usize, Relaxed);
         self.ring.set(core::mem::MaybeUninit::new(ring));
         let (serial, pid) = PROCESS.identity();
         self.process.set(serial);

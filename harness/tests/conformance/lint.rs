@@ -95,7 +95,7 @@ fn files_for_other_processors_are_checked() {
         scratch.write("c.toml", "version = 1\nmarkers.'app:m'.args = ['n: i16', 's: str']");
     for target in ["aarch64", "aarch64_be", "i386", "powerpc"] {
         let flags = format!(
-            "--target={target}-linux-gnu -nostdlib -static -fuse-ld=lld \
+            "--target={target}-linux-gnu -nostdlib -static -fuse-ld=lld -DSTAP_SDT_ARG_CONSTRAINT=r \
              -Wl,-z,separate-loadable-segments -idirafter /usr/include/{}-linux-gnu",
             std::env::consts::ARCH
         );

@@ -165,7 +165,7 @@ fn no_call_is_timed_across_lost_events() {
 fn numbers_of_other_abis_never_get_a_wrong_name() {
     let calls: [(i64, u32, &str); 5] = [
         (3, 0x4000_0003, "i386:read"),
-        (63, 0xc000_00b7, "arch_c00000b7:syscall_63"),
+        (63, 0xc000_00f3, "arch_c00000f3:syscall_63"),
         (0x4000_0001, 0xc000_003e, "x32:syscall_1"),
         (400, 0xc000_003e, "syscall_400"),
         (-1, 0xc000_003e, "syscall_-1"),

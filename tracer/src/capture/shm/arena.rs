@@ -30,7 +30,7 @@ impl Sizes {
 
     fn offset(self, index: usize) -> usize {
         let small_rings = index.saturating_sub(self.large_count);
-        let small_bytes = Arena::ring_offset(self.small, small_rings) - size_of::<Arena>();
+        let small_bytes = Arena::ring_offset(self.small, small_rings) - Arena::BYTES;
         Arena::ring_offset(self.large, index - small_rings) + small_bytes
     }
 
