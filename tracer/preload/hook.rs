@@ -26,11 +26,12 @@ pub(crate) unsafe extern "C" fn run<const ENTRY: bool>(
     site: usize,
     sp: usize,
     pc: usize,
+    fp: usize,
 ) {
     // SAFETY: the caller vouches for the call.
     unsafe {
-        if !matches!(attempt::<ENTRY>(Call { function, site, sp, pc }, false), Attempt::Done) {
-            slow_path::<ENTRY>(function, site, sp, pc);
+        if !matches!(attempt::<ENTRY>(Call { function, site, sp, pc, fp }, false), Attempt::Done) {
+            slow_path::<ENTRY>(function, site, sp, pc, fp);
         }
     }
 }
@@ -39,9 +40,15 @@ pub(crate) unsafe extern "C" fn run<const ENTRY: bool>(
 /// As for [`run`].
 #[cold]
 #[inline(never)]
-unsafe fn slow_path<const ENTRY: bool>(function: usize, site: usize, sp: usize, pc: usize) {
+unsafe fn slow_path<const ENTRY: bool>(
+    function: usize,
+    site: usize,
+    sp: usize,
+    pc: usize,
+    fp: usize,
+) {
     let thread = Thread::current();
-    let call = Call { function, site, sp, pc };
+    let call = Call { function, site, sp, pc, fp };
     let is_off = || thread.disabled.get() || DETACHED.load(Relaxed);
     loop {
         if is_off() {

@@ -4,16 +4,18 @@
 //! the call site of the function that it was inlined in.
 
 use core::cell::Cell;
+use core::num::NonZeroUsize;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::arch::{ADDRESS_MASK, MIN_PAGE_SIZE, SIGRETURN_CODE};
+use crate::arch::{ADDRESS_MASK, MIN_PAGE_SIZE, SIGRETURN_CODE, USES_FRAME_RECORDS};
 use crate::sys;
 
 /// More frames than an 8 MiB stack holds. Deeper ones overwrite the outermost, whose exits become
 /// `STRAY` records.
 const CAPACITY: u32 = 1 << 19;
 const WORD: usize = size_of::<usize>();
+const LARGEST_FRAME: usize = 1 << 26;
 
 /// What a hook knows of the function that called it.
 #[derive(Clone, Copy)]
@@ -24,6 +26,8 @@ pub(crate) struct Call {
     pub(crate) sp: usize,
     /// Where the hook returns to.
     pub(crate) pc: usize,
+    /// The frame pointer, which code without one uses for anything.
+    pub(crate) fp: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -31,6 +35,8 @@ pub(crate) struct Frame {
     pub(crate) call: Call,
     /// Where its return address lies, or a copy of that lower in the frame.
     top: usize,
+    /// The frame record of its caller, if it has a record itself.
+    caller_record: Option<NonZeroUsize>,
 }
 
 impl Frame {
@@ -38,6 +44,9 @@ impl Frame {
     /// `call` must be that of a running entry hook.
     #[inline]
     pub(crate) unsafe fn of(call: Call) -> Self {
+        if USES_FRAME_RECORDS && let Some(frame) = Self::with_record(call) {
+            return frame;
+        }
         const NEAR: usize = 32;
         /// A cache, keyed by `call.pc`, of how many words up a large frame's return address lay.
         static FOUND: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
@@ -63,7 +72,40 @@ impl Frame {
             found.store(key | (words as u64 % (1 << 26)), Relaxed);
             words
         });
-        Self { call, top: at(words) }
+        Self { call, top: at(words), caller_record: None }
+    }
+
+    /// The frame, if the frame pointer leads to a record with the call's return address.
+    #[inline]
+    fn with_record(call: Call) -> Option<Self> {
+        let top = call.fp.checked_add(WORD)?;
+        let distance = call.fp.checked_sub(call.sp)?;
+        let is_readable = || {
+            distance + 2 * WORD <= MIN_PAGE_SIZE
+                || (distance < LARGEST_FRAME && sys::is_readable(call.fp) && sys::is_readable(top))
+        };
+        if !call.fp.is_multiple_of(WORD) || call.site == 0 || !is_readable() {
+            return None;
+        }
+        // SAFETY: the record lies in the first page above the stack pointer, or was probed.
+        let [caller, saved] = unsafe { (call.fp as *const [usize; 2]).read_volatile() };
+        let is_above = |record: &NonZeroUsize| record.get().wrapping_sub(top) < LARGEST_FRAME;
+        let caller_record = NonZeroUsize::new(caller).filter(is_above);
+        (saved & ADDRESS_MASK == call.site).then_some(Self { call, top, caller_record })
+    }
+
+    /// Whether this frame's record lies below that of the caller of `new`.
+    #[inline]
+    fn is_below_caller_of(&self, new: &Self) -> bool {
+        USES_FRAME_RECORDS
+            && self.caller_record.is_some()
+            && new.caller_record.is_some_and(|record| self.top < record.get())
+    }
+
+    /// No part of the frame lies above this.
+    #[inline]
+    fn upper_bound(&self) -> usize {
+        self.caller_record.filter(|_| USES_FRAME_RECORDS).map_or(self.top, NonZeroUsize::get)
     }
 
     /// Whether both are the same frame of the machine's stack, or were in the same place.
@@ -129,7 +171,8 @@ impl Stack {
     pub(crate) fn alive_at_entry(&self, depth: u32, new: &Frame) -> u32 {
         let inner = self.at(depth.wrapping_sub(1));
         let same_stack = || self.on_signal_stack(&inner.call) == self.on_signal_stack(&new.call);
-        if depth == 0 || (inner.call.sp > new.top && same_stack()) {
+        let is_above = inner.call.sp > new.top && !inner.is_below_caller_of(new);
+        if depth == 0 || (is_above && same_stack()) {
             return depth;
         }
         self.search(depth, *new)
@@ -154,8 +197,10 @@ impl Stack {
             is_on if is_on != on_signal_stack => is_on,
             // A handler can interrupt a function that has popped its frame and jumped to the exit
             // hook.
-            _ if is_handler => frame.top <= new.top,
-            _ => frame.call.sp <= new.top && !frame.overlaps(new),
+            _ if is_handler => frame.upper_bound() <= new.top,
+            _ => {
+                (frame.call.sp <= new.top || frame.is_below_caller_of(new)) && !frame.overlaps(new)
+            }
         };
         let mut alive = depth - self.open(depth).take_while(|(_, f)| is_gone(f)).count() as u32;
         // An open frame that overlaps the new one either has it inlined, or was called from the
@@ -212,7 +257,11 @@ mod tests {
     /// The frame of function number `function`, whose return address lies at `top`.
     fn frame(function: usize, top: usize) -> Frame {
         let function = function << 16;
-        Frame { call: Call { function, site: top, sp: top - 64, pc: function + 8 }, top }
+        Frame {
+            call: Call { function, site: top, sp: top - 64, pc: function + 8, fp: 0 },
+            top,
+            caller_record: None,
+        }
     }
 
     fn stack(frames: &[Frame]) -> Box<Stack> {
@@ -243,7 +292,7 @@ mod tests {
     fn the_search_for_a_return_address_stops_at_the_end_of_the_stack() {
         const PAGE: usize = align_of::<crate::layout::PageAligned>();
         let start = sys::map_private(3 * PAGE).unwrap();
-        let call = Call { function: 0x1000, site: 0x1234, sp: start, pc: 0x1008 };
+        let call = Call { function: 0x1000, site: 0x1234, sp: start, pc: 0x1008, fp: 0 };
         // SAFETY: the memory is this test's own.
         unsafe {
             sys::unmap(start + 2 * PAGE, PAGE);

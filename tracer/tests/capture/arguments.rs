@@ -1,6 +1,7 @@
 //! Counted values, fields behind pointers, null and portable types, in a live run.
 
 use sdt_test_support::Scratch;
+use sdt_test_support::for_this_machine;
 use serde_json::{Value as Json, json};
 
 use crate::common::*;
@@ -74,7 +75,7 @@ pub(crate) fn fields_are_right_null_or_unreadable(backend: &str) {
 
 pub(crate) fn portable_types_and_a_functions_counted_argument_are_read(backend: &str) {
     let hits = arguments(backend, "arg:portable(a: usize, b: isize, c: char, d: bool)", "types");
-    assert_eq!(hits, [json!({ "a": u64::MAX, "b": -2, "c": -2, "d": 1 })]);
+    assert_eq!(hits, [json!({ "a": u64::MAX, "b": -2, "c": for_this_machine(-2, 254), "d": 1 })]);
     let hits =
         arguments(backend, "fn:counted(id: i32, text: str[n], n: i32) if id == 0", "lengths");
     assert_eq!(hits, [json!({ "id": 0, "text": "GET", "n": 3 })]);

@@ -82,7 +82,7 @@ impl Sink for Driver {
 
     fn event(&mut self, cx: &Context, event: &Event) -> sdt_tracer::Result<()> {
         if event.kind().is_some() {
-            assert_eq!(cx.comm(event.tid), Some("server"));
+            assert_eq!(cx.comm(event.tid), Some("server"), "{event:?}");
             let id = event.args.get(0).as_int().unwrap() as u64;
             self.1.push([id, event.pid.into(), event.tid.into()]);
         }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use sdt_test_support::{Ran, Run, Scratch, rounds};
+use sdt_test_support::{IS_X86_64, Ran, Run, Scratch, rounds};
 use serde_json::{Value as Json, json};
 
 use crate::common::*;
@@ -38,7 +38,9 @@ pub(crate) fn every_run_on_one_cpu_gives_every_hit(backend: &str) {
     let cpu = allowed.trim().rsplit([',', '-']).next().unwrap();
     for _ in 0..rounds(5, 100) {
         let (_, hits) = trace_family(&["taskset", "-c", cpu], backend);
-        assert!(hits.iter().all(|hit| hit["cpu"] == cpu.parse::<u64>().unwrap()));
+        // No instruction of aarch64 tells a trampoline its CPU.
+        let may_lack = |hit: &Json| !IS_X86_64 && backend == "jump" && hit["cpu"].is_null();
+        assert!(hits.iter().all(|hit| hit["cpu"] == cpu.parse::<u64>().unwrap() || may_lack(hit)));
     }
 }
 

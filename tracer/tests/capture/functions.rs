@@ -56,6 +56,6 @@ pub(crate) fn a_sandbox_costs_the_function_probe_and_does_the_program_no_harm(ba
 }
 
 pub(crate) fn functions_that_the_loader_picks_are_named_as_not_armed(backend: &str) {
-    let (ran, _) = script(backend, &["-e", "fn:strc*", "--", &SUBJECT, "items"]);
-    ran.exits(1).says("(IFUNC)").says("fn:strcmp");
+    let (ran, _) = script(backend, &["-e", "fn:memc*", "--", &SUBJECT, "items"]);
+    ran.exits(1).says("(IFUNC)").says("fn:memcpy");
 }

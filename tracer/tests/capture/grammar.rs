@@ -1,6 +1,7 @@
 //! The event grammar in a live run: values, filters, stacks, and recordings of them.
 
 use sdt_test_support::Scratch;
+use sdt_test_support::for_this_machine;
 use serde_json::{Value as Json, json};
 
 use crate::common::*;
@@ -26,7 +27,8 @@ pub(crate) fn strings_are_whole_cut_or_unreadable_as_at_the_hit(backend: &str) {
     assert_eq!((&text[4]["hex"], &head[4]["bytes"]), (&json!("61fffe7a"), &json!("61fffe7a")));
     assert_eq!([&text[5], &text[6], &text[7]], ["before", "after", "edge"]);
     // It runs into a page with no access, and so has no end.
-    let is_cut = text[9] == json!({ "text": "xxx", "cut": true });
+    let is_cut = text[9]["cut"] == true
+        && text[9]["text"].as_str().is_some_and(|start| "xxx".starts_with(start));
     assert!(is_cut || is_unreadable(&text[9]), "{}", text[9]);
     assert!(is_unreadable(&head[9]), "{}", head[9]);
 }
@@ -47,7 +49,11 @@ const EVENTS: [&str; 8] = [
     "-e",
     "fn:branch(n) if n <= 2, ret:bra*(result: i32) if result > 30",
     "-e",
-    "tp:raw_syscalls:sys_enter if args0 == 12345 && id == 3",
+    // The number is that of `close`.
+    for_this_machine(
+        "tp:raw_syscalls:sys_enter if args0 == 12345 && id == 3",
+        "tp:raw_syscalls:sys_enter if args0 == 12345 && id == 57",
+    ),
 ];
 
 pub(crate) fn names_types_globs_filters_functions_and_tracepoints_work_together(backend: &str) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
 
-use sdt_test_support::{Need, Run, Scratch, Tests, on_backends, test};
+use sdt_test_support::{IS_X86_64, Need, Run, Scratch, Tests, on_backends, test};
 
 use crate::{perf_record, rows, sdt_trace, traced};
 
@@ -22,6 +22,11 @@ type Counts = BTreeMap<String, (u64, u64)>;
 
 const LS: [&str; 3] = ["ls", "-ln", "/usr/include/linux/netfilter"];
 
+/// On aarch64 the loader aligns each library, and how often it trims depends on random addresses.
+fn is_steady(call: &str) -> bool {
+    IS_X86_64 || call != "munmap"
+}
+
 fn strace(command: &[&str]) -> Counts {
     let scratch = Scratch::default();
     let flags = ["-f", "-c", "-U", "name,calls,errors", "-o", "table", "--"];
@@ -34,7 +39,7 @@ fn strace(command: &[&str]) -> Counts {
         let mut number = || cells.next().map_or(0, |cell| cell.parse().unwrap());
         (name, (number(), number()))
     };
-    let counts: Counts = lines.map(row).collect();
+    let counts: Counts = lines.map(row).filter(|(name, _)| is_steady(name)).collect();
     assert!(counts.len() > 10 && counts.values().any(|&(_, errors)| errors > 0), "{table}");
     counts
 }
@@ -46,6 +51,7 @@ fn ours(report: &str) -> Counts {
         let number = |key: &str| row[key].as_u64().unwrap();
         (row["name"].as_str().unwrap().to_owned(), (number("calls"), number("errors")))
     })
+    .filter(|(name, _)| is_steady(name))
     .collect()
 }
 

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-use sdt_test_support::{Need, Scratch, Tests, on_backends, test};
+use sdt_test_support::{Need, Scratch, Tests, for_this_machine, on_backends, test};
 
 use crate::{BARE, SDT_TRACE, named, perf_record, rows, sdt_trace, text, threads, traced};
 
@@ -70,11 +70,12 @@ fn a_call_cut_off_by_exit_is_accounted_for(backend: &str) {
 }
 
 fn exec_in_a_second_thread_is_one_call(backend: &str) {
-    let args = ["trace", "--format", "jsonl", "--name", "execve,pause,exit_group"];
+    let pause = for_this_machine("pause", "ppoll");
+    let args = ["trace", "--format", "jsonl", "--name", &format!("execve,{pause},exit_group")];
     let report = traced(backend, &args, &[threads(), "exec"]);
     let calls: Vec<serde_json::Value> = report.lines().map(|line| line.parse().unwrap()).collect();
     let names: Vec<_> = calls.iter().map(|call| &call["syscall"]).collect();
-    assert_eq!(names, ["execve", "pause", "execve", "exit_group"], "{report}");
+    assert_eq!(names, ["execve", pause, "execve", "exit_group"], "{report}");
     assert!(calls[2]["return"] == 0 && calls[2]["duration_ns"].is_u64(), "{report}");
     assert_ne!(calls[2]["tid"], calls[2]["pid"]);
     assert_eq!((&calls[3]["pid"], &calls[3]["tid"]), (&calls[0]["pid"], &calls[0]["pid"]));

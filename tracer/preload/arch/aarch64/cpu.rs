@@ -2,6 +2,11 @@
 
 use core::arch::asm;
 
+/// Whether the hooks follow the frame pointer to a frame record: the caller's frame pointer, and
+/// then the return address.
+/// Here a return address lies low in its frame, so it does not show where the frame starts.
+pub(crate) const USES_FRAME_RECORDS: bool = true;
+
 /// The bits of a saved return address that are the address. Pointer authentication uses the rest.
 pub(crate) const ADDRESS_MASK: usize = (1 << 48) - 1;
 

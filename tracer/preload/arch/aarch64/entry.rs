@@ -1,4 +1,5 @@
-//! The two hooks. They add the caller's stack pointer and return address to their arguments.
+//! The two hooks. They add the caller's stack pointer, return address and frame pointer to their
+//! arguments.
 
 use core::arch::naked_asm;
 
@@ -11,7 +12,7 @@ use crate::hook;
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 pub(crate) unsafe extern "C" fn __cyg_profile_func_enter(function: usize, call_site: usize) {
-    naked_asm!("mov x2, sp", "mov x3, x30", "b {}", sym hook::run::<true>)
+    naked_asm!("mov x2, sp", "mov x3, x30", "mov x4, x29", "b {}", sym hook::run::<true>)
 }
 
 /// Called just before each instrumented function returns.
@@ -21,5 +22,5 @@ pub(crate) unsafe extern "C" fn __cyg_profile_func_enter(function: usize, call_s
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 pub(crate) unsafe extern "C" fn __cyg_profile_func_exit(function: usize, call_site: usize) {
-    naked_asm!("mov x2, sp", "mov x3, x30", "b {}", sym hook::run::<false>)
+    naked_asm!("mov x2, sp", "mov x3, x30", "mov x4, x29", "b {}", sym hook::run::<false>)
 }

@@ -2,6 +2,11 @@
 
 use core::arch::asm;
 
+/// Whether the hooks follow the frame pointer to a frame record: the caller's frame pointer, and
+/// then the return address.
+/// Here the return address lies at the top of its frame, which is enough.
+pub(crate) const USES_FRAME_RECORDS: bool = false;
+
 /// The bits of a saved return address that are the address.
 pub(crate) const ADDRESS_MASK: usize = usize::MAX;
 

@@ -8,6 +8,9 @@ pub(crate) const PC: &str = "%pc";
 pub(crate) const STACK_TOP: &str = "+0(%sp)";
 /// At a function's first instruction.
 pub(crate) const RETURN_ADDRESS: &str = "%lr";
+/// Whether a word that reaches into a page which is not mapped can be cut short before that page.
+/// Here the kernel may copy just its first byte.
+pub(crate) const CUTS_WORDS_EARLY: bool = true;
 
 pub(crate) fn register(register: Register) -> String {
     if register == SP { "%sp".to_owned() } else { format!("%x{}", register.0) }

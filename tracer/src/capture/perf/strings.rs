@@ -4,6 +4,7 @@
 //! This is the one ability that goes by version, because trying it would do the harm.
 
 use crate::arch::MIN_PAGE_SIZE as PAGE;
+use crate::arch::uprobe::CUTS_WORDS_EARLY;
 use crate::event::Value;
 use crate::read::perfdata::until_nul;
 use crate::sys::kernel;
@@ -19,10 +20,13 @@ pub(super) fn is_kernel_fixed() -> bool {
 }
 
 /// Whether the NUL after `length` bytes of a string at `address` was really read. If the next page
-/// is not mapped, a word that reaches into it is zero, wholly or from there.
+/// is not mapped, a word that reaches into it is zero, wholly or from some byte on.
 pub(super) fn surely_ends(address: u64, length: usize) -> bool {
     let end = address.wrapping_add(length as u64) % PAGE;
-    end != 0 && (!length.is_multiple_of(8) || end <= PAGE - 8)
+    let rest_of_word = 8 - length as u64 % 8;
+    let is_word_in_page = end + rest_of_word <= PAGE;
+    let is_word_read = !length.is_multiple_of(8) && !CUTS_WORDS_EARLY;
+    end != 0 && (is_word_in_page || is_word_read)
 }
 
 /// The string at `address`, given the `words` that were fetched there.

@@ -4,6 +4,7 @@
 //! known to be readable, which any other byte of that page shows by not being 0.
 
 use crate::arch::MIN_PAGE_SIZE as PAGE;
+use crate::arch::uprobe::CUTS_WORDS_EARLY;
 
 /// Words that were fetched one by one, from `start` on.
 pub(super) struct Window<'a> {
@@ -21,9 +22,12 @@ impl<'a> Window<'a> {
             return Some(bytes);
         };
         let mut ends = (offset..last).step_by(PAGE as usize).chain([last]);
-        // The last word may reach into a page that is not mapped, and may then be zero as a whole.
-        let last_word = self.bytes.get(last / 8 * 8..last / 8 * 8 + 8)?;
-        let is_last_word_read = last_word != [0; 8] || self.is_page_readable(last / 8 * 8 + 7);
+        // The last word may reach into a page that is not mapped, and may then be zero as a whole,
+        // or from some byte on.
+        let word_end = last / 8 * 8 + 8;
+        let proof = self.bytes.get(if CUTS_WORDS_EARLY { last } else { word_end - 8 }..word_end)?;
+        let is_last_word_read =
+            proof.iter().any(|&byte| byte != 0) || self.is_page_readable(word_end - 1);
         (is_last_word_read && ends.all(|at| self.is_page_readable(at))).then_some(bytes)
     }
 
@@ -55,6 +59,8 @@ mod tests {
         assert_eq!(get(0x1ff4, header, 4), None);
         assert_eq!(get(0x1ff6, text, 2), Some(&b"ab"[..]));
         assert_eq!(get(0x1ff6, text, 3), None);
+        let cut = b"\0\0\0\0\0\0\0\0a\0\0\0\0\0\0\0";
+        assert_eq!(get(0x1ff5, cut, 3).is_none(), CUTS_WORDS_EARLY);
         let checked = Window { start: 0x1ff8, bytes: &[0; 16], readable: Some(0x2003) };
         assert_eq!(checked.get(8, 4), Some(&[0; 4][..]));
     }
