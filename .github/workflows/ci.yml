@@ -26,3 +26,17 @@ jobs:
           fetch-depth: 0
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: ${{ matrix.script }}
+
+  arm64:
+    runs-on: ubuntu-24.04-arm
+    timeout-minutes: 30
+    container:
+      image: rust:1.95-bookworm
+      options: --privileged --init
+    env:
+      SDT_STRICT: 1
+    steps:
+      - uses: actions/checkout@v4
+      - run: ci/setup
+      - run: cargo run --locked --bin sdt-check -- run fixtures/contracts/evloop.toml
+      - run: cargo test --locked --workspace --lib --test capture --test calls --test complete --test system

@@ -106,6 +106,12 @@ unsafe fn attempt<const ENTRY: bool>(call: Call, just_prepared: bool) -> Attempt
             return Attempt::Unprepared;
         }
     } else if ring.room(head) < MAX_HOOK_WORDS {
+        // If a signal handler has written meanwhile, the reader may be past `head`, and the ring
+        // only seems full.
+        compiler_fence(SeqCst);
+        if thread.turns.load(Relaxed) != turn {
+            return Attempt::Again;
+        }
         if !VERBOSE {
             ring::wait(ring.arena);
             return Attempt::Again;

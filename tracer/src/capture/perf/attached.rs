@@ -1,4 +1,5 @@
-//! Checks the sites in a running process, before they are armed and before they are disarmed.
+//! Looks at a running process: its sites before they are armed and before they are disarmed, and
+//! what perf will not tell of it.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -13,6 +14,28 @@ use crate::sys::thread_stat;
 
 /// The first bytes of a site, as far as a uprobe can change them.
 type Code = [u8; LONG_NOP_OFFSET as usize + TRAP.len()];
+
+/// The threads and mappings that a process had when we attached.
+pub(super) struct Snapshot {
+    pub(super) pid: u32,
+    pub(super) live_thread: u32,
+    pub(super) names: Vec<(u32, String)>,
+    pub(super) regions: Vec<Region>,
+}
+
+impl Snapshot {
+    pub(super) fn take(pid: u32) -> Self {
+        let name = |tid: u32| {
+            let name = fs::read(format!("/proc/{pid}/task/{tid}/comm")).ok()?;
+            let name = String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name));
+            Some((tid, name.into_owned()))
+        };
+        let names = procfs::threads(pid).into_iter().filter_map(name).collect();
+        let live_thread = procfs::live_thread(pid);
+        let regions = procfs::regions(live_thread).unwrap_or_default();
+        Self { pid, live_thread, names, regions }
+    }
+}
 
 /// Each probe that thread `tid` has mapped from its file, with the code that is there now.
 fn sites<'a>(plan: &'a Plan, tid: u32, regions: &[Region]) -> Vec<(&'a Probe, Code)> {

@@ -1,9 +1,8 @@
 //! Turns the samples of a live run into hits, and keeps track of what the run has shown.
 
-use std::fs;
-
 use foldhash::{HashMap, HashSet};
 
+use super::attached::Snapshot;
 use super::fetch::Continuations;
 use super::maps::Maps;
 use super::missed::MissedHits;
@@ -18,7 +17,7 @@ use crate::event::{
     Event, Field, Kind, KindId, MappedFile, Mapping, SYS_ENTER, SYS_EXIT, Stream, Type, Value, What,
 };
 use crate::read::perfdata::{Catalog, Consumer, Format, MapDetails, Sample, number_at};
-use crate::sys::procfs::{self, Region};
+use crate::sys::procfs::Region;
 use crate::units::Nanos;
 
 /// How to decode the samples of one kernel event. A tracepoint may give both hits and the text of
@@ -123,17 +122,13 @@ impl Hits<'_> {
         stream.emit(event)
     }
 
-    /// Emits the names of the threads of `pid`, and its code, as they are when we attach.
-    pub(super) fn describe(&mut self, pid: u32, stream: &mut Stream<'_>) -> Result<()> {
-        for tid in procfs::threads(pid) {
-            if let Ok(name) = fs::read(format!("/proc/{pid}/task/{tid}/comm")) {
-                let name = String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name));
-                stream.emit(&Event::new(self.armed, pid, tid, What::Comm(name.into_owned())))?;
-            }
+    /// Emits the names of a process's threads, and its code, as they were when we attached.
+    pub(super) fn describe(&mut self, process: Snapshot, stream: &mut Stream<'_>) -> Result<()> {
+        for (tid, name) in process.names {
+            stream.emit(&Event::new(self.armed, process.pid, tid, What::Comm(name)))?;
         }
-        let tid = procfs::live_thread(pid);
-        let mut event = Event::new(self.armed, pid, tid, What::Exit);
-        for region in procfs::regions(tid).unwrap_or_default().iter().filter(|it| it.executable) {
+        let mut event = Event::new(self.armed, process.pid, process.live_thread, What::Exit);
+        for region in process.regions.iter().filter(|it| it.executable) {
             self.mapping(&mut event, region, stream)?;
         }
         Ok(())

@@ -115,12 +115,15 @@ impl Session for PerfSession<'_> {
         if let Recorder::Perf(perf, _) = &armed.recorder {
             target.disarm_with(perf.stopper());
         }
+        let attached = (!target.is_launched()).then_some(target.pid());
+        // Take these first: once the caller hears that all is armed, it may tell the target to end.
+        let running = armed.family.iter().filter(|_| attached.is_some());
+        let snapshots: Vec<_> = running.map(|&pid| attached::Snapshot::take(pid)).collect();
         target.release(stream)?;
         // Closing them takes milliseconds, for which the target need not wait.
         drop(prepared.held);
-        let attached = (!target.is_launched()).then_some(target.pid());
-        for &pid in armed.family.iter().filter(|_| attached.is_some()) {
-            hits.describe(pid, stream)?;
+        for snapshot in snapshots {
+            hits.describe(snapshot, stream)?;
         }
 
         let mut last_gap = None;
