@@ -33,8 +33,10 @@ fn hit_cost() {
     scratch.compile("gcc", "c/jump/hits.c", &["-O2", "-DLTTNG", &include, "-llttng-ust"], "lttng");
     let lttng = Lttng::start(&scratch);
     let ours = |backend: &str, what: &str, hits: u32| {
-        let line =
-            format!("sdt-trace record --backend {backend} -e {EVENTS} -- ./hits {what} {hits}");
+        // The buffer holds the whole burst. `without_pause` has the cost when it does not.
+        let line = format!(
+            "sdt-trace record --backend {backend} -m 64M -e {EVENTS} -- ./hits {what} {hits}"
+        );
         hit_seconds(command(&scratch, &line).run())
     };
     let [jump, text, perf, lttng] = medians(
@@ -61,9 +63,19 @@ fn hit_cost() {
         .print();
 }
 
+/// A program that does nothing but fire soon fills every buffer, and then goes at the reader's pace.
+fn without_pause() {
+    let scratch = build();
+    let line =
+        format!("sdt-trace record --backend jump -e {EVENTS} -- ./hits integers {}", 20 * HITS);
+    let [time] = medians(3, [&mut || hit_seconds(command(&scratch, &line).run())]);
+    Row::new("A hit among 20 million with no pause, jump back end", Unit::Seconds, time).print();
+}
+
 fn against_bpftrace() {
     let scratch = build();
-    let line = format!("sdt-trace record --backend jump -e {EVENTS} -- ./hits integers {HITS}");
+    let line =
+        format!("sdt-trace record --backend jump -m 64M -e {EVENTS} -- ./hits integers {HITS}");
     let mut theirs = || {
         // The file is ours alone, so no other process is traced.
         let script = "usdt:./hits:hits:begin, usdt:./hits:hits:end { @total = sum(arg0 + arg1); }";
@@ -170,6 +182,7 @@ fn main() {
         &[Need::Jump, Need::Perf, gcc, Need::Program("lttng-sessiond")],
         hit_cost,
     );
+    bench::run("jump flood", &[Need::Jump, gcc], without_pause);
     bench::run(
         "jump bpftrace",
         &[Need::Jump, Need::Perf, gcc, Need::Program("bpftrace")],
