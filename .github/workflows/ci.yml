@@ -39,4 +39,4 @@ jobs:
       - uses: actions/checkout@v4
       - run: ci/setup
       - run: cargo run --locked --bin sdt-check -- run fixtures/contracts/evloop.toml
-      - run: cargo test --locked --workspace --lib --test capture --test calls --test complete --test system
+      - run: cargo test --locked --workspace --exclude evloop-unmarked --lib --test capture --test calls --test complete --test system
