@@ -180,7 +180,7 @@ impl Link {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit);
         let handler = SigHandler::Handler(interrupt_wait);
         let action = SigAction::new(handler, SaFlags::empty(), SigSet::empty());
-        let tick = libc::timeval { tv_sec: 0, tv_usec: libc::suseconds_t::from(TICK) * 1000 };
+        let tick = libc::timeval { tv_sec: 0, tv_usec: (i32::from(TICK) * 1000).into() };
         let timer = libc::itimerval { it_interval: tick, it_value: tick };
         // SAFETY: the handler does nothing, and the timer outlives the call.
         unsafe {

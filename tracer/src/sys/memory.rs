@@ -7,5 +7,5 @@ use crate::arch;
 /// The size of this machine's pages.
 pub(crate) fn page_size() -> u64 {
     let size = sysconf(SysconfVar::PAGE_SIZE).ok().flatten();
-    size.map_or(arch::MIN_PAGE_SIZE, i64::unsigned_abs)
+    size.and_then(|bytes| u64::try_from(bytes).ok()).unwrap_or(arch::MIN_PAGE_SIZE)
 }
