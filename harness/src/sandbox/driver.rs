@@ -47,9 +47,13 @@ fn drive(root: &Path, request: &Request, job: &ServerJob, report: &mut DriverRep
         .stderr(log(file::SERVER_STDERR)?);
     let mut readiness = Readiness::new(&job.ready, root)?;
     let mut server = Process::spawn(command)?;
+    let mut is_ready = false;
+    wait_until(job.timeout, || {
+        is_ready = readiness.is_ready();
+        is_ready || server.status().is_some()
+    });
     // A sign counts even if the server has ended since: a hit takes a while to reach us.
-    wait_until(job.timeout, || readiness.is_ready() || server.status().is_some());
-    if !wait_until(readiness.delay(), || readiness.is_ready()) {
+    if !is_ready && !wait_until(readiness.delay(), || readiness.is_ready()) {
         report.server = server.status();
         return Ok(());
     }

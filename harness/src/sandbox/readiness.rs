@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use regex_lite::Regex;
 use sdt_tracer::{Error, Result};
@@ -13,9 +13,15 @@ use super::job::{ReadySign, file};
 
 /// How much of a server's output is searched at once.
 const MAX_TEXT: usize = 1 << 20;
+/// `bind` makes a socket's file a moment before the kernel lists its name. A socket that was renamed
+/// or linked is never listed under its new name, so it counts as ready after this long.
+const UNLISTED_SOCKET_DELAY: Duration = Duration::from_millis(500);
 
 pub(super) enum Readiness {
-    Path(PathBuf),
+    Path {
+        path: PathBuf,
+        socket_since: Option<Instant>,
+    },
     Port(u16),
     Output {
         log: File,
@@ -35,7 +41,7 @@ impl Readiness {
             Ok(Self::Output { log, pattern, text: Vec::new(), is_found: false })
         };
         match sign {
-            ReadySign::Path(path) => Ok(Self::Path(path.into())),
+            ReadySign::Path(path) => Ok(Self::Path { path: path.into(), socket_since: None }),
             ReadySign::Port(port) => Ok(Self::Port(*port)),
             ReadySign::Stdout(pattern) => output(file::SERVER_STDOUT, pattern),
             ReadySign::Stderr(pattern) => output(file::SERVER_STDERR, pattern),
@@ -51,8 +57,13 @@ impl Readiness {
     pub(super) fn is_ready(&mut self) -> bool {
         match self {
             Self::Marker(path) => path.exists(),
-            Self::Path(path) => fs::metadata(&path)
-                .is_ok_and(|metadata| !(metadata.file_type().is_socket() && is_only_bound(path))),
+            Self::Path { path, socket_since } => match fs::metadata(&path) {
+                Ok(metadata) if metadata.file_type().is_socket() => {
+                    let waited = socket_since.get_or_insert_with(Instant::now).elapsed();
+                    takes_clients(path).unwrap_or(waited >= UNLISTED_SOCKET_DELAY)
+                }
+                other => other.is_ok(),
+            },
             Self::Port(port) => is_listening(*port),
             Self::Output { log, pattern, text, is_found } => {
                 // Half stays, for a line that lies across two reads.
@@ -65,29 +76,60 @@ impl Readiness {
     }
 }
 
-fn any_socket(table: &str, is_wanted: impl Fn(&[&str]) -> bool) -> bool {
+/// The columns of each socket in a table of `/proc/net`.
+fn sockets(table: &str) -> Vec<Vec<String>> {
     let text = fs::read(Path::new("/proc/net").join(table)).unwrap_or_default();
-    String::from_utf8_lossy(&text)
-        .lines()
-        .any(|line| is_wanted(&Vec::from_iter(line.split_whitespace())))
+    let columns = |line: &str| line.split_whitespace().map(str::to_owned).collect();
+    String::from_utf8_lossy(&text).lines().map(columns).collect()
 }
 
 fn is_listening(port: u16) -> bool {
     const TCP_LISTEN: &str = "0A";
     let suffix = format!(":{port:04X}");
-    let is_ours =
-        |row: &[&str]| matches!(row, [_, local, _, TCP_LISTEN, ..] if local.ends_with(&suffix));
-    ["tcp", "tcp6"].iter().any(|table| any_socket(table, is_ours))
+    let is_ours = |row: Vec<String>| matches!(&row[..], [_, local, _, state, ..] if state == TCP_LISTEN && local.ends_with(&suffix));
+    ["tcp", "tcp6"].into_iter().flat_map(sockets).any(is_ours)
 }
 
-/// Whether a Unix socket of this name is between `bind` and `listen`, when `connect` would fail.
-fn is_only_bound(path: &Path) -> bool {
+/// Whether the Unix socket of this name takes clients, or `None` if the kernel lists no such name.
+/// Between `bind` and `listen`, `connect` would fail.
+fn takes_clients(path: &Path) -> Option<bool> {
     const NO_FLAGS: &str = "00000000";
     const SOCK_STREAM: &str = "0001";
     const SOCK_SEQPACKET: &str = "0005";
     const SS_UNCONNECTED: &str = "01";
-    any_socket("unix", |row| {
-        matches!(row, [_, _, _, NO_FLAGS, SOCK_STREAM | SOCK_SEQPACKET, SS_UNCONNECTED, _, .., name]
-            if Path::new(name).file_name() == path.file_name())
-    })
+    let mut is_listed = false;
+    for row in sockets("unix") {
+        let [_, _, _, flags, kind, state, _, .., name] = &row[..] else { continue };
+        if Path::new(name).file_name() != path.file_name() {
+            continue;
+        }
+        let has_connections = [SOCK_STREAM, SOCK_SEQPACKET].contains(&kind.as_str());
+        if has_connections && flags == NO_FLAGS && state == SS_UNCONNECTED {
+            return Some(false);
+        }
+        is_listed = true;
+    }
+    is_listed.then_some(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use super::*;
+
+    #[test]
+    fn a_socket_that_the_kernel_does_not_list_is_not_ready_at_first_sight() {
+        let directory = tempfile::tempdir().unwrap();
+        let [bound, renamed] = ["sdt-bound", "sdt-renamed"].map(|name| directory.path().join(name));
+        let watch = |path: &Path| Readiness::Path { path: path.into(), socket_since: None };
+        let _listener = UnixListener::bind(&bound).unwrap();
+        assert!(watch(&bound).is_ready());
+
+        fs::rename(&bound, &renamed).unwrap();
+        let mut readiness = watch(&renamed);
+        assert!(!readiness.is_ready());
+        std::thread::sleep(UNLISTED_SOCKET_DELAY);
+        assert!(readiness.is_ready());
+    }
 }

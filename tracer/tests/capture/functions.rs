@@ -7,12 +7,18 @@ use serde_json::{Value as Json, json};
 use crate::common::*;
 
 pub(crate) fn every_call_and_return_is_seen_in_every_thread(backend: &str) {
-    let events = "fn:depth(n), ret:depth(n), fn:odd_*, ret:odd_*(n), \
-        fn:outer(n), fn:inner(n), ret:inner(n), ret:outer(n)";
-    let (_, hits) = clean(script(backend, &["-e", events, "--", &FUNCTIONS, "calls"]));
+    let odd = match backend {
+        // The others load a literal, or return through a copy of the link register.
+        "perf" if cfg!(target_arch = "aarch64") => "compare jump taken untaken jump_memory return",
+        _ => "load compare jump taken untaken call call_memory call_stack jump_memory return",
+    };
+    let mut events =
+        "fn:depth(n), ret:depth(n), fn:outer(n), fn:inner(n), ret:inner(n), ret:outer(n)"
+            .to_owned();
+    events.extend(odd.split(' ').map(|name| format!(", fn:odd_{name}, ret:odd_{name}(n)")));
+    let (_, hits) = clean(script(backend, &["-e", &events, "--", &FUNCTIONS, "calls"]));
     assert_eq!(column(&hits, "fn:depth", "n"), json!([3, 2, 1, 0]));
     assert_eq!(column(&hits, "ret:depth", "n"), json!([0, 1, 2, 3]));
-    let odd = "load compare jump taken untaken call call_memory call_stack jump_memory return";
     for name in odd.split(' ') {
         assert_eq!(column(&hits, &format!("fn:odd_{name}"), "n"), json!([null]), "{name}");
         assert_eq!(column(&hits, &format!("ret:odd_{name}"), "n"), json!([7]), "{name}");
@@ -28,6 +34,19 @@ pub(crate) fn every_call_and_return_is_seen_in_every_thread(backend: &str) {
     };
     let expected: Vec<Json> = (0..200).flat_map(round).map(|hit| json!(hit)).collect();
     assert_eq!(threads.into_values().collect::<Vec<_>>(), vec![expected; 4]);
+}
+
+pub(crate) fn a_load_of_a_literal_survives_perf_and_auto_sees_it() {
+    for event in ["fn:odd_load", "fn:odd_call_stack"] {
+        let args = ["-e", event, "--", &FUNCTIONS, "calls"];
+        let (ran, _) = script("perf", &args);
+        assert!(!ran.stderr.contains("killed"), "{ran:?}");
+        match cfg!(target_arch = "aarch64") {
+            true => ran.exits(1).says(&format!("a uprobe would break the instruction of {event}")),
+            false => ran.exits(0),
+        };
+        assert_eq!(clean(script("auto", &args)).1.len(), 1);
+    }
 }
 
 pub(crate) fn calls_left_by_exception_or_longjmp_do_not_return(backend: &str) {

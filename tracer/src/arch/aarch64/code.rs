@@ -44,6 +44,13 @@ pub(crate) fn nop_length(code: &[u8]) -> Option<u64> {
     (is_bti || code.starts_with(&NOP)).then_some(LENGTH)
 }
 
+/// Whether a uprobe on the first instruction does harm. The kernel runs a load of a literal into a
+/// vector register from a copy, where it reads the wrong address. Before Linux 6.12 it can crash on
+/// other literal loads itself.
+pub(crate) fn is_broken_by_uprobe(code: &[u8]) -> bool {
+    first_word(code).is_some_and(|word| matches!(decode(word, 0), Instruction::LoadLiteral { .. }))
+}
+
 /// The address of the trap that a thread ran into, given where it has stopped.
 pub(crate) fn trap_address(stopped_at: u64) -> u64 {
     stopped_at

@@ -48,6 +48,11 @@ pub(crate) fn trap_address(stopped_at: u64) -> u64 {
     stopped_at.wrapping_sub(TRAP.len() as u64)
 }
 
+/// Whether a uprobe on the first instruction does harm. The kernel refuses those where it would.
+pub(crate) fn is_broken_by_uprobe(_code: &[u8]) -> bool {
+    false
+}
+
 /// Whether a function starts with `push %rbp` or `endbr64`. At a uprobe on such a function, newer
 /// kernels add its caller to the stack themselves.
 pub(crate) fn has_prologue(function: &[u8]) -> bool {

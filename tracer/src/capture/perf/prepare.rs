@@ -8,6 +8,7 @@ use super::group::Group;
 use super::probes::{self, Uprobe};
 use super::refusals;
 use super::tracefs::{Tracefs, Tracepoint};
+use crate::arch;
 use crate::capture::plan::{Plan, Probe};
 use crate::capture::target::Target;
 use crate::error::Result;
@@ -33,11 +34,14 @@ impl<'a> Prepared<'a> {
         group: &mut Group,
     ) -> Result<Self> {
         let mut prepared = Self::default();
-        if plan.probes.is_empty() {
+        let (harmful, safe): (Vec<usize>, Vec<usize>) =
+            (0..plan.probes.len()).partition(|&index| is_harmful(&plan.probes[index]));
+        prepared.expected_gaps.extend(harmful.iter().map(|&index| left_out(&plan.probes[index])));
+        if safe.is_empty() {
             return Ok(prepared);
         }
         let in_forms = |forms: Forms| -> Vec<Uprobe<'a>> {
-            (0..plan.probes.len()).map(|index| Uprobe::new(plan, index, forms)).collect()
+            safe.iter().map(|&index| Uprobe::new(plan, index, forms)).collect()
         };
         // Read once: another thread may finish its canary meanwhile, and a guess must be checked.
         let known = canary::known_forms();
@@ -101,6 +105,17 @@ impl<'a> Prepared<'a> {
             }
         }
     }
+}
+
+fn is_harmful(probe: &Probe) -> bool {
+    let code = probe.file.data().get(probe.offset.0 as usize..);
+    code.is_some_and(arch::code::is_broken_by_uprobe)
+}
+
+fn left_out(probe: &Probe) -> String {
+    let name = &probe.kind.name;
+    let path = probe.file.path().display();
+    format!("a uprobe would break the instruction of {name} at {} in {path}", probe.address)
 }
 
 fn refused(probe: &Probe) -> String {
