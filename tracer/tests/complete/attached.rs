@@ -88,6 +88,9 @@ fn a_second_tracer_takes_no_hits_from_the_first() {
         let target = Running::ready(&scratch, "./app hT");
         let tracer = tracer_of(&scratch, first, &target);
         let words = format!("-e app:hit -p {} --duration 100ms", target.pid());
+        // Before Linux 6.12, perf's helper follows the forks with ptrace.
+        let is_held = first == "perf" && target.status("TracerPid:") != "0";
+        let (status, said) = if is_held { (2, "is tracing it already") } else { (status, said) };
         script(&scratch, second, &words).exits(status).says(said);
         assert_eq!(interrupt(tracer).0, Some(0));
         let hits =

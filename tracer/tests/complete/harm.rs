@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 
 use nix::sys::signal::{SIGTERM, kill};
 use nix::unistd::Pid;
-use sdt_test_support::{Need, Run, Scratch, Tests, on_backends, test};
+use sdt_test_support::{IS_X86_64, Need, Run, Scratch, Tests, on_backends, test};
 
 use crate::{AS_NOBODY, Running, app, assert_exact, programs, script, seen, shell, wait_until};
 
@@ -55,12 +55,13 @@ fn is_disarmed(scratch: &Scratch, pid: u32) -> bool {
     let maps = std::fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
     let base = u64::from_str_radix(maps.split('-').next().unwrap(), 16).unwrap();
     let site = sdt_tracer::ElfFile::open(scratch.path("app")).unwrap().sites()[0].address;
-    let mut byte = [0];
+    let nop: &[u8] = if IS_X86_64 { &[0x90] } else { &[0x1f, 0x20, 0x03, 0xd5] };
+    let mut code = vec![0; nop.len()];
     std::fs::File::open(format!("/proc/{pid}/mem"))
         .unwrap()
-        .read_exact_at(&mut byte, base + site.0)
+        .read_exact_at(&mut code, base + site.0)
         .unwrap();
-    byte == [0x90]
+    code == nop
 }
 
 fn an_attached_target_is_freed_on_time_though_nobody_reads(backend: &str) {
@@ -117,12 +118,15 @@ fn auto_keeps_return_probes_of_perf_away_from_coroutines_and_exceptions() {
     scratch.compile("gcc", "c/complete/coroutines.c", &[], "coroutines");
     let safe = script(&scratch, "auto", "-e ret:step -- ./coroutines").exits(0).says("done 20");
     assert_eq!(seen(&safe.says("used ptrace")), Vec::from_iter(1..=20));
-    let forced = script(&scratch, "perf", "-e ret:step -- ./coroutines");
+    let forced = script(&scratch, "perf", "-e ret:step --duration 5s -- ./coroutines");
     assert!(
         forced.stderr.starts_with("sdt-trace: warning: under perf, ret:step can crash"),
         "{forced:?}"
     );
-    assert_eq!(forced.code == Some(0), forced.stdout.contains("done 20"), "{forced:?}");
+    // On aarch64 the wrong return address sends it into a loop, which `--duration` ends.
+    if IS_X86_64 {
+        assert_eq!(forced.code == Some(0), forced.stdout.contains("done 20"), "{forced:?}");
+    }
 
     let throws =
         "extern \"C\" void step() { throw 1; } int main() { try { step(); } catch (int) {} }";

@@ -1,6 +1,6 @@
 //! What was armed is compared with what really ran.
 
-use sdt_test_support::{Need, Run, Scratch, Tests, on_backends, test};
+use sdt_test_support::{IS_X86_64, Need, Run, Scratch, Tests, on_backends, test};
 
 use crate::{AS_NOBODY, app, assert_exact, fired, programs, script, seen, shell};
 
@@ -93,7 +93,9 @@ fn a_program_that_moves_its_code_keeps_its_hits_or_is_told_why(backend: &str) {
 
 fn a_library_is_armed_before_its_ifunc_resolver_runs() {
     let ran = script(&programs(), "ptrace", "-e app:resolve -x plugin.so -- ./app d").exits(0);
-    assert_eq!(ran.json_lines().len(), 1, "{ran:?}");
+    // It runs for each relocation, and on aarch64 the linker makes a second for the PLT.
+    let relocations = if IS_X86_64 { 1 } else { 2 };
+    assert_eq!(ran.json_lines().len(), relocations, "{ran:?}");
 }
 
 fn code_that_is_mapped_by_hand_is_a_gap() {

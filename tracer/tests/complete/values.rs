@@ -7,10 +7,11 @@ use crate::{app, script, shell};
 
 pub(crate) fn tests() -> Vec<Tests> {
     vec![
-        on_backends!(a_stripped_local_is_not_taken_for_an_export_of_its_name),
-        on_backends!(a_symbol_is_found_in_the_debug_file),
+        // For aarch64, gcc names no symbol in these operands. `files` has that case in assembly.
+        on_backends!(a_stripped_local_is_not_taken_for_an_export_of_its_name).needs(Need::X86_64),
+        on_backends!(a_symbol_is_found_in_the_debug_file).needs(Need::X86_64),
         on_backends!(intel_syntax_gives_the_same_arguments).needs(Need::X86_64),
-        on_backends!(a_float_literal_is_not_blamed_on_stripping),
+        on_backends!(a_float_literal_is_not_blamed_on_stripping).needs(Need::X86_64),
         test!(a_large_integer_is_not_equal_to_the_float_beside_it),
         test!(a_total_past_64_bits_says_so),
     ]
