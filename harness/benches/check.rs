@@ -4,6 +4,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use nix::unistd::Pid;
 use sdt_test_support::bench::{self, Row, Unit, medians, seconds};
 use sdt_test_support::debian::LIBJVM;
 use sdt_test_support::{Need, Run, Scratch};
@@ -23,6 +25,18 @@ fn many_markers(scratch: &Scratch, prefix: &str, count: usize) -> PathBuf {
     let sites: String = (0..count).map(site).collect();
     let source = format!("#include <sys/sdt.h>\nint main(int argc, char **argv) {{\n{sites}}}");
     scratch.compile("gcc", scratch.write("many.c", source), &[], &name)
+}
+
+/// Runs `work`, and the processes that it starts, on one CPU. A stop costs three times as much when
+/// the scheduler has put tracer and target on different CPUs, and it does so more in long runs.
+fn on_one_cpu(work: impl FnOnce()) {
+    let this_thread = Pid::from_raw(0);
+    let all = sched_getaffinity(this_thread).unwrap();
+    let mut one = CpuSet::new();
+    one.set(sched_getcpu().unwrap()).unwrap();
+    sched_setaffinity(this_thread, &one).unwrap();
+    work();
+    sched_setaffinity(this_thread, &all).unwrap();
 }
 
 /// `init`, `run` and `diff` on ten times the markers, with a rule for each.
@@ -56,8 +70,10 @@ fn scaling(scratch: &Scratch, backend: &str) {
 
 fn main() {
     let scratch = Scratch::default();
-    bench::run("scaling-ptrace", &[Need::SdtHeader], || scaling(&scratch, "ptrace"));
-    bench::run("scaling-perf", &[Need::SdtHeader, Need::Perf], || scaling(&scratch, "perf"));
+    on_one_cpu(|| {
+        bench::run("scaling-ptrace", &[Need::SdtHeader], || scaling(&scratch, "ptrace"));
+        bench::run("scaling-perf", &[Need::SdtHeader, Need::Perf], || scaling(&scratch, "perf"));
+    });
     bench::run("check-static", &[Need::File(LIBJVM), Need::Program("readelf")], || {
         let contract = scratch.write("jvm.toml", sdt_check("init", LIBJVM).run().exits(0).stdout);
         let mut readelf = || seconds(Command::new("readelf").args(["-n", LIBJVM]));
