@@ -62,7 +62,7 @@ fn scaling(scratch: &Scratch, backend: &str) {
         commands(10_000).into_iter().zip(commands(1_000)).zip(works)
     {
         let Some(work) = work else { continue };
-        let [large, small] = medians(3, [&mut || seconds(&mut large), &mut || seconds(&mut small)]);
+        let [large, small] = medians(5, [&mut || seconds(&mut large), &mut || seconds(&mut small)]);
         let row = Row::new(format!("10,000 markers: {work}"), Unit::Seconds, large);
         row.against("1,000 markers", small).at_most(12.0).print();
     }

@@ -34,6 +34,18 @@ pub(crate) fn a_flood_of_hits_gives_none_twice() {
     assert_eq!(report["unpaired_ends"], 0);
 }
 
+pub(crate) fn markers_spread_over_several_kernel_events_keep_their_order_and_values() {
+    let scratch = Scratch::default();
+    let count = 2600;
+    let sites: String = (0..count).map(|n| format!("DTRACE_PROBE1(many, m{n}, {n});\n")).collect();
+    let source = format!("#include <sys/sdt.h>\nint main(void) {{\n{sites}}}");
+    let program = scratch.compile("gcc", scratch.write("many.c", source), &[], "many");
+    let ran = sdt_trace(&format!("{SCRIPT} -e many:* --")).arg(program).run().exits(0);
+    let hits = Vec::from_iter(ran.json_lines().iter().map(|it| json!([it["event"], it["args"]])));
+    let fired = Vec::from_iter((0..count).map(|n| json!([format!("many:m{n}"), {"arg1": n}])));
+    assert_eq!(hits, fired);
+}
+
 pub(crate) fn hits_kept_plus_hits_lost_are_the_hits_fired() {
     let scratch = Scratch::default();
     let work = build(&scratch);

@@ -24,6 +24,7 @@ fn main() -> ExitCode {
     let live = [
         test!(live::a_forking_threaded_program_on_one_cpu_gives_every_hit_every_run),
         test!(live::a_flood_of_hits_gives_none_twice),
+        test!(live::markers_spread_over_several_kernel_events_keep_their_order_and_values),
         test!(live::hits_kept_plus_hits_lost_are_the_hits_fired),
         test!(live::no_pair_spans_a_loss_that_is_told_late),
         test!(live::hits_are_shown_while_the_program_is_idle),

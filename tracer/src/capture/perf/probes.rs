@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::fs::File;
+use std::io;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
@@ -23,6 +24,10 @@ use crate::error::{During, Error, Result};
 use crate::event::{KindId, Stream};
 use crate::spec::Class;
 use crate::units::FileOffset;
+
+/// The kernel compares each new probe with all those of its event. Past this many, that takes
+/// longer than closing one more event.
+const MAX_PROBES_PER_EVENT: usize = 2500;
 
 /// A probe of the plan, as the kernel is told of it.
 #[derive(Debug)]
@@ -111,7 +116,9 @@ impl Layout {
             counts.entry(shape).and_modify(|old| *old = count.max(*old)).or_insert(count);
         }
         let bytes: usize = counts.iter().map(|(shape, count)| shape.size() * count).sum();
-        let fits = counts.values().sum::<usize>() <= MAX_SLOTS && bytes <= MAX_BYTES;
+        let fits = counts.values().sum::<usize>() <= MAX_SLOTS
+            && bytes <= MAX_BYTES
+            && self.members.len() < MAX_PROBES_PER_EVENT;
         if fits && class(self) == class(other) {
             self.counts = counts;
             self.members.extend(&other.members);
@@ -149,9 +156,12 @@ impl Layout {
     }
 }
 
+/// The semaphore that is raised for the probes at each place.
+type Semaphores<'a> = BTreeMap<(&'a Path, FileOffset), FileOffset>;
+
 /// The kernel keeps one `ref_ctr_offset` for each address, so probes that share an address get that
 /// of the first.
-fn semaphores<'a>(uprobes: &[Uprobe<'a>]) -> BTreeMap<(&'a Path, FileOffset), FileOffset> {
+fn semaphores<'a>(uprobes: &[Uprobe<'a>]) -> Semaphores<'a> {
     uprobes.iter().rev().filter_map(|it| Some((it.place(), it.semaphore()?))).collect()
 }
 
@@ -189,31 +199,26 @@ pub(super) fn define(
         *words = (*words).max(2);
     }
     let semaphores = semaphores(uprobes);
-    let mut events = Vec::new();
+    // The kernel looks an event up by name in the list of all probes, so the first probe of each
+    // event goes before the rest.
+    let mut names: Vec<String> = Vec::new();
     for layout in &layouts {
         let name = group.unused_name();
-        for &position in &layout.members {
-            let uprobe = &mut uprobes[position];
-            let (path, offset) = uprobe.place();
-            let what = || format!("cannot arm {} in {}", uprobe.probe.kind.name, path.display());
-            // The kernel splits the line at spaces and colons, so the path must hold neither.
-            let file = File::open(path).during(what)?;
-            let mut line = format!("/proc/self/fd/{}:{offset}", file.as_raw_fd());
-            line.extend(semaphores.get(&(path, offset)).map(|offset| format!("({offset})")));
-            for record in 0..uprobe.fetches.records() {
-                let arguments = layout.arguments(uprobe.index, record, &mut uprobe.fetches);
-                group.define(&name, layout.is_return, &format!("{line} {arguments}")).map_err(|error| {
-                Error::unavailable(format!("{}: the kernel refused the probe: {error}", what())).with_remedy(
-                    "another tracer may hold the site with another semaphore; or use --backend ptrace",
-                )
-            })?;
-            }
+        if let Some(&position) = layout.members.first() {
+            add_to_event(&name, layout, &mut uprobes[position], &semaphores, group)?;
         }
         if let Some(canary) = canary.take() {
             for ((site, place), fetches) in canary.places().into_iter().zip(&mut canary.fetches) {
                 let line = format!("{place} {}", layout.arguments(site, 0, fetches));
                 group.define(&name, false, &line).map_err(kernel_too_old)?;
             }
+        }
+        names.push(name);
+    }
+    let mut events = Vec::new();
+    for (layout, name) in layouts.iter().zip(names) {
+        for &position in layout.members.iter().skip(1) {
+            add_to_event(&name, layout, &mut uprobes[position], &semaphores, group)?;
         }
         let event = tracefs.tracepoint(&group.qualify(&name))?;
         let first = event.format.columns.first().map_or(0, |column| column.offset);
@@ -225,6 +230,33 @@ pub(super) fn define(
         events.push(event);
     }
     Ok(events)
+}
+
+/// Writes the lines of one uprobe, which is a member of `layout`.
+fn add_to_event<'a>(
+    event: &str,
+    layout: &Layout,
+    uprobe: &mut Uprobe<'a>,
+    semaphores: &Semaphores<'a>,
+    group: &mut Group,
+) -> Result<()> {
+    let (path, offset) = uprobe.place();
+    let what = || format!("cannot arm {} in {}", uprobe.probe.kind.name, path.display());
+    let refused = |error: io::Error| {
+        Error::unavailable(format!("{}: the kernel refused the probe: {error}", what()))
+            .with_remedy(
+                "another tracer may hold the site with another semaphore; or use --backend ptrace",
+            )
+    };
+    // The kernel splits the line at spaces and colons, so the path must hold neither.
+    let file = File::open(path).during(what)?;
+    let mut line = format!("/proc/self/fd/{}:{offset}", file.as_raw_fd());
+    line.extend(semaphores.get(&(path, offset)).map(|offset| format!("({offset})")));
+    for record in 0..uprobe.fetches.records() {
+        let arguments = layout.arguments(uprobe.index, record, &mut uprobe.fetches);
+        group.define(event, layout.is_return, &format!("{line} {arguments}")).map_err(refused)?;
+    }
+    Ok(())
 }
 
 /// Defines a kind for each probe of the plan, armed or not.
