@@ -1,5 +1,7 @@
 //! Fits a table to a terminal: long values are shortened, and minor columns give way.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// The space between two columns.
@@ -62,6 +64,44 @@ pub(super) fn shorten(text: &str, width: usize) -> String {
     format!("{head}…{}", tail.iter().rev().collect::<String>())
 }
 
+/// Shortens the cells of one column, so that those which differ still do. Values that would look
+/// alike start where they differ, and get a number if that is not enough.
+pub(super) fn shorten_column(cells: &[String], width: usize) -> Vec<String> {
+    let mut short: BTreeMap<&str, String> =
+        cells.iter().map(|cell| (cell.as_str(), shorten(cell, width))).collect();
+    for values in alike(&short) {
+        let start = start_of_difference(&values, width / 3);
+        for value in values {
+            short.insert(value, shorten(&format!("…{}", &value[start..]), width));
+        }
+    }
+    for (number, value) in (1..).zip(alike(&short).into_iter().flatten()) {
+        let suffix = format!(" #{number}");
+        short.insert(value, shorten(value, width.saturating_sub(suffix.len())) + &suffix);
+    }
+    cells.iter().map(|cell| short[cell.as_str()].clone()).collect()
+}
+
+/// The groups of values that have one short form.
+fn alike<'a>(short: &BTreeMap<&'a str, String>) -> Vec<BTreeSet<&'a str>> {
+    let mut groups: BTreeMap<&str, BTreeSet<&'a str>> = BTreeMap::new();
+    for (&value, form) in short {
+        groups.entry(form).or_default().insert(value);
+    }
+    groups.into_values().filter(|values| values.len() > 1).collect()
+}
+
+/// The offset of the word in which `values` first differ, but at most `reach` characters before the
+/// difference.
+fn start_of_difference(values: &BTreeSet<&str>, reach: usize) -> usize {
+    // In sorted order, what the first and the last share, all share.
+    let Some((first, last)) = values.first().zip(values.last()) else { return 0 };
+    let shared = first.chars().zip(last.chars()).take_while(|(one, other)| one == other);
+    let end: usize = shared.map(|(c, _)| c.len_utf8()).sum();
+    let word = first[..end].char_indices().rev().take_while(|(_, c)| c.is_alphanumeric());
+    word.take(reach).last().map_or(end, |(at, _)| at)
+}
+
 fn take(chars: impl Iterator<Item = char>, width: usize) -> impl Iterator<Item = char> {
     chars.scan(width, |left, c| {
         *left = left.checked_sub(c.width().unwrap_or(0))?;
@@ -78,5 +118,30 @@ mod tests {
         assert_eq!(shorten("select 1 from stock", 10), "select…ock");
         assert_eq!(shorten("漢字漢字漢字漢字", 8), "漢字…字");
         assert_eq!(shorten("short", 5), "short");
+    }
+
+    #[test]
+    fn values_that_differ_in_the_middle_are_shown_from_there() {
+        let link = |kind| format!("libev:trigger_{kind} => libev:trigger_return");
+        let cells = ["timeout_oneshot", "signal", "timeout_periodic", "timeout_oneshot"].map(link);
+        let short = [
+            "…oneshot => libev:…r_return",
+            "libev:trigger_sign…r_return",
+            "…periodic => libev…r_return",
+            "…oneshot => libev:…r_return",
+        ];
+        assert_eq!(shorten_column(&cells, 27), short);
+    }
+
+    #[test]
+    fn different_values_never_look_alike() {
+        let filler = "é".repeat(20);
+        let value = |n: usize| format!("{filler}{}{filler}{}{filler}", n / 4, n % 4);
+        let cells: Vec<String> = (0..16).map(value).collect();
+        for width in 6..70 {
+            let short = shorten_column(&cells, width);
+            assert!(short.iter().all(|it| it.width() <= width), "{short:?}");
+            assert_eq!(BTreeSet::from_iter(&short).len(), cells.len(), "{short:?}");
+        }
     }
 }

@@ -357,9 +357,7 @@ fn fit_columns(
             continue;
         };
         column.demand.width = width;
-        for cell in &mut column.cells {
-            *cell = fit::shorten(cell, width);
-        }
+        column.cells = fit::shorten_column(&column.cells, width);
         columns.push(column);
     }
     Ok(hidden)

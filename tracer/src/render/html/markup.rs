@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use crate::analysis::histogram::Bucket;
-use crate::render::fit::shorten;
+use crate::render::fit::{shorten, shorten_column};
 use crate::render::table::{Table, TextColumn};
 use crate::text::xml;
 
@@ -33,6 +33,9 @@ pub(super) fn table(out: &mut dyn Write, table: &Table) -> io::Result<()> {
     let mut columns = table.text_columns();
     for heading in columns.extract_if(.., |column| column.is_heading()) {
         writeln!(out, "<h3>{}</h3>", escape(&heading.cells[1]))?;
+    }
+    for column in &mut columns {
+        column.cells = shorten_column(&column.cells, MAX_TEXT);
     }
     writeln!(out, r#"<div class="scroll"><table><thead>"#)?;
     row(out, &columns, 0, "th")?;
