@@ -64,6 +64,17 @@ fn is_disarmed(scratch: &Scratch, pid: u32) -> bool {
     code == nop
 }
 
+/// Fills the tracer's output pipe with NULs. On a busy machine, the hits of a short run may not.
+fn block_output(tracer: &Running) {
+    use std::os::unix::fs::OpenOptionsExt;
+
+    let mut options = std::fs::File::options();
+    options.write(true).custom_flags(libc::O_NONBLOCK);
+    let mut pipe = options.open(format!("/proc/{}/fd/1", tracer.pid())).unwrap();
+    let error = std::io::copy(&mut std::io::repeat(0), &mut pipe).unwrap_err();
+    assert_eq!(error.kind(), std::io::ErrorKind::WouldBlock);
+}
+
 fn an_attached_target_is_freed_on_time_though_nobody_reads(backend: &str) {
     let scratch = programs();
     let target = Running::ready(&scratch, "./app hBT");
@@ -72,12 +83,14 @@ fn an_attached_target_is_freed_on_time_though_nobody_reads(backend: &str) {
         target.pid()
     );
     let mut tracer = Running::ready(&scratch, &line);
+    block_output(&tracer);
     wait_until("it is free", || {
         is_disarmed(&scratch, target.pid()) && !target.status("State:").starts_with('t')
     });
     // The output is kept for whoever comes back to read it.
     assert!(tracer.is_alive());
-    assert!(std::io::copy(tracer.0.stdout.as_mut().unwrap(), &mut std::io::sink()).unwrap() > 0);
+    let output = std::io::read_to_string(tracer.0.stdout.as_mut().unwrap()).unwrap();
+    assert!(output.rsplit('\0').next().unwrap().contains("app:hit"));
     assert!(matches!(tracer.0.wait().unwrap().code(), Some(0 | 1)));
 }
 
@@ -86,7 +99,8 @@ fn a_command_is_stopped_on_time_though_nobody_reads(backend: &str) {
     let command = "sh -c 'echo $$ >pid; exec ./app BBBBT'";
     let line =
         format!("sdt-trace script --backend {backend} -e app:hit --duration 2s -- {command}");
-    let _tracer = Running::ready(&scratch, &line);
+    let tracer = Running::ready(&scratch, &line);
+    block_output(&tracer);
     let pid = std::fs::read_to_string(scratch.path("pid")).unwrap();
     wait_until("it has ended", || std::fs::read_link(format!("/proc/{}/exe", pid.trim())).is_err());
 }
