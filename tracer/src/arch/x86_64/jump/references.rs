@@ -15,23 +15,54 @@ pub(crate) enum Reference {
     FromGot(i64),
 }
 
-/// Tries every byte offset of `code`, which lies at `address`, so it cannot lose step.
-pub(crate) fn scan(code: &[u8], address: u64, mut found: impl FnMut(Reference)) {
-    for (at, &[prefix, before, last, a, b, c, d]) in code.array_windows().enumerate() {
-        let distance = || i64::from(i32::from_le_bytes([a, b, c, d]));
-        let target = || address.wrapping_add(at as u64 + 7).wrapping_add_signed(distance());
+/// An instruction that ends in a 32-bit distance.
+#[derive(Clone, Copy)]
+enum Form {
+    Branch,
+    Lea,
+    Movabs,
+}
+
+impl Form {
+    /// From the two bytes before the distance.
+    const fn of([before, last]: [u8; 2]) -> Option<Self> {
         match (before, last) {
             // call, jmp, jcc and xbegin.
-            (_, 0xe8 | 0xe9) | (0x0f, 0x80..=0x8f) | (0xc7, 0xf8) => {
-                found(Reference::Branch(target()))
-            }
-            // lea DISTANCE(%rip), into a 64-bit register.
-            (0x8d, _) if last & 0xc7 == 5 && prefix & 0xf8 == 0x48 => {
-                found(Reference::Address(target()))
-            }
-            // movabs. Its low half is enough, for files of less than 2 GiB.
-            (0x48 | 0x49, 0xb8..=0xbf) => found(Reference::FromGot(distance())),
-            _ => {}
+            (_, 0xe8 | 0xe9) | (0x0f, 0x80..=0x8f) | (0xc7, 0xf8) => Some(Self::Branch),
+            // lea DISTANCE(%rip).
+            (0x8d, _) if last & 0xc7 == 5 => Some(Self::Lea),
+            // The low half is enough, for files of less than 2 GiB.
+            (0x48 | 0x49, 0xb8..=0xbf) => Some(Self::Movabs),
+            _ => None,
+        }
+    }
+}
+
+/// [`Form::of`] every two bytes. Its branches would be mispredicted at every few bytes of code.
+static FORMS: [Option<Form>; 1 << 16] = {
+    let mut forms = [None; 1 << 16];
+    let mut pair: usize = 0;
+    while pair < forms.len() {
+        forms[pair] = Form::of((pair as u16).to_le_bytes());
+        pair += 1;
+    }
+    forms
+};
+
+/// Tries every byte offset of `code`, which lies at `address`, so it cannot lose step.
+pub(crate) fn scan(code: &[u8], address: u64, mut found: impl FnMut(Reference)) {
+    for (at, bytes) in code.array_windows::<7>().enumerate() {
+        let pair = u16::from_le_bytes([bytes[1], bytes[2]]);
+        let Some(form) = FORMS[usize::from(pair)] else { continue };
+        let &[prefix, _, _, ref distance @ ..] = bytes;
+        let distance = i64::from(i32::from_le_bytes(*distance));
+        let target = address.wrapping_add(at as u64 + 7).wrapping_add_signed(distance);
+        match form {
+            Form::Branch => found(Reference::Branch(target)),
+            // Only into a 64-bit register.
+            Form::Lea if prefix & 0xf8 == 0x48 => found(Reference::Address(target)),
+            Form::Lea => {}
+            Form::Movabs => found(Reference::FromGot(distance)),
         }
     }
 }
