@@ -21,7 +21,9 @@ const TAG_BITS: u32 = 3;
 pub struct Key {
     /// A tag for each part, the last in the lowest bits.
     shape: u64,
-    words: SmallVec<[u64; 2]>,
+    /// Apart from the other words, because most keys have no more.
+    first: u64,
+    rest: SmallVec<[u64; 1]>,
 }
 
 impl Key {
@@ -39,30 +41,31 @@ impl Key {
     /// A key of one number, such as a thread id.
     #[inline]
     pub fn number(n: u64) -> Self {
-        Self { shape: NON_NEGATIVE, words: SmallVec::from_buf_and_len([n, 0], 1) }
+        Self { shape: NON_NEGATIVE, first: n, rest: SmallVec::new() }
     }
 
     /// The number, if the key is what [`Self::number`] makes.
     #[inline]
     pub(super) fn as_number(&self) -> Option<u64> {
-        self.words.first().copied().filter(|_| self.shape == NON_NEGATIVE)
+        (self.shape == NON_NEGATIVE).then_some(self.first)
     }
 
     /// Makes this the key that [`Self::number`] would.
     #[inline]
     pub(crate) fn set_number(&mut self, n: u64) {
-        self.shape = NON_NEGATIVE;
-        match &mut *self.words {
-            [word] => *word = n,
-            _ => *self = Self::number(n),
+        if self.shape != NON_NEGATIVE {
+            self.rest.clear();
         }
+        self.shape = NON_NEGATIVE;
+        self.first = n;
     }
 
     /// Removes every value.
     #[inline]
     pub fn clear(&mut self) {
         self.shape = 0;
-        self.words.clear();
+        self.first = 0;
+        self.rest.clear();
     }
 
     /// Appends `value`. Returns false if it is unreadable or cut, and so can match nothing, or if
@@ -84,12 +87,15 @@ impl Key {
             Value::Bytes(bytes) => (BYTES, bytes.len() as u64, bytes),
             Value::CutStr(_) | Value::Unreadable(_) => return false,
         };
+        match self.shape {
+            0 => self.first = word,
+            _ => self.rest.push(word),
+        }
         self.shape = self.shape << TAG_BITS | tag;
-        self.words.push(word);
         for chunk in rest.chunks(8) {
             let mut word = [0; 8];
             word[..chunk.len()].copy_from_slice(chunk);
-            self.words.push(u64::from_le_bytes(word));
+            self.rest.push(u64::from_le_bytes(word));
         }
         true
     }
@@ -108,14 +114,17 @@ fn float(x: f64) -> (u64, u64, &'static [u8]) {
 impl PartialEq for Key {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.shape == other.shape && self.words.iter().eq(other.words.iter())
+        self.shape == other.shape
+            && self.first == other.first
+            && self.rest.iter().eq(other.rest.iter())
     }
 }
 
 impl Hash for Key {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        for &word in self.words.iter() {
+        state.write_u64(self.first);
+        for &word in self.rest.iter() {
             state.write_u64(word);
         }
     }

@@ -78,7 +78,7 @@ impl Delay {
         self.chain.observer.rows.check()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
         if self.follows_all_events {
             self.advance(event.time);
