@@ -125,7 +125,7 @@ fn reading() {
     let work = work();
     record_pairs(&work, "small", 1_000_000);
     let mut ours = || seconds(ours(&work, &delay("small")));
-    let [ours, stock] = medians(7, [&mut ours, &mut || seconds(work.perf("script -i small"))]);
+    let [ours, stock] = medians(21, [&mut ours, &mut || seconds(work.perf("script -i small"))]);
     Row::new("`delay` on a perf.data of 2 million events", Unit::Seconds, ours)
         .against("perf script", stock)
         .at_most(1.0 / 30.0)

@@ -50,7 +50,11 @@ impl Scalar {
 
     #[inline]
     fn slot(self, bits: u64) -> Slot {
-        let high = bits << self.spare_bits;
+        self.slot_of_high(bits << self.spare_bits)
+    }
+
+    #[inline]
+    fn slot_of_high(self, high: u64) -> Slot {
         let signed = (high.cast_signed() >> self.spare_bits).cast_unsigned();
         Slot(self.tag, if self.tag == Tag::Signed { signed } else { high >> self.spare_bits })
     }
@@ -91,6 +95,12 @@ impl Args {
     #[inline]
     pub(crate) fn push_bits(&mut self, scalar: Scalar, bits: u64) {
         self.slots.push(scalar.slot(bits));
+    }
+
+    /// Appends the number in the high bytes of `bits`.
+    #[inline]
+    pub(crate) fn push_high_bits(&mut self, scalar: Scalar, bits: u64) {
+        self.slots.push(scalar.slot_of_high(bits));
     }
 
     /// As `get(index).bits()`, but faster.

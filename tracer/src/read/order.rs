@@ -31,6 +31,14 @@ struct Entry {
     tag: u16,
 }
 
+impl Entry {
+    /// `bytes` are those of its block.
+    #[inline]
+    fn record<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
+        &bytes[self.start as usize..][..self.length.into()]
+    }
+}
+
 /// Records in the order in which they came.
 #[derive(Debug, Default)]
 struct Block {
@@ -39,14 +47,17 @@ struct Block {
 }
 
 impl Block {
-    #[inline]
-    fn size(&self) -> usize {
-        self.bytes.len() + self.entries.len() * size_of::<Entry>()
+    /// A new one, with room for about as much as this one holds.
+    fn empty_like(&self) -> Self {
+        Self {
+            entries: Vec::with_capacity(self.entries.len().next_power_of_two()),
+            bytes: Vec::with_capacity(self.bytes.len().next_power_of_two()),
+        }
     }
 
     #[inline]
-    fn record(&self, entry: &Entry) -> &[u8] {
-        &self.bytes[entry.start as usize..][..entry.length.into()]
+    fn size(&self) -> usize {
+        self.bytes.len() + self.entries.len() * size_of::<Entry>()
     }
 }
 
@@ -61,8 +72,9 @@ impl Stretch {
     /// The time, tag and bytes of each.
     #[inline]
     pub(super) fn records(&self) -> impl Iterator<Item = (Nanos, u16, &[u8])> {
+        let bytes: &[u8] = &self.block.bytes;
         let entries = &self.block.entries[self.entries.clone()];
-        entries.iter().map(|entry| (entry.time, entry.tag, self.block.record(entry)))
+        entries.iter().map(|entry| (entry.time, entry.tag, entry.record(bytes)))
     }
 
     /// The memory that its records take.
@@ -132,15 +144,19 @@ impl Order {
         Self { limit: limit as usize, drops_repeats: true, ..Self::default() }
     }
 
-    /// Keeps a copy of `record`, which is shorter than 64 KiB. `tag` comes back with it.
-    #[inline]
-    pub(super) fn push(&mut self, time: Nanos, tag: u16, record: &[u8]) {
+    /// Keeps a copy of the record that `parts` make, up to 64 KiB of it. `tag` comes back with it.
+    #[inline(always)]
+    pub(super) fn push<const N: usize>(&mut self, time: Nanos, tag: u16, parts: [&[u8]; N]) {
         if self.open.size() >= self.limit / BLOCKS {
             self.seal();
         }
-        let start = self.open.bytes.len() as u32;
-        self.open.entries.push(Entry { time, start, length: record.len() as u16, tag });
-        self.open.bytes.extend_from_slice(record);
+        let start = self.open.bytes.len();
+        let size: usize = parts.iter().map(|part| part.len()).sum();
+        let length = u16::try_from(size).unwrap_or(u16::MAX);
+        self.open.entries.push(Entry { time, start: start as u32, length, tag });
+        for part in parts {
+            self.open.bytes.extend_from_slice(part);
+        }
     }
 
     /// The memory in use.
@@ -188,8 +204,8 @@ impl Order {
             return;
         }
         let is_free = |block: &mut Arc<Block>| Arc::strong_count(block) == 1;
-        let mut empty =
-            self.spent.pop_front_if(is_free).and_then(Arc::into_inner).unwrap_or_default();
+        let spent = self.spent.pop_front_if(is_free).and_then(Arc::into_inner);
+        let mut empty = spent.unwrap_or_else(|| self.open.empty_like());
         empty.entries.clear();
         empty.bytes.clear();
         let block = Rc::new(Arc::new(std::mem::replace(&mut self.open, empty)));
@@ -250,9 +266,8 @@ impl Order {
     #[inline]
     fn is_repeat(&self, block: &Block, entry: &Entry) -> bool {
         let mut earlier = self.same_time.iter().flat_map(Stretch::records);
-        self.drops_repeats
-            && entry.time > Nanos(0)
-            && earlier.any(|(time, _, record)| time == entry.time && record == block.record(entry))
+        let own = (entry.time, entry.tag, entry.record(&block.bytes));
+        self.drops_repeats && entry.time > Nanos(0) && earlier.any(|record| record == own)
     }
 
     fn remember(&mut self, record: Stretch) {
@@ -301,7 +316,7 @@ mod tests {
             let mut model = Taken::new();
             for (tag, (time, length, release)) in (0_u16..).zip(steps) {
                 let record = vec![tag as u8; length];
-                order.push(Nanos(time), tag, &record);
+                order.push(Nanos(time), tag, [&record]);
                 model.push((Nanos(time), tag, record));
                 if let Some(until) = release.map(Nanos) {
                     let mut taken = Taken::new();
@@ -328,7 +343,7 @@ mod tests {
             (4, b"b"),
         ];
         for (time, record) in pushed {
-            order.push(Nanos(time), 0, record);
+            order.push(Nanos(time), 0, [record]);
         }
         let mut taken = Taken::new();
         order.release(Nanos(u64::MAX), into(&mut taken)).unwrap();
@@ -338,11 +353,22 @@ mod tests {
     }
 
     #[test]
+    fn samples_of_two_events_can_be_alike() {
+        let mut order = Order::new(u32::MAX);
+        for tag in [0, 1, 0] {
+            order.push(Nanos(1), tag, [b"a"]);
+        }
+        let mut taken = Taken::new();
+        order.release(Nanos(u64::MAX), into(&mut taken)).unwrap();
+        assert_eq!(taken, [(Nanos(1), 0, b"a".to_vec()), (Nanos(1), 1, b"a".to_vec())]);
+    }
+
+    #[test]
     fn stays_within_its_limit_and_still_sorts_near_neighbours() {
         let mut order = Order::new(2000);
         let mut taken = Taken::new();
         for time in 0..1000 {
-            order.push(Nanos(time ^ 7), 0, &[0; 8]);
+            order.push(Nanos(time ^ 7), 0, [&[0; 8]]);
             if order.is_full() {
                 order.make_room(into(&mut taken)).unwrap();
             }

@@ -1,6 +1,7 @@
 //! One recorded event's settings (`perf_event_attr`), which give the layout of its records.
 
-use super::bytes::{Bytes, u64_at};
+use super::bytes::{Bytes, u64_at, word_at};
+use super::packed::Origin;
 use crate::event::Event;
 use crate::units::{Address, Nanos};
 
@@ -31,44 +32,56 @@ const USER_DEFERRED: u64 = -640_i64 as u64;
 /// In a call chain, values from here up say whose frames follow.
 const FIRST_CONTEXT: u64 = -4095_i64 as u64;
 
+/// An offset past the end of any record. One comparison then covers absent words and short records.
+const ABSENT: u32 = u32::MAX;
+
 /// Where the fixed words lie, in bytes.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Words {
-    thread: Option<usize>,
-    time: Option<usize>,
-    cpu: Option<usize>,
-    id: Option<usize>,
+    thread: u32,
+    time: u32,
+    cpu: u32,
+    id: u32,
     size: usize,
 }
 
 impl Words {
     fn new(order: &[u64], present: u64) -> Self {
         let words = || order.iter().filter(|&&word| present & word != 0);
-        let at = |wanted: u64| words().position(|&word| word == wanted).map(|index| index * 8);
-        let id = at(IDENTIFIER).or(at(ID));
+        let at = |wanted: u64| {
+            let index = words().position(|&word| word == wanted);
+            index.map_or(ABSENT, |index| index as u32 * 8)
+        };
+        let id = at(if present & IDENTIFIER == 0 { ID } else { IDENTIFIER });
         Self { thread: at(TID), time: at(TIME), cpu: at(CPU), id, size: words().count() * 8 }
     }
 
     #[inline]
     pub(super) fn time(&self, words: &[u8]) -> Option<Nanos> {
-        u64_at(words, self.time?).map(Nanos)
+        word_at(words, self.time).map(Nanos)
     }
 
     #[inline]
     pub(super) fn cpu(&self, words: &[u8]) -> Option<u32> {
-        u64_at(words, self.cpu?).map(|word| word as u32)
+        word_at(words, self.cpu).map(|word| word as u32)
     }
 
     /// The process and the thread, or zeros.
     #[inline]
     pub(super) fn task(&self, words: &[u8]) -> (u32, u32) {
-        let word = self.thread.and_then(|at| u64_at(words, at)).unwrap_or(0);
+        let word = word_at(words, self.thread).unwrap_or(0);
         (task_id(word as u32), task_id((word >> 32) as u32))
     }
 
     #[inline]
     pub(super) fn id(&self, words: &[u8]) -> Option<u64> {
-        u64_at(words, self.id?)
+        word_at(words, self.id)
+    }
+
+    /// What follows them in a sample. `None` if it is too short for them.
+    #[inline]
+    pub(super) fn after<'a>(&self, body: &'a [u8]) -> Option<&'a [u8]> {
+        body.get(self.size..)
     }
 
     /// The end of a record that is not a sample.
@@ -157,7 +170,7 @@ impl Attr {
     }
 
     pub(super) fn has_time(&self) -> bool {
-        self.sample.time.is_some()
+        self.sample_type & TIME != 0
     }
 
     /// Its name, or failing that, its numbers.
@@ -172,12 +185,27 @@ impl Attr {
     #[inline(always)]
     pub(super) fn read_sample<'a>(
         &self,
-        body: &'a [u8],
+        packed: &'a [u8],
         event: &mut Event,
     ) -> Option<(&'a [u8], &'a [u8])> {
-        let mut rest = Bytes(body.get(self.sample.size..)?);
-        (event.pid, event.tid) = self.sample.task(body);
-        event.cpu = self.sample.cpu(body);
+        let (origin, mut rest) = Origin::unpack(packed)?;
+        event.pid = origin.pid;
+        event.tid = origin.tid;
+        event.cpu = origin.cpu;
+        if self.sample_type & (READ | CALLCHAIN) != 0 {
+            rest = self.read_counters_and_stack(rest, event)?;
+        }
+        let length = if self.sample_type & RAW == 0 { 0 } else { rest.u32()? };
+        Some((rest.take(length.into())?, rest.0))
+    }
+
+    /// Returns what follows them.
+    #[cold]
+    fn read_counters_and_stack<'a>(
+        &self,
+        mut rest: Bytes<'a>,
+        event: &mut Event,
+    ) -> Option<Bytes<'a>> {
         if self.sample_type & READ != 0 {
             self.skip_counters(&mut rest)?;
         }
@@ -190,8 +218,7 @@ impl Attr {
                 .stack
                 .extend(frames.filter(|frame| (1..FIRST_CONTEXT).contains(frame)).map(Address));
         }
-        let length = if self.sample_type & RAW == 0 { 0 } else { rest.u32()? };
-        Some((rest.take(length.into())?, rest.0))
+        Some(rest)
     }
 
     fn skip_counters(&self, rest: &mut Bytes<'_>) -> Option<()> {

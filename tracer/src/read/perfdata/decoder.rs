@@ -9,9 +9,10 @@ use super::attr::Attr;
 use super::bytes::u64_at;
 use super::catalog::Catalog;
 use super::compressed::Inflater;
-use super::emitter::{GAP, Outlet};
+use super::emitter::Outlet;
 use super::limits::{PIPE_HEADER, damaged};
 use super::loss::Loss;
+use super::packed::{GAP, NOT_SAMPLE, Origin};
 use super::record::{self, Record, Records};
 use super::task;
 use crate::error::Result;
@@ -63,33 +64,47 @@ struct Sorter<O> {
 }
 
 impl<O: Outlet> Sorter<O> {
-    #[inline(always)]
     fn take(&mut self, record: Record<'_>, stream: &mut Stream<'_>) -> Result<()> {
         if record.kind == record::SAMPLE {
-            let catalog = &self.catalog;
-            let first = catalog.attrs.first().ok_or_else(|| damaged("its list of events"))?;
-            let Some(index) = self.recent.index(catalog, first.sample.id(record.body)) else {
-                self.strays += 1;
-                return Ok(());
-            };
-            let words = &catalog.attrs[usize::from(index)].sample;
-            let time = words.time(record.body).unwrap_or_else(|| {
-                self.order.drops_repeats = false;
-                self.newest
-            });
-            self.loss.saw(words.cpu(record.body), time, record.whole.len());
-            self.newest = self.newest.max(time);
-            self.order.push(time, index, record.whole);
-        } else {
-            self.take_other(record, stream)?;
+            return self.take_sample(record, stream);
         }
+        self.take_other(record, stream)?;
+        self.keep_to_window(stream)
+    }
+
+    #[inline(always)]
+    fn take_sample(&mut self, record: Record<'_>, stream: &mut Stream<'_>) -> Result<()> {
+        let catalog = &self.catalog;
+        let first = catalog.attrs.first().ok_or_else(|| damaged("its list of events"))?;
+        let Some(index) = self.recent.index(catalog, first.sample.id(record.body)) else {
+            self.strays += 1;
+            return Ok(());
+        };
+        let words = &catalog.attrs[usize::from(index)].sample;
+        let time = words.time(record.body).unwrap_or_else(|| {
+            self.order.drops_repeats = false;
+            self.newest
+        });
+        let (pid, tid) = words.task(record.body);
+        let origin = Origin { pid, tid, cpu: words.cpu(record.body) };
+        self.loss.saw(origin.cpu, time, record.whole.len());
+        self.newest = self.newest.max(time);
+        match words.after(record.body) {
+            Some(rest) => self.order.push(time, index, [origin.pack().as_flattened(), rest]),
+            // The emitter counts it as damaged.
+            None => self.order.push(time, index, []),
+        }
+        self.keep_to_window(stream)
+    }
+
+    #[inline(always)]
+    fn keep_to_window(&mut self, stream: &mut Stream<'_>) -> Result<()> {
         if self.order.is_full() && !self.has_room_for_stacks() {
             self.order.make_room(|records| self.outlet.take(&self.catalog, records, stream))?;
         }
         Ok(())
     }
 
-    #[inline(never)]
     fn take_other(&mut self, record: Record<'_>, stream: &mut Stream<'_>) -> Result<()> {
         if record.kind == record::FINISHED_ROUND {
             // Every buffer was emptied since the round before, so nothing older is still to come.
@@ -134,7 +149,7 @@ impl<O: Outlet> Sorter<O> {
             )),
             _ if task::is_change(record) => {
                 self.newest = self.newest.max(time);
-                self.order.push(time, index, record.whole);
+                self.order.push(time, index | NOT_SAMPLE, [record.whole]);
             }
             _ => {}
         }
@@ -147,7 +162,7 @@ impl<O: Outlet> Sorter<O> {
     }
 
     fn push_gap(&mut self, count: u64, start: Nanos, until: Nanos) {
-        self.order.push(start, GAP, [count, until.0].map(u64::to_le_bytes).as_flattened());
+        self.order.push(start, GAP, [&count.to_le_bytes(), &until.0.to_le_bytes()]);
     }
 
     /// Returns the time up to which events were really emitted.
@@ -195,7 +210,9 @@ impl<O: Outlet> Decoder<O> {
     /// Reads once, emits what is due, and returns how many bytes came: 0 at the end.
     pub(crate) fn feed(&mut self, from: &mut dyn Read, stream: &mut Stream<'_>) -> Result<usize> {
         let count = self.records.fill(from)?;
-        while let Some(record) = self.records.next()? {
+        loop {
+            self.records.drain_samples(|sample| self.sorter.take_sample(sample, stream))?;
+            let Some(record) = self.records.next()? else { return Ok(count) };
             match record.kind {
                 record::COMPRESSED | record::COMPRESSED2 => self
                     .inflater
@@ -207,7 +224,6 @@ impl<O: Outlet> Decoder<O> {
                 _ => self.sorter.take(record, stream)?,
             }
         }
-        Ok(count)
     }
 
     /// Emits what is due, given that every record before `time` was fed.

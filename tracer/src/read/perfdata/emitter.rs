@@ -1,8 +1,9 @@
 //! Turns records that are in time order into events.
 
-use super::bytes::{Bytes, u64_at};
+use super::bytes::u64_at;
 use super::catalog::Catalog;
-use super::record::{self, Record};
+use super::packed::{GAP, NOT_SAMPLE};
+use super::record::Record;
 use super::task;
 use super::task::MapDetails;
 use super::user_stack::UserStack;
@@ -13,9 +14,6 @@ use crate::read::order::Stretch;
 use crate::text;
 use crate::units::{Address, Nanos};
 use crate::unwind::Unwinder;
-
-/// The tag of a loss, whose count and end stand in place of a record. Others are event positions.
-pub(super) const GAP: u16 = u16::MAX;
 
 /// Where sorted records go.
 pub(crate) trait Outlet {
@@ -89,13 +87,11 @@ impl<C: Consumer> Emitter<C> {
         self.event.args.clear();
         self.event.stack.clear();
         self.event.stack_cut = false;
-        if tag == GAP || Bytes(bytes).u32() != Some(record::SAMPLE) {
+        let Some(attr) = catalog.attrs.get(usize::from(tag)) else {
             return self.emit_other(catalog, tag, bytes, stream);
-        }
+        };
         self.event.time = time;
-        let attr = catalog.attrs.get(usize::from(tag));
-        let parts = attr.and_then(|attr| attr.read_sample(&bytes[8..], &mut self.event));
-        let Some((attr, (raw, mut rest))) = attr.zip(parts) else {
+        let Some((raw, mut rest)) = attr.read_sample(bytes, &mut self.event) else {
             self.unusable += 1;
             return Ok(());
         };
@@ -164,7 +160,7 @@ impl<C: Consumer> Emitter<C> {
         }
     }
 
-    #[inline(never)]
+    #[cold]
     fn emit_other(
         &mut self,
         catalog: &Catalog,
@@ -178,7 +174,8 @@ impl<C: Consumer> Emitter<C> {
             (Event::new(self.latest, 0, 0, what), None)
         } else {
             let Some((record, _)) = Record::parse(bytes)? else { return Ok(()) };
-            let trailer = catalog.attrs.get(usize::from(tag)).map(|attr| attr.trailer);
+            let trailer =
+                catalog.attrs.get(usize::from(tag & !NOT_SAMPLE)).map(|attr| attr.trailer);
             let Some((change, trailer)) =
                 trailer.and_then(|it| task::parse(record, &it)).zip(trailer)
             else {

@@ -1,7 +1,7 @@
 //! A tracepoint's `format` text, which says where its fields lie.
 
-use super::bytes::{number_at, u64_at, until_nul};
-use crate::event::{Args, Field, Type, Value};
+use super::bytes::{number_at, until_nul, word_at};
+use crate::event::{Args, Field, Scalar, Type, Value};
 
 /// Longer arrays are given as bytes, not as one field for each element.
 const MAX_ELEMENTS: usize = 16;
@@ -25,13 +25,28 @@ pub(crate) struct Column {
     pub(crate) offset: usize,
     size: usize,
     storage: Storage,
+    number: Option<Number>,
+}
+
+/// A number is read as the high bytes of the word that ends with it, whatever its size.
+#[derive(Clone, Copy, Debug)]
+struct Number {
+    word_offset: u32,
+    scalar: Scalar,
+}
+
+impl Number {
+    fn new(ty: Type, offset: usize, size: usize) -> Option<Self> {
+        let word_offset = u32::try_from((offset + size).checked_sub(8)?).ok()?;
+        ty.is_scalar().then(|| Self { word_offset, scalar: Scalar::new(ty) })
+    }
 }
 
 impl Column {
     /// A field that no record has.
     pub(super) fn absent(name: String) -> Self {
         let field = Field::new(name, Type::UNKNOWN);
-        Self { field, offset: usize::MAX, size: 1, storage: Storage::Inline }
+        Self { field, offset: usize::MAX, size: 1, storage: Storage::Inline, number: None }
     }
 
     #[inline]
@@ -45,6 +60,23 @@ impl Column {
             ty => number_at(raw, self.offset, self.size).map(|bits| ty.decode(bits)),
         };
         value.unwrap_or(Value::Unreadable("perf did not record it"))
+    }
+
+    /// Appends its value to `args`.
+    #[inline(always)]
+    pub(super) fn read(&self, raw: &[u8], args: &mut Args) {
+        if let Some(number) = self.number
+            && let Some(word) = word_at(raw, number.word_offset)
+        {
+            args.push_high_bits(number.scalar, word);
+        } else {
+            self.read_other(raw, args);
+        }
+    }
+
+    #[inline(never)]
+    fn read_other(&self, raw: &[u8], args: &mut Args) {
+        args.push(self.value(raw));
     }
 
     fn bytes<'a>(&self, raw: &'a [u8]) -> Option<&'a [u8]> {
@@ -102,12 +134,7 @@ impl Format {
     #[inline]
     pub(crate) fn read(&self, raw: &[u8], args: &mut Args) {
         for column in &self.columns {
-            // Decoding cuts a number to its size, so a whole word may be read where there is one.
-            match (column.field.ty, u64_at(raw, column.offset)) {
-                (ty @ Type::Signed(_), Some(bits)) => args.push(ty.decode(bits)),
-                (ty @ Type::Unsigned(_), Some(bits)) => args.push(ty.decode(bits)),
-                _ => args.push(column.value(raw)),
-            }
+            column.read(raw, args);
         }
     }
 }
@@ -141,7 +168,8 @@ fn add_field(line: &str, columns: &mut Vec<Column>) -> Option<()> {
         _ => Storage::Inline,
     };
     let mut add = |name: String, ty: Type, offset: usize, size: usize| {
-        columns.push(Column { field: Field::new(name, ty), offset, size, storage });
+        let number = Number::new(ty, offset, size);
+        columns.push(Column { field: Field::new(name, ty), offset, size, storage, number });
     };
     let bytes = Type::Bytes(size as u16);
     let ty = match array {

@@ -15,6 +15,7 @@ mod format;
 mod header;
 mod limits;
 mod loss;
+mod packed;
 mod record;
 mod reframe;
 mod sort_thread;

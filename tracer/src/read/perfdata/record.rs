@@ -29,6 +29,7 @@ pub(super) const COMPRESSED2: u32 = 83;
 
 /// Small enough to stay in the processor's cache between the read and its use.
 const CHUNK: usize = 128 << 10;
+const CACHE_LINE: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Record<'a> {
@@ -61,6 +62,8 @@ pub(super) struct Records {
     buffer: Vec<u8>,
     start: usize,
     end: usize,
+    /// How many bytes have been read in all. It may wrap.
+    position: usize,
     /// How much of what comes next belongs to no record.
     skip: u64,
 }
@@ -73,12 +76,7 @@ impl Records {
 
     /// Reads once, and returns how many bytes came.
     pub(super) fn fill(&mut self, from: &mut dyn Read) -> io::Result<usize> {
-        if self.start > 0 {
-            self.buffer.copy_within(self.start..self.end, 0);
-            self.end -= self.start;
-            self.start = 0;
-        }
-        self.buffer.resize(self.buffer.len().max(self.end + CHUNK), 0);
+        self.make_room();
         let count = loop {
             match from.read(&mut self.buffer[self.end..][..CHUNK]) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -89,10 +87,39 @@ impl Records {
         self.skip -= skipped;
         self.start += skipped as usize;
         self.end += count;
+        self.position = self.position.wrapping_add(count);
         Ok(count)
     }
 
-    #[inline]
+    /// Moves the unread bytes to the front, with the alignment that they have in the input. On AMD
+    /// Zen 3, the kernel's `rep movsb` takes four times as long for some other alignments.
+    fn make_room(&mut self) {
+        let unread = self.end - self.start;
+        self.buffer.resize(self.buffer.len().max(CACHE_LINE + unread + CHUNK), 0);
+        let start = self.position.wrapping_sub(self.buffer.as_ptr().addr() + unread) % CACHE_LINE;
+        if start != self.start {
+            self.buffer.copy_within(self.start..self.end, start);
+        }
+        self.start = start;
+        self.end = start + unread;
+    }
+
+    /// Gives `take` each record up to the first that is no sample, or is not whole. Nearly all
+    /// records are samples, and this loop of their own keeps them in registers.
+    #[inline(always)]
+    pub(super) fn drain_samples(
+        &mut self,
+        mut take: impl FnMut(Record<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut bytes: &[u8] = &self.buffer[self.start..self.end];
+        while let Some((record @ Record { kind: SAMPLE, .. }, size)) = Record::parse(bytes)? {
+            bytes = &bytes[size..];
+            self.start += size;
+            take(record)?;
+        }
+        Ok(())
+    }
+
     pub(super) fn next(&mut self) -> Result<Option<Record<'_>>> {
         let bytes = &self.buffer[self.start..self.end];
         let Some((mut record, mut size)) = Record::parse(bytes)? else { return Ok(None) };
