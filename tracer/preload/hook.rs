@@ -125,8 +125,7 @@ unsafe fn attempt<const ENTRY: bool>(call: Call, just_prepared: bool) -> Attempt
     let (alive, mut tag, mut depth) = if ENTRY {
         // SAFETY: this is an entry hook.
         let frame = unsafe { Frame::of(call) };
-        stack.put(head.depth, frame);
-        (stack.alive_at_entry(head.depth, &frame), tag::ENTRY, head.depth + 1)
+        (stack.enter(head.depth, frame), tag::ENTRY, head.depth + 1)
     } else {
         match stack.leaving(head.depth, &call) {
             Some(depth) => (depth + 1, tag::EXIT, depth),

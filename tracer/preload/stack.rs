@@ -16,6 +16,8 @@ use crate::sys;
 const CAPACITY: u32 = 1 << 19;
 const WORD: usize = size_of::<usize>();
 const LARGEST_FRAME: usize = 1 << 26;
+/// Most return addresses lie within this many words of the stack pointer.
+const NEAR_WORDS: usize = 32;
 
 /// What a hook knows of the function that called it.
 #[derive(Clone, Copy)]
@@ -40,39 +42,22 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
+    /// Always inlined: copying a frame that was just written stalls on store forwarding.
+    ///
     /// # Safety
     /// `call` must be that of a running entry hook.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn of(call: Call) -> Self {
         if USES_FRAME_RECORDS && let Some(frame) = Self::with_record(call) {
             return frame;
         }
-        const NEAR: usize = 32;
-        /// A cache, keyed by `call.pc`, of how many words up a large frame's return address lay.
-        static FOUND: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
-        let at = |words: usize| call.sp + words * WORD;
         // SAFETY: the first page above the stack pointer belongs to the stack or to its thread.
-        // Each further page is probed before it is read.
-        let holds =
-            |&words: &usize| unsafe { (at(words) as *const usize).read_volatile() } & ADDRESS_MASK == call.site;
+        let holds = |&words: &usize| unsafe { call.has_site_at(words) };
         // Code that calls the hooks by hand may give no call site.
-        let words = (0..NEAR).find(|words| call.site == 0 || holds(words)).unwrap_or_else(|| {
-            let found = &FOUND[call.pc % FOUND.len()];
-            let key = (call.pc as u64 / 1024) << 26;
-            let known = (found.load(Relaxed) ^ key) as usize;
-            // Past a function's start, `alloca` may have given the frame another size this time.
-            let is_safe = || known * WORD < MIN_PAGE_SIZE || sys::is_readable(at(known));
-            if known < 1 << 26 && call.is_at_start() && is_safe() && holds(&known) {
-                return known;
-            }
-            // A wrong call site, from a hook called by hand, is not on the stack at all.
-            let is_on_stack =
-                |&words: &usize| at(words) % MIN_PAGE_SIZE != 0 || sys::is_readable(at(words));
-            let words = (NEAR..1 << 26).take_while(is_on_stack).find(holds).unwrap_or(0);
-            found.store(key | (words as u64 % (1 << 26)), Relaxed);
-            words
-        });
-        Self { call, top: at(words), caller_record: None }
+        let near = (0..NEAR_WORDS).find(|words| call.site == 0 || holds(words));
+        // SAFETY: the caller vouches for the call.
+        let words = near.unwrap_or_else(|| unsafe { call.find_far_site() });
+        Self { call, top: call.word_address(words), caller_record: None }
     }
 
     /// The frame, if the frame pointer leads to a record with the call's return address.
@@ -116,6 +101,49 @@ impl Frame {
 }
 
 impl Call {
+    #[inline]
+    fn word_address(&self, words: usize) -> usize {
+        self.sp + words * WORD
+    }
+
+    /// Whether the return address lies `words` above the stack pointer.
+    ///
+    /// # Safety
+    /// That word must be readable.
+    #[inline]
+    unsafe fn has_site_at(&self, words: usize) -> bool {
+        // SAFETY: the caller vouches for the word.
+        let word = unsafe { (self.word_address(words) as *const usize).read_volatile() };
+        word & ADDRESS_MASK == self.site
+    }
+
+    /// How many words up the return address of a large frame lies, or 0 if it is nowhere.
+    ///
+    /// # Safety
+    /// As for [`Frame::of`].
+    #[inline(never)]
+    unsafe fn find_far_site(self) -> usize {
+        /// A cache of the results, keyed by `pc`.
+        static FOUND: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
+        let at = |words: usize| self.word_address(words);
+        // SAFETY: each page after the first is probed before it is read.
+        let holds = |&words: &usize| unsafe { self.has_site_at(words) };
+        let found = &FOUND[self.pc % FOUND.len()];
+        let key = (self.pc as u64 / 1024) << 26;
+        let known = (found.load(Relaxed) ^ key) as usize;
+        // Past a function's start, `alloca` may have given the frame another size this time.
+        let is_safe = || known * WORD < MIN_PAGE_SIZE || sys::is_readable(at(known));
+        if known < 1 << 26 && self.is_at_start() && is_safe() && holds(&known) {
+            return known;
+        }
+        // A wrong call site, from a hook called by hand, is not on the stack at all.
+        let is_on_stack =
+            |&words: &usize| at(words) % MIN_PAGE_SIZE != 0 || sys::is_readable(at(words));
+        let words = (NEAR_WORDS..1 << 26).take_while(is_on_stack).find(holds).unwrap_or(0);
+        found.store(key | (words as u64 % (1 << 26)), Relaxed);
+        words
+    }
+
     /// Whether the function returns to `rt_sigreturn`, as a signal handler does.
     fn is_handler(&self) -> bool {
         let code = |at: usize| {
@@ -150,7 +178,7 @@ impl Stack {
     }
 
     #[inline]
-    pub(crate) fn put(&self, depth: u32, frame: Frame) {
+    fn put(&self, depth: u32, frame: Frame) {
         self.frames[(depth % CAPACITY) as usize].set(frame);
     }
 
@@ -166,20 +194,23 @@ impl Stack {
         (start..end).contains(&call.sp)
     }
 
-    /// How many of the `depth` open frames still exist, now that `new` is entered.
-    #[inline]
-    pub(crate) fn alive_at_entry(&self, depth: u32, new: &Frame) -> u32 {
+    /// Puts `new` inside the `depth` open frames, and returns how many of those still exist.
+    #[inline(always)]
+    pub(crate) fn enter(&self, depth: u32, new: Frame) -> u32 {
+        self.put(depth, new);
         let inner = self.at(depth.wrapping_sub(1));
         let same_stack = || self.on_signal_stack(&inner.call) == self.on_signal_stack(&new.call);
-        let is_above = inner.call.sp > new.top && !inner.is_below_caller_of(new);
+        let is_above = inner.call.sp > new.top && !inner.is_below_caller_of(&new);
         if depth == 0 || (is_above && same_stack()) {
             return depth;
         }
-        self.search(depth, *new)
+        self.search(depth)
     }
 
     #[inline(never)]
-    fn search(&self, depth: u32, new: Frame) -> u32 {
+    fn search(&self, depth: u32) -> u32 {
+        // As an argument it would go through memory, on the path that needs no search too.
+        let new = self.at(depth);
         if self.survivors(depth, &new, false) == depth {
             return depth;
         }
@@ -224,7 +255,7 @@ impl Stack {
     }
 
     /// The depth of the frame that `call` leaves, if it is open.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn leaving(&self, depth: u32, call: &Call) -> Option<u32> {
         let fits =
             |frame: &Frame| frame.call.function == call.function && frame.call.site == call.site;
@@ -276,8 +307,8 @@ mod tests {
     #[test]
     fn an_entry_higher_on_the_stack_ends_the_frames_that_longjmp_left() {
         let stack = stack(&[frame(1, 900), frame(2, 800), frame(3, 700)]);
-        assert_eq!(stack.alive_at_entry(3, &frame(4, 600)), 3);
-        assert_eq!(stack.alive_at_entry(3, &frame(4, 808)), 1);
+        assert_eq!(stack.enter(3, frame(4, 600)), 3);
+        assert_eq!(stack.enter(3, frame(4, 808)), 1);
     }
 
     #[test]
