@@ -1,7 +1,7 @@
 //! Writes small perf.data files into the directory that it is given. `ci/fuzz` runs it.
 
 #[allow(dead_code)]
-#[path = "../../tracer/tests/perf/writer.rs"]
+#[path = "../../tests/perf/writer.rs"]
 mod writer;
 
 use writer::{BEGIN, END, compressed, file, hit, notice, pipe, round};
