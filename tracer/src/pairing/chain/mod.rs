@@ -132,8 +132,6 @@ pub(crate) struct ChainPairer<O: Observer> {
     selector: Selector,
     roles: Vec<Role>,
     roles_of_kind: Vec<Range<usize>>,
-    /// For each kind: its role, if it has just one, without a filter. Most kinds do.
-    only_role: Vec<Option<usize>>,
     links: Vec<Link<O::Kept>>,
     lifetimes: Lifetimes,
     /// The time of the latest event.
@@ -159,7 +157,6 @@ impl<O: Observer> ChainPairer<O> {
             selector: Selector::new(steps.steps.iter().flatten().chain(context).cloned().collect()),
             roles: Vec::new(),
             roles_of_kind: Vec::new(),
-            only_role: Vec::new(),
             links: (0..steps.links()).map(link).collect(),
             lifetimes: Lifetimes::new(scope, AtExec::Survive),
             now: Nanos(0),
@@ -201,8 +198,6 @@ impl<O: Observer> ChainPairer<O> {
                 self.roles.push(role);
             }
             self.roles_of_kind.push(first..self.roles.len());
-            let is_only = matches!(&self.roles[first..], [only] if !only.has_filter);
-            self.only_role.push(is_only.then_some(first));
         }
         Ok(())
     }
@@ -214,8 +209,13 @@ impl<O: Observer> ChainPairer<O> {
             self.other(event);
             return Ok(());
         };
-        match self.only_role.get(kind.index()) {
-            Some(&Some(role)) => self.pair(cx, &[role], event),
+        if kind.index() >= self.roles_of_kind.len() {
+            self.bind(cx)?;
+        }
+        let roles = self.roles_of_kind[kind.index()].clone();
+        match &self.roles[roles.clone()] {
+            [] => {}
+            [only] if !only.has_filter => self.pair(cx, &[roles.start], event),
             _ => self.choose(cx, kind, event)?,
         }
         Ok(())
@@ -224,14 +224,7 @@ impl<O: Observer> ChainPairer<O> {
     /// Of the alternatives of one step, the first that fits takes the hit.
     #[inline(never)]
     fn choose(&mut self, cx: &Context, kind: KindId, event: &Event) -> Result<()> {
-        if kind.index() >= self.roles_of_kind.len() {
-            self.bind(cx)?;
-        }
-        let roles = self.roles_of_kind[kind.index()].clone();
-        if roles.is_empty() {
-            return Ok(());
-        }
-        let roles = roles.zip(self.selector.bindings(cx, kind)?);
+        let roles = self.roles_of_kind[kind.index()].clone().zip(self.selector.bindings(cx, kind)?);
         let accepted = roles.filter(|(_, binding)| binding.accepts(event));
         let mut roles: SmallVec<[usize; 8]> = accepted.map(|(role, _)| role).collect();
         roles.dedup_by_key(|role| self.roles[*role].step);

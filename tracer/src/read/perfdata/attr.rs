@@ -1,6 +1,6 @@
 //! One recorded event's settings (`perf_event_attr`), which give the layout of its records.
 
-use super::bytes::{Bytes, u64_at, word_at};
+use super::bytes::{Bytes, u64_at};
 use super::packed::Origin;
 use crate::event::Event;
 use crate::units::{Address, Nanos};
@@ -58,24 +58,24 @@ impl Words {
 
     #[inline]
     pub(super) fn time(&self, words: &[u8]) -> Option<Nanos> {
-        word_at(words, self.time).map(Nanos)
+        u64_at(words, self.time as usize).map(Nanos)
     }
 
     #[inline]
     pub(super) fn cpu(&self, words: &[u8]) -> Option<u32> {
-        word_at(words, self.cpu).map(|word| word as u32)
+        u64_at(words, self.cpu as usize).map(|word| word as u32)
     }
 
     /// The process and the thread, or zeros.
     #[inline]
     pub(super) fn task(&self, words: &[u8]) -> (u32, u32) {
-        let word = word_at(words, self.thread).unwrap_or(0);
+        let word = u64_at(words, self.thread as usize).unwrap_or(0);
         (task_id(word as u32), task_id((word >> 32) as u32))
     }
 
     #[inline]
     pub(super) fn id(&self, words: &[u8]) -> Option<u64> {
-        word_at(words, self.id)
+        u64_at(words, self.id as usize)
     }
 
     /// What follows them in a sample. `None` if it is too short for them.

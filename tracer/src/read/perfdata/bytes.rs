@@ -46,14 +46,7 @@ impl<'a> Bytes<'a> {
 
 #[inline]
 pub(super) fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
-    Bytes(bytes.get(offset..)?).u64()
-}
-
-/// As [`u64_at`], with one comparison less.
-#[inline]
-pub(super) fn word_at(bytes: &[u8], offset: u32) -> Option<u64> {
-    let start = offset as usize;
-    Bytes(bytes.get(start..start.checked_add(8)?)?).u64()
+    Bytes(bytes.get(offset..offset.checked_add(8)?)?).u64()
 }
 
 /// The unsigned number of `size` bytes (1, 2, 4 or 8) at `offset`.

@@ -23,8 +23,7 @@ pub(super) struct FileEvents {
 #[derive(Debug)]
 struct Known {
     kind: KindId,
-    /// Empty if the format is missing.
-    columns: Vec<Column>,
+    format: Option<Format>,
     /// For the system calls of another kind of machine, whose numbers are not ours.
     arch: Option<u32>,
 }
@@ -73,7 +72,7 @@ impl FileEvents {
             fields.extend(arch.map(|_| Field::new("arch", Type::Unsigned(4))));
             self.kinds.push(Some(Known {
                 kind: stream.define(Kind::new(name, fields)),
-                columns: format.map(|format| format.columns).unwrap_or_default(),
+                format,
                 arch,
             }));
         }
@@ -137,10 +136,10 @@ impl Consumer for FileEvents {
         if attr >= self.kinds.len() {
             self.define(catalog, stream);
         }
-        let Some(Some(Known { kind, columns, arch })) = self.kinds.get(attr) else { return Ok(()) };
+        let Some(Known { kind, format, arch }) = &self.kinds[attr] else { return Ok(()) };
         event.what = What::Hit(*kind);
-        for column in columns {
-            column.read(raw, &mut event.args);
+        if let Some(format) = format {
+            format.read(raw, &mut event.args);
         }
         if let Some(arch) = *arch {
             event.args.push(Value::Unsigned(arch.into()));

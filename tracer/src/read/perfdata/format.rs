@@ -1,6 +1,6 @@
 //! A tracepoint's `format` text, which says where its fields lie.
 
-use super::bytes::{number_at, until_nul, word_at};
+use super::bytes::{number_at, u64_at, until_nul};
 use crate::event::{Args, Field, Scalar, Type, Value};
 
 /// Longer arrays are given as bytes, not as one field for each element.
@@ -64,9 +64,9 @@ impl Column {
 
     /// Appends its value to `args`.
     #[inline(always)]
-    pub(super) fn read(&self, raw: &[u8], args: &mut Args) {
+    fn read(&self, raw: &[u8], args: &mut Args) {
         if let Some(number) = self.number
-            && let Some(word) = word_at(raw, number.word_offset)
+            && let Some(word) = u64_at(raw, number.word_offset as usize)
         {
             args.push_high_bits(number.scalar, word);
         } else {
@@ -131,7 +131,7 @@ impl Format {
         self.columns.iter().map(|column| column.field.clone()).collect()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(&self, raw: &[u8], args: &mut Args) {
         for column in &self.columns {
             column.read(raw, args);
