@@ -115,8 +115,9 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        let mut events = self.orphans();
-        events.append(&mut self.events);
-        self.remove(events, 100);
+        // Ours go first, so that the kernel need not list them in the search for the others.
+        let own = std::mem::take(&mut self.events);
+        self.remove(own, 100);
+        self.remove(self.orphans(), 100);
     }
 }

@@ -32,19 +32,22 @@ pub(super) fn run<'a>(
 ) -> Result<(Hits<'a>, Result<(), String>)> {
     let mut decoder = Decoder::live(Emitter::new(hits), capacity);
     while decoder.feed(&mut early, stream)? > 0 {}
-    let ended = follow(&mut perf, &mut decoder, target, is_done, stream);
+    let followed = follow(&mut perf, &mut decoder, target, is_done, stream);
     target.disarmed();
-    let ended = ended?;
-    Ok((decoder.finish(stream)?.1.finish(stream), ended))
+    followed?;
+    // perf closes its output before its events, so this is done while the kernel releases those.
+    let (_, emitter) = decoder.finish(stream)?;
+    Ok((emitter.finish(stream), perf.finish()?))
 }
 
+/// Returns at the end of perf's output.
 fn follow(
     perf: &mut Perf,
     decoder: &mut Decoder<Emitter<Hits<'_>>>,
     target: &mut Target,
     is_done: &mut dyn FnMut(bool) -> bool,
     stream: &mut Stream<'_>,
-) -> Result<Result<(), String>> {
+) -> Result<()> {
     let mut ping_before = Nanos(0);
     let mut last_ping = Nanos(0);
     let mut answered = true;
@@ -69,8 +72,7 @@ fn follow(
             read += decoder.feed(&mut perf.output, stream)?.max(1);
         }
         if ended && read >= pending {
-            target.disarmed();
-            return perf.finish();
+            return Ok(());
         }
         promise = promise.map(|(time, left)| (time, left.saturating_sub(read)));
         if let Some((time, _)) = promise.take_if(|(_, left)| *left == 0) {
