@@ -1,6 +1,6 @@
 //! A helper process: a fork of this one that runs a closure, with a socket between the two.
 //!
-//! It has a session of its own and blocks every signal, so it ends only when its work is done.
+//! It blocks every signal, so it ends only when its work is done.
 
 use std::ffi::{CStr, c_int};
 use std::net::Shutdown;
@@ -63,6 +63,21 @@ impl Helper {
             ForkResult::Parent { child } => Ok(Self { pid: child, data, clock }),
             ForkResult::Child => unreachable!("the child has exited"),
         }
+    }
+
+    /// As [`Self::spawn`], for a helper that must live to detach from the target: a SIGKILL to the
+    /// caller's process group does not reach it.
+    ///
+    /// Other helpers get no session, because each is a scheduler autogroup. Freeing one takes RCU
+    /// grace periods, which delay those that the release of our uprobes waits for.
+    pub(crate) fn spawn_in_new_session(
+        name: &CStr,
+        work: impl FnOnce(&Link) -> Result<()>,
+    ) -> Result<Self> {
+        Self::spawn(name, &[], |link| {
+            setsid()?;
+            work(link)
+        })
     }
 
     pub(crate) fn pid(&self) -> u32 {
@@ -160,10 +175,8 @@ impl Link {
         let _ = self.clock.send(&time.0.to_ne_bytes());
     }
 
-    /// Leaves the caller's session, closes its descriptors, and starts the timer for [`TICK`].
+    /// Closes the caller's descriptors, and starts the timer for [`TICK`].
     fn isolate(&self, name: &CStr, shared: &[BorrowedFd<'_>]) -> Result<()> {
-        // Out of reach of the terminal, and of a signal to the caller's process group.
-        setsid()?;
         nix::sys::prctl::set_name(name)?;
         // Holding a pipe open would keep its reader waiting, here or in another thread's run.
         let mut kept = vec![libc::STDERR_FILENO, self.data.as_raw_fd(), self.clock.as_raw_fd()];

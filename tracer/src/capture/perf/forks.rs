@@ -28,7 +28,7 @@ pub(super) struct ForkFollower(Helper);
 impl ForkFollower {
     /// Returns once every task of the target is followed.
     pub(super) fn start(target: &Target) -> Result<Self> {
-        let helper = Helper::spawn(HELPER_NAME, &[], |link| serve(target.pid(), link))?;
+        let helper = Helper::spawn_in_new_session(HELPER_NAME, |link| serve(target.pid(), link))?;
         // It writes a line now and a line at its end: an empty one, or what went wrong.
         let mut line = String::new();
         BufReader::with_capacity(1, helper.data()).read_line(&mut line)?;

@@ -132,8 +132,9 @@ impl Agent {
         stream: &mut Stream<'_>,
     ) -> Result<Self> {
         let quality = stream.quality().clone();
-        let process =
-            Helper::spawn(AGENT_NAME, &[], |link| serve(plan, rings, target, quality, link))?;
+        let process = Helper::spawn_in_new_session(AGENT_NAME, |link| {
+            serve(plan, rings, target, quality, link)
+        })?;
         let reader = Reader::new(&mut process.data()).map_err(|_| agent_died())?;
         let mut agent = Self { process, reader, buffer: Vec::new() };
         let kinds = plan.probes.len() + syscalls::kinds(plan).iter().flatten().count();
