@@ -48,7 +48,7 @@ pub(crate) struct Figures {
 
 impl Latency {
     /// Adds a span, and returns whether it is an outlier.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add(&mut self, span: Nanos, thresholds: Thresholds) -> bool {
         self.distribution.add(span);
         let slow = thresholds.is_slow(span);

@@ -55,7 +55,7 @@ pub struct Summary {
 
 impl Distribution {
     /// Adds a sample.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, sample: Nanos) {
         self.min = if self.count == 0 { sample } else { self.min.min(sample) };
         self.max = self.max.max(sample);

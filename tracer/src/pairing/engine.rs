@@ -100,7 +100,7 @@ impl<T> Pairer<T> {
             self.make_room(unpaired);
         }
         self.open += 1;
-        self.stacks.push(key, Start { time, data, serial });
+        self.stacks.push(key, || Start { time, data, serial });
     }
 
     /// Closes and returns the newest open start with `key`, or counts an unpaired end.

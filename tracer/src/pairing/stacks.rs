@@ -95,12 +95,14 @@ impl<T> Stacks<T> {
         self.slot(key).map_or(&mut [], |slot| &mut self.stacks[slot])
     }
 
+    /// `start` is a closure so that it is built in its place. Copying what was just written field by
+    /// field defeats the processor's store forwarding.
     #[inline(always)]
-    pub(super) fn push(&mut self, key: &Key, start: Start<T>) {
+    pub(super) fn push(&mut self, key: &Key, start: impl FnOnce() -> Start<T>) {
         self.store_newest();
         match key.as_number() {
-            Some(number) => self.newest = Some((number, start)),
-            None => self.store(key, start),
+            Some(number) => self.newest = Some((number, start())),
+            None => self.store(key, start()),
         }
     }
 

@@ -72,7 +72,7 @@ impl History {
             key = oldest.key;
         }
         if self.window.same.contains(&Same::Key)
-            && !role.read_key(event, key.get_or_insert_default())
+            && role.read_key(event, key.get_or_insert_default()).is_none()
         {
             key = None;
         }

@@ -1,95 +1,24 @@
 //! Pairs the hits of each step with those of the next, for `delay` and `pair`.
 
+mod link;
+mod observer;
 mod steps;
 
-use std::fmt;
 use std::ops::Range;
+use std::rc::Rc;
 
 use smallvec::SmallVec;
 
+pub(crate) use observer::{Observer, Why};
 pub(crate) use steps::{KeyField, Role, Steps, fill_key};
 
+use self::link::{Link, report};
 use crate::error::Result;
 use crate::event::{Context, Event, KindId, What};
-use crate::pairing::{AtExec, Counts, Key, Lifetimes, Owner, Pairer, Scope, Start, Unpaired};
+use crate::pairing::{AtExec, Counts, Key, Lifetimes, Scope};
 use crate::spec::{Selector, Spec};
 use crate::text;
 use crate::units::Nanos;
-
-/// Why a start or an end has no partner.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Why {
-    NoEnd,
-    EndLost,
-    OverLimit,
-    Exited,
-    NoStart,
-    StartLost,
-    StartOverLimit,
-    UnreadableKey,
-}
-
-impl Why {
-    /// Its name in JSON.
-    pub(crate) fn code(self) -> &'static str {
-        match self {
-            Self::NoEnd => "no_end",
-            Self::NoStart => "no_start",
-            Self::EndLost | Self::StartLost => "lost",
-            Self::OverLimit | Self::StartOverLimit => "over_limit",
-            Self::Exited => "exited",
-            Self::UnreadableKey => "unreadable_key",
-        }
-    }
-}
-
-impl fmt::Display for Why {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NoEnd => Unpaired::NoEnd.fmt(f),
-            Self::EndLost => Unpaired::Lost.fmt(f),
-            Self::OverLimit => Unpaired::OverLimit.fmt(f),
-            Self::Exited => f.write_str("its thread ended"),
-            Self::NoStart => f.write_str("no start was open"),
-            Self::StartLost => f.write_str("its start may be among or before lost events"),
-            Self::StartOverLimit => f.write_str("its start may have been dropped at the limit"),
-            Self::UnreadableKey => f.write_str("its key is unreadable"),
-        }
-    }
-}
-
-/// Receives the pairs, and the starts and ends that have no partner.
-pub(crate) trait Observer {
-    /// What it keeps with each open start.
-    type Kept;
-
-    /// Takes each role before its first hit.
-    fn role(&mut self, _role: &Role) -> Result<()> {
-        Ok(())
-    }
-
-    /// Takes each selected hit once, before it is paired.
-    fn hit(&mut self, _cx: &Context, _role: &Role, _event: &Event) {}
-
-    fn open(&mut self, role: &Role, event: &Event) -> Self::Kept;
-
-    fn paired(&mut self, link: usize, start: Self::Kept, span: Nanos, role: &Role, end: &Event);
-
-    /// Takes the start of a pair that is left out, because only the outermost pairs are wanted.
-    fn inner(&mut self, _start: Self::Kept) {}
-
-    /// The start is known to have stayed open for `at_least`.
-    fn unpaired_start(&mut self, link: usize, start: Self::Kept, at_least: Nanos, why: Why);
-
-    fn unpaired_end(&mut self, _link: usize, _role: &Role, _end: &Event, _why: Why) {}
-}
-
-struct Opened<T> {
-    owner: Owner,
-    /// How many pairs with its key began and ended while it was open.
-    inner_pairs: u32,
-    kept: T,
-}
 
 /// Pairs that lay inside an older start with their key.
 #[derive(Clone, Copy, Debug, Default)]
@@ -100,69 +29,43 @@ pub(crate) struct Nesting {
     pub(crate) in_unpaired: u64,
 }
 
-struct Link<T> {
-    pairer: Pairer<Opened<T>>,
-    keyless_starts: u64,
-    keyless_ends: u64,
-    /// Pairs that ended while an older start with their key was open.
-    nested: u64,
-    /// Those of them that are known to lie inside another pair.
-    nested_in_pairs: u64,
-}
-
-impl<T> Link<T> {
-    /// After a pair with `key` has ended: whether an older start with that key is still open.
-    #[inline(always)]
-    fn count_if_nested(&mut self, key: &Key) -> bool {
-        if self.pairer.is_empty() {
-            return false;
-        }
-        let Some(outer) = self.pairer.open(key).last_mut() else { return false };
-        outer.data.inner_pairs = outer.data.inner_pairs.saturating_add(1);
-        self.nested += 1;
-        true
-    }
-}
-
 pub(crate) struct ChainPairer<O: Observer> {
     pub(crate) observer: O,
-    /// Whether a pair inside an open start with its key is left out.
-    pub(crate) outermost: bool,
     steps: Steps,
     selector: Selector,
-    roles: Vec<Role>,
+    roles: Vec<Rc<Role>>,
     roles_of_kind: Vec<Range<usize>>,
+    /// For each kind: its role if it has only one, with no filter, and the thread is the key.
+    by_thread: Vec<Option<Rc<Role>>>,
     links: Vec<Link<O::Kept>>,
     lifetimes: Lifetimes,
     /// The time of the latest event.
     now: Nanos,
-    any_lost: bool,
     key: Key,
 }
 
 impl<O: Observer> ChainPairer<O> {
     /// The observer is also shown the hits of `context`, which do not pair.
     pub(crate) fn new(steps: Steps, context: &[Spec], observer: O) -> Self {
-        let link = |_| Link {
-            pairer: Pairer::with_limit(steps.max_open),
-            keyless_starts: 0,
-            keyless_ends: 0,
-            nested: 0,
-            nested_in_pairs: 0,
-        };
         let scope = Scope::of_key(|name| steps.key.iter().any(|key| key.is(name)));
         Self {
             observer,
-            outermost: false,
             selector: Selector::new(steps.steps.iter().flatten().chain(context).cloned().collect()),
             roles: Vec::new(),
             roles_of_kind: Vec::new(),
-            links: (0..steps.links()).map(link).collect(),
+            by_thread: Vec::new(),
+            links: (0..steps.links()).map(|at| Link::new(at, steps.max_open)).collect(),
             lifetimes: Lifetimes::new(scope, AtExec::Survive),
             now: Nanos(0),
-            any_lost: false,
             key: Key::default(),
             steps,
+        }
+    }
+
+    /// Leaves out each pair that lies inside an open start with its key.
+    pub(crate) fn keep_only_outermost(&mut self) {
+        for link in &mut self.links {
+            link.outermost = true;
         }
     }
 
@@ -195,9 +98,13 @@ impl<O: Observer> ChainPairer<O> {
             for binding in self.selector.bindings(cx, KindId(kind as u32))? {
                 let role = self.steps.role(self.roles.len(), &cx.kinds()[kind].name, binding)?;
                 self.observer.role(&role)?;
-                self.roles.push(role);
+                self.roles.push(Rc::new(role));
             }
             self.roles_of_kind.push(first..self.roles.len());
+            self.by_thread.push(match &self.roles[first..] {
+                [only] if !only.has_filter && only.is_keyed_by_thread() => Some(Rc::clone(only)),
+                _ => None,
+            });
         }
         Ok(())
     }
@@ -209,6 +116,23 @@ impl<O: Observer> ChainPairer<O> {
             self.other(event);
             return Ok(());
         };
+        let Some(Some(role)) = self.by_thread.get(kind.index()) else {
+            return self.pair_by_roles(cx, kind, event);
+        };
+        // The usual case has this path of its own, with no search for roles or for the key.
+        let key = || Key::number(event.tid.into());
+        self.observer.hit(cx, role, event);
+        if let Some(at) = role.closes {
+            self.links[at].end(Some(&key()), role, event, &mut self.observer);
+        }
+        if let Some(at) = role.opens {
+            self.links[at].start(Some(&key()), role, event, &self.lifetimes, &mut self.observer);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn pair_by_roles(&mut self, cx: &Context, kind: KindId, event: &Event) -> Result<()> {
         if kind.index() >= self.roles_of_kind.len() {
             self.bind(cx)?;
         }
@@ -240,49 +164,24 @@ impl<O: Observer> ChainPairer<O> {
         let Self { observer, links, lifetimes, key, .. } = self;
         observer.hit(cx, &self.roles[roles[0]], event);
         for role in roles.iter().map(|&role| &self.roles[role]) {
-            let Some(at) = role.closes else { continue };
-            let link = &mut links[at];
-            if !role.read_key(event, key) {
-                link.keyless_ends += 1;
-                observer.unpaired_end(at, role, event, Why::UnreadableKey);
-            } else if let Some(start) = link.pairer.end(key) {
-                link.nested_in_pairs += u64::from(start.data.inner_pairs);
-                if link.count_if_nested(key) && self.outermost {
-                    observer.inner(start.data.kept);
-                } else {
-                    observer.paired(at, start.data.kept, event.time.since(start.time), role, event);
-                }
-            } else {
-                let why = match (self.any_lost, link.pairer.counts().over_limit) {
-                    (true, _) => Why::StartLost,
-                    (false, 0) => Why::NoStart,
-                    (false, _) => Why::StartOverLimit,
-                };
-                observer.unpaired_end(at, role, event, why);
+            if let Some(at) = role.closes {
+                links[at].end(role.read_key(event, key), role, event, observer);
             }
         }
         for role in roles.iter().map(|&role| &self.roles[role]) {
-            let Some(at) = role.opens else { continue };
-            let link = &mut links[at];
-            let kept = observer.open(role, event);
-            if role.read_key(event, key) {
-                let opened = Opened { owner: Owner::of(event), inner_pairs: 0, kept };
-                link.pairer.start(
-                    key,
-                    event.time,
-                    opened,
-                    report(observer, at, lifetimes, self.now),
-                );
-            } else {
-                link.keyless_starts += 1;
-                observer.unpaired_start(at, kept, Nanos(0), Why::UnreadableKey);
+            if let Some(at) = role.opens {
+                links[at].start(role.read_key(event, key), role, event, lifetimes, observer);
             }
         }
     }
 
     #[inline(never)]
     fn other(&mut self, event: &Event) {
-        self.any_lost |= matches!(event.what, What::Lost { .. });
+        if let What::Lost { .. } = event.what {
+            for link in &mut self.links {
+                link.any_lost = true;
+            }
+        }
         self.lifetimes.event(event, |cutoff, lifetimes| {
             for (at, link) in self.links.iter_mut().enumerate() {
                 let unpaired = report(&mut self.observer, at, lifetimes, self.now);
@@ -331,26 +230,5 @@ impl<O: Observer> ChainPairer<O> {
             ));
         }
         Ok(())
-    }
-}
-
-/// Passes the starts that a link gives up on to `observer`, with the reason and how long they lasted.
-#[inline]
-fn report<O: Observer>(
-    observer: &mut O,
-    link: usize,
-    lifetimes: &Lifetimes,
-    now: Nanos,
-) -> impl FnMut(&Key, Start<Opened<O::Kept>>, Unpaired) {
-    move |_, start, why| {
-        let exit = lifetimes.exit_of(start.data.owner).filter(|&exit| exit >= start.time);
-        let (until, why) = match (why, exit) {
-            (Unpaired::OverLimit, _) => (exit.unwrap_or(now), Why::OverLimit),
-            (Unpaired::Abandoned, _) => (exit.unwrap_or(start.time), Why::Exited),
-            (_, Some(exit)) if lifetimes.scope() == Scope::Thread => (exit, Why::Exited),
-            (Unpaired::Lost, _) => (exit.unwrap_or(now), Why::EndLost),
-            _ => (exit.unwrap_or(now), Why::NoEnd),
-        };
-        observer.unpaired_start(link, start.data.kept, until.since(start.time), why);
     }
 }

@@ -131,15 +131,18 @@ pub(crate) struct Role {
 }
 
 impl Role {
-    /// Refills `key` from `event`. Returns false if it has no key that can be read.
+    pub(super) fn is_keyed_by_thread(&self) -> bool {
+        matches!(self.key.as_deref(), Some([Subject::Tid]))
+    }
+
+    /// Refills `key` from `event`, and returns it unless that has no key that can be read.
     #[inline(always)]
-    pub(crate) fn read_key(&self, event: &Event, key: &mut Key) -> bool {
-        match self.key.as_deref() {
-            Some([Subject::Tid]) => key.set_number(event.tid.into()),
-            Some(parts) => return fill_key(parts, event, key),
-            None => return false,
+    pub(crate) fn read_key<'a>(&self, event: &Event, key: &'a mut Key) -> Option<&'a Key> {
+        if self.is_keyed_by_thread() {
+            key.set_number(event.tid.into());
+            return Some(key);
         }
-        true
+        fill_key(self.key.as_deref()?, event, key).then_some(key)
     }
 }
 

@@ -1,0 +1,133 @@
+//! One link of a chain: the hits of a step, paired with those of the next.
+
+use super::observer::{Observer, Why};
+use super::steps::Role;
+use crate::event::Event;
+use crate::pairing::{Key, Lifetimes, Owner, Pairer, Scope, Start, Unpaired};
+use crate::units::Nanos;
+
+pub(super) struct Opened<T> {
+    pub(super) owner: Owner,
+    /// How many pairs with its key began and ended while it was open.
+    inner_pairs: u32,
+    kept: T,
+}
+
+pub(super) struct Link<T> {
+    /// Its place in the chain.
+    at: usize,
+    pub(super) pairer: Pairer<Opened<T>>,
+    /// Whether a pair inside an open start with its key is left out.
+    pub(super) outermost: bool,
+    pub(super) any_lost: bool,
+    pub(super) keyless_starts: u64,
+    pub(super) keyless_ends: u64,
+    /// Pairs that ended while an older start with their key was open.
+    pub(super) nested: u64,
+    /// Those of them that are known to lie inside another pair.
+    pub(super) nested_in_pairs: u64,
+}
+
+impl<T> Link<T> {
+    pub(super) fn new(at: usize, max_open: usize) -> Self {
+        Self {
+            at,
+            pairer: Pairer::with_limit(max_open),
+            outermost: false,
+            any_lost: false,
+            keyless_starts: 0,
+            keyless_ends: 0,
+            nested: 0,
+            nested_in_pairs: 0,
+        }
+    }
+
+    /// `key` is `None` if it could not be read.
+    #[inline(always)]
+    pub(super) fn start(
+        &mut self,
+        key: Option<&Key>,
+        role: &Role,
+        event: &Event,
+        lifetimes: &Lifetimes,
+        observer: &mut impl Observer<Kept = T>,
+    ) {
+        let kept = observer.open(role, event);
+        let Some(key) = key else {
+            self.keyless_starts += 1;
+            return observer.unpaired_start(self.at, kept, Nanos(0), Why::UnreadableKey);
+        };
+        let opened = Opened { owner: Owner::of(event), inner_pairs: 0, kept };
+        self.pairer.start(
+            key,
+            event.time,
+            opened,
+            report(observer, self.at, lifetimes, event.time),
+        );
+    }
+
+    /// `key` is `None` if it could not be read.
+    #[inline(always)]
+    pub(super) fn end(
+        &mut self,
+        key: Option<&Key>,
+        role: &Role,
+        event: &Event,
+        observer: &mut impl Observer<Kept = T>,
+    ) {
+        let Some(key) = key else {
+            self.keyless_ends += 1;
+            return observer.unpaired_end(self.at, role, event, Why::UnreadableKey);
+        };
+        let Some(start) = self.pairer.end(key) else {
+            return observer.unpaired_end(self.at, role, event, self.why_no_start());
+        };
+        self.nested_in_pairs += u64::from(start.data.inner_pairs);
+        if self.count_if_nested(key) && self.outermost {
+            observer.inner(start.data.kept);
+        } else {
+            observer.paired(self.at, start.data.kept, event.time.since(start.time), role, event);
+        }
+    }
+
+    fn why_no_start(&self) -> Why {
+        match (self.any_lost, self.pairer.counts().over_limit) {
+            (true, _) => Why::StartLost,
+            (false, 0) => Why::NoStart,
+            (false, _) => Why::StartOverLimit,
+        }
+    }
+
+    /// After a pair with `key` has ended: whether an older start with that key is still open.
+    #[inline(always)]
+    fn count_if_nested(&mut self, key: &Key) -> bool {
+        if self.pairer.is_empty() {
+            return false;
+        }
+        let Some(outer) = self.pairer.open(key).last_mut() else { return false };
+        outer.data.inner_pairs = outer.data.inner_pairs.saturating_add(1);
+        self.nested += 1;
+        true
+    }
+}
+
+/// Passes the starts that a link gives up on to `observer`, with the reason and how long they lasted.
+#[inline]
+pub(super) fn report<O: Observer>(
+    observer: &mut O,
+    link: usize,
+    lifetimes: &Lifetimes,
+    now: Nanos,
+) -> impl FnMut(&Key, Start<Opened<O::Kept>>, Unpaired) {
+    move |_, start, why| {
+        let exit = lifetimes.exit_of(start.data.owner).filter(|&exit| exit >= start.time);
+        let (until, why) = match (why, exit) {
+            (Unpaired::OverLimit, _) => (exit.unwrap_or(now), Why::OverLimit),
+            (Unpaired::Abandoned, _) => (exit.unwrap_or(start.time), Why::Exited),
+            (_, Some(exit)) if lifetimes.scope() == Scope::Thread => (exit, Why::Exited),
+            (Unpaired::Lost, _) => (exit.unwrap_or(now), Why::EndLost),
+            _ => (exit.unwrap_or(now), Why::NoEnd),
+        };
+        observer.unpaired_start(link, start.data.kept, until.since(start.time), why);
+    }
+}
