@@ -55,8 +55,14 @@ impl Scalar {
 
     #[inline]
     fn slot_of_high(self, high: u64) -> Slot {
+        Slot(self.tag, self.bits_of_high(high))
+    }
+
+    /// The number in the high bytes of `high`, as [`Args`] keeps it.
+    #[inline]
+    pub(crate) fn bits_of_high(self, high: u64) -> u64 {
         let signed = (high.cast_signed() >> self.spare_bits).cast_unsigned();
-        Slot(self.tag, if self.tag == Tag::Signed { signed } else { high >> self.spare_bits })
+        if self.tag == Tag::Signed { signed } else { high >> self.spare_bits }
     }
 }
 
@@ -101,6 +107,12 @@ impl Args {
     #[inline]
     pub(crate) fn push_high_bits(&mut self, scalar: Scalar, bits: u64) {
         self.slots.push(scalar.slot_of_high(bits));
+    }
+
+    /// The bits of each argument, to be replaced. All must be numbers.
+    #[inline]
+    pub(crate) fn bits_mut(&mut self) -> impl Iterator<Item = &mut u64> {
+        self.slots.iter_mut().map(|slot| &mut slot.1)
     }
 
     /// As `get(index).bits()`, but faster.

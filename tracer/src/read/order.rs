@@ -41,12 +41,24 @@ impl Entry {
 
 /// Records in the order in which they came.
 #[derive(Debug, Default)]
-struct Block {
+pub(super) struct Block {
     entries: Vec<Entry>,
     bytes: Vec<u8>,
 }
 
 impl Block {
+    /// Keeps a copy of the record that `parts` make, up to 64 KiB of it. `tag` comes back with it.
+    #[inline(always)]
+    pub(super) fn push<const N: usize>(&mut self, time: Nanos, tag: u16, parts: [&[u8]; N]) {
+        let start = self.bytes.len();
+        let size: usize = parts.iter().map(|part| part.len()).sum();
+        let length = u16::try_from(size).unwrap_or(u16::MAX);
+        self.entries.push(Entry { time, start: start as u32, length, tag });
+        for part in parts {
+            self.bytes.extend_from_slice(part);
+        }
+    }
+
     /// A new one, with room for about as much as this one holds.
     fn empty_like(&self) -> Self {
         Self {
@@ -75,6 +87,10 @@ impl Stretch {
         let bytes: &[u8] = &self.block.bytes;
         let entries = &self.block.entries[self.entries.clone()];
         entries.iter().map(|entry| (entry.time, entry.tag, entry.record(bytes)))
+    }
+
+    pub(super) fn last_time(&self) -> Nanos {
+        self.block.entries[self.entries.end - 1].time
     }
 
     /// The memory that its records take.
@@ -144,19 +160,18 @@ impl Order {
         Self { limit: limit as usize, drops_repeats: true, ..Self::default() }
     }
 
-    /// Keeps a copy of the record that `parts` make, up to 64 KiB of it. `tag` comes back with it.
-    #[inline(always)]
-    pub(super) fn push<const N: usize>(&mut self, time: Nanos, tag: u16, parts: [&[u8]; N]) {
+    /// Where the next records go. Ask again after a few hundred kilobytes at most.
+    #[inline]
+    pub(super) fn open_block(&mut self) -> &mut Block {
         if self.open.size() >= self.limit / BLOCKS {
             self.seal();
         }
-        let start = self.open.bytes.len();
-        let size: usize = parts.iter().map(|part| part.len()).sum();
-        let length = u16::try_from(size).unwrap_or(u16::MAX);
-        self.open.entries.push(Entry { time, start: start as u32, length, tag });
-        for part in parts {
-            self.open.bytes.extend_from_slice(part);
-        }
+        &mut self.open
+    }
+
+    /// See [`Block::push`].
+    pub(super) fn push<const N: usize>(&mut self, time: Nanos, tag: u16, parts: [&[u8]; N]) {
+        self.open_block().push(time, tag, parts);
     }
 
     /// The memory in use.

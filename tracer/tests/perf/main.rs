@@ -6,6 +6,7 @@ mod failures;
 mod live;
 mod probed;
 mod reader;
+mod series;
 mod stock;
 mod writer;
 
@@ -60,6 +61,8 @@ fn main() -> ExitCode {
         test!(reader::the_file_of_a_killed_perf_gives_its_records_and_says_why_they_have_no_names),
         test!(reader::a_thread_that_moves_comes_in_stable_time_order_with_or_without_rounds),
         test!(reader::an_event_that_breaks_the_promise_of_rounds_is_reported),
+        test!(series::random_samples_among_odd_ones_come_back_exactly),
+        test!(series::loss_begins_at_the_last_sample_of_its_own_processor),
         test!(reader::sizes_past_the_limits_are_refused_by_name),
         test!(reader::damage_anywhere_gives_an_error_or_no_more_hits_than_there_is_room_for),
     ];

@@ -44,7 +44,10 @@ pub(crate) fn round() -> Vec<u8> {
 }
 
 fn attr(event: u64) -> Vec<u8> {
-    let layout = COMMON | if event == END { IP_AND_CALLCHAIN } else { 0 };
+    attr_with(event, COMMON | if event == END { IP_AND_CALLCHAIN } else { 0 })
+}
+
+fn attr_with(event: u64, layout: u64) -> Vec<u8> {
     let mut bytes = words(&[2 | ATTR_SIZE << 32, event, 1, layout, 0, 1 << 18]);
     bytes.resize(ATTR_SIZE as usize, 0xee);
     bytes
@@ -55,12 +58,17 @@ fn sized(bytes: &[u8]) -> Vec<u8> {
 }
 
 fn formats() -> Vec<u8> {
+    formats_with(
+        "\tfield:unsigned long __probe_ip;\toffset:8;\tsize:8;\tsigned:0;\n\
+        \tfield:u32 arg2;\toffset:16;\tsize:4;\tsigned:0;\n",
+    )
+}
+
+fn formats_with(fields: &str) -> Vec<u8> {
     let mut bytes = b"\x17\x08\x44tracing0.6\0\0\x08\0\x10\0\0".to_vec();
     bytes.extend([&b"header_page\0"[..], &sized(b""), b"header_event\0", &sized(b"")].concat());
     bytes.extend(b"\0\0\0\0\x01\0\0\0sdt_demo\0\x02\0\0\0");
     for (name, id) in [("begin", BEGIN), ("end", END)] {
-        let fields = "\tfield:unsigned long __probe_ip;\toffset:8;\tsize:8;\tsigned:0;\n\
-            \tfield:u32 arg2;\toffset:16;\tsize:4;\tsigned:0;\n";
         bytes.extend(sized(format!("name: {name}\nID: {id}\nformat:\n{fields}").as_bytes()));
     }
     bytes.resize(bytes.len().next_multiple_of(8) + 24, 0);
@@ -68,11 +76,20 @@ fn formats() -> Vec<u8> {
 }
 
 pub(crate) fn pipe(records: &[u8]) -> Vec<u8> {
+    pipe_with(attr, &formats(), records)
+}
+
+/// Both events have `fields`, and samples of the same form: id, thread, time, CPU and raw bytes.
+pub(crate) fn uniform_pipe(fields: &str, records: &[u8]) -> Vec<u8> {
+    pipe_with(|event| attr_with(event, COMMON), &formats_with(fields), records)
+}
+
+fn pipe_with(attr: fn(u64) -> Vec<u8>, formats: &[u8], records: &[u8]) -> Vec<u8> {
     let attrs = [BEGIN, END].map(|event| record(64, &[attr(event), words(&[event])].concat()));
     let unknown_feature = record(80, &words(&[200, 1, 2, 3]));
-    let announce = record(66, &words(&[formats().len() as u64]));
+    let announce = record(66, &words(&[formats.len() as u64]));
     let start = [b"PERFILE2".to_vec(), words(&[16]), attrs.concat(), unknown_feature];
-    [&start.concat(), &announce, &formats(), records].concat()
+    [&start.concat(), &announce, formats, records].concat()
 }
 
 /// Where the size of the records lies in a file's header.

@@ -45,6 +45,17 @@ pub(super) struct Words {
     size: usize,
 }
 
+/// Where the fixed words of a sample lie, in bytes from the start of its header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Offsets {
+    pub(super) thread: u8,
+    pub(super) time: u8,
+    pub(super) cpu: u8,
+    pub(super) id: Option<u8>,
+    /// Of the first byte after them.
+    pub(super) end: u8,
+}
+
 impl Words {
     fn new(order: &[u64], present: u64) -> Self {
         let words = || order.iter().filter(|&&word| present & word != 0);
@@ -54,6 +65,19 @@ impl Words {
         };
         let id = at(if present & IDENTIFIER == 0 { ID } else { IDENTIFIER });
         Self { thread: at(TID), time: at(TIME), cpu: at(CPU), id, size: words().count() * 8 }
+    }
+
+    /// `None` unless samples have a thread, a time and a processor.
+    pub(super) fn offsets(&self) -> Option<Offsets> {
+        const HEADER: u8 = 8;
+        let in_record = |offset: u32| u8::try_from(offset).ok().map(|offset| HEADER + offset);
+        Some(Offsets {
+            thread: in_record(self.thread)?,
+            time: in_record(self.time)?,
+            cpu: in_record(self.cpu)?,
+            id: in_record(self.id),
+            end: in_record(self.size as u32)?,
+        })
     }
 
     #[inline]
@@ -167,6 +191,11 @@ impl Attr {
     pub(super) fn counts_loss(&self) -> bool {
         const FORMAT_LOST: u64 = 1 << 4;
         self.read_format & FORMAT_LOST != 0
+    }
+
+    /// Whether only the tracepoint's bytes are of use after the fixed words of a sample.
+    pub(super) fn has_only_raw(&self) -> bool {
+        self.sample_type & (READ | CALLCHAIN | RAW | REGS_USER) == RAW
     }
 
     pub(super) fn has_time(&self) -> bool {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 
-use super::attr::Attr;
+use super::attr::{Attr, Offsets};
 use super::bytes::{Bytes, text, until_nul};
 use super::format::Format;
 use super::limits::damaged;
@@ -26,6 +26,8 @@ pub(super) const EVENT_NAMES: u64 = 12;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Catalog {
     pub(crate) attrs: Vec<Attr>,
+    /// Those of every event's samples, if they are the same for all.
+    pub(super) offsets: Option<Offsets>,
     /// The kernel gives an event one id for each processor and thread.
     ids: HashMap<u64, u16>,
     /// By tracepoint id, each with its group.
@@ -44,7 +46,9 @@ impl Catalog {
             .with_remedy("record fewer events or threads"));
         }
         let index = self.attrs.len() as u16;
-        self.attrs.push(Attr::parse(attr).ok_or_else(|| damaged("an event's settings"))?);
+        let attr = Attr::parse(attr).ok_or_else(|| damaged("an event's settings"))?;
+        self.offsets = attr.sample.offsets().filter(|&own| index == 0 || self.offsets == Some(own));
+        self.attrs.push(attr);
         self.ids.extend(ids.as_chunks().0.iter().map(|&id| (u64::from_le_bytes(id), index)));
         Ok(())
     }

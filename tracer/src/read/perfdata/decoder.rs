@@ -14,6 +14,7 @@ use super::limits::{PIPE_HEADER, damaged};
 use super::loss::Loss;
 use super::packed::{GAP, NOT_SAMPLE, Origin};
 use super::record::{self, Record, Records};
+use super::samples::{self, RecentIds};
 use super::task;
 use crate::error::Result;
 use crate::event::Stream;
@@ -31,29 +32,13 @@ const MIN_RELEASE: usize = 256 << 10;
 /// between the two. So events wait this much longer than perf's rounds ask.
 const SLACK: Nanos = Nanos(10_000_000);
 
-/// A direct-mapped cache from sample id to event. Ids are consecutive, so this spares nearly every
-/// look-up.
-struct Recent([(u64, u16); 64]);
-
-impl Recent {
-    #[inline]
-    fn index(&mut self, catalog: &Catalog, id: Option<u64>) -> Option<u16> {
-        let id = id.unwrap_or(0);
-        let entry = &mut self.0[id as usize % 64];
-        if entry.0 != id {
-            *entry = (id, catalog.index(Some(id))?);
-        }
-        Some(entry.1)
-    }
-}
-
 /// Takes records as they come, and hands them on in time order.
 struct Sorter<O> {
     catalog: Catalog,
     outlet: O,
     /// Samples of no known event.
     strays: u64,
-    recent: Recent,
+    ids: RecentIds,
     order: Order,
     loss: Loss,
     newest: Nanos,
@@ -65,18 +50,31 @@ struct Sorter<O> {
 
 impl<O: Outlet> Sorter<O> {
     fn take(&mut self, record: Record<'_>, stream: &mut Stream<'_>) -> Result<()> {
-        if record.kind == record::SAMPLE {
-            return self.take_sample(record, stream);
+        match record.kind {
+            record::SAMPLE => self.take_sample(record)?,
+            _ => self.take_other(record, stream)?,
         }
-        self.take_other(record, stream)?;
         self.keep_to_window(stream)
     }
 
-    #[inline(always)]
-    fn take_sample(&mut self, record: Record<'_>, stream: &mut Stream<'_>) -> Result<()> {
+    /// Takes the series of samples that starts `bytes`, if one does, and returns its size.
+    fn take_series(&mut self, bytes: &[u8]) -> usize {
+        let Some(offsets) = self.catalog.offsets else { return 0 };
+        let block = self.order.open_block();
+        let Some(series) =
+            samples::read_series(bytes, offsets, &self.catalog, &mut self.ids, block)
+        else {
+            return 0;
+        };
+        self.loss.saw(Some(series.cpu), series.last_time, series.size);
+        self.newest = self.newest.max(series.last_time);
+        series.size
+    }
+
+    fn take_sample(&mut self, record: Record<'_>) -> Result<()> {
         let catalog = &self.catalog;
         let first = catalog.attrs.first().ok_or_else(|| damaged("its list of events"))?;
-        let Some(index) = self.recent.index(catalog, first.sample.id(record.body)) else {
+        let Some(index) = self.ids.index(catalog, first.sample.id(record.body)) else {
             self.strays += 1;
             return Ok(());
         };
@@ -94,10 +92,9 @@ impl<O: Outlet> Sorter<O> {
             // The emitter counts it as damaged.
             None => self.order.push(time, index, []),
         }
-        self.keep_to_window(stream)
+        Ok(())
     }
 
-    #[inline(always)]
     fn keep_to_window(&mut self, stream: &mut Stream<'_>) -> Result<()> {
         if self.order.is_full() && !self.has_room_for_stacks() {
             self.order.make_room(|records| self.outlet.take(&self.catalog, records, stream))?;
@@ -197,7 +194,7 @@ impl<O: Outlet> Decoder<O> {
             catalog,
             outlet,
             strays: 0,
-            recent: Recent([(0, 0); 64]),
+            ids: RecentIds::new(),
             order: Order::new(SORT_WINDOW),
             loss: Loss::default(),
             newest: Nanos(0),
@@ -211,7 +208,9 @@ impl<O: Outlet> Decoder<O> {
     pub(crate) fn feed(&mut self, from: &mut dyn Read, stream: &mut Stream<'_>) -> Result<usize> {
         let count = self.records.fill(from)?;
         loop {
-            self.records.drain_samples(|sample| self.sorter.take_sample(sample, stream))?;
+            let size = self.sorter.take_series(self.records.unread());
+            self.records.consume(size);
+            self.sorter.keep_to_window(stream)?;
             let Some(record) = self.records.next()? else { return Ok(count) };
             match record.kind {
                 record::COMPRESSED | record::COMPRESSED2 => self

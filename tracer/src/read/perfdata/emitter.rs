@@ -6,6 +6,7 @@ use super::packed::{GAP, NOT_SAMPLE};
 use super::record::Record;
 use super::task;
 use super::task::MapDetails;
+use super::template::Template;
 use super::user_stack::UserStack;
 use crate::arch::syscall::PERF_REGISTER_MASK;
 use crate::error::Result;
@@ -43,6 +44,12 @@ pub(crate) trait Consumer {
         stream: &mut Stream<'_>,
     ) -> Result<()>;
 
+    /// A quicker way to make the hits of the event at `attr`, which then pass this consumer by.
+    /// It is asked for only after a sample of that event, or of a later one.
+    fn template(&self, _catalog: &Catalog, _attr: usize) -> Option<Template> {
+        None
+    }
+
     /// Takes any other event. `details` are those of a mapping, where they are known.
     fn other(
         &mut self,
@@ -57,6 +64,8 @@ pub(crate) trait Consumer {
 pub(crate) struct Emitter<C> {
     consumer: C,
     event: Event,
+    /// For each event, up to the last that has had a sample.
+    templates: Vec<Option<Template>>,
     latest: Nanos,
     /// Records that made no sense, and were left out.
     unusable: u64,
@@ -67,14 +76,20 @@ pub(crate) struct Emitter<C> {
 
 impl<C: Consumer> Outlet for Emitter<C> {
     fn take(&mut self, catalog: &Catalog, records: Stretch, stream: &mut Stream<'_>) -> Result<()> {
-        records
-            .records()
-            .try_for_each(|(time, tag, bytes)| self.emit(catalog, time, tag, bytes, stream))
+        for (time, tag, bytes) in records.records() {
+            let template = self.templates.get_mut(usize::from(tag)).and_then(Option::as_mut);
+            match template.and_then(|template| template.fill(time, bytes)) {
+                Some(hit) => stream.emit(hit)?,
+                None => self.emit(catalog, time, tag, bytes, stream)?,
+            }
+        }
+        self.latest = self.latest.max(records.last_time());
+        Ok(())
     }
 }
 
 impl<C: Consumer> Emitter<C> {
-    #[inline(always)]
+    #[inline(never)]
     fn emit(
         &mut self,
         catalog: &Catalog,
@@ -110,18 +125,19 @@ impl<C: Consumer> Emitter<C> {
             stack.write_syscall_registers(&mut self.registers);
             rest = &self.registers;
         }
-        self.consumer.sample(
-            catalog,
-            Sample { attr: tag.into(), raw, rest },
-            &mut self.event,
-            stream,
-        )
+        let sample = Sample { attr: tag.into(), raw, rest };
+        self.consumer.sample(catalog, sample, &mut self.event, stream)?;
+        for attr in self.templates.len()..=usize::from(tag) {
+            self.templates.push(self.consumer.template(catalog, attr));
+        }
+        Ok(())
     }
 
     pub(crate) fn new(consumer: C) -> Self {
         Self {
             consumer,
             event: Event::new(Nanos(0), 0, 0, What::Exit),
+            templates: Vec::new(),
             latest: Nanos(0),
             unusable: 0,
             unwinder: Unwinder::default(),

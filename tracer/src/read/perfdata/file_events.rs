@@ -6,6 +6,7 @@ use super::catalog::Catalog;
 use super::emitter::{Consumer, Sample};
 use super::format::{Column, Format};
 use super::task::MapDetails;
+use super::template::Template;
 use crate::error::Result;
 use crate::event::{
     Event, Field, Kind, KindId, Quality, SYS_ENTER, SYS_EXIT, Stream, Type, Value, What,
@@ -145,6 +146,11 @@ impl Consumer for FileEvents {
             event.args.push(Value::Unsigned(arch.into()));
         }
         stream.emit(event)
+    }
+
+    fn template(&self, catalog: &Catalog, attr: usize) -> Option<Template> {
+        let known = self.kinds[attr].as_ref().filter(|known| known.arch.is_none())?;
+        Template::new(known.kind, &catalog.attrs[attr], known.format.as_ref()?)
     }
 
     fn other(

@@ -25,14 +25,14 @@ pub(crate) struct Column {
     pub(crate) offset: usize,
     size: usize,
     storage: Storage,
-    number: Option<Number>,
+    pub(super) number: Option<Number>,
 }
 
 /// A number is read as the high bytes of the word that ends with it, whatever its size.
 #[derive(Clone, Copy, Debug)]
-struct Number {
-    word_offset: u32,
-    scalar: Scalar,
+pub(super) struct Number {
+    pub(super) word_offset: u32,
+    pub(super) scalar: Scalar,
 }
 
 impl Number {

@@ -18,8 +18,10 @@ mod loss;
 mod packed;
 mod record;
 mod reframe;
+mod samples;
 mod sort_thread;
 mod task;
+mod template;
 mod user_stack;
 
 use std::fs::File;

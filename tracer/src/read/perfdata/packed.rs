@@ -26,6 +26,9 @@ pub(super) struct Origin {
 }
 
 impl Origin {
+    /// Its size when packed.
+    pub(super) const SIZE: usize = 12;
+
     #[inline]
     pub(super) fn pack(self) -> [[u8; 4]; 3] {
         [self.pid, self.tid, self.cpu.unwrap_or(NO_CPU)].map(u32::to_le_bytes)

@@ -104,20 +104,14 @@ impl Records {
         self.end = start + unread;
     }
 
-    /// Gives `take` each record up to the first that is no sample, or is not whole. Nearly all
-    /// records are samples, and this loop of their own keeps them in registers.
-    #[inline(always)]
-    pub(super) fn drain_samples(
-        &mut self,
-        mut take: impl FnMut(Record<'_>) -> Result<()>,
-    ) -> Result<()> {
-        let mut bytes: &[u8] = &self.buffer[self.start..self.end];
-        while let Some((record @ Record { kind: SAMPLE, .. }, size)) = Record::parse(bytes)? {
-            bytes = &bytes[size..];
-            self.start += size;
-            take(record)?;
-        }
-        Ok(())
+    /// The bytes from the next record on. The last record may not be whole.
+    pub(super) fn unread(&self) -> &[u8] {
+        &self.buffer[self.start..self.end]
+    }
+
+    /// Passes over `size` bytes of [`Self::unread`], which must be whole records.
+    pub(super) fn consume(&mut self, size: usize) {
+        self.start += size;
     }
 
     pub(super) fn next(&mut self) -> Result<Option<Record<'_>>> {
