@@ -44,7 +44,6 @@ struct Totals {
 pub(crate) struct Delay {
     chain: ChainPairer<Spans>,
     sort: Option<Measure>,
-    outermost: bool,
     /// Whether events are needed for more than pairing.
     follows_all_events: bool,
     periods: Option<Periods>,
@@ -61,13 +60,10 @@ impl Delay {
         let follows_all_events =
             options.interval.is_some() || spans.history.is_some() || spans.clocks.is_some();
         let mut chain = ChainPairer::new(options.steps.clone(), &options.context, spans);
-        if options.outermost {
-            chain.keep_only_outermost();
-        }
+        chain.outermost = options.outermost;
         Self {
             chain,
             sort: options.sort,
-            outermost: options.outermost,
             follows_all_events,
             periods: options.interval.map(Periods::new),
             before_period: Totals::default(),
@@ -203,14 +199,14 @@ impl Delay {
             quality.note(format!("only the first {MAX_ENDLESS} starts with no end have detail"));
         }
         let nesting = self.chain.nesting();
-        if !self.outermost && nesting.in_pairs > 0 {
+        if !self.chain.outermost && nesting.in_pairs > 0 {
             let inner = count(nesting.in_pairs, "span");
             quality.note(format!(
                 "starts nest: {inner} lay inside others with the same key, so that time counts \
                  twice; --outermost leaves them out"
             ));
         }
-        if self.outermost && nesting.in_unpaired > 0 {
+        if self.chain.outermost && nesting.in_unpaired > 0 {
             let inner = count(nesting.in_unpaired, "span");
             quality.note(format!("--outermost left out {inner} inside starts that had no end"));
         }

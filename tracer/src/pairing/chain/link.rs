@@ -17,8 +17,6 @@ pub(super) struct Link<T> {
     /// Its place in the chain.
     at: usize,
     pub(super) pairer: Pairer<Opened<T>>,
-    /// Whether a pair inside an open start with its key is left out.
-    pub(super) outermost: bool,
     pub(super) any_lost: bool,
     pub(super) keyless_starts: u64,
     pub(super) keyless_ends: u64,
@@ -33,7 +31,6 @@ impl<T> Link<T> {
         Self {
             at,
             pairer: Pairer::with_limit(max_open),
-            outermost: false,
             any_lost: false,
             keyless_starts: 0,
             keyless_ends: 0,
@@ -73,6 +70,7 @@ impl<T> Link<T> {
         key: Option<&Key>,
         role: &Role,
         event: &Event,
+        outermost: bool,
         observer: &mut impl Observer<Kept = T>,
     ) {
         let Some(key) = key else {
@@ -83,7 +81,7 @@ impl<T> Link<T> {
             return observer.unpaired_end(self.at, role, event, self.why_no_start());
         };
         self.nested_in_pairs += u64::from(start.data.inner_pairs);
-        if self.count_if_nested(key) && self.outermost {
+        if self.count_if_nested(key) && outermost {
             observer.inner(start.data.kept);
         } else {
             observer.paired(self.at, start.data.kept, event.time.since(start.time), role, event);

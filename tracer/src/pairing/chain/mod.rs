@@ -31,6 +31,8 @@ pub(crate) struct Nesting {
 
 pub(crate) struct ChainPairer<O: Observer> {
     pub(crate) observer: O,
+    /// Whether a pair inside an open start with its key is left out.
+    pub(crate) outermost: bool,
     steps: Steps,
     selector: Selector,
     roles: Vec<Rc<Role>>,
@@ -50,6 +52,7 @@ impl<O: Observer> ChainPairer<O> {
         let scope = Scope::of_key(|name| steps.key.iter().any(|key| key.is(name)));
         Self {
             observer,
+            outermost: false,
             selector: Selector::new(steps.steps.iter().flatten().chain(context).cloned().collect()),
             roles: Vec::new(),
             roles_of_kind: Vec::new(),
@@ -59,13 +62,6 @@ impl<O: Observer> ChainPairer<O> {
             now: Nanos(0),
             key: Key::default(),
             steps,
-        }
-    }
-
-    /// Leaves out each pair that lies inside an open start with its key.
-    pub(crate) fn keep_only_outermost(&mut self) {
-        for link in &mut self.links {
-            link.outermost = true;
         }
     }
 
@@ -123,7 +119,7 @@ impl<O: Observer> ChainPairer<O> {
         let key = || Key::number(event.tid.into());
         self.observer.hit(cx, role, event);
         if let Some(at) = role.closes {
-            self.links[at].end(Some(&key()), role, event, &mut self.observer);
+            self.links[at].end(Some(&key()), role, event, self.outermost, &mut self.observer);
         }
         if let Some(at) = role.opens {
             self.links[at].start(Some(&key()), role, event, &self.lifetimes, &mut self.observer);
@@ -165,7 +161,7 @@ impl<O: Observer> ChainPairer<O> {
         observer.hit(cx, &self.roles[roles[0]], event);
         for role in roles.iter().map(|&role| &self.roles[role]) {
             if let Some(at) = role.closes {
-                links[at].end(role.read_key(event, key), role, event, observer);
+                links[at].end(role.read_key(event, key), role, event, self.outermost, observer);
             }
         }
         for role in roles.iter().map(|&role| &self.roles[role]) {

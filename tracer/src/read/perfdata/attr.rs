@@ -93,8 +93,7 @@ impl Words {
     /// The process and the thread, or zeros.
     #[inline]
     pub(super) fn task(&self, words: &[u8]) -> (u32, u32) {
-        let word = u64_at(words, self.thread as usize).unwrap_or(0);
-        (task_id(word as u32), task_id((word >> 32) as u32))
+        task_ids(u64_at(words, self.thread as usize).unwrap_or(0))
     }
 
     #[inline]
@@ -112,6 +111,12 @@ impl Words {
     pub(super) fn of<'a>(&self, body: &'a [u8]) -> &'a [u8] {
         body.len().checked_sub(self.size).map_or(&[], |start| &body[start..])
     }
+}
+
+/// The process and the thread in the word of PERF_SAMPLE_TID.
+#[inline]
+pub(super) fn task_ids(word: u64) -> (u32, u32) {
+    (task_id(word as u32), task_id((word >> 32) as u32))
 }
 
 /// The kernel writes -1 for a task that has been reaped.

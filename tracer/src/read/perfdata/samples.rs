@@ -3,7 +3,7 @@
 //! What they have in common is checked once, and the rest is read from fixed places. A sample that
 //! is unusual in any way ends the series, and is left to the decoder.
 
-use super::attr::{Offsets, task_id};
+use super::attr::{Offsets, task_ids};
 use super::bytes::u64_at;
 use super::catalog::Catalog;
 use super::packed::Origin;
@@ -70,9 +70,8 @@ pub(super) fn read_series(
         let Some((record, after)) = rest.split_at_checked((header >> 48) as usize) else { break };
         let Some(data) = record.get(offsets.end.into()..) else { break };
         let Some(index) = ids.index(catalog, offsets.id.map(|at| word(head, at))) else { break };
-        let task = word(head, offsets.thread);
-        let origin =
-            Origin { pid: task_id(task as u32), tid: task_id((task >> 32) as u32), cpu: Some(cpu) };
+        let (pid, tid) = task_ids(word(head, offsets.thread));
+        let origin = Origin { pid, tid, cpu: Some(cpu) };
         block.push(time, index, [origin.pack().as_flattened(), data]);
         last_time = time;
         rest = after;

@@ -17,13 +17,16 @@ pub(crate) struct Template {
 impl Template {
     /// `None` if samples have anything but the numbers of `format`.
     pub(super) fn new(kind: KindId, attr: &Attr, format: &Format) -> Option<Self> {
+        if !attr.has_only_raw() {
+            return None;
+        }
         let numbers: Vec<Number> =
             format.columns.iter().map(|column| column.number).collect::<Option<_>>()?;
         let mut hit = Event::new(Nanos(0), 0, 0, What::Hit(kind));
         for number in &numbers {
             hit.args.push_bits(number.scalar, 0);
         }
-        attr.has_only_raw().then_some(Self { hit, numbers })
+        Some(Self { hit, numbers })
     }
 
     /// The hit for a packed sample, unless that is too short.
