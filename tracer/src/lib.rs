@@ -33,6 +33,7 @@ mod digits;
 mod elf;
 mod error;
 mod event;
+mod files;
 mod number;
 mod pairing;
 mod read;
@@ -77,6 +78,7 @@ pub mod internal {
     };
     pub use crate::error::During;
     pub use crate::event::{cut_off_at, is_trapped};
+    pub use crate::files::{FileUses, replace_file};
     pub use crate::number::compare_with_float;
     pub use crate::pairing::{AtExec, Cutoff, Lifetimes, Owner, Scope};
     pub use crate::read::read_file;

@@ -1,15 +1,13 @@
 //! Where a report goes: standard output, or a file that is replaced only by a whole one.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-
-use tempfile::NamedTempFile;
 
 use super::pipe::{self, Interruptible};
 use crate::error::{During, Error, Result};
+use crate::files::Replacement;
 use crate::sys::file::is_same_file;
 
 /// Buffered standard output, or a file that replaces the old one only on [`Self::commit`].
@@ -19,7 +17,7 @@ enum Destination {
     Stdout(Interruptible),
     /// A device or a pipe, which cannot be replaced.
     Direct(Interruptible, PathBuf),
-    Staged(NamedTempFile, PathBuf),
+    Staged(Replacement, PathBuf),
 }
 
 impl Output {
@@ -56,10 +54,7 @@ impl Output {
     pub fn commit(mut self) -> Result<()> {
         self.0.flush()?;
         if let Destination::Staged(staged, path) = self.0.into_parts().0 {
-            staged
-                .persist(&path)
-                .map_err(io::Error::from)
-                .during(|| format!("cannot write {}", path.display()))?;
+            staged.commit().during(|| format!("cannot write {}", path.display()))?;
         }
         Ok(())
     }
@@ -88,21 +83,11 @@ pub(crate) fn is_stream(path: &Path) -> bool {
 
 impl Destination {
     fn file(path: &Path) -> io::Result<Self> {
-        let old = fs::metadata(path).ok();
         if is_stream(path) {
             let file = File::options().append(true).open(path)?;
             return Ok(Self::Direct(Interruptible::new(file), path.to_owned()));
         }
-        // Write through a symbolic link, as a shell would.
-        let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-        let permissions = old.map_or(Permissions::from_mode(0o666), |old| old.permissions());
-        let directory = path.parent().unwrap_or(Path::new("/"));
-        // The error's own text would name the temporary file, which the user never asked for.
-        let staged = tempfile::Builder::new()
-            .prefix(".sdt-")
-            .permissions(permissions)
-            .tempfile_in(directory);
-        Ok(Self::Staged(staged.map_err(|error| io::Error::from(error.kind()))?, path))
+        Ok(Self::Staged(Replacement::new(path)?, path.to_owned()))
     }
 
     fn with<T>(&mut self, action: impl FnOnce(&mut dyn Write) -> io::Result<T>) -> io::Result<T> {
@@ -113,7 +98,7 @@ impl Destination {
         let (result, name) = match self {
             Self::Stdout(stdout) => (action(stdout), Path::new("standard output")),
             Self::Direct(file, path) => (action(file), path.as_path()),
-            Self::Staged(staged, path) => (action(staged.as_file_mut()), path.as_path()),
+            Self::Staged(staged, path) => (action(&mut staged.file), path.as_path()),
         };
         result.map_err(|error| {
             io::Error::new(

@@ -10,6 +10,7 @@ use super::destination;
 use super::pipe::{self, Interruptible};
 use crate::error::{During, Result};
 use crate::event::{Context, Event, Sink};
+use crate::files;
 use crate::recording::Recorder;
 use crate::units::Nanos;
 
@@ -71,7 +72,7 @@ fn create(path: &Path) -> io::Result<File> {
     if destination::is_stream(path) {
         return File::options().append(true).open(path);
     }
-    let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let path = files::resolve(path)?;
     if path.exists() {
         fs::rename(&path, path.with_added_extension("old"))?;
     }

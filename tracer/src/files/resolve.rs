@@ -1,0 +1,38 @@
+//! Where a path leads, whether or not a file is there yet.
+
+use std::path::{self, Component, Path, PathBuf};
+use std::{fs, io};
+
+/// Linux's MAXSYMLINKS.
+const MAX_SYMLINKS: u32 = 40;
+
+/// As `realpath -m`: follows every symlink, dangling ones too, and needs nothing to exist.
+pub(crate) fn resolve(path: &Path) -> io::Result<PathBuf> {
+    let mut resolved = PathBuf::new();
+    walk(&mut resolved, &path::absolute(path)?, &mut 0)?;
+    Ok(resolved)
+}
+
+fn walk(resolved: &mut PathBuf, path: &Path, symlinks: &mut u32) -> io::Result<()> {
+    for component in path.components() {
+        match component {
+            Component::CurDir | Component::Prefix(_) => {}
+            Component::RootDir => *resolved = PathBuf::from("/"),
+            Component::ParentDir => {
+                resolved.pop();
+            }
+            Component::Normal(name) => {
+                resolved.push(name);
+                if let Ok(target) = fs::read_link(&resolved) {
+                    *symlinks += 1;
+                    if *symlinks > MAX_SYMLINKS {
+                        return Err(io::Error::from_raw_os_error(libc::ELOOP));
+                    }
+                    resolved.pop();
+                    walk(resolved, &target, symlinks)?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
