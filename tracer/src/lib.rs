@@ -85,6 +85,7 @@ pub mod internal {
     pub use crate::render::json::write_json;
     pub use crate::render::table::text_table;
     pub use crate::spec::{DataModel, Member, Param, ParamType, Params};
+    pub use crate::symbols::SourceLines;
     pub use crate::sys::capabilities::{Capability, missing as missing_capabilities};
     pub use crate::sys::file::is_same_file;
     pub use crate::text::{count, hex, nearest, quoted, safe, some_of, xml};

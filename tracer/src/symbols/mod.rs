@@ -9,6 +9,7 @@ mod frame;
 mod kernel;
 mod lines;
 mod segments;
+mod source_lines;
 mod table;
 
 use std::cell::OnceCell;
@@ -20,6 +21,7 @@ pub(crate) use binary::is_anonymous;
 pub(crate) use frame::Frame;
 pub(crate) use kernel::holds as is_kernel;
 pub(crate) use segments::CodeSegments;
+pub use source_lines::SourceLines;
 
 use crate::elf::ElfFile;
 use crate::event::{Context, Event, Location, MappedFile, Quality};
