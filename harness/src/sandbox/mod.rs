@@ -21,6 +21,7 @@ mod job;
 mod namespaces;
 mod observed;
 mod readiness;
+mod removal;
 mod scratch;
 #[allow(unsafe_code)]
 mod supervisor;

@@ -2,14 +2,17 @@
 
 use std::cell::Cell;
 use std::fs::{self, Permissions};
+use std::io::{self, Write};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
 use nix::unistd::{User, geteuid};
-use sdt_tracer::internal::During;
+use sdt_tracer::internal::{During, safe};
 use sdt_tracer::{Error, Result};
 
 use super::job::file;
+use super::removal::{Leftover, remove_tree};
 
 const PREFIX: &str = "sdt-check-";
 
@@ -96,17 +99,24 @@ pub(super) fn work(root: &Path) -> PathBuf {
     root.join("work")
 }
 
+/// Says on standard error what it had to leave.
 pub(super) fn remove(root: &Path) {
-    if fs::remove_dir_all(root).is_ok() {
-        return;
+    const MAX_SHOWN: usize = 10;
+    let leftovers = remove_tree(root);
+    let mut lines: Vec<String> = leftovers.iter().take(MAX_SHOWN).map(describe).collect();
+    if leftovers.len() > MAX_SHOWN {
+        lines.push(format!("{} more in {}", leftovers.len() - MAX_SHOWN, root.display()));
     }
-    // A command may have taken away its own right to write.
-    let mut directories = vec![root.to_owned()];
-    while let Some(directory) = directories.pop() {
-        let _ = fs::set_permissions(&directory, Permissions::from_mode(0o700));
-        let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-        let inner = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        directories.extend(inner.map(|entry| entry.path()));
+    for line in lines {
+        // Unlike `eprintln!`, this does not panic if nobody reads.
+        let _ = writeln!(io::stderr(), "sdt-check: warning: clean-up left {}", safe(&line));
     }
-    let _ = fs::remove_dir_all(root);
+}
+
+fn describe(Leftover { path, error }: &Leftover) -> String {
+    let why = match error {
+        Errno::EBUSY => "it is a mount point; unmount it before you remove the directory",
+        _ => error.desc(),
+    };
+    format!("{}: {why}", path.display())
 }

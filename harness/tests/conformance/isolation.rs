@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,10 @@ pub(crate) fn tests() -> Vec<Tests> {
         on_backends!(a_timeout_leaves_no_descendant_and_no_file),
         on_backends!(killing_the_checker_leaves_no_descendant_and_no_file),
         test!(without_namespaces_it_runs_and_says_so).needs(Need::Namespaces),
+        test!(clean_up_never_crosses_a_mount_or_a_symlink)
+            .needs(Need::Root)
+            .needs(Need::Namespaces),
+        test!(clean_up_removes_a_locked_tree_of_any_depth),
         test!(a_stray_variable_does_not_start_the_sandbox),
         test!(the_library_gives_no_trace_after_a_timeout),
         test!(a_snapshot_numbers_threads_and_pointers),
@@ -122,6 +127,45 @@ fn killing_the_checker_leaves_no_descendant_and_no_file(backend: &str) {
         std::thread::sleep(Duration::from_millis(10));
     }
     assert!(killed.elapsed().as_secs() < 60, "the scenario outlived the checker");
+}
+
+fn with_setup(scratch: &Scratch, script: &str) -> std::path::PathBuf {
+    fs::create_dir(scratch.path("tmp")).unwrap();
+    let setup = format!("setup = ['sh', '-ec', '''{script}''']");
+    let expect = "expect = [{ marker = 'app:tick' }]";
+    contract(scratch, &format!("[[scenario]]\nname = 'a'\n{setup}\n{expect}"))
+}
+
+fn clean_up_never_crosses_a_mount_or_a_symlink() {
+    let scratch = app(TICK, &[]);
+    let data = scratch.path("data");
+    fs::create_dir_all(data.join("inner")).unwrap();
+    let file = scratch.write("data/inner/file", "mine");
+    fs::set_permissions(&data, fs::Permissions::from_mode(0o555)).unwrap();
+    let script = r#"data=$SDT_CONTRACT_DIR/data; mkdir -p in/folder; touch single litter in/litter
+        mount --bind "$data" in/folder; mount --bind "$data/inner/file" single; ln -s "$data" link"#;
+    // Without CAP_NET_ADMIN the sandbox has no namespaces, so its mounts are made in this one.
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "setpriv", "--bounding-set=-net_admin", SDT_CHECK, "run"]);
+    command.arg(with_setup(&scratch, script)).env("TMPDIR", scratch.path("tmp"));
+    let ran = command.run().exits(0).says("work/in/folder: it is a mount point");
+    assert_eq!(ran.says("work/single: it is a mount point").stderr.lines().count(), 2);
+    assert_eq!(fs::read_to_string(file).unwrap(), "mine");
+    assert_eq!(fs::metadata(&data).unwrap().permissions().mode() & 0o777, 0o555);
+    let left = Command::new("find").arg(scratch.path("tmp")).args(["-printf", "%f\n"]).run().stdout;
+    let mut left: Vec<&str> = left.lines().skip(2).collect();
+    left.sort_unstable();
+    assert_eq!(left, ["folder", "in", "single", "work"]);
+}
+
+fn clean_up_removes_a_locked_tree_of_any_depth() {
+    let scratch = app(TICK, &[]);
+    let script = "mkdir -p $(printf 'd/%.0s' $(seq 1500)); chmod 0 d/d/d; chmod 500 d/d d";
+    // There are fewer descriptors than levels.
+    let mut command = Command::new("prlimit");
+    command.args(["--nofile=1024", SDT_CHECK, "run"]).arg(with_setup(&scratch, script));
+    command.env("TMPDIR", scratch.path("tmp")).run().exits(0);
+    assert!(is_tidy(&scratch));
 }
 
 fn without_namespaces_it_runs_and_says_so() {
