@@ -7,8 +7,9 @@ use foldhash::HashMap;
 use serde_json::{Map, Value as Json};
 
 use crate::error::{Error, Result};
-use crate::event::{Args, Event, Field, Kind, KindId, Stream, Type, Value, What};
-use crate::units::Nanos;
+use crate::event::{Args, Event, Field, Kind, KindId, Quality, Stream, Type, Value, What};
+use crate::recording::MAX_FRAMES;
+use crate::units::{Address, Nanos};
 
 const MAX_LINE: usize = 4 << 20;
 const MAX_ARGS: usize = 256;
@@ -186,6 +187,7 @@ impl Reader {
                 if line.get("trapped") == Some(&Json::Bool(true)) {
                     stream.quality().trap(&name);
                 }
+                read_stack(&line, &mut event, stream.quality());
                 let shape = self.shape(name);
                 self.shapes[shape].fill(line.swap_remove("args"), &mut event.args)?;
                 Some(shape)
@@ -203,7 +205,7 @@ impl Reader {
         };
         let comm = line.get("comm").and_then(Json::as_str).map(str::to_owned);
         // Arguments that a line omits take room too.
-        let bytes = bytes + 48 * event.args.iter().len();
+        let bytes = bytes + 48 * event.args.iter().len() + 8 * event.stack.len();
         self.held_bytes += bytes;
         self.window.insert((time, self.serial), Held { event, shape, comm, bytes });
         Ok(())
@@ -229,6 +231,19 @@ impl Reader {
             stream.emit(&Event::new(event.time, event.pid, event.tid, What::Comm(comm)))?;
         }
         stream.emit(&event)
+    }
+}
+
+/// A `stack` that is not a list of addresses is a logger's own key, and is ignored as others are.
+fn read_stack(line: &Map<String, Json>, hit: &mut Event, quality: &mut Quality) {
+    let Some(Json::Array(stack)) = line.get("stack") else { return };
+    let addresses = stack.iter().take(MAX_FRAMES).map(|address| address.as_u64().map(Address));
+    let Some(addresses) = addresses.collect() else { return };
+    hit.stack = addresses;
+    hit.stack_cut = stack.len() > MAX_FRAMES || line.get("stack_cut") == Some(&Json::Bool(true));
+    quality.marks_cut_stacks = true;
+    if line.contains_key("frames") {
+        quality.note("stacks in JSON Lines are read as addresses, without their `frames`");
     }
 }
 

@@ -18,7 +18,7 @@ const VERSION: u32 = 1;
 /// The largest block, and so the largest record.
 const MAX_BLOCK: usize = 32 << 20;
 const MAX_ARGS: usize = 4096;
-const MAX_FRAMES: usize = 65_536;
+pub(crate) const MAX_FRAMES: usize = 65_536;
 /// The longest text that may be stored as a repeat. It bounds how far a file can expand.
 const MAX_REPEAT: usize = 256;
 

@@ -1,7 +1,7 @@
-use sdt_test_support::{Tests, test};
+use sdt_test_support::{Scratch, Tests, test};
 use serde_json::json;
 
-use crate::{numbered, script, times};
+use crate::{numbered, script, sdt_trace, times};
 
 pub(crate) fn tests() -> Vec<Tests> {
     vec![
@@ -10,6 +10,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(lines_are_sorted_by_time_and_equal_times_keep_their_order),
         test!(a_line_too_late_to_be_sorted_makes_the_result_incomplete),
         test!(loss_and_distortion_survive_a_trip_through_json_lines),
+        test!(stacks_survive_a_trip_through_a_recording),
         test!(a_last_line_that_was_cut_makes_the_result_incomplete),
         test!(bad_lines_are_refused_with_their_number_and_cause),
     ]
@@ -68,6 +69,19 @@ fn loss_and_distortion_survive_a_trip_through_json_lines() {
         .says("lost 12 events")
         .says("incomplete: the logger was restarted")
         .says("times are distorted");
+}
+
+fn stacks_survive_a_trip_through_a_recording() {
+    let scratch = Scratch::default();
+    let input = r#"{"time":1,"event":"a:b","stack":[4096,18446744073709551615],"frames":[]}
+                   {"time":2,"event":"a:b","stack":[8192],"stack_cut":true}
+                   {"time":3,"event":"a:b","stack":["at main (app.js:1)"]}"#;
+    scratch.write("events", input);
+    sdt_trace(&scratch, &["record", "-i", "events"]).exits(0).says("read as addresses");
+    let args = ["script", "--stack", "--format=jsonl", "-i", "sdt.trace"];
+    let hits = sdt_trace(&scratch, &args).exits(0).json_lines();
+    let stacks: Vec<_> = hits.iter().map(|hit| [&hit["stack"], &hit["stack_cut"]]).collect();
+    assert_eq!(json!(stacks), json!([[[4096, u64::MAX], null], [[8192], true], [null, null]]));
 }
 
 fn a_last_line_that_was_cut_makes_the_result_incomplete() {
