@@ -13,9 +13,23 @@ use crate::text::count;
 #[derive(Clone, Debug)]
 pub(crate) struct Baseline {
     pub(crate) rows: Vec<Json>,
+    /// False for a report that `--top` shortened.
+    pub(crate) has_all_rows: bool,
     pub(crate) complete: bool,
+    /// Whether its program crashed, or exited with an error.
+    pub(crate) failed: bool,
     pub(crate) distorted: bool,
     pub(crate) backend: Option<String>,
+}
+
+/// How the rows of a run and those of its baseline pair up.
+pub(crate) struct Matches<'a> {
+    /// The baseline's row for each of the run's.
+    pub(crate) old_rows: Vec<Option<&'a Json>>,
+    /// The baseline's rows that have spans, and that the run lacks, each with its name.
+    pub(crate) gone: Vec<(String, &'a Json)>,
+    /// Whether either has an `(others)` row, which holds different values from run to run.
+    pub(crate) has_others: bool,
 }
 
 /// The figure under `key` in a row, with its confidence interval if the row has one.
@@ -55,14 +69,16 @@ impl Change {
 }
 
 impl Baseline {
-    /// The baseline's row for each of `rows`. `keys` are those that name a row. Adds a note to
-    /// `quality` for whatever limits the comparison.
+    /// `keys` are those that name a row. Adds a note to `quality` for whatever limits the
+    /// comparison.
     pub(crate) fn matches(
         &self,
         rows: &[Json],
         keys: &[String],
         quality: &mut Quality,
-    ) -> Vec<Option<&Json>> {
+    ) -> Matches<'_> {
+        let is_others = |row: &Json| keys.iter().any(|key| row[key]["others"] == true);
+        let has_others = rows.iter().chain(&self.rows).any(is_others);
         let mut old: HashMap<String, &Json> = HashMap::default();
         for row in &self.rows {
             old.insert(identity(row, keys), row);
@@ -70,7 +86,7 @@ impl Baseline {
         if old.len() < self.rows.len() {
             quality
                 .note("the baseline has rows that --by does not tell apart, so none is compared");
-            return vec![None; rows.len()];
+            return Matches { old_rows: vec![None; rows.len()], gone: Vec::new(), has_others };
         }
         let found: Vec<Option<&Json>> =
             rows.iter().map(|row| old.remove(&identity(row, keys))).collect();
@@ -83,6 +99,9 @@ impl Baseline {
         }
         if !self.complete {
             quality.note("the baseline is incomplete");
+        }
+        if self.failed {
+            quality.note("the baseline's program crashed, or exited with an error");
         }
         if self.distorted {
             quality.note("the baseline's times are distorted");
@@ -97,15 +116,28 @@ impl Baseline {
                 "the baseline was taken under {old} and this run under {new}, whose hits differ in cost"
             ));
         }
-        found
+        let is_gone = |row: &&Json| row["calls"] != 0 && old.contains_key(&identity(row, keys));
+        let gone = self.rows.iter().filter(is_gone).map(|row| (name(row, keys), row)).collect();
+        Matches { old_rows: found, gone, has_others }
     }
 }
 
-/// Stacks go by their names alone, because files and lines move between builds.
 fn identity(row: &Json, keys: &[String]) -> String {
-    let value = |key: &String| match &row[key] {
+    keys.iter().map(|key| naming_value(row, key)).collect::<Json>().to_string()
+}
+
+/// Such as `a:begin => a:end op="put"`. It is not escaped for a terminal.
+fn name(row: &Json, keys: &[String]) -> String {
+    let [start, end] = ["start", "end"].map(|key| row[key].as_str().unwrap_or_default());
+    let by = keys.iter().filter(|&key| key != "start" && key != "end" && !row[key].is_null());
+    let values: String = by.map(|key| format!(" {key}={}", naming_value(row, key))).collect();
+    format!("{start} => {end}{values}")
+}
+
+/// Stacks go by their names alone, because files and lines move between builds.
+fn naming_value(row: &Json, key: &str) -> Json {
+    match &row[key] {
         Json::Array(frames) => frames.iter().map(|frame| frame["name"].clone()).collect(),
         value => value.clone(),
-    };
-    keys.iter().map(value).collect::<Json>().to_string()
+    }
 }

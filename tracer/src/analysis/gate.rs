@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde_json::Value as Json;
 
-use super::compare::{Baseline, Change};
+use super::compare::{Baseline, Change, Matches};
 use super::confidence::ESTIMATES;
 use crate::error::{Error, Result};
 use crate::event::Quality;
@@ -137,12 +137,22 @@ pub(crate) enum Verdict {
 }
 
 /// What a rule makes of one row, or without a row, of the whole run.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Finding {
     pub(crate) row: Option<usize>,
+    /// In place of `row`: the name of a row that only the baseline has.
+    pub(crate) gone: Option<String>,
     pub(crate) verdict: Verdict,
     pub(crate) value: Option<f64>,
     pub(crate) change: Option<Change>,
+}
+
+/// The run that is judged.
+pub(crate) struct Run<'a> {
+    pub(crate) rows: &'a [Json],
+    pub(crate) quality: &'a Quality,
+    /// How its program failed, if it did.
+    pub(crate) failure: Option<&'static str>,
 }
 
 pub(crate) struct Judgement<'a> {
@@ -171,28 +181,33 @@ impl Rule {
         if value == limit { self.allows_equal } else { (value > limit) == self.is_above }
     }
 
-    /// `matches` has the baseline's row for each of `rows`, if there is a baseline.
     pub(crate) fn judge(
         &self,
-        rows: &[Json],
-        quality: &Quality,
-        baseline: Option<(&Baseline, &[Option<&Json>])>,
+        run: &Run<'_>,
+        baseline: Option<(&Baseline, &Matches<'_>)>,
     ) -> Judgement<'_> {
-        let matches = baseline.map_or(&[][..], |(_, matches)| matches);
+        let Run { rows, quality, failure } = *run;
+        let (baseline, matches) = baseline.unzip();
         let mut findings: Vec<Finding> = (rows.iter().enumerate())
-            .filter_map(|(at, row)| self.judge_row(at, row, matches.get(at).copied().flatten()))
+            .filter_map(|(at, row)| self.judge_row(at, row, matches.and_then(|it| it.old_rows[at])))
             .collect();
-        let baseline = baseline.map(|(baseline, _)| baseline).filter(|_| self.is_relative());
+        let compared = if self.is_relative() { baseline } else { None };
         let doubts = [
             (findings.is_empty(), "no row is in the baseline too"),
             (!quality.is_complete(), "this run is incomplete"),
             (self.is_relative() && quality.distorted, "this run's times are distorted"),
-            (baseline.is_some_and(|it| !it.complete), "the baseline is incomplete"),
-            (baseline.is_some_and(|it| it.distorted), "the baseline's times are distorted"),
+            (compared.is_some_and(|it| !it.complete), "the baseline is incomplete"),
+            (compared.is_some_and(|it| it.distorted), "the baseline's times are distorted"),
+            (compared.is_some_and(|it| it.failed), "the baseline's program failed"),
+            (compared.is_some_and(|it| !it.has_all_rows), "--top left rows out of the baseline"),
         ];
-        for (_, why) in doubts.into_iter().filter(|(applies, _)| *applies) {
+        let doubts = doubts.into_iter().filter(|(applies, _)| *applies).map(|(_, why)| why);
+        for why in failure.into_iter().chain(doubts) {
             let verdict = Verdict::Undecided(why);
-            findings.push(Finding { row: None, verdict, value: None, change: None });
+            findings.push(Finding { row: None, gone: None, verdict, value: None, change: None });
+        }
+        if let Some(Matches { gone, has_others, .. }) = matches {
+            findings.extend(gone.iter().map(|(name, old)| self.judge_gone(name, old, *has_others)));
         }
         findings.retain(|finding| finding.verdict != Verdict::Passed);
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.verdict));
@@ -222,7 +237,30 @@ impl Rule {
         let is_distorted = compared.into_iter().chain([row]).any(|row| row["distorted"] == true);
         let doubt = Verdict::Undecided("its times are distorted");
         let verdict = if is_distorted { verdict.max(doubt) } else { verdict };
-        Some(Finding { row: Some(at), verdict, value, change })
+        Some(Finding { row: Some(at), gone: None, verdict, value, change })
+    }
+
+    /// For a row that only the baseline has. It had no calls in this run, and has no other figure.
+    fn judge_gone(&self, name: &str, old: &Json, has_others: bool) -> Finding {
+        let gone = Some(name.to_owned());
+        let verdict = Verdict::Undecided("only the baseline has this row");
+        let undecided = Finding { row: None, gone, verdict, value: None, change: None };
+        // Its spans may have been counted in `(others)`.
+        if self.column != "calls" || has_others {
+            return undecided;
+        }
+        let Some(old) = old["calls"].as_f64() else { return undecided };
+        let change = Change { old, new: 0.0, interval: None };
+        let trips = match self.limit {
+            Limit::Value(limit) => self.is_past(0.0, limit),
+            Limit::Percent(limit) => self.is_past(change.percent(), limit),
+            Limit::Difference(limit) => self.is_past(-old, limit),
+        };
+        if trips {
+            Finding { verdict: Verdict::Tripped, change: Some(change), ..undecided }
+        } else {
+            undecided
+        }
     }
 
     /// For a change that is past the limit.

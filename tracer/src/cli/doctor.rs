@@ -5,6 +5,7 @@ use super::output::OutputFlag;
 use crate::capture::{Backend, Capture, Launch, backends};
 use crate::error::{During, Error, Result};
 use crate::event::{Context, Event};
+use crate::files::FileUses;
 use crate::pairing::Distribution;
 use crate::render::doctor::{Diagnosis, Health};
 use crate::spec::Spec;
@@ -51,7 +52,7 @@ pub(super) fn run(args: &Args, fire: fn(u64)) -> Result<Outcome> {
         });
         return Ok(Outcome::Complete);
     }
-    let mut out = args.output.open()?;
+    let mut out = args.output.open(&mut FileUses::default())?;
     let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
     let diagnosis = Diagnosis {
         kernel: kernel.trim().to_owned(),

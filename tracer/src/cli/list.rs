@@ -10,6 +10,7 @@ use crate::capture::{Files, Launch};
 use crate::elf::ElfFile;
 use crate::error::Result;
 use crate::event::Quality;
+use crate::files::FileUses;
 use crate::render::list::Listing;
 
 /// List the markers in files, or in a running process
@@ -65,7 +66,11 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         srcline: args.srcline,
     };
     let files = args.files(&listing, &mut quality)?;
-    let mut out = args.output.open()?;
+    let mut uses = FileUses::default();
+    for file in &files {
+        uses.reads(file.path(), "being listed")?;
+    }
+    let mut out = args.output.open(&mut uses)?;
     match args.format {
         Format::Json => listing.write_json(&mut out, &files, &mut quality)?,
         Format::Text => listing.write_text(&mut out, &files, &mut quality)?,

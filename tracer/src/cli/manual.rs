@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use crate::error::{During, Result};
+use crate::files::{FileUses, replace_file};
 
 /// Print a completion script for a shell
 #[derive(Debug, clap::Args)]
@@ -39,8 +40,21 @@ pub struct Manual {
 impl Manual {
     /// Writes a page for `command`, and one for each subcommand.
     pub fn run(&self, command: clap::Command) -> Result<()> {
+        let mut command = command.disable_help_subcommand(true);
+        command.build();
+        let subcommands = command.get_subcommands().filter(|it| !it.is_hide_set());
+        let mut files = FileUses::default();
+        let mut pages = Vec::new();
+        for command in subcommands.chain([&command]) {
+            let page = clap_mangen::Man::new(command.clone());
+            let path = self.directory.join(page.get_filename());
+            files.writes(&path, format!("the page of `{}`", command.get_name()))?;
+            let mut text = Vec::new();
+            page.render(&mut text)?;
+            pages.push((path, text));
+        }
         fs::create_dir_all(&self.directory)
-            .and_then(|()| clap_mangen::generate_to(command, &self.directory))
+            .and_then(|()| pages.iter().try_for_each(|(path, text)| replace_file(path, text)))
             .during(|| format!("cannot write man pages in {}", self.directory.display()))
     }
 }

@@ -4,6 +4,7 @@ mod alloc;
 mod calls;
 mod chain;
 mod choices;
+mod command_files;
 mod count;
 mod delay;
 pub(crate) mod destination;

@@ -9,6 +9,7 @@ use crate::cli::destination::Output;
 use crate::cli::exit;
 use crate::error::Result;
 use crate::event::Quality;
+use crate::files::FileUses;
 
 /// The formats of a report that is one table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -27,19 +28,25 @@ pub(super) struct OutputFlag {
 }
 
 impl OutputFlag {
-    /// Call it before tracing, so that a bad path costs nothing.
-    pub(super) fn open(&self) -> Result<Output> {
+    /// Call it before tracing, so that a bad path costs nothing. `files` are the command's others.
+    pub(super) fn open(&self, files: &mut FileUses) -> Result<Output> {
+        files.writes_output(self.output.as_deref(), "the report")?;
         Output::create(self.output.as_deref())
     }
 
-    pub(super) fn path(&self) -> Option<&Path> {
-        self.output.as_deref()
-    }
-
-    /// As [`Self::open`], for a report on the events of `source`.
+    /// As [`Self::open`], where `source` has all the other files.
     pub(super) fn open_for(&self, source: &Source) -> Result<Output> {
-        source.create(self.output.as_deref())
+        self.open(&mut source.files()?)
     }
+}
+
+/// Opens the file of `--heatmap`, if there is one.
+pub(super) fn open_heatmap(path: Option<&Path>, files: &mut FileUses) -> Result<Option<Output>> {
+    if path.is_none() {
+        return Ok(None);
+    }
+    files.writes_output(path, "the heat map")?;
+    Output::create(path).map(Some)
 }
 
 /// Ends every subcommand that took events. What limits the result goes to standard error; a text

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::exit;
 use super::exit::Outcome;
 use super::output;
-use super::saving::Saving;
+use super::saving::{self, Saving};
 use super::source::Source;
 use super::stack::UnwindFlags;
 use super::values::{self, Alternatives};
@@ -69,6 +69,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         return Err(Error::new("a recording is binary, and standard output is a terminal")
             .with_remedy("pipe it, or name a file"));
     }
+    saving::add_files(&mut args.source.files()?, &args.output, "the recording")?;
     let takes_stacks = args.stack || args.alloc;
     args.unwind.check(takes_stacks)?;
     let selector = Selector::new(if args.source.is_live() { specs.clone() } else { Vec::new() });

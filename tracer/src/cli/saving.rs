@@ -4,13 +4,13 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::destination;
 use super::pipe::{self, Interruptible};
 use crate::error::{During, Result};
 use crate::event::{Context, Event, Sink};
-use crate::files;
+use crate::files::{self, FileUses};
 use crate::recording::Recorder;
 use crate::units::Nanos;
 
@@ -65,6 +65,19 @@ impl Sink for Saving<'_> {
     }
 }
 
+/// Adds the recording at `path`, and the file to which an older one is moved.
+pub(super) fn add_files(files: &mut FileUses, path: &Path, what: &str) -> Result<()> {
+    files.writes_output(Some(path), what)?;
+    if path != "-" && !destination::is_stream(path) && path.exists() {
+        files.writes(backup_of(&files::resolve(path)?), "the backup of the older recording")?;
+    }
+    Ok(())
+}
+
+fn backup_of(path: &Path) -> PathBuf {
+    path.with_added_extension("old")
+}
+
 fn create(path: &Path) -> io::Result<File> {
     if path == Path::new("-") {
         return io::stdout().as_fd().try_clone_to_owned().map(File::from);
@@ -74,7 +87,7 @@ fn create(path: &Path) -> io::Result<File> {
     }
     let path = files::resolve(path)?;
     if path.exists() {
-        fs::rename(&path, path.with_added_extension("old"))?;
+        fs::rename(&path, backup_of(&path))?;
     }
     // Private, as perf.data is: it may hold strings from another user's process.
     File::options().write(true).create_new(true).mode(0o600).open(path)

@@ -13,13 +13,14 @@ use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::ready::{self, Announcing};
-use super::saving::Saving;
+use super::saving::{self, Saving};
 use super::time_range::{self, Clipped, Moment};
-use super::{exit, pipe, values};
+use super::{command_files, exit, pipe, values};
 use crate::capture::{Backend, Capture, Launch};
-use crate::cli::destination::{Output, refuse_to_replace};
+use crate::cli::destination::Output;
 use crate::error::{During, Error, Result};
 use crate::event::{Context, Sink};
+use crate::files::FileUses;
 use crate::read;
 use crate::spec::Spec;
 use crate::sys::procfs;
@@ -72,10 +73,24 @@ impl Source {
         self.input.is_none()
     }
 
-    /// Opens an output, unless it would replace the events that it reports on.
-    pub(super) fn create(&self, path: Option<&Path>) -> Result<Output> {
-        refuse_to_replace(path, self.input.iter().chain(&self.save))?;
-        Output::create(path)
+    /// The files that the source reads and writes. Each output is added to them before it is opened.
+    pub(super) fn files(&self) -> Result<FileUses> {
+        let mut files = FileUses::default();
+        if let Some(path) = &self.input {
+            files.reads(if path == "-" { Path::new("/dev/stdin") } else { path }, "the input")?;
+        }
+        for path in &self.files {
+            files.reads(path, "searched for markers")?;
+        }
+        command_files::add(&mut files, &self.command)?;
+        if let Some(path) = &self.save {
+            if path == "-" {
+                return Err(Error::new("--save cannot share standard output with the report")
+                    .with_remedy("name a file"));
+            }
+            saving::add_files(&mut files, path, "the recording of --save")?;
+        }
+        Ok(files)
     }
 
     /// The width that tables in `out` must fit, if any.
@@ -134,10 +149,6 @@ impl Source {
             None => start(sink),
         };
         let Some(path) = &self.save else { return trace(sink) };
-        if path == Path::new("-") {
-            return Err(Error::new("--save cannot share standard output with the report")
-                .with_remedy("name a file"));
-        }
         let mut saving = Saving::new(path, sink);
         let cx = trace(&mut saving)?;
         saving.finish(&cx).map(|()| cx)

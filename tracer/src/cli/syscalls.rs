@@ -86,11 +86,12 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
             Error::new("there is no `than` column to sort by").with_remedy("add --than TIME")
         );
     }
-    let picture = args.heatmap.as_deref().map(|path| args.source.create(Some(path))).transpose()?;
+    let mut files = args.source.files()?;
+    let picture = output::open_heatmap(args.heatmap.as_deref(), &mut files)?;
     let printer = Printer {
         syscalls: Syscalls::new(args.names.filter(), args.perins, args.than, picture.is_some()),
         format: args.format,
-        out: args.output.open_for(&args.source)?,
+        out: args.output.open(&mut files)?,
         outliers: Listed::default(),
         has_printed: false,
     };

@@ -2,13 +2,16 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::resolve::resolve;
 use crate::error::{Error, Result};
 use crate::sys::file::{Identity, identity};
+
+const REMEDY: &str = "write it to another file";
 
 /// The files of one command. A file may have many readers, or one writer.
 ///
@@ -37,9 +40,18 @@ impl FileUses {
         self.add(Use { path: path.as_ref().to_owned(), what: what.to_string(), writes: false })
     }
 
-    /// Adds an output. Fails if the command has any other use for that file.
+    /// Adds an output. Fails if the command has any other use for that file, or if it is ELF.
     pub fn writes(&mut self, path: impl AsRef<Path>, what: impl Display) -> Result<()> {
-        self.add(Use { path: path.as_ref().to_owned(), what: what.to_string(), writes: true })
+        let path = path.as_ref();
+        self.add(Use { path: path.to_owned(), what: what.to_string(), writes: true })?;
+        // No list made beforehand has them all: a dlopen'ed library, a child's program, a debug
+        // file, a binary that a recording names.
+        if is_elf(path) {
+            let path = path.display();
+            let cause = format!("{what} would replace {path}, which is a program or a library");
+            return Err(Error::new(cause).with_remedy(REMEDY));
+        }
+        Ok(())
     }
 
     /// As [`Self::writes`], for a flag such as `-o`, where `None` or `-` is standard output.
@@ -85,13 +97,20 @@ fn entry(path: &Path) -> Option<Key> {
     })
 }
 
+fn is_elf(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && magic == *b"\x7fELF"
+}
+
 fn clash(writer: &Use, other: &Use) -> Error {
     let mut cause =
         format!("{} would replace {}, which is {}", writer.what, other.path.display(), other.what);
     if writer.path.as_os_str() != other.path.as_os_str() {
         cause += &format!(": {} is the same file", writer.path.display());
     }
-    Error::new(cause).with_remedy("write it to another file")
+    Error::new(cause).with_remedy(REMEDY)
 }
 
 #[cfg(test)]

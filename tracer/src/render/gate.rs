@@ -27,7 +27,7 @@ pub(super) fn lines(judgement: &Judgement<'_>, name: &dyn Fn(usize) -> String) -
     }
     let line = |finding: &Finding| {
         let row = finding.row.map(|row| format!("{}: ", name(row))).unwrap_or_default();
-        format!("{}: {rule}: {row}{}", word(finding.verdict), explain(judgement, finding))
+        format!("{}: {rule}: {row}{}", word(finding.verdict), safe(&explain(judgement, finding)))
     };
     let mut lines: Vec<String> = judgement.findings.iter().take(MAX_FINDINGS).map(line).collect();
     if let Some(more @ 1..) = judgement.findings.len().checked_sub(MAX_FINDINGS) {
@@ -59,7 +59,11 @@ fn explain(judgement: &Judgement<'_>, finding: &Finding) -> String {
         Verdict::Undecided(why) => parts.push(why.to_owned()),
         Verdict::Passed | Verdict::Tripped => {}
     }
-    parts.join("; ")
+    let why = parts.join("; ");
+    match &finding.gone {
+        Some(name) => format!("{name}: {why}"),
+        None => why,
+    }
 }
 
 pub(super) fn json(judgement: &Judgement<'_>) -> Json {

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use sdt_test_support::{Need, Ran, Run, Scratch, Tests, cargo_bin, test};
+use sdt_test_support::{Need, Ran, Run, Scratch, Tests, cargo_bin, on_backends, test};
 use serde_json::{Value as Json, json};
 
-use crate::common::{SDT_TRACE, feed, hit, on_events, trace};
+use crate::common::{SDT_TRACE, build, feed, hit, on_events, trace};
 use crate::pages::recipe;
 
 pub(crate) fn tests() -> Vec<Tests> {
@@ -14,12 +14,15 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(events_and_their_report_are_the_same_baseline),
         test!(a_change_within_its_interval_does_not_trip),
         test!(a_rule_never_passes_on_what_it_cannot_judge),
+        test!(a_row_that_is_gone_trips_calls_and_leaves_other_rules_undecided),
+        on_backends!(a_program_that_fails_passes_no_rule).needs(Need::SdtHeader),
         test!(a_rule_or_baseline_that_makes_no_sense_is_refused),
         test!(the_gate_recipe_passes_the_same_loop_and_fails_a_slower_one).needs(Need::Perf),
     ]
 }
 
 const DELAY: &str = "delay -e t:a -e t:b";
+const BASELINE_FAILED: &str = "undecided: calls < -5%: the baseline's program failed";
 
 /// `count` spans of `kind`, spread evenly from 1 to 2 times `scale` nanoseconds.
 fn spans(count: u64, scale: u64, kind: &str) -> Vec<Json> {
@@ -119,6 +122,58 @@ fn a_rule_never_passes_on_what_it_cannot_judge() {
     // Few spans are enough where half of them are slower than all the old ones.
     compare(&spans(50, 1000, "x"), rule, &spans(50, 2000, "x")).exits(3);
     on_events(&format!("{DELAY} --fail-if p99>1s"), &unpaired).exits(1).says("it has no spans");
+}
+
+fn a_row_that_is_gone_trips_calls_and_leaves_other_rules_undecided() {
+    let gets = spans(100, 1000, "get");
+    let with = |kind: &str| {
+        let late = [hit(1 << 30, "a", 1, json!({ "kind": kind })), hit(1 << 31, "b", 1, json!({}))];
+        [&gets[..], &late].concat()
+    };
+    let old = with("put");
+    let judge = |rule: &str, new| compare(&old, &format!("--by kind --fail-if {rule}"), new);
+    let renamed = with("store");
+    for new in [&gets, &renamed] {
+        for rule in ["calls<-5%", "calls<=-1", "calls<1"] {
+            judge(rule, new).exits(3).says(r#"t:a => t:b kind="put": calls went from 1 to 0"#);
+        }
+        for rule in ["p50>+10%", "max>10s", "total<-5%", "calls>+5%"] {
+            judge(rule, new).exits(1).says(r#"kind="put": only the baseline has this row"#);
+        }
+    }
+    judge("calls<-5%", &old).exits(0);
+    // A report that omits the row cannot show that it is gone.
+    let top = on_events(&format!("{DELAY} --by kind --top 1 --format json"), &old).exits(0);
+    let scratch = Scratch::default();
+    let flags = "--by kind --fail-if calls<-5%";
+    against(&scratch.write("top", top.stdout), flags, &old).exits(1).says("--top left rows out");
+}
+
+fn a_program_that_fails_passes_no_rule(backend: &str) {
+    let scratch = Scratch::default();
+    build(&scratch, "failing_benchmark");
+    let run = |flags: &str| {
+        let script = format!("sdt-trace {DELAY} {flags}");
+        scratch.shell(SDT_TRACE, &script).run()
+    };
+    let rule = "--fail-if 'calls > 100'";
+    let live = |flags: &str| run(&format!("--backend {backend} {rule} {flags}"));
+    live("--save good -- ./failing_benchmark 0").exits(0).says("passed: calls > 100");
+    for (command, why) in [
+        ("./failing_benchmark abort", "the command failed"),
+        ("./failing_benchmark 3", "the command failed"),
+        ("sh -c './failing_benchmark abort; true'", "a traced process crashed"),
+    ] {
+        let undecided = format!("undecided: calls > 100: {why}");
+        live(&format!("--save bad -- {command}")).exits(1).says(&undecided);
+        run(&format!("{rule} -i bad")).exits(1).says(&undecided);
+        run("--fail-if 'calls < -5%' --baseline bad -i good").exits(1).says(BASELINE_FAILED);
+    }
+    live("--format json -o report -- ./failing_benchmark abort").exits(1);
+    run("--fail-if 'calls < -5%' --baseline report -i good").exits(1).says(BASELINE_FAILED);
+    // Our own SIGTERM is no failure of the command.
+    let stopped = live("--duration 100ms -- ./failing_benchmark wait").says("was stopped");
+    assert!(!stopped.stderr.contains("the command failed"), "{stopped:?}");
 }
 
 fn a_rule_or_baseline_that_makes_no_sense_is_refused() {

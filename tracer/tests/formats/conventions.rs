@@ -13,8 +13,6 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(zsh_loads_its_completion).needs(Need::Program("zsh")),
         test!(colour_needs_a_terminal_and_no_no_color).needs(Need::Program("script")),
         test!(a_closed_pipe_ends_the_command_quietly),
-        test!(an_output_file_is_replaced_only_by_a_whole_one),
-        test!(a_report_never_replaces_its_own_events),
         test!(a_file_that_is_not_elf_gets_its_cause_and_a_remedy),
     ]
 }
@@ -103,34 +101,6 @@ fn a_closed_pipe_ends_the_command_quietly() {
         let mut command = Command::new(SDT_TRACE);
         command.args(args).current_dir(scratch.dir()).stdout(std::os::fd::OwnedFd::from(theirs));
         assert_eq!(command.run().exits(0).stderr, "", "{args:?}");
-    }
-}
-
-fn an_output_file_is_replaced_only_by_a_whole_one() {
-    let scratch = Scratch::default();
-    let report = scratch.write("report", "older");
-    scratch.write("bad", numbered(5) + "oops\n");
-    scratch.write("good", numbered(5));
-    sdt_trace(&scratch, &["script", "-i", "bad", "-o", "report"]).exits(2);
-    assert_eq!(fs::read_to_string(&report).unwrap(), "older");
-    sdt_trace(&scratch, &["script", "-i", "good", "-o", "report"]).exits(0);
-    assert_eq!(fs::read_to_string(&report).unwrap().lines().count(), 5);
-    assert_eq!(fs::read_dir(scratch.dir()).unwrap().count(), 3);
-    let full = sdt_trace(&scratch, &["script", "-i", "good", "-o", "/dev/full"]);
-    full.exits(2).says("No space left");
-}
-
-fn a_report_never_replaces_its_own_events() {
-    let scratch = Scratch::default();
-    let events = scratch.write("events", numbered(3));
-    for line in [
-        "script -i events -o ./events",
-        "delay -e demo:hit --cycle -i events --heatmap events",
-        "script -o events --save events -- true",
-    ] {
-        let args: Vec<&str> = line.split(' ').collect();
-        sdt_trace(&scratch, &args).exits(2).says("would replace events");
-        assert_eq!(fs::read_to_string(&events).unwrap(), numbered(3));
     }
 }
 

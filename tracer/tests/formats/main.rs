@@ -4,6 +4,7 @@
 mod conventions;
 mod grammar;
 mod jsonl;
+mod outputs;
 mod recording;
 mod released;
 
@@ -41,6 +42,7 @@ fn main() -> ExitCode {
         grammar::tests(),
         conventions::tests(),
         jsonl::tests(),
+        outputs::tests(),
         recording::tests(),
         released::tests(),
     ];

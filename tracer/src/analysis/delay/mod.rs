@@ -2,6 +2,7 @@
 
 mod breakdown;
 mod detail;
+mod failure;
 mod findings;
 mod history;
 mod nested;
@@ -14,6 +15,7 @@ use std::cmp::Reverse;
 
 pub(crate) use breakdown::{Breakdown, Part, PartKind};
 pub(crate) use detail::{Entry, Outlier, Same, Window};
+pub(crate) use failure::command_failed;
 pub(crate) use findings::{Finding, Report, StackTime};
 pub(crate) use nested::specs_beside;
 pub(crate) use options::{Listing, Options};
@@ -24,7 +26,7 @@ use super::heatmap::Heatmap;
 use super::latency::Measure;
 use super::period::{Period, Periods};
 use crate::error::Result;
-use crate::event::{Context, Event, SYS_ENTER, SYS_EXIT, What};
+use crate::event::{Context, Event, Quality, SYS_ENTER, SYS_EXIT, What};
 use crate::pairing::chain::ChainPairer;
 use crate::syscall::{Step, Tracker};
 use crate::text::count;
@@ -51,6 +53,8 @@ pub(crate) struct Delay {
     /// Only where system calls explain outliers, or are in the breakdown.
     tracker: Option<Tracker>,
     shows_syscalls: bool,
+    /// Whether any traced process crashed. Only a source that has signals says.
+    saw_crash: bool,
 }
 
 impl Delay {
@@ -69,6 +73,7 @@ impl Delay {
             before_period: Totals::default(),
             tracker: (shows_syscalls || options.breakdown).then(Tracker::default),
             shows_syscalls,
+            saw_crash: false,
         }
     }
 
@@ -84,8 +89,10 @@ impl Delay {
             self.advance(event.time);
             self.follow(cx, event)?;
         }
-        if let What::Lost { count, until } = event.what {
-            self.lose(event.time, until, count);
+        match event.what {
+            What::Lost { count, until } => self.lose(event.time, until, count),
+            What::Killed(Some(signal)) => self.saw_crash |= failure::is_crash(signal),
+            _ => {}
         }
         self.chain.event(cx, event)?;
         if self.follows_all_events {
@@ -119,6 +126,14 @@ impl Delay {
         if let Some(periods) = self.periods() {
             periods.lose(count, until);
         }
+    }
+
+    /// After the last event: how the program under test failed, if it did.
+    pub(crate) fn failure(&self, quality: &Quality) -> Option<&'static str> {
+        if command_failed(quality.status, quality.stopped) {
+            return Some("the command failed");
+        }
+        self.saw_crash.then_some("a traced process crashed")
     }
 
     /// No event before `now` is still to come.

@@ -7,9 +7,9 @@ use std::path::Path;
 use serde_json::Value as Json;
 
 use crate::analysis::compare::Baseline;
-use crate::analysis::delay::{Delay, Options};
+use crate::analysis::delay::{Delay, Options, command_failed};
 use crate::error::{During, Error, Result};
-use crate::event::{Context, Event};
+use crate::event::{Context, Event, Status};
 use crate::read::read_file;
 use crate::render::delay::View;
 
@@ -67,10 +67,17 @@ fn of_report(mut report: Json) -> Result<Baseline> {
     }
     Ok(Baseline {
         rows,
+        has_all_rows: report.get("rows_omitted").is_none(),
         complete: report["complete"] == true,
+        failed: command_failed(status_of(&report["target"]), report["stopped"] == true),
         distorted: report["distorted"] == true,
         backend: report["backend"].as_str().map(str::to_owned),
     })
+}
+
+fn status_of(target: &Json) -> Option<Status> {
+    let number = |key: &str| i32::try_from(target[key].as_i64()?).ok();
+    number("exit").map(Status::Exited).or(number("signal").map(Status::Killed))
 }
 
 fn of_events(mut file: &File, path: &Path, options: &Options) -> Result<Baseline> {
@@ -84,7 +91,9 @@ fn of_events(mut file: &File, path: &Path, options: &Options) -> Result<Baseline
     options.layout.states &= cx.quality.has_switches;
     Ok(Baseline {
         rows: View::new(&options, None, Vec::new()).json_rows(&cx, &report.lines),
+        has_all_rows: true,
         complete: cx.quality.is_complete(),
+        failed: delay.failure(&cx.quality).is_some(),
         distorted: cx.quality.distorted,
         backend: cx.quality.backend,
     })

@@ -10,17 +10,16 @@ use serde_json::Value as Json;
 
 pub(super) use args::Args;
 
-use super::destination::refuse_to_replace;
 use super::exit::{self, Outcome};
 use super::output;
 use crate::analysis::compare::Baseline;
 use crate::analysis::delay::Options;
-use crate::analysis::gate::{Judgement, Verdict};
+use crate::analysis::gate::{Judgement, Run, Verdict};
 use crate::analysis::stacks;
 use crate::capture::{Capture, StackScope};
 use crate::error::Result;
 use crate::event::{Context, SYS_ENTER, SYS_EXIT};
-use crate::render::delay::{Comparison, View};
+use crate::render::delay::Comparison;
 use crate::render::heatmap;
 use crate::spec::Spec;
 use crate::syscall::Tracker;
@@ -30,13 +29,14 @@ use printer::Printer;
 pub(super) fn run(args: &Args) -> Result<Outcome> {
     let options = args.options()?;
     let steps = &options.steps;
-    for output in [args.output.path(), args.heatmap.as_deref()] {
-        refuse_to_replace(output, &args.baseline)?;
+    let mut files = args.source.files()?;
+    if let Some(path) = &args.baseline {
+        files.reads(path, "the baseline")?;
     }
+    let picture = output::open_heatmap(args.heatmap.as_deref(), &mut files)?;
+    let mut printer = Printer::new(args, &options, args.output.open(&mut files)?);
     let baseline =
         args.baseline.as_deref().map(|path| baseline::read(path, &options)).transpose()?;
-    let picture = args.heatmap.as_deref().map(|path| args.source.create(Some(path))).transpose()?;
-    let mut printer = Printer::new(args, &options, args.output.open_for(&args.source)?);
     let mut cx = feed(args, &options, &mut printer)?;
     let report = printer.delay.finish(&mut cx)?;
     printer.check_states(&cx)?;
@@ -52,7 +52,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
 
     let is_judged = baseline.is_some() || !args.fail_if.is_empty();
     let rows = if is_judged { printer.view.json_rows(&cx, &report.lines) } else { Vec::new() };
-    let comparison = compare(args, &printer.view, &rows, baseline.as_ref(), &mut cx);
+    let comparison = compare(args, &printer, &rows, baseline.as_ref(), &mut cx);
     printer.whole(&mut cx, &report, &comparison, &links)?;
     let verdicts = printer.view.verdicts(&report, &comparison);
     let is_text = args.format == Format::Text;
@@ -85,7 +85,8 @@ fn feed(args: &Args, options: &Options, printer: &mut Printer<'_>) -> Result<Con
     let times_syscalls = options.steps.steps.iter().flatten().any(is_syscall);
     let scope = if times_syscalls { StackScope::All } else { StackScope::NoSyscalls };
     let adjust = |capture: Capture| {
-        let capture = capture.stack_scope(scope);
+        // Only these show a crash behind a wrapper script, or in a process that we attached to.
+        let capture = capture.signals(!args.fail_if.is_empty()).stack_scope(scope);
         let capture = if shows_syscalls { capture } else { capture.skip_paths() };
         args.unwind.apply(capture.switches(args.states || args.breakdown), args.takes_stacks())
     };
@@ -94,14 +95,15 @@ fn feed(args: &Args, options: &Options, printer: &mut Printer<'_>) -> Result<Con
 
 fn compare<'a>(
     args: &'a Args,
-    view: &View,
+    printer: &Printer<'_>,
     rows: &'a [Json],
     baseline: Option<&'a Baseline>,
     cx: &mut Context,
 ) -> Comparison<'a> {
-    let matches = baseline.map(|it| it.matches(rows, &view.naming_keys(), &mut cx.quality));
-    let against = baseline.zip(matches.as_deref());
-    let judgements =
-        args.fail_if.iter().map(|rule| rule.judge(rows, cx.quality(), against)).collect();
-    Comparison { rows, matches, judgements }
+    let keys = printer.view.naming_keys();
+    let matches = baseline.map(|it| it.matches(rows, &keys, &mut cx.quality));
+    let run = Run { rows, quality: cx.quality(), failure: printer.delay.failure(cx.quality()) };
+    let against = baseline.zip(matches.as_ref());
+    let judgements = args.fail_if.iter().map(|rule| rule.judge(&run, against)).collect();
+    Comparison { rows, matches: matches.map(|it| it.old_rows), judgements }
 }

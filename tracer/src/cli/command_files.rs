@@ -1,0 +1,51 @@
+//! The files that a traced command's own command line names.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use crate::capture::Launch;
+use crate::error::Result;
+use crate::files::FileUses;
+use crate::sys::file::is_same_file;
+
+/// Adds the program, its standard input, and each file that its arguments may name. One that does
+/// not exist counts too, since the command may be about to write it.
+pub(super) fn add(files: &mut FileUses, command: &[OsString]) -> Result<()> {
+    let Some((program, args)) = command.split_first() else { return Ok(()) };
+    // If there is no such program, starting it says so.
+    if let Ok(program) = Launch::new(program).program() {
+        files.reads(program, "the traced program")?;
+    }
+    let stdin = Path::new("/dev/stdin");
+    if !is_shared_stream(stdin) {
+        files.reads(stdin, "the command's standard input")?;
+    }
+    for path in args.iter().flat_map(|arg| possible_paths(arg)) {
+        if !is_shared_stream(path) {
+            files.reads(path, "named in the command's arguments")?;
+        }
+    }
+    Ok(())
+}
+
+/// The argument, the value in `--config=FILE`, and the words of `sh -c './app <in.txt'` that look
+/// like paths.
+fn possible_paths(arg: &OsStr) -> impl Iterator<Item = &Path> {
+    let arg = arg.as_bytes();
+    let value = arg.splitn(2, |&byte| byte == b'=').nth(1);
+    let words = arg
+        .split(|byte| b" \t\n;&|()<>'\"=,:".contains(byte))
+        .filter(|word| word.contains(&b'.') || word.contains(&b'/'));
+    let paths = [arg].into_iter().chain(value).chain(words);
+    paths
+        .filter(|path| path.len() < libc::PATH_MAX as usize)
+        .map(|path| Path::new(OsStr::from_bytes(path)))
+}
+
+/// Whether the command and we may both write to it, with nothing replaced.
+fn is_shared_stream(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|file| !file.is_file())
+        || ["/dev/stdout", "/dev/stderr"].iter().any(|ours| is_same_file(path, Path::new(ours)))
+}
