@@ -179,7 +179,7 @@ impl Plan {
                 ));
             }
             let places = site.args.iter().map(|arg| (arg.place.clone(), arg.ty)).collect();
-            let arguments = Arguments::new(&name, &named, places, file.data_model())?;
+            let arguments = Arguments::new(&name, &named, places, file, site.address)?;
             let mut probe = probe(name, Class::Marker, file, site.address, offset, arguments);
             probe.long_nop = site.long_nop;
             probe.semaphore = site.semaphore;
@@ -238,7 +238,7 @@ impl Plan {
                 types.resize(1, None);
             }
             let places = calling_convention(class, &types);
-            let arguments = Arguments::new(&name, &named, places, file.data_model())?;
+            let arguments = Arguments::new(&name, &named, places, file, address)?;
             self.probes.push(probe(name, class, file, address, offset, arguments));
         }
         Ok(())

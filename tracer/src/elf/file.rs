@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use object::ObjectSymbol;
 
+use super::dwarf::Structs;
 use super::image::Image;
 use super::site::{self, Site};
 use super::symbols::{self, Function};
@@ -22,6 +24,7 @@ pub struct ElfFile {
     version: Version,
     pub(super) image: Image,
     sites: Vec<Site>,
+    structs: OnceLock<Result<Structs>>,
 }
 
 /// All sites of one name in one file.
@@ -43,7 +46,14 @@ impl ElfFile {
         let read = || -> Result<Self> {
             let (data, version) = file::map_with_version(path)?;
             let (image, sites) = parse(path, &data)?;
-            Ok(Self { path: path.to_owned(), data, version, image, sites })
+            Ok(Self {
+                path: path.to_owned(),
+                data,
+                version,
+                image,
+                sites,
+                structs: OnceLock::new(),
+            })
         };
         read().during(|| format!("cannot read {}", path.display()))
     }
@@ -199,6 +209,12 @@ impl ElfFile {
             }
         });
         found
+    }
+
+    /// Its structs. The first call reads its DWARF.
+    pub(super) fn structs(&self) -> Result<&Structs> {
+        let structs = self.structs.get_or_init(|| Structs::read(&self.path, &self.data));
+        structs.as_ref().map_err(Clone::clone)
     }
 
     /// The whole file.

@@ -1,6 +1,8 @@
 //! Markers, functions and needed libraries, as an ELF file of any class and byte order has them.
 
 pub(crate) mod debug_file;
+pub(crate) mod dwarf;
+mod fields;
 mod file;
 mod image;
 mod libraries;
@@ -10,6 +12,8 @@ mod site;
 mod symbols;
 mod variables;
 
+pub use dwarf::{FieldError, FieldFault};
+pub use fields::{FieldPlace, Resolved};
 pub use file::{ElfFile, Marker};
 pub(crate) use memalign::MID_MEMALIGN;
 pub use site::{Argument, Semaphore, Site, SiteFault};

@@ -33,6 +33,8 @@ pub enum ParamType {
     Char,
     /// `bool`.
     Bool,
+    /// `struct NAME`: a pointer to that struct, whose fields can then be given by name.
+    Struct(String),
     /// `str[length]` or `bytes[length]`.
     Counted {
         /// Whether it is a string.
@@ -56,6 +58,7 @@ impl ParamType {
     pub fn resolve(&self, model: DataModel) -> Type {
         match *self {
             Self::Exact(ty) => ty,
+            Self::Struct(_) => Type::Pointer,
             Self::Usize => Type::Unsigned(model.pointer_size),
             Self::Isize => Type::Signed(model.pointer_size),
             Self::Char if model.is_char_signed => Type::Signed(1),
@@ -73,11 +76,11 @@ impl ParamType {
         }
     }
 
-    fn is_integer(&self) -> bool {
+    pub(crate) fn is_integer(&self) -> bool {
         matches!(self.resolve(DataModel::HOST), Type::Signed(_) | Type::Unsigned(_))
     }
 
-    fn can_hold_address(&self) -> bool {
+    pub(crate) fn can_hold_address(&self) -> bool {
         let ty = self.resolve(DataModel::HOST);
         matches!(ty, Type::Pointer | Type::Signed(8) | Type::Unsigned(8)) || !ty.is_scalar()
     }
@@ -91,6 +94,10 @@ impl fmt::Display for ParamType {
             Self::Isize => f.write_str("isize"),
             Self::Char => f.write_str("char"),
             Self::Bool => f.write_str("bool"),
+            Self::Struct(name) if name.chars().all(is_in_struct_name) => write!(f, "struct {name}"),
+            Self::Struct(name) => {
+                write!(f, "struct \"{}\"", name.replace('\\', "\\\\").replace('"', "\\\""))
+            }
             Self::Counted { is_text, length, limit } => {
                 let name = if *is_text { "str" } else { "bytes" };
                 match *limit {
@@ -102,7 +109,41 @@ impl fmt::Display for ParamType {
     }
 }
 
-/// Where a struct's field lies: `at item+8`, or `in item+8`.
+/// Whether a struct's name can hold `c` without quotes.
+pub(super) fn is_in_struct_name(c: char) -> bool {
+    c.is_alphanumeric() || c == '_' || c == ':'
+}
+
+/// One step on the way to a field that is given by name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Step {
+    /// `->name`.
+    Arrow(String),
+    /// `.name`.
+    Dot(String),
+    /// `[index]`.
+    Index(u64),
+}
+
+fn spelled(steps: &[Step]) -> String {
+    let spell = |step: &Step| match step {
+        Step::Arrow(name) => format!("->{name}"),
+        Step::Dot(name) => format!(".{name}"),
+        Step::Index(index) => format!("[{index}]"),
+    };
+    steps.iter().map(spell).collect()
+}
+
+/// The whole way to a field that is given by name.
+pub(crate) struct StructPath<'a> {
+    /// The position of the entry where it starts, whose type is `struct NAME`.
+    pub(crate) pointer: usize,
+    /// That name.
+    pub(crate) name: &'a str,
+    pub(crate) steps: Vec<Step>,
+}
+
+/// Where a struct's field lies: `at item+8`, `in item+8`, or `at item->header.cas`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {
     /// The name of the argument that points to the struct.
@@ -111,6 +152,8 @@ pub struct Member {
     pub offset: i32,
     /// Whether the text or bytes are an array in the struct, and not behind a pointer in it.
     pub is_array: bool,
+    /// The way to a field that is given by name. If there is one, the DWARF decides the two above.
+    pub steps: Vec<Step>,
 }
 
 impl Member {
@@ -137,14 +180,21 @@ impl fmt::Display for Param {
             write!(f, ": {ty}")?;
         }
         if let Some(member) = &self.member {
-            write!(f, " {} {}{:+}", member.keyword(), member.pointer, member.offset)?;
+            write!(f, " {} {}", member.keyword(), member.pointer)?;
+            match &member.steps[..] {
+                [] => write!(f, "{:+}", member.offset)?,
+                steps => f.write_str(&spelled(steps))?,
+            }
         }
         Ok(())
     }
 }
 
 /// The most pointers that may lie between a site's argument and a field.
-const MAX_DEPTH: usize = 8;
+pub(crate) const MAX_DEPTH: usize = 8;
+
+/// The kernel keeps an offset in an `int`, and reads on from there.
+pub(crate) const MAX_OFFSET: i32 = 1 << 30;
 
 /// An argument list whose entries refer to each other correctly. Fields follow positional ones.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -200,8 +250,28 @@ impl Params {
         self.position(&self[at].member.as_ref()?.pointer)
     }
 
+    /// Whether some entry names a struct, and so needs DWARF.
+    pub fn names_structs(&self) -> bool {
+        self.iter().any(|param| matches!(param.ty, Some(ParamType::Struct(_))))
+    }
+
+    /// The way to the entry at `at`, if it is a field that is given by name.
+    pub(crate) fn struct_path(&self, at: usize) -> Option<StructPath<'_>> {
+        let member = self[at].member.as_ref().filter(|member| !member.steps.is_empty())?;
+        let pointer = self.pointer_of(at)?;
+        let mut path = match &self[pointer].ty {
+            Some(ParamType::Struct(name)) => StructPath { pointer, name, steps: Vec::new() },
+            _ => self.struct_path(pointer)?,
+        };
+        path.steps.extend_from_slice(&member.steps);
+        Some(path)
+    }
+
     /// Says where the entry at `at` is read from, in words that no choice of names changes.
     pub(crate) fn location(&self, at: usize) -> String {
+        if let Some(StructPath { pointer, name, steps }) = self.struct_path(at) {
+            return format!("(at (struct {name}){}{})", self.location(pointer), spelled(&steps));
+        }
         match (&self[at].member, self.pointer_of(at)) {
             (Some(member), Some(pointer)) => {
                 format!("({} {}{:+})", member.keyword(), self.location(pointer), member.offset)
@@ -236,11 +306,20 @@ impl Params {
 
     fn check_member(&self, at: usize, member: &Member) -> Result<()> {
         let param = &self[at];
-        let (Some(_), Some(ty)) = (&param.name, &param.ty) else {
-            return Err(Error::new(format!("the field `{param}` needs a name and a type"))
-                .with_remedy("a field looks like `flags: u32 at item+8`"));
-        };
-        if member.is_array && ty.resolve(DataModel::HOST).is_scalar() {
+        if param.name.is_none() || (param.ty.is_none() && member.steps.is_empty()) {
+            let needs = if member.steps.is_empty() { "a name and a type" } else { "a name" };
+            return Err(Error::new(format!("the field `{param}` needs {needs}")).with_remedy(
+                "a field looks like `flags: u32 at item+8`, or `flags at item->flags`",
+            ));
+        }
+        if member.is_array && !member.steps.is_empty() {
+            return Err(Error::new(format!("in `{param}`, the DWARF says what is an array"))
+                .with_remedy("write `at`; `in` is for offsets"));
+        }
+        if let Some(ty) = &param.ty
+            && member.is_array
+            && ty.resolve(DataModel::HOST).is_scalar()
+        {
             return Err(Error::new(format!("in `{param}`, {ty} is not an array"))
                 .with_remedy("write `at`; `in` is for str and bytes"));
         }
@@ -260,6 +339,10 @@ impl Params {
         if depth > MAX_DEPTH {
             let cause = format!("`{param}` is behind more than the limit of {MAX_DEPTH} pointers");
             return Err(Error::new(cause));
+        }
+        if !member.steps.is_empty() && self.struct_path(at).is_none() {
+            return Err(Error::new(format!("`{param}` needs to know what `{name}` points to"))
+                .with_remedy(format!("give its type, as in `{name}: struct NAME`")));
         }
         Ok(())
     }

@@ -3,7 +3,8 @@
 use wildmatch::WildMatch;
 
 use super::filter::{Comparison, Literal, Operator};
-use super::{Class, Member, Param, ParamType, Params, Spec};
+use super::param::is_in_struct_name;
+use super::{Class, MAX_OFFSET, Member, Param, ParamType, Params, Spec, Step};
 use crate::error::{Error, Result};
 use crate::event::Type;
 
@@ -104,6 +105,9 @@ impl<'a> Cursor<'a> {
 
     fn param_type(&mut self) -> Result<ParamType> {
         let name = self.take(is_word);
+        if ["struct", "class", "union"].contains(&name) {
+            return self.struct_name().map(ParamType::Struct);
+        }
         if !self.eat("[") {
             let portable = ParamType::PORTABLE.into_iter().find(|ty| ty.to_string() == name);
             return portable.map_or_else(|| name.parse().map(ParamType::Exact), Ok);
@@ -132,20 +136,65 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    fn struct_name(&mut self) -> Result<String> {
+        let name = match self.string()? {
+            Some(quoted) => quoted,
+            None => self.take(is_in_struct_name).to_owned(),
+        };
+        if name.is_empty() {
+            return Err(self.expected("the name of a struct"));
+        }
+        // It is a pointer either way.
+        self.eat("*");
+        Ok(name)
+    }
+
     fn member(&mut self, is_array: bool) -> Result<Member> {
-        /// The kernel keeps an offset in an `int`, and reads on from there.
-        const MAX_OFFSET: i128 = 1 << 30;
         let pointer = self.identifier("the name of a pointer")?.to_owned();
+        let steps = self.steps()?;
+        let offset = if steps.is_empty() { self.offset()? } else { 0 };
+        Ok(Member { pointer, offset, is_array, steps })
+    }
+
+    fn offset(&mut self) -> Result<i32> {
         let Some((_, sign)) = [("+", 1), ("-", -1)].into_iter().find(|(sign, _)| self.eat(sign))
         else {
-            return Ok(Member { pointer, offset: 0, is_array });
+            return Ok(0);
         };
         match self.number() {
-            Ok(Literal::Int(offset @ 0..=MAX_OFFSET)) => {
-                Ok(Member { pointer, offset: sign * offset as i32, is_array })
+            Ok(Literal::Int(offset)) if (0..=MAX_OFFSET.into()).contains(&offset) => {
+                Ok(sign * offset as i32)
             }
             _ => Err(Error::new(format!("an offset must be 0 to {MAX_OFFSET} bytes"))),
         }
+    }
+
+    /// Such as `->slots[2].key`. The first is always `->`.
+    fn steps(&mut self) -> Result<Vec<Step>> {
+        const MAX_STEPS: usize = 64;
+        let mut steps = Vec::new();
+        while steps.len() <= MAX_STEPS {
+            let step = if self.eat("->") {
+                Step::Arrow(self.identifier("the name of a field")?.to_owned())
+            } else if steps.is_empty() && self.0.trim_start().starts_with(['.', '[']) {
+                return Err(self.expected("`->`"));
+            } else if self.eat(".") {
+                Step::Dot(self.identifier("the name of a field")?.to_owned())
+            } else if self.eat("[") {
+                Step::Index(self.index()?)
+            } else {
+                return Ok(steps);
+            };
+            steps.push(step);
+        }
+        Err(Error::new(format!("the way to a field has more than the limit of {MAX_STEPS} steps")))
+    }
+
+    fn index(&mut self) -> Result<u64> {
+        let Ok(Literal::Int(index @ 0..)) = self.number() else {
+            return Err(Error::new("an index must be a constant, from 0 up"));
+        };
+        if self.eat("]") { Ok(index as u64) } else { Err(self.expected("`]`")) }
     }
 
     fn comparison(&mut self) -> Result<Comparison> {

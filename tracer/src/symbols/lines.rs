@@ -1,23 +1,18 @@
 //! Source lines and inlined functions, from DWARF.
 
 use std::path::Path;
-use std::rc::Rc;
 
-use gimli::{Dwarf, EndianRcSlice, RunTimeEndian, SectionId};
-use object::{Object, ObjectSection};
+use gimli::Dwarf;
+use object::Object;
 
 use super::Frame;
 use crate::elf::debug_file;
 use crate::elf::demangle;
+use crate::elf::dwarf::{Section, damaged, load_section};
 use crate::error::{Error, Result};
 use crate::units::Address;
 
-type Reader = EndianRcSlice<RunTimeEndian>;
-
-/// The limit on one section once decompressed: the most that 32-bit DWARF can address.
-const MAX_SECTION: u64 = 1 << 32;
-
-pub(super) struct Lines(addr2line::Context<Reader>);
+pub(super) struct Lines(addr2line::Context<Section>);
 
 impl Lines {
     /// Reads the DWARF of `elf`, which lies at `path`.
@@ -27,10 +22,10 @@ impl Lines {
                 "it has no debug information; build it with -g, or install its debug file",
             ));
         }
-        let mut dwarf = Dwarf::load(|id| section(elf, id))?;
+        let mut dwarf = Dwarf::load(|id| load_section(elf, id))?;
         if let Some(data) = debug_file::find_shared(path, elf) {
             let shared = object::File::parse(&*data).map_err(damaged)?;
-            dwarf.load_sup(|id| section(&shared, id))?;
+            dwarf.load_sup(|id| load_section(&shared, id))?;
         }
         addr2line::Context::from_dwarf(dwarf).map(Self).map_err(damaged)
     }
@@ -51,23 +46,4 @@ impl Lines {
         };
         read().unwrap_or_default()
     }
-}
-
-fn damaged(error: impl std::fmt::Display) -> Error {
-    Error::new(format!("its debug information is damaged: {error}"))
-}
-
-fn section(elf: &object::File<'_>, id: SectionId) -> Result<Reader> {
-    use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugTypes};
-    let endian = if elf.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
-    // These are large, and say nothing about lines.
-    let unused = matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugTypes);
-    let Some(section) = elf.section_by_name(id.name()).filter(|_| !unused) else {
-        return Ok(Reader::new(Rc::default(), endian));
-    };
-    let stored = section.compressed_data().map_err(damaged)?;
-    if stored.uncompressed_size > MAX_SECTION {
-        return Err(Error::new(format!("its {} section is over the limit of 4 GiB", id.name())));
-    }
-    Ok(Reader::new(stored.decompress().map_err(damaged)?.into(), endian))
 }

@@ -34,6 +34,7 @@ pub(crate) static SUBJECT: LazyLock<String> = LazyLock::new(|| build("subject.c"
 pub(crate) static SERVER: LazyLock<String> = LazyLock::new(|| build("server.c", &[], "server"));
 pub(crate) static ARGUMENTS: LazyLock<String> =
     LazyLock::new(|| build("arguments.c", &[], "arguments"));
+pub(crate) static FIELDS: LazyLock<String> = LazyLock::new(|| build("fields.c", &["-g"], "fields"));
 pub(crate) static KERNEL: LazyLock<String> =
     LazyLock::new(|| build("kernel.c", &["-O2"], "kernel"));
 pub(crate) static JUMPS: LazyLock<String> =
@@ -47,7 +48,7 @@ pub(crate) static FAMILY: LazyLock<[String; 3]> = LazyLock::new(|| {
 });
 
 pub(crate) fn build_all() {
-    for program in [&SUBJECT, &SERVER, &ARGUMENTS, &KERNEL, &JUMPS, &FUNCTIONS] {
+    for program in [&SUBJECT, &SERVER, &ARGUMENTS, &FIELDS, &KERNEL, &JUMPS, &FUNCTIONS] {
         LazyLock::force(program);
     }
     LazyLock::force(&FAMILY);

@@ -5,6 +5,7 @@ mod attach;
 mod common;
 mod endings;
 mod family;
+mod fields;
 mod functions;
 mod grammar;
 mod jumps;
@@ -56,6 +57,11 @@ fn main() -> ExitCode {
         on_backends!(arguments::portable_types_and_a_functions_counted_argument_are_read),
         on_backends!(arguments::a_recording_keeps_fields_and_knows_where_they_came_from),
         test!(arguments::a_number_is_refused_as_a_pointer),
+        on_backends!(fields::numbers_have_the_type_of_their_field),
+        on_backends!(fields::text_and_bytes_are_read_in_the_struct_or_behind_it),
+        on_backends!(fields::pointers_are_followed_until_one_is_null),
+        on_backends!(fields::a_functions_argument_and_result_have_fields),
+        on_backends!(fields::a_recording_has_only_the_fields_that_were_named),
         on_backends!(grammar::strings_are_whole_cut_or_unreadable_as_at_the_hit),
         on_backends!(grammar::an_unreadable_string_passes_no_filter),
         on_backends!(grammar::names_types_globs_filters_functions_and_tracepoints_work_together),

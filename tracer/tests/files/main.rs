@@ -1,6 +1,7 @@
 //! Markers in files: every emitter, linker, operand form and odd note, listed and captured.
 
 mod argument;
+mod dwarf;
 mod emitters;
 mod evloop_page;
 mod foreign;
@@ -50,6 +51,7 @@ fn main() -> ExitCode {
     let tests = [
         linkers::tests(),
         emitters::tests(),
+        dwarf::tests(),
         operands::tests(),
         notes::tests(),
         foreign::tests(),

@@ -1,9 +1,11 @@
 //! What to read for each argument of one site, as plain data for every back end.
 
 use crate::arch::Operand;
+use crate::elf::{ElfFile, Resolved};
 use crate::error::{Error, Result};
 use crate::event::{Field, Type, Value};
 use crate::spec::{DataModel, ParamType, Params, Spec};
+use crate::units::Address;
 
 /// How to get one argument. It depends on no other argument's `Fetch`.
 ///
@@ -33,6 +35,8 @@ pub(in crate::capture) struct Count {
     pub(in crate::capture) length: Fetch,
     /// No more bytes than this are read.
     pub(in crate::capture) limit: u16,
+    /// Whether it is text in a `char[N]`, which a NUL may end before its length.
+    pub(in crate::capture) ends_at_nul: bool,
 }
 
 impl Fetch {
@@ -69,7 +73,19 @@ impl Fetch {
 
     /// The value for the first `bytes` of the `length` that there are.
     pub(in crate::capture) fn counted<'a>(&self, bytes: &'a [u8], length: usize) -> Value<'a> {
-        Self::counted_as(self.wanted, bytes, bytes.len() == length)
+        let is_whole = bytes.len() == length;
+        if self.count.as_ref().is_some_and(|count| count.ends_at_nul) {
+            return Self::char_array(bytes, is_whole);
+        }
+        Self::counted_as(self.wanted, bytes, is_whole)
+    }
+
+    /// The text in the `bytes` of a `char[N]`, which are all N if it `is_whole`.
+    pub(in crate::capture) fn char_array(bytes: &[u8], is_whole: bool) -> Value<'_> {
+        match bytes.iter().position(|&byte| byte == 0) {
+            Some(end) => Value::Str(&bytes[..end]),
+            None => Self::counted_as(Type::Str, bytes, is_whole),
+        }
     }
 
     /// As [`Self::counted`], where only the type is at hand.
@@ -101,6 +117,8 @@ pub(super) fn positional_types(specs: &[&Spec], model: DataModel) -> Vec<Option<
 struct Resolver<'a> {
     name: &'a str,
     params: &'a Params,
+    /// One for each of `params`.
+    resolved: Vec<Resolved>,
     places: &'a [(Operand, Type)],
     model: DataModel,
 }
@@ -109,7 +127,7 @@ impl Resolver<'_> {
     /// `None` if the site lacks the argument, or one that it depends on.
     fn fetch(&self, at: usize) -> Result<Option<Fetch>> {
         let Some(mut fetch) = self.source(at)? else { return Ok(None) };
-        let Some(written) = &self.params[at].ty else { return Ok(Some(fetch)) };
+        let Some(written) = &self.resolved[at].ty else { return Ok(Some(fetch)) };
         fetch.wanted = written.resolve(self.model);
         let is_readable =
             fetch.declared.is_scalar() && (fetch.wanted.is_scalar() || fetch.is_address());
@@ -122,25 +140,32 @@ impl Resolver<'_> {
             if !matches!(length.wanted, Type::Signed(_) | Type::Unsigned(_)) {
                 return Err(self.mistyped(at, length.wanted, "a length"));
             }
-            fetch.count = Some(Box::new(Count { length, limit }));
+            fetch.count = Some(Box::new(Count { length, limit, ends_at_nul: false }));
+        }
+        if let Some(capacity) = self.resolved[at].field.as_ref().and_then(|it| it.capacity) {
+            // The jump back end cannot yet end such text at its NUL.
+            if capacity > 0 {
+                let cause = format!("`{}` is a char[{capacity}]", self.params[at]);
+                return Err(Error::new(cause).with_remedy("read it as `bytes[N]` or `str[len]`"));
+            }
+            let length = Fetch::new(Operand::Constant(capacity), Type::Unsigned(8));
+            let limit = capacity.min(Type::MAX_COUNTED.into()) as u16;
+            fetch.count = Some(Box::new(Count { length, limit, ends_at_nul: true }));
         }
         Ok(Some(fetch))
     }
 
     /// Where the entry at `at` is, whatever its type.
     fn source(&self, at: usize) -> Result<Option<Fetch>> {
-        let (Some(member), Some(pointer)) = (&self.params[at].member, self.params.pointer_of(at))
-        else {
+        let Some(field) = &self.resolved[at].field else {
             return Ok(self.places.get(at).map(|(operand, ty)| Fetch::new(operand.clone(), *ty)));
         };
-        let Some(mut fetch) = self.source(pointer)? else { return Ok(None) };
+        let Some(mut fetch) = self.source(field.pointer)? else { return Ok(None) };
         if !fetch.is_address() {
-            return Err(self.mistyped(pointer, fetch.declared, "a pointer"));
+            return Err(self.mistyped(field.pointer, fetch.declared, "a pointer"));
         }
-        match member.is_array {
-            true => fetch.array_offset = member.offset,
-            false => fetch.offsets.push(member.offset),
-        }
+        fetch.offsets.extend(&field.offsets);
+        fetch.array_offset = field.array_offset.unwrap_or(0);
         Ok(Some(fetch))
     }
 
@@ -163,17 +188,21 @@ pub(super) struct Arguments {
 }
 
 impl Arguments {
-    /// Serves all the `specs` that name one site of the event `name`. The site's own arguments are
-    /// at `places`, and come first.
+    /// Serves all the `specs` that name the event `name` at `site` in `file`. The site's own
+    /// arguments are at `places`, and come first.
     pub(super) fn new(
         name: &str,
         specs: &[&Spec],
         places: Vec<(Operand, Type)>,
-        model: DataModel,
+        file: &ElfFile,
+        site: Address,
     ) -> Result<Self> {
-        let resolver =
-            |at: usize| Resolver { name, params: &specs[at].params, places: &places, model };
-        let resolvers: Vec<Resolver<'_>> = (0..specs.len()).map(resolver).collect();
+        let model = file.data_model();
+        let mut resolvers = Vec::new();
+        for Spec { params, .. } in specs {
+            let resolved = file.resolve(params, site).map_err(|(_, it)| it.error.during(name))?;
+            resolvers.push(Resolver { name, params, resolved, places: &places, model });
+        }
         let mut all = Self { fields: Vec::new(), fetches: Vec::new() };
         for (at, (operand, declared)) in places.iter().enumerate() {
             all.add_positional(at, Fetch::new(operand.clone(), *declared), &resolvers)?;
@@ -222,7 +251,9 @@ impl Arguments {
 
     fn add_member(&mut self, at: usize, resolver: &Resolver<'_>) -> Result<()> {
         let param = &resolver.params[at];
-        let (Some(name), Some(ty)) = (&param.name, &param.ty) else { return Ok(()) };
+        let (Some(name), Some(ty)) = (&param.name, &resolver.resolved[at].ty) else {
+            return Ok(());
+        };
         let fetch = resolver.fetch(at)?.unwrap_or_else(|| Fetch {
             wanted: ty.resolve(resolver.model),
             ..Fetch::new(

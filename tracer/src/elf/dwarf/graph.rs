@@ -1,0 +1,201 @@
+//! The types of one file, as plain data. Each unit has its own copy of the types that it uses.
+
+use std::iter::successors;
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::spec::ParamType;
+
+/// No real type nests this deep, but damaged DWARF can have cycles.
+pub(super) const MAX_NESTING: usize = 64;
+
+/// Names the DIE of a type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum TypeId {
+    Void,
+    /// An offset in `.debug_info`.
+    Info(usize),
+    /// An offset in `.debug_types`.
+    Types(usize),
+    /// An offset in the `.debug_info` of the file that dwz made.
+    Shared(usize),
+    /// The signature of a type unit.
+    Signature(u64),
+}
+
+/// An index into [`Graph::names`].
+pub(super) type NameId = usize;
+
+/// A name, and the namespace or class that it is in.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct ScopedName {
+    pub(super) scope: Option<NameId>,
+    pub(super) name: Arc<str>,
+}
+
+#[derive(Debug)]
+pub(super) enum Node {
+    /// A typedef, a qualifier such as `const`, or an enum.
+    Alias(TypeId),
+    Number(ParamType),
+    /// A plain `char`, of which text is made.
+    Char(ParamType),
+    Pointer {
+        target: TypeId,
+        is_reference: bool,
+    },
+    /// One dimension. A flexible array has no `count`.
+    Array {
+        element: TypeId,
+        count: Option<u64>,
+    },
+    Struct(Struct),
+    /// A struct that this unit does not define.
+    Declared(NameId),
+    /// What we cannot read as a value, such as `a long double`.
+    Other {
+        what: Arc<str>,
+        size: Option<u64>,
+    },
+}
+
+/// A struct, class or union.
+#[derive(Debug)]
+pub(super) struct Struct {
+    pub(super) name: Option<NameId>,
+    pub(super) size: Option<u64>,
+    pub(super) is_union: bool,
+    /// Whether it is a Rust enum with data.
+    pub(super) has_variants: bool,
+    pub(super) members: Vec<Member>,
+}
+
+/// A field, or a base class.
+#[derive(Debug)]
+pub(super) struct Member {
+    /// A base class has none, and nor has an anonymous struct or union.
+    pub(super) name: Option<Arc<str>>,
+    pub(super) is_base: bool,
+    pub(super) ty: TypeId,
+    /// Its offset, or why it has none, as in `is a bit-field`.
+    pub(super) offset: Result<u64, &'static str>,
+}
+
+/// What an array holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::elf) enum Element {
+    Char,
+    /// Any other integer of one byte.
+    Byte,
+    Other,
+}
+
+/// All that decides how a field is read.
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::elf) enum Shape {
+    Number(ParamType),
+    Pointer {
+        is_text: bool,
+    },
+    /// `size` is in bytes. A flexible array has none.
+    Array {
+        element: Element,
+        size: Option<u64>,
+    },
+    Struct {
+        size: Option<u64>,
+    },
+    Other {
+        what: Arc<str>,
+        size: Option<u64>,
+    },
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Graph {
+    pub(super) pointer_size: u8,
+    pub(super) nodes: HashMap<TypeId, Node>,
+    pub(super) names: Vec<ScopedName>,
+    /// The structs of each name that are more than declared.
+    pub(super) definitions: HashMap<NameId, Vec<TypeId>>,
+    /// Structs, declarations and typedefs, by the last part of their name.
+    pub(super) by_name: HashMap<Arc<str>, Vec<(NameId, TypeId)>>,
+    /// The code of the units that describe types: sorted, and with no overlap.
+    pub(super) described_code: Vec<Range<u64>>,
+    /// Whether some unit left its types in a `.dwo` file.
+    pub(super) is_split: bool,
+}
+
+impl Graph {
+    /// The type behind any typedefs and qualifiers.
+    pub(super) fn peel(&self, id: TypeId) -> TypeId {
+        let target = |id: &TypeId| match self.nodes.get(id) {
+            Some(&Node::Alias(target)) => Some(target),
+            _ => None,
+        };
+        successors(Some(id), target).take(MAX_NESTING).last().unwrap_or(id)
+    }
+
+    pub(super) fn node(&self, id: TypeId) -> Option<&Node> {
+        self.nodes.get(&self.peel(id))
+    }
+
+    /// The parts of a name, innermost first.
+    pub(super) fn parts(&self, name: NameId) -> impl Iterator<Item = &str> {
+        successors(Some(name), |&it| self.names[it].scope).map(|it| &*self.names[it].name)
+    }
+
+    /// Such as `shop::Order`.
+    pub(super) fn full_name(&self, name: NameId) -> String {
+        let mut parts: Vec<&str> = self.parts(name).collect();
+        parts.reverse();
+        parts.join("::")
+    }
+
+    /// In bytes.
+    pub(super) fn size(&self, mut id: TypeId) -> Option<u64> {
+        let mut elements: u64 = 1;
+        for _ in 0..MAX_NESTING {
+            let size = match self.node(id)? {
+                Node::Array { element, count } => {
+                    elements = elements.checked_mul((*count)?)?;
+                    id = *element;
+                    continue;
+                }
+                Node::Number(ParamType::Exact(ty)) => ty.size().into(),
+                Node::Number(_) | Node::Char(_) => 1,
+                Node::Pointer { .. } => self.pointer_size.into(),
+                Node::Struct(Struct { size, .. }) | Node::Other { size, .. } => (*size)?,
+                Node::Alias(_) | Node::Declared(_) => return None,
+            };
+            return elements.checked_mul(size);
+        }
+        None
+    }
+
+    pub(super) fn shape(&self, id: TypeId) -> Shape {
+        let size = self.size(id);
+        match self.node(id) {
+            Some(Node::Number(ty) | Node::Char(ty)) => Shape::Number(ty.clone()),
+            Some(&Node::Pointer { target, .. }) => {
+                Shape::Pointer { is_text: self.element(target) == Element::Char }
+            }
+            Some(&Node::Array { element, .. }) => {
+                Shape::Array { element: self.element(element), size }
+            }
+            Some(Node::Struct(_) | Node::Declared(_)) => Shape::Struct { size },
+            Some(Node::Other { what, .. }) => Shape::Other { what: Arc::clone(what), size },
+            Some(Node::Alias(_)) | None => Shape::Other { what: "of no known type".into(), size },
+        }
+    }
+
+    fn element(&self, id: TypeId) -> Element {
+        match self.node(id) {
+            Some(Node::Char(_)) => Element::Char,
+            Some(Node::Number(_)) if self.size(id) == Some(1) => Element::Byte,
+            _ => Element::Other,
+        }
+    }
+}

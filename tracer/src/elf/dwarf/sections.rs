@@ -1,0 +1,33 @@
+//! Loads DWARF sections, which may be compressed.
+
+use std::rc::Rc;
+
+use gimli::{EndianRcSlice, RunTimeEndian, SectionId};
+use object::{Object, ObjectSection};
+
+use crate::error::{Error, Result};
+
+pub(crate) type Section = EndianRcSlice<RunTimeEndian>;
+
+/// The limit on one section once decompressed: the most that 32-bit DWARF can address.
+const MAX_SECTION: u64 = 1 << 32;
+
+pub(crate) fn damaged(error: impl std::fmt::Display) -> Error {
+    Error::new(format!("its debug information is damaged: {error}"))
+}
+
+/// The section `id` of `elf`. It is empty if there is none, or if it holds locations or macros,
+/// which are large and which we never read.
+pub(crate) fn load_section(elf: &object::File<'_>, id: SectionId) -> Result<Section> {
+    use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro};
+    let endian = if elf.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
+    let unused = matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro);
+    let Some(section) = elf.section_by_name(id.name()).filter(|_| !unused) else {
+        return Ok(Section::new(Rc::default(), endian));
+    };
+    let stored = section.compressed_data().map_err(damaged)?;
+    if stored.uncompressed_size > MAX_SECTION {
+        return Err(Error::new(format!("its {} section is over the limit of 4 GiB", id.name())));
+    }
+    Ok(Section::new(stored.decompress().map_err(damaged)?.into(), endian))
+}
