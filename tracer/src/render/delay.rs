@@ -1,7 +1,9 @@
 //! The report of `delay`.
 
 use std::io::{self, Write};
+use std::rc::Rc;
 
+use foldhash::HashMap;
 use serde_json::{Map, Value as Json, json};
 
 use super::folded::Folded;
@@ -276,7 +278,13 @@ fn flag_trapped(table: &mut Table, cx: &Context, lines: &[Line]) {
     if cx.quality.trapped.is_empty() {
         return;
     }
-    let is_distorted = |line: &Line| line.events.iter().any(|name| is_trapped(cx.quality(), name));
+    // One alias may stand for thousands of events, in a set that thousands of rows share.
+    let mut has_trap = HashMap::default();
+    for events in lines.iter().flat_map(|line| &line.events) {
+        let is_any_trapped = || events.iter().any(|name| is_trapped(cx.quality(), name));
+        has_trap.entry(Rc::as_ptr(events)).or_insert_with(is_any_trapped);
+    }
+    let is_distorted = |line: &Line| line.events.iter().any(|it| has_trap[&Rc::as_ptr(it)]);
     table.append(Column::data("distorted"), lines.iter().map(is_distorted).map(Cell::Flag));
     if lines.iter().any(is_distorted) {
         let mark = |line| Cell::Text(if is_distorted(line) { "*" } else { "" }.to_owned());

@@ -9,6 +9,7 @@ mod blocks;
 mod peak;
 
 use foldhash::HashMap;
+use indexmap::IndexSet;
 
 pub(crate) use allocator::Allocator;
 pub(crate) use blocks::{Stack, Usage};
@@ -87,7 +88,7 @@ pub(crate) struct Alloc {
     selector: Selector,
     /// For each kind and each of its bindings: the position of its name, and its meaning.
     meanings: Vec<Vec<(usize, Meaning)>>,
-    names: Vec<String>,
+    names: IndexSet<String>,
     max_open: usize,
     accounting: Accounting,
 }
@@ -108,7 +109,14 @@ impl Alloc {
             stack: Stack::default(),
         };
         let selector = Selector::new(allocator.specs.clone());
-        Self { allocator, selector, meanings: Vec::new(), names: Vec::new(), max_open, accounting }
+        Self {
+            allocator,
+            selector,
+            meanings: Vec::new(),
+            names: IndexSet::new(),
+            max_open,
+            accounting,
+        }
     }
 
     fn bind(&mut self, cx: &Context) -> Result<()> {
@@ -116,10 +124,7 @@ impl Alloc {
             let mut meanings = Vec::new();
             for binding in self.selector.bindings(cx, KindId(kind as u32))? {
                 let name = binding.label.strip_prefix("fn:").unwrap_or(&binding.label);
-                let at = self.names.iter().position(|known| known == name).unwrap_or_else(|| {
-                    self.names.push(name.to_owned());
-                    self.names.len() - 1
-                });
+                let (at, _) = self.names.insert_full(name.to_owned());
                 meanings.push((at, self.allocator.meaning(binding)?));
             }
             self.meanings.push(meanings);
@@ -156,7 +161,7 @@ impl Alloc {
         if sizes.try_fold(1_u64, u64::checked_add).is_none() {
             cx.quality.gap("the sizes add up to 2^64 bytes or more, so the totals are too low");
         }
-        Ok(Report { allocators: self.names, stacks, failed, unmatched_frees })
+        Ok(Report { allocators: self.names.into_iter().collect(), stacks, failed, unmatched_frees })
     }
 }
 

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use foldhash::HashMap;
+use indexmap::IndexSet;
 
 pub(crate) use values::{Bucket, Histogram, Sum};
 
@@ -80,7 +81,7 @@ pub(crate) struct Count {
     selector: Selector,
     /// For each kind, one for each of its bindings.
     sources: Vec<Vec<Source>>,
-    labels: Vec<String>,
+    labels: IndexSet<String>,
     by: Names,
     sum: Names,
     hist: Names,
@@ -104,7 +105,7 @@ impl Count {
         Self {
             selector,
             sources: Vec::new(),
-            labels: Vec::new(),
+            labels: IndexSet::new(),
             sum: Names::new(options.sum.as_slice()),
             hist: Names::new(options.hist.as_slice()),
             by_comm: by.has(BY_COMM),
@@ -137,11 +138,7 @@ impl Count {
         for kind in self.sources.len()..cx.kinds().len() {
             let mut sources = Vec::new();
             for binding in self.selector.bindings(cx, KindId(kind as u32))? {
-                let known = self.labels.iter().position(|label| *label == binding.label);
-                let label = known.unwrap_or_else(|| {
-                    self.labels.push(binding.label.clone());
-                    self.labels.len() - 1
-                });
+                let (label, _) = self.labels.insert_full(binding.label.clone());
                 sources.push(Source {
                     label,
                     by: self.by.parts(binding),

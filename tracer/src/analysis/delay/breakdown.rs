@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
+use indexmap::IndexSet;
 
 use super::nested::{self, Pairs};
 use crate::analysis::states::States;
@@ -82,7 +83,7 @@ pub(super) struct SpanId(u32, Nanos, u64);
 pub(super) struct Collector {
     /// The events that are steps, and so make no pair of their own.
     steps: HashSet<String>,
-    names: Vec<String>,
+    names: IndexSet<String>,
     /// For each role that is one side of a pair: the pair's name, and whether it is the start.
     sides: Vec<Option<(usize, bool)>>,
     /// For each name, whether it has a start and whether it has an end.
@@ -107,11 +108,8 @@ impl Collector {
         let side =
             nested::side_of(&role.binding.label).filter(|_| !self.steps.contains(&role.event));
         let side = side.map(|(name, is_start)| {
-            let at = self.names.iter().position(|known| known == name).unwrap_or_else(|| {
-                self.names.push(name.to_owned());
-                self.has_sides.push([false; 2]);
-                self.names.len() - 1
-            });
+            let (at, _) = self.names.insert_full(name.to_owned());
+            self.has_sides.resize(self.names.len(), [false; 2]);
             self.has_sides[at][usize::from(is_start)] = true;
             (at, is_start)
         });

@@ -1,8 +1,10 @@
 //! Which row of the table a span belongs to, and what each row adds up to.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use foldhash::HashMap;
+use indexmap::IndexMap;
 
 use crate::analysis::confidence::Intervals;
 use crate::analysis::grouping::{
@@ -76,7 +78,7 @@ pub(crate) struct Line {
     pub(crate) start: String,
     pub(crate) end: String,
     /// The names of the events behind `start` and `end`, which may be aliases.
-    pub(crate) events: Vec<String>,
+    pub(crate) events: [Rc<BTreeSet<String>>; 2],
     pub(crate) group: Group,
     pub(crate) figures: Figures,
     pub(crate) intervals: Intervals,
@@ -91,7 +93,7 @@ impl Line {
             link,
             start,
             end,
-            events: Vec::new(),
+            events: Default::default(),
             group: Group::All,
             figures: Latency::default().figures(),
             intervals: Intervals::default(),
@@ -118,7 +120,7 @@ pub(super) struct Rows {
     periodic: bool,
     pub(super) grouped: bool,
     /// Each label, with the names of its events.
-    labels: Vec<(String, BTreeSet<String>)>,
+    labels: IndexMap<String, Rc<BTreeSet<String>>>,
     sources: Vec<Source>,
     by: Names,
     groups: Groups,
@@ -141,7 +143,7 @@ impl Rows {
         Self {
             periodic,
             grouped: layout.per_key || !layout.by.is_empty(),
-            labels: Vec::new(),
+            labels: IndexMap::new(),
             sources: Vec::new(),
             by: Names::new(&layout.by),
             groups: Groups::new(layout.max_rows, leading, &layout.by),
@@ -157,12 +159,9 @@ impl Rows {
     }
 
     pub(super) fn role(&mut self, role: &Role) {
-        let name = &role.binding.label;
-        let label = self.labels.iter().position(|(label, _)| label == name).unwrap_or_else(|| {
-            self.labels.push((name.clone(), BTreeSet::new()));
-            self.labels.len() - 1
-        });
-        self.labels[label].1.insert(role.event.clone());
+        let entry = self.labels.entry(role.binding.label.clone());
+        let label = entry.index();
+        Rc::make_mut(entry.or_default()).insert(role.event.clone());
         let key = role.key.iter().flatten().filter(|_| self.layout.per_key);
         let mut parts: Vec<Part> = key.copied().map(Part::Subject).collect();
         if role.step.is_some() {
@@ -298,14 +297,14 @@ impl Rows {
     }
 
     fn line(&self, name: Name, mut tally: Tally, stacks: Option<&Stacks>) -> Line {
-        let [start, end] = name.labels.map(|label| self.labels[label].0.clone());
+        let [start, end] = name.labels.map(|label| self.labels.keys()[label].clone());
         let figures = tally.latency.figures();
         let summary = figures.summary.filter(|_| self.layout.intervals);
         Line {
             link: name.link,
             start,
             end,
-            events: name.labels.iter().flat_map(|&at| &self.labels[at].1).cloned().collect(),
+            events: name.labels.map(|label| Rc::clone(&self.labels[label])),
             group: self.groups.group(name.group, stacks),
             figures,
             intervals: summary.map(|it| tally.latency.intervals(&it)).unwrap_or_default(),
