@@ -1,9 +1,11 @@
 //! Read leases (`F_SETLEASE`): whoever opens the file to write it waits until we let go.
 
 use std::ffi::c_int;
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::path::Path;
+use std::thread;
+use std::time::Duration;
 
 const F_SETSIG: c_int = 10;
 
@@ -14,15 +16,51 @@ impl Lease {
     /// `None` if the file is open for writing, or its file system has no leases.
     pub(crate) fn take(path: &Path) -> Option<Self> {
         let lease = Self(File::open(path).ok()?);
-        // A writer would send us SIGIO, which kills. SIGURG is ignored by default.
-        let is_held = lease.fcntl(F_SETSIG, libc::SIGURG) == 0
-            && lease.fcntl(libc::F_SETLEASE, libc::F_RDLCK) == 0;
-        // With no owner, not even that is sent.
-        lease.fcntl(libc::F_SETOWN, 0);
-        is_held.then_some(lease)
+        lease.lock().then_some(lease)
     }
 
-    /// Whether a writer is waiting.
+    fn lock(&self) -> bool {
+        // A writer would send us SIGIO, which kills. SIGURG is ignored by default.
+        let is_held = self.fcntl(F_SETSIG, libc::SIGURG) == 0
+            && self.fcntl(libc::F_SETLEASE, libc::F_RDLCK) == 0;
+        // With no owner, not even that is sent.
+        self.fcntl(libc::F_SETOWN, 0);
+        is_held
+    }
+
+    /// The kernel refuses a read lease while the file is open for writing, or a writer waits in
+    /// `open`. One that opens with O_NONBLOCK counts too, but only for a moment.
+    fn lock_soon(&self) -> bool {
+        for _ in 0..10 {
+            if self.lock() {
+                return true;
+            }
+            thread::sleep(Duration::from_millis(2));
+        }
+        false
+    }
+
+    /// Replaces a broken lease by a new one. If a writer is waiting, it fails and keeps it waiting.
+    pub(crate) fn renew(&self) -> bool {
+        // Locking again shows that nobody waits, but only unlocking clears the break.
+        if !self.lock_soon() {
+            return false;
+        }
+        self.fcntl(libc::F_SETLEASE, libc::F_UNLCK);
+        self.lock_soon()
+    }
+
+    /// Whether the kernel has removed a broken lease, as it does after `fs.lease-break-time`.
+    pub(crate) fn has_timed_out(&self) -> bool {
+        let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", self.0.as_raw_fd()));
+        !info.is_ok_and(|info| info.contains("LEASE"))
+    }
+
+    pub(crate) fn file(&self) -> &File {
+        &self.0
+    }
+
+    /// Whether somebody has tried to open the file for writing.
     pub(crate) fn is_broken(&self) -> bool {
         self.fcntl(libc::F_GETLEASE, 0) != libc::F_RDLCK
     }

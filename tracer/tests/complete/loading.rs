@@ -10,7 +10,9 @@ pub(crate) fn tests() -> Vec<Tests> {
         on_backends!(a_file_that_was_not_searched_is_armed_or_named),
         test!(a_marker_that_only_a_later_file_has_needs_no_x),
         on_backends!(old_offsets_never_meet_the_bytes_of_an_overwritten_file),
+        on_backends!(touch_is_no_overwrite_and_hides_none),
         on_backends!(a_program_that_moves_its_code_keeps_its_hits_or_is_told_why),
+        test!(without_a_lease_touch_is_told_from_a_write).needs(Need::Perf),
         test!(a_library_is_armed_before_its_ifunc_resolver_runs),
         test!(code_that_is_mapped_by_hand_is_a_gap),
         on_backends!(a_provider_may_be_called_fn_or_ret),
@@ -75,6 +77,31 @@ fn old_offsets_never_meet_the_bytes_of_an_overwritten_file(backend: &str) {
     } else {
         assert_exact(ran, 4);
     }
+}
+
+fn touch_is_no_overwrite_and_hides_none(backend: &str) {
+    // The pause lets the tracer see the broken lease before anything else happens.
+    let touched = "./copy h; touch copy; sleep 0.2; ./copy hh; touch copy";
+    assert_exact(script(&programs(), backend, &format!("-e app:hit -- sh -c '{touched}'")), 3);
+    let line = format!("-e app:hit -- sh -c '{touched}; sleep 0.2; cp -p padded copy; ./copy h'");
+    let ran = script(&programs(), backend, &line);
+    assert_eq!(fired(&ran), [101, 101, 101, 102], "{ran:?}");
+    if backend == "perf" {
+        assert_eq!(seen(&ran.exits(1).says("copy was opened to be overwritten")), [101, 101, 102]);
+    } else {
+        assert_exact(ran, 4);
+    }
+}
+
+/// A file that is open for writing gets no lease, as on NFS.
+fn without_a_lease_touch_is_told_from_a_write() {
+    let scratch = programs();
+    let trace = |change: &str| {
+        let command = format!("sh -c './app h; {change} plugin.so' 3>>plugin.so");
+        script(&scratch, "perf", &format!("-e app:hit -x plugin.so -- {command}"))
+    };
+    assert_exact(trace("touch"), 1);
+    trace("cp padded").exits(1).says("plugin.so was opened to be overwritten");
 }
 
 fn a_program_that_moves_its_code_keeps_its_hits_or_is_told_why(backend: &str) {

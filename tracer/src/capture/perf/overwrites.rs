@@ -2,8 +2,13 @@
 //!
 //! A uprobe belongs to an inode and an offset. After `cp new app`, the kernel would plant it in the
 //! middle of whatever instruction is there now. A lease makes the writer wait until we have disarmed.
+//!
+//! `touch` breaks the lease too, and changes the file's times. But it opens with O_NONBLOCK and does
+//! not wait, and the file's checksum shows that nothing was written.
 
-use std::rc::Rc;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::unix::fs::FileExt;
 
 use crate::capture::plan::Plan;
 use crate::elf::ElfFile;
@@ -11,33 +16,110 @@ use crate::event::Quality;
 use crate::sys::file::Version;
 use crate::sys::lease::Lease;
 
-pub(super) struct Overwrites<'a>(Vec<(&'a Rc<ElfFile>, Option<Lease>)>);
+pub(super) struct Overwrites<'a> {
+    files: Vec<Watched<'a>>,
+    found: Option<&'a ElfFile>,
+}
 
 impl<'a> Overwrites<'a> {
     pub(super) fn watch(plan: &'a Plan) -> Self {
-        // A lease that comes after a write proves nothing.
-        let lease = |file: &ElfFile| Lease::take(file.path()).filter(|_| !file.has_changed());
-        Self(plan.armed_files().map(|file| (file, lease(file))).collect())
+        Self { files: plan.armed_files().map(|file| Watched::new(file)).collect(), found: None }
     }
 
     /// An armed file that is about to be written or, where there is no lease, has been.
-    pub(super) fn find(&self) -> Option<&'a ElfFile> {
-        let is_overwritten = |(file, lease): &&(&Rc<ElfFile>, Option<Lease>)| match lease {
-            Some(lease) => lease.is_broken(),
-            None => Version::at(file.path()).is_some_and(|now| {
-                now.identity == file.version().identity && !file.version().has_same_content(now)
-            }),
-        };
-        self.0.iter().find(is_overwritten).map(|&(file, _)| &**file)
+    pub(super) fn find(&mut self) -> Option<&'a ElfFile> {
+        if self.found.is_none() {
+            self.found = self.files.iter_mut().find_map(|it| it.is_overwritten().then_some(it.elf));
+        }
+        self.found
     }
 
     /// Lets writers go on. Call it once the probes are disarmed.
-    pub(super) fn finish(self, quality: &mut Quality) {
+    pub(super) fn finish(mut self, quality: &mut Quality) {
         if let Some(file) = self.find() {
             quality.gap(format!(
                 "tracing ended early, because {} was opened to be overwritten; --backend ptrace arms each version",
                 file.path().display()
             ));
+        }
+    }
+}
+
+struct Watched<'a> {
+    elf: &'a ElfFile,
+    lease: Option<Lease>,
+    /// That of the content that was armed. Under a lease, it is taken only when it is needed.
+    checksum: Option<Checksum>,
+    /// The latest version that is known to have that content.
+    version: Version,
+}
+
+impl<'a> Watched<'a> {
+    fn new(elf: &'a ElfFile) -> Self {
+        let mut watched =
+            Self { elf, lease: Lease::take(elf.path()), checksum: None, version: elf.version() };
+        if watched.lease.is_none() {
+            watched.checksum = watched.checksum_at_path();
+        }
+        // A lease or a checksum that comes after a write proves nothing.
+        if elf.has_changed() {
+            watched.lease = None;
+            watched.checksum = None;
+        }
+        watched
+    }
+
+    fn is_overwritten(&mut self) -> bool {
+        let Some(lease) = &self.lease else { return self.was_written() };
+        if !lease.is_broken() {
+            return false;
+        }
+        if self.checksum.is_none() {
+            self.checksum = Checksum::of(lease.file());
+            if self.checksum.is_none() || lease.has_timed_out() {
+                return true;
+            }
+        }
+        // A writer may get through in the moment that it takes to renew the lease.
+        !lease.renew() || Checksum::of(lease.file()) != self.checksum
+    }
+
+    fn was_written(&mut self) -> bool {
+        let Some(now) = Version::at(self.elf.path()) else { return false };
+        if now.identity != self.version.identity || self.version.has_same_content(now) {
+            return false;
+        }
+        self.version = now;
+        self.checksum.is_none() || self.checksum_at_path() != self.checksum
+    }
+
+    fn checksum_at_path(&self) -> Option<Checksum> {
+        Checksum::of(&File::open(self.elf.path()).ok()?)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Checksum {
+    size: u64,
+    crc: u32,
+}
+
+impl Checksum {
+    /// It reads the file, because a mapping would fault if the file were truncated meanwhile.
+    fn of(file: &File) -> Option<Self> {
+        let mut hasher = crc32fast::Hasher::new();
+        let mut buffer = vec![0; 256 << 10];
+        let mut size = 0;
+        loop {
+            match file.read_at(&mut buffer, size) {
+                Ok(0) => return Some(Self { size, crc: hasher.finalize() }),
+                Ok(count) => {
+                    hasher.update(&buffer[..count]);
+                    size += count as u64;
+                }
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(_) => return None,
+            }
         }
     }
 }

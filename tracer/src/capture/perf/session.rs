@@ -90,7 +90,7 @@ impl Session for PerfSession<'_> {
         for note in prepared.notes {
             stream.quality().note(note);
         }
-        let overwrites = Overwrites::watch(plan);
+        let mut overwrites = Overwrites::watch(plan);
         let is_all_armed = prepared.uprobes.len() == plan.probes.len();
         let paths = self.path_tracepoints(stream);
         let sites = probes::sites(plan, prepared.uprobes, stream);
