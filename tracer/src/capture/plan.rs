@@ -14,7 +14,7 @@ use crate::arch::abi::Places;
 use crate::arch::{Isa, Operand};
 use crate::elf::{ElfFile, MID_MEMALIGN, Semaphore, Site, demangle};
 use crate::error::{Error, Result};
-use crate::event::{Kind, Origin, Quality, SYS_ENTER, SYS_EXIT, Type};
+use crate::event::{Kind, Origin, Quality, SYS_ENTER, SYS_EXIT, Topic, Type};
 use crate::spec::{Class, Spec, SpecIndex};
 use crate::text;
 use crate::units::{Address, FileOffset};
@@ -154,29 +154,32 @@ impl Plan {
             if named.is_empty() {
                 continue;
             }
-            let place =
-                format!("the site of {name} at {} in {}", site.address, file.path().display());
+            let path = file.path().display();
+            let place = format!("{name} at {} in {path}", site.address);
             let (None, Some(offset)) = (site.why_unusable(), site.file_offset) else {
-                let message =
-                    format!("{place} was not armed: {}", site.why_unusable().unwrap_or_default());
+                let why = site.why_unusable().unwrap_or_default();
+                let text = format!("the site of {place} was not armed: {why}");
                 // A site outside the code can never be reached, so nothing is missed there.
-                match site.fault {
-                    Some(crate::elf::SiteFault::NotInCode) => quality.note(message),
-                    _ => quality.gap(message),
+                if site.fault == Some(crate::elf::SiteFault::NotInCode) {
+                    quality.note(Topic::DeadSite.says(text).listed_as(place));
+                } else {
+                    quality
+                        .gap(Topic::UnarmedSite.says(text).listed_as(format!("{place} ({why})")));
                 }
                 continue;
             };
             if site.noted_base.0 == 0 {
-                quality.note(format!(
-                    "notes in {} give no base address, so their sites are taken as written",
-                    file.path().display()
-                ));
+                let text = format!(
+                    "notes in {path} give no base address, so their sites are taken as written"
+                );
+                quality.note(Topic::NoBaseAddress.says(text).listed_as(&path));
             }
             if let Some(other) = by_address[&site.address].iter().find(|s| s.marker() != name) {
-                quality.note(format!(
-                    "{place} is also a site of {}, so its hits may be that marker's; linking with --icf=all does this",
-                    other.marker()
-                ));
+                let other = other.marker();
+                let text = format!(
+                    "the site of {place} is also a site of {other}, so its hits may be that marker's; linking with --icf=all does this"
+                );
+                quality.note(Topic::SharedSite.says(text).listed_as(format!("{place} ({other})")));
             }
             let places = site.args.iter().map(|arg| (arg.place.clone(), arg.ty)).collect();
             let arguments = Arguments::new(&name, &named, places, file, site.address)?;

@@ -75,7 +75,7 @@ impl Context {
 
     /// Marks the result incomplete. An analysis calls it for whatever it had to leave out.
     pub fn add_gap(&mut self, why: impl Into<String>) {
-        self.quality.gap(why);
+        self.quality.gap(why.into());
     }
 
     /// What `address` means in process `pid` at this moment.

@@ -5,6 +5,7 @@ mod context;
 mod instrument;
 mod kind;
 mod quality;
+mod remark;
 mod stream;
 mod value;
 
@@ -17,8 +18,8 @@ pub(crate) use context::Location;
 pub(crate) use instrument::Hook;
 pub use kind::{Field, Kind, KindId, Origin};
 pub(crate) use kind::{SYS_ENTER, SYS_EXIT};
-pub(crate) use quality::{PATHS_ARE_ADDRESSES, PATHS_LOSE_CONTROLS, STACKS_END_EARLY};
 pub use quality::{Quality, Status, cut_off_at, is_trapped};
+pub(crate) use remark::{Remark, Topic};
 pub use stream::Sink;
 pub(crate) use stream::Stream;
 pub use value::{Type, Value};

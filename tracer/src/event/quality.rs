@@ -2,6 +2,10 @@
 
 use std::fmt;
 
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+
+use super::remark::{Groups, Remark, Topic};
 use crate::text;
 use crate::units::Nanos;
 
@@ -34,18 +38,21 @@ pub struct Quality {
     pub backend: Option<String>,
     /// How many events were dropped.
     pub lost: u64,
-    /// Each other reason why events may be missing, such as input that was cut short.
+    /// Each other reason why events may be missing, such as input that was cut short. Reasons of
+    /// one kind share a line, with a count and a few examples.
     pub gaps: Vec<String>,
     /// Whether the back end slows the program so much that its times mean little.
     pub distorted: bool,
-    /// Things to know that do not make the result incomplete.
+    /// Things to know that do not make the result incomplete. They are grouped as `gaps` are.
     pub notes: Vec<String>,
     /// How the command ended, if one was run.
     pub status: Option<Status>,
     /// Whether tracing was ended, by its time limit or on request, while the target still ran.
     pub stopped: bool,
-    /// See [`is_trapped`].
-    pub(crate) trapped: Vec<String>,
+    pub(crate) gap_groups: Groups,
+    pub(crate) note_groups: Groups,
+    /// See [`is_trapped`]. It only grows, so that a copy can catch up from its own length.
+    pub(crate) trapped: IndexSet<String, RandomState>,
     /// Whether context switches were captured. A short run may have none all the same.
     pub(crate) has_switches: bool,
     /// Whether stacks that end early are marked. Those in the recordings of 0.1.0 are not.
@@ -65,25 +72,7 @@ pub fn cut_off_at(quality: &Quality) -> Option<Nanos> {
 /// Whether some hits of the event `name` stopped their thread, under a back end whose other hits
 /// do not. Times around them are distorted, although [`Quality::distorted`] is false.
 pub fn is_trapped(quality: &Quality, name: &str) -> bool {
-    quality.trapped.binary_search_by(|trapped| trapped.as_str().cmp(name)).is_ok()
-}
-
-/// Notes that apply only to a report that shows the paths of system calls.
-pub(crate) const PATHS_LOSE_CONTROLS: &str =
-    "under perf, a control character in a path shows as `.`";
-pub(crate) const PATHS_ARE_ADDRESSES: &str = "this kernel's tracepoints do not copy the paths of system \
-    calls, so they show as addresses; --backend ptrace reads them";
-
-/// How the notes begin that apply only to a report that shows stacks.
-pub(crate) const STACKS_END_EARLY: &str = "some stacks end early";
-
-/// Hostile input must not grow the lists without bound.
-const MAX_REMARKS: usize = 100;
-
-fn remark(list: &mut Vec<String>, text: String) {
-    if list.len() < MAX_REMARKS && !list.contains(&text) {
-        list.push(text);
-    }
+    quality.trapped.contains(name)
 }
 
 impl Quality {
@@ -93,8 +82,8 @@ impl Quality {
     }
 
     /// Marks the result incomplete, for this reason.
-    pub(crate) fn gap(&mut self, why: impl Into<String>) {
-        remark(&mut self.gaps, why.into());
+    pub(crate) fn gap(&mut self, why: impl Into<Remark>) {
+        self.gap_groups.add(&mut self.gaps, why.into());
     }
 
     /// Sets how many of all the events reported lost were not hits.
@@ -111,24 +100,65 @@ impl Quality {
 
     /// Says that some hits of the event `name` stopped their thread.
     pub(crate) fn trap(&mut self, name: &str) {
-        if let Err(at) = self.trapped.binary_search_by(|trapped| trapped.as_str().cmp(name)) {
-            self.trapped.insert(at, name.to_owned());
+        if !self.trapped.contains(name) {
+            self.trapped.insert(name.to_owned());
         }
     }
 
     /// Adds something to know.
-    pub(crate) fn note(&mut self, note: impl Into<String>) {
-        remark(&mut self.notes, note.into());
+    pub(crate) fn note(&mut self, note: impl Into<Remark>) {
+        self.note_groups.add(&mut self.notes, note.into());
+    }
+
+    /// The topic of each gap, and then of each note.
+    pub(crate) fn topics(&self) -> impl Iterator<Item = Topic> {
+        self.gap_groups.topics().chain(self.note_groups.topics())
+    }
+
+    /// Takes a line of another stream's `gaps`, in place of its earlier line on that topic.
+    pub(crate) fn copy_gap(&mut self, topic: Topic, line: &str) {
+        self.gap_groups.copy(&mut self.gaps, topic, line);
+    }
+
+    /// As [`Self::copy_gap`], for a note.
+    pub(crate) fn copy_note(&mut self, topic: Topic, line: &str) {
+        self.note_groups.copy(&mut self.notes, topic, line);
+    }
+
+    /// Takes the gaps and notes of `source`. It may be called again as those grow.
+    pub(crate) fn copy_remarks(&mut self, source: &Self) {
+        for (topic, line) in source.gap_groups.topics().zip(&source.gaps) {
+            self.copy_gap(topic, line);
+        }
+        for (topic, line) in source.note_groups.topics().zip(&source.notes) {
+            self.copy_note(topic, line);
+        }
+    }
+
+    /// Catches up with a stream whose events pass into this one, its losses among them. The back
+    /// end's name is left to the caller.
+    pub(crate) fn follow(&mut self, source: &Self) {
+        self.distorted = source.distorted;
+        self.status = source.status;
+        self.stopped = source.stopped;
+        self.has_switches = source.has_switches;
+        self.marks_cut_stacks = source.marks_cut_stacks;
+        self.cut_off_at = source.cut_off_at;
+        self.trapped.extend(source.trapped[self.trapped.len()..].iter().cloned());
+        self.discount(source.not_hits);
+        self.copy_remarks(source);
     }
 
     /// Removes the notes about paths, for a report that shows none.
     pub(crate) fn drop_path_notes(&mut self) {
-        self.notes.retain(|note| note != PATHS_LOSE_CONTROLS && note != PATHS_ARE_ADDRESSES);
+        self.note_groups.remove(&mut self.notes, Topic::SyscallPaths);
     }
 
     /// Removes the notes about stacks, for a report that shows none.
     pub(crate) fn drop_stack_notes(&mut self) {
-        self.notes.retain(|note| !note.starts_with(STACKS_END_EARLY));
+        for topic in [Topic::CutStacks, Topic::NoUnwindTable] {
+            self.note_groups.remove(&mut self.notes, topic);
+        }
     }
 
     /// Everything that a reader must be told, a line each, safe on a terminal.
@@ -153,5 +183,52 @@ impl Quality {
             Some(status) => lines.push(format!("note: the command {status}")),
         }
         lines
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sampled(name: &str) -> Remark {
+        Topic::Sampled.says(format!("{name} was sampled")).listed_as(name)
+    }
+
+    #[test]
+    fn gaps_of_one_topic_share_a_line_that_a_follower_keeps_up_to_date() {
+        let mut source = Quality::default();
+        let mut follower = Quality::default();
+        source.gap(sampled("a"));
+        source.gap("cut short");
+        follower.follow(&source);
+        assert_eq!(follower.gaps, ["a was sampled", "cut short"]);
+        for name in ["a", "b", "c", "d", "b", "e"] {
+            source.gap(sampled(name));
+            follower.follow(&source);
+        }
+        let line =
+            "5 events were sampled (-F or -c), so only some hits are there: a; b; c; and 2 more";
+        assert_eq!(follower.gaps, [line, "cut short"]);
+    }
+
+    #[test]
+    fn notes_are_dropped_by_topic_and_not_by_their_words() {
+        let mut quality = Quality::default();
+        quality.note(Topic::CutStacks.says("too deep"));
+        quality.note("some stacks end early, says the input");
+        quality.drop_stack_notes();
+        assert_eq!(quality.notes, ["some stacks end early, says the input"]);
+        assert!(quality.topics().eq([Topic::Other]));
+    }
+
+    #[test]
+    fn a_follower_counts_only_hits_as_lost() {
+        let mut source = Quality::default();
+        let mut follower = Quality::default();
+        source.lose(5);
+        follower.lose(5);
+        source.discount(2);
+        follower.follow(&source);
+        assert_eq!([source.lost, follower.lost], [3, 3]);
     }
 }

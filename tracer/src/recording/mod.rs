@@ -40,6 +40,8 @@ mod tag {
     pub(super) const KILLED: u64 = 12;
     /// Says that the stack of the next hit ends early.
     pub(super) const STACK_CUT: u64 = 13;
+    /// Gives the topics of the gaps and notes in the next quality record.
+    pub(super) const TOPICS: u64 = 14;
     /// A hit is this, plus twice its kind, plus one if it is in the general form.
     pub(super) const HIT: u64 = 16;
 }

@@ -11,7 +11,8 @@ use super::{
 };
 use crate::error::{Error, Result};
 use crate::event::{
-    Event, Field, Kind, KindId, MappedFile, Mapping, Origin, Status, Stream, Type, Value, What,
+    Event, Field, Kind, KindId, MappedFile, Mapping, Origin, Status, Stream, Topic, Type, Value,
+    What,
 };
 use crate::units::{Address, FileOffset, Nanos};
 
@@ -55,6 +56,8 @@ pub(crate) struct Reader {
     /// What the next record's time is a difference from.
     time: u64,
     is_next_stack_cut: bool,
+    /// Those of the gaps and notes in the next quality record.
+    topics: Vec<Topic>,
     position: u64,
     /// Whether the record that marks the recording whole has come.
     pub(crate) ended: bool,
@@ -80,6 +83,7 @@ impl Reader {
             event,
             time: 0,
             is_next_stack_cut: false,
+            topics: Vec::new(),
             position: header.len() as u64,
             ended: false,
         })
@@ -168,7 +172,11 @@ impl Reader {
     fn other(&mut self, tag: u64, body: &mut Take<'_>, stream: &mut Stream<'_>) -> Option<bool> {
         match tag {
             tag::END => self.ended = true,
-            tag::QUALITY => quality(body, stream)?,
+            tag::TOPICS => {
+                self.topics =
+                    std::iter::from_fn(|| body.number()).map(Topic::from_number).collect();
+            }
+            tag::QUALITY => quality(body, std::mem::take(&mut self.topics), stream)?,
             tag::KIND => {
                 let kind = kind(body)?;
                 let history = History::new(&kind);
@@ -278,7 +286,7 @@ fn kind(body: &mut Take<'_>) -> Option<Kind> {
     })
 }
 
-fn quality(body: &mut Take<'_>, stream: &mut Stream<'_>) -> Option<()> {
+fn quality(body: &mut Take<'_>, topics: Vec<Topic>, stream: &mut Stream<'_>) -> Option<()> {
     let quality = stream.quality();
     quality.backend = Some(body.text()?.to_owned()).filter(|name| !name.is_empty());
     let flags = body.number()?;
@@ -291,15 +299,30 @@ fn quality(body: &mut Take<'_>, stream: &mut Stream<'_>) -> Option<()> {
         (2, signal) => Some(Status::Killed(signal)),
         _ => None,
     };
+    let mut topics = topics.into_iter();
     for _ in 0..body.number()? {
-        quality.gap(body.text()?);
+        quality.copy_gap(topics.next().unwrap_or(Topic::Other), body.text()?);
     }
     for _ in 0..body.number()? {
-        quality.note(body.text()?);
+        let line = body.text()?;
+        quality.copy_note(topics.next().unwrap_or_else(|| topic_of_old_note(line)), line);
     }
     quality.discount(body.number().unwrap_or(0));
     while let Some(name) = body.text() {
         quality.trap(name);
     }
     Some(())
+}
+
+/// Older recordings have no topics. These are their notes that only some reports show.
+fn topic_of_old_note(line: &str) -> Topic {
+    let starts = [
+        ("some stacks end early", Topic::CutStacks),
+        ("under perf, a control character in a path", Topic::SyscallPaths),
+        ("this kernel's tracepoints do not copy the paths", Topic::SyscallPaths),
+    ];
+    starts
+        .iter()
+        .find(|(start, _)| line.starts_with(start))
+        .map_or(Topic::Other, |&(_, topic)| topic)
 }

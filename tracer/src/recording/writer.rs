@@ -8,7 +8,7 @@ use super::{
     History, MAGIC, MAX_ARGS, MAX_BLOCK, MAX_FRAMES, MAX_REPEAT, STATES, VERSION, flag, form, tag,
 };
 use crate::error::{During, Error, Result};
-use crate::event::{Context, Event, Kind, Quality, Sink, Status, Value, What};
+use crate::event::{Context, Event, Kind, Quality, Sink, Status, Topic, Value, What};
 use crate::units::Nanos;
 
 /// Length and checksum.
@@ -26,7 +26,10 @@ pub struct Recorder<W: Write> {
     kinds: Vec<History>,
     time: u64,
     thread: (u32, u32, Option<u32>),
-    quality: Quality,
+    /// The last quality record, without its trapped events.
+    quality: Vec<u8>,
+    /// How many trapped events have been named.
+    trapped: usize,
 }
 
 impl<W: Write> Recorder<W> {
@@ -40,7 +43,8 @@ impl<W: Write> Recorder<W> {
             kinds: Vec::new(),
             time: 0,
             thread: (0, 0, None),
-            quality: Quality::default(),
+            quality: quality_record(&Quality::default(), true),
+            trapped: 0,
         })
     }
 
@@ -81,6 +85,24 @@ impl<W: Write> Recorder<W> {
 
     /// Writes new kinds, and the quality if it changed: a cut file must still know its limits.
     fn catch_up(&mut self, cx: &Context) -> Result<()> {
+        self.describe_events(cx)?;
+        let quality = quality_record(cx.quality(), true);
+        if self.quality != quality {
+            if cx.quality().topics().any(|topic| topic != Topic::Other) {
+                self.record(tag::TOPICS, |body| {
+                    for topic in cx.quality().topics() {
+                        body.number(topic as u64);
+                    }
+                });
+            }
+            self.record(tag::QUALITY, |body| body.extend(&quality));
+            self.quality = quality;
+        }
+        Ok(())
+    }
+
+    /// Writes what a reader must know before the next hit: new kinds, and newly trapped events.
+    fn describe_events(&mut self, cx: &Context) -> Result<()> {
         for kind in &cx.kinds()[self.kinds.len()..] {
             if kind.fields.len() > MAX_ARGS {
                 return Err(Error::new(format!(
@@ -92,9 +114,14 @@ impl<W: Write> Recorder<W> {
             self.kinds.push(History::new(kind));
             self.flush_if_full()?;
         }
-        if self.quality != *cx.quality() {
-            self.record(tag::QUALITY, |body| put_quality(body, cx.quality()));
-            self.quality = cx.quality().clone();
+        // A reader adds up the names of all quality records, so none is written twice.
+        while let Some(name) = cx.quality().trapped.get_index(self.trapped) {
+            self.record(tag::QUALITY, |body| {
+                body.extend(quality_record(cx.quality(), false));
+                body.bytes(name.as_bytes());
+            });
+            self.trapped += 1;
+            self.flush_if_full()?;
         }
         Ok(())
     }
@@ -194,10 +221,10 @@ impl<W: Write> Recorder<W> {
 impl<W: Write> Sink for Recorder<W> {
     #[inline]
     fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
-        if self.kinds.len() != cx.kinds().len()
-            || self.quality.trapped.len() != cx.quality().trapped.len()
-        {
+        if self.kinds.len() != cx.kinds().len() {
             self.catch_up(cx)?;
+        } else if self.trapped < cx.quality().trapped.len() {
+            self.describe_events(cx)?;
         }
         if self.thread != (event.pid, event.tid, event.cpu) {
             self.thread = (event.pid, event.tid, event.cpu);
@@ -268,7 +295,9 @@ fn put_kind(body: &mut Vec<u8>, kind: &Kind) {
     }
 }
 
-fn put_quality(body: &mut Vec<u8>, quality: &Quality) {
+/// The fields of a quality record, up to the names of trapped events.
+fn quality_record(quality: &Quality, with_remarks: bool) -> Vec<u8> {
+    let mut body = Vec::new();
     body.bytes(quality.backend.as_deref().unwrap_or_default().as_bytes());
     let (ending, number): (u64, i32) = match quality.status {
         None => (0, 0),
@@ -286,15 +315,12 @@ fn put_quality(body: &mut Vec<u8>, quality: &Quality) {
         body.number(n);
     }
     for remarks in [&quality.gaps, &quality.notes] {
+        let remarks: &[String] = if with_remarks { remarks } else { &[] };
         body.number(remarks.len() as u64);
-        for remark in remarks.iter() {
+        for remark in remarks {
             body.bytes(remark.as_bytes());
         }
     }
-    if quality.not_hits > 0 || !quality.trapped.is_empty() {
-        body.number(quality.not_hits);
-    }
-    for name in &quality.trapped {
-        body.bytes(name.as_bytes());
-    }
+    body.number(quality.not_hits);
+    body
 }

@@ -33,8 +33,12 @@ pub(super) fn cells(period: Option<&Period>) -> impl Iterator<Item = Cell> {
 
 /// A period answers only for its own losses.
 pub(super) fn quality(period: &Period, of_run: &Quality) -> Quality {
-    let Quality { backend, distorted, .. } = of_run.clone();
-    let mut quality = Quality { backend, distorted, lost: period.lost, ..Quality::default() };
+    let mut quality = Quality {
+        backend: of_run.backend.clone(),
+        distorted: of_run.distorted,
+        lost: period.lost,
+        ..Quality::default()
+    };
     if period.has_gaps && period.lost == 0 {
         quality.gap("events were lost or starts dropped in this period");
     }

@@ -12,7 +12,7 @@ use super::table::SymbolTable;
 use crate::elf::debug_file;
 use crate::elf::demangle;
 use crate::error::{Error, Result};
-use crate::event::MappedFile;
+use crate::event::{MappedFile, Remark, Topic};
 use crate::units::Address;
 
 pub(super) struct Binary {
@@ -22,19 +22,26 @@ pub(super) struct Binary {
     lines: Option<Lines>,
 }
 
+/// The note for a file that gives no `what`.
+fn lack(topic: Topic, what: &str, path: &Path, error: &Error) -> Remark {
+    let path = path.display();
+    let why = error.cause();
+    topic.says(format!("{path} gives no {what}: {why}")).listed_as(format!("{path} ({why})"))
+}
+
 impl Binary {
     /// `None` for what is not an ELF file; and, with a note, for one that cannot be trusted.
-    pub(super) fn load(file: &MappedFile, srcline: bool, notes: &mut Vec<String>) -> Option<Self> {
+    pub(super) fn load(file: &MappedFile, srcline: bool, notes: &mut Vec<Remark>) -> Option<Self> {
         if is_anonymous(&file.path) {
             return None;
         }
         Self::read(file, srcline, notes).unwrap_or_else(|error| {
-            notes.push(format!("{} gives no names: {}", file.path.display(), error.cause()));
+            notes.push(lack(Topic::NoNames, "names", &file.path, &error));
             None
         })
     }
 
-    fn read(file: &MappedFile, srcline: bool, notes: &mut Vec<String>) -> Result<Option<Self>> {
+    fn read(file: &MappedFile, srcline: bool, notes: &mut Vec<Remark>) -> Result<Option<Self>> {
         let path = &file.path;
         let data = crate::sys::file::map(&file.path)?;
         if !data.starts_with(&object::elf::ELFMAG) {
@@ -43,23 +50,26 @@ impl Binary {
         let elf = object::File::parse(&*data).map_err(Error::new)?;
         let build_id = debug_file::build_id(&elf);
         if file.build_id.is_empty() && !build_id.is_empty() {
-            notes.push(format!(
-                "the input has no build id for {}, so its names are wrong if it has changed",
-                path.display()
-            ));
+            let path = path.display();
+            let text = format!(
+                "the input has no build id for {path}, so its names are wrong if it has changed"
+            );
+            notes.push(Topic::NoBuildId.says(text).listed_as(path));
         } else if !debug_file::is_same_build(&file.build_id, build_id) {
             return Err(Error::new("it has changed since it was traced (its build id differs)"));
         }
         let code = CodeSegments::read(&elf);
 
         let is_whole = elf.symbol_table().is_some() && (!srcline || elf.has_debug_symbols());
-        let debug = if is_whole { None } else { debug_file::find(path, &elf, notes) };
+        let mut refusals = Vec::new();
+        let debug = if is_whole { None } else { debug_file::find(path, &elf, &mut refusals) };
+        notes.extend(refusals.into_iter().map(|text| Topic::UnusedDebugFile.says(text)));
         let mut files = vec![elf];
         files.extend(debug.iter().filter_map(|(_, data)| object::File::parse(&**data).ok()));
         let holder = debug.as_ref().map_or(path, |(path, _)| path);
         let lines = files.last().filter(|_| srcline).and_then(|elf| {
             let explain = |error: Error| {
-                notes.push(format!("{} gives no source lines: {}", path.display(), error.cause()));
+                notes.push(lack(Topic::NoSourceLines, "source lines", path, &error));
             };
             Lines::read(holder, elf).map_err(explain).ok()
         });

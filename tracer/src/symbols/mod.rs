@@ -24,7 +24,7 @@ pub(crate) use segments::CodeSegments;
 pub use source_lines::SourceLines;
 
 use crate::elf::ElfFile;
-use crate::event::{Context, Event, Location, MappedFile, Quality};
+use crate::event::{Context, Event, Location, MappedFile, Quality, Remark};
 use crate::units::Address;
 use binary::Binary;
 use kernel::Kernel;
@@ -99,7 +99,7 @@ pub(crate) struct Symbolizer {
     binaries: HashMap<MappedFile, Option<Rc<Binary>>>,
     frames: HashMap<Place, Rc<[Frame]>>,
     kernel: OnceCell<Option<Kernel>>,
-    notes: Vec<String>,
+    notes: Vec<Remark>,
 }
 
 impl Symbolizer {
@@ -152,7 +152,7 @@ impl Symbolizer {
     /// Adds a note for each file that gave no names or lines, with the reason. Call it last.
     pub(crate) fn explain(&self, quality: &mut Quality) {
         for note in self.notes.iter() {
-            quality.note(note);
+            quality.note(note.clone());
         }
     }
 
@@ -166,7 +166,8 @@ impl Symbolizer {
             return self.describe(file, unknown, |binary| binary.code.address(location.offset));
         }
         let kernel = self.kernel.get_or_init(|| {
-            let explain = |why| self.notes.push(format!("kernel frames have no names: {why}"));
+            let explain =
+                |why| self.notes.push(format!("kernel frames have no names: {why}").into());
             Kernel::load(cx, file).map_err(explain).ok()
         });
         let function = kernel.as_ref().and_then(|kernel| kernel.function(location.offset));

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use foldhash::{HashMap, HashSet};
 
 use crate::arch::unwind::{Cache, FramePointer, FrameRegisters, Method, ReadWord};
-use crate::event::{Context, Event, Location, MappedFile, Quality, STACKS_END_EARLY, Stream, What};
+use crate::event::{Context, Event, Location, MappedFile, Quality, Stream, Topic, What};
 use crate::symbols;
 use crate::units::Address;
 use tables::{Rule, Tables};
@@ -204,7 +204,10 @@ impl Unwinder {
         quality.marks_cut_stacks = true;
         hit.stack_cut = cut.is_some();
         if let Some(cut) = cut.filter(|cut| !self.noted.contains(cut)) {
-            quality.note(format!("{STACKS_END_EARLY} {}", cut.explain()));
+            let topic =
+                if let Cut::NoTable(_) = cut { Topic::NoUnwindTable } else { Topic::CutStacks };
+            let place = cut.explain();
+            quality.note(topic.says(format!("some stacks end early {place}")).listed_as(place));
             self.noted.insert(cut);
         }
     }

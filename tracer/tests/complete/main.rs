@@ -4,6 +4,7 @@ mod attached;
 mod harm;
 mod loading;
 mod random;
+mod remarks;
 mod values;
 
 use std::io::{BufRead, BufReader};
@@ -18,7 +19,7 @@ const SDT_TRACE: &str = env!("CARGO_BIN_EXE_sdt-trace");
 const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
 
 fn main() -> ExitCode {
-    let topics = [attached::tests, harm::tests, loading::tests, random::tests, values::tests];
+    let topics = [attached::tests, harm::tests, loading::tests, random::tests, remarks::tests, values::tests];
     let tests = topics.into_iter().flat_map(|tests| tests());
     let code = sdt_test_support::run(tests.map(|test| test.needs(Need::SdtHeader)));
     // A static is never dropped.

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::event::{Event, Quality, What};
+use crate::event::{Event, Quality, Topic, What};
 use crate::sys::procfs::status;
 
 /// The kernel keeps this many pending return probes for a thread, and skips any deeper ones.
@@ -42,10 +42,11 @@ impl MissedHits {
         }
         // perf gives PERF_RECORD_EXIT for a process that starts a set-user-ID program.
         if event.what == What::Exit && event.pid == event.tid && runs_as_another(event.pid) {
-            quality.gap(format!(
-                "the kernel stopped tracing process {} when it started a set-user-ID program",
-                event.pid
-            ));
+            let pid = event.pid;
+            let text = format!(
+                "the kernel stopped tracing process {pid} when it started a set-user-ID program"
+            );
+            quality.gap(Topic::SetUserId.says(text).listed_as(pid));
         }
     }
 }

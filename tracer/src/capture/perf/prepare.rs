@@ -12,6 +12,7 @@ use crate::arch;
 use crate::capture::plan::{Plan, Probe};
 use crate::capture::target::Target;
 use crate::error::Result;
+use crate::event::{Remark, Topic};
 use crate::sys::memory::page_size;
 
 /// Uprobes that are defined, and not yet armed in the target.
@@ -23,7 +24,7 @@ pub(super) struct Prepared<'a> {
     pub(super) held: Vec<File>,
     /// Each reason why hits would be missed.
     pub(super) expected_gaps: Vec<String>,
-    pub(super) notes: Vec<String>,
+    pub(super) notes: Vec<Remark>,
 }
 
 impl<'a> Prepared<'a> {
@@ -101,7 +102,8 @@ impl<'a> Prepared<'a> {
             if target.is_launched() {
                 self.expected_gaps.push(why);
             } else {
-                self.notes.push(format!("in processes that load it from now on, {why}"));
+                let text = format!("in processes that load it from now on, {why}");
+                self.notes.push(Topic::ShadowedSemaphore.says(text).listed_as(why));
             }
         }
     }

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use crate::capture::mapped;
 use crate::capture::plan::{Plan, Probe};
 use crate::elf::ElfFile;
-use crate::event::{Event, Quality, What};
+use crate::event::{Event, Quality, Topic, What};
 use crate::sys::file::Version;
 use crate::sys::procfs::{self, Region};
 use crate::text;
@@ -101,7 +101,9 @@ impl<'a> Reconciler<'a> {
             match mapped::open(region, path.as_deref()) {
                 Ok(Some(file)) => self.search(region, Rc::new(file), quality),
                 Ok(None) => {}
-                Err(why) => quality.gap(format!("{why}; use --backend ptrace")),
+                Err(why) => {
+                    quality.gap(Topic::UnarmedFile.says(format!("{why}; use --backend ptrace")))
+                }
             }
         }
         None
@@ -116,12 +118,13 @@ impl<'a> Reconciler<'a> {
                     probes.iter().map(|probe: &Probe| &*probe.kind.name).collect();
                 names.sort_unstable();
                 names.dedup();
-                quality.gap(format!(
+                quality.gap(Topic::UnarmedFile.says(format!(
                     "the target loaded {path}, which has {} but was not armed; name it with -x, or use --backend ptrace",
                     text::some_of(names)
-                ));
+                )));
             }
-            Err(error) => quality.gap(format!("{path} was not armed: {}", error.cause())),
+            Err(error) => quality
+                .gap(Topic::UnarmedFile.says(format!("{path} was not armed: {}", error.cause()))),
         }
     }
 

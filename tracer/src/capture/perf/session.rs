@@ -16,7 +16,7 @@ use crate::capture::backend::{Capabilities, CaptureBackend, Session};
 use crate::capture::plan::Plan;
 use crate::capture::target::Target;
 use crate::error::Result;
-use crate::event::{PATHS_ARE_ADDRESSES, Quality, SYS_ENTER, Status, Stream};
+use crate::event::{Quality, SYS_ENTER, Status, Stream, Topic};
 use crate::sys::memory::page_size;
 use crate::text;
 use crate::units::Nanos;
@@ -85,7 +85,8 @@ impl Session for PerfSession<'_> {
         let plan = self.plan;
         let prepared = std::mem::take(&mut self.prepared);
         for why in &prepared.expected_gaps {
-            stream.quality().gap(format!("{why}; use --backend ptrace"));
+            let text = format!("{why}; use --backend ptrace");
+            stream.quality().gap(Topic::UnfitForPerf.says(text).listed_as(why));
         }
         for note in prepared.notes {
             stream.quality().note(note);
@@ -209,7 +210,10 @@ impl PerfSession<'_> {
         }
         let paths = syscalls::path_tracepoints(&self.tracefs);
         if paths.is_empty() {
-            stream.quality().note(PATHS_ARE_ADDRESSES);
+            stream.quality().note(Topic::SyscallPaths.says(
+                "this kernel's tracepoints do not copy the paths of system calls, so they show as \
+                 addresses; --backend ptrace reads them",
+            ));
         }
         paths
     }

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::tracefs::{Tracefs, Tracepoint};
 use crate::arch::syscall::{AbiDetector, COMPAT_ABI, NATIVE_ABI, WITH_PATHS};
 use crate::error::Result;
-use crate::event::{Args, Event, Field, PATHS_LOSE_CONTROLS, Stream, Type, Value};
+use crate::event::{Args, Event, Field, Stream, Topic, Type, Value};
 use crate::read::perfdata::{Column, Format, number_at};
 use crate::units::Nanos;
 
@@ -129,7 +129,8 @@ impl Entries {
         stream: &mut Stream<'_>,
     ) -> Result<()> {
         if !std::mem::replace(&mut self.has_warned, true) {
-            stream.quality().note(PATHS_LOSE_CONTROLS);
+            let text = "under perf, a control character in a path shows as `.`";
+            stream.quality().note(Topic::SyscallPaths.says(text));
         }
         for text in texts.iter() {
             event.args.push(text);

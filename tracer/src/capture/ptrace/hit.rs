@@ -12,7 +12,7 @@ use super::thread::bit;
 use crate::arch::code::TRAP_CODE;
 use crate::arch::{self, Registers};
 use crate::capture::mapped;
-use crate::event::What;
+use crate::event::{Topic, What};
 use crate::spec::Class;
 use crate::sys::{procfs, ptrace};
 
@@ -112,7 +112,10 @@ impl Engine<'_> {
                     space.calls.enter(&stopped, returns_to, (probe, bias));
                     if let Err(why) = space.plant_at_return(returns_to) {
                         let name = &self.objects.probes[probe].kind.name;
-                        self.out.gap(format!("{name} was missed at a caller, because {why}"));
+                        let text = format!("{name} was missed at a caller, because {why}");
+                        self.out.gap(
+                            Topic::MissedReturn.says(text).listed_as(format!("{name} ({why})")),
+                        );
                     }
                 }
                 Role::Probe(probe) => self.emit_hit(probe, bias, &stopped),
@@ -174,9 +177,9 @@ impl Engine<'_> {
                 let roles = space.breakpoints.get(&address).map(|breakpoint| &breakpoint.roles);
                 let role = roles.and_then(|roles| roles.first()).copied();
                 let what = role.map_or("a return address", |role| role.name(&self.objects));
-                self.out.gap(format!(
+                self.out.gap(Topic::LostBreakpoint.says(format!(
                     "{what} was given up in a process that has no place for a copy of its instruction, as under a seccomp filter"
-                ));
+                )));
             }
         }
         if let Some(breakpoint) = space.breakpoints.get_mut(&address) {

@@ -10,7 +10,7 @@ use crate::arch::code::{Emulated, nop_length};
 use crate::capture::mapped;
 use crate::capture::plan::{Plan, Probe};
 use crate::elf::ElfFile;
-use crate::event::{KindId, MappedFile};
+use crate::event::{KindId, MappedFile, Topic};
 use crate::spec::Class;
 use crate::sys::file::Version;
 use crate::sys::procfs::Region;
@@ -129,7 +129,7 @@ impl<'a> Objects<'a> {
         let path = region.open_path(tracee.0);
         let file = self.file(region, path.as_deref(), out).unwrap_or_else(|why| {
             if self.plan.wants_code() && !thread_stat::is_dead(tracee.0) {
-                out.gap(why);
+                out.gap(Topic::UnarmedFile.says(why));
             }
             None
         });
@@ -179,9 +179,11 @@ impl<'a> Objects<'a> {
         }
         match self.plan.probes_in(&file, out.quality()) {
             Ok(probes) => self.add_probes(probes, out),
-            Err(error) => {
-                out.gap(format!("{} was not armed: {}", region.path.display(), error.cause()))
-            }
+            Err(error) => out.gap(Topic::UnarmedFile.says(format!(
+                "{} was not armed: {}",
+                region.path.display(),
+                error.cause()
+            ))),
         }
         self.files.push(Rc::clone(&file));
         Ok(Some(file))

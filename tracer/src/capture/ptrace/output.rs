@@ -1,6 +1,6 @@
 //! Where the agent's events go.
 
-use crate::event::{Context, Event, Kind, KindId, Quality, Stream, What};
+use crate::event::{Context, Event, Kind, KindId, Quality, Remark, Stream, What};
 use crate::units::Nanos;
 use crate::unwind::Unwinder;
 
@@ -63,7 +63,7 @@ impl<'a> Output<'a> {
         self.stream.quality()
     }
 
-    pub(super) fn gap(&mut self, why: impl Into<String>) {
+    pub(super) fn gap(&mut self, why: impl Into<Remark>) {
         self.stream.quality().gap(why);
     }
 

@@ -142,7 +142,7 @@ impl Agent {
             agent.read(stream)?;
             // An agent that cannot attach sends only the reason.
             if agent.reader.ended {
-                let cause = stream.quality().gaps.pop().unwrap_or_default();
+                let cause = stream.quality().gaps.last().cloned().unwrap_or_default();
                 return Err(Error::unavailable(cause).with_remedy(REMEDY));
             }
             if stream.context().kinds().len() >= kinds {

@@ -16,7 +16,7 @@ use super::returns::Calls;
 use crate::arch::MIN_PAGE_SIZE as PAGE;
 use crate::arch::code::{ALIGNMENT, Emulated, MAX_LENGTH, TRAP, nop_length};
 use crate::capture::mapped;
-use crate::event::{Mapping, What};
+use crate::event::{Mapping, Topic, What};
 use crate::sys::procfs::{self, Region};
 use crate::sys::ptrace::Tracee;
 use crate::sys::thread_stat;
@@ -367,6 +367,8 @@ fn report_unarmed(
     if !thread_stat::is_dead(tracee.0) {
         let what = point.role.name(objects);
         let path = object.name.path.display();
-        out.gap(format!("{what} at {} in {path} was not armed: {why}", point.address));
+        let site = format!("{what} at {} in {path}", point.address);
+        let gap = Topic::UnarmedSite.says(format!("{site} was not armed: {why}"));
+        out.gap(gap.listed_as(format!("{site} ({why})")));
     }
 }

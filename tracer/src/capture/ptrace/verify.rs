@@ -6,6 +6,7 @@ use super::objects::Role;
 use super::space::Space;
 use crate::arch::MIN_PAGE_SIZE as PAGE;
 use crate::capture::mapped;
+use crate::event::Topic;
 use crate::sys::procfs::{self, Region};
 use crate::sys::ptrace::Tracee;
 
@@ -18,11 +19,11 @@ impl Engine<'_> {
         }
         let regions = procfs::regions(tracee.0).unwrap_or_default();
         if let Some(role) = space.lost_breakpoint(&regions) {
-            self.out.gap(format!(
+            self.out.gap(Topic::LostBreakpoint.says(format!(
                 "the breakpoint of {} was overwritten, as by another tracer or by a program that \
                  moves its code, so later hits were missed",
                 role.name(&self.objects)
-            ));
+            )));
         }
         for (probe, address) in mapped::moved(&regions, &self.objects.probes) {
             let is_intact =
@@ -38,10 +39,10 @@ impl Engine<'_> {
         });
         for region in unseen {
             if self.objects.get(tracee, region, &mut self.out).has_probe_in(region) {
-                self.out.gap(format!(
+                self.out.gap(Topic::UnarmedFile.says(format!(
                     "{} was mapped without the system's loader, so it was not armed",
                     region.path.display()
-                ));
+                )));
             }
         }
     }

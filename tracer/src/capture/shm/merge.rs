@@ -128,18 +128,7 @@ impl<'a, 'b, D: Decode> Merge<'a, 'b, D> {
     fn adopt(&mut self, source: &Quality) {
         let quality = self.stream.quality();
         quality.backend = self.decoder.backend(source.backend.as_deref());
-        quality.distorted = source.distorted;
-        quality.status = source.status;
-        quality.stopped = source.stopped;
-        quality.has_switches = source.has_switches;
-        quality.marks_cut_stacks = source.marks_cut_stacks;
-        quality.trapped.clone_from(&source.trapped);
-        for gap in source.gaps.iter() {
-            quality.gap(gap);
-        }
-        for note in source.notes.iter() {
-            quality.note(note);
-        }
+        quality.follow(source);
     }
 }
 

@@ -9,7 +9,7 @@ use super::task::MapDetails;
 use super::template::Template;
 use crate::error::Result;
 use crate::event::{
-    Event, Field, Kind, KindId, Quality, SYS_ENTER, SYS_EXIT, Stream, Type, Value, What,
+    Event, Field, Kind, KindId, Quality, SYS_ENTER, SYS_EXIT, Stream, Topic, Type, Value, What,
 };
 
 /// The most arguments that a marker has.
@@ -44,7 +44,8 @@ impl FileEvents {
             }
             let quality = stream.quality();
             if attr.tracepoint().is_some_and(|id| !seen.insert(id)) {
-                quality.gap(format!("{} was recorded twice, so hits may repeat", attr.label()));
+                let text = format!("{} was recorded twice, so hits may repeat", attr.label());
+                quality.gap(Topic::RecordedTwice.says(text).listed_as(attr.label()));
             }
             let (name, format) = match attr.tracepoint().map(|id| catalog.formats.get(&id)) {
                 Some(Some((group, format))) => {
@@ -60,13 +61,19 @@ impl FileEvents {
                 None => (format!("perf:{}", attr.label()), None),
             };
             if attr.is_sampled && attr.tracepoint().is_some() {
-                quality.gap(format!("{name} was sampled (-F or -c), so only some hits are there"));
+                let text = format!("{name} was sampled (-F or -c), so only some hits are there");
+                quality.gap(Topic::Sampled.says(text).listed_as(&name));
             }
             if attr.defers_stacks {
-                quality.gap(format!("the user stacks of {name} are missing, because they were deferred; record with --call-graph fp, without `defer`"));
+                let text = format!(
+                    "the user stacks of {name} are missing, because they were deferred; record \
+                     with --call-graph fp, without `defer`"
+                );
+                quality.gap(Topic::DeferredStacks.says(text).listed_as(&name));
             }
             if !attr.has_time() {
-                quality.gap(format!("{name} was recorded without times"));
+                let text = format!("{name} was recorded without times");
+                quality.gap(Topic::Untimed.says(text).listed_as(&name));
             }
             let mut fields = format.as_ref().map(Format::fields).unwrap_or_default();
             let arch = catalog.foreign_arch.filter(|_| name == SYS_ENTER || name == SYS_EXIT);
@@ -110,8 +117,8 @@ fn describe(
     let Some(marker) = marker.map(|marker| event_name(group, marker)) else {
         return (name, format);
     };
-    quality
-        .note(format!("{name} is taken as a further site of {marker}, as perf probe names them"));
+    let text = format!("{name} is taken as a further site of {marker}, as perf probe names them");
+    quality.note(Topic::FurtherSite.says(text).listed_as(name));
     (marker, format)
 }
 

@@ -9,6 +9,7 @@ use crate::capture::ptrace::engine::{Engine, Phase};
 use crate::capture::ptrace::objects::Role;
 use crate::capture::ptrace::space::Space;
 use crate::capture::ptrace::thread::Thread;
+use crate::event::Topic;
 use crate::spec::Class;
 use crate::sys::ptrace::Tracee;
 use crate::text;
@@ -136,10 +137,11 @@ impl Engine<'_> {
             );
         } else if why != FULL {
             let path = probe.file.path().display();
-            quality.note(format!(
-                "hits of {name} at {} in {path} stopped their thread, which distorts any time that includes one: {why}",
-                probe.address
-            ));
+            let site = format!("{name} at {} in {path}", probe.address);
+            let text = format!(
+                "hits of {site} stopped their thread, which distorts any time that includes one: {why}"
+            );
+            quality.note(Topic::TrappedSite.says(text).listed_as(format!("{site} ({why})")));
         }
     }
 
