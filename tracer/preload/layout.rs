@@ -144,6 +144,8 @@ pub(crate) struct Arena {
     pub(crate) ring_words: AtomicU32,
     /// Whether times are cycles, and not nanoseconds of `CLOCK_MONOTONIC`.
     pub(crate) cycles: AtomicU32,
+    /// How far the tracer's `CLOCK_MONOTONIC` is ahead of the host's, in two's complement.
+    pub(crate) clock_offset: AtomicU64,
     /// No slot from this one on has ever been used.
     pub(crate) used: AtomicU32,
     /// The last serial number that a process took.

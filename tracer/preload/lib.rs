@@ -20,6 +20,7 @@ mod ring;
 mod stack;
 mod sys;
 mod thread;
+mod timens;
 
 use core::ffi::{c_int, c_void};
 

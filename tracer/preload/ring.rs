@@ -7,7 +7,8 @@ use crate::arch;
 use crate::layout::{Arena, Header, Slot, stage};
 use crate::mode::VERBOSE;
 use crate::process::DETACHED;
-use crate::sys::{self, Rseq};
+use crate::sys::{self, File, Rseq};
+use crate::timens;
 
 /// The most words that a hook writes at once.
 pub(crate) const MAX_HOOK_WORDS: usize = 3;
@@ -43,6 +44,8 @@ pub(crate) struct Ring {
     words: *mut u64,
     pub(crate) size: u32,
     cycles: bool,
+    /// What turns our `CLOCK_MONOTONIC` into the tracer's, by wrapping addition.
+    clock_shift: u64,
 }
 
 impl Ring {
@@ -81,7 +84,8 @@ impl Ring {
         arena.used.fetch_max(index as u32 + 1, Relaxed);
         slot.stage.store(stage::OPEN, Release);
         let cycles = arena.cycles.load(Relaxed) != 0;
-        Some((Self { arena, slot, words: start as *mut u64, size, cycles }, index))
+        let clock_shift = if cycles { 0 } else { clock_shift(arena).unwrap_or(0) };
+        Some((Self { arena, slot, words: start as *mut u64, size, cycles, clock_shift }, index))
     }
 
     #[inline]
@@ -110,7 +114,11 @@ impl Ring {
     /// The header of a record that is made now, with `payload` words after it.
     #[inline]
     pub(crate) fn header(&self, tag: u64, payload: usize) -> u64 {
-        let time = if self.cycles { arch::cycles() } else { sys::monotonic() };
+        let time = if self.cycles {
+            arch::cycles()
+        } else {
+            sys::monotonic().wrapping_add(self.clock_shift)
+        };
         time << Header::TIME_SHIFT | (payload as u64) << Header::LENGTH_SHIFT | tag
     }
 
@@ -131,6 +139,15 @@ impl Ring {
         self.set_head(Head { position: head.position.wrapping_add(words), ..head });
         Some(())
     }
+}
+
+/// The program may be in another time namespace than the tracer.
+#[cold]
+fn clock_shift(arena: &Arena) -> Option<u64> {
+    let mut text = [0; 64];
+    let length = File::open(c"/proc/self/timens_offsets", false)?.read(&mut text)?;
+    let own = timens::monotonic_offset(text.get(..length)?)?;
+    Some(arena.clock_offset.load(Relaxed).wrapping_sub(own.cast_unsigned()))
 }
 
 /// Gives the tracer a moment to make room. Returns false if it is gone.

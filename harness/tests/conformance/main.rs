@@ -2,6 +2,7 @@
 
 mod adoption;
 mod builds;
+mod clocks;
 mod conventions;
 mod docs;
 mod evloop;
@@ -34,6 +35,7 @@ fn main() -> ExitCode {
         mutations::tests,
         evloop::tests,
         isolation::tests,
+        clocks::tests,
         rules::tests,
         proof::tests,
         servers::tests,

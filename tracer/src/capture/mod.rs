@@ -198,6 +198,7 @@ impl Capture {
         target: impl FnOnce() -> Result<Target>,
         sink: &mut dyn Sink,
     ) -> Result<Context> {
+        crate::sys::time_namespace::check_is_entered()?;
         let mut filtered = crate::spec::Filtered::new(self.specs.clone(), sink);
         let mut stream = Stream::new(&mut filtered);
         let plan = Plan {

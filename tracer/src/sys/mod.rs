@@ -23,4 +23,5 @@ pub(crate) mod ptrace;
 pub(crate) mod shared_memory;
 pub(crate) mod subreaper;
 pub(crate) mod thread_stat;
+pub(crate) mod time_namespace;
 pub(crate) mod tracefs;

@@ -1,6 +1,7 @@
 //! A result is exact or says that it is not, and the target comes to no harm.
 
 mod attached;
+mod clocks;
 mod harm;
 mod loading;
 mod random;
@@ -19,7 +20,15 @@ const SDT_TRACE: &str = env!("CARGO_BIN_EXE_sdt-trace");
 const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
 
 fn main() -> ExitCode {
-    let topics = [attached::tests, harm::tests, loading::tests, random::tests, remarks::tests, values::tests];
+    let topics = [
+        attached::tests,
+        clocks::tests,
+        harm::tests,
+        loading::tests,
+        random::tests,
+        remarks::tests,
+        values::tests,
+    ];
     let tests = topics.into_iter().flat_map(|tests| tests());
     let code = sdt_test_support::run(tests.map(|test| test.needs(Need::SdtHeader)));
     // A static is never dropped.

@@ -56,6 +56,7 @@ fn main() -> ExitCode {
         test!(reader::the_cookie_of_a_deferred_stack_is_no_frame),
         test!(reader::throttling_makes_the_result_incomplete),
         test!(reader::loss_is_counted_once_and_placed_at_the_start_of_its_gap),
+        test!(reader::loss_on_the_dummy_event_is_left_out_of_the_count_in_every_form),
         test!(reader::what_perf_wrote_twice_counts_once),
         test!(reader::a_file_cut_anywhere_gives_its_whole_records_and_is_never_complete),
         test!(reader::the_file_of_a_killed_perf_gives_its_records_and_says_why_they_have_no_names),

@@ -70,6 +70,16 @@ pub(crate) fn loss_is_counted_once_and_placed_at_the_start_of_its_gap() {
     assert_eq!((seen, quality.lost), (vec![(10, 1), (10, -5), (30, 2), (30, -2), (50, 3)], 7));
 }
 
+pub(crate) fn loss_on_the_dummy_event_is_left_out_of_the_count_in_every_form() {
+    let total = |event: u64, lost: u64| record(13, &words(&[lost, 0, 0, 0, event]));
+    let told = [hit(BEGIN, 10, 0, 1), notice(2, &[BEGIN, 5], 50, 0), hit(BEGIN, 50, 0, 2)].concat();
+    for bytes in every_form(&[told, total(BEGIN, 3), total(END, 2)].concat()) {
+        let (_, quality) = read(&Scratch::default(), &writer::with_dummy(bytes)).unwrap();
+        assert_eq!(quality.lost, 3);
+        assert_eq!(quality.gaps, ["lost 2 records of forks, exits, names or mappings"]);
+    }
+}
+
 pub(crate) fn what_perf_wrote_twice_counts_once() {
     let first = hit(BEGIN, 10, 0, 1);
     let other_cpu = hit(BEGIN, 50, 1, 3);

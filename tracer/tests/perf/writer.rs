@@ -109,6 +109,13 @@ pub(crate) fn file(records: &[u8]) -> Vec<u8> {
     [b"PERFILE2", &header[..], &words(&[BEGIN, END]), &attrs.concat(), records, &features].concat()
 }
 
+/// `data`, a file or a pipe, with a dummy event in place of `demo:end`.
+pub(crate) fn with_dummy(mut data: Vec<u8>) -> Vec<u8> {
+    let at = data.windows(16).position(|bytes| *bytes == attr(END)[..16]).unwrap();
+    data[at..at + 16].copy_from_slice(&words(&[1 | ATTR_SIZE << 32, 9]));
+    data
+}
+
 /// The header of a zstd frame with a window of 128 KiB.
 pub(crate) const FRAME: [u8; 6] = [0x28, 0xb5, 0x2f, 0xfd, 0, 0x38];
 

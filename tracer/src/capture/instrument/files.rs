@@ -16,6 +16,7 @@ use crate::capture::shm::arena::{Rings, Sizes};
 use crate::capture::shm::clock::Clock;
 use crate::capture::shm::layout::{PATH_PLACEHOLDER, SLOTS};
 use crate::error::{Error, Result};
+use crate::sys::time_namespace::ClockOffset;
 
 pub(super) struct Shared {
     pub(super) rings: Arc<Rings>,
@@ -47,6 +48,7 @@ impl Shared {
         })?;
         rings.arena().ring_words.store(rings.words(0) as u32, Relaxed);
         rings.arena().cycles.store((clock == Clock::Cycles).into(), Relaxed);
+        rings.arena().clock_offset.store(ClockOffset::read()?.0.cast_unsigned(), Relaxed);
 
         let (mut copy, library_path) = memory_file(HOOKS_NAME)?;
         let at = library.windows(PATH_PLACEHOLDER.len()).position(|text| text == PATH_PLACEHOLDER);

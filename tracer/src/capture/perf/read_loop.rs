@@ -12,6 +12,7 @@ use crate::capture::target::Target;
 use crate::error::Result;
 use crate::event::Stream;
 use crate::read::perfdata::{Decoder, Emitter};
+use crate::sys::time_namespace::ClockOffset;
 use crate::units::Nanos;
 
 /// The wait while events are flowing, in which the pipe must not fill.
@@ -30,7 +31,7 @@ pub(super) fn run<'a>(
     is_done: &mut dyn FnMut(bool) -> bool,
     stream: &mut Stream<'_>,
 ) -> Result<(Hits<'a>, Result<(), String>)> {
-    let mut decoder = Decoder::live(Emitter::new(hits), capacity);
+    let mut decoder = Decoder::live(hits, capacity, ClockOffset::read()?);
     while decoder.feed(&mut early, stream)? > 0 {}
     let followed = follow(&mut perf, &mut decoder, target, is_done, stream);
     target.disarmed();

@@ -9,7 +9,7 @@ use super::attr::Attr;
 use super::bytes::u64_at;
 use super::catalog::Catalog;
 use super::compressed::Inflater;
-use super::emitter::Outlet;
+use super::emitter::{Consumer, Emitter, Outlet};
 use super::limits::{PIPE_HEADER, damaged};
 use super::loss::Loss;
 use super::packed::{GAP, NOT_SAMPLE, Origin};
@@ -17,8 +17,9 @@ use super::record::{self, Record, Records};
 use super::samples::{self, RecentIds};
 use super::task;
 use crate::error::Result;
-use crate::event::Stream;
+use crate::event::{Stream, Topic};
 use crate::read::order::Order;
+use crate::sys::time_namespace::ClockOffset;
 use crate::text;
 use crate::units::Nanos;
 
@@ -140,10 +141,13 @@ impl<O: Outlet> Sorter<O> {
                     self.loss.add_total(u64_at(record.body, 0).unwrap_or(0), !attr.is_dummy());
                 }
             }
-            record::THROTTLE => stream.quality().gap(format!(
-                "the kernel throttled {}, and dropped an unknown number of its events",
-                attr.label()
-            )),
+            record::THROTTLE => {
+                let name = attr.label();
+                let text = format!(
+                    "the kernel throttled {name}, and dropped an unknown number of its events"
+                );
+                stream.quality().gap(Topic::Throttled.says(text).listed_as(name));
+            }
             _ if task::is_change(record) => {
                 self.newest = self.newest.max(time);
                 self.order.push(time, index | NOT_SAMPLE, [record.whole]);
@@ -178,16 +182,27 @@ pub(crate) struct Decoder<O> {
     sorter: Sorter<O>,
 }
 
-impl<O: Outlet> Decoder<O> {
-    /// For the whole output of `perf record -o -`, with buffers of `capacity` bytes.
-    pub(crate) fn live(outlet: O, capacity: u64) -> Self {
-        let mut decoder = Self::new(Catalog::default(), outlet, PIPE_HEADER);
+impl<C: Consumer> Decoder<Emitter<C>> {
+    /// For the whole output of `perf record -o -`, with buffers of `capacity` bytes. Events get
+    /// their times on our own clock.
+    pub(crate) fn live(consumer: C, capacity: u64, clock: ClockOffset) -> Self {
+        let mut decoder = Self::new(Catalog::default(), Emitter::new(consumer), PIPE_HEADER);
+        decoder.sorter.outlet.clock = clock;
         decoder.sorter.loss = Loss::new(Some(capacity));
         let tick = ClockId::CLOCK_MONOTONIC.res().map(Duration::from);
         decoder.sorter.order.drops_repeats = tick.is_ok_and(|tick| tick.as_nanos() < 1000);
         decoder
     }
 
+    /// Emits what is due, given that every record before `time`, on our clock, was fed.
+    pub(crate) fn advance(&mut self, time: Nanos, stream: &mut Stream<'_>) -> Result<()> {
+        let clock = self.sorter.outlet.clock;
+        let reached = self.sorter.release(clock.to_host(time), stream)?;
+        stream.advance(clock.to_ours(reached))
+    }
+}
+
+impl<O: Outlet> Decoder<O> {
     /// For input whose records start after `skip` bytes.
     pub(super) fn new(catalog: Catalog, outlet: O, skip: u64) -> Self {
         let sorter = Sorter {
@@ -225,18 +240,20 @@ impl<O: Outlet> Decoder<O> {
         }
     }
 
-    /// Emits what is due, given that every record before `time` was fed.
-    pub(crate) fn advance(&mut self, time: Nanos, stream: &mut Stream<'_>) -> Result<()> {
-        let reached = self.sorter.release(time, stream)?;
-        stream.advance(reached)
-    }
-
     pub(crate) fn outlet(&self) -> &O {
         &self.sorter.outlet
     }
 
     /// Emits all that is left.
     pub(crate) fn finish(self, stream: &mut Stream<'_>) -> Result<(Catalog, O)> {
+        let (catalog, outlet, loss) = self.drain(stream)?;
+        loss.settle(stream.quality());
+        Ok((catalog, outlet))
+    }
+
+    /// As [`Self::finish`], for an outlet that emits to another stream. The loss must be settled
+    /// there, once its events have been counted.
+    pub(super) fn drain(self, stream: &mut Stream<'_>) -> Result<(Catalog, O, Loss)> {
         let Self { records, inflater, mut sorter } = self;
         let inflated = inflater.map(|it| it.finish(&mut |record| sorter.take(record, stream)));
         if inflated.transpose()? == Some(false) || records.is_cut() {
@@ -251,7 +268,6 @@ impl<O: Outlet> Decoder<O> {
         }
         let Sorter { catalog, mut outlet, strays, mut order, loss, .. } = sorter;
         order.release(Nanos(u64::MAX), |records| outlet.take(&catalog, records, stream))?;
-        loss.settle(stream.quality());
         // Mention the duplicates, because `perf script` shows them and its counts will differ from
         // ours.
         if order.repeats > 0 && !loss.is_live() {
@@ -262,6 +278,6 @@ impl<O: Outlet> Decoder<O> {
             let records = text::count(strays, "sample");
             stream.quality().gap(format!("left out {records} of no known event"));
         }
-        Ok((catalog, outlet))
+        Ok((catalog, outlet, loss))
     }
 }

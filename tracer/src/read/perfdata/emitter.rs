@@ -12,6 +12,7 @@ use crate::arch::syscall::PERF_REGISTER_MASK;
 use crate::error::Result;
 use crate::event::{Event, Stream, What};
 use crate::read::order::Stretch;
+use crate::sys::time_namespace::ClockOffset;
 use crate::text;
 use crate::units::{Address, Nanos};
 use crate::unwind::Unwinder;
@@ -67,6 +68,8 @@ pub(crate) struct Emitter<C> {
     /// For each event, up to the last that has had a sample.
     templates: Vec<Option<Template>>,
     latest: Nanos,
+    /// From the times of records to those of events. Templates, which only files have, ignore it.
+    pub(super) clock: ClockOffset,
     /// Records that made no sense, and were left out.
     unusable: u64,
     unwinder: Unwinder,
@@ -83,7 +86,7 @@ impl<C: Consumer> Outlet for Emitter<C> {
                 None => self.emit(catalog, time, tag, bytes, stream)?,
             }
         }
-        self.latest = self.latest.max(records.last_time());
+        self.latest = self.latest.max(self.clock.to_ours(records.last_time()));
         Ok(())
     }
 }
@@ -98,6 +101,7 @@ impl<C: Consumer> Emitter<C> {
         bytes: &[u8],
         stream: &mut Stream<'_>,
     ) -> Result<()> {
+        let time = self.clock.to_ours(time);
         self.latest = self.latest.max(time);
         self.event.args.clear();
         self.event.stack.clear();
@@ -139,6 +143,7 @@ impl<C: Consumer> Emitter<C> {
             event: Event::new(Nanos(0), 0, 0, What::Exit),
             templates: Vec::new(),
             latest: Nanos(0),
+            clock: ClockOffset::default(),
             unusable: 0,
             unwinder: Unwinder::default(),
             registers: Vec::new(),
@@ -186,7 +191,8 @@ impl<C: Consumer> Emitter<C> {
     ) -> Result<()> {
         let (mut event, details) = if tag == GAP {
             let [count, until] = [0, 8].map(|at| u64_at(bytes, at).unwrap_or(0));
-            let what = What::Lost { count, until: Nanos(until).max(self.latest) };
+            let what =
+                What::Lost { count, until: self.clock.to_ours(Nanos(until)).max(self.latest) };
             (Event::new(self.latest, 0, 0, what), None)
         } else {
             let Some((record, _)) = Record::parse(bytes)? else { return Ok(()) };

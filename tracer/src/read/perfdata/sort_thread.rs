@@ -7,6 +7,7 @@ use std::{mem, panic, thread};
 use super::catalog::Catalog;
 use super::decoder::Decoder;
 use super::emitter::Outlet;
+use super::loss::Loss;
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, Quality, Stream};
 use crate::read::order::Stretch;
@@ -38,13 +39,19 @@ impl Outlet for BatchSender {
     }
 }
 
-fn sort(catalog: Catalog, skip: u64, bytes: &mut dyn Read, sender: BatchSender) -> Result<Quality> {
+fn sort(
+    catalog: Catalog,
+    skip: u64,
+    bytes: &mut dyn Read,
+    sender: BatchSender,
+) -> Result<(Quality, Loss)> {
     let mut nowhere = |_: &Context, _: &Event| Ok(());
     let mut stream = Stream::new(&mut nowhere);
     let mut decoder = Decoder::new(catalog, sender, skip);
     while decoder.feed(bytes, &mut stream)? > 0 {}
-    decoder.finish(&mut stream)?.1.send()?;
-    Ok(stream.quality().clone())
+    let (_, mut sender, loss) = decoder.drain(&mut stream)?;
+    sender.send()?;
+    Ok((stream.quality().clone(), loss))
 }
 
 /// Gives `outlet` the records that start after `skip` bytes. Reading `bytes` must never block.
@@ -57,7 +64,7 @@ pub(super) fn run(
 ) -> Result<()> {
     let (full, batches) = sync_channel(BATCHES_AHEAD);
     let sender = BatchSender { batch: Vec::new(), size: 0, full };
-    let found = thread::scope(|scope| {
+    let (found, loss) = thread::scope(|scope| {
         let sorter = || sort(catalog.clone(), skip, bytes, sender);
         let sorter = thread::Builder::new().spawn_scoped(scope, sorter)?;
         for records in batches.into_iter().flatten() {
@@ -65,12 +72,7 @@ pub(super) fn run(
         }
         sorter.join().unwrap_or_else(|panic| panic::resume_unwind(panic))
     })?;
-    for gap in found.gaps {
-        stream.quality().gap(gap);
-    }
-    for note in found.notes {
-        stream.quality().note(note);
-    }
-    stream.quality().discount(found.not_hits);
+    stream.quality().copy_remarks(&found);
+    loss.settle(stream.quality());
     Ok(())
 }

@@ -19,10 +19,11 @@ use super::tracefs::Tracepoint;
 use crate::capture::target::Target;
 use crate::error::{During, Result};
 use crate::event::Stream;
-use crate::read::perfdata::{Decoder, Emitter, Reframer};
+use crate::read::perfdata::{Decoder, Reframer};
 use crate::sys::perf_event;
 use crate::sys::perf_ring::Ring;
 use crate::sys::procfs;
+use crate::sys::time_namespace::ClockOffset;
 use crate::units::Nanos;
 use pids::PidFiller;
 
@@ -79,7 +80,7 @@ impl Direct {
         stream: &mut Stream<'_>,
     ) -> Result<Hits<'a>> {
         let owners = PidFiller::new(hits, target.pid());
-        let mut decoder = Decoder::live(Emitter::new(owners), self.capacity);
+        let mut decoder = Decoder::live(owners, self.capacity, ClockOffset::read()?);
         let mut records = Vec::new();
         let mut has_tasks = true;
         loop {

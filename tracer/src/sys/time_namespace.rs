@@ -1,0 +1,49 @@
+//! A time namespace shifts our `CLOCK_MONOTONIC`, but not the times in perf's records.
+
+#[path = "../../preload/timens.rs"]
+mod timens;
+
+use std::fs;
+use std::io::ErrorKind;
+
+use crate::error::{During, Error, Result};
+use crate::units::Nanos;
+
+/// How many nanoseconds our `CLOCK_MONOTONIC` is ahead of the host's.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ClockOffset(pub(crate) i64);
+
+impl ClockOffset {
+    pub(crate) fn read() -> Result<Self> {
+        const PATH: &str = "/proc/self/timens_offsets";
+        check_is_entered()?;
+        match fs::read(PATH) {
+            // The kernel has no time namespaces.
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self(0)),
+            text => timens::monotonic_offset(&text.during(|| format!("cannot read {PATH}"))?)
+                .map(Self)
+                .ok_or_else(|| Error::new(format!("{PATH} has an unknown format"))),
+        }
+    }
+
+    /// Our time for one of the host's. 0 stays 0: perf gives it to the records that it makes up.
+    #[inline]
+    pub(crate) fn to_ours(self, host: Nanos) -> Nanos {
+        if host == Nanos(0) { host } else { Nanos(host.0.saturating_add_signed(self.0)) }
+    }
+
+    pub(crate) fn to_host(self, ours: Nanos) -> Nanos {
+        Nanos(ours.0.saturating_add_signed(-self.0))
+    }
+}
+
+/// After `unshare(CLONE_NEWTIME)`, only our children are in the new namespace. `timens_offsets` then
+/// gives their offset and not ours, and a helper that we fork reads another clock than we do.
+pub(crate) fn check_is_entered() -> Result<()> {
+    let namespace = |name: &str| fs::read_link(format!("/proc/self/ns/{name}")).ok();
+    if namespace("time") == namespace("time_for_children") {
+        return Ok(());
+    }
+    Err(Error::new("this process has made a time namespace for its children, and is not in it")
+        .with_remedy("trace from a child, as `unshare --time --fork` does"))
+}
