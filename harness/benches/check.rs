@@ -1,5 +1,5 @@
 //! What `sdt-check` costs: a static check against `readelf`, a scenario over its bare command, and
-//! ten times the markers.
+//! ten times the markers or probes.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -16,14 +16,21 @@ fn sdt_check(subcommand: &str, file: impl AsRef<Path>) -> Command {
     command
 }
 
-/// Builds a program that fires each of `count` markers once. Their names start with `prefix`.
-fn many_markers(scratch: &Scratch, prefix: &str, count: usize) -> PathBuf {
+/// Builds a program that fires each of `count` markers once. Their names start with `prefix`, and
+/// the statement `after` follows each.
+fn many_markers(scratch: &Scratch, prefix: &str, after: &str, count: usize) -> PathBuf {
     let name = format!("{prefix}{count}");
     let site = |n: usize| {
-        format!("DTRACE_PROBE1(app, {prefix}{}_{}, argc);\n", n / 2, ["start", "done"][n % 2])
+        format!(
+            "DTRACE_PROBE1(app, {prefix}{}_{}, argc); {after}\n",
+            n / 2,
+            ["start", "done"][n % 2]
+        )
     };
     let sites: String = (0..count).map(site).collect();
-    let source = format!("#include <sys/sdt.h>\nint main(int argc, char **argv) {{\n{sites}}}");
+    let source = format!(
+        "#include <sys/sdt.h>\nvoid f(void) {{}}\nint main(int argc, char **argv) {{\n{sites}}}"
+    );
     scratch.compile("gcc", scratch.write("many.c", source), &[], &name)
 }
 
@@ -39,10 +46,12 @@ fn on_one_cpu(work: impl FnOnce()) {
     sched_setaffinity(this_thread, &all).unwrap();
 }
 
-/// `init`, `run` and `diff` on ten times the markers, with a rule for each.
-fn scaling(scratch: &Scratch, backend: &str) {
+/// `init`, `run` and `diff` on ten times the markers, with a rule for each. With `are_traps`, each
+/// site lies between two calls, where no jump fits.
+fn scaling(scratch: &Scratch, backend: &str, are_traps: bool) {
+    let (after, what) = if are_traps { ("f();", "sites that stay traps") } else { ("", "markers") };
     let commands = |count: usize| {
-        let program = many_markers(scratch, "old", count);
+        let program = many_markers(scratch, "old", after, count);
         let mut init = sdt_check("init", &program);
         init.args(["--backend", backend, "--"]).arg(&program);
         let contract = scratch.write(&format!("{count}.toml"), init.run().exits(0).stdout);
@@ -50,7 +59,7 @@ fn scaling(scratch: &Scratch, backend: &str) {
         run.args(["--backend", backend]);
         // Every marker is renamed, which is the most work.
         let mut diff = sdt_check("diff", &program);
-        diff.arg(many_markers(scratch, "new", count)).args(["--allow", "removed"]);
+        diff.arg(many_markers(scratch, "new", after, count)).args(["--allow", "removed"]);
         [init, run, diff]
     };
     let works = [
@@ -63,16 +72,45 @@ fn scaling(scratch: &Scratch, backend: &str) {
     {
         let Some(work) = work else { continue };
         let [large, small] = medians(5, [&mut || seconds(&mut large), &mut || seconds(&mut small)]);
-        let row = Row::new(format!("10,000 markers: {work}"), Unit::Seconds, large);
-        row.against("1,000 markers", small).at_most(12.0).print();
+        let row = Row::new(format!("10,000 {what}: {work}"), Unit::Seconds, large);
+        row.against("a tenth of them", small).at_most(12.0).print();
+    }
+}
+
+/// `docs` and a static check, on a provider file with ten times the probes, which the build has.
+fn provider_scaling(scratch: &Scratch) {
+    let contract = |count: usize| {
+        let program = many_markers(scratch, "p", "", count);
+        let probes: String = (0..count / 2)
+            .map(|n| format!("probe p{n}_start(int a);\nprobe p{n}_done(int a);\n"))
+            .collect();
+        let provider =
+            scratch.write(&format!("p{count}.d"), format!("provider app {{\n{probes}}};\n"));
+        let text = format!("version = 1\nbinary = {program:?}\nprovider = {provider:?}\n");
+        scratch.write(&format!("p{count}.toml"), text)
+    };
+    let [large, small] = [50_000, 5_000].map(contract);
+    for words in [&["docs"][..], &["run", "--static-only"]] {
+        let time = |contract: &Path| seconds(sdt_check(words[0], contract).args(&words[1..]));
+        let [large, small] = medians(5, [&mut || time(&large), &mut || time(&small)]);
+        let work = format!("50,000 probes in a provider file: `{}`", words.join(" "));
+        Row::new(work, Unit::Seconds, large)
+            .against("a tenth of them", small)
+            .at_most(12.0)
+            .print();
     }
 }
 
 fn main() {
     let scratch = Scratch::default();
     on_one_cpu(|| {
-        bench::run("scaling-ptrace", &[Need::SdtHeader], || scaling(&scratch, "ptrace"));
-        bench::run("scaling-perf", &[Need::SdtHeader, Need::Perf], || scaling(&scratch, "perf"));
+        let [perf, jump] = [Need::Perf, Need::Jump].map(|need| [Need::SdtHeader, need]);
+        bench::run("scaling-ptrace", &[Need::SdtHeader], || scaling(&scratch, "ptrace", false));
+        bench::run("scaling-perf", &perf, || scaling(&scratch, "perf", false));
+        bench::run("scaling-jump", &jump, || scaling(&scratch, "jump", false));
+        let traps = [Need::SdtHeader, Need::Jump, Need::X86_64];
+        bench::run("scaling-traps", &traps, || scaling(&scratch, "jump", true));
+        bench::run("scaling-provider", &[Need::SdtHeader], || provider_scaling(&scratch));
     });
     bench::run("check-static", &[Need::File(LIBJVM), Need::Program("readelf")], || {
         let contract = scratch.write("jvm.toml", sdt_check("init", LIBJVM).run().exits(0).stdout);
