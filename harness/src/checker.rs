@@ -1,7 +1,6 @@
 //! Checks a contract from start to end: the files, the scenarios in parallel, then coverage.
 
-use std::collections::BTreeSet;
-use std::env;
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::num::NonZero;
 use std::path::{self, Path, PathBuf};
@@ -9,16 +8,18 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use sdt_tracer::internal::count;
-use sdt_tracer::{Backend, Error, Result};
-use wildmatch::WildMatch;
+use sdt_tracer::internal::{FileUses, count};
+use sdt_tracer::{Backend, Error, Origin, Result};
 
 use crate::contract::variables::{BINARY, CONTRACT_DIR};
-use crate::contract::{Binary, Contract, Scenario, Settings, Source, suggest};
+use crate::contract::{Binary, Contract, Scenario, Settings, Source, require_values};
 use crate::files::{self, Files};
-use crate::report::{Report, Section, Verdict};
+use crate::marker_id::{ByMarker, MarkerId};
+use crate::picks::{self, picks};
+use crate::report::{MarkerRow, Report, Section, Verdict};
 use crate::rules::statics;
-use crate::scenario::{Judge, Runner};
+use crate::scenario::{Judge, Runner, Stake};
+use crate::strict::is_strict;
 
 /// Checks a contract, as `sdt-check run` does.
 ///
@@ -42,9 +43,12 @@ pub struct Checker {
     pub(crate) buffer: Option<u64>,
 }
 
-/// Whether the environment asks that every skip be a failure.
-pub(crate) fn is_strict() -> bool {
-    env::var_os("SDT_STRICT").is_some_and(|value| value == "1")
+/// A contract, with the files that it is about.
+pub(crate) struct Opened {
+    pub(crate) source: Source,
+    pub(crate) contract: Contract,
+    pub(crate) files: Files,
+    settings: Settings,
 }
 
 impl Checker {
@@ -130,9 +134,25 @@ impl Checker {
 
     /// Checks the contract. The error is for a contract or binary that cannot be read.
     pub fn run(&self) -> Result<Report> {
-        let loaded = self.load()?;
-        self.require_picks(std::slice::from_ref(&loaded))?;
-        self.check(loaded)
+        let opened = Self::open_all(std::slice::from_ref(self), &mut FileUses::default())?;
+        self.check(&opened[0])
+    }
+
+    /// Finds every mistake that needs no run, in contracts that share their settings. Adds each
+    /// file that checking them reads or writes to `uses`.
+    pub(crate) fn open_all(checkers: &[Self], uses: &mut FileUses) -> Result<Vec<Opened>> {
+        is_strict()?;
+        let loaded = checkers.iter().map(Self::load).collect::<Result<Vec<_>>>()?;
+        checkers[0].require_picks(&Vec::from_iter(loaded.iter().map(|(_, contract)| contract)))?;
+        let mut snapshots = FileUses::default();
+        let mut all = Vec::new();
+        for (checker, (source, contract)) in checkers.iter().zip(loaded) {
+            checker.require_checkable(&source, &contract)?;
+            let opened = checker.open(source, contract)?;
+            checker.add_uses(&opened, uses, &mut snapshots)?;
+            all.push(opened);
+        }
+        Ok(all)
     }
 
     pub(crate) fn load(&self) -> Result<(Source, Contract)> {
@@ -146,32 +166,42 @@ impl Checker {
         Ok(settings)
     }
 
-    /// Refuses a `--scenario` or `--flavor` that matches nothing, since less would then be checked.
-    pub(crate) fn require_picks(&self, loaded: &[(Source, Contract)]) -> Result<()> {
-        let contracts = || loaded.iter().map(|(_, contract)| contract);
-        let flavors: BTreeSet<&str> =
-            contracts().flat_map(|it| &it.flavors).map(String::as_str).collect();
-        if let Some(flavor) = self.settings.flavors.iter().find(|it| !flavors.contains(it.as_str()))
-        {
-            let error = Error::new(format!("no `when` names the flavour `{flavor}`"));
-            return Err(match flavors.is_empty() {
-                true => error.with_remedy("leave --flavor out"),
-                false => error.with_remedy(suggest(flavor, flavors)),
-            });
+    /// The files that the contract names, as far as they can be told without building any.
+    pub(crate) fn named_files(&self, source: &Source, contract: &Contract) -> Result<Vec<PathBuf>> {
+        let variables = self.settings(source)?.variables;
+        let binary = match &contract.binary {
+            Some(Binary::Path(path)) => Some(path),
+            _ => None,
+        };
+        let paths = contract.libraries.iter().chain(binary).flat_map(|path| variables.path(path));
+        Ok(paths.map(|path| source.directory().join(path)).chain(self.binary.clone()).collect())
+    }
+
+    pub(crate) fn require_picks(&self, contracts: &[&Contract]) -> Result<()> {
+        picks::require_used(&self.settings, &self.scenarios, contracts)
+    }
+
+    fn picked<'a>(&self, contract: &'a Contract) -> Vec<&'a Scenario> {
+        let is_picked = |scenario: &&Scenario| {
+            let by_name = self.scenarios.iter().any(|pick| picks(pick, &scenario.name.value));
+            !self.static_only && (by_name || self.scenarios.is_empty())
+        };
+        contract.scenarios.iter().filter(is_picked).collect()
+    }
+
+    fn require_checkable(&self, source: &Source, contract: &Contract) -> Result<()> {
+        if contract.markers.values().all(|marker| !marker.when.holds) {
+            let path = source.path.display();
+            return Err(Error::new(format!(
+                "no marker of {path} is of this flavour, so it would check nothing"
+            ))
+            .with_remedy("pass the --flavor that a marker's `when` names"));
         }
-        let names = contracts().flat_map(|it| &it.scenarios).map(|scenario| &*scenario.name.value);
-        let is_unmatched = |pick: &&String| !names.clone().any(|name| picks(pick, name));
-        let Some(pick) = self.scenarios.iter().find(is_unmatched) else { return Ok(()) };
-        Err(match contracts().flat_map(|it| &it.other_scenarios).find(|name| picks(pick, name)) {
-            Some(name) => Error::new(format!("the scenario `{name}` is for another flavour"))
-                .with_remedy("pass the --flavor that its `when` names"),
-            None => Error::new(format!("there is no scenario `{pick}`"))
-                .with_remedy(suggest(pick, names)),
-        })
+        self.picked(contract).iter().try_for_each(|it| require_values(&it.unset, source))
     }
 
     /// Opens the files under test, and builds them first if the contract says how.
-    pub(crate) fn files(&self, source: &Source, contract: &Contract) -> Result<Files> {
+    fn files(&self, source: &Source, contract: &Contract) -> Result<Files> {
         let variables = self.settings(source)?.variables;
         let directory = directory(source)?;
         let binary = match (&self.binary, &contract.binary) {
@@ -179,7 +209,10 @@ impl Checker {
             (None, Some(Binary::Path(path))) => {
                 files::locate(&variables.path(path)?, source.directory())?
             }
-            (None, Some(Binary::Cargo(bin))) => files::cargo_build(bin, &directory)?,
+            (None, Some(Binary::Cargo(bin))) => {
+                require_values(&contract.unset, source)?;
+                files::cargo_build(bin, &directory)?
+            }
             (None, None) => {
                 return Err(Error::new(format!("{} names no binary", source.path.display()))
                     .with_remedy("add `binary = \"PATH\"` above its tables, or pass --binary"));
@@ -192,7 +225,7 @@ impl Checker {
         Files::open(&paths)
     }
 
-    pub(crate) fn check(&self, (source, mut contract): (Source, Contract)) -> Result<Report> {
+    pub(crate) fn open(&self, source: Source, mut contract: Contract) -> Result<Opened> {
         let files = self.files(&source, &contract)?;
         let mut settings = self.settings(&source)?;
         settings.variables.set(BINARY, files.binary().path());
@@ -201,77 +234,144 @@ impl Checker {
             contract = Contract::parse(&source, &settings)?;
         }
         let found = files.by_marker();
-        contract.markers.adopt_spellings(|name| found.contains_key(name));
+        contract.markers.adopt_spellings(files.names());
         contract.require_possible(&source, |name| {
             found.get(name).into_iter().flatten().flat_map(|(_, sites)| sites).copied().collect()
         })?;
-        let statics::Statics { checks, mut rows } = statics::check(&contract, &files);
-        let runner = Runner {
-            rules: &contract.markers,
-            rows: &rows,
-            files: &files,
-            variables: &settings.variables,
-            directory: directory(&source)?,
+        Ok(Opened { source, contract, files, settings })
+    }
+
+    /// `snapshots` are those of the other contracts. No two scenarios may share one.
+    fn add_uses(
+        &self,
+        opened: &Opened,
+        uses: &mut FileUses,
+        snapshots: &mut FileUses,
+    ) -> Result<()> {
+        let Opened { source, contract, files, .. } = opened;
+        add_inputs(source, contract, uses)?;
+        files.add_to(uses)?;
+        let no_rows = ByMarker::new(Vec::new());
+        let runner = self.runner(opened, &no_rows)?;
+        for scenario in &contract.scenarios {
+            let whose = format!("`{}` in {}", scenario.name.value, source.path.display());
+            // A relative path lies in the scenario's own directory, and /dev/stdout is its own too.
+            let paths = runner.words(scenario).into_iter().map(PathBuf::from);
+            for path in paths
+                .filter(|it| it.is_absolute() && !it.starts_with("/dev/stdout") && it.is_file())
+            {
+                uses.reads(path, format!("a file of the scenario {whose}"))?;
+            }
+            if let Some(snapshot) = &scenario.snapshot {
+                let what = format!("the snapshot of {whose}");
+                snapshots.writes(&snapshot.path.value, &what).map_err(|error| {
+                    error.with_remedy("give each scenario a snapshot of its own")
+                })?;
+                uses.writes(snapshot.proposal(), format!("the proposal for {what}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn runner<'a>(&self, opened: &'a Opened, rows: &'a ByMarker<MarkerRow>) -> Result<Runner<'a>> {
+        Ok(Runner {
+            rules: &opened.contract.markers,
+            rows,
+            files: &opened.files,
+            variables: &opened.settings.variables,
+            directory: directory(&opened.source)?,
             buffer: self.buffer,
             keep: self.keep,
-        };
+            stake: if opened.contract.coverage.is_some() {
+                Stake::Coverage
+            } else {
+                Stake::Nothing
+            },
+        })
+    }
+
+    pub(crate) fn check(&self, opened: &Opened) -> Result<Report> {
+        let Opened { source, contract, files, .. } = opened;
+        let statics::Statics { checks, mut rows } = statics::check(contract, files);
         let judge = Judge {
-            runner,
+            runner: self.runner(opened, &rows)?,
             contract: &source.path,
             backend: self.backend,
             accept: self.accept,
             show_output: self.show_output,
         };
-        let is_picked = |scenario: &&Scenario| {
-            let by_name = self.scenarios.iter().any(|pick| picks(pick, &scenario.name.value));
-            !self.static_only && (by_name || self.scenarios.is_empty())
-        };
-        let picked: Vec<&Scenario> = contract.scenarios.iter().filter(is_picked).collect();
+        let picked = self.picked(contract);
         let jobs = self.jobs.or(thread::available_parallelism().ok()).map_or(1, NonZero::get);
 
         let mut sections = vec![Section::new("static checks", checks)];
+        let mut totals: HashMap<(MarkerId, Origin), u64> = HashMap::new();
         for (section, reached) in in_parallel(&picked, jobs, |scenario| judge.run(scenario)) {
             sections.push(section);
             for (marker, origin, hits) in reached {
-                let site = rows[marker].sites.iter_mut().find(|(site, _)| *site == origin);
-                if let Some((_, total)) = site {
-                    *total += hits;
-                }
+                *totals.entry((marker, origin)).or_default() += hits;
+            }
+        }
+        for (marker, _) in contract.markers.iter() {
+            for (site, hits) in &mut rows[marker].sites {
+                *hits = totals.get(&(marker, site.clone())).copied().unwrap_or(0);
             }
         }
         let mut notes = contract.notes.clone();
         notes.extend(files.missing.iter().map(|error| error.cause().to_owned()));
         let left_out = (contract.scenarios.len() - picked.len()) as u64;
         if left_out > 0 {
-            let coverage =
-                if contract.coverage.is_some() { ", so coverage was not judged" } else { "" };
-            notes.push(format!("left out {} as asked{coverage}", count(left_out, "scenario")));
-        } else if let Some(coverage) = contract.coverage.as_ref().filter(|_| !self.static_only) {
-            let mut check = coverage.check(&rows);
-            let is_whole = |section: &Section| section.run.as_ref().is_some_and(|run| run.complete);
-            let unarmed = rows.values().any(|row| !row.is_armable && !row.sites.is_empty());
-            if !check.findings.is_empty() && (unarmed || !sections[1..].iter().all(is_whole)) {
-                check.findings.clear();
-                check.blocked = Some("a scenario or a marker was not traced in full".into());
-            }
+            notes.push(format!("left out {} as asked", count(left_out, "scenario")));
+        }
+        notes.extend(self.idle_flags(&picked, &sections));
+        if let Some(coverage) = &contract.coverage {
+            let is_partial = left_out > 0 || self.static_only;
+            let check =
+                if is_partial { coverage.skip() } else { coverage.check(&rows, &sections[1..]) };
             sections.push(Section::new("required coverage", vec![check]));
         }
         let binary = files.binary().path().to_owned();
-        let mut report = Report { source: Some(source), binary, sections, markers: rows, notes };
-        if self.strict || is_strict() {
+        let source = Some(source.clone());
+        let mut report = Report { source, binary, sections, markers: rows, notes };
+        if self.strict || is_strict()? {
             report.forbid(Verdict::Skipped);
         }
         Ok(report)
     }
+
+    /// A note for each flag that this contract gave no use. Another on the command line may.
+    fn idle_flags(&self, picked: &[&Scenario], sections: &[Section]) -> Vec<String> {
+        let none_ran = picked.is_empty();
+        let has_snapshot = picked.iter().any(|scenario| scenario.snapshot.is_some());
+        let mut backends = sections.iter().filter_map(|it| it.run.as_ref()?.backend.as_deref());
+        let has_buffer = backends.any(|backend| backend != "ptrace");
+        let flags = [
+            ("--backend", self.backend != Backend::Auto && none_ran, "no scenario ran"),
+            ("--keep", self.keep && none_ran, "no scenario ran"),
+            ("--show-output", self.show_output && none_ran, "no scenario ran"),
+            ("--accept", self.accept && !has_snapshot, "no scenario that ran has a snapshot"),
+            ("-m", self.buffer.is_some() && !has_buffer, "no back end that ran has a buffer"),
+        ];
+        let idle = flags.into_iter().filter(|&(_, is_idle, _)| is_idle);
+        idle.map(|(flag, _, why)| format!("{flag} did nothing: {why}")).collect()
+    }
+}
+
+/// Adds the files that make up a contract to `uses`.
+pub(crate) fn add_inputs(source: &Source, contract: &Contract, uses: &mut FileUses) -> Result<()> {
+    uses.reads(&source.path, "a contract")?;
+    for path in &contract.providers.paths {
+        uses.reads(path, "a provider file")?;
+    }
+    let scenarios = contract.scenarios.iter().chain(&contract.other_scenarios);
+    for snapshot in scenarios.filter_map(|scenario| scenario.snapshot.as_ref()) {
+        uses.reads(&snapshot.path.value, "a snapshot")?;
+    }
+    Ok(())
 }
 
 /// The contract's directory as an absolute path, with no `.` or final slash.
 fn directory(source: &Source) -> Result<PathBuf> {
     Ok(path::absolute(Path::new(".").join(source.directory()))?.components().collect())
-}
-
-fn picks(pick: &str, name: &str) -> bool {
-    WildMatch::new(pick).matches(name)
 }
 
 /// The results of `work`, in the order of `items`.

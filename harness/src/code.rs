@@ -97,11 +97,14 @@ codes! {
         CannotRun = "cannot-run",
         Incomplete = "incomplete",
         NotReady = "not-ready",
+        NotTimed = "not-timed",
+        Ambiguous = "ambiguous",
     }
     Skipped {
         NoNamespaces = "no-namespaces",
         NoBackend = "no-backend",
-        NotTimed = "not-timed",
+        LeftOut = "left-out",
+        UnreadInclude = "unread-include",
         UnknownMachine = "unknown-machine",
         UnresolvedType = "unresolved-type",
         UndecidedIf = "undecided-if",
@@ -126,4 +129,45 @@ impl Code {
     /// The faults of a file that a contract checks, and so may accept.
     pub(crate) const ALLOWABLE: [Self; 5] =
         [Self::NotNop, Self::Misplaced, Self::NoBase, Self::BadSemaphore, Self::SeveralSemaphores];
+
+    /// The failures that a marker's own `xfail` can cover.
+    pub(crate) const OF_MARKER: [Self; 9] = [
+        Self::Missing,
+        Self::Forbidden,
+        Self::WrongType,
+        Self::WrongSites,
+        Self::WrongSemaphore,
+        Self::NotNop,
+        Self::Misplaced,
+        Self::BadSemaphore,
+        Self::SeveralSemaphores,
+    ];
+
+    /// The failures of a rule about hits.
+    pub(crate) const OF_RULE: [Self; 13] = [
+        Self::Missing,
+        Self::NeverFired,
+        Self::WrongCount,
+        Self::WrongValue,
+        Self::NoSuchHit,
+        Self::Unreadable,
+        Self::WrongOrder,
+        Self::UnpairedStart,
+        Self::UnpairedEnd,
+        Self::NotSame,
+        Self::WrongDuration,
+        Self::WrongLatency,
+        Self::NotAlone,
+    ];
+
+    /// The failures of a scenario, besides those of its rules.
+    pub(crate) const OF_SCENARIO: [Self; 7] = [
+        Self::Timeout,
+        Self::WrongExit,
+        Self::WrongOutput,
+        Self::DiffersTraced,
+        Self::NoWindow,
+        Self::WrongSnapshot,
+        Self::NotVerified,
+    ];
 }

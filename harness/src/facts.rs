@@ -6,10 +6,11 @@ use std::collections::BTreeSet;
 use sdt_tracer::internal::count;
 use sdt_tracer::{Event, Key, Nanos, Value};
 
-use crate::contract::{At, Markers, Shared};
+use crate::contract::{At, Markers, Shared, Subject};
 use crate::loaded::Loaded;
 use crate::marker_id::{ByMarker, MarkerId};
-use crate::report::{Check, Code, Finding, MarkerRow, Verdict};
+use crate::report::{Blocker, Check, Code, Finding, MarkerRow, Verdict};
+use crate::stops::Stops;
 
 /// A hit of a marker that the contract lists.
 #[derive(Clone, Copy, Debug)]
@@ -53,13 +54,19 @@ pub(crate) struct Facts<'a> {
     /// The hits that open and close the window. They are not judged, but their sites were reached.
     pub(crate) boundaries: Vec<Hit<'a>>,
     /// Why no hit at all can be judged.
-    pub(crate) unjudged: Option<&'static str>,
+    pub(crate) unjudged: Option<Blocker>,
+    /// Whether the program gave up early, so that more hits were still due. A rule then reports only
+    /// what those could not have mended.
+    pub(crate) is_cut_short: bool,
     /// In time order.
     pub(crate) task_events: Vec<TaskEvent<'a>>,
     pub(crate) loaded: Loaded<'a>,
     pub(crate) complete: bool,
     /// Whether the back end slowed the program so much that its times mean little.
     pub(crate) distorted: bool,
+    pub(crate) stops: Stops,
+    /// Whether the back end reads every value that any can.
+    pub(crate) reads_all: bool,
 }
 
 impl<'a> Facts<'a> {
@@ -92,7 +99,7 @@ impl<'a> Facts<'a> {
     }
 
     /// Judges no hit, and lets no check of hits pass.
-    pub(crate) fn give_up(&mut self, why: &'static str) {
+    pub(crate) fn give_up(&mut self, why: Blocker) {
         self.retain(|_| false);
         self.unjudged = Some(why);
     }
@@ -106,26 +113,27 @@ impl<'a> Facts<'a> {
     }
 
     /// Why no check of these markers can pass.
-    pub(crate) fn blocker(&self, markers: &[MarkerId]) -> Option<String> {
-        match markers.iter().find(|&&marker| !self.rows[marker].is_armable) {
-            Some(&marker) => Some(format!("{} could not be armed", self.name(marker))),
-            None if !self.complete => Some("events are missing".to_owned()),
-            None => self.unjudged.map(str::to_owned),
+    pub(crate) fn blocker(&self, markers: &[MarkerId]) -> Option<Blocker> {
+        let is_unarmed =
+            |id: &&MarkerId| !self.rows[**id].is_armable && !self.rows[**id].is_known_gone;
+        match markers.iter().find(is_unarmed) {
+            Some(&id) => Some(Blocker::Doubt(format!("{} could not be armed", self.name(id)))),
+            None if !self.complete => Some(Blocker::Doubt("events are missing".to_owned())),
+            None => self.unjudged.clone(),
         }
     }
 
     /// Why a check of all the hits of the `traced` markers cannot pass. A marker that the files lack
     /// has a finding of its own, and a scenario need not load every file.
-    pub(crate) fn blocker_of_all(&self, traced: &BTreeSet<MarkerId>) -> Option<String> {
+    pub(crate) fn blocker_of_all(&self, traced: &BTreeSet<MarkerId>) -> Option<Blocker> {
         let has_sites = |id: &MarkerId| !self.rows[*id].sites.is_empty();
         let present: Vec<MarkerId> = traced.iter().copied().filter(has_sites).collect();
         let doubts =
             |hits: usize| present.iter().map(move |&id| self.loaded.doubt(&self.rows[id], hits));
         let has_hits = self.hits.values().any(|hits| !hits.is_empty());
         let none_ran = || doubts(0).collect::<Option<Vec<String>>>()?.pop();
-        (self.blocker(&present))
-            .or_else(|| doubts(1).flatten().next())
-            .or_else(|| (!has_hits).then(none_ran).flatten())
+        let doubt = doubts(1).flatten().next().or_else(|| (!has_hits).then(none_ran).flatten());
+        self.blocker(&present).or(doubt.map(Blocker::Doubt))
     }
 
     /// Keeps a rule from passing on a run that did not trace its `markers` from start to end.
@@ -136,7 +144,7 @@ impl<'a> Facts<'a> {
     ) -> Vec<Check> {
         let doubt = |&id: &MarkerId| self.loaded.doubt(&self.rows[id], self.hits[id].len());
         let holds = checks.iter().all(|check| check.verdict() < Verdict::Inconclusive);
-        if let Some(why) = markers.value.iter().find_map(doubt).filter(|_| holds) {
+        if holds && let Some(why) = markers.value.iter().find_map(doubt) {
             let finding =
                 Finding::new(Code::Incomplete, format!("this rule proves nothing: {why}"))
                     .at(&markers.span)
@@ -144,7 +152,8 @@ impl<'a> Facts<'a> {
                         "make the command run the file under test, and wait for all that it starts",
                     );
             checks[0].findings.push(finding);
-            checks = checks.into_iter().map(|check| check.blocked(Some(why.clone()))).collect();
+            let blocker = Some(Blocker::Doubt(why));
+            checks = checks.into_iter().map(|check| check.blocked(blocker.clone())).collect();
         }
         checks
     }
@@ -185,12 +194,70 @@ impl<'a> Facts<'a> {
         let marker = self.name(hits.first()?.marker);
         let hits_text = count(hits.len() as u64, "hit");
         let message = format!("{what} of {marker} could not be read whole in {hits_text}");
-        let finding = Finding::new(Code::Unreadable, message).help(
-            "such a value satisfies no check; if perf cannot reach the operand, give the \
-             scenario `backend = \"ptrace\"`",
-        );
-        Some(self.with_hits(finding, hits))
+        let finding = Finding::new(Code::Unreadable, message);
+        Some(self.with_hits(finding.help(self.why_unread(what, &hits[0])), hits))
     }
+
+    /// The advice for a hit whose `what` was not read whole.
+    fn why_unread(&self, what: &str, hit: &Hit<'_>) -> String {
+        let args: Vec<_> = self.args(hit).filter(|(_, value)| is_unread(*value)).collect();
+        let named = args.iter().find(|(name, _)| what.trim_matches('`') == name);
+        let cause = match named.or(args.first()) {
+            Some((_, Value::CutStr(start))) => format!(
+                "it was cut after {}, and no string is read past the limit of 4,096",
+                count(start.len() as u64, "byte")
+            ),
+            Some((_, Value::Unreadable(why))) => (*why).to_owned(),
+            _ => "it is too long for a key".to_owned(),
+        };
+        let remedy = if self.reads_all { "" } else { "; `backend = \"ptrace\"` may read more" };
+        format!("such a value satisfies no check: {cause}{remedy}")
+    }
+
+    /// The finding for the first of these arguments that may be counted by the next, if that would
+    /// change its value in some hit.
+    pub(crate) fn ambiguity(
+        &self,
+        subjects: impl IntoIterator<Item = (MarkerId, Subject)>,
+    ) -> Option<Finding> {
+        subjects.into_iter().find_map(|(marker, subject)| {
+            let Subject::Arg(at) = subject else { return None };
+            let rule = &self.rules[marker];
+            if !rule.may_be_counted(at) {
+                return None;
+            }
+            let differs = |hit: &&Hit<'_>| match hit.event.args.get(at) {
+                Value::Str(text) => hit.event.args.get(at + 1).as_int() != Some(text.len() as i128),
+                other => !other.is_null(),
+            };
+            let hits: Vec<Hit<'_>> = self.hits[marker].iter().filter(differs).copied().collect();
+            if hits.is_empty() {
+                return None;
+            }
+            let [text, length] =
+                [at, at + 1].map(|at| rule.params[at].name.as_deref().unwrap_or("_"));
+            let message =
+                format!("`{length}` of {} may or may not be the length of `{text}`", rule.name);
+            let finding = Finding::new(Code::Ambiguous, message).help(format!(
+                "say which in the marker's `args`: \"{text}: str[{length}]\" or \"{text}: str\""
+            ));
+            Some(self.with_hits(finding, &hits))
+        })
+    }
+
+    /// As [`Self::ambiguity`], for every argument whose name `is_shown`.
+    pub(crate) fn any_ambiguity(&self, is_shown: impl Fn(&str) -> bool) -> Option<Finding> {
+        self.rules.iter().find_map(|(marker, rule)| {
+            let names = rule.params.iter().map(|param| param.name.as_deref().unwrap_or_default());
+            let shown = names.enumerate().filter(|(_, name)| is_shown(name));
+            self.ambiguity(shown.map(|(at, _)| (marker, Subject::Arg(at))))
+        })
+    }
+}
+
+/// Whether it was cut or unreadable. A value behind a null pointer is known: it is null.
+pub(crate) fn is_unread(value: Value<'_>) -> bool {
+    matches!(value, Value::Unreadable(_) | Value::CutStr(_)) && !value.is_null()
 }
 
 fn in_order<'a>(hits: &ByMarker<Vec<Hit<'a>>>, markers: &[MarkerId]) -> Vec<Hit<'a>> {

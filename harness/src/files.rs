@@ -1,15 +1,16 @@
 //! Finds, or builds, the files under test, and gathers their sites by marker.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::env;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use sdt_tracer::internal::{During, is_same_file};
+use sdt_tracer::internal::{During, FileUses, is_same_file};
 use sdt_tracer::{ElfFile, Error, Launch, Result, Site};
 use serde_json::Value as Json;
 
 use crate::contract::CargoBin;
+use crate::marker_id::canonical;
 
 /// The binary, the libraries that the contract names, and then whatever those link.
 #[derive(Debug)]
@@ -48,6 +49,10 @@ impl Files {
         }
     }
 
+    pub(crate) fn add_to(&self, uses: &mut FileUses) -> Result<()> {
+        self.all.iter().try_for_each(|file| uses.reads(file.path(), "a file under test"))
+    }
+
     pub(crate) fn binary(&self) -> &ElfFile {
         &self.all[0]
     }
@@ -55,7 +60,7 @@ impl Files {
     /// The named files, and the linked libraries that have markers and belong to the same project.
     ///
     /// A library of the system does only if it is named after the binary or shares a provider with
-    /// it, as `libruby` does, or if no other file has markers. The C and C++ runtimes never do.
+    /// it, as `libruby` does, or if no other file has markers. The C and C++ runtimes come last.
     pub(crate) fn own(&self) -> Vec<&ElfFile> {
         let (named, linked) = self.all.split_at(self.named);
         let providers: BTreeSet<&str> =
@@ -72,7 +77,15 @@ impl Files {
         if libraries.is_empty() && providers.is_empty() {
             libraries.extend(marked());
         }
+        if libraries.is_empty() && providers.is_empty() {
+            libraries.extend(linked.iter().filter(|file| !file.sites().is_empty()));
+        }
         named.iter().chain(libraries).collect()
+    }
+
+    /// Each marker's name, in each spelling that the files have.
+    pub(crate) fn names(&self) -> impl Iterator<Item = String> {
+        self.all.iter().flat_map(ElfFile::markers).map(|marker| marker.sites[0].marker())
     }
 
     /// The file that `path` is a name for.
@@ -80,11 +93,15 @@ impl Files {
         self.all.iter().find(|file| is_same_file(file.path(), path))
     }
 
+    /// The sites of each marker, under the first spelling of its name that the files have.
     pub(crate) fn by_marker(&self) -> BTreeMap<String, Vec<Sites<'_>>> {
+        let mut spellings: HashMap<String, String> = HashMap::new();
         let mut markers: BTreeMap<String, Vec<Sites<'_>>> = BTreeMap::new();
         for file in &self.all {
             for marker in file.markers() {
-                markers.entry(marker.sites[0].marker()).or_default().push((file, marker.sites));
+                let name = marker.sites[0].marker();
+                let name = spellings.entry(canonical(&name)).or_insert(name);
+                markers.entry(name.clone()).or_default().push((file, marker.sites));
             }
         }
         markers

@@ -40,12 +40,15 @@ mod hit_lines;
 mod lint;
 mod loaded;
 mod marker_id;
+mod picks;
 mod provider;
 mod renames;
 mod report;
 mod rules;
 mod sandbox;
 mod scenario;
+mod stops;
+mod strict;
 mod trace;
 
 pub use checker::Checker;

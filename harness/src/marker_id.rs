@@ -2,6 +2,15 @@
 
 use std::ops::{Index, IndexMut};
 
+/// A marker's name as a provider file spells it. DTrace shows each `__` as `-`, and some emitters
+/// write it so. In a contract, the two are one name.
+pub(crate) fn canonical(name: &str) -> String {
+    match name.split_once(':') {
+        Some((provider, probe)) => format!("{provider}:{}", probe.replace('-', "__")),
+        None => name.replace('-', "__"),
+    }
+}
+
 /// One of the markers that a contract lists. Ids sort in the contract's order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct MarkerId(usize);

@@ -9,11 +9,11 @@ use std::time::Duration;
 use sdt_tracer::internal::{safe, text_table};
 use sdt_tracer::{Backend, ElfFile, Error, Event, Kind, Nanos, Result, Status, Value};
 
-use crate::checker::is_strict;
 use crate::contract::{DEFAULT_TIMEOUT, suggest};
 use crate::hit_lines::HitLines;
 use crate::lint::signatures;
 use crate::sandbox::{self, Job, Observed, Probe, Scratch, Tracing};
+use crate::strict::is_strict;
 
 /// A command to trace in fresh namespaces and an empty directory.
 ///
@@ -99,7 +99,13 @@ impl Sandbox {
         let run = sandbox::on_backend(self.backend, |backend| {
             let probes = events.iter().cloned().map(Probe::Written).collect();
             let backend = backend.to_string();
-            let tracing = Some(Tracing { probes, files: files.clone(), backend, buffer: None });
+            let tracing = Some(Tracing {
+                probes,
+                files: files.clone(),
+                backend,
+                buffer: None,
+                lockstep: false,
+            });
             sandbox::run(&Scratch::new(None)?, &Job { tracing, ..job.clone() })
         })?;
         if let Some(gap) = run.gaps.first() {
@@ -109,7 +115,9 @@ impl Sandbox {
         if run.stdout.cut || run.stderr.cut {
             return Err(Error::new("the command wrote more output than can be kept"));
         }
-        if let Some(why) = run.unisolated.as_ref().filter(|_| is_strict()) {
+        if is_strict()?
+            && let Some(why) = &run.unisolated
+        {
             return Err(Error::unavailable(format!(
                 "{why}, and SDT_STRICT=1 forbids doing without"
             )));

@@ -66,11 +66,12 @@ pub use units::{Address, FileOffset, Nanos};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::capture::{
-        backend_for_rerun, backend_name, backend_named, backends, hit_cost, run_untraced,
+        backend_for_rerun, backend_name, backend_named, backends, call_at_stops, hit_cost,
+        run_untraced,
     };
     #[cfg(feature = "cli")]
     pub use crate::cli::{
-        destination::{Output, refuse_to_replace},
+        destination::Output,
         exit::{fail, warn},
         main as sdt_trace,
         manual::{Completions, Manual},

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use sdt_tracer::internal::{Output, refuse_to_replace};
+use sdt_tracer::internal::{FileUses, Output};
 use sdt_tracer::{Error, ErrorKind, Result};
 
 use crate::report::{self, Report};
@@ -28,16 +28,16 @@ enum Format {
 }
 
 impl Destination {
-    /// Writes what `work` finds out about `inputs`, and gives the exit status for it.
+    /// Writes what `work` finds out, and gives the exit status for it. `uses` has all that the work
+    /// reads and writes.
     pub(super) fn report(
         &self,
-        inputs: &[PathBuf],
+        mut uses: FileUses,
         work: impl FnOnce() -> Result<Vec<Report>>,
     ) -> Result<u8> {
-        refuse_to_replace(self.output.as_deref(), inputs)?;
+        uses.writes_output(self.output.as_deref(), "the report")?;
         let mut out = Output::create(self.output.as_deref())?;
         let reports = work()?;
-        refuse_to_replace(self.output.as_deref(), reports.iter().map(|report| &report.binary))?;
         let colour = !out.is_file()
             && io::stdout().is_terminal()
             && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())

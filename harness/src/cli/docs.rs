@@ -5,10 +5,11 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use sdt_tracer::internal::{During, Output, refuse_to_replace, safe};
+use sdt_tracer::internal::{During, FileUses, Output, safe};
 use sdt_tracer::{Error, Result};
 
 use super::settings::SettingsArgs;
+use crate::checker::add_inputs;
 use crate::docs::{bpftrace, markdown};
 
 /// Print a contract's markers as a Markdown table, or as a bpftrace script
@@ -42,22 +43,21 @@ enum Format {
 
 impl Docs {
     pub(super) fn run(&self) -> Result<u8> {
-        refuse_to_replace(self.output.as_deref(), [&self.contract])?;
         let checker = self.settings.checker(&self.contract);
-        let loaded = [checker.load()?];
-        checker.require_picks(&loaded)?;
-        let [(source, mut contract)] = loaded;
+        let (source, contract) = checker.load()?;
+        checker.require_picks(&[&contract])?;
+        let mut uses = FileUses::default();
+        uses.writes_output(self.output.as_deref(), "the output")?;
+        add_inputs(&source, &contract, &mut uses)?;
+        for path in checker.named_files(&source, &contract)? {
+            uses.reads(path, "a file under test")?;
+        }
         let mut text = match self.format {
             Format::Markdown => markdown::table(&contract.markers),
             Format::Bpftrace => {
-                let files = checker.files(&source, &contract)?;
-                refuse_to_replace(
-                    self.output.as_deref(),
-                    files.all.iter().map(|file| file.path()),
-                )?;
-                let found = files.by_marker();
-                contract.markers.adopt_spellings(|name| found.contains_key(name));
-                bpftrace::script(&contract.markers, &files)
+                let opened = checker.open(source, contract)?;
+                opened.files.add_to(&mut uses)?;
+                bpftrace::script(&opened.contract.markers, &opened.files)
             }
         };
         if let Some(path) = &self.check {

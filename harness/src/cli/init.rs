@@ -1,6 +1,7 @@
 //! `sdt-check init`.
 
 use std::io::{self, Write};
+use std::num::NonZero;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -17,7 +18,8 @@ use crate::generate::{self, Options};
 Examples:
   sdt-check init build/server > markers.toml
   sdt-check init build/server -o markers.toml -- build/server --self-test
-  sdt-check init build/server --provider probes.d --setup ./make-data -- ./test.sh")]
+  sdt-check init build/server --provider probes.d --setup ./make-data -- ./test.sh
+  sdt-check init build/server --ready port=8080 --client './load 8080' -- build/server -p 8080")]
 pub(super) struct Init {
     /// The executable or library that holds the markers
     binary: PathBuf,
@@ -42,13 +44,22 @@ pub(super) struct Init {
     /// How long the set-up and the command may each take [default: 60s]
     #[arg(long, value_name = "TIME", value_parser = time, requires = "command")]
     timeout: Option<String>,
-    /// The status, or the signal, with which the command should end [default: 0]
+    /// The status, or the signal, with which the command or the client should end [default: 0]
     #[arg(long, value_name = "STATUS", requires = "command")]
     exit: Option<String>,
+    /// The command is a server, and this is its sign: path=, port=, stdout=, stderr= or marker=
+    #[arg(long, value_name = "KIND=VALUE", value_parser = sign, requires = "command")]
+    ready: Option<(String, String)>,
+    /// A command line to run once the server is ready
+    #[arg(long, value_name = "LINE", requires = "ready")]
+    client: Option<String>,
+    /// The signal that stops the server [default: SIGTERM]
+    #[arg(long, value_name = "SIGNAL", requires = "ready")]
+    stop: Option<String>,
     /// Write down each count on which the runs agree
     #[arg(long, requires = "command")]
     exact_counts: bool,
-    /// How to capture hits
+    /// How to capture hits; `auto` also tries each other back end once
     #[arg(long, value_enum, default_value_t)]
     backend: Backend,
     /// After --: a command to run several times; what it fires becomes a scenario
@@ -60,6 +71,19 @@ fn time(text: &str) -> Result<String, humantime::DurationError> {
     humantime::parse_duration(text).map(|_| text.to_owned())
 }
 
+fn sign(text: &str) -> Result<(String, String), String> {
+    let kinds = ["path", "port", "stdout", "stderr", "marker"];
+    match assignment(text) {
+        Ok((kind, value)) if kind == "port" && value.parse::<NonZero<u16>>().is_err() => {
+            Err("a port is 1 to 65535".to_owned())
+        }
+        Ok((kind, value)) if kinds.contains(&&*kind) && !value.is_empty() => Ok((kind, value)),
+        _ => {
+            Err("write path=FILE, port=NUMBER, stdout=TEXT, stderr=TEXT or marker=NAME".to_owned())
+        }
+    }
+}
+
 impl Init {
     pub(super) fn run(self) -> Result<u8> {
         let options = Options {
@@ -67,6 +91,9 @@ impl Init {
             providers: self.providers,
             libraries: self.libraries,
             command: self.command,
+            ready: self.ready,
+            client: self.client,
+            stop: self.stop,
             setup: self.setup,
             user: self.user,
             env: self.env,

@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use sdt_tracer::internal::FileUses;
 use sdt_tracer::{ElfFile, Result};
 
 use super::destination::Destination;
-use crate::checker::is_strict;
 use crate::contract::suggest;
 use crate::files::{self, Files};
 use crate::report::{Code, Report, Verdict};
+use crate::strict::is_strict;
 use crate::{diff, lint};
 
 /// Find faults in markers that need no contract
@@ -70,12 +71,15 @@ fn code(name: &str) -> Result<Code, String> {
 }
 
 impl Scope {
-    fn open(&self, name: &Path) -> Result<Files> {
+    fn open(&self, name: &Path, uses: &mut FileUses) -> Result<Files> {
         let path = files::locate(name, Path::new(""))?;
-        match self.libs {
-            true => Files::open(&[path]),
-            false => Ok(Files { all: vec![files::open(&path)?], named: 1, missing: Vec::new() }),
-        }
+        let files = if self.libs {
+            Files::open(&[path])?
+        } else {
+            Files { all: vec![files::open(&path)?], named: 1, missing: Vec::new() }
+        };
+        files.add_to(uses)?;
+        Ok(files)
     }
 
     /// Applies `--allow`, and tells of libraries that could not be searched.
@@ -88,39 +92,41 @@ impl Scope {
 }
 
 impl Lint {
-    fn lint(&self, name: &Path) -> Result<Vec<Report>> {
-        let files = self.scope.open(name)?;
+    fn lint(&self, files: &Files, is_strict: bool) -> Vec<Report> {
         let mut marked: Vec<&ElfFile> = files.own();
         marked.retain(|file| !file.sites().is_empty());
         if marked.is_empty() {
             marked.push(files.binary());
         }
         let report = |file: &ElfFile| {
-            let mut report = self.scope.finish(lint::lint(file), &[&files]);
+            let mut report = self.scope.finish(lint::lint(file), &[files]);
             if self.deny_warnings {
                 report.forbid(Verdict::Warning);
             }
-            if self.strict || is_strict() {
+            if is_strict {
                 report.forbid(Verdict::Skipped);
             }
             report
         };
-        Ok(marked.into_iter().map(report).collect())
+        marked.into_iter().map(report).collect()
     }
 
     pub(super) fn run(&self) -> Result<u8> {
-        self.output.report(&self.binaries, || {
-            let reports = self.binaries.iter().map(|name| self.lint(name));
-            Ok(reports.collect::<Result<Vec<_>>>()?.concat())
-        })
+        let is_strict = is_strict()? || self.strict;
+        let mut uses = FileUses::default();
+        let all = self.binaries.iter().map(|name| self.scope.open(name, &mut uses));
+        let all: Vec<Files> = all.collect::<Result<_>>()?;
+        self.output
+            .report(uses, || Ok(all.iter().flat_map(|it| self.lint(it, is_strict)).collect()))
     }
 }
 
 impl Diff {
     pub(super) fn run(&self) -> Result<u8> {
-        self.output.report(&[self.old.clone(), self.new.clone()], || {
-            let old = self.scope.open(&self.old)?;
-            let new = self.scope.open(&self.new)?;
+        let mut uses = FileUses::default();
+        let old = self.scope.open(&self.old, &mut uses)?;
+        let new = self.scope.open(&self.new, &mut uses)?;
+        self.output.report(uses, || {
             Ok(vec![self.scope.finish(diff::diff(&old.own(), &new.own()), &[&old, &new])])
         })
     }

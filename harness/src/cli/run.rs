@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::path::PathBuf;
 
 use clap::Args;
-use sdt_tracer::internal::buffer_size;
+use sdt_tracer::internal::{FileUses, buffer_size};
 use sdt_tracer::{Backend, Result};
 
 use super::destination::Destination;
@@ -47,7 +47,7 @@ pub(super) struct Run {
     /// Leave each scenario's directory in place, and name it
     #[arg(long)]
     keep: bool,
-    /// Show all that each scenario wrote, and not only the end where it failed
+    /// Show all that each scenario wrote, and not only an excerpt where it failed
     #[arg(long)]
     show_output: bool,
     /// How many scenarios run at once [default: one for each processor]
@@ -78,11 +78,11 @@ impl Run {
             checker
         };
         let checkers: Vec<Checker> = self.contracts.iter().map(checker).collect();
-        self.output.report(&self.contracts, || {
-            // A mistake in the last contract should not wait for the first one's scenarios.
-            let loaded = checkers.iter().map(Checker::load).collect::<Result<Vec<_>>>()?;
-            checkers[0].require_picks(&loaded)?;
-            checkers.iter().zip(loaded).map(|(checker, loaded)| checker.check(loaded)).collect()
+        // A mistake in the last contract should not wait for the first one's scenarios.
+        let mut uses = FileUses::default();
+        let opened = Checker::open_all(&checkers, &mut uses)?;
+        self.output.report(uses, || {
+            checkers.iter().zip(&opened).map(|(checker, opened)| checker.check(opened)).collect()
         })
     }
 }

@@ -37,7 +37,10 @@ fn variable(text: &str) -> Result<(String, String), String> {
 
 impl SettingsArgs {
     pub(super) fn checker(&self, contract: &Path) -> Checker {
-        let checker = self.binary.iter().fold(Checker::new(contract), Checker::binary);
+        let mut checker = Checker::new(contract);
+        if let Some(path) = &self.binary {
+            checker = checker.binary(path);
+        }
         // A build script may pass an empty list.
         let flavors = self.flavors.iter().filter(|flavor| !flavor.is_empty());
         let checker = flavors.fold(checker, Checker::flavor);

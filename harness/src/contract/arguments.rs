@@ -3,7 +3,8 @@
 use sdt_tracer::Type;
 use sdt_tracer::internal::{Param, ParamType, Params};
 
-use super::node::{At, Fault, Node, Parsed, Span};
+use super::node::{Fault, Node, Parsed};
+use super::span::{At, Span};
 use crate::provider::{CType, Probe};
 
 /// The list, as the contract gives it.

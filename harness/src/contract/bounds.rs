@@ -4,7 +4,8 @@ use std::fmt;
 
 use sdt_tracer::Nanos;
 
-use super::node::{At, Node, Parsed, Table};
+use super::node::{Node, Parsed, Table};
+use super::span::At;
 
 /// A closed range, which may lack either end.
 #[derive(Clone, Copy, Debug)]

@@ -8,16 +8,20 @@ use sdt_tracer::{Event, Type, Value};
 
 use super::arguments;
 use super::bounds::Bounds;
-use super::node::{At, Fault, Node, Parsed, Span, suggest};
+use super::node::{Fault, Node, Parsed, suggest};
+use super::span::{At, Span};
 use super::when::When;
+use super::xfail::Xfail;
 use crate::code::Code;
-use crate::marker_id::{ByMarker, MarkerId};
+use crate::marker_id::{ByMarker, MarkerId, canonical};
 use crate::provider::Probe;
 
 /// What must be true of one marker in the files.
 #[derive(Debug)]
 pub(crate) struct MarkerRule {
     pub(crate) name: String,
+    /// Each way in which the files spell its name.
+    pub(crate) spellings: Vec<String>,
     pub(crate) span: Span,
     /// The positional arguments that the contract itself states, if it does.
     pub(crate) stated: Option<At<Vec<At<Param>>>>,
@@ -27,7 +31,7 @@ pub(crate) struct MarkerRule {
     pub(crate) params: Params,
     pub(crate) description: Option<String>,
     pub(crate) when: When,
-    pub(crate) xfail: Option<At<String>>,
+    pub(crate) xfail: Option<At<Xfail>>,
     pub(crate) absent: bool,
     pub(crate) sites: Option<At<Bounds<u64>>>,
     pub(crate) semaphore: Option<At<bool>>,
@@ -58,6 +62,7 @@ impl MarkerRule {
     fn of_probe(probe: At<Probe>) -> Parsed<Self> {
         Ok(Self {
             name: probe.value.name.clone(),
+            spellings: Vec::new(),
             span: probe.span.clone(),
             stated: None,
             params: arguments::merge(None, Some(&probe.value), &probe.span)?,
@@ -99,12 +104,13 @@ impl MarkerRule {
         let description = table.read("description", Node::string)?;
         Ok(Self {
             name: probe.map_or(node.key, |probe| &probe.name).to_owned(),
+            spellings: Vec::new(),
             span: node.key_span.clone(),
             stated,
             params,
             description: description.or_else(|| probe?.description.clone()),
             when: When::parse(&table, "marker")?,
-            xfail: table.read("xfail", Node::reason)?,
+            xfail: Xfail::parse(&table, &Code::OF_MARKER)?,
             absent: absent.is_some(),
             sites: table.read("sites", Bounds::count)?,
             semaphore: table.read("semaphore", |node| node.flag().map(|flag| node.at(flag)))?,
@@ -125,6 +131,17 @@ impl MarkerRule {
         self.stated.is_some() || self.declared.as_ref().is_some_and(|it| it.value.args.is_some())
     }
 
+    /// The type that the contract itself gives the argument at this position.
+    pub(crate) fn stated_type(&self, at: usize) -> Option<&ParamType> {
+        self.stated.as_ref()?.value.get(at)?.value.ty.as_ref()
+    }
+
+    /// Whether nothing says if the argument after this text is its length.
+    pub(crate) fn may_be_counted(&self, at: usize) -> bool {
+        let declared = self.declared.as_ref().and_then(|probe| probe.value.args.as_ref()?.get(at));
+        declared.is_some_and(|arg| arg.may_be_counted) && self.stated_type(at).is_none()
+    }
+
     /// The position of the argument called `name`.
     pub(crate) fn position(&self, name: &str) -> Option<usize> {
         self.params.iter().position(|param| param.name.as_deref() == Some(name))
@@ -139,11 +156,10 @@ impl MarkerRule {
             (_, Some(at)) => Ok((Subject::Arg(at), self.params[at].ty.clone())),
             (_, None) => {
                 let names = self.params.iter().filter_map(|param| param.name.as_deref());
-                let help = match self.has_arguments() {
-                    true => suggest(name, names.chain(["@pid", "@tid"])),
-                    false => {
-                        format!("name its arguments with `args` under [markers.\"{}\"]", self.name)
-                    }
+                let help = if self.has_arguments() {
+                    suggest(name, names.chain(["@pid", "@tid"]))
+                } else {
+                    format!("name its arguments with `args` under [markers.\"{}\"]", self.name)
                 };
                 let message = format!("{} has no argument `{name}`", self.name);
                 Err(Fault::new(span.clone(), message).help(help))
@@ -152,18 +168,11 @@ impl MarkerRule {
     }
 }
 
-/// A name as a provider file spells it. DTrace shows each `__` as `-`.
-fn underscored(name: &str) -> String {
-    match name.split_once(':') {
-        Some((provider, probe)) => format!("{provider}:{}", probe.replace('-', "__")),
-        None => name.to_owned(),
-    }
-}
-
 /// All markers that a contract lists.
 #[derive(Debug)]
 pub(crate) struct Markers {
     rules: ByMarker<MarkerRule>,
+    /// By canonical name.
     ids: HashMap<String, MarkerId>,
 }
 
@@ -178,43 +187,42 @@ impl Deref for Markers {
 impl Markers {
     /// The `probes` of the provider files come first, each with its entry if it has one.
     pub(super) fn parse(entries: &[Node<'_>], probes: Vec<At<Probe>>) -> Parsed<Self> {
-        let mut unused: HashMap<String, usize> =
-            entries.iter().enumerate().map(|(at, entry)| (entry.key.to_owned(), at)).collect();
-        let respelled: HashMap<String, &str> =
-            entries.iter().map(|entry| (underscored(entry.key), entry.key)).collect();
+        let mut unused: HashMap<String, &Node<'_>> = HashMap::new();
+        for entry in entries {
+            if let Some(first) = unused.insert(canonical(entry.key), entry) {
+                let message = format!("`{}` and `{}` are one marker", first.key, entry.key);
+                return Err(Fault::new(entry.key_span.clone(), message).help("keep one entry"));
+            }
+        }
         let mut rules = Vec::new();
         for probe in probes {
-            let name = &probe.value.name;
-            let entry = unused.remove(name).or_else(|| unused.remove(*respelled.get(name)?));
-            rules.push(match entry {
-                Some(at) => MarkerRule::parse(&entries[at], Some(probe))?,
+            rules.push(match unused.remove(&probe.value.name) {
+                Some(entry) => MarkerRule::parse(entry, Some(probe))?,
                 None => MarkerRule::of_probe(probe)?,
             });
         }
-        for entry in entries.iter().filter(|entry| unused.contains_key(entry.key)) {
+        for entry in entries.iter().filter(|entry| unused.contains_key(&canonical(entry.key))) {
             rules.push(MarkerRule::parse(entry, None)?);
         }
         let rules = ByMarker::new(rules);
-        let ids = rules.iter().map(|(id, rule)| (rule.name.clone(), id)).collect();
+        let ids = rules.iter().map(|(id, rule)| (canonical(&rule.name), id)).collect();
         Ok(Self { rules, ids })
     }
 
-    /// Gives each declared probe the spelling that `is_in_files`. Some emitters write `-` for `__`.
-    pub(crate) fn adopt_spellings(&mut self, is_in_files: impl Fn(&str) -> bool) {
-        let ids: Vec<MarkerId> = self.iter().map(|(id, _)| id).collect();
-        for id in ids {
+    /// Gives each marker the first spelling that it has among the `names` in the files.
+    pub(crate) fn adopt_spellings(&mut self, names: impl Iterator<Item = String>) {
+        for name in names {
+            let Some(id) = self.id(&name) else { continue };
             let rule = &mut self.rules[id];
-            let Some((provider, probe)) = rule.name.split_once(':') else { continue };
-            let dashed = format!("{provider}:{}", probe.replace("__", "-"));
-            if rule.declared.is_some() && !is_in_files(&rule.name) && is_in_files(&dashed) {
-                self.ids.insert(dashed.clone(), id);
-                rule.name = dashed;
+            if !rule.spellings.contains(&name) {
+                rule.spellings.push(name);
+                rule.name = rule.spellings[0].clone();
             }
         }
     }
 
     pub(crate) fn id(&self, name: &str) -> Option<MarkerId> {
-        self.ids.get(name).copied()
+        self.ids.get(&canonical(name)).copied()
     }
 
     /// Those that must be in this flavour of the build.
@@ -225,7 +233,7 @@ impl Markers {
     /// The marker that `node` names.
     pub(crate) fn find(&self, node: &Node<'_>) -> Parsed<MarkerId> {
         let name = node.string()?;
-        match self.id(&name).or_else(|| self.id(&underscored(&name))) {
+        match self.id(&name) {
             Some(id) if self[id].absent => {
                 Err(node.fault(format!("`{name}` is listed as absent, so it cannot be traced")))
             }

@@ -9,8 +9,9 @@ use toml::de::DeValue;
 
 use super::bounds::Bounds;
 use super::markers::{MarkerRule, Subject};
-use super::node::{Fault, Node, Parsed, Span};
+use super::node::{Fault, Node, Parsed};
 use super::number::{Number, mismatch};
+use super::span::Span;
 
 #[derive(Debug)]
 enum Test {
@@ -20,6 +21,7 @@ enum Test {
     OneOf(Vec<Test>),
     Matches(Regex),
     Null(bool),
+    Not(Matcher),
 }
 
 fn require_text(node: &Node<'_>, ty: Option<Type>) -> Parsed<()> {
@@ -60,6 +62,9 @@ impl Test {
             (Self::OneOf(tests), ..) => {
                 return tests.iter().find_map(|test| test.why_impossible(ty, is_counted));
             }
+            (Self::Not(inner), ..) => {
+                return inner.0.iter().find_map(|test| test.why_impossible(ty, is_counted));
+            }
             (Self::Number(number), _, Some([min, max])) => {
                 (min..=max).contains(number) && number.as_float().fract() == 0.0
             }
@@ -93,6 +98,9 @@ impl Test {
     fn holds(&self, value: Value<'_>) -> bool {
         match (self, value) {
             (Self::Null(is_null), _) => value.is_null() == *is_null,
+            // Null text fails every other test, and so `not` too.
+            (_, Value::Unreadable(_)) => false,
+            (Self::Not(inner), _) => inner.holds(value) == Some(false),
             (Self::OneOf(tests), _) => tests.iter().any(|test| test.holds(value)),
             (Self::Number(number), _) => Number::of(value) == Some(*number),
             (Self::Range(bounds), _) => Number::of(value).is_some_and(|n| bounds.contains(n)),
@@ -104,13 +112,12 @@ impl Test {
             _ => false,
         }
     }
-}
 
-impl Test {
     /// As [`Self::holds`], for a string of which only the `start` was read.
     fn holds_of_cut(&self, start: &[u8]) -> Option<bool> {
         match self {
             Self::Null(is_null) => Some(!is_null),
+            Self::Not(inner) => inner.holds(Value::CutStr(start)).map(|holds| !holds),
             Self::Text(text) if !text.as_bytes().starts_with(start) => Some(false),
             _ => None,
         }
@@ -127,6 +134,8 @@ impl fmt::Display for Test {
             Self::Matches(regex) => write!(f, "a match for /{regex}/"),
             Self::Null(true) => f.write_str("null"),
             Self::Null(false) => f.write_str("not null"),
+            Self::Not(inner) if inner.0.len() > 1 => write!(f, "not ({inner})"),
+            Self::Not(inner) => write!(f, "not {inner}"),
         }
     }
 }
@@ -144,7 +153,7 @@ impl Matcher {
         if !node.is_table() {
             return Ok(Self(vec![Test::literal(node, ty)?]));
         }
-        let table = node.table(&["min", "max", "one_of", "matches", "null"])?;
+        let table = node.table(&["min", "max", "one_of", "matches", "null", "not"])?;
         let bounds = Bounds::of_table(&table, |node| Number::parse(node, ty))?;
         let range = bounds.min.or(bounds.max).map(|_| Test::Range(bounds));
         let one_of = table.read("one_of", |node| {
@@ -153,7 +162,16 @@ impl Matcher {
         let matches =
             table.read("matches", |node| require_text(node, ty).and_then(|()| node.regex()))?;
         let null = table.read("null", Node::flag)?.map(Test::Null);
-        let tests = [range, one_of.map(Test::OneOf), matches.map(Test::Matches), null];
+        let not = table.read("not", |node| {
+            let inner = Self::parse(node, ty)?;
+            if inner.0.iter().any(|test| matches!(test, Test::Null(_) | Test::Not(_))) {
+                return Err(node
+                    .fault("`not` takes a value, a range, `one_of` or `matches`")
+                    .help("for a value that is not null, write { null = false }"));
+            }
+            Ok(Test::Not(inner))
+        })?;
+        let tests = [range, one_of.map(Test::OneOf), matches.map(Test::Matches), null, not];
         if let Some(Test::Null(true)) = tests[3]
             && tests.iter().flatten().count() > 1
         {
@@ -161,7 +179,7 @@ impl Matcher {
         }
         match Vec::from_iter(tests.into_iter().flatten()) {
             tests if tests.is_empty() => {
-                Err(node.fault("give `min`, `max`, `one_of`, `matches` or `null`"))
+                Err(node.fault("give `min`, `max`, `one_of`, `matches`, `null` or `not`"))
             }
             tests => Ok(Self(tests)),
         }

@@ -15,9 +15,11 @@ mod server;
 mod settings;
 mod shared;
 mod source;
+mod span;
 mod status;
 pub(crate) mod variables;
 mod when;
+mod xfail;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -28,15 +30,17 @@ pub(crate) use binary::{Binary, CargoBin};
 pub(crate) use bounds::Bounds;
 pub(crate) use markers::{MarkerRule, Markers, Subject};
 pub(crate) use matcher::{Condition, Matcher};
-pub(crate) use node::{At, Fault, Node, Parsed, Span, Table, suggest};
+pub(crate) use node::{Fault, Node, Parsed, Table, suggest};
 pub(crate) use pattern::{Pattern, Where};
-pub(crate) use rule::Rule;
+use providers::ProviderFiles;
 pub(crate) use scenario::{DEFAULT_TIMEOUT, Scenario};
 pub(crate) use server::{Invocation, Ready, Server};
 use settings::Scope;
 pub(crate) use settings::Settings;
 pub(crate) use shared::Shared;
 pub(crate) use source::Source;
+pub(crate) use span::{At, Span};
+pub(crate) use xfail::Xfail;
 
 use crate::rules::Coverage;
 
@@ -51,12 +55,19 @@ pub(crate) struct Contract {
     pub(crate) exhaustive: Option<Span>,
     pub(crate) coverage: Option<At<Coverage>>,
     pub(crate) markers: Markers,
+    pub(crate) providers: ProviderFiles,
+    /// Whether the signs and floats in the notes mean anything. If not, only widths do.
+    pub(crate) trust_signs: bool,
     /// Those that apply to this flavour of the build.
     pub(crate) scenarios: Vec<Scenario>,
-    /// The names of the others.
-    pub(crate) other_scenarios: Vec<String>,
+    /// The others.
+    pub(crate) other_scenarios: Vec<Scenario>,
     /// Every flavour that it names.
     pub(crate) flavors: BTreeSet<String>,
+    /// Every variable that it, or a provider file, names.
+    pub(crate) variables: BTreeSet<String>,
+    /// Variables that `binary` needs, and that have no value.
+    pub(crate) unset: Vec<At<String>>,
     /// What the settings made of it that a user may not expect.
     pub(crate) notes: Vec<String>,
 }
@@ -78,6 +89,13 @@ impl Contract {
             if let Subject::Arg(at) = condition.subject
                 && rule.params[at].ty.is_none()
             {
+                if !self.trust_signs {
+                    let message =
+                        format!("with `trust_signs = false`, `{}` needs a type", condition.name);
+                    let fault = Fault::new(condition.span.clone(), message)
+                        .help(format!("give it one in `args` under [markers.\"{}\"]", rule.name));
+                    return Err(locate(fault, source));
+                }
                 let sites = sites(&rule.name);
                 let types: Vec<Type> =
                     sites.iter().filter_map(|site| Some(site.args.get(at)?.ty)).collect();
@@ -88,10 +106,21 @@ impl Contract {
     }
 }
 
+/// Refuses the first of these variables, which have no value.
+pub(crate) fn require_values(unset: &[At<String>], source: &Source) -> Result<()> {
+    let Some(At { value: name, span }) = unset.first() else { return Ok(()) };
+    let fault = Fault::new(span.clone(), format!("${{{name}}} has no value"))
+        .help(format!("pass -D {name}=VALUE; for that very text, write $${{{name}}}"));
+    Err(locate(fault, source))
+}
+
 fn locate(Fault { span, message, help }: Fault, source: &Source) -> Error {
     let (line, column) = source.position(span.start);
     let error = Error::new(format!("{}:{line}:{column}: {message}", source.path.display()));
-    help.into_iter().fold(error, Error::with_remedy)
+    match help {
+        Some(help) => error.with_remedy(help),
+        None => error,
+    }
 }
 
 fn parse(text: &str, scope: &Scope) -> Parsed<Contract> {
@@ -104,6 +133,7 @@ fn parse(text: &str, scope: &Scope) -> Parsed<Contract> {
         let fault = version.fault(format!("this sdt-check reads contracts of version {VERSION}"));
         return Err(fault.help("correct the number, or upgrade sdt-check"));
     }
+    let mut variables: BTreeSet<String> = root.variables().into_iter().map(str::to_owned).collect();
     let root = root.table(&[
         "version",
         "binary",
@@ -111,12 +141,14 @@ fn parse(text: &str, scope: &Scope) -> Parsed<Contract> {
         "provider",
         "exhaustive",
         "coverage",
+        "trust_signs",
         "markers",
         "scenario",
     ])?;
     root.need("version").map_err(|fault| fault.help("start the file with `version = 1`"))?;
     let entries = root.read("markers", Node::entries)?.unwrap_or_default();
-    let probes = root.read("provider", providers::read)?.unwrap_or_default();
+    let (probes, providers) = root.read("provider", providers::read)?.unwrap_or_default();
+    variables.extend(providers.used_macros.iter().cloned());
     let markers = Markers::parse(&entries, probes)?;
     if markers.values().len() == 0 {
         return Err(Fault::new(0..0, "the contract lists no markers, so it would check nothing")
@@ -129,6 +161,10 @@ fn parse(text: &str, scope: &Scope) -> Parsed<Contract> {
         exhaustive: root.switch("exhaustive")?,
         coverage: root.read("coverage", Coverage::parse)?,
         markers,
+        providers,
+        trust_signs: root.read("trust_signs", Node::flag)?.unwrap_or(true),
+        variables,
+        unset: scope.unset.take(),
         scenarios,
         other_scenarios,
         flavors: scope.flavors.take(),
@@ -136,12 +172,11 @@ fn parse(text: &str, scope: &Scope) -> Parsed<Contract> {
     })
 }
 
-/// The scenarios of this flavour, and the names of the others.
-fn scenarios(root: &Table<'_>, markers: &Markers) -> Parsed<(Vec<Scenario>, Vec<String>)> {
+/// The scenarios of this flavour, and the others.
+fn scenarios(root: &Table<'_>, markers: &Markers) -> Parsed<(Vec<Scenario>, Vec<Scenario>)> {
     let mut scenarios = Vec::new();
     let mut others = Vec::new();
     let mut names = HashSet::new();
-    let mut snapshots = HashSet::new();
     for node in root.list("scenario", |node| Ok(node.clone()))? {
         let scenario = Scenario::parse(&node, markers)?;
         let At { value: name, span } = scenario.name.clone();
@@ -149,17 +184,11 @@ fn scenarios(root: &Table<'_>, markers: &Markers) -> Parsed<(Vec<Scenario>, Vec<
             return Err(Fault::new(span, format!("two scenarios are called `{name}`"))
                 .help("give each a name of its own"));
         }
-        if !scenario.when.holds {
-            others.push(name);
-            continue;
+        if scenario.when.holds {
+            scenarios.push(scenario);
+        } else {
+            others.push(scenario);
         }
-        if let Some(path) = scenario.snapshot.as_ref().map(|snapshot| &snapshot.path)
-            && !snapshots.insert(path.value.clone())
-        {
-            return Err(Fault::new(path.span.clone(), "two scenarios have this snapshot")
-                .help("give each a file of its own"));
-        }
-        scenarios.push(scenario);
     }
     Ok((scenarios, others))
 }
@@ -169,12 +198,9 @@ fn notes(scope: &Scope) -> Vec<String> {
     for (noun, when) in scope.left_out.take() {
         *left_out.entry(when).or_default().entry(noun).or_default() += 1;
     }
-    let of_flavors = left_out.into_iter().map(|(when, counts)| {
+    let notes = left_out.into_iter().map(|(when, counts)| {
         let counts: Vec<String> = counts.into_iter().map(|(noun, n)| count(n, noun)).collect();
         format!("left out for `when` {when}: {}; see --flavor", counts.join(", "))
     });
-    let of_variables = scope.undefined.take().into_iter().map(|name| {
-        format!("${{{name}}} has no value, so it is expected as written; pass -D {name}=VALUE")
-    });
-    of_flavors.chain(of_variables).collect()
+    notes.collect()
 }

@@ -2,7 +2,6 @@
 //! place of a value that can take several forms, and do not suggest the nearest key.
 
 use std::ffi::{OsStr, OsString};
-use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,23 +11,8 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::settings::Scope;
-
-/// A range of bytes in the contract's text.
-pub(crate) type Span = Range<usize>;
-
-/// A value, and where the contract gives it.
-#[derive(Clone, Debug)]
-pub(crate) struct At<T> {
-    pub(crate) value: T,
-    pub(crate) span: Span,
-}
-
-impl<T> At<T> {
-    /// Another value in the same place.
-    pub(crate) fn map<U>(&self, make: impl FnOnce(&T) -> U) -> At<U> {
-        At { value: make(&self.value), span: self.span.clone() }
-    }
-}
+use super::span::{At, Span};
+use super::variables::{BINARY, names_in};
 
 /// A mistake in a contract.
 #[derive(Debug)]
@@ -108,23 +92,45 @@ impl<'a> Node<'a> {
     pub(crate) fn regex(&self) -> Parsed<regex_lite::Regex> {
         let pattern =
             self.substituted(|value| regex_lite::escape(&value.to_string_lossy()).into())?;
-        // Variables that have no value yet stand for themselves too.
-        let undefined = self.scope.undefined.borrow();
-        let literal = |pattern: String, name: &String| {
+        // A variable that has no value yet stands for itself too.
+        let literal = |pattern: String, name: &str| {
             pattern.replace(&format!("${{{name}}}"), &format!("\\$\\{{{name}\\}}"))
         };
-        regex_lite::Regex::new(&undefined.iter().fold(pattern, literal))
+        regex_lite::Regex::new(&names_in(&pattern).into_iter().fold(pattern.clone(), literal))
             .map_err(|why| self.fault(format!("bad regular expression: {why}")))
     }
 
     fn substituted(&self, quote: impl Fn(&OsStr) -> OsString) -> Parsed<String> {
-        let written = self.string()?;
+        let written = self.template()?;
         let expansion = self.scope.settings.variables.substitute(&written, false, quote);
-        self.scope
-            .undefined
-            .borrow_mut()
-            .extend(expansion.undefined.into_iter().map(str::to_owned));
         Ok(expansion.text.display().to_string())
+    }
+
+    /// The variables in this string that have no value. The binary is not always known yet.
+    pub(super) fn unset_variables(&self) -> Vec<String> {
+        let text = self.value.as_str().unwrap_or_default();
+        let names =
+            self.scope.settings.variables.substitute(text, false, OsStr::to_owned).undefined;
+        names.into_iter().filter(|&name| name != BINARY).map(str::to_owned).collect()
+    }
+
+    /// A string as it is written, each of whose variables must have a value by the time it is used.
+    pub(crate) fn template(&self) -> Parsed<String> {
+        let unset = self.unset_variables().into_iter().map(|name| self.at(name));
+        self.scope.unset.borrow_mut().extend(unset);
+        self.string()
+    }
+
+    /// The names of the variables in this value, and in all that it holds.
+    pub(super) fn variables(&self) -> Vec<&'a str> {
+        match self.value {
+            DeValue::String(text) => names_in(text),
+            DeValue::Array(_) => self.items().iter().flatten().flat_map(Self::variables).collect(),
+            DeValue::Table(_) => {
+                self.entries().iter().flatten().flat_map(Self::variables).collect()
+            }
+            _ => Vec::new(),
+        }
     }
 
     /// A path from the contract's directory.
@@ -137,13 +143,22 @@ impl<'a> Node<'a> {
     pub(crate) fn command(&self) -> Parsed<Vec<String>> {
         let help = "write [\"program\", \"argument\"]; for a shell, [\"sh\", \"-c\", \"...\"]";
         self.items().map_err(|fault| fault.help(help))?;
-        self.one_or_more()?.iter().map(Self::string).collect()
+        self.one_or_more()?;
+        self.words()
     }
 
-    /// The reason that `xfail` gives.
-    pub(crate) fn reason(&self) -> Parsed<At<String>> {
-        let reason = self.string().map_err(|fault| fault.help("say why it fails"))?;
-        Ok(self.at(reason))
+    /// The words of a command. A script, which follows an option such as the `-c` of `sh`, may have
+    /// variables of its own.
+    pub(crate) fn words(&self) -> Parsed<Vec<String>> {
+        let takes_script = |word: &String| {
+            word.starts_with('-') && !word.starts_with("--") && word.ends_with(['c', 'e'])
+        };
+        let mut words: Vec<String> = Vec::new();
+        for item in self.items()? {
+            let is_script = words.last().is_some_and(takes_script);
+            words.push(if is_script { item.string()? } else { item.template()? });
+        }
+        Ok(words)
     }
 
     pub(crate) fn flag(&self) -> Parsed<bool> {
@@ -245,6 +260,17 @@ pub(crate) struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
+    /// Refuses each of these `keys`, which would do nothing `because` of something else.
+    pub(crate) fn refuse_idle(&self, keys: &[&str], because: &str, help: &str) -> Parsed<()> {
+        match keys.iter().find_map(|key| self.get(key)) {
+            Some(idle) => {
+                let message = format!("`{}` would do nothing, because {because}", idle.key);
+                Err(Fault::new(idle.key_span.clone(), message).help(help))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// `value`, at the place of the whole table.
     pub(crate) fn at<T>(&self, value: T) -> At<T> {
         self.whole.at(value)

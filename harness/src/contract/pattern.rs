@@ -1,10 +1,13 @@
 //! Conditions that pick hits: of one marker, or of each marker that a rule names.
 
+use std::collections::BTreeMap;
+
 use sdt_tracer::Event;
 
 use super::markers::Markers;
 use super::matcher::Condition;
-use super::node::{At, Node, Parsed, Table};
+use super::node::{Node, Parsed, Table};
+use super::span::At;
 use crate::marker_id::MarkerId;
 
 /// A marker, and values that its hit must have.
@@ -51,12 +54,14 @@ impl Pattern {
     }
 }
 
+type ConditionsByMarker = BTreeMap<MarkerId, Vec<Condition>>;
+
 /// The `where` of a rule with several markers. Each entry applies to those that have its argument.
 #[derive(Debug, Default)]
 pub(crate) struct Where {
     /// Entries whose argument every marker has.
-    common: Vec<(MarkerId, Condition)>,
-    partial: Vec<(MarkerId, Condition)>,
+    common: ConditionsByMarker,
+    partial: ConditionsByMarker,
     /// ` where id is 1`, or nothing.
     pub(crate) text: String,
 }
@@ -78,18 +83,26 @@ impl Where {
                 // For its error, which suggests a name.
                 owners.push(markers[0]);
             }
+            let mut text = String::new();
             for owner in owners {
-                list.push((owner, Condition::parse(&entry, &rules[owner])?));
+                let condition = Condition::parse(&entry, &rules[owner])?;
+                text = condition.to_string();
+                list.entry(owner).or_default().push(condition);
             }
             filter.text += if filter.text.is_empty() { " where " } else { " and " };
-            filter.text.extend(list.last().map(|(_, condition)| condition.to_string()));
+            filter.text += &text;
         }
         Ok(filter)
     }
 
-    fn holds(list: &[(MarkerId, Condition)], marker: MarkerId, hit: &Event) -> Option<bool> {
-        let own = list.iter().filter(|(owner, _)| *owner == marker);
-        Condition::all_hold(own.map(|(_, condition)| condition), hit)
+    fn holds(list: &ConditionsByMarker, marker: MarkerId, hit: &Event) -> Option<bool> {
+        Condition::all_hold(list.get(&marker).into_iter().flatten(), hit)
+    }
+
+    /// Whether a hit meets every entry whose argument its marker has.
+    pub(crate) fn all_hold(&self, marker: MarkerId, hit: &Event) -> Option<bool> {
+        let lists = [&self.common, &self.partial];
+        Condition::all_hold(lists.into_iter().filter_map(|list| list.get(&marker)).flatten(), hit)
     }
 
     /// Whether a hit meets the entries whose argument every marker has.
@@ -103,6 +116,7 @@ impl Where {
     }
 
     pub(crate) fn each_condition(&self) -> impl Iterator<Item = (MarkerId, &Condition)> {
-        self.common.iter().chain(&self.partial).map(|(marker, condition)| (*marker, condition))
+        let lists = self.common.iter().chain(&self.partial);
+        lists.flat_map(|(&marker, list)| list.iter().map(move |condition| (marker, condition)))
     }
 }

@@ -1,18 +1,34 @@
 //! The key `provider`: the files that declare the markers.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
-use super::node::{At, Fault, Node, Parsed};
+use super::node::{Fault, Node, Parsed};
+use super::span::At;
 use crate::provider::{self, Probe};
 
+/// What reading the provider files took, besides their probes.
+#[derive(Debug, Default)]
+pub(crate) struct ProviderFiles {
+    pub(crate) paths: Vec<PathBuf>,
+    /// Included files that may declare more probes.
+    pub(crate) not_found: Vec<At<String>>,
+    pub(super) used_macros: Vec<String>,
+}
+
 /// Their probes, each once, at the place where the contract names its file.
-pub(super) fn read(node: &Node<'_>) -> Parsed<Vec<At<Probe>>> {
+pub(super) fn read(node: &Node<'_>) -> Parsed<(Vec<At<Probe>>, ProviderFiles)> {
     let macros = node.scope.settings.variables.as_macros();
+    let mut files = ProviderFiles::default();
     let mut probes: Vec<At<Probe>> = Vec::new();
     let mut positions: HashMap<String, usize> = HashMap::new();
     for item in node.one_or_more()? {
-        let declared = provider::read(&item.path()?, &macros);
-        for probe in declared.map_err(|error| Fault::of(&item.span, &error))? {
+        let provider = provider::read(&item.path()?, &macros)
+            .map_err(|error| Fault::of(&item.span, &error))?;
+        files.paths.extend(provider.paths);
+        files.not_found.extend(provider.not_found.into_iter().map(|name| item.at(name)));
+        files.used_macros.extend(provider.used_macros);
+        for probe in provider.probes {
             let at = *positions.entry(probe.name.clone()).or_insert(probes.len());
             match probes.get(at).map(|first| &first.value) {
                 None => probes.push(item.at(probe)),
@@ -26,5 +42,5 @@ pub(super) fn read(node: &Node<'_>) -> Parsed<Vec<At<Probe>>> {
             }
         }
     }
-    Ok(probes)
+    Ok((probes, files))
 }

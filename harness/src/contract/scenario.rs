@@ -9,17 +9,21 @@ use wildmatch::WildMatch;
 
 use super::markers::Markers;
 use super::matcher::{Condition, Matcher};
-use super::node::{At, Fault, Node, Parsed, Span, Table};
-use super::rule::Rule;
+use super::node::{Fault, Node, Parsed, Table};
+use super::rule::{self, Rule};
 use super::server::{Invocation, Server};
+use super::span::{At, Span};
 use super::status;
 use super::when::When;
-use crate::marker_id::MarkerId;
+use super::xfail::Xfail;
+use crate::code::Code;
+use crate::marker_id::{MarkerId, canonical};
 use crate::rules::{SnapshotRule, Window};
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
-const KEYS: [&str; 25] = [
+/// Besides those of its rules.
+const KEYS: [&str; 22] = [
     "name",
     "when",
     "args",
@@ -42,9 +46,6 @@ const KEYS: [&str; 25] = [
     "xfail",
     "snapshot",
     "verify",
-    "expect",
-    "pair",
-    "order",
 ];
 
 #[derive(Debug)]
@@ -71,7 +72,11 @@ pub(crate) struct Scenario {
     pub(crate) rules: Vec<Rule>,
     pub(crate) snapshot: Option<SnapshotRule>,
     pub(crate) verify: Option<At<Vec<String>>>,
-    pub(crate) xfail: Option<At<String>>,
+    pub(crate) xfail: Option<At<Xfail>>,
+    /// Variables that it needs, and that have no value.
+    pub(crate) unset: Vec<At<String>>,
+    /// Variables in `stdin` that have no value. They may be meant for the program.
+    pub(crate) unset_in_stdin: Vec<String>,
 }
 
 /// The markers that `trace` names; by default, all.
@@ -81,9 +86,10 @@ fn traced(table: &Table<'_>, rules: &Markers) -> Parsed<BTreeSet<MarkerId>> {
     }
     let named = table.list("trace", |node| {
         let text = node.string()?;
-        let glob = WildMatch::new(&text);
+        let glob = WildMatch::new(&canonical(&text));
         let listed = rules.iter().take_while(|_| text.contains(['*', '?']));
-        let matching = listed.filter(|(_, rule)| !rule.absent && glob.matches(&rule.name));
+        let matching =
+            listed.filter(|(_, rule)| !rule.absent && glob.matches(&canonical(&rule.name)));
         match Vec::from_iter(matching.map(|(id, _)| id)) {
             none if none.is_empty() => rules.find(node).map(|at| vec![at]),
             some => Ok(some),
@@ -94,10 +100,10 @@ fn traced(table: &Table<'_>, rules: &Markers) -> Parsed<BTreeSet<MarkerId>> {
 
 impl Scenario {
     pub(super) fn parse(node: &Node<'_>, rules: &Markers) -> Parsed<Self> {
-        let table = node.table(&KEYS)?;
+        let table = node.table(&[&KEYS[..], &rule::KINDS.map(|(key, _)| key)].concat())?;
         let invocation = Invocation::parse(&table, "scenario")?;
         let name = table.need("name").and_then(|name| Ok(name.at(name.string()?)))?;
-        let variable = |entry: &Node<'_>| Ok((entry.key.to_owned(), entry.string()?));
+        let variable = |entry: &Node<'_>| Ok((entry.key.to_owned(), entry.template()?));
         let env = table.read("env", Node::entries)?.unwrap_or_default();
         let backends: Vec<(&str, Backend)> = backends().map(|it| (backend_name(it), it)).collect();
         let timeout = |node: &Node<'_>| Ok(node.at(node.duration()?));
@@ -120,14 +126,44 @@ impl Scenario {
             traced: traced(&table, rules)?,
             window: Window::parse(&table, rules)?,
             rules: Rule::parse_all(&table, rules)?,
-            snapshot: table.read("snapshot", |node| SnapshotRule::parse(node, rules))?,
+            snapshot: None,
             verify: table.read("verify", |node| Ok(node.at(node.command()?)))?,
-            xfail: table.read("xfail", Node::reason)?,
+            xfail: Xfail::parse(&table, &[&Code::OF_RULE[..], &Code::OF_SCENARIO].concat())?,
+            unset: Vec::new(),
+            unset_in_stdin: table.get("stdin").map(Node::unset_variables).unwrap_or_default(),
             name,
         };
         scenario.traced.extend(scenario.boundary_markers());
         scenario.traced.extend(scenario.rules.iter().flat_map(|rule| &rule.markers.value));
-        scenario.require_consistent(rules).map(|()| scenario)
+        scenario.require_consistent(rules)?;
+        scenario.refuse_idle_keys(&table)?;
+        let traced: Vec<MarkerId> = if scenario.when.holds {
+            scenario.traced.iter().copied().collect()
+        } else {
+            rules.iter().map(|(id, _)| id).collect()
+        };
+        scenario.snapshot = table.read("snapshot", |it| SnapshotRule::parse(it, &traced, rules))?;
+        scenario.unset = node.scope.unset.take();
+        Ok(scenario)
+    }
+
+    fn refuse_idle_keys(&self, table: &Table<'_>) -> Parsed<()> {
+        if self.server.is_some() && self.invocation.is_none() {
+            let mut keys = vec!["stdin", "stdout"];
+            if self.same_untraced.is_some() {
+                keys.push("same_untraced");
+            }
+            if self.exit.value != Status::Exited(0) {
+                keys.push("exit");
+            }
+            let help = "it is about the client: give the scenario a `command` or `args`";
+            table.refuse_idle(&keys, "only the server runs", help)?;
+        }
+        if self.traced.is_empty() && self.when.holds {
+            let help = "name a marker of this flavour in `trace`";
+            table.refuse_idle(&["snapshot", "verify"], "no marker is traced", help)?;
+        }
+        Ok(())
     }
 
     /// The markers that say which hits are judged. Every run must arm them.
@@ -144,10 +180,14 @@ impl Scenario {
             )
             .help("the scenario would never be judged"));
         }
-        let ready = self.server.as_ref().and_then(Server::ready_marker);
-        if let Some(span) = self.same_untraced.clone().filter(|_| ready.is_some()) {
-            return Err(Fault::new(span, "an untraced server cannot get ready by a marker")
-                .help("wait for a path, a port or its output"));
+        if let Some(span) = &self.same_untraced
+            && self.server.as_ref().and_then(Server::ready_marker).is_some()
+        {
+            return Err(Fault::new(
+                span.clone(),
+                "an untraced server cannot get ready by a marker",
+            )
+            .help("wait for a path, a port or its output"));
         }
         let mut boundaries = self.boundary_markers().into_iter().map(|id| &rules[id]);
         match boundaries.find(|marker| self.when.holds && !marker.when.holds) {
@@ -163,6 +203,7 @@ impl Scenario {
     /// Each condition on a value, with the marker whose hits it looks at.
     pub(super) fn conditions(&self) -> impl Iterator<Item = (MarkerId, &Condition)> {
         let of_window = self.window.ends().flat_map(|end| end.each_condition());
-        of_window.chain(self.rules.iter().flat_map(Rule::conditions))
+        let of_snapshot = self.snapshot.iter().flat_map(|it| it.filter.each_condition());
+        of_window.chain(of_snapshot).chain(self.rules.iter().flat_map(Rule::conditions))
     }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use sdt_tracer::Status;
 
 use super::markers::Markers;
-use super::node::{At, Node, Parsed, Span, Table};
+use super::node::{Node, Parsed, Table};
+use super::span::{At, Span};
 use super::status;
 use crate::marker_id::MarkerId;
 
@@ -24,7 +25,7 @@ impl Invocation {
             (Some(args), Some(_)) => Err(args
                 .fault(format!("a {noun} takes `args` or `command`, not both"))
                 .help("put the arguments at the end of `command`")),
-            (Some(_), None) => Ok(Some(Self::Args(table.list("args", Node::string)?))),
+            (Some(args), None) => Ok(Some(Self::Args(args.words()?))),
             (None, command) => Ok(command.map(Self::Command)),
         }
     }
@@ -70,7 +71,7 @@ fn ready(node: &Node<'_>, rules: &Markers) -> Parsed<At<Ready>> {
         return Err(node.fault("give one of `path`, `port`, `stdout`, `stderr` and `marker`"));
     };
     Ok(node.at(match sign.key {
-        "path" => Ready::Path(sign.string()?),
+        "path" => Ready::Path(sign.template()?),
         "port" => Ready::Port(port(sign)?),
         "stdout" => Ready::Stdout(output_pattern(sign)?),
         "stderr" => Ready::Stderr(output_pattern(sign)?),

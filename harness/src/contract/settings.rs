@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use super::span::At;
 use super::variables::Variables;
 
 #[derive(Clone, Debug, Default)]
@@ -17,8 +18,8 @@ pub(crate) struct Scope {
     pub(super) settings: Settings,
     /// The contract's directory, as the user named it.
     pub(super) directory: PathBuf,
-    /// Variables in expected text that have no value.
-    pub(super) undefined: RefCell<BTreeSet<String>>,
+    /// Variables that have no value and need one, in what applies to this flavour.
+    pub(super) unset: RefCell<Vec<At<String>>>,
     /// Every flavour that a `when` names.
     pub(super) flavors: RefCell<BTreeSet<String>>,
     /// What flavours have left out, for a note: a noun, and its `when`.
@@ -30,7 +31,7 @@ impl Scope {
         Self {
             settings,
             directory,
-            undefined: RefCell::default(),
+            unset: RefCell::default(),
             flavors: RefCell::default(),
             left_out: RefCell::default(),
         }

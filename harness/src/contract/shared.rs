@@ -3,7 +3,8 @@
 use sdt_tracer::Key;
 
 use super::markers::{Markers, Subject};
-use super::node::{At, Node, Parsed, Table};
+use super::node::{Node, Parsed, Table};
+use super::span::At;
 use crate::marker_id::MarkerId;
 
 /// A name that several markers share, and what it means to each.
@@ -36,6 +37,10 @@ impl Shared {
             }
             parts.iter().map(|part| Self::parse(part, markers, rules)).collect()
         })
+    }
+
+    pub(crate) fn subjects(&self) -> impl Iterator<Item = (MarkerId, Subject)> {
+        self.subjects.iter().copied()
     }
 
     /// What the name refers to in `marker`, which must be one of those that it was made for.

@@ -3,7 +3,8 @@
 use nix::sys::signal::Signal;
 use sdt_tracer::Status;
 
-use super::node::{At, Node, Parsed};
+use super::node::{Node, Parsed};
+use super::span::At;
 
 pub(super) fn signal(node: &Node<'_>) -> Parsed<i32> {
     let signals: Vec<_> = Signal::iterator().map(|signal| (signal.as_str(), signal)).collect();

@@ -1,4 +1,4 @@
-//! `${name}` in a contract.
+//! `${name}` in a contract. `$${name}` stands for that text itself.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -24,7 +24,21 @@ pub(crate) fn is_name(name: &str) -> bool {
     !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
 }
 
+/// The names of the variables in `text`.
+pub(super) fn names_in(text: &str) -> Vec<&str> {
+    Variables::default().substitute(text, false, OsStr::to_owned).undefined
+}
+
+/// How a contract spells `text`, so that nothing in it is taken for a variable.
+pub(crate) fn escape(text: &str) -> String {
+    text.replace("${", "$${")
+}
+
 impl Variables {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &OsStr)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_os_str()))
+    }
+
     pub(crate) fn set(&mut self, name: impl Into<String>, value: impl Into<OsString>) {
         self.0.insert(name.into(), value.into());
     }
@@ -63,9 +77,22 @@ impl Variables {
         quote: impl Fn(&OsStr) -> OsString,
     ) -> Expansion<'a> {
         let mut out = Expansion { text: OsString::new(), undefined: Vec::new() };
-        let mut parts = whole.split("${");
-        out.text.push(parts.next().unwrap_or_default());
-        for part in parts {
+        let mut parts = whole.split("${").peekable();
+        // A part's last `$` escapes the `${` that follows it.
+        let mut next_part = || {
+            let part = parts.next()?;
+            match part.strip_suffix('$') {
+                Some(rest) if parts.peek().is_some() => Some((rest, true)),
+                _ => Some((part, false)),
+            }
+        };
+        let (first, mut is_next_escaped) = next_part().unwrap_or_default();
+        out.text.push(first);
+        while let Some((part, escapes_next)) = next_part() {
+            if std::mem::replace(&mut is_next_escaped, escapes_next) {
+                out.text.extend(["${", part].map(OsStr::new));
+                continue;
+            }
             let named = part.split_once('}').filter(|(name, _)| is_name(name));
             let Some((value, rest)) =
                 named.and_then(|(name, rest)| Some((self.0.get(name)?, rest)))

@@ -38,7 +38,7 @@ fn row(rule: &MarkerRule) -> String {
     let sentences = [
         rule.description.as_deref().map(prose),
         when.map(|when| format!("Only in the flavour {}.", code(when))),
-        rule.xfail.as_ref().map(|reason| format!("Known fault: {}", prose(&reason.value))),
+        rule.xfail.as_ref().map(|xfail| format!("Known fault: {}", prose(&xfail.value.reason))),
     ];
     let description = Vec::from_iter(sentences.into_iter().flatten()).join(" ");
     format!("| {} | {arguments} | {description} |\n", code(&rule.name))

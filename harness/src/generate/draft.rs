@@ -20,6 +20,8 @@ pub(super) struct Entry {
     /// Fields, which only the trial runs read.
     pub(super) fields: Vec<String>,
     allow: BTreeSet<Code>,
+    /// The line that says how it departs from its provider file.
+    pub(super) xfail: Option<String>,
     /// Whether a provider file has it, so that it needs a table only to say more.
     is_declared: bool,
 }
@@ -55,7 +57,11 @@ impl Entry {
     }
 
     fn write(&self, name: &str, text: &mut String) {
-        if self.is_declared && self.comments.is_empty() && self.allow.is_empty() {
+        if self.is_declared
+            && self.comments.is_empty()
+            && self.allow.is_empty()
+            && self.xfail.is_none()
+        {
             return;
         }
         let _ = writeln!(text, "\n[markers.{}]", string(name));
@@ -67,6 +73,7 @@ impl Entry {
             });
             let _ = writeln!(text, "args = {}", list(args.chain(self.fields.iter().cloned())));
         }
+        text.extend(self.xfail.clone());
         if !self.allow.is_empty() {
             let allow = list(self.allow.iter().map(|code| code.name()));
             let _ = writeln!(text, "allow = {allow}  # `sdt-check lint` says how to fix it");

@@ -5,10 +5,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use sdt_tracer::internal::{During, is_same_file};
-use sdt_tracer::{Backend, Launch, Result};
+use sdt_tracer::{Backend, Error, Launch, Result};
 
 use super::toml::{list, relative, string};
-use crate::contract::variables::{BINARY, CONTRACT_DIR};
+use crate::contract::variables::{BINARY, CONTRACT_DIR, escape};
 use crate::contract::{Contract, Settings, Source, VERSION};
 use crate::files::{self, Files};
 
@@ -19,6 +19,10 @@ pub(crate) struct Options {
     pub(crate) libraries: Vec<PathBuf>,
     /// If it is empty, the contract has no scenario.
     pub(crate) command: Vec<String>,
+    /// A key of `ready`, and its value. With it, the command is a server.
+    pub(crate) ready: Option<(String, String)>,
+    pub(crate) client: Option<String>,
+    pub(crate) stop: Option<String>,
     pub(crate) setup: Option<String>,
     pub(crate) user: Option<String>,
     pub(crate) env: Vec<(String, String)>,
@@ -60,9 +64,10 @@ impl<'a> Head<'a> {
 
     /// The keys above the first table.
     pub(super) fn top(&self) -> Result<String> {
-        let binary = match self.binary == self.options.binary {
-            true => relative(&self.binary, &self.directory)?,
-            false => self.options.binary.display().to_string(),
+        let binary = if self.binary == self.options.binary {
+            relative(&self.binary, &self.directory)?
+        } else {
+            escape(&self.options.binary.display().to_string())
         };
         let mut text = format!("version = {VERSION}\nbinary = {}\n", string(&binary));
         for (key, paths) in [("libraries", &self.libraries), ("provider", &self.options.providers)]
@@ -80,34 +85,58 @@ impl<'a> Head<'a> {
     /// The scenario runs in a scratch directory, where relative paths would lead nowhere.
     fn anchored(&self, word: &str) -> Result<String> {
         let path = Path::new(word);
-        match path.is_relative() && word.contains(['/', '.']) && path.exists() {
-            true => Ok(format!("${{{CONTRACT_DIR}}}/{}", relative(path, &self.directory)?)),
-            false => Ok(word.to_owned()),
+        if path.is_relative() && word.contains(['/', '.']) && path.exists() {
+            return Ok(format!("${{{CONTRACT_DIR}}}/{}", relative(path, &self.directory)?));
         }
+        // Our own two variables are meant as such.
+        Ok(escape(word).replace("$${SDT_", "${SDT_"))
     }
 
-    fn setup(&self, line: &str) -> Result<Vec<String>> {
-        match line.contains(|c| "|&;<>()$`\\\"'*?~\n".contains(c)) {
-            true => Ok(["sh", "-ec", line].map(str::to_owned).into()),
-            false => line.split_whitespace().map(|word| self.anchored(word)).collect(),
+    /// The keys `args` or `command` for a program and its arguments, each after `prefix`.
+    fn invocation(&self, prefix: &str, command: &[String]) -> Result<String> {
+        let words = self.all_anchored(command)?;
+        let program = Launch::new(&command[0]).program();
+        let is_binary = program.is_ok_and(|program| is_same_file(&program, &self.binary));
+        Ok(if is_binary {
+            format!("{prefix}args = {}\n", list(&words[1..]))
+        } else {
+            format!("{prefix}command = {}\n", list(&words))
+        })
+    }
+
+    fn all_anchored(&self, words: &[String]) -> Result<Vec<String>> {
+        words.iter().map(|word| self.anchored(word)).collect()
+    }
+
+    fn server(&self, (kind, value): &(String, String)) -> Result<String> {
+        let mut text = self.invocation("server.", &self.options.command)?;
+        let value = match value.parse::<u16>() {
+            Ok(port) if kind == "port" => port.to_string(),
+            _ => string(&escape(value)),
+        };
+        let _ = writeln!(text, "server.ready = {{ {kind} = {value} }}");
+        if let Some(signal) = &self.options.stop {
+            let _ = writeln!(text, "server.stop = {}", string(signal));
         }
+        if let Some(client) = &self.options.client {
+            text += &self.invocation("", &split(client)?)?;
+        }
+        Ok(text)
     }
 
     /// The scenario, without its rules.
     pub(super) fn scenario(&self) -> Result<String> {
         let Options { command, setup, user, env, timeout, exit, .. } = self.options;
-        let words: Vec<String> =
-            command.iter().map(|word| self.anchored(word)).collect::<Result<_>>()?;
         let mut text = String::from("\n[[scenario]]\nname = \"first run\"\n");
         if let Some(user) = user {
             let _ = writeln!(text, "user = {}", string(user));
         }
         if let Some(setup) = setup {
-            let _ = writeln!(text, "setup = {}", list(self.setup(setup)?));
+            let _ = writeln!(text, "setup = {}", list(self.all_anchored(&split(setup)?)?));
         }
-        let _ = match is_same_file(&Launch::new(&command[0]).program()?, &self.binary) {
-            true => writeln!(text, "args = {}", list(&words[1..])),
-            false => writeln!(text, "command = {}", list(&words)),
+        text += &match &self.options.ready {
+            Some(sign) => self.server(sign)?,
+            None => self.invocation("", command)?,
         };
         for (name, value) in env {
             let is_bare = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
@@ -138,8 +167,17 @@ impl<'a> Head<'a> {
     pub(super) fn parse(&self, text: String, files: &Files) -> Result<Contract> {
         let source = Source::new(self.directory.join("(the new contract)"), text);
         let mut contract = Contract::parse(&source, &self.settings(files))?;
-        let found = files.by_marker();
-        contract.markers.adopt_spellings(|name| found.contains_key(name));
+        contract.markers.adopt_spellings(files.names());
         Ok(contract)
     }
+}
+
+/// The words of a command line. One that needs a shell gets one.
+fn split(line: &str) -> Result<Vec<String>> {
+    if line.contains(|c| "|&;<>()$`*?~\n".contains(c)) {
+        return Ok(["sh", "-ec", line].map(str::to_owned).into());
+    }
+    shlex::split(line).filter(|words| !words.is_empty()).ok_or_else(|| {
+        Error::new(format!("the command line `{line}` is empty, or has an open quote"))
+    })
 }

@@ -7,6 +7,7 @@ mod head;
 mod toml;
 mod trial;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use sdt_tracer::internal::is_same_file;
@@ -18,7 +19,7 @@ pub(crate) use self::head::Options;
 use self::trial::Trial;
 use crate::files::{self, Files};
 use crate::lint;
-use crate::report::{Code, Verdict};
+use crate::report::{Code, Finding, Verdict};
 use crate::rules::statics;
 
 /// The contract, to be saved in `directory`. `say` gets progress, and what the user must see to.
@@ -39,29 +40,44 @@ pub(crate) fn contract(options: &Options, directory: &Path, say: &dyn Fn(&str)) 
         .with_remedy(remedy));
     }
     let mut draft = Draft::new(&head, &files)?;
+    if !options.providers.is_empty() {
+        mark_departures(&mut draft, &head, &files, say)?;
+    }
     if !options.command.is_empty() {
         trial::fill_in(&mut draft, &head, &files, say)?;
     }
-    // A provider file says what should be there, so a build that differs is not written down as right.
-    if !options.providers.is_empty() {
-        let contract = head.parse(draft.text(&head), &files)?;
-        let checks = statics::check(&contract, &files).checks;
-        for check in checks.iter().filter(|check| check.verdict() == Verdict::Failed) {
-            for finding in &check.findings {
-                let text = match finding.code {
-                    Code::Missing => "It is declared, and not in the build.".to_owned(),
-                    _ => format!("It is not as declared: {}.", finding.message),
-                };
-                say(&format!("the contract does not hold: {}", finding.message));
-                let marker = check.cells.first().map(|&(id, _)| &contract.markers[id].name);
-                draft.comment(
-                    marker.map_or("", String::as_str),
-                    text + " Fix it, or add xfail = \"reason\".",
-                );
-            }
-        }
-    }
     Ok(draft.text(&head))
+}
+
+/// A provider file says what should be there. So where the build differs, that is written down as
+/// a known fault, and any other fault of the marker still fails.
+fn mark_departures(
+    draft: &mut Draft,
+    head: &Head<'_>,
+    files: &Files,
+    say: &dyn Fn(&str),
+) -> Result<()> {
+    let contract = head.parse(draft.text(head), files)?;
+    let mut faults: BTreeMap<&str, Vec<Finding>> = BTreeMap::new();
+    for check in statics::check(&contract, files).checks {
+        let Some(&(marker, _)) = check.cells.first() else { continue };
+        let failures = check.findings.into_iter().filter(|it| it.verdict == Verdict::Failed);
+        faults.entry(&contract.markers[marker].name).or_default().extend(failures);
+    }
+    for (name, findings) in faults {
+        let (Some(first), Some(entry)) = (findings.first(), draft.entries.get_mut(name)) else {
+            continue;
+        };
+        say(&format!("marked as a known fault: {}", first.message));
+        let reason = match (first.code, &first.comparison) {
+            (Code::Missing, _) => "declared, and not in the build".to_owned(),
+            (_, Some((declared, passed))) => format!("declared {declared}, and passes {passed}"),
+            (_, None) => first.message.clone(),
+        };
+        let codes: Vec<Code> = findings.iter().map(|finding| finding.code).collect();
+        entry.xfail = Some(toml::xfail(&codes, &reason));
+    }
+    Ok(())
 }
 
 fn loads_plugins(files: &Files) -> bool {

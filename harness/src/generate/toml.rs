@@ -6,6 +6,9 @@ use std::path::{Component, Path};
 use sdt_tracer::internal::safe;
 use sdt_tracer::{Error, Result};
 
+use crate::code::Code;
+use crate::contract::variables::escape;
+
 /// `text` as a TOML string, with control characters escaped.
 pub(super) fn string(text: &str) -> String {
     let escaped = text.chars().map(|c| match c.to_string() {
@@ -33,7 +36,7 @@ pub(super) fn relative(path: &Path, directory: &Path) -> Result<String> {
         let up = directory.components().skip(common).map(|_| Component::ParentDir);
         named = up.chain(whole.components().skip(common)).collect();
     }
-    named.into_os_string().into_string().map_err(|_| {
+    named.into_os_string().into_string().map(|text| escape(&text)).map_err(|_| {
         Error::new(format!("a contract cannot name {}, which is not UTF-8", path.display()))
     })
 }
@@ -41,4 +44,13 @@ pub(super) fn relative(path: &Path, directory: &Path) -> Result<String> {
 /// A line of comment.
 pub(super) fn comment(text: &str) -> String {
     format!("# {}\n", safe(text))
+}
+
+/// A line that marks the findings with these `codes` as known.
+pub(super) fn xfail(codes: &[Code], reason: &str) -> String {
+    let code = match codes {
+        [only] => string(only.name()),
+        _ => list(codes.iter().map(|code| code.name())),
+    };
+    format!("xfail = {{ code = {code}, reason = {} }}\n", string(reason))
 }

@@ -1,24 +1,24 @@
 //! Runs the command a few times, and writes down what held each time.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::Write;
 
-use sdt_tracer::internal::count;
-use sdt_tracer::{Error, Event, Result};
+use sdt_tracer::internal::{backends, count};
+use sdt_tracer::{Backend, Error, Event, Result};
 
-use super::dependence::{self, Fired};
+use super::dependence::{self, Dependence, Fired};
 use super::draft::Draft;
 use super::guess;
 use super::head::Head;
-use super::toml::string;
+use super::toml::{string, xfail};
 use crate::contract::{Contract, Settings};
 use crate::facts::Facts;
 use crate::files::Files;
 use crate::marker_id::{ByMarker, MarkerId};
-use crate::report::{MarkerRow, Verdict};
-use crate::rules::{program, statics};
+use crate::report::{Code, MarkerRow, Verdict};
+use crate::rules::{program, server, statics};
 use crate::sandbox::{Observed, Probe};
-use crate::scenario::Runner;
+use crate::scenario::{Runner, Stake};
 
 /// A rule is written down only if it holds in this many runs.
 const RUNS: usize = 3;
@@ -46,13 +46,19 @@ impl<'a> Trial<'a> {
 
     /// One run that arms the markers of whatever it loads.
     pub(super) fn of_every_marker(head: &'a Head<'a>, files: &'a Files) -> Result<Observed> {
-        // A contract must list some marker.
-        let text = format!("{}markers.\"none:none\" = {{}}\n{}", head.top()?, head.scenario()?);
+        // A contract must list some marker, and the one that it waits for.
+        let listed = match &head.options.ready {
+            Some((kind, marker)) if kind == "marker" => marker,
+            _ => "none:none",
+        };
+        let text =
+            format!("{}markers.{} = {{}}\n{}", head.top()?, string(listed), head.scenario()?);
         let trial = Self::new(head, files, text)?;
         // perf arms only the files that it was told of.
-        let backend = sdt_tracer::Backend::Ptrace;
+        let backend = Backend::Ptrace;
         let probes = [Probe::Written("*:*".to_owned())];
-        let run = trial.runner().trace_probes(&trial.contract.scenarios[0], &probes, backend)?.run;
+        let run =
+            trial.runner().trace_probes(&trial.contract.scenarios[0], &probes, backend, false)?.run;
         trial.require_success(&run).map(|()| run)
     }
 
@@ -65,10 +71,24 @@ impl<'a> Trial<'a> {
             directory: self.head.directory.clone(),
             buffer: None,
             keep: false,
+            stake: Stake::Counts,
         }
     }
 
     fn require_success(&self, run: &Observed) -> Result<()> {
+        if let Some((wanted, run)) =
+            self.contract.scenarios[0].server.as_ref().zip(run.server.as_ref())
+        {
+            let not_ready = server::not_ready(wanted, run, &self.contract.markers);
+            if let Some(fault) = not_ready.or_else(|| server::check_end(wanted, run).findings.pop())
+            {
+                let cause = [vec![fault.message], fault.evidence].concat().join(" | ");
+                return Err(Error::new(cause).with_remedy(
+                    "it must stay in the foreground of an empty directory, give the sign of --ready, \
+                     and end at the signal of --stop",
+                ));
+            }
+        }
         let remedy = match run.status() {
             Some(status) if status == self.contract.scenarios[0].exit.value => return Ok(()),
             Some(_) => {
@@ -80,15 +100,31 @@ impl<'a> Trial<'a> {
         Err(Error::new(format!("the command {}", with_output(run))).with_remedy(remedy))
     }
 
-    fn run(&self, markers: &BTreeSet<MarkerId>) -> Result<Observed> {
+    fn run(&self, markers: &BTreeSet<MarkerId>, backend: Backend) -> Result<Observed> {
         let scenario = &self.contract.scenarios[0];
-        let run = self.runner().trace(scenario, markers, self.head.options.backend)?.run;
+        let run = self.runner().trace(scenario, markers, backend)?.run;
         self.require_success(&run)?;
         match run.gaps.first() {
             None => Ok(run),
             Some(gap) => Err(Error::new(format!("events are missing: {gap}"))
                 .with_remedy("name a command that does less, or use --backend ptrace")),
         }
+    }
+
+    /// A run on each back end but `used`. They differ in speed, and a marker that fires only under
+    /// contention, or after a delay, must not be expected.
+    fn runs_on_other_backends(&self, used: Option<&str>, say: &dyn Fn(&str)) -> Vec<Observed> {
+        let mut runs = Vec::new();
+        for backend in backends().filter(|backend| Some(&*backend.to_string()) != used) {
+            match self.run(&self.contract.scenarios[0].traced, backend) {
+                Ok(run) => {
+                    say(&format!("ran it under {backend} too"));
+                    runs.push(run);
+                }
+                Err(error) => say(&format!("not tried under {backend}: {}", error.cause())),
+            }
+        }
+        runs
     }
 
     fn name(&self, marker: MarkerId) -> &str {
@@ -117,7 +153,11 @@ impl<'a> Trial<'a> {
                 continue;
             };
             let (start, end) = candidate;
-            let why = broken.findings.first().map(|it| it.message.clone()).or(broken.blocked);
+            let why = broken
+                .findings
+                .first()
+                .map(|it| it.message.clone())
+                .or(broken.blocked.map(|why| why.to_string()));
             draft.comment(
                 start,
                 format!("It did not pair with {end} in each thread: {}.", why.unwrap_or_default()),
@@ -126,17 +166,24 @@ impl<'a> Trial<'a> {
         Ok(())
     }
 
-    fn dependences(&self, draft: &mut Draft, fired: &[Fired], say: &dyn Fn(&str)) -> Result<()> {
+    /// The markers that depend on another, each with a sentence that says so.
+    fn dependences(
+        &self,
+        fired: &[Fired],
+        say: &dyn Fn(&str),
+    ) -> Result<BTreeMap<MarkerId, (Dependence, String)>> {
         let sites = self.files.all.iter().flat_map(|file| file.sites());
         let visible = sites.filter(|site| site.semaphore.is_some());
         let visible: BTreeSet<MarkerId> =
             visible.filter_map(|it| self.contract.markers.id(&it.marker())).collect();
         let runner = self.runner();
         let count_hits = |markers: &BTreeSet<MarkerId>| {
-            let run =
-                self.run(markers).map_err(|error| error.during("with fewer markers armed"))?;
+            let run = self
+                .run(markers, self.head.options.backend)
+                .map_err(|error| error.during("with fewer markers armed"))?;
             Ok(runner.facts(&self.contract.scenarios[0], &run).0.hits.map(|_, hits| hits.len()))
         };
+        let mut dependences = BTreeMap::new();
         for found in dependence::find(fired, &Vec::from_iter(visible), &count_hits, say)? {
             let name = self.name(found.fired.marker);
             let text = format!(
@@ -146,14 +193,14 @@ impl<'a> Trial<'a> {
                 count(found.alone as u64, "time"),
             );
             say(&text);
-            draft.comment(name, text + ". A rule with `alone = true` checks this.");
+            dependences.insert(found.fired.marker, (found, text));
         }
-        Ok(())
+        Ok(dependences)
     }
 }
 
 fn with_output(run: &Observed) -> String {
-    let output = run.tails().join(" | ");
+    let output = run.excerpts().join(" | ");
     format!("{}{}{output}", program::ending(run), if output.is_empty() { "" } else { ": " })
 }
 
@@ -173,7 +220,7 @@ pub(super) fn fill_in(
     let mut runs = Vec::new();
     for number in 1..=RUNS {
         say(&format!("run {number} of {RUNS}"));
-        let run = trial.run(&scenario.traced)?;
+        let run = trial.run(&scenario.traced, head.options.backend)?;
         if run.events.iter().all(|event| event.kind().is_none()) {
             return Err(Error::new(format!(
                 "the command fired no marker, and {}",
@@ -185,6 +232,10 @@ pub(super) fn fill_in(
         }
         runs.push(run);
     }
+    if head.options.backend == Backend::Auto {
+        let used = runs[0].cx.quality().backend.clone();
+        runs.extend(trial.runs_on_other_backends(used.as_deref(), say));
+    }
     let runner = trial.runner();
     let facts: Vec<Facts<'_>> = runs.iter().map(|run| runner.facts(scenario, run).0).collect();
     let mut fired = Vec::new();
@@ -195,23 +246,37 @@ pub(super) fn fill_in(
             guess::apply(entry, &hits);
         }
         let least = facts.iter().map(|facts| facts.hits[marker].len()).min().unwrap_or(0);
-        match (least, hits.len()) {
-            _ if !trial.rows[marker].is_armable => {}
-            (0, 0) => draft.comment(&rule.name, "It never fired.".to_owned()),
-            (0, _) => draft.comment(&rule.name, "It fired in only some of the runs.".to_owned()),
-            (_, all) => fired.push(Fired { marker, least, is_steady: all == least * RUNS }),
-        }
+        let row = &trial.rows[marker];
+        let comment = match (least, hits.len()) {
+            _ if row.sites.is_empty() => continue,
+            _ if !row.is_armable => "It could not be armed, so no rule checks it.",
+            (0, 0) if facts.iter().any(|it| !it.startup[marker].is_empty()) => {
+                "It fired only before the server was ready."
+            }
+            (0, 0) => "It never fired.",
+            (0, _) => "It fired in only some of the runs, so it may depend on timing.",
+            (_, all) => {
+                fired.push(Fired { marker, least, is_steady: all == least * runs.len() });
+                continue;
+            }
+        };
+        draft.comment(&rule.name, comment.to_owned());
     }
+    let dependences = trial.dependences(&fired, say)?;
     for it in &fired {
-        let _ = writeln!(
-            draft.scenario,
-            "\n[[scenario.expect]]\nmarker = {}",
-            string(trial.name(it.marker))
-        );
+        let marker = string(trial.name(it.marker));
+        let _ = writeln!(draft.scenario, "\n[[scenario.expect]]\nmarker = {marker}");
+        let dependence = dependences.get(&it.marker);
         if it.is_steady && head.options.exact_counts {
             let _ = writeln!(draft.scenario, "count = {}", it.least);
+        } else if let Some((found, _)) = dependence.filter(|(found, _)| found.alone > 0) {
+            // Otherwise its few hits alone would satisfy the rule.
+            let least = found.alone.midpoint(it.least) + 1;
+            let _ = writeln!(draft.scenario, "count = {{ min = {least} }}");
+        }
+        if let Some((_, reason)) = dependence {
+            let _ = write!(draft.scenario, "alone = true\n{}", xfail(&[Code::NotAlone], reason));
         }
     }
-    trial.pairs(draft, &fired, &facts)?;
-    trial.dependences(draft, &fired, say)
+    trial.pairs(draft, &fired, &facts)
 }

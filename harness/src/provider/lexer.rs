@@ -3,7 +3,8 @@
 /// A mistake in a provider file.
 #[derive(Debug)]
 pub(super) struct SyntaxError {
-    pub(super) line: usize,
+    /// `FILE:LINE`.
+    pub(super) place: String,
     pub(super) message: String,
 }
 
@@ -13,6 +14,7 @@ pub(super) type Parsed<T> = Result<T, SyntaxError>;
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Token<'a> {
     pub(super) text: &'a str,
+    pub(super) file: &'a str,
     pub(super) line: usize,
     /// Whether it is the first of its line, after lines that end in `\` are joined.
     pub(super) starts_line: bool,
@@ -27,8 +29,12 @@ impl Token<'_> {
         self.text.starts_with(|c: char| is_word_char(c) && !c.is_ascii_digit())
     }
 
+    pub(super) fn place(&self) -> String {
+        format!("{}:{}", self.file, self.line)
+    }
+
     pub(super) fn error(&self, message: impl Into<String>) -> SyntaxError {
-        SyntaxError { line: self.line, message: message.into() }
+        SyntaxError { place: self.place(), message: message.into() }
     }
 }
 
@@ -37,12 +43,12 @@ fn is_word_char(c: char) -> bool {
 }
 
 /// The length of the comment that `rest` starts with, if it does.
-fn comment_length(rest: &str, line: usize) -> Parsed<Option<usize>> {
+fn comment_length(rest: &str, here: &Token<'_>) -> Parsed<Option<usize>> {
     if rest.starts_with("//") {
         return Ok(Some(rest.find('\n').unwrap_or(rest.len())));
     }
     let Some(body) = rest.strip_prefix("/*") else { return Ok(None) };
-    let unclosed = || SyntaxError { line, message: "this comment has no end".to_owned() };
+    let unclosed = || here.error("this comment has no end");
     body.find("*/").map(|end| Some(end + 4)).ok_or_else(unclosed)
 }
 
@@ -53,15 +59,18 @@ fn token_length(rest: &str, first: char) -> usize {
     if ["&&", "||", "==", "!=", "<=", ">="].iter().any(|operator| rest.starts_with(operator)) {
         return 2;
     }
-    match (first, rest[first.len_utf8()..].split_once('"').filter(|_| first == '"')) {
-        (_, Some((inside, _))) if !inside.contains('\n') => inside.len() + 2,
-        _ => first.len_utf8(),
+    if first == '"'
+        && let Some((inside, _)) = rest[1..].split_once('"')
+        && !inside.contains('\n')
+    {
+        return inside.len() + 2;
     }
+    first.len_utf8()
 }
 
-pub(super) fn tokens(text: &str) -> Parsed<Vec<Token<'_>>> {
+pub(super) fn tokens<'a>(file: &'a str, text: &'a str) -> Parsed<Vec<Token<'a>>> {
     let mut tokens = Vec::new();
-    let mut next = Token { line: 1, starts_line: true, ..Token::default() };
+    let mut next = Token { file, line: 1, starts_line: true, ..Token::default() };
     let mut comment_start: usize = 0;
     let mut is_line_blank = true;
     let mut at: usize = 0;
@@ -72,10 +81,12 @@ pub(super) fn tokens(text: &str) -> Parsed<Vec<Token<'_>>> {
         if rest.starts_with("\\\n") {
             length = 2;
         } else if first == '\n' {
-            next.comment = next.comment.filter(|_| !is_line_blank);
+            if is_line_blank {
+                next.comment = None;
+            }
             next.starts_line = true;
             is_line_blank = true;
-        } else if let Some(comment) = comment_length(rest, next.line)? {
+        } else if let Some(comment) = comment_length(rest, &next)? {
             length = comment;
             is_line_blank = false;
             if next.comment.is_none() {
@@ -88,11 +99,16 @@ pub(super) fn tokens(text: &str) -> Parsed<Vec<Token<'_>>> {
             is_token = true;
             is_line_blank = false;
             tokens.push(Token { text: &rest[..length], ..next });
-            next = Token { line: next.line, ..Token::default() };
+            next = Token { file, line: next.line, ..Token::default() };
         }
         next.is_adjacent = is_token;
         next.line += rest[..length].matches('\n').count();
         at += length;
     }
     Ok(tokens)
+}
+
+/// The tokens of each line.
+pub(super) fn lines<'t, 'a>(tokens: &'t [Token<'a>]) -> impl Iterator<Item = &'t [Token<'a>]> {
+    tokens.chunk_by(|_, next| !next.starts_line)
 }

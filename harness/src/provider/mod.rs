@@ -1,60 +1,65 @@
 //! Reads DTrace provider files, such as `probes.d`, as `dtrace -h` takes them.
 //!
-//! `lexer` makes tokens, `preprocess` applies `#define` and `#if`, and `parse` finds the probes and
-//! the typedefs. `dtrace-parser` would not do: it knows no `int`, `const` or argument name.
+//! `include` loads the files, `lexer` makes tokens, `preprocess` applies `#define` and `#if`, and
+//! `parse` finds the probes and the typedefs. `dtrace-parser`
+//! would not do: it knows no `int`, `const` or argument name.
 
 mod condition;
 mod declaration;
+mod include;
 mod lexer;
 mod parse;
 mod preprocess;
 mod probe;
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use sdt_tracer::internal::During;
 use sdt_tracer::{Error, Result};
 
+use include::SourceFile;
 pub(crate) use probe::{CType, Probe};
 
-const MAX_SIZE: u64 = 4 << 20;
-
-/// The probes that the file declares. `defines` are macros, as from the compiler's `-D`.
-pub(crate) fn read(path: &Path, defines: &[(String, String)]) -> Result<Vec<Probe>> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_SIZE + 1).read_to_end(&mut bytes))
-        .during(|| format!("cannot read {}", path.display()))?;
-    parse_bytes(&path.display().to_string(), &bytes, defines)
+/// What a provider file declares, and what reading it took.
+#[derive(Debug)]
+pub(crate) struct Provider {
+    pub(crate) probes: Vec<Probe>,
+    /// The file, and those that it includes.
+    pub(crate) paths: Vec<PathBuf>,
+    /// The included files that may declare more probes and were not found, each with its place.
+    pub(crate) not_found: Vec<String>,
+    /// The names of the `defines` that it mentions.
+    pub(crate) used_macros: Vec<String>,
 }
 
-/// As [`read`], for the content of the file called `name`.
+/// `defines` are macros, as from the compiler's `-D`.
+pub(crate) fn read(path: &Path, defines: &[(String, String)]) -> Result<Provider> {
+    parse_files(&include::load(path)?, defines)
+}
+
+/// As [`read`], for the content of the file called `name`. It includes nothing.
 pub(crate) fn parse_bytes(
     name: &str,
     bytes: &[u8],
     defines: &[(String, String)],
 ) -> Result<Vec<Probe>> {
-    if bytes.len() as u64 > MAX_SIZE {
-        let limit = MAX_SIZE >> 20;
-        return Err(Error::new(format!("{name} is larger than the limit of {limit} MiB")));
-    }
-    if bytes.contains(&0) {
-        return Err(Error::new(format!("{name} is binary, or UTF-16"))
-            .with_remedy("name the .d file that `dtrace -h` reads, saved as UTF-8"));
-    }
-    // Only comments can hold other encodings, and `dtrace` takes those too.
-    let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n");
-    let probes = lexer::tokens(text.trim_start_matches('\u{feff}'))
-        .and_then(|tokens| preprocess::expand(&tokens, defines))
-        .and_then(|tokens| parse::probes(&tokens, name))
-        .map_err(|fault| Error::new(format!("{name}:{}: {}", fault.line, fault.message)))?;
+    Ok(parse_files(&[SourceFile::new(Path::new(name), bytes)?], defines)?.probes)
+}
+
+fn parse_files(files: &[SourceFile], defines: &[(String, String)]) -> Result<Provider> {
+    let located =
+        |fault: lexer::SyntaxError| Error::new(format!("{}: {}", fault.place, fault.message));
+    let expansion = preprocess::expand(files, defines).map_err(located)?;
+    let probes = parse::probes(&expansion.tokens).map_err(located)?;
     if probes.is_empty() {
-        return Err(Error::new(format!("{name} declares no probe"))
+        return Err(Error::new(format!("{} declares no probe", files[0].name))
             .with_remedy("a provider file holds `provider app { probe start(int id); };`"));
     }
-    Ok(probes)
+    Ok(Provider {
+        probes,
+        paths: files.iter().map(|file| file.path.clone()).collect(),
+        not_found: expansion.not_found,
+        used_macros: expansion.used_macros,
+    })
 }
 
 #[cfg(test)]

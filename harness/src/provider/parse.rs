@@ -17,13 +17,12 @@ const MAX_ARGS: usize = 64;
 const MAX_NAME: usize = 1024;
 
 struct Parser<'a> {
-    file: &'a str,
     typedefs: Typedefs<'a>,
     probes: Vec<Probe>,
     by_name: HashMap<String, usize>,
 }
 
-pub(super) fn probes(mut tokens: &[Expanded<'_>], file: &str) -> Parsed<Vec<Probe>> {
+pub(super) fn probes(mut tokens: &[Expanded<'_>]) -> Parsed<Vec<Probe>> {
     let is_long = |it: &&Expanded<'_>| {
         let condition = it.condition.as_deref().unwrap_or_default();
         (it.token.is_word() && it.token.text.len() > MAX_NAME) || condition.len() > MAX_NAME
@@ -33,7 +32,7 @@ pub(super) fn probes(mut tokens: &[Expanded<'_>], file: &str) -> Parsed<Vec<Prob
         return Err(long.token.error(message));
     }
     let mut parser =
-        Parser { file, typedefs: HashMap::new(), probes: Vec::new(), by_name: HashMap::new() };
+        Parser { typedefs: HashMap::new(), probes: Vec::new(), by_name: HashMap::new() };
     while let Some(first) = tokens.split_off_first() {
         let next = |at: usize| tokens.get(at).map_or("", |it| it.token.text);
         match (first.token.text, next(1)) {
@@ -117,7 +116,7 @@ impl<'a> Parser<'a> {
         let probe = Probe {
             name: format!("{provider}:{name}"),
             args: Some(args),
-            place: format!("{}:{}", self.file, keyword.token.line),
+            place: keyword.token.place(),
             description: keyword.token.comment.and_then(description),
             condition: keyword.condition.as_deref().map(str::to_owned),
         };
@@ -162,7 +161,7 @@ impl<'a> Parser<'a> {
             while args.iter().any(|arg| arg.name == name) {
                 name.push('_');
             }
-            args.push(ProbeArg { name, ty });
+            args.push(ProbeArg { name, ty, may_be_counted: false });
         }
         find_lengths(&mut args, &buffers);
         Ok(args)
@@ -195,20 +194,24 @@ fn is_buffer(tokens: &[Expanded<'_>]) -> bool {
 /// that are `buffers` become counted bytes.
 fn find_lengths(args: &mut [ProbeArg], buffers: &[bool]) {
     for at in 1..args.len() {
-        let data = &args[at - 1];
-        let length = &args[at];
+        let length = args[at].clone();
+        let data = &mut args[at - 1];
         let is_text = data.ty == CType::Known(ParamType::Exact(Type::Str));
-        let suffix = length.name.strip_prefix(&data.name).unwrap_or(&length.name);
-        let is_named_so = match &*suffix.trim_start_matches('_').to_lowercase() {
-            "len" | "length" => true,
-            // After a name, a bare `size` is usually that of the thing named.
-            "size" => !is_text || suffix != length.name,
-            _ => length.name.strip_prefix('n') == Some(&data.name),
-        };
         let is_integer = matches!(&length.ty, CType::Known(ty)
             if matches!(ty.resolve(DataModel::HOST), Type::Signed(_) | Type::Unsigned(_)));
-        if is_named_so && is_integer && (is_text || buffers[at - 1]) {
-            args[at - 1].ty = CType::Known(ParamType::counted(is_text, &length.name));
+        if !is_integer || !(is_text || buffers[at - 1]) {
+            continue;
+        }
+        let is_size = |word: &str| {
+            matches!(&*word.trim_start_matches('_').to_lowercase(), "len" | "length" | "size")
+        };
+        let is_named_after_data = length.name.strip_prefix(&data.name).is_some_and(is_size)
+            || length.name.strip_prefix('n') == Some(&data.name);
+        if is_named_after_data || (is_size(&length.name) && !is_text) {
+            data.ty = CType::Known(ParamType::counted(is_text, &length.name));
+        } else {
+            // In `wrote(char *path, size_t len)`, it counts something else.
+            data.may_be_counted = is_size(&length.name);
         }
     }
 }

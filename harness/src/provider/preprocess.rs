@@ -3,11 +3,12 @@
 //! We have neither the build's `-D` flags nor its headers. So a macro that the file does not define
 //! is unknown, and not 0, and what depends on it is marked as such.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use super::condition::evaluate;
-use super::lexer::{Parsed, Token};
+use super::include::{Include, SourceFile};
+use super::lexer::{self, Parsed, Token};
 
 const MAX_NESTING: usize = 32;
 /// It bounds the work of macros that expand to several more.
@@ -40,17 +41,33 @@ struct Branch<'a> {
 }
 
 #[derive(Default)]
+pub(super) struct Expansion<'a> {
+    pub(super) tokens: Vec<Expanded<'a>>,
+    /// As in [`super::Provider`].
+    pub(super) not_found: Vec<String>,
+    pub(super) used_macros: Vec<String>,
+}
+
+#[derive(Default)]
 struct Preprocessor<'a> {
+    files: &'a [SourceFile],
+    /// The files being read, outermost first.
+    open_files: Vec<usize>,
     macros: HashMap<&'a str, Macro<'a>>,
     branches: Vec<Branch<'a>>,
     visited: usize,
 }
 
+/// Expands the first of `files`.
 pub(super) fn expand<'a>(
-    tokens: &[Token<'a>],
+    files: &'a [SourceFile],
     defines: &'a [(String, String)],
-) -> Parsed<Vec<Expanded<'a>>> {
-    let mut state = Preprocessor::default();
+) -> Parsed<Expansion<'a>> {
+    let mut tokens = Vec::new();
+    for file in files {
+        tokens.push(if file.matters { lexer::tokens(&file.name, &file.text)? } else { Vec::new() });
+    }
+    let mut state = Preprocessor { files, ..Preprocessor::default() };
     let body = |text: &'a str| Macro::Defined([Token { text, ..Token::default() }].into());
     let other_systems = ["__APPLE__", "__FreeBSD__", "__NetBSD__", "__sun", "_WIN32"];
     state.macros.extend(other_systems.map(|name| (name, Macro::Undefined)));
@@ -59,16 +76,13 @@ pub(super) fn expand<'a>(
     let numbers = defines
         .iter()
         .filter(|(name, value)| value.parse::<u64>().is_ok() && !name.contains(char::is_lowercase));
-    state.macros.extend(numbers.map(|(name, value)| (name.as_str(), body(value))));
-    let mut out = Vec::new();
-    let mut lines = tokens.chunk_by(|_, next| !next.starts_line).peekable();
-    while let Some(line) = lines.next() {
-        if line[0].text == "#" {
-            state.directive(line, lines.peek().copied().unwrap_or_default())?;
-        } else if !state.is_skipping() {
-            state.expand_all(line, &mut out)?;
-        }
+    let words: HashSet<&str> = tokens.iter().flatten().map(|token| token.text).collect();
+    let mut out = Expansion::default();
+    for (name, value) in numbers.filter(|(name, _)| words.contains(name.as_str())) {
+        state.macros.insert(name, body(value));
+        out.used_macros.push(name.clone());
     }
+    state.file(0, &tokens, &mut out)?;
     match state.branches.last() {
         Some(open) => Err(open.start.error("this #if has no #endif")),
         None => Ok(out),
@@ -80,6 +94,53 @@ fn texts<'a>(tokens: &[Token<'a>]) -> Vec<&'a str> {
 }
 
 impl<'a> Preprocessor<'a> {
+    /// Expands the file at `position`. `tokens` has those of each file.
+    fn file(
+        &mut self,
+        position: usize,
+        tokens: &[Vec<Token<'a>>],
+        out: &mut Expansion<'a>,
+    ) -> Parsed<()> {
+        self.open_files.push(position);
+        let mut lines = lexer::lines(&tokens[position]).peekable();
+        while let Some(line) = lines.next() {
+            let first = line[0];
+            if first.text == "#" {
+                self.directive(line, lines.peek().copied().unwrap_or_default())?;
+            }
+            if self.is_skipping() {
+                continue;
+            }
+            match self.files[position].includes.get(&first.line) {
+                _ if first.text != "#" => self.expand_all(line, &mut out.tokens)?,
+                Some(Include::NotFound(name)) => {
+                    out.not_found.push(format!("{name}, from {}", first.place()));
+                }
+                // A file that includes itself must have a guard, which would leave it empty.
+                Some(&Include::Found(inner)) if !self.open_files.contains(&inner) => {
+                    if self.open_files.len() == MAX_NESTING {
+                        return Err(first.error(format!(
+                            "#include is nested deeper than the limit of {MAX_NESTING}"
+                        )));
+                    }
+                    self.spend(tokens[inner].len(), &first)?;
+                    self.file(inner, tokens, out)?;
+                }
+                _ => {}
+            }
+        }
+        self.open_files.pop();
+        Ok(())
+    }
+
+    fn spend(&mut self, tokens: usize, at: &Token<'a>) -> Parsed<()> {
+        self.visited += tokens;
+        if self.visited > MAX_TOKENS {
+            return Err(at.error(format!("it expands past the limit of {MAX_TOKENS} tokens")));
+        }
+        Ok(())
+    }
+
     fn is_skipping(&self) -> bool {
         self.branches.iter().any(|branch| branch.is_taken == Some(false))
     }
@@ -140,7 +201,7 @@ impl<'a> Preprocessor<'a> {
                 };
                 self.macros.insert(name, meaning);
             }
-            // `#pragma`, `#include` and line markers say nothing that we can use.
+            // `#pragma` and line markers say nothing that we can use.
             _ => {}
         }
         Ok(())
@@ -184,15 +245,12 @@ impl<'a> Preprocessor<'a> {
         active: &mut Vec<&'a str>,
         out: &mut Vec<Expanded<'a>>,
     ) -> Parsed<()> {
-        self.visited += 1;
-        if self.visited > MAX_TOKENS {
-            return Err(token.error(format!("macros expand past the limit of {MAX_TOKENS} tokens")));
-        }
+        self.spend(1, &token)?;
         if active.len() > MAX_NESTING {
             return Err(token.error(format!("macros nest deeper than the limit of {MAX_NESTING}")));
         }
-        match self.macros.get(token.text).filter(|_| !active.contains(&token.text)).cloned() {
-            Some(Macro::Defined(body)) => {
+        match self.macros.get(token.text).cloned() {
+            Some(Macro::Defined(body)) if !active.contains(&token.text) => {
                 active.push(token.text);
                 for inner in body.iter() {
                     self.expand_one(Token { text: inner.text, ..token }, active, out)?;

@@ -17,6 +17,8 @@ pub(crate) struct ProbeArg {
     /// `argN` where the file gives none.
     pub(crate) name: String,
     pub(crate) ty: CType,
+    /// Whether it is text before a bare `len` or `size`, which may or may not be its length.
+    pub(crate) may_be_counted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

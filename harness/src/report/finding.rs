@@ -1,6 +1,6 @@
 //! A check, and what it found.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 use crate::code::{Code, Verdict};
 use crate::contract::Span;
@@ -22,6 +22,8 @@ pub(crate) struct Finding {
     /// The offending events, sites or lines of output.
     pub(crate) evidence: Vec<String>,
     pub(crate) help: Option<String>,
+    /// If it follows from a marker that is known to be gone, the reason that the contract gives.
+    pub(crate) gone: Option<String>,
 }
 
 impl Finding {
@@ -36,6 +38,7 @@ impl Finding {
             comparison: None,
             evidence: Vec::new(),
             help: None,
+            gone: None,
         }
     }
 
@@ -67,6 +70,12 @@ impl Finding {
         self
     }
 
+    /// Keeps every line.
+    pub(crate) fn whole_evidence(mut self, lines: Vec<String>) -> Self {
+        self.evidence.extend(lines);
+        self
+    }
+
     pub(crate) fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
     }
@@ -94,6 +103,22 @@ impl Aspect {
     ];
 }
 
+/// Why a check cannot pass, where another check's finding has the cause.
+#[derive(Clone, Debug)]
+pub(crate) enum Blocker {
+    /// A failure left nothing to judge.
+    Failure(String),
+    /// We do not know all that the program did.
+    Doubt(String),
+}
+
+impl Display for Blocker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Failure(why) | Self::Doubt(why)) = self;
+        f.write_str(why)
+    }
+}
+
 /// One thing that was checked.
 #[derive(Clone, Debug)]
 pub(crate) struct Check {
@@ -101,8 +126,7 @@ pub(crate) struct Check {
     /// Its cells in the marker table.
     pub(crate) cells: Vec<(MarkerId, Aspect)>,
     pub(crate) findings: Vec<Finding>,
-    /// Why it cannot pass, where another check's finding has the cause.
-    pub(crate) blocked: Option<String>,
+    pub(crate) blocked: Option<Blocker>,
 }
 
 impl Check {
@@ -118,7 +142,7 @@ impl Check {
         Self { cells: markers.iter().map(|&marker| (marker, aspect)).collect(), ..self }
     }
 
-    pub(crate) fn blocked(self, why: Option<String>) -> Self {
+    pub(crate) fn blocked(self, why: Option<Blocker>) -> Self {
         Self { blocked: self.blocked.or(why), ..self }
     }
 

@@ -61,7 +61,8 @@ fn report(report: &Report) -> Json {
 
 fn section(section: &Section) -> Json {
     let checks = section.checks.iter().map(|check| {
-        json!({ "name": check.name, "verdict": check.verdict().name(), "blocked": check.blocked })
+        let blocked = check.blocked.as_ref().map(ToString::to_string);
+        json!({ "name": check.name, "verdict": check.verdict().name(), "blocked": blocked })
     });
     let run = section.run.as_ref().map(|run| {
         json!({

@@ -53,7 +53,9 @@ fn case(check: &Check, section: &Section, report: &Report) -> TestCase {
             .set_type(worst.code.name())
             .set_message(safe(&worst.message))
             .set_description(&details),
-        None => status.set_message(safe(check.blocked.as_deref().unwrap_or_default())),
+        None => status.set_message(
+            safe(&check.blocked.as_ref().map(ToString::to_string).unwrap_or_default()).into_owned(),
+        ),
     };
     let mut case = TestCase::new(safe(&check.name), status);
     if verdict <= Verdict::Warning && !details.is_empty() {

@@ -14,7 +14,7 @@ use sdt_tracer::internal::count;
 
 pub(crate) use crate::code::Code;
 pub use crate::code::Verdict;
-pub(crate) use finding::{Aspect, Check, Finding};
+pub(crate) use finding::{Aspect, Blocker, Check, Finding};
 
 use crate::contract::Source;
 use crate::marker_id::ByMarker;
@@ -49,7 +49,7 @@ pub(crate) struct Run {
     pub(crate) complete: bool,
     pub(crate) hits: u64,
     pub(crate) elapsed: Duration,
-    /// Each stream's name and lines: the last few if the scenario failed, or all if asked for.
+    /// Each stream's name and lines: the first and last few if the scenario failed, or all if asked for.
     pub(crate) output: Vec<(&'static str, Vec<String>)>,
     /// The working directory, if it was kept.
     pub(crate) directory: Option<PathBuf>,
@@ -63,6 +63,8 @@ pub(crate) struct MarkerRow {
     pub(crate) types: String,
     /// Whether all of its hits can be captured, with the contract's types.
     pub(crate) is_armable: bool,
+    /// Whether the build lacks it, and its `xfail` says so. It then simply has no hits.
+    pub(crate) is_known_gone: bool,
     /// Each site in code, with its hits.
     pub(crate) sites: Vec<(Origin, u64)>,
 }

@@ -10,7 +10,10 @@ use sdt_tracer::internal::{count, safe, some_of, text_table};
 
 use super::{Aspect, Check, Finding, MarkerRow, Report, Run, Section, Verdict, conclusion};
 use crate::contract::Source;
-use crate::marker_id::ByMarker;
+use crate::marker_id::{ByMarker, MarkerId};
+
+/// A longer table leaves out the markers that are fine, if some are not.
+const MAX_ROWS: usize = 12;
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -31,11 +34,15 @@ pub(crate) fn render(report: &Report, colour: bool) -> String {
             .extend(findings.map(|found| finding(found, section, report.source.as_ref(), colour)));
     }
     let mut lines: Vec<String> = Vec::new();
+    let shared = shared_notes(report);
     if report.source.is_some() {
-        lines.extend(report.sections.iter().flat_map(|section| section_lines(section, colour)));
+        lines.extend(report.sections.iter().flat_map(|it| section_lines(it, &shared, colour)));
     }
     if report.ran_scenarios() {
         lines.extend(coverage(&report.markers));
+    }
+    for (note, &scenarios) in &shared {
+        lines.push(format!("note: in {}: {}", count(scenarios, "scenario"), safe(note)));
     }
     lines.extend(report.notes.iter().map(|note| format!("note: {}", safe(note))));
     lines.push(summary(report, colour));
@@ -76,20 +83,29 @@ fn marker_table(report: &Report) -> String {
     titles.extend(aspects.iter().map(|&(_, title)| title));
     titles.extend(if live { &["hits", "sites"][..] } else { &["sites"] });
     let grid = report.grid();
-    let rows = report.markers.iter().map(|(id, marker)| {
+    let mut shown: Vec<_> = report.markers.iter().collect();
+    let is_fine = |id: MarkerId| grid[id].iter().all(|&cell| cell <= Some(Verdict::Passed));
+    if shown.len() > MAX_ROWS && !shown.iter().all(|&(id, _)| is_fine(id)) {
+        shown.retain(|&(id, _)| !is_fine(id));
+    }
+    let fine = (report.markers.values().len() - shown.len()) as u64;
+    let rows = shown.into_iter().map(|(id, marker)| {
         let verdicts = grid[id];
         let mut row = vec![marker.name.clone(), marker.types.clone()];
         row.extend(verdicts[..aspects.len()].iter().map(|cell| cell.map_or("-", word).to_owned()));
         let sites = marker.sites.len();
-        match live {
-            true => {
-                row.extend([marker.hits().to_string(), format!("{}/{sites}", marker.reached())])
-            }
-            false => row.push(sites.to_string()),
+        if live {
+            row.extend([marker.hits().to_string(), format!("{}/{sites}", marker.reached())]);
+        } else {
+            row.push(sites.to_string());
         }
         row
     });
-    text_table(&titles, rows)
+    let mut table = text_table(&titles, rows);
+    if fine > 0 {
+        table += &format!("and {} with no finding\n", count(fine, "marker"));
+    }
+    table
 }
 
 /// One finding, with the contract's line where it has one.
@@ -146,7 +162,17 @@ fn mask_controls(text: &str) -> String {
     text.chars().map(harmless).collect()
 }
 
-fn section_lines(section: &Section, colour: bool) -> Vec<String> {
+/// The notes that several scenarios have, and how many do. Each is printed once.
+fn shared_notes(report: &Report) -> BTreeMap<&str, u64> {
+    let mut notes: BTreeMap<&str, u64> = BTreeMap::new();
+    for note in report.sections.iter().flat_map(|it| &it.run).flat_map(|run| &run.notes) {
+        *notes.entry(note).or_default() += 1;
+    }
+    notes.retain(|_, scenarios| *scenarios > 1);
+    notes
+}
+
+fn section_lines(section: &Section, shared: &BTreeMap<&str, u64>, colour: bool) -> Vec<String> {
     let verdict = section.verdict();
     let mut line = format!("{} ", paint(&format!("{:4}", word(verdict)), verdict, colour));
     line += &match section.is_scenario {
@@ -162,13 +188,15 @@ fn section_lines(section: &Section, colour: bool) -> Vec<String> {
         let place = if run.isolated { "in namespaces" } else { "without namespaces" };
         line += &format!(" on {}, {how}, {place}", count(run.hits, "hit"));
     }
-    let mut blocked: BTreeMap<&str, u64> = BTreeMap::new();
-    for why in section.checks.iter().filter_map(|check| check.blocked.as_deref()) {
-        *blocked.entry(why).or_default() += 1;
+    let mut blocked: BTreeMap<String, u64> = BTreeMap::new();
+    for why in section.checks.iter().filter_map(|check| check.blocked.as_ref()) {
+        *blocked.entry(why.to_string()).or_default() += 1;
     }
     let blocked =
         blocked.iter().map(|(why, &n)| format!("{} inconclusive: {why}", count(n, "check")));
-    let notes = section.run.iter().flat_map(|run| &run.notes).map(|note| format!("note: {note}"));
+    let notes = section.run.iter().flat_map(|run| &run.notes);
+    let notes =
+        notes.filter(|it| !shared.contains_key(it.as_str())).map(|it| format!("note: {it}"));
     let findings = section.checks.iter().flat_map(|check| &check.findings);
     let evidence: HashSet<&String> = findings.flat_map(|finding| &finding.evidence).collect();
     let mut output: Vec<String> = section.run.iter().flat_map(output_lines).collect();

@@ -4,7 +4,7 @@ use sdt_tracer::internal::count;
 
 use crate::contract::{At, Node, Parsed};
 use crate::marker_id::ByMarker;
-use crate::report::{Check, Code, Finding, MarkerRow};
+use crate::report::{Blocker, Check, Code, Finding, MarkerRow, Section};
 
 /// What the scenarios together must reach.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,8 +21,15 @@ impl Coverage {
 }
 
 impl At<Coverage> {
-    /// Whether the scenarios together reached what the contract asks.
-    pub(crate) fn check(&self, markers: &ByMarker<MarkerRow>) -> Check {
+    /// The skip for a run that left some scenarios out.
+    pub(crate) fn skip(&self) -> Check {
+        let message = "coverage was not judged, because not every scenario was to run";
+        let finding = Finding::new(Code::LeftOut, message).at(&self.span);
+        Check::new("the scenarios reach all", [finding.help("leave out -s and --static-only")])
+    }
+
+    /// Whether the `scenarios` together reached what the contract asks.
+    pub(crate) fn check(&self, markers: &ByMarker<MarkerRow>, scenarios: &[Section]) -> Check {
         let (noun, missed): (&str, Vec<String>) = match self.value {
             Coverage::Markers => {
                 let missed =
@@ -42,6 +49,15 @@ impl At<Coverage> {
             let finding = Finding::new(Code::NotReached, message).at(&self.span).evidence(missed);
             finding.help("add a scenario that does, or remove the dead code")
         });
-        Check::new(format!("every {noun} is reached"), finding)
+        let name = format!("every {noun} is reached");
+        let is_whole = |section: &Section| section.run.as_ref().is_some_and(|run| run.complete);
+        let is_unarmed = |row: &MarkerRow| !row.is_armable && !row.sites.is_empty();
+        if finding.is_some()
+            && (markers.values().any(is_unarmed) || !scenarios.iter().all(is_whole))
+        {
+            let why = "a scenario or a marker was not traced in full".to_owned();
+            return Check::new(name, None).blocked(Some(Blocker::Doubt(why)));
+        }
+        Check::new(name, finding)
     }
 }

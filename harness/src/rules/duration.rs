@@ -74,7 +74,7 @@ impl DurationRule {
         }
         if sites.is_empty() && findings.is_empty() {
             let message =
-                format!("`{name}` was not judged: no span was long enough to tell its unit");
+                format!("`{name}` cannot be judged: no span was long enough to tell its unit");
             let help = "let the scenario make spans of 10 ms, and of at least 5 units";
             findings.push(Finding::new(Code::NotTimed, message).help(help));
         }

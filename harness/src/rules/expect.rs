@@ -3,10 +3,10 @@
 use sdt_tracer::internal::count;
 
 use super::hit_rule::HitRule;
-use crate::contract::{At, Bounds, Condition, Markers, Node, Parsed, Table};
+use crate::contract::{At, Bounds, Condition, Markers, Node, Parsed, Shared, Table};
 use crate::facts::{Facts, Hit, brief};
 use crate::marker_id::MarkerId;
-use crate::report::{Aspect, Check, Code, Finding};
+use crate::report::{Aspect, Blocker, Check, Code, Finding};
 
 #[derive(Debug)]
 pub(crate) struct Expect {
@@ -27,13 +27,23 @@ impl HitRule for Expect {
         let named = table.need("marker")?;
         let marker = named.at(rules.find(named)?);
         let conditions = |node: &Node<'_>| Condition::parse_all(node, &rules[marker.value]);
-        Ok(Self {
+        let rule = Self {
             filter: table.read("where", conditions)?.unwrap_or_default(),
             count: table.read_or("count", Bounds::count, Bounds::at_least(1), &marker.span)?,
             every: table.read("args", conditions)?.unwrap_or_default(),
             some: table.read("some", |node| Ok(node.at(conditions(node)?)))?,
             marker,
-        })
+        };
+        let count = rule.count.value;
+        if count.max == Some(0) {
+            let help = "to forbid only the hits with these values, write `where`";
+            table.refuse_idle(&["args", "some"], "`count` is 0", help)?;
+        }
+        if count.contains(0) && count.max.is_none() && rule.every.is_empty() && rule.some.is_none()
+        {
+            table.refuse_idle(&["count"], "it allows any number", "give `max`, or `args`")?;
+        }
+        Ok(rule)
     }
 
     fn markers(&self) -> At<Vec<MarkerId>> {
@@ -44,6 +54,10 @@ impl HitRule for Expect {
         let some = self.some.iter().flat_map(|conditions| &conditions.value);
         let all = self.filter.iter().chain(&self.every).chain(some);
         all.map(|condition| (self.marker.value, condition)).collect()
+    }
+
+    fn shared(&self) -> Vec<&Shared> {
+        Vec::new()
     }
 
     fn check(&self, facts: &Facts<'_>) -> Vec<Check> {
@@ -59,7 +73,7 @@ impl HitRule for Expect {
         let blocker = facts.blocker(&markers);
         let undecided = facts.unreadable("an argument in `where`", &with(None));
         // With hits missing, only a count above the maximum can still be judged.
-        let saw_all = blocker.is_none() && undecided.is_none();
+        let saw_all = blocker.is_none() && undecided.is_none() && !facts.is_cut_short;
         let mut findings = Vec::from_iter(undecided.map(|finding| finding.at(&self.marker.span)));
         let wanted = self.count.value;
         let seen = hits.len() as u64;
@@ -82,8 +96,8 @@ impl HitRule for Expect {
         if !self.filter.is_empty() {
             checks[0].cells.push((markers[0], Aspect::Values));
         }
-        let none_to_judge =
-            (seen == 0 && !wanted.contains(0)).then(|| format!("{subject} never fired"));
+        let none_to_judge = (seen == 0 && !wanted.contains(0))
+            .then(|| Blocker::Failure(format!("{subject} never fired")));
         for condition in &self.every {
             let check =
                 Check::new(format!("{subject}: {condition}"), every(condition, &hits, facts));

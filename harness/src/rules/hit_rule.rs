@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use crate::contract::{At, Condition, Markers, Parsed, Table};
+use crate::contract::{At, Condition, Markers, Parsed, Shared, Table};
 use crate::facts::Facts;
 use crate::marker_id::MarkerId;
 use crate::report::Check;
@@ -23,6 +23,9 @@ pub(crate) trait HitRule: Debug + Sync {
 
     /// Each condition on a value, with the marker that it is about.
     fn conditions(&self) -> Vec<(MarkerId, &Condition)>;
+
+    /// Each name that it looks up in several markers, as for a key.
+    fn shared(&self) -> Vec<&Shared>;
 
     /// Gives at least one check.
     fn check(&self, facts: &Facts<'_>) -> Vec<Check>;

@@ -54,6 +54,10 @@ impl HitRule for Order {
         of_steps.chain(self.filter.each_condition()).collect()
     }
 
+    fn shared(&self) -> Vec<&Shared> {
+        self.key.iter().collect()
+    }
+
     fn check(&self, facts: &Facts<'_>) -> Vec<Check> {
         let listed: Vec<MarkerId> = self.steps.value.iter().map(|step| step.marker.value).collect();
         let name = format!("in order: {}{}", facts.names(&listed, ", "), self.filter.text);
@@ -71,11 +75,10 @@ fn groups<'a>(rule: &Order, facts: &Facts<'a>) -> Result<Vec<Vec<Hit<'a>>>, Box<
     let mut groups: HashMap<Option<Key>, Vec<Hit<'_>>> = HashMap::new();
     let mut undecided = Vec::new();
     for hit in facts.hits_of(&rule.markers().value) {
-        let Hit { marker, event, .. } = hit;
-        match [rule.filter.common_hold(marker, event), rule.filter.partial_hold(marker, event)] {
-            answers if answers.contains(&Some(false)) => {}
-            answers if answers.contains(&None) => undecided.push(hit),
-            _ => groups.entry(hit.key(&rule.key)).or_default().push(hit),
+        match rule.filter.all_hold(hit.marker, hit.event) {
+            Some(true) => groups.entry(hit.key(&rule.key)).or_default().push(hit),
+            Some(false) => {}
+            None => undecided.push(hit),
         }
     }
     let keyless = groups.get(&None).and_then(|keyless| facts.unreadable("the key", keyless));
@@ -110,6 +113,7 @@ fn fault(rule: &Order, facts: &Facts<'_>) -> Option<Finding> {
         let due = &steps[step];
         let has_values = steps.iter().any(|step| !step.conditions.is_empty());
         let came = match hits.get(at) {
+            None if facts.is_cut_short => return None,
             None => "no further hit".to_owned(),
             Some(hit) if has_values => facts.call(hit),
             Some(hit) => facts.name(hit.marker).to_owned(),

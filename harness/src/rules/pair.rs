@@ -1,27 +1,15 @@
 //! `[[scenario.pair]]`: starts meet their ends, agree with them, and take as long as they may.
 
 use sdt_tracer::internal::{AtExec, Lifetimes, Owner, Scope, count};
-use sdt_tracer::{Distribution, Key, Nanos, Pairer, Summary};
+use sdt_tracer::{Key, Pairer};
 
 use super::duration::DurationRule;
 use super::hit_rule::HitRule;
+use super::latency::Limit;
 use crate::contract::{At, Bounds, Condition, Markers, Node, Parsed, Shared, Span, Table, Where};
 use crate::facts::{Facts, Hit, Paired, brief};
 use crate::marker_id::MarkerId;
-use crate::report::{Aspect, Check, Code, Finding};
-
-/// A statistic of spans: its key, and how to take it.
-type Statistic = (&'static str, fn(&Summary) -> Nanos);
-
-const STATISTICS: [Statistic; 7] = [
-    ("min", |summary| summary.min),
-    ("avg", |summary| summary.avg),
-    ("p50", |summary| summary.p50),
-    ("p95", |summary| summary.p95),
-    ("p99", |summary| summary.p99),
-    ("p999", |summary| summary.p999),
-    ("max", |summary| summary.max),
-];
+use crate::report::{Aspect, Blocker, Check, Code, Finding};
 
 #[derive(Debug)]
 pub(crate) struct Pair {
@@ -34,7 +22,7 @@ pub(crate) struct Pair {
     unpaired_ends: At<Bounds<u64>>,
     same: Vec<Shared>,
     duration: Option<DurationRule>,
-    limits: Vec<(Statistic, At<Bounds<Nanos>>)>,
+    limits: Vec<Limit>,
 }
 
 impl HitRule for Pair {
@@ -50,7 +38,7 @@ impl HitRule for Pair {
             "same",
             "duration",
         ];
-        [&own[..], &STATISTICS.map(|(name, _)| name)].concat()
+        [&own[..], &Limit::keys()].concat()
     }
 
     fn parse(table: &Table<'_>, rules: &Markers) -> Parsed<Self> {
@@ -64,15 +52,11 @@ impl HitRule for Pair {
             Some(key) => key,
             None => vec![Shared::new(table.at("@tid".to_owned()), &both, rules)?],
         };
-        let mut limits = Vec::new();
-        for statistic in STATISTICS {
-            limits.extend(table.read(statistic.0, Bounds::time)?.map(|limit| (statistic, limit)));
-        }
         let count = |key: &str, default: Bounds<u64>, span: &Span| {
             table.read_or(key, Bounds::count, default, span)
         };
         let same = table.read("same", Node::one_or_more)?.unwrap_or_default();
-        Ok(Self {
+        let rule = Self {
             key,
             filter: Where::parse(table, &both, rules)?,
             count: count("count", Bounds::at_least(1), &starts.span)?,
@@ -84,10 +68,15 @@ impl HitRule for Pair {
                 .collect::<Parsed<_>>()?,
             duration: table
                 .read("duration", |node| DurationRule::parse(node, &ends.value, rules))?,
-            limits,
-            starts,
-            ends,
-        })
+            limits: Limit::parse_all(table)?,
+            starts: of_this_flavor(starts, rules),
+            ends: of_this_flavor(ends, rules),
+        };
+        if rule.count.value.max == Some(0) {
+            let keys = [&["same", "duration"][..], &Limit::keys()].concat();
+            table.refuse_idle(&keys, "`count` is 0", "remove one of the two")?;
+        }
+        Ok(rule)
     }
 
     fn markers(&self) -> At<Vec<MarkerId>> {
@@ -96,6 +85,10 @@ impl HitRule for Pair {
 
     fn conditions(&self) -> Vec<(MarkerId, &Condition)> {
         self.filter.each_condition().collect()
+    }
+
+    fn shared(&self) -> Vec<&Shared> {
+        self.key.iter().chain(&self.same).collect()
     }
 
     fn check(&self, facts: &Facts<'_>) -> Vec<Check> {
@@ -111,7 +104,7 @@ impl HitRule for Pair {
         let mut checks = vec![paired.about(Aspect::Paired, &markers).blocked(blocker.clone())];
         let pairs = &pairing.pairs;
         let none_to_judge = (pairs.is_empty() && !self.count.value.contains(0))
-            .then(|| format!("{title} never paired"));
+            .then(|| Blocker::Failure(format!("{title} never paired")));
         let blocker = blocker.or(none_to_judge);
         let mut add = |name: String, markers: &[MarkerId], judge: &dyn Fn() -> Vec<Finding>| {
             let check = Check::new(
@@ -123,23 +116,27 @@ impl HitRule for Pair {
         for arg in &self.same {
             add(format!("same {}", arg.name.value), &markers, &|| same(arg, pairs, facts));
         }
+        // The spans that are still to come could change any statistic.
+        if facts.is_cut_short {
+            return checks;
+        }
         if let Some(timed) = &self.duration {
             let name = format!("{} is the span", timed.arg.name.value);
             add(name, &self.ends.value, &|| timed.check(pairs, facts));
         }
-        for ((name, take), limit) in &self.limits {
-            let judge = || {
-                let mut spans = Distribution::default();
-                for pair in pairs.iter() {
-                    spans.add(pair.span());
-                }
-                let actual = spans.summary().as_ref().map(take);
-                Vec::from_iter(latency(&format!("{name} of {title}"), actual, limit, pairs, facts))
-            };
-            add(format!("{name} is {}", limit.value), &[], &judge);
+        for limit in &self.limits {
+            add(limit.describe(), &[], &|| Vec::from_iter(limit.check(&title, pairs, facts)));
         }
         checks
     }
+}
+
+/// The alternatives that this flavour has. If it has none, they stay, and the rule is left out.
+fn of_this_flavor(mut markers: At<Vec<MarkerId>>, rules: &Markers) -> At<Vec<MarkerId>> {
+    if markers.value.iter().any(|&id| rules[id].when.holds) {
+        markers.value.retain(|&id| rules[id].when.holds);
+    }
+    markers
 }
 
 #[derive(Default)]
@@ -228,9 +225,16 @@ fn balance(
         return vec![finding.at(&rule.starts.span)];
     }
     let key: Vec<&str> = rule.key.iter().map(|part| &*part.name.value).collect();
+    let is_broken = |wanted: Bounds<u64>, seen: u64| {
+        if facts.is_cut_short {
+            wanted.max.is_some_and(|max| seen > max)
+        } else {
+            !wanted.contains(seen)
+        }
+    };
     let lone = |code: Code, wanted: &At<Bounds<u64>>, hits: &[Hit<'_>], what: String| {
         let seen = hits.len() as u64;
-        (!wanted.value.contains(seen)).then(|| {
+        is_broken(wanted.value, seen).then(|| {
             let finding = Finding::new(code, format!("{} of {what}", count(seen, "hit")))
                 .at(&wanted.span)
                 .compare(format!("{} unpaired", wanted.value), format!("{seen} unpaired"))
@@ -247,10 +251,14 @@ fn balance(
         &pairing.lone_starts,
         format!("{starts} had no {ends}"),
     ));
+    if facts.is_cut_short {
+        // Their ends may still have been due.
+        findings.clear();
+    }
     let what = format!("{ends} had no {starts}");
     findings.extend(lone(Code::UnpairedEnd, &rule.unpaired_ends, &pairing.lone_ends, what));
     let pairs = pairing.pairs.len() as u64;
-    if findings.is_empty() && !rule.count.value.contains(pairs) {
+    if findings.is_empty() && is_broken(rule.count.value, pairs) {
         let message = format!("{starts} and {ends} made {}", count(pairs, "pair"));
         let finding = Finding::new(Code::WrongCount, message).at(&rule.count.span);
         findings.push(finding.compare(rule.count.value, pairs));
@@ -280,32 +288,4 @@ fn same(arg: &Shared, pairs: &[Paired<'_>], facts: &Facts<'_>) -> Vec<Finding> {
     });
     let unreadable = facts.unreadable(&format!("`{name}`"), &unreadable);
     differs.into_iter().chain(unreadable).map(|finding| finding.at(&arg.name.span)).collect()
-}
-
-fn latency(
-    what: &str,
-    actual: Option<Nanos>,
-    limit: &At<Bounds<Nanos>>,
-    pairs: &[Paired<'_>],
-    facts: &Facts<'_>,
-) -> Option<Finding> {
-    let skip = |why: &str| Finding::new(Code::NotTimed, format!("{what} was not judged: {why}"));
-    let finding = match actual {
-        _ if facts.distorted => skip("the back end stopped the program at its hits")
-            .help("limits on time need hits that do not trap to the tracer, as under perf"),
-        None => skip("there was no pair"),
-        Some(actual) if limit.value.contains(actual) => return None,
-        Some(actual) => {
-            let outside = pairs.iter().filter(|pair| !limit.value.contains(pair.span()));
-            let outside: Vec<_> = outside.collect();
-            Finding::new(Code::WrongLatency, format!("{what} is {actual}"))
-                .compare(limit.value, actual)
-                .evidence(
-                    outside
-                        .iter()
-                        .map(|pair| format!("{} from {}", pair.span(), facts.show(&pair.start))),
-                )
-        }
-    };
-    Some(finding.at(&limit.span))
 }

@@ -6,7 +6,7 @@ use sdt_tracer::internal::quoted;
 use super::server;
 use crate::contract::{At, Matcher, Scenario, Span};
 use crate::facts::brief;
-use crate::report::{Check, Code, Finding};
+use crate::report::{Blocker, Check, Code, Finding};
 use crate::sandbox::{Observed, Output};
 
 /// `exited with status 3`, and the like.
@@ -14,20 +14,20 @@ pub(crate) fn ending(run: &Observed) -> String {
     run.status().map_or("ran out of time".to_owned(), |status| status.to_string())
 }
 
-/// Adds the ends of standard output and error as evidence.
+/// Adds the first and last lines of standard output and error as evidence.
 pub(crate) fn with_output(finding: Finding, run: &Observed) -> Finding {
     finding
-        .evidence(run.stdout.labelled_tail("stdout"))
-        .evidence(run.stderr.labelled_tail("stderr"))
+        .whole_evidence(run.stdout.labelled_excerpt("stdout"))
+        .whole_evidence(run.stderr.labelled_excerpt("stderr"))
 }
 
 /// The finding for a run that asked to be skipped.
 pub(crate) fn skipped(scenario: &Scenario, run: &Observed) -> Option<Finding> {
     let skip = scenario.skip_exit.as_ref()?;
-    let unready = run.server.as_ref().filter(|server| server.ready_at.is_none());
+    let unready = run.server.as_ref().filter(|server| server.ready.is_none());
     let status = unready.map_or(run.status(), |server| server.status);
     let finding = Finding::new(Code::SkipExit, format!("it was skipped, since it {}", skip.value));
-    (status == Some(skip.value)).then(|| finding.at(&skip.span).evidence(run.tails()))
+    (status == Some(skip.value)).then(|| finding.at(&skip.span).whole_evidence(run.excerpts()))
 }
 
 pub(crate) fn check(scenario: &Scenario, run: &Observed) -> Vec<Check> {
@@ -53,14 +53,14 @@ pub(crate) fn check_run(scenario: &Scenario, run: &Observed) -> Vec<Check> {
         checks.push(Check::new("the command is isolated", [finding]));
     }
     if !run.gaps.is_empty() {
-        let finding = Finding::new(
-            Code::Incomplete,
-            "events are missing, so no check of hits can pass",
-        )
-        .evidence(run.gaps.iter().cloned())
-        .help(
-            "arm fewer markers with `trace`, enlarge the buffer with -m, or use --backend ptrace",
-        );
+        let mut finding =
+            Finding::new(Code::Incomplete, "events are missing, so no check of hits can pass")
+                .evidence(run.gaps.iter().cloned());
+        if run.cx.quality().lost > 0 {
+            finding = finding.help(
+                "arm fewer markers with `trace`, enlarge the buffer with -m, or use --backend ptrace",
+            );
+        }
         checks.push(Check::new("every event was captured", [finding]));
     }
     checks
@@ -122,5 +122,5 @@ pub(crate) fn same_untraced(span: &Span, traced: &Observed, untraced: &Observed)
     );
     let cut = streams.iter().any(|(_, one, other)| one.cut || other.cut);
     Check::new("tracing changes nothing", status.or(output))
-        .blocked(cut.then(|| "the output is too long to compare".to_owned()))
+        .blocked(cut.then(|| Blocker::Doubt("the output is too long to compare".to_owned())))
 }

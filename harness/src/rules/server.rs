@@ -9,13 +9,13 @@ use crate::sandbox::ServerRun;
 
 fn with_output(finding: Finding, run: &ServerRun) -> Finding {
     finding
-        .evidence(run.stdout.labelled_tail("server stdout"))
-        .evidence(run.stderr.labelled_tail("server stderr"))
+        .whole_evidence(run.stdout.labelled_excerpt("server stdout"))
+        .whole_evidence(run.stderr.labelled_excerpt("server stderr"))
 }
 
 /// Why the server did not get ready, if it did not.
 pub(crate) fn not_ready(server: &Server, run: &ServerRun, rules: &Markers) -> Option<Finding> {
-    if run.ready_at.is_some() {
+    if run.ready.is_some() {
         return None;
     }
     let awaited = match &server.ready.value {

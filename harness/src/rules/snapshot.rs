@@ -5,13 +5,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use sdt_tracer::internal::During;
-use sdt_tracer::{Result, Status, Value};
+use sdt_tracer::internal::{During, replace_file};
+use sdt_tracer::{Result, Status};
 use similar::TextDiff;
 
-use crate::contract::{At, Markers, Node, Parsed, suggest};
-use crate::facts::{Facts, Hit};
+use super::placeholders::Placeholders;
+use crate::contract::{At, Markers, Node, Parsed, Where, suggest};
+use crate::facts::{Facts, Hit, is_unread};
 use crate::hit_lines::HitLines;
+use crate::marker_id::MarkerId;
 use crate::report::{Code, Finding};
 
 /// The most lines of a diff that a finding shows.
@@ -20,6 +22,7 @@ const MAX_DIFF: usize = 40;
 #[derive(Debug)]
 pub(crate) struct SnapshotRule {
     pub(crate) path: At<PathBuf>,
+    pub(crate) filter: Where,
     hidden: Vec<String>,
     by_thread: bool,
 }
@@ -36,29 +39,43 @@ pub(crate) enum OnMismatch {
 }
 
 impl SnapshotRule {
-    pub(crate) fn parse(node: &Node<'_>, rules: &Markers) -> Parsed<Self> {
+    /// It shows the hits of the `traced` markers.
+    pub(crate) fn parse(node: &Node<'_>, traced: &[MarkerId], rules: &Markers) -> Parsed<Self> {
         let path = |node: &Node<'_>| match node.path()? {
             // insta asks for it, and it keeps `--accept` from replacing some other file.
             path if path.extension().is_some_and(|it| it == "snap") => Ok(node.at(path)),
             _ => Err(node.fault("the name of a snapshot must end in .snap")),
         };
         if !node.is_table() {
-            return Ok(Self { path: path(node)?, hidden: Vec::new(), by_thread: false });
+            return Ok(Self {
+                path: path(node)?,
+                filter: Where::default(),
+                hidden: Vec::new(),
+                by_thread: false,
+            });
         }
-        let table = node.table(&["path", "hide", "by_thread"])?;
+        let table = node.table(&["path", "where", "hide", "by_thread"])?;
         let params = rules.values().flat_map(|rule| rule.params.iter());
         let names = params.filter_map(|param| param.name.as_deref());
+        let is_default =
+            |name: &str| name.strip_prefix("arg").is_some_and(|it| it.parse::<u8>().is_ok());
         let argument = |node: &Node<'_>| match node.string()? {
-            name if name.starts_with("arg") || names.clone().any(|it| it == name) => Ok(name),
+            name if is_default(&name) || names.clone().any(|it| it == name) => Ok(name),
             name => Err(node
                 .fault(format!("no marker has an argument `{name}`"))
                 .help(suggest(&name, names.clone()))),
         };
         Ok(Self {
             path: path(table.need("path")?)?,
+            filter: Where::parse(&table, traced, rules)?,
             hidden: table.list("hide", argument)?,
             by_thread: table.switch("by_thread")?.is_some(),
         })
+    }
+
+    /// Where hits that differ are proposed.
+    pub(crate) fn proposal(&self) -> PathBuf {
+        self.path.value.with_extension("snap.new")
     }
 
     /// Compares the hits, and how the command ended, with the file. `header` starts a new one.
@@ -66,16 +83,21 @@ impl SnapshotRule {
         &self,
         facts: &Facts<'_>,
         status: Status,
+        placeholders: &Placeholders,
         header: &str,
         on_mismatch: OnMismatch,
     ) -> Result<Option<Finding>> {
+        let is_shown = |name: &str| !self.hidden.iter().any(|it| it == name);
+        let tested = self.filter.each_condition().map(|(id, condition)| (id, condition.subject));
+        if let Some(finding) = facts.ambiguity(tested).or_else(|| facts.any_ambiguity(is_shown)) {
+            return Ok(Some(finding.at(&self.path.span)));
+        }
+        let is_wanted = |hit: &Hit<'_>| self.filter.all_hold(hit.marker, hit.event);
         let mut hits = facts.all_hits();
+        hits.retain(|hit| is_wanted(hit) != Some(false));
         let is_in_doubt = |hit: &Hit<'_>| {
-            let mut shown =
-                facts.args(hit).filter(|(name, _)| !self.hidden.iter().any(|it| it == name));
-            shown.any(|(_, it)| {
-                matches!(it, Value::Unreadable(_) | Value::CutStr(_)) && !it.is_null()
-            })
+            is_wanted(hit).is_none()
+                || facts.args(hit).any(|(name, value)| is_shown(&name) && is_unread(value))
         };
         let doubtful: Vec<Hit<'_>> = hits.iter().copied().filter(is_in_doubt).collect();
         if let Some(finding) = facts.unreadable("an argument", &doubtful) {
@@ -91,20 +113,23 @@ impl SnapshotRule {
             .map(|hit| lines.line(hit.event.tid, facts.name(hit.marker), facts.args(hit)))
             .collect();
         actual += &format!("{status}\n");
-        let finding = self.compare(&actual, header, on_mismatch)?;
+        let finding =
+            self.compare(&placeholders.apply(&actual), placeholders, header, on_mismatch)?;
         Ok(finding.map(|finding| finding.at(&self.path.span)))
     }
 
     fn compare(
         &self,
         actual: &str,
+        placeholders: &Placeholders,
         header: &str,
         on_mismatch: OnMismatch,
     ) -> Result<Option<Finding>> {
         let path = &self.path.value;
-        let proposal = path.with_extension("snap.new");
+        let proposal = self.proposal();
         let name = path.display();
         let stored = read(path).during(|| format!("cannot read {name}"))?;
+        let stored = stored.map(|text| placeholders.apply(&text));
         let whole = format!("{header}{actual}");
         let is_same = stored.as_deref() == Some(actual);
         if is_same || on_mismatch == OnMismatch::Accept {
@@ -145,19 +170,17 @@ impl SnapshotRule {
 fn read(path: &Path) -> io::Result<Option<String>> {
     let text = match fs::read_to_string(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        text => text?.replace("\r\n", "\n"),
+        text => text?,
     };
-    let text = text.trim_start_matches('\u{feff}');
+    let lines = text.trim_start_matches('\u{feff}').lines();
+    let text: String = lines.flat_map(|line| [line.trim_end(), "\n"]).collect();
     let after_header = text.strip_prefix("---").and_then(|rest| rest.split_once("\n---\n"));
-    Ok(Some(format!("{}\n", after_header.map_or(text, |(_, content)| content).trim())))
+    Ok(Some(format!("{}\n", after_header.map_or(&*text, |(_, content)| content).trim())))
 }
 
 fn write(path: &Path, text: &str) -> io::Result<()> {
     fs::create_dir_all(path.parent().unwrap_or(Path::new("")))?;
-    // So that a full disk cannot leave half a snapshot.
-    let staged = path.with_extension("snap.tmp");
-    let written = fs::write(&staged, text).and_then(|()| fs::rename(&staged, path));
-    written.inspect_err(|_| drop(fs::remove_file(&staged)))
+    replace_file(path, text)
 }
 
 fn diff(old: &str, new: &str) -> Vec<String> {

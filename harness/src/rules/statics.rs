@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sdt_tracer::internal::count;
+use sdt_tracer::internal::{SourceLines, count};
 use sdt_tracer::{Origin, Site, SiteFault};
 
 use super::{types, xfail};
-use crate::contract::{Contract, MarkerRule, Span};
+use crate::contract::{At, Contract, MarkerRule, Span};
 use crate::files::{Files, Sites};
 use crate::lint;
 use crate::marker_id::{ByMarker, MarkerId};
 use crate::renames::Renames;
-use crate::report::{Aspect, Check, Code, Finding, MarkerRow, Verdict};
+use crate::report::{Aspect, Blocker, Check, Code, Finding, MarkerRow, Verdict};
 
 /// The checks, and what scenarios need to know about each listed marker.
 pub(crate) struct Statics {
@@ -39,19 +39,27 @@ pub(crate) fn check(contract: &Contract, files: &Files) -> Statics {
         checks.push(check.about(Aspect::Present, &Vec::from_iter(contract.markers.present())));
     }
     let mut renames = Renames::new(&unlisted);
+    let mut lines = SourceLines::default();
     let rows = contract.markers.map(|id, rule| {
         let places = found.get(&rule.name).map_or(&[][..], Vec::as_slice);
         let mut own = Vec::new();
         if rule.when.holds && (!has_no_markers || rule.absent) {
             own.push(presence(rule, places, &mut renames, files).about(Aspect::Present, &[id]));
         }
-        let row = check_sites(id, rule, if rule.is_required() { places } else { &[] }, &mut own);
-        let xfail = rule.xfail.as_ref().filter(|_| !own.is_empty());
-        checks.extend(xfail::apply(xfail, &rule.name, own));
+        let places = if rule.is_required() { places } else { &[] };
+        let mut row = check_sites(id, contract, places, &mut lines, &mut own);
+        row.is_known_gone = !has_no_markers
+            && rule.is_required()
+            && places.is_empty()
+            && rule.xfail.as_ref().is_some_and(|xfail| xfail.value.covers(Code::Missing));
+        if !own.is_empty() {
+            checks.extend(xfail::apply(rule.xfail.as_ref(), &rule.name, own));
+        }
         row
     });
     for file in &files.all {
-        let rule = |site: &Site| listed.get(&*site.marker()).copied();
+        let rule =
+            |site: &Site| contract.markers.id(&site.marker()).map(|id| &contract.markers[id]);
         let needs_base = |site: &&Site| {
             rule(site).is_some_and(|rule| rule.when.holds && !rule.allow.contains(&Code::NoBase))
         };
@@ -60,6 +68,12 @@ pub(crate) fn check(contract: &Contract, files: &Files) -> Statics {
             let name = file.path().file_name().unwrap_or_default().display();
             checks.push(Check::new(format!("{name} has a base"), lint::no_base(file, &sites)));
         }
+    }
+    for At { value: name, span } in &contract.providers.not_found {
+        let finding = Finding::new(Code::UnreadInclude, format!("cannot find the included {name}"))
+            .at(span)
+            .help("its probes were not checked; put it beside the file that includes it");
+        checks.push(Check::new("each provider file was read", [finding]));
     }
     if let Some(span) = &contract.exhaustive {
         checks.push(exhaustive(span, contract, files, &found, &unlisted));
@@ -70,10 +84,12 @@ pub(crate) fn check(contract: &Contract, files: &Files) -> Statics {
 /// Adds the checks of one marker's sites and types to `checks`.
 fn check_sites(
     id: MarkerId,
-    rule: &MarkerRule,
+    contract: &Contract,
     places: &[Sites<'_>],
+    lines: &mut SourceLines,
     checks: &mut Vec<Check>,
 ) -> MarkerRow {
+    let rule = &contract.markers[id];
     let sites =
         || places.iter().flat_map(|(file, sites)| sites.iter().map(move |&site| (*file, site)));
     let live = || sites().filter(|(_, site)| in_code(site));
@@ -86,10 +102,11 @@ fn check_sites(
         checks.push(check.about(Aspect::Nop, &[id]));
         if rule.stated.is_some() || rule.declared.is_some() {
             let sites = Vec::from_iter(sites());
-            let check =
-                Check::new(format!("{} has its types", rule.name), types::check(rule, &sites));
+            let findings = types::check(rule, &sites, contract.trust_signs, lines);
+            let check = Check::new(format!("{} has its types", rule.name), findings);
             types_hold = check.verdict() != Verdict::Failed
-                || (rule.xfail.is_some() && types::are_convertible(rule, &sites));
+                || (rule.xfail.is_some()
+                    && types::are_convertible(rule, &sites, contract.trust_signs));
             checks.push(check.about(Aspect::Types, &[id]));
         }
     }
@@ -99,6 +116,7 @@ fn check_sites(
     let stated = stated.map(|param| param.ty.as_ref().map_or("any".into(), |ty| ty.to_string()));
     MarkerRow {
         is_armable,
+        is_known_gone: false,
         name: rule.name.clone(),
         types: match (rule.when.holds, rule.absent) {
             (false, _) => format!("(when {})", rule.when.text),
@@ -123,14 +141,16 @@ fn presence(
                 .at(&rule.span)
                 .compare("no site", count(sites.len() as u64, "site"))
         });
-        return Check::new(format!("{name} is absent"), finding).blocked(unsearched(files));
+        return Check::new(format!("{name} is absent"), finding)
+            .blocked(unsearched(files).map(Blocker::Doubt));
     }
     let mut findings = Vec::new();
     let probe = rule.declared.as_ref().map(|probe| &probe.value);
     // A `when` settles what the provider file leaves open.
-    let condition =
-        probe.and_then(|it| it.condition.as_ref()).filter(|_| rule.when.text.is_empty());
-    if let Some(condition) = condition.filter(|_| sites.is_empty()) {
+    if let Some(condition) = probe.and_then(|it| it.condition.as_ref())
+        && rule.when.text.is_empty()
+        && sites.is_empty()
+    {
         let message = format!("{name} is not in the build, and is declared under `{condition}`");
         let help = "give the macro's value with -D NAME=0 or -D NAME=1, or the marker a `when`";
         findings.push(Finding::new(Code::UndecidedIf, message).at(&rule.span).help(help));
@@ -199,5 +219,5 @@ fn exhaustive(
         let finding = Finding::new(Code::Unlisted, message).at(span).evidence(extra);
         finding.help("list each under [markers]; `sdt-check init BINARY` prints the entries")
     });
-    Check::new("no marker is unlisted", finding).blocked(unsearched(files))
+    Check::new("no marker is unlisted", finding).blocked(unsearched(files).map(Blocker::Doubt))
 }

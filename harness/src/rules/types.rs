@@ -1,6 +1,6 @@
 //! Whether a marker's sites pass the types that the contract states, and a provider file declares.
 
-use sdt_tracer::internal::{Param, ParamType, count};
+use sdt_tracer::internal::{Param, ParamType, SourceLines, count};
 use sdt_tracer::{Argument, ElfFile, Site, Type};
 
 use crate::contract::{MarkerRule, Span};
@@ -16,6 +16,39 @@ struct Wanted<'a> {
     /// `None` takes any type.
     ty: Option<CType>,
     span: &'a Span,
+    fit: Fit,
+}
+
+/// How close a site's type must come to the one that is wanted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fit {
+    Exact,
+    /// The wanted type holds each of its values, as `int` does for `uint8_t`.
+    Holds,
+    /// The note's signs and floats mean nothing. A narrower type would not say how to extend it.
+    Width,
+}
+
+fn width(ty: Type) -> Option<u8> {
+    match ty {
+        Type::Signed(bytes) | Type::Unsigned(bytes) => Some(bytes),
+        Type::F32 => Some(4),
+        Type::F64 => Some(8),
+        _ => None,
+    }
+}
+
+impl Fit {
+    fn allows(self, wanted: Type, passed: Type) -> bool {
+        match (self, wanted, passed) {
+            _ if wanted == passed => true,
+            (Self::Width, ..) => width(wanted).is_some() && width(wanted) == width(passed),
+            (Self::Holds, Type::Signed(outer), Type::Signed(inner) | Type::Unsigned(inner))
+            | (Self::Holds, Type::Unsigned(outer), Type::Unsigned(inner)) => outer > inner,
+            (Self::Holds, Type::F64, Type::F32) => true,
+            _ => false,
+        }
+    }
 }
 
 impl Wanted<'_> {
@@ -33,9 +66,9 @@ impl Wanted<'_> {
         let has_size = |size: u8| [Type::Signed(size), Type::Unsigned(size)].contains(&arg.ty);
         match &self.ty {
             None | Some(CType::Unresolved(_)) => true,
-            Some(CType::Enum) => has_size(4),
+            Some(CType::Enum) => has_size(4) || self.fit.allows(Type::Signed(4), arg.ty),
             Some(CType::Known(written)) => match written.resolve(file.data_model()) {
-                ty if ty == arg.ty => written.length().is_none(),
+                ty if self.fit.allows(ty, arg.ty) => written.length().is_none(),
                 Type::Pointer | Type::Str | Type::Bytes(_) => has_size(file.pointer_size()),
                 _ => false,
             },
@@ -58,7 +91,7 @@ struct Signature<'a> {
 }
 
 impl Signature<'_> {
-    fn check(&self, name: &str, sites: &Sites<'_>) -> Option<Finding> {
+    fn check(&self, name: &str, sites: &Sites<'_>, lines: &mut SourceLines) -> Option<Finding> {
         let is_passed = |(at, wanted): (usize, &Wanted<'_>)| {
             let passes = |(file, site): &(&ElfFile, &Site)| {
                 site.args.get(at).is_some_and(|arg| wanted.is_type_of(arg, file))
@@ -79,38 +112,50 @@ impl Signature<'_> {
             Some((wanted.span, format!("`{}` of {name} is {}", wanted.name, arg.ty)))
         };
         let (span, message) = sites.iter().find_map(mismatch)?;
-        let wrong: Vec<&Site> =
-            sites.iter().filter(|site| mismatch(site).is_some()).map(|site| site.1).collect();
+        let wrong: Vec<_> = sites.iter().filter(|site| mismatch(site).is_some()).collect();
+        let passed = lint::signatures(&Vec::from_iter(wrong.iter().map(|(_, site)| *site)));
+        let places = wrong.iter().map(|(file, site)| {
+            let line = lines.of(file, site.address).map(|line| format!(", {line}"));
+            let signature = lint::signatures(&[site]);
+            let file = file.path().file_name().unwrap_or_default().display();
+            format!("{signature} at {} in {file}{}", site.address, line.unwrap_or_default())
+        });
         let expected: Vec<String> = self.args.iter().map(Wanted::describe).collect();
         let help = match self.declared_at {
-            Some(place) => format!("`dtrace -h` converts no argument: cast it, or change {place}"),
+            Some(place) => format!(
+                "`dtrace -h` converts no argument: cast it, change {place}, or state its type in `args`"
+            ),
             None => {
                 "tracing scripts rely on the type: cast the argument, or change the contract".into()
             }
         };
         let finding = Finding::new(Code::WrongType, message)
             .at(span)
-            .compare(format!("({})", expected.join(", ")), lint::signatures(&wrong))
-            .evidence(wrong.iter().map(|site| format!("the site at {}", site.address)));
+            .compare(format!("({})", expected.join(", ")), passed)
+            .evidence(places);
         Some(finding.help(help))
     }
 }
 
-fn stated(rule: &MarkerRule) -> Option<Signature<'_>> {
+fn stated(rule: &MarkerRule, fit: Fit) -> Option<Signature<'_>> {
     let stated = rule.stated.as_ref()?;
     let args = stated.value.iter().map(|param| Wanted {
         name: param.value.name.as_deref().unwrap_or("_"),
         ty: param.value.ty.clone().map(CType::Known),
         span: &param.span,
+        fit,
     });
     Some(Signature { args: args.collect(), span: &stated.span, declared_at: None })
 }
 
-fn declared(rule: &MarkerRule) -> Option<Signature<'_>> {
+/// A type that the contract states overrides the declared one.
+fn declared(rule: &MarkerRule, fit: Fit) -> Option<Signature<'_>> {
     let probe = &rule.declared.as_ref()?.value;
     let span = &rule.span;
-    let args = probe.args.as_ref()?.iter();
-    let args = args.map(|arg| Wanted { name: &arg.name, ty: Some(arg.ty.clone()), span });
+    let args = probe.args.as_ref()?.iter().enumerate().map(|(at, arg)| {
+        let ty = rule.stated_type(at).is_none().then(|| arg.ty.clone());
+        Wanted { name: &arg.name, ty, span, fit }
+    });
     Some(Signature { args: args.collect(), span, declared_at: Some(&probe.place) })
 }
 
@@ -135,24 +180,34 @@ fn unresolved(rule: &MarkerRule) -> Option<Finding> {
     })
 }
 
-pub(super) fn check(rule: &MarkerRule, sites: &Sites<'_>) -> Vec<Finding> {
-    let signatures = [declared(rule), stated(rule)];
-    let wrong = signatures.iter().flatten().find_map(|it| it.check(&rule.name, sites));
+pub(super) fn check(
+    rule: &MarkerRule,
+    sites: &Sites<'_>,
+    trust_signs: bool,
+    lines: &mut SourceLines,
+) -> Vec<Finding> {
+    let signatures = if trust_signs {
+        [declared(rule, Fit::Holds), stated(rule, Fit::Exact)]
+    } else {
+        [declared(rule, Fit::Width), stated(rule, Fit::Width)]
+    };
+    let wrong = signatures.iter().flatten().find_map(|it| it.check(&rule.name, sites, lines));
     wrong.into_iter().chain(unresolved(rule)).collect()
 }
 
 /// Whether the arguments can be read as the rule says, although some type is wrong.
-pub(super) fn are_convertible(rule: &MarkerRule, sites: &Sites<'_>) -> bool {
+pub(super) fn are_convertible(rule: &MarkerRule, sites: &Sites<'_>, trust_signs: bool) -> bool {
     let is_integer = |ty: Type| matches!(ty, Type::Signed(_) | Type::Unsigned(_));
+    let fit = if trust_signs { Fit::Holds } else { Fit::Width };
     let params = rule.params.positional();
     sites.iter().all(|(file, site)| {
         let is_convertible = |(param, arg): (&Param, &Argument)| {
-            let wanted =
-                Wanted { name: "", ty: param.ty.clone().map(CType::Known), span: &rule.span };
+            let ty = param.ty.clone().map(CType::Known);
+            let wanted = Wanted { name: "", ty, span: &rule.span, fit };
             let is_number = param.ty.iter().all(|ty| is_integer(ty.resolve(file.data_model())));
             wanted.is_type_of(arg, file)
                 || wanted.takes_literal(arg, file)
-                || is_number && is_integer(arg.ty)
+                || (trust_signs && is_number && is_integer(arg.ty))
         };
         site.args.len() == params.len() && params.iter().zip(&site.args).all(is_convertible)
     })

@@ -2,7 +2,7 @@
 
 use crate::contract::{Markers, Parsed, Pattern, Table};
 use crate::facts::{Facts, Hit};
-use crate::report::{Check, Code, Finding};
+use crate::report::{Blocker, Check, Code, Finding};
 
 #[derive(Debug)]
 pub(crate) struct Window {
@@ -29,31 +29,43 @@ impl Window {
             let verb = if is_start { "opens" } else { "closes" };
             let name = format!("the window {verb} at {}", end.describe(facts.rules));
             let blocker = facts.blocker(&[end.marker.value]);
-            match first(end, verb, facts) {
-                Ok(hit) if blocker.is_none() => {
-                    facts.boundaries.push(hit);
-                    if is_start {
-                        facts.split_off_startup(|_| false);
-                    }
-                    facts.retain(|other| match is_start {
-                        true => other.number > hit.number,
-                        false => other.number < hit.number,
-                    });
-                    checks.push(Check::new(name, None));
+            let found = first(end, verb, facts);
+            if let (Ok(hit), None) = (&found, &blocker) {
+                facts.boundaries.push(*hit);
+                if is_start {
+                    facts.split_off_startup(|_| false);
+                    facts.retain(|other| other.number > hit.number);
+                } else {
+                    facts.retain(|other| other.number < hit.number);
+                    facts.is_cut_short = false;
                 }
-                found => {
-                    let finding = found.err().filter(|_| blocker.is_none());
-                    checks.push(Check::new(name, finding.map(|it| *it)).blocked(blocker));
-                    facts.give_up("the window was not found");
-                    break;
-                }
+                checks.push(Check::new(name, None));
+                continue;
             }
+            if blocker.is_some() {
+                checks.push(Check::new(name, None).blocked(blocker));
+                facts.give_up(Blocker::Doubt("the window was not found".to_owned()));
+                break;
+            }
+            let finding = found.err().map(|finding| *finding);
+            let never_came = finding.as_ref().is_some_and(|it| it.code == Code::NoWindow);
+            if facts.is_cut_short && never_came && !is_start {
+                break;
+            }
+            let why = "the window was not found".to_owned();
+            let is_doubt = finding.as_ref().is_some_and(|it| it.code == Code::Ambiguous);
+            facts.give_up(if is_doubt { Blocker::Doubt(why) } else { Blocker::Failure(why) });
+            checks.push(Check::new(name, finding));
+            break;
         }
         checks
     }
 }
 
 fn first<'a>(end: &Pattern, verb: &str, facts: &Facts<'a>) -> Result<Hit<'a>, Box<Finding>> {
+    if let Some(finding) = facts.ambiguity(end.each_condition().map(|(id, it)| (id, it.subject))) {
+        return Err(Box::new(finding.at(&end.marker.span)));
+    }
     let hits = &facts.hits[end.marker.value];
     let answer = |hit: &Hit<'_>| end.matches(hit.marker, hit.event);
     let found = hits.iter().find(|hit| answer(hit) != Some(false));

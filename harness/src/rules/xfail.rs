@@ -1,36 +1,95 @@
 //! `xfail`: a failure that is known is a warning, and its absence a failure.
 
-use crate::contract::At;
-use crate::report::{Check, Code, Finding, Verdict};
+use crate::contract::{At, Xfail};
+use crate::report::{Blocker, Check, Code, Finding, Verdict};
 
-/// `checks` are all those of the marker, rule or scenario that `what` names.
-pub(crate) fn apply(xfail: Option<&At<String>>, what: &str, mut checks: Vec<Check>) -> Vec<Check> {
-    let Some(reason) = xfail else { return checks };
-    match checks.iter().map(Check::verdict).max() {
-        Some(Verdict::Failed) => {}
-        // It was not judged, so it has neither failed nor passed.
-        Some(Verdict::Inconclusive | Verdict::Skipped) => return checks,
-        _ => {
-            let finding = Finding::new(Code::UnexpectedPass, format!("{what} no longer fails"))
-                .at(&reason.span)
-                .compare(format!("a failure: {}", reason.value), "none")
-                .help("remove `xfail`");
-            checks.push(Check::new(format!("{what} fails as known"), [finding]));
-            return checks;
-        }
+fn failures(checks: &mut [Check]) -> impl Iterator<Item = &mut Finding> {
+    let findings = checks.iter_mut().flat_map(|check| &mut check.findings);
+    findings.filter(|finding| finding.verdict == Verdict::Failed)
+}
+
+fn excuse(finding: &mut Finding, reason: &str) {
+    finding.message = format!("{} ({})", finding.message, finding.code.name());
+    finding.help = Some(format!("it is known: {reason}"));
+    finding.code = Code::KnownFailure;
+    finding.verdict = finding.code.verdict();
+}
+
+/// What a known failure kept from being judged is a part of it. A doubt, such as lost events, is not.
+fn excuse_consequences(checks: &mut [Check]) {
+    if failures(checks).next().is_some() {
+        return;
     }
-    for check in &mut checks {
-        for finding in check.findings.iter_mut().filter(|it| it.verdict == Verdict::Failed) {
-            finding.message = format!("{} ({})", finding.message, finding.code.name());
-            finding.help = Some(format!("it is known: {}", reason.value));
-            finding.code = Code::KnownFailure;
-            finding.verdict = finding.code.verdict();
-        }
-        // What the failure kept from being judged is a part of it.
-        if let Some(why) = check.blocked.take().filter(|_| check.findings.is_empty()) {
+    for check in checks {
+        if let Some(why) = check.blocked.take_if(|why| matches!(why, Blocker::Failure(_))) {
             let message = format!("`{}` was not judged: {why}", check.name);
             check.findings.push(Finding::new(Code::KnownFailure, message));
         }
     }
+}
+
+/// `checks` are all those of the marker, rule or scenario that `what` names.
+pub(crate) fn apply(xfail: Option<&At<Xfail>>, what: &str, mut checks: Vec<Check>) -> Vec<Check> {
+    let Some(At { value: xfail, span }) = xfail else { return checks };
+    let mut seen: Vec<Code> = Vec::new();
+    let mut is_gone = false;
+    for finding in failures(&mut checks) {
+        if xfail.covers(finding.code) || (finding.gone.is_some() && xfail.covers(Code::Missing)) {
+            seen.push(finding.code);
+            is_gone |= finding.gone.is_some();
+            excuse(finding, &xfail.reason);
+        }
+    }
+    if !seen.is_empty() {
+        excuse_consequences(&mut checks);
+    }
+    // What was not judged, or fails in another way, has not shown that the known fault is mended.
+    let is_open = |check: &Check| {
+        let mut findings = check.findings.iter();
+        check.blocked.is_some()
+            || findings.any(|it| it.verdict > Verdict::Warning && it.code != Code::NoNamespaces)
+    };
+    if is_gone || checks.iter().any(is_open) {
+        return checks;
+    }
+    let mended = match xfail.codes.iter().find(|code| !seen.contains(code)) {
+        Some(code) => format!("{what} no longer fails with `{}`", code.name()),
+        None if seen.is_empty() => format!("{what} no longer fails"),
+        None => return checks,
+    };
+    let finding = Finding::new(Code::UnexpectedPass, mended)
+        .at(span)
+        .compare(format!("a failure: {}", xfail.reason), "none")
+        .help(if seen.is_empty() { "remove `xfail`" } else { "remove that code from `xfail`" });
+    checks.push(Check::new(format!("{what} fails as known"), [finding]));
     checks
+}
+
+/// Marks the failures in a rule's `checks` that can follow from a marker that is known to be gone.
+pub(crate) fn blame_gone_marker(checks: &mut [Check], reason: &str) {
+    const FOR_WANT_OF_HITS: [Code; 6] = [
+        Code::NeverFired,
+        Code::NoSuchHit,
+        Code::WrongCount,
+        Code::WrongOrder,
+        Code::UnpairedStart,
+        Code::UnpairedEnd,
+    ];
+    for finding in failures(checks).filter(|it| FOR_WANT_OF_HITS.contains(&it.code)) {
+        finding.gone = Some(reason.to_owned());
+    }
+}
+
+/// Excuses what [`blame_gone_marker`] marked, so that a rule needs no `xfail` besides its marker's.
+pub(crate) fn excuse_gone_markers(checks: &mut [Check]) {
+    let mut has_excused = false;
+    for finding in failures(checks) {
+        if let Some(reason) = finding.gone.take() {
+            excuse(finding, &reason);
+            has_excused = true;
+        }
+    }
+    if has_excused {
+        excuse_consequences(checks);
+    }
 }

@@ -13,7 +13,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
-use nix::time::{ClockId, clock_gettime};
+use nix::time::ClockId;
 use nix::unistd::Pid;
 use sdt_tracer::Result;
 use sdt_tracer::internal::During;
@@ -49,7 +49,11 @@ fn drive(root: &Path, request: &Request, job: &ServerJob, report: &mut DriverRep
     let mut server = Process::spawn(command)?;
     let mut is_ready = false;
     wait_until(job.timeout, || {
+        let asked_at = now();
         is_ready = readiness.is_ready();
+        if !is_ready {
+            report.unready_at = asked_at;
+        }
         is_ready || server.status().is_some()
     });
     // A sign counts even if the server has ended since: a hit takes a while to reach us.
@@ -57,8 +61,7 @@ fn drive(root: &Path, request: &Request, job: &ServerJob, report: &mut DriverRep
         report.server = server.status();
         return Ok(());
     }
-    report.ready_at =
-        Some(Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?).as_nanos() as u64);
+    report.ready_at = Some(now());
     report.command = match &request.job.argv[..] {
         [] => Some(0),
         argv => Process::spawn(self::command(argv, request))?.wait(request.job.timeout),
@@ -69,6 +72,12 @@ fn drive(root: &Path, request: &Request, job: &ServerJob, report: &mut DriverRep
     }
     report.server = server.wait(job.timeout);
     Ok(())
+}
+
+/// In nanoseconds, on the clock of the events.
+fn now() -> u64 {
+    let now = ClockId::CLOCK_MONOTONIC.now().expect("Linux always has this clock");
+    Duration::from(now).as_nanos() as u64
 }
 
 fn command(argv: &[OsString], request: &Request) -> Command {

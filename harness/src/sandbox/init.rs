@@ -12,7 +12,8 @@ use sdt_tracer::internal::{backend_named, cut_off_at, run_untraced};
 use sdt_tracer::{Capture, Context, Error, Event, Launch, Nanos, Recorder, Result, Sink};
 
 use super::job::{Job, Outcome, Probe, ReadySign, Request, file, role};
-use super::{namespaces, scratch};
+use super::{lockstep, namespaces, scratch};
+use crate::marker_id::canonical;
 
 pub(super) fn run(root: &Path, request: &Request) -> Result<Outcome> {
     if request.isolate
@@ -23,7 +24,7 @@ pub(super) fn run(root: &Path, request: &Request) -> Result<Outcome> {
     let job = &request.job;
     let socket = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let awaited = match job.server.as_ref().map(|server| &server.ready) {
-        Some(ReadySign::Marker(marker)) => Some((marker.clone(), root.join(file::READY))),
+        Some(ReadySign::Marker(marker)) => Some((canonical(marker), root.join(file::READY))),
         _ => None,
     };
     let mut forwarder =
@@ -35,8 +36,14 @@ pub(super) fn run(root: &Path, request: &Request) -> Result<Outcome> {
             let specs = tracing.probes.iter().map(Probe::spec).collect::<Result<Vec<_>>>()?;
             let backend = backend_named(&tracing.backend).unwrap_or_default();
             let capture = Capture::new(specs).backend(backend).duration(job.total_time());
-            let capture = tracing.files.iter().fold(capture, Capture::file);
-            tracing.buffer.into_iter().fold(capture, Capture::buffer).run(launch, &mut forwarder)?
+            let mut capture = tracing.files.iter().fold(capture, Capture::file);
+            if let Some(bytes) = tracing.buffer {
+                capture = capture.buffer(bytes);
+            }
+            if let (Some(server), true) = (&job.server, tracing.lockstep) {
+                capture = lockstep::watch(capture, &server.ready, root);
+            }
+            capture.run(launch, &mut forwarder)?
         }
     };
     forwarder.recorder.finish(&cx)?;
@@ -97,7 +104,8 @@ struct Forwarder {
 
 impl Sink for Forwarder {
     fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
-        let is_hit_of = |marker: &str| event.kind().is_some_and(|id| cx.kind(id).name == marker);
+        let is_hit_of =
+            |marker: &str| event.kind().is_some_and(|id| canonical(&cx.kind(id).name) == marker);
         if let Some((_, path)) = self.awaited.take_if(|(marker, _)| is_hit_of(marker)) {
             File::create(path)?;
         }

@@ -64,8 +64,10 @@ pub(crate) enum ReadySign {
 /// What the driver of a server saw. A status is that of `waitpid`, or `None` after a time-out.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct DriverReport {
-    /// In nanoseconds, on the clock of the events.
+    /// When the server was first seen to be ready, in nanoseconds on the clock of the events.
     pub(super) ready_at: Option<u64>,
+    /// When it was last seen not to be.
+    pub(super) unready_at: u64,
     pub(super) command: Option<i32>,
     pub(super) server: Option<i32>,
     pub(super) was_signalled: bool,
@@ -94,6 +96,8 @@ pub(super) mod file {
     pub(in crate::sandbox) const SERVER_STDERR: &str = "server.stderr";
     /// Made by the tracer at the first hit of the marker that says that a server is ready.
     pub(in crate::sandbox) const READY: &str = "ready";
+    /// Made in lockstep, at the first hit at which a server is ready.
+    pub(in crate::sandbox) const FIRST_HIT: &str = "first-hit";
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -104,6 +108,8 @@ pub(crate) struct Tracing {
     /// As `--backend` takes it.
     pub(crate) backend: String,
     pub(crate) buffer: Option<u64>,
+    /// Whether each hit waits while we look if the server is ready. It needs ptrace.
+    pub(crate) lockstep: bool,
 }
 
 /// A [`Spec`], in a form that can be written down.

@@ -17,6 +17,7 @@ mod driver;
 mod entry;
 mod init;
 mod job;
+mod lockstep;
 #[allow(unsafe_code)]
 mod namespaces;
 mod observed;
@@ -63,20 +64,28 @@ pub(crate) fn on_backend<T: AsMut<Observed>>(
 pub(crate) fn run(scratch: &Scratch, job: &Job) -> Result<Observed> {
     match exchange(scratch, job)? {
         (Outcome::Ran { cut_off_at }, observed) => {
-            let server = job.server.as_ref().map(|_| server_run(scratch.root())).transpose()?;
+            let server =
+                job.server.as_ref().map(|_| server_run(scratch.root(), job)).transpose()?;
             Ok(Observed { cut_off_at: cut_off_at.map(Nanos), server, ..observed? })
         }
         (outcome, _) => Err(outcome.into_error()),
     }
 }
 
-fn server_run(root: &Path) -> Result<ServerRun> {
+fn server_run(root: &Path, job: &Job) -> Result<ServerRun> {
     let report = DriverReport::take(root)
         .ok_or_else(|| Error::new("the process that runs the server was killed"))?;
-    match report.error {
-        Some(error) => Err(Error::new(error)),
-        None => ServerRun::new(&report, root),
+    if let Some(error) = report.error {
+        return Err(Error::new(error));
     }
+    let mut run = ServerRun::new(&report, root)?;
+    if let Some(ready) = &mut run.ready
+        && job.tracing.as_ref().is_some_and(|tracing| tracing.lockstep)
+    {
+        let time = lockstep::first_hit(root).unwrap_or(ready.end).min(ready.end);
+        *ready = time..time;
+    }
+    Ok(run)
 }
 
 fn exchange(scratch: &Scratch, job: &Job) -> Result<(Outcome, Result<Observed>)> {
@@ -115,7 +124,7 @@ fn attempt(scratch: &Scratch, request: &Request) -> Result<(Outcome, Result<Obse
         let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
         Error::new(format!(
             "the sandbox ended without an answer ({status}): {}",
-            stderr.tail().join("; ")
+            stderr.excerpt().join("; ")
         ))
         .with_remedy("sdt-harness must be linked into the executable, not into a library it loads")
     })?;

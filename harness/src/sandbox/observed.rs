@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
@@ -62,16 +63,20 @@ impl Observed {
         streams
     }
 
-    /// The last lines of each stream, each after the stream's name.
-    pub(crate) fn tails(&self) -> Vec<String> {
-        self.streams().into_iter().flat_map(|(name, output)| output.labelled_tail(name)).collect()
+    /// The first and last lines of each stream, each after the stream's name.
+    pub(crate) fn excerpts(&self) -> Vec<String> {
+        self.streams()
+            .into_iter()
+            .flat_map(|(name, output)| output.labelled_excerpt(name))
+            .collect()
     }
 }
 
 /// What a server did.
 #[derive(Debug)]
 pub(crate) struct ServerRun {
-    pub(crate) ready_at: Option<Nanos>,
+    /// It got ready at some moment in this range. `None` if it never did.
+    pub(crate) ready: Option<Range<Nanos>>,
     /// `None` if it ran out of time, and was killed.
     pub(crate) status: Option<Status>,
     /// Whether it still ran after the command, and was sent its signal.
@@ -94,7 +99,7 @@ impl ServerRun {
             Output::drain(Some(log))
         };
         Ok(Self {
-            ready_at: report.ready_at.map(Nanos),
+            ready: report.ready_at.map(|time| Nanos(report.unready_at)..Nanos(time)),
             status: report.server.and_then(status),
             was_signalled: report.was_signalled,
             stdout: end_of(file::SERVER_STDOUT)?,
@@ -126,14 +131,28 @@ impl Output {
         String::from_utf8_lossy(&self.bytes).lines().map(str::to_owned).collect()
     }
 
-    /// The last few lines, where a program says what went wrong.
-    pub(crate) fn tail(&self) -> Vec<String> {
-        let end = String::from_utf8_lossy(&self.bytes[self.bytes.len().saturating_sub(2000)..]);
-        let lines: Vec<&str> = end.lines().collect();
-        lines[lines.len().saturating_sub(8)..].iter().map(|&line| line.to_owned()).collect()
+    /// The first and the last few lines. A program says what went wrong at either end.
+    pub(crate) fn excerpt(&self) -> Vec<String> {
+        const FIRST: usize = 4;
+        const LAST: usize = 8;
+        const MAX_LINE: usize = 500;
+        let lines = || self.bytes.split_inclusive(|&byte| byte == b'\n');
+        let show = |line: &[u8]| {
+            let text = String::from_utf8_lossy(&line[..line.len().min(MAX_LINE)]);
+            let ellipsis = if line.len() > MAX_LINE { "..." } else { "" };
+            format!("{}{ellipsis}", text.trim_end_matches(['\r', '\n']))
+        };
+        let left_out = lines().count().saturating_sub(FIRST + LAST);
+        if left_out <= 1 {
+            return lines().map(show).collect();
+        }
+        let mut excerpt: Vec<String> = lines().take(FIRST).map(show).collect();
+        excerpt.push(format!("... {left_out} more lines ..."));
+        excerpt.extend(lines().skip(FIRST + left_out).map(show));
+        excerpt
     }
 
-    pub(crate) fn labelled_tail(&self, name: &str) -> Vec<String> {
-        self.tail().into_iter().map(|line| format!("{name}: {line}")).collect()
+    pub(crate) fn labelled_excerpt(&self, name: &str) -> Vec<String> {
+        self.excerpt().into_iter().map(|line| format!("{name}: {line}")).collect()
     }
 }

@@ -10,6 +10,7 @@ use regex_lite::Regex;
 use sdt_tracer::{Error, Result};
 
 use super::job::{ReadySign, file};
+use super::scratch;
 
 /// How much of a server's output is searched at once.
 const MAX_TEXT: usize = 1 << 20;
@@ -41,7 +42,9 @@ impl Readiness {
             Ok(Self::Output { log, pattern, text: Vec::new(), is_found: false })
         };
         match sign {
-            ReadySign::Path(path) => Ok(Self::Path { path: path.into(), socket_since: None }),
+            ReadySign::Path(path) => {
+                Ok(Self::Path { path: scratch::work(root).join(path), socket_since: None })
+            }
             ReadySign::Port(port) => Ok(Self::Port(*port)),
             ReadySign::Stdout(pattern) => output(file::SERVER_STDOUT, pattern),
             ReadySign::Stderr(pattern) => output(file::SERVER_STDERR, pattern),

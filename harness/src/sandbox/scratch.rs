@@ -62,6 +62,11 @@ impl Scratch {
         work(&self.root)
     }
 
+    /// Where commands start.
+    pub(crate) fn work_directory(&self) -> PathBuf {
+        work(&self.root)
+    }
+
     pub(super) fn root(&self) -> &Path {
         &self.root
     }

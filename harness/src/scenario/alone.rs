@@ -8,10 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use sdt_tracer::{Backend, Result};
 
 use super::runner::Runner;
-use crate::contract::{Rule, Scenario};
+use crate::contract::Scenario;
 use crate::marker_id::MarkerId;
 use crate::report::{Aspect, Check, Code, Finding, Verdict};
-use crate::rules::{program, server};
+use crate::rules::{program, server, xfail};
 
 /// Adds a check to each rule's `checks` that asks for it. Rules with the same markers share a run.
 pub(super) fn check(
@@ -34,6 +34,7 @@ pub(super) fn check(
         }
         let run = runner.trace(scenario, &markers, backend)?.run;
         let (facts, window) = runner.facts(scenario, &run);
+        let armed = facts.names(&Vec::from_iter(markers), ", ");
         let server = scenario.server.as_ref().zip(run.server.as_ref());
         let of_run = match server.and_then(|(it, run)| server::not_ready(it, run, runner.rules)) {
             Some(finding) => vec![Check::new("the server gets ready", [finding])],
@@ -42,31 +43,35 @@ pub(super) fn check(
         };
         for at in rules {
             let rule = &scenario.rules[at];
-            let names = facts.names(&rule.markers.value, ", ");
-            checks[at].push(summarise(rule, &names, [of_run.clone(), rule.check(&facts)].concat()));
+            let name = format!(
+                "{}: holds with nothing else armed",
+                facts.names(&rule.markers.value, ", ")
+            );
+            let mut own = [of_run.clone(), rule.check(&facts)].concat();
+            xfail::excuse_gone_markers(&mut own);
+            checks[at].push(summarise(name, &armed, own).about(Aspect::Fired, &rule.markers.value));
         }
     }
     Ok(())
 }
 
-/// One check for all those of a run in which only the markers of `rule`, called `names`, were armed.
-fn summarise(rule: &Rule, names: &str, checks: Vec<Check>) -> Check {
+/// One check for all those of a run in which only the markers called `armed` were.
+fn summarise(name: String, armed: &str, checks: Vec<Check>) -> Check {
     let blocked = checks.iter().find_map(|check| check.blocked.clone());
     let findings = checks.into_iter().flat_map(|check| check.findings);
     let worst = findings
         .filter(|it| it.verdict >= Verdict::Inconclusive)
         .reduce(|worst, next| if next.verdict > worst.verdict { next } else { worst });
-    let finding = worst.map(|finding| {
-        let message = format!("with only {names} armed, {}", finding.message);
-        match finding.verdict {
-            Verdict::Failed => Finding { code: Code::NotAlone, message, ..finding }.help(
-                "it holds while other markers are armed too: look for code that tests another \
-                 marker's semaphore",
-            ),
-            _ => Finding { message, ..finding },
-        }
-    });
-    let blocked = blocked.filter(|_| finding.is_none());
-    let check = Check::new(format!("{names}: holds with nothing else armed"), finding);
-    check.about(Aspect::Fired, &rule.markers.value).blocked(blocked)
+    let Some(finding) = worst else { return Check::new(name, None).blocked(blocked) };
+    let message = format!("with only {armed} armed, {}", finding.message);
+    if finding.verdict != Verdict::Failed {
+        return Check::new(name, [Finding { message, ..finding }]);
+    }
+    let culprit = match finding.code {
+        Code::NoWindow => "the window's own marker needs another, and the rule was not judged",
+        _ => "it holds while other markers are armed too",
+    };
+    let finding = Finding { code: Code::NotAlone, message, ..finding }
+        .help(format!("{culprit}: look for code that tests another marker's semaphore"));
+    Check::new(name, [finding])
 }

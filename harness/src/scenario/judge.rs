@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Instant;
 
+use nix::unistd::geteuid;
 use sdt_tracer::internal::count;
 use sdt_tracer::{Backend, ErrorKind, Origin, Result};
 
@@ -11,8 +12,8 @@ use super::runner::{Execution, Runner};
 use crate::contract::Scenario;
 use crate::facts::Facts;
 use crate::marker_id::MarkerId;
-use crate::report::{Check, Code, Finding, Run, Section, Verdict};
-use crate::rules::{OnMismatch, SnapshotRule, program, server, verify, xfail};
+use crate::report::{Blocker, Check, Code, Finding, Run, Section, Verdict};
+use crate::rules::{OnMismatch, Placeholders, SnapshotRule, program, server, verify, xfail};
 use crate::sandbox::Observed;
 
 /// A marker, one of its sites, and how many hits that site had.
@@ -32,15 +33,17 @@ impl Judge<'_> {
         let section =
             Section { is_scenario: true, ..Section::new(&scenario.name.value, Vec::new()) };
         // The scenario's own choice counts unless the user named a back end.
-        let pinned = scenario.backend.as_ref().filter(|_| self.backend == Backend::Auto);
+        let pinned = if self.backend == Backend::Auto { scenario.backend.as_ref() } else { None };
         match self.judge(scenario, pinned.map_or(self.backend, |pinned| pinned.value)) {
             Ok((checks, run, reached)) => (Section { checks, run: Some(run), ..section }, reached),
             Err(error) => {
-                let finding = match pinned.filter(|_| error.kind() == ErrorKind::Unavailable) {
-                    Some(pinned) => Finding::new(Code::NoBackend, error.cause()).at(&pinned.span),
-                    None => Finding::new(Code::CannotRun, error.cause()).at(&scenario.name.span),
+                let mut finding = match pinned {
+                    Some(pinned) if error.kind() == ErrorKind::Unavailable => {
+                        Finding::new(Code::NoBackend, error.cause()).at(&pinned.span)
+                    }
+                    _ => Finding::new(Code::CannotRun, error.cause()).at(&scenario.name.span),
                 };
-                let finding = error.remedy().into_iter().fold(finding, Finding::help);
+                finding.help = error.remedy().map(str::to_owned);
                 let checks = vec![Check::new("the command runs", [finding])];
                 (Section { checks, ..section }, Vec::new())
             }
@@ -62,15 +65,18 @@ impl Judge<'_> {
         let complete = facts.complete && not_run.is_none();
         let checks = match not_run {
             Some(finding) => {
-                facts.give_up("the scenario did not run");
-                vec![Check::new("the command runs", [finding])]
+                let mut checks = vec![Check::new("the command runs", [finding])];
+                checks.extend(broken_before_giving_up(scenario, &facts));
+                facts.give_up(Blocker::Doubt("the scenario did not run".to_owned()));
+                checks
             }
             None => self.checks(scenario, backend, &execution, &facts, window)?,
         };
         let has_failed = checks.iter().any(|check| check.verdict() >= Verdict::Inconclusive);
-        let streams = run.streams().into_iter().filter(|_| has_failed || self.show_output);
-        let output =
-            streams.map(|(name, it)| (name, if self.show_output { it.lines() } else { it.tail() }));
+        let streams = if has_failed || self.show_output { run.streams() } else { Vec::new() };
+        let output = streams
+            .into_iter()
+            .map(|(name, it)| (name, if self.show_output { it.lines() } else { it.excerpt() }));
         let (reached, foreign) = self.reached(run, &facts);
         let run = Run {
             backend: run.cx.quality().backend.clone(),
@@ -80,9 +86,31 @@ impl Judge<'_> {
             elapsed: start.elapsed(),
             output: output.collect(),
             directory: self.runner.keep.then(|| execution.scratch.keep()),
-            notes: [run.notes.clone(), foreign].concat(),
+            notes: [run.notes.clone(), foreign, self.unapplied(scenario)].concat(),
         };
         Ok((checks, run, reached))
+    }
+
+    /// What the scenario asks for and did not get.
+    fn unapplied(&self, scenario: &Scenario) -> Vec<String> {
+        let mut notes = Vec::new();
+        if let Some(pinned) = &scenario.backend
+            && ![Backend::Auto, pinned.value].contains(&self.backend)
+        {
+            notes.push(format!("--backend overrides `backend = \"{}\"`", pinned.value));
+        }
+        if let Some(user) = &scenario.user
+            && !geteuid().is_root()
+        {
+            notes.push(format!("it ran as you, because only root can become `{user}`"));
+        }
+        for name in &scenario.unset_in_stdin {
+            notes.push(format!("${{{name}}} has no value, so `stdin` holds it as written"));
+        }
+        if self.accept && scenario.snapshot.is_some() && expects_wrong_snapshot(scenario) {
+            notes.push("--accept leaves a snapshot that `xfail` covers as it is".to_owned());
+        }
+        notes
     }
 
     fn checks(
@@ -109,15 +137,17 @@ impl Judge<'_> {
             let what = format!("the rule for {}", facts.names(&rule.markers.value, ", "));
             checks.extend(xfail::apply(rule.xfail.as_ref(), &what, own));
         }
-        checks.extend(self.snapshot(scenario, run, facts)?);
+        checks.extend(self.snapshot(scenario, execution, facts)?);
         checks.extend(self.verify(scenario, execution, facts)?);
-        Ok(xfail::apply(scenario.xfail.as_ref(), "the scenario", checks))
+        let mut checks = xfail::apply(scenario.xfail.as_ref(), "the scenario", checks);
+        xfail::excuse_gone_markers(&mut checks);
+        Ok(checks)
     }
 
     fn snapshot(
         &self,
         scenario: &Scenario,
-        run: &Observed,
+        Execution { run, scratch }: &Execution,
         facts: &Facts<'_>,
     ) -> Result<Option<Check>> {
         let Some(snapshot) = &scenario.snapshot else { return Ok(None) };
@@ -125,17 +155,22 @@ impl Judge<'_> {
         let status = match (facts.blocker_of_all(&scenario.traced), run.status()) {
             (None, Some(status)) => status,
             (blocker, _) => {
-                let why = blocker.unwrap_or_else(|| "the command ran out of time".to_owned());
+                let why = blocker
+                    .unwrap_or_else(|| Blocker::Failure("the command ran out of time".to_owned()));
                 return Ok(Some(Check::new(name, None).blocked(Some(why))));
             }
         };
-        let on_mismatch = match (&scenario.xfail, self.accept) {
-            (Some(_), _) => OnMismatch::Report,
-            (None, true) => OnMismatch::Accept,
-            (None, false) => OnMismatch::Propose,
+        let on_mismatch = if expects_wrong_snapshot(scenario) {
+            OnMismatch::Report
+        } else if self.accept {
+            OnMismatch::Accept
+        } else {
+            OnMismatch::Propose
         };
         let header = SnapshotRule::header(self.contract, &scenario.name.value);
-        Ok(Some(Check::new(name, snapshot.check(facts, status, &header, on_mismatch)?)))
+        let placeholders = Placeholders::new(self.runner.variables, &scratch.work_directory());
+        let finding = snapshot.check(facts, status, &placeholders, &header, on_mismatch)?;
+        Ok(Some(Check::new(name, finding)))
     }
 
     fn verify(
@@ -148,6 +183,9 @@ impl Judge<'_> {
         let name = "`verify` accepts the hits";
         if let blocker @ Some(_) = facts.blocker_of_all(&scenario.traced) {
             return Ok(Some(Check::new(name, None).blocked(blocker)));
+        }
+        if let Some(finding) = facts.any_ambiguity(|_| true) {
+            return Ok(Some(Check::new(name, [finding.at(&words.span)])));
         }
         let input = verify::input(facts)?;
         let finding =
@@ -186,4 +224,25 @@ impl Judge<'_> {
         }
         (reached, notes)
     }
+}
+
+fn expects_wrong_snapshot(scenario: &Scenario) -> bool {
+    scenario.xfail.as_ref().is_some_and(|xfail| xfail.value.covers(Code::WrongSnapshot))
+}
+
+/// The rules that the hits had broken for good before the program asked to be skipped.
+fn broken_before_giving_up(scenario: &Scenario, facts: &Facts<'_>) -> Vec<Check> {
+    let mut broken = Vec::new();
+    for rule in &scenario.rules {
+        let checks = xfail::apply(rule.xfail.as_ref(), "the rule", rule.check(facts));
+        broken.extend(xfail::apply(scenario.xfail.as_ref(), "the scenario", checks));
+    }
+    xfail::excuse_gone_markers(&mut broken);
+    for check in &mut broken {
+        check
+            .findings
+            .retain(|it| it.verdict == Verdict::Failed && it.code != Code::UnexpectedPass);
+    }
+    broken.retain(|check| !check.findings.is_empty());
+    broken
 }

@@ -2,7 +2,9 @@
 
 mod alone;
 mod judge;
+mod readiness;
 mod runner;
 
 pub(crate) use judge::Judge;
+pub(crate) use readiness::Stake;
 pub(crate) use runner::Runner;

@@ -4,17 +4,19 @@ use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use sdt_tracer::{Backend, Error, Kind, Origin, Result, Status};
+use sdt_tracer::{Backend, Error, Kind, Nanos, Origin, Result, Status};
 
+use super::readiness::{self, Stake};
 use crate::contract::variables::{BINARY, CONTRACT_DIR, Variables};
 use crate::contract::{Invocation, Markers, Ready, Scenario, Server};
 use crate::facts::{Facts, Hit, TaskEvent};
 use crate::files::Files;
 use crate::loaded::Loaded;
 use crate::marker_id::{ByMarker, MarkerId};
-use crate::report::{Check, MarkerRow};
+use crate::report::{Blocker, Check, MarkerRow};
 use crate::rules::program;
 use crate::sandbox::{self, Job, Observed, Probe, ReadySign, Scratch, ServerJob, Tracing};
+use crate::stops::Stops;
 
 /// What all scenarios of one contract share.
 pub(crate) struct Runner<'a> {
@@ -27,6 +29,7 @@ pub(crate) struct Runner<'a> {
     pub(crate) buffer: Option<u64>,
     /// Whether a scenario's directory is left in place.
     pub(crate) keep: bool,
+    pub(crate) stake: Stake,
 }
 
 /// One run of a scenario, and the directory that it ran in.
@@ -86,6 +89,15 @@ impl Runner<'_> {
         })
     }
 
+    /// The words of all that the scenario runs, and its environment. They may name files.
+    pub(crate) fn words(&self, scenario: &Scenario) -> Vec<OsString> {
+        let of_server = scenario.server.as_ref().map(|server| &server.invocation);
+        let traced = scenario.invocation.iter().chain(of_server).map(|it| self.argv(it));
+        let beside = scenario.setup.iter().chain(scenario.verify.as_ref().map(|it| &it.value));
+        let env = scenario.env.iter().map(|(_, value)| self.variables.expand(value));
+        traced.chain(beside.map(|words| self.command(words))).flatten().chain(env).collect()
+    }
+
     /// An untraced job with the scenario's environment.
     fn job(&self, scenario: &Scenario, argv: Vec<OsString>) -> Job {
         let ours = [(BINARY, self.files.binary().path()), (CONTRACT_DIR, &self.directory)];
@@ -122,10 +134,29 @@ impl Runner<'_> {
     ) -> Result<Execution> {
         let armed =
             markers.iter().filter(|&&id| self.rows[id].is_armable).map(|&id| &self.rules[id]);
-        let probes = armed.map(|rule| {
-            Probe::Marker(rule.name.clone(), rule.params.iter().map(ToString::to_string).collect())
-        });
-        self.trace_probes(scenario, &Vec::from_iter(probes), backend)
+        let mut probes = Vec::new();
+        for rule in armed {
+            let args: Vec<String> = rule.params.iter().map(ToString::to_string).collect();
+            probes.extend(rule.spellings.iter().map(|it| Probe::Marker(it.clone(), args.clone())));
+        }
+        let mut first = sandbox::on_backend(backend, |backend| {
+            self.trace_probes(scenario, &probes, backend, false)
+        })?;
+        let facts_from = |time: Nanos| self.facts_from(scenario, &first.run, time);
+        if !readiness::is_in_doubt(scenario, &first.run, self.stake, facts_from) {
+            return Ok(first);
+        }
+        let doubt = "a hit came too close to the server's readiness to tell which was first";
+        match self.trace_probes(scenario, &probes, Backend::Ptrace, true) {
+            Ok(mut second) => {
+                second.run.notes.push(format!("ran it again under ptrace, because {doubt}"));
+                Ok(second)
+            }
+            Err(error) => {
+                first.run.gaps.push(format!("{doubt}, and ptrace failed: {}", error.cause()));
+                Ok(first)
+            }
+        }
     }
 
     pub(crate) fn trace_probes(
@@ -133,31 +164,31 @@ impl Runner<'_> {
         scenario: &Scenario,
         probes: &[Probe],
         backend: Backend,
+        lockstep: bool,
     ) -> Result<Execution> {
         let named = &self.files.all[..self.files.named];
-        sandbox::on_backend(backend, |backend| {
-            let tracing = (!probes.is_empty()).then(|| Tracing {
-                probes: probes.to_vec(),
-                files: named.iter().map(|file| file.path().into()).collect(),
-                backend: backend.to_string(),
-                buffer: self.buffer,
-            });
-            let first = self.execute(scenario, tracing.clone(), false)?;
-            if !self.has_stopped_leak_sanitizer(scenario, &first.run) {
-                return Ok(first);
-            }
-            let mut second = self.execute(scenario, tracing, true)?;
-            let note = "ran it again with LSAN_OPTIONS=detect_leaks=0, since LeakSanitizer cannot work under ptrace";
-            second.run.notes.push(note.to_owned());
-            Ok(second)
-        })
+        let tracing = (!probes.is_empty()).then(|| Tracing {
+            probes: probes.to_vec(),
+            files: named.iter().map(|file| file.path().into()).collect(),
+            backend: backend.to_string(),
+            buffer: self.buffer,
+            lockstep,
+        });
+        let first = self.execute(scenario, tracing.clone(), false)?;
+        if !self.has_stopped_leak_sanitizer(scenario, &first.run) {
+            return Ok(first);
+        }
+        let mut second = self.execute(scenario, tracing, true)?;
+        let note = "ran it again with LSAN_OPTIONS=detect_leaks=0, since LeakSanitizer cannot work under ptrace";
+        second.run.notes.push(note.to_owned());
+        Ok(second)
     }
 
     /// LeakSanitizer, which is a part of AddressSanitizer, uses ptrace on its own process at exit.
     /// If it cannot, it fails the program.
     fn has_stopped_leak_sanitizer(&self, scenario: &Scenario, run: &Observed) -> bool {
         const MESSAGE: &str = "LeakSanitizer does not work under ptrace";
-        let is_told = run.tails().iter().any(|line| line.contains(MESSAGE));
+        let is_told = run.excerpts().iter().any(|line| line.contains(MESSAGE));
         // A script may hide the message.
         let is_likely = || {
             let is_ptraced = run.cx.quality().backend.as_deref().is_some_and(|name| name != "perf");
@@ -187,10 +218,12 @@ impl Runner<'_> {
                 return Ok(Execution { run, scratch });
             }
             if run.status() != Some(Status::Exited(0)) {
-                let output = [run.stdout.tail(), run.stderr.tail()].concat().join(" | ");
+                let output = [run.stdout.excerpt(), run.stderr.excerpt()].concat().join(" | ");
                 let error = Error::new(format!("`setup` {}: {output}", program::ending(&run)));
-                let kept = self.keep.then(|| format!("look in {}", scratch.keep().display()));
-                return Err(kept.into_iter().fold(error, Error::with_remedy));
+                if self.keep {
+                    return Err(error.with_remedy(format!("look in {}", scratch.keep().display())));
+                }
+                return Err(error);
             }
         }
         let argv = match (&scenario.invocation, &server) {
@@ -229,15 +262,29 @@ impl Runner<'_> {
         scenario: &Scenario,
         run: &'a Observed,
     ) -> (Facts<'a>, Vec<Check>) {
+        let ready = run.server.as_ref().and_then(|server| server.ready.as_ref());
+        self.facts_from(scenario, run, ready.map_or(Nanos(0), |ready| ready.end))
+    }
+
+    /// As [`Self::facts`], had the server got ready at `ready_at`.
+    fn facts_from<'a>(
+        &'a self,
+        scenario: &Scenario,
+        run: &'a Observed,
+        ready_at: Nanos,
+    ) -> (Facts<'a>, Vec<Check>) {
         let mut facts = self.all_facts(run);
-        let ready_at = run.server.as_ref().map(|server| server.ready_at);
-        match (ready_at, scenario.server.as_ref().and_then(Server::ready_marker)) {
+        facts.is_cut_short = program::skipped(scenario, run).is_some();
+        let doubt = |why: &str| Blocker::Doubt(why.to_owned());
+        let is_ready = run.server.as_ref().map(|server| server.ready.is_some());
+        match (is_ready, scenario.server.as_ref().and_then(Server::ready_marker)) {
             (None, _) => {}
-            (Some(None), _) => facts.give_up("the server did not get ready"),
-            (Some(Some(time)), None) => facts.split_off_startup(|hit| hit.event.time < time),
-            (Some(Some(_)), Some(marker)) => match facts.hits[marker].first().copied() {
+            (Some(false), _) => facts.give_up(doubt("the server did not get ready")),
+            (Some(true), None) => facts.split_off_startup(|hit| hit.event.time < ready_at),
+            (Some(true), Some(marker)) => match facts.hits[marker].first().copied() {
                 Some(first) => facts.split_off_startup(|hit| hit.number < first.number),
-                None => facts.give_up("the server's marker fired in a file that is not under test"),
+                None => facts
+                    .give_up(doubt("the server's marker fired in a file that is not under test")),
             },
         }
         let checks = scenario.window.apply(&mut facts);
@@ -266,10 +313,13 @@ impl Runner<'_> {
             startup: self.rules.map(|_, _| Vec::new()),
             boundaries: Vec::new(),
             unjudged: None,
+            is_cut_short: false,
             task_events,
             loaded: Loaded::of(run, self.files),
             complete: run.gaps.is_empty(),
             distorted: run.is_distorted(),
+            stops: Stops::of(run),
+            reads_all: run.cx.quality().backend.as_deref() != Some("perf"),
         }
     }
 }

@@ -20,7 +20,8 @@ pub(crate) fn tests() -> Vec<Tests> {
 fn each_format_tells_the_same_failure() {
     let scratch = shop();
     let good = fs::read_to_string(fixture("c/check/shop.toml")).unwrap();
-    scratch.write("shop.toml", format!("binary = 'shop'\n{good}p99 = {{ max = '1s' }}\n"));
+    let skipped = "[[scenario]]\nname = 'skipped'\nsetup = ['false']\nskip_exit = 1";
+    scratch.write("shop.toml", format!("binary = 'shop'\n{good}{skipped}\n"));
     let check = |mut command: Command| {
         command.current_dir(scratch.dir()).env("SHOP_FAULT", "wrong-text").run().exits(1)
     };
@@ -41,7 +42,7 @@ fn each_format_tells_the_same_failure() {
         let nodes = xml.descendants().filter(|node| node.has_tag_name(tag));
         nodes.map(|node| node.attribute("type").unwrap()).collect::<Vec<_>>()
     };
-    assert_eq!([types("failure"), types("skipped")], [["no-such-hit"], ["not-timed"]]);
+    assert_eq!([types("failure"), types("skipped")], [["no-such-hit"], ["skip-exit"]]);
 }
 
 fn each_subcommand_has_examples_a_man_page_and_completion() {

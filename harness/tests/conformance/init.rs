@@ -3,9 +3,9 @@
 use std::fs;
 use std::process::Command;
 
-use sdt_test_support::{Run, Scratch, Tests, test};
+use sdt_test_support::{Need, Run, Scratch, Tests, fixture, on_backends, test};
 
-use crate::{app, codes, run, sdt_check, shop};
+use crate::{app, codes, run, sdt_check, shop, words};
 
 pub(crate) fn tests() -> Vec<Tests> {
     vec![
@@ -13,7 +13,12 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(init_stops_at_the_first_run_that_fails),
         test!(init_comments_on_what_it_could_not_write_down),
         test!(init_takes_the_projects_libraries_and_not_the_systems),
-        test!(init_does_not_accept_a_build_that_departs_from_its_provider_file),
+        test!(init_marks_where_a_build_departs_from_its_provider_file),
+        on_backends!(one_init_adopts_a_server_with_narrow_types_and_two_faults),
+        test!(init_leaves_out_a_marker_that_fires_only_on_a_slow_back_end).needs(Need::Jump),
+        test!(init_takes_a_system_library_if_no_other_file_has_markers),
+        test!(init_escapes_what_looks_like_a_variable),
+        test!(init_says_why_a_server_did_not_get_ready),
     ]
 }
 
@@ -100,21 +105,90 @@ fn init_takes_the_projects_libraries_and_not_the_systems() {
     run(scratch.write("c.toml", written), "ptrace").run().exits(0);
 }
 
-fn init_does_not_accept_a_build_that_departs_from_its_provider_file() {
-    let scratch = app(
-        "int main(int n, char **v) { DTRACE_PROBE1(app, put, n); DTRACE_PROBE1(app, get, n); }",
-        &[],
-    );
-    scratch.write("p.d", "provider app { probe get(int n); probe put(size_t n); probe evict(); };");
+fn init_marks_where_a_build_departs_from_its_provider_file() {
+    let source = "int main(int n, char **v) { DTRACE_PROBE1(app, put, n); if (n > 5) DTRACE_PROBE1(app, get, n); }";
+    let scratch = app(source, &[]);
+    scratch
+        .write("p.d", "provider app { probe get(size_t n); probe put(size_t n); probe evict(); };");
     let ran = init(&scratch, "app", &["--provider=p.d", "--", "./app"]).run().exits(0);
     assert!(ran.stderr.contains("there is no marker app:evict"), "{}", ran.stderr);
-    assert!(
-        ran.stdout.contains("# It is not as declared: `n` of app:put is i32"),
-        "{}",
-        ran.stdout
-    );
-    assert_eq!(
-        codes(&run(scratch.write("c.toml", ran.stdout), "ptrace").run().exits(1)),
-        "missing wrong-type"
-    );
+    insta::assert_snapshot!("departures", ran.stdout);
+    let mut check = run(scratch.write("c.toml", ran.stdout), "ptrace");
+    assert_eq!(codes(&check.run().exits(0)), "known-failure");
+    let without_get = app(&source.replace("DTRACE_PROBE1(app, get, n)", ""), &[]);
+    let ran = check.arg("--binary").arg(without_get.path("app")).run().exits(1);
+    assert_eq!(codes(&ran), "known-failure missing");
+}
+
+fn one_init_adopts_a_server_with_narrow_types_and_two_faults(backend: &str) {
+    let scratch = Scratch::default();
+    scratch.compile("gcc", "c/check/cache.c", &["-O2"], "cache");
+    fs::copy(fixture("c/check/cache.d"), scratch.path("cache.d")).unwrap();
+    let sdt_check = |subcommand: &str, file: &str| {
+        let mut command = sdt_check(subcommand, file);
+        command.args(["--backend", backend]).current_dir(scratch.dir());
+        command
+    };
+    let flags =
+        ["--provider=cache.d", "--ready=path=socket", "--client=./cache 'sa b' 'ga b' gz 'da b'"];
+    sdt_check("init", "cache").args(flags).args(["-oc.toml", "--", "./cache"]).run().exits(0);
+    insta::allow_duplicates! {
+        insta::assert_snapshot!("server", fs::read_to_string(scratch.path("c.toml")).unwrap());
+    }
+    let report = sdt_check("run", "c.toml").run().exits(0);
+    let report = report.says("there is no marker cache:conn__dispatch");
+    let report = report.says("markers not reached: cache:slabs__allocate__failed\n").stdout;
+    assert!(report.lines().count() < 30 || report.contains("no-namespaces"), "{report}");
+
+    let source = fs::read_to_string(fixture("c/check/cache.c")).unwrap();
+    let sites: Vec<&str> = source.lines().filter(|line| line.contains("DTRACE_PROBE")).collect();
+    assert_eq!(sites.len(), 14);
+    for site in sites {
+        let text = scratch.write("cache.c", source.replace(site, ";"));
+        scratch.compile("gcc", text, &[], "cache");
+        let name = site.split(", ").nth(1).unwrap();
+        let missing = format!("error[missing]: there is no marker cache:{name} in");
+        sdt_check("run", "c.toml").run().exits(1).says(&missing);
+    }
+}
+
+fn init_leaves_out_a_marker_that_fires_only_on_a_slow_back_end() {
+    // A trap makes the thread give up its processor, and a jump does not.
+    let source = "#include <sys/resource.h>\nvolatile long sum;\nint main(void) { struct rusage usage; \
+        for (int n = 0; n < 2000; n++) { DTRACE_PROBE(app, step); sum += n; } \
+        getrusage(RUSAGE_SELF, &usage); if (usage.ru_nvcsw > 1000) DTRACE_PROBE(app, slow); }";
+    let scratch = app(source, &["-O1"]);
+    let mut init = sdt_check("init", "app");
+    let written = init.args(["--", "./app"]).current_dir(scratch.dir()).run().exits(0).stdout;
+    assert!(written.contains("[markers.\"app:slow\"]\n# It fired in only some"), "{written}");
+    for backend in ["ptrace", "jump"] {
+        run(scratch.write("c.toml", &written), backend).run().exits(0);
+    }
+}
+
+fn init_takes_a_system_library_if_no_other_file_has_markers() {
+    let scratch = Scratch::default();
+    let source = scratch.write("app.cc", "int main() { try { throw 1; } catch (int) {} }");
+    scratch.compile("g++", source, &[], "app");
+    let written = init(&scratch, "app", &["--", "./app"]).run().exits(0);
+    let written = written.says("marker = \"libstdcxx:throw\"").stdout;
+    run(scratch.write("c.toml", written), "ptrace").run().exits(0);
+}
+
+fn init_escapes_what_looks_like_a_variable() {
+    let scratch = words::build();
+    fs::create_dir(scratch.path("${x}")).unwrap();
+    fs::rename(scratch.path("words"), scratch.path("${x}/words")).unwrap();
+    let args = ["--env=A=${y}", "--", "${x}/words", "k${z}"];
+    let written = init(&scratch, "${x}/words", &args).run().exits(0).stdout;
+    let rule = "args.arg1.matches = '^.\\{z}$'";
+    run(scratch.write("c.toml", written + rule), "ptrace").run().exits(0);
+}
+
+fn init_says_why_a_server_did_not_get_ready() {
+    let scratch = words::build();
+    let server =
+        |ready: &str| init(&scratch, "words", &[ready, "--", "./words", "R", "X3"]).run().exits(2);
+    server("--ready=port=80").says("status 3 before it was ready | server stdout: up");
+    server("--ready=socket=s").says("write path=FILE");
 }

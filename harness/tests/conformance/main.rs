@@ -10,7 +10,9 @@ mod init;
 mod input;
 mod isolation;
 mod lint;
+mod model;
 mod mutations;
+mod outputs;
 mod proof;
 mod providers;
 mod readme;
@@ -19,6 +21,9 @@ mod rules;
 mod servers;
 mod settings;
 mod snapshots;
+mod types;
+mod verdicts;
+mod words;
 
 use std::path::Path;
 use std::process::{Command, ExitCode};
@@ -38,6 +43,10 @@ fn main() -> ExitCode {
         clocks::tests,
         rules::tests,
         proof::tests,
+        verdicts::tests,
+        types::tests,
+        outputs::tests,
+        model::tests,
         servers::tests,
         providers::tests,
         settings::tests,
@@ -126,7 +135,7 @@ fn store(flags: &[&str]) -> Scratch {
 fn run_text(scratch: &Scratch, text: &str, backend: &str) -> Command {
     scratch.write("c.toml", text);
     let mut command = run("c.toml", backend);
-    command.args(["-D", "build=."]).current_dir(scratch.dir());
+    command.args(text.contains("${build}").then_some("-Dbuild=.")).current_dir(scratch.dir());
     command
 }
 

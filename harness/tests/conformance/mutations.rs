@@ -149,7 +149,8 @@ fn each_departure_from_the_provider_file_is_named() {
         ("probe stop();", "probe stop(); probe flush();", "missing"),
         ("probe stop();", "", "unlisted"),
         ("probe stop();", "probe stop(int);", "wrong-type"),
-        ("#define Phase int", "#define Phase long", "wrong-type"),
+        ("#define Phase int", "#define Phase long", ""),
+        ("#define Phase int", "#define Phase short", "wrong-type"),
         ("#define Phase int", "", "unresolved-type"),
         ("probe handshake();", "probe handshake(); probe rekey();", "undecided-if"),
     ] {

@@ -26,7 +26,7 @@ pub(crate) fn tests() -> Vec<Tests> {
 
 fn postgresql_keeps_its_contract(backend: &str) {
     let ran = run(fixture("contracts/postgresql.toml"), backend).run().exits(0);
-    assert_eq!(codes(&ran), if backend == "perf" { "" } else { "not-timed" });
+    assert_eq!(codes(&ran), "");
 }
 
 fn libstdcxx_keeps_its_contract(backend: &str) {
@@ -36,7 +36,7 @@ fn libstdcxx_keeps_its_contract(backend: &str) {
 fn python_keeps_its_contract(backend: &str) {
     let ran = run(fixture("contracts/python3.11.toml"), backend).run().exits(0);
     assert_eq!(codes(&ran), "known-failure");
-    ran.says("with only python:function__entry armed");
+    ran.says("with only python:audit, python:function__entry armed");
 }
 
 fn ruby_keeps_its_contract(backend: &str) {
@@ -46,7 +46,8 @@ fn ruby_keeps_its_contract(backend: &str) {
 fn init_says_what_function_entry_depends_on() {
     let mut init = sdt_check("init", PYTHON);
     let written = init.args(["--", PYTHON, "-I", "-S", "-c", "pass"]).run().exits(0).stdout;
-    assert!(written.contains("# python:function__entry depends on python:line"), "{written}");
+    assert!(written.contains("\"python:function__entry depends on python:line"), "{written}");
+    assert!(written.contains("alone = true\nxfail = { code = \"not-alone\""), "{written}");
     assert!(written.contains(r#"["arg1: str", "arg2: str", "arg3: i32"]"#), "{written}");
 }
 

@@ -10,7 +10,7 @@ use crate::{app, codes, codes_of, run, sdt_check, shop};
 pub(crate) fn tests() -> Vec<Tests> {
     vec![
         test!(the_first_version_of_the_format_still_holds),
-        on_backends!(limits_on_time_are_judged_only_where_timings_are_sound),
+        on_backends!(each_limit_on_time_is_judged_by_itself),
         test!(lost_events_make_checks_inconclusive).needs(Need::Perf),
         test!(auto_falls_back_where_perf_cannot_raise_a_semaphore).needs(Need::Program("ld.lld")),
         test!(the_library_picks_scenarios_and_can_forbid_skips),
@@ -29,7 +29,7 @@ fn the_first_version_of_the_format_still_holds() {
     let scratch = shop();
     let ran =
         run(fixture("compat/v1.toml"), "auto").arg("--binary").arg(scratch.path("shop")).run();
-    assert_eq!(codes(&ran.exits(0)), "not-timed");
+    assert_eq!(codes(&ran.exits(0)), "");
 }
 
 fn the_library_picks_scenarios_and_can_forbid_skips() {
@@ -38,28 +38,24 @@ fn the_library_picks_scenarios_and_can_forbid_skips() {
     let report = checker.clone().scenario("by arg*").backend(Backend::Ptrace).strict(true).run();
     let json: serde_json::Value = serde_json::from_str(&report.unwrap().to_json()).unwrap();
     let sections = json["reports"][0]["sections"].as_array().unwrap().iter();
-    assert_eq!(Vec::from_iter(sections.map(|it| &it["name"])), ["static checks", "by arguments"]);
+    let names = Vec::from_iter(sections.map(|it| &it["name"]));
+    assert_eq!(names, ["static checks", "by arguments", "required coverage"]);
     let finding = &json["reports"][0]["findings"][0];
-    assert_eq!([&finding["code"], &finding["verdict"]], ["not-timed", "failed"]);
+    assert_eq!([&finding["code"], &finding["verdict"]], ["left-out", "failed"]);
     assert!(
         checker.scenario("by argumnets").run().unwrap_err().to_string().contains("did you mean")
     );
 }
 
-fn limits_on_time_are_judged_only_where_timings_are_sound(backend: &str) {
+fn each_limit_on_time_is_judged_by_itself(backend: &str) {
     let scratch = shop();
     let good = fs::read_to_string(fixture("c/check/shop.toml")).unwrap();
     // Each order sleeps for 30 ms.
-    let contract = scratch.write("c.toml", good + "min = { min = '30ms' }\np99 = { max = '29ms' }");
+    let contract = scratch.write("c.toml", good + "min = { min = '20ms' }\np99 = { max = '20ms' }");
     let mut command = run(contract, backend);
     let ran = command.arg("--binary").arg(scratch.path("shop")).run();
-    if backend == "perf" {
-        assert_eq!(codes(&ran), "wrong-latency");
-        assert_eq!(crate::findings(&ran.exits(1)).len(), 1);
-    } else {
-        assert_eq!(codes(&ran.exits(0)), "not-timed");
-        command.env("SDT_STRICT", "1").run().exits(1);
-    }
+    assert_eq!(codes(&ran), "wrong-latency");
+    assert_eq!(crate::findings(&ran.exits(1)).into_iter().filter(crate::matters).count(), 1);
 }
 
 fn lost_events_make_checks_inconclusive() {

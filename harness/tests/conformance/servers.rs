@@ -114,7 +114,7 @@ fn a_failing_scenario_shows_its_output_and_can_be_kept() {
     assert!(!check(1, &[]).exits(0).stdout.contains("stdout:"));
     check(1, &["--show-output"]).exits(0).says("stdout: 1\n").says("stderr: oops");
     let failed = check(2, &[]).exits(1).says("stdout: 20\n").says("stderr: oops");
-    assert!(!failed.stdout.contains("stdout: 1\n"));
+    assert!(!failed.says("stdout: 1\n").says("8 more lines").stdout.contains("stdout: 5\n"));
     assert_eq!(fs::read_dir(scratch.dir()).unwrap().count(), 3);
     let kept = check(2, &["--keep", "--format=json"]).exits(1).json();
     let run = &kept["reports"][0]["sections"][1]["run"];

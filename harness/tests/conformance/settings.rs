@@ -43,7 +43,7 @@ fn a_variable_works_in_paths_commands_and_expected_text() {
         |flags: &[&str]| run(&contract, "ptrace").args(flags).current_dir(scratch.dir()).run();
     assert_eq!(codes(&check(&["-D", "out=.", "-Dword=a+(b"]).exits(0)), "");
     check(&["-Dword=a"]).exits(2).says("pass -D out=VALUE");
-    check(&["-Dout=."]).exits(0).says("${word} has no value");
+    check(&["-Dout=."]).exits(2).says("${word} has no value");
     let checker = Checker::new(&contract).backend(Backend::Ptrace).define("word", "a");
     assert!(checker.define("out", scratch.dir()).run().unwrap().holds());
 }

@@ -1,5 +1,7 @@
 //! What a run captures besides hits, and how it walks stacks.
 
+use crate::units::Nanos;
+
 /// The most of a stack that a perf sample can hold.
 pub(crate) const MAX_STACK_COPY: u32 = 65_528;
 
@@ -36,6 +38,8 @@ pub(crate) struct Extras {
     pub(crate) stack_scope: StackScope,
     /// How many bytes of the stack perf copies for [`Unwind::Tables`].
     pub(crate) stack_copy: u32,
+    /// See [`super::call_at_stops`].
+    pub(crate) at_stop: Option<fn(Nanos)>,
 }
 
 impl Default for Extras {
@@ -46,6 +50,7 @@ impl Default for Extras {
             unwind: Unwind::default(),
             stack_scope: StackScope::default(),
             stack_copy: 32 << 10,
+            at_stop: None,
         }
     }
 }

@@ -64,6 +64,13 @@ pub struct Capture {
     on_warning: Option<fn(&str)>,
 }
 
+/// Has `hook` called with the time of each hit that stops its thread, before the thread goes on. It
+/// runs in the agent, which is a fork of the calling process.
+pub fn call_at_stops(mut capture: Capture, hook: fn(crate::units::Nanos)) -> Capture {
+    capture.extras.at_stop = Some(hook);
+    capture
+}
+
 impl Capture {
     /// Captures the events that `specs` name. Each must name at least one site.
     pub fn new(specs: impl IntoIterator<Item = Spec>) -> Self {

@@ -6,9 +6,8 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use super::pipe::{self, Interruptible};
-use crate::error::{During, Error, Result};
+use crate::error::{During, Result};
 use crate::files::Replacement;
-use crate::sys::file::is_same_file;
 
 /// Buffered standard output, or a file that replaces the old one only on [`Self::commit`].
 pub struct Output(BufWriter<Destination>);
@@ -57,21 +56,6 @@ impl Output {
             staged.commit().during(|| format!("cannot write {}", path.display()))?;
         }
         Ok(())
-    }
-}
-
-/// Fails if writing a report to `output` would replace one of the `inputs` that it is about.
-pub fn refuse_to_replace(
-    output: Option<&Path>,
-    inputs: impl IntoIterator<Item = impl AsRef<Path>>,
-) -> Result<()> {
-    let Some(output) = output.filter(|&path| path != "-") else { return Ok(()) };
-    match inputs.into_iter().find(|input| is_same_file(output, input.as_ref())) {
-        None => Ok(()),
-        Some(input) => {
-            Err(Error::new(format!("the report would replace {}", input.as_ref().display()))
-                .with_remedy("write it to another file"))
-        }
     }
 }
 

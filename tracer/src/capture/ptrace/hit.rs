@@ -118,7 +118,12 @@ impl Engine<'_> {
                         );
                     }
                 }
-                Role::Probe(probe) => self.emit_hit(probe, bias, &stopped),
+                Role::Probe(probe) => {
+                    if let Some(hook) = self.plan.extras.at_stop {
+                        hook(self.out.event.time);
+                    }
+                    self.emit_hit(probe, bias, &stopped);
+                }
                 Role::Loader => {
                     space.refresh(tracee, &mut self.objects, &mut self.out);
                     self.plant_new_jumps(thread, space, Some(bias));

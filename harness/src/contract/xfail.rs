@@ -1,0 +1,35 @@
+//! The key `xfail`: a failure that is known.
+
+use super::node::{Node, Parsed, Table};
+use super::span::At;
+use crate::code::Code;
+
+#[derive(Debug)]
+pub(crate) struct Xfail {
+    pub(crate) reason: String,
+    /// The findings that it covers. If there is none, it covers any failure.
+    pub(crate) codes: Vec<Code>,
+}
+
+impl Xfail {
+    /// `"reason"`, or `{ code = "wrong-type", reason = "…" }` with codes that are `possible` here.
+    pub(super) fn parse(table: &Table<'_>, possible: &[Code]) -> Parsed<Option<At<Self>>> {
+        let reason = |node: &Node<'_>| node.string().map_err(|it| it.help("say why it fails"));
+        table.read("xfail", |node| {
+            if !node.is_table() {
+                return Ok(node.at(Self { reason: reason(node)?, codes: Vec::new() }));
+            }
+            let table = node.table(&["code", "reason"])?;
+            let choices: Vec<_> = possible.iter().map(|&code| (code.name(), code)).collect();
+            let codes = table.need("code")?.one_or_more()?;
+            Ok(node.at(Self {
+                reason: reason(table.need("reason")?)?,
+                codes: codes.iter().map(|code| code.choice(&choices)).collect::<Parsed<_>>()?,
+            }))
+        })
+    }
+
+    pub(crate) fn covers(&self, code: Code) -> bool {
+        self.codes.is_empty() || self.codes.contains(&code)
+    }
+}

@@ -1,0 +1,64 @@
+//! Whether a verdict hangs on a hit that may have come before or after a server was ready.
+
+use std::collections::HashSet;
+
+use sdt_tracer::{Event, Nanos};
+
+use crate::contract::Scenario;
+use crate::facts::Facts;
+use crate::report::{Check, Verdict};
+use crate::sandbox::Observed;
+
+/// With more hits in doubt, it is quicker to run again than to judge each case.
+const MAX_CASES: usize = 16;
+
+/// What is drawn from a run, besides the verdicts of its scenario.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stake {
+    Nothing,
+    /// Which sites were reached.
+    Coverage,
+    /// How often each marker fired.
+    Counts,
+}
+
+/// `facts_from` gives the facts and the window's checks, had the server got ready at that time.
+pub(super) fn is_in_doubt<'a>(
+    scenario: &Scenario,
+    run: &Observed,
+    stake: Stake,
+    facts_from: impl Fn(Nanos) -> (Facts<'a>, Vec<Check>),
+) -> bool {
+    let Some(ready) = run.server.as_ref().and_then(|server| server.ready.clone()) else {
+        return false;
+    };
+    if scenario.server.as_ref().is_some_and(|server| server.ready_marker().is_some()) {
+        return false;
+    }
+    let hits = || run.events.iter().filter(|event| event.kind().is_some());
+    let doubtful: Vec<&Event> = hits().filter(|hit| ready.contains(&hit.time)).collect();
+    if doubtful.is_empty() {
+        return false;
+    }
+    if stake == Stake::Counts || doubtful.len() > MAX_CASES {
+        return true;
+    }
+    let outcome = |time: Nanos| {
+        let (facts, window) = facts_from(time);
+        let checks = scenario.rules.iter().flat_map(|rule| rule.check(&facts)).chain(window);
+        let verdicts: Vec<Verdict> = checks.map(|check| check.verdict()).collect();
+        let judged = || facts.hits.values().flatten();
+        let is_each_hit_seen = scenario.snapshot.is_some() || scenario.verify.is_some();
+        let numbers: Vec<usize> =
+            if is_each_hit_seen { judged().map(|hit| hit.number).collect() } else { Vec::new() };
+        let reached: HashSet<_> = match stake {
+            Stake::Coverage => {
+                judged().chain(&facts.boundaries).map(|it| it.event.kind()).collect()
+            }
+            _ => HashSet::new(),
+        };
+        (verdicts, numbers, reached)
+    };
+    let latest = outcome(ready.end);
+    doubtful.iter().any(|hit| outcome(hit.time) != latest)
+}

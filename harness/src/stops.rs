@@ -1,0 +1,52 @@
+//! When the tracer stopped the program, and so by how much a span may be too long.
+
+use sdt_tracer::internal::is_trapped;
+use sdt_tracer::{Nanos, What};
+
+use crate::sandbox::Observed;
+
+/// What we allow for one stop. It usually takes under 100 µs, but the tracer must wait for a
+/// processor too.
+const MAX_STOP: Nanos = Nanos(1_000_000);
+
+/// Both lists are in time order, and empty for a run whose hits stop nothing.
+#[derive(Default)]
+pub(crate) struct Stops {
+    brief: Vec<Nanos>,
+    /// Those at which the tracer reads and arms a new file, which can take any time.
+    unbounded: Vec<Nanos>,
+}
+
+impl Stops {
+    pub(crate) fn of(run: &Observed) -> Self {
+        let mut stops = Self::default();
+        if !run.is_distorted() {
+            return stops;
+        }
+        let quality = run.cx.quality();
+        let kinds = run.cx.kinds().iter();
+        let does_stop: Vec<bool> =
+            kinds.map(|kind| quality.distorted || is_trapped(quality, &kind.name)).collect();
+        for event in &run.events {
+            match event.what {
+                What::Hit(kind) if !does_stop[kind.index()] => {}
+                What::Exec(_) | What::Map(_) => stops.unbounded.push(event.time),
+                _ => stops.brief.push(event.time),
+            }
+        }
+        stops
+    }
+
+    /// The least that the span between these times would have taken untraced. Stops of any thread
+    /// count, because the span's own thread may have waited for it.
+    pub(crate) fn shortest_span(&self, start: Nanos, end: Nanos) -> Nanos {
+        let within = |times: &[Nanos]| {
+            let after = times.partition_point(|&time| time <= end);
+            after.saturating_sub(times.partition_point(|&time| time < start)) as u64
+        };
+        if within(&self.unbounded) > 0 {
+            return Nanos(0);
+        }
+        end.since(start).since(Nanos(MAX_STOP.0 * within(&self.brief)))
+    }
+}
