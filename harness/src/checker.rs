@@ -17,7 +17,7 @@ use crate::files::{self, Files};
 use crate::marker_id::{ByMarker, MarkerId};
 use crate::picks::{self, picks};
 use crate::report::{MarkerRow, Report, Section, Verdict};
-use crate::rules::statics;
+use crate::rules::{fields, statics};
 use crate::scenario::{Judge, Runner, Stake};
 use crate::strict::is_strict;
 
@@ -229,12 +229,16 @@ impl Checker {
         let files = self.files(&source, &contract)?;
         let mut settings = self.settings(&source)?;
         settings.variables.set(BINARY, files.binary().path());
-        // Expected text is read with the contract, when the binary may not have been built.
-        if source.text.contains(BINARY) {
-            contract = Contract::parse(&source, &settings)?;
-        }
         let found = files.by_marker();
         contract.markers.adopt_spellings(files.names());
+        // Expected values are read with the contract, when the binary may not have been built. They
+        // can depend on its path, and on the types of its structs' fields.
+        let names_structs = contract.markers.values().any(|rule| rule.params.names_structs());
+        if names_structs || source.text.contains(BINARY) {
+            let field_types = fields::types(&contract.markers, &found);
+            contract = Contract::parse_with(&source, &settings, Some(&field_types))?;
+            contract.markers.adopt_spellings(files.names());
+        }
         contract.require_possible(&source, |name| {
             found.get(name).into_iter().flatten().flat_map(|(_, sites)| sites).copied().collect()
         })?;

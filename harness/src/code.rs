@@ -66,6 +66,7 @@ codes! {
         Removed = "removed",
         Retyped = "retyped",
         Missing = "missing",
+        MissingField = "missing-field",
         Forbidden = "forbidden",
         Unlisted = "unlisted",
         WrongType = "wrong-type",
@@ -99,6 +100,7 @@ codes! {
         NotReady = "not-ready",
         NotTimed = "not-timed",
         Ambiguous = "ambiguous",
+        UnresolvedField = "unresolved-field",
     }
     Skipped {
         NoNamespaces = "no-namespaces",
@@ -131,8 +133,9 @@ impl Code {
         [Self::NotNop, Self::Misplaced, Self::NoBase, Self::BadSemaphore, Self::SeveralSemaphores];
 
     /// The failures that a marker's own `xfail` can cover.
-    pub(crate) const OF_MARKER: [Self; 9] = [
+    pub(crate) const OF_MARKER: [Self; 10] = [
         Self::Missing,
+        Self::MissingField,
         Self::Forbidden,
         Self::WrongType,
         Self::WrongSites,

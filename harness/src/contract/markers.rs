@@ -8,6 +8,7 @@ use sdt_tracer::{Event, Type, Value};
 
 use super::arguments;
 use super::bounds::Bounds;
+use super::fields::FieldTypes;
 use super::node::{Fault, Node, Parsed, suggest};
 use super::span::{At, Span};
 use super::when::When;
@@ -29,6 +30,10 @@ pub(crate) struct MarkerRule {
     pub(crate) declared: Option<At<Probe>>,
     /// How its arguments are named and read, from both.
     pub(crate) params: Params,
+    /// The place of each entry of `args`. These are the last of `params`.
+    arg_spans: Vec<Span>,
+    /// The type of each of `params` in the files, once their DWARF has been read.
+    field_types: Vec<Option<ParamType>>,
     pub(crate) description: Option<String>,
     pub(crate) when: When,
     pub(crate) xfail: Option<At<Xfail>>,
@@ -66,6 +71,8 @@ impl MarkerRule {
             span: probe.span.clone(),
             stated: None,
             params: arguments::merge(None, Some(&probe.value), &probe.span)?,
+            arg_spans: Vec::new(),
+            field_types: Vec::new(),
             description: probe.value.description.clone(),
             declared: Some(probe),
             when: When::ALWAYS,
@@ -97,6 +104,7 @@ impl MarkerRule {
         let probe = declared.as_ref().map(|probe| &probe.value);
         let stated = table.read("args", arguments::parse)?;
         let params = arguments::merge(stated.as_ref().map(|it| &*it.value), probe, &node.span)?;
+        let arg_spans = stated.iter().flat_map(|it| &it.value).map(|it| it.span.clone()).collect();
         let mut stated = stated.filter(|stated| !arguments::has_only_fields(&stated.value));
         if let Some(stated) = &mut stated {
             stated.value.retain(|param| param.value.member.is_none());
@@ -108,6 +116,8 @@ impl MarkerRule {
             span: node.key_span.clone(),
             stated,
             params,
+            arg_spans,
+            field_types: Vec::new(),
             description: description.or_else(|| probe?.description.clone()),
             when: When::parse(&table, "marker")?,
             xfail: Xfail::parse(&table, &Code::OF_MARKER)?,
@@ -142,18 +152,27 @@ impl MarkerRule {
         declared.is_some_and(|arg| arg.may_be_counted) && self.stated_type(at).is_none()
     }
 
+    /// Where the contract gives the argument at this position; or else where it names the marker.
+    pub(crate) fn span_of(&self, at: usize) -> &Span {
+        let inherited = self.params.len() - self.arg_spans.len();
+        at.checked_sub(inherited).map_or(&self.span, |at| &self.arg_spans[at])
+    }
+
     /// The position of the argument called `name`.
     pub(crate) fn position(&self, name: &str) -> Option<usize> {
         self.params.iter().position(|param| param.name.as_deref() == Some(name))
     }
 
-    /// Looks up an argument's name, `@pid` or `@tid`, and gives its type where that is stated.
+    /// Looks up an argument's name, `@pid` or `@tid`, and gives its type where that is known.
     pub(super) fn subject(&self, name: &str, span: &Span) -> Parsed<(Subject, Option<ParamType>)> {
         let id = Some(ParamType::Exact(Type::Unsigned(4)));
         match (name, self.position(name)) {
             ("@pid", _) => Ok((Subject::Pid, id)),
             ("@tid", _) => Ok((Subject::Tid, id)),
-            (_, Some(at)) => Ok((Subject::Arg(at), self.params[at].ty.clone())),
+            (_, Some(at)) => {
+                let in_files = self.field_types.get(at).and_then(Option::as_ref);
+                Ok((Subject::Arg(at), self.params[at].ty.as_ref().or(in_files).cloned()))
+            }
             (_, None) => {
                 let names = self.params.iter().filter_map(|param| param.name.as_deref());
                 let help = if self.has_arguments() {
@@ -218,6 +237,12 @@ impl Markers {
                 rule.spellings.push(name);
                 rule.name = rule.spellings[0].clone();
             }
+        }
+    }
+
+    pub(super) fn adopt_field_types(&mut self, types: &FieldTypes) {
+        for (id, types) in types.iter() {
+            self.rules[id].field_types.clone_from(types);
         }
     }
 

@@ -8,6 +8,7 @@ use sdt_tracer::{Event, Type, Value};
 use toml::de::DeValue;
 
 use super::bounds::Bounds;
+use super::fields::assumed_type;
 use super::markers::{MarkerRule, Subject};
 use super::node::{Fault, Node, Parsed};
 use super::number::{Number, mismatch};
@@ -231,10 +232,16 @@ impl Condition {
     pub(crate) fn parse(entry: &Node<'_>, marker: &MarkerRule) -> Parsed<Self> {
         let (subject, written) = marker.subject(entry.key, &entry.key_span)?;
         let ty = written.as_ref().map(|ty| ty.resolve(DataModel::HOST));
+        let is_field = matches!(subject, Subject::Arg(at) if marker.params[at].member.is_some());
+        let read_as = if is_field && ty.is_none() { assumed_type(entry.value) } else { ty };
         // In `[scenario.expect.args.fd]`, the value's span starts before the key's.
         let span = entry.key_span.start.min(entry.span.start)..entry.span.end;
-        let condition =
-            Self { name: entry.key.to_owned(), subject, matcher: Matcher::parse(entry, ty)?, span };
+        let condition = Self {
+            name: entry.key.to_owned(),
+            subject,
+            matcher: Matcher::parse(entry, read_as)?,
+            span,
+        };
         let is_counted = written.is_some_and(|ty| ty.length().is_some());
         condition.require_possible(ty.as_slice(), is_counted).map(|()| condition)
     }

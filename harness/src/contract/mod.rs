@@ -3,6 +3,7 @@
 mod arguments;
 mod binary;
 mod bounds;
+mod fields;
 mod markers;
 mod matcher;
 mod node;
@@ -28,6 +29,7 @@ use sdt_tracer::{Error, Result, Site, Type};
 
 pub(crate) use binary::{Binary, CargoBin};
 pub(crate) use bounds::Bounds;
+pub(crate) use fields::FieldTypes;
 pub(crate) use markers::{MarkerRule, Markers, Subject};
 pub(crate) use matcher::{Condition, Matcher};
 pub(crate) use node::{Fault, Node, Parsed, Table, suggest};
@@ -74,8 +76,17 @@ pub(crate) struct Contract {
 
 impl Contract {
     pub(crate) fn parse(source: &Source, settings: &Settings) -> Result<Self> {
+        Self::parse_with(source, settings, None)
+    }
+
+    /// `field_types` are for the markers that an earlier reading of the same `source` gave.
+    pub(crate) fn parse_with(
+        source: &Source,
+        settings: &Settings,
+        field_types: Option<&FieldTypes>,
+    ) -> Result<Self> {
         let scope = Scope::new(settings.clone(), source.directory().to_owned());
-        parse(&source.text, &scope).map_err(|fault| locate(fault, source))
+        parse(&source.text, &scope, field_types).map_err(|fault| locate(fault, source))
     }
 
     /// Refuses values that an argument with no stated type cannot hold. `sites` gives a marker's.
@@ -88,6 +99,7 @@ impl Contract {
             let rule = &self.markers[marker];
             if let Subject::Arg(at) = condition.subject
                 && rule.params[at].ty.is_none()
+                && rule.params[at].member.is_none()
             {
                 if !self.trust_signs {
                     let message =
@@ -123,7 +135,7 @@ fn locate(Fault { span, message, help }: Fault, source: &Source) -> Error {
     }
 }
 
-fn parse(text: &str, scope: &Scope) -> Parsed<Contract> {
+fn parse(text: &str, scope: &Scope, field_types: Option<&FieldTypes>) -> Parsed<Contract> {
     let document = node::document(text)?;
     let root = Node::root(&document, scope);
     // Check the version first, because a later version may have keys that we would refuse.
@@ -149,7 +161,10 @@ fn parse(text: &str, scope: &Scope) -> Parsed<Contract> {
     let entries = root.read("markers", Node::entries)?.unwrap_or_default();
     let (probes, providers) = root.read("provider", providers::read)?.unwrap_or_default();
     variables.extend(providers.used_macros.iter().cloned());
-    let markers = Markers::parse(&entries, probes)?;
+    let mut markers = Markers::parse(&entries, probes)?;
+    if let Some(types) = field_types {
+        markers.adopt_field_types(types);
+    }
     if markers.values().len() == 0 {
         return Err(Fault::new(0..0, "the contract lists no markers, so it would check nothing")
             .help("add [markers.\"provider:name\"]; `sdt-check init BINARY` lists them all"));

@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use sdt_tracer::internal::{DataModel, Params, safe};
-use sdt_tracer::{Site, Type};
+use sdt_tracer::internal::{DataModel, ParamType, Params, Resolved, safe};
+use sdt_tracer::{ElfFile, Site, Type};
 
 use crate::contract::{MarkerRule, Markers};
 use crate::files::Files;
@@ -22,39 +22,55 @@ fn integer_type(ty: Type) -> String {
     }
 }
 
+fn moved(address: &str, offset: i32) -> String {
+    let sign = if offset < 0 { '-' } else { '+' };
+    format!("({address} {sign} {})", offset.unsigned_abs())
+}
+
 /// The arguments of one marker at one site.
 struct Arguments<'a> {
     params: &'a Params,
+    /// One for each of `params`.
+    resolved: &'a [Resolved],
     site: &'a Site,
     model: DataModel,
 }
 
 impl Arguments<'_> {
+    fn stated(&self, at: usize) -> Option<&ParamType> {
+        self.resolved.get(at)?.ty.as_ref()
+    }
+
     fn ty(&self, at: usize) -> Type {
-        let stated = self.params.get(at).and_then(|param| param.ty.as_ref());
-        stated.map_or_else(|| self.site.args[at].ty, |ty| ty.resolve(self.model))
+        self.stated(at).map_or_else(|| self.site.args[at].ty, |ty| ty.resolve(self.model))
     }
 
     /// The expression for its number or, for text and bytes, their address.
     fn value(&self, at: usize) -> String {
         let ty = integer_type(self.ty(at));
-        let member = self.params.get(at).and_then(|param| param.member.as_ref());
-        let Some((member, pointer)) =
-            member.and_then(|it| Some((it, self.params.position(&it.pointer)?)))
-        else {
+        let Some(field) = self.resolved.get(at).and_then(|entry| entry.field.as_ref()) else {
             return format!("({ty})arg{at}");
         };
-        let sign = if member.offset < 0 { '-' } else { '+' };
-        let address = format!("({} {sign} {})", self.value(pointer), member.offset.unsigned_abs());
-        if member.is_array { address } else { format!("(*uptr(({ty} *){address}))") }
+        let mut value = self.value(field.pointer);
+        for (step, &offset) in field.offsets.iter().enumerate() {
+            let ty = if step + 1 == field.offsets.len() { &ty } else { "uint64" };
+            value = format!("(*uptr(({ty} *){}))", moved(&value, offset));
+        }
+        match field.array_offset {
+            Some(offset) => moved(&value, offset),
+            None => value,
+        }
     }
 
     /// Its part of the format, and the expression for that.
     fn printed(&self, at: usize) -> (&'static str, String) {
         let value = self.value(at);
-        let stated = self.params.get(at).and_then(|param| param.ty.as_ref());
+        let stated = self.stated(at);
         let length =
             stated.and_then(|ty| self.params.position(ty.length()?)).map(|at| self.value(at));
+        if let Some(capacity) = self.resolved.get(at).and_then(|it| it.field.as_ref()?.capacity) {
+            return ("\\\"%s\\\"", format!("str({value}, {capacity})"));
+        }
         match (self.ty(at), length) {
             (Type::Signed(_), _) => ("%ld", format!("(int64){value}")),
             (Type::Unsigned(_), _) => ("%lu", format!("(uint64){value}")),
@@ -70,10 +86,20 @@ impl Arguments<'_> {
     }
 }
 
-fn action(rule: &MarkerRule, site: &Site, model: DataModel) -> String {
+fn action(rule: &MarkerRule, file: &ElfFile, site: &Site) -> String {
     let no_params = Params::default();
-    let fits = rule.params.positional().len() == site.args.len();
-    let arguments = Arguments { params: if fits { &rule.params } else { &no_params }, site, model };
+    let mut comment = String::new();
+    let (params, resolved) = match file.resolve(&rule.params, site.address) {
+        Ok(resolved) if rule.params.positional().len() == site.args.len() => {
+            (&rule.params, resolved)
+        }
+        Ok(_) => (&no_params, Vec::new()),
+        Err((_, why)) => {
+            comment = format!("    // No field is shown: {}\n", safe(why.error.cause()));
+            (&no_params, Vec::new())
+        }
+    };
+    let arguments = Arguments { params, resolved: &resolved, site, model: file.data_model() };
     let mut format = format!("%d {}", escaped(&rule.name).replace('%', "%%"));
     let mut values = String::from("tid");
     for at in 0..site.args.len().max(arguments.params.len()) {
@@ -82,7 +108,7 @@ fn action(rule: &MarkerRule, site: &Site, model: DataModel) -> String {
         let _ = write!(format, " {}={part}", name.unwrap_or_else(|| format!("arg{}", at + 1)));
         let _ = write!(values, ", {value}");
     }
-    format!("{{\n    printf(\"{format}\\n\", {values});\n}}\n")
+    format!("{{\n{comment}    printf(\"{format}\\n\", {values});\n}}\n")
 }
 
 pub(crate) fn script(markers: &Markers, files: &Files) -> String {
@@ -101,7 +127,8 @@ pub(crate) fn script(markers: &Markers, files: &Files) -> String {
             let path = file.path().to_string_lossy();
             let [path, provider, name] = [&*path, &sites[0].provider, &sites[0].name].map(escaped);
             let _ = writeln!(script, "usdt:\"{path}\":\"{provider}\":\"{name}\"");
-            script += &action(rule, sites[0], file.data_model());
+            let site = sites.iter().find(|site| site.fault.is_none()).unwrap_or(&sites[0]);
+            script += &action(rule, file, site);
         }
     }
     script

@@ -3,6 +3,7 @@
 mod coverage;
 mod duration;
 mod expect;
+pub(crate) mod fields;
 mod hit_rule;
 mod latency;
 mod order;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use sdt_tracer::internal::{SourceLines, count};
 use sdt_tracer::{Origin, Site, SiteFault};
 
-use super::{types, xfail};
+use super::{fields, types, xfail};
 use crate::contract::{At, Contract, MarkerRule, Span};
 use crate::files::{Files, Sites};
 use crate::lint;
@@ -107,6 +107,12 @@ fn check_sites(
             types_hold = check.verdict() != Verdict::Failed
                 || (rule.xfail.is_some()
                     && types::are_convertible(rule, &sites, contract.trust_signs));
+            checks.push(check.about(Aspect::Types, &[id]));
+        }
+        if rule.params.names_structs() {
+            let fields = fields::check(rule, places);
+            types_hold &= fields.are_readable;
+            let check = Check::new(format!("{} has its fields", rule.name), fields.findings);
             checks.push(check.about(Aspect::Types, &[id]));
         }
     }

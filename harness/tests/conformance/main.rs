@@ -6,6 +6,7 @@ mod clocks;
 mod conventions;
 mod docs;
 mod evloop;
+mod fields;
 mod init;
 mod input;
 mod isolation;
@@ -45,6 +46,7 @@ fn main() -> ExitCode {
         proof::tests,
         verdicts::tests,
         types::tests,
+        fields::tests,
         outputs::tests,
         model::tests,
         servers::tests,
