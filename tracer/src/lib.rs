@@ -66,8 +66,8 @@ pub use units::{Address, FileOffset, Nanos};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::capture::{
-        backend_for_rerun, backend_name, backend_named, backends, call_at_stops, hit_cost,
-        run_untraced,
+        Capabilities, backend_for_rerun, backend_name, backend_named, backends, call_at_stops,
+        capabilities, run_untraced,
     };
     #[cfg(feature = "cli")]
     pub use crate::cli::{

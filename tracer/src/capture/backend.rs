@@ -8,32 +8,45 @@ use crate::units::Nanos;
 
 /// What a back end can do, for those who choose one or judge its results.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Capabilities {
+pub struct Capabilities {
+    /// What a hit typically costs the target. `doctor` measures it on the machine at hand.
+    pub hit_cost: Nanos,
+    /// Whether it attaches with ptrace, under which LeakSanitizer cannot work.
+    pub uses_ptrace: bool,
+    /// Whether it has a buffer that `-m` sizes.
+    pub has_buffer: bool,
+    /// Whether it reads every value that any back end can.
+    pub reads_all_values: bool,
     /// Whether a hit is so cheap that the times between hits are the program's own.
     pub(crate) sound_times: bool,
     /// Whether it gives kernel tracepoints other than the entry and exit of system calls.
     pub(crate) kernel_tracepoints: bool,
     /// Whether it arms a file that was not searched beforehand, when the target maps it.
     pub(crate) late_files: bool,
-    /// What a hit typically costs the target. `doctor` measures it on the machine at hand.
-    pub(crate) hit_cost: Nanos,
 }
 
 /// They are here because reports on recordings need them where no back end is compiled.
 impl Capabilities {
     pub(super) const PERF: Self = Self {
+        hit_cost: Nanos(2_000),
+        uses_ptrace: false,
+        has_buffer: true,
+        reads_all_values: false,
         sound_times: true,
         kernel_tracepoints: true,
         late_files: false,
-        hit_cost: Nanos(2_000),
     };
     pub(super) const PTRACE: Self = Self {
+        hit_cost: Nanos(30_000),
+        uses_ptrace: true,
+        has_buffer: false,
+        reads_all_values: true,
         sound_times: false,
         kernel_tracepoints: false,
         late_files: true,
-        hit_cost: Nanos(30_000),
     };
-    pub(super) const JUMP: Self = Self { sound_times: true, hit_cost: Nanos(30), ..Self::PTRACE };
+    pub(super) const JUMP: Self =
+        Self { hit_cost: Nanos(30), has_buffer: true, sound_times: true, ..Self::PTRACE };
 }
 
 /// A way to capture hits. To add one, implement this and list it in `registry.rs`.

@@ -31,12 +31,15 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 pub use crate::sys::launch::Launch;
+pub use backend::Capabilities;
 pub use extras::Unwind;
 pub(crate) use extras::{MAX_STACK_COPY, StackScope};
 pub(crate) use instrument_mode::Instrument;
 pub(crate) use jump::sites::JumpSites;
 pub(crate) use registry::CHOICES as BACKEND_CHOICES;
-pub use registry::{Backend, backend_for_rerun, backend_name, backend_named, backends, hit_cost};
+pub use registry::{
+    Backend, backend_for_rerun, backend_name, backend_named, backends, capabilities,
+};
 pub(crate) use search::Files;
 pub use untraced::run_untraced;
 

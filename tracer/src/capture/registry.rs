@@ -2,11 +2,10 @@
 
 use std::fmt;
 
-use super::backend::{self, BackendRef};
+use super::backend::{self, BackendRef, Capabilities};
 use super::{jump, perf, ptrace};
 use crate::error::{Error, Result};
 use crate::event::Quality;
-use crate::units::Nanos;
 
 /// Makes a variant of [`Backend`] for each line, with its help text and its implementation.
 macro_rules! backends {
@@ -87,9 +86,9 @@ pub fn backend_named(name: &str) -> Option<Backend> {
     backends().chain([Backend::Auto]).find(|backend| backend_name(*backend) == name)
 }
 
-/// What a hit typically costs on the back end called `name`.
-pub fn hit_cost(name: &str) -> Option<Nanos> {
-    Some(backend_named(name)?.implementation()?.capabilities().hit_cost)
+/// What the back end called `name` can do, such as the one in [`Quality::backend`].
+pub fn capabilities(name: &str) -> Option<Capabilities> {
+    Some(backend_named(name)?.implementation()?.capabilities())
 }
 
 /// The back end on which to repeat a run that ended with `first`, and why, if `wanted` allows one.

@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use super::table::{Cell, Column, Table};
-use crate::capture::hit_cost;
+use crate::capture::capabilities;
 use crate::event::Quality;
 use crate::units::Nanos;
 
@@ -27,9 +27,9 @@ impl Timed {
         let backend = quality.backend.as_deref()?;
         let cost = match self {
             // Any back end is as slow as ptrace while it stops the program at each hit.
-            _ if quality.distorted => hit_cost("ptrace")?,
+            _ if quality.distorted => capabilities("ptrace")?.hit_cost,
             Self::Tracepoints => TRACEPOINT_COST,
-            Self::Probes => hit_cost(backend)?,
+            Self::Probes => capabilities(backend)?.hit_cost,
         };
         Some((backend, cost))
     }
