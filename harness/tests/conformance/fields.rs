@@ -51,10 +51,12 @@ args = [
     "name at item->next->name",
     "key: str[nkey] at item->key",
     "nkey at item->nkey",
+    "whole at item->key",
 ]
 "#;
 
-const RIGHT: &str = r#"cas = 77, name = "last", key = { matches = "^ke$" }, nkey = 2"#;
+const RIGHT: &str =
+    r#"cas = 77, name = "last", key = { matches = "^ke$" }, nkey = 2, whole = "key""#;
 
 fn contract(values: &str) -> String {
     let expect = format!("expect = [{{ marker = 'kv:put', count = 1, args = {{ {values} }} }}]");
@@ -149,6 +151,7 @@ fn docs_need_no_binary_and_the_script_has_the_offsets_of_the_fields() {
     docs(&app(SOURCE, &["-g", "-DGROWN"]), "bpftrace")
         .says("(uint64)(*uptr((uint64 *)((uint64)arg0 + 48)))")
         .says("str((*uptr((uint64 *)((*uptr((uint64 *)((uint64)arg0 + 64))) + 56))))")
+        .says("str(((uint64)arg0 + 73), 7)")
         .says("buf(((uint64)arg0 + 73), (*uptr((uint8 *)((uint64)arg0 + 72))))");
     docs(&app(SOURCE, &[]), "bpftrace").says("// No field is shown").says("it has no DWARF");
 }

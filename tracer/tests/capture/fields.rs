@@ -54,6 +54,11 @@ pub(crate) fn text_and_bytes_are_read_in_the_struct_or_behind_it(backend: &str) 
     assert_eq!(hits[0]["text"], "longer");
 }
 
+pub(crate) fn text_in_an_array_ends_at_its_nul_or_with_the_array(backend: &str) {
+    let fields = [("tag at it->tag", json!("tag")), ("full at it->full", json!("full"))];
+    assert_eq!(assert_fields(backend, "fields:item", &fields)[1]["tag"], "");
+}
+
 pub(crate) fn pointers_are_followed_until_one_is_null(backend: &str) {
     let fields = [
         ("name at it->next->next->name", json!("last")),

@@ -59,6 +59,7 @@ fn main() -> ExitCode {
         test!(arguments::a_number_is_refused_as_a_pointer),
         on_backends!(fields::numbers_have_the_type_of_their_field),
         on_backends!(fields::text_and_bytes_are_read_in_the_struct_or_behind_it),
+        on_backends!(fields::text_in_an_array_ends_at_its_nul_or_with_the_array),
         on_backends!(fields::pointers_are_followed_until_one_is_null),
         on_backends!(fields::a_functions_argument_and_result_have_fields),
         on_backends!(fields::a_recording_has_only_the_fields_that_were_named),

@@ -33,6 +33,8 @@ mod form {
     pub(super) const UNREADABLE: u8 = 6;
     /// A whole vector register. Byte 2 is the size of the value in it.
     pub(super) const VECTOR: u8 = 7;
+    /// As `COUNTED`, for text that a NUL may end sooner.
+    pub(super) const CHAR_ARRAY: u8 = 8;
 }
 
 /// The words that hold `bytes`, wherever in a word they start.
@@ -177,7 +179,8 @@ fn put_loaded(code: &mut Builder<'_>, fetch: &Fetch, share: usize, if_null: Labe
         (Some(count), _) => {
             load(code, &count.length, None)?;
             extend(code, count.length.wanted)?;
-            code.put_counted(form::COUNTED, count.limit.into(), (8 * share - 7) as u32)
+            let form = if count.ends_at_nul { form::CHAR_ARRAY } else { form::COUNTED };
+            code.put_counted(form, count.limit.into(), (8 * share - 7) as u32)
         }
         (None, Type::Bytes(length)) => put_bytes(code, length),
         (None, _) => {
@@ -217,6 +220,7 @@ pub(super) fn read_argument(
                 form::TEXT => text(bytes),
                 form::VECTOR => Value::Bytes(bytes.get(..extra.into())?),
                 form::COUNTED => Fetch::counted_as(wanted, bytes, extra == 0),
+                form::CHAR_ARRAY => Fetch::char_array(bytes, extra == 0),
                 form::UNREADABLE => Value::Unreadable(str::from_utf8(bytes).ok()?),
                 _ => return None,
             });

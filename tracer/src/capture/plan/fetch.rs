@@ -143,11 +143,6 @@ impl Resolver<'_> {
             fetch.count = Some(Box::new(Count { length, limit, ends_at_nul: false }));
         }
         if let Some(capacity) = self.resolved[at].field.as_ref().and_then(|it| it.capacity) {
-            // The jump back end cannot yet end such text at its NUL.
-            if capacity > 0 {
-                let cause = format!("`{}` is a char[{capacity}]", self.params[at]);
-                return Err(Error::new(cause).with_remedy("read it as `bytes[N]` or `str[len]`"));
-            }
             let length = Fetch::new(Operand::Constant(capacity), Type::Unsigned(8));
             let limit = capacity.min(Type::MAX_COUNTED.into()) as u16;
             fetch.count = Some(Box::new(Count { length, limit, ends_at_nul: true }));
