@@ -1,10 +1,13 @@
-//! The user's files: which ones a command uses, and replacing one with nothing lost.
+//! The user's files: which ones a command uses, reading text, and replacing one with nothing lost.
 
 mod replace;
 mod resolve;
+mod text;
 mod uses;
 
 pub(crate) use replace::Replacement;
 pub use replace::replace_file;
 pub(crate) use resolve::resolve;
+pub use text::read_text;
+pub(crate) use text::without_byte_order_mark;
 pub use uses::FileUses;

@@ -8,6 +8,7 @@ use serde_json::{Map, Value as Json};
 
 use crate::error::{Error, Result};
 use crate::event::{Args, Event, Field, Kind, KindId, Quality, Stream, Type, Value, What};
+use crate::files::without_byte_order_mark;
 use crate::recording::MAX_FRAMES;
 use crate::units::{Address, Nanos};
 
@@ -38,7 +39,7 @@ pub(super) fn read(input: &mut dyn Read, stream: &mut Stream<'_>) -> Result<()> 
             ));
         }
         // Joining files leaves a byte-order mark in the middle too.
-        let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        let text = without_byte_order_mark(&line).trim_ascii();
         if text.is_empty() {
             continue;
         }
