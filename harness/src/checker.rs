@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use sdt_tracer::internal::{FileUses, count};
+use sdt_tracer::internal::{FileUses, capabilities, count};
 use sdt_tracer::{Backend, Error, Origin, Result};
 
 use crate::contract::variables::{BINARY, CONTRACT_DIR};
@@ -17,7 +17,7 @@ use crate::files::{self, Files};
 use crate::marker_id::{ByMarker, MarkerId};
 use crate::picks::{self, picks};
 use crate::report::{MarkerRow, Report, Section, Verdict};
-use crate::rules::{fields, statics};
+use crate::rules::{coverage, fields, statics};
 use crate::scenario::{Judge, Runner, Stake};
 use crate::strict::is_strict;
 
@@ -329,8 +329,11 @@ impl Checker {
         notes.extend(self.idle_flags(&picked, &sections));
         if let Some(coverage) = &contract.coverage {
             let is_partial = left_out > 0 || self.static_only;
-            let check =
-                if is_partial { coverage.skip() } else { coverage.check(&rows, &sections[1..]) };
+            let check = if is_partial {
+                coverage::skip(coverage)
+            } else {
+                coverage::check(coverage, &rows, &sections[1..])
+            };
             sections.push(Section::new("required coverage", vec![check]));
         }
         let binary = files.binary().path().to_owned();
@@ -347,7 +350,7 @@ impl Checker {
         let none_ran = picked.is_empty();
         let has_snapshot = picked.iter().any(|scenario| scenario.snapshot.is_some());
         let mut backends = sections.iter().filter_map(|it| it.run.as_ref()?.backend.as_deref());
-        let has_buffer = backends.any(|backend| backend != "ptrace");
+        let has_buffer = backends.any(|name| capabilities(name).is_some_and(|it| it.has_buffer));
         let flags = [
             ("--backend", self.backend != Backend::Auto && none_ran, "no scenario ran"),
             ("--keep", self.keep && none_ran, "no scenario ran"),

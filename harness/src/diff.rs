@@ -32,11 +32,11 @@ pub(crate) fn diff(old_files: &[&ElfFile], new_files: &[&ElfFile]) -> Report {
                 Some(Finding::new(Code::Added, format!("{name}{} is new", signatures(sites))))
             }
             (Some(sites), None) => {
-                let finding =
+                let mut finding =
                     Finding::new(Code::Removed, format!("{name}{} is gone", signatures(sites)));
-                let renamed =
+                finding.help =
                     renames.nearest(name).map(|near| format!("was it renamed to `{near}`?"));
-                Some(renamed.into_iter().fold(finding, Finding::help))
+                Some(finding)
             }
             (Some(before), Some(after)) if is_retyped(before, after) => {
                 let message = format!("the types of {name} have changed");
@@ -50,7 +50,8 @@ pub(crate) fn diff(old_files: &[&ElfFile], new_files: &[&ElfFile]) -> Report {
         Check::new(name, finding)
     });
     let is_empty = new_files.iter().all(|file| file.sites().is_empty());
-    let has_markers = Check::new("has markers", no_markers(new_files[0]).filter(|_| is_empty));
+    let has_markers =
+        Check::new("has markers", if is_empty { no_markers(new_files[0]) } else { None });
     let checks = [has_markers].into_iter().chain(checks);
     Report::of_file(new_files[0].path().to_owned(), Section::new("diff", checks.collect()))
 }

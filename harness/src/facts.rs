@@ -128,11 +128,17 @@ impl<'a> Facts<'a> {
     pub(crate) fn blocker_of_all(&self, traced: &BTreeSet<MarkerId>) -> Option<Blocker> {
         let has_sites = |id: &MarkerId| !self.rows[*id].sites.is_empty();
         let present: Vec<MarkerId> = traced.iter().copied().filter(has_sites).collect();
-        let doubts =
-            |hits: usize| present.iter().map(move |&id| self.loaded.doubt(&self.rows[id], hits));
-        let has_hits = self.hits.values().any(|hits| !hits.is_empty());
-        let none_ran = || doubts(0).collect::<Option<Vec<String>>>()?.pop();
-        let doubt = doubts(1).flatten().next().or_else(|| (!has_hits).then(none_ran).flatten());
+        let doubts = |has_fired: bool| {
+            present.iter().map(move |&id| self.loaded.doubt(&self.rows[id], has_fired))
+        };
+        let mut doubt = doubts(true).flatten().next();
+        // With no hit at all, at least one of the files must have run.
+        if doubt.is_none()
+            && self.hits.values().all(Vec::is_empty)
+            && doubts(false).all(|it| it.is_some())
+        {
+            doubt = doubts(false).flatten().last();
+        }
         self.blocker(&present).or(doubt.map(Blocker::Doubt))
     }
 
@@ -142,7 +148,7 @@ impl<'a> Facts<'a> {
         markers: &At<Vec<MarkerId>>,
         mut checks: Vec<Check>,
     ) -> Vec<Check> {
-        let doubt = |&id: &MarkerId| self.loaded.doubt(&self.rows[id], self.hits[id].len());
+        let doubt = |&id: &MarkerId| self.loaded.doubt(&self.rows[id], !self.hits[id].is_empty());
         let holds = checks.iter().all(|check| check.verdict() < Verdict::Inconclusive);
         if holds && let Some(why) = markers.value.iter().find_map(doubt) {
             let finding =

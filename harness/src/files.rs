@@ -142,11 +142,12 @@ pub(crate) fn locate(name: &Path, directory: &Path) -> Result<PathBuf> {
     if beside.is_file() || (beside.exists() && !has_no_slash) {
         return Ok(beside);
     }
-    has_no_slash.then(|| Launch::new(name).program().ok()).flatten().ok_or_else(|| {
-        let on_path = if has_no_slash { ", and no such program on PATH" } else { "" };
-        Error::new(format!("there is no file {}{on_path}", beside.display()))
-            .with_remedy("build it first, or correct the path")
-    })
+    if has_no_slash && let Ok(program) = Launch::new(name).program() {
+        return Ok(program);
+    }
+    let on_path = if has_no_slash { ", and no such program on PATH" } else { "" };
+    Err(Error::new(format!("there is no file {}{on_path}", beside.display()))
+        .with_remedy("build it first, or correct the path"))
 }
 
 /// Builds a binary of the Cargo project that `directory` lies in.
@@ -170,7 +171,8 @@ pub(crate) fn cargo_build(bin: &CargoBin, directory: &Path) -> Result<PathBuf> {
         .filter_map(|line| serde_json::from_slice::<Json>(line).ok())
         .filter(|message| message["target"]["name"] == *bin.name)
         .find_map(|message| message["executable"].as_str().map(PathBuf::from));
-    built.filter(|_| output.status.success()).ok_or_else(|| {
-        Error::new(format!("cargo could not build `{}`", bin.name)).with_remedy(remedy)
-    })
+    match built {
+        Some(path) if output.status.success() => Ok(path),
+        _ => Err(Error::new(format!("cargo could not build `{}`", bin.name)).with_remedy(remedy)),
+    }
 }

@@ -58,8 +58,8 @@ impl<'a> Loaded<'a> {
         loaded
     }
 
-    /// Why the run proves nothing about this marker, which had `hits` in the files under test.
-    pub(crate) fn doubt(&self, marker: &MarkerRow, hits: usize) -> Option<String> {
+    /// Why the run proves nothing about this marker, which may have fired in the files under test.
+    pub(crate) fn doubt(&self, marker: &MarkerRow, has_fired: bool) -> Option<String> {
         let paths = || marker.sites.iter().map(|(site, _)| site.path.as_path());
         let among =
             |set: &HashSet<&Path>| paths().find(|path| set.contains(path)).map(Path::display);
@@ -67,7 +67,7 @@ impl<'a> Loaded<'a> {
             Some(format!("{path} was changed while the contract was being checked"))
         } else if let Some(path) = among(&self.cut_off) {
             Some(format!("a process with {path} in it outlived the command, and was killed"))
-        } else if hits > 0 {
+        } else if has_fired {
             None
         } else if let Some(other) = self.elsewhere.get(&*marker.name) {
             Some(format!(

@@ -1,16 +1,17 @@
 //! `sdt-check docs`.
 
-use std::fs;
 use std::io::Write;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use sdt_tracer::internal::{During, FileUses, Output, safe};
+use sdt_tracer::internal::{FileUses, Output, read_text, safe};
 use sdt_tracer::{Error, Result};
 
 use super::settings::SettingsArgs;
 use crate::checker::add_inputs;
 use crate::docs::{bpftrace, markdown};
+
+const MAX_PAGE_MIB: u64 = 64;
 
 /// Print a contract's markers as a Markdown table, or as a bpftrace script
 #[derive(Debug, Args)]
@@ -62,8 +63,7 @@ impl Docs {
         };
         if let Some(path) = &self.check {
             let name = safe(&path.to_string_lossy()).into_owned();
-            let page = fs::read(path).during(|| format!("cannot read {name}"))?;
-            let difference = markdown::difference(&String::from_utf8_lossy(&page), &text);
+            let difference = markdown::difference(&read_text(path, MAX_PAGE_MIB)?, &text);
             let Some(difference) = difference else { return Ok(0) };
             text = format!(
                 "{name} does not hold the table that `sdt-check docs` prints:\n{difference}"

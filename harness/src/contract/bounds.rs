@@ -50,9 +50,10 @@ impl<T: Copy + PartialOrd> Bounds<T> {
 impl Bounds<u64> {
     /// `3`, or `{ min = 1, max = 3 }`.
     pub(crate) fn count(node: &Node<'_>) -> Parsed<At<Self>> {
-        match node.is_table() {
-            true => Self::parse(node, |node| node.count()),
-            false => Ok(node.at(Self::exactly(node.count()?))),
+        if node.is_table() {
+            Self::parse(node, |node| node.count())
+        } else {
+            Ok(node.at(Self::exactly(node.count()?)))
         }
     }
 }

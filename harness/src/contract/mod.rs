@@ -3,11 +3,18 @@
 mod arguments;
 mod binary;
 mod bounds;
+mod coverage;
+mod duration;
+mod expect;
 mod fields;
+mod hit_rule;
+mod limit;
 mod markers;
 mod matcher;
 mod node;
 mod number;
+mod order;
+mod pair;
 mod pattern;
 mod providers;
 mod rule;
@@ -15,11 +22,13 @@ mod scenario;
 mod server;
 mod settings;
 mod shared;
+mod snapshot;
 mod source;
 mod span;
 mod status;
 pub(crate) mod variables;
 mod when;
+mod window;
 mod xfail;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -29,22 +38,31 @@ use sdt_tracer::{Error, Result, Site, Type};
 
 pub(crate) use binary::{Binary, CargoBin};
 pub(crate) use bounds::Bounds;
+pub(crate) use coverage::Coverage;
+pub(crate) use duration::DurationRule;
+pub(crate) use expect::Expect;
 pub(crate) use fields::FieldTypes;
+pub(crate) use hit_rule::HitRule;
+pub(crate) use limit::Limit;
 pub(crate) use markers::{MarkerRule, Markers, Subject};
 pub(crate) use matcher::{Condition, Matcher};
-pub(crate) use node::{Fault, Node, Parsed, Table, suggest};
+pub(crate) use node::suggest;
+use node::{Fault, Node, Parsed, Table};
+pub(crate) use order::Order;
+pub(crate) use pair::Pair;
 pub(crate) use pattern::{Pattern, Where};
 use providers::ProviderFiles;
+pub(crate) use rule::{Body, Rule};
 pub(crate) use scenario::{DEFAULT_TIMEOUT, Scenario};
 pub(crate) use server::{Invocation, Ready, Server};
 use settings::Scope;
 pub(crate) use settings::Settings;
 pub(crate) use shared::Shared;
+pub(crate) use snapshot::SnapshotRule;
 pub(crate) use source::Source;
 pub(crate) use span::{At, Span};
+pub(crate) use window::Window;
 pub(crate) use xfail::Xfail;
-
-use crate::rules::Coverage;
 
 /// The newest version of the format.
 pub(crate) const VERSION: u64 = 1;

@@ -205,9 +205,12 @@ impl<'a> Node<'a> {
     }
 
     pub(crate) fn items(&self) -> Parsed<Vec<Self>> {
-        let array = self.value.as_array().ok_or_else(|| match self.is_table() {
-            true => self.wrong("a list").help("a table that can repeat takes [[double brackets]]"),
-            false => self.wrong("a list in square brackets"),
+        let array = self.value.as_array().ok_or_else(|| {
+            if self.is_table() {
+                self.wrong("a list").help("a table that can repeat takes [[double brackets]]")
+            } else {
+                self.wrong("a list in square brackets")
+            }
         })?;
         let item = |item: &'a Spanned<DeValue<'a>>| Self {
             value: item.get_ref(),
@@ -220,9 +223,10 @@ impl<'a> Node<'a> {
     /// A list, or a single value that stands for a list of one.
     pub(crate) fn one_or_more(&self) -> Parsed<Vec<Self>> {
         let items = if self.value.is_array() { self.items()? } else { vec![self.clone()] };
-        match items.is_empty() {
-            true => Err(self.fault(format!("`{}` cannot be empty", self.key))),
-            false => Ok(items),
+        if items.is_empty() {
+            Err(self.fault(format!("`{}` cannot be empty", self.key)))
+        } else {
+            Ok(items)
         }
     }
 

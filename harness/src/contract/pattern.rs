@@ -43,9 +43,10 @@ impl Pattern {
 
     pub(crate) fn describe(&self, rules: &Markers) -> String {
         let name = &rules[self.marker.value].name;
-        match self.conditions.is_empty() {
-            true => name.clone(),
-            false => format!("{name} where {}", Condition::describe(&self.conditions)),
+        if self.conditions.is_empty() {
+            name.clone()
+        } else {
+            format!("{name} where {}", Condition::describe(&self.conditions))
         }
     }
 

@@ -1,20 +1,39 @@
 //! A rule of a scenario, with the keys that every kind of rule takes.
 
+use super::expect::Expect;
+use super::hit_rule::HitRule;
 use super::markers::{Markers, Subject};
 use super::matcher::Condition;
 use super::node::{Node, Parsed, Table};
+use super::order::Order;
+use super::pair::Pair;
 use super::span::{At, Span};
 use super::when::When;
 use super::xfail::Xfail;
 use crate::code::Code;
-use crate::facts::Facts;
 use crate::marker_id::MarkerId;
-use crate::report::Check;
-use crate::rules::{Expect, HitRule, Order, Pair, xfail};
+
+/// What a rule asks. `rules::hits` checks each kind.
+#[derive(Debug)]
+pub(crate) enum Body {
+    Expect(Expect),
+    Pair(Box<Pair>),
+    Order(Order),
+}
+
+impl Body {
+    fn common(&self) -> &dyn HitRule {
+        match self {
+            Self::Expect(rule) => rule,
+            Self::Pair(rule) => &**rule,
+            Self::Order(rule) => rule,
+        }
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct Rule {
-    body: Box<dyn HitRule>,
+    pub(crate) body: Body,
     pub(crate) markers: At<Vec<MarkerId>>,
     /// Where it, or its scenario, asks that it hold with only its own markers armed.
     pub(crate) alone: Option<Span>,
@@ -25,9 +44,11 @@ type ParseRule = fn(&Node<'_>, &Markers, Option<Span>) -> Parsed<Option<Rule>>;
 
 /// Each kind of rule, under its key in a scenario.
 pub(super) const KINDS: [(&str, ParseRule); 3] = [
-    ("expect", Rule::parse::<Expect>),
-    ("pair", Rule::parse::<Pair>),
-    ("order", Rule::parse::<Order>),
+    ("expect", |node, markers, alone| Rule::parse(node, markers, alone, Body::Expect)),
+    ("pair", |node, markers, alone| {
+        Rule::parse(node, markers, alone, |it| Body::Pair(Box::new(it)))
+    }),
+    ("order", |node, markers, alone| Rule::parse(node, markers, alone, Body::Order)),
 ];
 
 impl Rule {
@@ -54,17 +75,18 @@ impl Rule {
     }
 
     /// `alone` is the scenario's. Gives `None` for a rule of another flavour.
-    fn parse<T: HitRule + 'static>(
+    fn parse<T: HitRule>(
         node: &Node<'_>,
         rules: &Markers,
         alone: Option<Span>,
+        wrap: fn(T) -> Body,
     ) -> Parsed<Option<Self>> {
         let table = node.table(&[&T::keys()[..], &["alone", "xfail", "when"]].concat())?;
         let unset_before = node.scope.unset.borrow().len();
         let body = T::parse(&table, rules)?;
         let rule = Self {
             markers: body.markers(),
-            body: Box::new(body),
+            body: wrap(body),
             alone: if table.get("alone").is_some() { table.switch("alone")? } else { alone },
             xfail: Xfail::parse(&table, &Code::OF_RULE)?,
         };
@@ -77,31 +99,13 @@ impl Rule {
         Ok(None)
     }
 
-    /// Checks it against the hits of one run.
-    pub(crate) fn check(&self, facts: &Facts<'_>) -> Vec<Check> {
-        if let Some(finding) = facts.ambiguity(self.subjects()) {
-            let name = format!("the rule for {}", facts.names(&self.markers.value, ", "));
-            let check = Check::new(name, [finding.at(&self.markers.span)]);
-            return vec![check.about(crate::report::Aspect::Values, &self.markers.value)];
-        }
-        let mut checks = self.body.check(facts);
-        for &marker in &self.markers.value {
-            if let Some(known) = &facts.rules[marker].xfail
-                && facts.rows[marker].is_known_gone
-            {
-                xfail::blame_gone_marker(&mut checks, &known.value.reason);
-            }
-        }
-        facts.unless_doubted(&self.markers, checks)
-    }
-
     pub(super) fn conditions(&self) -> Vec<(MarkerId, &Condition)> {
-        self.body.conditions()
+        self.body.common().conditions()
     }
 
     /// Each value of a hit that it looks at.
-    pub(super) fn subjects(&self) -> Vec<(MarkerId, Subject)> {
+    pub(crate) fn subjects(&self) -> Vec<(MarkerId, Subject)> {
         let tested = self.conditions().into_iter().map(|(id, condition)| (id, condition.subject));
-        tested.chain(self.body.shared().into_iter().flat_map(|it| it.subjects())).collect()
+        tested.chain(self.body.common().shared().into_iter().flat_map(|it| it.subjects())).collect()
     }
 }

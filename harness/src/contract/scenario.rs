@@ -12,13 +12,14 @@ use super::matcher::{Condition, Matcher};
 use super::node::{Fault, Node, Parsed, Table};
 use super::rule::{self, Rule};
 use super::server::{Invocation, Server};
+use super::snapshot::SnapshotRule;
 use super::span::{At, Span};
 use super::status;
 use super::when::When;
+use super::window::Window;
 use super::xfail::Xfail;
 use crate::code::Code;
 use crate::marker_id::{MarkerId, canonical};
-use crate::rules::{SnapshotRule, Window};
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 

@@ -54,9 +54,10 @@ pub(crate) struct Server {
 }
 
 fn output_pattern(node: &Node<'_>) -> Parsed<String> {
-    match node.is_table() {
-        true => Ok(node.table(&["matches"])?.need("matches")?.regex()?.to_string()),
-        false => Ok(regex_lite::escape(&node.text()?)),
+    if node.is_table() {
+        Ok(node.table(&["matches"])?.need("matches")?.regex()?.to_string())
+    } else {
+        Ok(regex_lite::escape(&node.text()?))
     }
 }
 

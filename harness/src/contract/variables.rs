@@ -107,10 +107,15 @@ impl Variables {
                 out.text.as_encoded_bytes().last().is_none_or(|it| b" =:'\"".contains(it));
             let is_file =
                 rest.starts_with('/') || (is_path && out.text.is_empty() && rest.is_empty());
-            let anchored = (starts_word && is_file && Path::new(value).exists())
-                .then(|| path::absolute(value).ok())
-                .flatten();
-            out.text.push(quote(anchored.as_ref().map_or(value, |path| path.as_os_str())));
+            if starts_word
+                && is_file
+                && Path::new(value).exists()
+                && let Ok(whole) = path::absolute(value)
+            {
+                out.text.push(quote(whole.as_os_str()));
+            } else {
+                out.text.push(quote(value));
+            }
             out.text.push(rest);
         }
         out

@@ -20,10 +20,10 @@ fn code(text: &str) -> String {
 fn prose(text: &str) -> String {
     let spans: Vec<&str> = text.split('`').collect();
     let is_code = |at: usize| at % 2 == 1 && at + 1 < spans.len();
-    let escaped = spans.iter().enumerate().map(|(at, span)| match is_code(at) {
-        true => (*span).to_owned(),
-        false => span.replace('<', "&lt;"),
-    });
+    let escape = |(at, span): (usize, &&str)| {
+        if is_code(at) { (*span).to_owned() } else { span.replace('<', "&lt;") }
+    };
+    let escaped = spans.iter().enumerate().map(escape);
     cell(&escaped.collect::<Vec<_>>().join("`"))
 }
 
@@ -52,7 +52,7 @@ pub(crate) fn table(markers: &Markers) -> String {
 
 /// How `page` differs from one that holds `table` as a whole table, if it does.
 pub(crate) fn difference(page: &str, table: &str) -> Option<String> {
-    let lines: Vec<&str> = page.trim_start_matches('\u{feff}').lines().map(str::trim).collect();
+    let lines: Vec<&str> = page.lines().map(str::trim).collect();
     let wanted: Vec<&str> = table.lines().collect();
     let blocks = lines.split(|line| !line.starts_with('|'));
     let tables: Vec<&[&str]> = blocks.filter(|block| block.first() == wanted.first()).collect();

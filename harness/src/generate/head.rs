@@ -59,7 +59,12 @@ impl<'a> Head<'a> {
             let here = fs::canonicalize(".").ok()?;
             Some(fs::canonicalize(path).ok()?.strip_prefix(here).ok()?.to_owned())
         };
-        self.binary.is_relative().then(from_here).flatten().unwrap_or_else(|| path.to_owned())
+        if self.binary.is_relative()
+            && let Some(relative) = from_here()
+        {
+            return relative;
+        }
+        path.to_owned()
     }
 
     /// The keys above the first table.

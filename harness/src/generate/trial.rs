@@ -16,7 +16,7 @@ use crate::facts::Facts;
 use crate::files::Files;
 use crate::marker_id::{ByMarker, MarkerId};
 use crate::report::{Code, MarkerRow, Verdict};
-use crate::rules::{program, server, statics};
+use crate::rules::{hits, program, server, statics};
 use crate::sandbox::{Observed, Probe};
 use crate::scenario::{Runner, Stake};
 
@@ -147,7 +147,7 @@ impl<'a> Trial<'a> {
         let text = self.text.clone() + &candidates.iter().map(table).collect::<String>();
         let contract = self.head.parse(text, self.files)?;
         for (candidate, rule) in candidates.iter().zip(&contract.scenarios[0].rules) {
-            let mut checks = facts.iter().flat_map(|facts| rule.check(facts));
+            let mut checks = facts.iter().flat_map(|facts| hits::check(rule, facts));
             let Some(broken) = checks.find(|check| check.verdict() != Verdict::Passed) else {
                 draft.scenario += &table(candidate);
                 continue;

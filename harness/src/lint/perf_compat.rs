@@ -56,7 +56,7 @@ fn probes_gap(file: &ElfFile) -> Option<u64> {
 pub(super) fn layout(file: &ElfFile) -> Vec<Finding> {
     let sites: Vec<&Site> = file.sites().iter().filter(|site| site.fault.is_none()).collect();
     let has_semaphores = sites.iter().any(|site| site.semaphore.is_some());
-    let probes_gap = has_semaphores.then(|| probes_gap(file)).flatten().unwrap_or(0);
+    let probes_gap = if has_semaphores { probes_gap(file).unwrap_or(0) } else { 0 };
     // perf turns a site's address into a file offset by the gap of `.stapsdt.base`, and a
     // semaphore's by that of `.probes`, whichever segments they are really in.
     let base_gap =

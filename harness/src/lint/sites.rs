@@ -103,16 +103,14 @@ pub(crate) fn faults(file: &ElfFile, sites: &[&Site]) -> Vec<Finding> {
     );
     let semaphores: BTreeSet<_> =
         sites.iter().filter_map(|site| Some(site.semaphore?.address)).collect();
-    let several = site_finding(
-        sites,
-        |site| {
-            site.semaphore.filter(|_| semaphores.len() > 1).map(|it| format!(": {}", it.address))
-        },
-        |_| {
+    let mut findings: Vec<Finding> = of_code.chain(bad_semaphore).collect();
+    if semaphores.len() > 1 {
+        let address = |site: &Site| Some(format!(": {}", site.semaphore?.address));
+        findings.extend(site_finding(sites, address, |_| {
             let message = format!("{name} has {} semaphores in {path}", semaphores.len());
             let help = format!("some tracers raise only the first; {declare}");
             Finding::new(Code::SeveralSemaphores, message).help(help)
-        },
-    );
-    of_code.chain(bad_semaphore).chain(several).collect()
+        }));
+    }
+    findings
 }

@@ -7,8 +7,8 @@ const OPERATORS: [&[&str]; 4] = [&["||"], &["&&"], &["==", "!="], &["<", "<=", "
 
 /// Whether it holds. `None` if that depends on a word, or on an operator that we do not know.
 pub(super) fn evaluate(mut tokens: &[&str]) -> Option<bool> {
-    let value = binary(&mut tokens, 0, 0).ok()?;
-    value.filter(|_| tokens.is_empty()).map(|value| value != 0)
+    let value = binary(&mut tokens, 0, 0).ok()??;
+    tokens.is_empty().then_some(value != 0)
 }
 
 struct Unsupported;
@@ -43,7 +43,10 @@ fn apply(operator: &str, left: Option<i64>, right: Option<i64>) -> Option<bool> 
 }
 
 fn unary(tokens: &mut &[&str], depth: usize) -> Evaluated {
-    let first = tokens.split_off_first().filter(|_| depth < MAX_DEPTH).ok_or(Unsupported)?;
+    if depth >= MAX_DEPTH {
+        return Err(Unsupported);
+    }
+    let first = tokens.split_off_first().ok_or(Unsupported)?;
     match *first {
         "!" => Ok(unary(tokens, depth + 1)?.map(|value| i64::from(value == 0))),
         "(" => {

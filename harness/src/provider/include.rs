@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use sdt_tracer::internal::During;
+use sdt_tracer::internal::{During, without_byte_order_mark};
 use sdt_tracer::{Error, Result};
 
 use super::lexer::{self, Token};
@@ -45,7 +45,7 @@ impl SourceFile {
                 .with_remedy("name the .d file that `dtrace -h` reads, saved as UTF-8"));
         }
         // Only comments can hold other encodings, and `dtrace` takes those too.
-        let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n");
+        let text = String::from_utf8_lossy(without_byte_order_mark(bytes)).replace("\r\n", "\n");
         Ok(Self { path: path.to_owned(), name, text, includes: HashMap::new(), matters: true })
     }
 

@@ -94,7 +94,7 @@ pub(super) fn tokens<'a>(file: &'a str, text: &'a str) -> Parsed<Vec<Token<'a>>>
             }
             // A comment after a declaration is not about the next one.
             next.comment = next.starts_line.then(|| &text[comment_start..at + length]);
-        } else if !first.is_whitespace() && first != '\u{feff}' {
+        } else if !first.is_whitespace() {
             length = token_length(rest, first);
             is_token = true;
             is_line_blank = false;

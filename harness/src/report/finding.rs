@@ -66,7 +66,9 @@ impl Finding {
         let lines = lines.into_iter();
         let more = lines.len().saturating_sub(limit);
         self.evidence.extend(lines.take(limit));
-        self.evidence.extend((more > 0).then(|| format!("and {more} more")));
+        if more > 0 {
+            self.evidence.push(format!("and {more} more"));
+        }
         self
     }
 

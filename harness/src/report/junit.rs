@@ -27,7 +27,8 @@ fn suite(section: &Section, report: &Report) -> TestSuite {
         suite.add_property(("backend", run.backend.as_deref().unwrap_or("none")));
     }
     let of_run = section.run.iter().flat_map(|run| &run.notes);
-    let of_report = report.notes.iter().filter(|_| std::ptr::eq(section, &report.sections[0]));
+    let is_first = std::ptr::eq(section, &report.sections[0]);
+    let of_report = if is_first { &report.notes[..] } else { &[] };
     let notes = of_run.chain(of_report).map(|note| format!("note: {note}"));
     let lines = notes.chain(section.run.iter().flat_map(text::output_lines));
     let notes: String = lines.map(|line| format!("{}\n", safe(&line))).collect();

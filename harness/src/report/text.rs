@@ -175,9 +175,10 @@ fn shared_notes(report: &Report) -> BTreeMap<&str, u64> {
 fn section_lines(section: &Section, shared: &BTreeMap<&str, u64>, colour: bool) -> Vec<String> {
     let verdict = section.verdict();
     let mut line = format!("{} ", paint(&format!("{:4}", word(verdict)), verdict, colour));
-    line += &match section.is_scenario {
-        true => format!("scenario \"{}\"", safe(&section.name)),
-        false => section.name.clone(),
+    line += &if section.is_scenario {
+        format!("scenario \"{}\"", safe(&section.name))
+    } else {
+        section.name.clone()
     };
     line += &format!(": {}", count(section.checks.len() as u64, "check"));
     if let Some(run) = &section.run {

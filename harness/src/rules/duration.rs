@@ -8,78 +8,52 @@ use std::collections::BTreeMap;
 use sdt_tracer::internal::count;
 use sdt_tracer::{KindId, Nanos};
 
-use crate::contract::{Markers, Node, Parsed, Shared, Span};
+use crate::contract::DurationRule;
 use crate::facts::{Facts, Paired};
-use crate::marker_id::MarkerId;
 use crate::report::{Code, Finding};
 
-/// An argument of the end that says how long the span was.
-#[derive(Debug)]
-pub(crate) struct DurationRule {
-    pub(crate) arg: Shared,
-    unit: Nanos,
-    /// How many times larger or smaller than the measured span it may be.
-    factor: f64,
-    span: Span,
-}
-
-impl DurationRule {
-    pub(crate) fn parse(node: &Node<'_>, ends: &[MarkerId], rules: &Markers) -> Parsed<Self> {
-        let table = node.table(&["arg", "unit", "factor"])?;
-        let units = [("ns", 1), ("us", 1_000), ("ms", 1_000_000), ("s", 1_000_000_000)];
-        let factor = table.read("factor", |node| match node.float()? {
-            factor if factor > 1.0 && factor.is_finite() => Ok(factor),
-            _ => Err(node.fault("`factor` must be above 1")),
-        })?;
-        Ok(Self {
-            arg: Shared::parse(table.need("arg")?, ends, rules)?,
-            unit: Nanos(table.need("unit")?.choice(&units)?),
-            factor: factor.unwrap_or(3.0),
-            span: node.span.clone(),
-        })
-    }
-
-    pub(crate) fn check(&self, pairs: &[Paired<'_>], facts: &Facts<'_>) -> Vec<Finding> {
-        let name = &self.arg.name.value;
-        let mut unreadable = Vec::new();
-        // Each site of the end marker is judged by the majority of its pairs, so that one preempted
-        // pair does not fail the check.
-        let mut sites: BTreeMap<Option<KindId>, (usize, Wrong<'_>)> = BTreeMap::new();
-        for &pair in pairs {
-            let value = pair.end.value(&self.arg);
-            let Some(number) = value.as_float().or(value.as_int().map(|n| n as f64)) else {
-                unreadable.push(pair.end);
-                continue;
-            };
-            let reported = number * self.unit.0 as f64;
-            if let Some(agrees) = agrees(reported, pair.span().0 as f64, self, slack(facts)) {
-                let (judged, wrong) = sites.entry(pair.end.event.kind()).or_default();
-                *judged += 1;
-                wrong.extend((!agrees).then_some((pair, Nanos(reported as u64))));
+pub(super) fn check(rule: &DurationRule, pairs: &[Paired<'_>], facts: &Facts<'_>) -> Vec<Finding> {
+    let name = &rule.arg.name.value;
+    let mut unreadable = Vec::new();
+    // Each site of the end marker is judged by the majority of its pairs, so that one preempted
+    // pair does not fail the check.
+    let mut sites: BTreeMap<Option<KindId>, (usize, Wrong<'_>)> = BTreeMap::new();
+    for &pair in pairs {
+        let value = pair.end.value(&rule.arg);
+        let Some(number) = value.as_float().or(value.as_int().map(|n| n as f64)) else {
+            unreadable.push(pair.end);
+            continue;
+        };
+        let reported = number * rule.unit.0 as f64;
+        if let Some(agrees) = agrees(reported, pair.span().0 as f64, rule, slack(facts)) {
+            let (judged, wrong) = sites.entry(pair.end.event.kind()).or_default();
+            *judged += 1;
+            if !agrees {
+                wrong.push((pair, Nanos(reported as u64)));
             }
         }
-        let mut findings = Vec::from_iter(facts.unreadable(&format!("`{name}`"), &unreadable));
-        for (judged, wrong) in sites.values().filter(|(judged, wrong)| wrong.len() * 2 > *judged) {
-            let (first, reported) = wrong[0];
-            let end = facts.name(first.end.marker);
-            let of = count(*judged as u64, "span");
-            let message = format!("`{name}` of {end} disagrees with {} of {of}", wrong.len());
-            let lines = wrong
-                .iter()
-                .map(|(pair, _)| format!("{} up to {}", pair.span(), facts.show(&pair.end)));
-            let finding = Finding::new(Code::WrongDuration, message)
-                .compare(format!("{}, within a factor of {}", first.span(), self.factor), reported)
-                .evidence(lines);
-            findings.push(finding.help("check the argument's unit, and what it times"));
-        }
-        if sites.is_empty() && findings.is_empty() {
-            let message =
-                format!("`{name}` cannot be judged: no span was long enough to tell its unit");
-            let help = "let the scenario make spans of 10 ms, and of at least 5 units";
-            findings.push(Finding::new(Code::NotTimed, message).help(help));
-        }
-        findings.into_iter().map(|finding| finding.at(&self.span)).collect()
     }
+    let mut findings = Vec::from_iter(facts.unreadable(&format!("`{name}`"), &unreadable));
+    for (judged, wrong) in sites.values().filter(|(judged, wrong)| wrong.len() * 2 > *judged) {
+        let (first, reported) = wrong[0];
+        let end = facts.name(first.end.marker);
+        let of = count(*judged as u64, "span");
+        let message = format!("`{name}` of {end} disagrees with {} of {of}", wrong.len());
+        let lines = wrong
+            .iter()
+            .map(|(pair, _)| format!("{} up to {}", pair.span(), facts.show(&pair.end)));
+        let finding = Finding::new(Code::WrongDuration, message)
+            .compare(format!("{}, within a factor of {}", first.span(), rule.factor), reported)
+            .evidence(lines);
+        findings.push(finding.help("check the argument's unit, and what it times"));
+    }
+    if sites.is_empty() && findings.is_empty() {
+        let message =
+            format!("`{name}` cannot be judged: no span was long enough to tell its unit");
+        let help = "let the scenario make spans of 10 ms, and of at least 5 units";
+        findings.push(Finding::new(Code::NotTimed, message).help(help));
+    }
+    findings.into_iter().map(|finding| finding.at(&rule.span)).collect()
 }
 
 /// How much a span may exceed what the program timed, for the cost of the two hits.
@@ -92,10 +66,8 @@ fn agrees(reported: f64, span: f64, rule: &DurationRule, slack: f64) -> Option<b
     let unit = rule.unit.0 as f64;
     let least = (span - slack) / rule.factor - unit;
     let most = (span + slack) * rule.factor + unit;
-    match (least.max(0.0)..=most).contains(&reported) {
-        true if least <= span / 1000.0 => None,
-        answer => Some(answer),
-    }
+    let is_close = (least.max(0.0)..=most).contains(&reported);
+    if is_close && least <= span / 1000.0 { None } else { Some(is_close) }
 }
 
 /// The pairs that disagree, each with the time that the program reported.

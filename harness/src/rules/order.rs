@@ -1,70 +1,20 @@
 //! `[[scenario.order]]`: markers fire in the listed order, among the hits of each key.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use sdt_tracer::Key;
 
-use super::hit_rule::HitRule;
-use crate::contract::{At, Condition, Markers, Parsed, Pattern, Shared, Table, Where};
+use crate::contract::{HitRule, Order};
 use crate::facts::{Facts, Hit};
 use crate::marker_id::MarkerId;
 use crate::report::{Check, Code, Finding};
 
-#[derive(Debug)]
-pub(crate) struct Order {
-    steps: At<Vec<Pattern>>,
-    key: Vec<Shared>,
-    filter: Where,
-    exact: bool,
-}
-
-fn markers_of(steps: &[Pattern]) -> Vec<MarkerId> {
-    let markers: BTreeSet<MarkerId> = steps.iter().map(|step| step.marker.value).collect();
-    markers.into_iter().collect()
-}
-
-impl HitRule for Order {
-    fn keys() -> Vec<&'static str> {
-        vec!["markers", "key", "exact", "where"]
-    }
-
-    fn parse(table: &Table<'_>, rules: &Markers) -> Parsed<Self> {
-        let listed = table.need("markers")?;
-        let items = listed.one_or_more()?;
-        let steps: Vec<Pattern> =
-            items.iter().map(|item| Pattern::parse(item, rules)).collect::<Parsed<_>>()?;
-        if steps.len() < 2 {
-            return Err(listed.fault("an order needs at least two markers"));
-        }
-        let markers = markers_of(&steps);
-        Ok(Self {
-            key: Shared::parse_key(table, &markers, rules)?.unwrap_or_default(),
-            filter: Where::parse(table, &markers, rules)?,
-            exact: table.switch("exact")?.is_some(),
-            steps: listed.at(steps),
-        })
-    }
-
-    fn markers(&self) -> At<Vec<MarkerId>> {
-        self.steps.map(|steps| markers_of(steps))
-    }
-
-    fn conditions(&self) -> Vec<(MarkerId, &Condition)> {
-        let of_steps = self.steps.value.iter().flat_map(Pattern::each_condition);
-        of_steps.chain(self.filter.each_condition()).collect()
-    }
-
-    fn shared(&self) -> Vec<&Shared> {
-        self.key.iter().collect()
-    }
-
-    fn check(&self, facts: &Facts<'_>) -> Vec<Check> {
-        let listed: Vec<MarkerId> = self.steps.value.iter().map(|step| step.marker.value).collect();
-        let name = format!("in order: {}{}", facts.names(&listed, ", "), self.filter.text);
-        let blocker = facts.blocker(&listed);
-        let finding = blocker.is_none().then(|| fault(self, facts)).flatten();
-        vec![Check::new(name, finding).blocked(blocker)]
-    }
+pub(super) fn check(rule: &Order, facts: &Facts<'_>) -> Vec<Check> {
+    let listed: Vec<MarkerId> = rule.steps.value.iter().map(|step| step.marker.value).collect();
+    let name = format!("in order: {}{}", facts.names(&listed, ", "), rule.filter.text);
+    let blocker = facts.blocker(&listed);
+    let finding = if blocker.is_none() { fault(rule, facts) } else { None };
+    vec![Check::new(name, finding).blocked(blocker)]
 }
 
 /// How many hits before the offending one are shown.

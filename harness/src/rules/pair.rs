@@ -3,140 +3,49 @@
 use sdt_tracer::internal::{AtExec, Lifetimes, Owner, Scope, count};
 use sdt_tracer::{Key, Pairer};
 
-use super::duration::DurationRule;
-use super::hit_rule::HitRule;
-use super::latency::Limit;
-use crate::contract::{At, Bounds, Condition, Markers, Node, Parsed, Shared, Span, Table, Where};
+use super::{duration, latency};
+use crate::contract::{At, Bounds, HitRule, Pair, Shared, Where};
 use crate::facts::{Facts, Hit, Paired, brief};
 use crate::marker_id::MarkerId;
 use crate::report::{Aspect, Blocker, Check, Code, Finding};
 
-#[derive(Debug)]
-pub(crate) struct Pair {
-    starts: At<Vec<MarkerId>>,
-    ends: At<Vec<MarkerId>>,
-    key: Vec<Shared>,
-    filter: Where,
-    count: At<Bounds<u64>>,
-    unpaired_starts: At<Bounds<u64>>,
-    unpaired_ends: At<Bounds<u64>>,
-    same: Vec<Shared>,
-    duration: Option<DurationRule>,
-    limits: Vec<Limit>,
-}
-
-impl HitRule for Pair {
-    fn keys() -> Vec<&'static str> {
-        let own = [
-            "start",
-            "end",
-            "key",
-            "where",
-            "count",
-            "unpaired_starts",
-            "unpaired_ends",
-            "same",
-            "duration",
-        ];
-        [&own[..], &Limit::keys()].concat()
+pub(super) fn check(rule: &Pair, facts: &Facts<'_>) -> Vec<Check> {
+    let markers = rule.markers().value;
+    let starts = facts.names(&rule.starts.value, " or ");
+    let ends = facts.names(&rule.ends.value, " or ");
+    let title = format!("{starts} => {ends}{}", rule.filter.text);
+    // With a hit missing, any pair may be a false one.
+    let blocker = facts.blocker(&markers);
+    let pairing = if blocker.is_none() { pair(rule, facts) } else { Pairing::default() };
+    let findings = blocker.is_none().then(|| balance(rule, &pairing, [&starts, &ends], facts));
+    let paired = Check::new(format!("{title}: paired"), findings.into_iter().flatten());
+    let mut checks = vec![paired.about(Aspect::Paired, &markers).blocked(blocker.clone())];
+    let pairs = &pairing.pairs;
+    let none_to_judge = (pairs.is_empty() && !rule.count.value.contains(0))
+        .then(|| Blocker::Failure(format!("{title} never paired")));
+    let blocker = blocker.or(none_to_judge);
+    let mut add = |name: String, markers: &[MarkerId], judge: &dyn Fn() -> Vec<Finding>| {
+        let check = Check::new(
+            format!("{title}: {name}"),
+            blocker.is_none().then(judge).unwrap_or_default(),
+        );
+        checks.push(check.about(Aspect::Values, markers).blocked(blocker.clone()));
+    };
+    for arg in &rule.same {
+        add(format!("same {}", arg.name.value), &markers, &|| same(arg, pairs, facts));
     }
-
-    fn parse(table: &Table<'_>, rules: &Markers) -> Parsed<Self> {
-        let starts = rules.find_all(table.need("start")?)?;
-        let ends = rules.find_all(table.need("end")?)?;
-        if starts.value.iter().any(|start| ends.value.contains(start)) {
-            return Err(table.need("end")?.fault("a marker cannot be both the start and the end"));
-        }
-        let both = [&starts.value[..], &ends.value].concat();
-        let key = match Shared::parse_key(table, &both, rules)? {
-            Some(key) => key,
-            None => vec![Shared::new(table.at("@tid".to_owned()), &both, rules)?],
-        };
-        let count = |key: &str, default: Bounds<u64>, span: &Span| {
-            table.read_or(key, Bounds::count, default, span)
-        };
-        let same = table.read("same", Node::one_or_more)?.unwrap_or_default();
-        let rule = Self {
-            key,
-            filter: Where::parse(table, &both, rules)?,
-            count: count("count", Bounds::at_least(1), &starts.span)?,
-            unpaired_starts: count("unpaired_starts", Bounds::exactly(0), &ends.span)?,
-            unpaired_ends: count("unpaired_ends", Bounds::exactly(0), &starts.span)?,
-            same: same
-                .iter()
-                .map(|name| Shared::parse(name, &both, rules))
-                .collect::<Parsed<_>>()?,
-            duration: table
-                .read("duration", |node| DurationRule::parse(node, &ends.value, rules))?,
-            limits: Limit::parse_all(table)?,
-            starts: of_this_flavor(starts, rules),
-            ends: of_this_flavor(ends, rules),
-        };
-        if rule.count.value.max == Some(0) {
-            let keys = [&["same", "duration"][..], &Limit::keys()].concat();
-            table.refuse_idle(&keys, "`count` is 0", "remove one of the two")?;
-        }
-        Ok(rule)
+    // The spans that are still to come could change any statistic.
+    if facts.is_cut_short {
+        return checks;
     }
-
-    fn markers(&self) -> At<Vec<MarkerId>> {
-        self.starts.map(|starts| [&starts[..], &self.ends.value].concat())
+    if let Some(timed) = &rule.duration {
+        let name = format!("{} is the span", timed.arg.name.value);
+        add(name, &rule.ends.value, &|| duration::check(timed, pairs, facts));
     }
-
-    fn conditions(&self) -> Vec<(MarkerId, &Condition)> {
-        self.filter.each_condition().collect()
+    for limit in &rule.limits {
+        add(limit.describe(), &[], &|| Vec::from_iter(latency::check(limit, &title, pairs, facts)));
     }
-
-    fn shared(&self) -> Vec<&Shared> {
-        self.key.iter().chain(&self.same).collect()
-    }
-
-    fn check(&self, facts: &Facts<'_>) -> Vec<Check> {
-        let markers = self.markers().value;
-        let starts = facts.names(&self.starts.value, " or ");
-        let ends = facts.names(&self.ends.value, " or ");
-        let title = format!("{starts} => {ends}{}", self.filter.text);
-        // With a hit missing, any pair may be a false one.
-        let blocker = facts.blocker(&markers);
-        let pairing = if blocker.is_none() { pair(self, facts) } else { Pairing::default() };
-        let findings = blocker.is_none().then(|| balance(self, &pairing, [&starts, &ends], facts));
-        let paired = Check::new(format!("{title}: paired"), findings.into_iter().flatten());
-        let mut checks = vec![paired.about(Aspect::Paired, &markers).blocked(blocker.clone())];
-        let pairs = &pairing.pairs;
-        let none_to_judge = (pairs.is_empty() && !self.count.value.contains(0))
-            .then(|| Blocker::Failure(format!("{title} never paired")));
-        let blocker = blocker.or(none_to_judge);
-        let mut add = |name: String, markers: &[MarkerId], judge: &dyn Fn() -> Vec<Finding>| {
-            let check = Check::new(
-                format!("{title}: {name}"),
-                blocker.is_none().then(judge).unwrap_or_default(),
-            );
-            checks.push(check.about(Aspect::Values, markers).blocked(blocker.clone()));
-        };
-        for arg in &self.same {
-            add(format!("same {}", arg.name.value), &markers, &|| same(arg, pairs, facts));
-        }
-        // The spans that are still to come could change any statistic.
-        if facts.is_cut_short {
-            return checks;
-        }
-        if let Some(timed) = &self.duration {
-            let name = format!("{} is the span", timed.arg.name.value);
-            add(name, &self.ends.value, &|| timed.check(pairs, facts));
-        }
-        for limit in &self.limits {
-            add(limit.describe(), &[], &|| Vec::from_iter(limit.check(&title, pairs, facts)));
-        }
-        checks
-    }
-}
-
-/// The alternatives that this flavour has. If it has none, they stay, and the rule is left out.
-fn of_this_flavor(mut markers: At<Vec<MarkerId>>, rules: &Markers) -> At<Vec<MarkerId>> {
-    if markers.value.iter().any(|&id| rules[id].when.holds) {
-        markers.value.retain(|&id| rules[id].when.holds);
-    }
-    markers
+    checks
 }
 
 #[derive(Default)]
@@ -165,7 +74,9 @@ impl<'a> Pairing<'a> {
     fn retain_matching(&mut self, filter: &Where) {
         let mut is_kept = |hit: &Hit<'a>| {
             let answer = filter.partial_hold(hit.marker, hit.event);
-            self.undecided.extend(answer.is_none().then_some(*hit));
+            if answer.is_none() {
+                self.undecided.push(*hit);
+            }
             answer == Some(true)
         };
         self.pairs.retain(|pair| is_kept(&pair.start) && is_kept(&pair.end));

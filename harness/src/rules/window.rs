@@ -1,65 +1,51 @@
 //! `from` and `until`: only the hits between two others are judged.
 
-use crate::contract::{Markers, Parsed, Pattern, Table};
+use crate::contract::{Pattern, Window};
 use crate::facts::{Facts, Hit};
-use crate::report::{Blocker, Check, Code, Finding};
+use crate::report::{Blocker, Check, Code, Finding, Verdict};
 
-#[derive(Debug)]
-pub(crate) struct Window {
-    from: Option<Pattern>,
-    until: Option<Pattern>,
-}
-
-impl Window {
-    pub(crate) fn parse(scenario: &Table<'_>, rules: &Markers) -> Parsed<Self> {
-        let end = |key: &str| scenario.read(key, |node| Pattern::parse(node, rules));
-        Ok(Self { from: end("from")?, until: end("until")? })
-    }
-
-    pub(crate) fn ends(&self) -> impl Iterator<Item = &Pattern> {
-        self.from.iter().chain(&self.until)
-    }
-
-    /// Leaves in `facts` only the hits after the first that fits `from`, and before the next that
-    /// fits `until`. Gives a check for each of the two.
-    pub(crate) fn apply(&self, facts: &mut Facts<'_>) -> Vec<Check> {
-        let mut checks = Vec::new();
-        for (end, is_start) in [(&self.from, true), (&self.until, false)] {
-            let Some(end) = end else { continue };
-            let verb = if is_start { "opens" } else { "closes" };
-            let name = format!("the window {verb} at {}", end.describe(facts.rules));
-            let blocker = facts.blocker(&[end.marker.value]);
-            let found = first(end, verb, facts);
-            if let (Ok(hit), None) = (&found, &blocker) {
-                facts.boundaries.push(*hit);
-                if is_start {
-                    facts.split_off_startup(|_| false);
-                    facts.retain(|other| other.number > hit.number);
-                } else {
-                    facts.retain(|other| other.number < hit.number);
-                    facts.is_cut_short = false;
-                }
-                checks.push(Check::new(name, None));
-                continue;
-            }
-            if blocker.is_some() {
-                checks.push(Check::new(name, None).blocked(blocker));
-                facts.give_up(Blocker::Doubt("the window was not found".to_owned()));
-                break;
-            }
-            let finding = found.err().map(|finding| *finding);
-            let never_came = finding.as_ref().is_some_and(|it| it.code == Code::NoWindow);
-            if facts.is_cut_short && never_came && !is_start {
-                break;
-            }
-            let why = "the window was not found".to_owned();
-            let is_doubt = finding.as_ref().is_some_and(|it| it.code == Code::Ambiguous);
-            facts.give_up(if is_doubt { Blocker::Doubt(why) } else { Blocker::Failure(why) });
-            checks.push(Check::new(name, finding));
+/// Leaves in `facts` only the hits after the first that fits `from`, and before the next that fits
+/// `until`. Gives a check for each of the two.
+pub(crate) fn apply(window: &Window, facts: &mut Facts<'_>) -> Vec<Check> {
+    let mut checks = Vec::new();
+    for (end, is_start) in [(&window.from, true), (&window.until, false)] {
+        let Some(end) = end else { continue };
+        let verb = if is_start { "opens" } else { "closes" };
+        let name = format!("the window {verb} at {}", end.describe(facts.rules));
+        let not_found = "the window was not found".to_owned();
+        if let blocker @ Some(_) = facts.blocker(&[end.marker.value]) {
+            checks.push(Check::new(name, None).blocked(blocker));
+            facts.give_up(Blocker::Doubt(not_found));
             break;
         }
-        checks
+        let hit = match first(end, verb, facts) {
+            Ok(hit) => hit,
+            // The program gave up inside the window, so all its hits so far are judged.
+            Err(finding) if finding.code == Code::NoWindow && facts.is_cut_short && !is_start => {
+                break;
+            }
+            Err(finding) => {
+                let has_failed = finding.verdict == Verdict::Failed;
+                facts.give_up(if has_failed {
+                    Blocker::Failure(not_found)
+                } else {
+                    Blocker::Doubt(not_found)
+                });
+                checks.push(Check::new(name, [*finding]));
+                break;
+            }
+        };
+        facts.boundaries.push(hit);
+        if is_start {
+            facts.split_off_startup(|_| false);
+            facts.retain(|other| other.number > hit.number);
+        } else {
+            facts.retain(|other| other.number < hit.number);
+            facts.is_cut_short = false;
+        }
+        checks.push(Check::new(name, None));
     }
+    checks
 }
 
 fn first<'a>(end: &Pattern, verb: &str, facts: &Facts<'a>) -> Result<Hit<'a>, Box<Finding>> {

@@ -184,7 +184,10 @@ impl Outcome {
             return Error::new(format!("the sandbox gave an answer that does not fit: {self:?}"));
         };
         let error = if unavailable { Error::unavailable(cause) } else { Error::new(cause) };
-        remedy.into_iter().fold(error, Error::with_remedy)
+        match remedy {
+            Some(remedy) => error.with_remedy(remedy),
+            None => error,
+        }
     }
 }
 

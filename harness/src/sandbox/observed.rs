@@ -7,7 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
 
-use sdt_tracer::internal::is_trapped;
+use sdt_tracer::internal::{Capabilities, capabilities, is_trapped};
 use sdt_tracer::{Context, Event, Nanos, Result, Status};
 
 use super::job::{DriverReport, file};
@@ -43,7 +43,8 @@ impl Observed {
     pub(crate) fn status(&self) -> Option<Status> {
         match &self.server {
             Some(server) => server.command,
-            None => self.cx.quality().status.filter(|_| !self.cx.quality().stopped),
+            None if self.cx.quality().stopped => None,
+            None => self.cx.quality().status,
         }
     }
 
@@ -52,6 +53,11 @@ impl Observed {
     pub(crate) fn is_distorted(&self) -> bool {
         let quality = self.cx.quality();
         quality.distorted || self.cx.kinds().iter().any(|kind| is_trapped(quality, &kind.name))
+    }
+
+    /// What its back end can do. `None` if it ran untraced.
+    pub(crate) fn capabilities(&self) -> Option<Capabilities> {
+        capabilities(self.cx.quality().backend.as_deref()?)
     }
 
     /// Each stream of output, with its name.

@@ -27,7 +27,7 @@ pub(crate) struct Scratch {
 impl Scratch {
     /// Commands in it run as `user` if we are root, and otherwise as ourselves.
     pub(crate) fn new(user: Option<&str>) -> Result<Self> {
-        let user = user.filter(|_| geteuid().is_root()).map(ids).transpose()?;
+        let user = if geteuid().is_root() { user.map(ids).transpose()? } else { None };
         let make = || -> Result<Self> {
             let root = tempfile::Builder::new().prefix(PREFIX).tempdir()?;
             let scratch =

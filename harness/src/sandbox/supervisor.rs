@@ -29,7 +29,7 @@ pub(super) fn run(root: &Path, request: &Request) {
     }
 }
 
-/// Returns an outcome unless init has left its own.
+/// Returns `None` if the sandbox's init process already wrote the outcome file.
 fn supervise(root: &Path, request: &Request) -> Result<Option<Outcome>> {
     if request.isolate
         && let Err(error) = namespaces::enter(request.user.is_some())

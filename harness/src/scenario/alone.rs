@@ -11,7 +11,7 @@ use super::runner::Runner;
 use crate::contract::Scenario;
 use crate::marker_id::MarkerId;
 use crate::report::{Aspect, Check, Code, Finding, Verdict};
-use crate::rules::{program, server, xfail};
+use crate::rules::{hits, program, server, xfail};
 
 /// Adds a check to each rule's `checks` that asks for it. Rules with the same markers share a run.
 pub(super) fn check(
@@ -47,7 +47,7 @@ pub(super) fn check(
                 "{}: holds with nothing else armed",
                 facts.names(&rule.markers.value, ", ")
             );
-            let mut own = [of_run.clone(), rule.check(&facts)].concat();
+            let mut own = [of_run.clone(), hits::check(rule, &facts)].concat();
             xfail::excuse_gone_markers(&mut own);
             checks[at].push(summarise(name, &armed, own).about(Aspect::Fired, &rule.markers.value));
         }

@@ -13,7 +13,9 @@ use crate::contract::Scenario;
 use crate::facts::Facts;
 use crate::marker_id::MarkerId;
 use crate::report::{Blocker, Check, Code, Finding, Run, Section, Verdict};
-use crate::rules::{OnMismatch, Placeholders, SnapshotRule, program, server, verify, xfail};
+use crate::rules::placeholders::Placeholders;
+use crate::rules::snapshot::{self, OnMismatch};
+use crate::rules::{hits, program, server, verify, xfail};
 use crate::sandbox::Observed;
 
 /// A marker, one of its sites, and how many hits that site had.
@@ -128,7 +130,7 @@ impl Judge<'_> {
         }
         checks.extend(window);
         let mut of_rules: Vec<Vec<Check>> =
-            scenario.rules.iter().map(|it| it.check(facts)).collect();
+            scenario.rules.iter().map(|it| hits::check(it, facts)).collect();
         // A run that goes wrong with everything armed says nothing about arming less.
         if program::check_run(scenario, run).iter().all(|it| it.verdict() < Verdict::Inconclusive) {
             alone::check(&self.runner, scenario, backend, &mut of_rules)?;
@@ -167,9 +169,10 @@ impl Judge<'_> {
         } else {
             OnMismatch::Propose
         };
-        let header = SnapshotRule::header(self.contract, &scenario.name.value);
+        let header = snapshot::header(self.contract, &scenario.name.value);
         let placeholders = Placeholders::new(self.runner.variables, &scratch.work_directory());
-        let finding = snapshot.check(facts, status, &placeholders, &header, on_mismatch)?;
+        let finding =
+            snapshot::check(snapshot, facts, status, &placeholders, &header, on_mismatch)?;
         Ok(Some(Check::new(name, finding)))
     }
 
@@ -234,7 +237,7 @@ fn expects_wrong_snapshot(scenario: &Scenario) -> bool {
 fn broken_before_giving_up(scenario: &Scenario, facts: &Facts<'_>) -> Vec<Check> {
     let mut broken = Vec::new();
     for rule in &scenario.rules {
-        let checks = xfail::apply(rule.xfail.as_ref(), "the rule", rule.check(facts));
+        let checks = xfail::apply(rule.xfail.as_ref(), "the rule", hits::check(rule, facts));
         broken.extend(xfail::apply(scenario.xfail.as_ref(), "the scenario", checks));
     }
     xfail::excuse_gone_markers(&mut broken);

@@ -7,6 +7,7 @@ use sdt_tracer::{Event, Nanos};
 use crate::contract::Scenario;
 use crate::facts::Facts;
 use crate::report::{Check, Verdict};
+use crate::rules;
 use crate::sandbox::Observed;
 
 /// With more hits in doubt, it is quicker to run again than to judge each case.
@@ -45,7 +46,8 @@ pub(super) fn is_in_doubt<'a>(
     }
     let outcome = |time: Nanos| {
         let (facts, window) = facts_from(time);
-        let checks = scenario.rules.iter().flat_map(|rule| rule.check(&facts)).chain(window);
+        let checks =
+            scenario.rules.iter().flat_map(|rule| rules::hits::check(rule, &facts)).chain(window);
         let verdicts: Vec<Verdict> = checks.map(|check| check.verdict()).collect();
         let judged = || facts.hits.values().flatten();
         let is_each_hit_seen = scenario.snapshot.is_some() || scenario.verify.is_some();

@@ -14,7 +14,7 @@ use crate::files::Files;
 use crate::loaded::Loaded;
 use crate::marker_id::{ByMarker, MarkerId};
 use crate::report::{Blocker, Check, MarkerRow};
-use crate::rules::program;
+use crate::rules::{program, window};
 use crate::sandbox::{self, Job, Observed, Probe, ReadySign, Scratch, ServerJob, Tracing};
 use crate::stops::Stops;
 
@@ -191,7 +191,7 @@ impl Runner<'_> {
         let is_told = run.excerpts().iter().any(|line| line.contains(MESSAGE));
         // A script may hide the message.
         let is_likely = || {
-            let is_ptraced = run.cx.quality().backend.as_deref().is_some_and(|name| name != "perf");
+            let is_ptraced = run.capabilities().is_some_and(|it| it.uses_ptrace);
             let has_it = |symbol: &str| self.files.all.iter().any(|file| file.has_symbol(symbol));
             let has_failed = run.status().is_some_and(|status| status != scenario.exit.value);
             is_ptraced && has_failed && has_it("__lsan_do_leak_check")
@@ -287,7 +287,7 @@ impl Runner<'_> {
                     .give_up(doubt("the server's marker fired in a file that is not under test")),
             },
         }
-        let checks = scenario.window.apply(&mut facts);
+        let checks = window::apply(&scenario.window, &mut facts);
         (facts, checks)
     }
 
@@ -319,7 +319,7 @@ impl Runner<'_> {
             complete: run.gaps.is_empty(),
             distorted: run.is_distorted(),
             stops: Stops::of(run),
-            reads_all: run.cx.quality().backend.as_deref() != Some("perf"),
+            reads_all: run.capabilities().is_none_or(|it| it.reads_all_values),
         }
     }
 }

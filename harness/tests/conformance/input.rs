@@ -105,12 +105,11 @@ fn the_way_a_contract_was_saved_changes_nothing() {
     let expected = report(clean.as_bytes());
     assert!(expected.contains("1 check failed") && expected.contains("c.toml:10:67"), "{expected}");
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
-    let wide: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for saved in
-        [windows.as_bytes(), &wide, clean.trim_end().as_bytes(), format!("{clean}\n \n").as_bytes()]
-    {
-        assert_eq!(report(saved), expected);
+    for saved in [&windows, clean.trim_end(), &format!("{clean}\n \n")] {
+        assert_eq!(report(saved.as_bytes()), expected);
     }
+    let wide: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    sdt_check("run", scratch.write("c.toml", wide)).run().exits(2).says("save it as UTF-8");
 }
 
 fn no_cut_or_damaged_contract_makes_it_panic() {

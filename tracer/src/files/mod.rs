@@ -8,6 +8,5 @@ mod uses;
 pub(crate) use replace::Replacement;
 pub use replace::replace_file;
 pub(crate) use resolve::resolve;
-pub use text::read_text;
-pub(crate) use text::without_byte_order_mark;
+pub use text::{read_text, without_byte_order_mark};
 pub use uses::FileUses;

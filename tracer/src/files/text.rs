@@ -25,8 +25,8 @@ pub fn read_text(path: &Path, max_mib: u64) -> Result<String> {
     read().during(|| format!("cannot read {}", path.display()))
 }
 
-/// For input that is streamed, and so cannot go through [`read_text`].
-pub(crate) fn without_byte_order_mark(bytes: &[u8]) -> &[u8] {
+/// For input that is streamed, or need not be UTF-8 throughout.
+pub fn without_byte_order_mark(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
 }
 

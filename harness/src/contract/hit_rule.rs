@@ -1,14 +1,14 @@
 //! What the rules about a scenario's hits have in common.
 
-use std::fmt::Debug;
-
-use crate::contract::{At, Condition, Markers, Parsed, Shared, Table};
-use crate::facts::Facts;
+use super::markers::Markers;
+use super::matcher::Condition;
+use super::node::{Parsed, Table};
+use super::shared::Shared;
+use super::span::At;
 use crate::marker_id::MarkerId;
-use crate::report::Check;
 
 /// A rule such as `expect`. By implementing this, it also takes `alone`, `xfail` and `when`.
-pub(crate) trait HitRule: Debug + Sync {
+pub(crate) trait HitRule {
     /// The keys of its table.
     fn keys() -> Vec<&'static str>
     where
@@ -26,7 +26,4 @@ pub(crate) trait HitRule: Debug + Sync {
 
     /// Each name that it looks up in several markers, as for a key.
     fn shared(&self) -> Vec<&Shared>;
-
-    /// Gives at least one check.
-    fn check(&self, facts: &Facts<'_>) -> Vec<Check>;
 }

@@ -1,0 +1,36 @@
+//! A pair's `duration`.
+
+use sdt_tracer::Nanos;
+
+use super::markers::Markers;
+use super::node::{Node, Parsed};
+use super::shared::Shared;
+use super::span::Span;
+use crate::marker_id::MarkerId;
+
+/// An argument of the end that says how long the span was.
+#[derive(Debug)]
+pub(crate) struct DurationRule {
+    pub(crate) arg: Shared,
+    pub(crate) unit: Nanos,
+    /// How many times larger or smaller than the measured span it may be.
+    pub(crate) factor: f64,
+    pub(crate) span: Span,
+}
+
+impl DurationRule {
+    pub(super) fn parse(node: &Node<'_>, ends: &[MarkerId], rules: &Markers) -> Parsed<Self> {
+        let table = node.table(&["arg", "unit", "factor"])?;
+        let units = [("ns", 1), ("us", 1_000), ("ms", 1_000_000), ("s", 1_000_000_000)];
+        let factor = table.read("factor", |node| match node.float()? {
+            factor if factor > 1.0 && factor.is_finite() => Ok(factor),
+            _ => Err(node.fault("`factor` must be above 1")),
+        })?;
+        Ok(Self {
+            arg: Shared::parse(table.need("arg")?, ends, rules)?,
+            unit: Nanos(table.need("unit")?.choice(&units)?),
+            factor: factor.unwrap_or(3.0),
+            span: node.span.clone(),
+        })
+    }
+}

@@ -1,0 +1,58 @@
+//! A scenario's `snapshot`.
+
+use std::path::PathBuf;
+
+use super::markers::Markers;
+use super::node::{Node, Parsed, suggest};
+use super::pattern::Where;
+use super::span::At;
+use crate::marker_id::MarkerId;
+
+#[derive(Debug)]
+pub(crate) struct SnapshotRule {
+    pub(crate) path: At<PathBuf>,
+    pub(crate) filter: Where,
+    pub(crate) hidden: Vec<String>,
+    pub(crate) by_thread: bool,
+}
+
+impl SnapshotRule {
+    /// It shows the hits of the `traced` markers.
+    pub(crate) fn parse(node: &Node<'_>, traced: &[MarkerId], rules: &Markers) -> Parsed<Self> {
+        let path = |node: &Node<'_>| match node.path()? {
+            // insta asks for it, and it keeps `--accept` from replacing some other file.
+            path if path.extension().is_some_and(|it| it == "snap") => Ok(node.at(path)),
+            _ => Err(node.fault("the name of a snapshot must end in .snap")),
+        };
+        if !node.is_table() {
+            return Ok(Self {
+                path: path(node)?,
+                filter: Where::default(),
+                hidden: Vec::new(),
+                by_thread: false,
+            });
+        }
+        let table = node.table(&["path", "where", "hide", "by_thread"])?;
+        let params = rules.values().flat_map(|rule| rule.params.iter());
+        let names = params.filter_map(|param| param.name.as_deref());
+        let is_default =
+            |name: &str| name.strip_prefix("arg").is_some_and(|it| it.parse::<u8>().is_ok());
+        let argument = |node: &Node<'_>| match node.string()? {
+            name if is_default(&name) || names.clone().any(|it| it == name) => Ok(name),
+            name => Err(node
+                .fault(format!("no marker has an argument `{name}`"))
+                .help(suggest(&name, names.clone()))),
+        };
+        Ok(Self {
+            path: path(table.need("path")?)?,
+            filter: Where::parse(&table, traced, rules)?,
+            hidden: table.list("hide", argument)?,
+            by_thread: table.switch("by_thread")?.is_some(),
+        })
+    }
+
+    /// Where hits that differ are proposed.
+    pub(crate) fn proposal(&self) -> PathBuf {
+        self.path.value.with_extension("snap.new")
+    }
+}
