@@ -18,6 +18,7 @@ mod proof;
 mod providers;
 mod readme;
 mod real;
+mod released;
 mod rules;
 mod servers;
 mod settings;
@@ -43,6 +44,7 @@ fn main() -> ExitCode {
         isolation::tests,
         clocks::tests,
         rules::tests,
+        released::tests,
         proof::tests,
         verdicts::tests,
         types::tests,

@@ -1,8 +1,8 @@
-//! The recordings in `fixtures/compat`, which every later release must open whole.
+//! The recordings and the baseline in `fixtures/compat`, which every later release must open whole.
 
 use std::fs;
 
-use sdt_test_support::{Scratch, Tests, fixture, test};
+use sdt_test_support::{Ran, Scratch, Tests, fixture, test};
 use sdt_tracer::{Context, Event, Status, What};
 use serde_json::Value as Json;
 
@@ -10,16 +10,29 @@ use crate::{script, sdt_trace};
 
 pub(crate) fn tests() -> Vec<Tests> {
     vec![
-        test!(version_1_gives_the_events_that_its_run_printed),
+        test!(each_recording_gives_the_events_that_its_release_printed),
         test!(version_1_keeps_forks_programs_mappings_and_the_status),
         test!(version_1_gives_its_call_tree),
+        test!(a_recording_keeps_its_signals_deaths_and_cut_stacks),
+        test!(a_recording_gives_the_system_calls_and_states_that_its_release_reported),
+        test!(a_stored_baseline_is_read_whole_and_judged),
     ]
 }
 
-fn version_1_gives_the_events_that_its_run_printed() {
-    for (name, status) in [("markers", 0), ("calls", 0), ("loss", 1)] {
-        let file = |extension: &str| fixture(&format!("compat/v1-{name}.{extension}"));
-        let read = script(fs::read(file("trace")).unwrap(), &[]).exits(status).json_lines();
+fn each_recording_gives_the_events_that_its_release_printed() {
+    let recordings = [
+        ("v1-markers", "", 0),
+        ("v1-calls", "", 0),
+        ("v1-loss", "", 1),
+        ("0c3f5de-markers", "", 0),
+        ("0c3f5de-calls", "", 0),
+        ("0c3f5de-loss", "", 1),
+        ("0c3f5de-system", "--stack -e fn:in_child -e ret:in_child -e frames:here", 0),
+    ];
+    for (name, args, status) in recordings {
+        let file = |extension: &str| fixture(&format!("compat/{name}.{extension}"));
+        let args = Vec::from_iter(args.split_whitespace());
+        let read = script(fs::read(file("trace")).unwrap(), &args).exits(status).json_lines();
         let printed = fs::read_to_string(file("jsonl")).unwrap();
         assert_eq!(read.len(), printed.lines().count(), "{name}");
         for (now, then) in read.iter().zip(printed.lines()) {
@@ -61,4 +74,86 @@ fn version_1_gives_its_call_tree() {
     let calls = report["tree"].as_array().unwrap().iter().map(|row| &row["calls"]);
     // `main`, then each level of fib(5).
     assert_eq!(calls.collect::<Vec<_>>(), [1, 1, 2, 4, 6, 2]);
+}
+
+const DELAY: &str = "delay -e fn:in_child -e ret:in_child --states";
+
+fn stored(name: &str) -> Json {
+    serde_json::from_slice(&fs::read(fixture("compat").join(name)).unwrap()).unwrap()
+}
+
+/// `sdt-trace WORDS MORE…` in JSON, on the recording that has switches, signals and cut stacks.
+fn report(words: &str, more: &[&str]) -> Ran {
+    let recording = fixture("compat/0c3f5de-system.trace");
+    let mut args = Vec::from_iter(words.split(' '));
+    args.extend(["--format", "json", "-i", recording.to_str().unwrap()]);
+    sdt_trace(&Scratch::default(), &[&args, more].concat())
+}
+
+/// Keys may be added to a row, but none may change.
+fn assert_keeps(now: &Json, then: &Json) {
+    for (key, value) in then.as_object().unwrap() {
+        assert_eq!(&now[key], value, "{key} of {then}");
+    }
+}
+
+fn a_recording_keeps_its_signals_deaths_and_cut_stacks() {
+    let mut signals = Vec::new();
+    let mut deaths = Vec::new();
+    let mut cuts = Vec::new();
+    let mut sink = |cx: &Context, event: &Event| {
+        match event.what {
+            What::Signal { number, code } if number != libc::SIGCHLD => {
+                signals.push((number, code));
+            }
+            What::Killed(signal) => deaths.push(signal),
+            What::Hit(kind) if cx.kinds()[kind.index()].name == "frames:here" => {
+                cuts.push((event.stack.len(), event.stack_cut));
+            }
+            _ => {}
+        }
+        Ok(())
+    };
+    let cx = sdt_tracer::read(fixture("compat/0c3f5de-system.trace"), &mut sink).unwrap();
+    assert!(cx.quality().is_complete());
+    const SEGV_MAPERR: i32 = 1;
+    assert_eq!(signals, [(libc::SIGUSR1, libc::SI_TKILL), (libc::SIGSEGV, SEGV_MAPERR)]);
+    // perf is not told the signal of a death that dumps no core.
+    assert_eq!(deaths, [Some(libc::SIGSEGV), None]);
+    assert_eq!(cuts, [(2, true), (4, false)]);
+}
+
+fn a_recording_gives_the_system_calls_and_states_that_its_release_reported() {
+    for (words, name) in [("syscalls", "0c3f5de-syscalls.json"), (DELAY, "0c3f5de-baseline.json")] {
+        let now = report(words, &[]).exits(0).json();
+        let then = stored(name);
+        let [now, then] = [&now, &then].map(|report| report["rows"].as_array().unwrap());
+        assert_eq!(now.len(), then.len(), "{name}");
+        for (now, then) in now.iter().zip(then) {
+            assert_keeps(now, then);
+        }
+    }
+}
+
+fn a_stored_baseline_is_read_whole_and_judged() {
+    let baseline = fixture("compat/0c3f5de-baseline.json");
+    let baseline = baseline.to_str().unwrap();
+    let row = &report(DELAY, &["--baseline", baseline]).exits(0).json()["rows"][0];
+    assert_keeps(&row["baseline"], &stored("0c3f5de-baseline.json")["rows"][0]);
+    for figure in ["calls", "p99", "blocked"] {
+        assert_eq!(row["change"][figure]["percent"], 0.0, "{figure}");
+    }
+    let pair = |n: u64| {
+        format!(
+            "{{\"time\":{n}0,\"event\":\"fn:in_child\"}}\n{{\"time\":{n}5,\"event\":\"ret:in_child\"}}\n"
+        )
+    };
+    // The baseline has 3 calls.
+    for (calls, status) in [(3, 0), (6, 3)] {
+        let scratch = Scratch::default();
+        scratch.write("input", String::from_iter((1..=calls).map(pair)));
+        let mut args = Vec::from_iter("delay -e fn:in_child -e ret:in_child -i input".split(' '));
+        args.extend(["--baseline", baseline, "--fail-if", "calls > +10%"]);
+        sdt_trace(&scratch, &args).exits(status);
+    }
 }
