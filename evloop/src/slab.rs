@@ -17,25 +17,10 @@ impl Key {
     }
 }
 
-/// Hands out ids that are unique in the process, so that no loop takes another's handle for its
-/// own. They are reserved in blocks, to keep the atomic operation off the path of an add.
-#[derive(Default)]
-pub(crate) struct Ids {
-    last: u64,
-}
-
-impl Ids {
-    const BLOCK: u64 = 1 << 20;
-
-    #[inline]
-    fn next(&mut self) -> NonZeroU64 {
-        static RESERVED: AtomicU64 = AtomicU64::new(0);
-        if self.last.is_multiple_of(Self::BLOCK) {
-            self.last = RESERVED.fetch_add(Self::BLOCK, Ordering::Relaxed);
-        }
-        self.last += 1;
-        NonZeroU64::new(self.last).expect("2^64 ids outlast any process")
-    }
+/// Ids are unique in the process, so that no loop takes another's handle for its own.
+fn next_id() -> NonZeroU64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NonZeroU64::new(NEXT.fetch_add(1, Ordering::Relaxed)).expect("2^64 ids outlast any process")
 }
 
 enum Slot<T> {
@@ -60,28 +45,19 @@ impl<T> Slab<T> {
     }
 
     /// The key for the next insertion. Nothing is lost if that never happens.
-    #[inline(always)]
-    pub(crate) fn next_key(&mut self, ids: &mut Ids) -> Key {
+    pub(crate) fn next_key(&mut self) -> Key {
         if self.free as usize == self.slots.len() {
-            self.grow();
+            let next = self.free.checked_add(1).expect("a loop holds fewer than 2^32 entries");
+            self.slots.push(Slot::Free { next });
         }
-        Key { id: ids.next(), index: self.free }
+        Key { id: next_id(), index: self.free }
     }
 
-    #[cold]
-    fn grow(&mut self) {
-        let next = self.free.checked_add(1).expect("a loop holds fewer than 2^32 entries");
-        self.slots.push(Slot::Free { next });
-    }
-
-    /// Stores what `value` makes under the key that [`next_key`](Self::next_key) has just given.
-    /// Making it last, when nothing can fail, lets the compiler build it in its slot.
-    #[inline(always)]
-    pub(crate) fn insert(&mut self, key: Key, value: impl FnOnce() -> T) {
+    /// Stores `value` under the key that [`next_key`](Self::next_key) has just given.
+    pub(crate) fn insert(&mut self, key: Key, value: T) {
         let slot = &mut self.slots[key.index as usize];
         let Slot::Free { next } = *slot else { unreachable!("the free list holds a used slot") };
-        // A free slot owns nothing.
-        std::mem::forget(std::mem::replace(slot, Slot::Used { id: key.id, value: value() }));
+        *slot = Slot::Used { id: key.id, value };
         self.free = next;
         self.len += 1;
     }
@@ -101,26 +77,14 @@ impl<T> Slab<T> {
     }
 
     /// Moves the entry out.
-    #[inline(always)]
     pub(crate) fn take(&mut self, key: Key) -> Option<T> {
         self.get_mut(key)?;
-        let free = self.release(key);
+        self.len -= 1;
+        let free = Slot::Free { next: std::mem::replace(&mut self.free, key.index) };
         match std::mem::replace(&mut self.slots[key.index as usize], free) {
             Slot::Used { value, .. } => Some(value),
             Slot::Free { .. } => None,
         }
-    }
-
-    /// Drops an entry that is known to be here, without the cost of moving it.
-    #[inline(always)]
-    pub(crate) fn discard(&mut self, key: Key) {
-        self.slots[key.index as usize] = self.release(key);
-    }
-
-    #[inline(always)]
-    fn release(&mut self, key: Key) -> Slot<T> {
-        self.len -= 1;
-        Slot::Free { next: std::mem::replace(&mut self.free, key.index) }
     }
 
     pub(crate) fn ids(&self) -> impl Iterator<Item = u64> {

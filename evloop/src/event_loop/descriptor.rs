@@ -81,9 +81,9 @@ impl EventLoop {
     ) -> io::Result<Handle> {
         let signo = catcher.as_ref().map(|catcher| catcher.signo());
         let entry = Descriptor { fd, interest, catcher, callback: Some(callback) };
-        let key = self.descriptors.next_key(&mut self.ids);
+        let key = self.descriptors.next_key();
         self.poller.add(fd, interest, token(key))?;
-        self.descriptors.insert(key, || entry);
+        self.descriptors.insert(key, entry);
         self.announce(key.id());
         match signo {
             Some(signo) => markers::ev_add_signal(key.id(), signo),

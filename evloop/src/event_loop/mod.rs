@@ -14,7 +14,7 @@ use std::{fmt, io};
 
 use crate::markers;
 use crate::poller::{Backend, Poller};
-use crate::slab::{Ids, Key, Slab};
+use crate::slab::{Key, Slab};
 use state::{NEVER, Timers};
 
 pub use descriptor::IoEvent;
@@ -37,7 +37,6 @@ impl EventLoop {
         Ok(Self {
             id,
             poller,
-            ids: Ids::default(),
             descriptors: Slab::new(),
             timers: Timers::new(),
             events: Vec::new(),

@@ -5,9 +5,8 @@ use std::os::fd::RawFd;
 use crate::clock::Clock;
 use crate::interest::{Interest, Ready};
 use crate::poller::Poller;
-use crate::slab::{Ids, Key, Slab};
+use crate::slab::{Key, Slab};
 use crate::sys::Event;
-use crate::sys::once::Once;
 use crate::sys::signal::Catcher;
 use crate::wheel::Wheel;
 
@@ -31,7 +30,6 @@ impl Handle {
 pub struct EventLoop {
     pub(super) id: u64,
     pub(super) poller: Poller,
-    pub(super) ids: Ids,
     pub(super) descriptors: Slab<Descriptor>,
     pub(super) timers: Timers,
     /// The last wait's events. Those from `next_event` on are still to be dispatched.
@@ -68,10 +66,11 @@ pub struct Tick {
     pub missed: u64,
 }
 
+pub(super) type OneShotCallback = Box<dyn FnOnce(&mut EventLoop)>;
 pub(super) type TickCallback = Box<dyn FnMut(&mut EventLoop, Tick)>;
 
 pub(super) enum Timer {
-    OneShot(Once<EventLoop>),
+    OneShot(OneShotCallback),
     /// The period is in nanoseconds. The callback is taken out while it runs.
     Periodic {
         period: u64,

@@ -5,11 +5,10 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::{Duration, Instant};
 
-use super::state::{EventLoop, Handle, NEVER, Tick, TickCallback, Timer, Timers};
+use super::state::{EventLoop, Handle, NEVER, OneShotCallback, Tick, TickCallback, Timer, Timers};
 use crate::clock::{Clock, nanoseconds};
 use crate::markers;
 use crate::slab::{Key, Slab};
-use crate::sys::once::Once;
 use crate::wheel::Wheel;
 
 impl Timers {
@@ -56,7 +55,7 @@ impl EventLoop {
         delay: Duration,
         callback: impl FnOnce(&mut EventLoop) + 'static,
     ) -> Handle {
-        self.insert_timer(self.timers.clock.after(delay), 0, || Timer::OneShot(Once::new(callback)))
+        self.insert_timer(self.timers.clock.after(delay), Timer::OneShot(Box::new(callback)))
     }
 
     /// Calls `callback` once, no sooner than `deadline`. Timers fire in order of deadline, and those
@@ -66,9 +65,7 @@ impl EventLoop {
         deadline: Instant,
         callback: impl FnOnce(&mut EventLoop) + 'static,
     ) -> Handle {
-        self.insert_timer(self.timers.clock.time_of(deadline), 0, || {
-            Timer::OneShot(Once::new(callback))
-        })
+        self.insert_timer(self.timers.clock.time_of(deadline), Timer::OneShot(Box::new(callback)))
     }
 
     /// Calls `callback` every `period`, counted from now, without drift. After a stall it is called
@@ -87,47 +84,32 @@ impl EventLoop {
         }
         let deadline = self.timers.clock.after(period);
         let period = nanoseconds(period);
-        Ok(self.insert_timer(deadline, period, || Timer::Periodic {
-            period,
-            callback: Some(Box::new(callback)),
-        }))
-    }
-
-    /// The period of a one-shot timer is 0.
-    #[inline(always)]
-    fn insert_timer(
-        &mut self,
-        deadline: u64,
-        period: u64,
-        timer: impl FnOnce() -> Timer,
-    ) -> Handle {
-        let key = self.timers.entries.next_key(&mut self.ids);
-        self.timers.entries.insert(key, timer);
-        self.schedule(key, deadline, period);
-        Handle(key)
+        Ok(self
+            .insert_timer(deadline, Timer::Periodic { period, callback: Some(Box::new(callback)) }))
     }
 
     /// Not inlined, so that the markers have one site and not one for each closure.
     #[inline(never)]
-    fn schedule(&mut self, key: Key, deadline: u64, period: u64) {
-        self.timers.pending.insert(key.index, deadline);
+    fn insert_timer(&mut self, deadline: u64, timer: Timer) -> Handle {
+        let key = self.timers.entries.next_key();
         self.announce(key.id());
-        match period {
-            0 => markers::ev_add_timeout_oneshot(key.id()),
-            _ => markers::ev_add_timeout_periodic(key.id(), period),
+        match timer {
+            Timer::OneShot(_) => markers::ev_add_timeout_oneshot(key.id()),
+            Timer::Periodic { period, .. } => markers::ev_add_timeout_periodic(key.id(), period),
         }
+        self.timers.entries.insert(key, timer);
+        self.timers.pending.insert(key.index, deadline);
         self.alert_outer_loop();
+        Handle(key)
     }
 
     #[inline]
     pub(super) fn cancel_timer(&mut self, key: Key) -> bool {
-        if self.timers.entries.get_mut(key).is_none() {
-            return false;
-        }
+        // The callback is dropped last, since dropping it runs the user's code.
+        let Some(_timer) = self.timers.entries.take(key) else { return false };
         self.timers.pending.remove(key.index);
         markers::ev_timer_cancel(key.id());
         markers::ev_del(key.id());
-        self.timers.entries.discard(key);
         true
     }
 
@@ -144,9 +126,9 @@ impl EventLoop {
         }
     }
 
-    fn fire_once(&mut self, key: Key, deadline: u64, callback: Once<Self>) {
+    fn fire_once(&mut self, key: Key, deadline: u64, callback: OneShotCallback) {
         markers::trigger_timeout_oneshot(key.id(), || self.timers.clock.now() - deadline);
-        let result = catch_unwind(AssertUnwindSafe(|| self.call(key.id(), |ev| callback.call(ev))));
+        let result = catch_unwind(AssertUnwindSafe(|| self.call(key.id(), callback)));
         markers::ev_del(key.id());
         result.unwrap_or_else(|panic| resume_unwind(panic));
     }

@@ -84,9 +84,10 @@ impl Select {
     }
 
     pub(super) fn wait(&mut self, events: &mut Vec<Event>, block: bool) -> io::Result<()> {
-        let timeout = match block {
-            true => self.not_read.iter().any(|&word| word != 0).then_some(HANG_UP_CHECK),
-            false => Some(Duration::ZERO),
+        let timeout = if block {
+            self.not_read.iter().any(|&word| word != 0).then_some(HANG_UP_CHECK)
+        } else {
+            Some(Duration::ZERO)
         };
         loop {
             self.readable.clone_from(&self.read);

@@ -1,6 +1,5 @@
 //! All of the crate's `unsafe`, behind safe functions. This file has the plain system calls.
 
-pub(crate) mod once;
 pub(crate) mod signal;
 
 use std::ffi::{c_int, c_ulong};

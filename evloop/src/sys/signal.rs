@@ -65,10 +65,10 @@ impl Catcher {
                 format!("signal {signo} cannot be watched: it is unknown, uncatchable or a fault");
             io::Error::new(ErrorKind::InvalidInput, message)
         };
-        let route = ROUTES
-            .get(signo as usize)
-            .filter(|_| !FAULTS.contains(&signo))
-            .ok_or_else(uncatchable)?;
+        let route = ROUTES.get(signo as usize).ok_or_else(uncatchable)?;
+        if FAULTS.contains(&signo) {
+            return Err(uncatchable());
+        }
         let (reader, writer) = super::pipe()?;
         if route.pipe.compare_exchange(NO_PIPE, writer.as_raw_fd(), SeqCst, SeqCst).is_err() {
             let message = format!(

@@ -69,8 +69,8 @@ fn ten_million_adds_and_cancels_allocate_nothing() {
         for round in 0..10_000_000 {
             let which = usize::from(round % 3 == 0);
             assert!(ev.remove(handles[which]));
-            handles[which] =
-                ev.add_timer_at(deadline, move |_| panic!("timer {round} was cancelled"));
+            // A closure that captures nothing needs no box.
+            handles[which] = ev.add_timer_at(deadline, |_| panic!("the timer was cancelled"));
         }
     });
     assert_eq!((allocated, ev.len()), (0, 3));
