@@ -128,7 +128,7 @@ fn reading() {
     let [ours, stock] = medians(21, [&mut ours, &mut || seconds(work.perf("script -i small"))]);
     Row::new("`delay` on a perf.data of 2 million events", Unit::Seconds, ours)
         .against("perf script", stock)
-        .at_most(1.0 / 30.0)
+        .at_most(1.0 / 25.0)
         .print();
 }
 

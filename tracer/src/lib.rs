@@ -77,16 +77,16 @@ pub mod internal {
         manual::{Completions, Manual},
         values::buffer_size,
     };
-    pub use crate::elf::{FieldError, FieldFault, FieldPlace, Resolved};
+    pub use crate::elf::{FieldError, FieldFault, Resolved};
     pub use crate::error::During;
     pub use crate::event::{cut_off_at, is_trapped};
     pub use crate::files::{FileUses, read_text, replace_file, without_byte_order_mark};
     pub use crate::number::compare_with_float;
-    pub use crate::pairing::{AtExec, Cutoff, Lifetimes, Owner, Scope};
+    pub use crate::pairing::{AtExec, Lifetimes, Owner, Scope};
     pub use crate::read::read_file;
     pub use crate::render::json::write_json;
     pub use crate::render::table::text_table;
-    pub use crate::spec::{DataModel, Member, Param, ParamType, Params, Step};
+    pub use crate::spec::{DataModel, Param, ParamType, Params};
     pub use crate::symbols::SourceLines;
     pub use crate::sys::capabilities::{Capability, missing as missing_capabilities};
     pub use crate::sys::file::is_same_file;

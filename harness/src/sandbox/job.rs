@@ -127,7 +127,7 @@ impl Probe {
             Self::Written(text) => text.parse(),
             Self::Marker(marker, args) => {
                 let params = args.iter().map(|arg| arg.parse()).collect::<Result<_>>()?;
-                Ok(Spec::marker_with(marker, Params::new(params).map_err(|(_, error)| error)?))
+                Ok(Spec::marker(marker, Params::new(params).map_err(|(_, error)| error)?))
             }
         }
     }

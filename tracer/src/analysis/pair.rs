@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::hit::{Hit, Spares};
 use crate::event::Event;
-use crate::pairing::chain::{Observer, Role, Why};
+use crate::pairing::chain::{ChainRole, Observer, Why};
 use crate::units::Nanos;
 
 /// A start or an end with no partner.
@@ -28,11 +28,18 @@ pub(crate) struct Orphans {
 impl Observer for Orphans {
     type Kept = Rc<Hit>;
 
-    fn open(&mut self, role: &Role, event: &Event) -> Rc<Hit> {
+    fn open(&mut self, role: &ChainRole, event: &Event) -> Rc<Hit> {
         self.spares.keep(&role.binding, event)
     }
 
-    fn paired(&mut self, _link: usize, start: Rc<Hit>, _span: Nanos, _role: &Role, _end: &Event) {
+    fn paired(
+        &mut self,
+        _link: usize,
+        start: Rc<Hit>,
+        _span: Nanos,
+        _role: &ChainRole,
+        _end: &Event,
+    ) {
         self.spares.give_back(start);
     }
 
@@ -40,7 +47,7 @@ impl Observer for Orphans {
         self.found.push_back(Orphan { link, is_start: true, hit, why });
     }
 
-    fn unpaired_end(&mut self, link: usize, role: &Role, end: &Event, why: Why) {
+    fn unpaired_end(&mut self, link: usize, role: &ChainRole, end: &Event, why: Why) {
         let hit = self.spares.keep(&role.binding, end);
         self.found.push_back(Orphan { link, is_start: false, hit, why });
     }

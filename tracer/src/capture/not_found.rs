@@ -40,7 +40,8 @@ const LOADERS: [&str; 14] = [
     "system",
 ];
 
-/// The error for `spec`. It is `Ok` if it can wait, because the target may yet load such a file.
+/// The error for a `spec` that names nothing. `Ok` means that it can wait until the run is over,
+/// because the target may yet load a file that has it.
 pub(super) fn explain(spec: &Spec, files: &Files) -> Result<Error> {
     let mut sites = files.files.iter().flat_map(|file| file.sites());
     if let Some(why) =

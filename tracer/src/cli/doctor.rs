@@ -90,7 +90,7 @@ fn examine(backend: Backend) -> Result<Health> {
         }
         Ok(())
     };
-    let cx = Capture::new([Spec::marker(MARKER, [])]).backend(backend).run(launch, &mut sink)?;
+    let cx = Capture::new([MARKER.parse::<Spec>()?]).backend(backend).run(launch, &mut sink)?;
     let remarks = cx.quality().remarks();
     match gaps.summary().filter(|_| right == hits) {
         Some(summary) => Ok(Health { hit: summary.p50, remarks }),

@@ -13,7 +13,7 @@ mod symbols;
 mod variables;
 
 pub use dwarf::{FieldError, FieldFault};
-pub use fields::{FieldPlace, Resolved};
+pub use fields::Resolved;
 pub use file::{ElfFile, Marker};
 pub(crate) use memalign::MID_MEMALIGN;
 pub use site::{Argument, Semaphore, Site, SiteFault};

@@ -38,31 +38,21 @@ pub(crate) struct Scalar {
 impl Scalar {
     #[inline]
     pub(crate) fn new(ty: Type) -> Self {
-        let (tag, bytes): (Tag, u8) = match ty {
-            Type::Signed(bytes) => (Tag::Signed, bytes),
-            Type::Unsigned(bytes) => (Tag::Unsigned, bytes),
-            Type::F32 => (Tag::F32, 4),
-            Type::F64 => (Tag::F64, 8),
-            Type::Pointer | Type::Str | Type::Bytes(_) => (Tag::Pointer, 8),
+        let tag = match ty {
+            Type::Signed(_) => Tag::Signed,
+            Type::Unsigned(_) => Tag::Unsigned,
+            Type::F32 => Tag::F32,
+            Type::F64 => Tag::F64,
+            Type::Pointer | Type::Str | Type::Bytes(_) => Tag::Pointer,
         };
-        Self { tag, spare_bits: 64 - 8 * u32::from(bytes.clamp(1, 8)) }
+        Self { tag, spare_bits: 64 - 8 * u32::from(ty.size().clamp(1, 8)) }
     }
 
     #[inline]
     fn slot(self, bits: u64) -> Slot {
-        self.slot_of_high(bits << self.spare_bits)
-    }
-
-    #[inline]
-    fn slot_of_high(self, high: u64) -> Slot {
-        Slot(self.tag, self.bits_of_high(high))
-    }
-
-    /// The number in the high bytes of `high`, as [`Args`] keeps it.
-    #[inline]
-    pub(crate) fn bits_of_high(self, high: u64) -> u64 {
+        let high = bits << self.spare_bits;
         let signed = (high.cast_signed() >> self.spare_bits).cast_unsigned();
-        if self.tag == Tag::Signed { signed } else { high >> self.spare_bits }
+        Slot(self.tag, if self.tag == Tag::Signed { signed } else { high >> self.spare_bits })
     }
 }
 
@@ -101,18 +91,6 @@ impl Args {
     #[inline]
     pub(crate) fn push_bits(&mut self, scalar: Scalar, bits: u64) {
         self.slots.push(scalar.slot(bits));
-    }
-
-    /// Appends the number in the high bytes of `bits`.
-    #[inline]
-    pub(crate) fn push_high_bits(&mut self, scalar: Scalar, bits: u64) {
-        self.slots.push(scalar.slot_of_high(bits));
-    }
-
-    /// The bits of each argument, to be replaced. All must be numbers.
-    #[inline]
-    pub(crate) fn bits_mut(&mut self) -> impl Iterator<Item = &mut u64> {
-        self.slots.iter_mut().map(|slot| &mut slot.1)
     }
 
     /// As `get(index).bits()`, but faster.

@@ -55,7 +55,7 @@ pub struct Quality {
     pub(crate) trapped: IndexSet<String, RandomState>,
     /// Whether context switches were captured. A short run may have none all the same.
     pub(crate) has_switches: bool,
-    /// Whether stacks that end early are marked. Those in the recordings of 0.1.0 are not.
+    /// Whether stacks that end early are marked. In the oldest recordings they are not.
     pub(crate) marks_cut_stacks: bool,
     /// How many of the events reported lost were other records than hits. They are left out of
     /// `lost`.

@@ -120,7 +120,7 @@ impl<T: Into<String>> From<T> for Remark {
 const MAX_LINES: usize = 100;
 const MAX_EXAMPLES: usize = 3;
 
-/// What lies behind one line.
+/// The remarks that one line sums up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Group {
     topic: Topic,

@@ -62,7 +62,7 @@ impl Replacement {
         Ok(named.persist(&self.target)?)
     }
 
-    /// It takes O_TMPFILE, and /proc.
+    /// Gives the file a temporary name. This works only with O_TMPFILE, and with /proc mounted.
     fn link(&self, old: Option<&Metadata>) -> io::Result<TempPath> {
         if let Some(old) = old {
             copy_attributes(old, &self.file)?;

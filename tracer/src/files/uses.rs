@@ -23,7 +23,7 @@ pub struct FileUses(HashMap<Key, Use>);
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Key {
     Inode(Identity),
-    /// The nearest directory that exists, and the path below it. A file yet to be made has no more.
+    /// The nearest directory that exists, and the path below it. A new file has only this key.
     Entry(Identity, PathBuf),
 }
 
@@ -44,8 +44,8 @@ impl FileUses {
     pub fn writes(&mut self, path: impl AsRef<Path>, what: impl Display) -> Result<()> {
         let path = path.as_ref();
         self.add(Use { path: path.to_owned(), what: what.to_string(), writes: true })?;
-        // No list made beforehand has them all: a dlopen'ed library, a child's program, a debug
-        // file, a binary that a recording names.
+        // Any ELF file may be an input that is found only later: a dlopen'ed library, a child's
+        // program, a debug file, or a binary that a recording names.
         if is_elf(path) {
             let path = path.display();
             let cause = format!("{what} would replace {path}, which is a program or a library");

@@ -65,7 +65,8 @@ impl Distribution {
             self.count_brief();
         }
         if let Some(count) = usize::try_from(sample.0).ok().and_then(|at| self.brief.get_mut(at)) {
-            return *count += 1;
+            *count += 1;
+            return;
         }
         if self.count > EXACT_LIMIT as u64 {
             return self.add_roughly(sample);

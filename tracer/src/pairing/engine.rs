@@ -100,7 +100,7 @@ impl<T> Pairer<T> {
             self.make_room(unpaired);
         }
         self.open += 1;
-        self.stacks.push(key, || Start { time, data, serial });
+        self.stacks.push(key, Start { time, data, serial });
     }
 
     /// Closes and returns the newest open start with `key`, or counts an unpaired end.
@@ -144,12 +144,6 @@ impl<T> Pairer<T> {
     /// Gives up whatever is open when the events run out.
     pub fn finish(&mut self, unpaired: impl FnMut(&Key, Start<T>, Unpaired)) {
         self.give_up(|_| true, Unpaired::NoEnd, unpaired);
-    }
-
-    /// Whether no start is open.
-    #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.open == 0
     }
 
     /// The totals so far.

@@ -32,10 +32,10 @@ impl Key {
 
     /// Refuses a key of more values than one can hold.
     pub(crate) fn check_parts(parts: usize) -> Result<()> {
-        match parts > Self::MAX_PARTS {
-            true => Err(Error::new(format!("a key has at most {} parts", Self::MAX_PARTS))),
-            false => Ok(()),
+        if parts > Self::MAX_PARTS {
+            return Err(Error::new(format!("a key has at most {} parts", Self::MAX_PARTS)));
         }
+        Ok(())
     }
 
     /// A key of one number, such as a thread id.
@@ -48,16 +48,6 @@ impl Key {
     #[inline]
     pub(super) fn as_number(&self) -> Option<u64> {
         (self.shape == NON_NEGATIVE).then_some(self.first)
-    }
-
-    /// Makes this the key that [`Self::number`] would.
-    #[inline]
-    pub(crate) fn set_number(&mut self, n: u64) {
-        if self.shape != NON_NEGATIVE {
-            self.rest.clear();
-        }
-        self.shape = NON_NEGATIVE;
-        self.first = n;
     }
 
     /// Removes every value.
@@ -104,10 +94,10 @@ impl Key {
 /// Loggers write one id as both 3 and 3.0, so a float that is an exact integer is that integer.
 fn float(x: f64) -> (u64, u64, &'static [u8]) {
     const EXACT: f64 = (1_u64 << 53) as f64;
-    match x.fract() == 0.0 && x.abs() < EXACT {
-        true => (if x < 0.0 { NEGATIVE } else { NON_NEGATIVE }, (x as i64).cast_unsigned(), &[]),
-        false => (FLOAT, x.to_bits(), &[]),
+    if x.fract() != 0.0 || x.abs() >= EXACT {
+        return (FLOAT, x.to_bits(), &[]);
     }
+    (if x < 0.0 { NEGATIVE } else { NON_NEGATIVE }, (x as i64).cast_unsigned(), &[])
 }
 
 // By hand, because the derived forms call `memcmp` and hash bytewise, which is slow for one word.

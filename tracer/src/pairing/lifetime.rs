@@ -70,7 +70,7 @@ pub enum Cutoff<'a> {
     },
     /// Those whose key is this thread's id.
     Thread(u32),
-    /// Those whose owner this accepts.
+    /// Those for whose owner the function returns true.
     Owners(&'a dyn Fn(Owner) -> bool),
 }
 

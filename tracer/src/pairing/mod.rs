@@ -16,6 +16,7 @@ pub use distribution::{Distribution, Summary};
 pub(crate) use engine::DEFAULT_MAX_OPEN;
 pub use engine::{Counts, Pairer, Unpaired};
 pub use key::Key;
-pub use lifetime::{AtExec, Cutoff, Lifetimes, Owner, Scope};
+pub(crate) use lifetime::Cutoff;
+pub use lifetime::{AtExec, Lifetimes, Owner, Scope};
 pub use spans::{Chain, Span};
 pub use stacks::Start;

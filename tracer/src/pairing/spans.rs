@@ -1,6 +1,6 @@
 //! Chains, for users' own analyses: what `sdt-trace delay` pairs, span by span.
 
-use super::chain::{ChainPairer, KeyField, Observer, Role, Steps, Why};
+use super::chain::{ChainPairer, ChainRole, KeyField, Observer, Steps, Why};
 use super::engine::{Counts, DEFAULT_MAX_OPEN};
 use crate::error::Result;
 use crate::event::{Context, Event};
@@ -36,11 +36,11 @@ struct Collector(Vec<Span>);
 impl Observer for Collector {
     type Kept = Event;
 
-    fn open(&mut self, _role: &Role, event: &Event) -> Event {
+    fn open(&mut self, _role: &ChainRole, event: &Event) -> Event {
         event.clone()
     }
 
-    fn paired(&mut self, step: usize, start: Event, _span: Nanos, _role: &Role, end: &Event) {
+    fn paired(&mut self, step: usize, start: Event, _span: Nanos, _role: &ChainRole, end: &Event) {
         self.0.push(Span { step, start, end: end.clone() });
     }
 

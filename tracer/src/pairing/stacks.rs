@@ -34,21 +34,12 @@ pub(super) struct Stacks<T> {
     /// A direct-mapped cache of the slots of keys that are one number. Most keys are a thread id,
     /// and this spares them the hashing.
     recent: Box<[Option<(u64, usize)>; RECENT]>,
-    /// The last start, if its key is one number. It is in no stack yet, because its own end is
-    /// likely to come next.
-    newest: Option<(u64, Start<T>)>,
 }
 
 impl<T> Stacks<T> {
     pub(super) fn new() -> Self {
         let recent = Box::new([None; RECENT]);
-        Self {
-            slots: HashMap::default(),
-            stacks: Vec::new(),
-            vacant: Vec::new(),
-            recent,
-            newest: None,
-        }
+        Self { slots: HashMap::default(), stacks: Vec::new(), vacant: Vec::new(), recent }
     }
 
     #[inline(always)]
@@ -91,41 +82,17 @@ impl<T> Stacks<T> {
 
     #[inline]
     pub(super) fn get(&mut self, key: &Key) -> &mut [Start<T>] {
-        self.store_newest();
         self.slot(key).map_or(&mut [], |slot| &mut self.stacks[slot])
     }
 
-    /// `start` is a closure so that it is built in its place. Copying what was just written field by
-    /// field defeats the processor's store forwarding.
     #[inline(always)]
-    pub(super) fn push(&mut self, key: &Key, start: impl FnOnce() -> Start<T>) {
-        self.store_newest();
-        match key.as_number() {
-            Some(number) => self.newest = Some((number, start())),
-            None => self.store(key, start()),
-        }
-    }
-
-    #[inline(always)]
-    fn store_newest(&mut self) {
-        if let Some((number, start)) = self.newest.take() {
-            self.store(&Key::number(number), start);
-        }
-    }
-
-    #[inline(always)]
-    fn store(&mut self, key: &Key, start: Start<T>) {
+    pub(super) fn push(&mut self, key: &Key, start: Start<T>) {
         let slot = self.slot(key).unwrap_or_else(|| self.insert(key));
         self.stacks[slot].push(start);
     }
 
     #[inline(always)]
     pub(super) fn pop(&mut self, key: &Key) -> Option<Start<T>> {
-        if let Some((_, start)) =
-            self.newest.take_if(|(number, _)| key.as_number() == Some(*number))
-        {
-            return Some(start);
-        }
         let slot = self.slot(key)?;
         let start = self.stacks[slot].pop()?;
         if self.slots.len() > IDLE_KEYS && self.stacks[slot].is_empty() {
@@ -135,7 +102,7 @@ impl<T> Stacks<T> {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Start<T>> {
-        self.stacks.iter().flatten().chain(self.newest.iter().map(|(_, start)| start))
+        self.stacks.iter().flatten()
     }
 
     /// Hands the starts that `is_ended` picks to `take`, oldest first, and returns their number.
@@ -144,7 +111,6 @@ impl<T> Stacks<T> {
         is_ended: impl Fn(&Start<T>) -> bool,
         mut take: impl FnMut(&Key, Start<T>),
     ) -> usize {
-        self.store_newest();
         let count = self.iter().filter(|start| is_ended(start)).count();
         let mut gone: Vec<(&Key, Start<T>)> = Vec::with_capacity(count);
         for (key, &slot) in &self.slots {

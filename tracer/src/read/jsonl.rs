@@ -24,7 +24,7 @@ const SHAPE: &str =
 
 pub(super) fn read(input: &mut dyn Read, stream: &mut Stream<'_>) -> Result<()> {
     let mut input = BufReader::with_capacity(64 << 10, input);
-    let mut reader = Reader::default();
+    let mut sorter = LineSorter::default();
     let mut line = Vec::new();
     for number in 1_u64.. {
         line.clear();
@@ -44,11 +44,11 @@ pub(super) fn read(input: &mut dyn Read, stream: &mut Stream<'_>) -> Result<()> 
             continue;
         }
         match serde_json::from_slice::<Json>(text) {
-            Ok(Json::Object(object)) => reader.hold(object, line.len(), stream).map_err(at_line)?,
-            Err(error) if error.is_eof() && !line.ends_with(b"\n") && reader.serial > 0 => {
+            Ok(Json::Object(object)) => sorter.hold(object, line.len(), stream).map_err(at_line)?,
+            Err(error) if error.is_eof() && !line.ends_with(b"\n") && sorter.serial > 0 => {
                 stream.quality().gap(format!("the input was cut short in line {number}"));
             }
-            _ if reader.serial == 0 && !text.starts_with(b"{") => {
+            _ if sorter.serial == 0 && !text.starts_with(b"{") => {
                 return Err(unknown_format(&line));
             }
             Err(_) if str::from_utf8(text).is_err() => {
@@ -63,15 +63,15 @@ pub(super) fn read(input: &mut dyn Read, stream: &mut Stream<'_>) -> Result<()> 
                 ));
             }
         }
-        while reader.window.len() > WINDOW_LINES || reader.held_bytes > WINDOW_BYTES {
-            reader.release(stream)?;
+        while sorter.window.len() > WINDOW_LINES || sorter.held_bytes > WINDOW_BYTES {
+            sorter.release(stream)?;
         }
     }
-    if reader.serial == 0 {
+    if sorter.serial == 0 {
         return Err(Error::new("it is empty").with_remedy("check the command that wrote it"));
     }
-    while !reader.window.is_empty() {
-        reader.release(stream)?;
+    while !sorter.window.is_empty() {
+        sorter.release(stream)?;
     }
     Ok(())
 }
@@ -93,7 +93,7 @@ fn unknown_format(start: &[u8]) -> Error {
 
 struct Held {
     event: Event,
-    /// For a hit, the position of its name in `Reader::shapes`.
+    /// For a hit, the position of its name in `LineSorter::shapes`.
     shape: Option<usize>,
     comm: Option<String>,
     bytes: usize,
@@ -158,8 +158,9 @@ impl Shape {
     }
 }
 
+/// Holds the events of the latest lines, and emits them in time order.
 #[derive(Default)]
-struct Reader {
+struct LineSorter {
     shapes: Vec<Shape>,
     by_name: HashMap<String, usize>,
     window: BTreeMap<(Nanos, u64), Held>,
@@ -167,7 +168,7 @@ struct Reader {
     serial: u64,
 }
 
-impl Reader {
+impl LineSorter {
     fn hold(
         &mut self,
         mut line: Map<String, Json>,

@@ -33,7 +33,6 @@ struct Entry {
 
 impl Entry {
     /// `bytes` are those of its block.
-    #[inline]
     fn record<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
         &bytes[self.start as usize..][..self.length.into()]
     }
@@ -41,33 +40,12 @@ impl Entry {
 
 /// Records in the order in which they came.
 #[derive(Debug, Default)]
-pub(super) struct Block {
+struct Block {
     entries: Vec<Entry>,
     bytes: Vec<u8>,
 }
 
 impl Block {
-    /// Keeps a copy of the record that `parts` make, up to 64 KiB of it. `tag` comes back with it.
-    #[inline(always)]
-    pub(super) fn push<const N: usize>(&mut self, time: Nanos, tag: u16, parts: [&[u8]; N]) {
-        let start = self.bytes.len();
-        let size: usize = parts.iter().map(|part| part.len()).sum();
-        let length = u16::try_from(size).unwrap_or(u16::MAX);
-        self.entries.push(Entry { time, start: start as u32, length, tag });
-        for part in parts {
-            self.bytes.extend_from_slice(part);
-        }
-    }
-
-    /// A new one, with room for about as much as this one holds.
-    fn empty_like(&self) -> Self {
-        Self {
-            entries: Vec::with_capacity(self.entries.len().next_power_of_two()),
-            bytes: Vec::with_capacity(self.bytes.len().next_power_of_two()),
-        }
-    }
-
-    #[inline]
     fn size(&self) -> usize {
         self.bytes.len() + self.entries.len() * size_of::<Entry>()
     }
@@ -82,15 +60,10 @@ pub(crate) struct Stretch {
 
 impl Stretch {
     /// The time, tag and bytes of each.
-    #[inline]
     pub(super) fn records(&self) -> impl Iterator<Item = (Nanos, u16, &[u8])> {
         let bytes: &[u8] = &self.block.bytes;
         let entries = &self.block.entries[self.entries.clone()];
         entries.iter().map(|entry| (entry.time, entry.tag, entry.record(bytes)))
-    }
-
-    pub(super) fn last_time(&self) -> Nanos {
-        self.block.entries[self.entries.end - 1].time
     }
 
     /// The memory that its records take.
@@ -144,8 +117,6 @@ pub(super) struct Order {
     runs_made: u64,
     /// The memory of `runs` and their blocks.
     sealed_size: usize,
-    /// Blocks to fill again once no stretch holds them. Fresh memory costs more than the merge.
-    spent: VecDeque<Arc<Block>>,
     limit: usize,
     /// The records just handed over that have the time of the next one.
     same_time: VecDeque<Stretch>,
@@ -160,28 +131,25 @@ impl Order {
         Self { limit: limit as usize, drops_repeats: true, ..Self::default() }
     }
 
-    /// Where the next records go. Ask again after a few hundred kilobytes at most.
-    #[inline]
-    pub(super) fn open_block(&mut self) -> &mut Block {
+    /// Keeps a copy of the record that `parts` make, up to 64 KiB of it. `tag` comes back with it.
+    pub(super) fn push<const N: usize>(&mut self, time: Nanos, tag: u16, parts: [&[u8]; N]) {
         if self.open.size() >= self.limit / BLOCKS {
             self.seal();
         }
-        &mut self.open
-    }
-
-    /// See [`Block::push`].
-    pub(super) fn push<const N: usize>(&mut self, time: Nanos, tag: u16, parts: [&[u8]; N]) {
-        self.open_block().push(time, tag, parts);
+        let start = self.open.bytes.len();
+        for part in parts {
+            self.open.bytes.extend_from_slice(part);
+        }
+        let length = u16::try_from(self.open.bytes.len() - start).unwrap_or(u16::MAX);
+        self.open.entries.push(Entry { time, start: start as u32, length, tag });
     }
 
     /// The memory in use.
-    #[inline]
     pub(super) fn size(&self) -> usize {
         self.sealed_size + self.open.size()
     }
 
     /// Whether [`Self::make_room`] is due.
-    #[inline]
     pub(super) fn is_full(&self) -> bool {
         self.size() >= self.limit
     }
@@ -194,7 +162,9 @@ impl Order {
     ) -> Result<(), E> {
         self.seal();
         while self.runs.peek().is_some_and(|run| run.rank.0 <= time) {
-            self.next_stretch(time).map_or(Ok(()), &mut take)?;
+            if let Some(stretch) = self.next_stretch(time) {
+                take(stretch)?;
+            }
         }
         Ok(())
     }
@@ -207,22 +177,23 @@ impl Order {
         self.seal();
         let goal = self.size() / 4 * 3;
         while self.size() > goal {
-            self.next_stretch(Nanos(u64::MAX)).map_or(Ok(()), &mut take)?;
+            if let Some(stretch) = self.next_stretch(Nanos(u64::MAX)) {
+                take(stretch)?;
+            }
         }
         Ok(())
     }
 
     /// Cuts the open block into its sorted runs, and opens another.
-    #[inline(never)]
     fn seal(&mut self) {
         if self.open.entries.is_empty() {
             return;
         }
-        let is_free = |block: &mut Arc<Block>| Arc::strong_count(block) == 1;
-        let spent = self.spent.pop_front_if(is_free).and_then(Arc::into_inner);
-        let mut empty = spent.unwrap_or_else(|| self.open.empty_like());
-        empty.entries.clear();
-        empty.bytes.clear();
+        // The next block will hold about as much as this one.
+        let empty = Block {
+            entries: Vec::with_capacity(self.open.entries.len()),
+            bytes: Vec::with_capacity(self.open.bytes.len()),
+        };
         let block = Rc::new(Arc::new(std::mem::replace(&mut self.open, empty)));
         self.sealed_size += block.size();
         let mut start = 0;
@@ -277,8 +248,8 @@ impl Order {
         (!is_repeat).then_some(stretch)
     }
 
-    /// Records that perf synthesizes have time 0, and never count.
-    #[inline]
+    /// Whether `entry` equals a record just handed over. Those that perf synthesizes, with time 0,
+    /// are never repeats.
     fn is_repeat(&self, block: &Block, entry: &Entry) -> bool {
         let mut earlier = self.same_time.iter().flat_map(Stretch::records);
         let own = (entry.time, entry.tag, entry.record(&block.bytes));
@@ -294,12 +265,9 @@ impl Order {
 
     fn retire(&mut self, run: Run) {
         self.sealed_size -= size_of::<Run>();
-        let Some(block) = Rc::into_inner(run.block) else { return };
-        self.sealed_size -= block.size();
-        if self.spent.len() >= BLOCKS {
-            self.spent.pop_front();
+        if let Some(block) = Rc::into_inner(run.block) {
+            self.sealed_size -= block.size();
         }
-        self.spent.push_back(block);
     }
 }
 

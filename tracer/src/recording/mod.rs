@@ -7,7 +7,7 @@ mod reader;
 mod wire;
 mod writer;
 
-pub(crate) use reader::{Reader, read};
+pub(crate) use reader::{RecordingReader, read};
 pub use writer::Recorder;
 
 use crate::event::{Args, Scalar, ThreadState};
@@ -34,7 +34,7 @@ mod tag {
     pub(super) const COMM: u64 = 7;
     pub(super) const EXIT: u64 = 8;
     pub(super) const MAP: u64 = 9;
-    /// The times of these three do not become the previous time, since older readers skip them.
+    /// The time of a switch, a signal or a death is not the base of the next record's time.
     pub(super) const SWITCH: u64 = 10;
     pub(super) const SIGNAL: u64 = 11;
     pub(super) const KILLED: u64 = 12;

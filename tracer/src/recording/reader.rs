@@ -18,7 +18,8 @@ use crate::units::{Address, FileOffset, Nanos};
 
 const CUT: &str = "the recording was cut short";
 
-/// Reads up to `length` bytes, fewer only at the end, without trusting `length` for an allocation.
+/// Reads `length` bytes, and returns false if the input ends first. A damaged `length` may be huge,
+/// so it is not allocated up front.
 fn fill(input: &mut dyn Read, length: usize, buffer: &mut Vec<u8>) -> Result<bool> {
     buffer.clear();
     buffer.reserve(length.min(1 << 20));
@@ -30,7 +31,7 @@ fn word(bytes: &[u8], at: usize) -> u32 {
 }
 
 pub(crate) fn read(input: &mut dyn Read, stream: &mut Stream<'_>) -> Result<()> {
-    let mut reader = Reader::new(input)?;
+    let mut reader = RecordingReader::new(input)?;
     let mut buffer = Vec::new();
     // What came before a damaged block is still good, so damage is a gap and not an error.
     while !reader.ended {
@@ -49,7 +50,7 @@ pub(crate) fn read(input: &mut dyn Read, stream: &mut Stream<'_>) -> Result<()> 
 }
 
 /// Reads a block at a time, and never ahead, so its input can be polled.
-pub(crate) struct Reader {
+pub(crate) struct RecordingReader {
     kinds: Vec<(KindId, History)>,
     /// Its thread carries over from one record to the next.
     event: Event,
@@ -63,7 +64,7 @@ pub(crate) struct Reader {
     pub(crate) ended: bool,
 }
 
-impl Reader {
+impl RecordingReader {
     /// Reads the header.
     pub(crate) fn new(input: &mut dyn Read) -> Result<Self> {
         let mut header = Vec::new();
@@ -193,7 +194,7 @@ impl Reader {
                 self.event.what = what(tag, body)?;
                 return Some(true);
             }
-            // Later writers may add records that an older reader can do without.
+            // The format says to skip records with unknown tags.
             _ => {}
         }
         Some(false)

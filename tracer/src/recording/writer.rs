@@ -8,7 +8,7 @@ use super::{
     History, MAGIC, MAX_ARGS, MAX_BLOCK, MAX_FRAMES, MAX_REPEAT, STATES, VERSION, flag, form, tag,
 };
 use crate::error::{During, Error, Result};
-use crate::event::{Context, Event, Kind, Quality, Sink, Status, Topic, Value, What};
+use crate::event::{Context, Event, Kind, Quality, Sink, Status, Value, What};
 use crate::units::Nanos;
 
 /// Length and checksum.
@@ -88,13 +88,11 @@ impl<W: Write> Recorder<W> {
         self.describe_events(cx)?;
         let quality = quality_record(cx.quality(), true);
         if self.quality != quality {
-            if cx.quality().topics().any(|topic| topic != Topic::Other) {
-                self.record(tag::TOPICS, |body| {
-                    for topic in cx.quality().topics() {
-                        body.number(topic as u64);
-                    }
-                });
-            }
+            self.record(tag::TOPICS, |body| {
+                for topic in cx.quality().topics() {
+                    body.number(topic as u64);
+                }
+            });
             self.record(tag::QUALITY, |body| body.extend(&quality));
             self.quality = quality;
         }
@@ -166,15 +164,13 @@ impl<W: Write> Recorder<W> {
         body.delta(event.time.0, &mut time);
         let tag = match &event.what {
             What::Lost { count, until } => {
-                for n in [*count, until.0] {
-                    body.number(n);
-                }
+                body.number(*count);
+                body.number(until.0);
                 tag::LOST
             }
             What::Fork { parent_pid, parent_tid } => {
-                for n in [*parent_pid, *parent_tid] {
-                    body.number(n.into());
-                }
+                body.number((*parent_pid).into());
+                body.number((*parent_tid).into());
                 tag::FORK
             }
             What::Exec(comm) => {
@@ -199,9 +195,8 @@ impl<W: Write> Recorder<W> {
                 tag::SWITCH
             }
             What::Signal { number, code } => {
-                for n in [number, code] {
-                    body.number(n.cast_unsigned().into());
-                }
+                body.number(number.cast_unsigned().into());
+                body.number(code.cast_unsigned().into());
                 tag::SIGNAL
             }
             What::Killed(signal) => {
@@ -284,14 +279,9 @@ fn put_kind(body: &mut Vec<u8>, kind: &Kind) {
         body.bytes(field.name.as_bytes());
         body.bytes(field.ty.to_string().as_bytes());
     }
-    let has_locations = kind.fields.iter().any(|field| field.location.is_some());
-    if kind.is_marker || has_locations {
-        body.number(kind.is_marker.into());
-    }
-    if has_locations {
-        for field in &kind.fields {
-            body.bytes(field.location.as_deref().unwrap_or_default().as_bytes());
-        }
+    body.number(kind.is_marker.into());
+    for field in &kind.fields {
+        body.bytes(field.location.as_deref().unwrap_or_default().as_bytes());
     }
 }
 

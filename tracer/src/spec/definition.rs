@@ -6,7 +6,7 @@ use wildmatch::WildMatch;
 
 use super::filter::Comparison;
 use super::param::Params;
-use crate::event::{Kind, Type};
+use crate::event::Kind;
 
 /// Which events to take, and how to read their arguments: the value of one `-e`.
 ///
@@ -41,18 +41,9 @@ pub(crate) enum Class {
 }
 
 impl Spec {
-    /// Exactly the marker `provider:name`, whatever characters that holds. `args` gives a name and
-    /// a type for each leading argument; `None` keeps the default.
-    pub fn marker(
-        name: &str,
-        args: impl IntoIterator<Item = (Option<String>, Option<Type>)>,
-    ) -> Self {
-        Self::marker_with(name, Params::plain(args))
-    }
-
-    /// As [`Self::marker`], with all that the grammar can say of arguments.
+    /// Exactly the marker `provider:name`, whatever characters that holds.
     #[doc(hidden)]
-    pub fn marker_with(name: &str, params: Params) -> Self {
+    pub fn marker(name: &str, params: Params) -> Self {
         Self {
             text: name.to_owned(),
             class: Class::Marker,
@@ -72,7 +63,7 @@ impl Spec {
 
     /// `*`.
     pub(crate) fn every_marker() -> Self {
-        Self { glob: Some(WildMatch::new("*")), ..Self::marker("*", []) }
+        Self { glob: Some(WildMatch::new("*")), ..Self::marker("*", Params::default()) }
     }
 
     /// Whether this names events called `name`. It does not apply the filter.

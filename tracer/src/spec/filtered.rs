@@ -39,17 +39,13 @@ pub(crate) struct Filtered<'a> {
 
 impl<'a> Filtered<'a> {
     pub(crate) fn new(specs: Vec<Spec>, sink: &'a mut dyn Sink) -> Self {
-        Self {
-            selector: specs
-                .iter()
-                .any(|spec| !spec.filter.is_empty())
-                .then(|| Selector::new(specs)),
-            sink,
-        }
+        let has_filter = specs.iter().any(|spec| !spec.filter.is_empty());
+        Self { selector: has_filter.then(|| Selector::new(specs)), sink }
     }
 
     pub(crate) fn finish(self, cx: &mut Context) -> Result<()> {
-        self.selector.map_or(Ok(()), |mut selector| selector.finish(cx))
+        let Some(mut selector) = self.selector else { return Ok(()) };
+        selector.finish(cx)
     }
 }
 
@@ -66,7 +62,9 @@ impl Sink for Filtered<'_> {
     }
 
     fn ready(&mut self, cx: &Context) -> Result<()> {
-        self.selector.as_mut().map_or(Ok(()), |selector| selector.bind(cx))?;
+        if let Some(selector) = &mut self.selector {
+            selector.bind(cx)?;
+        }
         self.sink.ready(cx)
     }
 

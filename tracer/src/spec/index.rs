@@ -15,9 +15,10 @@ impl SpecIndex {
     pub(crate) fn new(specs: &[Spec]) -> Self {
         let mut index = Self::default();
         for (at, spec) in specs.iter().enumerate() {
-            match spec.is_glob() {
-                true => index.globs.push(at),
-                false => index.exact.entry(spec.pattern.clone()).or_default().push(at),
+            if spec.is_glob() {
+                index.globs.push(at);
+            } else {
+                index.exact.entry(spec.pattern.clone()).or_default().push(at);
             }
         }
         index

@@ -16,5 +16,5 @@ pub(crate) use select::{Binding, Selector};
 pub(crate) use definition::Class;
 pub use definition::Spec;
 pub(crate) use index::SpecIndex;
-pub use param::{DataModel, Member, Param, ParamType, Params, Step};
-pub(crate) use param::{MAX_DEPTH, MAX_OFFSET};
+pub use param::{DataModel, Param, ParamType, Params};
+pub(crate) use param::{MAX_DEPTH, MAX_OFFSET, Member, Step};

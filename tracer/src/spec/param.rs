@@ -218,16 +218,6 @@ impl Params {
         Ok(params)
     }
 
-    /// For entries that refer to no other.
-    pub(crate) fn plain(entries: impl IntoIterator<Item = (Option<String>, Option<Type>)>) -> Self {
-        let param = |(name, ty): (_, Option<Type>)| Param {
-            name,
-            ty: ty.map(ParamType::Exact),
-            member: None,
-        };
-        Self(entries.into_iter().map(param).collect())
-    }
-
     /// The entries for the site's own arguments.
     pub fn positional(&self) -> &[Param] {
         &self[..self.partition_point(|param| param.member.is_none())]

@@ -10,22 +10,6 @@ use crate::event::Type;
 
 const MAX_LENGTH: usize = 64 * 1024;
 
-pub(super) fn list(text: &str) -> Result<Vec<Spec>> {
-    if text.len() > MAX_LENGTH {
-        return Err(Error::new(format!("an event is longer than the limit of {MAX_LENGTH} bytes")));
-    }
-    let mut cursor = Cursor(text);
-    cursor.list().map_err(|error| {
-        let error = error.during(format!("cannot read the event `{text}`"));
-        match error.remedy() {
-            Some(_) => error,
-            None => error.with_remedy(
-                "an event looks like `provider:marker(name: type, …) if name == 1 as alias`",
-            ),
-        }
-    })
-}
-
 struct Cursor<'a>(&'a str);
 
 impl<'a> Cursor<'a> {
@@ -96,10 +80,10 @@ impl<'a> Cursor<'a> {
 
     fn param(&mut self) -> Result<Param> {
         let name = Some(self.identifier("an argument name")?).filter(|&name| name != "_");
-        let ty = self.eat(":").then(|| self.param_type()).transpose()?;
+        let ty = if self.eat(":") { Some(self.param_type()?) } else { None };
         let is_array = self.keyword("in");
         let is_member = is_array || self.keyword("at");
-        let member = is_member.then(|| self.member(is_array)).transpose()?;
+        let member = if is_member { Some(self.member(is_array)?) } else { None };
         Ok(Param { name: name.map(str::to_owned), ty, member })
     }
 
@@ -115,13 +99,14 @@ impl<'a> Cursor<'a> {
         let length = self.identifier("a length")?;
         let is_counted =
             ["str", "bytes"].contains(&name) && !length.starts_with(|c: char| c.is_ascii_digit());
-        let ty = match is_counted {
-            true => ParamType::Counted {
+        let ty = if is_counted {
+            ParamType::Counted {
                 is_text: name == "str",
                 length: length.to_owned(),
                 limit: self.limit()?,
-            },
-            false => ParamType::Exact(format!("{name}[{length}]").parse()?),
+            }
+        } else {
+            ParamType::Exact(format!("{name}[{length}]").parse()?)
         };
         if self.eat("]") { Ok(ty) } else { Err(self.expected("`]`")) }
     }
@@ -241,12 +226,13 @@ impl<'a> Cursor<'a> {
                 self.0 = chars.as_str();
                 return Ok(Some(text));
             }
-            text.push(match (c, (c == '\\').then(|| chars.next()).flatten()) {
-                (_, None) => c,
-                (_, Some('n')) => '\n',
-                (_, Some('t')) => '\t',
-                (_, Some(plain @ ('\\' | '"' | '\''))) => plain,
-                (_, Some(other)) => {
+            let escaped = if c == '\\' { chars.next() } else { None };
+            text.push(match escaped {
+                None => c,
+                Some('n') => '\n',
+                Some('t') => '\t',
+                Some(plain @ ('\\' | '"' | '\'')) => plain,
+                Some(other) => {
                     return Err(Error::new(format!("`\\{other}` is not an escape")));
                 }
             });
@@ -296,7 +282,21 @@ fn is_word(c: char) -> bool {
 impl Spec {
     /// Parses alternatives that are separated by commas.
     pub(crate) fn parse_list(text: &str) -> Result<Vec<Self>> {
-        list(text)
+        if text.len() > MAX_LENGTH {
+            return Err(Error::new(format!(
+                "an event is longer than the limit of {MAX_LENGTH} bytes"
+            )));
+        }
+        let mut cursor = Cursor(text);
+        cursor.list().map_err(|error| {
+            let error = error.during(format!("cannot read the event `{text}`"));
+            match error.remedy() {
+                Some(_) => error,
+                None => error.with_remedy(
+                    "an event looks like `provider:marker(name: type, …) if name == 1 as alias`",
+                ),
+            }
+        })
     }
 }
 
@@ -304,7 +304,7 @@ impl std::str::FromStr for Spec {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        match <[Self; 1]>::try_from(list(text)?) {
+        match <[Self; 1]>::try_from(Self::parse_list(text)?) {
             Ok([spec]) => Ok(spec),
             Err(_) => Err(Error::new(format!("`{text}` names several events where one is wanted"))),
         }

@@ -8,8 +8,7 @@ use nix::errno::Errno;
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr};
 use perf_event_open_sys::{ioctls, perf_event_open};
 
-/// The attributes of an event that only counts.
-pub(crate) fn attributes(class: u32, config: u64) -> perf_event_attr {
+fn attributes(class: u32, config: u64) -> perf_event_attr {
     let size = size_of::<perf_event_attr>() as u32;
     perf_event_attr { type_: class, config, size, ..Default::default() }
 }
@@ -18,6 +17,17 @@ pub(crate) fn attributes(class: u32, config: u64) -> perf_event_attr {
 pub(crate) fn disabled_dummy() -> perf_event_attr {
     let mut attr = attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into());
     attr.set_disabled(1);
+    attr
+}
+
+/// The attributes of a tracepoint that samples each hit. With `disabled` and `enable_on_exec`, the
+/// kernel arms no uprobe in the files that the task has mapped already, such as libc.
+pub(crate) fn disabled_tracepoint(id: u64) -> perf_event_attr {
+    let mut attr = attributes(abi::PERF_TYPE_TRACEPOINT, id);
+    attr.sample_period = 1;
+    attr.sample_type = abi::PERF_SAMPLE_RAW.into();
+    attr.set_disabled(1);
+    attr.set_enable_on_exec(1);
     attr
 }
 
@@ -35,13 +45,6 @@ pub(crate) fn enable(event: &File) -> io::Result<()> {
     // SAFETY: the request takes a plain number.
     let result = unsafe { ioctls::ENABLE(event.as_raw_fd(), 0) };
     Ok(Errno::result(result).map(drop)?)
-}
-
-/// Makes `event` write to the ring buffer of `owner`.
-pub(crate) fn set_output(event: &File, owner: &File) -> io::Result<()> {
-    // SAFETY: both descriptors are open, and no memory is involved.
-    Errno::result(unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), owner.as_raw_fd()) })?;
-    Ok(())
 }
 
 /// Whether an inherited event may have PERF_SAMPLE_READ, as it may from Linux 6.12 on.

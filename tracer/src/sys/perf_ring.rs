@@ -6,47 +6,28 @@ use std::mem::offset_of;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
-use perf_event_open_sys::bindings::perf_event_mmap_page as Control;
+use perf_event_open_sys::bindings::perf_event_mmap_page;
 
 use super::memory::page_size;
 
+/// A page of control words, then the data. The mapping holds the event open.
 #[derive(Debug)]
-pub(crate) struct Ring {
-    event: File,
-    /// A page of control words, then the data.
-    map: MmapRaw,
-    capacity: usize,
-}
+pub(crate) struct Ring(MmapRaw);
 
 impl Ring {
     /// `capacity` is a power of two, and at least a page.
     pub(crate) fn new(event: File, capacity: u64) -> io::Result<Self> {
-        let map = MmapOptions::new().len((page_size() + capacity) as usize).map_raw(&event)?;
-        Ok(Self { event, map, capacity: capacity as usize })
+        MmapOptions::new().len((page_size() + capacity) as usize).map_raw(&event).map(Self)
     }
 
-    pub(crate) fn event(&self) -> &File {
-        &self.event
-    }
-
-    /// Fills `copy` with the whole records that came since the last call, and frees their room.
-    pub(crate) fn take(&mut self, copy: &mut Vec<u8>) {
-        let [head, tail] = [offset_of!(Control, data_head), offset_of!(Control, data_tail)]
-            // SAFETY: both are aligned words of the first page, which the kernel uses atomically.
-            .map(|at| unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().add(at).cast()) });
-        let from = tail.load(Ordering::Relaxed);
-        let to = head.load(Ordering::Acquire);
-        let data = self.map.len() - self.capacity;
-        let start = from as usize % self.capacity;
-        let length = ((to - from) as usize).min(self.capacity);
-        let before_wrap = length.min(self.capacity - start);
-        copy.clear();
-        for (at, count) in [(start, before_wrap), (0, length - before_wrap)] {
-            // SAFETY: it lies within the data, and the kernel leaves it alone until the tail moves.
-            copy.extend_from_slice(unsafe {
-                std::slice::from_raw_parts(self.map.as_ptr().add(data + at), count)
-            });
-        }
-        tail.store(to, Ordering::Release);
+    /// The records so far. `data_tail` never moves, so the ring does not wrap.
+    pub(crate) fn records(&self) -> &[u8] {
+        let head = self.0.as_mut_ptr().wrapping_add(offset_of!(perf_event_mmap_page, data_head));
+        // SAFETY: it is an aligned word of the first page, which the kernel writes atomically.
+        let head = unsafe { AtomicU64::from_ptr(head.cast()) }.load(Ordering::Acquire) as usize;
+        let data = page_size() as usize;
+        let length = head.min(self.0.len() - data);
+        // SAFETY: it lies within the data, and the kernel leaves it alone until the tail moves.
+        unsafe { std::slice::from_raw_parts(self.0.as_ptr().add(data), length) }
     }
 }

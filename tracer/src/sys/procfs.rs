@@ -4,7 +4,6 @@ use std::ffi::OsStr;
 use std::fmt::Display;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::file::identity;
@@ -97,11 +96,7 @@ pub(crate) fn regions(tid: u32) -> Result<Vec<Region>> {
 /// `pthread_exit`, `/proc/PID` has none.
 pub(crate) fn live_thread(pid: u32) -> u32 {
     let has_memory = |tid: &u32| status(tid, ["VmSize:"])[0].is_some();
-    [pid]
-        .into_iter()
-        .find(has_memory)
-        .or_else(|| threads(pid).into_iter().find(has_memory))
-        .unwrap_or(pid)
+    if has_memory(&pid) { pid } else { threads(pid).into_iter().find(has_memory).unwrap_or(pid) }
 }
 
 fn numbered(directory: &str) -> Vec<u32> {
@@ -177,12 +172,7 @@ pub(crate) fn family_without(root: u32, caller: u32) -> Vec<u32> {
     members
 }
 
-/// Whether we are in the first PID namespace, which has a fixed inode.
-pub(crate) fn has_host_pids() -> bool {
-    fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == 0xefff_fffc)
-}
-
-/// The ids of another PID namespace's `/proc` would lead us to trace a stranger.
+/// Fails unless `/proc` is that of our PID namespace: another's ids would name the wrong processes.
 pub(crate) fn check_is_ours() -> Result<()> {
     let own = std::process::id().to_string();
     if fs::read_link("/proc/self").is_ok_and(|link| link == Path::new(&own)) {

@@ -1,13 +1,13 @@
 //! The perf back end, the perf.data reader, and stock perf beside them.
 
 mod common;
-mod direct;
 mod failures;
 mod live;
 mod probed;
 mod reader;
 mod series;
 mod stock;
+mod syscalls;
 mod writer;
 
 use std::process::ExitCode;
@@ -68,7 +68,7 @@ fn main() -> ExitCode {
         test!(reader::damage_anywhere_gives_an_error_or_no_more_hits_than_there_is_room_for),
     ];
     let stock = stock.map(|test| test.needs(Need::StockPerf));
-    let live = live.into_iter().chain(direct::tests()).map(|test| test.needs(Need::Perf));
+    let live = live.into_iter().chain(syscalls::tests()).map(|test| test.needs(Need::Perf));
     let compiled = stock.into_iter().chain(live).map(|test| test.needs(Need::Program("gcc")));
     run(compiled.chain(anyone))
 }

@@ -1,4 +1,4 @@
-//! Long series of samples that have one form and only numbers, for which the reader has quick ways.
+//! Long series of samples that have one form and only numbers.
 
 use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};

@@ -11,7 +11,7 @@ use indexmap::IndexSet;
 use super::nested::{self, Pairs};
 use crate::analysis::states::States;
 use crate::event::Event;
-use crate::pairing::chain::Role;
+use crate::pairing::chain::ChainRole;
 use crate::syscall::{Call, End, Number};
 use crate::units::Nanos;
 
@@ -100,7 +100,7 @@ pub(super) struct Collector {
 }
 
 impl Collector {
-    pub(super) fn role(&mut self, role: &Role) {
+    pub(super) fn role(&mut self, role: &ChainRole) {
         // An event's roles as a step come before those as context.
         if role.step.is_some() {
             self.steps.insert(role.event.clone());
@@ -121,7 +121,7 @@ impl Collector {
         self.has_sides.contains(&[true; 2])
     }
 
-    pub(super) fn hit(&mut self, role: &Role, hit: &Event) {
+    pub(super) fn hit(&mut self, role: &ChainRole, hit: &Event) {
         match self.sides[role.id] {
             None => {}
             Some((name, true)) => self.pairs.start(name, hit),

@@ -8,7 +8,7 @@ use super::detail::{self, Entry, Same, Window};
 use crate::analysis::hit::{Hit, Spares};
 use crate::event::Event;
 use crate::pairing::Key;
-use crate::pairing::chain::Role;
+use crate::pairing::chain::ChainRole;
 use crate::syscall::{Call, End, Step};
 use crate::units::Nanos;
 
@@ -64,7 +64,7 @@ impl History {
     }
 
     #[inline(never)]
-    pub(super) fn hit(&mut self, role: &Role, event: &Event) {
+    pub(super) fn hit(&mut self, role: &ChainRole, event: &Event) {
         let mut key = None;
         if let Some(oldest) = make_room(&mut self.hits, self.window.history) {
             self.forgotten = self.forgotten.max(Some(oldest.hit.event.time));

@@ -107,7 +107,7 @@ impl Pairs {
     }
 
     fn set_key(&mut self, name: usize, hit: &Event) {
-        self.key.set_number(hit.tid.into());
+        self.key = Key::number(hit.tid.into());
         let fits = self.key.push(Value::Unsigned(name as u64));
         debug_assert!(fits);
     }

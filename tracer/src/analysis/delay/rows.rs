@@ -16,7 +16,7 @@ use crate::analysis::stacks::{StackId, Stacks};
 use crate::analysis::states::States;
 use crate::error::Result;
 use crate::event::{Args, Context, Event};
-use crate::pairing::chain::Role;
+use crate::pairing::chain::ChainRole;
 use crate::units::Nanos;
 
 /// The part of a row's name that comes from the start.
@@ -158,7 +158,7 @@ impl Rows {
         }
     }
 
-    pub(super) fn role(&mut self, role: &Role) {
+    pub(super) fn role(&mut self, role: &ChainRole) {
         let entry = self.labels.entry(role.binding.label.clone());
         let label = entry.index();
         Rc::make_mut(entry.or_default()).insert(role.event.clone());
@@ -191,14 +191,14 @@ impl Rows {
     }
 
     #[inline(always)]
-    pub(super) fn open(&mut self, role: &Role, event: &Event) -> Half {
+    pub(super) fn open(&mut self, role: &ChainRole, event: &Event) -> Half {
         let group = if self.grouped { self.group_of_start(role, event) } else { 0 };
         Half { role: role.id as u32, group }
     }
 
     /// The start's values, with those of the link before for the arguments that it lacks.
     #[inline(never)]
-    fn group_of_start(&mut self, role: &Role, event: &Event) -> GroupId {
+    fn group_of_start(&mut self, role: &ChainRole, event: &Event) -> GroupId {
         let source = &self.sources[role.id];
         let around = Surroundings { comm: self.comm.as_deref(), stack: self.stack };
         let is_needed =
@@ -223,7 +223,7 @@ impl Rows {
         link: usize,
         start: Half,
         span: Nanos,
-        role: &Role,
+        role: &ChainRole,
         end: &Event,
     ) -> (usize, bool) {
         let mut group = 0;
@@ -254,7 +254,7 @@ impl Rows {
 
     /// The start's values, with the end's for the arguments that only the end has.
     #[inline(never)]
-    fn group_of_span(&mut self, start: Half, role: &Role, end: &Event) -> GroupId {
+    fn group_of_span(&mut self, start: Half, role: &ChainRole, end: &Event) -> GroupId {
         let own = &self.sources[start.role as usize];
         if start.group == OTHERS || own.has_all_parts {
             return start.group;

@@ -19,7 +19,7 @@ use crate::analysis::states::{Clocks, OffCpu, States};
 use crate::error::Result;
 use crate::event::{Context, Event};
 use crate::pairing::Key;
-use crate::pairing::chain::{Observer, Role, Why, fill_key};
+use crate::pairing::chain::{ChainRole, Observer, Why, fill_key};
 use crate::spec::Subject;
 use crate::units::Nanos;
 
@@ -71,7 +71,7 @@ pub(super) struct Spans {
 impl Observer for Spans {
     type Kept = Kept;
 
-    fn role(&mut self, role: &Role) -> Result<()> {
+    fn role(&mut self, role: &ChainRole) -> Result<()> {
         self.rows.role(role);
         self.keys.push(role.key.clone().unwrap_or_default());
         if let Some(breakdown) = &mut self.breakdown {
@@ -81,7 +81,7 @@ impl Observer for Spans {
     }
 
     #[inline(always)]
-    fn hit(&mut self, cx: &Context, role: &Role, event: &Event) {
+    fn hit(&mut self, cx: &Context, role: &ChainRole, event: &Event) {
         self.first_hit.get_or_insert(event.time);
         if self.keeps_starts || self.rows.grouped {
             self.observe(cx, role, event);
@@ -89,13 +89,13 @@ impl Observer for Spans {
     }
 
     #[inline(always)]
-    fn open(&mut self, role: &Role, event: &Event) -> Kept {
+    fn open(&mut self, role: &ChainRole, event: &Event) -> Kept {
         let slot = if self.keeps_starts { self.keep(role, event) } else { 0 };
         Kept { half: self.rows.open(role, event), slot }
     }
 
     #[inline(always)]
-    fn paired(&mut self, link: usize, start: Kept, span: Nanos, role: &Role, end: &Event) {
+    fn paired(&mut self, link: usize, start: Kept, span: Nanos, role: &ChainRole, end: &Event) {
         let (row, is_outlier) = self.rows.add(link, start.half, span, role, end);
         self.outliers += u64::from(is_outlier);
         if let Some(heatmap) = &mut self.heatmap {
@@ -161,7 +161,7 @@ impl Spans {
     }
 
     #[inline(never)]
-    fn observe(&mut self, cx: &Context, role: &Role, event: &Event) {
+    fn observe(&mut self, cx: &Context, role: &ChainRole, event: &Event) {
         if let Some(history) = &mut self.history {
             history.hit(role, event);
         }
@@ -175,7 +175,7 @@ impl Spans {
     }
 
     #[inline(never)]
-    fn keep(&mut self, role: &Role, event: &Event) -> u32 {
+    fn keep(&mut self, role: &ChainRole, event: &Event) -> u32 {
         let slot = self.vacant.pop().unwrap_or_else(|| {
             self.starts.push(None);
             self.starts.len() as u32 - 1
@@ -212,7 +212,7 @@ impl Spans {
         row: usize,
         start: Kept,
         span: Nanos,
-        role: &Role,
+        role: &ChainRole,
         end: &Event,
     ) {
         let Some(open) = self.take(start.slot) else { return };

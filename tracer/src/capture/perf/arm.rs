@@ -6,7 +6,6 @@ use std::os::fd::AsRawFd;
 use foldhash::HashSet;
 
 use super::buffer;
-use super::direct::Direct;
 use super::forks::ForkFollower;
 use super::group::{Group, kernel_too_old};
 use super::process::{Perf, TICK};
@@ -50,16 +49,11 @@ impl Naming {
     }
 }
 
-/// What takes the records from the kernel.
-pub(super) enum Recorder {
-    /// `perf record`, and what it has written so far.
-    Perf(Perf, Vec<u8>),
-    Direct(Direct),
-}
-
-/// A recorder whose events are enabled.
+/// A `perf record` whose events are enabled.
 pub(super) struct Armed {
-    pub(super) recorder: Recorder,
+    pub(super) perf: Perf,
+    /// What it wrote while it was arming.
+    pub(super) output: Vec<u8>,
     /// The processes that it was given.
     pub(super) family: Vec<u32>,
     /// Threads that started meanwhile, which it may have missed.
@@ -73,13 +67,6 @@ fn members(target: &Target) -> (Vec<u32>, HashSet<u32>) {
         if target.is_launched() { vec![target.pid()] } else { procfs::family(target.pid()) };
     let threads = family.iter().flat_map(|&pid| procfs::threads(pid)).collect();
     (family, threads)
-}
-
-/// Opens the perf events of a launched command without `perf record`, where that is possible.
-pub(super) fn directly(target: &Target, events: &[&Tracepoint], capacity: u64) -> Option<Armed> {
-    let pid = target.is_launched().then(|| target.pid())?;
-    let recorder = Recorder::Direct(Direct::arm(pid, events, capacity).ok()?);
-    Some(Armed { recorder, family: vec![pid], unsure: HashSet::default(), follower: None })
 }
 
 pub(super) fn arm(
@@ -115,8 +102,7 @@ pub(super) fn arm(
         let unsure: HashSet<u32> = after.difference(&before).copied().collect();
         match answer {
             Ok(output) if unsure.is_empty() || tries >= TRIES => {
-                let recorder = Recorder::Perf(perf, output);
-                return Ok(Armed { recorder, family, unsure, follower });
+                return Ok(Armed { perf, output, family, unsure, follower });
             }
             Err(said) if naming == Naming::ById && said.contains("syntax error") => {
                 naming = Naming::ByName

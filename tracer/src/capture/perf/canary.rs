@@ -10,7 +10,6 @@ use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use perf_event_open_sys::bindings as abi;
 
 use super::fetch::{Fetches, Place};
 use super::forms::Forms;
@@ -92,7 +91,7 @@ impl Canary {
         // In a helper process, so that a kernel's fault can harm nothing else.
         let helper =
             Helper::spawn(c"sdt-canary", &[self.file.as_fd()], |link| fire(&self.file, link))?;
-        let mut ring = open(tracepoint, helper.pid())?;
+        let ring = open(tracepoint, helper.pid())?;
         helper.data().write_all(&[1])?;
         let mut reports = Vec::new();
         let mut flags = [0; 3];
@@ -100,9 +99,7 @@ impl Canary {
             let [unharmed, semaphore_raised, is_trap] = flags.map(|flag| flag != 0);
             reports.push(Report { unharmed, semaphore_raised, is_trap });
         }
-        let mut records = Vec::new();
-        ring.take(&mut records);
-        let forms = judge(&reports, &self.decode(&records, tracepoint))?;
+        let forms = judge(&reports, &self.decode(ring.records(), tracepoint))?;
         Ok((*FORMS.get_or_init(|| forms), ring))
     }
 
@@ -134,13 +131,7 @@ fn write_code() -> io::Result<File> {
 }
 
 fn open(tracepoint: &Tracepoint, pid: u32) -> Result<Ring> {
-    let mut attr = perf_event::attributes(abi::PERF_TYPE_TRACEPOINT, tracepoint.format.id);
-    attr.sample_period = 1;
-    attr.sample_type = abi::PERF_SAMPLE_RAW.into();
-    // Opened this way, it arms none of the plan's probes in files that the helper has mapped.
-    attr.set_disabled(1);
-    attr.set_enable_on_exec(1);
-    let event = perf_event::open(attr, pid, None)
+    let event = perf_event::open(perf_event::disabled_tracepoint(tracepoint.format.id), pid, None)
         .and_then(|event| perf_event::enable(&event).map(|()| event))
         .map_err(|error| tracefs::lack("open perf events", &error))?;
     Ring::new(event, 4 * page_size()).during(|| "cannot map a buffer").map_err(unavailable)

@@ -29,28 +29,30 @@ impl ForkFollower {
     /// Returns once every task of the target is followed.
     pub(super) fn start(target: &Target) -> Result<Self> {
         let helper = Helper::spawn_in_new_session(HELPER_NAME, |link| serve(target.pid(), link))?;
-        // It writes a line now and a line at its end: an empty one, or what went wrong.
-        let mut line = String::new();
-        BufReader::with_capacity(1, helper.data()).read_line(&mut line)?;
-        match line.strip_suffix('\n') {
-            Some("") => Ok(Self(helper)),
-            failure => Err(Error::new(failure.unwrap_or(DIED))),
-        }
+        let follower = Self(helper);
+        follower.read_report()?;
+        Ok(follower)
     }
 
     /// Lets go of the target. The error says why some task may not have been followed.
     pub(super) fn finish(self) -> Result<()> {
         self.0.request_stop();
+        self.read_report()?;
+        // The helper closes its end as it exits, which detaches every task.
+        self.0.data().read_to_end(&mut Vec::new())?;
+        Ok(())
+    }
+
+    /// The helper writes a line at its start and at its end: an empty one, or what went wrong.
+    fn read_report(&self) -> Result<()> {
         let mut line = String::new();
-        self.0.data().read_to_string(&mut line)?;
+        BufReader::with_capacity(1, self.0.data()).read_line(&mut line)?;
         match line.strip_suffix('\n') {
             Some("") => Ok(()),
-            failure => Err(Error::new(failure.unwrap_or(DIED))),
+            failure => Err(Error::new(failure.unwrap_or("the sdt-forks process died"))),
         }
     }
 }
-
-const DIED: &str = "the sdt-forks process died";
 
 /// A command that failed may have done so because it was followed.
 pub(super) fn explain_failure(status: Option<Status>, quality: &mut Quality) {
@@ -166,8 +168,8 @@ impl Follower<'_> {
         match stop {
             Stop::Group => tracee.listen(),
             Stop::Signal(signal) => {
-                if let Some(registers) =
-                    tracee.registers().filter(|_| !ptrace::is_job_control(signal))
+                if !ptrace::is_job_control(signal)
+                    && let Some(registers) = tracee.registers()
                 {
                     let has_had_handler = self.has_had_handler.entry(tracee).or_default();
                     tracee.restart_endless_wait(&registers, signal, has_had_handler);

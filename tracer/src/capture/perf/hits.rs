@@ -79,7 +79,7 @@ impl Hits<'_> {
             let ids = || paths.iter().map(|&(id, _)| id).collect();
             let entries = (kind.name == SYS_ENTER).then(|| Entries::new(ids()));
             kind.fields.extend(entries.iter().flat_map(Entries::fields));
-            let abi = EXIT_ABI.filter(|_| kind.name == SYS_EXIT);
+            let abi = if kind.name == SYS_EXIT { EXIT_ABI } else { None };
             kind.fields.extend(abi.map(|_| Field::new("arch", Type::Unsigned(4))));
             hits.source(format).abi = abi;
             hits.source(format).is_raw_call = tracepoint.is_raw_call();
@@ -100,7 +100,8 @@ impl Hits<'_> {
         self.by_id.entry(format.id).or_default()
     }
 
-    /// Reconciles `region`, and emits it if it is of use. `event` gives its thread and time.
+    /// Compares `region` with what was armed, and emits it if stacks or hits need it.
+    /// `event` gives its thread and time.
     pub(super) fn mapping(
         &mut self,
         event: &mut Event,
@@ -136,7 +137,8 @@ impl Hits<'_> {
 
     /// Emits what was being held back.
     pub(super) fn flush(&mut self, time: Nanos, stream: &mut Stream<'_>) -> Result<()> {
-        self.entries.as_mut().map_or(Ok(()), |(_, entries)| entries.flush(time, stream))
+        let Some((_, entries)) = &mut self.entries else { return Ok(()) };
+        entries.flush(time, stream)
     }
 }
 
@@ -163,9 +165,7 @@ impl Consumer for Hits<'_> {
             let sources = catalog.attrs.iter().map(|attr| source(attr.tracepoint()));
             self.by_attr = sources.map(Option::unwrap_or_default).collect();
         }
-        if !self.unsure.is_empty() {
-            self.unsure.remove(&event.tid);
-        }
+        self.unsure.remove(&event.tid);
         let source = &self.by_attr[attr];
         if let Some((_, entries)) = &mut self.entries {
             if let Some(texts) = &source.texts {
@@ -174,7 +174,10 @@ impl Consumer for Hits<'_> {
                 entries.give_up(event.tid, event.time, stream)?;
             }
         }
-        if let Some(signals) = self.signals.as_mut().filter(|_| source.is_signal && !self.at_gate) {
+        if source.is_signal
+            && !self.at_gate
+            && let Some(signals) = &mut self.signals
+        {
             signals.deliver(event, raw, stream)?;
         }
         let kind = if let Some(offset) = source.site {
@@ -208,7 +211,9 @@ impl Consumer for Hits<'_> {
         if event.time < self.armed || (self.at_gate && !is_exec()) {
             return Ok(());
         }
-        if let Some(signals) = self.signals.as_mut().filter(|_| entries.is_some()) {
+        if entries.is_some()
+            && let Some(signals) = &mut self.signals
+        {
             signals.call(event);
         }
         match entries {

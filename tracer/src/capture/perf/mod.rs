@@ -1,11 +1,9 @@
 //! The perf back end: our own uprobe definitions, recorded by `perf record` into a pipe.
-//! The system calls of a command take a cheaper way: see [`direct`].
 
 mod arm;
 mod attached;
 mod buffer;
 mod canary;
-mod direct;
 mod fetch;
 mod forks;
 mod forms;

@@ -48,7 +48,7 @@ impl<'a> Prepared<'a> {
         let known = canary::known_forms();
         let mut forms = known.unwrap_or_else(Forms::likely);
         prepared.uprobes = in_forms(forms);
-        let mut canary = known.is_none().then(Canary::new).transpose()?;
+        let mut canary = if known.is_none() { Some(Canary::new()?) } else { None };
         prepared.events = probes::define(&mut prepared.uprobes, canary.as_mut(), tracefs, group)?;
         // Kept open until `refusals` has opened the same event.
         let trial = canary.map(|canary| canary.run(&prepared.events[0])).transpose()?;

@@ -1,4 +1,4 @@
-//! The `perf record` process: started out of the way of signals, spoken to, and always ended.
+//! The `perf record` process: its start in its own process group, its control channel, and its end.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
@@ -166,7 +166,7 @@ impl Perf {
         ))
     }
 
-    /// Waits for perf to exit. The inner error is its own account of a failure.
+    /// Waits for perf to exit. The inner error is what it wrote on standard error, if it failed.
     pub(super) fn finish(&mut self) -> Result<Result<(), String>> {
         const PAUSE: Duration = Duration::from_millis(1);
         let status = loop {

@@ -20,7 +20,7 @@ const BUSY_WAIT: Duration = Duration::from_millis(2);
 /// The most to read before looking at the target again.
 const MAX_READ: usize = 1 << 20;
 
-/// `early` is what perf wrote while it was arming. Returns its account of its failure, if it failed.
+/// `early` is what perf wrote while it was arming. The inner error is what perf said, if it failed.
 /// `is_done` is told whether the target is over, and says whether to stop perf.
 pub(super) fn run<'a>(
     mut perf: Perf,
@@ -92,7 +92,7 @@ fn follow(
         }
         if read >= pending {
             let time = if read > 0 { BUSY_WAIT } else { TICK };
-            perf.wait(time, target.fd().filter(|_| !stopping))?;
+            perf.wait(time, if stopping { None } else { target.fd() })?;
         }
     }
 }

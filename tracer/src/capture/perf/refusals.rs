@@ -8,8 +8,6 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::path::Path;
 
-use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
-
 use super::probes::Uprobe;
 use super::tracefs::{self, Tracepoint};
 use crate::arch;
@@ -29,12 +27,7 @@ pub(super) struct Refusals {
 pub(super) fn find(uprobes: &[Uprobe<'_>], tracepoints: &[Tracepoint]) -> Result<Refusals> {
     let helper = Helper::spawn(c"sdt-canary", &[], |link| inspect(uprobes, link))?;
     let open = |tracepoint: &Tracepoint| {
-        let mut attr = perf_event::attributes(PERF_TYPE_TRACEPOINT, tracepoint.format.id);
-        // With `disabled` and `enable_on_exec`, the kernel arms nothing that the helper has mapped
-        // already, such as libc.
-        attr.set_disabled(1);
-        attr.set_enable_on_exec(1);
-        perf_event::open(attr, helper.pid(), None)
+        perf_event::open(perf_event::disabled_tracepoint(tracepoint.format.id), helper.pid(), None)
             .map_err(|error| tracefs::lack("open perf events", &error))
     };
     let events: Vec<File> = tracepoints.iter().map(open).collect::<Result<_>>()?;

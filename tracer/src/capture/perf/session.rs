@@ -2,7 +2,6 @@
 
 use std::sync::OnceLock;
 
-use super::arm::{self, Recorder};
 use super::group::Group;
 use super::hits::Hits;
 use super::maps::Maps;
@@ -10,7 +9,7 @@ use super::overwrites::Overwrites;
 use super::prepare::Prepared;
 use super::reconcile::Reconciler;
 use super::tracefs::{Tracefs, Tracepoint};
-use super::{attached, buffer, forks, hazards, probes, read_loop, signals, stacks, syscalls};
+use super::{arm, attached, buffer, forks, hazards, probes, read_loop, signals, stacks, syscalls};
 use crate::arch;
 use crate::capture::backend::{Capabilities, CaptureBackend, Session};
 use crate::capture::plan::Plan;
@@ -97,7 +96,7 @@ impl Session for PerfSession<'_> {
         let sites = probes::sites(plan, prepared.uprobes, stream);
         let mut hits = Hits::new(sites, &prepared.events, &self.tracepoints, &paths, stream);
         let signal =
-            plan.extras.signals.then(|| signals::tracepoint(&self.tracefs, stream)).flatten();
+            if plan.extras.signals { signals::tracepoint(&self.tracefs, stream) } else { None };
         if let Some(signal) = &signal {
             hits.take_signals(&signal.format);
         }
@@ -113,13 +112,12 @@ impl Session for PerfSession<'_> {
         hits.unsure = armed.unsure;
         hits.maps = (plan.stack || plan.wants_syscalls()).then(Maps::default);
         hits.reconciler = plan.wants_code().then(|| Reconciler::new(plan));
-        if let Recorder::Perf(perf, _) = &armed.recorder {
-            target.disarm_with(perf.stopper());
-        }
-        let attached = (!target.is_launched()).then_some(target.pid());
+        target.disarm_with(armed.perf.stopper());
+        let is_attached = !target.is_launched();
+        let root = target.pid();
         // Take these first: once the caller hears that all is armed, it may tell the target to end.
-        let running = armed.family.iter().filter(|_| attached.is_some());
-        let snapshots: Vec<_> = running.map(|&pid| attached::Snapshot::take(pid)).collect();
+        let running = if is_attached { armed.family } else { Vec::new() };
+        let snapshots: Vec<_> = running.into_iter().map(attached::Snapshot::take).collect();
         target.release(stream)?;
         // Closing them takes milliseconds, for which the target need not wait.
         drop(prepared.held);
@@ -129,20 +127,25 @@ impl Session for PerfSession<'_> {
 
         let mut last_gap = None;
         let mut is_done = |is_over: bool| {
-            if is_over && is_all_armed {
-                last_gap = attached.and_then(|pid| attached::before_disarming(plan, pid));
+            if is_over && is_all_armed && is_attached {
+                last_gap = attached::before_disarming(plan, root);
             }
             is_over || overwrites.find().is_some()
         };
-        let (mut hits, ended) = match armed.recorder {
-            Recorder::Perf(perf, early) => {
-                read_loop::run(perf, &early, hits, self.capacity, target, &mut is_done, stream)?
-            }
-            Recorder::Direct(direct) => (direct.run(hits, target, &mut is_done, stream)?, Ok(())),
-        };
+        let (mut hits, ended) = read_loop::run(
+            armed.perf,
+            &armed.output,
+            hits,
+            self.capacity,
+            target,
+            &mut is_done,
+            stream,
+        )?;
         overwrites.finish(stream.quality());
         // If the watchdog has stopped perf, the sites are rightly disarmed.
-        if let Some(gap) = last_gap.filter(|_| !target.was_disarmed_early()) {
+        if let Some(gap) = last_gap
+            && !target.was_disarmed_early()
+        {
             stream.quality().gap(gap);
         }
         hits.flush(Nanos::now(), stream)?;
@@ -225,14 +228,6 @@ impl PerfSession<'_> {
         has_uprobes: bool,
     ) -> Result<arm::Armed> {
         let may_count = !self.tracepoints.iter().all(Tracepoint::is_raw_call);
-        if self.has_syscall_entries()
-            && !may_count
-            && !self.plan.stack
-            && !self.plan.extras.switches
-            && let Some(armed) = arm::directly(target, events, self.capacity)
-        {
-            return Ok(armed);
-        }
         // Each field of a sample costs the target time. But without its period, a tracepoint that
         // counts, as `sched_stat_runtime` does nanoseconds, would give a sample for each unit.
         let mut flags = vec!["--sample-cpu", if may_count { "--period" } else { "--no-period" }];

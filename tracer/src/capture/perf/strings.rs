@@ -1,7 +1,7 @@
 //! Strings on kernels that may overrun their own buffer for one (CVE-2024-50067).
 //!
 //! A `string` fetch argument has no bound, so there each string is fetched as an array of words.
-//! This is the one ability that goes by version, because trying it would do the harm.
+//! We go by the kernel's version, because a trial would overrun the buffer.
 
 use crate::arch::MIN_PAGE_SIZE as PAGE;
 use crate::arch::uprobe::CUTS_WORDS_EARLY;

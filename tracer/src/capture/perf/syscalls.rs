@@ -41,9 +41,6 @@ pub(super) struct Entries {
     waiting: HashMap<u32, Event>,
     /// Text that waits for its entry, by thread, with the number of its call.
     early: HashMap<u32, (i64, Args)>,
-    /// Storage to use again.
-    spare: Vec<Event>,
-    spare_texts: Vec<Args>,
     abi: AbiDetector,
     has_warned: bool,
 }
@@ -54,8 +51,6 @@ impl Entries {
             with_paths,
             waiting: HashMap::default(),
             early: HashMap::default(),
-            spare: Vec::new(),
-            spare_texts: Vec::new(),
             abi: AbiDetector::new(),
             has_warned: false,
         }
@@ -86,11 +81,9 @@ impl Entries {
             return emit_without_text(event, stream);
         };
         if let Some((_, texts)) = self.early.remove(&event.tid).filter(|early| early.0 == id) {
-            return self.emit_with(event, texts, stream);
+            return self.emit_with(event, &texts, stream);
         }
-        let mut kept = self.spare.pop().unwrap_or_else(|| event.clone());
-        std::mem::swap(&mut kept, event);
-        self.waiting.insert(kept.tid, kept);
+        self.waiting.insert(event.tid, event.clone());
         Ok(())
     }
 
@@ -103,7 +96,7 @@ impl Entries {
         stream: &mut Stream<'_>,
     ) -> Result<()> {
         const NUMBER: usize = 8;
-        let mut texts = self.spare_texts.pop().unwrap_or_default();
+        let mut texts = Args::default();
         for column in columns {
             texts.push(match column.as_ref().map_or(NO_TEXT, |column| column.value(raw)) {
                 Value::Str(all) => all.strip_suffix(b"...").map_or(Value::Str(all), Value::CutStr),
@@ -117,15 +110,13 @@ impl Entries {
         };
         // Use the later time, because other threads' events may have been emitted meanwhile.
         event.time = sample.time;
-        self.emit_with(&mut event, texts, stream)?;
-        self.spare.push(event);
-        Ok(())
+        self.emit_with(&mut event, &texts, stream)
     }
 
     fn emit_with(
         &mut self,
         event: &mut Event,
-        mut texts: Args,
+        texts: &Args,
         stream: &mut Stream<'_>,
     ) -> Result<()> {
         if !std::mem::replace(&mut self.has_warned, true) {
@@ -135,16 +126,14 @@ impl Entries {
         for text in texts.iter() {
             event.args.push(text);
         }
-        texts.clear();
-        self.spare_texts.push(texts);
         stream.emit(event)
     }
 
     /// Emits the entry that `tid` holds back, if any, without the text of its paths.
     #[inline]
     pub(super) fn give_up(&mut self, tid: u32, time: Nanos, stream: &mut Stream<'_>) -> Result<()> {
-        let waiting = if self.waiting.is_empty() { None } else { self.waiting.remove(&tid) };
-        waiting.map_or(Ok(()), |event| emit_without_text(&mut Event { time, ..event }, stream))
+        let Some(event) = self.waiting.remove(&tid) else { return Ok(()) };
+        emit_without_text(&mut Event { time, ..event }, stream)
     }
 
     /// Gives up on every thread, at a loss or at the end.

@@ -21,9 +21,10 @@ pub(super) const NEEDS_PRIVILEGES: &str = "run as root (in a container: with CAP
 /// Adds every capability that the back end needs and this process lacks.
 pub(super) fn with_missing_capabilities(cause: String) -> String {
     // CAP_SYS_ADMIN includes CAP_PERFMON.
-    let needed: &[Capability] = match Capability::SysAdmin.is_held() {
-        true => &[],
-        false => &[Capability::SysAdmin, Capability::Perfmon],
+    let needed: &[Capability] = if Capability::SysAdmin.is_held() {
+        &[]
+    } else {
+        &[Capability::SysAdmin, Capability::Perfmon]
     };
     match capabilities::missing(needed) {
         Some(missing) => format!("{cause}; this process lacks {missing}"),

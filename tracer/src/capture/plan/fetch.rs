@@ -54,9 +54,10 @@ impl Fetch {
     /// The value for the `bits` that were read last, which may have junk above their size.
     #[inline]
     pub(in crate::capture) fn scalar(&self, bits: u64) -> Value<'static> {
-        match self.offsets.is_empty() {
-            true => self.wanted.convert(self.declared.decode(bits)),
-            false => self.wanted.decode(bits),
+        if self.offsets.is_empty() {
+            self.wanted.convert(self.declared.decode(bits))
+        } else {
+            self.wanted.decode(bits)
         }
     }
 

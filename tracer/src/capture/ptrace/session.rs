@@ -17,7 +17,7 @@ use crate::capture::shm::arena::Rings;
 use crate::capture::target::{Limits, Target};
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, Quality, SYS_ENTER, SYS_EXIT, Stream};
-use crate::recording::{Reader, Recorder};
+use crate::recording::{Recorder, RecordingReader};
 use crate::spec::Class;
 use crate::sys::helper::{Helper, Link};
 use crate::sys::launch::Launch;
@@ -120,7 +120,7 @@ pub(in crate::capture) fn run(
 /// The caller's side of an agent that has armed everything.
 struct Agent {
     process: Helper,
-    reader: Reader,
+    reader: RecordingReader,
     buffer: Vec<u8>,
 }
 
@@ -135,7 +135,7 @@ impl Agent {
         let process = Helper::spawn_in_new_session(AGENT_NAME, |link| {
             serve(plan, rings, target, quality, link)
         })?;
-        let reader = Reader::new(&mut process.data()).map_err(|_| agent_died())?;
+        let reader = RecordingReader::new(&mut process.data()).map_err(|_| agent_died())?;
         let mut agent = Self { process, reader, buffer: Vec::new() };
         let kinds = plan.probes.len() + syscalls::kinds(plan).iter().flatten().count();
         loop {

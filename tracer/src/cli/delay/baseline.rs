@@ -1,7 +1,7 @@
 //! Reads the file that `--baseline` names: the events of an earlier run, or its JSON report.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek};
+use std::io::{self, BufRead, BufReader, Seek};
 use std::path::Path;
 
 use serde_json::Value as Json;
@@ -10,6 +10,7 @@ use crate::analysis::compare::Baseline;
 use crate::analysis::delay::{Delay, Options, command_failed};
 use crate::error::{During, Error, Result};
 use crate::event::{Context, Event, Status};
+use crate::files::without_byte_order_mark;
 use crate::read::read_file;
 use crate::render::delay::View;
 
@@ -35,15 +36,12 @@ fn open(path: &Path) -> io::Result<File> {
 
 /// `None` if the file does not start with a report. With `--interval`, the last is the whole run's.
 fn last_report(mut file: &File) -> Result<Option<Json>> {
-    const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-    let mut start = Vec::new();
     file.rewind()?;
-    file.take(BYTE_ORDER_MARK.len() as u64).read_to_end(&mut start)?;
-    if start != BYTE_ORDER_MARK {
-        file.rewind()?;
-    }
-    let mut values =
-        serde_json::Deserializer::from_reader(BufReader::new(file)).into_iter::<Json>();
+    let mut input = BufReader::new(file);
+    let start = input.fill_buf()?;
+    let mark = start.len() - without_byte_order_mark(start).len();
+    input.consume(mark);
+    let mut values = serde_json::Deserializer::from_reader(input).into_iter::<Json>();
     let is_report = |value: &Json| value.get("complete").is_some() && value.get("time").is_none();
     let Some(first) = values.next().and_then(Result::ok).filter(is_report) else { return Ok(None) };
     let last = values.try_fold(first, |_, value| value);

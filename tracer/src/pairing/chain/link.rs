@@ -1,7 +1,7 @@
 //! One link of a chain: the hits of a step, paired with those of the next.
 
 use super::observer::{Observer, Why};
-use super::steps::Role;
+use super::steps::ChainRole;
 use crate::event::Event;
 use crate::pairing::{Key, Lifetimes, Owner, Pairer, Scope, Start, Unpaired};
 use crate::units::Nanos;
@@ -40,11 +40,10 @@ impl<T> Link<T> {
     }
 
     /// `key` is `None` if it could not be read.
-    #[inline(always)]
     pub(super) fn start(
         &mut self,
         key: Option<&Key>,
-        role: &Role,
+        role: &ChainRole,
         event: &Event,
         lifetimes: &Lifetimes,
         observer: &mut impl Observer<Kept = T>,
@@ -64,11 +63,10 @@ impl<T> Link<T> {
     }
 
     /// `key` is `None` if it could not be read.
-    #[inline(always)]
     pub(super) fn end(
         &mut self,
         key: Option<&Key>,
-        role: &Role,
+        role: &ChainRole,
         event: &Event,
         outermost: bool,
         observer: &mut impl Observer<Kept = T>,
@@ -97,11 +95,7 @@ impl<T> Link<T> {
     }
 
     /// After a pair with `key` has ended: whether an older start with that key is still open.
-    #[inline(always)]
     fn count_if_nested(&mut self, key: &Key) -> bool {
-        if self.pairer.is_empty() {
-            return false;
-        }
         let Some(outer) = self.pairer.open(key).last_mut() else { return false };
         outer.data.inner_pairs = outer.data.inner_pairs.saturating_add(1);
         self.nested += 1;
@@ -110,7 +104,6 @@ impl<T> Link<T> {
 }
 
 /// Passes the starts that a link gives up on to `observer`, with the reason and how long they lasted.
-#[inline]
 pub(super) fn report<O: Observer>(
     observer: &mut O,
     link: usize,

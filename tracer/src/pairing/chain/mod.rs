@@ -5,12 +5,11 @@ mod observer;
 mod steps;
 
 use std::ops::Range;
-use std::rc::Rc;
 
 use smallvec::SmallVec;
 
 pub(crate) use observer::{Observer, Why};
-pub(crate) use steps::{KeyField, Role, Steps, fill_key};
+pub(crate) use steps::{ChainRole, KeyField, Steps, fill_key};
 
 use self::link::{Link, report};
 use crate::error::Result;
@@ -35,10 +34,9 @@ pub(crate) struct ChainPairer<O: Observer> {
     pub(crate) outermost: bool,
     steps: Steps,
     selector: Selector,
-    roles: Vec<Rc<Role>>,
+    roles: Vec<ChainRole>,
+    /// For each kind, the positions of its roles in `roles`.
     roles_of_kind: Vec<Range<usize>>,
-    /// For each kind: its role if it has only one, with no filter, and the thread is the key.
-    by_thread: Vec<Option<Rc<Role>>>,
     links: Vec<Link<O::Kept>>,
     lifetimes: Lifetimes,
     /// The time of the latest event.
@@ -56,7 +54,6 @@ impl<O: Observer> ChainPairer<O> {
             selector: Selector::new(steps.steps.iter().flatten().chain(context).cloned().collect()),
             roles: Vec::new(),
             roles_of_kind: Vec::new(),
-            by_thread: Vec::new(),
             links: (0..steps.links()).map(|at| Link::new(at, steps.max_open)).collect(),
             lifetimes: Lifetimes::new(scope, AtExec::Survive),
             now: Nanos(0),
@@ -87,91 +84,59 @@ impl<O: Observer> ChainPairer<O> {
     }
 
     /// Gives roles to the kinds defined so far. In a live run it fails before the target starts.
-    #[cold]
     pub(crate) fn bind(&mut self, cx: &Context) -> Result<()> {
         for kind in self.roles_of_kind.len()..cx.kinds().len() {
             let first = self.roles.len();
             for binding in self.selector.bindings(cx, KindId(kind as u32))? {
                 let role = self.steps.role(self.roles.len(), &cx.kinds()[kind].name, binding)?;
                 self.observer.role(&role)?;
-                self.roles.push(Rc::new(role));
+                self.roles.push(role);
             }
             self.roles_of_kind.push(first..self.roles.len());
-            self.by_thread.push(match &self.roles[first..] {
-                [only] if !only.has_filter && only.is_keyed_by_thread() => Some(Rc::clone(only)),
-                _ => None,
-            });
         }
         Ok(())
     }
 
-    #[inline(always)]
     pub(crate) fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
         self.now = event.time;
-        let What::Hit(kind) = event.what else {
-            self.other(event);
-            return Ok(());
-        };
-        let Some(Some(role)) = self.by_thread.get(kind.index()) else {
-            return self.pair_by_roles(cx, kind, event);
-        };
-        // The usual case has this path of its own, with no search for roles or for the key.
-        let key = || Key::number(event.tid.into());
-        self.observer.hit(cx, role, event);
-        if let Some(at) = role.closes {
-            self.links[at].end(Some(&key()), role, event, self.outermost, &mut self.observer);
-        }
-        if let Some(at) = role.opens {
-            self.links[at].start(Some(&key()), role, event, &self.lifetimes, &mut self.observer);
+        match event.what {
+            What::Hit(kind) => self.hit(cx, kind, event)?,
+            _ => self.other(event),
         }
         Ok(())
     }
 
-    #[inline(never)]
-    fn pair_by_roles(&mut self, cx: &Context, kind: KindId, event: &Event) -> Result<()> {
+    fn hit(&mut self, cx: &Context, kind: KindId, event: &Event) -> Result<()> {
         if kind.index() >= self.roles_of_kind.len() {
             self.bind(cx)?;
         }
-        let roles = self.roles_of_kind[kind.index()].clone();
-        match &self.roles[roles.clone()] {
-            [] => {}
-            [only] if !only.has_filter => self.pair(cx, &[roles.start], event),
-            _ => self.choose(cx, kind, event)?,
-        }
-        Ok(())
-    }
-
-    /// Of the alternatives of one step, the first that fits takes the hit.
-    #[inline(never)]
-    fn choose(&mut self, cx: &Context, kind: KindId, event: &Event) -> Result<()> {
-        let roles = self.roles_of_kind[kind.index()].clone().zip(self.selector.bindings(cx, kind)?);
-        let accepted = roles.filter(|(_, binding)| binding.accepts(event));
-        let mut roles: SmallVec<[usize; 8]> = accepted.map(|(role, _)| role).collect();
-        roles.dedup_by_key(|role| self.roles[*role].step);
-        if !roles.is_empty() {
-            self.pair(cx, &roles, event);
-        }
-        Ok(())
-    }
-
-    /// Ends come first, so that a hit which is both never pairs with itself.
-    #[inline(always)]
-    fn pair(&mut self, cx: &Context, roles: &[usize], event: &Event) {
         let Self { observer, links, lifetimes, key, .. } = self;
-        observer.hit(cx, &self.roles[roles[0]], event);
-        for role in roles.iter().map(|&role| &self.roles[role]) {
+        let candidates = &self.roles[self.roles_of_kind[kind.index()].clone()];
+        let mut roles: SmallVec<[&ChainRole; 4]> = SmallVec::new();
+        // The selector's own bindings are asked, because they count the hits that they cannot judge.
+        for (role, binding) in candidates.iter().zip(self.selector.bindings(cx, kind)?) {
+            // Of the alternatives of one step, the first that fits takes the hit.
+            if binding.accepts(event) && roles.last().is_none_or(|last| last.step != role.step) {
+                roles.push(role);
+            }
+        }
+        if let Some(first) = roles.first() {
+            observer.hit(cx, first, event);
+        }
+        // Ends come first, so that a hit which is both never pairs with itself.
+        for role in &roles {
             if let Some(at) = role.closes {
                 links[at].end(role.read_key(event, key), role, event, self.outermost, observer);
             }
         }
-        for role in roles.iter().map(|&role| &self.roles[role]) {
+        for role in &roles {
             if let Some(at) = role.opens {
                 links[at].start(role.read_key(event, key), role, event, lifetimes, observer);
             }
         }
+        Ok(())
     }
 
-    #[inline(never)]
     fn other(&mut self, event: &Event) {
         if let What::Lost { .. } = event.what {
             for link in &mut self.links {
@@ -199,7 +164,7 @@ impl<O: Observer> ChainPairer<O> {
             cx.quality.gap(format!("the key of {hits} was unreadable or cut"));
         }
         let is_doubtful = |(at, link): (usize, Counts)| {
-            let mut roles = self.roles.iter().filter(|role| role.has_filter);
+            let mut roles = self.roles.iter().filter(|role| role.binding.has_filter());
             link.paired > 0
                 && roles.any(|role| {
                     (role.opens == Some(at) && link.unpaired_ends > 0)
@@ -212,8 +177,8 @@ impl<O: Observer> ChainPairer<O> {
                  pairs are false; `delay --by ARG` splits them safely",
             );
         }
-        if let Some(warning) =
-            self.steps.scheduler_warning().filter(|_| cx.quality.backend.is_some())
+        if cx.quality.backend.is_some()
+            && let Some(warning) = self.steps.scheduler_warning()
         {
             cx.quality.note(warning);
         }

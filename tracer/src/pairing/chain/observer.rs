@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::steps::Role;
+use super::steps::ChainRole;
 use crate::error::Result;
 use crate::event::{Context, Event};
 use crate::pairing::Unpaired;
@@ -56,16 +56,23 @@ pub(crate) trait Observer {
     type Kept;
 
     /// Takes each role before its first hit.
-    fn role(&mut self, _role: &Role) -> Result<()> {
+    fn role(&mut self, _role: &ChainRole) -> Result<()> {
         Ok(())
     }
 
     /// Takes each selected hit once, before it is paired.
-    fn hit(&mut self, _cx: &Context, _role: &Role, _event: &Event) {}
+    fn hit(&mut self, _cx: &Context, _role: &ChainRole, _event: &Event) {}
 
-    fn open(&mut self, role: &Role, event: &Event) -> Self::Kept;
+    fn open(&mut self, role: &ChainRole, event: &Event) -> Self::Kept;
 
-    fn paired(&mut self, link: usize, start: Self::Kept, span: Nanos, role: &Role, end: &Event);
+    fn paired(
+        &mut self,
+        link: usize,
+        start: Self::Kept,
+        span: Nanos,
+        role: &ChainRole,
+        end: &Event,
+    );
 
     /// Takes the start of a pair that is left out, because only the outermost pairs are wanted.
     fn inner(&mut self, _start: Self::Kept) {}
@@ -73,5 +80,5 @@ pub(crate) trait Observer {
     /// The start is known to have stayed open for `at_least`.
     fn unpaired_start(&mut self, link: usize, start: Self::Kept, at_least: Nanos, why: Why);
 
-    fn unpaired_end(&mut self, _link: usize, _role: &Role, _end: &Event, _why: Why) {}
+    fn unpaired_end(&mut self, _link: usize, _role: &ChainRole, _end: &Event, _why: Why) {}
 }

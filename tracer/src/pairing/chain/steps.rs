@@ -52,8 +52,8 @@ impl Steps {
         })
     }
 
-    /// Why these steps do not measure the target's scheduling delays, if they seem meant to. It
-    /// holds where only the target is traced, and so not for a system-wide perf.data.
+    /// A warning, if the steps pair scheduler tracepoints as if the whole machine were traced. It
+    /// is true of our own captures, and not of a system-wide perf.data.
     pub(crate) fn scheduler_warning(&self) -> Option<&'static str> {
         let has = |name: &str| self.steps.iter().flatten().any(|spec| spec.matches(name));
         let has_wakeup = has("tp:sched:sched_wakeup") || has("tp:sched:sched_waking");
@@ -87,7 +87,7 @@ impl Steps {
 
     /// The part that `binding` plays. Specs are numbered through the steps; those past the last
     /// step only give context.
-    pub(super) fn role(&self, id: usize, event: &str, binding: &Binding) -> Result<Role> {
+    pub(super) fn role(&self, id: usize, event: &str, binding: &Binding) -> Result<ChainRole> {
         let mut numbers =
             self.steps.iter().enumerate().flat_map(|(at, s)| s.iter().map(move |_| at));
         let step = numbers.nth(binding.spec);
@@ -95,11 +95,10 @@ impl Steps {
             self.key.iter().map(|field| binding.subject(field.name(step))).collect()
         };
         let links = self.links();
-        Ok(Role {
+        Ok(ChainRole {
             id,
             event: event.to_owned(),
             binding: Rc::new(binding.clone()),
-            has_filter: binding.has_filter(),
             step,
             opens: step.filter(|&step| step < links),
             closes: step.and_then(|step| step.checked_sub(1).or(self.cycle.then(|| links - 1))),
@@ -113,13 +112,12 @@ impl Steps {
 
 /// What one spec makes of one kind of hit.
 #[derive(Debug)]
-pub(crate) struct Role {
+pub(crate) struct ChainRole {
     /// Roles are numbered from 0, in the order in which they are made.
     pub(crate) id: usize,
     /// The name of its kind, which an alias does not change.
     pub(crate) event: String,
     pub(crate) binding: Rc<Binding>,
-    pub(super) has_filter: bool,
     /// `None` for an event that only gives context.
     pub(crate) step: Option<usize>,
     /// The link that it starts.
@@ -130,18 +128,9 @@ pub(crate) struct Role {
     pub(crate) key: Option<Vec<Subject>>,
 }
 
-impl Role {
-    pub(super) fn is_keyed_by_thread(&self) -> bool {
-        matches!(self.key.as_deref(), Some([Subject::Tid]))
-    }
-
-    /// Refills `key` from `event`, and returns it unless that has no key that can be read.
-    #[inline(always)]
+impl ChainRole {
+    /// Refills `key` from `event` and returns it, or `None` if a part of it cannot be read.
     pub(crate) fn read_key<'a>(&self, event: &Event, key: &'a mut Key) -> Option<&'a Key> {
-        if self.is_keyed_by_thread() {
-            key.set_number(event.tid.into());
-            return Some(key);
-        }
         fill_key(self.key.as_deref()?, event, key).then_some(key)
     }
 }

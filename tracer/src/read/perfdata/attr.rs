@@ -6,23 +6,23 @@ use crate::event::Event;
 use crate::units::{Address, Nanos};
 
 const IP: u64 = 1 << 0;
-pub(super) const TID: u64 = 1 << 1;
-pub(super) const TIME: u64 = 1 << 2;
+const TID: u64 = 1 << 1;
+const TIME: u64 = 1 << 2;
 const ADDR: u64 = 1 << 3;
 const READ: u64 = 1 << 4;
 const CALLCHAIN: u64 = 1 << 5;
-pub(super) const ID: u64 = 1 << 6;
-pub(super) const CPU: u64 = 1 << 7;
+const ID: u64 = 1 << 6;
+const CPU: u64 = 1 << 7;
 const PERIOD: u64 = 1 << 8;
 const STREAM_ID: u64 = 1 << 9;
-pub(super) const RAW: u64 = 1 << 10;
+const RAW: u64 = 1 << 10;
 const BRANCH_STACK: u64 = 1 << 11;
 const REGS_USER: u64 = 1 << 12;
 const STACK_USER: u64 = 1 << 13;
 const IDENTIFIER: u64 = 1 << 16;
 
 /// The flag that gives other records than samples a trailer.
-pub(super) const SAMPLE_ID_ALL: u64 = 1 << 18;
+const SAMPLE_ID_ALL: u64 = 1 << 18;
 
 /// The words that open a sample, and those that close every other record.
 const SAMPLE: [u64; 9] = [IDENTIFIER, IP, TID, TIME, ADDR, ID, STREAM_ID, CPU, PERIOD];
@@ -32,77 +32,43 @@ const USER_DEFERRED: u64 = -640_i64 as u64;
 /// In a call chain, values from here up say whose frames follow.
 const FIRST_CONTEXT: u64 = -4095_i64 as u64;
 
-/// An offset past the end of any record. One comparison then covers absent words and short records.
-const ABSENT: u32 = u32::MAX;
-
-/// Where the fixed words lie, in bytes.
+/// The offsets of the fixed words that open a sample, or close another record.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Words {
-    thread: u32,
-    time: u32,
-    cpu: u32,
-    id: u32,
+    thread: Option<usize>,
+    time: Option<usize>,
+    cpu: Option<usize>,
+    id: Option<usize>,
     size: usize,
-}
-
-/// Where the fixed words of a sample lie, in bytes from the start of its header.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Offsets {
-    pub(super) thread: u8,
-    pub(super) time: u8,
-    pub(super) cpu: u8,
-    pub(super) id: Option<u8>,
-    /// Of the first byte after them.
-    pub(super) end: u8,
 }
 
 impl Words {
     fn new(order: &[u64], present: u64) -> Self {
         let words = || order.iter().filter(|&&word| present & word != 0);
-        let at = |wanted: u64| {
-            let index = words().position(|&word| word == wanted);
-            index.map_or(ABSENT, |index| index as u32 * 8)
-        };
+        let at = |wanted: u64| words().position(|&word| word == wanted).map(|index| index * 8);
         let id = at(if present & IDENTIFIER == 0 { ID } else { IDENTIFIER });
         Self { thread: at(TID), time: at(TIME), cpu: at(CPU), id, size: words().count() * 8 }
     }
 
-    /// `None` unless samples have a thread, a time and a processor.
-    pub(super) fn offsets(&self) -> Option<Offsets> {
-        const HEADER: u8 = 8;
-        let in_record = |offset: u32| u8::try_from(offset).ok().map(|offset| HEADER + offset);
-        Some(Offsets {
-            thread: in_record(self.thread)?,
-            time: in_record(self.time)?,
-            cpu: in_record(self.cpu)?,
-            id: in_record(self.id),
-            end: in_record(self.size as u32)?,
-        })
-    }
-
-    #[inline]
     pub(super) fn time(&self, words: &[u8]) -> Option<Nanos> {
-        u64_at(words, self.time as usize).map(Nanos)
+        u64_at(words, self.time?).map(Nanos)
     }
 
-    #[inline]
     pub(super) fn cpu(&self, words: &[u8]) -> Option<u32> {
-        u64_at(words, self.cpu as usize).map(|word| word as u32)
+        u64_at(words, self.cpu?).map(|word| word as u32)
     }
 
     /// The process and the thread, or zeros.
-    #[inline]
     pub(super) fn task(&self, words: &[u8]) -> (u32, u32) {
-        task_ids(u64_at(words, self.thread as usize).unwrap_or(0))
+        let word = self.thread.and_then(|at| u64_at(words, at)).unwrap_or(0);
+        (task_id(word as u32), task_id((word >> 32) as u32))
     }
 
-    #[inline]
     pub(super) fn id(&self, words: &[u8]) -> Option<u64> {
-        u64_at(words, self.id as usize)
+        u64_at(words, self.id?)
     }
 
     /// What follows them in a sample. `None` if it is too short for them.
-    #[inline]
     pub(super) fn after<'a>(&self, body: &'a [u8]) -> Option<&'a [u8]> {
         body.get(self.size..)
     }
@@ -113,14 +79,7 @@ impl Words {
     }
 }
 
-/// The process and the thread in the word of PERF_SAMPLE_TID.
-#[inline]
-pub(super) fn task_ids(word: u64) -> (u32, u32) {
-    (task_id(word as u32), task_id((word >> 32) as u32))
-}
-
 /// The kernel writes -1 for a task that has been reaped.
-#[inline]
 pub(super) fn task_id(id: u32) -> u32 {
     if id == u32::MAX { 0 } else { id }
 }
@@ -164,8 +123,8 @@ impl Attr {
         let read_format = bytes.u64()?;
         let flags = bytes.u64()?;
         // Branches would come before the registers, in a form that varies.
-        let user_registers =
-            registers.filter(|_| sample_type & (BRANCH_STACK | REGS_USER) == REGS_USER);
+        let has_registers = sample_type & (BRANCH_STACK | REGS_USER) == REGS_USER;
+        let user_registers = if has_registers { registers } else { None };
         Some(Self {
             class,
             config,
@@ -198,11 +157,6 @@ impl Attr {
         self.read_format & FORMAT_LOST != 0
     }
 
-    /// Whether only the tracepoint's bytes are of use after the fixed words of a sample.
-    pub(super) fn has_only_raw(&self) -> bool {
-        self.sample_type & (READ | CALLCHAIN | RAW | REGS_USER) == RAW
-    }
-
     pub(super) fn has_time(&self) -> bool {
         self.sample_type & TIME != 0
     }
@@ -216,7 +170,6 @@ impl Attr {
     }
 
     /// Fills in the task, processor and stack. Returns the tracepoint's bytes, and what follows.
-    #[inline(always)]
     pub(super) fn read_sample<'a>(
         &self,
         packed: &'a [u8],
@@ -226,20 +179,6 @@ impl Attr {
         event.pid = origin.pid;
         event.tid = origin.tid;
         event.cpu = origin.cpu;
-        if self.sample_type & (READ | CALLCHAIN) != 0 {
-            rest = self.read_counters_and_stack(rest, event)?;
-        }
-        let length = if self.sample_type & RAW == 0 { 0 } else { rest.u32()? };
-        Some((rest.take(length.into())?, rest.0))
-    }
-
-    /// Returns what follows them.
-    #[cold]
-    fn read_counters_and_stack<'a>(
-        &self,
-        mut rest: Bytes<'a>,
-        event: &mut Event,
-    ) -> Option<Bytes<'a>> {
         if self.sample_type & READ != 0 {
             self.skip_counters(&mut rest)?;
         }
@@ -252,7 +191,8 @@ impl Attr {
                 .stack
                 .extend(frames.filter(|frame| (1..FIRST_CONTEXT).contains(frame)).map(Address));
         }
-        Some(rest)
+        let length = if self.sample_type & RAW == 0 { 0 } else { rest.u32()? };
+        Some((rest.take(length.into())?, rest.0))
     }
 
     fn skip_counters(&self, rest: &mut Bytes<'_>) -> Option<()> {

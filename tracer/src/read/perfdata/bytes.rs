@@ -5,29 +5,24 @@
 pub(super) struct Bytes<'a>(pub(super) &'a [u8]);
 
 impl<'a> Bytes<'a> {
-    #[inline]
     pub(super) fn take(&mut self, length: u64) -> Option<&'a [u8]> {
         self.0.split_off(..usize::try_from(length).ok()?)
     }
 
-    #[inline]
     fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
         let (first, rest) = self.0.split_first_chunk()?;
         self.0 = rest;
         Some(*first)
     }
 
-    #[inline]
     pub(super) fn u16(&mut self) -> Option<u16> {
         self.array().map(u16::from_le_bytes)
     }
 
-    #[inline]
     pub(super) fn u32(&mut self) -> Option<u32> {
         self.array().map(u32::from_le_bytes)
     }
 
-    #[inline]
     pub(super) fn u64(&mut self) -> Option<u64> {
         self.array().map(u64::from_le_bytes)
     }
@@ -44,13 +39,11 @@ impl<'a> Bytes<'a> {
     }
 }
 
-#[inline]
 pub(super) fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
     Bytes(bytes.get(offset..offset.checked_add(8)?)?).u64()
 }
 
 /// The unsigned number of `size` bytes (1, 2, 4 or 8) at `offset`.
-#[inline]
 pub(crate) fn number_at(bytes: &[u8], offset: usize, size: usize) -> Option<u64> {
     let mut rest = Bytes(bytes.get(offset..)?);
     match size {
@@ -62,7 +55,6 @@ pub(crate) fn number_at(bytes: &[u8], offset: usize, size: usize) -> Option<u64>
 }
 
 /// All of `bytes` before the first NUL.
-#[inline]
 pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
     &bytes[..bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len())]
 }

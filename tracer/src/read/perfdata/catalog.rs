@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 
-use super::attr::{Attr, Offsets};
+use super::attr::Attr;
 use super::bytes::{Bytes, text, until_nul};
 use super::format::Format;
 use super::limits::damaged;
@@ -26,8 +26,6 @@ pub(super) const EVENT_NAMES: u64 = 12;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Catalog {
     pub(crate) attrs: Vec<Attr>,
-    /// Those of every event's samples, if they are the same for all.
-    pub(super) offsets: Option<Offsets>,
     /// The kernel gives an event one id for each processor and thread.
     ids: HashMap<u64, u16>,
     /// By tracepoint id, each with its group.
@@ -46,15 +44,12 @@ impl Catalog {
             .with_remedy("record fewer events or threads"));
         }
         let index = self.attrs.len() as u16;
-        let attr = Attr::parse(attr).ok_or_else(|| damaged("an event's settings"))?;
-        self.offsets = attr.sample.offsets().filter(|&own| index == 0 || self.offsets == Some(own));
-        self.attrs.push(attr);
+        self.attrs.push(Attr::parse(attr).ok_or_else(|| damaged("an event's settings"))?);
         self.ids.extend(ids.as_chunks().0.iter().map(|&id| (u64::from_le_bytes(id), index)));
         Ok(())
     }
 
     /// The event that a record with this id belongs to. Records that perf made up have id 0.
-    #[inline]
     pub(super) fn index(&self, id: Option<u64>) -> Option<u16> {
         match id {
             Some(id @ 1..) if self.attrs.len() > 1 => self.ids.get(&id).copied(),
@@ -75,7 +70,8 @@ impl Catalog {
             }
             record::TRACING_DATA => self.add_feature(TRACING_DATA, record.body)?,
             record::FEATURE => {
-                body.u64().map_or(Ok(()), |feature| self.add_feature(feature, body.0))?;
+                let Some(feature) = body.u64() else { return Ok(()) };
+                self.add_feature(feature, body.0)?;
             }
             record::BUILD_ID => drop(self.add_build_id(record)),
             record::EVENT_UPDATE if body.u64() == Some(NAME_UPDATE) => {
@@ -113,7 +109,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// That of the recording machine.
+    /// The instruction set of the recording machine, if we know it.
     pub(super) fn isa(&self) -> Option<Isa> {
         self.foreign_arch
             .map_or(Some(Isa::X86_64), |it| (it == abi::AARCH64).then_some(Isa::Aarch64))
@@ -179,7 +175,9 @@ impl Catalog {
         for _ in 0..bytes.u32()? {
             // One that cannot be read is reported if an event needs it.
             let format = Format::parse(&text(bytes.sized()?)).filter(|it| it.name.len() < 256);
-            if let Some(format) = format.filter(|_| self.formats.len() < MAX_EVENTS) {
+            if let Some(format) = format
+                && self.formats.len() < MAX_EVENTS
+            {
                 self.formats.insert(format.id, (group.to_owned(), format));
             }
         }

@@ -14,7 +14,6 @@ use super::limits::{PIPE_HEADER, damaged};
 use super::loss::Loss;
 use super::packed::{GAP, NOT_SAMPLE, Origin};
 use super::record::{self, Record, Records};
-use super::samples::{self, RecentIds};
 use super::task;
 use crate::error::Result;
 use crate::event::{Stream, Topic};
@@ -27,7 +26,7 @@ use crate::units::Nanos;
 const SORT_WINDOW: u32 = 64 << 20;
 /// The same where samples hold copies of the stack, so that 64 MiB is only 2,000 of them.
 const SORT_WINDOW_WITH_STACKS: usize = 1 << 30;
-/// While this many bytes of records wait, a release waits for as many more.
+/// A release waits until the records that the last one kept have doubled, or grown by this much.
 const MIN_RELEASE: usize = 256 << 10;
 /// A record gets its time before its place in the buffer, and a virtual processor may stall
 /// between the two. So events wait this much longer than perf's rounds ask.
@@ -39,7 +38,6 @@ struct Sorter<O> {
     outlet: O,
     /// Samples of no known event.
     strays: u64,
-    ids: RecentIds,
     order: Order,
     loss: Loss,
     newest: Nanos,
@@ -55,27 +53,16 @@ impl<O: Outlet> Sorter<O> {
             record::SAMPLE => self.take_sample(record)?,
             _ => self.take_other(record, stream)?,
         }
-        self.keep_to_window(stream)
-    }
-
-    /// Takes the series of samples that starts `bytes`, if one does, and returns its size.
-    fn take_series(&mut self, bytes: &[u8]) -> usize {
-        let Some(offsets) = self.catalog.offsets else { return 0 };
-        let block = self.order.open_block();
-        let Some(series) =
-            samples::read_series(bytes, offsets, &self.catalog, &mut self.ids, block)
-        else {
-            return 0;
-        };
-        self.loss.saw(Some(series.cpu), series.last_time, series.size);
-        self.newest = self.newest.max(series.last_time);
-        series.size
+        if self.order.is_full() && !self.has_room_for_stacks() {
+            self.order.make_room(|records| self.outlet.take(&self.catalog, records, stream))?;
+        }
+        Ok(())
     }
 
     fn take_sample(&mut self, record: Record<'_>) -> Result<()> {
         let catalog = &self.catalog;
         let first = catalog.attrs.first().ok_or_else(|| damaged("its list of events"))?;
-        let Some(index) = self.ids.index(catalog, first.sample.id(record.body)) else {
+        let Some(index) = catalog.index(first.sample.id(record.body)) else {
             self.strays += 1;
             return Ok(());
         };
@@ -92,13 +79,6 @@ impl<O: Outlet> Sorter<O> {
             Some(rest) => self.order.push(time, index, [origin.pack().as_flattened(), rest]),
             // The emitter counts it as damaged.
             None => self.order.push(time, index, []),
-        }
-        Ok(())
-    }
-
-    fn keep_to_window(&mut self, stream: &mut Stream<'_>) -> Result<()> {
-        if self.order.is_full() && !self.has_room_for_stacks() {
-            self.order.make_room(|records| self.outlet.take(&self.catalog, records, stream))?;
         }
         Ok(())
     }
@@ -123,13 +103,12 @@ impl<O: Outlet> Sorter<O> {
         let attr = &catalog.attrs[usize::from(index)];
         let words = attr.trailer.of(record.body);
         let time = attr.trailer.time(words).unwrap_or(self.newest);
+        let cpu = attr.trailer.cpu(words);
         // Records that perf synthesizes have time 0, and came through no ring buffer.
-        let before = (time > Nanos(0))
-            .then(|| self.loss.saw(attr.trailer.cpu(words), time, record.whole.len()))
-            .flatten();
+        let before =
+            if time > Nanos(0) { self.loss.saw(cpu, time, record.whole.len()) } else { None };
         match record.kind {
-            record::LOST
-                if self.loss.is_repeat(attr.trailer.cpu(words), attr.trailer.time(words)) => {}
+            record::LOST if self.loss.is_repeat(cpu, attr.trailer.time(words)) => {}
             record::LOST => {
                 let count = u64_at(record.body, 8).unwrap_or(0);
                 self.loss.add_told(count);
@@ -209,7 +188,6 @@ impl<O: Outlet> Decoder<O> {
             catalog,
             outlet,
             strays: 0,
-            ids: RecentIds::new(),
             order: Order::new(SORT_WINDOW),
             loss: Loss::default(),
             newest: Nanos(0),
@@ -222,11 +200,7 @@ impl<O: Outlet> Decoder<O> {
     /// Reads once, emits what is due, and returns how many bytes came: 0 at the end.
     pub(crate) fn feed(&mut self, from: &mut dyn Read, stream: &mut Stream<'_>) -> Result<usize> {
         let count = self.records.fill(from)?;
-        loop {
-            let size = self.sorter.take_series(self.records.unread());
-            self.records.consume(size);
-            self.sorter.keep_to_window(stream)?;
-            let Some(record) = self.records.next()? else { return Ok(count) };
+        while let Some(record) = self.records.next()? {
             match record.kind {
                 record::COMPRESSED | record::COMPRESSED2 => self
                     .inflater
@@ -238,6 +212,7 @@ impl<O: Outlet> Decoder<O> {
                 _ => self.sorter.take(record, stream)?,
             }
         }
+        Ok(count)
     }
 
     pub(crate) fn outlet(&self) -> &O {

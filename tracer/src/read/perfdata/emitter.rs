@@ -6,7 +6,6 @@ use super::packed::{GAP, NOT_SAMPLE};
 use super::record::Record;
 use super::task;
 use super::task::MapDetails;
-use super::template::Template;
 use super::user_stack::UserStack;
 use crate::arch::syscall::PERF_REGISTER_MASK;
 use crate::error::Result;
@@ -45,12 +44,6 @@ pub(crate) trait Consumer {
         stream: &mut Stream<'_>,
     ) -> Result<()>;
 
-    /// A quicker way to make the hits of the event at `attr`, which then pass this consumer by.
-    /// It is asked for only after a sample of that event, or of a later one.
-    fn template(&self, _catalog: &Catalog, _attr: usize) -> Option<Template> {
-        None
-    }
-
     /// Takes any other event. `details` are those of a mapping, where they are known.
     fn other(
         &mut self,
@@ -65,34 +58,26 @@ pub(crate) trait Consumer {
 pub(crate) struct Emitter<C> {
     consumer: C,
     event: Event,
-    /// For each event, up to the last that has had a sample.
-    templates: Vec<Option<Template>>,
     latest: Nanos,
-    /// From the times of records to those of events. Templates, which only files have, ignore it.
+    /// From the times of records to those of events.
     pub(super) clock: ClockOffset,
     /// Records that made no sense, and were left out.
     unusable: u64,
     unwinder: Unwinder,
-    /// Stands for the end of a sample that has more registers, or a copy of the stack.
+    /// What a consumer gets as [`Sample::rest`] if the sample has more registers than it expects.
     registers: Vec<u8>,
 }
 
 impl<C: Consumer> Outlet for Emitter<C> {
     fn take(&mut self, catalog: &Catalog, records: Stretch, stream: &mut Stream<'_>) -> Result<()> {
         for (time, tag, bytes) in records.records() {
-            let template = self.templates.get_mut(usize::from(tag)).and_then(Option::as_mut);
-            match template.and_then(|template| template.fill(time, bytes)) {
-                Some(hit) => stream.emit(hit)?,
-                None => self.emit(catalog, time, tag, bytes, stream)?,
-            }
+            self.emit(catalog, time, tag, bytes, stream)?;
         }
-        self.latest = self.latest.max(self.clock.to_ours(records.last_time()));
         Ok(())
     }
 }
 
 impl<C: Consumer> Emitter<C> {
-    #[inline(never)]
     fn emit(
         &mut self,
         catalog: &Catalog,
@@ -130,18 +115,13 @@ impl<C: Consumer> Emitter<C> {
             rest = &self.registers;
         }
         let sample = Sample { attr: tag.into(), raw, rest };
-        self.consumer.sample(catalog, sample, &mut self.event, stream)?;
-        for attr in self.templates.len()..=usize::from(tag) {
-            self.templates.push(self.consumer.template(catalog, attr));
-        }
-        Ok(())
+        self.consumer.sample(catalog, sample, &mut self.event, stream)
     }
 
     pub(crate) fn new(consumer: C) -> Self {
         Self {
             consumer,
             event: Event::new(Nanos(0), 0, 0, What::Exit),
-            templates: Vec::new(),
             latest: Nanos(0),
             clock: ClockOffset::default(),
             unusable: 0,
@@ -166,7 +146,6 @@ impl<C: Consumer> Emitter<C> {
     }
 
     /// Adds the user frames to the event's stack.
-    #[inline(never)]
     fn unwind(&mut self, stack: &mut UserStack<'_>, stream: &mut Stream<'_>) {
         // A sample may have the user frames by frame pointers too.
         self.event.stack.retain(|&address| crate::symbols::is_kernel(address));
@@ -181,7 +160,6 @@ impl<C: Consumer> Emitter<C> {
         }
     }
 
-    #[cold]
     fn emit_other(
         &mut self,
         catalog: &Catalog,

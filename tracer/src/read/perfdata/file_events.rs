@@ -6,7 +6,6 @@ use super::catalog::Catalog;
 use super::emitter::{Consumer, Sample};
 use super::format::{Column, Format};
 use super::task::MapDetails;
-use super::template::Template;
 use crate::error::Result;
 use crate::event::{
     Event, Field, Kind, KindId, Quality, SYS_ENTER, SYS_EXIT, Stream, Topic, Type, Value, What,
@@ -76,7 +75,8 @@ impl FileEvents {
                 quality.gap(Topic::Untimed.says(text).listed_as(&name));
             }
             let mut fields = format.as_ref().map(Format::fields).unwrap_or_default();
-            let arch = catalog.foreign_arch.filter(|_| name == SYS_ENTER || name == SYS_EXIT);
+            let arch =
+                if name == SYS_ENTER || name == SYS_EXIT { catalog.foreign_arch } else { None };
             fields.extend(arch.map(|_| Field::new("arch", Type::Unsigned(4))));
             self.kinds.push(Some(Known {
                 kind: stream.define(Kind::new(name, fields)),
@@ -133,7 +133,6 @@ fn restore_positions(columns: &mut Vec<Column>) {
 }
 
 impl Consumer for FileEvents {
-    #[inline]
     fn sample(
         &mut self,
         catalog: &Catalog,
@@ -153,11 +152,6 @@ impl Consumer for FileEvents {
             event.args.push(Value::Unsigned(arch.into()));
         }
         stream.emit(event)
-    }
-
-    fn template(&self, catalog: &Catalog, attr: usize) -> Option<Template> {
-        let known = self.kinds[attr].as_ref().filter(|known| known.arch.is_none())?;
-        Template::new(known.kind, &catalog.attrs[attr], known.format.as_ref()?)
     }
 
     fn other(

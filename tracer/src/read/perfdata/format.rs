@@ -1,7 +1,7 @@
 //! A tracepoint's `format` text, which says where its fields lie.
 
-use super::bytes::{number_at, u64_at, until_nul};
-use crate::event::{Args, Field, Scalar, Type, Value};
+use super::bytes::{number_at, until_nul};
+use crate::event::{Args, Field, Type, Value};
 
 /// Longer arrays are given as bytes, not as one field for each element.
 const MAX_ELEMENTS: usize = 16;
@@ -25,31 +25,15 @@ pub(crate) struct Column {
     pub(crate) offset: usize,
     size: usize,
     storage: Storage,
-    pub(super) number: Option<Number>,
-}
-
-/// A number is read as the high bytes of the word that ends with it, whatever its size.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Number {
-    pub(super) word_offset: u32,
-    pub(super) scalar: Scalar,
-}
-
-impl Number {
-    fn new(ty: Type, offset: usize, size: usize) -> Option<Self> {
-        let word_offset = u32::try_from((offset + size).checked_sub(8)?).ok()?;
-        ty.is_scalar().then(|| Self { word_offset, scalar: Scalar::new(ty) })
-    }
 }
 
 impl Column {
     /// A field that no record has.
     pub(super) fn absent(name: String) -> Self {
         let field = Field::new(name, Type::UNKNOWN);
-        Self { field, offset: usize::MAX, size: 1, storage: Storage::Inline, number: None }
+        Self { field, offset: usize::MAX, size: 1, storage: Storage::Inline }
     }
 
-    #[inline]
     pub(crate) fn value<'a>(&self, raw: &'a [u8]) -> Value<'a> {
         let value = match self.field.ty {
             Type::Str => self.bytes(raw).map(|bytes| match bytes {
@@ -60,23 +44,6 @@ impl Column {
             ty => number_at(raw, self.offset, self.size).map(|bits| ty.decode(bits)),
         };
         value.unwrap_or(Value::Unreadable("perf did not record it"))
-    }
-
-    /// Appends its value to `args`.
-    #[inline(always)]
-    fn read(&self, raw: &[u8], args: &mut Args) {
-        if let Some(number) = self.number
-            && let Some(word) = u64_at(raw, number.word_offset as usize)
-        {
-            args.push_high_bits(number.scalar, word);
-        } else {
-            self.read_other(raw, args);
-        }
-    }
-
-    #[inline(never)]
-    fn read_other(&self, raw: &[u8], args: &mut Args) {
-        args.push(self.value(raw));
     }
 
     fn bytes<'a>(&self, raw: &'a [u8]) -> Option<&'a [u8]> {
@@ -91,7 +58,6 @@ impl Column {
 }
 
 /// The bytes that the length and offset at `at` point to, counting from `base`.
-#[inline]
 pub(crate) fn located(raw: &[u8], at: usize, base: usize) -> Option<&[u8]> {
     let place = number_at(raw, at, 4)? as usize;
     raw.get(base + (place & 0xffff)..)?.get(..place >> 16)
@@ -131,10 +97,9 @@ impl Format {
         self.columns.iter().map(|column| column.field.clone()).collect()
     }
 
-    #[inline(always)]
     pub(crate) fn read(&self, raw: &[u8], args: &mut Args) {
         for column in &self.columns {
-            column.read(raw, args);
+            args.push(column.value(raw));
         }
     }
 }
@@ -168,8 +133,7 @@ fn add_field(line: &str, columns: &mut Vec<Column>) -> Option<()> {
         _ => Storage::Inline,
     };
     let mut add = |name: String, ty: Type, offset: usize, size: usize| {
-        let number = Number::new(ty, offset, size);
-        columns.push(Column { field: Field::new(name, ty), offset, size, storage, number });
+        columns.push(Column { field: Field::new(name, ty), offset, size, storage });
     };
     let bytes = Type::Bytes(size as u16);
     let ty = match array {
@@ -179,7 +143,9 @@ fn add_field(line: &str, columns: &mut Vec<Column>) -> Option<()> {
         Some((_, count)) => {
             let count = count.parse().ok().filter(|count| (1..=MAX_ELEMENTS).contains(count));
             let each = count.map_or(0, |count| size / count);
-            if let Some((count, ty)) = count.zip(scalar(each)).filter(|_| each > 1) {
+            if let Some((count, ty)) = count.zip(scalar(each))
+                && each > 1
+            {
                 for at in 0..count {
                     add(format!("{name}{at}"), ty, offset + at * each, each);
                 }

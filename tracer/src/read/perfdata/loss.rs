@@ -43,7 +43,6 @@ impl Loss {
     }
 
     /// Notes a record from the kernel, and returns the time of the one before it in its buffer.
-    #[inline]
     pub(super) fn saw(&mut self, cpu: Option<u32>, time: Nanos, size: usize) -> Option<Nanos> {
         let buffer = self.buffer(cpu);
         buffer.given += size as u64;
@@ -56,7 +55,6 @@ impl Loss {
         time.is_some() && std::mem::replace(&mut self.buffer(cpu).told_at, time) == time
     }
 
-    #[inline]
     fn buffer(&mut self, cpu: Option<u32>) -> &mut Buffer {
         let at = cpu.unwrap_or(0).min(MAX_CPUS) as usize;
         if at >= self.buffers.len() {
@@ -77,7 +75,8 @@ impl Loss {
         }
     }
 
-    fn suspects(&self) -> impl Iterator<Item = Nanos> {
+    /// The time of the last record from each buffer that was full and has been silent since.
+    fn full_since(&self) -> impl Iterator<Item = Nanos> {
         self.buffers.iter().filter(|buffer| buffer.was_full).filter_map(|buffer| buffer.latest)
     }
 
@@ -86,7 +85,7 @@ impl Loss {
         if !self.is_live() {
             return horizon;
         }
-        self.suspects().filter(|&time| horizon.since(time) < MAX_HOLD).fold(horizon, Nanos::min)
+        self.full_since().filter(|&time| horizon.since(time) < MAX_HOLD).fold(horizon, Nanos::min)
     }
 
     pub(super) fn add_told(&mut self, count: u64) {
@@ -103,13 +102,13 @@ impl Loss {
     /// earliest time at which it can have begun.
     pub(super) fn untold(&self) -> Option<(u64, Nanos)> {
         let any = || self.buffers.iter().filter_map(|buffer| buffer.latest).min();
-        let start = self.suspects().min().or_else(any).unwrap_or_default();
+        let start = self.full_since().min().or_else(any).unwrap_or_default();
         (self.total > self.told).then(|| (self.total - self.told, start))
     }
 
     /// Without totals, a buffer that was full and gave nothing more may have lost anything since.
     pub(super) fn uncounted(&self) -> Option<Nanos> {
-        self.suspects().min().filter(|_| !self.has_totals)
+        if self.has_totals { None } else { self.full_since().min() }
     }
 
     /// Leaves only hits in the count of lost events, where the totals tell them apart.

@@ -17,11 +17,8 @@ mod limits;
 mod loss;
 mod packed;
 mod record;
-mod reframe;
-mod samples;
 mod sort_thread;
 mod task;
-mod template;
 mod user_stack;
 
 use std::fs::File;
@@ -32,7 +29,6 @@ pub(crate) use catalog::Catalog;
 pub(crate) use decoder::Decoder;
 pub(crate) use emitter::{Consumer, Emitter, Sample};
 pub(crate) use format::{Column, Format, located};
-pub(crate) use reframe::Reframer;
 pub(crate) use task::MapDetails;
 
 use crate::error::{During, Error, Result};

@@ -26,16 +26,11 @@ pub(super) struct Origin {
 }
 
 impl Origin {
-    /// Its size when packed.
-    pub(super) const SIZE: usize = 12;
-
-    #[inline]
     pub(super) fn pack(self) -> [[u8; 4]; 3] {
         [self.pid, self.tid, self.cpu.unwrap_or(NO_CPU)].map(u32::to_le_bytes)
     }
 
     /// The one that starts `bytes`, and what follows it.
-    #[inline]
     pub(super) fn unpack(bytes: &[u8]) -> Option<(Self, Bytes<'_>)> {
         let mut bytes = Bytes(bytes);
         let pid = bytes.u32()?;

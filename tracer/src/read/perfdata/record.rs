@@ -29,7 +29,6 @@ pub(super) const COMPRESSED2: u32 = 83;
 
 /// Small enough to stay in the processor's cache between the read and its use.
 const CHUNK: usize = 128 << 10;
-const CACHE_LINE: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Record<'a> {
@@ -43,7 +42,6 @@ pub(super) struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// The first record of `bytes` and its size, if all of it is there.
-    #[inline]
     pub(super) fn parse(bytes: &'a [u8]) -> Result<Option<(Self, usize)>> {
         let Some(header) = Bytes(bytes).u64() else { return Ok(None) };
         let kind = header as u32;
@@ -62,8 +60,6 @@ pub(super) struct Records {
     buffer: Vec<u8>,
     start: usize,
     end: usize,
-    /// How many bytes have been read in all. It may wrap.
-    position: usize,
     /// How much of what comes next belongs to no record.
     skip: u64,
 }
@@ -76,7 +72,10 @@ impl Records {
 
     /// Reads once, and returns how many bytes came.
     pub(super) fn fill(&mut self, from: &mut dyn Read) -> io::Result<usize> {
-        self.make_room();
+        self.buffer.copy_within(self.start..self.end, 0);
+        self.end -= self.start;
+        self.start = 0;
+        self.buffer.resize(self.buffer.len().max(self.end + CHUNK), 0);
         let count = loop {
             match from.read(&mut self.buffer[self.end..][..CHUNK]) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -87,31 +86,7 @@ impl Records {
         self.skip -= skipped;
         self.start += skipped as usize;
         self.end += count;
-        self.position = self.position.wrapping_add(count);
         Ok(count)
-    }
-
-    /// Moves the unread bytes to the front, with the alignment that they have in the input. On AMD
-    /// Zen 3, the kernel's `rep movsb` takes four times as long for some other alignments.
-    fn make_room(&mut self) {
-        let unread = self.end - self.start;
-        self.buffer.resize(self.buffer.len().max(CACHE_LINE + unread + CHUNK), 0);
-        let start = self.position.wrapping_sub(self.buffer.as_ptr().addr() + unread) % CACHE_LINE;
-        if start != self.start {
-            self.buffer.copy_within(self.start..self.end, start);
-        }
-        self.start = start;
-        self.end = start + unread;
-    }
-
-    /// The bytes from the next record on. The last record may not be whole.
-    pub(super) fn unread(&self) -> &[u8] {
-        &self.buffer[self.start..self.end]
-    }
-
-    /// Passes over `size` bytes of [`Self::unread`], which must be whole records.
-    pub(super) fn consume(&mut self, size: usize) {
-        self.start += size;
     }
 
     pub(super) fn next(&mut self) -> Result<Option<Record<'_>>> {

@@ -83,14 +83,13 @@ pub(super) fn parse(record: Record<'_>, trailer: &Words) -> Option<Change> {
             let mut build_id = Vec::new();
             if record.kind == record::MMAP2 {
                 let identity = body.take(32)?;
-                match record.misc & HAS_BUILD_ID {
-                    0 => {
-                        let inode = Bytes(&identity[8..]).u64()?;
-                        let writable = Bytes(&identity[24..]).u32()? & libc::PROT_WRITE as u32 != 0;
-                        let shared = Bytes(&identity[28..]).u32()? & libc::MAP_SHARED as u32 != 0;
-                        details = Some(MapDetails { inode, writable, shared });
-                    }
-                    _ => build_id.extend(&identity[4..][..identity[0].min(20).into()]),
+                if record.misc & HAS_BUILD_ID == 0 {
+                    let inode = Bytes(&identity[8..]).u64()?;
+                    let writable = Bytes(&identity[24..]).u32()? & libc::PROT_WRITE as u32 != 0;
+                    let shared = Bytes(&identity[28..]).u32()? & libc::MAP_SHARED as u32 != 0;
+                    details = Some(MapDetails { inode, writable, shared });
+                } else {
+                    build_id.extend(&identity[4..][..identity[0].min(20).into()]);
                 }
             }
             What::Map(Box::new(Mapping {

@@ -63,7 +63,7 @@ impl<'a> UserStack<'a> {
 
     fn register(&self, bit: u32) -> Option<u64> {
         let position = (self.mask & ((1 << bit) - 1)).count_ones() as usize;
-        u64_at(self.registers, 8 * position).filter(|_| self.mask >> bit & 1 == 1)
+        if self.mask >> bit & 1 == 1 { u64_at(self.registers, 8 * position) } else { None }
     }
 }
 

@@ -1,25 +1,18 @@
-//! System calls, recorded without `perf record` and with it.
+//! System calls, recorded by the perf back end.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
 
-use nix::unistd::Pid;
-use sdt_test_support::{Need, Ran, Run, Scratch, Tests, test};
+use sdt_test_support::{Need, Run, Scratch, Tests, test};
 use serde_json::Value as Json;
 
-use crate::common::{
-    SDT_TRACE, SteppedRun, build, kernel_gives_paths, named, path_with_perf, sdt_trace, wait_until,
-};
+use crate::common::{SDT_TRACE, SteppedRun, build, named, sdt_trace, wait_until};
 
-pub(crate) fn tests() -> [Tests; 6] {
+pub(crate) fn tests() -> [Tests; 4] {
     [
-        test!(a_command_s_calls_need_no_perf_record),
+        test!(each_call_has_its_own_process_and_thread),
         test!(in_a_pid_namespace_the_ids_are_its_own),
-        test!(where_our_own_events_are_refused_perf_record_gives_the_same)
-            .needs(Need::Program("strace")),
-        test!(where_descriptors_are_scarce_perf_record_gives_the_same)
-            .needs(Need::Program("prlimit")),
         test!(events_kept_plus_events_lost_are_those_of_a_whole_run),
         test!(a_privileged_program_is_a_gap_and_is_waited_for_at_rest)
             .needs(Need::Program("setpriv")),
@@ -27,11 +20,9 @@ pub(crate) fn tests() -> [Tests; 6] {
 }
 
 /// Traces 3 processes of 3 threads under `wrapper`, and checks whose calls and hits it reports.
-/// Returns whether perf ran.
-fn trace_family(wrapper: &str) -> (Ran, bool) {
+fn trace_family(wrapper: &str) {
     let scratch = Scratch::default();
     let mut command = Command::new("env");
-    command.env("PATH", path_with_perf(&scratch, r#"touch "$0.ran"; exec "$real" "$@""#));
     command.args(wrapper.split_whitespace()).arg(SDT_TRACE);
     command.args("trace --backend perf --format jsonl -e work:begin --".split(' '));
     let ran = command.arg(build(&scratch)).arg("family").run().exits(0);
@@ -57,31 +48,17 @@ fn trace_family(wrapper: &str) -> (Ran, bool) {
         let turns = names.filter(|name| ["work:begin", "sched_yield"].contains(name));
         assert_eq!(turns.collect::<Vec<_>>(), ["work:begin", "sched_yield"].repeat(5), "{tid}");
     }
-    (ran, scratch.path("perf.ran").exists())
 }
 
-fn a_command_s_calls_need_no_perf_record() {
-    assert!(!trace_family("").1);
+fn each_call_has_its_own_process_and_thread() {
+    trace_family("");
 }
 
 fn in_a_pid_namespace_the_ids_are_its_own() {
-    assert!(!trace_family("unshare --pid --fork --mount-proc").1);
+    trace_family("unshare --pid --fork --mount-proc");
 }
 
-fn where_our_own_events_are_refused_perf_record_gives_the_same() {
-    // Without -f, only the tracer's first thread is refused: after it has opened two events.
-    let strace = "strace -e trace=perf_event_open -e inject=perf_event_open:error=EINVAL:when=3+";
-    let (ran, has_perf_run) = trace_family(strace);
-    assert!(has_perf_run && ran.stderr.contains("(INJECTED)"), "{}", ran.stderr);
-}
-
-fn where_descriptors_are_scarce_perf_record_gives_the_same() {
-    // With paths there are 16 events for each processor; without, 4.
-    let is_tight = kernel_gives_paths() && std::thread::available_parallelism().unwrap().get() > 1;
-    assert!(trace_family("prlimit --nofile=60:").1 || !is_tight);
-}
-
-/// Returns when the tracer has gone to sleep a few times: it has emptied its rings, and does not spin.
+/// Returns when the tracer has gone to sleep a few times: it has read what perf wrote, and does not spin.
 fn wait_for_rest(run: &SteppedRun) {
     let sleeps = || -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", run.child.id())).unwrap();
@@ -101,11 +78,10 @@ fn events_kept_plus_events_lost_are_those_of_a_whole_run() {
         let mut command = sdt_trace("script --backend perf --format jsonl -e tp:raw_syscalls:*");
         command.args(["-e", "work:begin", "-m", size, "-o"]).arg(scratch.path("events"));
         let mut run = SteppedRun::start(command.arg("--").arg(&work).args(steps.split(' ')));
-        let tracer = Pid::from_raw(run.child.id() as i32);
         run.expect("waiting");
         for _ in 0..3 {
             if is_stopped {
-                run.go_without(tracer);
+                run.go_unrecorded();
             } else {
                 run.go();
                 run.expect("waiting");
