@@ -259,11 +259,7 @@ impl Checker {
         let runner = self.runner(opened, &no_rows)?;
         for scenario in &contract.scenarios {
             let whose = format!("`{}` in {}", scenario.name.value, source.path.display());
-            // A relative path lies in the scenario's own directory, and /dev/stdout is its own too.
-            let paths = runner.words(scenario).into_iter().map(PathBuf::from);
-            for path in paths
-                .filter(|it| it.is_absolute() && !it.starts_with("/dev/stdout") && it.is_file())
-            {
+            for path in runner.named_files(scenario) {
                 uses.reads(path, format!("a file of the scenario {whose}"))?;
             }
             if let Some(snapshot) = &scenario.snapshot {

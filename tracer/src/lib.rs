@@ -80,7 +80,9 @@ pub mod internal {
     pub use crate::elf::{FieldError, FieldFault, Resolved};
     pub use crate::error::During;
     pub use crate::event::{cut_off_at, is_trapped};
-    pub use crate::files::{FileUses, read_text, replace_file, without_byte_order_mark};
+    pub use crate::files::{
+        FileUses, possible_paths, read_text, replace_file, without_byte_order_mark,
+    };
     pub use crate::number::compare_with_float;
     pub use crate::pairing::{AtExec, Lifetimes, Owner, Scope};
     pub use crate::read::read_file;

@@ -139,8 +139,13 @@ impl Contract {
 /// Refuses the first of these variables, which have no value.
 pub(crate) fn require_values(unset: &[At<String>], source: &Source) -> Result<()> {
     let Some(At { value: name, span }) = unset.first() else { return Ok(()) };
+    let remedy = if variables::is_name(name) {
+        format!("pass -D {name}=VALUE")
+    } else {
+        "a variable is just ${NAME}, with no default".to_owned()
+    };
     let fault = Fault::new(span.clone(), format!("${{{name}}} has no value"))
-        .help(format!("pass -D {name}=VALUE; for that very text, write $${{{name}}}"));
+        .help(format!("{remedy}; for that very text, write $${{{name}}}"));
     Err(locate(fault, source))
 }
 

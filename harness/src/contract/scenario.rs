@@ -109,8 +109,8 @@ impl Scenario {
         let backends: Vec<(&str, Backend)> = backends().map(|it| (backend_name(it), it)).collect();
         let timeout = |node: &Node<'_>| Ok(node.at(node.duration()?));
         let timeout = table.read_or("timeout", timeout, DEFAULT_TIMEOUT, &name.span)?;
+        let when = When::parse(&table, "scenario")?;
         let mut scenario = Self {
-            when: When::parse(&table, "scenario")?,
             invocation,
             server: table.read("server", |node| Server::parse(node, rules, timeout.value))?,
             setup: table.read("setup", Node::command)?,
@@ -126,13 +126,14 @@ impl Scenario {
             same_untraced: table.switch("same_untraced")?,
             traced: traced(&table, rules)?,
             window: Window::parse(&table, rules)?,
-            rules: Rule::parse_all(&table, rules)?,
+            rules: Rule::parse_all(&table, &when, rules)?,
             snapshot: None,
             verify: table.read("verify", |node| Ok(node.at(node.command()?)))?,
             xfail: Xfail::parse(&table, &[&Code::OF_RULE[..], &Code::OF_SCENARIO].concat())?,
             unset: Vec::new(),
             unset_in_stdin: table.get("stdin").map(Node::unset_variables).unwrap_or_default(),
             name,
+            when,
         };
         scenario.traced.extend(scenario.boundary_markers());
         scenario.traced.extend(scenario.rules.iter().flat_map(|rule| &rule.markers.value));

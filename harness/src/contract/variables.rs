@@ -93,7 +93,7 @@ impl Variables {
                 out.text.extend(["${", part].map(OsStr::new));
                 continue;
             }
-            let named = part.split_once('}').filter(|(name, _)| is_name(name));
+            let named = part.split_once('}');
             let Some((value, rest)) =
                 named.and_then(|(name, rest)| Some((self.0.get(name)?, rest)))
             else {

@@ -13,6 +13,17 @@ pub(crate) struct When {
 impl When {
     pub(super) const ALWAYS: Self = Self { text: String::new(), holds: true };
 
+    /// Whether no flavour meets both.
+    pub(super) fn excludes(&self, other: &Self) -> bool {
+        let is_opposite = |one: &str, other: &str| one.strip_prefix('!') == Some(other);
+        self.text.split(", ").any(|ours| {
+            other
+                .text
+                .split(", ")
+                .any(|theirs| is_opposite(ours, theirs) || is_opposite(theirs, ours))
+        })
+    }
+
     /// Reads the `when` of a table that describes a `noun`.
     pub(super) fn parse(table: &Table<'_>, noun: &'static str) -> Parsed<Self> {
         let Some(node) = table.get("when") else { return Ok(Self::ALWAYS) };
@@ -29,6 +40,10 @@ impl When {
             holds &= node.scope.settings.flavors.contains(name) == (name == word);
             node.scope.flavors.borrow_mut().insert(name.to_owned());
             words.push(word);
+        }
+        let is_negated = |word: &&String| words.contains(&format!("!{word}"));
+        if let Some(name) = words.iter().find(is_negated) {
+            return Err(node.fault(format!("no build is both `{name}` and `!{name}`")));
         }
         let text = words.join(", ");
         if !holds {

@@ -45,7 +45,9 @@ impl SourceFile {
                 .with_remedy("name the .d file that `dtrace -h` reads, saved as UTF-8"));
         }
         // Only comments can hold other encodings, and `dtrace` takes those too.
-        let text = String::from_utf8_lossy(without_byte_order_mark(bytes)).replace("\r\n", "\n");
+        let text = String::from_utf8_lossy(without_byte_order_mark(bytes))
+            .replace("\r\n", "\n")
+            .replace('\r', "\n");
         Ok(Self { path: path.to_owned(), name, text, includes: HashMap::new(), matters: true })
     }
 

@@ -6,10 +6,16 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
+use sdt_tracer::internal::nearest;
+
 use super::condition::evaluate;
 use super::include::{Include, SourceFile};
 use super::lexer::{self, Parsed, Token};
 
+const DIRECTIVES: [&str; 12] = [
+    "if", "ifdef", "ifndef", "elif", "else", "endif", "define", "undef", "include", "pragma",
+    "line", "ident",
+];
 const MAX_NESTING: usize = 32;
 /// It bounds the work of macros that expand to several more.
 const MAX_TOKENS: usize = 4_000_000;
@@ -27,6 +33,8 @@ pub(super) struct Expanded<'a> {
 #[derive(Clone)]
 enum Macro<'a> {
     Defined(Rc<[Token<'a>]>),
+    /// As in `#ifndef X`, `#define X 0`. It expands, but the build may give it another value.
+    Default(Rc<[Token<'a>]>),
     Undefined,
     /// It has parameters, or was set under an undecided `#if`.
     Unknown,
@@ -38,6 +46,8 @@ struct Branch<'a> {
     text: Rc<str>,
     is_taken: Option<bool>,
     was_any_taken: Option<bool>,
+    /// Whether it gives a value to a macro that the build may have set.
+    is_default: bool,
 }
 
 #[derive(Default)]
@@ -161,6 +171,7 @@ impl<'a> Preprocessor<'a> {
                 }
                 // An include guard, or a default.
                 let is_guard = texts(next_line).starts_with(&["#", "define", name]);
+                let is_default = is_guard && next_line.len() > 3 && self.is_defined(name).is_none();
                 let is_taken = match (keyword.text, self.is_defined(name)) {
                     ("if", _) => self.holds(rest)?,
                     ("ifdef", is_defined) => is_defined,
@@ -172,6 +183,7 @@ impl<'a> Preprocessor<'a> {
                     text,
                     is_taken,
                     was_any_taken: is_taken,
+                    is_default,
                 });
             }
             "elif" | "else" => {
@@ -194,12 +206,25 @@ impl<'a> Preprocessor<'a> {
                 let body = rest.get(1..).unwrap_or_default();
                 let has_parameters =
                     body.first().is_some_and(|it| it.text == "(" && it.is_adjacent);
+                if (has_parameters || self.condition().is_some()) && texts(body).contains(&"probe")
+                {
+                    return Err(start.error(format!(
+                        "we cannot expand `{name}`, which declares a probe; run the file through `cpp` first"
+                    )));
+                }
+                let is_default = self.branches.iter().any(|branch| branch.is_default);
                 let meaning = match keyword.text {
                     _ if has_parameters || self.condition().is_some() => Macro::Unknown,
+                    "define" if is_default => Macro::Default(body.into()),
                     "define" => Macro::Defined(body.into()),
                     _ => Macro::Undefined,
                 };
                 self.macros.insert(name, meaning);
+            }
+            word if keyword.is_adjacent && keyword.is_word() && !DIRECTIVES.contains(&word) => {
+                if let Some(near) = nearest(word, DIRECTIVES) {
+                    return Err(start.error(format!("there is no #{word}; did you mean #{near}?")));
+                }
             }
             // `#pragma` and line markers say nothing that we can use.
             _ => {}
@@ -209,7 +234,7 @@ impl<'a> Preprocessor<'a> {
 
     fn is_defined(&self, name: &str) -> Option<bool> {
         match self.macros.get(name)? {
-            Macro::Defined(_) => Some(true),
+            Macro::Defined(_) | Macro::Default(_) => Some(true),
             Macro::Undefined => Some(false),
             Macro::Unknown => None,
         }
@@ -226,6 +251,8 @@ impl<'a> Preprocessor<'a> {
                 words.push(is_defined.map_or("unknown", |it| if it { "1" } else { "0" }));
             } else if self.is_defined(first.text) == Some(false) {
                 words.push("0");
+            } else if matches!(self.macros.get(first.text), Some(Macro::Default(_))) {
+                words.push("unknown");
             } else {
                 self.expand_all(&[*first], &mut expanded)?;
                 words.extend(expanded.drain(..).map(|it| it.token.text));
@@ -250,7 +277,7 @@ impl<'a> Preprocessor<'a> {
             return Err(token.error(format!("macros nest deeper than the limit of {MAX_NESTING}")));
         }
         match self.macros.get(token.text).cloned() {
-            Some(Macro::Defined(body)) if !active.contains(&token.text) => {
+            Some(Macro::Defined(body) | Macro::Default(body)) if !active.contains(&token.text) => {
                 active.push(token.text);
                 for inner in body.iter() {
                     self.expand_one(Token { text: inner.text, ..token }, active, out)?;

@@ -28,8 +28,15 @@ pub(super) fn check(
     if limit.contains(least) && limit.contains(most) {
         return None;
     }
-    let is_outside =
-        limit.max.is_some_and(|max| least > max) || limit.min.is_some_and(|min| most < min);
+    let is_too_long = limit.max.is_some_and(|max| least > max);
+    let is_too_short = limit.min.is_some_and(|min| most < min);
+    let is_outside = match rule.statistic.0 {
+        _ if !facts.is_cut_short => is_too_long || is_too_short,
+        // Spans that were still to come could have mended any other.
+        "max" => is_too_long,
+        "min" => is_too_short,
+        _ => false,
+    };
     let finding = if is_outside {
         let outside: Vec<_> = pairs.iter().filter(|pair| !limit.contains(pair.span())).collect();
         let lines =

@@ -34,11 +34,9 @@ pub(super) fn check(rule: &Pair, facts: &Facts<'_>) -> Vec<Check> {
     for arg in &rule.same {
         add(format!("same {}", arg.name.value), &markers, &|| same(arg, pairs, facts));
     }
-    // The spans that are still to come could change any statistic.
-    if facts.is_cut_short {
-        return checks;
-    }
-    if let Some(timed) = &rule.duration {
+    if let Some(timed) = &rule.duration
+        && !facts.is_cut_short
+    {
         let name = format!("{} is the span", timed.arg.name.value);
         add(name, &rule.ends.value, &|| duration::check(timed, pairs, facts));
     }

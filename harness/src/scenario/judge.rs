@@ -65,10 +65,11 @@ impl Judge<'_> {
         let not_ready = server.and_then(|(it, run)| server::not_ready(it, run, self.runner.rules));
         let not_run = program::skipped(scenario, run).or(not_ready);
         let complete = facts.complete && not_run.is_none();
+        let hits: u64 = facts.hits.values().map(|hits| hits.len() as u64).sum();
         let checks = match not_run {
             Some(finding) => {
                 let mut checks = vec![Check::new("the command runs", [finding])];
-                checks.extend(broken_before_giving_up(scenario, &facts));
+                checks.extend(broken_before_giving_up(scenario, run, &facts));
                 facts.give_up(Blocker::Doubt("the scenario did not run".to_owned()));
                 checks
             }
@@ -84,17 +85,17 @@ impl Judge<'_> {
             backend: run.cx.quality().backend.clone(),
             isolated: run.unisolated.is_none(),
             complete,
-            hits: facts.hits.values().map(|hits| hits.len() as u64).sum(),
+            hits,
             elapsed: start.elapsed(),
             output: output.collect(),
             directory: self.runner.keep.then(|| execution.scratch.keep()),
-            notes: [run.notes.clone(), foreign, self.unapplied(scenario)].concat(),
+            notes: [run.notes.clone(), foreign, self.unapplied(scenario, run)].concat(),
         };
         Ok((checks, run, reached))
     }
 
     /// What the scenario asks for and did not get.
-    fn unapplied(&self, scenario: &Scenario) -> Vec<String> {
+    fn unapplied(&self, scenario: &Scenario, run: &Observed) -> Vec<String> {
         let mut notes = Vec::new();
         if let Some(pinned) = &scenario.backend
             && ![Backend::Auto, pinned.value].contains(&self.backend)
@@ -105,6 +106,10 @@ impl Judge<'_> {
             && !geteuid().is_root()
         {
             notes.push(format!("it ran as you, because only root can become `{user}`"));
+        }
+        if run.server.as_ref().is_some_and(|server| server.ready.is_some() && !server.was_signalled)
+        {
+            notes.push("the server ended by itself, before it could be sent its signal".to_owned());
         }
         for name in &scenario.unset_in_stdin {
             notes.push(format!("${{{name}}} has no value, so `stdin` holds it as written"));
@@ -233,9 +238,15 @@ fn expects_wrong_snapshot(scenario: &Scenario) -> bool {
     scenario.xfail.as_ref().is_some_and(|xfail| xfail.value.covers(Code::WrongSnapshot))
 }
 
-/// The rules that the hits had broken for good before the program asked to be skipped.
-fn broken_before_giving_up(scenario: &Scenario, facts: &Facts<'_>) -> Vec<Check> {
+/// What had gone wrong for good by the time that the program asked to be skipped.
+fn broken_before_giving_up(scenario: &Scenario, run: &Observed, facts: &Facts<'_>) -> Vec<Check> {
     let mut broken = Vec::new();
+    if let Some((wanted, server)) = scenario.server.as_ref().zip(run.server.as_ref())
+        && server.ready.is_some()
+    {
+        let checks = vec![server::check_end(wanted, server)];
+        broken.extend(xfail::apply(scenario.xfail.as_ref(), "the scenario", checks));
+    }
     for rule in &scenario.rules {
         let checks = xfail::apply(rule.xfail.as_ref(), "the rule", hits::check(rule, facts));
         broken.extend(xfail::apply(scenario.xfail.as_ref(), "the scenario", checks));

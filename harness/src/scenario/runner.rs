@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use sdt_tracer::internal::possible_paths;
 use sdt_tracer::{Backend, Error, Kind, Nanos, Origin, Result, Status};
 
 use super::readiness::{self, Stake};
@@ -89,13 +90,26 @@ impl Runner<'_> {
         })
     }
 
-    /// The words of all that the scenario runs, and its environment. They may name files.
-    pub(crate) fn words(&self, scenario: &Scenario) -> Vec<OsString> {
+    /// The files outside its own directory that the scenario's commands and environment name.
+    pub(crate) fn named_files(&self, scenario: &Scenario) -> Vec<PathBuf> {
         let of_server = scenario.server.as_ref().map(|server| &server.invocation);
         let traced = scenario.invocation.iter().chain(of_server).map(|it| self.argv(it));
         let beside = scenario.setup.iter().chain(scenario.verify.as_ref().map(|it| &it.value));
         let env = scenario.env.iter().map(|(_, value)| self.variables.expand(value));
-        traced.chain(beside.map(|words| self.command(words))).flatten().chain(env).collect()
+        let words: Vec<OsString> =
+            traced.chain(beside.map(|words| self.command(words))).flatten().chain(env).collect();
+        let mut paths = Vec::new();
+        for path in words.iter().flat_map(|word| possible_paths(word)) {
+            // In a script, the shell fills in this variable.
+            match path.strip_prefix(format!("${CONTRACT_DIR}")) {
+                Ok(rest) => paths.push(self.directory.join(rest)),
+                Err(_) => paths.push(path.to_owned()),
+            }
+        }
+        // The scenario's /dev/stdout is not ours.
+        let is_stream = |path: &Path| ["/dev/stdout", "/dev/stderr"].iter().any(|it| path == *it);
+        paths.retain(|path| path.is_absolute() && path.is_file() && !is_stream(path));
+        paths
     }
 
     /// An untraced job with the scenario's environment.

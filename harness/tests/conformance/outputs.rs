@@ -19,7 +19,7 @@ fn a_report_replaces_no_input_by_any_name() {
     scratch.write("p.d", "#include \"more.d\"");
     scratch.write("more.d", "provider t { probe start(int); };");
     scratch.write_executable("check.sh", "#!/bin/sh");
-    for name in ["input", "a.snap", "tls.snap"] {
+    for name in ["input", "option", "redirected", "a.snap", "tls.snap"] {
         scratch.write(name, "mine");
     }
     let ran_mark = scratch.path("ran");
@@ -27,14 +27,15 @@ fn a_report_replaces_no_input_by_any_name() {
         "c.toml",
         format!(
             "{HEAD}libraries = ['lib']\nprovider = 'p.d'\n[[scenario]]\nname = 'a'\n\
-             setup = ['touch', {ran_mark:?}]\nargs = ['${{SDT_CONTRACT_DIR}}/input']\n\
+             setup = ['touch', {ran_mark:?}]\nargs = ['${{SDT_CONTRACT_DIR}}/input', '--conf=${{SDT_CONTRACT_DIR}}/option', \
+             '-c', 'cat <\"$SDT_CONTRACT_DIR/redirected\"']\n\
              verify = ['./check.sh']\nsnapshot = 'a.snap'\n\
              [[scenario]]\nname = 'b'\nwhen = 'tls'\nsnapshot = 'tls.snap'"
         ),
     );
     let of_contract = "c.toml words lib p.d more.d a.snap tls.snap";
     for (command, inputs) in [
-        ("run c.toml", &*format!("{of_contract} input check.sh")),
+        ("run c.toml", &*format!("{of_contract} input option redirected check.sh")),
         ("docs c.toml", of_contract),
         ("docs c.toml --binary other", "other"),
         ("docs c.toml --format bpftrace", "lib"),

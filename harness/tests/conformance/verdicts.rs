@@ -79,6 +79,7 @@ fn a_variable_with_no_value_or_no_use_is_an_error() {
     for (steps, keys) in [("k${KEY}", ""), ("", "env.A = '${KEY}'"), ("", "verify = ['${KEY}']")] {
         check(&scratch, steps, keys, "ptrace").run().exits(2).says("${KEY} has no value");
     }
+    check(&scratch, "${KEY:-a}", "", "ptrace").run().exits(2).says("with no default");
     let of_another_flavour = rule.replace("count", "when = 'tls', count");
     check(&scratch, "kabc", &of_another_flavour, "ptrace").run().exits(0);
     let escaped = "expect = [{ marker = 't:key', args.text.matches = '^.\\{KEY}$' }, \
@@ -115,6 +116,9 @@ fn a_key_that_would_do_nothing_is_refused() {
         let text = format!("{HEAD}{MARKERS}[[scenario]]\nname = 'a'\n{keys}");
         let ran = run_text(&scratch, &text, "ptrace").run().exits(2);
         ran.says(&format!("`{idle}` would do nothing"));
+    }
+    for keys in ["when = ['a', '!a']", "when = 'a'\nexpect = [{ marker = 't:dep', when = '!a' }]"] {
+        check(&scratch, "", keys, "ptrace").run().exits(2).says("c.toml:1");
     }
     let no_marker = format!("{HEAD}markers.'t:start'.when = 'tls'");
     run_text(&scratch, &no_marker, "ptrace").run().exits(2).says("would check nothing");
@@ -171,6 +175,9 @@ fn a_rule_that_broke_before_a_skip_stays_broken(backend: &str) {
             "skip-exit wrong-count",
         ),
         ("d1", pair, "skip-exit unpaired-end"),
+        ("s1 z50 d1", &limit("max = '1ms'"), "skip-exit wrong-latency"),
+        ("s1 d1", &limit("min = '1h'"), "skip-exit"),
+        ("", "server = { args = ['R', 'W', 'X3'], ready.stdout = 'up' }", "skip-exit wrong-exit"),
         ("d1 s1", order, "skip-exit wrong-order"),
         ("s1", "expect = [{ marker = 't:start', count = 2 }]", "skip-exit"),
         ("s1", "expect = [{ marker = 't:start', count = 0, xfail = 'r' }]", "skip-exit"),

@@ -1,13 +1,12 @@
 //! The files that a traced command's own command line names.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use crate::capture::Launch;
 use crate::error::Result;
-use crate::files::FileUses;
+use crate::files::{FileUses, possible_paths};
 use crate::sys::file::is_same_file;
 
 /// Adds the program, its standard input, and each file that its arguments may name. One that does
@@ -28,20 +27,6 @@ pub(super) fn add(files: &mut FileUses, command: &[OsString]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// The argument, the value in `--config=FILE`, and the words of `sh -c './app <in.txt'` that look
-/// like paths.
-fn possible_paths(arg: &OsStr) -> impl Iterator<Item = &Path> {
-    let arg = arg.as_bytes();
-    let value = arg.splitn(2, |&byte| byte == b'=').nth(1);
-    let words = arg
-        .split(|byte| b" \t\n;&|()<>'\"=,:".contains(byte))
-        .filter(|word| word.contains(&b'.') || word.contains(&b'/'));
-    let paths = [arg].into_iter().chain(value).chain(words);
-    paths
-        .filter(|path| path.len() < libc::PATH_MAX as usize)
-        .map(|path| Path::new(OsStr::from_bytes(path)))
 }
 
 /// Whether the command and we may both write to it, with nothing replaced.

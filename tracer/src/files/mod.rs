@@ -1,10 +1,12 @@
 //! The user's files: which ones a command uses, reading text, and replacing one with nothing lost.
 
+mod arguments;
 mod replace;
 mod resolve;
 mod text;
 mod uses;
 
+pub use arguments::possible_paths;
 pub(crate) use replace::Replacement;
 pub use replace::replace_file;
 pub(crate) use resolve::resolve;
