@@ -66,7 +66,8 @@ unsafe fn slow_path<const ENTRY: bool>(
         thread.disabled.set(true);
         // SAFETY: signals are blocked, and each attempt follows a success of `prepare`.
         unsafe {
-            while let Some(prepared) = thread.prepare(function).filter(|_| !DETACHED.load(Relaxed))
+            while let Some(prepared) = thread.prepare(function)
+                && !DETACHED.load(Relaxed)
             {
                 if let Attempt::Done = attempt::<ENTRY>(call, true) {
                     thread.prepared.set(prepared);
@@ -142,9 +143,10 @@ unsafe fn attempt<const ENTRY: bool>(call: Call, just_prepared: bool) -> Attempt
         depth = alive;
     }
 
-    let (place, header, words) = match dropping {
-        true => (thread.discard.get().cast(), 0, 0),
-        false => (ring.place(head), ring.header(tag, length), length as u32 + 1),
+    let (place, header, words) = if dropping {
+        (thread.discard.get().cast(), 0, 0)
+    } else {
+        (ring.place(head), ring.header(tag, length), length as u32 + 1)
     };
     let guard = Guard { rseq: thread.rseq.get(), turns: &thread.turns, turn, stamp };
     let head = Head { position: head.position.wrapping_add(words), depth };

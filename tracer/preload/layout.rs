@@ -122,7 +122,7 @@ pub(crate) struct Slot {
     pub(crate) head: AtomicU64,
     pub(crate) dropped: AtomicU64,
     pub(crate) owner: RobustMutex,
-    /// Any value but these two means that a thread is setting the slot up.
+    /// One of [`stage`]. Any other value means that a thread is setting the slot up.
     pub(crate) stage: AtomicU32,
     /// These three are for the trampolines of the jump back end.
     pub(crate) ring_words: AtomicU32,

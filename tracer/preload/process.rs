@@ -1,4 +1,5 @@
-//! What the threads of a process share: the arena, and a stamp that outdates what they remember.
+//! What the threads of a process share: the arena, and a stamp. When the stamp changes, each
+//! thread drops what it has cached.
 
 use core::ffi::CStr;
 use core::ptr;

@@ -90,10 +90,14 @@ impl Frame {
     /// No part of the frame lies above this.
     #[inline]
     fn upper_bound(&self) -> usize {
-        self.caller_record.filter(|_| USES_FRAME_RECORDS).map_or(self.top, NonZeroUsize::get)
+        match self.caller_record {
+            Some(record) if USES_FRAME_RECORDS => record.get(),
+            _ => self.top,
+        }
     }
 
-    /// Whether both are the same frame of the machine's stack, or were in the same place.
+    /// Whether both have the same call site and stack memory: one is inlined in the other, or
+    /// replaced it.
     #[inline]
     fn overlaps(&self, other: &Self) -> bool {
         self.call.site == other.call.site && self.top >= other.call.sp && other.top >= self.call.sp
@@ -209,7 +213,7 @@ impl Stack {
 
     #[inline(never)]
     fn search(&self, depth: u32) -> u32 {
-        // As an argument it would go through memory, on the path that needs no search too.
+        // Read it back. Passing it in would spill it to memory in `enter`, search or no search.
         let new = self.at(depth);
         if self.survivors(depth, &new, false) == depth {
             return depth;

@@ -32,7 +32,7 @@ core::arch::global_asm!(
     size = const size_of::<Thread>(),
 );
 
-/// All zeroes is a thread that has run no hook.
+/// A thread's state. It starts as all zeroes, which means that it has run no hook.
 #[repr(C)]
 pub(crate) struct Thread {
     /// One more than the process's stamp, while hooks can do without [`Self::prepare`].
@@ -90,7 +90,9 @@ impl Thread {
         let announce = |address: usize| unsafe { memory.maps.announce(&ring, address) };
         let catch_up = || {
             if self.dropping.get() {
-                can_resume(&ring).then_some(())?;
+                if !can_resume(&ring) {
+                    return None;
+                }
                 ring.push(tag::GAP, &[ring.slot.dropped.load(Relaxed)])?;
             }
             if is_new || self.dropping.get() {
@@ -109,15 +111,18 @@ impl Thread {
             None if !VERBOSE => return None,
             done => self.dropping.set(done.is_none()),
         }
-        Some(stamp.filter(|_| self.restartable.get()).map_or(0, |stamp| stamp.get() + 1))
+        match stamp {
+            Some(stamp) if self.restartable.get() => Some(stamp.get() + 1),
+            _ => Some(0),
+        }
     }
 
     fn claim(&self, arena: &'static Arena) -> Option<()> {
         let (ring, index) = Ring::claim(arena)?;
         if self.memory.get().is_null() {
-            let used =
-                Some(process::memory_of_slot(index).load(Relaxed)).filter(|&address| address != 0);
-            let Some(address) = used.or_else(|| sys::map_private(size_of::<Memory>())) else {
+            let used = process::memory_of_slot(index).load(Relaxed);
+            let memory = if used == 0 { sys::map_private(size_of::<Memory>()) } else { Some(used) };
+            let Some(address) = memory else {
                 arena.unmapped.fetch_add(1, Relaxed);
                 return None;
             };

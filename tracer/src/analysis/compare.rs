@@ -1,20 +1,20 @@
-//! Sets the rows of a run beside those of a baseline.
-//!
-//! Both come as the `rows` of a JSON report, since a baseline may be no more than that.
+//! Matches the rows of a run with those of a baseline, and measures how each metric changed.
 
 use foldhash::HashMap;
-use serde_json::Value as Json;
 
-use super::confidence::{self, Estimate};
+use super::confidence;
+use super::metric::{Metric, RowMetrics};
 use crate::event::Quality;
 use crate::text::count;
 
-/// What a baseline's run was, and its rows.
+/// An earlier run: its rows, and how far they can be trusted.
 #[derive(Clone, Debug)]
 pub(crate) struct Baseline {
-    pub(crate) rows: Vec<Json>,
+    pub(crate) rows: Vec<RowMetrics>,
     /// False for a report that `--top` shortened.
     pub(crate) has_all_rows: bool,
+    /// False for a report from a version that wrote no confidence intervals.
+    pub(crate) has_intervals: bool,
     pub(crate) complete: bool,
     /// Whether its program crashed, or exited with an error.
     pub(crate) failed: bool,
@@ -24,22 +24,14 @@ pub(crate) struct Baseline {
 
 /// How the rows of a run and those of its baseline pair up.
 pub(crate) struct Matches<'a> {
-    /// The baseline's row for each of the run's.
-    pub(crate) old_rows: Vec<Option<&'a Json>>,
-    /// The baseline's rows that have spans, and that the run lacks, each with its name.
-    pub(crate) gone: Vec<(String, &'a Json)>,
-    /// Whether either has an `(others)` row, which holds different values from run to run.
-    pub(crate) has_others: bool,
+    pub(crate) baseline: &'a Baseline,
+    /// For each row of the run, the index of the baseline's row with the same name.
+    pub(crate) old_rows: Vec<Option<usize>>,
+    /// The baseline's rows that have spans, and that the run lacks.
+    pub(crate) gone: Vec<&'a RowMetrics>,
 }
 
-/// The figure under `key` in a row, with its confidence interval if the row has one.
-pub(crate) fn estimate(row: &Json, key: &str) -> Option<Estimate> {
-    let bounds = &row["intervals"][key];
-    let interval = bounds[0].as_f64().zip(bounds[1].as_f64()).map(<[f64; 2]>::from);
-    Some(Estimate { value: row[key].as_f64()?, interval })
-}
-
-/// How one figure differs from the baseline's.
+/// How one metric differs from the baseline's.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Change {
     pub(crate) old: f64,
@@ -49,48 +41,36 @@ pub(crate) struct Change {
 }
 
 impl Change {
-    pub(crate) fn of(old: &Json, new: &Json, key: &str) -> Option<Self> {
-        let old = estimate(old, key)?;
-        let new = estimate(new, key)?;
+    pub(crate) fn of(old: &RowMetrics, new: &RowMetrics, metric: Metric) -> Option<Self> {
+        let old = *old.estimates.get(&metric)?;
+        let new = *new.estimates.get(&metric)?;
         let ratios = confidence::ratio_interval(old, new);
         let interval = ratios.map(|ratios| ratios.map(|ratio| (ratio - 1.0) * 100.0));
         Some(Self { old: old.value, new: new.value, interval })
     }
 
-    /// It is infinite for a rise from 0.
+    /// The change in percent of the old value. It is infinite for a rise from 0.
     pub(crate) fn percent(self) -> f64 {
         if self.new == self.old { 0.0 } else { (self.new - self.old) * 100.0 / self.old }
     }
 
-    /// Whether chance alone could have made it, where that is known.
+    /// Whether its interval includes 0, so that it may be chance. `None` without an interval.
     pub(crate) fn is_noise(self) -> Option<bool> {
         self.interval.map(|[low, high]| low <= 0.0 && 0.0 <= high)
     }
 }
 
 impl Baseline {
-    /// `keys` are those that name a row. Adds a note to `quality` for whatever limits the
-    /// comparison.
-    pub(crate) fn matches(
-        &self,
-        rows: &[Json],
-        keys: &[String],
-        quality: &mut Quality,
-    ) -> Matches<'_> {
-        let is_others = |row: &Json| keys.iter().any(|key| row[key]["others"] == true);
-        let has_others = rows.iter().chain(&self.rows).any(is_others);
-        let mut old: HashMap<String, &Json> = HashMap::default();
-        for row in &self.rows {
-            old.insert(identity(row, keys), row);
-        }
+    /// Matches rows by name. Adds a note to `quality` for whatever limits the comparison.
+    pub(crate) fn matches(&self, rows: &[RowMetrics], quality: &mut Quality) -> Matches<'_> {
+        let mut old: HashMap<_, usize> = self.rows.iter().map(|row| &row.name).zip(0..).collect();
         if old.len() < self.rows.len() {
             quality
                 .note("the baseline has rows that --by does not tell apart, so none is compared");
-            return Matches { old_rows: vec![None; rows.len()], gone: Vec::new(), has_others };
+            return Matches { baseline: self, old_rows: vec![None; rows.len()], gone: Vec::new() };
         }
-        let found: Vec<Option<&Json>> =
-            rows.iter().map(|row| old.remove(&identity(row, keys))).collect();
-        let added = found.iter().filter(|row| row.is_none()).count();
+        let old_rows: Vec<Option<usize>> = rows.iter().map(|row| old.remove(&row.name)).collect();
+        let added = old_rows.iter().filter(|row| row.is_none()).count();
         for (rows, place) in [(added, "this run"), (old.len(), "the baseline")] {
             if rows > 0 {
                 quality
@@ -106,7 +86,7 @@ impl Baseline {
         if self.distorted {
             quality.note("the baseline's times are distorted");
         }
-        if self.rows.iter().any(|row| row.get("intervals").is_none()) {
+        if !self.has_intervals {
             quality.note("the baseline's report has no confidence intervals; make it again");
         }
         if let Some((old, new)) = self.backend.clone().zip(quality.backend.clone())
@@ -116,28 +96,7 @@ impl Baseline {
                 "the baseline was taken under {old} and this run under {new}, whose hits differ in cost"
             ));
         }
-        let is_gone = |row: &&Json| row["calls"] != 0 && old.contains_key(&identity(row, keys));
-        let gone = self.rows.iter().filter(is_gone).map(|row| (name(row, keys), row)).collect();
-        Matches { old_rows: found, gone, has_others }
-    }
-}
-
-fn identity(row: &Json, keys: &[String]) -> String {
-    keys.iter().map(|key| naming_value(row, key)).collect::<Json>().to_string()
-}
-
-/// Such as `a:begin => a:end op="put"`. It is not escaped for a terminal.
-fn name(row: &Json, keys: &[String]) -> String {
-    let [start, end] = ["start", "end"].map(|key| row[key].as_str().unwrap_or_default());
-    let by = keys.iter().filter(|&key| key != "start" && key != "end" && !row[key].is_null());
-    let values: String = by.map(|key| format!(" {key}={}", naming_value(row, key))).collect();
-    format!("{start} => {end}{values}")
-}
-
-/// Stacks go by their names alone, because files and lines move between builds.
-fn naming_value(row: &Json, key: &str) -> Json {
-    match &row[key] {
-        Json::Array(frames) => frames.iter().map(|frame| frame["name"].clone()).collect(),
-        value => value.clone(),
+        let gone = self.rows.iter().filter(|row| row.has_spans() && old.contains_key(&row.name));
+        Matches { baseline: self, old_rows, gone: gone.collect() }
     }
 }

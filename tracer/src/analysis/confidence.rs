@@ -2,6 +2,7 @@
 //!
 //! They take the spans as independent draws from one distribution, of any shape.
 
+use super::metric::{Estimate, Metric};
 use crate::pairing::{Distribution, Summary};
 use crate::units::Nanos;
 
@@ -10,28 +11,33 @@ const Z: f64 = 1.96;
 /// With fewer spans, their mean is too far from normal.
 const MIN_FOR_MEAN: u64 = 30;
 
-/// The figures that have an interval, by their names as columns.
-pub(crate) const ESTIMATES: [&str; 5] = ["avg", "p50", "p95", "p99", "p999"];
+/// The percentiles that get an interval, each with the share of the spans that lie below it.
+const PERCENTILES: [(Metric, f64); 4] =
+    [(Metric::P50, 0.5), (Metric::P95, 0.95), (Metric::P99, 0.99), (Metric::P999, 0.999)];
 
-/// The bounds of each of [`ESTIMATES`]; `None` where there are too few spans to give both.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Intervals(pub(crate) [Option<[Nanos; 2]>; 5]);
+/// The lower and upper bound of each metric that has enough spans for both.
+pub(crate) type Intervals = std::collections::BTreeMap<Metric, [Nanos; 2]>;
 
-impl Intervals {
-    pub(super) fn of(spans: &mut Distribution, summary: &Summary) -> Self {
-        let mean = of_mean(spans, summary);
-        let [p50, p95, p99, p999] = [0.5, 0.95, 0.99, 0.999].map(|share| {
-            percentile_ranks(summary.calls, share)
-                .map(|ranks| ranks.map(|rank| spans.at_rank(rank)))
-        });
-        Self([mean, p50, p95, p99, p999])
-    }
+/// Whether `metric` gets an interval, given enough spans.
+pub(super) fn has_interval(metric: Metric) -> bool {
+    metric == Metric::Avg || PERCENTILES.iter().any(|&(percentile, _)| percentile == metric)
 }
 
-fn of_mean(spans: &Distribution, summary: &Summary) -> Option<[Nanos; 2]> {
-    let deviation = spans.standard_deviation().filter(|_| summary.calls >= MIN_FOR_MEAN)?;
-    let margin = Nanos((Z * deviation / (summary.calls as f64).sqrt()) as u64);
-    Some([summary.avg.since(margin).max(summary.min), summary.avg.plus(margin)])
+pub(super) fn intervals(spans: &mut Distribution, summary: &Summary) -> Intervals {
+    let mut intervals = Intervals::new();
+    if summary.calls >= MIN_FOR_MEAN
+        && let Some(deviation) = spans.standard_deviation()
+    {
+        let margin = Nanos((Z * deviation / (summary.calls as f64).sqrt()) as u64);
+        let low = summary.avg.since(margin).max(summary.min);
+        intervals.insert(Metric::Avg, [low, summary.avg.plus(margin)]);
+    }
+    for (metric, share) in PERCENTILES {
+        if let Some(ranks) = percentile_ranks(summary.calls, share) {
+            intervals.insert(metric, ranks.map(|rank| spans.at_rank(rank)));
+        }
+    }
+    intervals
 }
 
 /// The order statistics that enclose a percentile. The number of samples under the true percentile
@@ -42,13 +48,6 @@ fn percentile_ranks(count: u64, share: f64) -> Option<[u64; 2]> {
     let low = (expected - margin).floor();
     let high = (expected + margin).ceil() + 1.0;
     (low >= 1.0 && high <= count as f64).then_some([low as u64, high as u64])
-}
-
-/// A figure of one run.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Estimate {
-    pub(crate) value: f64,
-    pub(crate) interval: Option<[f64; 2]>,
 }
 
 /// The interval of `new / old`, by the method of variance estimates recovery (MOVER) on their

@@ -3,41 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde_json::Value as Json;
-
-use super::compare::{Baseline, Change, Matches};
-use super::confidence::ESTIMATES;
+use super::compare::{Change, Matches};
+use super::confidence::has_interval;
+use super::metric::{Metric, RowMetrics, RowName, Unit};
 use crate::error::{Error, Result};
 use crate::event::Quality;
 use crate::text;
 use crate::units::Nanos;
-
-/// What a column holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Unit {
-    Time,
-    Count,
-    Percent,
-}
-
-const COLUMNS: [(&str, Unit); 16] = [
-    ("calls", Unit::Count),
-    ("total", Unit::Time),
-    ("min", Unit::Time),
-    ("avg", Unit::Time),
-    ("p50", Unit::Time),
-    ("p95", Unit::Time),
-    ("p99", Unit::Time),
-    ("p999", Unit::Time),
-    ("max", Unit::Time),
-    ("than", Unit::Count),
-    ("than_percent", Unit::Percent),
-    ("lower", Unit::Count),
-    ("lower_percent", Unit::Percent),
-    ("running", Unit::Time),
-    ("runnable", Unit::Time),
-    ("blocked", Unit::Time),
-];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Limit {
@@ -49,12 +21,11 @@ enum Limit {
     Difference(f64),
 }
 
-/// Such as `p99 > 5ms` or `p99 > +10%`. It trips where it holds.
+/// Such as `p99 > 5ms` or `p99 > +10%`. The gate fails if it is true of any row.
 #[derive(Clone, Debug)]
 pub(crate) struct Rule {
     text: String,
-    pub(crate) column: &'static str,
-    pub(crate) unit: Unit,
+    pub(crate) metric: Metric,
     is_above: bool,
     allows_equal: bool,
     limit: Limit,
@@ -74,31 +45,29 @@ impl FromStr for Rule {
             "write it like 'p99 > 5ms' or, with --baseline, 'p99 > +10%', in quotes";
         let at = text.find(['>', '<']);
         let at = at.ok_or_else(|| Error::new("it has no > or <").with_remedy(SHAPE))?;
-        let (column, unit) = column(text[..at].trim())?;
+        let metric = parse_metric(text[..at].trim())?;
         let after = &text[at + 1..];
         let limit = after.strip_prefix('=').unwrap_or(after).trim();
         Ok(Self {
             text: text.trim().to_owned(),
-            column,
-            unit,
+            metric,
             is_above: text[at..].starts_with('>'),
             allows_equal: after.starts_with('='),
-            limit: parse_limit(limit, unit).map_err(|error| error.with_remedy(SHAPE))?,
+            limit: parse_limit(limit, metric.unit()).map_err(|error| error.with_remedy(SHAPE))?,
         })
     }
 }
 
-fn column(name: &str) -> Result<(&'static str, Unit)> {
+fn parse_metric(name: &str) -> Result<Metric> {
     let lowered = name.to_lowercase().replace("p99.9", "p999");
     let plain = lowered.strip_suffix("_ns").unwrap_or(&lowered);
-    COLUMNS.into_iter().find(|(known, _)| *known == plain).ok_or_else(|| {
-        let names = COLUMNS.map(|(known, _)| known);
-        let hint = text::nearest(plain, names).map(|near| format!("did you mean `{near}`? "));
-        Error::new(format!("there is no column `{name}`")).with_remedy(format!(
-            "{}the columns are {}",
-            hint.unwrap_or_default(),
-            names.join(", ")
-        ))
+    Metric::ALL.iter().copied().find(|metric| metric.name() == plain).ok_or_else(|| {
+        let names: Vec<&str> = Metric::ALL.iter().map(|metric| metric.name()).collect();
+        let mut remedy = format!("the columns are {}", names.join(", "));
+        if let Some(near) = text::nearest(plain, names) {
+            remedy = format!("did you mean `{near}`? {remedy}");
+        }
+        Error::new(format!("there is no column `{name}`")).with_remedy(remedy)
     })
 }
 
@@ -136,12 +105,12 @@ pub(crate) enum Verdict {
     Tripped,
 }
 
-/// What a rule makes of one row, or without a row, of the whole run.
+/// A rule's verdict on one row. With neither `row` nor `gone`, it is on the whole run.
 #[derive(Clone, Debug)]
 pub(crate) struct Finding {
     pub(crate) row: Option<usize>,
     /// In place of `row`: the name of a row that only the baseline has.
-    pub(crate) gone: Option<String>,
+    pub(crate) gone: Option<RowName>,
     pub(crate) verdict: Verdict,
     pub(crate) value: Option<f64>,
     pub(crate) change: Option<Change>,
@@ -149,7 +118,7 @@ pub(crate) struct Finding {
 
 /// The run that is judged.
 pub(crate) struct Run<'a> {
-    pub(crate) rows: &'a [Json],
+    pub(crate) rows: &'a [RowMetrics],
     pub(crate) quality: &'a Quality,
     /// How its program failed, if it did.
     pub(crate) failure: Option<&'static str>,
@@ -172,103 +141,100 @@ impl Rule {
         !matches!(self.limit, Limit::Value(_))
     }
 
-    /// Its column's key in a row.
-    fn key(&self) -> String {
-        if self.unit == Unit::Time { format!("{}_ns", self.column) } else { self.column.to_owned() }
-    }
-
     fn is_past(&self, value: f64, limit: f64) -> bool {
         if value == limit { self.allows_equal } else { (value > limit) == self.is_above }
     }
 
-    pub(crate) fn judge(
-        &self,
-        run: &Run<'_>,
-        baseline: Option<(&Baseline, &Matches<'_>)>,
-    ) -> Judgement<'_> {
+    /// Whether `change` is past the limit, leaving its confidence interval aside.
+    fn holds_for(&self, change: Change) -> bool {
+        match self.limit {
+            Limit::Value(limit) => self.is_past(change.new, limit),
+            Limit::Percent(limit) => self.is_past(change.percent(), limit),
+            Limit::Difference(limit) => self.is_past(change.new - change.old, limit),
+        }
+    }
+
+    pub(crate) fn judge(&self, run: &Run<'_>, matches: Option<&Matches<'_>>) -> Judgement<'_> {
         let Run { rows, quality, failure } = *run;
-        let (baseline, matches) = baseline.unzip();
-        let mut findings: Vec<Finding> = (rows.iter().enumerate())
-            .filter_map(|(at, row)| self.judge_row(at, row, matches.and_then(|it| it.old_rows[at])))
-            .collect();
-        let compared = if self.is_relative() { baseline } else { None };
-        let doubts = [
+        let mut findings = Vec::new();
+        for (at, row) in rows.iter().enumerate() {
+            let old = matches.and_then(|it| Some(&it.baseline.rows[it.old_rows[at]?]));
+            findings.extend(self.judge_row(at, row, old));
+        }
+        let mut doubts = vec![
             (findings.is_empty(), "no row is in the baseline too"),
             (!quality.is_complete(), "this run is incomplete"),
-            (self.is_relative() && quality.distorted, "this run's times are distorted"),
-            (compared.is_some_and(|it| !it.complete), "the baseline is incomplete"),
-            (compared.is_some_and(|it| it.distorted), "the baseline's times are distorted"),
-            (compared.is_some_and(|it| it.failed), "the baseline's program failed"),
-            (compared.is_some_and(|it| !it.has_all_rows), "--top left rows out of the baseline"),
         ];
+        if self.is_relative()
+            && let Some(Matches { baseline, .. }) = matches
+        {
+            doubts.extend([
+                (quality.distorted, "this run's times are distorted"),
+                (!baseline.complete, "the baseline is incomplete"),
+                (baseline.distorted, "the baseline's times are distorted"),
+                (baseline.failed, "the baseline's program failed"),
+                (!baseline.has_all_rows, "--top left rows out of the baseline"),
+            ]);
+        }
         let doubts = doubts.into_iter().filter(|(applies, _)| *applies).map(|(_, why)| why);
         for why in failure.into_iter().chain(doubts) {
             let verdict = Verdict::Undecided(why);
             findings.push(Finding { row: None, gone: None, verdict, value: None, change: None });
         }
-        if let Some(Matches { gone, has_others, .. }) = matches {
-            findings.extend(gone.iter().map(|(name, old)| self.judge_gone(name, old, *has_others)));
+        if let Some(Matches { baseline, gone, .. }) = matches {
+            let has_others = rows.iter().chain(&baseline.rows).any(|row| row.name.is_others);
+            findings.extend(gone.iter().map(|old| self.judge_gone(old, has_others)));
         }
         findings.retain(|finding| finding.verdict != Verdict::Passed);
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.verdict));
         Judgement { rule: self, findings }
     }
 
-    /// `None` for a row that the rule would compare, and that the baseline lacks.
-    fn judge_row(&self, at: usize, row: &Json, old: Option<&Json>) -> Option<Finding> {
-        let key = self.key();
-        let value = row[&key].as_f64();
-        let change = old.and_then(|old| Change::of(old, row, &key)).filter(|_| self.is_relative());
-        let verdict = match (self.limit, value, change) {
-            (_, None, _) if row["calls"] == 0 => Verdict::Undecided("it has no spans"),
-            (_, None, _) => Verdict::Undecided("it has no such figure"),
-            (Limit::Value(limit), Some(value), _) if self.is_past(value, limit) => Verdict::Tripped,
-            (Limit::Value(_), ..) => Verdict::Passed,
-            (_, _, None) => old.map(|_| Verdict::Undecided("the baseline has no such figure"))?,
-            (Limit::Percent(limit), _, Some(it)) if !self.is_past(it.percent(), limit) => {
-                Verdict::Passed
-            }
-            (Limit::Difference(limit), _, Some(it)) if !self.is_past(it.new - it.old, limit) => {
-                Verdict::Passed
-            }
-            (_, _, Some(change)) => self.judge_change(change, old?, row),
+    /// Returns `None` if the rule is about a change, and the baseline lacks the row.
+    fn judge_row(&self, at: usize, row: &RowMetrics, old: Option<&RowMetrics>) -> Option<Finding> {
+        let old = if self.is_relative() { old } else { None };
+        let value = row.value(self.metric);
+        let change = old.and_then(|old| Change::of(old, row, self.metric));
+        let mut verdict = match (value, self.limit) {
+            (None, _) if !row.has_spans() => Verdict::Undecided("it has no spans"),
+            (None, _) => Verdict::Undecided("it has no such figure"),
+            (Some(value), Limit::Value(limit)) if self.is_past(value, limit) => Verdict::Tripped,
+            (Some(_), Limit::Value(_)) => Verdict::Passed,
+            (Some(_), _) => self.judge_change(change, old?, row),
         };
-        let compared = old.filter(|_| self.is_relative());
-        let is_distorted = compared.into_iter().chain([row]).any(|row| row["distorted"] == true);
-        let doubt = Verdict::Undecided("its times are distorted");
-        let verdict = if is_distorted { verdict.max(doubt) } else { verdict };
+        if row.distorted || old.is_some_and(|old| old.distorted) {
+            verdict = verdict.max(Verdict::Undecided("its times are distorted"));
+        }
         Some(Finding { row: Some(at), gone: None, verdict, value, change })
     }
 
-    /// For a row that only the baseline has. It had no calls in this run, and has no other figure.
-    fn judge_gone(&self, name: &str, old: &Json, has_others: bool) -> Finding {
-        let gone = Some(name.to_owned());
+    /// Judges a row that only the baseline has. It counts as 0 calls in this run, unless either
+    /// run has an `(others)` row, where its spans may have gone.
+    fn judge_gone(&self, old: &RowMetrics, has_others: bool) -> Finding {
+        let gone = Some(old.name.clone());
         let verdict = Verdict::Undecided("only the baseline has this row");
         let undecided = Finding { row: None, gone, verdict, value: None, change: None };
-        // Its spans may have been counted in `(others)`.
-        if self.column != "calls" || has_others {
-            return undecided;
+        let change = old.value(Metric::Calls).map(|old| Change { old, new: 0.0, interval: None });
+        if self.metric == Metric::Calls
+            && !has_others
+            && change.is_some_and(|it| self.holds_for(it))
+        {
+            return Finding { verdict: Verdict::Tripped, change, ..undecided };
         }
-        let Some(old) = old["calls"].as_f64() else { return undecided };
-        let change = Change { old, new: 0.0, interval: None };
-        let trips = match self.limit {
-            Limit::Value(limit) => self.is_past(0.0, limit),
-            Limit::Percent(limit) => self.is_past(change.percent(), limit),
-            Limit::Difference(limit) => self.is_past(-old, limit),
-        };
-        if trips {
-            Finding { verdict: Verdict::Tripped, change: Some(change), ..undecided }
-        } else {
-            undecided
-        }
+        undecided
     }
 
-    /// For a change that is past the limit.
-    fn judge_change(&self, change: Change, old: &Json, new: &Json) -> Verdict {
+    fn judge_change(&self, change: Option<Change>, old: &RowMetrics, new: &RowMetrics) -> Verdict {
+        let Some(change) = change else {
+            return Verdict::Undecided("the baseline has no such figure");
+        };
+        if !self.holds_for(change) {
+            return Verdict::Passed;
+        }
         match change.is_noise() {
             Some(true) => Verdict::Noise,
             Some(false) => Verdict::Tripped,
-            None if !ESTIMATES.contains(&self.column) => Verdict::Tripped,
+            None if !has_interval(self.metric) => Verdict::Tripped,
             None if self.is_above && is_clearly_slower(new, old) => Verdict::Tripped,
             None if !self.is_above && is_clearly_slower(old, new) => Verdict::Tripped,
             None => Verdict::Undecided("there are too few spans for a confidence interval"),
@@ -278,17 +244,16 @@ impl Rule {
 
 /// Whether half of one row's spans are slower than all of the other's. With ten spans in each,
 /// chance does that less than once in a hundred times.
-fn is_clearly_slower(row: &Json, other: &Json) -> bool {
-    let has_enough = |row: &Json| row["calls"].as_u64() >= Some(10);
-    has_enough(row) && has_enough(other) && row["p50_ns"].as_u64() > other["max_ns"].as_u64()
+fn is_clearly_slower(row: &RowMetrics, other: &RowMetrics) -> bool {
+    let has_enough = |row: &RowMetrics| row.value(Metric::Calls) >= Some(10.0);
+    has_enough(row) && has_enough(other) && row.value(Metric::P50) > other.value(Metric::Max)
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
     use crate::analysis::latency::{Latency, Thresholds};
+    use crate::analysis::metric::Estimate;
 
     #[test]
     fn rules_parse_as_people_write_them() {
@@ -301,7 +266,7 @@ mod tests {
             ("than_percent > 1%", "than_percent", Limit::Value(1.0)),
         ] {
             let rule: Rule = text.parse().unwrap();
-            assert_eq!((rule.column, rule.limit), (column, limit), "{text}");
+            assert_eq!((rule.metric.name(), rule.limit), (column, limit), "{text}");
         }
         for text in
             ["", "p99", "p98 > 1ms", "p99 > 5", "p99 > 10%", "calls > nan", "p99 > +-1%", "p99 >"]
@@ -327,14 +292,15 @@ mod tests {
         -uniform(state).ln()
     }
 
-    fn row_of(mut draw: impl FnMut() -> f64) -> Json {
+    fn row_of(mut draw: impl FnMut() -> f64) -> RowMetrics {
         let mut latency = Latency::default();
         for _ in 0..10_000 {
             latency.add(Nanos((draw() * 1e6) as u64), Thresholds::default());
         }
         let summary = latency.figures().summary.unwrap();
-        let [.., p99, _] = latency.intervals(&summary).0;
-        json!({ "calls": summary.calls, "p99_ns": summary.p99, "intervals": { "p99_ns": p99 } })
+        let interval = latency.intervals(&summary)[&Metric::P99].map(|bound| bound.0 as f64);
+        let p99 = Estimate { value: summary.p99.0 as f64, interval: Some(interval) };
+        RowMetrics { estimates: [(Metric::P99, p99)].into(), ..RowMetrics::default() }
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! What `--by` names, and a number for each list of values that it finds.
+//! Reads the values that `--by` names from hits, and gives each distinct list of them a number.
 
 use std::rc::Rc;
 
@@ -10,7 +10,7 @@ use crate::event::{Args, Event, Value};
 use crate::pairing::Key;
 use crate::spec::{Binding, Subject};
 
-/// The most values that rows can be told apart by: a key's parts, less one for their states.
+/// The most fields in `--by`. One part of the key is reserved, to flag cut or unreadable values.
 pub(crate) const MAX_BY: usize = Key::MAX_PARTS - 1;
 pub(crate) const BY_STACK: &str = "@stack";
 pub(crate) const BY_COMM: &str = "@comm";
@@ -24,7 +24,7 @@ pub(super) const OTHERS: GroupId = GroupId::MAX;
 #[derive(Clone, Debug)]
 pub(crate) enum Group {
     All,
-    /// With `@stack` among them, its value is only a number, and the stack is given too.
+    /// With `--by @stack`, that value is a [`StackId`], and the stack itself comes second.
     Values(Args, Option<Rc<Stack>>),
     /// Every value that came after the limit on rows.
     Others,
@@ -58,10 +58,10 @@ impl Part {
     }
 }
 
-/// Names that some event must have, though not all need to.
+/// The argument names given to a flag. Each must exist in at least one event.
 pub(super) struct Names {
     names: Vec<String>,
-    /// For each name: the first error, until an event has it.
+    /// For each name: `Ok` once an event has it, and until then the first error.
     found: Vec<Option<Result<()>>>,
 }
 
@@ -119,7 +119,8 @@ impl Groups {
 
     pub(super) fn id<'a>(&mut self, values: impl Iterator<Item = Value<'a>> + Clone) -> GroupId {
         self.key.clear();
-        // Cut and unreadable values match nothing in a key, but here they make rows of their own.
+        // A `Key` refuses cut and unreadable values, but they need rows too. So they go in as text,
+        // and `states` has two bits for each value to tell them from real text.
         let mut states: u64 = 0;
         for value in values.clone() {
             let (state, whole) = match value {

@@ -1,6 +1,6 @@
-//! One row of a latency table: its percentiles, its outliers and its shape.
+//! One row of a latency table: its percentiles, and its count of outliers.
 
-use super::confidence::Intervals;
+use super::confidence::{self, Intervals};
 use crate::pairing::{Distribution, Summary};
 use crate::units::Nanos;
 
@@ -60,7 +60,7 @@ impl Latency {
 
     /// The confidence intervals of its figures.
     pub(crate) fn intervals(&mut self, summary: &Summary) -> Intervals {
-        Intervals::of(&mut self.distribution, summary)
+        confidence::intervals(&mut self.distribution, summary)
     }
 
     pub(crate) fn figures(&mut self) -> Figures {

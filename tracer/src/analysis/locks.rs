@@ -35,12 +35,12 @@ pub(crate) enum By {
 
 pub(crate) struct Row {
     pub(crate) pid: u32,
-    /// That of the process; or where rows go by it, that of the threads that waited.
+    /// The process's name or, with `--by @comm`, that of the threads that waited.
     pub(crate) comm: Option<String>,
-    /// Where the threads waited, if rows go by that.
+    /// With `--by @stack`, the stack at which the threads waited.
     pub(crate) stack: Option<Rc<Stack>>,
     pub(crate) address: Address,
-    /// The variable that holds it.
+    /// The variable that holds the lock.
     pub(crate) name: Option<String>,
     /// `None` if no wait ended.
     pub(crate) waits: Option<Summary>,
@@ -54,7 +54,7 @@ pub(crate) struct Report {
     pub(crate) by_stack: bool,
 }
 
-/// A lock, with the stack and the command name of its waiters where rows go by those.
+/// A lock's address, with its waiters' stack and command name if `--by` asks for them.
 type RowName = (Address, StackId, Option<String>);
 
 struct Lock {
@@ -77,17 +77,17 @@ struct Waits {
     locks: Vec<Lock>,
     /// For each process, the locks of its present program.
     by_address: HashMap<u32, HashMap<RowName, usize>>,
-    /// Only where rows go by stack.
+    /// Set only with `--by @stack`.
     stacks: Option<Stacks>,
     by_comm: bool,
     /// The lock that each thread waits for.
     waiting: HashMap<u32, usize>,
     /// The lock that each thread waits for again, if its next call is `restart_syscall`.
     interrupted: HashMap<u32, usize>,
-    /// Every thread but a process's first, as process and thread.
+    /// The pid and tid of every thread but the main ones.
     threads: HashSet<(u32, u32)>,
     joins: u64,
-    /// Calls that may be waits, but for a lock that is not known.
+    /// How many calls may have been waits, on a lock that we could not identify.
     unplaced: u64,
 }
 
@@ -156,10 +156,7 @@ impl Locks {
             Reverse((size, row.unfinished.total))
         });
         symbols.explain(&mut cx.quality);
-        match stacks {
-            Some(stacks) => stacks.finish(cx),
-            None => cx.quality.drop_stack_notes(),
-        }
+        super::stacks::add_notes(stacks, &mut cx.quality);
         cx.quality.drop_path_notes();
         if self.waits.unplaced > 0 {
             let calls = text::count(self.waits.unplaced, "futex call");
@@ -193,7 +190,7 @@ impl Waits {
     fn lock(&mut self, cx: &Context, entry: &Event, address: Address) -> usize {
         let pid = entry.pid;
         let stack = self.stacks.as_mut().map_or(StackId::NONE, |stacks| stacks.id(cx, entry));
-        let waiter = cx.comm(entry.tid).filter(|_| self.by_comm);
+        let waiter = if self.by_comm { cx.comm(entry.tid) } else { None };
         let name = (address, stack, waiter.map(str::to_owned));
         *self.by_address.entry(pid).or_default().entry(name).or_insert_with(|| {
             self.locks.push(Lock {

@@ -1,4 +1,4 @@
-//! Sinks that turn events into plain data. They are pure and streaming, and print nothing.
+//! Sinks that turn events into plain data. They take events one at a time, and print nothing.
 
 pub(crate) mod alloc;
 pub(crate) mod calls;
@@ -13,6 +13,7 @@ pub(crate) mod histogram;
 pub(crate) mod hit;
 pub(crate) mod latency;
 pub(crate) mod locks;
+pub(crate) mod metric;
 pub(crate) mod pair;
 pub(crate) mod period;
 pub(crate) mod stacks;

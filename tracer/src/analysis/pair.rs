@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use super::hit::{Hit, Spares};
+use super::hit::Hit;
 use crate::event::Event;
 use crate::pairing::chain::{ChainRole, Observer, Why};
 use crate::units::Nanos;
@@ -17,30 +17,28 @@ pub(crate) struct Orphan {
     pub(crate) why: Why,
 }
 
-/// Watches a chain for orphans.
+/// Collects the starts and ends of a chain that find no partner.
 #[derive(Debug, Default)]
 pub(crate) struct Orphans {
     /// In the order in which they became known. Take them after each event.
     pub(crate) found: VecDeque<Orphan>,
-    spares: Spares,
 }
 
 impl Observer for Orphans {
     type Kept = Rc<Hit>;
 
     fn open(&mut self, role: &ChainRole, event: &Event) -> Rc<Hit> {
-        self.spares.keep(&role.binding, event)
+        Hit::keep(&role.binding, event)
     }
 
     fn paired(
         &mut self,
         _link: usize,
-        start: Rc<Hit>,
+        _start: Rc<Hit>,
         _span: Nanos,
         _role: &ChainRole,
         _end: &Event,
     ) {
-        self.spares.give_back(start);
     }
 
     fn unpaired_start(&mut self, link: usize, hit: Rc<Hit>, _at_least: Nanos, why: Why) {
@@ -48,7 +46,7 @@ impl Observer for Orphans {
     }
 
     fn unpaired_end(&mut self, link: usize, role: &ChainRole, end: &Event, why: Why) {
-        let hit = self.spares.keep(&role.binding, end);
+        let hit = Hit::keep(&role.binding, end);
         self.found.push_back(Orphan { link, is_start: false, hit, why });
     }
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use crate::event::{Context, Event};
+use crate::event::{Context, Event, Quality};
 use crate::symbols::{Frame, Place, Symbolizer};
 
 /// Recursion can give a new stack at each hit. Those past this many share [`StackId::OTHERS`].
@@ -23,12 +23,13 @@ pub(crate) struct Stack {
 pub(crate) struct StackId(pub(crate) u32);
 
 impl StackId {
-    /// That of a hit which has no stack.
+    /// The id of a hit that has no stack.
     pub(crate) const NONE: Self = Self(0);
     pub(crate) const OTHERS: Self = Self(1);
 }
 
-/// Stacks that read alike, such as those of two calls in one function, get one number.
+/// Gives each stack a number. Stacks that print the same, such as those of two calls in one
+/// function, share it.
 pub(crate) struct Stacks {
     symbols: Symbolizer,
     stacks: Vec<Rc<Stack>>,
@@ -85,13 +86,14 @@ impl Stacks {
     pub(crate) fn any(&self) -> bool {
         !self.by_places.is_empty()
     }
+}
 
-    /// After the last event: adds to `cx` what limits the stacks.
-    pub(crate) fn finish(&self, cx: &mut Context) {
-        self.symbols.explain(&mut cx.quality);
-        if self.overflowed {
-            cx.quality.note(format!("(other stacks) has all stacks past the first {MAX_STACKS}"));
-        }
+/// Call it after the last event. A report without `stacks` loses the source's notes about them.
+pub(super) fn add_notes(stacks: Option<&Stacks>, quality: &mut Quality) {
+    let Some(stacks) = stacks else { return quality.drop_stack_notes() };
+    stacks.symbols.explain(quality);
+    if stacks.overflowed {
+        quality.note(format!("(other stacks) has all stacks past the first {MAX_STACKS}"));
     }
 }
 

@@ -74,7 +74,7 @@ impl Clocks {
             What::Switch(state) => state,
             // A hit proves that the thread runs, even if its switch in was lost.
             What::Hit(_) => ThreadState::Running,
-            // A span that another thread ends can outlast its first one.
+            // A span can be ended by another thread after the one that started it has exited.
             What::Exit => ThreadState::Blocked,
             _ => return,
         };

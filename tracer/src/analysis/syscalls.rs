@@ -17,7 +17,7 @@ pub(crate) struct Unfinished {
 }
 
 impl Unfinished {
-    /// Counts a call if it is one, and returns how long it had run.
+    /// Counts `call` if it never returned, and then returns how long it had run.
     pub(crate) fn add(&mut self, call: &Call, end: End) -> Option<Nanos> {
         let span = call.cut_off_after(end)?;
         *self = Self { count: self.count + 1, total: self.total.plus(span) };
@@ -34,7 +34,7 @@ pub(crate) struct Tally {
     pub(crate) unfinished: Unfinished,
 }
 
-/// A process and a thread in it.
+/// A pid and a tid.
 pub(crate) type Thread = (u32, u32);
 
 pub(crate) struct Row {
@@ -62,18 +62,13 @@ pub(crate) struct Syscalls {
 }
 
 impl Syscalls {
-    pub(crate) fn new(
-        filter: Filter,
-        per_thread: bool,
-        than: Option<Nanos>,
-        heatmap: bool,
-    ) -> Self {
+    pub(crate) fn new(filter: Filter, per_thread: bool, than: Option<Nanos>, draws: bool) -> Self {
         Self {
             filter,
             per_thread,
             thresholds: Thresholds { than, lower: None },
             rows: HashMap::default(),
-            heatmap: heatmap.then(Heatmap::default),
+            heatmap: draws.then(Heatmap::default),
             panels: Vec::new(),
         }
     }
@@ -110,7 +105,7 @@ impl Syscalls {
 
     /// Marks a stretch with lost events.
     pub(crate) fn lose(&mut self, from: Nanos, until: Nanos) {
-        for heatmap in self.heatmap.iter_mut() {
+        if let Some(heatmap) = &mut self.heatmap {
             heatmap.lose(from, until);
         }
     }
@@ -139,7 +134,8 @@ impl Syscalls {
                 Measure::Calls => row.calls(),
                 measure => row.figures.measure(measure),
             };
-            (row.thread.filter(|_| sort.is_none()), Reverse(size), row.thread, row.number)
+            let first = if sort.is_none() { row.thread } else { None };
+            (first, Reverse(size), row.thread, row.number)
         });
         rows
     }

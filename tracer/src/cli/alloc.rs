@@ -2,7 +2,7 @@
 
 use super::chain::at_least_one;
 use super::exit::Outcome;
-use super::output::{self, OutputFlag};
+use super::output::{self, OutputFlag, StackFormat as Format};
 use super::source::Source;
 use super::stack::UnwindFlags;
 use super::values::{self, Alternatives};
@@ -60,30 +60,19 @@ pub(super) struct Args {
     source: Source,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Json,
-    Csv,
-    Folded,
-}
-
-fn stack_scope(allocator: &Allocator) -> StackScope {
-    if allocator.allocates_at_returns() { StackScope::Returns } else { StackScope::All }
-}
-
 pub(super) fn run(args: &Args) -> Result<Outcome> {
     let steps: Vec<_> = args.events.iter().map(|step| step.0.clone()).collect();
-    let allocator = match steps.is_empty() {
-        true => Allocator::malloc()?,
-        false => Allocator::custom(&steps, &args.size, &args.key)?,
+    let allocator = if steps.is_empty() {
+        Allocator::malloc()?
+    } else {
+        Allocator::custom(&steps, &args.size, &args.key)?
     };
     let mut out = args.output.open_for(&args.source)?;
     let mut alloc = Alloc::new(allocator.clone(), args.max_open);
-    let adjust =
-        |capture: Capture| args.unwind.apply(capture.stack_scope(stack_scope(&allocator)), true);
-    let mut cx = args.source.run_with(&allocator.specs, adjust, &mut alloc)?;
+    let scope =
+        if allocator.allocates_at_returns() { StackScope::Returns } else { StackScope::All };
+    let adjust = |capture: Capture| args.unwind.apply(capture.stack_scope(scope), true);
+    let mut cx = args.source.run(&allocator.specs, adjust, &mut alloc)?;
     let report = alloc.finish(&mut cx)?;
     let mut names = Symbolizer::new(args.srcline);
     let view = View::new(&cx, &mut names, &report, args.sort);
@@ -91,7 +80,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let top = args.top.unwrap_or(if args.format == Format::Text { 10 } else { usize::MAX });
     match args.format {
         Format::Text => view.write_text(&mut out, top)?,
-        Format::Csv => view.table(top).write_csv(&mut out, true)?,
+        Format::Csv => view.table(args.sort, top).write_csv(&mut out, true)?,
         Format::Folded => view.write_folded(&mut out, top)?,
         Format::Json => view.write_json(&mut out, cx.quality(), top)?,
     }

@@ -1,12 +1,13 @@
 //! `sdt-trace calls`.
 
 use std::cell::RefCell;
-use std::io;
+use std::io::{self, Write};
 
 use wildmatch::WildMatch;
 
 use super::chain::at_least_one;
 use super::exit::Outcome;
+use super::hit_cost;
 use super::output::{self, OutputFlag};
 use super::source::Source;
 use super::values::{self, Alternatives};
@@ -110,7 +111,7 @@ impl Args {
 
     fn feed(&self, sink: &mut dyn Sink) -> Result<Context> {
         let specs = values::all_specs(&self.events);
-        self.source.run_with(&specs, |capture| capture.instrument(self.instrument), sink)
+        self.source.run(&specs, |capture| capture.instrument(self.instrument), sink)
     }
 }
 
@@ -126,12 +127,19 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     cx.quality.drop_path_notes();
     cx.quality.drop_stack_notes();
     let width = args.source.width(&out);
+    let cost = hit_cost::of_probe(cx.quality());
     match args.format {
-        Format::Json => render::write_json(&mut out, cx.quality(), tree, args.flat)?,
-        Format::Csv if args.flat => render::flat(tree, cx.quality()).write_csv(&mut out, true)?,
+        Format::Json => render::write_json(&mut out, cx.quality(), cost, tree, args.flat)?,
+        Format::Csv if args.flat => render::flat(tree, cost).write_csv(&mut out, true)?,
         Format::Csv => render::tree(tree).write_csv(&mut out, true)?,
         Format::Folded => render::folded(tree).write(&mut out)?,
-        _ => render::write_text(&mut out, width, cx.quality(), tree, args.flat)?,
+        _ => {
+            if !args.flat {
+                render::tree(tree).write_fitted(&mut out, width)?;
+                writeln!(out)?;
+            }
+            render::flat(tree, cost).write_fitted(&mut out, width)?;
+        }
     }
     output::finish(out, args.format == Format::Text, cx.quality())
 }

@@ -13,7 +13,7 @@ use crate::sys::file::is_same_file;
 /// not exist counts too, since the command may be about to write it.
 pub(super) fn add(files: &mut FileUses, command: &[OsString]) -> Result<()> {
     let Some((program, args)) = command.split_first() else { return Ok(()) };
-    // If there is no such program, starting it says so.
+    // A missing program is reported later, when we try to start it.
     if let Ok(program) = Launch::new(program).program() {
         files.reads(program, "the traced program")?;
     }
@@ -29,7 +29,7 @@ pub(super) fn add(files: &mut FileUses, command: &[OsString]) -> Result<()> {
     Ok(())
 }
 
-/// Whether the command and we may both write to it, with nothing replaced.
+/// Whether `path` is a pipe, a device or our own output, which the command can safely share.
 fn is_shared_stream(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|file| !file.is_file())
         || ["/dev/stdout", "/dev/stderr"].iter().any(|ours| is_same_file(path, Path::new(ours)))

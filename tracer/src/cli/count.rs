@@ -4,19 +4,18 @@ use std::io::Write;
 
 use super::chain::at_least_one;
 use super::exit::Outcome;
-use super::output::{self, OutputFlag};
+use super::output::{self, OutputFlag, StackFormat as Format};
 use super::source::Source;
 use super::stack::UnwindFlags;
 use super::values::{self, Alternatives};
 use crate::analysis::count::{Count, Options};
-use crate::analysis::grouping::{BY_STACK, MAX_BY};
+use crate::analysis::grouping::BY_STACK;
 use crate::analysis::stacks;
 use crate::cli::destination::Output;
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, Sink};
 use crate::render::count::View;
 use crate::render::period;
-use crate::spec::{Selector, Spec};
 use crate::units::Nanos;
 
 /// Count hits: rates, top values, and sums and histograms of an argument
@@ -66,39 +65,20 @@ pub(super) struct Args {
     source: Source,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Json,
-    Csv,
-    Folded,
-}
-
 impl Args {
     fn options(&self) -> Result<Options> {
         let by =
             values::by_names(&self.by, self.stack || self.srcline || self.format == Format::Folded);
         let refuse = |cause: &str, remedy: &str| Err(Error::new(cause).with_remedy(remedy));
-        if by.len() > MAX_BY {
-            return refuse(
-                &format!("rows can be told apart by at most {MAX_BY} values"),
-                "name fewer",
-            );
-        }
-        if self.interval == Some(Nanos(0)) {
-            return refuse("--interval is zero", "give a length of time, such as 1s");
-        }
+        values::check_rows(by.len(), self.interval)?;
         if self.format == Format::Csv && self.hist.is_some() {
             return refuse("CSV has no place for --hist", "use text or JSON");
         }
         if self.format == Format::Folded
             && (self.hist.is_some() || self.sum.is_some() || self.interval.is_some())
         {
-            return refuse(
-                "folded stacks have no place for --sum, --hist or --interval",
-                "use text or JSON",
-            );
+            let cause = "folded stacks have no place for --sum, --hist or --interval";
+            return refuse(cause, "use text or JSON");
         }
         Ok(Options {
             by,
@@ -124,12 +104,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let options = args.options()?;
     let takes_stacks = options.by.iter().any(|name| name == BY_STACK);
     args.unwind.check(takes_stacks)?;
-    let mut specs = values::all_specs(&args.events);
-    let selector =
-        if specs.is_empty() { Selector::everything() } else { Selector::new(specs.clone()) };
-    if specs.is_empty() {
-        specs.push(Spec::every_marker());
-    }
+    let (specs, selector) = values::named_or_all(&args.events);
     let out = args.output.open_for(&args.source)?;
     let mut printer = Printer {
         count: Count::new(selector, &options),
@@ -140,7 +115,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         has_printed: false,
     };
     let adjust = |capture| args.unwind.apply(capture, takes_stacks);
-    let mut cx = args.source.run_with(&specs, adjust, &mut printer)?;
+    let mut cx = args.source.run(&specs, adjust, &mut printer)?;
     let report = printer.count.finish(&mut cx)?;
     if takes_stacks && !args.source.is_live() {
         stacks::note_missing(&mut cx, printer.count.has_stacks());
@@ -156,7 +131,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
             view.write_text(&mut out, width, &cx, &report)?;
         }
         Format::Json => view.write_json(&mut out, &cx, &report, None)?,
-        // Rows for the whole run among those of its periods would be summed twice.
+        // The periods' rows were printed. With the whole run's too, a sum would count hits twice.
         Format::Csv if args.interval.is_some() => {}
         Format::Csv => view.table(&cx, &report, None).write_csv(&mut out, true)?,
         Format::Folded => view.write_folded(&mut out, &report)?,
@@ -171,9 +146,8 @@ impl Printer {
             match self.format {
                 Format::Json => self.view.write_json(out, cx, &report, Some(&period))?,
                 Format::Csv => {
-                    self.view
-                        .table(cx, &report, Some(&period))
-                        .write_csv(out, !self.has_printed)?;
+                    let table = self.view.table(cx, &report, Some(&period));
+                    table.write_csv(out, !self.has_printed)?;
                 }
                 Format::Text | Format::Folded => {
                     period::write_heading(out, &period)?;

@@ -36,9 +36,10 @@ impl Output {
         !matches!(self.0.get_ref(), Destination::Stdout(_))
     }
 
-    /// The width of standard output, if this is that and it is a terminal.
+    /// The terminal's width, if this writes to standard output and that is a terminal.
     pub(crate) fn terminal_width(&self) -> Option<usize> {
-        let size = terminal_size::terminal_size_of(io::stdout()).filter(|_| !self.is_file());
+        let size =
+            if self.is_file() { None } else { terminal_size::terminal_size_of(io::stdout()) };
         size.map(|(width, _)| width.0.into())
     }
 
@@ -85,10 +86,8 @@ impl Destination {
             Self::Staged(staged, path) => (action(&mut staged.file), path.as_path()),
         };
         result.map_err(|error| {
-            io::Error::new(
-                pipe::kind_for(&error, is_stdout),
-                format!("cannot write {}: {error}", name.display()),
-            )
+            let text = format!("cannot write {}: {error}", name.display());
+            io::Error::new(pipe::kind_for(&error, is_stdout), text)
         })
     }
 }

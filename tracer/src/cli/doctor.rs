@@ -1,7 +1,7 @@
 //! `sdt-trace doctor`.
 
 use super::exit::Outcome;
-use super::output::OutputFlag;
+use super::output::{OutputFlag, TextOrJson as Format};
 use crate::capture::{Backend, Capture, Launch, backends};
 use crate::error::{During, Error, Result};
 use crate::event::{Context, Event};
@@ -33,14 +33,7 @@ pub(super) struct Args {
     fire: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Json,
-}
-
-/// `fire` reaches the marker with its argument.
+/// `fire` is a function that hits [`MARKER`] with the given argument.
 pub(super) fn run(args: &Args, fire: fn(u64)) -> Result<Outcome> {
     if let Some(hits) = args.fire {
         std::thread::scope(|scope| {
@@ -57,8 +50,8 @@ pub(super) fn run(args: &Args, fire: fn(u64)) -> Result<Outcome> {
     let diagnosis = Diagnosis {
         kernel: kernel.trim().to_owned(),
         uid: nix::unistd::geteuid().as_raw(),
-        backends: backends().map(|backend| (backend, examine(backend))).collect(),
-        auto: Backend::Auto.resolve().ok().map(|(backend, _)| backend),
+        backends: backends().map(|backend| (backend.to_string(), examine(backend))).collect(),
+        auto: Backend::Auto.resolve().ok().map(|(backend, _)| backend.to_string()),
     };
     match args.format {
         Format::Text => diagnosis.write_text(&mut out)?,
@@ -92,9 +85,9 @@ fn examine(backend: Backend) -> Result<Health> {
     };
     let cx = Capture::new([MARKER.parse::<Spec>()?]).backend(backend).run(launch, &mut sink)?;
     let remarks = cx.quality().remarks();
-    match gaps.summary().filter(|_| right == hits) {
-        Some(summary) => Ok(Health { hit: summary.p50, remarks }),
-        None => {
+    match gaps.summary() {
+        Some(summary) if right == hits => Ok(Health { hit: summary.p50, remarks }),
+        _ => {
             let cause = format!("only the first {right} of {hits} hits came through");
             Err(Error::new([vec![cause], remarks].concat().join("; "))
                 .with_remedy("use another back end"))

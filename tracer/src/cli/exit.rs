@@ -18,13 +18,12 @@ pub(super) enum Outcome {
 
 /// Prints a line on standard error. Unlike `eprintln!`, it does not panic if nobody reads.
 pub fn warn(line: impl std::fmt::Display) {
-    let stderr = Interruptible::of(io::stderr().as_fd());
     let line = format!("{line}\n");
-    // With no descriptor to spare, write it the plain way.
-    let _ = stderr.map_or_else(
-        |_| io::stderr().write_all(line.as_bytes()),
-        |mut it| it.write_all(line.as_bytes()),
-    );
+    let _ = match Interruptible::of(io::stderr().as_fd()) {
+        Ok(mut stderr) => stderr.write_all(line.as_bytes()),
+        // We are out of descriptors, so write to the stream itself.
+        Err(_) => io::stderr().write_all(line.as_bytes()),
+    };
 }
 
 /// Reports `error` and gives status 2. A closed pipe, as after `| head`, is no failure.

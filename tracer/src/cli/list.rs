@@ -3,15 +3,19 @@
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use foldhash::HashMap;
+
 use super::exit::Outcome;
-use super::output::{self, OutputFlag};
+use super::output::{self, OutputFlag, TextOrJson as Format};
 use super::values::{self, Alternatives};
-use crate::capture::{Files, Launch};
+use crate::capture::{Files, JumpSites, Launch};
 use crate::elf::ElfFile;
 use crate::error::Result;
 use crate::event::Quality;
 use crate::files::FileUses;
+use crate::render::json::write_json;
 use crate::render::list::Listing;
+use crate::units::Address;
 
 /// List the markers in files, or in a running process
 #[derive(Debug, clap::Args)]
@@ -50,11 +54,12 @@ pub(super) struct Args {
     output: OutputFlag,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Json,
+fn traps(file: &ElfFile) -> HashMap<Address, &'static str> {
+    let jumps = JumpSites::of(file);
+    file.sites()
+        .iter()
+        .filter_map(|it| Some((it.address, jumps.window(it.address).err()?)))
+        .collect()
 }
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
@@ -64,6 +69,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         funcs: args.funcs,
         verbose: args.verbose,
         srcline: args.srcline,
+        traps,
     };
     let files = args.files(&listing, &mut quality)?;
     let mut uses = FileUses::default();
@@ -72,7 +78,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     }
     let mut out = args.output.open(&mut uses)?;
     match args.format {
-        Format::Json => listing.write_json(&mut out, &files, &mut quality)?,
+        Format::Json => write_json(&mut out, &listing.json(&files, &mut quality))?,
         Format::Text => listing.write_text(&mut out, &files, &mut quality)?,
     }
     if !args.funcs && files.iter().all(|file| listing.markers(file).is_empty()) {
@@ -87,7 +93,7 @@ impl Args {
         let mut files: Vec<Rc<ElfFile>> = Vec::new();
         let mut found = Files::default();
         for path in &self.files {
-            let on_path = (!path.exists()).then(|| Launch::new(path).program().ok()).flatten();
+            let on_path = if path.exists() { None } else { Launch::new(path).program().ok() };
             let file = ElfFile::open(on_path.as_ref().unwrap_or(path))?;
             if self.libs {
                 for library in file.libraries(std::env::var_os("LD_LIBRARY_PATH").as_deref()) {
@@ -96,7 +102,9 @@ impl Args {
             }
             files.push(Rc::new(file));
         }
-        self.pid.map_or(Ok(()), |pid| found.add_process(pid))?;
+        if let Some(pid) = self.pid {
+            found.add_process(pid)?;
+        }
         for error in found.missing.iter() {
             quality.gap(error.cause());
         }

@@ -1,7 +1,8 @@
 //! `sdt-trace locks`.
 
 use super::exit::Outcome;
-use super::output::{self, OutputFlag};
+use super::hit_cost;
+use super::output::{self, OutputFlag, StackFormat as Format};
 use super::source::Source;
 use super::stack::UnwindFlags;
 use crate::analysis::locks::{By, Locks, Order};
@@ -43,15 +44,6 @@ pub(super) struct Args {
     source: Source,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Json,
-    Csv,
-    Folded,
-}
-
 pub(super) fn run(args: &Args) -> Result<Outcome> {
     let mut by = args.by.clone();
     if args.stack || args.srcline || args.format == Format::Folded {
@@ -66,16 +58,17 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         args.unwind
             .apply(capture.skip_paths().stack_scope(StackScope::SyscallEntries), takes_stacks)
     };
-    let mut cx = args.source.run_with(&Tracker::specs()?, adjust, &mut locks)?;
+    let mut cx = args.source.run(&Tracker::specs()?, adjust, &mut locks)?;
     let report = locks.finish(&mut cx, args.sort)?;
     if takes_stacks && !args.source.is_live() && !report.rows.is_empty() {
         let mut all = report.rows.iter().flat_map(|row| &row.stack);
         stacks::note_missing(&mut cx, all.any(|stack| !stack.frames.is_empty()));
     }
+    let cost = hit_cost::of_tracepoint(cx.quality());
     match args.format {
-        Format::Text => render::write_text(&mut out, width, cx.quality(), &report)?,
-        Format::Csv => render::table(&report, cx.quality()).write_csv(&mut out, true)?,
-        Format::Json => render::write_json(&mut out, cx.quality(), &report)?,
+        Format::Text => render::write_text(&mut out, width, cost, &report)?,
+        Format::Csv => render::table(&report, cost).write_csv(&mut out, true)?,
+        Format::Json => render::write_json(&mut out, cx.quality(), cost, &report)?,
         Format::Folded => render::write_folded(&mut out, &report)?,
     }
     output::finish(out, args.format == Format::Text, cx.quality())

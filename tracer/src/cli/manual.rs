@@ -20,7 +20,8 @@ impl Completions {
         // Through a buffer, because the generator panics on a write error.
         let mut script = Vec::new();
         let name = command.get_name().to_owned();
-        // For bash, it spells a hyphen in the name in two ways, and no subcommand then completes.
+        // The bash generator mangles a hyphen in the name inconsistently, which breaks completion
+        // of subcommands. So generate under a name without one, and put the real name back.
         let is_bash = self.shell == clap_complete::Shell::Bash;
         let alias = if is_bash { name.replace('-', "_") } else { name.clone() };
         clap_complete::generate(self.shell, &mut command, &alias, &mut script);

@@ -10,6 +10,7 @@ mod delay;
 pub(crate) mod destination;
 mod doctor;
 pub(crate) mod exit;
+mod hit_cost;
 mod list;
 mod locks;
 pub(crate) mod manual;
@@ -91,7 +92,7 @@ fn run(command: Command, fire: fn(u64)) -> Result<Outcome> {
     }
 }
 
-/// Runs the `sdt-trace` command. `fire` reaches the marker that `doctor` traces.
+/// Runs the `sdt-trace` command. `fire` is a function that hits the marker that `doctor` traces.
 pub fn main(fire: fn(u64)) -> ExitCode {
     match run(Cli::parse().command, fire) {
         Ok(Outcome::Complete) => ExitCode::SUCCESS,

@@ -1,12 +1,11 @@
-//! Where reports go, and how each one says what it is worth.
+//! Where reports go, and how their gaps and notes reach the user.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use super::exit::Outcome;
+use super::exit::{self, Outcome};
 use super::source::Source;
 use crate::cli::destination::Output;
-use crate::cli::exit;
 use crate::error::Result;
 use crate::event::Quality;
 use crate::files::FileUses;
@@ -20,6 +19,23 @@ pub(super) enum TableFormat {
     Csv,
 }
 
+/// The formats of a table whose rows can be call stacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum StackFormat {
+    #[default]
+    Text,
+    Json,
+    Csv,
+    Folded,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum TextOrJson {
+    #[default]
+    Text,
+    Json,
+}
+
 #[derive(Debug, clap::Args)]
 pub(super) struct OutputFlag {
     /// Write here instead of standard output; an older file stays until the new one is whole
@@ -28,13 +44,13 @@ pub(super) struct OutputFlag {
 }
 
 impl OutputFlag {
-    /// Call it before tracing, so that a bad path costs nothing. `files` are the command's others.
+    /// Call it before tracing, so that a bad path costs nothing. It must not be in `files`.
     pub(super) fn open(&self, files: &mut FileUses) -> Result<Output> {
         files.writes_output(self.output.as_deref(), "the report")?;
         Output::create(self.output.as_deref())
     }
 
-    /// As [`Self::open`], where `source` has all the other files.
+    /// As [`Self::open`], for a command that uses no files but those of `source`.
     pub(super) fn open_for(&self, source: &Source) -> Result<Output> {
         self.open(&mut source.files()?)
     }
@@ -49,8 +65,8 @@ pub(super) fn open_heatmap(path: Option<&Path>, files: &mut FileUses) -> Result<
     Output::create(path).map(Some)
 }
 
-/// Ends every subcommand that took events. What limits the result goes to standard error; a text
-/// report in a file gets it too, since it will be read on its own.
+/// Ends every subcommand that took events. Gaps and notes go to standard error; a text
+/// report in a file gets them too, since it will be read on its own.
 pub(super) fn finish(mut out: Output, is_text: bool, quality: &Quality) -> Result<Outcome> {
     if is_text && out.is_file() {
         quality.remarks().iter().try_for_each(|remark| writeln!(out, "{remark}"))?;
@@ -67,7 +83,7 @@ pub(super) fn finish_untimed(out: Output, is_text: bool, quality: &Quality) -> R
     finish(out, is_text, &quality)
 }
 
-/// Says what limits the result, on standard error.
+/// Prints the gaps and notes on standard error.
 pub(super) fn conclude(quality: &Quality) -> Outcome {
     for remark in quality.remarks().iter() {
         exit::warn(format_args!("sdt-trace: {remark}"));

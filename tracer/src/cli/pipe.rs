@@ -56,9 +56,10 @@ impl Interruptible {
 
     /// How many bytes can be written without blocking, once `poll` has said that some can.
     fn room(&self) -> usize {
-        let capacity = fcntl(&self.file, FcntlArg::F_GETPIPE_SZ).ok();
-        let is_empty = || bytes_in_pipe(self.file.as_fd()).is_ok_and(|bytes| bytes == 0);
-        capacity.filter(|_| is_empty()).map_or(libc::PIPE_BUF, |capacity| capacity as usize)
+        match (fcntl(&self.file, FcntlArg::F_GETPIPE_SZ), bytes_in_pipe(self.file.as_fd())) {
+            (Ok(capacity), Ok(0)) => capacity as usize,
+            _ => libc::PIPE_BUF,
+        }
     }
 }
 
@@ -66,8 +67,8 @@ impl Write for Interruptible {
     fn write(&mut self, mut bytes: &[u8]) -> io::Result<usize> {
         if self.can_block {
             self.wait_for_room()?;
-            if let Some(fitting) =
-                bytes.get(..libc::PIPE_BUF).and_then(|_| bytes.get(..self.room()))
+            if bytes.len() >= libc::PIPE_BUF
+                && let Some(fitting) = bytes.get(..self.room())
             {
                 // Cut after a line, since a traced program may write to the same place.
                 let end = fitting.iter().rposition(|&byte| byte == b'\n');
@@ -82,7 +83,8 @@ impl Write for Interruptible {
     }
 }
 
-/// Only standard output may close quietly. For any other file, EPIPE is a failure like the rest.
+/// The kind under which to report `error`. EPIPE ends us quietly, as after `| head`, but only if it
+/// is on standard output.
 pub(super) fn kind_for(error: &io::Error, is_standard_output: bool) -> io::ErrorKind {
     match error.kind() {
         io::ErrorKind::BrokenPipe if !is_standard_output => io::ErrorKind::Other,

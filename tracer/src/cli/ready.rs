@@ -9,7 +9,7 @@ use crate::event::{Context, Event, Sink};
 use crate::sys::descriptors;
 use crate::units::Nanos;
 
-/// Checks it while the flags are parsed, before a file of our own can get that number.
+/// Parses `--ready-fd`. It is checked now, before a file of our own can get that number.
 pub(super) fn descriptor(text: &str) -> Result<RawFd> {
     let number = text.parse().ok().filter(|&number| descriptors::is_writable(number));
     number.ok_or_else(|| {
@@ -39,7 +39,7 @@ impl Sink for Announcing<'_> {
     fn ready(&mut self, cx: &Context) -> Result<()> {
         self.sink.ready(cx)?;
         let Some(mut file) = self.file.take() else { return Ok(()) };
-        // Not by its `io::ErrorKind`: a closed pipe would pass for the end of `| head`.
+        // Drop the `io::ErrorKind`, or EPIPE would end us with status 0, as it does after `| head`.
         let failed = |error| Error::new(format!("cannot write to --ready-fd: {error}"));
         file.write_all(b"ready\n").map_err(failed)
     }

@@ -3,8 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use super::exit;
-use super::exit::Outcome;
+use super::exit::{self, Outcome};
 use super::output;
 use super::saving::{self, Saving};
 use super::source::Source;
@@ -14,8 +13,9 @@ use crate::analysis::alloc::Allocator;
 use crate::analysis::states;
 use crate::capture::{Capture, Instrument, StackScope};
 use crate::error::{Error, Result};
-use crate::event::{Context, Event, SYS_ENTER, SYS_EXIT, Sink};
+use crate::event::{Context, Event, Sink};
 use crate::spec::{Selector, Spec};
+use crate::syscall::Tracker;
 use crate::text;
 
 /// Write events to a recording, to be analysed later with -i
@@ -57,7 +57,7 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args) -> Result<Outcome> {
     let mut specs = values::all_specs(&args.events);
     if args.syscalls {
-        specs.extend([SYS_ENTER.parse()?, SYS_EXIT.parse()?]);
+        specs.extend(Tracker::specs()?);
     }
     if args.alloc {
         specs.extend(Allocator::malloc()?.specs);
@@ -81,12 +81,12 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
             capture.instrument(args.instrument).switches(args.states).signals(args.syscalls);
         args.unwind.apply(capture.stack_scope(scope), takes_stacks)
     };
-    let cx = args.source.run_with(&specs, adjust, &mut sink)?;
+    let cx = args.source.run(&specs, adjust, &mut sink)?;
     sink.finish(&cx)?;
     let hits = text::count(counter.hits, "event");
     let path = args.output.to_string_lossy();
     exit::warn(format_args!("sdt-trace: wrote {hits} to {}", text::safe(&path)));
-    // The recording keeps the notes on paths, for the reports that show some.
+    // Notes about system calls' paths stay in the recording, for the reports that show paths.
     let mut quality = cx.quality;
     quality.drop_path_notes();
     Ok(output::conclude(&quality))

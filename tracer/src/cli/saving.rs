@@ -14,8 +14,8 @@ use crate::files::{self, FileUses};
 use crate::recording::Recorder;
 use crate::units::Nanos;
 
-/// Records what it passes on to another sink. It opens the file only once that sink is content and
-/// tracing works, so that a mistyped command displaces nothing.
+/// Records what it passes on to another sink. It opens the file only once that sink is ready and
+/// tracing works, so that a mistyped command does not replace an older recording.
 pub(super) struct Saving<'a> {
     path: &'a Path,
     sink: &'a mut dyn Sink,
@@ -48,10 +48,7 @@ impl<'a> Saving<'a> {
 impl Sink for Saving<'_> {
     fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
         self.sink.event(cx, event)?;
-        match &mut self.recorder {
-            Some(recorder) => recorder.event(cx, event),
-            None => self.recorder()?.event(cx, event),
-        }
+        self.recorder()?.event(cx, event)
     }
 
     fn ready(&mut self, cx: &Context) -> Result<()> {
@@ -99,10 +96,9 @@ struct Named<'a>(Interruptible, &'a Path);
 impl Write for Named<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.write(bytes).map_err(|error| {
-            io::Error::new(
-                pipe::kind_for(&error, self.1 == "-" || self.1 == "/dev/stdout"),
-                format!("{}: {error}; it can be read up to the cut", self.1.display()),
-            )
+            let is_stdout = self.1 == "-" || self.1 == "/dev/stdout";
+            let text = format!("{}: {error}; it can be read up to the cut", self.1.display());
+            io::Error::new(pipe::kind_for(&error, is_stdout), text)
         })
     }
 

@@ -12,10 +12,11 @@ use crate::cli::destination::Output;
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, KindId, Sink, What};
 use crate::render::folded::Folded;
+use crate::render::json::write_json;
 use crate::render::script::{self, HitJson};
 use crate::render::stack;
 use crate::render::timeline::Timeline;
-use crate::spec::{Selector, Spec};
+use crate::spec::Selector;
 use crate::symbols::{Place, Symbolizer};
 use crate::units::Nanos;
 
@@ -73,7 +74,7 @@ enum Form {
 struct Printer {
     selector: Selector,
     form: Form,
-    /// Only where stacks are shown.
+    /// Set only if stacks are shown.
     names: Option<Symbolizer>,
     any_stack: bool,
     out: Output,
@@ -81,12 +82,7 @@ struct Printer {
 }
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
-    let mut specs = values::all_specs(&args.events);
-    let selector =
-        if specs.is_empty() { Selector::everything() } else { Selector::new(specs.clone()) };
-    if specs.is_empty() {
-        specs.push(Spec::every_marker());
-    }
+    let (specs, selector) = values::named_or_all(&args.events);
     let stack = args.stack || args.srcline || args.format == Format::Folded;
     args.unwind.check(stack)?;
     let form = match args.format {
@@ -103,7 +99,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let out = args.output.open_for(&args.source)?;
     let mut printer = Printer { selector, form, names, any_stack: false, out, latest: Nanos(0) };
     let mut cx =
-        args.source.run_with(&specs, |capture| args.unwind.apply(capture, stack), &mut printer)?;
+        args.source.run(&specs, |capture| args.unwind.apply(capture, stack), &mut printer)?;
     let Printer { mut selector, form, names, any_stack, mut out, latest } = printer;
     selector.finish(&mut cx)?;
     match names {
@@ -143,7 +139,7 @@ impl Printer {
                 writeln!(out, "{}", script::hit_line(cx, binding, hit))?;
                 stack::write_text(out, &stack)?;
             }
-            Form::Jsonl => script::write_hit_json(out, HitJson { cx, binding, hit }, frames)?,
+            Form::Jsonl => write_json(out, &HitJson { cx, binding, hit, frames })?,
             Form::Chrome(timeline) => timeline.hit(out, cx, binding, hit)?,
             Form::Folded(folded) => {
                 folded.add(stack::labels(&stack).rev().chain([binding.label.clone()]), 1);
@@ -161,7 +157,7 @@ impl Sink for Printer {
             (&What::Hit(kind), _) => self.hit(cx, kind, event)?,
             (&What::Lost { count, .. }, Form::Text) => script::lost_text(out, event.time, count)?,
             (&What::Lost { count, until }, Form::Jsonl) => {
-                script::lost_json(out, event.time, count, until)?;
+                write_json(out, &script::lost_json(event.time, count, until))?;
             }
             (_, Form::Chrome(timeline)) => timeline.other(out, event)?,
             _ => {}

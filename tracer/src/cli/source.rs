@@ -95,17 +95,12 @@ impl Source {
 
     /// The width that tables in `out` must fit, if any.
     pub(super) fn width(&self, out: &Output) -> Option<usize> {
-        out.terminal_width().filter(|_| !self.wide)
+        if self.wide { None } else { out.terminal_width() }
     }
 
     /// Feeds `sink`. A live run captures `specs`. A file gives all that it holds, so the sink picks
-    /// its events with a `Selector` either way.
-    pub(super) fn run(&self, specs: &[Spec], sink: &mut dyn Sink) -> Result<Context> {
-        self.run_with(specs, |capture| capture, sink)
-    }
-
-    /// As [`Self::run`], with further settings for a live run.
-    pub(super) fn run_with(
+    /// its events with a `Selector` either way. `adjust` changes the settings of a live run.
+    pub(super) fn run(
         &self,
         specs: &[Spec],
         adjust: impl FnOnce(Capture) -> Capture,
@@ -135,14 +130,19 @@ impl Source {
             .on_warning(|it| exit::warn(format_args!("sdt-trace: warning: {}", text::safe(it))))
             .stop_when(stop_flag(&ignored)?);
         capture = self.files.iter().fold(capture, Capture::file);
-        capture = self.buffer.into_iter().fold(capture, Capture::buffer);
-        capture = adjust(self.duration.into_iter().fold(capture, Capture::duration));
-        let start = |sink: &mut dyn Sink| match self.pid {
-            Some(pid) => capture.attach(pid, sink),
-            None => capture.run(
-                Launch::new(&self.command[0]).args(&self.command[1..]).ignoring(ignored),
-                sink,
-            ),
+        if let Some(bytes) = self.buffer {
+            capture = capture.buffer(bytes);
+        }
+        if let Some(duration) = self.duration {
+            capture = capture.duration(duration);
+        }
+        let capture = adjust(capture);
+        let start = |sink: &mut dyn Sink| {
+            if let Some(pid) = self.pid {
+                return capture.attach(pid, sink);
+            }
+            let launch = Launch::new(&self.command[0]).args(&self.command[1..]);
+            capture.run(launch.ignoring(ignored), sink)
         };
         let trace = |sink: &mut dyn Sink| match self.ready_fd {
             Some(number) => start(&mut Announcing::new(number, sink)?),
@@ -157,17 +157,18 @@ impl Source {
 
 const STOP_SIGNALS: [i32; 3] = [SIGINT, SIGTERM, SIGHUP];
 
-/// Those that we were started with ignored, as by `nohup`.
+/// The stop signals that were already ignored when we started, as under `nohup`.
 fn ignored_stop_signals() -> Vec<i32> {
     let [mask] = procfs::status("self", ["SigIgn:"]);
     let mask = mask.and_then(|digits| u64::from_str_radix(&digits, 16).ok()).unwrap_or(0);
     STOP_SIGNALS.into_iter().filter(|signal| mask >> (signal - 1) & 1 == 1).collect()
 }
 
-/// Set by Ctrl-C and its kin, so that probes are removed and the report is still made.
+/// A flag that the stop signals set, so that probes are removed and the report is still made.
 fn stop_flag(ignored: &[i32]) -> Result<Arc<AtomicBool>> {
     let flag = Arc::new(AtomicBool::new(false));
-    // A script's background job starts with SIGINT ignored, and the script still stops it by that.
+    // Only an ignored SIGHUP stays ignored. A shell ignores SIGINT in a script's background jobs,
+    // but the script may still send it to stop us.
     for signal in STOP_SIGNALS.into_iter().filter(|it| *it != SIGHUP || !ignored.contains(it)) {
         signal_hook::flag::register(signal, Arc::clone(&flag))?;
         if signal != SIGINT {
@@ -180,11 +181,10 @@ fn stop_flag(ignored: &[i32]) -> Result<Arc<AtomicBool>> {
 fn read_input(path: &Path, sink: &mut dyn Sink) -> Result<Context> {
     /// Smaller files are read before a bar could be seen.
     const LONG_READ: u64 = 256 << 20;
-    let (file, name) = match path == "-" {
-        true => {
-            (io::stdin().as_fd().try_clone_to_owned().map(File::from), Path::new("standard input"))
-        }
-        false => (File::open(path), path),
+    let (file, name) = if path == "-" {
+        (io::stdin().as_fd().try_clone_to_owned().map(File::from), Path::new("standard input"))
+    } else {
+        (File::open(path), path)
     };
     let file = file.during(|| format!("cannot open {}", name.display()))?;
     let length = file.metadata()?.len();

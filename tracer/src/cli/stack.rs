@@ -18,17 +18,15 @@ impl UnwindFlags {
     /// Refuses these flags where no stack is taken.
     pub(super) fn check(&self, takes_stacks: bool) -> Result<()> {
         if !takes_stacks && (self.unwind.is_some() || self.stack_size.is_some()) {
-            return Err(Error::new(
-                "--unwind and --stack-size are about stacks, and none is taken",
-            )
-            .with_remedy("add --stack"));
+            let cause = "--unwind and --stack-size are about stacks, and none is taken";
+            return Err(Error::new(cause).with_remedy("add --stack"));
         }
         Ok(())
     }
 
     pub(super) fn apply(&self, capture: Capture, takes_stacks: bool) -> Capture {
         let capture = capture.stack(takes_stacks).unwind(self.unwind.unwrap_or_default());
-        self.stack_size.into_iter().fold(capture, Capture::stack_copy)
+        if let Some(bytes) = self.stack_size { capture.stack_copy(bytes) } else { capture }
     }
 }
 

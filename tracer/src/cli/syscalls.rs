@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::choices;
 use super::exit::Outcome;
+use super::hit_cost;
 use super::output::{self, OutputFlag, TableFormat};
 use super::source::Source;
 use super::values;
@@ -99,20 +100,21 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     // Only the calls that --than prints show their paths.
     let adjust =
         |capture: Capture| if args.than.is_some() { capture } else { capture.skip_paths() };
-    let mut cx = args.source.run_with(&Tracker::specs()?, adjust, &mut sink)?;
+    let mut cx = args.source.run(&Tracker::specs()?, adjust, &mut sink)?;
     sink.tracker.finish(&mut cx, |cx, step| sink.printer.step(cx, step))?;
 
     let Printer { mut syscalls, mut out, outliers, has_printed, .. } = sink.printer;
     if let Some((mut picture, (map, titles))) = picture.zip(syscalls.heatmap()) {
-        heatmap::write(&mut picture, map, &titles, cx.quality())?;
+        heatmap::write(&mut picture, map, &titles, &cx.quality().remarks())?;
         picture.commit()?;
     }
     cx.quality.drop_stack_notes();
     if args.than.is_none() {
         cx.quality.drop_path_notes();
     }
-    let mut table =
-        render::calls(&cx, &syscalls.rows(args.sort), args.perins, syscalls.thresholds());
+    let cost = hit_cost::of_tracepoint(cx.quality());
+    let rows = syscalls.rows(args.sort);
+    let mut table = render::calls(&cx, &rows, args.perins, syscalls.thresholds(), cost);
     table.emphasize(&choices::name(args.sort.unwrap_or(Measure::Total)));
     match args.format {
         TableFormat::Text => {
@@ -122,12 +124,9 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         }
         TableFormat::Csv => table.write_csv(&mut out, true)?,
         TableFormat::Json => {
-            render::write_calls_json(
-                &mut out,
-                &mut cx.quality,
-                &table,
-                args.than.map(|_| outliers),
-            )?;
+            let cost = cost.map(|cost| cost.time);
+            let outliers = args.than.map(|_| outliers);
+            render::write_calls_json(&mut out, &mut cx.quality, &table, cost, outliers)?;
         }
     }
     output::finish(out, args.format == TableFormat::Text, cx.quality())

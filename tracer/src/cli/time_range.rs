@@ -19,9 +19,10 @@ pub(super) enum Moment {
 pub(super) fn moment(text: &str) -> Result<Moment> {
     let is_timestamp =
         text.contains('.') && text.bytes().all(|it| it == b'.' || it.is_ascii_digit());
-    let moment = match is_timestamp {
-        true => values::nanos(&format!("{text}s")).map(Moment::Timestamp),
-        false => values::nanos(text).map(Moment::Offset),
+    let moment = if is_timestamp {
+        values::nanos(&format!("{text}s")).map(Moment::Timestamp)
+    } else {
+        values::nanos(text).map(Moment::Offset)
     };
     moment.map_err(|error| {
         error.with_remedy(

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::event::{Context, Event, Sink, What};
 use crate::render::json::write_json;
 use crate::render::script::{self, HitJson};
-use crate::render::syscalls::write_call_line;
+use crate::render::syscalls::call_line;
 use crate::render::trace::{Lines, Style};
 use crate::render::{self, signal};
 use crate::spec::Selector;
@@ -68,7 +68,7 @@ enum Format {
 }
 
 impl Args {
-    /// Whether only a call's end tells if it is shown. Its line is then never split.
+    /// Whether a filter needs a call's result or duration. Nothing of it is then printed early.
     fn judges_ends(&self) -> bool {
         self.failure || self.than.is_some()
     }
@@ -106,7 +106,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         printer: Printer { args, filter, lines, out },
         latest: Nanos(0),
     };
-    let mut cx = args.source.run_with(&specs, |it| it.signals(!args.no_signals), &mut trace)?;
+    let mut cx = args.source.run(&specs, |it| it.signals(!args.no_signals), &mut trace)?;
     let Trace { mut tracker, mut selector, mut printer, latest } = trace;
     tracker.finish(&mut cx, |cx, step| printer.step(cx, step))?;
     selector.finish(&mut cx)?;
@@ -136,7 +136,7 @@ impl Printer<'_> {
                 }
                 lines.ended(out, cx, call, end)?;
             }
-            (Step::Ended(_, end), Format::Jsonl) => write_call_line(out, cx, call, end)?,
+            (Step::Ended(_, end), Format::Jsonl) => write_json(out, &call_line(cx, call, end))?,
         }
         Ok(())
     }
@@ -159,13 +159,13 @@ impl Sink for Trace<'_> {
                         lines.other(out, cx, event, &render::event::hit(binding, event))?
                     }
                     (Some(binding), Format::Jsonl) => {
-                        write_json(out, &HitJson { cx, binding, hit: event })?;
+                        write_json(out, &HitJson { cx, binding, hit: event, frames: &[] })?;
                     }
                 }
             }
             (&What::Lost { count, .. }, Format::Text) => lines.lost(out, cx, event.time, count)?,
             (&What::Lost { count, until }, Format::Jsonl) => {
-                script::lost_json(out, event.time, count, until)?;
+                write_json(out, &script::lost_json(event.time, count, until))?;
             }
             _ if args.no_signals => {}
             (what, Format::Text) => {

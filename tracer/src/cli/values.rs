@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use crate::analysis::grouping::BY_STACK;
+use crate::analysis::grouping::{BY_STACK, MAX_BY};
 use crate::error::{Error, Result};
-use crate::spec::Spec;
+use crate::spec::{Selector, Spec};
 use crate::sys::memory::page_size;
 use crate::units::Nanos;
 
@@ -19,6 +19,14 @@ pub(super) fn events(text: &str) -> Result<Alternatives> {
 /// The specs of every `-e`, in order.
 pub(super) fn all_specs(events: &[Alternatives]) -> Vec<Spec> {
     events.iter().flat_map(|alternatives| alternatives.0.iter().cloned()).collect()
+}
+
+/// What to capture, and which hits to take. Without `-e`, that is every marker, and every hit.
+pub(super) fn named_or_all(events: &[Alternatives]) -> (Vec<Spec>, Selector) {
+    if events.is_empty() {
+        return (vec![Spec::every_marker()], Selector::everything());
+    }
+    (all_specs(events), Selector::new(all_specs(events)))
 }
 
 pub(super) fn duration(text: &str) -> Result<Duration> {
@@ -45,6 +53,20 @@ pub(super) fn by_names(given: &[String], stack: bool) -> Vec<String> {
         }
     }
     names
+}
+
+/// Checks the flags that split a table: how many `fields` name a row, and `--interval`.
+pub(super) fn check_rows(fields: usize, interval: Option<Nanos>) -> Result<()> {
+    if interval == Some(Nanos(0)) {
+        return Err(
+            Error::new("--interval is zero").with_remedy("give a length of time, such as 1s")
+        );
+    }
+    if fields > MAX_BY {
+        let cause = format!("rows can be told apart by at most {MAX_BY} values");
+        return Err(Error::new(cause).with_remedy("name fewer"));
+    }
+    Ok(())
 }
 
 /// `-m` in bytes. As in perf, a bare number counts pages, and the result is a power of two.

@@ -12,7 +12,7 @@ type Result<T> = std::result::Result<T, FieldError>;
 /// One entry of an argument list, in one file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resolved {
-    /// As it was written, or else as the DWARF has it. `None` keeps the type of the note.
+    /// The type that the user wrote, or else the DWARF's. `None` keeps the type of the note.
     pub ty: Option<ParamType>,
     /// `None` for an argument that the site itself passes.
     pub field: Option<FieldPlace>,
@@ -25,7 +25,7 @@ pub struct Resolved {
 pub struct FieldPlace {
     /// The position of the entry whose value is the first address.
     pub pointer: usize,
-    /// At each of these offsets from the address so far lies the next address, or the value.
+    /// The offsets to read at, in turn. Each read but the last gives the pointer for the next.
     pub offsets: Vec<i32>,
     /// For text or bytes that lie in the struct, their offset from the last address.
     pub array_offset: Option<i32>,
@@ -89,7 +89,7 @@ impl ElfFile {
     }
 }
 
-/// The grammar checks this too, but cannot know a type that comes from DWARF.
+/// Checks that a field is read through a pointer. The parser cannot, if the type comes from DWARF.
 fn check_pointer(params: &Params, earlier: &[Resolved], entry: Resolved) -> Result<Resolved> {
     let Some(field) = &entry.field else { return Ok(entry) };
     let pointer = &earlier[field.pointer];
@@ -165,7 +165,7 @@ fn named_field(
             fits && (wanted != Type::Str || holds_text)
         }
     };
-    if let (false, Some(written)) = (fits, written) {
+    if !fits && let Some(written) = written {
         let cause = format!("it is {}, and not {written}", describe(&found.shape));
         return Err(FieldFault::Mistyped.because(cause, "correct its type, or leave that out"));
     }

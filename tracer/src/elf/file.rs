@@ -45,15 +45,10 @@ impl ElfFile {
         let path = path.as_ref();
         let read = || -> Result<Self> {
             let (data, version) = file::map_with_version(path)?;
-            let (image, sites) = parse(path, &data)?;
-            Ok(Self {
-                path: path.to_owned(),
-                data,
-                version,
-                image,
-                sites,
-                structs: OnceLock::new(),
-            })
+            let (image, notes) = Image::parse(&data)?;
+            let sites = site::resolve(path, &data, &image, &notes);
+            let structs = OnceLock::new();
+            Ok(Self { path: path.to_owned(), data, version, image, sites, structs })
         };
         read().during(|| format!("cannot read {}", path.display()))
     }
@@ -74,13 +69,11 @@ impl ElfFile {
         for site in &self.sites {
             by_name.entry((&site.provider, &site.name)).or_default().push(site);
         }
-        by_name
-            .into_iter()
-            .map(|((provider, name), mut sites)| {
-                sites.sort_by_key(|site| site.address);
-                Marker { provider, name, sites }
-            })
-            .collect()
+        let markers = by_name.into_iter().map(|((provider, name), mut sites)| {
+            sites.sort_by_key(|site| site.address);
+            Marker { provider, name, sites }
+        });
+        markers.collect()
     }
 
     /// The address of the `.stapsdt.base` section, if there is one.
@@ -143,9 +136,8 @@ impl ElfFile {
     /// Whether it is a part of the C runtime, which defines far more than any program calls.
     pub(crate) fn is_c_runtime(&self) -> bool {
         let soname = self.image.soname.as_deref().unwrap_or_default().to_string_lossy();
-        ["libc.", "ld-", "libgcc_s.", "libdl.", "libpthread."]
-            .iter()
-            .any(|it| soname.starts_with(it))
+        let prefixes = ["libc.", "ld-", "libgcc_s.", "libdl.", "libpthread."];
+        prefixes.iter().any(|prefix| soname.starts_with(prefix))
     }
 
     /// Whether Go's linker made it.
@@ -221,12 +213,6 @@ impl ElfFile {
     pub(crate) fn data(&self) -> &[u8] {
         &self.data
     }
-}
-
-fn parse(path: &Path, data: &[u8]) -> Result<(Image, Vec<Site>)> {
-    let (image, notes) = Image::parse(data)?;
-    let sites = site::resolve(path, data, &image, &notes);
-    Ok((image, sites))
 }
 
 impl fmt::Debug for ElfFile {

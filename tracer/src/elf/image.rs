@@ -183,7 +183,7 @@ impl Image {
     }
 
     pub(super) fn isa(&self) -> Option<Isa> {
-        Isa::of_machine(self.machine).filter(|_| self.is_64 && !self.big_endian)
+        if self.is_64 && !self.big_endian { Isa::of_machine(self.machine) } else { None }
     }
 
     pub(super) fn max_page_size(&self) -> u64 {

@@ -16,11 +16,11 @@ impl ElfFile {
     /// The libraries that the loader would map at start, with theirs. `library_path` stands for
     /// `LD_LIBRARY_PATH`. A library that cannot be found is an error in its place.
     pub fn libraries(&self, library_path: Option<&OsStr>) -> Vec<Result<Self>> {
-        closure(self, library_path)
+        needed_libraries(self, library_path)
     }
 }
 
-fn closure(program: &ElfFile, library_path: Option<&OsStr>) -> Vec<Result<ElfFile>> {
+fn needed_libraries(program: &ElfFile, library_path: Option<&OsStr>) -> Vec<Result<ElfFile>> {
     let mut system = Vec::new();
     configured(Path::new("/etc/ld.so.conf"), 0, &mut system);
     // Debian's loader has these built in, and a small root may have no ld.so.conf to name them.
@@ -41,9 +41,9 @@ fn closure(program: &ElfFile, library_path: Option<&OsStr>) -> Vec<Result<ElfFil
         };
         next += 1;
         let Ok(file) = file else { continue };
-        let own =
-            directories(file.image.rpath.as_deref().filter(|_| file.image.runpath.is_none()), file);
-        let rpath = [&own, above].concat();
+        // The loader ignores DT_RPATH in a file that has DT_RUNPATH.
+        let own = if file.image.runpath.is_some() { None } else { file.image.rpath.as_deref() };
+        let rpath = [&directories(own, file), above].concat();
         let runpath = directories(file.image.runpath.as_deref(), file);
         let first = if file.image.runpath.is_some() { &[][..] } else { &rpath };
         let search = [first, &from_environment, &runpath, &system].concat();
@@ -56,23 +56,19 @@ fn closure(program: &ElfFile, library_path: Option<&OsStr>) -> Vec<Result<ElfFil
 }
 
 fn find(name: &OsStr, user: &ElfFile, search: &[PathBuf]) -> Result<ElfFile> {
-    let candidates: Vec<PathBuf> = match name.as_bytes().contains(&b'/') {
-        true => vec![name.into()],
-        false => search.iter().map(|directory| directory.join(name)).collect(),
+    let candidates: Vec<PathBuf> = if name.as_bytes().contains(&b'/') {
+        vec![name.into()]
+    } else {
+        search.iter().map(|directory| directory.join(name)).collect()
     };
     let same_machine = |file: &ElfFile| {
         (file.image.machine, file.image.is_64) == (user.image.machine, user.image.is_64)
     };
-    candidates.iter().filter_map(|path| ElfFile::open(path).ok()).find(same_machine).ok_or_else(
-        || {
-            Error::new(format!(
-                "cannot find {}, which {} needs",
-                name.display(),
-                user.path.display()
-            ))
+    let found = candidates.iter().flat_map(ElfFile::open).find(same_machine);
+    found.ok_or_else(|| {
+        Error::new(format!("cannot find {}, which {} needs", name.display(), user.path.display()))
             .with_remedy("set LD_LIBRARY_PATH, or name the library yourself")
-        },
-    )
+    })
 }
 
 /// The directories of a colon-separated list, with `$ORIGIN` as the place of `file`.
@@ -121,12 +117,8 @@ fn configured(path: &Path, depth: u8, out: &mut Vec<PathBuf>) {
             Some(pattern) if depth < 4 => {
                 let pattern = path.with_file_name(pattern.trim());
                 let glob = WildMatch::new(&pattern.to_string_lossy());
-                let entries = pattern
-                    .parent()
-                    .and_then(|parent| fs::read_dir(parent).ok())
-                    .into_iter()
-                    .flatten()
-                    .flatten();
+                let entries =
+                    pattern.parent().into_iter().flat_map(fs::read_dir).flatten().flatten();
                 let mut files: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
                 files.retain(|file| glob.matches(&file.to_string_lossy()));
                 files.sort();

@@ -25,7 +25,7 @@ impl ElfFile {
         Some(Function { name: MID_MEMALIGN, address, indirect: false })
     }
 
-    /// Where all in `function` that looks like `branch` would go.
+    /// The target of every byte sequence in `function` that looks like a `branch` instruction.
     fn targets(&self, function: &str, branch: Branch) -> Option<Vec<Address>> {
         let file = object::File::parse(self.data()).ok()?;
         let mut symbols = file.dynamic_symbols().chain(file.symbols());

@@ -124,10 +124,8 @@ impl Argument {
                 Operand::Unreadable(format!("`{operand}` holds only part of this {ty} value"))
             }
             _ if matches!(ty, Type::Bytes(length) if length > Type::MAX_BYTES) => {
-                Operand::Unreadable(format!(
-                    "it is wider than the limit of {} bytes",
-                    Type::MAX_BYTES
-                ))
+                let limit = Type::MAX_BYTES;
+                Operand::Unreadable(format!("it is wider than the limit of {limit} bytes"))
             }
             place => place,
         };
@@ -220,10 +218,10 @@ pub(super) fn resolve(path: &Path, data: &[u8], image: &Image, notes: &[Note<'_>
     let mut sites: Vec<Site> = Vec::new();
     for note in notes {
         // Tools such as prelink move sections without rewriting notes; the base tells by how much.
-        let shift = image
-            .base
-            .filter(|_| note.base.0 != 0)
-            .map_or(0, |base| base.0.wrapping_sub(note.base.0));
+        let shift = match image.base {
+            Some(base) if note.base.0 != 0 => base.0.wrapping_sub(note.base.0),
+            _ => 0,
+        };
         let shifted = |address: Address| Address(address.0.wrapping_add(shift) & mask);
         let address = shifted(note.site);
         let symbols = Symbols {
@@ -242,20 +240,19 @@ pub(super) fn resolve(path: &Path, data: &[u8], image: &Image, notes: &[Note<'_>
             continue;
         }
         let file_offset = |address: Address| image.segment(address)?.file_offset(address);
+        let semaphore = |address: Address| Semaphore {
+            address,
+            file_offset: file_offset(address),
+            writable: image.segment(address).is_some_and(|segment| segment.writable),
+            shadowed: image.is_shadowed(address, image.max_page_size()),
+        };
         let code = image.code_at(data, address);
         sites.push(Site {
             provider: note.provider.to_string(),
             name: note.name.to_string(),
             address,
             file_offset: file_offset(address),
-            semaphore: (note.semaphore.0 != 0).then(|| shifted(note.semaphore)).map(|address| {
-                Semaphore {
-                    address,
-                    file_offset: file_offset(address),
-                    writable: image.segment(address).is_some_and(|segment| segment.writable),
-                    shadowed: image.is_shadowed(address, image.max_page_size()),
-                }
-            }),
+            semaphore: (note.semaphore.0 != 0).then(|| semaphore(shifted(note.semaphore))),
             args: args.collect(),
             noted_base: note.base,
             fault: fault(image, code),

@@ -18,11 +18,8 @@ pub(crate) struct Function<'a> {
 /// Calls `visit` with each defined symbol of both tables, and its name without a version.
 pub(super) fn each<'a>(data: &'a [u8], mut visit: impl FnMut(&'a str, &object::Symbol<'a, '_>)) {
     let Ok(file) = object::File::parse(data) else { return };
-    for symbol in file
-        .symbols()
-        .chain(file.dynamic_symbols())
-        .filter(|symbol| symbol.section_index().is_some())
-    {
+    let symbols = file.symbols().chain(file.dynamic_symbols());
+    for symbol in symbols.filter(|symbol| symbol.section_index().is_some()) {
         if let Some(name) = symbol.name().ok().and_then(|name| name.split('@').next()) {
             visit(name, &symbol);
         }
@@ -56,8 +53,11 @@ pub(crate) fn demangle(name: &str) -> Cow<'_, str> {
         return format!("{rust:#}").into();
     }
     let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
-    let cpp = name
-        .starts_with("_Z")
-        .then(|| cpp_demangle::Symbol::new(name).ok()?.demangle_with_options(&options).ok());
-    cpp.flatten().map_or(name.into(), Cow::Owned)
+    if name.starts_with("_Z")
+        && let Ok(symbol) = cpp_demangle::Symbol::new(name)
+        && let Ok(cpp) = symbol.demangle_with_options(&options)
+    {
+        return cpp.into();
+    }
+    name.into()
 }

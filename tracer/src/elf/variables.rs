@@ -112,13 +112,10 @@ impl<'a> Variables<'a> {
             .set_eh_frame(frames.address())
             .set_eh_frame_hdr(index.address());
         let frames = gimli::EhFrame::new(frames.data().ok()?, gimli::LittleEndian);
-        let index = gimli::EhFrameHdr::new(index.data().ok()?, gimli::LittleEndian)
-            .parse(&bases, 8)
-            .ok()?;
-        let entry = index
-            .table()?
-            .fde_for_address(&frames, &bases, site.0, gimli::EhFrame::cie_from_offset)
-            .ok()?;
+        let index = gimli::EhFrameHdr::new(index.data().ok()?, gimli::LittleEndian);
+        let index = index.parse(&bases, 8).ok()?;
+        let cie = gimli::EhFrame::cie_from_offset;
+        let entry = index.table()?.fde_for_address(&frames, &bases, site.0, cie).ok()?;
         Some((entry.initial_address(), entry.len()))
     }
 }

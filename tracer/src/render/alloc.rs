@@ -75,7 +75,7 @@ fn usage_values(usage: &Usage) -> impl Iterator<Item = u64> {
 }
 
 impl View {
-    /// Stacks that would read alike, such as two calls in one function, become one.
+    /// Stacks that would print the same, such as two calls in one function, become one.
     pub(crate) fn new(cx: &Context, names: &mut Symbolizer, report: &Report, rank: Rank) -> Self {
         let mut total = Usage::default();
         let mut rows = Vec::<Row>::new();
@@ -87,13 +87,15 @@ impl View {
             let row =
                 Row { allocator, stack: Stack { frames, cut: stack.cut }, usage: Usage::default() };
             let at = *by_text.entry(row.outermost_first().collect()).or_insert(rows.len());
-            rows.extend((at == rows.len()).then_some(row));
+            if at == rows.len() {
+                rows.push(row);
+            }
             rows[at].usage.add(usage);
         }
         Self { rank, total, rows, failed: report.failed, unmatched_frees: report.unmatched_frees }
     }
 
-    /// The rows that have any of what `rank` goes by, largest first.
+    /// The rows with any blocks in the state that `rank` names, most bytes first.
     fn ranked(&self, rank: Rank) -> Vec<&Row> {
         let mut rows: Vec<&Row> =
             self.rows.iter().filter(|row| rank.of(&row.usage).0.objects > 0).collect();
@@ -147,11 +149,7 @@ impl View {
         Ok(())
     }
 
-    pub(crate) fn table(&self, top: usize) -> Table {
-        self.table_by(self.rank, top)
-    }
-
-    fn table_by(&self, rank: Rank, top: usize) -> Table {
+    pub(crate) fn table(&self, rank: Rank, top: usize) -> Table {
         let rest = ["percent", "allocator", "frames", "stack_cut", "peak_bytes", "peak_objects"];
         let mut table = Table::new(usage_keys().chain(rest.map(str::to_owned)).map(Column::data));
         for row in self.ranked(rank).into_iter().take(top) {
@@ -173,22 +171,18 @@ impl View {
         quality: &Quality,
         top: usize,
     ) -> io::Result<()> {
-        super::report::write(out, quality, self.json(top))
-    }
-
-    /// The keys that follow those of the quality.
-    fn json(&self, top: usize) -> Vec<(String, Json)> {
         let rest = [
             ("peak_bytes", json!(self.total.peak.bytes)),
             ("peak_objects", json!(self.total.peak.objects)),
             ("failed", json!(self.failed)),
             ("unmatched_frees", json!(self.unmatched_frees)),
-            ("stacks", self.table(top).json()),
+            ("stacks", self.table(self.rank, top).json()),
             ("stacks_omitted", json!(self.ranked(self.rank).len().saturating_sub(top))),
-            ("peak_stacks", self.table_by(Rank::Peak, top).json()),
+            ("peak_stacks", self.table(Rank::Peak, top).json()),
         ];
         let totals = usage_keys().zip(usage_values(&self.total).map(Json::from));
-        totals.chain(rest.map(|(key, value)| (key.to_owned(), value))).collect()
+        let keys = totals.chain(rest.map(|(key, value)| (key.to_owned(), value)));
+        super::report::write(out, quality, keys)
     }
 
     pub(crate) fn write_folded(&self, out: &mut dyn Write, top: usize) -> io::Result<()> {

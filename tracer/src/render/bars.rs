@@ -50,10 +50,10 @@ impl Bars {
         }
         let track = Track { pid: start.event.pid, tid: start.event.tid };
         let times = (start.event.time, span.until());
-        match self.nests {
-            true => self.chrome.span(out, track, &name, times, &args),
-            false => self.chrome.async_span(out, track, &name, times, &args),
+        if self.nests {
+            return self.chrome.span(out, track, &name, times, &args);
         }
+        self.chrome.async_span(out, track, &name, times, &args)
     }
 }
 

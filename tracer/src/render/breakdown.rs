@@ -48,7 +48,7 @@ fn table<'a>(breakdown: &Breakdown, parts: impl Iterator<Item = &'a Part>) -> Ta
     table
 }
 
-/// The parts that people are shown.
+/// The largest parts, which are all that text and HTML show.
 pub(super) fn main_parts(breakdown: &Breakdown) -> Table {
     let kinds = breakdown.parts.chunk_by(|one, other| one.kind == other.kind);
     let is_shown = |part: &&Part| percent(part.total, breakdown) >= MIN_PERCENT;

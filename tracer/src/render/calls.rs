@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::chrome::{Chrome, Track};
 use super::folded::Folded;
-use super::overhead::Timed;
+use super::overhead::{self, HitCost};
 use super::table::{Cell, Column, Table};
 use crate::analysis::calls::{End, Sort, Span, Tally, Tree};
 use crate::event::Quality;
@@ -36,7 +36,7 @@ fn cells(tally: &mut Tally, total: impl FnOnce(&Summary) -> Nanos) -> impl Itera
     counts.into_iter().chain(times).chain([Cell::Flag(exact)])
 }
 
-/// A name with what must be known of its row.
+/// A name with its remarks in parentheses, such as `f (recursive, 2 unfinished)`.
 fn marked(name: &str, mark: Option<&str>, tally: &Tally) -> String {
     let unfinished = (tally.unfinished > 0).then(|| format!("{} unfinished", tally.unfinished));
     let marks: Vec<&str> = mark.into_iter().chain(unfinished.as_deref()).collect();
@@ -78,7 +78,7 @@ pub(crate) fn tree(tree: &mut Tree) -> Table {
 }
 
 /// A row for each function, most time of its own first.
-pub(crate) fn flat(tree: &mut Tree, quality: &Quality) -> Table {
+pub(crate) fn flat(tree: &mut Tree, cost: Option<HitCost<'_>>) -> Table {
     let first = [Column::data("name")];
     let mut table =
         Table::new(first.into_iter().chain(columns()).chain([Column::text("function")]));
@@ -89,7 +89,7 @@ pub(crate) fn flat(tree: &mut Tree, quality: &Quality) -> Table {
             name.into_iter().chain(cells(&mut function.tally, |_| function.total)).chain([shown]),
         );
     }
-    Timed::Probes.flag_rows(&mut table, "p50", quality);
+    overhead::flag_rows(&mut table, "p50", cost);
     table
 }
 
@@ -105,11 +105,7 @@ pub(crate) fn folded(tree: &mut Tree) -> Folded {
         if depth < MAX_DEPTH || path.len() <= MAX_DEPTH {
             folded.add(&path, std::mem::take(&mut weight).0);
             path.truncate(depth);
-            path.push(if depth < MAX_DEPTH {
-                function.name.clone()
-            } else {
-                "[deeper]".to_owned()
-            });
+            path.push(if depth < MAX_DEPTH { &function.name } else { "[deeper]" }.to_owned());
         }
         weight = weight.plus(node.tally.own);
     });
@@ -130,31 +126,17 @@ pub(crate) fn span(chrome: &mut Chrome, out: &mut dyn Write, span: &Span<'_>) ->
     }
 }
 
-pub(crate) fn write_text(
-    out: &mut dyn Write,
-    width: Option<usize>,
-    quality: &Quality,
-    tree: &mut Tree,
-    only_flat: bool,
-) -> io::Result<()> {
-    if !only_flat {
-        self::tree(tree).write_fitted(out, width)?;
-        writeln!(out)?;
-    }
-    flat(tree, quality).write_fitted(out, width)
-}
-
 pub(crate) fn write_json(
     out: &mut dyn Write,
     quality: &Quality,
+    cost: Option<HitCost<'_>>,
     tree: &mut Tree,
     only_flat: bool,
 ) -> io::Result<()> {
-    let functions = ("functions", flat(tree, quality).json());
-    let paths = (!only_flat).then(|| ("tree", self::tree(tree).json()));
-    super::report::write(
-        out,
-        quality,
-        [functions].into_iter().chain(paths).chain(Timed::Probes.json(quality)),
-    )
+    let mut keys = vec![("functions", flat(tree, cost).json())];
+    if !only_flat {
+        keys.push(("tree", self::tree(tree).json()));
+    }
+    keys.extend(overhead::json(cost.map(|cost| cost.time)));
+    super::report::write(out, quality, keys)
 }

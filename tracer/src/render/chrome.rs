@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::json::{write_json, write_json_value};
-use crate::event::{Context, Quality};
+use crate::event::Context;
 use crate::units::Nanos;
 
 /// Whose track an entry goes on.
@@ -56,7 +56,7 @@ impl Chrome {
         close(out, args)
     }
 
-    /// A span that may overlap others, on a track that its process has for its name.
+    /// A span that may overlap others, so the viewer gives it a track by process and name.
     pub(crate) fn async_span(
         &mut self,
         out: &mut dyn Write,
@@ -82,13 +82,13 @@ impl Chrome {
         close(out, &json!({ "lost": count }))
     }
 
-    /// Names the tracks, and ends the object with what the events are worth.
+    /// Names the tracks, and ends the object with the run's gaps and notes.
     pub(crate) fn finish(mut self, out: &mut dyn Write, cx: &Context) -> io::Result<()> {
         let mut tracks: Vec<Track> = self.tracks.drain().collect();
         tracks.sort_unstable();
         let mut previous = None;
         for Track { pid, tid } in tracks {
-            let process = cx.comm(pid).filter(|_| previous.replace(pid) != Some(pid));
+            let process = if previous.replace(pid) == Some(pid) { None } else { cx.comm(pid) };
             for (what, comm) in [("process_name", process), ("thread_name", cx.comm(tid))] {
                 let Some(comm) = comm else { continue };
                 self.separate(out)?;
@@ -98,15 +98,11 @@ impl Chrome {
                 write_json_value(out, &entry)?;
             }
         }
-        self.end(out, cx.quality())
-    }
-
-    fn end(mut self, out: &mut dyn Write, quality: &Quality) -> io::Result<()> {
         if !self.started {
             self.separate(out)?;
         }
         out.write_all(b"\n],\"displayTimeUnit\":\"ns\",\"otherData\":")?;
-        write_json(out, &super::report::quality_keys(quality))?;
+        write_json(out, &super::report::quality_keys(cx.quality()))?;
         out.write_all(b"}\n")
     }
 
@@ -131,7 +127,7 @@ fn close(out: &mut dyn Write, args: &impl Serialize) -> io::Result<()> {
     out.write_all(b"}")
 }
 
-/// By integers, since a float would round away the nanoseconds of a long uptime.
+/// Uses integer arithmetic, since a float would round away the nanoseconds of a long uptime.
 fn write_micros(out: &mut dyn Write, time: Nanos) -> io::Result<()> {
     write!(out, "{}.{:03}", time.0 / 1000, time.0 % 1000)
 }

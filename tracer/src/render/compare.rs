@@ -5,22 +5,22 @@ use serde_json::{Map, Value as Json, json};
 use super::fit::Importance;
 use super::table::{Cell, Column, Table};
 use crate::analysis::compare::Change;
+use crate::analysis::metric::{Metric, RowMetrics, Unit};
 use crate::units::Nanos;
 
-/// The figures that are compared, with their keys in a row. The last three need `--states`.
-const FIGURES: [(&str, &str); 11] = [
-    ("calls", "calls"),
-    ("total", "total_ns"),
-    ("avg", "avg_ns"),
-    ("p50", "p50_ns"),
-    ("p95", "p95_ns"),
-    ("p99", "p99_ns"),
-    ("p999", "p999_ns"),
-    ("max", "max_ns"),
-    ("running", "running_ns"),
-    ("runnable", "runnable_ns"),
-    ("blocked", "blocked_ns"),
-];
+/// The metrics whose changes are shown.
+const SHOWN: [Metric; 11] = {
+    use Metric::*;
+    [Calls, Total, Avg, P50, P95, P99, P999, Max, Running, Runnable, Blocked]
+};
+
+/// A row of this run, and the baseline's row of the same name.
+pub(crate) struct RowPair<'a> {
+    pub(crate) new: &'a RowMetrics,
+    pub(crate) old: &'a RowMetrics,
+    /// `old` as a JSON report has it. It is only copied to the output.
+    pub(crate) old_json: &'a Json,
+}
 
 /// Such as `+12.5%`.
 pub(super) fn signed(percent: f64) -> String {
@@ -32,18 +32,18 @@ pub(super) fn range([low, high]: [f64; 2]) -> String {
     format!("{} to {}", signed(low), signed(high))
 }
 
-fn changes(old: &Json, new: &Json) -> impl Iterator<Item = (&'static str, &'static str, Change)> {
-    FIGURES.into_iter().filter_map(|(name, key)| Some((name, key, Change::of(old, new, key)?)))
+fn changes(pair: &RowPair<'_>) -> impl Iterator<Item = (Metric, Change)> {
+    SHOWN.into_iter().filter_map(|metric| Some((metric, Change::of(pair.old, pair.new, metric)?)))
 }
 
-/// A line for each figure of one row.
-pub(super) fn table(old: &Json, new: &Json) -> Table {
+/// A line for each metric of one row.
+pub(super) fn table(pair: &RowPair<'_>) -> Table {
     let titles = ["", "baseline", "this run", "change"].map(Column::text);
     let rest = [Column::text("95% interval"), Column::text("").importance(Importance::Minor(0))];
     let mut table = Table::new(titles.into_iter().chain(rest));
-    for (name, key, change) in changes(old, new) {
-        let cell = |value: f64| match key {
-            "calls" => Cell::Count(value as u64),
+    for (metric, change) in changes(pair) {
+        let cell = |value: f64| match metric.unit() {
+            Unit::Count => Cell::Count(value as u64),
             _ => Cell::Time(Nanos(value as u64)),
         };
         let verdict = match change.is_noise() {
@@ -52,7 +52,7 @@ pub(super) fn table(old: &Json, new: &Json) -> Table {
             Some(true) | None => "",
         };
         table.push([
-            Cell::Text(name.to_owned()),
+            Cell::Text(metric.name().to_owned()),
             cell(change.old),
             cell(change.new),
             Cell::Number(signed(change.percent()), Json::Null),
@@ -64,41 +64,32 @@ pub(super) fn table(old: &Json, new: &Json) -> Table {
 }
 
 /// Adds `baseline` and `change` to a row of a JSON report.
-pub(super) fn add_to_json(row: &mut Json, old: Option<&Json>) {
-    let change = old.map(|old| {
-        let entry = |(name, _, change): (&str, &str, Change)| {
-            let object = json!({ "percent": change.percent(), "interval": change.interval });
-            (name.to_owned(), object)
-        };
-        changes(old, row).map(entry).collect::<Map<String, Json>>()
-    });
-    row["baseline"] = json!(old);
-    row["change"] = json!(change);
+pub(super) fn add_to_json(row: &mut Json, pair: Option<&RowPair<'_>>) {
+    let entry = |(metric, change): (Metric, Change)| {
+        let object = json!({ "percent": change.percent(), "interval": change.interval });
+        (metric.name().to_owned(), object)
+    };
+    row["baseline"] = json!(pair.map(|pair| pair.old_json));
+    row["change"] = json!(pair.map(|pair| changes(pair).map(entry).collect::<Map<_, _>>()));
 }
 
 /// Adds the columns that CSV has for a baseline.
-pub(super) fn add_to_table(table: &mut Table, rows: &[Json], matches: &[Option<&Json>]) {
-    type Read = fn(Change) -> Option<f64>;
-    for (name, key) in
-        FIGURES.into_iter().filter(|(_, key)| rows.iter().any(|row| row.get(key).is_some()))
-    {
-        let pairs = || rows.iter().zip(matches);
-        let changes: Vec<Option<Change>> =
-            pairs().map(|(new, old)| Change::of((*old)?, new, key)).collect();
-        let old = pairs().map(|(_, old)| old.and_then(|old| old[key].as_u64()));
-        table.append(
-            Column::data(format!("baseline_{key}")),
-            old.map(|it| it.map_or(Cell::Empty, Cell::Count)),
-        );
-        let parts: [(&str, Read); 3] = [
+pub(super) fn add_to_table(table: &mut Table, pairs: &[Option<RowPair<'_>>], has_states: bool) {
+    for metric in SHOWN.into_iter().filter(|it| has_states || !Metric::STATES.contains(it)) {
+        let key = metric.key();
+        let old = pairs.iter().map(|pair| pair.as_ref()?.old_json[&key].as_u64());
+        let cells = old.map(|value| value.map_or(Cell::Empty, Cell::Count));
+        table.append(Column::data(format!("baseline_{key}")), cells);
+        let parts: [(&str, fn(Change) -> _); 3] = [
             ("change", |change| Some(change.percent())),
             ("change_low", |change| Some(change.interval?[0])),
             ("change_high", |change| Some(change.interval?[1])),
         ];
         for (part, read) in parts {
-            let cells =
-                changes.iter().map(|it| it.and_then(read).map_or(Cell::Empty, Cell::Percent));
-            table.append(Column::data(format!("{name}_{part}_percent")), cells);
+            let percent = |pair: &RowPair<'_>| read(Change::of(pair.old, pair.new, metric)?);
+            let percents = pairs.iter().map(|pair| pair.as_ref().and_then(percent));
+            let cells = percents.map(|value| value.map_or(Cell::Empty, Cell::Percent));
+            table.append(Column::data(format!("{}_{part}_percent", metric.name())), cells);
         }
     }
 }

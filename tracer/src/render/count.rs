@@ -53,11 +53,8 @@ impl View {
             cells.push(Cell::Count(tally.count));
             cells.push(Cell::Percent(100.0 * tally.count as f64 / hits.max(1) as f64));
             let rate = tally.count as f64 * 1e9 / report.duration.0 as f64;
-            cells.push(if rate.is_finite() {
-                Cell::Number(format!("{rate:.1}"), json!(rate))
-            } else {
-                Cell::Empty
-            });
+            let rate_cell = Cell::Number(format!("{rate:.1}"), json!(rate));
+            cells.push(if rate.is_finite() { rate_cell } else { Cell::Empty });
             cells.extend(self.sum.as_ref().map(|_| tally.sum.map_or(Cell::Empty, sum_cell)));
             table.push(cells);
         }
@@ -95,8 +92,10 @@ impl View {
         period: Option<&Period>,
     ) -> io::Result<()> {
         let mut rows = self.table(cx, report, None).json();
-        for (at, row) in self.shown(report).iter().enumerate().filter(|_| self.has_histograms) {
-            rows[at]["histogram"] = histogram_json(&row.tally.histogram);
+        if self.has_histograms {
+            for (at, row) in self.shown(report).iter().enumerate() {
+                rows[at]["histogram"] = histogram_json(&row.tally.histogram);
+            }
         }
         let mut keys = period.map(period::json).unwrap_or_default();
         keys.push(("duration_ns", json!(report.duration)));

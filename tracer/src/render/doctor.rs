@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use serde_json::{Value as Json, json};
 
 use super::json::write_json;
-use crate::capture::Backend;
 use crate::error::{Error, Result};
 use crate::text;
 use crate::units::Nanos;
@@ -21,45 +20,41 @@ pub(crate) struct Diagnosis {
     /// The kernel's release.
     pub(crate) kernel: String,
     pub(crate) uid: u32,
-    pub(crate) backends: Vec<(Backend, Result<Health>)>,
+    pub(crate) backends: Vec<(String, Result<Health>)>,
     /// What `auto` picks.
-    pub(crate) auto: Option<Backend>,
+    pub(crate) auto: Option<String>,
 }
 
 impl Diagnosis {
     pub(crate) fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "Linux {}, user {}", text::safe(&self.kernel), self.uid)?;
         for (backend, finding) in &self.backends {
-            writeln!(out, "{backend}: {}", describe(finding))?;
+            match finding {
+                Ok(Health { hit, remarks }) => {
+                    writeln!(out, "{backend}: works; a hit costs {hit}")?;
+                    remarks.iter().try_for_each(|remark| writeln!(out, "  {remark}"))?;
+                }
+                Err(error) => writeln!(out, "{backend}: does not work: {error}")?,
+            }
         }
-        writeln!(out, "auto: picks {}", self.auto.map_or("nothing".to_owned(), |it| it.to_string()))
+        writeln!(out, "auto: picks {}", self.auto.as_deref().unwrap_or("nothing"))
     }
 
     pub(crate) fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
         let backends: Vec<Json> = self.backends.iter().map(to_json).collect();
-        let auto = self.auto.map(|backend| backend.to_string());
+        let Self { kernel, uid, auto, .. } = self;
         write_json(
             out,
-            &json!({ "kernel": self.kernel, "uid": self.uid, "auto": auto, "backends": backends }),
+            &json!({ "kernel": kernel, "uid": uid, "auto": auto, "backends": backends }),
         )
     }
 }
 
-fn describe(finding: &Result<Health>) -> String {
-    match finding {
-        Ok(Health { hit, remarks }) => {
-            let first = format!("works; a hit costs {hit}");
-            remarks.iter().fold(first, |all, remark| format!("{all}\n  {remark}"))
-        }
-        Err(error) => format!("does not work: {error}"),
-    }
-}
-
-fn to_json((backend, finding): &(Backend, Result<Health>)) -> Json {
+fn to_json((backend, finding): &(String, Result<Health>)) -> Json {
     let health = finding.as_ref().ok();
     let error = finding.as_ref().err();
     json!({
-        "name": backend.to_string(),
+        "name": backend,
         "works": health.is_some(),
         "hit_ns": health.map(|health| health.hit),
         "remarks": health.map_or(&[][..], |health| &health.remarks),

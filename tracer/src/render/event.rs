@@ -1,4 +1,6 @@
-//! One hit, as a line of text or as JSON.
+//! The parts of a line of text about one event.
+
+use std::fmt::Write;
 
 use crate::event::{Context, Event};
 use crate::spec::Binding;
@@ -17,9 +19,18 @@ pub(crate) fn thread(cx: &Context, tid: u32) -> String {
 
 /// `demo:begin id=3 path="/x"`, safe on a terminal.
 pub(crate) fn hit(binding: &Binding, event: &Event) -> String {
-    use std::fmt::Write;
-    binding.args(event).fold(text::safe(&binding.label).into_owned(), |mut line, (name, value)| {
+    let mut line = text::safe(&binding.label).into_owned();
+    for (name, value) in binding.args(event) {
         let _ = write!(line, " {}={value}", text::safe(name));
-        line
-    })
+    }
+    line
+}
+
+/// Such as `LOST 3 events`. A `count` of 0 means that the number is not known.
+pub(super) fn lost(count: u64) -> String {
+    if count == 0 {
+        "LOST some events".into()
+    } else {
+        format!("LOST {}", text::count(count, "event"))
+    }
 }

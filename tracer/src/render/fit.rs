@@ -6,11 +6,11 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// The space between two columns.
 pub(super) const GAP: usize = 2;
-/// Text is shortened to this width before a minor column goes, to the next before a major one
-/// does, and to the last when only the essential ones are left.
+/// How far text is shortened: to the first width before a minor column is dropped, to the second
+/// before a major one is, and to the third when only essential columns are left.
 const TEXT_WIDTHS: [usize; 3] = [32, 16, 6];
 
-/// How readily a column gives way. Among equals, the lower number goes first.
+/// Which columns are dropped first in a narrow terminal: minor before major, lower numbers first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Importance {
     Minor(u8),
@@ -18,7 +18,7 @@ pub(crate) enum Importance {
     Essential,
 }
 
-/// What a column would like.
+/// The width that a column needs, and how it may be cut down.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Demand {
     pub(super) width: usize,

@@ -3,7 +3,8 @@
 use serde_json::{Value as Json, json};
 
 use super::compare;
-use crate::analysis::gate::{Finding, Judgement, Unit, Verdict};
+use crate::analysis::gate::{Finding, Judgement, Verdict};
+use crate::analysis::metric::Unit;
 use crate::text::{count, safe};
 use crate::units::Nanos;
 
@@ -18,27 +19,32 @@ pub(super) fn word(verdict: Verdict) -> &'static str {
     }
 }
 
-/// A line for each finding, safe on a terminal. `name` gives the name of a row.
-pub(super) fn lines(judgement: &Judgement<'_>, name: &dyn Fn(usize) -> String) -> Vec<String> {
+/// A line for each finding, with its verdict, safe on a terminal. `name` gives the name of a row.
+pub(super) fn lines(
+    judgement: &Judgement<'_>,
+    name: &dyn Fn(usize) -> String,
+) -> Vec<(Verdict, String)> {
     let rule = judgement.rule.to_string();
     let rule = safe(&rule);
     if judgement.findings.is_empty() {
-        return vec![format!("passed: {rule}")];
+        return vec![(Verdict::Passed, format!("passed: {rule}"))];
     }
     let line = |finding: &Finding| {
         let row = finding.row.map(|row| format!("{}: ", name(row))).unwrap_or_default();
-        format!("{}: {rule}: {row}{}", word(finding.verdict), safe(&explain(judgement, finding)))
+        let why = explain(judgement, finding);
+        (finding.verdict, format!("{}: {rule}: {row}{}", word(finding.verdict), safe(&why)))
     };
-    let mut lines: Vec<String> = judgement.findings.iter().take(MAX_FINDINGS).map(line).collect();
-    if let Some(more @ 1..) = judgement.findings.len().checked_sub(MAX_FINDINGS) {
-        lines.push(format!("and {} of {rule}", count(more as u64, "more finding")));
+    let mut lines: Vec<_> = judgement.findings.iter().take(MAX_FINDINGS).map(line).collect();
+    if let Some(rest @ [next, ..]) = judgement.findings.get(MAX_FINDINGS..) {
+        let more = count(rest.len() as u64, "more finding");
+        lines.push((next.verdict, format!("and {more} of {rule}")));
     }
     lines
 }
 
 fn explain(judgement: &Judgement<'_>, finding: &Finding) -> String {
-    let rule = judgement.rule;
-    let show = |value: f64| match rule.unit {
+    let metric = judgement.rule.metric;
+    let show = |value: f64| match metric.unit() {
         Unit::Time => Nanos(value as u64).to_string(),
         Unit::Count => value.to_string(),
         Unit::Percent => format!("{value:.2}%"),
@@ -48,10 +54,10 @@ fn explain(judgement: &Judgement<'_>, finding: &Finding) -> String {
         (Some(change), _) => {
             let [old, new] = [change.old, change.new].map(show);
             let percent = compare::signed(change.percent());
-            parts.push(format!("{} went from {old} to {new}, {percent}", rule.column));
+            parts.push(format!("{} went from {old} to {new}, {percent}", metric.name()));
             parts.extend(change.interval.map(|it| format!("95% interval {}", compare::range(it))));
         }
-        (None, Some(value)) => parts.push(format!("{} is {}", rule.column, show(value))),
+        (None, Some(value)) => parts.push(format!("{} is {}", metric.name(), show(value))),
         (None, None) => {}
     }
     match finding.verdict {

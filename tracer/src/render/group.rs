@@ -1,11 +1,12 @@
 //! The columns for the values that tell rows apart.
 
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
 use super::fit::Importance;
 use super::stack;
-use super::table::{Cell, Column};
+use super::table::{Cell, Column, Table};
 use crate::analysis::grouping::{BY_COMM, BY_STACK, Group};
+use crate::analysis::metric::RowName;
 use crate::analysis::stacks::Stack;
 use crate::event::{Context, Value};
 
@@ -13,7 +14,7 @@ pub(crate) struct GroupColumns {
     fields: Vec<String>,
     /// The key of each field in CSV and JSON.
     keys: Vec<String>,
-    /// The field that names a thread, or else a process, if its command name gets a column.
+    /// The index of the `@tid` or `@pid` field, if a `comm` column is added for it.
     thread: Option<usize>,
 }
 
@@ -26,7 +27,8 @@ pub(super) fn stack_of(group: &Group) -> Option<&Stack> {
 }
 
 impl GroupColumns {
-    /// `taken` are the keys that the table has for itself, besides those that end in a unit.
+    /// A field gets the prefix `arg_` if its key could clash with one of the table's own: those in
+    /// `taken`, and any that ends in `_ns` or `_percent`.
     pub(super) fn new(fields: Vec<String>, taken: &[&str]) -> Self {
         let has = |name: &str| fields.iter().any(|field| field == name);
         let mut keys: Vec<String> = Vec::new();
@@ -47,14 +49,32 @@ impl GroupColumns {
             keys.push(key);
         }
         let thread = ["@tid", "@pid"].iter().find_map(|id| fields.iter().position(|it| it == id));
-        let thread = thread.filter(|_| !has(BY_COMM));
+        let thread = if has(BY_COMM) { None } else { thread };
         Self { fields, keys, thread }
     }
 
-    /// The keys that together tell a row from the others of its link or event.
-    pub(super) fn keys(&self) -> impl Iterator<Item = String> {
-        let cut = self.fields.iter().any(|field| field == BY_STACK).then(|| "stack_cut".to_owned());
-        self.keys.iter().cloned().chain(cut)
+    /// The values of `group`, as the keys of a row in JSON.
+    pub(super) fn json(&self, cx: &Context, group: &Group) -> Json {
+        let mut table = Table::new(self.columns());
+        table.push(self.cells(cx, group, 0));
+        table.json()[0].take()
+    }
+
+    /// Names a row by the values in its JSON form, which are all that a saved report has.
+    pub(crate) fn row_name(&self, start: &str, end: &str, row: &Json) -> RowName {
+        let mut name = RowName { start: start.into(), end: end.into(), ..RowName::default() };
+        let cut = self.fields.iter().any(|field| field == BY_STACK).then_some("stack_cut");
+        for key in self.keys.iter().map(String::as_str).chain(cut) {
+            let value: Json = match &row[key] {
+                Json::Null => continue,
+                // Match stacks by function names alone: files and lines move between builds.
+                Json::Array(frames) => frames.iter().map(|frame| frame["name"].clone()).collect(),
+                value => value.clone(),
+            };
+            name.is_others |= value["others"] == true;
+            name.fields.push((key.to_owned(), value.to_string()));
+        }
+        name
     }
 
     pub(super) fn columns(&self) -> Vec<Column> {
@@ -70,7 +90,7 @@ impl GroupColumns {
         columns
     }
 
-    /// `row` counts from 0.
+    /// The cells for [`Self::columns`], in the row with index `row`.
     pub(super) fn cells(&self, cx: &Context, group: &Group, row: usize) -> Vec<Cell> {
         let same = |cell: Cell| vec![cell; self.columns().len()];
         let (values, stack) = match group {

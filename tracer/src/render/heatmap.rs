@@ -4,7 +4,6 @@ use std::io::{self, Write};
 
 use super::event::timestamp;
 use crate::analysis::heatmap::{Heatmap, Place, ROWS_PER_DECADE, row_floor};
-use crate::event::Quality;
 use crate::text::{count, xml};
 use crate::units::Nanos;
 
@@ -23,17 +22,6 @@ const COLOURS: [&str; 7] =
     ["#f5c25b", "#f09a3e", "#e56b35", "#c9403f", "#992851", "#611a55", "#27123f"];
 const LOST: &str = "#b9c6d2";
 
-/// Writes a panel for each of `titles`, which are unescaped, then the legend and what limits the
-/// result.
-pub(crate) fn write(
-    out: &mut dyn Write,
-    heatmap: &Heatmap,
-    titles: &[String],
-    quality: &Quality,
-) -> io::Result<()> {
-    write_with_remarks(out, heatmap, titles, &quality.remarks())
-}
-
 /// CSS that turns the picture inside `parent` dark. The fullest cells are then the lightest.
 pub(super) fn dark_style(parent: &str) -> String {
     const DARK: [&str; 7] =
@@ -44,8 +32,8 @@ pub(super) fn dark_style(parent: &str) -> String {
     rules.chain([format!(r##"{parent} [stroke="#ddd"]{{stroke:#363b44}}"##)]).collect()
 }
 
-/// As [`write`], with these lines under the legend.
-pub(super) fn write_with_remarks(
+/// Writes a panel for each of `titles`, which are unescaped, then the legend and `remarks`.
+pub(crate) fn write(
     out: &mut dyn Write,
     heatmap: &Heatmap,
     titles: &[String],

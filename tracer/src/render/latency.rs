@@ -15,9 +15,8 @@ pub(crate) fn columns(thresholds: Thresholds) -> Vec<Column> {
     for (key, sign, threshold) in [("than", '>', thresholds.than), ("lower", '<', thresholds.lower)]
     {
         if let Some(threshold) = threshold {
-            columns.push(Column::new(key, format!("{sign}{threshold}")));
-            columns
-                .push(Column::new(format!("{key}_percent"), "%").importance(Importance::Minor(4)));
+            let share = Column::new(format!("{key}_percent"), "%").importance(Importance::Minor(4));
+            columns.extend([Column::new(key, format!("{sign}{threshold}")), share]);
         }
     }
     columns

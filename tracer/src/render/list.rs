@@ -4,16 +4,16 @@ use std::cell::LazyCell;
 use std::io::{self, Write};
 use std::rc::Rc;
 
+use foldhash::HashMap;
 use serde_json::{Value as Json, json};
 
-use super::json::write_json;
 use super::stack::frame_json;
-use crate::capture::JumpSites;
-use crate::elf::{ElfFile, Marker, Site, SiteFault, demangle};
+use crate::elf::{Argument, ElfFile, Marker, Site, SiteFault, demangle};
 use crate::event::Quality;
 use crate::spec::Spec;
 use crate::symbols::{Frame, Symbolizer};
 use crate::text::safe;
+use crate::units::Address;
 
 /// What to list, and in how much detail.
 pub(crate) struct Listing {
@@ -22,25 +22,21 @@ pub(crate) struct Listing {
     pub(crate) funcs: bool,
     pub(crate) verbose: bool,
     pub(crate) srcline: bool,
+    /// Finds the sites at which the jump back end leaves a trap, each with the reason. It is slow.
+    pub(crate) traps: fn(&ElfFile) -> HashMap<Address, &'static str>,
 }
 
 impl Listing {
-    pub(crate) fn write_json(
-        &self,
-        out: &mut dyn Write,
-        files: &[Rc<ElfFile>],
-        quality: &mut Quality,
-    ) -> io::Result<()> {
+    pub(crate) fn json(&self, files: &[Rc<ElfFile>], quality: &mut Quality) -> Json {
         let mut symbols = Symbolizer::new(self.srcline);
-        let files: Vec<Json> = files.iter().map(|file| self.json(file, &mut symbols)).collect();
+        let files: Json = files.iter().map(|file| self.file_json(file, &mut symbols)).collect();
         symbols.explain(quality);
-        let report = json!({
+        json!({
             "files": files,
             "complete": quality.is_complete(),
             "gaps": quality.gaps,
             "notes": quality.notes,
-        });
-        write_json(out, &report)
+        })
     }
 
     pub(crate) fn write_text(
@@ -67,14 +63,11 @@ impl Listing {
         markers
     }
 
-    fn functions(&self, file: &ElfFile) -> Vec<(String, crate::units::Address)> {
-        let named = file
-            .functions()
-            .into_iter()
-            .map(|function| (demangle(function.name).into_owned(), function.address));
-        let mut functions: Vec<_> = named
-            .filter(|(name, _)| self.wants(|spec| spec.matches(&format!("fn:{name}"))))
-            .collect();
+    fn functions(&self, file: &ElfFile) -> Vec<(String, Address)> {
+        let all = file.functions().into_iter();
+        let mut functions: Vec<_> =
+            all.map(|it| (demangle(it.name).into_owned(), it.address)).collect();
+        functions.retain(|(name, _)| self.wants(|spec| spec.matches(&format!("fn:{name}"))));
         functions.sort();
         functions.dedup();
         functions
@@ -98,50 +91,54 @@ impl Listing {
             }
             return Ok(());
         }
-        let jumps = LazyCell::new(|| JumpSites::of(file));
+        let traps = LazyCell::new(|| (self.traps)(file));
         for marker in self.markers(file) {
             writeln!(out, "%{}:{}", safe(marker.provider), safe(marker.name))?;
-            for site in marker.sites.iter().filter(|_| verbose) {
-                writeln!(
-                    out,
-                    "    {}",
-                    safe(&describe(site, file.is_native().then(|| why_trap(&jumps, site))))
-                )?;
+            if !verbose {
+                continue;
+            }
+            for site in marker.sites {
+                let how = match site.fault {
+                    Some(fault) => format!("  FAULT: {fault}"),
+                    None if !file.is_native() => String::new(),
+                    None => traps
+                        .get(&site.address)
+                        .map_or("  jump".into(), |why| format!("  trap: {why}")),
+                };
+                writeln!(out, "    {}{how}", safe(&describe(site)))?;
                 write_frames(out, &site_frames(file, site, symbols))?;
             }
         }
         Ok(())
     }
 
-    fn json(&self, file: &ElfFile, symbols: &mut Symbolizer) -> Json {
-        let jumps = JumpSites::of(file);
-        let marker = |marker: &Marker<'_>| {
-            let sites: Vec<Json> = marker
-                .sites
-                .iter()
-                .map(|site| {
-                    site_json(site, why_trap(&jumps, site), &site_frames(file, site, symbols))
-                })
-                .collect();
-            json!({ "provider": marker.provider, "name": marker.name, "sites": sites })
-        };
-        let markers: Vec<Json> = self.markers(file).iter().map(marker).collect();
+    fn file_json(&self, file: &ElfFile, symbols: &mut Symbolizer) -> Json {
+        let traps = (self.traps)(file);
+        let mut markers = Vec::new();
+        for Marker { provider, name, sites } in self.markers(file) {
+            let site = |site: &Site| {
+                site_json(
+                    site,
+                    traps.get(&site.address).copied(),
+                    &site_frames(file, site, symbols),
+                )
+            };
+            let sites: Json = sites.into_iter().map(site).collect();
+            markers.push(json!({ "provider": provider, "name": name, "sites": sites }));
+        }
         let mut json = json!({ "path": file.path().to_string_lossy(), "markers": markers });
         if self.funcs {
-            json["functions"] = self
-                .functions(file)
-                .into_iter()
-                .map(|(name, address)| {
-                    let frames = frames_json(&symbols.frames_in(file, address));
-                    json!({ "name": name, "address": address, "frames": frames })
-                })
-                .collect();
+            let function = |(name, address): (String, Address)| {
+                let frames = frames_json(&symbols.frames_in(file, address));
+                json!({ "name": name, "address": address, "frames": frames })
+            };
+            json["functions"] = self.functions(file).into_iter().map(function).collect();
         }
         json
     }
 }
 
-/// None for a site outside the code, whose address is whatever the linker left there.
+/// Empty for a site outside the code, whose address is whatever the linker left there.
 fn site_frames(file: &ElfFile, site: &Site, symbols: &mut Symbolizer) -> Vec<Frame> {
     match site.fault {
         Some(SiteFault::NotInCode) => Vec::new(),
@@ -162,32 +159,15 @@ fn frames_json(frames: &[Frame]) -> Json {
     known(frames).map(frame_json).collect()
 }
 
-/// Why the jump back end leaves a trap at `site`, if it does.
-fn why_trap(jumps: &JumpSites, site: &Site) -> Option<&'static str> {
-    jumps.window(site.address).err()
-}
-
-/// `why_trap` is `None` for a file that cannot be traced at all.
-fn describe(site: &Site, why_trap: Option<Option<&str>>) -> String {
-    let args: Vec<String> = (site.args.iter())
-        .map(|arg| {
-            format!(
-                "{} {}{}",
-                arg.ty,
-                arg.operand,
-                if arg.unreadable().is_some() { " unreadable" } else { "" }
-            )
-        })
-        .collect();
-    let mut line = format!("{}  ({})", site.address, args.join(", "));
-    line.extend(site.semaphore.map(|semaphore| format!("  semaphore {}", semaphore.address)));
-    match (site.fault, why_trap) {
-        (Some(fault), _) => line += &format!("  FAULT: {fault}"),
-        (None, Some(Some(why))) => line += &format!("  trap: {why}"),
-        (None, Some(None)) => line += "  jump",
-        (None, None) => {}
-    }
-    line
+/// Its address, arguments and semaphore.
+fn describe(site: &Site) -> String {
+    let arg = |arg: &Argument| {
+        let remark = if arg.unreadable().is_some() { " unreadable" } else { "" };
+        format!("{} {}{remark}", arg.ty, arg.operand)
+    };
+    let args: Vec<String> = site.args.iter().map(arg).collect();
+    let semaphore = site.semaphore.map(|it| format!("  semaphore {}", it.address));
+    format!("{}  ({}){}", site.address, args.join(", "), semaphore.unwrap_or_default())
 }
 
 fn site_json(site: &Site, why_trap: Option<&str>, frames: &[Frame]) -> Json {

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::fit::Importance;
 use super::folded::Folded;
-use super::overhead::Timed;
+use super::overhead::{self, HitCost};
 use super::syscalls::{optional, unfinished_cells, unfinished_columns};
 use super::table::{Cell, Column, Table};
 use super::{report, stack};
@@ -15,14 +15,16 @@ use crate::event::Quality;
 use crate::text;
 use crate::units::Nanos;
 
-pub(crate) fn table(found: &Report, quality: &Quality) -> Table {
+pub(crate) fn table(found: &Report, cost: Option<HitCost<'_>>) -> Table {
     let mut columns = vec![
         Column::new("name", "lock"),
         Column::new("address", "address"),
         Column::new("pid", "pid").importance(Importance::Minor(4)),
         Column::new("comm", "comm").importance(Importance::Major(0)),
     ];
-    columns.extend(stack::columns().into_iter().filter(|_| found.by_stack));
+    if found.by_stack {
+        columns.extend(stack::columns());
+    }
     columns.push(Column::new("contended", "contended"));
     columns.extend(["total", "avg", "min", "max"].map(Column::time));
     columns.extend(unfinished_columns(found.rows.iter().map(|row| row.unfinished)));
@@ -44,19 +46,20 @@ pub(crate) fn table(found: &Report, quality: &Quality) -> Table {
         cells.extend(unfinished_cells(row.unfinished));
         table.push(cells);
     }
-    Timed::Tracepoints.flag_rows(&mut table, "avg", quality);
+    overhead::flag_rows(&mut table, "avg", cost);
     table
 }
 
 pub(crate) fn write_text(
     out: &mut dyn Write,
     width: Option<usize>,
-    quality: &Quality,
+    cost: Option<HitCost<'_>>,
     found: &Report,
 ) -> io::Result<()> {
-    match found.rows.is_empty() {
-        true => writeln!(out, "no wait for a lock was seen")?,
-        false => table(found, quality).write_fitted(out, width)?,
+    if found.rows.is_empty() {
+        writeln!(out, "no wait for a lock was seen")?;
+    } else {
+        table(found, cost).write_fitted(out, width)?;
     }
     if found.joins > 0 {
         writeln!(out, "left out: {} for a thread to end", text::count(found.joins, "wait"))?;
@@ -64,9 +67,14 @@ pub(crate) fn write_text(
     stack::write_numbered(out, found.rows.iter().map(|row| row.stack.as_deref()))
 }
 
-pub(crate) fn write_json(out: &mut dyn Write, quality: &Quality, found: &Report) -> io::Result<()> {
-    let keys = [("rows", table(found, quality).json()), ("joins", json!(found.joins))];
-    report::write(out, quality, keys.into_iter().chain(Timed::Tracepoints.json(quality)))
+pub(crate) fn write_json(
+    out: &mut dyn Write,
+    quality: &Quality,
+    cost: Option<HitCost<'_>>,
+    found: &Report,
+) -> io::Result<()> {
+    let keys = [("rows", table(found, cost).json()), ("joins", json!(found.joins))];
+    report::write(out, quality, keys.into_iter().chain(overhead::json(cost.map(|cost| cost.time))))
 }
 
 /// Each stack ends in its lock, and is weighted by the time waited, in nanoseconds.

@@ -1,4 +1,4 @@
-//! Plain data to text, CSV, JSON and pictures. Nothing here knows where events came from.
+//! Plain data to text, CSV, JSON and pictures. Nothing here depends on a back end.
 
 mod fit;
 pub(crate) mod json;

@@ -14,7 +14,7 @@ use crate::analysis::states::States;
 use crate::event::Context;
 
 pub(crate) fn hit_json(cx: &Context, hit: &Hit) -> Json {
-    json!(HitJson { cx, binding: &hit.binding, hit: &hit.event })
+    json!(HitJson { cx, binding: &hit.binding, hit: &hit.event, frames: &[] })
 }
 
 pub(super) fn describe(hit: &Hit) -> String {
@@ -23,7 +23,7 @@ pub(super) fn describe(hit: &Hit) -> String {
 
 /// Its states, if the source has the context switches that they come from.
 pub(super) fn states(cx: &Context, outlier: &Outlier) -> Option<States> {
-    outlier.states.filter(|_| cx.quality.has_switches)
+    if cx.quality.has_switches { outlier.states } else { None }
 }
 
 fn states_text(cx: &Context, outlier: &Outlier) -> Option<String> {
@@ -67,18 +67,18 @@ fn write_entry(
     entry: &Entry,
 ) -> io::Result<()> {
     let zero = outlier.start.event.time;
-    let offset = entry.time(outlier).map_or(String::new(), |time| match time < zero {
-        true => format!("-{}", zero.since(time)),
-        false => format!("+{}", time.since(zero)),
-    });
+    let offset = match entry.time(outlier) {
+        Some(time) if time < zero => format!("-{}", zero.since(time)),
+        Some(time) => format!("+{}", time.since(zero)),
+        None => String::new(),
+    };
     let by = |hit: &Hit, what: String| format!("{} {what}", thread(cx, hit.event.tid));
     let (mark, text) = match (entry, &outlier.end) {
         (Entry::End, Some(end)) => ('<', by(end, describe(end))),
         (Entry::Start | Entry::End, _) => ('>', by(&outlier.start, describe(&outlier.start))),
         (Entry::Hit(hit), _) => (' ', by(hit, describe(hit))),
         (Entry::Call(ended), _) => {
-            let call = &ended.0;
-            let end = ended.1;
+            let &(ref call, end) = &**ended;
             let took = call.span(end).map(|span| format!(" ({span})")).unwrap_or_default();
             let thread = thread(cx, call.tid);
             (' ', format!("{thread} {}{took}", call.with_result(end)))
@@ -114,7 +114,7 @@ fn entry_json(cx: &Context, outlier: &Outlier, entry: &Entry) -> Json {
     let mut json = match (entry, &outlier.end) {
         (Entry::End, Some(hit)) | (Entry::Hit(hit), _) => hit_json(cx, hit),
         (Entry::Start | Entry::End, _) => hit_json(cx, &outlier.start),
-        (Entry::Call(ended), _) => super::syscalls::call_json(&ended.0, ended.1).into(),
+        (Entry::Call(ended), _) => super::syscalls::call_json(&ended.0, ended.1),
         (Entry::Hidden(count), _) => json!({ "hidden": count }),
         (Entry::Forgotten, _) => json!({ "forgotten": true }),
         (Entry::Lost(time), _) => json!({ "time": time, "lost": true }),

@@ -31,8 +31,8 @@ pub(super) fn cells(period: Option<&Period>) -> impl Iterator<Item = Cell> {
     })
 }
 
-/// A period answers only for its own losses.
-pub(super) fn quality(period: &Period, of_run: &Quality) -> Quality {
+/// The quality for a period's report. It has only that period's losses, not the whole run's.
+pub(crate) fn quality(period: &Period, of_run: &Quality) -> Quality {
     let mut quality = Quality {
         backend: of_run.backend.clone(),
         distorted: of_run.distorted,

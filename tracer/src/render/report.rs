@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Value as Json, json};
 
 use super::json::write_json;
 use crate::event::{Quality, Status};
@@ -14,32 +14,31 @@ pub(super) fn write<K: Into<String>>(
     keys: impl IntoIterator<Item = (K, Json)>,
 ) -> io::Result<()> {
     let mut report = quality_keys(quality);
-    report.extend(keys.into_iter().map(|(key, value)| (key.into(), value)));
+    for (key, value) in keys {
+        report[key.into()] = value;
+    }
     write_json(out, &report)
 }
 
 /// The keys that open every JSON report.
-pub(super) fn quality_keys(quality: &Quality) -> Map<String, Json> {
+pub(super) fn quality_keys(quality: &Quality) -> Json {
     let target = quality.status.map(|status| match status {
         Status::Exited(code) => json!({ "exit": code }),
         Status::Killed(signal) => json!({ "signal": signal }),
     });
-    [
-        ("complete", json!(quality.is_complete())),
-        ("lost", json!(quality.lost)),
-        ("gaps", json!(quality.gaps)),
-        ("distorted", json!(quality.distorted)),
-        ("notes", json!(quality.notes)),
-        ("backend", json!(quality.backend)),
-        ("target", json!(target)),
-        ("stopped", json!(quality.stopped)),
-    ]
-    .into_iter()
-    .map(|(key, value)| (key.to_owned(), value))
-    .collect()
+    json!({
+        "complete": quality.is_complete(),
+        "lost": quality.lost,
+        "gaps": quality.gaps,
+        "distorted": quality.distorted,
+        "notes": quality.notes,
+        "backend": quality.backend,
+        "target": target,
+        "stopped": quality.stopped,
+    })
 }
 
-/// The first entries of a list in a JSON report, which is held in memory until it is whole.
+/// A list in a JSON report. The report is built in memory, so the list keeps only its first entries.
 #[derive(Default)]
 pub(crate) struct Listed {
     entries: Vec<Json>,
@@ -60,7 +59,7 @@ impl Listed {
     }
 
     /// The list and the count of what it omits, under these keys.
-    pub(super) fn take(
+    pub(crate) fn take(
         &mut self,
         [list, rest]: [&'static str; 2],
         quality: &mut Quality,

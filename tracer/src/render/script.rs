@@ -10,7 +10,6 @@ use super::json::write_json;
 use crate::event::{Context, Event, is_trapped};
 use crate::spec::Binding;
 use crate::symbols::Frame;
-use crate::text;
 use crate::units::Nanos;
 
 /// A hit with its time, thread and processor.
@@ -22,8 +21,7 @@ pub(crate) fn hit_line(cx: &Context, binding: &Binding, hit: &Event) -> String {
 }
 
 pub(crate) fn lost_text(out: &mut dyn Write, time: Nanos, count: u64) -> io::Result<()> {
-    let what = if count == 0 { "some events".to_owned() } else { text::count(count, "event") };
-    writeln!(out, "{} LOST {what}", event::timestamp(time))
+    writeln!(out, "{} {}", event::timestamp(time), event::lost(count))
 }
 
 /// A hit as a line of JSON Lines.
@@ -31,26 +29,8 @@ pub(crate) struct HitJson<'a> {
     pub(crate) cx: &'a Context,
     pub(crate) binding: &'a Binding,
     pub(crate) hit: &'a Event,
-}
-
-/// The same, with names for its stack.
-#[derive(serde::Serialize)]
-struct NamedHitJson<'a> {
-    #[serde(flatten)]
-    hit: HitJson<'a>,
-    frames: serde_json::Value,
-}
-
-/// A hit as a line of JSON Lines, with `frames` if it has any.
-pub(crate) fn write_hit_json(
-    out: &mut dyn Write,
-    hit: HitJson<'_>,
-    frames: &[Frame],
-) -> io::Result<()> {
-    match frames {
-        [] => write_json(out, &hit),
-        _ => write_json(out, &NamedHitJson { hit, frames: super::stack::json(frames) }),
-    }
+    /// The names of its stack's addresses, if they were looked up.
+    pub(crate) frames: &'a [Frame],
 }
 
 /// A hit's arguments as an object.
@@ -76,12 +56,13 @@ impl Serialize for HitJson<'_> {
         if self.cx.quality().distorted {
             map.serialize_entry("distorted", &true)?;
         }
-        if self
-            .hit
-            .kind()
-            .is_some_and(|kind| is_trapped(self.cx.quality(), &self.cx.kind(kind).name))
+        if let Some(kind) = self.hit.kind()
+            && is_trapped(self.cx.quality(), &self.cx.kind(kind).name)
         {
             map.serialize_entry("trapped", &true)?;
+        }
+        if !self.frames.is_empty() {
+            map.serialize_entry("frames", &super::stack::json(self.frames))?;
         }
         map.end()
     }
@@ -93,13 +74,8 @@ impl Serialize for ArgsJson<'_> {
     }
 }
 
-pub(crate) fn lost_json(
-    out: &mut dyn Write,
-    time: Nanos,
-    count: u64,
-    until: Nanos,
-) -> io::Result<()> {
-    write_json(out, &json!({ "time": time, "lost": count, "until": until }))
+pub(crate) fn lost_json(time: Nanos, count: u64, until: Nanos) -> serde_json::Value {
+    json!({ "time": time, "lost": count, "until": until })
 }
 
 /// A reason why the stream is incomplete, shaped like a loss of unknown size.

@@ -42,7 +42,7 @@ pub(super) fn data_cell(stack: &Stack) -> Cell {
     Cell::Custom(labels(stack).collect::<Vec<String>>().join(" < "), json(&stack.frames))
 }
 
-/// The columns of a table whose rows go by stack.
+/// The columns of a table with a row for each stack.
 pub(super) fn columns() -> [Column; 3] {
     [Column::text("stack"), Column::data("stack"), Column::data("stack_cut")]
 }
@@ -52,11 +52,8 @@ pub(super) fn columns() -> [Column; 3] {
 pub(super) fn cells(stack: &Stack, number: usize) -> [Cell; 3] {
     const SHOWN: usize = 2;
     let names: Vec<String> = stack.frames.iter().take(SHOWN).map(Frame::name).collect();
-    let short = if names.is_empty() {
-        Cell::Empty
-    } else {
-        Cell::Text(format!("#{number} {}", names.join(" < ")))
-    };
+    let text = format!("#{number} {}", names.join(" < "));
+    let short = if names.is_empty() { Cell::Empty } else { Cell::Text(text) };
     [short, data_cell(stack), Cell::Flag(stack.cut)]
 }
 

@@ -2,14 +2,13 @@
 
 use std::io::{self, Write};
 
-use super::event::{thread, timestamp};
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Value as Json, json};
 use syscalls::Errno;
 
+use super::event::{thread, timestamp};
 use super::fit::Importance;
-use super::json::write_json;
 use super::latency;
-use super::overhead::Timed;
+use super::overhead::{self, HitCost};
 use super::report::{self, Listed};
 use super::table::{Cell, Column, Table};
 use crate::analysis::latency::Thresholds;
@@ -41,7 +40,13 @@ pub(super) fn optional(text: Option<&str>) -> Cell {
     text.map_or(Cell::Empty, |text| Cell::Text(text.to_owned()))
 }
 
-pub(crate) fn calls(cx: &Context, rows: &[Row], per_thread: bool, thresholds: Thresholds) -> Table {
+pub(crate) fn calls(
+    cx: &Context,
+    rows: &[Row],
+    per_thread: bool,
+    thresholds: Thresholds,
+    cost: Option<HitCost<'_>>,
+) -> Table {
     let mut columns = Vec::new();
     if per_thread {
         columns.extend([
@@ -72,7 +77,7 @@ pub(crate) fn calls(cx: &Context, rows: &[Row], per_thread: bool, thresholds: Th
         cells.extend(unfinished_cells(row.tally.unfinished));
         table.push(cells);
     }
-    Timed::Tracepoints.flag_rows(&mut table, "p50", cx.quality());
+    overhead::flag_rows(&mut table, "p50", cost);
     table
 }
 
@@ -91,7 +96,7 @@ pub(crate) fn write_outlier(
 }
 
 /// The form that calls have in every JSON report.
-pub(super) fn call_json(call: &Call, end: End) -> Map<String, Json> {
+pub(super) fn call_json(call: &Call, end: End) -> Json {
     let arg = |(at, name, form): (usize, &str, Form)| {
         let value = match (call.text(at, form), call.args[at]) {
             (Some(text), _) => json!(text),
@@ -100,37 +105,31 @@ pub(super) fn call_json(call: &Call, end: End) -> Map<String, Json> {
         };
         (name.to_owned(), value)
     };
-    [
-        ("time", json!(call.entered.unwrap_or(end.time))),
-        ("syscall", json!(call.number.name())),
-        ("pid", json!(call.pid)),
-        ("tid", json!(call.tid)),
-        ("args", call.entered.map_or(Json::Null, |_| call.parameters().map(arg).collect())),
-        ("duration_ns", json!(call.span(end))),
-        ("return", json!(end.result.ok())),
-        ("error", json!(end.error().and_then(|code| Errno::new(code).name()))),
-        ("text", json!(call.with_result(end))),
-    ]
-    .into_iter()
-    .map(|(key, value)| (key.to_owned(), value))
-    .collect()
+    json!({
+        "time": call.entered.unwrap_or(end.time),
+        "syscall": call.number.name(),
+        "pid": call.pid,
+        "tid": call.tid,
+        "args": call.entered.map(|_| call.parameters().map(arg).collect::<Json>()),
+        "duration_ns": call.span(end),
+        "return": end.result.ok(),
+        "error": end.error().and_then(|code| Errno::new(code).name()),
+        "text": call.with_result(end),
+    })
 }
 
 /// A call as a line of JSON Lines.
-pub(crate) fn write_call_line(
-    out: &mut dyn Write,
-    cx: &Context,
-    call: &Call,
-    end: End,
-) -> io::Result<()> {
+pub(crate) fn call_line(cx: &Context, call: &Call, end: End) -> Json {
     let mut line = call_json(call, end);
-    line.insert("comm".to_owned(), cx.comm(call.tid).into());
-    line.extend(cx.quality().distorted.then(|| ("distorted".to_owned(), true.into())));
-    write_json(out, &line)
+    line["comm"] = json!(cx.comm(call.tid));
+    if cx.quality().distorted {
+        line["distorted"] = json!(true);
+    }
+    line
 }
 
 pub(crate) fn list_outlier(listed: &mut Listed, call: &Call, end: End) {
-    listed.push(1, || call_json(call, end).into());
+    listed.push(1, || call_json(call, end));
 }
 
 /// The JSON report of `syscalls`. It has `outliers` only where a threshold is set.
@@ -138,10 +137,11 @@ pub(crate) fn write_calls_json(
     out: &mut dyn Write,
     quality: &mut Quality,
     table: &Table,
+    cost: Option<Nanos>,
     outliers: Option<Listed>,
 ) -> io::Result<()> {
     let mut keys = vec![("rows", table.json())];
-    keys.extend(Timed::Tracepoints.json(quality));
+    keys.extend(overhead::json(cost));
     if let Some(mut outliers) = outliers {
         keys.extend(outliers.take(["outliers", "outliers_omitted"], quality));
     }

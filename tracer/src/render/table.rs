@@ -10,13 +10,13 @@ use crate::pairing::Summary;
 use crate::text;
 use crate::units::Nanos;
 
-/// A column. CSV and JSON use its key, and text its title; without one, it is left out there.
+/// A column. CSV and JSON show it only if it has a key, and text only if it has a title.
 #[derive(Clone, Debug)]
 pub(crate) struct Column {
     key: Option<String>,
     title: Option<String>,
     importance: Importance,
-    /// Whether a terminal shows it above the table, if every row has the same.
+    /// If set, and every row has the same value, a terminal prints that once, above the table.
     can_be_heading: bool,
 }
 
@@ -91,22 +91,17 @@ impl Cell {
     /// The cells for [`Column::summary`].
     pub(crate) fn summary(summary: Option<&Summary>) -> Vec<Self> {
         let Some(s) = summary else {
-            let times = std::iter::repeat_n(Self::Empty, 7);
-            return [Self::Count(0), Self::Time(Nanos(0))]
-                .into_iter()
-                .chain(times)
-                .chain([Self::Flag(true)])
-                .collect();
+            let mut cells = vec![Self::Count(0), Self::Time(Nanos(0))];
+            cells.extend([const { Self::Empty }; 7]);
+            cells.push(Self::Flag(true));
+            return cells;
         };
-        let percentiles =
-            [s.p50, s.p95, s.p99, s.p999].map(if s.exact { Self::Time } else { Self::RoughTime });
         let total = if s.total.0 == u64::MAX { Self::Overflow } else { Self::Time(s.total) };
-        let first = [Self::Count(s.calls), total, Self::Time(s.min), Self::Time(s.avg)];
-        first
-            .into_iter()
-            .chain(percentiles)
-            .chain([Self::Time(s.max), Self::Flag(s.exact)])
-            .collect()
+        let mut cells = vec![Self::Count(s.calls), total, Self::Time(s.min), Self::Time(s.avg)];
+        let percentile = if s.exact { Self::Time } else { Self::RoughTime };
+        cells.extend([s.p50, s.p95, s.p99, s.p999].map(percentile));
+        cells.extend([Self::Time(s.max), Self::Flag(s.exact)]);
+        cells
     }
 
     fn is_text(&self) -> bool {
@@ -158,10 +153,10 @@ fn csv_text(text: &str) -> String {
     let text = text::safe(text);
     // A spreadsheet would run these as formulas, quoted or not.
     let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-    match text.contains([',', ';', '"']) {
-        true => format!("\"{guard}{}\"", text.replace('"', "\"\"")),
-        false => format!("{guard}{text}"),
+    if text.contains([',', ';', '"']) {
+        return format!("\"{guard}{}\"", text.replace('"', "\"\""));
     }
+    format!("{guard}{text}")
 }
 
 /// Rows of unescaped text under `titles`, aligned.
@@ -183,7 +178,7 @@ pub(crate) struct Table {
     footnotes: Vec<String>,
 }
 
-/// A column as people see it.
+/// A column whose cells are formatted, for text or HTML.
 pub(super) struct TextColumn {
     /// The title, then a cell for each row, all safe on a terminal.
     pub(super) cells: Vec<String>,
@@ -193,7 +188,7 @@ pub(super) struct TextColumn {
 }
 
 impl TextColumn {
-    /// Whether its one value can stand above the table in its place.
+    /// Whether to print its value once above the table, in place of the column.
     pub(super) fn is_heading(&self) -> bool {
         let values = &self.cells[1..];
         self.can_be_heading && !values.is_empty() && values.iter().all(|it| *it == values[0])
@@ -211,12 +206,9 @@ impl Table {
         self.rows.push(row);
     }
 
+    /// The index and name of each column that has a `name`.
     fn named<'a>(&'a self, name: fn(&'a Column) -> Option<&'a str>) -> Vec<(usize, &'a str)> {
-        self.columns
-            .iter()
-            .enumerate()
-            .filter_map(|(at, column)| Some((at, name(column)?)))
-            .collect()
+        (0..).zip(&self.columns).filter_map(|(at, column)| Some((at, name(column)?))).collect()
     }
 
     /// Adds a column at the right, with a cell for each row.
@@ -225,6 +217,18 @@ impl Table {
         for (row, cell) in self.rows.iter_mut().zip(cells) {
             row.push(cell);
         }
+    }
+
+    /// Adds a flag to each row: under `key` in CSV and JSON, and as `mark` in text. Returns whether
+    /// any is set.
+    pub(super) fn flag_rows(&mut self, key: &str, mark: &str, flags: &[bool]) -> bool {
+        self.append(Column::data(key), flags.iter().copied().map(Cell::Flag));
+        let any = flags.contains(&true);
+        if any {
+            let cell = |&flag: &bool| Cell::Text(if flag { mark } else { "" }.to_owned());
+            self.append(Column::text(""), flags.iter().map(cell));
+        }
+        any
     }
 
     pub(crate) fn add_footnote(&mut self, line: String) {
@@ -311,35 +315,27 @@ impl Table {
     pub(crate) fn write_csv(&self, out: &mut dyn Write, header: bool) -> io::Result<()> {
         let columns = self.named(|column| column.key.as_deref());
         if header {
-            writeln!(
-                out,
-                "{}",
-                columns.iter().map(|(_, key)| csv_text(key)).collect::<Vec<String>>().join(",")
-            )?;
+            let keys: Vec<String> = columns.iter().map(|(_, key)| csv_text(key)).collect();
+            writeln!(out, "{}", keys.join(","))?;
         }
         self.rows.iter().try_for_each(|row| {
-            writeln!(
-                out,
-                "{}",
-                columns.iter().map(|&(at, _)| row[at].csv()).collect::<Vec<String>>().join(",")
-            )
+            let cells: Vec<String> = columns.iter().map(|&(at, _)| row[at].csv()).collect();
+            writeln!(out, "{}", cells.join(","))
         })
     }
 
     /// An array with an object for each row.
     pub(crate) fn json(&self) -> Json {
         let columns = self.named(|column| column.key.as_deref());
-        let object = |row: &Vec<Cell>| {
-            columns
-                .iter()
-                .map(|&(at, key)| (key.to_owned(), row[at].json()))
-                .collect::<Map<String, Json>>()
+        let object = |row: &Vec<Cell>| -> Map<String, Json> {
+            columns.iter().map(|&(at, key)| (key.to_owned(), row[at].json())).collect()
         };
         self.rows.iter().map(object).collect()
     }
 }
 
-/// Writes the heading, if a column becomes one, and returns the titles of those that are left out.
+/// Fits `columns` into `room` cells, and returns the titles of those that had to go. If every row
+/// has the same start and end, they are printed here, once, above the table.
 fn fit_columns(
     out: &mut dyn Write,
     columns: &mut Vec<TextColumn>,

@@ -107,10 +107,7 @@ impl Lines {
     ) -> io::Result<()> {
         self.release(out, cx)?;
         self.start_line(time, None);
-        match count {
-            0 => writeln!(out, "{}LOST some events", self.line),
-            _ => writeln!(out, "{}LOST {}", self.line, text::count(count, "event")),
-        }
+        writeln!(out, "{}{}", self.line, super::event::lost(count))
     }
 
     /// Prints the call that is held back, with no result.
@@ -141,7 +138,7 @@ impl Lines {
     }
 }
 
-/// To the nearest.
+/// Rounded to the nearest.
 fn microseconds(time: Nanos) -> u64 {
     time.0.saturating_add(500) / 1000
 }

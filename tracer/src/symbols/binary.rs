@@ -9,8 +9,7 @@ use super::Frame;
 use super::lines::Lines;
 use super::segments::CodeSegments;
 use super::table::SymbolTable;
-use crate::elf::debug_file;
-use crate::elf::demangle;
+use crate::elf::{debug_file, demangle};
 use crate::error::{Error, Result};
 use crate::event::{MappedFile, Remark, Topic};
 use crate::units::Address;
@@ -30,7 +29,7 @@ fn lack(topic: Topic, what: &str, path: &Path, error: &Error) -> Remark {
 }
 
 impl Binary {
-    /// `None` for what is not an ELF file; and, with a note, for one that cannot be trusted.
+    /// Returns `None` if it is not an ELF file, or, with a note, if it is unreadable or has changed.
     pub(super) fn load(file: &MappedFile, srcline: bool, notes: &mut Vec<Remark>) -> Option<Self> {
         if is_anonymous(&file.path) {
             return None;
@@ -67,12 +66,13 @@ impl Binary {
         let mut files = vec![elf];
         files.extend(debug.iter().filter_map(|(_, data)| object::File::parse(&**data).ok()));
         let holder = debug.as_ref().map_or(path, |(path, _)| path);
-        let lines = files.last().filter(|_| srcline).and_then(|elf| {
-            let explain = |error: Error| {
-                notes.push(lack(Topic::NoSourceLines, "source lines", path, &error));
-            };
-            Lines::read(holder, elf).map_err(explain).ok()
-        });
+        let mut lines = None;
+        if srcline && let Some(elf) = files.last() {
+            match Lines::read(holder, elf) {
+                Ok(read) => lines = Some(read),
+                Err(error) => notes.push(lack(Topic::NoSourceLines, "source lines", path, &error)),
+            }
+        }
         Ok(Some(Self {
             code,
             functions: SymbolTable::read(&files, SymbolKind::Text),

@@ -6,9 +6,8 @@ use gimli::Dwarf;
 use object::Object;
 
 use super::Frame;
-use crate::elf::debug_file;
-use crate::elf::demangle;
 use crate::elf::dwarf::{Section, damaged, load_section};
+use crate::elf::{debug_file, demangle};
 use crate::error::{Error, Result};
 use crate::units::Address;
 

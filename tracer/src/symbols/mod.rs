@@ -64,7 +64,8 @@ impl Place {
     }
 }
 
-/// An address of data, as its distance from the code below it.
+/// An address of data, as the nearest mapping of code below it and the distance from that. Only
+/// code mappings are recorded, and a file's data lies at a fixed distance from its code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct DataPlace(Location, u64);
 
@@ -160,7 +161,7 @@ impl Symbolizer {
         let file = cx.file(location);
         // A deleted file is reached through a link in /proc, which still knows its name.
         let name =
-            file.path.starts_with("/proc").then(|| std::fs::read_link(&file.path).ok()).flatten();
+            if file.path.starts_with("/proc") { std::fs::read_link(&file.path).ok() } else { None };
         let unknown = Frame::unknown(Some(name.as_ref().unwrap_or(&file.path)), location.offset.0);
         if !kernel::is_image(file) {
             return self.describe(file, unknown, |binary| binary.code.address(location.offset));

@@ -27,7 +27,7 @@ impl SymbolTable {
                 let section = file.section_by_index(symbol.section_index()?).ok()?;
                 let start = symbol.address();
                 // Only a section that is loaded has addresses.
-                let name = symbol.name().ok().filter(|_| section.address() != 0)?;
+                let name = if section.address() == 0 { return None } else { symbol.name().ok()? };
                 Some(Symbol {
                     range: start..start.saturating_add(symbol.size().max(1)),
                     name: name.split('@').next().filter(|name| !name.is_empty())?.into(),

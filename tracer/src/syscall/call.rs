@@ -1,4 +1,4 @@
-//! One call and its result, and how they read.
+//! One system call and its result, and their form as text.
 
 use std::fmt::Write;
 use std::io;
@@ -48,13 +48,13 @@ impl Call {
     /// How long it took, if both its entry and its return were seen.
     #[inline]
     pub(crate) fn span(&self, end: End) -> Option<Nanos> {
-        self.entered.filter(|_| end.result.is_ok()).map(|entered| end.time.since(entered))
+        end.result.is_ok().then_some(end.time.since(self.entered?))
     }
 
     /// How long it had run, if it never returned. One whose return may have been lost has no time.
     pub(crate) fn cut_off_after(&self, end: End) -> Option<Nanos> {
         let is_cut_off = matches!(end.result, Err(Unpaired::Abandoned | Unpaired::NoEnd));
-        self.entered.filter(|_| is_cut_off).map(|entered| end.time.since(entered))
+        is_cut_off.then_some(end.time.since(self.entered?))
     }
 
     /// Appends `openat(dfd: CWD, filename: "/x", flags: RDONLY)`, safe on a terminal. An argument
@@ -111,8 +111,8 @@ impl Call {
     }
 
     pub(crate) fn text(&self, at: usize, form: Form) -> Option<Value<'_>> {
-        let text = matches!(form, Form::Text).then(|| self.text.get(at));
-        text.filter(|text| matches!(text, Value::Str(_) | Value::CutStr(_)))
+        let text = self.text.get(at);
+        matches!((form, text), (Form::Text, Value::Str(_) | Value::CutStr(_))).then_some(text)
     }
 
     /// The position, name and form of each argument that the kernel looks at.
@@ -123,8 +123,8 @@ impl Call {
         all.filter(move |(at, ..)| used >> at & 1 == 1)
     }
 
-    /// A bit for each argument that counts. Some calls take fewer at times, and the registers of
-    /// the others then hold junk.
+    /// A bit for each argument that the kernel reads. With some flags a call takes fewer, and the
+    /// other registers then hold junk.
     fn used(&self) -> u8 {
         const CREATES: u64 = 0x40 | 0x40_0000;
         const MREMAP_TO: u64 = 2 | 4;
@@ -133,8 +133,9 @@ impl Call {
             (Some(Sysno::open), _) if lacks(1, CREATES) => 0b11,
             (Some(Sysno::openat), _) if lacks(2, CREATES) => 0b111,
             (Some(Sysno::mremap), _) if lacks(3, MREMAP_TO) => 0b1111,
-            // The commands that get a number.
+            // F_GETFD, F_GETFL and the other commands that take no third argument.
             (Some(Sysno::fcntl), Some(1 | 3 | 9 | 11 | 1025 | 1032 | 1034)) => 0b11,
+            // The operations are named under `FUTEX` in forms.rs. 0x180 is their two flags.
             (Some(Sysno::futex), Some(op)) => match op & !0x180 {
                 0 => 0b1111,
                 1 => 0b111,
@@ -158,7 +159,7 @@ impl End {
     }
 }
 
-/// The C library's words, which are those that users know.
+/// The text that `strerror` gives, which is the one that users know.
 fn error_text(code: i32) -> &'static str {
     static TEXTS: LazyLock<Vec<String>> = LazyLock::new(|| {
         let text = |code| io::Error::from_raw_os_error(code).to_string();

@@ -1,6 +1,6 @@
-//! How an argument is shown. A new name is a line.
+//! How an argument is shown, with the names of flags and constants.
 //!
-//! The numbers are written out, because they are the target's whatever machine reads the events.
+//! The numbers do not come from `libc`: a recording may be read on another kind of machine.
 
 use crate::digits;
 
@@ -32,7 +32,7 @@ pub(crate) struct Names {
 }
 
 impl Form {
-    /// Whether `bits` is a zero with no name, and so says nothing.
+    /// Whether `bits` is a zero with no name, which is left out by default.
     pub(super) fn is_blank(self, bits: u64) -> bool {
         self.cut(bits) == 0 && !matches!(self, Self::Named(names) if names.choice(0).is_some())
     }

@@ -44,8 +44,8 @@ impl Futex {
             return Some(Self::Unknown);
         };
         let shared_value = match op & !(PRIVATE | CLOCK_REALTIME) {
-            WAIT | WAIT_BITSET => value.filter(|_| op & PRIVATE == 0),
-            LOCK_PI | LOCK_PI2 | WAIT_REQUEUE_PI => None,
+            WAIT | WAIT_BITSET if op & PRIVATE == 0 => value,
+            WAIT | WAIT_BITSET | LOCK_PI | LOCK_PI2 | WAIT_REQUEUE_PI => None,
             _ => return None,
         };
         Some(Self::Wait { address, shared_value })

@@ -23,10 +23,8 @@ impl Number {
     /// Every call that has a name.
     pub(super) fn all_named() -> impl Iterator<Item = Self> {
         let ids = |arch| (0..=Sysno::last().id()).map(move |id| Self { arch, id });
-        [X86_64, I386, AARCH64, ARM]
-            .into_iter()
-            .flat_map(ids)
-            .filter(|number| number.bare_name().is_some())
+        let all = [X86_64, I386, AARCH64, ARM].into_iter().flat_map(ids);
+        all.filter(|number| number.bare_name().is_some())
     }
 
     /// Whether it is a 32-bit program's.
@@ -37,10 +35,10 @@ impl Number {
     /// The 64-bit call that does the same, though perhaps with other arguments.
     #[inline]
     pub(super) fn as_native(self) -> Option<Sysno> {
-        match self.is_narrow() {
-            true => self.bare_name()?.trim_end_matches("_time64").parse().ok(),
-            false => self.native(),
+        if self.is_narrow() {
+            return self.bare_name()?.trim_end_matches("_time64").parse().ok();
         }
+        self.native()
     }
 
     /// A 64-bit call, by its x86-64 number. Every call of aarch64 has one.
@@ -66,8 +64,8 @@ impl Number {
     #[inline]
     pub(super) fn parameters(self) -> Option<&'static [(&'static str, Form)]> {
         let call = self.native()?;
-        let own = (self.arch == AARCH64).then(|| table::on_aarch64(call));
-        own.flatten().or_else(|| table::parameters(call))
+        let own = if self.arch == AARCH64 { table::on_aarch64(call) } else { None };
+        own.or_else(|| table::parameters(call))
     }
 
     /// A bit for each argument that points to text, the first in the lowest.

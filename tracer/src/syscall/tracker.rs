@@ -19,7 +19,8 @@ pub(crate) enum Step<'a> {
     Ended(&'a Call, End),
 }
 
-/// Where a kind keeps what we need. A position past its fields reads as unreadable.
+/// The index of each field that we need in a kind of hit. A missing one is `usize::MAX`, which
+/// reads as unreadable.
 #[derive(Clone, Copy)]
 enum Layout {
     Enter { id: usize, arch: usize, args: [usize; 6], text: Option<[usize; 6]> },
@@ -54,8 +55,6 @@ pub(crate) struct Tracker {
     /// For each process, a thread other than the leader that is in `execve`. The call returns with
     /// the leader's id.
     execs: HashMap<u32, u32>,
-    /// Storage for text, to be used again.
-    spare: Vec<Args>,
     given_up: Vec<(Call, Unpaired)>,
     latest: Nanos,
     unreadable: u64,
@@ -69,7 +68,6 @@ impl Default for Tracker {
             layouts: Vec::new(),
             narrow: HashSet::default(),
             execs: HashMap::default(),
-            spare: Vec::new(),
             given_up: Vec::new(),
             latest: Nanos(0),
             unreadable: 0,
@@ -174,7 +172,8 @@ impl Tracker {
         let arch = match integer(event, arch).map(|arch| arch as u32) {
             None if is_narrow() => I386,
             None => X86_64,
-            // It may be only the machine's. There, a 32-bit process makes no 64-bit call.
+            // Some sources give the machine's ABI, not the call's. On arm64, every call of a
+            // 32-bit process is a 32-bit one.
             Some(AARCH64) if is_narrow() => ARM,
             Some(arch) => arch,
         };
@@ -193,8 +192,9 @@ impl Tracker {
         self.cut_off(event.tid);
         self.report_given_up(event.time, report)?;
         let mut text = Args::default();
-        if let Some(fields) = text_fields.filter(|_| number.text_args() != 0) {
-            text = self.spare.pop().unwrap_or_default();
+        if let Some(fields) = text_fields
+            && number.text_args() != 0
+        {
             for at in fields {
                 text.push(event.args.get(at));
             }
@@ -202,8 +202,7 @@ impl Tracker {
         if event.tid != event.pid && is_exec(number) {
             self.execs.insert(event.pid, event.tid);
         }
-        let pid = event.pid;
-        let tid = event.tid;
+        let Event { pid, tid, .. } = *event;
         let args = args.map(|at| integer(event, at));
         let call = Call { number, pid, tid, entered: Some(event.time), args, text };
         if !is_probe(number) {
@@ -213,8 +212,8 @@ impl Tracker {
         self.report_given_up(event.time, report)
     }
 
-    /// The return's own number is used only without an entry: after `rt_sigreturn` it is -1, and
-    /// after `execve` it may be in another ABI.
+    /// Handles a return. Its call number is used only if no entry was seen: after `rt_sigreturn`
+    /// it is -1, and after `execve` it may be in another ABI.
     fn leave(
         &mut self,
         event: &Event,
@@ -235,14 +234,12 @@ impl Tracker {
             self.execs.remove(&event.pid);
             key = Key::number(caller.into());
         }
-        let mut call = match self.pairer.end(&key) {
+        let call = match self.pairer.end(&key) {
             Some(start) => start.data,
             None => match self.number(event, id, arch) {
                 Some(number) if !(value == 0 && is_fork(number)) => {
-                    let pid = event.pid;
-                    let tid = event.tid;
-                    let text = Args::default();
-                    Call { number, pid, tid, entered: None, args: [None; 6], text }
+                    let Event { pid, tid, .. } = *event;
+                    Call { number, pid, tid, entered: None, args: [None; 6], text: Args::default() }
                 }
                 // A new thread starts by returning from its parent's call.
                 _ => return Ok(()),
@@ -251,10 +248,6 @@ impl Tracker {
         if !is_probe(call.number) {
             let value = if call.number.is_narrow() { widen(value) } else { value };
             report(Step::Ended(&call, End { time: event.time, result: Ok(value) }))?;
-        }
-        if call.text.iter().len() > 0 {
-            call.text.clear();
-            self.spare.push(call.text);
         }
         Ok(())
     }
@@ -287,7 +280,7 @@ fn integer(event: &Event, at: usize) -> Option<u64> {
     Value::as_int(event.args.get(at)).map(|number| number as u64)
 }
 
-/// A 32-bit result, whose errors some sources extend by sign and some do not.
+/// Sign-extends the error code of a 32-bit call, which only some sources have done.
 fn widen(value: i64) -> i64 {
     if (-4095..0).contains(&(value as i32)) { (value as i32).into() } else { value }
 }

@@ -64,7 +64,7 @@ impl Cut {
 pub(crate) trait StackMemory {
     fn word(&mut self, address: u64) -> Option<u64>;
 
-    /// For a copy of the stack: whether it took all the room that it had.
+    /// Whether perf's copy of the stack filled its whole buffer. `None` if this is not a copy.
     fn is_full_copy(&self) -> Option<bool> {
         None
     }
@@ -127,7 +127,7 @@ impl Unwinder {
             }
             let mut caller =
                 tables.step(rule, frame, &mut self.cache, read).ok_or(Cut::Unreadable)?;
-            // A signal handler may run on another stack. Otherwise true frames lead upwards.
+            // A signal handler may run on another stack. Any other caller's frame lies higher.
             if !frame.is_below(&caller) && !rule.is_signal_frame {
                 return Err(Cut::Unreadable);
             }
@@ -160,7 +160,7 @@ impl Unwinder {
         stream.quality().marks_cut_stacks = true;
         let Some(first) = hit.stack.iter().position(|&it| !symbols::is_kernel(it)) else { return };
         let cx = stream.context();
-        // Without the mapping of its first frame, the source says nothing of any.
+        // If even the first frame is in no known mapping, no frame can be checked.
         if cx.locate(hit.pid, hit.stack[first]).is_none() {
             hit.stack_cut = true;
             return;
@@ -173,7 +173,7 @@ impl Unwinder {
                 hit.stack.truncate(at);
                 break;
             };
-            // Code without tables, such as a JIT's, is what this way of walking is for.
+            // Accept code without tables, such as a JIT's: it is why frame pointers are used.
             let Ok((_, rule)) = self.rule(cx, location) else { continue };
             is_whole = rule.method == Method::Outermost;
             has_holes |= rule.frame_pointer == FramePointer::Untouched && !is_whole;
@@ -217,18 +217,17 @@ impl Unwinder {
             let file = cx.file(location);
             let no_table =
                 |why: &str| Cut::NoTable(format!("in {}: {why}", file.path.display()).into());
-            let load = || match symbols::is_anonymous(&file.path) {
-                true => {
-                    Err(no_table("it is no file, and so has no unwind tables; try --unwind fp"))
-                }
-                false => Tables::load(file).map(Rc::new).map_err(|error| no_table(error.cause())),
-            };
+            if symbols::is_anonymous(&file.path) {
+                return Err(no_table(
+                    "it is no file, and so has no unwind tables; try --unwind fp",
+                ));
+            }
+            let load = || Tables::load(file).map(Rc::new).map_err(|error| no_table(error.cause()));
             let tables = self.files.entry(file.clone()).or_insert_with(load).clone()?;
-            let rule = tables.rule(location.offset);
-            Ok((
-                tables,
-                rule.ok_or_else(|| no_table("no unwind table covers that code; try --unwind fp"))?,
-            ))
+            let Some(rule) = tables.rule(location.offset) else {
+                return Err(no_table("no unwind table covers that code; try --unwind fp"));
+            };
+            Ok((tables, rule))
         };
         self.rules.entry(location).or_insert_with(look_up).clone()
     }

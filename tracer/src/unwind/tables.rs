@@ -86,7 +86,7 @@ impl Tables {
         Ok(Self { code: CodeSegments::read(&elf), entry: elf.entry(), frames, index, stepper })
     }
 
-    /// `None` where no table covers the instruction. framehop would guess there, and give junk.
+    /// Returns `None` if no table covers the instruction. framehop would guess, and give junk.
     pub(super) fn rule(&self, offset: FileOffset) -> Option<Rule> {
         let address = self.code.address(offset)?.0;
         let Some(entry) = self.entry_for(address) else {

@@ -47,13 +47,16 @@ fn computing_sleeping_and_preempted_spans_are_told_apart() {
     }
     let [compute, sleep, preempt] = [0, 1, 2].map(|at| &report["outliers"][at]);
     // Other tests may preempt any of them, so only what no load can change is asserted.
-    for span in [compute, preempt] {
-        let [running, _, blocked] = states(span);
-        let clock = number(&span["end"]["args"]["cpu_ns"]);
-        assert!((running - clock).abs() < 0.1 * clock && blocked < 0.1 * clock, "{span}");
+    for (cause, span) in [("compute: ", compute), ("sleep: ", sleep), ("preempt: ", preempt)] {
+        // The program read its task clock just inside the markers, and just outside them.
+        let inner = number(&span["end"]["args"]["cpu_ns"]);
+        let outer = live.stderr.lines().find_map(|line| line.strip_prefix(cause)).unwrap();
+        let outer: f64 = outer.parse().unwrap();
+        let [running, ..] = states(span);
+        assert!(inner > 0.0 && inner - 5e6 < running && running < outer + 5e6, "{outer}: {span}");
     }
-    let [running, _, blocked] = states(sleep);
-    assert!(blocked > 55e6 && running < 6e6, "{sleep}");
+    let blocked = [compute, sleep, preempt].map(|span| states(span)[2]);
+    assert!(blocked[0] < 6e6 && blocked[1] > 55e6 && blocked[2] < 6e6, "{blocked:?}");
     let [running, runnable, _] = states(preempt);
     assert!(runnable > 1.5 * running, "{preempt}");
 }

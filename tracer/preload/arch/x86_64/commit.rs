@@ -10,8 +10,9 @@ impl Ring {
     /// Writes `words` at `place` and moves the head, or does nothing and returns false.
     ///
     /// This is a restartable sequence: if a signal arrives in it, the kernel resumes at its
-    /// failure exit. A handler that ran before it has changed the turn. So a record is never half
-    /// written, even if the handler records calls of its own, forks, or never returns.
+    /// failure exit. A handler that ran hooks earlier has changed `guard.turns`, which fails it
+    /// too. So a record is never half written, even if the handler records calls of its own, forks,
+    /// or never returns.
     ///
     /// # Safety
     /// `place` must have room for [`MAX_HOOK_WORDS`] words, unless the guard is out of date.

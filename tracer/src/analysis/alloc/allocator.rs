@@ -14,9 +14,9 @@ pub(super) enum Part {
     Request,
     /// The call returns, with the key; 0 is failure.
     Grant,
-    /// The call returns 0 for success, and has stored what an inner call gave it.
+    /// The call returns only a status, as `posix_memalign` does. The block is that of an inner call.
     Status,
-    /// A function whose entry is not traced returns a block to the call that it serves.
+    /// A helper inside an allocator call returns the block. Its entry is not traced.
     Inner,
     Free,
 }
@@ -45,7 +45,7 @@ pub(crate) struct Allocator {
     is_malloc: bool,
 }
 
-/// Where one kind of hit has what its part needs.
+/// What one kind of hit does, and which of its arguments give the size and the key.
 #[derive(Debug)]
 pub(super) struct Meaning {
     pub(super) part: Part,
@@ -81,7 +81,7 @@ impl Allocator {
         })
     }
 
-    /// The user's own: allocate and free, or a function's entry, its return, and free.
+    /// An allocator named with `-e`: allocate and free, or a function's entry, its return, and free.
     pub(crate) fn custom(steps: &[Vec<Spec>], size: &str, key: &[String]) -> Result<Self> {
         let parts: &[Part] = match steps.len() {
             2 => &[Part::Allocate, Part::Free],
@@ -111,10 +111,8 @@ impl Allocator {
     pub(crate) fn allocates_at_returns(&self) -> bool {
         let gives_blocks =
             |part: &Part| matches!(part, Part::Allocate | Part::Grant | Part::Status);
-        self.specs
-            .iter()
-            .zip(&self.parts)
-            .all(|(spec, part)| spec.class == Class::Return || !gives_blocks(part))
+        let mut events = self.specs.iter().zip(&self.parts);
+        events.all(|(spec, part)| spec.class == Class::Return || !gives_blocks(part))
     }
 
     pub(super) fn is_per_process(&self) -> bool {
@@ -132,7 +130,7 @@ impl Allocator {
             let key = self.key.iter().map(|name| binding.subject(name));
             key.collect::<Result<_>>().map_err(|error| error.during("cannot make the key"))
         };
-        let own = |name: &str| binding.subject(name).ok().filter(|_| self.is_malloc);
+        let own = |name: &str| if self.is_malloc { binding.subject(name).ok() } else { None };
         let (size, key) = match part {
             Part::Allocate => (vec![size()?], key()?),
             Part::Request => (

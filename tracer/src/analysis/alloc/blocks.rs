@@ -18,7 +18,7 @@ pub(crate) struct Usage {
     pub(crate) held: Amount,
     /// Those whose free may have been missed.
     pub(crate) unknown: Amount,
-    /// Those that the largest heap held when it was largest.
+    /// Those held at the peak. With several processes, it is the peak of the largest heap.
     pub(crate) peak: Amount,
 }
 
@@ -83,7 +83,7 @@ impl Totals {
 pub(super) struct Blocks {
     held: Pairer<Block>,
     ids: HashMap<Stack, u32>,
-    /// The position in `Totals::heaps` for each name of a heap.
+    /// The position in `Totals::heaps` for each heap number.
     heap_ids: HashMap<u64, u32>,
     totals: Totals,
 }
@@ -98,7 +98,7 @@ impl Blocks {
         }
     }
 
-    /// Counts a new block in the heap with the name `heap`. The caller must then pass it to `hold`
+    /// Counts a new block in the heap numbered `heap`. The caller must then pass it to `hold`
     /// or `give_up`.
     pub(super) fn allocate(&mut self, size: u64, stack: &Stack, heap: u64) -> Block {
         let Totals { usage, heaps } = &mut self.totals;
@@ -129,7 +129,7 @@ impl Blocks {
         self.held.end(key).map(|start| start.data)
     }
 
-    /// Gives up a block that is on the list under `key`, and says whether one was.
+    /// If a block is still held under `key`, counts it as unknown and returns true.
     pub(super) fn displace(&mut self, key: &Key) -> bool {
         self.held.abandon(key).map(|start| self.give_up(start.data)).is_some()
     }
@@ -160,7 +160,7 @@ impl Blocks {
         self.totals.heaps.len()
     }
 
-    /// Each stack in the order of its first block. What is on the list is still held.
+    /// Each stack in the order of its first block. Blocks that were never freed count as held.
     pub(super) fn finish(mut self) -> Vec<(Stack, Usage)> {
         self.held.finish(self.totals.count_unfreed());
         let Totals { mut usage, heaps } = self.totals;

@@ -45,7 +45,7 @@ struct Call {
     size: Option<u64>,
     /// The block that it replaces.
     old: Option<(Key, Block)>,
-    /// Whether it was given a block, known to us or not.
+    /// Whether it was passed a block to replace, even one that we never saw allocated.
     replaces: bool,
     /// The last block that an inner call returned.
     inner: Option<Key>,
@@ -59,9 +59,9 @@ struct Faults {
     displaced: u64,
 }
 
-/// What a key holds.
+/// The result of reading a block's key from a hit.
 #[derive(PartialEq)]
-enum Read {
+enum KeyRead {
     Block,
     Null,
     Unreadable,
@@ -74,7 +74,8 @@ struct Accounting {
     blocks: Blocks,
     calls: Pairer<Call>,
     lifetimes: Lifetimes,
-    /// Stands for `@pid` in keys, so that `exec` and a reused pid start an empty heap.
+    /// A heap number for each pid. Keys use it in place of the pid, so that `exec` and a
+    /// reused pid start an empty heap.
     heaps: HashMap<u32, u64>,
     heaps_made: u64,
     failed: u64,
@@ -109,14 +110,8 @@ impl Alloc {
             stack: Stack::default(),
         };
         let selector = Selector::new(allocator.specs.clone());
-        Self {
-            allocator,
-            selector,
-            meanings: Vec::new(),
-            names: IndexSet::new(),
-            max_open,
-            accounting,
-        }
+        let names = IndexSet::new();
+        Self { allocator, selector, meanings: Vec::new(), names, max_open, accounting }
     }
 
     fn bind(&mut self, cx: &Context) -> Result<()> {
@@ -185,10 +180,9 @@ impl Sink for Alloc {
             return Ok(());
         };
         self.bind(cx)?;
-        let bindings = self.selector.bindings(cx, kind)?.iter();
-        for (_, (by, meaning)) in
-            bindings.zip(&self.meanings[kind.index()]).filter(|(it, _)| it.accepts(event)).take(1)
-        {
+        let bindings = self.selector.bindings(cx, kind)?;
+        if let Some(at) = bindings.iter().position(|binding| binding.accepts(event)) {
+            let (by, meaning) = &self.meanings[kind.index()][at];
             self.accounting.hit(cx, event, *by, meaning);
         }
         Ok(())
@@ -221,12 +215,13 @@ impl Accounting {
                 if meaning.part != Part::Inner {
                     self.calls.end(&thread);
                 }
-                if meaning.part != Part::Status && self.read(&meaning.key, event) == Read::Block {
+                if meaning.part != Part::Status && self.read(&meaning.key, event) == KeyRead::Block
+                {
                     self.calls.open(&thread)[0].data.inner = Some(self.key.clone());
                 }
             }
             Part::Allocate => match (size(meaning, event), self.read(&meaning.key, event)) {
-                (Some(size), Read::Block) => {
+                (Some(size), KeyRead::Block) => {
                     let block = self.allocate(event, Place::stack(cx, event), by, size);
                     self.blocks.hold(&self.key, event.time, block);
                 }
@@ -244,8 +239,8 @@ impl Accounting {
     }
 
     fn request(&mut self, event: &Event, by: usize, meaning: &Meaning) -> Call {
-        let replaces = !meaning.key.is_empty() && self.read(&meaning.key, event) != Read::Null;
-        let old = replaces.then(|| self.take(meaning, event)).flatten();
+        let replaces = !meaning.key.is_empty() && self.read(&meaning.key, event) != KeyRead::Null;
+        let old = if replaces { self.take(meaning, event) } else { None };
         let old = old.map(|block| (self.key.clone(), block));
         Call { owner: Owner::of(event), by, size: size(meaning, event), old, replaces, inner: None }
     }
@@ -253,11 +248,14 @@ impl Accounting {
     fn grant(&mut self, cx: &Context, event: &Event, call: Call, meaning: &Meaning) {
         let mut read = self.read(&meaning.key, event);
         let mut has_address = true;
-        if meaning.part == Part::Status && read != Read::Unreadable {
-            read = if read == Read::Null { Read::Block } else { Read::Null };
-            has_address = call.inner.map(|key| self.key = key).is_some();
+        if meaning.part == Part::Status && read != KeyRead::Unreadable {
+            read = if read == KeyRead::Null { KeyRead::Block } else { KeyRead::Null };
+            match call.inner {
+                Some(key) => self.key = key,
+                None => has_address = false,
+            }
         }
-        let Some(size) = call.size.filter(|_| read != Read::Unreadable) else {
+        let (Some(size), KeyRead::Block | KeyRead::Null) = (call.size, &read) else {
             self.faults.unreadable += 1;
             if let Some((_, block)) = call.old {
                 self.blocks.give_up(block);
@@ -265,7 +263,7 @@ impl Accounting {
             return;
         };
         // `realloc(block, 0)` frees it, and may return nothing.
-        if read == Read::Null && !(call.replaces && size == 0) {
+        if read == KeyRead::Null && !(call.replaces && size == 0) {
             self.failed += 1;
             if let Some((key, old)) = call.old {
                 self.blocks.hold(&key, event.time, old);
@@ -275,8 +273,8 @@ impl Accounting {
         if let Some((_, old)) = call.old {
             self.blocks.free(old);
         }
-        if read == Read::Block {
-            // At a return, the innermost address follows the call too.
+        if read == KeyRead::Block {
+            // At a return probe, even the innermost address is a return address.
             let places =
                 event.stack.iter().map(|&address| Place::of_caller(cx, event.pid, address));
             let block = self.allocate(event, places, call.by, size);
@@ -305,20 +303,20 @@ impl Accounting {
         self.blocks.allocate(size, &self.stack, heap)
     }
 
-    /// What stands for `@pid` in keys.
+    /// The number that replaces `@pid` in keys: see `heaps`.
     fn heap_of(&self, pid: u32) -> u64 {
         self.heaps.get(&pid).map_or(pid.into(), |heap| heap << 32)
     }
 
-    /// Takes the block that `event` names off the list.
+    /// Removes the block that `event` names from the held ones.
     fn take(&mut self, meaning: &Meaning, event: &Event) -> Option<Block> {
         let read = self.read(&meaning.key, event);
-        self.faults.unreadable += u64::from(read == Read::Unreadable);
-        if read == Read::Block { self.blocks.take(&self.key) } else { None }
+        self.faults.unreadable += u64::from(read == KeyRead::Unreadable);
+        if read == KeyRead::Block { self.blocks.take(&self.key) } else { None }
     }
 
     /// Refills `self.key`. It is null if all its arguments are 0.
-    fn read(&mut self, parts: &[Subject], event: &Event) -> Read {
+    fn read(&mut self, parts: &[Subject], event: &Event) -> KeyRead {
         self.key.clear();
         let mut is_null = self.has_null;
         for &part in parts {
@@ -328,10 +326,10 @@ impl Accounting {
             };
             is_null &= !matches!(part, Subject::Arg(..)) || value.bits() == Some(0);
             if !self.key.push(value) {
-                return Read::Unreadable;
+                return KeyRead::Unreadable;
             }
         }
-        if is_null { Read::Null } else { Read::Block }
+        if is_null { KeyRead::Null } else { KeyRead::Block }
     }
 
     fn other(&mut self, event: &Event) {
@@ -350,14 +348,14 @@ impl Accounting {
     }
 }
 
-/// A product that overflows is a call that fails, so it may as well be the largest size.
+/// The size asked for. It saturates, which is harmless: a `calloc` that overflows fails.
 fn size(meaning: &Meaning, event: &Event) -> Option<u64> {
     meaning.size.iter().try_fold(1_u64, |product, factor| {
         Some(product.saturating_mul(u64::try_from(factor.value(event).as_int()?).ok()?))
     })
 }
 
-/// Takes calls whose return was not seen. Nobody knows what became of their old blocks.
+/// Handles calls whose return was not seen. A block given to such a `realloc` counts as unknown.
 fn forget(blocks: &mut Blocks) -> impl FnMut(&Key, Start<Call>, Unpaired) {
     |_, call, _| {
         if let Some((_, block)) = call.data.old {

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-/// Some blocks.
+/// A number of blocks, and their total size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Amount {
     pub(crate) objects: u64,
@@ -27,7 +27,7 @@ impl Amount {
 struct Holding {
     now: Amount,
     at_peak: Amount,
-    /// The number of the peak that `at_peak` is of.
+    /// The value of `Heap::peaks` when `at_peak` was copied.
     peak: u64,
 }
 

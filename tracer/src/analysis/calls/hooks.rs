@@ -14,23 +14,15 @@ use crate::symbols::{Place, Symbolizer};
 use crate::text;
 use crate::units::Address;
 
-/// How many names a remark may gather.
+/// The most function names that are collected for the gap about stray exits.
 const MAX_NAMES: usize = 100;
 
-const RECENT: usize = 64;
-
-/// A caller, with the pid and address of what it calls.
+/// The caller's node, and the pid and address of the function that it calls.
 type Callee = (NodeId, u32, u64);
 
-/// What a kind of hit is.
-#[derive(Clone, Copy)]
-enum Role {
-    Hook(Hook),
-    Other(KindId),
-}
-
 pub(super) struct Hooks {
-    roles: Vec<Role>,
+    /// For each kind of hit, the hook that it comes from, if any.
+    hooks: Vec<Option<Hook>>,
     lifetimes: Lifetimes,
     /// Names the hits that are not from hooks.
     selector: Selector,
@@ -38,26 +30,25 @@ pub(super) struct Hooks {
     symbolizer: Symbolizer,
     /// A cache, which is cleared when a mapping changes.
     callees: HashMap<Callee, NodeId>,
-    /// A direct-mapped cache in front of `callees`, which spares most calls the hashing.
-    recent: Box<[Option<(Callee, NodeId)>; RECENT]>,
-    /// Whether the last event was `Hook::Gap`, which limits the next loss to its own thread.
+    /// Whether the last event was `Hook::Gap`. The loss that follows one concerns only its thread.
     owns_loss: bool,
+    /// How many exits fit no open call.
     strays: u64,
     stray_names: BTreeSet<String>,
-    /// Inlined functions that were left at an unknown time, and have calls under them.
+    /// Inlined functions that a throw or longjmp left at an unknown time. The calls shown under
+    /// them may not be theirs.
     doubtful: BTreeSet<String>,
 }
 
 impl Hooks {
     pub(super) fn new(selector: Selector) -> Self {
         Self {
-            roles: Vec::new(),
+            hooks: Vec::new(),
             lifetimes: Lifetimes::by_tid(AtExec::End),
             selector,
             markers: HashMap::default(),
             symbolizer: Symbolizer::new(false),
             callees: HashMap::default(),
-            recent: Box::new([None; RECENT]),
             owns_loss: false,
             strays: 0,
             stray_names: BTreeSet::new(),
@@ -66,8 +57,7 @@ impl Hooks {
     }
 
     pub(super) fn bind(&mut self, cx: &Context) -> Result<()> {
-        let new = (0..).map(KindId).zip(cx.kinds()).skip(self.roles.len());
-        self.roles.extend(new.map(|(id, kind)| Hook::of(kind).map_or(Role::Other(id), Role::Hook)));
+        self.hooks.extend(cx.kinds()[self.hooks.len()..].iter().map(Hook::of));
         self.selector.bind(cx)
     }
 
@@ -78,59 +68,38 @@ impl Hooks {
         cx: &Context,
         event: &Event,
     ) -> Result<()> {
-        let key = Key::number(event.tid.into());
+        let key = &Key::number(event.tid.into());
         let Some(kind) = event.kind() else {
-            self.task_event(stacks, &key, event);
+            self.task_event(stacks, key, event);
             return Ok(());
         };
-        if kind.index() >= self.roles.len() {
+        if kind.index() >= self.hooks.len() {
             self.bind(cx)?;
         }
         self.owns_loss = false;
-        match self.roles[kind.index()] {
-            Role::Hook(Hook::Entry) => self.enter(stacks, &key, cx, event, true),
-            Role::Hook(Hook::Exit) => self.exit(stacks, &key, cx, event),
-            role => self.rare(role, stacks, &key, cx, event)?,
-        }
-        Ok(())
-    }
-
-    /// Handles all hooks but entries and exits. Those are matched apart, because a jump table would
-    /// slow them down.
-    #[inline(never)]
-    fn rare(
-        &mut self,
-        role: Role,
-        stacks: &mut Stacks<'_>,
-        key: &Key,
-        cx: &Context,
-        event: &Event,
-    ) -> Result<()> {
-        match role {
-            Role::Hook(Hook::Entry | Hook::Exit) => {}
-            Role::Hook(Hook::Stray) => self.stray(stacks, key, cx, event),
-            Role::Hook(Hook::Unwind) => self.unwind(stacks, key, event),
-            Role::Hook(Hook::Frame) => {
+        match self.hooks[kind.index()] {
+            Some(Hook::Entry) => self.enter(stacks, cx, event, true),
+            Some(Hook::Exit) => self.exit(stacks, key, cx, event),
+            Some(Hook::Stray) => self.stray(stacks, key, cx, event),
+            Some(Hook::Unwind) => self.unwind(stacks, key, event),
+            Some(Hook::Frame) => {
                 let depth = event.args.bits(1);
                 if depth == Some(0) || stacks.open(key).is_empty() {
                     stacks.abandon(key, usize::MAX, event.time);
                     stacks.set_unknown_callers(key, depth != Some(0));
                 }
-                self.enter(stacks, key, cx, event, false);
+                self.enter(stacks, cx, event, false);
             }
-            Role::Hook(Hook::Gap) => {
+            Some(Hook::Gap) => {
                 self.owns_loss = true;
                 stacks.abandon(key, usize::MAX, event.time);
                 stacks.set_unknown_callers(key, true);
             }
-            Role::Other(kind) => {
+            None => {
                 let bindings = self.selector.bindings(cx, kind)?;
                 if let Some(binding) = bindings.iter().find(|binding| binding.accepts(event)) {
-                    let marker = *self.markers.entry((kind, binding.spec)).or_insert_with(|| {
-                        stacks
-                            .tree
-                            .intern(Identity::Marker(binding.label.clone()), |_| String::new())
-                    });
+                    let intern = || stacks.tree.intern(Identity::Marker(binding.label.clone()));
+                    let marker = *self.markers.entry((kind, binding.spec)).or_insert_with(intern);
                     stacks.hit(key, marker, event);
                 }
             }
@@ -147,52 +116,30 @@ impl Hooks {
         match event.what {
             What::Exec(_) | What::Fork { .. } | What::Exit => {
                 stacks.set_unknown_callers(key, false);
-                self.forget_callees();
+                self.callees.clear();
             }
-            What::Map(_) => self.forget_callees(),
+            What::Map(_) => self.callees.clear(),
             _ => {}
         }
     }
 
+    /// Opens a call. `entered` is false for a frame that was open before we could see it.
     #[inline]
-    fn enter(
-        &mut self,
-        stacks: &mut Stacks<'_>,
-        key: &Key,
-        cx: &Context,
-        event: &Event,
-        entered: bool,
-    ) {
+    fn enter(&mut self, stacks: &mut Stacks<'_>, cx: &Context, event: &Event, entered: bool) {
+        let key = &Key::number(event.tid.into());
         let address = event.args.bits(0).unwrap_or_default();
         let parent = stacks.parent(key, || {
-            let site = Address(event.args.bits(1).filter(|_| entered)?);
-            let place = Some(Place::of_caller(cx, event.pid, site));
-            let place = place.filter(|place| matches!(place, Place::Mapped(_)))?;
-            Some(self.symbolizer.function(cx, place))
+            let site = if entered { event.args.bits(1)? } else { return None };
+            let place = Place::of_caller(cx, event.pid, Address(site));
+            matches!(place, Place::Mapped(_)).then(|| self.symbolizer.function(cx, place))
         });
-        let callee = (parent, event.pid, address);
-        let node = match self.recent[parent.index() % RECENT] {
-            Some((known, node)) if known == callee => node,
-            _ => self.look_up(stacks, cx, callee),
-        };
-        stacks.push(key, event.time, Open::new(node, address, event, entered));
-    }
-
-    #[inline(never)]
-    fn look_up(&mut self, stacks: &mut Stacks<'_>, cx: &Context, callee: Callee) -> NodeId {
-        let (parent, pid, address) = callee;
-        let node = *self.callees.entry(callee).or_insert_with(|| {
-            let code = Identity::Code(Place::of(cx, pid, Address(address)));
-            let function = stacks.tree.intern(code, |place| self.symbolizer.function(cx, place));
+        let node = *self.callees.entry((parent, event.pid, address)).or_insert_with(|| {
+            let place = Place::of(cx, event.pid, Address(address));
+            let function =
+                stacks.tree.intern(Identity::Code(place, self.symbolizer.function(cx, place)));
             stacks.tree.child(parent, function)
         });
-        self.recent[parent.index() % RECENT] = Some((callee, node));
-        node
-    }
-
-    fn forget_callees(&mut self) {
-        self.callees.clear();
-        self.recent.fill(None);
+        stacks.push(key, event.time, Open::new(node, address, event, entered));
     }
 
     #[inline]
@@ -211,7 +158,9 @@ impl Hooks {
     #[cold]
     fn stray(&mut self, stacks: &mut Stacks<'_>, key: &Key, cx: &Context, event: &Event) {
         self.strays += 1;
-        if let Some(address) = event.args.bits(0).filter(|_| self.stray_names.len() < MAX_NAMES) {
+        if let Some(address) = event.args.bits(0)
+            && self.stray_names.len() < MAX_NAMES
+        {
             let place = Place::of(cx, event.pid, Address(address));
             self.stray_names.insert(self.symbolizer.function(cx, place));
         }
@@ -248,11 +197,10 @@ impl Hooks {
     fn explain(&self, quality: &mut Quality) {
         let list = |names: &BTreeSet<String>| text::some_of(names.iter().map(String::as_str));
         if self.strays > 0 {
-            let which = match self.stray_names.is_empty() {
-                true => {
-                    "a fast exit has no address, but --instrument verbose names them".to_owned()
-                }
-                false => format!("they left {}", list(&self.stray_names)),
+            let which = if self.stray_names.is_empty() {
+                "a fast exit has no address, but --instrument verbose names them".to_owned()
+            } else {
+                format!("they left {}", list(&self.stray_names))
             };
             quality.gap(format!(
                 "cannot recover the depth at {} that fit no open call, as when a program switches \

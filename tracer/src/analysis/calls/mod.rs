@@ -1,8 +1,8 @@
 //! The call tree: who called whom, how often, and for how long.
 //!
 //! Calls come from the hooks of an instrumented program, or from start and end events that nest.
-//! Either way, a call whose end is not seen is counted and marked, and is in no time. Where the
-//! callers of a call are not known, it goes under a gap.
+//! Either way, a call whose end is not seen is counted as unfinished, and adds to no time. A call
+//! whose callers are not known goes under a `[gap]` node.
 
 mod hooks;
 mod nested;
@@ -24,18 +24,18 @@ use stacks::Stacks;
 /// Where calls come from.
 #[derive(Debug)]
 pub(crate) enum Origin {
-    /// With the other hits to show among them; all, if there are no specs.
+    /// The hooks of `--instrument`. The specs pick other hits to show in the tree; none means all.
     Hooks(Vec<Spec>),
     Nested(Nesting),
 }
 
-enum Reader {
+enum CallFinder {
     Hooks(Hooks),
     Nested(Nested),
 }
 
 pub(crate) struct Calls<'w> {
-    reader: Reader,
+    finder: CallFinder,
     stacks: Stacks<'w>,
     latest: Nanos,
 }
@@ -47,25 +47,22 @@ impl<'w> Calls<'w> {
         max_open: usize,
         watcher: Watcher<'w>,
     ) -> Result<Self> {
-        let reader = match origin {
+        let finder = match origin {
             Origin::Hooks(specs) if specs.is_empty() => {
-                Reader::Hooks(Hooks::new(Selector::everything()))
+                CallFinder::Hooks(Hooks::new(Selector::everything()))
             }
-            Origin::Hooks(specs) => Reader::Hooks(Hooks::new(Selector::new(specs))),
-            Origin::Nested(nesting) => Reader::Nested(Nested::new(nesting)?),
+            Origin::Hooks(specs) => CallFinder::Hooks(Hooks::new(Selector::new(specs))),
+            Origin::Nested(nesting) => CallFinder::Nested(Nested::new(nesting)?),
         };
-        Ok(Self {
-            reader,
-            stacks: Stacks::new(Tree::new(filter), max_open, watcher),
-            latest: Nanos(0),
-        })
+        let stacks = Stacks::new(Tree::new(filter), max_open, watcher);
+        Ok(Self { finder, stacks, latest: Nanos(0) })
     }
 
-    /// After the last event. What limits the tree goes in the quality of `cx`.
+    /// Call it after the last event. It adds the tree's gaps and notes to `cx`.
     pub(crate) fn finish(self, cx: &mut Context) -> Result<Tree> {
-        match self.reader {
-            Reader::Hooks(hooks) => hooks.finish(cx)?,
-            Reader::Nested(nested) => nested.finish(cx)?,
+        match self.finder {
+            CallFinder::Hooks(hooks) => hooks.finish(cx)?,
+            CallFinder::Nested(nested) => nested.finish(cx)?,
         }
         Ok(self.stacks.finish(self.latest, &mut cx.quality))
     }
@@ -74,16 +71,16 @@ impl<'w> Calls<'w> {
 impl Sink for Calls<'_> {
     fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
         self.latest = event.time;
-        match &mut self.reader {
-            Reader::Hooks(hooks) => hooks.event(&mut self.stacks, cx, event),
-            Reader::Nested(nested) => nested.event(&mut self.stacks, cx, event),
+        match &mut self.finder {
+            CallFinder::Hooks(hooks) => hooks.event(&mut self.stacks, cx, event),
+            CallFinder::Nested(nested) => nested.event(&mut self.stacks, cx, event),
         }
     }
 
     fn ready(&mut self, cx: &Context) -> Result<()> {
-        match &mut self.reader {
-            Reader::Hooks(hooks) => hooks.bind(cx),
-            Reader::Nested(nested) => nested.bind(&mut self.stacks, cx),
+        match &mut self.finder {
+            CallFinder::Hooks(hooks) => hooks.bind(cx),
+            CallFinder::Nested(nested) => nested.bind(&mut self.stacks, cx),
         }
     }
 }

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use foldhash::fast::FixedState;
 
 use super::stacks::{Open, Stacks};
-use super::tree::{FunctionId, Identity, MAX_NODES, NodeId};
+use super::tree::{FunctionId, Identity, MAX_NODES};
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, KindId, Value, What};
 use crate::pairing::{AtExec, Key, Lifetimes, Scope};
@@ -24,8 +24,8 @@ pub(crate) struct Nesting {
     pub(crate) by: Option<String>,
 }
 
-/// What one spec makes of one kind of hit.
-struct Role {
+/// How one kind of hit starts or ends a call.
+struct CallBoundary {
     /// A start and an end belong together if this is equal.
     mark: u64,
     key: Vec<Subject>,
@@ -40,7 +40,7 @@ pub(super) struct Nested {
     /// The step of each spec.
     steps: Vec<usize>,
     /// One for each binding of each kind.
-    roles: Vec<Vec<Role>>,
+    boundaries: Vec<Vec<CallBoundary>>,
     named: HashMap<(FunctionId, Key), FunctionId>,
     key: Key,
     name: Key,
@@ -59,19 +59,18 @@ impl Nested {
         Key::check_parts(nesting.key.len())?;
         let steps =
             nesting.steps.iter().enumerate().flat_map(|(at, step)| step.iter().map(move |_| at));
-        let lifetimes = match nesting.key == ["@tid"] {
-            true => Lifetimes::by_tid(AtExec::End),
-            false => Lifetimes::new(
-                Scope::of_key(|name| nesting.key.iter().any(|it| it == name)),
-                AtExec::End,
-            ),
+        let lifetimes = if nesting.key == ["@tid"] {
+            Lifetimes::by_tid(AtExec::End)
+        } else {
+            let scope = Scope::of_key(|name| nesting.key.iter().any(|it| it == name));
+            Lifetimes::new(scope, AtExec::End)
         };
         Ok(Self {
             lifetimes,
             selector: Selector::new(nesting.steps.concat()),
             steps: steps.collect(),
             nesting,
-            roles: Vec::new(),
+            boundaries: Vec::new(),
             named: HashMap::default(),
             key: Key::default(),
             name: Key::default(),
@@ -82,12 +81,12 @@ impl Nested {
     }
 
     pub(super) fn bind(&mut self, stacks: &mut Stacks<'_>, cx: &Context) -> Result<()> {
-        for (at, kind) in cx.kinds().iter().enumerate().skip(self.roles.len()) {
-            let role = |binding: &Binding| {
-                self.nesting.role(self.steps[binding.spec], &kind.name, binding, stacks)
+        for (at, kind) in cx.kinds().iter().enumerate().skip(self.boundaries.len()) {
+            let boundary = |binding: &Binding| {
+                self.nesting.boundary(self.steps[binding.spec], &kind.name, binding, stacks)
             };
             let bindings = self.selector.bindings(cx, KindId(at as u32))?;
-            self.roles.push(bindings.iter().map(role).collect::<Result<_>>()?);
+            self.boundaries.push(bindings.iter().map(boundary).collect::<Result<_>>()?);
         }
         Ok(())
     }
@@ -103,19 +102,20 @@ impl Nested {
             return Ok(());
         };
         self.bind(stacks, cx)?;
-        let mut roles = self.selector.bindings(cx, kind)?.iter().zip(&self.roles[kind.index()]);
-        let Some((_, role)) = roles.find(|(binding, _)| binding.accepts(event)) else {
+        let mut boundaries =
+            self.selector.bindings(cx, kind)?.iter().zip(&self.boundaries[kind.index()]);
+        let Some((_, boundary)) = boundaries.find(|(binding, _)| binding.accepts(event)) else {
             return Ok(());
         };
         self.key.clear();
-        if !role.key.iter().all(|part| self.key.push(part.value(event))) {
+        if !boundary.key.iter().all(|part| self.key.push(part.value(event))) {
             self.keyless += 1;
             return Ok(());
         }
         let key = &self.key;
-        let Some((mut function, by)) = role.start else {
+        let Some((mut function, by)) = boundary.start else {
             // Calls that are still open inside the one that ends will get no end of their own.
-            match stacks.open(key).iter().rev().position(|open| open.data.mark == role.mark) {
+            match stacks.open(key).iter().rev().position(|open| open.data.mark == boundary.mark) {
                 Some(inside) => {
                     stacks.abandon(key, inside, event.time);
                     stacks.pop(key, event.time);
@@ -130,7 +130,7 @@ impl Nested {
                     Value::Str(bytes) => String::from_utf8_lossy(bytes).into_owned(),
                     _ => value.to_string(),
                 };
-                stacks.tree.intern(Identity::Named(text), |_| String::new())
+                stacks.tree.intern(Identity::Named(text))
             };
             self.name.clear();
             let is_whole = self.name.push(value);
@@ -146,9 +146,9 @@ impl Nested {
             };
             self.name = name.1;
         }
-        let parent: NodeId = stacks.parent(key, || None);
+        let parent = stacks.parent(key, || None);
         let node = stacks.tree.child(parent, function);
-        stacks.push(key, event.time, Open::new(node, role.mark, event, true));
+        stacks.push(key, event.time, Open::new(node, boundary.mark, event, true));
         Ok(())
     }
 
@@ -167,11 +167,8 @@ impl Nested {
             let parent = Key::number(parent_tid.into());
             stacks.set_unknown_callers(&key, stacks.has_unknown_callers(&parent));
             for open in stacks.open(&parent).to_vec() {
-                stacks.push(
-                    &key,
-                    event.time,
-                    Open::new(open.data.node, open.data.mark, event, false),
-                );
+                let inherited = Open::new(open.data.node, open.data.mark, event, false);
+                stacks.push(&key, event.time, inherited);
             }
         }
     }
@@ -194,27 +191,28 @@ impl Nested {
 }
 
 impl Nesting {
-    fn role(
+    fn boundary(
         &self,
         step: usize,
         name: &str,
         binding: &Binding,
         stacks: &mut Stacks<'_>,
-    ) -> Result<Role> {
+    ) -> Result<CallBoundary> {
         let all_are = |step: usize, class| self.steps[step].iter().all(|spec| spec.class == class);
         let pair = step / 2;
         // `ret:f` ends `fn:f` and no other function, though one glob may name many.
         let is_function = all_are(2 * pair, Class::Entry) && all_are(2 * pair + 1, Class::Return);
-        let function = name.split_once(':').filter(|_| is_function).map(|(_, function)| function);
-        let start = || -> Result<_> {
+        let function = if is_function { name.split_once(':').map(|(_, rest)| rest) } else { None };
+        let mut start = None;
+        if step.is_multiple_of(2) {
             let label = binding.label.strip_prefix("fn:").unwrap_or(&binding.label);
             let by = self.by.as_deref().map(|by| binding.subject(by)).transpose()?;
-            Ok((stacks.tree.intern(Identity::Named(label.to_owned()), |_| String::new()), by))
-        };
-        Ok(Role {
+            start = Some((stacks.tree.intern(Identity::Named(label.to_owned())), by));
+        }
+        Ok(CallBoundary {
             mark: FixedState::default().hash_one((pair, function)),
             key: self.key.iter().map(|part| binding.subject(part)).collect::<Result<_>>()?,
-            start: step.is_multiple_of(2).then(start).transpose()?,
+            start,
         })
     }
 }

@@ -1,6 +1,7 @@
 //! The open calls of each thread, on the pairing engine, and what each adds to the tree.
 
 use foldhash::HashSet;
+use indexmap::IndexMap;
 
 use super::tree::{FunctionId, Identity, MAX_NODES, NodeId, Tree};
 use crate::event::{Event, Quality};
@@ -8,7 +9,7 @@ use crate::pairing::{Cutoff, Key, Owner, Pairer, Start};
 use crate::text;
 use crate::units::Nanos;
 
-/// A call that is over and is shown, or a hit inside one.
+/// A finished call that the filters let through, or a marker hit inside one.
 #[derive(Debug)]
 pub(crate) struct Span<'a> {
     pub(crate) name: &'a str,
@@ -23,7 +24,7 @@ pub(crate) enum End {
     Returned(Nanos),
     /// Its entry or its exit was not seen. It was given up at this time.
     Unfinished(Nanos),
-    /// It is a hit.
+    /// A marker hit, which has no duration.
     Instant,
 }
 
@@ -34,26 +35,34 @@ pub(crate) type Watcher<'w> = Option<&'w mut dyn FnMut(Span<'_>)>;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Open {
     pub(super) node: NodeId,
-    /// Which ends can close it.
+    /// An end closes this call only if it has the same value: a function's address, or a hash.
     pub(super) mark: u64,
     pub(super) pid: u32,
     pub(super) tid: u32,
-    /// Whether its entry was seen. If not, it only gives later calls their place.
+    /// Whether its entry was seen. If not, it is not counted, and only serves as a parent.
     pub(super) entered: bool,
     /// Whether it has called anything.
     pub(super) has_called: bool,
     /// The time in the calls that are shown below it.
     below: Nanos,
-    /// The time in finished calls of the same function below it.
-    again: Nanos,
+    /// The time in finished recursive calls below it.
+    recursive: Nanos,
 }
 
 impl Open {
     #[inline]
     pub(super) fn new(node: NodeId, mark: u64, event: &Event, entered: bool) -> Self {
-        let pid = event.pid;
-        let tid = event.tid;
-        Self { node, mark, pid, tid, entered, has_called: false, below: Nanos(0), again: Nanos(0) }
+        let Event { pid, tid, .. } = *event;
+        Self {
+            node,
+            mark,
+            pid,
+            tid,
+            entered,
+            has_called: false,
+            below: Nanos(0),
+            recursive: Nanos(0),
+        }
     }
 }
 
@@ -97,8 +106,8 @@ impl<'w> Stacks<'w> {
         }
     }
 
-    /// The node under which a call that starts now belongs. If its callers are not known, that is
-    /// a gap, and `caller` is asked for the innermost of them.
+    /// The parent node for a call that starts now. If its callers are not known, that is a `[gap]`
+    /// node, and `caller` may name the innermost of them.
     #[inline]
     pub(super) fn parent(&mut self, key: &Key, caller: impl FnOnce() -> Option<String>) -> NodeId {
         if let Some(inner) = self.pairer.open(key).last_mut() {
@@ -108,7 +117,7 @@ impl<'w> Stacks<'w> {
         if !self.has_unknown_callers(key) {
             return NodeId::ROOT;
         }
-        let gap = self.tree.intern(Identity::Gap(caller()), |_| String::new());
+        let gap = self.tree.intern(Identity::Gap(caller()));
         self.tree.child(NodeId::ROOT, gap)
     }
 
@@ -144,8 +153,8 @@ impl<'w> Stacks<'w> {
     pub(super) fn pop(&mut self, key: &Key, time: Nanos) -> bool {
         let Some(start) = self.pairer.end(key) else { return false };
         let end = if start.data.entered { End::Returned(time) } else { End::Unfinished(time) };
-        if let Some((node, function)) =
-            self.tree.get(start.data.node).filter(|_| start.data.entered)
+        if let Some((node, function)) = self.tree.get(start.data.node)
+            && start.data.entered
         {
             let span = time.since(start.time);
             for tally in [&mut node.tally, &mut function.tally] {
@@ -196,16 +205,13 @@ impl<'w> Stacks<'w> {
         self.known_callers = Some(HashSet::default());
     }
 
-    /// `gone` has each key's calls outermost first.
+    /// Counts calls as unfinished. `gone` has each key's calls outermost first.
     fn give_up(&mut self, gone: Vec<(Key, Start<Open>)>, time: Nanos) {
-        let mut stacks: Vec<Vec<Start<Open>>> = Vec::new();
-        let mut places: foldhash::HashMap<Key, usize> = foldhash::HashMap::default();
+        let mut stacks: IndexMap<Key, Vec<Start<Open>>> = IndexMap::new();
         for (key, start) in gone {
-            let at = *places.entry(key).or_insert(stacks.len());
-            stacks.resize_with(stacks.len().max(at + 1), Vec::new);
-            stacks[at].push(start);
+            stacks.entry(key).or_default().push(start);
         }
-        for mut stack in stacks {
+        for mut stack in stacks.into_values() {
             while let Some(start) = stack.pop() {
                 settle(&mut self.tree, &mut stack, &start, End::Unfinished(time));
                 self.leave(&start, time);
@@ -214,8 +220,8 @@ impl<'w> Stacks<'w> {
     }
 
     fn leave(&mut self, start: &Start<Open>, time: Nanos) {
-        if let Some((node, function)) =
-            self.tree.get(start.data.node).filter(|_| start.data.entered)
+        if let Some((node, function)) = self.tree.get(start.data.node)
+            && start.data.entered
         {
             node.tally.unfinished += 1;
             function.tally.unfinished += 1;
@@ -261,7 +267,7 @@ fn settle(tree: &mut Tree, outer: &mut [Start<Open>], start: &Start<Open>, end: 
     let Some((node, function)) = tree.get(start.data.node) else { return };
     let (span, timed) = match end {
         End::Returned(time) => (time.since(start.time), time.since(start.time)),
-        End::Unfinished(time) => (time.since(start.time), start.data.again),
+        End::Unfinished(time) => (time.since(start.time), start.data.recursive),
         End::Instant => return,
     };
     // An unfinished call's time is not known, but it is not its caller's own either.
@@ -276,7 +282,7 @@ fn settle(tree: &mut Tree, outer: &mut [Start<Open>], start: &Start<Open>, end: 
         up = same.map_or(0, |between| between + 1);
     }
     match outer.len().checked_sub(up).and_then(|at| outer.get_mut(at)) {
-        Some(same) => same.data.again = same.data.again.plus(timed),
+        Some(same) => same.data.recursive = same.data.recursive.plus(timed),
         None => {
             if let Some((_, function)) = tree.get(start.data.node) {
                 function.total = function.total.plus(timed);

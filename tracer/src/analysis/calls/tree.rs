@@ -7,13 +7,14 @@ use crate::pairing::Distribution;
 use crate::symbols::Place;
 use crate::units::Nanos;
 
-/// Mutual recursion can make paths without end. Calls on further ones are gathered by function.
+/// Mutual recursion can make endless call paths. Past this many, new ones share a node per function.
 pub(super) const MAX_NODES: usize = 100_000;
 
 /// What tells functions apart: two in different files may share a name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Identity {
-    Code(Place),
+    /// Code, and the name of its function.
+    Code(Place, String),
     Named(String),
     Marker(String),
     /// Stands for callers that are not known. The call site may give the innermost.
@@ -29,15 +30,10 @@ pub(super) struct FunctionId(u32);
 pub(super) struct NodeId(u32);
 
 impl NodeId {
-    /// Above the outermost calls.
+    /// The parent of the outermost calls.
     pub(super) const ROOT: Self = Self(0);
     /// Every call that a filter leaves out, with all that it calls.
     pub(super) const HIDDEN: Self = Self(1);
-
-    #[inline]
-    pub(super) fn index(self) -> usize {
-        self.0 as usize
-    }
 
     #[inline]
     pub(super) fn is_shown(self) -> bool {
@@ -60,9 +56,9 @@ pub(crate) struct Filter {
 pub(crate) struct Tally {
     /// Entries, whether or not their exits came.
     pub(crate) calls: u64,
-    /// Calls whose exit never came. They are in no time.
+    /// Calls whose exit never came. They add nothing to any of the times.
     pub(crate) unfinished: u64,
-    /// The time outside the calls that are shown below.
+    /// Self time: the time not spent in the callees that the tree shows.
     pub(crate) own: Nanos,
     pub(crate) times: Distribution,
 }
@@ -96,7 +92,7 @@ pub(crate) struct Node {
     pub(crate) depth: u32,
     /// How many levels up the same function is; 0 if it is not recursive here.
     pub(crate) recursion: u32,
-    /// Whether it stands for many paths, so that the depth and the recursion differ by call.
+    /// Whether it gathers paths past [`MAX_NODES`]. Its `depth` and `recursion` then mean nothing.
     pub(super) is_overflow: bool,
     pub(crate) tally: Tally,
 }
@@ -132,16 +128,11 @@ impl Tree {
         }
     }
 
-    /// `name_of` is asked only for code that is new.
-    pub(super) fn intern(
-        &mut self,
-        identity: Identity,
-        name_of: impl FnOnce(Place) -> String,
-    ) -> FunctionId {
+    /// Finds or adds a function.
+    pub(super) fn intern(&mut self, identity: Identity) -> FunctionId {
         *self.identities.entry(identity).or_insert_with_key(|identity| {
             let (name, sort) = match identity {
-                Identity::Code(place) => (name_of(*place), Sort::Call),
-                Identity::Named(name) => (name.clone(), Sort::Call),
+                Identity::Code(_, name) | Identity::Named(name) => (name.clone(), Sort::Call),
                 Identity::Marker(name) => (name.clone(), Sort::Marker),
                 Identity::Overflow => ("[further paths]".to_owned(), Sort::Gap),
                 Identity::Gap(None) => ("[gap]".to_owned(), Sort::Gap),
@@ -150,24 +141,21 @@ impl Tree {
             let named = |globs: &[WildMatch]| {
                 sort != Sort::Gap && globs.iter().any(|glob| glob.matches(&name))
             };
-            let is_wanted = named(&self.filter.only);
-            let is_hidden = named(&self.filter.hide);
-            let total = Nanos(0);
-            let tally = Tally::default();
             self.functions.push(Function {
+                is_wanted: named(&self.filter.only),
+                is_hidden: named(&self.filter.hide),
                 name,
                 sort,
-                total,
-                tally,
-                is_wanted,
-                is_hidden,
+                total: Nanos(0),
+                tally: Tally::default(),
                 open: 0,
             });
             FunctionId(self.functions.len() as u32 - 1)
         })
     }
 
-    /// Where a call of `function` from `parent` belongs. Above what `only` names, that is the root.
+    /// The node for a call of function `id` from `parent`. With `--only`, the callers of the named
+    /// functions get no node, and the root is returned for them.
     pub(super) fn child(&mut self, parent: NodeId, id: FunctionId) -> NodeId {
         if let Some(&known) = self.children.get(&(parent, id)) {
             return known;
@@ -188,7 +176,7 @@ impl Tree {
             if self.drops_overflow() {
                 return NodeId::HIDDEN;
             }
-            let overflow = self.intern(Identity::Overflow, |_| String::new());
+            let overflow = self.intern(Identity::Overflow);
             let overflow = self.add(NodeId::ROOT, overflow, 0, 0);
             return self.add(overflow, id, 1, 0);
         }

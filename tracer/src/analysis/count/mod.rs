@@ -67,8 +67,8 @@ pub(crate) struct Report {
     pub(crate) duration: Nanos,
 }
 
-/// Where the hits of one binding have what is asked for.
-struct Source {
+/// Where one kind of hit has the values that `--by`, `--sum` and `--hist` name.
+struct HitFields {
     label: usize,
     by: Vec<Part>,
     sum: Option<Subject>,
@@ -80,7 +80,7 @@ type Tallies = HashMap<(usize, GroupId), Tally>;
 pub(crate) struct Count {
     selector: Selector,
     /// For each kind, one for each of its bindings.
-    sources: Vec<Vec<Source>>,
+    sources: Vec<Vec<HitFields>>,
     labels: IndexSet<String>,
     by: Names,
     sum: Names,
@@ -94,7 +94,7 @@ pub(crate) struct Count {
     ended: VecDeque<(Period, Report)>,
     /// From the first event to the last.
     seen: Option<Range<Nanos>>,
-    /// How far a live run has come.
+    /// The latest time that the source has reached, with or without an event.
     now: Nanos,
     not_numbers: u64,
 }
@@ -139,7 +139,7 @@ impl Count {
             let mut sources = Vec::new();
             for binding in self.selector.bindings(cx, KindId(kind as u32))? {
                 let (label, _) = self.labels.insert_full(binding.label.clone());
-                sources.push(Source {
+                sources.push(HitFields {
                     label,
                     by: self.by.parts(binding),
                     sum: numeric(&mut self.sum, binding, "--sum")?,
@@ -178,10 +178,8 @@ impl Count {
             comm: if self.by_comm { cx.comm(hit.tid) } else { None },
             stack: self.stacks.as_mut().map_or(StackId::NONE, |stacks| stacks.id(cx, hit)),
         };
-        let group = match source.by.is_empty() {
-            true => 0,
-            false => self.groups.id(source.by.iter().map(|part| part.value(hit, around))),
-        };
+        let values = source.by.iter().map(|part| part.value(hit, around));
+        let group = if source.by.is_empty() { 0 } else { self.groups.id(values) };
         let [summed, binned] =
             [source.sum, source.hist].map(|subject| subject.map(|it| Number::of(it.value(hit))));
         self.not_numbers += u64::from(matches!(summed, Some(None)) || matches!(binned, Some(None)));
@@ -194,7 +192,7 @@ impl Count {
         Ok(())
     }
 
-    /// No event before `now` is still to come.
+    /// Moves time on. The source promises that no event before `now` is still to come.
     pub(crate) fn advance(&mut self, now: Nanos) {
         self.now = self.now.max(now);
         if let Some(period) = self.periods.as_mut().and_then(|periods| periods.advance(now)) {
@@ -220,7 +218,7 @@ impl Count {
         self.stacks.as_ref().is_some_and(Stacks::any)
     }
 
-    /// After the last event. It may end one more period.
+    /// Call it after the last event, and then [`Self::next_period`] once more.
     pub(crate) fn finish(&mut self, cx: &mut Context) -> Result<Report> {
         self.selector.finish(cx)?;
         self.ready(cx)?;
@@ -244,10 +242,7 @@ impl Count {
         if self.groups.overflowed {
             cx.quality.note("the row (others) has the values past the limit set by --max-rows");
         }
-        match &self.stacks {
-            Some(stacks) => stacks.finish(cx),
-            None => cx.quality.drop_stack_notes(),
-        }
+        super::stacks::add_notes(self.stacks.as_ref(), &mut cx.quality);
         let mut tallies = std::mem::take(&mut self.whole);
         let mut has_row = vec![false; self.labels.len()];
         for (label, _) in tallies.keys() {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::event::Value;
 
-/// Integers add up exactly, and apart from floats.
+/// Integers are summed separately from floats, so that their sum is exact.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Sum {
     pub(crate) integers: i128,
@@ -70,11 +70,8 @@ impl Histogram {
         for (&(sign, order), &count) in &self.counts {
             if let Some(last) = buckets.last().filter(|last| last.sign == sign) {
                 let first = (last.exponent * sign + 1).max(order - MAX_EMPTY);
-                buckets.extend((first..order).map(|at| Bucket {
-                    sign,
-                    exponent: at * sign,
-                    count: 0,
-                }));
+                let empty = |at: i32| Bucket { sign, exponent: at * sign, count: 0 };
+                buckets.extend((first..order).map(empty));
             }
             buckets.push(Bucket { sign, exponent: order * sign, count });
         }
@@ -82,7 +79,7 @@ impl Histogram {
     }
 }
 
-/// From its bits, because `log2` rounds up just under a power of two.
+/// The binary exponent, read from the bits: `log2` rounds up just under a power of two.
 fn float_exponent(x: f64) -> i32 {
     const BIAS: i32 = 1023;
     (x.abs().to_bits() >> (f64::MANTISSA_DIGITS - 1)) as i32 - BIAS

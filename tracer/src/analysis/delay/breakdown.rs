@@ -15,7 +15,7 @@ use crate::pairing::chain::ChainRole;
 use crate::syscall::{Call, End, Number};
 use crate::units::Nanos;
 
-/// What a part of a span's time is.
+/// What a span spent some of its time in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum PartKind {
     Marker,
@@ -44,7 +44,7 @@ pub(crate) struct Breakdown {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Activity {
-    /// The position of a pair's name.
+    /// A marker pair, by its index in `Collector::names`.
     Pair(usize),
     Syscall(Number),
 }
@@ -101,12 +101,12 @@ pub(super) struct Collector {
 
 impl Collector {
     pub(super) fn role(&mut self, role: &ChainRole) {
-        // An event's roles as a step come before those as context.
+        // If an event is both a step and in `--context`, we are told of the step first.
         if role.step.is_some() {
             self.steps.insert(role.event.clone());
         }
-        let side =
-            nested::side_of(&role.binding.label).filter(|_| !self.steps.contains(&role.event));
+        let is_step = self.steps.contains(&role.event);
+        let side = if is_step { None } else { nested::side_of(&role.binding.label) };
         let side = side.map(|(name, is_start)| {
             let (at, _) = self.names.insert_full(name.to_owned());
             self.has_sides.resize(self.names.len(), [false; 2]);
@@ -190,20 +190,15 @@ impl Collector {
                 Activity::Syscall(number) => (PartKind::Syscall, number.name().into_owned()),
             };
             let self_time = (kind == PartKind::Marker).then_some(usage.self_time);
-            parts.push(Part {
-                kind,
-                name,
-                calls: Some(usage.calls),
-                total: usage.total,
-                self_time,
-            });
+            let calls = Some(usage.calls);
+            parts.push(Part { kind, name, calls, total: usage.total, self_time });
         }
         if has_states {
+            let kind = PartKind::State;
             for (name, total) in States::NAMES.into_iter().zip(self.slow_states.times()) {
-                let name = name.to_owned();
                 parts.push(Part {
-                    kind: PartKind::State,
-                    name,
+                    kind,
+                    name: name.to_owned(),
                     calls: None,
                     total,
                     self_time: None,

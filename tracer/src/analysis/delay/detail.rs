@@ -16,13 +16,13 @@ use crate::units::Nanos;
 pub(crate) struct Outlier {
     pub(crate) start: Rc<Hit>,
     pub(crate) end: Option<Rc<Hit>>,
-    /// Why it has no end, in which case it took at least `span`.
+    /// Set if no end was seen, to the reason. `span` is then only a lower bound.
     pub(crate) why: Option<Why>,
     pub(crate) span: Nanos,
     pub(crate) detail: Option<Vec<Entry>>,
-    /// Those of its start's thread. They mean nothing where the source has no context switches.
+    /// The states of the thread that started it. Meaningless if the source has no context switches.
     pub(crate) states: Option<States>,
-    /// That of its start.
+    /// The call stack at its start.
     pub(crate) stack: Option<Rc<Stack>>,
     /// What it adds to the breakdown, if it stays among the worst.
     pub(super) inside: Option<Activities>,
@@ -52,7 +52,7 @@ pub(crate) enum Same {
 pub(crate) struct Window {
     pub(crate) before: Nanos,
     pub(crate) after: Nanos,
-    /// Any one of these will do. With none, every hit does.
+    /// A hit is shown if it shares any one of these. If the list is empty, every hit is.
     pub(crate) same: Vec<Same>,
     /// An event is folded away if the gaps on both its sides are shorter than this.
     pub(crate) hide: Nanos,

@@ -1,4 +1,4 @@
-//! What `delay` reports: tables, and what becomes known while events still come.
+//! What `delay` reports: tables, outliers and the time by stack.
 
 use std::rc::Rc;
 
@@ -16,7 +16,7 @@ pub(crate) struct Report {
     pub(crate) outliers: u64,
     pub(crate) unpaired_starts: u64,
     pub(crate) unpaired_ends: u64,
-    /// Only for the whole run, and where stacks are taken. The most time comes first.
+    /// Set only for the whole run, if stacks were taken. The most time comes first.
     pub(crate) stacks: Option<Vec<StackTime>>,
     /// Only for the whole run.
     pub(crate) breakdown: Option<Breakdown>,
@@ -32,7 +32,7 @@ pub(crate) struct StackTime {
     pub(crate) total: Nanos,
 }
 
-/// What becomes known while events still come.
+/// A result that can be printed before the run is over.
 #[derive(Debug)]
 pub(crate) enum Finding {
     Outlier(Box<Outlier>),

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::Outlier;
 use super::detail::{self, Entry, Same, Window};
-use crate::analysis::hit::{Hit, Spares};
+use crate::analysis::hit::Hit;
 use crate::event::Event;
 use crate::pairing::Key;
 use crate::pairing::chain::ChainRole;
@@ -22,11 +22,11 @@ struct Remembered {
     key: Option<Key>,
 }
 
-/// Where an outlier lies among the hits, which are numbered from 1.
+/// An outlier that is yet to be explained. `start` and `end` are hit numbers, counted from 1.
 pub(super) struct Pending {
     pub(super) outlier: Outlier,
     pub(super) start: u64,
-    /// Its end, or else the newest hit when it was given up.
+    /// For a start with no end, the newest hit at the time when we stopped waiting for one.
     pub(super) end: u64,
     pub(super) key: Key,
 }
@@ -43,9 +43,8 @@ pub(super) struct History {
     forgotten: Option<Nanos>,
     /// Outliers that wait for the window after them to pass.
     pending: VecDeque<Pending>,
-    /// How many of those had no end.
+    /// How many outliers so far had no end.
     endless: u64,
-    spares: Spares,
 }
 
 impl History {
@@ -59,24 +58,18 @@ impl History {
             forgotten: None,
             pending: VecDeque::new(),
             endless: 0,
-            spares: Spares::default(),
         }
     }
 
     #[inline(never)]
     pub(super) fn hit(&mut self, role: &ChainRole, event: &Event) {
-        let mut key = None;
-        if let Some(oldest) = make_room(&mut self.hits, self.window.history) {
-            self.forgotten = self.forgotten.max(Some(oldest.hit.event.time));
-            self.spares.give_back(oldest.hit);
-            key = oldest.key;
-        }
-        if self.window.same.contains(&Same::Key)
-            && role.read_key(event, key.get_or_insert_default()).is_none()
-        {
-            key = None;
-        }
-        self.hits.push_back(Remembered { hit: self.spares.keep(&role.binding, event), key });
+        let oldest = make_room(&mut self.hits, self.window.history);
+        self.forgotten = self.forgotten.max(oldest.map(|oldest| oldest.hit.event.time));
+        let mut key = Key::default();
+        let has_key =
+            self.window.same.contains(&Same::Key) && role.read_key(event, &mut key).is_some();
+        let key = has_key.then_some(key);
+        self.hits.push_back(Remembered { hit: Hit::keep(&role.binding, event), key });
         self.seen += 1;
     }
 
@@ -96,8 +89,8 @@ impl History {
         self.pending.push_back(pending);
     }
 
-    /// The next outlier whose window has passed by `now`, or at all without one, explained. One
-    /// whose end is about to be forgotten waits no longer.
+    /// Explains and returns the next outlier whose `--after` time has passed by `now`; `None` means
+    /// that the run is over. An outlier whose end is about to leave the history is returned early.
     pub(super) fn due(&mut self, now: Option<Nanos>) -> Option<Outlier> {
         let Window { after, history, hide, .. } = self.window;
         let has_passed = |pending: &Pending| {
@@ -113,7 +106,9 @@ impl History {
             }
         }
         let mut entries = self.explain(&pending);
-        entries.extend((!has_passed(&pending)).then_some(Entry::Forgotten));
+        if !has_passed(&pending) {
+            entries.push(Entry::Forgotten);
+        }
         pending.outlier.detail = Some(detail::fold(entries, &pending.outlier, hide));
         Some(pending.outlier)
     }
@@ -133,7 +128,9 @@ impl History {
             _ => self.hits.partition_point(|kept| kept.hit.event.time < from),
         };
         let mut entries = Vec::new();
-        entries.extend((*start < oldest).then_some(Entry::Start));
+        if *start < oldest {
+            entries.push(Entry::Start);
+        }
         if start + 1 < oldest || self.forgotten.is_some_and(|time| time > from) {
             entries.push(Entry::Forgotten);
         }
@@ -156,7 +153,9 @@ impl History {
                 entries.push(Entry::Hit(Rc::clone(&kept.hit)));
             }
         }
-        entries.extend((!ended).then_some(Entry::End));
+        if !ended {
+            entries.push(Entry::End);
+        }
         entries.extend(others);
         entries
     }

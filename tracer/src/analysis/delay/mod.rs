@@ -34,7 +34,7 @@ use crate::units::Nanos;
 use history::{History, MAX_ENDLESS};
 use spans::Spans;
 
-/// The running totals that a period reports its share of.
+/// Counts since the run began. A period reports how much they grew during it.
 #[derive(Clone, Copy, Default)]
 struct Totals {
     outliers: u64,
@@ -46,14 +46,12 @@ struct Totals {
 pub(crate) struct Delay {
     chain: ChainPairer<Spans>,
     sort: Option<Measure>,
-    /// Whether events are needed for more than pairing.
-    follows_all_events: bool,
     periods: Option<Periods>,
     before_period: Totals,
-    /// Only where system calls explain outliers, or are in the breakdown.
+    /// Set only if `--detail` shows system calls, or `--breakdown` counts them.
     tracker: Option<Tracker>,
     shows_syscalls: bool,
-    /// Whether any traced process crashed. Only a source that has signals says.
+    /// Whether any traced process crashed. This is known only if the source records signals.
     saw_crash: bool,
 }
 
@@ -61,14 +59,11 @@ impl Delay {
     pub(crate) fn new(options: &Options) -> Self {
         let shows_syscalls = options.window.as_ref().is_some_and(|window| window.syscalls);
         let spans = Spans::new(options);
-        let follows_all_events =
-            options.interval.is_some() || spans.history.is_some() || spans.clocks.is_some();
         let mut chain = ChainPairer::new(options.steps.clone(), &options.context, spans);
         chain.outermost = options.outermost;
         Self {
             chain,
             sort: options.sort,
-            follows_all_events,
             periods: options.interval.map(Periods::new),
             before_period: Totals::default(),
             tracker: (shows_syscalls || options.breakdown).then(Tracker::default),
@@ -85,29 +80,28 @@ impl Delay {
 
     #[inline(always)]
     pub(crate) fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
-        if self.follows_all_events {
-            self.advance(event.time);
-            self.follow(cx, event)?;
-        }
+        self.advance(cx, event.time);
+        self.follow(cx, event)?;
         match event.what {
             What::Lost { count, until } => self.lose(event.time, until, count),
             What::Killed(Some(signal)) => self.saw_crash |= failure::is_crash(signal),
             _ => {}
         }
         self.chain.event(cx, event)?;
-        if self.follows_all_events {
-            self.chain.observer.explain(Some(event.time));
-        }
+        self.chain.observer.explain(Some(event.time));
         Ok(())
     }
 
-    #[inline(never)]
+    /// Updates the thread states, the breakdown and the open system calls.
+    #[inline]
     fn follow(&mut self, cx: &Context, event: &Event) -> Result<()> {
         let spans = &mut self.chain.observer;
         if let Some(clocks) = &mut spans.clocks {
             clocks.event(event);
         }
-        if let Some(breakdown) = spans.breakdown.as_mut().filter(|_| event.kind().is_none()) {
+        if let Some(breakdown) = &mut spans.breakdown
+            && event.kind().is_none()
+        {
             breakdown.other(event);
         }
         let Some(tracker) = &mut self.tracker else { return Ok(()) };
@@ -136,11 +130,12 @@ impl Delay {
         self.saw_crash.then_some("a traced process crashed")
     }
 
-    /// No event before `now` is still to come.
-    pub(crate) fn advance(&mut self, now: Nanos) {
+    /// Moves time on. The source promises that no event before `now` is still to come.
+    #[inline]
+    pub(crate) fn advance(&mut self, cx: &Context, now: Nanos) {
         self.chain.observer.explain(Some(now));
         if let Some(ended) = self.periods().and_then(|periods| periods.advance(now)) {
-            self.close(ended);
+            self.close(cx, ended);
         }
     }
 
@@ -153,10 +148,10 @@ impl Delay {
     }
 
     /// A period in which nothing happened gets no table: a long silence would print millions.
-    fn close(&mut self, mut period: Period) {
+    fn close(&mut self, cx: &Context, mut period: Period) {
         let totals = self.totals();
         let spans = &mut self.chain.observer;
-        let lines = spans.rows.period(spans.stacks.as_ref());
+        let lines = spans.rows.period(cx.quality(), spans.stacks.as_ref());
         let before = std::mem::replace(&mut self.before_period, totals);
         period.has_gaps |= totals.over_limit > before.over_limit;
         let is_idle = lines.is_empty() && period.lost == 0;
@@ -172,25 +167,27 @@ impl Delay {
         self.chain.observer.findings.pop_front()
     }
 
-    /// After the last event. It may leave further findings.
+    /// Call it after the last event, and then [`Self::next_finding`] once more.
     pub(crate) fn finish(&mut self, cx: &mut Context) -> Result<Report> {
         let has_syscalls = [SYS_ENTER, SYS_EXIT].iter().all(|name| cx.names().contains(name));
-        if let Some(tracker) = self.tracker.as_mut().filter(|_| self.shows_syscalls || has_syscalls)
+        if let Some(tracker) = &mut self.tracker
+            && (self.shows_syscalls || has_syscalls)
         {
             let spans = &mut self.chain.observer;
             tracker.finish(cx, |_, step| take_call(spans, self.shows_syscalls, step))?;
         }
         self.chain.observer.explain(None);
-        // Close the period before open starts are given up, as a live run may have done already.
+        // Close the period before open starts count as unpaired. A live run may have closed it
+        // already, and must give the same report as its recording.
         if let Some(period) = self.periods().and_then(Periods::finish) {
-            self.close(period);
+            self.close(cx, period);
         }
         self.chain.finish(cx)?;
         let spans = &mut self.chain.observer;
         spans.rows.check()?;
         spans.explain(None);
         spans.report_worst();
-        let lines = spans.rows.whole(spans.stacks.as_ref());
+        let lines = spans.rows.whole(cx.quality(), spans.stacks.as_ref());
         let breakdown = spans.breakdown.as_ref().map(|it| it.finish(cx.quality.has_switches));
         self.add_notes(cx, has_syscalls);
         let report = self.report(lines, self.totals(), Totals::default());
@@ -199,10 +196,7 @@ impl Delay {
 
     fn add_notes(&self, cx: &mut Context, has_syscalls: bool) {
         let spans = &self.chain.observer;
-        match &spans.stacks {
-            Some(stacks) => stacks.finish(cx),
-            None => cx.quality.drop_stack_notes(),
-        }
+        super::stacks::add_notes(spans.stacks.as_ref(), &mut cx.quality);
         let quality = &mut cx.quality;
         if !self.shows_syscalls {
             quality.drop_path_notes();
@@ -265,13 +259,12 @@ impl Delay {
     }
 
     fn totals(&self) -> Totals {
-        let outliers = self.chain.observer.outliers;
-        self.chain.counts().fold(Totals { outliers, ..Totals::default() }, |sum, link| Totals {
-            unpaired_starts: sum.unpaired_starts + link.unpaired_starts,
-            unpaired_ends: sum.unpaired_ends + link.unpaired_ends,
-            over_limit: sum.over_limit + link.over_limit,
-            ..sum
-        })
+        Totals {
+            outliers: self.chain.observer.outliers,
+            unpaired_starts: self.chain.counts().map(|link| link.unpaired_starts).sum(),
+            unpaired_ends: self.chain.counts().map(|link| link.unpaired_ends).sum(),
+            over_limit: self.chain.counts().map(|link| link.over_limit).sum(),
+        }
     }
 
     fn report(&self, mut lines: Vec<Line>, now: Totals, before: Totals) -> Report {
@@ -301,7 +294,9 @@ fn take_call(spans: &mut Spans, is_shown: bool, step: Step<'_>) -> Result<()> {
     if let (Some(breakdown), Step::Ended(call, end)) = (&mut spans.breakdown, step) {
         breakdown.syscall(call, end);
     }
-    if let Some(history) = spans.history.as_mut().filter(|_| is_shown) {
+    if let Some(history) = &mut spans.history
+        && is_shown
+    {
         history.call(step);
     }
     Ok(())

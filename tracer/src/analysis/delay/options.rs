@@ -7,7 +7,7 @@ use crate::pairing::chain::Steps;
 use crate::spec::Spec;
 use crate::units::Nanos;
 
-/// Which of the outliers are given one by one. Without a threshold, every span counts as one here.
+/// Which outliers are printed one by one. Without `--than` or `--lower`, every span qualifies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Listing {
     None,

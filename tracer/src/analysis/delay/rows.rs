@@ -1,7 +1,6 @@
 //! Which row of the table a span belongs to, and what each row adds up to.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
 
 use foldhash::HashMap;
 use indexmap::IndexMap;
@@ -12,33 +11,27 @@ use crate::analysis::grouping::{
 };
 use crate::analysis::histogram::{Bucket, Histogram};
 use crate::analysis::latency::{Figures, Latency, Thresholds};
+use crate::analysis::metric::{Estimate, Metric, RowMetrics, RowName};
 use crate::analysis::stacks::{StackId, Stacks};
 use crate::analysis::states::States;
 use crate::error::Result;
-use crate::event::{Args, Context, Event};
+use crate::event::{Args, Context, Event, Quality, is_trapped};
 use crate::pairing::chain::ChainRole;
 use crate::units::Nanos;
 
-/// The part of a row's name that comes from the start.
+/// The part of a row's identity that is known at the start of a span.
 #[derive(Clone, Copy)]
-pub(super) struct Half {
-    role: u32,
+pub(super) struct RowStart {
+    /// The id of the start's [`ChainRole`].
+    pub(super) role: u32,
     group: GroupId,
 }
 
-impl Half {
-    pub(super) fn role(self) -> usize {
-        self.role as usize
-    }
-}
-
-/// Where one role finds the values that name a row: the key first, if asked, then `--by`.
-struct Source {
+/// Where one kind of hit has the values that pick its row: the key's with `--perins`, then `--by`'s.
+struct RoleFields {
     label: usize,
     parts: Vec<Part>,
     has_all_parts: bool,
-    /// A cache of the last row that this role ended, which is nearly always the next one too.
-    last: Option<(u32, GroupId, usize)>,
 }
 
 #[derive(Default)]
@@ -59,14 +52,14 @@ impl Tally {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Name {
+struct RowKey {
     link: usize,
     labels: [usize; 2],
     group: GroupId,
 }
 
 struct Row {
-    name: Name,
+    name: RowKey,
     whole: Tally,
     period: Option<Box<Tally>>,
 }
@@ -77,8 +70,8 @@ pub(crate) struct Line {
     pub(crate) link: usize,
     pub(crate) start: String,
     pub(crate) end: String,
-    /// The names of the events behind `start` and `end`, which may be aliases.
-    pub(crate) events: [Rc<BTreeSet<String>>; 2],
+    /// Whether some hits of its events stopped their thread, which lengthens spans.
+    pub(crate) distorted: bool,
     pub(crate) group: Group,
     pub(crate) figures: Figures,
     pub(crate) intervals: Intervals,
@@ -93,13 +86,51 @@ impl Line {
             link,
             start,
             end,
-            events: Default::default(),
+            distorted: false,
             group: Group::All,
             figures: Latency::default().figures(),
             intervals: Intervals::default(),
             histogram: Vec::new(),
             states: States::default(),
         }
+    }
+
+    /// Its figures, in the form that is compared and judged.
+    pub(crate) fn metrics(&self, name: RowName, layout: &Layout) -> RowMetrics {
+        let estimate = |&metric: &Metric| {
+            let interval = self.intervals.get(&metric).map(|it| it.map(|bound| bound.0 as f64));
+            Some((metric, Estimate { value: self.value(metric, layout)?, interval }))
+        };
+        let estimates = Metric::ALL.iter().filter_map(estimate).collect();
+        RowMetrics { name, estimates, distorted: self.distorted }
+    }
+
+    fn value(&self, metric: Metric, layout: &Layout) -> Option<f64> {
+        let Figures { summary, slow, fast } = self.figures;
+        let Thresholds { than, lower } = layout.thresholds;
+        let percent = |count: u64| Some(100.0 * count as f64 / summary?.calls as f64);
+        let value = match metric {
+            Metric::Calls => summary.map_or(0, |it| it.calls),
+            // A total saturates when it overflows, and is then not known.
+            Metric::Total if summary.is_some_and(|it| it.total.0 == u64::MAX) => return None,
+            Metric::Total => summary.map_or(0, |it| it.total.0),
+            Metric::Min => summary?.min.0,
+            Metric::Avg => summary?.avg.0,
+            Metric::P50 => summary?.p50.0,
+            Metric::P95 => summary?.p95.0,
+            Metric::P99 => summary?.p99.0,
+            Metric::P999 => summary?.p999.0,
+            Metric::Max => summary?.max.0,
+            Metric::Than => than.and(Some(slow))?,
+            Metric::Lower => lower.and(Some(fast))?,
+            Metric::ThanPercent => return than.and(percent(slow)),
+            Metric::LowerPercent => return lower.and(percent(fast)),
+            Metric::Running | Metric::Runnable | Metric::Blocked if !layout.states => return None,
+            Metric::Running => self.states.running.0,
+            Metric::Runnable => self.states.runnable.0,
+            Metric::Blocked => self.states.blocked.0,
+        };
+        Some(value as f64)
     }
 }
 
@@ -120,8 +151,8 @@ pub(super) struct Rows {
     periodic: bool,
     pub(super) grouped: bool,
     /// Each label, with the names of its events.
-    labels: IndexMap<String, Rc<BTreeSet<String>>>,
-    sources: Vec<Source>,
+    labels: IndexMap<String, BTreeSet<String>>,
+    sources: Vec<RoleFields>,
     by: Names,
     groups: Groups,
     /// The command name and the stack of the current hit, where `--by` asks for them.
@@ -132,7 +163,7 @@ pub(super) struct Rows {
     /// A copy of a group's values, while another group is made from them.
     known: Args,
     rows: Vec<Row>,
-    by_name: HashMap<Name, usize>,
+    by_name: HashMap<RowKey, usize>,
     /// The rows that the current period has spans in.
     touched: Vec<usize>,
 }
@@ -161,14 +192,16 @@ impl Rows {
     pub(super) fn role(&mut self, role: &ChainRole) {
         let entry = self.labels.entry(role.binding.label.clone());
         let label = entry.index();
-        Rc::make_mut(entry.or_default()).insert(role.event.clone());
-        let key = role.key.iter().flatten().filter(|_| self.layout.per_key);
-        let mut parts: Vec<Part> = key.copied().map(Part::Subject).collect();
+        entry.or_default().insert(role.event.clone());
+        let mut parts = Vec::new();
+        if self.layout.per_key {
+            parts.extend(role.key.iter().flatten().copied().map(Part::Subject));
+        }
         if role.step.is_some() {
             parts.extend(self.by.parts(&role.binding));
         }
         let has_all_parts = !parts.contains(&Part::Absent);
-        self.sources.push(Source { label, parts, has_all_parts, last: None });
+        self.sources.push(RoleFields { label, parts, has_all_parts });
     }
 
     /// Fails if no step has one of the arguments in `--by`.
@@ -181,7 +214,7 @@ impl Rows {
         self.groups.overflowed
     }
 
-    /// Where rows are grouped, call it for each hit before it pairs.
+    /// If rows are grouped, this must be called for each hit before the hit is paired.
     pub(super) fn hit(&mut self, cx: &Context, event: &Event, stack: StackId) {
         self.carried = None;
         self.stack = stack;
@@ -191,12 +224,12 @@ impl Rows {
     }
 
     #[inline(always)]
-    pub(super) fn open(&mut self, role: &ChainRole, event: &Event) -> Half {
+    pub(super) fn open(&mut self, role: &ChainRole, event: &Event) -> RowStart {
         let group = if self.grouped { self.group_of_start(role, event) } else { 0 };
-        Half { role: role.id as u32, group }
+        RowStart { role: role.id as u32, group }
     }
 
-    /// The start's values, with those of the link before for the arguments that it lacks.
+    /// Groups a start by its own values. One that it lacks is taken from the span it just ended.
     #[inline(never)]
     fn group_of_start(&mut self, role: &ChainRole, event: &Event) -> GroupId {
         let source = &self.sources[role.id];
@@ -221,7 +254,7 @@ impl Rows {
     pub(super) fn add(
         &mut self,
         link: usize,
-        start: Half,
+        start: RowStart,
         span: Nanos,
         role: &ChainRole,
         end: &Event,
@@ -231,13 +264,17 @@ impl Rows {
             group = self.group_of_span(start, role, end);
             self.carried = Some((link, group));
         }
-        let at = match self.sources[role.id].last {
-            Some((role, known, at)) if role == start.role && known == group => at,
-            _ => self.find(link, start.role, role.id, group),
-        };
+        let labels = [self.sources[start.role as usize].label, self.sources[role.id].label];
+        let name = RowKey { link, labels, group };
+        let at = *self.by_name.entry(name).or_insert_with(|| {
+            self.rows.push(Row { name, whole: Tally::default(), period: None });
+            self.rows.len() - 1
+        });
         let row = &mut self.rows[at];
         if self.periodic {
-            self.touched.extend(row.period.is_none().then_some(at));
+            if row.period.is_none() {
+                self.touched.push(at);
+            }
             row.period.get_or_insert_default().add(span, &self.layout);
         }
         (at, row.whole.add(span, &self.layout))
@@ -252,9 +289,9 @@ impl Rows {
         }
     }
 
-    /// The start's values, with the end's for the arguments that only the end has.
+    /// Groups a span by its start's values. One that the start lacks is taken from the end.
     #[inline(never)]
-    fn group_of_span(&mut self, start: Half, role: &ChainRole, end: &Event) -> GroupId {
+    fn group_of_span(&mut self, start: RowStart, role: &ChainRole, end: &Event) -> GroupId {
         let own = &self.sources[start.role as usize];
         if start.group == OTHERS || own.has_all_parts {
             return start.group;
@@ -267,49 +304,50 @@ impl Rows {
         }))
     }
 
-    #[inline(never)]
-    fn find(&mut self, link: usize, start: u32, end: usize, group: GroupId) -> usize {
-        let labels = [self.sources[start as usize].label, self.sources[end].label];
-        let name = Name { link, labels, group };
-        let at = *self.by_name.entry(name).or_insert_with(|| {
-            self.rows.push(Row { name, whole: Tally::default(), period: None });
-            self.rows.len() - 1
-        });
-        self.sources[end].last = Some((start, group, at));
-        at
-    }
-
     /// The rows of the whole run, in the order of their first spans.
-    pub(super) fn whole(&mut self, stacks: Option<&Stacks>) -> Vec<Line> {
-        let rows = std::mem::take(&mut self.rows);
-        rows.into_iter().map(|row| self.line(row.name, row.whole, stacks)).collect()
+    pub(super) fn whole(&mut self, quality: &Quality, stacks: Option<&Stacks>) -> Vec<Line> {
+        let tallies = self.rows.drain(..).map(|row| (row.name, row.whole)).collect();
+        self.lines(tallies, quality, stacks)
     }
 
-    /// The rows of the current period, which ends.
-    pub(super) fn period(&mut self, stacks: Option<&Stacks>) -> Vec<Line> {
-        let mut touched = std::mem::take(&mut self.touched);
-        touched.sort_unstable();
-        let line = |at: usize| {
-            let tally = self.rows[at].period.take()?;
-            Some(self.line(self.rows[at].name, *tally, stacks))
+    /// Ends the current period, and returns its rows.
+    pub(super) fn period(&mut self, quality: &Quality, stacks: Option<&Stacks>) -> Vec<Line> {
+        self.touched.sort_unstable();
+        let take = |at: usize| Some((self.rows[at].name, *self.rows[at].period.take()?));
+        let tallies = self.touched.drain(..).filter_map(take).collect();
+        self.lines(tallies, quality, stacks)
+    }
+
+    fn lines(
+        &self,
+        rows: Vec<(RowKey, Tally)>,
+        quality: &Quality,
+        stacks: Option<&Stacks>,
+    ) -> Vec<Line> {
+        // Cached by label: one alias may stand for thousands of events, in thousands of rows.
+        let mut trapped: HashMap<usize, bool> = HashMap::default();
+        let mut has_trap = |label: usize| {
+            let search = || self.labels[label].iter().any(|event| is_trapped(quality, event));
+            *trapped.entry(label).or_insert_with(search)
         };
-        touched.into_iter().filter_map(line).collect()
-    }
-
-    fn line(&self, name: Name, mut tally: Tally, stacks: Option<&Stacks>) -> Line {
-        let [start, end] = name.labels.map(|label| self.labels.keys()[label].clone());
-        let figures = tally.latency.figures();
-        let summary = figures.summary.filter(|_| self.layout.intervals);
-        Line {
-            link: name.link,
-            start,
-            end,
-            events: name.labels.map(|label| Rc::clone(&self.labels[label])),
-            group: self.groups.group(name.group, stacks),
-            figures,
-            intervals: summary.map(|it| tally.latency.intervals(&it)).unwrap_or_default(),
-            histogram: tally.histogram.buckets(),
-            states: tally.states,
-        }
+        let line = |(name, mut tally): (RowKey, Tally)| {
+            let [start, end] = name.labels.map(|label| self.labels.keys()[label].clone());
+            let figures = tally.latency.figures();
+            Line {
+                link: name.link,
+                start,
+                end,
+                distorted: name.labels.into_iter().any(&mut has_trap),
+                group: self.groups.group(name.group, stacks),
+                figures,
+                intervals: match figures.summary {
+                    Some(summary) if self.layout.intervals => tally.latency.intervals(&summary),
+                    _ => Intervals::default(),
+                },
+                histogram: tally.histogram.buckets(),
+                states: tally.states,
+            }
+        };
+        rows.into_iter().map(line).collect()
     }
 }

@@ -8,11 +8,11 @@ use foldhash::HashMap;
 use super::breakdown::{Collector, SpanId};
 use super::history::{History, Pending};
 use super::options::{Listing, Options};
-use super::rows::{Half, Rows};
+use super::rows::{RowStart, Rows};
 use super::worst::Worst;
 use super::{Finding, Outlier};
 use crate::analysis::heatmap::Heatmap;
-use crate::analysis::hit::{Hit, Spares};
+use crate::analysis::hit::Hit;
 use crate::analysis::latency::Thresholds;
 use crate::analysis::stacks::{StackId, Stacks};
 use crate::analysis::states::{Clocks, OffCpu, States};
@@ -23,15 +23,13 @@ use crate::pairing::chain::{ChainRole, Observer, Why, fill_key};
 use crate::spec::Subject;
 use crate::units::Nanos;
 
-/// What is kept with an open start. It has only plain numbers, so that it moves in registers.
-#[derive(Clone, Copy)]
+/// What the pairer stores for an open start.
 pub(super) struct Kept {
-    half: Half,
-    /// Its place in `Spans::starts`, if starts are kept there.
-    slot: u32,
+    row: RowStart,
+    /// Set only if the report has more than the table, such as outliers or stacks.
+    details: Option<Box<OpenStart>>,
 }
 
-/// The rest of an open start, for reports that have more than the table.
 struct OpenStart {
     hit: Rc<Hit>,
     /// Its number in the history.
@@ -56,9 +54,6 @@ pub(super) struct Spans {
     /// The stack of the current hit.
     stack: StackId,
     worst: Option<Worst>,
-    starts: Vec<Option<OpenStart>>,
-    vacant: Vec<u32>,
-    spares: Spares,
     pub(super) findings: VecDeque<Finding>,
     pub(super) outliers: u64,
     /// Spans that ended in another thread than they began in. Counted only if starts are kept.
@@ -90,13 +85,13 @@ impl Observer for Spans {
 
     #[inline(always)]
     fn open(&mut self, role: &ChainRole, event: &Event) -> Kept {
-        let slot = if self.keeps_starts { self.keep(role, event) } else { 0 };
-        Kept { half: self.rows.open(role, event), slot }
+        let details = self.keeps_starts.then(|| self.keep(role, event));
+        Kept { row: self.rows.open(role, event), details }
     }
 
     #[inline(always)]
     fn paired(&mut self, link: usize, start: Kept, span: Nanos, role: &ChainRole, end: &Event) {
-        let (row, is_outlier) = self.rows.add(link, start.half, span, role, end);
+        let (row, is_outlier) = self.rows.add(link, start.row, span, role, end);
         self.outliers += u64::from(is_outlier);
         if let Some(heatmap) = &mut self.heatmap {
             heatmap.add(link, end.time, span);
@@ -107,25 +102,26 @@ impl Observer for Spans {
     }
 
     fn inner(&mut self, start: Kept) {
-        if let Some(open) = self.take(start.slot) {
-            self.discard(open);
+        if let Some(open) = start.details {
+            self.discard(&open);
         }
     }
 
     fn unpaired_start(&mut self, _link: usize, start: Kept, at_least: Nanos, why: Why) {
-        let Some(open) = self.take(start.slot) else { return };
+        let Some(open) = start.details else { return };
         let is_slow = self.thresholds.is_slow(at_least) && self.listing != Listing::None;
         self.outliers += u64::from(is_slow);
         let is_listed = match self.listing {
             Listing::Each => is_slow || !self.thresholds.any(),
-            // It would top the list with the rest of the run, as each failed request does.
+            // A start with no end seems to last the rest of the run, and would crowd out the
+            // spans that really were slow.
             Listing::Worst(_) | Listing::None => false,
         };
         if is_listed {
             let outlier = Outlier { why: Some(why), ..self.outlier(&open, at_least) };
-            self.list(start.half, open.number, outlier);
+            self.list(start.row, open.number, outlier);
         }
-        self.discard(open);
+        self.discard(&open);
     }
 }
 
@@ -149,9 +145,6 @@ impl Spans {
                 Listing::Worst(limit) => Some(Worst::new(*limit)),
                 _ => None,
             },
-            starts: Vec::new(),
-            vacant: Vec::new(),
-            spares: Spares::default(),
             findings: VecDeque::new(),
             outliers: 0,
             crossed_threads: 0,
@@ -168,41 +161,30 @@ impl Spans {
         if let Some(breakdown) = &mut self.breakdown {
             breakdown.hit(role, event);
         }
-        if let Some(stacks) = self.stacks.as_mut().filter(|_| role.opens.is_some()) {
+        if let Some(stacks) = &mut self.stacks
+            && role.opens.is_some()
+        {
             self.stack = stacks.id(cx, event);
         }
         self.rows.hit(cx, event, self.stack);
     }
 
     #[inline(never)]
-    fn keep(&mut self, role: &ChainRole, event: &Event) -> u32 {
-        let slot = self.vacant.pop().unwrap_or_else(|| {
-            self.starts.push(None);
-            self.starts.len() as u32 - 1
-        });
-        self.starts[slot as usize] = Some(OpenStart {
-            hit: self.spares.keep(&role.binding, event),
+    fn keep(&mut self, role: &ChainRole, event: &Event) -> Box<OpenStart> {
+        let off_cpu = self.clocks.as_ref().map(|clocks| clocks.read(event.tid, event.time));
+        Box::new(OpenStart {
+            hit: Hit::keep(&role.binding, event),
             number: self.history.as_ref().map_or(0, |history| history.seen),
             stack: self.stack,
-            off_cpu: self
-                .clocks
-                .as_ref()
-                .map(|it| it.read(event.tid, event.time))
-                .unwrap_or_default(),
+            off_cpu: off_cpu.unwrap_or_default(),
             in_breakdown: self.breakdown.as_mut().map(|it| it.open(event)).unwrap_or_default(),
-        });
-        slot
+        })
     }
 
-    fn take(&mut self, slot: u32) -> Option<OpenStart> {
-        self.starts.get_mut(slot as usize)?.take().inspect(|_| self.vacant.push(slot))
-    }
-
-    fn discard(&mut self, open: OpenStart) {
+    fn discard(&mut self, open: &OpenStart) {
         if let Some(breakdown) = &mut self.breakdown {
             breakdown.close(open.in_breakdown);
         }
-        self.spares.give_back(open.hit);
     }
 
     #[inline(never)]
@@ -215,7 +197,7 @@ impl Spans {
         role: &ChainRole,
         end: &Event,
     ) {
-        let Some(open) = self.take(start.slot) else { return };
+        let Some(open) = start.details else { return };
         let tid = open.hit.event.tid;
         self.crossed_threads += u64::from(tid != end.tid);
         let states: Option<States> =
@@ -245,16 +227,16 @@ impl Spans {
             }
         }
         if is_listed {
-            let end = Some(self.spares.keep(&role.binding, end));
+            let end = Some(Hit::keep(&role.binding, end));
             let outlier = Outlier { end, states, inside, ..self.outlier(&open, span) };
-            self.list(start.half, open.number, outlier);
+            self.list(start.row, open.number, outlier);
         }
-        self.discard(open);
+        self.discard(&open);
     }
 
-    /// What the start alone says of an outlier.
+    /// An outlier with only the fields that come from its start.
     fn outlier(&self, open: &OpenStart, span: Nanos) -> Outlier {
-        let stacks = self.stacks.as_ref().filter(|_| open.stack != StackId::NONE);
+        let stacks = if open.stack == StackId::NONE { None } else { self.stacks.as_ref() };
         Outlier {
             start: Rc::clone(&open.hit),
             end: None,
@@ -267,12 +249,12 @@ impl Spans {
         }
     }
 
-    /// `number` is that of its start in the history.
-    fn list(&mut self, half: Half, number: u64, outlier: Outlier) {
+    /// Reports an outlier, or with `--detail` queues it. `number` is its start's in the history.
+    fn list(&mut self, start: RowStart, number: u64, outlier: Outlier) {
         let Some(history) = &mut self.history else { return self.report(outlier) };
         let mut key = Key::default();
-        // A start whose key is unreadable is near no other hit.
-        if !fill_key(&self.keys[half.role()], &outlier.start.event, &mut key) {
+        // A start whose key is unreadable matches no other hit under `--same key`.
+        if !fill_key(&self.keys[start.role as usize], &outlier.start.event, &mut key) {
             key.clear();
         }
         history.wait(Pending { outlier, start: number, end: history.seen, key });

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use crate::analysis::delay::{Layout, Listing, Options, Same, Window, specs_beside};
 use crate::analysis::gate::Rule;
-use crate::analysis::grouping::{BY_STACK, MAX_BY};
+use crate::analysis::grouping::BY_STACK;
 use crate::analysis::latency::{Measure, Thresholds};
-use crate::analysis::states::States;
+use crate::analysis::metric::Metric;
 use crate::cli::chain::{ChainFlags, at_least_one};
 use crate::cli::choices;
 use crate::cli::output::OutputFlag;
@@ -206,24 +206,21 @@ impl Args {
 
     /// The titles of the columns that other flags name, which even a narrow terminal must show.
     pub(super) fn named_columns(&self) -> Vec<String> {
-        let of_rules = self.fail_if.iter().map(|rule| rule.column.to_owned());
+        let of_rules = self.fail_if.iter().map(|rule| rule.metric.name().to_owned());
         self.sort.map(choices::name).into_iter().chain(of_rules).collect()
     }
 
+    /// The events of `--context`. Without any, `--breakdown` takes those that may form pairs.
     fn context(&self, steps: &[Spec]) -> Result<Vec<Spec>> {
         let given = values::all_specs(&self.detail.context);
-        match (self.breakdown && given.is_empty(), self.source.is_live()) {
-            (false, _) => Ok(given),
-            (true, true) => specs_beside(steps),
-            (true, false) => {
-                let functions = ["fn:*".parse::<Spec>()?, "ret:*".parse()?];
-                Ok(functions
-                    .into_iter()
-                    .chain([Spec::every_marker()])
-                    .map(Spec::optional)
-                    .collect())
-            }
+        if !self.breakdown || !given.is_empty() {
+            return Ok(given);
         }
+        if self.source.is_live() {
+            return specs_beside(steps);
+        }
+        let everything = ["fn:*".parse()?, "ret:*".parse()?, Spec::every_marker()];
+        Ok(everything.map(Spec::optional).into())
     }
 
     fn listing(&self, thresholds: Thresholds) -> Listing {
@@ -232,7 +229,7 @@ impl Args {
             (_, Some(limit)) => Listing::Worst(limit),
             (Format::Html, None) => Listing::Worst(WORST_ON_PAGE),
             (Format::Chrome, None) => Listing::Each,
-            // The breakdown stands for the list.
+            // The breakdown sums the outliers up, so they are not listed as well.
             (Format::Text, None) if self.breakdown && !self.detail.detail => Listing::None,
             _ if thresholds.any() => Listing::Each,
             _ => Listing::None,
@@ -252,28 +249,29 @@ impl Args {
             ("--than", self.than.is_some() && self.fail_if.is_empty(), &[Folded]),
             ("--baseline", self.baseline.is_some() && self.fail_if.is_empty(), &[Chrome, Folded]),
         ];
-        match flags.iter().find(|(_, is_given, unfit)| *is_given && unfit.contains(&self.format)) {
-            None => Ok(()),
-            Some((flag, ..)) => {
+        for (flag, is_given, unfit) in flags {
+            if is_given && unfit.contains(&self.format) {
                 let cause =
                     format!("--format {} has no place for {flag}", choices::name(self.format));
-                Err(Error::new(cause).with_remedy("use text or JSON"))
+                return Err(Error::new(cause).with_remedy("use text or JSON"));
             }
         }
+        Ok(())
     }
 
     /// Refuses a rule that names what the report will not have.
     fn check_rules(&self, thresholds: Thresholds) -> Result<()> {
         for rule in &self.fail_if {
-            let needs = [
-                (rule.is_relative() && self.baseline.is_none(), "--baseline FILE"),
-                (rule.column.starts_with("than") && thresholds.than.is_none(), "--than TIME"),
-                (rule.column.starts_with("lower") && thresholds.lower.is_none(), "--lower TIME"),
-                (States::NAMES.contains(&rule.column) && !self.states, "--states"),
-            ];
-            if let Some((_, flag)) = needs.into_iter().find(|(is_missing, _)| *is_missing) {
-                return Err(Error::new(format!("the rule `{rule}` needs {flag}")));
-            }
+            let missing = match rule.metric {
+                _ if rule.is_relative() && self.baseline.is_none() => "--baseline FILE",
+                Metric::Than | Metric::ThanPercent if thresholds.than.is_none() => "--than TIME",
+                Metric::Lower | Metric::LowerPercent if thresholds.lower.is_none() => {
+                    "--lower TIME"
+                }
+                Metric::Running | Metric::Runnable | Metric::Blocked if !self.states => "--states",
+                _ => continue,
+            };
+            return Err(Error::new(format!("the rule `{rule}` needs {missing}")));
         }
         Ok(())
     }
@@ -301,13 +299,6 @@ impl Args {
         if self.format == Format::Csv && (self.detail.detail || self.hist) {
             return refuse("CSV has no place for --detail or --hist", "use text or JSON");
         }
-        if self.interval == Some(Nanos(0)) {
-            return refuse("--interval is zero", "give a length of time, such as 1s");
-        }
-        if row_values > MAX_BY {
-            let cause = format!("rows can be told apart by at most {MAX_BY} values");
-            return refuse(&cause, "name fewer with --by or -k");
-        }
-        Ok(())
+        values::check_rows(row_values, self.interval)
     }
 }

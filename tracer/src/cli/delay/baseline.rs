@@ -8,16 +8,19 @@ use serde_json::Value as Json;
 
 use crate::analysis::compare::Baseline;
 use crate::analysis::delay::{Delay, Options, command_failed};
+use crate::analysis::metric::{Estimate, Metric, RowMetrics};
+use crate::cli::hit_cost;
 use crate::error::{During, Error, Result};
 use crate::event::{Context, Event, Status};
 use crate::files::without_byte_order_mark;
 use crate::read::read_file;
-use crate::render::delay::View;
+use crate::render::delay::{Comparison, Style, View};
 
-pub(super) fn read(path: &Path, options: &Options) -> Result<Baseline> {
+/// Returns the baseline, and its rows as JSON, which a JSON or CSV report repeats.
+pub(super) fn read(path: &Path, options: &Options) -> Result<(Baseline, Vec<Json>)> {
     let file = open(path).during(|| format!("cannot open the baseline {}", path.display()))?;
     let baseline = match last_report(&file)? {
-        Some(report) => of_report(report),
+        Some(report) => of_report(report, &Style::new(options)),
         None => of_events(&file, path, options),
     };
     baseline.during(|| "in the baseline")
@@ -34,7 +37,8 @@ fn open(path: &Path) -> io::Result<File> {
     Ok(copy)
 }
 
-/// `None` if the file does not start with a report. With `--interval`, the last is the whole run's.
+/// Returns `None` if the file is not a JSON report. `--interval` writes several, and the last one
+/// covers the whole run.
 fn last_report(mut file: &File) -> Result<Option<Json>> {
     file.rewind()?;
     let mut input = BufReader::new(file);
@@ -48,7 +52,7 @@ fn last_report(mut file: &File) -> Result<Option<Json>> {
     last.map(Some).map_err(|error| Error::new(format!("the baseline's report is damaged: {error}")))
 }
 
-fn of_report(mut report: Json) -> Result<Baseline> {
+fn of_report(mut report: Json, style: &Style) -> Result<(Baseline, Vec<Json>)> {
     let is_of_delay =
         |rows: &[Json]| rows.iter().all(|row| row.get("p99_ns").and(row.get("start")).is_some());
     let mut rows = match report["rows"].take() {
@@ -58,19 +62,36 @@ fn of_report(mut report: Json) -> Result<Baseline> {
                 .with_remedy("make it with `sdt-trace delay --format json`, or give a recording"));
         }
     };
-    // Otherwise each report would hold all those before it.
+    // Drop the baseline's own baseline, or each report would nest all the earlier ones.
     for row in rows.iter_mut().filter_map(Json::as_object_mut) {
         row.shift_remove("baseline");
         row.shift_remove("change");
     }
-    Ok(Baseline {
-        rows,
+    let baseline = Baseline {
+        rows: rows.iter().map(|row| parse_row(row, style)).collect(),
+        has_intervals: rows.iter().all(|row| row.get("intervals").is_some()),
         has_all_rows: report.get("rows_omitted").is_none(),
         complete: report["complete"] == true,
         failed: command_failed(status_of(&report["target"]), report["stopped"] == true),
         distorted: report["distorted"] == true,
         backend: report["backend"].as_str().map(str::to_owned),
-    })
+    };
+    Ok((baseline, rows))
+}
+
+fn parse_row(row: &Json, style: &Style) -> RowMetrics {
+    let estimate = |&metric: &Metric| {
+        let key = metric.key();
+        let bounds = &row["intervals"][&key];
+        let interval = bounds[0].as_f64().zip(bounds[1].as_f64()).map(<[f64; 2]>::from);
+        Some((metric, Estimate { value: row[&key].as_f64()?, interval }))
+    };
+    let [start, end] = ["start", "end"].map(|key| row[key].as_str().unwrap_or_default());
+    RowMetrics {
+        name: style.groups.row_name(start, end, row),
+        estimates: Metric::ALL.iter().filter_map(estimate).collect(),
+        distorted: row["distorted"] == true,
+    }
 }
 
 fn status_of(target: &Json) -> Option<Status> {
@@ -78,7 +99,7 @@ fn status_of(target: &Json) -> Option<Status> {
     number("exit").map(Status::Exited).or(number("signal").map(Status::Killed))
 }
 
-fn of_events(mut file: &File, path: &Path, options: &Options) -> Result<Baseline> {
+fn of_events(mut file: &File, path: &Path, options: &Options) -> Result<(Baseline, Vec<Json>)> {
     let mut options = options.only_rows();
     let mut delay = Delay::new(&options);
     file.rewind()?;
@@ -87,12 +108,17 @@ fn of_events(mut file: &File, path: &Path, options: &Options) -> Result<Baseline
     let report = delay.finish(&mut cx)?;
     // Without context switches, all of its time would count as running.
     options.layout.states &= cx.quality.has_switches;
-    Ok(Baseline {
-        rows: View::new(&options, None, Vec::new()).json_rows(&cx, &report.lines),
+    let style = &Style::new(&options);
+    let baseline = Baseline {
+        rows: style.metrics(&cx, &report),
         has_all_rows: true,
+        has_intervals: true,
         complete: cx.quality.is_complete(),
         failed: delay.failure(&cx.quality).is_some(),
         distorted: cx.quality.distorted,
-        backend: cx.quality.backend,
-    })
+        backend: cx.quality.backend.clone(),
+    };
+    let hit_cost = hit_cost::of_steps(&options.steps, cx.quality());
+    let comparison = &Comparison::default();
+    Ok((baseline, View { style, cx: &cx, report: &report, comparison, hit_cost }.json_rows()))
 }

@@ -6,19 +6,17 @@ mod printer;
 
 use std::io::Write;
 
-use serde_json::Value as Json;
-
 pub(super) use args::Args;
 
 use super::exit::{self, Outcome};
 use super::output;
-use crate::analysis::compare::Baseline;
 use crate::analysis::delay::Options;
 use crate::analysis::gate::{Judgement, Run, Verdict};
 use crate::analysis::stacks;
 use crate::capture::{Capture, StackScope};
 use crate::error::Result;
 use crate::event::{Context, SYS_ENTER, SYS_EXIT};
+use crate::render::compare::RowPair;
 use crate::render::delay::Comparison;
 use crate::render::heatmap;
 use crate::spec::Spec;
@@ -45,16 +43,25 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     }
     let links: Vec<String> = (0..steps.links()).map(|at| steps.names(at).join(" => ")).collect();
     if let Some((mut picture, map)) = picture.zip(printer.delay.heatmap()) {
-        heatmap::write(&mut picture, map, &links, cx.quality())?;
+        heatmap::write(&mut picture, map, &links, &cx.quality().remarks())?;
         picture.commit()?;
     }
     printer.drain(&cx)?;
 
     let is_judged = baseline.is_some() || !args.fail_if.is_empty();
-    let rows = if is_judged { printer.view.json_rows(&cx, &report.lines) } else { Vec::new() };
-    let comparison = compare(args, &printer, &rows, baseline.as_ref(), &mut cx);
-    printer.whole(&mut cx, &report, &comparison, &links)?;
-    let verdicts = printer.view.verdicts(&report, &comparison);
+    let rows = if is_judged { printer.style.metrics(&cx, &report) } else { Vec::new() };
+    let matches = baseline.as_ref().map(|(it, _)| it.matches(&rows, &mut cx.quality));
+    let run =
+        Run { rows: &rows, quality: cx.quality(), failure: printer.delay.failure(cx.quality()) };
+    let judgements = args.fail_if.iter().map(|rule| rule.judge(&run, matches.as_ref())).collect();
+    let mut comparison = Comparison { pairs: Vec::new(), judgements };
+    if let Some(((baseline, json), matches)) = baseline.as_ref().zip(matches) {
+        for (new, old) in rows.iter().zip(matches.old_rows) {
+            let pair = |at: usize| RowPair { new, old: &baseline.rows[at], old_json: &json[at] };
+            comparison.pairs.push(old.map(pair));
+        }
+    }
+    let verdicts = printer.whole(&mut cx, &report, &comparison, &links)?;
     let is_text = args.format == Format::Text;
     if is_text && printer.out.is_file() {
         verdicts.iter().try_for_each(|line| writeln!(printer.out, "{line}"))?;
@@ -85,25 +92,10 @@ fn feed(args: &Args, options: &Options, printer: &mut Printer<'_>) -> Result<Con
     let times_syscalls = options.steps.steps.iter().flatten().any(is_syscall);
     let scope = if times_syscalls { StackScope::All } else { StackScope::NoSyscalls };
     let adjust = |capture: Capture| {
-        // Only these show a crash behind a wrapper script, or in a process that we attached to.
+        // Only signals show a crash behind a wrapper script, or in a process that we attached to.
         let capture = capture.signals(!args.fail_if.is_empty()).stack_scope(scope);
         let capture = if shows_syscalls { capture } else { capture.skip_paths() };
         args.unwind.apply(capture.switches(args.states || args.breakdown), args.takes_stacks())
     };
-    args.source.run_with(&specs, adjust, printer)
-}
-
-fn compare<'a>(
-    args: &'a Args,
-    printer: &Printer<'_>,
-    rows: &'a [Json],
-    baseline: Option<&'a Baseline>,
-    cx: &mut Context,
-) -> Comparison<'a> {
-    let keys = printer.view.naming_keys();
-    let matches = baseline.map(|it| it.matches(rows, &keys, &mut cx.quality));
-    let run = Run { rows, quality: cx.quality(), failure: printer.delay.failure(cx.quality()) };
-    let against = baseline.zip(matches.as_ref());
-    let judgements = args.fail_if.iter().map(|rule| rule.judge(&run, against)).collect();
-    Comparison { rows, matches: matches.map(|it| it.old_rows), judgements }
+    args.source.run(&specs, adjust, printer)
 }

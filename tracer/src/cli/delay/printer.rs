@@ -2,21 +2,25 @@
 
 use std::io::Write;
 
+use serde_json::Value as Json;
+
 use super::args::{Args, Format};
 use crate::analysis::delay::{Delay, Finding, Listing, Options, Outlier, Report};
 use crate::analysis::period::Period;
 use crate::analysis::states;
 use crate::cli::destination::Output;
+use crate::cli::hit_cost;
 use crate::error::Result;
-use crate::event::{Context, Event, Sink, What};
+use crate::event::{Context, Event, Quality, Sink, What};
+use crate::pairing::chain::Steps;
 use crate::render::bars::Bars;
-use crate::render::delay::{Comparison, View};
+use crate::render::delay::{Comparison, Style, View};
 use crate::render::html::Page;
 use crate::render::report::Listed;
 use crate::render::{outlier, period};
 use crate::units::Nanos;
 
-/// Where the spans that are listed go.
+/// Where outliers go: printed at once, or collected for the format.
 enum Spans {
     Printed,
     Json(Listed),
@@ -27,7 +31,8 @@ enum Spans {
 pub(super) struct Printer<'a> {
     args: &'a Args,
     pub(super) delay: Delay,
-    pub(super) view: View,
+    steps: &'a Steps,
+    pub(super) style: Style,
     pub(super) out: Output,
     width: Option<usize>,
     spans: Spans,
@@ -36,11 +41,12 @@ pub(super) struct Printer<'a> {
 }
 
 impl<'a> Printer<'a> {
-    pub(super) fn new(args: &'a Args, options: &Options, out: Output) -> Self {
+    pub(super) fn new(args: &'a Args, options: &'a Options, out: Output) -> Self {
         Self {
             args,
             delay: Delay::new(options),
-            view: View::new(options, args.top, args.named_columns()),
+            steps: &options.steps,
+            style: Style { top: args.top, emphasized: args.named_columns(), ..Style::new(options) },
             width: args.source.width(&out),
             out,
             spans: match args.format {
@@ -80,10 +86,10 @@ impl<'a> Printer<'a> {
 
     /// Fails if states are asked for, and the source cannot give them.
     pub(super) fn check_states(&self, cx: &Context) -> Result<()> {
-        match self.args.states {
-            true => states::require_switches(cx.quality(), self.args.source.is_live()),
-            false => Ok(()),
+        if self.args.states {
+            states::require_switches(cx.quality(), self.args.source.is_live())?;
         }
+        Ok(())
     }
 
     fn wants(&self, report: &Report) -> bool {
@@ -91,34 +97,38 @@ impl<'a> Printer<'a> {
     }
 
     fn period(&mut self, cx: &Context, period: &Period, report: &Report) -> Result<()> {
-        let out = &mut self.out;
-        let none = &Comparison::default();
+        let Self { out, style, .. } = self;
+        let hit_cost = hit_cost::of_steps(self.steps, cx.quality());
+        let view = View { style, cx, report, comparison: &Comparison::default(), hit_cost };
         match self.args.format {
-            Format::Csv => {
-                self.view.write_csv(out, cx, report, Some(period), !self.has_printed, none)?
-            }
+            Format::Csv => view.csv_table(Some(period)).write_csv(out, !self.has_printed)?,
             Format::Json => {
-                self.view.write_period_json(out, cx, report, period, self.spans.listed())?
+                let mut quality = period::quality(period, cx.quality());
+                let outliers = self.spans.take_json(&mut quality);
+                view.write_json(out, &quality, Some(period), outliers)?;
             }
             _ => {
                 period::write_heading(out, period)?;
-                self.view.write_text(out, self.width, cx, report, none)?;
+                view.write_text(out, self.width)?;
             }
         }
         Ok(())
     }
 
-    /// Writes the report of the whole run. `links` has the name of each link.
+    /// Writes the report of the whole run, and returns the rules' verdicts. `links` names each link.
     pub(super) fn whole(
         &mut self,
         cx: &mut Context,
         report: &Report,
         comparison: &Comparison<'_>,
         links: &[String],
-    ) -> Result<()> {
+    ) -> Result<Vec<String>> {
         let is_wanted = self.wants(report);
         let is_periodic = self.args.interval.is_some();
-        let Self { out, view, .. } = self;
+        let outliers = self.spans.take_json(&mut cx.quality);
+        let Self { out, style, .. } = self;
+        let hit_cost = hit_cost::of_steps(self.steps, cx.quality());
+        let view = View { style, cx, report, comparison, hit_cost };
         match (self.args.format, std::mem::replace(&mut self.spans, Spans::Printed)) {
             (Format::Text, _) if is_wanted => {
                 if is_periodic {
@@ -126,33 +136,30 @@ impl<'a> Printer<'a> {
                 } else if self.has_printed {
                     writeln!(out)?;
                 }
-                view.write_text(out, self.width, cx, report, comparison)?;
+                view.write_text(out, self.width)?;
             }
-            // Rows for the whole run among those of its periods would be summed twice.
+            // Not after the periods' rows, or a sum over the file would count spans twice.
             (Format::Csv, _) if is_wanted && !is_periodic => {
-                view.write_csv(out, cx, report, None, true, comparison)?;
+                view.csv_table(None).write_csv(out, true)?;
             }
-            (Format::Json, mut spans) => {
-                view.write_json(out, cx, report, comparison, spans.listed())?
-            }
-            (Format::Folded, _) => view.write_folded(out, report)?,
+            (Format::Json, _) => view.write_json(out, cx.quality(), None, outliers)?,
+            (Format::Folded, _) => view.write_folded(out)?,
             (_, Spans::Timeline(bars)) => bars.chrome.finish(out, cx)?,
             (_, Spans::Page(worst)) => {
                 let heatmap = self.delay.heatmap();
-                Page { view, cx, report, comparison, links, heatmap, worst: &worst }.write(out)?;
+                Page { view, links, heatmap, worst: &worst }.write(out)?;
             }
             _ => {}
         }
-        Ok(())
+        Ok(view.verdicts().into_iter().map(|(_, line)| line).collect())
     }
 }
 
 impl Spans {
-    fn listed(&mut self) -> Option<&mut Listed> {
-        match self {
-            Self::Json(listed) => Some(listed),
-            _ => None,
-        }
+    /// The keys of a JSON report for the outliers since the last call, if they are listed there.
+    fn take_json(&mut self, quality: &mut Quality) -> Vec<(&'static str, Json)> {
+        let Self::Json(listed) = self else { return Vec::new() };
+        listed.take(["outliers", "outliers_omitted"], quality).into()
     }
 }
 
@@ -171,7 +178,7 @@ impl Sink for Printer<'_> {
     }
 
     fn advance(&mut self, cx: &Context, time: Nanos) -> Result<()> {
-        self.delay.advance(time);
+        self.delay.advance(cx, time);
         self.drain(cx)?;
         Ok(self.out.flush()?)
     }

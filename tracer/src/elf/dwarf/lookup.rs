@@ -114,7 +114,7 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// Takes one step from each type, and gives what they all say of it.
+    /// Applies `step` to each unit's copy of the current type. Fails unless all give the same result.
     fn agree<T: PartialEq>(
         &mut self,
         mut step: impl FnMut(TypeId) -> Result<(T, TypeId)>,

@@ -55,7 +55,7 @@ impl Unit<'_> {
     }
 }
 
-/// What an entry is to its children.
+/// What the children of a DIE need to know about it.
 #[derive(Clone, Copy, Default)]
 struct Parent {
     scope: Option<NameId>,

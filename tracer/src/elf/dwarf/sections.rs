@@ -22,7 +22,8 @@ pub(crate) fn load_section(elf: &object::File<'_>, id: SectionId) -> Result<Sect
     use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro};
     let endian = if elf.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
     let unused = matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro);
-    let Some(section) = elf.section_by_name(id.name()).filter(|_| !unused) else {
+    let section = if unused { None } else { elf.section_by_name(id.name()) };
+    let Some(section) = section else {
         return Ok(Section::new(Rc::default(), endian));
     };
     let stored = section.compressed_data().map_err(damaged)?;

@@ -25,7 +25,7 @@ type Query = (String, Vec<Step>);
 
 pub(in crate::elf) struct Structs {
     graph: Graph,
-    /// Many sites ask the same, and an answer takes a look at every unit's copy of the struct.
+    /// A cache: many sites ask for the same path, and each lookup visits every unit's copy of it.
     answers: Mutex<HashMap<Query, Result<Found, FieldError>>>,
 }
 

@@ -48,8 +48,8 @@ pub(super) fn write(out: &mut dyn Write, times: &[StackTime]) -> io::Result<()> 
     let mut rows: usize = 0;
     // Breadth first, so that a graph which is too large loses its deepest frames.
     let mut queue: VecDeque<(&str, &Node, usize, f64)> = [("all", &nodes[0], 0, 0.0)].into();
-    while let Some((name, node, depth, mut left)) =
-        queue.pop_front().filter(|_| frames.len() < MAX_BYTES)
+    while frames.len() < MAX_BYTES
+        && let Some((name, node, depth, mut left)) = queue.pop_front()
     {
         let hue = 10 + crc32fast::hash(name.as_bytes()) % 42;
         let name = escape(name);

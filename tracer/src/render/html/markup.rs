@@ -21,8 +21,12 @@ pub(super) fn escape_sentence(text: &str) -> String {
 }
 
 fn escape_within(text: &str, width: usize) -> String {
-    // Combining marks take no width, so the characters are bounded too.
-    xml(&shorten(text, width).chars().take(2 * width).collect::<String>())
+    escape_shortened(&shorten(text, width), width)
+}
+
+/// For text that is at most `width` wide. Combining marks take no width, so it limits them too.
+fn escape_shortened(text: &str, width: usize) -> String {
+    xml(&text.chars().take(2 * width).collect::<String>())
 }
 
 pub(super) fn paragraph(out: &mut dyn Write, class: &str, text: &str) -> io::Result<()> {
@@ -52,7 +56,7 @@ fn row(out: &mut dyn Write, columns: &[TextColumn], line: usize, tag: &str) -> i
     const SHOWN: usize = 40;
     write!(out, "<tr>")?;
     for column in columns {
-        let text = escape(&column.cells[line]);
+        let text = escape_shortened(&column.cells[line], MAX_TEXT);
         let class = if column.is_left_aligned { r#" class="text""# } else { "" };
         let tooltip =
             if text.len() > SHOWN { format!(r#" title="{text}""#) } else { String::new() };

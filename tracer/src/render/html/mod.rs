@@ -6,13 +6,13 @@ mod flame;
 mod markup;
 
 use std::io::{self, Write};
+use std::iter::{repeat, repeat_n};
 
-use super::delay::{Comparison, View};
-use super::{breakdown, heatmap, outlier};
-use crate::analysis::delay::{Outlier, Report};
+use super::delay::View;
+use super::{breakdown, gate, heatmap, outlier};
+use crate::analysis::delay::Outlier;
 use crate::analysis::heatmap::Heatmap;
 use crate::analysis::states::States;
-use crate::event::Context;
 use crate::text::count;
 use markup::{escape, paragraph};
 
@@ -28,10 +28,7 @@ const MAX_WORST_LINES: usize = 3_000;
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
 pub(crate) struct Page<'a> {
-    pub(crate) view: &'a View,
-    pub(crate) cx: &'a Context,
-    pub(crate) report: &'a Report,
-    pub(crate) comparison: &'a Comparison<'a>,
+    pub(crate) view: View<'a>,
     /// The name of each link, unescaped.
     pub(crate) links: &'a [String],
     pub(crate) heatmap: Option<&'a Heatmap>,
@@ -62,17 +59,18 @@ impl Page<'_> {
         )?;
         self.summary(out)?;
         self.rows(out)?;
-        self.baseline(out)?;
-        if let Some(parts) = self.report.breakdown.as_ref().filter(|it| it.spans > 0) {
+        let changes: Vec<_> = self.view.changes().collect();
+        self.cards(out, "Against the baseline", &changes, markup::table)?;
+        if let Some(parts) = self.view.report.breakdown.as_ref().filter(|it| it.spans > 0) {
             writeln!(out, "<h2>Where the time went</h2>")?;
-            let heading = breakdown::heading(parts, self.view.layout.thresholds);
+            let heading = breakdown::heading(parts, self.view.style.layout.thresholds);
             paragraph(out, "", &format!("{heading}, of which:"))?;
             markup::table(out, &breakdown::main_parts(parts))?;
         }
         self.histograms(out)?;
         self.over_time(out)?;
         self.worst_spans(out)?;
-        if let Some(times) = &self.report.stacks {
+        if let Some(times) = &self.view.report.stacks {
             writeln!(out, "<h2>Time by stack</h2>")?;
             flame::write(out, times)?;
         }
@@ -80,46 +78,33 @@ impl Page<'_> {
     }
 
     fn summary(&self, out: &mut dyn Write) -> io::Result<()> {
-        let quality = self.cx.quality();
-        let summaries = self.report.lines.iter().filter_map(|line| line.figures.summary);
+        let quality = self.view.cx.quality();
+        let summaries = self.view.report.lines.iter().filter_map(|line| line.figures.summary);
         let mut facts = vec![count(summaries.map(|summary| summary.calls).sum(), "span")];
         facts.extend(quality.backend.as_ref().map(|name| format!("captured by {name}")));
         facts.push(if quality.is_complete() { "complete" } else { "incomplete" }.to_owned());
         facts.push(format!("sdt-trace {}", env!("CARGO_PKG_VERSION")));
         paragraph(out, "faint", &facts.join(" · "))?;
-        for line in
-            self.view.verdicts(self.report, self.comparison).into_iter().chain(quality.remarks())
-        {
-            let classes = ["incomplete", "failed", "undecided", "passed"];
-            let class =
-                classes.into_iter().find(|class| line.starts_with(class)).unwrap_or("faint");
+        let verdicts = self.view.verdicts().into_iter().map(|(it, line)| (gate::word(it), line));
+        // `remarks` gives the loss and the gaps first, and then the notes.
+        let gaps = repeat_n("incomplete", usize::from(quality.lost > 0) + quality.gaps.len());
+        for (class, line) in verdicts.chain(gaps.chain(repeat("faint")).zip(quality.remarks())) {
             writeln!(out, r#"<p class="remark {class}">{}</p>"#, markup::escape_sentence(&line))?;
         }
         Ok(())
     }
 
     fn rows(&self, out: &mut dyn Write) -> io::Result<()> {
-        let lines = self.view.shown(self.report);
+        let lines = self.view.shown();
         let lines = &lines[..lines.len().min(MAX_ROWS)];
         writeln!(out, "<h2>Latency</h2>")?;
-        markup::table(out, &self.view.table(self.cx, lines, None))?;
-        View::omissions(self.report, lines.len())
-            .iter()
-            .try_for_each(|it| paragraph(out, "faint", it))
-    }
-
-    fn baseline(&self, out: &mut dyn Write) -> io::Result<()> {
-        let shown = self.view.shown(self.report).len();
-        let tables: Vec<_> = self.comparison.tables().take_while(|(at, _)| *at < shown).collect();
-        self.cards(out, "Against the baseline", &tables, markup::table)
+        markup::table(out, &self.view.table(lines, None))?;
+        self.view.omissions(lines.len()).iter().try_for_each(|it| paragraph(out, "faint", it))
     }
 
     fn histograms(&self, out: &mut dyn Write) -> io::Result<()> {
-        let lines = self.view.shown(self.report).iter().enumerate();
-        let all: Vec<_> = lines
-            .map(|(at, line)| (at, &line.histogram))
-            .filter(|(_, it)| !it.is_empty())
-            .collect();
+        let histograms = self.view.shown().iter().map(|line| &line.histogram).enumerate();
+        let all: Vec<_> = histograms.filter(|(_, buckets)| !buckets.is_empty()).collect();
         self.cards(out, "Histograms", &all, |out, buckets| markup::histogram(out, buckets))
     }
 
@@ -136,7 +121,7 @@ impl Page<'_> {
         }
         writeln!(out, r#"<h2>{title}</h2><div class="cards">"#)?;
         for (at, item) in items.iter().take(MAX_CARDS) {
-            writeln!(out, "<section><h3>{}</h3>", escape(&self.view.row_name(self.report, *at)))?;
+            writeln!(out, "<section><h3>{}</h3>", escape(&self.view.row_name(*at)))?;
             draw(out, item)?;
             writeln!(out, "</section>")?;
         }
@@ -153,7 +138,7 @@ impl Page<'_> {
         let panels =
             cells.get(MAX_HEATMAP_CELLS).map_or(self.links.len(), |(at, _)| at.panel.max(1));
         writeln!(out, r#"<h2>Over time</h2><div class="heatmap">"#)?;
-        heatmap::write_with_remarks(out, map, &self.links[..panels], &[])?;
+        heatmap::write(out, map, &self.links[..panels], &[])?;
         writeln!(out, "</div>")?;
         more(out, self.links.len(), panels, "more link")
     }
@@ -161,14 +146,14 @@ impl Page<'_> {
     fn worst_spans(&self, out: &mut dyn Write) -> io::Result<()> {
         let Some(first) = self.worst.first() else { return Ok(()) };
         writeln!(out, "<h2>Worst spans</h2>")?;
-        if outlier::states(self.cx, first).is_some() {
+        if outlier::states(self.view.cx, first).is_some() {
             let keys = States::NAMES.map(|name| format!(r#"<i class="key {name}"></i>{name}"#));
             writeln!(out, r#"<p class="faint">{}</p>"#, keys.concat())?;
         }
         let max_lines = MAX_WORST_LINES / self.worst.len().min(MAX_WORST);
         for span in self.worst.iter().take(MAX_WORST) {
             write!(out, "<details><summary><b>{}</b>", span.span)?;
-            if let Some(states) = outlier::states(self.cx, span) {
+            if let Some(states) = outlier::states(self.view.cx, span) {
                 let part = |(name, time)| format!(r#"<i class="{name}" style="flex:{time}"></i>"#);
                 let times = states.times().map(|time| time.0);
                 let parts: String = States::NAMES.into_iter().zip(times).map(part).collect();
@@ -176,7 +161,7 @@ impl Page<'_> {
             }
             write!(out, "{}</summary><pre>", escape(&outlier::describe(&span.start)))?;
             let mut text = Vec::new();
-            outlier::write_text(&mut text, self.cx, span)?;
+            outlier::write_text(&mut text, self.view.cx, span)?;
             let text = String::from_utf8_lossy(&text);
             for line in text.lines().take(max_lines) {
                 writeln!(out, "{}", escape(line))?;

@@ -1,0 +1,108 @@
+//! The figures of a row of `delay` that can be compared with a baseline and judged by a rule.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+/// What a metric is measured in. Times are in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unit {
+    Time,
+    Count,
+    Percent,
+}
+
+/// Defines [`Metric`] from a line for each variant, with its name and its unit.
+macro_rules! metrics {
+    ($($variant:ident $name:literal $unit:ident,)*) => {
+        /// A numeric column of `delay`'s table.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub(crate) enum Metric { $($variant,)* }
+
+        impl Metric {
+            pub(crate) const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            /// How rules and column titles spell it.
+            pub(crate) fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            pub(crate) fn unit(self) -> Unit {
+                match self { $(Self::$variant => Unit::$unit,)* }
+            }
+        }
+    };
+}
+
+metrics! {
+    Calls "calls" Count,
+    Total "total" Time,
+    Min "min" Time,
+    Avg "avg" Time,
+    P50 "p50" Time,
+    P95 "p95" Time,
+    P99 "p99" Time,
+    P999 "p999" Time,
+    Max "max" Time,
+    Than "than" Count,
+    ThanPercent "than_percent" Percent,
+    Lower "lower" Count,
+    LowerPercent "lower_percent" Percent,
+    Running "running" Time,
+    Runnable "runnable" Time,
+    Blocked "blocked" Time,
+}
+
+impl Metric {
+    /// Those that `--states` adds, in the order of `States::times`.
+    pub(crate) const STATES: [Self; 3] = [Self::Running, Self::Runnable, Self::Blocked];
+
+    /// Its key in JSON and CSV.
+    pub(crate) fn key(self) -> String {
+        format!("{}{}", self.name(), if self.unit() == Unit::Time { "_ns" } else { "" })
+    }
+}
+
+/// The value of a metric in one run, with its 95% confidence interval if it has one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Estimate {
+    pub(crate) value: f64,
+    pub(crate) interval: Option<[f64; 2]>,
+}
+
+/// Identifies a row across runs. It prints as `a:begin => a:end op="put"`, unescaped.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct RowName {
+    pub(crate) start: String,
+    pub(crate) end: String,
+    /// The name and value of each `--by` field. A value is JSON text, as a saved report has it.
+    pub(crate) fields: Vec<(String, String)>,
+    /// Whether this is the `(others)` row, which gathers the values past `--max-rows`.
+    pub(crate) is_others: bool,
+}
+
+impl fmt::Display for RowName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} => {}", self.start, self.end)?;
+        self.fields.iter().try_for_each(|(name, value)| write!(f, " {name}={value}"))
+    }
+}
+
+/// What one run measured for one row.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct RowMetrics {
+    pub(crate) name: RowName,
+    /// A metric is absent if its flag was not given, or if it needs spans and the row has none.
+    pub(crate) estimates: BTreeMap<Metric, Estimate>,
+    /// Whether some hits of its events stopped their thread, which lengthens spans.
+    pub(crate) distorted: bool,
+}
+
+impl RowMetrics {
+    pub(crate) fn value(&self, metric: Metric) -> Option<f64> {
+        self.estimates.get(&metric).map(|estimate| estimate.value)
+    }
+
+    pub(crate) fn has_spans(&self) -> bool {
+        self.value(Metric::Calls) != Some(0.0)
+    }
+}
