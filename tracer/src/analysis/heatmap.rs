@@ -22,9 +22,10 @@ pub(crate) struct Place {
 #[derive(Debug)]
 pub(crate) struct Heatmap {
     origin: Option<Nanos>,
-    column_width: Nanos,
+    pub(crate) column_width: Nanos,
     cells: HashMap<Place, u64>,
-    gaps: Vec<(Nanos, Nanos)>,
+    /// The stretches with lost events, as offsets from the origin.
+    pub(crate) gaps: Vec<(Nanos, Nanos)>,
 }
 
 impl Default for Heatmap {
@@ -72,20 +73,11 @@ impl Heatmap {
         self.origin.unwrap_or_default()
     }
 
-    pub(crate) fn column_width(&self) -> Nanos {
-        self.column_width
-    }
-
     /// Every cell that holds a span, in order.
     pub(crate) fn cells(&self) -> Vec<(Place, u64)> {
         let mut cells: Vec<_> = self.cells.iter().map(|(&place, &count)| (place, count)).collect();
         cells.sort_unstable();
         cells
-    }
-
-    /// The stretches with lost events, as offsets from the origin.
-    pub(crate) fn gaps(&self) -> &[(Nanos, Nanos)] {
-        &self.gaps
     }
 }
 

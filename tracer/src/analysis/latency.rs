@@ -1,6 +1,7 @@
 //! One row of a latency table: its percentiles, and its count of outliers.
 
 use super::confidence::{self, Intervals};
+use super::metric::Metric;
 use crate::pairing::{Distribution, Summary};
 use crate::units::Nanos;
 
@@ -68,35 +69,23 @@ impl Latency {
     }
 }
 
-/// A column to sort by, largest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Measure {
-    Calls,
-    Total,
-    Min,
-    Avg,
-    P50,
-    P95,
-    P99,
-    P999,
-    Max,
-    /// The count of spans over --than
-    Than,
-}
-
 impl Figures {
-    pub(crate) fn measure(&self, measure: Measure) -> u64 {
-        self.summary.map_or(0, |summary| match measure {
-            Measure::Calls => summary.calls,
-            Measure::Total => summary.total.0,
-            Measure::Min => summary.min.0,
-            Measure::Avg => summary.avg.0,
-            Measure::P50 => summary.p50.0,
-            Measure::P95 => summary.p95.0,
-            Measure::P99 => summary.p99.0,
-            Measure::P999 => summary.p999.0,
-            Measure::Max => summary.max.0,
-            Measure::Than => self.slow,
+    /// A count, or a time in nanoseconds. `None` with no spans, and for percentages and states.
+    pub(crate) fn get(&self, metric: Metric) -> Option<u64> {
+        let summary = self.summary?;
+        Some(match metric {
+            Metric::Calls => summary.calls,
+            Metric::Total => summary.total.0,
+            Metric::Min => summary.min.0,
+            Metric::Avg => summary.avg.0,
+            Metric::P50 => summary.p50.0,
+            Metric::P95 => summary.p95.0,
+            Metric::P99 => summary.p99.0,
+            Metric::P999 => summary.p999.0,
+            Metric::Max => summary.max.0,
+            Metric::Than => self.slow,
+            Metric::Lower => self.fast,
+            _ => return None,
         })
     }
 }

@@ -5,7 +5,8 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 
 use super::heatmap::Heatmap;
-use super::latency::{Figures, Latency, Measure, Thresholds};
+use super::latency::{Figures, Latency, Thresholds};
+use super::metric::Metric;
 use crate::syscall::{Call, End, Filter, Number};
 use crate::units::Nanos;
 
@@ -47,14 +48,14 @@ pub(crate) struct Row {
 impl Row {
     /// The calls that returned, timed or not.
     pub(crate) fn calls(&self) -> u64 {
-        self.figures.measure(Measure::Calls) + self.tally.untimed
+        self.figures.get(Metric::Calls).unwrap_or(0) + self.tally.untimed
     }
 }
 
 pub(crate) struct Syscalls {
     filter: Filter,
     per_thread: bool,
-    thresholds: Thresholds,
+    pub(crate) thresholds: Thresholds,
     rows: HashMap<(Option<Thread>, Number), (Latency, Tally)>,
     heatmap: Option<Heatmap>,
     /// The call in each of the heatmap's panels, where calls were picked by name.
@@ -71,10 +72,6 @@ impl Syscalls {
             heatmap: draws.then(Heatmap::default),
             panels: Vec::new(),
         }
-    }
-
-    pub(crate) fn thresholds(&self) -> Thresholds {
-        self.thresholds
     }
 
     /// Counts a call. For an outlier, returns how long it took, or had run when it was cut off.
@@ -120,7 +117,7 @@ impl Syscalls {
     }
 
     /// Largest first. With no column to sort by: thread by thread, then by total time.
-    pub(crate) fn rows(&mut self, sort: Option<Measure>) -> Vec<Row> {
+    pub(crate) fn rows(&mut self, sort: Option<Metric>) -> Vec<Row> {
         let rows = self.rows.iter_mut().map(|(&(thread, number), (latency, tally))| Row {
             number,
             thread,
@@ -130,9 +127,9 @@ impl Syscalls {
         let mut rows: Vec<Row> =
             rows.filter(|row| row.calls() + row.tally.unfinished.count > 0).collect();
         rows.sort_unstable_by_key(|row| {
-            let size = match sort.unwrap_or(Measure::Total) {
-                Measure::Calls => row.calls(),
-                measure => row.figures.measure(measure),
+            let size = match sort.unwrap_or(Metric::Total) {
+                Metric::Calls => row.calls(),
+                metric => row.figures.get(metric).unwrap_or(0),
             };
             let first = if sort.is_none() { row.thread } else { None };
             (first, Reverse(size), row.thread, row.number)

@@ -6,8 +6,8 @@ use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
 use crate::analysis::delay::Same;
-use crate::analysis::latency::Measure;
 use crate::analysis::locks::{By, Order};
+use crate::analysis::metric::Metric;
 use crate::capture::{BACKEND_CHOICES, Backend, Instrument, Unwind, backend_name};
 use crate::render::alloc::Rank;
 
@@ -22,6 +22,8 @@ macro_rules! choices {
             fn to_possible_value(&self) -> Option<PossibleValue> {
                 Some(match self {
                     $(Self::$variant => PossibleValue::new($name)$(.help($help))?,)*
+                    #[allow(unreachable_patterns)]
+                    _ => return None,
                 })
             }
         }
@@ -35,7 +37,8 @@ choices!(By: Stack "@stack", Comm "@comm");
 choices!(Unwind:
     Tables "tables" "By the unwind tables, which nearly all code has. perf copies the stack at each hit",
     FramePointers "fp" "By frame pointers: cheaper, but only for code that is built with them");
-choices!(Measure: Calls "calls", Total "total", Min "min", Avg "avg", P50 "p50", P95 "p95",
+// Only the metrics that `--sort` takes.
+choices!(Metric: Calls "calls", Total "total", Min "min", Avg "avg", P50 "p50", P95 "p95",
     P99 "p99", P999 "p999", Max "max", Than "than" "The count of spans over --than");
 choices!(Instrument:
     Fast "fast" "Small records, and none is dropped: the program waits when its buffer is full",

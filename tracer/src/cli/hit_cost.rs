@@ -1,6 +1,6 @@
 //! What a hit costs. It is unknown for input that names no back end, such as perf.data.
 
-use crate::capture::hit_cost;
+use crate::capture::capabilities;
 use crate::event::Quality;
 use crate::pairing::chain::Steps;
 use crate::render::overhead::HitCost;
@@ -15,7 +15,7 @@ pub(super) fn of_probe(quality: &Quality) -> Option<HitCost<'_>> {
     let backend = quality.backend.as_deref()?;
     // Any back end is as slow as ptrace while it stops the program at each hit.
     let like = if quality.distorted { "ptrace" } else { backend };
-    Some(HitCost { backend, time: hit_cost(like)? })
+    Some(HitCost { backend, time: capabilities(like)?.hit_cost })
 }
 
 /// The cost of a kernel tracepoint, such as the entry of a system call.

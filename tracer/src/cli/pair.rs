@@ -77,7 +77,7 @@ impl Printer {
         while let Some(orphan) = self.chain.observer.found.pop_front() {
             match self.format {
                 TableFormat::Text => pair::write_orphan(&mut self.out, cx, &orphan)?,
-                TableFormat::Json => pair::list_orphan(&mut self.listed, cx, &orphan),
+                TableFormat::Json => self.listed.push(1, || pair::orphan_json(cx, &orphan)),
                 TableFormat::Csv => {}
             }
             self.out.end_line()?;

@@ -114,7 +114,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         Form::Jsonl => {
             cx.quality().gaps.iter().try_for_each(|why| script::gap_json(&mut out, latest, why))?;
         }
-        Form::Chrome(timeline) => timeline.finish(&mut out, &cx)?,
+        Form::Chrome(timeline) => timeline.chrome.finish(&mut out, &cx)?,
         Form::Folded(folded) => folded.write(&mut out)?,
     }
     output::finish(out, args.format == Format::Text, cx.quality())

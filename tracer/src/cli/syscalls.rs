@@ -3,13 +3,12 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use super::choices;
 use super::exit::Outcome;
 use super::hit_cost;
 use super::output::{self, OutputFlag, TableFormat};
 use super::source::Source;
 use super::values;
-use crate::analysis::latency::Measure;
+use crate::analysis::metric::Metric;
 use crate::analysis::syscalls::Syscalls;
 use crate::capture::Capture;
 use crate::cli::destination::Output;
@@ -33,7 +32,7 @@ pub(super) struct Args {
     perins: bool,
     /// Sort the rows by this column, largest first [default: total, thread by thread]
     #[arg(long, value_enum, value_name = "COLUMN")]
-    sort: Option<Measure>,
+    sort: Option<Metric>,
     /// Print and count each call that takes longer than this
     #[arg(long, value_name = "TIME", value_parser = values::nanos)]
     than: Option<Nanos>,
@@ -82,7 +81,7 @@ struct Printer {
 }
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
-    if args.sort == Some(Measure::Than) && args.than.is_none() {
+    if args.sort == Some(Metric::Than) && args.than.is_none() {
         return Err(
             Error::new("there is no `than` column to sort by").with_remedy("add --than TIME")
         );
@@ -114,8 +113,8 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     }
     let cost = hit_cost::of_tracepoint(cx.quality());
     let rows = syscalls.rows(args.sort);
-    let mut table = render::calls(&cx, &rows, args.perins, syscalls.thresholds(), cost);
-    table.emphasize(&choices::name(args.sort.unwrap_or(Measure::Total)));
+    let mut table = render::calls(&cx, &rows, args.perins, syscalls.thresholds, cost);
+    table.emphasize(args.sort.unwrap_or(Metric::Total).name());
     match args.format {
         TableFormat::Text => {
             out.write_all(if has_printed { b"\n" } else { b"" })?;
@@ -139,7 +138,7 @@ impl Printer {
         let Some(span) = self.syscalls.add(call, end) else { return Ok(()) };
         match self.format {
             TableFormat::Text => render::write_outlier(&mut self.out, cx, call, end, span)?,
-            TableFormat::Json => render::list_outlier(&mut self.outliers, call, end),
+            TableFormat::Json => self.outliers.push(1, || render::call_json(call, end)),
             TableFormat::Csv => {}
         }
         self.has_printed = true;

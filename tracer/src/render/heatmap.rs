@@ -75,8 +75,8 @@ struct Picture<'a> {
 impl<'a> Picture<'a> {
     fn new(heatmap: &'a Heatmap, cells: &[(Place, u64)]) -> Self {
         const FEWEST_COLUMNS: u64 = 20;
-        let width = heatmap.column_width().0;
-        let gaps = heatmap.gaps().iter().map(|(_, until)| until.0 / width);
+        let width = heatmap.column_width.0;
+        let gaps = heatmap.gaps.iter().map(|(_, until)| until.0 / width);
         let last = cells.iter().map(|(at, _)| at.column).chain(gaps).max().unwrap_or(0);
         let most = cells.iter().map(|&(_, count)| count).max().unwrap_or(1);
         let factor =
@@ -101,7 +101,7 @@ impl<'a> Picture<'a> {
     fn panel(&self, out: &mut dyn Write, title: &str, cells: &[(Place, u64)]) -> io::Result<()> {
         let spans = count(cells.iter().map(|(_, count)| count).sum(), "span");
         label(out, 0.0, -12.0, r#"font-weight="bold""#, &format!("{title}  ({spans})"))?;
-        for &(from, until) in self.heatmap.gaps() {
+        for &(from, until) in &self.heatmap.gaps {
             let x = self.x(from.0 as f64);
             let width = self.x(until.since(from).0 as f64).max(2.0);
             writeln!(
@@ -120,7 +120,7 @@ impl<'a> Picture<'a> {
             let latency = round_time(10_f64.powi(decade.cast_signed()));
             label(out, -9.0, y + 4.0, r#"text-anchor="end""#, &latency)?;
         }
-        let column = self.heatmap.column_width().0;
+        let column = self.heatmap.column_width.0;
         for &(at, spans) in cells {
             let from = Nanos(at.column * column);
             writeln!(
@@ -168,7 +168,7 @@ impl<'a> Picture<'a> {
                 if least == greatest { least.to_string() } else { format!("{least}-{greatest}") };
             (self.colour(shade), range)
         });
-        let lost = (!self.heatmap.gaps().is_empty()).then(|| (LOST, "events lost".to_owned()));
+        let lost = (!self.heatmap.gaps.is_empty()).then(|| (LOST, "events lost".to_owned()));
         let mut x = 105.0;
         for (colour, text) in shades.chain(lost) {
             writeln!(out, r#"<rect x="{x}" y="-11" width="14" height="14" fill="{colour}"/>"#)?;

@@ -42,10 +42,6 @@ pub(crate) fn write_orphan(out: &mut dyn Write, cx: &Context, orphan: &Orphan) -
     writeln!(out, "{hit}  unpaired {}: {}", side(orphan), orphan.why)
 }
 
-pub(crate) fn list_orphan(listed: &mut Listed, cx: &Context, orphan: &Orphan) {
-    listed.push(1, || orphan_json(cx, orphan));
-}
-
 pub(crate) fn write_json(
     out: &mut dyn Write,
     quality: &mut Quality,
@@ -64,7 +60,7 @@ pub(crate) fn write_json(
     report::write(out, quality, keys.into_iter().chain(orphans))
 }
 
-fn orphan_json(cx: &Context, orphan: &Orphan) -> Json {
+pub(crate) fn orphan_json(cx: &Context, orphan: &Orphan) -> Json {
     let mut json = hit_json(cx, &orphan.hit);
     json["row"] = json!(orphan.link);
     json["side"] = json!(side(orphan));

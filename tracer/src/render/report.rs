@@ -48,7 +48,7 @@ pub(crate) struct Listed {
 
 impl Listed {
     /// `weight` is the number of hits in the entry.
-    pub(super) fn push(&mut self, weight: usize, entry: impl FnOnce() -> Json) {
+    pub(crate) fn push(&mut self, weight: usize, entry: impl FnOnce() -> Json) {
         const MAX_HITS: usize = 50_000;
         if self.weight < MAX_HITS {
             self.weight += weight;

@@ -96,7 +96,7 @@ pub(crate) fn write_outlier(
 }
 
 /// The form that calls have in every JSON report.
-pub(super) fn call_json(call: &Call, end: End) -> Json {
+pub(crate) fn call_json(call: &Call, end: End) -> Json {
     let arg = |(at, name, form): (usize, &str, Form)| {
         let value = match (call.text(at, form), call.args[at]) {
             (Some(text), _) => json!(text),
@@ -126,10 +126,6 @@ pub(crate) fn call_line(cx: &Context, call: &Call, end: End) -> Json {
         line["distorted"] = json!(true);
     }
     line
-}
-
-pub(crate) fn list_outlier(listed: &mut Listed, call: &Call, end: End) {
-    listed.push(1, || call_json(call, end));
 }
 
 /// The JSON report of `syscalls`. It has `outliers` only where a threshold is set.

@@ -10,7 +10,7 @@ use crate::spec::Binding;
 
 #[derive(Default)]
 pub(crate) struct Timeline {
-    chrome: Chrome,
+    pub(crate) chrome: Chrome,
     /// By thread and function.
     calls: Pairer<Track>,
     key: Key,
@@ -46,9 +46,5 @@ impl Timeline {
         let What::Lost { count, until } = event.what else { return Ok(()) };
         self.calls.lose(until, |_, _, _| {});
         self.chrome.lost(out, event.time, count)
-    }
-
-    pub(crate) fn finish(self, out: &mut dyn Write, cx: &Context) -> io::Result<()> {
-        self.chrome.finish(out, cx)
     }
 }

@@ -1,4 +1,4 @@
-//! The arguments of each 64-bit call, under the kernel's names. A new call is a line.
+//! The arguments of each 64-bit call, under the kernel's names.
 
 use syscalls::x86_64::Sysno;
 
@@ -16,7 +16,7 @@ macro_rules! calls {
     };
 }
 
-// Where aarch64 differs from the next table.
+// The calls whose arguments on aarch64 differ from those in the main table below.
 calls! {
     on_aarch64:
     clone(clone_flags: CLONE, newsp: HEX, parent_tidptr: HEX, tls: HEX, child_tidptr: HEX)

@@ -42,7 +42,7 @@ pub(crate) struct Allocator {
     parts: Vec<Part>,
     size: String,
     key: Vec<String>,
-    is_malloc: bool,
+    pub(super) is_malloc: bool,
 }
 
 /// What one kind of hit does, and which of its arguments give the size and the key.
@@ -117,10 +117,6 @@ impl Allocator {
 
     pub(super) fn is_per_process(&self) -> bool {
         self.key.iter().any(|name| name == "@pid" || name == "@tid")
-    }
-
-    pub(super) fn is_malloc(&self) -> bool {
-        self.is_malloc
     }
 
     pub(super) fn meaning(&self, binding: &Binding) -> Result<Meaning> {

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::peak::{Amount, Heap};
-use crate::pairing::{Key, Pairer, Start, Unpaired};
+use crate::pairing::{Counts, Key, Pairer, Start, Unpaired};
 use crate::symbols::Place;
 use crate::units::Nanos;
 
@@ -146,13 +146,9 @@ impl Blocks {
         self.held.lose(until, self.totals.count_unfreed());
     }
 
-    /// How many frees found no block.
-    pub(super) fn unmatched_frees(&self) -> u64 {
-        self.held.counts().unpaired_ends
-    }
-
-    pub(super) fn over_limit(&self) -> u64 {
-        self.held.counts().over_limit
+    /// The starts are allocations, and the ends are frees.
+    pub(super) fn counts(&self) -> Counts {
+        self.held.counts()
     }
 
     /// How many heaps have had a block.

@@ -129,7 +129,7 @@ impl Alloc {
 
     /// After the last event. Adds to `cx` what limits the result.
     pub(crate) fn finish(mut self, cx: &mut Context) -> Result<Report> {
-        if self.allocator.is_malloc() {
+        if self.allocator.is_malloc {
             require_malloc(cx)?;
         }
         self.selector.finish(cx)?;
@@ -140,7 +140,7 @@ impl Alloc {
             (faults.unreadable, "hit", "had an unreadable size or key"),
             (faults.addressless, "block", "from posix_memalign had no address that could be seen"),
             (faults.displaced, "block", "had no free before the address was given out again"),
-            (blocks.over_limit(), "block", &limit),
+            (blocks.counts().over_limit, "block", &limit),
         ] {
             if number > 0 {
                 cx.quality.gap(format!("{} {what}", count(number, noun)));
@@ -150,7 +150,7 @@ impl Alloc {
             let heaps = blocks.heaps();
             cx.quality.note(format!("the peak is that of the largest of {heaps} processes"));
         }
-        let unmatched_frees = blocks.unmatched_frees();
+        let unmatched_frees = blocks.counts().unpaired_ends;
         let stacks = blocks.finish();
         let mut sizes = stacks.iter().map(|(_, usage)| usage.allocated.bytes);
         if sizes.try_fold(1_u64, u64::checked_add).is_none() {

@@ -249,9 +249,10 @@ impl<'w> Stacks<'w> {
         if self.tree.is_full {
             let full = format!("the tree has room for {MAX_NODES} paths");
             let remedy = "narrow it with --depth, --only or --hide";
-            match self.tree.drops_overflow() {
-                true => quality.gap(format!("{full}, and calls on others are left out; {remedy}")),
-                false => quality.note(format!("{full}, and gathers the others; {remedy}")),
+            if self.tree.drops_overflow() {
+                quality.gap(format!("{full}, and calls on others are left out; {remedy}"));
+            } else {
+                quality.note(format!("{full}, and gathers the others; {remedy}"));
             }
         }
         for glob in self.tree.unmatched() {

@@ -23,7 +23,7 @@ pub(crate) use rows::{Layout, Line};
 
 use super::grouping::Group;
 use super::heatmap::Heatmap;
-use super::latency::Measure;
+use super::metric::Metric;
 use super::period::{Period, Periods};
 use crate::error::Result;
 use crate::event::{Context, Event, Quality, SYS_ENTER, SYS_EXIT, What};
@@ -45,7 +45,7 @@ struct Totals {
 
 pub(crate) struct Delay {
     chain: ChainPairer<Spans>,
-    sort: Option<Measure>,
+    sort: Option<Metric>,
     periods: Option<Periods>,
     before_period: Totals,
     /// Set only if `--detail` shows system calls, or `--breakdown` counts them.
@@ -275,9 +275,9 @@ impl Delay {
             }
         }
         lines.sort_by_key(|line| match (self.sort, &line.group) {
-            (Some(measure), _) => (0, Reverse(line.figures.measure(measure))),
-            (None, Group::All) => (line.link, Reverse(0)),
-            (None, _) => (line.link, Reverse(line.figures.measure(Measure::Total))),
+            (Some(metric), _) => (0, Reverse(line.figures.get(metric))),
+            (None, Group::All) => (line.link, Reverse(None)),
+            (None, _) => (line.link, Reverse(line.figures.get(Metric::Total))),
         });
         Report {
             lines,

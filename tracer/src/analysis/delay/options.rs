@@ -2,7 +2,7 @@
 
 use super::detail::Window;
 use super::rows::Layout;
-use crate::analysis::latency::Measure;
+use crate::analysis::metric::Metric;
 use crate::pairing::chain::Steps;
 use crate::spec::Spec;
 use crate::units::Nanos;
@@ -25,7 +25,7 @@ pub(crate) struct Options {
     /// Events for `window` and the breakdown, which are not steps.
     pub(crate) context: Vec<Spec>,
     pub(crate) layout: Layout,
-    pub(crate) sort: Option<Measure>,
+    pub(crate) sort: Option<Metric>,
     pub(crate) interval: Option<Nanos>,
     pub(crate) listing: Listing,
     pub(crate) window: Option<Window>,

@@ -106,29 +106,24 @@ impl Line {
     }
 
     fn value(&self, metric: Metric, layout: &Layout) -> Option<f64> {
-        let Figures { summary, slow, fast } = self.figures;
         let Thresholds { than, lower } = layout.thresholds;
-        let percent = |count: u64| Some(100.0 * count as f64 / summary?.calls as f64);
+        let figures = &self.figures;
+        let percent = |count: u64| Some(100.0 * count as f64 / figures.summary?.calls as f64);
         let value = match metric {
-            Metric::Calls => summary.map_or(0, |it| it.calls),
-            // A total saturates when it overflows, and is then not known.
-            Metric::Total if summary.is_some_and(|it| it.total.0 == u64::MAX) => return None,
-            Metric::Total => summary.map_or(0, |it| it.total.0),
-            Metric::Min => summary?.min.0,
-            Metric::Avg => summary?.avg.0,
-            Metric::P50 => summary?.p50.0,
-            Metric::P95 => summary?.p95.0,
-            Metric::P99 => summary?.p99.0,
-            Metric::P999 => summary?.p999.0,
-            Metric::Max => summary?.max.0,
-            Metric::Than => than.and(Some(slow))?,
-            Metric::Lower => lower.and(Some(fast))?,
-            Metric::ThanPercent => return than.and(percent(slow)),
-            Metric::LowerPercent => return lower.and(percent(fast)),
+            Metric::Than | Metric::ThanPercent if than.is_none() => return None,
+            Metric::Lower | Metric::LowerPercent if lower.is_none() => return None,
             Metric::Running | Metric::Runnable | Metric::Blocked if !layout.states => return None,
+            // A total saturates when it overflows, and is then not known.
+            Metric::Total if figures.get(metric) == Some(u64::MAX) => return None,
+            Metric::ThanPercent => return percent(figures.slow),
+            Metric::LowerPercent => return percent(figures.fast),
             Metric::Running => self.states.running.0,
             Metric::Runnable => self.states.runnable.0,
             Metric::Blocked => self.states.blocked.0,
+            Metric::Calls | Metric::Total | Metric::Than | Metric::Lower => {
+                figures.get(metric).unwrap_or(0)
+            }
+            _ => figures.get(metric)?,
         };
         Some(value as f64)
     }

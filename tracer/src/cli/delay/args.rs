@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::analysis::delay::{Layout, Listing, Options, Same, Window, specs_beside};
 use crate::analysis::gate::Rule;
 use crate::analysis::grouping::BY_STACK;
-use crate::analysis::latency::{Measure, Thresholds};
+use crate::analysis::latency::Thresholds;
 use crate::analysis::metric::Metric;
 use crate::cli::chain::{ChainFlags, at_least_one};
 use crate::cli::choices;
@@ -65,7 +65,7 @@ pub(in crate::cli) struct Args {
     by: Vec<String>,
     /// Sort the rows by this column, largest first
     #[arg(long, value_enum, value_name = "COLUMN", help_heading = "Rows")]
-    sort: Option<Measure>,
+    sort: Option<Metric>,
     /// Show only the first N rows
     #[arg(long, value_name = "N", value_parser = at_least_one, help_heading = "Rows")]
     pub(super) top: Option<usize>,
@@ -206,8 +206,8 @@ impl Args {
 
     /// The titles of the columns that other flags name, which even a narrow terminal must show.
     pub(super) fn named_columns(&self) -> Vec<String> {
-        let of_rules = self.fail_if.iter().map(|rule| rule.metric.name().to_owned());
-        self.sort.map(choices::name).into_iter().chain(of_rules).collect()
+        let metrics = self.fail_if.iter().map(|rule| rule.metric).chain(self.sort);
+        metrics.map(|metric| metric.name().to_owned()).collect()
     }
 
     /// The events of `--context`. Without any, `--breakdown` takes those that may form pairs.
@@ -240,8 +240,8 @@ impl Args {
     fn check_format(&self) -> Result<()> {
         use Format::{Chrome, Csv, Folded, Html};
         let flags: [(&str, bool, &[Format]); 8] = [
-            ("--detail", self.detail.detail, &[Chrome, Folded]),
-            ("--hist", self.hist, &[Chrome, Folded]),
+            ("--detail", self.detail.detail, &[Csv, Chrome, Folded]),
+            ("--hist", self.hist, &[Csv, Chrome, Folded]),
             ("--breakdown", self.breakdown, &[Csv, Chrome, Folded]),
             ("--worst", self.worst.is_some(), &[Csv, Folded]),
             ("--interval", self.interval.is_some(), &[Html, Chrome, Folded]),
@@ -293,11 +293,8 @@ impl Args {
             let cause = format!("{flag} is about outliers, and nothing says which those are");
             return refuse(&cause, "add --than TIME; `--than 0` takes every span");
         }
-        if self.sort == Some(Measure::Than) && thresholds.than.is_none() {
+        if self.sort == Some(Metric::Than) && thresholds.than.is_none() {
             return refuse("there is no `than` column to sort by", "add --than TIME");
-        }
-        if self.format == Format::Csv && (self.detail.detail || self.hist) {
-            return refuse("CSV has no place for --detail or --hist", "use text or JSON");
         }
         values::check_rows(row_values, self.interval)
     }

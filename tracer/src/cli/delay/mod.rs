@@ -85,7 +85,9 @@ fn feed(args: &Args, options: &Options, printer: &mut Printer<'_>) -> Result<Con
     if shows_syscalls || options.breakdown {
         specs.extend(Tracker::specs()?);
     }
-    if let Some(warning) = options.steps.scheduler_warning().filter(|_| args.source.is_live()) {
+    if let Some(warning) = options.steps.scheduler_warning()
+        && args.source.is_live()
+    {
         exit::warn(format_args!("sdt-trace: warning: {warning}"));
     }
     let is_syscall = |spec: &Spec| spec.matches(SYS_ENTER) || spec.matches(SYS_EXIT);
