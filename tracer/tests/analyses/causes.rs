@@ -45,6 +45,12 @@ fn computing_sleeping_and_preempted_spans_are_told_apart() {
     for row in report["rows"].as_array().unwrap() {
         assert_eq!(states(row).iter().sum::<f64>(), number(&row["total_ns"]), "{row}");
     }
+    for state in ["running", "runnable", "blocked"] {
+        let time = &report["rows"][0][format!("{state}_ns")];
+        let rules = format!("--by cause --states --fail-if {state}<={time}ns -i");
+        let judged = trace(&format!("{SPANS} {rules}")).arg(scratch.path("saved")).run().exits(3);
+        judged.says(&format!("{state} is {}", Nanos(time.as_u64().unwrap())));
+    }
     let [compute, sleep, preempt] = [0, 1, 2].map(|at| &report["outliers"][at]);
     // Other tests may preempt any of them, so only what no load can change is asserted.
     for (cause, span) in [("compute: ", compute), ("sleep: ", sleep), ("preempt: ", preempt)] {

@@ -5,12 +5,13 @@ use std::path::Path;
 use sdt_test_support::{Need, Ran, Run, Scratch, Tests, cargo_bin, on_backends, test};
 use serde_json::{Value as Json, json};
 
-use crate::common::{SDT_TRACE, build, feed, hit, on_events, trace};
+use crate::common::{SDT_TRACE, build, column, feed, hit, on_events, trace};
 use crate::pages::recipe;
 
 pub(crate) fn tests() -> Vec<Tests> {
     vec![
         test!(a_rule_trips_only_past_its_limit),
+        test!(a_rule_judges_the_figure_that_the_report_gives),
         test!(events_and_their_report_are_the_same_baseline),
         test!(a_change_within_its_interval_does_not_trip),
         test!(a_rule_never_passes_on_what_it_cannot_judge),
@@ -57,6 +58,23 @@ fn a_rule_trips_only_past_its_limit() {
     rule("calls<101").exits(3);
     rule("than_percent>9%").exits(0);
     rule("than_percent>8% --fail-if max>1s").exits(3).says("passed: max>1s");
+}
+
+fn a_rule_judges_the_figure_that_the_report_gives() {
+    let events = spans(2000, 10_000, "x");
+    let args = format!("{DELAY} --than 19us --lower 12us --format json");
+    let report = on_events(&args, &events).exits(0).json();
+    let counts = ["calls", "than", "than_percent", "lower", "lower_percent"];
+    let times = ["total", "min", "avg", "p50", "p95", "p99", "p999", "max"];
+    let row = &report["rows"][0];
+    let counts =
+        counts.map(|name| format!("--fail-if {name}>={0} --fail-if {name}>{0}", row[name]));
+    let times = times.map(|name| {
+        format!("--fail-if {name}>={0}ns --fail-if {name}>{0}ns", row[format!("{name}_ns")])
+    });
+    let args = format!("{args} {} {}", counts.join(" "), times.join(" "));
+    let judged = on_events(&args, &events).exits(3).json();
+    assert_eq!(column(&judged["rules"], "verdict"), json!(["failed", "passed"].repeat(13)));
 }
 
 fn events_and_their_report_are_the_same_baseline() {

@@ -40,8 +40,8 @@ fn ops(keys: u64, most: usize) -> impl Strategy<Value = Vec<(u64, Op)>> {
     })
 }
 
-/// The positions of each start and its end. An end looks back, as far as the last loss, for the
-/// first start of its key that the ends in between do not use up.
+/// The indices of each start and its end. An end pairs with the latest start of its key that is
+/// still unpaired, if no loss lies between them.
 fn brute_force(ops: &[(u64, Op)]) -> Vec<(usize, usize)> {
     let is_blind = |at: usize| {
         ops[..at].iter().any(|&(time, op)| matches!(op, Op::Lose(n) if ops[at].0 < time + n))

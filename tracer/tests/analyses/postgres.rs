@@ -29,7 +29,8 @@ impl Cluster {
     /// The words that run `script` as the cluster's owner, who must not be root.
     fn as_owner(&self, script: &str) -> Vec<String> {
         let nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
-        let nobody = nobody.into_iter().filter(|_| nix::unistd::geteuid().is_root());
+        let nobody = if nix::unistd::geteuid().is_root() { nobody.to_vec() } else { Vec::new() };
+        let nobody = nobody.into_iter();
         let bin = SERVER.trim_end_matches("/postgres");
         let db = self.0.path("db");
         let db = db.display();

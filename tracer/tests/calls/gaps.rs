@@ -76,9 +76,9 @@ fn after_any_loss_each_call_is_real_and_under_its_caller_or_a_gap() {
         let ranges =
             stretches.iter().map(|&(start, length)| start..events.len().min(start + length));
         let dropped: BTreeSet<usize> = ranges.flatten().collect();
-        let line = |at: usize| match dropped.contains(&at) {
-            true => format!("{}\n", json!({ "time": events[at]["time"], "lost": 1 })),
-            false => lines[at].clone(),
+        let line = |at: usize| {
+            let loss = json!({ "time": events[at]["time"], "lost": 1 });
+            if dropped.contains(&at) { format!("{loss}\n") } else { lines[at].clone() }
         };
         scratch.write("holed", (0..events.len()).map(line).collect::<String>());
         let report =

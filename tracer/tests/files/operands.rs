@@ -37,7 +37,7 @@ fn build_in_c(markers: &[Vec<Argument>], compiler: &str, flags: &[&str], name: &
     scratch().compile(compiler, c, &[flags, &["-I", &source("")]].concat(), name).into()
 }
 
-/// The least value, the one with all bits set, and the greatest; for unsigned types, their like.
+/// The least value, the one with all bits set, and the greatest. Unsigned types get the same bits.
 fn extremes(ty: Type) -> [u64; 3] {
     let all = u64::MAX >> (64 - 8 * ty.bytes);
     let top = 1 << (8 * ty.bytes - 1);
