@@ -118,7 +118,7 @@ impl View {
                 table.push([Cell::Text(title.into()), Cell::Count(bytes), Cell::Count(objects)]);
             }
         }
-        table.write_text(out)?;
+        table.write_fitted(out, None)?;
         if self.failed > 0 {
             writeln!(out, "{} failed", count(self.failed, "allocation"))?;
         }

@@ -75,12 +75,13 @@ pub(super) fn add_to_json(row: &mut Json, pair: Option<&RowPair<'_>>) {
 
 /// Adds the columns that CSV has for a baseline.
 pub(super) fn add_to_table(table: &mut Table, pairs: &[Option<RowPair<'_>>], has_states: bool) {
+    type Read = fn(Change) -> Option<f64>;
     for metric in SHOWN.into_iter().filter(|it| has_states || !Metric::STATES.contains(it)) {
         let key = metric.key();
         let old = pairs.iter().map(|pair| pair.as_ref()?.old_json[&key].as_u64());
         let cells = old.map(|value| value.map_or(Cell::Empty, Cell::Count));
         table.append(Column::data(format!("baseline_{key}")), cells);
-        let parts: [(&str, fn(Change) -> _); 3] = [
+        let parts: [(&str, Read); 3] = [
             ("change", |change| Some(change.percent())),
             ("change_low", |change| Some(change.interval?[0])),
             ("change_high", |change| Some(change.interval?[1])),

@@ -166,7 +166,7 @@ pub fn text_table(titles: &[&str], rows: impl IntoIterator<Item = Vec<String>>) 
         table.push(row.into_iter().map(Cell::Text));
     }
     let mut out = Vec::new();
-    table.write_text(&mut out).expect("writing to memory cannot fail");
+    table.write_fitted(&mut out, None).expect("writing to memory cannot fail");
     String::from_utf8_lossy(&out).into_owned()
 }
 
@@ -274,12 +274,7 @@ impl Table {
         rough.into_iter().chain(self.footnotes.iter().map(String::as_str))
     }
 
-    /// Aligned columns: text to the left, numbers to the right.
-    pub(crate) fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
-        self.write_fitted(out, None)
-    }
-
-    /// As [`Self::write_text`], within the `width` of a terminal if there is one.
+    /// Aligned columns: text to the left, numbers to the right. They fit `width`, if it is given.
     pub(crate) fn write_fitted(&self, out: &mut dyn Write, width: Option<usize>) -> io::Result<()> {
         /// One long value, such as a query, must not push every other row's numbers off screen.
         const MAX_WIDTH: usize = 80;

@@ -61,7 +61,8 @@ fn each_site_of_a_name_is_decoded_its_own_way(backend: &'static str) {
 }
 
 fn bad_sites_are_reported_and_left_alone_and_the_good_one_fires(backend: &'static str) {
-    agrees_on(backend, "asm:faulty").exits(1).says("not a nop").says("not in executable code");
+    let ran = agrees_on(backend, "asm:faulty").exits(1).says("not a nop");
+    ran.says("2 sites were not armed, because they lie outside the code");
 }
 
 fn a_semaphore_with_no_place_in_the_file_is_raised_or_reported(backend: &'static str) {
