@@ -226,7 +226,7 @@ impl Rule {
 
     fn judge_change(&self, change: Option<Change>, old: &RowMetrics, new: &RowMetrics) -> Verdict {
         let Some(change) = change else {
-            return Verdict::Undecided("the baseline has no such figure");
+            return Verdict::Undecided("the baseline has no such figure, or had another threshold");
         };
         if !self.holds_for(change) {
             return Verdict::Passed;

@@ -217,6 +217,9 @@ impl View<'_> {
         if self.shown().len() < report.lines.len() {
             keys.push(("rows_omitted", json!(report.lines.len() - self.shown().len())));
         }
+        let thresholds = self.style.layout.thresholds;
+        keys.extend(thresholds.than.map(|time| ("than_ns", json!(time))));
+        keys.extend(thresholds.lower.map(|time| ("lower_ns", json!(time))));
         keys.extend(overhead::json(self.hit_cost.map(|cost| cost.time)));
         keys.extend(report.breakdown.as_ref().map(|it| ("breakdown", breakdown::json(it))));
         if let Some(times) = &report.stacks {

@@ -53,8 +53,11 @@ fn explain(judgement: &Judgement<'_>, finding: &Finding) -> String {
     match (finding.change, finding.value) {
         (Some(change), _) => {
             let [old, new] = [change.old, change.new].map(show);
-            let percent = compare::signed(change.percent());
-            parts.push(format!("{} went from {old} to {new}, {percent}", metric.name()));
+            let mut text = format!("{} went from {old} to {new}", metric.name());
+            if change.percent().is_finite() {
+                text += &format!(", {}", compare::signed(change.percent()));
+            }
+            parts.push(text);
             parts.extend(change.interval.map(|it| format!("95% interval {}", compare::range(it))));
         }
         (None, Some(value)) => parts.push(format!("{} is {}", metric.name(), show(value))),

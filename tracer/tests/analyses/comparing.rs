@@ -12,6 +12,7 @@ pub(crate) fn tests() -> Vec<Tests> {
     vec![
         test!(a_rule_trips_only_past_its_limit),
         test!(a_rule_judges_the_figure_that_the_report_gives),
+        test!(counts_past_different_thresholds_are_not_compared),
         test!(events_and_their_report_are_the_same_baseline),
         test!(a_change_within_its_interval_does_not_trip),
         test!(a_rule_never_passes_on_what_it_cannot_judge),
@@ -58,6 +59,23 @@ fn a_rule_trips_only_past_its_limit() {
     rule("calls<101").exits(3);
     rule("than_percent>9%").exits(0);
     rule("than_percent>8% --fail-if max>1s").exits(3).says("passed: max>1s");
+}
+
+fn counts_past_different_thresholds_are_not_compared() {
+    let scratch = Scratch::default();
+    let events = spans(100, 1000, "x");
+    for (flag, rule) in [("--than", "than>+0"), ("--lower", "lower<-0")] {
+        let report = on_events(&format!("{DELAY} {flag} 1500ns --format json"), &events);
+        let baseline = scratch.write("old.json", report.exits(0).stdout);
+        let judge = |time: &str| {
+            let args =
+                format!("{DELAY} {flag} {time} --baseline {} --fail-if {rule}", baseline.display());
+            on_events(&args, &events)
+        };
+        judge("1500ns").exits(0);
+        judge("1100ns").exits(1).says("another threshold");
+        judge("1900ns").exits(1).says("another threshold");
+    }
 }
 
 fn a_rule_judges_the_figure_that_the_report_gives() {

@@ -133,10 +133,10 @@ impl Delay {
     /// Moves time on. The source promises that no event before `now` is still to come.
     #[inline]
     pub(crate) fn advance(&mut self, cx: &Context, now: Nanos) {
-        self.chain.observer.explain(Some(now));
         if let Some(ended) = self.periods().and_then(|periods| periods.advance(now)) {
             self.close(cx, ended);
         }
+        self.chain.observer.explain(Some(now));
     }
 
     fn periods(&mut self) -> Option<&mut Periods> {
@@ -149,6 +149,8 @@ impl Delay {
 
     /// A period in which nothing happened gets no table: a long silence would print millions.
     fn close(&mut self, cx: &Context, mut period: Period) {
+        // An outlier belongs to the period in which it is due, whenever the source moves time on.
+        self.chain.observer.explain(Some(period.until));
         let totals = self.totals();
         let spans = &mut self.chain.observer;
         let lines = spans.rows.period(cx.quality(), spans.stacks.as_ref());
@@ -176,12 +178,12 @@ impl Delay {
             let spans = &mut self.chain.observer;
             tracker.finish(cx, |_, step| take_call(spans, self.shows_syscalls, step))?;
         }
-        self.chain.observer.explain(None);
         // Close the period before open starts count as unpaired. A live run may have closed it
         // already, and must give the same report as its recording.
         if let Some(period) = self.periods().and_then(Periods::finish) {
             self.close(cx, period);
         }
+        self.chain.observer.explain(None);
         self.chain.finish(cx)?;
         let spans = &mut self.chain.observer;
         spans.rows.check()?;

@@ -15,6 +15,7 @@ use crate::event::{Context, Event, Status};
 use crate::files::without_byte_order_mark;
 use crate::read::read_file;
 use crate::render::delay::{Comparison, Style, View};
+use crate::units::Nanos;
 
 /// Returns the baseline, and its rows as JSON, which a JSON or CSV report repeats.
 pub(super) fn read(path: &Path, options: &Options) -> Result<(Baseline, Vec<Json>)> {
@@ -67,8 +68,17 @@ fn of_report(mut report: Json, style: &Style) -> Result<(Baseline, Vec<Json>)> {
         row.shift_remove("baseline");
         row.shift_remove("change");
     }
+    // A count of the spans past one threshold says nothing about another.
+    let is_same = |key: &str, ours: Option<Nanos>| report[key].as_u64().map(Nanos) == ours;
+    let thresholds = style.layout.thresholds;
+    let mut comparable = Metric::ALL.to_vec();
+    comparable.retain(|metric| match metric {
+        Metric::Than | Metric::ThanPercent => is_same("than_ns", thresholds.than),
+        Metric::Lower | Metric::LowerPercent => is_same("lower_ns", thresholds.lower),
+        _ => true,
+    });
     let baseline = Baseline {
-        rows: rows.iter().map(|row| parse_row(row, style)).collect(),
+        rows: rows.iter().map(|row| parse_row(row, &comparable, style)).collect(),
         has_intervals: rows.iter().all(|row| row.get("intervals").is_some()),
         has_all_rows: report.get("rows_omitted").is_none(),
         complete: report["complete"] == true,
@@ -79,7 +89,7 @@ fn of_report(mut report: Json, style: &Style) -> Result<(Baseline, Vec<Json>)> {
     Ok((baseline, rows))
 }
 
-fn parse_row(row: &Json, style: &Style) -> RowMetrics {
+fn parse_row(row: &Json, metrics: &[Metric], style: &Style) -> RowMetrics {
     let estimate = |&metric: &Metric| {
         let key = metric.key();
         let bounds = &row["intervals"][&key];
@@ -89,7 +99,7 @@ fn parse_row(row: &Json, style: &Style) -> RowMetrics {
     let [start, end] = ["start", "end"].map(|key| row[key].as_str().unwrap_or_default());
     RowMetrics {
         name: style.groups.row_name(start, end, row),
-        estimates: Metric::ALL.iter().filter_map(estimate).collect(),
+        estimates: metrics.iter().filter_map(estimate).collect(),
         distorted: row["distorted"] == true,
     }
 }
