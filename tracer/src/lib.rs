@@ -92,5 +92,6 @@ pub mod internal {
     pub use crate::symbols::SourceLines;
     pub use crate::sys::capabilities::{Capability, missing as missing_capabilities};
     pub use crate::sys::file::is_same_file;
+    pub use crate::sys::log::{LOG_VARIABLE, start_log};
     pub use crate::text::{count, hex, nearest, quoted, safe, some_of, xml};
 }

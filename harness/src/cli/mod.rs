@@ -48,7 +48,11 @@ enum Command {
 
 /// Runs the `sdt-check` command.
 pub fn main() -> ExitCode {
-    let status = match Cli::parse().command {
+    let command = Cli::parse().command;
+    if let Err(error) = sdt_tracer::internal::start_log(None) {
+        return fail("sdt-check", &error);
+    }
+    let status = match command {
         Command::Run(args) => args.run(),
         Command::Init(args) => args.run(),
         Command::Lint(args) => args.run(),

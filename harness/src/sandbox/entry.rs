@@ -1,15 +1,21 @@
 //! Starts our own executable again, and takes it over before its `main`.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::{env, fs, hint, io};
 
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use sdt_tracer::internal::{LOG_VARIABLE, start_log};
+
 use super::job::{Request, role};
 use super::{driver, scratch, supervisor};
 
 const NAME: &str = "sdt-sandbox";
+/// Holds the number of the supervisor's copy of our standard error, for the log. Its own standard
+/// error is the command's, and is captured.
+const LOG_FD_VARIABLE: &str = "SDT_SANDBOX_LOG_FD";
 
 /// What a process does, given its scratch directory.
 type Role = fn(&Path, &Request);
@@ -39,14 +45,25 @@ fn requested_job() -> Option<(Role, PathBuf, Request)> {
 
 extern "C" fn hook() {
     let Some((run, root, request)) = requested_job() else { return };
-    // SAFETY: `main` has not begun, so ours is the only thread; the calls take plain numbers.
+    let log: Option<RawFd> = env::var(LOG_FD_VARIABLE).ok().and_then(|it| it.parse().ok());
+    // SAFETY: `main` has not begun, so ours is the only thread, and nothing owns a descriptor.
     unsafe {
         env::remove_var(role::VARIABLE);
         // As Rust's own start-up would have done: writing to a dead caller must give EPIPE.
         libc::signal(libc::SIGPIPE, libc::SIG_IGN);
         libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        let mut first_unused = 3;
+        if log.is_some_and(|log| libc::dup2(log, 3) == 3) {
+            libc::fcntl(3, libc::F_SETFD, libc::FD_CLOEXEC);
+            first_unused = 4;
+            // A bad level only leaves the log off. `sdt-check` has refused it already.
+            let _ = start_log(Some(OwnedFd::from_raw_fd(3)));
+        }
+        // The log is of this run. A command that uses the tracer must not log into its own output.
+        env::remove_var(LOG_VARIABLE);
+        env::remove_var(LOG_FD_VARIABLE);
         // A descriptor that leaked in, such as make's, would shift the command's own numbers.
-        libc::syscall(libc::SYS_close_range, 3, libc::c_int::MAX, 0);
+        libc::syscall(libc::SYS_close_range, first_unused, libc::c_int::MAX, 0);
     }
     run(&root, &request);
     supervisor::exit()
@@ -56,7 +73,15 @@ extern "C" fn hook() {
 pub(super) fn spawn(root: &Path, socket: OwnedFd) -> io::Result<Child> {
     // A reference from live code, so that no linker leaves the hook out.
     hint::black_box(&HOOK);
-    Command::new(role::EXECUTABLE)
+    let mut command = Command::new(role::EXECUTABLE);
+    if env::var_os(LOG_VARIABLE).is_some() {
+        let log = io::stderr().as_fd().try_clone_to_owned()?;
+        command.env(LOG_FD_VARIABLE, log.as_raw_fd().to_string());
+        let inherit = move || Ok(fcntl(&log, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?);
+        // SAFETY: `inherit` makes one system call, and does not allocate.
+        unsafe { command.pre_exec(inherit) };
+    }
+    command
         .arg0(NAME)
         .arg(role::SUPERVISOR)
         .env(role::VARIABLE, root)

@@ -103,8 +103,12 @@ fn first_available<T>(
     for (at, &backend) in candidates.iter().enumerate() {
         let later = &candidates[at + 1..];
         match attempt(backend, later) {
-            Ok(ready) => return Ok(Choice { backend, ready, passed_over }),
+            Ok(ready) => {
+                log::debug!("chose the {} back end", backend.name());
+                return Ok(Choice { backend, ready, passed_over });
+            }
             Err(why) if why.kind() == ErrorKind::Unavailable && !later.is_empty() => {
+                log::debug!("passed over the {} back end: {}", backend.name(), why.cause());
                 passed_over.push(why);
             }
             Err(mut error) => {
@@ -139,8 +143,8 @@ pub(super) fn choose<'a>(
     let is_auto = candidates.len() > 1;
     candidates.retain(|backend| !is_auto || backend.suits_auto(plan, target));
     first_available(&candidates, |backend, later| {
-        if let Some((_, error)) =
-            plan.unresolved.first().filter(|_| !backend.capabilities().late_files)
+        if !backend.capabilities().late_files
+            && let Some((_, error)) = plan.unresolved.first()
         {
             return Err(if later.iter().any(can_take_over) {
                 Error::unavailable(error.cause())

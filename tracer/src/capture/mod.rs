@@ -1,5 +1,7 @@
 //! Live capture: from specs, through a probe plan and a back end, to events.
 
+#[cfg(traceable)]
+mod agent;
 mod backend;
 mod extras;
 #[cfg(traceable)]
@@ -13,8 +15,6 @@ mod not_found;
 #[cfg(traceable)]
 mod perf;
 mod plan;
-#[cfg(traceable)]
-mod ptrace;
 mod registry;
 mod search;
 #[cfg(traceable)]
@@ -50,7 +50,7 @@ use extras::Extras;
 use plan::Plan;
 use target::{Limits, Target};
 #[cfg(not(traceable))]
-use unsupported::{instrument, jump, perf, ptrace};
+use unsupported::{agent, instrument, jump, perf};
 
 /// What to capture, and how.
 #[derive(Clone, Debug, Default)]

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::backend::{self, BackendRef, Capabilities};
-use super::{jump, perf, ptrace};
+use super::{agent, perf};
 use crate::error::{Error, Result};
 use crate::event::Quality;
 
@@ -31,8 +31,8 @@ macro_rules! backends {
 // New lines go last: users can see the variants' numbers.
 backends! {
     Perf: "Kernel uprobes and tracepoints, as perf events: sound timings, but it needs root" => perf::PerfBackend,
-    Ptrace: "Breakpoints: no privileges and every operand form, but distorted timings" => ptrace::PtraceBackend,
-    Jump: "Jumps in place of nops: no privileges, and the cheapest hits" => jump::JumpBackend,
+    Ptrace: "Breakpoints: no privileges and every operand form, but distorted timings" => agent::PtraceBackend,
+    Jump: "Jumps in place of nops: no privileges, and the cheapest hits" => agent::JumpBackend,
 }
 
 /// What `auto` tries, best first. The last must be the one that misses the fewest hits.

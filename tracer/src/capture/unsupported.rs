@@ -39,19 +39,15 @@ pub(super) mod perf {
 }
 
 #[expect(non_upper_case_globals, reason = "it stands in for a unit struct")]
-pub(super) mod ptrace {
+pub(super) mod agent {
     use super::{Capabilities, Unsupported};
 
     pub(in crate::capture) const PtraceBackend: Unsupported =
         Unsupported("ptrace", Capabilities::PTRACE);
+    pub(in crate::capture) const JumpBackend: Unsupported = Unsupported("jump", Capabilities::JUMP);
 }
 
-#[expect(non_upper_case_globals, reason = "it stands in for a unit struct")]
 pub(super) mod jump {
-    use super::{Capabilities, Unsupported};
-
-    pub(in crate::capture) const JumpBackend: Unsupported = Unsupported("jump", Capabilities::JUMP);
-
     pub(in crate::capture) mod sites {
         use crate::elf::ElfFile;
         use crate::units::Address;

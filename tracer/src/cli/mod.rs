@@ -94,7 +94,8 @@ fn run(command: Command, fire: fn(u64)) -> Result<Outcome> {
 
 /// Runs the `sdt-trace` command. `fire` is a function that hits the marker that `doctor` traces.
 pub fn main(fire: fn(u64)) -> ExitCode {
-    match run(Cli::parse().command, fire) {
+    let command = Cli::parse().command;
+    match crate::sys::log::start_log(None).and_then(|()| run(command, fire)) {
         Ok(Outcome::Complete) => ExitCode::SUCCESS,
         Ok(Outcome::Incomplete) => ExitCode::from(1),
         Ok(Outcome::Tripped) => ExitCode::from(3),

@@ -181,6 +181,7 @@ impl Link {
         // Holding a pipe open would keep its reader waiting, here or in another thread's run.
         let mut kept = vec![libc::STDERR_FILENO, self.data.as_raw_fd(), self.clock.as_raw_fd()];
         kept.extend(shared.iter().map(AsRawFd::as_raw_fd));
+        kept.extend(super::log::keep_in_helper());
         kept.sort_unstable();
         let mut first: RawFd = 0;
         for kept in kept.into_iter().chain([RawFd::MAX]) {

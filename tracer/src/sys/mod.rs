@@ -10,6 +10,7 @@ pub(crate) mod kernel;
 pub(crate) mod launch;
 #[cfg(traceable)]
 pub(crate) mod lease;
+pub(crate) mod log;
 pub(crate) mod memory;
 #[cfg(traceable)]
 pub(crate) mod perf_event;

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::ffi::{c_int, c_long};
-use std::mem;
+use std::{fmt, mem};
 
 use nix::errno::Errno;
 
@@ -55,6 +55,10 @@ impl Stop {
 /// Stops that have been collected and not yet dealt with.
 pub(crate) type Backlog = VecDeque<(Tracee, Stop)>;
 
+pub(crate) fn is_queued(backlog: &Backlog, tracee: Tracee) -> bool {
+    backlog.iter().any(|&(stopped, _)| stopped == tracee)
+}
+
 /// Which end of a system call a thread is at.
 pub(crate) enum Syscall {
     Enter { arch: u32, id: u64, args: [u64; 6] },
@@ -85,9 +89,28 @@ pub(crate) fn is_job_control(signal: c_int) -> bool {
     matches!(signal, libc::SIGSTOP | libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU | libc::SIGCONT)
 }
 
+pub(crate) const FAULT_SIGNALS: [c_int; 4] =
+    [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL];
+
+/// Whether an instruction raised the signal with this `si_code`, rather than a process sent it.
+pub(crate) fn is_fault(signal: c_int, code: c_int) -> bool {
+    FAULT_SIGNALS.contains(&signal) && code > 0
+}
+
+/// A signal's bit in a mask.
+pub(crate) const fn signal_bit(signal: c_int) -> u64 {
+    1 << (signal - 1)
+}
+
 /// A thread, by its id in our PID namespace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Tracee(pub(crate) u32);
+
+impl fmt::Display for Tracee {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 impl Tracee {
     /// # Safety
@@ -194,23 +217,18 @@ impl Tracee {
         arch::ptrace::set_registers(self.0, registers);
     }
 
-    /// At a fork, the new thread; at an exec, the id that this thread had before.
-    pub(crate) fn other_thread(self) -> Option<Self> {
+    /// PTRACE_GETEVENTMSG. At a fork it is the new thread's id, at an exec the id that this thread
+    /// had before, and at an exit the status that `wait` will give.
+    pub(crate) fn event_message(self) -> Option<u32> {
         // SAFETY: the request writes one unsigned long.
-        unsafe { self.get::<u64>(libc::PTRACE_GETEVENTMSG, 0) }.map(|tid| Self(tid as u32))
-    }
-
-    /// At PTRACE_EVENT_EXIT: the status that `wait` will give.
-    pub(crate) fn exit_status(self) -> Option<c_int> {
-        // SAFETY: the request writes one unsigned long.
-        unsafe { self.get::<u64>(libc::PTRACE_GETEVENTMSG, 0) }.map(|status| status as c_int)
+        unsafe { self.get::<u64>(libc::PTRACE_GETEVENTMSG, 0) }.map(|message| message as u32)
     }
 
     /// The signal that it is about to get; `None` if it was killed since it stopped.
     pub(crate) fn signal_info(self) -> Option<libc::siginfo_t> {
         // SAFETY: the request writes exactly this plain struct.
         let info: libc::siginfo_t = unsafe { self.get(libc::PTRACE_GETSIGINFO, 0) }?;
-        Some(info).filter(|info| info.si_code != libc::PTRACE_EVENT_EXIT << 8 | libc::SIGTRAP)
+        (info.si_code != libc::PTRACE_EVENT_EXIT << 8 | libc::SIGTRAP).then_some(info)
     }
 
     pub(crate) fn set_signal_info(self, info: &libc::siginfo_t) {

@@ -39,6 +39,8 @@ pub(crate) static KERNEL: LazyLock<String> =
     LazyLock::new(|| build("kernel.c", &["-O2"], "kernel"));
 pub(crate) static JUMPS: LazyLock<String> =
     LazyLock::new(|| build("jumps.c", &["-O2", "-ldl"], "jumps"));
+pub(crate) static EVENTFUL: LazyLock<String> =
+    LazyLock::new(|| build("eventful.c", &[], "eventful"));
 pub(crate) static FUNCTIONS: LazyLock<String> =
     LazyLock::new(|| build("functions.cc", &["-O2"], "functions"));
 
@@ -48,7 +50,7 @@ pub(crate) static FAMILY: LazyLock<[String; 3]> = LazyLock::new(|| {
 });
 
 pub(crate) fn build_all() {
-    for program in [&SUBJECT, &SERVER, &ARGUMENTS, &FIELDS, &KERNEL, &JUMPS, &FUNCTIONS] {
+    for program in [&SUBJECT, &SERVER, &ARGUMENTS, &FIELDS, &KERNEL, &JUMPS, &EVENTFUL, &FUNCTIONS] {
         LazyLock::force(program);
     }
     LazyLock::force(&FAMILY);

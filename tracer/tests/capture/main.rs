@@ -11,6 +11,7 @@ mod grammar;
 mod jumps;
 mod kernel;
 mod library;
+mod panics;
 mod real;
 mod signals;
 
@@ -127,5 +128,6 @@ fn main() -> ExitCode {
     let in_cpp = in_cpp.map(|tests| tests.needs(compiler(cpp)));
     let under_jump = under_jump.map(|tests| tests.needs(Need::Jump));
     let compiled = under_perf.into_iter().chain(under_jump).chain(in_c).chain(in_cpp);
+    let compiled = compiled.chain(panics::tests());
     run(compiled.map(|tests| tests.needs(compiler(Need::SdtHeader))).chain(real))
 }

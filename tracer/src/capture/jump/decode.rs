@@ -18,7 +18,7 @@ struct Layout {
     scalars: Vec<Scalar>,
 }
 
-pub(super) struct Decoder {
+pub(in crate::capture) struct Decoder {
     /// By the id that the agent gave each kind.
     layouts: Vec<Layout>,
     /// The pid and tid of the thread that has each slot.
@@ -28,7 +28,7 @@ pub(super) struct Decoder {
 }
 
 impl Decoder {
-    pub(super) fn new() -> Self {
+    pub(in crate::capture) fn new() -> Self {
         let event = Event::new(Nanos(0), 0, 0, What::Exit);
         Self { layouts: Vec::new(), owners: vec![[0; 2]; SLOTS], buffer: Vec::new(), event }
     }

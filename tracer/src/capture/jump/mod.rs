@@ -1,4 +1,4 @@
-//! The jump back end: a fast path of the ptrace engine, whose part of it is in `ptrace/jumps`.
+//! The sites, records and rings of the jump back end. `agent/patcher` plants the jumps.
 //!
 //! ```text
 //! site ─ jump ─▶ trampoline ─ a ring a thread ─ collector thread ─ Decoder ─┐
@@ -6,10 +6,7 @@
 //! trap ───────────────┴─▶ agent ────────────────────────────────────────────┘
 //! ```
 
-mod decode;
+pub(super) mod decode;
 pub(super) mod record;
 pub(super) mod rings;
-mod session;
 pub(super) mod sites;
-
-pub(super) use session::JumpBackend;

@@ -17,7 +17,7 @@ const LARGE_RINGS: usize = 16;
 /// The rest get these, which bounds the memory for thousands of threads.
 const SMALL_RING: u64 = 128 << 10;
 
-pub(super) fn sizes(buffer: Option<u64>) -> Sizes {
+pub(in crate::capture) fn sizes(buffer: Option<u64>) -> Sizes {
     let large = buffer.unwrap_or(LARGE_RING);
     Sizes::new(large, LARGE_RINGS, large.min(SMALL_RING))
 }

@@ -155,7 +155,8 @@ impl Follower<'_> {
             }
             // A thread that calls `exec` takes the id of its process.
             Stop::Exec => {
-                if let Some(event) = tracee.other_thread().and_then(|old| self.events.remove(&old))
+                if let Some(event) =
+                    tracee.event_message().map(Tracee).and_then(|old| self.events.remove(&old))
                 {
                     self.events.insert(tracee, event);
                 }

@@ -1,0 +1,135 @@
+//! The two back ends that the agent serves. Under jump, its events are merged with the rings' hits.
+
+use std::sync::Arc;
+
+use super::session;
+use crate::arch;
+use crate::capture::backend::{Capabilities, CaptureBackend, Session};
+use crate::capture::jump::decode::Decoder;
+use crate::capture::jump::rings;
+use crate::capture::plan::Plan;
+use crate::capture::shm::arena::Rings;
+use crate::capture::shm::clock::Clock;
+use crate::capture::shm::collect::Collector;
+use crate::capture::shm::merge::Merge;
+use crate::capture::target::Target;
+use crate::error::{Error, Result};
+use crate::event::{SYS_ENTER, SYS_EXIT, Stream};
+use crate::spec::Class;
+use crate::sys::procfs;
+
+/// Whether the agent can take `plan`, for the back end called `name`.
+fn check(plan: &Plan, name: &str) -> Result<()> {
+    procfs::check_is_ours()?;
+    let Some(spec) = plan.kernel_event() else { return Ok(()) };
+    Err(Error::unavailable(format!(
+        "the {name} back end cannot capture the kernel tracepoint `{}`",
+        spec.pattern
+    ))
+    .with_remedy(format!(
+        "run as root with --backend perf; {name} gives only {SYS_ENTER} and {SYS_EXIT}"
+    )))
+}
+
+pub(crate) struct PtraceBackend;
+
+impl CaptureBackend for PtraceBackend {
+    fn name(&self) -> &'static str {
+        "ptrace"
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::PTRACE
+    }
+
+    fn trial(&self) -> Result<()> {
+        procfs::check_is_ours()?;
+        session::trial()
+    }
+
+    fn prepare<'a>(&self, plan: &'a Plan, _target: &Target) -> Result<Box<dyn Session + 'a>> {
+        check(plan, self.name())?;
+        Ok(Box::new(PtraceSession(plan)))
+    }
+}
+
+struct PtraceSession<'a>(&'a Plan);
+
+impl Session for PtraceSession<'_> {
+    fn run(self: Box<Self>, target: &mut Target, stream: &mut Stream<'_>) -> Result<()> {
+        session::run(self.0, None, target, stream)
+    }
+}
+
+pub(crate) struct JumpBackend;
+
+/// Whether any hit could go through a jump. A stack can be taken only at a trap.
+fn has_jumps(plan: &Plan) -> bool {
+    !plan.stack && plan.specs.iter().any(|spec| spec.class == Class::Marker)
+}
+
+/// Stops at system calls distort the times of markers too.
+fn has_sound_times(plan: &Plan) -> bool {
+    has_jumps(plan) && !plan.wants_syscalls()
+}
+
+/// Checks what trampolines need, and makes the memory that they write to.
+fn rings(buffer: Option<u64>) -> Result<Rings> {
+    let unavailable = |cause: String| Error::unavailable(cause).with_remedy("use --backend ptrace");
+    if let Some(feature) = arch::jump::missing_feature() {
+        return Err(unavailable(format!("jumps need {feature}")));
+    }
+    if !Clock::has_steady_cycles() {
+        return Err(unavailable("jumps need a cycle counter that the kernel trusts".to_owned()));
+    }
+    Rings::in_segment(rings::sizes(buffer)).map_err(|error| {
+        unavailable(format!("cannot make System V shared memory for jumps: {error}"))
+    })
+}
+
+impl CaptureBackend for JumpBackend {
+    fn name(&self) -> &'static str {
+        "jump"
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::JUMP
+    }
+
+    fn trial(&self) -> Result<()> {
+        rings(None)?;
+        PtraceBackend.trial()
+    }
+
+    /// A running process is patched only on request: see the limits in the manual.
+    fn suits_auto(&self, plan: &Plan, target: &Target) -> bool {
+        target.is_launched() && has_sound_times(plan)
+    }
+
+    fn prepare<'a>(&self, plan: &'a Plan, _target: &Target) -> Result<Box<dyn Session + 'a>> {
+        check(plan, self.name())?;
+        Ok(Box::new(JumpSession { plan, rings: Arc::new(rings(plan.buffer)?) }))
+    }
+}
+
+struct JumpSession<'a> {
+    plan: &'a Plan,
+    rings: Arc<Rings>,
+}
+
+impl Session for JumpSession<'_> {
+    fn run(self: Box<Self>, target: &mut Target, stream: &mut Stream<'_>) -> Result<()> {
+        stream.quality().distorted = !has_sound_times(self.plan);
+        if !has_jumps(self.plan) {
+            return session::run(self.plan, None, target, stream);
+        }
+        let quality = stream.quality().clone();
+        let collector = Collector::start(Arc::clone(&self.rings), Clock::Cycles)?;
+        let mut merge = Merge::new(collector, Decoder::new(), stream);
+        let mut from_agent = Stream::new(&mut merge);
+        *from_agent.quality() = quality;
+        session::run(self.plan, Some(&self.rings), target, &mut from_agent)?;
+        let agent_context = from_agent.finish();
+        merge.finish(&agent_context)
+    }
+}

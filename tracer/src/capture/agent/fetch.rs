@@ -1,0 +1,136 @@
+//! Reads the arguments and the call stack of a stopped thread.
+
+use super::memory::{Memory, NULL, UNMAPPED};
+use crate::arch::{self, Operand, Registers, abi};
+use crate::capture::plan::Fetch;
+use crate::event::{Type, Value};
+use crate::sys::ptrace::Tracee;
+use crate::units::Address;
+
+/// As deep as the kernel's own stacks go by default.
+const MAX_FRAMES: usize = 127;
+
+const ENDED: &str = "the thread was killed at the hit";
+
+fn behind(pointer: u64, offset: i32) -> Result<u64, &'static str> {
+    if pointer == 0 { Err(NULL) } else { Ok(pointer.wrapping_add_signed(offset.into())) }
+}
+
+/// A thread as it was at a hit.
+pub(crate) struct StoppedThread<'a> {
+    pub(super) tracee: Tracee,
+    pub(super) registers: &'a Registers,
+    pub(super) memory: &'a Memory,
+}
+
+impl StoppedThread<'_> {
+    /// One argument. `bias` is what the loader added to the addresses of the site's file.
+    pub(super) fn value<'a>(
+        &self,
+        fetch: &'a Fetch,
+        bias: u64,
+        buffer: &'a mut Vec<u8>,
+    ) -> Value<'a> {
+        // A value too wide for a word is kept as bytes; any other is cut to its size later.
+        let size = match fetch.declared {
+            Type::Bytes(size) => usize::from(size),
+            ty => ty.size().into(),
+        };
+        buffer.clear();
+        buffer.resize(size.max(16), 0);
+        let mut put = |word: u64| buffer[..8].copy_from_slice(&word.to_le_bytes());
+        match &fetch.operand {
+            Operand::Unreadable(why) => return Value::Unreadable(why),
+            Operand::Constant(value) => put(*value),
+            Operand::Address(address) => put(address.0.wrapping_add(bias)),
+            Operand::Register(register) => put(self.registers.get(*register)),
+            Operand::HighByte(register) => put(self.registers.get(*register) >> 8 & 0xff),
+            Operand::Vector(_) if size > 16 => {
+                return Value::Unreadable(Value::PARTLY_IN_REGISTER);
+            }
+            Operand::Vector(number) => {
+                match arch::ptrace::vector_register(self.tracee.0, *number) {
+                    Some(bytes) => buffer[..16].copy_from_slice(&bytes),
+                    None => return Value::Unreadable(ENDED),
+                }
+            }
+            Operand::Memory(place) => {
+                let address = self.registers.address_of(place, bias);
+                if !self.memory.read(self.tracee, address, &mut buffer[..size]) {
+                    return Value::Unreadable("it lies in memory that cannot be read");
+                }
+            }
+        }
+        let bits = buffer.first_chunk().copied().map_or(0, u64::from_le_bytes);
+        if let Type::Bytes(_) = fetch.declared {
+            return Value::Bytes(&buffer[..size]);
+        }
+        self.follow(fetch, bits, bias, buffer).unwrap_or_else(Value::Unreadable)
+    }
+
+    /// The value that an operand's `bits` lead to.
+    fn follow<'a>(
+        &self,
+        fetch: &'a Fetch,
+        mut bits: u64,
+        bias: u64,
+        buffer: &'a mut Vec<u8>,
+    ) -> Result<Value<'a>, &'static str> {
+        for (offset, size) in fetch.members() {
+            let mut word = [0; 8];
+            self.read(behind(bits, offset)?, &mut word[..size.into()])?;
+            bits = u64::from_le_bytes(word);
+        }
+        if fetch.wanted.is_scalar() {
+            return Ok(fetch.scalar(bits));
+        }
+        let address = behind(bits, fetch.array_offset)?;
+        match (&fetch.count, fetch.wanted) {
+            (Some(count), _) => {
+                let length = Fetch::length(self.value(&count.length, bias, buffer))?;
+                buffer.resize(length.min(count.limit.into()), 0);
+                self.read(address, buffer)?;
+                Ok(fetch.counted(buffer, length))
+            }
+            (None, Type::Bytes(length)) => {
+                buffer.resize(length.into(), 0);
+                self.read(address, buffer)?;
+                Ok(Value::Bytes(buffer))
+            }
+            (None, _) => Ok(self.memory.string(self.tracee, address, buffer)),
+        }
+    }
+
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), &'static str> {
+        if self.memory.read(self.tracee, address, bytes) { Ok(()) } else { Err(UNMAPPED) }
+    }
+
+    /// At a function's first instruction.
+    pub(super) fn return_address(&self) -> Option<u64> {
+        abi::return_address(self.registers, |at| self.memory.word(at))
+    }
+
+    /// Follows frame pointers. A function `at_entry` has no frame yet, only a return address.
+    pub(super) fn stack(&self, at_entry: bool, stack: &mut Vec<Address>) {
+        stack.push(Address(self.registers.pc()));
+        if at_entry {
+            stack.extend(self.return_address().map(Address));
+        }
+        let mut frame = self.registers.frame_pointer();
+        let mut floor = self.registers.stack_pointer();
+        // Code without frame pointers keeps anything in that register. True frames lead upwards.
+        while stack.len() < MAX_FRAMES && frame >= floor && frame.is_multiple_of(8) {
+            let mut words = [[0; 8]; 2];
+            if !self.memory.read(self.tracee, frame, words.as_flattened_mut()) {
+                break;
+            }
+            let [above, caller] = words.map(u64::from_le_bytes);
+            if caller == 0 {
+                break;
+            }
+            stack.push(Address(abi::code_address(caller)));
+            floor = frame + 16;
+            frame = above;
+        }
+    }
+}

@@ -1,0 +1,363 @@
+//! What happens at each kind of stop.
+
+use std::ffi::c_int;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use log::debug;
+use nix::unistd::geteuid;
+
+use super::detour;
+use super::objects::Purpose;
+use super::patcher::{self, Patcher};
+use super::report::Reporter;
+use super::resume::{self, Needs, Obstacle, Phase, Resume};
+use super::thread::{Loading, Task, ThreadState};
+use super::threads::Fork;
+use crate::arch::Registers;
+use crate::arch::code::{TRAP_CODE, trap_address};
+use crate::capture::mapped;
+use crate::event::{Topic, What};
+use crate::sys::procfs;
+use crate::sys::ptrace::{self, Stop, Tracee};
+
+/// The signal that a thread gets when it is resumed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Delivery {
+    Nothing,
+    Signal(c_int),
+    /// The same, and the thread stops again at the first instruction of its handler.
+    IntoHandler(c_int),
+}
+
+/// One thread, with all that handling its stop may use.
+pub(super) struct Handler<'s, 'a> {
+    pub(super) task: Task<'s>,
+    pub(super) phase: Phase,
+    pub(super) reporter: &'s mut Reporter<'a>,
+    pub(super) patcher: Option<&'s mut Patcher>,
+}
+
+impl Handler<'_, '_> {
+    pub(super) fn on_stop(&mut self, stop: Stop) -> Delivery {
+        let tracee = self.task.tracee;
+        self.reporter.out.set_thread(self.task.thread.pid, tracee.0);
+        let is_new = self.task.thread.state == ThreadState::New;
+        if is_new && self.patcher.is_some() {
+            patcher::clear_ring_key(&mut self.task);
+        }
+        let mut delivery = Delivery::Nothing;
+        match stop {
+            // Signal 0 stands for one of ours whose handling was cut short by a panic.
+            Stop::Signal(0) | Stop::Group => {}
+            Stop::Signal(signal) => delivery = self.on_signal(signal),
+            Stop::Paused => {
+                // Copy the SIGTRAP action now, before a new thread can block every signal.
+                let (actions, mut injector) = self.task.actions();
+                if is_new && actions.lacks_trap_action() {
+                    actions.copy_trap_action(&mut injector);
+                }
+            }
+            Stop::Syscall => self.on_syscall(),
+            Stop::Fork => {
+                self.task.thread.read_stat(&mut self.reporter.out);
+                self.check_ring_key();
+            }
+            Stop::Exec => self.on_exec(),
+            Stop::Exiting | Stop::Gone => self.on_exit(stop),
+        }
+        // PTRACE_INTERRUPT shows as PTRACE_EVENT_STOP, or as the exit of the call that it broke.
+        if std::mem::take(&mut self.task.thread.is_interrupted)
+            && matches!(stop, Stop::Paused | Stop::Syscall)
+            && let Some(registers) = tracee.registers()
+        {
+            self.task.thread.keep_waiting(&registers, 0);
+        }
+        delivery
+    }
+
+    /// Lets the thread go on, as far as the phase allows. Returns whether it was detached.
+    pub(super) fn resume(&mut self, stop: Stop, delivery: Delivery) -> bool {
+        let signal = match delivery {
+            Delivery::Nothing => 0,
+            Delivery::Signal(signal) | Delivery::IntoHandler(signal) => signal,
+        };
+        self.reporter.on_delivery(self.task.tracee, signal);
+        self.task.thread.changes = self.task.space.changes;
+        if self.task.has_stopped_again() {
+            self.task.thread.state = ThreadState::Running;
+            return false;
+        }
+        let is_loading =
+            matches!(self.task.thread.loading, Loading::InExec | Loading::AddingLibraries);
+        let needs = Needs {
+            syscalls: self.reporter.wants_syscalls || is_loading,
+            handler: matches!(delivery, Delivery::IntoHandler(_)),
+            obstacle: if self.phase == Phase::Detaching { self.obstacle(stop) } else { None },
+        };
+        let how = resume::decide(self.phase, stop, needs);
+        if how == Resume::Detach
+            && let Some(patcher) = &self.patcher
+        {
+            patcher.before_detach(&mut self.task, &mut self.reporter.out);
+        }
+        self.task.thread.resume(how, stop, signal);
+        how == Resume::Detach
+    }
+
+    fn obstacle(&self, stop: Stop) -> Option<Obstacle> {
+        let task = &self.task;
+        if task.tracee.has_pending(libc::SIGTRAP, TRAP_CODE) || patcher::has_fault_pending(task) {
+            Some(Obstacle::OwnSignal)
+        } else if stop == Stop::Syscall && task.thread.syscall.is_some() {
+            Some(Obstacle::SyscallEntry)
+        } else if task.space.must_unmap() {
+            Some(Obstacle::Mappings)
+        } else {
+            None
+        }
+    }
+
+    fn on_signal(&mut self, signal: c_int) -> Delivery {
+        let tracee = self.task.tracee;
+        let (Some(code), Some(mut registers)) = (tracee.signal_code(), tracee.registers()) else {
+            return Delivery::Signal(signal);
+        };
+        if let Some(patcher) = &mut self.patcher {
+            let task = &mut self.task;
+            if patcher.on_signal(task, self.reporter, self.phase, (signal, code), &mut registers) {
+                return Delivery::Nothing;
+            }
+        }
+        if signal == libc::SIGTRAP {
+            let address = trap_address(registers.pc());
+            if code == TRAP_CODE && self.task.space.breakpoints.contains_key(&address) {
+                self.on_trap(address, &mut registers);
+                return Delivery::Nothing;
+            }
+            // These are the codes of a single step.
+            if let ThreadState::EnteringHandler(entered) = self.task.thread.state
+                && (1..libc::SI_KERNEL).contains(&code)
+            {
+                self.task.claim_signal(registers.pc());
+                let (actions, mut injector) = self.task.actions();
+                actions.on_handler_entry(entered, &registers, &mut injector);
+                return Delivery::Nothing;
+            }
+        }
+        self.on_program_signal(signal, code, &mut registers)
+    }
+
+    /// A signal that the program would have had without us.
+    fn on_program_signal(
+        &mut self,
+        signal: c_int,
+        code: c_int,
+        registers: &mut Registers,
+    ) -> Delivery {
+        let Task { tracee, thread, space, .. } = &mut self.task;
+        let out = &mut self.reporter.out;
+        if ptrace::is_fault(signal, code) {
+            // If a copied instruction faulted, show the handler or core dump its original address.
+            if let Some(origin) = space.detours.origin(registers.pc()) {
+                registers.set_pc(origin);
+                tracee.set_registers(registers);
+            }
+        } else if !ptrace::is_job_control(signal) {
+            thread.keep_waiting(registers, signal);
+        }
+        thread.read_stat(out);
+        if thread.actions.wants_handler_entry(signal) {
+            return Delivery::IntoHandler(signal);
+        }
+        if signal == libc::SIGTRAP && !thread.actions.handles(signal) {
+            let regions = procfs::regions(tracee.0).unwrap_or_default();
+            let region = procfs::region_at(&regions, trap_address(registers.pc()));
+            let is_generated = region.is_some_and(mapped::is_anonymous);
+            if code == TRAP_CODE && is_generated && !space.breakpoints.is_empty() {
+                out.gap("a process died of SIGTRAP in anonymous memory; it may have copied its code there, with our breakpoints in it");
+            }
+            out.note("a process died of its own SIGTRAP; if it meant to catch or ignore that, a hit while it was blocked or ignored has reset it");
+        }
+        Delivery::Signal(signal)
+    }
+
+    /// The thread has run into our trap at `address`.
+    fn on_trap(&mut self, address: u64, registers: &mut Registers) {
+        self.task.claim_signal(address);
+        debug!("thread {} ran into the trap at {address:#x}", self.task.tracee);
+        let stopped_at = registers.pc();
+        registers.set_pc(address);
+        self.task.recover_from_trap(&mut self.reporter.out);
+        // While we detach, the original instruction is back, and the thread just runs that.
+        if self.phase != Phase::Detaching {
+            let breakpoint = &self.task.space.breakpoints[&address];
+            let bias = breakpoint.bias;
+            let is_loader = breakpoint.purposes.contains(&Purpose::Loader);
+            let is_exec = breakpoint.purposes.contains(&Purpose::Exec);
+            if let Some(patcher) = &mut self.patcher {
+                patcher.notes.on_trap(&breakpoint.purposes, breakpoint.why_trap, self.reporter);
+            }
+            self.reporter.on_breakpoint(&mut self.task, registers);
+            if is_loader {
+                self.on_debug_state(bias);
+            }
+            if is_exec {
+                self.verify(false);
+            }
+            self.pass_breakpoint(registers);
+        }
+        if registers.pc() != stopped_at {
+            self.task.set_registers(registers);
+        }
+    }
+
+    /// Moves `registers` past the breakpoint that they are at, or else gives that breakpoint up.
+    fn pass_breakpoint(&mut self, registers: &mut Registers) {
+        let task = &mut self.task;
+        let address = registers.pc();
+        if task.has_stopped_again() || detour::pass(task, registers) {
+            return;
+        }
+        let was_killed = task.has_stopped_again() || task.tracee.registers().is_none();
+        if !was_killed && let Some(breakpoint) = task.space.breakpoints.get(&address) {
+            breakpoint.remove(&task.space.memory);
+            let purpose = breakpoint.purposes.first();
+            let what = purpose.map_or("a return address", |it| it.name(&self.reporter.objects));
+            self.reporter.out.gap(Topic::LostBreakpoint.says(format!(
+                "{what} was given up in a process that has no place for a copy of its instruction, as under a seccomp filter"
+            )));
+        }
+    }
+
+    /// At `_dl_debug_state` of the loader with this `bias`.
+    fn on_debug_state(&mut self, bias: u64) {
+        self.arm_new_code();
+        self.plant_new_jumps(Some(bias));
+        let Task { thread, space, .. } = &mut self.task;
+        let objects = &self.reporter.objects;
+        space.is_loading = objects.plan.wants_code() && space.is_loader_adding(bias);
+        // At a program's start, stops at system calls are worth their cost only for a known library.
+        let is_watched = space.is_loading
+            && (thread.loading != Loading::Starting || objects.awaits_library(&space.code));
+        thread.loading = if is_watched { Loading::AddingLibraries } else { Loading::Idle };
+    }
+
+    fn on_syscall(&mut self) {
+        if self.reporter.wants_syscalls {
+            self.reporter.on_syscall(&mut self.task, self.phase);
+        }
+        let is_tracing = self.phase == Phase::Tracing;
+        match self.task.thread.loading {
+            // The loader closes each library once it has mapped it. Arming it now comes before its
+            // IFUNC resolvers run, which the next call of `_dl_debug_state` may not.
+            Loading::AddingLibraries if is_tracing && has_closed_file(self.task.tracee) => {
+                self.arm_new_code();
+                self.plant_new_jumps(None);
+            }
+            Loading::InExec => {
+                self.task.thread.loading = Loading::Starting;
+                if is_tracing {
+                    self.plant_new_jumps(None);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The thread is the child of `fork`, and has yet to run.
+    pub(super) fn on_created(&mut self, fork: &Fork) {
+        let out = &mut self.reporter.out;
+        out.set_thread(self.task.thread.pid, fork.child.0);
+        out.emit(What::Fork { parent_pid: fork.parent_pid, parent_tid: fork.parent.0 });
+        match self.phase {
+            _ if fork.shares_memory => {}
+            Phase::Detaching => self.disarm(),
+            Phase::Tracing if self.task.space.is_unseen() => {
+                self.arm_new_code();
+                self.task.space.unpatched.clear();
+            }
+            _ => {}
+        }
+    }
+
+    fn on_exec(&mut self) {
+        let out = &mut self.reporter.out;
+        let name = self.task.thread.read_new_name(out).unwrap_or_default();
+        self.task.thread.actions.on_exec();
+        out.emit(What::Exec(name));
+        if self.phase != Phase::Tracing {
+            return;
+        }
+        if has_lost_privileges(self.task.tracee) {
+            out.note("a set-user-ID program ran without its privileges, because it was traced without root");
+        }
+        self.arm_new_code();
+        if self.patcher.is_some() && !self.task.space.unpatched.is_empty() {
+            self.task.thread.loading = Loading::InExec;
+        }
+    }
+
+    fn on_exit(&mut self, stop: Stop) {
+        if stop == Stop::Exiting {
+            self.reporter.on_exiting(self.task.tracee);
+        }
+        self.check_ring_key();
+        let Task { tracee, thread, space, .. } = &mut self.task;
+        space.mappings.keys.forget(*tracee, &space.memory);
+        if thread.ring.take().is_some() {
+            thread.read_stat(&mut self.reporter.out);
+        }
+        if self.phase == Phase::Tracing && space.members.len() == 1 {
+            self.verify(true);
+        }
+        self.reporter.out.emit(What::Exit);
+    }
+
+    pub(super) fn arm_new_code(&mut self) {
+        let Reporter { objects, out, .. } = self.reporter;
+        self.task.space.refresh(self.task.tracee, objects, out);
+    }
+
+    /// See [`Patcher::plant_in_new_code`].
+    fn plant_new_jumps(&mut self, loader_bias: Option<u64>) {
+        match &mut self.patcher {
+            Some(it) => it.plant_in_new_code(&mut self.task, &self.reporter.objects, loader_bias),
+            None => self.task.space.unpatched.clear(),
+        }
+    }
+
+    fn check_ring_key(&mut self) {
+        if self.patcher.is_some() {
+            patcher::check_ring_key(&mut self.task, &mut self.reporter.out);
+        }
+    }
+
+    /// Reports what was missed in the address space. `is_exiting` says that its last thread ends.
+    pub(super) fn verify(&mut self, is_exiting: bool) {
+        let Reporter { objects, out, .. } = self.reporter;
+        self.task.space.verify(self.task.tracee, is_exiting, objects, out);
+    }
+
+    pub(super) fn disarm(&mut self) {
+        if !self.task.space.disarm() {
+            let why = "a process that closed its memory to us was left with breakpoints in it";
+            self.reporter.out.gap(why);
+        }
+    }
+}
+
+/// At a system call stop: whether `close` has just succeeded.
+fn has_closed_file(tracee: Tracee) -> bool {
+    let registers = tracee.registers();
+    registers.is_some_and(|it| it.syscall_number() == libc::SYS_close && it.syscall_result() == 0)
+}
+
+/// Whether `tracee` runs a set-user-ID file of another user. The kernel ignores that bit under a
+/// tracer that is not root.
+fn has_lost_privileges(tracee: Tracee) -> bool {
+    let own = geteuid();
+    !own.is_root()
+        && fs::metadata(format!("/proc/{tracee}/exe"))
+            .is_ok_and(|file| file.mode() & libc::S_ISUID != 0 && file.uid() != own.as_raw())
+}

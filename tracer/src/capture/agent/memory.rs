@@ -1,0 +1,140 @@
+//! Reads and writes a tracee's memory.
+
+use std::fs::File;
+use std::io::{self, IoSliceMut};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use nix::errno::Errno;
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+
+use crate::event::Value;
+use crate::sys::descriptors;
+use crate::sys::memory::page_size;
+use crate::sys::ptrace::Tracee;
+
+/// The longest string that is read whole.
+const MAX_STRING: usize = 4096;
+
+pub(super) const NULL: &str = "it is a null pointer";
+pub(super) const UNMAPPED: &str = "it points to memory that cannot be read";
+
+/// The memory of one address space. An open file stays usable whichever of its threads exit.
+pub(crate) struct Memory {
+    /// `Ok(None)` where descriptors are short. The file is then opened for each access.
+    file: io::Result<Option<File>>,
+    /// A living thread to open it through.
+    thread: Tracee,
+}
+
+fn open(tracee: Tracee) -> io::Result<File> {
+    File::options().read(true).write(true).open(format!("/proc/{tracee}/mem"))
+}
+
+impl Memory {
+    pub(super) fn open(tracee: Tracee) -> Self {
+        let file = open(tracee).map(|file| descriptors::can_keep(&file).then_some(file));
+        Self { file, thread: tracee }
+    }
+
+    /// Names one of its threads that is known to be alive.
+    pub(super) fn use_thread(&mut self, tracee: Tracee) {
+        self.thread = tracee;
+    }
+
+    /// Why /proc/PID/mem could not be opened, if it could not.
+    pub(super) fn refusal(&self) -> Option<&io::Error> {
+        self.file.as_ref().err()
+    }
+
+    fn access<T>(&self, action: impl FnOnce(&File) -> io::Result<T>) -> Option<T> {
+        match self.file.as_ref().ok()? {
+            Some(file) => action(file).ok(),
+            None => action(&open(self.thread).ok()?).ok(),
+        }
+    }
+
+    /// Reads through /proc/PID/mem, which ignores page protection. Returns how many bytes it read.
+    pub(super) fn peek(&self, address: u64, bytes: &mut [u8]) -> usize {
+        self.access(|file| file.read_at(bytes, address)).unwrap_or(0)
+    }
+
+    /// As [`Self::peek`]. Returns whether it read all of `bytes`.
+    pub(super) fn fill(&self, address: u64, bytes: &mut [u8]) -> bool {
+        self.peek(address, bytes) == bytes.len()
+    }
+
+    pub(super) fn bytes<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
+        let mut bytes = [0; N];
+        self.fill(address, &mut bytes).then_some(bytes)
+    }
+
+    /// Whether `address` holds `expected`, which is at most 8 bytes, or cannot be read.
+    pub(super) fn may_hold(&self, address: u64, expected: &[u8]) -> bool {
+        let found = &mut [0; 8][..expected.len()];
+        !self.fill(address, found) || found == expected
+    }
+
+    pub(super) fn word(&self, address: u64) -> Option<u64> {
+        self.bytes(address).map(u64::from_le_bytes)
+    }
+
+    /// Writes through /proc/PID/mem, which ignores page protection. Code gets a private copy of its
+    /// page.
+    pub(super) fn poke(&self, address: u64, bytes: &[u8]) -> bool {
+        self.access(|file| file.write_all_at(bytes, address)).is_some()
+    }
+
+    /// Reads only what the program itself could, so a guard page is not taken for zeros.
+    pub(super) fn read(&self, tracee: Tracee, address: u64, bytes: &mut [u8]) -> bool {
+        let remote = [RemoteIoVec { base: address as usize, len: bytes.len() }];
+        let pid = Pid::from_raw(tracee.0.cast_signed());
+        match process_vm_readv(pid, &mut [IoSliceMut::new(bytes)], &remote) {
+            // A sandbox may forbid the call, or the program may have become undumpable.
+            Err(Errno::EPERM | Errno::ENOSYS) => self.fill(address, bytes),
+            length => length.unwrap_or(0) == bytes.len(),
+        }
+    }
+
+    /// Has the kernel map each page of `range` in the process.
+    pub(super) fn touch(&self, tracee: Tracee, range: Range<u64>) {
+        const IOV_MAX: usize = 1024;
+        let bytes =
+            range.step_by(page_size() as usize).map(|at| RemoteIoVec { base: at as usize, len: 1 });
+        let pid = Pid::from_raw(tracee.0.cast_signed());
+        for remote in bytes.collect::<Vec<_>>().chunks(IOV_MAX) {
+            let _ = process_vm_readv(pid, &mut [IoSliceMut::new(&mut [0; IOV_MAX])], remote);
+        }
+    }
+
+    /// The NUL-terminated string at `address`, kept in `buffer`.
+    pub(super) fn string<'a>(
+        &self,
+        tracee: Tracee,
+        address: u64,
+        buffer: &'a mut Vec<u8>,
+    ) -> Value<'a> {
+        /// Most strings are short. It divides a page, so no piece is only partly mapped.
+        const PIECE: u64 = 512;
+        if address == 0 {
+            return Value::Unreadable(NULL);
+        }
+        buffer.clear();
+        while buffer.len() <= MAX_STRING {
+            let start = buffer.len();
+            let from = address.wrapping_add(buffer.len() as u64);
+            buffer.resize((start + (PIECE - from % PIECE) as usize).min(MAX_STRING + 1), 0);
+            if !self.read(tracee, from, &mut buffer[start..]) {
+                return match start {
+                    0 => Value::Unreadable(UNMAPPED),
+                    _ => Value::CutStr(&buffer[..start]),
+                };
+            }
+            if let Some(length) = buffer[start..].iter().position(|&byte| byte == 0) {
+                return Value::Str(&buffer[..start + length]);
+            }
+        }
+        Value::CutStr(&buffer[..MAX_STRING])
+    }
+}

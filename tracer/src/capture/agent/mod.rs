@@ -1,0 +1,193 @@
+//! The agent: the process that holds breakpoints and jumps, for the ptrace and jump back ends.
+//!
+//! ```text
+//! caller ◀── a recording, over a socket ── agent ── ptrace ──▶ target
+//! ```
+//!
+//! It is a process of its own because a breakpoint kills a program that has no tracer: if the
+//! caller gets SIGKILL, the agent lives on and takes the breakpoints out. It also has no children
+//! but its tracees, so it may call `waitpid(-1)`.
+//!
+//! This file has the loop, which waits for a thread to stop, handles the stop, and resumes it.
+
+mod actions;
+mod attach;
+mod backends;
+mod detour;
+mod fetch;
+mod handler;
+mod inject;
+mod memory;
+mod objects;
+mod outbox;
+mod output;
+mod patcher;
+mod report;
+mod resume;
+mod session;
+mod space;
+mod stack;
+mod thread;
+mod threads;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use log::debug;
+use nix::errno::Errno;
+
+pub(super) use backends::{JumpBackend, PtraceBackend};
+
+use crate::error::Result;
+use crate::sys::helper::{Link, TICK};
+use crate::sys::ptrace::{Stop, Tracee};
+use crate::units::Nanos;
+use handler::Handler;
+use patcher::Patcher;
+use report::Reporter;
+use resume::Phase;
+use threads::{Fork, Threads};
+
+struct Agent<'a> {
+    link: &'a Link,
+    phase: Phase,
+    threads: Threads,
+    reporter: Reporter<'a>,
+    /// Only under the jump back end.
+    patcher: Option<Patcher>,
+}
+
+impl<'a> Agent<'a> {
+    fn new(link: &'a Link, reporter: Reporter<'a>, patcher: Option<Patcher>) -> Self {
+        Self { link, phase: Phase::Attaching, threads: Threads::default(), reporter, patcher }
+    }
+
+    /// Traces `root` and its descendants, and detaches from them whatever happens.
+    fn run(&mut self, root: u32, is_launched: bool) {
+        if let Some(Err(error)) = self.catch_panic(|agent| agent.trace(root, is_launched)) {
+            self.reporter.out.gap(error.cause());
+        }
+        self.detach();
+        if let Some(patcher) = &self.patcher {
+            patcher.notes.finish(&mut self.reporter.out);
+        }
+    }
+
+    /// Returns when no tracee is left, or the caller wants no more.
+    fn trace(&mut self, root: u32, is_launched: bool) -> Result<()> {
+        self.attach(root, is_launched)?;
+        let mut last_tick = Nanos::now();
+        while self.reporter.out.is_open() && self.step() {
+            let now = Nanos::now();
+            // Compare with half a tick, or timer jitter would make us skip every second one.
+            if now.since(last_tick).0 >= u64::from(TICK) * 500_000 {
+                last_tick = now;
+                self.tick(now);
+                if self.link.is_stop_requested() {
+                    break;
+                }
+            }
+        }
+        self.for_each_space(|handler| handler.verify(false));
+        Ok(())
+    }
+
+    /// Sends the caller every event before `now`.
+    fn tick(&mut self, now: Nanos) {
+        let out = &mut self.reporter.out;
+        // Neither a rename nor a hit through a jump causes a stop, so poll for new names here.
+        for thread in self.threads.iter_mut() {
+            if thread.ring.as_mut().is_some_and(|ring| ring.has_new_hits()) {
+                out.set_thread(thread.pid, thread.tracee.0);
+                thread.read_stat(out);
+            }
+        }
+        out.flush(now);
+        self.link.sent_until(now);
+    }
+
+    /// Runs `work`. If that panics, no more events are sent, and the stop that was being handled is
+    /// queued again, so that its thread can still be detached in good order.
+    fn catch_panic<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        let result = catch_unwind(AssertUnwindSafe(|| work(self)));
+        if result.is_err() {
+            self.reporter.out.close();
+            self.reporter.out.gap("tracing ended early, because the ptrace back end crashed");
+            self.threads.recover();
+        }
+        result.ok()
+    }
+
+    fn set_phase(&mut self, phase: Phase) {
+        debug!("phase: {phase:?}");
+        self.phase = phase;
+    }
+
+    /// Handles one stop, or waits a tick at most. Returns whether any tracee is left.
+    fn step(&mut self) -> bool {
+        match self.threads.begin_stop() {
+            Ok((tracee, stop)) => self.on_stop(tracee, stop),
+            Err(error) => return error == Errno::EINTR,
+        }
+        self.threads.end_stop();
+        true
+    }
+
+    fn on_stop(&mut self, tracee: Tracee, stop: Stop) {
+        debug!("thread {tracee} stopped: {stop:?}");
+        if stop == Stop::Exec {
+            self.threads.on_exec(tracee);
+            if self.phase == Phase::AtGate {
+                self.set_phase(Phase::Tracing);
+            }
+        }
+        let Some(mut handler) = self.handler(tracee) else {
+            self.threads.on_unknown_thread(tracee, stop);
+            return self.adopt_orphans();
+        };
+        let delivery = handler.on_stop(stop);
+        if matches!(stop, Stop::Exiting | Stop::Gone) {
+            self.threads.on_exit(tracee);
+            return self.adopt_orphans();
+        }
+        if stop == Stop::Fork
+            && let Some(fork) = self.threads.on_fork(tracee)
+        {
+            self.on_child(&fork);
+        }
+        let is_detached = self.handler(tracee).is_some_and(|mut it| it.resume(stop, delivery));
+        if is_detached {
+            self.threads.on_detach(tracee);
+        }
+    }
+
+    fn adopt_orphans(&mut self) {
+        while let Some(fork) = self.threads.adopt_orphan() {
+            self.on_child(&fork);
+        }
+    }
+
+    fn on_child(&mut self, fork: &Fork) {
+        if let Some(mut handler) = self.handler(fork.child) {
+            handler.on_created(fork);
+        }
+    }
+
+    /// `None` if the thread is not in the table.
+    fn handler(&mut self, tracee: Tracee) -> Option<Handler<'_, 'a>> {
+        Some(Handler {
+            task: self.threads.task(tracee)?,
+            phase: self.phase,
+            reporter: &mut self.reporter,
+            patcher: self.patcher.as_mut(),
+        })
+    }
+
+    /// Calls `visit` with one thread of each address space.
+    fn for_each_space(&mut self, mut visit: impl FnMut(&mut Handler<'_, 'a>)) {
+        for members in self.threads.by_space() {
+            if let Some(mut handler) = self.handler(members[0]) {
+                visit(&mut handler);
+            }
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! The files that tracees map, and where each wants breakpoints.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use super::output::Output;
+use crate::arch::code::{Emulated, nop_length};
+use crate::capture::mapped;
+use crate::capture::plan::{Plan, Probe};
+use crate::elf::ElfFile;
+use crate::event::{KindId, MappedFile, Topic};
+use crate::spec::Class;
+use crate::sys::file::Version;
+use crate::sys::procfs::Region;
+use crate::sys::ptrace::Tracee;
+use crate::sys::thread_stat;
+use crate::units::{Address, FileOffset};
+
+/// What a breakpoint is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// The probe with this index in [`Objects::probes`].
+    Probe(usize),
+    /// The function that a loader calls, for debuggers, around each change to the libraries.
+    Loader,
+    /// `execve`: the last chance to verify an address space that is about to be replaced.
+    Exec,
+    /// `longjmp`. With the next two, it tells which calls will never return.
+    Longjmp,
+    Throw,
+    Catch,
+}
+
+impl Purpose {
+    /// For messages.
+    pub(super) fn name<'a>(self, objects: &'a Objects<'_>) -> &'a str {
+        match self {
+            Self::Probe(index) => &objects.probes[index].kind.name,
+            Self::Loader => "the breakpoint that follows libraries",
+            Self::Exec => "the breakpoint on execve",
+            _ => "a breakpoint that follows exceptions and longjmp",
+        }
+    }
+}
+
+/// A place in a file that gets a breakpoint wherever it is mapped.
+pub(crate) struct Point {
+    pub(super) purpose: Purpose,
+    pub(super) address: Address,
+    pub(super) offset: FileOffset,
+    pub(super) semaphore: Option<Address>,
+}
+
+impl Point {
+    /// Where it lies, if `region` maps it.
+    pub(super) fn address_in(&self, region: &Region) -> Option<u64> {
+        let address = region.start.0.wrapping_sub(region.offset.0).wrapping_add(self.offset.0);
+        region.contains(address).then_some(address)
+    }
+}
+
+/// A mapped file.
+pub(crate) struct Object {
+    pub(super) name: MappedFile,
+    /// `None` unless it is native code that we can open.
+    pub(super) file: Option<Rc<ElfFile>>,
+    pub(super) points: Vec<Point>,
+    /// For a loader: the address of `_r_debug`, as linked.
+    pub(super) loader_state: Option<Address>,
+}
+
+impl Object {
+    pub(super) fn point(&self, purpose: Purpose) -> Option<&Point> {
+        self.points.iter().rfind(|point| point.purpose == purpose)
+    }
+
+    pub(super) fn has_probe_in(&self, region: &Region) -> bool {
+        let offsets = region.offset.0..region.offset.0 + (region.end.0 - region.start.0);
+        self.points
+            .iter()
+            .any(|it| matches!(it.purpose, Purpose::Probe(_)) && offsets.contains(&it.offset.0))
+    }
+}
+
+pub(crate) struct Objects<'a> {
+    pub(super) plan: &'a Plan,
+    /// The plan's, and then those of files that turned up later.
+    pub(super) probes: Vec<Probe>,
+    /// One for each of `probes`.
+    pub(super) kinds: Vec<KindId>,
+    /// Every file whose probes are in `probes`.
+    files: Vec<Rc<ElfFile>>,
+    known: HashMap<(u64, PathBuf), Rc<Object>>,
+}
+
+impl<'a> Objects<'a> {
+    pub(super) fn new(plan: &'a Plan) -> Self {
+        let files = plan.files.clone();
+        Self { plan, probes: Vec::new(), kinds: Vec::new(), files, known: HashMap::default() }
+    }
+
+    /// Defines a kind for each of `probes`.
+    pub(super) fn add_probes(&mut self, probes: Vec<Probe>, out: &mut Output<'_>) {
+        self.kinds.extend(probes.iter().map(|probe| out.define(probe.kind.clone())));
+        self.probes.extend(probes);
+    }
+
+    /// Whether a starting program, which so far maps only `code`, may load a library with probes.
+    pub(super) fn awaits_library(&self, code: &[(Region, Rc<Object>)]) -> bool {
+        let mapped = || code.iter().filter_map(|(_, object)| object.file.as_ref());
+        let is_unplanned =
+            |file: &Rc<ElfFile>| !self.plan.files.iter().any(|it| Rc::ptr_eq(it, file));
+        let is_unmapped = |file: &Rc<ElfFile>| !mapped().any(|it| Rc::ptr_eq(it, file));
+        mapped().any(is_unplanned) || self.plan.armed_files().any(is_unmapped)
+    }
+
+    /// The file that `tracee` has mapped in `region`.
+    pub(super) fn get(
+        &mut self,
+        tracee: Tracee,
+        region: &Region,
+        out: &mut Output<'_>,
+    ) -> Rc<Object> {
+        let key = (region.inode, region.path.clone());
+        // A file that is overwritten in place keeps its inode.
+        let is_current =
+            |object: &&Rc<Object>| object.file.as_ref().is_some_and(|it| !it.has_changed());
+        if let Some(object) = self.known.get(&key).filter(is_current) {
+            return Rc::clone(object);
+        }
+        let path = region.open_path(tracee.0);
+        let file = self.file(region, path.as_deref(), out).unwrap_or_else(|why| {
+            if self.plan.wants_code() && !thread_stat::is_dead(tracee.0) {
+                out.gap(Topic::UnarmedFile.says(why));
+            }
+            None
+        });
+        // A path under /proc ends with the process, so prefer the name that the file was found by.
+        let lasting =
+            file.as_ref().filter(|file| !file.has_changed()).map(|file| file.path().to_owned());
+        let name = MappedFile {
+            path: path
+                .filter(|path| *path == region.path)
+                .or(lasting)
+                .unwrap_or_else(|| region.path.clone()),
+            build_id: file.as_ref().map(|file| file.build_id().to_vec()).unwrap_or_default(),
+        };
+        let file = file.filter(|file| file.is_native());
+        let points = file.as_ref().map(|file| self.points(file)).unwrap_or_default();
+        let is_loader = points.iter().any(|point| point.purpose == Purpose::Loader);
+        let loader_state = match &file {
+            Some(file) if is_loader => file.symbol("_r_debug"),
+            _ => None,
+        };
+        let object = Rc::new(Object { name, file, points, loader_state });
+        self.known.insert(key, Rc::clone(&object));
+        object
+    }
+
+    /// The file behind `region`. If it is new to us, its probes are added.
+    fn file(
+        &mut self,
+        region: &Region,
+        path: Option<&Path>,
+        out: &mut Output<'_>,
+    ) -> Result<Option<Rc<ElfFile>>, String> {
+        let version = path.and_then(Version::at);
+        let is_it = |file: &&Rc<ElfFile>| match version {
+            Some(now) => file.version().has_same_content(now),
+            // For a file that was deleted, or hidden by a chroot, the inode is all that we have.
+            None => region.has_inode(file.version().identity.1),
+        };
+        if let Some(file) = self.files.iter().rfind(is_it) {
+            return Ok(Some(Rc::clone(file)));
+        }
+        let Some(file) = mapped::open(region, path)?.map(Rc::new) else { return Ok(None) };
+        // A memfd has no path, so it is known by its content.
+        let is_memfd = region.path.to_string_lossy().starts_with("/memfd:");
+        let is_original =
+            |planned: &&Rc<ElfFile>| !planned.has_changed() && planned.data() == file.data();
+        if is_memfd && let Some(original) = self.plan.files.iter().find(is_original) {
+            return Ok(Some(Rc::clone(original)));
+        }
+        match self.plan.probes_in(&file, out.quality()) {
+            Ok(probes) => self.add_probes(probes, out),
+            Err(error) => out.gap(Topic::UnarmedFile.says(format!(
+                "{} was not armed: {}",
+                region.path.display(),
+                error.cause()
+            ))),
+        }
+        self.files.push(Rc::clone(&file));
+        Ok(Some(file))
+    }
+
+    fn points(&self, file: &Rc<ElfFile>) -> Vec<Point> {
+        let follows_returns = self.plan.wants_returns();
+        let probes = self.probes.iter().enumerate();
+        let mut probes: Vec<_> =
+            probes.filter(|(_, probe)| Rc::ptr_eq(&probe.file, file)).collect();
+        // A function is entered before a marker on its first instruction fires.
+        probes.sort_by_key(|(_, probe)| probe.class == Class::Marker);
+        let probes = probes.into_iter().map(|(index, probe)| Point {
+            purpose: Purpose::Probe(index),
+            address: probe.address,
+            offset: probe.offset,
+            semaphore: probe.semaphore.map(|semaphore| semaphore.address),
+        });
+        let has_hooks = follows_returns || file.stands_alone();
+        let functions = if has_hooks { file.functions() } else { Vec::new() };
+        let hooks = functions.iter().filter_map(|function| {
+            let purpose = match function.name {
+                "_dl_debug_state" => Purpose::Loader,
+                _ if !follows_returns => return None,
+                "longjmp" | "_longjmp" | "siglongjmp" | "__longjmp_chk" => Purpose::Longjmp,
+                "_Unwind_RaiseException" => Purpose::Throw,
+                "__cxa_begin_catch" => Purpose::Catch,
+                _ => return None,
+            };
+            let offset = file.file_offset(function.address)?;
+            Some(Point { purpose, address: function.address, offset, semaphore: None })
+        });
+        probes.chain(hooks).chain(self.exec_point(file)).collect()
+    }
+
+    /// The point for `execve`, unless passing its first instruction would need an injected `mmap`.
+    fn exec_point(&self, file: &ElfFile) -> Option<Point> {
+        let may_define_it = file.is_c_runtime() || file.stands_alone();
+        if !self.plan.wants_code() || !may_define_it {
+            return None;
+        }
+        let address = file.symbol("execve")?;
+        let offset = file.file_offset(address)?;
+        let code = file.data().get(offset.0 as usize..)?;
+        let is_simple = nop_length(code).is_some() || Emulated::of(code).is_some();
+        is_simple.then_some(Point { purpose: Purpose::Exec, address, offset, semaphore: None })
+    }
+}

@@ -1,0 +1,81 @@
+//! Where the agent's events go.
+
+use crate::event::{Context, Event, Kind, KindId, Quality, Remark, Stream, What};
+use crate::units::Nanos;
+use crate::unwind::Unwinder;
+
+/// Takes events and never fails, because the tracees must be served even if the caller is gone.
+pub(crate) struct Output<'a> {
+    pub(super) stream: Stream<'a>,
+    pub(super) unwinder: Unwinder,
+    /// The next event. Its time, thread and processor hold for every event of one stop.
+    pub(super) event: Event,
+    /// Events are dropped before everything is armed, and after the caller has gone.
+    open: bool,
+}
+
+impl<'a> Output<'a> {
+    pub(super) fn new(stream: Stream<'a>) -> Self {
+        Self {
+            stream,
+            unwinder: Unwinder::default(),
+            event: Event::new(Nanos(0), 0, 0, What::Exit),
+            open: false,
+        }
+    }
+
+    pub(super) fn define(&mut self, kind: Kind) -> KindId {
+        self.stream.define(kind)
+    }
+
+    /// Tells the caller that all is armed.
+    pub(super) fn open(&mut self) {
+        self.open = self.stream.ready().is_ok();
+    }
+
+    /// Drops all further events. Gaps and notes still get through.
+    pub(super) fn close(&mut self) {
+        self.open = false;
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.open
+    }
+
+    /// The events that follow are of this thread, and happen now.
+    pub(super) fn set_thread(&mut self, pid: u32, tid: u32) {
+        self.event.time = Nanos::now();
+        self.event.pid = pid;
+        self.event.tid = tid;
+        self.event.cpu = None;
+    }
+
+    pub(super) fn emit(&mut self, what: What) {
+        self.event.what = what;
+        self.unwinder.other(&self.event);
+        self.open = self.open && self.stream.emit(&self.event).is_ok();
+        self.event.args.clear();
+        self.event.stack.clear();
+        self.event.stack_cut = false;
+    }
+
+    pub(super) fn flush(&mut self, now: Nanos) {
+        self.open = self.open && self.stream.advance(now).is_ok();
+    }
+
+    pub(super) fn quality(&mut self) -> &mut Quality {
+        self.stream.quality()
+    }
+
+    pub(super) fn gap(&mut self, why: impl Into<Remark>) {
+        self.stream.quality().gap(why);
+    }
+
+    pub(super) fn note(&mut self, note: &str) {
+        self.stream.quality().note(note);
+    }
+
+    pub(super) fn finish(self) -> Context {
+        self.stream.finish()
+    }
+}

@@ -1,0 +1,247 @@
+//! The one owner of jumps. Every marker gets a trap first, and the patcher then replaces those that
+//! it can. It also takes the signals that come in trampolines, and takes its mappings out again.
+
+mod in_use;
+mod notes;
+mod plant;
+mod remove;
+mod signals;
+
+use std::ffi::c_int;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+pub(super) use remove::has_fault_pending;
+
+use super::inject;
+use super::objects::Objects;
+use super::output::Output;
+use super::report::Reporter;
+use super::resume::Phase;
+use super::space::Patch;
+use super::thread::Task;
+use super::threads::Threads;
+use crate::arch::Registers;
+use crate::arch::code::TRAP_CODE;
+use crate::arch::jump::{Position, Window};
+use crate::capture::jump::rings::{self, Ring};
+use crate::capture::jump::sites::JumpSites;
+use crate::capture::plan::Plan;
+use crate::capture::shm::arena::Rings;
+use crate::elf::ElfFile;
+use crate::sys::ptrace;
+use notes::TrapNotes;
+use plant::Planter;
+
+pub(super) struct Patcher {
+    rings: Arc<Rings>,
+    /// The analysis of each file that we have seen.
+    files: Vec<(Rc<ElfFile>, JumpSites)>,
+    pub(super) notes: TrapNotes,
+}
+
+impl Patcher {
+    /// Analyses the plan's files now, so that the target need not wait for that.
+    pub(super) fn new(rings: &Arc<Rings>, plan: &Plan) -> Self {
+        let mut patcher =
+            Self { rings: Arc::clone(rings), files: Vec::new(), notes: TrapNotes::default() };
+        for file in plan.armed_files() {
+            patcher.analyse(file);
+        }
+        patcher
+    }
+
+    /// Returns the file's index in `files`.
+    fn analyse(&mut self, file: &Rc<ElfFile>) -> usize {
+        self.files.iter().position(|(known, _)| Rc::ptr_eq(known, file)).unwrap_or_else(|| {
+            self.files.push((Rc::clone(file), JumpSites::of(file)));
+            self.files.len() - 1
+        })
+    }
+
+    /// Plants jumps in code that the thread has just loaded, which no thread has run yet.
+    ///
+    /// `loader_bias` is given if another thread may have mapped code by hand since we last looked,
+    /// and may be running it. Only the files in the list of that loader then get jumps.
+    pub(super) fn plant_in_new_code(
+        &mut self,
+        task: &mut Task<'_>,
+        objects: &Objects<'_>,
+        loader_bias: Option<u64>,
+    ) {
+        let space = &task.space;
+        if let Some(loader_bias) = loader_bias
+            && space.members.len() > 1
+            && !space.unpatched.is_empty()
+        {
+            let loaded = space.loaded_biases(loader_bias);
+            self.plant(task, objects, &|_, bias| loaded.contains(&bias));
+        } else {
+            self.plant(task, objects, &|_, _| true);
+        }
+    }
+
+    /// Plants jumps in each address space whose threads are all held.
+    pub(super) fn plant_in_held_threads(&mut self, threads: &mut Threads, objects: &Objects<'_>) {
+        for members in threads.by_space() {
+            let in_use: Option<HashSet<u64>> = in_use::addresses(threads, &members);
+            let is_idle = |window: &Window, bias: u64| {
+                // A thread at the start of a window will take the jump, which is safe.
+                let mut inside = window.boundaries.iter().filter(|&&at| at != window.start);
+                in_use
+                    .as_ref()
+                    .is_some_and(|it| !inside.any(|at| it.contains(&at.wrapping_add(bias))))
+            };
+            let Some(mut task) = threads.task(members[0]) else { continue };
+            let changes = task.space.changes;
+            self.plant(&mut task, objects, &is_idle);
+            if task.space.changes != changes {
+                inject::pause_again(task.tracee, task.backlog);
+            }
+        }
+    }
+
+    /// The thread must be stopped where it can make a system call for us. `is_idle` says, for a
+    /// window and its load bias, that no thread is in it or will return to it.
+    fn plant(
+        &mut self,
+        task: &mut Task<'_>,
+        objects: &Objects<'_>,
+        is_idle: &dyn Fn(&Window, u64) -> bool,
+    ) {
+        for (region, object) in std::mem::take(&mut task.space.unpatched) {
+            let Some(file) = &object.file else { continue };
+            let index = self.analyse(file);
+            let planter = Planter { objects, rings: &self.rings, sites: &self.files[index].1 };
+            planter.plant(task, &region, &object, is_idle);
+        }
+    }
+
+    /// Looks at a signal and its `si_code` before anyone else does. Returns true if the signal was
+    /// ours, or the thread is gone. Otherwise the thread and `registers` are left in the program's
+    /// own code, where the signal can be delivered.
+    pub(super) fn on_signal(
+        &mut self,
+        task: &mut Task<'_>,
+        reporter: &mut Reporter<'_>,
+        phase: Phase,
+        (signal, code): (c_int, c_int),
+        registers: &mut Registers,
+    ) -> bool {
+        let Some((patch, position)) = task.space.mappings.find(registers.pc()) else {
+            return (signal, code) == (libc::SIGTRAP, TRAP_CODE)
+                && signals::on_closed_jump(task, &mut reporter.out, registers);
+        };
+        let is_fault = ptrace::is_fault(signal, code);
+        let is_ours = match position {
+            Position::Trapped => true,
+            // A program that single-steps itself would never get to the commit.
+            Position::BeforeCommit => is_fault || (signal == libc::SIGTRAP && code > 0),
+            _ => false,
+        };
+        if !patch.unwind(registers, &task.space.memory) {
+            // The memory of an undumpable child is closed to us.
+            patch.trampoline.abandon_record(registers);
+            task.space.mappings.must_stay = true;
+            task.set_registers(registers);
+            if is_ours {
+                task.claim_signal(registers.pc());
+            }
+            return is_ours;
+        }
+        if is_ours {
+            self.on_bail(task, reporter, phase, &patch, is_fault.then_some(signal), registers);
+            return true;
+        }
+        match position {
+            Position::AfterCommit => registers.set_pc(patch.trampoline.resume_at()),
+            Position::BeforeCommit => registers.set_pc(patch.trampoline.record()),
+            Position::Trapped | Position::AtCopy(_) | Position::AtEnd(_) => {}
+        }
+        task.set_registers(registers);
+        log::debug!("thread {} got signal {signal} in a trampoline: {position:x?}", task.tracee);
+        signals::step_out(task, reporter, phase, &patch, is_fault, registers);
+        task.has_stopped_again()
+    }
+
+    /// A trampoline has run into its trap, or into `fault`, and recorded nothing. `registers` are
+    /// the program's. The thread gets a ring and tries again, or its hit is taken as at a trap.
+    fn on_bail(
+        &mut self,
+        task: &mut Task<'_>,
+        reporter: &mut Reporter<'_>,
+        phase: Phase,
+        patch: &Patch,
+        fault: Option<c_int>,
+        registers: &mut Registers,
+    ) {
+        // Give the thread its registers back now: restoring an action needs the program's stack.
+        registers.set_pc(patch.site);
+        task.set_registers(registers);
+        task.claim_signal(patch.site);
+        if let Some(signal) = fault {
+            task.thread.read_stat(&mut reporter.out);
+            let (actions, mut injector) = task.actions();
+            actions.restore_fault_action(signal, &mut injector, &mut reporter.out);
+        } else {
+            task.recover_from_trap(&mut reporter.out);
+        }
+        log::debug!("thread {} bailed out of the trampoline of {:#x}", task.tracee, patch.site);
+        check_ring_key(task, &mut reporter.out);
+        if phase == Phase::Detaching || !task.space.breakpoints.contains_key(&patch.site) {
+            return;
+        }
+        let key = task.space.mappings.keys.get(task.tracee, &task.space.memory, registers);
+        if fault.is_none() && key == 0 && self.give_ring(task, registers) {
+            registers.set_pc(patch.trampoline.record());
+        } else {
+            let why = self.notes.why_bailed(task.thread.ring.as_ref(), key, fault.is_some());
+            self.notes.on_trap(&task.space.breakpoints[&patch.site].purposes, why, reporter);
+            reporter.on_breakpoint(task, registers);
+            registers.set_pc(patch.trampoline.resume_at());
+        }
+        task.set_registers(registers);
+    }
+
+    /// At a thread's first hit. Returns whether its trampolines can now find a ring.
+    fn give_ring(&self, task: &mut Task<'_>, registers: &mut Registers) -> bool {
+        let Task { tracee, thread, space, .. } = task;
+        let Some(arena) = space.mappings.arena else { return false };
+        if thread.ring.is_none() {
+            thread.ring = Ring::open(&self.rings, arena, [thread.pid, tracee.0]);
+        }
+        let Some(ring) = &thread.ring else { return false };
+        // A page fault in a trampoline would add microseconds to the times of the first hits.
+        space.memory.touch(*tracee, ring.addresses());
+        let is_set = space.mappings.keys.set(*tracee, &space.memory, registers, ring.key());
+        let (actions, mut injector) = task.actions();
+        actions.copy_fault_actions(&mut injector);
+        is_set
+    }
+
+    /// Leaves nothing of ours in the thread, whose code has been restored. The last thread of an
+    /// address space also unmaps our memory.
+    pub(super) fn before_detach(&self, task: &mut Task<'_>, out: &mut Output<'_>) {
+        check_ring_key(task, out);
+        clear_ring_key(task);
+        remove::leave_trampoline(task);
+        if task.space.must_unmap() {
+            remove::unmap_all(task, &self.rings);
+        }
+    }
+}
+
+/// Makes a thread forget its ring or, if it is new, that of its parent.
+pub(super) fn clear_ring_key(task: &mut Task<'_>) {
+    let slots = task.space.mappings.arena.map(rings::slots);
+    task.space.mappings.keys.clear(task.tracee, &task.space.memory, slots);
+}
+
+/// Reports a gap if another thread may have written to this one's ring.
+pub(super) fn check_ring_key(task: &mut Task<'_>, out: &mut Output<'_>) {
+    if task.space.mappings.keys.was_lent(task.tracee, &task.space.memory) {
+        out.gap("a thread changed its thread pointer, so hits may be lost or under the wrong thread; use --backend ptrace");
+    }
+}

@@ -1,0 +1,85 @@
+//! What the report says of the hits that stopped their thread under the jump back end.
+
+use foldhash::HashSet;
+
+use crate::capture::agent::objects::Purpose;
+use crate::capture::agent::output::Output;
+use crate::capture::agent::report::Reporter;
+use crate::capture::jump::rings::Ring;
+use crate::event::Topic;
+use crate::spec::Class;
+use crate::text;
+
+const FULL: &str = "its thread's ring was full";
+const BAD_POINTER: &str = "an argument lay in memory that cannot be read";
+const UNUSUAL: &str = "an argument was too long for a record or had no valid length, or the thread was single-stepping";
+const NO_RING: &str = "more threads had hits at once than there are rings";
+const KEY_IN_USE: &str =
+    "the program uses the register by which a thread finds its ring, or shares it among threads";
+
+#[derive(Default)]
+pub(in crate::capture::agent) struct TrapNotes {
+    /// Each probe that has been hit through a trap, with the reason.
+    reported: HashSet<(usize, &'static str)>,
+    /// How many hits found no room in their ring.
+    waits: u64,
+}
+
+impl TrapNotes {
+    /// Why a trampoline gave up. `key` is what it found its thread's `ring` by.
+    pub(super) fn why_bailed(
+        &mut self,
+        ring: Option<&Ring>,
+        key: u64,
+        has_faulted: bool,
+    ) -> &'static str {
+        match ring {
+            _ if has_faulted => BAD_POINTER,
+            Some(ring) if ring.key() == key && ring.was_full() => {
+                self.waits += 1;
+                FULL
+            }
+            Some(ring) if ring.key() == key => UNUSUAL,
+            _ if key == 0 => NO_RING,
+            _ => KEY_IN_USE,
+        }
+    }
+
+    /// A breakpoint has stopped a thread. `why` is the reason to give for its markers.
+    pub(crate) fn on_trap(
+        &mut self,
+        purposes: &[Purpose],
+        why: &'static str,
+        reporter: &mut Reporter<'_>,
+    ) {
+        let quality = reporter.out.quality();
+        for purpose in purposes {
+            let Purpose::Probe(index) = *purpose else { continue };
+            if quality.distorted || !self.reported.insert((index, why)) {
+                continue;
+            }
+            let probe = &reporter.objects.probes[index];
+            let name = &probe.kind.name;
+            quality.trap(name);
+            if probe.class != Class::Marker {
+                quality.note("hits of fn: and ret: stop their thread, which distorts any time that includes one");
+            } else if why != FULL {
+                let site =
+                    format!("{name} at {} in {}", probe.address, probe.file.path().display());
+                let text = format!(
+                    "hits of {site} stopped their thread, which distorts any time that includes one: {why}"
+                );
+                quality.note(Topic::TrappedSite.says(text).listed_as(format!("{site} ({why})")));
+            }
+        }
+    }
+
+    pub(crate) fn finish(&self, out: &mut Output<'_>) {
+        if self.waits > 0 {
+            let hits = text::count(self.waits, "hit");
+            out.note(&format!(
+                "{hits} waited because a ring was full, which distorts any time that includes one; a larger -m may help"
+            ));
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! Replaces the traps of markers by jumps, in code that no thread is running.
+
+use std::fs;
+use std::rc::Rc;
+
+use crate::arch::code::MAX_LENGTH;
+use crate::arch::jump::{Builder, JUMP_LENGTH, RingLayout, Window};
+use crate::capture::agent::detour;
+use crate::capture::agent::inject::Injector;
+use crate::capture::agent::objects::{Object, Objects, Purpose};
+use crate::capture::agent::space::{AddressSpace, Area, KEY_TABLE_SIZE, Patch};
+use crate::capture::agent::thread::Task;
+use crate::capture::jump::sites::JumpSites;
+use crate::capture::jump::{record, rings};
+use crate::capture::shm::arena::Rings;
+use crate::spec::Class;
+use crate::sys::memory::page_size;
+use crate::sys::procfs::{self, Region};
+use crate::sys::ptrace::Tracee;
+
+const SHARED: &str = "another probe lies in the bytes that a jump would take";
+const RETURNS: &str = "the code after its nop cannot be moved, and `ret:` may need that before it";
+const CHANGED: &str = "the code around its nop differs from the file's";
+const IN_USE: &str = "a thread may have been in the bytes that a jump would take";
+const TOO_LARGE: &str = "its arguments do not fit in a record";
+const OUT_OF_REACH: &str = "there was no room for a trampoline near it";
+const SECCOMP: &str =
+    "its process has a seccomp filter, which might kill it for mapping our memory";
+const NAMESPACE: &str = "its process is in another IPC namespace";
+const ADDRESS_LIMIT: &str = "its process has a low `ulimit -v`";
+const REFUSED: &str = "its process could not map our memory";
+
+/// A site that can take a jump.
+struct Candidate<'a> {
+    probe: usize,
+    site: u64,
+    bias: u64,
+    window: &'a Window,
+}
+
+/// Plants the jumps of one file.
+pub(super) struct Planter<'a> {
+    pub(super) objects: &'a Objects<'a>,
+    pub(super) rings: &'a Rings,
+    pub(super) sites: &'a JumpSites,
+}
+
+impl Planter<'_> {
+    /// Gives each marker in `region` a jump, or a reason why it keeps its trap.
+    pub(super) fn plant(
+        &self,
+        task: &mut Task<'_>,
+        region: &Region,
+        object: &Object,
+        is_idle: &dyn Fn(&Window, u64) -> bool,
+    ) {
+        let mut candidates: Vec<Candidate<'_>> = Vec::new();
+        for point in &object.points {
+            if let Purpose::Probe(probe) = point.purpose
+                && self.objects.probes[probe].class == Class::Marker
+                && let Some(site) = point.address_in(region)
+                && let Some(breakpoint) = task.space.breakpoints.get(&site)
+                && breakpoint.patch().is_none()
+                && breakpoint.purposes.contains(&point.purpose)
+            {
+                match self.candidate(probe, site, task.space) {
+                    Ok(it) if is_idle(it.window, it.bias) => candidates.push(it),
+                    Ok(_) => task.space.keep_trap(site, IN_USE),
+                    Err(why) => task.space.keep_trap(site, why),
+                }
+            }
+        }
+        if let Err(why) = self.patch(&candidates, task) {
+            for candidate in &candidates {
+                task.space.keep_trap(candidate.site, why);
+            }
+        }
+    }
+
+    /// Checks what the file's analysis cannot know: that the window is as in the file, and stays so.
+    fn candidate(
+        &self,
+        probe: usize,
+        site: u64,
+        space: &AddressSpace,
+    ) -> Result<Candidate<'_>, &'static str> {
+        let window = self.sites.window(self.objects.probes[probe].address)?;
+        // A call may return to the start of such a window.
+        if window.is_before_site() && self.objects.plan.wants_returns() {
+            return Err(RETURNS);
+        }
+        let breakpoint = &space.breakpoints[&site];
+        let bias = breakpoint.bias;
+        let covered = window.start.wrapping_add(bias)..window.end.wrapping_add(bias);
+        let has_other = |at: u64| at != site && space.breakpoints.contains_key(&at);
+        if breakpoint.purposes.len() > 1 || covered.clone().any(has_other) {
+            return Err(SHARED);
+        }
+        let candidate = Candidate { probe, site, bias, window };
+        let in_file = self.in_file(&candidate, (covered.end - covered.start) as usize)?;
+        for (at, expected) in covered.step_by(MAX_LENGTH).zip(in_file.chunks(MAX_LENGTH)) {
+            if !space.original_code(at, &mut [0; MAX_LENGTH]).starts_with(expected) {
+                return Err(CHANGED);
+            }
+        }
+        Ok(candidate)
+    }
+
+    /// The first bytes of the window, as the file has them.
+    fn in_file(&self, candidate: &Candidate<'_>, length: usize) -> Result<&[u8], &'static str> {
+        let probe = &self.objects.probes[candidate.probe];
+        let offset = (probe.offset.0 + candidate.window.start - candidate.window.site) as usize;
+        probe.file.data().get(offset..offset + length).ok_or(CHANGED)
+    }
+
+    /// Maps an area with the trampolines of `candidates`, and then plants their jumps.
+    fn patch(&self, candidates: &[Candidate<'_>], task: &mut Task<'_>) -> Result<(), &'static str> {
+        let Some(first) = candidates.first() else { return Ok(()) };
+        if !task.injector().is_allowed() {
+            return Err(SECCOMP);
+        }
+        if task.space.mappings.arena.is_none() {
+            check_may_map(self.rings, task.tracee)?;
+        }
+        task.space.changes += 1;
+        unmap_unused_areas(task);
+        // The area is mapped first, so that the arena does not take the room near the code. Its
+        // size does not depend on where the arena will be.
+        let anywhere = rings::layout(0, 0);
+        let sizes = candidates.iter().filter_map(|it| Some(self.build(it, &anywhere)?.max_size()));
+        let size = sizes.sum::<u64>().max(1).next_multiple_of(page_size());
+        let start = detour::map_code_area(&mut task.injector(), first.site, size).ok_or(REFUSED)?;
+        // Record it at once, so that it is unmapped even if what follows fails.
+        let index = task.space.mappings.areas.len();
+        task.space.mappings.areas.push(Area { range: start..start + size, patches: Rc::default() });
+        let layout = map_rings(self.rings, task).ok_or(REFUSED)?;
+        let mut code: Vec<u8> = Vec::new();
+        let mut patches: Vec<Rc<Patch>> = Vec::new();
+        let space = &mut *task.space;
+        for candidate in candidates {
+            match self.assemble(candidate, &layout, start, &mut code) {
+                Ok(patch) => patches.push(Rc::new(patch)),
+                Err(why) => space.keep_trap(candidate.site, why),
+            }
+        }
+        space.mappings.areas[index].patches = patches.as_slice().into();
+        if !space.memory.poke(start, &code) {
+            return Err(REFUSED);
+        }
+        for patch in patches {
+            if let Some(breakpoint) = space.breakpoints.get_mut(&patch.site) {
+                breakpoint.plant_jump(patch, &space.memory);
+            }
+        }
+        Ok(())
+    }
+
+    fn build<'a>(&self, candidate: &Candidate<'a>, layout: &'a RingLayout) -> Option<Builder<'a>> {
+        let Candidate { probe, bias, window, .. } = *candidate;
+        let fetches = &self.objects.probes[probe].fetches;
+        record::trampoline(self.objects.kinds[probe], fetches, window, bias, layout)
+    }
+
+    /// Appends a trampoline to `code`, which will lie at `base`.
+    fn assemble(
+        &self,
+        candidate: &Candidate<'_>,
+        layout: &RingLayout,
+        base: u64,
+        code: &mut Vec<u8>,
+    ) -> Result<Patch, &'static str> {
+        let entry = (base + code.len() as u64).next_multiple_of(16);
+        let start = candidate.window.start.wrapping_add(candidate.bias);
+        let jump = Window::jump(start, entry).ok_or(OUT_OF_REACH)?;
+        let mut builder = self.build(candidate, layout).ok_or(TOO_LARGE)?;
+        let (bytes, trampoline) = builder.assemble(entry).map_err(|_| OUT_OF_REACH)?;
+        let original = self.in_file(candidate, JUMP_LENGTH)?.try_into().map_err(|_| CHANGED)?;
+        code.resize((entry - base) as usize, 0);
+        code.extend(bytes);
+        Ok(Patch { site: candidate.site, start, jump, original, trampoline })
+    }
+}
+
+fn check_may_map(rings: &Rings, tracee: Tracee) -> Result<(), &'static str> {
+    // In another namespace, the id of our segment could name some other segment.
+    let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/ipc")).ok();
+    if namespace(&tracee.0.to_string()) != namespace("self") {
+        return Err(NAMESPACE);
+    }
+    // The arena counts in full against the limit, and the program must keep most of that.
+    let limit = procfs::address_space_limit(tracee.0);
+    if limit.is_some_and(|limit| limit < 16 * rings.sizes.bytes() as u64) {
+        return Err(ADDRESS_LIMIT);
+    }
+    Ok(())
+}
+
+/// Maps the arena of the rings and the key table, unless they are there.
+fn map_rings(rings: &Rings, task: &mut Task<'_>) -> Option<RingLayout> {
+    if task.space.mappings.arena.is_none() {
+        let arena = attach_arena(rings, &mut task.injector())?;
+        task.space.mappings.arena = Some(arena);
+        task.injector().madvise(arena, rings.sizes.bytes() as u64, libc::MADV_DONTDUMP);
+    }
+    if task.space.mappings.keys.table.is_none() {
+        task.space.mappings.keys.table = map_key_table(&mut task.injector());
+    }
+    Some(rings::layout(task.space.mappings.arena?, task.space.mappings.keys.table?))
+}
+
+fn attach_arena(rings: &Rings, injector: &mut Injector<'_>) -> Option<u64> {
+    let [users] = procfs::status(injector.tracee, ["Uid:"]);
+    let effective_user: u32 = users?.split_whitespace().nth(1)?.parse().ok()?;
+    let shmat = |id: i32| injector.call(libc::SYS_shmat, [id.unsigned_abs().into(), 0, 0, 0, 0, 0]);
+    rings.segment()?.lend(effective_user, shmat)
+}
+
+/// It is read-only, so that the program cannot damage it. Where none is needed, its address is 0.
+fn map_key_table(injector: &mut Injector<'_>) -> Option<u64> {
+    if KEY_TABLE_SIZE == 0 {
+        return Some(0);
+    }
+    let table = injector.mmap(0, KEY_TABLE_SIZE, libc::PROT_READ)?;
+    injector.madvise(table, KEY_TABLE_SIZE, libc::MADV_WIPEONFORK)?;
+    Some(table)
+}
+
+/// Unmaps the trampolines of libraries that have been unloaded.
+fn unmap_unused_areas(task: &mut Task<'_>) {
+    let space = &mut *task.space;
+    let is_used = |patch: &Rc<Patch>| {
+        let current = space.breakpoints.get(&patch.site).and_then(|it| it.patch());
+        current.is_some_and(|current| Rc::ptr_eq(current, patch))
+    };
+    let unused: Vec<Area> =
+        space.mappings.areas.extract_if(.., |area| !area.patches.iter().any(is_used)).collect();
+    for area in unused {
+        task.injector().munmap(&area.range);
+    }
+}

@@ -1,0 +1,49 @@
+//! Takes trampolines and rings out of a process that runs on without us.
+
+use crate::arch::jump::Position;
+use crate::capture::agent::inject;
+use crate::capture::agent::space::KEY_TABLE_SIZE;
+use crate::capture::agent::thread::Task;
+use crate::capture::shm::arena::Rings;
+use crate::sys::ptrace;
+
+/// Whether the thread has faulted in a trampoline, and has yet to report that.
+pub(in crate::capture::agent) fn has_fault_pending(task: &Task<'_>) -> bool {
+    if task.space.mappings.arena.is_some()
+        && let Some(registers) = task.tracee.registers()
+        && let Some((_, Position::BeforeCommit)) = task.space.mappings.find(registers.pc())
+    {
+        return task.tracee.pending().any(|(signal, code)| ptrace::is_fault(signal, code));
+    }
+    false
+}
+
+/// If the thread is in a trampoline, moves it to the same point in the restored code.
+pub(super) fn leave_trampoline(task: &mut Task<'_>) {
+    let Some(mut registers) = task.tracee.registers() else { return };
+    let Some((patch, position)) = task.space.mappings.find(registers.pc()) else { return };
+    if !patch.unwind(&mut registers, &task.space.memory) {
+        task.space.mappings.must_stay = true;
+        return;
+    }
+    registers.set_pc(match position {
+        Position::AtCopy(original) | Position::AtEnd(original) => original,
+        _ => patch.start.max(patch.site),
+    });
+    task.set_registers(&registers);
+}
+
+pub(super) fn unmap_all(task: &mut Task<'_>, rings: &Rings) {
+    let mut injector = task.injector();
+    if !injector.is_allowed() {
+        return;
+    }
+    let mappings = &injector.space.mappings;
+    let arena = mappings.arena.map(|start| start..start + rings.sizes.bytes() as u64);
+    let table = mappings.keys.table.map(|start| start..start + KEY_TABLE_SIZE);
+    let areas = mappings.areas.iter().map(|area| &area.range);
+    for range in areas.chain(&arena).chain(&table).filter(|range| !range.is_empty()) {
+        injector.munmap(range);
+    }
+    inject::pause_again(task.tracee, task.backlog);
+}

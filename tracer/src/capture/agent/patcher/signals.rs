@@ -1,0 +1,149 @@
+//! A signal for a thread in a trampoline. The program's handler must see only the program's code.
+
+use std::ffi::c_int;
+
+use crate::arch::Registers;
+use crate::arch::code::trap_address;
+use crate::arch::jump::Position;
+use crate::capture::agent::output::Output;
+use crate::capture::agent::report::Reporter;
+use crate::capture::agent::resume::Phase;
+use crate::capture::agent::space::Patch;
+use crate::capture::agent::thread::Task;
+use crate::sys::process::wait_for_all_processors;
+use crate::sys::ptrace::{FAULT_SIGNALS, Stop, Tracee, signal_bit};
+use crate::sys::thread_stat;
+
+/// Returns whether the thread ran into the trap that closed a jump while it was taken out. If so,
+/// it goes back to the site, or to the jump's place if that comes first.
+pub(super) fn on_closed_jump(
+    task: &mut Task<'_>,
+    out: &mut Output<'_>,
+    registers: &mut Registers,
+) -> bool {
+    let address = trap_address(registers.pc());
+    let breakpoints = &task.space.breakpoints;
+    if breakpoints.contains_key(&address) {
+        return false;
+    }
+    let mut patches = task.space.mappings.patches();
+    let found = patches.find(|it| it.start == address && breakpoints.contains_key(&it.site));
+    let Some(restart_at) = found.map(|patch| patch.start.min(patch.site)) else { return false };
+    drop(patches);
+    task.claim_signal(restart_at);
+    registers.set_pc(restart_at);
+    task.set_registers(registers);
+    task.recover_from_trap(out);
+    true
+}
+
+/// Takes a thread that has the program's registers out of a trampoline. The originals of the moved
+/// instructions lie under the jump, so it is single-stepped through their copies. If one of those
+/// faults, the jump is taken out.
+pub(super) fn step_out(
+    task: &mut Task<'_>,
+    reporter: &mut Reporter<'_>,
+    phase: Phase,
+    patch: &Patch,
+    mut is_fault: bool,
+    registers: &mut Registers,
+) {
+    while let Some(position) = patch.trampoline.position(registers.pc()) {
+        let has_jump =
+            task.space.breakpoints.get(&patch.site).is_some_and(|it| it.jump().is_some());
+        let is_restored = !has_jump || phase == Phase::Detaching;
+        match position {
+            Position::BeforeCommit if is_restored => registers.set_pc(patch.site),
+            // The instructions before the site have run, so the hit is taken here and now.
+            Position::BeforeCommit if patch.is_before_site() => {
+                registers.set_pc(patch.site);
+                task.thread.read_stat(&mut reporter.out);
+                reporter.on_breakpoint(task, registers);
+                registers.set_pc(patch.trampoline.resume_at());
+            }
+            Position::BeforeCommit => registers.set_pc(patch.start),
+            Position::AtEnd(end) => registers.set_pc(end),
+            Position::AtCopy(original)
+                if is_restored || (is_fault && remove_jump(task, patch, &mut reporter.out)) =>
+            {
+                registers.set_pc(original);
+            }
+            _ if !is_fault && may_single_step(task, &mut reporter.out) => {
+                let Some((stepped, has_faulted)) = single_step(task) else { return };
+                *registers = stepped;
+                is_fault = has_faulted;
+            }
+            _ => {
+                task.space.mappings.must_stay = true;
+                break;
+            }
+        }
+    }
+    task.set_registers(registers);
+}
+
+/// Puts the moved instructions back for good, behind a trap. Other threads may be running.
+fn remove_jump(task: &mut Task<'_>, patch: &Patch, out: &mut Output<'_>) -> bool {
+    const WHY: &str = "an instruction beside its nop faulted, and so was put back in its place";
+    let space = &mut *task.space;
+    let Some(breakpoint) = space.breakpoints.get_mut(&patch.site) else { return false };
+    if !breakpoint.cover_jump(&space.memory, WHY) || !patch.close(&space.memory) {
+        return false;
+    }
+    space.changes += 1;
+    wait_for_all_processors();
+    // A thread that is preempted between the nop and the jump will now miss both trap and jump.
+    let may_run = |other: &Tracee| *other != task.tracee && thread_stat::is_runnable(other.0);
+    if !patch.is_before_site() && space.members.iter().any(may_run) {
+        out.gap(format!(
+            "a jump was taken out while other threads ran, which may have cost a hit: {WHY}"
+        ));
+    }
+    breakpoint.remove_jump(&space.memory)
+}
+
+/// A step raises SIGTRAP. If the program ignores that, the kernel would reset its action.
+fn may_single_step(task: &mut Task<'_>, out: &mut Output<'_>) -> bool {
+    task.thread.read_stat(out);
+    !task.thread.actions.ignores(libc::SIGTRAP)
+}
+
+/// Runs one instruction of a thread that is about to get a signal, and leaves it about to get that
+/// same signal. Returns its registers, and whether the instruction faulted instead.
+fn single_step(task: &mut Task<'_>) -> Option<(Registers, bool)> {
+    let tracee = task.tracee;
+    let held = tracee.signal_info()?;
+    let mask = tracee.mask()?;
+    // Block all but what the step can raise: the kernel resets the action of those if blocked.
+    let faults: u64 = FAULT_SIGNALS.into_iter().map(signal_bit).sum();
+    tracee.set_mask(!(faults | signal_bit(libc::SIGTRAP)));
+    let mut passed: c_int = 0;
+    // The signals that other processes send meanwhile. They are sent again afterwards.
+    let mut postponed: Vec<c_int> = Vec::new();
+    let mut was_paused = false;
+    let has_faulted = loop {
+        tracee.single_step(std::mem::take(&mut passed));
+        match tracee.wait() {
+            Stop::Signal(libc::SIGSTOP) => passed = libc::SIGSTOP,
+            Stop::Signal(signal) if tracee.signal_code().is_some_and(|code| code <= 0) => {
+                postponed.push(signal);
+            }
+            Stop::Signal(signal) => break signal != libc::SIGTRAP,
+            Stop::Paused | Stop::Group => was_paused = true,
+            stop => {
+                task.backlog.push_front((tracee, stop));
+                return None;
+            }
+        }
+    };
+    tracee.set_mask(mask);
+    tracee.set_signal_info(&held);
+    for signal in postponed {
+        tracee.send(signal);
+    }
+    if was_paused {
+        // It then reports again the stop that we skipped.
+        tracee.interrupt();
+    }
+    Some((tracee.registers()?, has_faulted))
+}

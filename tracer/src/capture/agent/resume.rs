@@ -1,0 +1,122 @@
+//! Decides how a thread goes on from a stop. It makes no system call.
+
+use crate::sys::ptrace::Stop;
+
+/// What the agent as a whole is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// Threads are being seized. No breakpoint may be set until all are traced.
+    Attaching,
+    /// Each thread is brought to a halt, so that jumps can be planted.
+    Holding,
+    /// A command that we started has yet to `exec`.
+    AtGate,
+    Tracing,
+    /// The breakpoints are out, and each thread is detached as soon as that is safe.
+    Detaching,
+}
+
+/// What the decision needs to know about the thread.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Needs {
+    /// It is to stop at each system call.
+    pub(super) syscalls: bool,
+    /// It is to stop at the start of the handler of the signal that it now gets.
+    pub(super) handler: bool,
+    /// What stands in the way of detaching.
+    pub(super) obstacle: Option<Obstacle>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Obstacle {
+    /// A signal that we caused is pending. With no tracer, it would kill the program.
+    OwnSignal,
+    /// It is entering a system call. Detaching would break that, and we could not restart it.
+    SyscallEntry,
+    /// It must unmap our memory, which takes injected calls at a PTRACE_EVENT_STOP.
+    Mappings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Resume {
+    /// PTRACE_CONT, or PTRACE_SYSCALL.
+    Run {
+        to_syscall: bool,
+    },
+    /// The same after PTRACE_INTERRUPT, so that it stops again at once.
+    Interrupt {
+        to_syscall: bool,
+    },
+    /// PTRACE_SINGLESTEP.
+    StepIntoHandler,
+    /// PTRACE_LISTEN: job control keeps it stopped.
+    Listen,
+    /// It stays in this stop until we release it.
+    Hold,
+    Detach,
+}
+
+pub(super) fn decide(phase: Phase, stop: Stop, needs: Needs) -> Resume {
+    let is_paused = matches!(stop, Stop::Paused | Stop::Group);
+    match (phase, needs.obstacle) {
+        (Phase::Detaching, Some(Obstacle::OwnSignal)) => Resume::Run { to_syscall: true },
+        (Phase::Detaching, Some(Obstacle::SyscallEntry)) => Resume::Interrupt { to_syscall: true },
+        (Phase::Detaching, Some(Obstacle::Mappings)) if !is_paused => {
+            Resume::Interrupt { to_syscall: false }
+        }
+        (Phase::Detaching, _) => Resume::Detach,
+        (Phase::Holding, _) if is_paused => Resume::Hold,
+        (Phase::Holding, _) => Resume::Interrupt { to_syscall: needs.syscalls },
+        _ if needs.handler => Resume::StepIntoHandler,
+        _ if stop == Stop::Group => Resume::Listen,
+        _ => Resume::Run { to_syscall: needs.syscalls },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Phase::*;
+    use super::Resume::*;
+    use super::*;
+
+    const SIGNAL: Stop = Stop::Signal(libc::SIGUSR1);
+    const NOTHING: Needs = Needs { syscalls: false, handler: false, obstacle: None };
+    const SYSCALLS: Needs = Needs { syscalls: true, ..NOTHING };
+    const HANDLER: Needs = Needs { handler: true, ..SYSCALLS };
+
+    #[test]
+    fn each_phase_resumes_as_the_table_says() {
+        let blocked_by = |obstacle| Needs { obstacle: Some(obstacle), ..NOTHING };
+        let table = [
+            (Tracing, SIGNAL, NOTHING, Run { to_syscall: false }),
+            (Tracing, Stop::Syscall, SYSCALLS, Run { to_syscall: true }),
+            (Tracing, Stop::Paused, NOTHING, Run { to_syscall: false }),
+            (Tracing, SIGNAL, HANDLER, StepIntoHandler),
+            (Tracing, Stop::Group, SYSCALLS, Listen),
+            (Attaching, Stop::Paused, SYSCALLS, Run { to_syscall: true }),
+            (Attaching, Stop::Group, NOTHING, Listen),
+            (AtGate, Stop::Syscall, SYSCALLS, Run { to_syscall: true }),
+            (Holding, Stop::Paused, NOTHING, Hold),
+            (Holding, Stop::Group, NOTHING, Hold),
+            (Holding, Stop::Fork, NOTHING, Interrupt { to_syscall: false }),
+            (Holding, SIGNAL, HANDLER, Interrupt { to_syscall: true }),
+            (Detaching, SIGNAL, HANDLER, Detach),
+            (Detaching, Stop::Group, NOTHING, Detach),
+            (Detaching, Stop::Syscall, SYSCALLS, Detach),
+            (Detaching, Stop::Paused, blocked_by(Obstacle::OwnSignal), Run { to_syscall: true }),
+            (Detaching, Stop::Group, blocked_by(Obstacle::OwnSignal), Run { to_syscall: true }),
+            (
+                Detaching,
+                Stop::Syscall,
+                blocked_by(Obstacle::SyscallEntry),
+                Interrupt { to_syscall: true },
+            ),
+            (Detaching, SIGNAL, blocked_by(Obstacle::Mappings), Interrupt { to_syscall: false }),
+            (Detaching, Stop::Paused, blocked_by(Obstacle::Mappings), Detach),
+            (Detaching, Stop::Group, blocked_by(Obstacle::Mappings), Detach),
+        ];
+        for (phase, stop, needs, expected) in table {
+            assert_eq!(decide(phase, stop, needs), expected, "{phase:?}, {stop:?}, {needs:?}");
+        }
+    }
+}

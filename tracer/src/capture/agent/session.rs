@@ -1,0 +1,147 @@
+//! One run: starts the agent, and passes its events on to the caller.
+
+use std::ffi::CStr;
+use std::net::Shutdown;
+use std::sync::Arc;
+
+use super::Agent;
+use super::outbox::Outbox;
+use super::output::Output;
+use super::patcher::Patcher;
+use super::report::{Reporter, syscall_kinds};
+use crate::arch;
+use crate::capture::plan::Plan;
+use crate::capture::shm::arena::Rings;
+use crate::capture::target::{Limits, Target};
+use crate::error::{Error, Result};
+use crate::event::{Context, Event, Quality, Stream};
+use crate::recording::{Recorder, RecordingReader};
+use crate::spec::Class;
+use crate::sys::helper::{Helper, Link};
+use crate::sys::launch::Launch;
+use crate::units::Nanos;
+
+/// The agent's command name. It differs from ours so that `killall -9 sdt-trace` spares it.
+const AGENT_NAME: &CStr = c"sdt-ptrace";
+
+const REMEDY: &str = "ptrace needs the process's own user (or CAP_SYS_PTRACE), no other debugger \
+    on it, and a sandbox that allows it; where kernel.yama.ptrace_scope is 1, attaching needs \
+    root, but starting the command does not";
+
+/// Seizes a process that waits before its `exec`, and is never released.
+pub(super) fn trial() -> Result<()> {
+    let target = Target::launch(Launch::new("/proc/self/exe"), Limits::default())?;
+    let mut sink = |_: &Context, _: &Event| Ok(());
+    Connection::start(&Plan::default(), None, &target, &mut Stream::new(&mut sink)).map(drop)
+}
+
+/// Traces `target` until it is over. With `rings`, markers get jumps that write there.
+pub(super) fn run(
+    plan: &Plan,
+    rings: Option<&Arc<Rings>>,
+    target: &mut Target,
+    stream: &mut Stream<'_>,
+) -> Result<()> {
+    /// Advancing decodes the rings, so it goes in steps, between which the limits are looked at.
+    const MAX_ADVANCE: u64 = 20_000_000;
+    // The stream has been advanced to `time`. The agent has sent all of its events before `known`.
+    let mut time = Nanos::now();
+    let mut known = time;
+    let mut agent = Connection::start(plan, rings, target, stream)?;
+    let socket = agent.process.data().try_clone()?;
+    // The watchdog asks the agent to stop as `Helper::request_stop` does, from another thread.
+    target.disarm_with(Box::new(move |_| drop(socket.shutdown(Shutdown::Write))));
+    target.release(stream)?;
+    let mut over = false;
+    while !agent.reader.ended {
+        if time >= known {
+            agent.process.wait(if over { None } else { target.fd() })?;
+            let sent = agent.process.sent_until();
+            if agent.process.has_data() {
+                agent.read(stream)?;
+                time = time.max(agent.reader.time());
+            } else {
+                known = sent;
+            }
+        }
+        time = known.clamp(time, Nanos(time.0 + MAX_ADVANCE));
+        stream.advance(time)?;
+        if target.is_over()? && !over {
+            over = true;
+            agent.process.request_stop();
+        }
+    }
+    // The command's status comes a moment after the last tracee has ended.
+    target.wait_until_over()
+}
+
+/// The caller's side of an agent that has armed everything.
+struct Connection {
+    process: Helper,
+    reader: RecordingReader,
+    buffer: Vec<u8>,
+}
+
+impl Connection {
+    fn start(
+        plan: &Plan,
+        rings: Option<&Arc<Rings>>,
+        target: &Target,
+        stream: &mut Stream<'_>,
+    ) -> Result<Self> {
+        let quality = stream.quality().clone();
+        let process = Helper::spawn_in_new_session(AGENT_NAME, |link| {
+            serve(plan, rings, target, quality, link)
+        })?;
+        let reader = RecordingReader::new(&mut process.data()).map_err(|_| agent_died())?;
+        let mut agent = Self { process, reader, buffer: Vec::new() };
+        let kinds = plan.probes.len() + syscall_kinds(plan).iter().flatten().count();
+        loop {
+            agent.read(stream)?;
+            // An agent that cannot attach sends only the reason.
+            if agent.reader.ended {
+                let cause = stream.quality().gaps.last().cloned().unwrap_or_default();
+                return Err(Error::unavailable(cause).with_remedy(REMEDY));
+            }
+            if stream.context().kinds().len() >= kinds {
+                return Ok(agent);
+            }
+        }
+    }
+
+    fn read(&mut self, stream: &mut Stream<'_>) -> Result<()> {
+        let cut = self.reader.next_block(&mut self.process.data(), &mut self.buffer, stream)?;
+        if cut.is_some() { Err(agent_died()) } else { Ok(()) }
+    }
+}
+
+fn agent_died() -> Error {
+    Error::new(format!(
+        "the {} process, which does the tracing, died",
+        AGENT_NAME.to_string_lossy()
+    ))
+    .with_remedy("never kill that one: it takes the breakpoints out of the target")
+}
+
+/// The agent's main function. It fails only if the caller has closed the socket.
+fn serve(
+    plan: &Plan,
+    rings: Option<&Arc<Rings>>,
+    target: &Target,
+    quality: Quality,
+    link: &Link,
+) -> Result<()> {
+    let mut recorder = Recorder::new(Outbox::new(link))?;
+    let mut stream = Stream::new(&mut recorder);
+    *stream.quality() = quality;
+    // With this there is always a first block to send, which tells the caller that all is armed.
+    stream.quality().backend.get_or_insert_with(|| "ptrace".to_owned());
+    if plan.probes.iter().any(|probe| probe.class != Class::Marker) {
+        arch::relocate::prepare_decoder();
+    }
+    let patcher = rings.map(|rings| Patcher::new(rings, plan));
+    let mut agent = Agent::new(link, Reporter::new(plan, Output::new(stream)), patcher);
+    agent.run(target.pid(), target.is_launched());
+    let cx = agent.reporter.out.finish();
+    Ok(recorder.finish(&cx)?.finish()?)
+}

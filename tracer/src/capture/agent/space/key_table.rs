@@ -1,0 +1,107 @@
+//! How a thread's trampolines find its ring, where that goes by its thread pointer. `keys.rs` says
+//! what each method is for.
+//!
+//! Two threads must never find one ring. So a pointer that several threads have, as after `vfork` or
+//! a `clone` without `CLONE_SETTLS`, is kept out of the table, and their hits are traps.
+
+use std::ops::Range;
+
+use foldhash::HashMap;
+
+use crate::arch::jump::key_table::{self, EMPTY, REMOVED};
+use crate::arch::{self, Registers};
+use crate::capture::agent::memory::Memory;
+use crate::sys::ptrace::Tracee;
+
+pub(crate) const TABLE_SIZE: u64 = key_table::SIZE;
+
+#[derive(Default)]
+pub(crate) struct Keys {
+    pub(crate) table: Option<u64>,
+    /// The pointer of each thread, as last seen.
+    pointers: HashMap<Tracee, u64>,
+}
+
+impl Keys {
+    /// The kernel empties the child's table (`MADV_WIPEONFORK`).
+    pub(crate) fn forked(&self) -> Self {
+        Self { table: self.table, pointers: HashMap::default() }
+    }
+
+    /// The address and key of each entry that a search for `pointer` visits, up to an empty one.
+    fn search(&self, pointer: u64, memory: &Memory) -> impl Iterator<Item = (u64, u64)> {
+        let entries = self.table.into_iter().flat_map(move |it| key_table::entries(it, pointer));
+        let mut has_ended = false;
+        entries.map_while(move |entry| {
+            if has_ended {
+                return None;
+            }
+            let key = memory.word(entry)?;
+            has_ended = key == EMPTY;
+            Some((entry, key))
+        })
+    }
+
+    fn find(&self, pointer: u64, memory: &Memory) -> Option<u64> {
+        let is_it = |&(_, key): &(u64, u64)| key == pointer && key > REMOVED;
+        self.search(pointer, memory).find(is_it).map(|(entry, _)| entry)
+    }
+
+    /// Returns whether it was in the table.
+    fn remove(&self, pointer: u64, memory: &Memory) -> bool {
+        let entry = self.find(pointer, memory);
+        entry.is_some_and(|entry| {
+            memory.poke(entry, [REMOVED, 0].map(u64::to_ne_bytes).as_flattened())
+        })
+    }
+
+    /// The thread's pointer, if no other thread has it.
+    fn own_pointer(&self, tracee: Tracee) -> Option<u64> {
+        let pointer = *self.pointers.get(&tracee).filter(|&&it| it > REMOVED)?;
+        (self.pointers.values().filter(|&&it| it == pointer).count() == 1).then_some(pointer)
+    }
+
+    pub(crate) fn get(&self, tracee: Tracee, memory: &Memory, _: &Registers) -> u64 {
+        let slot = |pointer: u64| self.find(pointer, memory).and_then(|it| memory.word(it + 8));
+        self.own_pointer(tracee).map_or(u64::MAX, |pointer| slot(pointer).unwrap_or(0))
+    }
+
+    pub(crate) fn set(
+        &self,
+        tracee: Tracee,
+        memory: &Memory,
+        _: &mut Registers,
+        slot: u64,
+    ) -> bool {
+        self.own_pointer(tracee).is_some_and(|pointer| {
+            let words = [pointer, slot].map(u64::to_ne_bytes);
+            let free = self.search(pointer, memory).find(|&(_, key)| key <= REMOVED);
+            free.is_some_and(|(entry, _)| memory.poke(entry, words.as_flattened()))
+        })
+    }
+
+    pub(crate) fn clear(&mut self, tracee: Tracee, memory: &Memory, _: Option<Range<u64>>) {
+        if let Some(pointer) = arch::ptrace::thread_pointer(tracee.0) {
+            self.pointers.insert(tracee, pointer);
+            self.remove(pointer, memory);
+        }
+    }
+
+    /// A thread that has changed its pointer may have passed the old one on, or taken another's.
+    pub(crate) fn was_lent(&mut self, tracee: Tracee, memory: &Memory) -> bool {
+        let Some(now) = arch::ptrace::thread_pointer(tracee.0) else { return false };
+        let before = self.pointers.insert(tracee, now);
+        if before == Some(now) {
+            return false;
+        }
+        let had_ring = before.is_some_and(|before| self.remove(before, memory));
+        let has_another = self.remove(now, memory);
+        (had_ring || has_another) && self.pointers.len() > 1
+    }
+
+    pub(crate) fn forget(&mut self, tracee: Tracee, memory: &Memory) {
+        if let Some(pointer) = self.pointers.remove(&tracee) {
+            self.remove(pointer, memory);
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! An address space, and the breakpoints, jumps and semaphores that we keep in it.
+//!
+//! Each change to the program's code or semaphores is recorded here as it is made, and is undone
+//! when the [`AddressSpace`] is dropped.
+
+mod breakpoint;
+mod code;
+mod detours;
+#[cfg_attr(target_arch = "aarch64", path = "key_table.rs")]
+mod keys;
+mod patch;
+mod returns;
+mod table;
+mod verify;
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+pub(super) use detours::AREA_SIZE as DETOUR_AREA_SIZE;
+pub(super) use keys::TABLE_SIZE as KEY_TABLE_SIZE;
+pub(super) use patch::{Area, Patch};
+pub(super) use table::{SpaceId, Spaces};
+
+use super::memory::Memory;
+use super::objects::{Object, Point};
+use crate::arch::MIN_PAGE_SIZE as PAGE;
+use crate::arch::code::{ALIGNMENT, MAX_LENGTH, TRAP};
+use crate::sys::process::wait_for_all_processors;
+use crate::sys::procfs::{self, Region};
+use crate::sys::ptrace::Tracee;
+use breakpoint::{Breakpoint, GENERATED, UNWRITABLE, add_to_semaphores};
+use detours::Detours;
+use patch::Mappings;
+use returns::Calls;
+
+pub(super) struct AddressSpace {
+    pub(super) memory: Memory,
+    /// The threads that use it.
+    pub(super) members: Vec<Tracee>,
+    /// One that is taken out stays in this map, since a thread may have yet to report a hit of it.
+    pub(super) breakpoints: HashMap<u64, Breakpoint>,
+    pub(super) detours: Detours,
+    pub(super) calls: Calls,
+    /// Counts our changes to the memory, to detect a fork that raced with one.
+    pub(super) changes: u64,
+    /// Whether the loader is adding libraries.
+    pub(super) is_loading: bool,
+    /// The executable regions, at the last [`Self::refresh`].
+    pub(super) code: Vec<(Region, Rc<Object>)>,
+    /// Those with probes whose traps the patcher has yet to look at.
+    pub(super) unpatched: Vec<(Region, Rc<Object>)>,
+    pub(super) mappings: Mappings,
+    is_disarmed: bool,
+}
+
+impl AddressSpace {
+    pub(super) fn new(tracee: Tracee) -> Self {
+        Self {
+            memory: Memory::open(tracee),
+            members: Vec::new(),
+            breakpoints: HashMap::default(),
+            detours: Detours::default(),
+            calls: Calls::default(),
+            changes: 0,
+            is_loading: false,
+            code: Vec::new(),
+            unpatched: Vec::new(),
+            mappings: Mappings::default(),
+            is_disarmed: false,
+        }
+    }
+
+    /// The copy that `child` got. `changes` is [`Self::changes`] at some time before the fork.
+    pub(super) fn forked(&self, parent: Tracee, child: Tracee, changes: u64) -> Self {
+        let mut copy = Self::new(child);
+        copy.breakpoints.clone_from(&self.breakpoints);
+        copy.calls = self.calls.inherited(parent, child);
+        copy.mappings = self.mappings.forked();
+        if changes == self.changes || copy.memory.refusal().is_some() {
+            copy.detours.clone_from(&self.detours);
+            copy.code.clone_from(&self.code);
+            return copy;
+        }
+        // The fork raced with our changes, so look which of them the child got.
+        copy.breakpoints.retain(|_, breakpoint| breakpoint.match_memory(&copy.memory));
+        if self.mappings.is_removable() {
+            copy.mappings.keep_only(&procfs::regions(child.0).unwrap_or_default());
+        }
+        copy
+    }
+
+    /// Whether it has mappings of ours, and only one thread is left that can unmap them.
+    pub(super) fn must_unmap(&self) -> bool {
+        self.members.len() == 1 && self.mappings.is_removable()
+    }
+
+    /// Plants a breakpoint for `point` and raises its semaphore, if `region` maps the point.
+    fn arm(
+        &mut self,
+        point: &Point,
+        object: &Object,
+        region: &Region,
+        regions: &[Region],
+    ) -> Result<(), &'static str> {
+        let Some(address) = point.address_in(region) else { return Ok(()) };
+        if self.breakpoints.get(&address).is_some_and(|it| it.purposes.contains(&point.purpose)) {
+            return Ok(());
+        }
+        let bias = address.wrapping_sub(point.address.0);
+        let semaphore = point.semaphore.map(|semaphore| semaphore.0.wrapping_add(bias));
+        // A file can be mapped as code by hand, with something else where its data would be.
+        let is_data = |data: &Region| data.writable && [region.inode, 0].contains(&data.inode);
+        if semaphore.is_some_and(|at| !procfs::region_at(regions, at).is_some_and(is_data)) {
+            return Err("its semaphore is not mapped");
+        }
+        if let Some(breakpoint) = self.plant(address, semaphore, region, object)? {
+            breakpoint.bias = bias;
+            breakpoint.purposes.push(point.purpose);
+        }
+        Ok(())
+    }
+
+    /// Makes sure that there is a breakpoint at `address`, and raises `semaphore` for it. `None` if
+    /// the program has a trap of its own there: that is padding after a call that never returns.
+    fn plant(
+        &mut self,
+        address: u64,
+        semaphore: Option<u64>,
+        region: &Region,
+        object: &Object,
+    ) -> Result<Option<&mut Breakpoint>, &'static str> {
+        let mut new = None;
+        if !self.breakpoints.contains_key(&address) {
+            let breakpoint = Breakpoint::new(address, region, object, &self.memory)?;
+            if breakpoint.original == TRAP {
+                return Ok(None);
+            }
+            new = Some(breakpoint);
+        }
+        // The semaphore goes up first. A child that is forked meanwhile and gets the trap is taken
+        // to be armed, and would miss hits if its semaphore were still down.
+        add_to_semaphores(&self.memory, semaphore, 1);
+        if let Some(new) = new {
+            if !self.memory.poke(address, &TRAP) {
+                add_to_semaphores(&self.memory, semaphore, -1);
+                return Err(UNWRITABLE);
+            }
+            self.changes += 1;
+            self.breakpoints.insert(address, new);
+        }
+        let breakpoint = self.breakpoints.get_mut(&address).expect("it was there, or was inserted");
+        breakpoint.semaphores.extend(semaphore);
+        log::debug!("planted a trap at {address:#x} in {}", region.path.display());
+        Ok(Some(breakpoint))
+    }
+
+    /// Makes sure that there is a trap at a return address.
+    pub(super) fn plant_at_return(&mut self, address: u64) -> Result<(), &'static str> {
+        if let Some(breakpoint) = self.breakpoints.get_mut(&address) {
+            self.changes += u64::from(!breakpoint.has_trap());
+            let why = "a function whose return is traced returns to it";
+            return if breakpoint.cover_jump(&self.memory, why) { Ok(()) } else { Err(UNWRITABLE) };
+        }
+        let found = self.code.iter().find(|(region, _)| region.contains(address));
+        let (region, object) = found.cloned().ok_or(GENERATED)?;
+        self.plant(address, None, &region, &object).map(drop)
+    }
+
+    /// Records why the marker at `address` gets no jump.
+    pub(super) fn keep_trap(&mut self, address: u64, why: &'static str) {
+        log::debug!("kept the trap at {address:#x}: {why}");
+        if let Some(breakpoint) = self.breakpoints.get_mut(&address) {
+            breakpoint.why_trap = why;
+        }
+    }
+
+    /// The code at `address`, as it is without our traps.
+    pub(super) fn original_code<'a>(
+        &self,
+        address: u64,
+        buffer: &'a mut [u8; MAX_LENGTH],
+    ) -> &'a [u8] {
+        let length = self.memory.peek(address, buffer);
+        for (at, bytes) in (address..).step_by(TRAP.len()).zip(buffer.as_chunks_mut().0) {
+            if let Some(breakpoint) = self.breakpoints.get(&at) {
+                *bytes = breakpoint.original;
+            }
+        }
+        &buffer[..length]
+    }
+
+    /// Where `bytes` occur in code. The vDSO is searched first: it gets no breakpoints, and stays.
+    pub(super) fn find_code(&self, bytes: &[u8]) -> Option<u64> {
+        let vdso = self.code.iter().filter(|(region, _)| region.path == *"[vdso]");
+        let regions = vdso.chain(&self.code).map(|(region, _)| region.start.0..region.end.0);
+        let mut page = [0; PAGE as usize];
+        let pages = regions.flat_map(|range| range.step_by(PAGE as usize));
+        // The legacy vsyscall page, in the kernel's half, can be read but not run.
+        pages.filter(|start| start >> 63 == 0).find_map(|start| {
+            let length = self.memory.peek(start, &mut page);
+            let mut places = page[..length].windows(bytes.len()).step_by(ALIGNMENT);
+            Some(start + (places.position(|found| found == bytes)? * ALIGNMENT) as u64)
+        })
+    }
+
+    /// Puts a trap on each jump, and returns whether there was any. While threads run, that must
+    /// come before [`Self::disarm`], with [`wait_for_all_processors`] in between.
+    pub(super) fn close_jumps(&self) -> bool {
+        let mut has_jumps = false;
+        for patch in self.breakpoints.values().filter_map(Breakpoint::jump) {
+            has_jumps |= patch.close(&self.memory);
+        }
+        has_jumps
+    }
+
+    /// Restores the code and lowers the semaphores. Returns whether all of that worked.
+    pub(super) fn disarm(&mut self) -> bool {
+        let mut is_clean = true;
+        for breakpoint in self.breakpoints.values() {
+            is_clean &= breakpoint.remove(&self.memory);
+        }
+        self.mappings.must_stay |= !is_clean;
+        self.is_disarmed = true;
+        is_clean
+    }
+
+    /// Drops it without undoing anything, because its memory is gone.
+    pub(super) fn abandon(mut self) {
+        self.is_disarmed = true;
+    }
+}
+
+impl Drop for AddressSpace {
+    fn drop(&mut self) {
+        if self.is_disarmed {
+            return;
+        }
+        if self.close_jumps() {
+            wait_for_all_processors();
+        }
+        self.disarm();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+    use std::sync::atomic::{AtomicU16, Ordering::SeqCst};
+
+    use super::*;
+    use crate::elf::ElfFile;
+    use crate::event::MappedFile;
+
+    static SEMAPHORE: AtomicU16 = AtomicU16::new(0);
+
+    /// It is never called, so a trap in it does no harm.
+    #[inline(never)]
+    fn victim() -> u64 {
+        std::hint::black_box(0x5d7_1234_5678)
+    }
+
+    #[test]
+    fn a_panic_leaves_no_trap_and_no_raised_semaphore() {
+        let this = Tracee(std::process::id());
+        let address = victim as fn() -> u64 as usize as u64;
+        let regions = procfs::regions(this.0).unwrap();
+        let region = procfs::region_at(&regions, address).unwrap();
+        let object = Object {
+            name: MappedFile { path: region.path.clone(), build_id: Vec::new() },
+            file: Some(Rc::new(ElfFile::open(Path::new("/proc/self/exe")).unwrap())),
+            points: Vec::new(),
+            loader_state: None,
+        };
+        let memory = Memory::open(this);
+        let state = || (memory.bytes(address).unwrap(), SEMAPHORE.load(SeqCst));
+        let before = state();
+        let mut armed = None;
+        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            let mut space = AddressSpace::new(this);
+            space.plant(address, Some(SEMAPHORE.as_ptr() as u64), region, &object).unwrap();
+            armed = Some(state());
+            panic!("a bug");
+        }));
+        assert_eq!(armed, Some((TRAP, 1)));
+        assert_eq!(state(), before);
+    }
+}

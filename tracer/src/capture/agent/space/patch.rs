@@ -1,0 +1,114 @@
+//! The jumps of one address space, and the mappings that they need.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::keys::Keys;
+use crate::arch::Registers;
+use crate::arch::code::TRAP;
+use crate::arch::jump::{JUMP_LENGTH, Position, Trampoline};
+use crate::capture::agent::memory::Memory;
+use crate::capture::mapped;
+use crate::sys::procfs::{self, Region};
+
+/// One site's jump. Addresses are as loaded.
+pub(crate) struct Patch {
+    pub(crate) site: u64,
+    /// Where the jump lies.
+    pub(crate) start: u64,
+    pub(crate) jump: [u8; JUMP_LENGTH],
+    pub(crate) original: [u8; JUMP_LENGTH],
+    pub(crate) trampoline: Trampoline,
+}
+
+impl Patch {
+    /// Whether the jump lies before the site. The site then keeps its trap.
+    pub(crate) fn is_before_site(&self) -> bool {
+        self.start < self.site
+    }
+
+    /// Gives `registers` the values that they had at the site, if the trampoline's frame can be read.
+    pub(crate) fn unwind(&self, registers: &mut Registers, memory: &Memory) -> bool {
+        self.trampoline.unwind(registers, |at, bytes| memory.fill(at, bytes)).is_some()
+    }
+
+    fn bytes(&self, memory: &Memory) -> Option<[u8; JUMP_LENGTH]> {
+        memory.bytes(self.start)
+    }
+
+    /// Whether the jump is in place, perhaps under a trap.
+    pub(crate) fn is_jump_there(&self, memory: &Memory) -> bool {
+        self.bytes(memory).is_some_and(|bytes| match bytes.split_at(TRAP.len()) {
+            (whole, []) => whole == self.jump || whole == TRAP,
+            (_, distance) => *distance == self.jump[TRAP.len()..],
+        })
+    }
+
+    /// Whether the jump is there, or is half removed.
+    pub(crate) fn is_planted(&self, memory: &Memory) -> bool {
+        let is_half_removed = |bytes: [u8; JUMP_LENGTH]| {
+            bytes.strip_prefix(&TRAP) == Some(&self.original[TRAP.len()..])
+        };
+        self.is_jump_there(memory) || self.bytes(memory).is_some_and(is_half_removed)
+    }
+
+    /// Puts a trap on the jump. Once every processor has seen that, its other bytes may change.
+    pub(crate) fn close(&self, memory: &Memory) -> bool {
+        self.is_jump_there(memory) && memory.poke(self.start, &TRAP)
+    }
+
+    /// Restores the code of a closed jump. The trap goes last, so that no thread runs a mix.
+    pub(crate) fn remove(&self, memory: &Memory) -> bool {
+        let (first, rest) = self.original.split_at(TRAP.len());
+        memory.poke(self.start + TRAP.len() as u64, rest) && memory.poke(self.start, first)
+    }
+}
+
+/// A mapping of ours, with the trampolines of one region of code, in order.
+#[derive(Clone)]
+pub(crate) struct Area {
+    pub(crate) range: Range<u64>,
+    pub(crate) patches: Rc<[Rc<Patch>]>,
+}
+
+/// What we have mapped in one address space.
+#[derive(Default)]
+pub(crate) struct Mappings {
+    /// The address of the rings' arena.
+    pub(crate) arena: Option<u64>,
+    pub(crate) areas: Vec<Area>,
+    pub(crate) keys: Keys,
+    /// Whether the program may yet run in an area after we have gone, so that they must stay.
+    pub(crate) must_stay: bool,
+}
+
+impl Mappings {
+    pub(crate) fn forked(&self) -> Self {
+        Self { areas: self.areas.clone(), keys: self.keys.forked(), ..*self }
+    }
+
+    /// The patch whose trampoline holds `pc`.
+    pub(crate) fn find(&self, pc: u64) -> Option<(Rc<Patch>, Position)> {
+        let patches = &self.areas.iter().find(|area| area.range.contains(&pc))?.patches;
+        let patch = patches[..patches.partition_point(|it| it.trampoline.entry() <= pc)].last()?;
+        Some((Rc::clone(patch), patch.trampoline.position(pc)?))
+    }
+
+    pub(crate) fn patches(&self) -> impl Iterator<Item = &Rc<Patch>> {
+        self.areas.iter().flat_map(|area| area.patches.iter())
+    }
+
+    pub(crate) fn is_removable(&self) -> bool {
+        !self.must_stay && (self.arena.is_some() || !self.areas.is_empty())
+    }
+
+    /// For a child that may have been forked before we mapped some of it.
+    pub(crate) fn keep_only(&mut self, regions: &[Region]) {
+        let is_area =
+            |region: &Region| region.executable && !region.writable && mapped::is_anonymous(region);
+        self.areas.retain(|area| procfs::region_at(regions, area.range.start).is_some_and(is_area));
+        let is_table = |region: &Region| !region.writable && mapped::is_anonymous(region);
+        self.keys.table.take_if(|table| !procfs::region_at(regions, *table).is_some_and(is_table));
+        self.arena.take_if(|arena| !regions.iter().any(|it| it.start.0 == *arena && it.shared));
+    }
+}

@@ -1,0 +1,89 @@
+//! Checks, as an address space leaves our hands, that it was armed to the end.
+
+use super::AddressSpace;
+use super::breakpoint::{Breakpoint, Image};
+use crate::arch::MIN_PAGE_SIZE as PAGE;
+use crate::capture::agent::objects::{Objects, Purpose};
+use crate::capture::agent::output::Output;
+use crate::capture::mapped;
+use crate::event::Topic;
+use crate::sys::procfs::{self, Region};
+use crate::sys::ptrace::Tracee;
+
+impl AddressSpace {
+    /// Reports breakpoints that are gone, and code that was mapped behind the loader's back.
+    /// `is_exiting` says that `tracee` is its last thread; otherwise it may be running.
+    pub(crate) fn verify(
+        &self,
+        tracee: Tracee,
+        is_exiting: bool,
+        objects: &mut Objects<'_>,
+        out: &mut Output<'_>,
+    ) {
+        if !objects.plan.wants_code() || self.is_unseen() {
+            return;
+        }
+        let regions = procfs::regions(tracee.0).unwrap_or_default();
+        if let Some(purpose) = self.lost_breakpoint(&regions) {
+            out.gap(Topic::LostBreakpoint.says(format!(
+                "the breakpoint of {} was overwritten, as by another tracer or by a program that \
+                 moves its code, so later hits were missed",
+                purpose.name(objects)
+            )));
+        }
+        self.report_moved_code(&regions, objects, out, |it| it.is_intact(&self.memory));
+        // A running process may be loading a library, or be between `execve` and our stop for it.
+        // We would then arm its new code in a moment.
+        if !is_exiting && (self.is_loading || !regions.contains(&self.code[0].0)) {
+            return;
+        }
+        for region in regions.iter().filter(|region| region.executable && region.inode != 0) {
+            let is_seen = self.code.iter().any(|(seen, _)| Image::of(seen) == Image::of(region));
+            if !is_seen && objects.get(tracee, region, out).has_probe_in(region) {
+                out.gap(Topic::UnarmedFile.says(format!(
+                    "{} was mapped without the system's loader, so it was not armed",
+                    region.path.display()
+                )));
+            }
+        }
+    }
+
+    /// Reports each probe in code that was moved to anonymous memory, unless its breakpoint `works`.
+    pub(super) fn report_moved_code(
+        &self,
+        regions: &[Region],
+        objects: &Objects<'_>,
+        out: &mut Output<'_>,
+        works: impl Fn(&Breakpoint) -> bool,
+    ) {
+        for (probe, address) in mapped::moved(regions, &objects.probes) {
+            if !self.breakpoints.get(&address).is_some_and(&works) {
+                out.gap(mapped::moved_gap(probe));
+            }
+        }
+    }
+
+    /// What a breakpoint was for, if one in `regions` no longer holds what we wrote.
+    fn lost_breakpoint(&self, regions: &[Region]) -> Option<Purpose> {
+        let is_armed = |it: &&Breakpoint| {
+            let image = procfs::region_at(regions, it.address).map(Image::of);
+            image == Some(it.image) && !it.purposes.is_empty()
+        };
+        let mut armed: Vec<&Breakpoint> = self.breakpoints.values().filter(is_armed).collect();
+        armed.sort_unstable_by_key(|it| it.address);
+        // Each read is a system call, so read a page at a time.
+        for in_page in armed.chunk_by(|one, other| one.address / PAGE == other.address / PAGE) {
+            let start = in_page[0].address / PAGE * PAGE;
+            let Some(page) = self.memory.bytes::<{ PAGE as usize }>(start) else { continue };
+            let holds = |at: u64, expected: &[u8]| {
+                let rest = page.get(at.wrapping_sub(start) as usize..).unwrap_or_default();
+                // A jump can reach into another page.
+                rest.starts_with(expected) || self.memory.may_hold(at, expected)
+            };
+            if let Some(lost) = in_page.iter().find(|it| !it.is_intact_by(holds)) {
+                return lost.purposes.first().copied();
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,198 @@
+//! What we keep about one traced thread.
+
+use std::ffi::c_int;
+
+use super::actions::SignalActions;
+use super::inject::Injector;
+use super::output::Output;
+use super::resume::Resume;
+use super::space::{AddressSpace, SpaceId};
+use crate::arch::Registers;
+use crate::capture::jump::rings::Ring;
+use crate::event::What;
+use crate::sys::ptrace::{Backlog, Stop, Tracee};
+use crate::sys::thread_stat::StatFile;
+
+/// How we last left a thread. At its next stop, this tells what it was doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum ThreadState {
+    /// It has not yet been resumed by us.
+    New,
+    Running,
+    /// It is being single-stepped into the handler of this signal.
+    EnteringHandler(c_int),
+    /// Job control has stopped it.
+    Listening,
+    /// We keep it in this stop.
+    Held(Stop),
+    /// It is stopped by a signal that we caused, which the program must not get. If the stop
+    /// cannot be handled to its end, the thread goes on from `restart_at`.
+    Trapped {
+        restart_at: u64,
+    },
+}
+
+/// How far a thread is in loading code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Loading {
+    Idle,
+    /// It is inside `execve`. Jumps need injected calls, so they wait for that to return.
+    InExec,
+    /// It has a new program, whose loader has yet to call `_dl_debug_state`.
+    Starting,
+    /// The loader is adding libraries, and we watch its system calls.
+    AddingLibraries,
+}
+
+pub(super) struct Thread {
+    pub(super) tracee: Tracee,
+    pub(super) pid: u32,
+    pub(super) space: SpaceId,
+    pub(super) state: ThreadState,
+    pub(super) loading: Loading,
+    /// Whether a PTRACE_INTERRUPT has yet to stop it. That can be so in any state.
+    pub(super) is_interrupted: bool,
+    /// A vfork child runs on its parent's stack.
+    pub(super) is_vfork_child: bool,
+    /// [`AddressSpace::changes`] when the thread was last resumed.
+    pub(super) changes: u64,
+    /// The system call that it is in, if we report those.
+    pub(super) syscall: Option<i64>,
+    /// The stack pointer at its last throw.
+    pub(super) thrown_from: Option<u64>,
+    pub(super) actions: SignalActions,
+    /// Its ring, from its first hit through a jump on.
+    pub(super) ring: Option<Ring>,
+    /// Its name, at the last read of `stat`.
+    pub(super) comm: Vec<u8>,
+    stat: StatFile,
+    /// See [`Tracee::restart_endless_wait`].
+    has_had_handler: bool,
+}
+
+impl Thread {
+    pub(super) fn new(tracee: Tracee, pid: u32, space: SpaceId) -> Self {
+        Self {
+            tracee,
+            pid,
+            space,
+            state: ThreadState::New,
+            loading: Loading::Idle,
+            is_interrupted: false,
+            is_vfork_child: false,
+            changes: 0,
+            syscall: None,
+            thrown_from: None,
+            actions: SignalActions::default(),
+            ring: None,
+            comm: Vec::new(),
+            stat: StatFile::new(tracee.0),
+            has_had_handler: false,
+        }
+    }
+
+    /// Reads its `stat` file, for the processor of the next events and for the signals that it
+    /// handles. Returns its name if that has changed.
+    pub(super) fn read_new_name(&mut self, out: &mut Output<'_>) -> Option<String> {
+        let mut buffer = [0; 1024];
+        let stat = self.stat.read(&mut buffer)?;
+        out.event.cpu = Some(stat.cpu);
+        self.actions.update(stat.ignored, stat.caught);
+        if stat.comm == self.comm {
+            return None;
+        }
+        stat.comm.clone_into(&mut self.comm);
+        Some(String::from_utf8_lossy(stat.comm).into_owned())
+    }
+
+    /// Call it before each hit. A rename causes no ptrace stop, so this is where we learn of one.
+    pub(super) fn read_stat(&mut self, out: &mut Output<'_>) {
+        if let Some(name) = self.read_new_name(out) {
+            out.emit(What::Comm(name));
+        }
+    }
+
+    /// Emits its name, even if that has not changed.
+    pub(super) fn announce_name(&mut self, out: &mut Output<'_>) {
+        self.comm.clear();
+        self.read_stat(out);
+    }
+
+    pub(super) fn interrupt(&mut self) {
+        self.tracee.interrupt();
+        self.is_interrupted = true;
+    }
+
+    /// Restarts a wait that our stop broke, unless job control would have broken it too.
+    pub(super) fn keep_waiting(&mut self, registers: &Registers, signal: c_int) {
+        if self.state != ThreadState::Listening {
+            self.tracee.restart_endless_wait(registers, signal, &mut self.has_had_handler);
+        }
+    }
+
+    /// Lets it go on from `stop`, with `signal` unless that is 0.
+    pub(super) fn resume(&mut self, how: Resume, stop: Stop, signal: c_int) {
+        log::debug!("thread {} goes on from {stop:?} with signal {signal}: {how:?}", self.tracee);
+        self.state = match how {
+            Resume::StepIntoHandler => ThreadState::EnteringHandler(signal),
+            Resume::Listen => ThreadState::Listening,
+            Resume::Hold => ThreadState::Held(stop),
+            Resume::Run { .. } | Resume::Interrupt { .. } | Resume::Detach => ThreadState::Running,
+        };
+        match how {
+            Resume::Run { to_syscall } => self.tracee.resume(signal, to_syscall),
+            Resume::Interrupt { to_syscall } => {
+                self.interrupt();
+                self.tracee.resume(signal, to_syscall);
+            }
+            Resume::StepIntoHandler => self.tracee.single_step(signal),
+            Resume::Listen => self.tracee.listen(),
+            Resume::Hold => {}
+            Resume::Detach => self.tracee.detach(signal),
+        }
+    }
+}
+
+/// A thread with its address space, both borrowed from the table of threads.
+pub(super) struct Task<'a> {
+    pub(super) tracee: Tracee,
+    pub(super) thread: &'a mut Thread,
+    pub(super) space: &'a mut AddressSpace,
+    pub(super) backlog: &'a mut Backlog,
+}
+
+impl Task<'_> {
+    /// Takes the signal that stopped the thread as ours. Call it before anything that can fail: see
+    /// [`ThreadState::Trapped`].
+    pub(super) fn claim_signal(&mut self, restart_at: u64) {
+        self.thread.state = ThreadState::Trapped { restart_at };
+    }
+
+    /// Whether it was killed while we handled its stop. It is then in a new stop, and must be left
+    /// alone until we handle that.
+    pub(super) fn has_stopped_again(&self) -> bool {
+        self.backlog.front().is_some_and(|&(stopped, _)| stopped == self.tracee)
+    }
+
+    pub(super) fn set_registers(&self, registers: &Registers) {
+        if !self.has_stopped_again() {
+            self.tracee.set_registers(registers);
+        }
+    }
+
+    pub(super) fn injector(&mut self) -> Injector<'_> {
+        Injector::new(self.tracee, self.space, self.backlog)
+    }
+
+    /// Its signal actions, with the injector that reads and restores them.
+    pub(super) fn actions(&mut self) -> (&mut SignalActions, Injector<'_>) {
+        (&mut self.thread.actions, Injector::new(self.tracee, self.space, self.backlog))
+    }
+
+    /// After a trap of ours: reads `stat`, and restores the SIGTRAP action if the trap reset it.
+    pub(super) fn recover_from_trap(&mut self, out: &mut Output<'_>) {
+        self.thread.read_stat(out);
+        let (actions, mut injector) = self.actions();
+        actions.restore_trap_action(&mut injector);
+    }
+}

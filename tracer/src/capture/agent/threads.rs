@@ -1,0 +1,320 @@
+//! The table of threads, with their address spaces and the stops that wait to be handled. Threads
+//! come and go only here: by seizing, fork, exec, exit and detaching.
+
+use std::ffi::c_int;
+
+use foldhash::HashMap;
+
+use super::inject;
+use super::resume::Resume;
+use super::space::{AddressSpace, Spaces};
+use super::thread::{Loading, Task, Thread, ThreadState};
+use crate::arch::syscall::{clone_flags, clone_flags_at_exit};
+use crate::error::{Error, Result};
+use crate::sys::ptrace::{self, Backlog, Stop, Tracee};
+use crate::sys::{procfs, thread_stat};
+use crate::units::Nanos;
+
+/// How long a parent that was killed inside `fork` waits to be matched with its child.
+const ORPHAN_TIMEOUT: Nanos = Nanos(10_000_000_000);
+const THREAD_FLAGS: u64 = (libc::CLONE_THREAD | libc::CLONE_SIGHAND | libc::CLONE_VM) as u64;
+
+/// A thread or process that has just been added to the table.
+pub(super) struct Fork {
+    pub(super) parent_pid: u32,
+    pub(super) parent: Tracee,
+    pub(super) child: Tracee,
+    pub(super) shares_memory: bool,
+}
+
+/// A thread that was killed inside a successful fork, perhaps before PTRACE_EVENT_FORK. It stays a
+/// member of its address space, which the child may have to copy.
+struct KilledParent {
+    thread: Thread,
+    flags: u64,
+    /// The child's id in the parent's PID namespace.
+    child: u32,
+    since: Nanos,
+}
+
+#[derive(Default)]
+pub(super) struct Threads {
+    table: HashMap<Tracee, Thread>,
+    spaces: Spaces,
+    backlog: Backlog,
+    /// The stop that is being handled.
+    current: Option<(Tracee, Stop)>,
+    /// The last stop that [`Self::recover`] queued again.
+    retried: Option<(Tracee, Stop)>,
+    /// New threads whose first stop came before their parent's PTRACE_EVENT_FORK.
+    early_children: Vec<(Tracee, Stop)>,
+    killed_parents: Vec<KilledParent>,
+}
+
+impl Threads {
+    pub(super) fn task(&mut self, tracee: Tracee) -> Option<Task<'_>> {
+        let thread = self.table.get_mut(&tracee)?;
+        let space = &mut self.spaces[thread.space];
+        space.memory.use_thread(tracee);
+        Some(Task { tracee, thread, space, backlog: &mut self.backlog })
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Thread> {
+        self.table.values_mut()
+    }
+
+    pub(super) fn sorted(&self) -> Vec<Tracee> {
+        let mut all: Vec<Tracee> = self.table.keys().copied().collect();
+        all.sort_unstable();
+        all
+    }
+
+    /// The threads of each address space that has any.
+    pub(super) fn by_space(&self) -> Vec<Vec<Tracee>> {
+        let mut groups: HashMap<_, Vec<Tracee>> = HashMap::default();
+        for tracee in self.sorted() {
+            groups.entry(self.table[&tracee].space).or_default().push(tracee);
+        }
+        groups.into_values().collect()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.table.is_empty()
+    }
+
+    pub(super) fn have_all_stopped(&self) -> bool {
+        self.table.values().all(|thread| !thread.is_interrupted)
+    }
+
+    pub(super) fn are_all_held(&self) -> bool {
+        self.table.values().all(|thread| matches!(thread.state, ThreadState::Held(_)))
+    }
+
+    pub(super) fn are_all_detached(&self) -> bool {
+        self.table.is_empty() && self.early_children.is_empty()
+    }
+
+    pub(super) fn interrupt_all(&mut self) {
+        self.table.values_mut().for_each(Thread::interrupt);
+    }
+
+    /// Resumes the threads that are held.
+    pub(super) fn release(&mut self, to_syscall: bool) {
+        for thread in self.table.values_mut() {
+            let ThreadState::Held(stop) = thread.state else { continue };
+            thread.changes = self.spaces[thread.space].changes;
+            if ptrace::is_queued(&self.backlog, thread.tracee) {
+                thread.state = ThreadState::Running;
+            } else if stop == Stop::Group {
+                thread.resume(Resume::Listen, stop, 0);
+            } else {
+                thread.resume(Resume::Run { to_syscall }, stop, 0);
+            }
+        }
+    }
+
+    /// The next stop to handle. It fails as [`ptrace::next_stop`] does.
+    pub(super) fn begin_stop(&mut self) -> nix::Result<(Tracee, Stop)> {
+        let next = if let Some(queued) = self.backlog.pop_front() {
+            queued
+        } else {
+            let first = ptrace::next_stop()?;
+            // Collect all that are ready, since `waitpid` favours some threads and starves others.
+            if self.table.len() > 1 {
+                self.backlog.extend(std::iter::from_fn(ptrace::ready_stop));
+            }
+            first
+        };
+        self.current = Some(next);
+        Ok(next)
+    }
+
+    pub(super) fn end_stop(&mut self) {
+        if self.retried == self.current.take() {
+            self.retried = None;
+        }
+    }
+
+    /// After a panic: makes every stopped thread fit to be resumed. The stop that was cut short is
+    /// queued again. If it has now failed twice, its thread is detached as it is.
+    pub(super) fn recover(&mut self) {
+        for thread in self.table.values() {
+            if let ThreadState::Held(_) = thread.state {
+                // An injected call may have taken it out of its stop.
+                inject::pause_again(thread.tracee, &mut self.backlog);
+            }
+        }
+        let Some((tracee, mut stop)) = self.current.take() else { return };
+        if ptrace::is_queued(&self.backlog, tracee) {
+            return;
+        }
+        if let Some(thread) = self.table.get(&tracee)
+            && let ThreadState::Trapped { restart_at } = thread.state
+            && let Some(mut registers) = tracee.registers()
+        {
+            registers.set_pc(restart_at);
+            tracee.set_registers(&registers);
+            stop = Stop::Signal(0);
+        }
+        if self.retried.replace((tracee, stop)) == Some((tracee, stop)) {
+            tracee.detach(if let Stop::Signal(signal) = stop { signal } else { 0 });
+            self.on_detach(tracee);
+        } else {
+            self.backlog.push_front((tracee, stop));
+        }
+    }
+
+    /// Starts to trace a thread, and asks it to stop. Returns whether it is new to us.
+    pub(super) fn seize(&mut self, pid: u32, tracee: Tracee) -> Result<bool> {
+        let cannot = |why: String| Error::new(format!("cannot trace process {pid}: {why}"));
+        if self.table.contains_key(&tracee) || !tracee.seize_if_new().map_err(cannot)? {
+            return Ok(false);
+        }
+        let sibling = self.table.values().find(|other| other.pid == pid);
+        let shares_memory = |other: &&Thread| other.tracee.shares_memory_with(tracee);
+        let space = match sibling.or_else(|| self.table.values().find(shares_memory)) {
+            Some(other) => other.space,
+            None => self.spaces.add(AddressSpace::new(tracee)),
+        };
+        let mut thread = Thread::new(tracee, pid, space);
+        if let Some(sibling) = sibling {
+            thread.actions = sibling.actions.for_sibling();
+        }
+        thread.interrupt();
+        self.insert(thread);
+        Ok(true)
+    }
+
+    fn insert(&mut self, thread: Thread) {
+        self.spaces[thread.space].members.push(thread.tracee);
+        if let Some(replaced) = self.table.insert(thread.tracee, thread) {
+            self.retire(&replaced);
+        }
+    }
+
+    /// For a thread that has exited, or called `exec`. If it was the last, the kernel has freed its
+    /// address space, and there is nothing to undo.
+    fn retire(&mut self, thread: &Thread) {
+        if let Some(space) = self.spaces.leave(thread.space, thread.tracee) {
+            space.abandon();
+        }
+    }
+
+    pub(super) fn on_detach(&mut self, tracee: Tracee) {
+        if let Some(thread) = self.table.remove(&tracee) {
+            self.spaces.leave(thread.space, tracee);
+        }
+    }
+
+    /// A stop of a thread that is not in the table: it is new, or we have reported its exit.
+    pub(super) fn on_unknown_thread(&mut self, tracee: Tracee, stop: Stop) {
+        self.early_children.retain(|&(child, _)| child != tracee);
+        match stop {
+            Stop::Gone => {}
+            Stop::Exiting => tracee.resume(0, false),
+            _ => self.early_children.push((tracee, stop)),
+        }
+    }
+
+    /// Adds the child, and queues its first stop. `None` if parent or child was killed meanwhile.
+    pub(super) fn on_fork(&mut self, tracee: Tracee) -> Option<Fork> {
+        let parent = self.table.get(&tracee)?;
+        let child = tracee.event_message().map(Tracee);
+        let word = |at: u64| self.spaces[parent.space].memory.word(at);
+        let flags = tracee.registers().and_then(|registers| clone_flags(&registers, word));
+        // Check this last: if the parent has been killed, what we read was not about the fork.
+        let (Some(child), Some(flags), Some(_)) = (child, flags, tracee.signal_code()) else {
+            // The stop at its exit may have been collected together with this one.
+            let queued = self.backlog.iter().position(|&(stopped, _)| stopped == tracee);
+            let next = queued.and_then(|at| self.backlog.remove(at));
+            self.backlog.push_front(next.unwrap_or_else(|| (tracee, tracee.wait())));
+            return None;
+        };
+        if let Some(at) = self.early_children.iter().position(|&(early, _)| early == child) {
+            self.backlog.push_back(self.early_children.swap_remove(at));
+        } else if !ptrace::is_queued(&self.backlog, child) {
+            match child.wait() {
+                Stop::Gone => return None,
+                stop => self.backlog.push_back((child, stop)),
+            }
+        }
+        let (thread, fork) = new_child(&mut self.spaces, parent, child, flags);
+        self.insert(thread);
+        Some(fork)
+    }
+
+    /// Adds a child whose parent was killed before it could report the fork, if there is one.
+    pub(super) fn adopt_orphan(&mut self) -> Option<Fork> {
+        let is_expired = |it: &KilledParent| Nanos::now().since(it.since) > ORPHAN_TIMEOUT;
+        while self.killed_parents.first().is_some_and(is_expired) {
+            let expired = self.killed_parents.remove(0);
+            self.retire(&expired.thread);
+        }
+        let (parent_at, child_at) =
+            self.killed_parents.iter().enumerate().find_map(|(at, it)| {
+                let is_its =
+                    |(child, _): &(Tracee, Stop)| thread_stat::ids(child.0).contains(&it.child);
+                Some((at, self.early_children.iter().position(is_its)?))
+            })?;
+        let mut parent = self.killed_parents.remove(parent_at);
+        let (child, stop) = self.early_children.swap_remove(child_at);
+        if procfs::process(child.0).is_some_and(|pid| pid != child.0) {
+            parent.flags |= THREAD_FLAGS;
+        }
+        let (thread, fork) = new_child(&mut self.spaces, &parent.thread, child, parent.flags);
+        self.insert(thread);
+        self.retire(&parent.thread);
+        self.backlog.push_back((child, stop));
+        Some(fork)
+    }
+
+    /// Replaces the thread that called `exec`. It now has the id of its process.
+    pub(super) fn on_exec(&mut self, tracee: Tracee) {
+        let mut thread = Thread::new(tracee, tracee.0, self.spaces.add(AddressSpace::new(tracee)));
+        thread.state = ThreadState::Running;
+        thread.loading = Loading::Starting;
+        if let Some(before) =
+            self.table.remove(&tracee.event_message().map(Tracee).unwrap_or(tracee))
+        {
+            thread.syscall = before.syscall;
+            // The address space of a vfork child lives on in its parent.
+            let space = &mut self.spaces[before.space];
+            space.mappings.keys.forget(before.tracee, &space.memory);
+            self.retire(&before);
+        }
+        self.insert(thread);
+    }
+
+    /// Removes the thread, and lets it end.
+    pub(super) fn on_exit(&mut self, tracee: Tracee) {
+        let Some(thread) = self.table.remove(&tracee) else { return };
+        let space = &mut self.spaces[thread.space];
+        if let Some(registers) = tracee.registers()
+            && let Some(flags) = clone_flags_at_exit(&registers, |at| space.memory.word(at))
+            && let Ok(child) = u32::try_from(registers.syscall_result())
+        {
+            self.killed_parents.push(KilledParent { thread, flags, child, since: Nanos::now() });
+        } else {
+            space.calls.abandon(tracee, 0..=u64::MAX);
+            self.retire(&thread);
+        }
+        tracee.resume(0, false);
+    }
+}
+
+/// The thread that `parent` made with these `CLONE_*` flags.
+fn new_child(spaces: &mut Spaces, parent: &Thread, child: Tracee, flags: u64) -> (Thread, Fork) {
+    let has = |flag: c_int| flags & flag as u64 != 0;
+    let pid = if has(libc::CLONE_THREAD) { parent.pid } else { child.0 };
+    let shares_memory = has(libc::CLONE_VM);
+    let space = if shares_memory {
+        parent.space
+    } else {
+        spaces.add(spaces[parent.space].forked(parent.tracee, child, parent.changes))
+    };
+    let mut thread = Thread::new(child, pid, space);
+    thread.comm.clone_from(&parent.comm);
+    thread.actions = parent.actions.for_child(has(libc::CLONE_SIGHAND));
+    thread.is_vfork_child = shares_memory && has(libc::CLONE_VFORK);
+    (thread, Fork { parent_pid: parent.pid, parent: parent.tracee, child, shares_memory })
+}

@@ -1,0 +1,78 @@
+//! The debug log that `SDT_LOG` turns on.
+//!
+//! Helpers are forks that keep few of our descriptors, and may find a lock held. So this logger
+//! takes no lock, and writes each line with one call to a descriptor that helpers keep.
+
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::sync::OnceLock;
+use std::{env, io, process};
+
+use log::{LevelFilter, Log, Metadata, Record};
+
+use crate::error::{Error, Result};
+use crate::text;
+use crate::units::Nanos;
+
+/// The variable that turns the log on.
+pub const LOG_VARIABLE: &str = "SDT_LOG";
+
+/// It writes to this descriptor, or else to standard error.
+struct Logger(Option<OwnedFd>);
+
+static LOGGER: OnceLock<Logger> = OnceLock::new();
+
+/// Starts the log if `SDT_LOG` asks for it. It goes to `output`, or else to standard error.
+pub fn start_log(output: Option<OwnedFd>) -> Result<()> {
+    let Some(value) = env::var_os(LOG_VARIABLE).filter(|it| !it.is_empty()) else { return Ok(()) };
+    let level: LevelFilter = value.to_string_lossy().parse().map_err(|_| {
+        Error::new(format!("{LOG_VARIABLE}={} is not a log level", value.display()))
+            .with_remedy("use `debug`, or `off`")
+    })?;
+    if log::set_logger(LOGGER.get_or_init(|| Logger(output))).is_ok() {
+        log::set_max_level(level);
+    }
+    Ok(())
+}
+
+/// In a new helper: returns the descriptor to keep for the log. Any logger but ours is turned off,
+/// since its descriptor is about to be closed, and could come to mean a tracee's memory.
+pub(super) fn keep_in_helper() -> Option<RawFd> {
+    if LOGGER.get().is_none() {
+        log::set_max_level(LevelFilter::Off);
+    }
+    LOGGER.get()?.0.as_ref().map(AsRawFd::as_raw_fd)
+}
+
+impl Log for Logger {
+    fn enabled(&self, _: &Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &Record<'_>) {
+        let message = record.args().to_string();
+        let micros = Nanos::now().0 / 1000;
+        let time = format!("{}.{:06}", micros / 1_000_000, micros % 1_000_000);
+        let line = format!("[{time} sdt {}] {}\n", process::id(), text::safe(&message));
+        let stderr = io::stderr();
+        let output = self.0.as_ref().map_or(stderr.as_fd(), AsFd::as_fd);
+        // A line that does not get through is lost: the log must not stop the agent.
+        let _ = nix::unistd::write(output, line.as_bytes());
+        #[cfg(debug_assertions)]
+        panic_if_asked(&message);
+    }
+
+    fn flush(&self) {}
+}
+
+/// For tests: `SDT_PANIC_AT='a|b'` panics once, at the first line with `b` after a line with `a`.
+#[cfg(debug_assertions)]
+fn panic_if_asked(message: &str) {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    static SEEN: AtomicUsize = AtomicUsize::new(0);
+    let Ok(texts) = env::var("SDT_PANIC_AT") else { return };
+    if texts.split('|').nth(SEEN.load(Relaxed)).is_some_and(|text| message.contains(text)) {
+        let seen = SEEN.fetch_add(1, Relaxed) + 1;
+        assert!(seen < texts.split('|').count(), "SDT_PANIC_AT asked for this panic");
+    }
+}
