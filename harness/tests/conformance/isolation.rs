@@ -23,6 +23,7 @@ pub(crate) fn tests() -> Vec<Tests> {
             .needs(Need::Root)
             .needs(Need::Namespaces),
         test!(clean_up_removes_a_locked_tree_of_any_depth),
+        test!(the_log_goes_to_the_user_and_the_command_sees_nothing_of_it),
         test!(a_stray_variable_does_not_start_the_sandbox),
         test!(the_library_gives_no_trace_after_a_timeout),
         test!(a_snapshot_numbers_threads_and_pointers),
@@ -52,6 +53,22 @@ fn a_command_sees_only_its_own_processes_and_loopback(on: &str) {
     assert_ne!(fs::read_link("/proc/self/ns/pid").unwrap().to_str(), Some(namespace));
     // The tracer, its subreaper, its back end and the shell.
     assert_eq!(processes, "4");
+}
+
+fn the_log_goes_to_the_user_and_the_command_sees_nothing_of_it() {
+    let source = r#"
+        #include <fcntl.h>
+        #include <stdlib.h>
+        int main(void) {
+            DTRACE_PROBE(app, tick);
+            return fcntl(3, F_GETFD) != -1 || getenv("SDT_LOG");
+        }"#;
+    let scratch = app(source, &[]);
+    // An untraced run logs nothing, so a line in the captured output would differ from it.
+    let scenario = "[[scenario]]\nname = 'quiet'\nstdout = ''\nsame_untraced = true";
+    let ran = run(contract(&scratch, scenario), "ptrace").env("SDT_LOG", "debug").run().exits(0);
+    assert_eq!(codes(&ran), "");
+    ran.says("chose the ptrace back end").says("hit app:tick");
 }
 
 fn eight_scenarios_hold_one_port_at_once(backend: &str) {

@@ -61,9 +61,10 @@ pub(super) fn sum(
         let negative = rest.starts_with('-');
         let unsigned = rest.strip_prefix(['+', '-']).unwrap_or(rest);
         let (text, tail) = unsigned.split_at(unsigned.find(['+', '-']).unwrap_or(unsigned.len()));
-        let (value, term_anchor) = match text.starts_with(|c: char| !c.is_ascii_digit()) {
-            true => symbol(text)?,
-            false => (parse_number(text)?, Anchor::Absolute),
+        let (value, term_anchor) = if text.starts_with(|c: char| !c.is_ascii_digit()) {
+            symbol(text)?
+        } else {
+            (parse_number(text)?, Anchor::Absolute)
         };
         if term_anchor == Anchor::Image {
             if negative || anchor == Anchor::Image {

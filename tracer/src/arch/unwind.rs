@@ -110,7 +110,8 @@ impl Stepper {
         let get = |register: Register| match register {
             _ if register == stack_pointer => Some(frame.stack_pointer),
             _ if register == frame_pointer => Some(frame.frame_pointer),
-            _ => link.filter(|_| register == return_address),
+            _ if register == return_address => link,
+            _ => None,
         };
         let run = |it: &UnwindExpression<usize>, cfa: Option<u64>, read: &mut ReadWord<'_>| {
             run_expression(it.get(section).ok()?.evaluation(encoding), cfa, get, read)

@@ -177,7 +177,9 @@ impl Target {
             // After Ctrl-C, the command has had its own SIGINT and may be cleaning up.
             self.next_signal = Some((if expired { now } else { now + GRACE }, Signal::SIGTERM));
         }
-        if let Some((_, signal)) = self.next_signal.filter(|&(due, _)| now >= due && !self.all_gone)
+        if let Some((due, signal)) = self.next_signal
+            && now >= due
+            && !self.all_gone
         {
             let time = Nanos::now();
             let signalled = signal_all(subreaper.pid, signal);
@@ -234,7 +236,10 @@ fn signal_all(subreaper: u32, signal: Signal) -> usize {
 
 impl Drop for Target {
     fn drop(&mut self) {
-        let Some(subreaper) = self.subreaper.as_mut().filter(|_| !self.all_gone) else { return };
+        if self.all_gone {
+            return;
+        }
+        let Some(subreaper) = &mut self.subreaper else { return };
         // Bounded, because a process that we may not signal, or that is stuck, must not hang us.
         for _ in 0..100 {
             signal_all(subreaper.pid, Signal::SIGKILL);

@@ -50,7 +50,8 @@ pub(crate) static FAMILY: LazyLock<[String; 3]> = LazyLock::new(|| {
 });
 
 pub(crate) fn build_all() {
-    for program in [&SUBJECT, &SERVER, &ARGUMENTS, &FIELDS, &KERNEL, &JUMPS, &EVENTFUL, &FUNCTIONS] {
+    for program in [&SUBJECT, &SERVER, &ARGUMENTS, &FIELDS, &KERNEL, &JUMPS, &EVENTFUL, &FUNCTIONS]
+    {
         LazyLock::force(program);
     }
     LazyLock::force(&FAMILY);

@@ -11,6 +11,7 @@ mod grammar;
 mod jumps;
 mod kernel;
 mod library;
+mod log;
 mod panics;
 mod real;
 mod signals;
@@ -44,6 +45,10 @@ fn main() -> ExitCode {
         test!(kernel::every_missing_capability_is_named),
     ];
     let in_c = [
+        on_ptrace_engine!(panics::a_command_finishes_unharmed).needs(Need::DebugBuild),
+        on_ptrace_engine!(panics::a_process_runs_on_unharmed).needs(Need::DebugBuild),
+        test!(log::it_has_the_choice_and_each_stop_patch_and_injected_call).needs(Need::Jump),
+        test!(log::it_is_off_by_default_and_a_bad_level_is_an_error),
         on_backends!(kernel::a_global_argument_behind_a_semaphore_is_right),
         on_backends!(kernel::a_long_nop_across_two_pages_gives_its_hit),
         on_backends!(kernel::our_own_markers_give_every_hit),
@@ -128,6 +133,5 @@ fn main() -> ExitCode {
     let in_cpp = in_cpp.map(|tests| tests.needs(compiler(cpp)));
     let under_jump = under_jump.map(|tests| tests.needs(Need::Jump));
     let compiled = under_perf.into_iter().chain(under_jump).chain(in_c).chain(in_cpp);
-    let compiled = compiled.chain(panics::tests());
     run(compiled.map(|tests| tests.needs(compiler(Need::SdtHeader))).chain(real))
 }

@@ -4,14 +4,14 @@
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Command, Stdio};
 
-use sdt_test_support::{Ran, Run, Tests};
+use sdt_test_support::{Ran, Run};
 
 use crate::attach::Running;
 use crate::common::{EVENTFUL, WorkDir};
 
 const MARKER: &str = "-e cap:tick";
 const FUNCTION: &str = "-e cap:tick -e fn:work -e ret:work";
-const SYSCALLS: &str = "-e cap:tick -e raw_syscalls:sys_enter -e raw_syscalls:sys_exit";
+const SYSCALLS: &str = "-e cap:tick -e tp:raw_syscalls:sys_enter -e tp:raw_syscalls:sys_exit";
 
 /// Before and after each kind of stop is handled, and at each step in between that changes the
 /// target. `|` separates lines that must come first.
@@ -65,16 +65,6 @@ const ATTACHED_POINTS: &[&str] = &[
     "phase: Detaching|: Detach",
 ];
 
-pub(crate) fn tests() -> Vec<Tests> {
-    if !cfg!(debug_assertions) {
-        return Vec::new();
-    }
-    vec![
-        Tests::on_ptrace_engine("panics::a_command_finishes_unharmed", a_command_finishes_unharmed),
-        Tests::on_ptrace_engine("panics::a_process_runs_on_unharmed", a_process_runs_on_unharmed),
-    ]
-}
-
 fn points(backend: &str) -> Vec<(&'static str, &'static str)> {
     let mut points = POINTS.to_vec();
     if backend == "jump" {
@@ -96,7 +86,7 @@ fn crash(backend: &str, events: &str, point: &str, target: &[&str]) -> Ran {
     ran
 }
 
-fn a_command_finishes_unharmed(backend: &str) {
+pub(crate) fn a_command_finishes_unharmed(backend: &str) {
     for (events, point) in points(backend) {
         let ran = crash(backend, events, point, &["--duration", "30s", "--", &EVENTFUL]);
         assert_eq!(ran.stdout, "up\nunharmed\n", "at `{point}`: {}", ran.stderr);
@@ -104,7 +94,7 @@ fn a_command_finishes_unharmed(backend: &str) {
     }
 }
 
-fn a_process_runs_on_unharmed(backend: &str) {
+pub(crate) fn a_process_runs_on_unharmed(backend: &str) {
     let mut points = points(backend);
     points.extend(ATTACHED_POINTS.iter().map(|&point| (MARKER, point)));
     if backend == "jump" {

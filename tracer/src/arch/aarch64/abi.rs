@@ -27,9 +27,10 @@ impl Places {
     }
 
     pub(crate) fn take(&mut self, is_float: bool) -> Operand {
-        let register = match is_float {
-            true => self.vectors.next().map(Operand::Vector),
-            false => self.general.next().map(Register).map(Operand::Register),
+        let register = if is_float {
+            self.vectors.next().map(Operand::Vector)
+        } else {
+            self.general.next().map(Register).map(Operand::Register)
         };
         register.unwrap_or_else(|| {
             let place = Memory::behind(SP, self.stack_offset);

@@ -88,9 +88,10 @@ pub(super) fn decode(word: u32, address: u64) -> Instruction {
     } else if is(0x1f00_0000, 0x1000_0000) {
         let distance = signed_field(word, 5, 19) << 2 | i64::from(field(word, 29, 2));
         let is_page = word >> 31 == 1;
-        let value = match is_page {
-            true => (address & !0xfff).wrapping_add_signed(distance << 12),
-            false => address.wrapping_add_signed(distance),
+        let value = if is_page {
+            (address & !0xfff).wrapping_add_signed(distance << 12)
+        } else {
+            address.wrapping_add_signed(distance)
         };
         Instruction::Set { register, value }
     } else if is(0x7f80_0000, 0x5280_0000) && (is_64_bit || field(word, 22, 1) == 0) {

@@ -86,7 +86,9 @@ fn first_argument(tid: u32, registers: &Registers) -> Option<u64> {
     let mut before = [0; LENGTH as usize];
     let memory = fs::File::open(format!("/proc/{tid}/mem")).ok()?;
     memory.read_exact_at(&mut before, registers.pc().checked_sub(LENGTH)?).ok()?;
-    (before == super::code::SYSCALL).then_some(())?;
+    if before != super::code::SYSCALL {
+        return None;
+    }
     let set_number = |mut number: c_int| {
         // SAFETY: it is an integer.
         unsafe { transfer(libc::PTRACE_SETREGSET as _, tid, NT_ARM_SYSTEM_CALL, &mut number) }

@@ -19,7 +19,10 @@ pub(super) fn branch(from: u64, to: u64) -> Option<u32> {
 
 /// Code to run at `slot` that does what the first instruction of `code` does at `address`.
 pub(crate) fn relocate(code: &[u8], address: u64, slot: u64) -> Option<Vec<u8>> {
-    let word = first_word(code).filter(|_| Emulated::of(code).is_none())?;
+    if Emulated::of(code).is_some() {
+        return None;
+    }
+    let word = first_word(code)?;
     let (mut words, literal) = match decode(word, address) {
         // A copy would leave its own address to return to.
         Instruction::CallSigned => return None,

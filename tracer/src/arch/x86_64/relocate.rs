@@ -23,7 +23,10 @@ pub(crate) fn relocate(code: &[u8], address: u64, slot: u64) -> Option<Vec<u8>> 
     let instruction = decoder.decode();
     let parts = decoder.get_constant_offsets(&instruction);
     let next = instruction.next_ip();
-    let mut copy = code.get(..instruction.len()).filter(|_| !instruction.is_invalid())?.to_vec();
+    if instruction.is_invalid() {
+        return None;
+    }
+    let mut copy = code.get(..instruction.len())?.to_vec();
     if instruction.is_ip_rel_memory_operand() {
         let distance = instruction.ip_rel_memory_address().wrapping_sub(slot + copy.len() as u64);
         let distance = i32::try_from(distance.cast_signed()).ok()?;

@@ -75,7 +75,9 @@ impl Trampoline {
         }
         if pc >= self.saved {
             let mut frame = [[0; 8]; SCRATCH as usize + 1];
-            read(registers.stack_pointer(), frame.as_flattened_mut()).then_some(())?;
+            if !read(registers.stack_pointer(), frame.as_flattened_mut()) {
+                return None;
+            }
             let [scratch @ .., flags] = frame.map(u64::from_le_bytes);
             registers.all.general[..scratch.len()].copy_from_slice(&scratch);
             if pc >= self.body {

@@ -186,9 +186,9 @@ impl<'a> Search<'a> {
                 self.certain(pad, LANDING_PAD);
             }
         }
-        let addresses = function.addresses.iter().copied().filter(|_| function.has_indirect_jump);
+        let addresses: &[u64] = if function.has_indirect_jump { &function.addresses } else { &[] };
         let (labels, tables): (Vec<u64>, Vec<u64>) =
-            addresses.partition(|&it| function.has_instruction_at(it));
+            addresses.iter().partition(|&&it| function.has_instruction_at(it));
         for table in tables.into_iter().map(|table| self.sections.bytes_from(table)) {
             for &label in &labels {
                 for width in [1, 2, 4, 8] {
@@ -205,8 +205,10 @@ impl<'a> Search<'a> {
         let targets = targets.take(function.instructions.len().max(1024));
         let targets: Vec<u64> = targets.take_while(|&it| function.has_instruction_at(it)).collect();
         // Any data can start with one such entry, and no table has only one.
-        for &target in targets.iter().filter(|_| targets.len() > 1) {
-            self.possible(target, TABLE);
+        if targets.len() > 1 {
+            for target in targets {
+                self.possible(target, TABLE);
+            }
         }
     }
 

@@ -37,7 +37,10 @@ impl<'a> Functions<'a> {
     /// The one with an instruction at `address`.
     pub(super) fn at(&self, address: u64) -> Option<(usize, &Function)> {
         let at = self.entries.partition_point(|it| it.code.start <= address).checked_sub(1)?;
-        let function = self.entries[at].code.contains(&address).then(|| self.decoded(at))??;
+        if !self.entries[at].code.contains(&address) {
+            return None;
+        }
+        let function = self.decoded(at)?;
         function.has_instruction_at(address).then_some((at, function))
     }
 }

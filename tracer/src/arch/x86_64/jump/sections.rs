@@ -28,7 +28,10 @@ impl<'a> Sections<'a> {
     pub(super) fn new(file: &object::File<'a>) -> Self {
         let loaded = |section: object::Section<'a, '_>| {
             let SectionFlags::Elf { sh_type, sh_flags } = section.flags() else { return None };
-            let bytes = section.data().ok().filter(|_| sh_flags.contains(elf::SHF_ALLOC))?;
+            if !sh_flags.contains(elf::SHF_ALLOC) {
+                return None;
+            }
+            let bytes = section.data().ok()?;
             let is_code = sh_flags.contains(elf::SHF_EXECINSTR);
             let is_metadata = sh_type != elf::SHT_PROGBITS
                 || section.name().is_ok_and(|it| it.starts_with(".eh_frame"));

@@ -87,7 +87,9 @@ impl Trampoline {
         }
         if pc >= self.saved {
             let mut frame = [[0; 8]; SCRATCH.len() + 1];
-            read(registers.stack_pointer(), frame.as_flattened_mut()).then_some(())?;
+            if !read(registers.stack_pointer(), frame.as_flattened_mut()) {
+                return None;
+            }
             let all = &mut registers.0;
             let flags: u64;
             [all.rax, all.rcx, all.rdx, all.rsi, all.rdi, flags] = frame.map(u64::from_le_bytes);

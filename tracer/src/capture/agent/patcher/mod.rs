@@ -11,8 +11,6 @@ use std::ffi::c_int;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use foldhash::HashSet;
-
 pub(super) use remove::has_fault_pending;
 
 use super::inject;
@@ -86,7 +84,7 @@ impl Patcher {
     /// Plants jumps in each address space whose threads are all held.
     pub(super) fn plant_in_held_threads(&mut self, threads: &mut Threads, objects: &Objects<'_>) {
         for members in threads.by_space() {
-            let in_use: Option<HashSet<u64>> = in_use::addresses(threads, &members);
+            let in_use = in_use::addresses(threads, &members);
             let is_idle = |window: &Window, bias: u64| {
                 // A thread at the start of a window will take the jump, which is safe.
                 let mut inside = window.boundaries.iter().filter(|&&at| at != window.start);
