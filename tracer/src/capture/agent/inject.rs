@@ -9,7 +9,7 @@ use super::space::AddressSpace;
 use crate::arch::Registers;
 use crate::arch::code::SYSCALL;
 use crate::sys::procfs;
-use crate::sys::ptrace::{self, Backlog, Stop, Tracee};
+use crate::sys::ptrace::{Backlog, Stop, Tracee};
 
 /// The `si_code` of the SIGSYS with which a seccomp filter refuses a call.
 const SYS_SECCOMP: c_int = 1;
@@ -64,7 +64,7 @@ impl<'a> Injector<'a> {
     }
 
     /// Returns the call's result, unless it failed. The thread keeps its registers and its mask,
-    /// but is now at a system call stop: see [`pause_again`].
+    /// but is now at a system call stop: see `Thread::pause_again`.
     pub(super) fn call(&mut self, number: c_long, args: [u64; 6]) -> Option<u64> {
         let tracee = self.tracee;
         let instruction = self.space.find_code(&SYSCALL)?;
@@ -109,19 +109,5 @@ impl<'a> Injector<'a> {
             return None;
         }
         u64::try_from(result?).ok()
-    }
-}
-
-/// After injected calls in a thread that we had interrupted: puts it back in a PTRACE_EVENT_STOP,
-/// from which the kernel restarts the system call that it was in.
-pub(super) fn pause_again(tracee: Tracee, backlog: &mut Backlog) {
-    if ptrace::is_queued(backlog, tracee) {
-        return;
-    }
-    tracee.interrupt();
-    tracee.resume(0, false);
-    match tracee.wait() {
-        Stop::Paused | Stop::Group => {}
-        stop => backlog.push_front((tracee, stop)),
     }
 }

@@ -10,7 +10,7 @@ use super::space::{AddressSpace, SpaceId};
 use crate::arch::Registers;
 use crate::capture::jump::rings::Ring;
 use crate::event::What;
-use crate::sys::ptrace::{Backlog, Stop, Tracee};
+use crate::sys::ptrace::{self, Backlog, Stop, Tracee};
 use crate::sys::thread_stat::StatFile;
 
 /// How we last left a thread. At its next stop, this tells what it was doing.
@@ -127,6 +127,21 @@ impl Thread {
     pub(super) fn keep_waiting(&mut self, registers: &Registers, signal: c_int) {
         if self.state != ThreadState::Listening {
             self.tracee.restart_endless_wait(registers, signal, &mut self.has_had_handler);
+        }
+    }
+
+    /// After injected calls in a thread that we had interrupted: puts it back in a
+    /// PTRACE_EVENT_STOP, from which the kernel restarts the system call that it was in.
+    pub(super) fn pause_again(&mut self, backlog: &mut Backlog) {
+        if ptrace::is_queued(backlog, self.tracee) {
+            return;
+        }
+        self.tracee.interrupt();
+        self.tracee.resume(0, false);
+        match self.tracee.wait() {
+            // Job control may have stopped or continued it since it was first held.
+            stop @ (Stop::Paused | Stop::Group) => self.state = ThreadState::Held(stop),
+            stop => backlog.push_front((self.tracee, stop)),
         }
     }
 

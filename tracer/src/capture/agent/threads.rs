@@ -5,7 +5,6 @@ use std::ffi::c_int;
 
 use foldhash::HashMap;
 
-use super::inject;
 use super::resume::Resume;
 use super::space::{AddressSpace, Spaces};
 use super::thread::{Loading, Task, Thread, ThreadState};
@@ -138,10 +137,10 @@ impl Threads {
     /// After a panic: makes every stopped thread fit to be resumed. The stop that was cut short is
     /// queued again. If it has now failed twice, its thread is detached as it is.
     pub(super) fn recover(&mut self) {
-        for thread in self.table.values() {
+        for thread in self.table.values_mut() {
             if let ThreadState::Held(_) = thread.state {
                 // An injected call may have taken it out of its stop.
-                inject::pause_again(thread.tracee, &mut self.backlog);
+                thread.pause_again(&mut self.backlog);
             }
         }
         let Some((tracee, mut stop)) = self.current.take() else { return };

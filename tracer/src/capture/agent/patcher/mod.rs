@@ -13,7 +13,6 @@ use std::sync::Arc;
 
 pub(super) use remove::has_fault_pending;
 
-use super::inject;
 use super::objects::Objects;
 use super::output::Output;
 use super::report::Reporter;
@@ -96,7 +95,7 @@ impl Patcher {
             let changes = task.space.changes;
             self.plant(&mut task, objects, &is_idle);
             if task.space.changes != changes {
-                inject::pause_again(task.tracee, task.backlog);
+                task.thread.pause_again(task.backlog);
             }
         }
     }

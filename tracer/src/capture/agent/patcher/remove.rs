@@ -1,7 +1,6 @@
 //! Takes trampolines and rings out of a process that runs on without us.
 
 use crate::arch::jump::Position;
-use crate::capture::agent::inject;
 use crate::capture::agent::space::KEY_TABLE_SIZE;
 use crate::capture::agent::thread::Task;
 use crate::capture::shm::arena::Rings;
@@ -45,5 +44,5 @@ pub(super) fn unmap_all(task: &mut Task<'_>, rings: &Rings) {
     for range in areas.chain(&arena).chain(&table).filter(|range| !range.is_empty()) {
         injector.munmap(range);
     }
-    inject::pause_again(task.tracee, task.backlog);
+    task.thread.pause_again(task.backlog);
 }
