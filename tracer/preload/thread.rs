@@ -61,6 +61,12 @@ pub(crate) struct Thread {
 }
 
 impl Thread {
+    #[inline]
+    pub(crate) fn current() -> &'static Self {
+        // SAFETY: the reference cannot leave the thread, because `Thread` is not `Sync`.
+        unsafe { &*crate::arch::thread_state().cast() }
+    }
+
     /// # Safety
     /// [`Self::prepare`] must have succeeded at some time.
     #[inline]

@@ -19,14 +19,14 @@ pub(crate) enum Branch {
 }
 
 impl Isa {
-    /// The one that this machine can trace.
+    /// The instruction set that this machine can trace.
     pub(crate) const NATIVE: Option<Self> = match () {
         () if cfg!(all(traceable, target_arch = "x86_64")) => Some(Self::X86_64),
         () if cfg!(all(traceable, target_arch = "aarch64")) => Some(Self::Aarch64),
         () => None,
     };
 
-    /// That of a 64-bit ELF file.
+    /// The instruction set of a 64-bit ELF file.
     pub(crate) fn of_machine(machine: elf::Machine) -> Option<Self> {
         match machine {
             elf::EM_X86_64 => Some(Self::X86_64),
@@ -81,7 +81,7 @@ impl Isa {
         }
     }
 
-    /// Where all that looks like `branch` would go, in `code` that lies at `address`.
+    /// The target of everything that looks like a `branch` in `code`, which lies at `address`.
     pub(crate) fn branch_targets(self, code: &[u8], address: u64, branch: Branch) -> Vec<u64> {
         let is_call = branch == Branch::Call;
         match self {

@@ -5,6 +5,7 @@
 
 mod aarch64;
 mod frame;
+pub(crate) mod hwcaps;
 mod isa;
 mod nops;
 mod operand;
@@ -23,7 +24,7 @@ use other as native;
 use x86_64 as native;
 
 pub(crate) use isa::{Branch, Isa};
-pub(crate) use native::{abi, hwcaps, syscall};
+pub(crate) use native::{abi, syscall};
 #[cfg(traceable)]
 pub(crate) use native::{canary, code, jump, ptrace, registers::Registers, relocate, time, uprobe};
 pub(crate) use nops::nops;
@@ -31,3 +32,5 @@ pub(crate) use operand::{Anchor, Memory, Operand, Symbols};
 
 /// The smallest page that either processor has: no mapping starts or ends between two multiples.
 pub(crate) const MIN_PAGE_SIZE: u64 = 4096;
+/// How many floating-point arguments go in vector registers, on either processor.
+pub(crate) const VECTOR_ARGUMENTS: u8 = 8;

@@ -6,7 +6,7 @@ use crate::units::Address;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Register(pub(super) u8);
 
-/// How much of its register an index takes.
+/// How many bits of an index register count, and how they are extended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum IndexWidth {
     Whole,
@@ -35,7 +35,7 @@ impl Index {
     }
 }
 
-/// The error is a reason, or `None` for a form that we do not know.
+/// The error says why the operand cannot be read. It is `None` for an unknown syntax.
 pub(super) type Parsed<T> = Result<T, Option<String>>;
 
 /// An unsigned number as an assembler reads it: in decimal, octal or hexadecimal.

@@ -1,28 +1,14 @@
-//! Any other processor. Nothing can be traced there, so these are never more than compiled.
+//! Any other processor. Nothing can be traced there, so these stubs only have to compile.
 
 pub(crate) mod abi {
-    use crate::arch::operand::Operand;
+    use crate::arch::operand::{Operand, Register};
 
-    pub(crate) struct Places;
-
-    impl Places {
-        pub(crate) fn arguments() -> Self {
-            Self
-        }
-
-        pub(crate) fn result() -> Self {
-            Self
-        }
-
-        pub(crate) fn take(&mut self, _is_float: bool) -> Operand {
-            Operand::Unreadable("this processor's calling convention is not known".to_owned())
-        }
+    pub(crate) fn integer_registers(_is_result: bool) -> Vec<Register> {
+        Vec::new()
     }
-}
 
-pub(crate) mod hwcaps {
-    pub(crate) fn subdirectories() -> &'static [&'static str] {
-        &[]
+    pub(crate) fn stack_argument(_index: i64) -> Operand {
+        Operand::Unreadable("this processor's calling convention is not known".to_owned())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-/// Where the states of the rings lie in the target, and the offsets of the fields of each.
+/// Where the rings' slots lie in the target, and the offset of each field within a slot.
 pub(crate) struct RingLayout {
     #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "the table holds only slots"))]
     pub(crate) slots: Range<u64>,

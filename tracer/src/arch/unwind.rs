@@ -16,15 +16,18 @@ use super::{aarch64, x86_64};
 
 pub(crate) type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
-/// From a perf sample. `get` takes a register's bit in `sample_regs_user`.
+/// The innermost frame of a perf sample. `get` takes a register's bit in `sample_regs_user`.
 pub(crate) fn frame_of_sample(
     isa: Isa,
     get: impl Fn(u32) -> Option<u64>,
 ) -> Option<FrameRegisters> {
-    match isa {
-        Isa::X86_64 => x86_64::unwind::of_sample(get),
-        Isa::Aarch64 => aarch64::unwind::of_sample(get),
-    }
+    let ([pc, sp, fp], link) = match isa {
+        // PERF_REG_X86_IP, _SP and _BP.
+        Isa::X86_64 => ([8, 7, 6], None),
+        // PERF_REG_ARM64_PC, _SP and _X29, and then _LR.
+        Isa::Aarch64 => ([32, 31, 29], get(30)),
+    };
+    Some(FrameRegisters { pc: get(pc)?, stack_pointer: get(sp)?, frame_pointer: get(fp)?, link })
 }
 
 /// framehop's caches of rules, which all files share. They are large, so made at first use.

@@ -10,8 +10,7 @@ pub(super) use fetch::Fetch;
 use self::fetch::{Arguments, positional_types};
 use super::not_found;
 use super::search::Files;
-use crate::arch::abi::Places;
-use crate::arch::{Isa, Operand};
+use crate::arch::{Isa, Operand, VECTOR_ARGUMENTS, abi};
 use crate::elf::{ElfFile, MID_MEMALIGN, Semaphore, Site, demangle};
 use crate::error::{Error, Result};
 use crate::event::{Kind, Origin, Quality, SYS_ENTER, SYS_EXIT, Topic, Type};
@@ -57,6 +56,13 @@ pub(super) struct Probe {
     pub(super) semaphore: Option<Semaphore>,
     /// One for each field of `kind`.
     pub(super) fetches: Vec<Fetch>,
+}
+
+impl Probe {
+    /// The bytes of its file, from its instruction on.
+    pub(super) fn code(&self) -> &[u8] {
+        self.file.data().get(self.offset.0 as usize..).unwrap_or_default()
+    }
 }
 
 impl Plan {
@@ -250,12 +256,17 @@ impl Plan {
 
 /// Where the calling convention puts each argument or result, given the types that the user named.
 fn calling_convention(class: Class, types: &[Option<Type>]) -> Vec<(Operand, Type)> {
-    let mut places = if class == Class::Entry { Places::arguments() } else { Places::result() };
+    let mut integers =
+        abi::integer_registers(class == Class::Return).into_iter().map(Operand::Register);
+    let mut floats = (0..VECTOR_ARGUMENTS).map(Operand::Vector);
+    let mut on_stack = (0..).map(abi::stack_argument);
     let place = |ty: &Option<Type>| {
         let ty = ty.filter(|ty| ty.is_scalar()).unwrap_or(Type::Unsigned(8));
-        (places.take(matches!(ty, Type::F32 | Type::F64)), ty)
+        let register =
+            if matches!(ty, Type::F32 | Type::F64) { floats.next() } else { integers.next() };
+        Some((register.or_else(|| on_stack.next())?, ty))
     };
-    types.iter().map(place).collect()
+    types.iter().filter_map(place).collect()
 }
 
 fn probe(

@@ -41,11 +41,12 @@ fn has_passed(deadline: &OnceLock<Instant>) -> bool {
 /// A back end attaches to [`Self::pid`], calls [`Self::release`], and then moves events until
 /// [`Self::is_over`], which it asks at least every 50 ms. Dropping this kills a command that we
 /// started, with its descendants, and leaves an attached process alone.
+#[derive(Default)]
 pub(crate) struct Target {
     pid: u32,
     /// Before `subreaper`, so that it ends while the ids that it signals are still ours.
     watchdog: Option<Watchdog>,
-    /// The back end's own, until the watchdog starts.
+    /// Disarms the back end. The watchdog takes it over when it starts.
     disarm: Option<Stopper>,
     /// `None` for an attached process.
     subreaper: Option<Subreaper>,
@@ -70,20 +71,10 @@ impl Target {
     }
 
     pub(super) fn attach(pid: u32, limits: Limits) -> Self {
-        Self {
-            pid,
-            subreaper: None,
-            limits,
-            deadline: Arc::default(),
-            watchdog: None,
-            disarm: None,
-            cut_off_at: None,
-            next_signal: None,
-            status: None,
-            stopped: false,
-            leftovers: 0,
-            all_gone: false,
-        }
+        let mut target = Self::default();
+        target.pid = pid;
+        target.limits = limits;
+        target
     }
 
     pub(super) fn pid(&self) -> u32 {
@@ -196,7 +187,7 @@ impl Target {
     /// For a command: waits until [`Self::is_over`].
     pub(super) fn wait_until_over(&mut self) -> Result<()> {
         while self.is_launched() && !self.is_over()? {
-            helper::wait_for_any(self.fd())?;
+            helper::wait_for_any(self.fd(), helper::TICK)?;
         }
         Ok(())
     }

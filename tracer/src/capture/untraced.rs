@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, poll};
-
 use super::target::{Limits, Target};
 use crate::error::Result;
 use crate::event::{Context, Sink, Stream};
+use crate::sys::helper::wait_for_any;
 use crate::sys::launch::Launch;
 use crate::units::Nanos;
 
@@ -27,9 +26,7 @@ pub(super) fn run(
     target.release(&mut stream)?;
     while !target.is_over()? {
         stream.advance(Nanos::now())?;
-        let mut reports = Vec::from_iter(target.fd().map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
-        // EINTR does no harm here, since the loop polls again.
-        let _ = poll(&mut reports, millis);
+        wait_for_any(target.fd(), millis)?;
     }
     target.finish(stream.quality());
     Ok(stream.finish())

@@ -18,7 +18,7 @@ const BLOCKED_AFTER: Nanos = Nanos(250_000_000);
 /// The time from SIGTERM to SIGKILL.
 const GRACE: Nanos = Nanos(400_000_000);
 
-/// Ends something: in good order for SIGTERM, and at any cost for SIGKILL.
+/// Stops the command or the back end: cleanly when given SIGTERM, and by force for SIGKILL.
 pub(super) type Stopper = Box<dyn FnMut(Signal) + Send>;
 
 #[derive(Default)]
@@ -62,7 +62,7 @@ impl Watchdog {
         Ok(Self { state, thread: Some((sender, thread)) })
     }
 
-    /// Says that the main thread is at work, and will heed a limit itself.
+    /// Records that the main thread is not blocked, and so will check the limits itself.
     pub(super) fn feed(&self) {
         self.state.fed.store(Nanos::now().0, Relaxed);
     }

@@ -1,4 +1,4 @@
-//! What tells files and their versions apart, and mapping one.
+//! A file's identity and version, from `stat`, and read-only mappings of files.
 
 use std::fs::{self, File, Metadata};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};

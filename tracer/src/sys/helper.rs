@@ -97,14 +97,14 @@ impl Helper {
 
     /// Waits a tick at most for data, for a new time, or for `other`.
     pub(crate) fn wait(&self, other: Option<BorrowedFd<'_>>) -> Result<()> {
-        wait_for_any([self.data.as_fd(), self.clock.as_fd()].into_iter().chain(other))
+        wait_for_any([self.data.as_fd(), self.clock.as_fd()].into_iter().chain(other), TICK)
     }
 
     pub(crate) fn has_data(&self) -> bool {
         is_readable(&self.data)
     }
 
-    /// Asks it to finish, and to send what is left.
+    /// Asks the helper to finish, and to send what is left.
     pub(crate) fn request_stop(&self) {
         // Closing would not do: a child that another thread forks holds a copy for a while.
         let _ = self.data.shutdown(Shutdown::Write);
@@ -118,10 +118,13 @@ impl Drop for Helper {
     }
 }
 
-/// Waits a tick at most for one of `fds` to be readable.
-pub(crate) fn wait_for_any<'a>(fds: impl IntoIterator<Item = BorrowedFd<'a>>) -> Result<()> {
+/// Waits at most `millis` for one of `fds` to be readable.
+pub(crate) fn wait_for_any<'a>(
+    fds: impl IntoIterator<Item = BorrowedFd<'a>>,
+    millis: u8,
+) -> Result<()> {
     let mut fds: Vec<_> = fds.into_iter().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-    match poll(&mut fds, TICK) {
+    match poll(&mut fds, millis) {
         Ok(_) | Err(Errno::EINTR) => Ok(()),
         Err(error) => Err(error.into()),
     }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::sync::LazyLock;
 
-/// Its three numbers; 0 for any that cannot be read.
+/// Major, minor and patch level; 0 for any that cannot be read.
 pub(crate) fn version() -> [u32; 3] {
     static VERSION: LazyLock<[u32; 3]> = LazyLock::new(|| {
         let read =

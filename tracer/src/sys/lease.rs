@@ -9,7 +9,6 @@ use std::time::Duration;
 
 const F_SETSIG: c_int = 10;
 
-#[derive(Debug)]
 pub(crate) struct Lease(File);
 
 impl Lease {
@@ -23,7 +22,7 @@ impl Lease {
         // A writer would send us SIGIO, which kills. SIGURG is ignored by default.
         let is_held = self.fcntl(F_SETSIG, libc::SIGURG) == 0
             && self.fcntl(libc::F_SETLEASE, libc::F_RDLCK) == 0;
-        // With no owner, not even that is sent.
+        // Clear the owner, so that no signal is sent at all.
         self.fcntl(libc::F_SETOWN, 0);
         is_held
     }
@@ -40,7 +39,7 @@ impl Lease {
         false
     }
 
-    /// Replaces a broken lease by a new one. If a writer is waiting, it fails and keeps it waiting.
+    /// Replaces a broken lease by a new one. Fails if a writer is waiting, which then stays blocked.
     pub(crate) fn renew(&self) -> bool {
         // Locking again shows that nobody waits, but only unlocking clears the break.
         if !self.lock_soon() {

@@ -16,7 +16,7 @@ use crate::units::Nanos;
 /// The variable that turns the log on.
 pub const LOG_VARIABLE: &str = "SDT_LOG";
 
-/// It writes to this descriptor, or else to standard error.
+/// Writes to this descriptor, or else to standard error.
 struct Logger(Option<OwnedFd>);
 
 static LOGGER: OnceLock<Logger> = OnceLock::new();

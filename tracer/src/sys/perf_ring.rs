@@ -11,7 +11,6 @@ use perf_event_open_sys::bindings::perf_event_mmap_page;
 use super::memory::page_size;
 
 /// A page of control words, then the data. The mapping holds the event open.
-#[derive(Debug)]
 pub(crate) struct Ring(MmapRaw);
 
 impl Ring {

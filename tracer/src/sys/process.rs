@@ -1,4 +1,4 @@
-//! Small calls about processes: starting perf, looking into its pipe, and a barrier for code.
+//! Sets up perf's process, counts the bytes in its pipe, and wraps `membarrier`.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};

@@ -80,7 +80,7 @@ impl Region {
     }
 }
 
-/// The one of the sorted `regions` that holds `address`.
+/// The region that holds `address`. `regions` must be sorted.
 pub(crate) fn region_at(regions: &[Region], address: u64) -> Option<&Region> {
     let first_above = regions.partition_point(|region| region.end.0 <= address);
     regions.get(first_above).filter(|region| region.contains(address))
@@ -109,7 +109,7 @@ pub(crate) fn threads(pid: u32) -> Vec<u32> {
     numbered(&format!("/proc/{pid}/task"))
 }
 
-/// What follows each of `keys` in a thread's `status` file, all at one moment.
+/// The value of each of `keys`, from a single read of a thread's `status` file.
 pub(crate) fn status<const N: usize>(tid: impl Display, keys: [&str; N]) -> [Option<String>; N] {
     let text = fs::read(format!("/proc/{tid}/status")).unwrap_or_default();
     let text = String::from_utf8_lossy(&text);

@@ -27,7 +27,7 @@ pub(crate) enum Stop {
     Group,
     /// We interrupted it, or it is new, or job control has continued it.
     Paused,
-    /// It made a thread or a process.
+    /// It has created a thread or a process.
     Fork,
     Exec,
     /// It is about to end.
@@ -59,7 +59,7 @@ pub(crate) fn is_queued(backlog: &Backlog, tracee: Tracee) -> bool {
     backlog.iter().any(|&(stopped, _)| stopped == tracee)
 }
 
-/// Which end of a system call a thread is at.
+/// A stop at the entry or the exit of a system call.
 pub(crate) enum Syscall {
     Enter { arch: u32, id: u64, args: [u64; 6] },
     Exit { result: u64 },
@@ -138,8 +138,8 @@ impl Tracee {
         }
     }
 
-    /// Starts to trace it, and all that it makes, without stopping it. Returns false if it is
-    /// dead, or is ours already because a tracee made it. The error is the reason, for a message.
+    /// PTRACE_SEIZE, with options that follow its children. Returns false if it is dead, or is
+    /// already ours as the child of a tracee. The error is the reason, for a message.
     pub(crate) fn seize_if_new(self) -> Result<bool, String> {
         let options = libc::PTRACE_O_TRACESYSGOOD
             | libc::PTRACE_O_TRACEFORK
@@ -157,7 +157,7 @@ impl Tracee {
     }
 
     /// A few waits fail with EINTR at any ptrace stop, even for a `signal` that is ignored. This
-    /// restarts them unless a handler runs. One with a time-out is left: it would start afresh.
+    /// restarts them unless a handler runs. A timed wait is left alone: its timer would restart.
     /// `has_had_handler` remembers whether a handler has ever broken such a wait of this thread.
     pub(crate) fn restart_endless_wait(
         self,
@@ -247,7 +247,7 @@ impl Tracee {
         unsafe { libc::syscall(libc::SYS_tkill, self.0, signal) };
     }
 
-    /// Each signal that it has been sent and has yet to report, with its `si_code`.
+    /// The signals that are pending for this thread alone, each with its `si_code`.
     pub(crate) fn pending(self) -> impl Iterator<Item = (c_int, c_int)> {
         let pending = (0..).map_while(move |off| {
             let which = libc::ptrace_peeksiginfo_args { off, flags: 0, nr: 1 };
@@ -274,7 +274,7 @@ impl Tracee {
         let _ = unsafe { self.request(SET_SIGMASK, size_of::<u64>(), &raw const mask as usize) };
     }
 
-    /// At a system call stop. Fails with EIO before Linux 5.3.
+    /// PTRACE_GET_SYSCALL_INFO, at a system call stop. Fails with EIO before Linux 5.3.
     pub(crate) fn syscall(self) -> nix::Result<Syscall> {
         // The direction and ABI, two pointers, and then the number and arguments, or the result.
         let mut info: [u64; 10] = [0; 10];

@@ -10,7 +10,7 @@ use std::ptr::{self, NonNull};
 use nix::errno::Errno;
 use nix::sys::mman::{MmapAdvise, madvise};
 
-/// Mapped here. The kernel removes it when the last process unmaps it or ends.
+/// A segment that we have attached. The kernel removes it when the last process unmaps it or ends.
 pub(crate) struct Segment {
     id: c_int,
     start: NonNull<c_void>,
@@ -42,7 +42,7 @@ impl Segment {
         self.start.as_ptr().cast()
     }
 
-    /// Calls `map` with the segment's id. Only meanwhile may processes of `user` map it too.
+    /// Calls `map` with the segment's id. During that call `user` owns it, and so may attach it.
     pub(crate) fn lend<T>(&self, user: u32, map: impl FnOnce(c_int) -> T) -> T {
         let owner = self.replace_owner(user);
         let result = map(self.id);

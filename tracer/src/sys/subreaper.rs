@@ -30,7 +30,7 @@ const STARTED: c_int = 0;
 const FAILED: c_int = 1;
 const ENDED: c_int = 2;
 
-/// What the subreaper has to say.
+/// What the subreaper reports about the command.
 pub(crate) enum Report {
     Nothing,
     /// The command's first process ended.
@@ -39,7 +39,6 @@ pub(crate) enum Report {
     AllGone,
 }
 
-#[derive(Debug)]
 pub(crate) struct Subreaper {
     pub(crate) pid: u32,
     pub(crate) command: u32,
@@ -113,15 +112,11 @@ impl Subreaper {
         let pid = forked.during(|| format!("cannot start {name}"))?.cast_unsigned();
         let mut subreaper =
             Self { pid, command: 0, gate: Some(gate), reports: reports.into(), name };
-        match subreaper.read()? {
-            Some((STARTED, command)) => subreaper.command = command.cast_unsigned(),
-            _ => {
-                return Err(Error::new(format!(
-                    "cannot start {}: its process ended at once",
-                    subreaper.name
-                )));
-            }
-        }
+        let Some((STARTED, command)) = subreaper.read()? else {
+            let name = &subreaper.name;
+            return Err(Error::new(format!("cannot start {name}: its process ended at once")));
+        };
+        subreaper.command = command.cast_unsigned();
         Ok(subreaper)
     }
 

@@ -26,7 +26,7 @@ impl ClockOffset {
         }
     }
 
-    /// Our time for one of the host's. 0 stays 0: perf gives it to the records that it makes up.
+    /// Converts a host time to ours. 0 stays 0, which is the time of perf's synthesized records.
     #[inline]
     pub(crate) fn to_ours(self, host: Nanos) -> Nanos {
         if host == Nanos(0) { host } else { Nanos(host.0.saturating_add_signed(self.0)) }

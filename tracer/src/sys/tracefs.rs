@@ -11,9 +11,9 @@ const PLACE: &std::ffi::CStr = c"/sys/kernel/tracing";
 
 const NONE: Option<&std::ffi::CStr> = None;
 
-/// Makes tracefs appear for the calling thread alone, unless it is there. It does not allocate.
+/// Unshares the mount namespace, and mounts tracefs if it is missing. It does not allocate.
 ///
-/// Returns whether the thread's mounts are now its own.
+/// Returns whether the calling thread now has a private mount namespace.
 fn enter() -> nix::Result<bool> {
     let private = unshare(CloneFlags::CLONE_NEWNS)
         .and_then(|()| mount(NONE, c"/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE));

@@ -64,6 +64,25 @@ pub(crate) fn cycles() -> u64 {
     cycles
 }
 
+/// The address of the calling thread's `sdt_thread`, in thread-local storage.
+#[inline]
+pub(crate) fn thread_state() -> *const u8 {
+    let thread: *const u8;
+    // SAFETY: the initial-exec model, which suits a library that is loaded at start.
+    unsafe {
+        asm!(
+            "adrp {0}, :gottprel:sdt_thread",
+            "ldr {0}, [{0}, :gottprel_lo12:sdt_thread]",
+            "mrs {1}, tpidr_el0",
+            "add {0}, {0}, {1}",
+            out(reg) thread,
+            out(reg) _,
+            options(nostack, pure, readonly),
+        );
+    }
+    thread
+}
+
 /// The calling thread's `struct rseq` in glibc 2.35 and later.
 pub(crate) fn libc_rseq_area() -> Option<*mut u8> {
     let offset: *const isize;

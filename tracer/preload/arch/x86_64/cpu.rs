@@ -63,6 +63,22 @@ pub(crate) fn cycles() -> u64 {
     unsafe { core::arch::x86_64::_rdtsc() }
 }
 
+/// The address of the calling thread's `sdt_thread`, in thread-local storage.
+#[inline]
+pub(crate) fn thread_state() -> *const u8 {
+    let thread: *const u8;
+    // SAFETY: the initial-exec model, which suits a library that is loaded at start.
+    unsafe {
+        asm!(
+            "mov {0}, [rip + sdt_thread@GOTTPOFF]",
+            "add {0}, fs:0",
+            out(reg) thread,
+            options(nostack, pure, readonly),
+        );
+    }
+    thread
+}
+
 /// The calling thread's `struct rseq` in glibc 2.35 and later.
 pub(crate) fn libc_rseq_area() -> Option<*mut u8> {
     let offset: *const isize;

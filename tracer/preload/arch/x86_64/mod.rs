@@ -2,6 +2,4 @@
 
 mod commit;
 pub(super) mod cpu;
-mod entry;
-mod tls;
 pub(super) mod wrap;

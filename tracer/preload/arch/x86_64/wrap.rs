@@ -1,9 +1,16 @@
-//! The assembly of the wrappers.
+//! The assembly of the hooks and the wrappers.
 
 use core::arch::naked_asm;
 use core::ffi::c_void;
 
 use crate::exec;
+
+/// The body of a hook.
+macro_rules! enter_hook {
+    ($run:path) => {
+        core::arch::naked_asm!("lea rdx, [rsp + 8]", "mov rcx, [rsp]", "mov r8, rbp", "jmp {}", sym $run)
+    };
+}
 
 /// The body of wrapper number `$index`.
 macro_rules! enter {
@@ -11,7 +18,7 @@ macro_rules! enter {
         core::arch::naked_asm!("mov r11d, {}", "jmp {}", const $index, sym $wrap)
     };
 }
-pub(in crate::arch) use enter;
+pub(in crate::arch) use {enter, enter_hook};
 
 /// Saves the arguments, calls [`before`] for function number r11, and jumps to what that returns.
 #[unsafe(naked)]

@@ -1,43 +1,21 @@
 //! The AAPCS64 calling convention, and the layout of stacks.
 
-use std::ops::Range;
-
 use super::register::SP;
 use super::registers::{LINK, Registers};
 use super::unwind::ADDRESS_MASK;
 use crate::arch::operand::{Memory, Operand, Register};
 
-/// How many bytes below the stack pointer we leave alone. The ABI has none, but Go uses a word.
+/// Bytes below the stack pointer that we leave alone. The ABI has no red zone, but Go uses a word.
 pub(crate) const RED_ZONE: u64 = 128;
 
-/// Hands out the place of each argument of a function in turn, or of its result.
-pub(crate) struct Places {
-    general: Range<u8>,
-    vectors: Range<u8>,
-    stack_offset: i64,
+/// The registers for a function's integer arguments, in order. The first also takes its result.
+pub(crate) fn integer_registers(_is_result: bool) -> Vec<Register> {
+    (0..8).map(Register).collect()
 }
 
-impl Places {
-    pub(crate) fn arguments() -> Self {
-        Self { general: 0..8, vectors: 0..8, stack_offset: 0 }
-    }
-
-    pub(crate) fn result() -> Self {
-        Self::arguments()
-    }
-
-    pub(crate) fn take(&mut self, is_float: bool) -> Operand {
-        let register = if is_float {
-            self.vectors.next().map(Operand::Vector)
-        } else {
-            self.general.next().map(Register).map(Operand::Register)
-        };
-        register.unwrap_or_else(|| {
-            let place = Memory::behind(SP, self.stack_offset);
-            self.stack_offset += 8;
-            Operand::Memory(place)
-        })
-    }
+/// At a function's first instruction: the stack arguments start at the stack pointer.
+pub(crate) fn stack_argument(index: i64) -> Operand {
+    Operand::Memory(Memory::behind(SP, 8 * index))
 }
 
 /// Whether reading an operand can fail. The stack is always there.
@@ -55,7 +33,7 @@ pub(crate) fn popped_return_slot(registers: &Registers) -> u64 {
     return_slot(registers)
 }
 
-/// At a function's first instruction.
+/// The return address, at a function's first instruction.
 pub(crate) fn return_address(
     registers: &Registers,
     _word: impl Fn(u64) -> Option<u64>,
@@ -68,7 +46,7 @@ pub(crate) fn has_returned(registers: &Registers, _word: impl Fn(u64) -> Option<
     code_address(registers.get(LINK)) == registers.pc()
 }
 
-/// The address in a return address, which may be signed.
+/// The code address in a saved return address, without its pointer authentication bits.
 pub(crate) fn code_address(saved: u64) -> u64 {
     saved & ADDRESS_MASK
 }

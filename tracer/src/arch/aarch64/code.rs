@@ -23,13 +23,13 @@ pub(super) fn first_word(code: &[u8]) -> Option<u32> {
     code.first_chunk().copied().map(u32::from_le_bytes)
 }
 
-/// An instruction whose work we do in a stopped thread's registers: a branch, or one that sets a
-/// register to a constant. A copy could not always reach what these name.
+/// An instruction that we emulate in a stopped thread's registers: a branch, or one that sets a
+/// register to a constant. A relocated copy could not always reach the target.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Emulated(pub(super) u32);
 
 impl Emulated {
-    /// The first instruction of `code`, if it is such a one.
+    /// The first instruction of `code`, if we can emulate it.
     pub(crate) fn of(code: &[u8]) -> Option<Self> {
         use Instruction::{Branch, Call, CallRegister, Set};
         let word = first_word(code)?;

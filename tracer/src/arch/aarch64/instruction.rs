@@ -30,18 +30,18 @@ pub(super) enum Instruction {
     CallRegister {
         register: u32,
     },
-    /// `blraa` and its kin, which check a signed pointer.
+    /// `blraa` and its variants, which check a signed pointer.
     CallSigned,
     /// `adr`, `adrp` and `movz`.
     Set {
         register: u32,
         value: u64,
     },
-    /// A load from a distance to the instruction.
+    /// A PC-relative load.
     LoadLiteral {
         address: u64,
     },
-    /// An `add` of a constant, or a load or a store at one.
+    /// An `add`, a load or a store with an immediate offset.
     Offset {
         base: u32,
         offset: u64,

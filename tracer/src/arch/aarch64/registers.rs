@@ -7,7 +7,7 @@ use crate::arch::operand::{Anchor, Memory, Register};
 
 const FRAME_POINTER: Register = Register(29);
 pub(super) const LINK: Register = Register(30);
-/// It holds the number of a system call.
+/// x8 holds the number of a system call.
 const CALL_NUMBER: usize = 8;
 
 /// The kernel's `user_pt_regs`.
@@ -75,7 +75,7 @@ impl Registers {
         self.all.general[register].cast_signed()
     }
 
-    /// It takes the place of the first argument.
+    /// The result overwrites the first argument, in x0.
     pub(crate) fn syscall_result(&self) -> i64 {
         self.all.general[0].cast_signed()
     }
@@ -89,7 +89,7 @@ impl Registers {
         call
     }
 
-    /// Does the work of the instruction that the thread is at.
+    /// Emulates the instruction that the thread is at, and moves past it.
     pub(crate) fn emulate(&mut self, Emulated(word): Emulated) {
         let next = self.pc().wrapping_add(LENGTH);
         let (target, written) = match decode(word, self.pc()) {

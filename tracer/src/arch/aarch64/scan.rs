@@ -1,4 +1,4 @@
-//! What is looked for in the code of a file.
+//! Scans a file's code for nops, branches and references to data.
 
 use super::instruction::{Condition, Instruction, LENGTH, decode};
 

@@ -6,8 +6,8 @@ use crate::syscall::abi;
 /// The ABIs of 64-bit calls, and of 32-bit ones.
 pub(crate) const NATIVE_ABI: u32 = abi::AARCH64;
 pub(crate) const COMPAT_ABI: u32 = abi::ARM;
-/// The `arch` field that a return needs, so that it has a name where its entry was not seen. One
-/// without it is taken for x86-64.
+/// The `arch` field of a system call's exit, which names the call if its entry was not seen. An exit
+/// without that field is read as x86-64.
 pub(crate) const EXIT_ABI: Option<u32> = Some(NATIVE_ABI);
 /// `exit_group`, as a 32-bit call.
 pub(crate) const COMPAT_EXIT_GROUP: i64 = 248;
@@ -34,7 +34,6 @@ pub(crate) const WITH_PATHS: [(i64, &str); 10] = [
 ];
 
 /// Tells a call's ABI from the registers of [`PERF_REGISTERS`].
-#[derive(Debug)]
 pub(crate) struct AbiDetector;
 
 impl AbiDetector {
@@ -42,7 +41,7 @@ impl AbiDetector {
         Self
     }
 
-    /// `words` are the first three at the end of the sample.
+    /// Takes the first three words of the sample's user registers, which start with their ABI.
     #[inline]
     pub(crate) fn is_native(&self, [abi, ..]: [Option<u64>; 3]) -> bool {
         const PERF_SAMPLE_REGS_ABI_64: u64 = 2;

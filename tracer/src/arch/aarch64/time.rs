@@ -3,7 +3,7 @@
 /// The kernel's name for it, as a clock source.
 pub(crate) const CLOCK_SOURCE: &[u8] = b"arch_sys_counter";
 
-/// Reads it, after all earlier instructions and before any later one.
+/// Reads the counter, after all earlier instructions and before any later one.
 pub(crate) fn cycles() -> u64 {
     let cycles: u64;
     // SAFETY: Linux lets every process read the counter.
@@ -13,7 +13,7 @@ pub(crate) fn cycles() -> u64 {
     cycles
 }
 
-/// The processor's number, from a trampoline's record. No instruction gives that.
+/// Always `None`: a trampoline has no instruction that reads the processor's number.
 #[inline]
 pub(crate) fn processor(_recorded: u32) -> Option<u32> {
     None

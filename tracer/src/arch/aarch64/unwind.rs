@@ -11,20 +11,6 @@ use crate::arch::frame::{FramePointer, FrameRegisters, Method, ReadWord};
 /// Pointer authentication signs a return address in the bits above these.
 pub(in crate::arch) const ADDRESS_MASK: u64 = (1 << 48) - 1;
 
-/// From a perf sample. `get` takes a register's bit in `sample_regs_user`.
-pub(in crate::arch) fn of_sample(get: impl Fn(u32) -> Option<u64>) -> Option<FrameRegisters> {
-    const PERF_REG_ARM64_X29: u32 = 29;
-    const PERF_REG_ARM64_LR: u32 = 30;
-    const PERF_REG_ARM64_SP: u32 = 31;
-    const PERF_REG_ARM64_PC: u32 = 32;
-    Some(FrameRegisters {
-        pc: get(PERF_REG_ARM64_PC)?,
-        stack_pointer: get(PERF_REG_ARM64_SP)?,
-        frame_pointer: get(PERF_REG_ARM64_X29)?,
-        link: get(PERF_REG_ARM64_LR),
-    })
-}
-
 pub(in crate::arch) fn classify(row: &UnwindTableRow<usize>) -> (Method, FramePointer) {
     use RegisterRule::{Offset, SameValue, Undefined};
     let saved = [AArch64::X29, AArch64::X30].map(|register| row.register(register));

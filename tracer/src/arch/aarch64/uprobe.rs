@@ -6,9 +6,9 @@ use crate::arch::operand::Register;
 pub(crate) const PC: &str = "%pc";
 /// Memory that can always be read: the word on top of the stack.
 pub(crate) const STACK_TOP: &str = "+0(%sp)";
-/// At a function's first instruction.
+/// The return address, at a function's first instruction.
 pub(crate) const RETURN_ADDRESS: &str = "%lr";
-/// Whether a word that reaches into a page which is not mapped can be cut short before that page.
+/// Whether the kernel may lose readable bytes of a word that crosses into an unmapped page.
 /// Here the kernel may copy just its first byte.
 pub(crate) const CUTS_WORDS_EARLY: bool = true;
 

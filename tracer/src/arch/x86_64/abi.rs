@@ -7,33 +7,14 @@ use crate::arch::operand::{Anchor, Memory, Operand, Register};
 /// How many bytes below the stack pointer a function may use.
 pub(crate) const RED_ZONE: u64 = 128;
 
-/// Hands out the place of each argument of a function in turn, or of its result.
-pub(crate) struct Places {
-    general: std::slice::Iter<'static, Register>,
-    vectors: std::ops::Range<u8>,
-    stack_offset: i64,
+/// The registers for a function's integer arguments, in order, or for its result.
+pub(crate) fn integer_registers(is_result: bool) -> Vec<Register> {
+    if is_result { vec![AX] } else { vec![DI, SI, DX, CX, R8, R9] }
 }
 
-impl Places {
-    pub(crate) fn arguments() -> Self {
-        Self { general: [DI, SI, DX, CX, R8, R9].iter(), vectors: 0..8, stack_offset: 0 }
-    }
-
-    pub(crate) fn result() -> Self {
-        Self { general: [AX].iter(), ..Self::arguments() }
-    }
-
-    pub(crate) fn take(&mut self, is_float: bool) -> Operand {
-        let register = if is_float {
-            self.vectors.next().map(Operand::Vector)
-        } else {
-            self.general.next().copied().map(Operand::Register)
-        };
-        register.unwrap_or_else(|| {
-            self.stack_offset += 8;
-            Operand::Memory(Memory::behind(SP, self.stack_offset))
-        })
-    }
+/// At a function's first instruction: the stack arguments lie above the return address.
+pub(crate) fn stack_argument(index: i64) -> Operand {
+    Operand::Memory(Memory::behind(SP, 8 + 8 * index))
 }
 
 /// Whether reading an operand can fail. The stack and the file's own data are always there.
@@ -56,7 +37,7 @@ pub(crate) fn popped_return_slot(registers: &Registers) -> u64 {
     registers.stack_pointer().wrapping_sub(8)
 }
 
-/// At a function's first instruction.
+/// The return address, at a function's first instruction.
 pub(crate) fn return_address(
     registers: &Registers,
     word: impl Fn(u64) -> Option<u64>,
@@ -70,7 +51,7 @@ pub(crate) fn has_returned(registers: &Registers, word: impl Fn(u64) -> Option<u
     word(popped_return_slot(registers)) == Some(registers.pc())
 }
 
-/// The address in a return address that was saved on the stack.
+/// The code address in a saved return address. x86-64 stores it as it is.
 pub(crate) fn code_address(saved: u64) -> u64 {
     saved
 }

@@ -5,7 +5,7 @@ use super::register;
 use crate::arch::operand::{Anchor, Index, IndexWidth, Memory, Operand, Parsed, Symbols, sum};
 use crate::units::Address;
 
-/// It takes Intel syntax too.
+/// Accepts Intel syntax too.
 pub(in crate::arch) fn parse(text: &str, symbols: &Symbols<'_>) -> Parsed<Operand> {
     read(&intel::to_att(text), symbols)
 }

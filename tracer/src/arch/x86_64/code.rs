@@ -20,7 +20,7 @@ const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 /// How far past its site the long nop lies, where it has one.
 pub(crate) const LONG_NOP_OFFSET: u64 = SHORT_NOP.len() as u64;
 
-/// An instruction whose work we do in a stopped thread's registers: `mov $NUMBER, %eax`, with which
+/// An instruction that we emulate in a stopped thread's registers: `mov $NUMBER, %eax`, with which
 /// a wrapper of a system call starts.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Emulated {
@@ -30,7 +30,7 @@ pub(crate) struct Emulated {
 impl Emulated {
     pub(super) const LENGTH: u64 = 5;
 
-    /// The first instruction of `code`, if it is such a one.
+    /// The first instruction of `code`, if we can emulate it.
     pub(crate) fn of(code: &[u8]) -> Option<Self> {
         let number = code.strip_prefix(&[0xb8])?.first_chunk()?;
         Some(Self { number: u32::from_le_bytes(*number) })

@@ -15,8 +15,6 @@ pub(crate) mod canary;
 #[cfg(all(traceable, target_arch = "x86_64"))]
 pub(crate) mod code;
 #[cfg(all(traceable, target_arch = "x86_64"))]
-pub(crate) mod hwcaps;
-#[cfg(all(traceable, target_arch = "x86_64"))]
 pub(crate) mod jump;
 #[cfg(all(traceable, target_arch = "x86_64"))]
 pub(crate) mod ptrace;

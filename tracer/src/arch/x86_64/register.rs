@@ -2,13 +2,13 @@
 
 use crate::arch::operand::Register;
 
-/// By number: the 16-bit or numbered name, which is also what uprobes call the register.
-const NAMES: [&str; 16] = [
+/// Each register's name as uprobes spell it, indexed by our number for it.
+pub(super) const NAMES: [&str; 16] = [
     "ax", "bx", "cx", "dx", "si", "di", "bp", "sp", "r8", "r9", "r10", "r11", "r12", "r13", "r14",
     "r15",
 ];
 
-/// Those that tracing names.
+/// The registers that the calling convention and the trampolines use.
 #[cfg(all(traceable, target_arch = "x86_64"))]
 pub(super) mod named {
     use super::Register;
@@ -22,18 +22,13 @@ pub(super) mod named {
     pub(in crate::arch) const SP: Register = Register(7);
     pub(in crate::arch) const R8: Register = Register(8);
     pub(in crate::arch) const R9: Register = Register(9);
-
-    /// `ax`, `r8`.
-    pub(in crate::arch) fn name(register: Register) -> &'static str {
-        super::NAMES[usize::from(register.0)]
-    }
 }
 
 pub(super) fn find(is_it: impl Fn(&str) -> bool) -> Option<Register> {
     (0..).zip(NAMES).find(|(_, name)| is_it(name)).map(|(number, _)| Register(number))
 }
 
-/// By its 64-bit name, the only kind that an address may use here.
+/// Parses a 64-bit name such as `%rax`, the only kind that we accept in an address.
 pub(super) fn whole(text: &str) -> Option<Register> {
     let text = text.trim().strip_prefix('%')?;
     find(
@@ -43,7 +38,7 @@ pub(super) fn whole(text: &str) -> Option<Register> {
     )
 }
 
-/// By any name for its low 32, 16 or 8 bits.
+/// Parses a name for a register's low 32, 16 or 8 bits, such as `eax`.
 pub(super) fn low(text: &str) -> Option<Register> {
     find(|name| match name.strip_suffix('x') {
         _ if name.starts_with('r') => {

@@ -72,7 +72,7 @@ impl Registers {
         self.0.rax.cast_signed()
     }
 
-    /// Does the work of the instruction that the thread is at.
+    /// Emulates the instruction that the thread is at, and moves past it.
     pub(crate) fn emulate(&mut self, instruction: Emulated) {
         self.0.rax = instruction.number.into();
         self.0.rip += Emulated::LENGTH;

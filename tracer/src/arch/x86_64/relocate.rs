@@ -4,7 +4,7 @@ use iced_x86::{Code, Decoder, DecoderOptions, Mnemonic, OpKind};
 
 /// The most bytes that [`relocate`] gives.
 pub(crate) const MAX_SIZE: u64 = 64;
-/// A copy this close to its instruction can name whatever that names relative to `%rip`.
+/// A copy this close to its instruction can still reach its `%rip`-relative operand.
 pub(crate) const REACH: u64 = 1 << 30;
 
 /// Builds the decoder's tables, which would otherwise stall the target at its first hit.

@@ -1,4 +1,4 @@
-//! What is looked for in the code of a file.
+//! Scans a file's code for nops, branches and references to data.
 
 use iced_x86::{Decoder, DecoderOptions};
 
@@ -21,7 +21,7 @@ pub(in crate::arch) fn data_references(code: &[u8], address: u64) -> Vec<u64> {
     references.collect()
 }
 
-/// It takes any five bytes that look like a `call` or a `jmp` with a 32-bit distance.
+/// Does not decode: any five bytes that look like a `call rel32` or a `jmp rel32` count.
 pub(in crate::arch) fn branch_targets(code: &[u8], address: u64, is_call: bool) -> Vec<u64> {
     let wanted: u8 = if is_call { 0xe8 } else { 0xe9 };
     let target = |(at, &[opcode, distance @ ..]): (u64, &[u8; 5])| {

@@ -6,8 +6,8 @@ use crate::syscall::abi;
 /// The ABIs of 64-bit calls, and of 32-bit ones.
 pub(crate) const NATIVE_ABI: u32 = abi::X86_64;
 pub(crate) const COMPAT_ABI: u32 = abi::I386;
-/// The `arch` field that a return needs, so that it has a name where its entry was not seen. One
-/// without it is taken for x86-64.
+/// The `arch` field of a system call's exit, which names the call if its entry was not seen. An exit
+/// without that field is read as x86-64.
 pub(crate) const EXIT_ABI: Option<u32> = None;
 /// `exit_group`, as a 32-bit call.
 pub(crate) const COMPAT_EXIT_GROUP: i64 = 252;
@@ -37,7 +37,6 @@ pub(crate) const WITH_PATHS: [(i64, &str); 12] = [
 ];
 
 /// Tells a call's ABI from the registers of [`PERF_REGISTERS`].
-#[derive(Debug)]
 pub(crate) struct AbiDetector {
     /// Whether the `syscall` instruction leaves its return address in cx. With FRED it does not.
     syscall_sets_cx: bool,
@@ -53,7 +52,7 @@ impl AbiDetector {
         Self { syscall_sets_cx: cx != 0 }
     }
 
-    /// `words` are the first three at the end of the sample.
+    /// Takes the first three words of the sample's user registers, which start with their ABI.
     #[inline]
     pub(crate) fn is_native(&self, words: [Option<u64>; 3]) -> bool {
         const PERF_SAMPLE_REGS_ABI_64: u64 = 2;
@@ -80,7 +79,7 @@ pub(crate) fn clone_flags(registers: &Registers, word: impl Fn(u64) -> Option<u6
     }
 }
 
-/// The same for a thread that is about to end, whose call has a result by then.
+/// [`clone_flags`] at PTRACE_EVENT_EXIT. Here the call's result leaves its arguments intact.
 pub(crate) fn clone_flags_at_exit(
     registers: &Registers,
     word: impl Fn(u64) -> Option<u64>,

@@ -5,7 +5,7 @@ use std::arch::x86_64::{_mm_lfence, _rdtsc};
 /// The kernel's name for it, as a clock source.
 pub(crate) const CLOCK_SOURCE: &[u8] = b"tsc";
 
-/// Reads it, after all earlier instructions and before any later one.
+/// Reads the counter, after all earlier instructions and before any later one.
 pub(crate) fn cycles() -> u64 {
     // SAFETY: every x86-64 processor has both instructions.
     unsafe {

@@ -8,19 +8,6 @@ use gimli::{CfaRule, RegisterRule, UnwindTableRow, X86_64};
 
 use crate::arch::frame::{FramePointer, FrameRegisters, Method, ReadWord};
 
-/// From a perf sample. `get` takes a register's bit in `sample_regs_user`.
-pub(in crate::arch) fn of_sample(get: impl Fn(u32) -> Option<u64>) -> Option<FrameRegisters> {
-    const PERF_REG_X86_BP: u32 = 6;
-    const PERF_REG_X86_SP: u32 = 7;
-    const PERF_REG_X86_IP: u32 = 8;
-    Some(FrameRegisters {
-        pc: get(PERF_REG_X86_IP)?,
-        stack_pointer: get(PERF_REG_X86_SP)?,
-        frame_pointer: get(PERF_REG_X86_BP)?,
-        link: None,
-    })
-}
-
 pub(in crate::arch) fn classify(row: &UnwindTableRow<usize>) -> (Method, FramePointer) {
     let saved = row.register(X86_64::RBP);
     let is_untouched = matches!(saved, None | Some(RegisterRule::SameValue));

@@ -49,15 +49,7 @@ impl CaptureBackend for PtraceBackend {
 
     fn prepare<'a>(&self, plan: &'a Plan, _target: &Target) -> Result<Box<dyn Session + 'a>> {
         check(plan, self.name())?;
-        Ok(Box::new(PtraceSession(plan)))
-    }
-}
-
-struct PtraceSession<'a>(&'a Plan);
-
-impl Session for PtraceSession<'_> {
-    fn run(self: Box<Self>, target: &mut Target, stream: &mut Stream<'_>) -> Result<()> {
-        session::run(self.0, None, target, stream)
+        Ok(Box::new(AgentSession { plan, rings: None }))
     }
 }
 
@@ -108,27 +100,28 @@ impl CaptureBackend for JumpBackend {
 
     fn prepare<'a>(&self, plan: &'a Plan, _target: &Target) -> Result<Box<dyn Session + 'a>> {
         check(plan, self.name())?;
-        Ok(Box::new(JumpSession { plan, rings: Arc::new(rings(plan.buffer)?) }))
+        Ok(Box::new(AgentSession { plan, rings: Some(Arc::new(rings(plan.buffer)?)) }))
     }
 }
 
-struct JumpSession<'a> {
+struct AgentSession<'a> {
     plan: &'a Plan,
-    rings: Arc<Rings>,
+    /// `None` under the ptrace back end.
+    rings: Option<Arc<Rings>>,
 }
 
-impl Session for JumpSession<'_> {
+impl Session for AgentSession<'_> {
     fn run(self: Box<Self>, target: &mut Target, stream: &mut Stream<'_>) -> Result<()> {
-        stream.quality().distorted = !has_sound_times(self.plan);
-        if !has_jumps(self.plan) {
+        stream.quality().distorted = self.rings.is_none() || !has_sound_times(self.plan);
+        let (Some(rings), true) = (&self.rings, has_jumps(self.plan)) else {
             return session::run(self.plan, None, target, stream);
-        }
+        };
         let quality = stream.quality().clone();
-        let collector = Collector::start(Arc::clone(&self.rings), Clock::Cycles)?;
+        let collector = Collector::start(Arc::clone(rings), Clock::Cycles)?;
         let mut merge = Merge::new(collector, Decoder::new(), stream);
         let mut from_agent = Stream::new(&mut merge);
         *from_agent.quality() = quality;
-        session::run(self.plan, Some(&self.rings), target, &mut from_agent)?;
+        session::run(self.plan, Some(rings), target, &mut from_agent)?;
         let agent_context = from_agent.finish();
         merge.finish(&agent_context)
     }

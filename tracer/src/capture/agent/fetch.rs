@@ -1,6 +1,6 @@
 //! Reads the arguments and the call stack of a stopped thread.
 
-use super::memory::{Memory, NULL, UNMAPPED};
+use super::memory::Memory;
 use crate::arch::{self, Operand, Registers, abi};
 use crate::capture::plan::Fetch;
 use crate::event::{Type, Value};
@@ -13,7 +13,7 @@ const MAX_FRAMES: usize = 127;
 const ENDED: &str = "the thread was killed at the hit";
 
 fn behind(pointer: u64, offset: i32) -> Result<u64, &'static str> {
-    if pointer == 0 { Err(NULL) } else { Ok(pointer.wrapping_add_signed(offset.into())) }
+    if pointer == 0 { Err(Value::NULL) } else { Ok(pointer.wrapping_add_signed(offset.into())) }
 }
 
 /// A thread as it was at a hit.
@@ -102,7 +102,7 @@ impl StoppedThread<'_> {
     }
 
     fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), &'static str> {
-        if self.memory.read(self.tracee, address, bytes) { Ok(()) } else { Err(UNMAPPED) }
+        if self.memory.read(self.tracee, address, bytes) { Ok(()) } else { Err(Value::UNMAPPED) }
     }
 
     /// At a function's first instruction.

@@ -19,7 +19,7 @@ pub(super) struct Injector<'a> {
     pub(super) tracee: Tracee,
     pub(super) space: &'a AddressSpace,
     /// Takes the thread's stop if it is killed meanwhile.
-    backlog: &'a mut Backlog,
+    pub(super) backlog: &'a mut Backlog,
 }
 
 /// A thread's own registers and signal mask. Dropping this puts them back.
@@ -36,11 +36,7 @@ impl Drop for Saved {
     }
 }
 
-impl<'a> Injector<'a> {
-    pub(super) fn new(tracee: Tracee, space: &'a AddressSpace, backlog: &'a mut Backlog) -> Self {
-        Self { tracee, space, backlog }
-    }
-
+impl Injector<'_> {
     /// Whether the thread has no seccomp filter but those that we have too, such as a container's.
     /// Any other might kill it for our calls.
     pub(super) fn is_allowed(&self) -> bool {

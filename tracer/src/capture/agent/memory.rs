@@ -17,9 +17,6 @@ use crate::sys::ptrace::Tracee;
 /// The longest string that is read whole.
 const MAX_STRING: usize = 4096;
 
-pub(super) const NULL: &str = "it is a null pointer";
-pub(super) const UNMAPPED: &str = "it points to memory that cannot be read";
-
 /// The memory of one address space. An open file stays usable whichever of its threads exit.
 pub(crate) struct Memory {
     /// `Ok(None)` where descriptors are short. The file is then opened for each access.
@@ -118,7 +115,7 @@ impl Memory {
         /// Most strings are short. It divides a page, so no piece is only partly mapped.
         const PIECE: u64 = 512;
         if address == 0 {
-            return Value::Unreadable(NULL);
+            return Value::Unreadable(Value::NULL);
         }
         buffer.clear();
         while buffer.len() <= MAX_STRING {
@@ -127,7 +124,7 @@ impl Memory {
             buffer.resize((start + (PIECE - from % PIECE) as usize).min(MAX_STRING + 1), 0);
             if !self.read(tracee, from, &mut buffer[start..]) {
                 return match start {
-                    0 => Value::Unreadable(UNMAPPED),
+                    0 => Value::Unreadable(Value::UNMAPPED),
                     _ => Value::CutStr(&buffer[..start]),
                 };
             }

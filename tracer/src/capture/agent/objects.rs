@@ -103,7 +103,7 @@ impl<'a> Objects<'a> {
 
     /// Defines a kind for each of `probes`.
     pub(super) fn add_probes(&mut self, probes: Vec<Probe>, out: &mut Output<'_>) {
-        self.kinds.extend(probes.iter().map(|probe| out.define(probe.kind.clone())));
+        self.kinds.extend(probes.iter().map(|probe| out.stream.define(probe.kind.clone())));
         self.probes.extend(probes);
     }
 
@@ -183,7 +183,7 @@ impl<'a> Objects<'a> {
         if is_memfd && let Some(original) = self.plan.files.iter().find(is_original) {
             return Ok(Some(Rc::clone(original)));
         }
-        match self.plan.probes_in(&file, out.quality()) {
+        match self.plan.probes_in(&file, out.stream.quality()) {
             Ok(probes) => self.add_probes(probes, out),
             Err(error) => out.gap(Topic::UnarmedFile.says(format!(
                 "{} was not armed: {}",

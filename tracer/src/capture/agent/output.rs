@@ -1,6 +1,6 @@
 //! Where the agent's events go.
 
-use crate::event::{Context, Event, Kind, KindId, Quality, Remark, Stream, What};
+use crate::event::{Event, Remark, Stream, What};
 use crate::units::Nanos;
 use crate::unwind::Unwinder;
 
@@ -22,10 +22,6 @@ impl<'a> Output<'a> {
             event: Event::new(Nanos(0), 0, 0, What::Exit),
             open: false,
         }
-    }
-
-    pub(super) fn define(&mut self, kind: Kind) -> KindId {
-        self.stream.define(kind)
     }
 
     /// Tells the caller that all is armed.
@@ -63,19 +59,11 @@ impl<'a> Output<'a> {
         self.open = self.open && self.stream.advance(now).is_ok();
     }
 
-    pub(super) fn quality(&mut self) -> &mut Quality {
-        self.stream.quality()
-    }
-
     pub(super) fn gap(&mut self, why: impl Into<Remark>) {
         self.stream.quality().gap(why);
     }
 
     pub(super) fn note(&mut self, note: &str) {
         self.stream.quality().note(note);
-    }
-
-    pub(super) fn finish(self) -> Context {
-        self.stream.finish()
     }
 }

@@ -59,7 +59,8 @@ impl<'a> Reporter<'a> {
 
     /// Defines the remaining kinds, and tells the caller that all is armed.
     pub(super) fn open(&mut self) {
-        self.syscall_kinds = syscall_kinds(self.plan).map(|kind| Some(self.out.define(kind?)));
+        self.syscall_kinds =
+            syscall_kinds(self.plan).map(|kind| Some(self.out.stream.define(kind?)));
         self.out.open();
     }
 
@@ -111,12 +112,8 @@ impl<'a> Reporter<'a> {
             self.out.event.args.push(stopped.value(fetch, bias, &mut self.buffer));
         }
         if self.plan.stack {
-            stack::take(
-                &mut self.out,
-                self.plan.extras.unwind,
-                stopped,
-                probe.class == Class::Entry,
-            );
+            let at_entry = probe.class == Class::Entry;
+            stack::take(&mut self.out, self.plan.extras.unwind, stopped, at_entry);
         }
         log::debug!("thread {} hit {}", stopped.tracee, probe.kind.name);
         self.out.emit(What::Hit(self.objects.kinds[index]));

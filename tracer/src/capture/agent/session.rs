@@ -142,6 +142,6 @@ fn serve(
     let patcher = rings.map(|rings| Patcher::new(rings, plan));
     let mut agent = Agent::new(link, Reporter::new(plan, Output::new(stream)), patcher);
     agent.run(target.pid(), target.is_launched());
-    let cx = agent.reporter.out.finish();
+    let cx = agent.reporter.out.stream.finish();
     Ok(recorder.finish(&cx)?.finish()?)
 }

@@ -196,12 +196,13 @@ impl Task<'_> {
     }
 
     pub(super) fn injector(&mut self) -> Injector<'_> {
-        Injector::new(self.tracee, self.space, self.backlog)
+        self.actions().1
     }
 
     /// Its signal actions, with the injector that reads and restores them.
     pub(super) fn actions(&mut self) -> (&mut SignalActions, Injector<'_>) {
-        (&mut self.thread.actions, Injector::new(self.tracee, self.space, self.backlog))
+        let Self { tracee, thread, space, backlog } = self;
+        (&mut thread.actions, Injector { tracee: *tracee, space, backlog })
     }
 
     /// After a trap of ours: reads `stat`, and restores the SIGTRAP action if the trap reset it.

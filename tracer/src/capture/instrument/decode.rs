@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use crate::capture::instrument_mode::Instrument;
 use crate::capture::shm::collect::Part;
 use crate::capture::shm::layout::{SLOTS, tag};
-use crate::capture::shm::merge::Decode;
+use crate::capture::shm::merge::{Decode, Record};
 use crate::elf::ElfFile;
 use crate::error::Result;
 use crate::event::{Event, Hook, KindId, MappedFile, Mapping, Scalar, Stream, Type, Value, What};
@@ -79,13 +79,8 @@ impl Decoder {
     }
 
     #[cold]
-    fn rare(
-        &mut self,
-        slot: usize,
-        tag: u64,
-        words: &[u64],
-        stream: &mut Stream<'_>,
-    ) -> Result<()> {
+    fn rare(&mut self, record: Record<'_>, stream: &mut Stream<'_>) -> Result<()> {
+        let Record { slot, tag, words, .. } = record;
         use Value::{Pointer, Unsigned};
         match (tag, words) {
             (tag::STRAY, _) => self.hit(Hook::Stray, words.iter().copied().map(Pointer), stream),
@@ -177,14 +172,8 @@ impl Decode for Decoder {
     }
 
     #[inline]
-    fn record(
-        &mut self,
-        time: Nanos,
-        slot: usize,
-        tag: u64,
-        words: &[u64],
-        stream: &mut Stream<'_>,
-    ) -> Result<()> {
+    fn record(&mut self, record: Record<'_>, stream: &mut Stream<'_>) -> Result<()> {
+        let Record { time, slot, tag, words } = record;
         let Owner { pid, tid, .. } = self.owners[slot];
         self.event.time = time;
         self.event.pid = pid;
@@ -192,7 +181,7 @@ impl Decode for Decoder {
         let hook = match tag {
             tag::ENTRY => Hook::Entry,
             tag::EXIT => Hook::Exit,
-            _ => return self.rare(slot, tag, words, stream),
+            _ => return self.rare(record, stream),
         };
         self.event.what = What::Hit(self.kinds[hook as usize]);
         self.event.args.clear();

@@ -4,7 +4,7 @@ use super::record::{self, tag};
 use crate::arch;
 use crate::capture::shm::collect::Part;
 use crate::capture::shm::layout::SLOTS;
-use crate::capture::shm::merge::Decode;
+use crate::capture::shm::merge::{Decode, Record};
 use crate::error::Result;
 use crate::event::{Event, Kind, KindId, Scalar, Stream, Type, What};
 use crate::units::Nanos;
@@ -70,14 +70,8 @@ impl Decode for Decoder {
     }
 
     #[inline]
-    fn record(
-        &mut self,
-        time: Nanos,
-        slot: usize,
-        tag: u64,
-        words: &[u64],
-        stream: &mut Stream<'_>,
-    ) -> Result<()> {
+    fn record(&mut self, record: Record<'_>, stream: &mut Stream<'_>) -> Result<()> {
+        let Record { time, slot, tag, words } = record;
         if let (tag::THREAD, &[pid, tid]) = (tag as u8, words) {
             self.owners[slot] = [pid as u32, tid as u32];
             return Ok(());

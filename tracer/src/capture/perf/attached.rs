@@ -50,10 +50,6 @@ fn sites<'a>(plan: &'a Plan, tid: u32, regions: &[Region]) -> Vec<(&'a Probe, Co
     mapped::addresses(regions, &plan.probes).into_iter().filter_map(read).collect()
 }
 
-fn is_original(probe: &Probe, code: &Code) -> bool {
-    probe.file.data().get(probe.offset.0 as usize..).is_some_and(|it| it.starts_with(code))
-}
-
 /// Returns the gaps that arming `root` and its descendants will leave.
 ///
 /// It fails if a ptrace tracer has a breakpoint or a jump at a site. The kernel would take that breakpoint
@@ -68,8 +64,9 @@ pub(super) fn before_arming(plan: &Plan, root: u32) -> Result<Vec<String>> {
                 .is_ok_and(|name| name.trim_ascii() == HELPER_NAME.to_bytes())
         };
         if let Some(tracer) = thread_stat::tracer(tid).filter(|tracer| !is_ours(tracer))
-            && let Some((probe, _)) =
-                sites(plan, tid, &regions).iter().find(|(probe, code)| !is_original(probe, code))
+            && let Some((probe, _)) = sites(plan, tid, &regions)
+                .iter()
+                .find(|(probe, code)| !probe.code().starts_with(code))
         {
             return Err(Error::unavailable(format!(
                 "process {tracer} traces process {tid}, and has a breakpoint at {}",
@@ -93,8 +90,9 @@ fn disarmed_site(plan: &Plan, pid: u32) -> Option<String> {
         return Some(gap);
     }
     let sites = sites(plan, tid, &regions);
-    let (probe, _) =
-        sites.iter().find(|(probe, code)| !probe.file.has_changed() && is_original(probe, code))?;
+    let (probe, _) = sites
+        .iter()
+        .find(|(probe, code)| !probe.file.has_changed() && probe.code().starts_with(code))?;
     Some(format!(
         "the breakpoint of {} was removed, as by another tracer, so later hits were missed",
         probe.kind.name

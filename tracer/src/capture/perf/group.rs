@@ -26,7 +26,6 @@ pub(super) fn kernel_too_old(error: io::Error) -> Error {
 }
 
 /// Dropping it removes its events, and those of dead runs.
-#[derive(Debug)]
 pub(super) struct Group {
     name: String,
     path: PathBuf,

@@ -34,7 +34,7 @@ struct Source {
     is_signal: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(super) struct Hits<'a> {
     sites: Vec<Site>,
     by_id: HashMap<u64, Source>,

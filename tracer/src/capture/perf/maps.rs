@@ -15,15 +15,10 @@ pub(super) struct Maps(HashMap<(PathBuf, u64), MappedFile>);
 impl Maps {
     /// A file in another mount namespace gets a path that works in ours.
     pub(super) fn identify(&mut self, tid: u32, region: &Region) -> MappedFile {
-        let known =
-            self.0.entry((region.path.clone(), region.inode)).or_insert_with(|| {
-                match region.open_path(tid).and_then(|path| ElfFile::open(path).ok()) {
-                    Some(elf) => {
-                        MappedFile { path: elf.path().into(), build_id: elf.build_id().into() }
-                    }
-                    None => MappedFile { path: region.path.clone(), build_id: Vec::new() },
-                }
-            });
-        known.clone()
+        let open = || match region.open_path(tid).and_then(|path| ElfFile::open(path).ok()) {
+            Some(elf) => MappedFile { path: elf.path().into(), build_id: elf.build_id().into() },
+            None => MappedFile { path: region.path.clone(), build_id: Vec::new() },
+        };
+        self.0.entry((region.path.clone(), region.inode)).or_insert_with(open).clone()
     }
 }

@@ -8,7 +8,7 @@ use super::group::Group;
 use super::probes::{self, Uprobe};
 use super::refusals;
 use super::tracefs::{Tracefs, Tracepoint};
-use crate::arch;
+use crate::arch::code::is_broken_by_uprobe;
 use crate::capture::plan::{Plan, Probe};
 use crate::capture::target::Target;
 use crate::error::Result;
@@ -35,9 +35,10 @@ impl<'a> Prepared<'a> {
         group: &mut Group,
     ) -> Result<Self> {
         let mut prepared = Self::default();
-        let (harmful, safe): (Vec<usize>, Vec<usize>) =
-            (0..plan.probes.len()).partition(|&index| is_harmful(&plan.probes[index]));
-        prepared.expected_gaps.extend(harmful.iter().map(|&index| left_out(&plan.probes[index])));
+        let (harmful, safe): (Vec<usize>, Vec<usize>) = (0..plan.probes.len())
+            .partition(|&index| is_broken_by_uprobe(plan.probes[index].code()));
+        let breaks = |&index: &usize| left_out(&plan.probes[index], "a uprobe would break");
+        prepared.expected_gaps.extend(harmful.iter().map(breaks));
         if safe.is_empty() {
             return Ok(prepared);
         }
@@ -76,7 +77,8 @@ impl<'a> Prepared<'a> {
                     let forms = Forms { long_nop: false, ..forms };
                     prepared.uprobes.push(Uprobe::new(plan, uprobe.index, forms));
                 } else {
-                    prepared.expected_gaps.push(refused(uprobe.probe));
+                    let gap = left_out(uprobe.probe, "the kernel refuses a uprobe on");
+                    prepared.expected_gaps.push(gap);
                 }
             }
             prepared.events = probes::define(&mut prepared.uprobes, None, tracefs, group)?;
@@ -109,22 +111,8 @@ impl<'a> Prepared<'a> {
     }
 }
 
-fn is_harmful(probe: &Probe) -> bool {
-    let code = probe.file.data().get(probe.offset.0 as usize..);
-    code.is_some_and(arch::code::is_broken_by_uprobe)
-}
-
-fn left_out(probe: &Probe) -> String {
-    let name = &probe.kind.name;
+/// The gap for a probe that is left out. `why` leads up to its instruction.
+fn left_out(probe: &Probe, why: &str) -> String {
     let path = probe.file.path().display();
-    format!("a uprobe would break the instruction of {name} at {} in {path}", probe.address)
-}
-
-fn refused(probe: &Probe) -> String {
-    let name = &probe.kind.name;
-    let path = probe.file.path().display();
-    format!(
-        "the kernel refuses a uprobe on the instruction of {name} at {} in {path}",
-        probe.address
-    )
+    format!("{why} the instruction of {} at {} in {path}", probe.kind.name, probe.address)
 }

@@ -30,7 +30,6 @@ use crate::units::FileOffset;
 const MAX_PROBES_PER_EVENT: usize = 2500;
 
 /// A probe of the plan, as the kernel is told of it.
-#[derive(Debug)]
 pub(super) struct Uprobe<'a> {
     /// Its position in the plan, which is the first field of its records.
     pub(super) index: usize,
@@ -70,7 +69,6 @@ impl<'a> Uprobe<'a> {
 }
 
 /// How to decode the records of one probe.
-#[derive(Debug)]
 pub(super) struct Site {
     pub(super) kind: KindId,
     pub(super) fetches: Fetches,
@@ -261,14 +259,11 @@ fn add_to_event<'a>(
 
 /// Defines a kind for each probe of the plan, armed or not.
 pub(super) fn sites(plan: &Plan, uprobes: Vec<Uprobe<'_>>, stream: &mut Stream<'_>) -> Vec<Site> {
-    let site = |probe: &Probe| {
-        let code = probe.file.data().get(probe.offset.0 as usize..).unwrap_or_default();
-        Site {
-            kind: stream.define(probe.kind.clone()),
-            fetches: Fetches::default(),
-            has_prologue: arch::code::has_prologue(code),
-            nesting: None,
-        }
+    let site = |probe: &Probe| Site {
+        kind: stream.define(probe.kind.clone()),
+        fetches: Fetches::default(),
+        has_prologue: arch::code::has_prologue(probe.code()),
+        nesting: None,
     };
     let mut sites: Vec<Site> = plan.probes.iter().map(site).collect();
     for uprobe in uprobes {

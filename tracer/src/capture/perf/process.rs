@@ -30,7 +30,6 @@ fn timeout() -> Result<Duration> {
     })
 }
 
-#[derive(Debug)]
 pub(super) struct Perf {
     child: Child,
     /// Does not block.

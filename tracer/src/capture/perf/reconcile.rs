@@ -30,7 +30,6 @@ struct Process {
     suspicion_checked: Option<Nanos>,
 }
 
-#[derive(Debug)]
 pub(super) struct Reconciler<'a> {
     plan: &'a Plan,
     /// The files that have probes.

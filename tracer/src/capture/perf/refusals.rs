@@ -10,7 +10,7 @@ use std::path::Path;
 
 use super::probes::Uprobe;
 use super::tracefs::{self, Tracepoint};
-use crate::arch;
+use crate::arch::code::UPROBE_TRAP;
 use crate::error::{During, Result};
 use crate::sys::code_mapping::CodeMapping;
 use crate::sys::helper::{Helper, Link};
@@ -49,12 +49,8 @@ fn inspect(uprobes: &[Uprobe<'_>], link: &Link) -> Result<()> {
         let map = || CodeMapping::new(&File::open(file.path()).ok()?).ok();
         // A file that cannot be mapped as code, as on a `noexec` mount, has no hits to miss.
         let mapping = mappings.entry(file.path()).or_insert_with(map);
-        let is_unarmed =
-            mapping.as_ref().is_some_and(|it| it.read(offset) != Some(arch::code::UPROBE_TRAP));
-        let was_trap = file
-            .data()
-            .get(offset..)
-            .is_some_and(|code| code.starts_with(&arch::code::UPROBE_TRAP));
+        let is_unarmed = mapping.as_ref().is_some_and(|it| it.read(offset) != Some(UPROBE_TRAP));
+        let was_trap = file.data().get(offset..).is_some_and(|it| it.starts_with(&UPROBE_TRAP));
         refused.push(u8::from(is_unarmed || was_trap));
     }
     Ok(link.data().write_all(&refused)?)

@@ -10,18 +10,10 @@ use crate::arch::syscall::COMPAT_EXIT_GROUP;
 use crate::error::Result;
 use crate::event::{Event, Stream, Value, What};
 use crate::read::perfdata::{Column, Format};
+use crate::sys::ptrace::is_job_control;
 
-/// Those whose default action is not to end the process.
-const HARMLESS: [i32; 8] = [
-    libc::SIGCHLD,
-    libc::SIGCONT,
-    libc::SIGURG,
-    libc::SIGWINCH,
-    libc::SIGSTOP,
-    libc::SIGTSTP,
-    libc::SIGTTIN,
-    libc::SIGTTOU,
-];
+/// These are ignored by default. The signals of job control do not end a process either.
+const IGNORED: [i32; 3] = [libc::SIGCHLD, libc::SIGURG, libc::SIGWINCH];
 
 /// The calls that end the other threads of their process. The last is a 32-bit program's.
 const ENDS_THREADS: [i64; 4] =
@@ -44,7 +36,6 @@ pub(super) fn tracepoint(tracefs: &Tracefs, stream: &mut Stream<'_>) -> Option<T
     found
 }
 
-#[derive(Debug)]
 pub(super) struct Signals {
     /// The signal, its `si_code` and its handler.
     columns: [Option<Column>; 3],
@@ -95,7 +86,8 @@ impl Signals {
             _ if number != libc::SIGKILL => {
                 event.what = What::Signal { number, code: code.unwrap_or(0) as i32 };
                 stream.emit(event)?;
-                if handler != Some(libc::SIG_DFL as u64) || HARMLESS.contains(&number) {
+                let is_harmless = IGNORED.contains(&number) || is_job_control(number);
+                if handler != Some(libc::SIG_DFL as u64) || is_harmless {
                     return Ok(());
                 }
                 self.causes.insert(event.pid, Cause::Signal(number));

@@ -34,7 +34,6 @@ pub(super) fn texts(format: &Format) -> Texts {
     })
 }
 
-#[derive(Debug)]
 pub(super) struct Entries {
     with_paths: Vec<i64>,
     /// Entries that wait for their text, by thread.

@@ -48,11 +48,9 @@ pub(super) fn lack(what: &str, error: &io::Error) -> Error {
 }
 
 /// The root of tracefs, held open.
-#[derive(Debug)]
 pub(super) struct Tracefs(File);
 
 /// A kernel event that perf can record.
-#[derive(Debug)]
 pub(super) struct Tracepoint {
     /// `group:name`.
     pub(super) name: String,

@@ -47,7 +47,7 @@ enum Memory {
 
 pub(crate) struct Rings {
     memory: Memory,
-    /// Our own copy: the program can write to what the arena says.
+    /// Our own copy, because the program can overwrite the size that is in the arena.
     pub(crate) sizes: Sizes,
 }
 
@@ -61,7 +61,7 @@ impl Rings {
         Ok(Self { memory: Memory::File(memory), sizes })
     }
 
-    /// A fork of this process has them too.
+    /// Puts the rings in System V shared memory, which the agent inherits when it is forked.
     pub(crate) fn in_segment(sizes: Sizes) -> io::Result<Self> {
         Ok(Self { memory: Memory::Segment(Segment::new(sizes.bytes())?), sizes })
     }
@@ -92,7 +92,7 @@ impl Rings {
         unsafe { self.arena().tracer.lock_for_life() }
     }
 
-    /// The size of a ring.
+    /// The size of a ring, in words.
     pub(crate) fn words(&self, index: usize) -> usize {
         (if index < self.sizes.large_count { self.sizes.large } else { self.sizes.small }) as usize
     }

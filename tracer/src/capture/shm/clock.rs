@@ -1,4 +1,4 @@
-//! From the hooks' clock to `CLOCK_MONOTONIC`.
+//! Converts the timestamps in the rings to `CLOCK_MONOTONIC`.
 
 use std::{env, fs};
 
@@ -6,7 +6,7 @@ use super::layout::Header;
 use crate::arch::time::{CLOCK_SOURCE, cycles};
 use crate::units::Nanos;
 
-/// What the hooks read.
+/// The clock that hooks and trampolines read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Clock {
     Cycles,
@@ -33,8 +33,8 @@ impl Clock {
         }
     }
 
-    /// Whether the cycle counter will do. A guest may prefer another clock, but the kernel withdraws
-    /// a counter that it finds unsteady.
+    /// Whether the cycle counter is an available clock source. A VM may prefer another, but the
+    /// kernel takes the counter off that list if it finds it unstable.
     pub(crate) fn has_steady_cycles() -> bool {
         let sources =
             fs::read("/sys/devices/system/clocksource/clocksource0/available_clocksource");
@@ -78,7 +78,7 @@ impl Anchor {
 pub(crate) struct Interval {
     pub(crate) end: Anchor,
     ticks: i64,
-    /// Nanoseconds a tick, times 2^32.
+    /// Nanoseconds per tick, times 2^32.
     scale: u64,
 }
 

@@ -13,19 +13,19 @@ use super::clock::{Anchor, Clock, Interval};
 use super::layout::{Header, SLOTS, stage};
 use crate::error::{During, Error, Result};
 
-/// How many bytes may wait to be decoded: as many as 8 rings hold. Past that, the rings fill.
+/// How much may wait to be decoded: 8 rings, kept within 64 MiB to 1 GiB. Past that, the rings fill.
 fn max_backlog(rings: &Rings) -> usize {
     (8 * rings.words(0) * size_of::<u64>()).clamp(64 << 20, 1 << 30)
 }
 
-/// What one ring gave in one round.
+/// What the collector took from one ring in one pass.
 pub(crate) struct Part {
     pub(crate) slot: usize,
     /// Whole records.
     pub(crate) words: Vec<u64>,
     /// If the thread has ended: how many events it dropped in all.
     pub(crate) ended: Option<u64>,
-    /// Whether the ring's state made no sense, so that some of it was skipped.
+    /// Whether the ring was corrupt, so that some records were skipped.
     pub(crate) damaged: bool,
 }
 
@@ -83,7 +83,7 @@ impl Collector {
         }
     }
 
-    /// The next batch, which may be empty. `None` once the last after [`Self::stop`] is taken.
+    /// The next batch, which may be empty. After [`Self::stop`], `None` follows the last one.
     pub(crate) fn next(&mut self) -> Option<Batch> {
         // With few processors, decoding would take the time that the collector needs.
         let is_running = || self.thread.iter().any(|thread| !thread.is_finished());
@@ -101,7 +101,7 @@ impl Collector {
         })
     }
 
-    /// Asks for one last round.
+    /// Asks the thread to make one last pass over the rings, and end.
     pub(crate) fn stop(&self) {
         self.control.stop.store(true, Release);
     }

@@ -9,27 +9,28 @@ use crate::error::Result;
 use crate::event::{Context, Event, Kind, KindId, Quality, Sink, Stream, What};
 use crate::units::Nanos;
 
+/// One record of the ring in `slot`. `words` are those after its header.
+#[derive(Clone, Copy)]
+pub(crate) struct Record<'a> {
+    pub(crate) time: Nanos,
+    pub(crate) slot: usize,
+    pub(crate) tag: u64,
+    pub(crate) words: &'a [u64],
+}
+
 /// Turns records into events.
 pub(crate) trait Decode {
-    /// Takes each kind of the back end in turn, with its id in the merged stream.
+    /// Called for each kind that the back end defines, with its id in the merged stream.
     fn define(&mut self, _kind: &Kind, _id: KindId) {}
 
-    /// The `backend` of the merged stream, given that of the back end.
+    /// The name to report as the merged stream's back end, given the `other` source's name.
     fn backend(&mut self, other: Option<&str>) -> Option<String> {
         other.map(str::to_owned)
     }
 
-    /// `words` follow the record's header.
-    fn record(
-        &mut self,
-        time: Nanos,
-        slot: usize,
-        tag: u64,
-        words: &[u64],
-        stream: &mut Stream<'_>,
-    ) -> Result<()>;
+    fn record(&mut self, record: Record<'_>, stream: &mut Stream<'_>) -> Result<()>;
 
-    /// After the last record of `part`.
+    /// Called after the last record of `part`.
     fn end_part(&mut self, time: Nanos, part: &Part, stream: &mut Stream<'_>) -> Result<()>;
 }
 
@@ -110,9 +111,10 @@ impl<'a, 'b, D: Decode> Merge<'a, 'b, D> {
                     break;
                 };
                 let end = position + Header(first).words();
-                let payload = part.words.get(position + 1..end).unwrap_or_default();
+                let words = part.words.get(position + 1..end).unwrap_or_default();
                 let tag = first % (1 << Header::LENGTH_SHIFT);
-                self.decoder.record(self.latest, part.slot, tag, payload, self.stream)?;
+                let record = Record { time: self.latest, slot: part.slot, tag, words };
+                self.decoder.record(record, self.stream)?;
                 position = end;
                 time = time_at(batch, part, end);
                 if time > until {

@@ -52,7 +52,7 @@ impl TrapNotes {
         why: &'static str,
         reporter: &mut Reporter<'_>,
     ) {
-        let quality = reporter.out.quality();
+        let quality = reporter.out.stream.quality();
         for purpose in purposes {
             let Purpose::Probe(index) = *purpose else { continue };
             if quality.distorted || !self.reported.insert((index, why)) {

@@ -13,7 +13,6 @@ use super::Fetches;
 const RECORD_SHIFT: u32 = 24;
 
 /// The continuations that have come for one hit.
-#[derive(Debug)]
 struct Partial {
     site: usize,
     /// The lowest record so far.
@@ -22,7 +21,7 @@ struct Partial {
 }
 
 /// What each thread's next hit will need.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(in crate::capture::perf) struct Continuations {
     by_thread: HashMap<u32, Partial>,
     joined: Vec<u8>,

@@ -8,8 +8,6 @@ use crate::event::{Args, Value};
 use crate::read::perfdata::{located, number_at, until_nul};
 use crate::units::Address;
 
-const NULL: &str = Value::NULL;
-const UNMAPPED: &str = Value::UNMAPPED;
 const CROWDED: &str = "a very long string left perf no room for it";
 const TOO_SHORT: &str = "perf's record is too short";
 const ZEROS: &str = "perf cannot tell these zeros from a bad pointer; --backend ptrace can";
@@ -91,7 +89,8 @@ impl Fetches {
     }
 
     fn address(&self, bits: &Bits, raw: &[u8]) -> Result<u64, &'static str> {
-        self.value(bits, raw).and_then(|address| if address == 0 { Err(NULL) } else { Ok(address) })
+        self.value(bits, raw)
+            .and_then(|address| if address == 0 { Err(Value::NULL) } else { Ok(address) })
     }
 
     fn member(
@@ -148,7 +147,7 @@ impl Fetches {
     fn check_fault(&self, fault_check: usize, raw: &[u8]) -> Result<(), &'static str> {
         match self.text(fault_check, raw) {
             [] if self.is_crowded(raw) => Err(CROWDED),
-            [] => Err(UNMAPPED),
+            [] => Err(Value::UNMAPPED),
             _ => Ok(()),
         }
     }
@@ -174,7 +173,7 @@ impl Fetches {
         match head.len() {
             0 if stored.len() > 1 => Ok(Value::CutStr(until_nul(stored))),
             0 if crowded => Err(CROWDED),
-            0 => Err(UNMAPPED),
+            0 => Err(Value::UNMAPPED),
             length if length < room && surely_ends => Ok(Value::Str(head)),
             length if stored.len() > length => Ok(Value::CutStr(until_nul(stored))),
             _ => Ok(Value::CutStr(head)),

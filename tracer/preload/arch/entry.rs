@@ -1,8 +1,7 @@
 //! The two hooks. They add the caller's stack pointer, return address and frame pointer to their
 //! arguments.
 
-use core::arch::naked_asm;
-
+use super::native::wrap::enter_hook;
 use crate::hook;
 
 /// Called on entry to each instrumented function.
@@ -12,7 +11,7 @@ use crate::hook;
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 pub(crate) unsafe extern "C" fn __cyg_profile_func_enter(function: usize, call_site: usize) {
-    naked_asm!("lea rdx, [rsp + 8]", "mov rcx, [rsp]", "mov r8, rbp", "jmp {}", sym hook::run::<true>)
+    enter_hook!(hook::run::<true>)
 }
 
 /// Called just before each instrumented function returns.
@@ -22,5 +21,5 @@ pub(crate) unsafe extern "C" fn __cyg_profile_func_enter(function: usize, call_s
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 pub(crate) unsafe extern "C" fn __cyg_profile_func_exit(function: usize, call_site: usize) {
-    naked_asm!("lea rdx, [rsp + 8]", "mov rcx, [rsp]", "mov r8, rbp", "jmp {}", sym hook::run::<false>)
+    enter_hook!(hook::run::<false>)
 }
