@@ -25,7 +25,7 @@ pub struct Capabilities {
     pub(crate) late_files: bool,
 }
 
-/// They are here because reports on recordings need them where no back end is compiled.
+/// These are not in the back ends, because reports need them on processors that have none.
 impl Capabilities {
     pub(super) const PERF: Self = Self {
         hit_cost: Nanos(2_000),
@@ -51,11 +51,6 @@ impl Capabilities {
 
 /// A way to capture hits. To add one, implement this and list it in `registry.rs`.
 pub(crate) trait CaptureBackend: Sync {
-    /// The value of `--backend`, and of `backend` in reports and contracts.
-    fn name(&self) -> &'static str;
-
-    fn capabilities(&self) -> Capabilities;
-
     /// Tries it for real. An error of kind `Unavailable` lets `auto` go on to the next back end.
     fn trial(&self) -> Result<()>;
 
@@ -85,7 +80,15 @@ pub(crate) trait Session {
     fn run(self: Box<Self>, target: &mut Target, stream: &mut Stream<'_>) -> Result<()>;
 }
 
-pub(crate) type BackendRef = &'static dyn CaptureBackend;
+/// A back end, as `registry.rs` lists it.
+pub(super) struct Entry {
+    /// The value of `--backend`, and of `backend` in reports and contracts.
+    pub(super) name: &'static str,
+    pub(super) capabilities: Capabilities,
+    pub(super) driver: &'static dyn CaptureBackend,
+}
+
+pub(super) type BackendRef = &'static Entry;
 
 /// What `auto` chose, and why it passed over the back ends that it prefers.
 pub(super) struct Choice<T> {
@@ -104,17 +107,16 @@ fn first_available<T>(
         let later = &candidates[at + 1..];
         match attempt(backend, later) {
             Ok(ready) => {
-                log::debug!("chose the {} back end", backend.name());
+                log::debug!("chose the {} back end", backend.name);
                 return Ok(Choice { backend, ready, passed_over });
             }
             Err(why) if why.kind() == ErrorKind::Unavailable && !later.is_empty() => {
-                log::debug!("passed over the {} back end: {}", backend.name(), why.cause());
+                log::debug!("passed over the {} back end: {}", backend.name, why.cause());
                 passed_over.push(why);
             }
             Err(mut error) => {
                 for (why, skipped) in passed_over.iter().zip(candidates).rev() {
-                    error =
-                        error.during(format!("{}; and without {}", why.cause(), skipped.name()));
+                    error = error.during(format!("{}; and without {}", why.cause(), skipped.name));
                 }
                 return Err(error);
             }
@@ -125,7 +127,7 @@ fn first_available<T>(
 
 /// The first of `candidates` that works on this machine.
 pub(super) fn first_working(candidates: &[BackendRef]) -> Result<Choice<()>> {
-    first_available(candidates, |backend, _| backend.trial())
+    first_available(candidates, |backend, _| backend.driver.trial())
 }
 
 /// The `auto` policy: the first of `candidates` that works, unless it would miss hits of this plan
@@ -136,14 +138,14 @@ pub(super) fn choose<'a>(
     target: &Target,
 ) -> Result<Choice<Box<dyn Session + 'a>>> {
     let can_take_over = |backend: &BackendRef| {
-        let has_events = backend.capabilities().kernel_tracepoints || plan.kernel_event().is_none();
-        has_events && backend.trial().is_ok()
+        let has_events = backend.capabilities.kernel_tracepoints || plan.kernel_event().is_none();
+        has_events && backend.driver.trial().is_ok()
     };
     let mut candidates = candidates.to_vec();
     let is_auto = candidates.len() > 1;
-    candidates.retain(|backend| !is_auto || backend.suits_auto(plan, target));
+    candidates.retain(|backend| !is_auto || backend.driver.suits_auto(plan, target));
     first_available(&candidates, |backend, later| {
-        if !backend.capabilities().late_files
+        if !backend.capabilities.late_files
             && let Some((_, error)) = plan.unresolved.first()
         {
             return Err(if later.iter().any(can_take_over) {
@@ -154,9 +156,9 @@ pub(super) fn choose<'a>(
         }
         // A sole candidate was asked for by name. It reports its own failures, so needs no trial.
         if is_auto {
-            backend.trial()?;
+            backend.driver.trial()?;
         }
-        let session = backend.prepare(plan, target)?;
+        let session = backend.driver.prepare(plan, target)?;
         match session.hazard().or(session.expected_gap()) {
             Some(why) if later.iter().any(can_take_over) => Err(Error::unavailable(why)),
             _ => Ok(session),
@@ -172,6 +174,6 @@ pub(super) fn choose_again(
 ) -> Option<(BackendRef, String)> {
     let used = first.backend.as_deref()?;
     let gap = first.gaps.first()?;
-    let last = candidates.last().filter(|last| last.name() != used)?;
+    let last = candidates.last().filter(|last| last.name != used)?;
     Some((*last, format!("a first run under {used} was incomplete: {gap}")))
 }

@@ -220,13 +220,13 @@ impl Capture {
         };
         let mut target = target()?;
         let choice = backend::choose(&self.backend.candidates(), &plan, &target)?;
-        let name = choice.backend.name();
+        let name = choice.backend.name;
         if !choice.passed_over.is_empty() {
             let causes: Vec<&str> = choice.passed_over.iter().map(Error::cause).collect();
             stream.quality().note(format!("used {name}, because {}", causes.join("; and ")));
         }
         stream.quality().backend = Some(name.to_owned());
-        stream.quality().distorted = !choice.backend.capabilities().sound_times;
+        stream.quality().distorted = !choice.backend.capabilities.sound_times;
         let waits = plan.unresolved.iter().map(|(spec, _)| {
             format!(
                 "no file searched so far has `{}`; it is armed if the target loads one",

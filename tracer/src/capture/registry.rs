@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use super::backend::{self, BackendRef, Capabilities};
+use super::backend::{self, BackendRef, Capabilities, Entry};
 use super::{agent, perf};
 use crate::error::{Error, Result};
 use crate::event::Quality;
 
-/// Makes a variant of [`Backend`] for each line, with its help text and its implementation.
+/// Makes a variant of [`Backend`] for each line, with its help text and its [`Entry`].
 macro_rules! backends {
     ($($variant:ident: $help:literal => $implementation:expr,)*) => {
         /// A way to capture hits.
@@ -30,9 +30,12 @@ macro_rules! backends {
 
 // New lines go last: users can see the variants' numbers.
 backends! {
-    Perf: "Kernel uprobes and tracepoints, as perf events: sound timings, but it needs root" => perf::PerfBackend,
-    Ptrace: "Breakpoints: no privileges and every operand form, but distorted timings" => agent::PtraceBackend,
-    Jump: "Jumps in place of nops: no privileges, and the cheapest hits" => agent::JumpBackend,
+    Perf: "Kernel uprobes and tracepoints, as perf events: sound timings, but it needs root"
+        => Entry { name: "perf", capabilities: Capabilities::PERF, driver: &perf::PerfBackend },
+    Ptrace: "Breakpoints: no privileges and every operand form, but distorted timings"
+        => Entry { name: "ptrace", capabilities: Capabilities::PTRACE, driver: &agent::PtraceBackend },
+    Jump: "Jumps in place of nops: no privileges, and the cheapest hits"
+        => Entry { name: "jump", capabilities: Capabilities::JUMP, driver: &agent::JumpBackend },
 }
 
 /// What `auto` tries, best first. The last must be the one that misses the fewest hits.
@@ -47,7 +50,7 @@ impl Backend {
 
     /// Whether a hit is so cheap that the times between hits are the program's own.
     pub(crate) fn has_sound_times(self) -> bool {
-        self.implementation().is_some_and(|backend| backend.capabilities().sound_times)
+        self.implementation().is_some_and(|backend| backend.capabilities.sound_times)
     }
 
     /// The back ends that this name allows, best first.
@@ -61,7 +64,7 @@ impl Backend {
     }
 
     fn of(implementation: BackendRef) -> Self {
-        backend_named(implementation.name()).unwrap_or_default()
+        backend_named(implementation.name).unwrap_or_default()
     }
 }
 
@@ -78,7 +81,7 @@ pub fn backends() -> impl Iterator<Item = Backend> {
 
 /// As `--backend` takes it.
 pub fn backend_name(backend: Backend) -> &'static str {
-    backend.implementation().map_or("auto", |backend| backend.name())
+    backend.implementation().map_or("auto", |backend| backend.name)
 }
 
 /// The inverse of [`backend_name`].
@@ -88,7 +91,7 @@ pub fn backend_named(name: &str) -> Option<Backend> {
 
 /// What the back end called `name` can do, such as the one in [`Quality::backend`].
 pub fn capabilities(name: &str) -> Option<Capabilities> {
-    Some(backend_named(name)?.implementation()?.capabilities())
+    Some(backend_named(name)?.implementation()?.capabilities)
 }
 
 /// The back end on which to repeat a run that ended with `first`, and why, if `wanted` allows one.

@@ -1,6 +1,6 @@
 //! What stands in for the back ends on a processor that has none.
 
-use super::backend::{Capabilities, CaptureBackend, Session};
+use super::backend::{CaptureBackend, Session};
 use super::plan::Plan;
 use super::target::Target;
 use crate::error::{Error, Result};
@@ -10,18 +10,10 @@ fn refusal() -> Error {
         .with_remedy("files can still be listed, checked statically and analysed here")
 }
 
-/// A back end that keeps its name, so that flags and contracts parse as elsewhere.
-pub(super) struct Unsupported(&'static str, Capabilities);
+/// Each back end stays in the registry, so that flags and contracts parse as elsewhere.
+pub(super) struct Unsupported;
 
 impl CaptureBackend for Unsupported {
-    fn name(&self) -> &'static str {
-        self.0
-    }
-
-    fn capabilities(&self) -> Capabilities {
-        self.1
-    }
-
     fn trial(&self) -> Result<()> {
         Err(refusal())
     }
@@ -31,20 +23,12 @@ impl CaptureBackend for Unsupported {
     }
 }
 
-#[expect(non_upper_case_globals, reason = "it stands in for a unit struct")]
 pub(super) mod perf {
-    use super::{Capabilities, Unsupported};
-
-    pub(in crate::capture) const PerfBackend: Unsupported = Unsupported("perf", Capabilities::PERF);
+    pub(in crate::capture) use super::Unsupported as PerfBackend;
 }
 
-#[expect(non_upper_case_globals, reason = "it stands in for a unit struct")]
 pub(super) mod agent {
-    use super::{Capabilities, Unsupported};
-
-    pub(in crate::capture) const PtraceBackend: Unsupported =
-        Unsupported("ptrace", Capabilities::PTRACE);
-    pub(in crate::capture) const JumpBackend: Unsupported = Unsupported("jump", Capabilities::JUMP);
+    pub(in crate::capture) use super::{Unsupported as JumpBackend, Unsupported as PtraceBackend};
 }
 
 pub(super) mod jump {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::session;
 use crate::arch;
-use crate::capture::backend::{Capabilities, CaptureBackend, Session};
+use crate::capture::backend::{CaptureBackend, Session};
 use crate::capture::jump::decode::Decoder;
 use crate::capture::jump::rings;
 use crate::capture::plan::Plan;
@@ -34,21 +34,13 @@ fn check(plan: &Plan, name: &str) -> Result<()> {
 pub(crate) struct PtraceBackend;
 
 impl CaptureBackend for PtraceBackend {
-    fn name(&self) -> &'static str {
-        "ptrace"
-    }
-
-    fn capabilities(&self) -> Capabilities {
-        Capabilities::PTRACE
-    }
-
     fn trial(&self) -> Result<()> {
         procfs::check_is_ours()?;
         session::trial()
     }
 
     fn prepare<'a>(&self, plan: &'a Plan, _target: &Target) -> Result<Box<dyn Session + 'a>> {
-        check(plan, self.name())?;
+        check(plan, "ptrace")?;
         Ok(Box::new(AgentSession { plan, rings: None }))
     }
 }
@@ -80,14 +72,6 @@ fn rings(buffer: Option<u64>) -> Result<Rings> {
 }
 
 impl CaptureBackend for JumpBackend {
-    fn name(&self) -> &'static str {
-        "jump"
-    }
-
-    fn capabilities(&self) -> Capabilities {
-        Capabilities::JUMP
-    }
-
     fn trial(&self) -> Result<()> {
         rings(None)?;
         PtraceBackend.trial()
@@ -99,7 +83,7 @@ impl CaptureBackend for JumpBackend {
     }
 
     fn prepare<'a>(&self, plan: &'a Plan, _target: &Target) -> Result<Box<dyn Session + 'a>> {
-        check(plan, self.name())?;
+        check(plan, "jump")?;
         Ok(Box::new(AgentSession { plan, rings: Some(Arc::new(rings(plan.buffer)?)) }))
     }
 }

@@ -11,7 +11,7 @@ use super::reconcile::Reconciler;
 use super::tracefs::{Tracefs, Tracepoint};
 use super::{arm, attached, buffer, forks, hazards, probes, read_loop, signals, stacks, syscalls};
 use crate::arch;
-use crate::capture::backend::{Capabilities, CaptureBackend, Session};
+use crate::capture::backend::{CaptureBackend, Session};
 use crate::capture::plan::Plan;
 use crate::capture::target::Target;
 use crate::error::Result;
@@ -23,14 +23,6 @@ use crate::units::Nanos;
 pub(crate) struct PerfBackend;
 
 impl CaptureBackend for PerfBackend {
-    fn name(&self) -> &'static str {
-        "perf"
-    }
-
-    fn capabilities(&self) -> Capabilities {
-        Capabilities::PERF
-    }
-
     fn trial(&self) -> Result<()> {
         static OUTCOME: OnceLock<Result<()>> = OnceLock::new();
         OUTCOME.get_or_init(arm::trial).clone()
