@@ -14,6 +14,7 @@ use sdt_tracer::{Backend, Error, Origin, Result};
 use crate::contract::variables::{BINARY, CONTRACT_DIR};
 use crate::contract::{Binary, Contract, Scenario, Settings, Source, require_values};
 use crate::files::{self, Files};
+use crate::flags::Flags;
 use crate::marker_id::{ByMarker, MarkerId};
 use crate::picks::{self, picks};
 use crate::report::{MarkerRow, Report, Section, Verdict};
@@ -31,16 +32,8 @@ use crate::strict::is_strict;
 pub struct Checker {
     contract: PathBuf,
     binary: Option<PathBuf>,
-    pub(crate) scenarios: Vec<String>,
-    backend: Backend,
-    static_only: bool,
-    strict: bool,
     settings: Settings,
-    accept: bool,
-    keep: bool,
-    pub(crate) show_output: bool,
-    pub(crate) jobs: Option<NonZero<usize>>,
-    pub(crate) buffer: Option<u64>,
+    flags: Flags,
 }
 
 /// A contract, with the files that it is about.
@@ -57,17 +50,13 @@ impl Checker {
         Self {
             contract: contract.into(),
             binary: None,
-            scenarios: Vec::new(),
-            backend: Backend::Auto,
-            static_only: false,
-            strict: false,
             settings: Settings::default(),
-            accept: false,
-            keep: false,
-            show_output: false,
-            jobs: None,
-            buffer: None,
+            flags: Flags::default(),
         }
+    }
+
+    pub(crate) fn flags(self, flags: Flags) -> Self {
+        Self { flags, ..self }
     }
 
     /// Checks this file in place of the contract's `binary`.
@@ -78,7 +67,7 @@ impl Checker {
 
     /// Runs only the scenarios picked this way. `name` may hold `*` and `?`.
     pub fn scenario(mut self, name: impl Into<String>) -> Self {
-        self.scenarios.push(name.into());
+        self.flags.scenarios.push(name.into());
         self
     }
 
@@ -95,28 +84,33 @@ impl Checker {
     }
 
     /// Replaces each snapshot that differs, or is missing.
-    pub fn accept(self, accept: bool) -> Self {
-        Self { accept, ..self }
+    pub fn accept(mut self, accept: bool) -> Self {
+        self.flags.accept = accept;
+        self
     }
 
     /// Leaves each scenario's directory in place. The report names it.
-    pub fn keep(self, keep: bool) -> Self {
-        Self { keep, ..self }
+    pub fn keep(mut self, keep: bool) -> Self {
+        self.flags.keep = keep;
+        self
     }
 
     /// Picks the back end.
-    pub fn backend(self, backend: Backend) -> Self {
-        Self { backend, ..self }
+    pub fn backend(mut self, backend: Backend) -> Self {
+        self.flags.backend = backend;
+        self
     }
 
     /// Checks the files, and runs no scenario.
-    pub fn static_only(self, static_only: bool) -> Self {
-        Self { static_only, ..self }
+    pub fn static_only(mut self, static_only: bool) -> Self {
+        self.flags.static_only = static_only;
+        self
     }
 
     /// Turns every skip into a failure, as `SDT_STRICT=1` does.
-    pub fn strict(self, strict: bool) -> Self {
-        Self { strict, ..self }
+    pub fn strict(mut self, strict: bool) -> Self {
+        self.flags.strict = strict;
+        self
     }
 
     /// Checks the contract, and prints the report where a test runner captures it.
@@ -157,7 +151,7 @@ impl Checker {
 
     pub(crate) fn load(&self) -> Result<(Source, Contract)> {
         let source = Source::read(&self.contract)?;
-        Contract::parse(&source, &self.settings(&source)?).map(|contract| (source, contract))
+        Contract::parse(&source, &self.settings(&source)?, None).map(|contract| (source, contract))
     }
 
     fn settings(&self, source: &Source) -> Result<Settings> {
@@ -178,13 +172,13 @@ impl Checker {
     }
 
     pub(crate) fn require_picks(&self, contracts: &[&Contract]) -> Result<()> {
-        picks::require_used(&self.settings, &self.scenarios, contracts)
+        picks::require_used(&self.settings, &self.flags.scenarios, contracts)
     }
 
     fn picked<'a>(&self, contract: &'a Contract) -> Vec<&'a Scenario> {
         let is_picked = |scenario: &&Scenario| {
-            let by_name = self.scenarios.iter().any(|pick| picks(pick, &scenario.name.value));
-            !self.static_only && (by_name || self.scenarios.is_empty())
+            let by_name = self.flags.scenarios.iter().any(|pick| picks(pick, &scenario.name.value));
+            !self.flags.static_only && (by_name || self.flags.scenarios.is_empty())
         };
         contract.scenarios.iter().filter(is_picked).collect()
     }
@@ -236,7 +230,7 @@ impl Checker {
         let names_structs = contract.markers.values().any(|rule| rule.params.names_structs());
         if names_structs || source.text.contains(BINARY) {
             let field_types = fields::types(&contract.markers, &found);
-            contract = Contract::parse_with(&source, &settings, Some(&field_types))?;
+            contract = Contract::parse(&source, &settings, Some(&field_types))?;
             contract.markers.adopt_spellings(files.names());
         }
         contract.require_possible(&source, |name| {
@@ -280,8 +274,7 @@ impl Checker {
             files: &opened.files,
             variables: &opened.settings.variables,
             directory: directory(&opened.source)?,
-            buffer: self.buffer,
-            keep: self.keep,
+            flags: self.flags.clone(),
             stake: if opened.contract.coverage.is_some() {
                 Stake::Coverage
             } else {
@@ -293,15 +286,9 @@ impl Checker {
     pub(crate) fn check(&self, opened: &Opened) -> Result<Report> {
         let Opened { source, contract, files, .. } = opened;
         let statics::Statics { checks, mut rows } = statics::check(contract, files);
-        let judge = Judge {
-            runner: self.runner(opened, &rows)?,
-            contract: &source.path,
-            backend: self.backend,
-            accept: self.accept,
-            show_output: self.show_output,
-        };
+        let judge = Judge { runner: self.runner(opened, &rows)?, contract: &source.path };
         let picked = self.picked(contract);
-        let jobs = self.jobs.or(thread::available_parallelism().ok()).map_or(1, NonZero::get);
+        let jobs = self.flags.jobs.or(thread::available_parallelism().ok()).map_or(1, NonZero::get);
 
         let mut sections = vec![Section::new("static checks", checks)];
         let mut totals: HashMap<(MarkerId, Origin), u64> = HashMap::new();
@@ -324,8 +311,7 @@ impl Checker {
         }
         notes.extend(self.idle_flags(&picked, &sections));
         if let Some(coverage) = &contract.coverage {
-            let is_partial = left_out > 0 || self.static_only;
-            let check = if is_partial {
+            let check = if left_out > 0 || self.flags.static_only {
                 coverage::skip(coverage)
             } else {
                 coverage::check(coverage, &rows, &sections[1..])
@@ -335,7 +321,7 @@ impl Checker {
         let binary = files.binary().path().to_owned();
         let source = Some(source.clone());
         let mut report = Report { source, binary, sections, markers: rows, notes };
-        if self.strict || is_strict()? {
+        if self.flags.strict || is_strict()? {
             report.forbid(Verdict::Skipped);
         }
         Ok(report)
@@ -348,11 +334,11 @@ impl Checker {
         let mut backends = sections.iter().filter_map(|it| it.run.as_ref()?.backend.as_deref());
         let has_buffer = backends.any(|name| capabilities(name).is_some_and(|it| it.has_buffer));
         let flags = [
-            ("--backend", self.backend != Backend::Auto && none_ran, "no scenario ran"),
-            ("--keep", self.keep && none_ran, "no scenario ran"),
-            ("--show-output", self.show_output && none_ran, "no scenario ran"),
-            ("--accept", self.accept && !has_snapshot, "no scenario that ran has a snapshot"),
-            ("-m", self.buffer.is_some() && !has_buffer, "no back end that ran has a buffer"),
+            ("--backend", self.flags.backend != Backend::Auto && none_ran, "no scenario ran"),
+            ("--keep", self.flags.keep && none_ran, "no scenario ran"),
+            ("--show-output", self.flags.show_output && none_ran, "no scenario ran"),
+            ("--accept", self.flags.accept && !has_snapshot, "no scenario that ran has a snapshot"),
+            ("-m", self.flags.buffer.is_some() && !has_buffer, "no back end that ran has a buffer"),
         ];
         let idle = flags.into_iter().filter(|&(_, is_idle, _)| is_idle);
         idle.map(|(flag, _, why)| format!("{flag} did nothing: {why}")).collect()

@@ -34,6 +34,7 @@ mod diff;
 mod docs;
 mod facts;
 mod files;
+mod flags;
 #[cfg(feature = "cli")]
 mod generate;
 mod hit_lines;

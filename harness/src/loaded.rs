@@ -28,10 +28,9 @@ impl<'a> Loaded<'a> {
             *known.entry(path).or_insert_with(|| files.find(path).map(|file| file.path()))
         };
         let mut by_process: HashMap<u32, HashSet<&Path>> = HashMap::new();
-        let mut has_fired = vec![false; run.cx.kinds().len()];
+
         for event in &run.events {
             match &event.what {
-                What::Hit(kind) => has_fired[kind.index()] = true,
                 What::Map(mapping) => {
                     let file = under_test(&mapping.file.path);
                     loaded.mapped.extend(file);
@@ -48,7 +47,8 @@ impl<'a> Loaded<'a> {
                 _ => {}
             }
         }
-        for (kind, _) in run.cx.kinds().iter().zip(has_fired).filter(|&(_, has_fired)| has_fired) {
+        let hits = run.hits_by_kind(run.events.iter());
+        for (kind, _) in run.cx.kinds().iter().zip(hits).filter(|&(_, hits)| hits > 0) {
             if let Some(origin) = kind.origin.as_ref().filter(|it| under_test(&it.path).is_none()) {
                 loaded.elsewhere.insert(&kind.name, &origin.path);
             }

@@ -12,7 +12,7 @@ use sdt_tracer::{Backend, ElfFile, Error, Event, Kind, Nanos, Result, Status, Va
 use crate::contract::{DEFAULT_TIMEOUT, suggest};
 use crate::hit_lines::HitLines;
 use crate::lint::signatures;
-use crate::sandbox::{self, Job, Observed, Probe, Scratch, Tracing};
+use crate::sandbox::{self, Execution, Job, Observed, Probe, Scratch, Tracing};
 use crate::strict::is_strict;
 
 /// A command to trace in fresh namespaces and an empty directory.
@@ -31,14 +31,7 @@ impl Sandbox {
     /// Runs `program`: a path from the current directory, or a name on `PATH`.
     pub fn new(program: impl AsRef<OsStr>) -> Self {
         let argv = vec![program.as_ref().to_owned()];
-        let job = Job {
-            argv,
-            env: Vec::new(),
-            stdin: Vec::new(),
-            timeout: DEFAULT_TIMEOUT,
-            tracing: None,
-            server: None,
-        };
+        let job = Job { argv, timeout: DEFAULT_TIMEOUT, ..Job::default() };
         Self { job, events: Vec::new(), files: Vec::new(), backend: Backend::Auto }
     }
 
@@ -96,17 +89,13 @@ impl Sandbox {
         let events = if self.events.is_empty() { &["*:*".to_owned()][..] } else { &self.events };
         let files = self.files.iter().map(|file| path::absolute(file).map(OsString::from));
         let files: Vec<OsString> = files.collect::<Result<_, _>>()?;
-        let run = sandbox::on_backend(self.backend, |backend| {
+        let Execution { run, .. } = sandbox::on_backend(self.backend, |backend| {
             let probes = events.iter().cloned().map(Probe::Written).collect();
             let backend = backend.to_string();
-            let tracing = Some(Tracing {
-                probes,
-                files: files.clone(),
-                backend,
-                buffer: None,
-                lockstep: false,
-            });
-            sandbox::run(&Scratch::new(None)?, &Job { tracing, ..job.clone() })
+            let tracing = Tracing { probes, files: files.clone(), backend, ..Tracing::default() };
+            let scratch = Scratch::new(None)?;
+            let run = sandbox::run(&scratch, &Job { tracing: Some(tracing), ..job.clone() })?;
+            Ok(Execution { run, scratch })
         })?;
         if let Some(gap) = run.gaps.first() {
             return Err(Error::new(format!("events are missing: {gap}"))

@@ -13,9 +13,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 use sdt_tracer::internal::{Completions, Manual, fail};
 
 use self::docs::Docs;
-use self::init::Init;
 use self::lint::{Diff, Lint};
 use self::run::Run;
+use crate::generate;
 
 /// Check SDT (USDT) markers against a contract
 #[derive(Debug, Parser)]
@@ -38,7 +38,7 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     Run(Run),
-    Init(Init),
+    Init(generate::Options),
     Lint(Lint),
     Diff(Diff),
     Docs(Docs),
@@ -54,7 +54,7 @@ pub fn main() -> ExitCode {
     }
     let status = match command {
         Command::Run(args) => args.run(),
-        Command::Init(args) => args.run(),
+        Command::Init(options) => init::run(&options),
         Command::Lint(args) => args.run(),
         Command::Diff(args) => args.run(),
         Command::Docs(args) => args.run(),

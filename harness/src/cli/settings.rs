@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use crate::checker::Checker;
-use crate::contract::variables::{BINARY, CONTRACT_DIR, is_name};
+use crate::contract::variables::{BINARY, CONTRACT_DIR, assignment, is_name};
 
 #[derive(Debug, Args)]
 pub(super) struct SettingsArgs {
@@ -18,11 +18,6 @@ pub(super) struct SettingsArgs {
     /// Say that the build has this flavour, for the contract's `when`; may be repeated
     #[arg(long = "flavor", alias = "flavour", value_name = "NAME", value_delimiter = ',')]
     flavors: Vec<String>,
-}
-
-pub(super) fn assignment(text: &str) -> Result<(String, String), String> {
-    let parts = text.split_once('=').filter(|(name, _)| !name.is_empty());
-    parts.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write NAME=VALUE".into())
 }
 
 fn variable(text: &str) -> Result<(String, String), String> {

@@ -18,7 +18,7 @@ use crate::marker_id::{ByMarker, MarkerId, canonical};
 use crate::provider::Probe;
 
 /// What must be true of one marker in the files.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct MarkerRule {
     pub(crate) name: String,
     /// Each way in which the files spell its name.
@@ -67,20 +67,11 @@ impl MarkerRule {
     fn of_probe(probe: At<Probe>) -> Parsed<Self> {
         Ok(Self {
             name: probe.value.name.clone(),
-            spellings: Vec::new(),
             span: probe.span.clone(),
-            stated: None,
             params: arguments::merge(None, Some(&probe.value), &probe.span)?,
-            arg_spans: Vec::new(),
-            field_types: Vec::new(),
             description: probe.value.description.clone(),
             declared: Some(probe),
-            when: When::ALWAYS,
-            xfail: None,
-            absent: false,
-            sites: None,
-            semaphore: None,
-            allow: Vec::new(),
+            ..Self::default()
         })
     }
 
@@ -112,12 +103,10 @@ impl MarkerRule {
         let description = table.read("description", Node::string)?;
         Ok(Self {
             name: probe.map_or(node.key, |probe| &probe.name).to_owned(),
-            spellings: Vec::new(),
             span: node.key_span.clone(),
             stated,
             params,
             arg_spans,
-            field_types: Vec::new(),
             description: description.or_else(|| probe?.description.clone()),
             when: When::parse(&table, "marker")?,
             xfail: Xfail::parse(&table, &Code::OF_MARKER)?,
@@ -128,6 +117,7 @@ impl MarkerRule {
                 node.choice(&Code::ALLOWABLE.map(|code| (code.name(), code)))
             })?,
             declared,
+            ..Self::default()
         })
     }
 

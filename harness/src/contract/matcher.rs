@@ -206,11 +206,10 @@ impl fmt::Display for Matcher {
 fn all(answers: impl Iterator<Item = Option<bool>>) -> Option<bool> {
     let mut overall = Some(true);
     for answer in answers {
-        match answer {
-            Some(false) => return answer,
-            None => overall = None,
-            Some(true) => {}
+        if answer == Some(false) {
+            return answer;
         }
+        overall = overall.and(answer);
     }
     overall
 }

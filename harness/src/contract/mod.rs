@@ -93,17 +93,14 @@ pub(crate) struct Contract {
 }
 
 impl Contract {
-    pub(crate) fn parse(source: &Source, settings: &Settings) -> Result<Self> {
-        Self::parse_with(source, settings, None)
-    }
-
     /// `field_types` are for the markers that an earlier reading of the same `source` gave.
-    pub(crate) fn parse_with(
+    pub(crate) fn parse(
         source: &Source,
         settings: &Settings,
         field_types: Option<&FieldTypes>,
     ) -> Result<Self> {
-        let scope = Scope::new(settings.clone(), source.directory().to_owned());
+        let directory = source.directory().to_owned();
+        let scope = Scope { settings: settings.clone(), directory, ..Scope::default() };
         parse(&source.text, &scope, field_types).map_err(|fault| locate(fault, source))
     }
 
@@ -213,7 +210,6 @@ fn parse(text: &str, scope: &Scope, field_types: Option<&FieldTypes>) -> Parsed<
 /// The scenarios of this flavour, and the others.
 fn scenarios(root: &Table<'_>, markers: &Markers) -> Parsed<(Vec<Scenario>, Vec<Scenario>)> {
     let mut scenarios = Vec::new();
-    let mut others = Vec::new();
     let mut names = HashSet::new();
     for node in root.list("scenario", |node| Ok(node.clone()))? {
         let scenario = Scenario::parse(&node, markers)?;
@@ -222,13 +218,9 @@ fn scenarios(root: &Table<'_>, markers: &Markers) -> Parsed<(Vec<Scenario>, Vec<
             return Err(Fault::new(span, format!("two scenarios are called `{name}`"))
                 .help("give each a name of its own"));
         }
-        if scenario.when.holds {
-            scenarios.push(scenario);
-        } else {
-            others.push(scenario);
-        }
+        scenarios.push(scenario);
     }
-    Ok((scenarios, others))
+    Ok(scenarios.into_iter().partition(|scenario| scenario.when.holds))
 }
 
 fn notes(scope: &Scope) -> Vec<String> {

@@ -266,13 +266,9 @@ pub(crate) struct Table<'a> {
 impl<'a> Table<'a> {
     /// Refuses each of these `keys`, which would do nothing `because` of something else.
     pub(crate) fn refuse_idle(&self, keys: &[&str], because: &str, help: &str) -> Parsed<()> {
-        match keys.iter().find_map(|key| self.get(key)) {
-            Some(idle) => {
-                let message = format!("`{}` would do nothing, because {because}", idle.key);
-                Err(Fault::new(idle.key_span.clone(), message).help(help))
-            }
-            None => Ok(()),
-        }
+        let Some(idle) = keys.iter().find_map(|key| self.get(key)) else { return Ok(()) };
+        let message = format!("`{}` would do nothing, because {because}", idle.key);
+        Err(Fault::new(idle.key_span.clone(), message).help(help))
     }
 
     /// `value`, at the place of the whole table.

@@ -54,10 +54,10 @@ impl PartialOrd for Number {
             (Self::Float(left), Self::Integer(right)) => {
                 compare_with_float(right, left).map(Ordering::reverse)
             }
-            (left, right) if left.as_float().is_nan() && right.as_float().is_nan() => {
+            (Self::Float(left), Self::Float(right)) if left.is_nan() && right.is_nan() => {
                 Some(Ordering::Equal)
             }
-            (left, right) => left.as_float().partial_cmp(&right.as_float()),
+            (Self::Float(left), Self::Float(right)) => left.partial_cmp(&right),
         }
     }
 }

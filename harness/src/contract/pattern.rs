@@ -75,11 +75,8 @@ impl Where {
                 entry.key.starts_with('@') || rules[*id].position(entry.key).is_some()
             };
             let mut owners: Vec<MarkerId> = markers.iter().copied().filter(has_it).collect();
-            let list = if owners.len() == markers.len() {
-                &mut filter.common
-            } else {
-                &mut filter.partial
-            };
+            let is_common = owners.len() == markers.len();
+            let list = if is_common { &mut filter.common } else { &mut filter.partial };
             if owners.is_empty() {
                 // For its error, which suggests a name.
                 owners.push(markers[0]);
@@ -96,10 +93,6 @@ impl Where {
         Ok(filter)
     }
 
-    fn holds(list: &ConditionsByMarker, marker: MarkerId, hit: &Event) -> Option<bool> {
-        Condition::all_hold(list.get(&marker).into_iter().flatten(), hit)
-    }
-
     /// Whether a hit meets every entry whose argument its marker has.
     pub(crate) fn all_hold(&self, marker: MarkerId, hit: &Event) -> Option<bool> {
         let lists = [&self.common, &self.partial];
@@ -108,12 +101,12 @@ impl Where {
 
     /// Whether a hit meets the entries whose argument every marker has.
     pub(crate) fn common_hold(&self, marker: MarkerId, hit: &Event) -> Option<bool> {
-        Self::holds(&self.common, marker, hit)
+        Condition::all_hold(self.common.get(&marker).into_iter().flatten(), hit)
     }
 
     /// Whether a hit meets the other entries, as far as its marker has their arguments.
     pub(crate) fn partial_hold(&self, marker: MarkerId, hit: &Event) -> Option<bool> {
-        Self::holds(&self.partial, marker, hit)
+        Condition::all_hold(self.partial.get(&marker).into_iter().flatten(), hit)
     }
 
     pub(crate) fn each_condition(&self) -> impl Iterator<Item = (MarkerId, &Condition)> {

@@ -14,6 +14,7 @@ pub(crate) struct Settings {
 }
 
 /// The settings while one contract is read, and what it has asked of them.
+#[derive(Default)]
 pub(crate) struct Scope {
     pub(super) settings: Settings,
     /// The contract's directory, as the user named it.
@@ -24,16 +25,4 @@ pub(crate) struct Scope {
     pub(super) flavors: RefCell<BTreeSet<String>>,
     /// What flavours have left out, for a note: a noun, and its `when`.
     pub(super) left_out: RefCell<Vec<(&'static str, String)>>,
-}
-
-impl Scope {
-    pub(super) fn new(settings: Settings, directory: PathBuf) -> Self {
-        Self {
-            settings,
-            directory,
-            unset: RefCell::default(),
-            flavors: RefCell::default(),
-            left_out: RefCell::default(),
-        }
-    }
 }

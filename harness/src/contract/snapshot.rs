@@ -8,7 +8,7 @@ use super::pattern::Where;
 use super::span::At;
 use crate::marker_id::MarkerId;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct SnapshotRule {
     pub(crate) path: At<PathBuf>,
     pub(crate) filter: Where,
@@ -25,12 +25,7 @@ impl SnapshotRule {
             _ => Err(node.fault("the name of a snapshot must end in .snap")),
         };
         if !node.is_table() {
-            return Ok(Self {
-                path: path(node)?,
-                filter: Where::default(),
-                hidden: Vec::new(),
-                by_thread: false,
-            });
+            return Ok(Self { path: path(node)?, ..Self::default() });
         }
         let table = node.table(&["path", "where", "hide", "by_thread"])?;
         let params = rules.values().flat_map(|rule| rule.params.iter());

@@ -6,7 +6,7 @@ use std::ops::Range;
 pub(crate) type Span = Range<usize>;
 
 /// A value, and where the contract gives it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct At<T> {
     pub(crate) value: T,
     pub(crate) span: Span,

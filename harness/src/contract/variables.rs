@@ -20,6 +20,12 @@ pub(super) struct Expansion<'a> {
     pub(super) undefined: Vec<&'a str>,
 }
 
+/// Splits `NAME=VALUE` from the command line.
+pub(crate) fn assignment(text: &str) -> Result<(String, String), String> {
+    let parts = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    parts.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write NAME=VALUE".into())
+}
+
 pub(crate) fn is_name(name: &str) -> bool {
     !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
 }

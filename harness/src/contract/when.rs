@@ -10,23 +10,26 @@ pub(crate) struct When {
     pub(crate) holds: bool,
 }
 
-impl When {
-    pub(super) const ALWAYS: Self = Self { text: String::new(), holds: true };
+/// No `when`: every flavour.
+impl Default for When {
+    fn default() -> Self {
+        Self { text: String::new(), holds: true }
+    }
+}
 
+impl When {
     /// Whether no flavour meets both.
     pub(super) fn excludes(&self, other: &Self) -> bool {
         let is_opposite = |one: &str, other: &str| one.strip_prefix('!') == Some(other);
-        self.text.split(", ").any(|ours| {
-            other
-                .text
-                .split(", ")
-                .any(|theirs| is_opposite(ours, theirs) || is_opposite(theirs, ours))
-        })
+        let has_opposite = |word: &str| {
+            other.text.split(", ").any(|it| is_opposite(word, it) || is_opposite(it, word))
+        };
+        self.text.split(", ").any(has_opposite)
     }
 
     /// Reads the `when` of a table that describes a `noun`.
     pub(super) fn parse(table: &Table<'_>, noun: &'static str) -> Parsed<Self> {
-        let Some(node) = table.get("when") else { return Ok(Self::ALWAYS) };
+        let Some(node) = table.get("when") else { return Ok(Self::default()) };
         let mut words = Vec::new();
         let mut holds = true;
         for item in node.one_or_more()? {

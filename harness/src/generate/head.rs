@@ -1,37 +1,17 @@
-//! What `init` is asked for, and the parts of the contract that follow from that alone.
+//! The parts of the contract that follow from the command line of `init` alone.
 
 use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use sdt_tracer::internal::{During, is_same_file};
-use sdt_tracer::{Backend, Error, Launch, Result};
+use sdt_tracer::{Error, Launch, Result};
 
+use super::Options;
 use super::toml::{list, relative, string};
 use crate::contract::variables::{BINARY, CONTRACT_DIR, escape};
 use crate::contract::{Contract, Settings, Source, VERSION};
 use crate::files::{self, Files};
-
-#[derive(Debug)]
-pub(crate) struct Options {
-    pub(crate) binary: PathBuf,
-    pub(crate) providers: Vec<PathBuf>,
-    pub(crate) libraries: Vec<PathBuf>,
-    /// If it is empty, the contract has no scenario.
-    pub(crate) command: Vec<String>,
-    /// A key of `ready`, and its value. With it, the command is a server.
-    pub(crate) ready: Option<(String, String)>,
-    pub(crate) client: Option<String>,
-    pub(crate) stop: Option<String>,
-    pub(crate) setup: Option<String>,
-    pub(crate) user: Option<String>,
-    pub(crate) env: Vec<(String, String)>,
-    pub(crate) timeout: Option<String>,
-    /// A number, or the name of a signal.
-    pub(crate) exit: Option<String>,
-    pub(crate) exact_counts: bool,
-    pub(crate) backend: Backend,
-}
 
 pub(super) struct Head<'a> {
     pub(super) options: &'a Options,
@@ -171,7 +151,7 @@ impl<'a> Head<'a> {
     /// Reads `text` as `run` would, were it saved.
     pub(super) fn parse(&self, text: String, files: &Files) -> Result<Contract> {
         let source = Source::new(self.directory.join("(the new contract)"), text);
-        let mut contract = Contract::parse(&source, &self.settings(files))?;
+        let mut contract = Contract::parse(&source, &self.settings(files), None)?;
         contract.markers.adopt_spellings(files.names());
         Ok(contract)
     }

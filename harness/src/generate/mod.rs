@@ -4,6 +4,7 @@ mod dependence;
 mod draft;
 mod guess;
 mod head;
+mod options;
 mod toml;
 mod trial;
 
@@ -15,7 +16,7 @@ use sdt_tracer::{ElfFile, Error, Result};
 
 use self::draft::Draft;
 use self::head::Head;
-pub(crate) use self::head::Options;
+pub(crate) use self::options::Options;
 use self::trial::Trial;
 use crate::files::{self, Files};
 use crate::lint;

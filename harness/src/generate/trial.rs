@@ -14,6 +14,7 @@ use super::toml::{string, xfail};
 use crate::contract::{Contract, Settings};
 use crate::facts::Facts;
 use crate::files::Files;
+use crate::flags::Flags;
 use crate::marker_id::{ByMarker, MarkerId};
 use crate::report::{Code, MarkerRow, Verdict};
 use crate::rules::{hits, program, server, statics};
@@ -69,28 +70,26 @@ impl<'a> Trial<'a> {
             files: self.files,
             variables: &self.settings.variables,
             directory: self.head.directory.clone(),
-            buffer: None,
-            keep: false,
+            flags: Flags::default(),
             stake: Stake::Counts,
         }
     }
 
     fn require_success(&self, run: &Observed) -> Result<()> {
-        if let Some((wanted, run)) =
-            self.contract.scenarios[0].server.as_ref().zip(run.server.as_ref())
+        let scenario = &self.contract.scenarios[0];
+        let server = scenario.server.as_ref().zip(run.server.as_ref());
+        let wrong_end = || server.and_then(|(it, run)| server::check_end(it, run).findings.pop());
+        if let Some(fault) =
+            server::not_ready(scenario, run, &self.contract.markers).or_else(wrong_end)
         {
-            let not_ready = server::not_ready(wanted, run, &self.contract.markers);
-            if let Some(fault) = not_ready.or_else(|| server::check_end(wanted, run).findings.pop())
-            {
-                let cause = [vec![fault.message], fault.evidence].concat().join(" | ");
-                return Err(Error::new(cause).with_remedy(
-                    "it must stay in the foreground of an empty directory, give the sign of --ready, \
+            let cause = [vec![fault.message], fault.evidence].concat().join(" | ");
+            return Err(Error::new(cause).with_remedy(
+                "it must stay in the foreground of an empty directory, give the sign of --ready, \
                      and end at the signal of --stop",
-                ));
-            }
+            ));
         }
         let remedy = match run.status() {
-            Some(status) if status == self.contract.scenarios[0].exit.value => return Ok(()),
+            Some(status) if status == scenario.exit.value => return Ok(()),
             Some(_) => {
                 "it runs in an empty directory, with no network: give it whole paths, --setup, --env \
                  or --user; if it should end so, pass --exit"

@@ -1,14 +1,8 @@
 //! Splits a provider file into C tokens.
 
-/// A mistake in a provider file.
-#[derive(Debug)]
-pub(super) struct SyntaxError {
-    /// `FILE:LINE`.
-    pub(super) place: String,
-    pub(super) message: String,
-}
+use std::fmt::Display;
 
-pub(super) type Parsed<T> = Result<T, SyntaxError>;
+use sdt_tracer::{Error, Result};
 
 /// A word, a number, a quoted literal, or an operator.
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,8 +27,8 @@ impl Token<'_> {
         format!("{}:{}", self.file, self.line)
     }
 
-    pub(super) fn error(&self, message: impl Into<String>) -> SyntaxError {
-        SyntaxError { place: self.place(), message: message.into() }
+    pub(super) fn error(&self, message: impl Display) -> Error {
+        Error::new(message).during(self.place())
     }
 }
 
@@ -43,7 +37,7 @@ fn is_word_char(c: char) -> bool {
 }
 
 /// The length of the comment that `rest` starts with, if it does.
-fn comment_length(rest: &str, here: &Token<'_>) -> Parsed<Option<usize>> {
+fn comment_length(rest: &str, here: &Token<'_>) -> Result<Option<usize>> {
     if rest.starts_with("//") {
         return Ok(Some(rest.find('\n').unwrap_or(rest.len())));
     }
@@ -68,7 +62,7 @@ fn token_length(rest: &str, first: char) -> usize {
     first.len_utf8()
 }
 
-pub(super) fn tokens<'a>(file: &'a str, text: &'a str) -> Parsed<Vec<Token<'a>>> {
+pub(super) fn tokens<'a>(file: &'a str, text: &'a str) -> Result<Vec<Token<'a>>> {
     let mut tokens = Vec::new();
     let mut next = Token { file, line: 1, starts_line: true, ..Token::default() };
     let mut comment_start: usize = 0;

@@ -46,10 +46,8 @@ pub(crate) fn parse_bytes(
 }
 
 fn parse_files(files: &[SourceFile], defines: &[(String, String)]) -> Result<Provider> {
-    let located =
-        |fault: lexer::SyntaxError| Error::new(format!("{}: {}", fault.place, fault.message));
-    let expansion = preprocess::expand(files, defines).map_err(located)?;
-    let probes = parse::probes(&expansion.tokens).map_err(located)?;
+    let expansion = preprocess::expand(files, defines)?;
+    let probes = parse::probes(&expansion.tokens)?;
     if probes.is_empty() {
         return Err(Error::new(format!("{} declares no probe", files[0].name))
             .with_remedy("a provider file holds `provider app { probe start(int id); };`"));

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use sdt_tracer::Type;
 use sdt_tracer::internal::{DataModel, ParamType};
+use sdt_tracer::{Result, Type};
 
 use super::declaration::{Typedefs, declarator, group_length, specifiers, split};
-use super::lexer::{Parsed, Token};
+use super::lexer::Token;
 use super::preprocess::Expanded;
 use super::probe::{CType, Probe, ProbeArg};
 
@@ -16,13 +16,14 @@ const MAX_ARGS: usize = 64;
 /// Of a name, a type or a condition, each of which many probes may repeat.
 const MAX_NAME: usize = 1024;
 
+#[derive(Default)]
 struct Parser<'a> {
     typedefs: Typedefs<'a>,
     probes: Vec<Probe>,
     by_name: HashMap<String, usize>,
 }
 
-pub(super) fn probes(mut tokens: &[Expanded<'_>]) -> Parsed<Vec<Probe>> {
+pub(super) fn probes(mut tokens: &[Expanded<'_>]) -> Result<Vec<Probe>> {
     let is_long = |it: &&Expanded<'_>| {
         let condition = it.condition.as_deref().unwrap_or_default();
         (it.token.is_word() && it.token.text.len() > MAX_NAME) || condition.len() > MAX_NAME
@@ -31,8 +32,7 @@ pub(super) fn probes(mut tokens: &[Expanded<'_>]) -> Parsed<Vec<Probe>> {
         let message = format!("a name or an #if is longer than the limit of {MAX_NAME} bytes");
         return Err(long.token.error(message));
     }
-    let mut parser =
-        Parser { typedefs: HashMap::new(), probes: Vec::new(), by_name: HashMap::new() };
+    let mut parser = Parser::default();
     while let Some(first) = tokens.split_off_first() {
         let next = |at: usize| tokens.get(at).map_or("", |it| it.token.text);
         match (first.token.text, next(1)) {
@@ -66,7 +66,7 @@ fn take_group<'t, 'a>(
     tokens: &mut &'t [Expanded<'a>],
     opener: &str,
     owner: &Token<'_>,
-) -> Parsed<&'t [Expanded<'a>]> {
+) -> Result<&'t [Expanded<'a>]> {
     if tokens.first().is_none_or(|first| first.token.text != opener) {
         return Err(owner.error(format!("expected `{opener}` after the {}'s name", owner.text)));
     }
@@ -88,7 +88,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn provider(&mut self, provider: &str, mut tokens: &[Expanded<'_>]) -> Parsed<()> {
+    fn provider(&mut self, provider: &str, mut tokens: &[Expanded<'_>]) -> Result<()> {
         while let Some(first) = tokens.split_off_first() {
             match first.token.text {
                 ";" => {}
@@ -104,7 +104,7 @@ impl<'a> Parser<'a> {
         provider: &str,
         keyword: &Expanded<'_>,
         tokens: &mut &[Expanded<'_>],
-    ) -> Parsed<()> {
+    ) -> Result<()> {
         let name =
             take_name(tokens).ok_or_else(|| keyword.token.error("this probe has no name"))?;
         let args = self.arguments(take_group(tokens, "(", &keyword.token)?, &keyword.token)?;
@@ -138,7 +138,7 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn arguments(&self, tokens: &[Expanded<'_>], probe: &Token<'_>) -> Parsed<Vec<ProbeArg>> {
+    fn arguments(&self, tokens: &[Expanded<'_>], probe: &Token<'_>) -> Result<Vec<ProbeArg>> {
         let mut args: Vec<ProbeArg> = Vec::new();
         let mut buffers: Vec<bool> = Vec::new();
         if tokens.len() <= 1 && tokens.iter().all(|only| only.token.text == "void") {

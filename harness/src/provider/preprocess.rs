@@ -6,11 +6,12 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
+use sdt_tracer::Result;
 use sdt_tracer::internal::nearest;
 
 use super::condition::evaluate;
 use super::include::{Include, SourceFile};
-use super::lexer::{self, Parsed, Token};
+use super::lexer::{self, Token};
 
 const DIRECTIVES: [&str; 12] = [
     "if", "ifdef", "ifndef", "elif", "else", "endif", "define", "undef", "include", "pragma",
@@ -72,7 +73,7 @@ struct Preprocessor<'a> {
 pub(super) fn expand<'a>(
     files: &'a [SourceFile],
     defines: &'a [(String, String)],
-) -> Parsed<Expansion<'a>> {
+) -> Result<Expansion<'a>> {
     let mut tokens = Vec::new();
     for file in files {
         tokens.push(if file.matters { lexer::tokens(&file.name, &file.text)? } else { Vec::new() });
@@ -110,7 +111,7 @@ impl<'a> Preprocessor<'a> {
         position: usize,
         tokens: &[Vec<Token<'a>>],
         out: &mut Expansion<'a>,
-    ) -> Parsed<()> {
+    ) -> Result<()> {
         self.open_files.push(position);
         let mut lines = lexer::lines(&tokens[position]).peekable();
         while let Some(line) = lines.next() {
@@ -143,7 +144,7 @@ impl<'a> Preprocessor<'a> {
         Ok(())
     }
 
-    fn spend(&mut self, tokens: usize, at: &Token<'a>) -> Parsed<()> {
+    fn spend(&mut self, tokens: usize, at: &Token<'a>) -> Result<()> {
         self.visited += tokens;
         if self.visited > MAX_TOKENS {
             return Err(at.error(format!("it expands past the limit of {MAX_TOKENS} tokens")));
@@ -160,7 +161,7 @@ impl<'a> Preprocessor<'a> {
         undecided.map(|branch| Rc::clone(&branch.text))
     }
 
-    fn directive(&mut self, line: &[Token<'a>], next_line: &[Token<'a>]) -> Parsed<()> {
+    fn directive(&mut self, line: &[Token<'a>], next_line: &[Token<'a>]) -> Result<()> {
         let [start, keyword, rest @ ..] = line else { return Ok(()) };
         let name = rest.first().map_or("", |name| name.text);
         match keyword.text {
@@ -240,7 +241,7 @@ impl<'a> Preprocessor<'a> {
         }
     }
 
-    fn holds(&mut self, mut tokens: &[Token<'a>]) -> Parsed<Option<bool>> {
+    fn holds(&mut self, mut tokens: &[Token<'a>]) -> Result<Option<bool>> {
         let mut expanded = Vec::new();
         let mut words: Vec<&str> = Vec::new();
         while let Some(first) = tokens.split_off_first() {
@@ -261,7 +262,7 @@ impl<'a> Preprocessor<'a> {
         Ok(evaluate(&words))
     }
 
-    fn expand_all(&mut self, tokens: &[Token<'a>], out: &mut Vec<Expanded<'a>>) -> Parsed<()> {
+    fn expand_all(&mut self, tokens: &[Token<'a>], out: &mut Vec<Expanded<'a>>) -> Result<()> {
         tokens.iter().try_for_each(|&token| self.expand_one(token, &mut Vec::new(), out))
     }
 
@@ -271,7 +272,7 @@ impl<'a> Preprocessor<'a> {
         token: Token<'a>,
         active: &mut Vec<&'a str>,
         out: &mut Vec<Expanded<'a>>,
-    ) -> Parsed<()> {
+    ) -> Result<()> {
         self.spend(1, &token)?;
         if active.len() > MAX_NESTING {
             return Err(token.error(format!("macros nest deeper than the limit of {MAX_NESTING}")));

@@ -74,6 +74,12 @@ impl MarkerRow {
         self.sites.iter().map(|(_, hits)| hits).sum()
     }
 
+    /// `NAME at ADDRESS` for each site that had no hit.
+    pub(crate) fn unreached(&self) -> impl Iterator<Item = String> {
+        let sites = self.sites.iter().filter(|(_, hits)| *hits == 0);
+        sites.map(|(site, _)| format!("{} at {}", self.name, site.address))
+    }
+
     pub(crate) fn reached(&self) -> usize {
         self.sites.iter().filter(|(_, hits)| *hits > 0).count()
     }

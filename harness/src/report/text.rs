@@ -226,10 +226,7 @@ fn coverage(markers: &ByMarker<MarkerRow>) -> Vec<String> {
         present().map(MarkerRow::reached).sum::<usize>(),
         count(present().map(|marker| marker.sites.len() as u64).sum(), "site"),
     )];
-    let sites = reached.iter().flat_map(|marker| {
-        let unreached = marker.sites.iter().filter(|(_, hits)| *hits == 0);
-        unreached.map(|(site, _)| format!("{} at {}", marker.name, site.address))
-    });
+    let sites = reached.into_iter().flat_map(MarkerRow::unreached);
     let missed: Vec<String> = missed.iter().map(|marker| marker.name.clone()).collect();
     for (what, names) in [("markers", missed), ("other sites", sites.collect())] {
         if !names.is_empty() {

@@ -24,13 +24,7 @@ pub(crate) fn check(
             let missed = markers.values().filter(|row| !row.sites.is_empty() && row.hits() == 0);
             ("marker", missed.map(|row| row.name.clone()).collect())
         }
-        Coverage::Sites => {
-            let missed = markers.values().flat_map(|row| {
-                let unreached = row.sites.iter().filter(|(_, hits)| *hits == 0);
-                unreached.map(|(site, _)| format!("{} at {}", row.name, site.address))
-            });
-            ("site", missed.collect())
-        }
+        Coverage::Sites => ("site", markers.values().flat_map(MarkerRow::unreached).collect()),
     };
     let finding = (!missed.is_empty()).then(|| {
         let message = format!("no scenario reached {}", count(missed.len() as u64, noun));

@@ -9,13 +9,6 @@ use crate::contract::{FieldTypes, MarkerRule, Markers};
 use crate::files::Sites;
 use crate::report::{Code, Finding};
 
-/// What the DWARF says of one marker's arguments.
-pub(super) struct Fields {
-    pub(super) findings: Vec<Finding>,
-    /// Whether they can be read in every file, even if some sign is not as stated.
-    pub(super) are_readable: bool,
-}
-
 /// A marker's arguments in each file that has it.
 type InFiles<'a> = Vec<(&'a ElfFile, Vec<Resolved>)>;
 
@@ -50,19 +43,19 @@ pub(crate) fn types(markers: &Markers, found: &BTreeMap<String, Vec<Sites<'_>>>)
     })
 }
 
-pub(super) fn check(rule: &MarkerRule, places: &[Sites<'_>]) -> Fields {
+/// Returns the findings, and whether the fields can be read in every file. A wrong sign does not
+/// keep them from being read.
+pub(super) fn check(rule: &MarkerRule, places: &[Sites<'_>]) -> (Vec<Finding>, bool) {
     let in_files = match resolve(rule, places) {
         Ok(in_files) => in_files,
-        Err((at, error)) => {
-            return Fields { findings: vec![unreadable(rule, at, &error)], are_readable: false };
-        }
+        Err((at, error)) => return (vec![unreadable(rule, at, &error)], false),
     };
     let entries = || 0..rule.params.len();
     let mut findings: Vec<Finding> =
         entries().filter_map(|at| mixed(rule, at, &in_files)).collect();
     let are_readable = findings.is_empty();
     findings.extend(entries().filter_map(|at| wrong_sign(rule, at, &in_files)));
-    Fields { findings, are_readable }
+    (findings, are_readable)
 }
 
 fn unreadable(rule: &MarkerRule, at: usize, FieldError { fault, error }: &FieldError) -> Finding {

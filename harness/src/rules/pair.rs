@@ -154,15 +154,16 @@ fn balance(
             facts.with_hits(finding, hits)
         })
     };
-    let mut findings = Vec::from_iter(lone(
-        Code::UnpairedStart,
-        &rule.unpaired_starts,
-        &pairing.lone_starts,
-        format!("{starts} had no {ends}"),
-    ));
-    if facts.is_cut_short {
-        // Their ends may still have been due.
-        findings.clear();
+    let mut findings = Vec::new();
+    // In a run that was cut short, the ends of lone starts may still have been due.
+    if !facts.is_cut_short {
+        let what = format!("{starts} had no {ends}");
+        findings.extend(lone(
+            Code::UnpairedStart,
+            &rule.unpaired_starts,
+            &pairing.lone_starts,
+            what,
+        ));
     }
     let what = format!("{ends} had no {starts}");
     findings.extend(lone(Code::UnpairedEnd, &rule.unpaired_ends, &pairing.lone_ends, what));

@@ -3,9 +3,9 @@
 use nix::sys::signal::Signal;
 use sdt_tracer::Status;
 
-use crate::contract::{Markers, Ready, Server};
+use crate::contract::{Markers, Ready, Scenario, Server};
 use crate::report::{Check, Code, Finding};
-use crate::sandbox::ServerRun;
+use crate::sandbox::{Observed, ServerRun};
 
 fn with_output(finding: Finding, run: &ServerRun) -> Finding {
     finding
@@ -14,7 +14,8 @@ fn with_output(finding: Finding, run: &ServerRun) -> Finding {
 }
 
 /// Why the server did not get ready, if it did not.
-pub(crate) fn not_ready(server: &Server, run: &ServerRun, rules: &Markers) -> Option<Finding> {
+pub(crate) fn not_ready(scenario: &Scenario, run: &Observed, rules: &Markers) -> Option<Finding> {
+    let (server, run) = scenario.server.as_ref().zip(run.server.as_ref())?;
     if run.ready.is_some() {
         return None;
     }

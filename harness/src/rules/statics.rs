@@ -110,9 +110,9 @@ fn check_sites(
             checks.push(check.about(Aspect::Types, &[id]));
         }
         if rule.params.names_structs() {
-            let fields = fields::check(rule, places);
-            types_hold &= fields.are_readable;
-            let check = Check::new(format!("{} has its fields", rule.name), fields.findings);
+            let (findings, are_readable) = fields::check(rule, places);
+            types_hold &= are_readable;
+            let check = Check::new(format!("{} has its fields", rule.name), findings);
             checks.push(check.about(Aspect::Types, &[id]));
         }
     }
@@ -179,13 +179,13 @@ fn presence(
         );
     } else {
         let live = sites.iter().filter(|site| in_code(site)).count() as u64;
-        findings.extend(rule.sites.iter().filter(|wanted| !wanted.value.contains(live)).map(
-            |wanted| {
-                Finding::new(Code::WrongSites, format!("{name} has {}", count(live, "site")))
-                    .at(&wanted.span)
-                    .compare(wanted.value, live)
-            },
-        ));
+        if let Some(wanted) = &rule.sites
+            && !wanted.value.contains(live)
+        {
+            let finding =
+                Finding::new(Code::WrongSites, format!("{name} has {}", count(live, "site")));
+            findings.push(finding.at(&wanted.span).compare(wanted.value, live));
+        }
         findings.extend(rule.semaphore.iter().filter_map(|wanted| {
             let odd = sites.iter().find(|site| site.semaphore.is_some() != wanted.value)?;
             let has = if wanted.value { "no semaphore" } else { "a semaphore" };

@@ -18,7 +18,7 @@ use nix::unistd::Pid;
 use sdt_tracer::Result;
 use sdt_tracer::internal::During;
 
-use super::job::{DriverReport, Request, ServerJob, file};
+use super::job::{DriverReport, Request, ServerJob, answer, file};
 use super::readiness::Readiness;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
@@ -30,7 +30,7 @@ pub(super) fn run(root: &Path, request: &Request) {
     {
         report.error = Some(error.cause().to_owned());
     }
-    report.write(root);
+    answer(root, file::DRIVER, &report);
 }
 
 fn drive(root: &Path, request: &Request, job: &ServerJob, report: &mut DriverReport) -> Result<()> {

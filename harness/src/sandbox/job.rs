@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// A command to run.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Job {
     /// It may be empty where there is a server.
     pub(crate) argv: Vec<OsString>,
@@ -75,23 +75,12 @@ pub(super) struct DriverReport {
     pub(super) error: Option<String>,
 }
 
-impl DriverReport {
-    const FILE: &str = "driver";
-
-    /// If this fails, the caller finds no report and says so.
-    pub(super) fn write(&self, root: &Path) {
-        let _ = write(&root.join(Self::FILE), self);
-    }
-
-    pub(super) fn take(root: &Path) -> Option<Self> {
-        take(&root.join(Self::FILE))
-    }
-}
-
 /// Files in the scratch directory, beside the working directory.
 pub(super) mod file {
     pub(in crate::sandbox) const STDIN: &str = "stdin";
     pub(in crate::sandbox) const REQUEST: &str = "request";
+    pub(in crate::sandbox) const OUTCOME: &str = "outcome";
+    pub(in crate::sandbox) const DRIVER: &str = "driver";
     pub(in crate::sandbox) const SERVER_STDOUT: &str = "server.stdout";
     pub(in crate::sandbox) const SERVER_STDERR: &str = "server.stderr";
     /// Made by the tracer at the first hit of the marker that says that a server is ready.
@@ -100,7 +89,7 @@ pub(super) mod file {
     pub(in crate::sandbox) const FIRST_HIT: &str = "first-hit";
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Tracing {
     pub(crate) probes: Vec<Probe>,
     /// Absolute paths to search, besides the command's own program.
@@ -168,17 +157,6 @@ pub(super) enum Outcome {
 }
 
 impl Outcome {
-    const FILE: &str = "outcome";
-
-    /// If this fails, the caller finds no answer and says so.
-    pub(super) fn write(&self, root: &Path) {
-        let _ = write(&root.join(Self::FILE), self);
-    }
-
-    pub(super) fn take(root: &Path) -> Option<Self> {
-        take(&root.join(Self::FILE))
-    }
-
     pub(super) fn into_error(self) -> Error {
         let Self::Failed { unavailable, cause, remedy } = self else {
             return Error::new(format!("the sandbox gave an answer that does not fit: {self:?}"));
@@ -201,8 +179,15 @@ impl From<Error> for Outcome {
     }
 }
 
-fn take<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    let bytes = fs::read(path).ok()?;
+/// Leaves an answer for the caller in the file `name`. If this fails, the caller reports that none came.
+pub(super) fn answer(root: &Path, name: &str, message: &impl Serialize) {
+    let _ = write(&root.join(name), message);
+}
+
+/// Reads and removes the answer in the file `name`.
+pub(super) fn take<T: DeserializeOwned>(root: &Path, name: &str) -> Option<T> {
+    let path = root.join(name);
+    let bytes = fs::read(&path).ok()?;
     fs::remove_file(path).ok()?;
     serde_json::from_slice(&bytes).ok()
 }

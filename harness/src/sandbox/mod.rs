@@ -38,7 +38,7 @@ use std::thread;
 use sdt_tracer::internal::{During, backend_for_rerun, read_file};
 use sdt_tracer::{Backend, Context, Error, Event, Nanos, Result, What};
 
-use job::{DriverReport, Outcome, Request};
+use job::{DriverReport, Outcome, Request, file};
 pub(crate) use job::{Job, Probe, ReadySign, ServerJob, Tracing};
 pub(crate) use observed::{Observed, Output, ServerRun};
 pub(crate) use scratch::Scratch;
@@ -46,34 +46,45 @@ pub(crate) use scratch::Scratch;
 /// The most that one run keeps in memory.
 const MAX_HITS: usize = 2_000_000;
 
+/// One run of a command, and the directory that it ran in.
+pub(crate) struct Execution {
+    pub(crate) run: Observed,
+    pub(crate) scratch: Scratch,
+}
+
 /// Calls `observe` with `wanted`, and once more if `auto` has a back end that misses less.
-pub(crate) fn on_backend<T: AsMut<Observed>>(
+pub(crate) fn on_backend(
     wanted: Backend,
-    observe: impl Fn(Backend) -> Result<T>,
-) -> Result<T> {
-    let mut first = observe(wanted)?;
-    let Some((backend, why)) = backend_for_rerun(wanted, first.as_mut().cx.quality()) else {
+    observe: impl Fn(Backend) -> Result<Execution>,
+) -> Result<Execution> {
+    let first = observe(wanted)?;
+    let Some((backend, why)) = backend_for_rerun(wanted, first.run.cx.quality()) else {
         return Ok(first);
     };
-    let mut run = observe(backend)?;
-    run.as_mut().notes.push(format!("used {backend}, because {why}"));
-    Ok(run)
+    let mut second = observe(backend)?;
+    second.run.notes.push(format!("used {backend}, because {why}"));
+    Ok(second)
 }
 
 /// Runs `job` in `scratch`. Nothing that it started is left running.
 pub(crate) fn run(scratch: &Scratch, job: &Job) -> Result<Observed> {
-    match exchange(scratch, job)? {
-        (Outcome::Ran { cut_off_at }, observed) => {
-            let server =
-                job.server.as_ref().map(|_| server_run(scratch.root(), job)).transpose()?;
-            Ok(Observed { cut_off_at: cut_off_at.map(Nanos), server, ..observed? })
-        }
-        (outcome, _) => Err(outcome.into_error()),
+    let request = |isolate: bool| Request { isolate, user: scratch.user, job: job.clone() };
+    let (mut outcome, mut observed) = attempt(scratch, &request(true))?;
+    let mut unisolated = None;
+    if let Outcome::Forbidden(why) = outcome {
+        // Without a network of its own, a command could take another's port.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+        (outcome, observed) = attempt(scratch, &request(false))?;
+        unisolated = Some(why);
     }
+    let Outcome::Ran { cut_off_at } = outcome else { return Err(outcome.into_error()) };
+    let server = job.server.as_ref().map(|_| server_run(&scratch.root, job)).transpose()?;
+    Ok(Observed { cut_off_at: cut_off_at.map(Nanos), server, unisolated, ..observed? })
 }
 
 fn server_run(root: &Path, job: &Job) -> Result<ServerRun> {
-    let report = DriverReport::take(root)
+    let report: DriverReport = job::take(root, file::DRIVER)
         .ok_or_else(|| Error::new("the process that runs the server was killed"))?;
     if let Some(error) = report.error {
         return Err(Error::new(error));
@@ -88,19 +99,8 @@ fn server_run(root: &Path, job: &Job) -> Result<ServerRun> {
     Ok(run)
 }
 
-fn exchange(scratch: &Scratch, job: &Job) -> Result<(Outcome, Result<Observed>)> {
-    let request = |isolate: bool| Request { isolate, user: scratch.user(), job: job.clone() };
-    let (outcome, observed) = attempt(scratch, &request(true))?;
-    let Outcome::Forbidden(why) = outcome else { return Ok((outcome, observed)) };
-    // Without a network of its own, a command could take another's port.
-    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
-    let (outcome, observed) = attempt(scratch, &request(false))?;
-    Ok((outcome, observed.map(|observed| Observed { unisolated: Some(why), ..observed })))
-}
-
 fn attempt(scratch: &Scratch, request: &Request) -> Result<(Outcome, Result<Observed>)> {
-    let root = scratch.root();
+    let root = &scratch.root;
     request.write(root)?;
     let (ours, theirs) = UnixStream::pair()?;
     let mut supervisor = entry::spawn(root, theirs.into()).during(|| "cannot start the sandbox")?;
@@ -120,7 +120,7 @@ fn attempt(scratch: &Scratch, request: &Request) -> Result<(Outcome, Result<Obse
     let status = supervisor.wait();
     let stdout = stdout?;
     let stderr = stderr?;
-    let outcome = Outcome::take(root).ok_or_else(|| {
+    let outcome = job::take(root, file::OUTCOME).ok_or_else(|| {
         let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
         Error::new(format!(
             "the sandbox ended without an answer ({status}): {}",
@@ -128,21 +128,10 @@ fn attempt(scratch: &Scratch, request: &Request) -> Result<(Outcome, Result<Obse
         ))
         .with_remedy("sdt-harness must be linked into the executable, not into a library it loads")
     })?;
-    let observed = events.map(|(cx, events, gaps)| Observed {
-        notes: cx.quality().notes.clone(),
-        cx,
-        events,
-        gaps,
-        stdout,
-        stderr,
-        server: None,
-        cut_off_at: None,
-        unisolated: None,
-    });
-    Ok((outcome, observed))
+    Ok((outcome, events.map(|observed| Observed { stdout, stderr, ..observed })))
 }
 
-fn receive(socket: &File) -> Result<(Context, Vec<Event>, Vec<String>)> {
+fn receive(socket: &File) -> Result<Observed> {
     let mut events = Vec::new();
     let mut hits = 0;
     let mut keep = |_: &Context, event: &Event| {
@@ -158,5 +147,5 @@ fn receive(socket: &File) -> Result<(Context, Vec<Event>, Vec<String>)> {
         .then(|| format!("the buffer overflowed and lost {} events", quality.lost));
     let dropped = (hits > MAX_HITS).then(|| format!("only the first {MAX_HITS} hits were kept"));
     let gaps = lost.into_iter().chain(dropped).chain(quality.gaps.iter().cloned()).collect();
-    Ok((cx, events, gaps))
+    Ok(Observed { notes: quality.notes.clone(), cx, events, gaps, ..Observed::default() })
 }

@@ -15,7 +15,7 @@ use super::job::{DriverReport, file};
 const MAX_OUTPUT: u64 = 64 << 20;
 
 /// What a command did.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Observed {
     pub(crate) cx: Context,
     /// Hits, and what happened to tasks, in time order.
@@ -30,12 +30,6 @@ pub(crate) struct Observed {
     pub(crate) cut_off_at: Option<Nanos>,
     /// Why it ran without namespaces, if it did.
     pub(crate) unisolated: Option<String>,
-}
-
-impl AsMut<Self> for Observed {
-    fn as_mut(&mut self) -> &mut Self {
-        self
-    }
 }
 
 impl Observed {
@@ -58,6 +52,15 @@ impl Observed {
     /// What its back end can do. `None` if it ran untraced.
     pub(crate) fn capabilities(&self) -> Option<Capabilities> {
         capabilities(self.cx.quality().backend.as_deref()?)
+    }
+
+    /// How many of these `events` are hits of each kind, indexed as `cx.kinds()` is.
+    pub(crate) fn hits_by_kind<'a>(&self, events: impl Iterator<Item = &'a Event>) -> Vec<u64> {
+        let mut hits = vec![0; self.cx.kinds().len()];
+        for kind in events.filter_map(Event::kind) {
+            hits[kind.index()] += 1;
+        }
+        hits
     }
 
     /// Each stream of output, with its name.

@@ -19,8 +19,8 @@ const PREFIX: &str = "sdt-check-";
 /// Holds the sandbox's own files, and the command's working directory. Removed on drop.
 #[derive(Debug)]
 pub(crate) struct Scratch {
-    root: PathBuf,
-    user: Option<(u32, u32)>,
+    pub(super) root: PathBuf,
+    pub(super) user: Option<(u32, u32)>,
     is_kept: Cell<bool>,
 }
 
@@ -65,14 +65,6 @@ impl Scratch {
     /// Where commands start.
     pub(crate) fn work_directory(&self) -> PathBuf {
         work(&self.root)
-    }
-
-    pub(super) fn root(&self) -> &Path {
-        &self.root
-    }
-
-    pub(super) fn user(&self) -> Option<(u32, u32)> {
-        self.user
     }
 }
 

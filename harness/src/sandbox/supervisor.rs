@@ -12,17 +12,15 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork, pipe2};
 use sdt_tracer::{Error, Result};
 
-use super::job::{Outcome, Request};
+use super::job::{Outcome, Request, answer, file};
 use super::{init, namespaces, scratch};
 
 /// How long init may outlast the command's time-out: enough to start and stop perf under load.
 const GRACE_PERIOD: Duration = Duration::from_secs(120);
 
 pub(super) fn run(root: &Path, request: &Request) {
-    match supervise(root, request) {
-        Ok(None) => {}
-        Ok(Some(outcome)) => outcome.write(root),
-        Err(error) => Outcome::from(error).write(root),
+    if let Some(outcome) = supervise(root, request).unwrap_or_else(|error| Some(error.into())) {
+        answer(root, file::OUTCOME, &outcome);
     }
     if init::caller_is_gone() {
         scratch::remove(root);
@@ -40,7 +38,7 @@ fn supervise(root: &Path, request: &Request) -> Result<Option<Outcome>> {
     // SAFETY: this process has one thread, so its child may call anything.
     let ForkResult::Parent { child } = (unsafe { fork() })? else {
         let _ = set_pdeathsig(Signal::SIGKILL);
-        init::run(root, request).unwrap_or_else(Outcome::from).write(root);
+        answer(root, file::OUTCOME, &init::run(root, request).unwrap_or_else(Outcome::from));
         exit()
     };
     drop(alive);

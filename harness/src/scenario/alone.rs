@@ -35,8 +35,7 @@ pub(super) fn check(
         let run = runner.trace(scenario, &markers, backend)?.run;
         let (facts, window) = runner.facts(scenario, &run);
         let armed = facts.names(&Vec::from_iter(markers), ", ");
-        let server = scenario.server.as_ref().zip(run.server.as_ref());
-        let of_run = match server.and_then(|(it, run)| server::not_ready(it, run, runner.rules)) {
+        let of_run = match server::not_ready(scenario, &run, runner.rules) {
             Some(finding) => vec![Check::new("the server gets ready", [finding])],
             // The output may well say which markers are armed, so it is not compared.
             None => [program::check_run(scenario, &run), window].concat(),

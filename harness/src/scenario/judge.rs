@@ -8,7 +8,7 @@ use sdt_tracer::internal::count;
 use sdt_tracer::{Backend, ErrorKind, Origin, Result};
 
 use super::alone;
-use super::runner::{Execution, Runner};
+use super::runner::Runner;
 use crate::contract::Scenario;
 use crate::facts::Facts;
 use crate::marker_id::MarkerId;
@@ -16,7 +16,7 @@ use crate::report::{Blocker, Check, Code, Finding, Run, Section, Verdict};
 use crate::rules::placeholders::Placeholders;
 use crate::rules::snapshot::{self, OnMismatch};
 use crate::rules::{hits, program, server, verify, xfail};
-use crate::sandbox::Observed;
+use crate::sandbox::{Execution, Observed};
 
 /// A marker, one of its sites, and how many hits that site had.
 pub(crate) type Reached = (MarkerId, Origin, u64);
@@ -24,10 +24,6 @@ pub(crate) type Reached = (MarkerId, Origin, u64);
 pub(crate) struct Judge<'a> {
     pub(crate) runner: Runner<'a>,
     pub(crate) contract: &'a Path,
-    pub(crate) backend: Backend,
-    /// Whether snapshots that differ are replaced.
-    pub(crate) accept: bool,
-    pub(crate) show_output: bool,
 }
 
 impl Judge<'_> {
@@ -35,8 +31,9 @@ impl Judge<'_> {
         let section =
             Section { is_scenario: true, ..Section::new(&scenario.name.value, Vec::new()) };
         // The scenario's own choice counts unless the user named a back end.
-        let pinned = if self.backend == Backend::Auto { scenario.backend.as_ref() } else { None };
-        match self.judge(scenario, pinned.map_or(self.backend, |pinned| pinned.value)) {
+        let asked = self.runner.flags.backend;
+        let pinned = if asked == Backend::Auto { scenario.backend.as_ref() } else { None };
+        match self.judge(scenario, pinned.map_or(asked, |pinned| pinned.value)) {
             Ok((checks, run, reached)) => (Section { checks, run: Some(run), ..section }, reached),
             Err(error) => {
                 let mut finding = match pinned {
@@ -61,8 +58,7 @@ impl Judge<'_> {
         let execution = self.runner.trace(scenario, &scenario.traced, backend)?;
         let run = &execution.run;
         let (mut facts, window) = self.runner.facts(scenario, run);
-        let server = scenario.server.as_ref().zip(run.server.as_ref());
-        let not_ready = server.and_then(|(it, run)| server::not_ready(it, run, self.runner.rules));
+        let not_ready = server::not_ready(scenario, run, self.runner.rules);
         let not_run = program::skipped(scenario, run).or(not_ready);
         let complete = facts.complete && not_run.is_none();
         let hits: u64 = facts.hits.values().map(|hits| hits.len() as u64).sum();
@@ -76,10 +72,11 @@ impl Judge<'_> {
             None => self.checks(scenario, backend, &execution, &facts, window)?,
         };
         let has_failed = checks.iter().any(|check| check.verdict() >= Verdict::Inconclusive);
-        let streams = if has_failed || self.show_output { run.streams() } else { Vec::new() };
+        let show_all = self.runner.flags.show_output;
+        let streams = if has_failed || show_all { run.streams() } else { Vec::new() };
         let output = streams
             .into_iter()
-            .map(|(name, it)| (name, if self.show_output { it.lines() } else { it.excerpt() }));
+            .map(|(name, it)| (name, if show_all { it.lines() } else { it.excerpt() }));
         let (reached, foreign) = self.reached(run, &facts);
         let run = Run {
             backend: run.cx.quality().backend.clone(),
@@ -88,7 +85,7 @@ impl Judge<'_> {
             hits,
             elapsed: start.elapsed(),
             output: output.collect(),
-            directory: self.runner.keep.then(|| execution.scratch.keep()),
+            directory: self.runner.flags.keep.then(|| execution.scratch.keep()),
             notes: [run.notes.clone(), foreign, self.unapplied(scenario, run)].concat(),
         };
         Ok((checks, run, reached))
@@ -98,7 +95,7 @@ impl Judge<'_> {
     fn unapplied(&self, scenario: &Scenario, run: &Observed) -> Vec<String> {
         let mut notes = Vec::new();
         if let Some(pinned) = &scenario.backend
-            && ![Backend::Auto, pinned.value].contains(&self.backend)
+            && ![Backend::Auto, pinned.value].contains(&self.runner.flags.backend)
         {
             notes.push(format!("--backend overrides `backend = \"{}\"`", pinned.value));
         }
@@ -114,7 +111,10 @@ impl Judge<'_> {
         for name in &scenario.unset_in_stdin {
             notes.push(format!("${{{name}}} has no value, so `stdin` holds it as written"));
         }
-        if self.accept && scenario.snapshot.is_some() && expects_wrong_snapshot(scenario) {
+        if self.runner.flags.accept
+            && scenario.snapshot.is_some()
+            && expects_wrong_snapshot(scenario)
+        {
             notes.push("--accept leaves a snapshot that `xfail` covers as it is".to_owned());
         }
         notes
@@ -169,7 +169,7 @@ impl Judge<'_> {
         };
         let on_mismatch = if expects_wrong_snapshot(scenario) {
             OnMismatch::Report
-        } else if self.accept {
+        } else if self.runner.flags.accept {
             OnMismatch::Accept
         } else {
             OnMismatch::Propose
@@ -207,15 +207,9 @@ impl Judge<'_> {
     /// The judged hits of each site, and notes of hits in files that are not under test.
     fn reached(&self, run: &Observed, facts: &Facts<'_>) -> (Vec<Reached>, Vec<String>) {
         let kinds = run.cx.kinds();
-        let mut fired: Vec<u64> = vec![0; kinds.len()];
-        for kind in run.events.iter().filter_map(|event| event.kind()) {
-            fired[kind.index()] += 1;
-        }
-        let mut judged: Vec<u64> = vec![0; kinds.len()];
-        let hits = facts.hits.values().flatten().chain(&facts.boundaries);
-        for kind in hits.filter_map(|hit| hit.event.kind()) {
-            judged[kind.index()] += 1;
-        }
+        let fired = run.hits_by_kind(run.events.iter());
+        let judged = facts.hits.values().flatten().chain(&facts.boundaries);
+        let judged = run.hits_by_kind(judged.map(|hit| hit.event));
         let mut reached = Vec::new();
         let mut notes = Vec::new();
         for (at, site) in self.runner.sites(run).into_iter().enumerate() {

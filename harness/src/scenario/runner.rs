@@ -12,11 +12,14 @@ use crate::contract::variables::{BINARY, CONTRACT_DIR, Variables};
 use crate::contract::{Invocation, Markers, Ready, Scenario, Server};
 use crate::facts::{Facts, Hit, TaskEvent};
 use crate::files::Files;
+use crate::flags::Flags;
 use crate::loaded::Loaded;
 use crate::marker_id::{ByMarker, MarkerId};
 use crate::report::{Blocker, Check, MarkerRow};
 use crate::rules::{program, window};
-use crate::sandbox::{self, Job, Observed, Probe, ReadySign, Scratch, ServerJob, Tracing};
+use crate::sandbox::{
+    self, Execution, Job, Observed, Probe, ReadySign, Scratch, ServerJob, Tracing,
+};
 use crate::stops::Stops;
 
 /// What all scenarios of one contract share.
@@ -27,22 +30,8 @@ pub(crate) struct Runner<'a> {
     pub(crate) variables: &'a Variables,
     /// The contract's directory, as an absolute path.
     pub(crate) directory: PathBuf,
-    pub(crate) buffer: Option<u64>,
-    /// Whether a scenario's directory is left in place.
-    pub(crate) keep: bool,
+    pub(crate) flags: Flags,
     pub(crate) stake: Stake,
-}
-
-/// One run of a scenario, and the directory that it ran in.
-pub(crate) struct Execution {
-    pub(crate) run: Observed,
-    pub(crate) scratch: Scratch,
-}
-
-impl AsMut<Observed> for Execution {
-    fn as_mut(&mut self) -> &mut Observed {
-        &mut self.run
-    }
 }
 
 impl Runner<'_> {
@@ -118,14 +107,8 @@ impl Runner<'_> {
         let ours = ours.map(|(name, value)| (name.into(), value.into()));
         let theirs =
             scenario.env.iter().map(|(name, value)| (name.into(), self.variables.expand(value)));
-        Job {
-            argv,
-            env: ours.into_iter().chain(theirs).collect(),
-            stdin: Vec::new(),
-            timeout: scenario.timeout.value,
-            tracing: None,
-            server: None,
-        }
+        let env = ours.into_iter().chain(theirs).collect();
+        Job { argv, env, timeout: scenario.timeout.value, ..Job::default() }
     }
 
     /// Runs `words` untraced in `scratch`, as for `setup` and `verify`.
@@ -185,7 +168,7 @@ impl Runner<'_> {
             probes: probes.to_vec(),
             files: named.iter().map(|file| file.path().into()).collect(),
             backend: backend.to_string(),
-            buffer: self.buffer,
+            buffer: self.flags.buffer,
             lockstep,
         });
         let first = self.execute(scenario, tracing.clone(), false)?;
@@ -234,7 +217,7 @@ impl Runner<'_> {
             if run.status() != Some(Status::Exited(0)) {
                 let output = [run.stdout.excerpt(), run.stderr.excerpt()].concat().join(" | ");
                 let error = Error::new(format!("`setup` {}: {output}", program::ending(&run)));
-                if self.keep {
+                if self.flags.keep {
                     return Err(error.with_remedy(format!("look in {}", scratch.keep().display())));
                 }
                 return Err(error);
