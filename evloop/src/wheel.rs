@@ -19,7 +19,8 @@ const RADIX: usize = 1 << DIGIT_BITS;
 const LEVELS: usize = u64::BITS.div_ceil(DIGIT_BITS) as usize;
 const BUCKETS: usize = LEVELS * RADIX;
 
-/// A member of a circular list. An empty head, and a timer that came due, point to themselves.
+/// A node of a bucket's circular list. An empty bucket's head, and an expired timer, point to
+/// themselves.
 #[derive(Clone, Copy)]
 struct Link {
     previous: u32,
@@ -70,7 +71,8 @@ impl Wheel {
         self.link(position, deadline);
     }
 
-    /// Takes out an index, unless it came due. At most once for each insertion.
+    /// Cancels a timer; it does nothing if the timer has expired. Call it at most once per
+    /// insertion.
     #[inline]
     pub(crate) fn remove(&mut self, index: u32) {
         let position = BUCKETS + index as usize;
@@ -83,12 +85,14 @@ impl Wheel {
         }
     }
 
-    /// Takes out every index that is due at `now`, and passes it on with its deadline, in no order.
+    /// Removes every timer that is due at `now`, and calls `due` with its index and deadline, in no
+    /// particular order.
     pub(crate) fn take_due(&mut self, now: u64, mut due: impl FnMut(u32, u64)) {
         while let Some(bucket) = self.first_bucket()
             && self.links[bucket].deadline <= now
         {
-            // Within the first bucket, so every other bucket keeps its meaning.
+            // The cursor stays within the first bucket's range, so timers in other buckets need not
+            // move.
             self.cursor = self.cursor.max(self.links[bucket].deadline);
             let mut position = self.links[bucket].next as usize;
             self.clear(bucket);
@@ -118,7 +122,7 @@ impl Wheel {
 
     #[inline(always)]
     fn link(&mut self, position: usize, deadline: u64) {
-        // What is overdue shares the cursor's own bucket, which is the first.
+        // An overdue timer goes in the cursor's own bucket, which expires first.
         let time = deadline.max(self.cursor);
         let level = ((time ^ self.cursor) | 1).ilog2() / DIGIT_BITS;
         let digit = (time >> (level * DIGIT_BITS)) as usize % RADIX;

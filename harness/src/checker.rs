@@ -132,8 +132,8 @@ impl Checker {
         self.check(&opened[0])
     }
 
-    /// Finds every mistake that needs no run, in contracts that share their settings. Adds each
-    /// file that checking them reads or writes to `uses`.
+    /// Loads and validates the contracts, without running a scenario. All `checkers` must have the
+    /// same settings. Adds each file that the check will read or write to `uses`.
     pub(crate) fn open_all(checkers: &[Self], uses: &mut FileUses) -> Result<Vec<Opened>> {
         is_strict()?;
         let loaded = checkers.iter().map(Self::load).collect::<Result<Vec<_>>>()?;
@@ -160,7 +160,7 @@ impl Checker {
         Ok(settings)
     }
 
-    /// The files that the contract names, as far as they can be told without building any.
+    /// The paths of the binary and libraries, leaving out a binary that cargo has yet to build.
     pub(crate) fn named_files(&self, source: &Source, contract: &Contract) -> Result<Vec<PathBuf>> {
         let variables = self.settings(source)?.variables;
         let binary = match &contract.binary {
@@ -225,8 +225,8 @@ impl Checker {
         settings.variables.set(BINARY, files.binary().path());
         let found = files.by_marker();
         contract.markers.adopt_spellings(files.names());
-        // Expected values are read with the contract, when the binary may not have been built. They
-        // can depend on its path, and on the types of its structs' fields.
+        // Parse the contract again if its expected values depend on the binary: on its path, or on
+        // the types of struct fields. At the first parse it may not have been built yet.
         let names_structs = contract.markers.values().any(|rule| rule.params.names_structs());
         if names_structs || source.text.contains(BINARY) {
             let field_types = fields::types(&contract.markers, &found);
@@ -239,7 +239,8 @@ impl Checker {
         Ok(Opened { source, contract, files, settings })
     }
 
-    /// `snapshots` are those of the other contracts. No two scenarios may share one.
+    /// Adds the files that this contract reads and writes to `uses`. `snapshots` collects those of
+    /// all contracts, to refuse two scenarios that share one.
     fn add_uses(
         &self,
         opened: &Opened,
@@ -327,7 +328,8 @@ impl Checker {
         Ok(report)
     }
 
-    /// A note for each flag that this contract gave no use. Another on the command line may.
+    /// A note for each flag that had no effect on this contract. It is no error, since the flag may
+    /// be meant for another contract on the command line.
     fn idle_flags(&self, picked: &[&Scenario], sections: &[Section]) -> Vec<String> {
         let none_ran = picked.is_empty();
         let has_snapshot = picked.iter().any(|scenario| scenario.snapshot.is_some());
@@ -363,7 +365,7 @@ fn directory(source: &Source) -> Result<PathBuf> {
     Ok(path::absolute(Path::new(".").join(source.directory()))?.components().collect())
 }
 
-/// The results of `work`, in the order of `items`.
+/// Calls `work` for each item, on up to `jobs` threads. The results are in the order of `items`.
 fn in_parallel<T: Sync, R: Send + Sync>(
     items: &[T],
     jobs: usize,

@@ -128,7 +128,7 @@ codes! {
 }
 
 impl Code {
-    /// The faults of a file that a contract checks, and so may accept.
+    /// The lint findings that a marker's `allow` can accept.
     pub(crate) const ALLOWABLE: [Self; 5] =
         [Self::NotNop, Self::Misplaced, Self::NoBase, Self::BadSemaphore, Self::SeveralSemaphores];
 

@@ -34,7 +34,7 @@ impl<'a> Hit<'a> {
         shared.subject(self.marker).of(self.event)
     }
 
-    /// `None` if a part of it could not be read.
+    /// The hit's key, made of these arguments. `None` if one could not be read.
     pub(crate) fn key(self, parts: &[Shared]) -> Option<Key> {
         let mut key = Key::default();
         let known = |value: Value<'a>| if value.is_null() { Value::Pointer(0) } else { value };
@@ -47,7 +47,7 @@ pub(crate) struct Facts<'a> {
     pub(crate) rules: &'a Markers,
     /// What the static checks found out about each marker.
     pub(crate) rows: &'a ByMarker<MarkerRow>,
-    /// Those that are judged, in time order.
+    /// The hits that rules judge, in time order.
     pub(crate) hits: ByMarker<Vec<Hit<'a>>>,
     /// A server's hits from before it was ready, unless a window opens later.
     pub(crate) startup: ByMarker<Vec<Hit<'a>>>,
@@ -55,8 +55,8 @@ pub(crate) struct Facts<'a> {
     pub(crate) boundaries: Vec<Hit<'a>>,
     /// Why no hit at all can be judged.
     pub(crate) unjudged: Option<Blocker>,
-    /// Whether the program gave up early, so that more hits were still due. A rule then reports only
-    /// what those could not have mended.
+    /// Whether the program exited with `skip_exit`, so later hits never came. A rule then reports
+    /// only failures that more hits could not have fixed.
     pub(crate) is_cut_short: bool,
     /// In time order.
     pub(crate) task_events: Vec<TaskEvent<'a>>,
@@ -65,7 +65,7 @@ pub(crate) struct Facts<'a> {
     /// Whether the back end slowed the program so much that its times mean little.
     pub(crate) distorted: bool,
     pub(crate) stops: Stops,
-    /// Whether the back end reads every value that any can.
+    /// False if the back end may fail to read values that ptrace could.
     pub(crate) reads_all: bool,
 }
 
@@ -75,12 +75,7 @@ impl<'a> Facts<'a> {
         in_order(&self.hits, markers).into_iter()
     }
 
-    /// As [`Self::hits_of`], for the hits of a server's start-up.
-    pub(crate) fn startup_of(&self, markers: &[MarkerId]) -> Vec<Hit<'a>> {
-        in_order(&self.startup, markers)
-    }
-
-    /// Sets the hits that are `is_early` aside as a server's start-up.
+    /// Moves the hits for which `is_early` holds to `startup`.
     pub(crate) fn split_off_startup(&mut self, is_early: impl Fn(&Hit<'a>) -> bool) {
         self.startup = self.hits.map(|_, hits| hits.iter().copied().filter(&is_early).collect());
         self.retain(|hit| !is_early(hit));
@@ -88,9 +83,7 @@ impl<'a> Facts<'a> {
 
     /// Every hit that is judged, in time order.
     pub(crate) fn all_hits(&self) -> Vec<Hit<'a>> {
-        let mut hits: Vec<Hit<'a>> = self.hits.values().flatten().copied().collect();
-        hits.sort_by_key(|hit| hit.number);
-        hits
+        self.hits_of(&Vec::from_iter(self.hits.iter().map(|(id, _)| id))).collect()
     }
 
     /// Judges only the hits that `is_kept`.
@@ -142,7 +135,8 @@ impl<'a> Facts<'a> {
         self.blocker(&present).or(doubt.map(Blocker::Doubt))
     }
 
-    /// Keeps a rule from passing on a run that did not trace its `markers` from start to end.
+    /// Makes passing `checks` inconclusive if the run did not trace the files of these `markers`
+    /// from start to end.
     pub(crate) fn unless_doubted(
         &self,
         markers: &At<Vec<MarkerId>>,
@@ -195,7 +189,8 @@ impl<'a> Facts<'a> {
         finding.evidence(hits.iter().map(|hit| self.show(hit)))
     }
 
-    /// The finding for hits whose `what` was not read whole, if there are any.
+    /// A finding that `what`, such as "the key", could not be read in these hits. `None` if there
+    /// are none.
     pub(crate) fn unreadable(&self, what: &str, hits: &[Hit<'_>]) -> Option<Finding> {
         let marker = self.name(hits.first()?.marker);
         let hits_text = count(hits.len() as u64, "hit");
@@ -220,8 +215,8 @@ impl<'a> Facts<'a> {
         format!("such a value satisfies no check: {cause}{remedy}")
     }
 
-    /// The finding for the first of these arguments that may be counted by the next, if that would
-    /// change its value in some hit.
+    /// A finding if one of these string arguments may have its length in the next argument, and
+    /// reading it that way would change its value in some hit.
     pub(crate) fn ambiguity(
         &self,
         subjects: impl IntoIterator<Item = (MarkerId, Subject)>,
@@ -266,7 +261,8 @@ pub(crate) fn is_unread(value: Value<'_>) -> bool {
     matches!(value, Value::Unreadable(_) | Value::CutStr(_)) && !value.is_null()
 }
 
-fn in_order<'a>(hits: &ByMarker<Vec<Hit<'a>>>, markers: &[MarkerId]) -> Vec<Hit<'a>> {
+/// The `hits` of any of `markers`, in time order.
+pub(crate) fn in_order<'a>(hits: &ByMarker<Vec<Hit<'a>>>, markers: &[MarkerId]) -> Vec<Hit<'a>> {
     let mut hits: Vec<Hit<'a>> =
         markers.iter().flat_map(|&marker| &hits[marker]).copied().collect();
     hits.sort_by_key(|hit| hit.number);

@@ -59,8 +59,9 @@ impl Files {
 
     /// The named files, and the linked libraries that have markers and belong to the same project.
     ///
-    /// A library of the system does only if it is named after the binary or shares a provider with
-    /// it, as `libruby` does, or if no other file has markers. The C and C++ runtimes come last.
+    /// A system library counts only if it is named after the binary, as `libruby` is, or shares a
+    /// provider with it, or if no other file has markers. The C and C++ runtimes count only as a
+    /// last resort.
     pub(crate) fn own(&self) -> Vec<&ElfFile> {
         let (named, linked) = self.all.split_at(self.named);
         let providers: BTreeSet<&str> =
@@ -88,7 +89,7 @@ impl Files {
         self.all.iter().flat_map(ElfFile::markers).map(|marker| marker.sites[0].marker())
     }
 
-    /// The file that `path` is a name for.
+    /// The file under test that `path` leads to, through any symlink or hard link.
     pub(crate) fn find(&self, path: &Path) -> Option<&ElfFile> {
         self.all.iter().find(|file| is_same_file(file.path(), path))
     }
@@ -125,7 +126,8 @@ pub(crate) fn is_installed(path: &Path) -> bool {
     ["/lib", "/lib64", "/usr/lib", "/usr/lib64"].iter().any(|directory| path.starts_with(directory))
 }
 
-/// Opens a file to check. Every site of a debug file would seem to lie outside the code.
+/// Opens a file to check. A separate debug file is refused, since all its sites would seem to lie
+/// outside the code.
 pub(crate) fn open(path: &Path) -> Result<ElfFile> {
     let file = ElfFile::open(path)?;
     if file.is_debug_file() {

@@ -20,7 +20,8 @@ fn number(seen: &mut HashMap<u64, usize>, value: u64) -> usize {
 }
 
 impl<'a> HitLines<'a> {
-    /// The reason is left out, because it differs between back ends.
+    /// Printed for an unreadable value. The reason is left out, because it differs between back
+    /// ends.
     pub(crate) const UNREADABLE: &'static str = "<unreadable>";
 
     pub(crate) fn new(hidden: &'a [String], null: &'static str) -> Self {

@@ -13,7 +13,7 @@ use crate::sandbox::Observed;
 #[derive(Default)]
 pub(crate) struct Loaded<'a> {
     mapped: HashSet<&'a Path>,
-    /// Those in a process that the command left running, and that we killed.
+    /// The files mapped by a process that outlived the command, and that we killed.
     cut_off: HashSet<&'a Path>,
     changed: HashSet<&'a Path>,
     /// For each marker that fired in some other file, that file.
@@ -58,7 +58,8 @@ impl<'a> Loaded<'a> {
         loaded
     }
 
-    /// Why the run proves nothing about this marker, which may have fired in the files under test.
+    /// Why the run cannot be trusted for this marker, if it cannot. `has_fired` says whether it had
+    /// a hit in a file under test.
     pub(crate) fn doubt(&self, marker: &MarkerRow, has_fired: bool) -> Option<String> {
         let paths = || marker.sites.iter().map(|(site, _)| site.path.as_path());
         let among =

@@ -9,11 +9,13 @@ use crate::sandbox::Observed;
 /// processor too.
 const MAX_STOP: Nanos = Nanos(1_000_000);
 
-/// Both lists are in time order, and empty for a run whose hits stop nothing.
+/// The times at which the program was stopped, in order. Both lists are empty if the back end never
+/// stops it.
 #[derive(Default)]
 pub(crate) struct Stops {
     brief: Vec<Nanos>,
-    /// Those at which the tracer reads and arms a new file, which can take any time.
+    /// Stops at an exec or mmap, where the tracer reads and arms a new file, which can take any
+    /// time.
     unbounded: Vec<Nanos>,
 }
 

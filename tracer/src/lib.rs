@@ -35,9 +35,11 @@ mod error;
 mod event;
 mod files;
 mod number;
+mod output;
 mod pairing;
 mod read;
 mod recording;
+#[cfg(feature = "cli")]
 mod render;
 mod spec;
 mod symbols;
@@ -84,10 +86,10 @@ pub mod internal {
         FileUses, possible_paths, read_text, replace_file, without_byte_order_mark,
     };
     pub use crate::number::compare_with_float;
+    pub use crate::output::json::write_json;
+    pub use crate::output::table::text_table;
     pub use crate::pairing::{AtExec, Lifetimes, Owner, Scope};
     pub use crate::read::read_file;
-    pub use crate::render::json::write_json;
-    pub use crate::render::table::text_table;
     pub use crate::spec::{DataModel, Param, ParamType, Params};
     pub use crate::symbols::SourceLines;
     pub use crate::sys::capabilities::{Capability, missing as missing_capabilities};

@@ -1,4 +1,4 @@
-//! What a marker's assembly needs of aarch64.
+//! The aarch64 parts of a marker's assembly.
 
 #[doc(hidden)]
 #[macro_export]

@@ -12,11 +12,12 @@ use core::ptr::NonNull;
     note = "pass an integer, a bool, a float, a raw pointer, a `&CStr`, a `&str` or a `&[u8]`"
 )]
 pub trait Arg: sealed::Sealed {
-    /// One for each argument of the note that it becomes.
+    /// The type of each note argument that it becomes: one, or two for an address and a length.
     #[doc(hidden)]
     const TYPES: &'static [NoteType];
-    /// The value as it stands in general registers. Floats go there too, because the kernel cannot
-    /// read vector registers for a tracer. Only the first is used, unless `TYPES` has two.
+    /// The value as general-purpose registers hold it. Floats go there too, because the kernel
+    /// cannot read vector registers for a tracer. The second word is used only if `TYPES` has two
+    /// entries.
     #[doc(hidden)]
     fn into_words(self) -> [u64; 2];
 }
@@ -66,7 +67,7 @@ pub struct Registers {
 }
 
 impl Registers {
-    // Not a constant, whose words the compiler would fill with zeros.
+    // A function, because in a `const` the compiler would fill the uninitialized words with zeros.
     #[inline(always)]
     pub fn empty() -> Self {
         Self { words: [MaybeUninit::uninit(); MAX_ARGUMENTS], count: 0 }
@@ -109,7 +110,8 @@ const fn float(size: i8) -> NoteType {
 
 const WORD: NoteType = integer(size_of::<usize>() as i8);
 
-// Pointers expose their provenance, so the compiler must have stored what they point to.
+// Pointers expose their provenance. Otherwise the compiler could drop or delay stores to the memory
+// that a tracer reads through them.
 args! {
     [] u8: [integer(1)], |v| v;
     [] u16: [integer(2)], |v| v;

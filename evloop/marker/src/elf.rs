@@ -16,8 +16,9 @@ macro_rules! __site {
         @ $provider:ident $name:ident $form:ident [$($value:ident $type:ident $arg:expr,)*] $types:tt
         $($index:literal $gap:literal)*
     ) => {
-        // A generic function is the only way to get from an expression's type to a `const`
-        // operand. The arguments stay outside its block, where its name cannot capture theirs.
+        // Only a generic function can turn an expression's type into a `const` operand of `asm!`.
+        // The arguments are evaluated outside this block, so that the name `site` cannot shadow one
+        // of the caller's.
         ({
             #[inline(always)]
             #[allow(clippy::too_many_arguments)]
@@ -33,8 +34,9 @@ macro_rules! __site {
                         ::core::concat!(".reloc ., ", $crate::__target!(no_relocation), ", 995f"),
                         "990:",
                         $crate::__target!(nops),
-                        // Retained (R), or lld may drop the function and keep a note to nowhere.
-                        // Apart (unique) from other crates' notes, whose flags would clash.
+                        // The flag R (SHF_GNU_RETAIN) stops lld from dropping the function while it
+                        // keeps the note. `unique` keeps the section apart from other crates'
+                        // notes, whose flags would clash.
                         ".pushsection .note.stapsdt, \"R\", @note, unique, 0x534454",
                         ".balign 4",
                         ".4byte 992f-991f, 994f-993f, 3",
@@ -54,14 +56,14 @@ macro_rules! __site {
                         ".byte 0",
                         "994: .balign 4",
                         ".popsection",
-                        // gold drops the function even so, and then fails on the note. It does
-                        // follow a reference from a retained section that is loaded.
+                        // gold drops the function despite R, and then fails on the note. It does
+                        // keep what an allocated, retained section refers to.
                         ".pushsection .rodata.stapsdt, \"aR\", @progbits",
                         "995: .4byte 990b - .",
                         ".popsection",
-                        // perf converts a site's address to a file offset by this section's gap
-                        // between the two. lld gives each segment its own gap, so the section is
-                        // executable (x), to land beside the code.
+                        // perf turns a site's address into a file offset by subtracting this
+                        // section's (address - offset). Under lld that differs by segment, so the
+                        // section is executable (x), to land in the code's segment.
                         ".ifndef _.stapsdt.base",
                         ".pushsection .stapsdt.base, \"axGR\", @progbits, .stapsdt.base, comdat",
                         ".weak _.stapsdt.base",

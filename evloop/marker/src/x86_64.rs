@@ -1,4 +1,4 @@
-//! What a marker's assembly needs of x86-64.
+//! The x86-64 parts of a marker's assembly.
 
 /// `asm!`, in the syntax that tracers expect in a note.
 #[doc(hidden)]

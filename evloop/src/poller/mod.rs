@@ -58,8 +58,9 @@ enum Watcher {
 
 pub(crate) struct Poller {
     watcher: Watcher,
-    /// One timerfd serves all timers. A wait's own timeout would not do: epoll's counts in
-    /// milliseconds, select's stands still while the process is stopped, and an outer loop sees neither.
+    /// One timerfd serves all timers. The wait's own timeout would not do: epoll's is in
+    /// milliseconds, select's pauses while the process is stopped, and neither wakes an outer loop
+    /// that polls our epoll descriptor.
     alarm: OwnedFd,
     alarm_is_set: bool,
 }
@@ -93,7 +94,8 @@ impl Poller {
         }
     }
 
-    /// Whether something is ready that the epoll descriptor does not show.
+    /// Whether a regular file is ready. epoll cannot watch those, so its descriptor does not show
+    /// it.
     pub(crate) fn has_ready_files(&self) -> bool {
         matches!(&self.watcher, Watcher::Epoll(epoll) if epoll.ready_files().next().is_some())
     }
@@ -130,7 +132,7 @@ impl Poller {
         self.alarm_is_set = true;
     }
 
-    /// Replaces `events` with all that are ready, and tells whether the alarm rang.
+    /// Replaces `events` with those that are ready. Returns whether the alarm expired.
     #[inline]
     pub(crate) fn wait(&mut self, events: &mut Vec<Event>, block: bool) -> io::Result<bool> {
         events.clear();

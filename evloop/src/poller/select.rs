@@ -13,15 +13,16 @@ use crate::sys::{self, Event};
 
 const BITS: usize = c_ulong::BITS as usize;
 
-/// select shows a hang-up only in the read set, where unread data would make a descriptor without
-/// read interest spin. Such descriptors are polled after every wait, and at least this often.
+/// select reports a hang-up only in the read set. A descriptor with no read interest cannot go
+/// there, since unread data would end every wait at once. So it is checked with poll after each
+/// wait, and at least this often.
 const HANG_UP_CHECK: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Select {
-    /// By descriptor number.
+    /// The interest and token of each descriptor, indexed by its number.
     watches: Vec<Option<(Interest, u64)>>,
-    // Bit sets of one length, which ends with the highest watched descriptor.
+    // `fd_set` bitmaps, all just long enough for the highest watched descriptor.
     read: Vec<c_ulong>,
     write: Vec<c_ulong>,
     not_read: Vec<c_ulong>,

@@ -28,8 +28,8 @@ enum Format {
 }
 
 impl Destination {
-    /// Writes what `work` finds out, and gives the exit status for it. `uses` has all that the work
-    /// reads and writes.
+    /// Runs `work`, writes its reports, and returns the exit status. `uses` lists the files that
+    /// `work` reads and writes, which the report must not overwrite.
     pub(super) fn report(
         &self,
         mut uses: FileUses,
@@ -51,7 +51,7 @@ impl Destination {
             Format::Junit => report::junit::render(&reports)?,
         };
         match out.write_all(text.as_bytes()).map_err(Error::from).and_then(|()| out.commit()) {
-            // A reader that has seen enough does not make a broken contract hold.
+            // After EPIPE, as from `| head`, the exit status must still show a broken contract.
             Err(error) if error.kind() != ErrorKind::ClosedPipe => Err(error),
             _ => Ok(report::conclusion(report::overall(&reports)).0),
         }

@@ -82,7 +82,7 @@ impl Scope {
         Ok(files)
     }
 
-    /// Applies `--allow`, and tells of libraries that could not be searched.
+    /// Applies `--allow`, and adds a note for each library that could not be opened.
     fn finish(&self, mut report: Report, files: &[&Files]) -> Report {
         let missing = files.iter().flat_map(|files| &files.missing);
         report.notes.extend(missing.map(|error| error.cause().to_owned()));

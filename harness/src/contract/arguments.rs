@@ -7,7 +7,7 @@ use super::node::{Fault, Node, Parsed};
 use super::span::{At, Span};
 use crate::provider::{CType, Probe};
 
-/// The list, as the contract gives it.
+/// Parses a marker's `args`, keeping each entry's place in the contract.
 pub(super) fn parse(node: &Node<'_>) -> Parsed<At<Vec<At<Param>>>> {
     let mut params = Vec::new();
     for item in node.items()? {
@@ -40,8 +40,8 @@ pub(super) fn has_only_fields(stated: &[At<Param>]) -> bool {
     stated.first().is_some_and(|first| first.value.member.is_some())
 }
 
-/// How the arguments are read: as `stated`, and where that leaves something open, as the `probe` is
-/// declared.
+/// Merges the contract's `args` (`stated`) with the provider file's declaration (`probe`). The
+/// contract wins, and the declaration fills in missing names and types.
 pub(super) fn merge(
     stated: Option<&[At<Param>]>,
     probe: Option<&Probe>,

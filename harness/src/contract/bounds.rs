@@ -1,4 +1,4 @@
-//! What a count, a time or a number must lie between.
+//! Lower and upper limits on a count, a time or a number.
 
 use std::fmt;
 

@@ -11,8 +11,8 @@ use crate::marker_id::ByMarker;
 /// names no struct, and for one whose fields cannot be read.
 pub(crate) type FieldTypes = ByMarker<Vec<Option<ParamType>>>;
 
-/// The type under which to read a test of a field whose own type is not known. No hit is judged by
-/// such a test, because its marker cannot be armed.
+/// The type to assume when parsing a condition on a field of unknown type. A wrong guess is
+/// harmless: such a marker cannot be armed, so the condition never sees a hit.
 pub(super) fn assumed_type(test: &DeValue<'_>) -> Option<Type> {
     has_text(test).then_some(Type::Str)
 }

@@ -9,7 +9,7 @@ use crate::marker_id::MarkerId;
 
 /// A rule such as `expect`. By implementing this, it also takes `alone`, `xfail` and `when`.
 pub(crate) trait HitRule {
-    /// The keys of its table.
+    /// The keys that its TOML table may have.
     fn keys() -> Vec<&'static str>
     where
         Self: Sized;
@@ -24,6 +24,6 @@ pub(crate) trait HitRule {
     /// Each condition on a value, with the marker that it is about.
     fn conditions(&self) -> Vec<(MarkerId, &Condition)>;
 
-    /// Each name that it looks up in several markers, as for a key.
+    /// The argument names that it looks up in more than one marker, such as those in `key`.
     fn shared(&self) -> Vec<&Shared>;
 }

@@ -6,7 +6,7 @@ use super::bounds::Bounds;
 use super::node::{Parsed, Table};
 use super::span::At;
 
-/// A statistic of spans: its key, and how to take it.
+/// A statistic's key in the contract, and the function that reads it from a summary.
 type Statistic = (&'static str, fn(&Summary) -> Nanos);
 
 const STATISTICS: [Statistic; 7] = [
@@ -44,7 +44,7 @@ impl Limit {
         format!("{} is {}", self.statistic.0, self.bounds.value)
     }
 
-    /// Its statistic of these `spans`, if there are any.
+    /// The value of this limit's statistic over `spans`; `None` if there are none.
     pub(crate) fn take(&self, spans: impl Iterator<Item = Nanos>) -> Option<Nanos> {
         let mut distribution = Distribution::default();
         for span in spans {

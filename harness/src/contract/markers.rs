@@ -28,9 +28,9 @@ pub(crate) struct MarkerRule {
     pub(crate) stated: Option<At<Vec<At<Param>>>>,
     /// What a provider file says of it.
     pub(crate) declared: Option<At<Probe>>,
-    /// How its arguments are named and read, from both.
+    /// The names and types of its arguments: `stated` merged with `declared`.
     pub(crate) params: Params,
-    /// The place of each entry of `args`. These are the last of `params`.
+    /// Where each entry of `args` is in the contract. They describe the last entries of `params`.
     arg_spans: Vec<Span>,
     /// The type of each of `params` in the files, once their DWARF has been read.
     field_types: Vec<Option<ParamType>>,
@@ -63,7 +63,7 @@ impl Subject {
 }
 
 impl MarkerRule {
-    /// For a probe of which the contract says nothing.
+    /// The rule for a probe that a provider file declares and `[markers]` does not list.
     fn of_probe(probe: At<Probe>) -> Parsed<Self> {
         Ok(Self {
             name: probe.value.name.clone(),
@@ -136,13 +136,14 @@ impl MarkerRule {
         self.stated.as_ref()?.value.get(at)?.value.ty.as_ref()
     }
 
-    /// Whether nothing says if the argument after this text is its length.
+    /// Whether the string argument at `at` may have its length in the next argument, and the
+    /// contract does not settle it.
     pub(crate) fn may_be_counted(&self, at: usize) -> bool {
         let declared = self.declared.as_ref().and_then(|probe| probe.value.args.as_ref()?.get(at));
         declared.is_some_and(|arg| arg.may_be_counted) && self.stated_type(at).is_none()
     }
 
-    /// Where the contract gives the argument at this position; or else where it names the marker.
+    /// Where the contract describes argument `at`, or else where it names the marker.
     pub(crate) fn span_of(&self, at: usize) -> &Span {
         let inherited = self.params.len() - self.arg_spans.len();
         at.checked_sub(inherited).map_or(&self.span, |at| &self.arg_spans[at])
@@ -194,7 +195,8 @@ impl Deref for Markers {
 }
 
 impl Markers {
-    /// The `probes` of the provider files come first, each with its entry if it has one.
+    /// Builds the table: first the provider files' `probes`, each merged with its entry in
+    /// `[markers]`, then the remaining entries.
     pub(super) fn parse(entries: &[Node<'_>], probes: Vec<At<Probe>>) -> Parsed<Self> {
         let mut unused: HashMap<String, &Node<'_>> = HashMap::new();
         for entry in entries {
@@ -218,7 +220,8 @@ impl Markers {
         Ok(Self { rules, ids })
     }
 
-    /// Gives each marker the first spelling that it has among the `names` in the files.
+    /// Records how the ELF files spell each marker (`a-b` or `a__b`). The first spelling becomes
+    /// its name.
     pub(crate) fn adopt_spellings(&mut self, names: impl Iterator<Item = String>) {
         for name in names {
             let Some(id) = self.id(&name) else { continue };
@@ -240,7 +243,7 @@ impl Markers {
         self.ids.get(&canonical(name)).copied()
     }
 
-    /// Those that must be in this flavour of the build.
+    /// The markers that this flavour of the build must have.
     pub(crate) fn present(&self) -> impl Iterator<Item = MarkerId> {
         self.iter().filter(|(_, rule)| rule.is_required()).map(|(id, _)| id)
     }

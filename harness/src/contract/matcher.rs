@@ -1,4 +1,4 @@
-//! What a value must be.
+//! Conditions on a value: equality, a range, a choice, a regular expression or null.
 
 use std::fmt;
 
@@ -99,7 +99,7 @@ impl Test {
     fn holds(&self, value: Value<'_>) -> bool {
         match (self, value) {
             (Self::Null(is_null), _) => value.is_null() == *is_null,
-            // Null text fails every other test, and so `not` too.
+            // A string behind a null pointer fails every test but `null`, even `not`.
             (_, Value::Unreadable(_)) => false,
             (Self::Not(inner), _) => inner.holds(value) == Some(false),
             (Self::OneOf(tests), _) => tests.iter().any(|test| test.holds(value)),
@@ -202,7 +202,7 @@ impl fmt::Display for Matcher {
     }
 }
 
-/// Whether all `answers` are yes; `None` if that hangs on one that is not known.
+/// Three-valued AND: false if any answer is false, otherwise `None` if any is unknown.
 fn all(answers: impl Iterator<Item = Option<bool>>) -> Option<bool> {
     let mut overall = Some(true);
     for answer in answers {
@@ -256,7 +256,8 @@ impl Condition {
         }
     }
 
-    /// Whether `hit` meets them all; `None` if that hangs on a value that was not read.
+    /// Whether `hit` meets every condition; `None` if that depends on a value that could not be
+    /// read.
     pub(crate) fn all_hold<'a>(
         conditions: impl IntoIterator<Item = &'a Self>,
         hit: &Event,

@@ -78,9 +78,9 @@ pub(crate) struct Contract {
     pub(crate) providers: ProviderFiles,
     /// Whether the signs and floats in the notes mean anything. If not, only widths do.
     pub(crate) trust_signs: bool,
-    /// Those that apply to this flavour of the build.
+    /// The scenarios that apply to this flavour of the build.
     pub(crate) scenarios: Vec<Scenario>,
-    /// The others.
+    /// The scenarios that `when` leaves out.
     pub(crate) other_scenarios: Vec<Scenario>,
     /// Every flavour that it names.
     pub(crate) flavors: BTreeSet<String>,
@@ -88,12 +88,13 @@ pub(crate) struct Contract {
     pub(crate) variables: BTreeSet<String>,
     /// Variables that `binary` needs, and that have no value.
     pub(crate) unset: Vec<At<String>>,
-    /// What the settings made of it that a user may not expect.
+    /// Notes for the report on what `when` left out.
     pub(crate) notes: Vec<String>,
 }
 
 impl Contract {
-    /// `field_types` are for the markers that an earlier reading of the same `source` gave.
+    /// Parses `source`. `field_types` come from the DWARF, and are indexed by the marker ids of an
+    /// earlier parse of the same source.
     pub(crate) fn parse(
         source: &Source,
         settings: &Settings,
@@ -104,7 +105,8 @@ impl Contract {
         parse(&source.text, &scope, field_types).map_err(|fault| locate(fault, source))
     }
 
-    /// Refuses values that an argument with no stated type cannot hold. `sites` gives a marker's.
+    /// Refuses an expected value that does not fit the type in the ELF note, for arguments that the
+    /// contract gives no type. `sites` looks up a marker's sites by name.
     pub(crate) fn require_possible<'a>(
         &self,
         source: &Source,
@@ -133,7 +135,7 @@ impl Contract {
     }
 }
 
-/// Refuses the first of these variables, which have no value.
+/// Fails if `unset` lists any variable, and points at the first one.
 pub(crate) fn require_values(unset: &[At<String>], source: &Source) -> Result<()> {
     let Some(At { value: name, span }) = unset.first() else { return Ok(()) };
     let remedy = if variables::is_name(name) {

@@ -88,11 +88,11 @@ impl<'a> Node<'a> {
         self.substituted(OsStr::to_owned)
     }
 
-    /// A regular expression, in which a variable's value stands for itself.
+    /// A regular expression. The values of variables in it are escaped, so they match literally.
     pub(crate) fn regex(&self) -> Parsed<regex_lite::Regex> {
         let pattern =
             self.substituted(|value| regex_lite::escape(&value.to_string_lossy()).into())?;
-        // A variable that has no value yet stands for itself too.
+        // Escape a `${name}` that has no value yet, so that the pattern still compiles.
         let literal = |pattern: String, name: &str| {
             pattern.replace(&format!("${{{name}}}"), &format!("\\$\\{{{name}\\}}"))
         };
@@ -114,7 +114,8 @@ impl<'a> Node<'a> {
         names.into_iter().filter(|&name| name != BINARY).map(str::to_owned).collect()
     }
 
-    /// A string as it is written, each of whose variables must have a value by the time it is used.
+    /// A string with its variables left unexpanded. Those with no value are recorded, and refused
+    /// if the scenario runs.
     pub(crate) fn template(&self) -> Parsed<String> {
         let unset = self.unset_variables().into_iter().map(|name| self.at(name));
         self.scope.unset.borrow_mut().extend(unset);
@@ -147,8 +148,8 @@ impl<'a> Node<'a> {
         self.words()
     }
 
-    /// The words of a command. A script, which follows an option such as the `-c` of `sh`, may have
-    /// variables of its own.
+    /// The words of a command. A script, such as the word after `sh -c`, may use `${name}` for the
+    /// shell's variables, so those need no value here.
     pub(crate) fn words(&self) -> Parsed<Vec<String>> {
         let takes_script = |word: &String| {
             word.starts_with('-') && !word.starts_with("--") && word.ends_with(['c', 'e'])
@@ -165,7 +166,7 @@ impl<'a> Node<'a> {
         self.value.as_bool().ok_or_else(|| self.wrong("true or false"))
     }
 
-    /// Wider than TOML asks for, so that every `u64` can be written.
+    /// Accepts more than TOML's `i64`, so that every `u64` can be written.
     pub(crate) fn integer(&self) -> Parsed<i128> {
         let digits = self.value.as_integer().ok_or_else(|| self.wrong("a whole number"))?;
         i128::from_str_radix(digits.as_str(), digits.radix())
@@ -195,7 +196,7 @@ impl<'a> Node<'a> {
         })
     }
 
-    /// One of a few words.
+    /// The value in `choices` that this string names.
     pub(crate) fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Parsed<T> {
         let word = self.string()?;
         choices.iter().find(|(name, _)| *name == word).map(|&(_, value)| value).ok_or_else(|| {
@@ -264,7 +265,8 @@ pub(crate) struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    /// Refuses each of these `keys`, which would do nothing `because` of something else.
+    /// Fails if the table has one of `keys`, which would have no effect. `because` gives the
+    /// reason.
     pub(crate) fn refuse_idle(&self, keys: &[&str], because: &str, help: &str) -> Parsed<()> {
         let Some(idle) = keys.iter().find_map(|key| self.get(key)) else { return Ok(()) };
         let message = format!("`{}` would do nothing, because {because}", idle.key);
@@ -292,7 +294,7 @@ impl<'a> Table<'a> {
         self.get(key).map(read).transpose()
     }
 
-    /// The value of `key`, or a default that findings point at through `span`.
+    /// The value of `key`, or else `default`, for which findings point at `span`.
     pub(crate) fn read_or<T>(
         &self,
         key: &str,
@@ -303,7 +305,7 @@ impl<'a> Table<'a> {
         Ok(self.read(key, read)?.unwrap_or_else(|| At { value: default, span: span.clone() }))
     }
 
-    /// An absent list is empty.
+    /// Reads each item of the list under `key`. A missing key gives an empty list.
     pub(crate) fn list<T>(
         &self,
         key: &str,
@@ -319,7 +321,7 @@ impl<'a> Table<'a> {
     }
 }
 
-/// What to say about a name that is not among `known`.
+/// The help for an unknown name: the nearest of `known`, or else a list of them.
 pub(crate) fn suggest<'a>(
     wanted: &str,
     known: impl IntoIterator<Item = &'a str> + Clone,

@@ -93,7 +93,8 @@ impl HitRule for Pair {
     }
 }
 
-/// The alternatives that this flavour has. If it has none, they stay, and the rule is left out.
+/// Keeps the markers that this flavour has. If it has none, all are kept, so that the caller leaves
+/// the whole rule out.
 fn of_this_flavor(mut markers: At<Vec<MarkerId>>, rules: &Markers) -> At<Vec<MarkerId>> {
     if markers.value.iter().any(|&id| rules[id].when.holds) {
         markers.value.retain(|&id| rules[id].when.holds);

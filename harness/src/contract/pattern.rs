@@ -32,7 +32,7 @@ impl Pattern {
         Ok(Self { marker: node.at(marker), conditions })
     }
 
-    /// `None` if that hangs on a value that was not read.
+    /// Whether `hit` matches; `None` if that depends on a value that could not be read.
     pub(crate) fn matches(&self, marker: MarkerId, hit: &Event) -> Option<bool> {
         if marker == self.marker.value {
             Condition::all_hold(&self.conditions, hit)
@@ -78,7 +78,8 @@ impl Where {
             let is_common = owners.len() == markers.len();
             let list = if is_common { &mut filter.common } else { &mut filter.partial };
             if owners.is_empty() {
-                // For its error, which suggests a name.
+                // No marker has this argument. Parse it for the first anyway, to get the error with
+                // its suggestion.
                 owners.push(markers[0]);
             }
             let mut text = String::new();

@@ -35,7 +35,8 @@ impl Body {
 pub(crate) struct Rule {
     pub(crate) body: Body,
     pub(crate) markers: At<Vec<MarkerId>>,
-    /// Where it, or its scenario, asks that it hold with only its own markers armed.
+    /// The place of `alone = true`, in the rule or its scenario: it must also hold with only its
+    /// own markers armed.
     pub(crate) alone: Option<Span>,
     pub(crate) xfail: Option<At<Xfail>>,
 }

@@ -23,7 +23,7 @@ use crate::marker_id::{MarkerId, canonical};
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Besides those of its rules.
+/// The keys of a scenario, apart from those in `rule::KINDS`.
 const KEYS: [&str; 22] = [
     "name",
     "when",
@@ -168,7 +168,8 @@ impl Scenario {
         Ok(())
     }
 
-    /// The markers that say which hits are judged. Every run must arm them.
+    /// The markers of `from`, `until` and `ready`, which decide which hits are judged. Every run
+    /// must arm them.
     pub(crate) fn boundary_markers(&self) -> Vec<MarkerId> {
         let ready = self.server.as_ref().and_then(Server::ready_marker);
         self.window.ends().map(|end| end.marker.value).chain(ready).collect()
@@ -192,14 +193,12 @@ impl Scenario {
             .help("wait for a path, a port or its output"));
         }
         let mut boundaries = self.boundary_markers().into_iter().map(|id| &rules[id]);
-        match boundaries.find(|marker| self.when.holds && !marker.when.holds) {
-            None => Ok(()),
-            Some(marker) => {
-                let message = format!("it needs {}, which this flavour lacks", marker.name);
-                Err(Fault::new(self.name.span.clone(), message)
-                    .help("give the scenario the marker's `when`"))
-            }
+        if let Some(marker) = boundaries.find(|marker| self.when.holds && !marker.when.holds) {
+            let message = format!("it needs {}, which this flavour lacks", marker.name);
+            return Err(Fault::new(self.name.span.clone(), message)
+                .help("give the scenario the marker's `when`"));
         }
+        Ok(())
     }
 
     /// Each condition on a value, with the marker whose hits it looks at.

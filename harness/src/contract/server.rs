@@ -36,7 +36,7 @@ impl Invocation {
 pub(crate) enum Ready {
     Path(String),
     Port(u16),
-    /// Each has a regular expression.
+    /// A regular expression to wait for, as in `Stderr`.
     Stdout(String),
     Stderr(String),
     Marker(MarkerId),
@@ -49,7 +49,7 @@ pub(crate) struct Server {
     pub(crate) ready: At<Ready>,
     pub(crate) stop: i32,
     pub(crate) exit: Option<At<Status>>,
-    /// For getting ready, and again for stopping.
+    /// How long it may take to get ready, and how long to stop.
     pub(crate) timeout: Duration,
 }
 
@@ -81,7 +81,7 @@ fn ready(node: &Node<'_>, rules: &Markers) -> Parsed<At<Ready>> {
 }
 
 impl Server {
-    /// `timeout` is the scenario's.
+    /// `timeout` is the scenario's, and is the default for the server's own.
     pub(super) fn parse(node: &Node<'_>, rules: &Markers, timeout: Duration) -> Parsed<Self> {
         let table = node.table(&["args", "command", "ready", "stop", "exit", "timeout"])?;
         let help = "say how to tell that it is ready, such as ready = { port = 8080 }";

@@ -13,7 +13,7 @@ pub(crate) struct Settings {
     pub(crate) flavors: BTreeSet<String>,
 }
 
-/// The settings while one contract is read, and what it has asked of them.
+/// The state of one parse: the settings, and which variables and flavours the contract has used.
 #[derive(Default)]
 pub(crate) struct Scope {
     pub(super) settings: Settings,
@@ -23,6 +23,6 @@ pub(crate) struct Scope {
     pub(super) unset: RefCell<Vec<At<String>>>,
     /// Every flavour that a `when` names.
     pub(super) flavors: RefCell<BTreeSet<String>>,
-    /// What flavours have left out, for a note: a noun, and its `when`.
+    /// For each table that `when` left out: its kind, such as "rule", and the text of its `when`.
     pub(super) left_out: RefCell<Vec<(&'static str, String)>>,
 }

@@ -7,7 +7,7 @@ use super::node::{Node, Parsed, Table};
 use super::span::At;
 use crate::marker_id::MarkerId;
 
-/// A name that several markers share, and what it means to each.
+/// An argument name, and its position in each of the markers that share it.
 #[derive(Debug)]
 pub(crate) struct Shared {
     pub(crate) name: At<String>,

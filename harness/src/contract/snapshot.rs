@@ -17,10 +17,10 @@ pub(crate) struct SnapshotRule {
 }
 
 impl SnapshotRule {
-    /// It shows the hits of the `traced` markers.
+    /// Parses `snapshot`. Its `where` may name the arguments of the `traced` markers.
     pub(crate) fn parse(node: &Node<'_>, traced: &[MarkerId], rules: &Markers) -> Parsed<Self> {
         let path = |node: &Node<'_>| match node.path()? {
-            // insta asks for it, and it keeps `--accept` from replacing some other file.
+            // insta needs this extension, and it keeps `--accept` from replacing some other file.
             path if path.extension().is_some_and(|it| it == "snap") => Ok(node.at(path)),
             _ => Err(node.fault("the name of a snapshot must end in .snap")),
         };
@@ -46,7 +46,7 @@ impl SnapshotRule {
         })
     }
 
-    /// Where hits that differ are proposed.
+    /// The `.snap.new` file, which gets the actual hits when they differ from the snapshot.
     pub(crate) fn proposal(&self) -> PathBuf {
         self.path.value.with_extension("snap.new")
     }

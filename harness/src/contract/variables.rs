@@ -9,7 +9,7 @@ use sdt_tracer::{Error, Result};
 pub(crate) const BINARY: &str = "SDT_BINARY";
 pub(crate) const CONTRACT_DIR: &str = "SDT_CONTRACT_DIR";
 
-/// The values from `-D`, and our own two.
+/// The values from `-D`, plus `SDT_BINARY` and `SDT_CONTRACT_DIR`.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Variables(BTreeMap<String, OsString>);
 
@@ -55,17 +55,17 @@ impl Variables {
         self.0.iter().map(text).collect()
     }
 
-    /// For a word of a command.
+    /// Fills in the variables in one word of a command. One with no value stays as written.
     pub(crate) fn expand(&self, text: &str) -> OsString {
         self.substitute(text, false, OsStr::to_owned).text
     }
 
-    /// For the name of a program, in which a variable may have no value.
+    /// As [`Self::expand`], but a variable that names an existing file becomes an absolute path.
     pub(crate) fn expand_program(&self, text: &str) -> OsString {
         self.substitute(text, true, OsStr::to_owned).text
     }
 
-    /// For a path, in which every variable must have a value.
+    /// Fills in the variables in a path. One with no value is an error.
     pub(crate) fn path(&self, text: &str) -> Result<PathBuf> {
         let Expansion { text: path, undefined } = self.substitute(text, true, OsStr::to_owned);
         match undefined.first() {
@@ -75,7 +75,7 @@ impl Variables {
         }
     }
 
-    /// `quote` is applied to each value.
+    /// Replaces each `${name}` in `whole` by its value, passed through `quote`.
     pub(super) fn substitute<'a>(
         &self,
         whole: &'a str,
@@ -107,8 +107,8 @@ impl Variables {
                 out.text.extend(["${", part].map(OsStr::new));
                 continue;
             };
-            // Whoever types `-D build=out` means the `out` of their own directory, which is neither
-            // the contract's nor the scenario's.
+            // Make a relative path absolute: in `-D build=out`, `out` is relative to the user's
+            // directory, not to the contract's or the scenario's.
             let starts_word =
                 out.text.as_encoded_bytes().last().is_none_or(|it| b" =:'\"".contains(it));
             let is_file =

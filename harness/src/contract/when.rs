@@ -18,7 +18,7 @@ impl Default for When {
 }
 
 impl When {
-    /// Whether no flavour meets both.
+    /// Whether the two contradict each other, as `tls` and `!tls` do.
     pub(super) fn excludes(&self, other: &Self) -> bool {
         let is_opposite = |one: &str, other: &str| one.strip_prefix('!') == Some(other);
         let has_opposite = |word: &str| {

@@ -7,7 +7,7 @@ use crate::code::Code;
 #[derive(Debug)]
 pub(crate) struct Xfail {
     pub(crate) reason: String,
-    /// The findings that it covers. If there is none, it covers any failure.
+    /// The codes of the findings that it excuses. An empty list excuses any failure.
     pub(crate) codes: Vec<Code>,
 }
 

@@ -45,7 +45,7 @@ impl Arguments<'_> {
         self.stated(at).map_or_else(|| self.site.args[at].ty, |ty| ty.resolve(self.model))
     }
 
-    /// The expression for its number or, for text and bytes, their address.
+    /// The bpftrace expression for argument `at`: its value or, for text and bytes, their address.
     fn value(&self, at: usize) -> String {
         let ty = integer_type(self.ty(at));
         let Some(field) = self.resolved.get(at).and_then(|entry| entry.field.as_ref()) else {
@@ -62,7 +62,7 @@ impl Arguments<'_> {
         }
     }
 
-    /// Its part of the format, and the expression for that.
+    /// The `printf` conversion for argument `at`, and the bpftrace expression to pass for it.
     fn printed(&self, at: usize) -> (&'static str, String) {
         let value = self.value(at);
         let stated = self.stated(at);

@@ -44,13 +44,13 @@ fn row(rule: &MarkerRule) -> String {
     format!("| {} | {arguments} | {description} |\n", code(&rule.name))
 }
 
-/// It has the markers of every flavour.
+/// The table, with the markers of every flavour.
 pub(crate) fn table(markers: &Markers) -> String {
     let rows = markers.values().filter(|rule| !rule.absent).map(row);
     "| Marker | Arguments | Description |\n|---|---|---|\n".to_owned() + &rows.collect::<String>()
 }
 
-/// How `page` differs from one that holds `table` as a whole table, if it does.
+/// A diff between `table` and its copy in `page`; `None` if the page has an exact copy.
 pub(crate) fn difference(page: &str, table: &str) -> Option<String> {
     let lines: Vec<&str> = page.lines().map(str::trim).collect();
     let wanted: Vec<&str> = table.lines().collect();

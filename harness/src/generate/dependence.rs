@@ -6,7 +6,7 @@ use sdt_tracer::Result;
 
 use crate::marker_id::{ByMarker, MarkerId};
 
-/// Up to this many markers are each tried alone. More are tried in so many groups.
+/// Up to this many markers are each armed alone. More are split into this many groups.
 const MAX_GROUPS: usize = 16;
 /// Finding what a marker depends on takes several runs, so it is done for only this many.
 const MAX_SEARCHES: usize = 4;
@@ -14,17 +14,17 @@ const MAX_SEARCHES: usize = 4;
 /// Runs the scenario with the given markers armed, and counts each one's hits.
 pub(super) type Count<'a> = dyn Fn(&BTreeSet<MarkerId>) -> Result<ByMarker<usize>> + 'a;
 
-/// A marker that fired, and its hits with everything armed.
+/// A marker that fired, and its lowest count of hits in the runs with everything armed.
 #[derive(Clone, Copy)]
 pub(super) struct Fired {
     pub(super) marker: MarkerId,
     pub(super) least: usize,
-    /// Whether every run had just that many.
+    /// Whether every run had exactly `least` hits.
     pub(super) is_steady: bool,
 }
 
 impl Fired {
-    /// Whether `hits` are fewer than chance would give.
+    /// Whether `hits` is too far below `least` to be normal variation between runs.
     fn is_short(self, hits: usize) -> bool {
         if self.is_steady { hits < self.least } else { hits * 2 < self.least }
     }
@@ -33,11 +33,12 @@ impl Fired {
 pub(super) struct Dependence {
     pub(super) fired: Fired,
     pub(super) alone: usize,
-    /// `None` if no one marker was found that is enough.
+    /// The marker that it depends on; `None` if arming no single one restores its hits.
     pub(super) on: Option<MarkerId>,
 }
 
-/// `visible` are the markers that have a semaphore: a program cannot tell whether others are armed.
+/// Finds the markers that fire less when armed alone. They can depend only on the `visible` ones,
+/// which have a semaphore: a program cannot tell whether the others are armed.
 pub(super) fn find(
     fired: &[Fired],
     visible: &[MarkerId],

@@ -17,12 +17,12 @@ pub(super) struct Entry {
     pub(super) comments: Vec<String>,
     /// Each argument's type, if it can be written. `None` leaves `args` out.
     pub(super) types: Option<Vec<Option<String>>>,
-    /// Fields, which only the trial runs read.
+    /// Extra entries of `args`, with which the trial runs read possible pointers as strings.
     pub(super) fields: Vec<String>,
     allow: BTreeSet<Code>,
-    /// The line that says how it departs from its provider file.
+    /// The `xfail` line, if the build differs from the provider file.
     pub(super) xfail: Option<String>,
-    /// Whether a provider file has it, so that it needs a table only to say more.
+    /// Whether a provider file declares it. It then gets a table only if there is something to add.
     is_declared: bool,
 }
 
@@ -82,7 +82,7 @@ impl Entry {
 }
 
 impl Draft {
-    /// With an entry for each marker of the project's own files, and of its provider files.
+    /// Starts a draft with an entry for each marker in the project's own files and provider files.
     pub(super) fn new(head: &Head<'_>, files: &Files) -> Result<Self> {
         let mut top = head.top()?;
         let own = files.own();

@@ -49,7 +49,7 @@ fn text(value: Value<'_>) -> Option<&[u8]> {
     if let Value::Str(bytes) | Value::CutStr(bytes) = value { Some(bytes) } else { None }
 }
 
-/// One hit's argument that is not 0.
+/// An argument that may be a pointer, from a hit in which it was not 0.
 struct Sample {
     /// What lies at that address, up to a NUL. `None` if nothing can be read there.
     text: Option<Vec<u8>>,

@@ -67,13 +67,14 @@ impl<'a> Head<'a> {
         Ok(text)
     }
 
-    /// The scenario runs in a scratch directory, where relative paths would lead nowhere.
+    /// Makes a relative path in `word` start from the contract's directory, because the scenario
+    /// runs in a scratch directory.
     fn anchored(&self, word: &str) -> Result<String> {
         let path = Path::new(word);
         if path.is_relative() && word.contains(['/', '.']) && path.exists() {
             return Ok(format!("${{{CONTRACT_DIR}}}/{}", relative(path, &self.directory)?));
         }
-        // Our own two variables are meant as such.
+        // Keep `${SDT_BINARY}` and `${SDT_CONTRACT_DIR}` as variables, and escape any other.
         Ok(escape(word).replace("$${SDT_", "${SDT_"))
     }
 

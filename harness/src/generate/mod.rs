@@ -50,8 +50,8 @@ pub(crate) fn contract(options: &Options, directory: &Path, say: &dyn Fn(&str)) 
     Ok(draft.text(&head))
 }
 
-/// A provider file says what should be there. So where the build differs, that is written down as
-/// a known fault, and any other fault of the marker still fails.
+/// Adds an `xfail` to each marker in which the build differs from the provider file. It names the
+/// findings' codes, so any other fault of that marker still fails.
 fn mark_departures(
     draft: &mut Draft,
     head: &Head<'_>,
@@ -102,7 +102,7 @@ fn loaded_libraries(head: &Head<'_>, files: &Files) -> Result<Vec<PathBuf>> {
         let is_ours = !files::is_installed(path)
             || kind.name.split(':').next().is_some_and(|it| providers.contains(&it));
         let is_new = files.find(path).is_none() && !found.iter().any(|it| is_same_file(it, path));
-        // One in the scenario's own directory is gone.
+        // `is_file` leaves out a library in the scratch directory, which has been removed by now.
         if is_ours && is_new && !files::is_runtime(path) && path.is_file() {
             found.push(head.as_named(path));
         }

@@ -1,4 +1,4 @@
-//! Text as a contract spells it.
+//! Quotes strings, lists and paths for the TOML of a contract.
 
 use std::fs;
 use std::path::{Component, Path};
@@ -28,7 +28,8 @@ pub(super) fn list(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
 pub(super) fn relative(path: &Path, directory: &Path) -> Result<String> {
     let mut named = path.to_owned();
     if path.is_relative() {
-        // The last part stays as it is, since a link such as `libfoo.so` outlives its target.
+        // Do not resolve the file name: a symlink such as `libfoo.so` stays valid when the version
+        // changes.
         let (parent, name) = path.parent().zip(path.file_name()).unwrap_or((path, "".as_ref()));
         let whole = fs::canonicalize(Path::new(".").join(parent))?.join(name);
         let common =

@@ -24,7 +24,7 @@ use crate::scenario::{Runner, Stake};
 /// A rule is written down only if it holds in this many runs.
 const RUNS: usize = 3;
 
-/// The words by which projects tell the two markers of a span apart.
+/// Common name suffixes of the marker that starts a span, and of the one that ends it.
 const OPENERS: [&str; 4] = ["start", "begin", "enter", "entry"];
 const CLOSERS: [&str; 7] = ["done", "end", "return", "exit", "stop", "finish", "leave"];
 
@@ -47,7 +47,7 @@ impl<'a> Trial<'a> {
 
     /// One run that arms the markers of whatever it loads.
     pub(super) fn of_every_marker(head: &'a Head<'a>, files: &'a Files) -> Result<Observed> {
-        // A contract must list some marker, and the one that it waits for.
+        // A contract must list at least one marker, and must list the one in `--ready`.
         let listed = match &head.options.ready {
             Some((kind, marker)) if kind == "marker" => marker,
             _ => "none:none",
@@ -269,7 +269,7 @@ pub(super) fn fill_in(
         if it.is_steady && head.options.exact_counts {
             let _ = writeln!(draft.scenario, "count = {}", it.least);
         } else if let Some((found, _)) = dependence.filter(|(found, _)| found.alone > 0) {
-            // Otherwise its few hits alone would satisfy the rule.
+            // Ask for more hits than it has when armed alone, or the `alone` check would pass.
             let least = found.alone.midpoint(it.least) + 1;
             let _ = writeln!(draft.scenario, "count = {{ min = {least} }}");
         }

@@ -1,4 +1,4 @@
-//! Warnings: markers that are valid, and that stock tools still get wrong without a word.
+//! Warnings about valid markers that stock perf or the kernel silently get wrong.
 
 use std::fs::File;
 
@@ -57,8 +57,8 @@ pub(super) fn layout(file: &ElfFile) -> Vec<Finding> {
     let sites: Vec<&Site> = file.sites().iter().filter(|site| site.fault.is_none()).collect();
     let has_semaphores = sites.iter().any(|site| site.semaphore.is_some());
     let probes_gap = if has_semaphores { probes_gap(file).unwrap_or(0) } else { 0 };
-    // perf turns a site's address into a file offset by the gap of `.stapsdt.base`, and a
-    // semaphore's by that of `.probes`, whichever segments they are really in.
+    // perf gets a site's file offset by subtracting the (address - offset) of `.stapsdt.base`, and
+    // a semaphore's by that of `.probes`, whichever segments they are really in.
     let base_gap =
         file.base().and_then(|base| Some(base.0.wrapping_sub(file.file_offset(base)?.0)));
     let misplaced = |address: u64, gap: u64, offset: u64| {

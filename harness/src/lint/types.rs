@@ -76,8 +76,7 @@ pub(crate) fn common_types(sites: &[&Site]) -> Option<Vec<Option<Type>>> {
 
 pub(super) fn mixed_types(sites: &[&Site]) -> Option<Finding> {
     let name = sites[0].marker();
-    let types = common_types(sites).and_then(|types| types.into_iter().collect::<Option<Vec<_>>>());
-    let Some(types) = types else {
+    let Some(types) = common_types(sites).and_then(Option::<Vec<_>>::from_iter) else {
         return site_finding(
             sites,
             |site| Some(format!(": {}", signature(site))),

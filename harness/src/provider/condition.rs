@@ -2,10 +2,11 @@
 
 const MAX_DEPTH: usize = 32;
 
-/// From the loosest to the tightest.
+/// Binary operators, from the lowest precedence to the highest.
 const OPERATORS: [&[&str]; 4] = [&["||"], &["&&"], &["==", "!="], &["<", "<=", ">", ">="]];
 
-/// Whether it holds. `None` if that depends on a word, or on an operator that we do not know.
+/// Whether the expression is true. `None` if that depends on an unknown macro or an unsupported
+/// operator.
 pub(super) fn evaluate(mut tokens: &[&str]) -> Option<bool> {
     let value = binary(&mut tokens, 0, 0).ok()??;
     tokens.is_empty().then_some(value != 0)

@@ -60,7 +60,8 @@ fn built_in(words: &[&str]) -> CType {
     }
 }
 
-/// Takes the type's own words from the front of `tokens`. `None` if there are none.
+/// Consumes the type specifiers, such as `const unsigned long`, at the front of `tokens`. `None` if
+/// there are none.
 pub(super) fn specifiers(tokens: &mut &[Expanded<'_>], typedefs: &Typedefs<'_>) -> Option<CType> {
     let mut keywords: Vec<&str> = Vec::new();
     let mut named: Option<CType> = None;
@@ -101,7 +102,8 @@ fn tagged(keyword: &str, tokens: &mut &[Expanded<'_>]) -> CType {
     if keyword == "enum" { CType::Enum } else { CType::Unresolved(spelling) }
 }
 
-/// The name and type that the declarator `tokens` make of `base`. `None` if it is not one.
+/// Applies a C declarator, such as `*name[4]`, to the type `base`. `None` if `tokens` are no
+/// declarator.
 pub(super) fn declarator<'a>(
     base: &CType,
     mut tokens: &[Expanded<'a>],

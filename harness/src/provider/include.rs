@@ -13,14 +13,14 @@ use sdt_tracer::{Error, Result};
 
 use super::lexer::{self, Token};
 
-/// For a file and all that it includes.
+/// The limit on the total size of a file and all that it includes.
 const MAX_SIZE: usize = 4 << 20;
 
 pub(super) struct SourceFile {
     pub(super) path: PathBuf,
     pub(super) name: String,
     pub(super) text: String,
-    /// By the line of each `#include`.
+    /// What each `#include` leads to, by its line number.
     pub(super) includes: HashMap<usize, Include>,
     /// Whether it is a provider file, or includes one.
     pub(super) matters: bool,
@@ -59,7 +59,7 @@ impl SourceFile {
         Self::new(path, &bytes)
     }
 
-    /// A mistake in the file is reported when it is parsed, and only if it matters.
+    /// Ignores lexer errors. They are reported later, and only if the file `matters`.
     fn tokens(&self) -> Vec<Token<'_>> {
         lexer::tokens(&self.name, &self.text).unwrap_or_default()
     }

@@ -19,7 +19,7 @@ use sdt_tracer::{Error, Result};
 use include::SourceFile;
 pub(crate) use probe::{CType, Probe};
 
-/// What a provider file declares, and what reading it took.
+/// The probes of a provider file, and the files and macros that were used to read it.
 #[derive(Debug)]
 pub(crate) struct Provider {
     pub(crate) probes: Vec<Probe>,

@@ -11,9 +11,9 @@ use super::lexer::Token;
 use super::preprocess::Expanded;
 use super::probe::{CType, Probe, ProbeArg};
 
-/// `sys/sdt.h` itself takes 12.
+/// A generous limit: `sys/sdt.h` itself takes only 12 arguments.
 const MAX_ARGS: usize = 64;
-/// Of a name, a type or a condition, each of which many probes may repeat.
+/// The longest name, type or `#if` condition. Each may be copied into many probes.
 const MAX_NAME: usize = 1024;
 
 #[derive(Default)]
@@ -77,7 +77,7 @@ fn take_group<'t, 'a>(
 }
 
 impl<'a> Parser<'a> {
-    /// One that we cannot read is left out, and so its name stays unresolved.
+    /// Records a typedef. One that we cannot parse is skipped, so its name stays unresolved.
     fn typedef(&mut self, mut tokens: &[Expanded<'a>], is_conditional: bool) {
         let Some(base) = specifiers(&mut tokens, &self.typedefs) else { return };
         for (name, ty) in split(tokens, ",").filter_map(|tokens| declarator(&base, tokens)) {
@@ -183,7 +183,7 @@ fn take_name(tokens: &mut &[Expanded<'_>]) -> Option<String> {
     Some(name)
 }
 
-/// Whether a declaration is that of bytes to read, as `const void *data` is.
+/// Whether it declares a pointer to constant bytes, as `const void *data` does.
 fn is_buffer(tokens: &[Expanded<'_>]) -> bool {
     let count = |word: &str| tokens.iter().filter(|it| it.token.text == word).count();
     let is_bytes = count("void") + count("uint8_t") + count("unsigned") * count("char") > 0;

@@ -18,7 +18,7 @@ const DIRECTIVES: [&str; 12] = [
     "line", "ident",
 ];
 const MAX_NESTING: usize = 32;
-/// It bounds the work of macros that expand to several more.
+/// Bounds the work on macros whose expansion grows exponentially.
 const MAX_TOKENS: usize = 4_000_000;
 
 /// A token after expansion.
@@ -41,7 +41,7 @@ enum Macro<'a> {
     Unknown,
 }
 
-/// One `#if`, up to its `#endif`. `None` is undecided.
+/// An open `#if`. Its flags are `None` if they depend on a macro that we do not know.
 struct Branch<'a> {
     start: Token<'a>,
     text: Rc<str>,
@@ -67,6 +67,7 @@ struct Preprocessor<'a> {
     macros: HashMap<&'a str, Macro<'a>>,
     branches: Vec<Branch<'a>>,
     visited: usize,
+    out: Expansion<'a>,
 }
 
 /// Expands the first of `files`.
@@ -83,20 +84,21 @@ pub(super) fn expand<'a>(
     let other_systems = ["__APPLE__", "__FreeBSD__", "__NetBSD__", "__sun", "_WIN32"];
     state.macros.extend(other_systems.map(|name| (name, Macro::Undefined)));
     state.macros.insert("__linux__", body("1"));
-    // Other variables are paths and the like, which must not replace an argument of their name.
+    // Only upper-case `-D` names with numeric values become macros. The others are contract
+    // variables, and must not replace a probe argument of the same name.
     let numbers = defines
         .iter()
         .filter(|(name, value)| value.parse::<u64>().is_ok() && !name.contains(char::is_lowercase));
     let words: HashSet<&str> = tokens.iter().flatten().map(|token| token.text).collect();
-    let mut out = Expansion::default();
+
     for (name, value) in numbers.filter(|(name, _)| words.contains(name.as_str())) {
         state.macros.insert(name, body(value));
-        out.used_macros.push(name.clone());
+        state.out.used_macros.push(name.clone());
     }
-    state.file(0, &tokens, &mut out)?;
+    state.file(0, &tokens)?;
     match state.branches.last() {
         Some(open) => Err(open.start.error("this #if has no #endif")),
-        None => Ok(out),
+        None => Ok(state.out),
     }
 }
 
@@ -106,12 +108,7 @@ fn texts<'a>(tokens: &[Token<'a>]) -> Vec<&'a str> {
 
 impl<'a> Preprocessor<'a> {
     /// Expands the file at `position`. `tokens` has those of each file.
-    fn file(
-        &mut self,
-        position: usize,
-        tokens: &[Vec<Token<'a>>],
-        out: &mut Expansion<'a>,
-    ) -> Result<()> {
+    fn file(&mut self, position: usize, tokens: &[Vec<Token<'a>>]) -> Result<()> {
         self.open_files.push(position);
         let mut lines = lexer::lines(&tokens[position]).peekable();
         while let Some(line) = lines.next() {
@@ -123,9 +120,9 @@ impl<'a> Preprocessor<'a> {
                 continue;
             }
             match self.files[position].includes.get(&first.line) {
-                _ if first.text != "#" => self.expand_all(line, &mut out.tokens)?,
+                _ if first.text != "#" => self.expand_all(line)?,
                 Some(Include::NotFound(name)) => {
-                    out.not_found.push(format!("{name}, from {}", first.place()));
+                    self.out.not_found.push(format!("{name}, from {}", first.place()));
                 }
                 // A file that includes itself must have a guard, which would leave it empty.
                 Some(&Include::Found(inner)) if !self.open_files.contains(&inner) => {
@@ -135,7 +132,7 @@ impl<'a> Preprocessor<'a> {
                         )));
                     }
                     self.spend(tokens[inner].len(), &first)?;
-                    self.file(inner, tokens, out)?;
+                    self.file(inner, tokens)?;
                 }
                 _ => {}
             }
@@ -242,7 +239,6 @@ impl<'a> Preprocessor<'a> {
     }
 
     fn holds(&mut self, mut tokens: &[Token<'a>]) -> Result<Option<bool>> {
-        let mut expanded = Vec::new();
         let mut words: Vec<&str> = Vec::new();
         while let Some(first) = tokens.split_off_first() {
             if first.text == "defined" {
@@ -255,24 +251,20 @@ impl<'a> Preprocessor<'a> {
             } else if matches!(self.macros.get(first.text), Some(Macro::Default(_))) {
                 words.push("unknown");
             } else {
-                self.expand_all(&[*first], &mut expanded)?;
-                words.extend(expanded.drain(..).map(|it| it.token.text));
+                let start = self.out.tokens.len();
+                self.expand_all(&[*first])?;
+                words.extend(self.out.tokens.drain(start..).map(|it| it.token.text));
             }
         }
         Ok(evaluate(&words))
     }
 
-    fn expand_all(&mut self, tokens: &[Token<'a>], out: &mut Vec<Expanded<'a>>) -> Result<()> {
-        tokens.iter().try_for_each(|&token| self.expand_one(token, &mut Vec::new(), out))
+    fn expand_all(&mut self, tokens: &[Token<'a>]) -> Result<()> {
+        tokens.iter().try_for_each(|&token| self.expand_one(token, &mut Vec::new()))
     }
 
     /// `active` are the macros being expanded, which do not expand again.
-    fn expand_one(
-        &mut self,
-        token: Token<'a>,
-        active: &mut Vec<&'a str>,
-        out: &mut Vec<Expanded<'a>>,
-    ) -> Result<()> {
+    fn expand_one(&mut self, token: Token<'a>, active: &mut Vec<&'a str>) -> Result<()> {
         self.spend(1, &token)?;
         if active.len() > MAX_NESTING {
             return Err(token.error(format!("macros nest deeper than the limit of {MAX_NESTING}")));
@@ -281,13 +273,14 @@ impl<'a> Preprocessor<'a> {
             Some(Macro::Defined(body) | Macro::Default(body)) if !active.contains(&token.text) => {
                 active.push(token.text);
                 for inner in body.iter() {
-                    self.expand_one(Token { text: inner.text, ..token }, active, out)?;
+                    self.expand_one(Token { text: inner.text, ..token }, active)?;
                 }
                 active.pop();
             }
             other => {
                 let is_unknown_macro = matches!(other, Some(Macro::Unknown));
-                out.push(Expanded { token, condition: self.condition(), is_unknown_macro });
+                let condition = self.condition();
+                self.out.tokens.push(Expanded { token, condition, is_unknown_macro });
             }
         }
         Ok(())

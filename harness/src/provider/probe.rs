@@ -8,7 +8,7 @@ pub(crate) enum CType {
     Known(ParamType),
     /// 4 bytes, whose sign the compiler picks.
     Enum,
-    /// How it is spelled.
+    /// A type that we do not know, as the file spells it.
     Unresolved(String),
 }
 

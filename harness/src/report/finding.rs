@@ -9,7 +9,8 @@ use crate::marker_id::MarkerId;
 /// The most lines of evidence that a finding keeps.
 const MAX_EVIDENCE: usize = 8;
 
-/// Its texts are unescaped; each format escapes them in its own way.
+/// One problem that a check found. Its texts are unescaped; each format escapes them in its own
+/// way.
 #[derive(Clone, Debug)]
 pub(crate) struct Finding {
     pub(crate) code: Code,
@@ -22,7 +23,7 @@ pub(crate) struct Finding {
     /// The offending events, sites or lines of output.
     pub(crate) evidence: Vec<String>,
     pub(crate) help: Option<String>,
-    /// If it follows from a marker that is known to be gone, the reason that the contract gives.
+    /// Set if the cause is a missing marker that has an `xfail`. It holds that `xfail`'s reason.
     pub(crate) gone: Option<String>,
 }
 
@@ -105,7 +106,7 @@ impl Aspect {
     ];
 }
 
-/// Why a check cannot pass, where another check's finding has the cause.
+/// Why a check could not be judged. The cause itself is a finding of another check.
 #[derive(Clone, Debug)]
 pub(crate) enum Blocker {
     /// A failure left nothing to judge.

@@ -28,7 +28,8 @@ fn resolve<'a>(
     Ok(all)
 }
 
-/// `found` has the sites of each marker.
+/// The DWARF types of the arguments of each marker that names a struct. `found` has each marker's
+/// sites.
 pub(crate) fn types(markers: &Markers, found: &BTreeMap<String, Vec<Sites<'_>>>) -> FieldTypes {
     markers.map(|_, rule| {
         if rule.is_required()

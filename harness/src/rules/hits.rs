@@ -5,7 +5,7 @@ use crate::contract::{Body, Rule};
 use crate::facts::Facts;
 use crate::report::{Aspect, Check};
 
-/// Gives at least one check.
+/// Checks one rule. The result has at least one check.
 pub(crate) fn check(rule: &Rule, facts: &Facts<'_>) -> Vec<Check> {
     if let Some(finding) = facts.ambiguity(rule.subjects()) {
         let name = format!("the rule for {}", facts.names(&rule.markers.value, ", "));

@@ -7,7 +7,7 @@ use crate::contract::Limit;
 use crate::facts::{Facts, Paired};
 use crate::report::{Code, Finding};
 
-/// `title` names the pair.
+/// Checks one limit. `title` names the pair in messages.
 pub(super) fn check(
     rule: &Limit,
     title: &str,
@@ -32,7 +32,8 @@ pub(super) fn check(
     let is_too_short = limit.min.is_some_and(|min| most < min);
     let is_outside = match rule.statistic.0 {
         _ if !facts.is_cut_short => is_too_long || is_too_short,
-        // Spans that were still to come could have mended any other.
+        // The run was cut short. Later spans could have changed any statistic but these two for the
+        // better.
         "max" => is_too_long,
         "min" => is_too_short,
         _ => false,

@@ -5,7 +5,7 @@ use sdt_tracer::{Key, Pairer};
 
 use super::{duration, latency};
 use crate::contract::{At, Bounds, HitRule, Pair, Shared, Where};
-use crate::facts::{Facts, Hit, Paired, brief};
+use crate::facts::{Facts, Hit, Paired, brief, in_order};
 use crate::marker_id::MarkerId;
 use crate::report::{Aspect, Blocker, Check, Code, Finding};
 
@@ -67,8 +67,8 @@ impl<'a> Pairing<'a> {
         }
     }
 
-    /// Applies the entries of `where` that only one side has. Leaving that side's hits out before
-    /// pairing would orphan the other's.
+    /// Applies the `where` entries on arguments that only the start or only the end has. It runs
+    /// after pairing, since dropping one side first would leave the other unpaired.
     fn retain_matching(&mut self, filter: &Where) {
         let mut is_kept = |hit: &Hit<'a>| {
             let answer = filter.partial_hold(hit.marker, hit.event);
@@ -91,9 +91,9 @@ fn pair<'a>(rule: &Pair, facts: &Facts<'a>) -> Pairing<'a> {
     let mut lifetimes = Lifetimes::new(scope, AtExec::Survive);
     let mut task_events = facts.task_events.iter().peekable();
     let markers = rule.markers().value;
-    // Readiness comes at no fixed point of a server's work. So a span that is open then must not
-    // leave an end without a start.
-    let startup = facts.startup_of(&markers);
+    // Pair the start-up hits too, and drop them afterwards. A span may be open when the server gets
+    // ready, and its end must not count as unpaired.
+    let startup = in_order(&facts.startup, &markers);
     for hit in startup.iter().copied().chain(facts.hits_of(&markers)) {
         while let Some(task) = task_events.next_if(|task| task.after < hit.number) {
             lifetimes.event(task.event, |cutoff, _| {

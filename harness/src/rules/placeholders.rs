@@ -11,7 +11,8 @@ use crate::contract::variables::{BINARY, CONTRACT_DIR, Variables};
 pub(crate) struct Placeholders(Vec<(String, String)>);
 
 impl Placeholders {
-    /// For our own variables, those that name a directory, and the scenario's `directory`.
+    /// Placeholders for `SDT_BINARY`, `SDT_CONTRACT_DIR`, each `-D` that names a directory, and the
+    /// scenario's `directory`, as `PWD`.
     pub(crate) fn new(variables: &Variables, directory: &Path) -> Self {
         let mut paths = vec![("PWD", directory)];
         for (name, value) in variables.iter() {

@@ -40,7 +40,7 @@ pub(crate) fn not_ready(scenario: &Scenario, run: &Observed, rules: &Markers) ->
     Some(with_output(finding.compare(awaited, "none").help(help), run))
 }
 
-/// For a server that got ready.
+/// Checks how a server ended. Call it only for one that got ready.
 pub(crate) fn check_end(server: &Server, run: &ServerRun) -> Check {
     let stop = Signal::try_from(server.stop).map_or("its signal", Signal::as_str);
     // A shell, or the JVM, reports the signal in its status.

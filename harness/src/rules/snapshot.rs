@@ -88,7 +88,8 @@ fn compare(
         if !is_same {
             write(path, &whole).during(|| format!("cannot write {name}"))?;
         }
-        // One that is left over would undo this at the next review.
+        // Remove a stale `.snap.new`, which `cargo insta review` would offer in place of this
+        // snapshot.
         let _ = fs::remove_file(&proposal);
         return Ok((!is_same).then(|| Finding::new(Code::Accepted, format!("wrote {name}"))));
     }

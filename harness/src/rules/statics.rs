@@ -152,7 +152,8 @@ fn presence(
     }
     let mut findings = Vec::new();
     let probe = rule.declared.as_ref().map(|probe| &probe.value);
-    // A `when` settles what the provider file leaves open.
+    // A probe under an undecided `#if` may be missing, unless its `when` says that this build has
+    // it.
     if let Some(condition) = probe.and_then(|it| it.condition.as_ref())
         && rule.when.text.is_empty()
         && sites.is_empty()

@@ -25,7 +25,8 @@ enum Fit {
     Exact,
     /// The wanted type holds each of its values, as `int` does for `uint8_t`.
     Holds,
-    /// The note's signs and floats mean nothing. A narrower type would not say how to extend it.
+    /// Only the width must match, as with `trust_signs = false`. A narrower type will not do, since
+    /// we could not tell whether to sign-extend it.
     Width,
 }
 
@@ -85,8 +86,9 @@ impl Wanted<'_> {
 struct Signature<'a> {
     args: Vec<Wanted<'a>>,
     span: &'a Span,
-    /// The line of a provider file. There, a literal counts as the declared type, as it does in a
-    /// call. A contract states what the notes say, so there some other site must pass that type.
+    /// `FILE:LINE`, if it comes from a provider file. A literal that fits the declared type is then
+    /// always accepted. For a contract's `args`, it is accepted only if some site passes that very
+    /// type.
     declared_at: Option<&'a str>,
 }
 

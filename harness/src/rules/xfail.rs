@@ -1,4 +1,4 @@
-//! `xfail`: a failure that is known is a warning, and its absence a failure.
+//! `xfail`: a known failure becomes a warning, and it is a failure if the check passes after all.
 
 use crate::contract::{At, Xfail};
 use crate::report::{Blocker, Check, Code, Finding, Verdict};
@@ -15,7 +15,8 @@ fn excuse(finding: &mut Finding, reason: &str) {
     finding.verdict = finding.code.verdict();
 }
 
-/// What a known failure kept from being judged is a part of it. A doubt, such as lost events, is not.
+/// Turns the checks that a known failure blocked into warnings too. Those blocked by a doubt, such
+/// as lost events, stay inconclusive.
 fn excuse_consequences(checks: &mut [Check]) {
     if failures(checks).next().is_some() {
         return;
@@ -28,7 +29,8 @@ fn excuse_consequences(checks: &mut [Check]) {
     }
 }
 
-/// `checks` are all those of the marker, rule or scenario that `what` names.
+/// Applies `xfail` to all the `checks` of one marker, rule or scenario. `what` names that in
+/// messages.
 pub(crate) fn apply(xfail: Option<&At<Xfail>>, what: &str, mut checks: Vec<Check>) -> Vec<Check> {
     let Some(At { value: xfail, span }) = xfail else { return checks };
     let mut seen: Vec<Code> = Vec::new();
@@ -43,7 +45,8 @@ pub(crate) fn apply(xfail: Option<&At<Xfail>>, what: &str, mut checks: Vec<Check
     if !seen.is_empty() {
         excuse_consequences(&mut checks);
     }
-    // What was not judged, or fails in another way, has not shown that the known fault is mended.
+    // A check that was blocked, or failed in another way, does not prove that the known fault is
+    // fixed.
     let is_open = |check: &Check| {
         let mut findings = check.findings.iter();
         check.blocked.is_some()

@@ -17,7 +17,7 @@ const NAME: &str = "sdt-sandbox";
 /// error is the command's, and is captured.
 const LOG_FD_VARIABLE: &str = "SDT_SANDBOX_LOG_FD";
 
-/// What a process does, given its scratch directory.
+/// The main function of a sandbox process. It gets the scratch directory and the request.
 type Role = fn(&Path, &Request);
 
 #[used]
@@ -59,7 +59,8 @@ extern "C" fn hook() {
             // A bad level only leaves the log off. `sdt-check` has refused it already.
             let _ = start_log(Some(OwnedFd::from_raw_fd(3)));
         }
-        // The log is of this run. A command that uses the tracer must not log into its own output.
+        // Hide the log settings from the command: if it uses the tracer too, it would log into its
+        // captured output.
         env::remove_var(LOG_VARIABLE);
         env::remove_var(LOG_FD_VARIABLE);
         // A descriptor that leaked in, such as make's, would shift the command's own numbers.
@@ -89,7 +90,8 @@ pub(super) fn spawn(root: &Path, socket: OwnedFd) -> io::Result<Child> {
         .stdin(socket)
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
-        // Ctrl-C is for the caller. We learn of it from the socket, and stop in good order.
+        // A process group of its own keeps Ctrl-C from the supervisor. It sees the socket close
+        // when the caller dies, and cleans up.
         .process_group(0)
         .spawn()
 }

@@ -1,4 +1,5 @@
-//! The first process in the namespaces. It is the tracer, and when it ends, so does all else there.
+//! Pid 1 of the sandbox. It runs the tracer, and when it exits the kernel kills every process in
+//! the namespace.
 
 use std::fs::File;
 use std::io;

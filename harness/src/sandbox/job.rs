@@ -15,10 +15,10 @@ use serde::{Deserialize, Serialize};
 /// A command to run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Job {
-    /// It may be empty where there is a server.
+    /// The command. It is empty if only a server runs.
     pub(crate) argv: Vec<OsString>,
     pub(crate) env: Vec<(OsString, OsString)>,
-    /// It travels in a file of its own.
+    /// Standard input, which is passed in a file of its own.
     #[serde(skip)]
     pub(crate) stdin: Vec<u8>,
     pub(crate) timeout: Duration,
@@ -28,7 +28,8 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    /// How long all of it may take. With a server, the driver keeps the time of each step.
+    /// The time limit for the whole job. With a server, the driver enforces a limit on each step
+    /// too.
     pub(super) fn total_time(&self) -> Duration {
         let steps = |server: &ServerJob| {
             server.timeout.saturating_mul(2).saturating_add(Duration::from_secs(10))
@@ -55,7 +56,7 @@ pub(crate) struct ServerJob {
 pub(crate) enum ReadySign {
     Path(OsString),
     Port(u16),
-    /// Each has a regular expression.
+    /// A regular expression to wait for, as in `Stderr`.
     Stdout(String),
     Stderr(String),
     Marker(String),
@@ -66,7 +67,7 @@ pub(crate) enum ReadySign {
 pub(super) struct DriverReport {
     /// When the server was first seen to be ready, in nanoseconds on the clock of the events.
     pub(super) ready_at: Option<u64>,
-    /// When it was last seen not to be.
+    /// When the server was last seen not to be ready.
     pub(super) unready_at: u64,
     pub(super) command: Option<i32>,
     pub(super) server: Option<i32>,
@@ -85,7 +86,7 @@ pub(super) mod file {
     pub(in crate::sandbox) const SERVER_STDERR: &str = "server.stderr";
     /// Made by the tracer at the first hit of the marker that says that a server is ready.
     pub(in crate::sandbox) const READY: &str = "ready";
-    /// Made in lockstep, at the first hit at which a server is ready.
+    /// Written by `lockstep`, with the time of the first hit at which the server was ready.
     pub(in crate::sandbox) const FIRST_HIT: &str = "first-hit";
 }
 
@@ -97,7 +98,8 @@ pub(crate) struct Tracing {
     /// As `--backend` takes it.
     pub(crate) backend: String,
     pub(crate) buffer: Option<u64>,
-    /// Whether each hit waits while we look if the server is ready. It needs ptrace.
+    /// Whether to check the server's readiness at each hit, while its thread is stopped. It needs
+    /// ptrace.
     pub(crate) lockstep: bool,
 }
 

@@ -43,7 +43,7 @@ pub(crate) use job::{Job, Probe, ReadySign, ServerJob, Tracing};
 pub(crate) use observed::{Observed, Output, ServerRun};
 pub(crate) use scratch::Scratch;
 
-/// The most that one run keeps in memory.
+/// The most hits that one run keeps in memory.
 const MAX_HITS: usize = 2_000_000;
 
 /// One run of a command, and the directory that it ran in.
@@ -52,7 +52,8 @@ pub(crate) struct Execution {
     pub(crate) scratch: Scratch,
 }
 
-/// Calls `observe` with `wanted`, and once more if `auto` has a back end that misses less.
+/// Calls `observe` with `wanted`. Under `auto`, if that run missed something, it runs again on a
+/// back end that would not.
 pub(crate) fn on_backend(
     wanted: Backend,
     observe: impl Fn(Backend) -> Result<Execution>,

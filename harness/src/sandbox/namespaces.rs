@@ -24,8 +24,8 @@ pub(super) fn enter(changes_user: bool) -> Result<()> {
         | CloneFlags::CLONE_NEWUTS;
     let uid = geteuid();
     let gid = getegid();
-    // In a user namespace, root can neither define uprobes nor become another user. So it takes
-    // one only as a last resort, in a container that denies it the others.
+    // Inside a user namespace, root can neither define uprobes nor become another user. So root
+    // makes one only if plain `unshare` is denied, as in a container.
     if uid.is_root() {
         let made = unshare(flags);
         if made.is_ok() || changes_user {
@@ -63,7 +63,7 @@ pub(super) fn set_up(private_shm: bool) -> Result<()> {
     raise_loopback().during(|| "cannot bring loopback up").map_err(name_missing_capabilities)
 }
 
-/// Names all that a container must add, so that it takes one try and not one for each.
+/// Adds every missing capability to `error`, so that the user can grant them all at once.
 fn name_missing_capabilities(error: Error) -> Error {
     match missing_capabilities(&[Capability::SysAdmin, Capability::NetAdmin]) {
         Some(missing) => Error::new(format!("{}; this process lacks {missing}", error.cause())),

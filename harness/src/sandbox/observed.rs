@@ -90,7 +90,7 @@ pub(crate) struct ServerRun {
     pub(crate) status: Option<Status>,
     /// Whether it still ran after the command, and was sent its signal.
     pub(crate) was_signalled: bool,
-    /// Each is the end of the stream, if that was too long to keep.
+    /// Its output. If a stream is too long to keep, only the end is kept.
     pub(crate) stdout: Output,
     pub(crate) stderr: Output,
     command: Option<Status>,

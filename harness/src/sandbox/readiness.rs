@@ -52,7 +52,7 @@ impl Readiness {
         }
     }
 
-    /// How late the sign may reach us.
+    /// How long after the server is ready we may still not know it.
     pub(super) fn delay(&self) -> Duration {
         if matches!(self, Self::Marker(_)) { Duration::from_secs(1) } else { Duration::ZERO }
     }
@@ -69,7 +69,7 @@ impl Readiness {
             },
             Self::Port(port) => is_listening(*port),
             Self::Output { log, pattern, text, is_found } => {
-                // Half stays, for a line that lies across two reads.
+                // Keep the last half of the text, so that a match can span two reads.
                 text.drain(..text.len().saturating_sub(MAX_TEXT / 2));
                 let is_new = log.take(MAX_TEXT as u64 / 2).read_to_end(text).is_ok_and(|it| it > 0);
                 *is_found |= is_new && pattern.is_match(&String::from_utf8_lossy(text));

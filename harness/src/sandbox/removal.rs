@@ -27,7 +27,8 @@ pub(super) fn remove_tree(root: &Path) -> Vec<Leftover> {
     walk.leftovers
 }
 
-/// It holds one descriptor and does not recurse, so a tree may have any depth.
+/// The state of a removal. It holds one descriptor and does not recurse, so a tree may have any
+/// depth.
 #[derive(Default)]
 struct Walk {
     /// The directories from the root down to the one that is being emptied.
@@ -84,22 +85,21 @@ impl Walk {
             }
             result => result.map(|()| None),
         };
-        match result {
-            Ok(entered) => entered,
-            Err(Errno::ENOENT) => None,
-            Err(error) => {
-                self.leave(name, error);
-                None
-            }
+        if let Err(error) = result
+            && error != Errno::ENOENT
+        {
+            self.leave(name, error);
         }
+        result.ok().flatten()
     }
 
     fn enter(&mut self, parent: BorrowedFd<'_>, name: &OsStr) -> nix::Result<OwnedFd> {
         // A command may have taken away its own rights to read and to write.
         let directory = match open_directory(parent, name) {
             Err(Errno::EACCES) => {
-                // rmdir has just shown that it is no symlink. The C library needs /proc for
-                // NoFollowSymlink, and the supervisor is not in the sandbox's.
+                // Following is safe: rmdir has just shown that this is a directory. NoFollowSymlink
+                // would fail, since the C library needs /proc/self for it, and the sandbox's /proc
+                // does not list the supervisor.
                 fchmodat(parent, name, Mode::S_IRWXU, FchmodatFlags::FollowSymlink)?;
                 open_directory(parent, name)?
             }

@@ -71,7 +71,7 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         if self.is_kept.get() {
-            // It holds the command's environment.
+            // The request file holds the command's environment, which may have secrets.
             let _ = fs::remove_file(self.root.join(file::REQUEST));
         } else {
             remove(&self.root);
@@ -96,7 +96,7 @@ pub(super) fn work(root: &Path) -> PathBuf {
     root.join("work")
 }
 
-/// Says on standard error what it had to leave.
+/// Removes a scratch directory, and warns on standard error of anything that it had to leave.
 pub(super) fn remove(root: &Path) {
     const MAX_SHOWN: usize = 10;
     let leftovers = remove_tree(root);

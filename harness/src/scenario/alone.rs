@@ -13,7 +13,8 @@ use crate::marker_id::MarkerId;
 use crate::report::{Aspect, Check, Code, Finding, Verdict};
 use crate::rules::{hits, program, server, xfail};
 
-/// Adds a check to each rule's `checks` that asks for it. Rules with the same markers share a run.
+/// For each passing rule with `alone`, runs again with only its markers armed, and adds the result
+/// to its `checks`. Rules with the same markers share a run.
 pub(super) fn check(
     runner: &Runner<'_>,
     scenario: &Scenario,
@@ -54,7 +55,7 @@ pub(super) fn check(
     Ok(())
 }
 
-/// One check for all those of a run in which only the markers called `armed` were.
+/// Reduces the `checks` of such a run to one, with the worst finding. `armed` names its markers.
 fn summarise(name: String, armed: &str, checks: Vec<Check>) -> Check {
     let blocked = checks.iter().find_map(|check| check.blocked.clone());
     let findings = checks.into_iter().flat_map(|check| check.findings);

@@ -91,7 +91,7 @@ impl Judge<'_> {
         Ok((checks, run, reached))
     }
 
-    /// What the scenario asks for and did not get.
+    /// A note for each setting of the scenario that had no effect.
     fn unapplied(&self, scenario: &Scenario, run: &Observed) -> Vec<String> {
         let mut notes = Vec::new();
         if let Some(pinned) = &scenario.backend
@@ -232,7 +232,7 @@ fn expects_wrong_snapshot(scenario: &Scenario) -> bool {
     scenario.xfail.as_ref().is_some_and(|xfail| xfail.value.covers(Code::WrongSnapshot))
 }
 
-/// What had gone wrong for good by the time that the program asked to be skipped.
+/// The failures from before the program asked to be skipped, which later hits could not have fixed.
 fn broken_before_giving_up(scenario: &Scenario, run: &Observed, facts: &Facts<'_>) -> Vec<Check> {
     let mut broken = Vec::new();
     if let Some((wanted, server)) = scenario.server.as_ref().zip(run.server.as_ref())

@@ -1,4 +1,5 @@
-//! Whether a verdict hangs on a hit that may have come before or after a server was ready.
+//! Whether a verdict depends on a hit that may have come just before or just after a server was
+//! ready.
 
 use std::collections::HashSet;
 
@@ -13,7 +14,8 @@ use crate::sandbox::Observed;
 /// With more hits in doubt, it is quicker to run again than to judge each case.
 const MAX_CASES: usize = 16;
 
-/// What is drawn from a run, besides the verdicts of its scenario.
+/// What the caller takes from a run besides its verdicts, and so must not depend on such a hit
+/// either.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stake {
     Nothing,
@@ -23,7 +25,8 @@ pub(crate) enum Stake {
     Counts,
 }
 
-/// `facts_from` gives the facts and the window's checks, had the server got ready at that time.
+/// Whether the result depends on the exact moment at which the server got ready. `facts_from` gives
+/// the facts and the window's checks for a given moment.
 pub(super) fn is_in_doubt<'a>(
     scenario: &Scenario,
     run: &Observed,

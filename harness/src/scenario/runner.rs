@@ -35,7 +35,8 @@ pub(crate) struct Runner<'a> {
 }
 
 impl Runner<'_> {
-    /// A program with a slash in its name counts from the contract, not from the scratch directory.
+    /// Expands a command's words. A program with a slash in its name is relative to the contract,
+    /// not to the scratch directory.
     fn command(&self, words: &[String]) -> Vec<OsString> {
         let mut program = self.variables.expand_program(&words[0]);
         if program.as_encoded_bytes().contains(&b'/') {
@@ -95,7 +96,8 @@ impl Runner<'_> {
                 Err(_) => paths.push(path.to_owned()),
             }
         }
-        // The scenario's /dev/stdout is not ours.
+        // In the scenario, /dev/stdout and /dev/stderr are pipes, and not the files that ours lead
+        // to.
         let is_stream = |path: &Path| ["/dev/stdout", "/dev/stderr"].iter().any(|it| path == *it);
         paths.retain(|path| path.is_absolute() && path.is_file() && !is_stream(path));
         paths
@@ -200,7 +202,8 @@ impl Runner<'_> {
         Ok(self.execute(scenario, None, false)?.run)
     }
 
-    /// Runs the set-up and the command. A set-up that asks for a skip stands for the whole run.
+    /// Runs `setup`, then the command. If `setup` exits with `skip_exit`, its run is returned
+    /// instead.
     fn execute(
         &self,
         scenario: &Scenario,
@@ -241,7 +244,8 @@ impl Runner<'_> {
         Ok(Execution { run, scratch })
     }
 
-    /// For each kind of the run: its marker and site, unless it lies in a file not under test.
+    /// The marker and site of each event kind in the run; `None` for one in a file that is not
+    /// under test.
     pub(super) fn sites<'r>(&self, run: &'r Observed) -> Vec<Option<(MarkerId, Origin)>> {
         let mut known: HashMap<&Path, Option<&Path>> = HashMap::new();
         let site = |kind: &'r Kind| {

@@ -59,6 +59,7 @@ impl Part {
 }
 
 /// The argument names given to a flag. Each must exist in at least one event.
+#[derive(Default)]
 pub(super) struct Names {
     names: Vec<String>,
     /// For each name: `Ok` once an event has it, and until then the first error.

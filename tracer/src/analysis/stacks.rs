@@ -30,6 +30,7 @@ impl StackId {
 
 /// Gives each stack a number. Stacks that print the same, such as those of two calls in one
 /// function, share it.
+#[derive(Default)]
 pub(crate) struct Stacks {
     symbols: Symbolizer,
     stacks: Vec<Rc<Stack>>,
@@ -43,14 +44,8 @@ pub(crate) struct Stacks {
 impl Stacks {
     pub(crate) fn new(srcline: bool) -> Self {
         let others = Stack { frames: vec![Frame::named("(other stacks)")], cut: false };
-        Self {
-            symbols: Symbolizer::new(srcline),
-            stacks: vec![Rc::default(), Rc::new(others)],
-            by_places: HashMap::default(),
-            by_labels: HashMap::default(),
-            places: (Vec::new(), false),
-            overflowed: false,
-        }
+        let stacks = vec![Rc::default(), Rc::new(others)];
+        Self { symbols: Symbolizer::new(srcline), stacks, ..Self::default() }
     }
 
     /// Call it while `hit` is the current event, because mappings change.

@@ -86,6 +86,13 @@ pub struct Lifetimes {
     exits: HashMap<u32, Nanos>,
 }
 
+/// For the calls of a thread, which end when it runs another program.
+impl Default for Lifetimes {
+    fn default() -> Self {
+        Self::by_tid(AtExec::End)
+    }
+}
+
 impl Lifetimes {
     /// For any key.
     pub fn new(scope: Scope, at_exec: AtExec) -> Self {

@@ -1,64 +1,33 @@
 //! Plain data to text, CSV, JSON and pictures. Nothing here depends on a back end.
 
-mod fit;
-pub(crate) mod json;
-pub(crate) mod table;
-
-#[cfg(feature = "cli")]
 pub(crate) mod alloc;
-#[cfg(feature = "cli")]
 pub(crate) mod bars;
-#[cfg(feature = "cli")]
 pub(crate) mod breakdown;
-#[cfg(feature = "cli")]
 pub(crate) mod calls;
-#[cfg(feature = "cli")]
 pub(crate) mod chrome;
-#[cfg(feature = "cli")]
 pub(crate) mod compare;
-#[cfg(feature = "cli")]
 pub(crate) mod count;
-#[cfg(feature = "cli")]
 pub(crate) mod delay;
-#[cfg(feature = "cli")]
 pub(crate) mod doctor;
-#[cfg(feature = "cli")]
 pub(crate) mod event;
-#[cfg(feature = "cli")]
 pub(crate) mod folded;
-#[cfg(feature = "cli")]
 pub(crate) mod gate;
-#[cfg(feature = "cli")]
 pub(crate) mod group;
-#[cfg(feature = "cli")]
 pub(crate) mod heatmap;
-#[cfg(feature = "cli")]
 pub(crate) mod html;
-#[cfg(feature = "cli")]
 pub(crate) mod latency;
-#[cfg(feature = "cli")]
 pub(crate) mod list;
-#[cfg(feature = "cli")]
 pub(crate) mod locks;
-#[cfg(feature = "cli")]
 pub(crate) mod outlier;
-#[cfg(feature = "cli")]
 pub(crate) mod overhead;
-#[cfg(feature = "cli")]
 pub(crate) mod pair;
-#[cfg(feature = "cli")]
 pub(crate) mod period;
-#[cfg(feature = "cli")]
 pub(crate) mod report;
-#[cfg(feature = "cli")]
 pub(crate) mod script;
-#[cfg(feature = "cli")]
 pub(crate) mod signal;
-#[cfg(feature = "cli")]
 pub(crate) mod stack;
-#[cfg(feature = "cli")]
 pub(crate) mod syscalls;
-#[cfg(feature = "cli")]
 pub(crate) mod timeline;
-#[cfg(feature = "cli")]
 pub(crate) mod trace;
+
+pub(crate) use crate::output::{fit, json, table};

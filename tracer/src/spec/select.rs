@@ -187,7 +187,7 @@ fn is_float(ty: Type) -> bool {
 }
 
 /// Finds the specs that name each hit.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Selector {
     specs: Vec<Spec>,
     index: SpecIndex,

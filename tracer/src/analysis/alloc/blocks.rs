@@ -80,6 +80,7 @@ impl Totals {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Blocks {
     held: Pairer<Block>,
     ids: HashMap<Stack, u32>,
@@ -90,12 +91,7 @@ pub(super) struct Blocks {
 
 impl Blocks {
     pub(super) fn new(max_open: usize) -> Self {
-        Self {
-            held: Pairer::with_limit(max_open),
-            ids: HashMap::default(),
-            heap_ids: HashMap::default(),
-            totals: Totals::default(),
-        }
+        Self { held: Pairer::with_limit(max_open), ..Self::default() }
     }
 
     /// Counts a new block in the heap numbered `heap`. The caller must then pass it to `hold`

@@ -17,7 +17,7 @@ pub(crate) use peak::Amount;
 
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, KindId, Sink, Value, What};
-use crate::pairing::{AtExec, Key, Lifetimes, Owner, Pairer, Start, Unpaired};
+use crate::pairing::{Key, Lifetimes, Owner, Pairer, Start, Unpaired};
 use crate::spec::{Selector, Subject};
 use crate::symbols::Place;
 use crate::text::{count, some_of};
@@ -67,6 +67,7 @@ enum KeyRead {
     Unreadable,
 }
 
+#[derive(Default)]
 struct Accounting {
     has_null: bool,
     /// Whether the key ties a block to its process. If not, all processes share one heap.
@@ -100,14 +101,7 @@ impl Alloc {
             has_null: allocator.has_null(),
             is_per_process: allocator.is_per_process(),
             blocks: Blocks::new(max_open),
-            calls: Pairer::default(),
-            lifetimes: Lifetimes::by_tid(AtExec::End),
-            heaps: HashMap::default(),
-            heaps_made: 0,
-            failed: 0,
-            faults: Faults::default(),
-            key: Key::default(),
-            stack: Stack::default(),
+            ..Accounting::default()
         };
         let selector = Selector::new(allocator.specs.clone());
         let names = IndexSet::new();

@@ -8,7 +8,7 @@ use super::stacks::{Open, Stacks};
 use super::tree::{FunctionId, Identity, NodeId};
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, Hook, KindId, Quality, What};
-use crate::pairing::{AtExec, Key, Lifetimes};
+use crate::pairing::{Key, Lifetimes};
 use crate::spec::Selector;
 use crate::symbols::{Place, Symbolizer};
 use crate::text;
@@ -20,6 +20,7 @@ const MAX_NAMES: usize = 100;
 /// The caller's node, and the pid and address of the function that it calls.
 type Callee = (NodeId, u32, u64);
 
+#[derive(Default)]
 pub(super) struct Hooks {
     /// For each kind of hit, the hook that it comes from, if any.
     hooks: Vec<Option<Hook>>,
@@ -42,18 +43,7 @@ pub(super) struct Hooks {
 
 impl Hooks {
     pub(super) fn new(selector: Selector) -> Self {
-        Self {
-            hooks: Vec::new(),
-            lifetimes: Lifetimes::by_tid(AtExec::End),
-            selector,
-            markers: HashMap::default(),
-            symbolizer: Symbolizer::new(false),
-            callees: HashMap::default(),
-            owns_loss: false,
-            strays: 0,
-            stray_names: BTreeSet::new(),
-            doubtful: BTreeSet::new(),
-        }
+        Self { selector, ..Self::default() }
     }
 
     pub(super) fn bind(&mut self, cx: &Context) -> Result<()> {

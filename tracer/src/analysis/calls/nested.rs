@@ -14,7 +14,7 @@ use crate::spec::{Binding, Class, Selector, Spec, Subject};
 use crate::text;
 
 /// Which events start and end calls.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Nesting {
     /// A start, its end, the next start, and so on; each with its alternatives.
     pub(crate) steps: Vec<Vec<Spec>>,
@@ -33,6 +33,7 @@ struct CallBoundary {
     start: Option<(FunctionId, Option<Subject>)>,
 }
 
+#[derive(Default)]
 pub(super) struct Nested {
     nesting: Nesting,
     lifetimes: Lifetimes,
@@ -65,19 +66,9 @@ impl Nested {
             let scope = Scope::of_key(|name| nesting.key.iter().any(|it| it == name));
             Lifetimes::new(scope, AtExec::End)
         };
-        Ok(Self {
-            lifetimes,
-            selector: Selector::new(nesting.steps.concat()),
-            steps: steps.collect(),
-            nesting,
-            boundaries: Vec::new(),
-            named: HashMap::default(),
-            key: Key::default(),
-            name: Key::default(),
-            keyless: 0,
-            unnamed: 0,
-            unpaired_ends: 0,
-        })
+        let steps = steps.collect();
+        let selector = Selector::new(nesting.steps.concat());
+        Ok(Self { nesting, lifetimes, selector, steps, ..Self::default() })
     }
 
     pub(super) fn bind(&mut self, stacks: &mut Stacks<'_>, cx: &Context) -> Result<()> {

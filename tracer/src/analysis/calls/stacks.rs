@@ -32,7 +32,7 @@ pub(crate) enum End {
 pub(crate) type Watcher<'w> = Option<&'w mut dyn FnMut(Span<'_>)>;
 
 /// What is kept with an open call.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Open {
     pub(super) node: NodeId,
     /// An end closes this call only if it has the same value: a function's address, or a hash.
@@ -53,16 +53,7 @@ impl Open {
     #[inline]
     pub(super) fn new(node: NodeId, mark: u64, event: &Event, entered: bool) -> Self {
         let Event { pid, tid, .. } = *event;
-        Self {
-            node,
-            mark,
-            pid,
-            tid,
-            entered,
-            has_called: false,
-            below: Nanos(0),
-            recursive: Nanos(0),
-        }
+        Self { node, mark, pid, tid, entered, ..Self::default() }
     }
 }
 

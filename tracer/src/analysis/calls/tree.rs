@@ -23,10 +23,10 @@ pub(super) enum Identity {
     Overflow,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct FunctionId(u32);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct NodeId(u32);
 
 impl NodeId {
@@ -84,7 +84,7 @@ pub(crate) struct Function {
     pub(super) open: usize,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Node {
     pub(super) function: FunctionId,
     parent: NodeId,
@@ -97,7 +97,7 @@ pub(crate) struct Node {
     pub(crate) tally: Tally,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Tree {
     filter: Filter,
     functions: Vec<Function>,
@@ -110,22 +110,9 @@ pub(crate) struct Tree {
 
 impl Tree {
     pub(super) fn new(filter: Filter) -> Self {
-        let special = |_| Node {
-            function: FunctionId(u32::MAX),
-            parent: NodeId::ROOT,
-            depth: 0,
-            recursion: 0,
-            is_overflow: false,
-            tally: Tally::default(),
-        };
-        Self {
-            filter,
-            functions: Vec::new(),
-            identities: HashMap::default(),
-            nodes: [NodeId::ROOT, NodeId::HIDDEN].map(special).into(),
-            children: HashMap::default(),
-            is_full: false,
-        }
+        let special = |_| Node { function: FunctionId(u32::MAX), ..Node::default() };
+        let nodes = [NodeId::ROOT, NodeId::HIDDEN].map(special).into();
+        Self { filter, nodes, ..Self::default() }
     }
 
     /// Finds or adds a function.

@@ -77,6 +77,7 @@ struct HitFields {
 
 type Tallies = HashMap<(usize, GroupId), Tally>;
 
+#[derive(Default)]
 pub(crate) struct Count {
     selector: Selector,
     /// For each kind, one for each of its bindings.
@@ -104,21 +105,16 @@ impl Count {
         let by = Names::new(&options.by);
         Self {
             selector,
-            sources: Vec::new(),
-            labels: IndexSet::new(),
+
             sum: Names::new(options.sum.as_slice()),
             hist: Names::new(options.hist.as_slice()),
             by_comm: by.has(BY_COMM),
             groups: Groups::new(options.max_rows, 0, &options.by),
             stacks: by.has(BY_STACK).then(|| Stacks::new(options.srcline)),
             by,
-            whole: Tallies::default(),
-            in_period: Tallies::default(),
+
             periods: options.interval.map(Periods::new),
-            ended: VecDeque::new(),
-            seen: None,
-            now: Nanos(0),
-            not_numbers: 0,
+            ..Self::default()
         }
     }
 

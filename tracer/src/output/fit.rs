@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// The space between two columns.
-pub(super) const GAP: usize = 2;
+pub(crate) const GAP: usize = 2;
 /// How far text is shortened: to the first width before a minor column is dropped, to the second
 /// before a major one is, and to the third when only essential columns are left.
 const TEXT_WIDTHS: [usize; 3] = [32, 16, 6];
@@ -20,15 +20,15 @@ pub(crate) enum Importance {
 
 /// The width that a column needs, and how it may be cut down.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Demand {
-    pub(super) width: usize,
+pub(crate) struct Demand {
+    pub(crate) width: usize,
     /// Only text can be shortened. Part of a number would be another number.
-    pub(super) is_text: bool,
-    pub(super) importance: Importance,
+    pub(crate) is_text: bool,
+    pub(crate) importance: Importance,
 }
 
 /// The width of each column in a terminal that is `room` wide; `None` for one that is left out.
-pub(super) fn widths(columns: &[Demand], room: usize) -> Vec<Option<usize>> {
+pub(crate) fn widths(columns: &[Demand], room: usize) -> Vec<Option<usize>> {
     let mut shown: Vec<usize> = (0..columns.len()).collect();
     let width = |at: usize, text_width: usize| match columns[at] {
         Demand { is_text: true, width, .. } => width.min(text_width),
@@ -54,7 +54,7 @@ pub(super) fn widths(columns: &[Demand], room: usize) -> Vec<Option<usize>> {
 }
 
 /// `text` in at most `width` cells. Its middle goes, because names often differ only at their ends.
-pub(super) fn shorten(text: &str, width: usize) -> String {
+pub(crate) fn shorten(text: &str, width: usize) -> String {
     if text.width() <= width {
         return text.to_owned();
     }
@@ -66,7 +66,7 @@ pub(super) fn shorten(text: &str, width: usize) -> String {
 
 /// Shortens the cells of one column, so that those which differ still do. Values that would look
 /// alike start where they differ, and get a number if that is not enough.
-pub(super) fn shorten_column(cells: &[String], width: usize) -> Vec<String> {
+pub(crate) fn shorten_column(cells: &[String], width: usize) -> Vec<String> {
     let mut short: BTreeMap<&str, String> =
         cells.iter().map(|cell| (cell.as_str(), shorten(cell, width))).collect();
     for values in alike(&short) {

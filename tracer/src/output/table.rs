@@ -179,17 +179,17 @@ pub(crate) struct Table {
 }
 
 /// A column whose cells are formatted, for text or HTML.
-pub(super) struct TextColumn {
+pub(crate) struct TextColumn {
     /// The title, then a cell for each row, all safe on a terminal.
-    pub(super) cells: Vec<String>,
-    pub(super) is_left_aligned: bool,
+    pub(crate) cells: Vec<String>,
+    pub(crate) is_left_aligned: bool,
     demand: Demand,
     can_be_heading: bool,
 }
 
 impl TextColumn {
     /// Whether to print its value once above the table, in place of the column.
-    pub(super) fn is_heading(&self) -> bool {
+    pub(crate) fn is_heading(&self) -> bool {
         let values = &self.cells[1..];
         self.can_be_heading && !values.is_empty() && values.iter().all(|it| *it == values[0])
     }
@@ -221,7 +221,7 @@ impl Table {
 
     /// Adds a flag to each row: under `key` in CSV and JSON, and as `mark` in text. Returns whether
     /// any is set.
-    pub(super) fn flag_rows(&mut self, key: &str, mark: &str, flags: &[bool]) -> bool {
+    pub(crate) fn flag_rows(&mut self, key: &str, mark: &str, flags: &[bool]) -> bool {
         self.append(Column::data(key), flags.iter().copied().map(Cell::Flag));
         let any = flags.contains(&true);
         if any {
@@ -248,7 +248,7 @@ impl Table {
         self.rows.iter().map(|row| row[at?].json().as_u64().map(Nanos)).collect()
     }
 
-    pub(super) fn text_columns(&self) -> Vec<TextColumn> {
+    pub(crate) fn text_columns(&self) -> Vec<TextColumn> {
         let column = |(at, title): (usize, &str)| {
             let values = self.rows.iter().map(|row| row[at].text());
             let cells: Vec<String> =
@@ -268,7 +268,7 @@ impl Table {
         self.named(|column| column.title.as_deref()).into_iter().map(column).collect()
     }
 
-    pub(super) fn footnotes(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn footnotes(&self) -> impl Iterator<Item = &str> {
         let is_rough = self.rows.iter().flatten().any(|cell| matches!(cell, Cell::RoughTime(_)));
         let rough = is_rough.then_some("~ within 0.1%: the row has more than 4 million samples");
         rough.into_iter().chain(self.footnotes.iter().map(String::as_str))

@@ -1,0 +1,5 @@
+//! Tables and JSON, which the harness prints too. The reports of `sdt-trace` are in `render`.
+
+pub(crate) mod fit;
+pub(crate) mod json;
+pub(crate) mod table;
