@@ -56,19 +56,17 @@ pub(super) fn shared_sites(sites: &[&Site]) -> Option<Finding> {
 
 /// What keeps the sites of one marker from being armed.
 pub(crate) fn faults(file: &ElfFile, sites: &[&Site]) -> Vec<Finding> {
-    const FAULTS: [(SiteFault, Code, &str); 3] = [
+    const DISCARDED: &str = "the linker probably discarded the function and kept its note: remove \
+        the dead code, give the note's section the flag `R`, or link without --gc-sections";
+    const FAULTS: [(SiteFault, Code, &str); 4] = [
         (
             SiteFault::NotNop,
             Code::NotNop,
             "something rewrote the code and not the notes: look for a packer, an optimiser or a \
              patch that runs after the linker",
         ),
-        (
-            SiteFault::NotInCode,
-            Code::Misplaced,
-            "the linker probably discarded the function and kept its note: remove the dead code, \
-             give the note's section the flag `R`, or link without --gc-sections",
-        ),
+        (SiteFault::NotInCode, Code::Misplaced, DISCARDED),
+        (SiteFault::InsideInstruction, Code::NotNop, DISCARDED),
         (SiteFault::UnknownMachine, Code::UnknownMachine, "check the instruction with objdump -d"),
     ];
     let name = sites[0].marker();

@@ -48,6 +48,12 @@ fn each_fault_is_found_and_init_accepts_it() {
     let cases = [
         (plain("one", "-4@%eax 8@-8(%rbp)"), "", 0),
         (note("main", BASE, "0", "m", ""), "not-nop", 1),
+        (
+            r#"__asm__("mov $0x90, %%eax; 4:" ::: "eax");"#.to_owned()
+                + &note("4b-4", BASE, "0", "m", ""),
+            "not-nop",
+            1,
+        ),
         (note("fixed", BASE, "0", "m", ""), "not-in-code", 1),
         (note("1b", "0", "0", "m", ""), "no-base", 1),
         (plain("fixed", ""), "bad-semaphore", 1),

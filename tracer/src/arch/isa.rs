@@ -73,6 +73,14 @@ impl Isa {
         self == Self::X86_64 && x86_64::scan::has_long_nop(site)
     }
 
+    /// The start of the first instruction from `wanted` on, in `code` that starts with one at `address`.
+    pub(crate) fn next_boundary(self, code: &[u8], address: u64, wanted: u64) -> u64 {
+        match self {
+            Self::X86_64 => x86_64::scan::next_boundary(code, address, wanted),
+            Self::Aarch64 => wanted.checked_next_multiple_of(4).unwrap_or_default(),
+        }
+    }
+
     /// The addresses that the instructions of `code`, which lies at `address`, name as data.
     pub(crate) fn data_references(self, code: &[u8], address: u64) -> Vec<u64> {
         match self {

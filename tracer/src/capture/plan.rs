@@ -153,6 +153,7 @@ impl Plan {
         for site in file.sites().iter() {
             by_address.entry(site.address).or_default().push(site);
         }
+        let has_stray_notes = file.has_stray_notes();
         for site in file.sites() {
             let name = site.marker();
             let candidates = index.candidates(&name).into_iter().map(|at| &specs[at]);
@@ -174,6 +175,11 @@ impl Plan {
                 }
                 continue;
             };
+            if has_stray_notes {
+                quality.note(&format!(
+                    "some notes in {path} point at code that is no nop, so others may be left from dropped code too, and count false hits; `sdt-check lint` names them"
+                ));
+            }
             if site.noted_base.0 == 0 {
                 let text = format!(
                     "notes in {path} give no base address, so their sites are taken as written"

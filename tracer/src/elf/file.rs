@@ -9,7 +9,7 @@ use object::ObjectSymbol;
 
 use super::dwarf::Structs;
 use super::image::Image;
-use super::site::{self, Site};
+use super::site::{self, Site, SiteFault};
 use super::symbols::{self, Function};
 use crate::arch::Isa;
 use crate::error::{During, Result};
@@ -61,6 +61,13 @@ impl ElfFile {
     /// Every site, in the order of the notes. One that is noted twice is here once.
     pub fn sites(&self) -> &[Site] {
         &self.sites
+    }
+
+    /// Whether some note points into code, and not at a nop. If it is left from a function that the
+    /// linker dropped, another such note may have met a real nop, and would look like any other.
+    pub(crate) fn has_stray_notes(&self) -> bool {
+        let is_stray = |fault| matches!(fault, SiteFault::NotNop | SiteFault::InsideInstruction);
+        self.sites.iter().any(|site| site.fault.is_some_and(is_stray))
     }
 
     /// The markers, sorted by provider and name.

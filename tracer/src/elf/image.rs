@@ -217,10 +217,14 @@ impl Image {
         })
     }
 
+    pub(super) fn code_section_start(&self, address: Address) -> Option<Address> {
+        self.code.iter().find(|section| section.contains(&address.0)).map(|it| Address(it.start))
+    }
+
     /// The file's bytes from `address` on, if that is code.
     pub(super) fn code_at<'a>(&self, data: &'a [u8], address: Address) -> Option<&'a [u8]> {
         let segment = self.segment(address).filter(|segment| segment.executable)?;
-        self.code.iter().find(|section| section.contains(&address.0))?;
+        self.code_section_start(address)?;
         data.get(usize::try_from(segment.file_offset(address)?.0).ok()?..)
     }
 }

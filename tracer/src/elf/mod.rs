@@ -1,5 +1,6 @@
 //! Markers, functions and needed libraries, as an ELF file of any class and byte order has them.
 
+mod boundaries;
 pub(crate) mod debug_file;
 pub(crate) mod dwarf;
 mod fields;

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use foldhash::HashMap;
 
+use super::boundaries;
 use super::image::Image;
 use super::note::Note;
 use super::variables::Variables;
@@ -65,6 +66,9 @@ pub enum SiteFault {
     NotNop,
     /// The nop of this processor is not known, so the site cannot be checked.
     UnknownMachine,
+    /// Its bytes look like a nop, but are part of another instruction, as when the linker discarded
+    /// its function and its address happens to lie in other code.
+    InsideInstruction,
 }
 
 impl fmt::Display for SiteFault {
@@ -73,6 +77,7 @@ impl fmt::Display for SiteFault {
             Self::NotInCode => "not in executable code",
             Self::NotNop => "not a nop",
             Self::UnknownMachine => "for a processor whose nop is not known",
+            Self::InsideInstruction => "in the middle of an instruction",
         })
     }
 }
@@ -259,5 +264,19 @@ pub(super) fn resolve(path: &Path, data: &[u8], image: &Image, notes: &[Note<'_>
             long_nop: image.isa().zip(code).is_some_and(|(isa, code)| isa.has_long_nop(code)),
         });
     }
+    mark_inside_instructions(data, image, &mut sites);
     sites
+}
+
+fn mark_inside_instructions(data: &[u8], image: &Image, sites: &mut [Site]) {
+    let mut nops: Vec<Address> =
+        sites.iter().filter(|site| site.fault.is_none()).map(|site| site.address).collect();
+    if nops.is_empty() {
+        return;
+    }
+    nops.sort_unstable();
+    let inside = boundaries::inside_instructions(data, image, &nops);
+    for site in sites.iter_mut().filter(|site| inside.binary_search(&site.address).is_ok()) {
+        site.fault = Some(SiteFault::InsideInstruction);
+    }
 }

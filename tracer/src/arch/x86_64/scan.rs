@@ -12,6 +12,14 @@ pub(in crate::arch) fn has_long_nop(site: &[u8]) -> bool {
     site.strip_prefix(&SHORT_NOP).is_some_and(|next| next.starts_with(&LONG_NOP))
 }
 
+pub(in crate::arch) fn next_boundary(code: &[u8], address: u64, wanted: u64) -> u64 {
+    let mut decoder = Decoder::with_ip(64, code, address, DecoderOptions::NONE);
+    while decoder.ip() < wanted && decoder.can_decode() {
+        let _ = decoder.decode();
+    }
+    decoder.ip()
+}
+
 pub(in crate::arch) fn data_references(code: &[u8], address: u64) -> Vec<u64> {
     let decoder = Decoder::with_ip(64, code, address, DecoderOptions::NONE);
     let references = decoder.into_iter().flat_map(|instruction| {

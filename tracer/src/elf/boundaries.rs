@@ -1,0 +1,70 @@
+//! Whether a site starts an instruction. The note of a function that the linker dropped can point
+//! anywhere, also at a byte of live code that only looks like a nop.
+
+use std::cell::LazyCell;
+
+use gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
+use object::{Object, ObjectSection};
+
+use super::image::Image;
+use super::symbols;
+use crate::units::Address;
+
+/// Those of `sites`, which are sorted and lie in code, that are in the middle of an instruction.
+///
+/// Each is reached by decoding from the start of its function: that of its FDE, or else the symbol
+/// before it, or else the start of its section.
+pub(super) fn inside_instructions(data: &[u8], image: &Image, sites: &[Address]) -> Vec<Address> {
+    let (Some(isa), Ok(file)) = (image.isa(), object::File::parse(data)) else { return Vec::new() };
+    let symbols = LazyCell::new(|| {
+        let mut all: Vec<Address> = symbols::functions(data).iter().map(|it| it.address).collect();
+        all.sort_unstable();
+        all
+    });
+    let without_fde = |site: Address| {
+        let symbol = symbols[..symbols.partition_point(|&it| it <= site)].last().copied();
+        symbol.max(image.code_section_start(site))
+    };
+    let by_fde = fde_starts(&file, sites).unwrap_or_default();
+    // The start of the last site's function, and how far that has been decoded.
+    let mut function = None;
+    let mut reached = Address(0);
+    let mut inside = Vec::new();
+    for (at, &site) in sites.iter().enumerate() {
+        let start = by_fde.get(at).copied().flatten().or_else(|| without_fde(site));
+        if start != function {
+            function = start;
+            reached = start.unwrap_or(site);
+        }
+        let code = image.code_at(data, reached).unwrap_or_default();
+        reached = Address(isa.next_boundary(code, reached.0, site.0));
+        if reached != site {
+            inside.push(site);
+        }
+    }
+    inside
+}
+
+/// Looks each site up in `.eh_frame_hdr`, which spares reading all of `.eh_frame`.
+fn fde_starts(file: &object::File<'_>, sites: &[Address]) -> Option<Vec<Option<Address>>> {
+    let header = file.section_by_name(".eh_frame_hdr")?;
+    let frames = file.section_by_name(".eh_frame")?;
+    let bases =
+        BaseAddresses::default().set_eh_frame_hdr(header.address()).set_eh_frame(frames.address());
+    let header = EhFrameHdr::new(header.data().ok()?, LittleEndian).parse(&bases, 8).ok()?;
+    if header.eh_frame_ptr().direct().ok()? != frames.address() {
+        return None;
+    }
+    let table = header.table()?;
+    let base = frames.address();
+    let frames = EhFrame::new(frames.data().ok()?, LittleEndian);
+    let start = |site: &Address| {
+        let offset = table.lookup(site.0, &bases).ok()?.direct().ok()?.checked_sub(base)?;
+        let offset = usize::try_from(offset).ok()?.into();
+        let fde = frames.fde_from_offset(&bases, offset, EhFrame::cie_from_offset).ok()?;
+        // That of a signal trampoline starts a byte early.
+        (fde.contains(site.0) && !fde.is_signal_trampoline())
+            .then(|| Address(fde.initial_address()))
+    };
+    Some(sites.iter().map(start).collect())
+}
