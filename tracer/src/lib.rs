@@ -67,6 +67,8 @@ pub use units::{Address, FileOffset, Nanos};
 /// What the project's own crates share. It is no part of the public API, and may change.
 #[doc(hidden)]
 pub mod internal {
+    #[cfg(traceable)]
+    pub use crate::capture::accepted_windows;
     pub use crate::capture::{
         Capabilities, backend_for_rerun, backend_name, backend_named, backends, call_at_stops,
         capabilities, run_untraced,

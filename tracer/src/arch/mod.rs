@@ -7,6 +7,8 @@ mod aarch64;
 mod frame;
 pub(crate) mod hwcaps;
 mod isa;
+#[cfg(traceable)]
+mod marker;
 mod nops;
 mod operand;
 #[cfg(not(traceable))]
@@ -24,6 +26,8 @@ use other as native;
 use x86_64 as native;
 
 pub(crate) use isa::{Branch, Isa};
+#[cfg(traceable)]
+pub(crate) use marker::MarkerSite;
 pub(crate) use native::{abi, syscall};
 #[cfg(traceable)]
 pub(crate) use native::{canary, code, jump, ptrace, registers::Registers, relocate, time, uprobe};

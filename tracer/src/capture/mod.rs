@@ -36,6 +36,8 @@ pub use extras::Unwind;
 pub(crate) use extras::{MAX_STACK_COPY, StackScope};
 pub(crate) use instrument_mode::Instrument;
 pub(crate) use jump::sites::JumpSites;
+#[cfg(traceable)]
+pub use jump::sites::accepted_windows;
 pub(crate) use registry::CHOICES as BACKEND_CHOICES;
 pub use registry::{
     Backend, backend_for_rerun, backend_name, backend_named, backends, capabilities,

@@ -7,7 +7,9 @@ use std::process::Command;
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use sdt_test_support::{Need, Run, Scratch, Tests, fixture, for_this_machine, rounds, test};
+use sdt_test_support::{
+    IS_X86_64, Need, Run, Scratch, Tests, fixture, for_this_machine, rounds, test,
+};
 
 use crate::{assembly, hits, languages, sites};
 
@@ -28,7 +30,7 @@ pub(crate) fn tests() -> Vec<Tests> {
     tests
 }
 
-fn draw<T>(seed: usize, strategy: impl Strategy<Value = T>) -> T {
+pub(crate) fn draw<T>(seed: usize, strategy: impl Strategy<Value = T>) -> T {
     let config = Config { rng_seed: RngSeed::Fixed(seed as u64), ..Config::default() };
     strategy.new_tree(&mut TestRunner::new(config)).unwrap().current()
 }
@@ -47,13 +49,16 @@ fn check(program: &Path, what: &str) {
         found.len(),
         expected.len()
     );
-    // A site that can jump does.
+    // A site that can jump does, for the threads that pass its jump.
     let sites = sites(program);
     let can_jump = |name: &str| sites.iter().all(|(other, jumps)| other != name || *jumps);
-    let names =
-        jumped.stderr.split("hits of gen:").skip(1).map(|rest| rest.split(' ').next().unwrap());
-    assert!(!names.into_iter().any(can_jump), "{what}: {}", jumped.stderr);
+    let notes = jumped.stderr.split("gen:").skip(1).filter(|it| !it.contains("came by a branch"));
+    let mut names = notes.map(|rest| rest.split(' ').next().unwrap());
+    assert!(!names.any(can_jump), "{what}: {}", jumped.stderr);
     assert!(sites.iter().any(|(_, jumps)| *jumps), "{what}: no site can jump");
+    // Updates are lost only if a thread is preempted at a moved commit, which is too rare to wait for.
+    let moved = sites.iter().find(|(name, jumps)| name.starts_with("rseq") && *jumps);
+    assert_eq!(moved, None, "{what}");
 }
 
 fn every_register_is_as_untraced() {
@@ -78,13 +83,22 @@ fn compiled_code(compiler: &'static str, extension: &str) {
         [for_this_machine("-mcmodel=large", "-mcmodel=tiny"), "-fPIE"],
         [for_this_machine("-fcf-protection", "-mbranch-protection=standard"), "-static"],
     ];
+    let retpoline: &[&str] = if compiler.starts_with("clang") {
+        &["-mretpoline"]
+    } else {
+        &["-mindirect-branch=thunk", "-fjump-tables", "-fcf-protection=none"]
+    };
     for round in 0..rounds(1, 40) {
         let seed = round + compiler.len();
         let scratch = Scratch::default();
         let text = languages::c_program(&draw(seed, languages::functions()));
         let source = scratch.write(&format!("program.{extension}"), text);
         let include = format!("-I{}", fixture("c/jump").display());
-        let flags = [&[LEVELS[round % 5], &include, "-w"][..], &MODELS[seed % 4]].concat();
+        let mut flags = [&[LEVELS[round % 5], &include, "-w"][..], &MODELS[seed % 4]].concat();
+        // The other models cannot have retpolines.
+        if IS_X86_64 && round % 3 == 1 && seed % 4 < 2 {
+            flags.extend(retpoline);
+        }
         check(
             &scratch.compile(compiler, source, &flags, "program"),
             &format!("seed {seed}, {flags:?}"),

@@ -1,5 +1,5 @@
 //! Writes one random program in C, C++ or Rust: markers amid branches, switches, loops, computed
-//! jumps and exceptions.
+//! jumps, cold parts, restartable sequences and exceptions.
 
 use proptest::prelude::*;
 
@@ -11,6 +11,16 @@ pub(crate) enum Statement {
     Call,
     Return,
     Throw,
+    /// A marker right before a call.
+    MarkedCall,
+    /// A table that is indexed from 1, so that the code names an address before its start.
+    BiasedTable,
+    /// A marker right behind the commit of a restartable sequence.
+    Rseq,
+    /// A block that the compiler may move to a part of its own.
+    Cold(Vec<Self>),
+    /// Short cases that fall through, each with a marker or not, and some of them cold.
+    DenseSwitch(Vec<u8>),
     If(u8, Vec<Self>),
     Loop(Vec<Self>),
     Switch(Vec<Vec<Self>>),
@@ -23,21 +33,32 @@ pub(crate) enum Statement {
 pub(crate) fn functions() -> impl Strategy<Value = Vec<Vec<Statement>>> {
     use Statement::*;
     let simple = prop_oneof![
-        6 => Just(Marker), 4 => any::<u8>().prop_map(Mix), 2 => Just(Global), 1 => Just(Call),
-        1 => Just(Return), 1 => Just(Throw),
+        12 => Just(Marker), 8 => any::<u8>().prop_map(Mix), 4 => Just(Global), 2 => Just(Call),
+        2 => Just(Return), 2 => Just(Throw), 3 => Just(MarkedCall), 2 => Just(BiasedTable),
     ];
-    let statement = simple.prop_recursive(2, 24, 4, |inner| {
-        let block = prop::collection::vec(inner, 1..4);
-        let blocks = prop::collection::vec(block.clone(), 5..8);
+    let direct = |block: BoxedStrategy<Vec<Statement>>| {
         prop_oneof![
             (0..8_u8, block.clone()).prop_map(|(bit, block)| If(bit, block)),
             block.clone().prop_map(Loop),
-            blocks.clone().prop_map(Switch),
-            (any::<bool>(), blocks).prop_map(|(by_distance, blocks)| Goto(by_distance, blocks)),
+            block.clone().prop_map(Cold),
             block.prop_map(Try),
         ]
+    };
+    let block = |inner| prop::collection::vec(inner, 1..4).boxed();
+    // Code moves only in functions with none of the statements that `any` adds.
+    let plain = simple.clone().prop_recursive(2, 24, 4, move |inner| direct(block(inner)));
+    let any = simple.prop_recursive(2, 24, 4, move |inner| {
+        let blocks = prop::collection::vec(block(inner.clone()), 5..8);
+        prop_oneof![
+            3 => direct(block(inner)),
+            1 => Just(Rseq),
+            1 => prop::collection::vec(0..16_u8, 8..16).prop_map(DenseSwitch),
+            1 => blocks.clone().prop_map(Switch),
+            1 => (prop::bool::ANY, blocks).prop_map(|(by_distance, it)| Goto(by_distance, it)),
+        ]
     });
-    prop::collection::vec(prop::collection::vec(statement, 2..6), 8)
+    let some = |statement| prop::collection::vec(prop::collection::vec(statement, 2..6), 6);
+    (some(plain.boxed()), some(any.boxed())).prop_map(|(plain, any)| [plain, any].concat())
 }
 
 /// Numbers markers and labels.
@@ -67,6 +88,20 @@ impl Writer {
             Statement::Call => "x = opaque(x);".to_owned(),
             Statement::Return => "if (x % 7 == 0) return y;".to_owned(),
             Statement::Throw => "MAY_THROW(x);".to_owned(),
+            Statement::MarkedCall => format!("STAP_PROBE2(gen, s{id}, x, y); y += opaque(y);"),
+            Statement::BiasedTable => format!("WEIGH({id});"),
+            Statement::Rseq => format!("RSEQ_ADD(commits); AFTER_COMMIT({id});"),
+            Statement::Cold(block) => format!("if (x % 3 == 0) {{ rare(); {} }}", self.c(block)),
+            Statement::DenseSwitch(cases) => {
+                let case = |(at, bits): (usize, &u8)| {
+                    let marker = format!("STAP_PROBE(gen, s{id}_{at});");
+                    let parts = [&marker, "y = -y;", "rare();", "y ^= x; break;"];
+                    let parts = (0..4).filter(|bit| bits >> bit & 1 == 1).map(|bit| parts[bit]);
+                    format!("case {at}: {};\n", parts.collect::<String>())
+                };
+                let cases: String = cases.iter().enumerate().map(case).collect();
+                format!("switch (x % 16) {{ {cases} }}")
+            }
             Statement::If(bit, block) => format!(
                 "if (__builtin_expect(x >> {bit} & 1, {})) {{ {} }}",
                 bit % 2,
@@ -114,7 +149,17 @@ impl Writer {
     fn rust_statement(&mut self, statement: &Statement) -> String {
         let id = self.next();
         match statement {
-            Statement::Marker => format!("marker!(s{id}, x);"),
+            Statement::Marker | Statement::Rseq => format!("marker!(s{id}, x);"),
+            Statement::MarkedCall => format!("marker!(s{id}, x); y ^= opaque(y);"),
+            Statement::BiasedTable => format!("y ^= [3, 1, 4, {id}][(x % 4) as usize];"),
+            Statement::Cold(block) => format!("if x % 3 == 0 {{ rare(); {} }}", self.rust(block)),
+            Statement::DenseSwitch(cases) => {
+                let arm = |(at, bits): (usize, &u8)| {
+                    format!("{at} => {{ marker!(s{id}_{at}, x); y ^= {bits}; }}")
+                };
+                let arms: String = cases.iter().enumerate().map(arm).collect();
+                format!("match x % 16 {{ {arms} _ => {{}} }}")
+            }
             Statement::Mix(n) => format!("x = x.wrapping_add(y ^ {n}); y = y.rotate_left(3);"),
             Statement::Global => "y ^= GLOBAL.fetch_add(1, Relaxed);".to_owned(),
             Statement::Call => "x = opaque(x);".to_owned(),

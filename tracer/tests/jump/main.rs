@@ -1,8 +1,11 @@
 //! The jump back end on generated code, and on programs that others built.
 
 mod assembly;
+mod cases;
 mod generated;
+mod labels;
 mod languages;
+mod oracle;
 mod real;
 
 use std::path::Path;
@@ -12,7 +15,8 @@ use sdt_test_support::{Need, Ran, Run, Scratch, run};
 use serde_json::{Value as Json, json};
 
 fn main() -> ExitCode {
-    let tests = [generated::tests(), real::tests()].into_iter().flatten();
+    let tests =
+        [cases::tests(), generated::tests(), oracle::tests(), real::tests()].into_iter().flatten();
     run(tests.map(|test| test.needs(Need::Jump)))
 }
 

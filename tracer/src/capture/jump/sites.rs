@@ -1,7 +1,11 @@
 //! Which sites of a file can take a jump.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use foldhash::HashMap;
 
+use crate::arch::MarkerSite;
 use crate::arch::jump::{self, Window};
 use crate::elf::ElfFile;
 use crate::units::Address;
@@ -13,12 +17,16 @@ const UNTRACEABLE: &str = "it cannot be armed";
 pub(crate) struct JumpSites(HashMap<u64, Result<Window, &'static str>>);
 
 impl JumpSites {
-    /// On x86-64 it reads all of the file's code and data, so keep the result.
+    /// On x86-64 it may read all of the file's code and data, so keep the result.
     pub(crate) fn of(file: &ElfFile) -> Self {
-        let mut sites: Vec<u64> =
-            file.sites().iter().filter(|it| it.fault.is_none()).map(|it| it.address.0).collect();
-        sites.sort_unstable();
-        sites.dedup();
+        let mut by_address: BTreeMap<u64, MarkerSite<'_>> = BTreeMap::new();
+        for site in file.sites().iter().filter(|it| it.fault.is_none()) {
+            let address = site.address.0;
+            let new = MarkerSite { address, provider: &site.provider, operands: Vec::new() };
+            let operands = site.args.iter().map(|arg| &arg.place);
+            by_address.entry(address).or_insert(new).operands.extend(operands);
+        }
+        let sites: Vec<MarkerSite<'_>> = by_address.into_values().collect();
         match object::File::parse(file.data()) {
             Ok(parsed) if file.is_native() && !sites.is_empty() => {
                 Self(jump::windows(&parsed, &sites))
@@ -30,4 +38,11 @@ impl JumpSites {
     pub(crate) fn window(&self, site: Address) -> Result<&Window, &'static str> {
         self.0.get(&site.0).ok_or(UNTRACEABLE)?.as_ref().map_err(|&why| why)
     }
+}
+
+/// For tests of the analysis: takes each of `instructions` for a marker's nop, and returns the
+/// addresses that nothing may enter, for each window that would be accepted.
+pub fn accepted_windows(file: &ElfFile, instructions: &[u64]) -> Vec<Range<u64>> {
+    let parsed = object::File::parse(file.data());
+    parsed.map(|it| jump::accepted_windows(&it, instructions)).unwrap_or_default()
 }

@@ -1,9 +1,12 @@
 //! The instruction that a jump replaces.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 
 use crate::arch::aarch64::instruction::LENGTH;
 use crate::arch::aarch64::relocate::branch;
+use crate::arch::marker::MarkerSite;
 
 /// `b`.
 pub(crate) const JUMP_LENGTH: usize = LENGTH as usize;
@@ -16,6 +19,8 @@ pub(crate) struct Window {
     pub(crate) end: u64,
     /// Where an instruction starts inside it: nowhere.
     pub(crate) boundaries: [u64; 0],
+    /// Whether it is a call that is pointed at the trampoline: never.
+    pub(crate) is_call: bool,
 }
 
 impl Window {
@@ -24,7 +29,7 @@ impl Window {
     }
 
     /// The bytes of a jump at `from` to `to`, unless that is out of its reach.
-    pub(crate) fn jump(from: u64, to: u64) -> Option<[u8; JUMP_LENGTH]> {
+    pub(crate) fn jump(&self, from: u64, to: u64) -> Option<[u8; JUMP_LENGTH]> {
         branch(from, to).map(u32::to_le_bytes)
     }
 }
@@ -32,8 +37,19 @@ impl Window {
 /// The window of each of `sites`.
 pub(crate) fn windows(
     _file: &object::File<'_>,
-    sites: &[u64],
+    sites: &[MarkerSite<'_>],
 ) -> HashMap<u64, Result<Window, &'static str>> {
-    let window = |site: u64| Window { site, start: site, end: site + LENGTH, boundaries: [] };
-    sites.iter().map(|&site| (site, Ok(window(site)))).collect()
+    let window = |site: u64| Window {
+        site,
+        start: site,
+        end: site + LENGTH,
+        boundaries: [],
+        is_call: false,
+    };
+    sites.iter().map(|site| (site.address, Ok(window(site.address)))).collect()
+}
+
+/// The addresses that nothing may enter: none, since a branch covers one instruction.
+pub(crate) fn accepted_windows(_file: &object::File<'_>, _instructions: &[u64]) -> Vec<Range<u64>> {
+    Vec::new()
 }

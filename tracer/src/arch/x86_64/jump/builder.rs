@@ -10,6 +10,7 @@ use iced_x86::code_asm::{
 };
 use iced_x86::{BlockEncoderOptions, IcedError, Instruction};
 
+use super::call;
 use super::trampoline::{FLAGS_SLOT, FRAME_SIZE, SCRATCH, Trampoline};
 use super::window::Window;
 use crate::arch::operand::{Anchor, Memory, Operand, Register};
@@ -161,7 +162,10 @@ impl<'a> Builder<'a> {
     fn original(&mut self, to: AsmRegister64, register: Register) -> AsmResult {
         match SCRATCH.iter().position(|&scratch| scratch == register) {
             Some(at) => self.asm.mov(to, qword_ptr(rsp + 8 * at as i32)),
-            None if register == SP => self.asm.lea(to, ptr(rsp + FRAME_SIZE)),
+            None if register == SP => {
+                let pushed = if self.window.is_call { call::PUSHED } else { 0 };
+                self.asm.lea(to, ptr(rsp + (FRAME_SIZE + pushed)))
+            }
             None => self.asm.mov(to, whole(register)),
         }
     }

@@ -3,43 +3,140 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use super::references::Function;
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+
 use super::sections::Sections;
-use super::unwind_tables::{self, Entry};
+use super::unwind_tables::Entry;
+
+/// The code of one FDE, decoded from its start.
+#[derive(Default)]
+pub(super) struct Function {
+    /// Where each instruction starts, in order.
+    pub(super) instructions: Vec<u64>,
+    /// Where its own direct branches go inside it, in order.
+    pub(super) labels: Vec<u64>,
+    /// Where each call starts, in order.
+    pub(super) calls: Vec<u64>,
+    /// Where its direct jumps go outside it, in order.
+    pub(super) exits: Vec<u64>,
+    /// Whether it can jump to an address that no instruction names.
+    pub(super) has_computed_jump: bool,
+    /// Whether it runs straight into a jump, as a retpoline thunk does.
+    pub(super) is_thunk: bool,
+    /// Whether one of its constants is an address inside it, other than its start.
+    pub(super) names_own_label: bool,
+}
+
+impl Function {
+    /// `None` unless all of `code` is instructions, and no branch goes into the middle of one.
+    pub(super) fn decode(code: &[u8], range: &Range<u64>, got: &[Range<u64>]) -> Option<Self> {
+        let mut function = Self::default();
+        let is_inside = |address: u64| range.start < address && address < range.end;
+        let mut previous = Instruction::default();
+        let mut is_straight = true;
+        for instruction in Decoder::with_ip(64, code, range.start, DecoderOptions::NONE) {
+            if instruction.is_invalid() {
+                return None;
+            }
+            function.instructions.push(instruction.ip());
+            let flow = instruction.flow_control();
+            let target = instruction.near_branch_target();
+            if instruction.op0_kind() == OpKind::NearBranch64 {
+                if range.contains(&target) {
+                    function.labels.push(target);
+                } else if flow != FlowControl::Call {
+                    function.exits.push(target);
+                }
+            }
+            if instruction.mnemonic() == Mnemonic::Call {
+                function.calls.push(instruction.ip());
+            }
+            let is_computed = match flow {
+                FlowControl::IndirectBranch => {
+                    let slot = instruction.ip_rel_memory_address();
+                    !instruction.is_ip_rel_memory_operand()
+                        || !got.iter().any(|it| it.contains(&slot))
+                }
+                FlowControl::Call => is_inside(target),
+                FlowControl::Return => sets_return_address(&previous),
+                _ => false,
+            };
+            function.has_computed_jump |= is_computed;
+            function.is_thunk |=
+                is_straight && (is_computed || flow == FlowControl::UnconditionalBranch);
+            is_straight &= flow == FlowControl::Next;
+            let is_constant = |operand| instruction.try_immediate(operand).is_ok_and(is_inside);
+            function.names_own_label |= (0..instruction.op_count()).any(is_constant);
+            previous = instruction;
+        }
+        function.labels.sort_unstable();
+        function.exits.sort_unstable();
+        function.exits.dedup();
+        let is_whole = previous.next_ip() == range.end;
+        let is_in_step = function.labels.iter().all(|&label| function.has_instruction_at(label));
+        (is_whole && is_in_step).then_some(function)
+    }
+
+    pub(super) fn has_instruction_at(&self, address: u64) -> bool {
+        self.instructions.binary_search(&address).is_ok()
+    }
+
+    /// Whether one of its direct branches goes into `range`.
+    pub(super) fn branches_into(&self, range: &Range<u64>) -> bool {
+        [&self.labels, &self.exits].into_iter().any(|targets| {
+            let first = targets.partition_point(|&target| target < range.start);
+            targets.get(first).is_some_and(|&target| target < range.end)
+        })
+    }
+}
+
+fn sets_return_address(instruction: &Instruction) -> bool {
+    let is_to_top_of_stack = instruction.op0_kind() == OpKind::Memory
+        && instruction.memory_base() == Register::RSP
+        && instruction.memory_displacement64() == 0;
+    match instruction.mnemonic() {
+        Mnemonic::Push => true,
+        // `lock or $0, (%rsp)` is gcc's memory barrier.
+        Mnemonic::Or => false,
+        _ => is_to_top_of_stack,
+    }
+}
 
 pub(super) struct Functions<'a> {
     sections: &'a Sections<'a>,
+    /// By address. A function is known by its position here.
     pub(super) entries: Vec<Entry>,
-    decoded: Vec<OnceCell<Option<Function>>>,
+    decoded: Vec<OnceCell<Option<Box<Function>>>>,
 }
 
 impl<'a> Functions<'a> {
-    pub(super) fn new(file: &object::File<'_>, sections: &'a Sections<'a>) -> Self {
-        let entries = unwind_tables::entries(file).unwrap_or_default();
+    pub(super) fn new(mut entries: Vec<Entry>, sections: &'a Sections<'a>) -> Self {
+        entries.retain(|it| sections.code.contains(&it.code.start) && !it.code.is_empty());
         let decoded = entries.iter().map(|_| OnceCell::new()).collect();
         Self { sections, entries, decoded }
     }
 
-    /// The position of each that may have code in `range`.
+    /// Each that may have code in `range`.
     pub(super) fn overlapping(&self, range: &Range<u64>) -> Range<usize> {
         let starting_before =
             |address: u64| self.entries.partition_point(|it| it.code.start < address);
         starting_before(range.start).saturating_sub(1)..starting_before(range.end)
     }
 
+    pub(super) fn containing(&self, address: u64) -> Option<usize> {
+        let at = self.entries.partition_point(|it| it.code.start <= address).checked_sub(1)?;
+        self.entries[at].code.contains(&address).then_some(at)
+    }
+
     pub(super) fn decoded(&self, at: usize) -> Option<&Function> {
         let code = &self.entries[at].code;
-        self.decoded[at]
-            .get_or_init(|| Function::decode(self.sections.bytes(code), code.start))
-            .as_ref()
+        let decode = || Function::decode(self.sections.bytes(code), code, &self.sections.got);
+        self.decoded[at].get_or_init(|| decode().map(Box::new)).as_deref()
     }
 
     /// The one with an instruction at `address`.
     pub(super) fn at(&self, address: u64) -> Option<(usize, &Function)> {
-        let at = self.entries.partition_point(|it| it.code.start <= address).checked_sub(1)?;
-        if !self.entries[at].code.contains(&address) {
-            return None;
-        }
+        let at = self.containing(address)?;
         let function = self.decoded(at)?;
         function.has_instruction_at(address).then_some((at, function))
     }

@@ -1,8 +1,9 @@
 //! Jumps in place of traps: what one replaces, what can lead there, and the code that it goes to.
 
 mod builder;
-mod entries;
+mod call;
 mod functions;
+mod proof;
 mod references;
 mod sections;
 mod sites;
@@ -14,7 +15,8 @@ use std::arch::x86_64::__cpuid;
 
 pub(crate) use crate::arch::trampoline::{Position, RingLayout};
 pub(crate) use builder::{AsmResult, Builder, Label};
-pub(crate) use sites::windows;
+pub(crate) use call::before_call;
+pub(crate) use sites::{accepted_windows, windows};
 pub(crate) use trampoline::Trampoline;
 pub(crate) use window::{JUMP_LENGTH, Window};
 

@@ -1,24 +1,51 @@
-//! The addresses that code refers to: exactly where it can be decoded, and generously elsewhere.
+//! Every address of a file's code that the file may refer to. Each byte offset is tried, so the
+//! search cannot lose step, and finds too many.
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind};
+use std::ops::Range;
+
+use foldhash::HashMap;
+use object::elf;
+
+use super::sections::{Section, Sections};
+use super::unwind_tables::Entry;
 
 /// How far from its target a branch with an 8-bit distance can start.
-pub(crate) const SHORT_BRANCH_REACH: u64 = 130;
+pub(super) const SHORT_BRANCH_REACH: u64 = 130;
 
-/// What some bytes would refer to, if an instruction started there.
-pub(crate) enum Reference {
-    /// The target of a call or a jump.
-    Branch(u64),
-    /// An address that is loaded into a register: of a label, or of a jump table.
-    Address(u64),
-    /// The same in the large code model, where it counts from the global offset table.
-    FromGot(i64),
+/// A set of addresses of code, as a bit for each byte.
+pub(super) struct Addresses {
+    range: Range<u64>,
+    bits: Vec<u64>,
+}
+
+impl Addresses {
+    fn new(range: &Range<u64>) -> Self {
+        Self {
+            range: range.clone(),
+            bits: vec![0; (range.end - range.start).div_ceil(64) as usize],
+        }
+    }
+
+    #[inline]
+    fn insert(&mut self, address: u64) {
+        if self.range.start <= address && address < self.range.end {
+            let at = (address - self.range.start) as usize;
+            self.bits[at / 64] |= 1 << (at % 64);
+        }
+    }
+
+    #[inline]
+    pub(super) fn contains(&self, address: u64) -> bool {
+        let at = address.wrapping_sub(self.range.start) as usize;
+        at / 64 < self.bits.len() && self.bits[at / 64] >> (at % 64) & 1 == 1
+    }
 }
 
 /// An instruction that ends in a 32-bit distance.
 #[derive(Clone, Copy)]
 enum Form {
-    Branch,
+    Call,
+    Jump,
     Lea,
     Movabs,
 }
@@ -27,8 +54,9 @@ impl Form {
     /// From the two bytes before the distance.
     const fn of([before, last]: [u8; 2]) -> Option<Self> {
         match (before, last) {
-            // call, jmp, jcc and xbegin.
-            (_, 0xe8 | 0xe9) | (0x0f, 0x80..=0x8f) | (0xc7, 0xf8) => Some(Self::Branch),
+            (_, 0xe8) => Some(Self::Call),
+            // jmp, jcc and xbegin.
+            (_, 0xe9) | (0x0f, 0x80..=0x8f) | (0xc7, 0xf8) => Some(Self::Jump),
             // lea DISTANCE(%rip).
             (0x8d, _) if last & 0xc7 == 5 => Some(Self::Lea),
             // The low half is enough, for files of less than 2 GiB.
@@ -49,71 +77,183 @@ static FORMS: [Option<Form>; 1 << 16] = {
     forms
 };
 
-/// Tries every byte offset of `code`, which lies at `address`, so it cannot lose step.
-pub(crate) fn scan(code: &[u8], address: u64, mut found: impl FnMut(Reference)) {
-    for (at, bytes) in code.array_windows::<7>().enumerate() {
-        let pair = u16::from_le_bytes([bytes[1], bytes[2]]);
-        let Some(form) = FORMS[usize::from(pair)] else { continue };
-        let &[prefix, _, _, ref distance @ ..] = bytes;
-        let distance = i64::from(i32::from_le_bytes(*distance));
-        let target = address.wrapping_add(at as u64 + 7).wrapping_add_signed(distance);
-        match form {
-            Form::Branch => found(Reference::Branch(target)),
-            // Only into a 64-bit register.
-            Form::Lea if prefix & 0xf8 == 0x48 => found(Reference::Address(target)),
-            Form::Lea => {}
-            Form::Movabs => found(Reference::FromGot(distance)),
+pub(super) struct References {
+    /// The targets of calls and jumps with a 32-bit distance.
+    pub(super) branches: Addresses,
+    /// What a `lea`, a relocation, a dynamic symbol or a word of data points to.
+    pub(super) pointers: Addresses,
+    /// What some bytes of code would name, if they were a constant. Most are something else.
+    pub(super) constants: Addresses,
+    /// The same for data: unaligned addresses, and distances from their own place.
+    pub(super) in_data: Addresses,
+    /// The pointers that lie in what looks like a `struct rseq_cs`. That tells a section which
+    /// starts with its function from a pointer to the function.
+    pub(super) rseq_starts: Addresses,
+    /// Where the loader writes into code.
+    pub(super) relocated: Addresses,
+    /// For the start of a function: the place of the last bytes that look like a call to it.
+    pub(super) callers: HashMap<u64, u64>,
+    /// The target and the place of each long jump that leaves its function, in order.
+    jumps: Vec<(u64, u64)>,
+}
+
+impl References {
+    pub(super) fn new(sections: &Sections<'_>, functions: &[Entry]) -> Self {
+        let none = || Addresses::new(&sections.code);
+        let mut found = Self {
+            branches: none(),
+            pointers: none(),
+            constants: none(),
+            in_data: none(),
+            rseq_starts: none(),
+            relocated: none(),
+            callers: HashMap::default(),
+            jumps: Vec::new(),
+        };
+        let mut starts = none();
+        for function in functions {
+            starts.insert(function.code.start);
+        }
+        for section in &sections.all {
+            match section.kind {
+                _ if section.is_code => found.scan_code(section, sections, functions, &starts),
+                elf::SHT_RELA => found.read_relocations(section, sections),
+                elf::SHT_DYNSYM => {
+                    records(section.bytes).for_each(|[_, value, _]| found.pointers.insert(value));
+                }
+                _ if section.is_program_data => found.scan_data(section, sections),
+                _ => {}
+            }
+        }
+        found.jumps.sort_unstable();
+        found
+    }
+
+    /// The places of the long jumps from elsewhere into the function at `code`, with their targets.
+    pub(super) fn jumps_into(&self, code: &Range<u64>) -> &[(u64, u64)] {
+        let below = |address: u64| self.jumps.partition_point(|&(target, _)| target < address);
+        &self.jumps[below(code.start)..below(code.end.max(code.start))]
+    }
+
+    fn scan_code(
+        &mut self,
+        section: &Section<'_>,
+        sections: &Sections<'_>,
+        functions: &[Entry],
+        starts: &Addresses,
+    ) {
+        // Those that do not end before the place that the scan has come to.
+        let mut ahead =
+            &functions[functions.partition_point(|it| it.code.end <= section.address)..];
+        // The padding lets an instruction start at the section's first byte.
+        let first: Vec<u8> =
+            [0, 0].into_iter().chain(section.bytes.iter().copied().take(6)).collect();
+        let windows = first.array_windows::<7>().chain(section.bytes.array_windows());
+        windows.enumerate().for_each(|(at, bytes)| {
+            let pair = u16::from_le_bytes([bytes[1], bytes[2]]);
+            let Some(form) = FORMS[usize::from(pair)] else { return };
+            let &[prefix, _, _, ref distance @ ..] = bytes;
+            let distance = i64::from(i32::from_le_bytes(*distance));
+            // Where a call would start.
+            let place = section.address.wrapping_add(at as u64);
+            let target = place.wrapping_add(5).wrapping_add_signed(distance);
+            match form {
+                Form::Call => {
+                    self.branches.insert(target);
+                    if starts.contains(target) {
+                        self.callers.insert(target, place);
+                    }
+                }
+                Form::Jump if sections.code.contains(&target) => {
+                    self.branches.insert(target);
+                    while ahead.first().is_some_and(|it| it.code.end <= place) {
+                        ahead = &ahead[1..];
+                    }
+                    let own = ahead.first().filter(|it| it.code.contains(&place));
+                    if own.is_some_and(|it| !it.code.contains(&target)) {
+                        self.jumps.push((target, place));
+                    }
+                }
+                // The large code model finds the GOT from a `lea` that names itself.
+                Form::Lea if distance == -7 => self.constants.insert(target),
+                // Only into a 64-bit register.
+                Form::Lea if prefix & 0xf8 == 0x48 => self.pointers.insert(target),
+                // In that model, addresses count from the GOT.
+                Form::Movabs => {
+                    for got in &sections.got {
+                        self.constants.insert(got.start.wrapping_add_signed(distance));
+                    }
+                }
+                Form::Jump | Form::Lea => {}
+            }
+        });
+        if sections.has_fixed_addresses {
+            for &value in section.bytes.array_windows() {
+                self.constants.insert(u32::from_le_bytes(value).into());
+            }
+        }
+    }
+
+    fn read_relocations(&mut self, section: &Section<'_>, sections: &Sections<'_>) {
+        let symbols = sections.all.iter().find(|it| it.kind == elf::SHT_DYNSYM);
+        let symbols = symbols.map_or(&[][..], |it| it.bytes);
+        for [place, info, addend] in records(section.bytes) {
+            let symbol = symbols.get((info >> 32) as usize * RECORD..).unwrap_or_default();
+            let value = records(symbol).next().map_or(0, |[_, value, _]| value);
+            self.add_pointer(place, value.wrapping_add(addend), sections);
+            self.relocated.insert(place);
+        }
+    }
+
+    fn scan_data(&mut self, section: &Section<'_>, sections: &Sections<'_>) {
+        // Elsewhere a word is a pointer only if a relocation says so.
+        if sections.has_fixed_addresses || (sections.has_packed_relocations && section.is_writable)
+        {
+            let skipped = section.address.wrapping_neg() % 8;
+            let words = section.bytes.get(skipped as usize..).unwrap_or_default().as_chunks().0;
+            for (&word, place) in
+                words.iter().zip(section.range().skip(skipped as usize).step_by(8))
+            {
+                self.add_pointer(place, u64::from_le_bytes(word), sections);
+            }
+        }
+        if sections.has_fixed_addresses {
+            for &value in section.bytes.array_windows() {
+                self.in_data.insert(u32::from_le_bytes(value).into());
+            }
+        }
+        for (&distance, place) in section.bytes.as_chunks().0.iter().zip(section.range().step_by(4))
+        {
+            self.in_data.insert(place.wrapping_add_signed(i32::from_le_bytes(distance).into()));
+        }
+    }
+
+    fn add_pointer(&mut self, place: u64, target: u64, sections: &Sections<'_>) {
+        const ALL_FLAGS: u64 = 7 << 32;
+        self.pointers.insert(target);
+        if place % 32 == 8
+            && sections.code.contains(&target)
+            && let Some([version_and_flags, _, length]) =
+                records(sections.bytes_from(place - 8)).next()
+            && version_and_flags & !ALL_FLAGS == 0
+            && (1..4096).contains(&length)
+        {
+            self.rseq_starts.insert(target);
         }
     }
 }
 
+/// The size of a symbol, and of a relocation.
+const RECORD: usize = 24;
+
+fn records(bytes: &[u8]) -> impl Iterator<Item = [u64; RECORD / 8]> {
+    bytes.as_chunks::<8>().0.as_chunks().0.iter().map(|words| words.map(u64::from_le_bytes))
+}
+
 /// Where each two bytes that look like a short branch would go.
-pub(crate) fn short_branches(code: &[u8], address: u64) -> impl Iterator<Item = u64> {
+pub(super) fn short_branches(code: &[u8], address: u64) -> impl Iterator<Item = u64> {
     let pairs = code.array_windows().zip(address + 2..);
     pairs
         .filter(|&(&[opcode, _], _)| matches!(opcode, 0x70..=0x7f | 0xe0..=0xe3 | 0xeb))
         .map(|(&[_, distance], next)| next.wrapping_add_signed(distance.cast_signed().into()))
-}
-
-/// A function, decoded from its start.
-#[derive(Default)]
-pub(crate) struct Function {
-    /// Where each instruction starts, in order.
-    pub(crate) instructions: Vec<u64>,
-    pub(crate) branch_targets: Vec<u64>,
-    /// Whatever could be the address of a label or of a table.
-    pub(crate) addresses: Vec<u64>,
-    pub(crate) has_indirect_jump: bool,
-}
-
-impl Function {
-    /// `None` unless all of `code` is instructions.
-    pub(crate) fn decode(code: &[u8], address: u64) -> Option<Self> {
-        let mut function = Self::default();
-        for instruction in Decoder::with_ip(64, code, address, DecoderOptions::NONE) {
-            if instruction.is_invalid() {
-                return None;
-            }
-            function.instructions.push(instruction.ip());
-            function.has_indirect_jump |= instruction.flow_control() == FlowControl::IndirectBranch;
-            if instruction.op0_kind() == OpKind::NearBranch64 {
-                function.branch_targets.push(instruction.near_branch64());
-            }
-            let has_address = instruction.op_kinds().any(|kind| kind == OpKind::Memory);
-            if has_address
-                && (instruction.mnemonic() == Mnemonic::Lea
-                    || !instruction.is_ip_rel_memory_operand())
-            {
-                function.addresses.push(instruction.memory_displacement64());
-            }
-            function.addresses.extend(instruction.try_immediate(1));
-        }
-        function.addresses.sort_unstable();
-        function.addresses.dedup();
-        Some(function)
-    }
-
-    pub(crate) fn has_instruction_at(&self, address: u64) -> bool {
-        self.instructions.binary_search(&address).is_ok()
-    }
 }

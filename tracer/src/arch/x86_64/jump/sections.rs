@@ -2,14 +2,19 @@
 
 use std::ops::Range;
 
-use object::{Object, ObjectSection, SectionFlags, elf};
+use object::{Object, ObjectKind, ObjectSection, SectionFlags, elf};
+
+/// No branch reaches further, and the analysis keeps a few bits for each byte.
+const MAX_CODE: u64 = 2 << 30;
 
 pub(super) struct Section<'a> {
     pub(super) address: u64,
     pub(super) bytes: &'a [u8],
+    pub(super) kind: elf::SectionType,
     pub(super) is_code: bool,
-    /// Whether it is for the loader or the unwinder, and so holds no table of the program's.
-    pub(super) is_metadata: bool,
+    pub(super) is_writable: bool,
+    /// Whether it is data, and not for the loader or the unwinder alone.
+    pub(super) is_program_data: bool,
 }
 
 impl Section<'_> {
@@ -18,35 +23,58 @@ impl Section<'_> {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Sections<'a> {
     pub(super) all: Vec<Section<'a>>,
-    /// From the first code to the end of the last.
+    /// From the first code to the end of the last. Empty if that is more than [`MAX_CODE`].
     pub(super) code: Range<u64>,
+    pub(super) got: Vec<Range<u64>>,
+    pub(super) plt: Vec<Range<u64>>,
+    /// Whether it is not position-independent, so that pointers need no relocation.
+    pub(super) has_fixed_addresses: bool,
+    /// Whether some relocations keep their addend in the word that they change.
+    pub(super) has_packed_relocations: bool,
 }
 
 impl<'a> Sections<'a> {
     pub(super) fn new(file: &object::File<'a>) -> Self {
-        let loaded = |section: object::Section<'a, '_>| {
-            let SectionFlags::Elf { sh_type, sh_flags } = section.flags() else { return None };
-            if !sh_flags.contains(elf::SHF_ALLOC) {
-                return None;
+        let has_fixed_addresses = file.kind() == ObjectKind::Executable;
+        let mut sections = Self { has_fixed_addresses, ..Self::default() };
+        for section in file.sections() {
+            let SectionFlags::Elf { sh_type: kind, sh_flags } = section.flags() else { continue };
+            let bytes = section.data().unwrap_or_default();
+            if !sh_flags.contains(elf::SHF_ALLOC) || bytes.is_empty() {
+                continue;
             }
-            let bytes = section.data().ok()?;
-            let is_code = sh_flags.contains(elf::SHF_EXECINSTR);
-            let is_metadata = sh_type != elf::SHT_PROGBITS
-                || section.name().is_ok_and(|it| it.starts_with(".eh_frame"));
-            (!bytes.is_empty()).then_some(Section {
+            let name = section.name().unwrap_or_default();
+            let is_writable = sh_flags.contains(elf::SHF_WRITE);
+            let is_for_unwinder = name.starts_with(".eh_frame") || name == ".gcc_except_table";
+            let section = Section {
                 address: section.address(),
                 bytes,
-                is_code,
-                is_metadata,
-            })
-        };
-        let mut all: Vec<Section<'a>> = file.sections().filter_map(loaded).collect();
-        all.sort_by_key(|section| section.address);
-        let code = all.iter().filter(|section| section.is_code).map(Section::range);
-        let code = code.reduce(|first, last| first.start..last.end).unwrap_or_default();
-        Self { all, code }
+                kind,
+                is_code: sh_flags.contains(elf::SHF_EXECINSTR),
+                is_writable,
+                is_program_data: !is_for_unwinder
+                    && kind != elf::SHT_DYNAMIC
+                    && (kind == elf::SHT_PROGBITS || is_writable),
+            };
+            match name {
+                ".got" | ".got.plt" => sections.got.push(section.range()),
+                ".plt" | ".plt.got" | ".plt.sec" | ".iplt" => sections.plt.push(section.range()),
+                _ => {}
+            }
+            sections.has_packed_relocations |= kind == elf::SHT_RELR || kind == elf::SHT_REL;
+            sections.all.push(section);
+        }
+        sections.all.sort_by_key(|section| section.address);
+        let code = sections.all.iter().filter(|section| section.is_code).map(Section::range);
+        if let Some(code) = code.reduce(|all, next| all.start..all.end.max(next.end))
+            && code.end - code.start <= MAX_CODE
+        {
+            sections.code = code;
+        }
+        sections
     }
 
     /// The bytes from `address` to the end of its section; none if it is in none.

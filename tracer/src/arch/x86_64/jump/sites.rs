@@ -1,49 +1,113 @@
 //! Chooses the window of each site.
 
-use std::collections::BTreeMap;
+use std::cell::LazyCell;
+use std::ops::Range;
 
 use foldhash::HashMap;
+use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 
-use super::entries;
-use super::functions::Functions;
+use super::proof::Proof;
 use super::sections::Sections;
-use super::window::Window;
+use super::window::{JUMP_LENGTH, Window};
+use crate::arch::marker::MarkerSite;
+use crate::arch::x86_64::code::nop_length;
+use crate::arch::x86_64::scan::has_long_nop;
+
+const SITE: &str = "another marker lies in the 5 bytes that a jump would take";
 
 /// For each of `sites`, which are sorted: the code that its jump covers, or why it must stay a trap.
 pub(crate) fn windows(
     file: &object::File<'_>,
-    sites: &[u64],
+    sites: &[MarkerSite<'_>],
 ) -> HashMap<u64, Result<Window, &'static str>> {
     let sections = Sections::new(file);
-    let functions = Functions::new(file, &sections);
-    let mut chosen: HashMap<u64, Result<Window, &'static str>> = HashMap::default();
-    // Those behind a site come first, and so are preferred.
-    let mut windows: Vec<Window> = Vec::new();
-    for &site in sites {
-        match Window::after(sections.bytes_from(site), site) {
-            Ok(window) => windows.push(window),
-            Err(why) => drop(chosen.insert(site, Err(why))),
+    // Sites that bring their own room need none.
+    let proof = LazyCell::new(|| Proof::new(file, &sections));
+    let roomy = providers_with_long_nops(&sections, sites);
+    let check = |window: Window| {
+        let closed = window.closed();
+        let others =
+            &sites[sites.partition_point(|it| it.address < closed.start.min(window.start))..];
+        if others
+            .iter()
+            .take_while(|it| it.address < closed.end)
+            .any(|it| it.address != window.site)
+        {
+            return Err(SITE);
         }
-    }
-    windows.extend(sites.iter().filter_map(|&site| {
-        let (_, function) = functions.at(site)?;
-        Window::before(function, |address| sections.bytes_from(address), site)
-    }));
-    let refused = entries::find(file, &sections, &functions, &windows, sites);
-    // The end of each window that is taken, by its start.
-    let mut taken: BTreeMap<u64, u64> = BTreeMap::new();
-    for (window, refusal) in windows.into_iter().zip(refused) {
-        let is_free =
-            taken.range(..window.end).next_back().is_none_or(|(_, &end)| end <= window.start);
-        match refusal {
-            // The first reason stands.
-            Some(why) => drop(chosen.entry(window.site).or_insert(Err(why))),
-            None if is_free && chosen.get(&window.site).is_none_or(Result::is_err) => {
-                taken.insert(window.start, window.end);
-                chosen.insert(window.site, Ok(window));
-            }
-            None => {}
+        proof.nothing_enters(window.site, &closed).map(|()| window)
+    };
+    let mut chosen = HashMap::default();
+    let mut free_from = 0;
+    for site in sites {
+        let code = sections.bytes_from(site.address);
+        let nop = nop_length(code).unwrap_or(0);
+        let has_room = nop >= JUMP_LENGTH as u64
+            || (has_long_nop(code)
+                && (roomy[site.provider] || !may_be_padding(code, site.address)));
+        let behind = Window::at_call(code, site.address, nop, &site.operands)
+            .map_or_else(|| Window::after(code, site.address, nop), Ok);
+        let window = if has_room { behind } else { behind.and_then(check) }.or_else(|why| {
+            // A window behind the site before this one may have taken those bytes.
+            let before = window_before(&proof, &sections, site.address, nop);
+            let before = before.filter(|it| it.start >= free_from);
+            before.and_then(|it| check(it).ok()).ok_or(why)
+        });
+        if let Ok(window) = &window {
+            free_from = window.end;
         }
+        chosen.insert(site.address, window);
     }
     chosen
+}
+
+fn window_before(
+    proof: &Proof<'_>,
+    sections: &Sections<'_>,
+    site: u64,
+    nop: u64,
+) -> Option<Window> {
+    let (_, function) = proof.functions.at(site)?;
+    Window::before(&function.instructions, |address| sections.bytes_from(address), site, nop)
+}
+
+/// Whether the nops behind a site's short nop end where an assembler's alignment would. A label may
+/// then stand before them.
+fn may_be_padding(code: &[u8], site: u64) -> bool {
+    let all = Decoder::with_ip(64, code, site, DecoderOptions::NONE).into_iter().skip(1).take(8);
+    all.take_while(|it| it.mnemonic() == Mnemonic::Nop).any(|it| it.next_ip() % 16 == 0)
+}
+
+/// For each provider: whether its markers are seen to bring a long nop of their own.
+fn providers_with_long_nops<'a>(
+    sections: &Sections<'_>,
+    sites: &[MarkerSite<'a>],
+) -> HashMap<&'a str, bool> {
+    let mut found: HashMap<&str, (bool, bool)> = HashMap::default();
+    for site in sites {
+        let code = sections.bytes_from(site.address);
+        let (all_have_one, one_is_sure) = found.entry(site.provider).or_insert((true, false));
+        *all_have_one &= has_long_nop(code);
+        *one_is_sure |= !may_be_padding(code, site.address);
+    }
+    found.into_iter().map(|(provider, (all, one))| (provider, all && one)).collect()
+}
+
+/// Takes each of `instructions` for a marker's short nop. Returns the addresses that nothing may
+/// enter, for each window that is shown to be safe.
+pub(crate) fn accepted_windows(file: &object::File<'_>, instructions: &[u64]) -> Vec<Range<u64>> {
+    let sections = Sections::new(file);
+    let proof = Proof::new(file, &sections);
+    let mut accepted = Vec::new();
+    for &[site, next] in instructions.array_windows() {
+        let (code, nop) = (sections.bytes_from(site), next.saturating_sub(site));
+        let windows = [
+            Window::at_call(code, site, nop, &[]),
+            Window::after(code, site, nop).ok(),
+            window_before(&proof, &sections, site, nop),
+        ];
+        let closed = windows.iter().flatten().map(Window::closed);
+        accepted.extend(closed.filter(|it| proof.nothing_enters(site, it).is_ok()));
+    }
+    accepted
 }

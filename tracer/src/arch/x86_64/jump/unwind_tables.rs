@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use gimli::{
-    BaseAddresses, CieOrFde, EhFrame, EndianSlice, LittleEndian, Reader, UnwindSection, constants,
+    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameOffset, EndianSlice, LittleEndian, Reader,
+    UnwindContext, UnwindSection, X86_64, constants,
 };
 use object::{Object, ObjectSection};
 
@@ -13,28 +14,58 @@ pub(super) struct Entry {
     pub(super) code: Range<u64>,
     /// The address of its language-specific data area, which lists the landing pads.
     pub(super) lsda: Option<u64>,
+    offset: EhFrameOffset,
 }
 
-/// Every entry, by address. `None` if the section is missing or damaged.
-pub(super) fn entries(file: &object::File<'_>) -> Option<Vec<Entry>> {
-    let section = file.section_by_name(".eh_frame")?;
-    let bases = BaseAddresses::default().set_eh_frame(section.address());
-    let frames = EhFrame::new(section.data().ok()?, LittleEndian);
-    let mut common = HashMap::default();
-    let mut entries: Vec<Entry> = Vec::new();
-    let mut all = frames.entries(&bases);
-    while let Some(entry) = all.next().ok()? {
-        let CieOrFde::Fde(partial) = entry else { continue };
-        let parse = partial.parse(|frames, bases, offset| {
-            common.entry(offset.0).or_insert_with(|| frames.cie_from_offset(bases, offset)).clone()
-        });
-        let entry = parse.ok()?;
-        let lsda = entry.lsda().map(gimli::Pointer::direct).transpose().ok()?;
-        let code = entry.initial_address()..entry.end_address();
-        entries.push(Entry { code, lsda: lsda.filter(|&address| address != 0) });
+pub(super) struct UnwindTables<'a> {
+    frames: EhFrame<EndianSlice<'a, LittleEndian>>,
+    bases: BaseAddresses,
+}
+
+impl<'a> UnwindTables<'a> {
+    pub(super) fn new(file: &object::File<'a>) -> Self {
+        let section = file.section_by_name(".eh_frame");
+        let (address, data) =
+            section.and_then(|it| Some((it.address(), it.data().ok()?))).unwrap_or_default();
+        let bases = BaseAddresses::default().set_eh_frame(address);
+        Self { frames: EhFrame::new(data, LittleEndian), bases }
     }
-    entries.sort_unstable_by_key(|entry| entry.code.start);
-    Some(entries)
+
+    /// Every entry, by address. `None` if the section is damaged.
+    pub(super) fn entries(&self) -> Option<Vec<Entry>> {
+        let mut common = HashMap::default();
+        let mut entries: Vec<Entry> = Vec::new();
+        let mut all = self.frames.entries(&self.bases);
+        while let Some(entry) = all.next().ok()? {
+            let CieOrFde::Fde(partial) = entry else { continue };
+            let parse = partial.parse(|frames, bases, offset| {
+                common
+                    .entry(offset.0)
+                    .or_insert_with(|| frames.cie_from_offset(bases, offset))
+                    .clone()
+            });
+            let entry = parse.ok()?;
+            let lsda = entry.lsda().map(gimli::Pointer::direct).transpose().ok()?;
+            entries.push(Entry {
+                code: entry.initial_address()..entry.end_address(),
+                lsda: lsda.filter(|&address| address != 0),
+                offset: EhFrameOffset(entry.offset()),
+            });
+        }
+        entries.sort_unstable_by_key(|entry| entry.code.start);
+        Some(entries)
+    }
+
+    /// Whether the return address is on top of the stack at its first instruction.
+    pub(super) fn starts_with_empty_frame(&self, entry: &Entry) -> bool {
+        let Self { frames, bases } = self;
+        let mut context = UnwindContext::new();
+        let fde = frames.fde_from_offset(bases, entry.offset, EhFrame::cie_from_offset);
+        fde.and_then(|it| it.unwind_info_for_address(frames, bases, &mut context, entry.code.start))
+            .is_ok_and(|row| {
+                *row.cfa() == CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 }
+            })
+    }
 }
 
 /// Whether the landing pads of `lsda` count from its own function, as they nearly always do.

@@ -4,14 +4,15 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 
-use super::references::Function;
-use crate::arch::x86_64::code::nop_length;
+use super::call;
+use crate::arch::operand::Operand;
 
 /// `jmp` with a 32-bit distance.
 pub(crate) const JUMP_LENGTH: usize = 5;
 const JUMP_OPCODE: u8 = 0xe9;
+const CALL_OPCODE: u8 = 0xe8;
 
-const CALL: &str = "a call follows its nop";
+const CALL: &str = "a call follows its nop, and is indirect or cannot stand in for the marker";
 const UNMOVABLE: &str = "an instruction after its nop cannot be moved";
 const TOO_SHORT: &str = "its code ends fewer than 5 bytes after its nop";
 
@@ -27,18 +28,19 @@ pub(crate) struct Window {
     pub(crate) end: u64,
     /// Where the program goes on after the trampoline.
     pub(super) resume_at: u64,
-    /// Where an instruction starts in [`Self::closed`].
+    /// Where the instructions start that a thread must not be at, once the jump is there.
     pub(crate) boundaries: Vec<u64>,
     /// Those that are not nops. The trampoline runs copies of them.
     pub(super) moved: Vec<Instruction>,
+    /// Whether it is a call, which gets the trampoline as its target. That goes on to the callee.
+    pub(crate) is_call: bool,
 }
 
 impl Window {
-    /// The one behind the site's nop, or in it if that is long enough. `code` starts with that nop.
-    /// The error says why no jump fits.
-    pub(crate) fn after(code: &[u8], site: u64) -> Result<Self, &'static str> {
-        let start =
-            site + nop_length(code).filter(|&length| length < JUMP_LENGTH as u64).unwrap_or(0);
+    /// The one behind the site's nop, or in it if that is long enough. `code` starts with that nop,
+    /// which has `nop` bytes. The error says why no jump fits.
+    pub(super) fn after(code: &[u8], site: u64, nop: u64) -> Result<Self, &'static str> {
+        let start = if nop < JUMP_LENGTH as u64 { site + nop } else { site };
         let mut end = site;
         let mut boundaries: Vec<u64> = Vec::new();
         let mut moved: Vec<Instruction> = Vec::new();
@@ -59,48 +61,67 @@ impl Window {
                 }
             }
         }
-        Ok(Self { site, start, end, resume_at: end, boundaries, moved })
+        Ok(Self { site, start, end, resume_at: end, boundaries, moved, is_call: false })
     }
 
-    /// The one that ends at the site, in `function`. `code_from` gives the code from an address on.
-    pub(crate) fn before<'a>(
-        function: &Function,
+    /// The call right behind the site's short nop, if it can stand in for the marker.
+    pub(super) fn at_call(code: &[u8], site: u64, nop: u64, operands: &[&Operand]) -> Option<Self> {
+        if nop >= JUMP_LENGTH as u64 {
+            return None;
+        }
+        let call = call::find(code.get(nop as usize..)?, site + nop, operands)?;
+        Some(Self {
+            site,
+            start: call.ip(),
+            end: call.next_ip(),
+            resume_at: call.near_branch64(),
+            boundaries: Vec::new(),
+            moved: Vec::new(),
+            is_call: true,
+        })
+    }
+
+    /// The one that ends at the site. `all` are the instructions of its function, and `code_from`
+    /// gives the code from an address on.
+    pub(super) fn before<'a>(
+        all: &[u64],
         code_from: impl Fn(u64) -> &'a [u8],
         site: u64,
+        nop: u64,
     ) -> Option<Self> {
-        let all = &function.instructions;
         let first = all.partition_point(|&it| it + JUMP_LENGTH as u64 <= site).checked_sub(1)?;
         // Other tracers probe a function's first instruction.
         let start = (first > 0).then_some(all[first])?;
         let code = code_from(start).get(..(site - start) as usize)?;
         let mut moved: Vec<Instruction> =
             Decoder::with_ip(64, code, start, DecoderOptions::NONE).into_iter().collect();
+        // Padding says that threads come to the site by a branch.
+        if moved.last()?.mnemonic() == Mnemonic::Nop {
+            return None;
+        }
         let boundaries = moved.iter().map(Instruction::next_ip).collect();
         moved.retain(|instruction| instruction.mnemonic() != Mnemonic::Nop);
         let falls_through = moved.iter().all(|instruction| check_movable(instruction) == Ok(false));
-        let resume_at = site + nop_length(code_from(site))?;
-        falls_through.then_some(Self { site, start, end: site, resume_at, boundaries, moved })
+        let resume_at = site + nop;
+        let window = Self { site, start, end: site, resume_at, boundaries, moved, is_call: false };
+        falls_through.then_some(window)
     }
 
     pub(crate) fn is_before_site(&self) -> bool {
         self.start < self.site
     }
 
-    /// Where nothing may lead: into the jump, past the site, or to the site without the jump.
-    pub(crate) fn closed(&self) -> Range<u64> {
-        if self.is_before_site() { self.start + 1..self.site + 1 } else { self.site + 1..self.end }
-    }
-
-    /// Whether the jump covers just one nop, which is then the marker's own.
-    pub(crate) fn is_one_nop(&self) -> bool {
-        self.moved.is_empty() && self.boundaries.iter().all(|&boundary| boundary == self.start)
+    /// Where nothing may lead: into the jump, or to the jump without the site. A site behind its
+    /// jump keeps its trap, for the threads that branch to it.
+    pub(super) fn closed(&self) -> Range<u64> {
+        if self.is_before_site() { self.start + 1..self.site } else { self.site + 1..self.end }
     }
 
     /// The bytes of a jump at `from` to `to`, unless that is out of its reach.
-    pub(crate) fn jump(from: u64, to: u64) -> Option<[u8; JUMP_LENGTH]> {
+    pub(crate) fn jump(&self, from: u64, to: u64) -> Option<[u8; JUMP_LENGTH]> {
         let distance = to.wrapping_sub(from + JUMP_LENGTH as u64).cast_signed();
         let [a, b, c, d] = i32::try_from(distance).ok()?.to_le_bytes();
-        Some([JUMP_OPCODE, a, b, c, d])
+        Some([if self.is_call { CALL_OPCODE } else { JUMP_OPCODE }, a, b, c, d])
     }
 }
 
@@ -135,9 +156,11 @@ fn check_movable(instruction: &Instruction) -> Result<bool, &'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::arch::x86_64::code::nop_length;
 
     fn window(code: &[u8]) -> Result<(u64, u64, Vec<u64>, usize), &'static str> {
-        Window::after(code, 100).map(|it| (it.start, it.end, it.boundaries, it.moved.len()))
+        Window::after(code, 100, nop_length(code).unwrap())
+            .map(|it| (it.start, it.end, it.boundaries, it.moved.len()))
     }
 
     #[test]
@@ -154,9 +177,10 @@ mod tests {
     #[test]
     fn a_window_before_the_site_spares_calls_and_the_functions_entry() {
         let before = |code: &'static [u8]| {
-            let function = Function::decode(code, 100).unwrap();
+            let all = Decoder::with_ip(64, code, 100, DecoderOptions::NONE).into_iter();
+            let all: Vec<u64> = all.map(|it| it.ip()).collect();
             let site = 99 + code.len() as u64;
-            Window::before(&function, |at| &code[at as usize - 100..], site)
+            Window::before(&all, |at| &code[at as usize - 100..], site, 1)
                 .map(|it| (it.start, it.boundaries))
         };
         // push %rbp; mov %rsp, %rbp; mov %edi, %eax; nop

@@ -175,9 +175,9 @@ impl Patcher {
         registers: &mut Registers,
     ) {
         // Give the thread its registers back now: restoring an action needs the program's stack.
-        registers.set_pc(patch.site);
+        registers.set_pc(patch.way_out());
         task.set_registers(registers);
-        task.claim_signal(patch.site);
+        task.claim_signal(patch.way_out());
         if let Some(signal) = fault {
             task.thread.read_stat(&mut reporter.out);
             let (actions, mut injector) = task.actions();
@@ -196,7 +196,7 @@ impl Patcher {
         } else {
             let why = self.notes.why_bailed(task.thread.ring.as_ref(), key, fault.is_some());
             self.notes.on_trap(&task.space.breakpoints[&patch.site].purposes, why, reporter);
-            reporter.on_breakpoint(task, registers);
+            reporter.on_breakpoint(task, &patch.at_site(registers));
             registers.set_pc(patch.trampoline.resume_at());
         }
         task.set_registers(registers);

@@ -19,7 +19,8 @@ use crate::sys::procfs::{self, Region};
 use crate::sys::ptrace::Tracee;
 
 const SHARED: &str = "another probe lies in the bytes that a jump would take";
-const RETURNS: &str = "the code after its nop cannot be moved, and `ret:` may need that before it";
+const RETURNS: &str = "the code after its nop cannot be moved, and `ret:` may need a trap there";
+const BYPASSED: &str = "its jump lies before its nop, and the thread came by a branch";
 const CHANGED: &str = "the code around its nop differs from the file's";
 const IN_USE: &str = "a thread may have been in the bytes that a jump would take";
 const TOO_LARGE: &str = "its arguments do not fit in a record";
@@ -85,8 +86,8 @@ impl Planter<'_> {
         space: &AddressSpace,
     ) -> Result<Candidate<'_>, &'static str> {
         let window = self.sites.window(self.objects.probes[probe].address)?;
-        // A call may return to the start of such a window.
-        if window.is_before_site() && self.objects.plan.wants_returns() {
+        // A return needs a trap at the start of such a window, or at the site before such a call.
+        if (window.is_before_site() || window.is_call) && self.objects.plan.wants_returns() {
             return Err(RETURNS);
         }
         let breakpoint = &space.breakpoints[&site];
@@ -148,6 +149,9 @@ impl Planter<'_> {
             return Err(REFUSED);
         }
         for patch in patches {
+            if patch.is_before_site() {
+                space.keep_trap(patch.site, BYPASSED);
+            }
             if let Some(breakpoint) = space.breakpoints.get_mut(&patch.site) {
                 breakpoint.plant_jump(patch, &space.memory);
             }
@@ -171,13 +175,14 @@ impl Planter<'_> {
     ) -> Result<Patch, &'static str> {
         let entry = (base + code.len() as u64).next_multiple_of(16);
         let start = candidate.window.start.wrapping_add(candidate.bias);
-        let jump = Window::jump(start, entry).ok_or(OUT_OF_REACH)?;
+        let jump = candidate.window.jump(start, entry).ok_or(OUT_OF_REACH)?;
         let mut builder = self.build(candidate, layout).ok_or(TOO_LARGE)?;
         let (bytes, trampoline) = builder.assemble(entry).map_err(|_| OUT_OF_REACH)?;
         let original = self.in_file(candidate, JUMP_LENGTH)?.try_into().map_err(|_| CHANGED)?;
         code.resize((entry - base) as usize, 0);
         code.extend(bytes);
-        Ok(Patch { site: candidate.site, start, jump, original, trampoline })
+        let is_call = candidate.window.is_call;
+        Ok(Patch { site: candidate.site, start, jump, original, trampoline, is_call })
     }
 }
 

@@ -27,6 +27,7 @@ pub(super) fn leave_trampoline(task: &mut Task<'_>) {
     }
     registers.set_pc(match position {
         Position::AtCopy(original) | Position::AtEnd(original) => original,
+        _ if patch.is_call => patch.way_out(),
         _ => patch.start.max(patch.site),
     });
     task.set_registers(&registers);

@@ -28,7 +28,9 @@ pub(super) fn on_closed_jump(
     }
     let mut patches = task.space.mappings.patches();
     let found = patches.find(|it| it.start == address && breakpoints.contains_key(&it.site));
-    let Some(restart_at) = found.map(|patch| patch.start.min(patch.site)) else { return false };
+    let Some(patch) = found else { return false };
+    // What lies between a site and its call has run.
+    let restart_at = if patch.is_call { patch.start } else { patch.start.min(patch.site) };
     drop(patches);
     task.claim_signal(restart_at);
     registers.set_pc(restart_at);
@@ -53,12 +55,11 @@ pub(super) fn step_out(
             task.space.breakpoints.get(&patch.site).is_some_and(|it| it.jump().is_some());
         let is_restored = !has_jump || phase == Phase::Detaching;
         match position {
-            Position::BeforeCommit if is_restored => registers.set_pc(patch.site),
-            // The instructions before the site have run, so the hit is taken here and now.
-            Position::BeforeCommit if patch.is_before_site() => {
-                registers.set_pc(patch.site);
+            Position::BeforeCommit if is_restored => registers.set_pc(patch.way_out()),
+            // The call, or the instructions before the site, have run. So the hit is taken now.
+            Position::BeforeCommit if patch.is_call || patch.is_before_site() => {
                 task.thread.read_stat(&mut reporter.out);
-                reporter.on_breakpoint(task, registers);
+                reporter.on_breakpoint(task, &patch.at_site(registers));
                 registers.set_pc(patch.trampoline.resume_at());
             }
             Position::BeforeCommit => registers.set_pc(patch.start),

@@ -114,7 +114,8 @@ impl Breakpoint {
 
     fn set_site(&mut self, site: Site) {
         self.site = site;
-        self.resume_at = self.jump().map(|patch| patch.trampoline.resume_at()).or(self.after_nop);
+        let moving = self.jump().filter(|patch| !patch.is_call);
+        self.resume_at = moving.map(|patch| patch.trampoline.resume_at()).or(self.after_nop);
     }
 
     /// Whether what we wrote is still there.
@@ -173,7 +174,8 @@ impl Breakpoint {
         let has_trap = memory.bytes(self.address) == Some(TRAP);
         let site = match self.patch().cloned() {
             Some(patch) if patch.is_jump_there(memory) => {
-                if has_trap {
+                // A trap before a call that records the hit too would count it twice.
+                if has_trap && !(patch.is_call && memory.poke(self.address, &self.original)) {
                     Site::TrapAndJump(patch)
                 } else {
                     Site::Jump(patch)

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::keys::Keys;
 use crate::arch::Registers;
 use crate::arch::code::TRAP;
-use crate::arch::jump::{JUMP_LENGTH, Position, Trampoline};
+use crate::arch::jump::{self, JUMP_LENGTH, Position, Trampoline};
 use crate::capture::agent::memory::Memory;
 use crate::capture::mapped;
 use crate::sys::procfs::{self, Region};
@@ -19,12 +19,27 @@ pub(crate) struct Patch {
     pub(crate) jump: [u8; JUMP_LENGTH],
     pub(crate) original: [u8; JUMP_LENGTH],
     pub(crate) trampoline: Trampoline,
+    /// Whether the jump is the program's own call, pointed at the trampoline. A thread in that has
+    /// made the call, so it can only go on to the callee.
+    pub(crate) is_call: bool,
 }
 
 impl Patch {
     /// Whether the jump lies before the site. The site then keeps its trap.
     pub(crate) fn is_before_site(&self) -> bool {
         self.start < self.site
+    }
+
+    /// Where a thread goes from the trampoline with no hit recorded, once the jump is gone.
+    pub(crate) fn way_out(&self) -> u64 {
+        if self.is_call { self.trampoline.resume_at() } else { self.site }
+    }
+
+    /// What a hit is read from, given the registers on entry to the trampoline.
+    pub(crate) fn at_site(&self, registers: &Registers) -> Registers {
+        let mut at_site = if self.is_call { jump::before_call(*registers) } else { *registers };
+        at_site.set_pc(self.site);
+        at_site
     }
 
     /// Gives `registers` the values that they had at the site, if the trampoline's frame can be read.

@@ -1,0 +1,109 @@
+//! Finds a call right behind a marker, which can be pointed at the trampoline.
+
+use iced_x86::{
+    Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, OpAccess,
+    Register as Named,
+};
+
+use crate::arch::operand::{Operand, Register};
+use crate::arch::x86_64::register::named::SP;
+use crate::arch::x86_64::registers::Registers;
+
+/// `call` with a 32-bit distance and no prefix.
+const LENGTH: usize = 5;
+
+/// The direct call that starts in the first bytes of `code`, which lies at `address`, if `operands`
+/// are still the same on entry to its callee.
+pub(super) fn find(code: &[u8], address: u64, operands: &[&Operand]) -> Option<Instruction> {
+    // The return address would overwrite it.
+    let is_in_red_zone = |operand: &&Operand| matches!(operand, Operand::Memory(it) if it.base == Some(SP) && it.displacement < 0);
+    if operands.iter().any(is_in_red_zone) {
+        return None;
+    }
+    let all = Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter();
+    // With more before the call, there is room for a jump.
+    let mut near = all.take_while(|it| it.ip() < address + LENGTH as u64);
+    let call = near.find(|it| !keeps(it, operands))?;
+    (call.code() == Code::Call_rel32_64 && call.len() == LENGTH).then_some(call)
+}
+
+/// What a call takes off the stack pointer.
+pub(super) const PUSHED: i32 = 8;
+
+/// The registers before a call, from those on entry to its callee. They are only for reading: a
+/// shadow stack has the return address too, so a call is never undone.
+pub(crate) fn before_call(mut registers: Registers) -> Registers {
+    registers.0.rsp = registers.0.rsp.wrapping_add_signed(PUSHED.into());
+    registers
+}
+
+/// Whether the instruction always goes on to the next one, and leaves `operands` as they are.
+fn keeps(instruction: &Instruction, operands: &[&Operand]) -> bool {
+    use iced_x86::Mnemonic::*;
+    let mut factory = InstructionInfoFactory::new();
+    let info = factory.info(instruction);
+    // These set up arguments, and cannot fault.
+    let is_plain = instruction.flow_control() == FlowControl::Next
+        && matches!(
+            instruction.mnemonic(),
+            Nop | Mov
+                | Movzx
+                | Movsx
+                | Movsxd
+                | Lea
+                | Xor
+                | Add
+                | Sub
+                | Inc
+                | Dec
+                | Movaps
+                | Movapd
+        );
+    let only_reads_stack = info
+        .used_memory()
+        .iter()
+        .all(|it| it.base() == Named::RSP && it.access() == OpAccess::Read);
+    let mut written = info.used_registers().iter().filter(|it| it.access() != OpAccess::Read);
+    is_plain
+        && only_reads_stack
+        && !written.any(|it| operands.iter().any(|operand| reads(operand, it.register())))
+}
+
+fn reads(operand: &Operand, written: Named) -> bool {
+    use Named::*;
+    const BY_NUMBER: [Named; 16] =
+        [RAX, RBX, RCX, RDX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15];
+    let is_it = |register: Register| BY_NUMBER[usize::from(register.0)] == written.full_register();
+    match *operand {
+        Operand::Register(register) | Operand::HighByte(register) => is_it(register),
+        Operand::Vector(number) => {
+            written.is_vector_register() && written.number() == usize::from(number)
+        }
+        Operand::Memory(ref memory) => {
+            memory.base.is_some_and(is_it) || memory.index.is_some_and(|it| is_it(it.register))
+        }
+        Operand::Constant(_) | Operand::Address(_) | Operand::Unreadable(_) => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::arch::x86_64::register::named::{AX, DI};
+
+    #[test]
+    fn a_call_is_taken_only_if_nothing_before_it_changes_an_argument_or_can_fault() {
+        let call_after = |code: &[u8], register| {
+            let code = [code, &[0xe8, 0, 0, 0, 0]].concat();
+            find(&code, 100, &[&Operand::Register(register)]).map(|it| it.ip())
+        };
+        assert_eq!(call_after(&[], DI), Some(100));
+        // mov %eax, %edi
+        assert_eq!(call_after(&[0x89, 0xc7], AX), Some(102));
+        assert_eq!(call_after(&[0x89, 0xc7], DI), None);
+        // mov (%rbx), %edi
+        assert_eq!(call_after(&[0x8b, 0x3b], AX), None);
+        // jne
+        assert_eq!(call_after(&[0x75, 0x10], AX), None);
+    }
+}

@@ -1,0 +1,261 @@
+//! Shows that nothing enters a range of code. `proof.md` has the argument, and what it assumes.
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use foldhash::HashMap;
+use iced_x86::{Decoder, DecoderOptions, Mnemonic};
+
+use super::functions::{Function, Functions};
+use super::references::{self, References, SHORT_BRANCH_REACH};
+use super::sections::Sections;
+use super::unwind_tables::{self, UnwindTables};
+
+const UNKNOWN: &str = "its function has no unwind table, or cannot be decoded";
+const COMPUTED: &str = "its function has an indirect jump, which may lead anywhere in it";
+const PART: &str = "its function is joined to code that may jump anywhere in it";
+const NO_ENTRY: &str = "nothing is seen to call its function, so a jump table may lead into it";
+const LABEL: &str = "an address inside its function is taken, as for a restartable sequence";
+const BRANCH: &str = "a branch leads into the 5 bytes that a jump would take";
+const POINTER: &str = "the file may hold a pointer into the 5 bytes that a jump would take";
+const RELOCATED: &str = "the loader writes into the 5 bytes that a jump would take";
+const LANDING_PAD: &str = "an exception may land in the 5 bytes that a jump would take";
+const FUNCTION: &str = "other code starts in the 5 bytes that a jump would take";
+
+/// The most parts of one function that are followed.
+const MAX_PARTS: usize = 64;
+
+/// The error says what may enter.
+type Shown<T = ()> = Result<T, &'static str>;
+
+pub(super) struct Proof<'a> {
+    sections: &'a Sections<'a>,
+    tables: UnwindTables<'a>,
+    pub(super) functions: Functions<'a>,
+    references: References,
+    /// Whether all landing pads in the file count from their own function.
+    knows_landing_pads: bool,
+    /// What [`Self::check_function`] gave, for each function that was asked about.
+    checked: RefCell<HashMap<usize, Shown<Vec<u64>>>>,
+}
+
+impl<'a> Proof<'a> {
+    /// It reads all of the file's code and data. After that, a question costs little.
+    pub(super) fn new(file: &object::File<'a>, sections: &'a Sections<'a>) -> Self {
+        let tables = UnwindTables::new(file);
+        let functions = Functions::new(tables.entries().unwrap_or_default(), sections);
+        let references = References::new(sections, &functions.entries);
+        let mut areas = functions.entries.iter().filter_map(|function| function.lsda);
+        let knows_landing_pads =
+            areas.all(|lsda| unwind_tables::has_own_landing_pads(sections.bytes_from(lsda)));
+        Self {
+            sections,
+            tables,
+            functions,
+            references,
+            knows_landing_pads,
+            checked: RefCell::default(),
+        }
+    }
+
+    /// Shows that a thread gets to the code of `closed` only from the instruction before it, and
+    /// that this code may run at another address. `closed` starts in the function that has an
+    /// instruction at `instruction`, and may end in the padding behind that.
+    ///
+    /// For a jump at any instruction, such as an entry or a return address, `closed` is all that
+    /// the jump covers but its first byte.
+    pub(super) fn nothing_enters(&self, instruction: u64, closed: &Range<u64>) -> Shown {
+        let (at, function) = self.functions.at(instruction).ok_or(UNKNOWN)?;
+        let end = self.functions.entries[at].code.end;
+        let before = function.instructions.partition_point(|&it| it < closed.start);
+        let mut checked = self.checked.borrow_mut();
+        let pads: &[u64] =
+            if closed.end <= function.instructions.get(before).copied().unwrap_or(end) {
+                // It lies within one instruction, where no label can be.
+                self.check_not_restartable(function, &function.instructions[..before])?;
+                &[]
+            } else {
+                let pads = checked.entry(at).or_insert_with(|| self.check_function(at, function));
+                pads.as_ref().map_err(|&why| why)?
+            };
+        let next = self.functions.entries.get(at + 1);
+        if next.is_some_and(|it| it.code.start < closed.end) || !self.is_padding(&(end..closed.end))
+        {
+            return Err(FUNCTION);
+        }
+        let References { branches, pointers, constants, in_data, relocated, .. } = &self.references;
+        // Bytes that only look like a reference count if they name an instruction.
+        let may_run = |address: u64| address >= end || function.has_instruction_at(address);
+        for address in closed.clone() {
+            if branches.contains(address) {
+                return Err(BRANCH);
+            }
+            if relocated.contains(address) {
+                return Err(RELOCATED);
+            }
+            if pads.binary_search(&address).is_ok() {
+                return Err(LANDING_PAD);
+            }
+            let may_be_named = constants.contains(address) || in_data.contains(address);
+            if pointers.contains(address) || (may_be_named && may_run(address)) {
+                return Err(POINTER);
+            }
+        }
+        if self.has_short_branch_into(closed, may_run) { Err(BRANCH) } else { Ok(()) }
+    }
+
+    /// Shows that the last of `instructions`, the function's first ones, is in no rseq section. One
+    /// of those starts at an address that is taken, and holds no call.
+    fn check_not_restartable(&self, function: &Function, instructions: &[u64]) -> Shown {
+        let last = *instructions.last().ok_or(UNKNOWN)?;
+        let call = function.calls[..function.calls.partition_point(|&it| it < last)].last();
+        let since = *call.unwrap_or(&instructions[0]);
+        let mut starts = instructions.iter().rev().take_while(|&&it| it > since);
+        let References { pointers, rseq_starts, .. } = &self.references;
+        let may_be_in_section = starts.any(|&it| pointers.contains(it))
+            || rseq_starts.contains(since)
+            || (function.names_own_label && self.sections.has_fixed_addresses);
+        if may_be_in_section { Err(LABEL) } else { Ok(()) }
+    }
+
+    fn is_padding(&self, range: &Range<u64>) -> bool {
+        let code = self.sections.bytes_from(range.start);
+        let all = Decoder::with_ip(64, code, range.start, DecoderOptions::NONE).into_iter();
+        all.take_while(|it| it.ip() < range.end)
+            .all(|it| matches!(it.mnemonic(), Mnemonic::Nop | Mnemonic::Int3))
+    }
+
+    fn has_short_branch_into(&self, closed: &Range<u64>, may_run: impl Fn(u64) -> bool) -> bool {
+        let may_branch = |undecoded: Range<u64>| {
+            self.sections.all.iter().filter(|section| section.is_code).any(|section| {
+                let start = undecoded.start.max(section.address);
+                let code = self.sections.bytes(&(start..undecoded.end.min(section.range().end)));
+                references::short_branches(code, start)
+                    .any(|it| closed.contains(&it) && may_run(it))
+            })
+        };
+        let reach = within_short_branch(closed);
+        let mut undecoded_from = reach.start;
+        for at in self.functions.overlapping(&reach) {
+            let code = &self.functions.entries[at].code;
+            let Some(function) = self.functions.decoded(at) else { continue };
+            if function.branches_into(closed) || may_branch(undecoded_from..code.start) {
+                return true;
+            }
+            undecoded_from = undecoded_from.max(code.end);
+        }
+        may_branch(undecoded_from..reach.end)
+    }
+
+    /// Shows that the function is entered only at addresses that are named whole. Returns its
+    /// landing pads, in order.
+    fn check_function(&self, at: usize, function: &Function) -> Shown<Vec<u64>> {
+        if function.has_computed_jump {
+            return Err(COMPUTED);
+        }
+        if function.instructions[1..].iter().any(|&it| self.references.pointers.contains(it))
+            || self.references.rseq_starts.contains(function.instructions[0])
+            || (function.names_own_label && self.sections.has_fixed_addresses)
+        {
+            return Err(LABEL);
+        }
+        let parents = self.parts(vec![at], |part, _| Ok(self.jumps_into(part)))?;
+        if !parents.iter().any(|&parent| self.is_true_entry(parent)) {
+            return Err(NO_ENTRY);
+        }
+        self.parts(parents, |_, part| self.jumps_out_of(part))?;
+        self.landing_pads(at).ok_or(LANDING_PAD)
+    }
+
+    /// `parts`, and all that `joined` leads to from those, if none has a computed jump.
+    fn parts(
+        &self,
+        mut parts: Vec<usize>,
+        joined: impl Fn(usize, &Function) -> Shown<Vec<usize>>,
+    ) -> Shown<Vec<usize>> {
+        let mut next = 0;
+        while let Some(&at) = parts.get(next) {
+            let part = self.functions.decoded(at).ok_or(PART)?;
+            if part.has_computed_jump {
+                return Err(PART);
+            }
+            for other in joined(at, part)? {
+                if !parts.contains(&other) {
+                    parts.push(other);
+                }
+                if parts.len() > MAX_PARTS {
+                    return Err(PART);
+                }
+            }
+            next += 1;
+        }
+        Ok(parts)
+    }
+
+    /// The functions that jump into this one, other than by a tail call.
+    fn jumps_into(&self, at: usize) -> Vec<usize> {
+        let mut body = self.functions.entries[at].code.clone();
+        body.start += u64::from(self.is_called(at));
+        let far = self.references.jumps_into(&body).iter();
+        let far = far.filter_map(|&(_, place)| self.functions.containing(place));
+        let near = self.functions.overlapping(&within_short_branch(&body));
+        let does_jump =
+            |other: usize| self.functions.decoded(other).is_some_and(|it| it.branches_into(&body));
+        far.chain(near).filter(|&other| other != at && does_jump(other)).collect()
+    }
+
+    /// The functions that `part` jumps into, other than by a tail call.
+    fn jumps_out_of(&self, part: &Function) -> Shown<Vec<usize>> {
+        let mut others = Vec::new();
+        for &target in &part.exits {
+            if self.sections.plt.iter().any(|plt| plt.contains(&target)) {
+                continue;
+            }
+            let other = self.functions.containing(target).ok_or(PART)?;
+            let is_tail_call = target == self.functions.entries[other].code.start
+                && self.is_called(other)
+                && self.functions.decoded(other).is_some_and(|it| !it.is_thunk);
+            if !is_tail_call {
+                others.push(other);
+            }
+        }
+        Ok(others)
+    }
+
+    /// The caller is decoded, since other bytes can look like a call.
+    fn is_called(&self, at: usize) -> bool {
+        let call = self.references.callers.get(&self.functions.entries[at].code.start);
+        // The linker puts a prefix on a call that it has made direct.
+        let is_instruction = |place: u64| self.functions.at(place).is_some();
+        let has_prefix = |place: u64| self.sections.bytes_from(place).starts_with(&[0x67]);
+        call.is_some_and(|&place| {
+            let before = place.wrapping_sub(1);
+            is_instruction(place) || (has_prefix(before) && is_instruction(before))
+        })
+    }
+
+    /// Whether it is the start of a function, and not of a cold part.
+    fn is_true_entry(&self, at: usize) -> bool {
+        let entry = &self.functions.entries[at];
+        let References { pointers, constants, .. } = &self.references;
+        let is_named = pointers.contains(entry.code.start) || constants.contains(entry.code.start);
+        self.is_called(at) || (is_named && self.tables.starts_with_empty_frame(entry))
+    }
+
+    fn landing_pads(&self, at: usize) -> Option<Vec<u64>> {
+        let entry = &self.functions.entries[at];
+        if !self.knows_landing_pads {
+            return None;
+        }
+        let Some(lsda) = entry.lsda else { return Some(Vec::new()) };
+        let offsets = unwind_tables::landing_pads(self.sections.bytes_from(lsda))?;
+        let mut pads: Vec<u64> =
+            offsets.iter().map(|&it| entry.code.start.wrapping_add(it)).collect();
+        pads.sort_unstable();
+        Some(pads)
+    }
+}
+
+fn within_short_branch(range: &Range<u64>) -> Range<u64> {
+    range.start.saturating_sub(SHORT_BRANCH_REACH)..range.end.saturating_add(SHORT_BRANCH_REACH)
+}

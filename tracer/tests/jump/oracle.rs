@@ -1,0 +1,129 @@
+//! Takes every instruction of compiled code for a site. No window that the analysis accepts may
+//! cover a place that can be entered. Those places come from the compiler, not from our decoder.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use sdt_test_support::{Need, Scratch, Tests, fixture, rounds};
+use sdt_tracer::ElfFile;
+use sdt_tracer::internal::accepted_windows;
+
+use crate::generated::draw;
+use crate::labels::Labels;
+use crate::languages;
+
+const LEVELS: [&str; 5] = ["-O2", "-Os", "-O3", "-O1", "-O0"];
+/// gcc splits hot from cold code by itself. With retpolines, it makes tables only if told to.
+const GCC_WAYS: [&str; 4] = [
+    "",
+    "-mindirect-branch=thunk -fjump-tables -fcf-protection=none",
+    "-mindirect-branch=thunk-inline -fjump-tables -fcf-protection=none",
+    "-fcf-protection -fno-plt -freorder-blocks-and-partition",
+];
+const CLANG_WAYS: [&str; 4] =
+    ["", "-mretpoline", "-fbasic-block-sections=all", "-fcf-protection -mllvm -hot-cold-split"];
+
+pub(crate) fn tests() -> Vec<Tests> {
+    let stb = Need::File("/usr/include/stb/stb_image.h");
+    let test = |name: &str, compiler: &'static str, body: fn(&str)| {
+        Tests::one(format!("no_window_covers_a_label::{name}::{compiler}"), move || body(compiler))
+            .needs(Need::Program(compiler))
+    };
+    let tests = [
+        test("awkward_c", "gcc", awkward_c),
+        test("awkward_c", "clang", awkward_c),
+        test("real_c", "gcc", |it| library(it, "library.c")).needs(stb),
+        test("real_c", "clang", |it| library(it, "library.c")).needs(stb),
+        test("real_cxx", "g++", |it| library(it, "library.cc")),
+        test("real_cxx", "clang++", |it| library(it, "library.cc")),
+        test("real_rust", "rustc", rust),
+    ];
+    let needs = [Need::X86_64, Need::Program("objdump"), Need::Program("nm")];
+    tests.into_iter().map(|test| needs.into_iter().fold(test, Tests::needs)).collect()
+}
+
+/// Builds `source` by way of assembly, and returns how many windows were accepted in it.
+fn check(compiler: &str, source: &Path, flags: &str, is_pie: bool) -> usize {
+    let scratch = Scratch::default();
+    let words: Vec<&str> = flags.split_whitespace().collect();
+    let assembly = scratch.compile(compiler, source, &words, "program.s");
+    // Rust's standard library is not linked in. The program is never run.
+    let keep = "-Wl,--discard-none,--export-dynamic,--unresolved-symbols=ignore-all";
+    let link = ["-Wa,-L", keep, if is_pie { "-pie" } else { "-no-pie" }];
+    let driver = if compiler == "rustc" { "gcc" } else { compiler };
+    let program = scratch.compile(driver, &assembly, &link, "program");
+    let labels = Labels::of(&program, &fs::read_to_string(assembly).unwrap());
+    let windows = accepted_windows(&ElfFile::open(&program).unwrap(), &labels.instructions);
+    let covered: Vec<String> = windows
+        .iter()
+        .flat_map(|window| labels.entries.range(window.clone()))
+        .map(|(address, name)| format!("{name} at {address:#x}"))
+        .collect();
+    assert!(
+        covered.is_empty(),
+        "{compiler} {flags} {}: {} of {} windows cover a label, such as {}",
+        source.display(),
+        covered.len(),
+        windows.len(),
+        covered[0]
+    );
+    windows.len()
+}
+
+/// Any 20 rounds in a row have each level with each way.
+fn check_c(compiler: &str, source: &Path, round: usize, more: &str) -> usize {
+    let way = if compiler.starts_with("clang") { CLANG_WAYS } else { GCC_WAYS }[round % 4];
+    // An assembler cannot subtract labels in different sections.
+    let subtracts_labels =
+        fs::read_to_string(source).unwrap().contains("- &&") || source.ends_with("generated.c");
+    let way = if subtracts_labels && way.contains("sections") { "" } else { way };
+    let is_pie = round % 3 != 2;
+    let model = if is_pie { "-fPIE" } else { "-fno-pie" };
+    check(compiler, source, &format!("-S -w {} {way} {model} {more}", LEVELS[round % 5]), is_pie)
+}
+
+/// An analysis that accepts nothing must not pass. The soak's minimums add up to over a million.
+fn expect_windows(found: usize, quick: usize, full: usize) {
+    println!("{found} windows");
+    assert!(found >= rounds(quick, full), "only {found} windows were accepted");
+}
+
+fn awkward_c(compiler: &str) {
+    let scratch = Scratch::default();
+    let sources: [PathBuf; 3] =
+        ["switch_cut.c", "label_diff.c", "cold_case.c"].map(|it| fixture("c/jump").join(it));
+    let include = format!("-I{}", fixture("c/jump").display());
+    let mut found = 0;
+    // The first four of these are each way at -O2.
+    for round in (0..rounds(4, 20)).map(|it| it * 5 + it / 4) {
+        found += sources.iter().map(|it| check_c(compiler, it, round, "")).sum::<usize>();
+    }
+    for round in 0..rounds(1, 20) {
+        let text = languages::c_program(&draw(round, languages::functions()));
+        found += check_c(compiler, &scratch.write("generated.c", text), round, &include);
+    }
+    expect_windows(found, 200, 5000);
+}
+
+fn library(compiler: &str, name: &str) {
+    let source = fixture("c/jump/corpus").join(name);
+    let size = ["", "-DLARGE"][rounds(0, 1)];
+    let found = (0..rounds(1, 10)).map(|round| check_c(compiler, &source, round, size)).sum();
+    expect_windows(found, 1000, 180_000);
+}
+
+fn rust(compiler: &str) {
+    const RETPOLINE: &str = "-Ctarget-feature=+retpoline-indirect-branches";
+    let source = fixture("c/jump/corpus/library.rs");
+    let found = (0..rounds(1, 6)).map(|round| {
+        let level = ["2", "s", "0", "3", "1"][round % 5];
+        let is_pie = round % 3 != 2;
+        let model = if is_pie { "pie" } else { "static" };
+        let way = ["", "-Clto", "-Clto", "-Clto", RETPOLINE, "-Clto"][round];
+        let flags = format!(
+            "--edition=2024 --emit=asm -Ccodegen-units=1 -Copt-level={level} -Crelocation-model={model} {way}"
+        );
+        check(compiler, &source, &flags, is_pie)
+    });
+    expect_windows(found.sum(), 1000, 280_000);
+}
