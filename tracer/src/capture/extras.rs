@@ -1,5 +1,8 @@
 //! What a run captures besides hits, and how it walks stacks.
 
+use std::sync::Arc;
+
+use super::remote::Remote;
 use crate::units::Nanos;
 
 /// The most of a stack that a perf sample can hold.
@@ -28,7 +31,7 @@ pub(crate) enum StackScope {
     Returns,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Extras {
     /// Context switches, where the back end can see them.
     pub(crate) switches: bool,
@@ -40,6 +43,8 @@ pub(crate) struct Extras {
     pub(crate) stack_copy: u32,
     /// See [`super::call_at_stops`].
     pub(crate) at_stop: Option<fn(Nanos)>,
+    /// Set in a live test.
+    pub(crate) remote: Option<Arc<Remote>>,
 }
 
 impl Default for Extras {
@@ -51,6 +56,7 @@ impl Default for Extras {
             stack_scope: StackScope::default(),
             stack_copy: 32 << 10,
             at_stop: None,
+            remote: None,
         }
     }
 }

@@ -4,6 +4,7 @@
 mod agent;
 mod backend;
 mod extras;
+mod guard;
 #[cfg(traceable)]
 mod instrument;
 mod instrument_mode;
@@ -16,6 +17,8 @@ mod not_found;
 mod perf;
 mod plan;
 mod registry;
+#[allow(dead_code)]
+mod remote;
 mod search;
 #[cfg(traceable)]
 mod shm;
@@ -42,6 +45,8 @@ pub(crate) use registry::CHOICES as BACKEND_CHOICES;
 pub use registry::{
     Backend, backend_for_rerun, backend_name, backend_named, backends, capabilities,
 };
+#[allow(unused_imports)]
+pub(crate) use remote::{Order, Remote};
 pub(crate) use search::Files;
 pub use untraced::run_untraced;
 
@@ -49,6 +54,7 @@ use crate::error::{Error, Result};
 use crate::event::{Context, Sink, Stream};
 use crate::spec::Spec;
 use extras::Extras;
+use guard::Guard;
 use plan::Plan;
 use target::{Limits, Target};
 #[cfg(not(traceable))]
@@ -155,6 +161,14 @@ impl Capture {
         self
     }
 
+    /// Makes it a live test's capture. It takes orders, a launched command dies with us, and the
+    /// specs' filters are left to the sink, which must see every hit that pauses.
+    #[allow(dead_code)]
+    pub(crate) fn remote(mut self, remote: Arc<Remote>) -> Self {
+        self.extras.remote = Some(remote);
+        self
+    }
+
     /// Calls `warn` with what a user should know before the target runs.
     pub(crate) fn on_warning(mut self, warn: fn(&str)) -> Self {
         self.on_warning = Some(warn);
@@ -199,7 +213,12 @@ impl Capture {
     /// Traces a running process, with the threads and descendants that it has or comes to have.
     pub fn attach(&self, pid: u32, sink: &mut dyn Sink) -> Result<Context> {
         let mut files = Files::default();
-        files.add_process(pid)?;
+        if self.extras.remote.as_ref().is_some_and(|remote| remote.own_thread.is_some()) {
+            // Our children belong to other tests. The agent finds other libraries by itself.
+            files.add(&std::env::current_exe()?, std::env::var_os("LD_LIBRARY_PATH").as_deref())?;
+        } else {
+            files.add_process(pid)?;
+        }
         self.files.iter().try_for_each(|path| files.add(path, None))?;
         self.trace(&files, || Ok(Target::attach(pid, self.limits.clone())), sink)
     }
@@ -211,16 +230,25 @@ impl Capture {
         sink: &mut dyn Sink,
     ) -> Result<Context> {
         crate::sys::time_namespace::check_is_entered()?;
-        let mut filtered = crate::spec::Filtered::new(self.specs.clone(), sink);
+        let filters = if self.extras.remote.is_some() { Vec::new() } else { self.specs.clone() };
+        let mut filtered = crate::spec::Filtered::new(filters, sink);
         let mut stream = Stream::new(&mut filtered);
         let plan = Plan {
             stack: self.stack,
-            extras: self.extras,
+            extras: self.extras.clone(),
             buffer: self.buffer,
             skip_paths: self.skip_paths,
             ..Plan::new(&self.specs, files, stream.quality())?
         };
+        // Declared before the target, so that it is dropped after it.
+        let _guard;
         let mut target = target()?;
+        if let Some(remote) = &self.extras.remote {
+            remote.pid.get_or_init(|| target.pid());
+            if target.is_launched() {
+                _guard = Guard::start(target.pid())?;
+            }
+        }
         let choice = backend::choose(&self.backend.candidates(), &plan, &target)?;
         let name = choice.backend.name;
         if !choice.passed_over.is_empty() {

@@ -27,7 +27,7 @@ pub(crate) struct Binding {
 }
 
 impl Binding {
-    fn new(index: usize, spec: &Spec, kind: &Kind) -> Result<Self> {
+    pub(crate) fn new(index: usize, spec: &Spec, kind: &Kind) -> Result<Self> {
         let positions = positions(spec, kind)?;
         let mut fields = kind.fields.clone();
         let mut subjects: Vec<Subject> =
@@ -119,18 +119,24 @@ impl Binding {
     /// Whether the hit passes the filter. Ask once a hit: those it cannot judge are counted.
     #[inline]
     pub(crate) fn accepts(&self, event: &Event) -> bool {
+        self.judge(event).unwrap_or_else(|| {
+            self.undecided.set(self.undecided.get() + 1);
+            false
+        })
+    }
+
+    /// Whether the hit passes the filter; `None` if a value that decides it is unreadable or cut.
+    #[inline]
+    pub(crate) fn judge(&self, event: &Event) -> Option<bool> {
         let mut decided = true;
         for (subject, comparison) in &self.filter {
             match comparison.holds(subject.value(event)) {
                 Some(true) => {}
-                Some(false) => return false,
+                Some(false) => return Some(false),
                 None => decided = false,
             }
         }
-        if !decided {
-            self.undecided.set(self.undecided.get() + 1);
-        }
-        decided
+        decided.then_some(true)
     }
 }
 

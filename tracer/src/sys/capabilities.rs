@@ -9,6 +9,8 @@ pub enum Capability {
     NetAdmin = 12,
     /// To lock perf's buffers past `ulimit -l`.
     IpcLock = 14,
+    /// To trace any process, whatever Yama says.
+    SysPtrace = 19,
     /// To mount, to make namespaces, and for all that `Perfmon` allows.
     SysAdmin = 21,
     /// To open perf events on tracepoints.
@@ -20,6 +22,7 @@ impl Capability {
         match self {
             Self::NetAdmin => "CAP_NET_ADMIN",
             Self::IpcLock => "CAP_IPC_LOCK",
+            Self::SysPtrace => "CAP_SYS_PTRACE",
             Self::SysAdmin => "CAP_SYS_ADMIN",
             Self::Perfmon => "CAP_PERFMON",
         }

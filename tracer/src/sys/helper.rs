@@ -72,9 +72,10 @@ impl Helper {
     /// grace periods, which delay those that the release of our uprobes waits for.
     pub(crate) fn spawn_in_new_session(
         name: &CStr,
+        shared: &[BorrowedFd<'_>],
         work: impl FnOnce(&Link) -> Result<()>,
     ) -> Result<Self> {
-        Self::spawn(name, &[], |link| {
+        Self::spawn(name, shared, |link| {
             setsid()?;
             work(link)
         })

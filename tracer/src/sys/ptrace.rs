@@ -84,6 +84,13 @@ pub(crate) fn ready_stop() -> Option<(Tracee, Stop)> {
     wait(-1, libc::WNOHANG).ok()
 }
 
+/// Whether [`next_stop`] has any thread to wait for. It takes no stop away.
+pub(crate) fn has_tracees() -> bool {
+    use nix::sys::wait::{Id, WaitPidFlag as Flag, waitid};
+    waitid(Id::All, Flag::WEXITED | Flag::WNOHANG | Flag::WNOWAIT | Flag::__WALL)
+        != Err(Errno::ECHILD)
+}
+
 /// Whether `signal` stops or continues a process, which breaks a wait even without a tracer.
 pub(crate) fn is_job_control(signal: c_int) -> bool {
     matches!(signal, libc::SIGSTOP | libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU | libc::SIGCONT)

@@ -23,12 +23,13 @@ impl Agent<'_> {
     /// that we launched is armed later, at its `exec`.
     pub(super) fn attach(&mut self, root: u32, is_launched: bool) -> Result<()> {
         let root = procfs::process(root).unwrap_or(root);
-        if root == self.link.caller() {
+        let is_own = self.reporter.is_own_process();
+        if root == self.link.caller() && !is_own {
             return Err(Error::new("a process cannot trace itself"));
         }
         // A thread that is inside `clone` when we seize it makes a child that is not traced. So
         // wait until each has stopped, and look again.
-        while self.seize_family(root, is_launched)? {
+        while self.seize_family(root, is_launched || is_own)? {
             self.step_until(STOP_TIMEOUT, Threads::have_all_stopped);
         }
         self.reporter.define_probes();

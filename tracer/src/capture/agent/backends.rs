@@ -103,6 +103,9 @@ impl Session for AgentSession<'_> {
         let quality = stream.quality().clone();
         let collector = Collector::start(Arc::clone(rings), Clock::Cycles)?;
         let mut merge = Merge::new(collector, Decoder::new(), stream);
+        if self.plan.extras.remote.is_some() {
+            merge.advance_at_once();
+        }
         let mut from_agent = Stream::new(&mut merge);
         *from_agent.quality() = quality;
         session::run(self.plan, Some(rings), target, &mut from_agent)?;

@@ -46,6 +46,10 @@ impl Handler<'_, '_> {
         if is_new && self.patcher.is_some() {
             patcher::clear_ring_key(&mut self.task);
         }
+        if let Some(orders) = &mut self.reporter.orders {
+            // A paused thread stops again only if it was killed, or its id taken by an `exec`.
+            orders.forget(tracee);
+        }
         let mut delivery = Delivery::Nothing;
         match stop {
             // Signal 0 stands for one of ours whose handling was cut short by a panic.
@@ -93,6 +97,7 @@ impl Handler<'_, '_> {
         let needs = Needs {
             syscalls: self.reporter.wants_syscalls || is_loading,
             handler: matches!(delivery, Delivery::IntoHandler(_)),
+            pause: self.reporter.orders.as_ref().is_some_and(|it| it.is_paused(self.task.tracee)),
             obstacle: if self.phase == Phase::Detaching { self.obstacle(stop) } else { None },
         };
         let how = resume::decide(self.phase, stop, needs);
@@ -267,6 +272,9 @@ impl Handler<'_, '_> {
 
     /// The thread is the child of `fork`, and has yet to run.
     pub(super) fn on_created(&mut self, fork: &Fork) {
+        if let Some(orders) = &mut self.reporter.orders {
+            orders.on_created(fork.parent, fork.child);
+        }
         let out = &mut self.reporter.out;
         out.set_thread(self.task.thread.pid, fork.child.0);
         out.emit(What::Fork { parent_pid: fork.parent_pid, parent_tid: fork.parent.0 });

@@ -19,6 +19,7 @@ mod handler;
 mod inject;
 mod memory;
 mod objects;
+mod orders;
 mod outbox;
 mod output;
 mod patcher;
@@ -76,7 +77,7 @@ impl<'a> Agent<'a> {
     fn trace(&mut self, root: u32, is_launched: bool) -> Result<()> {
         self.attach(root, is_launched)?;
         let mut last_tick = Nanos::now();
-        while self.reporter.out.is_open() && self.step() {
+        while self.reporter.out.is_open() && self.step_or_obey() {
             let now = Nanos::now();
             // Compare with half a tick, or timer jitter would make us skip every second one.
             if now.since(last_tick).0 >= u64::from(TICK) * 500_000 {
@@ -102,7 +103,30 @@ impl<'a> Agent<'a> {
             }
         }
         out.flush(now);
-        self.link.sent_until(now);
+        // After a request to stop, the outbox may be keeping some events back.
+        if !self.link.is_stop_requested() {
+            self.link.sent_until(now);
+        }
+    }
+
+    /// As [`Self::step`]. In a live test, it also takes orders, and sends each hit without delay.
+    fn step_or_obey(&mut self) -> bool {
+        let Some(orders) = &mut self.reporter.orders else { return self.step() };
+        let (resumed, wants_flush) = orders.take();
+        for tracee in resumed {
+            self.threads.release_one(tracee, self.reporter.wants_syscalls);
+        }
+        let has_stop = self.threads.has_stop();
+        if wants_flush || !has_stop {
+            self.tick(Nanos::now());
+        }
+        if has_stop {
+            return self.step();
+        }
+        if let Some(orders) = &self.reporter.orders {
+            orders.wait();
+        }
+        true
     }
 
     /// Runs `work`. If that panics, no more events are sent, and the stop that was being handled is
@@ -174,9 +198,15 @@ impl<'a> Agent<'a> {
 
     /// `None` if the thread is not in the table.
     fn handler(&mut self, tracee: Tracee) -> Option<Handler<'_, 'a>> {
+        let task = self.threads.task(tracee)?;
+        // A process that traces itself lets its children go, since other tests may trace those.
+        // One that shares its memory stays until its `exec`.
+        let is_let_go = self.reporter.is_own_process()
+            && task.thread.pid != self.link.caller()
+            && task.space.members.len() == 1;
         Some(Handler {
-            task: self.threads.task(tracee)?,
-            phase: self.phase,
+            task,
+            phase: if is_let_go { Phase::Detaching } else { self.phase },
             reporter: &mut self.reporter,
             patcher: self.patcher.as_mut(),
         })

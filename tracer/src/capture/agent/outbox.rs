@@ -1,18 +1,25 @@
 //! The agent's end of the socket. A caller that has stopped reading must not keep it from detaching.
 
 use std::io::{self, ErrorKind, Write};
+use std::net::Shutdown;
 
-use crate::sys::helper::Link;
+use crate::sys::helper::{Link, TICK};
+
+/// Five seconds.
+const MAX_STALLED_TICKS: u32 = 5000 / TICK as u32;
 
 /// A write blocks while the socket is full. Once the caller has asked us to stop, it buffers instead.
 pub(super) struct Outbox<'a> {
     link: &'a Link,
     kept: Vec<u8>,
+    /// Whether the caller is a tracee, which may be waiting for us while we wait for it.
+    is_caller_traced: bool,
+    stalled_ticks: u32,
 }
 
 impl<'a> Outbox<'a> {
-    pub(super) fn new(link: &'a Link) -> Self {
-        Self { link, kept: Vec::new() }
+    pub(super) fn new(link: &'a Link, is_caller_traced: bool) -> Self {
+        Self { link, kept: Vec::new(), is_caller_traced, stalled_ticks: 0 }
     }
 
     /// Sends what was kept. Call it once the target is free.
@@ -25,10 +32,18 @@ impl Write for Outbox<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.kept.is_empty() {
             // The helper's timer interrupts a write that blocks.
-            match self.link.data().write(bytes) {
-                Err(error)
-                    if error.kind() == ErrorKind::Interrupted && self.link.is_stop_requested() => {}
-                result => return result,
+            let result = self.link.data().write(bytes);
+            if !result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Interrupted) {
+                self.stalled_ticks = 0;
+                return result;
+            }
+            self.stalled_ticks += 1;
+            if self.is_caller_traced && self.stalled_ticks > MAX_STALLED_TICKS {
+                // This reads as a request to stop, and detaching ends the deadlock.
+                self.link.data().shutdown(Shutdown::Read)?;
+            }
+            if !self.link.is_stop_requested() {
+                return result;
             }
         }
         self.kept.write(bytes)

@@ -6,6 +6,7 @@ use nix::errno::Errno;
 
 use super::fetch::StoppedThread;
 use super::objects::{Objects, Purpose};
+use super::orders::Orders;
 use super::output::Output;
 use super::resume::Phase;
 use super::stack;
@@ -40,6 +41,8 @@ pub(super) struct Reporter<'a> {
     pub(super) out: Output<'a>,
     pub(super) objects: Objects<'a>,
     pub(super) wants_syscalls: bool,
+    /// Only in a live test.
+    pub(super) orders: Option<Orders<'a>>,
     /// Entry and exit.
     syscall_kinds: [Option<KindId>; 2],
     /// For the argument that is being read.
@@ -47,10 +50,18 @@ pub(super) struct Reporter<'a> {
 }
 
 impl<'a> Reporter<'a> {
-    pub(super) fn new(plan: &'a Plan, out: Output<'a>) -> Self {
+    pub(super) fn new(plan: &'a Plan, out: Output<'a>, orders: Option<Orders<'a>>) -> Self {
         let objects = Objects::new(plan);
         let wants_syscalls = plan.wants_syscalls();
-        Self { plan, out, objects, wants_syscalls, syscall_kinds: [None; 2], buffer: Vec::new() }
+        Self {
+            plan,
+            out,
+            objects,
+            wants_syscalls,
+            orders,
+            syscall_kinds: [None; 2],
+            buffer: Vec::new(),
+        }
     }
 
     pub(super) fn define_probes(&mut self) {
@@ -107,6 +118,9 @@ impl<'a> Reporter<'a> {
     }
 
     fn emit_hit(&mut self, index: usize, bias: u64, stopped: &StoppedThread<'_>) {
+        if !self.wants_hits_of(stopped.tracee) {
+            return;
+        }
         let probe = &self.objects.probes[index];
         for fetch in &probe.fetches {
             self.out.event.args.push(stopped.value(fetch, bias, &mut self.buffer));
@@ -116,7 +130,20 @@ impl<'a> Reporter<'a> {
             stack::take(&mut self.out, self.plan.extras.unwind, stopped, at_entry);
         }
         log::debug!("thread {} hit {}", stopped.tracee, probe.kind.name);
-        self.out.emit(What::Hit(self.objects.kinds[index]));
+        let kind = self.objects.kinds[index];
+        if let Some(orders) = &mut self.orders {
+            orders.on_hit(kind, &mut self.out);
+        }
+        self.out.emit(What::Hit(kind));
+    }
+
+    fn wants_hits_of(&self, tracee: Tracee) -> bool {
+        self.orders.as_ref().is_none_or(|orders| orders.wants_hits_of(tracee))
+    }
+
+    /// Whether the caller has asked to trace its own process.
+    pub(super) fn is_own_process(&self) -> bool {
+        self.orders.as_ref().is_some_and(Orders::is_own_process)
     }
 
     pub(super) fn on_syscall(&mut self, task: &mut Task<'_>, phase: Phase) {
@@ -139,7 +166,7 @@ impl<'a> Reporter<'a> {
         };
         let Some(kind) = kind else { return };
         // Until its `exec`, a command runs our code.
-        if phase == Phase::AtGate && id != libc::SYS_execve {
+        if (phase == Phase::AtGate && id != libc::SYS_execve) || !self.wants_hits_of(tracee) {
             return;
         }
         task.thread.read_stat(&mut self.out);

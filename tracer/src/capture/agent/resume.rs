@@ -23,6 +23,8 @@ pub(super) struct Needs {
     pub(super) syscalls: bool,
     /// It is to stop at the start of the handler of the signal that it now gets.
     pub(super) handler: bool,
+    /// A live test has paused it at its hit.
+    pub(super) pause: bool,
     /// What stands in the way of detaching.
     pub(super) obstacle: Option<Obstacle>,
 }
@@ -67,6 +69,7 @@ pub(super) fn decide(phase: Phase, stop: Stop, needs: Needs) -> Resume {
         (Phase::Detaching, _) => Resume::Detach,
         (Phase::Holding, _) if is_paused => Resume::Hold,
         (Phase::Holding, _) => Resume::Interrupt { to_syscall: needs.syscalls },
+        _ if needs.pause => Resume::Hold,
         _ if needs.handler => Resume::StepIntoHandler,
         _ if stop == Stop::Group => Resume::Listen,
         _ => Resume::Run { to_syscall: needs.syscalls },
@@ -80,8 +83,9 @@ mod tests {
     use super::*;
 
     const SIGNAL: Stop = Stop::Signal(libc::SIGUSR1);
-    const NOTHING: Needs = Needs { syscalls: false, handler: false, obstacle: None };
+    const NOTHING: Needs = Needs { syscalls: false, handler: false, pause: false, obstacle: None };
     const SYSCALLS: Needs = Needs { syscalls: true, ..NOTHING };
+    const PAUSE: Needs = Needs { pause: true, ..NOTHING };
     const HANDLER: Needs = Needs { handler: true, ..SYSCALLS };
 
     #[test]
@@ -93,6 +97,8 @@ mod tests {
             (Tracing, Stop::Paused, NOTHING, Run { to_syscall: false }),
             (Tracing, SIGNAL, HANDLER, StepIntoHandler),
             (Tracing, Stop::Group, SYSCALLS, Listen),
+            (Tracing, SIGNAL, PAUSE, Hold),
+            (Detaching, SIGNAL, PAUSE, Detach),
             (Attaching, Stop::Paused, SYSCALLS, Run { to_syscall: true }),
             (Attaching, Stop::Group, NOTHING, Listen),
             (AtGate, Stop::Syscall, SYSCALLS, Run { to_syscall: true }),

@@ -5,6 +5,7 @@ use std::net::Shutdown;
 use std::sync::Arc;
 
 use super::Agent;
+use super::orders::Orders;
 use super::outbox::Outbox;
 use super::output::Output;
 use super::patcher::Patcher;
@@ -19,14 +20,14 @@ use crate::recording::{Recorder, RecordingReader};
 use crate::spec::Class;
 use crate::sys::helper::{Helper, Link};
 use crate::sys::launch::Launch;
+use crate::sys::yama;
 use crate::units::Nanos;
 
 /// The agent's command name. It differs from ours so that `killall -9 sdt-trace` spares it.
 const AGENT_NAME: &CStr = c"sdt-ptrace";
 
 const REMEDY: &str = "ptrace needs the process's own user (or CAP_SYS_PTRACE), no other debugger \
-    on it, and a sandbox that allows it; where kernel.yama.ptrace_scope is 1, attaching needs \
-    root, but starting the command does not";
+    on it, and a sandbox that allows it";
 
 /// Seizes a process that waits before its `exec`, and is never released.
 pub(super) fn trial() -> Result<()> {
@@ -53,10 +54,14 @@ pub(super) fn run(
     target.disarm_with(Box::new(move |_| drop(socket.shutdown(Shutdown::Write))));
     target.release(stream)?;
     let mut over = false;
+    // The latest time from the agent. It is `known` once the data sent before it has been read.
+    let mut sent = known;
     while !agent.reader.ended {
         if time >= known {
-            agent.process.wait(if over { None } else { target.fd() })?;
-            let sent = agent.process.sent_until();
+            if sent <= known {
+                agent.process.wait(if over { None } else { target.fd() })?;
+            }
+            sent = sent.max(agent.process.sent_until());
             if agent.process.has_data() {
                 agent.read(stream)?;
                 time = time.max(agent.reader.time());
@@ -90,7 +95,8 @@ impl Connection {
         stream: &mut Stream<'_>,
     ) -> Result<Self> {
         let quality = stream.quality().clone();
-        let process = Helper::spawn_in_new_session(AGENT_NAME, |link| {
+        let orders = plan.extras.remote.as_ref().map(|remote| remote.fd());
+        let process = Helper::spawn_in_new_session(AGENT_NAME, orders.as_slice(), |link| {
             serve(plan, rings, target, quality, link)
         })?;
         let reader = RecordingReader::new(&mut process.data()).map_err(|_| agent_died())?;
@@ -101,7 +107,7 @@ impl Connection {
             // An agent that cannot attach sends only the reason.
             if agent.reader.ended {
                 let cause = stream.quality().gaps.last().cloned().unwrap_or_default();
-                return Err(Error::unavailable(cause).with_remedy(REMEDY));
+                return Err(refusal(&cause, target));
             }
             if stream.context().kinds().len() >= kinds {
                 return Ok(agent);
@@ -113,6 +119,16 @@ impl Connection {
         let cut = self.reader.next_block(&mut self.process.data(), &mut self.buffer, stream)?;
         if cut.is_some() { Err(agent_died()) } else { Ok(()) }
     }
+}
+
+/// The error for an agent that could not attach.
+fn refusal(cause: &str, target: &Target) -> Error {
+    let is_denied = cause.ends_with(&std::io::Error::from_raw_os_error(libc::EPERM).to_string());
+    if is_denied && let Some((scope, remedy)) = yama::obstacle(target.is_launched()) {
+        let cause = format!("{cause}; Yama's kernel.yama.ptrace_scope is {scope}");
+        return Error::unavailable(cause).with_remedy(remedy);
+    }
+    Error::unavailable(cause).with_remedy(REMEDY)
 }
 
 fn agent_died() -> Error {
@@ -131,7 +147,9 @@ fn serve(
     quality: Quality,
     link: &Link,
 ) -> Result<()> {
-    let mut recorder = Recorder::new(Outbox::new(link))?;
+    let orders = plan.extras.remote.as_deref().map(Orders::new).transpose()?;
+    let is_caller_traced = orders.as_ref().is_some_and(Orders::is_own_process);
+    let mut recorder = Recorder::new(Outbox::new(link, is_caller_traced))?;
     let mut stream = Stream::new(&mut recorder);
     *stream.quality() = quality;
     // With this there is always a first block to send, which tells the caller that all is armed.
@@ -140,7 +158,7 @@ fn serve(
         arch::relocate::prepare_decoder();
     }
     let patcher = rings.map(|rings| Patcher::new(rings, plan));
-    let mut agent = Agent::new(link, Reporter::new(plan, Output::new(stream)), patcher);
+    let mut agent = Agent::new(link, Reporter::new(plan, Output::new(stream), orders), patcher);
     agent.run(target.pid(), target.is_launched());
     let cx = agent.reporter.out.stream.finish();
     Ok(recorder.finish(&cx)?.finish()?)

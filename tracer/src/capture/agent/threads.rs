@@ -99,17 +99,31 @@ impl Threads {
 
     /// Resumes the threads that are held.
     pub(super) fn release(&mut self, to_syscall: bool) {
-        for thread in self.table.values_mut() {
-            let ThreadState::Held(stop) = thread.state else { continue };
-            thread.changes = self.spaces[thread.space].changes;
-            if ptrace::is_queued(&self.backlog, thread.tracee) {
-                thread.state = ThreadState::Running;
-            } else if stop == Stop::Group {
-                thread.resume(Resume::Listen, stop, 0);
-            } else {
-                thread.resume(Resume::Run { to_syscall }, stop, 0);
-            }
+        for tracee in self.sorted() {
+            self.release_one(tracee, to_syscall);
         }
+    }
+
+    /// Resumes the thread, if it is held.
+    pub(super) fn release_one(&mut self, tracee: Tracee, to_syscall: bool) {
+        let Some(thread) = self.table.get_mut(&tracee) else { return };
+        let ThreadState::Held(stop) = thread.state else { return };
+        thread.changes = self.spaces[thread.space].changes;
+        if ptrace::is_queued(&self.backlog, tracee) {
+            thread.state = ThreadState::Running;
+        } else if stop == Stop::Group {
+            thread.resume(Resume::Listen, stop, 0);
+        } else {
+            thread.resume(Resume::Run { to_syscall }, stop, 0);
+        }
+    }
+
+    /// Whether [`Self::begin_stop`] would return at once.
+    pub(super) fn has_stop(&mut self) -> bool {
+        if self.backlog.is_empty() {
+            self.backlog.extend(std::iter::from_fn(ptrace::ready_stop));
+        }
+        !self.backlog.is_empty() || !ptrace::has_tracees()
     }
 
     /// The next stop to handle. It fails as [`ptrace::next_stop`] does.

@@ -28,7 +28,8 @@ pub(super) struct ForkFollower(Helper);
 impl ForkFollower {
     /// Returns once every task of the target is followed.
     pub(super) fn start(target: &Target) -> Result<Self> {
-        let helper = Helper::spawn_in_new_session(HELPER_NAME, |link| serve(target.pid(), link))?;
+        let helper =
+            Helper::spawn_in_new_session(HELPER_NAME, &[], |link| serve(target.pid(), link))?;
         let follower = Self(helper);
         follower.read_report()?;
         Ok(follower)

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::hits::Hits;
 use super::process::{Perf, TICK};
+use crate::capture::remote::Remote;
 use crate::capture::target::Target;
 use crate::error::Result;
 use crate::event::Stream;
@@ -17,11 +18,15 @@ use crate::units::Nanos;
 
 /// The wait while events are flowing, in which the pipe must not fill.
 const BUSY_WAIT: Duration = Duration::from_millis(2);
+/// For how long after an order perf is pinged at that pace. It covers the decoder's wait for
+/// events that come out of order.
+const HURRY: Duration = Duration::from_millis(30);
 /// The most to read before looking at the target again.
 const MAX_READ: usize = 1 << 20;
 
 /// `early` is what perf wrote while it was arming. The inner error is what perf said, if it failed.
 /// `is_done` is told whether the target is over, and says whether to stop perf.
+#[allow(clippy::too_many_arguments)]
 pub(super) fn run<'a>(
     mut perf: Perf,
     mut early: &[u8],
@@ -29,11 +34,12 @@ pub(super) fn run<'a>(
     capacity: u64,
     target: &mut Target,
     is_done: &mut dyn FnMut(bool) -> bool,
+    remote: Option<&Remote>,
     stream: &mut Stream<'_>,
 ) -> Result<(Hits<'a>, Result<(), String>)> {
     let mut decoder = Decoder::live(hits, capacity, ClockOffset::read()?);
     while decoder.feed(&mut early, stream)? > 0 {}
-    let followed = follow(&mut perf, &mut decoder, target, is_done, stream);
+    let followed = follow(&mut perf, &mut decoder, target, is_done, remote, stream);
     target.disarmed();
     followed?;
     // perf closes its output before its events, so this is done while the kernel releases those.
@@ -47,6 +53,7 @@ fn follow(
     decoder: &mut Decoder<Emitter<Hits<'_>>>,
     target: &mut Target,
     is_done: &mut dyn FnMut(bool) -> bool,
+    remote: Option<&Remote>,
     stream: &mut Stream<'_>,
 ) -> Result<()> {
     let mut ping_before = Nanos(0);
@@ -56,7 +63,14 @@ fn follow(
     let mut promise: Option<(Nanos, usize)> = None;
     let mut stopping = false;
     let mut told = Instant::now();
+    let mut order = Vec::new();
+    let mut hurry_until = Instant::now();
     loop {
+        // A flush is the only order that perf can be given.
+        while remote.is_some_and(|remote| remote.receive(&mut order).is_some()) {
+            hurry_until = Instant::now() + HURRY;
+        }
+        let pace = if Instant::now() < hurry_until { BUSY_WAIT } else { TICK };
         let is_over = target.is_over()?;
         if !stopping && is_done(is_over) {
             stopping = true;
@@ -77,6 +91,10 @@ fn follow(
         }
         promise = promise.map(|(time, left)| (time, left.saturating_sub(read)));
         if let Some((time, _)) = promise.take_if(|(_, left)| *left == 0) {
+            // A live test takes `advance` as proof, and cannot wait for the count at the end.
+            if remote.is_some() && decoder.may_have_lost(time) {
+                stream.quality().gap("a buffer of perf's was full, so hits may have been lost");
+            }
             decoder.advance(time, stream)?;
             told = Instant::now();
         } else if told.elapsed() > TICK * 4 {
@@ -84,15 +102,16 @@ fn follow(
             stream.advance(decoder.outlet().latest())?;
             told = Instant::now();
         }
-        if !stopping && answered && Nanos::now().since(last_ping) >= TICK.into() {
+        if !stopping && answered && Nanos::now().since(last_ping) >= pace.into() {
             ping_before = last_ping;
             last_ping = Nanos::now();
             answered = false;
             perf.send("ping");
         }
         if read >= pending {
-            let time = if read > 0 { BUSY_WAIT } else { TICK };
-            perf.wait(time, if stopping { None } else { target.fd() })?;
+            let time = if read > 0 { BUSY_WAIT } else { pace };
+            let also = remote.map(Remote::fd).or(target.fd());
+            perf.wait(time, if stopping { None } else { also })?;
         }
     }
 }

@@ -131,6 +131,7 @@ impl Session for PerfSession<'_> {
             self.capacity,
             target,
             &mut is_done,
+            plan.extras.remote.as_deref(),
             stream,
         )?;
         overwrites.finish(stream.quality());

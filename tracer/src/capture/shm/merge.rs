@@ -34,6 +34,9 @@ pub(crate) trait Decode {
     fn end_part(&mut self, time: Nanos, part: &Part, stream: &mut Stream<'_>) -> Result<()>;
 }
 
+/// The least time between two calls of `Sink::advance`, which may flush its output.
+const PACE: Nanos = Nanos(20_000_000);
+
 /// The sink of a back end. Before it passes an event on, it emits the records that are older.
 pub(crate) struct Merge<'a, 'b, D> {
     collector: Collector,
@@ -47,6 +50,7 @@ pub(crate) struct Merge<'a, 'b, D> {
     /// Our id for each of the back end's kinds.
     kinds: Vec<KindId>,
     advanced: Nanos,
+    pace: Nanos,
     hit: Event,
 }
 
@@ -61,8 +65,14 @@ impl<'a, 'b, D: Decode> Merge<'a, 'b, D> {
             latest: Nanos(0),
             kinds: Vec::new(),
             advanced: Nanos(0),
+            pace: PACE,
             hit: Event::new(Nanos(0), 0, 0, What::Exit),
         }
+    }
+
+    /// Passes on every `advance`, for a sink that waits for one as a barrier.
+    pub(crate) fn advance_at_once(&mut self) {
+        self.pace = Nanos(0);
     }
 
     /// Emits the last records. `source` is what the back end returned.
@@ -160,10 +170,8 @@ impl<D: Decode> Sink for Merge<'_, '_, D> {
     }
 
     fn advance(&mut self, cx: &Context, time: Nanos) -> Result<()> {
-        /// The least time between two calls of `Sink::advance`, which may flush its output.
-        const PACE: Nanos = Nanos(20_000_000);
         self.catch_up(cx, time)?;
-        if time.since(self.advanced) < PACE {
+        if time.since(self.advanced) < self.pace {
             return Ok(());
         }
         self.advanced = time;

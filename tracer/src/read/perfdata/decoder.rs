@@ -173,6 +173,12 @@ impl<C: Consumer> Decoder<Emitter<C>> {
         decoder
     }
 
+    /// Whether records before `time` may be lost, although the kernel has yet to say so. It says so
+    /// only with the next record in that buffer.
+    pub(crate) fn may_have_lost(&self, time: Nanos) -> bool {
+        self.sorter.loss.is_overdue(self.sorter.outlet.clock.to_host(time))
+    }
+
     /// Emits what is due, given that every record before `time`, on our clock, was fed.
     pub(crate) fn advance(&mut self, time: Nanos, stream: &mut Stream<'_>) -> Result<()> {
         let clock = self.sorter.outlet.clock;

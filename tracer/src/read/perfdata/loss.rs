@@ -88,6 +88,11 @@ impl Loss {
         self.full_since().filter(|&time| horizon.since(time) < MAX_HOLD).fold(horizon, Nanos::min)
     }
 
+    /// Whether [`Self::hold`] has given up on a buffer that may have dropped records.
+    pub(super) fn is_overdue(&self, horizon: Nanos) -> bool {
+        self.full_since().any(|time| horizon.since(time) >= MAX_HOLD)
+    }
+
     pub(super) fn add_told(&mut self, count: u64) {
         self.told = self.told.saturating_add(count);
     }
