@@ -38,9 +38,18 @@ pub(crate) enum FramePointer {
 pub(crate) enum Method {
     /// There is no caller: the thread starts here.
     Outermost,
-    /// By offsets from the stack or frame pointer, with framehop.
-    Offsets,
-    /// By evaluating the row, as in a signal's frame and on a realigned stack. framehop reads no
-    /// memory in an expression, and would fall back on the frame pointer without a word.
+    Offsets(Offsets),
+    /// By evaluating the row, as in a signal's frame and on a realigned stack.
     Expressions,
+}
+
+/// A row that has only offsets, as nearly all do. It can be kept, and applied with no table at hand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Offsets {
+    /// Whether `cfa` counts from the frame pointer, and not from the stack pointer.
+    pub(super) is_from_frame_pointer: bool,
+    pub(super) cfa: i64,
+    /// Each is where the register is saved, counted from the CFA.
+    pub(super) frame_pointer: Option<i64>,
+    pub(super) return_address: i64,
 }

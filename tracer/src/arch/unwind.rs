@@ -1,18 +1,13 @@
 //! One step of a stack walk, by DWARF call frame information.
 
-use std::sync::Arc;
-
-use framehop::Unwinder as _;
-use framehop::aarch64::{CacheAarch64, UnwinderAarch64};
-use framehop::x86_64::{CacheX86_64, UnwinderX86_64};
 use gimli::{
     AArch64, CfaRule, EhFrame, Encoding, EndianSlice, EvaluationResult, LittleEndian, Register,
     RegisterRule, UnwindExpression, UnwindTableRow, X86_64,
 };
 
+use super::frame::Offsets;
 pub(crate) use super::frame::{FramePointer, FrameRegisters, Method, ReadWord};
 use super::isa::Isa;
-use super::{aarch64, x86_64};
 
 pub(crate) type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -30,116 +25,137 @@ pub(crate) fn frame_of_sample(
     Some(FrameRegisters { pc: get(pc)?, stack_pointer: get(sp)?, frame_pointer: get(fp)?, link })
 }
 
-/// framehop's caches of rules, which all files share. They are large, so made at first use.
-#[derive(Default)]
-pub(crate) struct Cache {
-    x86_64: Option<CacheX86_64>,
-    aarch64: Option<CacheAarch64>,
+/// The stack pointer, the frame pointer and the return address.
+fn registers(isa: Isa) -> [Register; 3] {
+    match isa {
+        Isa::X86_64 => [X86_64::RSP, X86_64::RBP, X86_64::RA],
+        Isa::Aarch64 => [AArch64::SP, AArch64::X29, AArch64::X30],
+    }
 }
 
-/// Steps through the frames of one file.
-pub(crate) enum Stepper {
-    X86_64(UnwinderX86_64<Arc<[u8]>>),
-    Aarch64(UnwinderAarch64<Arc<[u8]>>),
+/// Pointer authentication signs a return address in its top bits.
+fn without_signature(isa: Isa, address: u64) -> u64 {
+    if isa == Isa::Aarch64 { address & ((1 << 48) - 1) } else { address }
 }
 
-impl Stepper {
-    /// `module` has the file's addresses as linked.
-    pub(crate) fn new(isa: Isa, module: framehop::Module<Arc<[u8]>>) -> Self {
-        let mut stepper = match isa {
-            Isa::X86_64 => Self::X86_64(UnwinderX86_64::new()),
-            Isa::Aarch64 => Self::Aarch64(UnwinderAarch64::new()),
-        };
-        match &mut stepper {
-            Self::X86_64(unwinder) => unwinder.add_module(module),
-            Self::Aarch64(unwinder) => unwinder.add_module(module),
-        }
-        stepper
+pub(crate) fn section(isa: Isa, data: &[u8]) -> EhFrame<Slice<'_>> {
+    let mut section = EhFrame::new(data, LittleEndian);
+    section.set_address_size(8);
+    if isa == Isa::Aarch64 {
+        section.set_vendor(gimli::Vendor::AArch64);
     }
+    section
+}
 
-    pub(crate) fn section<'a>(&self, data: &'a [u8]) -> EhFrame<Slice<'a>> {
-        let mut section = EhFrame::new(data, LittleEndian);
-        section.set_address_size(8);
-        if let Self::Aarch64(_) = self {
-            section.set_vendor(gimli::Vendor::AArch64);
+pub(crate) fn method(isa: Isa, row: &UnwindTableRow<usize>) -> Method {
+    let [stack_pointer, frame_pointer, return_address] = registers(isa);
+    let return_address = match row.register(return_address) {
+        Some(RegisterRule::Offset(at)) => at,
+        Some(RegisterRule::Undefined) => return Method::Outermost,
+        // On aarch64, a leaf leaves its return address in x30, and has no rule for it.
+        None if isa == Isa::X86_64 => return Method::Outermost,
+        _ => return Method::Expressions,
+    };
+    let saved_at = match row.register(frame_pointer) {
+        None | Some(RegisterRule::SameValue) => None,
+        Some(RegisterRule::Offset(at)) => Some(at),
+        Some(_) => return Method::Expressions,
+    };
+    match *row.cfa() {
+        CfaRule::RegisterAndOffset { register, offset }
+            if register == stack_pointer || register == frame_pointer =>
+        {
+            Method::Offsets(Offsets {
+                is_from_frame_pointer: register == frame_pointer,
+                cfa: offset,
+                frame_pointer: saved_at,
+                return_address,
+            })
         }
-        section
+        _ => Method::Expressions,
     }
+}
 
-    pub(crate) fn classify(&self, row: &UnwindTableRow<usize>) -> (Method, FramePointer) {
-        match self {
-            Self::X86_64(_) => x86_64::unwind::classify(row),
-            Self::Aarch64(_) => aarch64::unwind::classify(row),
+pub(crate) fn frame_pointer(isa: Isa, row: &UnwindTableRow<usize>) -> FramePointer {
+    use RegisterRule::{Offset, SameValue};
+    let [_, saved, link] = registers(isa).map(|register| row.register(register));
+    let base = match row.cfa() {
+        CfaRule::RegisterAndOffset { register, .. } => Some(*register),
+        CfaRule::Expression(_) => None,
+    };
+    match (isa, saved, link) {
+        (Isa::X86_64, ..) if base == Some(X86_64::RBP) => FramePointer::Own,
+        (_, None | Some(SameValue), _) => FramePointer::Untouched,
+        // GCC realigns the stack under a frame pointer, and copies the return address above it.
+        (Isa::X86_64, ..) if base != Some(X86_64::RSP) => FramePointer::Own,
+        // A frame record is the two side by side.
+        (Isa::Aarch64, Some(Offset(at)), Some(Offset(next))) if next.checked_sub(at) == Some(8) => {
+            FramePointer::Own
         }
+        _ => FramePointer::Reused,
     }
+}
 
-    /// The caller's registers, for a frame with [`Method::Offsets`] at `address` as linked.
-    pub(crate) fn step(
-        &self,
-        address: u64,
-        frame: FrameRegisters,
-        cache: &mut Cache,
-        read: &mut ReadWord<'_>,
-    ) -> Option<FrameRegisters> {
-        match self {
-            Self::X86_64(unwinder) => {
-                let cache = cache.x86_64.get_or_insert_default();
-                x86_64::unwind::step(unwinder, address, frame, cache, read)
-            }
-            Self::Aarch64(unwinder) => {
-                let cache = cache.aarch64.get_or_insert_default();
-                aarch64::unwind::step(unwinder, address, frame, cache, read)
-            }
+/// The caller's registers, by a row that has only `offsets`.
+pub(crate) fn apply(
+    isa: Isa,
+    offsets: Offsets,
+    frame: FrameRegisters,
+    read: &mut ReadWord<'_>,
+) -> Option<FrameRegisters> {
+    let base =
+        if offsets.is_from_frame_pointer { frame.frame_pointer } else { frame.stack_pointer };
+    let cfa = base.checked_add_signed(offsets.cfa)?;
+    let frame_pointer = match offsets.frame_pointer.map(|at| cfa.wrapping_add_signed(at)) {
+        // An epilogue has popped it, and its table need not say so.
+        Some(slot) if slot < frame.stack_pointer => read(slot).unwrap_or(frame.frame_pointer),
+        Some(slot) => read(slot)?,
+        None => frame.frame_pointer,
+    };
+    let pc = without_signature(isa, read(cfa.checked_add_signed(offsets.return_address)?)?);
+    Some(FrameRegisters { pc, stack_pointer: cfa, frame_pointer, link: None })
+}
+
+/// The caller's registers, by any `row` of `section`.
+pub(crate) fn evaluate(
+    isa: Isa,
+    section: &EhFrame<Slice<'_>>,
+    row: &UnwindTableRow<usize>,
+    encoding: Encoding,
+    frame: FrameRegisters,
+    read: &mut ReadWord<'_>,
+) -> Option<FrameRegisters> {
+    let [stack_pointer, frame_pointer, return_address] = registers(isa);
+    let link = if isa == Isa::X86_64 { Some(frame.pc) } else { frame.link };
+    let get = |register: Register| match register {
+        _ if register == stack_pointer => Some(frame.stack_pointer),
+        _ if register == frame_pointer => Some(frame.frame_pointer),
+        _ if register == return_address => link,
+        _ => None,
+    };
+    let run = |it: &UnwindExpression<usize>, cfa: Option<u64>, read: &mut ReadWord<'_>| {
+        run_expression(it.get(section).ok()?.evaluation(encoding), cfa, get, read)
+    };
+    let cfa = match row.cfa() {
+        CfaRule::RegisterAndOffset { register, offset } => {
+            get(*register)?.checked_add_signed(*offset)?
         }
-    }
-
-    /// The caller's registers, by any `row` of `section`.
-    pub(crate) fn evaluate(
-        &self,
-        section: &EhFrame<Slice<'_>>,
-        row: &UnwindTableRow<usize>,
-        encoding: Encoding,
-        frame: FrameRegisters,
-        read: &mut ReadWord<'_>,
-    ) -> Option<FrameRegisters> {
-        let ([stack_pointer, frame_pointer, return_address], link, mask) = match self {
-            Self::X86_64(_) => ([X86_64::RSP, X86_64::RBP, X86_64::RA], Some(frame.pc), u64::MAX),
-            Self::Aarch64(_) => (
-                [AArch64::SP, AArch64::X29, AArch64::X30],
-                frame.link,
-                aarch64::unwind::ADDRESS_MASK,
-            ),
-        };
-        let get = |register: Register| match register {
-            _ if register == stack_pointer => Some(frame.stack_pointer),
-            _ if register == frame_pointer => Some(frame.frame_pointer),
-            _ if register == return_address => link,
-            _ => None,
-        };
-        let run = |it: &UnwindExpression<usize>, cfa: Option<u64>, read: &mut ReadWord<'_>| {
-            run_expression(it.get(section).ok()?.evaluation(encoding), cfa, get, read)
-        };
-        let cfa = match row.cfa() {
-            CfaRule::RegisterAndOffset { register, offset } => {
-                get(*register)?.checked_add_signed(*offset)?
-            }
-            CfaRule::Expression(expression) => run(expression, None, read)?,
-        };
-        let mut restore = |register: Register| match row.register(register) {
-            None | Some(RegisterRule::SameValue) => get(register),
-            Some(RegisterRule::Offset(offset)) => read(cfa.checked_add_signed(offset)?),
-            Some(RegisterRule::Expression(at)) => run(&at, Some(cfa), read).and_then(&mut *read),
-            Some(RegisterRule::ValExpression(value)) => run(&value, Some(cfa), read),
-            Some(RegisterRule::Register(other)) => get(other),
-            Some(_) => None,
-        };
-        Some(FrameRegisters {
-            pc: restore(return_address)? & mask,
-            stack_pointer: cfa,
-            frame_pointer: restore(frame_pointer)?,
-            link: None,
-        })
-    }
+        CfaRule::Expression(expression) => run(expression, None, read)?,
+    };
+    let mut restore = |register: Register| match row.register(register) {
+        None | Some(RegisterRule::SameValue) => get(register),
+        Some(RegisterRule::Offset(offset)) => read(cfa.checked_add_signed(offset)?),
+        Some(RegisterRule::Expression(at)) => run(&at, Some(cfa), read).and_then(&mut *read),
+        Some(RegisterRule::ValExpression(value)) => run(&value, Some(cfa), read),
+        Some(RegisterRule::Register(other)) => get(other),
+        Some(_) => None,
+    };
+    Some(FrameRegisters {
+        pc: without_signature(isa, restore(return_address)?),
+        stack_pointer: cfa,
+        frame_pointer: restore(frame_pointer)?,
+        link: None,
+    })
 }
 
 fn run_expression(

@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::arch::unwind::{Cache, FramePointer, FrameRegisters, Method, ReadWord};
+use crate::arch::unwind::{FramePointer, FrameRegisters, Method, ReadWord};
 use crate::event::{Context, Event, Location, MappedFile, Quality, Stream, Topic, What};
 use crate::symbols;
 use crate::units::Address;
@@ -77,7 +77,6 @@ type Found = Result<(Rc<Tables>, Rule), Cut>;
 pub(crate) struct Unwinder {
     files: HashMap<MappedFile, Result<Rc<Tables>, Cut>>,
     rules: HashMap<Location, Found>,
-    cache: Cache,
     /// A uretprobe replaces its function's return address. These are the true ones, as seen at
     /// functions' entries: by thread, then by the caller's stack pointer, each with its function.
     entries: HashMap<u32, HashMap<u64, (u64, u64)>>,
@@ -125,8 +124,7 @@ impl Unwinder {
             if rule.method == Method::Outermost {
                 return Ok(());
             }
-            let mut caller =
-                tables.step(rule, frame, &mut self.cache, read).ok_or(Cut::Unreadable)?;
+            let mut caller = tables.step(rule, frame, read).ok_or(Cut::Unreadable)?;
             // A signal handler may run on another stack. Any other caller's frame lies higher.
             if !frame.is_below(&caller) && !rule.is_signal_frame {
                 return Err(Cut::Unreadable);

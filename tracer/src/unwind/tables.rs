@@ -1,8 +1,5 @@
 //! The unwind tables of one file: its `.eh_frame`.
 
-use std::ops::Range;
-use std::sync::Arc;
-
 use gimli::{
     BaseAddresses, EhFrame, EhFrameHdr, FrameDescriptionEntry, LittleEndian, UnwindContext,
     UnwindSection,
@@ -10,7 +7,7 @@ use gimli::{
 use object::{Object, ObjectSection};
 
 use crate::arch::Isa;
-use crate::arch::unwind::{Cache, FramePointer, FrameRegisters, Method, ReadWord, Slice, Stepper};
+use crate::arch::unwind::{self, FramePointer, FrameRegisters, Method, ReadWord, Slice};
 use crate::elf::debug_file;
 use crate::error::{Error, Result};
 use crate::event::MappedFile;
@@ -35,15 +32,14 @@ pub(super) struct Rule {
 
 /// A copy of a section, which a later change of the file cannot touch.
 struct Section {
-    addresses: Range<u64>,
-    data: Arc<[u8]>,
+    address: u64,
+    data: Box<[u8]>,
 }
 
 impl Section {
     fn read(elf: &object::File<'_>, name: &str) -> Option<Self> {
         let section = elf.section_by_name(name)?;
-        let addresses = section.address()..section.address().checked_add(section.size())?;
-        Some(Self { addresses, data: section.data().ok()?.into() })
+        Some(Self { address: section.address(), data: section.data().ok()?.into() })
     }
 }
 
@@ -53,7 +49,7 @@ pub(super) struct Tables {
     frames: Section,
     /// The sorted index of `frames`, which a static binary lacks.
     index: Option<Section>,
-    stepper: Stepper,
+    isa: Isa,
 }
 
 impl Tables {
@@ -74,19 +70,10 @@ impl Tables {
             .zip(Section::read(&elf, ".eh_frame"))
             .ok_or_else(|| Error::new("it has no 64-bit unwind tables (.eh_frame)"))?;
         let index = Section::read(&elf, ".eh_frame_hdr");
-        let sections = framehop::ExplicitModuleSectionInfo {
-            eh_frame_svma: Some(frames.addresses.clone()),
-            eh_frame: Some(Arc::clone(&frames.data)),
-            eh_frame_hdr_svma: index.as_ref().map(|index| index.addresses.clone()),
-            eh_frame_hdr: index.as_ref().map(|index| Arc::clone(&index.data)),
-            ..Default::default()
-        };
-        let module = framehop::Module::new(String::new(), 0..u64::MAX, 0, sections);
-        let stepper = Stepper::new(isa, module);
-        Ok(Self { code: CodeSegments::read(&elf), entry: elf.entry(), frames, index, stepper })
+        Ok(Self { code: CodeSegments::read(&elf), entry: elf.entry(), frames, index, isa })
     }
 
-    /// Returns `None` if no table covers the instruction. framehop would guess, and give junk.
+    /// Returns `None` if no table covers the instruction.
     pub(super) fn rule(&self, offset: FileOffset) -> Option<Rule> {
         let address = self.code.address(offset)?.0;
         let Some(entry) = self.entry_for(address) else {
@@ -102,14 +89,12 @@ impl Tables {
         let mut context = UnwindContext::new();
         let row =
             entry.unwind_info_for_address(&self.section(), &self.bases(), &mut context, address);
-        let (method, frame_pointer) = self.stepper.classify(row.ok()?);
-        // framehop takes only addresses within 4 GiB of the file's base.
-        let is_too_far = method == Method::Offsets && u32::try_from(address).is_err();
+        let row = row.ok()?;
         Some(Rule {
             address,
             function: entry.initial_address(),
-            method: if is_too_far { Method::Expressions } else { method },
-            frame_pointer,
+            method: unwind::method(self.isa, row),
+            frame_pointer: unwind::frame_pointer(self.isa, row),
             is_signal_frame: entry.is_signal_trampoline(),
         })
     }
@@ -119,27 +104,26 @@ impl Tables {
         &self,
         rule: Rule,
         frame: FrameRegisters,
-        cache: &mut Cache,
         read: &mut ReadWord<'_>,
     ) -> Option<FrameRegisters> {
-        if rule.method == Method::Offsets {
-            return self.stepper.step(rule.address, frame, cache, read);
+        if let Method::Offsets(offsets) = rule.method {
+            return unwind::apply(self.isa, offsets, frame, read);
         }
         let entry = self.entry_for(rule.address)?;
         let section = self.section();
         let mut context = UnwindContext::new();
         let row =
             entry.unwind_info_for_address(&section, &self.bases(), &mut context, rule.address);
-        self.stepper.evaluate(&section, row.ok()?, entry.cie().encoding(), frame, read)
+        unwind::evaluate(self.isa, &section, row.ok()?, entry.cie().encoding(), frame, read)
     }
 
     fn section(&self) -> EhFrame<Slice<'_>> {
-        self.stepper.section(&self.frames.data)
+        unwind::section(self.isa, &self.frames.data)
     }
 
     fn bases(&self) -> BaseAddresses {
-        let index = self.index.as_ref().map_or(0, |index| index.addresses.start);
-        BaseAddresses::default().set_eh_frame(self.frames.addresses.start).set_eh_frame_hdr(index)
+        let index = self.index.as_ref().map_or(0, |index| index.address);
+        BaseAddresses::default().set_eh_frame(self.frames.address).set_eh_frame_hdr(index)
     }
 
     fn entry_for(&self, address: u64) -> Option<FrameDescriptionEntry<Slice<'_>>> {

@@ -5,7 +5,6 @@ mod instruction;
 pub(super) mod operand;
 mod register;
 pub(super) mod scan;
-pub(super) mod unwind;
 
 // For tracing.
 #[cfg(all(traceable, target_arch = "aarch64"))]

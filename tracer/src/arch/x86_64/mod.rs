@@ -5,7 +5,6 @@ pub(super) mod att;
 mod intel;
 mod register;
 pub(super) mod scan;
-pub(super) mod unwind;
 
 // For tracing.
 #[cfg(all(traceable, target_arch = "x86_64"))]
