@@ -41,40 +41,30 @@ pub(crate) struct Rule {
     pub(crate) xfail: Option<At<Xfail>>,
 }
 
-/// What a rule takes from its scenario.
-pub(super) struct Inherited<'a> {
-    alone: Option<Span>,
-    when: &'a When,
-}
-
-type ParseRule = fn(&Node<'_>, &Markers, &Inherited<'_>) -> Parsed<Option<Rule>>;
+type ParseRule = fn(&Node<'_>, &Markers, Option<Span>) -> Parsed<Option<Rule>>;
 
 /// Each kind of rule, under its key in a scenario.
 pub(super) const KINDS: [(&str, ParseRule); 3] = [
-    ("expect", |node, markers, outer| Rule::parse(node, markers, outer, Body::Expect)),
-    ("pair", |node, markers, outer| {
-        Rule::parse(node, markers, outer, |it| Body::Pair(Box::new(it)))
+    ("expect", |node, markers, alone| Rule::parse(node, markers, alone, Body::Expect)),
+    ("pair", |node, markers, alone| {
+        Rule::parse(node, markers, alone, |it| Body::Pair(Box::new(it)))
     }),
-    ("order", |node, markers, outer| Rule::parse(node, markers, outer, Body::Order)),
+    ("order", |node, markers, alone| Rule::parse(node, markers, alone, Body::Order)),
 ];
 
 impl Rule {
     /// The rules of a scenario that apply to this flavour of the build.
-    pub(super) fn parse_all(
-        scenario: &Table<'_>,
-        when: &When,
-        markers: &Markers,
-    ) -> Parsed<Vec<Self>> {
-        let outer = Inherited { alone: scenario.switch("alone")?, when };
+    pub(super) fn parse_all(scenario: &Table<'_>, markers: &Markers) -> Parsed<Vec<Self>> {
+        let alone = scenario.switch("alone")?;
         let mut rules = Vec::new();
         let mut is_inherited = false;
         for (key, parse) in KINDS {
             for node in scenario.list(key, |node| Ok(node.clone()))? {
-                rules.extend(parse(&node, markers, &outer)?);
+                rules.extend(parse(&node, markers, alone.clone())?);
                 is_inherited |= node.entries()?.iter().all(|entry| entry.key != "alone");
             }
         }
-        if outer.alone.is_some() && !is_inherited {
+        if alone.is_some() && !is_inherited {
             scenario.refuse_idle(
                 &["alone"],
                 "no rule takes it from the scenario",
@@ -89,7 +79,7 @@ impl Rule {
     fn parse<T: HitRule>(
         node: &Node<'_>,
         rules: &Markers,
-        outer: &Inherited<'_>,
+        alone: Option<Span>,
         wrap: fn(T) -> Body,
     ) -> Parsed<Option<Self>> {
         let table = node.table(&[&T::keys()[..], &["alone", "xfail", "when"]].concat())?;
@@ -98,21 +88,10 @@ impl Rule {
         let rule = Self {
             markers: body.markers(),
             body: wrap(body),
-            alone: if table.get("alone").is_some() {
-                table.switch("alone")?
-            } else {
-                outer.alone.clone()
-            },
+            alone: if table.get("alone").is_some() { table.switch("alone")? } else { alone },
             xfail: Xfail::parse(&table, &Code::OF_RULE)?,
         };
-        let when = When::parse(&table, "rule")?;
-        let mut needed = rule.markers.value.iter().map(|&id| &rules[id].when).chain([outer.when]);
-        if needed.any(|other| when.excludes(other)) {
-            return Err(table
-                .need("when")?
-                .fault("the rule's scenario or marker is never of this flavour"));
-        }
-        if when.holds {
+        if When::parse(&table, "rule")?.holds {
             let mut flavors = rule.markers.value.iter().map(|&id| &rules[id].when);
             let Some(lacking) = flavors.find(|when| !when.holds) else { return Ok(Some(rule)) };
             node.scope.left_out.borrow_mut().push(("rule", lacking.text.clone()));

@@ -126,7 +126,7 @@ impl Scenario {
             same_untraced: table.switch("same_untraced")?,
             traced: traced(&table, rules)?,
             window: Window::parse(&table, rules)?,
-            rules: Rule::parse_all(&table, &when, rules)?,
+            rules: Rule::parse_all(&table, rules)?,
             snapshot: None,
             verify: table.read("verify", |node| Ok(node.at(node.command()?)))?,
             xfail: Xfail::parse(&table, &[&Code::OF_RULE[..], &Code::OF_SCENARIO].concat())?,

@@ -18,15 +18,6 @@ impl Default for When {
 }
 
 impl When {
-    /// Whether the two contradict each other, as `tls` and `!tls` do.
-    pub(super) fn excludes(&self, other: &Self) -> bool {
-        let is_opposite = |one: &str, other: &str| one.strip_prefix('!') == Some(other);
-        let has_opposite = |word: &str| {
-            other.text.split(", ").any(|it| is_opposite(word, it) || is_opposite(it, word))
-        };
-        self.text.split(", ").any(has_opposite)
-    }
-
     /// Reads the `when` of a table that describes a `noun`.
     pub(super) fn parse(table: &Table<'_>, noun: &'static str) -> Parsed<Self> {
         let Some(node) = table.get("when") else { return Ok(Self::default()) };

@@ -117,9 +117,7 @@ fn a_key_that_would_do_nothing_is_refused() {
         let ran = run_text(&scratch, &text, "ptrace").run().exits(2);
         ran.says(&format!("`{idle}` would do nothing"));
     }
-    for keys in ["when = ['a', '!a']", "when = 'a'\nexpect = [{ marker = 't:dep', when = '!a' }]"] {
-        check(&scratch, "", keys, "ptrace").run().exits(2).says("c.toml:1");
-    }
+    check(&scratch, "", "when = ['a', '!a']", "ptrace").run().exits(2).says("no build is both");
     let no_marker = format!("{HEAD}markers.'t:start'.when = 'tls'");
     run_text(&scratch, &no_marker, "ptrace").run().exits(2).says("would check nothing");
     run_text(&scratch, &no_marker, "ptrace").arg("--flavor=tls").run().exits(0);
