@@ -29,7 +29,6 @@ mod arch;
 mod capture;
 #[cfg(feature = "cli")]
 mod cli;
-mod digits;
 mod elf;
 mod error;
 mod event;

@@ -4,7 +4,6 @@
 //! `native`, is about the machine that we run on.
 
 mod aarch64;
-mod frame;
 pub(crate) mod hwcaps;
 mod isa;
 #[cfg(traceable)]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::instrument_mode::Instrument;
 use super::remote::Remote;
 use crate::units::Nanos;
 
@@ -31,32 +32,23 @@ pub(crate) enum StackScope {
     Returns,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Extras {
+    /// The calls of a program built with `-finstrument-functions`.
+    pub(crate) instrument: Option<Instrument>,
+    /// Whether to do without the text of system calls' paths, which perf is slow to disarm.
+    pub(crate) skip_paths: bool,
+    pub(crate) stack: bool,
     /// Context switches, where the back end can see them.
     pub(crate) switches: bool,
     /// Signals that are delivered, and deaths by signal.
     pub(crate) signals: bool,
     pub(crate) unwind: Unwind,
     pub(crate) stack_scope: StackScope,
-    /// How many bytes of the stack perf copies for [`Unwind::Tables`].
-    pub(crate) stack_copy: u32,
+    /// How many bytes of the stack perf copies for [`Unwind::Tables`], if the user says.
+    pub(crate) stack_copy: Option<u32>,
     /// See [`super::call_at_stops`].
     pub(crate) at_stop: Option<fn(Nanos)>,
     /// Set in a live test.
     pub(crate) remote: Option<Arc<Remote>>,
-}
-
-impl Default for Extras {
-    fn default() -> Self {
-        Self {
-            switches: false,
-            signals: false,
-            unwind: Unwind::default(),
-            stack_scope: StackScope::default(),
-            stack_copy: 32 << 10,
-            at_stop: None,
-            remote: None,
-        }
-    }
 }

@@ -36,7 +36,7 @@ use std::time::Duration;
 pub use crate::sys::launch::Launch;
 pub use backend::Capabilities;
 pub use extras::Unwind;
-pub(crate) use extras::{MAX_STACK_COPY, StackScope};
+pub(crate) use extras::{Extras, MAX_STACK_COPY, StackScope};
 pub(crate) use instrument_mode::Instrument;
 pub(crate) use jump::sites::JumpSites;
 #[cfg(traceable)]
@@ -53,7 +53,6 @@ pub use untraced::run_untraced;
 use crate::error::{Error, Result};
 use crate::event::{Context, Sink, Stream};
 use crate::spec::Spec;
-use extras::Extras;
 use guard::Guard;
 use plan::Plan;
 use target::{Limits, Target};
@@ -67,10 +66,7 @@ pub struct Capture {
     files: Vec<PathBuf>,
     backend: Backend,
     buffer: Option<u64>,
-    stack: bool,
     extras: Extras,
-    skip_paths: bool,
-    instrument: Option<Instrument>,
     limits: Limits,
     on_warning: Option<fn(&str)>,
 }
@@ -113,7 +109,7 @@ impl Capture {
     /// Takes the user call stack with each hit.
     #[must_use]
     pub fn stack(mut self, stack: bool) -> Self {
-        self.stack = stack;
+        self.extras.stack = stack;
         self
     }
 
@@ -124,41 +120,8 @@ impl Capture {
         self
     }
 
-    pub(crate) fn stack_scope(mut self, scope: StackScope) -> Self {
-        self.extras.stack_scope = scope;
-        self
-    }
-
-    /// Sets how many bytes of the stack perf copies at each hit: a multiple of 8.
-    pub(crate) fn stack_copy(mut self, bytes: u32) -> Self {
-        self.extras.stack_copy = bytes;
-        self
-    }
-
-    /// Takes the target's context switches too, if the back end can see them.
-    pub(crate) fn switches(mut self, switches: bool) -> Self {
-        self.extras.switches = switches;
-        self
-    }
-
-    /// Takes the signals that the target gets too, and its deaths by signal.
-    pub(crate) fn signals(mut self, signals: bool) -> Self {
-        self.extras.signals = signals;
-        self
-    }
-
-    /// Does without the text of system calls' paths, which perf is slow to disarm.
-    #[must_use]
-    pub(crate) fn skip_paths(mut self) -> Self {
-        self.skip_paths = true;
-        self
-    }
-
-    /// Takes the calls of a program built with `-finstrument-functions` too. With no specs, no
-    /// other back end runs.
-    pub(crate) fn instrument(mut self, mode: Option<Instrument>) -> Self {
-        self.instrument = mode;
-        self
+    pub(crate) fn extras(self, extras: Extras) -> Self {
+        Self { extras, ..self }
     }
 
     /// Makes it a live test's capture. It takes orders, a launched command dies with us, and the
@@ -191,7 +154,7 @@ impl Capture {
 
     /// Runs a command and traces it with all its descendants. None is left running afterwards.
     pub fn run(&self, launch: Launch, sink: &mut dyn Sink) -> Result<Context> {
-        let Some(mode) = self.instrument else { return self.run_probed(launch, sink) };
+        let Some(mode) = self.extras.instrument else { return self.run_probed(launch, sink) };
         instrument::run(mode, self.buffer, launch, sink, |launch, sink| match self.specs[..] {
             // Calls are decoded each time the sink is told the time.
             [] => untraced::run(launch, self.limits.clone(), 1, sink),
@@ -234,10 +197,9 @@ impl Capture {
         let mut filtered = crate::spec::Filtered::new(filters, sink);
         let mut stream = Stream::new(&mut filtered);
         let plan = Plan {
-            stack: self.stack,
+            stack: self.extras.stack,
             extras: self.extras.clone(),
             buffer: self.buffer,
-            skip_paths: self.skip_paths,
             ..Plan::new(&self.specs, files, stream.quality())?
         };
         // Declared before the target, so that it is dropped after it.

@@ -32,8 +32,6 @@ pub(crate) struct Plan {
     pub(super) tracepoints: Vec<Spec>,
     /// Whether hits carry their call stack.
     pub(super) stack: bool,
-    /// Whether the text of system calls' paths may be left out.
-    pub(super) skip_paths: bool,
     /// The size of each buffer in bytes, if the user gave one.
     pub(super) buffer: Option<u64>,
     /// What is captured besides hits, and how stacks are walked.

@@ -7,7 +7,7 @@ use super::source::Source;
 use super::stack::UnwindFlags;
 use super::values::{self, Alternatives};
 use crate::analysis::alloc::{Alloc, Allocator};
-use crate::capture::{Capture, StackScope};
+use crate::capture::{Extras, StackScope};
 use crate::error::Result;
 use crate::render::alloc::{Rank, View};
 use crate::symbols::Symbolizer;
@@ -69,10 +69,10 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     };
     let mut out = args.output.open_for(&args.source)?;
     let mut alloc = Alloc::new(allocator.clone(), args.max_open);
-    let scope =
+    let stack_scope =
         if allocator.allocates_at_returns() { StackScope::Returns } else { StackScope::All };
-    let adjust = |capture: Capture| args.unwind.apply(capture.stack_scope(scope), true);
-    let mut cx = args.source.run(&allocator.specs, adjust, &mut alloc)?;
+    let extras = Extras { stack_scope, ..args.unwind.extras(true) };
+    let mut cx = args.source.run(&allocator.specs, extras, &mut alloc)?;
     let report = alloc.finish(&mut cx)?;
     let mut names = Symbolizer::new(args.srcline);
     let view = View::new(&cx, &mut names, &report, args.sort);

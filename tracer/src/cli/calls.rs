@@ -12,7 +12,7 @@ use super::output::{self, OutputFlag};
 use super::source::Source;
 use super::values::{self, Alternatives};
 use crate::analysis::calls::{Calls, Filter, Nesting, Origin, Span, Watcher};
-use crate::capture::Instrument;
+use crate::capture::{Extras, Instrument};
 use crate::cli::destination::Output;
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, Sink, What};
@@ -111,7 +111,7 @@ impl Args {
 
     fn feed(&self, sink: &mut dyn Sink) -> Result<Context> {
         let specs = values::all_specs(&self.events);
-        self.source.run(&specs, |capture| capture.instrument(self.instrument), sink)
+        self.source.run(&specs, Extras { instrument: self.instrument, ..Extras::default() }, sink)
     }
 }
 

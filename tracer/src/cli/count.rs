@@ -114,8 +114,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         out,
         has_printed: false,
     };
-    let adjust = |capture| args.unwind.apply(capture, takes_stacks);
-    let mut cx = args.source.run(&specs, adjust, &mut printer)?;
+    let mut cx = args.source.run(&specs, args.unwind.extras(takes_stacks), &mut printer)?;
     let report = printer.count.finish(&mut cx)?;
     if takes_stacks && !args.source.is_live() {
         stacks::note_missing(&mut cx, printer.count.has_stacks());

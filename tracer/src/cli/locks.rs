@@ -7,7 +7,7 @@ use super::source::Source;
 use super::stack::UnwindFlags;
 use crate::analysis::locks::{By, Locks, Order};
 use crate::analysis::stacks;
-use crate::capture::{Capture, StackScope};
+use crate::capture::{Extras, StackScope};
 use crate::error::Result;
 use crate::render::locks as render;
 use crate::syscall::Tracker;
@@ -54,11 +54,9 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let mut out = args.output.open_for(&args.source)?;
     let width = args.source.width(&out);
     let mut locks = Locks::new(&by, args.srcline);
-    let adjust = |capture: Capture| {
-        args.unwind
-            .apply(capture.skip_paths().stack_scope(StackScope::SyscallEntries), takes_stacks)
-    };
-    let mut cx = args.source.run(&Tracker::specs()?, adjust, &mut locks)?;
+    let stack_scope = StackScope::SyscallEntries;
+    let extras = Extras { skip_paths: true, stack_scope, ..args.unwind.extras(takes_stacks) };
+    let mut cx = args.source.run(&Tracker::specs()?, extras, &mut locks)?;
     let report = locks.finish(&mut cx, args.sort)?;
     if takes_stacks && !args.source.is_live() && !report.rows.is_empty() {
         let mut all = report.rows.iter().flat_map(|row| &row.stack);

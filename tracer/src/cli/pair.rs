@@ -49,7 +49,11 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         out: args.output.open_for(&args.source)?,
         listed: Listed::default(),
     };
-    let mut cx = args.source.run(&values::all_specs(&args.chain.events), |it| it, &mut printer)?;
+    let mut cx = args.source.run(
+        &values::all_specs(&args.chain.events),
+        Default::default(),
+        &mut printer,
+    )?;
     printer.chain.finish(&mut cx)?;
     cx.quality.drop_stack_notes();
     printer.drain(&cx)?;

@@ -11,7 +11,7 @@ use super::stack::UnwindFlags;
 use super::values::{self, Alternatives};
 use crate::analysis::alloc::Allocator;
 use crate::analysis::states;
-use crate::capture::{Capture, Instrument, StackScope};
+use crate::capture::{Extras, Instrument, StackScope};
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, Sink};
 use crate::spec::{Selector, Spec};
@@ -75,13 +75,14 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let selector = Selector::new(if args.source.is_live() { specs.clone() } else { Vec::new() });
     let mut counter = Counter { selector, needs_switches: args.states, hits: 0 };
     let mut sink = Saving::new(&args.output, &mut counter);
-    let scope = if args.stack { StackScope::All } else { StackScope::Returns };
-    let adjust = |capture: Capture| {
-        let capture =
-            capture.instrument(args.instrument).switches(args.states).signals(args.syscalls);
-        args.unwind.apply(capture.stack_scope(scope), takes_stacks)
+    let extras = Extras {
+        instrument: args.instrument,
+        switches: args.states,
+        signals: args.syscalls,
+        stack_scope: if args.stack { StackScope::All } else { StackScope::Returns },
+        ..args.unwind.extras(takes_stacks)
     };
-    let cx = args.source.run(&specs, adjust, &mut sink)?;
+    let cx = args.source.run(&specs, extras, &mut sink)?;
     sink.finish(&cx)?;
     let hits = text::count(counter.hits, "event");
     let path = args.output.to_string_lossy();

@@ -98,8 +98,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let names = stack.then(|| Symbolizer::new(args.srcline));
     let out = args.output.open_for(&args.source)?;
     let mut printer = Printer { selector, form, names, any_stack: false, out, latest: Nanos(0) };
-    let mut cx =
-        args.source.run(&specs, |capture| args.unwind.apply(capture, stack), &mut printer)?;
+    let mut cx = args.source.run(&specs, args.unwind.extras(stack), &mut printer)?;
     let Printer { mut selector, form, names, any_stack, mut out, latest } = printer;
     selector.finish(&mut cx)?;
     match names {

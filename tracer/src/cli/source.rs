@@ -16,7 +16,7 @@ use super::ready::{self, Announcing};
 use super::saving::{self, Saving};
 use super::time_range::{self, Clipped, Moment};
 use super::{command_files, exit, pipe, values};
-use crate::capture::{Backend, Capture, Launch};
+use crate::capture::{Backend, Capture, Extras, Launch};
 use crate::cli::destination::Output;
 use crate::error::{During, Error, Result};
 use crate::event::{Context, Sink};
@@ -103,30 +103,26 @@ impl Source {
     pub(super) fn run(
         &self,
         specs: &[Spec],
-        adjust: impl FnOnce(Capture) -> Capture,
+        extras: Extras,
         sink: &mut dyn Sink,
     ) -> Result<Context> {
         if self.from.is_none() && self.to.is_none() {
-            return self.feed(specs, adjust, sink);
+            return self.feed(specs, extras, sink);
         }
         let mut clipped = Clipped::new(self.from, self.to, sink)?;
-        let mut cx = self.feed(specs, adjust, &mut clipped)?;
+        let mut cx = self.feed(specs, extras, &mut clipped)?;
         clipped.finish(&mut cx);
         Ok(cx)
     }
 
-    fn feed(
-        &self,
-        specs: &[Spec],
-        adjust: impl FnOnce(Capture) -> Capture,
-        sink: &mut dyn Sink,
-    ) -> Result<Context> {
+    fn feed(&self, specs: &[Spec], extras: Extras, sink: &mut dyn Sink) -> Result<Context> {
         if let Some(path) = &self.input {
             return read_input(path, sink);
         }
         let ignored = ignored_stop_signals();
         let mut capture = Capture::new(specs.iter().cloned())
             .backend(self.backend)
+            .extras(extras)
             .on_warning(|it| exit::warn(format_args!("sdt-trace: warning: {}", text::safe(it))))
             .stop_when(stop_flag(&ignored)?);
         capture = self.files.iter().fold(capture, Capture::file);
@@ -136,7 +132,6 @@ impl Source {
         if let Some(duration) = self.duration {
             capture = capture.duration(duration);
         }
-        let capture = adjust(capture);
         let start = |sink: &mut dyn Sink| {
             if let Some(pid) = self.pid {
                 return capture.attach(pid, sink);

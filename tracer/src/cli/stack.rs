@@ -1,7 +1,7 @@
 //! The flags that say how call stacks are taken.
 
 use super::values;
-use crate::capture::{Capture, MAX_STACK_COPY, Unwind};
+use crate::capture::{Extras, MAX_STACK_COPY, Unwind};
 use crate::error::{Error, Result};
 
 #[derive(Debug, clap::Args)]
@@ -24,9 +24,9 @@ impl UnwindFlags {
         Ok(())
     }
 
-    pub(super) fn apply(&self, capture: Capture, takes_stacks: bool) -> Capture {
-        let capture = capture.stack(takes_stacks).unwind(self.unwind.unwrap_or_default());
-        if let Some(bytes) = self.stack_size { capture.stack_copy(bytes) } else { capture }
+    pub(super) fn extras(&self, stack: bool) -> Extras {
+        let unwind = self.unwind.unwrap_or_default();
+        Extras { stack, unwind, stack_copy: self.stack_size, ..Extras::default() }
     }
 }
 

@@ -10,7 +10,7 @@ use super::source::Source;
 use super::values;
 use crate::analysis::metric::Metric;
 use crate::analysis::syscalls::Syscalls;
-use crate::capture::Capture;
+use crate::capture::Extras;
 use crate::cli::destination::Output;
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, Sink, What};
@@ -97,9 +97,8 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     };
     let mut sink = Summing { tracker: Tracker::default(), printer };
     // Only the calls that --than prints show their paths.
-    let adjust =
-        |capture: Capture| if args.than.is_some() { capture } else { capture.skip_paths() };
-    let mut cx = args.source.run(&Tracker::specs()?, adjust, &mut sink)?;
+    let extras = Extras { skip_paths: args.than.is_none(), ..Extras::default() };
+    let mut cx = args.source.run(&Tracker::specs()?, extras, &mut sink)?;
     sink.tracker.finish(&mut cx, |cx, step| sink.printer.step(cx, step))?;
 
     let Printer { mut syscalls, mut out, outliers, has_printed, .. } = sink.printer;

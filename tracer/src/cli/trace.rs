@@ -7,6 +7,7 @@ use super::output::{self, OutputFlag};
 use super::source::Source;
 use super::syscalls::NameFlags;
 use super::values::{self, Alternatives};
+use crate::capture::Extras;
 use crate::cli::destination::Output;
 use crate::error::Result;
 use crate::event::{Context, Event, Sink, What};
@@ -106,7 +107,8 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         printer: Printer { args, filter, lines, out },
         latest: Nanos(0),
     };
-    let mut cx = args.source.run(&specs, |it| it.signals(!args.no_signals), &mut trace)?;
+    let extras = Extras { signals: !args.no_signals, ..Extras::default() };
+    let mut cx = args.source.run(&specs, extras, &mut trace)?;
     let Trace { mut tracker, mut selector, mut printer, latest } = trace;
     tracker.finish(&mut cx, |cx, step| printer.step(cx, step))?;
     selector.finish(&mut cx)?;

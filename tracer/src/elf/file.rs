@@ -93,11 +93,6 @@ impl ElfFile {
         &self.image.build_id
     }
 
-    /// Whether it is x86-64 code.
-    pub fn is_x86_64(&self) -> bool {
-        self.image.isa() == Some(Isa::X86_64)
-    }
-
     /// Whether it is x86-64 or aarch64 code, whose operands we can parse on any machine.
     #[doc(hidden)]
     pub fn has_known_operands(&self) -> bool {

@@ -7,8 +7,8 @@ use std::io::{self, Write};
 
 use crate::event::{Context, Event};
 use crate::syscall::{Call, End};
+use crate::text;
 use crate::units::Nanos;
-use crate::{digits, text};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Style {
@@ -120,12 +120,9 @@ impl Lines {
 
     fn start_line(&mut self, time: Nanos, span: Option<Nanos>) {
         let origin = if self.style.absolute { Nanos(0) } else { self.origin.unwrap_or(time) };
-        self.line.clear();
-        digits::thousandths(&mut self.line, microseconds(time.since(origin)), 6);
-        let Some(span) = span else { return self.line.push_str(NO_DURATION) };
-        self.line.push_str(" (");
-        digits::thousandths(&mut self.line, microseconds(span), 0);
-        self.line.push_str(" ms): ");
+        let span =
+            span.map_or(NO_DURATION.into(), |span| format!(" ({} ms): ", milliseconds(span)));
+        self.line = format!("{:>10}{span}", milliseconds(time.since(origin)));
     }
 
     fn push_thread(&mut self, cx: &Context, tid: u32) {
@@ -133,12 +130,12 @@ impl Lines {
             self.line.push_str(&text::safe(cx.comm(tid).unwrap_or("?")));
             self.line.push('/');
         }
-        digits::decimal(&mut self.line, tid);
-        self.line.push(' ');
+        self.line += &format!("{tid} ");
     }
 }
 
 /// Rounded to the nearest.
-fn microseconds(time: Nanos) -> u64 {
-    time.0.saturating_add(500) / 1000
+fn milliseconds(time: Nanos) -> String {
+    let microseconds = time.0.saturating_add(500) / 1000;
+    format!("{}.{:03}", microseconds / 1000, microseconds % 1000)
 }

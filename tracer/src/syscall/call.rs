@@ -9,7 +9,6 @@ use syscalls::x86_64::Sysno;
 
 use super::Number;
 use super::forms::{Form, HEX};
-use crate::digits;
 use crate::event::{Args, Value};
 use crate::pairing::Unpaired;
 use crate::units::Nanos;
@@ -96,9 +95,9 @@ impl Call {
                 None => drop(write!(line, "-1 (error {code})")),
             },
             (Ok(value), _, Some(brk | mmap | mremap | shmat)) => {
-                digits::hex(line, value.cast_unsigned());
+                line.push_str(&format!("{value:#x}"));
             }
-            (Ok(value), ..) => digits::decimal(line, value),
+            (Ok(value), ..) => line.push_str(&value.to_string()),
         }
     }
 

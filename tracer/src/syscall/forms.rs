@@ -2,8 +2,6 @@
 //!
 //! The numbers do not come from `libc`: a recording may be read on another kind of machine.
 
-use crate::digits;
-
 /// How to show a register. The kernel ignores the upper half of a 32-bit argument, and so do we.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Form {
@@ -50,10 +48,10 @@ impl Form {
         match (self, self.cut(bits)) {
             (Self::Named(names), bits) => names.write(line, bits as u32),
             (_, 0) => line.push('0'),
-            (Self::Signed { .. }, _) => digits::decimal(line, self.number(bits) as i64),
-            (Self::Unsigned { .. }, bits) => digits::decimal(line, bits),
+            (Self::Signed { .. }, _) => line.push_str(&(self.number(bits) as i64).to_string()),
+            (Self::Unsigned { .. }, bits) => line.push_str(&bits.to_string()),
             (Self::Octal, bits) => line.push_str(&format!("0{bits:o}")),
-            (Self::Hex { .. } | Self::Text, bits) => digits::hex(line, bits),
+            (Self::Hex { .. } | Self::Text, bits) => line.push_str(&format!("{bits:#x}")),
         }
     }
 
@@ -83,7 +81,7 @@ impl Names {
                 separator = "|";
             }
             None if bits == 0 || self.mask == u32::MAX => {
-                return digits::decimal(line, bits.cast_signed());
+                return line.push_str(&bits.cast_signed().to_string());
             }
             None => {}
         }
@@ -96,7 +94,7 @@ impl Names {
         }
         if rest != 0 {
             line.push_str(separator);
-            digits::hex(line, rest.into());
+            line.push_str(&format!("{rest:#x}"));
         }
     }
 }

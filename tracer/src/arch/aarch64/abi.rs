@@ -2,8 +2,8 @@
 
 use super::register::SP;
 use super::registers::{LINK, Registers};
-use super::unwind::ADDRESS_MASK;
 use crate::arch::operand::{Memory, Operand, Register};
+use crate::arch::unwind::AARCH64_ADDRESS_MASK;
 
 /// Bytes below the stack pointer that we leave alone. The ABI has no red zone, but Go uses a word.
 pub(crate) const RED_ZONE: u64 = 128;
@@ -48,7 +48,7 @@ pub(crate) fn has_returned(registers: &Registers, _word: impl Fn(u64) -> Option<
 
 /// The code address in a saved return address, without its pointer authentication bits.
 pub(crate) fn code_address(saved: u64) -> u64 {
-    saved & ADDRESS_MASK
+    saved & AARCH64_ADDRESS_MASK
 }
 
 /// At a signal handler's first instruction: a word of its frame that stays until it returns.
@@ -66,7 +66,8 @@ pub(crate) fn longjmp_target(
     // Word 13 of a jmp_buf is the stack pointer. musl keeps it plain. glibc mangles it with the
     // pointer guard, which is the second word of the random bytes.
     let saved = word(registers.get(Register(0)).wrapping_add(13 * 8))?;
-    let is_plausible = |address: &u64| address & !ADDRESS_MASK == 0 && address.is_multiple_of(16);
+    let is_plausible =
+        |address: &u64| address & !AARCH64_ADDRESS_MASK == 0 && address.is_multiple_of(16);
     let demangled = || Some(saved ^ word(random_bytes()?.wrapping_add(8))?);
     Some(saved).filter(is_plausible).or_else(demangled).filter(is_plausible)
 }

@@ -201,7 +201,7 @@ impl PerfSession<'_> {
 
     /// The tracepoints that give the paths of system calls, if those are wanted.
     fn path_tracepoints(&self, stream: &mut Stream<'_>) -> Vec<(i64, Tracepoint)> {
-        if !self.has_syscall_entries() || self.plan.skip_paths {
+        if !self.has_syscall_entries() || self.plan.extras.skip_paths {
             return Vec::new();
         }
         let paths = syscalls::path_tracepoints(&self.tracefs);

@@ -36,7 +36,11 @@ pub(super) fn terms(plan: &Plan, event: &Tracepoint) -> Option<String> {
         StackScope::Returns => event.format.is_return_probe,
     };
     (are_copied(plan) && gives_hits && is_in_scope)
-        .then(|| format!("call-graph=dwarf,stack-size={}", plan.extras.stack_copy))
+        .then(|| format!("call-graph=dwarf,stack-size={}", copy_size(plan)))
+}
+
+fn copy_size(plan: &Plan) -> u32 {
+    plan.extras.stack_copy.unwrap_or(32 << 10)
 }
 
 /// After the run: names the copies as the likely cause of any loss.
@@ -45,7 +49,7 @@ pub(super) fn explain_loss(plan: &Plan, quality: &mut Quality) {
         quality.note(format!(
             "each hit copies {} KiB of stack; a smaller --stack-size or --unwind fp takes less \
              room, and --backend ptrace loses nothing",
-            plan.extras.stack_copy.div_ceil(1024)
+            copy_size(plan).div_ceil(1024)
         ));
     }
 }

@@ -13,7 +13,7 @@ use super::output;
 use crate::analysis::delay::Options;
 use crate::analysis::gate::{Judgement, Run, Verdict};
 use crate::analysis::stacks;
-use crate::capture::{Capture, StackScope};
+use crate::capture::{Extras, StackScope};
 use crate::error::Result;
 use crate::event::{Context, SYS_ENTER, SYS_EXIT};
 use crate::render::compare::RowPair;
@@ -92,12 +92,13 @@ fn feed(args: &Args, options: &Options, printer: &mut Printer<'_>) -> Result<Con
     }
     let is_syscall = |spec: &Spec| spec.matches(SYS_ENTER) || spec.matches(SYS_EXIT);
     let times_syscalls = options.steps.steps.iter().flatten().any(is_syscall);
-    let scope = if times_syscalls { StackScope::All } else { StackScope::NoSyscalls };
-    let adjust = |capture: Capture| {
+    let extras = Extras {
         // Only signals show a crash behind a wrapper script, or in a process that we attached to.
-        let capture = capture.signals(!args.fail_if.is_empty()).stack_scope(scope);
-        let capture = if shows_syscalls { capture } else { capture.skip_paths() };
-        args.unwind.apply(capture.switches(args.states || args.breakdown), args.takes_stacks())
+        signals: !args.fail_if.is_empty(),
+        switches: args.states || args.breakdown,
+        skip_paths: !shows_syscalls,
+        stack_scope: if times_syscalls { StackScope::All } else { StackScope::NoSyscalls },
+        ..args.unwind.extras(args.takes_stacks())
     };
-    args.source.run(&specs, adjust, printer)
+    args.source.run(&specs, extras, printer)
 }
