@@ -2,7 +2,6 @@
 
 use foldhash::HashMap;
 
-use super::confidence;
 use super::metric::{Metric, RowMetrics};
 use crate::event::Quality;
 use crate::text::count;
@@ -13,8 +12,6 @@ pub(crate) struct Baseline {
     pub(crate) rows: Vec<RowMetrics>,
     /// False for a report that `--top` shortened.
     pub(crate) has_all_rows: bool,
-    /// False for a report from a version that wrote no confidence intervals.
-    pub(crate) has_intervals: bool,
     pub(crate) complete: bool,
     /// Whether its program crashed, or exited with an error.
     pub(crate) failed: bool,
@@ -36,27 +33,16 @@ pub(crate) struct Matches<'a> {
 pub(crate) struct Change {
     pub(crate) old: f64,
     pub(crate) new: f64,
-    /// The 95% confidence interval of [`Self::percent`].
-    pub(crate) interval: Option<[f64; 2]>,
 }
 
 impl Change {
     pub(crate) fn of(old: &RowMetrics, new: &RowMetrics, metric: Metric) -> Option<Self> {
-        let old = *old.estimates.get(&metric)?;
-        let new = *new.estimates.get(&metric)?;
-        let ratios = confidence::ratio_interval(old, new);
-        let interval = ratios.map(|ratios| ratios.map(|ratio| (ratio - 1.0) * 100.0));
-        Some(Self { old: old.value, new: new.value, interval })
+        Some(Self { old: old.value(metric)?, new: new.value(metric)? })
     }
 
     /// The change in percent of the old value. It is infinite for a rise from 0.
     pub(crate) fn percent(self) -> f64 {
         if self.new == self.old { 0.0 } else { (self.new - self.old) * 100.0 / self.old }
-    }
-
-    /// Whether its interval includes 0, so that it may be chance. `None` without an interval.
-    pub(crate) fn is_noise(self) -> Option<bool> {
-        self.interval.map(|[low, high]| low <= 0.0 && 0.0 <= high)
     }
 }
 
@@ -85,9 +71,6 @@ impl Baseline {
         }
         if self.distorted {
             quality.note("the baseline's times are distorted");
-        }
-        if !self.has_intervals {
-            quality.note("the baseline's report has no confidence intervals; make it again");
         }
         if let Some((old, new)) = self.backend.clone().zip(quality.backend.clone())
             && old != new

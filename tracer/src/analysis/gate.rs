@@ -4,7 +4,6 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::compare::{Change, Matches};
-use super::confidence::has_interval;
 use super::metric::{Metric, RowMetrics, RowName, Unit};
 use crate::error::{Error, Result};
 use crate::event::Quality;
@@ -12,7 +11,7 @@ use crate::text;
 use crate::units::Nanos;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Limit {
+pub(super) enum Limit {
     /// On the figure itself.
     Value(f64),
     /// On its change, in percent of the baseline's.
@@ -26,9 +25,9 @@ enum Limit {
 pub(crate) struct Rule {
     text: String,
     pub(crate) metric: Metric,
-    is_above: bool,
+    pub(super) is_above: bool,
     allows_equal: bool,
-    limit: Limit,
+    pub(super) limit: Limit,
 }
 
 impl fmt::Display for Rule {
@@ -41,8 +40,7 @@ impl FromStr for Rule {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        const SHAPE: &str =
-            "write it like 'p99 > 5ms' or, with --baseline, 'p99 > +10%', in quotes";
+        const SHAPE: &str = "write it like 'p99 > 5ms' or, for a change, 'p99 > +10%', in quotes";
         let at = text.find(['>', '<']);
         let at = at.ok_or_else(|| Error::new("it has no > or <").with_remedy(SHAPE))?;
         let metric = parse_metric(text[..at].trim())?;
@@ -98,8 +96,6 @@ fn parse_limit(text: &str, unit: Unit) -> Result<Limit> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Verdict {
     Passed,
-    /// The change is past the limit, but its confidence interval includes 0.
-    Noise,
     /// It cannot be judged, for this reason.
     Undecided(&'static str),
     Tripped,
@@ -141,11 +137,10 @@ impl Rule {
         !matches!(self.limit, Limit::Value(_))
     }
 
-    fn is_past(&self, value: f64, limit: f64) -> bool {
+    pub(super) fn is_past(&self, value: f64, limit: f64) -> bool {
         if value == limit { self.allows_equal } else { (value > limit) == self.is_above }
     }
 
-    /// Whether `change` is past the limit, leaving its confidence interval aside.
     fn holds_for(&self, change: Change) -> bool {
         match self.limit {
             Limit::Value(limit) => self.is_past(change.new, limit),
@@ -200,7 +195,8 @@ impl Rule {
             (None, _) => Verdict::Undecided("it has no such figure"),
             (Some(value), Limit::Value(limit)) if self.is_past(value, limit) => Verdict::Tripped,
             (Some(_), Limit::Value(_)) => Verdict::Passed,
-            (Some(_), _) => self.judge_change(change, old?, row),
+            (Some(_), _) if old.is_none() => return None,
+            (Some(_), _) => self.judge_change(change),
         };
         if row.distorted || old.is_some_and(|old| old.distorted) {
             verdict = verdict.max(Verdict::Undecided("its times are distorted"));
@@ -214,7 +210,7 @@ impl Rule {
         let gone = Some(old.name.clone());
         let verdict = Verdict::Undecided("only the baseline has this row");
         let undecided = Finding { row: None, gone, verdict, value: None, change: None };
-        let change = old.value(Metric::Calls).map(|old| Change { old, new: 0.0, interval: None });
+        let change = old.value(Metric::Calls).map(|old| Change { old, new: 0.0 });
         if self.metric == Metric::Calls
             && !has_others
             && change.is_some_and(|it| self.holds_for(it))
@@ -224,36 +220,26 @@ impl Rule {
         undecided
     }
 
-    fn judge_change(&self, change: Option<Change>, old: &RowMetrics, new: &RowMetrics) -> Verdict {
+    fn judge_change(&self, change: Option<Change>) -> Verdict {
         let Some(change) = change else {
             return Verdict::Undecided("the baseline has no such figure, or had another threshold");
         };
         if !self.holds_for(change) {
             return Verdict::Passed;
         }
-        match change.is_noise() {
-            Some(true) => Verdict::Noise,
-            Some(false) => Verdict::Tripped,
-            None if !has_interval(self.metric) => Verdict::Tripped,
-            None if self.is_above && is_clearly_slower(new, old) => Verdict::Tripped,
-            None if !self.is_above && is_clearly_slower(old, new) => Verdict::Tripped,
-            None => Verdict::Undecided("there are too few spans for a confidence interval"),
+        // Times vary from run to run, and the spans of one run do not show by how much.
+        if self.metric.unit() == Unit::Time {
+            return Verdict::Undecided(
+                "one run of each cannot tell that from noise, but `sdt-trace bench` can",
+            );
         }
+        Verdict::Tripped
     }
-}
-
-/// Whether half of one row's spans are slower than all of the other's. With ten spans in each,
-/// chance does that less than once in a hundred times.
-fn is_clearly_slower(row: &RowMetrics, other: &RowMetrics) -> bool {
-    let has_enough = |row: &RowMetrics| row.value(Metric::Calls) >= Some(10.0);
-    has_enough(row) && has_enough(other) && row.value(Metric::P50) > other.value(Metric::Max)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::latency::{Latency, Thresholds};
-    use crate::analysis::metric::Estimate;
 
     #[test]
     fn rules_parse_as_people_write_them() {
@@ -272,54 +258,6 @@ mod tests {
             ["", "p99", "p98 > 1ms", "p99 > 5", "p99 > 10%", "calls > nan", "p99 > +-1%", "p99 >"]
         {
             assert!(text.parse::<Rule>().is_err(), "{text}");
-        }
-    }
-
-    /// SplitMix64, as a number between 0 and 1.
-    fn uniform(state: &mut u64) -> f64 {
-        *state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let z = (*state ^ *state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let z = (z ^ z >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        (((z ^ z >> 31) >> 11) as f64 + 0.5) / (1_u64 << 53) as f64
-    }
-
-    fn log_normal(state: &mut u64) -> f64 {
-        let radius = (-2.0 * uniform(state).ln()).sqrt();
-        (radius * (std::f64::consts::TAU * uniform(state)).cos()).exp()
-    }
-
-    fn exponential(state: &mut u64) -> f64 {
-        -uniform(state).ln()
-    }
-
-    fn row_of(mut draw: impl FnMut() -> f64) -> RowMetrics {
-        let mut latency = Latency::default();
-        for _ in 0..10_000 {
-            latency.add(Nanos((draw() * 1e6) as u64), Thresholds::default());
-        }
-        let summary = latency.figures().summary.unwrap();
-        let interval = latency.intervals(&summary)[&Metric::P99].map(|bound| bound.0 as f64);
-        let p99 = Estimate { value: summary.p99.0 as f64, interval: Some(interval) };
-        RowMetrics { estimates: [(Metric::P99, p99)].into(), ..RowMetrics::default() }
-    }
-
-    #[test]
-    fn the_gate_ignores_chance_and_catches_a_p99_that_is_a_quarter_worse() {
-        for draw in [log_normal, exponential] {
-            let mut state = 18;
-            let mut trips = [0; 3];
-            for _ in 0..200 {
-                let old = row_of(|| draw(&mut state));
-                let same = row_of(|| draw(&mut state));
-                let worse = row_of(|| 1.25 * draw(&mut state));
-                let cases = [("p99 > +10%", &same), ("p99 > +0%", &same), ("p99 > +10%", &worse)];
-                for (count, (rule, new)) in trips.iter_mut().zip(cases) {
-                    let finding = rule.parse::<Rule>().unwrap().judge_row(0, new, Some(&old));
-                    *count += u32::from(finding.unwrap().verdict == Verdict::Tripped);
-                }
-            }
-            println!("trips in 200 pairs: {trips:?}");
-            assert!(trips[0] < 10 && trips[1] < 10 && trips[2] > 190, "{trips:?}");
         }
     }
 }

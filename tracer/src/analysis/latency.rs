@@ -1,6 +1,5 @@
 //! One row of a latency table: its percentiles, and its count of outliers.
 
-use super::confidence::{self, Intervals};
 use super::metric::Metric;
 use crate::pairing::{Distribution, Summary};
 use crate::units::Nanos;
@@ -57,11 +56,6 @@ impl Latency {
         self.slow += u64::from(slow);
         self.fast += u64::from(fast);
         slow || fast
-    }
-
-    /// The confidence intervals of its figures.
-    pub(crate) fn intervals(&mut self, summary: &Summary) -> Intervals {
-        confidence::intervals(&mut self.distribution, summary)
     }
 
     pub(crate) fn figures(&mut self) -> Figures {

@@ -62,13 +62,6 @@ impl Metric {
     }
 }
 
-/// The value of a metric in one run, with its 95% confidence interval if it has one.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Estimate {
-    pub(crate) value: f64,
-    pub(crate) interval: Option<[f64; 2]>,
-}
-
 /// Identifies a row across runs. It prints as `a:begin => a:end op="put"`, unescaped.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct RowName {
@@ -92,14 +85,14 @@ impl fmt::Display for RowName {
 pub(crate) struct RowMetrics {
     pub(crate) name: RowName,
     /// A metric is absent if its flag was not given, or if it needs spans and the row has none.
-    pub(crate) estimates: BTreeMap<Metric, Estimate>,
+    pub(crate) values: BTreeMap<Metric, f64>,
     /// Whether some hits of its events stopped their thread, which lengthens spans.
     pub(crate) distorted: bool,
 }
 
 impl RowMetrics {
     pub(crate) fn value(&self, metric: Metric) -> Option<f64> {
-        self.estimates.get(&metric).map(|estimate| estimate.value)
+        self.values.get(&metric).copied()
     }
 
     pub(crate) fn has_spans(&self) -> bool {

@@ -3,7 +3,6 @@
 pub(crate) mod alloc;
 pub(crate) mod calls;
 pub(crate) mod compare;
-pub(crate) mod confidence;
 pub(crate) mod count;
 pub(crate) mod delay;
 pub(crate) mod gate;

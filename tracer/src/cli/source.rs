@@ -73,6 +73,11 @@ impl Source {
         self.input.is_none()
     }
 
+    /// The file of `-i`, unless only a part of it is wanted.
+    pub(super) fn whole_input(&self) -> Option<&Path> {
+        if self.from.is_some() || self.to.is_some() { None } else { self.input.as_deref() }
+    }
+
     /// The files that the source reads and writes. Each output is added to them before it is opened.
     pub(super) fn files(&self) -> Result<FileUses> {
         let mut files = FileUses::default();

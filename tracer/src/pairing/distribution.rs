@@ -103,22 +103,8 @@ impl Distribution {
         self.at_rank((u128::from(self.count) * u128::from(per_mille)).div_ceil(1000).max(1) as u64)
     }
 
-    /// The sample standard deviation in nanoseconds, given at least two samples.
-    pub(crate) fn standard_deviation(&self) -> Option<f64> {
-        let degrees = self.count.checked_sub(1).filter(|&degrees| degrees > 0)?;
-        let mean = self.total as f64 / self.count as f64;
-        let brief = (0..).zip(self.brief.iter().copied());
-        let short = self.short.iter().map(|&length| (u64::from(length), 1));
-        let long = self.long.iter().map(|&length| (length, 1));
-        let buckets = self.overflow.iter().flat_map(|histogram| histogram.iter_recorded());
-        let rough = buckets.map(|bucket| (bucket.value_iterated_to(), bucket.count_at_value()));
-        let squares = (brief.chain(short).chain(long).chain(rough))
-            .map(|(length, count): (u64, u64)| (length as f64 - mean).powi(2) * count as f64);
-        Some((squares.sum::<f64>() / degrees as f64).sqrt())
-    }
-
     /// The sample at `rank` in ascending order, from 1 to the number of samples.
-    pub(crate) fn at_rank(&mut self, mut rank: u64) -> Nanos {
+    fn at_rank(&mut self, mut rank: u64) -> Nanos {
         for (length, &count) in (0..).zip(&self.brief) {
             if rank <= count {
                 return Nanos(length);

@@ -127,7 +127,7 @@ impl Shape {
             }
         }
         for (at, field) in self.fields.iter_mut().enumerate() {
-            push(given.get(&field.name), args);
+            push_json_value(given.get(&field.name), args);
             field.ty = type_in(field, args.get(at));
         }
         Ok(())
@@ -138,7 +138,7 @@ impl Shape {
     fn kind(&mut self, args: &mut Args, stream: &mut Stream<'_>) -> Result<KindId> {
         let known = args.iter().len();
         for _ in known..self.fields.len() {
-            push(None, args);
+            push_json_value(None, args);
         }
         let typed = args.iter().zip(&self.fields);
         let types: Vec<Type> = typed.map(|(value, field)| type_in(field, value)).collect();
@@ -263,7 +263,7 @@ fn whole<T: TryFrom<u64>>(line: &Map<String, Json>, key: &str) -> Result<Option<
 }
 
 /// Appends the value that `json` stands for.
-fn push(json: Option<&Json>, args: &mut Args) {
+pub(crate) fn push_json_value(json: Option<&Json>, args: &mut Args) {
     let text = |key: &str| json?.get(key)?.as_str();
     let raw = text("hex").or_else(|| text("bytes")).and_then(unhex);
     let string = raw.as_deref().or_else(|| text("text").map(str::as_bytes));

@@ -8,6 +8,9 @@ use std::fs::File;
 use std::io::{Cursor, Read};
 use std::path::Path;
 
+#[cfg(feature = "cli")]
+pub(crate) use jsonl::push_json_value;
+
 use crate::error::{During, Result};
 use crate::event::{Context, Sink, Stream};
 use crate::recording;

@@ -2,7 +2,6 @@
 
 use serde_json::{Map, Value as Json, json};
 
-use super::fit::Importance;
 use super::table::{Cell, Column, Table};
 use crate::analysis::compare::Change;
 use crate::analysis::metric::{Metric, RowMetrics, Unit};
@@ -27,37 +26,23 @@ pub(super) fn signed(percent: f64) -> String {
     if percent.is_finite() { format!("{percent:+.1}%") } else { "from 0".to_owned() }
 }
 
-/// Such as `+3.0% to +21.4%`.
-pub(super) fn range([low, high]: [f64; 2]) -> String {
-    format!("{} to {}", signed(low), signed(high))
-}
-
 fn changes(pair: &RowPair<'_>) -> impl Iterator<Item = (Metric, Change)> {
     SHOWN.into_iter().filter_map(|metric| Some((metric, Change::of(pair.old, pair.new, metric)?)))
 }
 
 /// A line for each metric of one row.
 pub(super) fn table(pair: &RowPair<'_>) -> Table {
-    let titles = ["", "baseline", "this run", "change"].map(Column::text);
-    let rest = [Column::text("95% interval"), Column::text("").importance(Importance::Minor(0))];
-    let mut table = Table::new(titles.into_iter().chain(rest));
+    let mut table = Table::new(["", "baseline", "this run", "change"].map(Column::text));
     for (metric, change) in changes(pair) {
         let cell = |value: f64| match metric.unit() {
             Unit::Count => Cell::Count(value as u64),
             _ => Cell::Time(Nanos(value as u64)),
-        };
-        let verdict = match change.is_noise() {
-            Some(false) if change.new > change.old => "slower",
-            Some(false) => "faster",
-            Some(true) | None => "",
         };
         table.push([
             Cell::Text(metric.name().to_owned()),
             cell(change.old),
             cell(change.new),
             Cell::Number(signed(change.percent()), Json::Null),
-            change.interval.map_or(Cell::Empty, |it| Cell::Number(range(it), Json::Null)),
-            Cell::Text(verdict.to_owned()),
         ]);
     }
     table
@@ -66,8 +51,7 @@ pub(super) fn table(pair: &RowPair<'_>) -> Table {
 /// Adds `baseline` and `change` to a row of a JSON report.
 pub(super) fn add_to_json(row: &mut Json, pair: Option<&RowPair<'_>>) {
     let entry = |(metric, change): (Metric, Change)| {
-        let object = json!({ "percent": change.percent(), "interval": change.interval });
-        (metric.name().to_owned(), object)
+        (metric.name().to_owned(), json!({ "percent": change.percent() }))
     };
     row["baseline"] = json!(pair.map(|pair| pair.old_json));
     row["change"] = json!(pair.map(|pair| changes(pair).map(entry).collect::<Map<_, _>>()));
@@ -75,22 +59,14 @@ pub(super) fn add_to_json(row: &mut Json, pair: Option<&RowPair<'_>>) {
 
 /// Adds the columns that CSV has for a baseline.
 pub(super) fn add_to_table(table: &mut Table, pairs: &[Option<RowPair<'_>>], has_states: bool) {
-    type Read = fn(Change) -> Option<f64>;
     for metric in SHOWN.into_iter().filter(|it| has_states || !Metric::STATES.contains(it)) {
         let key = metric.key();
         let old = pairs.iter().map(|pair| pair.as_ref()?.old_json[&key].as_u64());
         let cells = old.map(|value| value.map_or(Cell::Empty, Cell::Count));
         table.append(Column::data(format!("baseline_{key}")), cells);
-        let parts: [(&str, Read); 3] = [
-            ("change", |change| Some(change.percent())),
-            ("change_low", |change| Some(change.interval?[0])),
-            ("change_high", |change| Some(change.interval?[1])),
-        ];
-        for (part, read) in parts {
-            let percent = |pair: &RowPair<'_>| read(Change::of(pair.old, pair.new, metric)?);
-            let percents = pairs.iter().map(|pair| pair.as_ref().and_then(percent));
-            let cells = percents.map(|value| value.map_or(Cell::Empty, Cell::Percent));
-            table.append(Column::data(format!("{}_{part}_percent", metric.name())), cells);
-        }
+        let change = |pair: &RowPair<'_>| Change::of(pair.old, pair.new, metric);
+        let changes = pairs.iter().map(|pair| pair.as_ref().and_then(change));
+        let cells = changes.map(|it| it.map_or(Cell::Empty, |it| Cell::Percent(it.percent())));
+        table.append(Column::data(format!("{}_change_percent", metric.name())), cells);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Value as Json, json};
 
 use super::compare::RowPair;
 use super::folded::Folded;
@@ -41,6 +41,7 @@ pub(crate) struct Style {
 
 impl Style {
     pub(crate) fn new(options: &Options) -> Self {
+        // Stored reports have `intervals`, so their rows call such a value `arg_intervals`.
         const TAKEN: &str = "start end calls exact than lower histogram intervals baseline change distorted near_hit_cost";
         let layout = options.layout.clone();
         let key = if layout.per_key { &options.steps.key[..] } else { &[] };
@@ -186,8 +187,6 @@ impl View<'_> {
             if self.style.layout.histograms {
                 row["histogram"] = latency::histogram_json(&line.histogram);
             }
-            let intervals = line.intervals.iter().map(|(metric, it)| (metric.key(), json!(it)));
-            row["intervals"] = intervals.collect::<Map<String, Json>>().into();
             if let Some(pair) = self.comparison.pairs.get(at) {
                 compare::add_to_json(row, pair.as_ref());
             }

@@ -9,11 +9,11 @@ use crate::text::{count, safe};
 use crate::units::Nanos;
 
 /// A rule can trip on thousands of rows.
-const MAX_FINDINGS: usize = 10;
+pub(super) const MAX_FINDINGS: usize = 10;
 
 pub(super) fn word(verdict: Verdict) -> &'static str {
     match verdict {
-        Verdict::Passed | Verdict::Noise => "passed",
+        Verdict::Passed => "passed",
         Verdict::Undecided(_) => "undecided",
         Verdict::Tripped => "failed",
     }
@@ -58,15 +58,12 @@ fn explain(judgement: &Judgement<'_>, finding: &Finding) -> String {
                 text += &format!(", {}", compare::signed(change.percent()));
             }
             parts.push(text);
-            parts.extend(change.interval.map(|it| format!("95% interval {}", compare::range(it))));
         }
         (None, Some(value)) => parts.push(format!("{} is {}", metric.name(), show(value))),
         (None, None) => {}
     }
-    match finding.verdict {
-        Verdict::Noise => parts.push("that may be chance".to_owned()),
-        Verdict::Undecided(why) => parts.push(why.to_owned()),
-        Verdict::Passed | Verdict::Tripped => {}
+    if let Verdict::Undecided(why) = finding.verdict {
+        parts.push(why.to_owned());
     }
     let why = parts.join("; ");
     match &finding.gone {

@@ -53,6 +53,11 @@ impl GroupColumns {
         Self { fields, keys, thread }
     }
 
+    /// The key of each field in CSV and JSON.
+    pub(crate) fn keys(&self) -> &[String] {
+        &self.keys
+    }
+
     /// The values of `group`, as the keys of a row in JSON.
     pub(super) fn json(&self, cx: &Context, group: &Group) -> Json {
         let mut table = Table::new(self.columns());

@@ -2,11 +2,10 @@
 
 use std::path::Path;
 
-use sdt_test_support::{Need, Ran, Run, Scratch, Tests, cargo_bin, on_backends, test};
+use sdt_test_support::{Need, Ran, Run, Scratch, Tests, on_backends, test};
 use serde_json::{Value as Json, json};
 
 use crate::common::{SDT_TRACE, build, column, feed, hit, on_events, trace};
-use crate::pages::recipe;
 
 pub(crate) fn tests() -> Vec<Tests> {
     vec![
@@ -14,12 +13,13 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(a_rule_judges_the_figure_that_the_report_gives),
         test!(counts_past_different_thresholds_are_not_compared),
         test!(events_and_their_report_are_the_same_baseline),
-        test!(a_change_within_its_interval_does_not_trip),
+        test!(one_run_against_one_never_says_that_a_time_got_worse),
+        test!(two_saved_reports_compare_as_their_events_do),
+        test!(a_saved_report_is_refused_where_it_has_no_answer),
         test!(a_rule_never_passes_on_what_it_cannot_judge),
         test!(a_row_that_is_gone_trips_calls_and_leaves_other_rules_undecided),
         on_backends!(a_program_that_fails_passes_no_rule).needs(Need::SdtHeader),
         test!(a_rule_or_baseline_that_makes_no_sense_is_refused),
-        test!(the_gate_recipe_passes_the_same_loop_and_fails_a_slower_one).needs(Need::Perf),
     ]
 }
 
@@ -101,35 +101,76 @@ fn events_and_their_report_are_the_same_baseline() {
     let new = spans(1000, 1250, "x");
     let report = on_events(&format!("{DELAY} --by kind --format json"), &old).exits(0).json();
     let flags = "--by kind --format json --fail-if p99>+10% --fail-if p50>+30%";
-    let from_events = compare(&old, flags, &new).exits(3).json();
+    let from_events = compare(&old, flags, &new).exits(1).json();
     // As `jq` and an editor on Windows would leave it.
     let edited = format!("\u{feff}{report:#}").replace('\n', "\r\n");
     for text in [report.to_string(), edited] {
         assert_eq!(
-            against(&scratch.write("report", text), flags, &new).exits(3).json(),
+            against(&scratch.write("report", text), flags, &new).exits(1).json(),
             from_events
         );
     }
     let row = &from_events["rows"][0];
     assert_eq!(row["baseline"], report["rows"][0]);
-    let change = &row["change"]["p99"];
-    let [low, percent, high] = [&change["interval"][0], &change["percent"], &change["interval"][1]]
-        .map(|it| it.as_f64().unwrap());
-    assert!(24.0 < low && low < percent && percent < high && high < 26.0, "{change}");
+    let percent = row["change"]["p99"]["percent"].as_f64().unwrap();
+    assert!(24.9 < percent && percent < 25.1, "{row}");
     assert_eq!(
         [&from_events["rules"][0]["verdict"], &from_events["rules"][1]["verdict"]],
-        ["failed", "passed"]
+        ["undecided", "passed"]
     );
     compare(&old, "--format csv", &new).exits(0).says("baseline_p99_ns,p99_change_percent");
 }
 
-fn a_change_within_its_interval_does_not_trip() {
-    let rule = "--fail-if p50>+5%";
-    compare(&spans(20, 1000, "x"), rule, &spans(20, 1100, "x")).exits(0).says("that may be chance");
-    compare(&spans(2000, 1000, "x"), rule, &spans(2000, 1100, "x")).exits(3).says("slower");
-    compare(&spans(2000, 1100, "x"), "--fail-if p50<-100ns", &spans(2000, 1000, "x"))
-        .exits(3)
-        .says("faster");
+fn one_run_against_one_never_says_that_a_time_got_worse() {
+    let old = spans(2000, 1000, "x");
+    let new = spans(2400, 2000, "x");
+    for rule in ["p50>+5%", "max>+5%", "total>+1us"] {
+        let ran = compare(&old, &format!("--fail-if {rule}"), &new).exits(1);
+        let text = ran.says(&format!("undecided: {rule}")).says("`sdt-trace bench`").stdout;
+        assert!(text.contains("+100.0%") && !text.contains("slower"), "{text}");
+        assert!(!text.contains("interval"), "{text}");
+    }
+    compare(&new, "--fail-if p50<-100ns", &old).exits(1).says("`sdt-trace bench`");
+    compare(&old, "--fail-if p50>+150%", &new).exits(0);
+    compare(&old, "--fail-if p50>2us", &new).exits(3);
+    compare(&old, "--fail-if calls>+5%", &new).exits(3);
+}
+
+fn two_saved_reports_compare_as_their_events_do() {
+    let scratch = Scratch::default();
+    let old = spans(100, 1000, "x");
+    let mut new = spans(120, 1100, "x");
+    new[0]["args"]["kind"] = json!("rare");
+    new[0]["trapped"] = json!(true);
+    new.push(json!({ "time": u32::MAX, "lost": 1 }));
+    let save = |name: &str, events: &[Json]| {
+        scratch.write(name, on_events(&format!("{DELAY} --by kind --format json"), events).stdout)
+    };
+    let [old_report, new_report] = [save("old", &old), save("new", &new)];
+    for format in ["text", "json", "csv"] {
+        let flags = format!("--by kind --format {format} --fail-if calls>+10% --fail-if p50>+5%");
+        let of_events = compare(&old, &flags, &new).exits(3);
+        let mut command = trace(&format!("{DELAY} {flags} --baseline"));
+        let of_reports = command.arg(&old_report).arg("-i").arg(&new_report).run().exits(3);
+        assert_eq!((of_reports.stdout, of_reports.stderr), (of_events.stdout, of_events.stderr));
+    }
+}
+
+fn a_saved_report_is_refused_where_it_has_no_answer() {
+    let scratch = Scratch::default();
+    let mut events = spans(10, 1000, "x");
+    events[0]["args"]["kind"] = json!("y");
+    let judge = |made_with: &str, args: &str| {
+        let report = on_events(&format!("{DELAY} --format json {made_with}"), &events).stdout;
+        trace(&format!("{args} --fail-if max>1s -i")).arg(scratch.write("new", report)).run()
+    };
+    judge("", DELAY).exits(0);
+    judge("", "delay -e t:a -e t:c").exits(2).says("which -e does not name");
+    judge("--by kind", DELAY).exits(2).says("--by does not tell apart");
+    judge("", &format!("{DELAY} --by kind")).exits(2).says("no `kind`");
+    judge("--than 1us", &format!("{DELAY} --than 2us")).exits(2).says("this --than");
+    judge("", &format!("{DELAY} --hist")).exits(2).says("give a recording");
+    judge("--by kind --top 1", &format!("{DELAY} --by kind")).exits(1).says("--top left rows out");
 }
 
 fn a_rule_never_passes_on_what_it_cannot_judge() {
@@ -151,12 +192,9 @@ fn a_rule_never_passes_on_what_it_cannot_judge() {
         (&good, &with("trapped"), "its times are distorted"),
         (&good, &unpaired, "it has no spans"),
         (&good, &spans(1000, 1000, "y"), "no row is in the baseline too"),
-        (&spans(50, 1000, "x"), &spans(50, 1200, "x"), "too few spans"),
     ] {
         compare(old, rule, new).exits(1).says("undecided: p99>+10%").says(why);
     }
-    // Few spans are enough where half of them are slower than all the old ones.
-    compare(&spans(50, 1000, "x"), rule, &spans(50, 2000, "x")).exits(3);
     on_events(&format!("{DELAY} --fail-if p99>1s"), &unpaired).exits(1).says("it has no spans");
 }
 
@@ -230,15 +268,4 @@ fn a_rule_or_baseline_that_makes_no_sense_is_refused() {
     against(&scratch.write("empty", ""), "", &events).exits(2).says("in the baseline");
     let old = scratch.write("old", lines(&events));
     against(&old, &format!("-o {}", old.display()), &events).exits(2).says("would replace");
-}
-
-fn the_gate_recipe_passes_the_same_loop_and_fails_a_slower_one() {
-    let [baseline, same, slower] = &recipe("A CI gate")[..] else {
-        panic!("the recipe has three steps")
-    };
-    let scratch = Scratch::default();
-    std::os::unix::fs::symlink(cargo_bin("evloop-bench"), scratch.path("bench")).unwrap();
-    scratch.shell(SDT_TRACE, baseline).run().exits(0);
-    scratch.shell(SDT_TRACE, same).run().exits(0).says("passed: p50 > +10%");
-    scratch.shell(SDT_TRACE, slower).run().exits(3).says("failed: p50 > +10%");
 }

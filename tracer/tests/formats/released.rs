@@ -126,7 +126,9 @@ fn a_recording_keeps_its_signals_deaths_and_cut_stacks() {
 fn a_recording_gives_the_system_calls_and_states_that_its_release_reported() {
     for (words, name) in [("syscalls", "0c3f5de-syscalls.json"), (DELAY, "0c3f5de-baseline.json")] {
         let now = report(words, &[]).exits(0).json();
-        let then = stored(name);
+        let mut then = stored(name);
+        // Reports no longer have intervals over spans.
+        then["rows"][0].as_object_mut().unwrap().shift_remove("intervals");
         let [now, then] = [&now, &then].map(|report| report["rows"].as_array().unwrap());
         assert_eq!(now.len(), then.len(), "{name}");
         for (now, then) in now.iter().zip(then) {

@@ -5,13 +5,12 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
-use crate::analysis::confidence::Intervals;
 use crate::analysis::grouping::{
     BY_COMM, Group, GroupId, Groups, Names, OTHERS, Part, Surroundings,
 };
 use crate::analysis::histogram::{Bucket, Histogram};
 use crate::analysis::latency::{Figures, Latency, Thresholds};
-use crate::analysis::metric::{Estimate, Metric, RowMetrics, RowName};
+use crate::analysis::metric::{Metric, RowMetrics, RowName};
 use crate::analysis::stacks::{StackId, Stacks};
 use crate::analysis::states::States;
 use crate::error::Result;
@@ -74,14 +73,13 @@ pub(crate) struct Line {
     pub(crate) distorted: bool,
     pub(crate) group: Group,
     pub(crate) figures: Figures,
-    pub(crate) intervals: Intervals,
     pub(crate) histogram: Vec<Bucket>,
     pub(crate) states: States,
 }
 
 impl Line {
     /// The line of a link that had no span.
-    pub(super) fn empty(link: usize, [start, end]: [String; 2]) -> Self {
+    pub(crate) fn empty(link: usize, [start, end]: [String; 2]) -> Self {
         Self {
             link,
             start,
@@ -89,7 +87,6 @@ impl Line {
             distorted: false,
             group: Group::All,
             figures: Latency::default().figures(),
-            intervals: Intervals::default(),
             histogram: Vec::new(),
             states: States::default(),
         }
@@ -97,12 +94,9 @@ impl Line {
 
     /// Its figures, in the form that is compared and judged.
     pub(crate) fn metrics(&self, name: RowName, layout: &Layout) -> RowMetrics {
-        let estimate = |&metric: &Metric| {
-            let interval = self.intervals.get(&metric).map(|it| it.map(|bound| bound.0 as f64));
-            Some((metric, Estimate { value: self.value(metric, layout)?, interval }))
-        };
-        let estimates = Metric::ALL.iter().filter_map(estimate).collect();
-        RowMetrics { name, estimates, distorted: self.distorted }
+        let entry = |&metric: &Metric| Some((metric, self.value(metric, layout)?));
+        let values = Metric::ALL.iter().filter_map(entry).collect();
+        RowMetrics { name, values, distorted: self.distorted }
     }
 
     fn value(&self, metric: Metric, layout: &Layout) -> Option<f64> {
@@ -137,7 +131,6 @@ pub(crate) struct Layout {
     pub(crate) max_rows: usize,
     pub(crate) thresholds: Thresholds,
     pub(crate) histograms: bool,
-    pub(crate) intervals: bool,
     pub(crate) states: bool,
 }
 
@@ -335,10 +328,6 @@ impl Rows {
                 distorted: name.labels.into_iter().any(&mut has_trap),
                 group: self.groups.group(name.group, stacks),
                 figures,
-                intervals: match figures.summary {
-                    Some(summary) if self.layout.intervals => tally.latency.intervals(&summary),
-                    _ => Intervals::default(),
-                },
                 histogram: tally.histogram.buckets(),
                 states: tally.states,
             }

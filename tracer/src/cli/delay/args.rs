@@ -43,7 +43,7 @@ Examples:
   sdt-trace delay -e 'app:begin(id)' -e 'app:done(id),app:failed(id)' -k id --interval 1s -p 4242
   sdt-trace delay -e app:begin -e app:done --than 10ms --detail --context 'app:*' -i sdt.trace
   sdt-trace delay -e app:begin -e app:done --than 10ms --breakdown --worst 3 -p 4242
-  sdt-trace delay -e app:begin -e app:done --baseline old.trace --fail-if 'p99 > +10%' -- ./bench
+  sdt-trace delay -e app:begin -e app:done --baseline old.trace --fail-if 'calls > +10%' -- ./job
   sdt-trace delay -e app:begin -e app:done --states --stack --format html -o report.html -- ./server")]
 pub(in crate::cli) struct Args {
     #[command(flatten)]
@@ -106,10 +106,10 @@ pub(in crate::cli) struct Args {
     #[command(flatten, next_help_heading = "Causes")]
     pub(super) unwind: UnwindFlags,
 
-    /// Compare with an earlier run: its events, or its JSON report
+    /// Compare with an earlier run: its events, or its JSON report, which -i takes too
     #[arg(long, value_name = "FILE", help_heading = "Comparing")]
     pub(super) baseline: Option<PathBuf>,
-    /// Exit with 3 if this holds in any row, such as 'p99 > 5ms' or, with a baseline, 'p99 > +10%'
+    /// Exit with 3 if this holds in any row, such as 'p99 > 5ms' or, with a baseline, 'calls > +10%'
     #[arg(long, value_name = "RULE", help_heading = "Comparing")]
     pub(super) fail_if: Vec<Rule>,
 
@@ -179,7 +179,6 @@ impl Args {
             max_rows: self.max_rows,
             thresholds,
             histograms: self.hist || is_page,
-            intervals: self.format == Format::Json || self.baseline.is_some(),
             states: self.states,
         };
         Ok(Options {

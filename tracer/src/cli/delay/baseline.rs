@@ -1,18 +1,18 @@
 //! Reads the file that `--baseline` names: the events of an earlier run, or its JSON report.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek};
+use std::io::{self, Seek};
 use std::path::Path;
 
 use serde_json::Value as Json;
 
+use super::saved::{last_report, status_of, take_rows};
 use crate::analysis::compare::Baseline;
 use crate::analysis::delay::{Delay, Options, command_failed};
-use crate::analysis::metric::{Estimate, Metric, RowMetrics};
+use crate::analysis::metric::{Metric, RowMetrics};
 use crate::cli::hit_cost;
-use crate::error::{During, Error, Result};
-use crate::event::{Context, Event, Status};
-use crate::files::without_byte_order_mark;
+use crate::error::{During, Result};
+use crate::event::{Context, Event};
 use crate::read::read_file;
 use crate::render::delay::{Comparison, Style, View};
 use crate::units::Nanos;
@@ -20,7 +20,7 @@ use crate::units::Nanos;
 /// Returns the baseline, and its rows as JSON, which a JSON or CSV report repeats.
 pub(super) fn read(path: &Path, options: &Options) -> Result<(Baseline, Vec<Json>)> {
     let file = open(path).during(|| format!("cannot open the baseline {}", path.display()))?;
-    let baseline = match last_report(&file)? {
+    let baseline = match last_report(&file).during(|| "in the baseline")? {
         Some(report) => of_report(report, &Style::new(options)),
         None => of_events(&file, path, options),
     };
@@ -38,31 +38,8 @@ fn open(path: &Path) -> io::Result<File> {
     Ok(copy)
 }
 
-/// Returns `None` if the file is not a JSON report. `--interval` writes several, and the last one
-/// covers the whole run.
-fn last_report(mut file: &File) -> Result<Option<Json>> {
-    file.rewind()?;
-    let mut input = BufReader::new(file);
-    let start = input.fill_buf()?;
-    let mark = start.len() - without_byte_order_mark(start).len();
-    input.consume(mark);
-    let mut values = serde_json::Deserializer::from_reader(input).into_iter::<Json>();
-    let is_report = |value: &Json| value.get("complete").is_some() && value.get("time").is_none();
-    let Some(first) = values.next().and_then(Result::ok).filter(is_report) else { return Ok(None) };
-    let last = values.try_fold(first, |_, value| value);
-    last.map(Some).map_err(|error| Error::new(format!("the baseline's report is damaged: {error}")))
-}
-
 fn of_report(mut report: Json, style: &Style) -> Result<(Baseline, Vec<Json>)> {
-    let is_of_delay =
-        |rows: &[Json]| rows.iter().all(|row| row.get("p99_ns").and(row.get("start")).is_some());
-    let mut rows = match report["rows"].take() {
-        Json::Array(rows) if is_of_delay(&rows) && report.get("from_ns").is_none() => rows,
-        _ => {
-            return Err(Error::new("it is a report, but not that of a whole run of `delay`")
-                .with_remedy("make it with `sdt-trace delay --format json`, or give a recording"));
-        }
-    };
+    let mut rows = take_rows(&mut report)?;
     // Drop the baseline's own baseline, or each report would nest all the earlier ones.
     for row in rows.iter_mut().filter_map(Json::as_object_mut) {
         row.shift_remove("baseline");
@@ -79,10 +56,9 @@ fn of_report(mut report: Json, style: &Style) -> Result<(Baseline, Vec<Json>)> {
     });
     let baseline = Baseline {
         rows: rows.iter().map(|row| parse_row(row, &comparable, style)).collect(),
-        has_intervals: rows.iter().all(|row| row.get("intervals").is_some()),
         has_all_rows: report.get("rows_omitted").is_none(),
         complete: report["complete"] == true,
-        failed: command_failed(status_of(&report["target"]), report["stopped"] == true),
+        failed: command_failed(status_of(&report), report["stopped"] == true),
         distorted: report["distorted"] == true,
         backend: report["backend"].as_str().map(str::to_owned),
     };
@@ -90,23 +66,13 @@ fn of_report(mut report: Json, style: &Style) -> Result<(Baseline, Vec<Json>)> {
 }
 
 fn parse_row(row: &Json, metrics: &[Metric], style: &Style) -> RowMetrics {
-    let estimate = |&metric: &Metric| {
-        let key = metric.key();
-        let bounds = &row["intervals"][&key];
-        let interval = bounds[0].as_f64().zip(bounds[1].as_f64()).map(<[f64; 2]>::from);
-        Some((metric, Estimate { value: row[&key].as_f64()?, interval }))
-    };
+    let entry = |&metric: &Metric| Some((metric, row[metric.key()].as_f64()?));
     let [start, end] = ["start", "end"].map(|key| row[key].as_str().unwrap_or_default());
     RowMetrics {
         name: style.groups.row_name(start, end, row),
-        estimates: metrics.iter().filter_map(estimate).collect(),
+        values: metrics.iter().filter_map(entry).collect(),
         distorted: row["distorted"] == true,
     }
-}
-
-fn status_of(target: &Json) -> Option<Status> {
-    let number = |key: &str| i32::try_from(target[key].as_i64()?).ok();
-    number("exit").map(Status::Exited).or(number("signal").map(Status::Killed))
 }
 
 fn of_events(mut file: &File, path: &Path, options: &Options) -> Result<(Baseline, Vec<Json>)> {
@@ -122,7 +88,6 @@ fn of_events(mut file: &File, path: &Path, options: &Options) -> Result<(Baselin
     let baseline = Baseline {
         rows: style.metrics(&cx, &report),
         has_all_rows: true,
-        has_intervals: true,
         complete: cx.quality.is_complete(),
         failed: delay.failure(&cx.quality).is_some(),
         distorted: cx.quality.distorted,

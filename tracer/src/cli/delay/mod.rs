@@ -3,6 +3,7 @@
 mod args;
 mod baseline;
 mod printer;
+mod saved;
 
 use std::io::Write;
 
@@ -35,8 +36,19 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let mut printer = Printer::new(args, &options, args.output.open(&mut files)?);
     let baseline =
         args.baseline.as_deref().map(|path| baseline::read(path, &options)).transpose()?;
-    let mut cx = feed(args, &options, &mut printer)?;
-    let report = printer.delay.finish(&mut cx)?;
+    let is_judged = baseline.is_some() || !args.fail_if.is_empty();
+    let saved = match args.source.whole_input() {
+        Some(path) if is_judged => saved::read_input(path, &options)?,
+        _ => None,
+    };
+    let (mut cx, report) = match saved {
+        Some(run) => run,
+        None => {
+            let mut cx = feed(args, &options, &mut printer)?;
+            let report = printer.delay.finish(&mut cx)?;
+            (cx, report)
+        }
+    };
     printer.check_states(&cx)?;
     if args.takes_stacks() && !args.source.is_live() {
         stacks::note_missing(&mut cx, report.stacks.is_some());
@@ -48,7 +60,6 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     }
     printer.drain(&cx)?;
 
-    let is_judged = baseline.is_some() || !args.fail_if.is_empty();
     let rows = if is_judged { printer.style.metrics(&cx, &report) } else { Vec::new() };
     let matches = baseline.as_ref().map(|(it, _)| it.matches(&rows, &mut cx.quality));
     let run =
