@@ -11,13 +11,20 @@ use crate::text;
 use crate::units::Nanos;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Limit {
+pub(crate) enum Limit {
     /// On the figure itself.
     Value(f64),
     /// On its change, in percent of the baseline's.
     Percent(f64),
     /// On its change, in its own unit.
     Difference(f64),
+}
+
+impl Limit {
+    pub(super) fn size(self) -> f64 {
+        let (Self::Value(size) | Self::Percent(size) | Self::Difference(size)) = self;
+        size
+    }
 }
 
 /// Such as `p99 > 5ms` or `p99 > +10%`. The gate fails if it is true of any row.
@@ -27,7 +34,7 @@ pub(crate) struct Rule {
     pub(crate) metric: Metric,
     pub(super) is_above: bool,
     allows_equal: bool,
-    pub(super) limit: Limit,
+    pub(crate) limit: Limit,
 }
 
 impl fmt::Display for Rule {

@@ -1,6 +1,7 @@
 //! Sinks that turn events into plain data. They take events one at a time, and print nothing.
 
 pub(crate) mod alloc;
+pub(crate) mod bench;
 pub(crate) mod calls;
 pub(crate) mod compare;
 pub(crate) mod count;

@@ -1,6 +1,7 @@
 //! The `sdt-trace` command. Each subcommand only parses, calls an analysis, and renders.
 
 mod alloc;
+mod bench;
 mod calls;
 mod chain;
 mod choices;
@@ -60,6 +61,7 @@ enum Command {
     Script(script::Args),
     Count(count::Args),
     Delay(Box<delay::Args>),
+    Bench(Box<bench::Args>),
     Calls(Box<calls::Args>),
     Pair(pair::Args),
     Alloc(alloc::Args),
@@ -80,6 +82,7 @@ fn run(command: Command, fire: fn(u64)) -> Result<Outcome> {
         Command::Script(args) => script::run(&args),
         Command::Count(args) => count::run(&args),
         Command::Delay(args) => delay::run(&args),
+        Command::Bench(args) => bench::run(&args),
         Command::Calls(args) => calls::run(&args),
         Command::Pair(args) => pair::run(&args),
         Command::Alloc(args) => alloc::run(&args),

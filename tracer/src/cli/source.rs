@@ -158,14 +158,14 @@ impl Source {
 const STOP_SIGNALS: [i32; 3] = [SIGINT, SIGTERM, SIGHUP];
 
 /// The stop signals that were already ignored when we started, as under `nohup`.
-fn ignored_stop_signals() -> Vec<i32> {
+pub(super) fn ignored_stop_signals() -> Vec<i32> {
     let [mask] = procfs::status("self", ["SigIgn:"]);
     let mask = mask.and_then(|digits| u64::from_str_radix(&digits, 16).ok()).unwrap_or(0);
     STOP_SIGNALS.into_iter().filter(|signal| mask >> (signal - 1) & 1 == 1).collect()
 }
 
 /// A flag that the stop signals set, so that probes are removed and the report is still made.
-fn stop_flag(ignored: &[i32]) -> Result<Arc<AtomicBool>> {
+pub(super) fn stop_flag(ignored: &[i32]) -> Result<Arc<AtomicBool>> {
     let flag = Arc::new(AtomicBool::new(false));
     // Only an ignored SIGHUP stays ignored. A shell ignores SIGINT in a script's background jobs,
     // but the script may still send it to stop us.

@@ -2,6 +2,7 @@
 
 pub(crate) mod alloc;
 pub(crate) mod bars;
+pub(crate) mod bench;
 pub(crate) mod breakdown;
 pub(crate) mod calls;
 pub(crate) mod chrome;

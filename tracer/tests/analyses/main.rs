@@ -1,6 +1,7 @@
 //! `count`, `delay`, `pair`, `alloc` and `script`: against brute force, snapshots and real programs.
 
 mod alloc;
+mod bench;
 mod causes;
 mod common;
 mod comparing;
@@ -34,6 +35,9 @@ fn main() -> ExitCode {
         test!(postgres::two_commands_lead_from_slow_queries_to_the_locked_table)
             .needs(POSTGRES)
             .needs(Need::Perf),
+        test!(postgres::bench_compares_scripts_that_start_the_server_and_pgbench)
+            .needs(POSTGRES)
+            .needs(Need::Jump),
         test!(pages::the_examples_in_the_manual_print_what_it_shows),
         test!(pages::the_readme_s_commands_work).needs(PYTHON),
         test!(pages::the_leak_recipe_finds_the_stack_and_the_exact_bytes).needs(GCC),
@@ -91,7 +95,13 @@ fn main() -> ExitCode {
         test!(reports::heatmap),
         test!(reports::the_fixed_recording_is_what_its_script_writes).needs(PYTHON),
     ];
-    let topics =
-        [causes::tests(), comparing::tests(), count::tests(), display::tests(), stacks::tests()];
+    let topics = [
+        bench::tests(),
+        causes::tests(),
+        comparing::tests(),
+        count::tests(),
+        display::tests(),
+        stacks::tests(),
+    ];
     run(tests.into_iter().chain(topics.into_iter().flatten()).chain(reports::golden()))
 }

@@ -142,3 +142,28 @@ pub(crate) fn two_commands_lead_from_slow_queries_to_the_locked_table() {
     assert!(cause[2].trim_end_matches('%').parse::<f64>().unwrap() > 50.0, "{both}");
     assert_eq!(words("postgresql:lock__wait__start => ")[3], table.trim(), "{both}");
 }
+
+pub(crate) fn bench_compares_scripts_that_start_the_server_and_pgbench() {
+    let cluster = Cluster::new();
+    let script = |name: &str, rows: u32| {
+        let query = format!("select count(*) from generate_series(1, {rows})");
+        let query = cluster.0.write(&format!("{name}.sql"), query);
+        let client = format!("pgbench -n -t 20 -f {}", query.display());
+        cluster.0.write_executable(name, format!("#!/bin/sh -e\n{START}\n{client}\n{STOP}\n"))
+    };
+    let [old, new] = [script("old", 1_000), script("new", 30_000)];
+    // A copy, since the owner may be unable to reach the build directory.
+    Command::new("cp").arg(SDT_TRACE).arg(cluster.0.dir()).run().exits(0);
+    let steps = "-e postgresql:query__start -e postgresql:query__done";
+    let bench = format!(
+        "{} bench {steps} --runs 7 --warmup 0 --fail-if 'p50 > +50%' --format json {} {}",
+        cluster.0.path("sdt-trace").display(),
+        old.display(),
+        new.display(),
+    );
+    let report = cluster.owner(&bench).run().exits(3).json();
+    assert_eq!(report["backend"], "jump");
+    for result in report["rows"][0]["results"].as_array().unwrap() {
+        assert_eq!(result["runs"]["calls"], Json::from([20; 7]));
+    }
+}

@@ -5,19 +5,39 @@ use std::io::{self, Write};
 use crate::analysis::histogram::Bucket;
 use crate::render::fit::{shorten, shorten_column};
 use crate::render::table::{Table, TextColumn};
-use crate::text::xml;
+use crate::text::{count, xml};
 
 /// The most characters of one value or line.
 const MAX_TEXT: usize = 240;
 
+/// The page loads nothing, even if an escape were missed.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
+
+/// Everything up to the first heading. `style` is added to the common style sheet.
+pub(super) fn begin_page(out: &mut dyn Write, title: &str, style: &str) -> io::Result<()> {
+    let title = escape(title);
+    let common = include_str!("page.css");
+    writeln!(
+        out,
+        r#"<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{POLICY}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title}</title>
+<style>
+{common}{style}
+</style>
+</head>
+<body>
+<h1>{title}</h1>"#
+    )
+}
+
 /// `text` for a text node or an attribute, shortened if it is long.
 pub(super) fn escape(text: &str) -> String {
     escape_within(text, MAX_TEXT)
-}
-
-/// As [`escape`], with room for one of our own remarks, which can hold several values.
-pub(super) fn escape_sentence(text: &str) -> String {
-    escape_within(text, 4 * MAX_TEXT)
 }
 
 fn escape_within(text: &str, width: usize) -> String {
@@ -31,6 +51,19 @@ fn escape_shortened(text: &str, width: usize) -> String {
 
 pub(super) fn paragraph(out: &mut dyn Write, class: &str, text: &str) -> io::Result<()> {
     writeln!(out, r#"<p class="{class}">{}</p>"#, escape(text))
+}
+
+/// A verdict, gap or note. It gets more room than other text, since it can hold several values.
+pub(super) fn remark(out: &mut dyn Write, class: &str, line: &str) -> io::Result<()> {
+    writeln!(out, r#"<p class="remark {class}">{}</p>"#, escape_within(line, 4 * MAX_TEXT))
+}
+
+/// Says how many of `all` things were left out, if any.
+pub(super) fn more(out: &mut dyn Write, all: usize, shown: usize, noun: &str) -> io::Result<()> {
+    match all.saturating_sub(shown) {
+        0 => Ok(()),
+        rest => paragraph(out, "faint", &format!("and {}", count(rest as u64, noun))),
+    }
 }
 
 pub(super) fn table(out: &mut dyn Write, table: &Table) -> io::Result<()> {

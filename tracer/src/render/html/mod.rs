@@ -2,6 +2,7 @@
 //!
 //! Each part is bounded, so the size of the page does not grow with the number of spans.
 
+pub(crate) mod bench;
 mod flame;
 mod markup;
 
@@ -14,7 +15,7 @@ use crate::analysis::delay::Outlier;
 use crate::analysis::heatmap::Heatmap;
 use crate::analysis::states::States;
 use crate::text::count;
-use markup::{escape, paragraph};
+use markup::{escape, more, paragraph};
 
 const MAX_ROWS: usize = 200;
 /// For the histograms, and for the comparisons with a baseline.
@@ -23,9 +24,6 @@ const MAX_HEATMAP_CELLS: usize = 12_000;
 const MAX_WORST: usize = 100;
 /// For the stacks and the detail of all the worst spans together.
 const MAX_WORST_LINES: usize = 3_000;
-
-/// The page loads nothing, even if an escape were missed.
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
 pub(crate) struct Page<'a> {
     pub(crate) view: View<'a>,
@@ -38,25 +36,9 @@ pub(crate) struct Page<'a> {
 
 impl Page<'_> {
     pub(crate) fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let title = escape(&self.links.join(", "));
-        let style = include_str!("page.css");
         let dark = heatmap::dark_style(".heatmap");
-        writeln!(
-            out,
-            r#"<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="{POLICY}">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{title}</title>
-<style>
-{style}@media (prefers-color-scheme: dark) {{ {dark} }}
-</style>
-</head>
-<body>
-<h1>{title}</h1>"#
-        )?;
+        let style = format!("@media (prefers-color-scheme: dark) {{ {dark} }}");
+        markup::begin_page(out, &self.links.join(", "), &style)?;
         self.summary(out)?;
         self.rows(out)?;
         let changes: Vec<_> = self.view.changes().collect();
@@ -89,7 +71,7 @@ impl Page<'_> {
         // `remarks` gives the loss and the gaps first, and then the notes.
         let gaps = repeat_n("incomplete", usize::from(quality.lost > 0) + quality.gaps.len());
         for (class, line) in verdicts.chain(gaps.chain(repeat("faint")).zip(quality.remarks())) {
-            writeln!(out, r#"<p class="remark {class}">{}</p>"#, markup::escape_sentence(&line))?;
+            markup::remark(out, class, &line)?;
         }
         Ok(())
     }
@@ -171,13 +153,5 @@ impl Page<'_> {
             writeln!(out, "</details>")?;
         }
         more(out, self.worst.len(), MAX_WORST, "more span")
-    }
-}
-
-/// Says how many of `all` things were left out, if any.
-fn more(out: &mut dyn Write, all: usize, shown: usize, noun: &str) -> io::Result<()> {
-    match all.saturating_sub(shown) {
-        0 => Ok(()),
-        rest => paragraph(out, "faint", &format!("and {}", count(rest as u64, noun))),
     }
 }

@@ -1,0 +1,87 @@
+//! The figures of each run. No span is kept.
+
+use std::collections::BTreeMap;
+
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+
+use crate::analysis::metric::{Metric, RowMetrics, RowName};
+
+/// The figures that a run gives for each row.
+pub(crate) const METRICS: [Metric; 9] = {
+    use Metric::*;
+    [Calls, Total, Min, Avg, P50, P95, P99, P999, Max]
+};
+
+/// One row, over all runs. Command 0 is the baseline.
+pub(crate) struct Row {
+    /// For each command, its figures by round. A run with no spans in the row has no entry.
+    runs: Vec<BTreeMap<usize, BTreeMap<Metric, f64>>>,
+    pub(crate) distorted: bool,
+}
+
+impl Row {
+    pub(crate) fn value(&self, command: usize, round: usize, metric: Metric) -> Option<f64> {
+        self.runs[command].get(&round)?.get(&metric).copied()
+    }
+
+    /// Each round in which `command` has the figure, with its value.
+    pub(crate) fn values(&self, command: usize, metric: Metric) -> Vec<(usize, f64)> {
+        let runs = self.runs[command].iter();
+        runs.filter_map(|(&round, figures)| Some((round, *figures.get(&metric)?))).collect()
+    }
+
+    /// Why `command` cannot be set against the baseline in this row, if one of them lacks it.
+    pub(crate) fn absence(&self, command: usize) -> Option<&'static str> {
+        match [0, command].map(|at| self.runs[at].is_empty()) {
+            [true, true] => Some("it has no spans"),
+            [false, true] => Some("only the baseline has this row"),
+            [true, false] => Some("the baseline does not have this row"),
+            [false, false] => None,
+        }
+    }
+}
+
+pub(crate) struct Rounds {
+    pub(crate) commands: usize,
+    /// How many whole rounds there are.
+    pub(crate) count: usize,
+    /// In the order in which they first came.
+    pub(crate) rows: IndexMap<RowName, Row, RandomState>,
+    /// Why no figure can be trusted, such as that a run lost events.
+    pub(crate) doubt: Option<&'static str>,
+    /// Whether the user ended the rounds early.
+    pub(crate) interrupted: bool,
+}
+
+impl Rounds {
+    pub(crate) fn new(commands: usize) -> Self {
+        Self { commands, count: 0, rows: IndexMap::default(), doubt: None, interrupted: false }
+    }
+
+    /// Adds a round: the rows of each command's run, the baseline's first.
+    pub(crate) fn add(&mut self, runs: impl IntoIterator<Item = Vec<RowMetrics>>) {
+        for (command, rows) in runs.into_iter().enumerate() {
+            for measured in rows {
+                let has_spans = measured.has_spans();
+                let new = || Row { runs: vec![BTreeMap::new(); self.commands], distorted: false };
+                let row = self.rows.entry(measured.name).or_insert_with(new);
+                row.distorted |= measured.distorted;
+                if has_spans {
+                    row.runs[command].insert(self.count, measured.values);
+                }
+            }
+        }
+        self.count += 1;
+    }
+
+    /// The commands that rules judge: all but the baseline, unless that is alone.
+    pub(crate) fn judged(&self) -> std::ops::Range<usize> {
+        usize::from(self.commands > 1)..self.commands
+    }
+
+    /// Why the figures of `row` cannot be trusted, if they cannot.
+    pub(crate) fn doubt_of(&self, row: &Row) -> Option<&'static str> {
+        self.doubt.or(row.distorted.then_some("its times are distorted"))
+    }
+}

@@ -1,0 +1,88 @@
+//! How many rounds are taken, in what order, and when the rules are looked at.
+//!
+//! Each look at the rules is another chance of a false alarm. So there are only a few, fixed in
+//! advance, and their error rates add up to 5%.
+
+use super::estimates::Estimator;
+use super::rounds::Rounds;
+use super::verdict::judge;
+use crate::analysis::gate::{Rule, Verdict};
+
+/// The most that `--runs` takes. The exact intervals cost the cube of this.
+pub(crate) const MAX_ROUNDS: usize = 1000;
+const ALPHA: f64 = 0.05;
+/// After how many rounds each look comes, and its share of [`ALPHA`].
+const LOOKS: [(usize, f64); 4] = [(20, 0.5), (40, 0.25), (80, 0.125), (160, 0.125)];
+
+pub(crate) struct Schedule<'a> {
+    looks: Vec<(usize, f64)>,
+    rules: &'a [Rule],
+}
+
+impl<'a> Schedule<'a> {
+    /// With a fixed number of `runs`, or with no rules, there is only one look.
+    pub(crate) fn new(runs: Option<usize>, rules: &'a [Rule]) -> Self {
+        if runs.is_none() && !rules.is_empty() {
+            return Self { looks: LOOKS.to_vec(), rules };
+        }
+        Self { looks: vec![(runs.unwrap_or(LOOKS[0].0), 1.0)], rules }
+    }
+
+    /// The rounds that are taken however long they last.
+    pub(crate) fn least(&self) -> usize {
+        self.looks[0].0
+    }
+
+    fn look_from(&self, rounds: usize) -> (usize, f64) {
+        let last = self.looks[self.looks.len() - 1];
+        self.looks.iter().copied().find(|&(at, _)| at >= rounds).unwrap_or(last)
+    }
+
+    /// How many rounds there will be at the next look, once `done` have not been enough.
+    pub(crate) fn goal(&self, done: usize) -> usize {
+        self.look_from(done + 1).0
+    }
+
+    /// Rounds that end between two looks, for lack of time, spend the share of the later one.
+    pub(crate) fn estimator<'r>(&self, rounds: &'r Rounds) -> Estimator<'r> {
+        Estimator::new(rounds, self.rules.len(), ALPHA * self.look_from(rounds.count).1)
+    }
+
+    /// Whether to stop: at the last look, or at one where a rule has failed or none is in doubt.
+    pub(crate) fn is_over(&self, rounds: &Rounds) -> bool {
+        if self.look_from(rounds.count).0 > rounds.count {
+            return false;
+        }
+        if self.goal(rounds.count) <= rounds.count {
+            return true;
+        }
+        let estimator = self.estimator(rounds);
+        let judgements = self.rules.iter().map(|rule| judge(rule, &estimator));
+        let findings: Vec<_> = judgements.flat_map(|it| it.findings).collect();
+        findings.iter().any(|finding| finding.verdict == Verdict::Tripped)
+            || !findings.iter().any(|finding| finding.needs_more_rounds())
+    }
+}
+
+/// The commands of one round, in random order.
+pub(crate) fn shuffled(commands: usize, random: &mut fastrand::Rng) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..commands).collect();
+    random.shuffle(&mut order);
+    order
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_looks_together_spend_the_error_rate_once() {
+        let rules = ["p50 > +1%".parse().unwrap(), "p99 > +1%".parse().unwrap()];
+        let schedule = Schedule::new(None, &rules);
+        let alpha = |count| schedule.estimator(&Rounds { count, ..Rounds::new(4) }).alpha;
+        let spent: f64 = [20, 40, 80, 160].map(alpha).iter().sum();
+        // Two rules, for each of three commands.
+        assert!((spent * 6.0 - 0.05).abs() < 1e-12, "{spent}");
+        assert_eq!(alpha(21), alpha(40));
+    }
+}

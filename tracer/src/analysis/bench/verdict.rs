@@ -1,0 +1,107 @@
+//! Judges a rule of `--fail-if` over the rounds.
+
+use std::cmp::Reverse;
+
+use super::estimates::{Estimate, Estimator};
+use super::rounds::Row;
+use crate::analysis::gate::{Limit, Rule, Verdict};
+
+/// Fewer rounds can fail a rule, but would miss too much to pass one.
+const ROUNDS_TO_PASS: usize = 10;
+
+const TOO_FEW: Verdict = Verdict::Undecided("there are too few rounds");
+const UNCERTAIN: Verdict = Verdict::Undecided("that is past the limit, but may be noise");
+
+/// A rule's verdict on one command in one row, or on all the rounds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Finding {
+    /// The indexes of the row and of the command.
+    pub(crate) place: Option<(usize, usize)>,
+    pub(crate) verdict: Verdict,
+    /// In the terms of the rule's limit.
+    pub(crate) estimate: Option<Estimate>,
+}
+
+impl Finding {
+    pub(super) fn needs_more_rounds(&self) -> bool {
+        [TOO_FEW, UNCERTAIN].contains(&self.verdict)
+    }
+}
+
+pub(crate) struct Judgement<'a> {
+    pub(crate) rule: &'a Rule,
+    /// Worst first. A pass is listed only if its interval reaches past the limit.
+    pub(crate) findings: Vec<Finding>,
+}
+
+impl Judgement<'_> {
+    pub(crate) fn verdict(&self) -> Verdict {
+        self.findings.first().map_or(Verdict::Passed, |finding| finding.verdict)
+    }
+}
+
+pub(crate) fn judge<'a>(rule: &'a Rule, estimator: &Estimator<'_>) -> Judgement<'a> {
+    let rounds = estimator.rounds;
+    let overall = |why| Finding { place: None, verdict: Verdict::Undecided(why), estimate: None };
+    if let Some(why) = rounds.doubt {
+        return Judgement { rule, findings: vec![overall(why)] };
+    }
+    let mut findings = Vec::new();
+    for (at, row) in rounds.rows.values().enumerate() {
+        for command in rounds.judged() {
+            let estimate = match rule.limit {
+                Limit::Value(_) => estimator.median(row, command, rule.metric),
+                Limit::Percent(_) => estimator.change(row, command, rule.metric),
+                Limit::Difference(_) => estimator.difference(row, command, rule.metric),
+            };
+            let verdict = verdict_of(rule, estimator, row, command, estimate);
+            let mut bounds = estimate.and_then(|it| it.interval).into_iter().flatten();
+            if verdict != Verdict::Passed || bounds.any(|it| rule.is_past(it, rule.limit.size())) {
+                findings.push(Finding { place: Some((at, command)), verdict, estimate });
+            }
+        }
+    }
+    if rounds.interrupted {
+        findings.push(overall("the rounds were interrupted"));
+    }
+    findings.sort_by_key(|finding| Reverse(finding.verdict));
+    Judgement { rule, findings }
+}
+
+fn verdict_of(
+    rule: &Rule,
+    estimator: &Estimator<'_>,
+    row: &Row,
+    command: usize,
+    estimate: Option<Estimate>,
+) -> Verdict {
+    // Distortion can make a change as well as hide one.
+    if let Some(why) = estimator.rounds.doubt_of(row) {
+        return Verdict::Undecided(why);
+    }
+    let is_past = estimate.is_some_and(|it| rule.is_past(it.value, rule.limit.size()));
+    let interval = estimate.and_then(|it| it.interval);
+    if is_past && interval.is_some_and(|interval| is_certain(rule, interval)) {
+        return Verdict::Tripped;
+    }
+    if let Some(why) = row.absence(command) {
+        return Verdict::Undecided(why);
+    }
+    if estimate.is_none_or(|it| it.rounds < estimator.rounds.count) {
+        return Verdict::Undecided("some runs have no spans in this row");
+    }
+    if interval.is_none() || estimator.rounds.count < ROUNDS_TO_PASS {
+        return TOO_FEW;
+    }
+    if is_past { UNCERTAIN } else { Verdict::Passed }
+}
+
+/// Whether `interval` rules out that nothing changed. Where an unchanged program is itself past
+/// the limit, as for `p50 > -5%`, or the limit is absolute, it must rule out the limit instead.
+fn is_certain(rule: &Rule, [low, high]: [f64; 2]) -> bool {
+    let limit = rule.limit.size();
+    if !rule.is_relative() || rule.is_past(0.0, limit) {
+        return rule.is_past(low, limit) && rule.is_past(high, limit);
+    }
+    if rule.is_above { low > 0.0 } else { high < 0.0 }
+}

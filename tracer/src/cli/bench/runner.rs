@@ -1,0 +1,155 @@
+//! Runs each command once, and keeps only the figures of its rows.
+
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::args::{Args, CommandLine};
+use super::progress;
+use super::transcript::Transcript;
+use crate::analysis::bench::shuffled;
+use crate::analysis::delay::{Delay, Options};
+use crate::analysis::metric::RowMetrics;
+use crate::capture::{Backend, Capture, Launch};
+use crate::cli::source::{ignored_stop_signals, stop_flag};
+use crate::error::{During, Error, Result};
+use crate::event::{Context, Event, Quality, Sink, Status};
+use crate::render::bench::row_style;
+use crate::render::delay::Style;
+use crate::text::count;
+
+pub(super) struct Run {
+    pub(super) rows: Vec<RowMetrics>,
+    pub(super) quality: Quality,
+}
+
+impl Run {
+    pub(super) fn is_sound(&self) -> bool {
+        let is_distorted = self.quality.distorted || self.rows.iter().any(|row| row.distorted);
+        self.quality.is_complete() && !is_distorted
+    }
+}
+
+pub(super) struct Runner<'a> {
+    args: &'a Args,
+    options: &'a Options,
+    style: Style,
+    ignored: Vec<i32>,
+    stop: Arc<AtomicBool>,
+    random: fastrand::Rng,
+    /// Warnings would be the same in every round, so only the first gives them.
+    warns: bool,
+}
+
+impl<'a> Runner<'a> {
+    pub(super) fn new(args: &'a Args, options: &'a Options) -> Result<Self> {
+        let ignored = ignored_stop_signals();
+        let stop = stop_flag(&ignored)?;
+        let random = fastrand::Rng::new();
+        Ok(Self { args, options, style: row_style(options), ignored, stop, random, warns: true })
+    }
+
+    pub(super) fn is_interrupted(&self) -> bool {
+        self.stop.load(Relaxed)
+    }
+
+    /// A run of each command, the baseline's first. Returns `None` if the user interrupted it.
+    pub(super) fn round(&mut self, backend: Backend) -> Result<Option<Vec<Run>>> {
+        let mut runs = Vec::new();
+        for command in shuffled(self.args.commands.len(), &mut self.random) {
+            if self.is_interrupted() {
+                return Ok(None);
+            }
+            let transcript = Transcript::new(self.args.show_output)?;
+            let run = self.run(command, backend, &transcript);
+            // Ctrl-C reaches the command too, so how that ended means nothing.
+            if self.is_interrupted() {
+                return Ok(None);
+            }
+            if run.is_err() {
+                transcript.show()?;
+            }
+            runs.push((command, run.during(|| format!("`{}`", self.args.name(command)))?));
+        }
+        self.warns = false;
+        runs.sort_by_key(|(command, _)| *command);
+        Ok(Some(runs.into_iter().map(|(_, run)| run).collect()))
+    }
+
+    fn run(&self, command: usize, backend: Backend, transcript: &Transcript) -> Result<Run> {
+        let prepare = &self.args.prepare;
+        if let Some(line) = prepare.get(command).or(prepare.first()) {
+            self.prepare(line, transcript).during(|| format!("--prepare `{}`", line.text))?;
+        }
+        let words = &self.args.commands[command].words;
+        let [input, output, error] = transcript.stdio()?;
+        let launch = Launch::new(&words[0]).args(&words[1..]).stdio(input, output, error);
+        let mut delay = Delay::new(self.options);
+        let mut cx =
+            self.capture(backend).run(launch.ignoring(self.ignored.clone()), &mut delay)?;
+        if let Some(why) = delay.failure(cx.quality()) {
+            return Err(match cx.quality.status {
+                None | Some(Status::Exited(0)) => Error::new(why),
+                Some(status) => Error::new(format!("it {status}")),
+            });
+        }
+        let report = delay.finish(&mut cx)?;
+        let rows = self.style.metrics(&cx, &report);
+        let mut quality = cx.quality;
+        if report.unpaired_starts + report.unpaired_ends > 0 {
+            quality.note("some starts or ends were unpaired; `sdt-trace pair` lists them");
+        }
+        if let Some(row) = rows.iter().find(|row| row.name.is_others) {
+            let limit = count(self.options.layout.max_rows as u64, "value");
+            quality.gap(format!("{} has over {limit}, the limit of --max-rows", row.name.start));
+        }
+        Ok(Run { rows, quality })
+    }
+
+    fn capture(&self, backend: Backend) -> Capture {
+        let mut capture = Capture::new(self.options.steps.steps.concat())
+            .backend(backend)
+            .stack(self.options.stacks)
+            // Only signals show a crash behind a wrapper script.
+            .signals(true)
+            .skip_paths()
+            .stop_when(Arc::clone(&self.stop));
+        if let Some(bytes) = self.args.buffer {
+            capture = capture.buffer(bytes);
+        }
+        if self.warns {
+            capture = capture.on_warning(progress::warn);
+        }
+        self.args.files.iter().fold(capture, Capture::file)
+    }
+
+    /// Unlike a traced command, this may leave a server running.
+    fn prepare(&self, line: &CommandLine, transcript: &Transcript) -> Result<()> {
+        let [input, output, error] = transcript.stdio()?;
+        let mut command = Command::new(&line.words[0]);
+        let mut child =
+            command.args(&line.words[1..]).stdin(input).stdout(output).stderr(error).spawn()?;
+        loop {
+            match child.try_wait()? {
+                Some(status) if status.success() => return Ok(()),
+                Some(status) => return Err(Error::new(format!("it failed with {status}"))),
+                // A SIGTERM for us alone must not leave us waiting.
+                None if self.is_interrupted() => child.kill()?,
+                None => {}
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+impl Sink for Delay {
+    fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
+        Delay::event(self, cx, event)
+    }
+
+    fn ready(&mut self, cx: &Context) -> Result<()> {
+        Delay::ready(self, cx)
+    }
+}

@@ -1,0 +1,68 @@
+//! For a comment on a pull request.
+//!
+//! Text that is not ours goes in code spans. Backslashes would not do: GitHub finds mentions and
+//! links after it has taken them out.
+
+use std::io::{self, Write};
+
+use super::view::View;
+use crate::render::fit::shorten;
+use crate::render::gate::word;
+use crate::render::table::Table;
+use crate::text::{count, safe};
+
+/// A comment holds 65,536 characters.
+const MAX_TABLES: usize = 30;
+const MAX_TEXT: usize = 400;
+
+pub(crate) fn write(out: &mut dyn Write, view: &View<'_>) -> io::Result<()> {
+    let verdicts = view.verdicts();
+    match verdicts.iter().map(|(verdict, _)| *verdict).max() {
+        Some(verdict) => writeln!(out, "### Benchmark: {}\n", word(verdict))?,
+        None => writeln!(out, "### Benchmark\n")?,
+    }
+    for line in verdicts.into_iter().map(|(_, line)| line).chain(view.quality.remarks()) {
+        writeln!(out, "- {}", code(&line))?;
+    }
+    for (label, command) in view.legend().filter(|(label, command)| label != command) {
+        writeln!(out, "- {} is {}", code(label), code(&command))?;
+    }
+    writeln!(out, "\n{}.", view.facts().join("; "))?;
+    let rounds = view.estimator.rounds;
+    let shown = view.worst_rows(MAX_TABLES / rounds.judged().len());
+    for (name, row) in &shown {
+        writeln!(out, "\n#### {}", code(&name.to_string()))?;
+        for command in rounds.judged() {
+            write_table(out, &view.table(row, command))?;
+            writeln!(out, "\n{}", view.sentences(row, command, code).join(" "))?;
+        }
+    }
+    if rounds.rows.len() > shown.len() {
+        let more = count((rounds.rows.len() - shown.len()) as u64, "more row");
+        writeln!(out, "\nand {more}, which JSON has")?;
+    }
+    Ok(())
+}
+
+/// Only the titles can hold text that is not ours.
+fn write_table(out: &mut dyn Write, table: &Table) -> io::Result<()> {
+    let columns = table.text_columns();
+    let title = |text: &str| if text.is_empty() { String::new() } else { code(text) };
+    let titles = columns.iter().map(|it| title(&it.cells[0]).replace('|', "\\|"));
+    writeln!(out, "\n| {} |", Vec::from_iter(titles).join(" | "))?;
+    writeln!(out, "|---|{}", "--:|".repeat(columns.len() - 1))?;
+    for line in 1..columns[0].cells.len() {
+        let cells = columns.iter().map(|it| &*it.cells[line]);
+        writeln!(out, "| {} |", Vec::from_iter(cells).join(" | "))?;
+    }
+    Ok(())
+}
+
+/// `text` as a code span, fenced by more backticks than it has in a row.
+fn code(text: &str) -> String {
+    let text = shorten(&safe(text), MAX_TEXT);
+    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest + 1);
+    let space = if longest > 0 { " " } else { "" };
+    format!("{fence}{space}{text}{space}{fence}")
+}

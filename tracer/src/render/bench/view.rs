@@ -1,0 +1,282 @@
+//! The tables and sentences that the formats share.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value as Json;
+use unicode_width::UnicodeWidthStr;
+
+use crate::analysis::bench::{Estimate, Estimator, Finding, Judgement, METRICS, Row};
+use crate::analysis::delay::Options;
+use crate::analysis::gate::{Limit, Rule, Verdict};
+use crate::analysis::metric::{Metric, RowName, Unit};
+use crate::event::Quality;
+use crate::render::compare::signed;
+use crate::render::delay::Style;
+use crate::render::gate::{MAX_FINDINGS, word};
+use crate::render::group::GroupColumns;
+use crate::render::overhead::HitCost;
+use crate::render::table::{Cell, Column, Table};
+use crate::text::{count, safe};
+use crate::units::Nanos;
+
+/// One for each letter.
+pub(crate) const MAX_COMMANDS: usize = 26;
+/// Two names of this width leave a table within 80 columns.
+const MAX_LABEL: usize = 16;
+/// The figures in a table, besides those that a rule names.
+const SHOWN: [Metric; 6] =
+    [Metric::Calls, Metric::Avg, Metric::P50, Metric::P95, Metric::P99, Metric::Max];
+
+/// How one command is called. All three are unescaped.
+pub(crate) struct CommandName<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) line: &'a str,
+    /// For tables and sentences: the name or, unless all are short and distinct, a letter.
+    pub(crate) label: String,
+}
+
+/// Takes each command's name and its command line.
+pub(crate) fn name_commands<'a>(commands: Vec<(&'a str, &'a str)>) -> Vec<CommandName<'a>> {
+    let names: BTreeSet<&str> = commands.iter().map(|(name, _)| *name).collect();
+    let can_use_names =
+        names.len() == commands.len() && names.iter().all(|it| safe(it).width() <= MAX_LABEL);
+    let named = |((name, line), letter): ((&'a str, &'a str), char)| {
+        let label = if can_use_names { name.to_owned() } else { letter.to_string() };
+        CommandName { name, line, label }
+    };
+    commands.into_iter().zip('A'..='Z').map(named).collect()
+}
+
+/// Names rows so that no `--by` value takes one of the report's own keys.
+pub(crate) fn row_style(options: &Options) -> Style {
+    let taken = ["start", "end", "distorted", "results", "command"];
+    Style { groups: GroupColumns::new(options.layout.by.clone(), &taken), ..Style::new(options) }
+}
+
+/// A figure in its unit.
+pub(in crate::render) fn show(metric: Metric, value: f64) -> String {
+    match metric.unit() {
+        Unit::Time => Nanos(value.round() as u64).to_string(),
+        Unit::Count | Unit::Percent => value.to_string(),
+    }
+}
+
+/// An estimate in the terms of a rule's limit.
+fn show_for(rule: &Rule, value: f64) -> String {
+    match rule.limit {
+        Limit::Value(_) => show(rule.metric, value),
+        Limit::Percent(_) => signed(value),
+        Limit::Difference(_) if value < 0.0 => format!("-{}", show(rule.metric, -value)),
+        Limit::Difference(_) => format!("+{}", show(rule.metric, value)),
+    }
+}
+
+pub(crate) struct View<'a> {
+    pub(crate) commands: &'a [CommandName<'a>],
+    pub(crate) estimator: &'a Estimator<'a>,
+    pub(crate) judgements: &'a [Judgement<'a>],
+    /// The gaps and notes of all runs.
+    pub(crate) quality: &'a Quality,
+    pub(crate) hit_cost: Option<HitCost<'a>>,
+}
+
+impl View<'_> {
+    /// Such as `20 rounds under jump`, and what a reader needs to weigh the figures.
+    pub(in crate::render) fn facts(&self) -> Vec<String> {
+        let mut facts = vec![count(self.estimator.rounds.count as u64, "round")];
+        if let Some(HitCost { backend, time }) = self.hit_cost {
+            facts[0] += &format!(" under {backend}, where a hit costs about {time}");
+        }
+        let alpha = 100.0 * self.estimator.alpha;
+        let digits = (1.0 - alpha.log10().floor()) as usize;
+        let level = 100.0 - alpha;
+        facts.push(format!("medians of the runs, with {level:.digits$}% confidence intervals"));
+        facts
+    }
+
+    /// Each command's label, with whatever else it takes to tell which command that is.
+    pub(in crate::render) fn legend(&self) -> impl Iterator<Item = (&str, String)> {
+        self.commands.iter().map(|CommandName { name, line, label }| {
+            let is_named = name == line || name == label;
+            (&**label, if is_named { (*line).to_owned() } else { format!("{name}: {line}") })
+        })
+    }
+
+    /// The figures that get a sentence. There is at most one for each rule, since the intervals
+    /// allow for only so many claims.
+    pub(in crate::render) fn headlines(&self) -> BTreeSet<Metric> {
+        if self.judgements.is_empty() {
+            return BTreeSet::from([Metric::P50]);
+        }
+        self.judgements.iter().map(|it| it.rule.metric).collect()
+    }
+
+    /// The rows for a report that has room for only some: those with the worst verdicts first.
+    pub(in crate::render) fn worst_rows(&self, most: usize) -> Vec<(&RowName, &Row)> {
+        let rows = &self.estimator.rounds.rows;
+        let mut ranks = vec![0; rows.len()];
+        for finding in self.judgements.iter().flat_map(|it| &it.findings) {
+            let Some((row, _)) = finding.place else { continue };
+            ranks[row] = ranks[row].max(match finding.verdict {
+                Verdict::Tripped => 2,
+                Verdict::Undecided(_) => 1,
+                Verdict::Passed => 0,
+            });
+        }
+        let mut ranked: Vec<_> = ranks.into_iter().zip(rows).collect();
+        ranked.sort_by_key(|(rank, _)| std::cmp::Reverse(*rank));
+        ranked.into_iter().take(most).map(|(_, row)| row).collect()
+    }
+
+    /// A line for each figure of `command`, beside the baseline's unless it is the baseline.
+    pub(in crate::render) fn table(&self, row: &Row, command: usize) -> Table {
+        let [old, new] = [0, command].map(|at| &*self.commands[at].label);
+        let titles: &[&str] = if command == 0 {
+            &["", new, "interval"]
+        } else {
+            &["", old, new, "change", "interval"]
+        };
+        let mut table = Table::new(titles.iter().copied().map(Column::text));
+        let number =
+            |text: Option<String>| text.map_or(Cell::Empty, |it| Cell::Number(it, Json::Null));
+        let headlines = self.headlines();
+        for metric in METRICS.into_iter().filter(|it| SHOWN.contains(it) || headlines.contains(it))
+        {
+            let mut cells = vec![Cell::Text(metric.name().to_owned())];
+            let mut add =
+                |estimate: Option<Estimate>, has_interval, show: &dyn Fn(f64) -> String| {
+                    cells.push(number(estimate.map(|it| show(it.value))));
+                    if has_interval {
+                        let interval = estimate.and_then(|it| it.interval);
+                        cells.push(number(interval.map(|bounds| bounds.map(show).join(" to "))));
+                    }
+                };
+            let in_unit = |value| show(metric, value);
+            add(self.estimator.median(row, 0, metric), command == 0, &in_unit);
+            if command > 0 {
+                add(self.estimator.median(row, command, metric), false, &in_unit);
+                add(self.estimator.change(row, command, metric), true, &signed);
+            }
+            table.push(cells);
+        }
+        table
+    }
+
+    /// What the rounds show of `command` in `row`, in plain words. `quote` writes a command's label.
+    pub(in crate::render) fn sentences(
+        &self,
+        row: &Row,
+        command: usize,
+        quote: fn(&str) -> String,
+    ) -> Vec<String> {
+        if let Some(why) = row.absence(command).or(self.estimator.rounds.doubt_of(row)) {
+            return vec![format!("Nothing can be told from this row: {why}.")];
+        }
+        let mut lines = Vec::new();
+        if command == 0 {
+            return lines;
+        }
+        let [old, new] = [0, command].map(|at| quote(&self.commands[at].label));
+        for metric in self.headlines() {
+            let name = metric.name();
+            let change = self.estimator.change(row, command, metric);
+            let Some(change @ Estimate { value, interval: Some([low, high]), rounds }) = change
+            else {
+                lines.push(format!("{name}: there are too few rounds to tell."));
+                continue;
+            };
+            let size = value.abs();
+            let finding = match metric.unit() {
+                _ if low <= 0.0 && 0.0 <= high => format!("{old} and {new} cannot be told apart"),
+                Unit::Time if low > 0.0 => format!("{new} is {size:.1}% slower than {old}"),
+                Unit::Time => format!("{new} is faster than {old}, taking {size:.1}% less time"),
+                _ if low > 0.0 => format!("{new} has {size:.1}% more than {old}"),
+                _ => format!("{new} has {size:.1}% fewer than {old}"),
+            };
+            lines.push(format!("{name}: {finding}."));
+            lines.extend(change.resolution().map(|least| {
+                format!("The smallest change that {rounds} rounds could have seen is {least:.1}%.")
+            }));
+        }
+        lines
+    }
+
+    /// Why a finding has its verdict, unescaped.
+    pub(super) fn explain(&self, rule: &Rule, finding: &Finding) -> String {
+        let mut parts = Vec::new();
+        if let Some(Estimate { value, interval, .. }) = finding.estimate {
+            let verb = if rule.is_relative() { "changed by" } else { "is" };
+            let mut text = format!("{} {verb} {}", rule.metric.name(), show_for(rule, value));
+            if let Some(bounds) = interval {
+                text += &format!(" ({})", bounds.map(|it| show_for(rule, it)).join(" to "));
+            }
+            parts.push(text);
+        }
+        match finding.verdict {
+            Verdict::Undecided(why) => parts.push(why.to_owned()),
+            Verdict::Passed => parts.push("a value past the limit is not ruled out".to_owned()),
+            Verdict::Tripped => {}
+        }
+        parts.join("; ")
+    }
+
+    /// Such as `a:begin => a:end: new: `, unescaped.
+    fn place(&self, place: Option<(usize, usize)>) -> String {
+        let Some((row, command)) = place else { return String::new() };
+        let name = &self.estimator.rounds.rows.keys()[row];
+        if self.commands.len() <= 2 {
+            return format!("{name}: ");
+        }
+        format!("{name}: {}: ", self.commands[command].label)
+    }
+
+    /// A line for each finding of each rule, safe on a terminal.
+    pub(crate) fn verdicts(&self) -> Vec<(Verdict, String)> {
+        let mut lines = Vec::new();
+        if self.judgements.is_empty() {
+            lines.extend(self.first_doubt().map(|(place, why)| {
+                (Verdict::Undecided(why), format!("undecided: {}{why}", self.place(place)))
+            }));
+        }
+        for judgement in self.judgements {
+            let Judgement { rule, findings } = judgement;
+            if findings.is_empty() {
+                lines.push((Verdict::Passed, format!("passed: {rule}")));
+            }
+            // A row that passed is worth a line only if the whole rule did.
+            let has_passed = judgement.verdict() == Verdict::Passed;
+            let mut findings =
+                findings.iter().filter(|it| has_passed || it.verdict != Verdict::Passed);
+            for finding in findings.by_ref().take(MAX_FINDINGS) {
+                let place = self.place(finding.place);
+                let why = self.explain(rule, finding);
+                let line = format!("{}: {rule}: {place}{why}", word(finding.verdict));
+                lines.push((finding.verdict, line));
+            }
+            if let Some(next) = findings.next() {
+                let more = count(1 + findings.count() as u64, "more finding");
+                lines.push((next.verdict, format!("and {more} of {rule}")));
+            }
+        }
+        lines.into_iter().map(|(verdict, line)| (verdict, safe(&line).into_owned())).collect()
+    }
+
+    /// What leaves even a comparison with no rules undecided, and where.
+    fn first_doubt(&self) -> Option<(Option<(usize, usize)>, &'static str)> {
+        let rounds = self.estimator.rounds;
+        if let Some(why) = rounds.doubt {
+            return Some((None, why));
+        }
+        if rounds.interrupted {
+            return Some((None, "the rounds were interrupted"));
+        }
+        for (at, row) in rounds.rows.values().enumerate() {
+            for command in rounds.judged() {
+                if let Some(why) = row.absence(command).or(rounds.doubt_of(row)) {
+                    return Some((Some((at, command)), why));
+                }
+            }
+        }
+        None
+    }
+}
