@@ -78,7 +78,7 @@ fn bench_finds_the_slower_command_without_root() {
     assert!(100.0 < low && low <= percent && percent <= high, "{change}");
 
     let three = "--runs 10 --name a --name b --name c './work 8000' './work 64000' './work 1000'";
-    let ran = bench.run(three).exits(0).says("% slower than a").says("c is faster than a");
+    let ran = bench.run(three).exits(0).says("b is slower than a").says("c is faster than a");
     ran.says("The smallest change that 10 rounds could have seen is");
 }
 
@@ -272,11 +272,11 @@ fn bench_gates_the_loop_as_the_recipe_shows() {
     scratch.write_executable("target/release/evloop-bench", slower);
     scratch.shell(SDT_TRACE, gate).run().exits(3).says("failed: p50 > +10%");
     let comment = fs::read_to_string(scratch.path("bench.md")).unwrap();
-    assert!(comment.contains("% slower than `base`"), "{comment}");
+    assert!(comment.contains("`change` is slower than `base`"), "{comment}");
 }
 
 fn bench_compares_epoll_with_select_as_the_manual_shows() {
     let command = Page::open("docs/evloop.md").section("Speed").blocks("sh").concat();
     let command = command.strip_prefix("cargo build --release && ").unwrap();
-    built_checkout().shell(SDT_TRACE, command).run().exits(0).says("% slower than epoll");
+    built_checkout().shell(SDT_TRACE, command).run().exits(0).says("select is slower than epoll");
 }

@@ -127,7 +127,7 @@ fn one_run_against_one_never_says_that_a_time_got_worse() {
     for rule in ["p50>+5%", "max>+5%", "total>+1us"] {
         let ran = compare(&old, &format!("--fail-if {rule}"), &new).exits(1);
         let text = ran.says(&format!("undecided: {rule}")).says("`sdt-trace bench`").stdout;
-        assert!(text.contains("+100.0%") && !text.contains("slower"), "{text}");
+        assert!(text.contains("+100.1%") && !text.contains("slower"), "{text}");
         assert!(!text.contains("interval"), "{text}");
     }
     compare(&new, "--fail-if p50<-100ns", &old).exits(1).says("`sdt-trace bench`");

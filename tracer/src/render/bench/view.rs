@@ -188,13 +188,20 @@ impl View<'_> {
             let size = value.abs();
             let finding = match metric.unit() {
                 _ if low <= 0.0 && 0.0 <= high => format!("{old} and {new} cannot be told apart"),
-                Unit::Time if low > 0.0 => format!("{new} is {size:.1}% slower than {old}"),
+                Unit::Time if value >= 100.0 => {
+                    let times = 1.0 + value / 100.0;
+                    format!("{new} is slower than {old}, taking {times:.1} times as long")
+                }
+                Unit::Time if low > 0.0 => {
+                    format!("{new} is slower than {old}, taking {size:.1}% more time")
+                }
                 Unit::Time => format!("{new} is faster than {old}, taking {size:.1}% less time"),
                 _ if low > 0.0 => format!("{new} has {size:.1}% more than {old}"),
                 _ => format!("{new} has {size:.1}% fewer than {old}"),
             };
             lines.push(format!("{name}: {finding}."));
             lines.extend(change.resolution().map(|least| {
+                let least = least.max(0.1);
                 format!("The smallest change that {rounds} rounds could have seen is {least:.1}%.")
             }));
         }
