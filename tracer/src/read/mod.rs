@@ -8,7 +8,6 @@ use std::fs::File;
 use std::io::{Cursor, Read};
 use std::path::Path;
 
-#[cfg(feature = "cli")]
 pub(crate) use jsonl::push_json_value;
 
 use crate::error::{During, Result};

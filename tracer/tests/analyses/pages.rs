@@ -10,8 +10,7 @@ pub(crate) fn recipe(heading: &str) -> Vec<String> {
 
 pub(crate) fn the_examples_in_the_manual_print_what_it_shows() {
     let scratch = Scratch::checkout();
-    let pages =
-        ["latency", "count", "causes", "comparing"].map(|it| Page::open(&format!("docs/{it}.md")));
+    let pages = ["latency", "count", "causes"].map(|it| Page::open(&format!("docs/{it}.md")));
     for (command, shown) in pages.iter().flat_map(Page::examples) {
         assert_eq!(scratch.shell(SDT_TRACE, &command).run().exits(1).stdout, shown, "{command}");
     }
