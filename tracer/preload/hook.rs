@@ -101,6 +101,9 @@ unsafe fn attempt<const ENTRY: bool>(call: Call, just_prepared: bool) -> Attempt
     let (ring, memory) = unsafe { thread.parts() };
     let head = ring.head();
     let stack = &memory.stack;
+    if ENTRY && !stack.has_room(head.depth) {
+        return Attempt::Unprepared;
+    }
     let mut dropping = VERBOSE && thread.dropping.get();
     if dropping {
         if !just_prepared && thread::can_resume(&ring) {
@@ -112,6 +115,9 @@ unsafe fn attempt<const ENTRY: bool>(call: Call, just_prepared: bool) -> Attempt
         compiler_fence(SeqCst);
         if thread.turns.load(Relaxed) != turn {
             return Attempt::Again;
+        }
+        if ring.may_grow {
+            return Attempt::Unprepared;
         }
         if !VERBOSE {
             ring::wait(ring.arena);

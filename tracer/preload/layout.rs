@@ -1,8 +1,10 @@
 //! The shared memory between the libraries and the tracer. Both sides compile this file.
 //!
 //! ```text
-//! Arena, with a Slot for each thread | ring 0 | ring 1 | …
+//! Arena, with a Slot for each thread | first ring 0 | large ring 0 | first ring 1 | …
 //! ```
+//!
+//! A thread maps only its first ring, and adds the large one when that is full.
 //!
 //! A ring holds records of 64-bit words. Its thread alone writes it, and the tracer alone reads.
 
@@ -68,7 +70,7 @@ pub(crate) const FUTEX_OWNER_DIED: u32 = 0x4000_0000;
 pub(crate) struct RobustMutex {
     /// The id of the thread that holds it, and flags.
     pub(crate) futex: AtomicU32,
-    rest: UnsafeCell<[u32; 15]>,
+    rest: UnsafeCell<[u32; 11]>,
 }
 
 // SAFETY: only the one thread that calls `lock_for_life`, and the kernel, touch `rest`.
@@ -110,26 +112,35 @@ pub(crate) mod stage {
     pub(crate) const OPEN: u32 = 1;
 }
 
-/// Keeps what one side writes off the cache lines that the other side writes.
-#[repr(C, align(128))]
-pub(crate) struct CachePadded<T>(pub(crate) T);
+/// The values of [`Slot::growth`].
+#[allow(dead_code, reason = "the hooks need only one of them")]
+pub(crate) mod growth {
+    pub(crate) const NONE: u32 = 0;
+    /// The thread has gone on in its large ring, and the first may still hold records.
+    pub(crate) const WRITER_MOVED: u32 = 1;
+    pub(crate) const BOTH_MOVED: u32 = 2;
+}
 
-/// The state of one ring. Positions count words, and wrap at 2^32.
-#[repr(C)]
+/// The state of one thread's rings. Positions count words, and wrap at 2^32. The first cache line
+/// has what each hook writes, and the second what the tracer writes.
+#[repr(C, align(128))]
 pub(crate) struct Slot {
     /// The end of what is written, in the low half. The high half is the thread's call depth, so
     /// that one store changes both.
     pub(crate) head: AtomicU64,
     pub(crate) dropped: AtomicU64,
     pub(crate) owner: RobustMutex,
+    /// The end of what is read.
+    pub(crate) tail: AtomicU32,
     /// One of [`stage`]. Any other value means that a thread is setting the slot up.
     pub(crate) stage: AtomicU32,
-    /// These three are for the trampolines of the jump back end.
-    pub(crate) ring_words: AtomicU32,
-    pub(crate) ring_address: AtomicU64,
-    pub(crate) was_full: AtomicU32,
-    /// The end of what is read.
-    pub(crate) tail: CachePadded<AtomicU32>,
+    /// One of [`growth`], and the position of the first record in the large ring.
+    pub(crate) growth: AtomicU32,
+    pub(crate) moved_at: AtomicU32,
+    /// Under the jump back end: the id of the ring's own segment, and whether the collector has
+    /// attached it.
+    pub(crate) segment: AtomicU32,
+    pub(crate) is_attached: AtomicU32,
 }
 
 /// As aligned as the largest page that a kernel can have.
@@ -140,8 +151,9 @@ pub(crate) struct PageAligned;
 #[repr(C)]
 pub(crate) struct Arena {
     pub(crate) tracer: RobustMutex,
-    /// The size of each ring, a power of two.
-    pub(crate) ring_words: AtomicU32,
+    /// The size of each first ring and of each large one. Both are powers of two.
+    pub(crate) first_words: AtomicU32,
+    pub(crate) large_words: AtomicU32,
     /// Whether times are cycles, and not nanoseconds of `CLOCK_MONOTONIC`.
     pub(crate) cycles: AtomicU32,
     /// How far the tracer's `CLOCK_MONOTONIC` is ahead of the host's, in two's complement.
@@ -167,9 +179,14 @@ impl Arena {
     /// Its size in whole pages. A mapping is aligned only to the kernel's own page size.
     pub(crate) const BYTES: usize = size_of::<Self>().next_multiple_of(align_of::<PageAligned>());
 
-    /// Where a ring starts, in bytes. That of ring [`SLOTS`] is the size of the whole.
-    pub(crate) fn ring_offset(ring_words: u32, index: usize) -> usize {
-        let ring = (ring_words as usize + MAX_RECORD) * size_of::<u64>();
-        Self::BYTES + index * ring.next_multiple_of(align_of::<PageAligned>())
+    /// The size of a ring in whole pages, with the room past its end.
+    pub(crate) fn ring_bytes(words: u32) -> usize {
+        ((words as usize + MAX_RECORD) * size_of::<u64>())
+            .next_multiple_of(align_of::<PageAligned>())
+    }
+
+    /// Where a slot's rings start, in bytes. That of slot [`SLOTS`] is the size of the whole.
+    pub(crate) fn ring_offset(first_words: u32, large_words: u32, index: usize) -> usize {
+        Self::BYTES + index * (Self::ring_bytes(first_words) + Self::ring_bytes(large_words))
     }
 }

@@ -80,28 +80,53 @@ pub(crate) fn arena_path() -> [u8; 48] {
     unsafe { ptr::read_volatile(&raw const PATH) }
 }
 
+fn open_arena() -> Option<File> {
+    File::open(CStr::from_bytes_until_nul(&arena_path()).ok()?, true)
+}
+
 fn map() -> Option<&'static Arena> {
-    let path = arena_path();
-    let file = File::open(CStr::from_bytes_until_nul(&path).ok()?, true)?;
-    let first = file.map_shared(Arena::BYTES, sys::PROT_READ_WRITE)?;
-    // SAFETY: the file starts with an arena, and each range below is one that was mapped here.
+    let start = open_arena()?.map_shared(0, Arena::BYTES)?;
+    // SAFETY: the file starts with an arena, and both ranges are ours.
     unsafe {
-        let front = &*(first as *const Arena);
-        let bytes = Arena::ring_offset(front.ring_words.load(Relaxed), SLOTS);
-        // Rings stay PROT_NONE until they are claimed, or `mlockall` and core dumps would fill them
-        // all.
-        let whole = file.map_shared(bytes, sys::PROT_NONE).filter(|&whole| {
-            sys::advise(whole, bytes, sys::MADV_DONTDUMP);
-            let process = &raw const PROCESS as usize;
-            sys::allow_writing(whole, Arena::BYTES).is_some()
-                && sys::advise(process, size_of::<Process>(), sys::MADV_WIPEONFORK).is_some()
-        });
-        front.unmapped.fetch_add(whole.is_none().into(), Relaxed);
-        sys::unmap(first, Arena::BYTES);
-        if ARENA.compare_exchange(ptr::null_mut(), whole? as *mut Arena, SeqCst, SeqCst).is_err() {
-            sys::unmap(whole?, bytes);
+        sys::advise(start, Arena::BYTES, sys::MADV_DONTDUMP);
+        let process = &raw const PROCESS as usize;
+        if sys::advise(process, size_of::<Process>(), sys::MADV_WIPEONFORK).is_none() {
+            (*(start as *const Arena)).unmapped.fetch_add(1, Relaxed);
+            return None;
+        }
+        if ARENA.compare_exchange(ptr::null_mut(), start as *mut Arena, SeqCst, SeqCst).is_err() {
+            sys::unmap(start, Arena::BYTES);
         }
         ARENA.load(SeqCst).as_ref()
+    }
+}
+
+/// Maps a part of the arena's file, which a forked child does not get.
+pub(crate) fn map_part(arena: &Arena, offset: usize, bytes: usize) -> Option<usize> {
+    // With the tracer gone, or another /proc mounted, the path may lead to some other file.
+    let words = [&arena.first_words, &arena.large_words].map(|words| words.load(Relaxed));
+    let is_ours = |file: &File| {
+        !arena.tracer.owner_has_died()
+            && file.size() == Some(Arena::ring_offset(words[0], words[1], SLOTS))
+    };
+    // SAFETY: each range is one that was mapped here.
+    unsafe {
+        let start = match open_arena().filter(is_ours) {
+            Some(file) => file.map_shared(offset, bytes)?,
+            // The process has changed its user or its root, or has no descriptor left. This way
+            // needs none, but the kernel logs it as deprecated.
+            None => {
+                let twin = sys::remap(&raw const *arena as usize, 0, bytes)?;
+                if sys::set_offset(twin, bytes, offset).is_none() {
+                    sys::unmap(twin, bytes);
+                    return None;
+                }
+                twin
+            }
+        };
+        sys::advise(start, bytes, sys::MADV_DONTDUMP);
+        sys::advise(start, bytes, sys::MADV_DONTFORK);
+        Some(start)
     }
 }
 

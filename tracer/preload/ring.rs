@@ -1,12 +1,13 @@
 //! The writing end of a thread's ring.
 
+use core::cell::Cell;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::arch;
-use crate::layout::{Arena, Header, Slot, stage};
+use crate::layout::{Arena, Header, Slot, growth, stage};
 use crate::mode::VERBOSE;
-use crate::process::DETACHED;
+use crate::process::{self, DETACHED};
 use crate::sys::{self, File, Rseq};
 use crate::timens;
 
@@ -37,55 +38,97 @@ pub(crate) struct Guard<'a> {
     pub(crate) stamp: u64,
 }
 
+/// Where a process has the rings of one slot. It is empty until the slot is first used there.
+#[repr(C)]
+pub(crate) struct Mapping {
+    start: Cell<usize>,
+    bytes: Cell<usize>,
+}
+
+impl Mapping {
+    /// For a forked child, which has none of its parent's rings.
+    pub(crate) fn forget(&self) {
+        self.bytes.set(0);
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Ring {
     pub(crate) arena: &'static Arena,
     pub(crate) slot: &'static Slot,
     words: *mut u64,
     pub(crate) size: u32,
+    pub(crate) may_grow: bool,
     cycles: bool,
     /// What turns our `CLOCK_MONOTONIC` into the tracer's, by wrapping addition.
     clock_shift: u64,
 }
 
 impl Ring {
-    /// Takes a free slot for the calling thread, and returns its index too.
-    pub(crate) fn claim(arena: &'static Arena) -> Option<(Self, usize)> {
+    /// Takes a free slot for the calling thread, and returns its index.
+    pub(crate) fn claim_slot(arena: &Arena) -> Option<usize> {
         const SETTING_UP: u32 = stage::OPEN + 1;
         let take = |slot: &Slot| {
             slot.stage.load(Relaxed) == stage::FREE
                 && slot.stage.compare_exchange(stage::FREE, SETTING_UP, Acquire, Relaxed).is_ok()
         };
-        let index = loop {
+        loop {
             let freed_soon = arena
                 .slots
                 .iter()
                 .any(|slot| slot.stage.load(Relaxed) == stage::FREE || slot.owner.owner_has_died());
             match arena.slots.iter().position(take) {
-                Some(index) => break index,
+                Some(index) => return Some(index),
                 None if !VERBOSE && freed_soon && wait(arena) => {}
                 None => {
                     arena.without_slot.fetch_add(1, Relaxed);
                     return None;
                 }
             }
-        };
-        let slot = &arena.slots[index];
-        let size = arena.ring_words.load(Relaxed);
-        let [start, end] = [index, index + 1]
-            .map(|index| &raw const *arena as usize + Arena::ring_offset(size, index));
-        // SAFETY: the ring lies in the arena's mapping, which stays, and the slot is ours alone.
-        if unsafe {
-            sys::allow_writing(start, end - start).is_none() || !slot.owner.lock_for_life()
-        } {
-            arena.unmapped.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Opens the first ring of a slot that the calling thread has claimed.
+    pub(crate) fn open(arena: &'static Arena, index: usize, mapping: &Mapping) -> Option<Self> {
+        let slot = arena.slots.get(index)?;
+        let size = arena.first_words.load(Relaxed);
+        let large = arena.large_words.load(Relaxed);
+        if mapping.bytes.get() == 0 {
+            let bytes = Arena::ring_bytes(size);
+            mapping.start.set(process::map_part(
+                arena,
+                Arena::ring_offset(size, large, index),
+                bytes,
+            )?);
+            mapping.bytes.set(bytes);
+        }
+        // SAFETY: the arena stays mapped, and the slot is ours alone.
+        if !unsafe { slot.owner.lock_for_life() } {
             return None;
         }
         arena.used.fetch_max(index as u32 + 1, Relaxed);
         slot.stage.store(stage::OPEN, Release);
         let cycles = arena.cycles.load(Relaxed) != 0;
         let clock_shift = if cycles { 0 } else { clock_shift(arena).unwrap_or(0) };
-        Some((Self { arena, slot, words: start as *mut u64, size, cycles, clock_shift }, index))
+        let words = mapping.start.get() as *mut u64;
+        Some(Self { arena, slot, words, size, may_grow: large > size, cycles, clock_shift })
+    }
+
+    /// Goes on in the large ring, if there is room to map it. Only with signals blocked.
+    pub(crate) fn grow(&mut self, mapping: &Mapping) {
+        self.may_grow = false;
+        let large = self.arena.large_words.load(Relaxed);
+        let first_bytes = Arena::ring_bytes(self.size);
+        let bytes = first_bytes + Arena::ring_bytes(large);
+        // SAFETY: a hook that a signal has interrupted may hold the old address, but cannot commit.
+        let moved = unsafe { sys::remap(mapping.start.get(), mapping.bytes.get(), bytes) };
+        let Some(start) = moved else { return };
+        mapping.start.set(start);
+        mapping.bytes.set(bytes);
+        self.words = (start + first_bytes) as *mut u64;
+        self.size = large;
+        self.slot.moved_at.store(self.head().position, Relaxed);
+        self.slot.growth.store(growth::WRITER_MOVED, Release);
     }
 
     #[inline]
@@ -102,7 +145,7 @@ impl Ring {
     /// How many words are free.
     #[inline]
     pub(crate) fn room(&self, head: Head) -> usize {
-        let unread = head.position.wrapping_sub(self.slot.tail.0.load(Acquire));
+        let unread = head.position.wrapping_sub(self.slot.tail.load(Acquire));
         self.size.saturating_sub(unread) as usize
     }
 

@@ -14,6 +14,8 @@ use crate::sys;
 /// More frames than an 8 MiB stack holds. Deeper ones overwrite the outermost, whose exits become
 /// `STRAY` records.
 const CAPACITY: u32 = 1 << 19;
+/// Memory is mapped for this many frames at a time.
+const CHUNK: u32 = 1 << 10;
 const WORD: usize = size_of::<usize>();
 const LARGEST_FRAME: usize = 1 << 26;
 /// Most return addresses lie within this many words of the stack pointer.
@@ -42,6 +44,12 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
+    const NONE: Self = Self {
+        call: Call { function: 0, site: 0, sp: 0, pc: 0, fp: 0 },
+        top: 0,
+        caller_record: None,
+    };
+
     /// Always inlined: copying a frame that was just written stalls on store forwarding.
     ///
     /// # Safety
@@ -171,19 +179,44 @@ impl Call {
 pub(crate) struct Stack {
     /// The alternate signal stack, as last seen.
     signal_stack: Cell<(usize, usize)>,
-    frames: [Cell<Frame>; CAPACITY as usize],
+    /// A chunk never moves, since a hook that a signal has interrupted may be using it.
+    chunks: [Cell<Option<&'static Chunk>>; (CAPACITY / CHUNK) as usize],
 }
 
+type Chunk = [Cell<Frame>; CHUNK as usize];
+
 impl Stack {
+    #[inline]
+    fn chunk(&self, depth: u32) -> &Cell<Option<&'static Chunk>> {
+        &self.chunks[(depth % CAPACITY / CHUNK) as usize]
+    }
+
+    /// Whether a frame can be put inside `depth` others.
+    #[inline]
+    pub(crate) fn has_room(&self, depth: u32) -> bool {
+        self.chunk(depth).get().is_some()
+    }
+
+    pub(crate) fn make_room(&self, depth: u32) -> Option<()> {
+        if !self.has_room(depth) {
+            let address = sys::map_private(size_of::<Chunk>())?;
+            // SAFETY: all zeroes is a valid chunk, and it is never unmapped.
+            self.chunk(depth).set(Some(unsafe { &*(address as *const Chunk) }));
+        }
+        Some(())
+    }
+
     /// The frame with `depth` frames outside it.
     #[inline]
     pub(crate) fn at(&self, depth: u32) -> Frame {
-        self.frames[(depth % CAPACITY) as usize].get()
+        self.chunk(depth).get().map_or(Frame::NONE, |chunk| chunk[(depth % CHUNK) as usize].get())
     }
 
     #[inline]
     fn put(&self, depth: u32, frame: Frame) {
-        self.frames[(depth % CAPACITY) as usize].set(frame);
+        if let Some(chunk) = self.chunk(depth).get() {
+            chunk[(depth % CHUNK) as usize].set(frame);
+        }
     }
 
     /// The open frames with their depths, innermost first.
@@ -302,6 +335,7 @@ mod tests {
     fn stack(frames: &[Frame]) -> Box<Stack> {
         // SAFETY: all zeroes is a valid `Stack`.
         let stack: Box<Stack> = unsafe { Box::new_zeroed().assume_init() };
+        stack.make_room(0).unwrap();
         for (depth, &frame) in (0..).zip(frames) {
             stack.put(depth, frame);
         }

@@ -5,8 +5,8 @@ use core::ffi::{CStr, c_char, c_void};
 
 use crate::arch::{self, RSEQ_SIGNATURE, nr};
 
-pub(crate) const PROT_NONE: usize = 0;
-pub(crate) const PROT_READ_WRITE: usize = 3;
+const PROT_READ_WRITE: usize = 3;
+pub(crate) const MADV_DONTFORK: usize = 10;
 pub(crate) const MADV_DONTDUMP: usize = 16;
 pub(crate) const MADV_WIPEONFORK: usize = 18;
 const MAP_NORESERVE: usize = 0x4000;
@@ -35,9 +35,15 @@ impl File {
         unsafe { call(nr::READ, [self.0, buffer.as_mut_ptr() as usize, buffer.len()]) }
     }
 
-    pub(crate) fn map_shared(&self, bytes: usize, protection: usize) -> Option<usize> {
+    pub(crate) fn size(&self) -> Option<usize> {
+        const SEEK_END: usize = 2;
+        // SAFETY: `lseek`, on our own descriptor.
+        unsafe { call(nr::LSEEK, [self.0, 0, SEEK_END]) }
+    }
+
+    pub(crate) fn map_shared(&self, offset: usize, bytes: usize) -> Option<usize> {
         // SAFETY: `mmap`, at an address of the kernel's choice.
-        unsafe { call(nr::MMAP, [0, bytes, protection, 1 | MAP_NORESERVE, self.0, 0]) }
+        unsafe { call(nr::MMAP, [0, bytes, PROT_READ_WRITE, 1 | MAP_NORESERVE, self.0, offset]) }
     }
 }
 
@@ -61,11 +67,31 @@ pub(crate) unsafe fn unmap(address: usize, bytes: usize) {
     unsafe { call(nr::MUNMAP, [address, bytes]) };
 }
 
+/// Gives a mapping a new size, and returns its address. With `bytes` at 0, a shared mapping stays,
+/// and gets a twin.
+///
 /// # Safety
-/// The memory must be ours.
-pub(crate) unsafe fn allow_writing(address: usize, bytes: usize) -> Option<()> {
-    // SAFETY: `mprotect`; the caller vouches for the range.
-    unsafe { call(nr::MPROTECT, [address, bytes, PROT_READ_WRITE]) }.map(drop)
+/// The memory must be ours, and nothing may use its old address.
+pub(crate) unsafe fn remap(address: usize, bytes: usize, new_bytes: usize) -> Option<usize> {
+    const MREMAP_MAYMOVE: usize = 1;
+    // SAFETY: `mremap`; the caller vouches for the range.
+    unsafe { call(nr::MREMAP, [address, bytes, new_bytes, MREMAP_MAYMOVE]) }
+}
+
+/// Makes a shared mapping show its file from `offset` on.
+///
+/// # Safety
+/// The memory must be ours, and out of use.
+pub(crate) unsafe fn set_offset(address: usize, bytes: usize, offset: usize) -> Option<()> {
+    const AT_PAGESZ: usize = 6;
+    unsafe extern "C" {
+        fn getauxval(key: usize) -> usize;
+    }
+    // SAFETY: the key is always there, so `errno` stays. The caller vouches for the range.
+    unsafe {
+        let page = offset.checked_div(getauxval(AT_PAGESZ))?;
+        call(nr::REMAP_FILE_PAGES, [address, bytes, 0, page]).map(drop)
+    }
 }
 
 /// # Safety

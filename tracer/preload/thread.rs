@@ -5,11 +5,11 @@ use core::cell::{Cell, UnsafeCell};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::layout::{Arena, tag};
+use crate::layout::{Arena, MAX_RECORD, tag};
 use crate::maps::Maps;
 use crate::mode::VERBOSE;
 use crate::process::{self, PARENT, PROCESS};
-use crate::ring::{Head, MAX_HOOK_WORDS, Ring};
+use crate::ring::{Head, MAX_HOOK_WORDS, Mapping, Ring};
 use crate::stack::Stack;
 use crate::sys::{self, Rseq};
 
@@ -18,6 +18,7 @@ use crate::sys::{self, Rseq};
 pub(crate) struct Memory {
     pub(crate) maps: Maps,
     pub(crate) stack: Stack,
+    rings: Mapping,
 }
 
 // Stable Rust has no thread-local storage without `std`, whose form of it may allocate.
@@ -87,7 +88,18 @@ impl Thread {
             self.claim(arena)?;
         }
         // SAFETY: the thread has claimed a ring, now or earlier.
-        let (ring, memory) = unsafe { self.parts() };
+        let (mut ring, memory) = unsafe { self.parts() };
+        let head = ring.head();
+        if memory.stack.make_room(head.depth).is_none() {
+            arena.unmapped.fetch_add(1, Relaxed);
+            return None;
+        }
+        // What is written below must fit: a mapping or two, and a record for each inherited frame.
+        let frames = if is_new { head.depth as usize } else { 0 };
+        if ring.may_grow && ring.room(head) < 2 * MAX_RECORD + 16 * frames {
+            ring.grow(&memory.rings);
+            self.ring.set(core::mem::MaybeUninit::new(ring));
+        }
         let stamp = PROCESS.settled_stamp().and_then(core::num::NonZeroU64::new);
         if self.maps_stamp.replace(stamp) != stamp || stamp.is_none() {
             memory.maps.forget();
@@ -123,16 +135,29 @@ impl Thread {
         }
     }
 
+    fn open_ring(&self, arena: &'static Arena, index: usize) -> Option<(Ring, &'static Memory)> {
+        // SAFETY: each address is that of a `Memory` which no other thread has, and which stays.
+        let memory = unsafe {
+            if let Some(inherited) = self.memory.get().as_ref() {
+                inherited.rings.forget();
+                inherited
+            } else {
+                let used = process::memory_of_slot(index).load(Relaxed);
+                let address = if used == 0 { sys::map_private(size_of::<Memory>())? } else { used };
+                &*(address as *const Memory)
+            }
+        };
+        Some((Ring::open(arena, index, &memory.rings)?, memory))
+    }
+
     fn claim(&self, arena: &'static Arena) -> Option<()> {
-        let (ring, index) = Ring::claim(arena)?;
+        let index = Ring::claim_slot(arena)?;
+        let Some((ring, memory)) = self.open_ring(arena, index) else {
+            arena.unmapped.fetch_add(1, Relaxed);
+            return None;
+        };
         if self.memory.get().is_null() {
-            let used = process::memory_of_slot(index).load(Relaxed);
-            let memory = if used == 0 { sys::map_private(size_of::<Memory>()) } else { Some(used) };
-            let Some(address) = memory else {
-                arena.unmapped.fetch_add(1, Relaxed);
-                return None;
-            };
-            self.memory.set(address as *const Memory);
+            self.memory.set(memory);
             // SAFETY: thread-local storage lasts as long as the thread.
             let rseq = unsafe { sys::rseq(self.own_rseq.get()) };
             arena.slowed.fetch_add(rseq.is_none().into(), Relaxed);

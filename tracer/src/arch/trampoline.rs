@@ -1,14 +1,16 @@
 //! What the trampolines of both processors have in common.
 
-use std::ops::Range;
-
-/// Where the rings' slots lie in the target, and the offset of each field within a slot.
+/// How a thread finds the state of its ring, and the offset of each field in that.
 pub(crate) struct RingLayout {
-    #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "the table holds only slots"))]
-    pub(crate) slots: Range<u64>,
-    /// The address of the table in which a thread finds its slot.
-    #[cfg_attr(target_arch = "x86_64", expect(dead_code, reason = "a register holds the slot"))]
+    /// The address of the table in which a thread finds its ring.
+    #[cfg_attr(target_arch = "x86_64", expect(dead_code, reason = "a register holds the ring"))]
     pub(crate) key_table: u64,
+    /// The offset and value of the 32 bits that mark a ring.
+    #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "the table holds only rings"))]
+    pub(crate) magic: (i32, u32),
+    /// Eight words for the trampoline.
+    #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "its frame is on the stack"))]
+    pub(crate) frame: i32,
     /// These three are 32 bits wide, and count words.
     pub(crate) head: i32,
     pub(crate) tail: i32,
@@ -31,6 +33,6 @@ pub(crate) enum Position {
     AtCopy(u64),
     /// At the jump back to this address.
     AtEnd(u64),
-    /// It has run past the trap, with the program's registers.
+    /// It has run past a trap.
     Trapped,
 }

@@ -125,6 +125,14 @@ pub(crate) fn auxiliary_value(tid: u32, key: u64) -> Option<u64> {
         .find_map(|[it, value]| (it == key).then_some(value))
 }
 
+/// Where the heap of a thread's process starts, even while it is empty.
+pub(crate) fn heap_start(tid: u32) -> Option<u64> {
+    let stat = fs::read(format!("/proc/{tid}/stat")).ok()?;
+    // proc(5) counts from 1, and the field after the name is its third.
+    let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+    fields.split_whitespace().nth(47 - 3)?.parse().ok()
+}
+
 /// The soft RLIMIT_AS of a thread's process in bytes, if it has one.
 pub(crate) fn address_space_limit(tid: u32) -> Option<u64> {
     let limits = fs::read_to_string(format!("/proc/{tid}/limits")).ok()?;

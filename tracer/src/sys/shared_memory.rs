@@ -14,6 +14,7 @@ use nix::sys::mman::{MmapAdvise, madvise};
 pub(crate) struct Segment {
     id: c_int,
     start: NonNull<c_void>,
+    bytes: usize,
 }
 
 // SAFETY: it only hands out the mapping's address.
@@ -24,18 +25,36 @@ unsafe impl Sync for Segment {}
 impl Segment {
     /// Its pages take memory only once they are touched.
     pub(crate) fn new(bytes: usize) -> io::Result<Self> {
-        // SAFETY: the kernel picks a free address, and the calls touch no other memory of ours.
+        // SAFETY: the calls touch no memory of ours.
         unsafe {
             let id =
                 Errno::result(libc::shmget(libc::IPC_PRIVATE, bytes, libc::SHM_NORESERVE | 0o600))?;
-            let mapped = Errno::result(libc::shmat(id, ptr::null(), 0));
+            let segment = Self::attach(id);
             // Linux lets a process map a segment that is marked for removal.
             libc::shmctl(id, libc::IPC_RMID, ptr::null_mut());
-            let segment =
-                Self { id, start: NonNull::new(mapped?).ok_or(io::ErrorKind::OutOfMemory)? };
-            madvise(segment.start, bytes, MmapAdvise::MADV_DONTDUMP)?;
+            segment
+        }
+    }
+
+    /// Maps a segment that some process has attached.
+    pub(crate) fn attach(id: c_int) -> io::Result<Self> {
+        let bytes = state(id)?.shm_segsz;
+        // SAFETY: the kernel picks a free address, and the advice is for that mapping.
+        unsafe {
+            let mapped = Errno::result(libc::shmat(id, ptr::null(), 0))?;
+            let start = NonNull::new(mapped).ok_or(io::ErrorKind::OutOfMemory)?;
+            let segment = Self { id, start, bytes };
+            madvise(start, bytes, MmapAdvise::MADV_DONTDUMP)?;
             Ok(segment)
         }
+    }
+
+    pub(crate) fn id(&self) -> c_int {
+        self.id
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub(crate) fn start(&self) -> *mut u8 {
@@ -51,13 +70,20 @@ impl Segment {
     }
 
     fn replace_owner(&self, user: u32) -> Option<u32> {
-        // SAFETY: the calls write and read exactly this plain struct.
-        unsafe {
-            let mut state: libc::shmid_ds = std::mem::zeroed();
-            Errno::result(libc::shmctl(self.id, libc::IPC_STAT, &raw mut state)).ok()?;
-            let before = std::mem::replace(&mut state.shm_perm.uid, user);
-            Errno::result(libc::shmctl(self.id, libc::IPC_SET, &raw mut state)).ok().map(|_| before)
-        }
+        let mut state = state(self.id).ok()?;
+        let before = std::mem::replace(&mut state.shm_perm.uid, user);
+        // SAFETY: the call reads exactly this plain struct.
+        let result = unsafe { libc::shmctl(self.id, libc::IPC_SET, &raw mut state) };
+        (result == 0).then_some(before)
+    }
+}
+
+fn state(id: c_int) -> io::Result<libc::shmid_ds> {
+    // SAFETY: the call writes exactly this plain struct.
+    unsafe {
+        let mut state: libc::shmid_ds = std::mem::zeroed();
+        Errno::result(libc::shmctl(id, libc::IPC_STAT, &raw mut state))?;
+        Ok(state)
     }
 }
 

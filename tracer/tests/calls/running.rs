@@ -13,7 +13,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(an_uninstrumented_program_is_named_as_such),
         test!(an_existing_preload_is_kept_through_a_shell_and_no_file_is_left),
         test!(a_program_that_closes_its_descriptors_is_still_traced).needs(Need::Program("bash")),
-        test!(a_program_that_cannot_map_its_buffers_says_so_and_runs),
+        test!(a_program_under_a_low_ulimit_is_traced),
         test!(a_stripped_program_shows_offsets),
         test!(flags_that_cannot_work_are_refused_with_a_remedy),
         test!(the_manual_s_commands_give_what_it_shows),
@@ -51,11 +51,11 @@ fn a_program_that_closes_its_descriptors_is_still_traced() {
     assert_eq!(counts(&ran.exits(0).json())["fib"], 15);
 }
 
-fn a_program_that_cannot_map_its_buffers_says_so_and_runs() {
+fn a_program_under_a_low_ulimit_is_traced() {
     let script = r#""$0" 5; ulimit -v 100000; exec "$0" 6"#;
     let ran = trace("fast", Path::new("sh"), &["-c", script, fib().to_str().unwrap()]);
-    let ran = ran.exits(1).says("could not map a buffer").says(r#""calls":25"#);
-    assert_eq!(counts(&ran.json())["fib"], 15);
+    let ran = ran.exits(0).says(r#""calls":25"#);
+    assert_eq!(counts(&ran.json())["fib"], 15 + 25);
 }
 
 fn a_stripped_program_shows_offsets() {

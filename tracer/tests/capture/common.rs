@@ -39,6 +39,10 @@ pub(crate) static KERNEL: LazyLock<String> =
     LazyLock::new(|| build("kernel.c", &["-O2"], "kernel"));
 pub(crate) static JUMPS: LazyLock<String> =
     LazyLock::new(|| build("jumps.c", &["-O2", "-ldl"], "jumps"));
+pub(crate) static MEMORY: LazyLock<String> =
+    LazyLock::new(|| build("memory.c", &["-O2"], "memory"));
+pub(crate) static MEMORY_HOOKED: LazyLock<String> =
+    LazyLock::new(|| build("memory.c", &["-O2", "-finstrument-functions"], "memory-hooked"));
 pub(crate) static EVENTFUL: LazyLock<String> =
     LazyLock::new(|| build("eventful.c", &[], "eventful"));
 pub(crate) static FUNCTIONS: LazyLock<String> =
@@ -54,6 +58,8 @@ pub(crate) fn build_all() {
     {
         LazyLock::force(program);
     }
+    LazyLock::force(&MEMORY);
+    LazyLock::force(&MEMORY_HOOKED);
     LazyLock::force(&FAMILY);
 }
 

@@ -8,6 +8,7 @@ mod family;
 mod fields;
 mod functions;
 mod grammar;
+mod jump_memory;
 mod jumps;
 mod kernel;
 mod library;
@@ -104,6 +105,17 @@ fn main() -> ExitCode {
         on_backends!(library::an_error_of_the_sink_ends_the_run),
     ];
     let under_jump = [
+        test!(jump_memory::the_address_space_grows_by_less_than_a_mebibyte),
+        test!(jump_memory::a_thread_takes_over_the_ring_of_one_that_has_ended),
+        test!(jump_memory::no_hit_is_lost_while_a_ring_grows),
+        test!(jump_memory::a_program_may_limit_its_address_space),
+        test!(jump_memory::a_program_may_lock_its_memory),
+        test!(jump_memory::hooks_need_no_descriptor_to_map_a_ring),
+        test!(jump_memory::the_first_mapping_stays_the_programs),
+        test!(jump_memory::a_hit_leaves_the_stack_alone),
+        test!(jump_memory::a_thread_with_no_ring_raises_no_fault),
+        test!(jump_memory::signals_at_any_point_of_a_hit_leave_registers_and_flags_as_they_were)
+            .needs(Need::X86_64),
         test!(jumps::hits_that_jump_need_no_note),
         test!(jumps::a_signal_in_mid_hit_sees_only_the_program_and_costs_no_hit),
         test!(jumps::a_moved_instruction_faults_at_its_own_address).needs(Need::X86_64),

@@ -21,6 +21,7 @@ pub(crate) mod nr {
     pub(crate) const FACCESSAT: usize = 48;
     pub(crate) const OPENAT: usize = 56;
     pub(crate) const CLOSE: usize = 57;
+    pub(crate) const LSEEK: usize = 62;
     pub(crate) const READ: usize = 63;
     pub(crate) const NANOSLEEP: usize = 101;
     pub(crate) const CLOCK_GETTIME: usize = 113;
@@ -31,7 +32,8 @@ pub(crate) mod nr {
     pub(crate) const GETTID: usize = 178;
     pub(crate) const MUNMAP: usize = 215;
     pub(crate) const MMAP: usize = 222;
-    pub(crate) const MPROTECT: usize = 226;
+    pub(crate) const MREMAP: usize = 216;
+    pub(crate) const REMAP_FILE_PAGES: usize = 234;
     pub(crate) const MADVISE: usize = 233;
     pub(crate) const RSEQ: usize = 293;
 }

@@ -20,8 +20,10 @@ pub(crate) const RSEQ_SIGNATURE: u32 = 0x5305_3053;
 pub(crate) mod nr {
     pub(crate) const READ: usize = 0;
     pub(crate) const CLOSE: usize = 3;
+    pub(crate) const LSEEK: usize = 8;
     pub(crate) const MMAP: usize = 9;
-    pub(crate) const MPROTECT: usize = 10;
+    pub(crate) const MREMAP: usize = 25;
+    pub(crate) const REMAP_FILE_PAGES: usize = 216;
     pub(crate) const MUNMAP: usize = 11;
     pub(crate) const RT_SIGPROCMASK: usize = 14;
     pub(crate) const MADVISE: usize = 28;

@@ -66,7 +66,7 @@ fn rings(buffer: Option<u64>) -> Result<Rings> {
     if !Clock::has_steady_cycles() {
         return Err(unavailable("jumps need a cycle counter that the kernel trusts".to_owned()));
     }
-    Rings::in_segment(rings::sizes(buffer)).map_err(|error| {
+    Rings::in_segments(rings::sizes(buffer)).map_err(|error| {
         unavailable(format!("cannot make System V shared memory for jumps: {error}"))
     })
 }

@@ -8,11 +8,8 @@ use super::space::DETOUR_AREA_SIZE;
 use super::thread::Task;
 use crate::arch::Registers;
 use crate::arch::code::{self, RETURN};
-use crate::arch::relocate::relocate;
+use crate::arch::relocate::{REACH, relocate};
 use crate::sys::procfs::{self, Region};
-
-/// The usual `vm.mmap_min_addr`.
-const LOWEST_ADDRESS: u64 = 64 << 10;
 
 /// Moves `registers` past the breakpoint that they are at, and returns whether it could. The first
 /// hit of a breakpoint may inject an `mmap`.
@@ -55,38 +52,63 @@ fn build_detour(task: &mut Task<'_>, address: u64) -> Option<u64> {
 /// Maps `size` bytes for code of ours.
 pub(super) fn map_code_area(injector: &mut Injector<'_>, near: u64, size: u64) -> Option<u64> {
     // Only a hint. If another thread takes that place first, the kernel picks one near the libraries.
-    let hint = free_place(&procfs::regions(injector.tracee.0).ok()?, near, size)?;
+    let tid = injector.tracee.0;
+    let hint = free_place(&procfs::regions(tid).ok()?, procfs::heap_start(tid)?, near, size)?;
     injector.mmap(hint, size, libc::PROT_READ | libc::PROT_EXEC)
 }
 
-/// The nearest free place that ends where a mapping starts. That leaves room for the heap to grow
-/// up; nor do we take the place below the stack or the heap.
-fn free_place(regions: &[Region], near: u64, size: u64) -> Option<u64> {
-    let floors = [LOWEST_ADDRESS].into_iter().chain(regions.iter().map(|region| region.end.0));
-    let places = floors.zip(regions).filter_map(|(floor, above)| {
-        let start = above.start.0.checked_sub(size)?;
-        (start >= floor && above.path != *"[stack]" && above.path != *"[heap]").then_some(start)
-    });
-    places.min_by_key(|start| start.abs_diff(near))
+/// The nearest free place that is in the way of neither the heap nor the stack. It is never below
+/// the first mapping, since programs take their load address from the first line of their maps.
+fn free_place(regions: &[Region], heap_start: u64, near: u64, size: u64) -> Option<u64> {
+    /// A multiple of any page size.
+    const ALIGNMENT: u64 = 64 << 10;
+    let farthest = near.saturating_add(REACH).saturating_sub(size) / ALIGNMENT * ALIGNMENT;
+    let mut places = Vec::new();
+    for (below, above) in regions.iter().zip(regions.iter().skip(1)) {
+        let gap = below.end.0..above.start.0;
+        if gap.start + size > gap.end {
+            continue;
+        }
+        // Address space randomization leaves a gap between the program and its heap.
+        if (gap.start + size..=gap.end).contains(&heap_start) {
+            places.push(gap.start);
+        }
+        if above.path != *"[stack]" && above.path != *"[heap]" {
+            // Without that, leave the heap all the room that we can. Past it, `malloc` uses `mmap`.
+            let top = gap.end - size;
+            places.push(if (gap.start..top).contains(&farthest) { farthest } else { top });
+        }
+    }
+    places.into_iter().min_by_key(|start| start.abs_diff(near))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn an_area_goes_below_the_nearest_mapping_that_has_room_and_does_not_grow() {
+    const FAR: u64 = 0x7f00_0000_0000;
+
+    fn place(heap_start: u64, near: u64, size: u64) -> Option<u64> {
         let regions = [
             "00400000-00500000 r-xp 00000000 08:01 7 /app",
             "00501000-00502000 rw-p 00100000 08:01 7 /app",
-            "00600000-00700000 rw-p 00000000 00:00 0 [heap]",
-            "7f000000-7f100000 r-xp 00000000 08:01 8 /libc.so",
-            "7ff00000-7ff10000 rw-p 00000000 00:00 0 [stack]",
-        ]
-        .map(|line| Region::parse(line.as_bytes()).unwrap());
-        assert_eq!(free_place(&regions, 0x4f_f000, 0x1000), Some(0x50_0000));
-        assert_eq!(free_place(&regions, 0x5f_0000, 0x1_0000), Some(0x3f_0000));
-        assert_eq!(free_place(&regions, 0x7fef_0000, 0x1_0000), Some(0x7eff_0000));
-        assert_eq!(free_place(&regions, 0x40_0000, 1 << 32), None);
+            "7f0000000000-7f0000100000 r-xp 00000000 08:01 8 /libc.so",
+            "7f0000f00000-7f0000f10000 rw-p 00000000 00:00 0 [stack]",
+        ];
+        let regions = regions.map(|line| Region::parse(line.as_bytes()).unwrap());
+        free_place(&regions, heap_start, near, size)
+    }
+
+    #[test]
+    fn an_area_goes_in_the_nearest_gap_but_not_first_or_below_the_stack() {
+        assert_eq!(place(0x60_0000, 0x40_0000, 0x1000), Some(0x50_0000));
+        assert_eq!(place(0x60_0000, 0x40_0000, 0x1_0000), Some(0x50_2000));
+        assert_eq!(place(0x60_0000, FAR + 0xe0_0000, 0x1_0000), Some(FAR - 0x1_0000));
+        assert_eq!(place(0x60_0000, 0x40_0000, 1 << 47), None);
+    }
+
+    #[test]
+    fn with_no_gap_before_the_heap_an_area_goes_as_far_as_it_can() {
+        assert_eq!(place(0x50_2000, 0x40_0000, 0x1_0000), Some(0x3f_0000 + REACH));
     }
 }

@@ -44,7 +44,7 @@ impl Handler<'_, '_> {
         self.reporter.out.set_thread(self.task.thread.pid, tracee.0);
         let is_new = self.task.thread.state == ThreadState::New;
         if is_new && self.patcher.is_some() {
-            patcher::clear_ring_key(&mut self.task);
+            patcher::reset_ring_key(&mut self.task);
         }
         if let Some(orders) = &mut self.reporter.orders {
             // A paused thread stops again only if it was killed, or its id taken by an `exec`.
@@ -301,8 +301,11 @@ impl Handler<'_, '_> {
             out.note("a set-user-ID program ran without its privileges, because it was traced without root");
         }
         self.arm_new_code();
-        if self.patcher.is_some() && !self.task.space.unpatched.is_empty() {
-            self.task.thread.loading = Loading::InExec;
+        if self.patcher.is_some() {
+            patcher::reset_ring_key(&mut self.task);
+            if !self.task.space.unpatched.is_empty() {
+                self.task.thread.loading = Loading::InExec;
+            }
         }
     }
 

@@ -69,7 +69,7 @@ impl<'a> Agent<'a> {
         }
         self.detach();
         if let Some(patcher) = &self.patcher {
-            patcher.notes.finish(&mut self.reporter.out);
+            patcher.finish(&mut self.reporter.out);
         }
     }
 

@@ -8,7 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use foldhash::HashMap;
 
 use crate::capture::instrument_mode::Instrument;
-use crate::capture::shm::collect::Part;
+use crate::capture::shm::drain::Part;
 use crate::capture::shm::layout::{SLOTS, tag};
 use crate::capture::shm::merge::{Decode, Record};
 use crate::elf::ElfFile;

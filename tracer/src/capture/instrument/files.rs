@@ -14,9 +14,12 @@ use nix::sys::resource::{Resource, getrlimit};
 use crate::capture::mapped::HOOKS_NAME;
 use crate::capture::shm::arena::{Rings, Sizes};
 use crate::capture::shm::clock::Clock;
-use crate::capture::shm::layout::{PATH_PLACEHOLDER, SLOTS};
+use crate::capture::shm::layout::PATH_PLACEHOLDER;
 use crate::error::{Error, Result};
 use crate::sys::time_namespace::ClockOffset;
+
+/// A thread's ring has this size until it is first full.
+const FIRST_RING: u64 = 64 << 10;
 
 pub(super) struct Shared {
     pub(super) rings: Arc<Rings>,
@@ -35,7 +38,7 @@ fn memory_file(name: &str) -> Result<(File, PathBuf)> {
 
 impl Shared {
     pub(super) fn new(library: &[u8], ring_bytes: u64, clock: Clock) -> Result<Self> {
-        let sizes = Sizes::new(ring_bytes, SLOTS, ring_bytes);
+        let sizes = Sizes::new(FIRST_RING, ring_bytes);
         // Passing the limit would kill us with SIGXFSZ.
         if getrlimit(Resource::RLIMIT_FSIZE)?.0 < sizes.bytes() as u64 {
             return Err(Error::new(format!("it is a sparse file of {} bytes", sizes.bytes()))
@@ -46,7 +49,8 @@ impl Shared {
         let rings = Rings::in_file(&arena, sizes).map_err(|error| {
             Error::from(error).with_remedy("raise `ulimit -v`, or give a smaller -m")
         })?;
-        rings.arena().ring_words.store(rings.words(0) as u32, Relaxed);
+        rings.arena().first_words.store(sizes.first, Relaxed);
+        rings.arena().large_words.store(sizes.large, Relaxed);
         rings.arena().cycles.store((clock == Clock::Cycles).into(), Relaxed);
         rings.arena().clock_offset.store(ClockOffset::read()?.0.cast_unsigned(), Relaxed);
 

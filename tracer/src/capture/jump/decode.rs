@@ -2,7 +2,7 @@
 
 use super::record::{self, tag};
 use crate::arch;
-use crate::capture::shm::collect::Part;
+use crate::capture::shm::drain::Part;
 use crate::capture::shm::layout::SLOTS;
 use crate::capture::shm::merge::{Decode, Record};
 use crate::error::Result;

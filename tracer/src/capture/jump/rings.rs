@@ -1,112 +1,232 @@
-//! The agent's side of the rings: where they lie in a target, and which thread has which.
+//! The agent's side of the rings: their sizes, where they lie in a target, and who has which.
+//!
+//! A ring stays in its address space until that ends. One thread at a time writes to it.
 
+use std::cell::Cell;
 use std::mem::offset_of;
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
 
 use super::record::tag;
 use crate::arch::jump::RingLayout;
 use crate::arch::time::cycles;
 use crate::capture::shm::arena::{Rings, Sizes};
-use crate::capture::shm::layout::{Arena, FUTEX_OWNER_DIED, Header, SLOTS, Slot, stage};
+use crate::capture::shm::layout::{FUTEX_OWNER_DIED, Header, MAX_RECORD, Slot, stage};
+use crate::capture::shm::ring_segment::{RingSegment, RingState};
+use crate::sys::memory::page_size;
+use crate::sys::shared_memory::Segment;
 
-/// The first threads to hit get rings of this size, unless the user gives one.
+/// The size of a process's first ring, and of its others. A program may limit or lock its memory,
+/// so they are small until they are full.
+const FIRST_RING: u64 = 512 << 10;
+const FURTHER_RING: u64 = 128 << 10;
 const LARGE_RING: u64 = 4 << 20;
+/// Only so many rings are larger than the first, which bounds the memory for thousands of threads.
 const LARGE_RINGS: usize = 16;
-/// The rest get these, which bounds the memory for thousands of threads.
-const SMALL_RING: u64 = 128 << 10;
+const MAGIC: u32 = 0x5d7a_c3e9;
 
+/// A size that the user gives holds from the start, which spares a thread the stop to grow.
 pub(in crate::capture) fn sizes(buffer: Option<u64>) -> Sizes {
-    let large = buffer.unwrap_or(LARGE_RING);
-    Sizes::new(large, LARGE_RINGS, large.min(SMALL_RING))
+    Sizes::new(buffer.unwrap_or(FURTHER_RING), buffer.unwrap_or(LARGE_RING))
 }
 
-/// For a target that has the arena at `base`.
-pub(in crate::capture) fn slots(base: u64) -> Range<u64> {
-    let start = base + offset_of!(Arena, slots) as u64;
-    start..start + size_of::<[Slot; SLOTS]>() as u64
-}
-
-pub(in crate::capture) fn layout(base: u64, key_table: u64) -> RingLayout {
+pub(in crate::capture) fn layout(key_table: u64) -> RingLayout {
     RingLayout {
-        slots: slots(base),
         key_table,
-        head: offset_of!(Slot, head) as i32,
-        tail: offset_of!(Slot, tail) as i32,
-        size: offset_of!(Slot, ring_words) as i32,
-        address: offset_of!(Slot, ring_address) as i32,
-        was_full: offset_of!(Slot, was_full) as i32,
+        magic: (offset_of!(RingState, magic) as i32, MAGIC),
+        frame: offset_of!(RingState, frame) as i32,
+        head: offset_of!(RingState, head) as i32,
+        tail: offset_of!(RingState, tail) as i32,
+        size: offset_of!(RingState, size) as i32,
+        address: offset_of!(RingState, address) as i32,
+        was_full: offset_of!(RingState, was_full) as i32,
         length_shift: Header::LENGTH_SHIFT,
         time_shift: Header::TIME_SHIFT,
     }
 }
 
-/// One thread's ring. Once this is dropped, the collector empties the ring and frees it.
-pub(in crate::capture) struct Ring {
+/// Makes rings, and hands them to the collector.
+pub(in crate::capture) struct RingMaker {
+    rings: Arc<Rings>,
+    /// With the slot of each. A segment would vanish if its process ended before the collector
+    /// had attached it, so we keep it until its slot is free.
+    made: Vec<(usize, Rc<RingSegment>)>,
+}
+
+impl RingMaker {
+    pub(in crate::capture) fn new(rings: &Arc<Rings>) -> Self {
+        Self { rings: Arc::clone(rings), made: Vec::new() }
+    }
+
+    fn slots(&self) -> &[Slot] {
+        &self.rings.arena().slots
+    }
+
+    fn drop_freed(&mut self) {
+        let slots = &self.rings.arena().slots;
+        self.made.retain(|&(index, _)| slots[index].stage.load(Acquire) != stage::FREE);
+    }
+
+    /// `words`, unless there are too many large rings for that.
+    fn allow(&mut self, words: u32) -> usize {
+        self.drop_freed();
+        let is_large = |words: usize| words > FIRST_RING as usize / 8;
+        let large = self.made.iter().filter(|(_, segment)| is_large(size(segment))).count();
+        if is_large(words as usize) && large >= LARGE_RINGS {
+            return FURTHER_RING as usize / 8;
+        }
+        words as usize
+    }
+
+    /// The size in words for a thread's first ring. `is_only` says that its process has none yet.
+    pub(in crate::capture) fn first_size(&mut self, is_only: bool) -> usize {
+        let Sizes { first, large } = self.rings.sizes;
+        self.allow(if is_only { (FIRST_RING as u32 / 8).clamp(first, large) } else { first })
+    }
+
+    /// The size in words for a thread that has filled its ring.
+    pub(in crate::capture) fn large_size(&mut self) -> usize {
+        self.allow(self.rings.sizes.large)
+    }
+
+    pub(in crate::capture) fn has_free_slot(&self) -> bool {
+        self.slots().iter().any(|slot| slot.stage.load(Acquire) == stage::FREE)
+    }
+
+    /// Makes a ring of `words`. `map` attaches its segment in the target, and returns the address.
+    pub(in crate::capture) fn make(
+        &mut self,
+        words: usize,
+        map: impl FnOnce(&Segment) -> Option<u64>,
+    ) -> Option<MappedRing> {
+        let index = self.slots().iter().position(|slot| slot.stage.load(Acquire) == stage::FREE)?;
+        self.drop_freed();
+        let segment = Rc::new(RingSegment::new(words).ok()?);
+        let start = map(&segment.0)?;
+        let state = segment.state();
+        state.magic.store(MAGIC, Relaxed);
+        state.size.store(words as u32, Relaxed);
+        state.address.store(start + size_of::<RingState>() as u64, Relaxed);
+        let slot = &self.slots()[index];
+        slot.segment.store(segment.0.id().cast_unsigned(), Relaxed);
+        slot.owner.futex.store(0, Relaxed);
+        slot.stage.store(stage::OPEN, Release);
+        self.rings.arena().used.fetch_max(index as u32 + 1, Release);
+        self.made.push((index, Rc::clone(&segment)));
+        let rings = Arc::clone(&self.rings);
+        Some(MappedRing { rings, index, segment, start, is_taken: Cell::new(false) })
+    }
+
+    /// Returns once the collector has every segment, or has ended.
+    pub(in crate::capture) fn hand_over(&self) {
+        let is_awaited = |slot: &Slot| {
+            slot.is_attached.load(Acquire) == 0 && slot.stage.load(Acquire) == stage::OPEN
+        };
+        while self.made.iter().any(|&(index, _)| is_awaited(&self.slots()[index]))
+            && !self.rings.arena().tracer.owner_has_died()
+        {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+    }
+}
+
+/// In words.
+fn size(segment: &RingSegment) -> usize {
+    segment.words().len() - MAX_RECORD
+}
+
+/// A ring in an address space. Once this is dropped, the collector empties the ring and frees it.
+pub(in crate::capture) struct MappedRing {
     rings: Arc<Rings>,
     index: usize,
-    /// Where the arena lies in the thread's process.
-    base: u64,
+    segment: Rc<RingSegment>,
+    start: u64,
+    is_taken: Cell<bool>,
+}
+
+impl MappedRing {
+    /// In words.
+    pub(in crate::capture) fn size(&self) -> usize {
+        size(&self.segment)
+    }
+
+    pub(in crate::capture) fn addresses(&self) -> Range<u64> {
+        self.start..self.start + (self.segment.0.bytes() as u64).next_multiple_of(page_size())
+    }
+
+    /// Whether a thread can take it, and will have room for its first hit.
+    pub(in crate::capture) fn is_spare(&self) -> bool {
+        let state = self.segment.state();
+        let unread = || state.head.load(Relaxed).wrapping_sub(state.tail.0.load(Acquire));
+        !self.is_taken.get() && unread() as usize <= self.size() / 2
+    }
+
+    /// Fills `bytes` from the trampolines' frame, if that lies at `address`. This works even where
+    /// the process has closed its memory to us.
+    pub(in crate::capture) fn read_frame(&self, address: u64, bytes: &mut [u8]) -> bool {
+        if address != self.start + offset_of!(RingState, frame) as u64 {
+            return false;
+        }
+        for (bytes, word) in bytes.as_chunks_mut().0.iter_mut().zip(&self.segment.state().frame) {
+            *bytes = word.load(Relaxed).to_ne_bytes();
+        }
+        true
+    }
+}
+
+impl Drop for MappedRing {
+    fn drop(&mut self) {
+        self.rings.arena().slots[self.index].owner.futex.store(FUTEX_OWNER_DIED, Release);
+    }
+}
+
+/// One thread's hold on a ring. Once this is dropped, another thread may take the ring.
+pub(in crate::capture) struct Ring {
+    pub(in crate::capture) mapped: Rc<MappedRing>,
     /// The head at the last [`Self::has_new_hits`].
-    seen: u64,
+    seen: u32,
 }
 
 impl Ring {
-    /// `None` if all are taken.
-    pub(in crate::capture) fn open(
-        rings: &Arc<Rings>,
-        base: u64,
-        [pid, tid]: [u32; 2],
-    ) -> Option<Self> {
-        let arena = rings.arena();
-        let index = arena.slots.iter().position(|slot| slot.stage.load(Acquire) == stage::FREE)?;
+    /// Takes a spare ring, and writes whose records follow.
+    pub(in crate::capture) fn take(mapped: Rc<MappedRing>, [pid, tid]: [u32; 2]) -> Self {
+        mapped.is_taken.set(true);
         let header =
             cycles() << Header::TIME_SHIFT | 2 << Header::LENGTH_SHIFT | u64::from(tag::THREAD);
         let record = [header, pid.into(), tid.into()];
-        for (word, value) in rings.ring(index).iter().zip(record) {
+        let state = mapped.segment.state();
+        let head = state.head.load(Relaxed);
+        for (word, value) in
+            mapped.segment.words()[head as usize % mapped.size()..].iter().zip(record)
+        {
             word.store(value, Relaxed);
         }
-        let ring = Self { rings: Arc::clone(rings), index, base, seen: 0 };
-        let slot = ring.slot();
-        slot.head.store(record.len() as u64, Relaxed);
-        slot.ring_words.store(rings.words(index) as u32, Relaxed);
-        slot.ring_address.store(ring.addresses().start, Relaxed);
-        slot.owner.futex.store(0, Relaxed);
-        arena.used.fetch_max(index as u32 + 1, Release);
-        slot.stage.store(stage::OPEN, Release);
-        Some(ring)
-    }
-
-    fn slot(&self) -> &Slot {
-        &self.rings.arena().slots[self.index]
+        state.head.store(head.wrapping_add(record.len() as u32), Release);
+        Self { mapped, seen: head }
     }
 
     /// What the thread's trampolines find it by.
     pub(in crate::capture) fn key(&self) -> u64 {
-        slots(self.base).start + (self.index * size_of::<Slot>()) as u64
-    }
-
-    /// Where its records lie in the thread's process.
-    pub(in crate::capture) fn addresses(&self) -> Range<u64> {
-        let offset = |index: usize| self.base + self.rings.offset(index) as u64;
-        offset(self.index)..offset(self.index + 1)
+        self.mapped.start
     }
 
     /// Whether a trampoline has found no room since the last call.
     pub(in crate::capture) fn was_full(&self) -> bool {
-        self.slot().was_full.swap(0, Relaxed) != 0
+        self.mapped.segment.state().was_full.swap(0, Relaxed) != 0
     }
 
     /// Whether the thread has written to it since the last call.
     pub(in crate::capture) fn has_new_hits(&mut self) -> bool {
-        let head = self.slot().head.load(Relaxed);
+        let head = self.mapped.segment.state().head.load(Relaxed);
         std::mem::replace(&mut self.seen, head) != head
     }
 }
 
 impl Drop for Ring {
     fn drop(&mut self) {
-        self.slot().owner.futex.store(FUTEX_OWNER_DIED, Release);
+        self.mapped.is_taken.set(false);
     }
 }

@@ -1,4 +1,4 @@
-//! The tracer's view of the memory that holds the rings.
+//! The tracer's view of the slots and, for the hooks, of the rings behind them.
 
 use std::fs::File;
 use std::io;
@@ -13,28 +13,25 @@ use crate::sys::shared_memory::Segment;
 const MIN_RING: u64 = (4 * MAX_RECORD * size_of::<u64>()) as u64;
 const LARGEST_RING: u64 = 1 << 30;
 
-/// How many words each ring has: the first `large_count` have `large`, and the rest `small`.
+/// How many words a thread's ring has at first, and once it has filled that.
 #[derive(Clone, Copy)]
 pub(crate) struct Sizes {
-    large: u32,
-    large_count: usize,
-    small: u32,
+    pub(crate) first: u32,
+    pub(crate) large: u32,
 }
 
 impl Sizes {
-    pub(crate) fn new(large_bytes: u64, large_count: usize, small_bytes: u64) -> Self {
+    pub(crate) fn new(first_bytes: u64, large_bytes: u64) -> Self {
         let words =
             |bytes: u64| (bytes.clamp(MIN_RING, LARGEST_RING).next_power_of_two() / 8) as u32;
-        Self { large: words(large_bytes), large_count, small: words(small_bytes) }
+        Self { first: words(first_bytes.min(large_bytes)), large: words(large_bytes) }
     }
 
     fn offset(self, index: usize) -> usize {
-        let small_rings = index.saturating_sub(self.large_count);
-        let small_bytes = Arena::ring_offset(self.small, small_rings) - Arena::BYTES;
-        Arena::ring_offset(self.large, index - small_rings) + small_bytes
+        Arena::ring_offset(self.first, self.large, index)
     }
 
-    /// The size of the arena with all its rings.
+    /// The size of a file with the arena and all its rings.
     pub(crate) fn bytes(self) -> usize {
         self.offset(SLOTS)
     }
@@ -61,16 +58,10 @@ impl Rings {
         Ok(Self { memory: Memory::File(memory), sizes })
     }
 
-    /// Puts the rings in System V shared memory, which the agent inherits when it is forked.
-    pub(crate) fn in_segment(sizes: Sizes) -> io::Result<Self> {
-        Ok(Self { memory: Memory::Segment(Segment::new(sizes.bytes())?), sizes })
-    }
-
-    pub(crate) fn segment(&self) -> Option<&Segment> {
-        match &self.memory {
-            Memory::File(_) => None,
-            Memory::Segment(segment) => Some(segment),
-        }
+    /// Puts the slots in System V shared memory, which the agent inherits when it is forked. Each
+    /// then names the segment of its ring.
+    pub(crate) fn in_segments(sizes: Sizes) -> io::Result<Self> {
+        Ok(Self { memory: Memory::Segment(Segment::new(Arena::BYTES)?), sizes })
     }
 
     fn start(&self) -> *const u8 {
@@ -92,23 +83,20 @@ impl Rings {
         unsafe { self.arena().tracer.lock_for_life() }
     }
 
-    /// The size of a ring, in words.
-    pub(crate) fn words(&self, index: usize) -> usize {
-        (if index < self.sizes.large_count { self.sizes.large } else { self.sizes.small }) as usize
-    }
-
-    /// Where a ring starts in the arena, in bytes.
-    pub(crate) fn offset(&self, index: usize) -> usize {
-        self.sizes.offset(index)
-    }
-
-    /// A ring, with the room past its end.
-    pub(crate) fn ring(&self, index: usize) -> &[AtomicU64] {
+    /// The first and the large ring of a slot, each with the room past its end. `None` if rings
+    /// are segments.
+    pub(super) fn in_slot(&self, index: usize) -> Option<[&[AtomicU64]; 2]> {
+        let Memory::File(memory) = &self.memory else { return None };
         assert!(index < SLOTS);
         // SAFETY: the mapping holds that many rings, and atomics may change under us.
-        unsafe {
-            let start = self.start().add(self.offset(index));
-            std::slice::from_raw_parts(start.cast(), self.words(index) + MAX_RECORD)
-        }
+        let ring = |offset: usize, words: u32| unsafe {
+            std::slice::from_raw_parts(
+                memory.as_ptr().add(offset).cast(),
+                words as usize + MAX_RECORD,
+            )
+        };
+        let Sizes { first, large } = self.sizes;
+        let start = self.sizes.offset(index);
+        Some([ring(start, first), ring(start + Arena::ring_bytes(first), large)])
     }
 }

@@ -1,5 +1,6 @@
 //! Converts the timestamps in the rings to `CLOCK_MONOTONIC`.
 
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::{env, fs};
 
 use super::layout::Header;
@@ -21,16 +22,9 @@ pub(crate) struct Anchor {
 }
 
 impl Clock {
-    /// The cycle counter, where the kernel trusts it: it has then checked that the counter is
-    /// steady, and the same on every processor.
+    /// The cycle counter wherever trampolines may read it, so that hooks and markers share a clock.
     pub(crate) fn pick() -> Self {
-        let source = fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource");
-        let is_trusted = source.is_ok_and(|name| name.trim_ascii() == CLOCK_SOURCE);
-        if is_trusted && env::var_os("SDT_NO_TSC").is_none() {
-            Self::Cycles
-        } else {
-            Self::Monotonic
-        }
+        if Self::has_steady_cycles() { Self::Cycles } else { Self::Monotonic }
     }
 
     /// Whether the cycle counter is an available clock source. A VM may prefer another, but the
@@ -43,7 +37,7 @@ impl Clock {
         sources.is_ok_and(has_it) && env::var_os("SDT_NO_TSC").is_none()
     }
 
-    pub(crate) fn anchor(self) -> Anchor {
+    fn anchor(self) -> Anchor {
         let sample = |_| match self {
             Self::Cycles => {
                 let before = cycles();
@@ -73,26 +67,86 @@ impl Anchor {
     }
 }
 
-/// The time between two anchors. Each interval has its own scale, so the clocks cannot drift apart.
-#[derive(Clone, Copy, Debug)]
+/// An anchor in the list that all timelines of a clock share.
+struct Link {
+    anchor: Anchor,
+    next: OnceLock<Arc<Link>>,
+}
+
+/// One collector's place in the list of anchors.
+///
+/// An anchor is off by tens of nanoseconds. With anchors of their own, two collectors could put a
+/// thread's marker before the call that it came after. One list gives one monotonic mapping.
+pub(crate) struct Timeline {
+    clock: Clock,
+    at: Arc<Link>,
+}
+
+impl Timeline {
+    pub(crate) fn new(clock: Clock) -> Self {
+        Self { clock, at: add_anchor(clock) }
+    }
+
+    /// The time from the last call until now.
+    pub(crate) fn advance(&mut self) -> Interval {
+        let end = add_anchor(self.clock);
+        let mut segments = Vec::new();
+        while !Arc::ptr_eq(&self.at, &end)
+            && let Some(next) = self.at.next.get().cloned()
+        {
+            segments.push(Segment::new(self.at.anchor, next.anchor));
+            self.at = next;
+        }
+        Interval { end: end.anchor, segments }
+    }
+}
+
+fn add_anchor(clock: Clock) -> Arc<Link> {
+    static NEWEST: [Mutex<Weak<Link>>; 2] = [const { Mutex::new(Weak::new()) }; 2];
+    let mut newest = NEWEST[clock as usize].lock().unwrap_or_else(PoisonError::into_inner);
+    let link = Arc::new(Link { anchor: clock.anchor(), next: OnceLock::new() });
+    if let Some(before) = newest.upgrade() {
+        before.next.get_or_init(|| Arc::clone(&link));
+    }
+    *newest = Arc::downgrade(&link);
+    link
+}
+
+/// The time between two passes of a collector.
+#[derive(Debug)]
 pub(crate) struct Interval {
     pub(crate) end: Anchor,
+    segments: Vec<Segment>,
+}
+
+impl Interval {
+    /// When a record was made. One from before the interval gets the interval's start: it was not
+    /// yet in its ring then, so its hook was still running.
+    #[inline]
+    pub(crate) fn time(&self, header: Header) -> Nanos {
+        let at = self.segments.partition_point(|segment| segment.end.age(header) < 0);
+        self.segments.get(at).map_or(self.end.time, |segment| segment.time(header))
+    }
+}
+
+/// The time between two anchors. Each has its own scale, so the clocks cannot drift apart.
+#[derive(Clone, Copy, Debug)]
+struct Segment {
+    end: Anchor,
     ticks: i64,
     /// Nanoseconds per tick, times 2^32.
     scale: u64,
 }
 
-impl Interval {
-    pub(crate) fn new(start: Anchor, end: Anchor) -> Self {
+impl Segment {
+    fn new(start: Anchor, end: Anchor) -> Self {
         let ticks = end.ticks.saturating_sub(start.ticks);
         let scale = (u128::from(end.time.since(start.time).0) << 32) / u128::from(ticks.max(1));
         Self { end, ticks: ticks.cast_signed(), scale: scale as u64 }
     }
 
-    /// When a record was made. One from before the interval gets the interval's start: it was not
-    /// yet in its ring then, so its hook was still running.
     #[inline]
-    pub(crate) fn time(&self, header: Header) -> Nanos {
+    fn time(&self, header: Header) -> Nanos {
         let age = self.end.age(header).min(self.ticks).max(0).cast_unsigned();
         self.end.time.since(Nanos(((u128::from(age) * u128::from(self.scale)) >> 32) as u64))
     }
@@ -106,8 +160,24 @@ mod tests {
     fn times_are_interpolated_across_the_wrap_of_a_header() {
         let wrap: u64 = 1 << (u64::BITS - Header::TIME_SHIFT);
         let start = Anchor { ticks: wrap - 1000, time: Nanos(5000) };
-        let interval = Interval::new(start, Anchor { ticks: wrap + 3000, time: Nanos(6000) });
-        let time = |ticks: u64| interval.time(Header(ticks << Header::TIME_SHIFT | 0x3fff)).0;
+        let segment = Segment::new(start, Anchor { ticks: wrap + 3000, time: Nanos(6000) });
+        let time = |ticks: u64| segment.time(Header(ticks << Header::TIME_SHIFT | 0x3fff)).0;
         assert_eq!([wrap - 600, wrap + 1000, wrap - 9000].map(time), [5100, 5500, 5000]);
+    }
+
+    #[test]
+    fn two_collectors_give_one_reading_the_same_time() {
+        let mut seldom = Timeline::new(Clock::Cycles);
+        let mut often = Timeline::new(Clock::Cycles);
+        let read = |_| {
+            let header = Header(cycles() << Header::TIME_SHIFT);
+            (header, often.advance().time(header))
+        };
+        let readings: Vec<(Header, Nanos)> = (0..1000).map(read).collect();
+        let whole = seldom.advance();
+        for &(header, time) in &readings {
+            assert_eq!(whole.time(header), time);
+        }
+        assert!(readings.is_sorted_by_key(|&(_, time)| time) && readings[0].1 < readings[999].1);
     }
 }

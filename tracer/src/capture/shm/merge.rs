@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::collect::{Batch, Collector, Part};
+use super::collect::{Batch, Collector};
+use super::drain::Part;
 use super::layout::Header;
 use crate::error::Result;
 use crate::event::{Context, Event, Kind, KindId, Quality, Sink, Stream, What};

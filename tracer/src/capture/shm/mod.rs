@@ -4,7 +4,10 @@
 pub(super) mod arena;
 pub(super) mod clock;
 pub(super) mod collect;
+pub(super) mod drain;
 #[allow(unsafe_code)]
 #[path = "../../../preload/layout.rs"]
 pub(super) mod layout;
 pub(super) mod merge;
+#[allow(unsafe_code)]
+pub(super) mod ring_segment;

@@ -10,8 +10,10 @@
 //! bail     restore as in `done`, with nothing committed
 //! trap     brk, at which the agent takes the hit
 //! ```
+//!
+//! The frame is on the stack. A store needs its address in a register, and until one has been saved
+//! only the stack pointer is known to hold an address.
 
-use crate::arch::aarch64::abi::RED_ZONE;
 use crate::arch::aarch64::register::SP;
 use crate::arch::aarch64::registers::Registers;
 use crate::arch::trampoline::Position;
@@ -20,8 +22,9 @@ use crate::arch::trampoline::Position;
 pub(super) const SCRATCH: u32 = 8;
 /// The offset of NZCV in the frame.
 pub(super) const FLAGS_SLOT: u32 = 8 * SCRATCH;
-/// How far a trampoline lowers the stack pointer, which must stay a multiple of 16.
-pub(super) const FRAME_SIZE: u32 = RED_ZONE as u32 + FLAGS_SLOT + 16;
+/// How far a trampoline lowers the stack pointer, which must stay a multiple of 16. The last
+/// word is left alone, since Go keeps one below the stack pointer.
+pub(super) const FRAME_SIZE: u32 = FLAGS_SLOT + 16;
 
 /// The addresses of a trampoline's parts.
 #[derive(Debug)]

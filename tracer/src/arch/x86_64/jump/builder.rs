@@ -6,12 +6,12 @@
 use iced_x86::code_asm::{
     AsmMemoryOperand, AsmRegister64, AsmRegisterXmm, CodeAssembler, CodeLabel, ah, al, ax,
     byte_ptr, cl, dword_ptr, eax, ecx, edx, esi, ptr, qword_ptr, r8, r9, r10, r11, r12, r13, r14,
-    r15, rax, rbp, rbx, rcx, rdi, rdx, rsi, rsp, word_ptr, xmm, xmmword_ptr,
+    r15, rax, rbp, rbx, rcx, rdi, rdx, rsi, rsp, sp, word_ptr, xmm, xmmword_ptr,
 };
 use iced_x86::{BlockEncoderOptions, IcedError, Instruction};
 
 use super::call;
-use super::trampoline::{FLAGS_SLOT, FRAME_SIZE, SCRATCH, Trampoline};
+use super::trampoline::{FLAGS_SLOT, SCRATCH, Trampoline};
 use super::window::Window;
 use crate::arch::operand::{Anchor, Memory, Operand, Register};
 use crate::arch::trampoline::RingLayout;
@@ -32,7 +32,10 @@ pub(crate) struct Builder<'a> {
     bias: u64,
     window: &'a Window,
     record: Label,
-    saved: Label,
+    ax_saved: Label,
+    check: Label,
+    ax_restored: Label,
+    sp_restored: Label,
     body: Label,
     done: Label,
     exit: Label,
@@ -41,6 +44,7 @@ pub(crate) struct Builder<'a> {
     full: Label,
     bail: Label,
     trap: Label,
+    no_ring: Label,
     /// The two constants that find a NUL in a word.
     low_bits: Label,
     high_bits: Label,
@@ -53,6 +57,11 @@ fn whole(register: Register) -> AsmRegister64 {
 
 fn vector(number: u8) -> AsmRegisterXmm {
     xmm::get_xmm(iced_x86::Register::XMM0 + u32::from(number)).unwrap_or(xmm::xmm0)
+}
+
+/// The word at `offset` in the frame.
+fn in_frame(ring: &RingLayout, offset: i32) -> AsmMemoryOperand {
+    qword_ptr(ring.frame + offset).gs()
 }
 
 impl<'a> Builder<'a> {
@@ -69,7 +78,10 @@ impl<'a> Builder<'a> {
             bias,
             window,
             record: asm.create_label(),
-            saved: asm.create_label(),
+            ax_saved: asm.create_label(),
+            check: asm.create_label(),
+            ax_restored: asm.create_label(),
+            sp_restored: asm.create_label(),
             body: asm.create_label(),
             done: asm.create_label(),
             exit: asm.create_label(),
@@ -78,6 +90,7 @@ impl<'a> Builder<'a> {
             full: asm.create_label(),
             bail: asm.create_label(),
             trap: asm.create_label(),
+            no_ring: asm.create_label(),
             low_bits: asm.create_label(),
             high_bits: asm.create_label(),
             asm,
@@ -91,51 +104,54 @@ impl<'a> Builder<'a> {
     }
 
     fn save(&mut self) -> AsmResult {
-        let asm = &mut self.asm;
+        let Self { asm, ring, .. } = self;
         asm.set_label(&mut self.record)?;
-        asm.lea(rsp, ptr(rsp - FRAME_SIZE))?;
-        for (register, offset) in SCRATCH.into_iter().zip((0_i32..).step_by(8)) {
-            asm.mov(qword_ptr(rsp + offset), whole(register))?;
-        }
-        // `pushf` and `popf` take ten times as long.
-        asm.set_label(&mut self.saved)?;
+        asm.bswap(rsp)?;
+        asm.mov(sp, ax)?;
+        asm.set_label(&mut self.ax_saved)?;
         asm.lahf()?;
         asm.seto(al)?;
-        asm.mov(qword_ptr(rsp + FLAGS_SLOT), rax)
+        asm.set_label(&mut self.check)?;
+        let (offset, magic) = ring.magic;
+        asm.cmp(dword_ptr(offset).gs(), magic)?;
+        asm.jne(self.no_ring)?;
+        asm.mov(in_frame(ring, FLAGS_SLOT), rax)?;
+        asm.mov(ax, sp)?;
+        asm.set_label(&mut self.ax_restored)?;
+        asm.xor(sp, sp)?;
+        asm.bswap(rsp)?;
+        asm.set_label(&mut self.sp_restored)?;
+        for (register, offset) in SCRATCH.into_iter().zip((0_i32..).step_by(8)) {
+            asm.mov(in_frame(ring, offset), whole(register))?;
+        }
+        Ok(())
     }
 
     fn restore(&mut self) -> AsmResult {
-        let asm = &mut self.asm;
+        let Self { asm, ring, .. } = self;
         // The sum overflows exactly if `seto` gave 1.
-        asm.mov(eax, dword_ptr(rsp + FLAGS_SLOT))?;
+        asm.mov(rax, in_frame(ring, FLAGS_SLOT))?;
         asm.add(al, 0x7f)?;
         asm.sahf()?;
         for (register, offset) in SCRATCH.into_iter().zip((0_i32..).step_by(8)) {
-            asm.mov(whole(register), qword_ptr(rsp + offset))?;
+            asm.mov(whole(register), in_frame(ring, offset))?;
         }
-        asm.lea(rsp, ptr(rsp + FRAME_SIZE))
+        Ok(())
     }
 
     fn reserve(&mut self, max_words: u32) -> AsmResult {
         let Self { asm, ring, .. } = self;
-        // A new thread has no ring, and a program may use `gs_base` itself.
         asm.set_label(&mut self.body)?;
-        asm.rdgsbase(rdx)?;
-        asm.mov(rax, ring.slots.start.wrapping_neg())?;
-        asm.add(rax, rdx)?;
-        asm.cmp(rax, (ring.slots.end - ring.slots.start) as i32)?;
-        asm.jae(self.bail)?;
-
-        asm.mov(ecx, dword_ptr(rdx + ring.head))?;
-        asm.mov(esi, dword_ptr(rdx + ring.size))?;
+        asm.mov(ecx, dword_ptr(ring.head).gs())?;
+        asm.mov(esi, dword_ptr(ring.size).gs())?;
         asm.lea(eax, ptr(rcx + max_words))?;
-        asm.sub(eax, dword_ptr(rdx + ring.tail))?;
+        asm.sub(eax, dword_ptr(ring.tail).gs())?;
         asm.cmp(eax, esi)?;
         asm.ja(self.full)?;
 
         asm.dec(esi)?;
         asm.and(ecx, esi)?;
-        asm.mov(rdi, qword_ptr(rdx + ring.address))?;
+        asm.mov(rdi, qword_ptr(ring.address).gs())?;
         asm.lea(rdi, ptr(rdi + rcx * 8))?;
         asm.lea(rsi, ptr(rdi + 16))
     }
@@ -161,10 +177,10 @@ impl<'a> Builder<'a> {
     /// Copies the program's value of `register` to `to`.
     fn original(&mut self, to: AsmRegister64, register: Register) -> AsmResult {
         match SCRATCH.iter().position(|&scratch| scratch == register) {
-            Some(at) => self.asm.mov(to, qword_ptr(rsp + 8 * at as i32)),
+            Some(at) => self.asm.mov(to, in_frame(self.ring, 8 * at as i32)),
             None if register == SP => {
                 let pushed = if self.window.is_call { call::PUSHED } else { 0 };
-                self.asm.lea(to, ptr(rsp + (FRAME_SIZE + pushed)))
+                self.asm.lea(to, ptr(rsp + pushed))
             }
             None => self.asm.mov(to, whole(register)),
         }
@@ -277,9 +293,9 @@ impl<'a> Builder<'a> {
         let asm = &mut self.asm;
         let mut next_word = asm.create_label();
         let mut end = asm.create_label();
-        asm.mov(qword_ptr(rsp + TEXT_SLOT), rsi)?;
+        asm.mov(in_frame(self.ring, TEXT_SLOT), rsi)?;
         asm.lea(rax, ptr(rsi + 8 * max_words))?;
-        asm.mov(qword_ptr(rsp + LIMIT_SLOT), rax)?;
+        asm.mov(in_frame(self.ring, LIMIT_SLOT), rax)?;
         // The bytes before the text must not count as NULs.
         asm.shl(ecx, 3)?;
         asm.mov(eax, 1)?;
@@ -298,14 +314,14 @@ impl<'a> Builder<'a> {
         asm.jnz(end)?;
         asm.add(rdx, 8)?;
         asm.xor(eax, eax)?;
-        asm.cmp(rsi, qword_ptr(rsp + LIMIT_SLOT))?;
+        asm.cmp(rsi, in_frame(self.ring, LIMIT_SLOT))?;
         asm.jb(next_word)?;
         if !may_cut {
             asm.jmp(self.bail)?;
         }
 
         asm.set_label(&mut end)?;
-        asm.mov(rcx, qword_ptr(rsp + TEXT_SLOT))?;
+        asm.mov(rcx, in_frame(self.ring, TEXT_SLOT))?;
         asm.mov(eax, esi)?;
         asm.sub(eax, ecx)?;
         asm.mov(dword_ptr(rcx - 4), eax)
@@ -384,14 +400,16 @@ impl<'a> Builder<'a> {
 
     fn add_bail(&mut self) -> AsmResult {
         self.asm.set_label(&mut self.full)?;
-        self.asm.mov(byte_ptr(rdx + self.ring.was_full), 1)?;
+        self.asm.mov(byte_ptr(self.ring.was_full).gs(), 1)?;
         self.asm.set_label(&mut self.bail)?;
         self.restore()?;
         let asm = &mut self.asm;
-        asm.set_label(&mut self.trap)?;
-        asm.int3()?;
-        // A thread that has stopped at the trap is here, so it must be no other code's address.
-        asm.int3()?;
+        for label in [&mut self.trap, &mut self.no_ring] {
+            asm.set_label(label)?;
+            asm.int3()?;
+            // A thread that has stopped at the trap is here, so it must be no other code's address.
+            asm.int3()?;
+        }
         asm.set_label(&mut self.low_bits)?;
         asm.dq(&[0x0101_0101_0101_0101])?;
         asm.set_label(&mut self.high_bits)?;
@@ -413,7 +431,10 @@ impl<'a> Builder<'a> {
         let trampoline = Trampoline {
             entry,
             record: code.label_ip(&self.record)?,
-            saved: code.label_ip(&self.saved)?,
+            ax_saved: code.label_ip(&self.ax_saved)?,
+            check: code.label_ip(&self.check)?,
+            ax_restored: code.label_ip(&self.ax_restored)?,
+            sp_restored: code.label_ip(&self.sp_restored)?,
             body: code.label_ip(&self.body)?,
             done: code.label_ip(&self.done)?,
             copies: copies.collect::<AsmResult<_>>()?,
@@ -423,6 +444,8 @@ impl<'a> Builder<'a> {
             full: code.label_ip(&self.full)?,
             bail: code.label_ip(&self.bail)?,
             trap: code.label_ip(&self.trap)?,
+            no_ring: code.label_ip(&self.no_ring)?,
+            frame: self.ring.frame,
         };
         Ok((code.inner.code_buffer, trampoline))
     }

@@ -1,22 +1,27 @@
 //! An assembled trampoline, and how to take a stopped thread out of one.
 //!
 //! ```text
-//! record   step over the red zone; save registers
-//! saved    save the flags
-//! body     check the ring; write a record; commit it with one store
-//! done     restore flags, registers and the stack pointer
+//! record   keep `ax` in `rsp`, and the flags in `ax`
+//! check    see that `gs_base` points to a ring; save flags and registers in its frame
+//! body     check for room; write a record; commit it with one store
+//! done     restore flags and registers
 //! exit     the copies of the moved instructions
 //! back     jump back
 //! full     note that the ring had no room
 //! bail     restore as in `done`, with nothing committed
 //! trap     int3, at which the agent takes the hit
+//! no_ring  int3, with the registers as at `check`
 //! ```
+//!
+//! Nothing is written on the stack, which may have no room. Nor can anything be written through
+//! `gs_base` before the check, since a program may use that itself. So the check keeps `ax` in the
+//! top 16 bits of `rsp`, which are zero unless a program asks for a stack above 256 TiB. No signal
+//! handler sees that, or reuses the frame: the agent takes a thread out before a signal is delivered.
 //!
 //! The copies of instructions from before the site come first instead.
 
 use crate::arch::operand::Register;
 use crate::arch::trampoline::Position;
-use crate::arch::x86_64::abi::RED_ZONE;
 use crate::arch::x86_64::code::TRAP;
 use crate::arch::x86_64::register::named::{AX, CX, DI, DX, SI};
 use crate::arch::x86_64::registers::Registers;
@@ -25,15 +30,19 @@ use crate::arch::x86_64::registers::Registers;
 pub(super) const SCRATCH: [Register; 5] = [AX, CX, DX, SI, DI];
 /// The offset in the frame of what `lahf` and `seto` gave. Two words for the body follow.
 pub(super) const FLAGS_SLOT: i32 = 8 * SCRATCH.len() as i32;
-/// How far a trampoline lowers the stack pointer.
-pub(super) const FRAME_SIZE: i32 = RED_ZONE as i32 + FLAGS_SLOT + 3 * 8;
 
 /// The addresses of a trampoline's parts.
 #[derive(Debug)]
 pub(crate) struct Trampoline {
     pub(super) entry: u64,
     pub(super) record: u64,
-    pub(super) saved: u64,
+    /// From here until `ax_restored`, `sp` has the program's `ax`.
+    pub(super) ax_saved: u64,
+    /// From here until `ax_restored`, `ax` has the program's flags.
+    pub(super) check: u64,
+    pub(super) ax_restored: u64,
+    /// The bytes of `rsp` are swapped from the second instruction up to here.
+    pub(super) sp_restored: u64,
     pub(super) body: u64,
     pub(super) done: u64,
     pub(super) exit: u64,
@@ -45,6 +54,9 @@ pub(crate) struct Trampoline {
     pub(super) full: u64,
     pub(super) bail: u64,
     pub(super) trap: u64,
+    pub(super) no_ring: u64,
+    /// The offset of the frame from `gs_base`.
+    pub(super) frame: i32,
 }
 
 impl Trampoline {
@@ -67,7 +79,10 @@ impl Trampoline {
             Some(&(_, original)) => Some(Position::AtCopy(original)),
             None if pc == self.back => Some(Position::AtEnd(self.resume_at)),
             None if (self.done..self.exit).contains(&pc) => Some(Position::AfterCommit),
-            None if pc == self.trap + TRAP.len() as u64 => Some(Position::Trapped),
+            None if pc == self.no_ring => Some(Position::BeforeCommit),
+            None if [self.trap, self.no_ring].map(|at| at + TRAP.len() as u64).contains(&pc) => {
+                Some(Position::Trapped)
+            }
             None => (self.record..=self.trap).contains(&pc).then_some(Position::BeforeCommit),
         }
     }
@@ -79,26 +94,29 @@ impl Trampoline {
         registers: &mut Registers,
         read: impl Fn(u64, &mut [u8]) -> bool,
     ) -> Option<()> {
-        const LAHF_FLAGS: u64 = 0xd5;
-        const OVERFLOW_BIT: u32 = 11;
-        let pc = registers.pc();
-        if !(self.record + 1..self.exit).contains(&pc) && !(self.full..self.trap).contains(&pc) {
-            return Some(());
-        }
-        if pc >= self.saved {
+        let all = &mut registers.0;
+        let has_no_ring = (self.no_ring..=self.no_ring + TRAP.len() as u64).contains(&all.rip);
+        let pc = if has_no_ring { self.check } else { all.rip };
+        if (self.ax_restored..self.exit).contains(&pc) || (self.full..self.trap).contains(&pc) {
             let mut frame = [[0; 8]; SCRATCH.len() + 1];
-            if !read(registers.stack_pointer(), frame.as_flattened_mut()) {
+            if !read(all.gs_base.wrapping_add_signed(self.frame.into()), frame.as_flattened_mut()) {
                 return None;
             }
-            let all = &mut registers.0;
-            let flags: u64;
-            [all.rax, all.rcx, all.rdx, all.rsi, all.rdi, flags] = frame.map(u64::from_le_bytes);
+            let [scratch @ .., flags] = frame.map(u64::from_le_bytes);
+            all.eflags = with_flags(all.eflags, flags);
             if pc >= self.body {
-                all.eflags &= !(LAHF_FLAGS | 1 << OVERFLOW_BIT);
-                all.eflags |= flags >> 8 & LAHF_FLAGS | (flags & 1) << OVERFLOW_BIT;
+                [all.rax, all.rcx, all.rdx, all.rsi, all.rdi] = scratch;
             }
         }
-        registers.0.rsp = registers.0.rsp.wrapping_add_signed(FRAME_SIZE.into());
+        if (self.check..self.ax_restored).contains(&pc) {
+            all.eflags = with_flags(all.eflags, all.rax);
+        }
+        if (self.ax_saved..self.ax_restored).contains(&pc) {
+            all.rax = all.rax & !0xffff | all.rsp & 0xffff;
+        }
+        if (self.record + 1..self.sp_restored).contains(&pc) {
+            all.rsp = (all.rsp & !0xffff).swap_bytes();
+        }
         Some(())
     }
 
@@ -108,4 +126,13 @@ impl Trampoline {
             registers.set_pc(self.bail);
         }
     }
+}
+
+/// `eflags`, with the flags that `lahf` and `seto` gave.
+fn with_flags(eflags: u64, saved: u64) -> u64 {
+    const LAHF_FLAGS: u64 = 0xd5;
+    const OVERFLOW_BIT: u32 = 11;
+    eflags & !(LAHF_FLAGS | 1 << OVERFLOW_BIT)
+        | saved >> 8 & LAHF_FLAGS
+        | (saved & 1) << OVERFLOW_BIT
 }

@@ -1,6 +1,7 @@
 //! The one owner of jumps. Every marker gets a trap first, and the patcher then replaces those that
 //! it can. It also takes the signals that come in trampolines, and takes its mappings out again.
 
+mod give_ring;
 mod in_use;
 mod notes;
 mod plant;
@@ -23,7 +24,7 @@ use super::threads::Threads;
 use crate::arch::Registers;
 use crate::arch::code::TRAP_CODE;
 use crate::arch::jump::{Position, Window};
-use crate::capture::jump::rings::{self, Ring};
+use crate::capture::jump::rings::RingMaker;
 use crate::capture::jump::sites::JumpSites;
 use crate::capture::plan::Plan;
 use crate::capture::shm::arena::Rings;
@@ -33,7 +34,7 @@ use notes::TrapNotes;
 use plant::Planter;
 
 pub(super) struct Patcher {
-    rings: Arc<Rings>,
+    maker: RingMaker,
     /// The analysis of each file that we have seen.
     files: Vec<(Rc<ElfFile>, JumpSites)>,
     pub(super) notes: TrapNotes,
@@ -43,7 +44,7 @@ impl Patcher {
     /// Analyses the plan's files now, so that the target need not wait for that.
     pub(super) fn new(rings: &Arc<Rings>, plan: &Plan) -> Self {
         let mut patcher =
-            Self { rings: Arc::clone(rings), files: Vec::new(), notes: TrapNotes::default() };
+            Self { maker: RingMaker::new(rings), files: Vec::new(), notes: TrapNotes::default() };
         for file in plan.armed_files() {
             patcher.analyse(file);
         }
@@ -111,8 +112,8 @@ impl Patcher {
         for (region, object) in std::mem::take(&mut task.space.unpatched) {
             let Some(file) = &object.file else { continue };
             let index = self.analyse(file);
-            let planter = Planter { objects, rings: &self.rings, sites: &self.files[index].1 };
-            planter.plant(task, &region, &object, is_idle);
+            let planter = Planter { objects, sites: &self.files[index].1 };
+            planter.plant(task, &mut self.maker, &region, &object, is_idle);
         }
     }
 
@@ -138,13 +139,15 @@ impl Patcher {
             Position::BeforeCommit => is_fault || (signal == libc::SIGTRAP && code > 0),
             _ => false,
         };
-        if !patch.unwind(registers, &task.space.memory) {
-            // The memory of an undumpable child is closed to us.
+        if !patch.unwind(registers, task.space) {
+            // The frame is on the stack of an undumpable child, which is closed to us.
             patch.trampoline.abandon_record(registers);
             task.space.mappings.must_stay = true;
             task.set_registers(registers);
             if is_ours {
                 task.claim_signal(registers.pc());
+            } else {
+                reporter.out.note(signals::LEFT_IN_TRAMPOLINE);
             }
             return is_ours;
         }
@@ -191,49 +194,45 @@ impl Patcher {
             return;
         }
         let key = task.space.mappings.keys.get(task.tracee, &task.space.memory, registers);
-        if fault.is_none() && key == 0 && self.give_ring(task, registers) {
-            registers.set_pc(patch.trampoline.record());
+        let why_trap = if key == 0 {
+            give_ring::at_first_hit(&mut self.maker, task, registers).err()
         } else {
-            let why = self.notes.why_bailed(task.thread.ring.as_ref(), key, fault.is_some());
+            Some(self.notes.why_bailed(task.thread.ring.as_ref(), key, fault.is_some()))
+        };
+        if let Some(why) = why_trap {
             self.notes.on_trap(&task.space.breakpoints[&patch.site].purposes, why, reporter);
             reporter.on_breakpoint(task, &patch.at_site(registers));
             registers.set_pc(patch.trampoline.resume_at());
+            if why == notes::FULL {
+                give_ring::grow(&mut self.maker, task, registers);
+            }
+        } else {
+            registers.set_pc(patch.trampoline.record());
         }
         task.set_registers(registers);
     }
 
-    /// At a thread's first hit. Returns whether its trampolines can now find a ring.
-    fn give_ring(&self, task: &mut Task<'_>, registers: &mut Registers) -> bool {
-        let Task { tracee, thread, space, .. } = task;
-        let Some(arena) = space.mappings.arena else { return false };
-        if thread.ring.is_none() {
-            thread.ring = Ring::open(&self.rings, arena, [thread.pid, tracee.0]);
-        }
-        let Some(ring) = &thread.ring else { return false };
-        // A page fault in a trampoline would add microseconds to the times of the first hits.
-        space.memory.touch(*tracee, ring.addresses());
-        let is_set = space.mappings.keys.set(*tracee, &space.memory, registers, ring.key());
-        let (actions, mut injector) = task.actions();
-        actions.copy_fault_actions(&mut injector);
-        is_set
+    /// After the last thread has gone.
+    pub(super) fn finish(&self, out: &mut Output<'_>) {
+        self.maker.hand_over();
+        self.notes.finish(out);
     }
 
     /// Leaves nothing of ours in the thread, whose code has been restored. The last thread of an
     /// address space also unmaps our memory.
     pub(super) fn before_detach(&self, task: &mut Task<'_>, out: &mut Output<'_>) {
         check_ring_key(task, out);
-        clear_ring_key(task);
         remove::leave_trampoline(task);
+        task.space.mappings.keys.clear(task.tracee, &task.space.memory);
         if task.space.must_unmap() {
-            remove::unmap_all(task, &self.rings);
+            remove::unmap_all(task);
         }
     }
 }
 
-/// Makes a thread forget its ring or, if it is new, that of its parent.
-pub(super) fn clear_ring_key(task: &mut Task<'_>) {
-    let slots = task.space.mappings.arena.map(rings::slots);
-    task.space.mappings.keys.clear(task.tracee, &task.space.memory, slots);
+/// For a thread that is new to us, or has a new program: it has no ring, not even its parent's.
+pub(super) fn reset_ring_key(task: &mut Task<'_>) {
+    task.space.mappings.keys.reset(task.tracee, &task.space.memory);
 }
 
 /// Reports a gap if another thread may have written to this one's ring.

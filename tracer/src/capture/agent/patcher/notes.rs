@@ -10,10 +10,9 @@ use crate::event::Topic;
 use crate::spec::Class;
 use crate::text;
 
-const FULL: &str = "its thread's ring was full";
+pub(super) const FULL: &str = "its thread's ring was full";
 const BAD_POINTER: &str = "an argument lay in memory that cannot be read";
 const UNUSUAL: &str = "an argument was too long for a record or had no valid length, or the thread was single-stepping";
-const NO_RING: &str = "more threads had hits at once than there are rings";
 const KEY_IN_USE: &str =
     "the program uses the register by which a thread finds its ring, or shares it among threads";
 
@@ -34,13 +33,12 @@ impl TrapNotes {
         has_faulted: bool,
     ) -> &'static str {
         match ring {
-            _ if has_faulted => BAD_POINTER,
+            Some(ring) if ring.key() == key && has_faulted => BAD_POINTER,
             Some(ring) if ring.key() == key && ring.was_full() => {
                 self.waits += 1;
                 FULL
             }
             Some(ring) if ring.key() == key => UNUSUAL,
-            _ if key == 0 => NO_RING,
             _ => KEY_IN_USE,
         }
     }

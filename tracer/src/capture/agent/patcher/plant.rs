@@ -1,8 +1,8 @@
 //! Replaces the traps of markers by jumps, in code that no thread is running.
 
-use std::fs;
 use std::rc::Rc;
 
+use super::give_ring::{self, REFUSED, SECCOMP};
 use crate::arch::code::MAX_LENGTH;
 use crate::arch::jump::{Builder, JUMP_LENGTH, RingLayout, Window};
 use crate::capture::agent::detour;
@@ -10,13 +10,12 @@ use crate::capture::agent::inject::Injector;
 use crate::capture::agent::objects::{Object, Objects, Purpose};
 use crate::capture::agent::space::{AddressSpace, Area, KEY_TABLE_SIZE, Patch};
 use crate::capture::agent::thread::Task;
+use crate::capture::jump::rings::RingMaker;
 use crate::capture::jump::sites::JumpSites;
 use crate::capture::jump::{record, rings};
-use crate::capture::shm::arena::Rings;
 use crate::spec::Class;
 use crate::sys::memory::page_size;
-use crate::sys::procfs::{self, Region};
-use crate::sys::ptrace::Tracee;
+use crate::sys::procfs::Region;
 
 const SHARED: &str = "another probe lies in the bytes that a jump would take";
 const RETURNS: &str = "the code after its nop cannot be moved, and `ret:` may need a trap there";
@@ -25,11 +24,6 @@ const CHANGED: &str = "the code around its nop differs from the file's";
 const IN_USE: &str = "a thread may have been in the bytes that a jump would take";
 const TOO_LARGE: &str = "its arguments do not fit in a record";
 const OUT_OF_REACH: &str = "there was no room for a trampoline near it";
-const SECCOMP: &str =
-    "its process has a seccomp filter, which might kill it for mapping our memory";
-const NAMESPACE: &str = "its process is in another IPC namespace";
-const ADDRESS_LIMIT: &str = "its process has a low `ulimit -v`";
-const REFUSED: &str = "its process could not map our memory";
 
 /// A site that can take a jump.
 struct Candidate<'a> {
@@ -42,7 +36,6 @@ struct Candidate<'a> {
 /// Plants the jumps of one file.
 pub(super) struct Planter<'a> {
     pub(super) objects: &'a Objects<'a>,
-    pub(super) rings: &'a Rings,
     pub(super) sites: &'a JumpSites,
 }
 
@@ -51,6 +44,7 @@ impl Planter<'_> {
     pub(super) fn plant(
         &self,
         task: &mut Task<'_>,
+        maker: &mut RingMaker,
         region: &Region,
         object: &Object,
         is_idle: &dyn Fn(&Window, u64) -> bool,
@@ -71,7 +65,7 @@ impl Planter<'_> {
                 }
             }
         }
-        if let Err(why) = self.patch(&candidates, task) {
+        if let Err(why) = self.patch(&candidates, task, maker) {
             for candidate in &candidates {
                 task.space.keep_trap(candidate.site, why);
             }
@@ -115,26 +109,32 @@ impl Planter<'_> {
     }
 
     /// Maps an area with the trampolines of `candidates`, and then plants their jumps.
-    fn patch(&self, candidates: &[Candidate<'_>], task: &mut Task<'_>) -> Result<(), &'static str> {
+    fn patch(
+        &self,
+        candidates: &[Candidate<'_>],
+        task: &mut Task<'_>,
+        maker: &mut RingMaker,
+    ) -> Result<(), &'static str> {
         let Some(first) = candidates.first() else { return Ok(()) };
         if !task.injector().is_allowed() {
             return Err(SECCOMP);
         }
-        if task.space.mappings.arena.is_none() {
-            check_may_map(self.rings, task.tracee)?;
-        }
         task.space.changes += 1;
         unmap_unused_areas(task);
-        // The area is mapped first, so that the arena does not take the room near the code. Its
-        // size does not depend on where the arena will be.
-        let anywhere = rings::layout(0, 0);
+        // The area is mapped first, so that no ring takes the room near the code. Its size does
+        // not depend on where the key table will be.
+        let anywhere = rings::layout(0);
         let sizes = candidates.iter().filter_map(|it| Some(self.build(it, &anywhere)?.max_size()));
         let size = sizes.sum::<u64>().max(1).next_multiple_of(page_size());
         let start = detour::map_code_area(&mut task.injector(), first.site, size).ok_or(REFUSED)?;
         // Record it at once, so that it is unmapped even if what follows fails.
         let index = task.space.mappings.areas.len();
         task.space.mappings.areas.push(Area { range: start..start + size, patches: Rc::default() });
-        let layout = map_rings(self.rings, task).ok_or(REFUSED)?;
+        give_ring::map_first(maker, task)?;
+        if task.space.mappings.keys.table.is_none() {
+            task.space.mappings.keys.table = map_key_table(&mut task.injector());
+        }
+        let layout = rings::layout(task.space.mappings.keys.table.ok_or(REFUSED)?);
         let mut code: Vec<u8> = Vec::new();
         let mut patches: Vec<Rc<Patch>> = Vec::new();
         let space = &mut *task.space;
@@ -184,40 +184,6 @@ impl Planter<'_> {
         let is_call = candidate.window.is_call;
         Ok(Patch { site: candidate.site, start, jump, original, trampoline, is_call })
     }
-}
-
-fn check_may_map(rings: &Rings, tracee: Tracee) -> Result<(), &'static str> {
-    // In another namespace, the id of our segment could name some other segment.
-    let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/ipc")).ok();
-    if namespace(&tracee.0.to_string()) != namespace("self") {
-        return Err(NAMESPACE);
-    }
-    // The arena counts in full against the limit, and the program must keep most of that.
-    let limit = procfs::address_space_limit(tracee.0);
-    if limit.is_some_and(|limit| limit < 16 * rings.sizes.bytes() as u64) {
-        return Err(ADDRESS_LIMIT);
-    }
-    Ok(())
-}
-
-/// Maps the arena of the rings and the key table, unless they are there.
-fn map_rings(rings: &Rings, task: &mut Task<'_>) -> Option<RingLayout> {
-    if task.space.mappings.arena.is_none() {
-        let arena = attach_arena(rings, &mut task.injector())?;
-        task.space.mappings.arena = Some(arena);
-        task.injector().madvise(arena, rings.sizes.bytes() as u64, libc::MADV_DONTDUMP);
-    }
-    if task.space.mappings.keys.table.is_none() {
-        task.space.mappings.keys.table = map_key_table(&mut task.injector());
-    }
-    Some(rings::layout(task.space.mappings.arena?, task.space.mappings.keys.table?))
-}
-
-fn attach_arena(rings: &Rings, injector: &mut Injector<'_>) -> Option<u64> {
-    let [users] = procfs::status(injector.tracee, ["Uid:"]);
-    let effective_user: u32 = users?.split_whitespace().nth(1)?.parse().ok()?;
-    let shmat = |id: i32| injector.call(libc::SYS_shmat, [id.unsigned_abs().into(), 0, 0, 0, 0, 0]);
-    rings.segment()?.lend(effective_user, shmat)
 }
 
 /// It is read-only, so that the program cannot damage it. Where none is needed, its address is 0.

@@ -3,12 +3,11 @@
 use crate::arch::jump::Position;
 use crate::capture::agent::space::KEY_TABLE_SIZE;
 use crate::capture::agent::thread::Task;
-use crate::capture::shm::arena::Rings;
 use crate::sys::ptrace;
 
 /// Whether the thread has faulted in a trampoline, and has yet to report that.
 pub(in crate::capture::agent) fn has_fault_pending(task: &Task<'_>) -> bool {
-    if task.space.mappings.arena.is_some()
+    if !task.space.mappings.areas.is_empty()
         && let Some(registers) = task.tracee.registers()
         && let Some((_, Position::BeforeCommit)) = task.space.mappings.find(registers.pc())
     {
@@ -21,7 +20,7 @@ pub(in crate::capture::agent) fn has_fault_pending(task: &Task<'_>) -> bool {
 pub(super) fn leave_trampoline(task: &mut Task<'_>) {
     let Some(mut registers) = task.tracee.registers() else { return };
     let Some((patch, position)) = task.space.mappings.find(registers.pc()) else { return };
-    if !patch.unwind(&mut registers, &task.space.memory) {
+    if !patch.unwind(&mut registers, task.space) {
         task.space.mappings.must_stay = true;
         return;
     }
@@ -33,17 +32,17 @@ pub(super) fn leave_trampoline(task: &mut Task<'_>) {
     task.set_registers(&registers);
 }
 
-pub(super) fn unmap_all(task: &mut Task<'_>, rings: &Rings) {
+pub(super) fn unmap_all(task: &mut Task<'_>) {
     let mut injector = task.injector();
     if !injector.is_allowed() {
         return;
     }
     let mappings = &injector.space.mappings;
-    let arena = mappings.arena.map(|start| start..start + rings.sizes.bytes() as u64);
+    let rings = mappings.rings.iter().map(|ring| ring.addresses());
     let table = mappings.keys.table.map(|start| start..start + KEY_TABLE_SIZE);
-    let areas = mappings.areas.iter().map(|area| &area.range);
-    for range in areas.chain(&arena).chain(&table).filter(|range| !range.is_empty()) {
-        injector.munmap(range);
+    let areas = mappings.areas.iter().map(|area| area.range.clone());
+    for range in areas.chain(rings).chain(table).filter(|range| !range.is_empty()) {
+        injector.munmap(&range);
     }
     task.thread.pause_again(task.backlog);
 }

@@ -14,6 +14,8 @@ use crate::sys::process::wait_for_all_processors;
 use crate::sys::ptrace::{FAULT_SIGNALS, Stop, Tracee, signal_bit};
 use crate::sys::thread_stat;
 
+pub(super) const LEFT_IN_TRAMPOLINE: &str = "a signal came in mid-hit, and its handler may have seen an address in our code; --backend ptrace avoids that";
+
 /// Returns whether the thread ran into the trap that closed a jump while it was taken out. If so,
 /// it goes back to the site, or to the jump's place if that comes first.
 pub(super) fn on_closed_jump(
@@ -76,6 +78,7 @@ pub(super) fn step_out(
             }
             _ => {
                 task.space.mappings.must_stay = true;
+                reporter.out.note(LEFT_IN_TRAMPOLINE);
                 break;
             }
         }

@@ -4,8 +4,6 @@
 //! Two threads must never find one ring. So a pointer that several threads have, as after `vfork` or
 //! a `clone` without `CLONE_SETTLS`, is kept out of the table, and their hits are traps.
 
-use std::ops::Range;
-
 use foldhash::HashMap;
 
 use crate::arch::jump::key_table::{self, EMPTY, REMOVED};
@@ -75,12 +73,17 @@ impl Keys {
     ) -> bool {
         self.own_pointer(tracee).is_some_and(|pointer| {
             let words = [pointer, slot].map(u64::to_ne_bytes);
-            let free = self.search(pointer, memory).find(|&(_, key)| key <= REMOVED);
-            free.is_some_and(|(entry, _)| memory.poke(entry, words.as_flattened()))
+            let free = || self.search(pointer, memory).find(|&(_, key)| key <= REMOVED);
+            let entry = self.find(pointer, memory).or_else(|| Some(free()?.0));
+            entry.is_some_and(|entry| memory.poke(entry, words.as_flattened()))
         })
     }
 
-    pub(crate) fn clear(&mut self, tracee: Tracee, memory: &Memory, _: Option<Range<u64>>) {
+    pub(crate) fn clear(&mut self, tracee: Tracee, memory: &Memory) {
+        self.reset(tracee, memory);
+    }
+
+    pub(crate) fn reset(&mut self, tracee: Tracee, memory: &Memory) {
         if let Some(pointer) = arch::ptrace::thread_pointer(tracee.0) {
             self.pointers.insert(tracee, pointer);
             self.remove(pointer, memory);

@@ -3,11 +3,13 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use super::AddressSpace;
 use super::keys::Keys;
 use crate::arch::Registers;
 use crate::arch::code::TRAP;
 use crate::arch::jump::{self, JUMP_LENGTH, Position, Trampoline};
 use crate::capture::agent::memory::Memory;
+use crate::capture::jump::rings::MappedRing;
 use crate::capture::mapped;
 use crate::sys::procfs::{self, Region};
 
@@ -43,8 +45,12 @@ impl Patch {
     }
 
     /// Gives `registers` the values that they had at the site, if the trampoline's frame can be read.
-    pub(crate) fn unwind(&self, registers: &mut Registers, memory: &Memory) -> bool {
-        self.trampoline.unwind(registers, |at, bytes| memory.fill(at, bytes)).is_some()
+    pub(crate) fn unwind(&self, registers: &mut Registers, space: &AddressSpace) -> bool {
+        let read = |at: u64, bytes: &mut [u8]| {
+            space.mappings.rings.iter().any(|ring| ring.read_frame(at, bytes))
+                || space.memory.fill(at, bytes)
+        };
+        self.trampoline.unwind(registers, read).is_some()
     }
 
     fn bytes(&self, memory: &Memory) -> Option<[u8; JUMP_LENGTH]> {
@@ -89,8 +95,8 @@ pub(crate) struct Area {
 /// What we have mapped in one address space.
 #[derive(Default)]
 pub(crate) struct Mappings {
-    /// The address of the rings' arena.
-    pub(crate) arena: Option<u64>,
+    /// A forked child has none of them (`MADV_DONTFORK`).
+    pub(in crate::capture) rings: Vec<Rc<MappedRing>>,
     pub(crate) areas: Vec<Area>,
     pub(crate) keys: Keys,
     /// Whether the program may yet run in an area after we have gone, so that they must stay.
@@ -99,7 +105,7 @@ pub(crate) struct Mappings {
 
 impl Mappings {
     pub(crate) fn forked(&self) -> Self {
-        Self { areas: self.areas.clone(), keys: self.keys.forked(), ..*self }
+        Self { rings: Vec::new(), areas: self.areas.clone(), keys: self.keys.forked(), ..*self }
     }
 
     /// The patch whose trampoline holds `pc`.
@@ -114,7 +120,7 @@ impl Mappings {
     }
 
     pub(crate) fn is_removable(&self) -> bool {
-        !self.must_stay && (self.arena.is_some() || !self.areas.is_empty())
+        !self.must_stay && (!self.rings.is_empty() || !self.areas.is_empty())
     }
 
     /// For a child that may have been forked before we mapped some of it.
@@ -124,6 +130,5 @@ impl Mappings {
         self.areas.retain(|area| procfs::region_at(regions, area.range.start).is_some_and(is_area));
         let is_table = |region: &Region| !region.writable && mapped::is_anonymous(region);
         self.keys.table.take_if(|table| !procfs::region_at(regions, *table).is_some_and(is_table));
-        self.arena.take_if(|arena| !regions.iter().any(|it| it.start.0 == *arena && it.shared));
     }
 }

@@ -1,0 +1,135 @@
+//! Maps rings into a process as its threads need them.
+
+use std::fs;
+use std::rc::Rc;
+
+use crate::arch::Registers;
+use crate::capture::agent::inject::Injector;
+use crate::capture::agent::thread::Task;
+use crate::capture::jump::rings::{MappedRing, Ring, RingMaker};
+use crate::capture::shm::ring_segment::RingSegment;
+use crate::sys::procfs;
+use crate::sys::ptrace::Tracee;
+use crate::sys::shared_memory::Segment;
+
+pub(super) const SECCOMP: &str =
+    "its process has a seccomp filter, which might kill it for mapping our memory";
+pub(super) const REFUSED: &str = "its process could not map our memory";
+const NAMESPACE: &str = "its process is in another IPC namespace";
+const ADDRESS_LIMIT: &str = "its process is close to its `ulimit -v`";
+const NO_SLOT: &str = "more threads had hits at once than there are rings";
+
+/// Maps a process's first ring ahead of its first hit, by when it may have entered a sandbox.
+pub(super) fn map_first(maker: &mut RingMaker, task: &mut Task<'_>) -> Result<(), &'static str> {
+    if task.space.mappings.rings.is_empty() {
+        let words = maker.first_size(true);
+        map(maker, task, words)?;
+    }
+    Ok(())
+}
+
+/// At a thread's first hit: lets its trampolines find a ring.
+pub(super) fn at_first_hit(
+    maker: &mut RingMaker,
+    task: &mut Task<'_>,
+    registers: &mut Registers,
+) -> Result<(), &'static str> {
+    let (actions, mut injector) = task.actions();
+    actions.copy_fault_actions(&mut injector);
+    let mapped = match spare(task, 0) {
+        Some(mapped) => mapped,
+        None => {
+            let words = maker.first_size(task.space.mappings.rings.is_empty());
+            map(maker, task, words)?
+        }
+    };
+    switch_to(mapped, task, registers)
+}
+
+/// Gives a thread that has filled its ring a larger one, if its process can afford that.
+pub(super) fn grow(maker: &mut RingMaker, task: &mut Task<'_>, registers: &mut Registers) {
+    let Some(size) = task.thread.ring.as_ref().map(|ring| ring.mapped.size()) else { return };
+    let mut larger = spare(task, size);
+    let words = maker.large_size();
+    // After `mlockall`, a ring counts against the little that the program may lock.
+    if larger.is_none() && words > size && status_bytes(task.tracee, "VmLck:") == 0 {
+        larger = map(maker, task, words).ok();
+    }
+    if let Some(larger) = larger
+        && let Err(why) = switch_to(larger, task, registers)
+    {
+        log::debug!("thread {} keeps its ring: {why}", task.tracee);
+    }
+}
+
+/// The largest ring that no thread has, if it has more than `words`.
+fn spare(task: &Task<'_>, words: usize) -> Option<Rc<MappedRing>> {
+    let rings = task.space.mappings.rings.iter();
+    rings.filter(|it| it.is_spare() && it.size() > words).max_by_key(|it| it.size()).cloned()
+}
+
+fn switch_to(
+    mapped: Rc<MappedRing>,
+    task: &mut Task<'_>,
+    registers: &mut Registers,
+) -> Result<(), &'static str> {
+    let Task { tracee, thread, space, .. } = task;
+    // A page fault in a trampoline would add microseconds to the times of the first hits.
+    space.memory.touch(*tracee, mapped.addresses());
+    let ring = Ring::take(mapped, [thread.pid, tracee.0]);
+    if !space.mappings.keys.set(*tracee, &space.memory, registers, ring.key()) {
+        return Err(REFUSED);
+    }
+    thread.ring = Some(ring);
+    Ok(())
+}
+
+fn map(
+    maker: &mut RingMaker,
+    task: &mut Task<'_>,
+    words: usize,
+) -> Result<Rc<MappedRing>, &'static str> {
+    if !maker.has_free_slot() {
+        return Err(NO_SLOT);
+    }
+    if !task.injector().is_allowed() {
+        return Err(SECCOMP);
+    }
+    check_may_map(task.tracee, RingSegment::bytes_for(words) as u64)?;
+    let ring = maker.make(words, |segment| attach(segment, &mut task.injector()));
+    let ring = Rc::new(ring.ok_or(REFUSED)?);
+    log::debug!("thread {} mapped a ring at {:x?}", task.tracee, ring.addresses());
+    task.space.mappings.rings.push(Rc::clone(&ring));
+    Ok(ring)
+}
+
+fn check_may_map(tracee: Tracee, bytes: u64) -> Result<(), &'static str> {
+    // In another namespace, the id of our segment could name some other segment.
+    let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/ipc")).ok();
+    if namespace(&tracee.0.to_string()) != namespace("self") {
+        return Err(NAMESPACE);
+    }
+    // The program must keep most of what it has left.
+    let limit = procfs::address_space_limit(tracee.0);
+    if limit.is_some_and(|limit| limit < status_bytes(tracee, "VmSize:") + 16 * bytes) {
+        return Err(ADDRESS_LIMIT);
+    }
+    Ok(())
+}
+
+/// A size in `/proc/TID/status`.
+fn status_bytes(tracee: Tracee, key: &str) -> u64 {
+    let [text] = procfs::status(tracee, [key]);
+    text.and_then(|text| text.split_whitespace().next()?.parse::<u64>().ok()).unwrap_or(0) << 10
+}
+
+fn attach(segment: &Segment, injector: &mut Injector<'_>) -> Option<u64> {
+    let [users] = procfs::status(injector.tracee, ["Uid:"]);
+    let effective_user: u32 = users?.split_whitespace().nth(1)?.parse().ok()?;
+    let shmat = |id: i32| injector.call(libc::SYS_shmat, [id.unsigned_abs().into(), 0, 0, 0, 0, 0]);
+    let start = segment.lend(effective_user, shmat)?;
+    for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
+        injector.madvise(start, segment.bytes() as u64, advice);
+    }
+    Some(start)
+}

@@ -1,0 +1,155 @@
+//! One pass over the rings. The program can write anywhere in them, so nothing there is trusted.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::arena::Rings;
+use super::clock::Anchor;
+use super::layout::{Header, MAX_RECORD, SLOTS, Slot, growth, stage};
+use super::ring_segment::RingSegment;
+
+/// What the collector took from one slot in one pass.
+#[derive(Default)]
+pub(crate) struct Part {
+    pub(crate) slot: usize,
+    /// Whole records.
+    pub(crate) words: Vec<u64>,
+    /// If the thread has ended: how many events it dropped in all.
+    pub(crate) ended: Option<u64>,
+    /// Whether the ring was corrupt, so that some records were skipped.
+    pub(crate) damaged: bool,
+    /// Whether the ring fills so fast that the next pass should come soon.
+    pub(super) is_busy: bool,
+}
+
+pub(super) struct Drainer<'a> {
+    rings: &'a Rings,
+    /// By slot, where rings are segments.
+    segments: Vec<Option<RingSegment>>,
+}
+
+impl<'a> Drainer<'a> {
+    pub(super) fn new(rings: &'a Rings) -> Self {
+        Self { rings, segments: (0..SLOTS).map(|_| None).collect() }
+    }
+
+    fn open_slots(&self) -> impl Iterator<Item = (usize, &'a Slot)> + use<'a> {
+        let arena = self.rings.arena();
+        let used = arena.slots.iter().enumerate().take(arena.used.load(Acquire) as usize);
+        used.filter(|(_, slot)| slot.stage.load(Acquire) == stage::OPEN)
+    }
+
+    /// The agent must hold on to a segment until we have it too.
+    pub(super) fn attach_new_rings(&mut self) {
+        for (index, slot) in self.open_slots() {
+            self.attach(index, slot);
+        }
+    }
+
+    fn attach(&mut self, index: usize, slot: &Slot) {
+        if self.rings.in_slot(index).is_none() && slot.is_attached.load(Relaxed) == 0 {
+            self.segments[index] = RingSegment::attach(slot.segment.load(Relaxed).cast_signed());
+            slot.is_attached.store(1, Release);
+        }
+    }
+
+    /// Takes the records that were made by `end`, and frees the slots whose threads have ended.
+    pub(super) fn drain(&mut self, end: Anchor, is_last: bool) -> Vec<Part> {
+        let until = if is_last { None } else { Some(end) };
+        let mut parts = Vec::new();
+        for (index, slot) in self.open_slots() {
+            self.attach(index, slot);
+            let owner_has_died = is_last || slot.owner.owner_has_died();
+            let mut part = Part { slot: index, ..Part::default() };
+            let is_empty = self.drain_slot(slot, until, &mut part);
+            if owner_has_died && is_empty {
+                part.ended = Some(slot.dropped.load(Relaxed));
+                if !is_last {
+                    self.segments[index] = None;
+                    free(slot);
+                }
+            }
+            if !part.words.is_empty() || part.ended.is_some() || part.damaged {
+                parts.push(part);
+            }
+        }
+        parts
+    }
+
+    /// Returns whether it took all.
+    fn drain_slot(&self, slot: &Slot, until: Option<Anchor>, part: &mut Part) -> bool {
+        if let Some(segment) = &self.segments[part.slot] {
+            let state = segment.state();
+            return take(segment.words(), state.head.load(Acquire), &state.tail.0, until, part);
+        }
+        let Some([first, large]) = self.rings.in_slot(part.slot) else {
+            // We could not attach its segment.
+            part.damaged = true;
+            return true;
+        };
+        // The head comes first: if the thread has not moved by now, all before it is in the first.
+        let head = slot.head.load(Acquire) as u32;
+        match slot.growth.load(Acquire) {
+            growth::NONE => return take(first, head, &slot.tail, until, part),
+            growth::WRITER_MOVED => {
+                if !take(first, slot.moved_at.load(Relaxed), &slot.tail, until, part) {
+                    return false;
+                }
+                slot.growth.store(growth::BOTH_MOVED, Relaxed);
+            }
+            _ => {}
+        }
+        take(large, slot.head.load(Acquire) as u32, &slot.tail, until, part)
+    }
+}
+
+fn free(slot: &Slot) {
+    slot.head.store(0, Relaxed);
+    slot.tail.store(0, Relaxed);
+    slot.dropped.store(0, Relaxed);
+    slot.growth.store(growth::NONE, Relaxed);
+    slot.is_attached.store(0, Relaxed);
+    slot.stage.store(stage::FREE, Release);
+}
+
+/// Moves the records before `head` to `part`, up to the first that is later than `until`. Returns
+/// whether none is left.
+fn take(
+    ring: &[AtomicU64],
+    head: u32,
+    shared_tail: &AtomicU32,
+    until: Option<Anchor>,
+    part: &mut Part,
+) -> bool {
+    let size = ring.len() - MAX_RECORD;
+    let mut tail = shared_tail.load(Relaxed);
+    let mut unread = head.wrapping_sub(tail) as usize;
+    let mut damaged = unread > size;
+    part.words.reserve(unread.min(size));
+    // At most twice: up to the end of the ring, and on from its start.
+    while unread > 0 && !damaged {
+        let run = &ring[tail as usize % size..];
+        let most = unread.min(size - tail as usize % size);
+        let mut length: usize = 0;
+        while length < most {
+            let header = Header(run[length].load(Relaxed));
+            if until.is_some_and(|until| until.age(header) < 0) {
+                break;
+            }
+            length += header.words();
+        }
+        damaged = length > unread;
+        if !damaged {
+            part.words.extend(run[..length].iter().map(|word| word.load(Relaxed)));
+            tail = tail.wrapping_add(length as u32);
+            unread -= length;
+        }
+        if length < most {
+            break;
+        }
+    }
+    shared_tail.store(if damaged { head } else { tail }, Release);
+    part.damaged |= damaged;
+    part.is_busy = part.words.len() > size / 32;
+    unread == 0 || damaged
+}

@@ -1,0 +1,60 @@
+//! A ring of the jump back end. Each is a segment of its own, so a process maps only its threads'.
+
+use std::ffi::c_int;
+use std::io;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::layout::MAX_RECORD;
+use crate::sys::shared_memory::Segment;
+
+/// Keeps what one side writes off the cache lines that the other side writes.
+#[repr(C, align(128))]
+pub(crate) struct CachePadded<T>(pub(crate) T);
+
+/// What comes before the ring's words. Positions count words, and wrap at 2^32.
+#[repr(C)]
+pub(crate) struct RingState {
+    /// Tells a ring from whatever else a thread's GS base may point to.
+    pub(crate) magic: AtomicU32,
+    /// The end of what is written.
+    pub(crate) head: AtomicU32,
+    pub(crate) size: AtomicU32,
+    pub(crate) was_full: AtomicU32,
+    /// Where the words lie in the target.
+    pub(crate) address: AtomicU64,
+    /// Where a trampoline keeps the program's registers.
+    pub(crate) frame: [AtomicU64; 8],
+    /// The end of what is read.
+    pub(crate) tail: CachePadded<AtomicU32>,
+}
+
+pub(crate) struct RingSegment(pub(crate) Segment);
+
+impl RingSegment {
+    pub(crate) fn bytes_for(words: usize) -> usize {
+        size_of::<RingState>() + (words + MAX_RECORD) * size_of::<u64>()
+    }
+
+    pub(crate) fn new(words: usize) -> io::Result<Self> {
+        Segment::new(Self::bytes_for(words)).map(Self)
+    }
+
+    pub(super) fn attach(id: c_int) -> Option<Self> {
+        let segment = Segment::attach(id).ok()?;
+        (segment.bytes() >= Self::bytes_for(1)).then_some(Self(segment))
+    }
+
+    pub(crate) fn state(&self) -> &RingState {
+        // SAFETY: the mapping is aligned and large enough, and any bits are a valid state.
+        unsafe { &*self.0.start().cast() }
+    }
+
+    /// The ring, with the room past its end.
+    pub(crate) fn words(&self) -> &[AtomicU64] {
+        let length = (self.0.bytes() - size_of::<RingState>()) / size_of::<u64>();
+        // SAFETY: that is the rest of the mapping, and atomics may change under us.
+        unsafe {
+            std::slice::from_raw_parts(self.0.start().add(size_of::<RingState>()).cast(), length)
+        }
+    }
+}
