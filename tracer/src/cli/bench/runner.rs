@@ -12,7 +12,7 @@ use super::transcript::Transcript;
 use crate::analysis::bench::shuffled;
 use crate::analysis::delay::{Delay, Options};
 use crate::analysis::metric::RowMetrics;
-use crate::capture::{Backend, Capture, Launch};
+use crate::capture::{Backend, Capture, Extras, Launch};
 use crate::cli::source::{ignored_stop_signals, stop_flag};
 use crate::error::{During, Error, Result};
 use crate::event::{Context, Event, Quality, Sink, Status};
@@ -109,12 +109,16 @@ impl<'a> Runner<'a> {
     }
 
     fn capture(&self, backend: Backend) -> Capture {
+        let extras = Extras {
+            stack: self.options.stacks,
+            // Only signals show a crash behind a wrapper script.
+            signals: true,
+            skip_paths: true,
+            ..Extras::default()
+        };
         let mut capture = Capture::new(self.options.steps.steps.concat())
             .backend(backend)
-            .stack(self.options.stacks)
-            // Only signals show a crash behind a wrapper script.
-            .signals(true)
-            .skip_paths()
+            .extras(extras)
             .stop_when(Arc::clone(&self.stop));
         if let Some(bytes) = self.args.buffer {
             capture = capture.buffer(bytes);
