@@ -68,7 +68,7 @@ impl Rule {
             scenario.refuse_idle(
                 &["alone"],
                 "no rule takes it from the scenario",
-                "it applies to `expect`, `pair` and `order`; for a snapshot or `verify`, arm one \
+                "it applies to rules such as `expect`; for a snapshot or `verify`, arm one \
                  marker with `trace`",
             )?;
         }

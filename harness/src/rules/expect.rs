@@ -53,7 +53,7 @@ pub(super) fn check(rule: &Expect, facts: &Facts<'_>) -> Vec<Check> {
         let name = format!("{subject}: in some hit, {}", Condition::describe(&conditions.value));
         checks.push(Check::new(name, finding).about(Aspect::Values, &markers));
     }
-    checks.into_iter().map(|check| check.blocked(blocker.clone())).collect()
+    checks
 }
 
 fn meets(hit: &Hit<'_>, conditions: &[Condition]) -> Option<bool> {

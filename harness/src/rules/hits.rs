@@ -24,5 +24,7 @@ pub(crate) fn check(rule: &Rule, facts: &Facts<'_>) -> Vec<Check> {
             xfail::blame_gone_marker(&mut checks, &known.value.reason);
         }
     }
+    let blocker = facts.blocker(&rule.markers.value);
+    let checks = checks.into_iter().map(|check| check.blocked(blocker.clone())).collect();
     facts.unless_doubted(&rule.markers, checks)
 }

@@ -14,7 +14,7 @@ pub(super) fn check(rule: &Order, facts: &Facts<'_>) -> Vec<Check> {
     let name = format!("in order: {}{}", facts.names(&listed, ", "), rule.filter.text);
     let blocker = facts.blocker(&listed);
     let finding = if blocker.is_none() { fault(rule, facts) } else { None };
-    vec![Check::new(name, finding).blocked(blocker)]
+    vec![Check::new(name, finding)]
 }
 
 /// How many hits before the offending one are shown.

@@ -19,7 +19,7 @@ pub(super) fn check(rule: &Pair, facts: &Facts<'_>) -> Vec<Check> {
     let pairing = if blocker.is_none() { pair(rule, facts) } else { Pairing::default() };
     let findings = blocker.is_none().then(|| balance(rule, &pairing, [&starts, &ends], facts));
     let paired = Check::new(format!("{title}: paired"), findings.into_iter().flatten());
-    let mut checks = vec![paired.about(Aspect::Paired, &markers).blocked(blocker.clone())];
+    let mut checks = vec![paired.about(Aspect::Paired, &markers)];
     let pairs = &pairing.pairs;
     let none_to_judge = (pairs.is_empty() && !rule.count.value.contains(0))
         .then(|| Blocker::Failure(format!("{title} never paired")));
