@@ -17,7 +17,7 @@ const INSTRUCTIONS: [&str; 20] = [
     "setp %cl",
     "cmovl %r9, %rsi",
     "push %rbx; pop %rbp",
-    "add -8(%rsp), %rdi",
+    "add -16(%rsp), %rdi",
     "mov %al, -128(%rsp)",
     "add data(%rip), %r10",
     "cmpb $77, data+3(%rip)",
