@@ -101,6 +101,10 @@ pub(crate) fn accepted_windows(file: &object::File<'_>, instructions: &[u64]) ->
     let mut accepted = Vec::new();
     for &[site, next] in instructions.array_windows() {
         let (code, nop) = (sections.bytes_from(site), next.saturating_sub(site));
+        // A thread returns to what follows a call, so no call can play the nop.
+        if Decoder::new(64, code, DecoderOptions::NONE).decode().mnemonic() == Mnemonic::Call {
+            continue;
+        }
         let windows = [
             Window::at_call(code, site, nop, &[]),
             Window::after(code, site, nop).ok(),
