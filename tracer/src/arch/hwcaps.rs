@@ -1,6 +1,6 @@
 //! The subdirectories in which glibc's loader looks for a library first.
 
-/// Those that this processor qualifies for, best first.
+/// The `glibc-hwcaps` subdirectories that this processor supports, best first.
 #[cfg(all(traceable, target_arch = "x86_64"))]
 pub(crate) fn subdirectories() -> &'static [&'static str] {
     use std::arch::is_x86_feature_detected as has;

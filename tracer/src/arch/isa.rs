@@ -42,7 +42,7 @@ impl Isa {
         }
     }
 
-    /// The largest page that a kernel for it can be built with.
+    /// The largest page size that Linux supports on this instruction set.
     pub(crate) fn max_page_size(self) -> u64 {
         match self {
             Self::X86_64 => 4 << 10,
@@ -73,7 +73,7 @@ impl Isa {
         self == Self::X86_64 && x86_64::scan::has_long_nop(site)
     }
 
-    /// The start of the first instruction from `wanted` on, in `code` that starts with one at `address`.
+    /// Finds the first instruction boundary at or after `wanted`. `code` starts at `address`.
     pub(crate) fn next_boundary(self, code: &[u8], address: u64, wanted: u64) -> u64 {
         match self {
             Self::X86_64 => x86_64::scan::next_boundary(code, address, wanted),

@@ -1,12 +1,12 @@
-//! What the choice of a jump needs to know of a marker's site.
+//! What the jump back end needs to know about a marker's site to place a jump there.
 
 use super::operand::Operand;
 
 #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "every nop has room for a branch"))]
 pub(crate) struct MarkerSite<'a> {
-    /// As linked.
+    /// The site's link-time address.
     pub(crate) address: u64,
     pub(crate) provider: &'a str,
-    /// Those of every marker at this address.
+    /// The operands of every marker at this address.
     pub(crate) operands: Vec<&'a Operand>,
 }

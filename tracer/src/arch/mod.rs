@@ -33,7 +33,7 @@ pub(crate) use native::{canary, code, jump, ptrace, registers::Registers, reloca
 pub(crate) use nops::nops;
 pub(crate) use operand::{Anchor, Memory, Operand, Symbols};
 
-/// The smallest page that either processor has: no mapping starts or ends between two multiples.
+/// The smallest page size on either processor. Every mapping is aligned to it.
 pub(crate) const MIN_PAGE_SIZE: u64 = 4096;
 /// How many floating-point arguments go in vector registers, on either processor.
 pub(crate) const VECTOR_ARGUMENTS: u8 = 8;

@@ -10,7 +10,7 @@ pub(crate) struct Register(pub(super) u8);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum IndexWidth {
     Whole,
-    /// The low 32 bits.
+    /// The low 32 bits, sign-extended. `Unsigned` zero-extends them.
     Signed,
     Unsigned,
 }
@@ -24,7 +24,7 @@ pub(crate) struct Index {
 }
 
 impl Index {
-    /// What it adds to an address, when its register holds `bits`.
+    /// The offset that this index adds to an address, when its register holds `bits`.
     pub(super) fn offset(self, bits: u64) -> u64 {
         let index = match self.width {
             IndexWidth::Whole => bits,
@@ -103,7 +103,7 @@ impl Memory {
         Self { anchor: Anchor::Absolute, displacement, base: Some(base), index: None }
     }
 
-    /// Its address, given that of its anchor and a way to get each register.
+    /// Computes the address, given the anchor's address and a function that reads registers.
     pub(super) fn address(&self, anchor: u64, get: impl Fn(Register) -> u64) -> u64 {
         let base = self.base.map_or(0, &get);
         let index = self.index.map_or(0, |index| index.offset(get(index.register)));

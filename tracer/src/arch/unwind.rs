@@ -34,11 +34,11 @@ impl FrameRegisters {
 /// What a function has done with the frame pointer, at one of its instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FramePointer {
-    /// It points to the function's own frame.
+    /// The frame pointer points to the function's own frame.
     Own,
-    /// It is still the caller's, so a walk by frame pointers skips that caller.
+    /// The register still holds the caller's value, so a walk by frame pointers skips the caller.
     Untouched,
-    /// It may hold anything.
+    /// The function uses the register for something else, so it may hold anything.
     Reused,
 }
 
@@ -48,17 +48,17 @@ pub(crate) enum Method {
     /// There is no caller: the thread starts here.
     Outermost,
     Offsets(Offsets),
-    /// By evaluating the row, as in a signal's frame and on a realigned stack.
+    /// The CFI rules need full evaluation, as in a signal frame or on a realigned stack.
     Expressions,
 }
 
-/// A row that has only offsets, as nearly all do. It can be kept, and applied with no table at hand.
+/// CFI rules that are plain offsets, as nearly all are. They can be cached without the section.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Offsets {
     /// Whether `cfa` counts from the frame pointer, and not from the stack pointer.
     is_from_frame_pointer: bool,
     cfa: i64,
-    /// Each is where the register is saved, counted from the CFA.
+    /// Where the caller's frame pointer and the return address are saved, relative to the CFA.
     frame_pointer: Option<i64>,
     return_address: i64,
 }
@@ -77,7 +77,7 @@ pub(crate) fn frame_of_sample(
     Some(FrameRegisters { pc: get(pc)?, stack_pointer: get(sp)?, frame_pointer: get(fp)?, link })
 }
 
-/// The stack pointer, the frame pointer and the return address.
+/// The DWARF numbers of the stack pointer, the frame pointer and the return address.
 fn registers(isa: Isa) -> [Register; 3] {
     match isa {
         Isa::X86_64 => [X86_64::RSP, X86_64::RBP, X86_64::RA],
@@ -106,7 +106,7 @@ pub(crate) fn method(isa: Isa, row: &UnwindTableRow<usize>) -> Method {
     let return_address = match row.register(return_address) {
         Some(RegisterRule::Offset(at)) => at,
         Some(RegisterRule::Undefined) => return Method::Outermost,
-        // On aarch64, a leaf leaves its return address in x30, and has no rule for it.
+        // No rule ends the walk only on x86-64. An aarch64 leaf keeps its return address in x30.
         None if isa == Isa::X86_64 => return Method::Outermost,
         _ => return Method::Expressions,
     };
@@ -140,9 +140,9 @@ pub(crate) fn frame_pointer(isa: Isa, row: &UnwindTableRow<usize>) -> FramePoint
     match (isa, saved, link) {
         (Isa::X86_64, ..) if base == Some(X86_64::RBP) => FramePointer::Own,
         (_, None | Some(SameValue), _) => FramePointer::Untouched,
-        // GCC realigns the stack under a frame pointer, and copies the return address above it.
+        // In a function that realigns the stack, GCC still builds a normal frame at rbp.
         (Isa::X86_64, ..) if base != Some(X86_64::RSP) => FramePointer::Own,
-        // A frame record is the two side by side.
+        // x29 and x30 saved side by side form a frame record.
         (Isa::Aarch64, Some(Offset(at)), Some(Offset(next))) if next.checked_sub(at) == Some(8) => {
             FramePointer::Own
         }
@@ -150,7 +150,7 @@ pub(crate) fn frame_pointer(isa: Isa, row: &UnwindTableRow<usize>) -> FramePoint
     }
 }
 
-/// The caller's registers, by a row that has only `offsets`.
+/// Computes the caller's registers from those of `frame`, using the saved-register `offsets`.
 pub(crate) fn apply(
     isa: Isa,
     offsets: Offsets,
@@ -161,7 +161,7 @@ pub(crate) fn apply(
         if offsets.is_from_frame_pointer { frame.frame_pointer } else { frame.stack_pointer };
     let cfa = base.checked_add_signed(offsets.cfa)?;
     let frame_pointer = match offsets.frame_pointer.map(|at| cfa.wrapping_add_signed(at)) {
-        // An epilogue has popped it, and its table need not say so.
+        // A slot below the stack pointer was already popped, so the register will do instead.
         Some(slot) if slot < frame.stack_pointer => read(slot).unwrap_or(frame.frame_pointer),
         Some(slot) => read(slot)?,
         None => frame.frame_pointer,
@@ -170,7 +170,7 @@ pub(crate) fn apply(
     Some(FrameRegisters { pc, stack_pointer: cfa, frame_pointer, link: None })
 }
 
-/// The caller's registers, by any `row` of `section`.
+/// Computes the caller's registers by evaluating `row`, a row of the CFI table in `section`.
 pub(crate) fn evaluate(
     isa: Isa,
     section: &EhFrame<Slice<'_>>,
@@ -218,7 +218,7 @@ fn run_expression(
     get: impl Fn(Register) -> Option<u64>,
     read: &mut ReadWord<'_>,
 ) -> Option<u64> {
-    /// A damaged table can hold a loop.
+    /// Limits the evaluation, because a corrupt DWARF expression can loop forever.
     const MAX_OPERATIONS: u32 = 100;
     evaluation.set_max_iterations(MAX_OPERATIONS);
     if let Some(cfa) = cfa {

@@ -28,7 +28,7 @@ pub(crate) enum StackScope {
     /// All but the entries and exits of system calls.
     NoSyscalls,
     SyscallEntries,
-    /// Those of `ret:`.
+    /// Only the hits of `ret:` probes.
     Returns,
 }
 
@@ -36,7 +36,7 @@ pub(crate) enum StackScope {
 pub(crate) struct Extras {
     /// The calls of a program built with `-finstrument-functions`.
     pub(crate) instrument: Option<Instrument>,
-    /// Whether to do without the text of system calls' paths, which perf is slow to disarm.
+    /// Whether to skip system calls' path strings, whose tracepoints are slow to close.
     pub(crate) skip_paths: bool,
     pub(crate) stack: bool,
     /// Context switches, where the back end can see them.

@@ -11,18 +11,18 @@ use crate::error::{Error, Result};
 use crate::sys::helper::{self, Helper, Link};
 use crate::sys::procfs;
 
-/// Dropping it ends the process, and kills nothing.
+/// The guard process. Dropping this dismisses the guard without killing the command.
 pub(super) struct Guard(Helper);
 
 impl Guard {
-    /// `command` must still be waiting at its gate.
+    /// Starts guarding `command`, which must still be paused before its `exec`.
     pub(super) fn start(command: u32) -> Result<Self> {
         let [parent] = procfs::status(command, ["PPid:"]);
         let subreaper: u32 = parent
             .and_then(|pid| pid.parse().ok())
             .ok_or_else(|| Error::new("the command's process ended at once"))?;
         let helper = Helper::spawn(c"sdt-guard", &[], |link| watch(link, subreaper))?;
-        // Test runners kill whole process groups. These two must outlive that, to find daemons.
+        // Test runners kill whole process groups. Move both out of ours, so they can clean up.
         for pid in [subreaper, helper.pid()] {
             let pid = Pid::from_raw(pid.cast_signed());
             setpgid(pid, pid)?;
@@ -46,7 +46,7 @@ fn watch(link: &Link, subreaper: u32) -> Result<()> {
     if is_dismissed {
         return Ok(());
     }
-    // Bounded, because a process may be stuck, or one that we may not signal.
+    // Limit the retries, because a process may be stuck or we may not be allowed to kill it.
     for _ in 0..500 {
         let family = procfs::family(subreaper);
         if family.len() == 1 {

@@ -19,7 +19,7 @@ impl Instrument {
         }
     }
 
-    /// Verbose records are larger, and a full ring costs more than a pause.
+    /// The default ring size. Verbose gets more: its records are larger, and overflow drops them.
     pub(super) fn default_buffer(self) -> u64 {
         match self {
             Self::Fast => 4 << 20,

@@ -1,4 +1,4 @@
-//! What both back ends ask about the code that a process really has mapped.
+//! Inspects the code that a process really has mapped, for the perf and ptrace back ends.
 
 use std::fs::File;
 use std::io::Read;
@@ -12,8 +12,8 @@ use crate::sys::procfs::{self, Region};
 /// The memfd that holds the library of `--instrument`. It is our code, so it is never armed.
 pub(super) const HOOKS_NAME: &str = "sdt-trace-hooks";
 
-/// Opens the file behind `region`, which `path` leads to. It is `None` for generated code, and
-/// the error is the gap for a file that might hold probes.
+/// Opens the ELF file behind `region` through `path`. Returns None for JIT code, non-ELF files and
+/// our own hooks. The error describes the gap for a file that may hold probes but is unreadable.
 pub(super) fn open(region: &Region, path: Option<&Path>) -> Result<Option<ElfFile>, String> {
     if region.path.to_string_lossy().starts_with(&format!("/memfd:{HOOKS_NAME}")) {
         return Ok(None);
@@ -22,7 +22,7 @@ pub(super) fn open(region: &Region, path: Option<&Path>) -> Result<Option<ElfFil
         Some((_, Ok(file))) => return Ok(Some(file)),
         Some((path, Err(_))) if is_other_than_elf(path) => return Ok(None),
         Some((_, Err(error))) => error.cause().to_owned(),
-        // A loader maps privately. JIT compilers map memory shared, to write it elsewhere.
+        // Assume that shared memory is JIT code, since the loader always maps files privately.
         None if region.inode == 0 || region.shared || is_anonymous(region) => return Ok(None),
         None => "it is gone, or closed to us".to_owned(),
     };
@@ -38,7 +38,7 @@ fn is_other_than_elf(path: &Path) -> bool {
     !path.is_file() || (File::open(path).and_then(read).is_ok() && magic != object::elf::ELFMAG)
 }
 
-/// Whether no file is behind it, by the names that `/proc` and perf give such memory.
+/// Whether the region is anonymous memory, judging by the name that `/proc` or perf gives it.
 pub(super) fn is_anonymous(region: &Region) -> bool {
     let name = region.path.to_string_lossy();
     name.is_empty() || ["//anon", "[anon", "/anon_hugepage"].iter().any(|it| name.starts_with(it))
@@ -51,7 +51,7 @@ pub(super) fn addresses<'a>(regions: &[Region], probes: &'a [Probe]) -> Vec<(&'a
         let file = &probes[0].file;
         let own: Vec<&Region> =
             regions.iter().filter(|it| it.has_inode(file.version().identity.1)).collect();
-        // A file that a program only reads has one region. A loaded one ends in writable data.
+        // Skip files mapped only as data: a loaded image has several regions, the last writable.
         for image in own.split_inclusive(|region| region.writable) {
             if let [first, .., _] = image
                 && first.offset.0 == 0
@@ -65,7 +65,7 @@ pub(super) fn addresses<'a>(regions: &[Region], probes: &'a [Probe]) -> Vec<(&'a
     found
 }
 
-/// The probes whose place anonymous code has taken, as when a program moves its text to huge pages.
+/// The probes whose addresses now hold anonymous code, as after text is moved to huge pages.
 pub(super) fn moved<'a>(regions: &[Region], probes: &'a [Probe]) -> Vec<(&'a Probe, u64)> {
     let is_moved = |region: &Region| region.executable && is_anonymous(region);
     if !regions.iter().any(is_moved) {
@@ -76,12 +76,12 @@ pub(super) fn moved<'a>(regions: &[Region], probes: &'a [Probe]) -> Vec<(&'a Pro
     found
 }
 
-/// The gap, if [`moved`] finds any of `probes`.
+/// Describes the gap in the trace if [`moved`] finds any of `probes`.
 pub(super) fn gap_if_moved(regions: &[Region], probes: &[Probe]) -> Option<String> {
     moved(regions, probes).first().map(|(probe, _)| moved_gap(probe))
 }
 
-/// The gap for a probe that [`moved`] gave.
+/// Describes the gap for a probe that [`moved`] returned.
 pub(super) fn moved_gap(probe: &Probe) -> String {
     format!(
         "the target moved code of {} to anonymous memory, where its probes cannot be armed",

@@ -22,7 +22,7 @@ fn names(class: Class, files: &Files) -> BTreeSet<String> {
         .collect()
 }
 
-/// Functions by which a program maps code that no search beforehand can find.
+/// Functions that load code or run programs, which we cannot search in advance.
 const LOADERS: [&str; 14] = [
     "dlopen",
     "dlmopen",
@@ -40,8 +40,8 @@ const LOADERS: [&str; 14] = [
     "system",
 ];
 
-/// The error for a `spec` that names nothing. `Ok` means that it can wait until the run is over,
-/// because the target may yet load a file that has it.
+/// Builds the error for a `spec` that matches nothing. `Err` means fail now. `Ok` holds an error to
+/// report after the run, unless the target loads a file that matches by then.
 pub(super) fn explain(spec: &Spec, files: &Files) -> Result<Error> {
     let mut sites = files.files.iter().flat_map(|file| file.sites());
     if let Some(why) =

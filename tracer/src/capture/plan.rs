@@ -48,16 +48,16 @@ pub(super) struct Probe {
     pub(super) file: Rc<ElfFile>,
     pub(super) address: Address,
     pub(super) offset: FileOffset,
-    /// Whether a 10-byte nop follows, one byte further on.
+    /// Whether the site is a 1-byte nop followed by a 10-byte nop.
     pub(super) long_nop: bool,
-    /// Always writable, but perhaps with no place in the file.
+    /// The marker's semaphore. It is in writable memory, but may have no file offset.
     pub(super) semaphore: Option<Semaphore>,
     /// One for each field of `kind`.
     pub(super) fetches: Vec<Fetch>,
 }
 
 impl Probe {
-    /// The bytes of its file, from its instruction on.
+    /// The file's bytes, starting at the probed instruction.
     pub(super) fn code(&self) -> &[u8] {
         self.file.data().get(self.offset.0 as usize..).unwrap_or_default()
     }
@@ -220,7 +220,7 @@ impl Plan {
         let hidden = wants_hidden.then(|| file.mid_memalign()).flatten();
         for function in file.functions().into_iter().chain(hidden) {
             let plain = demangle(function.name);
-            // The compiler's cold half of a function is jumped to, not called.
+            // Globs skip `.cold` parts of functions, which are jumped to and never called.
             for &spec in
                 specs.iter().filter(|spec| !(spec.is_glob() && function.name.contains(".cold")))
             {

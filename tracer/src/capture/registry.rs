@@ -28,7 +28,7 @@ macro_rules! backends {
     };
 }
 
-// New lines go last: users can see the variants' numbers.
+// Add new back ends last, because the variants' discriminants are public.
 backends! {
     Perf: "Kernel uprobes and tracepoints, as perf events: sound timings, but it needs root"
         => Entry { name: "perf", capabilities: Capabilities::PERF, driver: &perf::PerfBackend },
@@ -42,13 +42,13 @@ backends! {
 const AUTO: [Backend; 3] = [Backend::Perf, Backend::Jump, Backend::Ptrace];
 
 impl Backend {
-    /// Tries the back end for real. For `Auto`, returns the one it picks, and why not perf.
+    /// Tests that the back end works. For `Auto`, returns its pick, and why perf failed if it did.
     pub fn resolve(self) -> Result<(Self, Option<Error>)> {
         let choice = backend::first_working(&self.candidates())?;
         Ok((Self::of(choice.backend), choice.passed_over.into_iter().next()))
     }
 
-    /// Whether a hit is so cheap that the times between hits are the program's own.
+    /// Whether hits are cheap enough not to distort the program's timing.
     pub(crate) fn has_sound_times(self) -> bool {
         self.implementation().is_some_and(|backend| backend.capabilities.sound_times)
     }
@@ -79,7 +79,7 @@ pub fn backends() -> impl Iterator<Item = Backend> {
     REGISTRY.iter().map(|&(backend, _)| backend)
 }
 
-/// As `--backend` takes it.
+/// The back end's name, as `--backend` spells it.
 pub fn backend_name(backend: Backend) -> &'static str {
     backend.implementation().map_or("auto", |backend| backend.name)
 }
@@ -94,7 +94,7 @@ pub fn capabilities(name: &str) -> Option<Capabilities> {
     Some(backend_named(name)?.implementation()?.capabilities)
 }
 
-/// The back end on which to repeat a run that ended with `first`, and why, if `wanted` allows one.
+/// If `first` shows a gap and `wanted` allows another back end, returns that one and the reason.
 pub fn backend_for_rerun(wanted: Backend, first: &Quality) -> Option<(Backend, String)> {
     let (backend, why) = backend::choose_again(&wanted.candidates(), first)?;
     Some((Backend::of(backend), why))

@@ -1,4 +1,4 @@
-//! Orders to a capture that is running, from other threads: the back ends' part of a live test.
+//! The channel through which a live test's threads send orders to a running capture.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixDatagram;
@@ -14,12 +14,12 @@ const MAX_ORDER: usize = 64 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Order {
-    /// Tell the sink the time as soon as all earlier events have reached it.
+    /// Deliver all events so far, and then advance the sink's time.
     Flush,
-    /// From now on, hold each thread whose hit fits one of these specs. Such a hit comes right
-    /// after a `What::Switch` of its thread.
+    /// From now on, pause each thread whose hit matches one of these specs. A pausing hit is
+    /// announced by a `What::Switch` event for its thread, just before it.
     PauseAt(Vec<String>),
-    /// Let the thread go on, if it is still held at its hit of this time.
+    /// Resume the thread, if it is still paused at the hit with this timestamp.
     Resume { tid: u32, time: u64 },
 }
 
@@ -30,7 +30,7 @@ pub(crate) struct Remote {
     receiver: UnixDatagram,
     /// Set if a process traces itself: only this thread, and those that it starts, give hits.
     pub(crate) own_thread: Option<u32>,
-    /// The target, before the sink hears that all is armed.
+    /// The target's pid. It is set before the sink is told that all probes are armed.
     pub(crate) pid: OnceLock<u32>,
 }
 

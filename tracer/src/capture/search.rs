@@ -19,7 +19,7 @@ use crate::sys::procfs::{self, Region};
 #[derive(Debug, Default)]
 pub(crate) struct Files {
     pub(crate) files: Vec<Rc<ElfFile>>,
-    /// Why some file that belongs here is not.
+    /// The errors for files that should have been searched but could not be opened.
     pub(crate) missing: Vec<Error>,
     seen: HashSet<(u64, u64)>,
 }
@@ -67,7 +67,7 @@ impl Files {
         });
         let mut tried: HashSet<&OsStr> = HashSet::default();
         let words: Vec<&OsStr> = args().chain(words).filter(|&word| tried.insert(word)).collect();
-        // As in `env LD_LIBRARY_PATH=new ./app`. Arming a copy that is not loaded does no harm.
+        // Honour `env LD_LIBRARY_PATH=new ./app` too. Arming an unused library is harmless.
         let values = |name: &str| -> Vec<Option<&OsStr>> {
             let assigned = words.iter().filter_map(|word| {
                 word.as_bytes().strip_prefix(name.as_bytes())?.strip_prefix(b"=")
@@ -78,7 +78,7 @@ impl Files {
                 .collect()
         };
         let preloads = values("LD_PRELOAD").into_iter().flatten().flat_map(std::env::split_paths);
-        // A program for another machine can only be an emulator's input.
+        // Skip programs for other processors: they can only be an emulator's input.
         let runs_here = |path: &PathBuf| ElfFile::open(path).is_ok_and(|file| file.is_native());
         let programs = words.iter().filter_map(|word| launch.find(word).ok());
         for file in programs.chain(preloads).filter(runs_here) {
@@ -108,7 +108,7 @@ impl Files {
                 }
                 regions => regions.unwrap_or_default(),
             };
-            // A file whose code was all moved to anonymous memory has only its headers mapped.
+            // Include a file whose code was moved: anonymous code then follows its headers.
             let has_code = |region: &&Region| {
                 let next = procfs::region_at(&regions, region.end.0);
                 region.executable || next.is_some_and(|next| next.executable && next.inode == 0)

@@ -10,7 +10,7 @@ fn refusal() -> Error {
         .with_remedy("files can still be listed, checked statically and analysed here")
 }
 
-/// Each back end stays in the registry, so that flags and contracts parse as elsewhere.
+/// A back end that always fails. It keeps each name valid in flags and contracts.
 pub(super) struct Unsupported;
 
 impl CaptureBackend for Unsupported {

@@ -14,7 +14,7 @@ pub fn run_untraced(launch: Launch, duration: Duration, sink: &mut dyn Sink) -> 
     run(launch, Limits { duration: Some(duration), stop: None }, 20, sink)
 }
 
-/// Tells `sink` the time at least every `millis`.
+/// Runs the command untraced, advancing the sink's time at least every `millis` milliseconds.
 pub(super) fn run(
     launch: Launch,
     limits: Limits,

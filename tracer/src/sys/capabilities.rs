@@ -5,15 +5,15 @@ use super::procfs;
 /// A Linux capability, by its number in `linux/capability.h`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Capability {
-    /// To bring loopback up in a new network namespace.
+    /// Needed to bring loopback up in a new network namespace.
     NetAdmin = 12,
-    /// To lock perf's buffers past `ulimit -l`.
+    /// Needed to lock perf's buffers past `ulimit -l`.
     IpcLock = 14,
-    /// To trace any process, whatever Yama says.
+    /// Allows tracing any process, unless Yama forbids ptrace altogether.
     SysPtrace = 19,
-    /// To mount, to make namespaces, and for all that `Perfmon` allows.
+    /// Needed to mount and to make namespaces. It also allows all that `Perfmon` does.
     SysAdmin = 21,
-    /// To open perf events on tracepoints.
+    /// Needed to open perf events on tracepoints.
     Perfmon = 38,
 }
 
@@ -28,7 +28,6 @@ impl Capability {
         }
     }
 
-    /// Whether it is in this process's effective set.
     pub(crate) fn is_held(self) -> bool {
         let [mask] = procfs::status("self", ["CapEff:"]);
         let mask = mask.and_then(|digits| u64::from_str_radix(&digits, 16).ok()).unwrap_or(0);
@@ -36,7 +35,7 @@ impl Capability {
     }
 }
 
-/// The names of those of `needed` that this process lacks, if it lacks any.
+/// Names the capabilities in `needed` that this process lacks. Returns None if it has them all.
 pub fn missing(needed: &[Capability]) -> Option<String> {
     let lacking = needed.iter().filter(|capability| !capability.is_held());
     let names: Vec<&str> = lacking.map(|capability| capability.name()).collect();

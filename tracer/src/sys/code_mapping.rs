@@ -63,7 +63,7 @@ impl CanaryCode {
         Ok(Self(mapping))
     }
 
-    /// `function` is a position in [`arch::canary::FUNCTIONS`].
+    /// Calls the canary function whose index in [`arch::canary::FUNCTIONS`] is `function`.
     pub(crate) fn call(&self, function: usize, argument: u64) -> u64 {
         let [entry, _] = arch::canary::FUNCTIONS[function];
         // SAFETY: `load` checked the code, in which each function has this signature.

@@ -15,14 +15,14 @@ pub(crate) fn identity(path: &Path) -> Option<Identity> {
     fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
 }
 
-/// What `stat` says of a file's content at one time.
+/// A file's identity and the `stat` fields that show whether it has been modified.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Version {
     pub(crate) identity: Identity,
     size: u64,
     mtime: (i64, i64),
     ctime: (i64, i64),
-    /// Mode, owner, group and number of links. A change of these moves `ctime` too.
+    /// Mode, owner, group and link count. Changing any of these also updates `ctime`.
     attributes: (u32, u32, u32, u64),
 }
 
@@ -41,20 +41,20 @@ impl Version {
         fs::metadata(path).ok().as_ref().map(Self::of)
     }
 
-    /// Whether it is the same file, and has not been written since. `cp -p` can keep the size and
-    /// `mtime`, so a `ctime` that nothing else explains counts as a write.
+    /// Whether `later` is the same file, unmodified. `cp -p` can preserve the size and `mtime`, so
+    /// a new `ctime` counts as a write unless the attributes changed too.
     pub(crate) fn has_same_content(self, later: Self) -> bool {
         (self.identity, self.size, self.mtime) == (later.identity, later.size, later.mtime)
             && (self.ctime == later.ctime || self.attributes != later.attributes)
     }
 }
 
-/// Whether both are names for one file.
+/// Whether the two paths name the same file.
 pub fn is_same_file(one: &Path, other: &Path) -> bool {
     one == other || identity(one).is_some_and(|one| Some(one) == identity(other))
 }
 
-/// Maps a file, so that a few notes cost nothing to read from a large library.
+/// Maps a file read-only, so that reading a large library's ELF notes touches only a few pages.
 pub(crate) fn map(path: &Path) -> Result<Mmap> {
     map_with_version(path).map(|(data, _)| data)
 }
@@ -67,7 +67,7 @@ pub(crate) fn map_with_version(path: &Path) -> Result<(Mmap, Version)> {
         return Err(Error::new("it is not a regular file")
             .with_remedy("name an executable or a shared library"));
     }
-    // SAFETY: the map is only read, through checked slices. Whoever keeps one while a target runs
-    // compares the file's version before reading it again.
+    // SAFETY: the mapping is only read, through bounds-checked slices. Code that keeps it while a
+    // target runs checks that the file's version is unchanged before reading again.
     Ok((unsafe { Mmap::map(&file) }?, Version::of(&metadata)))
 }

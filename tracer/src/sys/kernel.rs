@@ -14,7 +14,7 @@ pub(crate) fn version() -> [u32; 3] {
 }
 
 fn parse(release: &str, build: &str) -> [u32; 3] {
-    // Debian's release has 0 as its third number, and the true one in `uname -v`.
+    // Debian's `uname -r` always has patch level 0. The real one is in `uname -v`.
     let version = build.split_once("Debian ").map_or(release, |(_, rest)| rest);
     let mut numbers =
         version.split(|c: char| !c.is_ascii_digit()).map(|it| it.parse().unwrap_or(0));

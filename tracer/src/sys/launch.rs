@@ -49,7 +49,7 @@ impl Launch {
         self
     }
 
-    /// Sets the working directory. A relative program path counts from there.
+    /// Sets the working directory. A relative program path is resolved against it.
     #[must_use]
     pub fn current_dir(mut self, directory: impl Into<PathBuf>) -> Self {
         self.directory = Some(directory.into());
@@ -68,14 +68,14 @@ impl Launch {
         self
     }
 
-    /// Runs it as this user and group, with no other groups. Only root can.
+    /// Runs the command as this user and group, with no supplementary groups. Requires root.
     #[must_use]
     pub fn user(mut self, uid: u32, gid: u32) -> Self {
         self.user = Some((uid, gid));
         self
     }
 
-    /// Starts it with these signals ignored. It would not inherit that for those that we catch.
+    /// Starts the command with these signals ignored. It cannot inherit SIG_IGN if we catch them.
     pub(crate) fn ignoring(self, ignored: Vec<i32>) -> Self {
         Self { ignored, ..self }
     }

@@ -1,4 +1,4 @@
-//! Read leases (`F_SETLEASE`): whoever opens the file to write it waits until we let go.
+//! Read leases (`F_SETLEASE`), which make a process that opens the file for writing wait for us.
 
 use std::ffi::c_int;
 use std::fs::{self, File};
@@ -12,14 +12,14 @@ const F_SETSIG: c_int = 10;
 pub(crate) struct Lease(File);
 
 impl Lease {
-    /// `None` if the file is open for writing, or its file system has no leases.
+    /// Takes a read lease. Fails if, say, the file is open for writing or leases are unsupported.
     pub(crate) fn take(path: &Path) -> Option<Self> {
         let lease = Self(File::open(path).ok()?);
         lease.lock().then_some(lease)
     }
 
     fn lock(&self) -> bool {
-        // A writer would send us SIGIO, which kills. SIGURG is ignored by default.
+        // A lease break sends SIGIO, which would kill us. Ask for SIGURG, which is ignored.
         let is_held = self.fcntl(F_SETSIG, libc::SIGURG) == 0
             && self.fcntl(libc::F_SETLEASE, libc::F_RDLCK) == 0;
         // Clear the owner, so that no signal is sent at all.
@@ -27,8 +27,8 @@ impl Lease {
         is_held
     }
 
-    /// The kernel refuses a read lease while the file is open for writing, or a writer waits in
-    /// `open`. One that opens with O_NONBLOCK counts too, but only for a moment.
+    /// Retries `lock` for 20 ms. The kernel refuses a read lease while the file is open for
+    /// writing, but a writer that does not wait, such as `touch`, is gone in a moment.
     fn lock_soon(&self) -> bool {
         for _ in 0..10 {
             if self.lock() {
@@ -39,9 +39,9 @@ impl Lease {
         false
     }
 
-    /// Replaces a broken lease by a new one. Fails if a writer is waiting, which then stays blocked.
+    /// Replaces a broken lease with a new one. Returns false if a writer is still waiting.
     pub(crate) fn renew(&self) -> bool {
-        // Locking again shows that nobody waits, but only unlocking clears the break.
+        // Locking again proves that no writer waits, but only unlocking resets the broken state.
         if !self.lock_soon() {
             return false;
         }
@@ -71,7 +71,7 @@ impl Lease {
 }
 
 impl Drop for Lease {
-    /// Closing would not do: a child that another thread forks holds a copy for a while.
+    /// Unlocks explicitly, since a child forked by another thread may still hold the descriptor.
     fn drop(&mut self) {
         self.fcntl(libc::F_SETLEASE, libc::F_UNLCK);
     }

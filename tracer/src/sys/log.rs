@@ -1,7 +1,7 @@
 //! The debug log that `SDT_LOG` turns on.
 //!
-//! Helpers are forks that keep few of our descriptors, and may find a lock held. So this logger
-//! takes no lock, and writes each line with one call to a descriptor that helpers keep.
+//! Helper processes are forks that close most descriptors and may inherit a held lock. So this
+//! logger takes no lock, and writes each line with one `write` to a descriptor that they keep.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::OnceLock;
@@ -34,8 +34,8 @@ pub fn start_log(output: Option<OwnedFd>) -> Result<()> {
     Ok(())
 }
 
-/// In a new helper: returns the descriptor to keep for the log. Any logger but ours is turned off,
-/// since its descriptor is about to be closed, and could come to mean a tracee's memory.
+/// Returns the log's descriptor, which a new helper must keep open. If our logger is not in use,
+/// logging is turned off: another logger's descriptor could be reused for a tracee's memory.
 pub(super) fn keep_in_helper() -> Option<RawFd> {
     if LOGGER.get().is_none() {
         log::set_max_level(LevelFilter::Off);
@@ -55,7 +55,7 @@ impl Log for Logger {
         let line = format!("[{time} sdt {}] {}\n", process::id(), text::safe(&message));
         let stderr = io::stderr();
         let output = self.0.as_ref().map_or(stderr.as_fd(), AsFd::as_fd);
-        // A line that does not get through is lost: the log must not stop the agent.
+        // Ignore write errors: logging must never stop the agent.
         let _ = nix::unistd::write(output, line.as_bytes());
         #[cfg(debug_assertions)]
         panic_if_asked(&message);

@@ -1,4 +1,4 @@
-//! `perf_event_open`, and what the kernel allows with it, found by trying.
+//! Wraps `perf_event_open`, and tests which of its features the kernel supports.
 
 use std::fs::{self, File};
 use std::io;
@@ -31,7 +31,7 @@ pub(crate) fn disabled_tracepoint(id: u64) -> perf_event_attr {
     attr
 }
 
-/// Opens an event on task `pid`, or with 0 on this thread: never on the whole machine.
+/// Opens an event on task `pid`, or on this thread if `pid` is 0. It is never system-wide.
 pub(crate) fn open(mut attr: perf_event_attr, pid: u32, cpu: Option<u32>) -> io::Result<File> {
     let pid = pid.try_into().map_err(io::Error::other)?;
     let cpu = cpu.map_or(-1, u32::cast_signed);
@@ -62,7 +62,7 @@ pub(crate) fn online_cpus() -> io::Result<Vec<u32>> {
     parse_ranges(&list).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
 
-/// Reads `0-3,8`.
+/// Parses a CPU list such as `0-3,8`.
 fn parse_ranges(list: &str) -> Option<Vec<u32>> {
     let mut all = Vec::new();
     for range in list.trim().split(',') {

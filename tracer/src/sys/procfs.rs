@@ -20,7 +20,7 @@ pub(crate) struct Region {
     pub(crate) executable: bool,
     pub(crate) shared: bool,
     pub(crate) inode: u64,
-    /// As the process names it, which in another mount namespace may not be our name for it.
+    /// The path as the process sees it. It may not be valid in our mount namespace.
     pub(crate) path: PathBuf,
 }
 
@@ -51,7 +51,7 @@ impl Region {
         (self.start.0..self.end.0).contains(&address)
     }
 
-    /// Whether it maps the file with this inode. overlayfs can put its own bits in the high half.
+    /// Whether the region maps this inode. Only 32 bits are compared, as overlayfs alters the rest.
     pub(crate) fn has_inode(&self, inode: u64) -> bool {
         self.inode != 0 && self.inode as u32 == inode as u32
     }
@@ -75,7 +75,7 @@ impl Region {
             let found = identity(&path).filter(|&(_, inode)| self.has_inode(inode))?;
             Some((path, found))
         })?;
-        // The plain name outlives the process.
+        // Prefer the ordinary path, which stays valid after the process exits.
         Some(if identity(&self.path) == Some(found) { self.path.clone() } else { path })
     }
 }
@@ -92,8 +92,8 @@ pub(crate) fn regions(tid: u32) -> Result<Vec<Region>> {
     Ok(maps.split(|&byte| byte == b'\n').filter_map(Region::parse).collect())
 }
 
-/// A thread through which `/proc` shows the memory of `pid`. After the main thread's
-/// `pthread_exit`, `/proc/PID` has none.
+/// Picks a thread of `pid` whose `/proc` entry shows the process's memory. `/proc/PID` itself shows
+/// none once the main thread has called `pthread_exit`.
 pub(crate) fn live_thread(pid: u32) -> u32 {
     let has_memory = |tid: &u32| status(tid, ["VmSize:"])[0].is_some();
     if has_memory(&pid) { pid } else { threads(pid).into_iter().find(has_memory).unwrap_or(pid) }
@@ -128,7 +128,7 @@ pub(crate) fn auxiliary_value(tid: u32, key: u64) -> Option<u64> {
 /// Where the heap of a thread's process starts, even while it is empty.
 pub(crate) fn heap_start(tid: u32) -> Option<u64> {
     let stat = fs::read(format!("/proc/{tid}/stat")).ok()?;
-    // proc(5) counts from 1, and the field after the name is its third.
+    // `start_brk` is field 47 in proc(5), and the first field after the name is field 3.
     let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
     fields.split_whitespace().nth(47 - 3)?.parse().ok()
 }
@@ -148,16 +148,16 @@ pub(crate) fn process(tid: u32) -> Option<u32> {
 
 fn parent(pid: u32) -> Option<u32> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The command name comes first, and may hold anything.
+    // Skip the command name, which may itself contain spaces and parentheses.
     let after_name = stat.rsplit(|&byte| byte == b')').next()?;
     str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()
 }
 
-/// `root` and every process below it, parents first.
+/// `root` and its descendants, parents first. Our own subtree is left out, unless it holds `root`.
 pub(crate) fn family(root: u32) -> Vec<u32> {
     let mut others: Vec<(u32, u32)> =
         numbered("/proc").into_iter().filter_map(|pid| Some((pid, parent(pid)?))).collect();
-    // Tracing ourselves, or a helper of ours, would feed on its own events.
+    // Tracing ourselves or our helpers would create a feedback loop of events.
     others.retain(|&(pid, _)| pid != root && pid != std::process::id());
     let mut family = vec![root];
     let mut next: usize = 0;
@@ -169,8 +169,8 @@ pub(crate) fn family(root: u32) -> Vec<u32> {
     family
 }
 
-/// As [`family`], for a helper of `caller`. Where the caller is a descendant of `root`, it is left
-/// out with its own descendants: stopping it would stop the reading of events.
+/// Like [`family`], for use in a helper of `caller`. If `caller` descends from `root`, it and its
+/// descendants are left out, because stopping the caller would stop the reading of events.
 pub(crate) fn family_without(root: u32, caller: u32) -> Vec<u32> {
     let own = family(caller);
     let mut members = family(root);
@@ -180,7 +180,7 @@ pub(crate) fn family_without(root: u32, caller: u32) -> Vec<u32> {
     members
 }
 
-/// Fails unless `/proc` is that of our PID namespace: another's ids would name the wrong processes.
+/// Fails unless `/proc` belongs to our PID namespace. Otherwise its ids name the wrong processes.
 pub(crate) fn check_is_ours() -> Result<()> {
     let own = std::process::id().to_string();
     if fs::read_link("/proc/self").is_ok_and(|link| link == Path::new(&own)) {

@@ -1,7 +1,7 @@
 //! A System V shared memory segment.
 //!
-//! A target can map one with a single system call and no descriptor, whatever its root directory
-//! and its PID namespace.
+//! We use System V because a target can map a segment with one system call and no descriptor,
+//! whatever its root directory and PID namespace.
 
 use std::ffi::{c_int, c_void};
 use std::io;
@@ -17,20 +17,20 @@ pub(crate) struct Segment {
     bytes: usize,
 }
 
-// SAFETY: it only hands out the mapping's address.
+// SAFETY: a `Segment` only hands out the mapping's address, and never accesses the memory.
 unsafe impl Send for Segment {}
-// SAFETY: as above.
+// SAFETY: the same holds for shared references.
 unsafe impl Sync for Segment {}
 
 impl Segment {
-    /// Its pages take memory only once they are touched.
+    /// Creates and attaches a segment. Its pages take memory only once they are touched.
     pub(crate) fn new(bytes: usize) -> io::Result<Self> {
         // SAFETY: the calls touch no memory of ours.
         unsafe {
             let id =
                 Errno::result(libc::shmget(libc::IPC_PRIVATE, bytes, libc::SHM_NORESERVE | 0o600))?;
             let segment = Self::attach(id);
-            // Linux lets a process map a segment that is marked for removal.
+            // Mark it for removal now, so that it cannot leak. Linux still lets others attach it.
             libc::shmctl(id, libc::IPC_RMID, ptr::null_mut());
             segment
         }
@@ -61,7 +61,7 @@ impl Segment {
         self.start.as_ptr().cast()
     }
 
-    /// Calls `map` with the segment's id. During that call `user` owns it, and so may attach it.
+    /// Calls `map` with the segment's id, while `user` temporarily owns it and so may attach it.
     pub(crate) fn lend<T>(&self, user: u32, map: impl FnOnce(c_int) -> T) -> T {
         let owner = self.replace_owner(user);
         let result = map(self.id);
@@ -89,7 +89,7 @@ fn state(id: c_int) -> io::Result<libc::shmid_ds> {
 
 impl Drop for Segment {
     fn drop(&mut self) {
-        // SAFETY: whoever used the address has borrowed this segment.
+        // SAFETY: every user of the address borrows this segment, so none is left.
         unsafe { libc::shmdt(self.start.as_ptr()) };
     }
 }

@@ -1,4 +1,4 @@
-//! Starts a command that waits at a gate, under a process that outlives all its descendants.
+//! Starts a command under a subreaper process, paused before `exec` on a pipe called the gate.
 //!
 //! ```text
 //! tracer ── subreaper ── command ── …
@@ -25,7 +25,7 @@ use super::launch::Launch;
 use crate::error::{During, Error, Result};
 use crate::event::Status;
 
-/// Each report is a tag and a number, in one atomic write.
+/// Tags of the reports that the children send. A report is a tag and a number, written atomically.
 const STARTED: c_int = 0;
 const FAILED: c_int = 1;
 const ENDED: c_int = 2;
@@ -42,8 +42,8 @@ pub(crate) enum Report {
 pub(crate) struct Subreaper {
     pub(crate) pid: u32,
     pub(crate) command: u32,
-    /// Both ends of the pipe on which the command waits before `exec`. Holding the reading end
-    /// rules out SIGPIPE.
+    /// Both ends of the pipe on which the command waits before `exec`. We keep the read end open so
+    /// that our write cannot raise SIGPIPE.
     gate: Option<(OwnedFd, OwnedFd)>,
     reports: File,
     name: String,
@@ -128,7 +128,7 @@ impl Subreaper {
         Ok(())
     }
 
-    /// Becomes readable when [`Self::report`] has a report.
+    /// A descriptor that becomes readable when [`Self::report`] has something to return.
     pub(crate) fn fd(&self) -> BorrowedFd<'_> {
         self.reports.as_fd()
     }
@@ -146,7 +146,7 @@ impl Subreaper {
             }
             Some((_, status)) => Report::Ended(Status::Exited(libc::WEXITSTATUS(status))),
             None => {
-                // An error means that a back end's own `waitpid` has reaped it.
+                // This fails harmlessly if a back end's `waitpid` already reaped the subreaper.
                 let _ = nix::sys::wait::waitpid(Pid::from_raw(self.pid.cast_signed()), None);
                 Report::AllGone
             }
@@ -197,7 +197,7 @@ unsafe fn reap_children(prepared: &Prepared<'_>) -> ! {
             0 => run(prepared),
             command => command,
         };
-        // Holding a pipe open would keep its reader waiting, here or in another thread's run.
+        // Close all but `reports`: an inherited pipe would keep its reader from seeing end of file.
         libc::dup2(reports, 0);
         close_range(1, RawFd::MAX);
         loop {
@@ -231,7 +231,7 @@ unsafe fn run(prepared: &Prepared<'_>) -> ! {
             check(libc::setgroups(0, ptr::null()));
             check(libc::setgid(gid));
             check(libc::setuid(uid));
-            // Changing user clears this flag, and perf drops its events at `exec` without it.
+            // `setuid` clears the dumpable flag, and without it perf drops its events at `exec`.
             libc::prctl(libc::PR_SET_DUMPABLE, 1);
         }
         // Yama lets only ancestors trace a process, and the ptrace back end's agent is not one.

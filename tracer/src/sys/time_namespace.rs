@@ -37,8 +37,8 @@ impl ClockOffset {
     }
 }
 
-/// After `unshare(CLONE_NEWTIME)`, only our children are in the new namespace. `timens_offsets` then
-/// gives their offset and not ours, and a helper that we fork reads another clock than we do.
+/// Fails if we called `unshare(CLONE_NEWTIME)`, which moves only our children to the new namespace.
+/// `timens_offsets` would then give their offset, and our helpers' clock would differ from ours.
 pub(crate) fn check_is_entered() -> Result<()> {
     let namespace = |name: &str| fs::read_link(format!("/proc/self/ns/{name}")).ok();
     if namespace("time") == namespace("time_for_children") {

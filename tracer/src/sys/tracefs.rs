@@ -26,8 +26,8 @@ fn enter() -> nix::Result<bool> {
 
 /// Sets up the mounts of a process that is about to become perf. It does not allocate.
 ///
-/// Left alone, perf would mount tracefs for the whole machine. It would also spend most of its
-/// start reading the kernel's symbols three times over, and we use none.
+/// Otherwise perf would mount tracefs for the whole machine. `/proc/kallsyms` is hidden because
+/// perf spends most of its startup reading kernel symbols, which we never use.
 pub(super) fn mount_for_perf() -> nix::Result<()> {
     if enter()? {
         let _ = mount(Some(c"/dev/null"), c"/proc/kallsyms", NONE, MsFlags::MS_BIND, NONE);
@@ -37,7 +37,7 @@ pub(super) fn mount_for_perf() -> nix::Result<()> {
 
 /// Opens the root of tracefs.
 pub(crate) fn open() -> io::Result<File> {
-    // The namespace ends with the thread, and the mount lives on only through the descriptor.
+    // Mount in a short-lived thread. Its namespace ends with it; our descriptor keeps the mount.
     let thread = std::thread::Builder::new().spawn(|| {
         enter()?;
         File::open(&*PLACE.to_string_lossy())

@@ -4,14 +4,14 @@ use std::fs;
 
 use super::capabilities::Capability;
 
-/// Lets our own descendants trace us, or with `false` withdraws that. Without Yama they always may.
+/// Tells Yama to let our descendants trace us, or withdraws that permission.
 pub(crate) fn allow_descendants(is_allowed: bool) {
     let tracer = if is_allowed { std::process::id() } else { 0 };
     // SAFETY: the call touches no memory.
     unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::c_ulong::from(tracer)) };
 }
 
-/// If Yama's setting forbids us this use of ptrace: that setting, and the ways round it.
+/// If Yama forbids this use of ptrace, returns the value of `ptrace_scope` and a remedy.
 pub(crate) fn obstacle(is_launched: bool) -> Option<(u8, &'static str)> {
     let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").ok()?;
     let scope: u8 = scope.trim().parse().ok()?;

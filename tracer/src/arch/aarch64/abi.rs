@@ -13,17 +13,17 @@ pub(crate) fn integer_registers(_is_result: bool) -> Vec<Register> {
     (0..8).map(Register).collect()
 }
 
-/// At a function's first instruction: the stack arguments start at the stack pointer.
+/// Where stack argument `index` is at a function's entry. They start at the stack pointer.
 pub(crate) fn stack_argument(index: i64) -> Operand {
     Operand::Memory(Memory::behind(SP, 8 * index))
 }
 
-/// Whether reading an operand can fail. The stack is always there.
+/// Whether reading an operand can fault. Only the stack is assumed to be mapped.
 pub(crate) fn may_fault(memory: &Memory) -> bool {
     memory.base != Some(SP)
 }
 
-/// At a function's first instruction: the top word of its frame, by which the call is known.
+/// At a function's entry: the address just below the stack pointer, which identifies the call.
 pub(crate) fn return_slot(registers: &Registers) -> u64 {
     registers.stack_pointer().wrapping_sub(8)
 }
@@ -41,7 +41,7 @@ pub(crate) fn return_address(
     Some(code_address(registers.get(LINK)))
 }
 
-/// Whether a thread got to where it is by a return, and not by a jump from a `catch`.
+/// Whether the thread reached its pc by returning, and not by a jump out of a `catch`.
 pub(crate) fn has_returned(registers: &Registers, _word: impl Fn(u64) -> Option<u64>) -> bool {
     code_address(registers.get(LINK)) == registers.pc()
 }
@@ -51,7 +51,7 @@ pub(crate) fn code_address(saved: u64) -> u64 {
     saved & AARCH64_ADDRESS_MASK
 }
 
-/// At a signal handler's first instruction: a word of its frame that stays until it returns.
+/// At a signal handler's entry: the address of a stack word that is constant until it returns.
 pub(crate) fn signal_frame_slot(registers: &Registers) -> u64 {
     registers.frame_pointer().wrapping_add(8)
 }

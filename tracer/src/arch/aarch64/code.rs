@@ -12,11 +12,11 @@ pub(crate) const UPROBE_TRAP: [u8; 4] = 0xd420_00a0_u32.to_le_bytes();
 /// `svc 0`.
 pub(crate) const SYSCALL: [u8; 4] = 0xd400_0001_u32.to_le_bytes();
 pub(crate) const RETURN: [u8; 4] = 0xd65f_03c0_u32.to_le_bytes();
-/// No instruction is longer.
+/// The length of the longest instruction.
 pub(crate) const MAX_LENGTH: usize = LENGTH as usize;
 /// An instruction starts at a multiple of this.
 pub(crate) const ALIGNMENT: usize = LENGTH as usize;
-/// No site has a long nop.
+/// Zero, because aarch64 sites have no long nop.
 pub(crate) const LONG_NOP_OFFSET: u64 = 0;
 
 pub(super) fn first_word(code: &[u8]) -> Option<u32> {
@@ -44,9 +44,9 @@ pub(crate) fn nop_length(code: &[u8]) -> Option<u64> {
     (is_bti || code.starts_with(&NOP)).then_some(LENGTH)
 }
 
-/// Whether a uprobe on the first instruction does harm. The kernel runs a load of a literal into a
-/// vector register from a copy, where it reads the wrong address. Before Linux 6.12 it can crash on
-/// other literal loads itself.
+/// Whether a uprobe would break the first instruction, which is so for PC-relative literal loads.
+/// The kernel runs a vector load out of line, where it reads the wrong address. Before Linux 6.12,
+/// the kernel itself can crash on the other literal loads.
 pub(crate) fn is_broken_by_uprobe(code: &[u8]) -> bool {
     first_word(code).is_some_and(|word| matches!(decode(word, 0), Instruction::LoadLiteral { .. }))
 }

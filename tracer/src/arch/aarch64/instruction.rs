@@ -3,7 +3,7 @@
 /// Each instruction is this long, and little-endian.
 pub(super) const LENGTH: u64 = 4;
 
-/// Whether a branch is taken. Numbers are those of registers, where 31 reads as zero.
+/// The condition under which a branch is taken. Register number 31 is the zero register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Condition {
     Always,
@@ -115,7 +115,7 @@ mod tests {
     use super::Instruction::*;
     use super::*;
 
-    /// The words are those of GNU as.
+    /// The encodings come from GNU as.
     #[test]
     fn each_kind_decodes() {
         let branch = |target, condition| Branch { target, condition };

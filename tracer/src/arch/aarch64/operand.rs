@@ -25,7 +25,7 @@ pub(in crate::arch) fn parse(text: &str, symbols: &Symbols<'_>) -> Parsed<Operan
     })
 }
 
-/// perf knows only `xN`, `[sp]` and `[sp, N]`.
+/// Whether `perf probe` can read the operand. It knows only `xN`, `[sp]` and `[sp, N]`.
 pub(in crate::arch) fn suits_stock_perf(text: &str, operand: &Operand) -> bool {
     let is_offset = |offset: &str| offset.trim_end_matches(']').parse::<u32>().is_ok();
     match operand {
@@ -34,7 +34,7 @@ pub(in crate::arch) fn suits_stock_perf(text: &str, operand: &Operand) -> bool {
     }
 }
 
-/// A sum, with or without the `#` of an immediate.
+/// Evaluates a sum of numbers and symbols, with or without a leading `#`.
 fn expression(text: &str, symbols: &Symbols<'_>) -> Parsed<(u64, Anchor)> {
     let text = Some(text.strip_prefix('#').unwrap_or(text)).filter(|it| !it.is_empty());
     sum(text.ok_or(None)?, |name| match name {
@@ -43,7 +43,7 @@ fn expression(text: &str, symbols: &Symbols<'_>) -> Parsed<(u64, Anchor)> {
     })
 }
 
-/// What stands between the brackets.
+/// Parses the text between a memory operand's brackets.
 fn memory(text: &str, symbols: &Symbols<'_>) -> Parsed<Memory> {
     let parts: Vec<&str> = text.split(',').map(str::trim).collect();
     let mut place = Memory::behind(register::parse(parts[0], 'x').ok_or(None)?, 0);
@@ -60,7 +60,7 @@ fn memory(text: &str, symbols: &Symbols<'_>) -> Parsed<Memory> {
 }
 
 fn displacement(text: &str, symbols: &Symbols<'_>) -> Parsed<u64> {
-    // The base register then holds the symbol's 4 KiB page, wherever the file is loaded.
+    // With `:lo12:`, the base register holds the symbol's page, so only the low 12 bits are added.
     if let Some(symbol) = text.trim_start_matches('#').strip_prefix(":lo12:") {
         return Ok(expression(symbol, symbols)?.0 & 0xfff);
     }
@@ -70,7 +70,7 @@ fn displacement(text: &str, symbols: &Symbols<'_>) -> Parsed<u64> {
     }
 }
 
-/// An index register, and what follows it, such as `sxtw 2`.
+/// Parses an index register and its modifier, such as `sxtw 2`.
 fn scaled(index: &str, modifier: &str) -> Option<Index> {
     let (extension, shift) = modifier.split_once(' ').unwrap_or((modifier, "0"));
     let shift: u8 = shift.trim_start_matches([' ', '#']).parse().ok().filter(|&it| it <= 4)?;

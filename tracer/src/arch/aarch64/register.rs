@@ -4,7 +4,7 @@ use crate::arch::operand::Register;
 
 pub(super) const SP: Register = Register(31);
 
-/// `x0` or `sp` for the `prefix` x, and `w0` or `wsp` for w.
+/// Parses a register name: `x0` or `sp` if `prefix` is x, and `w0` or `wsp` if it is w.
 pub(super) fn parse(text: &str, prefix: char) -> Option<Register> {
     match (text, prefix) {
         ("sp", 'x') | ("wsp", 'w') => Some(SP),
@@ -14,7 +14,7 @@ pub(super) fn parse(text: &str, prefix: char) -> Option<Register> {
     }
 }
 
-/// The digits of a register's name.
+/// Parses the number in a register's name.
 pub(super) fn number(digits: &str) -> Option<u8> {
     digits.parse().ok().filter(|number: &u8| *number < 32 && number.to_string() == digits)
 }

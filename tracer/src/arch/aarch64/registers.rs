@@ -1,4 +1,4 @@
-//! The registers of a stopped thread, by what they are for.
+//! The registers of a stopped thread, with accessors named for their roles.
 
 use super::code::Emulated;
 use super::instruction::{Condition, Instruction, LENGTH, decode};
@@ -23,7 +23,7 @@ pub(super) struct UserRegisters {
 #[derive(Clone, Copy)]
 pub(crate) struct Registers {
     pub(super) all: UserRegisters,
-    /// Whether the thread runs 32-bit code. Only its system calls are of use then.
+    /// Whether the thread runs 32-bit code, in which case only its system calls can be traced.
     pub(super) is_compat: bool,
 }
 
@@ -33,7 +33,7 @@ impl Registers {
     }
 
     pub(crate) fn set_pc(&mut self, address: u64) {
-        // After an indirect branch, BTYPE demands a `bti`, which the new place need not have.
+        // Clear BTYPE: after an indirect branch it requires a `bti`, which the new pc may lack.
         const BTYPE: u64 = 0b11 << 10;
         if address != self.all.pc {
             self.all.pstate &= !BTYPE;
@@ -107,7 +107,7 @@ impl Registers {
         self.set_pc(target);
     }
 
-    /// In these instructions, register 31 is not the stack pointer.
+    /// Reads a register for an instruction in which number 31 means zero, not the stack pointer.
     fn or_zero(&self, register: u32) -> u64 {
         if register == 31 { 0 } else { self.all.general[register as usize] }
     }

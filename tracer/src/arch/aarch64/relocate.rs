@@ -5,13 +5,13 @@ use super::instruction::{Instruction, LENGTH, decode};
 
 /// The most bytes that [`relocate`] gives.
 pub(crate) const MAX_SIZE: u64 = 32;
-/// A copy in an area this close to its instruction can branch back.
+/// The greatest distance between an instruction and its copy from which `b` can branch back.
 pub(crate) const REACH: u64 = 127 << 20;
 
-/// The decoder has no tables to build.
+/// Does nothing, since the aarch64 decoder has no tables to build.
 pub(crate) fn prepare_decoder() {}
 
-/// `b`, unless `to` is out of its reach.
+/// Encodes a `b` instruction at `from`. Returns None if `to` is out of range.
 pub(super) fn branch(from: u64, to: u64) -> Option<u32> {
     let words = to.wrapping_sub(from).cast_signed() >> 2;
     (-1 << 25..1 << 25).contains(&words).then_some(0x1400_0000 | words as u32 & 0x03ff_ffff)
@@ -24,7 +24,7 @@ pub(crate) fn relocate(code: &[u8], address: u64, slot: u64) -> Option<Vec<u8>> 
     }
     let word = first_word(code)?;
     let (mut words, literal) = match decode(word, address) {
-        // A copy would leave its own address to return to.
+        // Refuse: a copied call would set the link register to an address in the copy.
         Instruction::CallSigned => return None,
         Instruction::LoadLiteral { address } => (load_literal(word), Some(address)),
         _ => (vec![word], None),
@@ -38,7 +38,7 @@ pub(crate) fn relocate(code: &[u8], address: u64, slot: u64) -> Option<Vec<u8>> 
     Some(copy)
 }
 
-/// The same load, through a register that gets the address from the last word of the copy.
+/// Rewrites a literal load to use a scratch register, loaded from the last word of the copy.
 fn load_literal(word: u32) -> Vec<u32> {
     let target = word & 31;
     let is_vector = word >> 26 & 1 == 1;

@@ -9,7 +9,7 @@ fn instructions(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> 
     (0..).zip(words).map(move |(at, word)| decode(word, address.wrapping_add(at * LENGTH)))
 }
 
-/// An address is named in two steps: `adrp` sets a register, and a later offset counts from that.
+/// Finds data addresses that the code builds in two steps: `adrp`, then an offset from its result.
 pub(in crate::arch) fn data_references(code: &[u8], address: u64) -> Vec<u64> {
     let mut values: [Option<u64>; 32] = [None; 32];
     let mut references: Vec<u64> = Vec::new();

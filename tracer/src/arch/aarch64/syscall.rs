@@ -6,17 +6,17 @@ use crate::syscall::abi;
 /// The ABIs of 64-bit calls, and of 32-bit ones.
 pub(crate) const NATIVE_ABI: u32 = abi::AARCH64;
 pub(crate) const COMPAT_ABI: u32 = abi::ARM;
-/// The `arch` field of a system call's exit, which names the call if its entry was not seen. An exit
-/// without that field is read as x86-64.
+/// The `arch` field to add to system call exits, so that a call can be named without its entry.
+/// Readers assume x86-64 where the field is absent.
 pub(crate) const EXIT_ABI: Option<u32> = Some(NATIVE_ABI);
 /// `exit_group`, as a 32-bit call.
 pub(crate) const COMPAT_EXIT_GROUP: i64 = 248;
 
 /// Makes each perf sample end in the ABI of its registers.
 pub(crate) const PERF_REGISTERS: &str = "--user-regs=pc";
-/// The same, as `sample_regs_user`.
+/// [`PERF_REGISTERS`] as a `sample_regs_user` mask.
 pub(crate) const PERF_REGISTER_MASK: u64 = 1 << 32;
-/// Asks for the registers that a stack walk needs too.
+/// Like [`PERF_REGISTERS`], plus the registers that a stack walk needs.
 pub(crate) const PERF_STACK_REGISTERS: &str = "--user-regs=x29,lr,sp,pc";
 
 /// The common calls that take paths: by number, with the kernel's name for each.
@@ -41,7 +41,7 @@ impl AbiDetector {
         Self
     }
 
-    /// Takes the first three words of the sample's user registers, which start with their ABI.
+    /// Whether the call is 64-bit, given the first three words of the sample's user registers.
     #[inline]
     pub(crate) fn is_native(&self, [abi, ..]: [Option<u64>; 3]) -> bool {
         const PERF_SAMPLE_REGS_ABI_64: u64 = 2;
@@ -64,8 +64,8 @@ pub(crate) fn clone_flags(registers: &Registers, word: impl Fn(u64) -> Option<u6
     }
 }
 
-/// The same for a thread that is about to end. The result has replaced the flags by then, so the
-/// child is taken for a fork, which is what outlives a killed parent.
+/// [`clone_flags`] at PTRACE_EVENT_EXIT. The result has overwritten the flags by then, so we assume
+/// a plain fork: only a separate process would outlive its killed parent.
 pub(crate) fn clone_flags_at_exit(
     registers: &Registers,
     _word: impl Fn(u64) -> Option<u64>,

@@ -1,6 +1,6 @@
 //! The generic timer's counter, which stands in for a cycle counter.
 
-/// The kernel's name for it, as a clock source.
+/// The kernel's clocksource name for this counter.
 pub(crate) const CLOCK_SOURCE: &[u8] = b"arch_sys_counter";
 
 /// Reads the counter, after all earlier instructions and before any later one.

@@ -8,8 +8,8 @@ pub(crate) const PC: &str = "%pc";
 pub(crate) const STACK_TOP: &str = "+0(%sp)";
 /// The return address, at a function's first instruction.
 pub(crate) const RETURN_ADDRESS: &str = "%lr";
-/// Whether the kernel may lose readable bytes of a word that crosses into an unmapped page.
-/// Here the kernel may copy just its first byte.
+/// Whether the kernel may drop readable bytes of a word that crosses into an unmapped page. On
+/// aarch64 it may copy only the word's first byte.
 pub(crate) const CUTS_WORDS_EARLY: bool = true;
 
 pub(crate) fn register(register: Register) -> String {

@@ -17,7 +17,7 @@ pub(crate) fn stack_argument(index: i64) -> Operand {
     Operand::Memory(Memory::behind(SP, 8 + 8 * index))
 }
 
-/// Whether reading an operand can fail. The stack and the file's own data are always there.
+/// Whether reading an operand can fault. The stack and the file's own data are assumed mapped.
 pub(crate) fn may_fault(memory: &Memory) -> bool {
     match memory.base {
         None => memory.anchor != Anchor::Image,
@@ -45,8 +45,8 @@ pub(crate) fn return_address(
     word(return_slot(registers))
 }
 
-/// Whether a thread got to where it is by a return. After `ret` the slot still holds the address.
-/// After a jump from a `catch` it does not.
+/// Whether the thread reached its pc by returning. After `ret`, the word below the stack pointer
+/// still holds that address. After a jump out of a `catch`, it does not.
 pub(crate) fn has_returned(registers: &Registers, word: impl Fn(u64) -> Option<u64>) -> bool {
     word(popped_return_slot(registers)) == Some(registers.pc())
 }
@@ -56,7 +56,7 @@ pub(crate) fn code_address(saved: u64) -> u64 {
     saved
 }
 
-/// At a signal handler's first instruction: a word of its frame that stays until it returns.
+/// At a signal handler's entry: the address of a stack word that is constant until it returns.
 pub(crate) fn signal_frame_slot(registers: &Registers) -> u64 {
     return_slot(registers)
 }

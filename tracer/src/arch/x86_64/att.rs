@@ -5,7 +5,7 @@ use super::register;
 use crate::arch::operand::{Anchor, Index, IndexWidth, Memory, Operand, Parsed, Symbols, sum};
 use crate::units::Address;
 
-/// Accepts Intel syntax too.
+/// Parses an operand in AT&T or Intel syntax.
 pub(in crate::arch) fn parse(text: &str, symbols: &Symbols<'_>) -> Parsed<Operand> {
     read(&intel::to_att(text), symbols)
 }
@@ -61,7 +61,7 @@ fn memory(text: &str, symbols: &Symbols<'_>) -> Parsed<Memory> {
     let mut place =
         Memory { anchor, displacement: displacement.cast_signed(), base: None, index: None };
     let (base, index, scale) = match registers.split(',').map(str::trim).collect::<Vec<_>>()[..] {
-        // `symbol(%rip)` means the symbol itself. A bare number has no instruction to count from.
+        // `symbol(%rip)` is the symbol's address. `8(%rip)` is meaningless outside an instruction.
         ["%rip"] => return if anchor == Anchor::Image { Ok(place) } else { Err(None) },
         [base] => (base, None, "1"),
         [base, index] => (base, Some(index), "1"),
@@ -85,7 +85,7 @@ fn symbol(text: &str, symbols: &Symbols<'_>) -> Parsed<(u64, Anchor)> {
     match (modifier.to_ascii_lowercase().as_str(), symbols.tls_size) {
         ("", _) => Ok((value, Anchor::Image)),
         ("tpoff", Some(size)) => Ok((value.wrapping_sub(size), Anchor::Absolute)),
-        // In an executable, linkers may rewrite the code around `@dtpoff`, and not the note.
+        // Libraries only: in an executable the linker may relax the code but not the note.
         ("dtpoff", _) if symbols.is_library => Ok((value, Anchor::Absolute)),
         _ => Err(None),
     }

@@ -10,7 +10,7 @@ pub(crate) const TRAP_CODE: libc::c_int = libc::SI_KERNEL;
 pub(crate) const UPROBE_TRAP: [u8; 1] = TRAP;
 pub(crate) const SYSCALL: [u8; 2] = [0x0f, 0x05];
 pub(crate) const RETURN: [u8; 1] = [0xc3];
-/// No instruction is longer.
+/// An upper bound on the length of an instruction.
 pub(crate) const MAX_LENGTH: usize = 16;
 /// An instruction starts at a multiple of this.
 pub(crate) const ALIGNMENT: usize = 1;
@@ -48,7 +48,7 @@ pub(crate) fn trap_address(stopped_at: u64) -> u64 {
     stopped_at.wrapping_sub(TRAP.len() as u64)
 }
 
-/// Whether a uprobe on the first instruction does harm. The kernel refuses those where it would.
+/// Whether a uprobe would break the first instruction. Never: the kernel refuses unsafe ones.
 pub(crate) fn is_broken_by_uprobe(_code: &[u8]) -> bool {
     false
 }

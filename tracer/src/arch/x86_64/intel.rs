@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use super::register;
 
-/// A number alone is a constant in Intel syntax, and an address in AT&T's. No address is below this
-/// (`vm.mmap_min_addr`).
+/// A bare number is a constant in Intel syntax, but an address in AT&T syntax. We read it as a
+/// constant if it is below this, the usual `vm.mmap_min_addr`.
 const LOWEST_ADDRESS: i64 = 1 << 16;
 
 fn is_register(name: &str) -> bool {

@@ -1,4 +1,4 @@
-//! The registers of a stopped thread, by what they are for.
+//! The registers of a stopped thread, with accessors named for their roles.
 
 use super::code::Emulated;
 use crate::arch::operand::{Anchor, Memory, Register};
@@ -31,7 +31,7 @@ impl Registers {
         FrameRegisters { pc: all.rip, stack_pointer: all.rsp, frame_pointer: all.rbp, link: None }
     }
 
-    /// The register by which a trampoline finds the thread's ring. Programs leave it at 0.
+    /// `gs_base`, through which a trampoline finds the thread's ring. Few programs use it.
     pub(crate) fn ring_key(&self) -> u64 {
         self.0.gs_base
     }

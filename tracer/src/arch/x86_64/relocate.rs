@@ -35,12 +35,12 @@ pub(crate) fn relocate(code: &[u8], address: u64, slot: u64) -> Option<Vec<u8>> 
     // A call must leave the true return address, or exceptions could not find their way up.
     Some(match instruction.code() {
         Code::Call_rel32_64 => {
-            // push 14(%rip), which lies behind the jump.
+            // push 14(%rip): pushes the return address, which is stored after the jump.
             let push = vec![0xff, 0x35, 14, 0, 0, 0];
             [push, jump(instruction.near_branch64()), next.to_le_bytes().to_vec()].concat()
         }
         Code::Call_rm64 => {
-            // `push` is `call` with one more bit in the byte after the opcode; no prefix is 0xff.
+            // Turn `call r/m` into `push r/m` by setting a ModRM bit. No prefix byte is 0xff.
             let opcode = copy.iter().position(|&byte| byte == 0xff)?;
             copy[opcode + 1] |= 0x20;
             let next = next.to_le_bytes();
@@ -51,7 +51,7 @@ pub(crate) fn relocate(code: &[u8], address: u64, slot: u64) -> Option<Vec<u8>> 
         }
         _ if instruction.mnemonic() == Mnemonic::Call => return None,
         _ if instruction.op0_kind() == OpKind::NearBranch64 => {
-            // Taken, the branch hops over the jump back, onto a jump to its own target.
+            // If taken, the copied branch skips the jump back and lands on a jump to its target.
             let back = jump(next);
             let distance = &mut copy[parts.immediate_offset()..][..parts.immediate_size()];
             distance.fill(0);

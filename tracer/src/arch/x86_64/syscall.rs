@@ -6,18 +6,18 @@ use crate::syscall::abi;
 /// The ABIs of 64-bit calls, and of 32-bit ones.
 pub(crate) const NATIVE_ABI: u32 = abi::X86_64;
 pub(crate) const COMPAT_ABI: u32 = abi::I386;
-/// The `arch` field of a system call's exit, which names the call if its entry was not seen. An exit
-/// without that field is read as x86-64.
+/// The `arch` field to add to system call exits, so that a call can be named without its entry.
+/// x86-64 needs none, because readers assume it where the field is absent.
 pub(crate) const EXIT_ABI: Option<u32> = None;
 /// `exit_group`, as a 32-bit call.
 pub(crate) const COMPAT_EXIT_GROUP: i64 = 252;
 
 /// Makes each perf sample end in the ABI of its registers, then cx and ip.
 pub(crate) const PERF_REGISTERS: &str = "--user-regs=cx,ip";
-/// The same, as `sample_regs_user`.
+/// [`PERF_REGISTERS`] as a `sample_regs_user` mask.
 pub(crate) const PERF_REGISTER_MASK: u64 = 1 << 2 | 1 << 8;
 
-/// Asks for the registers that a stack walk needs too.
+/// Like [`PERF_REGISTERS`], plus the registers that a stack walk needs.
 pub(crate) const PERF_STACK_REGISTERS: &str = "--user-regs=cx,bp,sp,ip";
 
 /// The common calls that take paths: by number, with the kernel's name for each.
@@ -52,7 +52,7 @@ impl AbiDetector {
         Self { syscall_sets_cx: cx != 0 }
     }
 
-    /// Takes the first three words of the sample's user registers, which start with their ABI.
+    /// Whether the call is 64-bit, given the first three words of the sample's user registers.
     #[inline]
     pub(crate) fn is_native(&self, words: [Option<u64>; 3]) -> bool {
         const PERF_SAMPLE_REGS_ABI_64: u64 = 2;
@@ -87,7 +87,7 @@ pub(crate) fn clone_flags_at_exit(
     clone_flags(registers, word)
 }
 
-/// Whether the thread is in one of the waits that a ptrace stop breaks, with no time-out.
+/// Whether the thread is in a wait that has no timeout and that a ptrace stop interrupts.
 pub(crate) fn is_endless_wait(registers: &Registers) -> bool {
     let [_, _, third, fourth, ..] = registers.syscall_arguments();
     match registers.syscall_number() {

@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::{_mm_lfence, _rdtsc};
 
-/// The kernel's name for it, as a clock source.
+/// The kernel's clocksource name for this counter.
 pub(crate) const CLOCK_SOURCE: &[u8] = b"tsc";
 
 /// Reads the counter, after all earlier instructions and before any later one.
@@ -16,7 +16,7 @@ pub(crate) fn cycles() -> u64 {
     }
 }
 
-/// The processor's number, from the `TSC_AUX` that `rdtscp` gave. Linux puts the node above it.
+/// Extracts the CPU number from `rdtscp`'s `TSC_AUX`. The higher bits hold the NUMA node.
 #[inline]
 pub(crate) fn processor(tsc_aux: u32) -> Option<u32> {
     Some(tsc_aux & 0xfff)

@@ -8,8 +8,8 @@ pub(crate) const PC: &str = "%ip";
 pub(crate) const STACK_TOP: &str = "+0(%sp)";
 /// The return address, at a function's first instruction.
 pub(crate) const RETURN_ADDRESS: &str = STACK_TOP;
-/// Whether the kernel may lose readable bytes of a word that crosses into an unmapped page.
-/// Here the kernel copies all that lies before it, or nothing.
+/// Whether the kernel may drop readable bytes of a word that crosses into an unmapped page. On
+/// x86-64 it copies either all the readable bytes or none.
 pub(crate) const CUTS_WORDS_EARLY: bool = false;
 
 pub(crate) fn register(register: Register) -> String {

@@ -22,12 +22,12 @@ const TRACKER: &str = "dummy";
 /// parent and its child at a context switch, which silently disarms uprobes. Linux allows it from
 /// 6.12 on.
 const PINNING_TRACKER: &str = "dummy:S";
-/// How often to start over because threads came or went meanwhile.
+/// How many times to try attaching if the target keeps starting threads while perf attaches.
 const TRIES: u32 = 3;
-/// perf fails if a process ends just as it attaches, which looks like any other failure.
+/// How many times to try if perf fails, as it does when a process exits just as it attaches.
 const TRIES_IF_FAILING: u32 = 10;
 
-/// How perf is told of a tracepoint.
+/// How a tracepoint is named on perf's command line.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Naming {
     /// This works even with a perf that was built without tracepoint support.
@@ -36,7 +36,7 @@ enum Naming {
 }
 
 impl Naming {
-    /// `terms` are further settings for this event alone.
+    /// The argument of `perf record -e`. `terms` are extra settings for this event alone.
     fn of(self, Tracepoint { name, format }: &Tracepoint, terms: Option<String>) -> String {
         match (self, terms) {
             (Self::ById, None) => format!("tracepoint/config={},name='{name}'/", format.id),
@@ -52,11 +52,11 @@ impl Naming {
 /// A `perf record` whose events are enabled.
 pub(super) struct Armed {
     pub(super) perf: Perf,
-    /// What it wrote while it was arming.
+    /// What perf wrote to its pipe while it was arming.
     pub(super) output: Vec<u8>,
-    /// The processes that it was given.
+    /// The processes that perf was told to attach to.
     pub(super) family: Vec<u32>,
-    /// Threads that started meanwhile, which it may have missed.
+    /// Threads that started while perf was attaching, which it may have missed.
     pub(super) unsure: HashSet<u32>,
     /// `None` where the kernel needs no help to keep new threads and children armed.
     pub(super) follower: Option<Result<ForkFollower>>,
@@ -76,7 +76,7 @@ pub(super) fn arm(
     terms: impl Fn(&Tracepoint) -> Option<String>,
     has_uprobes: bool,
 ) -> Result<Armed> {
-    // Ask the kernel: where it refuses that event, a newer perf drops `inherit` without a word.
+    // Test the kernel ourselves: if it refuses `dummy:S`, newer perfs silently drop `inherit`.
     let mut tracker = if perf_event::inherits_sample_read() { PINNING_TRACKER } else { TRACKER };
     let mut follower = None;
     let mut naming = Naming::ById;
@@ -118,13 +118,13 @@ pub(super) fn arm(
     }
 }
 
-/// Tries [`PINNING_TRACKER`] on a command of its own, where no other process can be to blame.
+/// Whether perf accepts [`PINNING_TRACKER`]. It is tried on `true`, to rule out the target.
 fn takes_pinning() -> Result<bool> {
     let flags = ["-e", PINNING_TRACKER, "-m1", "true"].map(str::to_owned);
     Ok(Perf::start(&[], &flags)?.finish()?.is_ok())
 }
 
-/// perf answers only from its main loop, when every event is on. Returns its output until then.
+/// Pings perf, which answers only once all events are enabled. Returns its output up to then.
 fn first_answer(perf: &mut Perf) -> Result<Result<Vec<u8>, String>> {
     const MAX_LENGTH: u64 = 64 << 20;
     let mut output = Vec::new();
@@ -144,7 +144,7 @@ fn first_answer(perf: &mut Perf) -> Result<Result<Vec<u8>, String>> {
     Ok(Ok(output))
 }
 
-/// The error for a perf that would not start, from what it `said`.
+/// Builds the error for a perf that would not start. `said` is its standard error.
 fn refusal(said: &str) -> Error {
     let mentions = |words: &[&str]| words.iter().any(|word| said.to_lowercase().contains(word));
     let (cause, remedy) = if mentions(&["libtraceevent", "unsupported tracepoint", "syntax error"])
@@ -163,8 +163,8 @@ fn refusal(said: &str) -> Error {
         .with_remedy(format!("{remedy}, or use --backend ptrace"))
 }
 
-/// Defines a probe, opens an event, sizes the buffers, and has perf look the probe up. It arms
-/// nothing, because disarming is what takes time.
+/// Checks that this back end can work: defines a probe, opens an event, sizes the buffers, and has
+/// perf look the probe up. Nothing is armed, because disarming is slow.
 pub(super) fn trial() -> Result<()> {
     let tracefs = Tracefs::open()?;
     let mut group = Group::new(&tracefs)?;

@@ -1,5 +1,5 @@
-//! Looks at a running process: its sites before they are armed and before they are disarmed, and
-//! what perf will not tell of it.
+//! Inspects a running process through `/proc`: its threads and mappings, and the code at its probe
+//! sites before they are armed and before they are disarmed.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -52,8 +52,8 @@ fn sites<'a>(plan: &'a Plan, tid: u32, regions: &[Region]) -> Vec<(&'a Probe, Co
 
 /// Returns the gaps that arming `root` and its descendants will leave.
 ///
-/// It fails if a ptrace tracer has a breakpoint or a jump at a site. The kernel would take that breakpoint
-/// for its own, and whichever of the two ended first would remove it.
+/// Fails if a ptrace tracer has a breakpoint or a jump at a site. The kernel would mistake the
+/// breakpoint for its own, and whichever tracer ended first would remove it.
 pub(super) fn before_arming(plan: &Plan, root: u32) -> Result<Vec<String>> {
     let mut gaps = Vec::new();
     for tid in procfs::family(root).into_iter().map(procfs::live_thread) {
@@ -78,7 +78,7 @@ pub(super) fn before_arming(plan: &Plan, root: u32) -> Result<Vec<String>> {
     Ok(gaps)
 }
 
-/// The gap, if a site in `root` or a descendant is no longer armed.
+/// Describes the gap in the trace if a site in `root` or a descendant is no longer armed.
 pub(super) fn before_disarming(plan: &Plan, root: u32) -> Option<String> {
     procfs::family(root).into_iter().find_map(|pid| disarmed_site(plan, pid))
 }

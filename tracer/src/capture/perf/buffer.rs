@@ -10,16 +10,16 @@ use crate::sys::memory::page_size;
 use crate::sys::perf_event;
 use crate::sys::perf_ring::Ring;
 
-/// The default for each processor, and for all of them together.
+/// The default buffer size for one processor. `DEFAULT_TOTAL` lowers it on large machines.
 const DEFAULT: u64 = 16 << 20;
 const DEFAULT_TOTAL: u64 = 256 << 20;
-/// How many times as large the default is where each sample has a copy of the stack.
+/// The default size is multiplied by this when each sample carries a copy of the stack.
 const GROWTH_FOR_STACKS: u64 = 4;
 /// What `kernel.perf_event_mlock_kb` lets each user lock for a processor, by default.
 const USER_ALLOWANCE: u64 = 512 << 10;
 const LARGEST: u64 = 1 << 30;
 
-/// The size that was `requested`, or the largest default that can be mapped on every processor.
+/// Picks the buffer size: `requested` rounded to a power of two, or the largest default that fits.
 pub(super) fn capacity(requested: Option<u64>, copies_stacks: bool) -> Result<u64> {
     let cpus = perf_event::online_cpus().unwrap_or_else(|_| vec![0]);
     let page = page_size();
@@ -31,7 +31,7 @@ pub(super) fn capacity(requested: Option<u64>, copies_stacks: bool) -> Result<u6
     }
     let (limit, _) = getrlimit(Resource::RLIMIT_MEMLOCK)?;
     if requested.is_none() {
-        // The user's allowance is not counted on: another run may take it before perf starts.
+        // Stay within RLIMIT_MEMLOCK if we can: another run may use up the per-user allowance.
         let share = (limit / cpus.len() as u64).saturating_sub(page).max(USER_ALLOWANCE);
         size = size.min(1 << share.ilog2());
     }

@@ -1,7 +1,7 @@
 //! Finds out which forms of uprobe this kernel gets right, by tracing a few hits of our own.
 //!
-//! Kernels differ, and none reports its faults. Some refuse the 10-byte nop and give no hit, and
-//! some misplace a variable and give 0. So a form is used only once its values have come back.
+//! Kernel bugs here are silent: some kernels refuse the 10-byte nop and give no hits, and some read
+//! a global variable at the wrong address. So a form is used only if this test passes.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -26,7 +26,7 @@ use crate::sys::perf_ring::Ring;
 /// Positions in [`FUNCTIONS`].
 const SHORT_NOP: usize = 0;
 const LONG_NOP: usize = 1;
-/// One hit for each. A kernel may rewrite the site after the first, and so take another path.
+/// Each function is called once with each value, as a kernel may rewrite a site after one hit.
 const ARGUMENTS: [u64; 3] = [0x0123_4567_89ab_cdef, 1, u64::MAX];
 /// The data page holds a variable with this value, and then the semaphore.
 const GLOBAL: u64 = 0xfedc_ba98_7654_3210;
@@ -51,7 +51,7 @@ struct Hit {
 
 static FORMS: OnceLock<Forms> = OnceLock::new();
 
-/// What the canary has shown, if it has run in this process.
+/// The canary's result, if it has already run in this process.
 pub(super) fn known_forms() -> Option<Forms> {
     FORMS.get().copied()
 }
@@ -60,11 +60,11 @@ pub(super) fn known_forms() -> Option<Forms> {
 /// each further event takes tens of milliseconds to close.
 pub(super) struct Canary {
     file: File,
-    /// For each of [`FUNCTIONS`]: the argument, and then the global.
+    /// What each of [`FUNCTIONS`] fetches: its argument, and then the global variable.
     pub(super) fetches: [Fetches; FUNCTIONS.len()],
 }
 
-/// The numbers of its sites count from here, far above those of a plan.
+/// The canary's sites are numbered from here, so that they never collide with a plan's.
 const FIRST_SITE: usize = 1 << 30;
 
 impl Canary {
@@ -86,9 +86,9 @@ impl Canary {
         })
     }
 
-    /// Fires the probes, which were defined in `tracepoint`. The ring holds that event open.
+    /// Fires the probes defined in `tracepoint`. The returned ring keeps that event open.
     pub(super) fn run(&self, tracepoint: &Tracepoint) -> Result<(Forms, Ring)> {
-        // In a helper process, so that a kernel's fault can harm nothing else.
+        // Run in a helper process, so that a kernel bug can crash nothing else.
         let helper =
             Helper::spawn(c"sdt-canary", &[self.file.as_fd()], |link| fire(&self.file, link))?;
         let ring = open(tracepoint, helper.pid())?;
@@ -121,7 +121,7 @@ fn unavailable(error: Error) -> Error {
     Error::unavailable(error.cause()).with_remedy("use --backend ptrace")
 }
 
-/// A page of code, then a page of data.
+/// Creates a memfd that holds a page of code and then a page of data.
 fn write_code() -> io::Result<File> {
     let file = File::from(memfd_create(c"sdt-canary", MFdFlags::MFD_CLOEXEC)?);
     file.set_len(2 * page_size())?;
@@ -150,7 +150,7 @@ fn fire(file: &File, link: &Link) -> Result<()> {
     Ok(())
 }
 
-/// `reports` has one entry for each function that the helper survived.
+/// Decides which forms work. `reports` has an entry for each function that the helper survived.
 fn judge(reports: &[Report], hits: &[Hit]) -> Result<Forms> {
     let hits_of = |function: usize| {
         let site = FUNCTIONS.get(function).map(|&[_, site]| site as u64);

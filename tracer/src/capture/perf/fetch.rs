@@ -1,7 +1,7 @@
-//! What the kernel must copy at a site, and how the arguments are then got from its record.
+//! Builds a site's uprobe fetch arguments, and decodes the marker's arguments from the record.
 //!
-//! The kernel reports no failed read. A number comes as 0. A string of 4 KiB or more is given no
-//! room of its own, and takes all that was meant for the strings after it. Hence three extras:
+//! The kernel does not report failed reads: an unreadable number is recorded as 0. And a string of
+//! 4 KiB or more uses up the room meant for the strings after it. To detect both cases:
 //!
 //! - each string comes with its address and its first bytes, its *head*;
 //! - a *sentinel* string follows the last one, and is empty only if room ran out;
@@ -28,13 +28,13 @@ use crate::spec::Class;
 use crate::units::Address;
 
 const HEAD_WORDS: u8 = 8;
-/// The kernel takes 128 arguments, and 2 KiB of them in its older versions.
+/// Limits for one probe. The kernel takes 128 arguments, and older kernels only 2 KiB of them.
 pub(super) const MAX_SLOTS: usize = 100;
 pub(super) const MAX_BYTES: usize = 1900;
-/// `MAX_ARGSTR_LEN`, less the longest type.
+/// The longest fetch expression: the kernel's `MAX_ARGSTR_LEN`, minus our longest type suffix.
 const MAX_EXPRESSION: usize = 63 - ":u64[64]".len();
 
-/// The most that one array of the kernel's holds. A counted value is fetched in such chunks.
+/// The largest array that the kernel can fetch. A counted value is fetched in chunks of this size.
 const CHUNK: Shape = Shape::Array(8, 64);
 /// How many bytes before a field or a counted value are fetched with it.
 const MARGIN: u16 = 32;
@@ -42,9 +42,9 @@ const MARGIN: u16 = 32;
 /// The type of one field of a kernel event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Shape {
-    /// Of this many bytes.
+    /// An integer of this many bytes.
     Number(u8),
-    /// Elements of so many bytes, and how many.
+    /// An array: the size of an element in bytes, and the number of elements.
     Array(u8, u8),
     Text,
 }
@@ -62,7 +62,7 @@ impl Shape {
 /// One field: its type, and the kernel's expression for its value.
 pub(super) type Slot = (Shape, String);
 
-/// An address, in the kernel's terms.
+/// An address, in a form that a uprobe fetch argument can express.
 #[derive(Clone, Debug)]
 pub(super) enum Place {
     /// A displacement from the value of an expression.
@@ -96,16 +96,16 @@ impl Place {
 /// Where a probe is placed, for the operands that name an address in its file.
 #[derive(Clone, Copy)]
 struct Position {
-    /// As linked.
+    /// The probe's link-time address.
     address: Address,
-    /// Whether this kernel can read such an address.
+    /// Whether this kernel can read a global variable relative to the probe.
     reads_globals: bool,
 }
 
 impl Position {
     fn place_of(self, address: Address) -> Expressed<Place> {
         let distance = address.0.wrapping_sub(self.address.0).cast_signed();
-        // The kernel keeps an offset in an `int`, and a value's later bytes lie further on.
+        // The kernel stores the offset in an `int`. Leave room for the value's length too.
         let fits = i32::try_from(distance.saturating_abs().saturating_add(u16::MAX.into())).is_ok();
         match (self.reads_globals, fits) {
             (true, true) => Ok(Place::from_probe(distance)),
@@ -147,12 +147,12 @@ enum Argument {
         head: usize,
         text: usize,
     },
-    /// A string, where only an array is safe to fetch: see [`strings`].
+    /// A string fetched as an array of words, on kernels where `string` is unsafe: see [`strings`].
     Words {
         address: Bits,
         slot: usize,
     },
-    /// Its window is these of the site's `chunks`.
+    /// A value whose length is another argument. `chunks` indexes the site's list of chunks.
     Counted {
         address: Bits,
         length: Bits,
@@ -168,21 +168,21 @@ enum Argument {
     },
 }
 
-/// All that is copied at one site.
+/// Everything that the kernel copies at one site, and how to decode it.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Fetches {
     pub(super) slots: Vec<Slot>,
-    /// Where each slot lies in the record, once the kernel has said.
+    /// The offset of each slot in the record. It is filled in when the probe is defined.
     pub(super) offsets: Vec<usize>,
     arguments: Vec<Argument>,
     /// How many words each string gets, where `string` fetch arguments are not safe.
     string_words: Option<u8>,
-    /// The expression of each chunk of the counted values. Each record holds as many as there are
-    /// `chunk_slots`.
+    /// The fetch expression for each chunk of the counted values. One record has room for
+    /// `chunk_slots.len()` chunks.
     chunks: Vec<String>,
     chunk_slots: Range<usize>,
     sentinel: Option<usize>,
-    /// The word on top of the stack, at a function's entry.
+    /// The slot that holds the return address, for a probe at a function's entry.
     caller: Option<usize>,
     /// Slots that read one byte as a string, to tell a fault from a true zero. They come last, so
     /// that they take no room from real strings.
@@ -196,7 +196,7 @@ fn unsupported(what: &str) -> String {
 }
 
 impl Fetches {
-    /// For a probe placed `skip` bytes after its site.
+    /// Plans the fetches for a uprobe that is placed `skip` bytes after its site.
     pub(super) fn new(probe: &Probe, skip: u64, forms: Forms, stack: bool) -> Self {
         let position = Position {
             address: Address(probe.address.0.wrapping_add(skip)),
@@ -248,11 +248,11 @@ impl Fetches {
         Self { slots: expressions.map(|it| (Shape::Number(8), it)).into(), ..Self::default() }
     }
 
-    /// How many records each hit takes. All but number 0 hold only chunks: see [`continued`].
+    /// How many records each hit takes. Those after record 0 hold only chunks: see [`continued`].
     pub(super) fn records(&self) -> usize {
         match self.chunks.len().div_ceil(self.chunk_slots.len().max(1)) {
             0 => 1,
-            // One continuation alone would not show in which order the kernel runs the probes.
+            // With only two records we could not verify the order in which the probes ran.
             2 => 3,
             records => records,
         }
@@ -323,7 +323,7 @@ impl Fetches {
             let place = target.moved(offset.into());
             let window = Shape::Array(8, (2 * MARGIN / 8) as u8);
             let slot = self.add(window, place.moved(-i64::from(MARGIN)).at(0));
-            // The last byte of a pointer is 0, so as a string it is short on any kernel.
+            // A pointer's top byte is 0, so reading it as a string is safe even on buggy kernels.
             let is_pointer = at + 1 < fetch.offsets.len() || !fetch.wanted.is_scalar();
             let is_safe = self.string_words.is_none() || is_pointer;
             let fault_check = is_safe.then(|| self.fault_check(&place, size.into()));
@@ -377,7 +377,7 @@ impl Fetches {
                 self.add(Shape::Array(size, count as u8), place.at(start));
             }
         }
-        // The last byte of a buffer may well start a long run of text.
+        // On buggy kernels a buffer gets no fault check: its last byte may start a long string.
         let is_safe = self.string_words.is_none() || address.is_none();
         let fault_check = (doubtful && is_safe).then(|| self.fault_check(place, length));
         Argument::Bytes { address, first, length, fault_check }

@@ -5,8 +5,8 @@ use crate::sys::kernel;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Forms {
-    /// A probe on the 10-byte nop gives every hit, and the kernel turns it into a call. Elsewhere
-    /// the kernel refuses or single-steps that nop, so the 1-byte one is better.
+    /// The kernel turns a probe on the 10-byte nop into a call, and misses no hits. Other kernels
+    /// refuse or single-step that nop, so on those we probe the 1-byte nop.
     pub(super) long_nop: bool,
     /// A variable can be read at a distance from the instruction pointer.
     pub(super) global: bool,
@@ -15,7 +15,7 @@ pub(super) struct Forms {
 }
 
 impl Forms {
-    /// A guess, which the canary then checks. A wrong one costs only time.
+    /// Guesses from the kernel version. The canary checks the guess, so an error only costs time.
     pub(super) fn likely() -> Self {
         let long_nop = LONG_NOP_OFFSET != 0 && kernel::version() >= [7, 2, 0];
         Self { long_nop, global: true, semaphore: true }

@@ -1,8 +1,8 @@
 //! Our probes in `uprobe_events`, which is machine-wide and outlives every process.
 //!
-//! Each run has a group with a random number, and locks the byte of `uprobe_events` at that
-//! offset. The kernel drops the lock however the run ends, and shows it in every namespace. So a
-//! group of ours whose byte is free was left by a dead run.
+//! Each run names its probe group after a random number, and locks the byte at that offset in
+//! `uprobe_events`. The lock is visible in every namespace, and is dropped however the run ends. So
+//! if a group's byte is unlocked, its run is dead and the group can be removed.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -19,13 +19,13 @@ use crate::error::{During, Error, Result};
 
 const DIGITS: usize = 15;
 
-/// The error for a definition that every kernel which we support accepts.
+/// The error to report when the kernel rejects a probe that all supported kernels accept.
 pub(super) fn kernel_too_old(error: io::Error) -> Error {
     Error::unavailable(format!("this kernel refuses our uprobes: {error}"))
         .with_remedy("use Linux 5.4 or later, or --backend ptrace")
 }
 
-/// Dropping it removes its events, and those of dead runs.
+/// This run's group of uprobe events. Dropping it removes them, and any left by dead runs.
 pub(super) struct Group {
     name: String,
     path: PathBuf,
@@ -41,7 +41,7 @@ fn byte(number: i64) -> libc::flock {
 }
 
 impl Group {
-    /// `tracefs` must outlive it.
+    /// Creates a group with a random name. `tracefs` must outlive the group.
     pub(super) fn new(tracefs: &Tracefs) -> Result<Self> {
         let path = tracefs.path("uprobe_events");
         let file = File::options().append(true).open(&path);
@@ -96,8 +96,8 @@ impl Group {
         events.collect::<BTreeSet<_>>().into_iter().filter(is_orphan).map(str::to_owned).collect()
     }
 
-    /// Removal fails with EBUSY until the perf that used the event has exited. A later run removes
-    /// what is left.
+    /// Removes `events`, retrying on EBUSY, which lasts until the perf that used them has exited. A
+    /// later run removes any that are left.
     fn remove(&self, mut events: BTreeSet<String>, tries: u32) {
         for left in (0..tries).rev() {
             events.retain(|event| {
@@ -114,7 +114,7 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        // Ours go first, so that the kernel need not list them in the search for the others.
+        // Remove our own events first, so that the listing that `orphans` reads is short.
         let own = std::mem::take(&mut self.events);
         self.remove(own, 100);
         self.remove(self.orphans(), 100);

@@ -13,7 +13,7 @@ use crate::sys::procfs::Region;
 pub(super) struct Maps(HashMap<(PathBuf, u64), MappedFile>);
 
 impl Maps {
-    /// A file in another mount namespace gets a path that works in ours.
+    /// Returns the file's build id and, if it can be opened, a path valid in our mount namespace.
     pub(super) fn identify(&mut self, tid: u32, region: &Region) -> MappedFile {
         let open = || match region.open_path(tid).and_then(|path| ElfFile::open(path).ok()) {
             Some(elf) => MappedFile { path: elf.path().into(), build_id: elf.build_id().into() },

@@ -48,9 +48,9 @@ impl<'a> Overwrites<'a> {
 struct Watched<'a> {
     elf: &'a ElfFile,
     lease: Option<Lease>,
-    /// That of the content that was armed. Under a lease, it is taken only when it is needed.
+    /// The checksum of the armed content. With a lease, it is computed only once the lease breaks.
     checksum: Option<Checksum>,
-    /// The latest version that is known to have that content.
+    /// The latest version of the file that is known to have the armed content.
     version: Version,
 }
 
@@ -61,7 +61,7 @@ impl<'a> Watched<'a> {
         if watched.lease.is_none() {
             watched.checksum = watched.checksum_at_path();
         }
-        // A lease or a checksum that comes after a write proves nothing.
+        // If the file changed before we got here, the lease and checksum cover the wrong content.
         if elf.has_changed() {
             watched.lease = None;
             watched.checksum = None;
@@ -80,7 +80,7 @@ impl<'a> Watched<'a> {
                 return true;
             }
         }
-        // A writer may get through in the moment that it takes to renew the lease.
+        // Compare checksums too, since a writer may slip in while the lease is being renewed.
         !lease.renew() || Checksum::of(lease.file()) != self.checksum
     }
 
@@ -105,7 +105,7 @@ struct Checksum {
 }
 
 impl Checksum {
-    /// It reads the file, because a mapping would fault if the file were truncated meanwhile.
+    /// Uses `read` and not `mmap`, because a mapping would fault if the file were truncated.
     fn of(file: &File) -> Option<Self> {
         let mut hasher = crc32fast::Hasher::new();
         let mut buffer = vec![0; 256 << 10];

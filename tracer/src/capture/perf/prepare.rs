@@ -20,7 +20,7 @@ use crate::sys::memory::page_size;
 pub(super) struct Prepared<'a> {
     pub(super) uprobes: Vec<Uprobe<'a>>,
     pub(super) events: Vec<Tracepoint>,
-    /// See [`refusals::Refusals::events`].
+    /// Events held open until perf has opened its own: see [`refusals::Refusals::events`].
     pub(super) held: Vec<File>,
     /// Each reason why hits would be missed.
     pub(super) expected_gaps: Vec<String>,
@@ -45,13 +45,13 @@ impl<'a> Prepared<'a> {
         let in_forms = |forms: Forms| -> Vec<Uprobe<'a>> {
             safe.iter().map(|&index| Uprobe::new(plan, index, forms)).collect()
         };
-        // Read once: another thread may finish its canary meanwhile, and a guess must be checked.
+        // Read this only once, or another thread's canary could leave our guess unchecked.
         let known = canary::known_forms();
         let mut forms = known.unwrap_or_else(Forms::likely);
         prepared.uprobes = in_forms(forms);
         let mut canary = if known.is_none() { Some(Canary::new()?) } else { None };
         prepared.events = probes::define(&mut prepared.uprobes, canary.as_mut(), tracefs, group)?;
-        // Kept open until `refusals` has opened the same event.
+        // `trial` keeps the event open until `refusals` reopens it, as the last close is slow.
         let trial = canary.map(|canary| canary.run(&prepared.events[0])).transpose()?;
         if let Some(&(found, _)) = trial.as_ref().filter(|(found, _)| *found != forms) {
             forms = found;
@@ -68,12 +68,12 @@ impl<'a> Prepared<'a> {
                 prepared.held = refusals.events;
                 return Ok(prepared);
             }
-            // One refused probe would fail its whole event, in a process that has mapped the file.
+            // Move or drop refused probes: one would fail its whole event where the file is mapped.
             for uprobe in std::mem::take(&mut prepared.uprobes) {
                 if !refusals.probes.contains(&uprobe.index) {
                     prepared.uprobes.push(uprobe);
                 } else if uprobe.is_on_long_nop() {
-                    // A kernel may refuse that nop only at some sites, as where it crosses a page.
+                    // Retry on the 1-byte nop. A kernel may refuse the long one across a page end.
                     let forms = Forms { long_nop: false, ..forms };
                     prepared.uprobes.push(Uprobe::new(plan, uprobe.index, forms));
                 } else {
@@ -111,7 +111,7 @@ impl<'a> Prepared<'a> {
     }
 }
 
-/// The gap for a probe that is left out. `why` leads up to its instruction.
+/// Describes the gap for a probe that is left out. `why` is the start of the sentence.
 fn left_out(probe: &Probe, why: &str) -> String {
     let path = probe.file.path().display();
     format!("{why} the instruction of {} at {} in {path}", probe.kind.name, probe.address)

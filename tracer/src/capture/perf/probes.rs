@@ -1,4 +1,4 @@
-//! Defines the plan's probes, in as few kernel events as will do.
+//! Defines the plan's probes, in as few kernel events as possible.
 //!
 //! Closing an event takes the kernel tens of milliseconds, however many probes it has. The probes
 //! of one event must have the same fields, so each fills those it needs, pads the rest, and says
@@ -25,16 +25,16 @@ use crate::event::{KindId, Stream};
 use crate::spec::Class;
 use crate::units::FileOffset;
 
-/// The kernel compares each new probe with all those of its event. Past this many, that takes
-/// longer than closing one more event.
+/// The kernel compares each new probe with all others in its event. Beyond this many probes, that
+/// takes longer than closing an extra event would.
 const MAX_PROBES_PER_EVENT: usize = 2500;
 
-/// A probe of the plan, as the kernel is told of it.
+/// One of the plan's probes, as it is defined in `uprobe_events`.
 pub(super) struct Uprobe<'a> {
     /// Its position in the plan, which is the first field of its records.
     pub(super) index: usize,
     pub(super) probe: &'a Probe,
-    /// How far past its site it is placed: on the 10-byte nop, where that is used.
+    /// The distance in bytes from the site to the uprobe: 0, unless it is on the 10-byte nop.
     skip: u64,
     fetches: Fetches,
 }
@@ -72,7 +72,7 @@ impl<'a> Uprobe<'a> {
 pub(super) struct Site {
     pub(super) kind: KindId,
     pub(super) fetches: Fetches,
-    /// Whether the function starts as those do whose caller newer kernels add to the stack.
+    /// Whether the code starts with a frame-pointer prologue. Newer kernels then add the caller.
     pub(super) has_prologue: bool,
     /// Set for one entry probe and one return probe of each function that has both.
     pub(super) nesting: Option<Nesting>,
@@ -102,8 +102,8 @@ impl Layout {
         }
     }
 
-    /// Merges `other` into this layout, if it fits. Strings cost more than numbers, so sites with
-    /// none get an event of their own, and so do those with counted values, which cost more still.
+    /// Merges `other` into this layout if it fits, and returns whether it did. Sites with only
+    /// numbers, with arrays and with counted values stay apart, so cheap ones pay for no padding.
     fn absorb(&mut self, other: &Self) -> bool {
         let class = |it: &Self| {
             let has_arrays = it.counts.keys().any(|it| matches!(it, Shape::Array(..)));
@@ -125,7 +125,7 @@ impl Layout {
         false
     }
 
-    /// The probe's arguments as the kernel takes them. Sets each slot's offset from the first.
+    /// Formats the probe's arguments for `uprobe_events`, and fills in `fetches.offsets`.
     fn arguments(&self, index: usize, record: usize, fetches: &mut Fetches) -> String {
         let mut line = format!("site=\\{}:u32", Continuations::tag(index, record));
         let mut offset: usize = 4;
@@ -157,8 +157,8 @@ impl Layout {
 /// The semaphore that is raised for the probes at each place.
 type Semaphores<'a> = BTreeMap<(&'a Path, FileOffset), FileOffset>;
 
-/// The kernel keeps one `ref_ctr_offset` for each address, so probes that share an address get that
-/// of the first.
+/// Picks a semaphore for each address. The kernel keeps only one `ref_ctr_offset` per address, so
+/// probes that share an address all get the first one's semaphore.
 fn semaphores<'a>(uprobes: &[Uprobe<'a>]) -> Semaphores<'a> {
     uprobes.iter().rev().filter_map(|it| Some((it.place(), it.semaphore()?))).collect()
 }
@@ -197,8 +197,8 @@ pub(super) fn define(
         *words = (*words).max(2);
     }
     let semaphores = semaphores(uprobes);
-    // The kernel looks an event up by name in the list of all probes, so the first probe of each
-    // event goes before the rest.
+    // Define the first probe of every event before the rest. The kernel finds an event by a linear
+    // search through all probes, and this keeps the search short.
     let mut names: Vec<String> = Vec::new();
     for layout in &layouts {
         let name = group.unused_name();
@@ -246,7 +246,7 @@ fn add_to_event<'a>(
                 "another tracer may hold the site with another semaphore; or use --backend ptrace",
             )
     };
-    // The kernel splits the line at spaces and colons, so the path must hold neither.
+    // Name the file by descriptor, since the kernel splits the line at spaces and colons.
     let file = File::open(path).during(what)?;
     let mut line = format!("/proc/self/fd/{}:{offset}", file.as_raw_fd());
     line.extend(semaphores.get(&(path, offset)).map(|offset| format!("({offset})")));

@@ -32,13 +32,13 @@ fn timeout() -> Result<Duration> {
 
 pub(super) struct Perf {
     child: Child,
-    /// Does not block.
+    /// perf's standard output, in non-blocking mode.
     pub(super) output: ChildStdout,
     /// Commands go out and acknowledgements come back. `None` once perf has closed it.
     control: Option<UnixStream>,
     messages: File,
     timeout: Duration,
-    /// Counts only our own waits, so a slow sink or a suspended tracer is not held against perf.
+    /// How long we have waited for perf. Time spent in a slow sink or suspended is not counted.
     silence: Duration,
     is_stopping: bool,
 }
@@ -55,7 +55,7 @@ impl Perf {
         // We need each mapping's inode. This flag came with perf 5.12, as `ping` did, so an older
         // perf fails at once and does not leave us waiting for an answer.
         command.arg("--no-buildid-mmap");
-        // Every hit, with its fields, however the event is named.
+        // Sample every hit and include its raw fields, whether the event is given by id or name.
         command.args(["-c1", "--raw-samples"]);
         command.args(flags).args(events.iter().flat_map(|event| ["-e", event]));
         command.env("LC_ALL", "C").env("PERF_CONFIG", "/dev/null").env_remove("DEBUGINFOD_URLS");
@@ -85,22 +85,22 @@ impl Perf {
         Ok(perf)
     }
 
-    /// If perf has gone, the end of its output says so.
+    /// Sends a control command. Errors are ignored: if perf has died, its output will end.
     pub(super) fn send(&mut self, command: &str) {
         if let Some(control) = &mut self.control {
             let _ = control.write_all(format!("{command}\n").as_bytes());
         }
     }
 
-    /// Asks perf to write what it has, and exit. Unlike a command, a signal reaches it when busy.
+    /// Asks perf to flush and exit. This uses SIGINT, since a busy perf does not read commands.
     pub(super) fn stop(&mut self) {
         self.is_stopping = true;
         let _ = killpg(Pid::from_raw(self.child.id().cast_signed()), Signal::SIGINT);
-        // A signal that comes just before perf goes to sleep does not wake it.
+        // Ping too, because a signal that arrives just before perf sleeps does not wake it.
         self.send("ping");
     }
 
-    /// Stops perf from another thread. It must not be called once perf has been waited for.
+    /// Returns a closure that stops perf from another thread. Do not call it after reaping perf.
     pub(super) fn stopper(&self) -> Stopper {
         let group = Pid::from_raw(self.child.id().cast_signed());
         Box::new(move |signal| {
@@ -126,7 +126,7 @@ impl Perf {
         self.control.is_none()
     }
 
-    /// How many bytes wait in the pipe, and whether they are the last.
+    /// Returns how many bytes wait in the pipe, and whether perf has closed its end.
     pub(super) fn pending(&mut self) -> Result<(usize, bool)> {
         let mut fds = [PollFd::new(self.output.as_fd(), PollFlags::empty())];
         let ended = poll(&mut fds, PollTimeout::ZERO).is_ok_and(|ready| ready > 0);
@@ -137,7 +137,7 @@ impl Perf {
         Ok((count, ended))
     }
 
-    /// Waits at most `time` for an answer, for perf's end, or for `also`.
+    /// Waits at most `time` for perf to answer or exit, or for `also` to become readable.
     ///
     /// Data does not end the wait: waking for each of perf's small writes would take a processor
     /// from the target.
@@ -204,7 +204,7 @@ impl Perf {
 impl Drop for Perf {
     fn drop(&mut self) {
         if let Ok(None) = self.child.try_wait() {
-            // The whole group, since some distributions' `perf` is a script around the real one.
+            // Kill the whole group, since on some distributions `perf` is a wrapper script.
             let _ = killpg(Pid::from_raw(self.child.id().cast_signed()), Signal::SIGKILL);
             self.silence = Duration::ZERO;
             let _ = self.finish();

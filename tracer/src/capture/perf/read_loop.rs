@@ -1,8 +1,8 @@
 //! Moves events from perf's pipe to the stream, until the target is over.
 //!
-//! perf empties the kernel's buffers only when they fill or it is woken, so it is pinged all along.
-//! It empties them between any two answers. So once a ping is answered, everything older than the
-//! ping before it is in the pipe.
+//! perf drains the kernel's buffers only when they fill or it is woken, so we ping it regularly. It
+//! drains them between any two answers. So once a ping is answered, every event older than the
+//! previous ping is in the pipe.
 
 use std::time::{Duration, Instant};
 
@@ -16,10 +16,10 @@ use crate::read::perfdata::{Decoder, Emitter};
 use crate::sys::time_namespace::ClockOffset;
 use crate::units::Nanos;
 
-/// The wait while events are flowing, in which the pipe must not fill.
+/// How long to sleep while events are flowing. It is short so that the pipe does not fill.
 const BUSY_WAIT: Duration = Duration::from_millis(2);
-/// For how long after an order perf is pinged at that pace. It covers the decoder's wait for
-/// events that come out of order.
+/// After a flush request, perf is pinged every [`BUSY_WAIT`] for this long. That covers the time
+/// for which the decoder holds events back to sort them.
 const HURRY: Duration = Duration::from_millis(30);
 /// The most to read before looking at the target again.
 const MAX_READ: usize = 1 << 20;
@@ -59,14 +59,14 @@ fn follow(
     let mut ping_before = Nanos(0);
     let mut last_ping = Nanos(0);
     let mut answered = true;
-    // A time, and how many bytes must yet be read to have everything before it.
+    // A time, and how many more bytes we must read to have every event before that time.
     let mut promise: Option<(Nanos, usize)> = None;
     let mut stopping = false;
     let mut told = Instant::now();
     let mut order = Vec::new();
     let mut hurry_until = Instant::now();
     loop {
-        // A flush is the only order that perf can be given.
+        // Treat every request as a flush, which is the only one that this back end supports.
         while remote.is_some_and(|remote| remote.receive(&mut order).is_some()) {
             hurry_until = Instant::now() + HURRY;
         }
@@ -91,14 +91,14 @@ fn follow(
         }
         promise = promise.map(|(time, left)| (time, left.saturating_sub(read)));
         if let Some((time, _)) = promise.take_if(|(_, left)| *left == 0) {
-            // A live test takes `advance` as proof, and cannot wait for the count at the end.
+            // Report possible loss now: a live test trusts `advance` before the final count is in.
             if remote.is_some() && decoder.may_have_lost(time) {
                 stream.quality().gap("a buffer of perf's was full, so hits may have been lost");
             }
             decoder.advance(time, stream)?;
             told = Instant::now();
         } else if told.elapsed() > TICK * 4 {
-            // perf reads no commands while events pour in.
+            // A busy perf answers no pings, so advance to the latest event seen instead.
             stream.advance(decoder.outlet().latest())?;
             told = Instant::now();
         }

@@ -26,7 +26,7 @@ struct Process {
     armed: Vec<Range<u64>>,
     /// When its mappings were last searched for moved code.
     checked: Option<Nanos>,
-    /// When we looked into anonymous code that may be a copy of armed code.
+    /// When we last checked anonymous code that might be a copy of armed code.
     suspicion_checked: Option<Nanos>,
 }
 
@@ -45,7 +45,7 @@ impl<'a> Reconciler<'a> {
         Self { plan, armed: plan.armed_files().collect(), searched, processes: HashMap::default() }
     }
 
-    /// Takes a fork, exec or exit.
+    /// Updates the table of processes for a fork, exec or exit.
     pub(super) fn task(&mut self, event: &Event, quality: &mut Quality) {
         match event.what {
             What::Fork { parent_pid, .. } if parent_pid != event.pid => {
@@ -58,7 +58,7 @@ impl<'a> Reconciler<'a> {
             }
             What::Exec(_) => {
                 let checked = self.processes.remove(&event.pid).and_then(|it| it.suspicion_checked);
-                // Records come late, so what we looked at was already the new program.
+                // If the check ran after the exec, it saw the new program and proved nothing.
                 if checked.is_some_and(|checked| checked > event.time) {
                     quality.gap(UNCHECKED);
                 }
@@ -74,7 +74,7 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    /// Takes code that thread `tid` of `pid` mapped at `time`. Returns its file, if that is armed.
+    /// Checks a code mapping that thread `tid` made at `time`. Returns its file, if that is armed.
     pub(super) fn mapping(
         &mut self,
         [pid, tid]: [u32; 2],
@@ -127,13 +127,13 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    /// perf has no record for `mremap`, so any new anonymous code calls for a look at `/proc`.
+    /// Checks `/proc` for armed code moved to anonymous memory, as perf omits `mremap`.
     fn anonymous(&mut self, pid: u32, time: Nanos, region: &Region, quality: &mut Quality) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         let now = Nanos::now();
         let covers_probes =
             process.armed.iter().any(|it| it.start < region.end.0 && region.start.0 < it.end);
-        // A JIT compiler's code is writable, or passes its first check.
+        // Avoid suspecting JIT code: skip writable mappings, and all but the first read-only one.
         let is_suspect = covers_probes || (!region.writable && process.suspicion_checked.is_none());
         if is_suspect {
             process.suspicion_checked = Some(now);

@@ -19,8 +19,8 @@ use crate::sys::perf_event;
 pub(super) struct Refusals {
     /// The positions in the plan of the probes that were not armed.
     pub(super) probes: BTreeSet<usize>,
-    /// Closing the last event of a probe takes tens of milliseconds, so keep these until perf has
-    /// opened its own.
+    /// The helper's perf events. Keep them open until perf has opened its own, because closing a
+    /// probe's last event takes tens of milliseconds.
     pub(super) events: Vec<File>,
 }
 
@@ -38,7 +38,7 @@ pub(super) fn find(uprobes: &[Uprobe<'_>], tracepoints: &[Tracepoint]) -> Result
     Ok(Refusals { probes: probes.map(|(uprobe, _)| uprobe.index).collect(), events })
 }
 
-/// The helper's work: a byte for each uprobe, which is 1 if it was refused.
+/// Runs in the helper. Sends one byte for each uprobe: 1 if it was refused, and otherwise 0.
 fn inspect(uprobes: &[Uprobe<'_>], link: &Link) -> Result<()> {
     link.data().read_exact(&mut [0])?;
     let mut mappings: HashMap<&Path, Option<CodeMapping>> = HashMap::new();

@@ -23,7 +23,7 @@ pub(super) fn flags(plan: &Plan) -> &'static [&'static str] {
     }
 }
 
-/// The terms that make the samples of `event` hold a copy of the stack, if they are to.
+/// The perf event terms that copy the stack into each sample, if `event` needs that.
 pub(super) fn terms(plan: &Plan, event: &Tracepoint) -> Option<String> {
     let name = format!("tp:{}", event.name);
     // The other kernel events only add paths and signals, and make no hits.

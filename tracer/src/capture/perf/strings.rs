@@ -1,7 +1,7 @@
 //! Strings on kernels that may overrun their own buffer for one (CVE-2024-50067).
 //!
-//! A `string` fetch argument has no bound, so there each string is fetched as an array of words.
-//! We go by the kernel's version, because a trial would overrun the buffer.
+//! On those kernels a `string` fetch argument is unbounded, so we fetch an array of words instead.
+//! We decide by the kernel's version, because testing for the bug would overrun the buffer.
 
 use crate::arch::MIN_PAGE_SIZE as PAGE;
 use crate::arch::uprobe::CUTS_WORDS_EARLY;

@@ -1,8 +1,8 @@
 //! Adds to the entry of a system call its ABI, and the text of its paths.
 //!
-//! The raw tracepoint has only numbers. Newer kernels copy paths in the tracepoint of each single
-//! call, which fires just before or just after it: that depends on who on the machine asked for
-//! which first. Every tracepoint is slow to close, so only common calls get one.
+//! `raw_syscalls:sys_enter` has only numbers. Newer kernels copy paths in the per-call tracepoints,
+//! such as `sys_enter_openat`, which may fire just before or just after it, depending on which was
+//! enabled first. Tracepoints are slow to close, so we enable them only for common calls.
 
 use foldhash::HashMap;
 
@@ -26,7 +26,7 @@ pub(super) fn path_tracepoints(tracefs: &Tracefs) -> Vec<(i64, Tracepoint)> {
     found.filter(|(_, it)| texts(&it.format).iter().any(Option::is_some)).collect()
 }
 
-/// The first field is the call's number, and the text of argument NAME is `__NAME_val`.
+/// Finds each argument's text field, `__NAME_val`. The arguments follow the call's number.
 pub(super) fn texts(format: &Format) -> Texts {
     std::array::from_fn(|at| {
         let name = format!("__{}_val", format.columns.get(at + 1)?.field.name);
@@ -62,7 +62,7 @@ impl Entries {
         [Field::new("arch", Type::Unsigned(4))].into_iter().chain(texts).collect()
     }
 
-    /// Takes an entry with the tracepoint's own fields. `registers` is the end of its sample.
+    /// Adds the ABI and paths to a `sys_enter` event. `registers` is the tail of its sample.
     #[inline]
     pub(super) fn enter(
         &mut self,
@@ -86,7 +86,7 @@ impl Entries {
         Ok(())
     }
 
-    /// Takes a sample of one call's own tracepoint.
+    /// Handles a sample of a per-call tracepoint, which carries the text of the call's paths.
     pub(super) fn text(
         &mut self,
         sample: &Event,
@@ -135,7 +135,7 @@ impl Entries {
         emit_without_text(&mut Event { time, ..event }, stream)
     }
 
-    /// Gives up on every thread, at a loss or at the end.
+    /// Emits every waiting entry without its paths. Call it after a loss, and at the end.
     pub(super) fn flush(&mut self, time: Nanos, stream: &mut Stream<'_>) -> Result<()> {
         self.early.clear();
         let mut threads: Vec<u32> = self.waiting.keys().copied().collect();

@@ -18,7 +18,7 @@ pub(super) const GROUP_PREFIX: &str = "sdttrace_";
 pub(super) const NEEDS_PRIVILEGES: &str = "run as root (in a container: with CAP_SYS_ADMIN, or \
     with CAP_PERFMON and a writable tracefs), or use --backend ptrace";
 
-/// Adds every capability that the back end needs and this process lacks.
+/// Appends to `cause` the capabilities that the back end needs and this process lacks.
 pub(super) fn with_missing_capabilities(cause: String) -> String {
     // CAP_SYS_ADMIN includes CAP_PERFMON.
     let needed: &[Capability] = if Capability::SysAdmin.is_held() {
@@ -32,7 +32,7 @@ pub(super) fn with_missing_capabilities(cause: String) -> String {
     }
 }
 
-/// Why tracefs, a file in it or a perf event cannot be opened, and what to do.
+/// Builds the error, with a remedy, for a failure to use tracefs or open a perf event.
 pub(super) fn lack(what: &str, error: &io::Error) -> Error {
     if error.kind() == io::ErrorKind::PermissionDenied {
         let cause = format!("perf needs root privileges to {what}: {error}");
@@ -58,7 +58,7 @@ pub(super) struct Tracepoint {
 }
 
 impl Tracepoint {
-    /// Whether it is the entry to, or return from, any system call.
+    /// Whether this is a `raw_syscalls` tracepoint, which fires for every system call.
     pub(super) fn is_raw_call(&self) -> bool {
         self.name.starts_with("raw_syscalls:")
     }
@@ -114,7 +114,7 @@ impl Tracefs {
         found.iter().map(|name| self.tracepoint(&name["tp:".len()..])).collect()
     }
 
-    /// As `tp:group:name`. ftrace's own events, and the probes of other runs, are not tracepoints.
+    /// Lists tracepoints as `tp:group:name`, leaving out ftrace's events and sdt-trace's probes.
     fn all(&self, wanted: impl Fn(&str) -> bool) -> Vec<String> {
         let mut groups = self.names("events");
         groups.retain(|it| wanted(it) && it != "ftrace" && !it.starts_with(GROUP_PREFIX));

@@ -14,8 +14,8 @@ use crate::units::Address;
 /// 1. Read `declared` from the operand.
 /// 2. For each of `offsets`, take what was read as an address, and read at that offset from it:
 ///    a pointer, or at the last offset [`Type::size`] of `wanted`.
-/// 3. Where `wanted` is `Str` or `Bytes`, what was read is an address, and they lie `array_offset`
-///    bytes from it. `count` gives their length, if another argument does.
+/// 3. If `wanted` is `Str` or `Bytes`, what was read is an address, and the data starts
+///    `array_offset` bytes after it. `count`, if set, says how to read the data's length.
 ///
 /// An address of 0 is never followed: it gives [`Value::NULL`].
 #[derive(Clone, Debug, PartialEq)]
@@ -31,11 +31,11 @@ pub(in crate::capture) struct Fetch {
 /// The length of a counted string, or of counted bytes.
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::capture) struct Count {
-    /// It gives an integer.
+    /// How to read the length, which is an integer.
     pub(in crate::capture) length: Fetch,
     /// No more bytes than this are read.
     pub(in crate::capture) limit: u16,
-    /// Whether it is text in a `char[N]`, which a NUL may end before its length.
+    /// Whether the value is text in a `char[N]`, which ends early if it contains a NUL.
     pub(in crate::capture) ends_at_nul: bool,
 }
 
@@ -51,7 +51,7 @@ impl Fetch {
         }
     }
 
-    /// The value for the `bits` that were read last, which may have junk above their size.
+    /// Converts the `bits` that were read last to a value, ignoring any bits above the type's size.
     #[inline]
     pub(in crate::capture) fn scalar(&self, bits: u64) -> Value<'static> {
         if self.offsets.is_empty() {
@@ -67,12 +67,12 @@ impl Fetch {
         self.offsets.iter().enumerate().map(move |(at, &offset)| (offset, size(at)))
     }
 
-    /// The length that [`Count::length`] gave as `value`.
+    /// Converts the value fetched for [`Count::length`] to a byte count. Fails if it is negative.
     pub(in crate::capture) fn length(value: Value<'_>) -> Result<usize, &'static str> {
         value.as_int().and_then(|length| length.try_into().ok()).ok_or(Value::BAD_LENGTH)
     }
 
-    /// The value for the first `bytes` of the `length` that there are.
+    /// Builds a counted value of `length` bytes, of which `bytes` are those that were read.
     pub(in crate::capture) fn counted<'a>(&self, bytes: &'a [u8], length: usize) -> Value<'a> {
         let is_whole = bytes.len() == length;
         if self.count.as_ref().is_some_and(|count| count.ends_at_nul) {
@@ -81,7 +81,7 @@ impl Fetch {
         Self::counted_as(self.wanted, bytes, is_whole)
     }
 
-    /// The text in the `bytes` of a `char[N]`, which are all N if it `is_whole`.
+    /// Builds the string in a `char[N]`. `is_whole` says whether `bytes` holds all N bytes.
     pub(in crate::capture) fn char_array(bytes: &[u8], is_whole: bool) -> Value<'_> {
         match bytes.iter().position(|&byte| byte == 0) {
             Some(end) => Value::Str(&bytes[..end]),
@@ -99,7 +99,7 @@ impl Fetch {
         }
     }
 
-    /// A literal `0` for a null pointer is noted as an `int`.
+    /// Whether the operand can be a pointer. A literal `0` can, though its note says `int`.
     fn is_address(&self) -> bool {
         matches!(self.declared, Type::Signed(8) | Type::Unsigned(8) | Type::Pointer)
             || self.operand == Operand::Constant(0)
@@ -125,7 +125,7 @@ struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
-    /// `None` if the site lacks the argument, or one that it depends on.
+    /// How to read parameter `at`. Returns None if the site lacks it, or an argument that it needs.
     fn fetch(&self, at: usize) -> Result<Option<Fetch>> {
         let Some(mut fetch) = self.source(at)? else { return Ok(None) };
         let Some(written) = &self.resolved[at].ty else { return Ok(Some(fetch)) };
@@ -151,7 +151,7 @@ impl Resolver<'_> {
         Ok(Some(fetch))
     }
 
-    /// Where the entry at `at` is, whatever its type.
+    /// Locates parameter `at`, without yet applying the type that the spec gives it.
     fn source(&self, at: usize) -> Result<Option<Fetch>> {
         let Some(field) = &self.resolved[at].field else {
             return Ok(self.places.get(at).map(|(operand, ty)| Fetch::new(operand.clone(), *ty)));
@@ -184,8 +184,8 @@ pub(super) struct Arguments {
 }
 
 impl Arguments {
-    /// Serves all the `specs` that name the event `name` at `site` in `file`. The site's own
-    /// arguments are at `places`, and come first.
+    /// Merges the argument lists of all `specs` that name the event `name` at `site` in `file`. The
+    /// site's own arguments, located by `places`, come before any struct fields.
     pub(super) fn new(
         name: &str,
         specs: &[&Spec],

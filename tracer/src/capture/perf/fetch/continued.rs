@@ -1,26 +1,26 @@
 //! Joins the records of a hit that is too large for one.
 //!
-//! A record holds under 2 KiB, and no fetch argument takes its length from another. So a site with
-//! a counted value has further probes, its *continuations*, which each copy more of it. The kernel
-//! runs the probes of an address from the last defined to the first. Records in any other order are
-//! not joined.
+//! A record holds under 2 KiB, and a fetch argument's length must be constant. So a site with a
+//! counted value gets extra probes, its *continuations*, which each copy more of the value. The
+//! kernel runs an address's probes from the last defined to the first, and we join records only if
+//! they arrive in that order.
 
 use foldhash::HashMap;
 
 use super::Fetches;
 
-/// A record's number lies above its site's, in the first field.
+/// A record's first field holds the site number, with the record number from this bit up.
 const RECORD_SHIFT: u32 = 24;
 
 /// The continuations that have come for one hit.
 struct Partial {
     site: usize,
-    /// The lowest record so far.
+    /// The lowest record number seen so far. Records arrive in descending order.
     record: usize,
     chunks: Vec<u8>,
 }
 
-/// What each thread's next hit will need.
+/// Holds each thread's continuation records until record 0 of the hit arrives.
 #[derive(Default)]
 pub(in crate::capture::perf) struct Continuations {
     by_thread: HashMap<u32, Partial>,
@@ -28,7 +28,7 @@ pub(in crate::capture::perf) struct Continuations {
 }
 
 impl Continuations {
-    /// The first field of a record.
+    /// Packs a site number and a record number into the value of a record's first field.
     pub(in crate::capture::perf) fn tag(site: usize, record: usize) -> usize {
         record << RECORD_SHIFT | site
     }
@@ -38,7 +38,7 @@ impl Continuations {
         (tag % (1 << RECORD_SHIFT), tag >> RECORD_SHIFT)
     }
 
-    /// Takes a record of the thread `tid`. Record 0 is the hit itself, and gives all its chunks.
+    /// Adds a record from thread `tid`. Returns the joined chunks for record 0, or else None.
     #[inline]
     pub(in crate::capture::perf) fn join(
         &mut self,
@@ -66,7 +66,7 @@ impl Continuations {
         None
     }
 
-    /// After a loss, the next record may belong to another hit.
+    /// Forgets partial hits. Call it after a loss, as the next record may belong to another hit.
     pub(in crate::capture::perf) fn clear(&mut self) {
         self.by_thread.clear();
     }

@@ -25,8 +25,8 @@ impl Fetches {
         }
     }
 
-    /// Appends every argument. `chunks` are those of all the hit's records, as far as they came.
-    /// `scratch` is storage to reuse.
+    /// Decodes every argument into `args`. `chunks` holds the chunks of all the hit's records that
+    /// arrived. `scratch` is a reusable buffer.
     #[inline]
     pub(in crate::capture::perf) fn read(
         &self,
@@ -135,7 +135,7 @@ impl Fetches {
         Ok(fetch.counted(bytes.ok_or(ZEROS)?, length))
     }
 
-    /// With its NUL; empty if the kernel stored nothing.
+    /// The string in `slot`, including its NUL. It is empty if the kernel stored nothing.
     fn text<'a>(&self, slot: usize, raw: &'a [u8]) -> &'a [u8] {
         located(raw, self.offsets[slot], 0).unwrap_or_default()
     }
@@ -188,7 +188,7 @@ impl Fetches {
         }
     }
 
-    /// Whether `bytes` were really read: zeros at either end may be a page that is not mapped.
+    /// Fails unless `bytes` were surely read. Zeros at either end may come from an unmapped page.
     fn check(
         &self,
         address: Option<&Bits>,

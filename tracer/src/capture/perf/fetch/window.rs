@@ -1,7 +1,7 @@
 //! Tells which bytes of an array of words were really read.
 //!
-//! The kernel gives zeros for a word that it cannot read. So zeros count only in a page that is
-//! known to be readable, which any other byte of that page shows by not being 0.
+//! The kernel records zeros for a word that it cannot read. So we trust zeros only in a page that
+//! is known to be readable, for example because another byte fetched from it is not 0.
 
 use crate::arch::MIN_PAGE_SIZE as PAGE;
 use crate::arch::uprobe::CUTS_WORDS_EARLY;
@@ -15,7 +15,7 @@ pub(super) struct Window<'a> {
 }
 
 impl<'a> Window<'a> {
-    /// The `length` bytes at `offset`, if they were surely read. `offset` starts a word.
+    /// The `length` bytes at `offset`, if they were surely read. `offset` is a multiple of 8.
     pub(super) fn get(&self, offset: usize, length: usize) -> Option<&'a [u8]> {
         let bytes = self.bytes.get(offset..offset + length)?;
         let Some(last) = length.checked_sub(1).map(|last| offset + last) else {
