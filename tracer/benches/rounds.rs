@@ -33,13 +33,14 @@ fn main() {
         .print();
 
         // The kernel keeps the largest peak of all children, so the shorter series comes first.
-        build("large", "1000000");
+        build("large", "400000");
         let peak = |rounds: u32| {
-            time(rounds, &["./large 1"]);
+            // The ring holds a whole run. A full one would distort it, and end in status 1.
+            time(rounds, &["-m", "64M", "./large 1"]);
             1024.0 * getrusage(UsageWho::RUSAGE_CHILDREN).unwrap().max_rss() as f64
         };
         let few = peak(4);
-        Row::new("Peak memory of `bench`, 40 rounds of a million spans", Unit::Bytes, peak(40))
+        Row::new("Peak memory of `bench`, 40 rounds of 400,000 spans", Unit::Bytes, peak(40))
             .against("4 rounds", few)
             .at_most(1.25)
             .print();
