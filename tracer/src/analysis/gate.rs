@@ -12,11 +12,11 @@ use crate::units::Nanos;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Limit {
-    /// On the figure itself.
+    /// A limit on the metric's value.
     Value(f64),
-    /// On its change, in percent of the baseline's.
+    /// A limit on the metric's change from the baseline, in percent.
     Percent(f64),
-    /// On its change, in its own unit.
+    /// A limit on the metric's change from the baseline, in the metric's own unit.
     Difference(f64),
 }
 
@@ -27,7 +27,7 @@ impl Limit {
     }
 }
 
-/// Such as `p99 > 5ms` or `p99 > +10%`. The gate fails if it is true of any row.
+/// A `--fail-if` rule, such as `p99 > 5ms` or `p99 > +10%`. It trips if it is true of any row.
 #[derive(Clone, Debug)]
 pub(crate) struct Rule {
     text: String,
@@ -103,7 +103,7 @@ fn parse_limit(text: &str, unit: Unit) -> Result<Limit> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Verdict {
     Passed,
-    /// It cannot be judged, for this reason.
+    /// The rule cannot be judged, for this reason.
     Undecided(&'static str),
     Tripped,
 }
@@ -129,7 +129,7 @@ pub(crate) struct Run<'a> {
 
 pub(crate) struct Judgement<'a> {
     pub(crate) rule: &'a Rule,
-    /// Every finding but a plain pass, worst first.
+    /// The findings that did not pass, worst first.
     pub(crate) findings: Vec<Finding>,
 }
 

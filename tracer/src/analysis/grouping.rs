@@ -15,7 +15,7 @@ pub(crate) const MAX_BY: usize = Key::MAX_PARTS - 1;
 pub(crate) const BY_STACK: &str = "@stack";
 pub(crate) const BY_COMM: &str = "@comm";
 
-/// Numbers a list of values. 0 is no values at all.
+/// The id of a list of `--by` values. 0 means that the row is not grouped.
 pub(super) type GroupId = u32;
 /// Stands for all values that came after the limit.
 pub(super) const OTHERS: GroupId = GroupId::MAX;
@@ -24,13 +24,13 @@ pub(super) const OTHERS: GroupId = GroupId::MAX;
 #[derive(Clone, Debug)]
 pub(crate) enum Group {
     All,
-    /// With `--by @stack`, that value is a [`StackId`], and the stack itself comes second.
+    /// With `--by @stack`, one value is a [`StackId`], and the second field is that stack.
     Values(Args, Option<Rc<Stack>>),
     /// Every value that came after the limit on rows.
     Others,
 }
 
-/// Where a kind of hit has one of the values.
+/// Where one `--by` value comes from, for one kind of hit.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Part {
     Subject(Subject),
@@ -75,7 +75,7 @@ impl Names {
         self.names.iter().any(|own| own == name)
     }
 
-    /// Where the hits of `binding` have each name.
+    /// For each name, where its value comes from in the hits of `binding`.
     pub(super) fn parts(&mut self, binding: &Binding) -> Vec<Part> {
         let mut parts = Vec::new();
         for (name, found) in self.names.iter().zip(&mut self.found) {
@@ -102,7 +102,7 @@ impl Names {
 #[derive(Default)]
 pub(super) struct Groups {
     limit: usize,
-    /// Which of the values is a stack's number.
+    /// The index of the value that is a stack id, with `--by @stack`.
     stack_at: Option<usize>,
     /// Whether some values got no number of their own.
     pub(super) overflowed: bool,

@@ -18,7 +18,7 @@ pub(crate) struct Place {
     pub(crate) row: u32,
 }
 
-/// Panels that share a time axis, which starts at the first thing added. Feed it in time order.
+/// One or more panels on a shared time axis, which starts at the first event. Add in time order.
 #[derive(Debug)]
 pub(crate) struct Heatmap {
     origin: Option<Nanos>,
@@ -55,7 +55,7 @@ impl Heatmap {
         }
     }
 
-    /// Widens the columns until they hold `time`, and returns its offset.
+    /// Widens the columns until `time` fits, and returns its offset from the origin.
     fn reach(&mut self, time: Nanos) -> Nanos {
         let offset = time.since(*self.origin.get_or_insert(time));
         while offset.0 / self.column_width.0 >= COLUMNS {

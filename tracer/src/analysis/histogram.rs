@@ -2,7 +2,7 @@
 
 use crate::units::Nanos;
 
-/// Counts, by the number of bits in the span.
+/// Counts of spans, indexed by the bit length of their duration in nanoseconds.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Histogram(Vec<u64>);
 

@@ -7,9 +7,9 @@ use crate::units::Nanos;
 /// Which spans are outliers.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Thresholds {
-    /// Those longer than this.
+    /// Spans longer than this.
     pub(crate) than: Option<Nanos>,
-    /// Those shorter than this.
+    /// Spans shorter than this.
     pub(crate) lower: Option<Nanos>,
 }
 
@@ -37,7 +37,7 @@ pub(crate) struct Latency {
     fast: u64,
 }
 
-/// What a [`Latency`] adds up to.
+/// The summary statistics of a [`Latency`].
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Figures {
     /// `None` with no spans.

@@ -75,14 +75,14 @@ pub(crate) struct Locks {
 #[derive(Default)]
 struct Waits {
     locks: Vec<Lock>,
-    /// For each process, the locks of its present program.
+    /// For each process, the index in `locks` of each row. An exec clears the process's entry.
     by_address: HashMap<u32, HashMap<RowName, usize>>,
     /// Set only with `--by @stack`.
     stacks: Option<Stacks>,
     by_comm: bool,
     /// The lock that each thread waits for.
     waiting: HashMap<u32, usize>,
-    /// The lock that each thread waits for again, if its next call is `restart_syscall`.
+    /// The lock of each thread's interrupted wait, which `restart_syscall` would resume.
     interrupted: HashMap<u32, usize>,
     /// The pid and tid of every thread but the main ones.
     threads: HashSet<(u32, u32)>,
@@ -172,8 +172,8 @@ impl Waits {
     fn enter(&mut self, cx: &Context, call: &Call, entry: &Event) {
         let interrupted = self.interrupted.remove(&call.tid);
         let lock = match Futex::of(call) {
-            // `pthread_join` waits for as long as a shared word holds the thread's id. It would
-            // top the table, and says nothing about contention. A mutex waits on 1 or 2.
+            // Leave out `pthread_join`, which would top the table but is not contention. It waits
+            // on a shared futex whose value is a thread's id; a mutex waits on 1 or 2.
             Some(Futex::Wait { shared_value: Some(tid @ 3..), .. })
                 if self.threads.contains(&(call.pid, tid)) =>
             {

@@ -21,7 +21,7 @@ macro_rules! metrics {
         impl Metric {
             pub(crate) const ALL: &[Self] = &[$(Self::$variant,)*];
 
-            /// How rules and column titles spell it.
+            /// The metric's name in rules and column titles.
             pub(crate) fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
             }
@@ -53,7 +53,7 @@ metrics! {
 }
 
 impl Metric {
-    /// Those that `--states` adds, in the order of `States::times`.
+    /// The metrics that `--states` adds, in the order of `States::times`.
     pub(crate) const STATES: [Self; 3] = [Self::Running, Self::Runnable, Self::Blocked];
 
     /// Its key in JSON and CSV.
@@ -86,7 +86,7 @@ pub(crate) struct RowMetrics {
     pub(crate) name: RowName,
     /// A metric is absent if its flag was not given, or if it needs spans and the row has none.
     pub(crate) values: BTreeMap<Metric, f64>,
-    /// Whether some hits of its events stopped their thread, which lengthens spans.
+    /// Whether some hits of this row's events stopped their thread, which lengthens spans.
     pub(crate) distorted: bool,
 }
 

@@ -1,4 +1,4 @@
-//! What pairs and what does not, with the reason for each event that does not.
+//! Finds the starts and ends that do not pair, with the reason for each.
 
 use std::collections::VecDeque;
 use std::rc::Rc;

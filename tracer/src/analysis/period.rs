@@ -2,7 +2,7 @@
 
 use crate::units::Nanos;
 
-/// A stretch of the run. A span belongs to the one that it ends in.
+/// One `--interval` period. A span belongs to the period in which it ends.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Period {
     /// When the first period began, which is at the first hit.
@@ -42,7 +42,7 @@ impl Periods {
         }
     }
 
-    /// Moves on to the period that holds `now`, and returns the one that this ends.
+    /// Moves on to the period that contains `now`. Returns the previous period, if it has ended.
     pub(super) fn advance(&mut self, now: Nanos) -> Option<Period> {
         let ended = self.current.filter(|period| now >= period.until)?;
         self.current = Some(self.around(ended.origin, now));

@@ -7,15 +7,15 @@ use foldhash::HashMap;
 use crate::event::{Context, Event, Quality};
 use crate::symbols::{Frame, Place, Symbolizer};
 
-/// Recursion can give a new stack at each hit. Those past this many share [`StackId::OTHERS`].
+/// Limits distinct stacks, which recursion can multiply. Later ones share [`StackId::OTHERS`].
 const MAX_STACKS: usize = 100_000;
 
-/// A call stack with names.
+/// A symbolized call stack.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Stack {
     /// Innermost first.
     pub(crate) frames: Vec<Frame>,
-    /// Whether the walk stopped before the thread's start.
+    /// Whether unwinding stopped before the outermost frame.
     pub(crate) cut: bool,
 }
 
@@ -36,7 +36,7 @@ pub(crate) struct Stacks {
     stacks: Vec<Rc<Stack>>,
     by_places: HashMap<(Vec<Place>, bool), StackId>,
     by_labels: HashMap<(Vec<String>, bool), StackId>,
-    /// The key of `by_places` that is being looked up.
+    /// A scratch key for lookups in `by_places`, reused to avoid allocation.
     places: (Vec<Place>, bool),
     overflowed: bool,
 }
@@ -48,7 +48,7 @@ impl Stacks {
         Self { symbols: Symbolizer::new(srcline), stacks, ..Self::default() }
     }
 
-    /// Call it while `hit` is the current event, because mappings change.
+    /// Returns the id of `hit`'s stack. Call it before the next event, which may change mappings.
     pub(crate) fn id(&mut self, cx: &Context, hit: &Event) -> StackId {
         if hit.stack.is_empty() {
             return StackId::NONE;
@@ -83,7 +83,7 @@ impl Stacks {
     }
 }
 
-/// Call it after the last event. A report without `stacks` loses the source's notes about them.
+/// Adds the notes about stacks to `quality`. If `stacks` is `None`, removes the source's instead.
 pub(super) fn add_notes(stacks: Option<&Stacks>, quality: &mut Quality) {
     let Some(stacks) = stacks else { return quality.drop_stack_notes() };
     stacks.symbols.explain(quality);
@@ -92,7 +92,7 @@ pub(super) fn add_notes(stacks: Option<&Stacks>, quality: &mut Quality) {
     }
 }
 
-/// Notes what an input lacks for a report that shows stacks. `any` is whether a hit had one.
+/// Adds a note if the input has no stacks (`any` is false), or does not say which were cut short.
 pub(crate) fn note_missing(cx: &mut Context, any: bool) {
     if !any {
         cx.quality.note(

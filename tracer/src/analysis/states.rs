@@ -29,7 +29,7 @@ impl States {
     }
 }
 
-/// How long a thread has been off its processor in all, up to some moment.
+/// A thread's total time off the CPU, up to some moment.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct OffCpu {
     runnable: Nanos,
@@ -37,7 +37,7 @@ pub(super) struct OffCpu {
 }
 
 impl OffCpu {
-    /// Splits a span that lasted from the reading `self` to the reading `end`.
+    /// Splits `span` by thread state, given the totals at its start (`self`) and at its `end`.
     pub(super) fn split(self, end: Self, span: Nanos) -> States {
         let runnable = end.runnable.since(self.runnable).min(span);
         let blocked = end.blocked.since(self.blocked).min(span.since(runnable));
@@ -72,9 +72,9 @@ impl Clocks {
     pub(super) fn event(&mut self, event: &Event) {
         let state = match event.what {
             What::Switch(state) => state,
-            // A hit proves that the thread runs, even if its switch in was lost.
+            // A hit proves that the thread is running, even if the context switch to it was lost.
             What::Hit(_) => ThreadState::Running,
-            // A span can be ended by another thread after the one that started it has exited.
+            // Count an exited thread as blocked, since another thread may still end its span.
             What::Exit => ThreadState::Blocked,
             _ => return,
         };
@@ -82,7 +82,7 @@ impl Clocks {
         self.0.insert(event.tid, Clock { state, since: event.time, before });
     }
 
-    /// `time` must not be before the thread's last event.
+    /// The thread's off-CPU totals at `time`, which must not be before its last event.
     pub(super) fn read(&self, tid: u32, time: Nanos) -> OffCpu {
         self.0.get(&tid).map(|clock| clock.read(time)).unwrap_or_default()
     }

@@ -58,7 +58,7 @@ pub(crate) struct Syscalls {
     pub(crate) thresholds: Thresholds,
     rows: HashMap<(Option<Thread>, Number), (Latency, Tally)>,
     heatmap: Option<Heatmap>,
-    /// The call in each of the heatmap's panels, where calls were picked by name.
+    /// The system call of each heatmap panel. Empty unless calls were selected by name.
     panels: Vec<Number>,
 }
 
@@ -116,7 +116,7 @@ impl Syscalls {
         self.heatmap.as_ref().map(|heatmap| (heatmap, titles))
     }
 
-    /// Largest first. With no column to sort by: thread by thread, then by total time.
+    /// The rows, by descending `sort`. Without `sort`, by thread and then by descending total time.
     pub(crate) fn rows(&mut self, sort: Option<Metric>) -> Vec<Row> {
         let rows = self.rows.iter_mut().map(|(&(thread, number), (latency, tally))| Row {
             number,

@@ -144,7 +144,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     output::finish(out, args.format == Format::Text, cx.quality())
 }
 
-/// A timeline that is written as calls end, so that it takes no memory.
+/// A timeline that is written as calls end, so that finished calls need not be kept.
 struct Timeline<'a> {
     chrome: Chrome,
     out: &'a mut Output,

@@ -130,7 +130,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
             view.write_text(&mut out, width, &cx, &report)?;
         }
         Format::Json => view.write_json(&mut out, &cx, &report, None)?,
-        // The periods' rows were printed. With the whole run's too, a sum would count hits twice.
+        // Skip the whole run's rows: after those of the periods, a sum would count hits twice.
         Format::Csv if args.interval.is_some() => {}
         Format::Csv => view.table(&cx, &report, None).write_csv(&mut out, true)?,
         Format::Folded => view.write_folded(&mut out, &report)?,

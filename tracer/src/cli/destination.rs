@@ -1,4 +1,4 @@
-//! Where a report goes: standard output, or a file that is replaced only by a whole one.
+//! Where a report goes: standard output, or a file that is replaced atomically.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};

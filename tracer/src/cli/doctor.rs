@@ -65,7 +65,7 @@ pub(super) fn run(args: &Args, fire: fn(u64)) -> Result<Outcome> {
     Ok(Outcome::Complete)
 }
 
-/// Traces some hits for real, and checks each one's value.
+/// Traces a copy of this program with `backend`, and checks that every hit has the right value.
 fn examine(backend: Backend) -> Result<Health> {
     let hits: u64 = if backend.has_sound_times() { 20_000 } else { 1_000 };
     backend.resolve()?;

@@ -16,7 +16,7 @@ pub(super) enum Outcome {
     Tripped,
 }
 
-/// Prints a line on standard error. Unlike `eprintln!`, it does not panic if nobody reads.
+/// Prints a line on standard error. Unlike `eprintln!`, it does not panic if the write fails.
 pub fn warn(line: impl std::fmt::Display) {
     let line = format!("{line}\n");
     let _ = match Interruptible::of(io::stderr().as_fd()) {
@@ -26,7 +26,7 @@ pub fn warn(line: impl std::fmt::Display) {
     };
 }
 
-/// Reports `error` and gives status 2. A closed pipe, as after `| head`, is no failure.
+/// Reports `error` and returns status 2. A closed pipe, as after `| head`, silently returns 0.
 pub fn fail(command: &str, error: &Error) -> ExitCode {
     if error.kind() == ErrorKind::ClosedPipe {
         return ExitCode::SUCCESS;

@@ -13,7 +13,7 @@ const TRACEPOINT_COST: Nanos = Nanos(300);
 /// The cost of a marker or a function probe.
 pub(super) fn of_probe(quality: &Quality) -> Option<HitCost<'_>> {
     let backend = quality.backend.as_deref()?;
-    // Any back end is as slow as ptrace while it stops the program at each hit.
+    // Distorted times mean that hits stopped the program, which costs as much as under ptrace.
     let like = if quality.distorted { "ptrace" } else { backend };
     Some(HitCost { backend, time: capabilities(like)?.hit_cost })
 }
@@ -26,7 +26,7 @@ pub(super) fn of_tracepoint(quality: &Quality) -> Option<HitCost<'_>> {
     Some(HitCost { backend: quality.backend.as_deref()?, time: TRACEPOINT_COST })
 }
 
-/// The cost of the dearest kind of event among `steps`.
+/// The cost of the most expensive kind of event among `steps`.
 pub(super) fn of_steps<'a>(steps: &Steps, quality: &'a Quality) -> Option<HitCost<'a>> {
     let is_kernel = steps.steps.iter().flatten().all(|spec| spec.class == Class::Tracepoint);
     if is_kernel { of_tracepoint(quality) } else { of_probe(quality) }

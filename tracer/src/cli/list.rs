@@ -88,7 +88,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
 }
 
 impl Args {
-    /// The files named, and those found through them that have something to list.
+    /// The files that the user named, then those from `--libs` or `-p` that have anything to list.
     fn files(&self, listing: &Listing, quality: &mut Quality) -> Result<Vec<Rc<ElfFile>>> {
         let mut files: Vec<Rc<ElfFile>> = Vec::new();
         let mut found = Files::default();

@@ -17,7 +17,7 @@ pub struct Completions {
 impl Completions {
     /// Prints the script for `command`.
     pub fn run(&self, mut command: clap::Command) -> Result<()> {
-        // Through a buffer, because the generator panics on a write error.
+        // Generate into a buffer, because the generator panics on a write error.
         let mut script = Vec::new();
         let name = command.get_name().to_owned();
         // The bash generator mangles a hyphen in the name inconsistently, which breaks completion

@@ -44,7 +44,7 @@ pub(super) struct OutputFlag {
 }
 
 impl OutputFlag {
-    /// Call it before tracing, so that a bad path costs nothing. It must not be in `files`.
+    /// Opens the output, unless it is one of `files`. Call it before tracing, to fail early.
     pub(super) fn open(&self, files: &mut FileUses) -> Result<Output> {
         files.writes_output(self.output.as_deref(), "the report")?;
         Output::create(self.output.as_deref())
@@ -65,8 +65,8 @@ pub(super) fn open_heatmap(path: Option<&Path>, files: &mut FileUses) -> Result<
     Output::create(path).map(Some)
 }
 
-/// Ends every subcommand that took events. Gaps and notes go to standard error; a text
-/// report in a file gets them too, since it will be read on its own.
+/// Commits the report, and prints its gaps and notes on standard error. A text report in a file
+/// gets them too, since it will be read on its own.
 pub(super) fn finish(mut out: Output, is_text: bool, quality: &Quality) -> Result<Outcome> {
     if is_text && out.is_file() {
         quality.remarks().iter().try_for_each(|remark| writeln!(out, "{remark}"))?;
@@ -75,8 +75,7 @@ pub(super) fn finish(mut out: Output, is_text: bool, quality: &Quality) -> Resul
     Ok(conclude(quality))
 }
 
-/// As [`finish`], for a report with no times and no paths in it, to which the notes on those do
-/// not apply.
+/// As [`finish`], but drops the notes on distorted times and system-call paths as irrelevant.
 pub(super) fn finish_untimed(out: Output, is_text: bool, quality: &Quality) -> Result<Outcome> {
     let mut quality = Quality { distorted: false, ..quality.clone() };
     quality.drop_path_notes();

@@ -9,7 +9,7 @@ use crate::event::{Context, Event, Sink};
 use crate::sys::descriptors;
 use crate::units::Nanos;
 
-/// Parses `--ready-fd`. It is checked now, before a file of our own can get that number.
+/// Parses `--ready-fd`, and checks that it is open before one of our own files can take its number.
 pub(super) fn descriptor(text: &str) -> Result<RawFd> {
     let number = text.parse().ok().filter(|&number| descriptors::is_writable(number));
     number.ok_or_else(|| {
@@ -18,7 +18,7 @@ pub(super) fn descriptor(text: &str) -> Result<RawFd> {
     })
 }
 
-/// Writes a line once the sink behind it is ready too, and then closes the descriptor.
+/// A sink that writes `ready` to the descriptor and closes it, once the inner sink is ready.
 pub(super) struct Announcing<'a> {
     file: Option<File>,
     sink: &'a mut dyn Sink,

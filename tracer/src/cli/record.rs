@@ -87,7 +87,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let hits = text::count(counter.hits, "event");
     let path = args.output.to_string_lossy();
     exit::warn(format_args!("sdt-trace: wrote {hits} to {}", text::safe(&path)));
-    // Notes about system calls' paths stay in the recording, for the reports that show paths.
+    // Do not print notes about system-call paths. The recording keeps them for later reports.
     let mut quality = cx.quality;
     quality.drop_path_notes();
     Ok(output::conclude(&quality))

@@ -62,7 +62,7 @@ impl Sink for Saving<'_> {
     }
 }
 
-/// Adds the recording at `path`, and the file to which an older one is moved.
+/// Adds the recording at `path` to `files`, with the backup that an older recording is renamed to.
 pub(super) fn add_files(files: &mut FileUses, path: &Path, what: &str) -> Result<()> {
     files.writes_output(Some(path), what)?;
     if path != "-" && !destination::is_stream(path) && path.exists() {
@@ -86,11 +86,11 @@ fn create(path: &Path) -> io::Result<File> {
     if path.exists() {
         fs::rename(&path, backup_of(&path))?;
     }
-    // Private, as perf.data is: it may hold strings from another user's process.
+    // Only the owner may read it, as with perf.data: it may hold another process's strings.
     File::options().write(true).create_new(true).mode(0o600).open(path)
 }
 
-/// A file whose errors say which it is, and what became of it.
+/// The recording's file. Its write errors give the path, and say that the rest is still readable.
 struct Named<'a>(Interruptible, &'a Path);
 
 impl Write for Named<'_> {

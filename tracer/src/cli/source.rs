@@ -73,12 +73,12 @@ impl Source {
         self.input.is_none()
     }
 
-    /// The file of `-i`, unless only a part of it is wanted.
+    /// The file of `-i`, unless `--from` or `--to` selects only a part of it.
     pub(super) fn whole_input(&self) -> Option<&Path> {
         if self.from.is_some() || self.to.is_some() { None } else { self.input.as_deref() }
     }
 
-    /// The files that the source reads and writes. Each output is added to them before it is opened.
+    /// The files that the source reads and writes, so that no output is allowed to overwrite them.
     pub(super) fn files(&self) -> Result<FileUses> {
         let mut files = FileUses::default();
         if let Some(path) = &self.input {
@@ -103,8 +103,8 @@ impl Source {
         if self.wide { None } else { out.terminal_width() }
     }
 
-    /// Feeds `sink`. A live run captures `specs`. A file gives all that it holds, so the sink picks
-    /// its events with a `Selector` either way. `adjust` changes the settings of a live run.
+    /// Feeds events to `sink`. A live run captures `specs` and `extras`. A file gives every event
+    /// that it holds, so the sink must pick its own with a `Selector`.
     pub(super) fn run(
         &self,
         specs: &[Spec],
@@ -167,8 +167,8 @@ pub(super) fn ignored_stop_signals() -> Vec<i32> {
 /// A flag that the stop signals set, so that probes are removed and the report is still made.
 pub(super) fn stop_flag(ignored: &[i32]) -> Result<Arc<AtomicBool>> {
     let flag = Arc::new(AtomicBool::new(false));
-    // Only an ignored SIGHUP stays ignored. A shell ignores SIGINT in a script's background jobs,
-    // but the script may still send it to stop us.
+    // If SIGHUP was ignored, as under `nohup`, leave it so. Catch SIGINT even if ignored: a shell
+    // ignores it in a script's background jobs, but the script may still send it to stop us.
     for signal in STOP_SIGNALS.into_iter().filter(|it| *it != SIGHUP || !ignored.contains(it)) {
         signal_hook::flag::register(signal, Arc::clone(&flag))?;
         if signal != SIGINT {
@@ -179,7 +179,7 @@ pub(super) fn stop_flag(ignored: &[i32]) -> Result<Arc<AtomicBool>> {
 }
 
 fn read_input(path: &Path, sink: &mut dyn Sink) -> Result<Context> {
-    /// Smaller files are read before a bar could be seen.
+    /// Smaller files get no progress bar, since they are read too quickly for it to be seen.
     const LONG_READ: u64 = 256 << 20;
     let (file, name) = if path == "-" {
         (io::stdin().as_fd().try_clone_to_owned().map(File::from), Path::new("standard input"))

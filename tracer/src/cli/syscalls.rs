@@ -96,7 +96,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         has_printed: false,
     };
     let mut sink = Summing { tracker: Tracker::default(), printer };
-    // Only the calls that --than prints show their paths.
+    // Paths are needed only to print the calls that pass `--than`.
     let extras = Extras { skip_paths: args.than.is_none(), ..Extras::default() };
     let mut cx = args.source.run(&Tracker::specs()?, extras, &mut sink)?;
     sink.tracker.finish(&mut cx, |cx, step| sink.printer.step(cx, step))?;

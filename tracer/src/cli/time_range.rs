@@ -32,11 +32,11 @@ pub(super) fn moment(text: &str) -> Result<Moment> {
     })
 }
 
-/// Passes on the hits in a range of time. Earlier events that describe the target pass too.
+/// A sink that passes on the hits in a time range, and earlier events such as forks and mappings.
 pub(super) struct Clipped<'a> {
     from: Option<Moment>,
     to: Option<Moment>,
-    /// Known from the first hit on.
+    /// `None` until the first hit, from which offsets count.
     range: Option<Range<Nanos>>,
     any_inside: bool,
     is_past_end: bool,
@@ -60,7 +60,7 @@ impl<'a> Clipped<'a> {
         }
     }
 
-    /// After the last event.
+    /// Call it after the last event. Stores the range in `cx`, and adds a note if no hit was in it.
     pub(super) fn finish(self, cx: &mut Context) {
         if self.range.is_some() && !self.any_inside {
             cx.quality.note(

@@ -21,7 +21,7 @@ pub(super) fn all_specs(events: &[Alternatives]) -> Vec<Spec> {
     events.iter().flat_map(|alternatives| alternatives.0.iter().cloned()).collect()
 }
 
-/// What to capture, and which hits to take. Without `-e`, that is every marker, and every hit.
+/// The specs to capture and the selector for `-e`. Without `-e`: every marker, and every hit.
 pub(super) fn named_or_all(events: &[Alternatives]) -> (Vec<Spec>, Selector) {
     if events.is_empty() {
         return (vec![Spec::every_marker()], Selector::everything());
@@ -39,7 +39,7 @@ pub(super) fn nanos(text: &str) -> Result<Nanos> {
     duration(text).map(Nanos::from)
 }
 
-/// A number of bytes, perhaps with B, K, M or G.
+/// Parses a number of bytes, with an optional suffix such as K, M or G.
 pub(super) fn byte_size(text: &str) -> Option<u64> {
     parse_size::Config::new().with_binary().parse_size(text).ok()
 }
@@ -55,7 +55,7 @@ pub(super) fn by_names(given: &[String], stack: bool) -> Vec<String> {
     names
 }
 
-/// Checks the flags that split a table: how many `fields` name a row, and `--interval`.
+/// Refuses a zero `--interval`, and more than `MAX_BY` `fields` to group rows by.
 pub(super) fn check_rows(fields: usize, interval: Option<Nanos>) -> Result<()> {
     if interval == Some(Nanos(0)) {
         return Err(

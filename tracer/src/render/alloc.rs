@@ -48,10 +48,10 @@ impl Row {
     }
 }
 
-/// How many of the stacks at the peak are shown, where they are ranked by something else.
+/// How many stacks are listed for the peak, after the list of those still held.
 const PEAK_STACKS: usize = 3;
 
-/// A report with names for its stacks.
+/// A report whose stacks are symbolized.
 pub(crate) struct View {
     rank: Rank,
     total: Usage,
@@ -75,7 +75,7 @@ fn usage_values(usage: &Usage) -> impl Iterator<Item = u64> {
 }
 
 impl View {
-    /// Stacks that would print the same, such as two calls in one function, become one.
+    /// Merges stacks that would print the same, such as those of two calls in one function.
     pub(crate) fn new(cx: &Context, names: &mut Symbolizer, report: &Report, rank: Rank) -> Self {
         let mut total = Usage::default();
         let mut rows = Vec::<Row>::new();
@@ -126,7 +126,7 @@ impl View {
             writeln!(out, "{} matched no allocation", count(self.unmatched_frees, "free"))?;
         }
         self.write_stacks(out, self.rank, top)?;
-        // If all that was held at the peak is held still, those stacks have just been shown.
+        // Skip the peak's stacks if they would only repeat the list of those still held.
         if self.rank == Rank::Held && self.rows.iter().any(|row| row.usage.peak != row.usage.held) {
             self.write_stacks(out, Rank::Peak, top.min(PEAK_STACKS))?;
         }

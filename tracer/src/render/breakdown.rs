@@ -11,7 +11,7 @@ use crate::analysis::latency::Thresholds;
 use crate::text::count;
 use crate::units::Nanos;
 
-/// Text shows this many parts of a kind at most, and none with a smaller share than this.
+/// Text and HTML show at most this many parts of each kind, and none under `MIN_PERCENT`.
 const MAX_OF_KIND: usize = 5;
 const MIN_PERCENT: f64 = 0.5;
 

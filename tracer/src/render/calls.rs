@@ -22,7 +22,7 @@ fn columns() -> impl Iterator<Item = Column> {
     counts.into_iter().chain(times).chain([Column::data("exact")])
 }
 
-/// `total` picks the total time. A row with no finished call has no times.
+/// The cells for `columns()`. `total` gives the total time. With no finished call, times are empty.
 fn cells(tally: &mut Tally, total: impl FnOnce(&Summary) -> Nanos) -> impl Iterator<Item = Cell> {
     let summary = tally.times.summary();
     let exact = summary.is_none_or(|summary| summary.exact);
@@ -77,7 +77,7 @@ pub(crate) fn tree(tree: &mut Tree) -> Table {
     table
 }
 
-/// A row for each function, most time of its own first.
+/// A row for each function, by descending self time.
 pub(crate) fn flat(tree: &mut Tree, cost: Option<HitCost<'_>>) -> Table {
     let first = [Column::data("name")];
     let mut table =
@@ -93,7 +93,7 @@ pub(crate) fn flat(tree: &mut Tree, cost: Option<HitCost<'_>>) -> Table {
     table
 }
 
-/// Each path, weighted by its own time in nanoseconds.
+/// Each call path, weighted by its self time in nanoseconds.
 pub(crate) fn folded(tree: &mut Tree) -> Folded {
     /// Each line repeats its whole path, so deep recursion would make the output quadratic.
     const MAX_DEPTH: usize = 1000;

@@ -10,7 +10,7 @@ use super::json::{write_json, write_json_value};
 use crate::event::Context;
 use crate::units::Nanos;
 
-/// Whose track an entry goes on.
+/// The thread whose track an entry goes on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Track {
     pub(crate) pid: u32,
@@ -22,7 +22,7 @@ pub(crate) struct Track {
 pub(crate) struct Chrome {
     started: bool,
     tracks: HashSet<Track>,
-    /// How many spans that need not nest have been written.
+    /// How many async spans have been written. It gives each one its id.
     async_spans: u64,
 }
 
@@ -56,7 +56,7 @@ impl Chrome {
         close(out, args)
     }
 
-    /// A span that may overlap others, so the viewer gives it a track by process and name.
+    /// A span that may overlap others. The viewer groups these into tracks by process and name.
     pub(crate) fn async_span(
         &mut self,
         out: &mut dyn Write,

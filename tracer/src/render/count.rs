@@ -107,7 +107,7 @@ impl View {
         report::write(out, of_period.as_ref().unwrap_or(cx.quality()), keys)
     }
 
-    /// Weighted by the number of hits.
+    /// Writes folded stacks, weighted by the number of hits.
     pub(crate) fn write_folded(&self, out: &mut dyn Write, report: &Report) -> io::Result<()> {
         let mut folded = Folded::default();
         for row in self.shown(report) {
@@ -125,13 +125,13 @@ fn sum_cell(sum: Sum) -> Cell {
     }
 }
 
-/// Past 64 bits it is a string of digits, which no reader rounds.
+/// An integer as JSON. One that exceeds 64 bits becomes a string, so that no parser rounds it.
 fn integer_json(n: i128) -> Json {
     let number = i64::try_from(n).map(Json::from).or_else(|_| u64::try_from(n).map(Json::from));
     number.unwrap_or_else(|_| n.to_string().into())
 }
 
-/// The least and the greatest value. For floats, the one further from 0 is not included.
+/// A bucket's lower and upper bound. For floats, the bound further from 0 is exclusive.
 fn bounds(bucket: Bucket, has_floats: bool) -> [Json; 2] {
     let mut bounds = if has_floats {
         let near = f64::from(bucket.sign) * f64::from(bucket.exponent).exp2();

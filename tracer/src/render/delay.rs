@@ -19,7 +19,7 @@ use crate::event::{Context, Quality};
 use crate::pairing::chain::KeyField;
 use crate::text::{count, safe};
 
-/// How many stacks text shows under the table, unless `--top` says.
+/// How many stacks the text report lists under the table, if `--top` is not given.
 const STACKS_SHOWN: usize = 5;
 
 /// The result of `--baseline` and `--fail-if`. It is empty if neither was given.
@@ -41,7 +41,7 @@ pub(crate) struct Style {
 
 impl Style {
     pub(crate) fn new(options: &Options) -> Self {
-        // Stored reports have `intervals`, so their rows call such a value `arg_intervals`.
+        // Keys that a `--by` field must not take. `intervals` is one because older reports have it.
         const TAKEN: &str = "start end calls exact than lower histogram intervals baseline change distorted near_hit_cost";
         let layout = options.layout.clone();
         let key = if layout.per_key { &options.steps.key[..] } else { &[] };
@@ -121,7 +121,7 @@ impl View<'_> {
         pairs.filter_map(|(at, pair)| Some((at, compare::table(pair.as_ref()?))))
     }
 
-    /// Such as `and 3 more rows`, for whatever a table of `shown` rows leaves out.
+    /// Lines such as `and 3 more rows`, for what a table of `shown` rows leaves out.
     pub(super) fn omissions(&self, shown: usize) -> Vec<String> {
         let report = self.report;
         let mut lines = Vec::new();
@@ -168,7 +168,7 @@ impl View<'_> {
         table
     }
 
-    /// Weighted by time, in nanoseconds. The rows must be grouped by stack.
+    /// Writes folded stacks, weighted by nanoseconds. The rows must be grouped by stack.
     pub(crate) fn write_folded(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut folded = Folded::default();
         for Line { start, end, group, figures, .. } in self.shown() {
@@ -200,7 +200,7 @@ impl View<'_> {
         self.comparison.judgements.iter().flat_map(|it| gate::lines(it, &name)).collect()
     }
 
-    /// `outliers` are the keys that list them, or nothing.
+    /// Writes the JSON report. `outliers` has the extra keys that list outliers, and may be empty.
     pub(crate) fn write_json(
         &self,
         out: &mut dyn Write,

@@ -12,12 +12,12 @@ pub(crate) fn timestamp(time: Nanos) -> String {
     format!("{}.{:09}", time.0 / 1_000_000_000, time.0 % 1_000_000_000)
 }
 
-/// `comm/tid`.
+/// Formats a thread as `comm/tid`.
 pub(crate) fn thread(cx: &Context, tid: u32) -> String {
     format!("{}/{tid}", text::safe(cx.comm(tid).unwrap_or("?")))
 }
 
-/// `demo:begin id=3 path="/x"`, safe on a terminal.
+/// Formats a hit like `demo:begin id=3 path="/x"`, escaped for a terminal.
 pub(crate) fn hit(binding: &Binding, event: &Event) -> String {
     let mut line = text::safe(&binding.label).into_owned();
     for (name, value) in binding.args(event) {

@@ -12,7 +12,7 @@ pub(crate) struct Folded(BTreeMap<String, u64>);
 impl Folded {
     /// Adds `weight` to a stack of unescaped names, outermost first.
     pub(crate) fn add(&mut self, frames: impl IntoIterator<Item = impl AsRef<str>>, weight: u64) {
-        // The format has no escape for its separator, which Rust's array types hold.
+        // `;` separates frames and cannot be escaped, but Rust names such as `[u8; 4]` contain it.
         let frames: Vec<String> =
             frames.into_iter().map(|name| text::safe(name.as_ref()).replace(';', ":")).collect();
         let stack = if frames.is_empty() { "[unknown]".to_owned() } else { frames.join(";") };

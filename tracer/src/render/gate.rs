@@ -8,7 +8,7 @@ use crate::analysis::metric::Unit;
 use crate::text::{count, safe};
 use crate::units::Nanos;
 
-/// A rule can trip on thousands of rows.
+/// The most findings that are printed for one rule, which can trip on thousands of rows.
 pub(super) const MAX_FINDINGS: usize = 10;
 
 pub(super) fn word(verdict: Verdict) -> &'static str {

@@ -18,7 +18,7 @@ pub(crate) struct GroupColumns {
     thread: Option<usize>,
 }
 
-/// The stack that a row stands for, if rows go by stack.
+/// The stack of a row, if rows are grouped by stack.
 pub(super) fn stack_of(group: &Group) -> Option<&Stack> {
     match group {
         Group::Values(_, stack) => stack.as_deref(),
@@ -27,8 +27,8 @@ pub(super) fn stack_of(group: &Group) -> Option<&Stack> {
 }
 
 impl GroupColumns {
-    /// A field gets the prefix `arg_` if its key could clash with one of the table's own: those in
-    /// `taken`, and any that ends in `_ns` or `_percent`.
+    /// A field gets the prefix `arg_` if its key could clash with one of the table's own, such as
+    /// those in `taken` and any that ends in `_ns` or `_percent`.
     pub(super) fn new(fields: Vec<String>, taken: &[&str]) -> Self {
         let has = |name: &str| fields.iter().any(|field| field == name);
         let mut keys: Vec<String> = Vec::new();
@@ -123,7 +123,7 @@ impl GroupColumns {
         cells
     }
 
-    /// Such as ` table="stock"`, with a space before each value. `row` counts from 0.
+    /// Formats a group like ` table="stock"`, with a space before each field. `row` counts from 0.
     pub(super) fn describe(&self, group: &Group, row: usize) -> String {
         let describe = |(field, value): (&String, Value<'_>)| match field.as_str() {
             BY_STACK => format!(" stack #{}", row + 1),
@@ -138,7 +138,7 @@ impl GroupColumns {
         }
     }
 
-    /// The names of a folded stack for one row, outermost first, which ends in `leaf`.
+    /// A row's folded stack: its `--by` values, then its frames outermost first, then `leaf`.
     pub(super) fn folded(&self, group: &Group, leaf: &str) -> Vec<String> {
         let mut names = Vec::new();
         if let Group::Values(values, _) = group {

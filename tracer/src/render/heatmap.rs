@@ -15,14 +15,14 @@ const PLOT_HEIGHT: f64 = 280.0;
 const ABOVE: f64 = 40.0;
 const BELOW: f64 = 50.0;
 const LINE: f64 = 20.0;
-/// As many characters as fit across the picture.
+/// The most characters that fit across the picture.
 const LINE_LENGTH: usize = 120;
-/// Light to dark, so that the order survives grey print and colour blindness.
+/// From light to dark, so that the order is clear in greyscale and to colour-blind readers.
 const COLOURS: [&str; 7] =
     ["#f5c25b", "#f09a3e", "#e56b35", "#c9403f", "#992851", "#611a55", "#27123f"];
 const LOST: &str = "#b9c6d2";
 
-/// CSS that turns the picture inside `parent` dark. The fullest cells are then the lightest.
+/// CSS for a dark theme of the picture inside `parent`, in which the fullest cells are lightest.
 pub(super) fn dark_style(parent: &str) -> String {
     const DARK: [&str; 7] =
         ["#6a3d9a", "#9c3f8f", "#cc4778", "#ed6f55", "#f89c40", "#fbc93d", "#f4f29b"];

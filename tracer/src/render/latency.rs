@@ -38,7 +38,7 @@ pub(crate) fn write_histogram(out: &mut dyn Write, buckets: &[Bucket]) -> io::Re
     write_bars(out, &buckets.iter().map(bar).collect::<Vec<_>>())
 }
 
-/// A bar for each label. A count of 1 is enough for a bar to show: the tail is what matters.
+/// Draws a bar for each label. Even a count of 1 gets a `#`, since the tail is what matters.
 pub(super) fn write_bars(out: &mut dyn Write, bars: &[(String, u64)]) -> io::Result<()> {
     const WIDTH: usize = 40;
     let most = bars.iter().map(|(_, count)| *count).max().unwrap_or(0).max(1);

@@ -17,12 +17,12 @@ use crate::units::Address;
 
 /// What to list, and in how much detail.
 pub(crate) struct Listing {
-    /// Only what these name; with none, everything.
+    /// List only what these specs match. If there are none, list everything.
     pub(crate) specs: Vec<Spec>,
     pub(crate) funcs: bool,
     pub(crate) verbose: bool,
     pub(crate) srcline: bool,
-    /// Finds the sites at which the jump back end leaves a trap, each with the reason. It is slow.
+    /// Finds the sites where the jump back end must use a trap, each with the reason. It is slow.
     pub(crate) traps: fn(&ElfFile) -> HashMap<Address, &'static str>,
 }
 
@@ -138,7 +138,7 @@ impl Listing {
     }
 }
 
-/// Empty for a site outside the code, whose address is whatever the linker left there.
+/// A site's frames. A site outside the code has none, since its address is meaningless.
 fn site_frames(file: &ElfFile, site: &Site, symbols: &mut Symbolizer) -> Vec<Frame> {
     match site.fault {
         Some(SiteFault::NotInCode) => Vec::new(),
@@ -146,7 +146,7 @@ fn site_frames(file: &ElfFile, site: &Site, symbols: &mut Symbolizer) -> Vec<Fra
     }
 }
 
-/// Leaves out a frame that would only repeat the address.
+/// The frames that have a function or a source line. The others would only repeat the address.
 fn known(frames: &[Frame]) -> impl Iterator<Item = &Frame> {
     frames.iter().filter(|frame| frame.function.is_some() || frame.source.is_some())
 }
@@ -159,7 +159,7 @@ fn frames_json(frames: &[Frame]) -> Json {
     known(frames).map(frame_json).collect()
 }
 
-/// Its address, arguments and semaphore.
+/// Formats a site's address, arguments and semaphore.
 fn describe(site: &Site) -> String {
     let arg = |arg: &Argument| {
         let remark = if arg.unreadable().is_some() { " unreadable" } else { "" };

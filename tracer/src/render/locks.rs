@@ -77,7 +77,7 @@ pub(crate) fn write_json(
     report::write(out, quality, keys.into_iter().chain(overhead::json(cost.map(|cost| cost.time))))
 }
 
-/// Each stack ends in its lock, and is weighted by the time waited, in nanoseconds.
+/// Writes folded stacks that end in the lock, weighted by nanoseconds of waiting.
 pub(crate) fn write_folded(out: &mut dyn Write, found: &Report) -> io::Result<()> {
     let mut folded = Folded::default();
     for row in &found.rows {

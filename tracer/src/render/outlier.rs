@@ -21,7 +21,7 @@ pub(super) fn describe(hit: &Hit) -> String {
     event::hit(&hit.binding, &hit.event)
 }
 
-/// Its states, if the source has the context switches that they come from.
+/// The outlier's time in each thread state, if the source has context switches.
 pub(super) fn states(cx: &Context, outlier: &Outlier) -> Option<States> {
     if cx.quality.has_switches { outlier.states } else { None }
 }
@@ -37,7 +37,7 @@ pub(super) fn states_json(cx: &Context, outlier: &Outlier) -> impl Iterator<Item
     parts.map(|(name, time)| (format!("{name}_ns"), json!(time)))
 }
 
-/// A line with its time, thread, length, start and end; then its states, stack and detail.
+/// Writes an outlier's time, thread, length, start and end; then its states, stack and detail.
 pub(crate) fn write_text(out: &mut dyn Write, cx: &Context, outlier: &Outlier) -> io::Result<()> {
     let Outlier { start, span, .. } = outlier;
     write!(out, "{} {} ", timestamp(start.event.time), thread(cx, start.event.tid))?;

@@ -15,7 +15,7 @@ pub(crate) struct HitCost<'a> {
     pub(crate) time: Nanos,
 }
 
-/// Gives the cost under `table`, and flags each row whose `column`, such as `p50`, is near it.
+/// Adds a footnote with a hit's cost, and flags rows whose `column` (such as `p50`) is near it.
 pub(super) fn flag_rows(table: &mut Table, column: &str, cost: Option<HitCost<'_>>) {
     let Some(HitCost { backend, time: cost }) = cost else { return };
     let times = table.times(&format!("{column}_ns"));

@@ -47,7 +47,7 @@ pub(crate) struct Listed {
 }
 
 impl Listed {
-    /// `weight` is the number of hits in the entry.
+    /// Adds an entry, or only counts it if the list is full. `weight` is its number of hits.
     pub(crate) fn push(&mut self, weight: usize, entry: impl FnOnce() -> Json) {
         const MAX_HITS: usize = 50_000;
         if self.weight < MAX_HITS {
@@ -58,7 +58,7 @@ impl Listed {
         }
     }
 
-    /// The list and the count of what it omits, under these keys.
+    /// Takes the list and the count of omitted entries, as JSON under the two given keys.
     pub(crate) fn take(
         &mut self,
         [list, rest]: [&'static str; 2],

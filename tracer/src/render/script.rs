@@ -29,7 +29,7 @@ pub(crate) struct HitJson<'a> {
     pub(crate) cx: &'a Context,
     pub(crate) binding: &'a Binding,
     pub(crate) hit: &'a Event,
-    /// The names of its stack's addresses, if they were looked up.
+    /// The hit's symbolized stack, or empty if it was not looked up.
     pub(crate) frames: &'a [Frame],
 }
 
@@ -78,7 +78,7 @@ pub(crate) fn lost_json(time: Nanos, count: u64, until: Nanos) -> serde_json::Va
     json!({ "time": time, "lost": count, "until": until })
 }
 
-/// A reason why the stream is incomplete, shaped like a loss of unknown size.
+/// Writes why the stream is incomplete, in the form of a loss record with a count of 0.
 pub(crate) fn gap_json(out: &mut dyn Write, time: Nanos, why: &str) -> io::Result<()> {
     write_json(out, &json!({ "time": time, "lost": 0, "why": why }))
 }

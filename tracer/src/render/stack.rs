@@ -9,7 +9,7 @@ use super::table::{Cell, Column};
 use crate::analysis::stacks::Stack;
 use crate::symbols::Frame;
 
-/// Stands for the callers that a walk did not reach.
+/// Stands for the callers that unwinding did not reach.
 const CUT: &str = "[stack ends early]";
 
 pub(crate) fn write_text(out: &mut dyn Write, stack: &Stack) -> io::Result<()> {
@@ -17,7 +17,7 @@ pub(crate) fn write_text(out: &mut dyn Write, stack: &Stack) -> io::Result<()> {
     if stack.cut { writeln!(out, "    {CUT}") } else { Ok(()) }
 }
 
-/// Its unescaped labels, innermost first.
+/// The unescaped label of each frame, innermost first, then [`CUT`] if the stack ends early.
 pub(crate) fn labels(stack: &Stack) -> impl DoubleEndedIterator<Item = String> {
     stack.frames.iter().map(Frame::label).chain(stack.cut.then(|| CUT.to_owned()))
 }
@@ -37,7 +37,7 @@ pub(super) fn frame_json(frame: &Frame) -> Json {
     })
 }
 
-/// Every frame, for CSV and JSON.
+/// A cell with the whole stack, for CSV and JSON.
 pub(super) fn data_cell(stack: &Stack) -> Cell {
     Cell::Custom(labels(stack).collect::<Vec<String>>().join(" < "), json(&stack.frames))
 }
@@ -47,8 +47,8 @@ pub(super) fn columns() -> [Column; 3] {
     [Column::text("stack"), Column::data("stack"), Column::data("stack_cut")]
 }
 
-/// The cells for [`columns`]. Text has only the innermost frames, and the `number` under which
-/// [`write_numbered`] gives them all.
+/// The cells for [`columns`]. The text cell shows only the innermost frames, and the `number` under
+/// which [`write_numbered`] prints the whole stack.
 pub(super) fn cells(stack: &Stack, number: usize) -> [Cell; 3] {
     const SHOWN: usize = 2;
     let names: Vec<String> = stack.frames.iter().take(SHOWN).map(Frame::name).collect();

@@ -17,7 +17,7 @@ use crate::event::{Context, Quality, Value};
 use crate::syscall::{Call, End, Form};
 use crate::units::Nanos;
 
-/// A column that text has only if some row needs it.
+/// A column that is always in CSV and JSON, but in text only if `needed`.
 fn rare(key: &str, title: &str, needed: bool) -> Column {
     if needed {
         Column::new(key, title).importance(Importance::Major(3))
@@ -71,7 +71,7 @@ pub(crate) fn calls(
             ]);
         }
         cells.extend([Cell::Text(row.number.name().into_owned()), Cell::Count(row.calls())]);
-        // The first of these counts only the calls that were timed.
+        // Skip the count of timed calls: the cell above also counts the untimed ones.
         cells.extend(latency::cells(&row.figures, thresholds).into_iter().skip(1));
         cells.extend([Cell::Count(row.tally.errors), Cell::Count(row.tally.untimed)]);
         cells.extend(unfinished_cells(row.tally.unfinished));
@@ -81,7 +81,7 @@ pub(crate) fn calls(
     table
 }
 
-/// A call that ran for `span`, on a line like that of `delay`'s outliers.
+/// Writes a call that ran for `span`, in the same form as an outlier of `delay`.
 pub(crate) fn write_outlier(
     out: &mut dyn Write,
     cx: &Context,

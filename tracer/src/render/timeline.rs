@@ -11,7 +11,7 @@ use crate::spec::Binding;
 #[derive(Default)]
 pub(crate) struct Timeline {
     pub(crate) chrome: Chrome,
-    /// By thread and function.
+    /// Open calls, keyed by thread and function.
     calls: Pairer<Track>,
     key: Key,
 }
@@ -41,7 +41,7 @@ impl Timeline {
         Ok(())
     }
 
-    /// Takes every event that is not a hit.
+    /// Handles an event that is not a hit. Only losses are drawn.
     pub(crate) fn other(&mut self, out: &mut dyn Write, event: &Event) -> io::Result<()> {
         let What::Lost { count, until } = event.what else { return Ok(()) };
         self.calls.lose(until, |_, _, _| {});

@@ -12,13 +12,13 @@ use crate::units::Nanos;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Style {
-    /// Times as the source's clock gives them, not since the first event.
+    /// Show the source's timestamps, instead of the time since the first event.
     pub(crate) absolute: bool,
     pub(crate) comm: bool,
     pub(crate) zeros: bool,
 }
 
-/// What stands for the duration on a line that has none.
+/// Printed in place of the duration on a line that has none.
 const NO_DURATION: &str = " (        ): ";
 
 pub(crate) struct Lines {
@@ -26,8 +26,8 @@ pub(crate) struct Lines {
     origin: Option<Nanos>,
     /// The thread and time of the call that is held back.
     held: Option<(u32, Nanos)>,
-    /// Its name and arguments. The thread's name is left until later: a command has none until its
-    /// first `execve` returns.
+    /// The held call's name and arguments. The thread's name is added only on printing, because a
+    /// command has no name until its first `execve` returns.
     held_text: String,
     /// The line that is being made.
     line: String,
@@ -38,7 +38,7 @@ impl Lines {
         Self { style, origin: None, held: None, held_text: String::new(), line: String::new() }
     }
 
-    /// Call it with the time of every hit, shown or not, so that filters do not move the origin.
+    /// Sets the origin to the first time given. Pass every hit, so that filters do not move it.
     #[inline]
     pub(crate) fn see(&mut self, time: Nanos) {
         self.origin.get_or_insert(time);
@@ -134,7 +134,7 @@ impl Lines {
     }
 }
 
-/// Rounded to the nearest.
+/// Formats `time` in milliseconds, rounded to the nearest microsecond.
 fn milliseconds(time: Nanos) -> String {
     let microseconds = time.0.saturating_add(500) / 1000;
     format!("{}.{:03}", microseconds / 1000, microseconds % 1000)

@@ -5,16 +5,16 @@ use crate::error::{Error, Result};
 use crate::pairing::Key;
 use crate::spec::{Binding, Class, Spec, Subject};
 
-/// What an event does in an allocator.
+/// An event's role in the allocator.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Part {
-    /// It has both the size and the key.
+    /// An allocation, reported by one event that has both the size and the key.
     Allocate,
-    /// A call begins, with the size.
+    /// The entry of an allocator call, which has the size.
     Request,
-    /// The call returns, with the key; 0 is failure.
+    /// The return of an allocator call, which has the key. A key of 0 means failure.
     Grant,
-    /// The call returns only a status, as `posix_memalign` does. The block is that of an inner call.
+    /// A return with only a status, as from `posix_memalign`. An inner call gave the address.
     Status,
     /// A helper inside an allocator call returns the block. Its entry is not traced.
     Inner,
@@ -49,14 +49,14 @@ pub(crate) struct Allocator {
 #[derive(Debug)]
 pub(super) struct Meaning {
     pub(super) part: Part,
-    /// Multiplied together.
+    /// The size is the product of these values.
     pub(super) size: Vec<Subject>,
-    /// For a request, the key of the block that it replaces, if it does.
+    /// The block's key. A `Request` has the old block's key, and a `Status` has the status.
     pub(super) key: Vec<Subject>,
 }
 
 impl Allocator {
-    /// C's allocator. A program need not have more of it than `malloc` and `free`.
+    /// C's allocator. A program needs only `malloc` and `free`; the other functions are optional.
     pub(crate) fn malloc() -> Result<Self> {
         let mut events = Vec::new();
         for (name, params) in FAMILY {
@@ -102,12 +102,12 @@ impl Allocator {
         })
     }
 
-    /// Whether a key of 0 is no block at all, as with functions that deal in pointers.
+    /// Whether a key of 0 means a null pointer, and so no block.
     pub(super) fn has_null(&self) -> bool {
         self.parts.contains(&Part::Grant)
     }
 
-    /// Whether only the hits of `ret:` give blocks, and so only their stacks are used.
+    /// Whether blocks are allocated only at `ret:` hits, so that only those hits need stacks.
     pub(crate) fn allocates_at_returns(&self) -> bool {
         let gives_blocks =
             |part: &Part| matches!(part, Part::Allocate | Part::Grant | Part::Status);

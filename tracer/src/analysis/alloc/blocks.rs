@@ -7,18 +7,18 @@ use crate::pairing::{Counts, Key, Pairer, Start, Unpaired};
 use crate::symbols::Place;
 use crate::units::Nanos;
 
-/// Recursion can give a new stack at each call.
+/// Limits the number of distinct stacks, since recursion can give a new one at each call.
 const MAX_STACKS: usize = 100_000;
 
-/// Always, `allocated` = `freed` + `held` + `unknown`.
+/// Block totals, by what became of them: `allocated` = `freed` + `held` + `unknown`.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Usage {
     pub(crate) allocated: Amount,
     pub(crate) freed: Amount,
     pub(crate) held: Amount,
-    /// Those whose free may have been missed.
+    /// Blocks whose free may have been missed.
     pub(crate) unknown: Amount,
-    /// Those held at the peak. With several processes, it is the peak of the largest heap.
+    /// Blocks held at the peak. With several processes, the largest heap's peak is used.
     pub(crate) peak: Amount,
 }
 
@@ -35,11 +35,11 @@ impl Usage {
 /// Where blocks were allocated.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Stack {
-    /// The position of the allocating event's name; `None` for all stacks past the limit.
+    /// An index into `Report::allocators`. `None` stands for all stacks past `MAX_STACKS`.
     pub(crate) by: Option<usize>,
     /// Innermost first.
     pub(crate) places: Vec<Place>,
-    /// Whether the walk stopped before the thread's start.
+    /// Whether unwinding stopped before the outermost frame.
     pub(crate) cut: bool,
 }
 
@@ -59,7 +59,7 @@ impl Block {
 /// What has become of the blocks so far.
 #[derive(Default)]
 struct Totals {
-    /// By stack.
+    /// Indexed by stack id.
     usage: Vec<Usage>,
     heaps: Vec<Heap>,
 }
@@ -119,8 +119,7 @@ impl Blocks {
         self.held.start(key, time, block, self.totals.count_unfreed());
     }
 
-    /// Removes a block from the held ones. The caller must then free it, hold it again or give it
-    /// up.
+    /// Removes a held block. The caller must then pass it to `free`, `hold` or `give_up`.
     pub(super) fn take(&mut self, key: &Key) -> Option<Block> {
         self.held.end(key).map(|start| start.data)
     }
@@ -142,7 +141,7 @@ impl Blocks {
         self.held.lose(until, self.totals.count_unfreed());
     }
 
-    /// The starts are allocations, and the ends are frees.
+    /// The pairer's counts, in which a start is an allocation and an end is a free.
     pub(super) fn counts(&self) -> Counts {
         self.held.counts()
     }
@@ -152,7 +151,7 @@ impl Blocks {
         self.totals.heaps.len()
     }
 
-    /// Each stack in the order of its first block. Blocks that were never freed count as held.
+    /// Returns the usage of each stack, in order of first use. Unfreed blocks count as held.
     pub(super) fn finish(mut self) -> Vec<(Stack, Usage)> {
         self.held.finish(self.totals.count_unfreed());
         let Totals { mut usage, heaps } = self.totals;

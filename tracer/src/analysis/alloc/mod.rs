@@ -1,8 +1,8 @@
 //! Bytes allocated, freed and still held, by stack.
 //!
-//! Allocators call each other, so only a thread's outermost call counts. A block is released as
-//! `free` or `realloc` is entered and held from the return that gives it: another thread may get
-//! the same address in between, but never outside.
+//! Allocator functions call each other, so only a thread's outermost call counts. A block is
+//! released on entry to `free` or `realloc`, and held from the return of the call that allocates
+//! it. So two blocks never seem to share an address, even if another thread reuses it at once.
 
 mod allocator;
 mod blocks;
@@ -27,31 +27,31 @@ use blocks::{Block, Blocks};
 /// What a run allocated.
 #[derive(Debug)]
 pub(crate) struct Report {
-    /// The functions or events that stacks name.
+    /// The names of the allocating functions or events, indexed by `Stack::by`.
     pub(crate) allocators: Vec<String>,
     pub(crate) stacks: Vec<(Stack, Usage)>,
     /// Calls that gave no block.
     pub(crate) failed: u64,
-    /// Frees of blocks that were not seen to be allocated, as from before a fork or an attach.
+    /// Frees of blocks that we never saw allocated, such as those from before a fork or attach.
     pub(crate) unmatched_frees: u64,
 }
 
-/// An allocator call that has not returned. The fields are filled only for the outermost call.
+/// An allocator call that has not returned. For a nested call, only `owner` is set.
 #[derive(Default)]
 struct Call {
     owner: Owner,
     by: usize,
-    /// `None` if it is unreadable.
+    /// The requested size, or `None` if it was unreadable.
     size: Option<u64>,
-    /// The block that it replaces.
+    /// The old block, if this is a `realloc` of a block that we saw allocated.
     old: Option<(Key, Block)>,
-    /// Whether it was passed a block to replace, even one that we never saw allocated.
+    /// Whether the call was passed a block to replace, even one that we never saw allocated.
     replaces: bool,
     /// The last block that an inner call returned.
     inner: Option<Key>,
 }
 
-/// What kept the accounting from being exact.
+/// Counts of the problems that make the totals inexact.
 #[derive(Default)]
 struct Faults {
     unreadable: u64,
@@ -88,7 +88,7 @@ struct Accounting {
 pub(crate) struct Alloc {
     allocator: Allocator,
     selector: Selector,
-    /// For each kind and each of its bindings: the position of its name, and its meaning.
+    /// For each binding of each kind of hit: its index in `names`, and its meaning.
     meanings: Vec<Vec<(usize, Meaning)>>,
     names: IndexSet<String>,
     max_open: usize,
@@ -121,7 +121,7 @@ impl Alloc {
         Ok(())
     }
 
-    /// After the last event. Adds to `cx` what limits the result.
+    /// Builds the report after the last event, and adds any gaps and notes to `cx`.
     pub(crate) fn finish(mut self, cx: &mut Context) -> Result<Report> {
         if self.allocator.is_malloc {
             require_malloc(cx)?;
@@ -256,7 +256,7 @@ impl Accounting {
             }
             return;
         };
-        // `realloc(block, 0)` frees it, and may return nothing.
+        // `realloc(block, 0)` frees the block and may return null, which is not a failure.
         if read == KeyRead::Null && !(call.replaces && size == 0) {
             self.failed += 1;
             if let Some((key, old)) = call.old {
@@ -309,7 +309,7 @@ impl Accounting {
         if read == KeyRead::Block { self.blocks.take(&self.key) } else { None }
     }
 
-    /// Refills `self.key`. It is null if all its arguments are 0.
+    /// Reads the key into `self.key`. Returns `Null` if `has_null` and all its arguments are 0.
     fn read(&mut self, parts: &[Subject], event: &Event) -> KeyRead {
         self.key.clear();
         let mut is_null = self.has_null;
@@ -349,7 +349,7 @@ fn size(meaning: &Meaning, event: &Event) -> Option<u64> {
     })
 }
 
-/// Handles calls whose return was not seen. A block given to such a `realloc` counts as unknown.
+/// Returns a handler for calls with no return. A `realloc`'s old block then counts as unknown.
 fn forget(blocks: &mut Blocks) -> impl FnMut(&Key, Start<Call>, Unpaired) {
     |_, call, _| {
         if let Some((_, block)) = call.data.old {

@@ -9,12 +9,12 @@ pub(crate) struct Estimate {
     pub(crate) value: f64,
     /// `None` with too few rounds.
     pub(crate) interval: Option<[f64; 2]>,
-    /// How many rounds it rests on.
+    /// The number of rounds that the estimate is based on.
     pub(crate) rounds: usize,
 }
 
 impl Estimate {
-    /// For a change in percent: the smallest whose interval, being as wide, would exclude 0.
+    /// The smallest change, in percent, that an interval of this width could tell from 0.
     pub(crate) fn resolution(self) -> Option<f64> {
         let [low, high] = self.interval?;
         Some((((100.0 + high) / (100.0 + low)).sqrt() - 1.0) * 100.0)
@@ -23,7 +23,7 @@ impl Estimate {
 
 pub(crate) struct Estimator<'a> {
     pub(crate) rounds: &'a Rounds,
-    /// The chance that one interval misses the truth.
+    /// The probability that a given interval does not contain the true value.
     pub(crate) alpha: f64,
     sign_ranks: Vec<usize>,
     walsh_ranks: Vec<usize>,
@@ -55,9 +55,9 @@ impl<'a> Estimator<'a> {
 
     /// The change from the baseline, in percent.
     pub(crate) fn change(&self, row: &Row, command: usize, metric: Metric) -> Option<Estimate> {
-        // A time of 0 ns only means that the clock is coarse.
+        // A time of 0 ns only means that the clock is coarse, so count it as 1 ns.
         let log_ratio = |old: f64, new: f64| (new.max(1.0) / old.max(1.0)).ln();
-        // Rounded, so that 110 calls for 100 are exactly +10% to a rule.
+        // Round off float error, so that a rule sees 100 to 110 calls as exactly +10%.
         let percent = |log: f64| (log.exp_m1() * 1e11).round() / 1e9;
         let Estimate { value, interval, rounds } = self.paired(row, command, metric, log_ratio)?;
         Some(Estimate {
@@ -72,9 +72,9 @@ impl<'a> Estimator<'a> {
         self.paired(row, command, metric, |old, new| new - old)
     }
 
-    /// Sets each run against the baseline's of the same round, which cancels drift. The order in a
-    /// round is random, so for equal commands either sign is as likely, whatever the noise is like.
-    /// That is all that the signed-rank test assumes.
+    /// Compares each run with the baseline's run in the same round, which cancels drift. The order
+    /// in a round is random, so for equal commands the differences are symmetric about 0, whatever
+    /// the noise. The signed-rank test assumes nothing more.
     fn paired(
         &self,
         row: &Row,

@@ -1,7 +1,7 @@
 //! Compares commands over rounds, in each of which every command runs once.
 //!
-//! The run is the unit of every interval. The spans of one run share its luck, such as the other
-//! load on the machine, so their number says nothing about how much the next run will differ.
+//! Confidence intervals treat each run as one sample. The spans of a run share its conditions, such
+//! as the load on the machine, so they do not show how much the next run will differ.
 
 mod estimates;
 mod ranks;

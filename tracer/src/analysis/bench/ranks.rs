@@ -1,7 +1,7 @@
-//! Exact confidence intervals from ranks, which assume no shape of distribution.
+//! Exact confidence intervals from ranks, with no assumption of a normal distribution.
 
-/// For each sample size up to `largest`, the rank from either end at which the sign test's interval
-/// of a median lies. It is 0 if so few samples give no interval at the error rate `alpha`.
+/// For each sample size up to `largest`, the rank k such that the k-th smallest and k-th largest
+/// samples bound the median at error rate `alpha`. It is 0 if there are too few samples.
 pub(super) fn sign_test(largest: usize, alpha: f64) -> Vec<usize> {
     critical_ranks(largest, alpha, |_| 1)
 }
@@ -11,7 +11,7 @@ pub(super) fn signed_rank_test(largest: usize, alpha: f64) -> Vec<usize> {
     critical_ranks(largest, alpha, |rank| rank)
 }
 
-/// Under the null hypothesis, each sample adds its `weight` to the statistic with a chance of 1/2.
+/// Under the null hypothesis, each sample adds its `weight` to the statistic with probability 1/2.
 fn critical_ranks(largest: usize, alpha: f64, weight: fn(usize) -> usize) -> Vec<usize> {
     // The distribution is symmetric, so its lower half is enough.
     let mut chances = vec![0.0; (1..=largest).map(weight).sum::<usize>() / 2 + 1];
@@ -56,7 +56,7 @@ pub(super) fn median_and_interval(values: &mut [f64], rank: usize) -> (f64, Opti
 mod tests {
     use super::*;
 
-    /// Tables give the largest statistic that is significant, which is one less than the rank.
+    /// Published tables give the largest significant statistic, which is our rank minus one.
     #[test]
     fn ranks_are_those_of_the_published_tables() {
         let wilcoxon = signed_rank_test(50, 0.05);

@@ -1,4 +1,4 @@
-//! The figures of each run. No span is kept.
+//! Stores the summary figures of each run. Individual spans are not kept.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ pub(crate) const METRICS: [Metric; 9] = {
     [Calls, Total, Min, Avg, P50, P95, P99, P999, Max]
 };
 
-/// One row, over all runs. Command 0 is the baseline.
+/// The figures of one table row in every run. Command 0 is the baseline.
 pub(crate) struct Row {
     /// For each command, its figures by round. A run with no spans in the row has no entry.
     runs: Vec<BTreeMap<usize, BTreeMap<Metric, f64>>>,
@@ -31,7 +31,7 @@ impl Row {
         runs.filter_map(|(&round, figures)| Some((round, *figures.get(&metric)?))).collect()
     }
 
-    /// Why `command` cannot be set against the baseline in this row, if one of them lacks it.
+    /// If `command` or the baseline has no spans in this row, returns a message that says which.
     pub(crate) fn absence(&self, command: usize) -> Option<&'static str> {
         match [0, command].map(|at| self.runs[at].is_empty()) {
             [true, true] => Some("it has no spans"),
@@ -46,7 +46,7 @@ pub(crate) struct Rounds {
     pub(crate) commands: usize,
     /// How many whole rounds there are.
     pub(crate) count: usize,
-    /// In the order in which they first came.
+    /// In order of first appearance.
     pub(crate) rows: IndexMap<RowName, Row, RandomState>,
     /// Why no figure can be trusted, such as that a run lost events.
     pub(crate) doubt: Option<&'static str>,
@@ -75,7 +75,7 @@ impl Rounds {
         self.count += 1;
     }
 
-    /// The commands that rules judge: all but the baseline, unless that is alone.
+    /// The commands that rules judge: all but the baseline, or the baseline if it is the only one.
     pub(crate) fn judged(&self) -> std::ops::Range<usize> {
         usize::from(self.commands > 1)..self.commands
     }

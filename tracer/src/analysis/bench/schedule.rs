@@ -1,14 +1,14 @@
-//! How many rounds are taken, in what order, and when the rules are looked at.
+//! How many rounds are run, in what order, and when the rules are checked.
 //!
-//! Each look at the rules is another chance of a false alarm. So there are only a few, fixed in
-//! advance, and their error rates add up to 5%.
+//! Each check of the rules (a "look", in sequential testing) is another chance of a false alarm. So
+//! there are only a few looks, fixed in advance, and their error rates add up to 5%.
 
 use super::estimates::Estimator;
 use super::rounds::Rounds;
 use super::verdict::judge;
 use crate::analysis::gate::{Rule, Verdict};
 
-/// The most that `--runs` takes. The exact intervals cost the cube of this.
+/// The largest value of `--runs`. Computing exact intervals takes time cubic in the rounds.
 pub(crate) const MAX_ROUNDS: usize = 1000;
 const ALPHA: f64 = 0.05;
 /// After how many rounds each look comes, and its share of [`ALPHA`].
@@ -28,7 +28,7 @@ impl<'a> Schedule<'a> {
         Self { looks: vec![(runs.unwrap_or(LOOKS[0].0), 1.0)], rules }
     }
 
-    /// The rounds that are taken however long they last.
+    /// The minimum number of rounds, which are run however long they take.
     pub(crate) fn least(&self) -> usize {
         self.looks[0].0
     }
@@ -38,17 +38,17 @@ impl<'a> Schedule<'a> {
         self.looks.iter().copied().find(|&(at, _)| at >= rounds).unwrap_or(last)
     }
 
-    /// How many rounds there will be at the next look, once `done` have not been enough.
+    /// The number of rounds at the first look after `done` rounds, or else at the last look.
     pub(crate) fn goal(&self, done: usize) -> usize {
         self.look_from(done + 1).0
     }
 
-    /// Rounds that end between two looks, for lack of time, spend the share of the later one.
+    /// If time runs out between two looks, the estimator uses the later look's share of `ALPHA`.
     pub(crate) fn estimator<'r>(&self, rounds: &'r Rounds) -> Estimator<'r> {
         Estimator::new(rounds, self.rules.len(), ALPHA * self.look_from(rounds.count).1)
     }
 
-    /// Whether to stop: at the last look, or at one where a rule has failed or none is in doubt.
+    /// Whether to stop: at the last look, or at any where a rule trips or none needs more rounds.
     pub(crate) fn is_over(&self, rounds: &Rounds) -> bool {
         if self.look_from(rounds.count).0 > rounds.count {
             return false;

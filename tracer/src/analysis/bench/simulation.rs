@@ -1,4 +1,4 @@
-//! Seeded trials of the whole procedure, with all its looks, on a noisy machine whose truth is known.
+//! Seeded trials of the whole procedure on a simulated noisy machine, with a known true change.
 
 use fastrand::Rng;
 
@@ -10,7 +10,7 @@ const TRIALS: u32 = 1000;
 
 struct Machine {
     random: Rng,
-    /// The logarithm of how slow it is at present.
+    /// The logarithm of the machine's current slowdown.
     drift: f64,
 }
 
@@ -19,7 +19,7 @@ impl Machine {
         -(1.0 - self.random.f64()).ln()
     }
 
-    /// How slow the next run is. The machine wanders, gets ever slower, and stalls one run in 20.
+    /// The next run's slowdown: a random walk that drifts upward, with a stall in 1 run of 20.
     fn slowness(&mut self) -> f64 {
         self.drift += 0.005 + 0.05 * (self.random.f64() - 0.5);
         let stall = if self.random.u32(..20) == 0 { 1.0 + 4.0 * self.random.f64() } else { 1.0 };
@@ -43,7 +43,7 @@ impl Machine {
 
 #[derive(Debug, Default)]
 struct Tally {
-    /// Trials in which every row's interval held the truth.
+    /// Trials in which every row's interval contained the true change.
     held: u32,
     tripped: u32,
     /// Trials that went on past the first look.
@@ -79,7 +79,7 @@ fn trials(rule: &str, rows: usize, spans: usize, percent: f64) -> Tally {
     tally
 }
 
-/// A limit of +0% is the hardest: half of the trials are past it at each look, and go on.
+/// A limit of +0% is the worst case: noise puts half the trials past it, so they get more looks.
 #[test]
 fn an_unchanged_row_seldom_trips_however_often_it_is_looked_at() {
     let tally = trials("p50 > +0%", 1, 30, 0.0);

@@ -6,7 +6,7 @@ use super::estimates::{Estimate, Estimator};
 use super::rounds::Row;
 use crate::analysis::gate::{Limit, Rule, Verdict};
 
-/// Fewer rounds can fail a rule, but would miss too much to pass one.
+/// The fewest rounds in which a rule can pass. Fewer could easily miss a real regression.
 const ROUNDS_TO_PASS: usize = 10;
 
 const TOO_FEW: Verdict = Verdict::Undecided("there are too few rounds");
@@ -18,7 +18,7 @@ pub(crate) struct Finding {
     /// The indexes of the row and of the command.
     pub(crate) place: Option<(usize, usize)>,
     pub(crate) verdict: Verdict,
-    /// In the terms of the rule's limit.
+    /// A value, a percentage or a difference, whichever the rule's limit is.
     pub(crate) estimate: Option<Estimate>,
 }
 
@@ -75,7 +75,7 @@ fn verdict_of(
     command: usize,
     estimate: Option<Estimate>,
 ) -> Verdict {
-    // Distortion can make a change as well as hide one.
+    // Distorted times can fake a change as well as hide one, so they cannot trip a rule either.
     if let Some(why) = estimator.rounds.doubt_of(row) {
         return Verdict::Undecided(why);
     }
@@ -96,8 +96,8 @@ fn verdict_of(
     if is_past { UNCERTAIN } else { Verdict::Passed }
 }
 
-/// Whether `interval` rules out that nothing changed. Where an unchanged program is itself past
-/// the limit, as for `p50 > -5%`, or the limit is absolute, it must rule out the limit instead.
+/// Whether the confidence interval excludes "no change". If the limit is absolute, or an unchanged
+/// program would trip the rule (`p50 > -5%`), the whole interval must be past the limit instead.
 fn is_certain(rule: &Rule, [low, high]: [f64; 2]) -> bool {
     let limit = rule.limit.size();
     if !rule.is_relative() || rule.is_past(0.0, limit) {

@@ -1,4 +1,4 @@
-//! Calls from the hooks of an instrumented program.
+//! Turns the entry and exit hooks of an instrumented program into calls.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ use crate::symbols::{Place, Symbolizer};
 use crate::text;
 use crate::units::Address;
 
-/// The most function names that are collected for the gap about stray exits.
+/// The most function names that are kept for the warning about stray exits.
 const MAX_NAMES: usize = 100;
 
 /// The caller's node, and the pid and address of the function that it calls.
@@ -29,11 +29,11 @@ pub(super) struct Hooks {
     selector: Selector,
     markers: HashMap<(KindId, usize), FunctionId>,
     symbolizer: Symbolizer,
-    /// A cache, which is cleared when a mapping changes.
+    /// Caches the node of each callee. It is cleared at each mmap, fork, exec and exit.
     callees: HashMap<Callee, NodeId>,
-    /// Whether the last event was `Hook::Gap`. The loss that follows one concerns only its thread.
+    /// Whether the last event was `Hook::Gap`. A loss right after it affects only that thread.
     owns_loss: bool,
-    /// How many exits fit no open call.
+    /// How many function exits did not match the innermost open call.
     strays: u64,
     stray_names: BTreeSet<String>,
     /// Inlined functions that a throw or longjmp left at an unknown time. The calls shown under
@@ -134,8 +134,8 @@ impl Hooks {
 
     #[inline]
     fn exit(&mut self, stacks: &mut Stacks<'_>, key: &Key, cx: &Context, event: &Event) {
-        // In verbose mode an exit names its function. Comparing that with the open call finds
-        // unreported gaps.
+        // In verbose mode an exit has its function's address. If that is not the innermost open
+        // call's address, events were lost without being reported.
         let fits = |address| stacks.open(key).last().is_none_or(|open| open.data.mark == address);
         let is_innermost = event.args.bits(0).is_none_or(fits);
         if !(is_innermost && (stacks.pop(key, event.time) || stacks.has_unknown_callers(key))) {

@@ -58,7 +58,7 @@ impl<'w> Calls<'w> {
         Ok(Self { finder, stacks, latest: Nanos(0) })
     }
 
-    /// Call it after the last event. It adds the tree's gaps and notes to `cx`.
+    /// Returns the tree after the last event, and adds its gaps and notes to `cx`.
     pub(crate) fn finish(self, cx: &mut Context) -> Result<Tree> {
         match self.finder {
             CallFinder::Hooks(hooks) => hooks.finish(cx)?,

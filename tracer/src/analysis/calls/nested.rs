@@ -16,9 +16,9 @@ use crate::text;
 /// Which events start and end calls.
 #[derive(Debug, Default)]
 pub(crate) struct Nesting {
-    /// A start, its end, the next start, and so on; each with its alternatives.
+    /// Starts and ends, alternating. Each step lists the specs that can match it.
     pub(crate) steps: Vec<Vec<Spec>>,
-    /// What the calls of one stack share.
+    /// The fields, such as `@tid`, whose values say which stack a call belongs to.
     pub(crate) key: Vec<String>,
     /// The argument of a start that names the call.
     pub(crate) by: Option<String>,
@@ -26,10 +26,10 @@ pub(crate) struct Nesting {
 
 /// How one kind of hit starts or ends a call.
 struct CallBoundary {
-    /// A start and an end belong together if this is equal.
+    /// A start and an end match if their marks are equal.
     mark: u64,
     key: Vec<Subject>,
-    /// For a start: the function, and the argument that gives a better name.
+    /// Set for a start: its function, and the `--by` argument that names the call instead.
     start: Option<(FunctionId, Option<Subject>)>,
 }
 
@@ -46,7 +46,7 @@ pub(super) struct Nested {
     key: Key,
     name: Key,
     keyless: u64,
-    /// Starts that came when there were too many names.
+    /// How many starts kept their event's name because `--by` had given too many names.
     unnamed: u64,
     unpaired_ends: u64,
 }
@@ -154,7 +154,7 @@ impl Nested {
         if let What::Fork { parent_pid, parent_tid } = event.what
             && parent_pid != event.pid
         {
-            // A new process goes on inside its parent's calls.
+            // A forked child inherits its parent's open calls.
             let parent = Key::number(parent_tid.into());
             stacks.set_unknown_callers(&key, stacks.has_unknown_callers(&parent));
             for open in stacks.open(&parent).to_vec() {
@@ -191,7 +191,7 @@ impl Nesting {
     ) -> Result<CallBoundary> {
         let all_are = |step: usize, class| self.steps[step].iter().all(|spec| spec.class == class);
         let pair = step / 2;
-        // `ret:f` ends `fn:f` and no other function, though one glob may name many.
+        // `ret:f` must end only `fn:f`, even if one glob matches many functions.
         let is_function = all_are(2 * pair, Class::Entry) && all_are(2 * pair + 1, Class::Return);
         let function = if is_function { name.split_once(':').map(|(_, rest)| rest) } else { None };
         let mut start = None;

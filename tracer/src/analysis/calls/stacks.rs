@@ -1,4 +1,4 @@
-//! The open calls of each thread, on the pairing engine, and what each adds to the tree.
+//! Tracks the open calls of each thread, and adds their counts and times to the tree.
 
 use foldhash::HashSet;
 use indexmap::IndexMap;
@@ -9,7 +9,7 @@ use crate::pairing::{Cutoff, Key, Owner, Pairer, Start};
 use crate::text;
 use crate::units::Nanos;
 
-/// A finished call that the filters let through, or a marker hit inside one.
+/// A call that has ended or been abandoned, or a marker hit, that passed the filters.
 #[derive(Debug)]
 pub(crate) struct Span<'a> {
     pub(crate) name: &'a str,
@@ -22,20 +22,20 @@ pub(crate) struct Span<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum End {
     Returned(Nanos),
-    /// Its entry or its exit was not seen. It was given up at this time.
+    /// The call's entry or exit was not seen. We stopped tracking the call at this time.
     Unfinished(Nanos),
     /// A marker hit, which has no duration.
     Instant,
 }
 
-/// Takes each span as it ends.
+/// A callback that is given each span as it ends.
 pub(crate) type Watcher<'w> = Option<&'w mut dyn FnMut(Span<'_>)>;
 
 /// What is kept with an open call.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Open {
     pub(super) node: NodeId,
-    /// An end closes this call only if it has the same value: a function's address, or a hash.
+    /// An end closes this call only if it has the same mark: a function's address, or a hash.
     pub(super) mark: u64,
     pub(super) pid: u32,
     pub(super) tid: u32,
@@ -43,9 +43,9 @@ pub(super) struct Open {
     pub(super) entered: bool,
     /// Whether it has called anything.
     pub(super) has_called: bool,
-    /// The time in the calls that are shown below it.
+    /// The time spent in those of its callees that the tree shows.
     below: Nanos,
-    /// The time in finished recursive calls below it.
+    /// The time spent in finished recursive calls of the same function inside this call.
     recursive: Nanos,
 }
 
@@ -62,8 +62,7 @@ pub(super) struct Stacks<'w> {
     pairer: Pairer<Open>,
     /// Keys whose outer calls are not known.
     unknown_callers: HashSet<Key>,
-    /// After a loss that could concern any thread, a key's outer calls are unknown until it is in
-    /// this set.
+    /// Set after a loss that could affect any thread: the keys whose callers are known again.
     known_callers: Option<HashSet<Key>>,
     watcher: Watcher<'w>,
 }
@@ -139,7 +138,7 @@ impl<'w> Stacks<'w> {
         self.show(&Open::new(node, 0, event, true), event.time, End::Instant);
     }
 
-    /// The innermost call of `key` returns. False if none is open.
+    /// Records the return of the innermost call of `key`. Returns false if no call is open.
     #[inline(always)]
     pub(super) fn pop(&mut self, key: &Key, time: Nanos) -> bool {
         let Some(start) = self.pairer.end(key) else { return false };
@@ -158,7 +157,7 @@ impl<'w> Stacks<'w> {
         true
     }
 
-    /// The innermost `count` calls of `key` will never return.
+    /// Closes the innermost `count` calls of `key` as unfinished.
     pub(super) fn abandon(&mut self, key: &Key, count: usize, time: Nanos) {
         for _ in 0..count {
             let Some(start) = self.pairer.abandon(key) else { break };
@@ -167,7 +166,7 @@ impl<'w> Stacks<'w> {
         }
     }
 
-    /// Gives up the calls that `cutoff` ends.
+    /// Closes the calls that `cutoff` affects as unfinished.
     pub(super) fn cut(&mut self, cutoff: Cutoff<'_>, time: Nanos) {
         match cutoff {
             Cutoff::Loss { until } => self.lose(time, until),
@@ -178,7 +177,7 @@ impl<'w> Stacks<'w> {
         }
     }
 
-    /// Gives up the calls that `is_ended` picks, under every key.
+    /// Closes every call that `is_ended` accepts as unfinished, whatever its key.
     fn abandon_if(&mut self, time: Nanos, is_ended: impl Fn(&Open) -> bool) {
         let mut gone = Vec::new();
         self.pairer.abandon_if(
@@ -188,7 +187,7 @@ impl<'w> Stacks<'w> {
         self.give_up(gone, time);
     }
 
-    /// Events of any thread may be missing from `time` to `until`.
+    /// Closes all calls as unfinished: any thread may have lost events from `time` to `until`.
     fn lose(&mut self, time: Nanos, until: Nanos) {
         let mut gone = Vec::new();
         self.pairer.lose(until, |key, start, _| gone.push((key.clone(), start)));
@@ -229,7 +228,7 @@ impl<'w> Stacks<'w> {
         }
     }
 
-    /// Gives up what is still open, and says what limits the tree.
+    /// Closes the remaining calls as unfinished, and adds the tree's gaps and notes to `quality`.
     pub(super) fn finish(mut self, time: Nanos, quality: &mut Quality) -> Tree {
         self.abandon_if(time, |_| true);
         let over_limit = self.pairer.counts().over_limit;
@@ -253,7 +252,7 @@ impl<'w> Stacks<'w> {
     }
 }
 
-/// Passes the time of a call that is over to `outer`, the calls that are open around it.
+/// Credits an ended call's time to its function and to `outer`, the calls still open around it.
 #[inline(always)]
 fn settle(tree: &mut Tree, outer: &mut [Start<Open>], start: &Start<Open>, end: End) {
     let Some((node, function)) = tree.get(start.data.node) else { return };
@@ -262,7 +261,7 @@ fn settle(tree: &mut Tree, outer: &mut [Start<Open>], start: &Start<Open>, end: 
         End::Unfinished(time) => (time.since(start.time), start.data.recursive),
         End::Instant => return,
     };
-    // An unfinished call's time is not known, but it is not its caller's own either.
+    // An unfinished call adds to no total, but must not count as its caller's self time either.
     if let Some(caller) = outer.last_mut() {
         caller.data.below = caller.data.below.plus(span);
     }

@@ -7,7 +7,7 @@ use crate::pairing::Distribution;
 use crate::symbols::Place;
 use crate::units::Nanos;
 
-/// Mutual recursion can make endless call paths. Past this many, new ones share a node per function.
+/// Limits the call paths, which recursion can multiply. Later paths share one node per function.
 pub(super) const MAX_NODES: usize = 100_000;
 
 /// What tells functions apart: two in different files may share a name.
@@ -17,7 +17,7 @@ pub(super) enum Identity {
     Code(Place, String),
     Named(String),
     Marker(String),
-    /// Stands for callers that are not known. The call site may give the innermost.
+    /// Stands for unknown callers. Holds the innermost one's name, if the call site gives it.
     Gap(Option<String>),
     /// Stands for the paths past [`MAX_NODES`].
     Overflow,
@@ -45,9 +45,9 @@ impl NodeId {
 #[derive(Debug, Default)]
 pub(crate) struct Filter {
     pub(crate) depth: Option<usize>,
-    /// If there are any, only these functions and what they call.
+    /// If not empty, show only these functions and what they call.
     pub(crate) only: Vec<WildMatch>,
-    /// Neither these functions nor what they call.
+    /// Leave out these functions and what they call.
     pub(crate) hide: Vec<WildMatch>,
 }
 
@@ -75,12 +75,12 @@ pub(crate) enum Sort {
 pub(crate) struct Function {
     pub(crate) name: String,
     pub(crate) sort: Sort,
-    /// The time for which any call of it was open, so that recursion counts once.
+    /// The total time in this function, with recursive calls counted only once.
     pub(crate) total: Nanos,
     pub(crate) tally: Tally,
     is_wanted: bool,
     is_hidden: bool,
-    /// How many of its calls are open. With none, a call needs no search to rule out recursion.
+    /// How many of its calls are open. If 0, a new call cannot be recursive, which saves a search.
     pub(super) open: usize,
 }
 
@@ -90,7 +90,7 @@ pub(crate) struct Node {
     parent: NodeId,
     /// 0 for an outermost call.
     pub(crate) depth: u32,
-    /// How many levels up the same function is; 0 if it is not recursive here.
+    /// How many levels up the nearest call of the same function is, or 0 if there is none.
     pub(crate) recursion: u32,
     /// Whether it gathers paths past [`MAX_NODES`]. Its `depth` and `recursion` then mean nothing.
     pub(super) is_overflow: bool,
@@ -205,7 +205,7 @@ impl Tree {
         Some((node, function))
     }
 
-    /// The patterns of `only` that no function had.
+    /// The `--only` patterns that matched no function.
     pub(super) fn unmatched(&self) -> impl Iterator<Item = &WildMatch> {
         let is_unmatched =
             |glob: &&WildMatch| !self.functions.iter().any(|function| glob.matches(&function.name));
@@ -226,7 +226,7 @@ impl Tree {
         }
     }
 
-    /// The functions that were called, most time of their own first.
+    /// The functions that were called, by descending self time.
     pub(crate) fn by_own_time(&mut self) -> Vec<&mut Function> {
         let is_called = |f: &&mut Function| f.sort == Sort::Call && f.tally.calls > 0;
         let mut called: Vec<&mut Function> = self.functions.iter_mut().filter(is_called).collect();

@@ -34,7 +34,7 @@ pub(crate) struct Options {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tally {
     pub(crate) count: u64,
-    /// `None` until a hit has had the argument.
+    /// `None` until a hit has had a number in the `--sum` argument.
     pub(crate) sum: Option<Sum>,
     pub(crate) histogram: Histogram,
 }
@@ -61,7 +61,7 @@ pub(crate) struct Row {
 /// The table of one period, or of the whole run.
 #[derive(Clone, Debug)]
 pub(crate) struct Report {
-    /// The most hits first.
+    /// By descending count.
     pub(crate) rows: Vec<Row>,
     /// The time that rates are taken over.
     pub(crate) duration: Nanos,
@@ -80,7 +80,7 @@ type Tallies = HashMap<(usize, GroupId), Tally>;
 #[derive(Default)]
 pub(crate) struct Count {
     selector: Selector,
-    /// For each kind, one for each of its bindings.
+    /// Indexed by kind of hit, then by binding.
     sources: Vec<Vec<HitFields>>,
     labels: IndexSet<String>,
     by: Names,
@@ -118,7 +118,7 @@ impl Count {
         }
     }
 
-    /// Binds the kinds so far, and fails if none has an argument that a flag names.
+    /// Binds the kinds of hit known so far. Fails if none has an argument that a flag names.
     pub(crate) fn ready(&mut self, cx: &Context) -> Result<()> {
         self.bind(cx)?;
         for (flag, names) in [("--by", &self.by), ("--sum", &self.sum), ("--hist", &self.hist)] {
@@ -196,7 +196,7 @@ impl Count {
         }
     }
 
-    /// A period in which nothing happened gets no table.
+    /// Queues the period's table, unless the period had no hits and no lost events.
     fn close(&mut self, period: Period, end: Nanos) {
         let tallies = std::mem::take(&mut self.in_period);
         if !tallies.is_empty() || period.lost > 0 {
@@ -214,12 +214,12 @@ impl Count {
         self.stacks.as_ref().is_some_and(Stacks::any)
     }
 
-    /// Call it after the last event, and then [`Self::next_period`] once more.
+    /// Returns the whole run's report. Call [`Self::next_period`] afterwards for the last period.
     pub(crate) fn finish(&mut self, cx: &mut Context) -> Result<Report> {
         self.selector.finish(cx)?;
         self.ready(cx)?;
         let Range { mut start, mut end } = self.seen.clone().unwrap_or_default();
-        // An idle target that outlives the run gives no event at its end.
+        // If we stopped the run, an idle target gave no event at the end, so use the clock.
         if cx.quality.stopped {
             end = end.max(self.now);
         }
@@ -264,7 +264,7 @@ impl Count {
     }
 }
 
-/// Where `binding` has the argument that `flag` names, if it has it. That must be a number.
+/// Finds the argument that `flag` names in `binding`, if any. Fails if it is not a number.
 fn numeric(names: &mut Names, binding: &Binding, flag: &str) -> Result<Option<Subject>> {
     let refuse = |what: &str| Err(Error::new(format!("{flag} needs a number, and {what}")));
     match names.parts(binding).first() {

@@ -35,7 +35,7 @@ impl Sum {
     }
 }
 
-/// The values of one sign whose size is at least 2^`exponent`, and less than twice that.
+/// Counts the values of one sign whose magnitude is in [2^`exponent`, 2^(`exponent` + 1)).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Bucket {
     /// -1, 1, or 0 for the bucket that has only zeros.
@@ -44,7 +44,7 @@ pub(crate) struct Bucket {
     pub(crate) count: u64,
 }
 
-/// Counts by sign, then by the exponent times the sign, which puts them in ascending order.
+/// Counts are keyed by (sign, sign * exponent), so that the buckets sort by ascending value.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Histogram {
     counts: BTreeMap<(i32, i32), u64>,
@@ -62,9 +62,9 @@ impl Histogram {
         *self.counts.entry((sign, sign * exponent)).or_default() += 1;
     }
 
-    /// In ascending order, with the empty buckets between those of one sign.
+    /// The buckets in ascending order. Gaps between buckets of one sign are filled with empty ones.
     pub(crate) fn buckets(&self) -> Vec<Bucket> {
-        /// Floats can lie two thousand buckets apart.
+        /// Limits the empty buckets in a gap, since two floats can be 2,000 buckets apart.
         const MAX_EMPTY: i32 = 64;
         let mut buckets: Vec<Bucket> = Vec::new();
         for (&(sign, order), &count) in &self.counts {

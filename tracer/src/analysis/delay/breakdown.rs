@@ -1,4 +1,4 @@
-//! Where the slow spans spent their time together: in marker pairs, system calls and states.
+//! Totals the time that the slow spans spent in marker pairs, system calls and thread states.
 //!
 //! A pair or a call counts for a span if it lies inside the span, in the thread of the span's start.
 
@@ -30,7 +30,7 @@ pub(crate) struct Part {
     /// `None` for a state.
     pub(crate) calls: Option<u64>,
     pub(crate) total: Nanos,
-    /// For a marker pair: its time outside the pairs inside it.
+    /// For a marker pair: its time minus that of the pairs nested in it.
     pub(crate) self_time: Option<Nanos>,
 }
 
@@ -38,7 +38,7 @@ pub(crate) struct Part {
 pub(crate) struct Breakdown {
     pub(crate) spans: u64,
     pub(crate) total: Nanos,
-    /// By kind, then with the most time first; for markers, the most self time.
+    /// Sorted by kind, then by descending time (self time, for markers).
     pub(crate) parts: Vec<Part>,
 }
 
@@ -81,16 +81,16 @@ pub(super) struct SpanId(u32, Nanos, u64);
 
 #[derive(Default)]
 pub(super) struct Collector {
-    /// The events that are steps, and so make no pair of their own.
+    /// The events that are steps of the chain. They are not counted as marker pairs.
     steps: HashSet<String>,
     names: IndexSet<String>,
-    /// For each role that is one side of a pair: the pair's name, and whether it is the start.
+    /// By role id: the index of the marker pair's name, and whether the role is the pair's start.
     sides: Vec<Option<(usize, bool)>>,
     /// For each name, whether it has a start and whether it has an end.
     has_sides: Vec<[bool; 2]>,
     pairs: Pairs,
-    /// An activity is kept only with the newest span that holds it, and passes to the one before
-    /// when that closes. So its cost does not grow with the starts that never end.
+    /// An activity is stored only in the newest span that contains it, and is merged into the
+    /// previous span when that one closes. So starts that never end do not slow down `add`.
     open: BTreeMap<SpanId, Activities>,
     opened: u64,
     slow_spans: u64,
@@ -116,7 +116,7 @@ impl Collector {
         self.sides.push(side);
     }
 
-    /// Whether the source has both sides of any pair.
+    /// Whether the source has both the start and the end of at least one marker pair.
     pub(super) fn has_pairs(&self) -> bool {
         self.has_sides.contains(&[true; 2])
     }
@@ -133,7 +133,7 @@ impl Collector {
         }
     }
 
-    /// Takes each event that is not a hit.
+    /// Handles an event that is not a hit, such as an exit or a loss.
     pub(super) fn other(&mut self, event: &Event) {
         self.pairs.other(event);
     }
@@ -159,7 +159,7 @@ impl Collector {
         id
     }
 
-    /// What lies inside an open span so far.
+    /// The activities inside the open span `id` so far.
     pub(super) fn inside(&self, id: SpanId) -> Activities {
         let mut all = Activities::default();
         for (_, activities) in self.open.range(id..=SpanId(id.0, Nanos(u64::MAX), u64::MAX)) {

@@ -1,4 +1,4 @@
-//! What explains an outlier, and how a long explanation is made short.
+//! Outliers, the events that `--detail` shows around them, and the folding of long lists.
 
 use std::rc::Rc;
 
@@ -11,20 +11,20 @@ use crate::pairing::chain::Why;
 use crate::syscall::{Call, End};
 use crate::units::Nanos;
 
-/// A span past a threshold.
+/// A span that is listed on its own, such as one past a threshold.
 #[derive(Clone, Debug)]
 pub(crate) struct Outlier {
     pub(crate) start: Rc<Hit>,
     pub(crate) end: Option<Rc<Hit>>,
-    /// Set if no end was seen, to the reason. `span` is then only a lower bound.
+    /// Why no end was seen, if none was. `span` is then only a lower bound.
     pub(crate) why: Option<Why>,
     pub(crate) span: Nanos,
     pub(crate) detail: Option<Vec<Entry>>,
-    /// The states of the thread that started it. Meaningless if the source has no context switches.
+    /// The starting thread's time in each state. Meaningless if the source has no context switches.
     pub(crate) states: Option<States>,
     /// The call stack at its start.
     pub(crate) stack: Option<Rc<Stack>>,
-    /// What it adds to the breakdown, if it stays among the worst.
+    /// The activities inside the span. They join the breakdown if it stays among the `--worst`.
     pub(super) inside: Option<Activities>,
 }
 
@@ -70,7 +70,7 @@ pub(crate) enum Entry {
     Call(Rc<(Call, End)>),
     /// This many hits and calls are not shown.
     Hidden(u64),
-    /// Events belong here that the history could not hold.
+    /// Events may be missing here, because the history was full.
     Forgotten,
     /// Events were lost here.
     Lost(Nanos),
@@ -90,10 +90,10 @@ impl Entry {
     }
 }
 
-/// Folds runs of events that are less than `hide` from both their neighbours. Those on either side
-/// of a long gap stay, because they say where the time went.
+/// Replaces runs of events that are less than `hide` from both their neighbours with a count. The
+/// events on either side of a long gap stay, because they show where the time went.
 pub(super) fn fold(entries: Vec<Entry>, outlier: &Outlier, hide: Nanos) -> Vec<Entry> {
-    /// A start with no end spans the rest of the run, so only this much of each side is shown.
+    /// A start with no end spans the rest of the run, so show only this many entries at each end.
     const SHOWN_WITHOUT_END: usize = 10;
     let is_quick = |from: &Entry, to: &Entry| {
         let times = from.time(outlier).zip(to.time(outlier));
@@ -112,7 +112,7 @@ pub(super) fn fold(entries: Vec<Entry>, outlier: &Outlier, hide: Nanos) -> Vec<E
     };
     let can_hide = |at: usize| {
         let is_brief = match entries.get(at) {
-            // System calls are not a hit's neighbours, or a wait would hide the marker before it.
+            // Ignore system calls as neighbours, or the hit before a long wait would be hidden.
             Some(Entry::Hit(_)) => is_between_quick_gaps(at, |it| !matches!(it, Entry::Call(_))),
             Some(Entry::Call(ended)) => {
                 ended.0.span(ended.1).is_some_and(|span| span < hide)

@@ -1,4 +1,4 @@
-//! Whether the program under test failed. If so, its spans are not those of a whole run.
+//! Whether the program under test failed, in which case its spans may cover only part of a run.
 
 use crate::event::Status;
 
@@ -11,8 +11,8 @@ pub(crate) fn command_failed(status: Option<Status>, stopped: bool) -> bool {
     }
 }
 
-/// Whether a death by this signal is the process's own fault. Others, such as SIGTERM and SIGPIPE,
-/// are how a command ends its helpers.
+/// Whether death by this signal is a crash. Signals such as SIGTERM and SIGPIPE are not, since
+/// commands use them to end their helper processes.
 pub(super) fn is_crash(signal: i32) -> bool {
     use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
     matches!(signal, SIGABRT | SIGBUS | SIGFPE | SIGILL | SIGSEGV | SIGSYS | SIGTRAP)

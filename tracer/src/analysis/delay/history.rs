@@ -12,8 +12,8 @@ use crate::pairing::chain::ChainRole;
 use crate::syscall::{Call, End, Step};
 use crate::units::Nanos;
 
-/// The most starts with no end that are explained. Each takes a scan of the history, and a wrong
-/// key makes very many.
+/// The most starts with no end that get `--detail`. Each costs a scan of the history, and a wrong
+/// `--key` can leave a great many starts with no end.
 pub(super) const MAX_ENDLESS: u64 = 200;
 
 struct Remembered {
@@ -26,7 +26,7 @@ struct Remembered {
 pub(super) struct Pending {
     pub(super) outlier: Outlier,
     pub(super) start: u64,
-    /// For a start with no end, the newest hit at the time when we stopped waiting for one.
+    /// For a start with no end, this is the newest hit when we stopped waiting for the end.
     pub(super) end: u64,
     pub(super) key: Key,
 }
@@ -41,7 +41,7 @@ pub(super) struct History {
     losses: VecDeque<Nanos>,
     /// The time of the newest hit or call that was dropped from the history.
     forgotten: Option<Nanos>,
-    /// Outliers that wait for the window after them to pass.
+    /// Outliers that are waiting for their `--after` time to pass.
     pending: VecDeque<Pending>,
     /// How many outliers so far had no end.
     endless: u64,
@@ -89,8 +89,8 @@ impl History {
         self.pending.push_back(pending);
     }
 
-    /// Explains and returns the next outlier whose `--after` time has passed by `now`; `None` means
-    /// that the run is over. An outlier whose end is about to leave the history is returned early.
+    /// Explains and returns the next outlier whose `--after` time has passed. `now` is `None` once
+    /// the run is over. An outlier whose end is about to leave the history is returned early.
     pub(super) fn due(&mut self, now: Option<Nanos>) -> Option<Outlier> {
         let Window { after, history, hide, .. } = self.window;
         let has_passed = |pending: &Pending| {
@@ -160,7 +160,7 @@ impl History {
         entries
     }
 
-    /// The losses and the outlier's own system calls that touch a stretch of time, in order.
+    /// The losses, and the system calls of the outlier's threads or process, in a time range.
     fn others(&self, outlier: &Outlier, from: Nanos, until: Nanos) -> Vec<Entry> {
         let losses = self.losses.range(self.losses.partition_point(|&time| time < from)..);
         let calls = self.calls.range(self.calls.partition_point(|call| call.1.time < from)..);

@@ -72,7 +72,7 @@ impl Delay {
         }
     }
 
-    /// In a live run, before the target starts: fails if an argument is misnamed.
+    /// Fails if an argument is misnamed. A live run calls this before the target starts.
     pub(crate) fn ready(&mut self, cx: &Context) -> Result<()> {
         self.chain.bind(cx)?;
         self.chain.observer.rows.check()
@@ -147,9 +147,9 @@ impl Delay {
         Some(periods)
     }
 
-    /// A period in which nothing happened gets no table: a long silence would print millions.
+    /// Queues the period's table, unless it is empty: a long silence would print millions of them.
     fn close(&mut self, cx: &Context, mut period: Period) {
-        // An outlier belongs to the period in which it is due, whenever the source moves time on.
+        // Report the outliers due in this period first, so that they come before its table.
         self.chain.observer.explain(Some(period.until));
         let totals = self.totals();
         let spans = &mut self.chain.observer;
@@ -163,13 +163,13 @@ impl Delay {
         }
     }
 
-    /// Takes what has become known, oldest first. Call it after each event.
+    /// Takes the oldest finding that is ready to print. Call it after each event.
     #[inline]
     pub(crate) fn next_finding(&mut self) -> Option<Finding> {
         self.chain.observer.findings.pop_front()
     }
 
-    /// Call it after the last event, and then [`Self::next_finding`] once more.
+    /// Returns the whole run's report. Call [`Self::next_finding`] afterwards for what is left.
     pub(crate) fn finish(&mut self, cx: &mut Context) -> Result<Report> {
         let has_syscalls = [SYS_ENTER, SYS_EXIT].iter().all(|name| cx.names().contains(name));
         if let Some(tracker) = &mut self.tracker
@@ -291,7 +291,7 @@ impl Delay {
     }
 }
 
-/// Gives a system call to the breakdown, and to the history if it `is_shown` there.
+/// Passes a system call to the breakdown, and also to the history if `is_shown`.
 fn take_call(spans: &mut Spans, is_shown: bool, step: Step<'_>) -> Result<()> {
     if let (Some(breakdown), Step::Ended(call, end)) = (&mut spans.breakdown, step) {
         breakdown.syscall(call, end);

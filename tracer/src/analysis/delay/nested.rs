@@ -8,7 +8,7 @@ use crate::pairing::{AtExec, Key, Lifetimes, Owner, Pairer, Scope};
 use crate::spec::{Class, Spec};
 use crate::units::Nanos;
 
-/// The last words of the names of starts, and of ends.
+/// A marker starts or ends a pair if its name ends in one of these words.
 const START_WORDS: [&str; 4] = ["start", "begin", "enter", "entry"];
 const END_WORDS: [&str; 7] = ["done", "end", "exit", "return", "finish", "leave", "stop"];
 
@@ -43,9 +43,9 @@ pub(super) fn side_of(label: &str) -> Option<(&str, bool)> {
 
 struct Open {
     owner: Owner,
-    /// The time of the pairs with its own name that ended inside it.
+    /// The total time of the pairs of the same name that were nested in this one.
     recursive: Nanos,
-    /// `Pairs::self_times` of its thread when it began.
+    /// The thread's entry in `Pairs::self_times` when this pair began.
     self_time_before: Nanos,
 }
 
@@ -58,7 +58,7 @@ pub(super) struct Timed {
     pub(super) self_time: Nanos,
 }
 
-/// Pairs by thread and name.
+/// Matches starts with ends by thread and name, and times each pair.
 pub(super) struct Pairs {
     open: Pairer<Open>,
     lifetimes: Lifetimes,
@@ -99,7 +99,7 @@ impl Pairs {
         Some(Timed { start: start.time, total: length.since(start.data.recursive), self_time })
     }
 
-    /// Takes each event that is not a hit.
+    /// Handles an event that is not a hit, such as an exit or a loss.
     pub(super) fn other(&mut self, event: &Event) {
         self.lifetimes.event(event, |cutoff, _| {
             cutoff.apply(&mut self.open, |open| open.owner, |_, _, _| {});

@@ -11,7 +11,7 @@ use crate::units::Nanos;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Listing {
     None,
-    /// As they end.
+    /// Every outlier, as it ends.
     Each,
     /// This many of the slowest, after the last event.
     Worst(usize),
@@ -22,7 +22,7 @@ pub(crate) enum Listing {
 pub(crate) struct Options {
     pub(crate) steps: Steps,
     pub(crate) outermost: bool,
-    /// Events for `window` and the breakdown, which are not steps.
+    /// Events that are not steps, but are traced for `--detail` and `--breakdown`.
     pub(crate) context: Vec<Spec>,
     pub(crate) layout: Layout,
     pub(crate) sort: Option<Metric>,
@@ -37,7 +37,7 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    /// The options that give the same rows, and nothing else.
+    /// A copy of these options that gives the same table rows, with all other output turned off.
     pub(crate) fn only_rows(&self) -> Self {
         Self {
             context: Vec::new(),

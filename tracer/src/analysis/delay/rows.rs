@@ -26,7 +26,7 @@ pub(super) struct RowStart {
     group: GroupId,
 }
 
-/// Where one kind of hit has the values that pick its row: the key's with `--perins`, then `--by`'s.
+/// Where one kind of hit has the values that pick its row: the key (with `--perins`), then `--by`.
 struct RoleFields {
     label: usize,
     parts: Vec<Part>,
@@ -69,7 +69,7 @@ pub(crate) struct Line {
     pub(crate) link: usize,
     pub(crate) start: String,
     pub(crate) end: String,
-    /// Whether some hits of its events stopped their thread, which lengthens spans.
+    /// Whether some hits of this row's events stopped their thread, which lengthens spans.
     pub(crate) distorted: bool,
     pub(crate) group: Group,
     pub(crate) figures: Figures,
@@ -146,9 +146,9 @@ pub(super) struct Rows {
     /// The command name and the stack of the current hit, where `--by` asks for them.
     comm: Option<String>,
     stack: StackId,
-    /// The link that the current hit ended, and the values of that span.
+    /// The link that the current hit ended, and the group of that link's span.
     carried: Option<(usize, GroupId)>,
-    /// A copy of a group's values, while another group is made from them.
+    /// A scratch copy of a group's values, used while a new group is built from them.
     known: Args,
     rows: Vec<Row>,
     by_name: HashMap<RowKey, usize>,
@@ -192,7 +192,7 @@ impl Rows {
         self.sources.push(RoleFields { label, parts, has_all_parts });
     }
 
-    /// Fails if no step has one of the arguments in `--by`.
+    /// Fails if `--by` names an argument that no step has.
     pub(super) fn check(&self) -> Result<()> {
         self.by.missing().map_or(Ok(()), |error| Err(error.during("no step has what --by names")))
     }
@@ -217,7 +217,7 @@ impl Rows {
         RowStart { role: role.id as u32, group }
     }
 
-    /// Groups a start by its own values. One that it lacks is taken from the span it just ended.
+    /// Returns a start's group. Values that the hit lacks are taken from the span it just ended.
     #[inline(never)]
     fn group_of_start(&mut self, role: &ChainRole, event: &Event) -> GroupId {
         let source = &self.sources[role.id];
@@ -277,7 +277,7 @@ impl Rows {
         }
     }
 
-    /// Groups a span by its start's values. One that the start lacks is taken from the end.
+    /// Returns a span's group: the start's values, with any missing ones taken from the end.
     #[inline(never)]
     fn group_of_span(&mut self, start: RowStart, role: &ChainRole, end: &Event) -> GroupId {
         let own = &self.sources[start.role as usize];

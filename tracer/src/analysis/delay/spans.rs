@@ -32,7 +32,7 @@ pub(super) struct Kept {
 
 struct OpenStart {
     hit: Rc<Hit>,
-    /// Its number in the history.
+    /// The start hit's number in the history.
     number: u64,
     stack: StackId,
     off_cpu: OffCpu,
@@ -49,7 +49,7 @@ pub(super) struct Spans {
     pub(super) clocks: Option<Clocks>,
     pub(super) breakdown: Option<Collector>,
     pub(super) stacks: Option<Stacks>,
-    /// The number and the time of the spans, by link and stack.
+    /// The count and total time of the spans, by link and stack.
     pub(super) stack_times: HashMap<(usize, StackId), (u64, Nanos)>,
     /// The stack of the current hit.
     stack: StackId,
@@ -59,7 +59,7 @@ pub(super) struct Spans {
     /// Spans that ended in another thread than they began in. Counted only if starts are kept.
     pub(super) crossed_threads: u64,
     pub(super) first_hit: Option<Nanos>,
-    /// The key's subjects for each role, to compare with those of remembered hits.
+    /// For each role, where its hits have the key's values. Used for `--same key`.
     keys: Vec<Vec<Subject>>,
 }
 
@@ -249,7 +249,7 @@ impl Spans {
         }
     }
 
-    /// Reports an outlier, or with `--detail` queues it. `number` is its start's in the history.
+    /// Reports an outlier, or queues it for `--detail`. `number` is its start's hit number.
     fn list(&mut self, start: RowStart, number: u64, outlier: Outlier) {
         let Some(history) = &mut self.history else { return self.report(outlier) };
         let mut key = Key::default();
@@ -267,14 +267,14 @@ impl Spans {
         }
     }
 
-    /// Explains the outliers whose windows have passed by `now`, or all of them.
+    /// Reports the outliers whose `--after` time has passed by `now`, or all if `now` is `None`.
     pub(super) fn explain(&mut self, now: Option<Nanos>) {
         while let Some(outlier) = self.history.as_mut().and_then(|history| history.due(now)) {
             self.report(outlier);
         }
     }
 
-    /// After the last span: makes findings of the slowest ones.
+    /// Reports the spans kept for `--worst`. Call it after the last span.
     pub(super) fn report_worst(&mut self) {
         for outlier in self.worst.take().into_iter().flat_map(Worst::into_spans) {
             if let Some((breakdown, inside)) = self.breakdown.as_mut().zip(outlier.inside.as_ref())

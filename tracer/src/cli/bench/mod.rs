@@ -85,7 +85,7 @@ fn files(args: &Args) -> Result<FileUses> {
     Ok(files)
 }
 
-/// Takes the rounds. Returns them with the gaps and notes of all their runs.
+/// Runs the rounds. Returns their figures, and the gaps and notes of all their runs.
 fn measure(args: &Args, options: &Options, schedule: &Schedule<'_>) -> Result<(Rounds, Quality)> {
     let began = Instant::now();
     let mut runner = Runner::new(args, options)?;

@@ -39,7 +39,7 @@ pub(super) struct Runner<'a> {
     ignored: Vec<i32>,
     stop: Arc<AtomicBool>,
     random: fastrand::Rng,
-    /// Warnings would be the same in every round, so only the first gives them.
+    /// True until the first round ends. Later rounds would only repeat its warnings.
     warns: bool,
 }
 
@@ -55,7 +55,7 @@ impl<'a> Runner<'a> {
         self.stop.load(Relaxed)
     }
 
-    /// A run of each command, the baseline's first. Returns `None` if the user interrupted it.
+    /// Runs each command once, in random order. Returns runs by command, or `None` if interrupted.
     pub(super) fn round(&mut self, backend: Backend) -> Result<Option<Vec<Run>>> {
         let mut runs = Vec::new();
         for command in shuffled(self.args.commands.len(), &mut self.random) {
@@ -64,7 +64,7 @@ impl<'a> Runner<'a> {
             }
             let transcript = Transcript::new(self.args.show_output)?;
             let run = self.run(command, backend, &transcript);
-            // Ctrl-C reaches the command too, so how that ended means nothing.
+            // Ctrl-C reaches the command too, so ignore any failure of an interrupted run.
             if self.is_interrupted() {
                 return Ok(None);
             }
@@ -111,7 +111,7 @@ impl<'a> Runner<'a> {
     fn capture(&self, backend: Backend) -> Capture {
         let extras = Extras {
             stack: self.options.stacks,
-            // Only signals show a crash behind a wrapper script.
+            // Trace signals, since a wrapper script's exit status can hide a crash.
             signals: true,
             skip_paths: true,
             ..Extras::default()
@@ -129,7 +129,7 @@ impl<'a> Runner<'a> {
         self.args.files.iter().fold(capture, Capture::file)
     }
 
-    /// Unlike a traced command, this may leave a server running.
+    /// Runs a `--prepare` command. Unlike a traced command, it may leave a server running.
     fn prepare(&self, line: &CommandLine, transcript: &Transcript) -> Result<()> {
         let [input, output, error] = transcript.stdio()?;
         let mut command = Command::new(&line.words[0]);
@@ -139,7 +139,7 @@ impl<'a> Runner<'a> {
             match child.try_wait()? {
                 Some(status) if status.success() => return Ok(()),
                 Some(status) => return Err(Error::new(format!("it failed with {status}"))),
-                // A SIGTERM for us alone must not leave us waiting.
+                // A SIGTERM may have been sent only to us, so kill the child instead of waiting.
                 None if self.is_interrupted() => child.kill()?,
                 None => {}
             }

@@ -9,7 +9,7 @@ use super::progress;
 use crate::error::{During, Result};
 use crate::text::safe;
 
-/// How many bytes from its end are shown.
+/// How many bytes are shown, from the end of the output.
 const SHOWN: u64 = 16 << 10;
 
 pub(super) struct Transcript {

@@ -1,5 +1,5 @@
-//! The rounds that are not counted. The first also settles on one back end for all commands, since
-//! the cost of a hit is in every span.
+//! The warm-up rounds, which are not counted. The first also picks one back end for all commands:
+//! every span includes the cost of a hit, so different back ends would not be comparable.
 
 use super::args::Args;
 use super::progress::Progress;
@@ -24,8 +24,8 @@ pub(super) fn run(args: &Args, runner: &mut Runner<'_>, progress: &Progress) -> 
     Ok(backend)
 }
 
-/// Jump comes first even for root: it is the quickest to start, and its hits cost least. Where it
-/// distorts a row, perf may not.
+/// Tries the jump back end first, even for root: it starts fastest and its hits cost least. If its
+/// runs are distorted or incomplete, tries perf.
 fn choose(runner: &mut Runner<'_>) -> Result<Backend> {
     let fallback = match runner.round(Backend::Jump) {
         Ok(runs) if runs.iter().flatten().all(Run::is_sound) => return Ok(Backend::Jump),
@@ -34,7 +34,7 @@ fn choose(runner: &mut Runner<'_>) -> Result<Backend> {
         Err(error) if error.kind() == ErrorKind::Unavailable => Backend::Auto,
         Err(error) => return Err(error),
     };
-    // Not perf by name: `auto` passes over it where it could harm the program.
+    // Ask for `auto`, not perf, because `auto` avoids perf where it could harm the program.
     let runs = runner.round(Backend::Auto)?.unwrap_or_default();
     let used = |run: &Run| run.quality.backend.as_deref().and_then(backend_named);
     let suits_perf = runs.iter().all(|run| run.is_sound() && used(run) == Some(Backend::Perf));

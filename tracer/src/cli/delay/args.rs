@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::spec::Spec;
 use crate::units::Nanos;
 
-/// How many spans a page lists, unless `--worst` says.
+/// How many spans the HTML report lists, if `--worst` is not given.
 const WORST_ON_PAGE: usize = 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -192,7 +192,7 @@ impl Args {
             window,
             breakdown: self.breakdown,
             heatmap: self.heatmap.is_some() || is_page,
-            // A page shows the stacks that a file has, without being asked.
+            // The HTML report shows any stacks in an input file, even without `--stack`.
             stacks: self.takes_stacks() || (is_page && !self.source.is_live()),
             srcline: self.srcline,
         })
@@ -203,13 +203,13 @@ impl Args {
         self.stack || self.srcline || is_by_stack || self.format == Format::Folded
     }
 
-    /// The titles of the columns that other flags name, which even a narrow terminal must show.
+    /// The columns named by `--fail-if` and `--sort`, which even a narrow terminal must show.
     pub(super) fn named_columns(&self) -> Vec<String> {
         let metrics = self.fail_if.iter().map(|rule| rule.metric).chain(self.sort);
         metrics.map(|metric| metric.name().to_owned()).collect()
     }
 
-    /// The events of `--context`. Without any, `--breakdown` takes those that may form pairs.
+    /// The events of `--context`. If there are none, `--breakdown` uses any that may form pairs.
     fn context(&self, steps: &[Spec]) -> Result<Vec<Spec>> {
         let given = values::all_specs(&self.detail.context);
         if !self.breakdown || !given.is_empty() {
@@ -258,7 +258,7 @@ impl Args {
         Ok(())
     }
 
-    /// Refuses a rule that names what the report will not have.
+    /// Refuses a `--fail-if` rule that needs a flag which was not given.
     fn check_rules(&self, thresholds: Thresholds) -> Result<()> {
         for rule in &self.fail_if {
             let missing = match rule.metric {

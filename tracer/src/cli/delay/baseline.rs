@@ -27,7 +27,7 @@ pub(super) fn read(path: &Path, options: &Options) -> Result<(Baseline, Vec<Json
     baseline.during(|| "in the baseline")
 }
 
-/// The file is read twice, so a pipe is copied first.
+/// Opens `path`. We read it twice, so a pipe is first copied to a temporary file.
 fn open(path: &Path) -> io::Result<File> {
     let mut file = File::open(path)?;
     if file.metadata()?.is_file() {
@@ -45,7 +45,7 @@ fn of_report(mut report: Json, style: &Style) -> Result<(Baseline, Vec<Json>)> {
         row.shift_remove("baseline");
         row.shift_remove("change");
     }
-    // A count of the spans past one threshold says nothing about another.
+    // Counts of outliers can be compared only if both runs used the same threshold.
     let is_same = |key: &str, ours: Option<Nanos>| report[key].as_u64().map(Nanos) == ours;
     let thresholds = style.layout.thresholds;
     let mut comparable = Metric::ALL.to_vec();
@@ -82,7 +82,7 @@ fn of_events(mut file: &File, path: &Path, options: &Options) -> Result<(Baselin
     let mut sink = |cx: &Context, event: &Event| delay.event(cx, event);
     let mut cx = read_file(file, path, &mut &*file, &mut sink)?;
     let report = delay.finish(&mut cx)?;
-    // Without context switches, all of its time would count as running.
+    // Drop the states if the baseline has no context switches: all its time would count as running.
     options.layout.states &= cx.quality.has_switches;
     let style = &Style::new(&options);
     let baseline = Baseline {

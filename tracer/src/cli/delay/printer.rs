@@ -138,7 +138,7 @@ impl<'a> Printer<'a> {
                 }
                 view.write_text(out, self.width)?;
             }
-            // Not after the periods' rows, or a sum over the file would count spans twice.
+            // Skip the whole run's rows after those of periods, or a sum would count spans twice.
             (Format::Csv, _) if is_wanted && !is_periodic => {
                 view.csv_table(None).write_csv(out, true)?;
             }
@@ -156,7 +156,7 @@ impl<'a> Printer<'a> {
 }
 
 impl Spans {
-    /// The keys of a JSON report for the outliers since the last call, if they are listed there.
+    /// Takes the outliers collected so far, as keys of a JSON report. Empty if none are collected.
     fn take_json(&mut self, quality: &mut Quality) -> Vec<(&'static str, Json)> {
         let Self::Json(listed) = self else { return Vec::new() };
         listed.take(["outliers", "outliers_omitted"], quality).into()

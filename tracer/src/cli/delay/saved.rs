@@ -24,8 +24,8 @@ use crate::units::Nanos;
 
 const SAME_FLAGS: &str = "give the flags that it was made with";
 
-/// Returns `None` if the file is not a JSON report. `--interval` writes several, and the last one
-/// covers the whole run.
+/// Reads the last JSON report in the file, which with `--interval` is that of the whole run.
+/// Returns `None` if the file is not a JSON report.
 pub(super) fn last_report(mut file: &File) -> Result<Option<Json>> {
     file.rewind()?;
     let mut input = BufReader::new(file);
@@ -55,9 +55,9 @@ pub(super) fn status_of(report: &Json) -> Option<Status> {
     number("exit").map(Status::Exited).or(number("signal").map(Status::Killed))
 }
 
-/// The run that the file of `-i` reports, or `None` if that file is not a report.
+/// Rebuilds a run from the JSON report that `-i` names. Returns `None` if the file is not one.
 pub(super) fn read_input(path: &Path, options: &Options) -> Result<Option<(Context, Report)>> {
-    // A pipe cannot be read twice. The reader of events explains a file that does not open.
+    // A pipe cannot be read twice, so leave it to the event reader, which also reports open errors.
     if !path.is_file() {
         return Ok(None);
     }
@@ -102,7 +102,7 @@ fn restore(mut saved: Json, options: &Options) -> Result<(Context, Report)> {
     Ok((cx, report))
 }
 
-/// Refuses what only events could give.
+/// Refuses flags that need the events themselves, and thresholds that differ from the report's.
 fn check_flags(saved: &Json, options: &Options) -> Result<()> {
     let needs_events = options.interval.is_some()
         || options.window.is_some()
@@ -147,7 +147,7 @@ fn quality_of(saved: &Json) -> Quality {
     quality
 }
 
-/// The link whose rows can be called `names`.
+/// Finds the link whose start and end match the two `names` of a saved row.
 fn link_of(steps: &Steps, names: &[String; 2]) -> Option<usize> {
     let has = |step: usize, name: &str| {
         let mut specs = steps.steps[step % steps.steps.len()].iter();
@@ -158,7 +158,7 @@ fn link_of(steps: &Steps, names: &[String; 2]) -> Option<usize> {
     })
 }
 
-/// `keys` are those of the `--by` values.
+/// Rebuilds a table line from a JSON row. `keys` are the JSON keys of the `--by` values.
 fn line_of(row: &Json, steps: &Steps, keys: &[String]) -> Result<Line> {
     let names = ["start", "end"].map(|key| row[key].as_str().unwrap_or_default().to_owned());
     let Some(link) = link_of(steps, &names) else {

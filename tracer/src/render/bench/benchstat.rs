@@ -1,6 +1,6 @@
 //! Go's benchmark format, with a line for each run of each row.
 //!
-//! The command is part of the name, for `benchstat -col /command`: dashboards read only names.
+//! The command goes in the name (`benchstat -col /command`), because dashboards read only names.
 
 use std::io::{self, Write};
 
@@ -41,7 +41,7 @@ pub(crate) fn write(out: &mut dyn Write, view: &View<'_>) -> io::Result<()> {
     Ok(())
 }
 
-/// Percent-encodes `text`. In a name, a space, `/`, `=` and a last `-N` all have a meaning.
+/// Percent-encodes `text`, since a space, `/`, `=` and a final `-N` are special in benchmark names.
 fn encode(text: &str) -> String {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_.:".contains(&byte);
     let one = |byte: u8| {

@@ -1,4 +1,4 @@
-//! For programs. It has every run's figures.
+//! The report of `bench` as JSON, which includes the figures of every run.
 
 use std::io::{self, Write};
 

@@ -1,7 +1,7 @@
-//! For a comment on a pull request.
+//! The report of `bench` as Markdown, for a comment on a pull request.
 //!
-//! Text that is not ours goes in code spans. Backslashes would not do: GitHub finds mentions and
-//! links after it has taken them out.
+//! Text from the user or the traced program goes in code spans. Backslash escapes would not do,
+//! because GitHub removes them before it looks for mentions and links.
 
 use std::io::{self, Write};
 
@@ -11,7 +11,7 @@ use crate::render::gate::word;
 use crate::render::table::Table;
 use crate::text::{count, safe};
 
-/// A comment holds 65,536 characters.
+/// These limits keep the report within the 65,536 characters that a GitHub comment can hold.
 const MAX_TABLES: usize = 30;
 const MAX_TEXT: usize = 400;
 
@@ -44,7 +44,7 @@ pub(crate) fn write(out: &mut dyn Write, view: &View<'_>) -> io::Result<()> {
     Ok(())
 }
 
-/// Only the titles can hold text that is not ours.
+/// Only the column titles are escaped, since no other cell holds text from the user.
 fn write_table(out: &mut dyn Write, table: &Table) -> io::Result<()> {
     let columns = table.text_columns();
     let title = |text: &str| if text.is_empty() { String::new() } else { code(text) };
@@ -58,7 +58,7 @@ fn write_table(out: &mut dyn Write, table: &Table) -> io::Result<()> {
     Ok(())
 }
 
-/// `text` as a code span, fenced by more backticks than it has in a row.
+/// Wraps `text` in a code span, delimited by more backticks than its longest run of them.
 fn code(text: &str) -> String {
     let text = shorten(&safe(text), MAX_TEXT);
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);

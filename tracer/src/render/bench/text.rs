@@ -1,4 +1,4 @@
-//! For a terminal.
+//! The report of `bench` as text, for a terminal.
 
 use std::io::{self, Write};
 

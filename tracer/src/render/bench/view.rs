@@ -19,7 +19,7 @@ use crate::render::table::{Cell, Column, Table};
 use crate::text::{count, safe};
 use crate::units::Nanos;
 
-/// One for each letter.
+/// Commands are labelled A to Z, so there can be at most 26.
 pub(crate) const MAX_COMMANDS: usize = 26;
 /// Two names of this width leave a table within 80 columns.
 const MAX_LABEL: usize = 16;
@@ -27,15 +27,15 @@ const MAX_LABEL: usize = 16;
 const SHOWN: [Metric; 6] =
     [Metric::Calls, Metric::Avg, Metric::P50, Metric::P95, Metric::P99, Metric::Max];
 
-/// How one command is called. All three are unescaped.
+/// A command's name, command line and label, all unescaped.
 pub(crate) struct CommandName<'a> {
     pub(crate) name: &'a str,
     pub(crate) line: &'a str,
-    /// For tables and sentences: the name or, unless all are short and distinct, a letter.
+    /// Used in tables and sentences: the name if all names are short and distinct, else a letter.
     pub(crate) label: String,
 }
 
-/// Takes each command's name and its command line.
+/// Gives each command a label. `commands` holds pairs of name and command line.
 pub(crate) fn name_commands<'a>(commands: Vec<(&'a str, &'a str)>) -> Vec<CommandName<'a>> {
     let names: BTreeSet<&str> = commands.iter().map(|(name, _)| *name).collect();
     let can_use_names =
@@ -47,13 +47,13 @@ pub(crate) fn name_commands<'a>(commands: Vec<(&'a str, &'a str)>) -> Vec<Comman
     commands.into_iter().zip('A'..='Z').map(named).collect()
 }
 
-/// Names rows so that no `--by` value takes one of the report's own keys.
+/// The style for rows. It renames any `--by` field that clashes with a JSON key of the report.
 pub(crate) fn row_style(options: &Options) -> Style {
     let taken = ["start", "end", "distorted", "results", "command"];
     Style { groups: GroupColumns::new(options.layout.by.clone(), &taken), ..Style::new(options) }
 }
 
-/// A figure in its unit.
+/// Formats a value in the unit of `metric`.
 pub(in crate::render) fn show(metric: Metric, value: f64) -> String {
     match metric.unit() {
         Unit::Time => Nanos(value.round() as u64).to_string(),
@@ -61,7 +61,7 @@ pub(in crate::render) fn show(metric: Metric, value: f64) -> String {
     }
 }
 
-/// An estimate in the terms of a rule's limit.
+/// Formats an estimate as the rule's limit is written: a value, a percentage or a difference.
 fn show_for(rule: &Rule, value: f64) -> String {
     match rule.limit {
         Limit::Value(_) => show(rule.metric, value),
@@ -81,7 +81,7 @@ pub(crate) struct View<'a> {
 }
 
 impl View<'_> {
-    /// Such as `20 rounds under jump`, and what a reader needs to weigh the figures.
+    /// The lines that say how the figures were measured, such as `20 rounds under jump`.
     pub(in crate::render) fn facts(&self) -> Vec<String> {
         let mut facts = vec![count(self.estimator.rounds.count as u64, "round")];
         if let Some(HitCost { backend, time }) = self.hit_cost {
@@ -94,7 +94,7 @@ impl View<'_> {
         facts
     }
 
-    /// Each command's label, with whatever else it takes to tell which command that is.
+    /// Each command's label, with its command line, and its name too if that differs from both.
     pub(in crate::render) fn legend(&self) -> impl Iterator<Item = (&str, String)> {
         self.commands.iter().map(|CommandName { name, line, label }| {
             let is_named = name == line || name == label;
@@ -102,8 +102,8 @@ impl View<'_> {
         })
     }
 
-    /// The figures that get a sentence. There is at most one for each rule, since the intervals
-    /// allow for only so many claims.
+    /// The metrics that get a sentence: those of the rules, or p50 if there are none. Any more
+    /// would be comparisons that the confidence level was not corrected for.
     pub(in crate::render) fn headlines(&self) -> BTreeSet<Metric> {
         if self.judgements.is_empty() {
             return BTreeSet::from([Metric::P50]);
@@ -111,7 +111,7 @@ impl View<'_> {
         self.judgements.iter().map(|it| it.rule.metric).collect()
     }
 
-    /// The rows for a report that has room for only some: those with the worst verdicts first.
+    /// Up to `most` rows, worst verdict first, for a report with limited room.
     pub(in crate::render) fn worst_rows(&self, most: usize) -> Vec<(&RowName, &Row)> {
         let rows = &self.estimator.rounds.rows;
         let mut ranks = vec![0; rows.len()];
@@ -250,7 +250,7 @@ impl View<'_> {
             if findings.is_empty() {
                 lines.push((Verdict::Passed, format!("passed: {rule}")));
             }
-            // A row that passed is worth a line only if the whole rule did.
+            // List the rows that passed only if the whole rule passed.
             let has_passed = judgement.verdict() == Verdict::Passed;
             let mut findings =
                 findings.iter().filter(|it| has_passed || it.verdict != Verdict::Passed);
@@ -268,7 +268,7 @@ impl View<'_> {
         lines.into_iter().map(|(verdict, line)| (verdict, safe(&line).into_owned())).collect()
     }
 
-    /// What leaves even a comparison with no rules undecided, and where.
+    /// The first reason to distrust the comparison, with its row and command if it has them.
     fn first_doubt(&self) -> Option<(Option<(usize, usize)>, &'static str)> {
         let rounds = self.estimator.rounds;
         if let Some(why) = rounds.doubt {

@@ -57,7 +57,7 @@ fn key(command: usize, label: &str) -> String {
     format!(r#"<i class="key c{}"></i>{}"#, command % COLOURS, escape(label))
 }
 
-/// A figure against the round. The scale is logarithmic, so that one slow run flattens no others.
+/// Plots a metric against the round, on a log scale so that one slow run does not flatten the rest.
 fn plot(out: &mut dyn Write, view: &View<'_>, row: &Row, metric: Metric) -> io::Result<()> {
     let series: Vec<_> = (0..view.commands.len()).map(|it| row.values(it, metric)).collect();
     let log = |value: f64| value.max(1.0).ln();

@@ -10,7 +10,7 @@ use crate::text::count;
 use crate::units::Nanos;
 
 const ROW_HEIGHT: usize = 18;
-/// A frame with a smaller share of the time would be under a pixel wide.
+/// Frames with a smaller share of the time are left out: they would be under a pixel wide.
 const MIN_SHARE: f64 = 0.0005;
 /// The most that the frames may add to the page, in bytes.
 const MAX_BYTES: usize = 1_000_000;
@@ -18,11 +18,11 @@ const MAX_BYTES: usize = 1_000_000;
 #[derive(Default)]
 struct Node {
     total: Nanos,
-    /// By name, with their positions in the list of nodes.
+    /// Maps each callee's name to its index in the list of nodes.
     callees: BTreeMap<String, usize>,
 }
 
-/// The root comes first.
+/// Merges the stacks into a tree. Node 0 is the root.
 fn tree(times: &[StackTime]) -> Vec<Node> {
     let mut nodes = vec![Node::default()];
     for time in times {

@@ -1,4 +1,4 @@
-//! The small parts of the page. All text passes through here, where it is escaped and bounded.
+//! Shared pieces of HTML, and the functions that escape text and limit its length.
 
 use std::io::{self, Write};
 
@@ -10,7 +10,7 @@ use crate::text::{count, xml};
 /// The most characters of one value or line.
 const MAX_TEXT: usize = 240;
 
-/// The page loads nothing, even if an escape were missed.
+/// A Content Security Policy that lets the page load nothing, in case some text is not escaped.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
 /// Everything up to the first heading. `style` is added to the common style sheet.
@@ -35,7 +35,7 @@ pub(super) fn begin_page(out: &mut dyn Write, title: &str, style: &str) -> io::R
     )
 }
 
-/// `text` for a text node or an attribute, shortened if it is long.
+/// Escapes `text` for a text node or an attribute, and shortens it if it is long.
 pub(super) fn escape(text: &str) -> String {
     escape_within(text, MAX_TEXT)
 }
@@ -44,7 +44,7 @@ fn escape_within(text: &str, width: usize) -> String {
     escape_shortened(&shorten(text, width), width)
 }
 
-/// For text that is at most `width` wide. Combining marks take no width, so it limits them too.
+/// Escapes text already shortened to `width`. Also caps its length: combining marks have no width.
 fn escape_shortened(text: &str, width: usize) -> String {
     xml(&text.chars().take(2 * width).collect::<String>())
 }
@@ -85,7 +85,7 @@ pub(super) fn table(out: &mut dyn Write, table: &Table) -> io::Result<()> {
 }
 
 fn row(out: &mut dyn Write, columns: &[TextColumn], line: usize, tag: &str) -> io::Result<()> {
-    /// The style sheet cuts a cell at about this length, and its tooltip then has the rest.
+    /// The style sheet cuts a cell at about this length, so longer cells get a tooltip.
     const SHOWN: usize = 40;
     write!(out, "<tr>")?;
     for column in columns {
@@ -101,7 +101,7 @@ fn row(out: &mut dyn Write, columns: &[TextColumn], line: usize, tag: &str) -> i
 pub(super) fn histogram(out: &mut dyn Write, buckets: &[Bucket]) -> io::Result<()> {
     let most = buckets.iter().map(|bucket| bucket.count).max().unwrap_or(0).max(1);
     for Bucket { min, max, count } in buckets {
-        // One span is enough for a bar to show: the tail is what matters.
+        // Show a visible bar even for one span, since the tail is what matters.
         let least = if *count > 0 { 0.5 } else { 0.0 };
         let width = (100.0 * *count as f64 / most as f64).max(least);
         writeln!(

@@ -18,11 +18,11 @@ use crate::text::count;
 use markup::{escape, more, paragraph};
 
 const MAX_ROWS: usize = 200;
-/// For the histograms, and for the comparisons with a baseline.
+/// The most histograms shown, and the most comparisons with a baseline.
 const MAX_CARDS: usize = 12;
 const MAX_HEATMAP_CELLS: usize = 12_000;
 const MAX_WORST: usize = 100;
-/// For the stacks and the detail of all the worst spans together.
+/// The most lines of stacks and detail, shared among all the worst spans.
 const MAX_WORST_LINES: usize = 3_000;
 
 pub(crate) struct Page<'a> {
@@ -90,7 +90,7 @@ impl Page<'_> {
         self.cards(out, "Histograms", &all, |out, buckets| markup::histogram(out, buckets))
     }
 
-    /// A section with a card for each of the first rows. Each item comes with its row's position.
+    /// Writes a section with up to `MAX_CARDS` cards. Each item comes with the index of its row.
     fn cards<T>(
         &self,
         out: &mut dyn Write,
