@@ -2,7 +2,7 @@
 
 use std::ops::BitOr;
 
-// poll(2) gives these four the same values.
+// poll(2) uses the same values for these four flags, so they serve both back ends.
 const IN: u32 = libc::EPOLLIN as u32;
 const OUT: u32 = libc::EPOLLOUT as u32;
 const ERR: u32 = libc::EPOLLERR as u32;
@@ -25,7 +25,7 @@ impl Interest {
     pub const EDGE: Self = Self(libc::EPOLLET as u32);
 
     /// Raw `epoll_ctl` flags, such as `EPOLLRDHUP` or `EPOLLONESHOT`. The select back end refuses
-    /// those it has no match for.
+    /// all but `EPOLLIN` and `EPOLLOUT`.
     pub const fn from_epoll_flags(flags: u32) -> Self {
         Self(flags & !(ERR | HUP))
     }
@@ -45,13 +45,13 @@ impl Interest {
         self.0 & !(IN | OUT)
     }
 
-    /// What the callback should hear of the kernel's `flags`. An earlier callback of the round may
-    /// have narrowed the interest since the kernel spoke.
+    /// The part of the kernel's `flags` to report to the callback, if any. An earlier callback in
+    /// the round may have narrowed the interest since the wait returned.
     #[inline]
     pub(crate) fn filter(self, flags: u32) -> Option<Ready> {
         let mut ready = flags & (self.0 | ERR | HUP);
         if flags & (ERR | HUP) != 0 {
-            // A callback that only asks "readable?" must still reach the end of file or the error.
+            // A callback that checks only `is_readable` must still get to read EOF or the error.
             ready |= self.0 & (IN | OUT);
         }
         (ready != 0).then_some(Ready(ready))

@@ -31,8 +31,8 @@ markers! {
     trigger_return(id: u64);
 }
 
-/// The one marker with a semaphore: true lateness takes a look at the clock before each callback,
-/// which a one-shot timer has no other use for.
+/// The only marker with a semaphore. Its `late_ns` needs a clock read before each callback, which
+/// would be wasted when nobody is tracing.
 #[inline(always)]
 pub(crate) fn trigger_timeout_oneshot(id: u64, late_ns: impl FnOnce() -> u64) {
     #[cfg(feature = "markers")]

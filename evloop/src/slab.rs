@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// Names one entry. The id tells it from every other that had, or will have, its index.
+/// Identifies one entry. Indices are reused, so the id tells it from others at the same index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Key {
     id: NonZeroU64,
@@ -17,7 +17,7 @@ impl Key {
     }
 }
 
-/// Ids are unique in the process, so that no loop takes another's handle for its own.
+/// Ids are unique in the process, so that a handle from one loop never matches in another.
 fn next_id() -> NonZeroU64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NonZeroU64::new(NEXT.fetch_add(1, Ordering::Relaxed)).expect("2^64 ids outlast any process")
@@ -44,7 +44,7 @@ impl<T> Slab<T> {
         self.len
     }
 
-    /// The key for the next insertion. Nothing is lost if that never happens.
+    /// The key for the next insertion. It is harmless if no insertion follows.
     pub(crate) fn next_key(&mut self) -> Key {
         if self.free as usize == self.slots.len() {
             let next = self.free.checked_add(1).expect("a loop holds fewer than 2^32 entries");

@@ -1,4 +1,4 @@
-//! The pending timers: a hierarchical timing wheel that keeps nanoseconds.
+//! The pending timers: a hierarchical timing wheel with nanosecond resolution.
 //!
 //! Read a time as digits in base 64. A timer's level is the highest digit in which its deadline
 //! differs from the cursor, a time in the past, and its bucket is that digit's value:
@@ -25,7 +25,7 @@ const BUCKETS: usize = LEVELS * RADIX;
 struct Link {
     previous: u32,
     next: u32,
-    /// In a bucket's head: the earliest deadline that it has held since it was last empty.
+    /// A timer's deadline. A bucket's head has the earliest one added since the bucket was empty.
     deadline: u64,
 }
 
@@ -56,7 +56,7 @@ impl Wheel {
         }
     }
 
-    /// No deadline is earlier than this. It is exact unless a timer was cancelled.
+    /// A lower bound on the earliest deadline. It is exact unless a timer was cancelled.
     #[inline]
     pub(crate) fn first_deadline(&self) -> Option<u64> {
         self.first_bucket().map(|bucket| self.links[bucket].deadline)

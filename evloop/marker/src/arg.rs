@@ -38,7 +38,7 @@ pub struct NoteType {
 const MAX_ARGUMENTS: usize = 12;
 
 impl NoteType {
-    /// The type at `index`, among those of all of a site's values.
+    /// The type of note argument `index`, given each value's types. Past the end, its size is 0.
     pub const fn at(mut values: &[&[Self]], mut index: usize) -> Self {
         let mut found = integer(0);
         let mut count: usize = 0;
@@ -58,7 +58,7 @@ impl NoteType {
     }
 }
 
-/// The registers of one site. Those that stay uninitialized cost no instruction and no register.
+/// The argument words of one site. Unused words stay uninitialized, so they cost no instructions.
 #[doc(hidden)]
 #[derive(Debug)]
 pub struct Registers {

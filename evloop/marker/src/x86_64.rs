@@ -1,6 +1,6 @@
 //! The x86-64 parts of a marker's assembly.
 
-/// `asm!`, in the syntax that tracers expect in a note.
+/// `asm!` in AT&T syntax, which is how tracers expect the operands in a note.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __asm {

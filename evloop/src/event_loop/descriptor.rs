@@ -21,8 +21,8 @@ pub struct IoEvent {
     pub ready: Ready,
 }
 
-/// What the poller keeps for an entry. Half an id is enough to spot a stale event, since no event
-/// outlives its round.
+/// The poller's token for an entry: its index, and the low 32 bits of its id. That is enough to
+/// spot an event for a removed entry, since no event outlives its round.
 fn token(key: Key) -> u64 {
     key.id() << 32 | u64::from(key.index)
 }
@@ -63,7 +63,7 @@ impl EventLoop {
                 format!("entry {} was removed, or is not a descriptor of this loop", handle.id());
             return Err(io::Error::new(io::ErrorKind::NotFound, message));
         };
-        // With epoll's own flags, setting the same interest again re-arms the descriptor.
+        // With flags such as EPOLLONESHOT, setting the same interest again re-arms the descriptor.
         if interest != entry.interest || interest.epoll_only_flags() != 0 {
             self.poller.modify(entry.fd, interest, token(handle.0))?;
             entry.interest = interest;
@@ -98,13 +98,13 @@ impl EventLoop {
         let Some(entry) = self.descriptors.take(key) else {
             return false;
         };
-        // Before the close: epoll would go on reporting a closed descriptor that has a duplicate.
+        // Deregister first: epoll keeps reporting a closed descriptor that has a duplicate.
         self.poller.remove(entry.fd);
         markers::ev_del(key.id());
         true
     }
 
-    /// Asks for the next callbacks' memory at once. Between system calls, each would miss the cache.
+    /// Prefetches the next batch of callbacks, each of which would otherwise be a cache miss.
     #[inline(never)]
     fn warm_up(&mut self) {
         for event in self.events[self.next_event..].iter().take(WARM_BATCH) {
@@ -139,7 +139,7 @@ impl EventLoop {
             let is_signal = entry.catcher.is_some();
             self.guard(key, |ev| {
                 if is_signal {
-                    // It fires markers of its own, once for each delivery.
+                    // A signal's callback fires its own markers, once for each delivery.
                     return callback(ev, key, ready);
                 }
                 markers::trigger_read_write(fd, key.id(), ready.epoll_flags());

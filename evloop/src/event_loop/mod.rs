@@ -66,8 +66,8 @@ impl EventLoop {
 
     /// Removes an entry, or cancels a timer. Returns false if it was gone already.
     ///
-    /// Its callback is not called again, even if it is ready in the present round. The callback
-    /// and its descriptor are dropped at once, or, if it is running, when it returns.
+    /// Its callback is not called again, even if it is ready in the present round. The callback and
+    /// its descriptor are dropped at once or, if the callback is running, when it returns.
     #[inline]
     pub fn remove(&mut self, handle: Handle) -> bool {
         self.cancel_timer(handle.0) || self.remove_descriptor(handle.0)
@@ -149,7 +149,7 @@ impl EventLoop {
         result.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
-    /// One wait, which ends by `limit`, and its callbacks.
+    /// Waits once, until the time `limit` at the latest, and runs the callbacks that are ready.
     fn round(&mut self, limit: u64) -> io::Result<()> {
         if !self.round_is_unfinished() {
             let block = limit != 0 && self.set_alarm(limit.min(self.timers.first_deadline()));
@@ -178,10 +178,10 @@ impl EventLoop {
         self.next_event < self.events.len() || self.timers.has_due()
     }
 
-    /// Makes sure that a wait ends by `deadline`. Returns false if that has passed.
+    /// Makes the next wait end by `deadline`. Returns false if the caller must not block at all.
     ///
-    /// An alarm that is too early stays: one idle round is cheaper than a system call each time
-    /// that the first timer is cancelled.
+    /// An alarm that is already set earlier is left alone: one idle round is cheaper than a system
+    /// call each time that the first timer is cancelled.
     #[inline]
     fn set_alarm(&mut self, deadline: u64) -> bool {
         if deadline < self.alarm {
@@ -194,7 +194,7 @@ impl EventLoop {
         true
     }
 
-    /// Makes the epoll descriptor readable for work that the kernel does not know of.
+    /// If the loop is nested, sets the alarm so that the outer loop wakes for our pending work.
     #[inline]
     fn alert_outer_loop(&mut self) {
         if self.nested && !self.running {
@@ -217,8 +217,8 @@ impl EventLoop {
         markers::ev_add(id, self.id);
     }
 
-    /// Runs a callback of the entry `key`. If it panics, the entry goes before the unwinding
-    /// closes its descriptor.
+    /// Runs a callback of the entry `key`. If it panics, removes the entry first, so that the
+    /// descriptor is deregistered before unwinding closes it.
     #[inline(always)]
     fn guard(&mut self, key: Key, call: impl FnOnce(&mut Self)) {
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| call(self))) {
@@ -227,7 +227,7 @@ impl EventLoop {
         }
     }
 
-    /// Runs the user's code. `trigger_return` fires however that ends, so triggers always pair.
+    /// Runs the user's callback. `trigger_return` fires even on a panic, so markers always pair.
     #[inline(always)]
     fn call(&mut self, id: u64, callback: impl FnOnce(&mut Self)) {
         self.callbacks += 1;

@@ -41,7 +41,7 @@ impl EventLoop {
         self.add_boxed_signal(signo, Box::new(callback))
     }
 
-    /// Not generic, so that the markers have one site and not one for each closure.
+    /// Not generic, so that each marker has one site instead of one for each closure type.
     fn add_boxed_signal(&mut self, signo: i32, mut callback: Callback) -> io::Result<Handle> {
         let (catcher, pipe) = Catcher::new(signo)?;
         let fd = pipe.as_raw_fd();

@@ -15,7 +15,7 @@ pub(super) const NEVER: u64 = u64::MAX;
 
 /// Names an entry of a loop. Dropping it leaves the entry in place.
 ///
-/// Once the entry is gone the handle names nothing, in any loop, for good.
+/// Once its entry is gone, a handle never matches another entry, in this loop or any other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Handle(pub(super) Key);
 
@@ -35,13 +35,13 @@ pub struct EventLoop {
     /// The last wait's events. Those from `next_event` on are still to be dispatched.
     pub(super) events: Vec<Event>,
     pub(super) next_event: usize,
-    /// When the poller's alarm rings.
+    /// When the poller's timerfd expires, or `NEVER` if it is not set.
     pub(super) alarm: u64,
     /// Callbacks run since `run` or `run_once` was called.
     pub(super) callbacks: usize,
     pub(super) running: bool,
     pub(super) stopped: bool,
-    /// An outer loop watches the epoll descriptor, so the alarm must be right between rounds too.
+    /// Whether an outer loop polls our epoll descriptor. The alarm must then stay set between runs.
     pub(super) nested: bool,
 }
 
@@ -50,9 +50,9 @@ pub(super) type Callback = Box<dyn FnMut(&mut EventLoop, Key, Ready)>;
 pub(super) struct Descriptor {
     pub(super) fd: RawFd,
     pub(super) interest: Interest,
-    /// Set if `fd` is a signal's pipe. Before `callback`, so that the handler goes before the pipe.
+    /// Set if `fd` is a signal's pipe. It must drop before `callback`, which closes that pipe.
     pub(super) catcher: Option<Box<Catcher>>,
-    /// Owns the descriptor. Taken out while it runs.
+    /// The closure owns the descriptor. It is `None` while the callback runs.
     pub(super) callback: Option<Callback>,
 }
 
@@ -83,7 +83,7 @@ pub(super) struct Timers {
     pub(super) clock: Clock,
     pub(super) entries: Slab<Timer>,
     pub(super) pending: Wheel,
-    /// This round's timers, with their deadlines, last first. One that a callback adds waits for
-    /// the next round, however early its deadline, so nothing starves.
+    /// This round's timers with their deadlines, latest first. A timer that a callback adds waits
+    /// for the next round, however early its deadline, so that timers cannot starve descriptors.
     pub(super) due: Vec<(Key, u64)>,
 }

@@ -88,7 +88,7 @@ impl EventLoop {
             .insert_timer(deadline, Timer::Periodic { period, callback: Some(Box::new(callback)) }))
     }
 
-    /// Not inlined, so that the markers have one site and not one for each closure.
+    /// Not inlined, so that each marker has one site instead of one for each caller.
     #[inline(never)]
     fn insert_timer(&mut self, deadline: u64, timer: Timer) -> Handle {
         let key = self.timers.entries.next_key();

@@ -47,7 +47,7 @@ impl EventLoop {
         let eventfd = Arc::new(sys::eventfd()?);
         let handle =
             self.add_io(Arc::clone(&eventfd), Interest::READ, move |ev, eventfd, event| {
-                // Reset first, so that a wake during the callback is kept.
+                // Reset the eventfd first, so that a wake during the callback is not lost.
                 if (&**eventfd).read(&mut [0; 8]).is_ok() {
                     callback(ev, event.handle);
                 }

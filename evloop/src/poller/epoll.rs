@@ -11,7 +11,7 @@ pub(super) struct Epoll {
     fd: OwnedFd,
     /// How many descriptors the kernel watches.
     watched: usize,
-    /// Regular files and the like. epoll refuses them; select calls them always ready, and so do we.
+    /// Files that epoll refuses, such as regular files. As with select, they are always ready.
     files: BTreeMap<RawFd, Event>,
 }
 
@@ -41,7 +41,7 @@ impl Epoll {
 
     pub(super) fn remove(&mut self, fd: RawFd) {
         if self.files.remove(&fd).is_none() {
-            // Fails only if the descriptor was closed behind its owner's back: nothing can be done then.
+            // Ignore the error: this fails only if the descriptor was already closed by other code.
             let _ = sys::epoll_ctl(self.as_fd(), libc::EPOLL_CTL_DEL, fd, event(Interest::NONE, 0));
             self.watched -= 1;
         }

@@ -71,7 +71,7 @@ impl Poller {
         let watcher = match backend {
             Backend::Epoll => {
                 let mut epoll = Epoll::new()?;
-                // Edge-triggered, so that it need never be read.
+                // Edge-triggered, so that we never need to read the timerfd.
                 epoll.add(alarm.as_raw_fd(), Interest::READ | Interest::EDGE, ALARM)?;
                 Watcher::Epoll(epoll)
             }

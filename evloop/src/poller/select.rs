@@ -1,7 +1,7 @@
 //! The select back end.
 //!
-//! select says that a descriptor is ready but not why, so each wait is followed by one poll of the
-//! ready descriptors, which tells data from hang-up from error as epoll does.
+//! select says that a descriptor is ready but not why. So each wait is followed by one poll(2) of
+//! the ready descriptors, which distinguishes data, hang-up and error as epoll does.
 
 use std::ffi::c_ulong;
 use std::io;
@@ -120,7 +120,7 @@ impl Select {
         }
         sys::poll_now(&mut self.polled)?;
         for polled in self.polled.iter().filter(|polled| polled.revents != 0) {
-            // A descriptor that cannot be polled (O_PATH) must reach its callback, not spin here.
+            // Report POLLNVAL (as from O_PATH) to the callback as an error, or the wait would spin.
             let flags =
                 if polled.revents & libc::POLLNVAL != 0 { libc::POLLERR } else { polled.revents };
             let watch = self.watches[polled.fd as usize];

@@ -15,7 +15,7 @@ fn check(result: c_int) -> io::Result<c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
-/// Repeats a wait that a signal cut short. Deadlines live in a timerfd, so none is lost by this.
+/// Retries a wait after EINTR. Timer deadlines are in a timerfd, so retrying does not delay them.
 #[inline]
 fn uninterrupted(mut wait: impl FnMut() -> c_int) -> io::Result<usize> {
     loop {
@@ -59,7 +59,7 @@ pub(crate) fn epoll_wait(
     Ok(())
 }
 
-/// `select` on bit sets of any one length. The limit of 1,024 is `fd_set`'s, not the kernel's.
+/// `select` on two bit sets of equal length. Only `fd_set` is limited to 1,024, not the kernel.
 pub(crate) fn select(
     read: &mut [c_ulong],
     write: &mut [c_ulong],
@@ -91,7 +91,7 @@ pub(crate) fn timerfd() -> io::Result<OwnedFd> {
 
 /// Makes `timer` unreadable until `delay` has passed.
 pub(crate) fn timerfd_set(timer: BorrowedFd, delay: Duration) {
-    // Zero would disarm it. The upper bound fits any `time_t`; a timer that rings early is set again.
+    // Zero would disarm the timer. The maximum fits a 32-bit `time_t`; an early alarm is set again.
     let delay = delay.clamp(Duration::from_nanos(1), Duration::from_secs(i32::MAX as u64));
     // SAFETY: all zeros is a valid `itimerspec`, and it outlives the call.
     let result = unsafe {

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst};
 use super::check;
 
 const NO_PIPE: c_int = -1;
-/// Returning from a handler for one of these runs the faulting instruction again.
+/// Signals that we refuse, since returning from their handler reruns the faulting instruction.
 const FAULTS: [c_int; 4] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE];
 
 struct Route {
@@ -21,11 +21,11 @@ struct Route {
     running_handlers: AtomicU32,
 }
 
-/// By signal number. MIPS has the most signals, 128.
+/// Indexed by signal number. MIPS has the most signals, 128.
 static ROUTES: [Route; 129] =
     [const { Route { pipe: AtomicI32::new(NO_PIPE), running_handlers: AtomicU32::new(0) } }; 129];
 
-/// The sender's pid, then the receiver's. A pipe never splits so short a write.
+/// The sender's pid, then the receiver's. It is under PIPE_BUF, so its write is atomic.
 type Record = [[u8; 4]; 2];
 
 extern "C" fn handler(signo: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
@@ -43,7 +43,7 @@ extern "C" fn handler(signo: c_int, info: *mut libc::siginfo_t, _: *mut c_void) 
         };
         let sender = if has_sender { (*info).si_pid() } else { 0 };
         let record: Record = [sender.to_ne_bytes(), libc::getpid().to_ne_bytes()];
-        // If the pipe is full, this delivery merges with those in it, as pending signals do.
+        // If the pipe is full, this delivery is dropped, much as pending signals are merged.
         libc::write(route.pipe.load(SeqCst), record.as_ptr().cast(), size_of::<Record>());
         *libc::__errno_location() = errno;
     }
@@ -100,7 +100,7 @@ fn install(signo: c_int) -> io::Result<libc::sigaction> {
         action.sa_sigaction = handler as *const () as usize;
         action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
         check(libc::sigaction(signo, &action, &mut previous))?;
-        // A mask inherited from the parent process would keep the signal away for good.
+        // Unblock the signal: a mask inherited from the parent process might block it for good.
         let mut set = std::mem::zeroed();
         libc::sigaddset(&mut set, signo);
         libc::pthread_sigmask(libc::SIG_UNBLOCK, &set, null_mut());
@@ -114,20 +114,20 @@ impl Drop for Catcher {
         unsafe { libc::sigaction(self.signo, &self.previous, null_mut()) };
         let route = &ROUTES[self.signo as usize];
         route.pipe.store(NO_PIPE, SeqCst);
-        // A handler on another thread may hold the pipe's number, which must not be reused yet.
+        // Wait for handlers on other threads, which may still write to the pipe, before closing it.
         while route.running_handlers.load(SeqCst) != 0 {
             std::thread::yield_now();
         }
     }
 }
 
-/// The sender's pid for some of the deliveries in `pipe`. The batch is bounded, so that a flood of
-/// signals cannot starve other entries.
+/// Reads up to 32 deliveries from `pipe`, and returns each sender's pid. The limit keeps a flood of
+/// signals from starving other entries.
 pub(crate) fn read_senders(mut pipe: &File) -> impl Iterator<Item = i32> + use<> {
     let mut records = [Record::default(); 32];
     // The only possible error is an empty pipe.
     let bytes = pipe.read(records.as_flattened_mut().as_flattened_mut()).unwrap_or(0);
-    // A forked child shares the handler and the pipe, but its signals are not ours.
+    // A forked child shares the handler and the pipe, so skip the signals that it received.
     let us = std::process::id().to_ne_bytes();
     records
         .into_iter()
