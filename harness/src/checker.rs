@@ -65,7 +65,7 @@ impl Checker {
         self
     }
 
-    /// Runs only the scenarios picked this way. `name` may hold `*` and `?`.
+    /// Runs only the scenarios that match a `name` given this way. `*` and `?` are wildcards.
     pub fn scenario(mut self, name: impl Into<String>) -> Self {
         self.flags.scenarios.push(name.into());
         self
@@ -126,7 +126,7 @@ impl Checker {
         }
     }
 
-    /// Checks the contract. The error is for a contract or binary that cannot be read.
+    /// Checks the contract. A failed check is in the report; `Err` means checking could not start.
     pub fn run(&self) -> Result<Report> {
         let opened = Self::open_all(std::slice::from_ref(self), &mut FileUses::default())?;
         self.check(&opened[0])
@@ -239,8 +239,8 @@ impl Checker {
         Ok(Opened { source, contract, files, settings })
     }
 
-    /// Adds the files that this contract reads and writes to `uses`. `snapshots` collects those of
-    /// all contracts, to refuse two scenarios that share one.
+    /// Adds the files that this contract reads and writes to `uses`. `snapshots` collects the
+    /// snapshot files of all contracts, so that two scenarios cannot share one.
     fn add_uses(
         &self,
         opened: &Opened,

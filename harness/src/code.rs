@@ -4,15 +4,15 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Verdict {
-    /// It holds.
+    /// The check holds.
     Passed,
-    /// It holds, but some tracers will have trouble; or it fails, and the contract says so.
+    /// The check holds but some tracers will have trouble, or it fails as `xfail` expects.
     Warning,
-    /// It cannot be judged on this machine or back end.
+    /// The check cannot be judged on this machine or back end.
     Skipped,
-    /// It should have been judged and could not be, for instance because events were lost.
+    /// The check should have been judged but could not be, for instance because events were lost.
     Inconclusive,
-    /// It does not hold.
+    /// The check does not hold.
     Failed,
 }
 

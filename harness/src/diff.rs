@@ -8,7 +8,7 @@ use crate::lint::{common_signature, no_markers, signatures};
 use crate::renames::Renames;
 use crate::report::{Check, Code, Finding, Report, Section};
 
-/// Each marker's sites. A note whose code the linker discarded is no marker.
+/// Each marker's sites, except those whose code the linker discarded.
 fn markers<'a>(files: &[&'a ElfFile]) -> BTreeMap<String, Vec<&'a Site>> {
     let mut markers: BTreeMap<String, Vec<&Site>> = BTreeMap::new();
     let sites = files.iter().flat_map(|file| file.sites());
@@ -18,7 +18,7 @@ fn markers<'a>(files: &[&'a ElfFile]) -> BTreeMap<String, Vec<&'a Site>> {
     markers
 }
 
-/// Each side is a binary, followed by any libraries that count as a part of it.
+/// Compares two builds. Each list is a binary, followed by any of its own libraries.
 pub(crate) fn diff(old_files: &[&ElfFile], new_files: &[&ElfFile]) -> Report {
     let old = markers(old_files);
     let new = markers(new_files);

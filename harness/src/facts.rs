@@ -21,7 +21,7 @@ pub(crate) struct Hit<'a> {
     pub(crate) event: &'a Event,
 }
 
-/// A fork, exec or exit, or a loss of events.
+/// An event that is not a hit, such as a fork, exec, exit or loss.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TaskEvent<'a> {
     /// The number of the last hit before it.
@@ -49,11 +49,11 @@ pub(crate) struct Facts<'a> {
     pub(crate) rows: &'a ByMarker<MarkerRow>,
     /// The hits that rules judge, in time order.
     pub(crate) hits: ByMarker<Vec<Hit<'a>>>,
-    /// A server's hits from before it was ready, unless a window opens later.
+    /// A server's hits from before it was ready. Empty if the scenario has a `from`.
     pub(crate) startup: ByMarker<Vec<Hit<'a>>>,
     /// The hits that open and close the window. They are not judged, but their sites were reached.
     pub(crate) boundaries: Vec<Hit<'a>>,
-    /// Why no hit at all can be judged.
+    /// Set if no hit at all can be judged, to the reason.
     pub(crate) unjudged: Option<Blocker>,
     /// Whether the program exited with `skip_exit`, so later hits never came. A rule then reports
     /// only failures that more hits could not have fixed.
@@ -91,7 +91,7 @@ impl<'a> Facts<'a> {
         self.hits = self.hits.map(|_, hits| hits.iter().copied().filter(&is_kept).collect());
     }
 
-    /// Judges no hit, and lets no check of hits pass.
+    /// Drops all hits, and records `why` so that no check of hits can pass.
     pub(crate) fn give_up(&mut self, why: Blocker) {
         self.retain(|_| false);
         self.unjudged = Some(why);
@@ -105,7 +105,7 @@ impl<'a> Facts<'a> {
         markers.iter().map(|&marker| self.name(marker)).collect::<Vec<_>>().join(between)
     }
 
-    /// Why no check of these markers can pass.
+    /// Why no check of these markers can pass, or `None` if they can be judged.
     pub(crate) fn blocker(&self, markers: &[MarkerId]) -> Option<Blocker> {
         let is_unarmed =
             |id: &&MarkerId| !self.rows[**id].is_armable && !self.rows[**id].is_known_gone;
@@ -116,8 +116,8 @@ impl<'a> Facts<'a> {
         }
     }
 
-    /// Why a check of all the hits of the `traced` markers cannot pass. A marker that the files lack
-    /// has a finding of its own, and a scenario need not load every file.
+    /// As [`Self::blocker`], for a check of all `traced` markers. It ignores a marker that the
+    /// files lack, which has its own finding, and does not require every file to be loaded.
     pub(crate) fn blocker_of_all(&self, traced: &BTreeSet<MarkerId>) -> Option<Blocker> {
         let has_sites = |id: &MarkerId| !self.rows[*id].sites.is_empty();
         let present: Vec<MarkerId> = traced.iter().copied().filter(has_sites).collect();
@@ -170,7 +170,7 @@ impl<'a> Facts<'a> {
         })
     }
 
-    /// `app:done(id = 7)`.
+    /// Formats a hit like `app:done(id = 7)`.
     pub(crate) fn call(&self, hit: &Hit<'_>) -> String {
         let params = &self.rules[hit.marker].params;
         let args = hit.event.args.iter().enumerate().map(|(at, value)| match params.get(at) {
@@ -180,7 +180,7 @@ impl<'a> Facts<'a> {
         format!("{}({})", self.name(hit.marker), args.collect::<Vec<_>>().join(", "))
     }
 
-    /// `hit 3, thread 50: app:done(id = 7)`.
+    /// Formats a hit like `hit 3, thread 50: app:done(id = 7)`.
     pub(crate) fn show(&self, hit: &Hit<'_>) -> String {
         format!("hit {}, thread {}: {}", hit.number, hit.event.tid, self.call(hit))
     }
@@ -256,7 +256,7 @@ impl<'a> Facts<'a> {
     }
 }
 
-/// Whether it was cut or unreadable. A value behind a null pointer is known: it is null.
+/// Whether `value` was truncated or unreadable. A null pointer counts as read: its value is null.
 pub(crate) fn is_unread(value: Value<'_>) -> bool {
     matches!(value, Value::Unreadable(_) | Value::CutStr(_)) && !value.is_null()
 }
@@ -271,7 +271,7 @@ pub(crate) fn in_order<'a>(hits: &ByMarker<Vec<Hit<'a>>>, markers: &[MarkerId]) 
     hits
 }
 
-/// A value, or as much of a long one as fits a line.
+/// Formats a value, cut to 200 characters.
 pub(crate) fn brief(value: Value<'_>) -> String {
     const MAX_CHARS: usize = 200;
     let is_null = value.is_null() && value.as_int().is_none();

@@ -18,7 +18,7 @@ pub(crate) struct Files {
     pub(crate) all: Vec<ElfFile>,
     /// How many of `all` the contract names itself.
     pub(crate) named: usize,
-    /// Why some linked library is not in `all`.
+    /// An error for each linked library that could not be opened.
     pub(crate) missing: Vec<Error>,
 }
 
@@ -116,12 +116,12 @@ fn stem(path: &Path) -> String {
     name.chars().take_while(|c| !c.is_ascii_digit() && !".-".contains(*c)).collect()
 }
 
-/// Whether it is a library of the C or C++ runtime, several of which have markers.
+/// Whether `path` is a library of the C or C++ runtime, several of which have markers.
 pub(crate) fn is_runtime(path: &Path) -> bool {
     ["c", "m", "ld", "dl", "rt", "pthread", "stdc++", "c++", "gcc_s"].contains(&&*stem(path))
 }
 
-/// Whether it belongs to the system's packages.
+/// Whether `path` is in a system library directory, such as `/usr/lib`.
 pub(crate) fn is_installed(path: &Path) -> bool {
     ["/lib", "/lib64", "/usr/lib", "/usr/lib64"].iter().any(|directory| path.starts_with(directory))
 }
@@ -137,7 +137,7 @@ pub(crate) fn open(path: &Path) -> Result<ElfFile> {
     Ok(file)
 }
 
-/// `name` as a path from `directory` or, failing that and without a slash, on `PATH`.
+/// Finds `name` relative to `directory`. If it is not there and has no slash, searches `PATH`.
 pub(crate) fn locate(name: &Path, directory: &Path) -> Result<PathBuf> {
     let beside = directory.join(name);
     let has_no_slash = name.parent() == Some(Path::new(""));
@@ -160,7 +160,7 @@ pub(crate) fn cargo_build(bin: &CargoBin, directory: &Path) -> Result<PathBuf> {
     cargo.args(bin.package.iter().map(|package| format!("--package={package}")));
     cargo.args(bin.features.iter().map(|feature| format!("--features={feature}")));
     cargo.args(bin.profile.iter().map(|profile| format!("--profile={profile}")));
-    // A relative CARGO_TARGET_DIR counts from our directory, and cargo is about to run in another.
+    // Make CARGO_TARGET_DIR absolute, because cargo will run in a different directory.
     if let Some(target) = env::var_os("CARGO_TARGET_DIR").filter(|target| !target.is_empty()) {
         cargo.env("CARGO_TARGET_DIR", path::absolute(target)?);
     }

@@ -8,7 +8,7 @@ use sdt_tracer::internal::safe;
 /// Numbers threads and `ptr` values as they first appear.
 pub(crate) struct HitLines<'a> {
     hidden: &'a [String],
-    /// What stands for a value behind a null pointer.
+    /// The text printed for a value behind a null pointer.
     null: &'static str,
     threads: HashMap<u64, usize>,
     pointers: HashMap<u64, usize>,

@@ -20,7 +20,7 @@
 //! is, and not into a library that some other program loads.
 
 #![deny(unsafe_code)]
-// `lint`, and parts of the reports, serve only the command.
+// Without the `cli` feature, `lint` and parts of the reports are unused.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod checker;

@@ -9,14 +9,14 @@ use crate::files::Files;
 use crate::report::MarkerRow;
 use crate::sandbox::Observed;
 
-/// The files under test, by their path in [`Files`].
+/// What happened to the files under test during a run. Paths are those in [`Files`].
 #[derive(Default)]
 pub(crate) struct Loaded<'a> {
     mapped: HashSet<&'a Path>,
     /// The files mapped by a process that outlived the command, and that we killed.
     cut_off: HashSet<&'a Path>,
     changed: HashSet<&'a Path>,
-    /// For each marker that fired in some other file, that file.
+    /// For each marker that fired in a file that is not under test, the path of that file.
     elsewhere: HashMap<&'a str, &'a Path>,
 }
 

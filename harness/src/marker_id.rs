@@ -1,9 +1,9 @@
-//! Names a marker of a contract, and keeps a value for each.
+//! Ids for the markers of a contract, and a table indexed by them.
 
 use std::ops::{Index, IndexMut};
 
-/// A marker's name as a provider file spells it. DTrace shows each `__` as `-`, and some emitters
-/// write it so. In a contract, the two are one name.
+/// The canonical form of a marker's name, with each `-` in the probe name written as `__`. DTrace
+/// shows `__` as `-`, and some tools write notes that way, so a contract accepts both.
 pub(crate) fn canonical(name: &str) -> String {
     match name.split_once(':') {
         Some((provider, probe)) => format!("{provider}:{}", probe.replace('-', "__")),

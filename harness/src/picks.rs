@@ -13,7 +13,7 @@ pub(crate) fn picks(pick: &str, name: &str) -> bool {
     WildMatch::new(pick).matches(name)
 }
 
-/// Each setting, and each of the `scenarios`, must be of use to one of the `contracts`.
+/// Fails unless each flavour, variable and scenario name matches something in the `contracts`.
 pub(crate) fn require_used(
     settings: &Settings,
     scenarios: &[String],

@@ -2,7 +2,7 @@
 
 use sdt_tracer::internal::nearest;
 
-/// How many pairs of names are compared. Thousands of markers, all renamed, would take minutes.
+/// The most pairs of names to compare. Thousands of renamed markers would otherwise take minutes.
 const MAX_COMPARISONS: usize = 20_000;
 
 pub(crate) struct Renames<'a> {

@@ -5,8 +5,8 @@ use sdt_tracer::{Nanos, What};
 
 use crate::sandbox::Observed;
 
-/// What we allow for one stop. It usually takes under 100 µs, but the tracer must wait for a
-/// processor too.
+/// The longest that we assume one stop takes. It is usually under 100 µs, but the tracer may have
+/// to wait for a CPU.
 const MAX_STOP: Nanos = Nanos(1_000_000);
 
 /// The times at which the program was stopped, in order. Both lists are empty if the back end never
@@ -39,8 +39,8 @@ impl Stops {
         stops
     }
 
-    /// The least that the span between these times would have taken untraced. Stops of any thread
-    /// count, because the span's own thread may have waited for it.
+    /// A lower bound on how long the span between these times would have taken untraced. Stops of
+    /// every thread are subtracted, because the span's thread may have waited for a stopped one.
     pub(crate) fn shortest_span(&self, start: Nanos, end: Nanos) -> Nanos {
         let within = |times: &[Nanos]| {
             let after = times.partition_point(|&time| time <= end);

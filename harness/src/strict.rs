@@ -4,7 +4,7 @@ use std::env;
 
 use sdt_tracer::{Error, Result};
 
-/// A value that we do not know is an error, because it may have been meant as "yes".
+/// Reads `SDT_STRICT`. An unknown value is an error, because it may have been meant as "yes".
 pub(crate) fn is_strict() -> Result<bool> {
     let value = env::var_os("SDT_STRICT").unwrap_or_default();
     match &*value.to_string_lossy().trim().to_lowercase() {

@@ -143,7 +143,7 @@ impl Trace {
         &self.run.stderr.bytes
     }
 
-    /// Whether it ran in namespaces. Where they are forbidden, process ids do not repeat.
+    /// Whether the command ran in namespaces. Without them, process ids differ from run to run.
     pub fn is_isolated(&self) -> bool {
         self.run.unisolated.is_none()
     }
@@ -192,7 +192,7 @@ pub struct Hit<'a> {
 }
 
 impl<'a> Hit<'a> {
-    /// `provider:name`.
+    /// The marker's name, as `provider:name`.
     pub fn marker(&self) -> &'a str {
         &self.kind.name
     }

@@ -39,7 +39,7 @@ impl Run {
     pub(super) fn run(&self) -> Result<u8> {
         let checker = |path: &PathBuf| self.settings.checker(path).flags(self.flags.clone());
         let checkers: Vec<Checker> = self.contracts.iter().map(checker).collect();
-        // A mistake in the last contract should not wait for the first one's scenarios.
+        // Open every contract first, so that any mistake is found before a scenario runs.
         let mut uses = FileUses::default();
         let opened = Checker::open_all(&checkers, &mut uses)?;
         self.output.report(uses, || {

@@ -36,7 +36,7 @@ impl SettingsArgs {
         if let Some(path) = &self.binary {
             checker = checker.binary(path);
         }
-        // A build script may pass an empty list.
+        // Ignore empty names, since a build script may pass `--flavor ''`.
         let flavors = self.flavors.iter().filter(|flavor| !flavor.is_empty());
         let checker = flavors.fold(checker, Checker::flavor);
         self.variables.iter().fold(checker, |checker, (name, value)| checker.define(name, value))

@@ -13,7 +13,7 @@ pub(super) fn parse(node: &Node<'_>) -> Parsed<At<Vec<At<Param>>>> {
     for item in node.items()? {
         let text = item.string()?;
         let name = text.split([':', ' ']).find(|word| !word.is_empty()).unwrap_or_default();
-        // `"i32"` alone would be a name, and the type that was meant would go unchecked.
+        // Refuse a bare type such as `"i32"`: it would be taken as a name, and go unchecked.
         let is_type = !text.contains(':') && name != "ptr" && name.parse::<Type>().is_ok();
         let is_word = name.chars().all(|c| c.is_alphanumeric() || c == '_');
         if is_type || !is_word || name.is_empty() || text.trim_start().starts_with(':') {
@@ -35,7 +35,7 @@ fn declared(probe: &Probe) -> Vec<Param> {
     probe.args.iter().flatten().map(|arg| param(&arg.name, &arg.ty)).collect()
 }
 
-/// Whether `stated` only adds fields to the arguments that a provider file declares.
+/// Whether `stated` lists only struct fields, which add to the provider file's arguments.
 pub(super) fn has_only_fields(stated: &[At<Param>]) -> bool {
     stated.first().is_some_and(|first| first.value.member.is_some())
 }

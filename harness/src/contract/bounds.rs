@@ -7,7 +7,7 @@ use sdt_tracer::Nanos;
 use super::node::{Node, Parsed, Table};
 use super::span::At;
 
-/// A closed range, which may lack either end.
+/// An inclusive range. Either bound may be absent.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Bounds<T> {
     pub(crate) min: Option<T>,
@@ -48,7 +48,7 @@ impl<T: Copy + PartialOrd> Bounds<T> {
 }
 
 impl Bounds<u64> {
-    /// `3`, or `{ min = 1, max = 3 }`.
+    /// Parses a count such as `3` or `{ min = 1, max = 3 }`.
     pub(crate) fn count(node: &Node<'_>) -> Parsed<At<Self>> {
         if node.is_table() {
             Self::parse(node, |node| node.count())
@@ -59,7 +59,7 @@ impl Bounds<u64> {
 }
 
 impl Bounds<Nanos> {
-    /// `{ max = "50ms" }`.
+    /// Parses time limits such as `{ max = "50ms" }`.
     pub(crate) fn time(node: &Node<'_>) -> Parsed<At<Self>> {
         if !node.is_table() {
             return Err(node.wrong("a table such as { max = \"50ms\" }"));

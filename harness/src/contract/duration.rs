@@ -8,12 +8,12 @@ use super::shared::Shared;
 use super::span::Span;
 use crate::marker_id::MarkerId;
 
-/// An argument of the end that says how long the span was.
+/// Checks an argument of the end marker that reports the span's duration.
 #[derive(Debug)]
 pub(crate) struct DurationRule {
     pub(crate) arg: Shared,
     pub(crate) unit: Nanos,
-    /// How many times larger or smaller than the measured span it may be.
+    /// The largest allowed ratio between the reported and the measured duration, either way.
     pub(crate) factor: f64,
     pub(crate) span: Span,
 }

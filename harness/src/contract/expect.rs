@@ -12,7 +12,7 @@ use crate::marker_id::MarkerId;
 #[derive(Debug)]
 pub(crate) struct Expect {
     pub(crate) marker: At<MarkerId>,
-    /// Only hits that meet these are looked at.
+    /// The `where` conditions. Hits that do not meet them are ignored.
     pub(crate) filter: Vec<Condition>,
     pub(crate) count: At<Bounds<u64>>,
     pub(crate) every: Vec<Condition>,

@@ -7,7 +7,7 @@ use super::shared::Shared;
 use super::span::At;
 use crate::marker_id::MarkerId;
 
-/// A rule such as `expect`. By implementing this, it also takes `alone`, `xfail` and `when`.
+/// A rule such as `expect`. Every rule with this trait also accepts `alone`, `xfail` and `when`.
 pub(crate) trait HitRule {
     /// The keys that its TOML table may have.
     fn keys() -> Vec<&'static str>

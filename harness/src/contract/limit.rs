@@ -39,7 +39,7 @@ impl Limit {
         Ok(limits)
     }
 
-    /// `p99 is at most 50 ms`.
+    /// Describes the limit, as in `p99 is at most 50 ms`.
     pub(crate) fn describe(&self) -> String {
         format!("{} is {}", self.statistic.0, self.bounds.value)
     }

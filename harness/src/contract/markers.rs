@@ -21,12 +21,12 @@ use crate::provider::Probe;
 #[derive(Debug, Default)]
 pub(crate) struct MarkerRule {
     pub(crate) name: String,
-    /// Each way in which the files spell its name.
+    /// Each spelling of the marker's name in the ELF files, such as `a-b` and `a__b`.
     pub(crate) spellings: Vec<String>,
     pub(crate) span: Span,
     /// The positional arguments that the contract itself states, if it does.
     pub(crate) stated: Option<At<Vec<At<Param>>>>,
-    /// What a provider file says of it.
+    /// The marker's declaration in a provider file, if any.
     pub(crate) declared: Option<At<Probe>>,
     /// The names and types of its arguments: `stated` merged with `declared`.
     pub(crate) params: Params,
@@ -40,7 +40,7 @@ pub(crate) struct MarkerRule {
     pub(crate) absent: bool,
     pub(crate) sites: Option<At<Bounds<u64>>>,
     pub(crate) semaphore: Option<At<bool>>,
-    /// Faults of the file that are known and accepted.
+    /// The codes of lint findings that the contract accepts for this marker.
     pub(crate) allow: Vec<Code>,
 }
 
@@ -121,7 +121,7 @@ impl MarkerRule {
         })
     }
 
-    /// Whether it must be in this flavour of the build.
+    /// Whether this flavour of the build must have the marker.
     pub(crate) fn is_required(&self) -> bool {
         self.when.holds && !self.absent
     }
@@ -182,7 +182,7 @@ impl MarkerRule {
 #[derive(Debug)]
 pub(crate) struct Markers {
     rules: ByMarker<MarkerRule>,
-    /// By canonical name.
+    /// Keyed by canonical name.
     ids: HashMap<String, MarkerId>,
 }
 

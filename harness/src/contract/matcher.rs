@@ -49,7 +49,7 @@ impl Test {
         }
     }
 
-    /// Why no value of type `ty` can pass this test, or a part of it.
+    /// Why no value of type `ty` can match this test or one of its parts. `None` if one can.
     fn why_impossible(&self, ty: Type, is_counted: bool) -> Option<String> {
         let bits = |bytes: u8| u32::from(bytes) * 8;
         let range: Option<(i128, i128)> = match ty {
@@ -114,7 +114,7 @@ impl Test {
         }
     }
 
-    /// As [`Self::holds`], for a string of which only the `start` was read.
+    /// As [`Self::holds`], for a truncated string. `None` if its `start` does not decide the test.
     fn holds_of_cut(&self, start: &[u8]) -> Option<bool> {
         match self {
             Self::Null(is_null) => Some(!is_null),
@@ -145,7 +145,7 @@ fn join(tests: &[Test], between: &str) -> String {
     tests.iter().map(Test::to_string).collect::<Vec<_>>().join(between)
 }
 
-/// Tests that a value must all pass.
+/// A list of tests, all of which a value must pass.
 #[derive(Debug)]
 pub(crate) struct Matcher(Vec<Test>);
 
@@ -186,7 +186,7 @@ impl Matcher {
         }
     }
 
-    /// `None` if the value was not read whole, and so can be neither right nor wrong.
+    /// Whether `value` passes. `None` if that depends on a part of it that could not be read.
     pub(crate) fn holds(&self, value: Value<'_>) -> Option<bool> {
         match value {
             Value::CutStr(start) => all(self.0.iter().map(|test| test.holds_of_cut(start))),
@@ -245,8 +245,8 @@ impl Condition {
         condition.require_possible(ty.as_slice(), is_counted).map(|()| condition)
     }
 
-    /// Refuses a value that an argument of none of these `types` can hold. It would match nothing,
-    /// and so make `count = 0` pass.
+    /// Refuses an expected value that none of these `types` can hold. Such a value would match no
+    /// hit, and so make `count = 0` pass.
     pub(crate) fn require_possible(&self, types: &[Type], is_counted: bool) -> Parsed<()> {
         let tests = &self.matcher.0;
         let why = |&ty: &Type| tests.iter().find_map(|test| test.why_impossible(ty, is_counted));
@@ -265,7 +265,7 @@ impl Condition {
         all(conditions.into_iter().map(|condition| condition.holds(hit)))
     }
 
-    /// `id is 2 and item is "tea"`.
+    /// Describes the conditions, as in `id is 2 and item is "tea"`.
     pub(crate) fn describe(conditions: &[Self]) -> String {
         conditions.iter().map(Self::to_string).collect::<Vec<_>>().join(" and ")
     }

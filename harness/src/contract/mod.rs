@@ -1,4 +1,4 @@
-//! A contract as plain data. Whatever a finding may point at keeps its place in the file.
+//! A contract as plain data. Values keep their place in the file, so findings can point at them.
 
 mod arguments;
 mod binary;
@@ -71,22 +71,22 @@ pub(crate) const VERSION: u64 = 1;
 pub(crate) struct Contract {
     pub(crate) binary: Option<Binary>,
     pub(crate) libraries: Vec<String>,
-    /// Where the contract forbids markers that it does not list.
+    /// The place of `exhaustive = true`, which forbids markers that the contract does not list.
     pub(crate) exhaustive: Option<Span>,
     pub(crate) coverage: Option<At<Coverage>>,
     pub(crate) markers: Markers,
     pub(crate) providers: ProviderFiles,
-    /// Whether the signs and floats in the notes mean anything. If not, only widths do.
+    /// Whether to trust the notes on signedness and floats. If false, only widths are compared.
     pub(crate) trust_signs: bool,
     /// The scenarios that apply to this flavour of the build.
     pub(crate) scenarios: Vec<Scenario>,
     /// The scenarios that `when` leaves out.
     pub(crate) other_scenarios: Vec<Scenario>,
-    /// Every flavour that it names.
+    /// Every flavour that a `when` names.
     pub(crate) flavors: BTreeSet<String>,
-    /// Every variable that it, or a provider file, names.
+    /// Every variable that the contract or a provider file uses.
     pub(crate) variables: BTreeSet<String>,
-    /// Variables that `binary` needs, and that have no value.
+    /// Variables with no value that are used outside the scenarios, as in `binary`.
     pub(crate) unset: Vec<At<String>>,
     /// Notes for the report on what `when` left out.
     pub(crate) notes: Vec<String>,

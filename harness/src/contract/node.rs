@@ -46,7 +46,7 @@ pub(crate) fn document(text: &str) -> Parsed<DeValue<'_>> {
     })
 }
 
-/// A value, with the key that it stands under.
+/// A TOML value, with its key and their places in the contract.
 #[derive(Clone)]
 pub(crate) struct Node<'a> {
     pub(crate) key: &'a str,
@@ -106,7 +106,7 @@ impl<'a> Node<'a> {
         Ok(expansion.text.display().to_string())
     }
 
-    /// The variables in this string that have no value. The binary is not always known yet.
+    /// The variables in this string that have no value, except `SDT_BINARY`, which is set later.
     pub(super) fn unset_variables(&self) -> Vec<String> {
         let text = self.value.as_str().unwrap_or_default();
         let names =
@@ -134,7 +134,7 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// A path from the contract's directory.
+    /// A path, with its variables filled in, resolved against the contract's directory.
     pub(crate) fn path(&self) -> Parsed<PathBuf> {
         let path = self.scope.settings.variables.path(&self.string()?);
         Ok(self.scope.directory.join(path.map_err(|error| Fault::of(&self.span, &error))?))
@@ -166,7 +166,7 @@ impl<'a> Node<'a> {
         self.value.as_bool().ok_or_else(|| self.wrong("true or false"))
     }
 
-    /// Accepts more than TOML's `i64`, so that every `u64` can be written.
+    /// An integer. The range is wider than TOML's `i64`, so that every `u64` can be written.
     pub(crate) fn integer(&self) -> Parsed<i128> {
         let digits = self.value.as_integer().ok_or_else(|| self.wrong("a whole number"))?;
         i128::from_str_radix(digits.as_str(), digits.radix())
@@ -244,7 +244,7 @@ impl<'a> Node<'a> {
         Ok(entries.collect())
     }
 
-    /// A table that has no keys but `known`.
+    /// Reads a table, and refuses any key that is not in `known`.
     pub(crate) fn table(&self, known: &[&str]) -> Parsed<Table<'a>> {
         let entries = self.entries()?;
         if let Some(stray) = entries.iter().find(|entry| !known.contains(&entry.key)) {
@@ -273,7 +273,7 @@ impl<'a> Table<'a> {
         Err(Fault::new(idle.key_span.clone(), message).help(help))
     }
 
-    /// `value`, at the place of the whole table.
+    /// Wraps `value` with the span of the whole table.
     pub(crate) fn at<T>(&self, value: T) -> At<T> {
         self.whole.at(value)
     }

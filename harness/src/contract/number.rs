@@ -9,7 +9,7 @@ use toml::de::DeValue;
 
 use super::node::{Fault, Node, Parsed};
 
-/// Integers keep every bit, which a float would not.
+/// Integers are kept apart from floats, since an `f64` cannot hold every 64-bit integer.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Number {
     Integer(i128),
@@ -71,7 +71,7 @@ impl fmt::Display for Number {
     }
 }
 
-/// The fault for a value of the wrong sort.
+/// The error for comparing an argument of type `ty` with the wrong kind of value.
 pub(super) fn mismatch(node: &Node<'_>, ty: Type, with: &str) -> Fault {
     node.fault(format!("a value of type {ty} cannot be compared with {with}"))
         .help("numbers go without quotes; an argument is text if its type is `str`")

@@ -57,13 +57,13 @@ impl Pattern {
 
 type ConditionsByMarker = BTreeMap<MarkerId, Vec<Condition>>;
 
-/// The `where` of a rule with several markers. Each entry applies to those that have its argument.
+/// The `where` of a rule with several markers. Each entry applies to markers with its argument.
 #[derive(Debug, Default)]
 pub(crate) struct Where {
     /// Entries whose argument every marker has.
     common: ConditionsByMarker,
     partial: ConditionsByMarker,
-    /// ` where id is 1`, or nothing.
+    /// The conditions as text for messages, such as ` where id is 1`. Empty if there are none.
     pub(crate) text: String,
 }
 
@@ -105,7 +105,7 @@ impl Where {
         Condition::all_hold(self.common.get(&marker).into_iter().flatten(), hit)
     }
 
-    /// Whether a hit meets the other entries, as far as its marker has their arguments.
+    /// Whether a hit meets the entries whose argument its marker has but some other marker lacks.
     pub(crate) fn partial_hold(&self, marker: MarkerId, hit: &Event) -> Option<bool> {
         Condition::all_hold(self.partial.get(&marker).into_iter().flatten(), hit)
     }

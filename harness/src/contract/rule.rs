@@ -13,7 +13,7 @@ use super::xfail::Xfail;
 use crate::code::Code;
 use crate::marker_id::MarkerId;
 
-/// What a rule asks. `rules::hits` checks each kind.
+/// The part of a rule that is specific to its kind. `rules::hits` checks each kind.
 #[derive(Debug)]
 pub(crate) enum Body {
     Expect(Expect),
@@ -35,8 +35,8 @@ impl Body {
 pub(crate) struct Rule {
     pub(crate) body: Body,
     pub(crate) markers: At<Vec<MarkerId>>,
-    /// The place of `alone = true`, in the rule or its scenario: it must also hold with only its
-    /// own markers armed.
+    /// The place of `alone = true`, in the rule or its scenario. If set, the rule must also hold
+    /// with only its own markers armed.
     pub(crate) alone: Option<Span>,
     pub(crate) xfail: Option<At<Xfail>>,
 }
@@ -75,7 +75,7 @@ impl Rule {
         Ok(rules)
     }
 
-    /// Gives `None` for a rule of another flavour.
+    /// Parses one rule. Returns `None` if its `when`, or that of one of its markers, leaves it out.
     fn parse<T: HitRule>(
         node: &Node<'_>,
         rules: &Markers,
@@ -104,7 +104,7 @@ impl Rule {
         self.body.common().conditions()
     }
 
-    /// Each value of a hit that it looks at.
+    /// Each argument, pid or tid that the rule reads, with its marker.
     pub(crate) fn subjects(&self) -> Vec<(MarkerId, Subject)> {
         let tested = self.conditions().into_iter().map(|(id, condition)| (id, condition.subject));
         tested.chain(self.body.common().shared().into_iter().flat_map(|it| it.subjects())).collect()

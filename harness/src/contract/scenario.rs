@@ -53,7 +53,7 @@ const KEYS: [&str; 22] = [
 pub(crate) struct Scenario {
     pub(crate) name: At<String>,
     pub(super) when: When,
-    /// `None` runs the binary with no arguments or, beside a server, nothing.
+    /// The command. With `None`, the binary runs with no arguments, or only the server runs.
     pub(crate) invocation: Option<Invocation>,
     pub(crate) server: Option<Server>,
     /// What to run first, untraced, in the same directory.
@@ -74,9 +74,9 @@ pub(crate) struct Scenario {
     pub(crate) snapshot: Option<SnapshotRule>,
     pub(crate) verify: Option<At<Vec<String>>>,
     pub(crate) xfail: Option<At<Xfail>>,
-    /// Variables that it needs, and that have no value.
+    /// Variables that the scenario needs and that have no value.
     pub(crate) unset: Vec<At<String>>,
-    /// Variables in `stdin` that have no value. They may be meant for the program.
+    /// Variables in `stdin` that have no value. They are passed on as written, with a note.
     pub(crate) unset_in_stdin: Vec<String>,
 }
 

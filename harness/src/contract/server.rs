@@ -19,7 +19,7 @@ pub(crate) enum Invocation {
 }
 
 impl Invocation {
-    /// From the keys `args` and `command` of a table that describes a `noun`.
+    /// Reads the key `args` or `command`. `noun`, such as "server", names the table in errors.
     pub(super) fn parse(table: &Table<'_>, noun: &str) -> Parsed<Option<Self>> {
         match (table.get("args"), table.read("command", Node::command)?) {
             (Some(args), Some(_)) => Err(args
@@ -36,7 +36,7 @@ impl Invocation {
 pub(crate) enum Ready {
     Path(String),
     Port(u16),
-    /// A regular expression to wait for, as in `Stderr`.
+    /// A regular expression to wait for on standard output. `Stderr` is the same for errors.
     Stdout(String),
     Stderr(String),
     Marker(MarkerId),
@@ -49,7 +49,7 @@ pub(crate) struct Server {
     pub(crate) ready: At<Ready>,
     pub(crate) stop: i32,
     pub(crate) exit: Option<At<Status>>,
-    /// How long it may take to get ready, and how long to stop.
+    /// The time limit for getting ready, and again for stopping.
     pub(crate) timeout: Duration,
 }
 
@@ -96,7 +96,7 @@ impl Server {
         })
     }
 
-    /// The marker whose first hit says that it is ready.
+    /// The marker whose first hit shows that the server is ready, if `ready` names one.
     pub(crate) fn ready_marker(&self) -> Option<MarkerId> {
         if let Ready::Marker(marker) = self.ready.value { Some(marker) } else { None }
     }

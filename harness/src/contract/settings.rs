@@ -19,7 +19,7 @@ pub(crate) struct Scope {
     pub(super) settings: Settings,
     /// The contract's directory, as the user named it.
     pub(super) directory: PathBuf,
-    /// Variables that have no value and need one, in what applies to this flavour.
+    /// Variables that are needed in this flavour but have no value.
     pub(super) unset: RefCell<Vec<At<String>>>,
     /// Every flavour that a `when` names.
     pub(super) flavors: RefCell<BTreeSet<String>>,

@@ -43,7 +43,7 @@ impl Shared {
         self.subjects.iter().copied()
     }
 
-    /// What the name refers to in `marker`, which must be one of those that it was made for.
+    /// What the name refers to in `marker`. Panics unless `marker` was passed to [`Self::new`].
     pub(crate) fn subject(&self, marker: MarkerId) -> Subject {
         let found = self.subjects.iter().find(|&&(at, _)| at == marker);
         found.expect("a rule looks only at its own markers").1

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use sdt_tracer::internal::read_text;
 use sdt_tracer::{ElfFile, Error, Result};
 
-/// Far above a contract for the largest known program, and quick to refuse.
+/// The size limit of a contract. Real ones are far smaller; it makes a wrong file fail quickly.
 const MAX_MIB: u64 = 16;
 
 /// A contract's text, without a byte-order mark and with plain line ends.
@@ -39,7 +39,7 @@ impl Source {
         Self { line_starts: [0].into_iter().chain(later).collect(), path, text }
     }
 
-    /// The line and column of a byte, from 1.
+    /// The line and column of a byte offset, both counted from 1.
     pub(crate) fn position(&self, offset: usize) -> (usize, usize) {
         let offset = self.text.floor_char_boundary(offset);
         let line = self.line_starts.partition_point(|&start| start <= offset);

@@ -1,4 +1,4 @@
-//! `${name}` in a contract. `$${name}` stands for that text itself.
+//! Expands `${name}` in a contract. `$${name}` is the escape for a literal `${name}`.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -16,7 +16,7 @@ pub(crate) struct Variables(BTreeMap<String, OsString>);
 /// A text with its variables filled in.
 pub(super) struct Expansion<'a> {
     pub(super) text: OsString,
-    /// The names that have no value. They stay as they were written, for a shell.
+    /// The names that have no value. They are left in `text` as written, for a shell to expand.
     pub(super) undefined: Vec<&'a str>,
 }
 
@@ -35,7 +35,7 @@ pub(super) fn names_in(text: &str) -> Vec<&str> {
     Variables::default().substitute(text, false, OsStr::to_owned).undefined
 }
 
-/// How a contract spells `text`, so that nothing in it is taken for a variable.
+/// Escapes `text` for a contract, so that nothing in it is taken for a variable.
 pub(crate) fn escape(text: &str) -> String {
     text.replace("${", "$${")
 }

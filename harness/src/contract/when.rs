@@ -10,7 +10,7 @@ pub(crate) struct When {
     pub(crate) holds: bool,
 }
 
-/// No `when`: every flavour.
+/// Without a `when`, a table applies to every flavour.
 impl Default for When {
     fn default() -> Self {
         Self { text: String::new(), holds: true }
@@ -18,7 +18,7 @@ impl Default for When {
 }
 
 impl When {
-    /// Reads the `when` of a table that describes a `noun`.
+    /// Reads a table's `when`. `noun`, such as "rule", names the table in the report's notes.
     pub(super) fn parse(table: &Table<'_>, noun: &'static str) -> Parsed<Self> {
         let Some(node) = table.get("when") else { return Ok(Self::default()) };
         let mut words = Vec::new();

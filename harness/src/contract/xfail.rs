@@ -12,7 +12,7 @@ pub(crate) struct Xfail {
 }
 
 impl Xfail {
-    /// `"reason"`, or `{ code = "wrong-type", reason = "…" }` with codes that are `possible` here.
+    /// Parses `"reason"` or `{ code = "wrong-type", reason = "…" }`. Codes must be in `possible`.
     pub(super) fn parse(table: &Table<'_>, possible: &[Code]) -> Parsed<Option<At<Self>>> {
         let reason = |node: &Node<'_>| node.string().map_err(|it| it.help("say why it fails"));
         table.read("xfail", |node| {

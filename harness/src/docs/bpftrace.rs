@@ -8,7 +8,7 @@ use sdt_tracer::{ElfFile, Site, Type};
 use crate::contract::{MarkerRule, Markers};
 use crate::files::Files;
 
-/// `text` inside a string literal.
+/// Escapes `text` for use inside a bpftrace string literal.
 fn escaped(text: &str) -> String {
     safe(text).replace('\\', "\\\\").replace('"', "\\\"")
 }

@@ -4,7 +4,7 @@ use sdt_tracer::internal::safe;
 
 use crate::contract::{MarkerRule, Markers};
 
-/// `text` on one line, with nothing in it that would end a cell.
+/// Escapes `text` for a table cell: puts it on one line, and escapes `|`.
 fn cell(text: &str) -> String {
     safe(&text.split_whitespace().collect::<Vec<_>>().join(" ")).replace('|', "\\|")
 }
@@ -16,7 +16,7 @@ fn code(text: &str) -> String {
     format!("{fence}{padding}{}{padding}{fence}", cell(text))
 }
 
-/// Markdown stays as it is, but HTML outside code becomes text.
+/// Keeps the Markdown in `text`, but escapes `<` outside code spans so that no HTML gets through.
 fn prose(text: &str) -> String {
     let spans: Vec<&str> = text.split('`').collect();
     let is_code = |at: usize| at % 2 == 1 && at + 1 < spans.len();

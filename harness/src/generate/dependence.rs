@@ -8,7 +8,7 @@ use crate::marker_id::{ByMarker, MarkerId};
 
 /// Up to this many markers are each armed alone. More are split into this many groups.
 const MAX_GROUPS: usize = 16;
-/// Finding what a marker depends on takes several runs, so it is done for only this many.
+/// The most markers whose dependency is searched for, since each search takes several runs.
 const MAX_SEARCHES: usize = 4;
 
 /// Runs the scenario with the given markers armed, and counts each one's hits.
@@ -64,7 +64,7 @@ pub(super) fn find(
                 Dependence { fired: suspect, alone: hits[suspect.marker], on: None };
             if found.len() < MAX_SEARCHES {
                 say("a marker fired less; looking for the one that it depends on");
-                // A second run, in case its count only seemed steady.
+                // Run again with only this marker, in case the low count was just variation.
                 dependence.alone = count(&[suspect.marker].into())?[suspect.marker];
                 if !suspect.is_short(dependence.alone) {
                     continue;

@@ -22,7 +22,7 @@ pub(super) struct Entry {
     allow: BTreeSet<Code>,
     /// The `xfail` line, if the build differs from the provider file.
     pub(super) xfail: Option<String>,
-    /// Whether a provider file declares it. It then gets a table only if there is something to add.
+    /// Whether a provider file declares the marker. If so, an empty table is not written.
     is_declared: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Guesses which arguments are strings and pointers. A note calls them all 64-bit integers.
+//! Guesses which arguments are strings and pointers. An ELF note types them all as integers.
 
 use sdt_tracer::{Event, Value};
 
@@ -65,7 +65,8 @@ enum Guess {
     Counted,
 }
 
-/// Whether all are readable text. A struct often starts with one printable byte, so one is not enough.
+/// Whether all `texts` are printable, and one has 2 or more bytes: a struct often starts with a
+/// single printable byte.
 fn are_text<'a>(mut texts: impl Iterator<Item = &'a [u8]> + Clone) -> bool {
     let is_printable = |bytes: &[u8]| {
         str::from_utf8(bytes)

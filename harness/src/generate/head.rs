@@ -33,7 +33,7 @@ impl<'a> Head<'a> {
         Files::open(&[std::slice::from_ref(&self.binary), &self.libraries].concat())
     }
 
-    /// The absolute `path` as the user would have named it: relative, if the binary's is.
+    /// If the binary's path is relative, makes `path` relative too, where it is below the cwd.
     pub(super) fn as_named(&self, path: &Path) -> PathBuf {
         let from_here = || {
             let here = fs::canonicalize(".").ok()?;
@@ -78,7 +78,7 @@ impl<'a> Head<'a> {
         Ok(escape(word).replace("$${SDT_", "${SDT_"))
     }
 
-    /// The keys `args` or `command` for a program and its arguments, each after `prefix`.
+    /// The TOML line `args = …` or `command = …` for `command`, with `prefix` before the key.
     fn invocation(&self, prefix: &str, command: &[String]) -> Result<String> {
         let words = self.all_anchored(command)?;
         let program = Launch::new(&command[0]).program();
@@ -149,7 +149,7 @@ impl<'a> Head<'a> {
         settings
     }
 
-    /// Reads `text` as `run` would, were it saved.
+    /// Parses `text` as `sdt-check run` would once the contract is saved.
     pub(super) fn parse(&self, text: String, files: &Files) -> Result<Contract> {
         let source = Source::new(self.directory.join("(the new contract)"), text);
         let mut contract = Contract::parse(&source, &self.settings(files), None)?;
@@ -158,7 +158,7 @@ impl<'a> Head<'a> {
     }
 }
 
-/// The words of a command line. One that needs a shell gets one.
+/// Splits a command line into words. A line with shell syntax is passed to `sh -ec` instead.
 fn split(line: &str) -> Result<Vec<String>> {
     if line.contains(|c| "|&;<>()$`*?~\n".contains(c)) {
         return Ok(["sh", "-ec", line].map(str::to_owned).into());

@@ -1,4 +1,4 @@
-//! `init`: writes a contract that one would commit.
+//! `sdt-check init`: writes a contract from a binary and a few trial runs.
 
 mod dependence;
 mod draft;
@@ -23,7 +23,7 @@ use crate::lint;
 use crate::report::{Code, Finding, Verdict};
 use crate::rules::statics;
 
-/// The contract, to be saved in `directory`. `say` gets progress, and what the user must see to.
+/// Returns the text of a contract to be saved in `directory`. `say` prints progress and warnings.
 pub(crate) fn contract(options: &Options, directory: &Path, say: &dyn Fn(&str)) -> Result<String> {
     let mut head = Head::new(options, directory)?;
     let mut files = head.open_files()?;
@@ -86,7 +86,7 @@ fn loads_plugins(files: &Files) -> bool {
     programs.any(|file| file.has_symbol("dlopen"))
 }
 
-/// The files with markers that a run loads besides `files`, unless they are the system's.
+/// The project's libraries with markers that a trial run loads and that are not yet in `files`.
 fn loaded_libraries(head: &Head<'_>, files: &Files) -> Result<Vec<PathBuf>> {
     let run = Trial::of_every_marker(head, files)?;
     let providers: Vec<&str> =

@@ -24,7 +24,7 @@ pub(super) fn list(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     format!("[{}]", items.join(", "))
 }
 
-/// How a contract in `directory` names the existing file `path`.
+/// The path by which a contract in `directory` names `path`. An absolute path stays absolute.
 pub(super) fn relative(path: &Path, directory: &Path) -> Result<String> {
     let mut named = path.to_owned();
     if path.is_relative() {

@@ -45,7 +45,7 @@ impl<'a> Trial<'a> {
         Ok(Self { head, files, text, contract, rows, settings: head.settings(files) })
     }
 
-    /// One run that arms the markers of whatever it loads.
+    /// Runs the command once, with every marker armed in every file that it loads.
     pub(super) fn of_every_marker(head: &'a Head<'a>, files: &'a Files) -> Result<Observed> {
         // A contract must list at least one marker, and must list the one in `--ready`.
         let listed = match &head.options.ready {
@@ -55,7 +55,7 @@ impl<'a> Trial<'a> {
         let text =
             format!("{}markers.{} = {{}}\n{}", head.top()?, string(listed), head.scenario()?);
         let trial = Self::new(head, files, text)?;
-        // perf arms only the files that it was told of.
+        // Use ptrace, because perf arms only the files that are known in advance.
         let backend = Backend::Ptrace;
         let probes = [Probe::Written("*:*".to_owned())];
         let run =
@@ -110,8 +110,8 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// A run on each back end but `used`. They differ in speed, and a marker that fires only under
-    /// contention, or after a delay, must not be expected.
+    /// Runs once on each back end but `used`. Back ends differ in speed, so this exposes markers
+    /// that fire only under contention or after a delay, which the contract must not expect.
     fn runs_on_other_backends(&self, used: Option<&str>, say: &dyn Fn(&str)) -> Vec<Observed> {
         let mut runs = Vec::new();
         for backend in backends().filter(|backend| Some(&*backend.to_string()) != used) {
@@ -130,8 +130,8 @@ impl<'a> Trial<'a> {
         &self.contract.markers[marker].name
     }
 
-    /// Adds a `pair` for markers that are named like one and paired in every run, and a comment
-    /// for those that did not.
+    /// Finds markers named like `x_start` and `x_done`. Adds a `pair` rule if they paired in every
+    /// run, and otherwise a comment.
     fn pairs(&self, draft: &mut Draft, fired: &[Fired], facts: &[Facts<'_>]) -> Result<()> {
         let names: HashSet<&str> = fired.iter().map(|it| self.name(it.marker)).collect();
         let mut candidates: Vec<(&str, String)> = Vec::new();

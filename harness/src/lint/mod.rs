@@ -1,4 +1,4 @@
-//! Faults of a file's markers that need no contract.
+//! Finds faults in a file's markers that can be seen without a contract.
 
 mod perf_compat;
 mod sites;

@@ -14,7 +14,7 @@ pub(crate) fn no_markers(file: &ElfFile) -> Option<Finding> {
     })
 }
 
-/// A finding with a line for each site that `why` objects to, if there is one.
+/// A finding that lists each site for which `why` gives a reason, or `None` if there are none.
 pub(super) fn site_finding(
     sites: &[&Site],
     why: impl Fn(&Site) -> Option<String>,
@@ -54,7 +54,7 @@ pub(super) fn shared_sites(sites: &[&Site]) -> Option<Finding> {
     )
 }
 
-/// What keeps the sites of one marker from being armed.
+/// Findings for the faults that keep the sites of one marker from being armed.
 pub(crate) fn faults(file: &ElfFile, sites: &[&Site]) -> Vec<Finding> {
     const DISCARDED: &str = "the linker probably discarded the function and kept its note: remove \
         the dead code, give the note's section the flag `R`, or link without --gc-sections";

@@ -41,8 +41,8 @@ fn holds(ty: Type, number: i128) -> bool {
     }
 }
 
-/// Whether `arg` is a literal such as `(uint32_t) -1`, which has the bits of a value of type `ty`,
-/// and the other sign.
+/// Whether `arg` is a negative literal cast to unsigned, such as `(uint32_t) -1`, where `ty` is the
+/// signed type of the same width.
 fn differs_in_sign(arg: &Argument, ty: Type) -> bool {
     let is_same_size =
         matches!((arg.ty, ty), (Type::Unsigned(one), Type::Signed(other)) if one == other);
@@ -67,7 +67,7 @@ pub(crate) fn common_types(sites: &[&Site]) -> Option<Vec<Option<Type>>> {
                 candidates.push(ty);
             }
         }
-        // Among literals alone, `int` is what the compiler chose and not the programmer.
+        // Try `int` last: it is a literal's default type, so any other type was chosen on purpose.
         candidates.sort_by_key(|&ty| ty == Type::Signed(4));
         candidates.into_iter().find(|&ty| args().all(|arg| arg.ty == ty || is_literal_of(arg, ty)))
     };

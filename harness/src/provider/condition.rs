@@ -14,7 +14,7 @@ pub(super) fn evaluate(mut tokens: &[&str]) -> Option<bool> {
 
 struct Unsupported;
 
-/// `None` is a number that we do not know.
+/// `Ok(None)` is a value that depends on an unknown macro.
 type Evaluated = Result<Option<i64>, Unsupported>;
 
 fn binary(tokens: &mut &[&str], level: usize, depth: usize) -> Evaluated {

@@ -1,7 +1,7 @@
 //! Loads a provider file, and the files that it includes.
 //!
-//! We do not have the build's include path, so a file is looked for only beside the one that names
-//! it. An ordinary C header is passed over: it may hold anything, and declares no probe.
+//! We do not have the build's include path, so an included file is looked for only beside the file
+//! that includes it. A C header that declares no probe is skipped, since we may not parse it.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -27,9 +27,9 @@ pub(super) struct SourceFile {
 }
 
 pub(super) enum Include {
-    /// Its position among the loaded files.
+    /// The included file's index among the loaded files.
     Found(usize),
-    /// It may declare probes, and is not beside the file that names it.
+    /// The name of an included file that may declare probes but was not found.
     NotFound(String),
 }
 
@@ -44,7 +44,7 @@ impl SourceFile {
             return Err(Error::new(format!("{name} is binary, or UTF-16"))
                 .with_remedy("name the .d file that `dtrace -h` reads, saved as UTF-8"));
         }
-        // Only comments can hold other encodings, and `dtrace` takes those too.
+        // Decode lossily: comments may be in another encoding, which `dtrace` accepts too.
         let text = String::from_utf8_lossy(without_byte_order_mark(bytes))
             .replace("\r\n", "\n")
             .replace('\r', "\n");
@@ -59,7 +59,7 @@ impl SourceFile {
         Self::new(path, &bytes)
     }
 
-    /// Ignores lexer errors. They are reported later, and only if the file `matters`.
+    /// The file's tokens, or none after a lexer error. `expand` reports that if the file `matters`.
     fn tokens(&self) -> Vec<Token<'_>> {
         lexer::tokens(&self.name, &self.text).unwrap_or_default()
     }
@@ -88,7 +88,7 @@ fn is_header(path: impl AsRef<Path>) -> bool {
     path.as_ref().extension().is_some_and(|extension| extension == "h")
 }
 
-/// The file at `path`, and then each that it includes, once.
+/// Loads the file at `path`, then every file that it includes, directly or not, once each.
 pub(super) fn load(path: &Path) -> Result<Vec<SourceFile>> {
     let mut files = vec![SourceFile::read(path)?];
     let mut positions: HashMap<PathBuf, usize> = HashMap::new();

@@ -1,8 +1,8 @@
 //! Reads DTrace provider files, such as `probes.d`, as `dtrace -h` takes them.
 //!
 //! `include` loads the files, `lexer` makes tokens, `preprocess` applies `#define` and `#if`, and
-//! `parse` finds the probes and the typedefs. `dtrace-parser`
-//! would not do: it knows no `int`, `const` or argument name.
+//! `parse` finds the probes and the typedefs. We do not use the `dtrace-parser` crate, because it
+//! cannot parse `int`, `const` or argument names.
 
 mod condition;
 mod declaration;
@@ -27,16 +27,16 @@ pub(crate) struct Provider {
     pub(crate) paths: Vec<PathBuf>,
     /// The included files that may declare more probes and were not found, each with its place.
     pub(crate) not_found: Vec<String>,
-    /// The names of the `defines` that it mentions.
+    /// The names of the `-D` macros that the files use.
     pub(crate) used_macros: Vec<String>,
 }
 
-/// `defines` are macros, as from the compiler's `-D`.
+/// Reads the provider file at `path`. `defines` are macros, as from the compiler's `-D`.
 pub(crate) fn read(path: &Path, defines: &[(String, String)]) -> Result<Provider> {
     parse_files(&include::load(path)?, defines)
 }
 
-/// As [`read`], for the content of the file called `name`. It includes nothing.
+/// As [`read`], for the content of a file called `name`. `#include` lines are ignored.
 pub(crate) fn parse_bytes(
     name: &str,
     bytes: &[u8],

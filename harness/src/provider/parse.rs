@@ -13,7 +13,7 @@ use super::probe::{CType, Probe, ProbeArg};
 
 /// A generous limit: `sys/sdt.h` itself takes only 12 arguments.
 const MAX_ARGS: usize = 64;
-/// The longest name, type or `#if` condition. Each may be copied into many probes.
+/// The longest name or `#if` condition. It bounds memory, as each may be copied into many probes.
 const MAX_NAME: usize = 1024;
 
 #[derive(Default)]
@@ -54,14 +54,14 @@ pub(super) fn probes(mut tokens: &[Expanded<'_>]) -> Result<Vec<Probe>> {
                 tokens = &tokens[declaration.len()..];
                 parser.typedef(declaration, first.condition.is_some());
             }
-            // Structs, translators and inlines say nothing of what a site passes.
+            // Skip structs, translators and inlines, which do not affect what a site passes.
             _ => {}
         }
     }
     Ok(parser.probes)
 }
 
-/// Takes the group that `opener` starts, and gives what is inside.
+/// Consumes the bracketed group that starts with `opener`, and returns the tokens inside it.
 fn take_group<'t, 'a>(
     tokens: &mut &'t [Expanded<'a>],
     opener: &str,
@@ -108,7 +108,7 @@ impl<'a> Parser<'a> {
         let name =
             take_name(tokens).ok_or_else(|| keyword.token.error("this probe has no name"))?;
         let args = self.arguments(take_group(tokens, "(", &keyword.token)?, &keyword.token)?;
-        // What follows a colon is how D scripts see the arguments, and not how they are passed.
+        // Skip the translated argument list after a colon: only D scripts see those types.
         if tokens.first().is_some_and(|next| next.token.text == ":") {
             *tokens = &tokens[1..];
             take_group(tokens, "(", &keyword.token)?;
@@ -168,7 +168,7 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// Takes a probe's name. DTrace shows `__` as `-`, and a few files spell it so.
+/// Consumes a probe's name. A few files write `-` for `__`, so that is converted back.
 fn take_name(tokens: &mut &[Expanded<'_>]) -> Option<String> {
     let is_part = |text: &str| text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
     let mut name =
@@ -183,15 +183,15 @@ fn take_name(tokens: &mut &[Expanded<'_>]) -> Option<String> {
     Some(name)
 }
 
-/// Whether it declares a pointer to constant bytes, as `const void *data` does.
+/// Whether `tokens` declare a pointer to constant bytes, such as `const void *data`.
 fn is_buffer(tokens: &[Expanded<'_>]) -> bool {
     let count = |word: &str| tokens.iter().filter(|it| it.token.text == word).count();
     let is_bytes = count("void") + count("uint8_t") + count("unsigned") * count("char") > 0;
     is_bytes && count("const") > 0 && count("*") == 1
 }
 
-/// Makes `char *key, int keylen` a counted string, since such a key need not end in a NUL. Those
-/// that are `buffers` become counted bytes.
+/// Finds a pointer followed by its length, such as `char *key, int keylen`, and gives it a counted
+/// type, since the data need not end in a NUL. `buffers` marks the pointers to bytes.
 fn find_lengths(args: &mut [ProbeArg], buffers: &[bool]) {
     for at in 1..args.len() {
         let length = args[at].clone();
@@ -210,7 +210,7 @@ fn find_lengths(args: &mut [ProbeArg], buffers: &[bool]) {
         if is_named_after_data || (is_size(&length.name) && !is_text) {
             data.ty = CType::Known(ParamType::counted(is_text, &length.name));
         } else {
-            // In `wrote(char *path, size_t len)`, it counts something else.
+            // Only a guess: in `wrote(char *path, size_t len)`, `len` is not the path's length.
             data.may_be_counted = is_size(&length.name);
         }
     }

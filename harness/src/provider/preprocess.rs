@@ -1,7 +1,7 @@
 //! The part of the C preprocessor that provider files use.
 //!
 //! We have neither the build's `-D` flags nor its headers. So a macro that the file does not define
-//! is unknown, and not 0, and what depends on it is marked as such.
+//! is unknown, rather than 0 as in C, and the tokens that depend on it are marked.
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
@@ -25,7 +25,7 @@ const MAX_TOKENS: usize = 4_000_000;
 #[derive(Clone, Debug)]
 pub(super) struct Expanded<'a> {
     pub(super) token: Token<'a>,
-    /// The undecided `#if` that it stands under.
+    /// The innermost enclosing `#if` that could not be evaluated, if any.
     pub(super) condition: Option<Rc<str>>,
     /// Whether it is a macro that we could not expand.
     pub(super) is_unknown_macro: bool,
@@ -47,7 +47,7 @@ struct Branch<'a> {
     text: Rc<str>,
     is_taken: Option<bool>,
     was_any_taken: Option<bool>,
-    /// Whether it gives a value to a macro that the build may have set.
+    /// Whether this is an `#ifndef X` that goes on to `#define X` with a default value.
     is_default: bool,
 }
 
@@ -107,7 +107,7 @@ fn texts<'a>(tokens: &[Token<'a>]) -> Vec<&'a str> {
 }
 
 impl<'a> Preprocessor<'a> {
-    /// Expands the file at `position`. `tokens` has those of each file.
+    /// Expands the file with index `position`. `tokens` has the tokens of every file.
     fn file(&mut self, position: usize, tokens: &[Vec<Token<'a>>]) -> Result<()> {
         self.open_files.push(position);
         let mut lines = lexer::lines(&tokens[position]).peekable();
@@ -124,7 +124,7 @@ impl<'a> Preprocessor<'a> {
                 Some(Include::NotFound(name)) => {
                     self.out.not_found.push(format!("{name}, from {}", first.place()));
                 }
-                // A file that includes itself must have a guard, which would leave it empty.
+                // Skip a recursive include: it must have a guard, which would make it empty.
                 Some(&Include::Found(inner)) if !self.open_files.contains(&inner) => {
                     if self.open_files.len() == MAX_NESTING {
                         return Err(first.error(format!(
@@ -167,7 +167,7 @@ impl<'a> Preprocessor<'a> {
                     let message = format!("#if is nested deeper than the limit of {MAX_NESTING}");
                     return Err(start.error(message));
                 }
-                // An include guard, or a default.
+                // `#ifndef X` followed by `#define X` is an include guard, or gives X a default.
                 let is_guard = texts(next_line).starts_with(&["#", "define", name]);
                 let is_default = is_guard && next_line.len() > 3 && self.is_defined(name).is_none();
                 let is_taken = match (keyword.text, self.is_defined(name)) {
@@ -263,7 +263,7 @@ impl<'a> Preprocessor<'a> {
         tokens.iter().try_for_each(|&token| self.expand_one(token, &mut Vec::new()))
     }
 
-    /// `active` are the macros being expanded, which do not expand again.
+    /// Expands one token. `active` lists the macros being expanded, which must not recurse.
     fn expand_one(&mut self, token: Token<'a>, active: &mut Vec<&'a str>) -> Result<()> {
         self.spend(1, &token)?;
         if active.len() > MAX_NESTING {

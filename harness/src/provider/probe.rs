@@ -6,7 +6,7 @@ use sdt_tracer::internal::ParamType;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum CType {
     Known(ParamType),
-    /// 4 bytes, whose sign the compiler picks.
+    /// An enum: 4 bytes, whose signedness the compiler picks.
     Enum,
     /// A type that we do not know, as the file spells it.
     Unresolved(String),
@@ -14,10 +14,10 @@ pub(crate) enum CType {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ProbeArg {
-    /// `argN` where the file gives none.
+    /// The argument's name, or `argN` if the file gives none.
     pub(crate) name: String,
     pub(crate) ty: CType,
-    /// Whether it is text before a bare `len` or `size`, which may or may not be its length.
+    /// Whether it is a string followed by a plain `len` or `size`, which may be its length.
     pub(crate) may_be_counted: bool,
 }
 
@@ -31,6 +31,6 @@ pub(crate) struct Probe {
     pub(crate) place: String,
     /// The first paragraph of the comment above it.
     pub(crate) description: Option<String>,
-    /// The `#if` that it stands under, if that depends on macros which we do not have.
+    /// The enclosing `#if`, if it depends on macros that we do not know.
     pub(crate) condition: Option<String>,
 }

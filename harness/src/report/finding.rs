@@ -16,9 +16,9 @@ pub(crate) struct Finding {
     pub(crate) code: Code,
     pub(crate) verdict: Verdict,
     pub(crate) message: String,
-    /// The part of the contract that asked for it.
+    /// The place in the contract of the rule or key that was broken.
     pub(crate) span: Option<Span>,
-    /// Expected, and actual.
+    /// The expected value, and the actual one.
     pub(crate) comparison: Option<(String, String)>,
     /// The offending events, sites or lines of output.
     pub(crate) evidence: Vec<String>,

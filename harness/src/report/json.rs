@@ -12,7 +12,7 @@ impl Report {
     }
 }
 
-/// One line.
+/// Renders the reports as one line of JSON.
 pub(crate) fn render(reports: &[Report]) -> String {
     let document = json!({
         "holds": reports.iter().all(Report::holds),

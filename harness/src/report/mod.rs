@@ -61,9 +61,9 @@ pub(crate) struct Run {
 pub(crate) struct MarkerRow {
     pub(crate) name: String,
     pub(crate) types: String,
-    /// Whether all of its hits can be captured, with the contract's types.
+    /// Whether every site can be armed, and its arguments read with the contract's types.
     pub(crate) is_armable: bool,
-    /// Whether the build lacks it, and its `xfail` says so. It then simply has no hits.
+    /// Whether the build lacks the marker, as its `xfail` expects. It then counts as never hit.
     pub(crate) is_known_gone: bool,
     /// Each site in code, with its hits.
     pub(crate) sites: Vec<(Origin, u64)>,
@@ -96,7 +96,7 @@ impl Section {
 }
 
 impl Report {
-    /// A report on files alone.
+    /// A report with no contract, for `lint` and `diff`.
     pub(crate) fn of_file(binary: PathBuf, section: Section) -> Self {
         Self {
             source: None,
@@ -127,7 +127,7 @@ impl Report {
         }
     }
 
-    /// Drops the findings that have one of these codes, and says so.
+    /// Drops the findings that have one of these codes, and adds a note of how many.
     pub(crate) fn allow(&mut self, codes: &[Code]) {
         for &code in codes {
             let mut dropped: u64 = 0;
@@ -144,7 +144,7 @@ impl Report {
         }
     }
 
-    /// The contract, or else the binary.
+    /// The path of the contract, or of the binary if there is no contract.
     fn subject(&self) -> String {
         self.source.as_ref().map_or(&self.binary, |source| &source.path).display().to_string()
     }

@@ -1,4 +1,4 @@
-//! A report for people: the marker table, the findings, a line a scenario, and the conclusion.
+//! The text report: the marker table, the findings, a line for each scenario, and the conclusion.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
@@ -12,7 +12,7 @@ use super::{Aspect, Check, Finding, MarkerRow, Report, Run, Section, Verdict, co
 use crate::contract::Source;
 use crate::marker_id::{ByMarker, MarkerId};
 
-/// A longer table leaves out the markers that are fine, if some are not.
+/// A table with more rows than this shows only the markers with findings, if there are any.
 const MAX_ROWS: usize = 12;
 
 impl fmt::Display for Report {
@@ -50,7 +50,7 @@ pub(crate) fn render(report: &Report, colour: bool) -> String {
     blocks.join("\n")
 }
 
-/// Relative to the current directory, if it is below that.
+/// `path` relative to the current directory, if it is below it.
 fn shorten(path: &Path) -> String {
     let here = std::env::current_dir().ok().filter(|here| here.parent().is_some());
     here.and_then(|here| path.strip_prefix(here).ok()).unwrap_or(path).display().to_string()
@@ -123,7 +123,7 @@ pub(super) fn finding(
     let title = level.primary_title(safe(&finding.message)).id(finding.code.name());
     let mut group = Group::with_title(title);
     if let Some((source, span)) = source.zip(finding.span.clone()) {
-        // Only the lines in question, since a contract may be long and its findings many.
+        // Pass only the lines of the span, since rendering a long contract many times is slow.
         let text = &source.text;
         let start = text[..span.start].rfind('\n').map_or(0, |at| at + 1);
         let end = text[span.end..].find('\n').map_or(text.len(), |at| span.end + at);
@@ -151,7 +151,7 @@ pub(super) fn finding(
     renderer.render(&[group]) + "\n"
 }
 
-/// Replaces what a terminal would act on, keeping every byte's position.
+/// Replaces control characters with others of the same byte length, so that spans stay valid.
 fn mask_controls(text: &str) -> String {
     let harmless = |c: char| match c.len_utf8() {
         _ if c == '\n' || c == '\t' || safe(c.encode_utf8(&mut [0; 4])).starts_with(c) => c,

@@ -6,7 +6,7 @@ use crate::contract::{At, Coverage};
 use crate::marker_id::ByMarker;
 use crate::report::{Blocker, Check, Code, Finding, MarkerRow, Section};
 
-/// The skip for a run that left some scenarios out.
+/// The skipped check that is reported when not every scenario was run.
 pub(crate) fn skip(wanted: &At<Coverage>) -> Check {
     let message = "coverage was not judged, because not every scenario was to run";
     let finding = Finding::new(Code::LeftOut, message).at(&wanted.span);

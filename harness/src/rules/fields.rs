@@ -1,4 +1,4 @@
-//! Whether the structs that a marker's `args` name have the fields that they name.
+//! Checks that the struct fields named in a marker's `args` exist in the files' DWARF.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ fn resolve<'a>(
 ) -> Result<InFiles<'a>, (usize, FieldError)> {
     let mut all = Vec::new();
     for &(file, ref sites) in places {
-        // A site can fail alone, if its source file was compiled without DWARF.
+        // Resolve every site, since one may be in a source file compiled without DWARF.
         let mut resolved = None;
         for site in sites.iter().filter(|site| site.fault != Some(SiteFault::NotInCode)) {
             resolved = Some(file.resolve(&rule.params, site.address)?);
@@ -70,7 +70,7 @@ fn unreadable(rule: &MarkerRule, at: usize, FieldError { fault, error }: &FieldE
     finding.at(rule.span_of(at))
 }
 
-/// A scenario's values are checked against one type, so a field must have the same in every file.
+/// A finding if a field's type differs between files, since conditions are parsed for one type.
 fn mixed(rule: &MarkerRule, at: usize, in_files: &InFiles<'_>) -> Option<Finding> {
     let agree = in_files.windows(2).all(|pair| pair[0].1[at].ty == pair[1].1[at].ty);
     if agree || rule.params[at].ty.is_some() {
@@ -85,7 +85,7 @@ fn mixed(rule: &MarkerRule, at: usize, in_files: &InFiles<'_>) -> Option<Finding
     Some(finding.help("build the files from the same headers"))
 }
 
-/// The tracer reads an integer with either sign, but a type in a contract is exact.
+/// A finding if the contract gives a field the wrong signedness, which the tracer would accept.
 fn wrong_sign(rule: &MarkerRule, at: usize, in_files: &InFiles<'_>) -> Option<Finding> {
     let param = &rule.params[at];
     let written = param.ty.as_ref()?;

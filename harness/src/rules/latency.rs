@@ -1,7 +1,8 @@
-//! Whether the spans of a pair keep a limit on time.
+//! Checks the spans of a pair against a time limit.
 //!
-//! Where hits stop the program, a span is longer than it would be untraced, and never shorter. So the
-//! true statistic lies between that of the spans less their stops, and that of the spans as measured.
+//! If hits stop the program, a span is longer than it would be untraced, and never shorter. So the
+//! true statistic lies between two bounds: one from the spans with their stops subtracted, and one
+//! from the spans as measured.
 
 use crate::contract::Limit;
 use crate::facts::{Facts, Paired};
@@ -32,8 +33,8 @@ pub(super) fn check(
     let is_too_short = limit.min.is_some_and(|min| most < min);
     let is_outside = match rule.statistic.0 {
         _ if !facts.is_cut_short => is_too_long || is_too_short,
-        // The run was cut short. Later spans could have changed any statistic but these two for the
-        // better.
+        // The run was cut short. Only `max` and `min` can fail, since later spans could have
+        // brought any other statistic within its limit.
         "max" => is_too_long,
         "min" => is_too_short,
         _ => false,

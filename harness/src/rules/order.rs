@@ -20,7 +20,7 @@ pub(super) fn check(rule: &Order, facts: &Facts<'_>) -> Vec<Check> {
 /// How many hits before the offending one are shown.
 const CONTEXT: usize = 4;
 
-/// The hits that the rule judges, for each key in the order of its first hit.
+/// The hits that the rule judges, grouped by key. Groups are in the order of their first hits.
 fn groups<'a>(rule: &Order, facts: &Facts<'a>) -> Result<Vec<Vec<Hit<'a>>>, Box<Finding>> {
     let mut groups: HashMap<Option<Key>, Vec<Hit<'_>>> = HashMap::new();
     let mut undecided = Vec::new();
@@ -76,11 +76,11 @@ fn fault(rule: &Order, facts: &Facts<'_>) -> Option<Finding> {
     })
 }
 
-/// The position at which `hits` leave an order of so many `steps`, and the step that was due there.
+/// Finds the first hit that breaks the order. Returns its index, and the step that was due.
 ///
-/// If `exact`, they must be the steps, once or several times over. Otherwise each step must have a
-/// hit, and none may come before its turn. One that has had its turn may come again at any time,
-/// and so may a hit that fits no step.
+/// If `exact`, the hits must be exactly the steps, once or repeated. Otherwise each step must have
+/// a hit, and no step may come early. Hits of earlier steps, and hits that fit no step, may come at
+/// any time.
 fn first_break<H>(
     steps: usize,
     exact: bool,

@@ -1,4 +1,4 @@
-//! `[[scenario.pair]]`: starts meet their ends, agree with them, and take as long as they may.
+//! `[[scenario.pair]]`: pairs starts with ends, then checks their counts, arguments and times.
 
 use sdt_tracer::internal::{AtExec, Lifetimes, Owner, Scope, count};
 use sdt_tracer::{Key, Pairer};
@@ -14,7 +14,7 @@ pub(super) fn check(rule: &Pair, facts: &Facts<'_>) -> Vec<Check> {
     let starts = facts.names(&rule.starts.value, " or ");
     let ends = facts.names(&rule.ends.value, " or ");
     let title = format!("{starts} => {ends}{}", rule.filter.text);
-    // With a hit missing, any pair may be a false one.
+    // If any hit is missing, starts could pair with the wrong ends, so do not pair at all.
     let blocker = facts.blocker(&markers);
     let pairing = if blocker.is_none() { pair(rule, facts) } else { Pairing::default() };
     let findings = blocker.is_none().then(|| balance(rule, &pairing, [&starts, &ends], facts));
@@ -57,7 +57,7 @@ struct Pairing<'a> {
 }
 
 impl<'a> Pairing<'a> {
-    /// Drops all that began at or before the hit of this `number`.
+    /// Drops the hits up to and including hit `number`, and the pairs that they start.
     fn retain_after(&mut self, number: usize) {
         self.pairs.retain(|pair| pair.start.number > number);
         for hits in
@@ -155,7 +155,7 @@ fn balance(
         })
     };
     let mut findings = Vec::new();
-    // In a run that was cut short, the ends of lone starts may still have been due.
+    // If the run was cut short, unpaired starts are no fault: their ends might still have come.
     if !facts.is_cut_short {
         let what = format!("{starts} had no {ends}");
         findings.extend(lone(

@@ -17,7 +17,7 @@ impl Placeholders {
         let mut paths = vec![("PWD", directory)];
         for (name, value) in variables.iter() {
             match name {
-                // Where two name one directory, the first wins.
+                // Put these first, so that they win if another variable has the same path.
                 BINARY | CONTRACT_DIR => paths.insert(0, (name, Path::new(value))),
                 _ if Path::new(value).is_dir() => paths.push((name, Path::new(value))),
                 _ => {}
@@ -37,7 +37,7 @@ impl Placeholders {
         Self(spellings)
     }
 
-    /// Only whole paths are replaced: `/src` is no part of `/srcs` or `/usr/src`.
+    /// Replaces paths by their variables. `/src` is not replaced inside `/srcs` or `/usr/src`.
     pub(super) fn apply(&self, text: &str) -> String {
         let is_of_name = |c: char| c.is_alphanumeric() || "_-.}".contains(c);
         let mut text = text.to_owned();

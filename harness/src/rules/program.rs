@@ -9,7 +9,7 @@ use crate::facts::brief;
 use crate::report::{Blocker, Check, Code, Finding};
 use crate::sandbox::{Observed, Output};
 
-/// `exited with status 3`, and the like.
+/// How the command ended, such as `exited with status 3`.
 pub(crate) fn ending(run: &Observed) -> String {
     run.status().map_or("ran out of time".to_owned(), |status| status.to_string())
 }
@@ -21,7 +21,7 @@ pub(crate) fn with_output(finding: Finding, run: &Observed) -> Finding {
         .whole_evidence(run.stderr.labelled_excerpt("stderr"))
 }
 
-/// The finding for a run that asked to be skipped.
+/// The finding for a run that exited with `skip_exit`, if it did.
 pub(crate) fn skipped(scenario: &Scenario, run: &Observed) -> Option<Finding> {
     let skip = scenario.skip_exit.as_ref()?;
     let unready = run.server.as_ref().filter(|server| server.ready.is_none());
@@ -38,7 +38,7 @@ pub(crate) fn check(scenario: &Scenario, run: &Observed) -> Vec<Check> {
     checks
 }
 
-/// How the programs ended, and whether the run was sound.
+/// Checks how the command and server ended, and that the run was isolated and lost no events.
 pub(crate) fn check_run(scenario: &Scenario, run: &Observed) -> Vec<Check> {
     let mut checks = vec![Check::new("the command ends as expected", exit(scenario, run))];
     if let Some((server, run)) = scenario.server.as_ref().zip(run.server.as_ref()) {

@@ -43,7 +43,7 @@ pub(crate) fn not_ready(scenario: &Scenario, run: &Observed, rules: &Markers) ->
 /// Checks how a server ended. Call it only for one that got ready.
 pub(crate) fn check_end(server: &Server, run: &ServerRun) -> Check {
     let stop = Signal::try_from(server.stop).map_or("its signal", Signal::as_str);
-    // A shell, or the JVM, reports the signal in its status.
+    // A shell or the JVM exits with 128 plus the signal's number, so accept that too.
     let by_signal = [Status::Killed(server.stop), Status::Exited(128 + server.stop)];
     let is_expected = |status: Status| match &server.exit {
         Some(exit) => status == exit.value,

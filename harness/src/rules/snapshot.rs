@@ -17,7 +17,7 @@ use crate::report::{Code, Finding};
 
 /// The most lines of a diff that a finding shows.
 const MAX_DIFF: usize = 40;
-/// Room for all the hits that a scenario keeps, with long lines.
+/// The size limit of a snapshot file: enough for the most hits that a run keeps, with long lines.
 const MAX_MIB: u64 = 4096;
 
 /// What to do with hits that differ from the snapshot.
@@ -25,7 +25,7 @@ const MAX_MIB: u64 = 4096;
 pub(crate) enum OnMismatch {
     /// Replace the snapshot.
     Accept,
-    /// Write them to `.snap.new`.
+    /// Write the actual hits to `.snap.new`.
     Propose,
     /// Write nothing, as for a known failure.
     Report,
@@ -111,14 +111,14 @@ fn compare(
     Ok(Some(finding))
 }
 
-/// insta's YAML header. A JSON string is a YAML string.
+/// insta's YAML header. Values are quoted as JSON, which is also valid YAML.
 pub(crate) fn header(contract: &Path, scenario: &str) -> String {
     let source = contract.file_name().unwrap_or_default().to_string_lossy();
     let [source, expression] = [&*source, scenario].map(serde_json::Value::from);
     format!("---\nsource: {source}\nexpression: {expression}\n---\n")
 }
 
-/// A snapshot's content, without its header or what an editor may have changed.
+/// A snapshot's content, without its header or trailing whitespace. `None` if there is no file.
 fn read(path: &Path) -> Result<Option<String>> {
     if !path.try_exists()? {
         return Ok(None);

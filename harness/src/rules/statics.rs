@@ -197,12 +197,12 @@ fn presence(
     Check::new(format!("{name} is present"), findings)
 }
 
-/// Why a marker might be there although we did not find it.
+/// The error for a library that could not be searched, where a marker might yet be.
 fn unsearched(files: &Files) -> Option<String> {
     files.missing.first().map(|error| error.cause().to_owned())
 }
 
-/// Linked libraries count only for the contract's own providers: libstdc++ has markers too.
+/// Checks that no marker is unlisted. In linked libraries only the contract's providers count.
 fn exhaustive(
     span: &Span,
     contract: &Contract,

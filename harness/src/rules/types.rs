@@ -13,7 +13,7 @@ type Sites<'a> = [(&'a ElfFile, &'a Site)];
 /// What one argument must be.
 struct Wanted<'a> {
     name: &'a str,
-    /// `None` takes any type.
+    /// `None` accepts any type.
     ty: Option<CType>,
     span: &'a Span,
     fit: Fit,
@@ -23,7 +23,7 @@ struct Wanted<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fit {
     Exact,
-    /// The wanted type holds each of its values, as `int` does for `uint8_t`.
+    /// The wanted type can hold every value of the site's type, as `int` can for `uint8_t`.
     Holds,
     /// Only the width must match, as with `trust_signs = false`. A narrower type will not do, since
     /// we could not tell whether to sign-extend it.
@@ -62,7 +62,7 @@ impl Wanted<'_> {
         }
     }
 
-    /// Notes have no pointer type: a pointer is an integer of the machine's width.
+    /// Whether `arg` has the wanted type. In a note, a pointer is an integer of pointer width.
     fn is_type_of(&self, arg: &Argument, file: &ElfFile) -> bool {
         let has_size = |size: u8| [Type::Signed(size), Type::Unsigned(size)].contains(&arg.ty);
         match &self.ty {
@@ -150,7 +150,7 @@ fn stated(rule: &MarkerRule, fit: Fit) -> Option<Signature<'_>> {
     Some(Signature { args: args.collect(), span: &stated.span, declared_at: None })
 }
 
-/// A type that the contract states overrides the declared one.
+/// The provider file's signature. It leaves unchecked any argument that the contract types.
 fn declared(rule: &MarkerRule, fit: Fit) -> Option<Signature<'_>> {
     let probe = &rule.declared.as_ref()?.value;
     let span = &rule.span;
@@ -161,7 +161,7 @@ fn declared(rule: &MarkerRule, fit: Fit) -> Option<Signature<'_>> {
     Some(Signature { args: args.collect(), span, declared_at: Some(&probe.place) })
 }
 
-/// The skip for declared types that we could not resolve, and that the contract does not state.
+/// A skip finding for declared types that we could not resolve and the contract does not state.
 fn unresolved(rule: &MarkerRule) -> Option<Finding> {
     let probe = &rule.declared.as_ref()?.value;
     let is_open = |at: usize| rule.params.get(at).is_none_or(|param| param.ty.is_none());

@@ -1,4 +1,4 @@
-//! `verify`: a program of the user's judges the hits.
+//! `verify`: the user's own program judges the hits.
 
 use sdt_tracer::internal::write_json;
 use sdt_tracer::{Result, Status};

@@ -1,4 +1,4 @@
-//! `from` and `until`: only the hits between two others are judged.
+//! `from` and `until`: only the hits between a `from` hit and an `until` hit are judged.
 
 use crate::contract::{Pattern, Window};
 use crate::facts::{Facts, Hit};
@@ -20,7 +20,7 @@ pub(crate) fn apply(window: &Window, facts: &mut Facts<'_>) -> Vec<Check> {
         }
         let hit = match first(end, verb, facts) {
             Ok(hit) => hit,
-            // The program gave up inside the window, so all its hits so far are judged.
+            // The program exited with `skip_exit` inside the window, so judge its hits so far.
             Err(finding) if finding.code == Code::NoWindow && facts.is_cut_short && !is_start => {
                 break;
             }

@@ -68,7 +68,7 @@ pub(crate) fn apply(xfail: Option<&At<Xfail>>, what: &str, mut checks: Vec<Check
     checks
 }
 
-/// Marks the failures in a rule's `checks` that can follow from a marker that is known to be gone.
+/// Marks the failures in `checks` that a missing marker with an `xfail` could have caused.
 pub(crate) fn blame_gone_marker(checks: &mut [Check], reason: &str) {
     const FOR_WANT_OF_HITS: [Code; 6] = [
         Code::NeverFired,

@@ -36,7 +36,7 @@ pub(super) fn run(root: &Path, request: &Request) {
 fn drive(root: &Path, request: &Request, job: &ServerJob, report: &mut DriverReport) -> Result<()> {
     let log = |name: &str| -> Result<File> {
         let log = File::options().append(true).create(true).open(root.join(name))?;
-        // Otherwise the server's user could not open /dev/stdout.
+        // Give the log to the server's user, who could not otherwise open /dev/stdout.
         fchown(&log, request.user.map(|(uid, _)| uid), None)?;
         Ok(log)
     };
@@ -56,7 +56,7 @@ fn drive(root: &Path, request: &Request, job: &ServerJob, report: &mut DriverRep
         }
         is_ready || server.status().is_some()
     });
-    // A sign counts even if the server has ended since: a hit takes a while to reach us.
+    // Wait a little more, even if the server has exited: a marker's hit takes time to reach us.
     if !is_ready && !wait_until(readiness.delay(), || readiness.is_ready()) {
         report.server = server.status();
         return Ok(());
@@ -74,7 +74,7 @@ fn drive(root: &Path, request: &Request, job: &ServerJob, report: &mut DriverRep
     Ok(())
 }
 
-/// In nanoseconds, on the clock of the events.
+/// The current time in nanoseconds on CLOCK_MONOTONIC, the clock that events use.
 fn now() -> u64 {
     let now = ClockId::CLOCK_MONOTONIC.now().expect("Linux always has this clock");
     Duration::from(now).as_nanos() as u64
@@ -115,7 +115,7 @@ impl Process {
         self.0.try_wait().ok().flatten().map(ExitStatusExt::into_raw)
     }
 
-    /// `None` if it still runs after `limit`.
+    /// Returns the wait status, or kills the child and returns `None` after `limit`.
     fn wait(mut self, limit: Duration) -> Option<i32> {
         wait_until(limit, || self.status().is_some());
         self.status()

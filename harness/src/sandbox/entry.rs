@@ -24,8 +24,8 @@ type Role = fn(&Path, &Request);
 #[unsafe(link_section = ".init_array")]
 static HOOK: extern "C" fn() = hook;
 
-/// What we were started to do, if the sandbox started us. A stray variable must not be enough: the
-/// supervisor writes in that directory, and may remove it.
+/// The job to run, if the sandbox started this process. The arguments are checked too, because a
+/// stray variable must not make the supervisor write in a directory or remove it.
 fn requested_job() -> Option<(Role, PathBuf, Request)> {
     let root = PathBuf::from(env::var_os(role::VARIABLE)?);
     // SAFETY: the call takes a plain number.
@@ -49,7 +49,7 @@ extern "C" fn hook() {
     // SAFETY: `main` has not begun, so ours is the only thread, and nothing owns a descriptor.
     unsafe {
         env::remove_var(role::VARIABLE);
-        // As Rust's own start-up would have done: writing to a dead caller must give EPIPE.
+        // Ignore SIGPIPE as Rust's start-up would, so that writing to a dead caller gives EPIPE.
         libc::signal(libc::SIGPIPE, libc::SIG_IGN);
         libc::signal(libc::SIGCHLD, libc::SIG_DFL);
         let mut first_unused = 3;
@@ -63,7 +63,7 @@ extern "C" fn hook() {
         // captured output.
         env::remove_var(LOG_VARIABLE);
         env::remove_var(LOG_FD_VARIABLE);
-        // A descriptor that leaked in, such as make's, would shift the command's own numbers.
+        // Close inherited descriptors, such as make's, which would change the command's fd numbers.
         libc::syscall(libc::SYS_close_range, first_unused, libc::c_int::MAX, 0);
     }
     run(&root, &request);
@@ -90,8 +90,8 @@ pub(super) fn spawn(root: &Path, socket: OwnedFd) -> io::Result<Child> {
         .stdin(socket)
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
-        // A process group of its own keeps Ctrl-C from the supervisor. It sees the socket close
-        // when the caller dies, and cleans up.
+        // Its own process group keeps Ctrl-C from killing the supervisor, which must live to clean
+        // up. It learns of the caller's death when the socket closes.
         .process_group(0)
         .spawn()
 }

@@ -66,7 +66,7 @@ fn launch(root: &Path, job: &Job, user: Option<(u32, u32)>) -> Result<Launch> {
     let stderr = io::stderr();
     let launch = match job.server {
         None => Launch::new(&job.argv[0]).args(&job.argv[1..]),
-        // The driver does not read these words. They tell the tracer which programs to search.
+        // The driver ignores these arguments. They tell the tracer which programs to search.
         Some(_) => Launch::new(role::EXECUTABLE)
             .args([role::DRIVER])
             .args(job.words())
@@ -78,10 +78,10 @@ fn launch(root: &Path, job: &Job, user: Option<(u32, u32)>) -> Result<Launch> {
         stderr.as_fd().try_clone_to_owned()?,
     );
     if let Some((uid, gid)) = user {
-        // Otherwise the command's user could not open /dev/stdout.
+        // Give the pipes to the command's user, who could not otherwise open /dev/stdout.
         fchown(&stdout, Some(uid), None).and(fchown(&stderr, Some(uid), None))?;
         launch = launch.env("HOME", &work);
-        // The driver changes the user for its children, and needs our rights for itself.
+        // With a server, the driver keeps our privileges, and changes user for its children.
         if job.server.is_none() {
             launch = launch.user(uid, gid);
         }
@@ -89,13 +89,13 @@ fn launch(root: &Path, job: &Job, user: Option<(u32, u32)>) -> Result<Launch> {
     Ok(job.env.iter().fold(launch, |launch, (name, value)| launch.env(name, value)))
 }
 
-/// The caller never writes to the socket, so it is readable only once the caller has closed it.
+/// Whether the caller has closed the socket. It never writes, so readable means closed.
 pub(super) fn caller_is_gone() -> bool {
     let socket = io::stdin();
     poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
 }
 
-/// Passes events on to the caller, for as long as it is there.
+/// Sends events to the caller, and stops the trace if the caller has gone.
 struct Forwarder {
     recorder: Recorder<File>,
     isolated: bool,

@@ -37,7 +37,7 @@ impl Job {
         self.timeout.saturating_add(self.server.as_ref().map(steps).unwrap_or_default())
     }
 
-    /// The words of the command, after those of the server.
+    /// The server's argv, followed by the command's.
     pub(super) fn words(&self) -> impl Iterator<Item = &OsString> {
         self.server.iter().flat_map(|server| &server.argv).chain(&self.argv)
     }
@@ -56,7 +56,7 @@ pub(crate) struct ServerJob {
 pub(crate) enum ReadySign {
     Path(OsString),
     Port(u16),
-    /// A regular expression to wait for, as in `Stderr`.
+    /// A regular expression to wait for on standard output. `Stderr` is the same for errors.
     Stdout(String),
     Stderr(String),
     Marker(String),
@@ -103,12 +103,12 @@ pub(crate) struct Tracing {
     pub(crate) lockstep: bool,
 }
 
-/// A [`Spec`], in a form that can be written down.
+/// A [`Spec`] in a form that can be serialized.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Probe {
-    /// In the event grammar.
+    /// An event as `sdt-trace -e` takes it.
     Written(String),
-    /// An exact name, with its arguments in the event grammar.
+    /// A marker's exact name, and its arguments as `-e` takes them.
     Marker(String, Vec<String>),
 }
 
@@ -207,8 +207,8 @@ pub(super) mod role {
     /// The environment variable that gives the scratch directory.
     pub(in crate::sandbox) const VARIABLE: &str = "SDT_HARNESS_SANDBOX";
     pub(in crate::sandbox) const EXECUTABLE: &str = "/proc/self/exe";
-    /// The first argument. If the hook did not run, a test runner refuses it, and does not run its
-    /// tests again.
+    /// The first argument. If our hook did not run, a test binary rejects this unknown flag,
+    /// instead of running all its tests again.
     pub(in crate::sandbox) const SUPERVISOR: &str = "--sdt-sandbox";
     pub(in crate::sandbox) const DRIVER: &str = "--sdt-server";
 }

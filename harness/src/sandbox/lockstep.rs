@@ -1,7 +1,7 @@
 //! Tells exactly which hits came before a server was ready.
 //!
-//! The driver polls for the sign, so it cannot place a hit that falls between two polls. Under ptrace
-//! the thread stands still at each hit, and we can look for the sign right then.
+//! The driver polls for readiness, so it cannot tell whether a hit between two polls came before or
+//! after. Under ptrace the thread is stopped at each hit, so we can check right then.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -16,11 +16,11 @@ use super::readiness::Readiness;
 struct Watch {
     root: PathBuf,
     sign: ReadySign,
-    /// It is made at the first hit, once the driver has made the server's logs.
+    /// Created at the first hit, by which time the driver has created the server's logs.
     readiness: Option<Readiness>,
 }
 
-/// The tracer's agent is forked from us, and so inherits this.
+/// A static, which the tracer's agent inherits because it is forked from this process.
 static WATCH: Mutex<Option<Watch>> = Mutex::new(None);
 
 pub(super) fn watch(capture: Capture, sign: &ReadySign, root: &Path) -> Capture {

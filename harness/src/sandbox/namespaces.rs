@@ -12,7 +12,7 @@ use nix::unistd::{getegid, geteuid, sethostname};
 use sdt_tracer::internal::{Capability, During, missing_capabilities};
 use sdt_tracer::{Error, Result};
 
-/// The id of the first thread or process that a command starts.
+/// In the sandbox, the first thread or process that a command starts gets this id.
 const FIRST_CHILD: c_int = 50;
 
 /// Moves us into new namespaces, in which our next child is pid 1.
@@ -35,7 +35,7 @@ pub(super) fn enter(changes_user: bool) -> Result<()> {
     unshare(flags | CloneFlags::CLONE_NEWUSER)
         .during(|| "cannot make a user namespace")
         .map_err(name_missing_capabilities)?;
-    // We keep our own ids, so that a program which refuses to run as root does run.
+    // Map our ids to themselves and not to root, since some programs refuse to run as root.
     let maps = [
         ("setgroups", "deny".to_owned()),
         ("uid_map", format!("{uid} {uid} 1")),
@@ -72,7 +72,7 @@ fn name_missing_capabilities(error: Error) -> Error {
 }
 
 fn raise_loopback() -> Result<()> {
-    // Any socket will do for a request to an interface.
+    // The interface ioctls work on any kind of socket.
     let socket = UnixDatagram::unbound()?;
     // SAFETY: `ifreq` is plain data, valid as zeros, and it outlives the call that reads it.
     Errno::result(unsafe {
@@ -84,8 +84,8 @@ fn raise_loopback() -> Result<()> {
     Ok(())
 }
 
-/// Uses up process ids, so that the command's children get the same ones however many the back
-/// end took. Writing `ns_last_pid` would be quicker, but containers make it read-only.
+/// Uses up process ids, so that the command's children get the same ids however many processes the
+/// back end started. Writing `ns_last_pid` would be quicker, but containers make it read-only.
 pub(super) fn reserve_pids() -> Result<()> {
     extern "C" fn exit_at_once(_: *mut c_void) -> c_int {
         0

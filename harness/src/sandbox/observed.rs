@@ -18,7 +18,7 @@ const MAX_OUTPUT: u64 = 64 << 20;
 #[derive(Debug, Default)]
 pub(crate) struct Observed {
     pub(crate) cx: Context,
-    /// Hits, and what happened to tasks, in time order.
+    /// Hits and other events, such as forks and exits, in time order.
     pub(crate) events: Vec<Event>,
     /// Each reason why hits may be missing.
     pub(crate) gaps: Vec<String>,
@@ -42,8 +42,8 @@ impl Observed {
         }
     }
 
-    /// Whether hits stopped the program, so that its times mean little. One such marker is enough,
-    /// since its hits may lie inside any span.
+    /// Whether hits stopped the program, so that its times mean little. One marker that stops it is
+    /// enough, since that marker's hits may lie inside any span.
     pub(crate) fn is_distorted(&self) -> bool {
         let quality = self.cx.quality();
         quality.distorted || self.cx.kinds().iter().any(|kind| is_trapped(quality, &kind.name))
@@ -84,11 +84,11 @@ impl Observed {
 /// What a server did.
 #[derive(Debug)]
 pub(crate) struct ServerRun {
-    /// It got ready at some moment in this range. `None` if it never did.
+    /// The server got ready at some moment in this range. `None` if it never did.
     pub(crate) ready: Option<Range<Nanos>>,
     /// `None` if it ran out of time, and was killed.
     pub(crate) status: Option<Status>,
-    /// Whether it still ran after the command, and was sent its signal.
+    /// Whether the server was still running after the command, and was sent its stop signal.
     pub(crate) was_signalled: bool,
     /// Its output. If a stream is too long to keep, only the end is kept.
     pub(crate) stdout: Output,
@@ -140,7 +140,7 @@ impl Output {
         String::from_utf8_lossy(&self.bytes).lines().map(str::to_owned).collect()
     }
 
-    /// The first and the last few lines. A program says what went wrong at either end.
+    /// The first and last few lines, which is where a program usually says what went wrong.
     pub(crate) fn excerpt(&self) -> Vec<String> {
         const FIRST: usize = 4;
         const LAST: usize = 8;

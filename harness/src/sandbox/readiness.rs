@@ -30,7 +30,7 @@ pub(super) enum Readiness {
         text: Vec<u8>,
         is_found: bool,
     },
-    /// The file that the tracer makes at the hit.
+    /// The file that the tracer creates at the first hit of the `ready` marker.
     Marker(PathBuf),
 }
 
@@ -52,7 +52,7 @@ impl Readiness {
         }
     }
 
-    /// How long after the server is ready we may still not know it.
+    /// How long it may take us to learn that the server is ready.
     pub(super) fn delay(&self) -> Duration {
         if matches!(self, Self::Marker(_)) { Duration::from_secs(1) } else { Duration::ZERO }
     }

@@ -18,7 +18,7 @@ pub(super) struct Leftover {
     pub(super) error: Errno,
 }
 
-/// Removes what it can of `root`, and returns the rest, without the directories that lead there.
+/// Removes what it can of `root`. Returns what is left, not counting its parent directories.
 pub(super) fn remove_tree(root: &Path) -> Vec<Leftover> {
     let mut walk = Walk::default();
     if let Err(error) = walk.run(root) {
@@ -94,7 +94,7 @@ impl Walk {
     }
 
     fn enter(&mut self, parent: BorrowedFd<'_>, name: &OsStr) -> nix::Result<OwnedFd> {
-        // A command may have taken away its own rights to read and to write.
+        // The command may have removed its own permission to read or write the directory.
         let directory = match open_directory(parent, name) {
             Err(Errno::EACCES) => {
                 // Following is safe: rmdir has just shown that this is a directory. NoFollowSymlink

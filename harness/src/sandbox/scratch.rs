@@ -25,7 +25,7 @@ pub(crate) struct Scratch {
 }
 
 impl Scratch {
-    /// Commands in it run as `user` if we are root, and otherwise as ourselves.
+    /// Creates the directory. Its commands run as `user` if we are root, and otherwise as us.
     pub(crate) fn new(user: Option<&str>) -> Result<Self> {
         let user = if geteuid().is_root() { user.map(ids).transpose()? } else { None };
         let make = || -> Result<Self> {
@@ -56,13 +56,13 @@ impl Scratch {
         }
     }
 
-    /// Leaves it in place, and gives the working directory.
+    /// Keeps the directory from being removed on drop, and returns the working directory.
     pub(crate) fn keep(&self) -> PathBuf {
         self.is_kept.set(true);
         work(&self.root)
     }
 
-    /// Where commands start.
+    /// The directory in which commands start.
     pub(crate) fn work_directory(&self) -> PathBuf {
         work(&self.root)
     }
@@ -86,7 +86,7 @@ fn ids(name: &str) -> Result<(u32, u32)> {
     })
 }
 
-/// Whether `path` is named as a scratch directory is.
+/// Whether `path` has the name prefix of a scratch directory.
 pub(super) fn is_root(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()))
 }
@@ -105,7 +105,7 @@ pub(super) fn remove(root: &Path) {
         lines.push(format!("{} more in {}", leftovers.len() - MAX_SHOWN, root.display()));
     }
     for line in lines {
-        // Unlike `eprintln!`, this does not panic if nobody reads.
+        // Unlike `eprintln!`, this does not panic if the write fails.
         let _ = writeln!(io::stderr(), "sdt-check: warning: clean-up left {}", safe(&line));
     }
 }

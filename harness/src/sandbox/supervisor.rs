@@ -1,4 +1,4 @@
-//! The process that makes the namespaces, and stays outside them to see that they end.
+//! The process that makes the namespaces, starts their init, and kills it if it hangs.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;

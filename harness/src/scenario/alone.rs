@@ -1,7 +1,7 @@
 //! `alone`: a rule must also hold with only its own markers armed.
 //!
-//! A program sees which semaphores are raised. If one marker's code hangs on another's semaphore, it
-//! works in a run that arms everything, and not for the user who traces it alone.
+//! A program can see which semaphores are raised. If one marker's code is guarded by another's
+//! semaphore, it fires when everything is armed, but not for a user who traces it alone.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -38,7 +38,7 @@ pub(super) fn check(
         let armed = facts.names(&Vec::from_iter(markers), ", ");
         let of_run = match server::not_ready(scenario, &run, runner.rules) {
             Some(finding) => vec![Check::new("the server gets ready", [finding])],
-            // The output may well say which markers are armed, so it is not compared.
+            // Do not check the output, which may differ with the markers that are armed.
             None => [program::check_run(scenario, &run), window].concat(),
         };
         for at in rules {
@@ -55,7 +55,7 @@ pub(super) fn check(
     Ok(())
 }
 
-/// Reduces the `checks` of such a run to one, with the worst finding. `armed` names its markers.
+/// Reduces the `checks` of an `alone` run to one, with the worst finding. `armed` names markers.
 fn summarise(name: String, armed: &str, checks: Vec<Check>) -> Check {
     let blocked = checks.iter().find_map(|check| check.blocked.clone());
     let findings = checks.into_iter().flat_map(|check| check.findings);

@@ -30,7 +30,7 @@ impl Judge<'_> {
     pub(crate) fn run(&self, scenario: &Scenario) -> (Section, Vec<Reached>) {
         let section =
             Section { is_scenario: true, ..Section::new(&scenario.name.value, Vec::new()) };
-        // The scenario's own choice counts unless the user named a back end.
+        // Use the scenario's `backend`, unless the user named one with `--backend`.
         let asked = self.runner.flags.backend;
         let pinned = if asked == Backend::Auto { scenario.backend.as_ref() } else { None };
         match self.judge(scenario, pinned.map_or(asked, |pinned| pinned.value)) {
@@ -136,7 +136,7 @@ impl Judge<'_> {
         checks.extend(window);
         let mut of_rules: Vec<Vec<Check>> =
             scenario.rules.iter().map(|it| hits::check(it, facts)).collect();
-        // A run that goes wrong with everything armed says nothing about arming less.
+        // Skip the `alone` runs if the main run already went wrong, as they would prove nothing.
         if program::check_run(scenario, run).iter().all(|it| it.verdict() < Verdict::Inconclusive) {
             alone::check(&self.runner, scenario, backend, &mut of_rules)?;
         }

@@ -11,11 +11,10 @@ use crate::report::{Check, Verdict};
 use crate::rules;
 use crate::sandbox::Observed;
 
-/// With more hits in doubt, it is quicker to run again than to judge each case.
+/// With more borderline hits than this, it is quicker to run again than to judge each case.
 const MAX_CASES: usize = 16;
 
-/// What the caller takes from a run besides its verdicts, and so must not depend on such a hit
-/// either.
+/// What the caller uses from a run besides its verdicts. A borderline hit must not change it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stake {
     Nothing,

@@ -90,14 +90,13 @@ impl Runner<'_> {
             traced.chain(beside.map(|words| self.command(words))).flatten().chain(env).collect();
         let mut paths = Vec::new();
         for path in words.iter().flat_map(|word| possible_paths(word)) {
-            // In a script, the shell fills in this variable.
+            // A script may use `$SDT_CONTRACT_DIR`, so expand it as the shell would.
             match path.strip_prefix(format!("${CONTRACT_DIR}")) {
                 Ok(rest) => paths.push(self.directory.join(rest)),
                 Err(_) => paths.push(path.to_owned()),
             }
         }
-        // In the scenario, /dev/stdout and /dev/stderr are pipes, and not the files that ours lead
-        // to.
+        // Skip /dev/stdout and /dev/stderr: in the scenario they are pipes, and not our own files.
         let is_stream = |path: &Path| ["/dev/stdout", "/dev/stderr"].iter().any(|it| path == *it);
         paths.retain(|path| path.is_absolute() && path.is_file() && !is_stream(path));
         paths
@@ -124,7 +123,7 @@ impl Runner<'_> {
         sandbox::run(scratch, &Job { stdin, ..self.job(scenario, self.command(words)) })
     }
 
-    /// Runs the scenario with these `markers` armed, as far as they can be.
+    /// Runs the scenario with those of `markers` armed that can be.
     pub(crate) fn trace(
         &self,
         scenario: &Scenario,
@@ -183,12 +182,12 @@ impl Runner<'_> {
         Ok(second)
     }
 
-    /// LeakSanitizer, which is a part of AddressSanitizer, uses ptrace on its own process at exit.
-    /// If it cannot, it fails the program.
+    /// Whether the run seems to have failed because of LeakSanitizer. That ptraces its own process
+    /// at exit, and fails the program if we are already tracing it.
     fn has_stopped_leak_sanitizer(&self, scenario: &Scenario, run: &Observed) -> bool {
         const MESSAGE: &str = "LeakSanitizer does not work under ptrace";
         let is_told = run.excerpts().iter().any(|line| line.contains(MESSAGE));
-        // A script may hide the message.
+        // A wrapper script may hide the message, so also guess from the failure and the symbols.
         let is_likely = || {
             let is_ptraced = run.capabilities().is_some_and(|it| it.uses_ptrace);
             let has_it = |symbol: &str| self.files.all.iter().any(|file| file.has_symbol(symbol));
@@ -267,7 +266,7 @@ impl Runner<'_> {
         self.facts_from(scenario, run, ready.map_or(Nanos(0), |ready| ready.end))
     }
 
-    /// As [`Self::facts`], had the server got ready at `ready_at`.
+    /// As [`Self::facts`], but assumes that the server got ready at `ready_at`.
     fn facts_from<'a>(
         &'a self,
         scenario: &Scenario,
