@@ -73,7 +73,7 @@ pub(crate) fn run(scratch: &Scratch, job: &Job) -> Result<Observed> {
     let (mut outcome, mut observed) = attempt(scratch, &request(true))?;
     let mut unisolated = None;
     if let Outcome::Forbidden(why) = outcome {
-        // Without a network of its own, a command could take another's port.
+        // Without network namespaces, commands could take each other's ports, so run one at a time.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
         (outcome, observed) = attempt(scratch, &request(false))?;
@@ -112,7 +112,7 @@ fn attempt(scratch: &Scratch, request: &Request) -> Result<(Outcome, Result<Obse
         let stderr = scope.spawn(|| Output::drain(stderr));
         let socket = File::from(OwnedFd::from(ours));
         let events = receive(&socket);
-        // Keep the socket open to the end: the supervisor takes its closing for our death.
+        // Keep the socket open to the end: if it closes, the supervisor assumes that we died.
         let _ = io::copy(&mut &socket, &mut io::sink());
         let [stdout, stderr] =
             [stdout, stderr].map(|pipe| pipe.join().expect("reading cannot panic"));

@@ -18,7 +18,7 @@ pub(super) static TERMINATED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::def
 static HAS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
 
 const PAUSE_MILLIS: u8 = 50;
-/// How many pauses a reader gets after SIGTERM.
+/// After SIGTERM, we give up on a full pipe after this many `poll` time-outs.
 const PAUSES: u32 = 8;
 
 /// A file whose writes wait in `poll`, where a signal can end the wait.
@@ -34,7 +34,7 @@ impl Interruptible {
         Self { file, can_block }
     }
 
-    /// A copy of a standard stream.
+    /// Duplicates the descriptor of a standard stream.
     pub(super) fn of(stream: BorrowedFd<'_>) -> io::Result<Self> {
         Ok(Self::new(stream.try_clone_to_owned()?.into()))
     }
