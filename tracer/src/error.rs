@@ -6,15 +6,15 @@ use std::io;
 /// A result with this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What a caller may want to treat differently.
+/// The categories of error that a caller may want to handle differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The job could not be done.
     Failed,
-    /// This machine or user lacks something, such as perf or privileges. A time-out never is this.
+    /// This machine or user lacks something, such as perf or privileges. Time-outs are `Failed`.
     Unavailable,
-    /// Whoever read our output has gone.
+    /// The reader of our output closed the pipe (EPIPE).
     ClosedPipe,
 }
 

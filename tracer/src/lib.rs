@@ -18,8 +18,7 @@
 //! ```
 
 #![deny(unsafe_code)]
-// Some methods of the library's types serve only the commands.
-// And some serve only the back ends.
+// Some items serve only the commands or the back ends, and are unused in builds without those.
 #![cfg_attr(not(all(feature = "cli", traceable)), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "cli")]

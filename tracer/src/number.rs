@@ -2,9 +2,9 @@
 
 use std::cmp::Ordering;
 
-/// The exact order of `integer` and `float`; `None` if that is NaN.
+/// Compares `integer` with `float` exactly. Returns `None` if `float` is NaN.
 pub fn compare_with_float(integer: i128, float: f64) -> Option<Ordering> {
-    // Rounding keeps the order, so only a tie needs a closer look. The float is then whole.
+    // Rounding keeps the order, so only a tie is in doubt. In a tie, the float is an integer.
     let rounded = (integer as f64).partial_cmp(&float)?;
     Some(rounded.then_with(|| integer.cmp(&(float as i128))))
 }

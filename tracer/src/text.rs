@@ -1,4 +1,4 @@
-//! Text that came from a traced program or a file, made fit for people.
+//! Escapes and formats text from a traced program or a file, so that it is safe to display.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -20,7 +20,7 @@ fn push_char(out: &mut String, c: char) {
     }
 }
 
-/// `text` on one line, with everything that a terminal would act on spelled out.
+/// Escapes newlines, and every other character in `text` that a terminal would act on.
 pub fn safe(text: &str) -> Cow<'_, str> {
     if !text.chars().any(is_active) {
         return Cow::Borrowed(text);
@@ -51,7 +51,7 @@ pub fn quoted(bytes: &[u8]) -> String {
     out
 }
 
-/// `text` for an XML or SVG text node or attribute.
+/// Escapes `text` for an XML or SVG text node or attribute.
 pub fn xml(text: &str) -> String {
     safe(text)
         .replace('&', "&amp;")
@@ -61,12 +61,12 @@ pub fn xml(text: &str) -> String {
         .replace('\'', "&#39;")
 }
 
-/// Two lower-case digits a byte.
+/// Formats `bytes` as lower-case hex, two digits for each byte.
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// The candidate that `wanted` is most likely a slip for.
+/// The candidate that `wanted` is most likely a typo of, if any is close enough.
 pub fn nearest<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // Edit distance is quadratic, and nobody mistypes a name this long.
     const MAX_LENGTH: usize = 256;
@@ -82,7 +82,7 @@ pub fn nearest<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a str>) 
         .map(|(_, candidate)| candidate)
 }
 
-/// `1 site`, `2 sites`.
+/// Formats a count with its noun: `1 site`, `2 sites`.
 pub fn count(n: u64, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }

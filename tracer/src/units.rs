@@ -13,25 +13,25 @@ pub struct Address(pub u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct FileOffset(pub u64);
 
-/// A length of time, or a time. Live events use `CLOCK_MONOTONIC`.
+/// A duration or a timestamp, in nanoseconds. Live events use `CLOCK_MONOTONIC`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Nanos(pub u64);
 
 impl Nanos {
-    /// The present on the clock that every back end uses.
+    /// The current `CLOCK_MONOTONIC` time, which is the clock that every back end uses.
     pub(crate) fn now() -> Self {
         let now = nix::time::ClockId::CLOCK_MONOTONIC.now();
         now.map_or(Self(0), |time| Duration::from(time).into())
     }
 
-    /// The time from `earlier` to `self`, or zero.
+    /// The time from `earlier` to `self`, or zero if `earlier` is later.
     #[inline]
     #[must_use]
     pub fn since(self, earlier: Self) -> Self {
         Self(self.0.saturating_sub(earlier.0))
     }
 
-    /// The sum, which stops at the largest value.
+    /// The sum, saturating at the largest value.
     #[inline]
     #[must_use]
     pub fn plus(self, other: Self) -> Self {
@@ -51,7 +51,7 @@ impl From<Nanos> for Duration {
     }
 }
 
-/// As a length of time, to three decimals of the largest unit that fits: `1.250 ms`.
+/// Prints a duration in the largest unit that fits, such as `1.250 ms` or `40 ns`.
 impl fmt::Display for Nanos {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (thousandth, unit): (u64, &str) = match self.0 {

@@ -1,5 +1,5 @@
-//! Whether a site starts an instruction. The note of a function that the linker dropped can point
-//! anywhere, also at a byte of live code that only looks like a nop.
+//! Checks that each site is at the start of an instruction. If the linker dropped a function, its
+//! note can point anywhere, even at a byte inside a live instruction that looks like a nop.
 
 use std::cell::LazyCell;
 
@@ -10,10 +10,10 @@ use super::image::Image;
 use super::symbols;
 use crate::units::Address;
 
-/// Those of `sites`, which are sorted and lie in code, that are in the middle of an instruction.
+/// Returns the sites that are in the middle of an instruction. `sites` must be sorted and in code.
 ///
-/// Each is reached by decoding from the start of its function: that of its FDE, or else the symbol
-/// before it, or else the start of its section.
+/// Each site is reached by decoding from the start of its function. That start comes from the FDE,
+/// or else from the preceding symbol, or else is the start of the section.
 pub(super) fn inside_instructions(data: &[u8], image: &Image, sites: &[Address]) -> Vec<Address> {
     let (Some(isa), Ok(file)) = (image.isa(), object::File::parse(data)) else { return Vec::new() };
     let symbols = LazyCell::new(|| {
@@ -45,7 +45,7 @@ pub(super) fn inside_instructions(data: &[u8], image: &Image, sites: &[Address])
     inside
 }
 
-/// Looks each site up in `.eh_frame_hdr`, which spares reading all of `.eh_frame`.
+/// Finds the start of each site's function through `.eh_frame_hdr`, to avoid parsing every FDE.
 fn fde_starts(file: &object::File<'_>, sites: &[Address]) -> Option<Vec<Option<Address>>> {
     let header = file.section_by_name(".eh_frame_hdr")?;
     let frames = file.section_by_name(".eh_frame")?;
@@ -62,7 +62,7 @@ fn fde_starts(file: &object::File<'_>, sites: &[Address]) -> Option<Vec<Option<A
         let offset = table.lookup(site.0, &bases).ok()?.direct().ok()?.checked_sub(base)?;
         let offset = usize::try_from(offset).ok()?.into();
         let fde = frames.fde_from_offset(&bases, offset, EhFrame::cie_from_offset).ok()?;
-        // That of a signal trampoline starts a byte early.
+        // Skip a signal trampoline's FDE, because it starts one byte before the code.
         (fde.contains(site.0) && !fde.is_signal_trampoline())
             .then(|| Address(fde.initial_address()))
     };

@@ -14,13 +14,13 @@ pub(crate) fn build_id<'a>(elf: &object::File<'a>) -> &'a [u8] {
     elf.build_id().ok().flatten().unwrap_or_default()
 }
 
-/// Whether `recorded` stands for `actual`. perf keeps 20 bytes, cut or padded with zeros.
+/// Whether two build ids match. perf may have cut or zero-padded `recorded` to 20 bytes.
 pub(crate) fn is_same_build(recorded: &[u8], actual: &[u8]) -> bool {
     let padded = actual.iter().copied().chain(std::iter::repeat(0)).take(20);
     recorded == actual || padded.eq(recorded.iter().copied())
 }
 
-/// The folders in `SDT_DEBUG_DIRS`, then the system's.
+/// The directories to search: those in `SDT_DEBUG_DIRS`, then `/usr/lib/debug`.
 fn roots() -> Vec<PathBuf> {
     let named = env::var_os("SDT_DEBUG_DIRS").unwrap_or_default();
     let named = env::split_paths(&named).filter(|root| !root.as_os_str().is_empty());
@@ -38,13 +38,13 @@ fn by_name(binary: &Path, link: Option<&OsStr>) -> Vec<PathBuf> {
     let relative = directory.strip_prefix("/").unwrap_or(directory);
     let mut directories = vec![directory.to_owned(), directory.join(".debug")];
     directories.extend(roots().iter().map(|root| root.join(relative)));
-    // Yocto gives the file in `.debug/` the binary's own name.
+    // Also try the binary's own name, which Yocto uses for the file in `.debug/`.
     let names = link.into_iter().chain(binary.file_name().filter(|&own| Some(own) != link));
     let paths = names.flat_map(|name| directories.iter().map(move |folder| folder.join(name)));
     paths.filter(|path| path != binary).collect()
 }
 
-/// The debug file of `elf`, which lies at `path`. Notes name those that were turned down.
+/// Finds the debug file for `elf`, which is at `path`. Adds a note for each candidate it rejects.
 pub(crate) fn find(
     path: &Path,
     elf: &object::File<'_>,
@@ -70,7 +70,7 @@ pub(crate) fn find(
     })
 }
 
-/// The file into which dwz moved what the debug file at `path` shares with others.
+/// Finds the `.gnu_debugaltlink` file, into which dwz moved the DWARF that several files share.
 pub(crate) fn find_shared(path: &Path, elf: &object::File<'_>) -> Option<Mmap> {
     let (name, id) = elf.gnu_debugaltlink().ok()??;
     let named = path.canonicalize().ok()?.parent()?.join(OsStr::from_bytes(name));

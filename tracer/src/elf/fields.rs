@@ -9,33 +9,33 @@ use crate::units::Address;
 
 type Result<T> = std::result::Result<T, FieldError>;
 
-/// One entry of an argument list, in one file.
+/// One entry of an argument list, resolved against one ELF file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resolved {
     /// The type that the user wrote, or else the DWARF's. `None` keeps the type of the note.
     pub ty: Option<ParamType>,
-    /// `None` for an argument that the site itself passes.
+    /// Where a struct field is read from, or `None` for an argument that the site itself passes.
     pub field: Option<FieldPlace>,
-    /// The type that the DWARF gives a field that is a number.
+    /// The field's type in the DWARF, if the field is a number.
     pub declared: Option<Type>,
 }
 
 /// Where a field lies.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FieldPlace {
-    /// The position of the entry whose value is the first address.
+    /// The position of the entry that holds the pointer to start from.
     pub pointer: usize,
     /// The offsets to read at, in turn. Each read but the last gives the pointer for the next.
     pub offsets: Vec<i32>,
-    /// For text or bytes that lie in the struct, their offset from the last address.
+    /// For a string or bytes stored inline in the struct, their offset from the last pointer.
     pub array_offset: Option<i32>,
-    /// For text in a `char[N]`, N. It ends there even without a NUL.
+    /// For a string in a `char[N]`, the value of N. The string ends there even without a NUL.
     pub capacity: Option<u64>,
 }
 
 impl ElfFile {
-    /// What each of `params` means at `site`, up to the first that cannot be read, whose position
-    /// comes with the error. DWARF is read only if an entry names a struct.
+    /// Resolves each of `params` at `site`. On failure, returns the position of the entry at fault
+    /// with the error. DWARF is read only if an entry names a struct.
     #[doc(hidden)]
     pub fn resolve(
         &self,
@@ -89,7 +89,7 @@ impl ElfFile {
     }
 }
 
-/// Checks that a field is read through a pointer. The parser cannot, if the type comes from DWARF.
+/// Checks that a field's base is a pointer. The parser cannot check types that come from DWARF.
 fn check_pointer(params: &Params, earlier: &[Resolved], entry: Resolved) -> Result<Resolved> {
     let Some(field) = &entry.field else { return Ok(entry) };
     let pointer = &earlier[field.pointer];
@@ -172,12 +172,12 @@ fn named_field(
     Ok(Resolved { ty: Some(ty), field: Some(place), declared })
 }
 
-/// Before C99, `char data[1]` at the end of a struct stood for a flexible array.
+/// Whether the field is a trailing `char data[1]`, which before C99 stood for a flexible array.
 fn may_be_flexible(found: &Found) -> bool {
     found.is_last && matches!(found.shape, Shape::Array { size: Some(1), .. })
 }
 
-/// How a field is read if its type is not given.
+/// The type to read a field as, if the user gave none.
 fn own_type(found: &Found) -> Result<ParamType> {
     let remedy = match found.shape {
         Shape::Number(ref ty) => return Ok(ty.clone()),

@@ -35,12 +35,12 @@ pub struct Marker<'a> {
     pub provider: &'a str,
     /// The part after the colon.
     pub name: &'a str,
-    /// At least one site, by address.
+    /// The marker's sites, sorted by address. There is at least one.
     pub sites: Vec<&'a Site>,
 }
 
 impl ElfFile {
-    /// Reads the file's notes. Nothing in it is run.
+    /// Opens an ELF file and reads its SDT notes. No code from the file is run.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let read = || -> Result<Self> {
@@ -53,18 +53,18 @@ impl ElfFile {
         read().during(|| format!("cannot read {}", path.display()))
     }
 
-    /// The path it was opened by.
+    /// The path that was passed to [`Self::open`].
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Every site, in the order of the notes. One that is noted twice is here once.
+    /// Every site, in the order of the notes. Duplicate notes for one site give a single entry.
     pub fn sites(&self) -> &[Site] {
         &self.sites
     }
 
-    /// Whether some note points into code, and not at a nop. If it is left from a function that the
-    /// linker dropped, another such note may have met a real nop, and would look like any other.
+    /// Whether some note points into code but not at a nop. Such a note may be left from a function
+    /// that the linker dropped, and then other stale notes may point at real nops, undetected.
     pub(crate) fn has_stray_notes(&self) -> bool {
         let is_stray = |fault| matches!(fault, SiteFault::NotNop | SiteFault::InsideInstruction);
         self.sites.iter().any(|site| site.fault.is_some_and(is_stray))
@@ -88,7 +88,7 @@ impl ElfFile {
         self.image.base
     }
 
-    /// The GNU build id, or nothing.
+    /// The GNU build id, or an empty slice if there is none.
     pub fn build_id(&self) -> &[u8] {
         &self.image.build_id
     }
@@ -99,13 +99,13 @@ impl ElfFile {
         self.image.isa().is_some()
     }
 
-    /// The largest page that a kernel for its processor can have.
+    /// The largest page size that Linux supports on the file's architecture.
     #[doc(hidden)]
     pub fn max_page_size(&self) -> u64 {
         self.image.max_page_size()
     }
 
-    /// Whether it is code that this machine can trace.
+    /// Whether the file is for this machine's architecture, and we can trace that architecture.
     pub(crate) fn is_native(&self) -> bool {
         self.image.isa().is_some_and(|isa| Some(isa) == Isa::NATIVE)
     }
@@ -120,12 +120,12 @@ impl ElfFile {
         self.image.is_debug_file
     }
 
-    /// Whether its path now leads to another file, or to other content, than when it was opened.
+    /// Whether the file at this path was modified, replaced or removed since it was opened.
     pub fn has_changed(&self) -> bool {
         !Version::at(&self.path).is_some_and(|now| self.version.has_same_content(now))
     }
 
-    /// The file as it was when it was opened.
+    /// The identity and version that the file had when it was opened.
     pub(crate) fn version(&self) -> Version {
         self.version
     }
@@ -135,19 +135,18 @@ impl ElfFile {
         self.image.first_address()
     }
 
-    /// Whether it is a part of the C runtime, which defines far more than any program calls.
+    /// Whether the file is part of the C runtime, such as libc, the loader or libgcc_s.
     pub(crate) fn is_c_runtime(&self) -> bool {
         let soname = self.image.soname.as_deref().unwrap_or_default().to_string_lossy();
         let prefixes = ["libc.", "ld-", "libgcc_s.", "libdl.", "libpthread."];
         prefixes.iter().any(|prefix| soname.starts_with(prefix))
     }
 
-    /// Whether Go's linker made it.
     pub(crate) fn is_go(&self) -> bool {
         self.image.is_go
     }
 
-    /// The first of `names` that the file imports or defines.
+    /// Returns one of `names` that the file imports or defines, if there is any.
     pub(crate) fn uses<'a>(&self, names: &[&'a str]) -> Option<&'a str> {
         symbols::first_of(&self.data, names)
     }
@@ -163,7 +162,7 @@ impl ElfFile {
         if self.image.is_64 { 8 } else { 4 }
     }
 
-    /// What `usize` and `char` are for its processor.
+    /// The pointer size and the signedness of `char` on the file's architecture.
     #[doc(hidden)]
     pub fn data_model(&self) -> DataModel {
         use object::elf::{EM_AARCH64, EM_ARM, EM_PPC, EM_PPC64, EM_RISCV, EM_S390};
@@ -174,22 +173,22 @@ impl ElfFile {
         }
     }
 
-    /// Where `address` lies in the file, through its own load segment.
+    /// The file offset of `address`, or `None` if no PT_LOAD segment maps it from the file.
     pub fn file_offset(&self, address: Address) -> Option<FileOffset> {
         self.image.segment(address)?.file_offset(address)
     }
 
-    /// The program that loads this one; `None` for a static program, and for most libraries.
+    /// The dynamic loader (PT_INTERP). `None` for a static program, and for most libraries.
     pub(crate) fn interpreter(&self) -> Option<&Path> {
         self.image.interpreter.as_deref()
     }
 
-    /// Whether it needs no library, as is true of a loader and of a static program.
+    /// Whether the file has no DT_NEEDED entries, like the loader or a static program.
     pub(crate) fn stands_alone(&self) -> bool {
         self.image.needed.is_empty()
     }
 
-    /// The defined functions, sorted by name, each name and address once.
+    /// The defined functions, sorted by name, without duplicates.
     pub(crate) fn functions(&self) -> Vec<Function<'_>> {
         symbols::functions(&self.data)
     }
@@ -205,13 +204,12 @@ impl ElfFile {
         found
     }
 
-    /// Its structs. The first call reads its DWARF.
+    /// The file's struct types. The first call reads the DWARF.
     pub(super) fn structs(&self) -> Result<&Structs> {
         let structs = self.structs.get_or_init(|| Structs::read(&self.path, &self.data));
         structs.as_ref().map_err(Clone::clone)
     }
 
-    /// The whole file.
     pub(crate) fn data(&self) -> &[u8] {
         &self.data
     }

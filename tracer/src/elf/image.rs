@@ -39,14 +39,14 @@ pub(super) struct Image {
     pub(super) is_64: bool,
     pub(super) big_endian: bool,
     pub(super) segments: Vec<Segment>,
-    /// Executable sections. Some linkers put headers and constants in the executable segment too.
+    /// The executable sections. Segments are too coarse: some linkers put data in the code segment.
     code: Vec<Range<u64>>,
-    /// Whether the executable sections have no contents (SHT_NOBITS).
+    /// Whether `.text` has no contents (SHT_NOBITS), as in a separate debug file.
     pub(super) is_debug_file: bool,
     pub(super) is_go: bool,
     pub(super) base: Option<Address>,
     pub(super) build_id: Vec<u8>,
-    /// How far below the thread pointer an executable's thread-local block starts.
+    /// How far below the thread pointer an executable's TLS block starts on x86-64.
     pub(super) tls_size: Option<u64>,
     pub(super) interpreter: Option<PathBuf>,
     pub(super) needed: Vec<OsString>,
@@ -117,7 +117,7 @@ impl Image {
                     let padding = address.wrapping_add(memory_size).wrapping_neg() & mask;
                     self.tls_size = memory_size.checked_add(padding);
                 }
-                // A separate debug file keeps this header without its contents.
+                // Ignore errors, because a separate debug file has PT_INTERP without its contents.
                 elf::PT_INTERP => {
                     let path = segment.interpreter(endian, data).ok().flatten();
                     self.interpreter = path.map(|path| OsStr::from_bytes(path).into());
@@ -128,7 +128,7 @@ impl Image {
         Ok(())
     }
 
-    /// Returns the contents of the marker notes.
+    /// Reads the sections into `self`, and returns the descriptor of each SDT note.
     fn read_sections<'a, H: FileHeader>(
         &mut self,
         header: &H,
@@ -162,7 +162,7 @@ impl Image {
                 }
                 Ok(())
             };
-            // Other tools' notes are not always well formed, and are not our concern.
+            // Ignore errors outside `.note.stapsdt`, since other tools write malformed notes.
             read().or_else(|error| if is_marker_section { Err(error) } else { Ok(()) })?;
         }
         if let Some((entries, link)) = sections.dynamic(endian, data)? {
@@ -190,7 +190,7 @@ impl Image {
         self.isa().map_or(MIN_PAGE_SIZE, Isa::max_page_size)
     }
 
-    /// Whether it is surely a shared library. One that can also be run, such as libc, is not counted.
+    /// Whether the file is certainly a shared library. False for one with PT_INTERP, such as libc.
     pub(super) fn is_library(&self) -> bool {
         self.interpreter.is_none() && !(self.needed.is_empty() && self.soname.is_none())
     }
@@ -206,7 +206,7 @@ impl Image {
         self.segments.iter().find(holds)
     }
 
-    /// Whether a writable segment at a lower address maps the same page of the file.
+    /// Whether the file page that holds `address` is also mapped by an earlier writable segment.
     pub(super) fn is_shadowed(&self, address: Address, page: u64) -> bool {
         let Some(own) = self.segment(address) else { return false };
         let Some(offset) = own.file_offset(address) else { return false };

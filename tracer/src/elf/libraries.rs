@@ -13,8 +13,8 @@ use crate::arch;
 use crate::error::{Error, Result};
 
 impl ElfFile {
-    /// The libraries that the loader would map at start, with theirs. `library_path` stands for
-    /// `LD_LIBRARY_PATH`. A library that cannot be found is an error in its place.
+    /// The libraries that the loader would map at startup, including indirect ones. `library_path`
+    /// stands for `LD_LIBRARY_PATH`. Each library that cannot be found gives an `Err` entry.
     pub fn libraries(&self, library_path: Option<&OsStr>) -> Vec<Result<Self>> {
         needed_libraries(self, library_path)
     }
@@ -23,7 +23,7 @@ impl ElfFile {
 fn needed_libraries(program: &ElfFile, library_path: Option<&OsStr>) -> Vec<Result<ElfFile>> {
     let mut system = Vec::new();
     configured(Path::new("/etc/ld.so.conf"), 0, &mut system);
-    // Debian's loader has these built in, and a small root may have no ld.so.conf to name them.
+    // Debian's loader has the multiarch directories built in, so ld.so.conf may not list them.
     system.extend(multiarch_directories());
     system.extend(["/lib64", "/usr/lib64", "/lib", "/usr/lib"].map(PathBuf::from));
     let system = searched(&system);
@@ -71,7 +71,7 @@ fn find(name: &OsStr, user: &ElfFile, search: &[PathBuf]) -> Result<ElfFile> {
     })
 }
 
-/// The directories of a colon-separated list, with `$ORIGIN` as the place of `file`.
+/// Splits a search path at colons, and expands `$ORIGIN` to the directory of `file`.
 fn directories(list: Option<&OsStr>, file: &ElfFile) -> Vec<PathBuf> {
     let Some(list) = list.filter(|list| !list.is_empty()) else { return Vec::new() };
     let real = fs::canonicalize(&file.path).unwrap_or_else(|_| file.path.clone());
@@ -88,8 +88,8 @@ fn directories(list: Option<&OsStr>, file: &ElfFile) -> Vec<PathBuf> {
     searched(&list.as_bytes().split(|&byte| byte == b':').map(expand).collect::<Vec<_>>())
 }
 
-/// Each of `directories` after its hwcaps subdirectories. Most of those do not exist, and are left
-/// out here so that they are not tried for each library.
+/// Puts the hwcaps subdirectories of each directory before it. Those that do not exist are left out
+/// here, so that they are not tried again for each library.
 fn searched(directories: &[PathBuf]) -> Vec<PathBuf> {
     let within = |directory: &PathBuf| -> Vec<PathBuf> {
         let subdirectories = arch::hwcaps::subdirectories().iter().map(|it| directory.join(it));
@@ -98,7 +98,7 @@ fn searched(directories: &[PathBuf]) -> Vec<PathBuf> {
     directories.iter().flat_map(within).collect()
 }
 
-/// Such as `/usr/lib/x86_64-linux-gnu`. Files for other processors are passed over later.
+/// Lists directories such as `/usr/lib/x86_64-linux-gnu`. `find` skips other architectures' files.
 fn multiarch_directories() -> Vec<PathBuf> {
     let entries = ["/lib", "/usr/lib"].into_iter().flat_map(fs::read_dir).flatten().flatten();
     let is_triplet =
@@ -109,7 +109,7 @@ fn multiarch_directories() -> Vec<PathBuf> {
     directories
 }
 
-/// The directories that `ldconfig` builds the loader's cache from.
+/// Appends the directories listed in an `ld.so.conf` file to `out`, following its includes.
 fn configured(path: &Path, depth: u8, out: &mut Vec<PathBuf>) {
     for line in fs::read_to_string(path).unwrap_or_default().lines() {
         let line = line.split('#').next().unwrap_or_default().trim();

@@ -1,7 +1,7 @@
 //! Finds the function that glibc's aligned allocators share, though its symbol is stripped.
 //!
-//! `posix_memalign` hands its block back through a pointer, which a return probe cannot follow.
-//! The function that it gets the block from returns it in a register.
+//! `posix_memalign` returns its block through a pointer argument, which a return probe cannot read.
+//! So we probe `_mid_memalign`, which it calls, and which returns the block in a register.
 
 use object::{Object, ObjectSymbol};
 
@@ -10,12 +10,11 @@ use super::symbols::Function;
 use crate::arch::Branch;
 use crate::units::Address;
 
-/// What glibc's source calls it.
 pub(crate) const MID_MEMALIGN: &str = "_mid_memalign";
 
 impl ElfFile {
-    /// The one place that `memalign` jumps to and `posix_memalign` calls. Bytes inside another
-    /// instruction may look like a jump, but not in both functions and to the same 32-bit target.
+    /// Finds the one address that `memalign` jumps to and `posix_memalign` calls. Stray bytes may
+    /// look like a branch, but are very unlikely to give the same target in both functions.
     pub(crate) fn mid_memalign(&self) -> Option<Function<'static>> {
         let called = self.targets("posix_memalign", Branch::Call)?;
         let mut shared = self.targets("__libc_memalign", Branch::Jump)?;

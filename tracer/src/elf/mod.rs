@@ -1,4 +1,4 @@
-//! Markers, functions and needed libraries, as an ELF file of any class and byte order has them.
+//! Reads markers, functions and needed libraries from ELF files of any class and byte order.
 
 mod boundaries;
 pub(crate) mod debug_file;

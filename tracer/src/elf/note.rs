@@ -7,7 +7,7 @@ use object::{Endian, Endianness};
 use crate::error::{Error, Result};
 use crate::units::Address;
 
-/// Far above the longest mangled operands that compilers write.
+/// The size limit for a note. It is far above what even long mangled operands need.
 const MAX_SIZE: usize = 64 * 1024;
 
 pub(super) struct Note<'a> {

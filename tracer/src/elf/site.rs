@@ -22,9 +22,9 @@ pub struct Site {
     pub provider: String,
     /// The part after the colon.
     pub name: String,
-    /// Its address as linked, corrected if the file was moved after linking.
+    /// The site's link-time address, adjusted if a tool such as prelink moved the code.
     pub address: Address,
-    /// Where it lies in the file, if it does.
+    /// The site's offset in the file, or `None` if no segment maps the address from the file.
     pub file_offset: Option<FileOffset>,
     /// The counter that tracers raise to turn the marker on.
     pub semaphore: Option<Semaphore>,
@@ -34,7 +34,7 @@ pub struct Site {
     pub noted_base: Address,
     /// Why the site must not be armed. `None` means that it is a nop in executable code.
     pub fault: Option<SiteFault>,
-    /// Whether a 10-byte nop follows the 1-byte one.
+    /// Whether a 10-byte nop follows the site's 1-byte nop, on x86-64.
     pub(crate) long_nop: bool,
 }
 
@@ -44,7 +44,7 @@ impl Site {
         format!("{}:{}", self.provider, self.name)
     }
 
-    /// Why no back end can arm it, if that is so.
+    /// Why no back end can arm this site, or `None` if it is usable.
     pub(crate) fn why_unusable(&self) -> Option<String> {
         match (self.fault, self.semaphore) {
             (Some(fault), _) => Some(format!("it is {fault}")),
@@ -64,7 +64,7 @@ pub enum SiteFault {
     NotInCode,
     /// The instruction there is not a nop.
     NotNop,
-    /// The nop of this processor is not known, so the site cannot be checked.
+    /// We do not know the nop encoding for this architecture, so the site cannot be checked.
     UnknownMachine,
     /// Its bytes look like a nop, but are part of another instruction, as when the linker discarded
     /// its function and its address happens to lie in other code.
@@ -86,15 +86,15 @@ impl fmt::Display for SiteFault {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Semaphore {
-    /// Its address as linked, corrected like the site's.
+    /// The semaphore's link-time address, adjusted in the same way as [`Site::address`].
     pub address: Address,
-    /// Where it lies in the file. The kernel cannot raise one that has no place there.
+    /// The offset in the file. The kernel cannot raise a semaphore that has none, as in `.bss`.
     pub file_offset: Option<FileOffset>,
     /// Whether it lies in a writable segment.
     pub writable: bool,
-    /// Whether an earlier writable segment maps its page of the file too, as lld and mold arrange.
-    /// In a program that starts while traced, the kernel then raises that copy and not this one.
-    /// The page is the largest that a kernel for the file's processor can have.
+    /// Whether an earlier writable segment maps the same file page, as lld and mold arrange. If so,
+    /// in a program that starts while traced, the kernel raises the copy in that segment instead.
+    /// The check assumes the largest page size of the file's architecture.
     pub shadowed: bool,
 }
 
@@ -114,7 +114,7 @@ impl Argument {
     fn parse(text: &str, image: &Image, symbols: &Symbols<'_>) -> Self {
         let declared =
             text.split_once('@').and_then(|(size, operand)| Some((declared_type(size)?, operand)));
-        // The oldest notes give no size, which means a word.
+        // The oldest notes give no size, so assume a signed integer of pointer size.
         let (ty, operand) =
             declared.unwrap_or((Type::Signed(if image.is_64 { 8 } else { 4 }), text));
         let isa = image.isa();
@@ -137,8 +137,8 @@ impl Argument {
         Self { ty, operand: operand.to_owned(), place, isa }
     }
 
-    /// Merges a second note of the same site. Where they differ, an argument becomes unreadable,
-    /// since a hit could mean either.
+    /// Merges this argument from a second note for the same site. If the two notes disagree, the
+    /// argument becomes unreadable, since a hit could mean either.
     fn reconcile(&mut self, other: &Self) {
         if (self.ty, &self.operand) != (other.ty, &other.operand) {
             self.place = Operand::Unreadable(format!(
@@ -148,7 +148,7 @@ impl Argument {
         }
     }
 
-    /// The integer that the site passes as a literal, as its declared type reads it.
+    /// The argument's value, if the operand is an integer constant.
     pub fn literal(&self) -> Option<i128> {
         match self.place {
             Operand::Constant(bits) if self.ty.is_scalar() => self.ty.decode(bits).as_int(),
@@ -156,7 +156,7 @@ impl Argument {
         }
     }
 
-    /// Why no tracer can read this argument, if that is so.
+    /// Why no back end can read this argument, or `None` if it is readable.
     pub fn unreadable(&self) -> Option<&str> {
         match &self.place {
             Operand::Unreadable(why) => Some(why),
@@ -170,7 +170,7 @@ impl Argument {
     }
 }
 
-/// The part before `@`: a size in bytes, negative if signed, followed by `f` for a float.
+/// Parses the part before `@`: a size in bytes, negative if signed, followed by `f` for a float.
 fn declared_type(size: &str) -> Option<Type> {
     let (size, float) = size.strip_suffix('f').map_or((size, false), |size| (size, true));
     let (size, signed) = size.strip_prefix('-').map_or((size, false), |size| (size, true));
@@ -216,13 +216,13 @@ fn fault(image: &Image, code: Option<&[u8]>) -> Option<SiteFault> {
 }
 
 pub(super) fn resolve(path: &Path, data: &[u8], image: &Image, notes: &[Note<'_>]) -> Vec<Site> {
-    // Most files name no symbol in any operand, and their tables can be large.
+    // Read symbols lazily: most files name none in any operand, and symbol tables can be large.
     let variables = LazyCell::new(|| Variables::read(path, data, image, notes));
     let mask = if image.is_64 { u64::MAX } else { u32::MAX.into() };
     let mut seen: HashMap<(Address, &str, &str), usize> = HashMap::default();
     let mut sites: Vec<Site> = Vec::new();
     for note in notes {
-        // Tools such as prelink move sections without rewriting notes; the base tells by how much.
+        // Tools such as prelink move sections but not notes. `.stapsdt.base` shows by how much.
         let shift = match image.base {
             Some(base) if note.base.0 != 0 => base.0.wrapping_sub(note.base.0),
             _ => 0,

@@ -11,11 +11,11 @@ use crate::units::Address;
 pub(crate) struct Function<'a> {
     pub(crate) name: &'a str,
     pub(crate) address: Address,
-    /// An IFUNC: the code there only picks an implementation, once, at load time.
+    /// Whether this is an IFUNC. If so, `address` is the resolver, which runs only at load time.
     pub(crate) indirect: bool,
 }
 
-/// Calls `visit` with each defined symbol of both tables, and its name without a version.
+/// Calls `visit` with each defined symbol in `.symtab` and `.dynsym`, and its unversioned name.
 pub(super) fn each<'a>(data: &'a [u8], mut visit: impl FnMut(&'a str, &object::Symbol<'a, '_>)) {
     let Ok(file) = object::File::parse(data) else { return };
     let symbols = file.symbols().chain(file.dynamic_symbols());
@@ -47,7 +47,7 @@ pub(super) fn first_of<'a>(data: &[u8], names: &[&'a str]) -> Option<&'a str> {
     })
 }
 
-/// A Rust or C++ name as its author wrote it, without hash or parameters.
+/// Demangles a Rust or C++ name, without hash or parameters. Other names are returned unchanged.
 pub(crate) fn demangle(name: &str) -> Cow<'_, str> {
     if let Ok(rust) = rustc_demangle::try_demangle(name) {
         return format!("{rust:#}").into();

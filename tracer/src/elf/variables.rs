@@ -1,7 +1,8 @@
 //! Finds the variable that a symbol in an operand means.
 //!
-//! A note has only the name, and a `static` of one source file can share that with a global of
-//! another. Stripping removes the `static` and keeps an exported global.
+//! An SDT note gives only the name, and a `static` in one source file can share its name with a
+//! global in another. Stripping removes the `static` but keeps an exported global, so a lookup
+//! could find the wrong variable.
 
 use std::path::Path;
 
@@ -17,9 +18,9 @@ use crate::units::Address;
 pub(super) struct Variables<'a> {
     data: &'a [u8],
     image: &'a Image,
-    /// Address and size; `None` where several symbols with that name differ.
+    /// Each symbol's address and size, or `None` if the name is ambiguous.
     by_name: HashMap<String, Option<(u64, u64)>>,
-    /// Whether local symbols are among them, from the file or from its debug file.
+    /// Whether `by_name` includes local symbols, from the file or from its debug file.
     has_locals: bool,
 }
 
@@ -28,7 +29,7 @@ fn has_locals(file: &object::File<'_>) -> bool {
 }
 
 impl<'a> Variables<'a> {
-    /// Reads the symbols that `notes` may name. Taking every symbol would cost milliseconds.
+    /// Reads only the symbols that `notes` may name, because storing them all takes milliseconds.
     pub(super) fn read(path: &Path, data: &'a [u8], image: &'a Image, notes: &[Note<'_>]) -> Self {
         let is_separator = |c: char| " @%#+-()[],:*".contains(c);
         let words = notes.iter().flat_map(|note| note.operands.split(is_separator));
@@ -66,7 +67,7 @@ impl<'a> Variables<'a> {
         });
     }
 
-    /// The value of `name` in an operand of the site at `site`, or why that is not known.
+    /// The address of the symbol `name` in an operand at `site`, or why it is not known.
     pub(super) fn value(&self, name: &str, site: Address) -> Result<u64, String> {
         match self.by_name.get(name) {
             Some(&Some((address, size)))
@@ -90,8 +91,8 @@ impl<'a> Variables<'a> {
         }
     }
 
-    /// Whether the function around `site` refers to this variable, which it could not do by name
-    /// if its own source file had a `static` of that name.
+    /// Whether the function that contains `site` refers to the variable at `address`. If it does,
+    /// no `static` of the same name hides that variable there.
     fn is_used_near(&self, site: Address, address: u64, size: u64) -> bool {
         let is_used = || -> Option<bool> {
             let (start, length) = self.function_around(site)?;
@@ -103,7 +104,7 @@ impl<'a> Variables<'a> {
         is_used().unwrap_or(false)
     }
 
-    /// The start and length of a function, from `.eh_frame`, which stripping keeps.
+    /// The start and length of the function at `site`, from `.eh_frame`, which survives stripping.
     fn function_around(&self, site: Address) -> Option<(u64, u64)> {
         let file = object::File::parse(self.data).ok()?;
         let frames = file.section_by_name(".eh_frame")?;

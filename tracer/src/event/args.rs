@@ -11,7 +11,7 @@ pub struct Args {
     text: Vec<u8>,
 }
 
-/// A number's bits, or a range of `Args::text` with its start in the high half.
+/// One argument. The `u64` holds a number's bits, or `start << 32 | length` into `Args::text`.
 #[derive(Clone, Copy, PartialEq)]
 struct Slot(Tag, u64);
 
@@ -28,7 +28,7 @@ enum Tag {
     Unreadable,
 }
 
-/// [`Type::decode`], worked out beforehand so that hits need no branch for it.
+/// A precomputed [`Type::decode`], so that decoding a hit does not branch on each type.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Scalar {
     tag: Tag,
@@ -99,7 +99,7 @@ impl Args {
         self.slots.get(index).filter(|slot| slot.0 <= Tag::Pointer).map(|slot| slot.1)
     }
 
-    /// Whether [`Self::push_bits`] with each of `scalars` would give these very arguments.
+    /// Whether each argument is a number that fits the type at the same position in `scalars`.
     #[inline]
     pub(crate) fn are(&self, scalars: impl ExactSizeIterator<Item = Scalar>) -> bool {
         self.slots.len() == scalars.len()
@@ -112,7 +112,7 @@ impl Args {
         Slot(tag, start << 32 | bytes.len() as u64)
     }
 
-    /// The argument at `index`, from 0. One that the hit lacks is [`Value::Unreadable`].
+    /// The argument at `index`, from 0. An index past the end gives [`Value::Unreadable`].
     #[inline]
     pub fn get(&self, index: usize) -> Value<'_> {
         let Some(&Slot(tag, bits)) = self.slots.get(index) else {

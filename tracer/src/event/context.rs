@@ -1,4 +1,4 @@
-//! What the events so far add up to: kinds, command names and mappings.
+//! The state built up from the events so far: kinds, command names and mappings.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -33,10 +33,10 @@ impl Region {
 pub struct Context {
     pub(super) kinds: Vec<Kind>,
     pub(crate) quality: Quality,
-    /// The times to which the hits were limited, if they were.
+    /// The time range that hits were restricted to, if there was one.
     pub(crate) time_range: Option<Range<Nanos>>,
     comms: HashMap<u32, Arc<str>>,
-    /// Shared after a fork, until either side maps something.
+    /// The code mappings of each process. A fork shares them with the child, copy-on-write.
     spaces: HashMap<u32, Arc<BTreeMap<Address, Region>>>,
     files: Vec<MappedFile>,
     file_ids: HashMap<MappedFile, u32>,
@@ -49,7 +49,6 @@ impl Context {
         &self.kinds
     }
 
-    /// The names of the kinds, sorted and each once.
     pub(crate) fn names(&self) -> BTreeSet<&str> {
         self.kinds.iter().map(|kind| kind.name.as_str()).collect()
     }
@@ -73,12 +72,12 @@ impl Context {
         &self.quality
     }
 
-    /// Marks the result incomplete. An analysis calls it for whatever it had to leave out.
+    /// Marks the result incomplete. An analysis should call this whenever it leaves something out.
     pub fn add_gap(&mut self, why: impl Into<String>) {
         self.quality.gap(why.into());
     }
 
-    /// What `address` means in process `pid` at this moment.
+    /// The file and offset that `address` currently maps to in process `pid`.
     pub(crate) fn locate(&self, pid: u32, address: Address) -> Option<Location> {
         let (start, region) = self.spaces.get(&pid)?.range(..=address).next_back()?;
         (address < region.end).then(|| region.after(address.0 - start.0))
@@ -91,7 +90,6 @@ impl Context {
         Some((region.at_start, address.0 - start.0))
     }
 
-    /// The file that `location` lies in.
     pub(crate) fn file(&self, location: Location) -> &MappedFile {
         &self.files[location.file as usize]
     }

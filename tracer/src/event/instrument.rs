@@ -2,21 +2,21 @@
 
 use super::{Field, Kind, Type};
 
-/// What such a hit says of its thread. Verbose mode adds `function` and `site` where noted.
+/// The kinds of hit. In verbose mode, `Entry`, `Exit` and `Stray` have both `function` and `site`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Hook {
-    /// `function` was entered; verbose: from `site`, the return address.
+    /// `function` was entered. `site` is its return address.
     Entry,
-    /// The innermost open frame returned; verbose: both.
+    /// The innermost open frame returned.
     Exit,
-    /// A function returned that is not among the open frames; verbose: both.
+    /// A function returned that is not among the open frames.
     Stray,
-    /// The innermost `frames` were left with no exit. The outer `inlined` of them shared a frame
-    /// with their caller, so they may have been left long before.
+    /// The innermost `frames` frames were left without an exit hook. The outermost `inlined` of
+    /// those shared a stack frame with their caller, so they may have ended long before.
     Unwind,
     /// `function` is open at `depth`, but was entered before a gap or a fork.
     Frame,
-    /// The loss that comes next concerns this thread alone.
+    /// The next loss event affects only this thread.
     Gap,
 }
 

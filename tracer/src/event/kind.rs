@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use super::Type;
 use crate::units::Address;
 
-/// Entry to a system call, from any source. Fields: `id`, then `args0` to `args5`. A back end
-/// that knows more adds `arch` (an `AUDIT_ARCH_*` value) and `str0` to `str5`, the text that the
-/// argument in that position points to, or unreadable.
+/// Entry to a system call. Its fields are `id`, then `args0` to `args5`. Some back ends add `arch`
+/// (an `AUDIT_ARCH_*` value), and `str0` to `str5`, which hold the strings that the arguments point
+/// to.
 pub(crate) const SYS_ENTER: &str = "tp:raw_syscalls:sys_enter";
 
 /// Return from a system call. Fields: `id`, `ret`.
@@ -35,7 +35,7 @@ pub struct Kind {
     pub fields: Vec<Field>,
     /// The site, where it is known.
     pub origin: Option<Origin>,
-    /// Set for a marker whose provider is `fn` or `ret`, which its name would make a function.
+    /// True for a marker whose provider is `fn` or `ret`, so that it is not taken for a function.
     pub(crate) is_marker: bool,
 }
 
@@ -55,11 +55,11 @@ impl Kind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Field {
-    /// The name given to it, or `arg1`, `arg2` and so on.
+    /// The argument's name, which defaults to `arg1`, `arg2` and so on.
     pub name: String,
-    /// How it was read.
+    /// The type that the argument was read as.
     pub ty: Type,
-    /// For a struct's field, where it was read from, such as `(at arg2+8)`. These come last.
+    /// Where a struct field was read from, such as `(at arg2+8)`. Struct fields follow the others.
     pub(crate) location: Option<String>,
 }
 
@@ -68,7 +68,6 @@ impl Field {
         Self { name: name.into(), ty, location: None }
     }
 
-    /// The name of an argument that was given none.
     pub(crate) fn default_name(index: usize) -> String {
         format!("arg{}", index + 1)
     }
@@ -78,7 +77,7 @@ impl Field {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Origin {
-    /// The file that holds it.
+    /// The executable or library that holds the site.
     pub path: PathBuf,
     /// Its address, as linked.
     pub address: Address,

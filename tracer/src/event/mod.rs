@@ -1,4 +1,4 @@
-//! The one event model. Back ends and readers produce it; nothing of theirs passes this point.
+//! The one event model. Back ends and readers produce it, and later code sees none of their types.
 
 mod args;
 mod context;
@@ -75,14 +75,14 @@ pub enum What {
     Lost {
         /// How many; 0 if the source knows of a gap but not its size.
         count: u64,
-        /// The end of the stretch that has gaps.
+        /// The end of the period in which events were dropped.
         until: Nanos,
     },
-    /// The event's thread was made. It starts a new process if its `pid` is not `parent_pid`.
+    /// The event's thread was created. It is a new process if `pid` is not `parent_pid`.
     Fork {
-        /// The process that made it.
+        /// The parent process.
         parent_pid: u32,
-        /// The thread that made it.
+        /// The parent thread.
         parent_tid: u32,
     },
     /// The process replaced its program; this is its new command name. Its mappings are gone.
@@ -102,7 +102,7 @@ pub enum What {
         /// Its `si_code`.
         code: i32,
     },
-    /// The process is dying of a signal: this one, where the source knows which.
+    /// A signal is killing the process. This holds the signal's number, if the source knows it.
     Killed(Option<i32>),
 }
 
@@ -118,7 +118,7 @@ pub enum ThreadState {
     Blocked,
 }
 
-/// A stretch of a process's addresses, and the file behind it.
+/// A range of a process's addresses, and the file that is mapped there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Mapping {

@@ -9,7 +9,7 @@ use super::remark::{Groups, Remark, Topic};
 use crate::text;
 use crate::units::Nanos;
 
-/// How the traced command ended. It is never mistaken for the tracer's own status.
+/// How the traced command ended. This is separate from the tracer's own exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     /// It exited with this code.
@@ -51,14 +51,13 @@ pub struct Quality {
     pub stopped: bool,
     pub(crate) gap_groups: Groups,
     pub(crate) note_groups: Groups,
-    /// See [`is_trapped`]. It only grows, so that a copy can catch up from its own length.
+    /// See [`is_trapped`]. Names are only appended, so a copy can catch up from its own length.
     pub(crate) trapped: IndexSet<String, RandomState>,
-    /// Whether context switches were captured. A short run may have none all the same.
+    /// Whether context switches were being captured, even if none occurred.
     pub(crate) has_switches: bool,
-    /// Whether stacks that end early are marked. In the oldest recordings they are not.
+    /// Whether the source sets `Event::stack_cut`. The oldest recordings do not.
     pub(crate) marks_cut_stacks: bool,
-    /// How many of the events reported lost were other records than hits. They are left out of
-    /// `lost`.
+    /// How many lost records were not hits, such as forks. They are not counted in `lost`.
     pub(crate) not_hits: u64,
     /// See [`cut_off_at`]. Recordings do not keep it.
     pub(crate) cut_off_at: Option<Nanos>,
@@ -98,14 +97,12 @@ impl Quality {
         self.lost = (self.lost + self.not_hits).saturating_add(count) - self.not_hits;
     }
 
-    /// Says that some hits of the event `name` stopped their thread.
     pub(crate) fn trap(&mut self, name: &str) {
         if !self.trapped.contains(name) {
             self.trapped.insert(name.to_owned());
         }
     }
 
-    /// Adds something to know.
     pub(crate) fn note(&mut self, note: impl Into<Remark>) {
         self.note_groups.add(&mut self.notes, note.into());
     }
@@ -115,7 +112,7 @@ impl Quality {
         self.gap_groups.topics().chain(self.note_groups.topics())
     }
 
-    /// Takes a line of another stream's `gaps`, in place of its earlier line on that topic.
+    /// Copies a line of another stream's `gaps`, replacing any older count on the same topic.
     pub(crate) fn copy_gap(&mut self, topic: Topic, line: &str) {
         self.gap_groups.copy(&mut self.gaps, topic, line);
     }
@@ -125,7 +122,7 @@ impl Quality {
         self.note_groups.copy(&mut self.notes, topic, line);
     }
 
-    /// Takes the gaps and notes of `source`. It may be called again as those grow.
+    /// Copies the gaps and notes of `source`. It is safe to call again after `source` gains more.
     pub(crate) fn copy_remarks(&mut self, source: &Self) {
         for (topic, line) in source.gap_groups.topics().zip(&source.gaps) {
             self.copy_gap(topic, line);
@@ -135,8 +132,8 @@ impl Quality {
         }
     }
 
-    /// Catches up with a stream whose events pass into this one, its losses among them. The back
-    /// end's name is left to the caller.
+    /// Copies the state of `source`, a stream whose events are forwarded into this one. It skips
+    /// the lost count, which arrives as events, and the back end's name, which the caller sets.
     pub(crate) fn follow(&mut self, source: &Self) {
         self.distorted = source.distorted;
         self.status = source.status;
@@ -161,7 +158,7 @@ impl Quality {
         }
     }
 
-    /// Everything that a reader must be told, a line each, safe on a terminal.
+    /// The warnings and notes to show the user, one per line, escaped for a terminal.
     pub fn remarks(&self) -> Vec<String> {
         let mut lines = Vec::new();
         if self.lost > 0 {

@@ -5,7 +5,7 @@ use foldhash::HashSet;
 /// What a note or a gap is about. Recordings store these numbers, so they never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Topic {
-    /// Whatever is said only once or twice in a run, and applies to every report.
+    /// A remark that is never merged with others, and that every report shows.
     Other = 0,
     SyscallPaths = 1,
     CutStacks = 2,
@@ -77,7 +77,7 @@ const SUMMARIES: [(Topic, &str); 22] = [
 ];
 
 impl Topic {
-    /// A number that a later version added gives [`Self::Other`].
+    /// The topic with this number. An unknown number, from a newer version, gives [`Self::Other`].
     pub(crate) fn from_number(number: u64) -> Self {
         let counted = SUMMARIES.iter().map(|&(topic, _)| topic);
         let mut all = counted.chain([Self::SyscallPaths, Self::CutStacks]);
@@ -88,7 +88,6 @@ impl Topic {
         SUMMARIES.iter().find(|(topic, _)| *topic == self).map(|&(_, summary)| summary)
     }
 
-    /// A remark on this topic.
     pub(crate) fn says(self, text: impl Into<String>) -> Remark {
         Remark { topic: self, text: text.into(), example: None }
     }
@@ -104,7 +103,7 @@ pub(crate) struct Remark {
 }
 
 impl Remark {
-    /// Gives it a shorter form for a list of examples. Remarks with the same one count once.
+    /// Sets the short text for a list of examples. Remarks with the same short text count once.
     pub(crate) fn listed_as(self, example: impl ToString) -> Self {
         Self { example: Some(example.to_string()), ..self }
     }
@@ -116,7 +115,7 @@ impl<T: Into<String>> From<T> for Remark {
     }
 }
 
-/// Hostile input must not grow the lists without bound.
+/// The limit on lines of notes, and of gaps, so that hostile input cannot grow them without bound.
 const MAX_LINES: usize = 100;
 const MAX_EXAMPLES: usize = 3;
 
@@ -124,13 +123,13 @@ const MAX_EXAMPLES: usize = 3;
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Group {
     topic: Topic,
-    /// Every example. It is empty for a line that another stream has counted.
+    /// Every distinct example, for counting. It is empty for a line copied from another stream.
     seen: HashSet<String>,
     shown: Vec<String>,
 }
 
 /// One group for each line of [`Quality::notes`](super::Quality::notes), or of its gaps. The lines
-/// are public and so are kept apart; each method takes them, and keeps the two lists in step.
+/// are a public field, so each method takes them as an argument and keeps both lists in step.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Groups(Vec<Group>);
 
@@ -156,8 +155,8 @@ impl Groups {
         }
     }
 
-    /// Takes a finished line of another stream. That may send it again with a higher count, so it
-    /// replaces the earlier line of its topic.
+    /// Adds a finished line from another stream. That stream may resend a merged line with a higher
+    /// count, so a merged line replaces the earlier line on its topic.
     pub(super) fn copy(&mut self, lines: &mut Vec<String>, topic: Topic, line: &str) {
         if lines.iter().any(|known| known == line) {
             return;

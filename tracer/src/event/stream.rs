@@ -4,7 +4,7 @@ use super::{Context, Event, Kind, KindId, Quality, What};
 use crate::error::Result;
 use crate::units::Nanos;
 
-/// Consumes a stream of events. Any closure of the right shape is one.
+/// Consumes a stream of events. A closure that takes `(&Context, &Event)` is a sink too.
 ///
 /// # Protocol
 ///
@@ -18,21 +18,21 @@ use crate::units::Nanos;
 ///    A kind is in [`Context::kinds`] before its first hit, but more can be added at any time.
 /// 3. In a live run, [`advance`](Self::advance) between events, also while the target is idle.
 ///
-/// There is no call at the end: the function above returns the final [`Context`]. Only its
-/// [`Quality`] is whole, so judge a result by that one.
+/// There is no call at the end. Instead, `run`, `attach` or `read` returns the final [`Context`].
+/// Judge a result by that context's [`Quality`], because earlier ones may lack some gaps.
 ///
 /// An error from any method ends the run and is returned; a launched command is killed. A slow
 /// sink makes the target wait under ptrace, and loses events under perf, which are then counted.
 pub trait Sink {
-    /// Takes the next event. `cx` already reflects it.
+    /// Handles the next event. `cx` has already been updated for it.
     fn event(&mut self, cx: &Context, event: &Event) -> Result<()>;
 
-    /// In a live run: everything is armed, and the target is about to run.
+    /// Called once in a live run, when everything is armed and the target is about to run.
     fn ready(&mut self, _cx: &Context) -> Result<()> {
         Ok(())
     }
 
-    /// In a live run, several times a second: no event before `time` is still to come.
+    /// Called several times a second in a live run. No event before `time` is still to come.
     fn advance(&mut self, _cx: &Context, _time: Nanos) -> Result<()> {
         Ok(())
     }
@@ -44,7 +44,7 @@ impl<F: FnMut(&Context, &Event) -> Result<()>> Sink for F {
     }
 }
 
-/// What a back end or reader writes to. It keeps the [`Context`], and notices broken time order.
+/// What a back end or reader writes to. It updates the [`Context`], and counts hits out of order.
 pub(crate) struct Stream<'a> {
     cx: Context,
     sink: &'a mut dyn Sink,
@@ -58,7 +58,7 @@ impl<'a> Stream<'a> {
         Self { cx: Context::default(), sink, latest: Nanos(0), late: 0, sink_failed: false }
     }
 
-    /// Adds a kind. It must come before its first hit.
+    /// Defines a kind, and returns the id that its hits must carry.
     pub(crate) fn define(&mut self, kind: Kind) -> KindId {
         self.cx.kinds.push(kind);
         KindId(self.cx.kinds.len() as u32 - 1)
@@ -92,7 +92,7 @@ impl<'a> Stream<'a> {
         &self.cx
     }
 
-    /// For gaps and notes. Counted loss goes through [`What::Lost`] instead.
+    /// Use this to add gaps and notes. To report a number of lost events, emit [`What::Lost`].
     pub(crate) fn quality(&mut self) -> &mut Quality {
         &mut self.cx.quality
     }

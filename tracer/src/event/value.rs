@@ -22,27 +22,27 @@ pub enum Type {
     Pointer,
     /// The NUL-terminated string that the argument points to.
     Str,
-    /// This many bytes: those that the argument points to, or a wide argument's own. Where another
-    /// argument gives their length, it is the most that there can be.
+    /// A byte array of this length: memory that the argument points to, or the argument itself if
+    /// it is too wide for a number. If another argument gives the length, this is the maximum.
     Bytes(u16),
 }
 
 impl Type {
-    /// The longest `bytes[N]` that can be asked for.
+    /// The largest N that a user may write in `bytes[N]`.
     pub(crate) const MAX_BYTES: u16 = 512;
 
-    /// The most that is read of a counted string, or of counted bytes.
+    /// The most bytes that are read for `str[len]` or `bytes[len]`.
     pub(crate) const MAX_COUNTED: u16 = 4096;
 
     /// The type of a field whose source gives neither a type nor, so far, a value.
     pub(crate) const UNKNOWN: Self = Self::Bytes(0);
 
-    /// Whether the value fits a register, and so needs no memory to be read.
+    /// Whether this is a number or a pointer, rather than a string or a byte array.
     pub(crate) fn is_scalar(self) -> bool {
         !matches!(self, Self::Str | Self::Bytes(_))
     }
 
-    /// How many bytes hold a number of this type. For text and bytes, it is their address's size.
+    /// The size in bytes. For a string or a byte array, it is the size of the pointer.
     pub(crate) fn size(self) -> u8 {
         match self {
             Self::Signed(size) | Self::Unsigned(size) => size,
@@ -51,7 +51,7 @@ impl Type {
         }
     }
 
-    /// The value of this type in the low bytes of `bits`: cut to size, then extended by sign.
+    /// Reads the low bytes of `bits` as this type. Signed integers are sign-extended.
     #[inline]
     pub(crate) fn decode(self, bits: u64) -> Value<'static> {
         let spare = |bytes: u8| 64 - 8 * u32::from(bytes.clamp(1, 8));
@@ -66,7 +66,8 @@ impl Type {
         }
     }
 
-    /// `value` as this type. Integers keep their bits, since old notes declare floats as integers.
+    /// Converts `value` to this type. An integer's bits are reinterpreted rather than converted,
+    /// because old SDT notes declare floats as integers.
     #[inline]
     pub(crate) fn convert(self, value: Value<'_>) -> Value<'_> {
         match (self, value) {
@@ -137,17 +138,17 @@ pub enum Value<'a> {
     Pointer(u64),
     /// A whole string, which need not be UTF-8.
     Str(&'a [u8]),
-    /// The start of a string that went on further than could be read.
+    /// The start of a string that was too long to read in full.
     CutStr(&'a [u8]),
     /// Raw bytes.
     Bytes(&'a [u8]),
-    /// No value, and why.
+    /// The value could not be read, for this reason.
     Unreadable(&'a str),
 }
 
 impl<'a> Value<'a> {
-    /// Why there is nothing behind a null pointer. Recordings and JSON Lines hold these very words,
-    /// so they must not change.
+    /// The reason given for a value behind a null pointer. Recordings and JSON Lines store this
+    /// exact text, so it must not change.
     pub(crate) const NULL: &'static str = "it is a null pointer";
     pub(crate) const UNMAPPED: &'static str = "it points to memory that cannot be read";
     pub(crate) const PARTLY_IN_REGISTER: &'static str = "its register holds only part of it";
@@ -159,7 +160,7 @@ impl<'a> Value<'a> {
         self.as_int() == Some(0) || self == Self::Unreadable(Self::NULL)
     }
 
-    /// An integer or pointer of any width and sign.
+    /// The value, if it is an integer or a pointer.
     #[inline]
     pub fn as_int(self) -> Option<i128> {
         match self {
@@ -169,7 +170,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// A float of either width.
+    /// The value, if it is a float.
     pub fn as_float(self) -> Option<f64> {
         match self {
             Self::F32(x) => Some(x.into()),
@@ -178,7 +179,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// A whole string that is UTF-8.
+    /// The value, if it is a complete string in valid UTF-8.
     pub fn as_str(self) -> Option<&'a str> {
         match self {
             Self::Str(bytes) => str::from_utf8(bytes).ok(),
@@ -186,7 +187,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// A number as a register would hold it.
+    /// The raw bits of a number or pointer. `None` for any other value.
     #[inline]
     pub(crate) fn bits(self) -> Option<u64> {
         match self {

@@ -1,4 +1,4 @@
-//! The user's files: which ones a command uses, reading text, and replacing one with nothing lost.
+//! The user's files: tracking which ones a command uses, reading text, and atomic replacement.
 
 mod arguments;
 mod replace;

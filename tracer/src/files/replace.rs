@@ -13,15 +13,15 @@ use tempfile::{Builder, TempPath};
 
 use super::resolve::resolve;
 
-/// Gives the file at `path` this content atomically, or makes it. A symlink stays, and its target
-/// is replaced. The mode stays, and so does the owner where we may set it.
+/// Atomically replaces or creates the file at `path`. If `path` is a symlink, its target is
+/// replaced. The old file's permissions are kept, and so is its owner if we may set it.
 pub fn replace_file(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
     let mut replacement = Replacement::new(path)?;
     replacement.file.write_all(content.as_ref())?;
     replacement.commit()
 }
 
-/// A file's next content. It has no name until it is whole, so a killed process leaves nothing.
+/// The new content for a file. It is unnamed until `commit`, so a killed process leaves no debris.
 pub(crate) struct Replacement {
     pub(crate) file: File,
     target: PathBuf,
@@ -49,7 +49,7 @@ impl Replacement {
     }
 
     pub(crate) fn commit(mut self) -> io::Result<()> {
-        // linkat cannot replace a file, so ours has a temporary name for a moment.
+        // linkat cannot replace a file, so we need a temporary name. Block signals while it exists.
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         let renamed = self.rename_over_target();
         mask.thread_set_mask()?;
@@ -95,23 +95,23 @@ fn directory_of(path: &Path) -> &Path {
     path.parent().unwrap_or(Path::new("/"))
 }
 
-/// Without set-user-ID and its kin, which a write clears too.
+/// The mode without the setuid, setgid and sticky bits. A write would clear setuid too.
 fn permission_bits(file: &Metadata) -> u32 {
     file.mode() & 0o777
 }
 
 fn copy_attributes(old: &Metadata, new: &File) -> io::Result<()> {
-    // Some file systems refuse every chmod, and give all files one mode.
+    // Skip a needless chmod, since some file systems give all files one mode and refuse any chmod.
     if permission_bits(&new.metadata()?) != permission_bits(old) {
         new.set_permissions(Permissions::from_mode(permission_bits(old)))?;
     }
-    // Only root may give a file away, and others only to a group of their own.
+    // Set the group and owner separately, and ignore errors: only root may change the owner.
     let _ = fchown(new, None, Some(old.gid()));
     let _ = fchown(new, Some(old.uid()), None);
     Ok(())
 }
 
-/// The error's own text would name the temporary file, which the user never asked for.
+/// Drops the error's text, which would name a temporary file that the user never asked for.
 fn without_path(error: io::Error) -> io::Error {
     error.kind().into()
 }

@@ -25,7 +25,7 @@ pub fn read_text(path: &Path, max_mib: u64) -> Result<String> {
     read().during(|| format!("cannot read {}", path.display()))
 }
 
-/// For input that is streamed, or need not be UTF-8 throughout.
+/// Strips a leading UTF-8 byte-order mark, for input that is not read with `read_text`.
 pub fn without_byte_order_mark(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
 }

@@ -1,4 +1,4 @@
-//! Every file that a command reads or writes, so that no output lands on another file of the job.
+//! Tracks the files that a command reads and writes, so that no output overwrites one of them.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -23,7 +23,7 @@ pub struct FileUses(HashMap<Key, Use>);
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Key {
     Inode(Identity),
-    /// The nearest directory that exists, and the path below it. A new file has only this key.
+    /// The nearest existing directory, and the path below it. A new file has only this key.
     Entry(Identity, PathBuf),
 }
 
@@ -44,8 +44,8 @@ impl FileUses {
     pub fn writes(&mut self, path: impl AsRef<Path>, what: impl Display) -> Result<()> {
         let path = path.as_ref();
         self.add(Use { path: path.to_owned(), what: what.to_string(), writes: true })?;
-        // Any ELF file may be an input that is found only later: a dlopen'ed library, a child's
-        // program, a debug file, or a binary that a recording names.
+        // Never overwrite an ELF file, since it may be an input that is found only later: a
+        // dlopen'ed library, a child's program, a debug file, or a binary that a recording names.
         if is_elf(path) {
             let path = path.display();
             let cause = format!("{what} would replace {path}, which is a program or a library");
@@ -76,7 +76,8 @@ impl FileUses {
     }
 }
 
-/// A path that leads nowhere has no keys: whoever opens it reports why.
+/// The keys that identify `path`. Character devices, sockets and directories have none, so they can
+/// be shared. Nor has an unresolvable path: the code that opens it reports the error.
 fn keys(path: &Path) -> Vec<Key> {
     let mut keys = Vec::new();
     if let Ok(file) = fs::metadata(path) {
@@ -119,7 +120,7 @@ mod tests {
 
     use super::*;
 
-    /// Whether they clash as two writers, as writer and reader, and as reader and writer.
+    /// Whether the two paths clash as two writers, as writer and reader, and as reader and writer.
     fn clashes(one: &Path, other: &Path) -> [bool; 3] {
         let (mut read, mut written) = (FileUses::default(), FileUses::default());
         read.reads(one, "one").unwrap();

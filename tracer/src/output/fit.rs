@@ -1,4 +1,4 @@
-//! Fits a table to a terminal: long values are shortened, and minor columns give way.
+//! Fits a table to a terminal, by shortening long values and dropping less important columns.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,8 +6,8 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// The space between two columns.
 pub(crate) const GAP: usize = 2;
-/// How far text is shortened: to the first width before a minor column is dropped, to the second
-/// before a major one is, and to the third when only essential columns are left.
+/// The widths that text is shortened to before a minor column is dropped, before a major column is
+/// dropped, and at the very least.
 const TEXT_WIDTHS: [usize; 3] = [32, 16, 6];
 
 /// Which columns are dropped first in a narrow terminal: minor before major, lower numbers first.
@@ -22,7 +22,7 @@ pub(crate) enum Importance {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Demand {
     pub(crate) width: usize,
-    /// Only text can be shortened. Part of a number would be another number.
+    /// Whether the column may be shortened. A shortened number would read as another number.
     pub(crate) is_text: bool,
     pub(crate) importance: Importance,
 }
@@ -53,7 +53,7 @@ pub(crate) fn widths(columns: &[Demand], room: usize) -> Vec<Option<usize>> {
     (0..columns.len()).map(|at| shown.contains(&at).then(|| width(at, text_width))).collect()
 }
 
-/// `text` in at most `width` cells. Its middle goes, because names often differ only at their ends.
+/// Shortens `text` to `width` cells by cutting its middle, since names often differ at their ends.
 pub(crate) fn shorten(text: &str, width: usize) -> String {
     if text.width() <= width {
         return text.to_owned();
@@ -64,8 +64,8 @@ pub(crate) fn shorten(text: &str, width: usize) -> String {
     format!("{head}…{}", tail.iter().rev().collect::<String>())
 }
 
-/// Shortens the cells of one column, so that those which differ still do. Values that would look
-/// alike start where they differ, and get a number if that is not enough.
+/// Shortens a column's cells, keeping different values distinct. Values that would look the same
+/// are shown from where they differ, and are numbered if that is not enough.
 pub(crate) fn shorten_column(cells: &[String], width: usize) -> Vec<String> {
     let mut short: BTreeMap<&str, String> =
         cells.iter().map(|cell| (cell.as_str(), shorten(cell, width))).collect();
@@ -82,7 +82,7 @@ pub(crate) fn shorten_column(cells: &[String], width: usize) -> Vec<String> {
     cells.iter().map(|cell| short[cell.as_str()].clone()).collect()
 }
 
-/// The groups of values that have one short form.
+/// Finds the sets of different values that were shortened to the same text.
 fn alike<'a>(short: &BTreeMap<&'a str, String>) -> Vec<BTreeSet<&'a str>> {
     let mut groups: BTreeMap<&str, BTreeSet<&'a str>> = BTreeMap::new();
     for (&value, form) in short {
@@ -94,7 +94,7 @@ fn alike<'a>(short: &BTreeMap<&'a str, String>) -> Vec<BTreeSet<&'a str>> {
 /// The offset of the word in which `values` first differ, but at most `reach` characters before the
 /// difference.
 fn start_of_difference(values: &BTreeSet<&str>, reach: usize) -> usize {
-    // In sorted order, what the first and the last share, all share.
+    // The set is sorted, so a prefix shared by the first and last values is shared by all.
     let Some((first, last)) = values.first().zip(values.last()) else { return 0 };
     let shared = first.chars().zip(last.chars()).take_while(|(one, other)| one == other);
     let end: usize = shared.map(|(c, _)| c.len_utf8()).sum();

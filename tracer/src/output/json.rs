@@ -18,7 +18,7 @@ pub(crate) fn write_json_value(out: &mut dyn Write, value: &impl Serialize) -> i
     Ok(value.serialize(&mut serde_json::Serializer::with_formatter(out, TerminalSafe))?)
 }
 
-/// JSON escapes only the controls below 0x20, and terminals act on more than those.
+/// Escapes every character that a terminal acts on. Plain JSON escapes only controls below 0x20.
 struct TerminalSafe;
 
 impl serde_json::ser::Formatter for TerminalSafe {
@@ -43,7 +43,7 @@ impl Serialize for Value<'_> {
             Self::Unsigned(n) | Self::Pointer(n) => out.serialize_u64(n),
             Self::F32(x) if x.is_finite() => out.serialize_f32(x),
             Self::F64(x) if x.is_finite() => out.serialize_f64(x),
-            // JSON has no such numbers, and `null` would hide which one it was.
+            // JSON has no NaN or infinity, and `null` would hide which of them the value was.
             Self::F32(_) | Self::F64(_) => single(out, "float", &self.to_string()),
             Self::Bytes(bytes) => single(out, "bytes", &text::hex(bytes)),
             Self::Unreadable(why) => single(out, "unreadable", why),

@@ -16,7 +16,7 @@ pub(crate) struct Column {
     key: Option<String>,
     title: Option<String>,
     importance: Importance,
-    /// If set, and every row has the same value, a terminal prints that once, above the table.
+    /// If set, and every row has the same value, that value is printed once above a fitted table.
     can_be_heading: bool,
 }
 
@@ -36,7 +36,7 @@ impl Column {
         Self { key: None, title, importance: Importance::Essential, can_be_heading: false }
     }
 
-    /// The column that names the two steps of a link.
+    /// The `start => end` column, which names the two events of a pair.
     pub(crate) fn link() -> Self {
         Self { can_be_heading: true, ..Self::text("start => end") }
     }
@@ -74,16 +74,15 @@ pub(crate) enum Cell {
     Text(String),
     Count(u64),
     Time(Nanos),
-    /// A time that is only within 0.1%: `~` marks it in text.
+    /// An approximate time, within 0.1%. Text output marks it with `~`.
     RoughTime(Nanos),
     /// A total that does not fit 64 bits: the word `overflow`, in every format.
     Overflow,
-    /// Out of 100.
     Percent(f64),
     Flag(bool),
     /// A value that has one form for people and another in JSON, such as an argument.
     Custom(String, Json),
-    /// The same, for a number: text aligns it to the right, and never shortens it.
+    /// Like `Custom`, but for a number, so text output right-aligns it and never shortens it.
     Number(String, Json),
 }
 
@@ -151,7 +150,7 @@ impl Cell {
 
 fn csv_text(text: &str) -> String {
     let text = text::safe(text);
-    // A spreadsheet would run these as formulas, quoted or not.
+    // Prefix a quote, or a spreadsheet would run text that starts with these signs as a formula.
     let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
     if text.contains([',', ';', '"']) {
         return format!("\"{guard}{}\"", text.replace('"', "\"\""));
@@ -159,7 +158,7 @@ fn csv_text(text: &str) -> String {
     format!("{guard}{text}")
 }
 
-/// Rows of unescaped text under `titles`, aligned.
+/// Formats `rows` as an aligned text table under `titles`. The text is escaped for a terminal.
 pub fn text_table(titles: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new(titles.iter().copied().map(Column::text));
     for row in rows {
@@ -174,7 +173,7 @@ pub fn text_table(titles: &[&str], rows: impl IntoIterator<Item = Vec<String>>) 
 pub(crate) struct Table {
     columns: Vec<Column>,
     rows: Vec<Vec<Cell>>,
-    /// Lines that explain marks in the text.
+    /// Lines printed below the text table, to explain the marks in it.
     footnotes: Vec<String>,
 }
 
@@ -206,7 +205,7 @@ impl Table {
         self.rows.push(row);
     }
 
-    /// The index and name of each column that has a `name`.
+    /// The index and name of each column for which `name` returns one.
     fn named<'a>(&'a self, name: fn(&'a Column) -> Option<&'a str>) -> Vec<(usize, &'a str)> {
         (0..).zip(&self.columns).filter_map(|(at, column)| Some((at, name(column)?))).collect()
     }
@@ -242,7 +241,7 @@ impl Table {
         }
     }
 
-    /// The time under `key` in each row.
+    /// For each row, the time in the column whose key is `key`.
     pub(crate) fn times(&self, key: &str) -> Vec<Option<Nanos>> {
         let at = self.columns.iter().position(|column| column.key.as_deref() == Some(key));
         self.rows.iter().map(|row| row[at?].json().as_u64().map(Nanos)).collect()
@@ -274,9 +273,9 @@ impl Table {
         rough.into_iter().chain(self.footnotes.iter().map(String::as_str))
     }
 
-    /// Aligned columns: text to the left, numbers to the right. They fit `width`, if it is given.
+    /// Writes aligned columns, text to the left and numbers to the right, within any `width`.
     pub(crate) fn write_fitted(&self, out: &mut dyn Write, width: Option<usize>) -> io::Result<()> {
-        /// One long value, such as a query, must not push every other row's numbers off screen.
+        /// Pad to at most this width, so that one long value does not push other rows off screen.
         const MAX_WIDTH: usize = 80;
         let mut columns = self.text_columns();
         let mut hidden = Vec::new();
@@ -306,7 +305,7 @@ impl Table {
         self.footnotes().try_for_each(|line| writeln!(out, "{line}"))
     }
 
-    /// A line of keys if `header`, then a line a row. Times are in nanoseconds.
+    /// Writes CSV, with a header line of keys if `header` is set. Times are in nanoseconds.
     pub(crate) fn write_csv(&self, out: &mut dyn Write, header: bool) -> io::Result<()> {
         let columns = self.named(|column| column.key.as_deref());
         if header {

@@ -1,23 +1,23 @@
-//! Percentiles of spans: exact while that is affordable, and honest when it is not.
+//! Percentiles of durations: exact up to 4 million samples, and marked as approximate after that.
 
 use hdrhistogram::Histogram;
 
 use crate::units::Nanos;
 
-/// How many samples are kept one by one.
+/// Past this many samples, percentiles come from a histogram and are no longer exact.
 const EXACT_LIMIT: usize = 4_000_000;
 
-/// Once there are this many samples, those under this many nanoseconds are only counted. Only
-/// such short spans can come by the million in a second, so memory stays flat.
+/// Once there are this many samples, those under this many nanoseconds are only counted per value.
+/// Only spans this short can come by the million each second, so memory stays flat.
 const BRIEF: usize = 1 << 14;
 
 /// Collects lengths of time. Percentiles are nearest-rank: exact up to 4 million samples, and
 /// within 0.1% past that. The count, total, minimum and maximum are always exact.
 #[derive(Clone, Debug, Default)]
 pub struct Distribution {
-    /// How many samples had each length under [`BRIEF`]; empty while they are in `short`.
+    /// The count for each duration under [`BRIEF`] ns. It is empty until there are `BRIEF` samples.
     brief: Vec<u64>,
-    /// Samples under 4.3 s, which is nearly all, at half the memory.
+    /// Samples under 4.3 s, which is nearly all of them. They fit a `u32`, which halves the memory.
     short: Vec<u32>,
     long: Vec<u64>,
     overflow: Option<Box<Histogram<u64>>>,
@@ -27,7 +27,7 @@ pub struct Distribution {
     max: Nanos,
 }
 
-/// The usual figures of a [`Distribution`].
+/// The summary statistics of a [`Distribution`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Summary {
@@ -98,7 +98,7 @@ impl Distribution {
         histogram.saturating_record(sample.0);
     }
 
-    /// The smallest sample that `per_mille` thousandths of all samples do not exceed.
+    /// The nearest-rank percentile, in thousandths: 500 gives the median.
     fn percentile(&mut self, per_mille: u64) -> Nanos {
         self.at_rank((u128::from(self.count) * u128::from(per_mille)).div_ceil(1000).max(1) as u64)
     }
@@ -128,7 +128,7 @@ impl Distribution {
         })
     }
 
-    /// The figures so far, or `None` with no samples.
+    /// The statistics so far, or `None` if there are no samples.
     pub fn summary(&mut self) -> Option<Summary> {
         let avg = self.total.checked_div(self.count.into())?;
         Some(Summary {

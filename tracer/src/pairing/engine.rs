@@ -43,7 +43,7 @@ pub struct Counts {
     pub unpaired_starts: u64,
     /// Ends with no open start.
     pub unpaired_ends: u64,
-    /// Those of `unpaired_starts` that the limit pushed out. Any makes a result incomplete.
+    /// How many of `unpaired_starts` were dropped at the limit. If any, the result is incomplete.
     pub over_limit: u64,
 }
 
@@ -55,7 +55,7 @@ pub struct Pairer<T> {
     stacks: Stacks<T>,
     open: usize,
     limit: usize,
-    /// Starts before this time lie in a stretch with lost events.
+    /// Events were lost up to this time, so a start before it cannot be paired safely.
     loss_until: Nanos,
     counts: Counts,
 }
@@ -81,7 +81,7 @@ impl<T> Pairer<T> {
         }
     }
 
-    /// Opens a start.
+    /// Opens a start. If it falls in a period with lost events, it goes straight to `unpaired`.
     #[inline(always)]
     pub fn start(
         &mut self,
@@ -119,7 +119,7 @@ impl<T> Pairer<T> {
         self.pop(key).inspect(|_| self.counts.unpaired_starts += 1)
     }
 
-    /// Gives up every open start that `is_ended` picks. It looks at them all, so call it rarely.
+    /// Gives up every open start that `is_ended` accepts. This scans all starts, so call it rarely.
     pub(crate) fn abandon_if(
         &mut self,
         is_ended: impl Fn(&Start<T>) -> bool,
@@ -134,8 +134,8 @@ impl<T> Pairer<T> {
         self.stacks.get(key)
     }
 
-    /// Takes a [`What::Lost`](crate::What::Lost) event. No pair may span one, so this gives up
-    /// every open start, and those that come before `until`.
+    /// Call this for a [`What::Lost`](crate::What::Lost) event. No pair may span a loss, so it
+    /// gives up every open start, and any new start before `until`.
     pub fn lose(&mut self, until: Nanos, unpaired: impl FnMut(&Key, Start<T>, Unpaired)) {
         self.loss_until = self.loss_until.max(until);
         self.give_up(|_| true, Unpaired::Lost, unpaired);
@@ -158,8 +158,8 @@ impl<T> Pairer<T> {
         Some(start)
     }
 
-    /// Drops the oldest eighth at once, to spread the cost of finding them. Dropping the newest
-    /// instead would let its end close an older start: a wrong pair.
+    /// Drops the oldest eighth of the starts at once, to spread the cost of finding them. If we
+    /// dropped a newer start instead, its end would wrongly close an older one.
     #[cold]
     fn make_room(&mut self, unpaired: impl FnMut(&Key, Start<T>, Unpaired)) {
         let mut serials: Vec<u64> = self.stacks.iter().map(|start| start.serial).collect();

@@ -14,14 +14,14 @@ const STR: u64 = 4;
 const BYTES: u64 = 5;
 const TAG_BITS: u32 = 3;
 
-/// A few values, packed for hashing. Equal numbers are equal whatever their width or sign.
+/// The values that a start and its end share. Integers compare by value, whatever their type.
 ///
-/// Refill one key for each event: up to two numbers need no allocation even when cloned.
+/// Reuse one key for all events. A key of up to two numbers never allocates, even when cloned.
 #[derive(Clone, Debug, Default, Eq)]
 pub struct Key {
-    /// A tag for each part, the last in the lowest bits.
+    /// A 3-bit type tag for each value, with the last value's tag in the lowest bits.
     shape: u64,
-    /// Apart from the other words, because most keys have no more.
+    /// The first word is kept apart from `rest`, because most keys have only one word.
     first: u64,
     rest: SmallVec<[u64; 1]>,
 }
@@ -30,7 +30,7 @@ impl Key {
     /// The most values that a key can hold.
     pub const MAX_PARTS: usize = 16;
 
-    /// Refuses a key of more values than one can hold.
+    /// Fails if `parts` is more values than a key can hold.
     pub(crate) fn check_parts(parts: usize) -> Result<()> {
         if parts > Self::MAX_PARTS {
             return Err(Error::new(format!("a key has at most {} parts", Self::MAX_PARTS)));
@@ -44,7 +44,7 @@ impl Key {
         Self { shape: NON_NEGATIVE, first: n, rest: SmallVec::new() }
     }
 
-    /// The number, if the key is what [`Self::number`] makes.
+    /// The number, if the key is a single non-negative integer.
     #[inline]
     pub(super) fn as_number(&self) -> Option<u64> {
         (self.shape == NON_NEGATIVE).then_some(self.first)
@@ -58,8 +58,8 @@ impl Key {
         self.rest.clear();
     }
 
-    /// Appends `value`. Returns false if it is unreadable or cut, and so can match nothing, or if
-    /// the key is full.
+    /// Appends `value`. Returns false if the key is full, or if the value is unreadable or
+    /// truncated and so cannot be matched.
     #[inline]
     #[must_use]
     pub fn push(&mut self, value: Value<'_>) -> bool {
@@ -91,7 +91,7 @@ impl Key {
     }
 }
 
-/// Loggers write one id as both 3 and 3.0, so a float that is an exact integer is that integer.
+/// Encodes a float. Loggers may write the same id as 3 and 3.0, so an exact integer counts as one.
 fn float(x: f64) -> (u64, u64, &'static [u8]) {
     const EXACT: f64 = (1_u64 << 53) as f64;
     if x.fract() != 0.0 || x.abs() >= EXACT {
@@ -100,7 +100,7 @@ fn float(x: f64) -> (u64, u64, &'static [u8]) {
     (if x < 0.0 { NEGATIVE } else { NON_NEGATIVE }, (x as i64).cast_unsigned(), &[])
 }
 
-// By hand, because the derived forms call `memcmp` and hash bytewise, which is slow for one word.
+// Written by hand, because the derived impls call `memcmp` and hash bytewise, which is slow here.
 impl PartialEq for Key {
     #[inline]
     fn eq(&self, other: &Self) -> bool {

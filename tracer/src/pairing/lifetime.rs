@@ -1,4 +1,4 @@
-//! The one rule for what exit, exec, a reused id and loss do to an open start.
+//! Decides which open starts can no longer pair after an exit, an exec, a reused id or loss.
 //!
 //! | Event | Ends |
 //! |---|---|
@@ -14,19 +14,19 @@ use super::stacks::Start;
 use crate::event::{Event, What};
 use crate::units::Nanos;
 
-/// What a key ties its starts to.
+/// Whether a key ties its starts to a thread, to a process, or to neither.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     /// The key has `@tid`.
     Thread,
     /// The key has `@pid`, and not `@tid`.
     Process,
-    /// Any thread can end the start, so only loss concerns it.
+    /// Any thread can end the start, so exit and exec do not affect it.
     Anywhere,
 }
 
 impl Scope {
-    /// The scope of a key, given whether it has a part of some name.
+    /// The scope of a key. `has` says whether the key has a part with the given name.
     pub fn of_key(has: impl Fn(&str) -> bool) -> Self {
         match (has("@tid"), has("@pid")) {
             (true, _) => Self::Thread,
@@ -39,9 +39,9 @@ impl Scope {
 /// What `exec` does to the open starts of its process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AtExec {
-    /// They can pair with an end in the new program: for `delay`, `pair`, contracts and `execve`.
+    /// Starts can pair with an end in the new program. Used for chains, contracts and `execve`.
     Survive,
-    /// They end with the old program's stack: for function calls.
+    /// Starts are given up, because the old program's stack is gone. Used for function calls.
     End,
 }
 
@@ -63,30 +63,30 @@ impl Owner {
 /// Which open starts can no longer pair.
 #[derive(Clone, Copy)]
 pub enum Cutoff<'a> {
-    /// All of them, and those that come before `until`.
+    /// Every open start, and any new start before `until`.
     Loss {
         /// The end of the time in which events were lost.
         until: Nanos,
     },
-    /// Those whose key is this thread's id.
+    /// The starts whose key is this thread id.
     Thread(u32),
-    /// Those for whose owner the function returns true.
+    /// The starts for whose owner the function returns true.
     Owners(&'a dyn Fn(Owner) -> bool),
 }
 
-/// Turns the events of tasks into [`Cutoff`]s, for one kind of key.
+/// Turns exit, exec, fork and loss events into [`Cutoff`]s, for keys of one scope.
 #[derive(Debug)]
 pub struct Lifetimes {
     scope: Scope,
     at_exec: AtExec,
     /// Whether the key is the thread id alone, so that a thread's starts can be found at its exit.
     is_keyed_by_tid: bool,
-    /// For other keys, finding a thread's starts takes a scan, which waits until an id is reused.
-    /// These are the times of the exits since the last scan.
+    /// The time of each exit since the last scan. Unless the key is just the thread id, finding a
+    /// thread's starts takes a scan of all starts, so we put that off until an id is reused.
     exits: HashMap<u32, Nanos>,
 }
 
-/// For the calls of a thread, which end when it runs another program.
+/// The default suits function calls: they are keyed by thread id, and end at `exec`.
 impl Default for Lifetimes {
     fn default() -> Self {
         Self::by_tid(AtExec::End)
@@ -94,12 +94,12 @@ impl Default for Lifetimes {
 }
 
 impl Lifetimes {
-    /// For any key.
+    /// Makes a tracker for keys of the given scope.
     pub fn new(scope: Scope, at_exec: AtExec) -> Self {
         Self { scope, at_exec, is_keyed_by_tid: false, exits: HashMap::default() }
     }
 
-    /// For starts whose key is `Key::number` of their thread.
+    /// Makes a tracker for starts whose key is `Key::number(tid)`.
     pub(crate) fn by_tid(at_exec: AtExec) -> Self {
         Self { is_keyed_by_tid: true, ..Self::new(Scope::Thread, at_exec) }
     }
@@ -108,7 +108,7 @@ impl Lifetimes {
         self.scope
     }
 
-    /// When the thread or process that a start is tied to ended, if its starts are still open.
+    /// When the thread or process of `owner` exited, if its starts have not been cut off yet.
     pub(crate) fn exit_of(&self, owner: Owner) -> Option<Nanos> {
         self.exits.get(&if self.scope == Scope::Process { owner.pid } else { owner.tid }).copied()
     }
@@ -125,21 +125,21 @@ impl Lifetimes {
                 if self.at_exec == AtExec::End {
                     cut(Cutoff::Owners(&|owner| owner.pid == pid), self);
                 }
-                // A thread that calls `exec` takes over the id of its leader, which has just ended.
+                // A thread that calls `exec` takes the leader's id, so forget that id's exit.
                 self.exits.remove(&tid);
             }
-            // A fork with this id ends them too, because some sources give no exits.
+            // Reuse of the id ends the old starts too, since some sources report no exits.
             What::Exit | What::Fork { .. } if self.is_keyed_by_tid => {
                 cut(Cutoff::Thread(tid), self)
             }
             What::Exit => drop(self.exits.insert(tid, event.time)),
             What::Fork { .. } if !self.exits.contains_key(&tid) => {}
-            // One scan serves all threads that have ended.
+            // An id was reused. Cut off the starts of every exited thread in a single scan.
             What::Fork { .. } if self.scope == Scope::Thread => {
                 cut(Cutoff::Owners(&|owner| self.exits.contains_key(&owner.tid)), self);
                 self.exits.clear();
             }
-            // Only this process, because another may have outlived its first thread.
+            // Cut off only this process: another in `exits` may have outlived its leader.
             What::Fork { .. } => {
                 cut(Cutoff::Owners(&|owner| owner.pid == pid), self);
                 self.exits.remove(&pid);
@@ -150,7 +150,7 @@ impl Lifetimes {
 }
 
 impl Cutoff<'_> {
-    /// Gives up the starts of `pairer` that this ends.
+    /// Gives up the starts in `pairer` that this cutoff covers, and passes each to `unpaired`.
     pub fn apply<T>(
         self,
         pairer: &mut Pairer<T>,

@@ -1,4 +1,4 @@
-//! Chains, for users' own analyses: what `sdt-trace delay` pairs, span by span.
+//! The public API for the pairing that `sdt-trace delay` does. It yields each span.
 
 use super::chain::{ChainPairer, ChainRole, KeyField, Observer, Steps, Why};
 use super::engine::{Counts, DEFAULT_MAX_OPEN};
@@ -67,8 +67,8 @@ impl Chain {
         Ok(std::mem::take(&mut self.0.observer.0))
     }
 
-    /// After the last event: the totals of each step but the last. It fails if a step named no
-    /// event, and adds a gap to `cx` for any hits that could not be paired safely.
+    /// Call after the last event. Returns the totals of each step but the last, or fails if a step
+    /// matched no event. Adds a gap to `cx` for any hits that could not be paired safely.
     pub fn finish(mut self, cx: &mut Context) -> Result<Vec<Counts>> {
         self.0.finish(cx)?;
         Ok(self.0.counts().collect())

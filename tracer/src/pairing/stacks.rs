@@ -14,13 +14,13 @@ pub struct Start<T> {
     pub time: Nanos,
     /// What the caller keeps with it.
     pub data: T,
-    /// Its place among all starts, since times can be equal.
+    /// A serial number, which orders starts that have equal times.
     pub(super) serial: u64,
 }
 
 type Stack<T> = SmallVec<[Start<T>; 1]>;
 
-/// Removing and inserting costs more than a look-up, so this many idle keys may stay.
+/// Keys with no open start are kept while the map is this small, since re-inserting them is slow.
 const IDLE_KEYS: usize = 256;
 const RECENT: usize = 64;
 
@@ -28,11 +28,11 @@ const RECENT: usize = 64;
 #[derive(Debug)]
 pub(super) struct Stacks<T> {
     slots: HashMap<Key, usize>,
-    /// Kept out of `slots`, so that the empty buckets of that map stay small.
+    /// The stacks are kept out of the `slots` map, so that its empty buckets stay small.
     stacks: Vec<Stack<T>>,
     vacant: Vec<usize>,
-    /// A direct-mapped cache of the slots of keys that are one number. Most keys are a thread id,
-    /// and this spares them the hashing.
+    /// A direct-mapped cache of `slots`, for keys that are a single number. Most keys are a thread
+    /// id, and this saves hashing them.
     recent: Box<[Option<(u64, usize)>; RECENT]>,
 }
 
@@ -124,7 +124,7 @@ impl<T> Stacks<T> {
             take(key, start);
         }
         if self.iter().next().is_none() {
-            // Otherwise each later loss would scan large, empty tables.
+            // Free the tables, or each later loss would scan them although they are empty.
             *self = Self::new();
         }
         self.recent.fill(None);

@@ -15,7 +15,7 @@ use crate::units::{Address, Nanos};
 const MAX_LINE: usize = 4 << 20;
 const MAX_ARGS: usize = 256;
 const MAX_KINDS: usize = 50_000;
-/// Loggers with several threads write a little out of order. This much is held back and sorted.
+/// Multithreaded loggers write slightly out of order, so we sort within a window of this size.
 const WINDOW_LINES: usize = 100_000;
 const WINDOW_BYTES: usize = 32 << 20;
 
@@ -38,7 +38,7 @@ pub(super) fn read(input: &mut dyn Read, stream: &mut Stream<'_>) -> Result<()> 
                     .with_remedy(SHAPE),
             ));
         }
-        // Joining files leaves a byte-order mark in the middle too.
+        // Concatenated files can have a byte-order mark at the start of any line.
         let text = without_byte_order_mark(&line).trim_ascii();
         if text.is_empty() {
             continue;
@@ -99,11 +99,11 @@ struct Held {
     bytes: usize,
 }
 
-/// What the lines of one event name have shown so far.
+/// The arguments seen so far in the lines that have one event name.
 struct Shape {
     name: String,
-    /// Every argument in the order of first sight, with its latest type. Positions then hold even
-    /// where a logger orders or omits keys as it likes.
+    /// Every argument, in the order first seen, with its latest type. So an argument keeps its
+    /// position even if the logger reorders or omits keys.
     fields: Vec<Field>,
     kinds: HashMap<Vec<Type>, KindId>,
 }
@@ -133,8 +133,8 @@ impl Shape {
         Ok(())
     }
 
-    /// Picks the kind only when a line leaves the sort window, so that it includes arguments first
-    /// seen in later lines.
+    /// Returns the kind for `args`. It is called only when a line leaves the sort window, so that
+    /// the kind includes arguments first seen in later lines.
     fn kind(&mut self, args: &mut Args, stream: &mut Stream<'_>) -> Result<KindId> {
         let known = args.iter().len();
         for _ in known..self.fields.len() {
@@ -206,7 +206,7 @@ impl LineSorter {
             _ => return Err(Error::new("it has no \"event\" that is a string").with_remedy(SHAPE)),
         };
         let comm = line.get("comm").and_then(Json::as_str).map(str::to_owned);
-        // Arguments that a line omits take room too.
+        // Count the arguments and frames too, since even an omitted argument takes memory.
         let bytes = bytes + 48 * event.args.iter().len() + 8 * event.stack.len();
         self.held_bytes += bytes;
         self.window.insert((time, self.serial), Held { event, shape, comm, bytes });
@@ -236,7 +236,7 @@ impl LineSorter {
     }
 }
 
-/// A `stack` that is not a list of addresses is a logger's own key, and is ignored as others are.
+/// Reads `stack`. If it is not a list of addresses, it is ignored like any other unknown key.
 fn read_stack(line: &Map<String, Json>, hit: &mut Event, quality: &mut Quality) {
     let Some(Json::Array(stack)) = line.get("stack") else { return };
     let addresses = stack.iter().take(MAX_FRAMES).map(|address| address.as_u64().map(Address));
@@ -249,7 +249,7 @@ fn read_stack(line: &Map<String, Json>, hit: &mut Event, quality: &mut Quality) 
     }
 }
 
-/// An optional key that holds a whole number. `1500.0` counts, while a float is still exact.
+/// Reads an optional integer. It also accepts `"1500"`, and `1500.0` if small enough to be exact.
 fn whole<T: TryFrom<u64>>(line: &Map<String, Json>, key: &str) -> Result<Option<T>> {
     let Some(json) = line.get(key).filter(|json| !json.is_null()) else { return Ok(None) };
     let exact =
@@ -286,8 +286,8 @@ pub(crate) fn push_json_value(json: Option<&Json>, args: &mut Args) {
     });
 }
 
-/// The type of `field` in a line where it has `value`. Bytes whose length varies are counted bytes,
-/// which are of one kind.
+/// The type of `field` in a line where it has `value`. If the length of a byte field varies, it
+/// gets the maximum length, so that each new length does not define a new kind.
 fn type_in(field: &Field, value: Value<'_>) -> Type {
     match (field.ty, type_of(value)) {
         (Type::Bytes(old @ 1..), Some(Type::Bytes(new))) if old != new => {

@@ -23,7 +23,7 @@ pub fn read(path: impl AsRef<Path>, sink: &mut dyn Sink) -> Result<Context> {
     read_file(&file, path, &mut &file, sink)
 }
 
-/// As [`read`], from an open file or pipe. `bytes` reads `file` from its start, perhaps counting.
+/// As [`read`], for an open file or pipe. `bytes` must read `file` from its start.
 pub fn read_file(
     file: &File,
     name: &Path,

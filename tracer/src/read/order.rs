@@ -1,16 +1,16 @@
 //! Puts records in time order, in bounded memory.
 //!
-//! Each processor has a buffer of its own, and perf empties them in turn, so records arrive as
-//! sorted runs that overlap. They wait here until the caller knows that nothing earlier can come.
-//! A record is never moved: the runs are merged where they lie, and handed over in stretches.
+//! Each CPU has its own ring buffer, and perf drains them in turn, so records arrive as sorted runs
+//! that overlap. They wait here until the caller knows that nothing earlier can come. The runs are
+//! merged in place, and handed to the caller as slices (`Stretch`).
 //!
 //! ```text
 //! pushed    1 4 7 | 2 3 8 | 9 12 | 10
 //! release(7)    -> 1 2 3 4 7          8 9 12 10 still wait
 //! ```
 //!
-//! `perf record` looks twice at how far a buffer is filled, and writes what came between the two
-//! looks again in its next round. Merging brings both copies together, so the second is dropped here.
+//! `perf record` reads a ring buffer's head twice, and records that arrive between the two reads
+//! are written again in the next round. Merging puts both copies together, and we drop the second.
 
 use std::cmp::Ordering;
 use std::collections::{BinaryHeap, VecDeque};
@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use crate::units::Nanos;
 
-/// Memory is freed a block at a time, and the limit is this many blocks.
+/// The memory limit is split into this many blocks, because memory is freed a block at a time.
 const BLOCKS: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
@@ -32,13 +32,13 @@ struct Entry {
 }
 
 impl Entry {
-    /// `bytes` are those of its block.
+    /// Returns this entry's record, given the bytes of the block that holds it.
     fn record<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
         &bytes[self.start as usize..][..self.length.into()]
     }
 }
 
-/// Records in the order in which they came.
+/// A batch of records, in arrival order.
 #[derive(Debug, Default)]
 struct Block {
     entries: Vec<Entry>,
@@ -51,7 +51,7 @@ impl Block {
     }
 }
 
-/// Records that follow each other both in time and in memory. It can go to another thread.
+/// A slice of one block whose records are in time order. It can be sent to another thread.
 #[derive(Clone, Debug)]
 pub(crate) struct Stretch {
     block: Arc<Block>,
@@ -59,7 +59,7 @@ pub(crate) struct Stretch {
 }
 
 impl Stretch {
-    /// The time, tag and bytes of each.
+    /// The time, tag and bytes of each record.
     pub(super) fn records(&self) -> impl Iterator<Item = (Nanos, u16, &[u8])> {
         let bytes: &[u8] = &self.block.bytes;
         let entries = &self.block.entries[self.entries.clone()];
@@ -76,18 +76,18 @@ impl Stretch {
     }
 }
 
-/// What is left of a sorted run in one block.
+/// The unreleased part of a sorted run of records. A run lies within one block.
 #[derive(Debug)]
 struct Run {
-    /// The time of its first entry, then the run's number, which keeps equal times in order.
+    /// The sort key: the first entry's time, then a serial number to keep the sort stable.
     rank: (Nanos, u64),
-    /// The runs of a block share this `Rc`, so the last of them can tell that the block is done.
+    /// The runs of a block share this `Rc`, so that the last run can tell that the block is done.
     #[allow(clippy::redundant_allocation)]
     block: Rc<Arc<Block>>,
     entries: Range<usize>,
 }
 
-/// The earliest is the greatest, as `BinaryHeap` needs.
+/// The order is reversed, because `BinaryHeap` is a max-heap and we want the earliest run first.
 impl Ord for Run {
     fn cmp(&self, other: &Self) -> Ordering {
         other.rank.cmp(&self.rank)
@@ -108,30 +108,29 @@ impl PartialEq for Run {
 
 impl Eq for Run {}
 
-/// Records that wait for their turn. Those with equal times keep the order in which they came.
+/// Buffers records and releases them in time order. Equal times keep their arrival order.
 #[derive(Debug, Default)]
 pub(super) struct Order {
-    /// The block that is being filled.
     open: Block,
     runs: BinaryHeap<Run>,
     runs_made: u64,
-    /// The memory of `runs` and their blocks.
+    /// The memory used by `runs` and their blocks, in bytes.
     sealed_size: usize,
     limit: usize,
-    /// The records just handed over that have the time of the next one.
+    /// Released records with the same time as the next record, kept to detect duplicates.
     same_time: VecDeque<Stretch>,
-    /// False where times are missing or coarse, so that two true records can be alike.
+    /// Whether to drop duplicates. False if times are so coarse that real records can be equal.
     pub(super) drops_repeats: bool,
     pub(super) repeats: u64,
 }
 
 impl Order {
-    /// [`Self::is_full`] once records and their index take `limit` bytes.
+    /// `limit` is the memory use, in bytes, at which [`Self::is_full`] becomes true.
     pub(super) fn new(limit: u32) -> Self {
         Self { limit: limit as usize, drops_repeats: true, ..Self::default() }
     }
 
-    /// Keeps a copy of the record that `parts` make, up to 64 KiB of it. `tag` comes back with it.
+    /// Stores `parts`, joined, as one record of at most 64 KiB. `tag` is returned with the record.
     pub(super) fn push<const N: usize>(&mut self, time: Nanos, tag: u16, parts: [&[u8]; N]) {
         if self.open.size() >= self.limit / BLOCKS {
             self.seal();
@@ -144,17 +143,16 @@ impl Order {
         self.open.entries.push(Entry { time, start: start as u32, length, tag });
     }
 
-    /// The memory in use.
     pub(super) fn size(&self) -> usize {
         self.sealed_size + self.open.size()
     }
 
-    /// Whether [`Self::make_room`] is due.
+    /// Whether the memory limit is reached, so that the caller should call [`Self::make_room`].
     pub(super) fn is_full(&self) -> bool {
         self.size() >= self.limit
     }
 
-    /// Hands over every record up to and including `time`.
+    /// Passes every record up to and including `time` to `take`, in time order.
     pub(super) fn release<E>(
         &mut self,
         time: Nanos,
@@ -169,7 +167,7 @@ impl Order {
         Ok(())
     }
 
-    /// Hands over the oldest quarter, although something older may yet come.
+    /// Releases the oldest records to free a quarter of the memory, though older ones may yet come.
     pub(super) fn make_room<E>(
         &mut self,
         mut take: impl FnMut(Stretch) -> Result<(), E>,
@@ -184,7 +182,7 @@ impl Order {
         Ok(())
     }
 
-    /// Cuts the open block into its sorted runs, and opens another.
+    /// Splits the open block into sorted runs, and starts a new block.
     fn seal(&mut self) {
         if self.open.entries.is_empty() {
             return;
@@ -210,14 +208,14 @@ impl Order {
         }
     }
 
-    /// Takes from the earliest run as far as no other run comes between, and no further than
-    /// `until`. `None` if its first record was a repeat, which is dropped.
+    /// Takes records from the earliest run, stopping at `until` or where another run must come
+    /// first. If the first record is a duplicate, drops it and returns `None`.
     fn next_stretch(&mut self, until: Nanos) -> Option<Stretch> {
         let mut run = self.runs.pop()?;
         let entries = &run.block.entries[run.entries.clone()];
         let is_repeat = self.is_repeat(&run.block, &entries[0]);
         let next_run = self.runs.peek().map_or(Nanos(u64::MAX), |next| next.rank.0);
-        // Equal times end a stretch, so that a repeat can only be the first of one.
+        // End the stretch at equal times, so that only its first record can be a duplicate.
         let continues = |pair: &&[Entry]| {
             pair[0].time < pair[1].time && pair[1].time < next_run && pair[1].time <= until
         };
@@ -248,8 +246,8 @@ impl Order {
         (!is_repeat).then_some(stretch)
     }
 
-    /// Whether `entry` equals a record just handed over. Those that perf synthesizes, with time 0,
-    /// are never repeats.
+    /// Whether `entry` duplicates a record just released. Records that perf synthesizes, which have
+    /// time 0, never count as duplicates.
     fn is_repeat(&self, block: &Block, entry: &Entry) -> bool {
         let mut earlier = self.same_time.iter().flat_map(Stretch::records);
         let own = (entry.time, entry.tag, entry.record(&block.bytes));
@@ -257,7 +255,7 @@ impl Order {
     }
 
     fn remember(&mut self, record: Stretch) {
-        /// More processors than this do not write in one nanosecond.
+        /// We assume that at most this many CPUs write a record in the same nanosecond.
         const REACH: usize = 16;
         self.same_time.truncate(REACH - 1);
         self.same_time.push_front(record);

@@ -1,7 +1,7 @@
 //! Our own file format. `docs/formats.md` specifies it.
 //!
-//! A header is followed by checksummed blocks of whole records. Numbers are stored as differences
-//! from the previous ones, so a file is read from its start.
+//! A header is followed by checksummed blocks of whole records. Many numbers are stored as deltas
+//! from earlier records, so a file must be read from its start.
 
 mod reader;
 mod wire;
@@ -19,10 +19,10 @@ const VERSION: u32 = 1;
 const MAX_BLOCK: usize = 32 << 20;
 const MAX_ARGS: usize = 4096;
 pub(crate) const MAX_FRAMES: usize = 65_536;
-/// The longest text that may be stored as a repeat. It bounds how far a file can expand.
+/// The longest text that `form::REPEAT` may stand for. It limits how far a small file can expand.
 const MAX_REPEAT: usize = 256;
 
-/// The first number of a record.
+/// Record types. Each record starts with one of these, as a varint.
 mod tag {
     pub(super) const END: u64 = 0;
     pub(super) const QUALITY: u64 = 1;
@@ -34,7 +34,7 @@ mod tag {
     pub(super) const COMM: u64 = 7;
     pub(super) const EXIT: u64 = 8;
     pub(super) const MAP: u64 = 9;
-    /// The time of a switch, a signal or a death is not the base of the next record's time.
+    /// SWITCH, SIGNAL and KILLED records do not update the base time for the next record's delta.
     pub(super) const SWITCH: u64 = 10;
     pub(super) const SIGNAL: u64 = 11;
     pub(super) const KILLED: u64 = 12;
@@ -42,7 +42,7 @@ mod tag {
     pub(super) const STACK_CUT: u64 = 13;
     /// Gives the topics of the gaps and notes in the next quality record.
     pub(super) const TOPICS: u64 = 14;
-    /// A hit is this, plus twice its kind, plus one if it is in the general form.
+    /// A hit's tag is `HIT + 2 * kind`, plus 1 if the hit has a stack or values with a `form`.
     pub(super) const HIT: u64 = 16;
 }
 
@@ -58,7 +58,7 @@ mod flag {
 const STATES: [ThreadState; 3] =
     [ThreadState::Running, ThreadState::Runnable, ThreadState::Blocked];
 
-/// The first number of a value in a general hit.
+/// The type tag before each value in a general hit, which is a hit that is not just plain numbers.
 mod form {
     pub(super) const SIGNED: u64 = 0;
     pub(super) const UNSIGNED: u64 = 1;
@@ -72,12 +72,12 @@ mod form {
     pub(super) const REPEAT: u64 = 9;
 }
 
-/// What both sides remember of each kind.
+/// The previous arguments of one kind. The writer and the reader both keep them, for delta coding.
 #[derive(Debug)]
 struct History {
-    /// Each field's type, and its bits in the last plain hit.
+    /// Each field's type, and its value in the last hit that was stored as plain numbers.
     plain: Vec<(Scalar, u64)>,
-    /// The arguments of the last general hit.
+    /// The arguments of the last hit that was stored with a `form` for each value.
     general: Args,
 }
 

@@ -1,4 +1,4 @@
-//! Reads a recording, up to the cut if it was cut.
+//! Reads a recording. A truncated recording is read as far as it goes.
 
 use std::ffi::OsStr;
 use std::io::Read;
@@ -49,23 +49,22 @@ pub(crate) fn read(input: &mut dyn Read, stream: &mut Stream<'_>) -> Result<()> 
     Ok(())
 }
 
-/// Reads a block at a time, and never ahead, so its input can be polled.
+/// Reads one block at a time and never reads ahead, so the caller can poll the input.
 pub(crate) struct RecordingReader {
     kinds: Vec<(KindId, History)>,
-    /// Its thread carries over from one record to the next.
+    /// The event being filled in. Its pid, tid and CPU carry over from one record to the next.
     event: Event,
-    /// What the next record's time is a difference from.
+    /// The base time, since each record stores its time as a delta.
     time: u64,
     is_next_stack_cut: bool,
-    /// Those of the gaps and notes in the next quality record.
+    /// The topics of the gaps and notes in the next quality record.
     topics: Vec<Topic>,
     position: u64,
-    /// Whether the record that marks the recording whole has come.
+    /// Whether the END record, which marks the recording as complete, has been read.
     pub(crate) ended: bool,
 }
 
 impl RecordingReader {
-    /// Reads the header.
     pub(crate) fn new(input: &mut dyn Read) -> Result<Self> {
         let mut header = Vec::new();
         if !fill(input, MAGIC.len() + 4, &mut header)? {
@@ -95,7 +94,7 @@ impl RecordingReader {
         self.event.time
     }
 
-    /// Emits the events of one block. Returns why no more can be read, if that is so.
+    /// Emits the events of one block. If the block is truncated or damaged, returns a message.
     pub(crate) fn next_block(
         &mut self,
         input: &mut dyn Read,
@@ -128,7 +127,7 @@ impl RecordingReader {
         })
     }
 
-    /// Returns whether every record made sense.
+    /// Emits the events in `block`. Returns false if it stopped at a malformed record.
     fn block(&mut self, block: &[u8], stream: &mut Stream<'_>) -> Result<bool> {
         let mut take = Take(block);
         while !take.0.is_empty() {
@@ -141,7 +140,7 @@ impl RecordingReader {
         Ok(true)
     }
 
-    /// Returns whether the record was an event.
+    /// Reads one record. Returns whether it filled in `self.event`, or `None` if it is malformed.
     #[inline]
     fn record(&mut self, take: &mut Take<'_>, stream: &mut Stream<'_>) -> Option<bool> {
         self.event.args.clear();
@@ -268,7 +267,7 @@ fn kind(body: &mut Take<'_>) -> Option<Kind> {
     let field = |body: &mut Take<'_>| {
         let name = body.text()?;
         let ty = body.text()?;
-        // A source may have longer bytes than a user may ask for.
+        // Parse `bytes[N]` here, because a recorded N can exceed the limit in `Type::from_str`.
         let length =
             ty.strip_prefix("bytes[").and_then(|rest| rest.strip_suffix(']')?.parse().ok());
         Some(Field::new(name, length.map(Type::Bytes).or_else(|| ty.parse().ok())?))
@@ -315,7 +314,7 @@ fn quality(body: &mut Take<'_>, topics: Vec<Topic>, stream: &mut Stream<'_>) -> 
     Some(())
 }
 
-/// Older recordings have no topics. These are their notes that only some reports show.
+/// Older recordings store no topics, so recognize by their text the notes that some reports hide.
 fn topic_of_old_note(line: &str) -> Topic {
     let starts = [
         ("some stacks end early", Topic::CutStacks),

@@ -5,7 +5,7 @@ pub(super) trait Put {
     fn number(&mut self, n: u64);
     fn bytes(&mut self, bytes: &[u8]);
 
-    /// Stores `n` as its zigzagged difference from `last`, and makes it the new `last`.
+    /// Appends `n - last` as a zigzag varint, and sets `last` to `n`.
     #[inline]
     fn delta(&mut self, n: u64, last: &mut u64) {
         let difference = n.wrapping_sub(std::mem::replace(last, n)).cast_signed();
@@ -29,7 +29,7 @@ impl Put for Vec<u8> {
     }
 }
 
-/// Takes from a block. Each method gives `None` if the bytes run out or make no sense.
+/// A cursor over a block. Each method returns `None` if the bytes run out or are malformed.
 pub(super) struct Take<'a>(pub(super) &'a [u8]);
 
 impl<'a> Take<'a> {

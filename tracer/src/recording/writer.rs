@@ -11,7 +11,7 @@ use crate::error::{During, Error, Result};
 use crate::event::{Context, Event, Kind, Quality, Sink, Status, Value, What};
 use crate::units::Nanos;
 
-/// Length and checksum.
+/// The size of a block's header: a 4-byte length and a 4-byte CRC.
 const BLOCK_HEADER: usize = 8;
 const BLOCK_TARGET: usize = 128 << 10;
 
@@ -26,14 +26,14 @@ pub struct Recorder<W: Write> {
     kinds: Vec<History>,
     time: u64,
     thread: (u32, u32, Option<u32>),
-    /// The last quality record, without its trapped events.
+    /// The last quality record written, kept to detect changes. It omits trapped events' names.
     quality: Vec<u8>,
-    /// How many trapped events have been named.
+    /// How many names from `Quality::trapped` have been written.
     trapped: usize,
 }
 
 impl<W: Write> Recorder<W> {
-    /// Writes the header to `out`.
+    /// Starts a recording, and writes its header to `out`.
     pub fn new(mut out: W) -> Result<Self> {
         out.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())
             .during(|| "cannot write the recording")?;
@@ -48,7 +48,7 @@ impl<W: Write> Recorder<W> {
         })
     }
 
-    /// Marks the recording whole. `cx` is what the capture or reader returned.
+    /// Completes and flushes the recording. `cx` is what the capture or reader returned.
     pub fn finish(mut self, cx: &Context) -> Result<W> {
         self.catch_up(cx)?;
         self.record(tag::END, |_| {});
@@ -83,7 +83,7 @@ impl<W: Write> Recorder<W> {
         self.block.bytes(&body);
     }
 
-    /// Writes new kinds, and the quality if it changed: a cut file must still know its limits.
+    /// Writes new kinds, and the quality if it changed, so that even a truncated file has its gaps.
     fn catch_up(&mut self, cx: &Context) -> Result<()> {
         self.describe_events(cx)?;
         let quality = quality_record(cx.quality(), true);
@@ -112,7 +112,7 @@ impl<W: Write> Recorder<W> {
             self.kinds.push(History::new(kind));
             self.flush_if_full()?;
         }
-        // A reader adds up the names of all quality records, so none is written twice.
+        // The reader collects the names from all quality records, so write each name only once.
         while let Some(name) = cx.quality().trapped.get_index(self.trapped) {
             self.record(tag::QUALITY, |body| {
                 body.extend(quality_record(cx.quality(), false));
@@ -285,7 +285,7 @@ fn put_kind(body: &mut Vec<u8>, kind: &Kind) {
     }
 }
 
-/// The fields of a quality record, up to the names of trapped events.
+/// Encodes a quality record, except for the names of trapped events, which go at its end.
 fn quality_record(quality: &Quality, with_remarks: bool) -> Vec<u8> {
     let mut body = Vec::new();
     body.bytes(quality.backend.as_deref().unwrap_or_default().as_bytes());

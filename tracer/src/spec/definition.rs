@@ -21,13 +21,13 @@ use crate::event::Kind;
 pub struct Spec {
     pub(super) text: String,
     pub(crate) class: Class,
-    /// The name as events carry it, which may hold `*` and `?`.
+    /// The event name to match, which may hold the wildcards `*` and `?`.
     pub(crate) pattern: String,
     pub(super) glob: Option<WildMatch>,
     pub(crate) params: Params,
     pub(super) filter: Vec<Comparison>,
     pub(crate) alias: Option<String>,
-    /// Whether it may name nothing.
+    /// If true, it is not an error for the spec to match nothing.
     pub(crate) optional: bool,
 }
 
@@ -41,7 +41,7 @@ pub(crate) enum Class {
 }
 
 impl Spec {
-    /// Exactly the marker `provider:name`, whatever characters that holds.
+    /// A spec for the marker `name`, given as `provider:marker`. Wildcards are not expanded.
     #[doc(hidden)]
     pub fn marker(name: &str, params: Params) -> Self {
         Self {
@@ -56,35 +56,33 @@ impl Spec {
         }
     }
 
-    /// The same, but it is no error if it names nothing.
     pub(crate) fn optional(self) -> Self {
         Self { optional: true, ..self }
     }
 
-    /// `*`.
+    /// The spec `*`, which matches every marker.
     pub(crate) fn every_marker() -> Self {
         Self { glob: Some(WildMatch::new("*")), ..Self::marker("*", Params::default()) }
     }
 
-    /// Whether this names events called `name`. It does not apply the filter.
+    /// Whether the spec matches events called `name`. This does not apply the filter.
     pub fn matches(&self, name: &str) -> bool {
         match name.split_once(':') {
             _ if self.class != Class::Marker => self.fits(name),
             Some(("fn" | "ret", _)) if self.glob.is_some() => false,
-            // perf spells tracepoints like markers.
+            // perf writes a tracepoint as `group:name`, so accept that form without `tp:`.
             Some(("tp", rest)) if rest.contains(':') => self.fits(rest),
             _ => self.matches_marker(name),
         }
     }
 
-    /// As [`Self::matches`], for what is known to be a marker, whatever its provider is called.
+    /// As [`Self::matches`], for a known marker, even if its provider is called `fn` or `ret`.
     pub(crate) fn matches_marker(&self, name: &str) -> bool {
-        // perf's `sdt_` prefix is optional, but a provider's own name may start with it too.
+        // Match with and without perf's `sdt_` prefix, since a provider may start with `sdt_`.
         let is_prefixed = || self.pattern.starts_with("sdt_") && self.fits(&format!("sdt_{name}"));
         !matches!(self.class, Class::Entry | Class::Return) && (self.fits(name) || is_prefixed())
     }
 
-    /// Whether this names the hits of `kind`.
     pub(crate) fn selects(&self, kind: &Kind) -> bool {
         if kind.is_marker { self.matches_marker(&kind.name) } else { self.matches(&kind.name) }
     }

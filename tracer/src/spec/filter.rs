@@ -57,7 +57,7 @@ impl Comparison {
         }
     }
 
-    /// `None` where the value is unreadable or cut, so that nobody can tell.
+    /// Whether `value` passes, or `None` if it is unreadable or too truncated to tell.
     #[inline]
     pub(super) fn holds(&self, value: Value<'_>) -> Option<bool> {
         let order = match (&self.literal, value) {
@@ -73,7 +73,7 @@ impl Comparison {
                 Some(bytes.cmp(text.as_bytes()))
             }
             (Literal::Glob(_) | Literal::Text(_), _) => return None,
-            // At the argument's own precision, or `x == 0.1` would never hold.
+            // Compare as `f32`, or `x == 0.1` would never hold for an `f32` argument.
             (&Literal::Float(y), Value::F32(x)) => x.partial_cmp(&(y as f32)),
             (&Literal::Float(y), _) => match value.as_int() {
                 Some(n) => compare_with_float(n, y),
@@ -103,7 +103,7 @@ pub(crate) enum Subject {
     Cpu,
     /// An argument by position, and the type to convert it to if it was captured as another.
     Arg(usize, Option<Type>),
-    /// Text or bytes by position, and the position of their length.
+    /// For `str[len]` or `bytes[len]`: the positions of the data and of its length argument.
     Counted(usize, usize),
 }
 
@@ -123,7 +123,7 @@ impl Subject {
     }
 }
 
-/// The first `length` bytes of `value`, which may have been captured in another way.
+/// Cuts `value` to `length` bytes, since it may have been captured without regard to the length.
 fn counted<'a>(value: Value<'a>, length: Value<'a>) -> Value<'a> {
     let length = length.as_int().and_then(|length| usize::try_from(length).ok());
     match (value, length) {

@@ -1,36 +1,36 @@
-//! Picks the hits that some spec accepts: for users, and in front of a live run's sink.
+//! Filters hits by spec: `Filter` is the public API, and `Filtered` wraps the sink of a live run.
 
 use super::{Selector, Spec};
 use crate::error::Result;
 use crate::event::{Context, Event, Sink};
 use crate::units::Nanos;
 
-/// Picks hits by [`Spec`], as `-e` does. A file gives every event that it holds, so an analysis of
-/// one needs this.
+/// Selects hits by [`Spec`], as `-e` does. Use it when reading a file, because a reader delivers
+/// every event in the file.
 #[derive(Debug)]
 pub struct Filter(Selector);
 
 impl Filter {
-    /// Picks what any of `specs` names, if the hit passes that spec's `if`.
+    /// Makes a filter that accepts a hit if some spec matches its name and that spec's `if` holds.
     pub fn new(specs: impl IntoIterator<Item = Spec>) -> Self {
         Self(Selector::new(specs.into_iter().collect()))
     }
 
-    /// The position of the first spec that accepts `event`. It is `None` for any but a hit.
+    /// The position of the first spec that accepts `event`. Events other than hits give `None`.
     pub fn select(&mut self, cx: &Context, event: &Event) -> Result<Option<usize>> {
         let Some(kind) = event.kind() else { return Ok(None) };
         let accepted = self.0.bindings(cx, kind)?.iter().find(|binding| binding.accepts(event));
         Ok(accepted.map(|binding| binding.spec))
     }
 
-    /// After the last event. It fails if a spec named no event, and adds a gap to `cx` if an `if`
-    /// could not judge some hits.
+    /// Call after the last event. Fails if a spec matched no event, and adds a gap to `cx` if an
+    /// `if` could not judge some hits.
     pub fn finish(mut self, cx: &mut Context) -> Result<()> {
         self.0.finish(cx)
     }
 }
 
-/// Drops the hits that every spec naming them turns down. Other events pass.
+/// A sink that drops a hit if it matches some specs but fails all their filters. All else passes.
 pub(crate) struct Filtered<'a> {
     /// `None` where no spec has a filter, so that hits cost nothing here.
     selector: Option<Selector>,

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::Spec;
 
-/// Positions in a list of specs, by the name that each spells out.
+/// Maps event names to positions in a list of specs. Globs are listed separately.
 #[derive(Debug, Default)]
 pub(crate) struct SpecIndex {
     exact: HashMap<String, Vec<usize>>,
@@ -24,7 +24,7 @@ impl SpecIndex {
         index
     }
 
-    /// In order, every spec that matches `name` in some spelling, and some that do not.
+    /// The sorted positions of the specs that may match `name`. The caller must test each.
     pub(crate) fn candidates(&self, name: &str) -> Vec<usize> {
         let prefixed = format!("sdt_{name}");
         let spellings = [Some(name), Some(&*prefixed), name.strip_prefix("tp:")];

@@ -1,29 +1,29 @@
-//! What a user says of one argument: `name: type`, perhaps with a length or a place in a struct.
+//! The argument list of a spec. Each entry is `name: type`, and may refer to a struct's field.
 
 use std::fmt;
 
 use crate::error::{Error, Result};
 use crate::event::{Field, Type};
 
-/// What C leaves to the processor.
+/// The properties of C types that depend on the architecture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DataModel {
-    /// In bytes.
+    /// The size of a pointer in bytes.
     pub pointer_size: u8,
-    /// Whether a plain `char` has a sign.
+    /// Whether a plain `char` is signed.
     pub is_char_signed: bool,
 }
 
 impl DataModel {
-    /// That of the programs which this build can trace.
+    /// The data model of the architecture that this crate was compiled for.
     pub const HOST: Self =
         Self { pointer_size: size_of::<usize>() as u8, is_char_signed: std::ffi::c_char::MIN != 0 };
 }
 
-/// A type as it is written. It becomes a [`Type`] once the file is known.
+/// A type as the user wrote it. It resolves to a [`Type`] once the file's architecture is known.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ParamType {
-    /// The same in every file.
+    /// A type that is the same on every architecture.
     Exact(Type),
     /// `usize`.
     Usize,
@@ -54,7 +54,7 @@ impl ParamType {
         Self::Counted { is_text, length: length.to_owned(), limit: Type::MAX_COUNTED }
     }
 
-    /// The type of its values. Counted bytes have their limit as their length.
+    /// The concrete type under `model`. For `bytes[len]`, the length is the most that may be read.
     pub fn resolve(&self, model: DataModel) -> Type {
         match *self {
             Self::Exact(ty) => ty,
@@ -68,7 +68,7 @@ impl ParamType {
         }
     }
 
-    /// The name of the argument that holds its length, if it is counted.
+    /// For `str[len]` or `bytes[len]`, the name of the argument that holds the length.
     pub fn length(&self) -> Option<&str> {
         match self {
             Self::Counted { length, .. } => Some(length),
@@ -114,7 +114,7 @@ pub(super) fn is_in_struct_name(c: char) -> bool {
     c.is_alphanumeric() || c == '_' || c == ':'
 }
 
-/// One step on the way to a field that is given by name.
+/// One step in a field path such as `->slots[2].key`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
     /// `->name`.
@@ -134,11 +134,10 @@ fn spelled(steps: &[Step]) -> String {
     steps.iter().map(spell).collect()
 }
 
-/// The whole way to a field that is given by name.
+/// The full path from a struct pointer to a named field.
 pub(crate) struct StructPath<'a> {
-    /// The position of the entry where it starts, whose type is `struct NAME`.
+    /// The position of the `struct NAME` argument at which the path starts.
     pub(crate) pointer: usize,
-    /// That name.
     pub(crate) name: &'a str,
     pub(crate) steps: Vec<Step>,
 }
@@ -148,11 +147,11 @@ pub(crate) struct StructPath<'a> {
 pub struct Member {
     /// The name of the argument that points to the struct.
     pub pointer: String,
-    /// In bytes.
+    /// The field's offset from the pointer, in bytes.
     pub offset: i32,
-    /// Whether the text or bytes are an array in the struct, and not behind a pointer in it.
+    /// True for `in`: the string or bytes are an array in the struct, not behind a pointer.
     pub is_array: bool,
-    /// The way to a field that is given by name. If there is one, the DWARF decides the two above.
+    /// The path to a named field. If not empty, DWARF is used instead of `offset` and `is_array`.
     pub steps: Vec<Step>,
 }
 
@@ -165,11 +164,11 @@ impl Member {
 /// One entry of an argument list.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Param {
-    /// `None` for `_`.
+    /// The argument's name, or `None` for `_`.
     pub name: Option<String>,
-    /// `None` keeps the type that the note declares.
+    /// The type, or `None` to keep the type that the SDT note or the DWARF declares.
     pub ty: Option<ParamType>,
-    /// `None` for an argument that the site itself passes.
+    /// Where a struct field is read from, or `None` for an argument that the site itself passes.
     pub member: Option<Member>,
 }
 
@@ -193,10 +192,10 @@ impl fmt::Display for Param {
 /// The most pointers that may lie between a site's argument and a field.
 pub(crate) const MAX_DEPTH: usize = 8;
 
-/// The kernel keeps an offset in an `int`, and reads on from there.
+/// The largest field offset. It leaves headroom in the `int` that the kernel keeps offsets in.
 pub(crate) const MAX_OFFSET: i32 = 1 << 30;
 
-/// An argument list whose entries refer to each other correctly. Fields follow positional ones.
+/// A validated argument list. The site's own arguments come first, and then any struct fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Params(Vec<Param>);
 
@@ -209,7 +208,7 @@ impl std::ops::Deref for Params {
 }
 
 impl Params {
-    /// An error comes with the position of the entry that is at fault.
+    /// Validates `params`. An error comes with the position of the entry that is at fault.
     pub fn new(params: Vec<Param>) -> Result<Self, (usize, Error)> {
         let params = Self(params);
         for at in 0..params.len() {
@@ -223,7 +222,7 @@ impl Params {
         &self[..self.partition_point(|param| param.member.is_none())]
     }
 
-    /// The position of the entry called `name`. One that has no name is `argN`.
+    /// The position of the entry called `name`. An unnamed entry is found as `argN`.
     pub fn position(&self, name: &str) -> Option<usize> {
         let is_default = |at: &usize| self[*at].name.is_none() && Field::default_name(*at) == name;
         let named = self.iter().position(|param| param.name.as_deref() == Some(name));
@@ -245,7 +244,7 @@ impl Params {
         self.iter().any(|param| matches!(param.ty, Some(ParamType::Struct(_))))
     }
 
-    /// The way to the entry at `at`, if it is a field that is given by name.
+    /// The full path to the entry at `at`, if that entry is a named struct field.
     pub(crate) fn struct_path(&self, at: usize) -> Option<StructPath<'_>> {
         let member = self[at].member.as_ref().filter(|member| !member.steps.is_empty())?;
         let pointer = self.pointer_of(at)?;
@@ -257,7 +256,7 @@ impl Params {
         Some(path)
     }
 
-    /// Says where the entry at `at` is read from, in words that no choice of names changes.
+    /// Describes where the entry at `at` is read from, without using the user's argument names.
     pub(crate) fn location(&self, at: usize) -> String {
         if let Some(StructPath { pointer, name, steps }) = self.struct_path(at) {
             return format!("(at (struct {name}){}{})", self.location(pointer), spelled(&steps));

@@ -129,7 +129,7 @@ impl<'a> Cursor<'a> {
         if name.is_empty() {
             return Err(self.expected("the name of a struct"));
         }
-        // It is a pointer either way.
+        // A trailing `*` is optional, because `struct NAME` always means a pointer.
         self.eat("*");
         Ok(name)
     }
@@ -154,7 +154,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// Such as `->slots[2].key`. The first is always `->`.
+    /// Parses a field path such as `->slots[2].key`. A path must start with `->`.
     fn steps(&mut self) -> Result<Vec<Step>> {
         const MAX_STEPS: usize = 64;
         let mut steps = Vec::new();

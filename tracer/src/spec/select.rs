@@ -20,7 +20,7 @@ pub(crate) struct Binding {
     /// The kind's fields, with the spec's names and types.
     pub(crate) fields: Vec<Field>,
     subjects: Vec<Subject>,
-    /// The names that the source gave the fields.
+    /// The fields' names as captured, before the spec renamed them.
     captured: Vec<String>,
     filter: Vec<(Subject, Comparison)>,
     undecided: Cell<u64>,
@@ -40,7 +40,7 @@ impl Binding {
             }
             let Some(written) = &param.ty else { continue };
             let ty = match (written, field.ty) {
-                // The file that was traced decided these.
+                // Keep the captured type, which has the real sign of `char` or byte limit.
                 (ParamType::Char, Type::Signed(1) | Type::Unsigned(1))
                 | (ParamType::Counted { is_text: false, .. }, Type::Bytes(_)) => field.ty,
                 _ => written.resolve(DataModel::HOST),
@@ -111,12 +111,11 @@ impl Binding {
             .map(|(field, subject)| (field.name.as_str(), subject.value(event)))
     }
 
-    /// Whether it can turn a hit down at all.
     pub(crate) fn has_filter(&self) -> bool {
         !self.filter.is_empty()
     }
 
-    /// Whether the hit passes the filter. Ask once a hit: those it cannot judge are counted.
+    /// Whether the hit passes the filter. Call it once per hit, since it counts undecidable hits.
     #[inline]
     pub(crate) fn accepts(&self, event: &Event) -> bool {
         self.judge(event).unwrap_or_else(|| {
@@ -143,8 +142,8 @@ impl Binding {
 const GIVE_IT_WHEN_RECORDING: &str =
     "give the type when recording: memory cannot be read afterwards";
 
-/// Where each of the spec's arguments lies among the fields of `kind`. A glob may name more than
-/// some of its kinds have.
+/// For each of the spec's arguments, its index in the fields of `kind`. If the spec is a glob, an
+/// argument that this kind lacks gives `None` instead of an error.
 fn positions(spec: &Spec, kind: &Kind) -> Result<Vec<Option<usize>>> {
     let named = spec.params.positional().len();
     let passed = kind.fields.iter().filter(|field| field.location.is_none()).count();
@@ -158,7 +157,7 @@ fn positions(spec: &Spec, kind: &Kind) -> Result<Vec<Option<usize>>> {
     for (index, param) in spec.params.iter().enumerate().skip(named) {
         let location = spec.params.location(index);
         let located = |at: &usize| kind.fields[*at].location.as_ref() == Some(&location);
-        // JSON Lines do not say where a value came from.
+        // Fall back on the field's name, since JSON Lines do not say where a value was read from.
         let is_called = |at: &usize| Some(&kind.fields[*at].name) == param.name.as_ref();
         let found = (passed..kind.fields.len())
             .filter(located)
@@ -192,7 +191,6 @@ fn is_float(ty: Type) -> bool {
     matches!(ty, Type::F32 | Type::F64)
 }
 
-/// Finds the specs that name each hit.
 #[derive(Debug, Default)]
 pub(crate) struct Selector {
     specs: Vec<Spec>,
@@ -205,9 +203,9 @@ impl Selector {
         Self { index: SpecIndex::new(&specs), specs, by_kind: Vec::new() }
     }
 
-    /// Takes every hit, under its own name.
+    /// A selector that matches every hit.
     pub(crate) fn everything() -> Self {
-        // Not `*:*`, because a marker's glob would leave functions and tracepoints out.
+        // Use the tracepoint class, because a glob of the marker class would not match functions.
         Self::new(vec![Spec { class: super::Class::Tracepoint, ..Spec::every_marker() }])
     }
 
@@ -232,7 +230,7 @@ impl Selector {
         Ok(())
     }
 
-    /// After the last event: fails if a spec named nothing in the source, and marks the result
+    /// Call after the last event. Fails if a required spec matched no kind, and marks the result
     /// incomplete if a filter could not judge some hits.
     pub(crate) fn finish(&mut self, cx: &mut Context) -> Result<()> {
         self.bind(cx)?;

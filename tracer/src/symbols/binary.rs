@@ -21,7 +21,7 @@ pub(super) struct Binary {
     lines: Option<Lines>,
 }
 
-/// The note for a file that gives no `what`.
+/// Makes the note that says `path` has no names or no source lines, and why.
 fn lack(topic: Topic, what: &str, path: &Path, error: &Error) -> Remark {
     let path = path.display();
     let why = error.cause();
@@ -29,7 +29,8 @@ fn lack(topic: Topic, what: &str, path: &Path, error: &Error) -> Remark {
 }
 
 impl Binary {
-    /// Returns `None` if it is not an ELF file, or, with a note, if it is unreadable or has changed.
+    /// Returns `None` for anonymous memory or a non-ELF file. If the file is unreadable or has
+    /// changed, also adds a note.
     pub(super) fn load(file: &MappedFile, srcline: bool, notes: &mut Vec<Remark>) -> Option<Self> {
         if is_anonymous(&file.path) {
             return None;
@@ -81,13 +82,13 @@ impl Binary {
         }))
     }
 
-    /// Fills in `unknown`, and puts the functions that were inlined at `address` before it.
+    /// The frames at `address`, inlined functions first. `unknown` supplies the binary and offset.
     pub(super) fn frames(&self, address: Address, unknown: Frame) -> Vec<Frame> {
         let mut frames =
             self.lines.as_ref().map_or_else(Vec::new, |lines| lines.frames(address, &unknown));
         let mut outermost = frames.pop().unwrap_or(unknown);
         outermost.inlined = false;
-        // The symbol comes first, so that a function has one name with and without source lines.
+        // Prefer the symbol's name to DWARF's, so that source lines do not change the name.
         if let Some((name, _)) = self.functions.find(address) {
             outermost.function = Some(demangle(name).into_owned());
         }

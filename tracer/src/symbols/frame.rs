@@ -8,15 +8,13 @@ use crate::text;
 /// One function at one place. It prints as `name at file:line (inlined)`, safe on a terminal.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Frame {
-    /// Demangled.
+    /// The function's demangled name, if it is known.
     pub(crate) function: Option<String>,
-    /// The source file and the line in it.
     pub(crate) source: Option<(String, u32)>,
     /// Whether it was inlined into the next frame.
     pub(crate) inlined: bool,
-    /// The executable or library.
     pub(crate) binary: Option<PathBuf>,
-    /// The offset in `binary`; without one, the address.
+    /// The offset in `binary`, or the address if there is no binary.
     pub(super) position: u64,
 }
 
@@ -31,7 +29,7 @@ impl Frame {
         Self { function: Some(name.to_owned()), ..Self::unknown(None, 0) }
     }
 
-    /// Its name, with its source line if it has one. It is not escaped.
+    /// The frame's name, followed by its source line if known. It is not escaped.
     pub(crate) fn label(&self) -> String {
         match &self.source {
             Some((file, line)) => format!("{} at {file}:{line}", self.name()),

@@ -11,12 +11,12 @@ use crate::elf::debug_file::is_same_build;
 use crate::event::{Context, MappedFile};
 use crate::units::{Address, FileOffset};
 
-/// The process that perf gives the kernel's mappings to.
+/// The pid, -1, under which perf records the kernel's mappings.
 pub(super) const PID: u32 = u32::MAX;
 
 const IMAGE: &str = "[kernel.kallsyms]";
 
-/// Whether `address` is in the upper half, which is the kernel's.
+/// Whether `address` is in the upper half of the address space, which is the kernel's.
 pub(crate) fn holds(address: Address) -> bool {
     address.0 >> 63 == 1
 }
@@ -28,14 +28,14 @@ pub(super) fn is_image(file: &MappedFile) -> bool {
 pub(super) struct Kernel(SymbolTable);
 
 impl Kernel {
-    /// The running kernel's names, if `image` is that kernel at the same addresses; else why not.
+    /// Loads the running kernel's symbols. Fails if `image` is another build, or has moved.
     pub(super) fn load(cx: &Context, image: &MappedFile) -> Result<Self, &'static str> {
         let list = fs::read_to_string("/proc/kallsyms").unwrap_or_default();
         let mut starts: Vec<(u64, &str)> = list.lines().filter_map(text_symbol).collect();
         if starts.is_empty() {
             return Err("/proc/kallsyms shows no addresses to this user");
         }
-        // perf appends a symbol's name to the image's, and starts the mapping at that symbol.
+        // perf names the mapping `[kernel.kallsyms]SYMBOL`, and starts it at that symbol's address.
         let anchor = image.path.to_str().and_then(|name| name.strip_prefix(IMAGE));
         let is_in_place = starts.iter().any(|&(address, name)| {
             Some(name) == anchor
@@ -60,7 +60,7 @@ impl Kernel {
         Ok(Self(SymbolTable::new(symbols.collect())))
     }
 
-    /// In the kernel's mapping, offsets are addresses.
+    /// The function at `offset`. For the kernel, perf's file offsets are virtual addresses.
     pub(super) fn function(&self, offset: FileOffset) -> Option<String> {
         self.0.find(Address(offset.0)).map(|(name, _)| name.to_owned())
     }

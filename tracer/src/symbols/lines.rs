@@ -14,7 +14,6 @@ use crate::units::Address;
 pub(super) struct Lines(addr2line::Context<Section>);
 
 impl Lines {
-    /// Reads the DWARF of `elf`, which lies at `path`.
     pub(super) fn read(path: &Path, elf: &object::File<'_>) -> Result<Self> {
         if !elf.has_debug_symbols() {
             return Err(Error::new(
@@ -29,8 +28,8 @@ impl Lines {
         addr2line::Context::from_dwarf(dwarf).map(Self).map_err(damaged)
     }
 
-    /// The frames at `address`, innermost first and all marked as inlined; none if DWARF is silent
-    /// or damaged there.
+    /// The frames at `address`, innermost first and all marked as inlined. The list is empty if the
+    /// DWARF does not cover the address, or is damaged.
     pub(super) fn frames(&self, address: Address, unknown: &Frame) -> Vec<Frame> {
         let read = || -> gimli::Result<Vec<Frame>> {
             let mut found = self.0.find_frames(address.0).skip_all_loads()?;

@@ -1,8 +1,8 @@
 //! From addresses to names and source lines.
 //!
-//! An address means something only while its mapping lasts, so a sink turns it into a [`Place`] at
-//! once, which is cheap. A [`Symbolizer`] names places later, and reads files only then. Where a
-//! name could be wrong there is none, and a note says why.
+//! An address is valid only while its mapping lasts, so a sink turns it into a [`Place`] at once,
+//! which is cheap. A [`Symbolizer`] names places later, and reads files only then. If a file has
+//! changed or cannot be read, its frames stay unnamed, and a note says why.
 
 mod binary;
 mod frame;
@@ -37,14 +37,14 @@ pub(crate) enum Place {
 }
 
 impl Place {
-    /// What `address` means in process `pid` at this moment.
+    /// Resolves `address` against the current mappings of process `pid`, or of the kernel.
     pub(crate) fn of(cx: &Context, pid: u32, address: Address) -> Self {
         let owner = if kernel::holds(address) { kernel::PID } else { pid };
         cx.locate(owner, address).map_or(Self::Unmapped(address), Self::Mapped)
     }
 
-    /// The call that will return to `address`. The address itself may be on the next line, or
-    /// after a call that never returns, in the next function.
+    /// The place of the call that returns to `address`. It looks one byte back, because the return
+    /// address may be on the next line, or even in the next function after a noreturn call.
     pub(crate) fn of_caller(cx: &Context, pid: u32, address: Address) -> Self {
         Self::of(cx, pid, Address(address.0.saturating_sub(1)))
     }
@@ -52,7 +52,7 @@ impl Place {
     /// A hit's call stack, innermost first.
     pub(crate) fn stack(cx: &Context, hit: &Event) -> impl Iterator<Item = Self> {
         hit.stack.iter().enumerate().map(|(depth, &address)| {
-            // The first user frame under kernel frames is where the thread was, not a return.
+            // The first user frame after kernel frames is the thread's pc, not a return address.
             let is_innermost =
                 depth == 0 || kernel::holds(hit.stack[depth - 1]) != kernel::holds(address);
             if is_innermost {
@@ -70,7 +70,7 @@ impl Place {
 pub(crate) struct DataPlace(Location, u64);
 
 impl DataPlace {
-    /// What `address` means in process `pid` at this moment.
+    /// Resolves `address` against the current mappings of process `pid`.
     pub(crate) fn of(cx: &Context, pid: u32, address: Address) -> Option<Self> {
         cx.code_below(pid, address).map(|(code, distance)| Self(code, distance))
     }
@@ -87,7 +87,7 @@ impl Symbols {
         Place::stack(cx, hit).map(|place| self.0.function(cx, place)).collect()
     }
 
-    /// After the last event: adds a note to `cx` for each file that gave no names, with the reason.
+    /// Call after the last event. Adds notes to `cx` that say why any files gave no names.
     pub fn finish(self, cx: &mut Context) {
         self.0.explain(&mut cx.quality);
     }
@@ -109,7 +109,7 @@ impl Symbolizer {
         Self { srcline, ..Self::default() }
     }
 
-    /// At least one frame: any inlined ones, innermost first, then the function that holds them.
+    /// The frames at `place`: any inlined functions, innermost first, then the containing function.
     pub(crate) fn frames(&mut self, cx: &Context, place: Place) -> Rc<[Frame]> {
         if let Some(frames) = self.frames.get(&place) {
             return Rc::clone(frames);
@@ -122,7 +122,6 @@ impl Symbolizer {
         frames
     }
 
-    /// The frames of each of `places`, in order.
     pub(crate) fn stack(
         &mut self,
         cx: &Context,
@@ -136,7 +135,7 @@ impl Symbolizer {
         self.frames(cx, place).last().map(Frame::name).unwrap_or_default()
     }
 
-    /// As [`Self::frames`], for an address as linked.
+    /// As [`Self::frames`], for a link-time address in `file`.
     pub(crate) fn frames_in(&mut self, file: &ElfFile, address: Address) -> Vec<Frame> {
         let file = MappedFile { path: file.path().to_owned(), build_id: file.build_id().to_vec() };
         let unknown = Frame::unknown(Some(&file.path), address.0);
@@ -159,7 +158,7 @@ impl Symbolizer {
 
     fn look_up(&mut self, cx: &Context, location: Location) -> Vec<Frame> {
         let file = cx.file(location);
-        // A deleted file is reached through a link in /proc, which still knows its name.
+        // A deleted file is opened through a link in /proc. Read the link to show the real name.
         let name =
             if file.path.starts_with("/proc") { std::fs::read_link(&file.path).ok() } else { None };
         let unknown = Frame::unknown(Some(name.as_ref().unwrap_or(&file.path)), location.offset.0);

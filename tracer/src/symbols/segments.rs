@@ -1,4 +1,4 @@
-//! Where the code of a file lies, in the file and as linked.
+//! Converts file offsets of code to link-time addresses.
 
 use object::{Object, ObjectSegment};
 
@@ -24,8 +24,8 @@ impl CodeSegments {
         Self(segments.collect())
     }
 
-    /// The address, as linked, of `offset` in a mapping of code. Mappings start on a page, and lld
-    /// lets segments share one, so the segment that holds the offset may be the wrong one.
+    /// The link-time address of `offset` in a code mapping. Only executable segments are searched,
+    /// from the start of their first page, because lld lets segments share a page of the file.
     pub(crate) fn address(&self, FileOffset(offset): FileOffset) -> Option<Address> {
         let code = self.0.iter().find(|code| {
             (code.offset / PAGE * PAGE..code.offset.saturating_add(code.size)).contains(&offset)

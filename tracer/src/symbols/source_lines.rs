@@ -1,4 +1,4 @@
-//! Where in the source an address of a file comes from.
+//! Maps addresses in an ELF file to source lines.
 
 use super::Symbolizer;
 use crate::elf::ElfFile;
@@ -14,8 +14,8 @@ impl Default for SourceLines {
 }
 
 impl SourceLines {
-    /// `path:line` for an address as linked, unescaped; in inlined code, the innermost line. `None`
-    /// if neither the file nor its debug file says.
+    /// Returns `path:line`, unescaped, for a link-time address. In inlined code it is the innermost
+    /// line. Returns `None` if neither the file nor its debug file has a line for the address.
     pub fn of(&mut self, file: &ElfFile, address: Address) -> Option<String> {
         let (path, line) = self.0.frames_in(file, address).into_iter().next()?.source?;
         Some(format!("{path}:{line}"))

@@ -7,8 +7,8 @@ use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use crate::units::Address;
 
-/// Names with the addresses that they cover. An address between symbols has no name: in a stripped
-/// file the symbol before it is some other function.
+/// Symbols and the address ranges they cover. An address between symbols gets no name, because in a
+/// stripped file the preceding symbol belongs to some other function.
 pub(super) struct SymbolTable(Vec<Symbol>);
 
 pub(super) struct Symbol {
@@ -26,7 +26,7 @@ impl SymbolTable {
             symbols.extend(defined.filter(|symbol| symbol.kind() == kind).filter_map(|symbol| {
                 let section = file.section_by_index(symbol.section_index()?).ok()?;
                 let start = symbol.address();
-                // Only a section that is loaded has addresses.
+                // Skip symbols in sections that are not loaded, since they have no real address.
                 let name = if section.address() == 0 { return None } else { symbol.name().ok()? };
                 Some(Symbol {
                     range: start..start.saturating_add(symbol.size().max(1)),
@@ -38,19 +38,19 @@ impl SymbolTable {
         Self::new(symbols)
     }
 
-    /// Of aliases, keeps the one that a programmer would write: `malloc`, not `__libc_malloc`.
+    /// Builds the table, keeping the plainest of any aliases: `malloc`, not `__libc_malloc`.
     pub(super) fn new(mut symbols: Vec<Symbol>) -> Self {
         fn rank(Symbol { range, name, is_local }: &Symbol) -> impl Ord {
             let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
             (range.start, Reverse(range.end), *is_local, underscores, name.len(), name)
         }
         symbols.sort_unstable_by(|a, b| rank(a).cmp(&rank(b)));
-        // This also drops labels inside a function, which would hide the rest of it.
+        // Drop aliases, and labels inside a function, which would hide the code after them.
         symbols.dedup_by(|next, kept| next.range.end <= kept.range.end);
         Self(symbols)
     }
 
-    /// The symbol that covers `address`, still mangled, and how far into it that is.
+    /// The mangled name of the symbol that covers `address`, and the offset within that symbol.
     pub(super) fn find(&self, Address(address): Address) -> Option<(&str, u64)> {
         let after = self.0.partition_point(|symbol| symbol.range.start <= address);
         let symbol = self.0[..after].last().filter(|symbol| symbol.range.contains(&address))?;

@@ -19,28 +19,27 @@ pub(crate) struct Call {
     pub(crate) number: Number,
     pub(crate) pid: u32,
     pub(crate) tid: u32,
-    /// `None` if only its return was seen.
+    /// When the call was entered, or `None` if only its return was seen.
     pub(crate) entered: Option<Nanos>,
-    /// `None` where the source does not give it.
+    /// The raw arguments. Each is `None` if the source did not record it.
     pub(crate) args: [Option<u64>; 6],
-    /// What each argument points to, if the call takes text and the source has it.
+    /// The string that each argument points to, if the call takes strings and the source has them.
     pub(super) text: Args,
 }
 
-/// How a call ended.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct End {
-    /// When it returned, or was given up.
+    /// When the call returned, or when we stopped waiting for its return.
     pub(crate) time: Nanos,
-    /// What it returned, or why that is not known.
+    /// The return value, or why it is not known.
     pub(crate) result: Result<i64, Unpaired>,
 }
 
-/// For a call whose arguments are not in the table.
+/// Generic names for the arguments of a call that is not in `table.rs`.
 const UNNAMED: &[(&str, Form)] =
     &[("arg1", HEX), ("arg2", HEX), ("arg3", HEX), ("arg4", HEX), ("arg5", HEX), ("arg6", HEX)];
 
-/// The kernel's own codes for a call that a signal interrupted. The program never sees them.
+/// ERESTARTSYS and the kernel's other codes for an interrupted call. The program never sees them.
 const RESTARTS: [i32; 4] = [512, 513, 514, 516];
 
 impl Call {
@@ -50,7 +49,7 @@ impl Call {
         end.result.is_ok().then_some(end.time.since(self.entered?))
     }
 
-    /// How long it had run, if it never returned. One whose return may have been lost has no time.
+    /// How long a call that never returned had run. `None` if it did, or may have, returned.
     pub(crate) fn cut_off_after(&self, end: End) -> Option<Nanos> {
         let is_cut_off = matches!(end.result, Err(Unpaired::Abandoned | Unpaired::NoEnd));
         is_cut_off.then_some(end.time.since(self.entered?))
@@ -80,7 +79,7 @@ impl Call {
         line.push(')');
     }
 
-    /// Appends ` = `, then `9`, `-1 EAGAIN (its text)`, or `?` and why.
+    /// Appends ` = ` and the result: a value, `-1 EAGAIN (description)`, or `?` with a reason.
     pub(crate) fn write_result(&self, line: &mut String, end: End) {
         use Sysno::{brk, exit, exit_group, mmap, mremap, shmat};
         line.push_str(" = ");
@@ -134,7 +133,7 @@ impl Call {
             (Some(Sysno::mremap), _) if lacks(3, MREMAP_TO) => 0b1111,
             // F_GETFD, F_GETFL and the other commands that take no third argument.
             (Some(Sysno::fcntl), Some(1 | 3 | 9 | 11 | 1025 | 1032 | 1034)) => 0b11,
-            // The operations are named under `FUTEX` in forms.rs. 0x180 is their two flags.
+            // Mask off the private and realtime flags. `FUTEX` in forms.rs names the numbers.
             (Some(Sysno::futex), Some(op)) => match op & !0x180 {
                 0 => 0b1111,
                 1 => 0b111,

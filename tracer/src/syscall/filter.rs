@@ -12,7 +12,7 @@ use crate::text;
 pub(crate) struct Pattern(WildMatch);
 
 impl Pattern {
-    /// Refuses a pattern that names no call, since it would silently show nothing.
+    /// Fails if the pattern can match no call, since a typo would otherwise just show nothing.
     pub(crate) fn parse(name: &str) -> Result<Self> {
         let name = name.trim();
         let pattern = Self(WildMatch::new(name));
@@ -33,7 +33,7 @@ impl Pattern {
     }
 }
 
-/// Takes the calls that are wanted and not excluded. It compares names once for each number.
+/// Accepts the calls that are wanted and not excluded. The answer is cached for each call number.
 #[derive(Debug)]
 pub(crate) struct Filter {
     wanted: Vec<Pattern>,
@@ -42,12 +42,12 @@ pub(crate) struct Filter {
 }
 
 impl Filter {
-    /// With nothing in `wanted`, every call is.
+    /// An empty `wanted` list means every call.
     pub(crate) fn new(wanted: Vec<Pattern>, excluded: Vec<Pattern>) -> Self {
         Self { wanted, excluded, answers: HashMap::default() }
     }
 
-    /// Whether it takes only the calls that were named.
+    /// Whether the user named the calls to show, rather than only calls to exclude.
     pub(crate) fn is_selective(&self) -> bool {
         !self.wanted.is_empty()
     }

@@ -30,12 +30,12 @@ pub(crate) struct Names {
 }
 
 impl Form {
-    /// Whether `bits` is a zero with no name, which is left out by default.
+    /// Whether `bits` is a zero that has no symbolic name. Such arguments are hidden by default.
     pub(super) fn is_blank(self, bits: u64) -> bool {
         self.cut(bits) == 0 && !matches!(self, Self::Named(names) if names.choice(0).is_some())
     }
 
-    /// The number that the kernel takes `bits` for.
+    /// The argument's value as the kernel sees it, after truncation and sign extension.
     pub(crate) fn number(self, bits: u64) -> i128 {
         match self {
             Self::Signed { wide: true } => bits.cast_signed().into(),
@@ -108,7 +108,7 @@ pub(super) const HEX: Form = Form::Hex { wide: true };
 pub(super) const OCTAL: Form = Form::Octal;
 pub(super) const TEXT: Form = Form::Text;
 
-/// `FORM: mask { choices } { flags }`.
+/// Defines `Form::Named` constants. Each entry is `FORM: mask { choices } { flags }`.
 macro_rules! names {
     ($($form:ident: $mask:tt { $($choice:ident $value:expr),* } { $($flag:ident $bits:expr),* })*) => {
         $(pub(super) const $form: Form = Form::Named(&Names {

@@ -6,7 +6,7 @@ use syscalls::x86_64::Sysno;
 use super::{Call, End};
 use crate::units::Address;
 
-// The operations that wait.
+// The futex operations that can block.
 const WAIT: u32 = 0;
 const LOCK_PI: u32 = 6;
 const WAIT_BITSET: u32 = 9;
@@ -15,17 +15,17 @@ const LOCK_PI2: u32 = 13;
 const PRIVATE: u32 = 0x80;
 const CLOCK_REALTIME: u32 = 0x100;
 
-/// A call that waits on a futex, or may.
+/// A system call that waits on a futex, or might.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Futex {
     Wait {
         address: Address,
-        /// The value that it expects there, unless the futex is private to the process.
+        /// The expected value, for a FUTEX_WAIT or FUTEX_WAIT_BITSET without FUTEX_PRIVATE_FLAG.
         shared_value: Option<u32>,
     },
-    /// `restart_syscall`, which goes on with an interrupted call.
+    /// `restart_syscall`, which resumes an interrupted call that may have been a futex wait.
     Restart,
-    /// Its arguments were not seen, or it waits on several.
+    /// A call whose arguments were not seen, or `futex_waitv`, which waits on several futexes.
     Unknown,
 }
 
@@ -51,12 +51,12 @@ impl Futex {
         Some(Self::Wait { address, shared_value })
     }
 
-    /// Whether the kernel turned the call down, so that it says nothing about the lock.
+    /// Whether the kernel rejected the call as invalid, in which case the thread never waited.
     pub(crate) fn was_refused(end: End) -> bool {
         matches!(end.error().map(Errno::new), Some(Errno::EFAULT | Errno::EINVAL | Errno::ENOSYS))
     }
 
-    /// Whether the wait may go on as [`Self::Restart`].
+    /// Whether the wait was interrupted, and may resume through `restart_syscall`.
     pub(crate) fn will_restart(end: End) -> bool {
         end.error().map(Errno::new) == Some(Errno::ERESTART_RESTARTBLOCK)
     }

@@ -1,4 +1,4 @@
-//! Which call a number stands for. That depends on the ABI it was made through.
+//! Maps system call numbers to calls. The mapping depends on the ABI.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -9,7 +9,7 @@ use super::abi::{AARCH64, ARM, I386, X86_64};
 use super::forms::Form;
 use super::table;
 
-/// Set in the number of an x32 call.
+/// `__X32_SYSCALL_BIT`, which is set in the number of every x32 call.
 const X32: i32 = 0x4000_0000;
 
 /// A system call's number, with its ABI.
@@ -27,12 +27,12 @@ impl Number {
         all.filter(|number| number.bare_name().is_some())
     }
 
-    /// Whether it is a 32-bit program's.
+    /// Whether the call was made through a 32-bit ABI, i386 or arm.
     pub(super) fn is_narrow(self) -> bool {
         matches!(self.arch, I386 | ARM)
     }
 
-    /// The 64-bit call that does the same, though perhaps with other arguments.
+    /// The equivalent x86-64 call. For a 32-bit call, the arguments may differ.
     #[inline]
     pub(super) fn as_native(self) -> Option<Sysno> {
         if self.is_narrow() {
@@ -41,7 +41,7 @@ impl Number {
         self.native()
     }
 
-    /// A 64-bit call, by its x86-64 number. Every call of aarch64 has one.
+    /// The x86-64 call of the same name, for an x86-64 or aarch64 call. `None` for any other ABI.
     #[inline]
     pub(super) fn native(self) -> Option<Sysno> {
         static FROM_AARCH64: LazyLock<Vec<Option<Sysno>>> = LazyLock::new(|| {
@@ -68,14 +68,14 @@ impl Number {
         own.or_else(|| table::parameters(call))
     }
 
-    /// A bit for each argument that points to text, the first in the lowest.
+    /// A bitmask of the arguments that point to strings. Bit 0 is the first argument.
     #[inline]
     pub(crate) fn text_args(self) -> u8 {
         let forms = self.parameters().unwrap_or_default().iter().rev();
         forms.fold(0, |mask, (_, form)| mask << 1 | u8::from(matches!(form, Form::Text)))
     }
 
-    /// The name without its ABI.
+    /// The call's name, without a prefix such as `i386:`.
     pub(super) fn bare_name(self) -> Option<&'static str> {
         let id = usize::try_from(self.id).ok()?;
         let name = match self.arch {
@@ -86,7 +86,7 @@ impl Number {
         Some(name.trim_start_matches("r#"))
     }
 
-    /// `read`; `i386:read` in a 32-bit ABI; `syscall_999` where the number has no name.
+    /// The name to show: `read`, `i386:read` in a 32-bit ABI, or `syscall_999` if it is unknown.
     pub(crate) fn name(self) -> Cow<'static, str> {
         let id = self.id;
         let name = self.bare_name().map_or_else(|| format!("syscall_{id}").into(), Cow::from);

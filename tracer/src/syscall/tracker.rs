@@ -1,4 +1,4 @@
-//! Pairs each thread's entries to the kernel with its returns.
+//! Pairs each thread's system call entries with their returns.
 
 use foldhash::{HashMap, HashSet};
 use syscalls::x86_64::Sysno;
@@ -12,7 +12,7 @@ use crate::spec::Spec;
 use crate::text;
 use crate::units::Nanos;
 
-/// What a [`Tracker`] reports. Every call that was entered is ended, once.
+/// What a [`Tracker`] reports. Each `Entered` call is followed by exactly one `Ended`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Step<'a> {
     Entered(&'a Call),
@@ -52,8 +52,8 @@ pub(crate) struct Tracker {
     layouts: Vec<Layout>,
     /// The 32-bit processes, for sources that do not give each call's ABI.
     narrow: HashSet<u32>,
-    /// For each process, a thread other than the leader that is in `execve`. The call returns with
-    /// the leader's id.
+    /// For each process, the non-leader thread that is in `execve`, if any. If it succeeds, the
+    /// call returns under the leader's thread id.
     execs: HashMap<u32, u32>,
     given_up: Vec<(Call, Unpaired)>,
     latest: Nanos,
@@ -76,7 +76,7 @@ impl Default for Tracker {
 }
 
 impl Tracker {
-    /// What a live run must capture.
+    /// The two tracepoints that a live run must capture for the tracker.
     pub(crate) fn specs() -> Result<Vec<Spec>> {
         Ok(vec![SYS_ENTER.parse()?, SYS_EXIT.parse()?])
     }
@@ -106,7 +106,7 @@ impl Tracker {
                     Layout::Other => Ok(()),
                 };
             }
-            // Some sources end the old thread id here, though its `execve` is yet to return.
+            // Ignore the exit that some sources report for a thread's old id during its `execve`.
             What::Exit if self.execs.get(&event.pid) == Some(&event.tid) => return Ok(()),
             What::Exec(_) => {
                 self.narrow.remove(&event.pid);
@@ -131,7 +131,7 @@ impl Tracker {
         self.report_given_up(event.time, &mut report)
     }
 
-    /// Call it in `Sink::advance`, so that a call which never returns is known to last this long.
+    /// Call this from `Sink::advance`, so that a call which never returns is timed up to `time`.
     #[inline]
     pub(crate) fn advance(&mut self, time: Nanos) {
         self.latest = self.latest.max(time);
@@ -188,7 +188,7 @@ impl Tracker {
         text_fields: Option<[usize; 6]>,
         report: &mut impl FnMut(Step<'_>) -> Result<()>,
     ) -> Result<()> {
-        // A thread is in one call at a time.
+        // A thread is in one call at a time, so give up any earlier call that is still open.
         self.cut_off(event.tid);
         self.report_given_up(event.time, report)?;
         let mut text = Args::default();
@@ -212,8 +212,8 @@ impl Tracker {
         self.report_given_up(event.time, report)
     }
 
-    /// Handles a return. Its call number is used only if no entry was seen: after `rt_sigreturn`
-    /// it is -1, and after `execve` it may be in another ABI.
+    /// Handles a return. The event's call number is used only if no entry was seen, because after
+    /// `rt_sigreturn` it is -1, and after `execve` it may be in another ABI.
     fn leave(
         &mut self,
         event: &Event,
@@ -241,7 +241,7 @@ impl Tracker {
                     let Event { pid, tid, .. } = *event;
                     Call { number, pid, tid, entered: None, args: [None; 6], text: Args::default() }
                 }
-                // A new thread starts by returning from its parent's call.
+                // Skip a child's return from fork or clone, since only the parent made that call.
                 _ => return Ok(()),
             },
         };
@@ -280,13 +280,13 @@ fn integer(event: &Event, at: usize) -> Option<u64> {
     Value::as_int(event.args.get(at)).map(|number| number as u64)
 }
 
-/// Sign-extends the error code of a 32-bit call, which only some sources have done.
+/// Sign-extends the error code of a 32-bit call, because some sources leave it zero-extended.
 fn widen(value: i64) -> i64 {
     if (-4095..0).contains(&(value as i32)) { (value as i32).into() } else { value }
 }
 
-/// Whether it is `uprobe` or `uretprobe`, which the kernel's trampolines call. They are not the
-/// program's.
+/// Whether the call is `uprobe` or `uretprobe`. The kernel's probe trampolines make these calls,
+/// not the program, so we hide them.
 #[inline]
 fn is_probe(number: Number) -> bool {
     matches!(number.native(), Some(Sysno::uprobe | Sysno::uretprobe))

@@ -1,4 +1,4 @@
-//! Walks the stack of a hit by unwind tables, and checks one that frame pointers gave.
+//! Unwinds user stacks with `.eh_frame`, and validates stacks that came from frame pointers.
 //!
 //! A walk never guesses. Where the next frame is not certain, it stops and marks the stack as cut,
 //! and a note gives the reason.
@@ -16,18 +16,18 @@ use crate::units::Address;
 use tables::{Rule, Tables};
 
 const MAX_FRAMES: usize = 1024;
-/// What the kernel calls the mapping that a uretprobe sends returns to.
+/// The name of the mapping that holds the kernel's uretprobe trampoline.
 const RETURN_TRAMPOLINE: &str = "[uprobes]";
 
 /// Why a walk stopped before the thread's start.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Cut {
-    /// In code that no table covers, and why not.
+    /// No unwind table covers the code. The text names the file and the reason.
     NoTable(Rc<str>),
     UnknownCode,
     Unreadable,
     CopyTooShort,
-    /// The kernel takes no page fault while it copies.
+    /// perf's copy of the stack stopped at a non-resident page, which the kernel won't fault in.
     AbsentPage,
     ReturnProbe,
     TooDeep,
@@ -72,13 +72,13 @@ pub(crate) trait StackMemory {
 
 type Found = Result<(Rc<Tables>, Rule), Cut>;
 
-/// The walks of one stream of events. Files and rules are cached.
+/// Unwinds the stacks of one stream of events. It caches each file's tables and each rule.
 #[derive(Default)]
 pub(crate) struct Unwinder {
     files: HashMap<MappedFile, Result<Rc<Tables>, Cut>>,
     rules: HashMap<Location, Found>,
-    /// A uretprobe replaces its function's return address. These are the true ones, as seen at
-    /// functions' entries: by thread, then by the caller's stack pointer, each with its function.
+    /// Real return addresses, saved at function entry because a uretprobe overwrites them. It maps
+    /// a thread id and the caller's stack pointer to the function and its return address.
     entries: HashMap<u32, HashMap<u64, (u64, u64)>>,
     noted: HashSet<Cut>,
 }
@@ -125,7 +125,7 @@ impl Unwinder {
                 return Ok(());
             }
             let mut caller = tables.step(rule, frame, read).ok_or(Cut::Unreadable)?;
-            // A signal handler may run on another stack. Any other caller's frame lies higher.
+            // A caller's frame must be higher, unless a signal handler runs on another stack.
             if !frame.is_below(&caller) && !rule.is_signal_frame {
                 return Err(Cut::Unreadable);
             }
@@ -136,8 +136,8 @@ impl Unwinder {
                 let entries = self.entries.entry(hit.tid).or_default();
                 entries.insert(caller.stack_pointer, (rule.function, caller.pc));
             }
-            // A stack holds return addresses, which are looked up one byte earlier. A signal's
-            // frame gives the interrupted instruction itself.
+            // Return addresses are looked up one byte earlier. A signal frame holds the interrupted
+            // pc instead, so add one to cancel that out.
             let address = caller.pc.wrapping_add(u64::from(rule.is_signal_frame));
             location =
                 cx.locate(hit.pid, Address(address.wrapping_sub(1))).ok_or(Cut::UnknownCode)?;
@@ -152,8 +152,8 @@ impl Unwinder {
         (function == rule.function).then_some(address)
     }
 
-    /// Takes a stack that frame pointers gave. Drops the frames that cannot be trusted, and marks
-    /// it unless it has every frame down to the thread's start.
+    /// Validates a stack that came from frame pointers. Drops the frames that cannot be trusted,
+    /// and marks the stack as cut unless it has every frame down to the thread's start.
     pub(crate) fn check(&mut self, stream: &mut Stream<'_>, hit: &mut Event) {
         stream.quality().marks_cut_stacks = true;
         let Some(first) = hit.stack.iter().position(|&it| !symbols::is_kernel(it)) else { return };
@@ -171,7 +171,7 @@ impl Unwinder {
                 hit.stack.truncate(at);
                 break;
             };
-            // Accept code without tables, such as a JIT's: it is why frame pointers are used.
+            // Accept code without unwind tables, such as JIT code: frame pointers are all it has.
             let Ok((_, rule)) = self.rule(cx, location) else { continue };
             is_whole = rule.method == Method::Outermost;
             has_holes |= rule.frame_pointer == FramePointer::Untouched && !is_whole;
@@ -183,15 +183,15 @@ impl Unwinder {
         self.mark(hit, (has_holes || !is_whole).then_some(Cut::FramePointers), stream.quality());
     }
 
-    /// Marks a stack that has only the place of the hit, as for a 32-bit process.
+    /// Marks the stack as cut when it cannot be unwound at all, as in a 32-bit process.
     pub(crate) fn give_up(&mut self, stream: &mut Stream<'_>, hit: &mut Event) {
         self.mark(hit, Some(Cut::Unreadable), stream.quality());
     }
 
-    /// Takes each event that is not a hit.
+    /// Call this for each event that is not a hit, so that stale return addresses are dropped.
     pub(crate) fn other(&mut self, event: &Event) {
         match event.what {
-            // The entry of a later call may be among the lost events.
+            // The lost events may include a later function entry, so saved addresses may be stale.
             What::Lost { .. } => self.entries.clear(),
             What::Exit | What::Exec(_) => drop(self.entries.remove(&event.tid)),
             _ => {}

@@ -14,15 +14,15 @@ use crate::event::MappedFile;
 use crate::symbols::CodeSegments;
 use crate::units::FileOffset;
 
-/// The loader's entry code has no table. It is at most this long.
+/// The loader's entry code has no FDE, so this many bytes at the entry point count as outermost.
 const ENTRY_CODE: u64 = 128;
 
-/// What the tables say of one instruction.
+/// How to unwind from one instruction.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Rule {
-    /// Its address, as linked.
+    /// The instruction's link-time address.
     pub(super) address: u64,
-    /// The address of its function's first instruction.
+    /// The address of the first instruction of the function.
     pub(super) function: u64,
     pub(super) method: Method,
     pub(super) frame_pointer: FramePointer,
@@ -30,7 +30,7 @@ pub(super) struct Rule {
     pub(super) is_signal_frame: bool,
 }
 
-/// A copy of a section, which a later change of the file cannot touch.
+/// A copy of a section, so that later changes to the file cannot affect it.
 struct Section {
     address: u64,
     data: Box<[u8]>,
@@ -47,7 +47,7 @@ pub(super) struct Tables {
     code: CodeSegments,
     entry: u64,
     frames: Section,
-    /// The sorted index of `frames`, which a static binary lacks.
+    /// `.eh_frame_hdr`, the sorted index of `frames`. Static binaries often lack it.
     index: Option<Section>,
     isa: Isa,
 }
@@ -73,7 +73,8 @@ impl Tables {
         Ok(Self { code: CodeSegments::read(&elf), entry: elf.entry(), frames, index, isa })
     }
 
-    /// Returns `None` if no table covers the instruction.
+    /// The rule at `offset`, or `None` if no FDE covers it. As an exception, code at the ELF entry
+    /// point needs no FDE, and counts as the outermost frame.
     pub(super) fn rule(&self, offset: FileOffset) -> Option<Rule> {
         let address = self.code.address(offset)?.0;
         let Some(entry) = self.entry_for(address) else {
@@ -99,7 +100,7 @@ impl Tables {
         })
     }
 
-    /// The registers of the caller of a frame that has `rule`.
+    /// Unwinds `frame` by `rule`, and returns the caller's registers.
     pub(super) fn step(
         &self,
         rule: Rule,

@@ -4,23 +4,23 @@ use std::fmt::Display;
 
 use crate::error::Error;
 
-/// Whether the file disagrees with what was asked, or cannot say.
+/// Whether the DWARF contradicts the request, or cannot answer it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FieldFault {
     /// The DWARF shows that there is no such struct, field or element.
     Missing,
-    /// It is there, with a type that does not fit what was asked.
+    /// The field exists, but its type does not fit the request.
     Mistyped,
-    /// There is no DWARF for it, or it is of a kind that we do not read.
+    /// The DWARF is missing, ambiguous, or uses a feature that we do not support.
     Unknown,
 }
 
-/// An error, and its sort.
+/// An error from looking up a struct field, with its category.
 #[derive(Clone, Debug)]
 pub struct FieldError {
-    /// Its sort.
+    /// The category of the failure.
     pub fault: FieldFault,
-    /// Its cause and remedy.
+    /// The cause and the remedy.
     pub error: Error,
 }
 

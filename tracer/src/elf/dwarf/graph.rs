@@ -11,7 +11,7 @@ use crate::spec::ParamType;
 /// No real type nests this deep, but damaged DWARF can have cycles.
 pub(super) const MAX_NESTING: usize = 64;
 
-/// Names the DIE of a type.
+/// Identifies the DIE of a type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum TypeId {
     Void,
@@ -19,7 +19,7 @@ pub(super) enum TypeId {
     Info(usize),
     /// An offset in `.debug_types`.
     Types(usize),
-    /// An offset in the `.debug_info` of the file that dwz made.
+    /// An offset in the `.debug_info` of the dwz shared file.
     Shared(usize),
     /// The signature of a type unit.
     Signature(u64),
@@ -40,13 +40,13 @@ pub(super) enum Node {
     /// A typedef, a qualifier such as `const`, or an enum.
     Alias(TypeId),
     Number(ParamType),
-    /// A plain `char`, of which text is made.
+    /// A plain `char`. It is kept apart from numbers because arrays of it are strings.
     Char(ParamType),
     Pointer {
         target: TypeId,
         is_reference: bool,
     },
-    /// One dimension. A flexible array has no `count`.
+    /// One dimension of an array. A flexible array has no `count`.
     Array {
         element: TypeId,
         count: Option<u64>,
@@ -54,7 +54,7 @@ pub(super) enum Node {
     Struct(Struct),
     /// A struct that this unit does not define.
     Declared(NameId),
-    /// What we cannot read as a value, such as `a long double`.
+    /// A type that we cannot read as a value, such as `long double`.
     Other {
         what: Arc<str>,
         size: Option<u64>,
@@ -67,7 +67,7 @@ pub(super) struct Struct {
     pub(super) name: Option<NameId>,
     pub(super) size: Option<u64>,
     pub(super) is_union: bool,
-    /// Whether it is a Rust enum with data.
+    /// Whether this is a Rust enum with data (DW_TAG_variant_part).
     pub(super) has_variants: bool,
     pub(super) members: Vec<Member>,
 }
@@ -75,15 +75,14 @@ pub(super) struct Struct {
 /// A field, or a base class.
 #[derive(Debug)]
 pub(super) struct Member {
-    /// A base class has none, and nor has an anonymous struct or union.
+    /// `None` for a base class, or for an anonymous struct or union.
     pub(super) name: Option<Arc<str>>,
     pub(super) is_base: bool,
     pub(super) ty: TypeId,
-    /// Its offset, or why it has none, as in `is a bit-field`.
+    /// The offset in bytes, or the reason why there is none, such as `is a bit-field`.
     pub(super) offset: Result<u64, &'static str>,
 }
 
-/// What an array holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::elf) enum Element {
     Char,
@@ -92,7 +91,7 @@ pub(in crate::elf) enum Element {
     Other,
 }
 
-/// All that decides how a field is read.
+/// A field's type, reduced to what is needed to read the field.
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::elf) enum Shape {
     Number(ParamType),
@@ -118,11 +117,11 @@ pub(super) struct Graph {
     pub(super) pointer_size: u8,
     pub(super) nodes: HashMap<TypeId, Node>,
     pub(super) names: Vec<ScopedName>,
-    /// The structs of each name that are more than declared.
+    /// The definitions of each struct name. Forward declarations are not included.
     pub(super) definitions: HashMap<NameId, Vec<TypeId>>,
     /// Structs, declarations and typedefs, by the last part of their name.
     pub(super) by_name: HashMap<Arc<str>, Vec<(NameId, TypeId)>>,
-    /// The code of the units that describe types: sorted, and with no overlap.
+    /// The address ranges of the units that have type information, sorted and without overlap.
     pub(super) described_code: Vec<Range<u64>>,
     /// Whether some unit left its types in a `.dwo` file.
     pub(super) is_split: bool,
@@ -147,14 +146,14 @@ impl Graph {
         successors(Some(name), |&it| self.names[it].scope).map(|it| &*self.names[it].name)
     }
 
-    /// Such as `shop::Order`.
+    /// The qualified name, such as `shop::Order`.
     pub(super) fn full_name(&self, name: NameId) -> String {
         let mut parts: Vec<&str> = self.parts(name).collect();
         parts.reverse();
         parts.join("::")
     }
 
-    /// In bytes.
+    /// The size of a type in bytes, if it is known.
     pub(super) fn size(&self, mut id: TypeId) -> Option<u64> {
         let mut elements: u64 = 1;
         for _ in 0..MAX_NESTING {

@@ -1,7 +1,7 @@
 //! Follows a path such as `->header.cas` from a struct that is given by name.
 //!
-//! A name may stand for many types, as each unit defines its own. The path is followed through all
-//! of them at once, and a step counts only if they agree on it.
+//! A name may stand for many types, because each compilation unit has its own definition. The path
+//! is followed through all of them at once, and the lookup fails if they disagree at any step.
 
 use std::collections::BTreeSet;
 
@@ -11,17 +11,17 @@ use super::members::{MemberSearch, several_structs};
 use crate::spec::Step;
 use crate::text;
 
-/// Where a path leads.
+/// The field at the end of a path.
 #[derive(Clone, Debug)]
 pub(in crate::elf) struct Found {
-    /// The offset of each pointer on the way, from the one before; then that of the field.
+    /// The offset of each pointer to follow, in order, and then the offset of the field itself.
     pub(in crate::elf) offsets: Vec<u64>,
     pub(in crate::elf) shape: Shape,
-    /// Whether it is the last field of its struct, where `char data[1]` may stand for more.
+    /// Whether the field is last in its struct, where `char data[1]` may be a flexible array.
     pub(in crate::elf) is_last: bool,
 }
 
-/// `steps` start at a pointer to the struct `name`.
+/// Follows `steps` from a pointer to the struct `name`.
 pub(super) fn follow(graph: &Graph, name: &str, steps: &[Step]) -> Result<Found> {
     let mut walk = Walk {
         graph,
@@ -75,7 +75,7 @@ fn split_name(name: &str) -> Vec<&str> {
 fn structs_called(graph: &Graph, wanted: &str) -> Result<BTreeSet<TypeId>> {
     let parts = split_name(wanted);
     let is_struct = |id| matches!(graph.node(id), Some(Node::Struct(_) | Node::Declared(_)));
-    // The empty part stands for the `::` that starts a name in the global namespace.
+    // Append an empty part, so that a leading `::` matches the global namespace.
     let fits = |name: NameId| {
         graph.parts(name).chain([""]).take(parts.len()).eq(parts.iter().rev().copied())
     };
@@ -101,7 +101,7 @@ fn structs_called(graph: &Graph, wanted: &str) -> Result<BTreeSet<TypeId>> {
 
 struct Walk<'a> {
     graph: &'a Graph,
-    /// The type of what the path has reached, as each unit has it. It is never empty.
+    /// The type that the path has reached, once for each compilation unit. It is never empty.
     types: BTreeSet<TypeId>,
     /// The offset of each pointer that was followed.
     pointers: Vec<u64>,
@@ -109,7 +109,7 @@ struct Walk<'a> {
     is_last: bool,
     /// The last field, for messages.
     label: String,
-    /// The last named struct, for messages. Several, if they are in different namespaces.
+    /// The name of the last named struct, for messages. It lists several if namespaces differ.
     owners: String,
 }
 
@@ -179,7 +179,7 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// A C++ reference stands for what it refers to.
+    /// If the path has reached a C++ reference, dereferences it, as C++ does implicitly.
     fn follow_reference(&mut self) -> Result<()> {
         let graph = self.graph;
         let is_reference = self.agree(|id| match graph.node(id) {
@@ -230,7 +230,7 @@ impl Walk<'_> {
             _ => Err(FieldFault::Mistyped
                 .because(format!("`{label}` is not an array"), "leave the index out")),
         })?;
-        // Before C99, an array of one at the end of a struct stood for a flexible one.
+        // Allow any index into a trailing one-element array, the pre-C99 form of a flexible array.
         if let Some(count) = count
             && index >= count
             && !(count == 1 && self.is_last)

@@ -16,12 +16,12 @@ pub(super) struct FoundMember {
     pub(super) is_last: bool,
 }
 
-/// The search for one name. It looks into each struct once, however many others hold that.
+/// A search for one field name. Results are cached, so each struct is searched only once.
 pub(super) struct MemberSearch<'a> {
     graph: &'a Graph,
     name: &'a str,
     by_struct: HashMap<TypeId, Result<Option<FoundMember>>>,
-    /// The definitions of a declared base class are compared once.
+    /// Cached results for declared base classes, so that their definitions are compared only once.
     by_base_name: HashMap<NameId, Result<Option<FoundMember>>>,
     other_names: BTreeSet<&'a str>,
     /// A base class that could have the field, but that the file does not define.
@@ -40,12 +40,11 @@ impl<'a> MemberSearch<'a> {
         }
     }
 
-    /// The field, in the struct `id`.
     pub(super) fn find(&mut self, id: TypeId) -> Result<Option<FoundMember>> {
         self.search(id, 0)
     }
 
-    /// The error for when `owner` turned out not to have the field.
+    /// The error to report when the struct `owner` does not have the field.
     pub(super) fn not_found(&self, owner: &str) -> FieldError {
         let name = self.name;
         if let Some(base) = self.undefined_base {
@@ -99,7 +98,7 @@ impl<'a> MemberSearch<'a> {
                     self.other_names.insert(other);
                     continue;
                 }
-                // A class's own field hides those of its bases.
+                // Search base classes last, because a class's own field hides theirs.
                 None if member.is_base => {
                     inherited.push(member);
                     continue;
@@ -146,7 +145,7 @@ impl<'a> MemberSearch<'a> {
     }
 }
 
-/// `names` is such as `struct item`.
+/// The error for conflicting definitions. `names` is text such as `struct item`.
 pub(super) fn several_structs(names: &str) -> FieldError {
     FieldFault::Unknown.because(
         format!("the file has different definitions of {names}"),

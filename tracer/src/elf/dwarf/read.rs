@@ -59,9 +59,9 @@ impl Unit<'_> {
 #[derive(Clone, Copy, Default)]
 struct Parent {
     scope: Option<NameId>,
-    /// The struct that gets their members, or the array that gets their bounds.
+    /// The struct that child members belong to, or the array that child bounds belong to.
     ty: Option<TypeId>,
-    /// Whether that array has its bound, so that another one adds a dimension.
+    /// Whether the array already has a bound, in which case the next bound adds a dimension.
     has_bound: bool,
 }
 
@@ -70,12 +70,12 @@ struct Builder {
     graph: Graph,
     strings: HashSet<Arc<str>>,
     name_ids: HashMap<ScopedName, NameId>,
-    /// The offsets in the shared file that were referred to, and not yet visited.
+    /// Offsets in the dwz shared file that have been referenced but not yet read.
     shared_offsets: BTreeSet<usize>,
 }
 
 impl Builder {
-    /// Reads only the units that this file refers to: the others describe other programs.
+    /// Reads only the referenced units of the dwz shared file. The others describe other programs.
     fn read_shared(&mut self, shared: &Dwarf) -> gimli::Result<()> {
         let headers: Vec<UnitHeader<Section>> = shared.units().collect::<gimli::Result<_>>()?;
         let mut visited = HashSet::default();
@@ -117,7 +117,7 @@ impl Builder {
         if has_types && !is_shared {
             for range in unit.unit.unit_ranges()? {
                 let range = range?;
-                // The linker leaves code that it dropped at address 0.
+                // Skip code that the linker dropped, whose ranges start at address 0.
                 if range.begin != 0 {
                     self.graph.described_code.push(range.begin..range.end);
                 }
@@ -174,7 +174,7 @@ impl Builder {
         Ok(own)
     }
 
-    /// Reads an entry that is not a type.
+    /// Reads a DIE that does not define a type, such as a namespace, a member or an array bound.
     fn read_part(
         &mut self,
         unit: &Unit<'_>,
@@ -233,7 +233,7 @@ impl Builder {
         })
     }
 
-    /// `int a[2][3]` is one entry with two bounds. Here it becomes an array of arrays.
+    /// Adds an array bound. `int a[2][3]` is one DIE with two bounds, and becomes two arrays.
     fn add_bound(&mut self, id: TypeId, entry: &Entry, array: TypeId, parent: &mut Parent) {
         let last = constant(entry, gimli::DW_AT_upper_bound);
         let bound = constant(entry, gimli::DW_AT_count).or_else(|| last?.checked_add(1));
@@ -287,7 +287,7 @@ impl Builder {
         entry: &Entry,
         scope: Option<NameId>,
     ) -> gimli::Result<Option<NameId>> {
-        // A definition may stand outside its namespace, and point to a declaration inside.
+        // A definition outside its namespace takes its name from the declaration it points to.
         let declaration = self.reference(unit, entry, gimli::DW_AT_specification);
         if let Some(&Node::Declared(name)) = self.graph.nodes.get(&declaration) {
             return Ok(Some(name));
@@ -302,7 +302,8 @@ impl Builder {
     }
 }
 
-/// Whether its unit has more than lines. After LTO or dwz, the types may all lie in other units.
+/// Whether `entry` shows that its unit has type information, and not only line tables. References
+/// count too, because after LTO or dwz the types may all be in other units.
 fn shows_types(entry: &Entry) -> bool {
     let origin = entry.attr_value(gimli::DW_AT_abstract_origin);
     entry.has_attr(gimli::DW_AT_type)
@@ -364,7 +365,7 @@ fn member_offset(unit: &Unit<'_>, entry: &Entry, is_in_union: bool) -> Result<u6
     let Some(expression) = location.exprloc_value() else {
         return location.udata_value().ok_or(VARIES);
     };
-    // DWARF 2 has only expressions.
+    // DWARF 2 gives even a constant offset as an expression, DW_OP_plus_uconst.
     let mut operations = expression.operations(unit.unit.encoding());
     match (operations.next(), operations.next()) {
         (Ok(Some(gimli::Operation::PlusConstant { value })), Ok(None)) => Ok(value),

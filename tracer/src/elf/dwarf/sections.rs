@@ -16,8 +16,8 @@ pub(crate) fn damaged(error: impl std::fmt::Display) -> Error {
     Error::new(format!("its debug information is damaged: {error}"))
 }
 
-/// The section `id` of `elf`. It is empty if there is none, or if it holds locations or macros,
-/// which are large and which we never read.
+/// Loads the section `id` of `elf`. The result is empty if the section is missing. Location lists
+/// and macros are left empty too, because they are large and we never read them.
 pub(crate) fn load_section(elf: &object::File<'_>, id: SectionId) -> Result<Section> {
     use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro};
     let endian = if elf.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };

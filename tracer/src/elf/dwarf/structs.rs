@@ -1,4 +1,4 @@
-//! The structs of one file: where its DWARF is, and the paths that were looked up in it.
+//! Loads the DWARF of one file, and looks up struct fields in it.
 
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
@@ -20,17 +20,17 @@ use crate::units::Address;
 const GET_DWARF: &str = "build it with -g (in Cargo, `debug = true`), or install its debug package; \
                          SDT_DEBUG_DIRS names more folders with debug files";
 
-/// A struct's name, and the steps from there.
+/// A struct's name, and the path to one of its fields.
 type Query = (String, Vec<Step>);
 
 pub(in crate::elf) struct Structs {
     graph: Graph,
-    /// A cache: many sites ask for the same path, and each lookup visits every unit's copy of it.
+    /// Cached lookups, because many sites ask for the same field and a lookup visits every unit.
     answers: Mutex<HashMap<Query, Result<Found, FieldError>>>,
 }
 
 impl Structs {
-    /// Reads the DWARF of the file at `path`, which holds `data`, or else that of its debug file.
+    /// Reads the DWARF in `data`, the contents of `path`. If it has none, reads the debug file's.
     pub(in crate::elf) fn read(path: &Path, data: &[u8]) -> Result<Self> {
         let elf = object::File::parse(data).map_err(damaged)?;
         if elf.has_debug_symbols() {
@@ -65,8 +65,8 @@ impl Structs {
         Ok(Self { graph, answers: Mutex::default() })
     }
 
-    /// Fails unless the code at `site` was compiled with its types. If it was not, a struct of the
-    /// same name from another source file would be taken for its own.
+    /// Fails unless the compilation unit at `site` has type information. Without it, we could pick
+    /// a different struct of the same name from another source file.
     pub(in crate::elf) fn require_described(&self, site: Address) -> Result<()> {
         let code = &self.graph.described_code;
         let around = code.get(code.partition_point(|range| range.end <= site.0));

@@ -8,21 +8,20 @@ use crate::units::Nanos;
 
 pub(super) struct Opened<T> {
     pub(super) owner: Owner,
-    /// How many pairs with its key began and ended while it was open.
+    /// How many pairs with the same key were nested directly inside this start.
     inner_pairs: u32,
     kept: T,
 }
 
 pub(super) struct Link<T> {
-    /// Its place in the chain.
     at: usize,
     pub(super) pairer: Pairer<Opened<T>>,
     pub(super) any_lost: bool,
     pub(super) keyless_starts: u64,
     pub(super) keyless_ends: u64,
-    /// Pairs that ended while an older start with their key was open.
+    /// The number of pairs that ended while an older start with the same key was open.
     pub(super) nested: u64,
-    /// Those of them that are known to lie inside another pair.
+    /// How many of the `nested` pairs are known to lie inside another pair.
     pub(super) nested_in_pairs: u64,
 }
 
@@ -39,7 +38,7 @@ impl<T> Link<T> {
         }
     }
 
-    /// `key` is `None` if it could not be read.
+    /// Opens a start. If `key` is `None` because it was unreadable, reports the start as unpaired.
     pub(super) fn start(
         &mut self,
         key: Option<&Key>,
@@ -62,7 +61,7 @@ impl<T> Link<T> {
         );
     }
 
-    /// `key` is `None` if it could not be read.
+    /// Closes the newest start with `key`, or reports the end as unpaired if there is none.
     pub(super) fn end(
         &mut self,
         key: Option<&Key>,
@@ -94,7 +93,7 @@ impl<T> Link<T> {
         }
     }
 
-    /// After a pair with `key` has ended: whether an older start with that key is still open.
+    /// Call after a pair ends. If an older start with `key` is open, counts the pair as nested.
     fn count_if_nested(&mut self, key: &Key) -> bool {
         let Some(outer) = self.pairer.open(key).last_mut() else { return false };
         outer.data.inner_pairs = outer.data.inner_pairs.saturating_add(1);
@@ -103,7 +102,7 @@ impl<T> Link<T> {
     }
 }
 
-/// Passes the starts that a link gives up on to `observer`, with the reason and how long they lasted.
+/// Returns a callback that tells `observer` of each start given up, with the reason and its age.
 pub(super) fn report<O: Observer>(
     observer: &mut O,
     link: usize,

@@ -19,18 +19,18 @@ use crate::spec::{Selector, Spec};
 use crate::text;
 use crate::units::Nanos;
 
-/// Pairs that lay inside an older start with their key.
+/// Counts of the pairs that ended while an older start with the same key was open.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Nesting {
-    /// Those inside another pair.
+    /// How many lay inside another pair.
     pub(crate) in_pairs: u64,
-    /// Those inside a start that had no end.
+    /// How many lay inside a start that never ended.
     pub(crate) in_unpaired: u64,
 }
 
 pub(crate) struct ChainPairer<O: Observer> {
     pub(crate) observer: O,
-    /// Whether a pair inside an open start with its key is left out.
+    /// Whether to leave out pairs that are nested in an open start with the same key.
     pub(crate) outermost: bool,
     steps: Steps,
     selector: Selector,
@@ -39,13 +39,12 @@ pub(crate) struct ChainPairer<O: Observer> {
     roles_of_kind: Vec<Range<usize>>,
     links: Vec<Link<O::Kept>>,
     lifetimes: Lifetimes,
-    /// The time of the latest event.
     now: Nanos,
     key: Key,
 }
 
 impl<O: Observer> ChainPairer<O> {
-    /// The observer is also shown the hits of `context`, which do not pair.
+    /// Hits of the `context` specs are shown to the observer, but are not paired.
     pub(crate) fn new(steps: Steps, context: &[Spec], observer: O) -> Self {
         let scope = Scope::of_key(|name| steps.key.iter().any(|key| key.is(name)));
         Self {
@@ -66,7 +65,6 @@ impl<O: Observer> ChainPairer<O> {
         &self.steps
     }
 
-    /// The totals of each link.
     pub(crate) fn counts(&self) -> impl Iterator<Item = Counts> {
         self.links.iter().map(|link| {
             let mut counts = link.pairer.counts();
@@ -83,7 +81,7 @@ impl<O: Observer> ChainPairer<O> {
         Nesting { in_pairs, in_unpaired: nested - in_pairs }
     }
 
-    /// Gives roles to the kinds defined so far. In a live run it fails before the target starts.
+    /// Makes the roles for new kinds. Call it before a live target starts, to report errors early.
     pub(crate) fn bind(&mut self, cx: &Context) -> Result<()> {
         for kind in self.roles_of_kind.len()..cx.kinds().len() {
             let first = self.roles.len();
@@ -113,9 +111,9 @@ impl<O: Observer> ChainPairer<O> {
         let Self { observer, links, lifetimes, key, .. } = self;
         let candidates = &self.roles[self.roles_of_kind[kind.index()].clone()];
         let mut roles: SmallVec<[&ChainRole; 4]> = SmallVec::new();
-        // The selector's own bindings are asked, because they count the hits that they cannot judge.
+        // Use the selector's own bindings, so that it counts the hits that a filter cannot judge.
         for (role, binding) in candidates.iter().zip(self.selector.bindings(cx, kind)?) {
-            // Of the alternatives of one step, the first that fits takes the hit.
+            // If several alternatives of one step accept the hit, only the first gets it.
             if binding.accepts(event) && roles.last().is_none_or(|last| last.step != role.step) {
                 roles.push(role);
             }
@@ -123,7 +121,7 @@ impl<O: Observer> ChainPairer<O> {
         if let Some(first) = roles.first() {
             observer.hit(cx, first, event);
         }
-        // Ends come first, so that a hit which is both never pairs with itself.
+        // Handle ends before starts, so that a hit which is both never pairs with itself.
         for role in &roles {
             if let Some(at) = role.closes {
                 links[at].end(role.read_key(event, key), role, event, self.outermost, observer);
@@ -151,7 +149,7 @@ impl<O: Observer> ChainPairer<O> {
         });
     }
 
-    /// After the last event: gives up what is open, and adds to `cx` what limits the result.
+    /// Call after the last event. Gives up the open starts, and adds gaps and notes to `cx`.
     pub(crate) fn finish(&mut self, cx: &mut Context) -> Result<()> {
         self.bind(cx)?;
         self.selector.finish(cx)?;

@@ -1,4 +1,4 @@
-//! What a chain tells of its pairs, and of the starts and ends that have no partner.
+//! The callbacks through which a chain reports its pairs, and its unpaired starts and ends.
 
 use std::fmt;
 
@@ -52,15 +52,15 @@ impl fmt::Display for Why {
 
 /// Receives the pairs, and the starts and ends that have no partner.
 pub(crate) trait Observer {
-    /// What it keeps with each open start.
+    /// The data that the observer stores with each open start.
     type Kept;
 
-    /// Takes each role before its first hit.
+    /// Called once for each role, before the role's first hit.
     fn role(&mut self, _role: &ChainRole) -> Result<()> {
         Ok(())
     }
 
-    /// Takes each selected hit once, before it is paired.
+    /// Called once for each selected hit, before the hit is paired.
     fn hit(&mut self, _cx: &Context, _role: &ChainRole, _event: &Event) {}
 
     fn open(&mut self, role: &ChainRole, event: &Event) -> Self::Kept;
@@ -74,10 +74,10 @@ pub(crate) trait Observer {
         end: &Event,
     );
 
-    /// Takes the start of a pair that is left out, because only the outermost pairs are wanted.
+    /// Called instead of `paired` for a nested pair, when only the outermost pairs are wanted.
     fn inner(&mut self, _start: Self::Kept) {}
 
-    /// The start is known to have stayed open for `at_least`.
+    /// Called for a start that will never pair. It is known to have been open for `at_least`.
     fn unpaired_start(&mut self, link: usize, start: Self::Kept, at_least: Nanos, why: Why);
 
     fn unpaired_end(&mut self, _link: usize, _role: &ChainRole, _end: &Event, _why: Why) {}

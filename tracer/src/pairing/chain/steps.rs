@@ -7,7 +7,7 @@ use crate::event::Event;
 use crate::pairing::Key;
 use crate::spec::{Binding, Spec, Subject};
 
-/// One part of a key: a name that every step has, or a name for each step.
+/// One part of a key: either one argument name for all steps, or one name for each step.
 #[derive(Clone, Debug)]
 pub(crate) struct KeyField(pub(crate) Vec<String>);
 
@@ -16,21 +16,20 @@ impl KeyField {
         self.0.get(step).unwrap_or(&self.0[0])
     }
 
-    /// What to call it in a table.
     pub(crate) fn title(&self) -> String {
         if self.is(&self.0[0]) { self.0[0].clone() } else { self.0.join("/") }
     }
 
-    /// Whether it is `name` in every step.
+    /// Whether this part is called `name` in every step.
     pub(crate) fn is(&self, name: &str) -> bool {
         self.0.iter().all(|own| own == name)
     }
 }
 
-/// Steps, each of which pairs with the next. A link is named by the number of its first step.
+/// The steps of a chain. Link N pairs the hits of step N with those of the next step.
 #[derive(Clone, Debug)]
 pub(crate) struct Steps {
-    /// The alternatives of each step.
+    /// For each step, the specs that can match it.
     pub(crate) steps: Vec<Vec<Spec>>,
     /// Whether the last step pairs with the first.
     pub(crate) cycle: bool,
@@ -52,8 +51,8 @@ impl Steps {
         })
     }
 
-    /// A warning, if the steps pair scheduler tracepoints as if the whole machine were traced. It
-    /// is true of our own captures, and not of a system-wide perf.data.
+    /// Returns a warning if the steps pair scheduler tracepoints in a way that needs a system-wide
+    /// trace. It applies to our own captures, which trace only the target.
     pub(crate) fn scheduler_warning(&self) -> Option<&'static str> {
         let has = |name: &str| self.steps.iter().flatten().any(|spec| spec.matches(name));
         let has_wakeup = has("tp:sched:sched_wakeup") || has("tp:sched:sched_waking");
@@ -66,7 +65,7 @@ impl Steps {
         )
     }
 
-    /// Fails where the steps and the key do not fit together.
+    /// Fails if there are too few steps, or if the key does not fit them.
     pub(crate) fn check(&self) -> Result<()> {
         let steps = self.steps.len();
         if steps < 2 && !self.cycle {
@@ -85,8 +84,8 @@ impl Steps {
         }
     }
 
-    /// The part that `binding` plays. Specs are numbered through the steps; those past the last
-    /// step only give context.
+    /// Makes the role for `binding`. `binding.spec` counts through the specs of all steps in order,
+    /// and any spec beyond those is shown only as context.
     pub(super) fn role(&self, id: usize, event: &str, binding: &Binding) -> Result<ChainRole> {
         let mut numbers =
             self.steps.iter().enumerate().flat_map(|(at, s)| s.iter().map(move |_| at));
@@ -110,21 +109,21 @@ impl Steps {
     }
 }
 
-/// What one spec makes of one kind of hit.
+/// The part that hits of one kind play in a chain, when one spec matches them.
 #[derive(Debug)]
 pub(crate) struct ChainRole {
     /// Roles are numbered from 0, in the order in which they are made.
     pub(crate) id: usize,
-    /// The name of its kind, which an alias does not change.
+    /// The kind's own name, even if the spec has an alias.
     pub(crate) event: String,
     pub(crate) binding: Rc<Binding>,
-    /// `None` for an event that only gives context.
+    /// The step's index, or `None` for an event that is only shown as context and never paired.
     pub(crate) step: Option<usize>,
-    /// The link that it starts.
+    /// The link in which such a hit is a start.
     pub(crate) opens: Option<usize>,
-    /// The link that it ends.
+    /// The link in which such a hit is an end.
     pub(crate) closes: Option<usize>,
-    /// `None` for a context event that lacks the key's arguments.
+    /// Where to read each part of the key. `None` for a context event that lacks those arguments.
     pub(crate) key: Option<Vec<Subject>>,
 }
 

@@ -21,18 +21,18 @@ const REGS_USER: u64 = 1 << 12;
 const STACK_USER: u64 = 1 << 13;
 const IDENTIFIER: u64 = 1 << 16;
 
-/// The flag that gives other records than samples a trailer.
+/// With this flag, every record other than a sample ends in a `sample_id` trailer.
 const SAMPLE_ID_ALL: u64 = 1 << 18;
 
-/// The words that open a sample, and those that close every other record.
+/// The order of the 8-byte fields at the start of a sample, and in the `sample_id` trailer.
 const SAMPLE: [u64; 9] = [IDENTIFIER, IP, TID, TIME, ADDR, ID, STREAM_ID, CPU, PERIOD];
 const TRAILER: [u64; 6] = [TID, TIME, ID, STREAM_ID, CPU, IDENTIFIER];
 
 const USER_DEFERRED: u64 = -640_i64 as u64;
-/// In a call chain, values from here up say whose frames follow.
+/// PERF_CONTEXT_MAX. Call chain entries from here up are context markers, not addresses.
 const FIRST_CONTEXT: u64 = -4095_i64 as u64;
 
-/// The offsets of the fixed words that open a sample, or close another record.
+/// The offsets of the 8-byte fields at the start of a sample, or in a `sample_id` trailer.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Words {
     thread: Option<usize>,
@@ -58,7 +58,7 @@ impl Words {
         u64_at(words, self.cpu?).map(|word| word as u32)
     }
 
-    /// The process and the thread, or zeros.
+    /// Returns the pid and tid, or zeros if they were not recorded.
     pub(super) fn task(&self, words: &[u8]) -> (u32, u32) {
         let word = self.thread.and_then(|at| u64_at(words, at)).unwrap_or(0);
         (task_id(word as u32), task_id((word >> 32) as u32))
@@ -68,18 +68,18 @@ impl Words {
         u64_at(words, self.id?)
     }
 
-    /// What follows them in a sample. `None` if it is too short for them.
+    /// Returns the part of a sample after these fields, or `None` if the sample is too short.
     pub(super) fn after<'a>(&self, body: &'a [u8]) -> Option<&'a [u8]> {
         body.get(self.size..)
     }
 
-    /// The end of a record that is not a sample.
+    /// Returns the `sample_id` trailer at the end of `body`, or nothing if `body` is too short.
     pub(super) fn of<'a>(&self, body: &'a [u8]) -> &'a [u8] {
         body.len().checked_sub(self.size).map_or(&[], |start| &body[start..])
     }
 }
 
-/// The kernel writes -1 for a task that has been reaped.
+/// Maps -1, which the kernel writes for a task that has been reaped, to 0 for "unknown".
 pub(super) fn task_id(id: u32) -> u32 {
     if id == u32::MAX { 0 } else { id }
 }
@@ -88,26 +88,26 @@ pub(super) fn task_id(id: u32) -> u32 {
 pub(crate) struct Attr {
     class: u32,
     config: u64,
-    /// Whether only some occurrences were recorded.
+    /// Whether the event was sampled (`-F` or `-c`), so that only some hits were recorded.
     pub(super) is_sampled: bool,
     /// Whether the user part of each stack comes in a later record (`--call-graph fp,defer`).
     pub(super) defers_stacks: bool,
-    /// Whether context switches were recorded with it.
+    /// Whether context switches were recorded (`--switch-events`).
     pub(super) has_switches: bool,
-    /// Which user registers follow the tracepoint's bytes, if any do.
+    /// `sample_regs_user`, if the user registers directly follow the raw data in a sample.
     pub(super) user_registers: Option<u64>,
-    /// Whether a copy of the stack follows those.
+    /// Whether a copy of the user stack follows the registers.
     pub(super) has_stack_copy: bool,
     sample_type: u64,
     read_format: u64,
     pub(super) sample: Words,
     pub(super) trailer: Words,
-    /// What perf called it, where the input says.
+    /// The event's name, if the input gives one.
     pub(super) name: Option<String>,
 }
 
 impl Attr {
-    /// Reads the fields that every version has; a longer one only adds to them.
+    /// Parses a `perf_event_attr` of any version. Newer versions only append fields.
     pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
         const FREQUENCY: u64 = 1 << 10;
         const DEFER_CALLCHAIN: u64 = 1 << 38;
@@ -122,7 +122,7 @@ impl Attr {
         let sample_type = bytes.u64()?;
         let read_format = bytes.u64()?;
         let flags = bytes.u64()?;
-        // Branches would come before the registers, in a form that varies.
+        // A branch stack has a variable layout and comes before the registers, so it hides them.
         let has_registers = sample_type & (BRANCH_STACK | REGS_USER) == REGS_USER;
         let user_registers = if has_registers { registers } else { None };
         Some(Self {
@@ -141,12 +141,12 @@ impl Attr {
         })
     }
 
-    /// The id of its format, if it is a tracepoint or a probe.
+    /// The tracepoint id, if the event is a tracepoint or a probe.
     pub(crate) fn tracepoint(&self) -> Option<u64> {
         (self.class == 2).then_some(self.config)
     }
 
-    /// Whether it only carries forks, names and mappings.
+    /// Whether this is perf's dummy event, which only carries sideband records such as mmaps.
     pub(super) fn is_dummy(&self) -> bool {
         (self.class, self.config) == (1, 9)
     }
@@ -161,7 +161,7 @@ impl Attr {
         self.sample_type & TIME != 0
     }
 
-    /// Its name, or failing that, its numbers.
+    /// The event's name, or else a name made from its type and config numbers.
     pub(super) fn label(&self) -> String {
         self.name.clone().unwrap_or_else(|| match self.tracepoint() {
             Some(id) => format!("tracepoint_{id}"),
@@ -169,7 +169,7 @@ impl Attr {
         })
     }
 
-    /// Fills in the task, processor and stack. Returns the tracepoint's bytes, and what follows.
+    /// Fills in the pid, tid, CPU and stack. Returns the raw data, and the bytes after that.
     pub(super) fn read_sample<'a>(
         &self,
         packed: &'a [u8],
@@ -185,7 +185,7 @@ impl Attr {
         if self.sample_type & CALLCHAIN != 0 {
             let length = rest.u64()?.checked_mul(8)?;
             let frames = rest.take(length)?.as_chunks().0.iter().copied().map(u64::from_le_bytes);
-            // A cookie follows PERF_CONTEXT_USER_DEFERRED, in place of the frames.
+            // Stop at PERF_CONTEXT_USER_DEFERRED, because a cookie follows it instead of frames.
             let frames = frames.take_while(|&frame| frame != USER_DEFERRED);
             event
                 .stack

@@ -1,6 +1,6 @@
 //! Little-endian reads that give `None` past the end.
 
-/// What is left to read.
+/// A cursor over the bytes that are left to read.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Bytes<'a>(pub(super) &'a [u8]);
 
@@ -27,13 +27,13 @@ impl<'a> Bytes<'a> {
         self.array().map(u64::from_le_bytes)
     }
 
-    /// Text up to a NUL, which is passed over too.
+    /// Reads a NUL-terminated string, and returns it without the NUL.
     pub(super) fn c_string(&mut self) -> Option<&'a [u8]> {
         let text = until_nul(self.0);
         self.take(text.len() as u64 + 1).map(|_| text)
     }
 
-    /// A 64-bit length, and that many bytes.
+    /// Reads a 64-bit length, and returns that many bytes.
     pub(super) fn sized(&mut self) -> Option<&'a [u8]> {
         self.u64().and_then(|length| self.take(length))
     }

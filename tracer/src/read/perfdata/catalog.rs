@@ -26,9 +26,9 @@ pub(super) const EVENT_NAMES: u64 = 12;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Catalog {
     pub(crate) attrs: Vec<Attr>,
-    /// The kernel gives an event one id for each processor and thread.
+    /// Maps sample ids to indexes in `attrs`. An event has one id for each CPU and thread.
     ids: HashMap<u64, u16>,
-    /// By tracepoint id, each with its group.
+    /// Maps each tracepoint id to the tracepoint's group name and format.
     pub(super) formats: HashMap<u64, (String, Format)>,
     build_ids: HashMap<PathBuf, Vec<u8>>,
     /// The `AUDIT_ARCH_*` value of the recording machine, if that was not x86-64; 0 if unknown.
@@ -49,7 +49,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// The event that a record with this id belongs to. Records that perf made up have id 0.
+    /// The index in `attrs` for a record with this id. Records that perf synthesizes have id 0.
     pub(super) fn index(&self, id: Option<u64>) -> Option<u16> {
         match id {
             Some(id @ 1..) if self.attrs.len() > 1 => self.ids.get(&id).copied(),
@@ -57,7 +57,7 @@ impl Catalog {
         }
     }
 
-    /// Takes one of the records that stand for the header in pipe mode, such as
+    /// Handles a record that replaces the file header in pipe mode, such as
     /// PERF_RECORD_HEADER_ATTR.
     pub(super) fn add_record(&mut self, record: Record<'_>) -> Result<()> {
         const NAME_UPDATE: u64 = 2;
@@ -83,7 +83,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// Takes a feature section. Names and build ids are extras, so damage there is passed over.
+    /// Reads a feature section. Damaged names and build ids are ignored, since they are optional.
     pub(super) fn add_feature(&mut self, feature: u64, mut bytes: &[u8]) -> Result<()> {
         match feature {
             TRACING_DATA => {
@@ -116,7 +116,7 @@ impl Catalog {
     }
 
     pub(super) fn build_id(&self, path: &Path) -> Option<&Vec<u8>> {
-        // In a mapping, the kernel's name has that of its first symbol appended.
+        // perf names the kernel's mapping with a symbol appended: `[kernel.kallsyms]_text`.
         const KERNEL: &str = "[kernel.kallsyms]";
         let is_kernel = path.to_str().is_some_and(|name| name.starts_with(KERNEL));
         self.build_ids.get(if is_kernel { Path::new(KERNEL) } else { path })
@@ -173,7 +173,7 @@ impl Catalog {
 
     fn add_group(&mut self, group: &str, bytes: &mut Bytes<'_>) -> Option<()> {
         for _ in 0..bytes.u32()? {
-            // One that cannot be read is reported if an event needs it.
+            // Skip a format that cannot be parsed. It is reported later, if an event needs it.
             let format = Format::parse(&text(bytes.sized()?)).filter(|it| it.name.len() < 256);
             if let Some(format) = format
                 && self.formats.len() < MAX_EVENTS

@@ -1,4 +1,4 @@
-//! Records inside those of `perf record -z`: one zstd frame that is never closed, cut anywhere.
+//! Decompresses `perf record -z`: one zstd frame, never closed, split across records at any byte.
 
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
@@ -7,9 +7,9 @@ use super::limits::damaged;
 use super::record::{self, Record, Records};
 use crate::error::{Error, Result};
 
-/// The most that one compressed record, of at most 64 KiB, may grow to.
+/// The limit on the decompressed size of one record, which is at most 64 KiB when compressed.
 const MAX_OUTPUT: usize = 64 << 20;
-/// The most history that the frame may need. perf's highest level takes this much.
+/// The largest zstd window that we accept. perf's highest compression level needs this much.
 const MAX_WINDOW: u64 = 128 << 20;
 const LONGEST_HEADER: usize = 18;
 
@@ -45,12 +45,12 @@ impl Inflater {
         self.inflate(take)
     }
 
-    /// Flushes the output that the zstd decoder holds back, and returns whether the frame ended
-    /// cleanly.
+    /// Flushes the output that the zstd decoder has buffered. Returns false if the input ended in
+    /// the middle of a block or a record.
     pub(super) fn finish(mut self, take: &mut Take<'_>) -> Result<bool> {
         let whole = self.input.is_empty();
         if self.in_frame {
-            // An empty last block, and room for a checksum.
+            // perf never closes the frame, so add an empty last block and room for a checksum.
             self.input = vec![1, 0, 0, 0, 0, 0, 0];
             self.inflate(take)?;
         }

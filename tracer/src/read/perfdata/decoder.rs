@@ -1,4 +1,4 @@
-//! From perf's bytes to its records in time order, for a file and for a live run alike.
+//! Decodes perf's output into records in time order, for both files and live runs.
 
 use std::io::Read;
 use std::time::Duration;
@@ -22,26 +22,26 @@ use crate::sys::time_namespace::ClockOffset;
 use crate::text;
 use crate::units::Nanos;
 
-/// The most memory that events may take while they wait to be sorted.
+/// The memory limit for records that wait to be sorted, unless samples hold stack copies.
 const SORT_WINDOW: u32 = 64 << 20;
-/// The same where samples hold copies of the stack, so that 64 MiB is only 2,000 of them.
+/// The sort's memory limit when samples hold stack copies, since 64 MiB fits only 2,000 of those.
 const SORT_WINDOW_WITH_STACKS: usize = 1 << 30;
-/// A release waits until the records that the last one kept have doubled, or grown by this much.
+/// At a round's end, records are released only if the backlog has doubled or grown by this much.
 const MIN_RELEASE: usize = 256 << 10;
-/// A record gets its time before its place in the buffer, and a virtual processor may stall
-/// between the two. So events wait this much longer than perf's rounds ask.
+/// The kernel timestamps a record before writing it to the ring buffer, and a virtual CPU may stall
+/// in between. So records are held this much longer than perf's rounds require.
 const SLACK: Nanos = Nanos(10_000_000);
 
 /// Takes records as they come, and hands them on in time order.
 struct Sorter<O> {
     catalog: Catalog,
     outlet: O,
-    /// Samples of no known event.
+    /// The number of samples whose id matches no known event.
     strays: u64,
     order: Order,
     loss: Loss,
     newest: Nanos,
-    /// `newest` at the end of the last round.
+    /// The value of `newest` at the last PERF_RECORD_FINISHED_ROUND.
     newest_before: Nanos,
     /// How many bytes of records were too new to be emitted at the last release.
     kept: usize,
@@ -77,7 +77,7 @@ impl<O: Outlet> Sorter<O> {
         self.newest = self.newest.max(time);
         match words.after(record.body) {
             Some(rest) => self.order.push(time, index, [origin.pack().as_flattened(), rest]),
-            // The emitter counts it as damaged.
+            // The sample is too short. Push an empty record, which the emitter counts as damaged.
             None => self.order.push(time, index, []),
         }
         Ok(())
@@ -85,10 +85,11 @@ impl<O: Outlet> Sorter<O> {
 
     fn take_other(&mut self, record: Record<'_>, stream: &mut Stream<'_>) -> Result<()> {
         if record.kind == record::FINISHED_ROUND {
-            // Every buffer was emptied since the round before, so nothing older is still to come.
+            // perf has drained every buffer since the previous round ended, so no record older than
+            // that round's newest is still to come.
             let horizon = std::mem::replace(&mut self.newest_before, self.newest);
             self.loss.end_round();
-            // Rounds can be tiny, and each release ends a block of records.
+            // Don't release after every round: rounds can be tiny, and each release seals a block.
             if self.order.size() > self.kept + self.kept.min(MIN_RELEASE) {
                 self.release(horizon, stream)?;
             }
@@ -145,7 +146,7 @@ impl<O: Outlet> Sorter<O> {
         self.order.push(start, GAP, [&count.to_le_bytes(), &until.0.to_le_bytes()]);
     }
 
-    /// Returns the time up to which events were really emitted.
+    /// Releases the records safely before `horizon`, and returns the time that it released up to.
     fn release(&mut self, horizon: Nanos, stream: &mut Stream<'_>) -> Result<Nanos> {
         let horizon = self.loss.hold(horizon.since(SLACK));
         self.order.release(horizon, |records| self.outlet.take(&self.catalog, records, stream))?;
@@ -154,7 +155,6 @@ impl<O: Outlet> Sorter<O> {
     }
 }
 
-/// Reads the records of a perf.data, in memory that does not grow with their number.
 pub(crate) struct Decoder<O> {
     records: Records,
     inflater: Option<Inflater>,
@@ -162,8 +162,8 @@ pub(crate) struct Decoder<O> {
 }
 
 impl<C: Consumer> Decoder<Emitter<C>> {
-    /// For the whole output of `perf record -o -`, with buffers of `capacity` bytes. Events get
-    /// their times on our own clock.
+    /// Makes a decoder for the output of `perf record -o -`, whose ring buffers hold `capacity`
+    /// bytes each. `clock` converts perf's timestamps to our time namespace.
     pub(crate) fn live(consumer: C, capacity: u64, clock: ClockOffset) -> Self {
         let mut decoder = Self::new(Catalog::default(), Emitter::new(consumer), PIPE_HEADER);
         decoder.sorter.outlet.clock = clock;
@@ -173,13 +173,13 @@ impl<C: Consumer> Decoder<Emitter<C>> {
         decoder
     }
 
-    /// Whether records before `time` may be lost, although the kernel has yet to say so. It says so
-    /// only with the next record in that buffer.
+    /// Whether records before `time` may have been lost without a report yet. The kernel reports
+    /// loss only when it writes the next record to the same ring buffer.
     pub(crate) fn may_have_lost(&self, time: Nanos) -> bool {
         self.sorter.loss.is_overdue(self.sorter.outlet.clock.to_host(time))
     }
 
-    /// Emits what is due, given that every record before `time`, on our clock, was fed.
+    /// Emits the events that are ready. The caller must have fed every record before `time`.
     pub(crate) fn advance(&mut self, time: Nanos, stream: &mut Stream<'_>) -> Result<()> {
         let clock = self.sorter.outlet.clock;
         let reached = self.sorter.release(clock.to_host(time), stream)?;
@@ -188,7 +188,7 @@ impl<C: Consumer> Decoder<Emitter<C>> {
 }
 
 impl<O: Outlet> Decoder<O> {
-    /// For input whose records start after `skip` bytes.
+    /// Makes a decoder that ignores the first `skip` bytes of its input.
     pub(super) fn new(catalog: Catalog, outlet: O, skip: u64) -> Self {
         let sorter = Sorter {
             catalog,
@@ -203,7 +203,7 @@ impl<O: Outlet> Decoder<O> {
         Self { records: Records::after(skip), inflater: None, sorter }
     }
 
-    /// Reads once, emits what is due, and returns how many bytes came: 0 at the end.
+    /// Reads once and emits the events that are ready. Returns the bytes read, or 0 at EOF.
     pub(crate) fn feed(&mut self, from: &mut dyn Read, stream: &mut Stream<'_>) -> Result<usize> {
         let count = self.records.fill(from)?;
         while let Some(record) = self.records.next()? {
@@ -212,8 +212,8 @@ impl<O: Outlet> Decoder<O> {
                     .inflater
                     .get_or_insert_with(Inflater::new)
                     .add(record, &mut |record| self.sorter.take(record, stream))?,
-                // The zstd decoder holds records back, so PERF_RECORD_FINISHED_ROUND says nothing
-                // about them.
+                // Ignore round markers in compressed input: the zstd decoder buffers its output, so
+                // records from that round may still be to come.
                 record::FINISHED_ROUND if self.inflater.is_some() => {}
                 _ => self.sorter.take(record, stream)?,
             }
@@ -225,15 +225,15 @@ impl<O: Outlet> Decoder<O> {
         &self.sorter.outlet
     }
 
-    /// Emits all that is left.
+    /// Emits the remaining events, and reports any loss.
     pub(crate) fn finish(self, stream: &mut Stream<'_>) -> Result<(Catalog, O)> {
         let (catalog, outlet, loss) = self.drain(stream)?;
         loss.settle(stream.quality());
         Ok((catalog, outlet))
     }
 
-    /// As [`Self::finish`], for an outlet that emits to another stream. The loss must be settled
-    /// there, once its events have been counted.
+    /// As [`Self::finish`], for an outlet that emits to another stream. The caller must call
+    /// `Loss::settle` on that stream's quality, after all events have been emitted.
     pub(super) fn drain(self, stream: &mut Stream<'_>) -> Result<(Catalog, O, Loss)> {
         let Self { records, inflater, mut sorter } = self;
         let inflated = inflater.map(|it| it.finish(&mut |record| sorter.take(record, stream)));

@@ -16,26 +16,25 @@ use crate::text;
 use crate::units::{Address, Nanos};
 use crate::unwind::Unwinder;
 
-/// Where sorted records go.
+/// Receives records once they are sorted.
 pub(crate) trait Outlet {
-    /// Takes the next records.
     fn take(&mut self, catalog: &Catalog, records: Stretch, stream: &mut Stream<'_>) -> Result<()>;
 }
 
 /// The parts of a sample that only a [`Consumer`] understands.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sample<'a> {
-    /// The position of its event in the catalog.
+    /// The index of the sample's event in `Catalog::attrs`.
     pub(crate) attr: usize,
-    /// The tracepoint's own bytes.
+    /// The raw tracepoint data (PERF_SAMPLE_RAW).
     pub(crate) raw: &'a [u8],
-    /// Whatever follows them, such as registers.
+    /// The bytes after the raw data, such as registers.
     pub(crate) rest: &'a [u8],
 }
 
 /// Turns samples into hits, and decides whether each other event is emitted.
 pub(crate) trait Consumer {
-    /// Takes a sample. `event` lacks only its kind and arguments.
+    /// Handles a sample. `event` is already filled in, except for its kind and arguments.
     fn sample(
         &mut self,
         catalog: &Catalog,
@@ -44,7 +43,7 @@ pub(crate) trait Consumer {
         stream: &mut Stream<'_>,
     ) -> Result<()>;
 
-    /// Takes any other event. `details` are those of a mapping, where they are known.
+    /// Handles an event that is not a sample. `details` is set for a mapping, if perf gave them.
     fn other(
         &mut self,
         catalog: &Catalog,
@@ -54,17 +53,17 @@ pub(crate) trait Consumer {
     ) -> Result<()>;
 }
 
-/// The outlet that makes events, for a [`Consumer`].
+/// An [`Outlet`] that turns records into events, and passes them to a [`Consumer`].
 pub(crate) struct Emitter<C> {
     consumer: C,
     event: Event,
     latest: Nanos,
-    /// From the times of records to those of events.
+    /// Converts perf's timestamps to our time namespace.
     pub(super) clock: ClockOffset,
-    /// Records that made no sense, and were left out.
+    /// The number of damaged records that were skipped.
     unusable: u64,
     unwinder: Unwinder,
-    /// What a consumer gets as [`Sample::rest`] if the sample has more registers than it expects.
+    /// A buffer for [`Sample::rest`], used if a sample has other registers than consumers expect.
     registers: Vec<u8>,
 }
 
@@ -130,12 +129,12 @@ impl<C: Consumer> Emitter<C> {
         }
     }
 
-    /// How far events have been emitted.
+    /// The time of the latest record handled so far.
     pub(crate) fn latest(&self) -> Nanos {
         self.latest
     }
 
-    /// Reports what was left out.
+    /// Reports any damaged records as a gap, and returns the consumer.
     pub(crate) fn finish(self, stream: &mut Stream<'_>) -> C {
         if self.unusable > 0 {
             stream
@@ -147,7 +146,7 @@ impl<C: Consumer> Emitter<C> {
 
     /// Adds the user frames to the event's stack.
     fn unwind(&mut self, stack: &mut UserStack<'_>, stream: &mut Stream<'_>) {
-        // A sample may have the user frames by frame pointers too.
+        // Drop any user frames from the frame-pointer call chain, or they would appear twice.
         self.event.stack.retain(|&address| crate::symbols::is_kernel(address));
         match stack.frame() {
             Some(frame) if stack.is_64_bit() => {

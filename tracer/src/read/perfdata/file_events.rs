@@ -1,4 +1,4 @@
-//! Names and fields for the events of anyone's perf.data, from its own tracepoint formats.
+//! Names and decodes the events of a perf.data file, using the tracepoint formats stored in it.
 
 use foldhash::HashSet;
 
@@ -24,7 +24,7 @@ pub(super) struct FileEvents {
 struct Known {
     kind: KindId,
     format: Option<Format>,
-    /// For the system calls of another kind of machine, whose numbers are not ours.
+    /// The `AUDIT_ARCH_*` value, for system call events that were not recorded on x86-64.
     arch: Option<u32>,
 }
 
@@ -106,7 +106,7 @@ fn describe(
         return (name, format);
     }
     restore_positions(&mut format.columns);
-    // `perf probe` calls the further sites of a marker NAME_1, NAME_2 and so on.
+    // `perf probe` names the second and later sites of a marker NAME_1, NAME_2 and so on.
     let marker = format.name.rsplit_once('_').and_then(|(marker, number)| {
         let before = match number.parse::<u16>().ok()?.checked_sub(1)? {
             0 => marker.to_owned(),
@@ -122,7 +122,7 @@ fn describe(
     (marker, format)
 }
 
-/// `perf probe` leaves out the arguments that it cannot read. The rest keep their positions.
+/// `perf probe` omits arguments that it cannot read. Inserts placeholders to keep `argN` in place.
 fn restore_positions(columns: &mut Vec<Column>) {
     for at in 0..MAX_ARGS {
         let position = |column: &Column| column.field.name.strip_prefix("arg")?.parse().ok();

@@ -8,7 +8,6 @@ const MAX_ELEMENTS: usize = 16;
 /// The kernel's own limit for a probe is 128.
 const MAX_FIELDS: usize = 256;
 
-/// How a field's bytes are found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Storage {
     Inline,
@@ -28,7 +27,7 @@ pub(crate) struct Column {
 }
 
 impl Column {
-    /// A field that no record has.
+    /// A placeholder for a field that was not recorded. Its value is always unreadable.
     pub(super) fn absent(name: String) -> Self {
         let field = Field::new(name, Type::UNKNOWN);
         Self { field, offset: usize::MAX, size: 1, storage: Storage::Inline }
@@ -48,7 +47,7 @@ impl Column {
 
     fn bytes<'a>(&self, raw: &'a [u8]) -> Option<&'a [u8]> {
         match self.storage {
-            // An array of no size takes the rest of the record.
+            // An array of size 0 extends to the end of the record.
             Storage::Inline if self.size == 0 => raw.get(self.offset..),
             Storage::Inline => raw.get(self.offset..)?.get(..self.size),
             Storage::Located => located(raw, self.offset, 0),
@@ -57,7 +56,7 @@ impl Column {
     }
 }
 
-/// The bytes that the length and offset at `at` point to, counting from `base`.
+/// Follows the `__data_loc` or `__rel_loc` word at `at`, whose offset is relative to `base`.
 pub(crate) fn located(raw: &[u8], at: usize, base: usize) -> Option<&[u8]> {
     let place = number_at(raw, at, 4)? as usize;
     raw.get(base + (place & 0xffff)..)?.get(..place >> 16)
@@ -67,9 +66,9 @@ pub(crate) fn located(raw: &[u8], at: usize, base: usize) -> Option<&[u8]> {
 pub(crate) struct Format {
     pub(crate) name: String,
     pub(crate) id: u64,
-    /// Without the fields that the kernel adds to every tracepoint or probe.
+    /// The fields, except those that the kernel adds itself (`common_*` and `__probe_*`).
     pub(crate) columns: Vec<Column>,
-    /// Whether it is a uprobe or a kprobe, and whether one on a return.
+    /// Whether the event is a uprobe or a kprobe, rather than a static tracepoint.
     pub(crate) is_probe: bool,
     pub(crate) is_return_probe: bool,
 }
@@ -104,7 +103,7 @@ impl Format {
     }
 }
 
-/// Reads `unsigned long args[6]; offset:16; size:48; signed:0;`.
+/// Parses a field line, such as `unsigned long args[6]; offset:16; size:48; signed:0;`.
 fn add_field(line: &str, columns: &mut Vec<Column>) -> Option<()> {
     let (declaration, rest) = line.split_once(';')?;
     let number = |key: &str| -> Option<usize> {

@@ -13,7 +13,7 @@ const HEADER: u64 = 104;
 
 pub(super) struct Header {
     pub(super) catalog: Catalog,
-    /// Where the records lie in the file.
+    /// The file offsets of the data section, which holds the records.
     pub(super) start: u64,
     pub(super) end: u64,
 }
@@ -24,7 +24,7 @@ struct Sections<'a> {
 }
 
 impl Sections<'_> {
-    /// `None` if the file ends too soon.
+    /// Reads `size` bytes at `offset`. Returns `None` if the file ends too soon.
     fn read(&self, offset: u64, size: u64, what: &str) -> Result<Option<Vec<u8>>> {
         if offset.checked_add(size).is_none_or(|end| end > self.length) {
             return Ok(None);
@@ -37,7 +37,7 @@ impl Sections<'_> {
         Ok(Some(bytes))
     }
 
-    /// The section whose offset and size `place` starts with.
+    /// Reads the section described by the `perf_file_section` (offset and size) in `place`.
     fn follow(&self, place: &[u8], what: &str) -> Result<Option<Vec<u8>>> {
         let place = u64_at(place, 0).zip(u64_at(place, 8));
         place.map_or(Ok(None), |(offset, size)| self.read(offset, size, what))
@@ -76,7 +76,7 @@ pub(super) fn read(file: &File, quality: &mut Quality) -> Result<Header> {
         });
         return Ok(Header { catalog, start, end: sections.length });
     }
-    // After the records comes the place of each feature's section, in the order of their bits.
+    // After the records is a table with each feature section's offset and size, in bit order.
     let wanted =
         [catalog::TRACING_DATA, catalog::BUILD_IDS, catalog::MACHINE, catalog::EVENT_NAMES];
     let mut is_cut = false;

@@ -1,10 +1,10 @@
-//! Sizes that the format fixes or that we refuse, and the errors for damaged input.
+//! Size constants and limits for perf.data, and the errors for damaged input.
 
 use crate::error::Error;
 
-/// A pipe opens with the magic number and this size, and nothing else.
+/// The size of the header in pipe mode, which holds only the magic number and this size.
 pub(super) const PIPE_HEADER: u64 = 16;
-/// The most that is read in one piece, such as all tracepoint formats.
+/// The size limit for a section that is read into memory whole, such as the tracepoint formats.
 pub(super) const MAX_SECTION: u64 = 32 << 20;
 
 pub(super) fn damaged(what: &str) -> Error {

@@ -1,34 +1,34 @@
 //! Works out when events were lost, and how many.
 //!
-//! The kernel tells of loss only with the next record that fits the same buffer, so the gap began
-//! at the record before. Loss that no record follows shows only in the totals that perf writes
-//! last. Those repeat what was told before, and keep hits apart from records about tasks.
+//! The kernel writes PERF_RECORD_LOST only once the ring buffer has room again, so the gap began at
+//! that buffer's previous record. Loss at the very end shows only in the totals that perf writes
+//! last. The totals include the earlier loss, and count samples apart from sideband records.
 
 use crate::event::Quality;
 use crate::text;
 use crate::units::Nanos;
 
-/// Processors with higher numbers share a slot.
+/// CPUs with higher numbers share the last entry of `Loss::buffers`.
 const MAX_CPUS: u32 = 8191;
-/// A buffer with less room than this may have turned a record away.
+/// A ring buffer with less free space than this may have dropped a record.
 const MIN_FREE: u64 = 8 << 10;
-/// How long later events wait to learn whether a full buffer lost anything.
+/// How long to hold later events back while we wait to learn whether a full buffer lost records.
 const MAX_HOLD: Nanos = Nanos(1_000_000_000);
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Buffer {
     latest: Option<Nanos>,
-    /// How many bytes it gave in this round.
+    /// The bytes read from this ring buffer in the current round.
     given: u64,
-    /// Whether it was full when last emptied, and has given nothing since.
+    /// Whether the buffer was full when last drained, and has had no record since.
     was_full: bool,
-    /// The time of its last PERF_RECORD_LOST.
+    /// The time of the buffer's last PERF_RECORD_LOST.
     told_at: Option<Nanos>,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Loss {
-    /// The size of each buffer, where it is known.
+    /// The size of each ring buffer in bytes. It is known only in a live run.
     capacity: Option<u64>,
     buffers: Vec<Buffer>,
     told: u64,
@@ -42,7 +42,7 @@ impl Loss {
         Self { capacity, ..Self::default() }
     }
 
-    /// Notes a record from the kernel, and returns the time of the one before it in its buffer.
+    /// Notes a record from the kernel, and returns the time of the previous record in its buffer.
     pub(super) fn saw(&mut self, cpu: Option<u32>, time: Nanos, size: usize) -> Option<Nanos> {
         let buffer = self.buffer(cpu);
         buffer.given += size as u64;
@@ -50,7 +50,7 @@ impl Loss {
         buffer.latest.replace(time)
     }
 
-    /// Notes a record of loss, and returns whether perf has written it before.
+    /// Notes a PERF_RECORD_LOST, and returns whether it is a duplicate of the previous one.
     pub(super) fn is_repeat(&mut self, cpu: Option<u32>, time: Option<Nanos>) -> bool {
         time.is_some() && std::mem::replace(&mut self.buffer(cpu).told_at, time) == time
     }
@@ -80,7 +80,8 @@ impl Loss {
         self.buffers.iter().filter(|buffer| buffer.was_full).filter_map(|buffer| buffer.latest)
     }
 
-    /// `horizon`, or the earlier time at which a gap may yet turn out to have begun.
+    /// Returns the time up to which events may be released: `horizon`, or earlier if a gap may yet
+    /// be reported there.
     pub(super) fn hold(&self, horizon: Nanos) -> Nanos {
         if !self.is_live() {
             return horizon;
@@ -88,7 +89,7 @@ impl Loss {
         self.full_since().filter(|&time| horizon.since(time) < MAX_HOLD).fold(horizon, Nanos::min)
     }
 
-    /// Whether [`Self::hold`] has given up on a buffer that may have dropped records.
+    /// Whether a full buffer has been silent so long that [`Self::hold`] no longer waits for it.
     pub(super) fn is_overdue(&self, horizon: Nanos) -> bool {
         self.full_since().any(|time| horizon.since(time) >= MAX_HOLD)
     }
@@ -103,20 +104,20 @@ impl Loss {
         self.total_hits = self.total_hits.saturating_add(if are_hits { count } else { 0 });
     }
 
-    /// The loss that PERF_RECORD_LOST_SAMPLES counts and no PERF_RECORD_LOST placed, with the
-    /// earliest time at which it can have begun.
+    /// Returns how many lost records the final totals count beyond those in PERF_RECORD_LOST, and
+    /// the earliest time at which that loss can have begun.
     pub(super) fn untold(&self) -> Option<(u64, Nanos)> {
         let any = || self.buffers.iter().filter_map(|buffer| buffer.latest).min();
         let start = self.full_since().min().or_else(any).unwrap_or_default();
         (self.total > self.told).then(|| (self.total - self.told, start))
     }
 
-    /// Without totals, a buffer that was full and gave nothing more may have lost anything since.
+    /// If perf wrote no totals, the time from which a full, silent buffer may have lost records.
     pub(super) fn uncounted(&self) -> Option<Nanos> {
         if self.has_totals { None } else { self.full_since().min() }
     }
 
-    /// Leaves only hits in the count of lost events, where the totals tell them apart.
+    /// Takes lost sideband records out of the lost count, and reports them as a separate gap.
     pub(super) fn settle(&self, quality: &mut Quality) {
         let others = self.total - self.total_hits;
         if others > 0 && self.total >= self.told {

@@ -36,7 +36,7 @@ use crate::event::Stream;
 use file_events::FileEvents;
 use limits::PIPE_HEADER;
 
-/// `bytes` reads `file` from its start. `file` may be a pipe; if not, `read_at` reaches its end.
+/// Reads perf.data from `bytes`, which must read `file` from its start. `file` may be a pipe.
 pub(super) fn read(
     file: &File,
     bytes: &mut (dyn Read + Send),
@@ -55,7 +55,7 @@ pub(super) fn read(
     if file.metadata()?.is_file() {
         return read_seekable(file, whole, stream);
     }
-    // A file has its tracepoint formats at the end, so copy a pipe to a temporary file first.
+    // A file-mode perf.data has its formats at the end, so we need a copy that we can seek in.
     let mut spool = || -> io::Result<File> {
         let mut copy = tempfile::tempfile()?;
         io::copy(whole, &mut copy)?;

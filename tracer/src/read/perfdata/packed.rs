@@ -1,17 +1,17 @@
-//! The forms in which records wait to be sorted.
+//! The compact form in which records are stored while they wait to be sorted.
 //!
 //! | Tag | Bytes |
 //! |---|---|
-//! | an event's position | a sample's [`Origin`], then what followed its fixed words |
-//! | that, with [`NOT_SAMPLE`] | the whole record |
+//! | the index of an attr | a sample's [`Origin`], then the bytes after its fixed fields |
+//! | the index, with [`NOT_SAMPLE`] set | the whole record |
 //! | [`GAP`] | the count of lost events, and the time of the loss's end |
 //!
-//! Fixed words are most of a marker's sample. Without them, two of perf's rounds take a third less
-//! memory, and far fewer page faults.
+//! The fixed fields are most of a marker's sample. Dropping them saves a third of the memory that
+//! two perf rounds take, and many page faults.
 
 use super::bytes::Bytes;
 
-/// No event's position has this bit.
+/// Marks the tag of a record that is not a sample. Attr indexes are too small to have this bit.
 pub(super) const NOT_SAMPLE: u16 = 1 << 15;
 pub(super) const GAP: u16 = u16::MAX;
 
@@ -30,7 +30,7 @@ impl Origin {
         [self.pid, self.tid, self.cpu.unwrap_or(NO_CPU)].map(u32::to_le_bytes)
     }
 
-    /// The one that starts `bytes`, and what follows it.
+    /// Reads the `Origin` at the start of `bytes`, and returns it with the remaining bytes.
     pub(super) fn unpack(bytes: &[u8]) -> Option<(Self, Bytes<'_>)> {
         let mut bytes = Bytes(bytes);
         let pid = bytes.u32()?;

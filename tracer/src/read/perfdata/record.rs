@@ -1,4 +1,4 @@
-//! Cuts a stream of bytes into records, however the bytes arrive.
+//! Splits a byte stream into perf records, which may span several reads.
 
 use std::io::{self, Read};
 
@@ -27,21 +27,20 @@ pub(super) const FEATURE: u32 = 80;
 pub(super) const COMPRESSED: u32 = 81;
 pub(super) const COMPRESSED2: u32 = 83;
 
-/// Small enough to stay in the processor's cache between the read and its use.
+/// The size of one read. It is small so that the data is still in the CPU cache when it is parsed.
 const CHUNK: usize = 128 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Record<'a> {
     pub(super) kind: u32,
     pub(super) misc: u16,
-    /// What follows the header.
     pub(super) body: &'a [u8],
-    /// Header and body.
+    /// The whole record, including its `perf_event_header`.
     pub(super) whole: &'a [u8],
 }
 
 impl<'a> Record<'a> {
-    /// The first record of `bytes` and its size, if all of it is there.
+    /// Returns the first record in `bytes` and its size, or `None` if the record is incomplete.
     pub(super) fn parse(bytes: &'a [u8]) -> Result<Option<(Self, usize)>> {
         let Some(header) = Bytes(bytes).u64() else { return Ok(None) };
         let kind = header as u32;
@@ -54,23 +53,23 @@ impl<'a> Record<'a> {
     }
 }
 
-/// Bytes that were read, and have not yet made a whole record.
+/// Buffers input, and splits it into records.
 #[derive(Debug, Default)]
 pub(super) struct Records {
     buffer: Vec<u8>,
     start: usize,
     end: usize,
-    /// How much of what comes next belongs to no record.
+    /// How many more input bytes to discard, such as a file header or AUX trace data.
     skip: u64,
 }
 
 impl Records {
-    /// Passes over the first `bytes` of the input.
+    /// Makes a reader that skips the first `bytes` of the input.
     pub(super) fn after(bytes: u64) -> Self {
         Self { skip: bytes, ..Self::default() }
     }
 
-    /// Reads once, and returns how many bytes came.
+    /// Reads once, and returns the number of bytes read.
     pub(super) fn fill(&mut self, from: &mut dyn Read) -> io::Result<usize> {
         self.buffer.copy_within(self.start..self.end, 0);
         self.end -= self.start;
@@ -92,7 +91,7 @@ impl Records {
     pub(super) fn next(&mut self) -> Result<Option<Record<'_>>> {
         let bytes = &self.buffer[self.start..self.end];
         let Some((mut record, mut size)) = Record::parse(bytes)? else { return Ok(None) };
-        // These two are followed by data that their own size does not count.
+        // TRACING_DATA and AUXTRACE records are followed by data that their size does not include.
         if record.kind == TRACING_DATA {
             let length = u64::from(Bytes(record.body).u32().unwrap_or(0));
             if length > MAX_SECTION {

@@ -1,4 +1,4 @@
-//! Reads and sorts a file on a second thread, which is half the work, while events are consumed.
+//! Reads and sorts a file on a second thread, because that is about half of the total work.
 
 use std::io::Read;
 use std::sync::mpsc::{SyncSender, sync_channel};
@@ -13,12 +13,11 @@ use crate::event::{Context, Event, Quality, Stream};
 use crate::read::order::Stretch;
 
 const BATCH: usize = 256 << 10;
-/// Enough batches to keep the consumer busy while the sorter reads a whole round of perf's.
+/// Enough batches to keep the consumer busy while the sorter reads one whole perf round.
 const BATCHES_AHEAD: usize = 64;
 
 struct BatchSender {
     batch: Vec<Stretch>,
-    /// The memory that the records of `batch` take.
     size: usize,
     full: SyncSender<Vec<Stretch>>,
 }
@@ -54,7 +53,7 @@ fn sort(
     Ok((stream.quality().clone(), loss))
 }
 
-/// Gives `outlet` the records that start after `skip` bytes. Reading `bytes` must never block.
+/// Passes the records after the first `skip` bytes to `outlet`, sorted. `bytes` must never block.
 pub(super) fn run(
     catalog: &Catalog,
     skip: u64,

@@ -1,4 +1,4 @@
-//! PERF_RECORD_FORK, _COMM, _EXIT, _MMAP and _SWITCH.
+//! Parses perf's sideband records: PERF_RECORD_FORK, _COMM, _EXIT, _MMAP and _SWITCH.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -35,7 +35,7 @@ pub(super) fn path(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(until_nul(bytes)).into()
 }
 
-/// Whether [`parse`] makes an event of it.
+/// Whether `record` is a sideband record that should become an event, through [`parse`].
 pub(super) fn is_change(record: Record<'_>) -> bool {
     match record.kind {
         record::COMM | record::EXIT | record::SWITCH | record::SWITCH_CPU_WIDE => true,
@@ -55,7 +55,7 @@ fn state_after(switch: Record<'_>) -> ThreadState {
     }
 }
 
-/// `None` if the record is too short.
+/// Parses a record that [`is_change`] accepted. Returns `None` if the record is too short.
 pub(super) fn parse(record: Record<'_>, trailer: &Words) -> Option<Change> {
     if let record::SWITCH | record::SWITCH_CPU_WIDE = record.kind {
         let (pid, tid) = trailer.task(trailer.of(record.body));

@@ -12,18 +12,18 @@ const ABI_64: u64 = 2;
 pub(super) struct UserStack<'a> {
     isa: Option<Isa>,
     abi: u64,
-    /// `sample_regs_user`, and a word for each of its bits.
+    /// `sample_regs_user`. `registers` has 8 bytes for each bit that is set.
     mask: u64,
     registers: &'a [u8],
-    /// The stack pointer, and the bytes from there up.
+    /// The stack pointer, which is the address of the first byte of `copy`.
     start: u64,
     copy: &'a [u8],
-    /// Whether the copy took all the room that it had.
+    /// Whether the copy filled all the space that the sample reserved for it.
     is_full: bool,
 }
 
 impl<'a> UserStack<'a> {
-    /// `bytes` are those that follow the tracepoint's own.
+    /// `bytes` is the part of the sample after the raw tracepoint data.
     pub(super) fn parse(
         isa: Option<Isa>,
         mask: u64,
@@ -52,7 +52,7 @@ impl<'a> UserStack<'a> {
         self.abi == ABI_64
     }
 
-    /// What the sample would end in without the stack, and with only [`PERF_REGISTER_MASK`].
+    /// Writes the ABI and the [`PERF_REGISTER_MASK`] registers to `out`, in a sample's layout.
     pub(super) fn write_syscall_registers(&self, out: &mut Vec<u8>) {
         out.clear();
         out.extend(self.abi.to_le_bytes());
