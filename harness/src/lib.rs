@@ -2,7 +2,8 @@
 //!
 //! [`Checker`] verifies a contract from a `#[test]`, as `sdt-check run` does from a shell.
 //! [`Sandbox`] traces a command in fresh namespaces and gives its [`Hit`]s, to assert on or to pass
-//! to a snapshot library. Neither needs root, or any command installed.
+//! to a snapshot library. [`Traced`] gives the hits of a program while the test talks to it, and can
+//! pause a thread at a marker. None needs root, or any command installed.
 //!
 //! ```
 //! use sdt_harness::{Backend, Sandbox, Status};
@@ -39,6 +40,7 @@ mod flags;
 mod generate;
 mod hit_lines;
 mod lint;
+mod live;
 mod loaded;
 mod marker_id;
 mod picks;
@@ -53,8 +55,10 @@ mod strict;
 mod trace;
 
 pub use checker::Checker;
+pub use live::{Traced, TracedBuilder};
 pub use report::{Report, Verdict};
-pub use sdt_tracer::{Backend, Error, ErrorKind, Nanos, Result, Status, Value};
+pub use sdt_tracer::internal::LiveHit;
+pub use sdt_tracer::{Backend, Error, ErrorKind, Launch, Nanos, Result, Status, Value};
 pub use trace::{Hit, Sandbox, Snapshot, Trace, marker_list};
 
 /// What the project's own command and fuzz target use. It is no part of the public API, and may

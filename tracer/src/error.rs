@@ -16,6 +16,10 @@ pub enum ErrorKind {
     Unavailable,
     /// The reader of our output closed the pipe (EPIPE).
     ClosedPipe,
+    /// In a live test: hits may be missing, or a value could not be read.
+    Incomplete,
+    /// In a live test: what was waited for did not happen.
+    TimedOut,
 }
 
 /// What failed, on what, and what to do next. Its text is safe to print on a terminal.
@@ -40,7 +44,7 @@ impl Error {
         Self::of_kind(ErrorKind::Unavailable, cause)
     }
 
-    fn of_kind(kind: ErrorKind, cause: impl Display) -> Self {
+    pub(crate) fn of_kind(kind: ErrorKind, cause: impl Display) -> Self {
         Self(Box::new(Parts { kind, cause: cause.to_string(), remedy: None }))
     }
 

@@ -32,6 +32,7 @@ mod elf;
 mod error;
 mod event;
 mod files;
+mod live;
 mod number;
 mod output;
 mod pairing;
@@ -85,6 +86,7 @@ pub mod internal {
     pub use crate::files::{
         FileUses, possible_paths, read_text, replace_file, without_byte_order_mark,
     };
+    pub use crate::live::{Live, LiveHit, LiveOptions, LiveTarget};
     pub use crate::number::compare_with_float;
     pub use crate::output::json::write_json;
     pub use crate::output::table::text_table;

@@ -2,6 +2,7 @@
 
 mod destination;
 mod docs;
+mod events;
 mod init;
 mod lint;
 mod run;
@@ -13,6 +14,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use sdt_tracer::internal::{Completions, Manual, fail};
 
 use self::docs::Docs;
+use self::events::Events;
 use self::lint::{Diff, Lint};
 use self::run::Run;
 use crate::generate;
@@ -42,6 +44,7 @@ enum Command {
     Lint(Lint),
     Diff(Diff),
     Docs(Docs),
+    Events(Events),
     Completions(Completions),
     Man(Manual),
 }
@@ -58,6 +61,7 @@ pub fn main() -> ExitCode {
         Command::Lint(args) => args.run(),
         Command::Diff(args) => args.run(),
         Command::Docs(args) => args.run(),
+        Command::Events(args) => args.run(),
         Command::Completions(args) => args.run(Cli::command()).map(|()| 0),
         Command::Man(args) => args.run(Cli::command()).map(|()| 0),
     };

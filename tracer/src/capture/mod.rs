@@ -17,7 +17,6 @@ mod not_found;
 mod perf;
 mod plan;
 mod registry;
-#[allow(dead_code)]
 mod remote;
 mod search;
 #[cfg(traceable)]
@@ -45,7 +44,6 @@ pub(crate) use registry::CHOICES as BACKEND_CHOICES;
 pub use registry::{
     Backend, backend_for_rerun, backend_name, backend_named, backends, capabilities,
 };
-#[allow(unused_imports)]
 pub(crate) use remote::{Order, Remote};
 pub(crate) use search::Files;
 pub use untraced::run_untraced;
@@ -126,7 +124,6 @@ impl Capture {
 
     /// Makes it a live test's capture. It takes orders, a launched command dies with us, and the
     /// specs' filters are left to the sink, which must see every hit that pauses.
-    #[allow(dead_code)]
     pub(crate) fn remote(mut self, remote: Arc<Remote>) -> Self {
         self.extras.remote = Some(remote);
         self
@@ -202,6 +199,12 @@ impl Capture {
             buffer: self.buffer,
             ..Plan::new(&self.specs, files, stream.quality())?
         };
+        // In a live test, a mistyped name must not look like a marker that never fires.
+        if self.extras.remote.is_some()
+            && let Some((_, error)) = plan.unresolved.first()
+        {
+            return Err(error.clone());
+        }
         // Declared before the target, so that it is dropped after it.
         let _guard;
         let mut target = target()?;

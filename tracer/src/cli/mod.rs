@@ -6,6 +6,7 @@ mod calls;
 mod chain;
 mod choices;
 mod command_files;
+mod control;
 mod count;
 mod delay;
 pub(crate) mod destination;
@@ -68,6 +69,7 @@ enum Command {
     Trace(trace::Args),
     Syscalls(syscalls::Args),
     Locks(locks::Args),
+    Control(control::Args),
     Doctor(doctor::Args),
     #[command(after_help = "Examples:\n  source <(sdt-trace completions bash)")]
     Completions(Completions),
@@ -89,6 +91,7 @@ fn run(command: Command, fire: fn(u64)) -> Result<Outcome> {
         Command::Trace(args) => trace::run(&args),
         Command::Syscalls(args) => syscalls::run(&args),
         Command::Locks(args) => locks::run(&args),
+        Command::Control(args) => control::run(&args),
         Command::Doctor(args) => doctor::run(&args, fire),
         Command::Completions(args) => args.run(Cli::command()).map(|()| Outcome::Complete),
         Command::Man(args) => args.run(Cli::command()).map(|()| Outcome::Complete),

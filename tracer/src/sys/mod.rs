@@ -26,5 +26,4 @@ pub(crate) mod subreaper;
 pub(crate) mod thread_stat;
 pub(crate) mod time_namespace;
 pub(crate) mod tracefs;
-#[allow(dead_code)]
 pub(crate) mod yama;

@@ -1,4 +1,4 @@
-//! Sets up perf's process, counts the bytes in its pipe, and wraps `membarrier`.
+//! Sets up perf's process, counts the bytes in its pipe, and wraps `kill` and `membarrier`.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -21,6 +21,12 @@ pub(crate) fn prepare_for_perf(command: &mut Command) {
     };
     // SAFETY: `prepare` makes system calls only, and does not allocate.
     unsafe { command.pre_exec(prepare) };
+}
+
+/// `kill`, for real-time signals too.
+pub(crate) fn send_signal(pid: u32, signal: libc::c_int) -> nix::Result<()> {
+    // SAFETY: the call touches no memory.
+    Errno::result(unsafe { libc::kill(pid.cast_signed(), signal) }).map(drop)
 }
 
 /// How many bytes wait in a pipe.

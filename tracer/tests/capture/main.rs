@@ -16,6 +16,7 @@ mod log;
 mod panics;
 mod real;
 mod signals;
+mod yama;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -29,6 +30,10 @@ fn main() -> ExitCode {
     common::build_in(prebuilt.as_ref().map_or(programs.dir(), Path::new));
     if std::env::args().any(|arg| arg == "--build-programs") {
         common::build_all();
+        return ExitCode::SUCCESS;
+    }
+    if let Ok(case) = std::env::var(yama::CASE) {
+        yama::run_case(&case);
         return ExitCode::SUCCESS;
     }
     let compiler = |need: Need| if prebuilt.is_some() { Need::Program("sh") } else { need };
@@ -100,6 +105,9 @@ fn main() -> ExitCode {
         on_ptrace_engine!(attach::a_process_that_has_ended_is_named_as_such),
         on_ptrace_engine!(attach::a_stopped_process_is_left_stopped),
         on_ptrace_engine!(attach::a_second_tracer_is_told_of_the_first),
+        test!(yama::a_live_test_can_launch),
+        test!(yama::a_live_test_can_attach_to_itself),
+        test!(yama::a_refused_attach_names_the_cause_and_the_ways_round).needs(Need::Yama),
         on_backends!(library::births_execs_and_exits_are_events),
         on_backends!(library::the_callers_other_children_are_left_alone),
         on_backends!(library::an_error_of_the_sink_ends_the_run),

@@ -1,0 +1,170 @@
+//! [`Traced`], and its builder.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use sdt_tracer::internal::{Live, LiveHit, LiveOptions, LiveTarget};
+use sdt_tracer::{Backend, Launch, Result, Status};
+
+use super::events::ContractEvents;
+use crate::checker::Checker;
+
+/// A program that is traced while a test talks to it. Any thread may use it.
+///
+/// Any gap in the hits is an error of kind [`Incomplete`](crate::ErrorKind::Incomplete). Dropping
+/// it closes it, and panics if that finds a gap.
+///
+/// ```
+/// use std::time::Duration;
+/// use sdt_harness::{Launch, Status, Traced};
+///
+/// let shell = Traced::builder()
+///     .pause_at("fn:_exit(code: i32)")
+///     .launch(Launch::new("sh").args(["-c", "exit 3"]))?;
+/// let hit = shell.wait_for("fn:_exit", Duration::from_secs(30))?;
+/// assert_eq!(hit.arg("code")?.as_int(), Some(3));
+/// hit.resume()?;
+/// assert_eq!(shell.wait(Duration::from_secs(30))?, Some(Status::Exited(3)));
+/// # Ok::<(), sdt_harness::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Traced(Live);
+
+/// Says what a [`Traced`] arms. With no event, every marker is traced.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct TracedBuilder {
+    options: LiveOptions,
+    contract: Option<PathBuf>,
+}
+
+impl TracedBuilder {
+    /// Adds an event as `sdt-trace -e` takes it, such as `kv:put(key: str)` or `kv:*`.
+    pub fn event(mut self, event: impl Into<String>) -> Self {
+        self.options.events.push(event.into());
+        self
+    }
+
+    /// Adds the markers of the contract in this file, with their arguments.
+    pub fn contract(mut self, path: impl Into<PathBuf>) -> Self {
+        self.contract = Some(path.into());
+        self
+    }
+
+    /// Adds an event that pauses its thread, until [`LiveHit::resume`].
+    pub fn pause_at(mut self, event: impl Into<String>) -> Self {
+        self.options.pause_at.push(event.into());
+        self
+    }
+
+    /// Looks for markers in this file too, such as a library that is loaded with `dlopen`.
+    pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.options.files.push(path.into());
+        self
+    }
+
+    /// Picks the back end. The default is ptrace, the only one that can pause.
+    pub fn backend(mut self, backend: Backend) -> Self {
+        self.options.backend = backend;
+        self
+    }
+
+    /// Sets how many hits may wait to be taken. The default is 100,000; one more is a gap.
+    pub fn max_hits(mut self, count: usize) -> Self {
+        self.options.max_hits = count;
+        self
+    }
+
+    /// Sets how long a thread may stay paused. After that, a minute by default, it goes on, which
+    /// is a gap.
+    pub fn max_pause(mut self, time: Duration) -> Self {
+        self.options.max_pause = time;
+        self
+    }
+
+    /// Starts a command, with everything armed. It ends with the test, however that ends.
+    pub fn launch(&self, command: Launch) -> Result<Traced> {
+        self.start(LiveTarget::Launch(command))
+    }
+
+    /// Traces a running process and its descendants. It returns once all is armed.
+    pub fn attach(&self, pid: u32) -> Result<Traced> {
+        self.start(LiveTarget::Attach(pid))
+    }
+
+    /// Traces the calling thread, and the threads that it goes on to start. Other tests run on, but
+    /// those that call this take turns.
+    pub fn attach_self(&self) -> Result<Traced> {
+        self.start(LiveTarget::CurrentThread)
+    }
+
+    fn start(&self, target: LiveTarget) -> Result<Traced> {
+        let mut options = self.options.clone();
+        if let Some(contract) = &self.contract {
+            let listed = ContractEvents::read(Checker::new(contract), Some(&target.program()?))?;
+            options.events.extend(listed.events);
+            options.files.extend(listed.files);
+        }
+        Live::start(target, &options).map(Traced)
+    }
+}
+
+impl Traced {
+    /// The first step: name the events there, and then launch or attach.
+    pub fn builder() -> TracedBuilder {
+        TracedBuilder::default()
+    }
+
+    /// The process that was launched, or attached to.
+    pub fn pid(&self) -> u32 {
+        self.0.pid()
+    }
+
+    /// Removes and returns, in order, every hit that fired before the call.
+    pub fn drain(&self) -> Result<Vec<LiveHit>> {
+        self.0.drain()
+    }
+
+    /// Removes and returns the first hit that fits `event`, and leaves the others. If none comes,
+    /// the error is of kind [`TimedOut`](crate::ErrorKind::TimedOut), and shows the last few.
+    pub fn wait_for(&self, event: &str, timeout: Duration) -> Result<LiveHit> {
+        self.0.wait_for(event, timeout)
+    }
+
+    /// Replaces the list of events that pause their thread. They must be among those traced.
+    /// Threads that are paused stay so.
+    pub fn pause_at(&self, events: &[&str]) -> Result<()> {
+        self.0.pause_at(&Vec::from_iter(events.iter().map(|&event| event.to_owned())))
+    }
+
+    /// Sends a signal to the process, unless it has ended.
+    pub fn send_signal(&self, signal: i32) -> Result<()> {
+        self.0.send_signal(signal)
+    }
+
+    /// Sends SIGKILL.
+    pub fn kill(&self) -> Result<()> {
+        self.send_signal(libc::SIGKILL)
+    }
+
+    /// Waits until the process and its descendants have ended. Only a launched one has a status.
+    pub fn wait(&self, timeout: Duration) -> Result<Option<Status>> {
+        self.0.wait(timeout)
+    }
+
+    /// Resumes all threads and detaches; a launched command is stopped. It fails if there is a gap
+    /// that no other call has reported.
+    pub fn close(self) -> Result<()> {
+        self.0.close().map(drop)
+    }
+}
+
+impl Drop for Traced {
+    fn drop(&mut self) {
+        if let Err(error) = self.0.close()
+            && !std::thread::panicking()
+        {
+            panic!("{error}");
+        }
+    }
+}

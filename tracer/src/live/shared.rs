@@ -1,0 +1,144 @@
+//! What the capture's thread and the test's threads share.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::catalog::Catalog;
+use crate::capture::{Order, Remote};
+use crate::error::{Error, ErrorKind, Result};
+use crate::event::{Event, KindId, Status, Value};
+use crate::units::Nanos;
+
+/// A hit that the test has yet to take.
+pub(super) struct Queued {
+    /// Hits count up from 1.
+    pub(super) number: u64,
+    pub(super) kind: KindId,
+    /// Which of the kind's bindings accepted it. `None` for a hit that is kept only because it paused.
+    pub(super) binding: Option<usize>,
+    pub(super) has_paused: bool,
+    pub(super) event: Event,
+}
+
+impl Queued {
+    /// How many bytes of text and data it holds.
+    pub(super) fn bytes(&self) -> usize {
+        let length = |value| match value {
+            Value::Str(bytes) | Value::CutStr(bytes) | Value::Bytes(bytes) => bytes.len(),
+            _ => 0,
+        };
+        self.event.args.iter().map(length).sum()
+    }
+}
+
+/// A thread that stands at a hit.
+pub(super) struct Pause {
+    pub(super) tid: u32,
+    pub(super) time: Nanos,
+    pub(super) kind: KindId,
+}
+
+pub(super) struct State {
+    pub(super) catalog: Catalog,
+    pub(super) queue: VecDeque<Queued>,
+    pub(super) queued_bytes: usize,
+    /// By the number of the hit.
+    pub(super) pauses: BTreeMap<u64, Pause>,
+    /// Every hit before this time has been queued.
+    pub(super) reached: Nanos,
+    /// The first reason why hits may be missing. It stays, since no later answer can be trusted.
+    pub(super) gap: Option<String>,
+    /// Whether the test has been given that, or the error in `end`.
+    pub(super) has_reported: bool,
+    pub(super) is_ready: bool,
+    pub(super) is_closing: bool,
+    /// How the capture ended, with the status of a launched command.
+    pub(super) end: Option<Result<Option<Status>>>,
+}
+
+impl State {
+    pub(super) fn add_gap(&mut self, why: impl Into<String>) {
+        self.gap.get_or_insert_with(|| why.into());
+    }
+
+    /// Fails if hits may be missing.
+    pub(super) fn require_complete(&mut self) -> Result<()> {
+        let error = match (&self.end, &self.gap) {
+            (Some(Err(error)), _) => error.clone(),
+            (_, Some(gap)) => Error::of_kind(ErrorKind::Incomplete, format!("incomplete: {gap}")),
+            _ => return Ok(()),
+        };
+        self.has_reported = true;
+        Err(error)
+    }
+
+    /// The hit's alias, or else its name.
+    pub(super) fn label(&self, hit: &Queued) -> &str {
+        match hit.binding {
+            Some(at) => &self.catalog.bindings(hit.kind)[at].label,
+            None => &self.catalog.kind(hit.kind).name,
+        }
+    }
+}
+
+pub(super) struct Shared {
+    pub(super) remote: Arc<Remote>,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+impl Shared {
+    pub(super) fn new(remote: Remote, catalog: Catalog) -> Self {
+        let state = State {
+            catalog,
+            queue: VecDeque::new(),
+            queued_bytes: 0,
+            pauses: BTreeMap::new(),
+            reached: Nanos(0),
+            gap: None,
+            has_reported: false,
+            is_ready: false,
+            is_closing: false,
+            end: None,
+        };
+        Self { remote: Arc::new(remote), state: Mutex::new(state), changed: Condvar::new() }
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn notify(&self) {
+        self.changed.notify_all();
+    }
+
+    /// Waits until `is_done` holds, the capture has ended, or `timeout` has passed.
+    pub(super) fn wait_until(
+        &self,
+        timeout: Duration,
+        mut is_done: impl FnMut(&mut State) -> bool,
+    ) -> MutexGuard<'_, State> {
+        let start = Instant::now();
+        let mut state = self.lock();
+        while !is_done(&mut state) && state.end.is_none() {
+            let Some(left) = timeout.checked_sub(start.elapsed()) else { break };
+            state =
+                self.changed.wait_timeout(state, left).unwrap_or_else(PoisonError::into_inner).0;
+        }
+        state
+    }
+
+    /// Call it without the lock: the back end may be waiting for the thread that needs that.
+    pub(super) fn send(&self, order: &Order) -> Result<()> {
+        if self.lock().end.is_some() { Ok(()) } else { self.remote.send(order) }
+    }
+
+    /// Lets the thread go on that stands at the hit with this number, if one does.
+    pub(super) fn resume(&self, number: u64) -> Result<()> {
+        let Some(Pause { tid, time, .. }) = self.lock().pauses.remove(&number) else {
+            return Ok(());
+        };
+        self.send(&Order::Resume { tid, time: time.0 })
+    }
+}
