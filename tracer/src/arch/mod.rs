@@ -4,6 +4,7 @@
 //! `native`, is about the machine that we run on.
 
 mod aarch64;
+mod frame;
 pub(crate) mod hwcaps;
 mod isa;
 #[cfg(traceable)]

@@ -5,31 +5,14 @@ use gimli::{
     RegisterRule, UnwindExpression, UnwindTableRow, X86_64,
 };
 
+use super::frame::AARCH64_ADDRESS_MASK;
+pub(crate) use super::frame::FrameRegisters;
 use super::isa::Isa;
 
 pub(crate) type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
 /// Reads a word of the stack.
 pub(crate) type ReadWord<'a> = dyn FnMut(u64) -> Option<u64> + 'a;
-
-/// The registers that a walk needs, as they are in one frame.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct FrameRegisters {
-    pub(crate) pc: u64,
-    pub(crate) stack_pointer: u64,
-    pub(super) frame_pointer: u64,
-    /// The register that a call puts its return address in. Only the innermost frame has it.
-    pub(super) link: Option<u64>,
-}
-
-impl FrameRegisters {
-    /// Whether `caller` lies further up the stack, as a true caller does. A function that keeps its
-    /// return address in a register may use no stack at all.
-    pub(crate) fn is_below(&self, caller: &Self) -> bool {
-        caller.stack_pointer > self.stack_pointer
-            || (caller.stack_pointer == self.stack_pointer && self.link.is_some())
-    }
-}
 
 /// What a function has done with the frame pointer, at one of its instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,9 +67,6 @@ fn registers(isa: Isa) -> [Register; 3] {
         Isa::Aarch64 => [AArch64::SP, AArch64::X29, AArch64::X30],
     }
 }
-
-/// Pointer authentication signs a return address in the bits above these.
-pub(super) const AARCH64_ADDRESS_MASK: u64 = (1 << 48) - 1;
 
 fn without_signature(isa: Isa, address: u64) -> u64 {
     if isa == Isa::Aarch64 { address & AARCH64_ADDRESS_MASK } else { address }

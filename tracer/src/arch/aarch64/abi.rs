@@ -2,8 +2,8 @@
 
 use super::register::SP;
 use super::registers::{LINK, Registers};
+use crate::arch::frame::AARCH64_ADDRESS_MASK;
 use crate::arch::operand::{Memory, Operand, Register};
-use crate::arch::unwind::AARCH64_ADDRESS_MASK;
 
 /// Bytes below the stack pointer that we leave alone. The ABI has no red zone, but Go uses a word.
 pub(crate) const RED_ZONE: u64 = 128;

@@ -2,8 +2,8 @@
 
 use super::code::Emulated;
 use super::instruction::{Condition, Instruction, LENGTH, decode};
+use crate::arch::frame::FrameRegisters;
 use crate::arch::operand::{Anchor, Memory, Register};
-use crate::arch::unwind::FrameRegisters;
 
 const FRAME_POINTER: Register = Register(29);
 pub(super) const LINK: Register = Register(30);

@@ -1,8 +1,8 @@
 //! The registers of a stopped thread, with accessors named for their roles.
 
 use super::code::Emulated;
+use crate::arch::frame::FrameRegisters;
 use crate::arch::operand::{Anchor, Memory, Register};
-use crate::arch::unwind::FrameRegisters;
 
 /// What PTRACE_GETREGS gives.
 #[derive(Clone, Copy)]
