@@ -32,6 +32,8 @@ fn main() -> ExitCode {
         a_child_starts_with_a_clean_mask_and_no_descriptor,
         a_blocked_signal_is_still_delivered,
         a_forked_childs_signal_is_not_ours,
+        a_forked_child_can_watch_the_signal_anew,
+        every_real_time_signal_of_a_flood_is_delivered,
         sigchld_names_the_child,
         removing_a_signal_restores_its_disposition,
         a_signal_can_be_replaced_in_its_own_callback,
@@ -136,8 +138,33 @@ fn a_blocked_signal_is_still_delivered(mut ev: EventLoop) {
 
 fn a_forked_childs_signal_is_not_ours(mut ev: EventLoop) {
     watch(&mut ev, SIGUSR1);
-    assert_succeeds(forked(|| raise(Signal::SIGUSR1).unwrap()));
+    let child = forked(|| raise(Signal::SIGUSR1).unwrap());
+    assert_eq!(waitpid(child, None), Ok(WaitStatus::Signaled(child, Signal::SIGUSR1, false)));
     assert_eq!(ev.run_once(Some(Duration::ZERO)).unwrap(), 0);
+}
+
+fn a_forked_child_can_watch_the_signal_anew(mut ev: EventLoop) {
+    watch(&mut ev, SIGUSR1);
+    assert_succeeds(forked(|| {
+        let mut own = EventLoop::with_backend(ev.backend()).unwrap();
+        let seen = watch(&mut own, SIGUSR1);
+        drop(ev);
+        raise(Signal::SIGUSR1).unwrap();
+        own.run_once(None).unwrap();
+        assert_eq!(*seen.borrow(), [(SIGUSR1, Pid::this().as_raw())]);
+        drop(own);
+        assert_eq!(own_status("SigCgt:") >> (SIGUSR1 - 1) & 1, 0);
+    }));
+}
+
+fn every_real_time_signal_of_a_flood_is_delivered(mut ev: EventLoop) {
+    let seen = watch(&mut ev, libc::SIGRTMIN());
+    for _ in 0..40_000 {
+        // SAFETY: the signal has a handler.
+        assert_eq!(unsafe { libc::raise(libc::SIGRTMIN()) }, 0);
+    }
+    while ev.run_once(Some(Duration::ZERO)).unwrap() > 0 {}
+    assert_eq!(seen.borrow().len(), 40_000);
 }
 
 fn sigchld_names_the_child(mut ev: EventLoop) {

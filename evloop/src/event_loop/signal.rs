@@ -16,8 +16,8 @@ pub struct SignalEvent {
     pub handle: Handle,
     /// The signal's number.
     pub signo: i32,
-    /// The sender, or for `SIGCHLD` the child. 0 for the kernel, and for a process outside this
-    /// PID namespace.
+    /// The sender, or for `SIGCHLD` the child. 0 for the kernel, for a process outside this PID
+    /// namespace, and for a delivery that came while thousands of others were waiting.
     pub pid: i32,
 }
 
@@ -28,7 +28,7 @@ impl EventLoop {
     ///
     /// It works whatever threads already run, and blocks no signal, so children start with a clean
     /// mask. The signal is unblocked in the calling thread. Removing the entry restores the
-    /// signal's earlier disposition.
+    /// signal's earlier disposition, which is also what a forked child gets.
     ///
     /// # Errors
     /// If a loop of this process already watches the signal, or it cannot be caught (`SIGKILL`,
@@ -46,7 +46,7 @@ impl EventLoop {
         let (catcher, pipe) = Catcher::new(signo)?;
         let fd = pipe.as_raw_fd();
         let deliver = move |ev: &mut Self, key, _| {
-            for pid in read_senders(&pipe) {
+            for pid in read_senders(signo, &pipe) {
                 if ev.descriptors.get_mut(key).is_none() {
                     break;
                 }

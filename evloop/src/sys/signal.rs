@@ -3,12 +3,13 @@
 //! A signalfd would need the signal blocked in every thread, which cannot be done to threads that
 //! already run, and children would inherit the mask. A handler has neither problem.
 
+use std::cell::UnsafeCell;
 use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicUsize, Ordering::SeqCst};
 
 use super::check;
 
@@ -16,44 +17,95 @@ const NO_PIPE: c_int = -1;
 /// Signals that we refuse, since returning from their handler reruns the faulting instruction.
 const FAULTS: [c_int; 4] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE];
 
+/// In the pipe, in place of a sender's pid: look at [`Route::overflow`].
+const OVERFLOWED: i32 = -1;
+/// The most deliveries that are taken at once, so that a flood cannot starve other entries.
+const BATCH: usize = 32;
+
 struct Route {
+    /// The process that watches the signal, or 0. A forked child finds its parent here.
+    owner: AtomicI32,
     pipe: AtomicI32,
+    /// Deliveries for which the pipe had no room.
+    overflow: AtomicUsize,
     running_handlers: AtomicU32,
+    /// The disposition that the handler replaced.
+    previous: UnsafeCell<libc::sigaction>,
 }
 
-/// Indexed by signal number. MIPS has the most signals, 128.
-static ROUTES: [Route; 129] =
-    [const { Route { pipe: AtomicI32::new(NO_PIPE), running_handlers: AtomicU32::new(0) } }; 129];
+// SAFETY: only the thread that has just become `owner` writes `previous`. It is read by that
+// thread's `Catcher`, and by the handler in other processes.
+unsafe impl Sync for Route {}
 
-/// The sender's pid, then the receiver's. It is under PIPE_BUF, so its write is atomic.
-type Record = [[u8; 4]; 2];
+/// By signal number. MIPS has the most signals, 128.
+static ROUTES: [Route; 129] = [const {
+    Route {
+        owner: AtomicI32::new(0),
+        pipe: AtomicI32::new(NO_PIPE),
+        overflow: AtomicUsize::new(0),
+        running_handlers: AtomicU32::new(0),
+        // SAFETY: all zeros is a valid `sigaction`.
+        previous: UnsafeCell::new(unsafe { std::mem::zeroed() }),
+    }
+}; 129];
+
+impl Route {
+    /// Returns whether the pipe had room. It never splits so short a write.
+    fn send(&self, sender: i32) -> bool {
+        // SAFETY: the call reads only `sender`.
+        unsafe {
+            libc::write(self.pipe.load(SeqCst), (&raw const sender).cast(), size_of::<i32>()) > 0
+        }
+    }
+
+    fn restore(&self, signo: c_int) {
+        // SAFETY: `previous` is what the kernel gave us for this signal.
+        unsafe { libc::sigaction(signo, self.previous.get(), null_mut()) };
+    }
+}
+
+fn own_pid() -> i32 {
+    // SAFETY: it has no preconditions, and is async-signal-safe.
+    unsafe { libc::getpid() }
+}
 
 extern "C" fn handler(signo: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     let Some(route) = ROUTES.get(signo as usize) else {
         return;
     };
-    route.running_handlers.fetch_add(1, SeqCst);
     // SAFETY: SA_SIGINFO makes `info` valid, and its code says whether it holds a pid. The calls
     // are async-signal-safe. The pipe stays open while `running_handlers` counts us.
     unsafe {
         let errno = *libc::__errno_location();
-        let has_sender = match (*info).si_code {
-            libc::SI_USER | libc::SI_QUEUE | libc::SI_TKILL | libc::SI_MESGQ => true,
-            code => signo == libc::SIGCHLD && code > 0,
-        };
-        let sender = if has_sender { (*info).si_pid() } else { 0 };
-        let record: Record = [sender.to_ne_bytes(), libc::getpid().to_ne_bytes()];
-        // If the pipe is full, this delivery is dropped, much as pending signals are merged.
-        libc::write(route.pipe.load(SeqCst), record.as_ptr().cast(), size_of::<Record>());
+        let pid = own_pid();
+        let owner = route.owner.load(SeqCst);
+        if owner == pid {
+            let has_sender = match (*info).si_code {
+                libc::SI_USER | libc::SI_QUEUE | libc::SI_TKILL | libc::SI_MESGQ => true,
+                code => signo == libc::SIGCHLD && code > 0,
+            };
+            route.running_handlers.fetch_add(1, SeqCst);
+            if !route.send(if has_sender { (*info).si_pid() } else { 0 }) {
+                route.overflow.fetch_add(1, SeqCst);
+                // The loop may have emptied the pipe meanwhile, and must then be woken.
+                route.send(OVERFLOWED);
+            }
+            route.running_handlers.fetch_sub(1, SeqCst);
+        } else if owner != 0 {
+            // This is a forked child, where no loop watches it. It is sent again, to meet the
+            // earlier disposition once we return.
+            route.restore(signo);
+            let thread = libc::syscall(libc::SYS_gettid);
+            libc::syscall(libc::SYS_rt_tgsigqueueinfo, pid, thread, signo, info);
+        }
         *libc::__errno_location() = errno;
     }
-    route.running_handlers.fetch_sub(1, SeqCst);
 }
 
 /// Keeps a signal caught. Dropping it puts the earlier disposition back.
 pub(crate) struct Catcher {
     signo: c_int,
-    previous: libc::sigaction,
+    owner: i32,
     _writer: OwnedFd,
 }
 
@@ -70,19 +122,26 @@ impl Catcher {
             return Err(uncatchable());
         }
         let (reader, writer) = super::pipe()?;
-        if route.pipe.compare_exchange(NO_PIPE, writer.as_raw_fd(), SeqCst, SeqCst).is_err() {
+        let owner = own_pid();
+        let last_owner = route.owner.swap(owner, SeqCst);
+        if last_owner == owner {
             let message = format!(
                 "signal {signo} is already watched in this process: remove that entry first"
             );
             return Err(io::Error::new(ErrorKind::AlreadyExists, message));
         }
-        match install(signo) {
-            Ok(previous) => Ok((Self { signo, previous, _writer: writer }, reader)),
-            Err(_) => {
-                route.pipe.store(NO_PIPE, SeqCst);
-                Err(uncatchable())
-            }
+        if last_owner != 0 {
+            // The threads that were in the handler at the fork are not in this process.
+            route.running_handlers.store(0, SeqCst);
         }
+        route.overflow.store(0, SeqCst);
+        route.pipe.store(writer.as_raw_fd(), SeqCst);
+        if install(signo, route).is_err() {
+            route.pipe.store(NO_PIPE, SeqCst);
+            route.owner.store(0, SeqCst);
+            return Err(uncatchable());
+        }
+        Ok((Self { signo, owner, _writer: writer }, reader))
     }
 
     pub(crate) fn signo(&self) -> c_int {
@@ -90,48 +149,58 @@ impl Catcher {
     }
 }
 
-/// Installs the handler, and returns the disposition it replaced.
-fn install(signo: c_int) -> io::Result<libc::sigaction> {
+/// Installs the handler, and keeps the disposition it replaces in `route`.
+fn install(signo: c_int, route: &Route) -> io::Result<()> {
     // SAFETY: all zeros is a valid `sigaction` and `sigset_t`, each pointer is to a local, and
-    // `handler` has the signature that SA_SIGINFO calls for.
+    // `handler` has the signature that SA_SIGINFO calls for. The caller owns `route`.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
         let mut previous = action;
         action.sa_sigaction = handler as *const () as usize;
         action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
-        check(libc::sigaction(signo, &action, &mut previous))?;
-        // Unblock the signal: a mask inherited from the parent process might block it for good.
+        check(libc::sigaction(signo, std::ptr::null(), &mut previous))?;
+        // A forked child inherits the handler, along with what that replaced.
+        if previous.sa_sigaction != action.sa_sigaction {
+            *route.previous.get() = previous;
+        }
+        check(libc::sigaction(signo, &action, null_mut()))?;
+        // A mask inherited from the parent process would keep the signal away for good.
         let mut set = std::mem::zeroed();
         libc::sigaddset(&mut set, signo);
         libc::pthread_sigmask(libc::SIG_UNBLOCK, &set, null_mut());
-        Ok(previous)
+        Ok(())
     }
 }
 
 impl Drop for Catcher {
     fn drop(&mut self) {
-        // SAFETY: `previous` is what the kernel gave us for this signal.
-        unsafe { libc::sigaction(self.signo, &self.previous, null_mut()) };
+        // In a forked child the handler steps aside by itself, or now serves a new loop.
+        if self.owner != own_pid() {
+            return;
+        }
         let route = &ROUTES[self.signo as usize];
+        route.restore(self.signo);
         route.pipe.store(NO_PIPE, SeqCst);
         // Wait for handlers on other threads, which may still write to the pipe, before closing it.
         while route.running_handlers.load(SeqCst) != 0 {
             std::thread::yield_now();
         }
+        route.owner.store(0, SeqCst);
     }
 }
 
-/// Reads up to 32 deliveries from `pipe`, and returns each sender's pid. The limit keeps a flood of
-/// signals from starving other entries.
-pub(crate) fn read_senders(mut pipe: &File) -> impl Iterator<Item = i32> + use<> {
-    let mut records = [Record::default(); 32];
+/// The sender's pid for some of the deliveries of `signo` in its `pipe`. It is 0 for those that
+/// found the pipe full.
+pub(crate) fn read_senders(signo: c_int, mut pipe: &File) -> impl Iterator<Item = i32> + use<> {
+    let mut records = [[0; size_of::<i32>()]; BATCH];
     // The only possible error is an empty pipe.
-    let bytes = pipe.read(records.as_flattened_mut().as_flattened_mut()).unwrap_or(0);
-    // A forked child shares the handler and the pipe, so skip the signals that it received.
-    let us = std::process::id().to_ne_bytes();
-    records
-        .into_iter()
-        .take(bytes / size_of::<Record>())
-        .filter(move |[_, receiver]| *receiver == us)
-        .map(|[sender, _]| i32::from_ne_bytes(sender))
+    let bytes = pipe.read(records.as_flattened_mut()).unwrap_or(0);
+    let route = &ROUTES[signo as usize];
+    for _ in 0..route.overflow.load(SeqCst).min(BATCH) {
+        if route.send(0) {
+            route.overflow.fetch_sub(1, SeqCst);
+        }
+    }
+    let senders = records.into_iter().take(bytes / size_of::<i32>()).map(i32::from_ne_bytes);
+    senders.filter(|&sender| sender != OVERFLOWED)
 }
