@@ -35,7 +35,7 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::thread;
 
-use sdt_tracer::internal::{During, backend_for_rerun, read_file};
+use sdt_tracer::internal::{During, backend_for_rerun, excuse_crashes, read_file};
 use sdt_tracer::{Backend, Context, Error, Event, Nanos, Result, What};
 
 use job::{DriverReport, Outcome, Request, file};
@@ -81,7 +81,14 @@ pub(crate) fn run(scratch: &Scratch, job: &Job) -> Result<Observed> {
     }
     let Outcome::Ran { cut_off_at } = outcome else { return Err(outcome.into_error()) };
     let server = job.server.as_ref().map(|_| server_run(&scratch.root, job)).transpose()?;
-    Ok(Observed { cut_off_at: cut_off_at.map(Nanos), server, unisolated, ..observed? })
+    let mut run = Observed { cut_off_at: cut_off_at.map(Nanos), server, unisolated, ..observed? };
+    // A crash that shows in a status is for the rule on that status to judge.
+    let server_status = run.server.as_ref().and_then(|server| server.status);
+    let judged: Vec<_> = run.status().into_iter().chain(server_status).collect();
+    excuse_crashes(&mut run.cx, &judged);
+    run.gaps.extend_from_slice(&run.cx.quality().gaps);
+    run.notes.clone_from(&run.cx.quality().notes);
+    Ok(run)
 }
 
 fn server_run(root: &Path, job: &Job) -> Result<ServerRun> {
@@ -147,6 +154,6 @@ fn receive(socket: &File) -> Result<Observed> {
     let lost = (quality.lost > 0)
         .then(|| format!("the buffer overflowed and lost {} events", quality.lost));
     let dropped = (hits > MAX_HITS).then(|| format!("only the first {MAX_HITS} hits were kept"));
-    let gaps = lost.into_iter().chain(dropped).chain(quality.gaps.iter().cloned()).collect();
-    Ok(Observed { notes: quality.notes.clone(), cx, events, gaps, ..Observed::default() })
+    let gaps = lost.into_iter().chain(dropped).collect();
+    Ok(Observed { cx, events, gaps, ..Observed::default() })
 }

@@ -23,6 +23,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         on_backends!(alone_blames_the_marker_that_depends_on_another),
         on_backends!(a_cut_string_is_put_down_to_the_limit),
         on_backends!(dashes_and_underscores_are_one_name),
+        on_backends!(a_crash_holds_only_where_it_is_expected),
     ]
 }
 
@@ -290,4 +291,13 @@ fn dashes_and_underscores_are_one_name(backend: &str) {
     assert_eq!(codes(&run_text(&scratch, &absent, backend).run().exits(1)), "forbidden");
     let twice = format!("{head}'app:c__d' = {{}}\n'app:c-d' = {{}}");
     run_text(&scratch, &twice, backend).run().exits(2).says("are one marker");
+}
+
+fn a_crash_holds_only_where_it_is_expected(backend: &str) {
+    let scratch = words::build();
+    let expect = "expect = [{ marker = 't:start', count = 1 }]";
+    check(&scratch, "s1 K11", &format!("exit = 'SIGSEGV'\n{expect}"), backend).run().exits(0);
+    assert_eq!(codes(&check(&scratch, "s1 K11", expect, backend).run()), "wrong-exit");
+    let in_child = check(&scratch, "s1 C11", expect, backend).run();
+    assert!(codes(&in_child).contains("incomplete") && in_child.code != Some(0), "{in_child:?}");
 }

@@ -59,6 +59,11 @@ pub(crate) trait CaptureBackend: Sync {
         true
     }
 
+    /// How it could harm some program with this plan. It is then used only if asked for by name.
+    fn risk(&self, _plan: &Plan) -> Option<String> {
+        None
+    }
+
     /// Gets ready for `plan` without touching the target, so that the session can still be dropped.
     fn prepare<'a>(&self, plan: &'a Plan, target: &Target) -> Result<Box<dyn Session + 'a>>;
 }
@@ -130,8 +135,8 @@ pub(super) fn first_working(candidates: &[BackendRef]) -> Result<Choice<()>> {
     first_available(candidates, |backend, _| backend.driver.trial())
 }
 
-/// The `auto` policy: the first of `candidates` that works, unless it would miss hits of this plan
-/// or could harm the target, and a later one can take the plan.
+/// The `auto` policy: the first of `candidates` that works, unless it could harm the target, or it
+/// would miss hits of this plan and a later one can take the plan.
 pub(super) fn choose<'a>(
     candidates: &[BackendRef],
     plan: &'a Plan,
@@ -157,9 +162,12 @@ pub(super) fn choose<'a>(
         // A sole candidate was asked for by name. It reports its own failures, so needs no trial.
         if is_auto {
             backend.driver.trial()?;
+            if let Some(risk) = backend.driver.risk(plan) {
+                return Err(Error::unavailable(risk));
+            }
         }
         let session = backend.driver.prepare(plan, target)?;
-        match session.hazard().or(session.expected_gap()) {
+        match session.expected_gap() {
             Some(why) if later.iter().any(can_take_over) => Err(Error::unavailable(why)),
             _ => Ok(session),
         }

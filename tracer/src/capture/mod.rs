@@ -47,9 +47,10 @@ pub use registry::{
 pub(crate) use remote::{Order, Remote};
 pub(crate) use search::Files;
 pub use untraced::run_untraced;
+pub(crate) use watchdog::IS_OUTPUT_STUCK;
 
 use crate::error::{Error, Result};
-use crate::event::{Context, Sink, Stream};
+use crate::event::{Context, Sink, Stream, report_crashes};
 use crate::spec::Spec;
 use guard::Guard;
 use plan::Plan;
@@ -151,6 +152,12 @@ impl Capture {
 
     /// Runs a command and traces it with all its descendants. None is left running afterwards.
     pub fn run(&self, launch: Launch, sink: &mut dyn Sink) -> Result<Context> {
+        let mut cx = self.run_command(launch, sink)?;
+        report_crashes(&mut cx, self.extras.instrument.is_some());
+        Ok(cx)
+    }
+
+    fn run_command(&self, launch: Launch, sink: &mut dyn Sink) -> Result<Context> {
         let Some(mode) = self.extras.instrument else { return self.run_probed(launch, sink) };
         instrument::run(mode, self.buffer, launch, sink, |launch, sink| match self.specs[..] {
             // Calls are decoded each time the sink is told the time.
@@ -180,7 +187,9 @@ impl Capture {
             files.add_process(pid)?;
         }
         self.files.iter().try_for_each(|path| files.add(path, None))?;
-        self.trace(&files, || Ok(Target::attach(pid, self.limits.clone())), sink)
+        let mut cx = self.trace(&files, || Ok(Target::attach(pid, self.limits.clone())), sink)?;
+        report_crashes(&mut cx, false);
+        Ok(cx)
     }
 
     fn trace(

@@ -206,6 +206,8 @@ impl Target {
         let was_killed = matches!(self.status, Some(Status::Killed(libc::SIGTERM | libc::SIGKILL)));
         if self.was_disarmed_early() && (self.stopped || was_killed) {
             quality.stopped = true;
+        }
+        if quality.stopped && self.watchdog.as_ref().is_some_and(Watchdog::saw_stuck_output) {
             quality.note("nobody was reading our output when tracing ended, which may have held the target up");
         }
         if self.stopped && self.is_launched() {

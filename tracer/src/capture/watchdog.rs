@@ -10,13 +10,17 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use crate::error::{During, Result};
+use crate::sys::thread_stat;
 use crate::units::Nanos;
 
 const PAUSE: Duration = Duration::from_millis(50);
-/// After so long with no [`Watchdog::feed`], the main thread counts as blocked.
+/// After so long asleep with no [`Watchdog::feed`], the main thread counts as blocked.
 const BLOCKED_AFTER: Nanos = Nanos(250_000_000);
 /// The time from SIGTERM to SIGKILL.
 const GRACE: Nanos = Nanos(400_000_000);
+
+/// Whether a write of ours is waiting for a reader that takes nothing. The writer sets it.
+pub(crate) static IS_OUTPUT_STUCK: AtomicBool = AtomicBool::new(false);
 
 /// Stops the command or the back end: cleanly when given SIGTERM, and by force for SIGKILL.
 pub(super) type Stopper = Box<dyn FnMut(Signal) + Send>;
@@ -25,6 +29,7 @@ pub(super) type Stopper = Box<dyn FnMut(Signal) + Send>;
 struct State {
     fed: AtomicU64,
     has_fired: AtomicBool,
+    saw_stuck_output: AtomicBool,
     stoppers: Mutex<Vec<Stopper>>,
 }
 
@@ -43,13 +48,22 @@ impl Watchdog {
         state.fed.store(Nanos::now().0, Relaxed);
         let (sender, receiver) = mpsc::channel();
         let shared = Arc::clone(&state);
+        let main_thread = thread_stat::own_id();
         let watch = move || {
             let mut terminated: Option<Nanos> = None;
             while receiver.recv_timeout(PAUSE) == Err(RecvTimeoutError::Timeout) {
                 let now = Nanos::now();
-                if !is_due() || now.since(Nanos(shared.fed.load(Relaxed))) < BLOCKED_AFTER {
+                if !is_due() {
                     continue;
                 }
+                // A thread that is only busy, or waits for a processor, will see the limit itself.
+                if main_thread.is_some_and(thread_stat::is_runnable) {
+                    shared.fed.store(now.0, Relaxed);
+                }
+                if now.since(Nanos(shared.fed.load(Relaxed))) < BLOCKED_AFTER {
+                    continue;
+                }
+                shared.saw_stuck_output.fetch_or(IS_OUTPUT_STUCK.load(Relaxed), Relaxed);
                 match terminated {
                     None => shared.stop(Signal::SIGTERM),
                     Some(time) if now.since(time) >= GRACE => shared.stop(Signal::SIGKILL),
@@ -69,6 +83,11 @@ impl Watchdog {
 
     pub(super) fn has_fired(&self) -> bool {
         self.state.has_fired.load(Relaxed)
+    }
+
+    /// Whether it fired while nobody read our output.
+    pub(super) fn saw_stuck_output(&self) -> bool {
+        self.state.saw_stuck_output.load(Relaxed)
     }
 
     /// Drops all stoppers but the first `count`.

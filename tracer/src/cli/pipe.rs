@@ -11,6 +11,7 @@ use std::sync::{Arc, LazyLock};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
 
+use crate::capture::IS_OUTPUT_STUCK;
 use crate::sys::process::bytes_in_pipe;
 
 /// Set by SIGTERM and SIGHUP. Not by Ctrl-C, after which a user may still be reading in a pager.
@@ -43,7 +44,9 @@ impl Interruptible {
         let mut pauses: u32 = 0;
         loop {
             let fd = PollFd::new(self.file.as_fd(), PollFlags::POLLOUT);
-            if poll(&mut [fd], PAUSE_MILLIS) == Ok(1) {
+            let ready = poll(&mut [fd], PAUSE_MILLIS);
+            IS_OUTPUT_STUCK.store(ready == Ok(0), Relaxed);
+            if ready == Ok(1) {
                 return Ok(());
             }
             pauses += u32::from(TERMINATED.load(Relaxed));

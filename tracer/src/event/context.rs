@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Event, Kind, KindId, MappedFile, Mapping, Quality, What};
+use super::{Event, Kind, KindId, MappedFile, Mapping, Quality, What, could_be_ours};
 use crate::units::{Address, FileOffset, Nanos};
 
 /// A place in a file. Unlike an address, it keeps its meaning after the mapping is gone.
@@ -35,6 +35,8 @@ pub struct Context {
     pub(crate) quality: Quality,
     /// The time range that hits were restricted to, if there was one.
     pub(crate) time_range: Option<Range<Nanos>>,
+    /// The processes that died of each signal that [`could_be_ours`].
+    pub(super) crashes: BTreeMap<i32, BTreeSet<u32>>,
     comms: HashMap<u32, Arc<str>>,
     /// The code mappings of each process. A fork shares them with the child, copy-on-write.
     spaces: HashMap<u32, Arc<BTreeMap<Address, Region>>>,
@@ -96,6 +98,9 @@ impl Context {
 
     pub(super) fn apply(&mut self, event: &Event) {
         match &event.what {
+            &What::Killed(Some(signal)) if could_be_ours(signal) => {
+                self.crashes.entry(signal).or_default().insert(event.pid);
+            }
             What::Hit(_) | What::Exit | What::Switch(_) | What::Signal { .. } | What::Killed(_) => {
             }
             What::Lost { count: 0, .. } => self.quality.gap("an unknown number of events was lost"),

@@ -2,6 +2,7 @@
 
 mod args;
 mod context;
+mod crash;
 mod instrument;
 mod kind;
 mod quality;
@@ -15,11 +16,14 @@ pub use args::Args;
 pub(crate) use args::Scalar;
 pub use context::Context;
 pub(crate) use context::Location;
+pub use crash::excuse_crashes;
+pub(crate) use crash::report_crashes;
 pub(crate) use instrument::Hook;
 pub use kind::{Field, Kind, KindId, Origin};
 pub(crate) use kind::{SYS_ENTER, SYS_EXIT};
+pub(crate) use quality::could_be_ours;
 pub use quality::{Quality, Status, cut_off_at, is_trapped};
-pub(crate) use remark::{Remark, Topic};
+pub(crate) use remark::{Remark, Topic, interrupted_wait};
 pub use stream::Sink;
 pub(crate) use stream::Stream;
 pub use value::{Type, Value};

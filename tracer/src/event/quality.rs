@@ -30,6 +30,11 @@ impl fmt::Display for Status {
     }
 }
 
+/// Whether a misplaced trap or jump, or a system call of ours, could raise `signal`.
+pub(crate) fn could_be_ours(signal: i32) -> bool {
+    matches!(signal, libc::SIGILL | libc::SIGSEGV | libc::SIGBUS | libc::SIGTRAP | libc::SIGSYS)
+}
+
 /// What a source knows about its own events.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -144,6 +149,14 @@ impl Quality {
         self.trapped.extend(source.trapped[self.trapped.len()..].iter().cloned());
         self.discount(source.not_hits);
         self.copy_remarks(source);
+    }
+
+    /// Turns the gaps on `topic` into notes.
+    pub(super) fn demote(&mut self, topic: Topic) {
+        for (_, line) in self.gap_groups.topics().zip(&self.gaps).filter(|(it, _)| *it == topic) {
+            self.note_groups.copy(&mut self.notes, topic, line);
+        }
+        self.gap_groups.remove(&mut self.gaps, topic);
     }
 
     /// Removes the notes about paths, for a report that shows none.

@@ -31,10 +31,12 @@ pub(crate) enum Topic {
     NoBuildId = 22,
     NoSourceLines = 23,
     UnusedDebugFile = 24,
+    Crash = 40,
+    InterruptedWait = 41,
 }
 
 /// The topics whose remarks share a line, each with the words that follow their count.
-const SUMMARIES: [(Topic, &str); 22] = [
+const SUMMARIES: &[(Topic, &str)] = &[
     (Topic::NoUnwindTable, "files have code where some stacks end early"),
     (Topic::DeadSite, "sites were not armed, because they lie outside the code"),
     (Topic::UnarmedSite, "sites were not armed"),
@@ -67,6 +69,7 @@ const SUMMARIES: [(Topic, &str); 22] = [
     (Topic::Untimed, "events were recorded without times"),
     (Topic::Throttled, "events were throttled by the kernel, which dropped some of their hits"),
     (Topic::FurtherSite, "events are taken as further sites of a marker, as perf probe names them"),
+    (Topic::InterruptedWait, "threads had a wait fail with EINTR, because we had to stop them"),
     (Topic::NoNames, "files give no names"),
     (
         Topic::NoBuildId,
@@ -80,7 +83,7 @@ impl Topic {
     /// The topic with this number. An unknown number, from a newer version, gives [`Self::Other`].
     pub(crate) fn from_number(number: u64) -> Self {
         let counted = SUMMARIES.iter().map(|&(topic, _)| topic);
-        let mut all = counted.chain([Self::SyscallPaths, Self::CutStacks]);
+        let mut all = counted.chain([Self::SyscallPaths, Self::CutStacks, Self::Crash]);
         all.find(|&topic| topic as u64 == number).unwrap_or(Self::Other)
     }
 
@@ -91,6 +94,12 @@ impl Topic {
     pub(crate) fn says(self, text: impl Into<String>) -> Remark {
         Remark { topic: self, text: text.into(), example: None }
     }
+}
+
+/// The note for a thread whose wait we broke.
+pub(crate) fn interrupted_wait(tid: u32) -> Remark {
+    let text = format!("thread {tid} had a wait fail with EINTR, because we had to stop it");
+    Topic::InterruptedWait.says(text).listed_as(tid)
 }
 
 /// One note or gap.

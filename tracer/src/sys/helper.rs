@@ -8,12 +8,14 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, sigaction};
 use nix::sys::wait::waitpid;
+use nix::time::ClockId;
 use nix::unistd::{ForkResult, Pid, fork, getpid, getppid, setsid};
 
 use crate::error::{During, Result};
@@ -171,6 +173,15 @@ impl Link {
     /// Whether the caller has asked the helper to stop, or is gone.
     pub(crate) fn is_stop_requested(&self) -> bool {
         is_readable(&self.data) || getppid() != self.caller
+    }
+
+    /// Whether the kernel will soon kill this process for the CPU time limit that it inherited.
+    pub(crate) fn is_near_cpu_limit(&self) -> bool {
+        let Ok((_, seconds)) = getrlimit(Resource::RLIMIT_CPU) else { return false };
+        let Ok(used) = ClockId::CLOCK_PROCESS_CPUTIME_ID.now() else { return false };
+        // What is left must be enough to detach from many threads.
+        let limit = Duration::from_secs(seconds);
+        Duration::from(used) >= limit - (limit / 2).min(Duration::from_secs(5))
     }
 
     /// Says that every event before `time` has been sent.

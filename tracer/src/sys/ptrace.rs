@@ -15,6 +15,14 @@ use crate::arch::{self, Registers};
 const GET_SIGMASK: u32 = 0x420a;
 const SET_SIGMASK: u32 = 0x420b;
 const GET_SYSCALL_INFO: u32 = 0x420e;
+const GET_RSEQ_CONFIGURATION: u32 = 0x420f;
+
+const OPTIONS: c_int = libc::PTRACE_O_TRACESYSGOOD
+    | libc::PTRACE_O_TRACEFORK
+    | libc::PTRACE_O_TRACEVFORK
+    | libc::PTRACE_O_TRACECLONE
+    | libc::PTRACE_O_TRACEEXEC
+    | libc::PTRACE_O_TRACEEXIT;
 
 /// Why a thread stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,13 +156,7 @@ impl Tracee {
     /// PTRACE_SEIZE, with options that follow its children. Returns false if it is dead, or is
     /// already ours as the child of a tracee. The error is the reason, for a message.
     pub(crate) fn seize_if_new(self) -> Result<bool, String> {
-        let options = libc::PTRACE_O_TRACESYSGOOD
-            | libc::PTRACE_O_TRACEFORK
-            | libc::PTRACE_O_TRACEVFORK
-            | libc::PTRACE_O_TRACECLONE
-            | libc::PTRACE_O_TRACEEXEC
-            | libc::PTRACE_O_TRACEEXIT;
-        let Err(error) = self.command(libc::PTRACE_SEIZE, options) else { return Ok(true) };
+        let Err(error) = self.command(libc::PTRACE_SEIZE, OPTIONS) else { return Ok(true) };
         match thread_stat::tracer(self.0) {
             Some(tracer) if tracer == std::process::id() => Ok(false),
             _ if thread_stat::is_dead(self.0) => Ok(false),
@@ -178,6 +180,30 @@ impl Tracee {
             *has_had_handler = *has_had_handler || thread_stat::catches(self.0, signal);
             arch::ptrace::restart_wait(self.0, registers, *has_had_handler);
         }
+    }
+
+    /// After [`Self::restart_endless_wait`]: whether a wait still fails with EINTR that would have
+    /// gone on untraced. `signal` is the one that stopped it, or 0 for PTRACE_INTERRUPT.
+    pub(crate) fn has_broken_wait(self, signal: c_int) -> bool {
+        let has_failed = |registers: Registers| {
+            registers.syscall_number() >= 0 && registers.syscall_result() == -i64::from(libc::EINTR)
+        };
+        self.registers().is_some_and(has_failed)
+            && (signal == 0 || thread_stat::ignores(self.0, signal))
+    }
+
+    /// Sets or clears PTRACE_O_SUSPEND_SECCOMP, and returns whether it could. That takes
+    /// CAP_SYS_ADMIN.
+    pub(crate) fn suspend_seccomp(self, suspend: bool) -> bool {
+        let extra = if suspend { libc::PTRACE_O_SUSPEND_SECCOMP } else { 0 };
+        self.command(libc::PTRACE_SETOPTIONS, OPTIONS | extra).is_ok()
+    }
+
+    /// The address of its `struct rseq`, if it has one. Kernels before 5.13 do not say.
+    pub(crate) fn rseq_area(self) -> Option<u64> {
+        // SAFETY: the request writes at most as many bytes as it is told.
+        let address: u64 = unsafe { self.get(GET_RSEQ_CONFIGURATION, size_of::<u64>()) }?;
+        (address != 0).then_some(address)
     }
 
     pub(crate) fn interrupt(self) {

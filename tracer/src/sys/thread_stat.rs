@@ -50,6 +50,11 @@ impl StatFile {
     }
 }
 
+/// The calling thread's id in `/proc`, which may be that of another PID namespace.
+pub(crate) fn own_id() -> Option<u32> {
+    std::fs::read_link("/proc/thread-self").ok()?.file_name()?.to_str()?.parse().ok()
+}
+
 pub(crate) fn is_dead(tid: u32) -> bool {
     let [state] = status(tid, ["State:"]);
     state.is_none_or(|state| state.starts_with(['Z', 'X']))
@@ -62,8 +67,23 @@ pub(crate) fn is_runnable(tid: u32) -> bool {
 
 /// Whether its process has a handler for `signal`, which may be 0 for none.
 pub(crate) fn catches(tid: u32, signal: i32) -> bool {
-    let caught = || u64::from_str_radix(status(tid, ["SigCgt:"])[0].as_ref()?, 16).ok();
-    signal > 0 && caught().is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+    is_in_mask(tid, "SigCgt:", signal)
+}
+
+/// Whether its process ignores `signal`, by its own wish or by default.
+pub(crate) fn ignores(tid: u32, signal: i32) -> bool {
+    let is_harmless = matches!(signal, libc::SIGCHLD | libc::SIGURG | libc::SIGWINCH);
+    is_in_mask(tid, "SigIgn:", signal) || (is_harmless && !catches(tid, signal))
+}
+
+/// Whether `signal` is pending for this thread alone, which need not be stopped.
+pub(crate) fn has_pending(tid: u32, signal: i32) -> bool {
+    is_in_mask(tid, "SigPnd:", signal)
+}
+
+fn is_in_mask(tid: u32, key: &str, signal: i32) -> bool {
+    let mask = || u64::from_str_radix(status(tid, [key])[0].as_ref()?, 16).ok();
+    signal > 0 && mask().is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
 }
 
 /// A thread's ids, in our PID namespace and each one below it.

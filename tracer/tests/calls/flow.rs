@@ -95,7 +95,7 @@ fn fork_vfork_exec_and_a_crash_lose_and_repeat_nothing() {
         "main/forks/spawn 1",
     ];
     for mode in MODES {
-        let report = trace(mode, &hard(), &["forks"]).exits(0).says("killed by SIGSEGV").json();
+        let report = trace(mode, &hard(), &["forks"]).exits(1).says("killed by SIGSEGV").json();
         assert_eq!(outline(&report), expected, "{mode}");
     }
 }

@@ -31,14 +31,14 @@ impl Drop for Running {
     }
 }
 
-struct Server {
+pub(crate) struct Server {
     process: Running,
-    pid: String,
-    output: BufReader<ChildStdout>,
+    pub(crate) pid: String,
+    pub(crate) output: BufReader<ChildStdout>,
 }
 
 impl Server {
-    fn start(command: &mut Command) -> Self {
+    pub(crate) fn start(command: &mut Command) -> Self {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut output = BufReader::new(child.stdout.take().unwrap());
         let mut line = String::new();
@@ -57,7 +57,7 @@ impl Server {
 
     /// Lets it end, and returns what it printed.
     #[track_caller]
-    fn finish(mut self) -> String {
+    pub(crate) fn finish(mut self) -> String {
         let status = self.process.0.wait().unwrap();
         assert!(status.success(), "the server was harmed: {status}");
         let mut output = String::new();

@@ -45,6 +45,7 @@ pub(crate) static MEMORY_HOOKED: LazyLock<String> =
     LazyLock::new(|| build("memory.c", &["-O2", "-finstrument-functions"], "memory-hooked"));
 pub(crate) static EVENTFUL: LazyLock<String> =
     LazyLock::new(|| build("eventful.c", &[], "eventful"));
+pub(crate) static HARM: LazyLock<String> = LazyLock::new(|| build("harm.c", &["-O2"], "harm"));
 pub(crate) static FUNCTIONS: LazyLock<String> =
     LazyLock::new(|| build("functions.cc", &["-O2"], "functions"));
 
@@ -60,6 +61,7 @@ pub(crate) fn build_all() {
     }
     LazyLock::force(&MEMORY);
     LazyLock::force(&MEMORY_HOOKED);
+    LazyLock::force(&HARM);
     LazyLock::force(&FAMILY);
 }
 
@@ -125,6 +127,11 @@ pub(crate) fn script_under(wrapper: &[&str], backend: &str, args: &[&str]) -> (R
     let lines = fs::read_to_string(output).unwrap_or_default();
     let lines = lines.lines().map(|line| serde_json::from_str::<Json>(line).unwrap());
     (ran, lines.filter(|line| line["event"].is_string()).collect())
+}
+
+/// A wrapper without which a root tracer would suspend seccomp filters for its injected calls.
+pub(crate) fn without_sys_admin() -> &'static [&'static str] {
+    if nix::unistd::geteuid().is_root() { &["setpriv", "--bounding-set=-sys_admin"] } else { &[] }
 }
 
 #[track_caller]

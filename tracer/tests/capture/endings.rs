@@ -14,7 +14,8 @@ pub(crate) fn an_exit_status_is_reported_and_is_not_ours(backend: &str) {
 }
 
 pub(crate) fn a_crash_keeps_its_hits(backend: &str) {
-    trace(backend, &[], "crash", 1, "the command was killed by SIGSEGV");
+    let (ran, hits) = script(backend, &["-e", "cap:hit", "--", &SUBJECT, "crash"]);
+    assert_all_seen(&ran.exits(1).says("the command was killed by SIGSEGV"), &hits, 1);
 }
 
 pub(crate) fn a_command_that_hangs_is_killed_when_its_time_is_up(backend: &str) {

@@ -68,7 +68,11 @@ pub(crate) fn a_fault_is_seen_at_its_own_address_and_vfork_returns_twice(backend
 }
 
 pub(crate) fn a_sandbox_costs_the_function_probe_and_does_the_program_no_harm(backend: &str) {
-    let (ran, hits) = script(backend, &["-e", "fn:leaf, cap:item(n)", "--", &SUBJECT, "sandbox"]);
+    let (ran, hits) = script_under(
+        without_sys_admin(),
+        backend,
+        &["-e", "fn:leaf, cap:item(n)", "--", &SUBJECT, "sandbox"],
+    );
     let ran = ran.exits(1).says("fn:leaf was given up");
     assert!(!ran.stderr.contains("the command"), "{}", ran.stderr);
     assert_eq!(column(&hits, "cap:item", "n"), json!([1, 2, 3, 4]));

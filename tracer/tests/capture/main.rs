@@ -8,6 +8,7 @@ mod family;
 mod fields;
 mod functions;
 mod grammar;
+mod harm;
 mod jump_memory;
 mod jumps;
 mod kernel;
@@ -152,6 +153,7 @@ fn main() -> ExitCode {
     let under_perf = under_perf.map(|tests| tests.needs(Need::Perf));
     let in_cpp = in_cpp.map(|tests| tests.needs(compiler(cpp)));
     let under_jump = under_jump.map(|tests| tests.needs(Need::Jump));
-    let compiled = under_perf.into_iter().chain(under_jump).chain(in_c).chain(in_cpp);
+    let compiled =
+        under_perf.into_iter().chain(under_jump).chain(in_c).chain(harm::tests()).chain(in_cpp);
     run(compiled.map(|tests| tests.needs(compiler(Need::SdtHeader))).chain(real))
 }

@@ -17,7 +17,6 @@ pub(crate) fn tests() -> Vec<Tests> {
         on_backends!(sigterm_is_heeded_though_nobody_reads),
         test!(auto_keeps_return_probes_of_perf_away_from_coroutines_and_exceptions)
             .needs(Need::Perf),
-        test!(a_death_by_seccomp_for_our_mmap_is_named).needs(Need::X86_64),
         test!(a_set_user_id_program_that_loses_its_privileges_gets_a_note).needs(Need::Root),
         test!(an_undumpable_child_can_fire_and_exec),
         test!(hooks_that_are_called_by_hand_do_no_harm),
@@ -148,7 +147,7 @@ fn auto_keeps_return_probes_of_perf_away_from_coroutines_and_exceptions() {
     let ran = script(&scratch, "auto", "-e ret:step -- ./throws").exits(0).says("used ptrace");
     assert!(!ran.stderr.contains("killed"), "{ran:?}");
     let allocator = script(&scratch, "auto", "-e ret:malloc -- ./throws").exits(0);
-    assert_eq!(allocator.stderr, "");
+    allocator.says("perf changes return addresses");
 }
 
 fn hooks_that_are_called_by_hand_do_no_harm() {
@@ -179,24 +178,6 @@ fn only_standard_output_may_close_quietly(backend: &str) {
         "{{ sdt-trace script --backend {backend} -- ./app T; echo status $? >&2; }} | head -c1"
     );
     shell(&scratch, &line).run().says("status 0");
-}
-
-fn a_death_by_seccomp_for_our_mmap_is_named() {
-    let source = "#include <linux/filter.h>\n#include <linux/seccomp.h>\n#include <sys/prctl.h>\n#include <sys/syscall.h>
-        int work(int n) { return n; }
-        int main(void) {
-            struct sock_filter kill_mmap[] = {
-                BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_mmap, 0, 1),
-                BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)};
-            prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-            prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, kill_mmap});
-            return work(0);
-        }";
-    let scratch = app(source, &["-static", "-fcf-protection=none"]);
-    script(&scratch, "ptrace", "-e fn:work -- ./app")
-        .exits(1)
-        .says("seccomp filter")
-        .says("SIGSYS");
 }
 
 fn a_set_user_id_program_that_loses_its_privileges_gets_a_note() {

@@ -13,10 +13,10 @@ fn signals_and_deaths_show_live_and_from_a_recording(backend: &str) {
     let scratch = Scratch::default();
     let program = scratch.compile("gcc", "c/system/signals.c", &["-pthread", "-w"], "signals");
     let args = ["trace", "--name", "tgkill", "--backend", backend, "--save", "saved", "--"];
-    let live = sdt_trace(&scratch, &[&args[..], &[text(&program)]].concat()).exits(0).stdout;
+    let live = sdt_trace(&scratch, &[&args[..], &[text(&program)]].concat()).exits(1).stdout;
     let replay = |flags: &[&str]| {
         sdt_trace(&scratch, &[&["trace", "--name", "tgkill", "-i", "saved"], flags].concat())
-            .exits(0)
+            .exits(1)
     };
     assert_eq!(replay(&[]).stdout, live);
 

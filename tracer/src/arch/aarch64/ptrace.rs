@@ -8,14 +8,22 @@ use super::registers::{Registers, UserRegisters};
 
 const NT_ARM_TLS: c_int = 0x401;
 const NT_ARM_SYSTEM_CALL: c_int = 0x404;
+const NT_ARM_SVE: c_int = 0x405;
+const NT_ARM_SSVE: c_int = 0x40b;
 
 /// Gets or sets a register set. Returns how many bytes of `value` the kernel used.
 ///
 /// # Safety
 /// Any bytes must be valid for `T`.
-unsafe fn transfer<T>(request: libc::c_uint, tid: u32, set: c_int, value: &mut T) -> Option<usize> {
+unsafe fn transfer<T: ?Sized>(
+    request: libc::c_uint,
+    tid: u32,
+    set: c_int,
+    value: &mut T,
+) -> Option<usize> {
+    let iov_len = size_of_val(value);
     let iov_base = std::ptr::from_mut(value).cast();
-    let mut buffer = libc::iovec { iov_base, iov_len: size_of::<T>() };
+    let mut buffer = libc::iovec { iov_base, iov_len };
     // SAFETY: the kernel stays within `buffer`.
     let result =
         unsafe { libc::syscall(libc::SYS_ptrace, request, tid, set as usize, &raw mut buffer) };
@@ -54,6 +62,47 @@ pub(crate) fn vector_register(tid: u32, number: u8) -> Option<[u8; 16]> {
     // SAFETY: it holds only bytes.
     unsafe { transfer(libc::PTRACE_GETREGSET as _, tid, libc::NT_PRFPREG, &mut all) }?;
     all.get(usize::from(number)).copied()
+}
+
+/// The SVE registers, if they are live. A system call clears the predicates, and all but the low
+/// 128 bits of each vector.
+pub(crate) struct VectorState(Option<Vec<u8>>);
+
+impl VectorState {
+    /// `None` if it cannot be kept, as in SME's streaming mode, which a system call ends.
+    pub(crate) fn save(tid: u32) -> Option<Self> {
+        if live_size(tid, NT_ARM_SSVE).is_some() {
+            return None;
+        }
+        let Some(size) = live_size(tid, NT_ARM_SVE) else { return Some(Self(None)) };
+        let mut all = vec![0; size];
+        // SAFETY: it holds only bytes.
+        unsafe { transfer(libc::PTRACE_GETREGSET as _, tid, NT_ARM_SVE, &mut all[..]) }?;
+        Some(Self(Some(all)))
+    }
+
+    pub(crate) fn restore(&mut self, tid: u32) {
+        if let Some(all) = &mut self.0 {
+            // SAFETY: it holds only bytes.
+            unsafe { transfer(libc::PTRACE_SETREGSET as _, tid, NT_ARM_SVE, &mut all[..]) };
+        }
+    }
+}
+
+/// The size of a register set that starts with a `user_sve_header`, if it holds whole vectors.
+fn live_size(tid: u32, set: c_int) -> Option<usize> {
+    const SVE_PT_REGS_SVE: u32 = 1;
+    let mut header = [0_u32; 4];
+    // SAFETY: it holds only integers.
+    unsafe { transfer(libc::PTRACE_GETREGSET as _, tid, set, &mut header) }?;
+    let [size, _, _, flags] = header;
+    let has_vectors = flags & SVE_PT_REGS_SVE != 0 && size as usize > size_of_val(&header);
+    has_vectors.then_some(size as usize)
+}
+
+/// Calls are never copied here.
+pub(crate) fn copy_breaks_shadow_stack(_tid: u32, _code: &[u8]) -> bool {
+    false
 }
 
 /// `TPIDR_EL0`.

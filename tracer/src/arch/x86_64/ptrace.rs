@@ -2,6 +2,8 @@
 
 use std::mem::MaybeUninit;
 
+use iced_x86::{Decoder, DecoderOptions, Mnemonic};
+
 use super::registers::Registers;
 
 /// # Safety
@@ -33,6 +35,28 @@ pub(crate) fn vector_register(tid: u32, number: u8) -> Option<[u8; 16]> {
     let all: libc::user_fpregs_struct = unsafe { get(libc::PTRACE_GETFPREGS as _, tid) }?;
     let words = all.xmm_space.as_chunks::<4>().0.get(usize::from(number))?;
     words.map(u32::to_le_bytes).as_flattened().try_into().ok()
+}
+
+/// The vector registers that a system call would change. Here it changes none.
+pub(crate) struct VectorState;
+
+impl VectorState {
+    pub(crate) fn save(_tid: u32) -> Option<Self> {
+        Some(Self)
+    }
+
+    pub(crate) fn restore(&mut self, _tid: u32) {}
+}
+
+/// Whether `code` starts with a call, and the thread has a shadow stack. The copy of a call pushes
+/// its return address by hand, so the `ret` would fault.
+pub(crate) fn copy_breaks_shadow_stack(tid: u32, code: &[u8]) -> bool {
+    let has_shadow_stack = || {
+        let status = std::fs::read(format!("/proc/{tid}/status")).unwrap_or_default();
+        String::from_utf8_lossy(&status).contains("x86_Thread_features:\tshstk")
+    };
+    Decoder::new(64, code, DecoderOptions::NONE).decode().mnemonic() == Mnemonic::Call
+        && has_shadow_stack()
 }
 
 /// Makes the kernel restart the wait that has just failed with EINTR, unless a handler runs.

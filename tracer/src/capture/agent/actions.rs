@@ -40,9 +40,22 @@ impl Action {
 
 /// Reads the action for `signal`, and replaces it with `new` if that is given.
 fn sigaction(injector: &mut Injector<'_>, signal: c_int, new: Option<Action>) -> Option<Action> {
-    let memory = &injector.space.memory;
     let stack_pointer = injector.tracee.registers()?.stack_pointer();
     let buffer = stack_pointer.checked_sub(abi::RED_ZONE + size_of::<Action>() as u64)?;
+    // Below a coroutine's small stack may lie its neighbour, so the bytes are only borrowed.
+    let borrowed: [u8; size_of::<Action>()] = injector.space.memory.bytes(buffer)?;
+    let old = sigaction_at(buffer, injector, signal, new);
+    injector.space.memory.poke(buffer, &borrowed);
+    old
+}
+
+fn sigaction_at(
+    buffer: u64,
+    injector: &mut Injector<'_>,
+    signal: c_int,
+    new: Option<Action>,
+) -> Option<Action> {
+    let memory = &injector.space.memory;
     if let Some(Action { handler, flags, restorer, mask }) = new {
         let words = [handler, flags, restorer, mask].map(u64::to_le_bytes);
         if !memory.poke(buffer, words.as_flattened()) {

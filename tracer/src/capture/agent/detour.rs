@@ -6,9 +6,9 @@
 use super::inject::Injector;
 use super::space::DETOUR_AREA_SIZE;
 use super::thread::Task;
-use crate::arch::Registers;
 use crate::arch::code::{self, RETURN};
 use crate::arch::relocate::{REACH, relocate};
+use crate::arch::{self, Registers};
 use crate::sys::procfs::{self, Region};
 
 /// Moves `registers` past the breakpoint that they are at, and returns whether it could. The first
@@ -39,6 +39,9 @@ fn build_detour(task: &mut Task<'_>, address: u64) -> Option<u64> {
     }
     if let Some(length) = code::nop_length(code) {
         return Some(address + length);
+    }
+    if arch::ptrace::copy_breaks_shadow_stack(task.tracee.0, code) {
+        return None;
     }
     task.space.changes += 1;
     let slot = task.space.detours.take_slot(address).or_else(|| {

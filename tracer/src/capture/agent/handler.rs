@@ -75,7 +75,7 @@ impl Handler<'_, '_> {
             && matches!(stop, Stop::Paused | Stop::Syscall)
             && let Some(registers) = tracee.registers()
         {
-            self.task.thread.keep_waiting(&registers, 0);
+            self.task.thread.keep_waiting(&registers, 0, &mut self.reporter.out);
         }
         delivery
     }
@@ -169,7 +169,7 @@ impl Handler<'_, '_> {
                 tracee.set_registers(registers);
             }
         } else if !ptrace::is_job_control(signal) {
-            thread.keep_waiting(registers, signal);
+            thread.keep_waiting(registers, signal, out);
         }
         thread.read_stat(out);
         if thread.actions.wants_handler_entry(signal) {

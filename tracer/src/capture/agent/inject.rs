@@ -1,18 +1,25 @@
 //! The one way to run a system call in the target.
+//!
+//! | What the call could disturb | What is done |
+//! |---|---|
+//! | a seccomp filter may kill for it | the filter is suspended for this call, if we have CAP_SYS_ADMIN; otherwise we decline |
+//! | a signal handler would see our registers | every signal is blocked meanwhile, but for SIGSYS |
+//! | a SIGSYS that is forced while blocked resets its handler | it stays unblocked, and ours is dropped |
+//! | a thread that runs elsewhere loses its rseq section | it resumes at the section's abort handler, as after any preemption |
+//! | on aarch64 a call clears the SVE registers | they are put back; in SME's streaming mode we decline |
 
 use std::ffi::{c_int, c_long};
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use log::debug;
 
 use super::space::AddressSpace;
 use crate::arch::Registers;
 use crate::arch::code::SYSCALL;
+use crate::arch::ptrace::VectorState;
 use crate::sys::procfs;
-use crate::sys::ptrace::{Backlog, Stop, Tracee};
-
-/// The `si_code` of the SIGSYS with which a seccomp filter refuses a call.
-const SYS_SECCOMP: c_int = 1;
+use crate::sys::ptrace::{Backlog, Stop, Tracee, signal_bit};
 
 /// A thread that is stopped in its own code, with no signal to deliver.
 pub(super) struct Injector<'a> {
@@ -22,17 +29,23 @@ pub(super) struct Injector<'a> {
     pub(super) backlog: &'a mut Backlog,
 }
 
-/// A thread's own registers and signal mask. Dropping this puts them back.
+/// A thread's own state. Dropping this puts it back.
 struct Saved {
     tracee: Tracee,
     registers: Registers,
+    vectors: VectorState,
     mask: u64,
+    is_seccomp_suspended: bool,
 }
 
 impl Drop for Saved {
     fn drop(&mut self) {
         self.tracee.set_registers(&self.registers);
+        self.vectors.restore(self.tracee.0);
         self.tracee.set_mask(self.mask);
+        if self.is_seccomp_suspended {
+            self.tracee.suspend_seccomp(false);
+        }
     }
 }
 
@@ -41,8 +54,9 @@ impl Injector<'_> {
     /// Any other might kill it for our calls.
     pub(super) fn is_allowed(&self) -> bool {
         const KEYS: [&str; 2] = ["Seccomp:", "Seccomp_filters:"];
+        static OURS: LazyLock<[Option<String>; 2]> = LazyLock::new(|| procfs::status("self", KEYS));
         let its = procfs::status(self.tracee, KEYS);
-        its[0].as_deref() == Some("0") || its == procfs::status("self", KEYS)
+        its[0].as_deref() == Some("0") || its == *OURS
     }
 
     /// Maps private anonymous memory, at `hint` if that is free.
@@ -59,18 +73,22 @@ impl Injector<'_> {
         self.call(libc::SYS_madvise, [start, size, advice as u64, 0, 0, 0])
     }
 
-    /// Returns the call's result, unless it failed. The thread keeps its registers and its mask,
-    /// but is now at a system call stop: see `Thread::pause_again`.
+    /// Returns the call's result, unless it failed or we declined. The thread keeps its state, but
+    /// may now be at a system call stop: see `Thread::pause_again`.
     pub(super) fn call(&mut self, number: c_long, args: [u64; 6]) -> Option<u64> {
         let tracee = self.tracee;
         let instruction = self.space.find_code(&SYSCALL)?;
-        let saved = Saved { tracee, registers: tracee.registers()?, mask: tracee.mask()? };
-        tracee.set_mask(u64::MAX);
+        let Some(saved) = self.save() else {
+            debug!("declined to inject call {number} into thread {tracee}");
+            return None;
+        };
+        tracee.set_mask(!signal_bit(libc::SIGSYS));
         tracee.set_registers(&saved.registers.for_syscall(instruction, number, args));
         debug!("thread {tracee} makes injected call {number} with {args:x?}");
         let mut stops = 0;
         let mut signal = 0;
         let mut was_paused = false;
+        let mut was_sent_sigsys = false;
         // It stops on its way into the call, and on its way out.
         while stops < 2 {
             tracee.resume(std::mem::take(&mut signal), true);
@@ -78,7 +96,10 @@ impl Injector<'_> {
                 Stop::Syscall => stops += 1,
                 Stop::Signal(libc::SIGSTOP) => signal = libc::SIGSTOP,
                 Stop::Paused | Stop::Group => was_paused = true,
-                // seccomp refused our call with SIGSYS. The program must not get that signal.
+                Stop::Signal(libc::SIGSYS) if tracee.signal_code().is_some_and(|it| it <= 0) => {
+                    was_sent_sigsys = true;
+                }
+                // Our call was refused with SIGSYS. The program must not get that signal.
                 Stop::Signal(_) => break,
                 stop => {
                     // It was killed. Its id may now be that of another thread, which called `exec`.
@@ -88,7 +109,7 @@ impl Injector<'_> {
                 }
             }
         }
-        let was_refused = tracee.has_pending(libc::SIGSYS, SYS_SECCOMP);
+        let was_refused = tracee.pending().any(|(signal, code)| signal == libc::SIGSYS && code > 0);
         let result = tracee.registers().map(|registers| registers.syscall_result());
         if was_refused {
             // Let it report the SIGSYS, which is then dropped.
@@ -96,6 +117,9 @@ impl Injector<'_> {
             tracee.wait();
         }
         drop(saved);
+        if was_sent_sigsys {
+            tracee.send(libc::SIGSYS);
+        }
         if was_paused {
             // It then reports again the stop that we skipped.
             tracee.interrupt();
@@ -105,5 +129,30 @@ impl Injector<'_> {
             return None;
         }
         u64::try_from(result?).ok()
+    }
+
+    /// `None` where a call is not safe.
+    fn save(&self) -> Option<Saved> {
+        let tracee = self.tracee;
+        let mut registers = tracee.registers()?;
+        if let Some(abort) = self.rseq_abort(registers.pc()) {
+            registers.set_pc(abort);
+        }
+        let vectors = VectorState::save(tracee.0)?;
+        let mask = tracee.mask()?;
+        let is_seccomp_suspended = !self.is_allowed();
+        if is_seccomp_suspended && !tracee.suspend_seccomp(true) {
+            return None;
+        }
+        Some(Saved { tracee, registers, vectors, mask, is_seccomp_suspended })
+    }
+
+    /// The abort handler of the rseq critical section that `pc` is in, if it is in one.
+    fn rseq_abort(&self, pc: u64) -> Option<u64> {
+        // `struct rseq` has `rseq_cs` at 8. That has `start_ip`, `post_commit_offset` and `abort_ip`.
+        let word = |base: u64, offset: u64| self.space.memory.word(base.wrapping_add(offset));
+        let section = word(self.tracee.rseq_area()?, 8).filter(|&address| address != 0)?;
+        let is_inside = pc.wrapping_sub(word(section, 8)?) < word(section, 16)?;
+        if is_inside { word(section, 24) } else { None }
     }
 }

@@ -80,7 +80,16 @@ impl Memory {
     /// Writes through /proc/PID/mem, which ignores page protection. Code gets a private copy of its
     /// page.
     pub(super) fn poke(&self, address: u64, bytes: &[u8]) -> bool {
-        self.access(|file| file.write_all_at(bytes, address)).is_some()
+        let write = |file: &File| file.write_all_at(bytes, address);
+        self.access(write).is_some() || self.reopen(address).is_some_and(|it| write(&it).is_ok())
+    }
+
+    /// With `proc_mem.force_override=ptrace`, a file writes to code only while the thread that it
+    /// was opened through lives. This opens another, for a write at `address`.
+    fn reopen(&self, address: u64) -> Option<File> {
+        let file = open(self.thread).ok()?;
+        // If the thread has called `exec`, that is other memory, and ours can no longer be read.
+        self.bytes::<1>(address).map(|_| file)
     }
 
     /// Reads only what the program itself could, so a guard page is not taken for zeros.

@@ -86,6 +86,11 @@ impl<'a> Agent<'a> {
                 if self.link.is_stop_requested() {
                     break;
                 }
+                // If the kernel killed us, the target would die at its next trap.
+                if self.link.is_near_cpu_limit() {
+                    self.reporter.out.gap("tracing ended early, because it was near its limit on CPU time (ulimit -t)");
+                    break;
+                }
             }
         }
         self.for_each_space(|handler| handler.verify(false));

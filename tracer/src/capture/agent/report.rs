@@ -14,7 +14,9 @@ use super::thread::Task;
 use crate::arch::Registers;
 use crate::arch::syscall::EXIT_ABI;
 use crate::capture::plan::Plan;
-use crate::event::{Field, Kind, KindId, SYS_ENTER, SYS_EXIT, Topic, Type, Value, What};
+use crate::event::{
+    Field, Kind, KindId, SYS_ENTER, SYS_EXIT, Topic, Type, Value, What, could_be_ours,
+};
 use crate::spec::Class;
 use crate::sys::ptrace::{Syscall, Tracee};
 use crate::syscall::Number;
@@ -216,9 +218,9 @@ impl<'a> Reporter<'a> {
 
     /// At PTRACE_EVENT_EXIT: reports a death by a signal.
     pub(super) fn on_exiting(&mut self, tracee: Tracee) {
-        if self.plan.extras.signals
-            && let Some(status) = tracee.event_message().map(u32::cast_signed)
+        if let Some(status) = tracee.event_message().map(u32::cast_signed)
             && libc::WIFSIGNALED(status)
+            && (self.plan.extras.signals || could_be_ours(libc::WTERMSIG(status)))
         {
             self.out.emit(What::Killed(Some(libc::WTERMSIG(status))));
         }

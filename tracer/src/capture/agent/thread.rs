@@ -9,7 +9,7 @@ use super::resume::Resume;
 use super::space::{AddressSpace, SpaceId};
 use crate::arch::Registers;
 use crate::capture::jump::rings::Ring;
-use crate::event::What;
+use crate::event::{What, interrupted_wait};
 use crate::sys::ptrace::{self, Backlog, Stop, Tracee};
 use crate::sys::thread_stat::StatFile;
 
@@ -123,10 +123,19 @@ impl Thread {
         self.is_interrupted = true;
     }
 
-    /// Restarts a wait that our stop broke, unless job control would have broken it too.
-    pub(super) fn keep_waiting(&mut self, registers: &Registers, signal: c_int) {
+    /// Restarts a wait that our stop broke, unless job control would have broken it too. If it
+    /// cannot be restarted, a note names the thread.
+    pub(super) fn keep_waiting(
+        &mut self,
+        registers: &Registers,
+        signal: c_int,
+        out: &mut Output<'_>,
+    ) {
         if self.state != ThreadState::Listening {
             self.tracee.restart_endless_wait(registers, signal, &mut self.has_had_handler);
+            if self.tracee.has_broken_wait(signal) {
+                out.stream.quality().note(interrupted_wait(self.tracee.0));
+            }
         }
     }
 

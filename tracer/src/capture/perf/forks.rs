@@ -10,12 +10,12 @@ use std::ffi::CStr;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use nix::errno::Errno;
 
 use crate::capture::target::Target;
 use crate::error::{Error, Result};
-use crate::event::{Quality, Status};
+use crate::event::{Quality, Status, interrupted_wait};
 use crate::sys::helper::{Helper, Link, TICK};
 use crate::sys::ptrace::{self, Stop, Tracee};
 use crate::sys::{perf_event, procfs, thread_stat};
@@ -36,11 +36,15 @@ impl ForkFollower {
     }
 
     /// Lets go of the target. The error says why some task may not have been followed.
-    pub(super) fn finish(self) -> Result<()> {
+    pub(super) fn finish(self, quality: &mut Quality) -> Result<()> {
         self.0.request_stop();
         self.read_report()?;
         // The helper closes its end as it exits, which detaches every task.
-        self.0.data().read_to_end(&mut Vec::new())?;
+        let mut interrupted = String::new();
+        self.0.data().read_to_string(&mut interrupted)?;
+        for tid in interrupted.lines().filter_map(|line| line.parse().ok()) {
+            quality.note(interrupted_wait(tid));
+        }
         Ok(())
     }
 
@@ -72,6 +76,7 @@ fn serve(root: u32, link: &Link) -> Result<()> {
         link,
         events: HashMap::default(),
         has_had_handler: HashMap::default(),
+        interrupted: HashSet::default(),
         failure: None,
     };
     while follower.seize_family() {}
@@ -79,6 +84,9 @@ fn serve(root: u32, link: &Link) -> Result<()> {
     if follower.failure.is_none() {
         follower.follow();
         follower.report()?;
+        for tracee in &follower.interrupted {
+            writeln!(link.data(), "{tracee}")?;
+        }
     }
     Ok(())
 }
@@ -90,6 +98,8 @@ struct Follower<'a> {
     events: HashMap<Tracee, Option<File>>,
     /// See [`Tracee::restart_endless_wait`].
     has_had_handler: HashMap<Tracee, bool>,
+    /// The threads in which our stop has broken a wait.
+    interrupted: HashSet<Tracee>,
     failure: Option<String>,
 }
 
@@ -175,6 +185,9 @@ impl Follower<'_> {
                 {
                     let has_had_handler = self.has_had_handler.entry(tracee).or_default();
                     tracee.restart_endless_wait(&registers, signal, has_had_handler);
+                    if tracee.has_broken_wait(signal) {
+                        self.interrupted.insert(tracee);
+                    }
                 }
                 tracee.resume(signal, false);
             }

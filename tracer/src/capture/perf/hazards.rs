@@ -6,6 +6,7 @@
 use crate::capture::plan::{Plan, Probe};
 use crate::elf::MID_MEMALIGN;
 use crate::spec::Class;
+use crate::sys::kernel;
 
 /// Symbols that show exceptions, Rust's panics or coroutines.
 const UNSAFE_SYMBOLS: [&str; 7] = [
@@ -45,7 +46,35 @@ fn can_be_left(probe: &Probe) -> bool {
     }
 }
 
+fn first_return(plan: &Plan) -> Option<&str> {
+    let probe = plan.probes.iter().find(|probe| probe.class == Class::Return)?;
+    Some(&probe.kind.name)
+}
+
+/// Why `auto` sets no uretprobe at all: no symbol shows a hand-written switch of stacks.
+pub(super) fn of_any_return(plan: &Plan) -> Option<String> {
+    let name = first_return(plan)?;
+    Some(format!("perf changes return addresses for {name}, which takes --backend perf"))
+}
+
+/// CVE-2025-21834: on x86-64 a uretprobe returns through a system call, which these kernels put to
+/// the program's seccomp filter.
+fn filters_uretprobes(version: [u32; 3]) -> bool {
+    ([6, 11, 0]..[6, 12, 14]).contains(&version) || ([6, 13, 0]..[6, 13, 3]).contains(&version)
+}
+
+/// The warning for a user who has asked for perf, if there is a sign of trouble.
 pub(super) fn of_returns(plan: &Plan) -> Option<String> {
+    let name = first_return(plan)?;
+    let is_filtered = cfg!(target_arch = "x86_64") && filters_uretprobes(kernel::version());
+    of_unwinding(plan).or_else(|| {
+        is_filtered.then(|| {
+            format!("under perf on this kernel, {name} can crash a program with a seccomp filter")
+        })
+    })
+}
+
+fn of_unwinding(plan: &Plan) -> Option<String> {
     let probe = plan.probes.iter().find(|probe| can_be_left(probe))?;
     let mut files = plan.files.iter().filter(|file| !file.is_c_runtime());
     let (file, what) = files.find_map(|file| {
@@ -56,4 +85,15 @@ pub(super) fn of_returns(plan: &Plan) -> Option<String> {
         probe.kind.name,
         file.path().display()
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::filters_uretprobes;
+
+    #[test]
+    fn only_kernels_without_the_fix_filter_uretprobes() {
+        assert!([[6, 11, 0], [6, 12, 13], [6, 13, 2]].into_iter().all(filters_uretprobes));
+        assert!(![[6, 10, 9], [6, 12, 14], [6, 13, 3]].into_iter().any(filters_uretprobes));
+    }
 }

@@ -91,9 +91,9 @@ impl Hits<'_> {
     }
 
     /// Turns the samples of `signal:signal_deliver` into signals and deaths.
-    pub(super) fn take_signals(&mut self, format: &Format) {
+    pub(super) fn take_signals(&mut self, format: &Format, wants_all: bool) {
         self.source(format).is_signal = true;
-        self.signals = Some(Signals::new(format));
+        self.signals = Some(Signals::new(format, wants_all));
     }
 
     fn source(&mut self, format: &Format) -> &mut Source {

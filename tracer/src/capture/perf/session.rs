@@ -28,6 +28,10 @@ impl CaptureBackend for PerfBackend {
         OUTCOME.get_or_init(arm::trial).clone()
     }
 
+    fn risk(&self, plan: &Plan) -> Option<String> {
+        hazards::of_any_return(plan)
+    }
+
     fn prepare<'a>(&self, plan: &'a Plan, target: &Target) -> Result<Box<dyn Session + 'a>> {
         let tracefs = Tracefs::open()?;
         let tracepoints = tracefs.matching(&plan.tracepoints)?;
@@ -87,10 +91,9 @@ impl Session for PerfSession<'_> {
         let paths = self.path_tracepoints(stream);
         let sites = probes::sites(plan, prepared.uprobes, stream);
         let mut hits = Hits::new(sites, &prepared.events, &self.tracepoints, &paths, stream);
-        let signal =
-            if plan.extras.signals { signals::tracepoint(&self.tracefs, stream) } else { None };
+        let signal = signals::tracepoint(&self.tracefs, stream);
         if let Some(signal) = &signal {
-            hits.take_signals(&signal.format);
+            hits.take_signals(&signal.format, plan.extras.signals);
         }
         stream.quality().has_switches = plan.extras.switches;
 
@@ -155,7 +158,7 @@ impl Session for PerfSession<'_> {
         }
         stacks::explain_loss(plan, quality);
         self.explain_death(target.status(), quality);
-        match armed.follower.map(|follower| follower?.finish()) {
+        match armed.follower.map(|follower| follower?.finish(quality)) {
             Some(Ok(())) => forks::explain_failure(target.status(), quality),
             Some(Err(why)) if hits.forked => quality.gap(format!(
                 "the target forked or started threads, whose hits kernels before 6.12 drop unless \

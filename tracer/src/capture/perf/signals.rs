@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::tracefs::{Tracefs, Tracepoint};
 use crate::arch::syscall::COMPAT_EXIT_GROUP;
 use crate::error::Result;
-use crate::event::{Event, Stream, Value, What};
+use crate::event::{Event, Stream, Value, What, could_be_ours};
 use crate::read::perfdata::{Column, Format};
 use crate::sys::ptrace::is_job_control;
 
@@ -31,7 +31,9 @@ enum Cause {
 pub(super) fn tracepoint(tracefs: &Tracefs, stream: &mut Stream<'_>) -> Option<Tracepoint> {
     let found = tracefs.tracepoint("signal:signal_deliver").ok();
     if found.is_none() {
-        stream.quality().note("this kernel has no tracepoint for signals, so none is shown");
+        stream.quality().note(
+            "this kernel has no tracepoint for signals, so none is shown, nor a descendant's crash",
+        );
     }
     found
 }
@@ -41,12 +43,15 @@ pub(super) struct Signals {
     columns: [Option<Column>; 3],
     /// By process.
     causes: HashMap<u32, Cause>,
+    /// Otherwise only the deaths that [`could_be_ours`] are emitted.
+    wants_all: bool,
 }
 
 impl Signals {
-    pub(super) fn new(format: &Format) -> Self {
+    pub(super) fn new(format: &Format, wants_all: bool) -> Self {
         let column = |name: &str| format.columns.iter().find(|it| it.field.name == name).cloned();
-        Self { columns: ["sig", "code", "sa_handler"].map(column), causes: HashMap::default() }
+        let columns = ["sig", "code", "sa_handler"].map(column);
+        Self { columns, causes: HashMap::default(), wants_all }
     }
 
     /// Takes the entry of each system call.
@@ -82,6 +87,11 @@ impl Signals {
             cpu: sample.cpu,
             ..Event::new(sample.time, sample.pid, sample.tid, What::Exit)
         };
+        if !self.wants_all {
+            event.what = What::Killed(Some(number));
+            let is_crash = could_be_ours(number) && handler == Some(libc::SIG_DFL as u64);
+            return if is_crash { stream.emit(event) } else { Ok(()) };
+        }
         let fatal = match self.causes.get(&event.pid) {
             _ if number != libc::SIGKILL => {
                 event.what = What::Signal { number, code: code.unwrap_or(0) as i32 };

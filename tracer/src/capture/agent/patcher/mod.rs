@@ -1,6 +1,7 @@
 //! The one owner of jumps. Every marker gets a trap first, and the patcher then replaces those that
 //! it can. It also takes the signals that come in trampolines, and takes its mappings out again.
 
+mod faults;
 mod give_ring;
 mod in_use;
 mod notes;
@@ -129,6 +130,9 @@ impl Patcher {
         registers: &mut Registers,
     ) -> bool {
         let Some((patch, position)) = task.space.mappings.find(registers.pc()) else {
+            if ptrace::is_fault(signal, code) {
+                return faults::must_wait(task, signal);
+            }
             return (signal, code) == (libc::SIGTRAP, TRAP_CODE)
                 && signals::on_closed_jump(task, &mut reporter.out, registers);
         };
@@ -194,7 +198,10 @@ impl Patcher {
             return;
         }
         let key = task.space.mappings.keys.get(task.tracee, &task.space.memory, registers);
-        let why_trap = if key == 0 {
+        let is_unsafe = faults::endangers_others(task, reporter);
+        let why_trap = if is_unsafe {
+            Some(faults::BLOCKED)
+        } else if key == 0 {
             give_ring::at_first_hit(&mut self.maker, task, registers).err()
         } else {
             Some(self.notes.why_bailed(task.thread.ring.as_ref(), key, fault.is_some()))
@@ -210,6 +217,9 @@ impl Patcher {
             registers.set_pc(patch.trampoline.record());
         }
         task.set_registers(registers);
+        if is_unsafe {
+            reset_ring_key(task);
+        }
     }
 
     /// After the last thread has gone.

@@ -1,0 +1,45 @@
+//! Keeps a trampoline's fault from killing another thread.
+//!
+//! A bad pointer raises SIGSEGV or SIGBUS. If its thread blocks that signal, the kernel resets the
+//! handler of the whole process, and until we have put it back, another thread's own fault is fatal.
+
+use std::ffi::c_int;
+
+use crate::arch::jump::Position;
+use crate::capture::agent::report::Reporter;
+use crate::capture::agent::thread::Task;
+use crate::sys::ptrace::{Tracee, signal_bit};
+use crate::sys::thread_stat;
+
+pub(super) const BLOCKED: &str =
+    "its thread blocks SIGSEGV or SIGBUS, whose handler a bad pointer would reset";
+
+/// Whether the thread must not read arguments itself, so that its hits have to be traps.
+pub(super) fn endangers_others(task: &Task<'_>, reporter: &Reporter<'_>) -> bool {
+    let mut fetches = reporter.objects.probes.iter().flat_map(|probe| &probe.fetches);
+    if task.space.members.len() < 2
+        || !fetches.any(|fetch| !fetch.wanted.is_scalar() || !fetch.offsets.is_empty())
+    {
+        return false;
+    }
+    let mask = task.tracee.mask().unwrap_or(0);
+    let is_at_risk = |signal| mask & signal_bit(signal) != 0 && task.thread.actions.handles(signal);
+    is_at_risk(libc::SIGSEGV) || is_at_risk(libc::SIGBUS)
+}
+
+/// Whether the program's own fault, with `signal`, has lost its handler to another thread's fault
+/// that we have yet to handle. Resumed without the signal, the thread will fault again.
+pub(super) fn must_wait(task: &Task<'_>, signal: c_int) -> bool {
+    // In this order, because the signal is pending until its thread stops for it.
+    let has_faulted = |other: &Tracee| {
+        let is_pending = thread_stat::has_pending(other.0, signal);
+        let Some(registers) = other.registers() else {
+            return is_pending && thread_stat::is_runnable(other.0);
+        };
+        matches!(task.space.mappings.find(registers.pc()), Some((_, Position::BeforeCommit)))
+            && (is_pending || other.signal_info().is_some_and(|info| info.si_signo == signal))
+    };
+    task.space.mappings.patches().next().is_some()
+        && !thread_stat::catches(task.tracee.0, signal)
+        && task.space.members.iter().filter(|other| **other != task.tracee).any(has_faulted)
+}

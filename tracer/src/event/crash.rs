@@ -1,0 +1,66 @@
+//! The backstop: a traced process that dies as a bad probe could make it die leaves a gap.
+//!
+//! We cannot tell the program's own fault from one of ours, so no such run counts as complete.
+
+use super::{Context, Status, Topic, could_be_ours};
+
+const MAX_NAMES: usize = 5;
+
+/// After a live run: adds the gap, if any process crashed. `has_hooks` is for `--instrument`.
+pub(crate) fn report_crashes(cx: &mut Context, has_hooks: bool) {
+    let mut deaths: Vec<String> = Vec::new();
+    for (&signal, pids) in &cx.crashes {
+        let Some(&pid) = pids.first() else { continue };
+        let name = cx.comm(pid).map(|comm| format!(" ({comm})")).unwrap_or_default();
+        let others = match pids.len() - 1 {
+            0 => String::new(),
+            more => format!(", as were {more} more"),
+        };
+        deaths.push(format!("process {pid}{name} {}{others}", Status::Killed(signal)));
+    }
+    // The hooks alone see no deaths, so a shell's word for that of its child must do.
+    let trusts_shell = has_hooks && cx.crashes.is_empty();
+    if let Some(status) = cx.quality.status
+        && (trusts_shell || matches!(status, Status::Killed(_)))
+        && signal_of(status).is_some_and(|it| could_be_ours(it) && !cx.crashes.contains_key(&it))
+    {
+        deaths.push(format!("the command {status}"));
+    }
+    if deaths.is_empty() {
+        return;
+    }
+    let text = format!(
+        "{}, with {} armed; to tell whether tracing was the cause, run it untraced: if it lives \
+         then, try fewer probes or another --backend",
+        deaths.join(", and "),
+        probes(cx, has_hooks)
+    );
+    cx.quality.gap(Topic::Crash.says(text));
+}
+
+fn probes(cx: &Context, has_hooks: bool) -> String {
+    let hooks = has_hooks.then_some("the hooks of --instrument");
+    let names: Vec<&str> = hooks.into_iter().chain(cx.names()).collect();
+    match names.split_at_checked(MAX_NAMES) {
+        Some((shown, rest @ [_, ..])) => format!("{} and {} more", shown.join(", "), rest.len()),
+        _ if names.is_empty() => "nothing yet".to_owned(),
+        _ => names.join(", "),
+    }
+}
+
+/// The signal that `status` reports, itself or as a shell does.
+fn signal_of(status: Status) -> Option<i32> {
+    match status {
+        Status::Killed(signal) => Some(signal),
+        Status::Exited(code) => (code > 128).then_some(code - 128),
+    }
+}
+
+/// Turns the gap for crashes into a note, if each one's signal shows in one of `judged`: the
+/// statuses that the caller compares with what it expects.
+pub fn excuse_crashes(cx: &mut Context, judged: &[Status]) {
+    let is_judged = |signal: &i32| judged.iter().any(|&it| signal_of(it) == Some(*signal));
+    if cx.crashes.keys().all(is_judged) {
+        cx.quality.demote(Topic::Crash);
+    }
+}

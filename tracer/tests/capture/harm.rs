@@ -1,0 +1,158 @@
+//! Tracing does the program no harm, and a run in which it may have done some says so.
+
+use std::io::BufRead;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use sdt_test_support::{IS_X86_64, Need, Ran, Run, Tests, on_backends, on_ptrace_engine, test};
+use sdt_tracer::{Capture, Context, Event};
+
+use crate::attach::{Running, Server};
+use crate::common::*;
+
+pub(crate) fn tests() -> Vec<Tests> {
+    let mut tests = vec![
+        on_backends!(a_descendants_crash_makes_the_run_incomplete),
+        on_backends!(other_deaths_leave_the_run_complete),
+        test!(auto_changes_no_return_address).needs(Need::X86_64),
+        on_backends!(a_busy_or_slow_sink_is_not_taken_for_unread_output),
+        on_ptrace_engine!(no_call_of_ours_meets_a_seccomp_filter),
+        on_ptrace_engine!(root_traces_functions_under_a_filter_that_stays_in_force)
+            .needs(Need::Perf),
+        on_ptrace_engine!(attaching_loses_no_rseq_update).needs(Need::X86_64),
+        on_backends!(a_bad_pointer_in_one_thread_leaves_another_its_handler),
+        on_backends!(a_process_whose_main_thread_has_ended_is_disarmed),
+        on_ptrace_engine!(the_agent_detaches_before_its_cpu_limit),
+        on_ptrace_engine!(a_thread_whose_timed_wait_we_broke_is_named),
+    ];
+    if !IS_X86_64 {
+        tests.push(on_ptrace_engine!(an_injected_call_keeps_the_sve_registers));
+    }
+    tests
+}
+
+fn start(mode: &str) -> Server {
+    Server::start(Command::new(&*HARM).arg(mode))
+}
+
+fn child_dies(backend: &str, signal: Signal) -> Ran {
+    let number = (signal as i32).to_string();
+    script(backend, &["-e", "cap:tick", "--", &HARM, "child-dies", &number]).0
+}
+
+fn a_descendants_crash_makes_the_run_incomplete(backend: &str) {
+    use Signal::*;
+    for signal in [SIGILL, SIGSEGV, SIGBUS, SIGTRAP, SIGSYS] {
+        let said = format!("(harm) was killed by {signal}, with cap:tick armed");
+        child_dies(backend, signal).exits(1).says(&said).says("run it untraced");
+    }
+}
+
+fn other_deaths_leave_the_run_complete(backend: &str) {
+    for signal in [Signal::SIGTERM, Signal::SIGABRT] {
+        child_dies(backend, signal).exits(0);
+    }
+}
+
+fn auto_changes_no_return_address() {
+    let args = ["-e", "ret:task_yield, ret:task_resume", "--", &HARM, "coroutines"];
+    let (ran, hits) = clean(script("auto", &args));
+    assert_eq!((&*ran.stdout, hits.len()), ("fine\n", 9));
+}
+
+fn a_busy_or_slow_sink_is_not_taken_for_unread_output(backend: &str) {
+    const STALL: Duration = Duration::from_millis(500);
+    let spin = || {
+        let start = Instant::now();
+        while start.elapsed() < STALL {}
+    };
+    for stall in [spin, || std::thread::sleep(STALL)] {
+        let target = start("busy");
+        let stop = Arc::new(AtomicBool::new(false));
+        let mut sink = |_: &Context, event: &Event| {
+            if event.kind().is_some() && !stop.swap(true, Relaxed) {
+                stall();
+            }
+            Ok(())
+        };
+        let capture = Capture::new(["cap:tick".parse().unwrap()]).stop_when(Arc::clone(&stop));
+        let capture = capture.backend(sdt_tracer::internal::backend_named(backend).unwrap());
+        let cx = capture.attach(target.pid.parse().unwrap(), &mut sink).unwrap();
+        let remarks = cx.quality().remarks().join("\n");
+        assert!(!remarks.contains("nobody was reading"), "{remarks}");
+        assert_eq!(target.finish(), "fine\n");
+    }
+}
+
+fn no_call_of_ours_meets_a_seccomp_filter(backend: &str) {
+    let trace = |event: &str, mode: &str| {
+        script_under(without_sys_admin(), backend, &["-e", event, "--", &HARM, mode])
+    };
+    let (ran, hits) = clean(trace("cap:tick", "kills-for-sigaction"));
+    assert_eq!((&*ran.stdout, hits.len()), ("fine\n", 1));
+    for mode in ["traps-mmap", "kills-for-mmap"] {
+        assert_eq!(trace("fn:work", mode).0.exits(1).says("given up").stdout, "fine\n");
+    }
+}
+
+fn root_traces_functions_under_a_filter_that_stays_in_force(backend: &str) {
+    for mode in ["traps-mmap", "kills-for-mmap"] {
+        let (ran, hits) = clean(script(backend, &["-e", "fn:work", "--", &HARM, mode]));
+        assert_eq!((&*ran.stdout, hits.len()), ("fine\n", 1));
+    }
+}
+
+fn attach_briefly(backend: &str, target: &Server) -> Ran {
+    script(backend, &["-e", "cap:tick", "--duration", "20ms", "-p", &target.pid]).0.exits(0)
+}
+
+fn attaching_loses_no_rseq_update(backend: &str) {
+    let target = start("rseq");
+    for _ in 0..6 {
+        attach_briefly(backend, &target);
+    }
+    assert_eq!(target.finish(), "fine\n");
+}
+
+fn a_bad_pointer_in_one_thread_leaves_another_its_handler(backend: &str) {
+    let (ran, hits) = clean(script(backend, &["-e", "cap:put(key: str)", "--", &HARM, "barrier"]));
+    assert_eq!((&*ran.stdout, hits.len()), ("fine\n", 500));
+}
+
+/// It tells most on a kernel with `proc_mem.force_override=ptrace`, as `ci/kernels` boots them.
+fn a_process_whose_main_thread_has_ended_is_disarmed(backend: &str) {
+    let mut target = start("main-exits");
+    let dir = WorkDir::default();
+    let mut tracer =
+        dir.tracer(&["count", "--backend", backend, "-e", "cap:tick", "-p", &target.pid]);
+    let mut tracer = Running(tracer.stdout(Stdio::null()).spawn().unwrap());
+    target.output.read_line(&mut String::new()).unwrap();
+    kill(Pid::from_raw(tracer.0.id().cast_signed()), Signal::SIGINT).unwrap();
+    tracer.0.wait().unwrap();
+    assert_eq!(target.finish(), "");
+}
+
+fn the_agent_detaches_before_its_cpu_limit(backend: &str) {
+    let target = start("busy");
+    let args = ["count", "--backend", backend, "-e", "fn:tick", "-p", &target.pid];
+    WorkDir::default().wrapped(&["prlimit", "--cpu=2"], &args).run().exits(1).says("CPU time");
+    assert_eq!(target.finish(), "fine\n");
+}
+
+fn a_thread_whose_timed_wait_we_broke_is_named(backend: &str) {
+    let target = start("timed-wait");
+    let stat = format!("/proc/{}/stat", target.pid);
+    wait_until("it waits", || std::fs::read_to_string(&stat).unwrap().contains(") S "));
+    attach_briefly(backend, &target).says(&format!("thread {} had a wait fail", target.pid));
+    assert!(target.finish().starts_with("interrupted\n"));
+}
+
+fn an_injected_call_keeps_the_sve_registers(backend: &str) {
+    Need::File("/proc/sys/abi/sve_default_vector_length").require();
+    let (ran, hits) = clean(script(backend, &["-e", "cap:tick", "--", &HARM, "vectors"]));
+    assert_eq!((&*ran.stdout, hits.len()), ("fine\n", 1));
+}
