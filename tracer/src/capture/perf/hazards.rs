@@ -1,8 +1,11 @@
-//! Finds out beforehand whether return probes could crash the target.
+//! Finds out beforehand whether probes could do harm.
 //!
 //! A uretprobe replaces the return address on the stack. An unwinder cannot get past that, and the
 //! kernel takes a switch of stacks for a `longjmp` and forgets the true address.
 
+use super::strings;
+use crate::arch::Operand;
+use crate::arch::abi::may_fault;
 use crate::capture::plan::{Plan, Probe};
 use crate::elf::MID_MEMALIGN;
 use crate::spec::Class;
@@ -51,8 +54,28 @@ fn first_return(plan: &Plan) -> Option<&str> {
     Some(&probe.kind.name)
 }
 
+/// Why `auto` must not take perf for this plan, if there is a reason.
+pub(super) fn for_auto(plan: &Plan) -> Option<String> {
+    of_any_return(plan).or_else(|| of_fault_checks(plan))
+}
+
+/// An operand that can fault is checked with a string fetch, which has no bound on some kernels.
+fn of_fault_checks(plan: &Plan) -> Option<String> {
+    if strings::is_kernel_fixed() {
+        return None;
+    }
+    let is_checked = |operand: &Operand| matches!(operand, Operand::Memory(it) if may_fault(it));
+    let probe =
+        plan.probes.iter().find(|it| it.fetches.iter().any(|it| is_checked(&it.operand)))?;
+    Some(format!(
+        "an argument of {} could overrun a buffer of this kernel (CVE-2024-50067), which takes \
+         --backend perf",
+        probe.kind.name
+    ))
+}
+
 /// Why `auto` sets no uretprobe at all: no symbol shows a hand-written switch of stacks.
-pub(super) fn of_any_return(plan: &Plan) -> Option<String> {
+fn of_any_return(plan: &Plan) -> Option<String> {
     let name = first_return(plan)?;
     Some(format!("perf changes return addresses for {name}, which takes --backend perf"))
 }

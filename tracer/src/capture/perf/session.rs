@@ -29,7 +29,7 @@ impl CaptureBackend for PerfBackend {
     }
 
     fn risk(&self, plan: &Plan) -> Option<String> {
-        hazards::of_any_return(plan)
+        hazards::for_auto(plan)
     }
 
     fn prepare<'a>(&self, plan: &'a Plan, target: &Target) -> Result<Box<dyn Session + 'a>> {
