@@ -14,8 +14,8 @@ pub(crate) fn tests() -> Vec<Tests> {
 }
 
 /// The letters of `steps.c`: hits, threads, fork, exec, vfork, signals, dlopen, a child
-/// program, many children, blocked signals and a seccomp filter.
-const ORDINARY: &str = "hhhtttfffeeevvssddcckbbSS";
+/// program, many children, blocked signals, a seccomp filter, a memory limit and `mlockall`.
+const ORDINARY: &str = "hhhtttfffeeevvssddcckbbSSaall";
 /// A memfd, an overwritten and a replaced file, and moved code.
 const UNUSUAL: &str = "morMF";
 const WRAPPERS: [&str; 4] = ["", "env -i", "sh -c '\"$@\"; true' sh", "./wrapper"];
