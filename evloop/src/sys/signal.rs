@@ -37,7 +37,7 @@ struct Route {
 // thread's `Catcher`, and by the handler in other processes.
 unsafe impl Sync for Route {}
 
-/// By signal number. MIPS has the most signals, 128.
+/// Indexed by signal number. MIPS has the most signals, 128.
 static ROUTES: [Route; 129] = [const {
     Route {
         owner: AtomicI32::new(0),
@@ -164,7 +164,7 @@ fn install(signo: c_int, route: &Route) -> io::Result<()> {
             *route.previous.get() = previous;
         }
         check(libc::sigaction(signo, &action, null_mut()))?;
-        // A mask inherited from the parent process would keep the signal away for good.
+        // Unblock the signal: a mask inherited from the parent process might block it for good.
         let mut set = std::mem::zeroed();
         libc::sigaddset(&mut set, signo);
         libc::pthread_sigmask(libc::SIG_UNBLOCK, &set, null_mut());
