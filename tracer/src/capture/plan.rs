@@ -174,7 +174,7 @@ impl Plan {
                 continue;
             };
             if has_stray_notes {
-                quality.note(&format!(
+                quality.note(format!(
                     "some notes in {path} point at code that is no nop, so others may be left from dropped code too, and count false hits; `sdt-check lint` names them"
                 ));
             }
