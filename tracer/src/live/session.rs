@@ -210,7 +210,8 @@ impl Live {
 
     /// Signals the target's first process, unless that has ended.
     pub fn send_signal(&self, signal: i32) -> Result<()> {
-        if !self.identity.as_ref().is_some_and(|stat| stat.read_at(&mut [0], 0).is_ok()) {
+        let exists = self.identity.as_ref().is_some_and(|stat| stat.read_at(&mut [0], 0).is_ok());
+        if !exists {
             return Ok(());
         }
         match process::send_signal(self.pid, signal) {
