@@ -17,6 +17,9 @@ pub(crate) struct RingLayout {
     pub(crate) size: i32,
     pub(crate) address: i32,
     pub(crate) was_full: i32,
+    /// Whether hooks record calls too. Only its time then orders a hit among those.
+    #[cfg_attr(target_arch = "x86_64", expect(dead_code, reason = "no two readings are equal"))]
+    pub(crate) is_beside_hooks: bool,
     /// In a record's header.
     pub(crate) length_shift: u32,
     pub(crate) time_shift: u32,

@@ -74,6 +74,15 @@ pub(crate) fn a_program_may_lock_its_memory() {
     }
 }
 
+pub(crate) fn a_thread_with_no_room_for_a_ring_traps_or_is_a_gap() {
+    let (ran, hits) = trace(JUMPS_ONLY, &["no_room"]);
+    assert_eq!(hits, 2);
+    ran.says("close to its `ulimit -v`");
+    let ran = tracer(&[&["calls"], FAST, &["--", &MEMORY_HOOKED, "no_room"]].concat());
+    assert!(!ran.stderr.contains("the command"), "{}", ran.stderr);
+    ran.exits(1).says("could not map a buffer");
+}
+
 pub(crate) fn hooks_need_no_descriptor_to_map_a_ring() {
     assert_eq!(trace(FAST, &["no_descriptors"]).1, 6);
 }

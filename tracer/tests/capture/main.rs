@@ -119,6 +119,7 @@ fn main() -> ExitCode {
         test!(jump_memory::no_hit_is_lost_while_a_ring_grows),
         test!(jump_memory::a_program_may_limit_its_address_space),
         test!(jump_memory::a_program_may_lock_its_memory),
+        test!(jump_memory::a_thread_with_no_room_for_a_ring_traps_or_is_a_gap),
         test!(jump_memory::hooks_need_no_descriptor_to_map_a_ring),
         test!(jump_memory::the_first_mapping_stays_the_programs),
         test!(jump_memory::a_hit_leaves_the_stack_alone),

@@ -34,7 +34,8 @@ fn pythons_events_are_those_of_ptrace() {
     let events = "python:function__*(file: str, name: str, line), python:line(file: str, name: str, line), \
         python:import__find__load__*(module: str), python:gc__*, python:audit(event: str)";
     let code = "def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)\nprint(fib(12))";
-    let args = ["-e", events, "--", PYTHON, "-S", "-c", code];
+    // The ring holds the whole run, so that no note depends on how busy the machine is.
+    let args = ["-m", "4M", "-e", events, "--", PYTHON, "-S", "-c", code];
     let (_, mut expected) = hits("ptrace", &args);
     let (ran, mut found) = hits("jump", &args);
     for hit in expected.iter_mut().chain(&mut found).filter(|hit| hit[0] == "python:audit") {

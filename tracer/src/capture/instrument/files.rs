@@ -19,7 +19,7 @@ use crate::error::{Error, Result};
 use crate::sys::time_namespace::ClockOffset;
 
 /// A thread's ring has this size until it is first full.
-const FIRST_RING: u64 = 64 << 10;
+const FIRST_RING: u64 = 32 << 10;
 
 pub(super) struct Shared {
     pub(super) rings: Arc<Rings>,

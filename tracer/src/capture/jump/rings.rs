@@ -33,9 +33,10 @@ pub(in crate::capture) fn sizes(buffer: Option<u64>) -> Sizes {
     Sizes::new(buffer.unwrap_or(FURTHER_RING), buffer.unwrap_or(LARGE_RING))
 }
 
-pub(in crate::capture) fn layout(key_table: u64) -> RingLayout {
+pub(in crate::capture) fn layout(key_table: u64, is_beside_hooks: bool) -> RingLayout {
     RingLayout {
         key_table,
+        is_beside_hooks,
         magic: (offset_of!(RingState, magic) as i32, MAGIC),
         frame: offset_of!(RingState, frame) as i32,
         head: offset_of!(RingState, head) as i32,

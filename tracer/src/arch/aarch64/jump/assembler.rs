@@ -27,6 +27,7 @@ pub(super) enum Operation {
 #[derive(Clone, Copy)]
 pub(super) enum If {
     Always,
+    Equal,
     NotEqual,
     /// These three compare without sign.
     Below,
@@ -92,6 +93,7 @@ impl Assembler {
         const B_COND: u32 = 0x5400_0000;
         self.branches.push((self.words.len(), label));
         self.emit(match condition {
+            If::Equal => B_COND,
             If::NotEqual => B_COND | 1,
             If::Below => B_COND | 3,
             If::Above => B_COND | 8,

@@ -339,6 +339,13 @@ impl<'a> Builder<'a> {
         // The counter can be read before earlier loads, and so date a hit before its cause.
         asm.synchronize();
         asm.read_system(VALUE, SystemRegister::Counter);
+        if ring.is_beside_hooks {
+            // A tick can last 40 ns, and the next hook would come first if it had the same time.
+            let same_tick = asm.here();
+            asm.read_system(TEMPORARY, SystemRegister::Counter);
+            asm.operate(Compare, [ZERO, TEMPORARY, VALUE], 0);
+            asm.branch(If::Equal, same_tick);
+        }
         asm.set(TEMPORARY, id.into());
         asm.store(TEMPORARY, START, 8, 8);
         asm.operate(Subtract, [END, END, START], 0);

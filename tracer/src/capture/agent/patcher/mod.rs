@@ -143,7 +143,7 @@ impl Patcher {
             Position::BeforeCommit => is_fault || (signal == libc::SIGTRAP && code > 0),
             _ => false,
         };
-        if !patch.unwind(registers, task.space) {
+        if !patch.unwind(registers, &task.space.mappings, &task.space.memory) {
             // The frame is on the stack of an undumpable child, which is closed to us.
             patch.trampoline.abandon_record(registers);
             task.space.mappings.must_stay = true;

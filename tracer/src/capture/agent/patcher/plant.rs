@@ -123,7 +123,8 @@ impl Planter<'_> {
         unmap_unused_areas(task);
         // The area is mapped first, so that no ring takes the room near the code. Its size does
         // not depend on where the key table will be.
-        let anywhere = rings::layout(0);
+        let has_hooks = self.objects.plan.extras.instrument.is_some();
+        let anywhere = rings::layout(0, has_hooks);
         let sizes = candidates.iter().filter_map(|it| Some(self.build(it, &anywhere)?.max_size()));
         let size = sizes.sum::<u64>().max(1).next_multiple_of(page_size());
         let start = detour::map_code_area(&mut task.injector(), first.site, size).ok_or(REFUSED)?;
@@ -134,7 +135,7 @@ impl Planter<'_> {
         if task.space.mappings.keys.table.is_none() {
             task.space.mappings.keys.table = map_key_table(&mut task.injector());
         }
-        let layout = rings::layout(task.space.mappings.keys.table.ok_or(REFUSED)?);
+        let layout = rings::layout(task.space.mappings.keys.table.ok_or(REFUSED)?, has_hooks);
         let mut code: Vec<u8> = Vec::new();
         let mut patches: Vec<Rc<Patch>> = Vec::new();
         let space = &mut *task.space;

@@ -20,7 +20,7 @@ pub(in crate::capture::agent) fn has_fault_pending(task: &Task<'_>) -> bool {
 pub(super) fn leave_trampoline(task: &mut Task<'_>) {
     let Some(mut registers) = task.tracee.registers() else { return };
     let Some((patch, position)) = task.space.mappings.find(registers.pc()) else { return };
-    if !patch.unwind(&mut registers, task.space) {
+    if !patch.unwind(&mut registers, &task.space.mappings, &task.space.memory) {
         task.space.mappings.must_stay = true;
         return;
     }

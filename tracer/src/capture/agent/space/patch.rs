@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::AddressSpace;
 use super::keys::Keys;
 use crate::arch::Registers;
 use crate::arch::code::TRAP;
@@ -45,10 +44,14 @@ impl Patch {
     }
 
     /// Gives `registers` the values that they had at the site, if the trampoline's frame can be read.
-    pub(crate) fn unwind(&self, registers: &mut Registers, space: &AddressSpace) -> bool {
+    pub(crate) fn unwind(
+        &self,
+        registers: &mut Registers,
+        mappings: &Mappings,
+        memory: &Memory,
+    ) -> bool {
         let read = |at: u64, bytes: &mut [u8]| {
-            space.mappings.rings.iter().any(|ring| ring.read_frame(at, bytes))
-                || space.memory.fill(at, bytes)
+            mappings.rings.iter().any(|ring| ring.read_frame(at, bytes)) || memory.fill(at, bytes)
         };
         self.trampoline.unwind(registers, read).is_some()
     }
