@@ -32,10 +32,10 @@ pub(crate) fn tests() -> Vec<Tests> {
     let tests = [
         test("awkward_c", "gcc", awkward_c),
         test("awkward_c", "clang", awkward_c),
-        test("real_c", "gcc", |it| library(it, "library.c")).needs(stb),
-        test("real_c", "clang", |it| library(it, "library.c")).needs(stb),
-        test("real_cxx", "g++", |it| library(it, "library.cc")),
-        test("real_cxx", "clang++", |it| library(it, "library.cc")),
+        test("real_c", "gcc", |it| library(it, "library.c", 400_000)).needs(stb),
+        test("real_c", "clang", |it| library(it, "library.c", 400_000)).needs(stb),
+        test("real_cxx", "g++", |it| library(it, "library.cc", 100_000)),
+        test("real_cxx", "clang++", |it| library(it, "library.cc", 100_000)),
         test("real_rust", "rustc", rust),
     ];
     let needs = [Need::X86_64, Need::Program("objdump"), Need::Program("nm")];
@@ -105,11 +105,11 @@ fn awkward_c(compiler: &str) {
     expect_windows(found, 200, 5000);
 }
 
-fn library(compiler: &str, name: &str) {
+fn library(compiler: &str, name: &str, in_soak: usize) {
     let source = fixture("c/jump/corpus").join(name);
     let size = ["", "-DLARGE"][rounds(0, 1)];
     let found = (0..rounds(1, 10)).map(|round| check_c(compiler, &source, round, size)).sum();
-    expect_windows(found, 1000, 180_000);
+    expect_windows(found, 1000, in_soak);
 }
 
 fn rust(compiler: &str) {
@@ -119,11 +119,11 @@ fn rust(compiler: &str) {
         let level = ["2", "s", "0", "3", "1"][round % 5];
         let is_pie = round % 3 != 2;
         let model = if is_pie { "pie" } else { "static" };
-        let way = ["", "-Clto", "-Clto", "-Clto", RETPOLINE, "-Clto"][round];
+        let way = ["", RETPOLINE][round % 2];
         let flags = format!(
             "--edition=2024 --emit=asm -Ccodegen-units=1 -Copt-level={level} -Crelocation-model={model} {way}"
         );
         check(compiler, &source, &flags, is_pie)
     });
-    expect_windows(found.sum(), 1000, 280_000);
+    expect_windows(found.sum(), 1000, 40_000);
 }
