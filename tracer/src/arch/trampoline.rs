@@ -1,6 +1,6 @@
 //! What the trampolines of both processors have in common.
 
-/// How a thread finds the state of its ring, and the offset of each field in that.
+/// The memory layout that trampolines rely on. Offsets are into the state of a thread's ring.
 pub(crate) struct RingLayout {
     /// The address of the table in which a thread finds its ring.
     #[cfg_attr(target_arch = "x86_64", expect(dead_code, reason = "a register holds the ring"))]
@@ -8,10 +8,10 @@ pub(crate) struct RingLayout {
     /// The offset and value of the 32 bits that mark a ring.
     #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "the table holds only rings"))]
     pub(crate) magic: (i32, u32),
-    /// Eight words for the trampoline.
+    /// The offset of eight words of scratch space for the trampoline.
     #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "its frame is on the stack"))]
     pub(crate) frame: i32,
-    /// These three are 32 bits wide, and count words.
+    /// The offsets of `head`, `tail` and `size`, which are 32-bit counts of words.
     pub(crate) head: i32,
     pub(crate) tail: i32,
     pub(crate) size: i32,
@@ -20,7 +20,7 @@ pub(crate) struct RingLayout {
     /// Whether hooks record calls too. Only its time then orders a hit among those.
     #[cfg_attr(target_arch = "x86_64", expect(dead_code, reason = "no two readings are equal"))]
     pub(crate) is_beside_hooks: bool,
-    /// In a record's header.
+    /// The bit positions of the length and the time in a record's header.
     pub(crate) length_shift: u32,
     pub(crate) time_shift: u32,
 }
@@ -29,13 +29,13 @@ pub(crate) struct RingLayout {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "no instruction is moved"))]
 pub(crate) enum Position {
-    /// Its hit is not recorded, so it may start again.
+    /// The hit is not recorded yet, so the thread can safely restart at the site.
     BeforeCommit,
     AfterCommit,
     /// At the copy of the instruction at this address. Its registers are the program's.
     AtCopy(u64),
     /// At the jump back to this address.
     AtEnd(u64),
-    /// It has run past a trap.
+    /// The thread has just executed one of the trampoline's traps.
     Trapped,
 }

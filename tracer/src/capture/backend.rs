@@ -6,7 +6,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Quality, Stream};
 use crate::units::Nanos;
 
-/// What a back end can do, for those who choose one or judge its results.
+/// What a back end can do. It is used to choose a back end and to judge its results.
 #[derive(Clone, Copy, Debug)]
 pub struct Capabilities {
     /// What a hit typically costs the target. `doctor` measures it on the machine at hand.
@@ -15,9 +15,9 @@ pub struct Capabilities {
     pub uses_ptrace: bool,
     /// Whether it has a buffer that `-m` sizes.
     pub has_buffer: bool,
-    /// Whether it reads every value that any back end can.
+    /// Whether it can read every kind of argument. perf cannot read vector registers, for example.
     pub reads_all_values: bool,
-    /// Whether a hit is so cheap that the times between hits are the program's own.
+    /// Whether hits are cheap enough not to distort the program's timing.
     pub(crate) sound_times: bool,
     /// Whether it gives kernel tracepoints other than the entry and exit of system calls.
     pub(crate) kernel_tracepoints: bool,
@@ -25,7 +25,7 @@ pub struct Capabilities {
     pub(crate) late_files: bool,
 }
 
-/// These are not in the back ends, because reports need them on processors that have none.
+/// The constants are here because reports need them even where the back ends are not compiled.
 impl Capabilities {
     pub(super) const PERF: Self = Self {
         hit_cost: Nanos(2_000),
@@ -51,7 +51,7 @@ impl Capabilities {
 
 /// A way to capture hits. To add one, implement this and list it in `registry.rs`.
 pub(crate) trait CaptureBackend: Sync {
-    /// Tries it for real. An error of kind `Unavailable` lets `auto` go on to the next back end.
+    /// Tests that the back end works here. On an `Unavailable` error, `auto` tries the next one.
     fn trial(&self) -> Result<()>;
 
     /// Whether `auto` considers it for this run at all.
@@ -102,7 +102,7 @@ pub(super) struct Choice<T> {
     pub(super) passed_over: Vec<Error>,
 }
 
-/// Takes the first of `candidates` that `attempt` finds available. It is also given the later ones.
+/// Returns the first candidate for which `attempt` succeeds. `attempt` also gets the later ones.
 fn first_available<T>(
     candidates: &[BackendRef],
     mut attempt: impl FnMut(BackendRef, &[BackendRef]) -> Result<T>,
@@ -174,8 +174,8 @@ pub(super) fn choose<'a>(
     })
 }
 
-/// The rest of the policy, for a command that may be run twice: after a run with a gap, the last
-/// of `candidates`, which misses the least. Returns it with the reason.
+/// Picks the back end for a second run, if the first had a gap: the last of `candidates`, which
+/// misses the fewest hits. Returns it with the reason, unless the first run already used it.
 pub(super) fn choose_again(
     candidates: &[BackendRef],
     first: &Quality,

@@ -123,8 +123,8 @@ impl Capture {
         Self { extras, ..self }
     }
 
-    /// Makes it a live test's capture. It takes orders, a launched command dies with us, and the
-    /// specs' filters are left to the sink, which must see every hit that pauses.
+    /// Makes this a live test's capture: it obeys `remote`, and a launched command dies with us.
+    /// The sink must apply the specs' filters itself, since it has to see every hit that pauses.
     pub(crate) fn remote(mut self, remote: Arc<Remote>) -> Self {
         self.extras.remote = Some(remote);
         self
@@ -160,7 +160,7 @@ impl Capture {
     fn run_command(&self, launch: Launch, sink: &mut dyn Sink) -> Result<Context> {
         let Some(mode) = self.extras.instrument else { return self.run_probed(launch, sink) };
         instrument::run(mode, self.buffer, launch, sink, |launch, sink| match self.specs[..] {
-            // Calls are decoded each time the sink is told the time.
+            // Tick every millisecond, since calls are decoded only when the sink's time advances.
             [] => untraced::run(launch, self.limits.clone(), 1, sink),
             _ => self.run_probed(launch, sink),
         })
@@ -172,7 +172,7 @@ impl Capture {
         self.files
             .iter()
             .try_for_each(|path| files.add(path, launch.variable("LD_LIBRARY_PATH")))?;
-        // Even if every name is found by now: the wrapped program may have sites of it too.
+        // Do this even if every name was found: a wrapped program may have the same markers.
         files.add_wrapped(&launch);
         self.trace(&files, || Target::launch(launch, self.limits.clone()), sink)
     }
@@ -214,7 +214,7 @@ impl Capture {
         {
             return Err(error.clone());
         }
-        // Declared before the target, so that it is dropped after it.
+        // Declared before `target`, so that the guard is dropped after the target.
         let _guard;
         let mut target = target()?;
         if let Some(remote) = &self.extras.remote {

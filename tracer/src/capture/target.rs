@@ -21,7 +21,7 @@ use crate::units::Nanos;
 /// How long processes get to end by themselves, and then to obey SIGTERM.
 const GRACE: Duration = Duration::from_millis(500);
 
-/// When tracing ends although the target has not.
+/// The limits that end tracing while the target is still running.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Limits {
     pub(super) duration: Option<Duration>,
@@ -38,13 +38,13 @@ fn has_passed(deadline: &OnceLock<Instant>) -> bool {
     deadline.get().is_some_and(|&deadline| Instant::now() >= deadline)
 }
 
-/// A back end attaches to [`Self::pid`], calls [`Self::release`], and then moves events until
-/// [`Self::is_over`], which it asks at least every 50 ms. Dropping this kills a command that we
-/// started, with its descendants, and leaves an attached process alone.
+/// The traced command or process. A back end attaches to [`Self::pid`], calls [`Self::release`],
+/// and then forwards events, polling [`Self::is_over`] at least every 50 ms. Dropping this kills a
+/// command that we started, with its descendants, and leaves an attached process alone.
 #[derive(Default)]
 pub(crate) struct Target {
     pid: u32,
-    /// Before `subreaper`, so that it ends while the ids that it signals are still ours.
+    /// Declared before `subreaper`, so that it stops before the pids it signals can be reused.
     watchdog: Option<Watchdog>,
     /// Disarms the back end. The watchdog takes it over when it starts.
     disarm: Option<Stopper>,
@@ -81,7 +81,7 @@ impl Target {
         self.pid
     }
 
-    /// Whether we started it. If so, what it does before its first `exec` is our code, not its own.
+    /// Whether we started the target. If so, it runs our code until its first `exec`.
     pub(super) fn is_launched(&self) -> bool {
         self.subreaper.is_some()
     }
@@ -97,12 +97,12 @@ impl Target {
         self.disarm = Some(disarm);
     }
 
-    /// Whether the watchdog has used what [`Self::disarm_with`] gave.
+    /// Whether the watchdog has fired, and so has disarmed the back end.
     pub(super) fn was_disarmed_early(&self) -> bool {
         self.watchdog.as_ref().is_some_and(Watchdog::has_fired)
     }
 
-    /// Withdraws what [`Self::disarm_with`] gave.
+    /// Tells the watchdog that the back end is disarmed, so it drops the back end's stopper.
     pub(super) fn disarmed(&mut self) {
         if let Some(watchdog) = &self.watchdog {
             watchdog.keep_stoppers(usize::from(self.is_launched()));
@@ -139,9 +139,9 @@ impl Target {
         self.subreaper.as_ref().map(Subreaper::fd)
     }
 
-    /// For a command: whether every process is gone. This also ends those that outstay the first
-    /// process or a limit. For an attached process: whether a limit was reached; the back end sees
-    /// for itself when nothing is left to trace. It never waits.
+    /// Whether tracing is over, without blocking. A command is over when all its processes are
+    /// gone; this call also signals any that outlive the first process or a limit. An attached
+    /// process is over when a limit is reached. The back end itself notices if it exits.
     pub(super) fn is_over(&mut self) -> Result<bool> {
         let now = Instant::now();
         let requested = self.limits.is_stop_requested();
@@ -197,12 +197,12 @@ impl Target {
         self.status
     }
 
-    /// Says how things ended.
+    /// Records in `quality` how the target ended.
     pub(super) fn finish(self, quality: &mut Quality) {
         quality.status = self.status;
         quality.stopped = self.stopped;
         quality.cut_off_at = self.cut_off_at;
-        // With SIGTERM or SIGKILL as its status, it was the watchdog that ended the command.
+        // If the watchdog fired and the command died of one of these, the watchdog killed it.
         let was_killed = matches!(self.status, Some(Status::Killed(libc::SIGTERM | libc::SIGKILL)));
         if self.was_disarmed_early() && (self.stopped || was_killed) {
             quality.stopped = true;

@@ -1,6 +1,6 @@
 //! A helper process: a fork of this one that runs a closure, with a socket between the two.
 //!
-//! It blocks every signal, so it ends only when its work is done.
+//! The helper blocks all signals but its own SIGALRM timer, so Ctrl-C cannot cut its work short.
 
 use std::ffi::{CStr, c_int};
 use std::net::Shutdown;
@@ -24,14 +24,14 @@ use crate::units::Nanos;
 /// The longest that either side blocks, in milliseconds. In the helper, SIGALRM ends each wait.
 pub(crate) const TICK: u8 = 20;
 
-/// The caller's end. Dropping it asks the helper to stop, and waits until that has exited.
+/// The caller's handle to a helper. Dropping it asks the helper to stop, and waits for it to exit.
 pub(crate) struct Helper {
     pid: Pid,
     data: UnixStream,
     clock: UnixDatagram,
 }
 
-/// The helper's end.
+/// The helper process's connection to its caller.
 pub(crate) struct Link {
     caller: Pid,
     data: UnixStream,
@@ -39,7 +39,7 @@ pub(crate) struct Link {
 }
 
 impl Helper {
-    /// Runs `work` in a fork called `name`. Of our descriptors, `work` may use only `shared`.
+    /// Runs `work` in a child process called `name`. Our descriptors, bar `shared`, are off limits.
     pub(crate) fn spawn(
         name: &CStr,
         shared: &[BorrowedFd<'_>],
@@ -51,8 +51,8 @@ impl Helper {
         helper_clock.set_nonblocking(true)?;
         let link = Link { caller: getpid(), data: helper_data, clock: helper_clock };
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        // SAFETY: the child never returns. The one lock that it shares with other threads is the
-        // allocator's, which glibc, musl and jemalloc all hand over in order at a fork.
+        // SAFETY: the child never returns. The only lock it needs that another thread might hold is
+        // the allocator's, and glibc, musl and jemalloc all make that lock safe across `fork`.
         let forked = unsafe { fork() };
         if let Ok(ForkResult::Child) = forked {
             let run = || link.isolate(name, shared).and_then(|()| work(&link));
@@ -70,8 +70,8 @@ impl Helper {
     /// As [`Self::spawn`], for a helper that must live to detach from the target: a SIGKILL to the
     /// caller's process group does not reach it.
     ///
-    /// Other helpers get no session, because each is a scheduler autogroup. Freeing one takes RCU
-    /// grace periods, which delay those that the release of our uprobes waits for.
+    /// Other helpers get no session, because each session creates a scheduler autogroup. Freeing an
+    /// autogroup takes RCU grace periods, which slows down the release of our uprobes.
     pub(crate) fn spawn_in_new_session(
         name: &CStr,
         shared: &[BorrowedFd<'_>],
@@ -98,7 +98,7 @@ impl Helper {
         Nanos(u64::from_ne_bytes(time))
     }
 
-    /// Waits a tick at most for data, for a new time, or for `other`.
+    /// Waits up to [`TICK`] for the helper to send data or a time, or for `other` to be readable.
     pub(crate) fn wait(&self, other: Option<BorrowedFd<'_>>) -> Result<()> {
         wait_for_any([self.data.as_fd(), self.clock.as_fd()].into_iter().chain(other), TICK)
     }
@@ -109,7 +109,7 @@ impl Helper {
 
     /// Asks the helper to finish, and to send what is left.
     pub(crate) fn request_stop(&self) {
-        // Closing would not do: a child that another thread forks holds a copy for a while.
+        // Use shutdown, not close: a child forked by another thread may still hold a copy.
         let _ = self.data.shutdown(Shutdown::Write);
     }
 }
@@ -149,7 +149,7 @@ fn is_readable(socket: &UnixStream) -> bool {
 pub(super) unsafe fn close_range(first: RawFd, last: RawFd) {
     /// Without `close_range`, which came with Linux 5.9, higher descriptors stay open.
     const FALLBACK_LIMIT: RawFd = 4095;
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that these descriptors are never used again.
     unsafe {
         if first <= last && libc::syscall(libc::SYS_close_range, first, last, 0) != 0 {
             for fd in first..=last.min(FALLBACK_LIMIT) {
@@ -184,7 +184,7 @@ impl Link {
         Duration::from(used) >= limit - (limit / 2).min(Duration::from_secs(5))
     }
 
-    /// Says that every event before `time` has been sent.
+    /// Tells the caller that every event before `time` has been sent.
     pub(crate) fn sent_until(&self, time: Nanos) {
         // If the queue is full, a later time will get through.
         let _ = self.clock.send(&time.0.to_ne_bytes());
@@ -193,7 +193,7 @@ impl Link {
     /// Closes the caller's descriptors, and starts the timer for [`TICK`].
     fn isolate(&self, name: &CStr, shared: &[BorrowedFd<'_>]) -> Result<()> {
         nix::sys::prctl::set_name(name)?;
-        // Holding a pipe open would keep its reader waiting, here or in another thread's run.
+        // An inherited pipe left open here would keep its reader from seeing end of file.
         let mut kept = vec![libc::STDERR_FILENO, self.data.as_raw_fd(), self.clock.as_raw_fd()];
         kept.extend(shared.iter().map(AsRawFd::as_raw_fd));
         kept.extend(super::log::keep_in_helper());
@@ -204,7 +204,7 @@ impl Link {
             unsafe { close_range(first, kept - 1) };
             first = kept.saturating_add(1);
         }
-        // A helper that traces takes descriptors for each thread of the target.
+        // Raise the limit: a ptrace helper opens descriptors for each thread of the target.
         let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit);
         let handler = SigHandler::Handler(interrupt_wait);

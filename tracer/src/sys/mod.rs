@@ -1,4 +1,4 @@
-//! The raw system calls, made safe. With `arch`, this is where `unsafe` lives.
+//! Safe wrappers for raw system calls. Most of the crate's `unsafe` code is here or in `arch`.
 
 pub(crate) mod capabilities;
 #[cfg(traceable)]

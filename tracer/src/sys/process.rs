@@ -14,8 +14,8 @@ use super::tracefs;
 pub(crate) fn prepare_for_perf(command: &mut Command) {
     let prepare = || {
         nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
-        // SAFETY: no memory is involved. A busy target must not starve perf, which would lose
-        // events; where we may not ask for that, perf runs as it is.
+        // A busy target must not starve perf, which would lose events. Failure here is harmless.
+        // SAFETY: the call touches no memory.
         unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -10) };
         Ok(tracefs::mount_for_perf()?)
     };
@@ -41,7 +41,7 @@ pub(crate) fn bytes_in_pipe(pipe: BorrowedFd<'_>) -> io::Result<usize> {
 pub(crate) fn wait_for_all_processors() {
     // SAFETY: the call touches no memory.
     if unsafe { libc::syscall(libc::SYS_membarrier, libc::MEMBARRIER_CMD_GLOBAL, 0, 0) } != 0 {
-        // Two timer ticks, at the lowest rate that kernels use.
+        // Without `membarrier`, sleep for two timer ticks at the lowest CONFIG_HZ, 100.
         std::thread::sleep(std::time::Duration::from_millis(20));
     }
 }

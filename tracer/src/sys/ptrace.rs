@@ -27,18 +27,18 @@ const OPTIONS: c_int = libc::PTRACE_O_TRACESYSGOOD
 /// Why a thread stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stop {
-    /// It is about to get this signal.
+    /// Signal-delivery-stop: the thread is about to receive this signal.
     Signal(c_int),
-    /// It is entering or leaving a system call.
+    /// The thread is entering or leaving a system call.
     Syscall,
-    /// Job control stopped its process.
+    /// Group-stop: job control stopped the thread's process.
     Group,
-    /// We interrupted it, or it is new, or job control has continued it.
+    /// PTRACE_EVENT_STOP: the thread is new, or we interrupted it, or SIGCONT continued it.
     Paused,
-    /// It has created a thread or a process.
+    /// The thread has created another thread or a process.
     Fork,
     Exec,
-    /// It is about to end.
+    /// PTRACE_EVENT_EXIT: the thread is about to exit.
     Exiting,
     Gone,
 }
@@ -82,24 +82,24 @@ fn wait(which: libc::pid_t, flags: c_int) -> nix::Result<(Tracee, Stop)> {
     }
 }
 
-/// The next stop of any thread. Fails with EINTR at a tick, and with ECHILD when none is left.
+/// Waits for any thread to stop. Fails with EINTR on a timer tick, or ECHILD if no thread is left.
 pub(crate) fn next_stop() -> nix::Result<(Tracee, Stop)> {
     wait(-1, 0)
 }
 
-/// A stop that has already happened.
+/// Returns a stop that is already waiting, without blocking.
 pub(crate) fn ready_stop() -> Option<(Tracee, Stop)> {
     wait(-1, libc::WNOHANG).ok()
 }
 
-/// Whether [`next_stop`] has any thread to wait for. It takes no stop away.
+/// Whether [`next_stop`] has any thread to wait for. No stop is consumed.
 pub(crate) fn has_tracees() -> bool {
     use nix::sys::wait::{Id, WaitPidFlag as Flag, waitid};
     waitid(Id::All, Flag::WEXITED | Flag::WNOHANG | Flag::WNOWAIT | Flag::__WALL)
         != Err(Errno::ECHILD)
 }
 
-/// Whether `signal` stops or continues a process, which breaks a wait even without a tracer.
+/// Whether `signal` stops or continues a process. These interrupt a wait even without a tracer.
 pub(crate) fn is_job_control(signal: c_int) -> bool {
     matches!(signal, libc::SIGSTOP | libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU | libc::SIGCONT)
 }
@@ -107,7 +107,7 @@ pub(crate) fn is_job_control(signal: c_int) -> bool {
 pub(crate) const FAULT_SIGNALS: [c_int; 4] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL];
 
-/// Whether an instruction raised the signal with this `si_code`, rather than a process sent it.
+/// Whether the signal came from a faulting instruction, judging by its `si_code`.
 pub(crate) fn is_fault(signal: c_int, code: c_int) -> bool {
     FAULT_SIGNALS.contains(&signal) && code > 0
 }
@@ -133,7 +133,7 @@ impl Tracee {
     unsafe fn request(self, request: u32, address: usize, data: usize) -> nix::Result<c_long> {
         let request = c_long::from(request);
         let tid = c_long::from(self.0);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the arguments suit the request.
         Errno::result(unsafe { libc::syscall(libc::SYS_ptrace, request, tid, address, data) })
     }
 
@@ -146,15 +146,15 @@ impl Tracee {
     /// # Safety
     /// `request` must write at most a `T`, for which any bytes are valid.
     unsafe fn get<T>(self, request: u32, address: usize) -> Option<T> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the request writes at most one valid `T`.
         unsafe {
             let mut value: T = mem::zeroed();
             self.request(request, address, &raw mut value as usize).ok().map(|_| value)
         }
     }
 
-    /// PTRACE_SEIZE, with options that follow its children. Returns false if it is dead, or is
-    /// already ours as the child of a tracee. The error is the reason, for a message.
+    /// PTRACE_SEIZE, with the options that follow children. Returns false if the thread is dead or
+    /// we already trace it. The error is text for the user.
     pub(crate) fn seize_if_new(self) -> Result<bool, String> {
         let Err(error) = self.command(libc::PTRACE_SEIZE, OPTIONS) else { return Ok(true) };
         match thread_stat::tracer(self.0) {
@@ -165,9 +165,9 @@ impl Tracee {
         }
     }
 
-    /// A few waits fail with EINTR at any ptrace stop, even for a `signal` that is ignored. This
-    /// restarts them unless a handler runs. A timed wait is left alone: its timer would restart.
-    /// `has_had_handler` remembers whether a handler has ever broken such a wait of this thread.
+    /// Restarts a wait with no timeout that failed with EINTR only because of a ptrace stop. If a
+    /// signal handler runs, the EINTR stands. Timed waits are left alone, as their timer would
+    /// reset. `has_had_handler` records whether a handler ever interrupted this thread's wait.
     pub(crate) fn restart_endless_wait(
         self,
         registers: &Registers,
@@ -210,18 +210,18 @@ impl Tracee {
         let _ = self.command(libc::PTRACE_INTERRUPT, 0);
     }
 
-    /// Lets it run, with `signal` unless that is 0, and perhaps only to its next system call.
+    /// Resumes the thread, delivering `signal` unless it is 0. `to_syscall` picks PTRACE_SYSCALL.
     pub(crate) fn resume(self, signal: c_int, to_syscall: bool) {
         let request = if to_syscall { libc::PTRACE_SYSCALL } else { libc::PTRACE_CONT };
         let _ = self.command(request, signal);
     }
 
-    /// Runs one instruction. With a `signal`, it stops at the first one of the handler instead.
+    /// Runs one instruction. If `signal` has a handler, the thread stops at its start instead.
     pub(crate) fn single_step(self, signal: c_int) {
         let _ = self.command(libc::PTRACE_SINGLESTEP, signal);
     }
 
-    /// Leaves it stopped by job control, until SIGCONT.
+    /// PTRACE_LISTEN: leaves the thread in its group-stop until SIGCONT arrives.
     pub(crate) fn listen(self) {
         let _ = self.command(libc::PTRACE_LISTEN, 0);
     }
@@ -235,7 +235,7 @@ impl Tracee {
         loop {
             match wait(self.0.cast_signed(), 0) {
                 Ok((_, stop)) => return stop,
-                // A dead leader is not reported while its other threads wait for us.
+                // Give up on a dead leader: `waitpid` omits it until its other threads are reaped.
                 Err(Errno::EINTR) if !thread_stat::is_dead(self.0) => {}
                 Err(_) => return Stop::Gone,
             }
@@ -257,7 +257,7 @@ impl Tracee {
         unsafe { self.get::<u64>(libc::PTRACE_GETEVENTMSG, 0) }.map(|message| message as u32)
     }
 
-    /// The signal that it is about to get; `None` if it was killed since it stopped.
+    /// The signal that the thread is about to receive, or None if it has since been killed.
     pub(crate) fn signal_info(self) -> Option<libc::siginfo_t> {
         // SAFETY: the request writes exactly this plain struct.
         let info: libc::siginfo_t = unsafe { self.get(libc::PTRACE_GETSIGINFO, 0) }?;
@@ -309,7 +309,7 @@ impl Tracee {
 
     /// PTRACE_GET_SYSCALL_INFO, at a system call stop. Fails with EIO before Linux 5.3.
     pub(crate) fn syscall(self) -> nix::Result<Syscall> {
-        // The direction and ABI, two pointers, and then the number and arguments, or the result.
+        // `struct ptrace_syscall_info`: op and arch, ip, sp, then nr and args, or the result.
         let mut info: [u64; 10] = [0; 10];
         // SAFETY: the request writes at most as many bytes as it is told.
         unsafe { self.request(GET_SYSCALL_INFO, size_of_val(&info), &raw mut info as usize) }?;
@@ -321,7 +321,7 @@ impl Tracee {
         }
     }
 
-    /// Whether both use one address space. It is false where the kernel will not say.
+    /// Whether the two threads share an address space. Returns false if `kcmp` is unavailable.
     pub(crate) fn shares_memory_with(self, other: Self) -> bool {
         const KCMP_VM: c_long = 1;
         let first = c_long::from(self.0);

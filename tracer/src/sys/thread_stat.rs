@@ -9,13 +9,13 @@ use super::procfs::status;
 /// The fields of a thread's `stat` file that we use.
 pub(crate) struct Stat<'a> {
     pub(crate) comm: &'a [u8],
-    /// Masks of the first 31 signals.
+    /// The ignored signals and, below, the caught ones, as masks of signals 1 to 31.
     pub(crate) ignored: u64,
     pub(crate) caught: u64,
     pub(crate) cpu: u32,
 }
 
-/// A thread's `stat` file. It is read at every hit, so it stays open while descriptors last.
+/// A thread's `stat` file. It is read at every hit, so it is kept open if descriptors allow.
 pub(crate) struct StatFile {
     tid: u32,
     file: Option<File>,
@@ -38,10 +38,10 @@ impl StatFile {
         };
         let length = length.ok()?;
         let line = &buffer[..length];
-        // The name may hold anything, but it has at most 15 bytes and only numbers follow it.
+        // The name may contain parentheses, but is at most 15 bytes long, which bounds the search.
         let open = line.iter().position(|&byte| byte == b'(')?;
         let close = line[..length.min(open + 17)].iter().rposition(|&byte| byte == b')')?;
-        // proc(5) counts from 1, and the field after the name is its third.
+        // proc(5) numbers sigignore 33, sigcatch 34 and processor 39. `fields` starts at 3.
         let mut fields = str::from_utf8(line.get(close + 2..)?).ok()?.split(' ');
         let ignored = fields.nth(33 - 3)?.parse().ok()?;
         let caught = fields.next()?.parse().ok()?;
@@ -65,7 +65,7 @@ pub(crate) fn is_runnable(tid: u32) -> bool {
     state.is_some_and(|state| state.starts_with('R'))
 }
 
-/// Whether its process has a handler for `signal`, which may be 0 for none.
+/// Whether the thread's process has a handler for `signal`. Returns false for signal 0.
 pub(crate) fn catches(tid: u32, signal: i32) -> bool {
     is_in_mask(tid, "SigCgt:", signal)
 }

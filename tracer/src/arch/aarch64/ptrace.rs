@@ -112,9 +112,9 @@ pub(crate) fn thread_pointer(tid: u32) -> Option<u64> {
 
 /// Puts a thread back before the `epoll_pwait` that has just failed with EINTR.
 ///
-/// At a signal's stop the kernel has already decided not to restart the call, so we do that
-/// ourselves. A return from a handler looks just the same, and its EINTR is the program's. So a
-/// thread that `has_had_handler` in such a wait is left alone.
+/// At a signal-delivery-stop the kernel has already decided not to restart the call, so we rewind
+/// the pc ourselves. A return from a handler looks the same, but the program must see that EINTR.
+/// So we do nothing if a handler has ever interrupted this thread's wait (`has_had_handler`).
 pub(crate) fn restart_wait(tid: u32, registers: &Registers, has_had_handler: bool) {
     let is_epoll = |fd: &u64| {
         fs::read_link(format!("/proc/{tid}/fd/{fd}"))
@@ -128,8 +128,8 @@ pub(crate) fn restart_wait(tid: u32, registers: &Registers, has_had_handler: boo
     }
 }
 
-/// The kernel's `orig_x0`, if the thread is just behind a system call. Only /proc shows it, and only
-/// while the kernel has a number for the call, which it forgets before a signal's stop.
+/// Reads `orig_x0`, the first argument of the system call that just returned. Only /proc shows it,
+/// and only while the call's number is set, so we briefly restore the number that the kernel reset.
 fn first_argument(tid: u32, registers: &Registers) -> Option<u64> {
     use std::os::unix::fs::FileExt;
     let mut before = [0; LENGTH as usize];

@@ -10,7 +10,7 @@ use super::registers::Registers;
 /// `request` must write a whole `T`.
 unsafe fn get<T>(request: libc::c_uint, tid: u32) -> Option<T> {
     let mut value = MaybeUninit::<T>::uninit();
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that the request fills in the whole value.
     unsafe {
         let result = libc::syscall(libc::SYS_ptrace, request, tid, 0_usize, value.as_mut_ptr());
         (result == 0).then(|| value.assume_init())

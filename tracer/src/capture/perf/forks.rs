@@ -1,10 +1,10 @@
 //! Keeps uprobes armed in new threads and children, on kernels before 6.12.
 //!
-//! A child's perf context is a clone of its parent's, and a context switch may swap two clones.
-//! The uprobe filter goes by the task that an event was made for, so when one of the two exits, the
-//! other is disarmed without a word. A task that has an event which is not inherited makes no
-//! clones. So a helper process follows forks with ptrace, and opens such an event on each new task
-//! before it runs. It plants no breakpoint and stops no hit; if it dies, the target runs on.
+//! A child's perf context is a clone of its parent's, and a context switch may swap the two. The
+//! uprobe filter checks the task that an event was created for, so when one task exits, the other
+//! is silently disarmed. The kernel does not clone a context that has a non-inherited event. So a
+//! helper follows forks with ptrace, and opens a non-inherited event on each new task before it
+//! runs. The helper sets no breakpoints, and if it dies the target runs on.
 
 use std::ffi::CStr;
 use std::fs::File;
@@ -35,7 +35,7 @@ impl ForkFollower {
         Ok(follower)
     }
 
-    /// Lets go of the target. The error says why some task may not have been followed.
+    /// Detaches from the target. An error explains why some task may not have been followed.
     pub(super) fn finish(self, quality: &mut Quality) -> Result<()> {
         self.0.request_stop();
         self.read_report()?;
@@ -48,7 +48,7 @@ impl ForkFollower {
         Ok(())
     }
 
-    /// The helper writes a line at its start and at its end: an empty one, or what went wrong.
+    /// Reads the line that the helper writes at its start or end. An empty line means success.
     fn read_report(&self) -> Result<()> {
         let mut line = String::new();
         BufReader::with_capacity(1, self.0.data()).read_line(&mut line)?;
@@ -59,7 +59,7 @@ impl ForkFollower {
     }
 }
 
-/// A command that failed may have done so because it was followed.
+/// If the command failed, notes that our use of ptrace may have been the cause.
 pub(super) fn explain_failure(status: Option<Status>, quality: &mut Quality) {
     if matches!(status, Some(Status::Exited(1..))) {
         quality.note(
@@ -108,7 +108,7 @@ impl Follower<'_> {
         Ok(writeln!(self.link.data(), "{}", self.failure.as_deref().unwrap_or_default())?)
     }
 
-    /// Returns whether there was any new task.
+    /// Seizes the target's tasks that we do not follow yet. Returns whether there were any.
     fn seize_family(&mut self) -> bool {
         let before = self.events.len();
         let family = procfs::family_without(self.root, self.link.caller());
@@ -151,7 +151,7 @@ impl Follower<'_> {
             if self.link.is_stop_requested() {
                 return;
             }
-            // A thread that was inside `clone` when it was seized has made one that is not traced.
+            // Scan once more: a thread seized in the middle of `clone` has an untraced child.
             if !std::mem::replace(&mut has_rescanned, true) {
                 while self.seize_family() {}
             }

@@ -1,7 +1,7 @@
 //! Finds out beforehand whether probes could do harm.
 //!
-//! A uretprobe replaces the return address on the stack. An unwinder cannot get past that, and the
-//! kernel takes a switch of stacks for a `longjmp` and forgets the true address.
+//! A uretprobe replaces the return address on the stack, which breaks unwinding. The kernel also
+//! mistakes a stack switch for a `longjmp`, and discards the real return address.
 
 use super::strings;
 use crate::arch::Operand;
@@ -11,7 +11,7 @@ use crate::elf::MID_MEMALIGN;
 use crate::spec::Class;
 use crate::sys::kernel;
 
-/// Symbols that show exceptions, Rust's panics or coroutines.
+/// Symbols whose presence shows that a file uses exceptions, Rust panics or coroutines.
 const UNSAFE_SYMBOLS: [&str; 7] = [
     "__cxa_throw",
     "__gxx_personality_v0",
@@ -21,7 +21,7 @@ const UNSAFE_SYMBOLS: [&str; 7] = [
     "setcontext",
     "jump_fcontext",
 ];
-/// These return without running any code of the program's.
+/// Functions that never call back into the program, so a return probe on them is safe.
 const ALLOCATORS: [&str; 10] = [
     "malloc",
     "calloc",

@@ -24,7 +24,7 @@ use crate::units::Nanos;
 /// paths.
 #[derive(Clone, Debug, Default)]
 struct Source {
-    /// For our probes: where the number of the site lies.
+    /// For our uprobes: the offset of the site number in the raw sample.
     site: Option<usize>,
     tracepoint: Option<(KindId, Format)>,
     texts: Option<Box<Texts>>,
@@ -39,27 +39,27 @@ pub(super) struct Hits<'a> {
     sites: Vec<Site>,
     by_id: HashMap<u64, Source>,
     by_attr: Vec<Source>,
-    /// Adds paths to the entries of system calls, which have this kind.
+    /// The kind of system call entry events, and the state that adds path arguments to them.
     entries: Option<(KindId, Entries)>,
     signals: Option<Signals>,
     scratch: Vec<u8>,
     continuations: Continuations,
     missed: MissedHits,
-    /// `None` where only the mappings of armed files are of use.
+    /// Identifies every mapped file. It is None if only the mappings of armed files are needed.
     pub(super) maps: Option<Maps>,
     /// `None` where the plan has only tracepoints.
     pub(super) reconciler: Option<Reconciler<'a>>,
-    /// When everything was armed. What came before is partial, and is left out.
+    /// The time at which all probes were armed. Earlier hits are incomplete, and are dropped.
     pub(super) armed: Nanos,
     /// Whether the command is still running our own code, before its `exec`.
     pub(super) at_gate: bool,
     pub(super) forked: bool,
-    /// Threads that started while perf was attaching, and that it has shown no sign of following.
+    /// Threads that started while perf was attaching, and for which no record has come yet.
     pub(super) unsure: HashSet<u32>,
 }
 
 impl Hits<'_> {
-    /// Defines a kind for each of `tracepoints`. `paths` only add to the entries of system calls.
+    /// Defines a kind for each of `tracepoints`. `paths` only supply system calls' path arguments.
     pub(super) fn new(
         sites: Vec<Site>,
         probes: &[Tracepoint],
@@ -135,14 +135,14 @@ impl Hits<'_> {
         Ok(())
     }
 
-    /// Emits what was being held back.
+    /// Emits the system call entries that were still waiting for their path arguments.
     pub(super) fn flush(&mut self, time: Nanos, stream: &mut Stream<'_>) -> Result<()> {
         let Some((_, entries)) = &mut self.entries else { return Ok(()) };
         entries.flush(time, stream)
     }
 }
 
-/// At a function's entry its frame is not yet made, so frame pointers skip its caller.
+/// Adds the caller to the stack. Frame pointers skip it at a function's entry, before the prologue.
 fn add_caller(site: &Site, raw: &[u8], event: &mut Event) {
     if let Some(caller) = site.fetches.caller(raw)
         && !(site.has_prologue && event.stack.get(1) == Some(&caller))
@@ -230,8 +230,8 @@ impl Consumer for Hits<'_> {
         stream: &mut Stream<'_>,
     ) -> Result<()> {
         let is_loss = matches!(event.what, What::Lost { .. });
-        // perf makes up records with time 0 for the tasks that it found. `describe` has
-        // covered those.
+        // perf synthesizes records with time 0 for tasks that already existed. Skip them, because
+        // `describe` has already reported those tasks.
         if event.time == Nanos(0) && !is_loss {
             return Ok(());
         }

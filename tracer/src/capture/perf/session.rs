@@ -1,4 +1,4 @@
-//! One run under perf, from the definition of its probes to the account of what it missed.
+//! One run under perf: defines the probes, records, and reports what was missed.
 
 use std::sync::OnceLock;
 
@@ -54,10 +54,10 @@ impl CaptureBackend for PerfBackend {
     }
 }
 
-/// The last fields are dropped in this order: events, then their probes, then tracefs.
+/// Field order matters: perf events must be dropped first, then the probe group, then tracefs.
 struct PerfSession<'a> {
     plan: &'a Plan,
-    /// The kernel's own, which `tp:` specs name.
+    /// The kernel tracepoints that `tp:` specs name.
     tracepoints: Vec<Tracepoint>,
     /// The size of each processor's buffer.
     capacity: u64,
@@ -110,11 +110,11 @@ impl Session for PerfSession<'_> {
         target.disarm_with(armed.perf.stopper());
         let is_attached = !target.is_launched();
         let root = target.pid();
-        // Take these first: once the caller hears that all is armed, it may tell the target to end.
+        // Take snapshots first: once we report that all is armed, the caller may end the target.
         let running = if is_attached { armed.family } else { Vec::new() };
         let snapshots: Vec<_> = running.into_iter().map(attached::Snapshot::take).collect();
         target.release(stream)?;
-        // Closing them takes milliseconds, for which the target need not wait.
+        // Close these events after the release, so that the target does not wait for that.
         drop(prepared.held);
         for snapshot in snapshots {
             hits.describe(snapshot, stream)?;
@@ -138,7 +138,7 @@ impl Session for PerfSession<'_> {
             stream,
         )?;
         overwrites.finish(stream.quality());
-        // If the watchdog has stopped perf, the sites are rightly disarmed.
+        // If the watchdog stopped perf, disarmed sites are expected and are not a gap.
         if let Some(gap) = last_gap
             && !target.was_disarmed_early()
         {
@@ -177,11 +177,11 @@ impl Session for PerfSession<'_> {
 }
 
 impl PerfSession<'_> {
-    /// Names our probes as the likely cause, if the command died as they can make it die.
+    /// If the command died of a signal that our probes can cause, names them as the likely cause.
     fn explain_death(&self, status: Option<Status>, quality: &mut Quality) {
         let signal = match status {
             Some(Status::Killed(signal)) => signal,
-            // As a shell reports the death of its child.
+            // A shell exits with 128 + N when its child is killed by signal N.
             Some(Status::Exited(code)) => code - 128,
             None => 0,
         };
@@ -224,8 +224,8 @@ impl PerfSession<'_> {
         has_uprobes: bool,
     ) -> Result<arm::Armed> {
         let may_count = !self.tracepoints.iter().all(Tracepoint::is_raw_call);
-        // Each field of a sample costs the target time. But without its period, a tracepoint that
-        // counts, as `sched_stat_runtime` does nanoseconds, would give a sample for each unit.
+        // Sample fields cost time, so omit the period if we can. A counting tracepoint needs it:
+        // without it, `sched_stat_runtime` would give a sample for every nanosecond.
         let mut flags = vec!["--sample-cpu", if may_count { "--period" } else { "--no-period" }];
         flags.extend(stacks::flags(self.plan));
         flags.extend(self.plan.extras.switches.then_some("--switch-events"));

@@ -15,7 +15,7 @@ use crate::sys::ptrace::is_job_control;
 /// These are ignored by default. The signals of job control do not end a process either.
 const IGNORED: [i32; 3] = [libc::SIGCHLD, libc::SIGURG, libc::SIGWINCH];
 
-/// The calls that end the other threads of their process. The last is a 32-bit program's.
+/// The system calls that kill a process's other threads. The last is the 32-bit `exit_group`.
 const ENDS_THREADS: [i64; 4] =
     [libc::SYS_execve, libc::SYS_execveat, libc::SYS_exit_group, COMPAT_EXIT_GROUP];
 
@@ -24,7 +24,7 @@ const ENDS_THREADS: [i64; 4] =
 enum Cause {
     /// This thread is in one of [`ENDS_THREADS`].
     Call(u32),
-    /// One of them is dumping core.
+    /// One of the threads received this fatal signal, and is dumping core.
     Signal(i32),
 }
 
@@ -41,7 +41,7 @@ pub(super) fn tracepoint(tracefs: &Tracefs, stream: &mut Stream<'_>) -> Option<T
 pub(super) struct Signals {
     /// The signal, its `si_code` and its handler.
     columns: [Option<Column>; 3],
-    /// By process.
+    /// The expected cause of SIGKILL, by process id.
     causes: HashMap<u32, Cause>,
     /// Otherwise only the deaths that [`could_be_ours`] are emitted.
     wants_all: bool,
@@ -54,18 +54,18 @@ impl Signals {
         Self { columns, causes: HashMap::default(), wants_all }
     }
 
-    /// Takes the entry of each system call.
+    /// Records whether this system call entry will kill the process's other threads.
     #[inline]
     pub(super) fn call(&mut self, entry: &Event) {
         if matches!(entry.args.get(0), Value::Signed(id) if ENDS_THREADS.contains(&id)) {
             self.causes.insert(entry.pid, Cause::Call(entry.tid));
         } else if self.causes.get(&entry.pid) == Some(&Cause::Call(entry.tid)) {
-            // Its `exec` has failed.
+            // The thread is making another call, so its `exec` must have failed.
             self.causes.remove(&entry.pid);
         }
     }
 
-    /// Takes each event that is not a hit.
+    /// Forgets a process's recorded cause when it calls `exec` or its id is reused.
     pub(super) fn other(&mut self, event: &Event) {
         let is_new_process = matches!(event.what, What::Fork { .. }) && event.pid == event.tid;
         if is_new_process || matches!(event.what, What::Exec(_)) {
@@ -73,7 +73,7 @@ impl Signals {
         }
     }
 
-    /// Takes a sample of the tracepoint. `sample` has its thread and time.
+    /// Emits the signal or death for a `signal_deliver` sample. `sample` gives the thread and time.
     pub(super) fn deliver(
         &mut self,
         sample: &Event,
