@@ -40,7 +40,7 @@ unsafe extern "C" {
     static environ: *const *mut c_char;
 }
 
-/// The C library's own function number `index`.
+/// The C library's definition of `FUNCTIONS[index]`.
 fn real(index: usize) -> *mut c_void {
     if REAL[index].load(Relaxed).is_null() {
         REAL[index].store(sys::next_definition(FUNCTIONS[index].0), Relaxed);
@@ -55,13 +55,13 @@ pub(crate) fn resolve() {
     }
 }
 
-/// Runs before function number `index`, and returns the real one.
+/// Counts the new program if it will lack the hooks. Returns the real `FUNCTIONS[index]`.
 ///
 /// # Safety
 /// `argument` must give the arguments of that call, and they must be valid for it.
 pub(crate) unsafe fn before(index: usize, argument: impl Fn(usize) -> usize) -> *mut c_void {
     let environment = match FUNCTIONS[index].1 {
-        // SAFETY: the C library defines it.
+        // SAFETY: the C library defines `environ`.
         Environment::Own => unsafe { environ },
         Environment::Argument(at) => argument(at) as *const *mut c_char,
         Environment::AfterList => {
@@ -103,8 +103,8 @@ unsafe fn keeps_hooks(mut environment: *const *mut c_char) -> bool {
     false
 }
 
-/// Where `variable`, if it is LD_PRELOAD, has the library. That lies beside the `arena`, in
-/// `/proc/PID/fd`.
+/// If `variable` is LD_PRELOAD, finds our library's path in it. That path is in the same
+/// `/proc/PID/fd` directory as `arena`.
 fn find_hooks(variable: &[u8], arena: &[u8]) -> Option<core::ops::Range<usize>> {
     let directory = arena.get(..=arena.iter().rposition(|&byte| byte == b'/')?)?;
     variable.strip_prefix(b"LD_PRELOAD=")?;

@@ -110,8 +110,8 @@ unsafe fn attempt<const ENTRY: bool>(call: Call, just_prepared: bool) -> Attempt
             return Attempt::Unprepared;
         }
     } else if ring.room(head) < MAX_HOOK_WORDS {
-        // If a signal handler has written meanwhile, the reader may be past `head`, and the ring
-        // only seems full.
+        // If a signal handler wrote records meanwhile, `head` is stale and the ring may only look
+        // full. Retry in that case.
         compiler_fence(SeqCst);
         if thread.turns.load(Relaxed) != turn {
             return Attempt::Again;
@@ -156,7 +156,7 @@ unsafe fn attempt<const ENTRY: bool>(call: Call, just_prepared: bool) -> Attempt
     };
     let guard = Guard { rseq: thread.rseq.get(), turns: &thread.turns, turn, stamp };
     let head = Head { position: head.position.wrapping_add(words), depth };
-    // SAFETY: the ring had room, and so has `discard`.
+    // SAFETY: `place` is in the ring, which had room, or in `discard`, which fits any record.
     if !unsafe { ring.commit(guard, place, [header, payload[0], payload[1]], head) } {
         return Attempt::Again;
     }

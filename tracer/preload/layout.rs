@@ -21,16 +21,16 @@ pub(crate) const SLOTS: usize = 2048;
 /// The longest record, in words. A record never wraps: each ring has this much room past its end.
 pub(crate) const MAX_RECORD: usize = 1 << LENGTH_BITS;
 
-/// What a record is, with the words that follow its header.
+/// Record tags. Each one's comment describes the words that follow the header.
 pub(crate) mod tag {
     /// The function; in verbose mode, the call site too.
     pub(crate) const ENTRY: u64 = 0;
     /// Nothing; in verbose mode, the function and the call site.
     pub(crate) const EXIT: u64 = 1;
-    /// As for `EXIT`, from a function that is not among the open frames.
+    /// An exit from a function that has no open frame. The payload is the same as for `EXIT`.
     pub(crate) const STRAY: u64 = 2;
-    /// How many frames were left without an exit, and how many of those, outermost first, were
-    /// inlined in a frame that lives on.
+    /// Two counts: the frames that were left without an exit, as by `longjmp`, and how many of the
+    /// outermost of those were inlined into a frame that is still open.
     pub(crate) const UNWIND: u64 = 3;
     /// The function and the depth of an open frame whose entry is not in this ring.
     pub(crate) const FRAME: u64 = 4;
@@ -46,8 +46,8 @@ pub(crate) mod tag {
 const TAG_BITS: u32 = 4;
 const LENGTH_BITS: u32 = 10;
 
-/// The first word of a record: from the low bits up, its tag, its length, and the low bits of its
-/// time. Any payload fits behind one, so a new sort of record needs only a new tag.
+/// The first word of a record. From the low bits up it holds the tag, the payload's length, and the
+/// low bits of the time.
 #[derive(Clone, Copy)]
 pub(crate) struct Header(pub(crate) u64);
 
@@ -85,7 +85,7 @@ unsafe extern "C" {
 }
 
 impl RobustMutex {
-    /// Ties it to the calling thread, and returns whether that worked.
+    /// Locks the mutex for the rest of the calling thread's life. Returns whether that worked.
     ///
     /// # Safety
     /// No living thread may hold it, and it must stay mapped until this thread has ended.
@@ -116,7 +116,7 @@ pub(crate) mod stage {
 #[allow(dead_code, reason = "the hooks need only one of them")]
 pub(crate) mod growth {
     pub(crate) const NONE: u32 = 0;
-    /// The thread has gone on in its large ring, and the first may still hold records.
+    /// The writer has moved to its large ring, but the first ring may still hold unread records.
     pub(crate) const WRITER_MOVED: u32 = 1;
     pub(crate) const BOTH_MOVED: u32 = 2;
 }
@@ -134,7 +134,7 @@ pub(crate) struct Slot {
     pub(crate) tail: AtomicU32,
     /// One of [`stage`]. Any other value means that a thread is setting the slot up.
     pub(crate) stage: AtomicU32,
-    /// One of [`growth`], and the position of the first record in the large ring.
+    /// One of [`growth`]. `moved_at` is the position of the first record in the large ring.
     pub(crate) growth: AtomicU32,
     pub(crate) moved_at: AtomicU32,
     /// Under the jump back end: the id of the ring's own segment, and whether the collector has
@@ -158,7 +158,7 @@ pub(crate) struct Arena {
     pub(crate) cycles: AtomicU32,
     /// How far the tracer's `CLOCK_MONOTONIC` is ahead of the host's, in two's complement.
     pub(crate) clock_offset: AtomicU64,
-    /// No slot from this one on has ever been used.
+    /// The high-water mark of slots: none at or above this index has ever been used.
     pub(crate) used: AtomicU32,
     /// The last serial number that a process took.
     pub(crate) serial: AtomicU64,
@@ -176,7 +176,7 @@ pub(crate) struct Arena {
 }
 
 impl Arena {
-    /// Its size in whole pages. A mapping is aligned only to the kernel's own page size.
+    /// The arena's size, rounded up to the largest page size so that rings start on a page.
     pub(crate) const BYTES: usize = size_of::<Self>().next_multiple_of(align_of::<PageAligned>());
 
     /// The size of a ring in whole pages, with the room past its end.
@@ -185,7 +185,7 @@ impl Arena {
             .next_multiple_of(align_of::<PageAligned>())
     }
 
-    /// Where a slot's rings start, in bytes. That of slot [`SLOTS`] is the size of the whole.
+    /// The byte offset of a slot's rings. With `index` equal to [`SLOTS`], it is the total size.
     pub(crate) fn ring_offset(first_words: u32, large_words: u32, index: usize) -> usize {
         Self::BYTES + index * (Self::ring_bytes(first_words) + Self::ring_bytes(large_words))
     }

@@ -14,12 +14,12 @@ const REMEMBERED: usize = 256;
 /// The mappings for which this thread has written a `MAP` record.
 #[repr(C)]
 pub(crate) struct Maps {
-    /// Indices in `known`: the one that was last needed, and the next to replace.
+    /// Indexes into `known`: the entry that matched last, and the entry to replace next.
     recent: Cell<u8>,
     next: Cell<u8>,
     /// Start and length.
     known: [Cell<(usize, usize)>; REMEMBERED],
-    /// Buffers, which a small signal stack would have no room for.
+    /// Buffers for reading the maps file. They are here because a signal stack may be too small.
     line: UnsafeCell<[u64; MAX_RECORD - 1]>,
     chunk: UnsafeCell<[u8; MIN_PAGE_SIZE]>,
 }
@@ -44,7 +44,7 @@ impl Maps {
         self.next.set(0);
     }
 
-    /// Writes the mapping of `address`, unless it is known. `None` if the ring has no room.
+    /// Writes a `MAP` record for `address`, unless it is known. Returns None if the ring is full.
     ///
     /// # Safety
     /// Signals must be blocked, since it uses the buffers.
@@ -54,7 +54,7 @@ impl Maps {
         }
         // SAFETY: nothing else runs in this thread.
         let (line, chunk) = unsafe { (&mut *self.line.get(), &mut *self.chunk.get()) };
-        // With no mapping the tracer shows an address, and asking at every call would not help.
+        // If no mapping is found, remember the page anyway, so that we do not search at each call.
         let mut range = (address / MIN_PAGE_SIZE * MIN_PAGE_SIZE, MIN_PAGE_SIZE);
         if let Some((found, words)) = find(address, line, chunk) {
             ring.push(tag::MAP, line.get(..words)?)?;
@@ -68,7 +68,7 @@ impl Maps {
 
 /// Fills `line` with the mapping of `address`. Returns its range, and the line's length in words.
 fn find(address: usize, line: &mut [u64], chunk: &mut [u8]) -> Option<((usize, usize), usize)> {
-    // /proc/self/maps is empty once the main thread has exited.
+    // Use thread-self, because /proc/self/maps is empty once the main thread has exited.
     let file = File::open(c"/proc/thread-self/maps", false)?;
     parse(address, line, chunk, |chunk| file.read(chunk))
 }

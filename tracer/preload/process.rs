@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsiz
 use crate::layout::{Arena, PATH_PLACEHOLDER, PageAligned, SLOTS};
 use crate::sys::{self, File};
 
-/// The kernel zeroes this in a forked child, which also catches forks that bypass the C library.
+/// Per-process state. MADV_WIPEONFORK zeroes it in a child, even if the fork bypasses libc.
 #[repr(C)]
 pub(crate) struct Process {
     _page: [PageAligned; 0],
@@ -40,7 +40,7 @@ static PATH: [u8; 48] = PATH_PLACEHOLDER;
 static ARENA: AtomicPtr<Arena> = AtomicPtr::new(ptr::null_mut());
 /// Set once there is no tracer to write for.
 pub(crate) static DETACHED: AtomicBool = AtomicBool::new(false);
-/// The pid of this process and of the one it was forked from. These two survive a fork.
+/// The pid of this process, and below that of its parent. Unlike `PROCESS`, they survive a fork.
 static PID: AtomicU32 = AtomicU32::new(0);
 pub(crate) static PARENT: AtomicU32 = AtomicU32::new(0);
 
@@ -101,7 +101,7 @@ fn map() -> Option<&'static Arena> {
     }
 }
 
-/// Maps a part of the arena's file, which a forked child does not get.
+/// Maps part of the arena's file, with MADV_DONTFORK so that children do not inherit it.
 pub(crate) fn map_part(arena: &Arena, offset: usize, bytes: usize) -> Option<usize> {
     // With the tracer gone, or another /proc mounted, the path may lead to some other file.
     let words = [&arena.first_words, &arena.large_words].map(|words| words.load(Relaxed));
@@ -113,8 +113,8 @@ pub(crate) fn map_part(arena: &Arena, offset: usize, bytes: usize) -> Option<usi
     unsafe {
         let start = match open_arena().filter(is_ours) {
             Some(file) => file.map_shared(offset, bytes)?,
-            // The process has changed its user or its root, or has no descriptor left. This way
-            // needs none, but the kernel logs it as deprecated.
+            // The file cannot be reopened, as after `setuid` or `chroot`. `remap_file_pages` needs
+            // no descriptor, but is only a fallback since the kernel logs it as deprecated.
             None => {
                 let twin = sys::remap(&raw const *arena as usize, 0, bytes)?;
                 if sys::set_offset(twin, bytes, offset).is_none() {
@@ -137,8 +137,8 @@ impl Process {
         ((identity >> 32) as u32, identity as u32)
     }
 
-    /// The stamp, unless a library is being unloaded: no mapping can be relied on meanwhile,
-    /// since another thread may load something in its place before `dlclose` has returned.
+    /// The stamp, or None during `dlclose`. Mappings must not be cached then, because another
+    /// thread may load a library at the same address before `dlclose` returns.
     pub(crate) fn settled_stamp(&self) -> Option<u64> {
         let stamp = self.stamp.load(SeqCst);
         (self.unloading.load(SeqCst) == 0).then_some(stamp)

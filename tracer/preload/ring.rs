@@ -46,7 +46,7 @@ pub(crate) struct Mapping {
 }
 
 impl Mapping {
-    /// For a forked child, which has none of its parent's rings.
+    /// Forgets the mapping. Call it in a forked child, which does not inherit the rings.
     pub(crate) fn forget(&self) {
         self.bytes.set(0);
     }
@@ -60,7 +60,7 @@ pub(crate) struct Ring {
     pub(crate) size: u32,
     pub(crate) may_grow: bool,
     cycles: bool,
-    /// What turns our `CLOCK_MONOTONIC` into the tracer's, by wrapping addition.
+    /// The offset to add, with wrapping, to our `CLOCK_MONOTONIC` to get the tracer's.
     clock_shift: u64,
 }
 
@@ -114,7 +114,7 @@ impl Ring {
         Some(Self { arena, slot, words, size, may_grow: large > size, cycles, clock_shift })
     }
 
-    /// Goes on in the large ring, if there is room to map it. Only with signals blocked.
+    /// Switches to the large ring, if it can be mapped. Signals must be blocked.
     pub(crate) fn grow(&mut self, mapping: &Mapping) {
         self.may_grow = false;
         let large = self.arena.large_words.load(Relaxed);
@@ -137,7 +137,7 @@ impl Ring {
         Head { position: bits as u32, depth: (bits >> 32) as u32 }
     }
 
-    /// Only with signals blocked.
+    /// Stores the head directly. Signals must be blocked.
     pub(crate) fn set_head(&self, head: Head) {
         self.slot.head.store(head.bits(), Release);
     }
@@ -184,7 +184,7 @@ impl Ring {
     }
 }
 
-/// The program may be in another time namespace than the tracer.
+/// The offset from our clock to the tracer's, which may be in another time namespace.
 #[cold]
 fn clock_shift(arena: &Arena) -> Option<u64> {
     let mut text = [0; 64];

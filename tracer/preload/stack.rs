@@ -1,4 +1,4 @@
-//! A thread's open frames. They show which ones `longjmp` or a throw has left without an exit.
+//! A shadow stack of open frames, used to detect frames that `longjmp` or a throw has skipped.
 //!
 //! Stacks grow down. A function that was inlined still calls the hooks, from the frame and with
 //! the call site of the function that it was inlined in.
@@ -37,9 +37,9 @@ pub(crate) struct Call {
 #[derive(Clone, Copy)]
 pub(crate) struct Frame {
     pub(crate) call: Call,
-    /// Where its return address lies, or a copy of that lower in the frame.
+    /// The address of the frame's return address, or of a copy of it lower in the frame.
     top: usize,
-    /// The frame record of its caller, if it has a record itself.
+    /// The address of the caller's frame record, if this frame has a frame record.
     caller_record: Option<NonZeroUsize>,
 }
 
@@ -50,7 +50,7 @@ impl Frame {
         caller_record: None,
     };
 
-    /// Always inlined: copying a frame that was just written stalls on store forwarding.
+    /// Locates the call's frame. It is inlined, as copying the result stalls store forwarding.
     ///
     /// # Safety
     /// `call` must be that of a running entry hook.
@@ -95,7 +95,7 @@ impl Frame {
             && new.caller_record.is_some_and(|record| self.top < record.get())
     }
 
-    /// No part of the frame lies above this.
+    /// An upper bound on the addresses that the frame occupies.
     #[inline]
     fn upper_bound(&self) -> usize {
         match self.caller_record {
@@ -129,7 +129,7 @@ impl Call {
         word & ADDRESS_MASK == self.site
     }
 
-    /// How many words up the return address of a large frame lies, or 0 if it is nowhere.
+    /// Finds a large frame's return address, in words above the stack pointer. Returns 0 if absent.
     ///
     /// # Safety
     /// As for [`Frame::of`].
@@ -143,12 +143,12 @@ impl Call {
         let found = &FOUND[self.pc % FOUND.len()];
         let key = (self.pc as u64 / 1024) << 26;
         let known = (found.load(Relaxed) ^ key) as usize;
-        // Past a function's start, `alloca` may have given the frame another size this time.
+        // Trust the cache only near a function's start: later, `alloca` may resize the frame.
         let is_safe = || known * WORD < MIN_PAGE_SIZE || sys::is_readable(at(known));
         if known < 1 << 26 && self.is_at_start() && is_safe() && holds(&known) {
             return known;
         }
-        // A wrong call site, from a hook called by hand, is not on the stack at all.
+        // Stop at the end of the stack: a hook called by hand may pass a site that is not on it.
         let is_on_stack =
             |&words: &usize| at(words) % MIN_PAGE_SIZE != 0 || sys::is_readable(at(words));
         let words = (NEAR_WORDS..1 << 26).take_while(is_on_stack).find(holds).unwrap_or(0);
@@ -162,7 +162,7 @@ impl Call {
             // SAFETY: both ends of the range are readable.
             unsafe { (self.site as *const u8).add(at).read_volatile() }
         };
-        // Code that calls the hooks by hand may give any call site.
+        // Probe before reading, since code that calls the hooks by hand may pass any call site.
         sys::is_readable(self.site)
             && sys::is_readable(self.site + SIGRETURN_CODE.len() - WORD)
             && SIGRETURN_CODE.iter().enumerate().all(|(at, &byte)| code(at) == byte)
@@ -191,7 +191,7 @@ impl Stack {
         &self.chunks[(depth % CAPACITY / CHUNK) as usize]
     }
 
-    /// Whether a frame can be put inside `depth` others.
+    /// Whether memory is mapped for the frame at `depth`.
     #[inline]
     pub(crate) fn has_room(&self, depth: u32) -> bool {
         self.chunk(depth).get().is_some()
@@ -231,7 +231,7 @@ impl Stack {
         (start..end).contains(&call.sp)
     }
 
-    /// Puts `new` inside the `depth` open frames, and returns how many of those still exist.
+    /// Pushes `new` at `depth`, and returns how many of the frames outside it are still live.
     #[inline(always)]
     pub(crate) fn enter(&self, depth: u32, new: Frame) -> u32 {
         self.put(depth, new);
@@ -246,7 +246,7 @@ impl Stack {
 
     #[inline(never)]
     fn search(&self, depth: u32) -> u32 {
-        // Read it back. Passing it in would spill it to memory in `enter`, search or no search.
+        // Reload the frame. Passing it as an argument would force a spill on `enter`'s fast path.
         let new = self.at(depth);
         if self.survivors(depth, &new, false) == depth {
             return depth;
@@ -271,8 +271,8 @@ impl Stack {
             }
         };
         let mut alive = depth - self.open(depth).take_while(|(_, f)| is_gone(f)).count() as u32;
-        // An open frame that overlaps the new one either has it inlined, or was called from the
-        // same site.
+        // An open frame that overlaps the new one either has the new function inlined in it, or is
+        // a dead frame from an earlier call at the same site.
         let mut outermost = None;
         for (at, frame) in self.open(alive).take_while(|(_, frame)| frame.overlaps(new)) {
             if frame.call.pc == new.call.pc {
@@ -281,7 +281,7 @@ impl Stack {
             outermost = Some((at, frame.call.pc));
         }
         match outermost {
-            // Had the new function been inlined, the outer one's hook would lie in this range.
+            // The outer hook is not in this range, so nothing was inlined: its frame is dead.
             Some((at, pc))
                 if new.call.is_at_start() && !(new.call.function..new.call.pc).contains(&pc) =>
             {
@@ -297,7 +297,7 @@ impl Stack {
         let fits =
             |frame: &Frame| frame.call.function == call.function && frame.call.site == call.site;
         let found = if call.pc == call.site {
-            // The function jumped to the hook, so its frame is gone, with all that lay below.
+            // The hook was tail-called, so the function's frame and all below it are gone.
             let gone = self.open(depth).take_while(|(_, frame)| {
                 frame.call.sp < call.sp
                     || (self.on_signal_stack(&frame.call) && !self.on_signal_stack(call))
@@ -311,7 +311,7 @@ impl Stack {
         found.or_else(inner).map(|(at, _)| at)
     }
 
-    /// How many of the frames from `alive` to `depth` were inlined in the last that is alive.
+    /// How many dead frames, from depth `alive` on, were inlined in the innermost live frame.
     pub(crate) fn inlined(&self, alive: u32, depth: u32) -> u32 {
         let Some((_, host)) = self.open(alive).next() else { return 0 };
         (alive..depth).take_while(|&at| self.at(at).overlaps(&host)).count() as u32

@@ -67,8 +67,8 @@ pub(crate) unsafe fn unmap(address: usize, bytes: usize) {
     unsafe { call(nr::MUNMAP, [address, bytes]) };
 }
 
-/// Gives a mapping a new size, and returns its address. With `bytes` at 0, a shared mapping stays,
-/// and gets a twin.
+/// Resizes a mapping with `mremap`, and returns its new address. If `bytes` is 0, a shared mapping
+/// is duplicated instead.
 ///
 /// # Safety
 /// The memory must be ours, and nothing may use its old address.
@@ -87,7 +87,7 @@ pub(crate) unsafe fn set_offset(address: usize, bytes: usize, offset: usize) -> 
     unsafe extern "C" {
         fn getauxval(key: usize) -> usize;
     }
-    // SAFETY: the key is always there, so `errno` stays. The caller vouches for the range.
+    // SAFETY: AT_PAGESZ always exists, so `errno` is untouched. The caller vouches for the range.
     unsafe {
         let page = offset.checked_div(getauxval(AT_PAGESZ))?;
         call(nr::REMAP_FILE_PAGES, [address, bytes, 0, page]).map(drop)

@@ -1,5 +1,5 @@
-//! What each thread keeps, and the rare work that needs system calls: its first hook, the first
-//! after a fork or a gap, and the first in each mapping.
+//! Per-thread state, and the slow path that needs system calls. That runs at a thread's first hook,
+//! and at the first one after a fork, after a gap, or in a new mapping.
 
 use core::cell::{Cell, UnsafeCell};
 use core::sync::atomic::AtomicU64;
@@ -13,7 +13,7 @@ use crate::ring::{Head, MAX_HOOK_WORDS, Mapping, Ring};
 use crate::stack::Stack;
 use crate::sys::{self, Rseq};
 
-/// What is too large for thread-local storage. All zeroes is a valid start.
+/// Per-thread data that is too large for thread-local storage. All zeroes is a valid value.
 #[repr(C)]
 pub(crate) struct Memory {
     pub(crate) maps: Maps,
@@ -21,7 +21,7 @@ pub(crate) struct Memory {
     rings: Mapping,
 }
 
-// Stable Rust has no thread-local storage without `std`, whose form of it may allocate.
+// Define the TLS in assembly: stable Rust offers it only through `std`, which may allocate.
 core::arch::global_asm!(
     ".pushsection .tbss, \"awT\", @nobits",
     ".balign {align}",
@@ -36,7 +36,7 @@ core::arch::global_asm!(
 /// A thread's state. It starts as all zeroes, which means that it has run no hook.
 #[repr(C)]
 pub(crate) struct Thread {
-    /// One more than the process's stamp, while hooks can do without [`Self::prepare`].
+    /// The process's stamp plus one, while hooks may skip [`Self::prepare`]. 0 forces that call.
     pub(crate) prepared: Cell<u64>,
     /// How many attempts to record have begun.
     pub(crate) turns: AtomicU64,
@@ -49,7 +49,7 @@ pub(crate) struct Thread {
     ring: Cell<core::mem::MaybeUninit<Ring>>,
     /// In verbose mode: the ring was full, and the `GAP` record is not yet written.
     pub(crate) dropping: Cell<bool>,
-    /// Hooks do nothing: the thread has no ring, or they are called from our own work.
+    /// Turns the hooks off, because the thread cannot be traced or is inside our slow path.
     pub(crate) disabled: Cell<bool>,
     restartable: Cell<bool>,
     /// The serial number of the process in which the ring was claimed.
@@ -94,7 +94,7 @@ impl Thread {
             arena.unmapped.fetch_add(1, Relaxed);
             return None;
         }
-        // What is written below must fit: a mapping or two, and a record for each inherited frame.
+        // Grow first if needed, to fit a mapping or two and a record for each inherited frame.
         let frames = if is_new { head.depth as usize } else { 0 };
         if ring.may_grow && ring.room(head) < 2 * MAX_RECORD + 16 * frames {
             ring.grow(&memory.rings);
@@ -136,7 +136,7 @@ impl Thread {
     }
 
     fn open_ring(&self, arena: &'static Arena, index: usize) -> Option<(Ring, &'static Memory)> {
-        // SAFETY: each address is that of a `Memory` which no other thread has, and which stays.
+        // SAFETY: each address points to a `Memory` that no other thread uses or ever unmaps.
         let memory = unsafe {
             if let Some(inherited) = self.memory.get().as_ref() {
                 inherited.rings.forget();
@@ -164,7 +164,7 @@ impl Thread {
             self.restartable.set(rseq.is_some());
             self.rseq.set(rseq.unwrap_or(self.own_rseq.get()));
         } else {
-            // A forked child. Its parent has gone on writing, but the frames here are our own.
+            // A forked child: start the new ring at the call depth that it inherited.
             ring.set_head(Head { position: 0, depth: self.depth.get() });
         }
         process::memory_of_slot(index).store(self.memory.get() as usize, Relaxed);
@@ -173,7 +173,7 @@ impl Thread {
         self.process.set(serial);
         self.dropping.set(false);
         self.maps_stamp.set(None);
-        // A child of `vfork` borrows its parent's thread, whose id only the C library still has.
+        // A `vfork` child runs on its parent's thread. Take that tid from the mutex that libc set.
         let tid = if sys::pid() == pid { sys::tid() } else { ring.slot.owner.futex.load(Relaxed) };
         let [name, rest] = sys::command_name();
         let parent = PARENT.load(Relaxed);
@@ -181,7 +181,7 @@ impl Thread {
     }
 }
 
-/// Whether a gap can end. Waiting for much room gives a few long gaps instead of many short ones.
+/// Whether to stop dropping records. Waiting for a half-empty ring avoids many short gaps.
 #[inline]
 pub(crate) fn can_resume(ring: &Ring) -> bool {
     ring.room(ring.head()) >= ring.size as usize / 2

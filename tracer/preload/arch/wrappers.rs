@@ -1,4 +1,4 @@
-//! The wrappers of `exec.rs`. Some of the functions are variadic, so each is entered by a jump.
+//! Wrappers for the functions in `exec.rs`. Each jumps to the real one, as some are variadic.
 
 use super::native::wrap::{enter, wrap};
 use crate::exec;

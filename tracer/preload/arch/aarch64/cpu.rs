@@ -2,9 +2,9 @@
 
 use core::arch::asm;
 
-/// Whether the hooks follow the frame pointer to a frame record: the caller's frame pointer, and
-/// then the return address.
-/// Here a return address lies low in its frame, so it does not show where the frame starts.
+/// Whether the hooks find a function's frame by following the frame pointer. On aarch64 they must,
+/// because the return address is saved at the bottom of the frame, and so does not show where the
+/// frame's top is.
 pub(crate) const USES_FRAME_RECORDS: bool = true;
 
 /// The bits of a saved return address that are the address. Pointer authentication uses the rest.

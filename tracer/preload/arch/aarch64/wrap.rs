@@ -29,7 +29,7 @@ pub(in crate::arch) unsafe extern "C" fn wrap() {
         "mov x0, x9",
         "add x1, sp, 16",
         "bl {}",
-        // A branch through x16 may land on the `bti c` at the start of a function.
+        // Use x16, because BTI lets `br x16` land on the `bti c` at the start of a function.
         "mov x16, x0",
         "ldp x0, x1, [sp, 16]; ldp x2, x3, [sp, 32]; ldp x4, x5, [sp, 48]; ldp x6, x7, [sp, 64]",
         "ldp x29, x30, [sp], 80",

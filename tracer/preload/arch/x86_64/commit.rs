@@ -9,10 +9,10 @@ use crate::ring::{Guard, Head, MAX_HOOK_WORDS, Ring};
 impl Ring {
     /// Writes `words` at `place` and moves the head, or does nothing and returns false.
     ///
-    /// This is a restartable sequence: if a signal arrives in it, the kernel resumes at its
-    /// failure exit. A handler that ran hooks earlier has changed `guard.turns`, which fails it
-    /// too. So a record is never half written, even if the handler records calls of its own, forks,
-    /// or never returns.
+    /// This is a restartable sequence (rseq): if a signal interrupts it, the kernel resumes at the
+    /// failure exit. It also fails if a handler ran hooks since the guard was taken, because that
+    /// changes `guard.turns`. So a record is never half written, even if the handler records calls
+    /// of its own, forks, or never returns.
     ///
     /// # Safety
     /// `place` must have room for [`MAX_HOOK_WORDS`] words, unless the guard is out of date.

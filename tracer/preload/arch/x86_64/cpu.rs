@@ -2,9 +2,8 @@
 
 use core::arch::asm;
 
-/// Whether the hooks follow the frame pointer to a frame record: the caller's frame pointer, and
-/// then the return address.
-/// Here the return address lies at the top of its frame, which is enough.
+/// Whether the hooks find a function's frame by following the frame pointer. On x86-64 they need
+/// not, because the return address already marks the top of the frame.
 pub(crate) const USES_FRAME_RECORDS: bool = false;
 
 /// The bits of a saved return address that are the address.

@@ -1,4 +1,4 @@
-//! The signal actions that we disturb, and restore.
+//! Restores the signal actions that the kernel resets because of our traps and faults.
 //!
 //! If an instruction raises a signal that its thread blocks or ignores, the kernel resets the
 //! signal's handler and unblocks it, before the tracer sees anything. Our traps raise SIGTRAP, and a
@@ -28,7 +28,7 @@ struct Action {
 }
 
 impl Action {
-    /// What the kernel's reset leaves: it changes only the handler.
+    /// This action as it would be after the kernel's reset, which changes only the handler.
     fn reset(self) -> Self {
         Self { handler: DEFAULT, ..self }
     }
@@ -42,7 +42,7 @@ impl Action {
 fn sigaction(injector: &mut Injector<'_>, signal: c_int, new: Option<Action>) -> Option<Action> {
     let stack_pointer = injector.tracee.registers()?.stack_pointer();
     let buffer = stack_pointer.checked_sub(abi::RED_ZONE + size_of::<Action>() as u64)?;
-    // Below a coroutine's small stack may lie its neighbour, so the bytes are only borrowed.
+    // Restore these bytes afterwards: below a small coroutine stack may lie another one.
     let borrowed: [u8; size_of::<Action>()] = injector.space.memory.bytes(buffer)?;
     let old = sigaction_at(buffer, injector, signal, new);
     injector.space.memory.poke(buffer, &borrowed);
@@ -72,7 +72,7 @@ fn sigaction_at(
     Some(Action { handler, flags, restorer, mask })
 }
 
-/// The kernel has just unblocked one signal. A program that blocks SIGILL has probably blocked all.
+/// Guesses whether all signals were blocked before the kernel unblocked one, going by SIGILL.
 fn had_blocked_all(mask: u64) -> bool {
     mask & signal_bit(libc::SIGILL) != 0
 }
@@ -80,12 +80,12 @@ fn had_blocked_all(mask: u64) -> bool {
 /// What we know of one thread's signal actions.
 #[derive(Default)]
 pub(super) struct SignalActions {
-    /// Masks, from the last read of the thread's `stat` file.
+    /// The masks of ignored and caught signals, from the last read of the thread's `stat` file.
     ignored: u64,
     caught: u64,
     /// Our copy of the action for SIGTRAP. Threads share it as they share the real one.
     trap: Rc<Cell<Option<Action>>>,
-    /// A word in the frame of the thread's last SIGTRAP handler: its address, and what it held.
+    /// The address and value of a word in the last SIGTRAP handler's frame, to see if it is live.
     trap_frame: Option<(u64, u64)>,
     /// Our copies of the actions for [`FAULTS`].
     faults: [Option<Action>; 2],
@@ -136,7 +136,7 @@ impl SignalActions {
             && (signal == libc::SIGTRAP || self.lacks_trap_action())
     }
 
-    /// The thread is at the first instruction of the handler of `signal`.
+    /// Saves the SIGTRAP action. Call it at the first instruction of the handler of `signal`.
     pub(super) fn on_handler_entry(
         &mut self,
         signal: c_int,
@@ -216,7 +216,7 @@ impl SignalActions {
                 was_blocked |= copy.handler != IGNORE;
                 out.note("reading a bad pointer reset a process's action for SIGSEGV or SIGBUS, and the last one that we saw was put back");
             }
-            // A program that has never set an action has no flags either.
+            // With no flags or restorer, the program never set an action that could be lost.
             (None, None | Some(Action { flags: 0, restorer: 0, mask: 0, .. })) => {}
             _ => out.gap("reading a bad pointer may have reset a process's action for SIGSEGV or SIGBUS; use --backend ptrace"),
         }

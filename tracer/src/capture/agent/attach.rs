@@ -13,8 +13,8 @@ use crate::units::Nanos;
 
 /// How long we wait for a thread that sleeps in the kernel and cannot be interrupted.
 const STOP_TIMEOUT: Nanos = Nanos(5_000_000_000);
-/// A thread may be waiting for one that we hold, as a vfork parent waits for its child. So after
-/// this long we release them all, and try again.
+/// How long to wait for all threads to stop before releasing them and retrying. A thread may be
+/// blocked on one that we hold, as a vfork parent is on its child.
 const HOLD_TIMEOUT: Nanos = Nanos(300_000_000);
 const HOLD_TRIES: u32 = 3;
 
@@ -45,7 +45,7 @@ impl Agent<'_> {
         Ok(())
     }
 
-    /// Returns whether there was any new thread to seize.
+    /// Seizes the target's threads that we do not trace yet. Returns whether there were any.
     fn seize_family(&mut self, root: u32, is_alone: bool) -> Result<bool> {
         let family =
             if is_alone { vec![root] } else { procfs::family_without(root, self.link.caller()) };
@@ -65,8 +65,8 @@ impl Agent<'_> {
         Ok(found)
     }
 
-    /// A trap can be planted while threads run. For jumps they are held, and the caller must
-    /// release them.
+    /// Arms a process that is already running. Traps can be planted while threads run, but for
+    /// jumps the threads are stopped, and the caller must release them.
     fn arm_running_threads(&mut self) {
         if self.patcher.is_some() {
             self.hold_threads();
@@ -113,7 +113,7 @@ impl Agent<'_> {
 
     /// Takes every breakpoint and jump out, and then detaches from each thread at its next stop.
     pub(super) fn detach(&mut self) {
-        // A trap that stays would kill the target, and disarming twice does no harm.
+        // Retry after a panic: a leftover trap would kill the target, and disarming is idempotent.
         if self.catch_panic(Self::disarm).is_none() {
             self.catch_panic(Self::disarm);
         }
@@ -126,7 +126,7 @@ impl Agent<'_> {
 
     fn disarm(&mut self) {
         self.set_phase(Phase::Detaching);
-        // Close the jumps of all address spaces first, so that one wait serves them all.
+        // Put a trap on every jump first, so that one `membarrier` serves all address spaces.
         let mut has_jumps = false;
         self.for_each_space(|handler| has_jumps |= handler.task.space.close_jumps());
         if has_jumps {

@@ -52,7 +52,7 @@ fn has_jumps(plan: &Plan) -> bool {
     !plan.stack && plan.specs.iter().any(|spec| spec.class == Class::Marker)
 }
 
-/// Stops at system calls distort the times of markers too.
+/// Whether timings are undistorted: hits must use jumps, and system calls must not stop.
 fn has_sound_times(plan: &Plan) -> bool {
     has_jumps(plan) && !plan.wants_syscalls()
 }
@@ -77,7 +77,7 @@ impl CaptureBackend for JumpBackend {
         PtraceBackend.trial()
     }
 
-    /// A running process is patched only on request: see the limits in the manual.
+    /// `auto` uses jumps only for launched commands. The manual gives the risks of attaching.
     fn suits_auto(&self, plan: &Plan, target: &Target) -> bool {
         target.is_launched() && has_sound_times(plan)
     }

@@ -1,7 +1,7 @@
 //! Gets a thread past a breakpoint without taking it out, so that no other thread slips by.
 //!
-//! A nop is skipped. Any other instruction is copied to a page that we map into the target, with a
-//! jump back behind it. Such a detour needs no tracer, so a thread may be in one when we detach.
+//! A nop is skipped. Most other instructions are copied to a page that we map into the target,
+//! followed by a jump back. This detour needs no tracer, so a thread may be in one when we detach.
 
 use super::inject::Injector;
 use super::space::DETOUR_AREA_SIZE;
@@ -54,7 +54,7 @@ fn build_detour(task: &mut Task<'_>, address: u64) -> Option<u64> {
 
 /// Maps `size` bytes for code of ours.
 pub(super) fn map_code_area(injector: &mut Injector<'_>, near: u64, size: u64) -> Option<u64> {
-    // Only a hint. If another thread takes that place first, the kernel picks one near the libraries.
+    // The address is only a hint: if another thread maps it first, the kernel picks another.
     let tid = injector.tracee.0;
     let hint = free_place(&procfs::regions(tid).ok()?, procfs::heap_start(tid)?, near, size)?;
     injector.mmap(hint, size, libc::PROT_READ | libc::PROT_EXEC)
@@ -77,7 +77,7 @@ fn free_place(regions: &[Region], heap_start: u64, near: u64, size: u64) -> Opti
             places.push(gap.start);
         }
         if above.path != *"[stack]" && above.path != *"[heap]" {
-            // Without that, leave the heap all the room that we can. Past it, `malloc` uses `mmap`.
+            // Otherwise go as far above the heap as we can. If `brk` hits us, `malloc` uses `mmap`.
             let top = gap.end - size;
             places.push(if (gap.start..top).contains(&farthest) { farthest } else { top });
         }

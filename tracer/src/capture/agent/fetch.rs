@@ -7,7 +7,7 @@ use crate::event::{Type, Value};
 use crate::sys::ptrace::Tracee;
 use crate::units::Address;
 
-/// As deep as the kernel's own stacks go by default.
+/// The default of `kernel.perf_event_max_stack`, so that stacks are as deep as under perf.
 const MAX_FRAMES: usize = 127;
 
 const ENDED: &str = "the thread was killed at the hit";
@@ -68,7 +68,7 @@ impl StoppedThread<'_> {
         self.follow(fetch, bits, bias, buffer).unwrap_or_else(Value::Unreadable)
     }
 
-    /// The value that an operand's `bits` lead to.
+    /// Follows pointers and struct fields from the operand's value, `bits`, to the argument.
     fn follow<'a>(
         &self,
         fetch: &'a Fetch,
@@ -105,7 +105,7 @@ impl StoppedThread<'_> {
         if self.memory.read(self.tracee, address, bytes) { Ok(()) } else { Err(Value::UNMAPPED) }
     }
 
-    /// At a function's first instruction.
+    /// The return address. The thread must be at a function's first instruction.
     pub(super) fn return_address(&self) -> Option<u64> {
         abi::return_address(self.registers, |at| self.memory.word(at))
     }
@@ -118,7 +118,7 @@ impl StoppedThread<'_> {
         }
         let mut frame = self.registers.frame_pointer();
         let mut floor = self.registers.stack_pointer();
-        // Code without frame pointers keeps anything in that register. True frames lead upwards.
+        // The register may hold anything, so stop unless each frame lies above the one before.
         while stack.len() < MAX_FRAMES && frame >= floor && frame.is_multiple_of(8) {
             let mut words = [[0; 8]; 2];
             if !self.memory.read(self.tracee, frame, words.as_flattened_mut()) {

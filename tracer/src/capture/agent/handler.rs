@@ -26,7 +26,7 @@ use crate::sys::ptrace::{self, Stop, Tracee};
 pub(super) enum Delivery {
     Nothing,
     Signal(c_int),
-    /// The same, and the thread stops again at the first instruction of its handler.
+    /// Like `Signal`, but the thread stops again at the first instruction of the handler.
     IntoHandler(c_int),
 }
 
@@ -47,12 +47,12 @@ impl Handler<'_, '_> {
             patcher::reset_ring_key(&mut self.task);
         }
         if let Some(orders) = &mut self.reporter.orders {
-            // A paused thread stops again only if it was killed, or its id taken by an `exec`.
+            // End any pause: a paused thread stops again only if killed or replaced by an `exec`.
             orders.forget(tracee);
         }
         let mut delivery = Delivery::Nothing;
         match stop {
-            // Signal 0 stands for one of ours whose handling was cut short by a panic.
+            // Signal 0 marks a signal that we caused, whose stop was requeued after a panic.
             Stop::Signal(0) | Stop::Group => {}
             Stop::Signal(signal) => delivery = self.on_signal(signal),
             Stop::Paused => {
@@ -140,7 +140,7 @@ impl Handler<'_, '_> {
                 self.on_trap(address, &mut registers);
                 return Delivery::Nothing;
             }
-            // These are the codes of a single step.
+            // A single step into a signal handler reports one of these `si_code` values.
             if let ThreadState::EnteringHandler(entered) = self.task.thread.state
                 && (1..libc::SI_KERNEL).contains(&code)
             {
@@ -153,7 +153,7 @@ impl Handler<'_, '_> {
         self.on_program_signal(signal, code, &mut registers)
     }
 
-    /// A signal that the program would have had without us.
+    /// Handles a signal that is the program's own, and not caused by tracing.
     fn on_program_signal(
         &mut self,
         signal: c_int,
@@ -217,7 +217,7 @@ impl Handler<'_, '_> {
         }
     }
 
-    /// Moves `registers` past the breakpoint that they are at, or else gives that breakpoint up.
+    /// Moves `registers` past the breakpoint. If that is impossible, removes it and reports a gap.
     fn pass_breakpoint(&mut self, registers: &mut Registers) {
         let task = &mut self.task;
         let address = registers.pc();
@@ -235,14 +235,14 @@ impl Handler<'_, '_> {
         }
     }
 
-    /// At `_dl_debug_state` of the loader with this `bias`.
+    /// Handles a hit of `_dl_debug_state` in the loader whose load bias is `bias`.
     fn on_debug_state(&mut self, bias: u64) {
         self.arm_new_code();
         self.plant_new_jumps(Some(bias));
         let Task { thread, space, .. } = &mut self.task;
         let objects = &self.reporter.objects;
         space.is_loading = objects.plan.wants_code() && space.is_loader_adding(bias);
-        // At a program's start, stops at system calls are worth their cost only for a known library.
+        // System call stops are slow, so at startup use them only if a library may have probes.
         let is_watched = space.is_loading
             && (thread.loading != Loading::Starting || objects.awaits_library(&space.code));
         thread.loading = if is_watched { Loading::AddingLibraries } else { Loading::Idle };
@@ -254,8 +254,8 @@ impl Handler<'_, '_> {
         }
         let is_tracing = self.phase == Phase::Tracing;
         match self.task.thread.loading {
-            // The loader closes each library once it has mapped it. Arming it now comes before its
-            // IFUNC resolvers run, which the next call of `_dl_debug_state` may not.
+            // The loader closes each library right after mapping it. Arm it now, because its IFUNC
+            // resolvers may run before the next call of `_dl_debug_state`.
             Loading::AddingLibraries if is_tracing && has_closed_file(self.task.tracee) => {
                 self.arm_new_code();
                 self.plant_new_jumps(None);
@@ -270,7 +270,7 @@ impl Handler<'_, '_> {
         }
     }
 
-    /// The thread is the child of `fork`, and has yet to run.
+    /// Reports a new thread or process, the child in `fork`, before it first runs.
     pub(super) fn on_created(&mut self, fork: &Fork) {
         if let Some(orders) = &mut self.reporter.orders {
             orders.on_created(fork.parent, fork.child);

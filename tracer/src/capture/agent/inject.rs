@@ -21,15 +21,15 @@ use crate::arch::ptrace::VectorState;
 use crate::sys::procfs;
 use crate::sys::ptrace::{Backlog, Stop, Tracee, signal_bit};
 
-/// A thread that is stopped in its own code, with no signal to deliver.
+/// Runs system calls in a thread. The thread must be stopped in user code, with no signal due.
 pub(super) struct Injector<'a> {
     pub(super) tracee: Tracee,
     pub(super) space: &'a AddressSpace,
-    /// Takes the thread's stop if it is killed meanwhile.
+    /// Receives the thread's exit stop if it is killed during a call.
     pub(super) backlog: &'a mut Backlog,
 }
 
-/// A thread's own state. Dropping this puts it back.
+/// A thread's state from before an injected call. Dropping this restores it.
 struct Saved {
     tracee: Tracee,
     registers: Registers,
@@ -102,7 +102,7 @@ impl Injector<'_> {
                 // Our call was refused with SIGSYS. The program must not get that signal.
                 Stop::Signal(_) => break,
                 stop => {
-                    // It was killed. Its id may now be that of another thread, which called `exec`.
+                    // The thread was killed. Restore nothing, as an `exec` may reuse its id.
                     std::mem::forget(saved);
                     self.backlog.push_front((tracee, stop));
                     return None;
@@ -121,7 +121,7 @@ impl Injector<'_> {
             tracee.send(libc::SIGSYS);
         }
         if was_paused {
-            // It then reports again the stop that we skipped.
+            // Interrupt the thread, so that it reports again the stop that we swallowed.
             tracee.interrupt();
         }
         debug!("thread {tracee} is back from the injected call, with {result:x?}");
@@ -131,7 +131,7 @@ impl Injector<'_> {
         u64::try_from(result?).ok()
     }
 
-    /// `None` where a call is not safe.
+    /// Saves the thread's state and suspends seccomp if needed. Returns None if a call is unsafe.
     fn save(&self) -> Option<Saved> {
         let tracee = self.tracee;
         let mut registers = tracee.registers()?;
@@ -149,7 +149,7 @@ impl Injector<'_> {
 
     /// The abort handler of the rseq critical section that `pc` is in, if it is in one.
     fn rseq_abort(&self, pc: u64) -> Option<u64> {
-        // `struct rseq` has `rseq_cs` at 8. That has `start_ip`, `post_commit_offset` and `abort_ip`.
+        // Offsets: `rseq.rseq_cs` 8; in that, `start_ip` 8, `post_commit_offset` 16, `abort_ip` 24.
         let word = |base: u64, offset: u64| self.space.memory.word(base.wrapping_add(offset));
         let section = word(self.tracee.rseq_area()?, 8).filter(|&address| address != 0)?;
         let is_inside = pc.wrapping_sub(word(section, 8)?) < word(section, 16)?;

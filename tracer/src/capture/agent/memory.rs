@@ -19,9 +19,9 @@ const MAX_STRING: usize = 4096;
 
 /// The memory of one address space. An open file stays usable whichever of its threads exit.
 pub(crate) struct Memory {
-    /// `Ok(None)` where descriptors are short. The file is then opened for each access.
+    /// `/proc/PID/mem`. It is `Ok(None)` if descriptors are scarce, and is then opened per access.
     file: io::Result<Option<File>>,
-    /// A living thread to open it through.
+    /// A live thread whose `/proc` entry is used to open the file.
     thread: Tracee,
 }
 
@@ -35,7 +35,7 @@ impl Memory {
         Self { file, thread: tracee }
     }
 
-    /// Names one of its threads that is known to be alive.
+    /// Sets the thread through which the file is opened. It must be alive.
     pub(super) fn use_thread(&mut self, tracee: Tracee) {
         self.thread = tracee;
     }
@@ -84,11 +84,11 @@ impl Memory {
         self.access(write).is_some() || self.reopen(address).is_some_and(|it| write(&it).is_ok())
     }
 
-    /// With `proc_mem.force_override=ptrace`, a file writes to code only while the thread that it
-    /// was opened through lives. This opens another, for a write at `address`.
+    /// Reopens the file for a write at `address`. With `proc_mem.force_override=ptrace`, a
+    /// descriptor can write to code only while the thread that it was opened through is alive.
     fn reopen(&self, address: u64) -> Option<File> {
         let file = open(self.thread).ok()?;
-        // If the thread has called `exec`, that is other memory, and ours can no longer be read.
+        // Check that the old file still reads. If not, an `exec` replaced the address space.
         self.bytes::<1>(address).map(|_| file)
     }
 
@@ -103,7 +103,7 @@ impl Memory {
         }
     }
 
-    /// Has the kernel map each page of `range` in the process.
+    /// Faults in each page of `range` in the tracee, by reading one byte of it.
     pub(super) fn touch(&self, tracee: Tracee, range: Range<u64>) {
         const IOV_MAX: usize = 1024;
         let bytes =
@@ -121,7 +121,7 @@ impl Memory {
         address: u64,
         buffer: &'a mut Vec<u8>,
     ) -> Value<'a> {
-        /// Most strings are short. It divides a page, so no piece is only partly mapped.
+        /// How much to read at a time. It divides the page size, so no read spans two pages.
         const PIECE: u64 = 512;
         if address == 0 {
             return Value::Unreadable(Value::NULL);

@@ -204,8 +204,8 @@ impl<'a> Agent<'a> {
     /// `None` if the thread is not in the table.
     fn handler(&mut self, tracee: Tracee) -> Option<Handler<'_, 'a>> {
         let task = self.threads.task(tracee)?;
-        // A process that traces itself lets its children go, since other tests may trace those.
-        // One that shares its memory stays until its `exec`.
+        // A process that traces itself detaches from its children, since other tests may trace
+        // them. A child that shares its memory, as after `vfork`, is kept until its `exec`.
         let is_let_go = self.reporter.is_own_process()
             && task.thread.pid != self.link.caller()
             && task.space.members.len() == 1;

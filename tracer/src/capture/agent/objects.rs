@@ -1,4 +1,4 @@
-//! The files that tracees map, and where each wants breakpoints.
+//! The files that tracees map, and the places in each file that need breakpoints.
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -27,7 +27,7 @@ pub(crate) enum Purpose {
     Loader,
     /// `execve`: the last chance to verify an address space that is about to be replaced.
     Exec,
-    /// `longjmp`. With the next two, it tells which calls will never return.
+    /// `longjmp`. Together with `Throw` and `Catch`, it shows which calls will never return.
     Longjmp,
     Throw,
     Catch,
@@ -54,7 +54,7 @@ pub(crate) struct Point {
 }
 
 impl Point {
-    /// Where it lies, if `region` maps it.
+    /// The point's run-time address, if `region` maps it.
     pub(super) fn address_in(&self, region: &Region) -> Option<u64> {
         let address = region.start.0.wrapping_sub(region.offset.0).wrapping_add(self.offset.0);
         region.contains(address).then_some(address)
@@ -86,7 +86,7 @@ impl Object {
 
 pub(crate) struct Objects<'a> {
     pub(super) plan: &'a Plan,
-    /// The plan's, and then those of files that turned up later.
+    /// The plan's probes, followed by those of files that were found later.
     pub(super) probes: Vec<Probe>,
     /// One for each of `probes`.
     pub(super) kinds: Vec<KindId>,
@@ -124,7 +124,7 @@ impl<'a> Objects<'a> {
         out: &mut Output<'_>,
     ) -> Rc<Object> {
         let key = (region.inode, region.path.clone());
-        // A file that is overwritten in place keeps its inode.
+        // Check the version too, since a file that is overwritten in place keeps its inode.
         let is_current =
             |object: &&Rc<Object>| object.file.as_ref().is_some_and(|it| !it.has_changed());
         if let Some(object) = self.known.get(&key).filter(is_current) {
@@ -137,7 +137,7 @@ impl<'a> Objects<'a> {
             }
             None
         });
-        // A path under /proc ends with the process, so prefer the name that the file was found by.
+        // Prefer the file's original path, since one under /proc vanishes with the process.
         let lasting =
             file.as_ref().filter(|file| !file.has_changed()).map(|file| file.path().to_owned());
         let name = MappedFile {
@@ -200,7 +200,7 @@ impl<'a> Objects<'a> {
         let probes = self.probes.iter().enumerate();
         let mut probes: Vec<_> =
             probes.filter(|(_, probe)| Rc::ptr_eq(&probe.file, file)).collect();
-        // A function is entered before a marker on its first instruction fires.
+        // Sort markers last: at a shared address, the function's entry must be reported first.
         probes.sort_by_key(|(_, probe)| probe.class == Class::Marker);
         let probes = probes.into_iter().map(|(index, probe)| Point {
             purpose: Purpose::Probe(index),

@@ -21,7 +21,7 @@ pub(super) struct Orders<'a> {
     /// SIGCHLD, by which one `poll` can wait for both a stop and an order.
     stops: SignalFd,
     pause_at: Selector,
-    /// The time of the hit at which each paused thread stands.
+    /// For each paused thread, the time of the hit at which it is paused.
     paused: HashMap<Tracee, Nanos>,
     /// Threads that are to go on, and are still held.
     resumed: Vec<Tracee>,
@@ -50,7 +50,7 @@ impl<'a> Orders<'a> {
             log::debug!("order: {order:?}");
             match order {
                 Order::Flush => self.wants_flush = true,
-                // The caller has parsed them already.
+                // Parse errors can be ignored, because the caller has validated these specs.
                 Order::PauseAt(specs) => {
                     self.pause_at = Selector::new(specs.iter().flat_map(|it| it.parse()).collect());
                 }
@@ -93,7 +93,7 @@ impl<'a> Orders<'a> {
             if scope.contains(&parent) {
                 scope.insert(child);
             } else {
-                // The id may have been another thread's.
+                // The id may be reused from a thread that was in scope.
                 scope.remove(&child);
             }
         }
@@ -103,9 +103,9 @@ impl<'a> Orders<'a> {
         self.paused.remove(&tracee);
     }
 
-    /// Call it with the hit's arguments in `out`, before the hit is emitted.
+    /// Pauses the thread if the hit in `out` matches `pause_at`. Call it before emitting the hit.
     pub(super) fn on_hit(&mut self, kind: KindId, out: &mut Output<'_>) {
-        // Look now, so that a new list holds from the moment at which it was sent.
+        // Check for orders first, so that a new `PauseAt` applies as soon as it was sent.
         self.receive();
         let bindings = match self.pause_at.bindings(out.stream.context(), kind) {
             Ok(bindings) => bindings,

@@ -12,7 +12,7 @@ const MAX_STALLED_TICKS: u32 = 5000 / TICK as u32;
 pub(super) struct Outbox<'a> {
     link: &'a Link,
     kept: Vec<u8>,
-    /// Whether the caller is a tracee, which may be waiting for us while we wait for it.
+    /// Whether we trace the caller itself, in which case a full socket can be a deadlock.
     is_caller_traced: bool,
     stalled_ticks: u32,
 }
@@ -22,7 +22,7 @@ impl<'a> Outbox<'a> {
         Self { link, kept: Vec::new(), is_caller_traced, stalled_ticks: 0 }
     }
 
-    /// Sends what was kept. Call it once the target is free.
+    /// Sends the buffered bytes. This may block, so call it only after detaching from the target.
     pub(super) fn finish(self) -> io::Result<()> {
         self.link.data().write_all(&self.kept)
     }
@@ -39,7 +39,7 @@ impl Write for Outbox<'_> {
             }
             self.stalled_ticks += 1;
             if self.is_caller_traced && self.stalled_ticks > MAX_STALLED_TICKS {
-                // This reads as a request to stop, and detaching ends the deadlock.
+                // The agent takes this as a stop request, and detaching ends the deadlock.
                 self.link.data().shutdown(Shutdown::Read)?;
             }
             if !self.link.is_stop_requested() {

@@ -38,7 +38,7 @@ impl<'a> Output<'a> {
         self.open
     }
 
-    /// The events that follow are of this thread, and happen now.
+    /// Sets the thread for the events that follow, and stamps them with the current time.
     pub(super) fn set_thread(&mut self, pid: u32, tid: u32) {
         self.event.time = Nanos::now();
         self.event.pid = pid;

@@ -206,7 +206,7 @@ impl<'a> Reporter<'a> {
         self.out.emit(What::Hit(kind));
     }
 
-    /// `number` is the signal that the thread is about to get, or 0.
+    /// Reports the delivery of signal `number`, if signals are wanted. 0 means no signal.
     pub(super) fn on_delivery(&mut self, tracee: Tracee, number: c_int) {
         if self.plan.extras.signals
             && number != 0

@@ -1,4 +1,4 @@
-//! Decides how a thread goes on from a stop. It makes no system call.
+//! Decides how to resume a stopped thread. This is pure logic, with no system calls.
 
 use crate::sys::ptrace::Stop;
 
@@ -19,9 +19,9 @@ pub(super) enum Phase {
 /// What the decision needs to know about the thread.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Needs {
-    /// It is to stop at each system call.
+    /// The thread must stop at each system call.
     pub(super) syscalls: bool,
-    /// It is to stop at the start of the handler of the signal that it now gets.
+    /// The thread must stop on entry to the handler of the signal being delivered.
     pub(super) handler: bool,
     /// A live test has paused it at its hit.
     pub(super) pause: bool,
@@ -33,9 +33,9 @@ pub(super) struct Needs {
 pub(super) enum Obstacle {
     /// A signal that we caused is pending. With no tracer, it would kill the program.
     OwnSignal,
-    /// It is entering a system call. Detaching would break that, and we could not restart it.
+    /// The thread is entering a system call, which detaching now would interrupt for good.
     SyscallEntry,
-    /// It must unmap our memory, which takes injected calls at a PTRACE_EVENT_STOP.
+    /// The thread must first unmap our memory, by calls injected at a PTRACE_EVENT_STOP.
     Mappings,
 }
 
@@ -45,7 +45,7 @@ pub(super) enum Resume {
     Run {
         to_syscall: bool,
     },
-    /// The same after PTRACE_INTERRUPT, so that it stops again at once.
+    /// Like `Run`, but after PTRACE_INTERRUPT, so that the thread stops again at once.
     Interrupt {
         to_syscall: bool,
     },

@@ -29,7 +29,7 @@ const AGENT_NAME: &CStr = c"sdt-ptrace";
 const REMEDY: &str = "ptrace needs the process's own user (or CAP_SYS_PTRACE), no other debugger \
     on it, and a sandbox that allows it";
 
-/// Seizes a process that waits before its `exec`, and is never released.
+/// Tests that ptrace works, by seizing a child that is paused before `exec` and never runs.
 pub(super) fn trial() -> Result<()> {
     let target = Target::launch(Launch::new("/proc/self/exe"), Limits::default())?;
     let mut sink = |_: &Context, _: &Event| Ok(());
@@ -43,7 +43,7 @@ pub(super) fn run(
     target: &mut Target,
     stream: &mut Stream<'_>,
 ) -> Result<()> {
-    /// Advancing decodes the rings, so it goes in steps, between which the limits are looked at.
+    /// The most nanoseconds of ring records to decode between two checks of the limits.
     const MAX_ADVANCE: u64 = 20_000_000;
     // The stream has been advanced to `time`. The agent has sent all of its events before `known`.
     let mut time = Nanos::now();
@@ -54,7 +54,7 @@ pub(super) fn run(
     target.disarm_with(Box::new(move |_| drop(socket.shutdown(Shutdown::Write))));
     target.release(stream)?;
     let mut over = false;
-    // The latest time from the agent. It is `known` once the data sent before it has been read.
+    // The agent's latest time. It becomes `known` once we have read the data sent before it.
     let mut sent = known;
     while !agent.reader.ended {
         if time >= known {
@@ -152,7 +152,7 @@ fn serve(
     let mut recorder = Recorder::new(Outbox::new(link, is_caller_traced))?;
     let mut stream = Stream::new(&mut recorder);
     *stream.quality() = quality;
-    // With this there is always a first block to send, which tells the caller that all is armed.
+    // Set the name so that a first block is always sent, which tells the caller that all is armed.
     stream.quality().backend.get_or_insert_with(|| "ptrace".to_owned());
     if plan.probes.iter().any(|probe| probe.class != Class::Marker) {
         arch::relocate::prepare_decoder();

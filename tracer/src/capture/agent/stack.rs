@@ -28,7 +28,7 @@ impl StackMemory for Pages<'_> {
     }
 }
 
-/// Gives the next event its stack. A function `at_entry` has no frame yet.
+/// Fills in the call stack of `out.event`. `at_entry` says that the function has no frame yet.
 pub(super) fn take(
     out: &mut Output<'_>,
     method: Unwind,

@@ -25,8 +25,8 @@ pub(super) enum ThreadState {
     Listening,
     /// We keep it in this stop.
     Held(Stop),
-    /// It is stopped by a signal that we caused, which the program must not get. If the stop
-    /// cannot be handled to its end, the thread goes on from `restart_at`.
+    /// The thread is stopped by a signal that we caused, which the program must not get. If we
+    /// panic while handling the stop, the thread resumes at `restart_at`.
     Trapped {
         restart_at: u64,
     },
@@ -36,7 +36,7 @@ pub(super) enum ThreadState {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Loading {
     Idle,
-    /// It is inside `execve`. Jumps need injected calls, so they wait for that to return.
+    /// The thread is inside `execve`. Jumps need injected calls, so they wait until it returns.
     InExec,
     /// It has a new program, whose loader has yet to call `_dl_debug_state`.
     Starting,
@@ -50,7 +50,7 @@ pub(super) struct Thread {
     pub(super) space: SpaceId,
     pub(super) state: ThreadState,
     pub(super) loading: Loading,
-    /// Whether a PTRACE_INTERRUPT has yet to stop it. That can be so in any state.
+    /// Whether we sent PTRACE_INTERRUPT and the thread has not stopped since.
     pub(super) is_interrupted: bool,
     /// A vfork child runs on its parent's stack.
     pub(super) is_vfork_child: bool,
@@ -105,7 +105,7 @@ impl Thread {
         Some(String::from_utf8_lossy(stat.comm).into_owned())
     }
 
-    /// Call it before each hit. A rename causes no ptrace stop, so this is where we learn of one.
+    /// Reads `stat` and reports any new name. Call it before each hit, as a rename causes no stop.
     pub(super) fn read_stat(&mut self, out: &mut Output<'_>) {
         if let Some(name) = self.read_new_name(out) {
             out.emit(What::Comm(name));
@@ -192,8 +192,8 @@ impl Task<'_> {
         self.thread.state = ThreadState::Trapped { restart_at };
     }
 
-    /// Whether it was killed while we handled its stop. It is then in a new stop, and must be left
-    /// alone until we handle that.
+    /// Whether the thread was killed while we handled its stop. It is then in a new stop, and must
+    /// be left alone until that one is handled.
     pub(super) fn has_stopped_again(&self) -> bool {
         self.backlog.front().is_some_and(|&(stopped, _)| stopped == self.tracee)
     }

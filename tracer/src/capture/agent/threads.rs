@@ -148,12 +148,12 @@ impl Threads {
         }
     }
 
-    /// After a panic: makes every stopped thread fit to be resumed. The stop that was cut short is
-    /// queued again. If it has now failed twice, its thread is detached as it is.
+    /// After a panic, makes every stopped thread safe to resume. The interrupted stop is queued
+    /// again, or its thread is simply detached if that stop has now failed twice.
     pub(super) fn recover(&mut self) {
         for thread in self.table.values_mut() {
             if let ThreadState::Held(_) = thread.state {
-                // An injected call may have taken it out of its stop.
+                // Stop it again, since an injected call may have left it in another kind of stop.
                 thread.pause_again(&mut self.backlog);
             }
         }
@@ -205,8 +205,8 @@ impl Threads {
         }
     }
 
-    /// For a thread that has exited, or called `exec`. If it was the last, the kernel has freed its
-    /// address space, and there is nothing to undo.
+    /// Removes a thread that exited or called `exec` from its address space. If it was the last
+    /// member, the kernel has freed that memory, so there is nothing to undo.
     fn retire(&mut self, thread: &Thread) {
         if let Some(space) = self.spaces.leave(thread.space, thread.tracee) {
             space.abandon();
@@ -219,7 +219,7 @@ impl Threads {
         }
     }
 
-    /// A stop of a thread that is not in the table: it is new, or we have reported its exit.
+    /// Handles a stop of a thread that is not in the table: a new one, or one that has exited.
     pub(super) fn on_unknown_thread(&mut self, tracee: Tracee, stop: Stop) {
         self.early_children.retain(|&(child, _)| child != tracee);
         match stop {

@@ -33,7 +33,7 @@ pub(super) struct Decoder {
     mode: Instrument,
     /// By [`Hook`].
     kinds: [KindId; Hook::ALL.len()],
-    /// Whether to emit forks, execs and exits. Another back end knows their times better.
+    /// Whether to emit forks, execs and exits. We leave them to the back end if there is one.
     emits_task_events: bool,
     owners: Vec<Owner>,
     /// The slot of each living thread. After `exec`, a thread has a new one.
@@ -147,11 +147,10 @@ impl Decoder {
         self.announce(What::Comm(name), stream)
     }
 
-    /// The mapped file with its build id, by which a later change of it is noticed.
+    /// Identifies the mapped file, with its build id so that later changes can be detected.
     fn file(&mut self, Region { mut path, inode, .. }: Region) -> MappedFile {
         let Ok(now) = fs::metadata(&path) else { return MappedFile { path, build_id: Vec::new() } };
-        // On overlayfs one file can have two inode numbers, so a different inode does not prove a
-        // change.
+        // Check ctime too: on overlayfs, an unchanged file can have two inode numbers.
         let started = self.started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         if now.ino() != inode && now.ctime() >= started.cast_signed() {
             path.as_mut_os_string().push(" (deleted)");

@@ -1,4 +1,4 @@
-//! The library and the arena, as files in memory. Nothing is left of them when we end.
+//! Creates the preload library and the arena as memfds, so that nothing is left on disk.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -24,13 +24,13 @@ const FIRST_RING: u64 = 32 << 10;
 pub(super) struct Shared {
     pub(super) rings: Arc<Rings>,
     pub(super) library_path: PathBuf,
-    /// The program opens them through `/proc`, so it may close every descriptor of its own.
+    /// Keeps the memfds open. The program opens them through our `/proc/PID/fd`, and inherits none.
     _files: [File; 2],
 }
 
 fn memory_file(name: &str) -> Result<(File, PathBuf)> {
     let file = File::from(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
-    // In a PID namespace with an outer `/proc`, this is not what `getpid` says.
+    // Ask `/proc` for our pid: if it belongs to an outer namespace, `getpid` would not match.
     let own = Path::new("/proc").join(fs::read_link("/proc/self")?);
     let path = own.join("fd").join(file.as_raw_fd().to_string());
     Ok((file, path))
@@ -39,7 +39,7 @@ fn memory_file(name: &str) -> Result<(File, PathBuf)> {
 impl Shared {
     pub(super) fn new(library: &[u8], ring_bytes: u64, clock: Clock) -> Result<Self> {
         let sizes = Sizes::new(FIRST_RING, ring_bytes);
-        // Passing the limit would kill us with SIGXFSZ.
+        // Check RLIMIT_FSIZE first, since exceeding it would kill us with SIGXFSZ.
         if getrlimit(Resource::RLIMIT_FSIZE)?.0 < sizes.bytes() as u64 {
             return Err(Error::new(format!("it is a sparse file of {} bytes", sizes.bytes()))
                 .with_remedy("raise `ulimit -f`, or give a smaller -m"));

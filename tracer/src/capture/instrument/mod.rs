@@ -79,7 +79,7 @@ fn imports_hooks(file: &ElfFile) -> bool {
     object::File::parse(file.data()).is_ok_and(|file| file.dynamic_symbols().any(is_hook))
 }
 
-/// A static program has no loader to preload anything, but it may start another that has.
+/// Fails for a static program, which cannot preload, unless it wraps an instrumented one.
 fn refuse_static(program: &Path, launch: &Launch) -> Result<()> {
     if ElfFile::open(program).map_or(true, |file| file.interpreter().is_some()) {
         return Ok(());

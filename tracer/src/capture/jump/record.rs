@@ -17,19 +17,19 @@ pub(super) mod tag {
     pub(in crate::capture::jump) const THREAD: u8 = 2;
 }
 
-/// Byte 0 of an argument's first word. Its high half is the size in bytes of what follows, of which
-/// byte 1 says how many to skip.
+/// How an argument is encoded: byte 0 of its first word. In that word, the high half is the size of
+/// the data in bytes, and byte 1 is the number of padding bytes before the data.
 mod form {
     /// The next word is an integer, or has the type that is wanted.
     pub(super) const NUMBER: u8 = 0;
     pub(super) const F32: u8 = 1;
     pub(super) const F64: u8 = 2;
     pub(super) const NULL: u8 = 3;
-    /// Whole words, up to one with a NUL.
+    /// A C string, copied in whole words up to its NUL. The size includes the padding.
     pub(super) const TEXT: u8 = 4;
-    /// The size leaves out the skipped bytes. Byte 2 is 1 if the value has more.
+    /// Counted bytes. The size excludes the padding, and byte 2 is 1 if the value was truncated.
     pub(super) const COUNTED: u8 = 5;
-    /// As `COUNTED`, with the reason.
+    /// An unreadable argument. The data is the reason, encoded as for `COUNTED`.
     pub(super) const UNREADABLE: u8 = 6;
     /// A whole vector register. Byte 2 is the size of the value in it.
     pub(super) const VECTOR: u8 = 7;
@@ -37,12 +37,12 @@ mod form {
     pub(super) const CHAR_ARRAY: u8 = 8;
 }
 
-/// The words that hold `bytes`, wherever in a word they start.
+/// The most words that `bytes` bytes can span, at any alignment.
 fn words_for(bytes: usize) -> usize {
     (bytes + 7).div_ceil(8)
 }
 
-/// Text of this many words is longer than any that is read whole.
+/// Enough words for the longest string that is read whole, with its NUL, at any alignment.
 const MAX_TEXT_WORDS: usize = (Type::MAX_COUNTED as usize + 1 + 7).div_ceil(8);
 
 fn why_unreadable(fetch: &Fetch) -> Option<&str> {
@@ -95,7 +95,7 @@ pub(in crate::capture) fn trampoline<'a>(
         fetches.iter().partition(|it| has_varying_size(it));
     let forms = if is_general { fetches.len() } else { 0 };
     let fixed_words = 2 + forms + fixed.into_iter().map(max_words).sum::<usize>();
-    // Strings share what is left. A hit with a longer one is taken as a trap.
+    // Strings share the remaining words equally. A longer string makes the hit a trap.
     let share =
         (MAX_RECORD.checked_sub(fixed_words + varying.len())? / varying.len().max(1)).max(1);
     let words = fixed_words + varying.into_iter().map(|it| max_words(it).min(share)).sum::<usize>();

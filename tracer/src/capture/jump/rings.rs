@@ -19,16 +19,16 @@ use crate::capture::shm::ring_segment::{RingSegment, RingState};
 use crate::sys::memory::page_size;
 use crate::sys::shared_memory::Segment;
 
-/// The size of a process's first ring, and of its others. A program may limit or lock its memory,
-/// so they are small until they are full.
+/// The initial sizes of a process's first ring and of its others. Rings start small, because a
+/// program may limit or lock its memory, and grow to `LARGE_RING` when they fill.
 const FIRST_RING: u64 = 512 << 10;
 const FURTHER_RING: u64 = 128 << 10;
 const LARGE_RING: u64 = 4 << 20;
-/// Only so many rings are larger than the first, which bounds the memory for thousands of threads.
+/// The most rings that may exceed `FIRST_RING`. It bounds memory use with thousands of threads.
 const LARGE_RINGS: usize = 16;
 const MAGIC: u32 = 0x5d7a_c3e9;
 
-/// A size that the user gives holds from the start, which spares a thread the stop to grow.
+/// The ring sizes. A size from the user applies from the start, so no thread stops to grow.
 pub(in crate::capture) fn sizes(buffer: Option<u64>) -> Sizes {
     Sizes::new(buffer.unwrap_or(FURTHER_RING), buffer.unwrap_or(LARGE_RING))
 }
@@ -52,8 +52,8 @@ pub(in crate::capture) fn layout(key_table: u64, is_beside_hooks: bool) -> RingL
 /// Makes rings, and hands them to the collector.
 pub(in crate::capture) struct RingMaker {
     rings: Arc<Rings>,
-    /// With the slot of each. A segment would vanish if its process ended before the collector
-    /// had attached it, so we keep it until its slot is free.
+    /// Each segment that we made, with its slot's index. We keep it until the slot is free, or it
+    /// would vanish if its process ended before the collector attached it.
     made: Vec<(usize, Rc<RingSegment>)>,
 }
 
@@ -71,7 +71,7 @@ impl RingMaker {
         self.made.retain(|&(index, _)| slots[index].stage.load(Acquire) != stage::FREE);
     }
 
-    /// `words`, unless there are too many large rings for that.
+    /// The ring size to use: `words`, or a small size if there are too many large rings already.
     fn allow(&mut self, words: u32) -> usize {
         self.drop_freed();
         let is_large = |words: usize| words > FIRST_RING as usize / 8;
@@ -134,7 +134,7 @@ impl RingMaker {
     }
 }
 
-/// In words.
+/// The ring's capacity in words.
 fn size(segment: &RingSegment) -> usize {
     segment.words().len() - MAX_RECORD
 }
@@ -149,7 +149,7 @@ pub(in crate::capture) struct MappedRing {
 }
 
 impl MappedRing {
-    /// In words.
+    /// The ring's capacity in words.
     pub(in crate::capture) fn size(&self) -> usize {
         size(&self.segment)
     }
@@ -192,7 +192,7 @@ pub(in crate::capture) struct Ring {
 }
 
 impl Ring {
-    /// Takes a spare ring, and writes whose records follow.
+    /// Takes a spare ring, and writes a `THREAD` record that names its new owner.
     pub(in crate::capture) fn take(mapped: Rc<MappedRing>, [pid, tid]: [u32; 2]) -> Self {
         mapped.is_taken.set(true);
         let header =
@@ -209,7 +209,7 @@ impl Ring {
         Self { mapped, seen: head }
     }
 
-    /// What the thread's trampolines find it by.
+    /// The ring's address in the target, by which the thread's trampolines find it.
     pub(in crate::capture) fn key(&self) -> u64 {
         self.mapped.start
     }

@@ -40,8 +40,8 @@ impl JumpSites {
     }
 }
 
-/// For tests of the analysis: takes each of `instructions` for a marker's nop, and returns the
-/// addresses that nothing may enter, for each window that would be accepted.
+/// For testing the analysis: treats each of `instructions` as a marker's nop. For every window that
+/// would be accepted, returns the range that nothing may jump into.
 pub fn accepted_windows(file: &ElfFile, instructions: &[u64]) -> Vec<Range<u64>> {
     let parsed = object::File::parse(file.data());
     parsed.map(|it| jump::accepted_windows(&it, instructions)).unwrap_or_default()

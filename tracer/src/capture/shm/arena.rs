@@ -59,7 +59,7 @@ impl Rings {
     }
 
     /// Puts the slots in System V shared memory, which the agent inherits when it is forked. Each
-    /// then names the segment of its ring.
+    /// ring is a separate segment, whose id is stored in its slot.
     pub(crate) fn in_segments(sizes: Sizes) -> io::Result<Self> {
         Ok(Self { memory: Memory::Segment(Segment::new(Arena::BYTES)?), sizes })
     }
@@ -76,8 +76,7 @@ impl Rings {
         unsafe { &*self.start().cast() }
     }
 
-    /// Locks the robust mutex by which the hooks see the tracer's death. Returns whether that
-    /// worked.
+    /// Locks the robust mutex through which the hooks detect our death. Returns false on failure.
     pub(crate) fn lock_for_this_thread(&self) -> bool {
         // SAFETY: only the collector's thread calls this, once, and is joined before we unmap.
         unsafe { self.arena().tracer.lock_for_life() }

@@ -22,7 +22,7 @@ pub(crate) struct Anchor {
 }
 
 impl Clock {
-    /// The cycle counter wherever trampolines may read it, so that hooks and markers share a clock.
+    /// Picks the cycle counter if it is stable, so that hooks share a clock with trampolines.
     pub(crate) fn pick() -> Self {
         if Self::has_steady_cycles() { Self::Cycles } else { Self::Monotonic }
     }
@@ -75,8 +75,8 @@ struct Link {
 
 /// One collector's place in the list of anchors.
 ///
-/// An anchor is off by tens of nanoseconds. With anchors of their own, two collectors could put a
-/// thread's marker before the call that it came after. One list gives one monotonic mapping.
+/// An anchor is off by tens of nanoseconds, so two collectors with separate anchors could reorder
+/// one thread's markers and calls. Sharing one list gives both the same monotonic mapping.
 pub(crate) struct Timeline {
     clock: Clock,
     at: Arc<Link>,
@@ -120,8 +120,8 @@ pub(crate) struct Interval {
 }
 
 impl Interval {
-    /// When a record was made. One from before the interval gets the interval's start: it was not
-    /// yet in its ring then, so its hook was still running.
+    /// The time of a record. One stamped before the interval, whose hook was still running at the
+    /// previous pass, is clamped to the interval's start.
     #[inline]
     pub(crate) fn time(&self, header: Header) -> Nanos {
         let at = self.segments.partition_point(|segment| segment.end.age(header) < 0);

@@ -13,7 +13,7 @@ use super::clock::{Clock, Interval, Timeline};
 use super::drain::{Drainer, Part};
 use crate::error::{During, Error, Result};
 
-/// How much may wait to be decoded: 8 rings, kept within 64 MiB to 1 GiB. Past that, the rings fill.
+/// The most bytes that may wait to be decoded: 8 rings' worth, clamped to 64 MiB to 1 GiB.
 fn max_backlog(rings: &Rings) -> usize {
     (8 * rings.sizes.large as usize * size_of::<u64>()).clamp(64 << 20, 1 << 30)
 }
@@ -74,7 +74,7 @@ impl Collector {
 
     /// The next batch, which may be empty. After [`Self::stop`], `None` follows the last one.
     pub(crate) fn next(&mut self) -> Option<Batch> {
-        // With few processors, decoding would take the time that the collector needs.
+        // Wait while the collector is behind, so that decoding does not compete for its CPU.
         let is_running = || self.thread.iter().any(|thread| !thread.is_finished());
         while self.control.behind.load(Relaxed) && is_running() {
             thread::sleep(Duration::from_micros(500));
@@ -99,7 +99,7 @@ impl Collector {
 impl Drop for Collector {
     fn drop(&mut self) {
         self.stop();
-        // A panic in it has been printed, and has ended the batches early.
+        // Ignore a panic in the thread: it was already printed, and it ended the batches.
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }

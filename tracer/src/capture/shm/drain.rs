@@ -39,7 +39,7 @@ impl<'a> Drainer<'a> {
         used.filter(|(_, slot)| slot.stage.load(Acquire) == stage::OPEN)
     }
 
-    /// The agent must hold on to a segment until we have it too.
+    /// Attaches new rings' segments without draining them, so that the agent can let go of them.
     pub(super) fn attach_new_rings(&mut self) {
         for (index, slot) in self.open_slots() {
             self.attach(index, slot);
@@ -76,7 +76,7 @@ impl<'a> Drainer<'a> {
         parts
     }
 
-    /// Returns whether it took all.
+    /// Moves one slot's records to `part`. Returns whether none is left.
     fn drain_slot(&self, slot: &Slot, until: Option<Anchor>, part: &mut Part) -> bool {
         if let Some(segment) = &self.segments[part.slot] {
             let state = segment.state();
@@ -87,7 +87,7 @@ impl<'a> Drainer<'a> {
             part.damaged = true;
             return true;
         };
-        // The head comes first: if the thread has not moved by now, all before it is in the first.
+        // Load `head` before `growth`: if the writer has not moved, that head is in the first ring.
         let head = slot.head.load(Acquire) as u32;
         match slot.growth.load(Acquire) {
             growth::NONE => return take(first, head, &slot.tail, until, part),

@@ -71,7 +71,7 @@ impl<'a, 'b, D: Decode> Merge<'a, 'b, D> {
         }
     }
 
-    /// Passes on every `advance`, for a sink that waits for one as a barrier.
+    /// Forwards every `advance` without rate limiting, for a sink that uses them as barriers.
     pub(crate) fn advance_at_once(&mut self) {
         self.pace = Nanos(0);
     }
@@ -112,7 +112,7 @@ impl<'a, 'b, D: Decode> Merge<'a, 'b, D> {
             self.next.peek().filter(|next| next.0.0 <= limit)
         {
             self.next.pop();
-            // One thread's records come in runs, which need no look at the heap.
+            // Emit this thread's records until another thread's is due, to save heap operations.
             let until = self.next.peek().map_or(limit, |next| limit.min(next.0.0));
             let part = &batch.parts[at];
             loop {

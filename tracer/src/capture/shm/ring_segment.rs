@@ -1,4 +1,4 @@
-//! A ring of the jump back end. Each is a segment of its own, so a process maps only its threads'.
+//! A ring of the jump back end. Each has its own segment, so a process maps only its own rings.
 
 use std::ffi::c_int;
 use std::io;
@@ -11,7 +11,7 @@ use crate::sys::shared_memory::Segment;
 #[repr(C, align(128))]
 pub(crate) struct CachePadded<T>(pub(crate) T);
 
-/// What comes before the ring's words. Positions count words, and wrap at 2^32.
+/// The header before a ring's data. Positions count words, and wrap at 2^32.
 #[repr(C)]
 pub(crate) struct RingState {
     /// Tells a ring from whatever else a thread's GS base may point to.
@@ -52,7 +52,7 @@ impl RingSegment {
     /// The ring, with the room past its end.
     pub(crate) fn words(&self) -> &[AtomicU64] {
         let length = (self.0.bytes() - size_of::<RingState>()) / size_of::<u64>();
-        // SAFETY: that is the rest of the mapping, and atomics may change under us.
+        // SAFETY: the slice is the rest of the mapping, and atomics allow concurrent writes.
         unsafe {
             std::slice::from_raw_parts(self.0.start().add(size_of::<RingState>()).cast(), length)
         }

@@ -4,7 +4,7 @@ use crate::arch::aarch64::instruction::LENGTH;
 
 /// As a base, and in [`Assembler::add_constant`], register 31 is the stack pointer.
 pub(super) const STACK: u32 = 31;
-/// Elsewhere it reads as zero, and drops what is written to it.
+/// In other operands, register 31 reads as zero and ignores writes.
 pub(super) const ZERO: u32 = 31;
 
 #[derive(Clone, Copy, Debug)]
@@ -29,11 +29,11 @@ pub(super) enum If {
     Always,
     Equal,
     NotEqual,
-    /// These three compare without sign.
+    /// `Below`, `Above` and `NotAbove` are unsigned comparisons.
     Below,
     Above,
     NotAbove,
-    /// These two compare with sign.
+    /// `Less` and `Greater` are signed comparisons.
     Less,
     Greater,
     IsZero(u32),
@@ -63,7 +63,7 @@ impl Assembler {
         self.words.push(word);
     }
 
-    /// In bytes.
+    /// The size of the code so far, in bytes.
     pub(super) fn size(&self) -> u64 {
         self.words.len() as u64 * LENGTH
     }
@@ -84,7 +84,7 @@ impl Assembler {
         label
     }
 
-    /// In bytes from the start.
+    /// The label's offset in bytes from the start of the code.
     pub(super) fn offset(&self, label: Label) -> u64 {
         self.labels[label.0] as u64 * LENGTH
     }
@@ -114,7 +114,7 @@ impl Assembler {
         words
     }
 
-    /// `movz`, and a `movk` for each further part that is not zero.
+    /// Loads a constant with `movz`, and a `movk` for each higher 16-bit part that is not zero.
     pub(super) fn set(&mut self, to: u32, value: u64) {
         let part = |at: u32| u32::from((value >> (16 * at)) as u16);
         self.emit(0xd280_0000 | part(0) << 5 | to);
@@ -159,7 +159,7 @@ impl Assembler {
         self.emit(0x9ac0_2000 | count << 16 | value << 5 | to);
     }
 
-    /// `ubfx` or `sbfx`: the bits of `from` in `bits`, extended.
+    /// `ubfx` or `sbfx`: extracts the range `bits` of `from`, and zero- or sign-extends it.
     pub(super) fn extract(
         &mut self,
         to: u32,
@@ -171,7 +171,7 @@ impl Assembler {
         self.emit(opcode | bits.start << 16 | (bits.end - 1) << 10 | from << 5 | to);
     }
 
-    /// Loads `size` bytes, without sign. `offset` must be a multiple of that.
+    /// Loads `size` bytes, zero-extended. `offset` must be a multiple of `size`.
     pub(super) fn load(&mut self, to: u32, base: u32, offset: u32, size: u32) {
         self.emit(size.ilog2() << 30 | 0x3940_0000 | (offset / size) << 10 | base << 5 | to);
     }

@@ -1,4 +1,4 @@
-//! Assembles a trampoline from steps that name no register. They do what those for x86-64 do.
+//! Assembles an aarch64 trampoline. The x86-64 builder describes the steps, which are the same.
 
 use super::assembler::Operation::{Add, And, Compare, Or, Subtract, Test};
 use super::assembler::{Assembler, If, Label, STACK, SystemRegister, ZERO};
@@ -11,7 +11,7 @@ use crate::arch::aarch64::relocate::branch;
 use crate::arch::operand::{Anchor, IndexWidth, Memory, Operand, Register};
 use crate::arch::trampoline::RingLayout;
 
-/// The one failure: the site is too far from its trampoline.
+/// The only assembly error: the site is too far from its trampoline for a branch.
 #[derive(Debug)]
 pub(crate) struct OutOfReach;
 
@@ -20,12 +20,12 @@ pub(crate) type AsmResult<T = ()> = Result<T, OutOfReach>;
 const VALUE: u32 = 0;
 const TEMPORARY: u32 = 1;
 const SOURCE: u32 = 2;
-/// The record starts at `START`, and so far ends at `END`.
+/// The registers that point to the start of the record and, below, to its current end.
 const START: u32 = 3;
 const END: u32 = 4;
-/// The state of the thread's ring.
+/// The register that points to the state of the thread's ring.
 const SLOT: u32 = 5;
-/// The first word of the argument that is being copied.
+/// The register that points to the header word of the argument being copied.
 const FORM: u32 = 6;
 const SPARE: u32 = 7;
 
@@ -84,7 +84,7 @@ impl<'a> Builder<'a> {
         asm.add_constant(STACK, STACK, FRAME_SIZE.cast_signed());
     }
 
-    /// See `key_table.rs`. A thread that is not in the table bails out.
+    /// Looks the thread's ring up in the key table (`key_table.rs`), or bails out if it is absent.
     fn find_slot(&mut self) {
         let asm = &mut self.asm;
         asm.read_system(VALUE, SystemRegister::ThreadPointer);
@@ -94,7 +94,7 @@ impl<'a> Builder<'a> {
         asm.set(SOURCE, self.ring.key_table);
         asm.operate(Add, [SOURCE, SOURCE, TEMPORARY], ENTRY_SIZE.ilog2());
         let next_entry = asm.here();
-        // The key goes to `END`, and its slot to the next register.
+        // This loads the entry's key into `END`, and its slot into `SLOT`, the next register.
         asm.load_pair(END, SOURCE, 0);
         asm.add_constant(SOURCE, SOURCE, ENTRY_SIZE as i32);
         asm.branch(If::IsZero(END), self.bail);
@@ -108,7 +108,7 @@ impl<'a> Builder<'a> {
         let Self { asm, ring, .. } = self;
         asm.load(START, SLOT, ring.head.cast_unsigned(), 4);
         asm.load(END, SLOT, ring.size.cast_unsigned(), 4);
-        // The collector has read all before the tail, which must come before our writes there.
+        // Load-acquire the tail, so that we cannot overwrite words that are still being read.
         asm.add_constant(TEMPORARY, SLOT, ring.tail);
         asm.load_acquire(TEMPORARY, TEMPORARY);
         asm.add_constant(VALUE, START, max_words.cast_signed());
@@ -244,9 +244,9 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// Appends a word with `form` in byte 0, and in byte 1 how far the source is from the start of
-    /// its word, which `SPARE` gets too. The source is then aligned, so that no load reaches into
-    /// a page that it need not.
+    /// Appends a header word: `form` in byte 0, and the source's misalignment in byte 1 and in
+    /// `SPARE`. It then rounds the source down to a word boundary, so that no load strays into a
+    /// page that the data does not touch.
     fn put_form(&mut self, form: u8) {
         let asm = &mut self.asm;
         asm.extract(SPARE, SOURCE, 0..3, false);
@@ -257,9 +257,9 @@ impl<'a> Builder<'a> {
         self.put(TEMPORARY);
     }
 
-    /// After [`Self::put_form`], appends the source's words up to one with a NUL, and sets the
-    /// high half of the form's word to the size of those in bytes. After `max_words` it stops if
-    /// `may_cut`, and bails out if not.
+    /// Appends a header word, then the source's words up to the first that holds a NUL. The
+    /// header's high half gets their size in bytes. At `max_words` the string is truncated if
+    /// `may_cut`, and otherwise the trampoline bails out.
     pub(crate) fn put_text(&mut self, form: u8, max_words: u32, may_cut: bool) -> AsmResult {
         self.put_form(form);
         let asm = &mut self.asm;
@@ -297,9 +297,9 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// After [`Self::put_form`], appends the words that hold as many bytes of the source as the
-    /// value says, up to `limit`. The form's word gets that size in its high half, and 1 in byte 2
-    /// if there were more. It bails out for a negative length, or a size above `max_bytes`.
+    /// Appends a header word, then bytes from the source. The value gives their count, capped at
+    /// `limit`. The header gets the count in its high half, and 1 in byte 2 if it was capped. The
+    /// trampoline bails out if the count is negative or above `max_bytes`.
     pub(crate) fn put_counted(&mut self, form: u8, limit: u32, max_bytes: u32) -> AsmResult {
         self.put_form(form);
         let asm = &mut self.asm;
@@ -333,14 +333,14 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// Ends the record with its header, then `id`.
+    /// Fills in the record's header and `id`, publishes it, and emits the trampoline's exit.
     pub(crate) fn commit(&mut self, tag: u8, id: u32) -> AsmResult {
         let Self { asm, ring, .. } = self;
-        // The counter can be read before earlier loads, and so date a hit before its cause.
+        // Without `isb`, the counter could be read early and date a hit before its cause.
         asm.synchronize();
         asm.read_system(VALUE, SystemRegister::Counter);
         if ring.is_beside_hooks {
-            // A tick can last 40 ns, and the next hook would come first if it had the same time.
+            // Wait for the next tick (up to 40 ns), or the next hook could tie and sort first.
             let same_tick = asm.here();
             asm.read_system(TEMPORARY, SystemRegister::Counter);
             asm.operate(Compare, [ZERO, TEMPORARY, VALUE], 0);
@@ -362,7 +362,7 @@ impl<'a> Builder<'a> {
         asm.place(self.done);
         self.restore();
         self.asm.place(self.back);
-        // `assemble` fills it in.
+        // A placeholder for the branch back, which `assemble` fills in.
         self.asm.emit(0);
         self.add_bail();
         Ok(())
@@ -378,13 +378,13 @@ impl<'a> Builder<'a> {
         self.asm.emit(u32::from_le_bytes(TRAP));
     }
 
-    /// No less than the size of what [`Self::assemble`] gives, with its padding. The table's
-    /// address may take three more instructions than it does now.
+    /// An upper bound on the size of the assembled code. It allows for padding, and for three more
+    /// instructions to load the key table's final address.
     pub(crate) fn max_size(&self) -> u64 {
         self.asm.size() + 32
     }
 
-    /// The code for `entry`.
+    /// Assembles the trampoline to run at address `entry`.
     pub(crate) fn assemble(&mut self, entry: u64) -> AsmResult<(Vec<u8>, Trampoline)> {
         let address = |label: Label| entry + self.asm.offset(label);
         let trampoline = Trampoline {

@@ -1,11 +1,11 @@
 //! The table in which a thread finds its ring, by its thread pointer.
 //!
-//! aarch64 has no register for each thread that programs leave alone. So each address space gets a
-//! hash table with linear probing, which only the agent writes. An entry is two words: a thread
-//! pointer, and the address of its slot.
+//! aarch64 has no spare per-thread register to point to the ring. So each address space gets a hash
+//! table with linear probing, which only the agent writes. An entry is two words: a thread pointer,
+//! and the address of that thread's ring state (its slot).
 
 pub(crate) const ENTRY_SIZE: u64 = 16;
-/// A search starts in the first half, and never wraps. The second has room for every ring.
+/// The table's size in bytes. Keys hash into the first half, so a search never has to wrap.
 pub(crate) const SIZE: u64 = 2 * (ENTRY_SIZE << HASH_BITS);
 /// The key at which a search ends.
 pub(crate) const EMPTY: u64 = 0;

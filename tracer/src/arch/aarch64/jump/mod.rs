@@ -13,12 +13,12 @@ pub(crate) use builder::{AsmResult, Builder};
 pub(crate) use trampoline::Trampoline;
 pub(crate) use window::{JUMP_LENGTH, Window, accepted_windows, windows};
 
-/// No call is pointed at a trampoline here, and none changes the stack pointer.
+/// Returns `registers` unchanged, since on aarch64 no call is redirected to a trampoline.
 pub(crate) fn before_call(registers: Registers) -> Registers {
     registers
 }
 
-/// What trampolines need and this machine lacks. They use only the base instruction set.
+/// Always None, because trampolines use only the base instruction set.
 pub(crate) fn missing_feature() -> Option<&'static str> {
     None
 }

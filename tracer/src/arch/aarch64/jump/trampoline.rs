@@ -11,14 +11,14 @@
 //! trap     brk, at which the agent takes the hit
 //! ```
 //!
-//! The frame is on the stack. A store needs its address in a register, and until one has been saved
-//! only the stack pointer is known to hold an address.
+//! Registers are saved on the stack. A store needs its address in a register, and at entry the
+//! stack pointer is the only register known to hold a valid address.
 
 use crate::arch::aarch64::register::SP;
 use crate::arch::aarch64::registers::Registers;
 use crate::arch::trampoline::Position;
 
-/// A trampoline uses the first so many registers. They lie at the start of its frame.
+/// The number of scratch registers, from x0 up. They are saved at the start of the frame.
 pub(super) const SCRATCH: u32 = 8;
 /// The offset of NZCV in the frame.
 pub(super) const FLAGS_SLOT: u32 = 8 * SCRATCH;
@@ -55,7 +55,7 @@ impl Trampoline {
         self.resume_at
     }
 
-    /// A thread that has run into the trap is still at it, and so before the commit.
+    /// Classifies `pc`. A thread stopped by `brk` is still at it, so counts as before the commit.
     pub(crate) fn position(&self, pc: u64) -> Option<Position> {
         match pc {
             _ if pc == self.back => Some(Position::AtEnd(self.resume_at)),

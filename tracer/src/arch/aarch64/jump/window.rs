@@ -8,7 +8,7 @@ use crate::arch::aarch64::instruction::LENGTH;
 use crate::arch::aarch64::relocate::branch;
 use crate::arch::marker::MarkerSite;
 
-/// `b`.
+/// The length of a `b` instruction.
 pub(crate) const JUMP_LENGTH: usize = LENGTH as usize;
 
 /// The code at one site that a jump covers: its nop. Addresses are as linked.
@@ -17,9 +17,9 @@ pub(crate) struct Window {
     pub(crate) site: u64,
     pub(crate) start: u64,
     pub(crate) end: u64,
-    /// Where an instruction starts inside it: nowhere.
+    /// Instruction boundaries inside the window. There are none, as it is one instruction.
     pub(crate) boundaries: [u64; 0],
-    /// Whether it is a call that is pointed at the trampoline: never.
+    /// Whether the window is a call redirected to the trampoline. Always false on aarch64.
     pub(crate) is_call: bool,
 }
 
@@ -49,7 +49,7 @@ pub(crate) fn windows(
     sites.iter().map(|site| (site.address, Ok(window(site.address)))).collect()
 }
 
-/// The addresses that nothing may enter: none, since a branch covers one instruction.
+/// The address ranges that nothing may jump into. Empty, as a branch covers one instruction.
 pub(crate) fn accepted_windows(_file: &object::File<'_>, _instructions: &[u64]) -> Vec<Range<u64>> {
     Vec::new()
 }

@@ -21,7 +21,7 @@ use crate::arch::x86_64::register::named::SP;
 pub(crate) type AsmResult<T = ()> = Result<T, IcedError>;
 pub(crate) type Label = CodeLabel;
 
-/// While text is copied, the frame holds the address of its first word, and the limit.
+/// Frame slots used while copying a string: where its copy starts, and where the copy must stop.
 const TEXT_SLOT: i32 = FLAGS_SLOT + 8;
 const LIMIT_SLOT: i32 = FLAGS_SLOT + 16;
 
@@ -129,7 +129,7 @@ impl<'a> Builder<'a> {
 
     fn restore(&mut self) -> AsmResult {
         let Self { asm, ring, .. } = self;
-        // The sum overflows exactly if `seto` gave 1.
+        // Restore OF: adding 0x7f overflows exactly if `seto` stored 1. `sahf` does the rest.
         asm.mov(rax, in_frame(ring, FLAGS_SLOT))?;
         asm.add(al, 0x7f)?;
         asm.sahf()?;
@@ -273,8 +273,8 @@ impl<'a> Builder<'a> {
         self.asm.add(rsi, 16)
     }
 
-    /// Appends a word with `form` in byte 0, and in byte 1 how far the source is from the start of
-    /// its word. The source is then aligned, so that no load reaches into a page that it need not.
+    /// Appends a header word: `form` in byte 0, and the source's misalignment in byte 1. It then
+    /// rounds the source down to a word boundary, so that no load strays into another page.
     fn put_form(&mut self, form: u8) -> AsmResult {
         let asm = &mut self.asm;
         asm.mov(ecx, edx)?;
@@ -285,9 +285,9 @@ impl<'a> Builder<'a> {
         asm.add(rsi, 8)
     }
 
-    /// After [`Self::put_form`], appends the source's words up to one with a NUL, and sets the
-    /// high half of the form's word to the size of those in bytes. After `max_words` it stops if
-    /// `may_cut`, and bails out if not.
+    /// Appends a header word, then the source's words up to the first that holds a NUL. The
+    /// header's high half gets their size in bytes. At `max_words` the string is truncated if
+    /// `may_cut`, and otherwise the trampoline bails out.
     pub(crate) fn put_text(&mut self, form: u8, max_words: u32, may_cut: bool) -> AsmResult {
         self.put_form(form)?;
         let asm = &mut self.asm;
@@ -327,9 +327,9 @@ impl<'a> Builder<'a> {
         asm.mov(dword_ptr(rcx - 4), eax)
     }
 
-    /// After [`Self::put_form`], appends the words that hold as many bytes of the source as the
-    /// value says, up to `limit`. The form's word gets that size in its high half, and 1 in byte 2
-    /// if there were more. It bails out for a negative length, or a size above `max_bytes`.
+    /// Appends a header word, then bytes from the source. The value gives their count, capped at
+    /// `limit`. The header gets the count in its high half, and 1 in byte 2 if it was capped. The
+    /// trampoline bails out if the count is negative or above `max_bytes`.
     pub(crate) fn put_counted(&mut self, form: u8, limit: u32, max_bytes: u32) -> AsmResult {
         self.put_form(form)?;
         let asm = &mut self.asm;
@@ -359,10 +359,10 @@ impl<'a> Builder<'a> {
         asm.jg(next_word)
     }
 
-    /// Ends the record with its header, then `id` and the processor's `TSC_AUX`.
+    /// Fills in the record's header, `id` and `TSC_AUX`, publishes it, and emits the exit code.
     pub(crate) fn commit(&mut self, tag: u8, id: u32) -> AsmResult {
         let Self { asm, ring, .. } = self;
-        // `rdtsc` can run before earlier loads, and so date a hit before the one that caused it.
+        // Use `rdtscp`, since `rdtsc` can run early and date a hit before its cause.
         asm.rdtscp()?;
         asm.mov(dword_ptr(rdi + 8), id)?;
         asm.mov(dword_ptr(rdi + 12), ecx)?;
@@ -407,7 +407,7 @@ impl<'a> Builder<'a> {
         for label in [&mut self.trap, &mut self.no_ring] {
             asm.set_label(label)?;
             asm.int3()?;
-            // A thread that has stopped at the trap is here, so it must be no other code's address.
+            // Padding: after `int3` the pc points here, and must not be mistaken for other code.
             asm.int3()?;
         }
         asm.set_label(&mut self.low_bits)?;
@@ -416,12 +416,12 @@ impl<'a> Builder<'a> {
         asm.dq(&[0x8080_8080_8080_8080])
     }
 
-    /// No less than the size of what [`Self::assemble`] gives.
+    /// An upper bound on the size of the assembled code.
     pub(crate) fn max_size(&self) -> u64 {
         (self.asm.instructions().len() * MAX_LENGTH) as u64
     }
 
-    /// The code for `entry`. It fails if a copy cannot reach what its original refers to.
+    /// Assembles the code to run at `entry`. Fails if a moved instruction's target is out of range.
     pub(crate) fn assemble(&mut self, entry: u64) -> AsmResult<(Vec<u8>, Trampoline)> {
         let code = self
             .asm
@@ -451,7 +451,7 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// An instruction that was decoded as linked, with its targets as loaded.
+/// Adds the load bias to an instruction's branch target or RIP-relative address.
 fn with_bias(mut instruction: Instruction, bias: u64) -> Instruction {
     if instruction.is_ip_rel_memory_operand() {
         instruction

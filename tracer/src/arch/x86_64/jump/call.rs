@@ -1,4 +1,4 @@
-//! Finds a call right behind a marker, which can be pointed at the trampoline.
+//! Finds a call just after a marker, whose target can be redirected to the trampoline.
 
 use iced_x86::{
     Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, OpAccess,
@@ -12,26 +12,26 @@ use crate::arch::x86_64::registers::Registers;
 /// `call` with a 32-bit distance and no prefix.
 const LENGTH: usize = 5;
 
-/// The direct call that starts in the first bytes of `code`, which lies at `address`, if `operands`
-/// are still the same on entry to its callee.
+/// Finds a direct call that starts within 5 bytes of `address`, where `code` starts. It is returned
+/// only if the marker's `operands` are still intact on entry to the callee.
 pub(super) fn find(code: &[u8], address: u64, operands: &[&Operand]) -> Option<Instruction> {
-    // The return address would overwrite it.
+    // The call's return address could overwrite an operand in the red zone.
     let is_in_red_zone = |operand: &&Operand| matches!(operand, Operand::Memory(it) if it.base == Some(SP) && it.displacement < 0);
     if operands.iter().any(is_in_red_zone) {
         return None;
     }
     let all = Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter();
-    // With more before the call, there is room for a jump.
+    // Look only 5 bytes ahead. If the call is further away, a jump fits before it.
     let mut near = all.take_while(|it| it.ip() < address + LENGTH as u64);
     let call = near.find(|it| !keeps(it, operands))?;
     (call.code() == Code::Call_rel32_64 && call.len() == LENGTH).then_some(call)
 }
 
-/// What a call takes off the stack pointer.
+/// How many bytes a call pushes.
 pub(super) const PUSHED: i32 = 8;
 
-/// The registers before a call, from those on entry to its callee. They are only for reading: a
-/// shadow stack has the return address too, so a call is never undone.
+/// Computes the registers before a call from those on entry to its callee. Never write the result
+/// to the thread: a shadow stack also holds the return address, so a call cannot be undone.
 pub(crate) fn before_call(mut registers: Registers) -> Registers {
     registers.0.rsp = registers.0.rsp.wrapping_add_signed(PUSHED.into());
     registers
@@ -42,7 +42,7 @@ fn keeps(instruction: &Instruction, operands: &[&Operand]) -> bool {
     use iced_x86::Mnemonic::*;
     let mut factory = InstructionInfoFactory::new();
     let info = factory.info(instruction);
-    // These set up arguments, and cannot fault.
+    // Allow only instructions that typically set up arguments.
     let is_plain = instruction.flow_control() == FlowControl::Next
         && matches!(
             instruction.mnemonic(),

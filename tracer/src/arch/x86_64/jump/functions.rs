@@ -13,22 +13,22 @@ use super::unwind_tables::Entry;
 pub(super) struct Function {
     /// Where each instruction starts, in order.
     pub(super) instructions: Vec<u64>,
-    /// Where its own direct branches go inside it, in order.
+    /// The targets of its direct branches that lie inside the function, sorted.
     pub(super) labels: Vec<u64>,
     /// Where each call starts, in order.
     pub(super) calls: Vec<u64>,
-    /// Where its direct jumps go outside it, in order.
+    /// The targets of its direct jumps that lie outside the function, sorted.
     pub(super) exits: Vec<u64>,
-    /// Whether it can jump to an address that no instruction names.
+    /// Whether the function has an indirect jump whose target we cannot tell.
     pub(super) has_computed_jump: bool,
-    /// Whether it runs straight into a jump, as a retpoline thunk does.
+    /// Whether its first branch is an unconditional or computed jump, as in a retpoline thunk.
     pub(super) is_thunk: bool,
     /// Whether one of its constants is an address inside it, other than its start.
     pub(super) names_own_label: bool,
 }
 
 impl Function {
-    /// `None` unless all of `code` is instructions, and no branch goes into the middle of one.
+    /// Decodes a function. Fails on an invalid instruction, or a branch into the middle of one.
     pub(super) fn decode(code: &[u8], range: &Range<u64>, got: &[Range<u64>]) -> Option<Self> {
         let mut function = Self::default();
         let is_inside = |address: u64| range.start < address && address < range.end;
@@ -104,7 +104,7 @@ fn sets_return_address(instruction: &Instruction) -> bool {
 
 pub(super) struct Functions<'a> {
     sections: &'a Sections<'a>,
-    /// By address. A function is known by its position here.
+    /// The FDEs, sorted by address. A function is identified by its index here.
     pub(super) entries: Vec<Entry>,
     decoded: Vec<OnceCell<Option<Box<Function>>>>,
 }
@@ -116,7 +116,7 @@ impl<'a> Functions<'a> {
         Self { sections, entries, decoded }
     }
 
-    /// Each that may have code in `range`.
+    /// The indexes of the functions that may have code in `range`.
     pub(super) fn overlapping(&self, range: &Range<u64>) -> Range<usize> {
         let starting_before =
             |address: u64| self.entries.partition_point(|it| it.code.start < address);
@@ -134,7 +134,7 @@ impl<'a> Functions<'a> {
         self.decoded[at].get_or_init(|| decode().map(Box::new)).as_deref()
     }
 
-    /// The one with an instruction at `address`.
+    /// The function that has an instruction starting at `address`, with its index.
     pub(super) fn at(&self, address: u64) -> Option<(usize, &Function)> {
         let at = self.containing(address)?;
         let function = self.decoded(at)?;

@@ -1,4 +1,4 @@
-//! Jumps in place of traps: what one replaces, what can lead there, and the code that it goes to.
+//! Jumps on x86-64: which bytes a jump replaces, the proof that this is safe, and the trampoline.
 
 mod builder;
 mod call;

@@ -22,10 +22,10 @@ const RELOCATED: &str = "the loader writes into the 5 bytes that a jump would ta
 const LANDING_PAD: &str = "an exception may land in the 5 bytes that a jump would take";
 const FUNCTION: &str = "other code starts in the 5 bytes that a jump would take";
 
-/// The most parts of one function that are followed.
+/// The most fragments of one function, such as `.cold` parts, that the proof follows.
 const MAX_PARTS: usize = 64;
 
-/// The error says what may enter.
+/// The result of a proof. The error says how control might enter the range.
 type Shown<T = ()> = Result<T, &'static str>;
 
 pub(super) struct Proof<'a> {
@@ -33,14 +33,14 @@ pub(super) struct Proof<'a> {
     tables: UnwindTables<'a>,
     pub(super) functions: Functions<'a>,
     references: References,
-    /// Whether all landing pads in the file count from their own function.
+    /// Whether every LSDA gives its landing pads relative to its own function's start.
     knows_landing_pads: bool,
     /// What [`Self::check_function`] gave, for each function that was asked about.
     checked: RefCell<HashMap<usize, Shown<Vec<u64>>>>,
 }
 
 impl<'a> Proof<'a> {
-    /// It reads all of the file's code and data. After that, a question costs little.
+    /// Scans all of the file's code and data once, so that each later query is cheap.
     pub(super) fn new(file: &object::File<'a>, sections: &'a Sections<'a>) -> Self {
         let tables = UnwindTables::new(file);
         let functions = Functions::new(tables.entries().unwrap_or_default(), sections);
@@ -58,9 +58,9 @@ impl<'a> Proof<'a> {
         }
     }
 
-    /// Shows that a thread gets to the code of `closed` only from the instruction before it, and
-    /// that this code may run at another address. `closed` starts in the function that has an
-    /// instruction at `instruction`, and may end in the padding behind that.
+    /// Proves that control reaches `closed` only by falling through from the instruction before it,
+    /// and that its code may run at another address. `closed` starts in the function that contains
+    /// `instruction`, and may extend into the padding after that function.
     ///
     /// For a jump at any instruction, such as an entry or a return address, `closed` is all that
     /// the jump covers but its first byte.
@@ -71,7 +71,7 @@ impl<'a> Proof<'a> {
         let mut checked = self.checked.borrow_mut();
         let pads: &[u64] =
             if closed.end <= function.instructions.get(before).copied().unwrap_or(end) {
-                // It lies within one instruction, where no label can be.
+                // `closed` lies within one instruction, so it cannot contain a label.
                 self.check_not_restartable(function, &function.instructions[..before])?;
                 &[]
             } else {
@@ -84,7 +84,7 @@ impl<'a> Proof<'a> {
             return Err(FUNCTION);
         }
         let References { branches, pointers, constants, in_data, relocated, .. } = &self.references;
-        // Bytes that only look like a reference count if they name an instruction.
+        // A possible reference counts only if it points at an instruction or at the padding.
         let may_run = |address: u64| address >= end || function.has_instruction_at(address);
         for address in closed.clone() {
             if branches.contains(address) {
@@ -104,8 +104,8 @@ impl<'a> Proof<'a> {
         if self.has_short_branch_into(closed, may_run) { Err(BRANCH) } else { Ok(()) }
     }
 
-    /// Shows that the last of `instructions`, the function's first ones, is in no rseq section. One
-    /// of those starts at an address that is taken, and holds no call.
+    /// Proves that the last of `instructions`, a prefix of the function, is in no rseq critical
+    /// section. A critical section starts at an address that is taken, and contains no call.
     fn check_not_restartable(&self, function: &Function, instructions: &[u64]) -> Shown {
         let last = *instructions.last().ok_or(UNKNOWN)?;
         let call = function.calls[..function.calls.partition_point(|&it| it < last)].last();
@@ -147,8 +147,8 @@ impl<'a> Proof<'a> {
         may_branch(undecoded_from..reach.end)
     }
 
-    /// Shows that the function is entered only at addresses that are named whole. Returns its
-    /// landing pads, in order.
+    /// Proves that no computed jump can land inside the function. Returns its exception landing
+    /// pads, sorted.
     fn check_function(&self, at: usize, function: &Function) -> Shown<Vec<u64>> {
         if function.has_computed_jump {
             return Err(COMPUTED);
@@ -167,7 +167,7 @@ impl<'a> Proof<'a> {
         self.landing_pads(at).ok_or(LANDING_PAD)
     }
 
-    /// `parts`, and all that `joined` leads to from those, if none has a computed jump.
+    /// Extends `parts` with all that `joined` reaches from them. Fails if any has a computed jump.
     fn parts(
         &self,
         mut parts: Vec<usize>,
@@ -222,10 +222,10 @@ impl<'a> Proof<'a> {
         Ok(others)
     }
 
-    /// The caller is decoded, since other bytes can look like a call.
+    /// Whether the function is called directly. The call is decoded to rule out look-alike bytes.
     fn is_called(&self, at: usize) -> bool {
         let call = self.references.callers.get(&self.functions.entries[at].code.start);
-        // The linker puts a prefix on a call that it has made direct.
+        // When the linker relaxes a GOT call to a direct call, it adds a 0x67 prefix.
         let is_instruction = |place: u64| self.functions.at(place).is_some();
         let has_prefix = |place: u64| self.sections.bytes_from(place).starts_with(&[0x67]);
         call.is_some_and(|&place| {
@@ -234,7 +234,7 @@ impl<'a> Proof<'a> {
         })
     }
 
-    /// Whether it is the start of a function, and not of a cold part.
+    /// Whether the FDE starts a real function, as opposed to a `.cold` part of one.
     fn is_true_entry(&self, at: usize) -> bool {
         let entry = &self.functions.entries[at];
         let References { pointers, constants, .. } = &self.references;

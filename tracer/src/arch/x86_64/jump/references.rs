@@ -1,5 +1,5 @@
-//! Every address of a file's code that the file may refer to. Each byte offset is tried, so the
-//! search cannot lose step, and finds too many.
+//! Finds every code address that a file may refer to. The scan tries each byte offset, so it cannot
+//! lose track of instruction boundaries, at the cost of false positives.
 
 use std::ops::Range;
 
@@ -51,7 +51,7 @@ enum Form {
 }
 
 impl Form {
-    /// From the two bytes before the distance.
+    /// Recognizes the instruction from the two bytes before its displacement.
     const fn of([before, last]: [u8; 2]) -> Option<Self> {
         match (before, last) {
             (_, 0xe8) => Some(Self::Call),
@@ -59,14 +59,14 @@ impl Form {
             (_, 0xe9) | (0x0f, 0x80..=0x8f) | (0xc7, 0xf8) => Some(Self::Jump),
             // lea DISTANCE(%rip).
             (0x8d, _) if last & 0xc7 == 5 => Some(Self::Lea),
-            // The low half is enough, for files of less than 2 GiB.
+            // movabs. The low half of its constant is enough for files under 2 GiB.
             (0x48 | 0x49, 0xb8..=0xbf) => Some(Self::Movabs),
             _ => None,
         }
     }
 }
 
-/// [`Form::of`] every two bytes. Its branches would be mispredicted at every few bytes of code.
+/// A lookup table for [`Form::of`], whose branches would be mispredicted all through the scan.
 static FORMS: [Option<Form>; 1 << 16] = {
     let mut forms = [None; 1 << 16];
     let mut pair: usize = 0;
@@ -82,18 +82,18 @@ pub(super) struct References {
     pub(super) branches: Addresses,
     /// What a `lea`, a relocation, a dynamic symbol or a word of data points to.
     pub(super) pointers: Addresses,
-    /// What some bytes of code would name, if they were a constant. Most are something else.
+    /// Addresses that bytes in the code would name if read as a constant. Most are false matches.
     pub(super) constants: Addresses,
-    /// The same for data: unaligned addresses, and distances from their own place.
+    /// Addresses that data might name, as unaligned pointers or as self-relative offsets.
     pub(super) in_data: Addresses,
-    /// The pointers that lie in what looks like a `struct rseq_cs`. That tells a section which
-    /// starts with its function from a pointer to the function.
+    /// The `start_ip` of everything that looks like a `struct rseq_cs`. This tells a critical
+    /// section that starts at a function's entry from an ordinary pointer to that function.
     pub(super) rseq_starts: Addresses,
     /// Where the loader writes into code.
     pub(super) relocated: Addresses,
-    /// For the start of a function: the place of the last bytes that look like a call to it.
+    /// Maps a function's start to the address of the last bytes that look like a call to it.
     pub(super) callers: HashMap<u64, u64>,
-    /// The target and the place of each long jump that leaves its function, in order.
+    /// The target and the source of each rel32 jump that leaves its function, sorted.
     jumps: Vec<(u64, u64)>,
 }
 
@@ -129,7 +129,7 @@ impl References {
         found
     }
 
-    /// The places of the long jumps from elsewhere into the function at `code`, with their targets.
+    /// The rel32 jumps from other functions into `code`, as pairs of target and source.
     pub(super) fn jumps_into(&self, code: &Range<u64>) -> &[(u64, u64)] {
         let below = |address: u64| self.jumps.partition_point(|&(target, _)| target < address);
         &self.jumps[below(code.start)..below(code.end.max(code.start))]
@@ -142,7 +142,7 @@ impl References {
         functions: &[Entry],
         starts: &Addresses,
     ) {
-        // Those that do not end before the place that the scan has come to.
+        // The functions that end after the scan's current position.
         let mut ahead =
             &functions[functions.partition_point(|it| it.code.end <= section.address)..];
         // The padding lets an instruction start at the section's first byte.
@@ -174,11 +174,11 @@ impl References {
                         self.jumps.push((target, place));
                     }
                 }
-                // The large code model finds the GOT from a `lea` that names itself.
+                // Not a pointer: the large code model finds the GOT by a `lea` of itself.
                 Form::Lea if distance == -7 => self.constants.insert(target),
-                // Only into a 64-bit register.
+                // Only a `lea` into a 64-bit register (REX.W) can make a pointer.
                 Form::Lea if prefix & 0xf8 == 0x48 => self.pointers.insert(target),
-                // In that model, addresses count from the GOT.
+                // In the large code model, a `movabs` constant is an offset from the GOT.
                 Form::Movabs => {
                     for got in &sections.got {
                         self.constants.insert(got.start.wrapping_add_signed(distance));
@@ -206,7 +206,7 @@ impl References {
     }
 
     fn scan_data(&mut self, section: &Section<'_>, sections: &Sections<'_>) {
-        // Elsewhere a word is a pointer only if a relocation says so.
+        // Scan raw words only where they can hold addresses. Otherwise RELA lists all pointers.
         if sections.has_fixed_addresses || (sections.has_packed_relocations && section.is_writable)
         {
             let skipped = section.address.wrapping_neg() % 8;
@@ -250,7 +250,7 @@ fn records(bytes: &[u8]) -> impl Iterator<Item = [u64; RECORD / 8]> {
     bytes.as_chunks::<8>().0.as_chunks().0.iter().map(|words| words.map(u64::from_le_bytes))
 }
 
-/// Where each two bytes that look like a short branch would go.
+/// The target of every byte pair in `code` that looks like a short branch.
 pub(super) fn short_branches(code: &[u8], address: u64) -> impl Iterator<Item = u64> {
     let pairs = code.array_windows().zip(address + 2..);
     pairs

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use object::{Object, ObjectKind, ObjectSection, SectionFlags, elf};
 
-/// No branch reaches further, and the analysis keeps a few bits for each byte.
+/// The most code that we analyse. No rel32 branch reaches further, and it bounds our bitmaps.
 const MAX_CODE: u64 = 2 << 30;
 
 pub(super) struct Section<'a> {
@@ -13,7 +13,7 @@ pub(super) struct Section<'a> {
     pub(super) kind: elf::SectionType,
     pub(super) is_code: bool,
     pub(super) is_writable: bool,
-    /// Whether it is data, and not for the loader or the unwinder alone.
+    /// Whether the section holds the program's data, as opposed to loader or unwinder tables.
     pub(super) is_program_data: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Chooses the window of each site.
+//! Chooses each site's window: the instructions that its jump will replace.
 
 use std::cell::LazyCell;
 use std::ops::Range;
@@ -21,7 +21,7 @@ pub(crate) fn windows(
     sites: &[MarkerSite<'_>],
 ) -> HashMap<u64, Result<Window, &'static str>> {
     let sections = Sections::new(file);
-    // Sites that bring their own room need none.
+    // Build the proof lazily, because sites that have a long nop do not need it.
     let proof = LazyCell::new(|| Proof::new(file, &sections));
     let roomy = providers_with_long_nops(&sections, sites);
     let check = |window: Window| {
@@ -48,7 +48,7 @@ pub(crate) fn windows(
         let behind = Window::at_call(code, site.address, nop, &site.operands)
             .map_or_else(|| Window::after(code, site.address, nop), Ok);
         let window = if has_room { behind } else { behind.and_then(check) }.or_else(|why| {
-            // A window behind the site before this one may have taken those bytes.
+            // Try the bytes before the site, unless the previous site's window already has them.
             let before = window_before(&proof, &sections, site.address, nop);
             let before = before.filter(|it| it.start >= free_from);
             before.and_then(|it| check(it).ok()).ok_or(why)
@@ -71,14 +71,14 @@ fn window_before(
     Window::before(&function.instructions, |address| sections.bytes_from(address), site, nop)
 }
 
-/// Whether the nops behind a site's short nop end where an assembler's alignment would. A label may
-/// then stand before them.
+/// Whether the nops after a site's short nop end on a 16-byte boundary. If so they may be alignment
+/// padding, and a branch may target them.
 fn may_be_padding(code: &[u8], site: u64) -> bool {
     let all = Decoder::with_ip(64, code, site, DecoderOptions::NONE).into_iter().skip(1).take(8);
     all.take_while(|it| it.mnemonic() == Mnemonic::Nop).any(|it| it.next_ip() % 16 == 0)
 }
 
-/// For each provider: whether its markers are seen to bring a long nop of their own.
+/// For each provider: whether all its sites have a long nop, one of which cannot be padding.
 fn providers_with_long_nops<'a>(
     sections: &Sections<'_>,
     sites: &[MarkerSite<'a>],
@@ -93,15 +93,15 @@ fn providers_with_long_nops<'a>(
     found.into_iter().map(|(provider, (all, one))| (provider, all && one)).collect()
 }
 
-/// Takes each of `instructions` for a marker's short nop. Returns the addresses that nothing may
-/// enter, for each window that is shown to be safe.
+/// Treats each of `instructions` as if it were a marker's short nop. For every window that the
+/// proof accepts, returns the range that nothing may jump into.
 pub(crate) fn accepted_windows(file: &object::File<'_>, instructions: &[u64]) -> Vec<Range<u64>> {
     let sections = Sections::new(file);
     let proof = Proof::new(file, &sections);
     let mut accepted = Vec::new();
     for &[site, next] in instructions.array_windows() {
         let (code, nop) = (sections.bytes_from(site), next.saturating_sub(site));
-        // A thread returns to what follows a call, so no call can play the nop.
+        // Skip calls: a thread returns to the next instruction, so a call cannot act as the nop.
         if Decoder::new(64, code, DecoderOptions::NONE).decode().mnemonic() == Mnemonic::Call {
             continue;
         }

@@ -18,7 +18,7 @@
 //! top 16 bits of `rsp`, which are zero unless a program asks for a stack above 256 TiB. No signal
 //! handler sees that, or reuses the frame: the agent takes a thread out before a signal is delivered.
 //!
-//! The copies of instructions from before the site come first instead.
+//! If the moved instructions came before the site, their copies run first, before `record`.
 
 use crate::arch::operand::Register;
 use crate::arch::trampoline::Position;
@@ -28,7 +28,7 @@ use crate::arch::x86_64::registers::Registers;
 
 /// The registers that a trampoline uses, in their order in its frame.
 pub(super) const SCRATCH: [Register; 5] = [AX, CX, DX, SI, DI];
-/// The offset in the frame of what `lahf` and `seto` gave. Two words for the body follow.
+/// The frame offset of the flags saved by `lahf` and `seto`. Two scratch words follow.
 pub(super) const FLAGS_SLOT: i32 = 8 * SCRATCH.len() as i32;
 
 /// The addresses of a trampoline's parts.

@@ -56,7 +56,7 @@ impl<'a> UnwindTables<'a> {
         Some(entries)
     }
 
-    /// Whether the return address is on top of the stack at its first instruction.
+    /// Whether the return address is on top of the stack at the first instruction of `entry`.
     pub(super) fn starts_with_empty_frame(&self, entry: &Entry) -> bool {
         let Self { frames, bases } = self;
         let mut context = UnwindContext::new();
@@ -94,7 +94,7 @@ pub(super) fn landing_pads(lsda: &[u8]) -> Option<Vec<u64>> {
         };
         let [_start, _length, pad] = [field()?, field()?, field()?];
         pads.push(pad);
-        // The action.
+        // Skip the call site's action index.
         table.skip_leb128().ok()?;
     }
     Some(pads)

@@ -18,27 +18,27 @@ const TOO_SHORT: &str = "its code ends fewer than 5 bytes after its nop";
 
 /// The code at one site that a jump covers. Addresses are as linked.
 ///
-/// It never covers a site's short nop. After another tracer's uprobe there, the kernel goes on
-/// behind the nop, so that must not be the middle of a jump.
+/// A window never covers a site's short nop. If another tracer puts a uprobe on that nop, the
+/// kernel resumes just after it, and that address must not be in the middle of our jump.
 #[derive(Clone, Debug)]
 pub(crate) struct Window {
     pub(crate) site: u64,
-    /// Where the jump goes.
+    /// The address at which the jump is written.
     pub(crate) start: u64,
     pub(crate) end: u64,
     /// Where the program goes on after the trampoline.
     pub(super) resume_at: u64,
-    /// Where the instructions start that a thread must not be at, once the jump is there.
+    /// The instruction boundaries at which no thread may be when the jump is written.
     pub(crate) boundaries: Vec<u64>,
-    /// Those that are not nops. The trampoline runs copies of them.
+    /// The covered instructions other than nops. The trampoline runs copies of them.
     pub(super) moved: Vec<Instruction>,
-    /// Whether it is a call, which gets the trampoline as its target. That goes on to the callee.
+    /// Whether the window is a call, redirected to the trampoline, which then jumps to the callee.
     pub(crate) is_call: bool,
 }
 
 impl Window {
-    /// The one behind the site's nop, or in it if that is long enough. `code` starts with that nop,
-    /// which has `nop` bytes. The error says why no jump fits.
+    /// The window that follows the site's nop, or is the nop itself if a jump fits in it. `code`
+    /// starts with that nop, which is `nop` bytes long. The error says why no jump fits.
     pub(super) fn after(code: &[u8], site: u64, nop: u64) -> Result<Self, &'static str> {
         let start = if nop < JUMP_LENGTH as u64 { site + nop } else { site };
         let mut end = site;
@@ -64,7 +64,7 @@ impl Window {
         Ok(Self { site, start, end, resume_at: end, boundaries, moved, is_call: false })
     }
 
-    /// The call right behind the site's short nop, if it can stand in for the marker.
+    /// The window for a call just after the site's short nop, if that call can be redirected.
     pub(super) fn at_call(code: &[u8], site: u64, nop: u64, operands: &[&Operand]) -> Option<Self> {
         if nop >= JUMP_LENGTH as u64 {
             return None;
@@ -81,8 +81,8 @@ impl Window {
         })
     }
 
-    /// The one that ends at the site. `all` are the instructions of its function, and `code_from`
-    /// gives the code from an address on.
+    /// The window that ends at the site. `all` holds the addresses of the function's instructions,
+    /// and `code_from` returns the code that starts at an address.
     pub(super) fn before<'a>(
         all: &[u64],
         code_from: impl Fn(u64) -> &'a [u8],
@@ -90,12 +90,12 @@ impl Window {
         nop: u64,
     ) -> Option<Self> {
         let first = all.partition_point(|&it| it + JUMP_LENGTH as u64 <= site).checked_sub(1)?;
-        // Other tracers probe a function's first instruction.
+        // Never cover a function's first instruction, since other tracers may probe it.
         let start = (first > 0).then_some(all[first])?;
         let code = code_from(start).get(..(site - start) as usize)?;
         let mut moved: Vec<Instruction> =
             Decoder::with_ip(64, code, start, DecoderOptions::NONE).into_iter().collect();
-        // Padding says that threads come to the site by a branch.
+        // Padding before the site suggests that it is a branch target, so a jump would be missed.
         if moved.last()?.mnemonic() == Mnemonic::Nop {
             return None;
         }
@@ -111,8 +111,8 @@ impl Window {
         self.start < self.site
     }
 
-    /// Where nothing may lead: into the jump, or to the jump without the site. A site behind its
-    /// jump keeps its trap, for the threads that branch to it.
+    /// The addresses that nothing may branch to, as it would land inside the jump or on the jump
+    /// without passing the site. A site after its jump keeps its trap, so branching there is safe.
     pub(super) fn closed(&self) -> Range<u64> {
         if self.is_before_site() { self.start + 1..self.site } else { self.site + 1..self.end }
     }
@@ -125,10 +125,10 @@ impl Window {
     }
 }
 
-/// Returns whether the instruction never goes on to the next one.
+/// Fails if the instruction cannot be moved. Otherwise returns true if it never falls through.
 fn check_movable(instruction: &Instruction) -> Result<bool, &'static str> {
-    // A signal makes us single-step a copy: `pushf` would see that, and `rep` takes many steps.
-    // `endbr64` says that an indirect branch leads there.
+    // We single-step copies when a signal arrives: `pushf` would see the trap flag, and `rep` takes
+    // many steps. `endbr64` marks the target of an indirect branch.
     let is_unfit = instruction.is_string_instruction()
         || instruction.is_loop()
         || instruction.is_loopcc()

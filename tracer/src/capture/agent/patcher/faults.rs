@@ -27,10 +27,10 @@ pub(super) fn endangers_others(task: &Task<'_>, reporter: &Reporter<'_>) -> bool
     is_at_risk(libc::SIGSEGV) || is_at_risk(libc::SIGBUS)
 }
 
-/// Whether the program's own fault, with `signal`, has lost its handler to another thread's fault
-/// that we have yet to handle. Resumed without the signal, the thread will fault again.
+/// Whether the program's own fault must wait, because another thread's trampoline fault has reset
+/// the handler of `signal`. If we resume it without the signal, it just faults again.
 pub(super) fn must_wait(task: &Task<'_>, signal: c_int) -> bool {
-    // In this order, because the signal is pending until its thread stops for it.
+    // Check for a pending signal first: it stops being pending once the thread stops for it.
     let has_faulted = |other: &Tracee| {
         let is_pending = thread_stat::has_pending(other.0, signal);
         let Some(registers) = other.registers() else {

@@ -19,7 +19,7 @@ const NAMESPACE: &str = "its process is in another IPC namespace";
 const ADDRESS_LIMIT: &str = "its process is close to its `ulimit -v`";
 const NO_SLOT: &str = "more threads had hits at once than there are rings";
 
-/// Maps a process's first ring ahead of its first hit, by when it may have entered a sandbox.
+/// Maps a process's first ring early, because by its first hit it may have entered a sandbox.
 pub(super) fn map_first(maker: &mut RingMaker, task: &mut Task<'_>) -> Result<(), &'static str> {
     if task.space.mappings.rings.is_empty() {
         let words = maker.first_size(true);
@@ -28,7 +28,7 @@ pub(super) fn map_first(maker: &mut RingMaker, task: &mut Task<'_>) -> Result<()
     Ok(())
 }
 
-/// At a thread's first hit: lets its trampolines find a ring.
+/// Gives a thread a ring at its first hit, reusing a spare one if possible.
 pub(super) fn at_first_hit(
     maker: &mut RingMaker,
     task: &mut Task<'_>,
@@ -51,7 +51,7 @@ pub(super) fn grow(maker: &mut RingMaker, task: &mut Task<'_>, registers: &mut R
     let Some(size) = task.thread.ring.as_ref().map(|ring| ring.mapped.size()) else { return };
     let mut larger = spare(task, size);
     let words = maker.large_size();
-    // After `mlockall`, a ring counts against the little that the program may lock.
+    // Do not grow after `mlockall`: the ring would count against the program's RLIMIT_MEMLOCK.
     if larger.is_none() && words > size && status_bytes(task.tracee, "VmLck:") == 0 {
         larger = map(maker, task, words).ok();
     }
@@ -74,7 +74,7 @@ fn switch_to(
     registers: &mut Registers,
 ) -> Result<(), &'static str> {
     let Task { tracee, thread, space, .. } = task;
-    // A page fault in a trampoline would add microseconds to the times of the first hits.
+    // Prefault the ring, or page faults would add microseconds to the first hits.
     space.memory.touch(*tracee, mapped.addresses());
     let ring = Ring::take(mapped, [thread.pid, tracee.0]);
     if !space.mappings.keys.set(*tracee, &space.memory, registers, ring.key()) {
@@ -109,7 +109,7 @@ fn check_may_map(tracee: Tracee, bytes: u64) -> Result<(), &'static str> {
     if namespace(&tracee.0.to_string()) != namespace("self") {
         return Err(NAMESPACE);
     }
-    // The program must keep most of what it has left.
+    // Take at most a sixteenth of the address space that the program has left.
     let limit = procfs::address_space_limit(tracee.0);
     if limit.is_some_and(|limit| limit < status_bytes(tracee, "VmSize:") + 16 * bytes) {
         return Err(ADDRESS_LIMIT);

@@ -10,8 +10,8 @@ use crate::sys::ptrace::Tracee;
 /// How much of a stack is searched. A signal stack can lie in a much larger mapping.
 const MAX_STACK: u64 = 8 << 20;
 
-/// The addresses in unpatched code that the threads of one address space are at, or have on their
-/// stacks: a signal handler may return there. `None` if we cannot tell, as when one is not held.
+/// The addresses in unpatched code that threads are at, or that are on their stacks, since a signal
+/// handler may return to one. Returns None if we cannot tell, as when a thread is running.
 pub(super) fn addresses(threads: &mut Threads, members: &[Tracee]) -> Option<HashSet<u64>> {
     let regions = procfs::regions(members[0].0).unwrap_or_default();
     let mut in_use = HashSet::default();

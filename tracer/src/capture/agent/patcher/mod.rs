@@ -1,5 +1,5 @@
-//! The one owner of jumps. Every marker gets a trap first, and the patcher then replaces those that
-//! it can. It also takes the signals that come in trampolines, and takes its mappings out again.
+//! Manages jumps. Every marker first gets a trap, which the patcher replaces with a jump where it
+//! can. It also handles signals that arrive in trampolines, and unmaps our memory at detach.
 
 mod faults;
 mod give_ring;
@@ -118,9 +118,9 @@ impl Patcher {
         }
     }
 
-    /// Looks at a signal and its `si_code` before anyone else does. Returns true if the signal was
-    /// ours, or the thread is gone. Otherwise the thread and `registers` are left in the program's
-    /// own code, where the signal can be delivered.
+    /// Examines a signal before the rest of the agent does. Returns true if it must not be
+    /// delivered, as when we caused it or the thread is gone. Otherwise the thread and `registers`
+    /// are moved out of any trampoline, where that is possible, so that it can be delivered.
     pub(super) fn on_signal(
         &mut self,
         task: &mut Task<'_>,
@@ -139,12 +139,12 @@ impl Patcher {
         let is_fault = ptrace::is_fault(signal, code);
         let is_ours = match position {
             Position::Trapped => true,
-            // A program that single-steps itself would never get to the commit.
+            // Take a single-step trap too, or the thread would restart the trampoline forever.
             Position::BeforeCommit => is_fault || (signal == libc::SIGTRAP && code > 0),
             _ => false,
         };
         if !patch.unwind(registers, &task.space.mappings, &task.space.memory) {
-            // The frame is on the stack of an undumpable child, which is closed to us.
+            // We cannot read the saved registers, as in a child that is not dumpable.
             patch.trampoline.abandon_record(registers);
             task.space.mappings.must_stay = true;
             task.set_registers(registers);
@@ -170,8 +170,8 @@ impl Patcher {
         task.has_stopped_again()
     }
 
-    /// A trampoline has run into its trap, or into `fault`, and recorded nothing. `registers` are
-    /// the program's. The thread gets a ring and tries again, or its hit is taken as at a trap.
+    /// Handles a trampoline that trapped or faulted before recording its hit. Either the thread
+    /// gets a ring and retries, or we record the hit here. `registers` are already unwound.
     fn on_bail(
         &mut self,
         task: &mut Task<'_>,
@@ -222,7 +222,7 @@ impl Patcher {
         }
     }
 
-    /// After the last thread has gone.
+    /// Hands the rings over and adds the final notes. Call it after the last thread has gone.
     pub(super) fn finish(&self, out: &mut Output<'_>) {
         self.maker.hand_over();
         self.notes.finish(out);
@@ -240,7 +240,7 @@ impl Patcher {
     }
 }
 
-/// For a thread that is new to us, or has a new program: it has no ring, not even its parent's.
+/// Clears the thread's ring key, so that it uses no ring, not even one that it inherited.
 pub(super) fn reset_ring_key(task: &mut Task<'_>) {
     task.space.mappings.keys.reset(task.tracee, &task.space.memory);
 }

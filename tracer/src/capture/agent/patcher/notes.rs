@@ -25,7 +25,7 @@ pub(in crate::capture::agent) struct TrapNotes {
 }
 
 impl TrapNotes {
-    /// Why a trampoline gave up. `key` is what it found its thread's `ring` by.
+    /// Works out why a trampoline bailed out. `key` is the ring key that the thread had.
     pub(super) fn why_bailed(
         &mut self,
         ring: Option<&Ring>,
@@ -43,7 +43,7 @@ impl TrapNotes {
         }
     }
 
-    /// A breakpoint has stopped a thread. `why` is the reason to give for its markers.
+    /// Notes, once for each probe and reason, that a hit stopped its thread and so distorts times.
     pub(crate) fn on_trap(
         &mut self,
         purposes: &[Purpose],

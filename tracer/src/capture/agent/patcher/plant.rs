@@ -72,7 +72,7 @@ impl Planter<'_> {
         }
     }
 
-    /// Checks what the file's analysis cannot know: that the window is as in the file, and stays so.
+    /// Checks that the window in memory matches the file, and that no other probe needs it.
     fn candidate(
         &self,
         probe: usize,
@@ -80,7 +80,7 @@ impl Planter<'_> {
         space: &AddressSpace,
     ) -> Result<Candidate<'_>, &'static str> {
         let window = self.sites.window(self.objects.probes[probe].address)?;
-        // A return needs a trap at the start of such a window, or at the site before such a call.
+        // A `ret:` probe may need a trap at a return address that this window would interfere with.
         if (window.is_before_site() || window.is_call) && self.objects.plan.wants_returns() {
             return Err(RETURNS);
         }
@@ -121,14 +121,14 @@ impl Planter<'_> {
         }
         task.space.changes += 1;
         unmap_unused_areas(task);
-        // The area is mapped first, so that no ring takes the room near the code. Its size does
-        // not depend on where the key table will be.
+        // Map the trampoline area before any ring, which could take the space near the code. Its
+        // size does not depend on the key table's address, so 0 will do for measuring.
         let has_hooks = self.objects.plan.extras.instrument.is_some();
         let anywhere = rings::layout(0, has_hooks);
         let sizes = candidates.iter().filter_map(|it| Some(self.build(it, &anywhere)?.max_size()));
         let size = sizes.sum::<u64>().max(1).next_multiple_of(page_size());
         let start = detour::map_code_area(&mut task.injector(), first.site, size).ok_or(REFUSED)?;
-        // Record it at once, so that it is unmapped even if what follows fails.
+        // Record the area at once, so that it is unmapped even if a later step fails.
         let index = task.space.mappings.areas.len();
         task.space.mappings.areas.push(Area { range: start..start + size, patches: Rc::default() });
         give_ring::map_first(maker, task)?;
@@ -187,7 +187,7 @@ impl Planter<'_> {
     }
 }
 
-/// It is read-only, so that the program cannot damage it. Where none is needed, its address is 0.
+/// Maps the key table, read-only so that the program cannot damage it. Returns 0 if none is needed.
 fn map_key_table(injector: &mut Injector<'_>) -> Option<u64> {
     if KEY_TABLE_SIZE == 0 {
         return Some(0);

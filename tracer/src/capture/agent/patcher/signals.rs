@@ -1,4 +1,4 @@
-//! A signal for a thread in a trampoline. The program's handler must see only the program's code.
+//! Moves a signalled thread out of a trampoline, so that its handler sees only program addresses.
 
 use std::ffi::c_int;
 
@@ -16,8 +16,8 @@ use crate::sys::thread_stat;
 
 pub(super) const LEFT_IN_TRAMPOLINE: &str = "a signal came in mid-hit, and its handler may have seen an address in our code; --backend ptrace avoids that";
 
-/// Returns whether the thread ran into the trap that closed a jump while it was taken out. If so,
-/// it goes back to the site, or to the jump's place if that comes first.
+/// Handles a hit of the temporary trap that covers a jump during its removal, and returns whether
+/// that was the cause. The thread is rewound, to run the restored code.
 pub(super) fn on_closed_jump(
     task: &mut Task<'_>,
     out: &mut Output<'_>,
@@ -31,7 +31,7 @@ pub(super) fn on_closed_jump(
     let mut patches = task.space.mappings.patches();
     let found = patches.find(|it| it.start == address && breakpoints.contains_key(&it.site));
     let Some(patch) = found else { return false };
-    // What lies between a site and its call has run.
+    // For a call, restart at the call itself: the instructions since the site have already run.
     let restart_at = if patch.is_call { patch.start } else { patch.start.min(patch.site) };
     drop(patches);
     task.claim_signal(restart_at);
@@ -41,9 +41,9 @@ pub(super) fn on_closed_jump(
     true
 }
 
-/// Takes a thread that has the program's registers out of a trampoline. The originals of the moved
-/// instructions lie under the jump, so it is single-stepped through their copies. If one of those
-/// faults, the jump is taken out.
+/// Moves a thread out of a trampoline, after its registers have been unwound. The jump has
+/// overwritten the moved instructions, so the thread is single-stepped through their copies. If a
+/// copy faults, the jump is removed.
 pub(super) fn step_out(
     task: &mut Task<'_>,
     reporter: &mut Reporter<'_>,
@@ -58,7 +58,7 @@ pub(super) fn step_out(
         let is_restored = !has_jump || phase == Phase::Detaching;
         match position {
             Position::BeforeCommit if is_restored => registers.set_pc(patch.way_out()),
-            // The call, or the instructions before the site, have run. So the hit is taken now.
+            // We cannot rewind, as the call or the moved instructions have run. Record the hit now.
             Position::BeforeCommit if patch.is_call || patch.is_before_site() => {
                 task.thread.read_stat(&mut reporter.out);
                 reporter.on_breakpoint(task, &patch.at_site(registers));
@@ -86,7 +86,7 @@ pub(super) fn step_out(
     task.set_registers(registers);
 }
 
-/// Puts the moved instructions back for good, behind a trap. Other threads may be running.
+/// Permanently replaces a jump with a trap and the original code. Other threads may be running.
 fn remove_jump(task: &mut Task<'_>, patch: &Patch, out: &mut Output<'_>) -> bool {
     const WHY: &str = "an instruction beside its nop faulted, and so was put back in its place";
     let space = &mut *task.space;
@@ -106,7 +106,7 @@ fn remove_jump(task: &mut Task<'_>, patch: &Patch, out: &mut Output<'_>) -> bool
     breakpoint.remove_jump(&space.memory)
 }
 
-/// A step raises SIGTRAP. If the program ignores that, the kernel would reset its action.
+/// Single-stepping is unsafe if the program ignores SIGTRAP: the kernel would reset that action.
 fn may_single_step(task: &mut Task<'_>, out: &mut Output<'_>) -> bool {
     task.thread.read_stat(out);
     !task.thread.actions.ignores(libc::SIGTRAP)
@@ -118,7 +118,7 @@ fn single_step(task: &mut Task<'_>) -> Option<(Registers, bool)> {
     let tracee = task.tracee;
     let held = tracee.signal_info()?;
     let mask = tracee.mask()?;
-    // Block all but what the step can raise: the kernel resets the action of those if blocked.
+    // Block all signals but those a step can raise, whose actions would be reset if blocked.
     let faults: u64 = FAULT_SIGNALS.into_iter().map(signal_bit).sum();
     tracee.set_mask(!(faults | signal_bit(libc::SIGTRAP)));
     let mut passed: c_int = 0;
@@ -146,7 +146,7 @@ fn single_step(task: &mut Task<'_>) -> Option<(Registers, bool)> {
         tracee.send(signal);
     }
     if was_paused {
-        // It then reports again the stop that we skipped.
+        // Interrupt the thread, so that it reports again the stop that we swallowed.
         tracee.interrupt();
     }
     Some((tracee.registers()?, has_faulted))

@@ -35,7 +35,7 @@ enum Site {
     Jump(Rc<Patch>),
     /// The trap lies over the jump's first instruction, or beside the jump.
     TrapAndJump(Rc<Patch>),
-    /// A trap again. The patch is kept, since a forked child may still have its jump.
+    /// The jump was removed. The patch is kept, since a forked child may still have the jump.
     TrapAfterJump(Rc<Patch>),
 }
 
@@ -43,20 +43,20 @@ enum Site {
 pub(crate) struct Breakpoint {
     pub(super) address: u64,
     site: Site,
-    /// Empty at a return address that has no other use.
+    /// Why the breakpoint exists. It is empty if it only catches a function's return.
     pub(crate) purposes: SmallVec<[Purpose; 2]>,
     /// What the loader added to the addresses of its file.
     pub(crate) bias: u64,
-    /// Where a thread goes on from here. A detour is made only at the first hit.
+    /// Where to resume after a hit. If that needs a detour, it is None until the first hit.
     pub(crate) resume_at: Option<u64>,
-    /// The instruction, if we do its work ourselves.
+    /// The replaced instruction, if we emulate it instead of running a copy.
     pub(crate) emulated: Option<Emulated>,
     /// The address after the instruction, if that is a nop.
     after_nop: Option<u64>,
     /// The bytes under the trap.
     pub(super) original: [u8; TRAP.len()],
     pub(super) image: Image,
-    /// Each was raised once for this breakpoint.
+    /// The addresses of the semaphores that we incremented for this breakpoint.
     pub(super) semaphores: SmallVec<[u64; 1]>,
     /// Under the jump back end: why a marker's site has a trap.
     pub(crate) why_trap: &'static str,
@@ -71,7 +71,7 @@ impl Breakpoint {
         object: &Object,
         memory: &Memory,
     ) -> Result<Self, &'static str> {
-        // Generated code can be rewritten or moved under a breakpoint.
+        // Refuse JIT code, since it can be rewritten or moved under a breakpoint.
         let (Some(file), false) = (&object.file, region.writable) else { return Err(GENERATED) };
         let image = Image::of(region);
         let code = file.data().get(address.wrapping_sub(image.base) as usize..).ok_or(GENERATED)?;
@@ -123,7 +123,7 @@ impl Breakpoint {
         self.is_intact_by(|at, expected| memory.may_hold(at, expected))
     }
 
-    /// The same, where `holds` says whether an address has the given bytes.
+    /// Like [`Self::is_intact`], with `holds` testing whether an address has the given bytes.
     pub(super) fn is_intact_by(&self, holds: impl Fn(u64, &[u8]) -> bool) -> bool {
         if self.has_trap() && !holds(self.address, &TRAP) {
             return false;
@@ -157,7 +157,7 @@ impl Breakpoint {
         self.has_trap()
     }
 
-    /// Restores the code under a jump that is covered and closed. Returns whether it could.
+    /// Restores the code under a jump that a trap already blocks. Returns whether the jump is gone.
     pub(crate) fn remove_jump(&mut self, memory: &Memory) -> bool {
         if let Site::TrapAndJump(patch) = &self.site
             && patch.remove(memory)
@@ -168,13 +168,13 @@ impl Breakpoint {
         self.jump().is_none()
     }
 
-    /// In a child whose fork raced with our writes: finds out which of them it got. Returns whether
-    /// it got any.
+    /// Updates the state to match the memory of a child whose fork raced with our writes. Returns
+    /// false if the child has neither the trap nor the jump.
     pub(super) fn match_memory(&mut self, memory: &Memory) -> bool {
         let has_trap = memory.bytes(self.address) == Some(TRAP);
         let site = match self.patch().cloned() {
             Some(patch) if patch.is_jump_there(memory) => {
-                // A trap before a call that records the hit too would count it twice.
+                // Remove a trap that precedes a redirected call, or the hit would count twice.
                 if has_trap && !(patch.is_call && memory.poke(self.address, &self.original)) {
                     Site::TrapAndJump(patch)
                 } else {
@@ -189,8 +189,8 @@ impl Breakpoint {
         true
     }
 
-    /// Takes it out, and returns whether it is out. If threads run, a jump must be closed first.
-    /// It goes by the memory and leaves `self` as it is, which a forked child may yet need.
+    /// Restores the original code, and returns whether that worked. If threads are running, call
+    /// [`Patch::close`] first. `self` is unchanged, because a forked child may still need a copy.
     pub(crate) fn remove(&self, memory: &Memory) -> bool {
         let has_trap = self.has_trap() && memory.bytes(self.address) == Some(TRAP);
         let patch = self.patch().filter(|patch| patch.is_planted(memory));

@@ -1,4 +1,4 @@
-//! Follows the code that an address space maps, and arms it as it comes.
+//! Tracks the code that an address space maps, and arms new code as it appears.
 
 use std::io::ErrorKind;
 use std::rc::Rc;
@@ -88,8 +88,8 @@ impl AddressSpace {
         object
     }
 
-    /// Arms `execve` only where there are probes to verify. A wrapper, such as a shell that ignores
-    /// SIGTRAP, must not have that signal reset by a breakpoint.
+    /// Arms `execve`, but only in a process that has probes to verify. In a wrapper, such as a
+    /// shell that ignores SIGTRAP, the breakpoint would needlessly reset that signal's action.
     fn arm_execve(&mut self, regions: &[Region]) {
         if !self.code.iter().any(|(region, object)| object.has_probe_in(region)) {
             return;
@@ -98,7 +98,7 @@ impl AddressSpace {
         if let Some((region, object)) = found.cloned()
             && let Some(point) = object.point(Purpose::Exec)
         {
-            // If another tracer holds that place, the check at exit is all that we have.
+            // If another tracer has a breakpoint there, we rely on the check at exit.
             let _ = self.arm(point, &object, &region, regions);
         }
     }
@@ -130,11 +130,11 @@ impl AddressSpace {
         bytes.map(u32::from_ne_bytes) == Some(RT_ADD)
     }
 
-    /// At the same place: the `l_addr` of each file in the loader's `link_map` list.
+    /// At `_dl_debug_state`: the `l_addr` of each file in the loader's `link_map` list.
     pub(crate) fn loaded_biases(&self, bias: u64) -> Vec<u64> {
         const R_MAP: u64 = 8;
         const L_NEXT: u64 = 24;
-        /// A damaged list may be a circle.
+        /// Bounds the walk, since a corrupt list may be circular.
         const MAX_FILES: usize = 1 << 16;
         let first = self.loader_state(bias).and_then(|state| self.memory.word(state + R_MAP));
         let maps = std::iter::successors(first, |map| self.memory.word(map.wrapping_add(L_NEXT)));

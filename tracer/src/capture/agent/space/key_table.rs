@@ -1,5 +1,5 @@
-//! How a thread's trampolines find its ring, where that goes by its thread pointer. `keys.rs` says
-//! what each method is for.
+//! Ring keys on aarch64, where trampolines find a thread's ring in a table keyed by its thread
+//! pointer. `keys.rs` documents the methods.
 //!
 //! Two threads must never find one ring. So a pointer that several threads have, as after `vfork` or
 //! a `clone` without `CLONE_SETTLS`, is kept out of the table, and their hits are traps.
@@ -21,7 +21,7 @@ pub(crate) struct Keys {
 }
 
 impl Keys {
-    /// The kernel empties the child's table (`MADV_WIPEONFORK`).
+    /// The keys of a forked child. Its table starts empty, because of `MADV_WIPEONFORK`.
     pub(crate) fn forked(&self) -> Self {
         Self { table: self.table, pointers: HashMap::default() }
     }
@@ -45,7 +45,7 @@ impl Keys {
         self.search(pointer, memory).find(is_it).map(|(entry, _)| entry)
     }
 
-    /// Returns whether it was in the table.
+    /// Removes `pointer` from the table, and returns whether it was there.
     fn remove(&self, pointer: u64, memory: &Memory) -> bool {
         let entry = self.find(pointer, memory);
         entry.is_some_and(|entry| {
@@ -90,7 +90,7 @@ impl Keys {
         }
     }
 
-    /// A thread that has changed its pointer may have passed the old one on, or taken another's.
+    /// Whether the thread changed its thread pointer, so that two threads may have shared a ring.
     pub(crate) fn was_lent(&mut self, tracee: Tracee, memory: &Memory) -> bool {
         let Some(now) = arch::ptrace::thread_pointer(tracee.0) else { return false };
         let before = self.pointers.insert(tracee, now);

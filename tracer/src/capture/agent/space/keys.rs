@@ -1,4 +1,4 @@
-//! How a thread's trampolines find its ring, where a spare register can point to the ring.
+//! Ring keys on x86-64, where `gs_base` points trampolines to their thread's ring.
 //! `key_table.rs` has the same methods, for a processor that has no such register.
 
 use foldhash::HashSet;
@@ -15,10 +15,10 @@ pub(crate) const TABLE_SIZE: u64 = 0;
 #[derive(Default)]
 pub(crate) struct Keys {
     pub(crate) table: Option<u64>,
-    /// The key of a thread with no ring: the address of the vDSO. A trampoline reads what the key
-    /// points to, and at 0 would raise a SIGSEGV that the thread may have blocked.
+    /// The key for a thread with no ring: the vDSO's address. It must be readable, because a
+    /// trampoline dereferences the key, and the thread may have SIGSEGV blocked.
     no_ring: Option<u64>,
-    /// Each key that was given here or before a fork. A new thread inherits its parent's.
+    /// Every key handed out here or before a fork, so that we recognize inherited ones as ours.
     given: HashSet<u64>,
 }
 
@@ -68,11 +68,11 @@ impl Keys {
         }
     }
 
-    /// Whether other threads may have found this one's ring. A register is a thread's own.
+    /// Whether another thread may have used this thread's ring. Never, as `gs_base` is per thread.
     pub(crate) fn was_lent(&mut self, _: Tracee, _: &Memory) -> bool {
         false
     }
 
-    /// The thread has left this address space.
+    /// Does nothing, since no table entry has to be removed when a thread leaves.
     pub(crate) fn forget(&mut self, _: Tracee, _: &Memory) {}
 }

@@ -38,7 +38,7 @@ pub(super) struct AddressSpace {
     pub(super) memory: Memory,
     /// The threads that use it.
     pub(super) members: Vec<Tracee>,
-    /// One that is taken out stays in this map, since a thread may have yet to report a hit of it.
+    /// Breakpoints by address. Removed ones stay here, since a thread may still report a hit.
     pub(super) breakpoints: HashMap<u64, Breakpoint>,
     pub(super) detours: Detours,
     pub(super) calls: Calls,
@@ -48,7 +48,7 @@ pub(super) struct AddressSpace {
     pub(super) is_loading: bool,
     /// The executable regions, at the last [`Self::refresh`].
     pub(super) code: Vec<(Region, Rc<Object>)>,
-    /// Those with probes whose traps the patcher has yet to look at.
+    /// The regions with probes whose traps the patcher has not yet tried to replace with jumps.
     pub(super) unpatched: Vec<(Region, Rc<Object>)>,
     pub(super) mappings: Mappings,
     is_disarmed: bool,
@@ -71,7 +71,7 @@ impl AddressSpace {
         }
     }
 
-    /// The copy that `child` got. `changes` is [`Self::changes`] at some time before the fork.
+    /// The address space of a forked `child`. `changes` is [`Self::changes`] from before the fork.
     pub(super) fn forked(&self, parent: Tracee, child: Tracee, changes: u64) -> Self {
         let mut copy = Self::new(child);
         copy.breakpoints.clone_from(&self.breakpoints);
@@ -109,7 +109,7 @@ impl AddressSpace {
         }
         let bias = address.wrapping_sub(point.address.0);
         let semaphore = point.semaphore.map(|semaphore| semaphore.0.wrapping_add(bias));
-        // A file can be mapped as code by hand, with something else where its data would be.
+        // Check the semaphore's mapping: a file mapped by hand may have other data at that address.
         let is_data = |data: &Region| data.writable && [region.inode, 0].contains(&data.inode);
         if semaphore.is_some_and(|at| !procfs::region_at(regions, at).is_some_and(is_data)) {
             return Err("its semaphore is not mapped");
@@ -121,8 +121,8 @@ impl AddressSpace {
         Ok(())
     }
 
-    /// Makes sure that there is a breakpoint at `address`, and raises `semaphore` for it. `None` if
-    /// the program has a trap of its own there: that is padding after a call that never returns.
+    /// Ensures that there is a breakpoint at `address`, and raises `semaphore` for it. Returns None
+    /// if the file already has a trap there, as in the padding after a call that never returns.
     fn plant(
         &mut self,
         address: u64,
@@ -138,8 +138,8 @@ impl AddressSpace {
             }
             new = Some(breakpoint);
         }
-        // The semaphore goes up first. A child that is forked meanwhile and gets the trap is taken
-        // to be armed, and would miss hits if its semaphore were still down.
+        // Raise the semaphore before writing the trap. A child forked in between that had only the
+        // trap would look armed, but would miss hits.
         add_to_semaphores(&self.memory, semaphore, 1);
         if let Some(new) = new {
             if !self.memory.poke(address, &TRAP) {
@@ -190,7 +190,7 @@ impl AddressSpace {
         &buffer[..length]
     }
 
-    /// Where `bytes` occur in code. The vDSO is searched first: it gets no breakpoints, and stays.
+    /// Finds `bytes` in mapped code. The vDSO is tried first, as we never patch it and it stays.
     pub(super) fn find_code(&self, bytes: &[u8]) -> Option<u64> {
         let vdso = self.code.iter().filter(|(region, _)| region.path == *"[vdso]");
         let regions = vdso.chain(&self.code).map(|(region, _)| region.start.0..region.end.0);

@@ -20,8 +20,8 @@ pub(crate) struct Patch {
     pub(crate) jump: [u8; JUMP_LENGTH],
     pub(crate) original: [u8; JUMP_LENGTH],
     pub(crate) trampoline: Trampoline,
-    /// Whether the jump is the program's own call, pointed at the trampoline. A thread in that has
-    /// made the call, so it can only go on to the callee.
+    /// Whether the jump is the program's own call, redirected to the trampoline. A thread in that
+    /// trampoline has already made the call, so it cannot be rewound to the site.
     pub(crate) is_call: bool,
 }
 
@@ -36,7 +36,7 @@ impl Patch {
         if self.is_call { self.trampoline.resume_at() } else { self.site }
     }
 
-    /// What a hit is read from, given the registers on entry to the trampoline.
+    /// The registers as they were at the marker, given those on entry to the trampoline.
     pub(crate) fn at_site(&self, registers: &Registers) -> Registers {
         let mut at_site = if self.is_call { jump::before_call(*registers) } else { *registers };
         at_site.set_pc(self.site);
@@ -76,12 +76,12 @@ impl Patch {
         self.is_jump_there(memory) || self.bytes(memory).is_some_and(is_half_removed)
     }
 
-    /// Puts a trap on the jump. Once every processor has seen that, its other bytes may change.
+    /// Writes a trap over the jump's start. Once every CPU sees it, the other bytes may change.
     pub(crate) fn close(&self, memory: &Memory) -> bool {
         self.is_jump_there(memory) && memory.poke(self.start, &TRAP)
     }
 
-    /// Restores the code of a closed jump. The trap goes last, so that no thread runs a mix.
+    /// Restores the code under a closed jump. The trap is replaced last, so no thread runs a mix.
     pub(crate) fn remove(&self, memory: &Memory) -> bool {
         let (first, rest) = self.original.split_at(TRAP.len());
         memory.poke(self.start + TRAP.len() as u64, rest) && memory.poke(self.start, first)
@@ -98,11 +98,11 @@ pub(crate) struct Area {
 /// What we have mapped in one address space.
 #[derive(Default)]
 pub(crate) struct Mappings {
-    /// A forked child has none of them (`MADV_DONTFORK`).
+    /// The rings mapped here. A forked child inherits none, because of `MADV_DONTFORK`.
     pub(in crate::capture) rings: Vec<Rc<MappedRing>>,
     pub(crate) areas: Vec<Area>,
     pub(crate) keys: Keys,
-    /// Whether the program may yet run in an area after we have gone, so that they must stay.
+    /// Whether our mappings must outlive the detach, because a thread may still run in one.
     pub(crate) must_stay: bool,
 }
 
@@ -126,7 +126,7 @@ impl Mappings {
         !self.must_stay && (!self.rings.is_empty() || !self.areas.is_empty())
     }
 
-    /// For a child that may have been forked before we mapped some of it.
+    /// Forgets the mappings that are not in `regions`, for a child forked before we made them.
     pub(crate) fn keep_only(&mut self, regions: &[Region]) {
         let is_area =
             |region: &Region| region.executable && !region.writable && mapped::is_anonymous(region);

@@ -1,8 +1,8 @@
-//! The calls whose return is awaited.
+//! Tracks the calls whose return we are waiting for, for `ret:` probes.
 //!
-//! Return addresses are never changed, so exceptions and backtraces work as ever. The breakpoint
-//! goes where the call will return to, and a call is known by the stack slot of its return address,
-//! which also holds across recursion, coroutines and fork.
+//! Return addresses are never changed, so exceptions and backtraces still work. The breakpoint goes
+//! at the return address. A call is identified by the stack slot that holds its return address,
+//! which works across recursion, coroutines and fork.
 
 use std::ops::RangeInclusive;
 
@@ -29,7 +29,7 @@ pub(crate) type Probes = SmallVec<[(usize, u64); 2]>;
 pub(crate) struct Calls(HashMap<u64, Call>);
 
 impl Calls {
-    /// `stopped` is at the first instruction of the function of `probe`.
+    /// Records a call. `stopped` must be at the first instruction of the function of `probe`.
     pub(crate) fn enter(
         &mut self,
         stopped: &StoppedThread<'_>,
@@ -41,7 +41,7 @@ impl Calls {
         if (call.tracee, call.returns_to) != (stopped.tracee, returns_to) {
             *call = fresh();
         }
-        // If this function already has a call with this slot, that call was left by a jump.
+        // An earlier call of this function in the same slot was left by a jump, so drop it.
         call.probes.truncate(call.probes.iter().take_while(|&&other| other != probe).count());
         call.probes.push(probe);
     }
@@ -68,7 +68,7 @@ impl Calls {
         self.0.retain(|slot, call| call.tracee != tracee || !slots.contains(slot));
     }
 
-    /// `stopped` is at the first instruction of `longjmp`.
+    /// Forgets the calls that a `longjmp` will skip. `stopped` is at its first instruction.
     pub(crate) fn longjmp(&mut self, stopped: &StoppedThread<'_>) {
         let registers = stopped.registers;
         let word = |at: u64| stopped.memory.word(at);

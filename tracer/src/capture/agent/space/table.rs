@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::AddressSpace;
 use crate::sys::ptrace::Tracee;
 
-/// It is valid while the address space has a member, and is never used again.
+/// Identifies an address space for as long as it has a thread. Ids are never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct SpaceId(u64);
 

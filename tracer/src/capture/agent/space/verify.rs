@@ -1,4 +1,4 @@
-//! Checks, as an address space leaves our hands, that it was armed to the end.
+//! Checks that an address space stayed fully armed, just before it exits, execs or is detached.
 
 use super::AddressSpace;
 use super::breakpoint::{Breakpoint, Image};
@@ -32,8 +32,8 @@ impl AddressSpace {
             )));
         }
         self.report_moved_code(&regions, objects, out, |it| it.is_intact(&self.memory));
-        // A running process may be loading a library, or be between `execve` and our stop for it.
-        // We would then arm its new code in a moment.
+        // Skip the check if the process is loading a library or is in mid-`execve`, because its new
+        // code would be armed in a moment anyway.
         if !is_exiting && (self.is_loading || !regions.contains(&self.code[0].0)) {
             return;
         }
@@ -63,7 +63,7 @@ impl AddressSpace {
         }
     }
 
-    /// What a breakpoint was for, if one in `regions` no longer holds what we wrote.
+    /// Finds a breakpoint in `regions` that has been overwritten, and returns its purpose.
     fn lost_breakpoint(&self, regions: &[Region]) -> Option<Purpose> {
         let is_armed = |it: &&Breakpoint| {
             let image = procfs::region_at(regions, it.address).map(Image::of);
