@@ -11,7 +11,7 @@ import socket
 import subprocess
 import sys
 import threading
-from typing import IO, Any, Union
+from typing import IO, Any, Callable, TypeVar, Union
 
 from ._errors import Error, Incomplete, Unavailable
 
@@ -19,6 +19,7 @@ VERSION = "0.1.0"
 
 Stream = Union[int, IO[Any], None]
 Reply = dict[str, Any]
+T = TypeVar("T")
 
 _MAX_REQUEST = 1 << 20
 _ERRORS: dict[str, type[Exception]] = {
@@ -63,6 +64,9 @@ class Control:
         self._ids = itertools.count(1)
         self._sending = threading.Lock()
         self._changed = threading.Condition()
+        self._owner = os.getpid()
+        # Why no later answer can be trusted.
+        self._gap: str | None = None
         self._is_reading = False
         self._replies: dict[int, Reply] = {}
         try:
@@ -82,7 +86,17 @@ class Control:
             found = "has no `control`, or cannot run"
         raise Unavailable(f"{command} {found}, and this package needs version {VERSION}")
 
-    def call(self, op: str, **fields: object) -> Reply:
+    @property
+    def is_forked(self) -> bool:
+        """A forked child shares the socket, so it would take its parent's replies."""
+        return os.getpid() != self._owner
+
+    def call(self, op: str, decode: Callable[[Reply], T], **fields: object) -> T:
+        """`decode` runs in here, so that an interruption of it counts as a gap too."""
+        if self.is_forked:
+            raise Error(f"only process {self._owner}, which started tracing, can use it")
+        if self._gap is not None:
+            raise Incomplete(self._gap)
         request_id = next(self._ids)
         request = {"id": request_id, "op": op, **fields}
         line = json.dumps(request, ensure_ascii=False, allow_nan=False).encode() + b"\n"
@@ -93,16 +107,32 @@ class Control:
             with self._sending:
                 self._socket.sendall(line, socket.MSG_NOSIGNAL)
             reply = self._receive(request_id)
+            if "error" not in reply:
+                return decode(reply)
         except ConnectionError as error:
-            raise Incomplete("sdt-trace has ended, so hits may be missing") from error
-        if "error" in reply:
-            raise _ERRORS.get(reply["error"]["kind"], Error)(reply["error"]["message"])
-        return reply
+            self._abandon("sdt-trace has ended, so hits may be missing")
+            raise Incomplete(self._gap) from error
+        except BaseException as error:
+            # A signal handler raised. A reply may be lost or half read, even another thread's.
+            self._abandon(f"{type(error).__name__} interrupted `{op}`, so hits may be missing")
+            raise
+        raise _ERRORS.get(reply["error"]["kind"], Error)(reply["error"]["message"])
+
+    def _abandon(self, why: str) -> None:
+        """Ends tracing, since a thread may be paused at a hit that nobody will get."""
+        self._gap = self._gap or why
+        # Another thread may have closed it.
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        with self._changed:
+            self._changed.notify_all()
 
     def _receive(self, request_id: int) -> Reply:
         """One of the waiting threads reads, and hands the others their replies."""
         with self._changed:
             while request_id not in self._replies:
+                if self._gap is not None:
+                    raise Incomplete(self._gap)
                 if self._is_reading:
                     self._changed.wait()
                     continue

@@ -8,9 +8,10 @@ import os
 import signal
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
-from typing import IO, Union
+from operator import itemgetter
+from typing import IO, Callable, Union
 
-from ._control import Control, Reply, Stream
+from ._control import Control, Reply, Stream, T
 from ._errors import Error
 from ._hit import Hit
 
@@ -38,8 +39,14 @@ def _seconds(time: float | None) -> float:
     return 1e30 if time is None or time == math.inf else time
 
 
+def _ignore(_: Reply) -> None:
+    pass
+
+
 class Traced:
     """A program that is traced while a test talks to it. Any thread may use it.
+
+    A signal handler that raises during a call ends tracing, and later calls raise `Incomplete`.
 
     Attributes:
         pid: the process that was launched, or attached to.
@@ -55,48 +62,52 @@ class Traced:
         self.stdout: IO[bytes] | None = control.process.stdout
         self.stderr: IO[bytes] | None = control.process.stderr
         try:
-            self.pid: int = control.call("start", **start)["pid"]
+            self.pid: int = control.call("start", itemgetter("pid"), **start)
         except BaseException:
             control.close()
             raise
 
-    def _call(self, op: str, **fields: object) -> Reply:
+    def _call(self, op: str, decode: Callable[[Reply], T], **fields: object) -> T:
         if self._is_closed:
             raise Error("tracing has been closed")
-        return self._control.call(op, **fields)
+        return self._control.call(op, decode, **fields)
 
     def _resume(self, number: int) -> None:
         # Closing has resumed every thread.
         if not self._is_closed:
-            self._call("resume", hit=number)
+            self._call("resume", _ignore, hit=number)
 
     def drain(self) -> list[Hit]:
         """Removes and returns, in order, every hit that fired before the call."""
-        return [Hit(fields, self._resume) for fields in self._call("drain")["hits"]]
+        return self._call("drain", lambda reply: [Hit(hit, self._resume) for hit in reply["hits"]])
 
     def wait_for(self, event: str, timeout: float | None = 30) -> Hit:
         """Removes and returns the first hit that fits `event`, and leaves the others.
 
         Raises `TimeoutError`, which shows the last few, if none comes in time or the program ends.
         """
-        reply = self._call("wait_for", event=event, timeout=_seconds(timeout))
-        return Hit(reply["hit"], self._resume)
+        return self._call(
+            "wait_for",
+            lambda reply: Hit(reply["hit"], self._resume),
+            event=event,
+            timeout=_seconds(timeout),
+        )
 
     def pause_at(self, events: Events) -> None:
         """Replaces the list of events that pause their thread. Paused threads stay so."""
-        self._call("pause_at", events=_events(events))
+        self._call("pause_at", _ignore, events=_events(events))
 
     def send_signal(self, sig: int) -> None:
         """Signals the process, unless it has ended."""
         if not self._is_closed:
-            self._call("signal", signal=int(sig))
+            self._call("signal", _ignore, signal=int(sig))
 
     def terminate(self) -> None:
         """Sends SIGTERM."""
         self.send_signal(signal.SIGTERM)
 
     def kill(self) -> None:
-        """Sends SIGKILL."""
+        """Sends SIGKILL. In a launched command, every process with a paused thread dies too."""
         self.send_signal(signal.SIGKILL)
 
     def wait(self, timeout: float | None = None) -> int | None:
@@ -106,7 +117,9 @@ class Traced:
         """
         if not self._is_closed:
             try:
-                self.returncode = self._call("wait", timeout=_seconds(timeout))["status"]
+                self.returncode = self._call(
+                    "wait", itemgetter("status"), timeout=_seconds(timeout)
+                )
             except TimeoutError as error:
                 raise subprocess.TimeoutExpired(f"process {self.pid}", _seconds(timeout)) from error
         return self.returncode
@@ -114,13 +127,14 @@ class Traced:
     def close(self) -> None:
         """Resumes all threads and detaches; a launched command is stopped.
 
-        Raises `Incomplete` if there is a gap that no other call has reported.
+        Raises `Incomplete` if there is a gap that no other call has reported. In a forked child
+        it does nothing.
         """
-        if self._is_closed:
+        if self._is_closed or self._control.is_forked:
             return
         self._is_closed = True
         try:
-            self.returncode = self._control.call("close")["status"]
+            self.returncode = self._control.call("close", itemgetter("status"))
         finally:
             self._control.close()
 

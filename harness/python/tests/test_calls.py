@@ -7,8 +7,10 @@ import signal
 import subprocess
 import sys
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import FrameType
 
 import pytest
 from programs import FIXTURES, Client
@@ -155,3 +157,71 @@ def test_a_missing_or_other_sdt_trace_is_named(
         other.chmod(0o755)
         with pytest.raises(sdt_tools.Unavailable, match=said):
             sdt_tools.launch(["true"])
+
+
+def test_an_interrupted_call_is_a_gap_and_leaves_nothing_paused(
+    server: int, directory: Path
+) -> None:
+    def interrupt(_: int, frame: FrameType | None) -> None:
+        # Only once the call waits for its reply.
+        if any(it.f_code.co_name == "_receive" for it, _ in traceback.walk_stack(frame)):
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise TimeoutError("alarm")
+
+    traced = sdt_tools.attach(server, pause_at=["kv:commit"], max_pause=None)
+    with Client(directory) as client:
+        client.send("add a")
+        traced.wait_for("kv:commit")
+        before = signal.signal(signal.SIGALRM, interrupt)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+            with pytest.raises(TimeoutError, match="alarm"):
+                traced.wait_for("kv:commit")
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, before)
+        assert client.reply() == 1
+        assert client.ask("add a") == 2
+    for call in (traced.drain, lambda: traced.wait_for("kv:commit"), traced.close):
+        with pytest.raises(sdt_tools.Incomplete, match="TimeoutError interrupted `wait_for`"):
+            call()
+
+
+def test_an_interruption_after_the_reply_is_a_gap_too(
+    server: int, directory: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    def interrupt(*_: object) -> None:
+        raise KeyboardInterrupt
+
+    traced = sdt_tools.attach(server, ["kv:commit"])
+    with Client(directory) as client:
+        client.ask("add a")
+    monkeypatch.setattr(sdt_tools.Hit, "__init__", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        traced.drain()
+    for call in (traced.drain, traced.close):
+        with pytest.raises(sdt_tools.Incomplete, match="interrupted `drain`"):
+            call()
+
+
+def test_a_forked_child_leaves_the_session_alone(server: int, directory: Path) -> None:
+    with sdt_tools.attach(server, ["kv:commit"]) as traced, Client(directory) as client:
+        child = os.fork()
+        if child == 0:
+            status = 1
+            try:
+                with traced, pytest.raises(sdt_tools.Error, match="only process"):
+                    traced.drain()
+                status = 0
+            finally:
+                os._exit(status)
+        assert os.waitpid(child, 0) == (child, 0)
+        client.ask("add a")
+        assert len(traced.drain()) == 1
+
+
+def test_a_stale_contract_is_an_error(server: int, directory: Path) -> None:
+    contract = directory / "stale.toml"
+    contract.write_text('version = 1\n[markers."kv:commit"]\nargs = ["seq: i32"]\n')
+    with pytest.raises(sdt_tools.Error, match="`seq` of kv:commit is i64"):
+        sdt_tools.attach(server, contract=contract)

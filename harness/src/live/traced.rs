@@ -12,7 +12,8 @@ use crate::checker::Checker;
 /// A program that is traced while a test talks to it. Any thread may use it.
 ///
 /// Any gap in the hits is an error of kind [`Incomplete`](crate::ErrorKind::Incomplete). Dropping
-/// it closes it, and panics if that finds a gap.
+/// it closes it, and panics if that finds a gap. In a forked child, closing does nothing and the
+/// other calls fail.
 ///
 /// ```
 /// use std::time::Duration;
@@ -45,7 +46,8 @@ impl TracedBuilder {
         self
     }
 
-    /// Adds the markers of the contract in this file, with their arguments.
+    /// Adds the markers of the contract in this file, with their arguments. A type that differs
+    /// from the program's is an error.
     pub fn contract(mut self, path: impl Into<PathBuf>) -> Self {
         self.contract = Some(path.into());
         self
@@ -142,7 +144,7 @@ impl Traced {
         self.0.send_signal(signal)
     }
 
-    /// Sends SIGKILL.
+    /// Sends SIGKILL. In a launched command, every process with a paused thread dies too.
     pub fn kill(&self) -> Result<()> {
         self.send_signal(libc::SIGKILL)
     }

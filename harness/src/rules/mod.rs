@@ -13,7 +13,7 @@ pub(crate) mod program;
 pub(crate) mod server;
 pub(crate) mod snapshot;
 pub(crate) mod statics;
-mod types;
+pub(crate) mod types;
 pub(crate) mod verify;
 pub(crate) mod window;
 pub(crate) mod xfail;

@@ -182,7 +182,7 @@ fn unresolved(rule: &MarkerRule) -> Option<Finding> {
     })
 }
 
-pub(super) fn check(
+pub(crate) fn check(
     rule: &MarkerRule,
     sites: &Sites<'_>,
     trust_signs: bool,

@@ -5,6 +5,8 @@ use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{ForkResult, fork};
 use sdt_harness::{ErrorKind, Launch, LiveHit, Status, Traced, TracedBuilder};
 use sdt_test_support::{Scratch, fixture, rounds};
 use sdt_tracer::internal::backend_named;
@@ -78,4 +80,48 @@ pub(crate) fn a_contract_gives_the_events() {
     Client::connect(scratch.dir()).ask("add a");
     let hits = Vec::from_iter(traced.drain().unwrap().iter().map(ToString::to_string));
     assert_eq!(hits, ["kv:read key=\"a\" value=0", "kv:commit seq=1"]);
+}
+
+const STALE: &str = "version = 1\n[markers.\"kv:commit\"]\nargs = [\"seq: i8\"]\n";
+
+pub(crate) fn a_stale_contract_is_an_error() {
+    let scratch = Scratch::default();
+    let server = Server::start(&scratch);
+    scratch.write("stale.toml", STALE);
+    let builder = Traced::builder().contract(scratch.dir().join("stale.toml"));
+    let error = builder.attach(server.0.id()).unwrap_err();
+    assert!(error.cause().ends_with("`seq` of kv:commit is i64"), "{error}");
+}
+
+pub(crate) fn a_stale_contract_cuts_nothing_behind_a_wrapper() {
+    let scratch = Scratch::default();
+    let kv = kv::build(&scratch);
+    scratch.write("stale.toml", STALE);
+    let builder = Traced::builder().contract(scratch.dir().join("stale.toml")).file(&kv);
+    let command = Launch::new("env").args([&*kv, scratch.dir()]);
+    let traced = builder.event("kv:ready").launch(command).unwrap();
+    traced.wait_for("kv:ready", TIMEOUT).unwrap();
+    let mut client = Client::connect(scratch.dir());
+    let sent = Vec::from_iter((0..130).map(|_| client.ask("add a")));
+    assert_eq!(Vec::from_iter(traced.drain().unwrap().iter().map(|hit| number(hit, "seq"))), sent);
+}
+
+pub(crate) fn a_forked_child_leaves_the_session_alone() {
+    let scratch = Scratch::default();
+    let builder = Traced::builder().event("kv:ready, kv:commit");
+    let traced = kv::launch(builder, &kv::build(&scratch), scratch.dir(), &[]);
+    // SAFETY: the child takes no lock but malloc's, which libc resets in a fork.
+    match unsafe { fork() }.unwrap() {
+        ForkResult::Child => {
+            let is_refused = traced.kill().is_err();
+            drop(traced);
+            // SAFETY: the call touches no memory.
+            unsafe { libc::_exit(i32::from(!is_refused)) }
+        }
+        ForkResult::Parent { child } => {
+            assert_eq!(waitpid(child, None), Ok(WaitStatus::Exited(child, 0)));
+        }
+    }
+    assert_eq!(Client::connect(scratch.dir()).ask("add a"), 1);
+    assert_eq!(traced.drain().unwrap().len(), 1);
 }

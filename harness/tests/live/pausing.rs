@@ -70,3 +70,38 @@ pub(crate) fn only_ptrace_can_pause() {
         assert_eq!(error.cause(), format!("the {backend} back end cannot pause a thread"));
     }
 }
+
+pub(crate) fn an_alias_pauses_only_its_own_hits() {
+    let scratch = Scratch::default();
+    let events =
+        "kv:ready, kv:commit(seq) if seq == 2 as second, kv:commit(seq) if seq == 3 as third";
+    let builder = Traced::builder().event(events).pause_at("second");
+    let traced = kv::launch(builder, &kv::build(&scratch), scratch.dir(), &[]);
+    let mut client = Client::connect(scratch.dir());
+    client.ask("add a");
+    for alias in ["second", "third"] {
+        client.send("add a");
+        let hit = traced.wait_for(alias, TIMEOUT).unwrap();
+        assert!(hit.is_paused());
+        traced.pause_at(&["third"]).unwrap();
+        hit.resume().unwrap();
+        client.reply();
+    }
+    assert_eq!(client.ask("add a"), 4);
+    let error = traced.pause_at(&["third if seq == 4"]).unwrap_err();
+    assert!(error.cause().ends_with("an alias must stand alone"), "{error}");
+}
+
+pub(crate) fn kill_ends_paused_workers_where_they_stand() {
+    let scratch = Scratch::default();
+    // The subshell is a forked worker. It ignores the SIGTERM of closing, and commits if let go.
+    let script = "trap '' TERM; (kill -0 $$; : >\"$0\") & wait";
+    let committed = scratch.dir().join("committed");
+    let command = Launch::new("sh").args(["-c", script]).args([&committed]);
+    let traced = Traced::builder().pause_at("fn:kill").launch(command).unwrap();
+    let hit = traced.wait_for("fn:kill", TIMEOUT).unwrap();
+    assert_ne!(hit.pid(), traced.pid());
+    traced.kill().unwrap();
+    traced.close().unwrap();
+    assert!(!committed.exists());
+}

@@ -12,9 +12,21 @@ pub(super) fn parse(events: &[String]) -> Result<Vec<Spec>> {
     Ok(lists?.into_iter().flatten().collect())
 }
 
-/// As [`parse`], for events to pause at.
-pub(super) fn parse_pauses(events: &[String]) -> Result<Vec<Spec>> {
-    let specs = parse(events)?;
+/// As [`parse`], for events to pause at. An alias stands for those of `traced` that have it.
+pub(super) fn parse_pauses(events: &[String], traced: &[Spec]) -> Result<Vec<Spec>> {
+    let mut specs = Vec::new();
+    for spec in parse(events)? {
+        let aliased: Vec<&Spec> =
+            traced.iter().filter(|it| it.alias.as_ref() == Some(&spec.pattern)).collect();
+        if aliased.is_empty() {
+            specs.push(spec);
+        } else if spec.to_string() == spec.pattern {
+            specs.extend(aliased.into_iter().cloned());
+        } else {
+            return Err(Error::new(format!("cannot pause at `{spec}`: an alias must stand alone"))
+                .with_remedy(format!("write the event out; it is `{}`", aliased[0])));
+        }
+    }
     if let Some(spec) = specs.iter().find(|spec| spec.class == Class::Tracepoint) {
         return Err(Error::new(format!("cannot pause at `{spec}`, which is a kernel tracepoint"))
             .with_remedy("pause at a marker or a function"));
@@ -40,6 +52,10 @@ pub(super) struct Catalog {
 impl Catalog {
     pub(super) fn new(events: Vec<Spec>) -> Self {
         Self { index: SpecIndex::new(&events), events, sites: Vec::new() }
+    }
+
+    pub(super) fn events(&self) -> &[Spec] {
+        &self.events
     }
 
     /// Takes those of `kinds` that are new.

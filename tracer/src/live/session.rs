@@ -42,8 +42,8 @@ impl Live {
     pub fn start(target: LiveTarget, options: &LiveOptions) -> Result<Self> {
         let backend =
             if options.backend == Backend::Auto { Backend::Ptrace } else { options.backend };
-        let pauses = parse_pauses(&options.pause_at, backend)?;
         let mut events = catalog::parse(&options.events)?;
+        let pauses = parse_pauses(&options.pause_at, &events, backend)?;
         if events.is_empty() && pauses.is_empty() {
             events.push("*:*".parse()?);
         }
@@ -118,6 +118,7 @@ impl Live {
 
     /// Removes and returns, in order, every hit that fired before the call.
     pub fn drain(&self) -> Result<Vec<LiveHit>> {
+        self.shared.require_owner()?;
         let mut state = self.barrier()?;
         state.require_complete()?;
         state.queued_bytes = 0;
@@ -127,6 +128,7 @@ impl Live {
 
     /// Removes and returns the first hit that fits `event`, and leaves the others.
     pub fn wait_for(&self, event: &str, timeout: Duration) -> Result<LiveHit> {
+        self.shared.require_owner()?;
         let mut query = Query::new(event.parse()?, &self.shared.lock().catalog)?;
         let mut seen: u64 = 0;
         let mut found = Ok(None);
@@ -198,7 +200,8 @@ impl Live {
 
     /// Replaces the list of events that pause their thread. Threads that are paused stay so.
     pub fn pause_at(&self, events: &[String]) -> Result<()> {
-        let specs = parse_pauses(events, self.backend)?;
+        self.shared.require_owner()?;
+        let specs = parse_pauses(events, self.shared.lock().catalog.events(), self.backend)?;
         self.shared.lock().catalog.adopt_pauses(&specs)?;
         self.shared.send(&pause_order(&specs))
     }
@@ -208,8 +211,22 @@ impl Live {
         self.shared.resume(number)
     }
 
-    /// Signals the target's first process, unless that has ended.
+    /// Signals the target's first process, unless that has ended. SIGKILL to a launched command
+    /// also kills each of its processes that has a paused thread, now or later.
     pub fn send_signal(&self, signal: i32) -> Result<()> {
+        self.shared.require_owner()?;
+        // The lock keeps any thread from being resumed in between.
+        let mut state = self.shared.lock();
+        // The first process goes first, or it could react to the death of a worker.
+        self.signal_first_process(signal)?;
+        if self.is_launched && signal == libc::SIGKILL {
+            state.is_killed = true;
+            state.kill_paused();
+        }
+        Ok(())
+    }
+
+    fn signal_first_process(&self, signal: i32) -> Result<()> {
         let exists = self.identity.as_ref().is_some_and(|stat| stat.read_at(&mut [0], 0).is_ok());
         if !exists {
             return Ok(());
@@ -222,6 +239,7 @@ impl Live {
 
     /// Waits until the target and its descendants have ended. Only a launched command has a status.
     pub fn wait(&self, timeout: Duration) -> Result<Option<Status>> {
+        self.shared.require_owner()?;
         self.shared.wait_until(timeout, |_| false).end.clone().unwrap_or_else(|| {
             let limit = humantime::format_duration(timeout);
             let cause = format!("process {} or a descendant still runs after {limit}", self.pid);
@@ -230,15 +248,21 @@ impl Live {
     }
 
     /// Resumes all threads, stops a launched command, and detaches. It fails if there is a gap that
-    /// no other call has reported.
+    /// no other call has reported. In a forked child it does nothing.
     pub fn close(&self) -> Result<Option<Status>> {
+        if self.shared.is_forked() {
+            return Ok(None);
+        }
         // Hits that fired before the call still count towards the limits.
         let mut state = self.barrier().unwrap_or_else(|_| self.shared.lock());
         let was_closing = std::mem::replace(&mut state.is_closing, true);
+        let is_killed = state.is_killed;
         drop(state);
         if !was_closing {
             // If any of this fails, the stop that follows still releases and ends all.
-            let _ = self.shared.send(&pause_order(&[]));
+            if !is_killed {
+                let _ = self.shared.send(&pause_order(&[]));
+            }
             let paused: Vec<u64> = self.shared.lock().pauses.keys().copied().collect();
             let _ = paused.into_iter().try_for_each(|number| self.shared.resume(number));
             self.stop.store(true, Ordering::Relaxed);
@@ -267,12 +291,12 @@ impl fmt::Debug for Live {
     }
 }
 
-fn parse_pauses(events: &[String], backend: Backend) -> Result<Vec<Spec>> {
+fn parse_pauses(events: &[String], traced: &[Spec], backend: Backend) -> Result<Vec<Spec>> {
     if backend != Backend::Ptrace && !events.is_empty() {
         return Err(Error::new(format!("the {backend} back end cannot pause a thread"))
             .with_remedy("use the ptrace back end, which is the default"));
     }
-    catalog::parse_pauses(events)
+    catalog::parse_pauses(events, traced)
 }
 
 fn pause_order(specs: &[Spec]) -> Order {

@@ -8,6 +8,7 @@ use super::catalog::Catalog;
 use crate::capture::{Order, Remote};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Event, KindId, Status, Value};
+use crate::sys::process;
 use crate::units::Nanos;
 
 /// A hit that the test has yet to take.
@@ -34,6 +35,7 @@ impl Queued {
 
 /// A thread that stands at a hit.
 pub(super) struct Pause {
+    pub(super) pid: u32,
     pub(super) tid: u32,
     pub(super) time: Nanos,
     pub(super) kind: KindId,
@@ -53,6 +55,8 @@ pub(super) struct State {
     pub(super) has_reported: bool,
     pub(super) is_ready: bool,
     pub(super) is_closing: bool,
+    /// Whether the test has sent SIGKILL to a launched command.
+    pub(super) is_killed: bool,
     /// How the capture ended, with the status of a launched command.
     pub(super) end: Option<Result<Option<Status>>>,
 }
@@ -73,6 +77,16 @@ impl State {
         Err(error)
     }
 
+    /// Kills the process of each paused thread, so that none gets past its marker.
+    pub(super) fn kill_paused(&mut self) {
+        for Pause { pid, .. } in std::mem::take(&mut self.pauses).into_values() {
+            match process::send_signal(pid, libc::SIGKILL) {
+                Ok(()) | Err(nix::Error::ESRCH) => {}
+                Err(error) => self.add_gap(format!("cannot kill paused process {pid}: {error}")),
+            }
+        }
+    }
+
     /// The hit's alias, or else its name.
     pub(super) fn label(&self, hit: &Queued) -> &str {
         match hit.binding {
@@ -84,6 +98,8 @@ impl State {
 
 pub(super) struct Shared {
     pub(super) remote: Arc<Remote>,
+    /// The process that started the capture.
+    owner: u32,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -100,9 +116,24 @@ impl Shared {
             has_reported: false,
             is_ready: false,
             is_closing: false,
+            is_killed: false,
             end: None,
         };
-        Self { remote: Arc::new(remote), state: Mutex::new(state), changed: Condvar::new() }
+        let owner = std::process::id();
+        Self { remote: Arc::new(remote), owner, state: Mutex::new(state), changed: Condvar::new() }
+    }
+
+    /// A forked child has only a stale copy of the state, but its orders would reach the back end.
+    pub(super) fn is_forked(&self) -> bool {
+        std::process::id() != self.owner
+    }
+
+    pub(super) fn require_owner(&self) -> Result<()> {
+        if self.is_forked() {
+            let cause = format!("only process {}, which started tracing, can use it", self.owner);
+            return Err(Error::new(cause));
+        }
+        Ok(())
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
@@ -136,6 +167,7 @@ impl Shared {
 
     /// Lets the thread go on that stands at the hit with this number, if one does.
     pub(super) fn resume(&self, number: u64) -> Result<()> {
+        self.require_owner()?;
         let Some(Pause { tid, time, .. }) = self.lock().pauses.remove(&number) else {
             return Ok(());
         };

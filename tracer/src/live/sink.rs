@@ -46,7 +46,11 @@ impl<'a> Queueing<'a> {
         self.count += 1;
         let number = self.count;
         if has_paused {
-            state.pauses.insert(number, Pause { tid: event.tid, time: event.time, kind });
+            let Event { pid, tid, time, .. } = *event;
+            state.pauses.insert(number, Pause { pid, tid, time, kind });
+            if state.is_killed {
+                state.kill_paused();
+            }
         }
         // Nobody will ask for the hits of a command that is shutting down.
         let is_kept = !state.is_closing && self.has_room(&mut state);
