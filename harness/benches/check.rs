@@ -47,9 +47,10 @@ fn on_one_cpu(work: impl FnOnce()) {
 }
 
 /// `init`, `run` and `diff` on ten times the markers, with a rule for each. With `are_traps`, each
-/// site lies between two calls, where no jump fits.
+/// site lies before an indirect jump, near which no code moves.
 fn scaling(scratch: &Scratch, backend: &str, are_traps: bool) {
-    let (after, what) = if are_traps { ("f();", "sites that stay traps") } else { ("", "markers") };
+    const JUMP: &str = r#"asm volatile("lea 1f(%%rip), %%rax; jmp *%%rax; 1:" ::: "rax");"#;
+    let (after, what) = if are_traps { (JUMP, "sites that stay traps") } else { ("", "markers") };
     let commands = |count: usize| {
         let program = many_markers(scratch, "old", after, count);
         let mut init = sdt_check("init", &program);

@@ -101,7 +101,8 @@ pub(crate) fn the_first_mapping_stays_the_programs() {
 /// aarch64 has no way to save a register without the stack.
 pub(crate) fn a_hit_leaves_the_stack_alone() {
     let (bytes, hits) = growth(JUMPS_ONLY, &["stack"]);
-    assert!(bytes <= if IS_X86_64 { 0 } else { 80 }, "{bytes} more bytes were written");
+    let limit = if IS_X86_64 { 0 } else { 80 };
+    assert!(bytes <= limit, "{bytes} more bytes were written");
     assert_eq!(hits, 2);
 }
 

@@ -38,13 +38,13 @@ fn dead_sites_share_one_note(backend: &str) {
 }
 
 fn sites_that_stay_traps_share_one_note_and_each_is_marked() {
-    // No jump fits between two calls. The pause has the count sent to the tracer more than once.
-    let site = |n: u32| format!("DTRACE_PROBE(app, m{n}); f();\n");
+    // No code moves in a function that has an indirect jump.
+    const JUMP: &str = r#"asm volatile("lea 1f(%%rip), %%rax; jmp *%%rax; 1:" ::: "rax");"#;
+    let site = |n: u32| format!("DTRACE_PROBE(app, m{n}); {JUMP}\n");
     let [first, second] = [0..100, 100..150].map(|range| range.map(site).collect::<String>());
-    let source = format!(
-        "#include <unistd.h>\n__attribute__((noipa)) void f(void) {{}}
-        int main(void) {{ f(); {first} usleep(200000); f(); {second} }}"
-    );
+    // The pause has the count sent to the tracer more than once.
+    let source =
+        format!("#include <unistd.h>\nint main(void) {{ {first} usleep(200000); {second} }}");
     let scratch = app(&source, &["-O1"]);
     let notes = notes(&scratch, "jump");
     let [note] = &notes[..] else { panic!("{notes:?}") };
