@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 /// Compares `integer` with `float` exactly. Returns `None` if `float` is NaN.
 pub fn compare_with_float(integer: i128, float: f64) -> Option<Ordering> {
-    // Rounding keeps the order, so only a tie is in doubt. In a tie, the float is an integer.
+    // Rounding preserves order, so only a tie needs an exact check. The float is then an integer.
     let rounded = (integer as f64).partial_cmp(&float)?;
     Some(rounded.then_with(|| integer.cmp(&(float as i128))))
 }

@@ -26,7 +26,7 @@ pub(super) fn inside_instructions(data: &[u8], image: &Image, sites: &[Address])
         symbol.max(image.code_section_start(site))
     };
     let by_fde = fde_starts(&file, sites).unwrap_or_default();
-    // The start of the last site's function, and how far that has been decoded.
+    // The start of the previous site's function, and the address that decoding has reached.
     let mut function = None;
     let mut reached = Address(0);
     let mut inside = Vec::new();

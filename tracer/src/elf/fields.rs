@@ -12,7 +12,8 @@ type Result<T> = std::result::Result<T, FieldError>;
 /// One entry of an argument list, resolved against one ELF file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resolved {
-    /// The type that the user wrote, or else the DWARF's. `None` keeps the type of the note.
+    /// The type that the user wrote, or else the one in the DWARF. `None` keeps the site's own
+    /// type.
     pub ty: Option<ParamType>,
     /// Where a struct field is read from, or `None` for an argument that the site itself passes.
     pub field: Option<FieldPlace>,
@@ -27,7 +28,7 @@ pub struct FieldPlace {
     pub pointer: usize,
     /// The offsets to read at, in turn. Each read but the last gives the pointer for the next.
     pub offsets: Vec<i32>,
-    /// For a string or bytes stored inline in the struct, their offset from the last pointer.
+    /// The offset of an inline string or byte array from the last pointer. `None` for other fields.
     pub array_offset: Option<i32>,
     /// For a string in a `char[N]`, the value of N. The string ends there even without a NUL.
     pub capacity: Option<u64>,

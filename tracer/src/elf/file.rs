@@ -63,8 +63,8 @@ impl ElfFile {
         &self.sites
     }
 
-    /// Whether some note points into code but not at a nop. Such a note may be left from a function
-    /// that the linker dropped, and then other stale notes may point at real nops, undetected.
+    /// Whether some note points into code, but not at a nop. That suggests the linker dropped a
+    /// function and kept its notes, so other stale notes may point at unrelated nops.
     pub(crate) fn has_stray_notes(&self) -> bool {
         let is_stray = |fault| matches!(fault, SiteFault::NotNop | SiteFault::InsideInstruction);
         self.sites.iter().any(|site| site.fault.is_some_and(is_stray))
@@ -110,7 +110,7 @@ impl ElfFile {
         self.image.isa().is_some_and(|isa| Some(isa) == Isa::NATIVE)
     }
 
-    /// As [`super::Semaphore::shadowed`], for pages of this size.
+    /// Whether `semaphore` is [`shadowed`](super::Semaphore::shadowed) with pages of `page_size`.
     pub(crate) fn is_shadowed(&self, semaphore: Address, page_size: u64) -> bool {
         self.image.is_shadowed(semaphore, page_size)
     }
@@ -125,7 +125,6 @@ impl ElfFile {
         !Version::at(&self.path).is_some_and(|now| self.version.has_same_content(now))
     }
 
-    /// The identity and version that the file had when it was opened.
     pub(crate) fn version(&self) -> Version {
         self.version
     }
@@ -193,7 +192,6 @@ impl ElfFile {
         symbols::functions(&self.data)
     }
 
-    /// The address of a defined symbol.
     pub(crate) fn symbol(&self, wanted: &str) -> Option<Address> {
         let mut found = None;
         symbols::each(&self.data, |name, symbol| {

@@ -39,7 +39,8 @@ pub(super) struct Image {
     pub(super) is_64: bool,
     pub(super) big_endian: bool,
     pub(super) segments: Vec<Segment>,
-    /// The executable sections. Segments are too coarse: some linkers put data in the code segment.
+    /// The executable sections. We don't use segments, as some linkers put data in the code
+    /// segment.
     code: Vec<Range<u64>>,
     /// Whether `.text` has no contents (SHT_NOBITS), as in a separate debug file.
     pub(super) is_debug_file: bool,
@@ -221,7 +222,7 @@ impl Image {
         self.code.iter().find(|section| section.contains(&address.0)).map(|it| Address(it.start))
     }
 
-    /// The file's bytes from `address` on, if that is code.
+    /// The file's bytes from `address` onwards, or `None` if the address is not in code.
     pub(super) fn code_at<'a>(&self, data: &'a [u8], address: Address) -> Option<&'a [u8]> {
         let segment = self.segment(address).filter(|segment| segment.executable)?;
         self.code_section_start(address)?;

@@ -1,4 +1,4 @@
-//! Finds needed libraries in the loader's order, without running the loader as `ldd` does.
+//! Finds needed libraries in the loader's search order. Unlike `ldd`, it never runs the loader.
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -30,7 +30,7 @@ fn needed_libraries(program: &ElfFile, library_path: Option<&OsStr>) -> Vec<Resu
     let from_environment = directories(library_path, program);
 
     let mut found: Vec<Result<ElfFile>> = Vec::new();
-    // For each entry of `found`, the RPATHs of the files that led to it.
+    // For each entry of `found`, the DT_RPATH directories inherited from the files that need it.
     let mut inherited: Vec<Vec<PathBuf>> = Vec::new();
     let mut seen: HashSet<OsString> = program.image.soname.iter().cloned().collect();
     let mut next: usize = 0;
@@ -88,8 +88,8 @@ fn directories(list: Option<&OsStr>, file: &ElfFile) -> Vec<PathBuf> {
     searched(&list.as_bytes().split(|&byte| byte == b':').map(expand).collect::<Vec<_>>())
 }
 
-/// Puts the hwcaps subdirectories of each directory before it. Those that do not exist are left out
-/// here, so that they are not tried again for each library.
+/// Returns `directories`, each preceded by its hwcaps subdirectories. Missing subdirectories are
+/// left out now, so that they are not tried again for each library.
 fn searched(directories: &[PathBuf]) -> Vec<PathBuf> {
     let within = |directory: &PathBuf| -> Vec<PathBuf> {
         let subdirectories = arch::hwcaps::subdirectories().iter().map(|it| directory.join(it));

@@ -26,7 +26,7 @@ pub struct Site {
     pub address: Address,
     /// The site's offset in the file, or `None` if no segment maps the address from the file.
     pub file_offset: Option<FileOffset>,
-    /// The counter that tracers raise to turn the marker on.
+    /// The counter that tracers increment to enable the marker, or `None` if it has no semaphore.
     pub semaphore: Option<Semaphore>,
     /// The arguments, in order.
     pub args: Vec<Argument>,
@@ -88,13 +88,14 @@ impl fmt::Display for SiteFault {
 pub struct Semaphore {
     /// The semaphore's link-time address, adjusted in the same way as [`Site::address`].
     pub address: Address,
-    /// The offset in the file. The kernel cannot raise a semaphore that has none, as in `.bss`.
+    /// The semaphore's file offset. `None` if it has none, as in `.bss`; the kernel then can't
+    /// raise it.
     pub file_offset: Option<FileOffset>,
     /// Whether it lies in a writable segment.
     pub writable: bool,
-    /// Whether an earlier writable segment maps the same file page, as lld and mold arrange. If so,
-    /// in a program that starts while traced, the kernel raises the copy in that segment instead.
-    /// The check assumes the largest page size of the file's architecture.
+    /// Whether an earlier writable segment maps the same file page, as happens with lld and mold.
+    /// If so, the kernel increments the wrong copy of the semaphore in a program that starts while
+    /// traced. The check assumes the largest page size of the file's architecture.
     pub shadowed: bool,
 }
 

@@ -6,7 +6,6 @@ use object::{Object, ObjectSymbol, SymbolFlags, SymbolKind, elf};
 
 use crate::units::Address;
 
-/// A function that a file defines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Function<'a> {
     pub(crate) name: &'a str,

@@ -42,8 +42,8 @@ impl<'a> Variables<'a> {
         {
             variables.add(&debug, &wanted);
         }
-        // A library reaches its exports through the GOT. So an operand with an exported name means
-        // a local symbol of the same name, which may have been stripped.
+        // A library reaches its exported variables through the GOT, never directly. So an operand
+        // with an exported name must mean a local symbol, perhaps stripped. Mark it as ambiguous.
         if image.interpreter.is_none() {
             let exports = file.dynamic_symbols().filter(|symbol| {
                 matches!(symbol.flags(), SymbolFlags::Elf { st_other, .. } if st_other.visibility() == elf::STV_DEFAULT)
@@ -91,8 +91,8 @@ impl<'a> Variables<'a> {
         }
     }
 
-    /// Whether the function that contains `site` refers to the variable at `address`. If it does,
-    /// no `static` of the same name hides that variable there.
+    /// Whether the function that contains `site` refers to the variable at `address`. If so, the
+    /// variable cannot be shadowed in that function by a `static` of the same name.
     fn is_used_near(&self, site: Address, address: u64, size: u64) -> bool {
         let is_used = || -> Option<bool> {
             let (start, length) = self.function_around(site)?;

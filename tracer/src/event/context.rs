@@ -33,9 +33,9 @@ impl Region {
 pub struct Context {
     pub(super) kinds: Vec<Kind>,
     pub(crate) quality: Quality,
-    /// The time range that hits were restricted to, if there was one.
+    /// The time range that hits were restricted to. `None` if they were not restricted.
     pub(crate) time_range: Option<Range<Nanos>>,
-    /// The processes that died of each signal that [`could_be_ours`].
+    /// The pids killed by each signal that tracing could have caused (see [`could_be_ours`]).
     pub(super) crashes: BTreeMap<i32, BTreeSet<u32>>,
     comms: HashMap<u32, Arc<str>>,
     /// The code mappings of each process. A fork shares them with the child, copy-on-write.

@@ -1,12 +1,12 @@
-//! The backstop: a traced process that dies as a bad probe could make it die leaves a gap.
+//! Marks a run incomplete if a traced process died of a signal that a bad probe could cause.
 //!
-//! We cannot tell the program's own fault from one of ours, so no such run counts as complete.
+//! We cannot tell whether the program or our probe was at fault, so we report every such crash.
 
 use super::{Context, Status, Topic, could_be_ours};
 
 const MAX_NAMES: usize = 5;
 
-/// After a live run: adds the gap, if any process crashed. `has_hooks` is for `--instrument`.
+/// Adds a gap if any process crashed in a live run. `has_hooks` is true under `--instrument`.
 pub(crate) fn report_crashes(cx: &mut Context, has_hooks: bool) {
     let mut deaths: Vec<String> = Vec::new();
     for (&signal, pids) in &cx.crashes {
@@ -18,7 +18,7 @@ pub(crate) fn report_crashes(cx: &mut Context, has_hooks: bool) {
         };
         deaths.push(format!("process {pid}{name} {}{others}", Status::Killed(signal)));
     }
-    // The hooks alone see no deaths, so a shell's word for that of its child must do.
+    // The hooks cannot see a process die, so take a shell's exit code of 128 + N to mean signal N.
     let trusts_shell = has_hooks && cx.crashes.is_empty();
     if let Some(status) = cx.quality.status
         && (trusts_shell || matches!(status, Status::Killed(_)))
@@ -48,7 +48,7 @@ fn probes(cx: &Context, has_hooks: bool) -> String {
     }
 }
 
-/// The signal that `status` reports, itself or as a shell does.
+/// The fatal signal in `status`. An exit code of 128 + N counts as signal N, as in a shell.
 fn signal_of(status: Status) -> Option<i32> {
     match status {
         Status::Killed(signal) => Some(signal),
@@ -56,8 +56,8 @@ fn signal_of(status: Status) -> Option<i32> {
     }
 }
 
-/// Turns the gap for crashes into a note, if each one's signal shows in one of `judged`: the
-/// statuses that the caller compares with what it expects.
+/// Turns the gap about crashes into a note, if every crash's signal appears in `judged`. Those are
+/// the exit statuses that the caller checks itself, so the crashes will not go unnoticed.
 pub fn excuse_crashes(cx: &mut Context, judged: &[Status]) {
     let is_judged = |signal: &i32| judged.iter().any(|&it| signal_of(it) == Some(*signal));
     if cx.crashes.keys().all(is_judged) {

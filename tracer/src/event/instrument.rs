@@ -2,7 +2,8 @@
 
 use super::{Field, Kind, Type};
 
-/// The kinds of hit. In verbose mode, `Entry`, `Exit` and `Stray` have both `function` and `site`.
+/// The hits that the hooks report. In verbose mode, `Entry`, `Exit` and `Stray` all have the fields
+/// `function` and `site`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Hook {
     /// `function` was entered. `site` is its return address.
@@ -11,10 +12,10 @@ pub(crate) enum Hook {
     Exit,
     /// A function returned that is not among the open frames.
     Stray,
-    /// The innermost `frames` frames were left without an exit hook. The outermost `inlined` of
-    /// those shared a stack frame with their caller, so they may have ended long before.
+    /// The innermost `frames` calls ended without an exit hook, as after `longjmp`. The outermost
+    /// `inlined` of them shared their caller's stack frame, so they may have ended long before.
     Unwind,
-    /// `function` is open at `depth`, but was entered before a gap or a fork.
+    /// `function` is running at `depth`, but its entry came before lost events or a fork.
     Frame,
     /// The next loss event affects only this thread.
     Gap,

@@ -33,14 +33,13 @@ pub struct Kind {
     pub name: String,
     /// The arguments, by position.
     pub fields: Vec<Field>,
-    /// The site, where it is known.
+    /// The file and address of the site, or `None` if they are not known.
     pub origin: Option<Origin>,
-    /// True for a marker whose provider is `fn` or `ret`, so that it is not taken for a function.
+    /// Whether this is a marker whose provider is `fn` or `ret`, and so looks like a function.
     pub(crate) is_marker: bool,
 }
 
 impl Kind {
-    /// A kind with no known site.
     pub(crate) fn new(name: impl Into<String>, fields: Vec<Field>) -> Self {
         Self { name: name.into(), fields, origin: None, is_marker: false }
     }
@@ -59,7 +58,8 @@ pub struct Field {
     pub name: String,
     /// The type that the argument was read as.
     pub ty: Type,
-    /// Where a struct field was read from, such as `(at arg2+8)`. Struct fields follow the others.
+    /// Where a struct field was read from, such as `(at arg2+8)`. `None` for a plain argument. In a
+    /// kind, struct fields come after the plain arguments.
     pub(crate) location: Option<String>,
 }
 

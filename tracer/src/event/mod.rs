@@ -1,4 +1,4 @@
-//! The one event model. Back ends and readers produce it, and later code sees none of their types.
+//! The event types that all back ends and readers produce, and that all analyses consume.
 
 mod args;
 mod context;
@@ -40,15 +40,16 @@ pub struct Event {
     pub pid: u32,
     /// The thread, or 0 where the source does not say.
     pub tid: u32,
-    /// The processor, where the source says.
+    /// The CPU that it happened on, or `None` if the source does not say.
     pub cpu: Option<u32>,
     /// What happened.
     pub what: What,
     /// A hit's arguments, one for each field of its [`Kind`].
     pub args: Args,
-    /// A hit's call stack, innermost first, if asked for. All but the first are return addresses.
+    /// A hit's call stack, innermost first, if asked for. Callers' frames are return addresses.
     pub stack: Vec<Address>,
-    /// Whether the walk of `stack` stopped before it reached the thread's start.
+    /// Whether `stack` may lack frames, as when unwinding stopped before the thread's first
+    /// function.
     pub stack_cut: bool,
 }
 
@@ -77,7 +78,7 @@ pub enum What {
     Hit(KindId),
     /// Events were dropped, somewhere between this event's time and `until`.
     Lost {
-        /// How many; 0 if the source knows of a gap but not its size.
+        /// How many events were dropped, or 0 if the source does not know the number.
         count: u64,
         /// The end of the period in which events were dropped.
         until: Nanos,
@@ -89,13 +90,13 @@ pub enum What {
         /// The parent thread.
         parent_tid: u32,
     },
-    /// The process replaced its program; this is its new command name. Its mappings are gone.
+    /// The process called `exec`, which removed its mappings. This holds its new command name.
     Exec(String),
-    /// The thread's command name is now this.
+    /// The thread's command name changed to this string.
     Comm(String),
     /// The thread ended.
     Exit,
-    /// The process mapped code, over whatever was at those addresses.
+    /// The process mapped code, replacing any earlier mapping at those addresses.
     Map(Box<Mapping>),
     /// A context switch put the thread in this state.
     Switch(ThreadState),

@@ -43,20 +43,20 @@ pub struct Quality {
     pub backend: Option<String>,
     /// How many events were dropped.
     pub lost: u64,
-    /// Each other reason why events may be missing, such as input that was cut short. Reasons of
-    /// one kind share a line, with a count and a few examples.
+    /// The reasons, other than `lost`, why events may be missing, such as truncated input. Similar
+    /// reasons share a line, with a count and a few examples.
     pub gaps: Vec<String>,
     /// Whether the back end slows the program so much that its times mean little.
     pub distorted: bool,
     /// Things to know that do not make the result incomplete. They are grouped as `gaps` are.
     pub notes: Vec<String>,
-    /// How the command ended, if one was run.
+    /// How the traced command ended. `None` if no command was run, or its end was not seen.
     pub status: Option<Status>,
     /// Whether tracing was ended, by its time limit or on request, while the target still ran.
     pub stopped: bool,
     pub(crate) gap_groups: Groups,
     pub(crate) note_groups: Groups,
-    /// See [`is_trapped`]. Names are only appended, so a copy can catch up from its own length.
+    /// The names of the events for which [`is_trapped`] is true. The set is append-only.
     pub(crate) trapped: IndexSet<String, RandomState>,
     /// Whether context switches were being captured, even if none occurred.
     pub(crate) has_switches: bool,
@@ -64,17 +64,18 @@ pub struct Quality {
     pub(crate) marks_cut_stacks: bool,
     /// How many lost records were not hits, such as forks. They are not counted in `lost`.
     pub(crate) not_hits: u64,
-    /// See [`cut_off_at`]. Recordings do not keep it.
+    /// The time that [`cut_off_at`] returns. It is not saved in recordings.
     pub(crate) cut_off_at: Option<Nanos>,
 }
 
-/// When we began to kill the descendants that a command left running, if we did.
+/// When we began to kill the processes that the command left running. `None` if we killed none.
 pub fn cut_off_at(quality: &Quality) -> Option<Nanos> {
     quality.cut_off_at
 }
 
-/// Whether some hits of the event `name` stopped their thread, under a back end whose other hits
-/// do not. Times around them are distorted, although [`Quality::distorted`] is false.
+/// Whether some hits of the event `name` stopped their thread, although the back end normally does
+/// not stop threads. Times around those hits are distorted, even if [`Quality::distorted`] is
+/// false.
 pub fn is_trapped(quality: &Quality, name: &str) -> bool {
     quality.trapped.contains(name)
 }
@@ -90,14 +91,13 @@ impl Quality {
         self.gap_groups.add(&mut self.gaps, why.into());
     }
 
-    /// Sets how many of all the events reported lost were not hits.
+    /// Records that `not_hits` of all lost records were not hits, and leaves those out of `lost`.
     pub(crate) fn discount(&mut self, not_hits: u64) {
         let reported = self.lost + self.not_hits;
         self.not_hits = not_hits.min(reported);
         self.lost = reported - self.not_hits;
     }
 
-    /// Counts more events as lost.
     pub(crate) fn lose(&mut self, count: u64) {
         self.lost = (self.lost + self.not_hits).saturating_add(count) - self.not_hits;
     }

@@ -102,11 +102,10 @@ pub(crate) fn interrupted_wait(tid: u32) -> Remark {
     Topic::InterruptedWait.says(text).listed_as(tid)
 }
 
-/// One note or gap.
 #[derive(Clone, Debug)]
 pub(crate) struct Remark {
     pub(crate) topic: Topic,
-    /// The line to show if it is the only remark on its topic.
+    /// The line to show if this is the only remark on its topic.
     pub(crate) text: String,
     example: Option<String>,
 }
@@ -124,7 +123,7 @@ impl<T: Into<String>> From<T> for Remark {
     }
 }
 
-/// The limit on lines of notes, and of gaps, so that hostile input cannot grow them without bound.
+/// The most lines of notes, and likewise of gaps, so that bad input cannot grow them without bound.
 const MAX_LINES: usize = 100;
 const MAX_EXAMPLES: usize = 3;
 
@@ -164,8 +163,8 @@ impl Groups {
         }
     }
 
-    /// Adds a finished line from another stream. That stream may resend a merged line with a higher
-    /// count, so a merged line replaces the earlier line on its topic.
+    /// Adds a line that another stream has already formatted. If remarks on `topic` share one line,
+    /// this replaces the earlier line, since the other stream resends it as its count grows.
     pub(super) fn copy(&mut self, lines: &mut Vec<String>, topic: Topic, line: &str) {
         if lines.iter().any(|known| known == line) {
             return;

@@ -34,7 +34,7 @@ impl Type {
     /// The most bytes that are read for `str[len]` or `bytes[len]`.
     pub(crate) const MAX_COUNTED: u16 = 4096;
 
-    /// The type of a field whose source gives neither a type nor, so far, a value.
+    /// The type of a field whose source declares no type, and has not yet given it a value.
     pub(crate) const UNKNOWN: Self = Self::Bytes(0);
 
     /// Whether this is a number or a pointer, rather than a string or a byte array.
@@ -154,7 +154,7 @@ impl<'a> Value<'a> {
     pub(crate) const PARTLY_IN_REGISTER: &'static str = "its register holds only part of it";
     pub(crate) const BAD_LENGTH: &'static str = "its length is negative or unreadable";
 
-    /// Whether it is a null pointer or 0, or is text, bytes or a field behind a null pointer.
+    /// Whether the value is 0 or a null pointer, or was unreadable because its pointer was null.
     #[inline]
     pub fn is_null(self) -> bool {
         self.as_int() == Some(0) || self == Self::Unreadable(Self::NULL)

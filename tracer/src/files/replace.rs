@@ -21,7 +21,7 @@ pub fn replace_file(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
     replacement.commit()
 }
 
-/// The new content for a file. It is unnamed until `commit`, so a killed process leaves no debris.
+/// A file's new content. It has no name until `commit`, so a killed process leaves nothing behind.
 pub(crate) struct Replacement {
     pub(crate) file: File,
     target: PathBuf,
@@ -42,14 +42,15 @@ impl Replacement {
             .write(true)
             .custom_flags(libc::O_TMPFILE)
             .open(directory)
-            // NFS and others have no O_TMPFILE.
+            // Fall back on an unlinked file, since file systems such as NFS lack O_TMPFILE.
             .or_else(|_| tempfile::tempfile_in(directory))
             .map_err(without_path)?;
         Ok(Self { file, target })
     }
 
     pub(crate) fn commit(mut self) -> io::Result<()> {
-        // linkat cannot replace a file, so we need a temporary name. Block signals while it exists.
+        // linkat cannot replace a file, so we link a temporary name and rename it. Block signals
+        // meanwhile, so that Ctrl-C cannot leave that name behind.
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         let renamed = self.rename_over_target();
         mask.thread_set_mask()?;
@@ -95,7 +96,7 @@ fn directory_of(path: &Path) -> &Path {
     path.parent().unwrap_or(Path::new("/"))
 }
 
-/// The mode without the setuid, setgid and sticky bits. A write would clear setuid too.
+/// The mode without the setuid, setgid and sticky bits, which new content should not inherit.
 fn permission_bits(file: &Metadata) -> u32 {
     file.mode() & 0o777
 }

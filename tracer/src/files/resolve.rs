@@ -3,7 +3,7 @@
 use std::path::{self, Component, Path, PathBuf};
 use std::{fs, io};
 
-/// Linux's MAXSYMLINKS.
+/// The most symlinks to follow in one path, as in Linux (MAXSYMLINKS).
 const MAX_SYMLINKS: u32 = 40;
 
 /// As `realpath -m`: follows every symlink, dangling ones too, and needs nothing to exist.

@@ -8,7 +8,7 @@ use crate::error::{During, Error, Result};
 
 /// Reads the file at `path`, without its byte-order mark. Every error names the file.
 ///
-/// A file of more than `max_mib` MiB is refused, so that a device such as `/dev/zero` is too.
+/// Fails after `max_mib` MiB, so that an endless input such as `/dev/zero` cannot exhaust memory.
 pub fn read_text(path: &Path, max_mib: u64) -> Result<String> {
     let read = || {
         let limit = max_mib << 20;

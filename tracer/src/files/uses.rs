@@ -13,10 +13,10 @@ use crate::sys::file::{Identity, identity};
 
 const REMEDY: &str = "write it to another file";
 
-/// The files of one command. A file may have many readers, or one writer.
+/// The files that one command uses. A file may have many readers, or one writer.
 ///
-/// Files are known by identity, so another spelling, a symlink or a hard link is the same file.
-/// Devices such as `/dev/null` may be shared. `what` names a use in errors: "the contract".
+/// Files are compared by inode, so symlinks and hard links are detected. Devices such as
+/// `/dev/null` may be shared. Each method's `what` names the file in errors: "the contract", say.
 #[derive(Clone, Debug, Default)]
 pub struct FileUses(HashMap<Key, Use>);
 
@@ -76,8 +76,8 @@ impl FileUses {
     }
 }
 
-/// The keys that identify `path`. Character devices, sockets and directories have none, so they can
-/// be shared. Nor has an unresolvable path: the code that opens it reports the error.
+/// The keys that identify `path`. Character devices, sockets and directories get none, so they can
+/// be shared. An unresolvable path gets none either, since opening it will report the error.
 fn keys(path: &Path) -> Vec<Key> {
     let mut keys = Vec::new();
     if let Ok(file) = fs::metadata(path) {

@@ -6,8 +6,8 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// The space between two columns.
 pub(crate) const GAP: usize = 2;
-/// The widths that text is shortened to before a minor column is dropped, before a major column is
-/// dropped, and at the very least.
+/// Three widths to shorten text to: before dropping a minor column, before dropping a major column,
+/// and the minimum.
 const TEXT_WIDTHS: [usize; 3] = [32, 16, 6];
 
 /// Which columns are dropped first in a narrow terminal: minor before major, lower numbers first.
@@ -22,7 +22,7 @@ pub(crate) enum Importance {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Demand {
     pub(crate) width: usize,
-    /// Whether the column may be shortened. A shortened number would read as another number.
+    /// Whether the column may be shortened. Numbers may not, or they would read as other numbers.
     pub(crate) is_text: bool,
     pub(crate) importance: Importance,
 }
@@ -91,8 +91,8 @@ fn alike<'a>(short: &BTreeMap<&'a str, String>) -> Vec<BTreeSet<&'a str>> {
     groups.into_values().filter(|values| values.len() > 1).collect()
 }
 
-/// The offset of the word in which `values` first differ, but at most `reach` characters before the
-/// difference.
+/// The offset of the word in which `values` first differ. In a long word, the offset is only
+/// `reach` characters before the difference.
 fn start_of_difference(values: &BTreeSet<&str>, reach: usize) -> usize {
     // The set is sorted, so a prefix shared by the first and last values is shared by all.
     let Some((first, last)) = values.first().zip(values.last()) else { return 0 };

@@ -1,4 +1,4 @@
-//! Tables and JSON, which the harness prints too. The reports of `sdt-trace` are in `render`.
+//! Tables and JSON, shared with the harness. The reports of `sdt-trace` are in `render`.
 
 pub(crate) mod fit;
 pub(crate) mod json;

@@ -16,7 +16,8 @@ pub(crate) struct Column {
     key: Option<String>,
     title: Option<String>,
     importance: Importance,
-    /// If set, and every row has the same value, that value is printed once above a fitted table.
+    /// Whether a fitted table prints the value once, above the table, if every row has the same
+    /// one.
     can_be_heading: bool,
 }
 
@@ -150,7 +151,7 @@ impl Cell {
 
 fn csv_text(text: &str) -> String {
     let text = text::safe(text);
-    // Prefix a quote, or a spreadsheet would run text that starts with these signs as a formula.
+    // Prefix a `'`, or a spreadsheet would run text that starts with these signs as a formula.
     let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
     if text.contains([',', ';', '"']) {
         return format!("\"{guard}{}\"", text.replace('"', "\"\""));
@@ -218,8 +219,8 @@ impl Table {
         }
     }
 
-    /// Adds a flag to each row: under `key` in CSV and JSON, and as `mark` in text. Returns whether
-    /// any is set.
+    /// Adds a flag to each row, shown under `key` in CSV and JSON, and as `mark` in text. Returns
+    /// whether any row's flag is set.
     pub(crate) fn flag_rows(&mut self, key: &str, mark: &str, flags: &[bool]) -> bool {
         self.append(Column::data(key), flags.iter().copied().map(Cell::Flag));
         let any = flags.contains(&true);
@@ -273,7 +274,8 @@ impl Table {
         rough.into_iter().chain(self.footnotes.iter().map(String::as_str))
     }
 
-    /// Writes aligned columns, text to the left and numbers to the right, within any `width`.
+    /// Writes aligned columns: text to the left, numbers to the right. Fits them to `width` if
+    /// given.
     pub(crate) fn write_fitted(&self, out: &mut dyn Write, width: Option<usize>) -> io::Result<()> {
         /// Pad to at most this width, so that one long value does not push other rows off screen.
         const MAX_WIDTH: usize = 80;
@@ -328,8 +330,8 @@ impl Table {
     }
 }
 
-/// Fits `columns` into `room` cells, and returns the titles of those that had to go. If every row
-/// has the same start and end, they are printed here, once, above the table.
+/// Fits `columns` into `room` cells, and returns the titles of the dropped ones. If every row has
+/// the same `start => end`, it prints that to `out` as a heading and removes the column.
 fn fit_columns(
     out: &mut dyn Write,
     columns: &mut Vec<TextColumn>,

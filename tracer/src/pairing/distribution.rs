@@ -7,8 +7,8 @@ use crate::units::Nanos;
 /// Past this many samples, percentiles come from a histogram and are no longer exact.
 const EXACT_LIMIT: usize = 4_000_000;
 
-/// Once there are this many samples, those under this many nanoseconds are only counted per value.
-/// Only spans this short can come by the million each second, so memory stays flat.
+/// After this many samples, each duration under this many nanoseconds is tallied instead of stored.
+/// Only such short spans can arrive by the million each second, so this keeps memory use flat.
 const BRIEF: usize = 1 << 14;
 
 /// Collects lengths of time. Percentiles are nearest-rank: exact up to 4 million samples, and

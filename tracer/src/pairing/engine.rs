@@ -31,7 +31,7 @@ impl fmt::Display for Unpaired {
     }
 }
 
-/// Running totals. Always, `starts` = `paired` + `unpaired_starts` + those still open.
+/// Running totals. `starts` always equals `paired` + `unpaired_starts` + the starts still open.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counts {
@@ -158,8 +158,8 @@ impl<T> Pairer<T> {
         Some(start)
     }
 
-    /// Drops the oldest eighth of the starts at once, to spread the cost of finding them. If we
-    /// dropped a newer start instead, its end would wrongly close an older one.
+    /// Drops the oldest eighth of the starts in one go, because finding them takes a full scan. We
+    /// drop the oldest because the end of a dropped newer start would wrongly close an older one.
     #[cold]
     fn make_room(&mut self, unpaired: impl FnMut(&Key, Start<T>, Unpaired)) {
         let mut serials: Vec<u64> = self.stacks.iter().map(|start| start.serial).collect();

@@ -30,7 +30,6 @@ impl Key {
     /// The most values that a key can hold.
     pub const MAX_PARTS: usize = 16;
 
-    /// Fails if `parts` is more values than a key can hold.
     pub(crate) fn check_parts(parts: usize) -> Result<()> {
         if parts > Self::MAX_PARTS {
             return Err(Error::new(format!("a key has at most {} parts", Self::MAX_PARTS)));
@@ -91,7 +90,7 @@ impl Key {
     }
 }
 
-/// Encodes a float. Loggers may write the same id as 3 and 3.0, so an exact integer counts as one.
+/// Encodes a float. A whole number is encoded as an integer, since a logger may write 3 or 3.0.
 fn float(x: f64) -> (u64, u64, &'static [u8]) {
     const EXACT: f64 = (1_u64 << 53) as f64;
     if x.fract() != 0.0 || x.abs() >= EXACT {

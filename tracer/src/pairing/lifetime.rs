@@ -108,7 +108,8 @@ impl Lifetimes {
         self.scope
     }
 
-    /// When the thread or process of `owner` exited, if its starts have not been cut off yet.
+    /// When `owner`'s thread, or process under `Scope::Process`, exited. `None` if no exit is
+    /// pending.
     pub(crate) fn exit_of(&self, owner: Owner) -> Option<Nanos> {
         self.exits.get(&if self.scope == Scope::Process { owner.pid } else { owner.tid }).copied()
     }
@@ -139,7 +140,7 @@ impl Lifetimes {
                 cut(Cutoff::Owners(&|owner| self.exits.contains_key(&owner.tid)), self);
                 self.exits.clear();
             }
-            // Cut off only this process: another in `exits` may have outlived its leader.
+            // Cut off only this process. Others in `exits` may still run after their leader's exit.
             What::Fork { .. } => {
                 cut(Cutoff::Owners(&|owner| owner.pid == pid), self);
                 self.exits.remove(&pid);

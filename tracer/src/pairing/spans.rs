@@ -26,8 +26,8 @@ impl Span {
     }
 }
 
-/// Pairs the hits of each step with those of the next, as `sdt-trace delay` does. No span crosses
-/// a loss of events, or the reuse of an id that its key holds.
+/// Pairs the hits of each step with those of the next, as `sdt-trace delay` does. A span never
+/// crosses lost events, or the reuse of a thread or process id in its key.
 pub struct Chain(ChainPairer<Collector>);
 
 #[derive(Default)]

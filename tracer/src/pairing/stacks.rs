@@ -20,7 +20,7 @@ pub struct Start<T> {
 
 type Stack<T> = SmallVec<[Start<T>; 1]>;
 
-/// Keys with no open start are kept while the map is this small, since re-inserting them is slow.
+/// Keys with no open start stay in the map until it has this many keys, as re-inserting is slow.
 const IDLE_KEYS: usize = 256;
 const RECENT: usize = 64;
 

@@ -93,7 +93,7 @@ fn unknown_format(start: &[u8]) -> Error {
 
 struct Held {
     event: Event,
-    /// For a hit, the position of its name in `LineSorter::shapes`.
+    /// The index of a hit's event name in `LineSorter::shapes`. `None` for a loss event.
     shape: Option<usize>,
     comm: Option<String>,
     bytes: usize,
@@ -102,8 +102,8 @@ struct Held {
 /// The arguments seen so far in the lines that have one event name.
 struct Shape {
     name: String,
-    /// Every argument, in the order first seen, with its latest type. So an argument keeps its
-    /// position even if the logger reorders or omits keys.
+    /// Every argument, in the order first seen, with its latest type. This keeps positions stable
+    /// even if the logger reorders or omits keys.
     fields: Vec<Field>,
     kinds: HashMap<Vec<Type>, KindId>,
 }
@@ -206,7 +206,7 @@ impl LineSorter {
             _ => return Err(Error::new("it has no \"event\" that is a string").with_remedy(SHAPE)),
         };
         let comm = line.get("comm").and_then(Json::as_str).map(str::to_owned);
-        // Count the arguments and frames too, since even an omitted argument takes memory.
+        // Add the memory for arguments and frames. Even an argument that the line omits takes some.
         let bytes = bytes + 48 * event.args.iter().len() + 8 * event.stack.len();
         self.held_bytes += bytes;
         self.window.insert((time, self.serial), Held { event, shape, comm, bytes });
@@ -249,7 +249,7 @@ fn read_stack(line: &Map<String, Json>, hit: &mut Event, quality: &mut Quality) 
     }
 }
 
-/// Reads an optional integer. It also accepts `"1500"`, and `1500.0` if small enough to be exact.
+/// Reads the optional integer at `key`. It also accepts `"1500"`, and a float such as `1500.0`.
 fn whole<T: TryFrom<u64>>(line: &Map<String, Json>, key: &str) -> Result<Option<T>> {
     let Some(json) = line.get(key).filter(|json| !json.is_null()) else { return Ok(None) };
     let exact =
@@ -286,8 +286,8 @@ pub(crate) fn push_json_value(json: Option<&Json>, args: &mut Args) {
     });
 }
 
-/// The type of `field` in a line where it has `value`. If the length of a byte field varies, it
-/// gets the maximum length, so that each new length does not define a new kind.
+/// The type of `field` in a line where it has `value`. A byte array whose length varies is typed
+/// with the maximum length, so that each new length does not define a new kind.
 fn type_in(field: &Field, value: Value<'_>) -> Type {
     match (field.ty, type_of(value)) {
         (Type::Bytes(old @ 1..), Some(Type::Bytes(new))) if old != new => {

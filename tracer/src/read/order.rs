@@ -32,7 +32,6 @@ struct Entry {
 }
 
 impl Entry {
-    /// Returns this entry's record, given the bytes of the block that holds it.
     fn record<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
         &bytes[self.start as usize..][..self.length.into()]
     }
@@ -59,14 +58,13 @@ pub(crate) struct Stretch {
 }
 
 impl Stretch {
-    /// The time, tag and bytes of each record.
     pub(super) fn records(&self) -> impl Iterator<Item = (Nanos, u16, &[u8])> {
         let bytes: &[u8] = &self.block.bytes;
         let entries = &self.block.entries[self.entries.clone()];
         entries.iter().map(|entry| (entry.time, entry.tag, entry.record(bytes)))
     }
 
-    /// The memory that its records take.
+    /// The memory that these records take, in bytes.
     pub(super) fn size(&self) -> usize {
         let first = self.block.entries[self.entries.start];
         let last = self.block.entries[self.entries.end - 1];
@@ -81,7 +79,7 @@ impl Stretch {
 struct Run {
     /// The sort key: the first entry's time, then a serial number to keep the sort stable.
     rank: (Nanos, u64),
-    /// The runs of a block share this `Rc`, so that the last run can tell that the block is done.
+    /// The runs of a block share this `Rc`, whose count shows when the last of them is finished.
     #[allow(clippy::redundant_allocation)]
     block: Rc<Arc<Block>>,
     entries: Range<usize>,
@@ -117,9 +115,9 @@ pub(super) struct Order {
     /// The memory used by `runs` and their blocks, in bytes.
     sealed_size: usize,
     limit: usize,
-    /// Released records with the same time as the next record, kept to detect duplicates.
+    /// The last released records that have the same time as the next, kept to detect duplicates.
     same_time: VecDeque<Stretch>,
-    /// Whether to drop duplicates. False if times are so coarse that real records can be equal.
+    /// Whether to drop duplicates. False if timestamps are too coarse to tell real records apart.
     pub(super) drops_repeats: bool,
     pub(super) repeats: u64,
 }
@@ -167,7 +165,8 @@ impl Order {
         Ok(())
     }
 
-    /// Releases the oldest records to free a quarter of the memory, though older ones may yet come.
+    /// Frees a quarter of the memory by releasing the oldest records, even if older ones may
+    /// follow.
     pub(super) fn make_room<E>(
         &mut self,
         mut take: impl FnMut(Stretch) -> Result<(), E>,

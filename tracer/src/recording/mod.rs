@@ -54,11 +54,12 @@ mod flag {
     pub(super) const MARKS_CUT_STACKS: u64 = 8;
 }
 
-/// A switch record gives the position of its state in this list.
+/// A context switch record stores the thread's state as an index into this list.
 const STATES: [ThreadState; 3] =
     [ThreadState::Running, ThreadState::Runnable, ThreadState::Blocked];
 
-/// The type tag before each value in a general hit, which is a hit that is not just plain numbers.
+/// The type tag before each value in a "general" hit: one with a stack, or with any value that is
+/// not a number of its field's type.
 mod form {
     pub(super) const SIGNED: u64 = 0;
     pub(super) const UNSIGNED: u64 = 1;

@@ -33,7 +33,7 @@ fn word(bytes: &[u8], at: usize) -> u32 {
 pub(crate) fn read(input: &mut dyn Read, stream: &mut Stream<'_>) -> Result<()> {
     let mut reader = RecordingReader::new(input)?;
     let mut buffer = Vec::new();
-    // What came before a damaged block is still good, so damage is a gap and not an error.
+    // The blocks before a damaged one are still good, so report damage as a gap, not as an error.
     while !reader.ended {
         if let Some(gap) = reader.next_block(input, &mut buffer, stream)? {
             stream.quality().gap(gap);
@@ -89,7 +89,6 @@ impl RecordingReader {
         })
     }
 
-    /// The time of the last event read.
     pub(crate) fn time(&self) -> Nanos {
         self.event.time
     }
@@ -314,7 +313,7 @@ fn quality(body: &mut Take<'_>, topics: Vec<Topic>, stream: &mut Stream<'_>) -> 
     Some(())
 }
 
-/// Older recordings store no topics, so recognize by their text the notes that some reports hide.
+/// Infers a note's topic from its text, for older recordings that store no topics.
 fn topic_of_old_note(line: &str) -> Topic {
     let starts = [
         ("some stacks end early", Topic::CutStacks),

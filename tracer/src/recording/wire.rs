@@ -1,6 +1,5 @@
 //! Varints and length-prefixed bytes.
 
-/// Appends to a block.
 pub(super) trait Put {
     fn number(&mut self, n: u64);
     fn bytes(&mut self, bytes: &[u8]);

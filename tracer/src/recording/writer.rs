@@ -83,7 +83,8 @@ impl<W: Write> Recorder<W> {
         self.block.bytes(&body);
     }
 
-    /// Writes new kinds, and the quality if it changed, so that even a truncated file has its gaps.
+    /// Writes any new kinds, and the quality if it changed, so that a truncated file still lists
+    /// gaps.
     fn catch_up(&mut self, cx: &Context) -> Result<()> {
         self.describe_events(cx)?;
         let quality = quality_record(cx.quality(), true);
@@ -285,7 +286,7 @@ fn put_kind(body: &mut Vec<u8>, kind: &Kind) {
     }
 }
 
-/// Encodes a quality record, except for the names of trapped events, which go at its end.
+/// Encodes a quality record. The caller appends the names of any trapped events.
 fn quality_record(quality: &Quality, with_remarks: bool) -> Vec<u8> {
     let mut body = Vec::new();
     body.bytes(quality.backend.as_deref().unwrap_or_default().as_bytes());

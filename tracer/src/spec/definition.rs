@@ -60,7 +60,6 @@ impl Spec {
         Self { optional: true, ..self }
     }
 
-    /// The spec `*`, which matches every marker.
     pub(crate) fn every_marker() -> Self {
         Self { glob: Some(WildMatch::new("*")), ..Self::marker("*", Params::default()) }
     }

@@ -95,7 +95,7 @@ impl Comparison {
     }
 }
 
-/// A name in a filter or a key, looked up once so that events need no string comparison.
+/// What a name in a filter or key refers to. It is resolved once, not for each event.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Subject {
     Pid,

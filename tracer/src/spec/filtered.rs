@@ -23,8 +23,8 @@ impl Filter {
         Ok(accepted.map(|binding| binding.spec))
     }
 
-    /// Call after the last event. Fails if a spec matched no event, and adds a gap to `cx` if an
-    /// `if` could not judge some hits.
+    /// Call after the last event. Fails if a spec matched no event. Adds a gap to `cx` if some hits
+    /// were dropped because a value in an `if` was unreadable or truncated.
     pub fn finish(mut self, cx: &mut Context) -> Result<()> {
         self.0.finish(cx)
     }
@@ -32,7 +32,7 @@ impl Filter {
 
 /// A sink that drops a hit if it matches some specs but fails all their filters. All else passes.
 pub(crate) struct Filtered<'a> {
-    /// `None` where no spec has a filter, so that hits cost nothing here.
+    /// Applies the filters. It is `None` if no spec has one, so that hits pass at no cost.
     selector: Option<Selector>,
     sink: &'a mut dyn Sink,
 }

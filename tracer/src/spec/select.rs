@@ -40,7 +40,8 @@ impl Binding {
             }
             let Some(written) = &param.ty else { continue };
             let ty = match (written, field.ty) {
-                // Keep the captured type, which has the real sign of `char` or byte limit.
+                // Keep the captured type: only it has the target's sign of `char`, or the real
+                // limit.
                 (ParamType::Char, Type::Signed(1) | Type::Unsigned(1))
                 | (ParamType::Counted { is_text: false, .. }, Type::Bytes(_)) => field.ty,
                 _ => written.resolve(DataModel::HOST),
@@ -115,7 +116,8 @@ impl Binding {
         !self.filter.is_empty()
     }
 
-    /// Whether the hit passes the filter. Call it once per hit, since it counts undecidable hits.
+    /// Whether the hit passes the filter. If a needed value is unreadable or truncated, this counts
+    /// the hit as undecided and returns false, so call it only once per hit.
     #[inline]
     pub(crate) fn accepts(&self, event: &Event) -> bool {
         self.judge(event).unwrap_or_else(|| {
@@ -174,7 +176,7 @@ fn positions(spec: &Spec, kind: &Kind) -> Result<Vec<Option<usize>>> {
 
 fn require_convertible(field: &Field, ty: Type, kind: &Kind) -> Result<()> {
     let name = format!("`{}` of {}", field.name, kind.name);
-    // Only the bytes of a struct's field were read, so it cannot be made wider.
+    // A struct field cannot be widened, because only its own bytes were captured.
     let is_wider = field.location.is_some() && ty.size() > field.ty.size();
     if (!(ty.is_scalar() && field.ty.is_scalar()) || is_wider) && field.ty != Type::UNKNOWN {
         let cause = format!("{name} was captured as {}, not as {ty}", field.ty);
@@ -203,7 +205,6 @@ impl Selector {
         Self { index: SpecIndex::new(&specs), specs, by_kind: Vec::new() }
     }
 
-    /// A selector that matches every hit.
     pub(crate) fn everything() -> Self {
         // Use the tracepoint class, because a glob of the marker class would not match functions.
         Self::new(vec![Spec { class: super::Class::Tracepoint, ..Spec::every_marker() }])

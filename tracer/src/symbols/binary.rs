@@ -82,13 +82,15 @@ impl Binary {
         }))
     }
 
-    /// The frames at `address`, inlined functions first. `unknown` supplies the binary and offset.
+    /// The frames at `address`, inlined functions first. Each copies its file and offset from
+    /// `unknown`.
     pub(super) fn frames(&self, address: Address, unknown: Frame) -> Vec<Frame> {
         let mut frames =
             self.lines.as_ref().map_or_else(Vec::new, |lines| lines.frames(address, &unknown));
         let mut outermost = frames.pop().unwrap_or(unknown);
         outermost.inlined = false;
-        // Prefer the symbol's name to DWARF's, so that source lines do not change the name.
+        // Prefer the symbol's name to DWARF's, so the name is the same with or without source
+        // lines.
         if let Some((name, _)) = self.functions.find(address) {
             outermost.function = Some(demangle(name).into_owned());
         }

@@ -8,7 +8,6 @@ use crate::text;
 /// One function at one place. It prints as `name at file:line (inlined)`, safe on a terminal.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Frame {
-    /// The function's demangled name, if it is known.
     pub(crate) function: Option<String>,
     pub(crate) source: Option<(String, u32)>,
     /// Whether it was inlined into the next frame.

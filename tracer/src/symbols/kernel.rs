@@ -28,7 +28,8 @@ pub(super) fn is_image(file: &MappedFile) -> bool {
 pub(super) struct Kernel(SymbolTable);
 
 impl Kernel {
-    /// Loads the running kernel's symbols. Fails if `image` is another build, or has moved.
+    /// Loads the running kernel's symbols. Fails if `/proc/kallsyms` hides their addresses, or if
+    /// the recorded `image` is another build or was loaded at another address.
     pub(super) fn load(cx: &Context, image: &MappedFile) -> Result<Self, &'static str> {
         let list = fs::read_to_string("/proc/kallsyms").unwrap_or_default();
         let mut starts: Vec<(u64, &str)> = list.lines().filter_map(text_symbol).collect();

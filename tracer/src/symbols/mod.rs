@@ -37,7 +37,6 @@ pub(crate) enum Place {
 }
 
 impl Place {
-    /// Resolves `address` against the current mappings of process `pid`, or of the kernel.
     pub(crate) fn of(cx: &Context, pid: u32, address: Address) -> Self {
         let owner = if kernel::holds(address) { kernel::PID } else { pid };
         cx.locate(owner, address).map_or(Self::Unmapped(address), Self::Mapped)
@@ -70,7 +69,6 @@ impl Place {
 pub(crate) struct DataPlace(Location, u64);
 
 impl DataPlace {
-    /// Resolves `address` against the current mappings of process `pid`.
     pub(crate) fn of(cx: &Context, pid: u32, address: Address) -> Option<Self> {
         cx.code_below(pid, address).map(|(code, distance)| Self(code, distance))
     }

@@ -11,7 +11,6 @@ struct Segment {
     size: u64,
 }
 
-/// The executable load segments.
 pub(crate) struct CodeSegments(Vec<Segment>);
 
 impl CodeSegments {

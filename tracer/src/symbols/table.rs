@@ -18,7 +18,6 @@ pub(super) struct Symbol {
 }
 
 impl SymbolTable {
-    /// The symbols of one kind in a binary and its debug file.
     pub(super) fn read(files: &[object::File<'_>], kind: SymbolKind) -> Self {
         let mut symbols = Vec::new();
         for file in files {
@@ -45,7 +44,8 @@ impl SymbolTable {
             (range.start, Reverse(range.end), *is_local, underscores, name.len(), name)
         }
         symbols.sort_unstable_by(|a, b| rank(a).cmp(&rank(b)));
-        // Drop aliases, and labels inside a function, which would hide the code after them.
+        // Drop aliases. Also drop labels inside a function, or the code after them would get no
+        // name.
         symbols.dedup_by(|next, kept| next.range.end <= kept.range.end);
         Self(symbols)
     }

@@ -13,7 +13,6 @@ use crate::event::{Args, Value};
 use crate::pairing::Unpaired;
 use crate::units::Nanos;
 
-/// A system call that a thread made.
 #[derive(Clone, Debug)]
 pub(crate) struct Call {
     pub(crate) number: Number,
@@ -35,7 +34,7 @@ pub(crate) struct End {
     pub(crate) result: Result<i64, Unpaired>,
 }
 
-/// Generic names for the arguments of a call that is not in `table.rs`.
+/// Generic argument names, for a call that `table.rs` does not list.
 const UNNAMED: &[(&str, Form)] =
     &[("arg1", HEX), ("arg2", HEX), ("arg3", HEX), ("arg4", HEX), ("arg5", HEX), ("arg6", HEX)];
 
@@ -49,14 +48,14 @@ impl Call {
         end.result.is_ok().then_some(end.time.since(self.entered?))
     }
 
-    /// How long a call that never returned had run. `None` if it did, or may have, returned.
+    /// How long an unfinished call had been running. `None` if the call returned or may have done.
     pub(crate) fn cut_off_after(&self, end: End) -> Option<Nanos> {
         let is_cut_off = matches!(end.result, Err(Unpaired::Abandoned | Unpaired::NoEnd));
         is_cut_off.then_some(end.time.since(self.entered?))
     }
 
-    /// Appends `openat(dfd: CWD, filename: "/x", flags: RDONLY)`, safe on a terminal. An argument
-    /// that is a zero with no name is left out, unless `zeros`.
+    /// Appends the call, escaped, as in `openat(dfd: CWD, filename: "/x", flags: RDONLY)`. Unless
+    /// `zeros` is true, it omits zero arguments that have no symbolic name.
     pub(crate) fn write(&self, line: &mut String, zeros: bool) {
         line.push_str(&self.number.name());
         line.push('(');
@@ -100,7 +99,6 @@ impl Call {
         }
     }
 
-    /// The call and its result, as reports give them.
     pub(crate) fn with_result(&self, end: End) -> String {
         let mut line = String::new();
         self.write(&mut line, false);
@@ -150,14 +148,13 @@ impl Call {
 }
 
 impl End {
-    /// The error's number, if the call failed.
     #[inline]
     pub(crate) fn error(self) -> Option<i32> {
         self.result.ok().filter(|value| (-4095..0).contains(value)).map(|value| -value as i32)
     }
 }
 
-/// The text that `strerror` gives, which is the one that users know.
+/// The `strerror` text for `code`, which we prefer because users recognize it.
 fn error_text(code: i32) -> &'static str {
     static TEXTS: LazyLock<Vec<String>> = LazyLock::new(|| {
         let text = |code| io::Error::from_raw_os_error(code).to_string();

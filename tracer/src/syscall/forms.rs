@@ -25,7 +25,7 @@ pub(crate) enum Form {
 pub(crate) struct Names {
     mask: u32,
     choices: &'static [(u32, &'static str)],
-    /// A flag that includes the bits of another must come before it.
+    /// The flags and their names. A flag that includes another flag's bits must be listed first.
     flags: &'static [(u32, &'static str)],
 }
 

@@ -20,7 +20,8 @@ const CLOCK_REALTIME: u32 = 0x100;
 pub(crate) enum Futex {
     Wait {
         address: Address,
-        /// The expected value, for a FUTEX_WAIT or FUTEX_WAIT_BITSET without FUTEX_PRIVATE_FLAG.
+        /// The value that a process-shared FUTEX_WAIT or FUTEX_WAIT_BITSET expects; otherwise
+        /// `None`.
         shared_value: Option<u32>,
     },
     /// `restart_syscall`, which resumes an interrupted call that may have been a futex wait.

@@ -20,7 +20,6 @@ pub(crate) struct Number {
 }
 
 impl Number {
-    /// Every call that has a name.
     pub(super) fn all_named() -> impl Iterator<Item = Self> {
         let ids = |arch| (0..=Sysno::last().id()).map(move |id| Self { arch, id });
         let all = [X86_64, I386, AARCH64, ARM].into_iter().flat_map(ids);

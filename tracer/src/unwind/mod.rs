@@ -60,7 +60,6 @@ impl Cut {
     }
 }
 
-/// The memory of a thread's stack.
 pub(crate) trait StackMemory {
     fn word(&mut self, address: u64) -> Option<u64>;
 
@@ -77,8 +76,8 @@ type Found = Result<(Rc<Tables>, Rule), Cut>;
 pub(crate) struct Unwinder {
     files: HashMap<MappedFile, Result<Rc<Tables>, Cut>>,
     rules: HashMap<Location, Found>,
-    /// Real return addresses, saved at function entry because a uretprobe overwrites them. It maps
-    /// a thread id and the caller's stack pointer to the function and its return address.
+    /// Return addresses saved at function entry, before a uretprobe overwrites them. The keys are
+    /// the thread id, then the caller's stack pointer. The value is (function, return address).
     entries: HashMap<u32, HashMap<u64, (u64, u64)>>,
     noted: HashSet<Cut>,
 }
@@ -125,7 +124,8 @@ impl Unwinder {
                 return Ok(());
             }
             let mut caller = tables.step(rule, frame, read).ok_or(Cut::Unreadable)?;
-            // A caller's frame must be higher, unless a signal handler runs on another stack.
+            // The stack grows down, so the caller's frame must be at a higher address. A signal
+            // frame is exempt, because the handler may run on an alternate stack.
             if !frame.is_below(&caller) && !rule.is_signal_frame {
                 return Err(Cut::Unreadable);
             }

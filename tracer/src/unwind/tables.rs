@@ -14,7 +14,8 @@ use crate::event::MappedFile;
 use crate::symbols::CodeSegments;
 use crate::units::FileOffset;
 
-/// The loader's entry code has no FDE, so this many bytes at the entry point count as outermost.
+/// The loader's entry code has no FDE, so we treat this many bytes from the entry point as the
+/// outermost frame.
 const ENTRY_CODE: u64 = 128;
 
 /// How to unwind from one instruction.
@@ -22,7 +23,6 @@ const ENTRY_CODE: u64 = 128;
 pub(super) struct Rule {
     /// The instruction's link-time address.
     pub(super) address: u64,
-    /// The address of the first instruction of the function.
     pub(super) function: u64,
     pub(super) method: Method,
     pub(super) frame_pointer: FramePointer,
@@ -100,7 +100,6 @@ impl Tables {
         })
     }
 
-    /// Unwinds `frame` by `rule`, and returns the caller's registers.
     pub(super) fn step(
         &self,
         rule: Rule,

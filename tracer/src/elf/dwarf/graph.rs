@@ -11,7 +11,6 @@ use crate::spec::ParamType;
 /// No real type nests this deep, but damaged DWARF can have cycles.
 pub(super) const MAX_NESTING: usize = 64;
 
-/// Identifies the DIE of a type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum TypeId {
     Void,
@@ -46,7 +45,8 @@ pub(super) enum Node {
         target: TypeId,
         is_reference: bool,
     },
-    /// One dimension of an array. A flexible array has no `count`.
+    /// One dimension of an array. `count` is `None` if the length is unknown, as in a flexible
+    /// array.
     Array {
         element: TypeId,
         count: Option<u64>,
@@ -61,7 +61,6 @@ pub(super) enum Node {
     },
 }
 
-/// A struct, class or union.
 #[derive(Debug)]
 pub(super) struct Struct {
     pub(super) name: Option<NameId>,
@@ -98,7 +97,7 @@ pub(in crate::elf) enum Shape {
     Pointer {
         is_text: bool,
     },
-    /// `size` is in bytes. A flexible array has none.
+    /// An array of `size` bytes. The size is `None` if it is unknown, as in a flexible array.
     Array {
         element: Element,
         size: Option<u64>,
@@ -146,14 +145,12 @@ impl Graph {
         successors(Some(name), |&it| self.names[it].scope).map(|it| &*self.names[it].name)
     }
 
-    /// The qualified name, such as `shop::Order`.
     pub(super) fn full_name(&self, name: NameId) -> String {
         let mut parts: Vec<&str> = self.parts(name).collect();
         parts.reverse();
         parts.join("::")
     }
 
-    /// The size of a type in bytes, if it is known.
     pub(super) fn size(&self, mut id: TypeId) -> Option<u64> {
         let mut elements: u64 = 1;
         for _ in 0..MAX_NESTING {

@@ -11,7 +11,6 @@ use super::members::{MemberSearch, several_structs};
 use crate::spec::Step;
 use crate::text;
 
-/// The field at the end of a path.
 #[derive(Clone, Debug)]
 pub(in crate::elf) struct Found {
     /// The offset of each pointer to follow, in order, and then the offset of the field itself.
@@ -21,7 +20,6 @@ pub(in crate::elf) struct Found {
     pub(in crate::elf) is_last: bool,
 }
 
-/// Follows `steps` from a pointer to the struct `name`.
 pub(super) fn follow(graph: &Graph, name: &str, steps: &[Step]) -> Result<Found> {
     let mut walk = Walk {
         graph,
@@ -107,14 +105,15 @@ struct Walk<'a> {
     pointers: Vec<u64>,
     offset: u64,
     is_last: bool,
-    /// The last field, for messages.
+    /// The name of the last field entered, for error messages.
     label: String,
-    /// The name of the last named struct, for messages. It lists several if namespaces differ.
+    /// The name of the last named struct, for error messages. It may list several namespaces'
+    /// structs.
     owners: String,
 }
 
 impl Walk<'_> {
-    /// Applies `step` to each unit's copy of the current type. Fails unless all give the same result.
+    /// Advances each unit's copy of the current type by `step`. Fails unless all results agree.
     fn agree<T: PartialEq>(
         &mut self,
         mut step: impl FnMut(TypeId) -> Result<(T, TypeId)>,
@@ -137,7 +136,7 @@ impl Walk<'_> {
         agreed.expect("a walk always has a type")
     }
 
-    /// Replaces each struct that is only declared by its definitions.
+    /// Replaces each forward declaration in `types` with that struct's definitions.
     fn define(&mut self) -> Result<()> {
         let graph = self.graph;
         let mut declared = BTreeSet::new();

@@ -12,7 +12,7 @@ use crate::text;
 pub(super) struct FoundMember {
     pub(super) offset: u64,
     pub(super) ty: TypeId,
-    /// Whether nothing follows it in the struct that declares it.
+    /// Whether this is the last field of its struct. Every field of a union counts as last.
     pub(super) is_last: bool,
 }
 
@@ -44,7 +44,6 @@ impl<'a> MemberSearch<'a> {
         self.search(id, 0)
     }
 
-    /// The error to report when the struct `owner` does not have the field.
     pub(super) fn not_found(&self, owner: &str) -> FieldError {
         let name = self.name;
         if let Some(base) = self.undefined_base {

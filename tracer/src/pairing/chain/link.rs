@@ -93,7 +93,8 @@ impl<T> Link<T> {
         }
     }
 
-    /// Call after a pair ends. If an older start with `key` is open, counts the pair as nested.
+    /// Counts the pair that just ended as nested, and returns true, if another start with `key` is
+    /// open.
     fn count_if_nested(&mut self, key: &Key) -> bool {
         let Some(outer) = self.pairer.open(key).last_mut() else { return false };
         outer.data.inner_pairs = outer.data.inner_pairs.saturating_add(1);

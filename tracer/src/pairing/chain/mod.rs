@@ -111,7 +111,7 @@ impl<O: Observer> ChainPairer<O> {
         let Self { observer, links, lifetimes, key, .. } = self;
         let candidates = &self.roles[self.roles_of_kind[kind.index()].clone()];
         let mut roles: SmallVec<[&ChainRole; 4]> = SmallVec::new();
-        // Use the selector's own bindings, so that it counts the hits that a filter cannot judge.
+        // Filter with the selector's own bindings, so that it counts hits with unreadable values.
         for (role, binding) in candidates.iter().zip(self.selector.bindings(cx, kind)?) {
             // If several alternatives of one step accept the hit, only the first gets it.
             if binding.accepts(event) && roles.last().is_none_or(|last| last.step != role.step) {

@@ -22,7 +22,7 @@ pub(crate) enum Why {
 }
 
 impl Why {
-    /// Its name in JSON.
+    /// The name of this reason in JSON output.
     pub(crate) fn code(self) -> &'static str {
         match self {
             Self::NoEnd => "no_end",

@@ -20,7 +20,6 @@ impl KeyField {
         if self.is(&self.0[0]) { self.0[0].clone() } else { self.0.join("/") }
     }
 
-    /// Whether this part is called `name` in every step.
     pub(crate) fn is(&self, name: &str) -> bool {
         self.0.iter().all(|own| own == name)
     }
@@ -84,8 +83,8 @@ impl Steps {
         }
     }
 
-    /// Makes the role for `binding`. `binding.spec` counts through the specs of all steps in order,
-    /// and any spec beyond those is shown only as context.
+    /// Makes the role for `binding`. `binding.spec` is an index into the specs of all steps, in
+    /// order. A higher index means a context event, which is shown but never paired.
     pub(super) fn role(&self, id: usize, event: &str, binding: &Binding) -> Result<ChainRole> {
         let mut numbers =
             self.steps.iter().enumerate().flat_map(|(at, s)| s.iter().map(move |_| at));
@@ -119,9 +118,9 @@ pub(crate) struct ChainRole {
     pub(crate) binding: Rc<Binding>,
     /// The step's index, or `None` for an event that is only shown as context and never paired.
     pub(crate) step: Option<usize>,
-    /// The link in which such a hit is a start.
+    /// The link in which this role's hits are starts. `None` if they start nothing.
     pub(crate) opens: Option<usize>,
-    /// The link in which such a hit is an end.
+    /// The link in which this role's hits are ends. `None` if they end nothing.
     pub(crate) closes: Option<usize>,
     /// Where to read each part of the key. `None` for a context event that lacks those arguments.
     pub(crate) key: Option<Vec<Subject>>,

@@ -73,7 +73,7 @@ impl Words {
         body.get(self.size..)
     }
 
-    /// Returns the `sample_id` trailer at the end of `body`, or nothing if `body` is too short.
+    /// Returns the `sample_id` trailer at the end of `body`. It is empty if `body` is too short.
     pub(super) fn of<'a>(&self, body: &'a [u8]) -> &'a [u8] {
         body.len().checked_sub(self.size).map_or(&[], |start| &body[start..])
     }
@@ -92,9 +92,8 @@ pub(crate) struct Attr {
     pub(super) is_sampled: bool,
     /// Whether the user part of each stack comes in a later record (`--call-graph fp,defer`).
     pub(super) defers_stacks: bool,
-    /// Whether context switches were recorded (`--switch-events`).
     pub(super) has_switches: bool,
-    /// `sample_regs_user`, if the user registers directly follow the raw data in a sample.
+    /// The `sample_regs_user` mask. `None` if samples have no user registers that we can locate.
     pub(super) user_registers: Option<u64>,
     /// Whether a copy of the user stack follows the registers.
     pub(super) has_stack_copy: bool,
@@ -102,7 +101,6 @@ pub(crate) struct Attr {
     read_format: u64,
     pub(super) sample: Words,
     pub(super) trailer: Words,
-    /// The event's name, if the input gives one.
     pub(super) name: Option<String>,
 }
 
@@ -122,7 +120,7 @@ impl Attr {
         let sample_type = bytes.u64()?;
         let read_format = bytes.u64()?;
         let flags = bytes.u64()?;
-        // A branch stack has a variable layout and comes before the registers, so it hides them.
+        // We do not parse branch stacks, so we cannot locate the registers that follow one.
         let has_registers = sample_type & (BRANCH_STACK | REGS_USER) == REGS_USER;
         let user_registers = if has_registers { registers } else { None };
         Some(Self {
@@ -151,7 +149,7 @@ impl Attr {
         (self.class, self.config) == (1, 9)
     }
 
-    /// Whether it has PERF_FORMAT_LOST, which needs Linux 6.0 and perf 6.1.
+    /// Whether the kernel counts this event's lost samples (PERF_FORMAT_LOST, Linux 6.0, perf 6.1).
     pub(super) fn counts_loss(&self) -> bool {
         const FORMAT_LOST: u64 = 1 << 4;
         self.read_format & FORMAT_LOST != 0

@@ -1,6 +1,5 @@
 //! Little-endian reads that give `None` past the end.
 
-/// A cursor over the bytes that are left to read.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Bytes<'a>(pub(super) &'a [u8]);
 
@@ -54,7 +53,6 @@ pub(crate) fn number_at(bytes: &[u8], offset: usize, size: usize) -> Option<u64>
     }
 }
 
-/// All of `bytes` before the first NUL.
 pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
     &bytes[..bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len())]
 }

@@ -31,7 +31,7 @@ pub(crate) struct Catalog {
     /// Maps each tracepoint id to the tracepoint's group name and format.
     pub(super) formats: HashMap<u64, (String, Format)>,
     build_ids: HashMap<PathBuf, Vec<u8>>,
-    /// The `AUDIT_ARCH_*` value of the recording machine, if that was not x86-64; 0 if unknown.
+    /// The recording machine's `AUDIT_ARCH_*` value, or 0 if we don't know it. `None` for x86-64.
     pub(super) foreign_arch: Option<u32>,
 }
 
@@ -57,8 +57,7 @@ impl Catalog {
         }
     }
 
-    /// Handles a record that replaces the file header in pipe mode, such as
-    /// PERF_RECORD_HEADER_ATTR.
+    /// Handles a record that carries header data in pipe mode, such as PERF_RECORD_HEADER_ATTR.
     pub(super) fn add_record(&mut self, record: Record<'_>) -> Result<()> {
         const NAME_UPDATE: u64 = 2;
         let mut body = Bytes(record.body);
@@ -109,7 +108,6 @@ impl Catalog {
         Ok(())
     }
 
-    /// The instruction set of the recording machine, if we know it.
     pub(super) fn isa(&self) -> Option<Isa> {
         self.foreign_arch
             .map_or(Some(Isa::X86_64), |it| (it == abi::AARCH64).then_some(Isa::Aarch64))

@@ -26,7 +26,7 @@ use crate::units::Nanos;
 const SORT_WINDOW: u32 = 64 << 20;
 /// The sort's memory limit when samples hold stack copies, since 64 MiB fits only 2,000 of those.
 const SORT_WINDOW_WITH_STACKS: usize = 1 << 30;
-/// At a round's end, records are released only if the backlog has doubled or grown by this much.
+/// We release records after a round only if the backlog has doubled, or grown by this many bytes.
 const MIN_RELEASE: usize = 256 << 10;
 /// The kernel timestamps a record before writing it to the ring buffer, and a virtual CPU may stall
 /// in between. So records are held this much longer than perf's rounds require.
@@ -146,7 +146,7 @@ impl<O: Outlet> Sorter<O> {
         self.order.push(start, GAP, [&count.to_le_bytes(), &until.0.to_le_bytes()]);
     }
 
-    /// Releases the records safely before `horizon`, and returns the time that it released up to.
+    /// Releases records up to a safety margin before `horizon`. Returns the cutoff that it used.
     fn release(&mut self, horizon: Nanos, stream: &mut Stream<'_>) -> Result<Nanos> {
         let horizon = self.loss.hold(horizon.since(SLACK));
         self.order.release(horizon, |records| self.outlet.take(&self.catalog, records, stream))?;
@@ -188,7 +188,6 @@ impl<C: Consumer> Decoder<Emitter<C>> {
 }
 
 impl<O: Outlet> Decoder<O> {
-    /// Makes a decoder that ignores the first `skip` bytes of its input.
     pub(super) fn new(catalog: Catalog, outlet: O, skip: u64) -> Self {
         let sorter = Sorter {
             catalog,
@@ -232,8 +231,8 @@ impl<O: Outlet> Decoder<O> {
         Ok((catalog, outlet))
     }
 
-    /// As [`Self::finish`], for an outlet that emits to another stream. The caller must call
-    /// `Loss::settle` on that stream's quality, after all events have been emitted.
+    /// As [`Self::finish`], for an outlet that emits to another stream. The caller must pass that
+    /// stream's quality to `Loss::settle`, after all events have been emitted.
     pub(super) fn drain(self, stream: &mut Stream<'_>) -> Result<(Catalog, O, Loss)> {
         let Self { records, inflater, mut sorter } = self;
         let inflated = inflater.map(|it| it.finish(&mut |record| sorter.take(record, stream)));
@@ -249,8 +248,7 @@ impl<O: Outlet> Decoder<O> {
         }
         let Sorter { catalog, mut outlet, strays, mut order, loss, .. } = sorter;
         order.release(Nanos(u64::MAX), |records| outlet.take(&catalog, records, stream))?;
-        // Mention the duplicates, because `perf script` shows them and its counts will differ from
-        // ours.
+        // Note the duplicates: `perf script` shows them, so its counts will differ from ours.
         if order.repeats > 0 && !loss.is_live() {
             let records = text::count(order.repeats, "record");
             stream.quality().note(format!("left out {records} that perf wrote twice"));

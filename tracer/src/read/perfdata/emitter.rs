@@ -16,7 +16,6 @@ use crate::text;
 use crate::units::{Address, Nanos};
 use crate::unwind::Unwinder;
 
-/// Receives records once they are sorted.
 pub(crate) trait Outlet {
     fn take(&mut self, catalog: &Catalog, records: Stretch, stream: &mut Stream<'_>) -> Result<()>;
 }
@@ -43,7 +42,7 @@ pub(crate) trait Consumer {
         stream: &mut Stream<'_>,
     ) -> Result<()>;
 
-    /// Handles an event that is not a sample. `details` is set for a mapping, if perf gave them.
+    /// Handles an event that is not a sample. Only a mapping can have `details`.
     fn other(
         &mut self,
         catalog: &Catalog,
@@ -60,10 +59,9 @@ pub(crate) struct Emitter<C> {
     latest: Nanos,
     /// Converts perf's timestamps to our time namespace.
     pub(super) clock: ClockOffset,
-    /// The number of damaged records that were skipped.
     unusable: u64,
     unwinder: Unwinder,
-    /// A buffer for [`Sample::rest`], used if a sample has other registers than consumers expect.
+    /// Holds [`Sample::rest`] when a sample's registers must be rewritten in the consumer's layout.
     registers: Vec<u8>,
 }
 
@@ -129,7 +127,6 @@ impl<C: Consumer> Emitter<C> {
         }
     }
 
-    /// The time of the latest record handled so far.
     pub(crate) fn latest(&self) -> Nanos {
         self.latest
     }
@@ -144,7 +141,6 @@ impl<C: Consumer> Emitter<C> {
         self.consumer
     }
 
-    /// Adds the user frames to the event's stack.
     fn unwind(&mut self, stack: &mut UserStack<'_>, stream: &mut Stream<'_>) {
         // Drop any user frames from the frame-pointer call chain, or they would appear twice.
         self.event.stack.retain(|&address| crate::symbols::is_kernel(address));

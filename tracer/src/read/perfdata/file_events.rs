@@ -16,7 +16,7 @@ const MAX_ARGS: usize = 12;
 
 #[derive(Debug, Default)]
 pub(super) struct FileEvents {
-    /// One for each of the catalog's events; `None` for a dummy event.
+    /// The kind and format of each event in the catalog. `None` for perf's dummy event.
     kinds: Vec<Option<Known>>,
 }
 
@@ -24,7 +24,7 @@ pub(super) struct FileEvents {
 struct Known {
     kind: KindId,
     format: Option<Format>,
-    /// The `AUDIT_ARCH_*` value, for system call events that were not recorded on x86-64.
+    /// The `AUDIT_ARCH_*` value to add to each hit. `None` except for non-x86-64 system calls.
     arch: Option<u32>,
 }
 
@@ -122,7 +122,8 @@ fn describe(
     (marker, format)
 }
 
-/// `perf probe` omits arguments that it cannot read. Inserts placeholders to keep `argN` in place.
+/// Inserts a placeholder for each argument that `perf probe` omitted because it could not read it,
+/// so that `argN` stays at position N.
 fn restore_positions(columns: &mut Vec<Column>) {
     for at in 0..MAX_ARGS {
         let position = |column: &Column| column.field.name.strip_prefix("arg")?.parse().ok();

@@ -3,9 +3,9 @@
 use super::bytes::{number_at, until_nul};
 use crate::event::{Args, Field, Type, Value};
 
-/// Longer arrays are given as bytes, not as one field for each element.
+/// An array with more elements than this becomes one byte field, not one field per element.
 const MAX_ELEMENTS: usize = 16;
-/// The kernel's own limit for a probe is 128.
+/// The most fields that we accept in a format. The kernel allows a probe only 128.
 const MAX_FIELDS: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +17,6 @@ enum Storage {
     Relative,
 }
 
-/// One value in a tracepoint's record.
 #[derive(Clone, Debug)]
 pub(crate) struct Column {
     pub(crate) field: Field,

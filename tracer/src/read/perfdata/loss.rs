@@ -1,8 +1,8 @@
 //! Works out when events were lost, and how many.
 //!
 //! The kernel writes PERF_RECORD_LOST only once the ring buffer has room again, so the gap began at
-//! that buffer's previous record. Loss at the very end shows only in the totals that perf writes
-//! last. The totals include the earlier loss, and count samples apart from sideband records.
+//! that buffer's previous record. Loss at the very end shows only in perf's final totals. Those
+//! totals include the earlier loss, and count samples separately from sideband records.
 
 use crate::event::Quality;
 use crate::text;
@@ -28,7 +28,7 @@ struct Buffer {
 
 #[derive(Debug, Default)]
 pub(super) struct Loss {
-    /// The size of each ring buffer in bytes. It is known only in a live run.
+    /// The size of each ring buffer in bytes. `None` when reading a file, where it is not known.
     capacity: Option<u64>,
     buffers: Vec<Buffer>,
     told: u64,
@@ -80,8 +80,8 @@ impl Loss {
         self.buffers.iter().filter(|buffer| buffer.was_full).filter_map(|buffer| buffer.latest)
     }
 
-    /// Returns the time up to which events may be released: `horizon`, or earlier if a gap may yet
-    /// be reported there.
+    /// Returns the time up to which events may be released. This is `horizon`, or an earlier time
+    /// at which a buffer filled up, since the kernel may still report a loss that began then.
     pub(super) fn hold(&self, horizon: Nanos) -> Nanos {
         if !self.is_live() {
             return horizon;
@@ -112,7 +112,7 @@ impl Loss {
         (self.total > self.told).then(|| (self.total - self.told, start))
     }
 
-    /// If perf wrote no totals, the time from which a full, silent buffer may have lost records.
+    /// When a buffer filled up and may have lost records. `None` if none did, or perf wrote totals.
     pub(super) fn uncounted(&self) -> Option<Nanos> {
         if self.has_totals { None } else { self.full_since().min() }
     }

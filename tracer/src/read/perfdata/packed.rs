@@ -17,7 +17,6 @@ pub(super) const GAP: u16 = u16::MAX;
 
 const NO_CPU: u32 = u32::MAX;
 
-/// Where a sample was taken.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Origin {
     pub(super) pid: u32,
@@ -30,7 +29,6 @@ impl Origin {
         [self.pid, self.tid, self.cpu.unwrap_or(NO_CPU)].map(u32::to_le_bytes)
     }
 
-    /// Reads the `Origin` at the start of `bytes`, and returns it with the remaining bytes.
     pub(super) fn unpack(bytes: &[u8]) -> Option<(Self, Bytes<'_>)> {
         let mut bytes = Bytes(bytes);
         let pid = bytes.u32()?;

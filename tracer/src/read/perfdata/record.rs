@@ -53,7 +53,6 @@ impl<'a> Record<'a> {
     }
 }
 
-/// Buffers input, and splits it into records.
 #[derive(Debug, Default)]
 pub(super) struct Records {
     buffer: Vec<u8>,
@@ -64,12 +63,10 @@ pub(super) struct Records {
 }
 
 impl Records {
-    /// Makes a reader that skips the first `bytes` of the input.
     pub(super) fn after(bytes: u64) -> Self {
         Self { skip: bytes, ..Self::default() }
     }
 
-    /// Reads once, and returns the number of bytes read.
     pub(super) fn fill(&mut self, from: &mut dyn Read) -> io::Result<usize> {
         self.buffer.copy_within(self.start..self.end, 0);
         self.end -= self.start;

@@ -100,7 +100,7 @@ pub(super) fn parse(record: Record<'_>, trailer: &Words) -> Option<Change> {
             }))
         }
     };
-    // The kernel's own mappings belong to process -1.
+    // Give the kernel's own mappings pid -1 again, since `task_id` turned it into 0.
     let is_kernels = matches!(what, What::Map(_)) && record.misc & 7 == KERNEL;
     Some(Change { pid: if is_kernels { u32::MAX } else { pid }, tid, what, details })
 }

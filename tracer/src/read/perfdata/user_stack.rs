@@ -12,7 +12,7 @@ const ABI_64: u64 = 2;
 pub(super) struct UserStack<'a> {
     isa: Option<Isa>,
     abi: u64,
-    /// `sample_regs_user`. `registers` has 8 bytes for each bit that is set.
+    /// The `sample_regs_user` mask. `registers` has 8 bytes for each bit that is set.
     mask: u64,
     registers: &'a [u8],
     /// The stack pointer, which is the address of the first byte of `copy`.
@@ -43,7 +43,8 @@ impl<'a> UserStack<'a> {
         Some(stack)
     }
 
-    /// `None` for a kernel thread, or if the registers that a walk needs were not recorded.
+    /// The registers to start unwinding from. `None` if the sample lacks them, as in a kernel
+    /// thread, or if we do not know its architecture.
     pub(super) fn frame(&self) -> Option<FrameRegisters> {
         frame_of_sample(self.isa?, |bit| self.register(bit))
     }
