@@ -54,12 +54,12 @@ pub(crate) trait CaptureBackend: Sync {
     /// Tests that the back end works here. On an `Unavailable` error, `auto` tries the next one.
     fn trial(&self) -> Result<()>;
 
-    /// Whether `auto` considers it for this run at all.
+    /// Whether `auto` should consider this back end for this plan and target.
     fn suits_auto(&self, _plan: &Plan, _target: &Target) -> bool {
         true
     }
 
-    /// How it could harm some program with this plan. It is then used only if asked for by name.
+    /// Describes any harm that this back end could do with `plan`. If any, `auto` skips it.
     fn risk(&self, _plan: &Plan) -> Option<String> {
         None
     }

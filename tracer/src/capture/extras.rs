@@ -6,7 +6,7 @@ use super::instrument_mode::Instrument;
 use super::remote::Remote;
 use crate::units::Nanos;
 
-/// The most of a stack that a perf sample can hold.
+/// The largest stack copy, in bytes, that a perf sample can hold.
 pub(crate) const MAX_STACK_COPY: u32 = 65_528;
 
 /// How the call stack of a hit is found.
@@ -34,21 +34,21 @@ pub(crate) enum StackScope {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Extras {
-    /// The calls of a program built with `-finstrument-functions`.
+    /// How to record the calls of a `-finstrument-functions` program. `None` records none.
     pub(crate) instrument: Option<Instrument>,
     /// Whether to skip system calls' path strings, whose tracepoints are slow to close.
     pub(crate) skip_paths: bool,
     pub(crate) stack: bool,
-    /// Context switches, where the back end can see them.
+    /// Whether to capture context switches, where the back end can see them.
     pub(crate) switches: bool,
-    /// Signals that are delivered, and deaths by signal.
+    /// Whether to capture delivered signals and deaths by signal.
     pub(crate) signals: bool,
     pub(crate) unwind: Unwind,
     pub(crate) stack_scope: StackScope,
-    /// How many bytes of the stack perf copies for [`Unwind::Tables`], if the user says.
+    /// How many bytes of stack perf copies for [`Unwind::Tables`]. `None` means the default.
     pub(crate) stack_copy: Option<u32>,
-    /// See [`super::call_at_stops`].
+    /// A function to call at each hit that stops its thread: see [`super::call_at_stops`].
     pub(crate) at_stop: Option<fn(Nanos)>,
-    /// Set in a live test.
+    /// The channel for a live test's orders. It is `None` in any other run.
     pub(crate) remote: Option<Arc<Remote>>,
 }

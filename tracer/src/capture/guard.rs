@@ -22,7 +22,7 @@ impl Guard {
             .and_then(|pid| pid.parse().ok())
             .ok_or_else(|| Error::new("the command's process ended at once"))?;
         let helper = Helper::spawn(c"sdt-guard", &[], |link| watch(link, subreaper))?;
-        // Test runners kill whole process groups. Move both out of ours, so they can clean up.
+        // Test runners kill whole process groups, so give each helper its own group to survive in.
         for pid in [subreaper, helper.pid()] {
             let pid = Pid::from_raw(pid.cast_signed());
             setpgid(pid, pid)?;

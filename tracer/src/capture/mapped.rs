@@ -44,7 +44,7 @@ pub(super) fn is_anonymous(region: &Region) -> bool {
     name.is_empty() || ["//anon", "[anon", "/anon_hugepage"].iter().any(|it| name.starts_with(it))
 }
 
-/// Each probe with its address, in each place where `regions` has its file loaded.
+/// Returns each probe with its run-time address, once for each loaded copy of its file.
 pub(super) fn addresses<'a>(regions: &[Region], probes: &'a [Probe]) -> Vec<(&'a Probe, u64)> {
     let mut found = Vec::new();
     for probes in probes.chunk_by(|one, other| Rc::ptr_eq(&one.file, &other.file)) {

@@ -181,7 +181,7 @@ impl Capture {
     pub fn attach(&self, pid: u32, sink: &mut dyn Sink) -> Result<Context> {
         let mut files = Files::default();
         if self.extras.remote.as_ref().is_some_and(|remote| remote.own_thread.is_some()) {
-            // Our children belong to other tests. The agent finds other libraries by itself.
+            // Search only our own program: our children belong to other tests.
             files.add(&std::env::current_exe()?, std::env::var_os("LD_LIBRARY_PATH").as_deref())?;
         } else {
             files.add_process(pid)?;

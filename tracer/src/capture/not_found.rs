@@ -22,7 +22,7 @@ fn names(class: Class, files: &Files) -> BTreeSet<String> {
         .collect()
 }
 
-/// Functions that load code or run programs, which we cannot search in advance.
+/// Functions that load libraries or run programs. We cannot search those files in advance.
 const LOADERS: [&str; 14] = [
     "dlopen",
     "dlmopen",

@@ -52,7 +52,7 @@ pub(super) struct Probe {
     pub(super) long_nop: bool,
     /// The marker's semaphore. It is in writable memory, but may have no file offset.
     pub(super) semaphore: Option<Semaphore>,
-    /// One for each field of `kind`.
+    /// How to read each field of `kind`, in order.
     pub(super) fetches: Vec<Fetch>,
 }
 
@@ -71,7 +71,7 @@ impl Plan {
 
     /// The first `tp:` spec that asks for more than the entry and exit of system calls.
     pub(super) fn kernel_event(&self) -> Option<&Spec> {
-        // A wider glob that matches those two would match other tracepoints as well.
+        // Require the group's name, since a broader glob would match other tracepoints too.
         self.tracepoints.iter().find(|spec| {
             let is_syscall = spec.matches(SYS_ENTER) || spec.matches(SYS_EXIT);
             !(is_syscall && spec.pattern.starts_with("tp:raw_syscalls:"))

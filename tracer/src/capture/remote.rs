@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{During, Error, Result};
 
-/// An order is one datagram, so that it arrives whole or not at all.
+/// The size limit of an order, which is sent as one datagram so that it arrives whole.
 const MAX_ORDER: usize = 64 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -23,12 +23,12 @@ pub(crate) enum Order {
     Resume { tid: u32, time: u64 },
 }
 
-/// Both ends of the channel. The agent is a fork, and so has a copy.
+/// Both ends of the channel. The agent inherits the receiving end when it is forked.
 #[derive(Debug)]
 pub(crate) struct Remote {
     sender: UnixDatagram,
     receiver: UnixDatagram,
-    /// Set if a process traces itself: only this thread, and those that it starts, give hits.
+    /// In a process that traces itself, the thread whose hits count, with those that it starts.
     pub(crate) own_thread: Option<u32>,
     /// The target's pid. It is set before the sink is told that all probes are armed.
     pub(crate) pid: OnceLock<u32>,
@@ -62,7 +62,7 @@ impl Remote {
         serde_json::from_slice(&buffer[..length]).ok()
     }
 
-    /// Readable while an order waits.
+    /// Returns a descriptor that is readable while an order is waiting.
     pub(super) fn fd(&self) -> BorrowedFd<'_> {
         self.receiver.as_fd()
     }

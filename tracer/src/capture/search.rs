@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::sys::launch::Launch;
 use crate::sys::procfs::{self, Region};
 
-/// ELF files, each once however many names it has.
+/// A list of ELF files. A file with several paths appears only once.
 #[derive(Debug, Default)]
 pub(crate) struct Files {
     pub(crate) files: Vec<Rc<ElfFile>>,
@@ -119,7 +119,7 @@ impl Files {
                 }
                 match region.open_path(thread).map(ElfFile::open) {
                     Some(Ok(file)) => self.insert(Ok(file)),
-                    // Generated code is mapped from files that are not ELF.
+                    // Ignore the error: JIT code is often mapped from non-ELF files.
                     Some(Err(_)) => {}
                     None => self.missing.push(Error::new(format!(
                         "cannot open {}, which process {member} has mapped",

@@ -44,15 +44,15 @@ fn has_passed(deadline: &OnceLock<Instant>) -> bool {
 #[derive(Default)]
 pub(crate) struct Target {
     pid: u32,
-    /// Declared before `subreaper`, so that it stops before the pids it signals can be reused.
+    /// The watchdog. It is dropped before `subreaper`, so that it never signals a reused pid.
     watchdog: Option<Watchdog>,
     /// Disarms the back end. The watchdog takes it over when it starts.
     disarm: Option<Stopper>,
-    /// `None` for an attached process.
+    /// The parent process of a launched command. It is `None` for an attached process.
     subreaper: Option<Subreaper>,
     limits: Limits,
     deadline: Arc<OnceLock<Instant>>,
-    /// When to send which signal to whatever still runs.
+    /// The next signal to send to the processes that still run, and when to send it.
     next_signal: Option<(Instant, Signal)>,
     status: Option<Status>,
     stopped: bool,
@@ -134,7 +134,7 @@ impl Target {
         Watchdog::start(stoppers, move || limits.is_stop_requested() || has_passed(&deadline))
     }
 
-    /// Becomes readable when a command or its last descendant ends: poll it to learn so at once.
+    /// Returns a descriptor that is readable when a launched command or its last descendant ends.
     pub(super) fn fd(&self) -> Option<BorrowedFd<'_>> {
         self.subreaper.as_ref().map(Subreaper::fd)
     }
@@ -165,7 +165,7 @@ impl Target {
         }
         if (requested || expired) && self.next_signal.is_none() && !self.all_gone {
             self.stopped = true;
-            // After Ctrl-C, the command has had its own SIGINT and may be cleaning up.
+            // On a stop request, wait first: after Ctrl-C, the command may be cleaning up.
             self.next_signal = Some((if expired { now } else { now + GRACE }, Signal::SIGTERM));
         }
         if let Some((due, signal)) = self.next_signal
@@ -184,7 +184,7 @@ impl Target {
         Ok(self.all_gone)
     }
 
-    /// For a command: waits until [`Self::is_over`].
+    /// Waits until a launched command is over. Returns at once for an attached process.
     pub(super) fn wait_until_over(&mut self) -> Result<()> {
         while self.is_launched() && !self.is_over()? {
             helper::wait_for_any(self.fd(), helper::TICK)?;
@@ -202,7 +202,7 @@ impl Target {
         quality.status = self.status;
         quality.stopped = self.stopped;
         quality.cut_off_at = self.cut_off_at;
-        // If the watchdog fired and the command died of one of these, the watchdog killed it.
+        // If the watchdog fired and the command died of SIGTERM or SIGKILL, assume we killed it.
         let was_killed = matches!(self.status, Some(Status::Killed(libc::SIGTERM | libc::SIGKILL)));
         if self.was_disarmed_early() && (self.stopped || was_killed) {
             quality.stopped = true;

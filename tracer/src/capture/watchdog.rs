@@ -14,7 +14,7 @@ use crate::sys::thread_stat;
 use crate::units::Nanos;
 
 const PAUSE: Duration = Duration::from_millis(50);
-/// After so long asleep with no [`Watchdog::feed`], the main thread counts as blocked.
+/// How long the main thread may sleep without calling [`Watchdog::feed`] before we step in.
 const BLOCKED_AFTER: Nanos = Nanos(250_000_000);
 /// The time from SIGTERM to SIGKILL.
 const GRACE: Nanos = Nanos(400_000_000);
@@ -56,7 +56,7 @@ impl Watchdog {
                 if !is_due() {
                     continue;
                 }
-                // A thread that is only busy, or waits for a processor, will see the limit itself.
+                // If the main thread is runnable, it is not blocked and will see the limit itself.
                 if main_thread.is_some_and(thread_stat::is_runnable) {
                     shared.fed.store(now.0, Relaxed);
                 }
@@ -90,7 +90,6 @@ impl Watchdog {
         self.state.saw_stuck_output.load(Relaxed)
     }
 
-    /// Drops all stoppers but the first `count`.
     pub(super) fn keep_stoppers(&self, count: usize) {
         self.state.stoppers.lock().unwrap_or_else(PoisonError::into_inner).truncate(count);
     }

@@ -72,7 +72,7 @@ fn sigaction_at(
     Some(Action { handler, flags, restorer, mask })
 }
 
-/// Guesses whether all signals were blocked before the kernel unblocked one, going by SIGILL.
+/// Guesses whether the thread had blocked all signals. A blocked SIGILL is taken as the sign.
 fn had_blocked_all(mask: u64) -> bool {
     mask & signal_bit(libc::SIGILL) != 0
 }
@@ -85,19 +85,20 @@ pub(super) struct SignalActions {
     caught: u64,
     /// Our copy of the action for SIGTRAP. Threads share it as they share the real one.
     trap: Rc<Cell<Option<Action>>>,
-    /// The address and value of a word in the last SIGTRAP handler's frame, to see if it is live.
+    /// The address and value of a word in the last SIGTRAP handler's stack frame. We use them to
+    /// tell whether that handler is still running.
     trap_frame: Option<(u64, u64)>,
     /// Our copies of the actions for [`FAULTS`].
     faults: [Option<Action>; 2],
 }
 
 impl SignalActions {
-    /// For another thread of the same process, which we have just seized.
+    /// Returns the state for a newly seized thread of the same process, which shares our copy.
     pub(super) fn for_sibling(&self) -> Self {
         Self { trap: Rc::clone(&self.trap), ..Self::default() }
     }
 
-    /// `is_shared` says that the child was made with CLONE_SIGHAND.
+    /// Returns the state for a new child. `is_shared` says that it was made with CLONE_SIGHAND.
     pub(super) fn for_child(&self, is_shared: bool) -> Self {
         let trap = if is_shared { Rc::clone(&self.trap) } else { Rc::new((*self.trap).clone()) };
         Self { ignored: self.ignored, caught: self.caught, trap, ..Self::default() }
@@ -129,8 +130,8 @@ impl SignalActions {
         self.handles(libc::SIGTRAP) && self.trap.get().is_none()
     }
 
-    /// Whether to stop at the handler of `signal`. It may block SIGTRAP and then hit a breakpoint,
-    /// so that is the last chance to copy the action.
+    /// Whether to stop on entry to the handler of `signal`, to copy the SIGTRAP action. Later may
+    /// be too late, because the handler may block SIGTRAP and then hit a breakpoint.
     pub(super) fn wants_handler_entry(&self, signal: c_int) -> bool {
         self.caught & signal_bit(signal) != 0
             && (signal == libc::SIGTRAP || self.lacks_trap_action())

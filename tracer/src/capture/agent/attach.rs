@@ -13,8 +13,8 @@ use crate::units::Nanos;
 
 /// How long we wait for a thread that sleeps in the kernel and cannot be interrupted.
 const STOP_TIMEOUT: Nanos = Nanos(5_000_000_000);
-/// How long to wait for all threads to stop before releasing them and retrying. A thread may be
-/// blocked on one that we hold, as a vfork parent is on its child.
+/// How long to wait for all threads to stop before releasing them and retrying. One thread may be
+/// waiting for another that we have stopped, as a vfork parent waits for its child.
 const HOLD_TIMEOUT: Nanos = Nanos(300_000_000);
 const HOLD_TRIES: u32 = 3;
 
@@ -27,8 +27,8 @@ impl Agent<'_> {
         if root == self.link.caller() && !is_own {
             return Err(Error::new("a process cannot trace itself"));
         }
-        // A thread that is inside `clone` when we seize it makes a child that is not traced. So
-        // wait until each has stopped, and look again.
+        // If we seize a thread while it is inside `clone`, its child is not traced. So wait until
+        // every seized thread has stopped, and then look for new threads again.
         while self.seize_family(root, is_launched || is_own)? {
             self.step_until(STOP_TIMEOUT, Threads::have_all_stopped);
         }

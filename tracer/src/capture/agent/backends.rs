@@ -1,4 +1,4 @@
-//! The two back ends that the agent serves. Under jump, its events are merged with the rings' hits.
+//! The ptrace and jump back ends, which both trace through the agent process.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use crate::event::{SYS_ENTER, SYS_EXIT, Stream};
 use crate::spec::Class;
 use crate::sys::procfs;
 
-/// Whether the agent can take `plan`, for the back end called `name`.
+/// Fails if the agent cannot capture `plan`. `name` is the back end's name, for the error.
 fn check(plan: &Plan, name: &str) -> Result<()> {
     procfs::check_is_ours()?;
     let Some(spec) = plan.kernel_event() else { return Ok(()) };
@@ -47,7 +47,7 @@ impl CaptureBackend for PtraceBackend {
 
 pub(crate) struct JumpBackend;
 
-/// Whether any hit could go through a jump. A stack can be taken only at a trap.
+/// Whether any hit could go through a jump. Only markers can, and only if no stack is wanted.
 fn has_jumps(plan: &Plan) -> bool {
     !plan.stack && plan.specs.iter().any(|spec| spec.class == Class::Marker)
 }
@@ -90,7 +90,7 @@ impl CaptureBackend for JumpBackend {
 
 struct AgentSession<'a> {
     plan: &'a Plan,
-    /// `None` under the ptrace back end.
+    /// The rings that trampolines write to. It is `None` under the ptrace back end.
     rings: Option<Arc<Rings>>,
 }
 

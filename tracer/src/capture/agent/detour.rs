@@ -29,7 +29,7 @@ pub(super) fn pass(task: &mut Task<'_>, registers: &mut Registers) -> bool {
     true
 }
 
-/// Returns the address of code that does the work of the instruction at `address`, and goes on.
+/// Returns the address of code that acts like the instruction at `address` and then continues.
 fn build_detour(task: &mut Task<'_>, address: u64) -> Option<u64> {
     let mut buffer = [0; code::MAX_LENGTH];
     let code = task.space.original_code(address, &mut buffer);
@@ -52,7 +52,7 @@ fn build_detour(task: &mut Task<'_>, address: u64) -> Option<u64> {
     task.space.memory.poke(slot, &relocate(code, address, slot)?).then_some(slot)
 }
 
-/// Maps `size` bytes for code of ours.
+/// Maps `size` bytes of executable memory in the target, as close to `near` as possible.
 pub(super) fn map_code_area(injector: &mut Injector<'_>, near: u64, size: u64) -> Option<u64> {
     // The address is only a hint: if another thread maps it first, the kernel picks another.
     let tid = injector.tracee.0;

@@ -7,7 +7,6 @@ use crate::event::{Type, Value};
 use crate::sys::ptrace::Tracee;
 use crate::units::Address;
 
-/// The default of `kernel.perf_event_max_stack`, so that stacks are as deep as under perf.
 const MAX_FRAMES: usize = 127;
 
 const ENDED: &str = "the thread was killed at the hit";
@@ -24,7 +23,7 @@ pub(crate) struct StoppedThread<'a> {
 }
 
 impl StoppedThread<'_> {
-    /// One argument. `bias` is what the loader added to the addresses of the site's file.
+    /// Reads one argument. `bias` is the load bias of the file that contains the site.
     pub(super) fn value<'a>(
         &self,
         fetch: &'a Fetch,
@@ -118,7 +117,7 @@ impl StoppedThread<'_> {
         }
         let mut frame = self.registers.frame_pointer();
         let mut floor = self.registers.stack_pointer();
-        // The register may hold anything, so stop unless each frame lies above the one before.
+        // The frame pointer may be garbage, so stop unless each frame lies above the previous one.
         while stack.len() < MAX_FRAMES && frame >= floor && frame.is_multiple_of(8) {
             let mut words = [[0; 8]; 2];
             if !self.memory.read(self.tracee, frame, words.as_flattened_mut()) {

@@ -30,7 +30,7 @@ pub(super) enum Delivery {
     IntoHandler(c_int),
 }
 
-/// One thread, with all that handling its stop may use.
+/// Everything needed to handle a stop of one thread.
 pub(super) struct Handler<'s, 'a> {
     pub(super) task: Task<'s>,
     pub(super) phase: Phase,

@@ -21,7 +21,7 @@ use crate::arch::ptrace::VectorState;
 use crate::sys::procfs;
 use crate::sys::ptrace::{Backlog, Stop, Tracee, signal_bit};
 
-/// Runs system calls in a thread. The thread must be stopped in user code, with no signal due.
+/// Runs system calls in a thread, which must be stopped in user code with no signal to deliver.
 pub(super) struct Injector<'a> {
     pub(super) tracee: Tracee,
     pub(super) space: &'a AddressSpace,
@@ -50,8 +50,8 @@ impl Drop for Saved {
 }
 
 impl Injector<'_> {
-    /// Whether the thread has no seccomp filter but those that we have too, such as a container's.
-    /// Any other might kill it for our calls.
+    /// Whether the thread has no seccomp filter, or the same ones as we do, as in a container. Any
+    /// other filter might kill the thread for an injected call.
     pub(super) fn is_allowed(&self) -> bool {
         const KEYS: [&str; 2] = ["Seccomp:", "Seccomp_filters:"];
         static OURS: LazyLock<[Option<String>; 2]> = LazyLock::new(|| procfs::status("self", KEYS));
@@ -89,7 +89,7 @@ impl Injector<'_> {
         let mut signal = 0;
         let mut was_paused = false;
         let mut was_sent_sigsys = false;
-        // It stops on its way into the call, and on its way out.
+        // The thread stops twice: at the entry of the call, and at its exit.
         while stops < 2 {
             tracee.resume(std::mem::take(&mut signal), true);
             match tracee.wait() {
@@ -112,7 +112,7 @@ impl Injector<'_> {
         let was_refused = tracee.pending().any(|(signal, code)| signal == libc::SIGSYS && code > 0);
         let result = tracee.registers().map(|registers| registers.syscall_result());
         if was_refused {
-            // Let it report the SIGSYS, which is then dropped.
+            // Resume the thread until it stops for the pending SIGSYS, which we then discard.
             tracee.resume(0, true);
             tracee.wait();
         }
@@ -149,7 +149,8 @@ impl Injector<'_> {
 
     /// The abort handler of the rseq critical section that `pc` is in, if it is in one.
     fn rseq_abort(&self, pc: u64) -> Option<u64> {
-        // Offsets: `rseq.rseq_cs` 8; in that, `start_ip` 8, `post_commit_offset` 16, `abort_ip` 24.
+        // `rseq_cs` is at offset 8 of `struct rseq`. It points to a struct with `start_ip` at
+        // offset 8, `post_commit_offset` at 16 and `abort_ip` at 24.
         let word = |base: u64, offset: u64| self.space.memory.word(base.wrapping_add(offset));
         let section = word(self.tracee.rseq_area()?, 8).filter(|&address| address != 0)?;
         let is_inside = pc.wrapping_sub(word(section, 8)?) < word(section, 16)?;

@@ -17,7 +17,7 @@ use crate::sys::ptrace::Tracee;
 /// The longest string that is read whole.
 const MAX_STRING: usize = 4096;
 
-/// The memory of one address space. An open file stays usable whichever of its threads exit.
+/// The memory of one address space, accessed mainly through `/proc/PID/mem`.
 pub(crate) struct Memory {
     /// `/proc/PID/mem`. It is `Ok(None)` if descriptors are scarce, and is then opened per access.
     file: io::Result<Option<File>>,
@@ -35,7 +35,6 @@ impl Memory {
         Self { file, thread: tracee }
     }
 
-    /// Sets the thread through which the file is opened. It must be alive.
     pub(super) fn use_thread(&mut self, tracee: Tracee) {
         self.thread = tracee;
     }
@@ -57,7 +56,7 @@ impl Memory {
         self.access(|file| file.read_at(bytes, address)).unwrap_or(0)
     }
 
-    /// As [`Self::peek`]. Returns whether it read all of `bytes`.
+    /// Like [`Self::peek`], but returns whether all of `bytes` was read.
     pub(super) fn fill(&self, address: u64, bytes: &mut [u8]) -> bool {
         self.peek(address, bytes) == bytes.len()
     }
@@ -92,7 +91,7 @@ impl Memory {
         self.bytes::<1>(address).map(|_| file)
     }
 
-    /// Reads only what the program itself could, so a guard page is not taken for zeros.
+    /// Reads with the program's own page permissions where possible, so that a guard page fails.
     pub(super) fn read(&self, tracee: Tracee, address: u64, bytes: &mut [u8]) -> bool {
         let remote = [RemoteIoVec { base: address as usize, len: bytes.len() }];
         let pid = Pid::from_raw(tracee.0.cast_signed());

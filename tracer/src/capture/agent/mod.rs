@@ -53,7 +53,7 @@ struct Agent<'a> {
     phase: Phase,
     threads: Threads,
     reporter: Reporter<'a>,
-    /// Only under the jump back end.
+    /// Replaces traps with jumps. It is `None` under the ptrace back end.
     patcher: Option<Patcher>,
 }
 
@@ -108,7 +108,7 @@ impl<'a> Agent<'a> {
             }
         }
         out.flush(now);
-        // After a request to stop, the outbox may be keeping some events back.
+        // Skip this after a stop request, because the outbox may then hold unsent events.
         if !self.link.is_stop_requested() {
             self.link.sent_until(now);
         }
@@ -201,7 +201,7 @@ impl<'a> Agent<'a> {
         }
     }
 
-    /// `None` if the thread is not in the table.
+    /// Returns a handler for the thread, or `None` if we do not know the thread.
     fn handler(&mut self, tracee: Tracee) -> Option<Handler<'_, 'a>> {
         let task = self.threads.task(tracee)?;
         // A process that traces itself detaches from its children, since other tests may trace

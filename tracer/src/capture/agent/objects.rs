@@ -34,7 +34,7 @@ pub(crate) enum Purpose {
 }
 
 impl Purpose {
-    /// For messages.
+    /// Names the breakpoint in a message to the user.
     pub(super) fn name<'a>(self, objects: &'a Objects<'_>) -> &'a str {
         match self {
             Self::Probe(index) => &objects.probes[index].kind.name,
@@ -61,13 +61,12 @@ impl Point {
     }
 }
 
-/// A mapped file.
 pub(crate) struct Object {
     pub(super) name: MappedFile,
-    /// `None` unless it is native code that we can open.
+    /// The parsed file. It is `None` if we cannot open the file, or it is not native ELF code.
     pub(super) file: Option<Rc<ElfFile>>,
     pub(super) points: Vec<Point>,
-    /// For a loader: the address of `_r_debug`, as linked.
+    /// The link-time address of `_r_debug`. It is `None` unless the file is a dynamic loader.
     pub(super) loader_state: Option<Address>,
 }
 
@@ -88,7 +87,7 @@ pub(crate) struct Objects<'a> {
     pub(super) plan: &'a Plan,
     /// The plan's probes, followed by those of files that were found later.
     pub(super) probes: Vec<Probe>,
-    /// One for each of `probes`.
+    /// The event kind of each probe, in the same order as `probes`.
     pub(super) kinds: Vec<KindId>,
     /// Every file whose probes are in `probes`.
     files: Vec<Rc<ElfFile>>,
@@ -101,7 +100,6 @@ impl<'a> Objects<'a> {
         Self { plan, probes: Vec::new(), kinds: Vec::new(), files, known: HashMap::default() }
     }
 
-    /// Defines a kind for each of `probes`.
     pub(super) fn add_probes(&mut self, probes: Vec<Probe>, out: &mut Output<'_>) {
         self.kinds.extend(probes.iter().map(|probe| out.stream.define(probe.kind.clone())));
         self.probes.extend(probes);
@@ -225,7 +223,7 @@ impl<'a> Objects<'a> {
         probes.chain(hooks).chain(self.exec_point(file)).collect()
     }
 
-    /// The point for `execve`, unless passing its first instruction would need an injected `mmap`.
+    /// The breakpoint for `execve`, if we can skip or emulate that function's first instruction.
     fn exec_point(&self, file: &ElfFile) -> Option<Point> {
         let may_define_it = file.is_c_runtime() || file.stands_alone();
         if !self.plan.wants_code() || !may_define_it {

@@ -18,15 +18,15 @@ use crate::units::Nanos;
 pub(super) struct Orders<'a> {
     remote: &'a Remote,
     buffer: Vec<u8>,
-    /// SIGCHLD, by which one `poll` can wait for both a stop and an order.
+    /// Receives SIGCHLD, so that one `poll` can wait for both a stop and an order.
     stops: SignalFd,
     pause_at: Selector,
     /// For each paused thread, the time of the hit at which it is paused.
     paused: HashMap<Tracee, Nanos>,
-    /// Threads that are to go on, and are still held.
+    /// Paused threads that the caller has told us to resume, and that we have not yet released.
     resumed: Vec<Tracee>,
     wants_flush: bool,
-    /// If a process traces itself: the threads whose hits count.
+    /// The threads whose hits count when a process traces itself. `None` means all threads.
     scope: Option<HashSet<Tracee>>,
 }
 
@@ -64,7 +64,7 @@ impl<'a> Orders<'a> {
         }
     }
 
-    /// The threads to release, and whether the caller waits for a flush.
+    /// Returns the threads to release and whether a flush was requested, and clears both.
     pub(super) fn take(&mut self) -> (Vec<Tracee>, bool) {
         self.receive();
         (std::mem::take(&mut self.resumed), std::mem::take(&mut self.wants_flush))

@@ -1,14 +1,14 @@
-//! The agent's end of the socket. A caller that has stopped reading must not keep it from detaching.
+//! The agent's end of the socket. The agent can detach even if the caller has stopped reading.
 
 use std::io::{self, ErrorKind, Write};
 use std::net::Shutdown;
 
 use crate::sys::helper::{Link, TICK};
 
-/// Five seconds.
+/// How long a write may block before we assume a deadlock: five seconds, in ticks.
 const MAX_STALLED_TICKS: u32 = 5000 / TICK as u32;
 
-/// A write blocks while the socket is full. Once the caller has asked us to stop, it buffers instead.
+/// A writer that blocks while the socket is full, but buffers once the caller asks us to stop.
 pub(super) struct Outbox<'a> {
     link: &'a Link,
     kept: Vec<u8>,

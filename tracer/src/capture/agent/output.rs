@@ -1,5 +1,3 @@
-//! Where the agent's events go.
-
 use crate::event::{Event, Remark, Stream, What};
 use crate::units::Nanos;
 use crate::unwind::Unwinder;
@@ -10,7 +8,7 @@ pub(crate) struct Output<'a> {
     pub(super) unwinder: Unwinder,
     /// The next event. Its time, thread and processor hold for every event of one stop.
     pub(super) event: Event,
-    /// Events are dropped before everything is armed, and after the caller has gone.
+    /// Whether events are sent. It is false until all is armed, and after a crash or a failed send.
     open: bool,
 }
 

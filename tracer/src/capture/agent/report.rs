@@ -21,8 +21,8 @@ use crate::spec::Class;
 use crate::sys::ptrace::{Syscall, Tracee};
 use crate::syscall::Number;
 
-/// The kinds of the kernel's tracepoints for the entry and exit of a system call, each if `plan`
-/// asks for it.
+/// Returns the event kinds for system call entry and exit. Each is `None` unless `plan` asks for
+/// it.
 pub(super) fn syscall_kinds(plan: &Plan) -> [Option<Kind>; 2] {
     let id = Field::new("id", Type::Signed(8));
     let arch = Field::new("arch", Type::Unsigned(4));
@@ -43,11 +43,11 @@ pub(super) struct Reporter<'a> {
     pub(super) out: Output<'a>,
     pub(super) objects: Objects<'a>,
     pub(super) wants_syscalls: bool,
-    /// Only in a live test.
+    /// The orders from a live test. It is `None` in any other run.
     pub(super) orders: Option<Orders<'a>>,
-    /// Entry and exit.
+    /// The event kinds for system call entry and exit. Each is `None` if it is not wanted.
     syscall_kinds: [Option<KindId>; 2],
-    /// For the argument that is being read.
+    /// Scratch space for the argument that is being read.
     buffer: Vec<u8>,
 }
 
@@ -167,7 +167,7 @@ impl<'a> Reporter<'a> {
             },
         };
         let Some(kind) = kind else { return };
-        // Until its `exec`, a command runs our code.
+        // Skip a launched command's calls before `execve`, since our own startup code makes them.
         if (phase == Phase::AtGate && id != libc::SYS_execve) || !self.wants_hits_of(tracee) {
             return;
         }

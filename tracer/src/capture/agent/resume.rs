@@ -7,7 +7,7 @@ use crate::sys::ptrace::Stop;
 pub(super) enum Phase {
     /// Threads are being seized. No breakpoint may be set until all are traced.
     Attaching,
-    /// Each thread is brought to a halt, so that jumps can be planted.
+    /// Every thread is being stopped and held, so that jumps can be planted.
     Holding,
     /// A command that we started has yet to `exec`.
     AtGate,
@@ -16,16 +16,16 @@ pub(super) enum Phase {
     Detaching,
 }
 
-/// What the decision needs to know about the thread.
+/// The facts about a thread that [`decide`] uses.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Needs {
     /// The thread must stop at each system call.
     pub(super) syscalls: bool,
     /// The thread must stop on entry to the handler of the signal being delivered.
     pub(super) handler: bool,
-    /// A live test has paused it at its hit.
+    /// A live test wants the thread to stay paused at its hit.
     pub(super) pause: bool,
-    /// What stands in the way of detaching.
+    /// Why the thread cannot be detached yet. It is `None` if it can, or if we are not detaching.
     pub(super) obstacle: Option<Obstacle>,
 }
 
@@ -33,7 +33,7 @@ pub(super) struct Needs {
 pub(super) enum Obstacle {
     /// A signal that we caused is pending. With no tracer, it would kill the program.
     OwnSignal,
-    /// The thread is entering a system call, which detaching now would interrupt for good.
+    /// The thread is entering a system call, which would be interrupted if we detached now.
     SyscallEntry,
     /// The thread must first unmap our memory, by calls injected at a PTRACE_EVENT_STOP.
     Mappings,
@@ -41,7 +41,7 @@ pub(super) enum Obstacle {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Resume {
-    /// PTRACE_CONT, or PTRACE_SYSCALL.
+    /// Resume with PTRACE_SYSCALL if `to_syscall` is set, and otherwise with PTRACE_CONT.
     Run {
         to_syscall: bool,
     },
@@ -49,11 +49,11 @@ pub(super) enum Resume {
     Interrupt {
         to_syscall: bool,
     },
-    /// PTRACE_SINGLESTEP.
+    /// Deliver the signal with PTRACE_SINGLESTEP, to stop at its handler's first instruction.
     StepIntoHandler,
-    /// PTRACE_LISTEN: job control keeps it stopped.
+    /// Use PTRACE_LISTEN, because job control has stopped the thread.
     Listen,
-    /// It stays in this stop until we release it.
+    /// Leave the thread stopped until we release it.
     Hold,
     Detach,
 }

@@ -43,7 +43,7 @@ pub(super) fn run(
     target: &mut Target,
     stream: &mut Stream<'_>,
 ) -> Result<()> {
-    /// The most nanoseconds of ring records to decode between two checks of the limits.
+    /// The most trace time, in nanoseconds, to decode between two checks of the run's limits.
     const MAX_ADVANCE: u64 = 20_000_000;
     // The stream has been advanced to `time`. The agent has sent all of its events before `known`.
     let mut time = Nanos::now();
@@ -80,7 +80,7 @@ pub(super) fn run(
     target.wait_until_over()
 }
 
-/// The caller's side of an agent that has armed everything.
+/// The caller's connection to the agent process.
 struct Connection {
     process: Helper,
     reader: RecordingReader,
@@ -121,7 +121,6 @@ impl Connection {
     }
 }
 
-/// The error for an agent that could not attach.
 fn refusal(cause: &str, target: &Target) -> Error {
     let is_denied = cause.ends_with(&std::io::Error::from_raw_os_error(libc::EPERM).to_string());
     if is_denied && let Some((scope, remedy)) = yama::obstacle(target.is_launched()) {

@@ -9,7 +9,7 @@ use crate::unwind::StackMemory;
 /// Reads a stack a page at a time, since each read is a system call.
 struct Pages<'a> {
     thread: &'a StoppedThread<'a>,
-    /// The address of `page`, once it holds one.
+    /// The address that `page` was read from. It is `None` if `page` holds no valid data.
     start: Option<u64>,
     page: [[u8; 8]; MIN_PAGE_SIZE as usize / 8],
 }

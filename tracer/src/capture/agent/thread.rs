@@ -1,5 +1,3 @@
-//! What we keep about one traced thread.
-
 use std::ffi::c_int;
 
 use super::actions::SignalActions;
@@ -16,14 +14,14 @@ use crate::sys::thread_stat::StatFile;
 /// How we last left a thread. At its next stop, this tells what it was doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum ThreadState {
-    /// It has not yet been resumed by us.
+    /// We have not resumed the thread yet.
     New,
     Running,
     /// It is being single-stepped into the handler of this signal.
     EnteringHandler(c_int),
     /// Job control has stopped it.
     Listening,
-    /// We keep it in this stop.
+    /// We are keeping the thread in this stop until we release it.
     Held(Stop),
     /// The thread is stopped by a signal that we caused, which the program must not get. If we
     /// panic while handling the stop, the thread resumes at `restart_at`.
@@ -52,18 +50,18 @@ pub(super) struct Thread {
     pub(super) loading: Loading,
     /// Whether we sent PTRACE_INTERRUPT and the thread has not stopped since.
     pub(super) is_interrupted: bool,
-    /// A vfork child runs on its parent's stack.
+    /// Whether this is a vfork child, which runs on its parent's stack.
     pub(super) is_vfork_child: bool,
     /// [`AddressSpace::changes`] when the thread was last resumed.
     pub(super) changes: u64,
-    /// The system call that it is in, if we report those.
+    /// The number of the system call in progress. It is tracked only if system calls are reported.
     pub(super) syscall: Option<i64>,
-    /// The stack pointer at its last throw.
+    /// The stack pointer at the thread's last throw of an exception.
     pub(super) thrown_from: Option<u64>,
     pub(super) actions: SignalActions,
-    /// Its ring, from its first hit through a jump on.
+    /// The ring that the thread writes its hits to. It gets one at its first hit through a jump.
     pub(super) ring: Option<Ring>,
-    /// Its name, at the last read of `stat`.
+    /// The thread's name, as of the last read of `stat`.
     pub(super) comm: Vec<u8>,
     stat: StatFile,
     /// See [`Tracee::restart_endless_wait`].
@@ -91,8 +89,8 @@ impl Thread {
         }
     }
 
-    /// Reads its `stat` file, for the processor of the next events and for the signals that it
-    /// handles. Returns its name if that has changed.
+    /// Reads the thread's `stat` file, and updates the event's CPU and the masks of handled
+    /// signals. Returns the thread's name if it has changed.
     pub(super) fn read_new_name(&mut self, out: &mut Output<'_>) -> Option<String> {
         let mut buffer = [0; 1024];
         let stat = self.stat.read(&mut buffer)?;
@@ -123,8 +121,8 @@ impl Thread {
         self.is_interrupted = true;
     }
 
-    /// Restarts a wait that our stop broke, unless job control would have broken it too. If it
-    /// cannot be restarted, a note names the thread.
+    /// Restarts a blocking system call that our stop interrupted, unless job control would have
+    /// interrupted it anyway. If the call cannot be restarted, adds a note to the report.
     pub(super) fn keep_waiting(
         &mut self,
         registers: &Registers,
@@ -154,7 +152,7 @@ impl Thread {
         }
     }
 
-    /// Lets it go on from `stop`, with `signal` unless that is 0.
+    /// Resumes the thread from `stop` as `how` says, delivering `signal` unless that is 0.
     pub(super) fn resume(&mut self, how: Resume, stop: Stop, signal: c_int) {
         log::debug!("thread {} goes on from {stop:?} with signal {signal}: {how:?}", self.tracee);
         self.state = match how {
@@ -186,8 +184,8 @@ pub(super) struct Task<'a> {
 }
 
 impl Task<'_> {
-    /// Takes the signal that stopped the thread as ours. Call it before anything that can fail: see
-    /// [`ThreadState::Trapped`].
+    /// Marks the signal that stopped the thread as ours, so that it is not delivered after a panic.
+    /// Call this before anything that can fail.
     pub(super) fn claim_signal(&mut self, restart_at: u64) {
         self.thread.state = ThreadState::Trapped { restart_at };
     }
@@ -208,7 +206,6 @@ impl Task<'_> {
         self.actions().1
     }
 
-    /// Its signal actions, with the injector that reads and restores them.
     pub(super) fn actions(&mut self) -> (&mut SignalActions, Injector<'_>) {
         let Self { tracee, thread, space, backlog } = self;
         (&mut thread.actions, Injector { tracee: *tracee, space, backlog })

@@ -41,7 +41,6 @@ pub(super) struct Threads {
     table: HashMap<Tracee, Thread>,
     spaces: Spaces,
     backlog: Backlog,
-    /// The stop that is being handled.
     current: Option<(Tracee, Stop)>,
     /// The last stop that [`Self::recover`] queued again.
     retried: Option<(Tracee, Stop)>,
@@ -97,14 +96,12 @@ impl Threads {
         self.table.values_mut().for_each(Thread::interrupt);
     }
 
-    /// Resumes the threads that are held.
     pub(super) fn release(&mut self, to_syscall: bool) {
         for tracee in self.sorted() {
             self.release_one(tracee, to_syscall);
         }
     }
 
-    /// Resumes the thread, if it is held.
     pub(super) fn release_one(&mut self, tracee: Tracee, to_syscall: bool) {
         let Some(thread) = self.table.get_mut(&tracee) else { return };
         let ThreadState::Held(stop) = thread.state else { return };
@@ -235,9 +232,9 @@ impl Threads {
         let child = tracee.event_message().map(Tracee);
         let word = |at: u64| self.spaces[parent.space].memory.word(at);
         let flags = tracee.registers().and_then(|registers| clone_flags(&registers, word));
-        // Check this last: if the parent has been killed, what we read was not about the fork.
+        // Read the signal code last, to confirm that the parent was not killed meanwhile.
         let (Some(child), Some(flags), Some(_)) = (child, flags, tracee.signal_code()) else {
-            // The stop at its exit may have been collected together with this one.
+            // The parent's exit stop may already be in the backlog. Otherwise wait for it.
             let queued = self.backlog.iter().position(|&(stopped, _)| stopped == tracee);
             let next = queued.and_then(|at| self.backlog.remove(at));
             self.backlog.push_front(next.unwrap_or_else(|| (tracee, tracee.wait())));
@@ -315,7 +312,7 @@ impl Threads {
     }
 }
 
-/// The thread that `parent` made with these `CLONE_*` flags.
+/// Builds the state of the `child` that `parent` created with these `CLONE_*` flags.
 fn new_child(spaces: &mut Spaces, parent: &Thread, child: Tracee, flags: u64) -> (Thread, Fork) {
     let has = |flag: c_int| flags & flag as u64 != 0;
     let pid = if has(libc::CLONE_THREAD) { parent.pid } else { child.0 };

@@ -1,4 +1,4 @@
-//! From the records of the hooks to events.
+//! Decodes the records that the `-finstrument-functions` hooks write into events.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -20,25 +20,25 @@ use crate::units::Nanos;
 const DAMAGED: &str = "the program wrote over a buffer of calls, and part of that was skipped";
 const SAME_ID: &str = "threads in different PID namespaces had one id, so their calls are mixed";
 
-/// The thread that has a slot.
+/// The thread that owns a slot in the arena.
 #[derive(Clone, Copy, Default)]
 struct Owner {
     pid: u32,
     tid: u32,
-    /// The drops that have been reported.
+    /// How many of this thread's dropped records we have already reported.
     dropped: u64,
 }
 
 pub(super) struct Decoder {
     mode: Instrument,
-    /// By [`Hook`].
+    /// The event kind of each hook, indexed by [`Hook`].
     kinds: [KindId; Hook::ALL.len()],
     /// Whether to emit forks, execs and exits. We leave them to the back end if there is one.
     emits_task_events: bool,
     owners: Vec<Owner>,
     /// The slot of each living thread. After `exec`, a thread has a new one.
     slots: HashMap<u32, usize>,
-    /// The serial number of what each pid last ran.
+    /// The serial number of the program that each process last ran, by pid.
     programs: HashMap<u32, u64>,
     files: HashMap<(PathBuf, u64, i64), MappedFile>,
     started: SystemTime,

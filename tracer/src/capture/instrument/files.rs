@@ -18,7 +18,7 @@ use crate::capture::shm::layout::PATH_PLACEHOLDER;
 use crate::error::{Error, Result};
 use crate::sys::time_namespace::ClockOffset;
 
-/// A thread's ring has this size until it is first full.
+/// The size in bytes of a thread's first ring. It moves to a larger ring when this one fills.
 const FIRST_RING: u64 = 32 << 10;
 
 pub(super) struct Shared {

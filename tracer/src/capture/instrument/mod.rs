@@ -93,7 +93,7 @@ fn refuse_static(program: &Path, launch: &Launch) -> Result<()> {
     Err(Error::new(cause).with_remedy(REBUILD))
 }
 
-/// Why no hook ran.
+/// Builds the error that explains why no hook ran.
 fn no_calls(program: &Path, shared: &Shared, quality: &Quality) -> Error {
     let name = program.display();
     let is_instrumented = ElfFile::open(program).is_ok_and(|file| imports_hooks(&file));

@@ -1,4 +1,4 @@
-//! From the records of trampolines to hits.
+//! Decodes the records that trampolines write into hits.
 
 use super::record::{self, tag};
 use crate::arch;
@@ -19,7 +19,7 @@ struct Layout {
 }
 
 pub(in crate::capture) struct Decoder {
-    /// By the id that the agent gave each kind.
+    /// The record layout of each kind, indexed by the id that the agent gave the kind.
     layouts: Vec<Layout>,
     /// The pid and tid of the thread that has each slot.
     owners: Vec<[u32; 2]>,

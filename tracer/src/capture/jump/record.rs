@@ -9,11 +9,11 @@ use crate::capture::plan::Fetch;
 use crate::capture::shm::layout::MAX_RECORD;
 use crate::event::{Args, KindId, Scalar, Type, Value};
 
-/// What a record is.
+/// The values of a record's tag, which gives the type of the record.
 pub(super) mod tag {
     pub(in crate::capture::jump) const PLAIN: u8 = 0;
     pub(in crate::capture::jump) const GENERAL: u8 = 1;
-    /// The first record of a ring: its thread's pid and tid.
+    /// A record with the pid and tid of the thread that writes the records after it.
     pub(in crate::capture::jump) const THREAD: u8 = 2;
 }
 
@@ -33,7 +33,7 @@ mod form {
     pub(super) const UNREADABLE: u8 = 6;
     /// A whole vector register. Byte 2 is the size of the value in it.
     pub(super) const VECTOR: u8 = 7;
-    /// As `COUNTED`, for text that a NUL may end sooner.
+    /// Like `COUNTED`, but for text that ends early if it contains a NUL.
     pub(super) const CHAR_ARRAY: u8 = 8;
 }
 
@@ -67,7 +67,7 @@ fn is_plain(fetch: &Fetch) -> bool {
     is_direct && why_unreadable(fetch).is_none() && number_form(fetch) == form::NUMBER
 }
 
-/// The most words that follow an argument's first.
+/// The most data words that an argument can take, not counting the word that gives its form.
 fn max_words(fetch: &Fetch) -> usize {
     match (why_unreadable(fetch), &fetch.count, fetch.wanted) {
         (Some(why), ..) => why.len().div_ceil(8),

@@ -1,6 +1,6 @@
-//! The agent's side of the rings: their sizes, where they lie in a target, and who has which.
+//! The agent's side of the rings: their sizes, their addresses in the target, and their owners.
 //!
-//! A ring stays in its address space until that ends. One thread at a time writes to it.
+//! A ring stays mapped until its process ends or we detach. One thread at a time writes to it.
 
 use std::cell::Cell;
 use std::mem::offset_of;
@@ -158,15 +158,15 @@ impl MappedRing {
         self.start..self.start + (self.segment.0.bytes() as u64).next_multiple_of(page_size())
     }
 
-    /// Whether a thread can take it, and will have room for its first hit.
+    /// Whether no thread owns the ring and it is at least half empty, so a thread can take it.
     pub(in crate::capture) fn is_spare(&self) -> bool {
         let state = self.segment.state();
         let unread = || state.head.load(Relaxed).wrapping_sub(state.tail.0.load(Acquire));
         !self.is_taken.get() && unread() as usize <= self.size() / 2
     }
 
-    /// Fills `bytes` from the trampolines' frame, if that lies at `address`. This works even where
-    /// the process has closed its memory to us.
+    /// Copies a trampoline's saved registers into `bytes`, if this ring keeps them at `address`.
+    /// This reads our own mapping, so it works even if the process is not dumpable.
     pub(in crate::capture) fn read_frame(&self, address: u64, bytes: &mut [u8]) -> bool {
         if address != self.start + offset_of!(RingState, frame) as u64 {
             return false;

@@ -17,7 +17,7 @@ const UNTRACEABLE: &str = "it cannot be armed";
 pub(crate) struct JumpSites(HashMap<u64, Result<Window, &'static str>>);
 
 impl JumpSites {
-    /// On x86-64 it may read all of the file's code and data, so keep the result.
+    /// Analyses `file`. On x86-64 this may read all of its code and data, so keep the result.
     pub(crate) fn of(file: &ElfFile) -> Self {
         let mut by_address: BTreeMap<u64, MarkerSite<'_>> = BTreeMap::new();
         for site in file.sites().iter().filter(|it| it.fault.is_none()) {

@@ -30,7 +30,7 @@ const TRIES_IF_FAILING: u32 = 10;
 /// How a tracepoint is named on perf's command line.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Naming {
-    /// This works even with a perf that was built without tracepoint support.
+    /// By numeric id, which works even with a perf that was built without tracepoint support.
     ById,
     ByName,
 }
@@ -58,7 +58,7 @@ pub(super) struct Armed {
     pub(super) family: Vec<u32>,
     /// Threads that started while perf was attaching, which it may have missed.
     pub(super) unsure: HashSet<u32>,
-    /// `None` where the kernel needs no help to keep new threads and children armed.
+    /// The helper that follows forks with ptrace. It is `None` if the run does not need one.
     pub(super) follower: Option<Result<ForkFollower>>,
 }
 
@@ -169,7 +169,7 @@ pub(super) fn trial() -> Result<()> {
     let tracefs = Tracefs::open()?;
     let mut group = Group::new(&tracefs)?;
     let program = std::fs::File::open("/proc/self/exe")?;
-    // Two probes in one event, and constant fields, both need Linux 5.4.
+    // Define two probes in one event, with constant fields, to check for Linux 5.4 or later.
     for site in 0..2 {
         let probe = format!("/proc/self/fd/{}:0 site=\\{site}:u32", program.as_raw_fd());
         group.define("trial", false, &probe).map_err(kernel_too_old)?;

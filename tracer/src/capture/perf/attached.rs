@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::sys::procfs::{self, Region};
 use crate::sys::thread_stat;
 
-/// The first bytes of a site, as far as a uprobe can change them.
+/// The bytes at the start of a site that a uprobe may change.
 type Code = [u8; LONG_NOP_OFFSET as usize + TRAP.len()];
 
 /// The threads and mappings that a process had when we attached.

@@ -15,7 +15,7 @@ const DEFAULT: u64 = 16 << 20;
 const DEFAULT_TOTAL: u64 = 256 << 20;
 /// The default size is multiplied by this when each sample carries a copy of the stack.
 const GROWTH_FOR_STACKS: u64 = 4;
-/// What `kernel.perf_event_mlock_kb` lets each user lock for a processor, by default.
+/// How much `kernel.perf_event_mlock_kb` lets each user lock per processor by default.
 const USER_ALLOWANCE: u64 = 512 << 10;
 const LARGEST: u64 = 1 << 30;
 

@@ -23,7 +23,7 @@ use crate::sys::memory::page_size;
 use crate::sys::perf_event;
 use crate::sys::perf_ring::Ring;
 
-/// Positions in [`FUNCTIONS`].
+/// The indexes in [`FUNCTIONS`] of the functions with the 1-byte and the 10-byte nop.
 const SHORT_NOP: usize = 0;
 const LONG_NOP: usize = 1;
 /// Each function is called once with each value, as a kernel may rewrite a site after one hit.
@@ -32,7 +32,7 @@ const ARGUMENTS: [u64; 3] = [0x0123_4567_89ab_cdef, 1, u64::MAX];
 const GLOBAL: u64 = 0xfedc_ba98_7654_3210;
 const SEMAPHORE_OFFSET: usize = 8;
 
-/// What the canary process saw for itself, after the hits of one function.
+/// What the canary process observed after it called one of the test functions.
 #[derive(Clone, Copy, Debug)]
 struct Report {
     /// Whether each call returned its argument, which it kept on the stack across the site.
@@ -41,7 +41,6 @@ struct Report {
     is_trap: bool,
 }
 
-/// One record from the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Hit {
     site: u64,
@@ -77,7 +76,7 @@ impl Canary {
         Ok(Self { file, fetches })
     }
 
-    /// For each of [`FUNCTIONS`]: the number of its site, and its place in `uprobe_events`.
+    /// Returns the site number and the `uprobe_events` location for each of [`FUNCTIONS`].
     pub(super) fn places(&self) -> [(usize, String); FUNCTIONS.len()] {
         let semaphore = page_size() as usize + SEMAPHORE_OFFSET;
         let fd = self.file.as_raw_fd();
@@ -103,7 +102,7 @@ impl Canary {
         Ok((*FORMS.get_or_init(|| forms), ring))
     }
 
-    /// Each record is a `perf_event_header`, a length, and the tracepoint's bytes.
+    /// Parses samples. Each is a `perf_event_header`, a length, and the tracepoint's bytes.
     fn decode(&self, mut records: &[u8], tracepoint: &Tracepoint) -> Vec<Hit> {
         let mut next = || {
             let size = number_at(records, 6, 2).filter(|&size| size > 0)?;

@@ -28,7 +28,7 @@ use crate::spec::Class;
 use crate::units::Address;
 
 const HEAD_WORDS: u8 = 8;
-/// Limits for one probe. The kernel takes 128 arguments, and older kernels only 2 KiB of them.
+/// The most fields and bytes for one probe. The kernel allows 128 fields, and older ones 2 KiB.
 pub(super) const MAX_SLOTS: usize = 100;
 pub(super) const MAX_BYTES: usize = 1900;
 /// The longest fetch expression: the kernel's `MAX_ARGSTR_LEN`, minus our longest type suffix.
@@ -115,11 +115,11 @@ impl Position {
     }
 }
 
-/// Where an operand's bits come from. Numbers here and in [`Argument`] are indexes of slots.
+/// Where an operand's value comes from. Each `usize` here is an index into `Fetches::slots`.
 #[derive(Clone, Debug)]
 enum Bits {
     Constant(u64),
-    /// The address of the probe, plus this.
+    /// The probe's run-time address plus this offset.
     FromProbe(u64),
     Slot {
         slot: usize,
@@ -134,7 +134,7 @@ enum Bits {
         slot: usize,
         fault_check: Option<usize>,
     },
-    /// A pointer that is not null, plus an offset.
+    /// A pointer plus an offset. Decoding fails if the pointer is null.
     Behind(Box<Bits>, i32),
 }
 
@@ -159,7 +159,7 @@ enum Argument {
         chunks: Range<usize>,
         fetch: Fetch,
     },
-    /// The slots from `first` on hold `length` bytes. A wide operand has no `address`.
+    /// `length` bytes, in the slots from `first` on. `address` is `None` if no pointer led there.
     Bytes {
         address: Option<Bits>,
         first: usize,
@@ -175,7 +175,7 @@ pub(super) struct Fetches {
     /// The offset of each slot in the record. It is filled in when the probe is defined.
     pub(super) offsets: Vec<usize>,
     arguments: Vec<Argument>,
-    /// How many words each string gets, where `string` fetch arguments are not safe.
+    /// How many words to fetch for each string. It is `None` if `string` fetches are safe here.
     string_words: Option<u8>,
     /// The fetch expression for each chunk of the counted values. One record has room for
     /// `chunk_slots.len()` chunks.
@@ -206,7 +206,7 @@ impl Fetches {
         let strings = probe.fetches.iter().filter(is_string).count();
         let has_counted = probe.fetches.iter().any(|fetch| fetch.count.is_some());
         let room = MAX_BYTES - if has_counted { CHUNK.size() } else { 0 };
-        // The kernel takes 64 elements in an array. A quarter of the room is left for numbers.
+        // An array can have at most 64 elements. Leave a quarter of the record for numbers.
         let words = (room * 3 / 4 / 8 / strings.max(1)).clamp(1, 64) as u8;
         let mut all = Self {
             string_words: (!strings::is_kernel_fixed()).then_some(words),
@@ -316,7 +316,7 @@ impl Fetches {
         })
     }
 
-    /// The number or address that `fetch` leads to, and the place that it points to.
+    /// Adds the fetches for a number or pointer. Returns its source and the place it points to.
     fn bits(&mut self, position: Position, fetch: &Fetch) -> Expressed<(Bits, Place)> {
         let (mut bits, mut target) = self.operand(position, fetch)?;
         for (at, (offset, size)) in fetch.members().enumerate() {
@@ -338,7 +338,7 @@ impl Fetches {
         Ok((bits, target))
     }
 
-    /// The operand's value, and the place that it points to.
+    /// Adds the fetch for the operand alone. Returns its source and the place it points to.
     fn operand(&mut self, position: Position, fetch: &Fetch) -> Expressed<(Bits, Place)> {
         let (expression, size, shift, fault_check) = match &fetch.operand {
             Operand::Unreadable(why) => return Err(why.clone()),

@@ -94,11 +94,11 @@ fn serve(root: u32, link: &Link) -> Result<()> {
 struct Follower<'a> {
     root: u32,
     link: &'a Link,
-    /// The event of each task; `None` where it could not be opened.
+    /// The non-inherited perf event of each task, or `None` if it could not be opened.
     events: HashMap<Tracee, Option<File>>,
     /// See [`Tracee::restart_endless_wait`].
     has_had_handler: HashMap<Tracee, bool>,
-    /// The threads in which our stop has broken a wait.
+    /// The threads whose blocking system call we interrupted and could not restart.
     interrupted: HashSet<Tracee>,
     failure: Option<String>,
 }

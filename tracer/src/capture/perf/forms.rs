@@ -8,7 +8,7 @@ pub(super) struct Forms {
     /// The kernel turns a probe on the 10-byte nop into a call, and misses no hits. Other kernels
     /// refuse or single-step that nop, so on those we probe the 1-byte nop.
     pub(super) long_nop: bool,
-    /// A variable can be read at a distance from the instruction pointer.
+    /// A probe can read a global variable at an offset from the instruction pointer.
     pub(super) global: bool,
     /// The kernel raises a semaphore (`ref_ctr_offset`) when the file is mapped.
     pub(super) semaphore: bool,

@@ -61,7 +61,6 @@ impl Group {
         format!("{}:{event}", self.name)
     }
 
-    /// A name that no event of the group has.
     pub(super) fn unused_name(&self) -> String {
         format!("e{}", self.events.len())
     }

@@ -34,7 +34,7 @@ const ALLOCATORS: [&str; 10] = [
     "pvalloc",
     MID_MEMALIGN,
 ];
-/// Parts of the names of the C library's functions that call back into the program, or leave it.
+/// Substrings of the names of libc functions that run callbacks or switch stacks.
 const CALLING_BACK: [&str; 8] =
     ["context", "qsort", "search", "once", "ftw", "iterate", "scandir", "dlopen"];
 
@@ -59,7 +59,7 @@ pub(super) fn for_auto(plan: &Plan) -> Option<String> {
     of_any_return(plan).or_else(|| of_fault_checks(plan))
 }
 
-/// An operand that can fault is checked with a string fetch, which has no bound on some kernels.
+/// Describes the risk if an operand's fault check, a string fetch, could overrun a kernel buffer.
 fn of_fault_checks(plan: &Plan) -> Option<String> {
     if strings::is_kernel_fixed() {
         return None;
@@ -74,19 +74,20 @@ fn of_fault_checks(plan: &Plan) -> Option<String> {
     ))
 }
 
-/// Why `auto` sets no uretprobe at all: no symbol shows a hand-written switch of stacks.
+/// Describes the risk of any uretprobe. No symbol reveals hand-written stack switching, so `auto`
+/// treats every uretprobe as unsafe.
 fn of_any_return(plan: &Plan) -> Option<String> {
     let name = first_return(plan)?;
     Some(format!("perf changes return addresses for {name}, which takes --backend perf"))
 }
 
-/// CVE-2025-21834: on x86-64 a uretprobe returns through a system call, which these kernels put to
-/// the program's seccomp filter.
+/// Whether this kernel has CVE-2025-21834: on x86-64 a uretprobe returns through a system call, and
+/// the program's seccomp filter may reject that call.
 fn filters_uretprobes(version: [u32; 3]) -> bool {
     ([6, 11, 0]..[6, 12, 14]).contains(&version) || ([6, 13, 0]..[6, 13, 3]).contains(&version)
 }
 
-/// The warning for a user who has asked for perf, if there is a sign of trouble.
+/// Returns a warning if the plan's uretprobes look likely to crash the program.
 pub(super) fn of_returns(plan: &Plan) -> Option<String> {
     let name = first_return(plan)?;
     let is_filtered = cfg!(target_arch = "x86_64") && filters_uretprobes(kernel::version());

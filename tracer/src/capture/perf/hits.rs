@@ -24,12 +24,12 @@ use crate::units::Nanos;
 /// paths.
 #[derive(Clone, Debug, Default)]
 struct Source {
-    /// For our uprobes: the offset of the site number in the raw sample.
+    /// The offset of the site number in a sample. It is `None` unless the event is our uprobe.
     site: Option<usize>,
     tracepoint: Option<(KindId, Format)>,
     texts: Option<Box<Texts>>,
     is_raw_call: bool,
-    /// The value of a field that follows the tracepoint's own: see [`EXIT_ABI`].
+    /// The `arch` value to append to a system call exit, if any: see [`EXIT_ABI`].
     abi: Option<u32>,
     is_signal: bool,
 }
@@ -47,7 +47,7 @@ pub(super) struct Hits<'a> {
     missed: MissedHits,
     /// Identifies every mapped file. It is None if only the mappings of armed files are needed.
     pub(super) maps: Option<Maps>,
-    /// `None` where the plan has only tracepoints.
+    /// Checks mapped code against what was armed. It is `None` if the plan has only tracepoints.
     pub(super) reconciler: Option<Reconciler<'a>>,
     /// The time at which all probes were armed. Earlier hits are incomplete, and are dropped.
     pub(super) armed: Nanos,

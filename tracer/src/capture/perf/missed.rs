@@ -40,7 +40,7 @@ impl MissedHits {
             What::Exec(_) | What::Exit => drop(self.depths.remove(&event.tid)),
             _ => {}
         }
-        // perf gives PERF_RECORD_EXIT for a process that starts a set-user-ID program.
+        // The kernel sends PERF_RECORD_EXIT when a process execs a set-user-ID program.
         if event.what == What::Exit && event.pid == event.tid && runs_as_another(event.pid) {
             let pid = event.pid;
             let text = format!(
@@ -51,7 +51,7 @@ impl MissedHits {
     }
 }
 
-/// Whether `pid` still has memory, and an effective user or group that is not its real one.
+/// Whether `pid` is still running, with an effective user or group other than its real one.
 fn runs_as_another(pid: u32) -> bool {
     let differs = |ids: String| ids.split_whitespace().next() != ids.split_whitespace().nth(1);
     let [memory, users, groups] = status(pid, ["VmSize:", "Uid:", "Gid:"]);

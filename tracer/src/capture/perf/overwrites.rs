@@ -26,7 +26,7 @@ impl<'a> Overwrites<'a> {
         Self { files: plan.armed_files().map(|file| Watched::new(file)).collect(), found: None }
     }
 
-    /// An armed file that is about to be written or, where there is no lease, has been.
+    /// Returns an armed file that is about to be overwritten or, without a lease, already was.
     pub(super) fn find(&mut self) -> Option<&'a ElfFile> {
         if self.found.is_none() {
             self.found = self.files.iter_mut().find_map(|it| it.is_overwritten().then_some(it.elf));
@@ -34,7 +34,7 @@ impl<'a> Overwrites<'a> {
         self.found
     }
 
-    /// Lets writers go on. Call it once the probes are disarmed.
+    /// Reports any overwrite and releases the leases. Call it once the probes are disarmed.
     pub(super) fn finish(mut self, quality: &mut Quality) {
         if let Some(file) = self.find() {
             quality.gap(format!(
@@ -105,7 +105,7 @@ struct Checksum {
 }
 
 impl Checksum {
-    /// Uses `read` and not `mmap`, because a mapping would fault if the file were truncated.
+    /// Checksums `file` with `read`, because a mapping would fault if the file were truncated.
     fn of(file: &File) -> Option<Self> {
         let mut hasher = crc32fast::Hasher::new();
         let mut buffer = vec![0; 256 << 10];

@@ -68,7 +68,7 @@ impl<'a> Prepared<'a> {
                 prepared.held = refusals.events;
                 return Ok(prepared);
             }
-            // Move or drop refused probes: one would fail its whole event where the file is mapped.
+            // Move or drop refused probes, because one refused probe makes its whole event fail.
             for uprobe in std::mem::take(&mut prepared.uprobes) {
                 if !refusals.probes.contains(&uprobe.index) {
                     prepared.uprobes.push(uprobe);

@@ -74,7 +74,7 @@ pub(super) struct Site {
     pub(super) fetches: Fetches,
     /// Whether the code starts with a frame-pointer prologue. Newer kernels then add the caller.
     pub(super) has_prologue: bool,
-    /// Set for one entry probe and one return probe of each function that has both.
+    /// Whether a hit opens or closes a call. It is set for one entry and return pair per function.
     pub(super) nesting: Option<Nesting>,
 }
 
@@ -84,7 +84,7 @@ struct Layout {
     is_return: bool,
     has_counted: bool,
     counts: BTreeMap<Shape, usize>,
-    /// Positions in the list of uprobes.
+    /// The probes in this event, as indexes into the list of uprobes.
     members: Vec<usize>,
 }
 

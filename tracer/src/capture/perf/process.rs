@@ -18,7 +18,7 @@ use crate::capture::watchdog::Stopper;
 use crate::error::{Error, Result};
 use crate::sys::process;
 
-/// The longest single wait.
+/// The longest time that we wait for perf before checking on the target again.
 pub(super) const TICK: Duration = Duration::from_millis(25);
 const TIMEOUT: &str = "SDT_PERF_TIMEOUT";
 
@@ -34,7 +34,7 @@ pub(super) struct Perf {
     child: Child,
     /// perf's standard output, in non-blocking mode.
     pub(super) output: ChildStdout,
-    /// Commands go out and acknowledgements come back. `None` once perf has closed it.
+    /// The socket for perf's commands and acknowledgements. It is `None` once perf has closed it.
     control: Option<UnixStream>,
     messages: File,
     timeout: Duration,
@@ -63,7 +63,7 @@ impl Perf {
         // Ctrl-C is for us and the target: perf must record until both are done.
         command.process_group(0);
         process::prepare_for_perf(&mut command);
-        // The kernel takes tens of milliseconds to close each event.
+        // Allow extra time per event, since the kernel takes tens of milliseconds to close each.
         let timeout = timeout()? + Duration::from_millis(200) * events.len() as u32;
         let mut child = command.spawn().map_err(|error| {
             let cause = match error.kind() {

@@ -21,11 +21,12 @@ const BUSY_WAIT: Duration = Duration::from_millis(2);
 /// After a flush request, perf is pinged every [`BUSY_WAIT`] for this long. That covers the time
 /// for which the decoder holds events back to sort them.
 const HURRY: Duration = Duration::from_millis(30);
-/// The most to read before looking at the target again.
+/// The most bytes to read from perf before checking on the target again.
 const MAX_READ: usize = 1 << 20;
 
-/// `early` is what perf wrote while it was arming. The inner error is what perf said, if it failed.
-/// `is_done` is told whether the target is over, and says whether to stop perf.
+/// Forwards perf's events to `stream`, starting with `early`, which perf wrote while arming.
+/// `is_done` is told whether the target is over, and says whether to stop perf. The inner error is
+/// perf's message, if it failed.
 #[allow(clippy::too_many_arguments)]
 pub(super) fn run<'a>(
     mut perf: Perf,
@@ -42,12 +43,12 @@ pub(super) fn run<'a>(
     let followed = follow(&mut perf, &mut decoder, target, is_done, remote, stream);
     target.disarmed();
     followed?;
-    // perf closes its output before its events, so this is done while the kernel releases those.
+    // Finish decoding before waiting for perf, which is slow to exit while its events close.
     let (_, emitter) = decoder.finish(stream)?;
     Ok((emitter.finish(stream), perf.finish()?))
 }
 
-/// Returns at the end of perf's output.
+/// Decodes perf's output until it ends, pinging perf so that events arrive promptly.
 fn follow(
     perf: &mut Perf,
     decoder: &mut Decoder<Emitter<Hits<'_>>>,

@@ -14,7 +14,7 @@ use crate::sys::procfs::{self, Region};
 use crate::text;
 use crate::units::Nanos;
 
-/// How long a program may take from mapping a copy of its code to moving that into place.
+/// How long we allow a program between mapping a copy of its code and moving the copy into place.
 const MOVE_TIME: Nanos = Nanos(10_000_000);
 
 const UNCHECKED: &str = "a process made anonymous code, and ended or called exec before we could see whether it had moved \
@@ -32,9 +32,8 @@ struct Process {
 
 pub(super) struct Reconciler<'a> {
     plan: &'a Plan,
-    /// The files that have probes.
     armed: Vec<&'a Rc<ElfFile>>,
-    /// Other files, once they have been searched.
+    /// The versions of the files that we have already searched for probes.
     searched: HashSet<Version>,
     processes: HashMap<u32, Process>,
 }
@@ -127,7 +126,7 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    /// Checks `/proc` for armed code moved to anonymous memory, as perf omits `mremap`.
+    /// Checks `/proc` for armed code moved to anonymous memory, as perf does not report `mremap`.
     fn anonymous(&mut self, pid: u32, time: Nanos, region: &Region, quality: &mut Quality) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         let now = Nanos::now();

@@ -114,7 +114,7 @@ impl Session for PerfSession<'_> {
         let running = if is_attached { armed.family } else { Vec::new() };
         let snapshots: Vec<_> = running.into_iter().map(attached::Snapshot::take).collect();
         target.release(stream)?;
-        // Close these events after the release, so that the target does not wait for that.
+        // Closing these events is slow, so do it only after the target has been released.
         drop(prepared.held);
         for snapshot in snapshots {
             hits.describe(snapshot, stream)?;
@@ -229,7 +229,7 @@ impl PerfSession<'_> {
         let mut flags = vec!["--sample-cpu", if may_count { "--period" } else { "--no-period" }];
         flags.extend(stacks::flags(self.plan));
         flags.extend(self.plan.extras.switches.then_some("--switch-events"));
-        // The flags for a copy of the stack ask for these registers too.
+        // A stack copy already includes these registers, so ask for them only without one.
         let needs_registers = self.has_syscall_entries() && !stacks::are_copied(self.plan);
         flags.extend(needs_registers.then_some(arch::syscall::PERF_REGISTERS));
         let pages = format!("-m{}", self.capacity / page_size());

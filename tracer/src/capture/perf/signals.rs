@@ -12,7 +12,7 @@ use crate::event::{Event, Stream, Value, What, could_be_ours};
 use crate::read::perfdata::{Column, Format};
 use crate::sys::ptrace::is_job_control;
 
-/// These are ignored by default. The signals of job control do not end a process either.
+/// The signals whose default action is to ignore them.
 const IGNORED: [i32; 3] = [libc::SIGCHLD, libc::SIGURG, libc::SIGWINCH];
 
 /// The system calls that kill a process's other threads. The last is the 32-bit `exit_group`.
@@ -39,11 +39,11 @@ pub(super) fn tracepoint(tracefs: &Tracefs, stream: &mut Stream<'_>) -> Option<T
 }
 
 pub(super) struct Signals {
-    /// The signal, its `si_code` and its handler.
+    /// The tracepoint's fields for the signal number, its `si_code` and its handler.
     columns: [Option<Column>; 3],
     /// The expected cause of SIGKILL, by process id.
     causes: HashMap<u32, Cause>,
-    /// Otherwise only the deaths that [`could_be_ours`] are emitted.
+    /// Whether to emit every signal. If false, we emit only the deaths that [`could_be_ours`].
     wants_all: bool,
 }
 

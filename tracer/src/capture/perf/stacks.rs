@@ -43,7 +43,7 @@ fn copy_size(plan: &Plan) -> u32 {
     plan.extras.stack_copy.unwrap_or(32 << 10)
 }
 
-/// After the run: names the copies as the likely cause of any loss.
+/// Adds a note that suggests smaller stack copies, if the run copied stacks and lost events.
 pub(super) fn explain_loss(plan: &Plan, quality: &mut Quality) {
     if are_copied(plan) && quality.lost > 0 {
         quality.note(format!(

@@ -1,4 +1,4 @@
-//! Strings on kernels that may overrun their own buffer for one (CVE-2024-50067).
+//! Reads strings safely on kernels where a long one overruns a buffer (CVE-2024-50067).
 //!
 //! On those kernels a `string` fetch argument is unbounded, so we fetch an array of words instead.
 //! We decide by the kernel's version, because testing for the bug would overrun the buffer.

@@ -38,7 +38,7 @@ pub(super) struct Entries {
     with_paths: Vec<i64>,
     /// Entries that wait for their text, by thread.
     waiting: HashMap<u32, Event>,
-    /// Text that waits for its entry, by thread, with the number of its call.
+    /// Path text that arrived before its `sys_enter` event, with the call's number, by thread.
     early: HashMap<u32, (i64, Args)>,
     abi: AbiDetector,
     has_warned: bool,

@@ -47,12 +47,11 @@ pub(super) fn lack(what: &str, error: &io::Error) -> Error {
     Error::unavailable(format!("perf cannot {what}: {error}")).with_remedy(remedy)
 }
 
-/// The root of tracefs, held open.
 pub(super) struct Tracefs(File);
 
 /// A kernel event that perf can record.
 pub(super) struct Tracepoint {
-    /// `group:name`.
+    /// The tracepoint's name, in the form `group:name`.
     pub(super) name: String,
     pub(super) format: Format,
 }

@@ -89,7 +89,7 @@ impl Fetch {
         }
     }
 
-    /// As [`Self::counted`], where only the type is at hand.
+    /// Builds a counted string or byte value. `is_whole` says that `bytes` was not truncated.
     pub(in crate::capture) fn counted_as(wanted: Type, bytes: &[u8], is_whole: bool) -> Value<'_> {
         match (wanted, is_whole) {
             (Type::Str, true) => Value::Str(bytes),
@@ -118,7 +118,7 @@ pub(super) fn positional_types(specs: &[&Spec], model: DataModel) -> Vec<Option<
 struct Resolver<'a> {
     name: &'a str,
     params: &'a Params,
-    /// One for each of `params`.
+    /// Each of `params`, resolved against the file for this site.
     resolved: Vec<Resolved>,
     places: &'a [(Operand, Type)],
     model: DataModel,

@@ -9,11 +9,11 @@ use memmap2::{Advice, MmapOptions, MmapRaw};
 use super::layout::{Arena, MAX_RECORD, SLOTS};
 use crate::sys::shared_memory::Segment;
 
-/// A ring must hold the longest record, with room to spare.
+/// The smallest ring size in bytes. It leaves room for four of the longest records.
 const MIN_RING: u64 = (4 * MAX_RECORD * size_of::<u64>()) as u64;
 const LARGEST_RING: u64 = 1 << 30;
 
-/// How many words a thread's ring has at first, and once it has filled that.
+/// The sizes in words of a thread's first ring, and of the larger ring that replaces it.
 #[derive(Clone, Copy)]
 pub(crate) struct Sizes {
     pub(crate) first: u32,
@@ -44,12 +44,12 @@ enum Memory {
 
 pub(crate) struct Rings {
     memory: Memory,
-    /// Our own copy, because the program can overwrite the size that is in the arena.
+    /// Our own copy of the ring sizes, because the program can overwrite those in the arena.
     pub(crate) sizes: Sizes,
 }
 
 impl Rings {
-    /// Gives `file` its size, which must then never shrink.
+    /// Resizes `file` to hold the arena and its rings, and maps it. The file must never shrink.
     pub(crate) fn in_file(file: &File, sizes: Sizes) -> io::Result<Self> {
         file.set_len(sizes.bytes() as u64)?;
         let memory = MmapOptions::new().no_reserve_swap().map_raw(file)?;
@@ -78,16 +78,18 @@ impl Rings {
 
     /// Locks the robust mutex through which the hooks detect our death. Returns false on failure.
     pub(crate) fn lock_for_this_thread(&self) -> bool {
-        // SAFETY: only the collector's thread calls this, once, and is joined before we unmap.
+        // SAFETY: only the collector thread calls this, once, and the mutex stays mapped until that
+        // thread has been joined.
         unsafe { self.arena().tracer.lock_for_life() }
     }
 
-    /// The first and the large ring of a slot, each with the room past its end. `None` if rings
-    /// are segments.
+    /// Returns a slot's first and large rings, each with the overflow space after its end. Returns
+    /// `None` if each ring is a separate System V segment.
     pub(super) fn in_slot(&self, index: usize) -> Option<[&[AtomicU64]; 2]> {
         let Memory::File(memory) = &self.memory else { return None };
         assert!(index < SLOTS);
-        // SAFETY: the mapping holds that many rings, and atomics may change under us.
+        // SAFETY: `index < SLOTS`, so both rings lie inside the mapping, which lives as long as
+        // `self`. The elements are atomics, so the target may write to them concurrently.
         let ring = |offset: usize, words: u32| unsafe {
             std::slice::from_raw_parts(
                 memory.as_ptr().add(offset).cast(),

@@ -14,7 +14,7 @@ pub(crate) enum Clock {
     Monotonic,
 }
 
-/// One moment on both clocks.
+/// A reading of the rings' clock, paired with `CLOCK_MONOTONIC` at the same moment.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Anchor {
     ticks: u64,
@@ -50,7 +50,7 @@ impl Clock {
                 (0, Anchor { ticks: time.0, time })
             }
         };
-        // Take the closest of a few pairs of readings, since an interrupt may fall between the two.
+        // Keep the fastest of a few samples, since an interrupt may fall between the readings.
         let samples: [(u64, Anchor); 4] = std::array::from_fn(sample);
         samples.into_iter().min_by_key(|&(spread, _)| spread).unwrap_or(samples[0]).1
     }
@@ -87,7 +87,7 @@ impl Timeline {
         Self { clock, at: add_anchor(clock) }
     }
 
-    /// The time from the last call until now.
+    /// Adds an anchor, and returns the interval from the previous call until now.
     pub(crate) fn advance(&mut self) -> Interval {
         let end = add_anchor(self.clock);
         let mut segments = Vec::new();

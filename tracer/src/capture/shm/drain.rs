@@ -12,9 +12,9 @@ use super::ring_segment::RingSegment;
 #[derive(Default)]
 pub(crate) struct Part {
     pub(crate) slot: usize,
-    /// Whole records.
+    /// The words of the records that were taken. No record is split.
     pub(crate) words: Vec<u64>,
-    /// If the thread has ended: how many events it dropped in all.
+    /// The thread's total of dropped events, once it has ended. It is `None` until then.
     pub(crate) ended: Option<u64>,
     /// Whether the ring was corrupt, so that some records were skipped.
     pub(crate) damaged: bool,
@@ -24,7 +24,7 @@ pub(crate) struct Part {
 
 pub(super) struct Drainer<'a> {
     rings: &'a Rings,
-    /// By slot, where rings are segments.
+    /// The attached segment of each slot. Only the jump back end has segments.
     segments: Vec<Option<RingSegment>>,
 }
 
@@ -87,7 +87,7 @@ impl<'a> Drainer<'a> {
             part.damaged = true;
             return true;
         };
-        // Load `head` before `growth`: if the writer has not moved, that head is in the first ring.
+        // Load `head` before `growth`, so that if `growth` is NONE, `head` is for the first ring.
         let head = slot.head.load(Acquire) as u32;
         match slot.growth.load(Acquire) {
             growth::NONE => return take(first, head, &slot.tail, until, part),
@@ -126,7 +126,7 @@ fn take(
     let mut unread = head.wrapping_sub(tail) as usize;
     let mut damaged = unread > size;
     part.words.reserve(unread.min(size));
-    // At most twice: up to the end of the ring, and on from its start.
+    // This loops at most twice: once up to the end of the ring, and once from its start.
     while unread > 0 && !damaged {
         let run = &ring[tail as usize % size..];
         let most = unread.min(size - tail as usize % size);

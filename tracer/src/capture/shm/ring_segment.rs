@@ -14,17 +14,17 @@ pub(crate) struct CachePadded<T>(pub(crate) T);
 /// The header before a ring's data. Positions count words, and wrap at 2^32.
 #[repr(C)]
 pub(crate) struct RingState {
-    /// Tells a ring from whatever else a thread's GS base may point to.
+    /// A magic number that distinguishes a ring from other data that `gs_base` may point to.
     pub(crate) magic: AtomicU32,
-    /// The end of what is written.
+    /// The position at which the target writes its next record.
     pub(crate) head: AtomicU32,
     pub(crate) size: AtomicU32,
     pub(crate) was_full: AtomicU32,
-    /// Where the words lie in the target.
+    /// The address of the ring's data in the target.
     pub(crate) address: AtomicU64,
     /// Where a trampoline keeps the program's registers.
     pub(crate) frame: [AtomicU64; 8],
-    /// The end of what is read.
+    /// The position of the next record that the collector will read.
     pub(crate) tail: CachePadded<AtomicU32>,
 }
 
@@ -45,11 +45,12 @@ impl RingSegment {
     }
 
     pub(crate) fn state(&self) -> &RingState {
-        // SAFETY: the mapping is aligned and large enough, and any bits are a valid state.
+        // SAFETY: the mapping is page-aligned and larger than a `RingState`. That struct holds only
+        // atomics, so any bits are valid and the target may write to it concurrently.
         unsafe { &*self.0.start().cast() }
     }
 
-    /// The ring, with the room past its end.
+    /// Returns the ring's data, including the overflow space after its end.
     pub(crate) fn words(&self) -> &[AtomicU64] {
         let length = (self.0.bytes() - size_of::<RingState>()) / size_of::<u64>();
         // SAFETY: the slice is the rest of the mapping, and atomics allow concurrent writes.

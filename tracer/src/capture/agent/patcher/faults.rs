@@ -14,7 +14,7 @@ use crate::sys::thread_stat;
 pub(super) const BLOCKED: &str =
     "its thread blocks SIGSEGV or SIGBUS, whose handler a bad pointer would reset";
 
-/// Whether the thread must not read arguments itself, so that its hits have to be traps.
+/// Whether a fault in this thread's trampoline could reset a handler that other threads need.
 pub(super) fn endangers_others(task: &Task<'_>, reporter: &Reporter<'_>) -> bool {
     let mut fetches = reporter.objects.probes.iter().flat_map(|probe| &probe.fetches);
     if task.space.members.len() < 2
@@ -30,7 +30,7 @@ pub(super) fn endangers_others(task: &Task<'_>, reporter: &Reporter<'_>) -> bool
 /// Whether the program's own fault must wait, because another thread's trampoline fault has reset
 /// the handler of `signal`. If we resume it without the signal, it just faults again.
 pub(super) fn must_wait(task: &Task<'_>, signal: c_int) -> bool {
-    // Check for a pending signal first: it stops being pending once the thread stops for it.
+    // Check for a pending signal before a stop, or we could miss a thread that stops in between.
     let has_faulted = |other: &Tracee| {
         let is_pending = thread_stat::has_pending(other.0, signal);
         let Some(registers) = other.registers() else {

@@ -62,7 +62,7 @@ pub(super) fn grow(maker: &mut RingMaker, task: &mut Task<'_>, registers: &mut R
     }
 }
 
-/// The largest ring that no thread has, if it has more than `words`.
+/// Returns the largest spare ring that holds more than `words` words.
 fn spare(task: &Task<'_>, words: usize) -> Option<Rc<MappedRing>> {
     let rings = task.space.mappings.rings.iter();
     rings.filter(|it| it.is_spare() && it.size() > words).max_by_key(|it| it.size()).cloned()
@@ -117,7 +117,7 @@ fn check_may_map(tracee: Tracee, bytes: u64) -> Result<(), &'static str> {
     Ok(())
 }
 
-/// A size in `/proc/TID/status`.
+/// Reads the size called `key` from `/proc/TID/status`, in bytes. Returns 0 if it is missing.
 fn status_bytes(tracee: Tracee, key: &str) -> u64 {
     let [text] = procfs::status(tracee, [key]);
     text.and_then(|text| text.split_whitespace().next()?.parse::<u64>().ok()).unwrap_or(0) << 10

@@ -1,4 +1,4 @@
-//! Which code the threads of a running process are in, so that no jump is planted under one.
+//! Finds the code that threads are executing, so that we do not overwrite it with a jump.
 
 use foldhash::HashSet;
 
@@ -7,11 +7,11 @@ use crate::capture::agent::threads::Threads;
 use crate::sys::procfs;
 use crate::sys::ptrace::Tracee;
 
-/// How much of a stack is searched. A signal stack can lie in a much larger mapping.
+/// The most stack to search. A signal stack may be a small part of a much larger mapping.
 const MAX_STACK: u64 = 8 << 20;
 
-/// The addresses in unpatched code that threads are at, or that are on their stacks, since a signal
-/// handler may return to one. Returns None if we cannot tell, as when a thread is running.
+/// Returns each program counter and stack word that points into unpatched code. Stack words count
+/// because a signal handler may return there. Returns `None` if we cannot tell.
 pub(super) fn addresses(threads: &mut Threads, members: &[Tracee]) -> Option<HashSet<u64>> {
     let regions = procfs::regions(members[0].0).unwrap_or_default();
     let mut in_use = HashSet::default();

@@ -102,8 +102,9 @@ impl Patcher {
         }
     }
 
-    /// The thread must be stopped where it can make a system call for us. `is_idle` says, for a
-    /// window and its load bias, that no thread is in it or will return to it.
+    /// Plants jumps in all unpatched regions. The thread must be able to run injected calls.
+    /// `is_idle` takes a window and its load bias, and says that no thread is in it or will return
+    /// to it.
     fn plant(
         &mut self,
         task: &mut Task<'_>,
@@ -139,7 +140,7 @@ impl Patcher {
         let is_fault = ptrace::is_fault(signal, code);
         let is_ours = match position {
             Position::Trapped => true,
-            // Take a single-step trap too, or the thread would restart the trampoline forever.
+            // Claim a single-step trap too, or the thread would restart the trampoline forever.
             Position::BeforeCommit => is_fault || (signal == libc::SIGTRAP && code > 0),
             _ => false,
         };
@@ -228,8 +229,8 @@ impl Patcher {
         self.notes.finish(out);
     }
 
-    /// Leaves nothing of ours in the thread, whose code has been restored. The last thread of an
-    /// address space also unmaps our memory.
+    /// Moves the thread out of any trampoline and clears its ring key. The last thread of an
+    /// address space also unmaps our memory. The program's code must already be restored.
     pub(super) fn before_detach(&self, task: &mut Task<'_>, out: &mut Output<'_>) {
         check_ring_key(task, out);
         remove::leave_trampoline(task);

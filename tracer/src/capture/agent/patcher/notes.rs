@@ -1,4 +1,4 @@
-//! What the report says of the hits that stopped their thread under the jump back end.
+//! Notes for the report about hits that had to stop their thread under the jump back end.
 
 use foldhash::HashSet;
 

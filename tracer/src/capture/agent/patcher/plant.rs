@@ -25,7 +25,6 @@ const IN_USE: &str = "a thread may have been in the bytes that a jump would take
 const TOO_LARGE: &str = "its arguments do not fit in a record";
 const OUT_OF_REACH: &str = "there was no room for a trampoline near it";
 
-/// A site that can take a jump.
 struct Candidate<'a> {
     probe: usize,
     site: u64,
@@ -101,7 +100,7 @@ impl Planter<'_> {
         Ok(candidate)
     }
 
-    /// The first bytes of the window, as the file has them.
+    /// Returns the first `length` bytes of the window, read from the file.
     fn in_file(&self, candidate: &Candidate<'_>, length: usize) -> Result<&[u8], &'static str> {
         let probe = &self.objects.probes[candidate.probe];
         let offset = (probe.offset.0 + candidate.window.start - candidate.window.site) as usize;

@@ -1,11 +1,11 @@
-//! Takes trampolines and rings out of a process that runs on without us.
+//! Removes trampolines and rings from a process that keeps running after we detach.
 
 use crate::arch::jump::Position;
 use crate::capture::agent::space::KEY_TABLE_SIZE;
 use crate::capture::agent::thread::Task;
 use crate::sys::ptrace;
 
-/// Whether the thread has faulted in a trampoline, and has yet to report that.
+/// Whether the thread has faulted in a trampoline, and the fault's signal is still pending.
 pub(in crate::capture::agent) fn has_fault_pending(task: &Task<'_>) -> bool {
     if !task.space.mappings.areas.is_empty()
         && let Some(registers) = task.tracee.registers()

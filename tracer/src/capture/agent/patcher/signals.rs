@@ -112,13 +112,13 @@ fn may_single_step(task: &mut Task<'_>, out: &mut Output<'_>) -> bool {
     !task.thread.actions.ignores(libc::SIGTRAP)
 }
 
-/// Runs one instruction of a thread that is about to get a signal, and leaves it about to get that
-/// same signal. Returns its registers, and whether the instruction faulted instead.
+/// Single-steps a thread that is stopped for a signal, and keeps that signal for later delivery.
+/// Returns the new registers, and whether the instruction faulted.
 fn single_step(task: &mut Task<'_>) -> Option<(Registers, bool)> {
     let tracee = task.tracee;
     let held = tracee.signal_info()?;
     let mask = tracee.mask()?;
-    // Block all signals but those a step can raise, whose actions would be reset if blocked.
+    // Block signals, except those that a step can raise: the kernel would reset their actions.
     let faults: u64 = FAULT_SIGNALS.into_iter().map(signal_bit).sum();
     tracee.set_mask(!(faults | signal_bit(libc::SIGTRAP)));
     let mut passed: c_int = 0;

@@ -43,22 +43,22 @@ enum Site {
 pub(crate) struct Breakpoint {
     pub(super) address: u64,
     site: Site,
-    /// Why the breakpoint exists. It is empty if it only catches a function's return.
+    /// What the breakpoint is for. The list is empty if it only catches a function's return.
     pub(crate) purposes: SmallVec<[Purpose; 2]>,
-    /// What the loader added to the addresses of its file.
+    /// The load bias of the file that contains the breakpoint.
     pub(crate) bias: u64,
     /// Where to resume after a hit. If that needs a detour, it is None until the first hit.
     pub(crate) resume_at: Option<u64>,
     /// The replaced instruction, if we emulate it instead of running a copy.
     pub(crate) emulated: Option<Emulated>,
-    /// The address after the instruction, if that is a nop.
+    /// The address of the next instruction, if the replaced instruction is a nop.
     after_nop: Option<u64>,
     /// The bytes under the trap.
     pub(super) original: [u8; TRAP.len()],
     pub(super) image: Image,
     /// The addresses of the semaphores that we incremented for this breakpoint.
     pub(super) semaphores: SmallVec<[u64; 1]>,
-    /// Under the jump back end: why a marker's site has a trap.
+    /// Why this marker has a trap and not a jump. Only the jump back end reports it.
     pub(crate) why_trap: &'static str,
 }
 
@@ -99,7 +99,7 @@ impl Breakpoint {
         !matches!(self.site, Site::Jump(_))
     }
 
-    /// Its patch, while the jump is in place.
+    /// Returns the patch if its jump is currently in place.
     pub(crate) fn jump(&self) -> Option<&Rc<Patch>> {
         match &self.site {
             Site::Jump(patch) | Site::TrapAndJump(patch) => Some(patch),
@@ -107,7 +107,7 @@ impl Breakpoint {
         }
     }
 
-    /// Its patch, if it has ever had one.
+    /// Returns the patch, even if its jump has since been removed.
     pub(crate) fn patch(&self) -> Option<&Rc<Patch>> {
         if let Site::TrapAfterJump(patch) = &self.site { Some(patch) } else { self.jump() }
     }
@@ -118,7 +118,7 @@ impl Breakpoint {
         self.resume_at = moving.map(|patch| patch.trampoline.resume_at()).or(self.after_nop);
     }
 
-    /// Whether what we wrote is still there.
+    /// Whether our trap and jump are still in memory. Unreadable memory counts as intact.
     pub(super) fn is_intact(&self, memory: &Memory) -> bool {
         self.is_intact_by(|at, expected| memory.may_hold(at, expected))
     }

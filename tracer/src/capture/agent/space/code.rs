@@ -14,7 +14,7 @@ use crate::sys::ptrace::Tracee;
 use crate::sys::thread_stat;
 
 impl AddressSpace {
-    /// Whether [`Self::refresh`] has yet to look at it.
+    /// Whether [`Self::refresh`] has not yet recorded any code in this address space.
     pub(crate) fn is_unseen(&self) -> bool {
         self.code.is_empty()
     }

@@ -2,16 +2,15 @@
 
 use crate::arch::relocate::{MAX_SIZE as SLOT, REACH};
 
-/// The size of each mapping.
 pub(crate) const AREA_SIZE: u64 = 64 << 10;
 
-/// The areas that we mapped: the start of each, and the address of the instruction copied to each
-/// of its slots.
+/// The areas that we mapped for copied instructions. Each has its start address and, for each used
+/// slot, the original address of the instruction in that slot.
 #[derive(Clone, Default)]
 pub(crate) struct Detours(Vec<(u64, Vec<u64>)>);
 
 impl Detours {
-    /// The instruction whose copy starts at `address`.
+    /// Returns the original address of the instruction whose copy starts at `address`.
     pub(crate) fn origin(&self, address: u64) -> Option<u64> {
         self.0.iter().find_map(|(start, origins)| {
             let within = address.checked_sub(*start).filter(|within| within % SLOT == 0)?;

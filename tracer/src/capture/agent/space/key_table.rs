@@ -16,7 +16,7 @@ pub(crate) const TABLE_SIZE: u64 = key_table::SIZE;
 #[derive(Default)]
 pub(crate) struct Keys {
     pub(crate) table: Option<u64>,
-    /// The pointer of each thread, as last seen.
+    /// The last thread pointer that we saw in each thread.
     pointers: HashMap<Tracee, u64>,
 }
 

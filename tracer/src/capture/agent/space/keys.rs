@@ -8,7 +8,7 @@ use crate::capture::agent::memory::Memory;
 use crate::sys::procfs;
 use crate::sys::ptrace::Tracee;
 
-/// The size of the table that each address space needs.
+/// The size of the key table. It is 0 because x86-64 needs no table.
 pub(crate) const TABLE_SIZE: u64 = 0;
 
 /// The keys of one address space.
@@ -45,7 +45,7 @@ impl Keys {
         true
     }
 
-    /// Makes a thread forget its ring or, if it is new, that of its parent.
+    /// Clears the thread's ring key, which a new thread inherits from its parent.
     pub(crate) fn reset(&mut self, tracee: Tracee, _: &Memory) {
         if self.no_ring.is_none() {
             self.no_ring = procfs::auxiliary_value(tracee.0, libc::AT_SYSINFO_EHDR);
@@ -53,12 +53,12 @@ impl Keys {
         self.replace(tracee, self.no_ring.unwrap_or(0));
     }
 
-    /// Leaves the thread as it would be without us.
+    /// Resets `gs_base` to 0 before we detach, unless the program has set it.
     pub(crate) fn clear(&mut self, tracee: Tracee, _: &Memory) {
         self.replace(tracee, 0);
     }
 
-    /// Sets the register to `key`, unless the program uses it.
+    /// Sets `gs_base` to `key`, unless the program has put its own value there.
     fn replace(&self, tracee: Tracee, key: u64) {
         let Some(mut registers) = tracee.registers() else { return };
         let old = registers.ring_key();

@@ -36,7 +36,6 @@ use returns::Calls;
 
 pub(super) struct AddressSpace {
     pub(super) memory: Memory,
-    /// The threads that use it.
     pub(super) members: Vec<Tracee>,
     /// Breakpoints by address. Removed ones stay here, since a thread may still report a hit.
     pub(super) breakpoints: HashMap<u64, Breakpoint>,
@@ -82,7 +81,7 @@ impl AddressSpace {
             copy.code.clone_from(&self.code);
             return copy;
         }
-        // The fork raced with our changes, so look which of them the child got.
+        // The fork raced with our changes, so check which of them reached the child's memory.
         copy.breakpoints.retain(|_, breakpoint| breakpoint.match_memory(&copy.memory));
         if self.mappings.is_removable() {
             copy.mappings.keep_only(&procfs::regions(child.0).unwrap_or_default());
@@ -190,7 +189,7 @@ impl AddressSpace {
         &buffer[..length]
     }
 
-    /// Finds `bytes` in mapped code. The vDSO is tried first, as we never patch it and it stays.
+    /// Finds `bytes` in mapped code. The vDSO is tried first, as it is never patched or unmapped.
     pub(super) fn find_code(&self, bytes: &[u8]) -> Option<u64> {
         let vdso = self.code.iter().filter(|(region, _)| region.path == *"[vdso]");
         let regions = vdso.chain(&self.code).map(|(region, _)| region.start.0..region.end.0);
@@ -204,8 +203,8 @@ impl AddressSpace {
         })
     }
 
-    /// Puts a trap on each jump, and returns whether there was any. While threads run, that must
-    /// come before [`Self::disarm`], with [`wait_for_all_processors`] in between.
+    /// Puts a trap on each jump, and returns whether there were any. If threads are running, call
+    /// this, then [`wait_for_all_processors`], and only then [`Self::disarm`].
     pub(super) fn close_jumps(&self) -> bool {
         let mut has_jumps = false;
         for patch in self.breakpoints.values().filter_map(Breakpoint::jump) {
@@ -225,7 +224,7 @@ impl AddressSpace {
         is_clean
     }
 
-    /// Drops it without undoing anything, because its memory is gone.
+    /// Drops the address space without restoring anything, because its memory is gone.
     pub(super) fn abandon(mut self) {
         self.is_disarmed = true;
     }
@@ -254,7 +253,7 @@ mod tests {
 
     static SEMAPHORE: AtomicU16 = AtomicU16::new(0);
 
-    /// It is never called, so a trap in it does no harm.
+    /// The function that the test plants a trap in. It is never called, so the trap is harmless.
     #[inline(never)]
     fn victim() -> u64 {
         std::hint::black_box(0x5d7_1234_5678)

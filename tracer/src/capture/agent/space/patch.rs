@@ -12,10 +12,10 @@ use crate::capture::jump::rings::MappedRing;
 use crate::capture::mapped;
 use crate::sys::procfs::{self, Region};
 
-/// One site's jump. Addresses are as loaded.
+/// The jump for one marker site. All addresses are run-time addresses.
 pub(crate) struct Patch {
     pub(crate) site: u64,
-    /// Where the jump lies.
+    /// The address of the jump instruction.
     pub(crate) start: u64,
     pub(crate) jump: [u8; JUMP_LENGTH],
     pub(crate) original: [u8; JUMP_LENGTH],
@@ -31,7 +31,7 @@ impl Patch {
         self.start < self.site
     }
 
-    /// Where a thread goes from the trampoline with no hit recorded, once the jump is gone.
+    /// Where to resume a thread that leaves the trampoline without recording its hit.
     pub(crate) fn way_out(&self) -> u64 {
         if self.is_call { self.trampoline.resume_at() } else { self.site }
     }
@@ -88,7 +88,7 @@ impl Patch {
     }
 }
 
-/// A mapping of ours, with the trampolines of one region of code, in order.
+/// A mapping that holds the trampolines for one region of code, sorted by address.
 #[derive(Clone)]
 pub(crate) struct Area {
     pub(crate) range: Range<u64>,

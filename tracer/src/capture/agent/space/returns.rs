@@ -18,7 +18,7 @@ use crate::sys::ptrace::Tracee;
 struct Call {
     tracee: Tracee,
     returns_to: u64,
-    /// Probes and their load bias, outermost first: tail calls and aliases return together.
+    /// Each probe's index and load bias, outermost first. Tail calls and aliases add several.
     probes: Probes,
 }
 
@@ -41,7 +41,7 @@ impl Calls {
         if (call.tracee, call.returns_to) != (stopped.tracee, returns_to) {
             *call = fresh();
         }
-        // An earlier call of this function in the same slot was left by a jump, so drop it.
+        // If this probe is already listed, that earlier call never returned, so drop it.
         call.probes.truncate(call.probes.iter().take_while(|&&other| other != probe).count());
         call.probes.push(probe);
     }
@@ -63,7 +63,7 @@ impl Calls {
         probes
     }
 
-    /// Forgets the calls that a thread has made with their slots in `slots`.
+    /// Forgets the thread's calls whose return address is stored at a stack address in `slots`.
     pub(crate) fn abandon(&mut self, tracee: Tracee, slots: RangeInclusive<u64>) {
         self.0.retain(|slot, call| call.tracee != tracee || !slots.contains(slot));
     }
@@ -76,7 +76,7 @@ impl Calls {
         let Some(target) = abi::longjmp_target(registers, word, random_bytes) else {
             return;
         };
-        // A `longjmp` out of a signal stack can go to a lower address.
+        // The target can be below us when leaving a signal stack. Then drop all calls below it.
         let lowest = if registers.stack_pointer() < target { registers.stack_pointer() } else { 0 };
         self.abandon(stopped.tracee, lowest..=target.wrapping_sub(1));
     }

@@ -1,5 +1,3 @@
-//! The owner of all address spaces.
-
 use std::ops::{Index, IndexMut};
 
 use foldhash::HashMap;

@@ -11,8 +11,8 @@ use crate::sys::procfs::{self, Region};
 use crate::sys::ptrace::Tracee;
 
 impl AddressSpace {
-    /// Reports breakpoints that are gone, and code that was mapped behind the loader's back.
-    /// `is_exiting` says that `tracee` is its last thread; otherwise it may be running.
+    /// Reports breakpoints that were overwritten, and code that was mapped without the loader.
+    /// `is_exiting` says that `tracee` is the last thread and is exiting.
     pub(crate) fn verify(
         &self,
         tracee: Tracee,
@@ -77,7 +77,7 @@ impl AddressSpace {
             let Some(page) = self.memory.bytes::<{ PAGE as usize }>(start) else { continue };
             let holds = |at: u64, expected: &[u8]| {
                 let rest = page.get(at.wrapping_sub(start) as usize..).unwrap_or_default();
-                // A jump can reach into another page.
+                // Fall back to a separate read, since a jump can extend into another page.
                 rest.starts_with(expected) || self.memory.may_hold(at, expected)
             };
             if let Some(lost) = in_page.iter().find(|it| !it.is_intact_by(holds)) {

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::Fetches;
 
-/// A record's first field holds the site number, with the record number from this bit up.
+/// A record's first field holds the site number below this bit, and the record number above.
 const RECORD_SHIFT: u32 = 24;
 
 /// The continuations that have come for one hit.
@@ -33,7 +33,6 @@ impl Continuations {
         record << RECORD_SHIFT | site
     }
 
-    /// The site and the record that `tag` stands for.
     pub(in crate::capture::perf) fn untag(tag: usize) -> (usize, usize) {
         (tag % (1 << RECORD_SHIFT), tag >> RECORD_SHIFT)
     }

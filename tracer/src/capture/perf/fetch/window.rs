@@ -22,8 +22,8 @@ impl<'a> Window<'a> {
             return Some(bytes);
         };
         let mut ends = (offset..last).step_by(PAGE as usize).chain([last]);
-        // The last word may reach into a page that is not mapped, and may then be zero as a whole,
-        // or from some byte on.
+        // If the last word reaches into an unmapped page, the kernel zeroes all or part of it, so
+        // check that word separately.
         let word_end = last / 8 * 8 + 8;
         let proof = self.bytes.get(if CUTS_WORDS_EARLY { last } else { word_end - 8 }..word_end)?;
         let is_last_word_read =
