@@ -44,7 +44,7 @@ impl<T> Slab<T> {
         self.len
     }
 
-    /// The key for the next insertion. It is harmless if no insertion follows.
+    /// Returns the key for the next insertion. The caller need not go on to insert.
     pub(crate) fn next_key(&mut self) -> Key {
         if self.free as usize == self.slots.len() {
             let next = self.free.checked_add(1).expect("a loop holds fewer than 2^32 entries");
@@ -76,7 +76,6 @@ impl<T> Slab<T> {
         self.at(key.index).and_then(|(found, value)| (found == key).then_some(value))
     }
 
-    /// Moves the entry out.
     pub(crate) fn take(&mut self, key: Key) -> Option<T> {
         self.get_mut(key)?;
         self.len -= 1;

@@ -25,7 +25,7 @@ const BUCKETS: usize = LEVELS * RADIX;
 struct Link {
     previous: u32,
     next: u32,
-    /// A timer's deadline. A bucket's head has the earliest one added since the bucket was empty.
+    /// A timer's deadline. In a bucket's head, the earliest deadline added since it was last empty.
     deadline: u64,
 }
 

@@ -86,8 +86,8 @@ pub(crate) unsafe fn before(index: usize, argument: impl Fn(usize) -> usize) -> 
 unsafe fn keeps_hooks(mut environment: *const *mut c_char) -> bool {
     let arena = process::arena_path();
     let Ok(arena) = CStr::from_bytes_until_nul(&arena) else { return false };
-    // SAFETY: the caller's promise. A string that holds our path was made at run time, so it is
-    // writable.
+    // SAFETY: the caller guarantees that the list is valid. A string that holds our path was made
+    // at run time, so it is writable.
     unsafe {
         while let Some(&variable) = environment.as_ref().filter(|variable| !variable.is_null()) {
             if let Some(path) = find_hooks(CStr::from_ptr(variable).to_bytes(), arena.to_bytes()) {

@@ -78,11 +78,11 @@ unsafe fn slow_path<const ENTRY: bool>(
     });
 }
 
-/// Tries to write one record: the call's own or, before that, an `UNWIND` for frames left without
-/// an exit.
+/// Tries to write the call's record. If some frames were left without an exit, it writes an
+/// `UNWIND` record for them instead, and returns `Again`.
 ///
-/// A signal handler may run hooks at any point in here. All that was read is then out of date, and
-/// the commit fails.
+/// A signal handler may run hooks at any point in this function. The commit then fails, because the
+/// state that we read is out of date.
 ///
 /// # Safety
 /// As for [`run`]. With `just_prepared`, `Thread::prepare` must have succeeded, with signals

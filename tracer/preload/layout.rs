@@ -11,8 +11,8 @@
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
-/// The tracer writes the arena's path over this text in its copy of a library. Unlike a variable
-/// of the environment, it can be read however early a hook runs.
+/// The tracer writes the arena's path over this text in its copy of a library. Unlike an
+/// environment variable, the path can be read however early a hook runs.
 pub(crate) const PATH_PLACEHOLDER: [u8; 48] = *b"the path of the arena is written over this text\0";
 
 /// How many threads can be traced at one time.
@@ -23,9 +23,9 @@ pub(crate) const MAX_RECORD: usize = 1 << LENGTH_BITS;
 
 /// Record tags. Each one's comment describes the words that follow the header.
 pub(crate) mod tag {
-    /// The function; in verbose mode, the call site too.
+    /// A function was entered. Payload: its address, and in verbose mode the call site.
     pub(crate) const ENTRY: u64 = 0;
-    /// Nothing; in verbose mode, the function and the call site.
+    /// A function returned. Only verbose mode has a payload: its address and the call site.
     pub(crate) const EXIT: u64 = 1;
     /// An exit from a function that has no open frame. The payload is the same as for `EXIT`.
     pub(crate) const STRAY: u64 = 2;
@@ -125,12 +125,12 @@ pub(crate) mod growth {
 /// has what each hook writes, and the second what the tracer writes.
 #[repr(C, align(128))]
 pub(crate) struct Slot {
-    /// The end of what is written, in the low half. The high half is the thread's call depth, so
-    /// that one store changes both.
+    /// The low half is the position up to which the thread has written. The high half is its call
+    /// depth, so that one store changes both.
     pub(crate) head: AtomicU64,
     pub(crate) dropped: AtomicU64,
     pub(crate) owner: RobustMutex,
-    /// The end of what is read.
+    /// The position up to which the tracer has read.
     pub(crate) tail: AtomicU32,
     /// One of [`stage`]. Any other value means that a thread is setting the slot up.
     pub(crate) stage: AtomicU32,
@@ -143,7 +143,7 @@ pub(crate) struct Slot {
     pub(crate) is_attached: AtomicU32,
 }
 
-/// As aligned as the largest page that a kernel can have.
+/// An empty type that is aligned to the largest page size that the kernel can have.
 #[cfg_attr(target_arch = "x86_64", repr(C, align(4096)))]
 #[cfg_attr(target_arch = "aarch64", repr(C, align(65536)))]
 pub(crate) struct PageAligned;
@@ -154,7 +154,7 @@ pub(crate) struct Arena {
     /// The size of each first ring and of each large one. Both are powers of two.
     pub(crate) first_words: AtomicU32,
     pub(crate) large_words: AtomicU32,
-    /// Whether times are cycles, and not nanoseconds of `CLOCK_MONOTONIC`.
+    /// Nonzero if timestamps are in cycles, and zero if in nanoseconds of `CLOCK_MONOTONIC`.
     pub(crate) cycles: AtomicU32,
     /// How far the tracer's `CLOCK_MONOTONIC` is ahead of the host's, in two's complement.
     pub(crate) clock_offset: AtomicU64,

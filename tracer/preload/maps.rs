@@ -17,7 +17,7 @@ pub(crate) struct Maps {
     /// Indexes into `known`: the entry that matched last, and the entry to replace next.
     recent: Cell<u8>,
     next: Cell<u8>,
-    /// Start and length.
+    /// The start address and length of each mapping.
     known: [Cell<(usize, usize)>; REMEMBERED],
     /// Buffers for reading the maps file. They are here because a signal stack may be too small.
     line: UnsafeCell<[u64; MAX_RECORD - 1]>,
@@ -44,7 +44,7 @@ impl Maps {
         self.next.set(0);
     }
 
-    /// Writes a `MAP` record for `address`, unless it is known. Returns None if the ring is full.
+    /// Writes a `MAP` record if `address` is in a new mapping. `None` if the write fails.
     ///
     /// # Safety
     /// Signals must be blocked, since it uses the buffers.
@@ -52,7 +52,7 @@ impl Maps {
         if self.knows(address) {
             return Some(());
         }
-        // SAFETY: nothing else runs in this thread.
+        // SAFETY: the buffers are this thread's own, and with signals blocked no handler uses them.
         let (line, chunk) = unsafe { (&mut *self.line.get(), &mut *self.chunk.get()) };
         // If no mapping is found, remember the page anyway, so that we do not search at each call.
         let mut range = (address / MIN_PAGE_SIZE * MIN_PAGE_SIZE, MIN_PAGE_SIZE);

@@ -13,7 +13,7 @@ use crate::sys::{self, File};
 #[repr(C)]
 pub(crate) struct Process {
     _page: [PageAligned; 0],
-    /// It changes at each fork and each `dlclose`, and never to a value that it had before.
+    /// A number that takes a new, unique value after each fork and each `dlclose`.
     pub(crate) stamp: AtomicU64,
     /// A serial number in the high half, and the pid in the low.
     identity: AtomicU64,
@@ -29,7 +29,7 @@ pub(crate) static PROCESS: Process = Process {
     memory: [const { AtomicUsize::new(0) }; SLOTS],
 };
 
-/// The private memory of the thread that last had a slot, for the next one to take over.
+/// The address of the `Memory` of the slot's last thread, or 0. The slot's next thread reuses it.
 pub(crate) fn memory_of_slot(index: usize) -> &'static AtomicUsize {
     // Before 2.35, glibc aligns a library only to a page. So hide the alignment from the compiler,
     // which could use it to compute addresses past the first 4 KiB.
@@ -40,7 +40,7 @@ static PATH: [u8; 48] = PATH_PLACEHOLDER;
 static ARENA: AtomicPtr<Arena> = AtomicPtr::new(ptr::null_mut());
 /// Set once there is no tracer to write for.
 pub(crate) static DETACHED: AtomicBool = AtomicBool::new(false);
-/// The pid of this process, and below that of its parent. Unlike `PROCESS`, they survive a fork.
+/// `PID` is this process's pid, and `PARENT` its parent's. Unlike `PROCESS`, they survive a fork.
 static PID: AtomicU32 = AtomicU32::new(0);
 pub(crate) static PARENT: AtomicU32 = AtomicU32::new(0);
 
@@ -68,7 +68,6 @@ fn next_serial(arena: &Arena) -> u64 {
     arena.serial.fetch_add(1, Relaxed) + 1
 }
 
-/// The arena, if it is mapped.
 pub(crate) fn arena() -> Option<&'static Arena> {
     // SAFETY: the pointer is null or the arena's, which is never unmapped.
     unsafe { ARENA.load(SeqCst).as_ref() }
@@ -76,7 +75,7 @@ pub(crate) fn arena() -> Option<&'static Arena> {
 
 /// The arena's path, with a NUL after it.
 pub(crate) fn arena_path() -> [u8; 48] {
-    // SAFETY: a plain read, but one that the compiler cannot answer from the placeholder.
+    // SAFETY: `PATH` is a valid static. The read is volatile because the tracer patches its bytes.
     unsafe { ptr::read_volatile(&raw const PATH) }
 }
 
@@ -109,7 +108,7 @@ pub(crate) fn map_part(arena: &Arena, offset: usize, bytes: usize) -> Option<usi
         !arena.tracer.owner_has_died()
             && file.size() == Some(Arena::ring_offset(words[0], words[1], SLOTS))
     };
-    // SAFETY: each range is one that was mapped here.
+    // SAFETY: these calls change only the new mapping, which nothing else uses yet.
     unsafe {
         let start = match open_arena().filter(is_ours) {
             Some(file) => file.map_shared(offset, bytes)?,
@@ -152,7 +151,7 @@ pub(crate) fn unloading<T>(unload: impl FnOnce() -> T) -> T {
         PROCESS.stamp.store(next_serial(arena), SeqCst);
     }
     let result = unload();
-    // A destructor may have forked, which zeroes the count.
+    // Do not go below 0: if a destructor forked, the child's count has been zeroed.
     let _ = PROCESS.unloading.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
     result
 }

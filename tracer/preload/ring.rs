@@ -38,7 +38,7 @@ pub(crate) struct Guard<'a> {
     pub(crate) stamp: u64,
 }
 
-/// Where a process has the rings of one slot. It is empty until the slot is first used there.
+/// Where this process has mapped one slot's rings. `bytes` is 0 until they are mapped.
 #[repr(C)]
 pub(crate) struct Mapping {
     start: Cell<usize>,
@@ -165,7 +165,8 @@ impl Ring {
         time << Header::TIME_SHIFT | (payload as u64) << Header::LENGTH_SHIFT | tag
     }
 
-    /// Writes a record of any length, with signals blocked. Fast mode waits for room.
+    /// Writes a record. Signals must be blocked. If the ring is full, verbose mode returns `None`,
+    /// and fast mode waits for as long as the tracer lives.
     pub(crate) fn push(&self, tag: u64, payload: &[u64]) -> Option<()> {
         let head = self.head();
         while self.room(head) <= payload.len() {

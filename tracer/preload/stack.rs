@@ -11,8 +11,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use crate::arch::{ADDRESS_MASK, MIN_PAGE_SIZE, SIGRETURN_CODE, USES_FRAME_RECORDS};
 use crate::sys;
 
-/// More frames than an 8 MiB stack holds. Deeper ones overwrite the outermost, whose exits become
-/// `STRAY` records.
+/// How many frames are remembered, which is more than an 8 MiB stack holds. Deeper frames overwrite
+/// the outermost ones, whose exits then become `STRAY` records.
 const CAPACITY: u32 = 1 << 19;
 /// Memory is mapped for this many frames at a time.
 const CHUNK: u32 = 1 << 10;
@@ -30,7 +30,7 @@ pub(crate) struct Call {
     pub(crate) sp: usize,
     /// Where the hook returns to.
     pub(crate) pc: usize,
-    /// The frame pointer, which code without one uses for anything.
+    /// The frame pointer register. It may hold anything if the code omits frame pointers.
     pub(crate) fp: usize,
 }
 
@@ -87,7 +87,7 @@ impl Frame {
         (saved & ADDRESS_MASK == call.site).then_some(Self { call, top, caller_record })
     }
 
-    /// Whether this frame's record lies below that of the caller of `new`.
+    /// Whether this frame's record is lower on the stack than the frame record of `new`'s caller.
     #[inline]
     fn is_below_caller_of(&self, new: &Self) -> bool {
         USES_FRAME_RECORDS
@@ -179,7 +179,7 @@ impl Call {
 pub(crate) struct Stack {
     /// The alternate signal stack, as last seen.
     signal_stack: Cell<(usize, usize)>,
-    /// A chunk never moves, since a hook that a signal has interrupted may be using it.
+    /// The frames, in chunks. A chunk never moves, since an interrupted hook may be using it.
     chunks: [Cell<Option<&'static Chunk>>; (CAPACITY / CHUNK) as usize],
 }
 
@@ -206,7 +206,7 @@ impl Stack {
         Some(())
     }
 
-    /// The frame with `depth` frames outside it.
+    /// The frame at `depth`, where 0 is the outermost.
     #[inline]
     pub(crate) fn at(&self, depth: u32) -> Frame {
         self.chunk(depth).get().map_or(Frame::NONE, |chunk| chunk[(depth % CHUNK) as usize].get())
@@ -281,7 +281,8 @@ impl Stack {
             outermost = Some((at, frame.call.pc));
         }
         match outermost {
-            // The outer hook is not in this range, so nothing was inlined: its frame is dead.
+            // The old frame's hook was not called from the new function's opening code. So the new
+            // function is not inlined in that frame, and the frame is dead.
             Some((at, pc))
                 if new.call.is_at_start() && !(new.call.function..new.call.pc).contains(&pc) =>
             {
@@ -291,7 +292,7 @@ impl Stack {
         }
     }
 
-    /// The depth of the frame that `call` leaves, if it is open.
+    /// The depth of the open frame that the exit hook `call` belongs to, if there is one.
     #[inline(always)]
     pub(crate) fn leaving(&self, depth: u32, call: &Call) -> Option<u32> {
         let fits =

@@ -25,45 +25,45 @@ impl File {
     pub(crate) fn open(path: &CStr, writable: bool) -> Option<Self> {
         const O_CLOEXEC: usize = 0x8_0000;
         let access = if writable { 2 } else { 0 };
-        // SAFETY: `openat`, with a C string.
+        // SAFETY: the kernel only reads `path`, which is a valid C string.
         unsafe { call(nr::OPENAT, [AT_FDCWD, path.as_ptr() as usize, access | O_CLOEXEC]) }
             .map(Self)
     }
 
     pub(crate) fn read(&self, buffer: &mut [u8]) -> Option<usize> {
-        // SAFETY: `read`, within the buffer.
+        // SAFETY: the kernel writes at most `buffer.len()` bytes to `buffer`.
         unsafe { call(nr::READ, [self.0, buffer.as_mut_ptr() as usize, buffer.len()]) }
     }
 
     pub(crate) fn size(&self) -> Option<usize> {
         const SEEK_END: usize = 2;
-        // SAFETY: `lseek`, on our own descriptor.
+        // SAFETY: the call touches no memory, and we own the descriptor.
         unsafe { call(nr::LSEEK, [self.0, 0, SEEK_END]) }
     }
 
     pub(crate) fn map_shared(&self, offset: usize, bytes: usize) -> Option<usize> {
-        // SAFETY: `mmap`, at an address of the kernel's choice.
+        // SAFETY: the kernel picks a free address, so no existing mapping is replaced.
         unsafe { call(nr::MMAP, [0, bytes, PROT_READ_WRITE, 1 | MAP_NORESERVE, self.0, offset]) }
     }
 }
 
 impl Drop for File {
     fn drop(&mut self) {
-        // SAFETY: `close`, of our own descriptor.
+        // SAFETY: we own the descriptor, and never use it again.
         unsafe { call(nr::CLOSE, [self.0]) };
     }
 }
 
 /// Zeroed memory that costs nothing until it is touched.
 pub(crate) fn map_private(bytes: usize) -> Option<usize> {
-    // SAFETY: `mmap`, at an address of the kernel's choice.
+    // SAFETY: the kernel picks a free address, so no existing mapping is replaced.
     unsafe { call(nr::MMAP, [0, bytes, PROT_READ_WRITE, 0x22 | MAP_NORESERVE, usize::MAX, 0]) }
 }
 
 /// # Safety
 /// The memory must be ours, and out of use.
 pub(crate) unsafe fn unmap(address: usize, bytes: usize) {
-    // SAFETY: `munmap`; the caller vouches for the range.
+    // SAFETY: the caller guarantees that the range is ours and no longer in use.
     unsafe { call(nr::MUNMAP, [address, bytes]) };
 }
 
@@ -74,7 +74,7 @@ pub(crate) unsafe fn unmap(address: usize, bytes: usize) {
 /// The memory must be ours, and nothing may use its old address.
 pub(crate) unsafe fn remap(address: usize, bytes: usize, new_bytes: usize) -> Option<usize> {
     const MREMAP_MAYMOVE: usize = 1;
-    // SAFETY: `mremap`; the caller vouches for the range.
+    // SAFETY: the caller guarantees that the range is ours, and that its old address is unused.
     unsafe { call(nr::MREMAP, [address, bytes, new_bytes, MREMAP_MAYMOVE]) }
 }
 
@@ -97,18 +97,18 @@ pub(crate) unsafe fn set_offset(address: usize, bytes: usize, offset: usize) -> 
 /// # Safety
 /// The memory must be ours, and fit for the advice.
 pub(crate) unsafe fn advise(address: usize, bytes: usize, advice: usize) -> Option<()> {
-    // SAFETY: `madvise`; the caller vouches for the range.
+    // SAFETY: the caller guarantees that the range is ours, and that the advice suits it.
     unsafe { call(nr::MADVISE, [address, bytes, advice]) }.map(drop)
 }
 
 /// Whether the real user may open `path`. Unlike `open`, this ignores capabilities that `exec` drops.
 pub(crate) fn is_accessible(path: &CStr) -> bool {
     const R_OK: usize = 4;
-    // SAFETY: `faccessat`, with a C string.
+    // SAFETY: the kernel only reads `path`, which is a valid C string.
     unsafe { call(nr::FACCESSAT, [AT_FDCWD, path.as_ptr() as usize, R_OK]) }.is_some()
 }
 
-/// The definition of `name` that ours hides; null if there is none.
+/// The next definition of `name` after this library's, usually libc's. Null if there is none.
 pub(crate) fn next_definition(name: &CStr) -> *mut c_void {
     const RTLD_NEXT: *mut c_void = usize::MAX as *mut c_void;
     #[link(name = "dl")]
@@ -122,19 +122,19 @@ pub(crate) fn next_definition(name: &CStr) -> *mut c_void {
 }
 
 pub(crate) fn pid() -> u32 {
-    // SAFETY: `getpid` takes nothing.
+    // SAFETY: the call touches no memory.
     unsafe { call(nr::GETPID, []) }.unwrap_or(0) as u32
 }
 
 pub(crate) fn tid() -> u32 {
-    // SAFETY: `gettid` takes nothing.
+    // SAFETY: the call touches no memory.
     unsafe { call(nr::GETTID, []) }.unwrap_or(0) as u32
 }
 
 pub(crate) fn command_name() -> [u64; 2] {
     const PR_GET_NAME: usize = 16;
     let mut name = [0; 2];
-    // SAFETY: `prctl`, which writes 16 bytes.
+    // SAFETY: PR_GET_NAME writes 16 bytes, which is the size of `name`.
     unsafe { call(nr::PRCTL, [PR_GET_NAME, name.as_mut_ptr() as usize]) };
     name
 }
@@ -143,7 +143,7 @@ pub(crate) fn command_name() -> [u64; 2] {
 pub(crate) fn short_sleep() -> u64 {
     let pause: [u64; 2] = [0, 100_000];
     let mut times: [[u64; 2]; 2] = [[0; 2]; 2];
-    // SAFETY: `clock_gettime` before and after `nanosleep`, each with a `timespec`.
+    // SAFETY: each pointer is to a local array with the layout of a `timespec`.
     unsafe {
         call(nr::CLOCK_GETTIME, [1, times[0].as_mut_ptr() as usize]);
         call(nr::NANOSLEEP, [pause.as_ptr() as usize]);
@@ -159,7 +159,7 @@ pub(crate) fn monotonic() -> u64 {
         fn clock_gettime(clock: i32, time: *mut [u64; 2]) -> i32;
     }
     let mut time = [0; 2];
-    // SAFETY: it writes a `timespec`, and cannot fail.
+    // SAFETY: `time` has the layout of a `timespec`. The call cannot fail, so `errno` is untouched.
     unsafe { clock_gettime(1, &raw mut time) };
     time[0] * 1_000_000_000 + time[1]
 }
@@ -168,7 +168,7 @@ pub(crate) fn without_signals<T>(action: impl FnOnce() -> T) -> T {
     const SIG_SETMASK: usize = 2;
     let set = |mask: u64| {
         let mut old: u64 = 0;
-        // SAFETY: `rt_sigprocmask`, with two sets of 8 bytes.
+        // SAFETY: both pointers are to locals of 8 bytes, the size that we pass.
         unsafe {
             call(
                 nr::RT_SIGPROCMASK,
@@ -186,7 +186,7 @@ pub(crate) fn without_signals<T>(action: impl FnOnce() -> T) -> T {
 /// Whether the 8 bytes at `address` can be read without a fault.
 pub(crate) fn is_readable(address: usize) -> bool {
     const EFAULT: isize = 14;
-    // SAFETY: `rt_sigprocmask` copies the set in before it rejects the invalid `how`.
+    // SAFETY: the kernel only reads the address, and then rejects the invalid `how`.
     address != 0
         && unsafe { arch::syscall(nr::RT_SIGPROCMASK, [usize::MAX, address, 0, 8]) } != -EFAULT
 }
@@ -194,7 +194,7 @@ pub(crate) fn is_readable(address: usize) -> bool {
 /// The thread's alternate signal stack; empty if it has none.
 pub(crate) fn signal_stack() -> core::ops::Range<usize> {
     let mut stack: [usize; 3] = [0; 3];
-    // SAFETY: `sigaltstack`, which writes a `stack_t`.
+    // SAFETY: the kernel writes one `stack_t`, which is the size of `stack`.
     unsafe { call(nr::SIGALTSTACK, [0, stack.as_mut_ptr() as usize]) };
     stack[0]..stack[0].wrapping_add(stack[2])
 }

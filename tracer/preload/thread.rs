@@ -36,7 +36,7 @@ core::arch::global_asm!(
 /// A thread's state. It starts as all zeroes, which means that it has run no hook.
 #[repr(C)]
 pub(crate) struct Thread {
-    /// The process's stamp plus one, while hooks may skip [`Self::prepare`]. 0 forces that call.
+    /// The process's stamp plus one. Hooks call [`Self::prepare`] if it is 0 or out of date.
     pub(crate) prepared: Cell<u64>,
     /// How many attempts to record have begun.
     pub(crate) turns: AtomicU64,
@@ -44,10 +44,10 @@ pub(crate) struct Thread {
     /// the slot.
     pub(crate) depth: Cell<u32>,
     pub(crate) rseq: Cell<*mut Rseq>,
-    /// Set once the thread has a ring, and never null afterwards.
+    /// The thread's `Memory`. It is null until the thread first gets a ring.
     memory: Cell<*const Memory>,
     ring: Cell<core::mem::MaybeUninit<Ring>>,
-    /// In verbose mode: the ring was full, and the `GAP` record is not yet written.
+    /// Whether verbose mode is dropping records: the ring filled, and no `GAP` is written yet.
     pub(crate) dropping: Cell<bool>,
     /// Turns the hooks off, because the thread cannot be traced or is inside our slow path.
     pub(crate) disabled: Cell<bool>,
@@ -114,7 +114,7 @@ impl Thread {
                 ring.push(tag::GAP, &[ring.slot.dropped.load(Relaxed)])?;
             }
             if is_new || self.dropping.get() {
-                // The reader has not seen these frames entered, or cannot know that they remain.
+                // List the open frames: the tracer missed their entries, or lost track in a gap.
                 let depth = ring.head().depth;
                 let most = if VERBOSE { ring.size / 16 } else { u32::MAX };
                 for at in depth.saturating_sub(most)..depth {

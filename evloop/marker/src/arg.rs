@@ -12,7 +12,7 @@ use core::ptr::NonNull;
     note = "pass an integer, a bool, a float, a raw pointer, a `&CStr`, a `&str` or a `&[u8]`"
 )]
 pub trait Arg: sealed::Sealed {
-    /// The type of each note argument that it becomes: one, or two for an address and a length.
+    /// The types that this value has in the note: one, or two for an address and a length.
     #[doc(hidden)]
     const TYPES: &'static [NoteType];
     /// The value as general-purpose registers hold it. Floats go there too, because the kernel

@@ -97,7 +97,7 @@ macro_rules! __name {
     };
 }
 
-/// The semaphore's symbol. The dots keep `a_b:c` apart from `a:b_c`.
+/// The semaphore's symbol, or 0 if there is none. The dots keep `a_b:c` apart from `a:b_c`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __semaphore {

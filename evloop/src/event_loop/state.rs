@@ -52,7 +52,7 @@ pub(super) struct Descriptor {
     pub(super) interest: Interest,
     /// Set if `fd` is a signal's pipe. It must drop before `callback`, which closes that pipe.
     pub(super) catcher: Option<Box<Catcher>>,
-    /// The closure owns the descriptor. It is `None` while the callback runs.
+    /// The callback, which owns the descriptor. `None` while it is running.
     pub(super) callback: Option<Callback>,
 }
 

@@ -94,8 +94,8 @@ impl Poller {
         }
     }
 
-    /// Whether a regular file is ready. epoll cannot watch those, so its descriptor does not show
-    /// it.
+    /// Whether epoll has a ready file that it cannot watch, such as a regular file. The epoll
+    /// descriptor does not become readable for those files.
     pub(crate) fn has_ready_files(&self) -> bool {
         matches!(&self.watcher, Watcher::Epoll(epoll) if epoll.ready_files().next().is_some())
     }

@@ -17,13 +17,13 @@ const NO_PIPE: c_int = -1;
 /// Signals that we refuse, since returning from their handler reruns the faulting instruction.
 const FAULTS: [c_int; 4] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE];
 
-/// In the pipe, in place of a sender's pid: look at [`Route::overflow`].
+/// Sent down the pipe instead of a pid, to make the loop check [`Route::overflow`].
 const OVERFLOWED: i32 = -1;
 /// The most deliveries that are taken at once, so that a flood cannot starve other entries.
 const BATCH: usize = 32;
 
 struct Route {
-    /// The process that watches the signal, or 0. A forked child finds its parent here.
+    /// The pid that watches the signal, or 0. In a forked child it is still the parent's pid.
     owner: AtomicI32,
     pipe: AtomicI32,
     /// Deliveries for which the pipe had no room.
@@ -50,7 +50,7 @@ static ROUTES: [Route; 129] = [const {
 }; 129];
 
 impl Route {
-    /// Returns whether the pipe had room. It never splits so short a write.
+    /// Writes `sender` to the pipe, atomically. Returns false if the pipe was full.
     fn send(&self, sender: i32) -> bool {
         // SAFETY: the call reads only `sender`.
         unsafe {
@@ -92,8 +92,8 @@ extern "C" fn handler(signo: c_int, info: *mut libc::siginfo_t, _: *mut c_void) 
             }
             route.running_handlers.fetch_sub(1, SeqCst);
         } else if owner != 0 {
-            // This is a forked child, where no loop watches it. It is sent again, to meet the
-            // earlier disposition once we return.
+            // This is a forked child, where no loop watches the signal. Restore the earlier
+            // disposition and resend the signal, which arrives once this handler returns.
             route.restore(signo);
             let thread = libc::syscall(libc::SYS_gettid);
             libc::syscall(libc::SYS_rt_tgsigqueueinfo, pid, thread, signo, info);
@@ -131,7 +131,7 @@ impl Catcher {
             return Err(io::Error::new(ErrorKind::AlreadyExists, message));
         }
         if last_owner != 0 {
-            // The threads that were in the handler at the fork are not in this process.
+            // We are a forked child. Reset the count, since it counts the parent's threads.
             route.running_handlers.store(0, SeqCst);
         }
         route.overflow.store(0, SeqCst);
@@ -159,7 +159,7 @@ fn install(signo: c_int, route: &Route) -> io::Result<()> {
         action.sa_sigaction = handler as *const () as usize;
         action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
         check(libc::sigaction(signo, std::ptr::null(), &mut previous))?;
-        // A forked child inherits the handler, along with what that replaced.
+        // In a forked child our handler may be installed already. Keep the inherited `previous`.
         if previous.sa_sigaction != action.sa_sigaction {
             *route.previous.get() = previous;
         }
@@ -174,7 +174,7 @@ fn install(signo: c_int, route: &Route) -> io::Result<()> {
 
 impl Drop for Catcher {
     fn drop(&mut self) {
-        // In a forked child the handler steps aside by itself, or now serves a new loop.
+        // Do nothing in a forked child: the handler uninstalls itself, or now serves a new loop.
         if self.owner != own_pid() {
             return;
         }
@@ -189,8 +189,8 @@ impl Drop for Catcher {
     }
 }
 
-/// The sender's pid for some of the deliveries of `signo` in its `pipe`. It is 0 for those that
-/// found the pipe full.
+/// Reads a batch of deliveries of `signo` from `pipe`, and yields each sender's pid. A delivery
+/// that found the pipe full is queued again, with pid 0.
 pub(crate) fn read_senders(signo: c_int, mut pipe: &File) -> impl Iterator<Item = i32> + use<> {
     let mut records = [[0; size_of::<i32>()]; BATCH];
     // The only possible error is an empty pipe.

@@ -14,5 +14,5 @@ use x86_64 as native;
 
 pub(crate) use native::cpu::*;
 
-/// No page is smaller.
+/// The smallest page size on either processor.
 pub(crate) const MIN_PAGE_SIZE: usize = 4096;

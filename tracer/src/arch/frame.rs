@@ -1,6 +1,6 @@
 //! The registers of one stack frame.
 
-/// Pointer authentication signs a return address in the bits above these.
+/// The address bits of a return address. Pointer authentication puts its signature above them.
 pub(super) const AARCH64_ADDRESS_MASK: u64 = (1 << 48) - 1;
 
 /// The registers that a walk needs, as they are in one frame.
@@ -9,7 +9,7 @@ pub(crate) struct FrameRegisters {
     pub(crate) pc: u64,
     pub(crate) stack_pointer: u64,
     pub(super) frame_pointer: u64,
-    /// The register that a call puts its return address in. Only the innermost frame has it.
+    /// The link register. `None` on x86-64, and in every frame but the innermost.
     pub(super) link: Option<u64>,
 }
 

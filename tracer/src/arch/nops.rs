@@ -4,7 +4,7 @@ use object::elf;
 
 use super::{aarch64, x86_64};
 
-/// The encodings that a site may hold; none for a processor that is not known.
+/// The nop encodings that a site may hold. The list is empty for an unknown processor.
 pub(crate) fn nops(machine: elf::Machine, big_endian: bool) -> &'static [&'static [u8]] {
     match (machine, big_endian) {
         (elf::EM_X86_64 | elf::EM_386, _) => x86_64::scan::NOPS,

@@ -2,7 +2,7 @@
 
 use crate::units::Address;
 
-/// A general register, whole, by its number in the `register.rs` of its processor.
+/// A full-width general register, numbered as in its processor's `register.rs`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Register(pub(super) u8);
 
@@ -19,7 +19,7 @@ pub(crate) enum IndexWidth {
 pub(crate) struct Index {
     pub(super) register: Register,
     pub(super) width: IndexWidth,
-    /// A power of two.
+    /// The factor by which the index is multiplied, a power of two.
     pub(super) scale: u8,
 }
 
@@ -35,7 +35,7 @@ impl Index {
     }
 }
 
-/// The error says why the operand cannot be read. It is `None` for an unknown syntax.
+/// A parse result. The error says why the operand is unreadable, or is `None` for unknown syntax.
 pub(super) type Parsed<T> = Result<T, Option<String>>;
 
 /// An unsigned number as an assembler reads it: in decimal, octal or hexadecimal.
@@ -81,7 +81,7 @@ pub(super) fn sum(
 /// What a memory operand's displacement counts from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Anchor {
-    /// Address 0.
+    /// The displacement counts from address 0.
     Absolute,
     /// The displacement is an address as linked, so the file's load bias must be added.
     Image,

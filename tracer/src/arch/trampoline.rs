@@ -17,7 +17,7 @@ pub(crate) struct RingLayout {
     pub(crate) size: i32,
     pub(crate) address: i32,
     pub(crate) was_full: i32,
-    /// Whether hooks record calls too. Only its time then orders a hit among those.
+    /// Whether the preloaded hooks also record. Hits and calls are then ordered only by timestamp.
     #[cfg_attr(target_arch = "x86_64", expect(dead_code, reason = "no two readings are equal"))]
     pub(crate) is_beside_hooks: bool,
     /// The bit positions of the length and the time in a record's header.
@@ -32,7 +32,7 @@ pub(crate) enum Position {
     /// The hit is not recorded yet, so the thread can safely restart at the site.
     BeforeCommit,
     AfterCommit,
-    /// At the copy of the instruction at this address. Its registers are the program's.
+    /// At the copy of the instruction from this address. The registers hold the program's values.
     AtCopy(u64),
     /// At the jump back to this address.
     AtEnd(u64),

@@ -86,7 +86,7 @@ pub(crate) fn method(isa: Isa, row: &UnwindTableRow<usize>) -> Method {
     let return_address = match row.register(return_address) {
         Some(RegisterRule::Offset(at)) => at,
         Some(RegisterRule::Undefined) => return Method::Outermost,
-        // No rule ends the walk only on x86-64. An aarch64 leaf keeps its return address in x30.
+        // With no rule, an x86-64 frame has no caller. On aarch64, x30 holds the address.
         None if isa == Isa::X86_64 => return Method::Outermost,
         _ => return Method::Expressions,
     };
@@ -141,7 +141,7 @@ pub(crate) fn apply(
         if offsets.is_from_frame_pointer { frame.frame_pointer } else { frame.stack_pointer };
     let cfa = base.checked_add_signed(offsets.cfa)?;
     let frame_pointer = match offsets.frame_pointer.map(|at| cfa.wrapping_add_signed(at)) {
-        // A slot below the stack pointer was already popped, so the register will do instead.
+        // A slot below the stack pointer was already popped. If unreadable, use the register.
         Some(slot) if slot < frame.stack_pointer => read(slot).unwrap_or(frame.frame_pointer),
         Some(slot) => read(slot)?,
         None => frame.frame_pointer,

@@ -39,7 +39,8 @@ pub(crate) struct Link {
 }
 
 impl Helper {
-    /// Runs `work` in a child process called `name`. Our descriptors, bar `shared`, are off limits.
+    /// Runs `work` in a child process called `name`. Of our descriptors, the child keeps only
+    /// `shared`, standard error and the log.
     pub(crate) fn spawn(
         name: &CStr,
         shared: &[BorrowedFd<'_>],
@@ -179,7 +180,7 @@ impl Link {
     pub(crate) fn is_near_cpu_limit(&self) -> bool {
         let Ok((_, seconds)) = getrlimit(Resource::RLIMIT_CPU) else { return false };
         let Ok(used) = ClockId::CLOCK_PROCESS_CPUTIME_ID.now() else { return false };
-        // What is left must be enough to detach from many threads.
+        // Keep up to 5 s of CPU time in reserve, to detach from a target with many threads.
         let limit = Duration::from_secs(seconds);
         Duration::from(used) >= limit - (limit / 2).min(Duration::from_secs(5))
     }

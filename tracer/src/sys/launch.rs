@@ -75,7 +75,7 @@ impl Launch {
         self
     }
 
-    /// Starts the command with these signals ignored. It cannot inherit SIG_IGN if we catch them.
+    /// Starts the command with these signals ignored, even if we have handlers for them.
     pub(crate) fn ignoring(self, ignored: Vec<i32>) -> Self {
         Self { ignored, ..self }
     }

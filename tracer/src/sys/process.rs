@@ -29,10 +29,9 @@ pub(crate) fn send_signal(pid: u32, signal: libc::c_int) -> nix::Result<()> {
     Errno::result(unsafe { libc::kill(pid.cast_signed(), signal) }).map(drop)
 }
 
-/// How many bytes wait in a pipe.
 pub(crate) fn bytes_in_pipe(pipe: BorrowedFd<'_>) -> io::Result<usize> {
     let mut count: libc::c_int = 0;
-    // SAFETY: this request writes one int, and `count` is one.
+    // SAFETY: FIONREAD writes one `int`, and `count` has that type.
     Errno::result(unsafe { libc::ioctl(pipe.as_raw_fd(), libc::FIONREAD, &raw mut count) })?;
     Ok(count as usize)
 }

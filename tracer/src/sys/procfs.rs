@@ -104,7 +104,7 @@ fn numbered(directory: &str) -> Vec<u32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
-/// The threads of `pid`; none if it is gone.
+/// The threads of `pid`. The list is empty if the process is gone.
 pub(crate) fn threads(pid: u32) -> Vec<u32> {
     numbered(&format!("/proc/{pid}/task"))
 }
@@ -140,7 +140,6 @@ pub(crate) fn address_space_limit(tid: u32) -> Option<u64> {
     line.split_whitespace().next()?.parse().ok()
 }
 
-/// The process that a thread belongs to.
 pub(crate) fn process(tid: u32) -> Option<u32> {
     let [process] = status(tid, ["Tgid:"]);
     process?.parse().ok()

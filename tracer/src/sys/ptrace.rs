@@ -112,7 +112,6 @@ pub(crate) fn is_fault(signal: c_int, code: c_int) -> bool {
     FAULT_SIGNALS.contains(&signal) && code > 0
 }
 
-/// A signal's bit in a mask.
 pub(crate) const fn signal_bit(signal: c_int) -> u64 {
     1 << (signal - 1)
 }
@@ -182,8 +181,8 @@ impl Tracee {
         }
     }
 
-    /// After [`Self::restart_endless_wait`]: whether a wait still fails with EINTR that would have
-    /// gone on untraced. `signal` is the one that stopped it, or 0 for PTRACE_INTERRUPT.
+    /// Whether tracing made a system call fail with EINTR. Call it after
+    /// [`Self::restart_endless_wait`]. `signal` stopped the thread, or is 0 for PTRACE_INTERRUPT.
     pub(crate) fn has_broken_wait(self, signal: c_int) -> bool {
         let has_failed = |registers: Registers| {
             registers.syscall_number() >= 0 && registers.syscall_result() == -i64::from(libc::EINTR)
@@ -199,9 +198,9 @@ impl Tracee {
         self.command(libc::PTRACE_SETOPTIONS, OPTIONS | extra).is_ok()
     }
 
-    /// The address of its `struct rseq`, if it has one. Kernels before 5.13 do not say.
+    /// The address of the thread's `struct rseq`. `None` if it has none, or before Linux 5.13.
     pub(crate) fn rseq_area(self) -> Option<u64> {
-        // SAFETY: the request writes at most as many bytes as it is told.
+        // SAFETY: the request writes at most the size that we pass, which is the buffer's size.
         let address: u64 = unsafe { self.get(GET_RSEQ_CONFIGURATION, size_of::<u64>()) }?;
         (address != 0).then_some(address)
     }
@@ -269,7 +268,6 @@ impl Tracee {
         let _ = unsafe { self.request(libc::PTRACE_SETSIGINFO, 0, &raw const *info as usize) };
     }
 
-    /// The `si_code` of [`Self::signal_info`].
     pub(crate) fn signal_code(self) -> Option<c_int> {
         self.signal_info().map(|info| info.si_code)
     }
@@ -298,12 +296,12 @@ impl Tracee {
 
     /// The blocked signals; bit 0 is signal 1.
     pub(crate) fn mask(self) -> Option<u64> {
-        // SAFETY: the request writes as many bytes as it is told.
+        // SAFETY: the request writes the 8 bytes that we ask for into a `u64`.
         unsafe { self.get(GET_SIGMASK, size_of::<u64>()) }
     }
 
     pub(crate) fn set_mask(self, mask: u64) {
-        // SAFETY: the request reads as many bytes as it is told.
+        // SAFETY: the request reads only the 8 bytes of `mask`.
         let _ = unsafe { self.request(SET_SIGMASK, size_of::<u64>(), &raw const mask as usize) };
     }
 
@@ -311,7 +309,7 @@ impl Tracee {
     pub(crate) fn syscall(self) -> nix::Result<Syscall> {
         // `struct ptrace_syscall_info`: op and arch, ip, sp, then nr and args, or the result.
         let mut info: [u64; 10] = [0; 10];
-        // SAFETY: the request writes at most as many bytes as it is told.
+        // SAFETY: the request writes at most the size that we pass, which is the buffer's size.
         unsafe { self.request(GET_SYSCALL_INFO, size_of_val(&info), &raw mut info as usize) }?;
         let [head, _, _, first, args @ ..] = info;
         match head as u8 {

@@ -236,7 +236,7 @@ unsafe fn run(prepared: &Prepared<'_>) -> ! {
         }
         // Yama lets only ancestors trace a process, and the ptrace back end's agent is not one.
         libc::prctl(libc::PR_SET_PTRACER, libc::c_ulong::from(prepared.tracer));
-        // Rust ignores SIGPIPE, and an ignored signal would stay so across `exec`.
+        // Reset SIGPIPE: Rust's runtime ignores it, and the command would inherit that.
         libc::signal(libc::SIGPIPE, libc::SIG_DFL);
         for &signal in prepared.ignored {
             libc::signal(signal, libc::SIG_IGN);

@@ -9,7 +9,7 @@ use super::procfs::status;
 /// The fields of a thread's `stat` file that we use.
 pub(crate) struct Stat<'a> {
     pub(crate) comm: &'a [u8],
-    /// The ignored signals and, below, the caught ones, as masks of signals 1 to 31.
+    /// `ignored` and `caught` are masks of signals 1 to 31, in which bit 0 is signal 1.
     pub(crate) ignored: u64,
     pub(crate) caught: u64,
     pub(crate) cpu: u32,
@@ -70,7 +70,7 @@ pub(crate) fn catches(tid: u32, signal: i32) -> bool {
     is_in_mask(tid, "SigCgt:", signal)
 }
 
-/// Whether its process ignores `signal`, by its own wish or by default.
+/// Whether the thread's process ignores `signal`, through SIG_IGN or by default.
 pub(crate) fn ignores(tid: u32, signal: i32) -> bool {
     let is_harmless = matches!(signal, libc::SIGCHLD | libc::SIGURG | libc::SIGWINCH);
     is_in_mask(tid, "SigIgn:", signal) || (is_harmless && !catches(tid, signal))
@@ -86,7 +86,7 @@ fn is_in_mask(tid: u32, key: &str, signal: i32) -> bool {
     signal > 0 && mask().is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
 }
 
-/// A thread's ids, in our PID namespace and each one below it.
+/// A thread's ids in our PID namespace and in each one nested in it. `tid` may appear twice.
 pub(crate) fn ids(tid: u32) -> Vec<u32> {
     let [inner] = status(tid, ["NSpid:"]).map(Option::unwrap_or_default);
     inner.split_whitespace().filter_map(|id| id.parse().ok()).chain([tid]).collect()

@@ -18,7 +18,7 @@ impl ClockOffset {
         const PATH: &str = "/proc/self/timens_offsets";
         check_is_entered()?;
         match fs::read(PATH) {
-            // The kernel has no time namespaces.
+            // The file is missing if the kernel has no time namespaces, so the offset is 0.
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self(0)),
             text => timens::monotonic_offset(&text.during(|| format!("cannot read {PATH}"))?)
                 .map(Self)

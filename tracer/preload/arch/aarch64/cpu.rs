@@ -70,7 +70,7 @@ pub(crate) fn cycles() -> u64 {
 #[inline]
 pub(crate) fn thread_state() -> *const u8 {
     let thread: *const u8;
-    // SAFETY: the initial-exec model, which suits a library that is loaded at start.
+    // SAFETY: this only computes an address. Initial-exec TLS is valid in a preloaded library.
     unsafe {
         asm!(
             "adrp {0}, :gottprel:sdt_thread",
@@ -89,7 +89,7 @@ pub(crate) fn thread_state() -> *const u8 {
 pub(crate) fn libc_rseq_area() -> Option<*mut u8> {
     let offset: *const isize;
     let thread: *mut u8;
-    // SAFETY: the address of a weak symbol is null if nothing defines it.
+    // SAFETY: `offset` points to glibc's `__rseq_offset`, or is null if that symbol is undefined.
     unsafe {
         asm!(
             ".weak __rseq_offset",

@@ -5,14 +5,14 @@ use core::ffi::c_void;
 
 use crate::exec;
 
-/// The body of a hook.
+/// Jumps to `$run`, adding the caller's stack pointer, return address and frame pointer.
 macro_rules! enter_hook {
     ($run:path) => {
         core::arch::naked_asm!("mov x2, sp", "mov x3, x30", "mov x4, x29", "b {}", sym $run)
     };
 }
 
-/// The body of wrapper number `$index`.
+/// Jumps to `$wrap`, with the wrapper's `$index` in a scratch register.
 macro_rules! enter {
     ($index:literal, $wrap:path) => {
         core::arch::naked_asm!("mov x9, {}", "b {}", const $index, sym $wrap)
@@ -41,6 +41,6 @@ pub(in crate::arch) unsafe extern "C" fn wrap() {
 /// # Safety
 /// `saved` must point to the registers that [`wrap`] has stored.
 unsafe extern "C" fn before(index: usize, saved: *const usize) -> *mut c_void {
-    // SAFETY: the arguments on the stack follow those from the eight registers.
+    // SAFETY: `wrap` saved x0 to x7 just below the stack arguments, so they form one array.
     unsafe { exec::before(index, |at| saved.add(at).read()) }
 }

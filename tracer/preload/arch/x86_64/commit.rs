@@ -24,7 +24,7 @@ impl Ring {
         words: [u64; MAX_HOOK_WORDS],
         head: Head,
     ) -> bool {
-        // SAFETY: the descriptor is a `struct rseq_cs`, and its address goes in `rseq.rseq_cs`.
+        // SAFETY: `guard.rseq` is this thread's rseq area, and the caller vouches for `place`.
         unsafe {
             asm!(
                 ".pushsection .data.rel.ro, \"aw\"",

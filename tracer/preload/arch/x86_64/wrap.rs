@@ -5,14 +5,14 @@ use core::ffi::c_void;
 
 use crate::exec;
 
-/// The body of a hook.
+/// Jumps to `$run`, adding the caller's stack pointer, return address and frame pointer.
 macro_rules! enter_hook {
     ($run:path) => {
         core::arch::naked_asm!("lea rdx, [rsp + 8]", "mov rcx, [rsp]", "mov r8, rbp", "jmp {}", sym $run)
     };
 }
 
-/// The body of wrapper number `$index`.
+/// Jumps to `$wrap`, with the wrapper's `$index` in a scratch register.
 macro_rules! enter {
     ($index:literal, $wrap:path) => {
         core::arch::naked_asm!("mov r11d, {}", "jmp {}", const $index, sym $wrap)
@@ -38,6 +38,6 @@ pub(in crate::arch) unsafe extern "C" fn wrap() {
 /// # Safety
 /// `saved` must point to what [`wrap`] has pushed.
 unsafe extern "C" fn before(index: usize, saved: *const usize) -> *mut c_void {
-    // SAFETY: six registers come first. After rax and the return address, the stack has the rest.
+    // SAFETY: `saved` holds six arguments, rax, the return address, and then the stack arguments.
     unsafe { exec::before(index, |at| saved.add(if at < 6 { at } else { at + 2 }).read()) }
 }

@@ -28,7 +28,7 @@ pub(crate) fn return_slot(registers: &Registers) -> u64 {
     registers.stack_pointer().wrapping_sub(8)
 }
 
-/// Just after a return: what [`return_slot`] was.
+/// Given the registers just after a return, computes what [`return_slot`] gave at the entry.
 pub(crate) fn popped_return_slot(registers: &Registers) -> u64 {
     return_slot(registers)
 }

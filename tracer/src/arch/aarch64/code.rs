@@ -5,7 +5,7 @@ use super::scan::NOP;
 
 /// `brk 0`.
 pub(crate) const TRAP: [u8; 4] = 0xd420_0000_u32.to_le_bytes();
-/// The `si_code` of its SIGTRAP.
+/// The `si_code` of the SIGTRAP that [`TRAP`] raises.
 pub(crate) const TRAP_CODE: libc::c_int = libc::TRAP_BRKPT;
 /// What the kernel plants for a uprobe: `brk 5`.
 pub(crate) const UPROBE_TRAP: [u8; 4] = 0xd420_00a0_u32.to_le_bytes();

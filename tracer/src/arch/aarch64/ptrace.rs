@@ -32,13 +32,13 @@ unsafe fn transfer<T: ?Sized>(
 
 fn get_word<T: Default + Into<i128>>(tid: u32, set: c_int) -> Option<T> {
     let mut value = T::default();
-    // SAFETY: `T` is an integer.
+    // SAFETY: `T` is an integer, so any bytes are valid for it.
     unsafe { transfer(libc::PTRACE_GETREGSET as _, tid, set, &mut value) }.map(|_| value)
 }
 
 pub(crate) fn registers(tid: u32) -> Option<Registers> {
     let mut all = UserRegisters::default();
-    // SAFETY: it holds only integers.
+    // SAFETY: the buffer holds only integers, so any bytes are valid for it.
     let size = unsafe { transfer(libc::PTRACE_GETREGSET as _, tid, libc::NT_PRSTATUS, &mut all) }?;
     let is_compat = size < size_of::<UserRegisters>();
     if is_compat {
@@ -51,7 +51,7 @@ pub(crate) fn registers(tid: u32) -> Option<Registers> {
 pub(crate) fn set_registers(tid: u32, registers: &Registers) {
     let mut all = registers.all;
     if !registers.is_compat {
-        // SAFETY: it holds only integers.
+        // SAFETY: the buffer holds only integers, so any bytes are valid for it.
         unsafe { transfer(libc::PTRACE_SETREGSET as _, tid, libc::NT_PRSTATUS, &mut all) };
     }
 }
@@ -59,7 +59,7 @@ pub(crate) fn set_registers(tid: u32, registers: &Registers) {
 /// The bytes of `vN`.
 pub(crate) fn vector_register(tid: u32, number: u8) -> Option<[u8; 16]> {
     let mut all = [[0_u8; 16]; 32];
-    // SAFETY: it holds only bytes.
+    // SAFETY: the buffer is plain bytes, so any contents are valid.
     unsafe { transfer(libc::PTRACE_GETREGSET as _, tid, libc::NT_PRFPREG, &mut all) }?;
     all.get(usize::from(number)).copied()
 }
@@ -69,21 +69,21 @@ pub(crate) fn vector_register(tid: u32, number: u8) -> Option<[u8; 16]> {
 pub(crate) struct VectorState(Option<Vec<u8>>);
 
 impl VectorState {
-    /// `None` if it cannot be kept, as in SME's streaming mode, which a system call ends.
+    /// Saves the registers. `None` on failure, or in SME streaming mode, which a system call ends.
     pub(crate) fn save(tid: u32) -> Option<Self> {
         if live_size(tid, NT_ARM_SSVE).is_some() {
             return None;
         }
         let Some(size) = live_size(tid, NT_ARM_SVE) else { return Some(Self(None)) };
         let mut all = vec![0; size];
-        // SAFETY: it holds only bytes.
+        // SAFETY: the buffer is plain bytes, so any contents are valid.
         unsafe { transfer(libc::PTRACE_GETREGSET as _, tid, NT_ARM_SVE, &mut all[..]) }?;
         Some(Self(Some(all)))
     }
 
     pub(crate) fn restore(&mut self, tid: u32) {
         if let Some(all) = &mut self.0 {
-            // SAFETY: it holds only bytes.
+            // SAFETY: the buffer is plain bytes, so any contents are valid.
             unsafe { transfer(libc::PTRACE_SETREGSET as _, tid, NT_ARM_SVE, &mut all[..]) };
         }
     }
@@ -93,14 +93,14 @@ impl VectorState {
 fn live_size(tid: u32, set: c_int) -> Option<usize> {
     const SVE_PT_REGS_SVE: u32 = 1;
     let mut header = [0_u32; 4];
-    // SAFETY: it holds only integers.
+    // SAFETY: the buffer holds only integers, so any bytes are valid for it.
     unsafe { transfer(libc::PTRACE_GETREGSET as _, tid, set, &mut header) }?;
     let [size, _, _, flags] = header;
     let has_vectors = flags & SVE_PT_REGS_SVE != 0 && size as usize > size_of_val(&header);
     has_vectors.then_some(size as usize)
 }
 
-/// Calls are never copied here.
+/// Always false, because on aarch64 a call is never run from a copy.
 pub(crate) fn copy_breaks_shadow_stack(_tid: u32, _code: &[u8]) -> bool {
     false
 }
@@ -139,7 +139,7 @@ fn first_argument(tid: u32, registers: &Registers) -> Option<u64> {
         return None;
     }
     let set_number = |mut number: c_int| {
-        // SAFETY: it is an integer.
+        // SAFETY: any bytes are valid for an integer.
         unsafe { transfer(libc::PTRACE_SETREGSET as _, tid, NT_ARM_SYSTEM_CALL, &mut number) }
     };
     let number: c_int = get_word(tid, NT_ARM_SYSTEM_CALL)?;

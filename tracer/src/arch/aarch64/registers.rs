@@ -75,7 +75,7 @@ impl Registers {
         self.all.general[register].cast_signed()
     }
 
-    /// The result overwrites the first argument, in x0.
+    /// The result of the system call that just returned. It overwrites the first argument, in x0.
     pub(crate) fn syscall_result(&self) -> i64 {
         self.all.general[0].cast_signed()
     }

@@ -12,7 +12,7 @@ pub(crate) const EXIT_ABI: Option<u32> = Some(NATIVE_ABI);
 /// `exit_group`, as a 32-bit call.
 pub(crate) const COMPAT_EXIT_GROUP: i64 = 248;
 
-/// Makes each perf sample end in the ABI of its registers.
+/// The perf option that adds user registers to each sample. Their ABI word shows 32-bit calls.
 pub(crate) const PERF_REGISTERS: &str = "--user-regs=pc";
 /// [`PERF_REGISTERS`] as a `sample_regs_user` mask.
 pub(crate) const PERF_REGISTER_MASK: u64 = 1 << 32;

@@ -12,7 +12,7 @@ pub(crate) fn integer_registers(is_result: bool) -> Vec<Register> {
     if is_result { vec![AX] } else { vec![DI, SI, DX, CX, R8, R9] }
 }
 
-/// At a function's first instruction: the stack arguments lie above the return address.
+/// Where stack argument `index` is at a function's entry. They start above the return address.
 pub(crate) fn stack_argument(index: i64) -> Operand {
     Operand::Memory(Memory::behind(SP, 8 + 8 * index))
 }
@@ -32,7 +32,7 @@ pub(crate) fn return_slot(registers: &Registers) -> u64 {
     registers.stack_pointer()
 }
 
-/// Just after a return: what [`return_slot`] was.
+/// Given the registers just after a return, computes what [`return_slot`] gave at the entry.
 pub(crate) fn popped_return_slot(registers: &Registers) -> u64 {
     registers.stack_pointer().wrapping_sub(8)
 }

@@ -12,7 +12,7 @@ pub(in crate::arch) fn parse(text: &str, symbols: &Symbols<'_>) -> Parsed<Operan
 
 pub(in crate::arch) fn suits_stock_perf(text: &str, operand: &Operand) -> bool {
     match operand {
-        // Intel syntax.
+        // perf cannot parse Intel syntax, which has no `%`.
         _ if !text.contains('%') => false,
         Operand::Register(_) => true,
         Operand::Memory(memory) => {
@@ -85,7 +85,8 @@ fn symbol(text: &str, symbols: &Symbols<'_>) -> Parsed<(u64, Anchor)> {
     match (modifier.to_ascii_lowercase().as_str(), symbols.tls_size) {
         ("", _) => Ok((value, Anchor::Image)),
         ("tpoff", Some(size)) => Ok((value.wrapping_sub(size), Anchor::Absolute)),
-        // Libraries only: in an executable the linker may relax the code but not the note.
+        // Trust this only in a library. In an executable the linker may relax the TLS access
+        // without updating the note.
         ("dtpoff", _) if symbols.is_library => Ok((value, Anchor::Absolute)),
         _ => Err(None),
     }

@@ -4,7 +4,7 @@ use super::scan::{NOPS, SHORT_NOP};
 
 /// `int3`.
 pub(crate) const TRAP: [u8; 1] = [0xcc];
-/// The `si_code` of its SIGTRAP.
+/// The `si_code` of the SIGTRAP that [`TRAP`] raises.
 pub(crate) const TRAP_CODE: libc::c_int = libc::SI_KERNEL;
 /// What the kernel plants for a uprobe.
 pub(crate) const UPROBE_TRAP: [u8; 1] = TRAP;
@@ -17,7 +17,7 @@ pub(crate) const ALIGNMENT: usize = 1;
 
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 
-/// How far past its site the long nop lies, where it has one.
+/// The offset of the long nop from the start of a site that has one.
 pub(crate) const LONG_NOP_OFFSET: u64 = SHORT_NOP.len() as u64;
 
 /// An instruction that we emulate in a stopped thread's registers: `mov $NUMBER, %eax`, with which

@@ -37,7 +37,7 @@ pub(crate) fn vector_register(tid: u32, number: u8) -> Option<[u8; 16]> {
     words.map(u32::to_le_bytes).as_flattened().try_into().ok()
 }
 
-/// The vector registers that a system call would change. Here it changes none.
+/// The vector registers to save around a system call. Empty, since x86-64 preserves them all.
 pub(crate) struct VectorState;
 
 impl VectorState {

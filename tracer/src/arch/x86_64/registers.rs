@@ -4,7 +4,6 @@ use super::code::Emulated;
 use crate::arch::frame::FrameRegisters;
 use crate::arch::operand::{Anchor, Memory, Register};
 
-/// What PTRACE_GETREGS gives.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(crate) struct Registers(pub(super) libc::user_regs_struct);

@@ -32,7 +32,7 @@ pub(crate) fn relocate(code: &[u8], address: u64, slot: u64) -> Option<Vec<u8>> 
         let distance = i32::try_from(distance.cast_signed()).ok()?;
         copy[parts.displacement_offset()..][..4].copy_from_slice(&distance.to_le_bytes());
     }
-    // A call must leave the true return address, or exceptions could not find their way up.
+    // A copied call must push the original return address, or exceptions could not unwind.
     Some(match instruction.code() {
         Code::Call_rel32_64 => {
             // push 14(%rip): pushes the return address, which is stored after the jump.

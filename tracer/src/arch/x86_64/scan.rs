@@ -29,7 +29,7 @@ pub(in crate::arch) fn data_references(code: &[u8], address: u64) -> Vec<u64> {
     references.collect()
 }
 
-/// Does not decode: any five bytes that look like a `call rel32` or a `jmp rel32` count.
+/// Finds the targets of all bytes that look like a `call rel32`, or else like a `jmp rel32`.
 pub(in crate::arch) fn branch_targets(code: &[u8], address: u64, is_call: bool) -> Vec<u64> {
     let wanted: u8 = if is_call { 0xe8 } else { 0xe9 };
     let target = |(at, &[opcode, distance @ ..]): (u64, &[u8; 5])| {

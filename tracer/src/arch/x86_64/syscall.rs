@@ -12,7 +12,7 @@ pub(crate) const EXIT_ABI: Option<u32> = None;
 /// `exit_group`, as a 32-bit call.
 pub(crate) const COMPAT_EXIT_GROUP: i64 = 252;
 
-/// Makes each perf sample end in the ABI of its registers, then cx and ip.
+/// The perf option that appends to each sample the user registers' ABI word, then cx and ip.
 pub(crate) const PERF_REGISTERS: &str = "--user-regs=cx,ip";
 /// [`PERF_REGISTERS`] as a `sample_regs_user` mask.
 pub(crate) const PERF_REGISTER_MASK: u64 = 1 << 2 | 1 << 8;

@@ -10,7 +10,7 @@ pub(super) const ZERO: u32 = 31;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Label(usize);
 
-/// The operations on two registers, of which the second is shifted left.
+/// The instructions that take two source registers. The second source can be shifted left.
 #[derive(Clone, Copy)]
 pub(super) enum Operation {
     Add = 0x0b,
@@ -63,7 +63,6 @@ impl Assembler {
         self.words.push(word);
     }
 
-    /// The size of the code so far, in bytes.
     pub(super) fn size(&self) -> u64 {
         self.words.len() as u64 * LENGTH
     }
@@ -77,7 +76,6 @@ impl Assembler {
         self.labels[label.0] = self.words.len();
     }
 
-    /// A new label, placed here.
     pub(super) fn here(&mut self) -> Label {
         let label = self.label();
         self.place(label);
@@ -123,13 +121,13 @@ impl Assembler {
         }
     }
 
-    /// `constant` must be within 4,095 of zero.
+    /// Emits `to = from + constant`. `constant` must be within 4,095 of zero.
     pub(super) fn add_constant(&mut self, to: u32, from: u32, constant: i32) {
         let opcode: u32 = if constant < 0 { 0xd100_0000 } else { 0x9100_0000 };
         self.emit(opcode | constant.unsigned_abs() << 10 | from << 5 | to);
     }
 
-    /// `constant` must be below 4,096.
+    /// Emits `cmp`. `constant` must be below 4,096.
     pub(super) fn compare_constant(&mut self, register: u32, constant: u32) {
         self.emit(0xf100_0000 | constant << 10 | register << 5 | ZERO);
     }

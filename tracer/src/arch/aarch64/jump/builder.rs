@@ -20,7 +20,7 @@ pub(crate) type AsmResult<T = ()> = Result<T, OutOfReach>;
 const VALUE: u32 = 0;
 const TEMPORARY: u32 = 1;
 const SOURCE: u32 = 2;
-/// The registers that point to the start of the record and, below, to its current end.
+/// `START` is the register that points to the record's start, and `END` to its current end.
 const START: u32 = 3;
 const END: u32 = 4;
 /// The register that points to the state of the thread's ring.
@@ -100,7 +100,7 @@ impl<'a> Builder<'a> {
         asm.branch(If::IsZero(END), self.bail);
         asm.operate(Compare, [ZERO, END, VALUE], 0);
         asm.branch(If::NotEqual, next_entry);
-        // A removed entry has no slot.
+        // Bail out if the entry was removed, which leaves its slot null.
         asm.branch(If::IsZero(SLOT), self.bail);
     }
 
@@ -152,13 +152,13 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Sets `to` to the value plus `offset`.
+    /// Sets register `to` to the `VALUE` register plus `offset`.
     fn offset_value(&mut self, to: u32, offset: i32) {
         self.asm.set(TEMPORARY, i64::from(offset).cast_unsigned());
         self.asm.operate(Add, [to, VALUE, TEMPORARY], 0);
     }
 
-    /// Sets the value to the address of `memory`.
+    /// Loads the address of `memory` into the value register.
     pub(crate) fn load_address(&mut self, memory: &Memory) -> AsmResult {
         let anchor = if memory.anchor == Anchor::Image { self.bias } else { 0 };
         self.asm.set(VALUE, anchor.wrapping_add_signed(memory.displacement));
@@ -176,7 +176,7 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// Sets the low `size` bytes of the value to `operand`.
+    /// Loads `operand` into the low `size` bytes of the value register.
     pub(crate) fn load(&mut self, operand: &Operand, size: u8) -> AsmResult {
         match *operand {
             Operand::Constant(value) => self.asm.set(VALUE, value),
@@ -192,7 +192,7 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// Replaces the value with the `size` bytes that lie `offset` from where it points.
+    /// Treats the value register as a pointer, and loads into it the `size` bytes at `offset`.
     pub(crate) fn load_member(&mut self, offset: i32, size: u8) -> AsmResult {
         if offset != 0 {
             self.offset_value(VALUE, offset);
@@ -201,7 +201,7 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// Extends the low `size` bytes of the value to all of it.
+    /// Sign- or zero-extends the low `size` bytes of the value register to 64 bits.
     pub(crate) fn extend(&mut self, size: u8, is_signed: bool) -> AsmResult {
         if matches!(size, 1 | 2 | 4) {
             self.asm.extract(VALUE, VALUE, 0..8 * u32::from(size), is_signed);
@@ -214,7 +214,7 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// Sets the source to the value plus `offset`.
+    /// Sets the source register to the value register plus `offset`.
     pub(crate) fn set_source(&mut self, offset: i32) -> AsmResult {
         self.offset_value(SOURCE, offset);
         Ok(())
@@ -230,7 +230,7 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// Appends `word`, and leaves the value as it is.
+    /// Appends `word` to the record, and leaves the value register unchanged.
     pub(crate) fn put_word(&mut self, word: u64) -> AsmResult {
         self.asm.set(TEMPORARY, word);
         self.put(TEMPORARY);
@@ -244,9 +244,9 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// Appends a header word: `form` in byte 0, and the source's misalignment in byte 1 and in
-    /// `SPARE`. It then rounds the source down to a word boundary, so that no load strays into a
-    /// page that the data does not touch.
+    /// Appends a header word, with `form` in byte 0 and the source's misalignment in byte 1. Rounds
+    /// the source down to a word boundary, so that no load strays into another page. Leaves the
+    /// misalignment in `SPARE`, and the header's address in `FORM`.
     fn put_form(&mut self, form: u8) {
         let asm = &mut self.asm;
         asm.extract(SPARE, SOURCE, 0..3, false);
@@ -264,7 +264,7 @@ impl<'a> Builder<'a> {
         self.put_form(form);
         let asm = &mut self.asm;
         let end = asm.label();
-        // The bytes before the text must not count as NULs.
+        // Set the bytes that precede the text in its first word to 0xff, so that none is a NUL.
         asm.operate(Add, [SPARE, ZERO, SPARE], 3);
         asm.set(VALUE, 1);
         asm.shift_left([VALUE, VALUE, SPARE]);

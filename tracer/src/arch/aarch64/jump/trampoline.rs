@@ -34,7 +34,6 @@ pub(crate) struct Trampoline {
     pub(super) body: u64,
     pub(super) done: u64,
     pub(super) back: u64,
-    /// Where the branch back goes.
     pub(super) resume_at: u64,
     pub(super) bail: u64,
     pub(super) trap: u64,
@@ -50,7 +49,7 @@ impl Trampoline {
         self.entry
     }
 
-    /// Where a thread goes on, once its hit has been taken.
+    /// The address at which a thread resumes after the agent has recorded its hit.
     pub(crate) fn resume_at(&self) -> u64 {
         self.resume_at
     }
@@ -91,7 +90,7 @@ impl Trampoline {
         Some(())
     }
 
-    /// For a thread that cannot be unwound: makes it give up its record, and run into the trap.
+    /// If the thread is writing a record, sends it to `bail`. Used when [`Self::unwind`] fails.
     pub(crate) fn abandon_record(&self, registers: &mut Registers) {
         if (self.body..self.done).contains(&registers.pc()) {
             registers.set_pc(self.bail);

@@ -186,7 +186,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Sets the value to the address of `memory`.
+    /// Loads the address of `memory` into the value register.
     pub(crate) fn load_address(&mut self, memory: &Memory) -> AsmResult {
         let anchor = if memory.anchor == Anchor::Image { self.bias } else { 0 };
         self.asm.mov(rax, anchor.wrapping_add_signed(memory.displacement))?;
@@ -202,7 +202,7 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// Sets the low `size` bytes of the value to `operand`.
+    /// Loads `operand` into the low `size` bytes of the value register.
     pub(crate) fn load(&mut self, operand: &Operand, size: u8) -> AsmResult {
         match *operand {
             Operand::Constant(value) => self.asm.mov(rax, value),
@@ -221,7 +221,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Replaces the value with the `size` bytes that lie `offset` from where it points.
+    /// Treats the value register as a pointer, and loads into it the `size` bytes at `offset`.
     pub(crate) fn load_member(&mut self, offset: i32, size: u8) -> AsmResult {
         let member: AsmMemoryOperand = rax + offset;
         match size {
@@ -232,7 +232,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Extends the low `size` bytes of the value to all of it.
+    /// Sign- or zero-extends the low `size` bytes of the value register to 64 bits.
     pub(crate) fn extend(&mut self, size: u8, is_signed: bool) -> AsmResult {
         match (size, is_signed) {
             (1, true) => self.asm.movsx(rax, al),
@@ -250,7 +250,7 @@ impl<'a> Builder<'a> {
         self.asm.jz(label)
     }
 
-    /// Sets the source to the value plus `offset`.
+    /// Sets the source register to the value register plus `offset`.
     pub(crate) fn set_source(&mut self, offset: i32) -> AsmResult {
         self.asm.lea(rdx, ptr(rax + offset))
     }
@@ -260,7 +260,7 @@ impl<'a> Builder<'a> {
         self.asm.add(rsi, 8)
     }
 
-    /// Appends `word`, and leaves the value as it is.
+    /// Appends `word` to the record, and leaves the value register unchanged.
     pub(crate) fn put_word(&mut self, word: u64) -> AsmResult {
         self.asm.mov(rcx, word)?;
         self.asm.mov(qword_ptr(rsi), rcx)?;
@@ -273,8 +273,8 @@ impl<'a> Builder<'a> {
         self.asm.add(rsi, 16)
     }
 
-    /// Appends a header word: `form` in byte 0, and the source's misalignment in byte 1. It then
-    /// rounds the source down to a word boundary, so that no load strays into another page.
+    /// Appends a header word, with `form` in byte 0 and the source's misalignment in byte 1. Leaves
+    /// the misalignment in `ecx`, and aligns the source down so that no load crosses a page.
     fn put_form(&mut self, form: u8) -> AsmResult {
         let asm = &mut self.asm;
         asm.mov(ecx, edx)?;
@@ -296,7 +296,7 @@ impl<'a> Builder<'a> {
         asm.mov(in_frame(self.ring, TEXT_SLOT), rsi)?;
         asm.lea(rax, ptr(rsi + 8 * max_words))?;
         asm.mov(in_frame(self.ring, LIMIT_SLOT), rax)?;
-        // The bytes before the text must not count as NULs.
+        // Set the bytes that precede the text in its first word to 0xff, so that none is a NUL.
         asm.shl(ecx, 3)?;
         asm.mov(eax, 1)?;
         asm.shl(rax, cl)?;

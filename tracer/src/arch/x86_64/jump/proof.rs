@@ -62,8 +62,8 @@ impl<'a> Proof<'a> {
     /// and that its code may run at another address. `closed` starts in the function that contains
     /// `instruction`, and may extend into the padding after that function.
     ///
-    /// For a jump at any instruction, such as an entry or a return address, `closed` is all that
-    /// the jump covers but its first byte.
+    /// For a jump placed at an ordinary instruction, pass as `closed` the bytes that the jump
+    /// covers, except the first.
     pub(super) fn nothing_enters(&self, instruction: u64, closed: &Range<u64>) -> Shown {
         let (at, function) = self.functions.at(instruction).ok_or(UNKNOWN)?;
         let end = self.functions.entries[at].code.end;
@@ -167,7 +167,8 @@ impl<'a> Proof<'a> {
         self.landing_pads(at).ok_or(LANDING_PAD)
     }
 
-    /// Extends `parts` with all that `joined` reaches from them. Fails if any has a computed jump.
+    /// Adds the functions that `joined` links to `parts`, transitively. Fails if one has a computed
+    /// jump or cannot be decoded, or if there are too many.
     fn parts(
         &self,
         mut parts: Vec<usize>,

@@ -41,7 +41,7 @@ impl Addresses {
     }
 }
 
-/// An instruction that ends in a 32-bit distance.
+/// The kinds of instruction that the scan looks for. Each has a 32-bit offset after its opcode.
 #[derive(Clone, Copy)]
 enum Form {
     Call,
@@ -154,7 +154,7 @@ impl References {
             let Some(form) = FORMS[usize::from(pair)] else { return };
             let &[prefix, _, _, ref distance @ ..] = bytes;
             let distance = i64::from(i32::from_le_bytes(*distance));
-            // Where a call would start.
+            // The address of the byte before the displacement, which for a call is its opcode.
             let place = section.address.wrapping_add(at as u64);
             let target = place.wrapping_add(5).wrapping_add_signed(distance);
             match form {
@@ -174,7 +174,7 @@ impl References {
                         self.jumps.push((target, place));
                     }
                 }
-                // Not a pointer: the large code model finds the GOT by a `lea` of itself.
+                // The large code model finds the GOT with a `lea` of its own address: no pointer.
                 Form::Lea if distance == -7 => self.constants.insert(target),
                 // Only a `lea` into a 64-bit register (REX.W) can make a pointer.
                 Form::Lea if prefix & 0xf8 == 0x48 => self.pointers.insert(target),

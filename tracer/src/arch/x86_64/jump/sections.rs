@@ -26,11 +26,11 @@ impl Section<'_> {
 #[derive(Default)]
 pub(super) struct Sections<'a> {
     pub(super) all: Vec<Section<'a>>,
-    /// From the first code to the end of the last. Empty if that is more than [`MAX_CODE`].
+    /// The range that spans all code sections. Empty if it would be longer than [`MAX_CODE`].
     pub(super) code: Range<u64>,
     pub(super) got: Vec<Range<u64>>,
     pub(super) plt: Vec<Range<u64>>,
-    /// Whether it is not position-independent, so that pointers need no relocation.
+    /// Whether the file is linked at a fixed address, so that its pointers have no relocations.
     pub(super) has_fixed_addresses: bool,
     /// Whether some relocations keep their addend in the word that they change.
     pub(super) has_packed_relocations: bool,
@@ -77,14 +77,14 @@ impl<'a> Sections<'a> {
         sections
     }
 
-    /// The bytes from `address` to the end of its section; none if it is in none.
+    /// The bytes from `address` to the end of its section. Empty if no section contains it.
     pub(super) fn bytes_from(&self, address: u64) -> &'a [u8] {
         let above = self.all.partition_point(|section| section.address <= address);
         let section = self.all[..above].last();
         section.and_then(|it| it.bytes.get((address - it.address) as usize..)).unwrap_or_default()
     }
 
-    /// The bytes of `range`, as far as its first section has them.
+    /// The bytes of `range`, cut off at the end of the section in which it starts.
     pub(super) fn bytes(&self, range: &Range<u64>) -> &'a [u8] {
         let bytes = self.bytes_from(range.start);
         &bytes[..bytes.len().min(range.end.saturating_sub(range.start) as usize)]

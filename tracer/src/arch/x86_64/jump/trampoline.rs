@@ -49,7 +49,6 @@ pub(crate) struct Trampoline {
     /// The address of each copy, with that of its original.
     pub(super) copies: Vec<(u64, u64)>,
     pub(super) back: u64,
-    /// Where the jump back goes.
     pub(super) resume_at: u64,
     pub(super) full: u64,
     pub(super) bail: u64,
@@ -69,7 +68,7 @@ impl Trampoline {
         self.record
     }
 
-    /// Where a thread goes on, once its hit has been taken.
+    /// The address at which a thread resumes after the agent has recorded its hit.
     pub(crate) fn resume_at(&self) -> u64 {
         if self.exit == self.back { self.resume_at } else { self.exit }
     }
@@ -120,7 +119,7 @@ impl Trampoline {
         Some(())
     }
 
-    /// For a thread that cannot be unwound: makes it give up its record, and run into the trap.
+    /// If the thread is writing a record, sends it to `bail`. Used when [`Self::unwind`] fails.
     pub(crate) fn abandon_record(&self, registers: &mut Registers) {
         if (self.body..self.done).contains(&registers.pc()) {
             registers.set_pc(self.bail);

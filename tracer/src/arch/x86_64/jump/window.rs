@@ -95,7 +95,7 @@ impl Window {
         let code = code_from(start).get(..(site - start) as usize)?;
         let mut moved: Vec<Instruction> =
             Decoder::with_ip(64, code, start, DecoderOptions::NONE).into_iter().collect();
-        // Padding before the site suggests that it is a branch target, so a jump would be missed.
+        // Padding suggests that the site is a branch target, and branches would bypass our jump.
         if moved.last()?.mnemonic() == Mnemonic::Nop {
             return None;
         }
@@ -111,8 +111,8 @@ impl Window {
         self.start < self.site
     }
 
-    /// The addresses that nothing may branch to, as it would land inside the jump or on the jump
-    /// without passing the site. A site after its jump keeps its trap, so branching there is safe.
+    /// The addresses that nothing may branch to. Such a branch would land inside the jump, or
+    /// record a hit without passing the site. The site itself is always a safe target.
     pub(super) fn closed(&self) -> Range<u64> {
         if self.is_before_site() { self.start + 1..self.site } else { self.site + 1..self.end }
     }
