@@ -36,7 +36,7 @@ pub struct Checker {
     flags: Flags,
 }
 
-/// A contract, with the files that it is about.
+/// A contract, with the ELF files under test.
 pub(crate) struct Opened {
     pub(crate) source: Source,
     pub(crate) contract: Contract,
@@ -65,7 +65,7 @@ impl Checker {
         self
     }
 
-    /// Runs only the scenarios that match a `name` given this way. `*` and `?` are wildcards.
+    /// Runs only the scenarios that match `name`, which may hold `*` and `?`. It can be repeated.
     pub fn scenario(mut self, name: impl Into<String>) -> Self {
         self.flags.scenarios.push(name.into());
         self
@@ -89,7 +89,7 @@ impl Checker {
         self
     }
 
-    /// Leaves each scenario's directory in place. The report names it.
+    /// Leaves each scenario's directory in place, and names the directory in the report.
     pub fn keep(mut self, keep: bool) -> Self {
         self.flags.keep = keep;
         self
@@ -225,8 +225,8 @@ impl Checker {
         settings.variables.set(BINARY, files.binary().path());
         let found = files.by_marker();
         contract.markers.adopt_spellings(files.names());
-        // Parse the contract again if its expected values depend on the binary: on its path, or on
-        // the types of struct fields. At the first parse it may not have been built yet.
+        // Parse the contract again if its expected values depend on the binary's path or on the
+        // types of struct fields. Those were unknown at the first parse, before any build.
         let names_structs = contract.markers.values().any(|rule| rule.params.names_structs());
         if names_structs || source.text.contains(BINARY) {
             let field_types = fields::types(&contract.markers, &found);
@@ -347,7 +347,6 @@ impl Checker {
     }
 }
 
-/// Adds the files that make up a contract to `uses`.
 pub(crate) fn add_inputs(source: &Source, contract: &Contract, uses: &mut FileUses) -> Result<()> {
     uses.reads(&source.path, "a contract")?;
     for path in &contract.providers.paths {

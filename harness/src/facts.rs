@@ -24,7 +24,7 @@ pub(crate) struct Hit<'a> {
 /// An event that is not a hit, such as a fork, exec, exit or loss.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TaskEvent<'a> {
-    /// The number of the last hit before it.
+    /// The number of the last hit before this event, or 0 if there was none.
     pub(crate) after: usize,
     pub(crate) event: &'a Event,
 }
@@ -34,7 +34,7 @@ impl<'a> Hit<'a> {
         shared.subject(self.marker).of(self.event)
     }
 
-    /// The hit's key, made of these arguments. `None` if one could not be read.
+    /// The key made of the hit's values for `parts`. `None` if a value is unreadable or too long.
     pub(crate) fn key(self, parts: &[Shared]) -> Option<Key> {
         let mut key = Key::default();
         let known = |value: Value<'a>| if value.is_null() { Value::Pointer(0) } else { value };
@@ -53,12 +53,12 @@ pub(crate) struct Facts<'a> {
     pub(crate) startup: ByMarker<Vec<Hit<'a>>>,
     /// The hits that open and close the window. They are not judged, but their sites were reached.
     pub(crate) boundaries: Vec<Hit<'a>>,
-    /// Set if no hit at all can be judged, to the reason.
+    /// Why none of the hits can be judged. `None` in a normal run.
     pub(crate) unjudged: Option<Blocker>,
     /// Whether the program exited with `skip_exit`, so later hits never came. A rule then reports
     /// only failures that more hits could not have fixed.
     pub(crate) is_cut_short: bool,
-    /// In time order.
+    /// The events other than hits, in time order.
     pub(crate) task_events: Vec<TaskEvent<'a>>,
     pub(crate) loaded: Loaded<'a>,
     pub(crate) complete: bool,
@@ -81,12 +81,10 @@ impl<'a> Facts<'a> {
         self.retain(|hit| !is_early(hit));
     }
 
-    /// Every hit that is judged, in time order.
     pub(crate) fn all_hits(&self) -> Vec<Hit<'a>> {
         self.hits_of(&Vec::from_iter(self.hits.iter().map(|(id, _)| id))).collect()
     }
 
-    /// Judges only the hits that `is_kept`.
     pub(crate) fn retain(&mut self, is_kept: impl Fn(&Hit<'a>) -> bool) {
         self.hits = self.hits.map(|_, hits| hits.iter().copied().filter(&is_kept).collect());
     }
@@ -125,7 +123,7 @@ impl<'a> Facts<'a> {
             present.iter().map(move |&id| self.loaded.doubt(&self.rows[id], has_fired))
         };
         let mut doubt = doubts(true).flatten().next();
-        // With no hit at all, at least one of the files must have run.
+        // If nothing fired, trust the run only if it loaded at least one of the markers' files.
         if doubt.is_none()
             && self.hits.values().all(Vec::is_empty)
             && doubts(false).all(|it| it.is_some())
@@ -158,7 +156,7 @@ impl<'a> Facts<'a> {
         checks
     }
 
-    /// A hit's arguments. Those that have no name are `argN`.
+    /// A hit's arguments, with their names. An unnamed argument is called `argN`.
     pub(crate) fn args(
         &self,
         hit: &Hit<'a>,
@@ -189,8 +187,7 @@ impl<'a> Facts<'a> {
         finding.evidence(hits.iter().map(|hit| self.show(hit)))
     }
 
-    /// A finding that `what`, such as "the key", could not be read in these hits. `None` if there
-    /// are none.
+    /// A finding that `what`, such as "the key", was unreadable in `hits`. `None` if that is empty.
     pub(crate) fn unreadable(&self, what: &str, hits: &[Hit<'_>]) -> Option<Finding> {
         let marker = self.name(hits.first()?.marker);
         let hits_text = count(hits.len() as u64, "hit");
@@ -199,7 +196,7 @@ impl<'a> Facts<'a> {
         Some(self.with_hits(finding.help(self.why_unread(what, &hits[0])), hits))
     }
 
-    /// The advice for a hit whose `what` was not read whole.
+    /// The help text that says why `what` could not be read in full in `hit`.
     fn why_unread(&self, what: &str, hit: &Hit<'_>) -> String {
         let args: Vec<_> = self.args(hit).filter(|(_, value)| is_unread(*value)).collect();
         let named = args.iter().find(|(name, _)| what.trim_matches('`') == name);
@@ -246,7 +243,7 @@ impl<'a> Facts<'a> {
         })
     }
 
-    /// As [`Self::ambiguity`], for every argument whose name `is_shown`.
+    /// As [`Self::ambiguity`], for every argument whose name passes `is_shown`.
     pub(crate) fn any_ambiguity(&self, is_shown: impl Fn(&str) -> bool) -> Option<Finding> {
         self.rules.iter().find_map(|(marker, rule)| {
             let names = rule.params.iter().map(|param| param.name.as_deref().unwrap_or_default());
@@ -261,7 +258,6 @@ pub(crate) fn is_unread(value: Value<'_>) -> bool {
     matches!(value, Value::Unreadable(_) | Value::CutStr(_)) && !value.is_null()
 }
 
-/// The `hits` of any of `markers`, in time order.
 pub(crate) fn in_order<'a>(hits: &ByMarker<Vec<Hit<'a>>>, markers: &[MarkerId]) -> Vec<Hit<'a>> {
     let mut hits: Vec<Hit<'a>> =
         markers.iter().flat_map(|&marker| &hits[marker]).copied().collect();
@@ -282,7 +278,7 @@ pub(crate) fn brief(value: Value<'_>) -> String {
     }
 }
 
-/// A start and its end.
+/// A hit of a start marker, and the hit of the end marker that it paired with.
 #[derive(Clone, Copy)]
 pub(crate) struct Paired<'a> {
     pub(crate) start: Hit<'a>,

@@ -12,11 +12,11 @@ use serde_json::Value as Json;
 use crate::contract::CargoBin;
 use crate::marker_id::canonical;
 
-/// The binary, the libraries that the contract names, and then whatever those link.
+/// The binary, the libraries that the contract names, and then the libraries that they link.
 #[derive(Debug)]
 pub(crate) struct Files {
     pub(crate) all: Vec<ElfFile>,
-    /// How many of `all` the contract names itself.
+    /// How many files at the start of `all` were named, and not found as linked libraries.
     pub(crate) named: usize,
     /// An error for each linked library that could not be opened.
     pub(crate) missing: Vec<Error>,
@@ -59,9 +59,9 @@ impl Files {
 
     /// The named files, and the linked libraries that have markers and belong to the same project.
     ///
-    /// A system library counts only if it is named after the binary, as `libruby` is, or shares a
-    /// provider with it, or if no other file has markers. The C and C++ runtimes count only as a
-    /// last resort.
+    /// A system library counts only if it is named after the binary (like `libruby`), shares a
+    /// provider with a named file, or no other file has markers. The C and C++ runtimes count only
+    /// if nothing else has markers.
     pub(crate) fn own(&self) -> Vec<&ElfFile> {
         let (named, linked) = self.all.split_at(self.named);
         let providers: BTreeSet<&str> =

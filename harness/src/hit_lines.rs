@@ -20,8 +20,7 @@ fn number(seen: &mut HashMap<u64, usize>, value: u64) -> usize {
 }
 
 impl<'a> HitLines<'a> {
-    /// Printed for an unreadable value. The reason is left out, because it differs between back
-    /// ends.
+    /// The text for an unreadable value. It gives no reason, since back ends differ in that.
     pub(crate) const UNREADABLE: &'static str = "<unreadable>";
 
     pub(crate) fn new(hidden: &'a [String], null: &'static str) -> Self {

@@ -58,8 +58,8 @@ impl<'a> Loaded<'a> {
         loaded
     }
 
-    /// Why the run cannot be trusted for this marker, if it cannot. `has_fired` says whether it had
-    /// a hit in a file under test.
+    /// Why the run cannot be trusted for this marker, or `None` if it can. `has_fired` says whether
+    /// the marker had a hit in a file under test.
     pub(crate) fn doubt(&self, marker: &MarkerRow, has_fired: bool) -> Option<String> {
         let paths = || marker.sites.iter().map(|(site, _)| site.path.as_path());
         let among =

@@ -20,7 +20,6 @@ pub(crate) struct MarkerId(usize);
 pub(crate) struct ByMarker<T>(Vec<T>);
 
 impl<T> ByMarker<T> {
-    /// Gives each value an id, in order.
     pub(crate) fn new(values: Vec<T>) -> Self {
         Self(values)
     }
@@ -33,7 +32,6 @@ impl<T> ByMarker<T> {
         self.0.iter()
     }
 
-    /// Another table with the same ids.
     pub(crate) fn map<U>(&self, mut make: impl FnMut(MarkerId, &T) -> U) -> ByMarker<U> {
         ByMarker(self.iter().map(|(id, value)| make(id, value)).collect())
     }

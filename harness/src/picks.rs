@@ -1,5 +1,5 @@
-//! Refuses a `--flavor`, `-D` or `--scenario` that matches nothing. It is probably mistyped, and
-//! less would then be checked.
+//! Refuses a `--flavor`, `-D` or `--scenario` that matches nothing. It is probably a typo, and
+//! ignoring it would check less than the user meant.
 
 use std::collections::BTreeSet;
 

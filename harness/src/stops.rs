@@ -14,8 +14,7 @@ const MAX_STOP: Nanos = Nanos(1_000_000);
 #[derive(Default)]
 pub(crate) struct Stops {
     brief: Vec<Nanos>,
-    /// Stops at an exec or mmap, where the tracer reads and arms a new file, which can take any
-    /// time.
+    /// Stops at an exec or mmap. They have no time limit, as the tracer reads and arms a new file.
     unbounded: Vec<Nanos>,
 }
 

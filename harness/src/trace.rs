@@ -79,8 +79,8 @@ impl Sandbox {
 
     /// Runs the command to its end.
     ///
-    /// A [`Trace`] is always whole: lost events and a time-out are errors. So is a run without
-    /// namespaces, if `SDT_STRICT=1`.
+    /// A [`Trace`] is always complete: lost events and a time-out are errors. With `SDT_STRICT=1`,
+    /// so is a run without namespaces.
     pub fn run(&self) -> Result<Trace> {
         let mut job = self.job.clone();
         if job.argv[0].as_bytes().contains(&b'/') {
@@ -197,12 +197,12 @@ impl<'a> Hit<'a> {
         &self.kind.name
     }
 
-    /// The process, as the program itself sees it.
+    /// The process id, as the program itself sees it.
     pub fn pid(&self) -> u32 {
         self.event.pid
     }
 
-    /// The thread, as the program itself sees it.
+    /// The thread id, as the program itself sees it.
     pub fn tid(&self) -> u32 {
         self.event.tid
     }
@@ -212,7 +212,7 @@ impl<'a> Hit<'a> {
         self.event.time
     }
 
-    /// The argument that [`Sandbox::event`] gave this name, or else `arg1`, `arg2` and so on.
+    /// The argument called `name` in [`Sandbox::event`]. Unnamed ones are `arg1`, `arg2` and so on.
     ///
     /// # Panics
     /// If there is none.
@@ -242,7 +242,7 @@ impl Snapshot<'_> {
         self
     }
 
-    /// Lists one thread after another, by id, so that a race between them does not show.
+    /// Groups the hits by thread id, so that a race between threads does not change the text.
     pub fn by_thread(self) -> Self {
         Self { by_thread: true, ..self }
     }

@@ -7,7 +7,6 @@ use super::node::{Fault, Node, Parsed};
 use super::span::{At, Span};
 use crate::provider::{CType, Probe};
 
-/// Parses a marker's `args`, keeping each entry's place in the contract.
 pub(super) fn parse(node: &Node<'_>) -> Parsed<At<Vec<At<Param>>>> {
     let mut params = Vec::new();
     for item in node.items()? {
@@ -60,7 +59,7 @@ pub(super) fn merge(
     }
     for (at, declared) in declared.iter().enumerate() {
         let ty = match &declared.ty {
-            // A declared length is the next argument, which the contract may have renamed.
+            // The length is the next argument. Use its merged name, as the contract may rename it.
             Some(ParamType::Counted { is_text, .. }) => {
                 params[at + 1].name.as_ref().map(|length| ParamType::counted(*is_text, length))
             }

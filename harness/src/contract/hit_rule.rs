@@ -9,7 +9,7 @@ use crate::marker_id::MarkerId;
 
 /// A rule such as `expect`. Every rule with this trait also accepts `alone`, `xfail` and `when`.
 pub(crate) trait HitRule {
-    /// The keys that its TOML table may have.
+    /// The keys that the rule's TOML table may have.
     fn keys() -> Vec<&'static str>
     where
         Self: Sized;
@@ -18,12 +18,12 @@ pub(crate) trait HitRule {
     where
         Self: Sized;
 
-    /// The markers whose hits it looks at.
+    /// The markers whose hits the rule looks at.
     fn markers(&self) -> At<Vec<MarkerId>>;
 
     /// Each condition on a value, with the marker that it is about.
     fn conditions(&self) -> Vec<(MarkerId, &Condition)>;
 
-    /// The argument names that it looks up in more than one marker, such as those in `key`.
+    /// The argument names that the rule looks up in more than one marker, such as those in `key`.
     fn shared(&self) -> Vec<&Shared>;
 }

@@ -44,7 +44,7 @@ impl Limit {
         format!("{} is {}", self.statistic.0, self.bounds.value)
     }
 
-    /// The value of this limit's statistic over `spans`; `None` if there are none.
+    /// The value of this limit's statistic over `spans`; `None` if `spans` is empty.
     pub(crate) fn take(&self, spans: impl Iterator<Item = Nanos>) -> Option<Nanos> {
         let mut distribution = Distribution::default();
         for span in spans {

@@ -24,13 +24,14 @@ pub(crate) struct MarkerRule {
     /// Each spelling of the marker's name in the ELF files, such as `a-b` and `a__b`.
     pub(crate) spellings: Vec<String>,
     pub(crate) span: Span,
-    /// The positional arguments that the contract itself states, if it does.
+    /// The positional arguments in the contract's `args`. `None` if it has no `args`, or only
+    /// fields.
     pub(crate) stated: Option<At<Vec<At<Param>>>>,
     /// The marker's declaration in a provider file, if any.
     pub(crate) declared: Option<At<Probe>>,
     /// The names and types of its arguments: `stated` merged with `declared`.
     pub(crate) params: Params,
-    /// Where each entry of `args` is in the contract. They describe the last entries of `params`.
+    /// Where each entry of `args` is in the contract. These match the last entries of `params`.
     arg_spans: Vec<Span>,
     /// The type of each of `params` in the files, once their DWARF has been read.
     field_types: Vec<Option<ParamType>>,
@@ -126,7 +127,7 @@ impl MarkerRule {
         self.when.holds && !self.absent
     }
 
-    /// Whether the contract or a provider file says what its arguments are.
+    /// Whether the contract or a provider file lists the marker's arguments.
     pub(crate) fn has_arguments(&self) -> bool {
         self.stated.is_some() || self.declared.as_ref().is_some_and(|it| it.value.args.is_some())
     }
@@ -136,8 +137,7 @@ impl MarkerRule {
         self.stated.as_ref()?.value.get(at)?.value.ty.as_ref()
     }
 
-    /// Whether the string argument at `at` may have its length in the next argument, and the
-    /// contract does not settle it.
+    /// Whether the argument after string `at` may be its length, and `args` does not say if it is.
     pub(crate) fn may_be_counted(&self, at: usize) -> bool {
         let declared = self.declared.as_ref().and_then(|probe| probe.value.args.as_ref()?.get(at));
         declared.is_some_and(|arg| arg.may_be_counted) && self.stated_type(at).is_none()
@@ -149,7 +149,6 @@ impl MarkerRule {
         at.checked_sub(inherited).map_or(&self.span, |at| &self.arg_spans[at])
     }
 
-    /// The position of the argument called `name`.
     pub(crate) fn position(&self, name: &str) -> Option<usize> {
         self.params.iter().position(|param| param.name.as_deref() == Some(name))
     }
@@ -182,7 +181,7 @@ impl MarkerRule {
 #[derive(Debug)]
 pub(crate) struct Markers {
     rules: ByMarker<MarkerRule>,
-    /// Keyed by canonical name.
+    /// Each marker's id, by its canonical name.
     ids: HashMap<String, MarkerId>,
 }
 
@@ -248,7 +247,6 @@ impl Markers {
         self.iter().filter(|(_, rule)| rule.is_required()).map(|(id, _)| id)
     }
 
-    /// The marker that `node` names.
     pub(crate) fn find(&self, node: &Node<'_>) -> Parsed<MarkerId> {
         let name = node.string()?;
         match self.id(&name) {

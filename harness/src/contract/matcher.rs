@@ -49,7 +49,7 @@ impl Test {
         }
     }
 
-    /// Why no value of type `ty` can match this test or one of its parts. `None` if one can.
+    /// Why this test, or a part of it, can never match a value of type `ty`. `None` if all can.
     fn why_impossible(&self, ty: Type, is_counted: bool) -> Option<String> {
         let bits = |bytes: u8| u32::from(bytes) * 8;
         let range: Option<(i128, i128)> = match ty {
@@ -114,7 +114,7 @@ impl Test {
         }
     }
 
-    /// As [`Self::holds`], for a truncated string. `None` if its `start` does not decide the test.
+    /// Tests a truncated string, of which only `start` is known. `None` if that is not enough.
     fn holds_of_cut(&self, start: &[u8]) -> Option<bool> {
         match self {
             Self::Null(is_null) => Some(!is_null),
@@ -256,8 +256,7 @@ impl Condition {
         }
     }
 
-    /// Whether `hit` meets every condition; `None` if that depends on a value that could not be
-    /// read.
+    /// Whether `hit` meets every condition; `None` if that depends on an unreadable value.
     pub(crate) fn all_hold<'a>(
         conditions: impl IntoIterator<Item = &'a Self>,
         hit: &Event,
@@ -270,7 +269,6 @@ impl Condition {
         conditions.iter().map(Self::to_string).collect::<Vec<_>>().join(" and ")
     }
 
-    /// As [`Matcher::holds`].
     pub(crate) fn holds(&self, hit: &Event) -> Option<bool> {
         self.matcher.holds(self.subject.of(hit))
     }

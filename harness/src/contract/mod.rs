@@ -64,7 +64,7 @@ pub(crate) use span::{At, Span};
 pub(crate) use window::Window;
 pub(crate) use xfail::Xfail;
 
-/// The newest version of the format.
+/// The version of the contract format that we read and write.
 pub(crate) const VERSION: u64 = 1;
 
 #[derive(Debug)]
@@ -76,7 +76,7 @@ pub(crate) struct Contract {
     pub(crate) coverage: Option<At<Coverage>>,
     pub(crate) markers: Markers,
     pub(crate) providers: ProviderFiles,
-    /// Whether to trust the notes on signedness and floats. If false, only widths are compared.
+    /// Whether to trust the ELF notes on signedness and floats. If false, only widths are compared.
     pub(crate) trust_signs: bool,
     /// The scenarios that apply to this flavour of the build.
     pub(crate) scenarios: Vec<Scenario>,
@@ -105,8 +105,8 @@ impl Contract {
         parse(&source.text, &scope, field_types).map_err(|fault| locate(fault, source))
     }
 
-    /// Refuses an expected value that does not fit the type in the ELF note, for arguments that the
-    /// contract gives no type. `sites` looks up a marker's sites by name.
+    /// Refuses an expected value that does not fit the type in the ELF note. It checks only
+    /// arguments that have no type in the contract. `sites` looks up a marker's sites by name.
     pub(crate) fn require_possible<'a>(
         &self,
         source: &Source,
@@ -209,7 +209,7 @@ fn parse(text: &str, scope: &Scope, field_types: Option<&FieldTypes>) -> Parsed<
     })
 }
 
-/// The scenarios of this flavour, and the others.
+/// Returns the scenarios that apply to this flavour of the build, and those that do not.
 fn scenarios(root: &Table<'_>, markers: &Markers) -> Parsed<(Vec<Scenario>, Vec<Scenario>)> {
     let mut scenarios = Vec::new();
     let mut names = HashSet::new();

@@ -114,15 +114,15 @@ impl<'a> Node<'a> {
         names.into_iter().filter(|&name| name != BINARY).map(str::to_owned).collect()
     }
 
-    /// A string with its variables left unexpanded. Those with no value are recorded, and refused
-    /// if the scenario runs.
+    /// A string with its variables left unexpanded. Variables with no value are recorded, so that
+    /// they can be reported as an error if the scenario is to run.
     pub(crate) fn template(&self) -> Parsed<String> {
         let unset = self.unset_variables().into_iter().map(|name| self.at(name));
         self.scope.unset.borrow_mut().extend(unset);
         self.string()
     }
 
-    /// The names of the variables in this value, and in all that it holds.
+    /// The names of the variables in this value, including those in nested arrays and tables.
     pub(super) fn variables(&self) -> Vec<&'a str> {
         match self.value {
             DeValue::String(text) => names_in(text),
@@ -148,8 +148,8 @@ impl<'a> Node<'a> {
         self.words()
     }
 
-    /// The words of a command. A script, such as the word after `sh -c`, may use `${name}` for the
-    /// shell's variables, so those need no value here.
+    /// The words of a command. In a script, such as the word after `sh -c`, `${name}` may be a
+    /// shell variable, so it is not required to have a value.
     pub(crate) fn words(&self) -> Parsed<Vec<String>> {
         let takes_script = |word: &String| {
             word.starts_with('-') && !word.starts_with("--") && word.ends_with(['c', 'e'])
@@ -265,15 +265,13 @@ pub(crate) struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    /// Fails if the table has one of `keys`, which would have no effect. `because` gives the
-    /// reason.
+    /// Fails if the table has one of `keys`. `because` says why that key would have no effect.
     pub(crate) fn refuse_idle(&self, keys: &[&str], because: &str, help: &str) -> Parsed<()> {
         let Some(idle) = keys.iter().find_map(|key| self.get(key)) else { return Ok(()) };
         let message = format!("`{}` would do nothing, because {because}", idle.key);
         Err(Fault::new(idle.key_span.clone(), message).help(help))
     }
 
-    /// Wraps `value` with the span of the whole table.
     pub(crate) fn at<T>(&self, value: T) -> At<T> {
         self.whole.at(value)
     }
@@ -294,7 +292,7 @@ impl<'a> Table<'a> {
         self.get(key).map(read).transpose()
     }
 
-    /// The value of `key`, or else `default`, for which findings point at `span`.
+    /// The value of `key`. If the key is absent, returns `default`, with `span` as its place.
     pub(crate) fn read_or<T>(
         &self,
         key: &str,

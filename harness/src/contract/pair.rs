@@ -93,8 +93,8 @@ impl HitRule for Pair {
     }
 }
 
-/// Keeps the markers that this flavour has. If it has none, all are kept, so that the caller leaves
-/// the whole rule out.
+/// Keeps the markers that this flavour has. If it has none of them, the list is unchanged: the
+/// caller then sees a marker of another flavour, and leaves the whole rule out.
 fn of_this_flavor(mut markers: At<Vec<MarkerId>>, rules: &Markers) -> At<Vec<MarkerId>> {
     if markers.value.iter().any(|&id| rules[id].when.holds) {
         markers.value.retain(|&id| rules[id].when.holds);

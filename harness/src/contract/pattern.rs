@@ -18,7 +18,8 @@ pub(crate) struct Pattern {
 }
 
 impl Pattern {
-    /// `"app:start"`, or `{ marker = "app:start", args = { id = 1 } }`. `where` is the same as `args`.
+    /// Parses `"app:start"` or `{ marker = "app:start", args = { id = 1 } }`. `where` acts as
+    /// `args`.
     pub(crate) fn parse(node: &Node<'_>, rules: &Markers) -> Parsed<Self> {
         if !node.is_table() {
             return Ok(Self { marker: node.at(rules.find(node)?), conditions: Vec::new() });
@@ -57,10 +58,11 @@ impl Pattern {
 
 type ConditionsByMarker = BTreeMap<MarkerId, Vec<Condition>>;
 
-/// The `where` of a rule with several markers. Each entry applies to markers with its argument.
+/// The `where` of a rule with several markers. Each entry tests one argument, and applies only to
+/// the markers that have that argument.
 #[derive(Debug, Default)]
 pub(crate) struct Where {
-    /// Entries whose argument every marker has.
+    /// The entries on arguments that all the markers have. `partial` has the other entries.
     common: ConditionsByMarker,
     partial: ConditionsByMarker,
     /// The conditions as text for messages, such as ` where id is 1`. Empty if there are none.
@@ -78,8 +80,8 @@ impl Where {
             let is_common = owners.len() == markers.len();
             let list = if is_common { &mut filter.common } else { &mut filter.partial };
             if owners.is_empty() {
-                // No marker has this argument. Parse it for the first anyway, to get the error with
-                // its suggestion.
+                // No marker has this argument. Parse it against the first marker anyway, which
+                // fails with an error that suggests a similar name.
                 owners.push(markers[0]);
             }
             let mut text = String::new();
@@ -94,18 +96,18 @@ impl Where {
         Ok(filter)
     }
 
-    /// Whether a hit meets every entry whose argument its marker has.
+    /// Whether a hit meets every entry that applies to its marker; `None` if a value is unreadable.
     pub(crate) fn all_hold(&self, marker: MarkerId, hit: &Event) -> Option<bool> {
         let lists = [&self.common, &self.partial];
         Condition::all_hold(lists.into_iter().filter_map(|list| list.get(&marker)).flatten(), hit)
     }
 
-    /// Whether a hit meets the entries whose argument every marker has.
+    /// As [`Self::all_hold`], but only for the entries that apply to all the rule's markers.
     pub(crate) fn common_hold(&self, marker: MarkerId, hit: &Event) -> Option<bool> {
         Condition::all_hold(self.common.get(&marker).into_iter().flatten(), hit)
     }
 
-    /// Whether a hit meets the entries whose argument its marker has but some other marker lacks.
+    /// As [`Self::all_hold`], but only for the entries that apply to just some of the markers.
     pub(crate) fn partial_hold(&self, marker: MarkerId, hit: &Event) -> Option<bool> {
         Condition::all_hold(self.partial.get(&marker).into_iter().flatten(), hit)
     }

@@ -11,7 +11,7 @@ use crate::provider::{self, Probe};
 #[derive(Debug, Default)]
 pub(crate) struct ProviderFiles {
     pub(crate) paths: Vec<PathBuf>,
-    /// Included files that may declare more probes.
+    /// The included files that were not found, and that may declare more probes.
     pub(crate) not_found: Vec<At<String>>,
     pub(super) used_macros: Vec<String>,
 }

@@ -75,7 +75,8 @@ impl Rule {
         Ok(rules)
     }
 
-    /// Parses one rule. Returns `None` if its `when`, or that of one of its markers, leaves it out.
+    /// Parses one rule. Returns `None` if a `when` on the rule or on one of its markers excludes
+    /// it.
     fn parse<T: HitRule>(
         node: &Node<'_>,
         rules: &Markers,

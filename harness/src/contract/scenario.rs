@@ -56,7 +56,7 @@ pub(crate) struct Scenario {
     /// The command. With `None`, the binary runs with no arguments, or only the server runs.
     pub(crate) invocation: Option<Invocation>,
     pub(crate) server: Option<Server>,
-    /// What to run first, untraced, in the same directory.
+    /// A command to run first, untraced, in the scenario's working directory.
     pub(crate) setup: Option<Vec<String>>,
     pub(crate) env: Vec<(String, String)>,
     pub(crate) stdin: String,
@@ -80,7 +80,7 @@ pub(crate) struct Scenario {
     pub(crate) unset_in_stdin: Vec<String>,
 }
 
-/// The markers that `trace` names; by default, all.
+/// The markers of this flavour that `trace` names, or all of them if there is no `trace`.
 fn traced(table: &Table<'_>, rules: &Markers) -> Parsed<BTreeSet<MarkerId>> {
     if table.get("trace").is_none() {
         return Ok(rules.present().collect());

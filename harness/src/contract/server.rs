@@ -10,7 +10,6 @@ use super::span::{At, Span};
 use super::status;
 use crate::marker_id::MarkerId;
 
-/// What to run.
 #[derive(Debug)]
 pub(crate) enum Invocation {
     /// The binary, with these arguments.
@@ -31,12 +30,12 @@ impl Invocation {
     }
 }
 
-/// The sign that a server is ready.
+/// How to tell that a server is ready.
 #[derive(Debug)]
 pub(crate) enum Ready {
     Path(String),
     Port(u16),
-    /// A regular expression to wait for on standard output. `Stderr` is the same for errors.
+    /// A regular expression to wait for on standard output. `Stderr` waits on standard error.
     Stdout(String),
     Stderr(String),
     Marker(MarkerId),
@@ -49,7 +48,7 @@ pub(crate) struct Server {
     pub(crate) ready: At<Ready>,
     pub(crate) stop: i32,
     pub(crate) exit: Option<At<Status>>,
-    /// The time limit for getting ready, and again for stopping.
+    /// How long the server may take to get ready. It gets the same time to stop.
     pub(crate) timeout: Duration,
 }
 

@@ -24,7 +24,6 @@ impl Shared {
         Self::new(node.at(node.string()?), markers, rules)
     }
 
-    /// The parts of a rule's `key`, if it gives one.
     pub(crate) fn parse_key(
         table: &Table<'_>,
         markers: &[MarkerId],

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use sdt_tracer::internal::read_text;
 use sdt_tracer::{ElfFile, Error, Result};
 
-/// The size limit of a contract. Real ones are far smaller; it makes a wrong file fail quickly.
+/// The size limit of a contract. Contracts are far smaller, so a larger file is a mistake.
 const MAX_MIB: u64 = 16;
 
 /// A contract's text, without a byte-order mark and with plain line ends.
@@ -46,7 +46,7 @@ impl Source {
         (line, self.text[self.line_starts[line - 1]..offset].chars().count() + 1)
     }
 
-    /// The directory that the contract's relative paths count from.
+    /// The contract's directory, against which its relative paths are resolved.
     pub(crate) fn directory(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new(""))
     }

@@ -13,7 +13,6 @@ pub(crate) const CONTRACT_DIR: &str = "SDT_CONTRACT_DIR";
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Variables(BTreeMap<String, OsString>);
 
-/// A text with its variables filled in.
 pub(super) struct Expansion<'a> {
     pub(super) text: OsString,
     /// The names that have no value. They are left in `text` as written, for a shell to expand.
@@ -60,7 +59,7 @@ impl Variables {
         self.substitute(text, false, OsStr::to_owned).text
     }
 
-    /// As [`Self::expand`], but a variable that names an existing file becomes an absolute path.
+    /// As [`Self::expand`], but if `text` is one variable that names a file, its path is absolute.
     pub(crate) fn expand_program(&self, text: &str) -> OsString {
         self.substitute(text, true, OsStr::to_owned).text
     }
@@ -84,7 +83,7 @@ impl Variables {
     ) -> Expansion<'a> {
         let mut out = Expansion { text: OsString::new(), undefined: Vec::new() };
         let mut parts = whole.split("${").peekable();
-        // A part's last `$` escapes the `${` that follows it.
+        // If a part ends in `$`, the next `${` was written as `$${`, and so is escaped.
         let mut next_part = || {
             let part = parts.next()?;
             match part.strip_suffix('$') {

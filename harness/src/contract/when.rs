@@ -5,7 +5,7 @@ use super::variables::is_name;
 
 #[derive(Debug)]
 pub(crate) struct When {
-    /// Such as `tls, !debug`. It is empty where there is no `when`.
+    /// The condition as text, such as `tls, !debug`. It is empty if there is no `when`.
     pub(crate) text: String,
     pub(crate) holds: bool,
 }

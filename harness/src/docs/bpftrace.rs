@@ -30,7 +30,7 @@ fn moved(address: &str, offset: i32) -> String {
 /// The arguments of one marker at one site.
 struct Arguments<'a> {
     params: &'a Params,
-    /// One for each of `params`.
+    /// The type and struct field that each of `params` resolves to in the file.
     resolved: &'a [Resolved],
     site: &'a Site,
     model: DataModel,

@@ -1,4 +1,4 @@
-//! Finds markers that fire less unless some other marker is armed too.
+//! Finds markers that fire less often unless some other marker is armed too.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use sdt_tracer::Result;
 
 use crate::marker_id::{ByMarker, MarkerId};
 
-/// Up to this many markers are each armed alone. More are split into this many groups.
+/// The most groups to split the markers into. Each group is armed by itself in one run.
 const MAX_GROUPS: usize = 16;
 /// The most markers whose dependency is searched for, since each search takes several runs.
 const MAX_SEARCHES: usize = 4;
@@ -33,12 +33,12 @@ impl Fired {
 pub(super) struct Dependence {
     pub(super) fired: Fired,
     pub(super) alone: usize,
-    /// The marker that it depends on; `None` if arming no single one restores its hits.
+    /// The marker that `fired` depends on; `None` if no single marker restores its hits.
     pub(super) on: Option<MarkerId>,
 }
 
-/// Finds the markers that fire less when armed alone. They can depend only on the `visible` ones,
-/// which have a semaphore: a program cannot tell whether the others are armed.
+/// Finds the markers that fire less often when armed alone. They can depend only on the `visible`
+/// markers, those with a semaphore, since a program cannot tell whether any other is armed.
 pub(super) fn find(
     fired: &[Fired],
     visible: &[MarkerId],

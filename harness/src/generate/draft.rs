@@ -15,14 +15,15 @@ use crate::report::Code;
 #[derive(Default)]
 pub(super) struct Entry {
     pub(super) comments: Vec<String>,
-    /// Each argument's type, if it can be written. `None` leaves `args` out.
+    /// Each argument's type, where a contract can express it. If the list is `None`, there is no
+    /// `args`.
     pub(super) types: Option<Vec<Option<String>>>,
     /// Extra entries of `args`, with which the trial runs read possible pointers as strings.
     pub(super) fields: Vec<String>,
     allow: BTreeSet<Code>,
     /// The `xfail` line, if the build differs from the provider file.
     pub(super) xfail: Option<String>,
-    /// Whether a provider file declares the marker. If so, an empty table is not written.
+    /// Whether a provider file declares the marker. If so, its table is left out when empty.
     is_declared: bool,
 }
 

@@ -11,7 +11,7 @@ fn candidates(entry: &Entry) -> Vec<usize> {
     types.filter(|(_, ty)| is_word(ty)).map(|(at, _)| at).collect()
 }
 
-/// Makes the trial runs read each candidate both as a number and as a string.
+/// Makes the trial runs read each possible address both as a number and as a string.
 pub(super) fn prepare(entry: &mut Entry) {
     let field = |at: usize| format!("text{0}: str in arg{0}", at + 1);
     entry.fields = candidates(entry).into_iter().map(field).collect();
@@ -65,8 +65,8 @@ enum Guess {
     Counted,
 }
 
-/// Whether all `texts` are printable, and one has 2 or more bytes: a struct often starts with a
-/// single printable byte.
+/// Whether all `texts` are printable, and at least one has 2 or more bytes. One printable byte is
+/// not enough, because a struct often starts that way by chance.
 fn are_text<'a>(mut texts: impl Iterator<Item = &'a [u8]> + Clone) -> bool {
     let is_printable = |bytes: &[u8]| {
         str::from_utf8(bytes)

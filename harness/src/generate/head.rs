@@ -33,7 +33,8 @@ impl<'a> Head<'a> {
         Files::open(&[std::slice::from_ref(&self.binary), &self.libraries].concat())
     }
 
-    /// If the binary's path is relative, makes `path` relative too, where it is below the cwd.
+    /// Makes `path` relative if it is below the current directory and the binary's path is
+    /// relative.
     pub(super) fn as_named(&self, path: &Path) -> PathBuf {
         let from_here = || {
             let here = fs::canonicalize(".").ok()?;
@@ -47,7 +48,7 @@ impl<'a> Head<'a> {
         path.to_owned()
     }
 
-    /// The keys above the first table.
+    /// The contract's top-level keys, as TOML.
     pub(super) fn top(&self) -> Result<String> {
         let binary = if self.binary == self.options.binary {
             relative(&self.binary, &self.directory)?

@@ -50,8 +50,8 @@ pub(crate) fn contract(options: &Options, directory: &Path, say: &dyn Fn(&str)) 
     Ok(draft.text(&head))
 }
 
-/// Adds an `xfail` to each marker in which the build differs from the provider file. It names the
-/// findings' codes, so any other fault of that marker still fails.
+/// Adds an `xfail` to each marker in which the build differs from the provider file. The `xfail`
+/// lists the codes of those findings, so any other fault of the marker still fails.
 fn mark_departures(
     draft: &mut Draft,
     head: &Head<'_>,

@@ -42,12 +42,11 @@ pub(super) fn relative(path: &Path, directory: &Path) -> Result<String> {
     })
 }
 
-/// A line of comment.
 pub(super) fn comment(text: &str) -> String {
     format!("# {}\n", safe(text))
 }
 
-/// A line that marks the findings with these `codes` as known.
+/// An `xfail` line for the findings with these `codes`.
 pub(super) fn xfail(codes: &[Code], reason: &str) -> String {
     let code = match codes {
         [only] => string(only.name()),

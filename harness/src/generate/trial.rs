@@ -110,8 +110,8 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Runs once on each back end but `used`. Back ends differ in speed, so this exposes markers
-    /// that fire only under contention or after a delay, which the contract must not expect.
+    /// Runs the command once on each back end except `used`. Back ends differ in speed, so this
+    /// exposes markers that depend on timing, which the contract must not expect.
     fn runs_on_other_backends(&self, used: Option<&str>, say: &dyn Fn(&str)) -> Vec<Observed> {
         let mut runs = Vec::new();
         for backend in backends().filter(|backend| Some(&*backend.to_string()) != used) {
@@ -203,7 +203,8 @@ fn with_output(run: &Observed) -> String {
     format!("{}{}{output}", program::ending(run), if output.is_empty() { "" } else { ": " })
 }
 
-/// Adds the scenario to `draft`, with the rules that hold, and what the runs show of each marker.
+/// Runs the command, and adds to `draft` the scenario, the rules that held, and comments on
+/// markers.
 pub(super) fn fill_in(
     draft: &mut Draft,
     head: &Head<'_>,
@@ -269,7 +270,8 @@ pub(super) fn fill_in(
         if it.is_steady && head.options.exact_counts {
             let _ = writeln!(draft.scenario, "count = {}", it.least);
         } else if let Some((found, _)) = dependence.filter(|(found, _)| found.alone > 0) {
-            // Ask for more hits than it has when armed alone, or the `alone` check would pass.
+            // Require more hits than the marker has alone, so that `alone` fails as `xfail`
+            // expects.
             let least = found.alone.midpoint(it.least) + 1;
             let _ = writeln!(draft.scenario, "count = {{ min = {least} }}");
         }

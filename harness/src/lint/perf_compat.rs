@@ -45,7 +45,7 @@ pub(super) fn operands(file: &ElfFile, sites: &[&Site]) -> Vec<Finding> {
     unreadable.into_iter().chain(dropped).collect()
 }
 
-/// The address of the section `.probes`, less its file offset.
+/// The address of the section `.probes`, minus its file offset.
 fn probes_gap(file: &ElfFile) -> Option<u64> {
     let cache = ReadCache::new(File::open(file.path()).ok()?);
     let object = object::File::parse(&cache).ok()?;
@@ -57,8 +57,8 @@ pub(super) fn layout(file: &ElfFile) -> Vec<Finding> {
     let sites: Vec<&Site> = file.sites().iter().filter(|site| site.fault.is_none()).collect();
     let has_semaphores = sites.iter().any(|site| site.semaphore.is_some());
     let probes_gap = if has_semaphores { probes_gap(file).unwrap_or(0) } else { 0 };
-    // perf gets a site's file offset by subtracting the (address - offset) of `.stapsdt.base`, and
-    // a semaphore's by that of `.probes`, whichever segments they are really in.
+    // perf turns a site's address into a file offset as if the site were in the same segment as
+    // `.stapsdt.base`. For a semaphore it uses `.probes`. In another segment, that may be wrong.
     let base_gap =
         file.base().and_then(|base| Some(base.0.wrapping_sub(file.file_offset(base)?.0)));
     let misplaced = |address: u64, gap: u64, offset: u64| {

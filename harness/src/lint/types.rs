@@ -1,7 +1,7 @@
 //! The types that a marker's sites pass, and whether they agree.
 //!
-//! In C a bare `0` is an `int`, whatever the other sites pass. Every tracer reads the same number
-//! there, so such a literal counts as any type that holds it.
+//! In C a bare `0` is an `int`, whatever type the other sites pass. Every tracer still reads the
+//! right number, so a literal is accepted for any type that can hold its value.
 
 use std::collections::BTreeSet;
 
@@ -19,13 +19,12 @@ fn signature(site: &Site) -> String {
     spell(site.args.iter().map(|arg| arg.ty))
 }
 
-/// The different signatures of some sites, each once.
 pub(crate) fn signatures(sites: &[&Site]) -> String {
     let distinct: BTreeSet<String> = sites.iter().copied().map(signature).collect();
     Vec::from_iter(distinct).join(" and ")
 }
 
-/// The one signature of sites that agree, or else all their signatures.
+/// The signature that all `sites` share or, if they disagree, all their signatures.
 pub(crate) fn common_signature(sites: &[&Site]) -> String {
     let types = common_types(sites).and_then(|types| types.into_iter().collect::<Option<Vec<_>>>());
     types.map_or_else(|| signatures(sites), |types| spell(types.into_iter()))

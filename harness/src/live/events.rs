@@ -13,15 +13,15 @@ use crate::rules::types;
 
 #[derive(Debug, Serialize)]
 pub(crate) struct ContractEvents {
-    /// As for `-e`.
+    /// The events, in the syntax of `sdt-trace -e`.
     pub(crate) events: Vec<String>,
     /// The binary and the libraries that the contract names.
     pub(crate) files: Vec<PathBuf>,
 }
 
 impl ContractEvents {
-    /// `program` is what the test runs. If it has any of the markers, it takes the place of the
-    /// contract's binary; if not, it may be a script or a wrapper.
+    /// Lists the contract's markers as events. `program` is what the test runs. It replaces the
+    /// contract's binary if it has any of the markers, or if the contract names no binary.
     pub(crate) fn read(mut checker: Checker, program: Option<&Path>) -> Result<Self> {
         let (source, contract) = checker.load()?;
         let mut is_wrapped = false;
@@ -42,7 +42,7 @@ impl ContractEvents {
             let sites: Vec<_> =
                 places.flat_map(|(file, sites)| sites.iter().map(|&site| (*file, site))).collect();
             require_types(&opened, rule, &sites)?;
-            // The file that runs may not be one that was checked. Its notes know the true types.
+            // If we could not check the file that will run, take integer types from its ELF notes.
             let follows_notes = (is_wrapped || sites.is_empty()) && opened.contract.trust_signs;
             let written = if follows_notes { without_integer_type } else { Param::to_string };
             let args: Vec<String> = rule.params.iter().map(written).collect();
@@ -51,7 +51,7 @@ impl ContractEvents {
                 format!("%\"{name}\"({})", args.join(", "))
             };
             events.extend(rule.spellings.iter().map(event));
-            // One that the files lack is listed too, so that arming fails and names it.
+            // List a marker that the files lack too, so that arming fails with its name.
             if rule.spellings.is_empty() && rule.xfail.is_none() {
                 events.push(event(&rule.name));
             }
@@ -61,7 +61,8 @@ impl ContractEvents {
     }
 }
 
-/// An event's type is a cast, so a stale one would cut values.
+/// Fails if the contract's types differ from the program's. The tracer casts each value to the
+/// contract's type, so an outdated type could truncate it.
 fn require_types(opened: &Opened, rule: &MarkerRule, sites: &[(&ElfFile, &Site)]) -> Result<()> {
     let trust_signs = opened.contract.trust_signs;
     let findings = types::check(rule, sites, trust_signs, &mut SourceLines::default());

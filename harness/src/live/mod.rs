@@ -1,4 +1,4 @@
-//! Live tests: a `#[test]` acts on a running program, and asks which markers that fired.
+//! Live tests: a `#[test]` acts on a running program, and checks which markers fired.
 
 mod events;
 mod traced;

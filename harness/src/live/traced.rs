@@ -11,9 +11,9 @@ use crate::checker::Checker;
 
 /// A program that is traced while a test talks to it. Any thread may use it.
 ///
-/// Any gap in the hits is an error of kind [`Incomplete`](crate::ErrorKind::Incomplete). Dropping
-/// it closes it, and panics if that finds a gap. In a forked child, closing does nothing and the
-/// other calls fail.
+/// If hits may be missing (a gap), calls fail with [`Incomplete`](crate::ErrorKind::Incomplete).
+/// Dropping a `Traced` closes it, and panics on a gap that no call has reported. In a forked child,
+/// closing does nothing and the other calls fail.
 ///
 /// ```
 /// use std::time::Duration;
@@ -71,31 +71,32 @@ impl TracedBuilder {
         self
     }
 
-    /// Sets how many hits may wait to be taken. The default is 100,000; one more is a gap.
+    /// Sets how many hits may be queued, 100,000 by default. If more come, calls fail as
+    /// incomplete.
     pub fn max_hits(mut self, count: usize) -> Self {
         self.options.max_hits = count;
         self
     }
 
-    /// Sets how long a thread may stay paused. After that, a minute by default, it goes on, which
-    /// is a gap.
+    /// Sets how long a thread may stay paused; the default is a minute. After that the thread is
+    /// resumed, and calls fail as incomplete.
     pub fn max_pause(mut self, time: Duration) -> Self {
         self.options.max_pause = time;
         self
     }
 
-    /// Starts a command, with everything armed. It ends with the test, however that ends.
+    /// Starts a command with the events armed. The command is stopped when the test ends or dies.
     pub fn launch(&self, command: Launch) -> Result<Traced> {
         self.start(LiveTarget::Launch(command))
     }
 
-    /// Traces a running process and its descendants. It returns once all is armed.
+    /// Traces a running process and its descendants. Returns once all events are armed.
     pub fn attach(&self, pid: u32) -> Result<Traced> {
         self.start(LiveTarget::Attach(pid))
     }
 
-    /// Traces the calling thread, and the threads that it goes on to start. Other tests run on, but
-    /// those that call this take turns.
+    /// Traces the calling thread, and the threads that it starts later. A process can have only one
+    /// tracer, so tests that call this take turns. Other tests keep running.
     pub fn attach_self(&self) -> Result<Traced> {
         self.start(LiveTarget::CurrentThread)
     }
@@ -112,7 +113,7 @@ impl TracedBuilder {
 }
 
 impl Traced {
-    /// The first step: name the events there, and then launch or attach.
+    /// Returns a builder, on which to name the events and then launch or attach.
     pub fn builder() -> TracedBuilder {
         TracedBuilder::default()
     }
@@ -127,8 +128,8 @@ impl Traced {
         self.0.drain()
     }
 
-    /// Removes and returns the first hit that fits `event`, and leaves the others. If none comes,
-    /// the error is of kind [`TimedOut`](crate::ErrorKind::TimedOut), and shows the last few.
+    /// Removes and returns the first hit that matches `event`. If none comes in time, the error is
+    /// of kind [`TimedOut`](crate::ErrorKind::TimedOut), and lists the last few other hits.
     pub fn wait_for(&self, event: &str, timeout: Duration) -> Result<LiveHit> {
         self.0.wait_for(event, timeout)
     }
@@ -149,7 +150,7 @@ impl Traced {
         self.send_signal(libc::SIGKILL)
     }
 
-    /// Waits until the process and its descendants have ended. Only a launched one has a status.
+    /// Waits until the process and its descendants have ended. Returns `None` if we attached to it.
     pub fn wait(&self, timeout: Duration) -> Result<Option<Status>> {
         self.0.wait(timeout)
     }

@@ -102,8 +102,8 @@ fn tagged(keyword: &str, tokens: &mut &[Expanded<'_>]) -> CType {
     if keyword == "enum" { CType::Enum } else { CType::Unresolved(spelling) }
 }
 
-/// Applies a C declarator, such as `*name[4]`, to the type `base`. `None` if `tokens` are no
-/// declarator.
+/// Applies a C declarator, such as `*name[4]`, to the type `base`. Returns the name, if any, and
+/// the type, or `None` if `tokens` are not a declarator.
 pub(super) fn declarator<'a>(
     base: &CType,
     mut tokens: &[Expanded<'a>],
@@ -151,7 +151,7 @@ fn depth_change(token: &Expanded<'_>) -> isize {
     }
 }
 
-/// The number of tokens from the opening bracket that `tokens` start with, through its closing one.
+/// The number of tokens in the bracketed group that `tokens` start with, counting both brackets.
 pub(super) fn group_length(tokens: &[Expanded<'_>]) -> Option<usize> {
     let mut depth: isize = 0;
     let closes = |token: &Expanded<'_>| {

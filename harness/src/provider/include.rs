@@ -1,7 +1,7 @@
 //! Loads a provider file, and the files that it includes.
 //!
 //! We do not have the build's include path, so an included file is looked for only beside the file
-//! that includes it. A C header that declares no probe is skipped, since we may not parse it.
+//! that includes it. A C header that declares no probe is skipped, as it may be beyond our parser.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -22,7 +22,7 @@ pub(super) struct SourceFile {
     pub(super) text: String,
     /// What each `#include` leads to, by its line number.
     pub(super) includes: HashMap<usize, Include>,
-    /// Whether it is a provider file, or includes one.
+    /// Whether this file is a provider file or includes one. Other files are not preprocessed.
     pub(super) matters: bool,
 }
 
@@ -59,7 +59,7 @@ impl SourceFile {
         Self::new(path, &bytes)
     }
 
-    /// The file's tokens, or none after a lexer error. `expand` reports that if the file `matters`.
+    /// The file's tokens. On a lexer error the list is empty; `expand` reports the error later.
     fn tokens(&self) -> Vec<Token<'_>> {
         lexer::tokens(&self.name, &self.text).unwrap_or_default()
     }

@@ -36,7 +36,7 @@ fn is_word_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_' || c == '$'
 }
 
-/// The length of the comment that `rest` starts with, if it does.
+/// The length of the comment at the start of `rest`, or `None` if no comment starts there.
 fn comment_length(rest: &str, here: &Token<'_>) -> Result<Option<usize>> {
     if rest.starts_with("//") {
         return Ok(Some(rest.find('\n').unwrap_or(rest.len())));
@@ -102,7 +102,6 @@ pub(super) fn tokens<'a>(file: &'a str, text: &'a str) -> Result<Vec<Token<'a>>>
     Ok(tokens)
 }
 
-/// The tokens of each line.
 pub(super) fn lines<'t, 'a>(tokens: &'t [Token<'a>]) -> impl Iterator<Item = &'t [Token<'a>]> {
     tokens.chunk_by(|_, next| !next.starts_line)
 }

@@ -13,7 +13,7 @@ use super::probe::{CType, Probe, ProbeArg};
 
 /// A generous limit: `sys/sdt.h` itself takes only 12 arguments.
 const MAX_ARGS: usize = 64;
-/// The longest name or `#if` condition. It bounds memory, as each may be copied into many probes.
+/// The length limit of a name or `#if` condition. It saves memory, as many probes may copy one.
 const MAX_NAME: usize = 1024;
 
 #[derive(Default)]

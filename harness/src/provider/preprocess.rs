@@ -34,14 +34,14 @@ pub(super) struct Expanded<'a> {
 #[derive(Clone)]
 enum Macro<'a> {
     Defined(Rc<[Token<'a>]>),
-    /// As in `#ifndef X`, `#define X 0`. It expands, but the build may give it another value.
+    /// A default, defined under `#ifndef X`. It expands, but the build may give it another value.
     Default(Rc<[Token<'a>]>),
     Undefined,
-    /// It has parameters, or was set under an undecided `#if`.
+    /// A macro that has parameters, or was set under an `#if` that we could not evaluate.
     Unknown,
 }
 
-/// An open `#if`. Its flags are `None` if they depend on a macro that we do not know.
+/// An open `#if`. `is_taken` and `was_any_taken` are `None` if they depend on an unknown macro.
 struct Branch<'a> {
     start: Token<'a>,
     text: Rc<str>,
@@ -54,7 +54,7 @@ struct Branch<'a> {
 #[derive(Default)]
 pub(super) struct Expansion<'a> {
     pub(super) tokens: Vec<Expanded<'a>>,
-    /// As in [`super::Provider`].
+    /// The included files that were not found, each with the place of its `#include`.
     pub(super) not_found: Vec<String>,
     pub(super) used_macros: Vec<String>,
 }
@@ -70,7 +70,7 @@ struct Preprocessor<'a> {
     out: Expansion<'a>,
 }
 
-/// Expands the first of `files`.
+/// Preprocesses the first of `files`. The others are the files that it includes.
 pub(super) fn expand<'a>(
     files: &'a [SourceFile],
     defines: &'a [(String, String)],
@@ -124,7 +124,7 @@ impl<'a> Preprocessor<'a> {
                 Some(Include::NotFound(name)) => {
                     self.out.not_found.push(format!("{name}, from {}", first.place()));
                 }
-                // Skip a recursive include: it must have a guard, which would make it empty.
+                // Follow an include unless it is recursive: an include guard would make that empty.
                 Some(&Include::Found(inner)) if !self.open_files.contains(&inner) => {
                     if self.open_files.len() == MAX_NESTING {
                         return Err(first.error(format!(

@@ -23,11 +23,11 @@ pub(crate) struct ProbeArg {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Probe {
-    /// `provider:name`, with the name's double underscores.
+    /// The name as `provider:name`, with `__` kept and not turned into `-`.
     pub(crate) name: String,
-    /// `None` where branches of an undecided `#if` declare it differently.
+    /// The arguments. `None` if they differ between branches of an `#if` that we cannot evaluate.
     pub(crate) args: Option<Vec<ProbeArg>>,
-    /// `FILE:LINE`.
+    /// Where the probe is declared, as `FILE:LINE`.
     pub(crate) place: String,
     /// The first paragraph of the comment above it.
     pub(crate) description: Option<String>,

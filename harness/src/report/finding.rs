@@ -23,7 +23,7 @@ pub(crate) struct Finding {
     /// The offending events, sites or lines of output.
     pub(crate) evidence: Vec<String>,
     pub(crate) help: Option<String>,
-    /// Set if the cause is a missing marker that has an `xfail`. It holds that `xfail`'s reason.
+    /// If a missing marker with an `xfail` may have caused this finding, that `xfail`'s reason.
     pub(crate) gone: Option<String>,
 }
 
@@ -51,7 +51,7 @@ impl Finding {
         Self { comparison: Some((expected.to_string(), actual.to_string())), ..self }
     }
 
-    /// Keeps the first few lines, and says how many more there are.
+    /// Adds the first few `lines` as evidence, with a count of the rest.
     pub(crate) fn evidence(
         self,
         lines: impl IntoIterator<Item = String, IntoIter: ExactSizeIterator>,
@@ -73,7 +73,6 @@ impl Finding {
         self
     }
 
-    /// Keeps every line.
     pub(crate) fn whole_evidence(mut self, lines: Vec<String>) -> Self {
         self.evidence.extend(lines);
         self
@@ -126,7 +125,7 @@ impl Display for Blocker {
 #[derive(Clone, Debug)]
 pub(crate) struct Check {
     pub(crate) name: String,
-    /// Its cells in the marker table.
+    /// The cells of the report's marker table that show this check's verdict.
     pub(crate) cells: Vec<(MarkerId, Aspect)>,
     pub(crate) findings: Vec<Finding>,
     pub(crate) blocked: Option<Blocker>,

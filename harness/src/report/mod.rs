@@ -19,7 +19,7 @@ pub(crate) use finding::{Aspect, Blocker, Check, Finding};
 use crate::contract::Source;
 use crate::marker_id::ByMarker;
 
-/// What checking a contract found. It prints as `sdt-check run` does.
+/// The result of checking a contract. `Display` prints it as `sdt-check run` does.
 #[derive(Clone, Debug)]
 #[must_use = "a broken contract is a report, not an error"]
 pub struct Report {
@@ -43,13 +43,14 @@ pub(crate) struct Section {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Run {
-    /// `None` if there was nothing to arm.
+    /// The back end's name. `None` if there was nothing to arm, so the command ran untraced.
     pub(crate) backend: Option<String>,
     pub(crate) isolated: bool,
     pub(crate) complete: bool,
     pub(crate) hits: u64,
     pub(crate) elapsed: Duration,
-    /// Each stream's name and lines: the first and last few if the scenario failed, or all if asked for.
+    /// Each stream's name and lines: an excerpt if the scenario failed, or all with
+    /// `--show-output`.
     pub(crate) output: Vec<(&'static str, Vec<String>)>,
     /// The working directory, if it was kept.
     pub(crate) directory: Option<PathBuf>,
@@ -65,7 +66,7 @@ pub(crate) struct MarkerRow {
     pub(crate) is_armable: bool,
     /// Whether the build lacks the marker, as its `xfail` expects. It then counts as never hit.
     pub(crate) is_known_gone: bool,
-    /// Each site in code, with its hits.
+    /// Each site that lies in executable code, with its number of hits.
     pub(crate) sites: Vec<(Origin, u64)>,
 }
 
@@ -179,7 +180,6 @@ pub(crate) fn conclusion(verdict: Verdict) -> (u8, &'static str) {
     }
 }
 
-/// The worst verdict of several reports.
 pub(crate) fn overall(reports: &[Report]) -> Verdict {
     reports.iter().map(Report::verdict).max().unwrap_or(Verdict::Passed)
 }

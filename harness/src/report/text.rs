@@ -108,7 +108,7 @@ fn marker_table(report: &Report) -> String {
     table
 }
 
-/// One finding, with the contract's line where it has one.
+/// Renders one finding. If it points into the contract, that line is quoted.
 pub(super) fn finding(
     finding: &Finding,
     section: &Section,
@@ -162,7 +162,7 @@ fn mask_controls(text: &str) -> String {
     text.chars().map(harmless).collect()
 }
 
-/// The notes that several scenarios have, and how many do. Each is printed once.
+/// The notes that more than one scenario has, each with its count, so it is printed only once.
 fn shared_notes(report: &Report) -> BTreeMap<&str, u64> {
     let mut notes: BTreeMap<&str, u64> = BTreeMap::new();
     for note in report.sections.iter().flat_map(|it| &it.run).flat_map(|run| &run.notes) {

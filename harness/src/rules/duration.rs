@@ -56,12 +56,12 @@ pub(super) fn check(rule: &DurationRule, pairs: &[Paired<'_>], facts: &Facts<'_>
     findings.into_iter().map(|finding| finding.at(&rule.span)).collect()
 }
 
-/// The allowed difference between measured and reported time, in ns, for the cost of two hits.
+/// How far a measured span may be off, in nanoseconds, because of the overhead of its two hits.
 fn slack(facts: &Facts<'_>) -> f64 {
     if facts.distorted { 2e6 } else { 5e4 }
 }
 
-/// Whether `reported` matches `span`. `None` if the span is too short to expose a wrong unit.
+/// Whether `reported` matches `span`. `None` for a match on a span too short to prove the unit.
 fn agrees(reported: f64, span: f64, rule: &DurationRule, slack: f64) -> Option<bool> {
     let unit = rule.unit.0 as f64;
     let least = (span - slack) / rule.factor - unit;

@@ -9,7 +9,6 @@ use crate::contract::{FieldTypes, MarkerRule, Markers};
 use crate::files::Sites;
 use crate::report::{Code, Finding};
 
-/// A marker's arguments in each file that has it.
 type InFiles<'a> = Vec<(&'a ElfFile, Vec<Resolved>)>;
 
 fn resolve<'a>(

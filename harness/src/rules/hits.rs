@@ -1,4 +1,4 @@
-//! Checks an `expect`, a `pair` or an `order`, with what all rules about hits have in common.
+//! Checks an `expect`, `pair` or `order` rule, and does the steps that all three share.
 
 use super::{expect, order, pair, xfail};
 use crate::contract::{Body, Rule};

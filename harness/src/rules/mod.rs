@@ -1,4 +1,4 @@
-//! A file for each rule of a contract. Checking one is a function from facts to findings.
+//! One module for each kind of rule. Each takes the facts of a run or a file, and returns findings.
 
 pub(crate) mod coverage;
 mod duration;

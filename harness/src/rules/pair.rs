@@ -52,7 +52,7 @@ struct Pairing<'a> {
     lone_starts: Vec<Hit<'a>>,
     lone_ends: Vec<Hit<'a>>,
     keyless: Vec<Hit<'a>>,
-    /// Hits that `where` could not judge.
+    /// The hits in which an argument that `where` tests could not be read.
     undecided: Vec<Hit<'a>>,
 }
 
@@ -84,7 +84,7 @@ impl<'a> Pairing<'a> {
 }
 
 fn pair<'a>(rule: &Pair, facts: &Facts<'a>) -> Pairing<'a> {
-    // The hits are in memory already, so the engine needs no limit of its own.
+    // The hits are all in memory already, so the pairer needs no limit on open starts.
     let mut pairer = Pairer::with_limit(usize::MAX);
     let mut out = Pairing::default();
     let scope = Scope::of_key(|name| rule.key.iter().any(|part| part.name.value == name));

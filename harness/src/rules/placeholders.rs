@@ -7,12 +7,12 @@ use sdt_tracer::internal::quoted;
 
 use crate::contract::variables::{BINARY, CONTRACT_DIR, Variables};
 
-/// Each path as a snapshot spells it, with its variable. The longest comes first.
+/// Each path as it appears in a snapshot, with the variable that replaces it, longest path first.
 pub(crate) struct Placeholders(Vec<(String, String)>);
 
 impl Placeholders {
-    /// Placeholders for `SDT_BINARY`, `SDT_CONTRACT_DIR`, each `-D` that names a directory, and the
-    /// scenario's `directory`, as `PWD`.
+    /// Makes placeholders for `SDT_BINARY`, `SDT_CONTRACT_DIR` and each `-D` that names a
+    /// directory. The scenario's `directory` becomes `${PWD}`.
     pub(crate) fn new(variables: &Variables, directory: &Path) -> Self {
         let mut paths = vec![("PWD", directory)];
         for (name, value) in variables.iter() {

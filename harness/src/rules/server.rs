@@ -13,7 +13,7 @@ fn with_output(finding: Finding, run: &ServerRun) -> Finding {
         .whole_evidence(run.stderr.labelled_excerpt("server stderr"))
 }
 
-/// Why the server did not get ready, if it did not.
+/// A finding if the scenario has a server that did not get ready.
 pub(crate) fn not_ready(scenario: &Scenario, run: &Observed, rules: &Markers) -> Option<Finding> {
     let (server, run) = scenario.server.as_ref().zip(run.server.as_ref())?;
     if run.ready.is_some() {
@@ -43,7 +43,8 @@ pub(crate) fn not_ready(scenario: &Scenario, run: &Observed, rules: &Markers) ->
 /// Checks how a server ended. Call it only for one that got ready.
 pub(crate) fn check_end(server: &Server, run: &ServerRun) -> Check {
     let stop = Signal::try_from(server.stop).map_or("its signal", Signal::as_str);
-    // A shell or the JVM exits with 128 plus the signal's number, so accept that too.
+    // When a signal ends a shell or the JVM, it exits with 128 plus the signal's number. Accept
+    // that.
     let by_signal = [Status::Killed(server.stop), Status::Exited(128 + server.stop)];
     let is_expected = |status: Status| match &server.exit {
         Some(exit) => status == exit.value,

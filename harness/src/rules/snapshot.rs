@@ -31,7 +31,7 @@ pub(crate) enum OnMismatch {
     Report,
 }
 
-/// Compares the hits, and how the command ended, with the file. `header` starts a new one.
+/// Compares the hits and exit status with the snapshot. `header` begins any file that is written.
 pub(crate) fn check(
     rule: &SnapshotRule,
     facts: &Facts<'_>,
@@ -88,8 +88,7 @@ fn compare(
         if !is_same {
             write(path, &whole).during(|| format!("cannot write {name}"))?;
         }
-        // Remove a stale `.snap.new`, which `cargo insta review` would offer in place of this
-        // snapshot.
+        // Remove any old `.snap.new`, or `cargo insta review` would offer it as an update.
         let _ = fs::remove_file(&proposal);
         return Ok((!is_same).then(|| Finding::new(Code::Accepted, format!("wrote {name}"))));
     }

@@ -152,8 +152,7 @@ fn presence(
     }
     let mut findings = Vec::new();
     let probe = rule.declared.as_ref().map(|probe| &probe.value);
-    // A probe under an undecided `#if` may be missing, unless its `when` says that this build has
-    // it.
+    // A probe under an `#if` that we cannot evaluate may be absent, unless `when` requires it.
     if let Some(condition) = probe.and_then(|it| it.condition.as_ref())
         && rule.when.text.is_empty()
         && sites.is_empty()
@@ -197,7 +196,7 @@ fn presence(
     Check::new(format!("{name} is present"), findings)
 }
 
-/// The error for a library that could not be searched, where a marker might yet be.
+/// The error for the first library that could not be opened. Any marker might be in that library.
 fn unsearched(files: &Files) -> Option<String> {
     files.missing.first().map(|error| error.cause().to_owned())
 }

@@ -23,7 +23,7 @@ struct Wanted<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fit {
     Exact,
-    /// The wanted type can hold every value of the site's type, as `int` can for `uint8_t`.
+    /// The wanted type must hold every value of the site's type, as `int` does for `uint8_t`.
     Holds,
     /// Only the width must match, as with `trust_signs = false`. A narrower type will not do, since
     /// we could not tell whether to sign-extend it.
@@ -86,9 +86,9 @@ impl Wanted<'_> {
 struct Signature<'a> {
     args: Vec<Wanted<'a>>,
     span: &'a Span,
-    /// `FILE:LINE`, if it comes from a provider file. A literal that fits the declared type is then
-    /// always accepted. For a contract's `args`, it is accepted only if some site passes that very
-    /// type.
+    /// The `FILE:LINE` in the provider file, or `None` for a contract's `args`. A provider file's
+    /// type accepts any literal that fits it. A type in `args` does so only if some site passes
+    /// exactly that type.
     declared_at: Option<&'a str>,
 }
 
@@ -150,7 +150,7 @@ fn stated(rule: &MarkerRule, fit: Fit) -> Option<Signature<'_>> {
     Some(Signature { args: args.collect(), span: &stated.span, declared_at: None })
 }
 
-/// The provider file's signature. It leaves unchecked any argument that the contract types.
+/// The provider file's signature. An argument that has a type in the contract is not checked.
 fn declared(rule: &MarkerRule, fit: Fit) -> Option<Signature<'_>> {
     let probe = &rule.declared.as_ref()?.value;
     let span = &rule.span;
@@ -197,7 +197,7 @@ pub(crate) fn check(
     wrong.into_iter().chain(unresolved(rule)).collect()
 }
 
-/// Whether the arguments can be read as the rule says, although some type is wrong.
+/// Whether the arguments can still be converted to the contract's types, despite a type mismatch.
 pub(super) fn are_convertible(rule: &MarkerRule, sites: &Sites<'_>, trust_signs: bool) -> bool {
     let is_integer = |ty: Type| matches!(ty, Type::Signed(_) | Type::Unsigned(_));
     let fit = if trust_signs { Fit::Holds } else { Fit::Width };

@@ -4,8 +4,8 @@ use crate::contract::{Pattern, Window};
 use crate::facts::{Facts, Hit};
 use crate::report::{Blocker, Check, Code, Finding, Verdict};
 
-/// Leaves in `facts` only the hits after the first that fits `from`, and before the next that fits
-/// `until`. Gives a check for each of the two.
+/// Keeps in `facts` only the hits after the first match of `from`, and before the next match of
+/// `until`. Returns the checks that those matches were found.
 pub(crate) fn apply(window: &Window, facts: &mut Facts<'_>) -> Vec<Check> {
     let mut checks = Vec::new();
     for (end, is_start) in [(&window.from, true), (&window.until, false)] {

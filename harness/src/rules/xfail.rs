@@ -15,8 +15,8 @@ fn excuse(finding: &mut Finding, reason: &str) {
     finding.verdict = finding.code.verdict();
 }
 
-/// Turns the checks that a known failure blocked into warnings too. Those blocked by a doubt, such
-/// as lost events, stay inconclusive.
+/// If no failure is left, turns the checks that a known failure blocked into warnings too. Checks
+/// blocked by a doubt, such as lost events, stay inconclusive.
 fn excuse_consequences(checks: &mut [Check]) {
     if failures(checks).next().is_some() {
         return;
@@ -29,8 +29,7 @@ fn excuse_consequences(checks: &mut [Check]) {
     }
 }
 
-/// Applies `xfail` to all the `checks` of one marker, rule or scenario. `what` names that in
-/// messages.
+/// Applies `xfail` to the `checks` of one marker, rule or scenario, which messages call `what`.
 pub(crate) fn apply(xfail: Option<&At<Xfail>>, what: &str, mut checks: Vec<Check>) -> Vec<Check> {
     let Some(At { value: xfail, span }) = xfail else { return checks };
     let mut seen: Vec<Code> = Vec::new();
@@ -83,7 +82,8 @@ pub(crate) fn blame_gone_marker(checks: &mut [Check], reason: &str) {
     }
 }
 
-/// Excuses what [`blame_gone_marker`] marked, so that a rule needs no `xfail` besides its marker's.
+/// Turns the failures that [`blame_gone_marker`] marked into warnings. So a rule needs no `xfail`
+/// of its own if its marker has one.
 pub(crate) fn excuse_gone_markers(checks: &mut [Check]) {
     let mut has_excused = false;
     for finding in failures(checks) {

@@ -1,7 +1,7 @@
 //! The process that starts a server, runs the command against it, and stops it.
 //!
-//! It is the tracer's command, so both are traced as its descendants, on any back end. Whatever it
-//! leaves running is killed, as any command's descendants are.
+//! The tracer launches this driver, so any back end traces the server and the command as its
+//! descendants. Processes that the driver leaves running are killed.
 
 use std::ffi::OsString;
 use std::fs::File;

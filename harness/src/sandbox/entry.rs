@@ -13,8 +13,8 @@ use super::job::{Request, role};
 use super::{driver, scratch, supervisor};
 
 const NAME: &str = "sdt-sandbox";
-/// Holds the number of the supervisor's copy of our standard error, for the log. Its own standard
-/// error is the command's, and is captured.
+/// The environment variable that gives the supervisor a descriptor for the log: a copy of our
+/// standard error. The supervisor's own standard error is captured as the command's.
 const LOG_FD_VARIABLE: &str = "SDT_SANDBOX_LOG_FD";
 
 /// The main function of a sandbox process. It gets the scratch directory and the request.
@@ -24,13 +24,13 @@ type Role = fn(&Path, &Request);
 #[unsafe(link_section = ".init_array")]
 static HOOK: extern "C" fn() = hook;
 
-/// The job to run, if the sandbox started this process. The arguments are checked too, because a
-/// stray variable must not make the supervisor write in a directory or remove it.
+/// The job to run, if the sandbox started this process. It checks argv as well as the environment,
+/// so that a stray variable cannot make us write in a directory or remove it.
 fn requested_job() -> Option<(Role, PathBuf, Request)> {
     let root = PathBuf::from(env::var_os(role::VARIABLE)?);
-    // SAFETY: the call takes a plain number.
+    // SAFETY: `getauxval` takes no pointer, and only reads the auxiliary vector.
     let is_set_user_id = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
-    // `env::args` can be empty before `main`, as it is with musl.
+    // Read argv from /proc, because `env::args` can be empty before `main`, as it is with musl.
     let argv = fs::read("/proc/self/cmdline").ok()?;
     let starts = |name: &str, flag: &str| argv.starts_with(format!("{name}\0{flag}\0").as_bytes());
     let run: Role = match (starts(NAME, role::SUPERVISOR), starts(role::EXECUTABLE, role::DRIVER)) {
@@ -46,7 +46,8 @@ fn requested_job() -> Option<(Role, PathBuf, Request)> {
 extern "C" fn hook() {
     let Some((run, root, request)) = requested_job() else { return };
     let log: Option<RawFd> = env::var(LOG_FD_VARIABLE).ok().and_then(|it| it.parse().ok());
-    // SAFETY: `main` has not begun, so ours is the only thread, and nothing owns a descriptor.
+    // SAFETY: `main` has not begun, so no other thread can be reading the environment, and no Rust
+    // object owns the descriptors that we replace or close.
     unsafe {
         env::remove_var(role::VARIABLE);
         // Ignore SIGPIPE as Rust's start-up would, so that writing to a dead caller gives EPIPE.
@@ -56,7 +57,7 @@ extern "C" fn hook() {
         if log.is_some_and(|log| libc::dup2(log, 3) == 3) {
             libc::fcntl(3, libc::F_SETFD, libc::FD_CLOEXEC);
             first_unused = 4;
-            // A bad level only leaves the log off. `sdt-check` has refused it already.
+            // Ignore an invalid log level: the log just stays off, and `sdt-check` reports it.
             let _ = start_log(Some(OwnedFd::from_raw_fd(3)));
         }
         // Hide the log settings from the command: if it uses the tracer too, it would log into its
@@ -72,14 +73,14 @@ extern "C" fn hook() {
 
 /// Starts the supervisor, with `socket` as its standard input and pipes for the command's output.
 pub(super) fn spawn(root: &Path, socket: OwnedFd) -> io::Result<Child> {
-    // A reference from live code, so that no linker leaves the hook out.
+    // Refer to the hook here, so that the linker does not discard it as unused.
     hint::black_box(&HOOK);
     let mut command = Command::new(role::EXECUTABLE);
     if env::var_os(LOG_VARIABLE).is_some() {
         let log = io::stderr().as_fd().try_clone_to_owned()?;
         command.env(LOG_FD_VARIABLE, log.as_raw_fd().to_string());
         let inherit = move || Ok(fcntl(&log, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?);
-        // SAFETY: `inherit` makes one system call, and does not allocate.
+        // SAFETY: `inherit` only calls `fcntl`, which is async-signal-safe, and does not allocate.
         unsafe { command.pre_exec(inherit) };
     }
     command

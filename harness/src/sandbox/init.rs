@@ -66,7 +66,8 @@ fn launch(root: &Path, job: &Job, user: Option<(u32, u32)>) -> Result<Launch> {
     let stderr = io::stderr();
     let launch = match job.server {
         None => Launch::new(&job.argv[0]).args(&job.argv[1..]),
-        // The driver ignores these arguments. They tell the tracer which programs to search.
+        // The driver ignores the job's words. They tell the tracer which programs to search for
+        // markers.
         Some(_) => Launch::new(role::EXECUTABLE)
             .args([role::DRIVER])
             .args(job.words())
@@ -89,7 +90,7 @@ fn launch(root: &Path, job: &Job, user: Option<(u32, u32)>) -> Result<Launch> {
     Ok(job.env.iter().fold(launch, |launch, (name, value)| launch.env(name, value)))
 }
 
-/// Whether the caller has closed the socket. It never writes, so readable means closed.
+/// Whether the caller has closed the socket. The caller never writes, so readable means closed.
 pub(super) fn caller_is_gone() -> bool {
     let socket = io::stdin();
     poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
@@ -99,7 +100,7 @@ pub(super) fn caller_is_gone() -> bool {
 struct Forwarder {
     recorder: Recorder<File>,
     isolated: bool,
-    /// A marker whose first hit makes a server ready, and the file that tells the driver.
+    /// The server's `ready` marker, and the file to create at its first hit to tell the driver.
     awaited: Option<(String, PathBuf)>,
 }
 

@@ -22,14 +22,13 @@ pub(crate) struct Job {
     #[serde(skip)]
     pub(crate) stdin: Vec<u8>,
     pub(crate) timeout: Duration,
-    /// `None` runs it with nothing attached.
+    /// What to trace. With `None`, the command runs untraced.
     pub(crate) tracing: Option<Tracing>,
     pub(crate) server: Option<ServerJob>,
 }
 
 impl Job {
-    /// The time limit for the whole job. With a server, the driver enforces a limit on each step
-    /// too.
+    /// The time limit for the whole job, including the time for any server to start and stop.
     pub(super) fn total_time(&self) -> Duration {
         let steps = |server: &ServerJob| {
             server.timeout.saturating_mul(2).saturating_add(Duration::from_secs(10))
@@ -56,7 +55,7 @@ pub(crate) struct ServerJob {
 pub(crate) enum ReadySign {
     Path(OsString),
     Port(u16),
-    /// A regular expression to wait for on standard output. `Stderr` is the same for errors.
+    /// A regular expression to wait for on standard output. `Stderr` waits on standard error.
     Stdout(String),
     Stderr(String),
     Marker(String),
@@ -84,7 +83,7 @@ pub(super) mod file {
     pub(in crate::sandbox) const DRIVER: &str = "driver";
     pub(in crate::sandbox) const SERVER_STDOUT: &str = "server.stdout";
     pub(in crate::sandbox) const SERVER_STDERR: &str = "server.stderr";
-    /// Made by the tracer at the first hit of the marker that says that a server is ready.
+    /// The tracer creates this file at the first hit of the server's `ready` marker.
     pub(in crate::sandbox) const READY: &str = "ready";
     /// Written by `lockstep`, with the time of the first hit at which the server was ready.
     pub(in crate::sandbox) const FIRST_HIT: &str = "first-hit";
@@ -95,11 +94,10 @@ pub(crate) struct Tracing {
     pub(crate) probes: Vec<Probe>,
     /// Absolute paths to search, besides the command's own program.
     pub(crate) files: Vec<OsString>,
-    /// As `--backend` takes it.
+    /// The back end's name, as `--backend` takes it.
     pub(crate) backend: String,
     pub(crate) buffer: Option<u64>,
-    /// Whether to check the server's readiness at each hit, while its thread is stopped. It needs
-    /// ptrace.
+    /// Whether to check the server's readiness at each hit, while ptrace has the thread stopped.
     pub(crate) lockstep: bool,
 }
 
@@ -181,7 +179,7 @@ impl From<Error> for Outcome {
     }
 }
 
-/// Leaves an answer for the caller in the file `name`. If this fails, the caller reports that none came.
+/// Writes an answer for the caller to the file `name`. On failure, the caller reports it missing.
 pub(super) fn answer(root: &Path, name: &str, message: &impl Serialize) {
     let _ = write(&root.join(name), message);
 }
@@ -196,7 +194,7 @@ pub(super) fn take<T: DeserializeOwned>(root: &Path, name: &str) -> Option<T> {
 
 fn write(path: &Path, message: &impl Serialize) -> Result<()> {
     let bytes = serde_json::to_vec(message).map_err(Error::new)?;
-    // Private, because a command's environment may hold secrets.
+    // Only the owner may read the file, because a command's environment may hold secrets.
     (File::options().write(true).create(true).truncate(true).mode(0o600).open(path))
         .and_then(|mut file| file.write_all(&bytes))
         .during(|| format!("cannot write {}", path.display()))
@@ -207,8 +205,8 @@ pub(super) mod role {
     /// The environment variable that gives the scratch directory.
     pub(in crate::sandbox) const VARIABLE: &str = "SDT_HARNESS_SANDBOX";
     pub(in crate::sandbox) const EXECUTABLE: &str = "/proc/self/exe";
-    /// The first argument. If our hook did not run, a test binary rejects this unknown flag,
-    /// instead of running all its tests again.
+    /// The flag that selects the supervisor. If our hook did not run, a test binary rejects this
+    /// unknown flag, instead of running all its tests again.
     pub(in crate::sandbox) const SUPERVISOR: &str = "--sdt-sandbox";
     pub(in crate::sandbox) const DRIVER: &str = "--sdt-server";
 }

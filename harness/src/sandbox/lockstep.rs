@@ -20,7 +20,7 @@ struct Watch {
     readiness: Option<Readiness>,
 }
 
-/// A static, which the tracer's agent inherits because it is forked from this process.
+/// This is a static so that the ptrace agent, which is forked from this process, inherits it.
 static WATCH: Mutex<Option<Watch>> = Mutex::new(None);
 
 pub(super) fn watch(capture: Capture, sign: &ReadySign, root: &Path) -> Capture {

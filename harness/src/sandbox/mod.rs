@@ -7,10 +7,10 @@
 //!
 //! With a server, pid 3 is the driver, and the server and the command are its children.
 //!
-//! A threaded process cannot enter a user namespace, and a test has none of our commands at hand.
-//! So the supervisor is the caller's own executable, started again and caught before its `main`.
-//! One socket carries the events back. When the caller's end closes, even by SIGKILL, init stops
-//! the command and disarms, and the supervisor removes the scratch directory.
+//! A threaded process cannot enter a user namespace, and a test cannot rely on our commands being
+//! installed. So the supervisor is the caller's own executable, taken over before its `main`. One
+//! socket carries the events back. When the caller's end closes, even by SIGKILL, init stops the
+//! command and disarms, and the supervisor removes the scratch directory.
 
 mod driver;
 #[allow(unsafe_code)]
@@ -52,8 +52,8 @@ pub(crate) struct Execution {
     pub(crate) scratch: Scratch,
 }
 
-/// Calls `observe` with `wanted`. Under `auto`, if that run missed something, it runs again on a
-/// back end that would not.
+/// Calls `observe` with the `wanted` back end. If that is `auto` and the run missed something that
+/// another back end can capture, calls it again with that back end.
 pub(crate) fn on_backend(
     wanted: Backend,
     observe: impl Fn(Backend) -> Result<Execution>,
@@ -82,7 +82,7 @@ pub(crate) fn run(scratch: &Scratch, job: &Job) -> Result<Observed> {
     let Outcome::Ran { cut_off_at } = outcome else { return Err(outcome.into_error()) };
     let server = job.server.as_ref().map(|_| server_run(&scratch.root, job)).transpose()?;
     let mut run = Observed { cut_off_at: cut_off_at.map(Nanos), server, unisolated, ..observed? };
-    // A crash that shows in a status is for the rule on that status to judge.
+    // Do not count a crash as a gap if the exit status shows it: the `exit` check reports it.
     let server_status = run.server.as_ref().and_then(|server| server.status);
     let judged: Vec<_> = run.status().into_iter().chain(server_status).collect();
     excuse_crashes(&mut run.cx, &judged);

@@ -1,4 +1,4 @@
-//! Makes and sets up the namespaces, and makes process ids in them repeat.
+//! Makes and sets up the namespaces, so that process ids in them are the same on every run.
 
 use std::ffi::{c_int, c_short, c_void};
 use std::os::fd::AsRawFd;
@@ -46,7 +46,7 @@ pub(super) fn enter(changes_user: bool) -> Result<()> {
     })
 }
 
-/// Called by pid 1. `private_shm` is false where the run needs files in the host's `/dev/shm`.
+/// Sets up the mounts, host name and loopback, as pid 1. `private_shm` hides the host's `/dev/shm`.
 pub(super) fn set_up(private_shm: bool) -> Result<()> {
     let none: Option<&str> = None;
     let plain = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
@@ -54,8 +54,8 @@ pub(super) fn set_up(private_shm: bool) -> Result<()> {
         .during(|| "cannot make the mounts private")?;
     mount(Some("proc"), "/proc", Some("proc"), plain | MsFlags::MS_NOEXEC, none)
         .during(|| "cannot mount /proc")?;
-    // An IPC namespace does not cover POSIX shared memory. The mount fails only where there is no
-    // /dev/shm to hide.
+    // Mount a fresh /dev/shm, because an IPC namespace does not cover POSIX shared memory. Ignore
+    // failure: it means that there is no /dev/shm to hide.
     if private_shm {
         let _ = mount(Some("tmpfs"), "/dev/shm", Some("tmpfs"), plain, none);
     }
@@ -98,7 +98,8 @@ pub(super) fn reserve_pids() -> Result<()> {
             libc::clone(exit_at_once, top, libc::CLONE_VM | libc::CLONE_VFORK, ptr::null_mut())
         })
         .during(|| "cannot start a process")?;
-        // SAFETY: a null status is allowed. `__WALL` finds a child that sends no signal.
+        // SAFETY: `waitpid` accepts a null status pointer. (`__WALL` is needed as no SIGCHLD
+        // comes.)
         unsafe { libc::waitpid(pid, ptr::null_mut(), libc::__WALL) };
         if pid >= FIRST_CHILD - 1 {
             return Ok(());

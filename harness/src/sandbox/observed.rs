@@ -14,7 +14,6 @@ use super::job::{DriverReport, file};
 
 const MAX_OUTPUT: u64 = 64 << 20;
 
-/// What a command did.
 #[derive(Debug, Default)]
 pub(crate) struct Observed {
     pub(crate) cx: Context,
@@ -49,7 +48,7 @@ impl Observed {
         quality.distorted || self.cx.kinds().iter().any(|kind| is_trapped(quality, &kind.name))
     }
 
-    /// What its back end can do. `None` if it ran untraced.
+    /// The capabilities of the run's back end. `None` if the command ran untraced.
     pub(crate) fn capabilities(&self) -> Option<Capabilities> {
         capabilities(self.cx.quality().backend.as_deref()?)
     }
@@ -63,7 +62,6 @@ impl Observed {
         hits
     }
 
-    /// Each stream of output, with its name.
     pub(crate) fn streams(&self) -> Vec<(&'static str, &Output)> {
         let mut streams = vec![("stdout", &self.stdout), ("stderr", &self.stderr)];
         if let Some(server) = &self.server {
@@ -81,16 +79,15 @@ impl Observed {
     }
 }
 
-/// What a server did.
 #[derive(Debug)]
 pub(crate) struct ServerRun {
     /// The server got ready at some moment in this range. `None` if it never did.
     pub(crate) ready: Option<Range<Nanos>>,
-    /// `None` if it ran out of time, and was killed.
+    /// How the server ended. `None` if it ran out of time, and was killed.
     pub(crate) status: Option<Status>,
     /// Whether the server was still running after the command, and was sent its stop signal.
     pub(crate) was_signalled: bool,
-    /// Its output. If a stream is too long to keep, only the end is kept.
+    /// The server's output. If a stream is too long, only its end is kept.
     pub(crate) stdout: Output,
     pub(crate) stderr: Output,
     command: Option<Status>,

@@ -14,8 +14,8 @@ use super::scratch;
 
 /// How much of a server's output is searched at once.
 const MAX_TEXT: usize = 1 << 20;
-/// `bind` makes a socket's file a moment before the kernel lists its name. A socket that was renamed
-/// or linked is never listed under its new name, so it counts as ready after this long.
+/// How long a socket file may be missing from `/proc/net/unix` before it counts as ready. It is
+/// missing for a moment during `bind`, and for good if the socket was renamed or linked.
 const UNLISTED_SOCKET_DELAY: Duration = Duration::from_millis(500);
 
 pub(super) enum Readiness {
@@ -69,7 +69,7 @@ impl Readiness {
             },
             Self::Port(port) => is_listening(*port),
             Self::Output { log, pattern, text, is_found } => {
-                // Keep the last half of the text, so that a match can span two reads.
+                // Keep the end of the earlier text, so that a match can span two reads.
                 text.drain(..text.len().saturating_sub(MAX_TEXT / 2));
                 let is_new = log.take(MAX_TEXT as u64 / 2).read_to_end(text).is_ok_and(|it| it > 0);
                 *is_found |= is_new && pattern.is_match(&String::from_utf8_lossy(text));
@@ -79,7 +79,7 @@ impl Readiness {
     }
 }
 
-/// The columns of each socket in a table of `/proc/net`.
+/// The rows of a socket table in `/proc/net`, each split into columns.
 fn sockets(table: &str) -> Vec<Vec<String>> {
     let text = fs::read(Path::new("/proc/net").join(table)).unwrap_or_default();
     let columns = |line: &str| line.split_whitespace().map(str::to_owned).collect();

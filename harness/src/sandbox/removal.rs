@@ -18,7 +18,8 @@ pub(super) struct Leftover {
     pub(super) error: Errno,
 }
 
-/// Removes what it can of `root`. Returns what is left, not counting its parent directories.
+/// Removes what it can of `root`. Returns each entry that is left, but not the directories above
+/// it.
 pub(super) fn remove_tree(root: &Path) -> Vec<Leftover> {
     let mut walk = Walk::default();
     if let Err(error) = walk.run(root) {
@@ -97,9 +98,9 @@ impl Walk {
         // The command may have removed its own permission to read or write the directory.
         let directory = match open_directory(parent, name) {
             Err(Errno::EACCES) => {
-                // Following is safe: rmdir has just shown that this is a directory. NoFollowSymlink
-                // would fail, since the C library needs /proc/self for it, and the sandbox's /proc
-                // does not list the supervisor.
+                // Following symlinks is safe: rmdir has just shown that this is a directory.
+                // NoFollowSymlink would fail, since the C library needs /proc/self for it, and the
+                // sandbox's /proc does not list the supervisor.
                 fchmodat(parent, name, Mode::S_IRWXU, FchmodatFlags::FollowSymlink)?;
                 open_directory(parent, name)?
             }

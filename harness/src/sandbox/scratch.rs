@@ -25,7 +25,8 @@ pub(crate) struct Scratch {
 }
 
 impl Scratch {
-    /// Creates the directory. Its commands run as `user` if we are root, and otherwise as us.
+    /// Creates the directory. If we are root, commands in it run as `user`; otherwise that is
+    /// ignored.
     pub(crate) fn new(user: Option<&str>) -> Result<Self> {
         let user = if geteuid().is_root() { user.map(ids).transpose()? } else { None };
         let make = || -> Result<Self> {
@@ -91,7 +92,6 @@ pub(super) fn is_root(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()))
 }
 
-/// The command's working directory.
 pub(super) fn work(root: &Path) -> PathBuf {
     root.join("work")
 }

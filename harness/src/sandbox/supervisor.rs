@@ -35,7 +35,7 @@ fn supervise(root: &Path, request: &Request) -> Result<Option<Outcome>> {
         return Ok(Some(Outcome::Forbidden(error.cause().to_owned())));
     }
     let (ended, alive) = pipe2(OFlag::O_CLOEXEC)?;
-    // SAFETY: this process has one thread, so its child may call anything.
+    // SAFETY: this process has one thread, so the child inherits no lock held by another thread.
     let ForkResult::Parent { child } = (unsafe { fork() })? else {
         let _ = set_pdeathsig(Signal::SIGKILL);
         answer(root, file::OUTCOME, &init::run(root, request).unwrap_or_else(Outcome::from));
@@ -69,6 +69,6 @@ fn hangs_up(pipe: BorrowedFd<'_>, within: Duration) -> bool {
 
 /// Ends the process without the host program's exit handlers.
 pub(super) fn exit() -> ! {
-    // SAFETY: `_exit` takes a plain number, and nothing of ours is buffered.
+    // SAFETY: `_exit` takes no pointer and never returns, so it cannot violate memory safety.
     unsafe { libc::_exit(0) }
 }

@@ -55,7 +55,8 @@ pub(super) fn check(
     Ok(())
 }
 
-/// Reduces the `checks` of an `alone` run to one, with the worst finding. `armed` names markers.
+/// Merges the `checks` of an `alone` run into one, with the worst finding. `armed` lists the
+/// markers that were armed, for the message.
 fn summarise(name: String, armed: &str, checks: Vec<Check>) -> Check {
     let blocked = checks.iter().find_map(|check| check.blocked.clone());
     let findings = checks.into_iter().flat_map(|check| check.findings);

@@ -232,7 +232,7 @@ fn expects_wrong_snapshot(scenario: &Scenario) -> bool {
     scenario.xfail.as_ref().is_some_and(|xfail| xfail.value.covers(Code::WrongSnapshot))
 }
 
-/// The failures from before the program asked to be skipped, which later hits could not have fixed.
+/// For a run that was skipped or never got ready, the failures that more hits could not have fixed.
 fn broken_before_giving_up(scenario: &Scenario, run: &Observed, facts: &Facts<'_>) -> Vec<Check> {
     let mut broken = Vec::new();
     if let Some((wanted, server)) = scenario.server.as_ref().zip(run.server.as_ref())

@@ -1,5 +1,4 @@
-//! Whether a verdict depends on a hit that may have come just before or just after a server was
-//! ready.
+//! Decides whether hits that came at about the time a server got ready could change a verdict.
 
 use std::collections::HashSet;
 
@@ -14,7 +13,8 @@ use crate::sandbox::Observed;
 /// With more borderline hits than this, it is quicker to run again than to judge each case.
 const MAX_CASES: usize = 16;
 
-/// What the caller uses from a run besides its verdicts. A borderline hit must not change it.
+/// What the caller needs from a run besides verdicts. If a borderline hit could change it, we
+/// rerun.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stake {
     Nothing,

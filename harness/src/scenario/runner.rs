@@ -80,7 +80,7 @@ impl Runner<'_> {
         })
     }
 
-    /// The files outside its own directory that the scenario's commands and environment name.
+    /// The existing files that the scenario's commands and environment name by an absolute path.
     pub(crate) fn named_files(&self, scenario: &Scenario) -> Vec<PathBuf> {
         let of_server = scenario.server.as_ref().map(|server| &server.invocation);
         let traced = scenario.invocation.iter().chain(of_server).map(|it| self.argv(it));
@@ -123,7 +123,7 @@ impl Runner<'_> {
         sandbox::run(scratch, &Job { stdin, ..self.job(scenario, self.command(words)) })
     }
 
-    /// Runs the scenario with those of `markers` armed that can be.
+    /// Runs the scenario with `markers` armed, except any that cannot be armed.
     pub(crate) fn trace(
         &self,
         scenario: &Scenario,
@@ -182,8 +182,8 @@ impl Runner<'_> {
         Ok(second)
     }
 
-    /// Whether the run seems to have failed because of LeakSanitizer. That ptraces its own process
-    /// at exit, and fails the program if we are already tracing it.
+    /// Whether the run seems to have failed because of LeakSanitizer. LeakSanitizer ptraces its own
+    /// process at exit, and fails the program if we are already tracing it.
     fn has_stopped_leak_sanitizer(&self, scenario: &Scenario, run: &Observed) -> bool {
         const MESSAGE: &str = "LeakSanitizer does not work under ptrace";
         let is_told = run.excerpts().iter().any(|line| line.contains(MESSAGE));
@@ -243,8 +243,8 @@ impl Runner<'_> {
         Ok(Execution { run, scratch })
     }
 
-    /// The marker and site of each event kind in the run; `None` for one in a file that is not
-    /// under test.
+    /// The marker and site of each event kind in the run. `None` if it is not a listed marker in a
+    /// file under test.
     pub(super) fn sites<'r>(&self, run: &'r Observed) -> Vec<Option<(MarkerId, Origin)>> {
         let mut known: HashMap<&Path, Option<&Path>> = HashMap::new();
         let site = |kind: &'r Kind| {

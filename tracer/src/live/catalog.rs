@@ -1,4 +1,4 @@
-//! The armed sites of a live test, and the names that its specs give them.
+//! The armed sites of a live test, and the names that the test's events give them.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ pub(super) fn parse(events: &[String]) -> Result<Vec<Spec>> {
     Ok(lists?.into_iter().flatten().collect())
 }
 
-/// As [`parse`], for events to pause at. An alias stands for those of `traced` that have it.
+/// Parses the events to pause at. An alias expands to the `traced` events that have that alias.
 pub(super) fn parse_pauses(events: &[String], traced: &[Spec]) -> Result<Vec<Spec>> {
     let mut specs = Vec::new();
     for spec in parse(events)? {
@@ -35,11 +35,11 @@ pub(super) fn parse_pauses(events: &[String], traced: &[Spec]) -> Result<Vec<Spe
 }
 
 struct Site {
-    /// As the back end defined it.
+    /// The site's event kind, as the back end defined it.
     captured: Kind,
-    /// The same, with the argument names that later calls of `pause_at` gave.
+    /// A copy of `captured`, with the argument names that calls of `pause_at` have added.
     named: Kind,
-    /// One for each of the test's events that names it.
+    /// A binding for each of the test's events that selects this site.
     bindings: Vec<Binding>,
 }
 
@@ -58,7 +58,7 @@ impl Catalog {
         &self.events
     }
 
-    /// Takes those of `kinds` that are new.
+    /// Adds a site for each of `kinds` that is new since the last call.
     pub(super) fn catch_up(&mut self, kinds: &[Kind]) -> Result<()> {
         for kind in &kinds[self.sites.len()..] {
             let bindings = self.bind(kind)?;
@@ -81,7 +81,7 @@ impl Catalog {
         &self.sites[id.index()].bindings
     }
 
-    /// Checks that the back end can apply `specs`, and takes their names for unnamed arguments.
+    /// Checks that each of `specs` selects a traced site, and names unnamed arguments after them.
     pub(super) fn adopt_pauses(&mut self, specs: &[Spec]) -> Result<()> {
         let mut namings = Vec::new();
         for spec in specs {
@@ -122,7 +122,7 @@ impl Catalog {
 pub(super) struct Query {
     spec: Spec,
     is_alias: bool,
-    /// One for each site. It is `None` where the spec does not name the site.
+    /// The spec's binding to each site, or `None` for a site that the spec does not select.
     bindings: Vec<Option<Binding>>,
 }
 
@@ -150,7 +150,7 @@ impl Query {
         Ok(())
     }
 
-    /// The binding for a hit of `kind` that is called `label`, if the spec names it.
+    /// The binding for a hit with this `kind` and `label`. `None` if the query does not select it.
     pub(super) fn binding(&self, kind: KindId, label: &str) -> Option<&Binding> {
         if self.is_alias && label != self.spec.pattern {
             return None;

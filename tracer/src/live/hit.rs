@@ -1,4 +1,4 @@
-//! A hit, as a live test gets it.
+//! The hits that a live test receives.
 
 use std::fmt;
 use std::sync::Arc;
@@ -25,7 +25,8 @@ pub struct LiveHit {
 }
 
 impl LiveHit {
-    /// The arguments get their names and types from `binding`, or else from the test's events.
+    /// Copies a queued hit. `binding`, or else the event that matched, names and types its
+    /// arguments.
     pub(super) fn new(
         shared: &Arc<Shared>,
         state: &State,
@@ -61,10 +62,10 @@ impl LiveHit {
         &self.event
     }
 
-    /// The argument with this name, or else `arg1`, `arg2` and so on.
+    /// The argument called `name`. Unnamed arguments are called `arg1`, `arg2` and so on.
     ///
-    /// A value that is unreadable or cut is an error of kind [`ErrorKind::Incomplete`]. One that
-    /// lies behind a null pointer is not: see [`Value::is_null`].
+    /// An unreadable or truncated value is an error of kind [`ErrorKind::Incomplete`]. A value
+    /// behind a null pointer is not an error: see [`Value::is_null`].
     pub fn arg(&self, name: &str) -> Result<Value<'_>> {
         let event = &self.event;
         let Some((_, value)) = self.args().find(|(own, _)| *own == name) else {
@@ -86,12 +87,12 @@ impl LiveHit {
         self.names.iter().map(String::as_str).zip(self.values.iter())
     }
 
-    /// The process.
+    /// The process id.
     pub fn pid(&self) -> u32 {
         self.pid
     }
 
-    /// The thread.
+    /// The thread id.
     pub fn tid(&self) -> u32 {
         self.tid
     }
@@ -101,12 +102,12 @@ impl LiveHit {
         self.time
     }
 
-    /// Whether its thread still stands at it.
+    /// Whether the thread is still paused at this hit.
     pub fn is_paused(&self) -> bool {
         self.has_paused && self.shared.lock().pauses.contains_key(&self.number)
     }
 
-    /// Lets its thread go on. It is an error if the hit never paused.
+    /// Resumes the thread that paused at this hit. It is an error if the hit never paused it.
     pub fn resume(&self) -> Result<()> {
         if !self.has_paused {
             return Err(Error::new(format!("this hit of {} did not pause", self.event))
@@ -116,7 +117,7 @@ impl LiveHit {
     }
 }
 
-/// Such as `kv:put key="a"`, safe on a terminal.
+/// Formats the hit like `kv:put key="a"`, with control characters escaped.
 impl fmt::Display for LiveHit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&text::safe(&self.event))?;

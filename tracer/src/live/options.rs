@@ -7,7 +7,7 @@ use crate::capture::Backend;
 use crate::error::Result;
 use crate::sys::launch::Launch;
 
-/// Whose hits to take.
+/// The program or thread to trace.
 #[derive(Debug)]
 pub enum LiveTarget {
     /// A command, with its descendants.
@@ -19,7 +19,7 @@ pub enum LiveTarget {
 }
 
 impl LiveTarget {
-    /// The file that it runs.
+    /// The path of the target's executable.
     pub fn program(&self) -> Result<PathBuf> {
         match self {
             Self::Launch(launch) => launch.program(),
@@ -32,17 +32,17 @@ impl LiveTarget {
 /// What to arm, and how.
 #[derive(Clone, Debug)]
 pub struct LiveOptions {
-    /// As for `-e`. With neither these nor `pause_at`, every marker is traced.
+    /// The events, in the syntax of `-e`. If this and `pause_at` are empty, every marker is traced.
     pub events: Vec<String>,
     /// The events that pause their thread. They are armed too.
     pub pause_at: Vec<String>,
-    /// More files to search.
+    /// More files to search for markers, such as libraries that are loaded with `dlopen`.
     pub files: Vec<PathBuf>,
-    /// `Auto` is ptrace too: the only one that can pause.
+    /// The back end. Here `Auto` means ptrace, the only one that can pause a thread.
     pub backend: Backend,
-    /// How many hits may wait to be taken.
+    /// The most hits that may be queued. If more come, the result is incomplete.
     pub max_hits: usize,
-    /// After this long, a paused thread goes on, and the result is incomplete.
+    /// How long a thread may stay paused. It is then resumed, and the result is incomplete.
     pub max_pause: Duration,
 }
 

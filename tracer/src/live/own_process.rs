@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 use crate::sys::yama;
 
-/// A thread that the holder waits for would never get its turn.
+/// The longest wait for a turn. Without it, we would deadlock if the holder waited for our thread.
 const MAX_WAIT: Duration = Duration::from_secs(300);
 
 /// The thread whose turn it is.

@@ -1,4 +1,4 @@
-//! The calls of a live test.
+//! [`Live`], through which a test starts a capture, takes its hits and ends it.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -21,9 +21,9 @@ use crate::spec::Spec;
 use crate::sys::process;
 use crate::units::Nanos;
 
-/// How long the back end may take over a barrier.
+/// How long to wait for the back end to flush the hits that it has buffered.
 const BARRIER_TIMEOUT: Duration = Duration::from_secs(60);
-/// How many hits a time-out shows.
+/// How many hits the error for a time-out lists.
 const SHOWN_HITS: usize = 5;
 
 /// A running capture. Any thread may call it. Dropping it closes it.
@@ -33,12 +33,12 @@ pub struct Live {
     backend: Backend,
     is_launched: bool,
     pid: u32,
-    /// The target's `/proc/PID/stat`. Once that cannot be read, the id may be another process's.
+    /// The target's open `/proc/PID/stat`. Reads fail once the pid is free to be reused.
     identity: Option<File>,
 }
 
 impl Live {
-    /// Returns once all is armed.
+    /// Starts tracing `target`, and returns once all events are armed.
     pub fn start(target: LiveTarget, options: &LiveOptions) -> Result<Self> {
         let backend =
             if options.backend == Backend::Auto { Backend::Ptrace } else { options.backend };
@@ -65,7 +65,7 @@ impl Live {
         let stop = Arc::<AtomicBool>::default();
         let specs: Vec<Spec> = events.iter().chain(&pauses).cloned().collect();
         let shared = Arc::new(Shared::new(remote, Catalog::new(events)));
-        // A system call's entry would wait for its path, past a barrier.
+        // Skip system calls' paths: a hit that waits for its path could arrive after a flush.
         let extras = Extras { skip_paths: true, ..Extras::default() };
         let capture = Capture::new(specs).extras(extras).backend(backend);
         let capture = options.files.iter().fold(capture, Capture::file);
@@ -94,12 +94,12 @@ impl Live {
         let pid = shared.remote.pid.get().copied().unwrap_or_default();
         let identity = File::open(format!("/proc/{pid}/stat")).ok();
         let live = Self { shared, stop, backend, is_launched, pid, identity };
-        // Such as a site that could not be armed: better now than at the first drain.
+        // Report a gap, such as a site that could not be armed, now and not at the first drain.
         live.shared.lock().require_complete()?;
         Ok(live)
     }
 
-    /// The target's first process.
+    /// The id of the process that was launched or attached to.
     pub fn pid(&self) -> u32 {
         self.pid
     }
@@ -139,7 +139,7 @@ impl Live {
         if let Some(hit) = found? {
             return Ok(hit);
         }
-        // A hit that fired in time may still be on its way.
+        // Flush and look once more: a hit that fired in time may not have been queued yet.
         let mut state = self.barrier()?;
         match self.take_first(&mut state, &mut query, &mut seen)? {
             Some(hit) => Ok(hit),
@@ -147,7 +147,7 @@ impl Live {
         }
     }
 
-    /// It looks only at hits after number `seen`, and moves that on.
+    /// Removes the first match of `query` after hit number `seen`, and advances `seen` as it goes.
     fn take_first(
         &self,
         state: &mut State,
@@ -215,9 +215,9 @@ impl Live {
     /// also kills each of its processes that has a paused thread, now or later.
     pub fn send_signal(&self, signal: i32) -> Result<()> {
         self.shared.require_owner()?;
-        // The lock keeps any thread from being resumed in between.
+        // Hold the lock, so that no paused thread is resumed before its process is killed.
         let mut state = self.shared.lock();
-        // The first process goes first, or it could react to the death of a worker.
+        // Signal the first process before its workers, or it could react to their deaths.
         self.signal_first_process(signal)?;
         if self.is_launched && signal == libc::SIGKILL {
             state.is_killed = true;
@@ -253,13 +253,14 @@ impl Live {
         if self.shared.is_forked() {
             return Ok(None);
         }
-        // Hits that fired before the call still count towards the limits.
+        // Flush first, so that an overflow caused by hits before this call is still reported.
         let mut state = self.barrier().unwrap_or_else(|_| self.shared.lock());
         let was_closing = std::mem::replace(&mut state.is_closing, true);
         let is_killed = state.is_killed;
         drop(state);
         if !was_closing {
-            // If any of this fails, the stop that follows still releases and ends all.
+            // Ignore errors here: stopping the capture resumes all threads and ends the command
+            // anyway.
             if !is_killed {
                 let _ = self.shared.send(&pause_order(&[]));
             }

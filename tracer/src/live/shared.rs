@@ -13,17 +13,17 @@ use crate::units::Nanos;
 
 /// A hit that the test has yet to take.
 pub(super) struct Queued {
-    /// Hits count up from 1.
+    /// The hit's sequence number, from 1.
     pub(super) number: u64,
     pub(super) kind: KindId,
-    /// Which of the kind's bindings accepted it. `None` for a hit that is kept only because it paused.
+    /// The index of the binding that matched. `None` if the hit is kept only because it paused.
     pub(super) binding: Option<usize>,
     pub(super) has_paused: bool,
     pub(super) event: Event,
 }
 
 impl Queued {
-    /// How many bytes of text and data it holds.
+    /// The total size of the hit's string and byte arguments.
     pub(super) fn bytes(&self) -> usize {
         let length = |value| match value {
             Value::Str(bytes) | Value::CutStr(bytes) | Value::Bytes(bytes) => bytes.len(),
@@ -33,7 +33,7 @@ impl Queued {
     }
 }
 
-/// A thread that stands at a hit.
+/// A thread that is paused at a hit.
 pub(super) struct Pause {
     pub(super) pid: u32,
     pub(super) tid: u32,
@@ -45,13 +45,13 @@ pub(super) struct State {
     pub(super) catalog: Catalog,
     pub(super) queue: VecDeque<Queued>,
     pub(super) queued_bytes: usize,
-    /// By the number of the hit.
+    /// The paused threads, by the number of the hit at which each paused.
     pub(super) pauses: BTreeMap<u64, Pause>,
     /// Every hit before this time has been queued.
     pub(super) reached: Nanos,
     /// The first reason why hits may be missing. It stays, since no later answer can be trusted.
     pub(super) gap: Option<String>,
-    /// Whether the test has been given that, or the error in `end`.
+    /// Whether a call has already returned `gap`, or the error in `end`, to the test.
     pub(super) has_reported: bool,
     pub(super) is_ready: bool,
     pub(super) is_closing: bool,
@@ -66,7 +66,7 @@ impl State {
         self.gap.get_or_insert_with(|| why.into());
     }
 
-    /// Fails if hits may be missing.
+    /// Fails if the capture failed or hits may be missing, and then sets `has_reported`.
     pub(super) fn require_complete(&mut self) -> Result<()> {
         let error = match (&self.end, &self.gap) {
             (Some(Err(error)), _) => error.clone(),
@@ -123,7 +123,8 @@ impl Shared {
         Self { remote: Arc::new(remote), owner, state: Mutex::new(state), changed: Condvar::new() }
     }
 
-    /// A forked child has only a stale copy of the state, but its orders would reach the back end.
+    /// Whether we are in a forked child. Such a child must not use the capture: its copy of the
+    /// state is stale, but its orders would still reach the back end.
     pub(super) fn is_forked(&self) -> bool {
         std::process::id() != self.owner
     }
@@ -160,12 +161,13 @@ impl Shared {
         state
     }
 
-    /// Call it without the lock: the back end may be waiting for the thread that needs that.
+    /// Sends `order` to the back end, unless the capture has ended. Do not hold the lock: the back
+    /// end may be waiting for the capture's thread, which needs the lock.
     pub(super) fn send(&self, order: &Order) -> Result<()> {
         if self.lock().end.is_some() { Ok(()) } else { self.remote.send(order) }
     }
 
-    /// Lets the thread go on that stands at the hit with this number, if one does.
+    /// Resumes the thread that is paused at hit `number`, if there is one.
     pub(super) fn resume(&self, number: u64) -> Result<()> {
         self.require_owner()?;
         let Some(Pause { tid, time, .. }) = self.lock().pauses.remove(&number) else {

@@ -1,4 +1,4 @@
-//! Queues a capture's hits for the test. It never waits for the test, so the target never does.
+//! Queues a capture's hits for the test. A full queue drops hits, so a slow test blocks nothing.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::spec::Spec;
 use crate::text;
 use crate::units::Nanos;
 
-/// The most text and data that may wait, whatever the number of hits.
+/// The limit on the total size of the string and byte arguments in the queue.
 const MAX_BYTES: usize = 256 << 20;
 
 pub(super) struct Queueing<'a> {
@@ -81,7 +81,7 @@ impl<'a> Queueing<'a> {
         state.gap.is_none()
     }
 
-    /// Ends the oldest pause, if it has lasted too long. Returns whether it had.
+    /// If the oldest pause exceeds `max_pause`, resumes its thread, records a gap and returns true.
     fn end_overdue_pause(&self, now: Nanos) -> Result<bool> {
         let mut state = self.shared.lock();
         let Some((&number, pause)) = state.pauses.first_key_value() else { return Ok(false) };
@@ -112,7 +112,7 @@ impl Sink for Queueing<'_> {
     fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
         match event.what {
             What::Hit(kind) => return self.on_hit(cx, kind, event),
-            // See `Order::PauseAt`. A live test asks for no other switches.
+            // A switch event says that the next hit paused its thread: see `Order::PauseAt`.
             What::Switch(_) => self.is_next_paused = true,
             What::Exit => self.shared.lock().pauses.retain(|_, pause| pause.tid != event.tid),
             _ => {}
