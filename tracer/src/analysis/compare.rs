@@ -10,7 +10,7 @@ use crate::text::count;
 #[derive(Clone, Debug)]
 pub(crate) struct Baseline {
     pub(crate) rows: Vec<RowMetrics>,
-    /// False for a report that `--top` shortened.
+    /// Whether every row is present. It is false if `--top` shortened the report.
     pub(crate) has_all_rows: bool,
     pub(crate) complete: bool,
     /// Whether its program crashed, or exited with an error.

@@ -99,7 +99,7 @@ fn parse_limit(text: &str, unit: Unit) -> Result<Limit> {
     Ok(if is_change { Limit::Difference(sign * size) } else { Limit::Value(size) })
 }
 
-/// From best to worst.
+/// The outcome of a rule. The variants are ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Verdict {
     Passed,
@@ -108,11 +108,11 @@ pub(crate) enum Verdict {
     Tripped,
 }
 
-/// A rule's verdict on one row. With neither `row` nor `gone`, it is on the whole run.
+/// A rule's verdict on one row, or on the whole run if both `row` and `gone` are `None`.
 #[derive(Clone, Debug)]
 pub(crate) struct Finding {
     pub(crate) row: Option<usize>,
-    /// In place of `row`: the name of a row that only the baseline has.
+    /// The row's name, if only the baseline has the row. `row` is then `None`.
     pub(crate) gone: Option<RowName>,
     pub(crate) verdict: Verdict,
     pub(crate) value: Option<f64>,
@@ -123,7 +123,7 @@ pub(crate) struct Finding {
 pub(crate) struct Run<'a> {
     pub(crate) rows: &'a [RowMetrics],
     pub(crate) quality: &'a Quality,
-    /// How its program failed, if it did.
+    /// How the traced program failed, if it did.
     pub(crate) failure: Option<&'static str>,
 }
 
@@ -234,7 +234,7 @@ impl Rule {
         if !self.holds_for(change) {
             return Verdict::Passed;
         }
-        // Times vary from run to run, and the spans of one run do not show by how much.
+        // Times vary from run to run, and one run cannot show by how much, so this may be noise.
         if self.metric.unit() == Unit::Time {
             return Verdict::Undecided(
                 "one run of each cannot tell that from noise, but `sdt-trace bench` can",

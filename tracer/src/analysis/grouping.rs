@@ -1,4 +1,4 @@
-//! Reads the values that `--by` names from hits, and gives each distinct list of them a number.
+//! Reads the `--by` values from hits, and gives each distinct list of values an id.
 
 use std::rc::Rc;
 
@@ -17,7 +17,7 @@ pub(crate) const BY_COMM: &str = "@comm";
 
 /// The id of a list of `--by` values. 0 means that the row is not grouped.
 pub(super) type GroupId = u32;
-/// Stands for all values that came after the limit.
+/// The id shared by all new lists of values once `--max-rows` is reached.
 pub(super) const OTHERS: GroupId = GroupId::MAX;
 
 /// The values that a row stands for.
@@ -26,7 +26,7 @@ pub(crate) enum Group {
     All,
     /// With `--by @stack`, one value is a [`StackId`], and the second field is that stack.
     Values(Args, Option<Rc<Stack>>),
-    /// Every value that came after the limit on rows.
+    /// All values first seen after `--max-rows` was reached.
     Others,
 }
 
@@ -62,7 +62,7 @@ impl Part {
 #[derive(Default)]
 pub(super) struct Names {
     names: Vec<String>,
-    /// For each name: `Ok` once an event has it, and until then the first error.
+    /// For each name: `Ok` if any event has it, else the first error. `None` before any event.
     found: Vec<Option<Result<()>>>,
 }
 
@@ -98,13 +98,13 @@ impl Names {
     }
 }
 
-/// Numbers each list of values, so that an open start need not hold a copy.
+/// Gives each list of values an id, so that an open start can hold the id instead of a copy.
 #[derive(Default)]
 pub(super) struct Groups {
     limit: usize,
     /// The index of the value that is a stack id, with `--by @stack`.
     stack_at: Option<usize>,
-    /// Whether some values got no number of their own.
+    /// Whether the limit was reached, so that some values went to [`OTHERS`].
     pub(super) overflowed: bool,
     ids: HashMap<Key, GroupId>,
     values: Vec<Args>,
@@ -112,7 +112,7 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    /// Each list has `leading` values, then one for each of `by`.
+    /// Each list of values has `leading` key values, followed by a value for each name in `by`.
     pub(super) fn new(limit: usize, leading: usize, by: &[String]) -> Self {
         let stack_at = by.iter().position(|name| name == BY_STACK).map(|at| leading + at);
         Self { limit, stack_at, ..Self::default() }

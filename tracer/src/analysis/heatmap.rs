@@ -18,7 +18,7 @@ pub(crate) struct Place {
     pub(crate) row: u32,
 }
 
-/// One or more panels on a shared time axis, which starts at the first event. Add in time order.
+/// One or more panels that share a time axis. Spans and losses must be added in time order.
 #[derive(Debug)]
 pub(crate) struct Heatmap {
     origin: Option<Nanos>,

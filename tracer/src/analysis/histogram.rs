@@ -23,7 +23,7 @@ impl Histogram {
         self.0[bits] += 1;
     }
 
-    /// From the first bucket that holds a span to the last.
+    /// The buckets from the first non-empty one to the last.
     pub(crate) fn buckets(&self) -> Vec<Bucket> {
         let bucket = |(bits, &count): (usize, &u64)| {
             let end = 1_u128 << bits;

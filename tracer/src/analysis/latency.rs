@@ -29,7 +29,6 @@ impl Thresholds {
     }
 }
 
-/// Collects the spans of one row.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Latency {
     distribution: Distribution,
@@ -40,7 +39,7 @@ pub(crate) struct Latency {
 /// The summary statistics of a [`Latency`].
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Figures {
-    /// `None` with no spans.
+    /// The count, total and percentiles. `None` if there are no spans.
     pub(crate) summary: Option<Summary>,
     pub(crate) slow: u64,
     pub(crate) fast: u64,
@@ -64,7 +63,8 @@ impl Latency {
 }
 
 impl Figures {
-    /// A count, or a time in nanoseconds. `None` with no spans, and for percentages and states.
+    /// Returns a count, or a time in nanoseconds. Returns `None` if there are no spans, or if
+    /// `metric` is a percentage or a thread state.
     pub(crate) fn get(&self, metric: Metric) -> Option<u64> {
         let summary = self.summary?;
         Some(match metric {

@@ -40,9 +40,9 @@ pub(crate) struct Row {
     /// With `--by @stack`, the stack at which the threads waited.
     pub(crate) stack: Option<Rc<Stack>>,
     pub(crate) address: Address,
-    /// The variable that holds the lock.
+    /// The name of the variable at the lock's address, if a symbol covers it.
     pub(crate) name: Option<String>,
-    /// `None` if no wait ended.
+    /// The statistics of the finished waits. `None` if no wait finished.
     pub(crate) waits: Option<Summary>,
     pub(crate) unfinished: Unfinished,
 }
@@ -77,7 +77,7 @@ struct Waits {
     locks: Vec<Lock>,
     /// For each process, the index in `locks` of each row. An exec clears the process's entry.
     by_address: HashMap<u32, HashMap<RowName, usize>>,
-    /// Set only with `--by @stack`.
+    /// The waiters' call stacks. `None` without `--by @stack`.
     stacks: Option<Stacks>,
     by_comm: bool,
     /// The lock that each thread waits for.

@@ -56,7 +56,7 @@ impl Metric {
     /// The metrics that `--states` adds, in the order of `States::times`.
     pub(crate) const STATES: [Self; 3] = [Self::Running, Self::Runnable, Self::Blocked];
 
-    /// Its key in JSON and CSV.
+    /// The metric's key in JSON and CSV.
     pub(crate) fn key(self) -> String {
         format!("{}{}", self.name(), if self.unit() == Unit::Time { "_ns" } else { "" })
     }

@@ -20,7 +20,7 @@ pub(crate) struct Orphan {
 /// Collects the starts and ends of a chain that find no partner.
 #[derive(Debug, Default)]
 pub(crate) struct Orphans {
-    /// In the order in which they became known. Take them after each event.
+    /// The orphans in the order in which they were found. The caller drains this after each event.
     pub(crate) found: VecDeque<Orphan>,
 }
 

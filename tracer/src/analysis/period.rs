@@ -11,13 +11,13 @@ pub(crate) struct Period {
     pub(crate) until: Nanos,
     /// How many events were reported lost in it.
     pub(crate) lost: u64,
-    /// Whether any part of it may have lost events or dropped starts.
+    /// Whether events may have been lost, or open starts dropped, during the period.
     pub(crate) has_gaps: bool,
 }
 
 pub(super) struct Periods {
     length: Nanos,
-    /// `None` until the first hit.
+    /// The period in progress. `None` until the first hit.
     current: Option<Period>,
     loss_until: Option<Nanos>,
 }
@@ -49,7 +49,6 @@ impl Periods {
         Some(ended)
     }
 
-    /// Ends the last period.
     pub(super) fn finish(&mut self) -> Option<Period> {
         self.current.take()
     }

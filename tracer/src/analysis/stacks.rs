@@ -83,7 +83,7 @@ impl Stacks {
     }
 }
 
-/// Adds the notes about stacks to `quality`. If `stacks` is `None`, removes the source's instead.
+/// Adds notes about stacks to `quality`. With no `stacks`, removes the source's notes about them.
 pub(super) fn add_notes(stacks: Option<&Stacks>, quality: &mut Quality) {
     let Some(stacks) = stacks else { return quality.drop_stack_notes() };
     stacks.symbols.explain(quality);

@@ -18,7 +18,7 @@ pub(crate) struct Unfinished {
 }
 
 impl Unfinished {
-    /// Counts `call` if it never returned, and then returns how long it had run.
+    /// If `call` never returned, counts it and returns how long it had run.
     pub(crate) fn add(&mut self, call: &Call, end: End) -> Option<Nanos> {
         let span = call.cut_off_after(end)?;
         *self = Self { count: self.count + 1, total: self.total.plus(span) };
@@ -100,7 +100,6 @@ impl Syscalls {
         heatmap.add(self.panels.iter().position(|&own| own == number).unwrap_or(0), time, span);
     }
 
-    /// Marks a stretch with lost events.
     pub(crate) fn lose(&mut self, from: Nanos, until: Nanos) {
         if let Some(heatmap) = &mut self.heatmap {
             heatmap.lose(from, until);

@@ -1,4 +1,4 @@
-//! How flags spell the library's enums, which know nothing of clap.
+//! The command-line names of the library's enums, kept here so that the enums need no clap.
 
 use std::sync::LazyLock;
 
@@ -44,7 +44,7 @@ choices!(Instrument:
     Fast "fast" "Small records, and none is dropped: the program waits when its buffer is full",
     Verbose "verbose" "Records with call sites, and no waiting: what does not fit is dropped, and counted");
 
-/// How a flag spells `choice`.
+/// The name of `choice` on the command line.
 pub(super) fn name(choice: impl ValueEnum) -> String {
     choice.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }

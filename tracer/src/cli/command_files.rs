@@ -9,8 +9,8 @@ use crate::error::Result;
 use crate::files::{FileUses, possible_paths};
 use crate::sys::file::is_same_file;
 
-/// Adds the program, its standard input, and each file that its arguments may name. One that does
-/// not exist counts too, since the command may be about to write it.
+/// Adds the program, its standard input, and each file that its arguments may name. A file that
+/// does not exist is added too, since the command may be about to write it.
 pub(super) fn add(files: &mut FileUses, command: &[OsString]) -> Result<()> {
     let Some((program, args)) = command.split_first() else { return Ok(()) };
     // A missing program is reported later, when we try to start it.

@@ -20,7 +20,7 @@ enum Destination {
 }
 
 impl Output {
-    /// `None` or `-` is standard output. Call it before the work, so that a bad path fails early.
+    /// Opens `path`, or standard output for `None` or `-`. Call it early to catch a bad path.
     pub fn create(path: Option<&Path>) -> Result<Self> {
         let destination = match path.filter(|&path| path != "-") {
             None => Destination::Stdout(Interruptible::of(io::stdout().as_fd())?),

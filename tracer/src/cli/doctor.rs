@@ -10,7 +10,7 @@ use crate::pairing::Distribution;
 use crate::render::doctor::{Diagnosis, Health};
 use crate::spec::Spec;
 
-/// The marker that the command's own binary has, with one `u64` argument.
+/// A marker in `sdt-trace`'s own binary. It has one `u64` argument.
 const MARKER: &str = "sdt_trace:doctor";
 
 /// Show what works on this machine, why not, and what a hit costs

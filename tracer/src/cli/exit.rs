@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use super::pipe::Interruptible;
 use crate::error::{Error, ErrorKind};
 
-/// How a subcommand that did its job ended.
+/// The result of a subcommand that ran without an error. It decides the exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Outcome {
     Complete,
@@ -21,7 +21,7 @@ pub fn warn(line: impl std::fmt::Display) {
     let line = format!("{line}\n");
     let _ = match Interruptible::of(io::stderr().as_fd()) {
         Ok(mut stderr) => stderr.write_all(line.as_bytes()),
-        // We are out of descriptors, so write to the stream itself.
+        // The descriptor could not be duplicated, so write to standard error directly.
         Err(_) => io::stderr().write_all(line.as_bytes()),
     };
 }

@@ -44,7 +44,7 @@ pub(super) struct OutputFlag {
 }
 
 impl OutputFlag {
-    /// Opens the output, unless it is one of `files`. Call it before tracing, to fail early.
+    /// Opens the output. Fails if it would overwrite one of `files`, so call it before tracing.
     pub(super) fn open(&self, files: &mut FileUses) -> Result<Output> {
         files.writes_output(self.output.as_deref(), "the report")?;
         Output::create(self.output.as_deref())
@@ -56,7 +56,6 @@ impl OutputFlag {
     }
 }
 
-/// Opens the file of `--heatmap`, if there is one.
 pub(super) fn open_heatmap(path: Option<&Path>, files: &mut FileUses) -> Result<Option<Output>> {
     if path.is_none() {
         return Ok(None);

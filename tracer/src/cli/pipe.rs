@@ -14,7 +14,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use crate::capture::IS_OUTPUT_STUCK;
 use crate::sys::process::bytes_in_pipe;
 
-/// Set by SIGTERM and SIGHUP. Not by Ctrl-C, after which a user may still be reading in a pager.
+/// Set by SIGTERM and SIGHUP. Ctrl-C does not set it, since the user may still be in a pager.
 pub(super) static TERMINATED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 static HAS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
 
@@ -73,7 +73,7 @@ impl Write for Interruptible {
             if bytes.len() >= libc::PIPE_BUF
                 && let Some(fitting) = bytes.get(..self.room())
             {
-                // Cut after a line, since a traced program may write to the same place.
+                // Write whole lines, so that a traced program's output does not land inside ours.
                 let end = fitting.iter().rposition(|&byte| byte == b'\n');
                 bytes = end.map_or(fitting, |end| &fitting[..=end]);
             }

@@ -1,4 +1,4 @@
-//! `--ready-fd`: tells a script that everything is armed.
+//! `--ready-fd`: tells a script that all probes are in place.
 
 use std::fs::File;
 use std::io::Write;

@@ -27,7 +27,6 @@ impl<'a> Saving<'a> {
         Self { path, sink, recorder: None }
     }
 
-    /// Ends the recording, after the last event.
     pub(super) fn finish(mut self, cx: &Context) -> Result<()> {
         self.recorder()?;
         self.recorder.map_or(Ok(()), |recorder| recorder.finish(cx).map(drop))

@@ -63,7 +63,7 @@ enum Format {
     Folded,
 }
 
-/// A format, with what it keeps until the end.
+/// The output format, with any state that it keeps until the end of the run.
 enum Form {
     Text,
     Jsonl,
@@ -74,7 +74,7 @@ enum Form {
 struct Printer {
     selector: Selector,
     form: Form,
-    /// Set only if stacks are shown.
+    /// Symbolizes stacks. `None` if stacks are not shown.
     names: Option<Symbolizer>,
     any_stack: bool,
     out: Output,

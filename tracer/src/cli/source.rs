@@ -164,7 +164,7 @@ pub(super) fn ignored_stop_signals() -> Vec<i32> {
     STOP_SIGNALS.into_iter().filter(|signal| mask >> (signal - 1) & 1 == 1).collect()
 }
 
-/// A flag that the stop signals set, so that probes are removed and the report is still made.
+/// Returns a flag that the stop signals set, so that we can remove probes and still report.
 pub(super) fn stop_flag(ignored: &[i32]) -> Result<Arc<AtomicBool>> {
     let flag = Arc::new(AtomicBool::new(false));
     // If SIGHUP was ignored, as under `nohup`, leave it so. Catch SIGINT even if ignored: a shell

@@ -11,7 +11,7 @@ use crate::units::Nanos;
 pub(super) enum Moment {
     /// This long after the first hit.
     Offset(Nanos),
-    /// On the source's clock.
+    /// A time on the source's clock.
     Timestamp(Nanos),
 }
 
@@ -36,7 +36,7 @@ pub(super) fn moment(text: &str) -> Result<Moment> {
 pub(super) struct Clipped<'a> {
     from: Option<Moment>,
     to: Option<Moment>,
-    /// `None` until the first hit, from which offsets count.
+    /// The range as timestamps. `None` until the first hit, since offsets count from that hit.
     range: Option<Range<Nanos>>,
     any_inside: bool,
     is_past_end: bool,

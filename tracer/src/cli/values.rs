@@ -16,12 +16,11 @@ pub(super) fn events(text: &str) -> Result<Alternatives> {
     Spec::parse_list(text).map(Alternatives)
 }
 
-/// The specs of every `-e`, in order.
 pub(super) fn all_specs(events: &[Alternatives]) -> Vec<Spec> {
     events.iter().flat_map(|alternatives| alternatives.0.iter().cloned()).collect()
 }
 
-/// The specs to capture and the selector for `-e`. Without `-e`: every marker, and every hit.
+/// The specs to capture, and their selector. The default is all markers, and any hit.
 pub(super) fn named_or_all(events: &[Alternatives]) -> (Vec<Spec>, Selector) {
     if events.is_empty() {
         return (vec![Spec::every_marker()], Selector::everything());
@@ -44,7 +43,7 @@ pub(super) fn byte_size(text: &str) -> Option<u64> {
     parse_size::Config::new().with_binary().parse_size(text).ok()
 }
 
-/// The names in `--by`, each once, with `@stack` among them if `stack`.
+/// The names in `--by` without duplicates. Adds `@stack` if `stack` is true.
 pub(super) fn by_names(given: &[String], stack: bool) -> Vec<String> {
     let mut names: Vec<String> = Vec::new();
     for name in given.iter().map(|name| name.trim()).chain(stack.then_some(BY_STACK)) {
@@ -55,7 +54,7 @@ pub(super) fn by_names(given: &[String], stack: bool) -> Vec<String> {
     names
 }
 
-/// Refuses a zero `--interval`, and more than `MAX_BY` `fields` to group rows by.
+/// Refuses an `--interval` of zero, and grouping by more than `MAX_BY` fields.
 pub(super) fn check_rows(fields: usize, interval: Option<Nanos>) -> Result<()> {
     if interval == Some(Nanos(0)) {
         return Err(
@@ -69,7 +68,7 @@ pub(super) fn check_rows(fields: usize, interval: Option<Nanos>) -> Result<()> {
     Ok(())
 }
 
-/// `-m` in bytes. As in perf, a bare number counts pages, and the result is a power of two.
+/// Parses `-m` into bytes, rounded up to a power of two. As in perf, a bare number counts pages.
 pub fn buffer_size(text: &str) -> Result<u64> {
     let page = page_size();
     const LARGEST: u64 = 1 << 30;

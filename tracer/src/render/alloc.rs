@@ -15,7 +15,7 @@ use crate::event::{Context, Quality};
 use crate::symbols::Symbolizer;
 use crate::text::{count, safe};
 
-/// Which bytes stacks are ranked by.
+/// The byte count that stacks are ranked by.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Rank {
     #[default]

@@ -63,7 +63,7 @@ pub(super) fn main_parts(breakdown: &Breakdown) -> Table {
     table
 }
 
-/// Such as `12 spans over 40.000 ms took 1.204 s`.
+/// A heading such as `12 spans over 40.000 ms took 1.204 s`.
 pub(super) fn heading(breakdown: &Breakdown, thresholds: Thresholds) -> String {
     let spans = count(breakdown.spans, "span");
     let which = match (thresholds.than, thresholds.lower) {

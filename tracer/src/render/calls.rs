@@ -98,7 +98,7 @@ pub(crate) fn folded(tree: &mut Tree) -> Folded {
     /// Each line repeats its whole path, so deep recursion would make the output quadratic.
     const MAX_DEPTH: usize = 1000;
     let (mut folded, mut path): (Folded, Vec<String>) = Default::default();
-    // The weight of `path`. It is written when the walk leaves that path.
+    // The self time of `path`. It is added to `folded` when the walk leaves that path.
     let mut weight = Nanos(0);
     tree.walk(|node, function| {
         let depth = (node.depth as usize).min(MAX_DEPTH);
@@ -113,7 +113,6 @@ pub(crate) fn folded(tree: &mut Tree) -> Folded {
     folded
 }
 
-/// Adds a span to a timeline.
 pub(crate) fn span(chrome: &mut Chrome, out: &mut dyn Write, span: &Span<'_>) -> io::Result<()> {
     let Span { name, pid, tid, start, end } = *span;
     let track = Track { pid, tid };

@@ -27,7 +27,7 @@ pub(crate) struct Chrome {
 }
 
 impl Chrome {
-    /// A moment on a thread's track. `args` serializes as an object.
+    /// Writes an instant event on a thread's track. `args` must serialize as a JSON object.
     pub(crate) fn instant(
         &mut self,
         out: &mut dyn Write,
@@ -74,7 +74,7 @@ impl Chrome {
         write!(out, r#","ph":"e","cat":"span","id":{id}}}"#)
     }
 
-    /// A mark across every track, where events were lost.
+    /// Marks lost events with a line across every track.
     pub(crate) fn lost(&mut self, out: &mut dyn Write, time: Nanos, count: u64) -> io::Result<()> {
         self.separate(out)?;
         out.write_all(br#"{"name":"LOST","ph":"i","s":"g","pid":0,"tid":0,"ts":"#)?;
@@ -127,7 +127,7 @@ fn close(out: &mut dyn Write, args: &impl Serialize) -> io::Result<()> {
     out.write_all(b"}")
 }
 
-/// Uses integer arithmetic, since a float would round away the nanoseconds of a long uptime.
+/// Writes microseconds without using a float, which would lose the nanoseconds of a long uptime.
 fn write_micros(out: &mut dyn Write, time: Nanos) -> io::Result<()> {
     write!(out, "{}.{:03}", time.0 / 1000, time.0 % 1000)
 }

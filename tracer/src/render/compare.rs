@@ -17,11 +17,11 @@ const SHOWN: [Metric; 11] = {
 pub(crate) struct RowPair<'a> {
     pub(crate) new: &'a RowMetrics,
     pub(crate) old: &'a RowMetrics,
-    /// `old` as a JSON report has it. It is only copied to the output.
+    /// The baseline's row as JSON, which is only copied to the output.
     pub(crate) old_json: &'a Json,
 }
 
-/// Such as `+12.5%`.
+/// Formats a change like `+12.5%`, or as `from 0` if it is infinite.
 pub(super) fn signed(percent: f64) -> String {
     if percent.is_finite() { format!("{percent:+.1}%") } else { "from 0".to_owned() }
 }

@@ -41,7 +41,7 @@ pub(crate) struct Style {
 
 impl Style {
     pub(crate) fn new(options: &Options) -> Self {
-        // Keys that a `--by` field must not take. `intervals` is one because older reports have it.
+        // JSON keys that a `--by` field must not reuse. `intervals` appears only in older reports.
         const TAKEN: &str = "start end calls exact than lower histogram intervals baseline change distorted near_hit_cost";
         let layout = options.layout.clone();
         let key = if layout.per_key { &options.steps.key[..] } else { &[] };
@@ -50,7 +50,7 @@ impl Style {
         Self { layout, groups, top: None, emphasized: Vec::new() }
     }
 
-    /// Every row of `report`, under the name by which a baseline's row is matched with it.
+    /// The metrics of every row of `report`, each with the name used to match it with a baseline.
     pub(crate) fn metrics(&self, cx: &Context, report: &Report) -> Vec<RowMetrics> {
         let metrics = |line: &Line| {
             let values = self.groups.json(cx, &line.group);
@@ -71,7 +71,7 @@ pub(crate) struct View<'a> {
 }
 
 impl View<'_> {
-    /// The rows that `--top` leaves.
+    /// The rows to show, which `--top` may limit.
     pub(super) fn shown(&self) -> &[Line] {
         let lines = &self.report.lines;
         &lines[..lines.len().min(self.style.top.unwrap_or(usize::MAX))]
@@ -194,7 +194,7 @@ impl View<'_> {
         rows
     }
 
-    /// A line for each finding of each rule, safe on a terminal.
+    /// The lines that report each rule's findings, escaped for a terminal.
     pub(crate) fn verdicts(&self) -> Vec<(Verdict, String)> {
         let name = |row: usize| self.row_name(row);
         self.comparison.judgements.iter().flat_map(|it| gate::lines(it, &name)).collect()

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::text;
 use crate::units::Nanos;
 
-/// A back end that works.
+/// What `doctor` measured for a back end that works.
 pub(crate) struct Health {
     /// The median time from one hit to the next.
     pub(crate) hit: Nanos,
@@ -17,11 +17,10 @@ pub(crate) struct Health {
 }
 
 pub(crate) struct Diagnosis {
-    /// The kernel's release.
     pub(crate) kernel: String,
     pub(crate) uid: u32,
     pub(crate) backends: Vec<(String, Result<Health>)>,
-    /// What `auto` picks.
+    /// The back end that `--backend auto` picks, if any.
     pub(crate) auto: Option<String>,
 }
 

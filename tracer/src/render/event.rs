@@ -26,7 +26,7 @@ pub(crate) fn hit(binding: &Binding, event: &Event) -> String {
     line
 }
 
-/// Such as `LOST 3 events`. A `count` of 0 means that the number is not known.
+/// Formats a loss like `LOST 3 events`. A `count` of 0 means that the number is not known.
 pub(super) fn lost(count: u64) -> String {
     if count == 0 {
         "LOST some events".into()

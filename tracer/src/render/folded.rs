@@ -5,7 +5,6 @@ use std::io::{self, Write};
 
 use crate::text;
 
-/// Sums weights by stack.
 #[derive(Debug, Default)]
 pub(crate) struct Folded(BTreeMap<String, u64>);
 
@@ -20,7 +19,7 @@ impl Folded {
         *sum = sum.saturating_add(weight);
     }
 
-    /// A line for each stack that has any weight, in the order of their names.
+    /// Writes a line for each stack with a nonzero weight, sorted by name.
     pub(crate) fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut stacks = self.0.iter().filter(|&(_, &weight)| weight > 0);
         stacks.try_for_each(|(stack, weight)| writeln!(out, "{stack} {weight}"))

@@ -19,7 +19,7 @@ pub(super) fn word(verdict: Verdict) -> &'static str {
     }
 }
 
-/// A line for each finding, with its verdict, safe on a terminal. `name` gives the name of a row.
+/// Returns a verdict and an escaped line for each finding shown. `name` gives a row's name.
 pub(super) fn lines(
     judgement: &Judgement<'_>,
     name: &dyn Fn(usize) -> String,

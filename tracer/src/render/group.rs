@@ -58,14 +58,14 @@ impl GroupColumns {
         &self.keys
     }
 
-    /// The values of `group`, as the keys of a row in JSON.
+    /// The values of `group`, as a JSON object with a key for each field.
     pub(super) fn json(&self, cx: &Context, group: &Group) -> Json {
         let mut table = Table::new(self.columns());
         table.push(self.cells(cx, group, 0));
         table.json()[0].take()
     }
 
-    /// Names a row by the values in its JSON form, which are all that a saved report has.
+    /// Builds a row's name from its JSON values, since a saved baseline has nothing else.
     pub(crate) fn row_name(&self, start: &str, end: &str, row: &Json) -> RowName {
         let mut name = RowName { start: start.into(), end: end.into(), ..RowName::default() };
         let cut = self.fields.iter().any(|field| field == BY_STACK).then_some("stack_cut");

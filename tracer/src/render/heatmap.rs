@@ -17,7 +17,7 @@ const BELOW: f64 = 50.0;
 const LINE: f64 = 20.0;
 /// The most characters that fit across the picture.
 const LINE_LENGTH: usize = 120;
-/// From light to dark, so that the order is clear in greyscale and to colour-blind readers.
+/// The cell colours run from light to dark, so their order is clear without colour vision.
 const COLOURS: [&str; 7] =
     ["#f5c25b", "#f09a3e", "#e56b35", "#c9403f", "#992851", "#611a55", "#27123f"];
 const LOST: &str = "#b9c6d2";
@@ -67,7 +67,7 @@ struct Picture<'a> {
     heatmap: &'a Heatmap,
     /// The time from the left edge to the right, in nanoseconds.
     length: f64,
-    /// The least count that gets each colour.
+    /// For each colour, the smallest count that is drawn in it.
     shades: Vec<u64>,
     most: u64,
 }

@@ -1,4 +1,4 @@
-//! Plain data to text, CSV, JSON and pictures. Nothing here depends on a back end.
+//! Turns results into text, CSV, JSON and pictures. Nothing here depends on a back end.
 
 pub(crate) mod alloc;
 pub(crate) mod bars;

@@ -28,7 +28,7 @@ pub(super) fn flag_rows(table: &mut Table, column: &str, cost: Option<HitCost<'_
     table.add_footnote(footnote);
 }
 
-/// The key of a JSON report that gives the cost.
+/// The JSON key and value for the cost of a hit, if it is known.
 pub(super) fn json(cost: Option<Nanos>) -> Option<(&'static str, Json)> {
     cost.map(|cost| ("hit_cost_ns", json!(cost)))
 }

@@ -20,7 +20,7 @@ pub(crate) fn write_heading(out: &mut dyn Write, period: &Period) -> io::Result<
     writeln!(out, "--- {from} to {until}{warning}")
 }
 
-/// The CSV and JSON columns for a period's bounds and completeness. None without a period.
+/// The CSV and JSON columns for a period's bounds and completeness. Empty if `period` is `None`.
 pub(super) fn columns(period: Option<&Period>) -> impl Iterator<Item = Column> {
     period.into_iter().flat_map(|_| ["from_ns", "to_ns", "complete"]).map(Column::data)
 }
@@ -45,7 +45,6 @@ pub(crate) fn quality(period: &Period, of_run: &Quality) -> Quality {
     quality
 }
 
-/// The JSON keys for a period's bounds.
 pub(super) fn json(period: &Period) -> Vec<(&'static str, Json)> {
     vec![("from_ns", json!(period.from)), ("to_ns", json!(period.until))]
 }

@@ -37,7 +37,7 @@ fn code_name(number: i32, code: i32) -> String {
     known.map_or_else(|| code.to_string(), |name| (*name).to_owned())
 }
 
-/// `None` for an event that is neither a signal nor a death.
+/// Formats a signal or a process's death. Returns `None` for any other event.
 pub(crate) fn text(what: &What) -> Option<String> {
     Some(match *what {
         What::Signal { number, code } => {

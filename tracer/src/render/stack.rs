@@ -26,7 +26,7 @@ pub(crate) fn json(frames: &[Frame]) -> Json {
     frames.iter().map(frame_json).collect()
 }
 
-/// The form that frames have in every JSON report.
+/// A frame as JSON. Every report uses this form.
 pub(super) fn frame_json(frame: &Frame) -> Json {
     json!({
         "name": frame.name(),
@@ -57,7 +57,7 @@ pub(super) fn cells(stack: &Stack, number: usize) -> [Cell; 3] {
     [short, data_cell(stack), Cell::Flag(stack.cut)]
 }
 
-/// The stack of each row that has one, under the row's number.
+/// Writes the stack of each row that has one, headed by the row's number.
 pub(super) fn write_numbered<'a>(
     out: &mut dyn Write,
     rows: impl Iterator<Item = Option<&'a Stack>>,

@@ -1,4 +1,4 @@
-//! The table of `syscalls`, and single calls.
+//! Formats the table of `syscalls`, and individual system calls.
 
 use std::io::{self, Write};
 
@@ -95,7 +95,7 @@ pub(crate) fn write_outlier(
     writeln!(out, "{time} {thread} {took} {span}: {}", call.with_result(end))
 }
 
-/// The form that calls have in every JSON report.
+/// A system call as JSON. Every report uses this form.
 pub(crate) fn call_json(call: &Call, end: End) -> Json {
     let arg = |(at, name, form): (usize, &str, Form)| {
         let value = match (call.text(at, form), call.args[at]) {

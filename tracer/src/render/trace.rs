@@ -29,7 +29,6 @@ pub(crate) struct Lines {
     /// The held call's name and arguments. The thread's name is added only on printing, because a
     /// command has no name until its first `execve` returns.
     held_text: String,
-    /// The line that is being made.
     line: String,
 }
 
@@ -84,7 +83,7 @@ impl Lines {
         out.write_all(self.line.as_bytes())
     }
 
-    /// A line for a hit, a signal or a death. `text` is safe on a terminal.
+    /// Writes a line for a hit, a signal or a death. `text` must already be escaped for a terminal.
     pub(crate) fn other(
         &mut self,
         out: &mut impl Write,

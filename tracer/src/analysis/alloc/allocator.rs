@@ -16,13 +16,13 @@ pub(super) enum Part {
     Grant,
     /// A return with only a status, as from `posix_memalign`. An inner call gave the address.
     Status,
-    /// A helper inside an allocator call returns the block. Its entry is not traced.
+    /// The return of an internal helper, which has the block's address. Its entry is not traced.
     Inner,
     Free,
 }
 
-/// The functions that return a block, with the arguments that matter. `count` multiplies `size`,
-/// and `old` is a block that is replaced.
+/// The allocating functions, with the arguments that we read. The block's size is `size` times any
+/// `count`, and `old` is the block that the call replaces.
 const FAMILY: [(&str, &str); 9] = [
     ("malloc", "size"),
     ("calloc", "count, size"),
@@ -56,7 +56,7 @@ pub(super) struct Meaning {
 }
 
 impl Allocator {
-    /// C's allocator. A program needs only `malloc` and `free`; the other functions are optional.
+    /// The C library's allocator. Only `malloc` must exist in the target; the rest are optional.
     pub(crate) fn malloc() -> Result<Self> {
         let mut events = Vec::new();
         for (name, params) in FAMILY {

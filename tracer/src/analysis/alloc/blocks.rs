@@ -56,7 +56,6 @@ impl Block {
     }
 }
 
-/// What has become of the blocks so far.
 #[derive(Default)]
 struct Totals {
     /// Indexed by stack id.
@@ -146,7 +145,6 @@ impl Blocks {
         self.held.counts()
     }
 
-    /// How many heaps have had a block.
     pub(super) fn heaps(&self) -> usize {
         self.totals.heaps.len()
     }

@@ -24,13 +24,12 @@ use crate::text::{count, some_of};
 use allocator::{Meaning, Part};
 use blocks::{Block, Blocks};
 
-/// What a run allocated.
 #[derive(Debug)]
 pub(crate) struct Report {
     /// The names of the allocating functions or events, indexed by `Stack::by`.
     pub(crate) allocators: Vec<String>,
     pub(crate) stacks: Vec<(Stack, Usage)>,
-    /// Calls that gave no block.
+    /// How many allocator calls failed.
     pub(crate) failed: u64,
     /// Frees of blocks that we never saw allocated, such as those from before a fork or attach.
     pub(crate) unmatched_frees: u64,
@@ -297,7 +296,7 @@ impl Accounting {
         self.blocks.allocate(size, &self.stack, heap)
     }
 
-    /// The number that replaces `@pid` in keys: see `heaps`.
+    /// The heap number of `pid`, which keys hold in place of the pid itself.
     fn heap_of(&self, pid: u32) -> u64 {
         self.heaps.get(&pid).map_or(pid.into(), |heap| heap << 32)
     }
@@ -342,7 +341,7 @@ impl Accounting {
     }
 }
 
-/// The size asked for. It saturates, which is harmless: a `calloc` that overflows fails.
+/// The requested size. The product saturates, which is harmless: a `calloc` that overflows fails.
 fn size(meaning: &Meaning, event: &Event) -> Option<u64> {
     meaning.size.iter().try_fold(1_u64, |product, factor| {
         Some(product.saturating_mul(u64::try_from(factor.value(event).as_int()?).ok()?))

@@ -7,7 +7,7 @@ use crate::analysis::metric::Metric;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Estimate {
     pub(crate) value: f64,
-    /// `None` with too few rounds.
+    /// The confidence interval. `None` if there are too few rounds to give one.
     pub(crate) interval: Option<[f64; 2]>,
     /// The number of rounds that the estimate is based on.
     pub(crate) rounds: usize,

@@ -11,7 +11,8 @@ pub(super) fn signed_rank_test(largest: usize, alpha: f64) -> Vec<usize> {
     critical_ranks(largest, alpha, |rank| rank)
 }
 
-/// Under the null hypothesis, each sample adds its `weight` to the statistic with probability 1/2.
+/// Computes the critical rank for each sample size from the statistic's exact null distribution, in
+/// which each sample adds its `weight` with probability 1/2.
 fn critical_ranks(largest: usize, alpha: f64, weight: fn(usize) -> usize) -> Vec<usize> {
     // The distribution is symmetric, so its lower half is enough.
     let mut chances = vec![0.0; (1..=largest).map(weight).sum::<usize>() / 2 + 1];

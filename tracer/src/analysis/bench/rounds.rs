@@ -44,7 +44,7 @@ impl Row {
 
 pub(crate) struct Rounds {
     pub(crate) commands: usize,
-    /// How many whole rounds there are.
+    /// The number of completed rounds.
     pub(crate) count: usize,
     /// In order of first appearance.
     pub(crate) rows: IndexMap<RowName, Row, RandomState>,

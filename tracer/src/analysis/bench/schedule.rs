@@ -48,7 +48,8 @@ impl<'a> Schedule<'a> {
         Estimator::new(rounds, self.rules.len(), ALPHA * self.look_from(rounds.count).1)
     }
 
-    /// Whether to stop: at the last look, or at any where a rule trips or none needs more rounds.
+    /// Whether to stop. We stop only at a look: the last one, or an earlier one at which a rule
+    /// trips or no rule needs more rounds.
     pub(crate) fn is_over(&self, rounds: &Rounds) -> bool {
         if self.look_from(rounds.count).0 > rounds.count {
             return false;
@@ -64,7 +65,6 @@ impl<'a> Schedule<'a> {
     }
 }
 
-/// The commands of one round, in random order.
 pub(crate) fn shuffled(commands: usize, random: &mut fastrand::Rng) -> Vec<usize> {
     let mut order: Vec<usize> = (0..commands).collect();
     random.shuffle(&mut order);

@@ -50,7 +50,7 @@ struct Tally {
     extended: u32,
 }
 
-/// The second command takes `percent` more time than the first.
+/// Runs `TRIALS` simulated comparisons, in which the second command is `percent` slower.
 fn trials(rule: &str, rows: usize, spans: usize, percent: f64) -> Tally {
     let rules: [Rule; 1] = [rule.parse().unwrap()];
     let schedule = Schedule::new(None, &rules);

@@ -15,10 +15,10 @@ const UNCERTAIN: Verdict = Verdict::Undecided("that is past the limit, but may b
 /// A rule's verdict on one command in one row, or on all the rounds.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Finding {
-    /// The indexes of the row and of the command.
+    /// The indexes of the row and of the command. `None` for a verdict on all the rounds.
     pub(crate) place: Option<(usize, usize)>,
     pub(crate) verdict: Verdict,
-    /// A value, a percentage or a difference, whichever the rule's limit is.
+    /// The estimate, in the same form as the rule's limit: a value, a percentage or a difference.
     pub(crate) estimate: Option<Estimate>,
 }
 

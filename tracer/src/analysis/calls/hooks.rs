@@ -25,7 +25,7 @@ pub(super) struct Hooks {
     /// For each kind of hit, the hook that it comes from, if any.
     hooks: Vec<Option<Hook>>,
     lifetimes: Lifetimes,
-    /// Names the hits that are not from hooks.
+    /// Selects and names the hits that are not from hooks, such as markers.
     selector: Selector,
     markers: HashMap<(KindId, usize), FunctionId>,
     symbolizer: Symbolizer,

@@ -29,7 +29,7 @@ struct CallBoundary {
     /// A start and an end match if their marks are equal.
     mark: u64,
     key: Vec<Subject>,
-    /// Set for a start: its function, and the `--by` argument that names the call instead.
+    /// A start's function, and the `--by` argument that names the call, if any. `None` for an end.
     start: Option<(FunctionId, Option<Subject>)>,
 }
 
@@ -40,7 +40,7 @@ pub(super) struct Nested {
     selector: Selector,
     /// The step of each spec.
     steps: Vec<usize>,
-    /// One for each binding of each kind.
+    /// Indexed by kind of hit, then by binding.
     boundaries: Vec<Vec<CallBoundary>>,
     named: HashMap<(FunctionId, Key), FunctionId>,
     key: Key,

@@ -9,7 +9,7 @@ use crate::pairing::{Cutoff, Key, Owner, Pairer, Start};
 use crate::text;
 use crate::units::Nanos;
 
-/// A call that has ended or been abandoned, or a marker hit, that passed the filters.
+/// A finished or abandoned call, or a marker hit. Only those that pass the filters are reported.
 #[derive(Debug)]
 pub(crate) struct Span<'a> {
     pub(crate) name: &'a str,
@@ -41,7 +41,6 @@ pub(super) struct Open {
     pub(super) tid: u32,
     /// Whether its entry was seen. If not, it is not counted, and only serves as a parent.
     pub(super) entered: bool,
-    /// Whether it has called anything.
     pub(super) has_called: bool,
     /// The time spent in those of its callees that the tree shows.
     below: Nanos,
@@ -60,9 +59,10 @@ impl Open {
 pub(super) struct Stacks<'w> {
     pub(super) tree: Tree,
     pairer: Pairer<Open>,
-    /// Keys whose outer calls are not known.
+    /// The keys (usually threads) that may have open calls whose entries we missed.
     unknown_callers: HashSet<Key>,
-    /// Set after a loss that could affect any thread: the keys whose callers are known again.
+    /// The keys whose callers are known again, after a loss that could affect any thread. `None` if
+    /// there has been no such loss.
     known_callers: Option<HashSet<Key>>,
     watcher: Watcher<'w>,
 }
@@ -128,7 +128,7 @@ impl<'w> Stacks<'w> {
         }
     }
 
-    /// Counts a hit under the open calls.
+    /// Counts a marker hit as a child of the innermost open call.
     pub(super) fn hit(&mut self, key: &Key, marker: FunctionId, event: &Event) {
         let parent = self.parent(key, || None);
         let node = self.tree.child(parent, marker);

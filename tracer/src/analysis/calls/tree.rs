@@ -10,10 +10,10 @@ use crate::units::Nanos;
 /// Limits the call paths, which recursion can multiply. Later paths share one node per function.
 pub(super) const MAX_NODES: usize = 100_000;
 
-/// What tells functions apart: two in different files may share a name.
+/// Identifies a function. A name is not enough, since two files may each define the same name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Identity {
-    /// Code, and the name of its function.
+    /// A function's place in a mapped file, and its name.
     Code(Place, String),
     Named(String),
     Marker(String),
@@ -41,7 +41,6 @@ impl NodeId {
     }
 }
 
-/// What to show.
 #[derive(Debug, Default)]
 pub(crate) struct Filter {
     pub(crate) depth: Option<usize>,
@@ -54,7 +53,7 @@ pub(crate) struct Filter {
 /// What a row of the tree or the flat table has measured.
 #[derive(Debug, Default)]
 pub(crate) struct Tally {
-    /// Entries, whether or not their exits came.
+    /// The number of calls, including the unfinished ones.
     pub(crate) calls: u64,
     /// Calls whose exit never came. They add nothing to any of the times.
     pub(crate) unfinished: u64,
@@ -66,7 +65,7 @@ pub(crate) struct Tally {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Sort {
     Call,
-    /// A hit, which takes no time.
+    /// A marker hit, which has no duration.
     Marker,
     Gap,
 }
@@ -115,7 +114,6 @@ impl Tree {
         Self { filter, nodes, ..Self::default() }
     }
 
-    /// Finds or adds a function.
     pub(super) fn intern(&mut self, identity: Identity) -> FunctionId {
         *self.identities.entry(identity).or_insert_with_key(|identity| {
             let (name, sort) = match identity {
@@ -197,7 +195,7 @@ impl Tree {
         std::iter::successors(shown(node), move |node| shown(node.parent))
     }
 
-    /// A node that is shown, and its function.
+    /// Returns a node and its function, or `None` for `ROOT` and `HIDDEN`.
     #[inline]
     pub(super) fn get(&mut self, id: NodeId) -> Option<(&mut Node, &mut Function)> {
         let node = &mut self.nodes[id.0 as usize];

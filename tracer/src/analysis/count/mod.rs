@@ -63,11 +63,11 @@ pub(crate) struct Row {
 pub(crate) struct Report {
     /// By descending count.
     pub(crate) rows: Vec<Row>,
-    /// The time that rates are taken over.
+    /// The length of the period or run, which rates are computed from.
     pub(crate) duration: Nanos,
 }
 
-/// Where one kind of hit has the values that `--by`, `--sum` and `--hist` name.
+/// Where to find the `--by`, `--sum` and `--hist` values in one kind of hit.
 struct HitFields {
     label: usize,
     by: Vec<Part>,
@@ -93,7 +93,7 @@ pub(crate) struct Count {
     in_period: Tallies,
     periods: Option<Periods>,
     ended: VecDeque<(Period, Report)>,
-    /// From the first event to the last.
+    /// The time from the first event to the last. `None` until there is an event.
     seen: Option<Range<Nanos>>,
     /// The latest time that the source has reached, with or without an event.
     now: Nanos,
@@ -149,7 +149,7 @@ impl Count {
 
     pub(crate) fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
         self.advance(event.time);
-        // perf gives time 0 to the records that describe what ran before it began.
+        // Skip the records in which perf describes already running processes: their time is 0.
         if event.time > Nanos(0) || event.kind().is_some() {
             self.seen.get_or_insert(event.time..event.time).end = self.now;
         }
@@ -209,7 +209,6 @@ impl Count {
         self.ended.pop_front()
     }
 
-    /// Whether any hit has had a stack.
     pub(crate) fn has_stacks(&self) -> bool {
         self.stacks.as_ref().is_some_and(Stacks::any)
     }
@@ -219,7 +218,7 @@ impl Count {
         self.selector.finish(cx)?;
         self.ready(cx)?;
         let Range { mut start, mut end } = self.seen.clone().unwrap_or_default();
-        // If we stopped the run, an idle target gave no event at the end, so use the clock.
+        // If we stopped the run, it lasted until then, even if the target had long been idle.
         if cx.quality.stopped {
             end = end.max(self.now);
         }

@@ -11,7 +11,6 @@ pub(crate) struct Sum {
     pub(crate) floats: Option<f64>,
 }
 
-/// A value that can be added up.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Number {
     Integer(i128),
@@ -19,7 +18,7 @@ pub(super) enum Number {
 }
 
 impl Number {
-    /// `None` for text, for what is unreadable, and for a float that is not finite.
+    /// Returns `None` for text, an unreadable value, or a float that is not finite.
     pub(super) fn of(value: Value<'_>) -> Option<Self> {
         let float = || value.as_float().filter(|x| x.is_finite()).map(Self::Float);
         value.as_int().map(Self::Integer).or_else(float)

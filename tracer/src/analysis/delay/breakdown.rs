@@ -27,10 +27,10 @@ pub(crate) enum PartKind {
 pub(crate) struct Part {
     pub(crate) kind: PartKind,
     pub(crate) name: String,
-    /// `None` for a state.
+    /// How many times the marker pair or system call ran. `None` for a thread state.
     pub(crate) calls: Option<u64>,
     pub(crate) total: Nanos,
-    /// For a marker pair: its time minus that of the pairs nested in it.
+    /// A marker pair's time, minus that of the pairs nested in it. `None` for other kinds.
     pub(crate) self_time: Option<Nanos>,
 }
 
@@ -56,7 +56,7 @@ struct Usage {
     self_time: Nanos,
 }
 
-/// The time of each activity in some spans.
+/// The calls and time of each activity, summed over one or more spans.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Activities(HashMap<Activity, Usage>);
 
@@ -75,7 +75,7 @@ impl Activities {
     }
 }
 
-/// An open span: its thread, its start, and a number that tells equal starts apart.
+/// Identifies an open span by its thread, its start time, and a serial number to break ties.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct SpanId(u32, Nanos, u64);
 
@@ -101,7 +101,7 @@ pub(super) struct Collector {
 
 impl Collector {
     pub(super) fn role(&mut self, role: &ChainRole) {
-        // If an event is both a step and in `--context`, we are told of the step first.
+        // Steps are registered before `--context` events, so `steps` is complete when it matters.
         if role.step.is_some() {
             self.steps.insert(role.event.clone());
         }

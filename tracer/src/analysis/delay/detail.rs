@@ -24,7 +24,7 @@ pub(crate) struct Outlier {
     pub(crate) states: Option<States>,
     /// The call stack at its start.
     pub(crate) stack: Option<Rc<Stack>>,
-    /// The activities inside the span. They join the breakdown if it stays among the `--worst`.
+    /// The activities inside the span, kept for the breakdown until the `--worst` spans are known.
     pub(super) inside: Option<Activities>,
 }
 
@@ -52,7 +52,7 @@ pub(crate) enum Same {
 pub(crate) struct Window {
     pub(crate) before: Nanos,
     pub(crate) after: Nanos,
-    /// A hit is shown if it shares any one of these. If the list is empty, every hit is.
+    /// A hit is shown if it shares any of these with the outlier. An empty list shows every hit.
     pub(crate) same: Vec<Same>,
     /// An event is folded away if the gaps on both its sides are shorter than this.
     pub(crate) hide: Nanos,
@@ -77,7 +77,7 @@ pub(crate) enum Entry {
 }
 
 impl Entry {
-    /// When it began, if it has a time.
+    /// The entry's time. `None` for `Hidden` and `Forgotten`.
     pub(crate) fn time(&self, outlier: &Outlier) -> Option<Nanos> {
         match self {
             Self::Start => Some(outlier.start.event.time),

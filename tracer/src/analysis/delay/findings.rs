@@ -16,13 +16,13 @@ pub(crate) struct Report {
     pub(crate) outliers: u64,
     pub(crate) unpaired_starts: u64,
     pub(crate) unpaired_ends: u64,
-    /// Set only for the whole run, if stacks were taken. The most time comes first.
+    /// The time by stack, largest first. `None` for a period, or if no stacks were taken.
     pub(crate) stacks: Option<Vec<StackTime>>,
-    /// Only for the whole run.
+    /// The result of `--breakdown`. `None` without that flag, and in a period's report.
     pub(crate) breakdown: Option<Breakdown>,
 }
 
-/// The spans of one link whose starts had one stack.
+/// The totals for the spans of one link that started from the same call stack.
 #[derive(Clone, Debug)]
 pub(crate) struct StackTime {
     /// The names of the link's steps.

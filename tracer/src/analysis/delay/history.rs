@@ -18,7 +18,7 @@ pub(super) const MAX_ENDLESS: u64 = 200;
 
 struct Remembered {
     hit: Rc<Hit>,
-    /// Only for `Same::Key`.
+    /// The hit's key. `None` without `--same key`, or if the hit has no readable key.
     key: Option<Key>,
 }
 
@@ -26,7 +26,7 @@ struct Remembered {
 pub(super) struct Pending {
     pub(super) outlier: Outlier,
     pub(super) start: u64,
-    /// For a start with no end, this is the newest hit when we stopped waiting for the end.
+    /// If no end was seen, this is the number of the newest hit when we stopped waiting.
     pub(super) end: u64,
     pub(super) key: Key,
 }
@@ -36,10 +36,10 @@ pub(super) struct History {
     hits: VecDeque<Remembered>,
     /// How many hits there have been, which is the number of the newest.
     pub(super) seen: u64,
-    /// In the order in which they ended.
+    /// The recent system calls, in the order in which they ended.
     calls: VecDeque<Rc<(Call, End)>>,
     losses: VecDeque<Nanos>,
-    /// The time of the newest hit or call that was dropped from the history.
+    /// The time of the newest hit, call or loss that was dropped from the history.
     forgotten: Option<Nanos>,
     /// Outliers that are waiting for their `--after` time to pass.
     pending: VecDeque<Pending>,

@@ -1,4 +1,4 @@
-//! What `delay` is asked for.
+//! The options of the `delay` analysis.
 
 use super::detail::Window;
 use super::rows::Layout;
@@ -17,7 +17,6 @@ pub(crate) enum Listing {
     Worst(usize),
 }
 
-/// Everything that shapes the result.
 #[derive(Clone, Debug)]
 pub(crate) struct Options {
     pub(crate) steps: Steps,
@@ -31,7 +30,7 @@ pub(crate) struct Options {
     pub(crate) window: Option<Window>,
     pub(crate) breakdown: bool,
     pub(crate) heatmap: bool,
-    /// Whether the stacks of starts are used.
+    /// Whether to keep the call stack of each start.
     pub(crate) stacks: bool,
     pub(crate) srcline: bool,
 }

@@ -26,7 +26,7 @@ pub(super) struct RowStart {
     group: GroupId,
 }
 
-/// Where one kind of hit has the values that pick its row: the key (with `--perins`), then `--by`.
+/// Where to find a hit's grouping values: the key (with `--perins`), then the `--by` fields.
 struct RoleFields {
     label: usize,
     parts: Vec<Part>,
@@ -78,7 +78,7 @@ pub(crate) struct Line {
 }
 
 impl Line {
-    /// The line of a link that had no span.
+    /// An empty line, for a link that had no span.
     pub(crate) fn empty(link: usize, [start, end]: [String; 2]) -> Self {
         Self {
             link,
@@ -92,7 +92,7 @@ impl Line {
         }
     }
 
-    /// Its figures, in the form that is compared and judged.
+    /// The row's figures, in the form that `--baseline` and `--fail-if` use.
     pub(crate) fn metrics(&self, name: RowName, layout: &Layout) -> RowMetrics {
         let entry = |&metric: &Metric| Some((metric, self.value(metric, layout)?));
         let values = Metric::ALL.iter().filter_map(entry).collect();
@@ -197,7 +197,6 @@ impl Rows {
         self.by.missing().map_or(Ok(()), |error| Err(error.during("no step has what --by names")))
     }
 
-    /// Whether some values got no row of their own.
     pub(super) fn overflowed(&self) -> bool {
         self.groups.overflowed
     }

@@ -8,7 +8,7 @@ use crate::units::Nanos;
 
 pub(super) struct Worst {
     limit: usize,
-    /// By length, then by arrival, so that the earliest of equal spans stay.
+    /// Sorted by length, then newest first, so that the newest of equal spans is evicted first.
     spans: BTreeMap<(Nanos, Reverse<u64>), Outlier>,
     arrived: u64,
 }
@@ -32,7 +32,7 @@ impl Worst {
         }
     }
 
-    /// Slowest first.
+    /// Returns the spans, slowest first.
     pub(super) fn into_spans(self) -> impl Iterator<Item = Outlier> {
         self.spans.into_values().rev()
     }

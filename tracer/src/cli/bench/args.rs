@@ -116,7 +116,6 @@ fn rounds(text: &str) -> Result<usize> {
 }
 
 impl Args {
-    /// The options of the analysis that each run gets.
     pub(super) fn options(&self) -> Result<Options> {
         self.check_commands()?;
         self.check_rules()?;
@@ -145,7 +144,7 @@ impl Args {
         })
     }
 
-    /// Its `--name`, or else the command itself.
+    /// The command's `--name`, or else its command line.
     pub(super) fn name(&self, command: usize) -> &str {
         self.name.get(command).unwrap_or(&self.commands[command].text)
     }

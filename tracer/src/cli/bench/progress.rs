@@ -7,8 +7,8 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use crate::cli::exit;
 use crate::text::safe;
 
-/// A static, because `Capture::on_warning` takes a function pointer. The bar has no ticker thread,
-/// which would compete with the runs for the CPU.
+/// The bar is a static because `Capture::on_warning` takes a function pointer. It has no ticker
+/// thread, which would compete with the runs for the CPU.
 static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
 
 /// Shows the bar until it is dropped.

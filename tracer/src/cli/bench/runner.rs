@@ -39,7 +39,7 @@ pub(super) struct Runner<'a> {
     ignored: Vec<i32>,
     stop: Arc<AtomicBool>,
     random: fastrand::Rng,
-    /// True until the first round ends. Later rounds would only repeat its warnings.
+    /// Whether to print warnings. Only the first round does, since later ones would repeat them.
     warns: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Takes events from a contract. Only `sdt-check` can read one, so it is asked.
+//! Gets the events of a contract by running `sdt-check`, which has the only contract parser.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

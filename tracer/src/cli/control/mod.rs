@@ -63,8 +63,8 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     served.map(|()| Outcome::Complete)
 }
 
-/// Ends all at a signal, or when the test dies. The socket may not show that: a process that the
-/// test forked can hold a copy.
+/// Closes the session and exits on a signal, or when our parent (the test) dies. We cannot rely on
+/// end-of-file from the socket, because a process that the test forked may keep it open.
 fn close_with_parent(server: Arc<Server>) -> Result<()> {
     let is_signalled = Arc::<AtomicBool>::default();
     for signal in [SIGHUP, SIGINT, SIGTERM] {
@@ -82,7 +82,7 @@ fn close_with_parent(server: Arc<Server>) -> Result<()> {
 }
 
 impl Server {
-    /// Returns at the end of the requests.
+    /// Answers requests until the test closes the socket.
     fn serve(self: &Arc<Self>, requests: &mut impl BufRead) -> Result<()> {
         let mut waits: Vec<thread::JoinHandle<()>> = Vec::new();
         let mut line = Vec::new();
@@ -90,7 +90,7 @@ impl Server {
             line.clear();
             match requests.take(MAX_REQUEST as u64 + 1).read_until(b'\n', &mut line) {
                 Ok(0) => return Ok(()),
-                // The test died with replies unread.
+                // A reset means that the test closed the socket with replies unread.
                 Err(error) if error.kind() == std::io::ErrorKind::ConnectionReset => return Ok(()),
                 read => read.during(|| "cannot read a request")?,
             };
@@ -144,7 +144,7 @@ impl Server {
         self.write(&protocol::Envelope { id, answer });
     }
 
-    /// If the test has gone, the end of its requests says so.
+    /// Sends one message. Errors are ignored: if the test has gone, `serve` sees the socket close.
     fn write(&self, message: &impl serde::Serialize) {
         let mut line = Vec::new();
         if write_json(&mut line, message).is_ok() {

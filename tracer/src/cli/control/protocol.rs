@@ -12,7 +12,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::event::Status;
 use crate::live::LiveHit;
 
-/// In bytes, with the newline.
+/// The longest request, in bytes, including its newline.
 pub(super) const MAX_REQUEST: usize = 1 << 20;
 
 #[derive(Debug, Deserialize)]
@@ -29,7 +29,7 @@ pub(super) enum Request {
 }
 
 impl Request {
-    /// Whether its reply depends on what the target does, so that later requests must pass it.
+    /// Whether the request can block on the target. If so, it must not hold up later requests.
     pub(super) fn may_wait(&self) -> bool {
         matches!(self, Self::WaitFor { .. } | Self::Wait { .. })
     }
@@ -40,7 +40,7 @@ impl Request {
 pub(super) struct Start {
     pub(super) argv: Vec<Word>,
     pub(super) cwd: Option<Word>,
-    /// Each is `NAME=VALUE`.
+    /// The command's whole environment, as `NAME=VALUE` entries. With `None`, it inherits ours.
     pub(super) env: Option<Vec<Word>>,
     pub(super) pid: Option<u32>,
     pub(super) events: Vec<String>,
@@ -69,7 +69,7 @@ impl From<Word> for OsString {
     }
 }
 
-/// The request's `id`, which is null if it has none or cannot be read, and the request.
+/// Parses a line into its `id` and its request. The `id` is null if it is missing or unreadable.
 pub(super) fn parse(line: &[u8]) -> (Json, Result<Request>) {
     if line.len() > MAX_REQUEST {
         let cause = format!("the request is longer than the limit of {MAX_REQUEST} bytes");

@@ -75,7 +75,8 @@ fn launch(mut launch: Launch, cwd: Option<Word>, env: Option<Vec<Word>>) -> Resu
     Ok(launch)
 }
 
-/// The command has our standard streams now. If they are pipes, they must end when it does.
+/// Redirects our standard streams to /dev/null. The command has inherited them, and a pipe's reader
+/// would not see end-of-file at the command's exit while we held a copy.
 fn release_streams() -> io::Result<()> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
     dup2_stdin(null.as_fd())?;

@@ -209,7 +209,7 @@ impl Args {
         metrics.map(|metric| metric.name().to_owned()).collect()
     }
 
-    /// The events of `--context`. If there are none, `--breakdown` uses any that may form pairs.
+    /// The `--context` events. With `--breakdown`, the default is any events that may form pairs.
     fn context(&self, steps: &[Spec]) -> Result<Vec<Spec>> {
         let given = values::all_specs(&self.detail.context);
         if !self.breakdown || !given.is_empty() {
@@ -235,7 +235,7 @@ impl Args {
         }
     }
 
-    /// Refuses flags that the format has no place for.
+    /// Refuses flags whose output the chosen format cannot show.
     fn check_format(&self) -> Result<()> {
         use Format::{Chrome, Csv, Folded, Html};
         let flags: [(&str, bool, &[Format]); 8] = [

@@ -89,7 +89,6 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     Ok(outcome.max(of_rules))
 }
 
-/// Gives `printer` the events of the source.
 fn feed(args: &Args, options: &Options, printer: &mut Printer<'_>) -> Result<Context> {
     let shows_syscalls = options.window.as_ref().is_some_and(|window| window.syscalls);
     let mut specs = [options.steps.steps.concat(), options.context.clone()].concat();
@@ -104,7 +103,7 @@ fn feed(args: &Args, options: &Options, printer: &mut Printer<'_>) -> Result<Con
     let is_syscall = |spec: &Spec| spec.matches(SYS_ENTER) || spec.matches(SYS_EXIT);
     let times_syscalls = options.steps.steps.iter().flatten().any(is_syscall);
     let extras = Extras {
-        // Only signals show a crash behind a wrapper script, or in a process that we attached to.
+        // Rules must know of a crash, and a wrapper script or `-p` hides the exit status.
         signals: !args.fail_if.is_empty(),
         switches: args.states || args.breakdown,
         skip_paths: !shows_syscalls,

@@ -1,4 +1,4 @@
-//! Prints what `delay` finds while events still come, and its report after the last.
+//! Prints outliers and periods as the events arrive, and the whole run's report at the end.
 
 use std::io::Write;
 
@@ -36,7 +36,7 @@ pub(super) struct Printer<'a> {
     pub(super) out: Output,
     width: Option<usize>,
     spans: Spans,
-    /// Whether a table, or an outlier in text, has been printed.
+    /// Whether any outlier or period has been handled yet.
     has_printed: bool,
 }
 
@@ -138,7 +138,7 @@ impl<'a> Printer<'a> {
                 }
                 view.write_text(out, self.width)?;
             }
-            // Skip the whole run's rows after those of periods, or a sum would count spans twice.
+            // With `--interval`, omit the whole run's rows, or a sum would count spans twice.
             (Format::Csv, _) if is_wanted && !is_periodic => {
                 view.csv_table(None).write_csv(out, true)?;
             }

@@ -39,7 +39,7 @@ pub(super) fn last_report(mut file: &File) -> Result<Option<Json>> {
     last.map(Some).map_err(|error| Error::new(format!("the report is damaged: {error}")))
 }
 
-/// Takes the rows out of `report`.
+/// Takes the rows out of `report`. Fails unless it is a `delay` report of a whole run.
 pub(super) fn take_rows(report: &mut Json) -> Result<Vec<Json>> {
     let is_of_delay =
         |rows: &[Json]| rows.iter().all(|row| row.get("p99_ns").and(row.get("start")).is_some());
@@ -57,7 +57,7 @@ pub(super) fn status_of(report: &Json) -> Option<Status> {
 
 /// Rebuilds a run from the JSON report that `-i` names. Returns `None` if the file is not one.
 pub(super) fn read_input(path: &Path, options: &Options) -> Result<Option<(Context, Report)>> {
-    // A pipe cannot be read twice, so leave it to the event reader, which also reports open errors.
+    // Leave pipes to the event reader, since they cannot be read twice. It reports open errors too.
     if !path.is_file() {
         return Ok(None);
     }

@@ -1,4 +1,4 @@
-//! A flame graph of the time of spans by the stacks of their starts, with callers on top.
+//! A flame graph of span time, grouped by the call stack of each start. Callers are on top.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Write};

@@ -13,7 +13,7 @@ const MAX_TEXT: usize = 240;
 /// A Content Security Policy that lets the page load nothing, in case some text is not escaped.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
-/// Everything up to the first heading. `style` is added to the common style sheet.
+/// Writes the page up to and including its title. `style` is added to the common style sheet.
 pub(super) fn begin_page(out: &mut dyn Write, title: &str, style: &str) -> io::Result<()> {
     let title = escape(title);
     let common = include_str!("page.css");
@@ -44,7 +44,8 @@ fn escape_within(text: &str, width: usize) -> String {
     escape_shortened(&shorten(text, width), width)
 }
 
-/// Escapes text already shortened to `width`. Also caps its length: combining marks have no width.
+/// Escapes text that was already shortened to `width` columns. It also limits the number of
+/// characters, because any number of combining marks fit in one column.
 fn escape_shortened(text: &str, width: usize) -> String {
     xml(&text.chars().take(2 * width).collect::<String>())
 }
@@ -53,7 +54,7 @@ pub(super) fn paragraph(out: &mut dyn Write, class: &str, text: &str) -> io::Res
     writeln!(out, r#"<p class="{class}">{}</p>"#, escape(text))
 }
 
-/// A verdict, gap or note. It gets more room than other text, since it can hold several values.
+/// Writes a verdict, gap or note. It may be longer than other text, since it holds several values.
 pub(super) fn remark(out: &mut dyn Write, class: &str, line: &str) -> io::Result<()> {
     writeln!(out, r#"<p class="remark {class}">{}</p>"#, escape_within(line, 4 * MAX_TEXT))
 }

@@ -30,7 +30,7 @@ pub(crate) struct Page<'a> {
     /// The name of each link, unescaped.
     pub(crate) links: &'a [String],
     pub(crate) heatmap: Option<&'a Heatmap>,
-    /// Slowest first.
+    /// The worst spans, slowest first.
     pub(crate) worst: &'a [Outlier],
 }
 
