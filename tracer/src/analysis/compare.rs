@@ -26,6 +26,8 @@ pub(crate) struct Matches<'a> {
     pub(crate) old_rows: Vec<Option<usize>>,
     /// The baseline's rows that have spans, and that the run lacks.
     pub(crate) gone: Vec<&'a RowMetrics>,
+    /// Whether a row that the baseline lacks is known to have had no spans there.
+    pub(crate) lacking_means_zero: bool,
 }
 
 /// How one metric differs from the baseline's.
@@ -53,7 +55,12 @@ impl Baseline {
         if old.len() < self.rows.len() {
             quality
                 .note("the baseline has rows that --by does not tell apart, so none is compared");
-            return Matches { baseline: self, old_rows: vec![None; rows.len()], gone: Vec::new() };
+            return Matches {
+                baseline: self,
+                old_rows: vec![None; rows.len()],
+                gone: Vec::new(),
+                lacking_means_zero: false,
+            };
         }
         let old_rows: Vec<Option<usize>> = rows.iter().map(|row| old.remove(&row.name)).collect();
         let added = old_rows.iter().filter(|row| row.is_none()).count();
@@ -80,6 +87,13 @@ impl Baseline {
             ));
         }
         let gone = self.rows.iter().filter(|row| row.has_spans() && old.contains_key(&row.name));
-        Matches { baseline: self, old_rows, gone: gone.collect() }
+        // A report that was made without one of our `--by` fields has no value for it.
+        let fields = |rows: &[RowMetrics]| rows.iter().map(|row| row.name.fields.len()).max();
+        let has_fields =
+            fields(&self.rows) >= fields(rows) || !self.rows.iter().any(RowMetrics::has_spans);
+        let lacking_means_zero = self.has_all_rows
+            && has_fields
+            && !rows.iter().chain(&self.rows).any(|row| row.name.is_others);
+        Matches { baseline: self, old_rows, gone: gone.collect(), lacking_means_zero }
     }
 }

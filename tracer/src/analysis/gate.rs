@@ -161,16 +161,19 @@ impl Rule {
         let mut findings = Vec::new();
         for (at, row) in rows.iter().enumerate() {
             let old = matches.and_then(|it| Some(&it.baseline.rows[it.old_rows[at]?]));
-            findings.extend(self.judge_row(at, row, old));
+            findings.push(match matches {
+                Some(matches) if self.is_relative() && old.is_none() && row.has_spans() => {
+                    self.judge_added(at, row, matches.lacking_means_zero)
+                }
+                _ => self.judge_row(at, row, old),
+            });
         }
-        let mut doubts = vec![
-            (findings.is_empty(), "no row is in the baseline too"),
-            (!quality.is_complete(), "this run is incomplete"),
-        ];
+        let mut doubts = vec![(!quality.is_complete(), "this run is incomplete")];
         if self.is_relative()
-            && let Some(Matches { baseline, .. }) = matches
+            && let Some(Matches { baseline, old_rows, .. }) = matches
         {
             doubts.extend([
+                (old_rows.iter().all(Option::is_none), "no row is in the baseline too"),
                 (quality.distorted, "this run's times are distorted"),
                 (!baseline.complete, "the baseline is incomplete"),
                 (baseline.distorted, "the baseline's times are distorted"),
@@ -192,8 +195,7 @@ impl Rule {
         Judgement { rule: self, findings }
     }
 
-    /// Returns `None` if the rule is about a change, and the baseline lacks the row.
-    fn judge_row(&self, at: usize, row: &RowMetrics, old: Option<&RowMetrics>) -> Option<Finding> {
+    fn judge_row(&self, at: usize, row: &RowMetrics, old: Option<&RowMetrics>) -> Finding {
         let old = if self.is_relative() { old } else { None };
         let value = row.value(self.metric);
         let change = old.and_then(|old| Change::of(old, row, self.metric));
@@ -202,13 +204,28 @@ impl Rule {
             (None, _) => Verdict::Undecided("it has no such figure"),
             (Some(value), Limit::Value(limit)) if self.is_past(value, limit) => Verdict::Tripped,
             (Some(_), Limit::Value(_)) => Verdict::Passed,
-            (Some(_), _) if old.is_none() => return None,
+            (Some(_), _) if old.is_none() => Verdict::Undecided("it has no spans"),
             (Some(_), _) => self.judge_change(change),
         };
         if row.distorted || old.is_some_and(|old| old.distorted) {
             verdict = verdict.max(Verdict::Undecided("its times are distorted"));
         }
-        Some(Finding { row: Some(at), gone: None, verdict, value, change })
+        Finding { row: Some(at), gone: None, verdict, value, change }
+    }
+
+    /// Judges the change in a row that only this run has. Its counts rose from 0, if that is known.
+    fn judge_added(&self, at: usize, row: &RowMetrics, was_zero: bool) -> Finding {
+        let value = row.value(self.metric);
+        let verdict = Verdict::Undecided("the baseline does not have this row");
+        let undecided = Finding { row: Some(at), gone: None, verdict, value, change: None };
+        let change = value.map(|new| Change { old: 0.0, new });
+        if self.metric.unit() == Unit::Count
+            && was_zero
+            && change.is_some_and(|it| self.holds_for(it))
+        {
+            return Finding { verdict: Verdict::Tripped, change, ..undecided };
+        }
+        undecided
     }
 
     /// Judges a row that only the baseline has. It counts as 0 calls in this run, unless either

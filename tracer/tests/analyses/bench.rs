@@ -17,6 +17,11 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(bench_warms_up_prepares_and_shuffles_each_round),
         test!(bench_takes_more_rounds_while_a_rule_is_undecided_and_time_remains),
         test!(bench_passes_nothing_that_it_cannot_judge),
+        test!(bench_takes_more_rounds_while_a_pass_is_in_doubt),
+        test!(bench_is_undecided_where_spans_never_end),
+        test!(bench_refuses_what_only_a_shell_understands),
+        test!(bench_starts_with_a_ring_that_holds_many_quick_spans),
+        on_backends!(bench_passes_no_process_that_is_killed_inside_a_span),
         test!(bench_reports_the_rounds_so_far_when_interrupted),
         test!(bench_keeps_traced_text_as_text_in_each_format),
         test!(bench_refuses_flags_that_make_no_sense),
@@ -130,7 +135,90 @@ fn bench_takes_more_rounds_while_a_rule_is_undecided_and_time_remains() {
     };
     let cut = run("--max-time 1ms").exits(1).says("may be noise").says("--max-time ended");
     assert_eq!(cut.json()["runs"], 20);
-    assert_eq!(run("").exits(0).json()["runs"], 40);
+    // After 40 it would pass, but its interval still reaches 500.
+    assert_eq!(run("").exits(0).json()["runs"], 80);
+}
+
+fn bench_takes_more_rounds_while_a_pass_is_in_doubt() {
+    let bench = Bench::new();
+    // Its calls are doubled in every second round of the first 14.
+    let body = "echo >> rounds; n=$(wc -l < rounds); ./work 1";
+    bench.script("flaky", &format!("{body}; [ $n -gt 14 -o $((n % 2)) = 1 ] || ./work 1"));
+    let run = |flags: &str| {
+        bench.0.write("rounds", "");
+        let rule = "--warmup 0 --format json --fail-if 'calls > 600'";
+        bench.run(&format!("{rule} {flags} ./flaky")).exits(0)
+    };
+    assert_eq!(run("--max-time 1ms").says("not ruled out").json()["runs"], 20);
+    let settled = run("");
+    assert!(!settled.stderr.contains("not ruled out"), "{settled:?}");
+    assert_eq!(settled.json()["runs"], 40);
+}
+
+/// Runs `bench` where `./quiet HOW` runs the fixture `unfinished`, and hides its status.
+fn on_unfinished(rest: &str) -> Ran {
+    let bench = Bench::new();
+    build(&bench.0, "unfinished");
+    bench.script("quiet", "./unfinished $1; true");
+    bench.shell(&format!("sdt-trace bench -e t:a -e t:b -x unfinished --warmup 0 --runs 10 {rest}"))
+}
+
+fn bench_is_undecided_where_spans_never_end() {
+    let rule = "--fail-if 'p50 > +1s'";
+    for rule in [rule, ""] {
+        let ran = on_unfinished(&format!("{rule} './quiet all' './quiet skip'")).exits(1);
+        ran.says("`./quiet skip` left 100 starts and 0 ends beside 100 spans");
+    }
+    on_unfinished(&format!("{rule} './quiet all' './quiet term'")).exits(1).says("left 10 starts");
+    on_unfinished(&format!("{rule} './quiet skip' './quiet skip'")).exits(0);
+}
+
+fn bench_passes_no_process_that_is_killed_inside_a_span(backend: &str) {
+    let run = |rest: &str| on_unfinished(&format!("--backend {backend} {rest}"));
+    let killed = run("--fail-if 'p50 > +1s' './quiet all' './quiet kill'");
+    if backend == "perf" {
+        // It is not always told which signal it was, and then the open starts give it away.
+        assert!(
+            ["SIGKILL", "unpaired starts"].iter().any(|it| killed.stderr.contains(it)),
+            "{killed:?}"
+        );
+        assert!(!killed.stderr.contains("passed"), "{killed:?}");
+    } else {
+        killed
+            .exits(2)
+            .says("`./quiet kill`: a traced process was killed by SIGKILL inside a span");
+    }
+    // As a script stops its server. Times under ptrace are distorted, so no rule passes there.
+    for how in ["idle", "term"] {
+        let ran = run(&format!("--fail-if 'p50 > +1s' './quiet {how}' './quiet {how}'"));
+        ran.exits(if backend == "ptrace" { 1 } else { 0 });
+    }
+}
+
+fn bench_refuses_what_only_a_shell_understands() {
+    let bench = Bench::new();
+    bench.0.write("seed", "");
+    for rest in ["&& cp seed x", "; ls seed", "| cat", "> x", "s*", "\"$X\"", "`ls`", "\nls seed"] {
+        for flag in ["--prepare", ""] {
+            let ran = bench.run(&format!("{flag} 'rm -f cache {rest}' './work 1'"));
+            ran.exits(2).says("needs a shell").says("sh -c");
+        }
+    }
+    assert!(bench.0.path("seed").exists());
+    bench.run(r#"--runs 1 --prepare "sh -c 'true && touch made'" './work 1 \* "a|b" a~'"#).exits(0);
+    assert!(bench.0.path("made").exists());
+}
+
+fn bench_starts_with_a_ring_that_holds_many_quick_spans() {
+    let bench = Bench::new();
+    // These fit in the large ring even if we get no CPU to read it, and overfill the small one.
+    bench.0.compile("gcc", "c/analyses/work.c", &["-O2", "-DSPANS=30000"], "many");
+    let run = |flags: &str| {
+        let flags = format!("--backend jump --warmup 0 --runs 3 {flags}");
+        bench.shell(&format!("sdt-trace bench -e t:a -e t:b {flags} './many 1'"))
+    };
+    run("").exits(0);
+    run("-m 16K").exits(1).says("give a larger -m");
 }
 
 fn bench_passes_nothing_that_it_cannot_judge() {
@@ -246,7 +334,7 @@ fn bench_refuses_flags_that_make_no_sense() {
 }
 
 fn bench_takes_perf_where_jumps_would_distort() {
-    let flags = "-e fn:main -e ret:main --runs 1 --format json";
+    let flags = "-e fn:main -e t:a --runs 1 --format json";
     let ran = Bench::new().shell(&format!("sdt-trace bench {flags} './work 1' './work 2'"));
     assert_eq!(ran.exits(0).json()["backend"], "perf");
 }

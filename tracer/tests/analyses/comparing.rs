@@ -18,6 +18,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(a_saved_report_is_refused_where_it_has_no_answer),
         test!(a_rule_never_passes_on_what_it_cannot_judge),
         test!(a_row_that_is_gone_trips_calls_and_leaves_other_rules_undecided),
+        test!(a_row_that_is_new_trips_counts_and_leaves_other_rules_undecided),
         on_backends!(a_program_that_fails_passes_no_rule).needs(Need::SdtHeader),
         test!(a_rule_or_baseline_that_makes_no_sense_is_refused),
     ]
@@ -164,7 +165,10 @@ fn a_saved_report_is_refused_where_it_has_no_answer() {
         let report = on_events(&format!("{DELAY} --format json {made_with}"), &events).stdout;
         trace(&format!("{args} --fail-if max>1s -i")).arg(scratch.write("new", report)).run()
     };
-    judge("", DELAY).exits(0);
+    assert!(!judge("", DELAY).exits(0).stderr.contains("not applied"));
+    let ran = judge("", &format!("{DELAY} -k nosuch --outermost")).exits(0);
+    ran.says("not applied").says("-k, --outermost");
+    judge("", &format!("{DELAY} --from 1us")).exits(2);
     judge("", "delay -e t:a -e t:c").exits(2).says("which -e does not name");
     judge("--by kind", DELAY).exits(2).says("--by does not tell apart");
     judge("", &format!("{DELAY} --by kind")).exits(2).says("no `kind`");
@@ -211,7 +215,7 @@ fn a_row_that_is_gone_trips_calls_and_leaves_other_rules_undecided() {
         for rule in ["calls<-5%", "calls<=-1", "calls<1"] {
             judge(rule, new).exits(3).says(r#"t:a => t:b kind="put": calls went from 1 to 0"#);
         }
-        for rule in ["p50>+10%", "max>10s", "total<-5%", "calls>+5%"] {
+        for rule in ["p50>+10%", "max>10s", "total<-5%", "calls>+5"] {
             judge(rule, new).exits(1).says(r#"kind="put": only the baseline has this row"#);
         }
     }
@@ -221,6 +225,27 @@ fn a_row_that_is_gone_trips_calls_and_leaves_other_rules_undecided() {
     let scratch = Scratch::default();
     let flags = "--by kind --fail-if calls<-5%";
     against(&scratch.write("top", top.stdout), flags, &old).exits(1).says("--top left rows out");
+}
+
+fn a_row_that_is_new_trips_counts_and_leaves_other_rules_undecided() {
+    let old = spans(100, 1000, "get");
+    let late = [hit(1 << 30, "a", 1, json!({ "kind": "put" })), hit(1 << 31, "b", 1, json!({}))];
+    let new = [&old[..], &late].concat();
+    let judge = |rule: &str| compare(&old, &format!("--by kind --fail-if {rule}"), &new);
+    for rule in ["calls>+10%", "calls>=+1", "than>+0 --than 1ms"] {
+        judge(rule).exits(3).says("went from 0 to 1");
+    }
+    for rule in ["p50>+10%", "total>+1ns", "calls<-5%", "calls>+1"] {
+        judge(rule).exits(1).says("the baseline does not have this row");
+    }
+    judge("max>10s").exits(0);
+    // These reports do not show that the row had no spans.
+    let scratch = Scratch::default();
+    for made_with in ["--by kind --top 1", ""] {
+        let report = on_events(&format!("{DELAY} --format json {made_with}"), &new).exits(0);
+        let baseline = scratch.write("old", report.stdout);
+        against(&baseline, "--by kind --fail-if calls>+10%", &new).exits(1);
+    }
 }
 
 fn a_program_that_fails_passes_no_rule(backend: &str) {

@@ -84,11 +84,16 @@ impl<'a> Estimator<'a> {
     ) -> Option<Estimate> {
         let pair = |(round, new)| Some(contrast(row.value(0, round, metric)?, new));
         let changes: Vec<f64> = row.values(command, metric).into_iter().filter_map(pair).collect();
+        self.of_changes(&changes)
+    }
+
+    /// The typical change, given one for each round.
+    pub(super) fn of_changes(&self, changes: &[f64]) -> Option<Estimate> {
         let rounds = changes.len();
         if rounds == 0 {
             return None;
         }
-        let mut averages = walsh_averages(&changes);
+        let mut averages = walsh_averages(changes);
         let (value, interval) = median_and_interval(&mut averages, self.walsh_ranks[rounds]);
         Some(Estimate { value, interval, rounds })
     }

@@ -9,9 +9,11 @@ mod rounds;
 mod schedule;
 #[cfg(test)]
 mod simulation;
+mod unpaired;
 mod verdict;
 
 pub(crate) use estimates::{Estimate, Estimator};
 pub(crate) use rounds::{METRICS, Rounds, Row};
 pub(crate) use schedule::{MAX_ROUNDS, Schedule, shuffled};
+pub(crate) use unpaired::{Pairing, UNPAIRED};
 pub(crate) use verdict::{Finding, Judgement, judge};

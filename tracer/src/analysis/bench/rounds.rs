@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
+use super::unpaired::Pairing;
 use crate::analysis::metric::{Metric, RowMetrics, RowName};
 
 /// The figures that a run gives for each row.
@@ -17,6 +18,8 @@ pub(crate) const METRICS: [Metric; 9] = {
 pub(crate) struct Row {
     /// For each command, its figures by round. A run with no spans in the row has no entry.
     runs: Vec<BTreeMap<usize, BTreeMap<Metric, f64>>>,
+    /// For each command, how the row's steps paired up, by round.
+    pub(super) pairings: Vec<BTreeMap<usize, Pairing>>,
     pub(crate) distorted: bool,
 }
 
@@ -64,7 +67,11 @@ impl Rounds {
         for (command, rows) in runs.into_iter().enumerate() {
             for measured in rows {
                 let has_spans = measured.has_spans();
-                let new = || Row { runs: vec![BTreeMap::new(); self.commands], distorted: false };
+                let new = || Row {
+                    runs: vec![BTreeMap::new(); self.commands],
+                    pairings: vec![BTreeMap::new(); self.commands],
+                    distorted: false,
+                };
                 let row = self.rows.entry(measured.name).or_insert_with(new);
                 row.distorted |= measured.distorted;
                 if has_spans {
@@ -75,6 +82,11 @@ impl Rounds {
         self.count += 1;
     }
 
+    /// Notes how the steps of a row paired up in the round that was added last.
+    pub(crate) fn add_pairing(&mut self, command: usize, name: &RowName, pairing: Pairing) {
+        self.rows[name].pairings[command].insert(self.count - 1, pairing);
+    }
+
     /// The commands that rules judge: all but the baseline, or the baseline if it is the only one.
     pub(crate) fn judged(&self) -> std::ops::Range<usize> {
         usize::from(self.commands > 1)..self.commands
@@ -82,6 +94,7 @@ impl Rounds {
 
     /// Why the figures of `row` cannot be trusted, if they cannot.
     pub(crate) fn doubt_of(&self, row: &Row) -> Option<&'static str> {
-        self.doubt.or(row.distorted.then_some("its times are distorted"))
+        let why = "its times are distorted; if a ring was full, give a larger -m";
+        self.doubt.or(row.distorted.then_some(why))
     }
 }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use super::estimates::{Estimate, Estimator};
 use super::rounds::Row;
+use super::unpaired::UNPAIRED;
 use crate::analysis::gate::{Limit, Rule, Verdict};
 
 /// The fewest rounds in which a rule can pass. Fewer could easily miss a real regression.
@@ -23,8 +24,9 @@ pub(crate) struct Finding {
 }
 
 impl Finding {
+    /// A pass is a finding only while its interval reaches past the limit, so it needs more too.
     pub(super) fn needs_more_rounds(&self) -> bool {
-        [TOO_FEW, UNCERTAIN].contains(&self.verdict)
+        [TOO_FEW, UNCERTAIN, Verdict::Passed].contains(&self.verdict)
     }
 }
 
@@ -78,6 +80,9 @@ fn verdict_of(
     // Distorted times can fake a change as well as hide one, so they cannot trip a rule either.
     if let Some(why) = estimator.rounds.doubt_of(row) {
         return Verdict::Undecided(why);
+    }
+    if estimator.differs_in_unpaired(row, command) {
+        return Verdict::Undecided(UNPAIRED);
     }
     let is_past = estimate.is_some_and(|it| rule.is_past(it.value, rule.limit.size()));
     let interval = estimate.and_then(|it| it.interval);

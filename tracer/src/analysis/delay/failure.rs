@@ -2,6 +2,8 @@
 
 use crate::event::Status;
 
+pub(crate) const KILLED_IN_SPAN: &str = "a traced process was killed by SIGKILL inside a span";
+
 /// Whether the command failed. `stopped` says that we ended it, and then only a crash counts.
 pub(crate) fn command_failed(status: Option<Status>, stopped: bool) -> bool {
     match status {

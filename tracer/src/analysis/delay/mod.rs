@@ -15,7 +15,7 @@ use std::cmp::Reverse;
 
 pub(crate) use breakdown::{Breakdown, Part, PartKind};
 pub(crate) use detail::{Entry, Outlier, Same, Window};
-pub(crate) use failure::command_failed;
+pub(crate) use failure::{KILLED_IN_SPAN, command_failed};
 pub(crate) use findings::{Finding, Report, StackTime};
 pub(crate) use nested::specs_beside;
 pub(crate) use options::{Listing, Options};
@@ -27,6 +27,7 @@ use super::metric::Metric;
 use super::period::{Period, Periods};
 use crate::error::Result;
 use crate::event::{Context, Event, Quality, SYS_ENTER, SYS_EXIT, What};
+use crate::pairing::Counts;
 use crate::pairing::chain::ChainPairer;
 use crate::syscall::{Step, Tracker};
 use crate::text::count;
@@ -53,6 +54,8 @@ pub(crate) struct Delay {
     shows_syscalls: bool,
     /// Whether any traced process crashed. This is known only if the source records signals.
     saw_crash: bool,
+    /// The processes that died of SIGKILL, on the same condition.
+    killed: Vec<u32>,
 }
 
 impl Delay {
@@ -69,6 +72,7 @@ impl Delay {
             tracker: (shows_syscalls || options.breakdown).then(Tracker::default),
             shows_syscalls,
             saw_crash: false,
+            killed: Vec::new(),
         }
     }
 
@@ -84,6 +88,7 @@ impl Delay {
         self.follow(cx, event)?;
         match event.what {
             What::Lost { count, until } => self.lose(event.time, until, count),
+            What::Killed(Some(libc::SIGKILL)) => self.killed.push(event.pid),
             What::Killed(Some(signal)) => self.saw_crash |= failure::is_crash(signal),
             _ => {}
         }
@@ -122,8 +127,25 @@ impl Delay {
         }
     }
 
-    /// After the last event: how the program under test failed, if it did.
+    /// After [`Self::finish`]: how the program under test failed, if it did.
     pub(crate) fn failure(&self, quality: &Quality) -> Option<&'static str> {
+        self.crash(quality).or(self.was_killed_in_span(quality).then_some(KILLED_IN_SPAN))
+    }
+
+    /// After [`Self::finish`]: whether SIGKILL cut work short. It is no failure outside a span,
+    /// where a script may stop its server that way, nor if we stopped the command.
+    pub(crate) fn was_killed_in_span(&self, quality: &Quality) -> bool {
+        let unfinished = &self.chain.observer.unfinished;
+        !quality.stopped && self.killed.iter().any(|pid| unfinished.contains(pid))
+    }
+
+    /// How the starts and ends of each link paired up.
+    pub(crate) fn link_counts(&self) -> Vec<Counts> {
+        self.chain.counts().collect()
+    }
+
+    /// After the last event: how the program crashed or exited with an error, if it did.
+    pub(crate) fn crash(&self, quality: &Quality) -> Option<&'static str> {
         if command_failed(quality.status, quality.stopped) {
             return Some("the command failed");
         }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::breakdown::{Collector, SpanId};
 use super::history::{History, Pending};
@@ -26,6 +26,7 @@ use crate::units::Nanos;
 /// What the pairer stores for an open start.
 pub(super) struct Kept {
     row: RowStart,
+    pid: u32,
     /// Set only if the report has more than the table, such as outliers or stacks.
     details: Option<Box<OpenStart>>,
 }
@@ -59,6 +60,8 @@ pub(super) struct Spans {
     /// Spans that ended in another thread than they began in. Counted only if starts are kept.
     pub(super) crossed_threads: u64,
     pub(super) first_hit: Option<Nanos>,
+    /// The processes that had a start with no end.
+    pub(super) unfinished: HashSet<u32>,
     /// For each role, where its hits have the key's values. Used for `--same key`.
     keys: Vec<Vec<Subject>>,
 }
@@ -86,7 +89,7 @@ impl Observer for Spans {
     #[inline(always)]
     fn open(&mut self, role: &ChainRole, event: &Event) -> Kept {
         let details = self.keeps_starts.then(|| self.keep(role, event));
-        Kept { row: self.rows.open(role, event), details }
+        Kept { row: self.rows.open(role, event), pid: event.pid, details }
     }
 
     #[inline(always)]
@@ -108,6 +111,9 @@ impl Observer for Spans {
     }
 
     fn unpaired_start(&mut self, _link: usize, start: Kept, at_least: Nanos, why: Why) {
+        if matches!(why, Why::NoEnd | Why::Exited) {
+            self.unfinished.insert(start.pid);
+        }
         let Some(open) = start.details else { return };
         let is_slow = self.thresholds.is_slow(at_least) && self.listing != Listing::None;
         self.outliers += u64::from(is_slow);
@@ -149,6 +155,7 @@ impl Spans {
             outliers: 0,
             crossed_threads: 0,
             first_hit: None,
+            unfinished: HashSet::default(),
             keys: Vec::new(),
         }
     }

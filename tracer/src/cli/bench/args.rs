@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::words;
 use crate::analysis::bench::{MAX_ROUNDS, METRICS};
 use crate::analysis::delay::{Layout, Listing, Options};
 use crate::analysis::gate::Rule;
@@ -64,7 +65,7 @@ pub(in crate::cli) struct Args {
     #[arg(long, value_name = "RULE")]
     pub(super) fail_if: Vec<Rule>,
 
-    /// Take exactly this many rounds, instead of 20 and more while a rule is undecided
+    /// Take exactly this many rounds, instead of 20 and more while a rule could go either way
     #[arg(long, value_name = "N", value_parser = rounds, help_heading = "Rounds")]
     pub(super) runs: Option<usize>,
     /// Rounds that come first, and are not counted
@@ -101,11 +102,7 @@ pub(in crate::cli) struct Args {
 }
 
 fn command_line(text: &str) -> Result<CommandLine> {
-    match shlex::split(text) {
-        None => Err(Error::new("it ends inside quotes, or after a backslash")),
-        Some(words) if words.is_empty() => Err(Error::new("it names no program")),
-        Some(words) => Ok(CommandLine { text: text.to_owned(), words }),
-    }
+    Ok(CommandLine { text: text.to_owned(), words: words::split(text)? })
 }
 
 fn rounds(text: &str) -> Result<usize> {

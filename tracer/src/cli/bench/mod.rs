@@ -5,6 +5,7 @@ mod progress;
 mod runner;
 mod transcript;
 mod warmup;
+mod words;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -109,7 +110,12 @@ fn measure(args: &Args, options: &Options, schedule: &Schedule<'_>) -> Result<(R
         for run in &runs {
             merge(&mut quality, &run.quality);
         }
-        rounds.add(runs.into_iter().map(|run| run.rows));
+        rounds.add(runs.iter().map(|run| run.rows.clone()));
+        for (command, run) in runs.iter().enumerate() {
+            for (row, &pairing) in run.rows.iter().zip(&run.pairings) {
+                rounds.add_pairing(command, &row.name, pairing);
+            }
+        }
     }
     if !quality.is_complete() {
         rounds.doubt = Some("a run is incomplete");

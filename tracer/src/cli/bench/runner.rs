@@ -9,8 +9,8 @@ use std::time::Duration;
 use super::args::{Args, CommandLine};
 use super::progress;
 use super::transcript::Transcript;
-use crate::analysis::bench::shuffled;
-use crate::analysis::delay::{Delay, Options};
+use crate::analysis::bench::{Pairing, shuffled};
+use crate::analysis::delay::{Delay, KILLED_IN_SPAN, Line, Options};
 use crate::analysis::metric::RowMetrics;
 use crate::capture::{Backend, Capture, Extras, Launch};
 use crate::cli::source::{ignored_stop_signals, stop_flag};
@@ -20,8 +20,14 @@ use crate::render::bench::row_style;
 use crate::render::delay::Style;
 use crate::text::count;
 
+/// The size of a ring under jump, unless `-m` is given. A smaller one would grow to this when it
+/// filled, but that stops the thread, which distorts the run.
+const RING: u64 = 4 << 20;
+
 pub(super) struct Run {
     pub(super) rows: Vec<RowMetrics>,
+    /// One for each of `rows`.
+    pub(super) pairings: Vec<Pairing>,
     pub(super) quality: Quality,
 }
 
@@ -89,14 +95,24 @@ impl<'a> Runner<'a> {
         let mut delay = Delay::new(self.options);
         let mut cx =
             self.capture(backend).run(launch.ignoring(self.ignored.clone()), &mut delay)?;
-        if let Some(why) = delay.failure(cx.quality()) {
+        if let Some(why) = delay.crash(cx.quality()) {
             return Err(match cx.quality.status {
                 None | Some(Status::Exited(0)) => Error::new(why),
                 Some(status) => Error::new(format!("it {status}")),
             });
         }
         let report = delay.finish(&mut cx)?;
+        if delay.was_killed_in_span(cx.quality()) {
+            return Err(Error::new(KILLED_IN_SPAN)
+                .with_remedy("if the command stops its own server, have it send SIGTERM"));
+        }
         let rows = self.style.metrics(&cx, &report);
+        let links = delay.link_counts();
+        let pairing = |line: &Line| {
+            let link = &links[line.link];
+            Pairing { spans: link.paired, unpaired: [link.unpaired_starts, link.unpaired_ends] }
+        };
+        let pairings = report.lines.iter().map(pairing).collect();
         let mut quality = cx.quality;
         if report.unpaired_starts + report.unpaired_ends > 0 {
             quality.note("some starts or ends were unpaired; `sdt-trace pair` lists them");
@@ -105,7 +121,7 @@ impl<'a> Runner<'a> {
             let limit = count(self.options.layout.max_rows as u64, "value");
             quality.gap(format!("{} has over {limit}, the limit of --max-rows", row.name.start));
         }
-        Ok(Run { rows, quality })
+        Ok(Run { rows, pairings, quality })
     }
 
     fn capture(&self, backend: Backend) -> Capture {
@@ -120,7 +136,7 @@ impl<'a> Runner<'a> {
             .backend(backend)
             .extras(extras)
             .stop_when(Arc::clone(&self.stop));
-        if let Some(bytes) = self.args.buffer {
+        if let Some(bytes) = self.args.buffer.or((backend == Backend::Jump).then_some(RING)) {
             capture = capture.buffer(bytes);
         }
         if self.warns {

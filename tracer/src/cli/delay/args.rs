@@ -19,6 +19,7 @@ use crate::units::Nanos;
 
 /// How many spans the HTML report lists, if `--worst` is not given.
 const WORST_ON_PAGE: usize = 10;
+pub(super) const DEFAULT_MAX_ROWS: usize = 50_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Format {
@@ -70,7 +71,7 @@ pub(in crate::cli) struct Args {
     #[arg(long, value_name = "N", value_parser = at_least_one, help_heading = "Rows")]
     pub(super) top: Option<usize>,
     /// The most values that get rows of their own; the rest share one
-    #[arg(long, value_name = "N", value_parser = at_least_one, default_value_t = 50_000, help_heading = "Rows")]
+    #[arg(long, value_name = "N", value_parser = at_least_one, default_value_t = DEFAULT_MAX_ROWS, help_heading = "Rows")]
     max_rows: usize,
     /// Print a table for each period of this length too
     #[arg(long, value_name = "TIME", value_parser = values::nanos, help_heading = "Rows")]

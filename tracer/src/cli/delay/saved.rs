@@ -8,6 +8,7 @@ use std::path::Path;
 use foldhash::HashSet;
 use serde_json::Value as Json;
 
+use super::args::DEFAULT_MAX_ROWS;
 use crate::analysis::delay::{Line, Listing, Options, Report};
 use crate::analysis::grouping::Group;
 use crate::analysis::latency::Figures;
@@ -16,8 +17,8 @@ use crate::analysis::states::States;
 use crate::error::{During, Error, Result};
 use crate::event::{Args, Context, Quality, Status};
 use crate::files::without_byte_order_mark;
-use crate::pairing::Summary;
 use crate::pairing::chain::Steps;
+use crate::pairing::{DEFAULT_MAX_OPEN, Summary};
 use crate::read::push_json_value;
 use crate::render::delay::Style;
 use crate::units::Nanos;
@@ -75,6 +76,12 @@ fn restore(mut saved: Json, options: &Options) -> Result<(Context, Report)> {
     if options.listing == Listing::Each {
         cx.quality.note("the input is a report, so outliers are counted but not listed");
     }
+    let unapplied = pairing_flags(options).join(", ");
+    if !unapplied.is_empty() {
+        cx.quality.note(format!(
+            "not applied, since the input is a report whose spans are already paired: {unapplied}"
+        ));
+    }
     let groups = Style::new(options).groups;
     let mut names = HashSet::default();
     let mut lines = Vec::new();
@@ -100,6 +107,19 @@ fn restore(mut saved: Json, options: &Options) -> Result<(Context, Report)> {
         ..Report::default()
     };
     Ok((cx, report))
+}
+
+/// The given flags that shape the pairing or the rows. A report does not say if it had them too.
+fn pairing_flags(options: &Options) -> Vec<&'static str> {
+    let steps = &options.steps;
+    let flags = [
+        ("-k", !matches!(&steps.key[..], [only] if only.is("@tid"))),
+        ("--cycle", steps.cycle),
+        ("--outermost", options.outermost),
+        ("--max-open", steps.max_open != DEFAULT_MAX_OPEN),
+        ("--max-rows", options.layout.max_rows != DEFAULT_MAX_ROWS),
+    ];
+    flags.into_iter().filter(|(_, is_given)| *is_given).map(|(flag, _)| flag).collect()
 }
 
 /// Refuses flags that need the events themselves, and thresholds that differ from the report's.

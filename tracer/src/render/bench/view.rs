@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use serde_json::Value as Json;
 use unicode_width::UnicodeWidthStr;
 
-use crate::analysis::bench::{Estimate, Estimator, Finding, Judgement, METRICS, Row};
+use crate::analysis::bench::{
+    Estimate, Estimator, Finding, Judgement, METRICS, Pairing, Row, UNPAIRED,
+};
 use crate::analysis::delay::Options;
 use crate::analysis::gate::{Limit, Rule, Verdict};
 use crate::analysis::metric::{Metric, RowName, Unit};
@@ -172,6 +174,9 @@ impl View<'_> {
         if let Some(why) = row.absence(command).or(self.estimator.rounds.doubt_of(row)) {
             return vec![format!("Nothing can be told from this row: {why}.")];
         }
+        if self.estimator.differs_in_unpaired(row, command) {
+            return vec![format!("Nothing can be told from this row: {UNPAIRED}.")];
+        }
         let mut lines = Vec::new();
         if command == 0 {
             return lines;
@@ -220,11 +225,27 @@ impl View<'_> {
             parts.push(text);
         }
         match finding.verdict {
-            Verdict::Undecided(why) => parts.push(why.to_owned()),
+            Verdict::Undecided(why) => parts.push(self.reason(why, finding.place)),
             Verdict::Passed => parts.push("a value past the limit is not ruled out".to_owned()),
             Verdict::Tripped => {}
         }
         parts.join("; ")
+    }
+
+    /// `why`, with each command's counts if it is about unpaired starts and ends. It is unescaped.
+    fn reason(&self, why: &str, place: Option<(usize, usize)>) -> String {
+        let (Some((row, command)), UNPAIRED) = (place, why) else { return why.to_owned() };
+        let [new, old] = [command, 0].map(|at| {
+            let Pairing { spans, unpaired: [starts, ends] } =
+                Pairing::total(&self.estimator.rounds.rows[row], at);
+            let [starts, ends] = [count(starts, "start"), count(ends, "end")];
+            format!(
+                "`{}` left {starts} and {ends} beside {}",
+                self.commands[at].name,
+                count(spans, "span")
+            )
+        });
+        format!("{why}: {new}, and {old}")
     }
 
     /// Such as `a:begin => a:end: new: `, unescaped.
@@ -242,7 +263,8 @@ impl View<'_> {
         let mut lines = Vec::new();
         if self.judgements.is_empty() {
             lines.extend(self.first_doubt().map(|(place, why)| {
-                (Verdict::Undecided(why), format!("undecided: {}{why}", self.place(place)))
+                let line = format!("undecided: {}{}", self.place(place), self.reason(why, place));
+                (Verdict::Undecided(why), line)
             }));
         }
         for judgement in self.judgements {
@@ -281,6 +303,9 @@ impl View<'_> {
             for command in rounds.judged() {
                 if let Some(why) = row.absence(command).or(rounds.doubt_of(row)) {
                     return Some((Some((at, command)), why));
+                }
+                if self.estimator.differs_in_unpaired(row, command) {
+                    return Some((Some((at, command)), UNPAIRED));
                 }
             }
         }

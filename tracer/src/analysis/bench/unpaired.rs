@@ -1,0 +1,61 @@
+//! Whether two commands differ in how many starts and ends go unpaired. A span that never ends is
+//! in no figure, so a build that drops its slow requests would look as fast as before.
+
+use super::estimates::Estimator;
+use super::rounds::Row;
+
+pub(crate) const UNPAIRED: &str = "the commands differ in their share of unpaired starts or ends";
+
+/// A gap between the shares of all rounds that is clear even if only some rounds have it.
+const WIDE_GAP: f64 = 0.05;
+
+/// How the starts and ends of a row's two steps paired up, whatever their `--by` values.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Pairing {
+    pub(crate) spans: u64,
+    /// The unpaired starts, and the unpaired ends.
+    pub(crate) unpaired: [u64; 2],
+}
+
+impl Pairing {
+    /// The sum over the runs of `command`.
+    pub(crate) fn total(row: &Row, command: usize) -> Self {
+        let mut total = Self::default();
+        for run in row.pairings[command].values() {
+            total.spans += run.spans;
+            total.unpaired = [0, 1].map(|side| total.unpaired[side] + run.unpaired[side]);
+        }
+        total
+    }
+
+    fn count(self, side: usize) -> f64 {
+        self.unpaired[side] as f64
+    }
+
+    fn share(self, side: usize) -> f64 {
+        self.count(side) / (self.count(side) + self.spans as f64).max(1.0)
+    }
+}
+
+impl Estimator<'_> {
+    /// Whether `command` clearly differs from the baseline. The count must differ as well as the
+    /// share: a server that is stopped in its wait leaves one start open, however many spans it had.
+    pub(crate) fn differs_in_unpaired(&self, row: &Row, command: usize) -> bool {
+        let [old, new] = [0, command].map(|at| Pairing::total(row, at));
+        let differs_steadily = |figure: fn(Pairing, usize) -> f64, side: usize| {
+            let change = |(round, new): (&usize, &Pairing)| {
+                Some(figure(*new, side) - figure(*row.pairings[0].get(round)?, side))
+            };
+            let changes: Vec<f64> = row.pairings[command].iter().filter_map(change).collect();
+            let interval = self.of_changes(&changes).and_then(|it| it.interval);
+            interval.is_some_and(|[low, high]| low > 0.0 || high < 0.0)
+        };
+        (0..2).any(|side| {
+            let is_wide = (new.share(side) - old.share(side)).abs() > WIDE_GAP
+                && (new.count(side) - old.count(side)).abs() > self.rounds.count as f64;
+            is_wide
+                || (differs_steadily(Pairing::count, side)
+                    && differs_steadily(Pairing::share, side))
+        })
+    }
+}
