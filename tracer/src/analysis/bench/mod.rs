@@ -13,7 +13,7 @@ mod unpaired;
 mod verdict;
 
 pub(crate) use estimates::{Estimate, Estimator};
-pub(crate) use rounds::{METRICS, Rounds, Row};
+pub(crate) use rounds::{METRICS, Pairing, Rounds, Row};
 pub(crate) use schedule::{MAX_ROUNDS, Schedule, shuffled};
-pub(crate) use unpaired::{Pairing, UNPAIRED};
+pub(crate) use unpaired::UNPAIRED;
 pub(crate) use verdict::{Finding, Judgement, judge};

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use super::unpaired::Pairing;
 use crate::analysis::metric::{Metric, RowMetrics, RowName};
 
 /// The figures that a run gives for each row.
@@ -43,6 +42,14 @@ impl Row {
             [false, false] => None,
         }
     }
+}
+
+/// How the starts and ends of a row's two steps paired up, whatever their `--by` values.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Pairing {
+    pub(crate) spans: u64,
+    /// The unpaired starts, and the unpaired ends.
+    pub(crate) unpaired: [u64; 2],
 }
 
 pub(crate) struct Rounds {

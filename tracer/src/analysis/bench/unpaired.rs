@@ -2,20 +2,12 @@
 //! in no figure, so a build that drops its slow requests would look as fast as before.
 
 use super::estimates::Estimator;
-use super::rounds::Row;
+use super::rounds::{Pairing, Row};
 
 pub(crate) const UNPAIRED: &str = "the commands differ in their share of unpaired starts or ends";
 
 /// A gap between the shares of all rounds that is clear even if only some rounds have it.
 const WIDE_GAP: f64 = 0.05;
-
-/// How the starts and ends of a row's two steps paired up, whatever their `--by` values.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Pairing {
-    pub(crate) spans: u64,
-    /// The unpaired starts, and the unpaired ends.
-    pub(crate) unpaired: [u64; 2],
-}
 
 impl Pairing {
     /// The sum over the runs of `command`.
