@@ -28,8 +28,8 @@ impl StackId {
     pub(crate) const OTHERS: Self = Self(1);
 }
 
-/// Gives each stack a number. Stacks that print the same, such as those of two calls in one
-/// function, share it.
+/// Gives each stack an id. Stacks that print the same share one: without `--srcline`, call sites
+/// within a function look alike.
 #[derive(Default)]
 pub(crate) struct Stacks {
     symbols: Symbolizer,

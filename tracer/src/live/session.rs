@@ -23,7 +23,7 @@ use crate::units::Nanos;
 
 /// How long to wait for the back end to flush the hits that it has buffered.
 const BARRIER_TIMEOUT: Duration = Duration::from_secs(60);
-/// How many hits the error for a time-out lists.
+/// The error for a time-out lists at most this many recent hits, and this many paused threads.
 const SHOWN_HITS: usize = 5;
 
 /// A running capture. Any thread may call it. Dropping it closes it.

@@ -52,7 +52,7 @@ impl<'a> Queueing<'a> {
                 state.kill_paused();
             }
         }
-        // Nobody will ask for the hits of a command that is shutting down.
+        // Drop hits once `close` has been called, because nobody will read them.
         let is_kept = !state.is_closing && self.has_room(&mut state);
         if is_kept {
             let hit = Queued { number, kind, binding, has_paused, event: event.clone() };

@@ -95,7 +95,8 @@ impl View {
         Self { rank, total, rows, failed: report.failed, unmatched_frees: report.unmatched_frees }
     }
 
-    /// The rows with any blocks in the state that `rank` names, most bytes first.
+    /// Sorts the rows by bytes held, allocated, freed or at the peak, as `rank` selects, largest
+    /// first. Rows with no such objects are left out.
     fn ranked(&self, rank: Rank) -> Vec<&Row> {
         let mut rows: Vec<&Row> =
             self.rows.iter().filter(|row| rank.of(&row.usage).0.objects > 0).collect();

@@ -1,4 +1,4 @@
-//! Ring keys on x86-64, where `gs_base` points trampolines to their thread's ring.
+//! Ring keys on x86-64, where the segment base points trampolines to their thread's ring.
 //! `key_table.rs` has the same methods, for a processor that has no such register.
 
 use foldhash::HashSet;
@@ -53,12 +53,12 @@ impl Keys {
         self.replace(tracee, self.no_ring.unwrap_or(0));
     }
 
-    /// Resets `gs_base` to 0 before we detach, unless the program has set it.
+    /// Resets the segment base to 0 before we detach, unless the program has set it.
     pub(crate) fn clear(&mut self, tracee: Tracee, _: &Memory) {
         self.replace(tracee, 0);
     }
 
-    /// Sets `gs_base` to `key`, unless the program has put its own value there.
+    /// Sets the segment base to `key`, unless the program has put its own value there.
     fn replace(&self, tracee: Tracee, key: u64) {
         let Some(mut registers) = tracee.registers() else { return };
         let old = registers.ring_key();
@@ -68,7 +68,7 @@ impl Keys {
         }
     }
 
-    /// Whether another thread may have used this thread's ring. Never, as `gs_base` is per thread.
+    /// Whether another thread may have used this thread's ring. Never, as the segment base is per thread.
     pub(crate) fn was_lent(&mut self, _: Tracee, _: &Memory) -> bool {
         false
     }
