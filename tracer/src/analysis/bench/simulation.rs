@@ -6,8 +6,6 @@ use super::{Rounds, Schedule, judge, shuffled};
 use crate::analysis::gate::{Rule, Verdict};
 use crate::analysis::metric::{Metric, RowMetrics, RowName};
 
-const TRIALS: u32 = 1000;
-
 struct Machine {
     random: Rng,
     /// The logarithm of the machine's current slowdown.
@@ -50,12 +48,14 @@ struct Tally {
     extended: u32,
 }
 
-/// Runs `TRIALS` simulated comparisons, in which the second command is `percent` slower.
-fn trials(rule: &str, rows: usize, spans: usize, percent: f64) -> Tally {
+/// Simulates comparisons in which the second command is `percent` slower, and gives counts per
+/// 1,000 trials. It runs that many with `SDT_SOAK=1`, and otherwise only `quick`.
+fn trials(quick: u32, rule: &str, rows: usize, spans: usize, percent: f64) -> Tally {
     let rules: [Rule; 1] = [rule.parse().unwrap()];
     let schedule = Schedule::new(None, &rules);
     let mut tally = Tally::default();
-    for seed in 0..TRIALS {
+    let count = if std::env::var_os("SDT_SOAK").is_some() { 1000 } else { quick };
+    for seed in 0..count {
         let mut machine = Machine { random: Rng::with_seed(seed.into()), drift: 0.0 };
         let mut rounds = Rounds::new(2);
         while !schedule.is_over(&rounds) {
@@ -75,25 +75,27 @@ fn trials(rule: &str, rows: usize, spans: usize, percent: f64) -> Tally {
         tally.tripped += u32::from(judge(&rules[0], &estimator).verdict() == Verdict::Tripped);
         tally.extended += u32::from(rounds.count > schedule.least());
     }
-    println!("{rule}, {rows} rows, truly {percent:+}%: {tally:?} of {TRIALS}");
-    tally
+    println!("{rule}, {rows} rows, truly {percent:+}%: {tally:?} of {count}");
+    let [held, tripped, extended] =
+        [tally.held, tally.tripped, tally.extended].map(|n| n * 1000 / count);
+    Tally { held, tripped, extended }
 }
 
 /// A limit of +0% is the worst case: noise puts half the trials past it, so they get more looks.
 #[test]
 fn an_unchanged_row_seldom_trips_however_often_it_is_looked_at() {
-    let tally = trials("p50 > +0%", 1, 30, 0.0);
+    let tally = trials(250, "p50 > +0%", 1, 30, 0.0);
     assert!(tally.held >= 930 && tally.tripped < 50 && tally.extended > 400, "{tally:?}");
 }
 
 #[test]
 fn fifty_unchanged_rows_trip_as_seldom_as_one() {
-    let tally = trials("p50 > +10%", 50, 5, 0.0);
+    let tally = trials(30, "p50 > +10%", 50, 5, 0.0);
     assert!(tally.held >= 930 && tally.tripped < 50 && tally.extended > 100, "{tally:?}");
 }
 
 #[test]
 fn a_fifth_more_time_trips_and_lies_in_its_interval() {
-    let tally = trials("p50 > +10%", 1, 30, 20.0);
+    let tally = trials(250, "p50 > +10%", 1, 30, 20.0);
     assert!(tally.held >= 930 && tally.tripped >= 900, "{tally:?}");
 }

@@ -68,7 +68,7 @@ impl Keys {
         }
     }
 
-    /// Whether another thread may have used this thread's ring. Never, as the segment base is per thread.
+    /// Whether another thread may have used this thread's ring. Never: each has its own key.
     pub(crate) fn was_lent(&mut self, _: Tracee, _: &Memory) -> bool {
         false
     }
