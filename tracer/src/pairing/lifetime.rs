@@ -74,7 +74,7 @@ pub enum Cutoff<'a> {
     Owners(&'a dyn Fn(Owner) -> bool),
 }
 
-/// Turns exit, exec, fork and loss events into [`Cutoff`]s, for keys of one scope.
+/// Turns exit, exec, fork and loss events into cutoffs, for keys of one scope.
 #[derive(Debug)]
 pub struct Lifetimes {
     scope: Scope,
