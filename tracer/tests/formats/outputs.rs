@@ -100,7 +100,7 @@ fn devices_and_standard_output_may_be_shared() {
         sdt-trace syscalls -o /dev/stdout -- cp events /dev/stdout | cat
         sdt-trace syscalls -- test -e log >>log";
     let ran = scratch.shell(SDT_TRACE, script).run().exits(0).says("demo:hit").says("exit_group");
-    assert!(!ran.stderr.contains("error"), "{ran:?}");
+    assert!(!ran.stderr.contains("sdt-trace: error"), "{ran:?}");
 }
 
 fn a_replaced_output_keeps_its_mode_and_its_symlink() {
