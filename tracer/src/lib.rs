@@ -67,11 +67,13 @@ pub use units::{Address, FileOffset, Nanos};
 #[doc(hidden)]
 pub mod internal {
     #[cfg(traceable)]
-    pub use crate::capture::accepted_windows;
+    pub use crate::arch::Exit;
     pub use crate::capture::{
         Capabilities, backend_for_rerun, backend_name, backend_named, backends, call_at_stops,
         capabilities, run_untraced,
     };
+    #[cfg(traceable)]
+    pub use crate::capture::{FunctionFindings, accepted_windows, function_findings};
     #[cfg(feature = "cli")]
     pub use crate::cli::{
         destination::Output,

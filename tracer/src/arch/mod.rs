@@ -4,7 +4,11 @@
 //! `native`, is about the machine that we run on.
 
 mod aarch64;
+#[cfg(traceable)]
+mod exits;
 mod frame;
+#[cfg(traceable)]
+mod function;
 pub(crate) mod hwcaps;
 mod isa;
 #[cfg(traceable)]
@@ -16,6 +20,8 @@ mod other;
 #[cfg(traceable)]
 mod trampoline;
 pub(crate) mod unwind;
+#[cfg(traceable)]
+mod unwind_tables;
 mod x86_64;
 
 #[cfg(all(traceable, target_arch = "aarch64"))]
@@ -25,6 +31,10 @@ use other as native;
 #[cfg(all(traceable, target_arch = "x86_64"))]
 use x86_64 as native;
 
+#[cfg(traceable)]
+pub use function::Exit;
+#[cfg(traceable)]
+pub(crate) use function::{FunctionWindows, WantedFunction};
 pub(crate) use isa::{Branch, Isa};
 #[cfg(traceable)]
 pub(crate) use marker::MarkerSite;

@@ -39,7 +39,7 @@ pub(crate) use extras::{Extras, MAX_STACK_COPY, StackScope};
 pub(crate) use instrument_mode::Instrument;
 pub(crate) use jump::sites::JumpSites;
 #[cfg(traceable)]
-pub use jump::sites::accepted_windows;
+pub use jump::sites::{FunctionFindings, accepted_windows, function_findings};
 pub(crate) use registry::CHOICES as BACKEND_CHOICES;
 pub use registry::{
     Backend, backend_for_rerun, backend_name, backend_named, backends, capabilities,

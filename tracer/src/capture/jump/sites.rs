@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
-use crate::arch::MarkerSite;
 use crate::arch::jump::{self, Window};
+use crate::arch::{Exit, FunctionWindows, MarkerSite, WantedFunction};
 use crate::elf::ElfFile;
 use crate::units::Address;
 
@@ -36,8 +36,72 @@ impl JumpSites {
     }
 
     pub(crate) fn window(&self, site: Address) -> Result<&Window, &'static str> {
-        self.0.get(&site.0).ok_or(UNTRACEABLE)?.as_ref().map_err(|&why| why)
+        look_up(&self.0, site.0)
     }
+}
+
+/// The entries and exits of some functions of a file. Addresses are as linked.
+#[derive(Default)]
+pub(crate) struct FunctionSites(FunctionWindows<Window>);
+
+impl FunctionSites {
+    /// Analyses `wanted`. No window overlaps another, a marker's site, or one of the windows of the
+    /// `armed` markers. On x86-64 this reads all of the file's code and data, so keep the result.
+    pub(crate) fn of(file: &ElfFile, armed: &[&Window], wanted: &[WantedFunction<'_>]) -> Self {
+        let markers: Vec<u64> = file.sites().iter().map(|site| site.address.0).collect();
+        match object::File::parse(file.data()) {
+            Ok(parsed) if file.is_native() && !wanted.is_empty() => {
+                Self(jump::function_windows(&parsed, &markers, armed, wanted))
+            }
+            _ => Self::default(),
+        }
+    }
+
+    /// The window at a function's entry, or why that stays a trap.
+    pub(crate) fn entry(&self, function: u64) -> Result<&Window, &'static str> {
+        look_up(&self.0.entries, function)
+    }
+
+    /// Every instruction at which a call of `function` can end, or why they cannot be listed. The
+    /// list may hold some that no call of it reaches, and other functions may share them.
+    pub(crate) fn exits(&self, function: u64) -> Result<&[Exit], &'static str> {
+        look_up(&self.0.exits, function).map(Vec::as_slice)
+    }
+
+    /// The window of an [`Exit::Return`], or why that needs a trap.
+    pub(crate) fn at_return(&self, address: u64) -> Result<&Window, &'static str> {
+        look_up(&self.0.returns, address)
+    }
+}
+
+fn look_up<'a, T>(
+    all: &'a HashMap<u64, Result<T, &'static str>>,
+    at: u64,
+) -> Result<&'a T, &'static str> {
+    all.get(&at).ok_or(UNTRACEABLE)?.as_ref().map_err(|&why| why)
+}
+
+/// What the analysis finds for one function, for testing it.
+#[derive(Debug)]
+pub struct FunctionFindings {
+    /// The code from the entry to the end of its window.
+    pub entry: Result<Range<u64>, &'static str>,
+    /// Each exit, with the code that its window covers. That is empty if the entry's covers it.
+    pub exits: Result<Vec<(Exit, Result<Range<u64>, &'static str>)>, &'static str>,
+}
+
+/// For testing the analysis: what it finds if the entries and returns of `functions` are all wanted.
+pub fn function_findings(file: &ElfFile, functions: &[u64]) -> Vec<FunctionFindings> {
+    let want =
+        |&address: &u64| WantedFunction { address, wants_return: true, operands: Vec::new() };
+    let sites = FunctionSites::of(file, &[], &functions.iter().map(want).collect::<Vec<_>>());
+    let with_window =
+        |&exit: &Exit| (exit, sites.at_return(exit.address()).map(|it| it.start..it.end));
+    let findings = functions.iter().map(|&address| FunctionFindings {
+        entry: sites.entry(address).map(|it| address..it.end),
+        exits: sites.exits(address).map(|exits| exits.iter().map(with_window).collect()),
+    });
+    findings.collect()
 }
 
 /// For testing the analysis: treats each of `instructions` as a marker's nop. For every window that

@@ -24,7 +24,11 @@ pub(super) fn find(code: &[u8], address: u64, operands: &[&Operand]) -> Option<I
     // Look only 5 bytes ahead. If the call is further away, a jump fits before it.
     let mut near = all.take_while(|it| it.ip() < address + LENGTH as u64);
     let call = near.find(|it| !keeps(it, operands))?;
-    (call.code() == Code::Call_rel32_64 && call.len() == LENGTH).then_some(call)
+    can_redirect(&call).then_some(call)
+}
+
+pub(super) fn can_redirect(instruction: &Instruction) -> bool {
+    instruction.code() == Code::Call_rel32_64 && instruction.len() == LENGTH
 }
 
 /// How many bytes a call pushes.
@@ -38,11 +42,11 @@ pub(crate) fn before_call(mut registers: Registers) -> Registers {
 }
 
 /// Whether the instruction always goes on to the next one, and leaves `operands` as they are.
-fn keeps(instruction: &Instruction, operands: &[&Operand]) -> bool {
+pub(super) fn keeps(instruction: &Instruction, operands: &[&Operand]) -> bool {
     use iced_x86::Mnemonic::*;
     let mut factory = InstructionInfoFactory::new();
     let info = factory.info(instruction);
-    // Allow only instructions that typically set up arguments.
+    // Allow only instructions that typically set up or test arguments.
     let is_plain = instruction.flow_control() == FlowControl::Next
         && matches!(
             instruction.mnemonic(),
@@ -56,6 +60,15 @@ fn keeps(instruction: &Instruction, operands: &[&Operand]) -> bool {
                 | Sub
                 | Inc
                 | Dec
+                | And
+                | Or
+                | Shl
+                | Shr
+                | Sar
+                | Imul
+                | Cmp
+                | Test
+                | Pxor
                 | Movaps
                 | Movapd
         );

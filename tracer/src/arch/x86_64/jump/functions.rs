@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
+use super::depths;
 use super::sections::Sections;
-use super::unwind_tables::Entry;
+use crate::arch::unwind_tables::{Depths, Entry, UnwindTables};
 
 /// The code of one FDE, decoded from its start.
 #[derive(Default)]
@@ -19,8 +20,10 @@ pub(super) struct Function {
     pub(super) calls: Vec<u64>,
     /// The targets of its direct jumps that lie outside the function, sorted.
     pub(super) exits: Vec<u64>,
-    /// Whether the function has an indirect jump whose target we cannot tell.
-    pub(super) has_computed_jump: bool,
+    /// Where each indirect `jmp` starts, in order, except those through the GOT.
+    pub(super) indirect_jumps: Vec<u64>,
+    /// Whether it jumps by means of a `call` or a `ret`, as a retpoline does.
+    pub(super) has_disguised_jump: bool,
     /// Whether its first branch is an unconditional or computed jump, as in a retpoline thunk.
     pub(super) is_thunk: bool,
     /// Whether one of its constants is an address inside it, other than its start.
@@ -61,7 +64,11 @@ impl Function {
                 FlowControl::Return => sets_return_address(&previous),
                 _ => false,
             };
-            function.has_computed_jump |= is_computed;
+            if is_computed && flow == FlowControl::IndirectBranch {
+                function.indirect_jumps.push(instruction.ip());
+            } else {
+                function.has_disguised_jump |= is_computed;
+            }
             function.is_thunk |=
                 is_straight && (is_computed || flow == FlowControl::UnconditionalBranch);
             is_straight &= flow == FlowControl::Next;
@@ -75,6 +82,10 @@ impl Function {
         let is_whole = previous.next_ip() == range.end;
         let is_in_step = function.labels.iter().all(|&label| function.has_instruction_at(label));
         (is_whole && is_in_step).then_some(function)
+    }
+
+    pub(super) fn has_computed_jump(&self) -> bool {
+        self.has_disguised_jump || !self.indirect_jumps.is_empty()
     }
 
     pub(super) fn has_instruction_at(&self, address: u64) -> bool {
@@ -104,16 +115,20 @@ fn sets_return_address(instruction: &Instruction) -> bool {
 
 pub(super) struct Functions<'a> {
     sections: &'a Sections<'a>,
+    pub(super) tables: UnwindTables<'a>,
     /// The FDEs, sorted by address. A function is identified by its index here.
     pub(super) entries: Vec<Entry>,
     decoded: Vec<OnceCell<Option<Box<Function>>>>,
+    depths: Vec<OnceCell<Option<Depths>>>,
 }
 
 impl<'a> Functions<'a> {
-    pub(super) fn new(mut entries: Vec<Entry>, sections: &'a Sections<'a>) -> Self {
+    pub(super) fn new(tables: UnwindTables<'a>, sections: &'a Sections<'a>) -> Self {
+        let mut entries = tables.entries().unwrap_or_default();
         entries.retain(|it| sections.code.contains(&it.code.start) && !it.code.is_empty());
         let decoded = entries.iter().map(|_| OnceCell::new()).collect();
-        Self { sections, entries, decoded }
+        let depths = entries.iter().map(|_| OnceCell::new()).collect();
+        Self { sections, tables, entries, decoded, depths }
     }
 
     /// The indexes of the functions that may have code in `range`.
@@ -132,6 +147,13 @@ impl<'a> Functions<'a> {
         let code = &self.entries[at].code;
         let decode = || Function::decode(self.sections.bytes(code), code, &self.sections.got);
         self.decoded[at].get_or_init(|| decode().map(Box::new)).as_deref()
+    }
+
+    /// The function's stack depths, if its unwind table agrees with its code.
+    pub(super) fn depths(&self, at: usize) -> Option<&Depths> {
+        let entry = &self.entries[at];
+        let is_exact = |it: &Depths| depths::are_exact(it, self.sections.instructions(&entry.code));
+        self.depths[at].get_or_init(|| self.tables.depths(entry).filter(is_exact)).as_ref()
     }
 
     /// The function that has an instruction starting at `address`, with its index.

@@ -2,13 +2,16 @@
 
 mod builder;
 mod call;
+mod depths;
+mod function_sites;
 mod functions;
+mod lead_in;
 mod proof;
 mod references;
 mod sections;
 mod sites;
 mod trampoline;
-mod unwind_tables;
+mod transfers;
 mod window;
 
 use std::arch::x86_64::__cpuid;
@@ -16,6 +19,7 @@ use std::arch::x86_64::__cpuid;
 pub(crate) use crate::arch::trampoline::{Position, RingLayout};
 pub(crate) use builder::{AsmResult, Builder, Label};
 pub(crate) use call::before_call;
+pub(crate) use function_sites::function_windows;
 pub(crate) use sites::{accepted_windows, windows};
 pub(crate) use trampoline::Trampoline;
 pub(crate) use window::{JUMP_LENGTH, Window};

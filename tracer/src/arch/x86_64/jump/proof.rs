@@ -4,15 +4,16 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use foldhash::HashMap;
-use iced_x86::{Decoder, DecoderOptions, Mnemonic};
+use iced_x86::{Mnemonic, OpKind};
 
+use super::depths::EMPTY;
 use super::functions::{Function, Functions};
 use super::references::{self, References, SHORT_BRANCH_REACH};
 use super::sections::Sections;
-use super::unwind_tables::{self, UnwindTables};
+use crate::arch::unwind_tables::{self, Depth, UnwindTables};
 
-const UNKNOWN: &str = "its function has no unwind table, or cannot be decoded";
-const COMPUTED: &str = "its function has an indirect jump, which may lead anywhere in it";
+pub(super) const UNKNOWN: &str = "its function has no unwind table, or cannot be decoded";
+const COMPUTED: &str = "its function has an indirect jump, which may lead into the 5 bytes";
 const PART: &str = "its function is joined to code that may jump anywhere in it";
 const NO_ENTRY: &str = "nothing is seen to call its function, so a jump table may lead into it";
 const LABEL: &str = "an address inside its function is taken, as for a restartable sequence";
@@ -28,34 +29,33 @@ const MAX_PARTS: usize = 64;
 /// The result of a proof. The error says how control might enter the range.
 type Shown<T = ()> = Result<T, &'static str>;
 
+/// The ways into a function that no instruction or pointer names.
+struct Entrances {
+    /// Its exception landing pads, sorted.
+    landing_pads: Vec<u64>,
+    /// The depths at which its parts have an indirect jump. Any instruction there may be a target.
+    open_depths: Vec<Depth>,
+}
+
 pub(super) struct Proof<'a> {
-    sections: &'a Sections<'a>,
-    tables: UnwindTables<'a>,
+    pub(super) sections: &'a Sections<'a>,
     pub(super) functions: Functions<'a>,
-    references: References,
+    pub(super) references: References,
     /// Whether every LSDA gives its landing pads relative to its own function's start.
-    knows_landing_pads: bool,
+    pub(super) knows_landing_pads: bool,
     /// What [`Self::check_function`] gave, for each function that was asked about.
-    checked: RefCell<HashMap<usize, Shown<Vec<u64>>>>,
+    checked: RefCell<HashMap<usize, Shown<Entrances>>>,
 }
 
 impl<'a> Proof<'a> {
     /// Scans all of the file's code and data once, so that each later query is cheap.
     pub(super) fn new(file: &object::File<'a>, sections: &'a Sections<'a>) -> Self {
-        let tables = UnwindTables::new(file);
-        let functions = Functions::new(tables.entries().unwrap_or_default(), sections);
+        let functions = Functions::new(UnwindTables::new(file), sections);
         let references = References::new(sections, &functions.entries);
         let mut areas = functions.entries.iter().filter_map(|function| function.lsda);
         let knows_landing_pads =
             areas.all(|lsda| unwind_tables::has_own_landing_pads(sections.bytes_from(lsda)));
-        Self {
-            sections,
-            tables,
-            functions,
-            references,
-            knows_landing_pads,
-            checked: RefCell::default(),
-        }
+        Self { sections, functions, references, knows_landing_pads, checked: RefCell::default() }
     }
 
     /// Proves that control reaches `closed` only by falling through from the instruction before it,
@@ -67,17 +67,24 @@ impl<'a> Proof<'a> {
     pub(super) fn nothing_enters(&self, instruction: u64, closed: &Range<u64>) -> Shown {
         let (at, function) = self.functions.at(instruction).ok_or(UNKNOWN)?;
         let end = self.functions.entries[at].code.end;
-        let before = function.instructions.partition_point(|&it| it < closed.start);
+        let below = |address: u64| function.instructions.partition_point(|&it| it < address);
+        let (before, inside) =
+            function.instructions[..below(closed.end)].split_at(below(closed.start));
+        self.check_not_restartable(at, function, before)?;
         let mut checked = self.checked.borrow_mut();
-        let pads: &[u64] =
-            if closed.end <= function.instructions.get(before).copied().unwrap_or(end) {
-                // `closed` lies within one instruction, so it cannot contain a label.
-                self.check_not_restartable(function, &function.instructions[..before])?;
-                &[]
-            } else {
-                let pads = checked.entry(at).or_insert_with(|| self.check_function(at, function));
-                pads.as_ref().map_err(|&why| why)?
-            };
+        let mut pads: &[u64] = &[];
+        // A label of this function can lie only at the start of one of its instructions.
+        if !inside.is_empty() {
+            let entrances = checked.entry(at).or_insert_with(|| self.check_function(at));
+            let Entrances { landing_pads, open_depths } = entrances.as_ref().map_err(|&why| why)?;
+            if !open_depths.is_empty() {
+                let depths = self.functions.depths(at).ok_or(COMPUTED)?;
+                if inside.iter().any(|&it| open_depths.contains(&depths.at(it))) {
+                    return Err(COMPUTED);
+                }
+            }
+            pads = landing_pads;
+        }
         let next = self.functions.entries.get(at + 1);
         if next.is_some_and(|it| it.code.start < closed.end) || !self.is_padding(&(end..closed.end))
         {
@@ -105,22 +112,23 @@ impl<'a> Proof<'a> {
     }
 
     /// Proves that the last of `instructions`, a prefix of the function, is in no rseq critical
-    /// section. A critical section starts at an address that is taken, and contains no call.
-    fn check_not_restartable(&self, function: &Function, instructions: &[u64]) -> Shown {
+    /// section. A section starts at an address that is taken, has one depth, and contains no call.
+    fn check_not_restartable(&self, at: usize, function: &Function, instructions: &[u64]) -> Shown {
         let last = *instructions.last().ok_or(UNKNOWN)?;
         let call = function.calls[..function.calls.partition_point(|&it| it < last)].last();
         let since = *call.unwrap_or(&instructions[0]);
-        let mut starts = instructions.iter().rev().take_while(|&&it| it > since);
-        let References { pointers, rseq_starts, .. } = &self.references;
-        let may_be_in_section = starts.any(|&it| pointers.contains(it))
-            || rseq_starts.contains(since)
-            || (function.names_own_label && self.sections.has_fixed_addresses);
-        if may_be_in_section { Err(LABEL) } else { Ok(()) }
+        let same_depth_from = self.functions.depths(at).map_or(0, |it| it.last_change(last).0);
+        let mut starts =
+            instructions.iter().rev().take_while(|&&it| it > since && it >= same_depth_from);
+        let References { pointers, constants, rseq_starts, .. } = &self.references;
+        let is_taken = |&it: &u64| {
+            pointers.contains(it) || (function.names_own_label && constants.contains(it))
+        };
+        if starts.any(is_taken) || rseq_starts.contains(since) { Err(LABEL) } else { Ok(()) }
     }
 
     fn is_padding(&self, range: &Range<u64>) -> bool {
-        let code = self.sections.bytes_from(range.start);
-        let all = Decoder::with_ip(64, code, range.start, DecoderOptions::NONE).into_iter();
+        let all = self.sections.instructions(&(range.start..u64::MAX));
         all.take_while(|it| it.ip() < range.end)
             .all(|it| matches!(it.mnemonic(), Mnemonic::Nop | Mnemonic::Int3))
     }
@@ -147,28 +155,65 @@ impl<'a> Proof<'a> {
         may_branch(undecoded_from..reach.end)
     }
 
-    /// Proves that no computed jump can land inside the function. Returns its exception landing
-    /// pads, sorted.
-    fn check_function(&self, at: usize, function: &Function) -> Shown<Vec<u64>> {
-        if function.has_computed_jump {
-            return Err(COMPUTED);
-        }
-        if function.instructions[1..].iter().any(|&it| self.references.pointers.contains(it))
-            || self.references.rseq_starts.contains(function.instructions[0])
-            || (function.names_own_label && self.sections.has_fixed_addresses)
-        {
-            return Err(LABEL);
-        }
-        let parents = self.parts(vec![at], |part, _| Ok(self.jumps_into(part)))?;
-        if !parents.iter().any(|&parent| self.is_true_entry(parent)) {
-            return Err(NO_ENTRY);
-        }
-        self.parts(parents, |_, part| self.jumps_out_of(part))?;
-        self.landing_pads(at).ok_or(LANDING_PAD)
+    /// Finds where an exception or a computed jump can land inside the function.
+    fn check_function(&self, at: usize) -> Shown<Entrances> {
+        let parts = self.parts(self.parents(at)?, |_, part| self.jumps_out_of(part))?;
+        let open_depths = self.open_depths(&parts).ok_or(PART)?;
+        Ok(Entrances { landing_pads: self.landing_pads(at).ok_or(LANDING_PAD)?, open_depths })
     }
 
-    /// Adds the functions that `joined` links to `parts`, transitively. Fails if one has a computed
-    /// jump or cannot be decoded, or if there are too many.
+    /// The function, and all that lead to it by direct jumps. Fails unless one is a true entry.
+    pub(super) fn parents(&self, at: usize) -> Shown<Vec<usize>> {
+        let parents = self.parts(vec![at], |part, _| Ok(self.jumps_into(part)))?;
+        let has_entry = parents.iter().any(|&parent| self.is_true_entry(parent));
+        if has_entry { Ok(parents) } else { Err(NO_ENTRY) }
+    }
+
+    /// The depths of the computed jumps in `parts`. `None` if the depth of one is not known.
+    fn open_depths(&self, parts: &[usize]) -> Option<Vec<Depth>> {
+        let mut open: Vec<Depth> = Vec::new();
+        for &at in parts {
+            let part = self.functions.decoded(at)?;
+            if part.has_disguised_jump {
+                return None;
+            }
+            for &jump in &part.indirect_jumps {
+                let depth = self.functions.depths(at)?.at(jump);
+                if !open.contains(&depth) {
+                    open.push(depth);
+                }
+            }
+        }
+        let is_consistent = |&at: &usize| self.jumps_keep_depth(at) == Some(true);
+        (open.is_empty() || parts.iter().all(is_consistent)).then_some(open)
+    }
+
+    /// Whether each direct jump from the function to one that has a computed jump arrives at the
+    /// depth that it left. A jump to a thunk does not, since the thunk's table knows of no frame.
+    fn jumps_keep_depth(&self, at: usize) -> Option<bool> {
+        let code = &self.functions.entries[at].code;
+        if self.functions.decoded(at)?.exits.is_empty() {
+            return Some(true);
+        }
+        for jump in self.sections.instructions(code) {
+            let target = jump.near_branch_target();
+            if jump.op0_kind() == OpKind::NearBranch64
+                && jump.mnemonic() != Mnemonic::Call
+                && !code.contains(&target)
+                && !self.sections.is_in_plt(target)
+                && let Some((other, function)) = self.functions.at(target)
+                && (function.has_computed_jump() || function.is_thunk)
+                && self.functions.depths(at)?.at(jump.ip())
+                    != self.functions.depths(other)?.at(target)
+            {
+                return Some(false);
+            }
+        }
+        Some(true)
+    }
+
+    /// Adds the functions that `joined` links to `parts`, transitively. Fails if one cannot be
+    /// decoded, or if there are too many.
     fn parts(
         &self,
         mut parts: Vec<usize>,
@@ -177,9 +222,6 @@ impl<'a> Proof<'a> {
         let mut next = 0;
         while let Some(&at) = parts.get(next) {
             let part = self.functions.decoded(at).ok_or(PART)?;
-            if part.has_computed_jump {
-                return Err(PART);
-            }
             for other in joined(at, part)? {
                 if !parts.contains(&other) {
                     parts.push(other);
@@ -209,7 +251,7 @@ impl<'a> Proof<'a> {
     fn jumps_out_of(&self, part: &Function) -> Shown<Vec<usize>> {
         let mut others = Vec::new();
         for &target in &part.exits {
-            if self.sections.plt.iter().any(|plt| plt.contains(&target)) {
+            if self.sections.is_in_plt(target) {
                 continue;
             }
             let other = self.functions.containing(target).ok_or(PART)?;
@@ -240,7 +282,7 @@ impl<'a> Proof<'a> {
         let entry = &self.functions.entries[at];
         let References { pointers, constants, .. } = &self.references;
         let is_named = pointers.contains(entry.code.start) || constants.contains(entry.code.start);
-        self.is_called(at) || (is_named && self.tables.starts_with_empty_frame(entry))
+        self.is_called(at) || (is_named && self.functions.tables.first_depth(entry) == Some(EMPTY))
     }
 
     fn landing_pads(&self, at: usize) -> Option<Vec<u64>> {

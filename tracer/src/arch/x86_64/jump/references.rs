@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use object::elf;
 
 use super::sections::{Section, Sections};
-use super::unwind_tables::Entry;
+use crate::arch::unwind_tables::Entry;
 
 /// How far from its target a branch with an 8-bit distance can start.
 pub(super) const SHORT_BRANCH_REACH: u64 = 130;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use iced_x86::{Decoder, DecoderOptions, Instruction};
 use object::{Object, ObjectKind, ObjectSection, SectionFlags, elf};
 
 /// The most code that we analyse. No rel32 branch reaches further, and it bounds our bitmaps.
@@ -29,7 +30,7 @@ pub(super) struct Sections<'a> {
     /// The range that spans all code sections. Empty if it would be longer than [`MAX_CODE`].
     pub(super) code: Range<u64>,
     pub(super) got: Vec<Range<u64>>,
-    pub(super) plt: Vec<Range<u64>>,
+    plt: Vec<Range<u64>>,
     /// Whether the file is linked at a fixed address, so that its pointers have no relocations.
     pub(super) has_fixed_addresses: bool,
     /// Whether some relocations keep their addend in the word that they change.
@@ -75,6 +76,18 @@ impl<'a> Sections<'a> {
             sections.code = code;
         }
         sections
+    }
+
+    pub(super) fn is_in_plt(&self, address: u64) -> bool {
+        self.plt.iter().any(|plt| plt.contains(&address))
+    }
+
+    /// Decodes the bytes of `range`.
+    pub(super) fn instructions(
+        &self,
+        range: &Range<u64>,
+    ) -> impl Iterator<Item = Instruction> + use<'a> {
+        Decoder::with_ip(64, self.bytes(range), range.start, DecoderOptions::NONE).into_iter()
     }
 
     /// The bytes from `address` to the end of its section. Empty if no section contains it.

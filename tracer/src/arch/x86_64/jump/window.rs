@@ -5,6 +5,8 @@ use std::ops::Range;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 
 use super::call;
+use super::lead_in::LeadIn;
+use super::sections::Sections;
 use crate::arch::operand::Operand;
 
 /// `jmp` with a 32-bit distance.
@@ -16,7 +18,11 @@ const CALL: &str = "a call follows its nop, and is indirect or cannot stand in f
 const UNMOVABLE: &str = "an instruction after its nop cannot be moved";
 const TOO_SHORT: &str = "its code ends fewer than 5 bytes after its nop";
 
-/// The code at one site that a jump covers. Addresses are as linked.
+/// The code at one site that a jump covers. Addresses are as linked. A site is a marker's nop, the
+/// first instruction of a function, or a `ret`.
+///
+/// The trampoline runs the moved instructions that lie before the site, records the hit, and runs
+/// the others. Code between the site and a later `start` runs in place, before the hit is recorded.
 ///
 /// A window never covers a site's short nop. If another tracer puts a uprobe on that nop, the
 /// kernel resumes just after it, and that address must not be in the middle of our jump.
@@ -34,22 +40,42 @@ pub(crate) struct Window {
     pub(super) moved: Vec<Instruction>,
     /// Whether the window is a call, redirected to the trampoline, which then jumps to the callee.
     pub(crate) is_call: bool,
+    /// How many bytes the stack has grown between the site and the trampoline.
+    pub(crate) pushed: i32,
+    /// If the frame pointer has changed since the site: where its old value is, as an offset from
+    /// the stack pointer at the site.
+    pub(crate) saved_frame_pointer: Option<i32>,
+    /// A `ret` that this window covers too. The trampoline goes on to the trampoline of that `ret`.
+    pub(crate) then: Option<u64>,
 }
 
 impl Window {
-    /// The window that follows the site's nop, or is the nop itself if a jump fits in it. `code`
-    /// starts with that nop, which is `nop` bytes long. The error says why no jump fits.
-    pub(super) fn after(code: &[u8], site: u64, nop: u64) -> Result<Self, &'static str> {
-        let start = if nop < JUMP_LENGTH as u64 { site + nop } else { site };
-        let mut end = site;
-        let mut boundaries: Vec<u64> = Vec::new();
-        let mut moved: Vec<Instruction> = Vec::new();
-        let mut decoder = Decoder::with_ip(64, code, site, DecoderOptions::NONE);
+    /// A window that covers nothing yet.
+    fn empty(site: u64, start: u64) -> Self {
+        Self {
+            site,
+            start,
+            end: start,
+            resume_at: start,
+            boundaries: Vec::new(),
+            moved: Vec::new(),
+            is_call: false,
+            pushed: 0,
+            saved_frame_pointer: None,
+            then: None,
+        }
+    }
+
+    /// Covers instructions from `code`, which starts at `self.end`, until the window reaches `end`.
+    fn extend(mut self, code: &[u8], end: u64) -> Result<Self, &'static str> {
+        let mut decoder = Decoder::with_ip(64, code, self.end, DecoderOptions::NONE);
         let mut has_left = false;
-        while end < start + JUMP_LENGTH as u64 {
+        while self.end < end {
             let instruction = decoder.decode();
-            boundaries.extend(Some(end).filter(|&address| address != site));
-            end = instruction.next_ip();
+            if self.end != self.extent().start {
+                self.boundaries.push(self.end);
+            }
+            self.end = instruction.next_ip();
             match instruction.mnemonic() {
                 Mnemonic::Nop => {}
                 // After a return or a jump, only padding may be written over.
@@ -57,11 +83,76 @@ impl Window {
                 _ if has_left => return Err(TOO_SHORT),
                 _ => {
                     has_left = check_movable(&instruction)?;
-                    moved.push(instruction);
+                    self.moved.push(instruction);
                 }
             }
         }
-        Ok(Self { site, start, end, resume_at: end, boundaries, moved, is_call: false })
+        Ok(Self { resume_at: self.end, ..self })
+    }
+
+    /// The shortest window from `start` that holds a jump and the instruction at `last`.
+    pub(super) fn covering(
+        sections: &Sections<'_>,
+        site: u64,
+        start: u64,
+        last: u64,
+    ) -> Result<Self, &'static str> {
+        let end = (start + JUMP_LENGTH as u64).max(last + 1);
+        Self::in_place_until(sections, site, start).extend(sections.bytes_from(start), end)
+    }
+
+    /// An empty window at `start`. The code from `site` up to there, if any, stays in place.
+    fn in_place_until(sections: &Sections<'_>, site: u64, start: u64) -> Self {
+        let boundaries = sections.instructions(&(site..start)).skip(1).map(|it| it.ip()).collect();
+        Self { boundaries, ..Self::empty(site, start) }
+    }
+
+    /// The window of the function at `site` that starts at `first`, the instruction after `lead_in`.
+    pub(super) fn at_entry(
+        sections: &Sections<'_>,
+        site: u64,
+        first: &Instruction,
+        lead_in: LeadIn,
+    ) -> Option<Self> {
+        let start = first.ip();
+        let mut window = if call::can_redirect(first) {
+            let lead_in = sections.instructions(&(site..start));
+            let boundaries = lead_in.map(|it| it.next_ip()).collect();
+            Self { boundaries, ..Self::redirecting(site, first) }
+        } else {
+            Self::covering(sections, site, start, start).ok()?
+        };
+        window.pushed = window.pushed.checked_add(lead_in.pushed)?;
+        window.saved_frame_pointer = lead_in.saved_frame_pointer();
+        Some(window)
+    }
+
+    fn redirecting(site: u64, call: &Instruction) -> Self {
+        Self {
+            end: call.next_ip(),
+            resume_at: call.near_branch64(),
+            is_call: true,
+            pushed: call::PUSHED,
+            ..Self::empty(site, call.ip())
+        }
+    }
+
+    /// Takes the `ret` that ends this window, and gives it a window that has no jump of its own.
+    pub(super) fn split_off_return(&mut self) -> Option<Self> {
+        let last = self.moved.pop()?;
+        self.then = Some(last.ip());
+        self.resume_at = last.ip();
+        Some(Self { moved: vec![last], ..Self::empty(last.ip(), last.ip()) })
+    }
+
+    /// The window that follows the site's nop, or is the nop itself if a jump fits in it. `code`
+    /// starts with that nop, which is `nop` bytes long. The error says why no jump fits.
+    pub(super) fn after(code: &[u8], site: u64, nop: u64) -> Result<Self, &'static str> {
+        let start = if nop < JUMP_LENGTH as u64 { site + nop } else { site };
+        Self::empty(site, start).extend(
+            code.get((start - site) as usize..).unwrap_or_default(),
+            start + JUMP_LENGTH as u64,
+        )
     }
 
     /// The window for a call just after the site's short nop, if that call can be redirected.
@@ -70,15 +161,7 @@ impl Window {
             return None;
         }
         let call = call::find(code.get(nop as usize..)?, site + nop, operands)?;
-        Some(Self {
-            site,
-            start: call.ip(),
-            end: call.next_ip(),
-            resume_at: call.near_branch64(),
-            boundaries: Vec::new(),
-            moved: Vec::new(),
-            is_call: true,
-        })
+        Some(Self::redirecting(site, &call))
     }
 
     /// The window that ends at the site. `all` holds the addresses of the function's instructions,
@@ -103,7 +186,7 @@ impl Window {
         moved.retain(|instruction| instruction.mnemonic() != Mnemonic::Nop);
         let falls_through = moved.iter().all(|instruction| check_movable(instruction) == Ok(false));
         let resume_at = site + nop;
-        let window = Self { site, start, end: site, resume_at, boundaries, moved, is_call: false };
+        let window = Self { end: site, resume_at, boundaries, moved, ..Self::empty(site, start) };
         falls_through.then_some(window)
     }
 
@@ -111,10 +194,25 @@ impl Window {
         self.start < self.site
     }
 
+    /// Whether the jump replaces the site's own instruction, so that no trap can stay there.
+    pub(crate) fn covers_site(&self) -> bool {
+        (self.start..self.end).contains(&self.site)
+    }
+
+    /// False for a `ret` that is reached from the trampoline of its function's entry.
+    pub(crate) fn has_jump(&self) -> bool {
+        self.start < self.end
+    }
+
+    /// The window, with any code between the site and the jump.
+    pub(super) fn extent(&self) -> Range<u64> {
+        self.start.min(self.site)..self.end
+    }
+
     /// The addresses that nothing may branch to. Such a branch would land inside the jump, or
-    /// record a hit without passing the site. The site itself is always a safe target.
+    /// record a hit without passing the site.
     pub(super) fn closed(&self) -> Range<u64> {
-        if self.is_before_site() { self.start + 1..self.site } else { self.site + 1..self.end }
+        self.extent().start + 1..self.end
     }
 
     /// The bytes of a jump at `from` to `to`, unless that is out of its reach.

@@ -1,13 +1,14 @@
-//! The functions of a file and their landing pads, from `.eh_frame`, which stripping keeps.
+//! The functions of a file, their stack depths and landing pads, from `.eh_frame`, which stripping keeps.
 
+use std::cell::RefCell;
 use std::ops::Range;
 
 use foldhash::HashMap;
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameOffset, EndianSlice, LittleEndian, Reader,
-    UnwindContext, UnwindSection, X86_64, constants,
+    Register, UnwindContext, UnwindSection, Vendor, constants,
 };
-use object::{Object, ObjectSection};
+use object::{Architecture, Object, ObjectSection};
 
 /// One frame description entry (FDE).
 pub(super) struct Entry {
@@ -17,9 +18,32 @@ pub(super) struct Entry {
     offset: EhFrameOffset,
 }
 
+/// How deep the stack is at an instruction: the rule for its canonical frame address (CFA).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Depth {
+    /// The CFA is the register plus the offset.
+    Register(Register, i64),
+    Expression,
+}
+
+/// Each address in one FDE at which the depth changes, with the new depth. Never empty.
+pub(super) struct Depths(Vec<(u64, Depth)>);
+
+impl Depths {
+    /// The last change at or before `address`.
+    pub(super) fn last_change(&self, address: u64) -> (u64, Depth) {
+        self.0[self.0.partition_point(|it| it.0 <= address).saturating_sub(1)]
+    }
+
+    pub(super) fn at(&self, address: u64) -> Depth {
+        self.last_change(address).1
+    }
+}
+
 pub(super) struct UnwindTables<'a> {
     frames: EhFrame<EndianSlice<'a, LittleEndian>>,
     bases: BaseAddresses,
+    context: RefCell<UnwindContext<usize>>,
 }
 
 impl<'a> UnwindTables<'a> {
@@ -28,7 +52,11 @@ impl<'a> UnwindTables<'a> {
         let (address, data) =
             section.and_then(|it| Some((it.address(), it.data().ok()?))).unwrap_or_default();
         let bases = BaseAddresses::default().set_eh_frame(address);
-        Self { frames: EhFrame::new(data, LittleEndian), bases }
+        let mut frames = EhFrame::new(data, LittleEndian);
+        if file.architecture() == Architecture::Aarch64 {
+            frames.set_vendor(Vendor::AArch64);
+        }
+        Self { frames, bases, context: RefCell::default() }
     }
 
     /// Every entry, by address. `None` if the section is damaged.
@@ -56,15 +84,38 @@ impl<'a> UnwindTables<'a> {
         Some(entries)
     }
 
-    /// Whether the return address is on top of the stack at the first instruction of `entry`.
-    pub(super) fn starts_with_empty_frame(&self, entry: &Entry) -> bool {
-        let Self { frames, bases } = self;
-        let mut context = UnwindContext::new();
-        let fde = frames.fde_from_offset(bases, entry.offset, EhFrame::cie_from_offset);
-        fde.and_then(|it| it.unwind_info_for_address(frames, bases, &mut context, entry.code.start))
-            .is_ok_and(|row| {
-                *row.cfa() == CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 }
-            })
+    /// The depths in `entry`. `None` if its table is damaged.
+    pub(super) fn depths(&self, entry: &Entry) -> Option<Depths> {
+        self.depths_before(entry, entry.code.end)
+    }
+
+    /// The depth at the first instruction of `entry`.
+    pub(super) fn first_depth(&self, entry: &Entry) -> Option<Depth> {
+        let start = entry.code.start;
+        Some(self.depths_before(entry, start + 1)?.at(start))
+    }
+
+    fn depths_before(&self, entry: &Entry, end: u64) -> Option<Depths> {
+        let Self { frames, bases, context } = self;
+        let mut context = context.borrow_mut();
+        let fde = frames.fde_from_offset(bases, entry.offset, EhFrame::cie_from_offset).ok()?;
+        let mut rows = fde.rows(frames, bases, &mut context).ok()?;
+        let mut changes: Vec<(u64, Depth)> = Vec::new();
+        while let Some(row) = rows.next_row().ok()? {
+            let depth = match *row.cfa() {
+                CfaRule::RegisterAndOffset { register, offset } => {
+                    Depth::Register(register, offset)
+                }
+                CfaRule::Expression(_) => Depth::Expression,
+            };
+            if changes.last().is_none_or(|last| last.1 != depth) {
+                changes.push((row.start_address(), depth));
+            }
+            if row.end_address() >= end {
+                return Some(Depths(changes));
+            }
+        }
+        None
     }
 }
 

@@ -1,0 +1,96 @@
+//! Finds where control leaves a function, for the list of its exits.
+
+use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
+
+use super::depths::EMPTY;
+use super::proof::Proof;
+use crate::arch::exits::{Code, Transfer};
+use crate::arch::unwind_tables::Depth;
+
+impl Code for Proof<'_> {
+    const EMPTY: Depth = EMPTY;
+
+    fn depth_at(&self, address: u64) -> Option<(usize, Depth)> {
+        let (at, function) = self.functions.at(address)?;
+        if function.has_disguised_jump || self.sections.is_in_plt(address) {
+            return None;
+        }
+        // If landing pads may lie in other FDEs, a call could go on there with no jump.
+        if self.functions.entries[at].lsda.is_some() && !self.knows_landing_pads {
+            return None;
+        }
+        Some((at, self.functions.depths(at)?.at(address)))
+    }
+
+    fn transfers(&self, fde: usize) -> Vec<(u64, Transfer)> {
+        let code = &self.functions.entries[fde].code;
+        let indirect_jumps = self.functions.decoded(fde).map_or(&[][..], |it| &it.indirect_jumps);
+        let mut transfers = Vec::new();
+        let mut last = Instruction::default();
+        for instruction in self.sections.instructions(code) {
+            let address = instruction.ip();
+            let target = instruction.near_branch_target();
+            let is_jump = instruction.op0_kind() == OpKind::NearBranch64
+                && instruction.mnemonic() != Mnemonic::Call;
+            match instruction.flow_control() {
+                FlowControl::Return => transfers.push((address, Transfer::Return)),
+                _ if indirect_jumps.binary_search(&address).is_ok() => {
+                    let is_like_switch = is_like_switch(&last, &instruction);
+                    transfers.push((address, Transfer::Indirect { is_like_switch }));
+                }
+                FlowControl::IndirectBranch => transfers.push((address, Transfer::ThroughGot)),
+                _ if is_jump && !code.contains(&target) => {
+                    transfers.push((address, Transfer::Jump(target)));
+                }
+                _ => {}
+            }
+            if instruction.mnemonic() != Mnemonic::Nop || last.is_invalid() {
+                last = instruction;
+            }
+        }
+        if falls_through(&last) {
+            let mut after = self.sections.instructions(&(code.end..u64::MAX));
+            let next = after.find(|it| it.mnemonic() != Mnemonic::Nop);
+            if next.is_none_or(|it| it.mnemonic() != Mnemonic::Int3) {
+                transfers.push((last.ip(), Transfer::FallThrough(next.map_or(0, |it| it.ip()))));
+            }
+        }
+        transfers
+    }
+
+    fn detached_parts(&self) -> Vec<(u64, Depth)> {
+        let mut parts = Vec::new();
+        for (at, entry) in self.functions.entries.iter().enumerate() {
+            if !self.references.callers.contains_key(&entry.code.start)
+                && !self.sections.is_in_plt(entry.code.start)
+                && let Some(depth) = self.functions.tables.first_depth(entry)
+                && depth != EMPTY
+                && self.parents(at).is_err()
+            {
+                parts.push((entry.code.start, depth));
+            }
+        }
+        parts
+    }
+}
+
+/// Whether the last instruction of a function can go on past its end. A call there never returns.
+fn falls_through(last: &Instruction) -> bool {
+    !matches!(last.mnemonic(), Mnemonic::Call | Mnemonic::Hlt | Mnemonic::Int3)
+        && !matches!(
+            last.flow_control(),
+            FlowControl::Return
+                | FlowControl::UnconditionalBranch
+                | FlowControl::IndirectBranch
+                | FlowControl::Exception
+        )
+}
+
+/// Whether `jump` goes to a sum, or through a table at a fixed address, as that of a `switch` does.
+fn is_like_switch(previous: &Instruction, jump: &Instruction) -> bool {
+    if jump.op0_kind() == OpKind::Register {
+        previous.mnemonic() == Mnemonic::Add && previous.op0_register() == jump.op0_register()
+    } else {
+        jump.memory_base() == Register::None && jump.memory_index() != Register::None
+    }
+}
