@@ -13,6 +13,27 @@ pub(crate) struct FrameRegisters {
     pub(super) link: Option<u64>,
 }
 
+#[cfg(traceable)]
+impl FrameRegisters {
+    /// Takes the words that a trampoline's `put_frame` wrote from the start of `words`.
+    #[inline]
+    pub(crate) fn read(words: &mut &[u64]) -> Option<Self> {
+        let mut next = || words.split_off_first().copied();
+        let [pc, stack_pointer, frame_pointer] = [next()?, next()?, next()?];
+        let link = if cfg!(target_arch = "aarch64") { Some(next()?) } else { None };
+        Some(Self { pc, stack_pointer, frame_pointer, link })
+    }
+
+    pub(crate) fn frame_pointer(&self) -> u64 {
+        self.frame_pointer
+    }
+
+    /// The return address as it was saved, if this is the frame at a function's first instruction.
+    pub(crate) fn return_address(&self, word: impl FnOnce(u64) -> Option<u64>) -> Option<u64> {
+        self.link.or_else(|| word(self.stack_pointer))
+    }
+}
+
 impl FrameRegisters {
     /// Whether `caller` lies further up the stack, as a true caller does. A function that keeps its
     /// return address in a register may use no stack at all.

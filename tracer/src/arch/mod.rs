@@ -43,6 +43,11 @@ pub(crate) use native::{abi, syscall};
 pub(crate) use native::{canary, code, jump, ptrace, registers::Registers, relocate, time, uprobe};
 pub(crate) use nops::nops;
 pub(crate) use operand::{Anchor, Memory, Operand, Symbols};
+#[cfg(traceable)]
+pub(crate) use {
+    native::jump::{FRAME_WORDS, SENT_BELOW_STACK_POINTER},
+    trampoline::{STACK_LINE, StackLayout},
+};
 
 /// The smallest page size on either processor. Every mapping is aligned to it.
 pub(crate) const MIN_PAGE_SIZE: u64 = 4096;

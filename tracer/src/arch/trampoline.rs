@@ -17,12 +17,25 @@ pub(crate) struct RingLayout {
     pub(crate) size: i32,
     pub(crate) address: i32,
     pub(crate) was_full: i32,
+    pub(crate) stack: StackLayout,
     /// Whether the preloaded hooks also record. Hits and calls are then ordered only by timestamp.
     #[cfg_attr(target_arch = "x86_64", expect(dead_code, reason = "no two readings are equal"))]
     pub(crate) is_beside_hooks: bool,
     /// The bit positions of the length and the time in a record's header.
     pub(crate) length_shift: u32,
     pub(crate) time_shift: u32,
+}
+
+/// The size in bytes of the aligned pieces in which a stack is compared and sent.
+pub(crate) const STACK_LINE: usize = 64;
+
+/// The offsets of the words by which a trampoline sends its stack. `StackState` describes them.
+pub(crate) struct StackLayout {
+    pub(crate) low: i32,
+    pub(crate) top: i32,
+    pub(crate) to_snapshot: i32,
+    pub(crate) sent_from: i32,
+    pub(crate) scratch: i32,
 }
 
 /// Where in a trampoline a thread is.

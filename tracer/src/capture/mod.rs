@@ -25,6 +25,8 @@ mod target;
 #[cfg(not(traceable))]
 mod unsupported;
 mod untraced;
+#[cfg(traceable)]
+mod walk;
 mod watchdog;
 
 use std::path::PathBuf;

@@ -110,6 +110,11 @@ impl Plan {
         self.probes.chunk_by(|one, other| Rc::ptr_eq(&one.file, &other.file)).map(|of| &of[0].file)
     }
 
+    /// Whether the hits of `kind` carry their call stack.
+    pub(super) fn wants_stack(&self, _kind: &Kind) -> bool {
+        self.stack
+    }
+
     pub(super) fn wants_returns(&self) -> bool {
         self.specs.iter().any(|spec| spec.class == Class::Return)
     }

@@ -125,12 +125,22 @@ pub(crate) fn auxiliary_value(tid: u32, key: u64) -> Option<u64> {
         .find_map(|[it, value]| (it == key).then_some(value))
 }
 
-/// Where the heap of a thread's process starts, even while it is empty.
+/// Where the heap of a thread's process starts, even while it is empty: `start_brk`.
 pub(crate) fn heap_start(tid: u32) -> Option<u64> {
+    stat_field(tid, 47)
+}
+
+/// The stack pointer with which a thread's program started: `startstack`.
+pub(crate) fn stack_start(tid: u32) -> Option<u64> {
+    stat_field(tid, 28)
+}
+
+/// The field of `/proc/TID/stat` that has this number in proc(5).
+fn stat_field(tid: u32, number: usize) -> Option<u64> {
     let stat = fs::read(format!("/proc/{tid}/stat")).ok()?;
-    // `start_brk` is field 47 in proc(5), and the first field after the name is field 3.
+    // The first field after the name is field 3.
     let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    fields.split_whitespace().nth(47 - 3)?.parse().ok()
+    fields.split_whitespace().nth(number - 3)?.parse().ok()
 }
 
 /// The soft RLIMIT_AS of a thread's process in bytes, if it has one.

@@ -16,6 +16,7 @@ mod pages;
 mod pairing;
 mod postgres;
 mod reports;
+mod sent_stacks;
 mod stacks;
 
 use std::process::ExitCode;
@@ -101,6 +102,7 @@ fn main() -> ExitCode {
         comparing::tests(),
         count::tests(),
         display::tests(),
+        sent_stacks::tests(),
         stacks::tests(),
     ];
     run(tests.into_iter().chain(topics.into_iter().flatten()).chain(reports::golden()))

@@ -5,7 +5,7 @@ use super::instruction::{Condition, Instruction, LENGTH, decode};
 use crate::arch::frame::FrameRegisters;
 use crate::arch::operand::{Anchor, Memory, Register};
 
-const FRAME_POINTER: Register = Register(29);
+pub(super) const FRAME_POINTER: Register = Register(29);
 pub(super) const LINK: Register = Register(30);
 /// x8 holds the number of a system call.
 const CALL_NUMBER: usize = 8;

@@ -29,6 +29,11 @@ pub(crate) fn set_registers(tid: u32, registers: &Registers) {
     };
 }
 
+/// `fs_base`.
+pub(crate) fn thread_pointer(tid: u32) -> Option<u64> {
+    registers(tid).map(|registers| registers.0.fs_base)
+}
+
 /// The bytes of `%xmmN`.
 pub(crate) fn vector_register(tid: u32, number: u8) -> Option<[u8; 16]> {
     // SAFETY: the request writes exactly this struct.

@@ -21,10 +21,6 @@ impl Registers {
         self.0.rsp
     }
 
-    pub(crate) fn frame_pointer(&self) -> u64 {
-        self.0.rbp
-    }
-
     pub(crate) fn frame(&self) -> FrameRegisters {
         let all = &self.0;
         FrameRegisters { pc: all.rip, stack_pointer: all.rsp, frame_pointer: all.rbp, link: None }

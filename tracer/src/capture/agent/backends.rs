@@ -6,7 +6,7 @@ use super::session;
 use crate::arch;
 use crate::capture::backend::{CaptureBackend, Session};
 use crate::capture::jump::decode::Decoder;
-use crate::capture::jump::rings;
+use crate::capture::jump::{rings, stack};
 use crate::capture::plan::Plan;
 use crate::capture::shm::arena::Rings;
 use crate::capture::shm::clock::Clock;
@@ -47,9 +47,9 @@ impl CaptureBackend for PtraceBackend {
 
 pub(crate) struct JumpBackend;
 
-/// Whether any hit could go through a jump. Only markers can, and only if no stack is wanted.
+/// Whether any hit could go through a jump. Only markers can.
 fn has_jumps(plan: &Plan) -> bool {
-    !plan.stack && plan.specs.iter().any(|spec| spec.class == Class::Marker)
+    plan.specs.iter().any(|spec| spec.class == Class::Marker)
 }
 
 /// Whether timings are undistorted: hits must use jumps, and system calls must not stop.
@@ -58,7 +58,7 @@ fn has_sound_times(plan: &Plan) -> bool {
 }
 
 /// Checks what trampolines need, and makes the memory that they write to.
-fn rings(buffer: Option<u64>) -> Result<Rings> {
+fn rings(buffer: Option<u64>, has_stacks: bool) -> Result<Rings> {
     let unavailable = |cause: String| Error::unavailable(cause).with_remedy("use --backend ptrace");
     if let Some(feature) = arch::jump::missing_feature() {
         return Err(unavailable(format!("jumps need {feature}")));
@@ -66,14 +66,15 @@ fn rings(buffer: Option<u64>) -> Result<Rings> {
     if !Clock::has_steady_cycles() {
         return Err(unavailable("jumps need a cycle counter that the kernel trusts".to_owned()));
     }
-    Rings::in_segments(rings::sizes(buffer)).map_err(|error| {
+    let snapshot_bytes = if has_stacks { stack::SNAPSHOT_BYTES } else { 0 };
+    Rings::in_segments(rings::sizes(buffer), snapshot_bytes).map_err(|error| {
         unavailable(format!("cannot make System V shared memory for jumps: {error}"))
     })
 }
 
 impl CaptureBackend for JumpBackend {
     fn trial(&self) -> Result<()> {
-        rings(None)?;
+        rings(None, false)?;
         PtraceBackend.trial()
     }
 
@@ -84,7 +85,7 @@ impl CaptureBackend for JumpBackend {
 
     fn prepare<'a>(&self, plan: &'a Plan, _target: &Target) -> Result<Box<dyn Session + 'a>> {
         check(plan, "jump")?;
-        Ok(Box::new(AgentSession { plan, rings: Some(Arc::new(rings(plan.buffer)?)) }))
+        Ok(Box::new(AgentSession { plan, rings: Some(Arc::new(rings(plan.buffer, plan.stack)?)) }))
     }
 }
 
@@ -100,9 +101,11 @@ impl Session for AgentSession<'_> {
         let (Some(rings), true) = (&self.rings, has_jumps(self.plan)) else {
             return session::run(self.plan, None, target, stream);
         };
+        // The agent's quality overwrites ours, and the agent may never walk a stack itself.
+        stream.quality().marks_cut_stacks |= self.plan.stack;
         let quality = stream.quality().clone();
         let collector = Collector::start(Arc::clone(rings), Clock::Cycles)?;
-        let mut merge = Merge::new(collector, Decoder::new(), stream);
+        let mut merge = Merge::new(collector, Decoder::new(self.plan.extras.unwind), stream);
         if self.plan.extras.remote.is_some() {
             merge.advance_at_once();
         }

@@ -1,13 +1,10 @@
-//! Reads the arguments and the call stack of a stopped thread.
+//! Reads the arguments of a stopped thread.
 
 use super::memory::Memory;
 use crate::arch::{self, Operand, Registers, abi};
 use crate::capture::plan::Fetch;
 use crate::event::{Type, Value};
 use crate::sys::ptrace::Tracee;
-use crate::units::Address;
-
-const MAX_FRAMES: usize = 127;
 
 const ENDED: &str = "the thread was killed at the hit";
 
@@ -107,29 +104,5 @@ impl StoppedThread<'_> {
     /// The return address. The thread must be at a function's first instruction.
     pub(super) fn return_address(&self) -> Option<u64> {
         abi::return_address(self.registers, |at| self.memory.word(at))
-    }
-
-    /// Follows frame pointers. A function `at_entry` has no frame yet, only a return address.
-    pub(super) fn stack(&self, at_entry: bool, stack: &mut Vec<Address>) {
-        stack.push(Address(self.registers.pc()));
-        if at_entry {
-            stack.extend(self.return_address().map(Address));
-        }
-        let mut frame = self.registers.frame_pointer();
-        let mut floor = self.registers.stack_pointer();
-        // The frame pointer may be garbage, so stop unless each frame lies above the previous one.
-        while stack.len() < MAX_FRAMES && frame >= floor && frame.is_multiple_of(8) {
-            let mut words = [[0; 8]; 2];
-            if !self.memory.read(self.tracee, frame, words.as_flattened_mut()) {
-                break;
-            }
-            let [above, caller] = words.map(u64::from_le_bytes);
-            if caller == 0 {
-                break;
-            }
-            stack.push(Address(abi::code_address(caller)));
-            floor = frame + 16;
-            frame = above;
-        }
     }
 }

@@ -127,7 +127,7 @@ impl<'a> Reporter<'a> {
         for fetch in &probe.fetches {
             self.out.event.args.push(stopped.value(fetch, bias, &mut self.buffer));
         }
-        if self.plan.stack {
+        if self.plan.wants_stack(&probe.kind) {
             let at_entry = probe.class == Class::Entry;
             stack::take(&mut self.out, self.plan.extras.unwind, stopped, at_entry);
         }

@@ -1,9 +1,14 @@
-//! The call stack of a stopped thread.
+//! The call stack of a stopped thread, and the bounds within which its trampolines may copy it.
+
+use std::ops::Range;
 
 use super::fetch::StoppedThread;
 use super::output::Output;
-use crate::arch::MIN_PAGE_SIZE;
+use crate::arch::{self, MIN_PAGE_SIZE, Registers, STACK_LINE};
 use crate::capture::extras::Unwind;
+use crate::capture::walk::Walk;
+use crate::sys::procfs::{self, Region};
+use crate::sys::ptrace::Tracee;
 use crate::unwind::StackMemory;
 
 /// Reads a stack a page at a time, since each read is a system call.
@@ -36,14 +41,46 @@ pub(super) fn take(
     at_entry: bool,
 ) {
     let Output { stream, event, unwinder, .. } = out;
-    match method {
-        Unwind::Tables => {
-            let mut pages = Pages { thread, start: None, page: [[0; 8]; _] };
-            unwinder.walk(stream, event, thread.registers.frame(), &mut pages);
-        }
-        Unwind::FramePointers => {
-            thread.stack(at_entry, &mut event.stack);
-            unwinder.check(stream, event);
-        }
+    let mut pages = Pages { thread, start: None, page: [[0; 8]; _] };
+    let walk = Walk { method, frame: thread.registers.frame(), at_entry };
+    walk.run(unwinder, stream, event, &mut pages);
+}
+
+/// The top `max_bytes` of the thread's own stack, in whole lines. It is empty if that is not found.
+///
+/// The stack of a coroutine or a signal handler is never given: its top is not known, and the
+/// program may unmap it at any time.
+pub(super) fn bounds(
+    tracee: Tracee,
+    pid: u32,
+    registers: &Registers,
+    max_bytes: u64,
+) -> Range<u64> {
+    if max_bytes == 0 {
+        return 0..0;
     }
+    let regions = procfs::regions(tracee.0).unwrap_or_default();
+    let of_thread = thread_stack(tracee, &regions);
+    // A child that was forked by another thread than the first runs on that thread's stack.
+    let is_on_it = of_thread.as_ref().is_some_and(|it| it.contains(&registers.stack_pointer()));
+    let own = if tracee.0 != pid || is_on_it { of_thread } else { main_stack(tracee, &regions) };
+    let Some(Range { start, end }) = own else { return 0..0 };
+    let top = end.next_multiple_of(STACK_LINE as u64);
+    start.max(top.saturating_sub(max_bytes))..top
+}
+
+/// The stack that the kernel made at `exec`, without the arguments and environment at its top.
+fn main_stack(tracee: Tracee, regions: &[Region]) -> Option<Range<u64>> {
+    let first_word = procfs::stack_start(tracee.0)?;
+    let at = regions.iter().position(|it| it.contains(first_word) && it.path == *"[stack]")?;
+    // The mapping grows down when it is touched, but never into the mapping below it.
+    let lowest = regions[..at].last().map_or(0, |below| below.end.0);
+    Some(lowest..first_word + 1)
+}
+
+/// The stack that the C library made for a thread. The thread's control block lies at its top.
+fn thread_stack(tracee: Tracee, regions: &[Region]) -> Option<Range<u64>> {
+    let control_block = arch::ptrace::thread_pointer(tracee.0)?;
+    let region = procfs::region_at(regions, control_block)?;
+    region.writable.then_some(region.start.0..control_block)
 }

@@ -10,3 +10,4 @@ pub(super) mod decode;
 pub(super) mod record;
 pub(super) mod rings;
 pub(super) mod sites;
+pub(super) mod stack;

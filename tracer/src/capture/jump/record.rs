@@ -1,10 +1,11 @@
 //! The record of a hit: the code that writes it, and how it is read back.
 //!
 //! After the ring's header comes a word with the hit's kind and processor. In a plain record, each
-//! argument is then one word. In a general one, each starts with a word that gives its form.
+//! argument is then one word. In a general one, each starts with a word that gives its form. If the
+//! hit has a stack, the registers from which its walk starts come before the arguments.
 
-use crate::arch::Operand;
 use crate::arch::jump::{AsmResult, Builder, Label, RingLayout, Window};
+use crate::arch::{FRAME_WORDS, Operand};
 use crate::capture::plan::Fetch;
 use crate::capture::shm::layout::MAX_RECORD;
 use crate::event::{Args, KindId, Scalar, Type, Value};
@@ -13,8 +14,12 @@ use crate::event::{Args, KindId, Scalar, Type, Value};
 pub(super) mod tag {
     pub(in crate::capture::jump) const PLAIN: u8 = 0;
     pub(in crate::capture::jump) const GENERAL: u8 = 1;
-    /// A record with the pid and tid of the thread that writes the records after it.
+    /// A record with the pid, tid and stack top of the thread that writes the records after it.
     pub(in crate::capture::jump) const THREAD: u8 = 2;
+    /// A record with lines of the thread's stack, each after its address.
+    pub(in crate::capture::jump) const STACK_LINES: u8 = 3;
+    /// This bit is added to the tag of a hit that has a stack.
+    pub(in crate::capture::jump) const HAS_STACK: u8 = 8;
 }
 
 /// How an argument is encoded: byte 0 of its first word. In that word, the high half is the size of
@@ -86,6 +91,7 @@ fn has_varying_size(fetch: &Fetch) -> bool {
 pub(in crate::capture) fn trampoline<'a>(
     kind: KindId,
     fetches: &[Fetch],
+    has_stack: bool,
     window: &'a Window,
     bias: u64,
     ring: &'a RingLayout,
@@ -94,13 +100,23 @@ pub(in crate::capture) fn trampoline<'a>(
     let (varying, fixed): (Vec<&Fetch>, Vec<&Fetch>) =
         fetches.iter().partition(|it| has_varying_size(it));
     let forms = if is_general { fetches.len() } else { 0 };
-    let fixed_words = 2 + forms + fixed.into_iter().map(max_words).sum::<usize>();
+    let frame = if has_stack { FRAME_WORDS } else { 0 };
+    let fixed_words = 2 + frame + forms + fixed.into_iter().map(max_words).sum::<usize>();
     // Strings share the remaining words equally. A longer string makes the hit a trap.
     let share =
         (MAX_RECORD.checked_sub(fixed_words + varying.len())? / varying.len().max(1)).max(1);
     let words = fixed_words + varying.into_iter().map(|it| max_words(it).min(share)).sum::<usize>();
     let build = || -> AsmResult<Builder<'a>> {
-        let mut code = Builder::new(ring, window, bias, words as u32)?;
+        let mut code = Builder::new(ring, window, bias)?;
+        let mut tag = if is_general { tag::GENERAL } else { tag::PLAIN };
+        if has_stack {
+            code.send_stack(tag::STACK_LINES, MAX_RECORD as u32)?;
+        }
+        code.start_record(words as u32)?;
+        if has_stack {
+            code.put_frame()?;
+            tag |= tag::HAS_STACK;
+        }
         for fetch in fetches {
             if is_general {
                 put_argument(&mut code, fetch, share)?;
@@ -109,7 +125,7 @@ pub(in crate::capture) fn trampoline<'a>(
                 code.put_value()?;
             }
         }
-        code.commit(if is_general { tag::GENERAL } else { tag::PLAIN }, kind.0)?;
+        code.commit(tag, kind.0)?;
         Ok(code)
     };
     build().ok()

@@ -13,6 +13,7 @@ use std::time::Duration;
 use super::record::tag;
 use crate::arch::jump::RingLayout;
 use crate::arch::time::cycles;
+use crate::arch::{SENT_BELOW_STACK_POINTER, StackLayout};
 use crate::capture::shm::arena::{Rings, Sizes};
 use crate::capture::shm::layout::{FUTEX_OWNER_DIED, Header, MAX_RECORD, Slot, stage};
 use crate::capture::shm::ring_segment::{RingSegment, RingState};
@@ -44,6 +45,13 @@ pub(in crate::capture) fn layout(key_table: u64, is_beside_hooks: bool) -> RingL
         size: offset_of!(RingState, size) as i32,
         address: offset_of!(RingState, address) as i32,
         was_full: offset_of!(RingState, was_full) as i32,
+        stack: StackLayout {
+            low: offset_of!(RingState, stack.low) as i32,
+            top: offset_of!(RingState, stack.top) as i32,
+            to_snapshot: offset_of!(RingState, stack.to_snapshot) as i32,
+            sent_from: offset_of!(RingState, stack.sent_from) as i32,
+            scratch: offset_of!(RingState, stack.scratch) as i32,
+        },
         length_shift: Header::LENGTH_SHIFT,
         time_shift: Header::TIME_SHIFT,
     }
@@ -93,6 +101,11 @@ impl RingMaker {
         self.allow(self.rings.sizes.large)
     }
 
+    /// How many bytes a ring of `words` takes in the target's address space.
+    pub(in crate::capture) fn bytes_for(&self, words: usize) -> u64 {
+        RingSegment::bytes_for(words, self.rings.snapshot_bytes) as u64
+    }
+
     pub(in crate::capture) fn has_free_slot(&self) -> bool {
         self.slots().iter().any(|slot| slot.stage.load(Acquire) == stage::FREE)
     }
@@ -105,14 +118,14 @@ impl RingMaker {
     ) -> Option<MappedRing> {
         let index = self.slots().iter().position(|slot| slot.stage.load(Acquire) == stage::FREE)?;
         self.drop_freed();
-        let segment = Rc::new(RingSegment::new(words).ok()?);
-        let start = map(&segment.0)?;
+        let segment = Rc::new(RingSegment::new(words, self.rings.snapshot_bytes).ok()?);
+        let start = map(&segment.memory)?;
         let state = segment.state();
         state.magic.store(MAGIC, Relaxed);
         state.size.store(words as u32, Relaxed);
         state.address.store(start + size_of::<RingState>() as u64, Relaxed);
         let slot = &self.slots()[index];
-        slot.segment.store(segment.0.id().cast_unsigned(), Relaxed);
+        slot.segment.store(segment.memory.id().cast_unsigned(), Relaxed);
         slot.owner.futex.store(0, Relaxed);
         slot.stage.store(stage::OPEN, Release);
         self.rings.arena().used.fetch_max(index as u32 + 1, Release);
@@ -155,7 +168,17 @@ impl MappedRing {
     }
 
     pub(in crate::capture) fn addresses(&self) -> Range<u64> {
-        self.start..self.start + (self.segment.0.bytes() as u64).next_multiple_of(page_size())
+        self.start..self.start + (self.segment.memory.bytes() as u64).next_multiple_of(page_size())
+    }
+
+    /// As [`Self::addresses`], but without the snapshot, of which most threads use little.
+    pub(in crate::capture) fn data_addresses(&self) -> Range<u64> {
+        self.start..self.start + self.segment.data_end() as u64
+    }
+
+    /// How many bytes of stack the snapshot holds. It is 0 in a run that takes no stacks.
+    pub(in crate::capture) fn snapshot_bytes(&self) -> u64 {
+        self.rings.snapshot_bytes as u64
     }
 
     /// Whether no thread owns the ring and it is at least half empty, so a thread can take it.
@@ -192,13 +215,23 @@ pub(in crate::capture) struct Ring {
 }
 
 impl Ring {
-    /// Takes a spare ring, and writes a `THREAD` record that names its new owner.
-    pub(in crate::capture) fn take(mapped: Rc<MappedRing>, [pid, tid]: [u32; 2]) -> Self {
+    /// Takes a spare ring, and writes a `THREAD` record that names its new owner. Trampolines may
+    /// read `stack`, which must consist of whole lines and fit in the snapshot.
+    pub(in crate::capture) fn take(
+        mapped: Rc<MappedRing>,
+        [pid, tid]: [u32; 2],
+        stack: Range<u64>,
+    ) -> Self {
         mapped.is_taken.set(true);
         let header =
-            cycles() << Header::TIME_SHIFT | 2 << Header::LENGTH_SHIFT | u64::from(tag::THREAD);
-        let record = [header, pid.into(), tid.into()];
+            cycles() << Header::TIME_SHIFT | 3 << Header::LENGTH_SHIFT | u64::from(tag::THREAD);
+        let record = [header, pid.into(), tid.into(), stack.end];
         let state = mapped.segment.state();
+        let snapshot_end = mapped.data_addresses().end + mapped.snapshot_bytes();
+        state.stack.low.store(stack.start + SENT_BELOW_STACK_POINTER, Relaxed);
+        state.stack.top.store(stack.end, Relaxed);
+        state.stack.to_snapshot.store(snapshot_end.wrapping_sub(stack.end), Relaxed);
+        state.stack.sent_from.store(stack.end, Relaxed);
         let head = state.head.load(Relaxed);
         for (word, value) in
             mapped.segment.words()[head as usize % mapped.size()..].iter().zip(record)
@@ -217,6 +250,13 @@ impl Ring {
     /// Whether a trampoline has found no room since the last call.
     pub(in crate::capture) fn was_full(&self) -> bool {
         self.mapped.segment.state().was_full.swap(0, Relaxed) != 0
+    }
+
+    /// Whether a trampoline has failed to send its stack since the last call.
+    pub(in crate::capture) fn was_sending_stack(&self) -> bool {
+        let stack = &self.mapped.segment.state().stack;
+        let nothing_sent = stack.top.load(Relaxed);
+        stack.sent_from.compare_exchange(u64::MAX, nothing_sent, Relaxed, Relaxed).is_ok()
     }
 
     /// Whether the thread has written to it since the last call.

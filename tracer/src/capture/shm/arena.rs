@@ -46,6 +46,8 @@ pub(crate) struct Rings {
     memory: Memory,
     /// Our own copy of the ring sizes, because the program can overwrite those in the arena.
     pub(crate) sizes: Sizes,
+    /// The room in each segment for a snapshot of its thread's stack. It is 0 if none is taken.
+    pub(crate) snapshot_bytes: usize,
 }
 
 impl Rings {
@@ -55,13 +57,13 @@ impl Rings {
         let memory = MmapOptions::new().no_reserve_swap().map_raw(file)?;
         memory.advise(Advice::DontDump)?;
         memory.advise(Advice::DontFork)?;
-        Ok(Self { memory: Memory::File(memory), sizes })
+        Ok(Self { memory: Memory::File(memory), sizes, snapshot_bytes: 0 })
     }
 
     /// Puts the slots in System V shared memory, which the agent inherits when it is forked. Each
     /// ring is a separate segment, whose id is stored in its slot.
-    pub(crate) fn in_segments(sizes: Sizes) -> io::Result<Self> {
-        Ok(Self { memory: Memory::Segment(Segment::new(Arena::BYTES)?), sizes })
+    pub(crate) fn in_segments(sizes: Sizes, snapshot_bytes: usize) -> io::Result<Self> {
+        Ok(Self { memory: Memory::Segment(Segment::new(Arena::BYTES)?), sizes, snapshot_bytes })
     }
 
     fn start(&self) -> *const u8 {

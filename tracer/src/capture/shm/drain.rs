@@ -48,7 +48,8 @@ impl<'a> Drainer<'a> {
 
     fn attach(&mut self, index: usize, slot: &Slot) {
         if self.rings.in_slot(index).is_none() && slot.is_attached.load(Relaxed) == 0 {
-            self.segments[index] = RingSegment::attach(slot.segment.load(Relaxed).cast_signed());
+            let id = slot.segment.load(Relaxed).cast_signed();
+            self.segments[index] = RingSegment::attach(id, self.rings.snapshot_bytes);
             slot.is_attached.store(1, Release);
         }
     }

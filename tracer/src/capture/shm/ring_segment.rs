@@ -24,38 +24,66 @@ pub(crate) struct RingState {
     pub(crate) address: AtomicU64,
     /// Where a trampoline keeps the program's registers.
     pub(crate) frame: [AtomicU64; 8],
+    pub(crate) stack: StackState,
     /// The position of the next record that the collector will read.
     pub(crate) tail: CachePadded<AtomicU32>,
 }
 
-pub(crate) struct RingSegment(pub(crate) Segment);
+/// What a trampoline needs to send its thread's stack. All addresses are the target's.
+#[repr(C)]
+pub(crate) struct StackState {
+    /// The stack is sent only if the stack pointer lies in `low..top`.
+    pub(crate) low: AtomicU64,
+    pub(crate) top: AtomicU64,
+    /// What to add to an address on the stack to get its place in the snapshot.
+    pub(crate) to_snapshot: AtomicU64,
+    /// From this address up, the snapshot holds what the reader was sent. It is `u64::MAX` while a
+    /// trampoline is sending, so that the whole stack is sent again if that is interrupted.
+    pub(crate) sent_from: AtomicU64,
+    pub(crate) scratch: [AtomicU64; 3],
+}
+
+/// Holds a `RingState`, the ring's data, and then the snapshot of the thread's stack.
+pub(crate) struct RingSegment {
+    pub(crate) memory: Segment,
+    snapshot_bytes: usize,
+}
 
 impl RingSegment {
-    pub(crate) fn bytes_for(words: usize) -> usize {
-        size_of::<RingState>() + (words + MAX_RECORD) * size_of::<u64>()
+    pub(crate) fn bytes_for(words: usize, snapshot_bytes: usize) -> usize {
+        size_of::<RingState>() + (words + MAX_RECORD) * size_of::<u64>() + snapshot_bytes
     }
 
-    pub(crate) fn new(words: usize) -> io::Result<Self> {
-        Segment::new(Self::bytes_for(words)).map(Self)
+    pub(crate) fn new(words: usize, snapshot_bytes: usize) -> io::Result<Self> {
+        Ok(Self { memory: Segment::new(Self::bytes_for(words, snapshot_bytes))?, snapshot_bytes })
     }
 
-    pub(super) fn attach(id: c_int) -> Option<Self> {
-        let segment = Segment::attach(id).ok()?;
-        (segment.bytes() >= Self::bytes_for(1)).then_some(Self(segment))
+    pub(super) fn attach(id: c_int, snapshot_bytes: usize) -> Option<Self> {
+        let memory = Segment::attach(id).ok()?;
+        let is_whole = memory.bytes() >= Self::bytes_for(1, snapshot_bytes);
+        is_whole.then_some(Self { memory, snapshot_bytes })
+    }
+
+    /// The offset at which the ring's data ends, and the snapshot starts.
+    pub(crate) fn data_end(&self) -> usize {
+        self.memory.bytes() - self.snapshot_bytes
     }
 
     pub(crate) fn state(&self) -> &RingState {
         // SAFETY: the mapping is page-aligned and larger than a `RingState`. That struct holds only
         // atomics, so any bits are valid and the target may write to it concurrently.
-        unsafe { &*self.0.start().cast() }
+        unsafe { &*self.memory.start().cast() }
     }
 
     /// Returns the ring's data, including the overflow space after its end.
     pub(crate) fn words(&self) -> &[AtomicU64] {
-        let length = (self.0.bytes() - size_of::<RingState>()) / size_of::<u64>();
-        // SAFETY: the slice is the rest of the mapping, and atomics allow concurrent writes.
+        let length = (self.data_end() - size_of::<RingState>()) / size_of::<u64>();
+        // SAFETY: the slice lies inside the mapping, and atomics allow concurrent writes.
         unsafe {
-            std::slice::from_raw_parts(self.0.start().add(size_of::<RingState>()).cast(), length)
+            std::slice::from_raw_parts(
+                self.memory.start().add(size_of::<RingState>()).cast(),
+                length,
+            )
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Assembles an aarch64 trampoline. The x86-64 builder describes the steps, which are the same.
 
+pub(super) mod stack;
+
 use super::assembler::Operation::{Add, And, Compare, Or, Subtract, Test};
 use super::assembler::{Assembler, If, Label, STACK, SystemRegister, ZERO};
 use super::key_table::{ENTRY_SIZE, HASH_BITS, HASH_FACTOR};
@@ -45,20 +47,14 @@ pub(crate) struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    /// Starts a record of at most `max_words`. Its arguments go after its first two words.
-    pub(crate) fn new(
-        ring: &'a RingLayout,
-        window: &'a Window,
-        bias: u64,
-        max_words: u32,
-    ) -> AsmResult<Self> {
+    /// Starts a trampoline, which first saves the registers that its steps use.
+    pub(crate) fn new(ring: &'a RingLayout, window: &'a Window, bias: u64) -> AsmResult<Self> {
         let mut asm = Assembler::default();
         let [saved, body, done, back, full, bail, trap] = std::array::from_fn(|_| asm.label());
         let mut builder =
             Self { asm, ring, bias, window, saved, body, done, back, full, bail, trap };
         builder.save();
         builder.find_slot();
-        builder.reserve(max_words);
         Ok(builder)
     }
 
@@ -104,7 +100,8 @@ impl<'a> Builder<'a> {
         asm.branch(If::IsZero(SLOT), self.bail);
     }
 
-    fn reserve(&mut self, max_words: u32) {
+    /// Starts a record of at most `max_words`. Its arguments go after its first two words.
+    pub(crate) fn start_record(&mut self, max_words: u32) -> AsmResult {
         let Self { asm, ring, .. } = self;
         asm.load(START, SLOT, ring.head.cast_unsigned(), 4);
         asm.load(END, SLOT, ring.size.cast_unsigned(), 4);
@@ -122,6 +119,7 @@ impl<'a> Builder<'a> {
         asm.load(TEMPORARY, SLOT, ring.address.cast_unsigned(), 8);
         asm.operate(Add, [START, TEMPORARY, START], 3);
         asm.add_constant(END, START, 16);
+        Ok(())
     }
 
     pub(crate) fn label(&mut self) -> Label {
@@ -333,7 +331,23 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// Fills in the record's header and `id`, publishes it, and emits the trampoline's exit.
+    /// Fills in the record's header, with the time in `VALUE`, and publishes the record.
+    fn publish(&mut self, tag: u8) {
+        let Self { asm, ring, .. } = self;
+        asm.operate(Subtract, [END, END, START], 0);
+        asm.extract(END, END, 3..32, false);
+        asm.set(TEMPORARY, tag.into());
+        asm.operate(Or, [VALUE, TEMPORARY, VALUE], ring.time_shift);
+        asm.add_constant(TEMPORARY, END, -1);
+        asm.operate(Or, [VALUE, VALUE, TEMPORARY], ring.length_shift);
+        asm.store(VALUE, START, 0, 8);
+        asm.add_constant(VALUE, SLOT, ring.head);
+        asm.load(TEMPORARY, VALUE, 0, 4);
+        asm.operate(Add, [TEMPORARY, TEMPORARY, END], 0);
+        asm.store_release(TEMPORARY, VALUE);
+    }
+
+    /// Fills in the record's `id`, publishes it, and emits the trampoline's exit.
     pub(crate) fn commit(&mut self, tag: u8, id: u32) -> AsmResult {
         let Self { asm, ring, .. } = self;
         // Without `isb`, the counter could be read early and date a hit before its cause.
@@ -348,18 +362,8 @@ impl<'a> Builder<'a> {
         }
         asm.set(TEMPORARY, id.into());
         asm.store(TEMPORARY, START, 8, 8);
-        asm.operate(Subtract, [END, END, START], 0);
-        asm.extract(END, END, 3..32, false);
-        asm.set(TEMPORARY, tag.into());
-        asm.operate(Or, [VALUE, TEMPORARY, VALUE], ring.time_shift);
-        asm.add_constant(TEMPORARY, END, -1);
-        asm.operate(Or, [VALUE, VALUE, TEMPORARY], ring.length_shift);
-        asm.store(VALUE, START, 0, 8);
-        asm.add_constant(SLOT, SLOT, ring.head);
-        asm.load(TEMPORARY, SLOT, 0, 4);
-        asm.operate(Add, [TEMPORARY, TEMPORARY, END], 0);
-        asm.store_release(TEMPORARY, SLOT);
-        asm.place(self.done);
+        self.publish(tag);
+        self.asm.place(self.done);
         self.restore();
         self.asm.place(self.back);
         // A placeholder for the branch back, which `assemble` fills in.

@@ -9,6 +9,7 @@ mod window;
 use super::registers::Registers;
 pub(crate) use crate::arch::trampoline::{Position, RingLayout};
 pub(crate) use assembler::Label;
+pub(crate) use builder::stack::{FRAME_WORDS, SENT_BELOW_STACK_POINTER};
 pub(crate) use builder::{AsmResult, Builder};
 pub(crate) use trampoline::Trampoline;
 pub(crate) use window::{JUMP_LENGTH, Window, accepted_windows, windows};

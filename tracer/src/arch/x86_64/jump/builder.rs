@@ -3,6 +3,8 @@
 //! The steps work on a *value* (`rax`), a *source* address (`rdx`), and the record, which starts at
 //! `rdi` and so far ends at `rsi`. `gs_base` points to the state of the thread's ring.
 
+pub(super) mod stack;
+
 use iced_x86::code_asm::{
     AsmMemoryOperand, AsmRegister64, AsmRegisterXmm, CodeAssembler, CodeLabel, ah, al, ax,
     byte_ptr, cl, dword_ptr, eax, ecx, edx, esi, ptr, qword_ptr, r8, r9, r10, r11, r12, r13, r14,
@@ -65,13 +67,8 @@ fn in_frame(ring: &RingLayout, offset: i32) -> AsmMemoryOperand {
 }
 
 impl<'a> Builder<'a> {
-    /// Starts a record of at most `max_words`. Its arguments go after its first two words.
-    pub(crate) fn new(
-        ring: &'a RingLayout,
-        window: &'a Window,
-        bias: u64,
-        max_words: u32,
-    ) -> AsmResult<Self> {
+    /// Starts a trampoline, which first saves the registers that its steps use.
+    pub(crate) fn new(ring: &'a RingLayout, window: &'a Window, bias: u64) -> AsmResult<Self> {
         let mut asm = CodeAssembler::new(64)?;
         let mut builder = Self {
             ring,
@@ -99,7 +96,7 @@ impl<'a> Builder<'a> {
             builder.copy_instructions()?;
         }
         builder.save()?;
-        builder.reserve(max_words)?;
+        builder.asm.set_label(&mut builder.body)?;
         Ok(builder)
     }
 
@@ -139,9 +136,9 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    fn reserve(&mut self, max_words: u32) -> AsmResult {
+    /// Starts a record of at most `max_words`. Its arguments go after its first two words.
+    pub(crate) fn start_record(&mut self, max_words: u32) -> AsmResult {
         let Self { asm, ring, .. } = self;
-        asm.set_label(&mut self.body)?;
         asm.mov(ecx, dword_ptr(ring.head).gs())?;
         asm.mov(esi, dword_ptr(ring.size).gs())?;
         asm.lea(eax, ptr(rcx + max_words))?;
@@ -359,13 +356,9 @@ impl<'a> Builder<'a> {
         asm.jg(next_word)
     }
 
-    /// Fills in the record's header, `id` and `TSC_AUX`, publishes it, and emits the exit code.
-    pub(crate) fn commit(&mut self, tag: u8, id: u32) -> AsmResult {
+    /// Fills in the record's header, with the time in `edx:eax`, and publishes the record.
+    fn publish(&mut self, tag: u8) -> AsmResult {
         let Self { asm, ring, .. } = self;
-        // Use `rdtscp`, since `rdtsc` can run early and date a hit before its cause.
-        asm.rdtscp()?;
-        asm.mov(dword_ptr(rdi + 8), id)?;
-        asm.mov(dword_ptr(rdi + 12), ecx)?;
         asm.shl(rdx, 32)?;
         asm.or(rax, rdx)?;
         asm.shl(rax, ring.time_shift)?;
@@ -375,8 +368,17 @@ impl<'a> Builder<'a> {
         asm.shl(ecx, ring.length_shift)?;
         asm.lea(rax, ptr(rax + rcx + u32::from(tag)))?;
         asm.mov(qword_ptr(rdi), rax)?;
-        asm.add(dword_ptr(ring.head).gs(), esi)?;
-        asm.set_label(&mut self.done)?;
+        asm.add(dword_ptr(ring.head).gs(), esi)
+    }
+
+    /// Fills in the record's `id` and `TSC_AUX`, publishes it, and emits the exit code.
+    pub(crate) fn commit(&mut self, tag: u8, id: u32) -> AsmResult {
+        // Use `rdtscp`, since `rdtsc` can run early and date a hit before its cause.
+        self.asm.rdtscp()?;
+        self.asm.mov(dword_ptr(rdi + 8), id)?;
+        self.asm.mov(dword_ptr(rdi + 12), ecx)?;
+        self.publish(tag)?;
+        self.asm.set_label(&mut self.done)?;
         self.restore()?;
         self.asm.set_label(&mut self.exit)?;
         self.asm.zero_bytes()?;

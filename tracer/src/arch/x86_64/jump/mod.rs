@@ -17,6 +17,7 @@ mod window;
 use std::arch::x86_64::__cpuid;
 
 pub(crate) use crate::arch::trampoline::{Position, RingLayout};
+pub(crate) use builder::stack::{FRAME_WORDS, SENT_BELOW_STACK_POINTER};
 pub(crate) use builder::{AsmResult, Builder, Label};
 pub(crate) use call::before_call;
 pub(crate) use function_sites::function_windows;

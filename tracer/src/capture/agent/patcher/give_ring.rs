@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use crate::arch::Registers;
 use crate::capture::agent::inject::Injector;
+use crate::capture::agent::stack;
 use crate::capture::agent::thread::Task;
 use crate::capture::jump::rings::{MappedRing, Ring, RingMaker};
-use crate::capture::shm::ring_segment::RingSegment;
 use crate::sys::procfs;
 use crate::sys::ptrace::Tracee;
 use crate::sys::shared_memory::Segment;
@@ -75,8 +75,9 @@ fn switch_to(
 ) -> Result<(), &'static str> {
     let Task { tracee, thread, space, .. } = task;
     // Prefault the ring, or page faults would add microseconds to the first hits.
-    space.memory.touch(*tracee, mapped.addresses());
-    let ring = Ring::take(mapped, [thread.pid, tracee.0]);
+    space.memory.touch(*tracee, mapped.data_addresses());
+    let stack = stack::bounds(*tracee, thread.pid, registers, mapped.snapshot_bytes());
+    let ring = Ring::take(mapped, [thread.pid, tracee.0], stack);
     if !space.mappings.keys.set(*tracee, &space.memory, registers, ring.key()) {
         return Err(REFUSED);
     }
@@ -95,7 +96,7 @@ fn map(
     if !task.injector().is_allowed() {
         return Err(SECCOMP);
     }
-    check_may_map(task.tracee, RingSegment::bytes_for(words) as u64)?;
+    check_may_map(task.tracee, maker.bytes_for(words))?;
     let ring = maker.make(words, |segment| attach(segment, &mut task.injector()));
     let ring = Rc::new(ring.ok_or(REFUSED)?);
     log::debug!("thread {} mapped a ring at {:x?}", task.tracee, ring.addresses());

@@ -13,6 +13,8 @@ use crate::text;
 pub(super) const FULL: &str = "its thread's ring was full";
 const BAD_POINTER: &str = "an argument lay in memory that cannot be read";
 const UNUSUAL: &str = "an argument was too long for a record or had no valid length, or the thread was single-stepping";
+const OTHER_STACK: &str =
+    "its thread ran on a coroutine's or a signal's stack, or had too much stack in use to copy";
 const KEY_IN_USE: &str =
     "the program uses the register by which a thread finds its ring, or shares it among threads";
 
@@ -32,14 +34,17 @@ impl TrapNotes {
         key: u64,
         has_faulted: bool,
     ) -> &'static str {
-        match ring {
-            Some(ring) if ring.key() == key && has_faulted => BAD_POINTER,
-            Some(ring) if ring.key() == key && ring.was_full() => {
-                self.waits += 1;
-                FULL
-            }
-            Some(ring) if ring.key() == key => UNUSUAL,
-            _ => KEY_IN_USE,
+        let Some(ring) = ring.filter(|ring| ring.key() == key) else { return KEY_IN_USE };
+        let was_sending_stack = ring.was_sending_stack();
+        if !has_faulted && ring.was_full() {
+            self.waits += 1;
+            FULL
+        } else if was_sending_stack {
+            OTHER_STACK
+        } else if has_faulted {
+            BAD_POINTER
+        } else {
+            UNUSUAL
         }
     }
 

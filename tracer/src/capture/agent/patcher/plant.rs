@@ -13,6 +13,7 @@ use crate::capture::agent::thread::Task;
 use crate::capture::jump::rings::RingMaker;
 use crate::capture::jump::sites::JumpSites;
 use crate::capture::jump::{record, rings};
+use crate::capture::plan::Probe;
 use crate::spec::Class;
 use crate::sys::memory::page_size;
 use crate::sys::procfs::Region;
@@ -161,8 +162,9 @@ impl Planter<'_> {
 
     fn build<'a>(&self, candidate: &Candidate<'a>, layout: &'a RingLayout) -> Option<Builder<'a>> {
         let Candidate { probe, bias, window, .. } = *candidate;
-        let fetches = &self.objects.probes[probe].fetches;
-        record::trampoline(self.objects.kinds[probe], fetches, window, bias, layout)
+        let Probe { kind, fetches, .. } = &self.objects.probes[probe];
+        let has_stack = self.objects.plan.wants_stack(kind);
+        record::trampoline(self.objects.kinds[probe], fetches, has_stack, window, bias, layout)
     }
 
     /// Appends a trampoline to `code`, which will lie at `base`.
