@@ -20,7 +20,7 @@ jobs:
       # uprobes, mounts and namespaces need the privileges; --init reaps orphans.
       options: --privileged --init
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           # ci/api needs the commit of the last release.
           fetch-depth: 0
@@ -36,7 +36,7 @@ jobs:
     env:
       SDT_STRICT: 1
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: ci/setup
       - run: cargo run --locked --bin sdt-check -- run fixtures/contracts/evloop.toml
       - run: cargo test --locked --workspace --exclude evloop-unmarked --lib --test capture --test calls --test complete --test system

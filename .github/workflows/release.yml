@@ -16,14 +16,14 @@ jobs:
       # ci/dist-check makes mounts and traces a program.
       options: --privileged --init
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: apt-get update && apt-get install --yes debootstrap
       - run: ci/setup && ci/dist && ci/dist-check
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: dist
           path: |
-            target/dist/sdt-tools*
+            target/dist/sdt[-_]tools*
             target/dist/SHA256SUMS
 
   publish:
@@ -32,10 +32,10 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: dist
-      - run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes sdt-tools* SHA256SUMS
+      - run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes sdt[-_]tools* SHA256SUMS
         env:
           GH_REPO: ${{ github.repository }}
           GH_TOKEN: ${{ github.token }}

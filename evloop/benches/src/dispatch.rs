@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::rc::Rc;
 use std::time::Instant;
 
+use evloop::Interest;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
@@ -34,10 +35,13 @@ pub(crate) type Round = Box<dyn FnMut()>;
 
 /// A macro, because the two builds of evloop have distinct types.
 macro_rules! evloop {
-    ($evloop:ident, $backend:ident, $sources:expr) => {{
+    ($evloop:ident, $backend:ident, $sources:expr) => {
+        evloop!($evloop, $backend, $sources, $evloop::Interest::READ)
+    };
+    ($evloop:ident, $backend:ident, $sources:expr, $interest:expr) => {{
         let mut ev = $evloop::EventLoop::with_backend($evloop::Backend::$backend).unwrap();
         for source in $sources {
-            ev.add_io(source, $evloop::Interest::READ, |_, source, _| source.consume()).unwrap();
+            ev.add_io(source, $interest, |_, source, _| source.consume()).unwrap();
         }
         Box::new(move || {
             ev.run_once(None).unwrap();
@@ -55,6 +59,7 @@ pub(crate) fn workload(name: &str, watched: usize, active: usize) -> Option<Work
     let sources: Vec<_> = (0..watched).map(source).collect();
     let mut round: Round = match name {
         "evloop" => evloop!(evloop, Epoll, sources.clone()),
+        "evloop-edge" => evloop!(evloop, Epoll, sources.clone(), Interest::READ | Interest::EDGE),
         "evloop-select" => evloop!(evloop, Select, sources.clone()),
         "evloop-unmarked" => evloop!(evloop_unmarked, Epoll, sources.clone()),
         "bare" => bare(sources.clone()),

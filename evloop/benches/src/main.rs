@@ -55,7 +55,7 @@ fn main() {
         let mut actives = vec![1, watched / 10, watched];
         actives.dedup();
         for active in actives {
-            let mut loops = vec!["evloop", "bare", "mio", "calloop"];
+            let mut loops = vec!["evloop", "evloop-edge", "bare", "mio", "calloop"];
             loops.extend(has_libev.then_some("libev"));
             loops.extend((watched <= 1_000).then_some("evloop-select"));
             for name in loops {

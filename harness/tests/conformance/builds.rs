@@ -52,7 +52,8 @@ fn the_recipe_for_cargo_holds_and_can_fail() {
     let scratch = Scratch::default();
     let tomls = recipe.blocks("toml");
     fs::create_dir(scratch.path("src")).unwrap();
-    scratch.write("Cargo.toml", tomls[0].replace("CHECKOUT", workspace().to_str().unwrap()));
+    std::os::unix::fs::symlink(workspace(), scratch.path("sdt")).unwrap();
+    scratch.write("Cargo.toml", &tomls[0]);
     scratch.write("markers.toml", &tomls[1]);
     let check = |source: &str| {
         scratch.write("src/main.rs", source);

@@ -11,7 +11,6 @@ const PYTHON: Need = Need::File("/usr/bin/python3.11");
 pub(crate) fn tests() -> Vec<Tests> {
     vec![
         test!(the_first_command_prints_what_the_readme_shows).needs(Need::Perf),
-        test!(the_readme_s_commands_work).needs(PYTHON),
         test!(the_readme_s_finding_is_real).needs(PYTHON),
         test!(every_link_in_the_manual_leads_somewhere),
     ]
@@ -31,12 +30,6 @@ fn the_first_command_prints_what_the_readme_shows() {
     let (_, args) = commands.lines().next().unwrap().split_once(" -- ").unwrap();
     let ran = Command::new(SDT_CHECK).args(args.split(' ')).current_dir(workspace()).run();
     assert_shows(&ran.exits(0), &readme.blocks("text")[0]);
-}
-
-fn the_readme_s_commands_work() {
-    let script = Page::open("README.md").commands("sdt-check");
-    let ran = Scratch::checkout().shell(SDT_CHECK, &script).run().exits(0);
-    ran.says("python:gc__start").says("holds");
 }
 
 fn the_readme_s_finding_is_real() {

@@ -23,6 +23,11 @@ pub(crate) fn tests() -> impl Iterator<Item = Tests> {
     let others = [
         test!(python::it_works_from_unittest),
         test!(python::the_examples_of_the_manual_pass),
+        test!(python::the_guide_works_from_top_to_bottom)
+            .needs(Need::Jump)
+            .needs(Need::Program("git"))
+            .needs(Need::Program("make")),
+        test!(python::the_readme_s_live_test_passes),
         test!(python::postgresql_is_tested_without_root)
             .needs(Need::File(POSTGRES))
             .needs(Need::File(PSYCOPG)),
@@ -72,6 +77,23 @@ fn the_examples_of_the_manual_pass() {
     scratch.write("test_kv.py", Page::open("docs/live.md").blocks("python").join("\n\n"));
     let mut command = python(&[], &scratch, &commands(), &package());
     command.args(PYTEST_ARGS).arg("test_kv.py").run().exits(0).says("3 passed");
+}
+
+fn the_guide_works_from_top_to_bottom() {
+    let scratch = Scratch::default();
+    let mut command = python(&[], &scratch, &commands(), &package());
+    command.arg(workspace().join("ci/follow")).arg(workspace().join("docs/guide.md"));
+    command.current_dir(workspace()).env("HOME", scratch.dir()).env("PYTHONDONTWRITEBYTECODE", "1");
+    command.env("EMAIL", "test@localhost").env_remove("SDT_STRICT");
+    command.run().exits(0).says("followed");
+}
+
+fn the_readme_s_live_test_passes() {
+    let scratch = Scratch::default();
+    let readme = Page::open("README.md").section("Test through them");
+    let mut command = python(&[], &scratch, &commands(), &package());
+    let ran = command.arg("-c").arg(&readme.blocks("python")[0]).run().exits(0);
+    assert_eq!(ran.stdout, readme.blocks("text")[0]);
 }
 
 fn postgresql_is_tested_without_root() {

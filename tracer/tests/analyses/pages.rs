@@ -41,8 +41,20 @@ pub(crate) fn the_python_recipe_counts_every_collection_by_generation(backend: &
     assert!(!ran.stdout.contains("unpaired"), "{}", ran.stdout);
 }
 
-pub(crate) fn the_readme_s_commands_work() {
-    let script = Page::open("README.md").commands("sdt-trace");
-    let ran = Scratch::checkout().shell(SDT_TRACE, &script).run().exits(0);
-    ran.says("%python:gc__start").says("python:gc__start => python:gc__done");
+pub(crate) fn the_jvm_recipe_times_each_pause() {
+    let ran = Scratch::checkout().shell(SDT_TRACE, &recipe("The JVM").concat()).run().exits(0);
+    let row = ran.stdout.lines().find(|line| line.contains("\"G1CollectFull\""));
+    let mut cells = row.expect(&ran.stdout).split_whitespace();
+    assert_eq!(cells.nth(4), Some("3"), "{}", ran.stdout);
+}
+
+pub(crate) fn the_ruby_recipe_counts_calls_only_with_a_tracepoint() {
+    let script = recipe("Ruby").concat();
+    let calls = |script: &str| {
+        let ran = Scratch::checkout().shell(SDT_TRACE, script).run();
+        let row = ran.stdout.lines().find(|line| line.contains("\"fib\""))?;
+        row.split_whitespace().nth(4).map(str::to_owned)
+    };
+    assert_eq!(calls(&script).as_deref(), Some("177"));
+    assert_eq!(calls(&script.replace("TracePoint.new {}.enable", "")), None);
 }
