@@ -45,7 +45,7 @@ fn a_jump_table_is_not_cut_short() {
 fn a_retpoline_is_an_indirect_jump() {
     let flags = |kind| ["-fcf-protection=none", kind];
     stays_a_trap("label_diff.c", &flags("-mindirect-branch=thunk-inline"), "has an indirect jump");
-    stays_a_trap("label_diff.c", &flags("-mindirect-branch=thunk"), "is taken");
+    stays_a_trap("label_diff.c", &flags("-mindirect-branch=thunk"), "may jump anywhere");
 }
 
 fn a_table_leads_into_a_cold_part() {

@@ -75,12 +75,16 @@ impl<'a> Proof<'a> {
         let mut pads: &[u64] = &[];
         // A label of this function can lie only at the start of one of its instructions.
         if !inside.is_empty() {
+            if function.has_disguised_jump {
+                return Err(COMPUTED);
+            }
             let entrances = checked.entry(at).or_insert_with(|| self.check_function(at));
             let Entrances { landing_pads, open_depths } = entrances.as_ref().map_err(|&why| why)?;
             if !open_depths.is_empty() {
-                let depths = self.functions.depths(at).ok_or(COMPUTED)?;
+                let why = if function.has_computed_jump() { COMPUTED } else { PART };
+                let depths = self.functions.depths(at).ok_or(why)?;
                 if inside.iter().any(|&it| open_depths.contains(&depths.at(it))) {
-                    return Err(COMPUTED);
+                    return Err(why);
                 }
             }
             pads = landing_pads;
