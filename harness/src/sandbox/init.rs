@@ -9,7 +9,7 @@ use std::os::unix::fs::fchown;
 use std::path::{Path, PathBuf};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use sdt_tracer::internal::{backend_named, cut_off_at, run_untraced};
+use sdt_tracer::internal::{backend_named, cut_off_at, prefer_perf, run_untraced};
 use sdt_tracer::{Capture, Context, Error, Event, Launch, Nanos, Recorder, Result, Sink};
 
 use super::job::{Job, Outcome, Probe, ReadySign, Request, file, role};
@@ -36,7 +36,8 @@ pub(super) fn run(root: &Path, request: &Request) -> Result<Outcome> {
         Some(tracing) => {
             let specs = tracing.probes.iter().map(Probe::spec).collect::<Result<Vec<_>>>()?;
             let backend = backend_named(&tracing.backend).unwrap_or_default();
-            let capture = Capture::new(specs).backend(backend).duration(job.total_time());
+            let capture = prefer_perf(Capture::new(specs).backend(backend));
+            let capture = capture.duration(job.total_time());
             let mut capture = tracing.files.iter().fold(capture, Capture::file);
             if let Some(bytes) = tracing.buffer {
                 capture = capture.buffer(bytes);

@@ -196,7 +196,7 @@ fn without_namespaces_it_runs_and_says_so() {
     };
     let ran = confined(&[])
         .exits(0)
-        .says(&format!("used {}, because", sdt_test_support::without_perf()))
+        .says(&format!(r#""backend":"{}""#, sdt_test_support::without_perf()))
         .says(r#""isolated":false"#);
     assert_eq!(codes_where(&ran, |_| true), "no-namespaces");
     confined(&["--strict"]).exits(1);

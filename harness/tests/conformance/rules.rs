@@ -77,19 +77,17 @@ fn lost_events_make_checks_inconclusive() {
     assert_eq!(codes(&ran), "incomplete");
     let checks = &ran.json()["reports"][0]["markers"][0]["checks"];
     assert_eq!([&checks["fired"], &checks["values"]], ["inconclusive"; 2]);
+    let again = run(scratch.path("c.toml"), "auto").args(["-m", "4K"]).run();
+    again.exits(0).says("because a first run under perf lost");
 }
 
 fn auto_falls_back_where_perf_cannot_raise_a_semaphore() {
     let scratch = shop();
     let linked = scratch.compile("gcc", "c/check/shop.c", &["-fuse-ld=lld"], "lld");
-    let report = Checker::new(fixture("c/check/shop.toml")).binary(linked).run().unwrap();
-    assert!(
-        report.holds()
-            && report
-                .to_string()
-                .contains(&format!("used {}, because", sdt_test_support::without_perf())),
-        "{report}"
-    );
+    let check =
+        |binary| run(fixture("c/check/shop.toml"), "auto").arg("--binary").arg(binary).run();
+    check(linked).exits(0).says(&format!(r#""backend":"{}""#, sdt_test_support::without_perf()));
+    check(scratch.path("shop")).exits(0).says(r#""backend":"perf""#);
 }
 
 fn values_compare_exactly() {

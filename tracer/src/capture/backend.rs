@@ -1,9 +1,10 @@
-//! What a back end is, and the one policy by which `auto` picks among them.
+//! What a back end is, and how the first that fits a run is found. `auto.rs` gives the order.
 
 use super::plan::Plan;
 use super::target::Target;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Quality, Stream};
+use crate::text;
 use crate::units::Nanos;
 
 /// What a back end can do. It is used to choose a back end and to judge its results.
@@ -19,7 +20,7 @@ pub struct Capabilities {
     pub reads_all_values: bool,
     /// Whether hits are cheap enough not to distort the program's timing.
     pub(crate) sound_times: bool,
-    /// Whether it gives kernel tracepoints other than the entry and exit of system calls.
+    /// Whether it gives context switches, and tracepoints other than those of system calls.
     pub(crate) kernel_tracepoints: bool,
     /// Whether it arms a file that was not searched beforehand, when the target maps it.
     pub(crate) late_files: bool,
@@ -135,7 +136,7 @@ pub(super) fn first_working(candidates: &[BackendRef]) -> Result<Choice<()>> {
     first_available(candidates, |backend, _| backend.driver.trial())
 }
 
-/// The `auto` policy: the first of `candidates` that works, unless it could harm the target, or it
+/// Prepares the first of `candidates` that works, unless it could harm the target, or it
 /// would miss hits of this plan and a later one can take the plan.
 pub(super) fn choose<'a>(
     candidates: &[BackendRef],
@@ -144,7 +145,8 @@ pub(super) fn choose<'a>(
 ) -> Result<Choice<Box<dyn Session + 'a>>> {
     let can_take_over = |backend: &BackendRef| {
         let has_events = backend.capabilities.kernel_tracepoints || plan.kernel_event().is_none();
-        has_events && backend.driver.trial().is_ok()
+        let has_switches = backend.capabilities.kernel_tracepoints || !plan.extras.needs_switches;
+        has_events && has_switches && backend.driver.trial().is_ok()
     };
     let mut candidates = candidates.to_vec();
     let is_auto = candidates.len() > 1;
@@ -161,10 +163,10 @@ pub(super) fn choose<'a>(
         }
         // A sole candidate was asked for by name. It reports its own failures, so needs no trial.
         if is_auto {
-            backend.driver.trial()?;
             if let Some(risk) = backend.driver.risk(plan) {
                 return Err(Error::unavailable(risk));
             }
+            backend.driver.trial()?;
         }
         let session = backend.driver.prepare(plan, target)?;
         match session.expected_gap() {
@@ -174,14 +176,21 @@ pub(super) fn choose<'a>(
     })
 }
 
-/// Picks the back end for a second run, if the first had a gap: the last of `candidates`, which
-/// misses the fewest hits. Returns it with the reason, unless the first run already used it.
+/// Picks the back end for a second run, if the first was incomplete, and returns it with the
+/// reason. After a gap that is the last of `candidates`, which misses the fewest hits. After mere
+/// loss it is the next that works, because only perf drops events.
 pub(super) fn choose_again(
     candidates: &[BackendRef],
     first: &Quality,
 ) -> Option<(BackendRef, String)> {
     let used = first.backend.as_deref()?;
-    let gap = first.gaps.first()?;
-    let last = candidates.last().filter(|last| last.name != used)?;
-    Some((*last, format!("a first run under {used} was incomplete: {gap}")))
+    let later = &candidates[candidates.iter().position(|it| it.name == used)? + 1..];
+    if let Some(gap) = first.gaps.first() {
+        return Some((*later.last()?, format!("a first run under {used} was incomplete: {gap}")));
+    }
+    if first.lost == 0 {
+        return None;
+    }
+    let lost = text::count(first.lost, "event");
+    Some((first_working(later).ok()?.backend, format!("a first run under {used} lost {lost}")))
 }

@@ -41,6 +41,10 @@ pub(crate) struct Extras {
     pub(crate) stack: bool,
     /// Whether to capture context switches, where the back end can see them.
     pub(crate) switches: bool,
+    /// Whether the run is useless without context switches.
+    pub(crate) needs_switches: bool,
+    /// The size in bytes of each ring under jump, unless a buffer size is given.
+    pub(crate) ring_size: Option<u64>,
     /// Whether to capture delivered signals and deaths by signal.
     pub(crate) signals: bool,
     pub(crate) unwind: Unwind,

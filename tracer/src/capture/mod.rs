@@ -2,6 +2,7 @@
 
 #[cfg(traceable)]
 mod agent;
+mod auto;
 mod backend;
 mod extras;
 mod guard;
@@ -10,6 +11,7 @@ mod instrument;
 mod instrument_mode;
 #[cfg(traceable)]
 mod jump;
+mod jvm;
 #[cfg(traceable)]
 mod mapped;
 mod not_found;
@@ -21,6 +23,7 @@ mod remote;
 mod search;
 #[cfg(traceable)]
 mod shm;
+mod slowdown;
 mod target;
 #[cfg(not(traceable))]
 mod unsupported;
@@ -51,9 +54,10 @@ pub(crate) use search::Files;
 pub use untraced::run_untraced;
 pub(crate) use watchdog::IS_OUTPUT_STUCK;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::event::{Context, Sink, Stream, report_crashes};
 use crate::spec::Spec;
+use auto::{Circumstances, Pick};
 use guard::Guard;
 use plan::Plan;
 use target::{Limits, Target};
@@ -66,6 +70,7 @@ pub struct Capture {
     specs: Vec<Spec>,
     files: Vec<PathBuf>,
     backend: Backend,
+    is_perf_first: bool,
     buffer: Option<u64>,
     extras: Extras,
     limits: Limits,
@@ -79,6 +84,13 @@ pub fn call_at_stops(mut capture: Capture, hook: fn(crate::units::Nanos)) -> Cap
     capture
 }
 
+/// Makes `auto` try perf first for a command too. Contracts do so: perf does not trace with
+/// ptrace, so the program under test behaves most as it does untraced.
+pub fn prefer_perf(mut capture: Capture) -> Capture {
+    capture.is_perf_first = true;
+    capture
+}
+
 impl Capture {
     /// Captures the events that `specs` name. Each must name at least one site.
     pub fn new(specs: impl IntoIterator<Item = Spec>) -> Self {
@@ -86,7 +98,7 @@ impl Capture {
     }
 
     /// Searches this file too, such as a library that is loaded later or a child's program. perf
-    /// arms only what was searched; ptrace finds such files by itself.
+    /// arms only what was searched; jump and ptrace find such files by themselves.
     #[must_use]
     pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
         self.files.push(path.into());
@@ -176,7 +188,13 @@ impl Capture {
             .try_for_each(|path| files.add(path, launch.variable("LD_LIBRARY_PATH")))?;
         // Do this even if every name was found: a wrapped program may have the same markers.
         files.add_wrapped(&launch);
-        self.trace(&files, || Target::launch(launch, self.limits.clone()), sink)
+        jvm::add_libjvm(&mut files);
+        let mut circumstances =
+            Circumstances { is_perf_first: self.is_perf_first, ptrace_conflict: None };
+        if self.backend == Backend::Auto && !self.is_perf_first {
+            circumstances.ptrace_conflict = auto::ptrace_conflict(&files, &launch);
+        }
+        self.trace(&files, &circumstances, || Target::launch(launch, self.limits.clone()), sink)
     }
 
     /// Traces a running process, with the threads and descendants that it has or comes to have.
@@ -189,7 +207,9 @@ impl Capture {
             files.add_process(pid)?;
         }
         self.files.iter().try_for_each(|path| files.add(path, None))?;
-        let mut cx = self.trace(&files, || Ok(Target::attach(pid, self.limits.clone())), sink)?;
+        let circumstances = Circumstances { is_perf_first: true, ptrace_conflict: None };
+        let target = || Ok(Target::attach(pid, self.limits.clone()));
+        let mut cx = self.trace(&files, &circumstances, target, sink)?;
         report_crashes(&mut cx, false);
         Ok(cx)
     }
@@ -197,6 +217,7 @@ impl Capture {
     fn trace(
         &self,
         files: &Files,
+        circumstances: &Circumstances,
         target: impl FnOnce() -> Result<Target>,
         sink: &mut dyn Sink,
     ) -> Result<Context> {
@@ -225,26 +246,30 @@ impl Capture {
                 _guard = Guard::start(target.pid())?;
             }
         }
-        let choice = backend::choose(&self.backend.candidates(), &plan, &target)?;
-        let name = choice.backend.name;
-        if !choice.passed_over.is_empty() {
-            let causes: Vec<&str> = choice.passed_over.iter().map(Error::cause).collect();
-            stream.quality().note(format!("used {name}, because {}", causes.join("; and ")));
-        }
-        stream.quality().backend = Some(name.to_owned());
-        stream.quality().distorted = !choice.backend.capabilities.sound_times;
-        let waits = plan.unresolved.iter().map(|(spec, _)| {
-            format!(
-                "no file searched so far has `{}`; it is armed if the target loads one",
-                spec.pattern
-            )
-        });
+        let Pick { backend, session, mut reasons } =
+            auto::pick(self.backend, circumstances, &plan, &target)?;
+        stream.quality().backend = Some(backend.name.to_owned());
+        stream.quality().distorted = !backend.capabilities.sound_times;
+        reasons.note_if_costly(&plan, stream.quality());
         if let Some(warn) = self.on_warning {
-            for warning in waits.chain(choice.ready.hazard().map(str::to_owned)) {
+            for (spec, _) in &plan.unresolved {
+                warn(&format!(
+                    "no file searched so far has `{}`; it is armed if the target loads one",
+                    spec.pattern
+                ));
+            }
+            session.hazard().into_iter().for_each(warn);
+            if backend.capabilities.uses_ptrace {
+                circumstances.ptrace_conflict.as_deref().into_iter().for_each(warn);
+            }
+            if !target.is_launched()
+                && let Some(warning) = slowdown::warning(&plan, backend)
+            {
                 warn(&warning);
             }
         }
-        choice.ready.run(&mut target, &mut stream)?;
+        session.run(&mut target, &mut stream)?;
+        reasons.note_if_costly(&plan, stream.quality());
         target.finish(stream.quality());
         let mut cx = stream.finish();
         let is_armed = |spec: &Spec| cx.kinds().iter().any(|kind| spec.selects(kind));

@@ -14,7 +14,7 @@ macro_rules! backends {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum Backend {
-            /// The first of perf, jump and ptrace that works in a real trial
+            /// The truest that works: jump for a command if its sites can jump, else perf, else ptrace
             #[default]
             Auto,
             $(#[doc = $help] $variant,)*
@@ -22,7 +22,7 @@ macro_rules! backends {
 
         /// Each value of `--backend`, with its help text.
         pub(crate) const CHOICES: &[(Backend, &str)] =
-            &[(Backend::Auto, "The first of perf, jump and ptrace that works in a real trial"), $((Backend::$variant, $help),)*];
+            &[(Backend::Auto, "The truest that works: jump for a command if its sites can jump, else perf, else ptrace"), $((Backend::$variant, $help),)*];
 
         const REGISTRY: &[(Backend, BackendRef)] = &[$((Backend::$variant, &$implementation),)*];
     };
@@ -38,13 +38,18 @@ backends! {
         => Entry { name: "jump", capabilities: Capabilities::JUMP, driver: &agent::JumpBackend },
 }
 
-/// What `auto` tries, best first. The last must be the one that misses the fewest hits.
-const AUTO: [Backend; 3] = [Backend::Perf, Backend::Jump, Backend::Ptrace];
+/// The order in which `auto` tries the back ends. ptrace is last, and misses the fewest hits.
+#[derive(Clone, Copy)]
+pub(super) enum Preference {
+    JumpFirst,
+    PerfFirst,
+}
 
 impl Backend {
-    /// Tests that the back end works. For `Auto`, returns its pick, and why perf failed if it did.
+    /// Tests that the back end works. For `Auto`, returns its pick for a command whose sites can
+    /// all jump, and why jump does not work if it does not.
     pub fn resolve(self) -> Result<(Self, Option<Error>)> {
-        let choice = backend::first_working(&self.candidates())?;
+        let choice = backend::first_working(&self.candidates(Preference::JumpFirst))?;
         Ok((Self::of(choice.backend), choice.passed_over.into_iter().next()))
     }
 
@@ -54,8 +59,12 @@ impl Backend {
     }
 
     /// The back ends that this name allows, best first.
-    pub(super) fn candidates(self) -> Vec<BackendRef> {
-        let allowed = if self == Self::Auto { &AUTO[..] } else { &[self] };
+    pub(super) fn candidates(self, order: Preference) -> Vec<BackendRef> {
+        let allowed: &[Self] = match (self, order) {
+            (Self::Auto, Preference::JumpFirst) => &[Self::Jump, Self::Perf, Self::Ptrace],
+            (Self::Auto, Preference::PerfFirst) => &[Self::Perf, Self::Jump, Self::Ptrace],
+            _ => &[self],
+        };
         allowed.iter().filter_map(|backend| backend.implementation()).collect()
     }
 
@@ -94,8 +103,8 @@ pub fn capabilities(name: &str) -> Option<Capabilities> {
     Some(backend_named(name)?.implementation()?.capabilities)
 }
 
-/// If `first` shows a gap and `wanted` allows another back end, returns that one and the reason.
+/// If `first` is incomplete and `wanted` allows another back end, returns that one and the reason.
 pub fn backend_for_rerun(wanted: Backend, first: &Quality) -> Option<(Backend, String)> {
-    let (backend, why) = backend::choose_again(&wanted.candidates(), first)?;
+    let (backend, why) = backend::choose_again(&wanted.candidates(Preference::PerfFirst), first)?;
     Some((Backend::of(backend), why))
 }

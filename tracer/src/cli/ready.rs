@@ -1,12 +1,16 @@
-//! `--ready-fd`: tells a script that all probes are in place.
+//! Tells a script, through `--ready-fd`, or a user at a terminal that all probes are in place.
 
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::RawFd;
+use std::time::Duration;
 
+use super::exit;
 use crate::error::{During, Error, Result};
 use crate::event::{Context, Event, Sink};
+use crate::spec::Spec;
 use crate::sys::descriptors;
+use crate::text;
 use crate::units::Nanos;
 
 /// Parses `--ready-fd`, and checks that it is open before one of our own files can take its number.
@@ -18,16 +22,35 @@ pub(super) fn descriptor(text: &str) -> Result<RawFd> {
     })
 }
 
-/// A sink that writes `ready` to the descriptor and closes it, once the inner sink is ready.
+/// The line that says what is being traced in process `pid`, and how to end that.
+pub(super) fn attached_line(pid: u32, specs: &[Spec], duration: Option<Duration>) -> String {
+    let events = text::some_of(specs.iter().map(|spec| spec.pattern.as_str()));
+    let name = std::fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
+    let name = String::from_utf8_lossy(name.trim_ascii_end());
+    let end = match duration {
+        Some(time) => format!(" for {}; Ctrl-C ends it sooner", humantime::format_duration(time)),
+        None => "; Ctrl-C ends it".to_owned(),
+    };
+    format!("tracing {events} in process {pid} ({name}){end}, and the process runs on")
+}
+
+/// A sink that announces when the inner sink is ready.
 pub(super) struct Announcing<'a> {
+    /// The descriptor of `--ready-fd`. It gets the word `ready`, and is then closed.
     file: Option<File>,
+    /// A line for standard error.
+    line: Option<&'a str>,
     sink: &'a mut dyn Sink,
 }
 
 impl<'a> Announcing<'a> {
-    pub(super) fn new(number: RawFd, sink: &'a mut dyn Sink) -> Result<Self> {
-        let file = descriptors::take_inherited(number).during(|| "cannot use --ready-fd")?;
-        Ok(Self { file: Some(file), sink })
+    pub(super) fn new(
+        number: Option<RawFd>,
+        line: Option<&'a str>,
+        sink: &'a mut dyn Sink,
+    ) -> Result<Self> {
+        let file = number.map(descriptors::take_inherited).transpose();
+        Ok(Self { file: file.during(|| "cannot use --ready-fd")?, line, sink })
     }
 }
 
@@ -38,6 +61,9 @@ impl Sink for Announcing<'_> {
 
     fn ready(&mut self, cx: &Context) -> Result<()> {
         self.sink.ready(cx)?;
+        if let Some(line) = self.line {
+            exit::warn(format_args!("sdt-trace: {}", text::safe(line)));
+        }
         let Some(mut file) = self.file.take() else { return Ok(()) };
         // Drop the `io::ErrorKind`, or EPIPE would end us with status 0, as it does after `| head`.
         let failed = |error| Error::new(format!("cannot write to --ready-fd: {error}"));

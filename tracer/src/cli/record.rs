@@ -78,6 +78,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let extras = Extras {
         instrument: args.instrument,
         switches: args.states,
+        needs_switches: args.states,
         signals: args.syscalls,
         stack_scope: if args.stack { StackScope::All } else { StackScope::Returns },
         ..args.unwind.extras(takes_stacks)

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, RawFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -144,9 +144,17 @@ impl Source {
             let launch = Launch::new(&self.command[0]).args(&self.command[1..]);
             capture.run(launch.ignoring(ignored), sink)
         };
-        let trace = |sink: &mut dyn Sink| match self.ready_fd {
-            Some(number) => start(&mut Announcing::new(number, sink)?),
-            None => start(sink),
+        let line = match self.pid {
+            Some(pid) if io::stderr().is_terminal() => {
+                Some(ready::attached_line(pid, specs, self.duration))
+            }
+            _ => None,
+        };
+        let trace = |sink: &mut dyn Sink| {
+            if self.ready_fd.is_none() && line.is_none() {
+                return start(sink);
+            }
+            start(&mut Announcing::new(self.ready_fd, line.as_deref(), sink)?)
         };
         let Some(path) = &self.save else { return trace(sink) };
         let mut saving = Saving::new(path, sink);

@@ -20,7 +20,7 @@ pub(crate) struct Diagnosis {
     pub(crate) kernel: String,
     pub(crate) uid: u32,
     pub(crate) backends: Vec<(String, Result<Health>)>,
-    /// The back end that `--backend auto` picks, if any.
+    /// The back end that `--backend auto` picks for a command, if any.
     pub(crate) auto: Option<String>,
 }
 
@@ -36,7 +36,12 @@ impl Diagnosis {
                 Err(error) => writeln!(out, "{backend}: does not work: {error}")?,
             }
         }
-        writeln!(out, "auto: picks {}", self.auto.as_deref().unwrap_or("nothing"))
+        let auto = self.auto.as_deref().unwrap_or("nothing");
+        write!(out, "auto: picks {auto} for a command")?;
+        if auto != "perf" && self.backends.iter().any(|(name, it)| name == "perf" && it.is_ok()) {
+            write!(out, ", and perf for -p, contracts and what cannot jump")?;
+        }
+        writeln!(out)
     }
 
     pub(crate) fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod attach;
+mod auto;
 mod common;
 mod endings;
 mod family;
@@ -156,5 +157,6 @@ fn main() -> ExitCode {
     let under_jump = under_jump.map(|tests| tests.needs(Need::Jump));
     let compiled =
         under_perf.into_iter().chain(under_jump).chain(in_c).chain(harm::tests()).chain(in_cpp);
+    let compiled = compiled.chain(auto::tests());
     run(compiled.map(|tests| tests.needs(compiler(Need::SdtHeader))).chain(real))
 }

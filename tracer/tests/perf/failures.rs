@@ -25,15 +25,22 @@ fn with_work() -> Scratch {
     scratch
 }
 
+/// A run for which `auto` tries perf first, since ptrace would stop at each system call.
+fn with_syscalls(scratch: &Scratch) -> Command {
+    let mut command = sdt_trace("script -e work:end -e tp:raw_syscalls:sys_exit --");
+    command.arg(scratch.path("work")).args(["end", "7"]);
+    command
+}
+
 fn fell_back(ran: Ran) {
-    ran.exits(0).says("arg1=7").says(&format!("used {}, because", without_perf()));
+    ran.exits(0).says("arg1=7").says("used ptrace, because");
 }
 
 pub(crate) fn missing_perf_names_its_package_and_auto_falls_back() {
     let scratch = with_work();
     let run = |backend: &str| one_hit(&scratch, backend).env("PATH", scratch.dir()).run();
     run("perf").exits(2).says("perf is not installed").says("linux-perf");
-    fell_back(run("auto"));
+    fell_back(with_syscalls(&scratch).env("PATH", scratch.dir()).run());
 }
 
 pub(crate) fn without_privileges_the_remedy_is_root_or_ptrace() {
@@ -52,7 +59,7 @@ pub(crate) fn without_privileges_the_remedy_is_root_or_ptrace() {
     };
     let ran = run("script --backend perf -e work:end -- ./work end 7");
     ran.exits(2).says("needs root privileges").says("--backend ptrace");
-    fell_back(run("script -e work:end -- ./work end 7"));
+    fell_back(run("script -e work:end -e tp:raw_syscalls:sys_exit -- ./work end 7"));
 
     let report = run("doctor --format json").exits(0).json();
     let works = [0, 1].map(|at| &report["backends"][at]["works"]);
@@ -67,7 +74,7 @@ pub(crate) fn a_perf_that_takes_no_tracepoint_says_so_and_auto_falls_back() {
     let path = path_with_perf(&scratch, &format!("echo '{said}' >&2; exit 129"));
     let run = |backend: &str| one_hit(&scratch, backend).env("PATH", &path).run();
     run("perf").exits(2).says("no tracepoint support").says("built with libtraceevent");
-    fell_back(run("auto"));
+    fell_back(with_syscalls(&scratch).env("PATH", &path).run());
 }
 
 pub(crate) fn a_perf_that_takes_tracepoints_only_by_name_works() {
@@ -75,8 +82,8 @@ pub(crate) fn a_perf_that_takes_tracepoints_only_by_name_works() {
     let stock = stock_perf().get_args().last().unwrap().to_str().unwrap().to_owned();
     let refuse = r#"case "$*" in *tracepoint/*) echo event syntax error >&2; exit 129;; esac"#;
     let path = path_with_perf(&scratch, &format!("{refuse}\nexec '{stock}' \"$@\""));
-    let ran = one_hit(&scratch, "auto").env("PATH", path).run().exits(0).says("arg1=7");
-    assert_eq!(ran.stderr, "");
+    let ran = with_syscalls(&scratch).env("PATH", path).run().exits(0).says("arg1=7");
+    assert!(!ran.stderr.contains("used "), "{}", ran.stderr);
 }
 
 pub(crate) fn a_hanging_perf_is_an_error_even_for_auto_and_is_ended() {
@@ -85,8 +92,7 @@ pub(crate) fn a_hanging_perf_is_an_error_even_for_auto_and_is_ended() {
     let script = format!("sleep 600 & echo $$ $! >>'{}'; wait", pids.display());
     let path = path_with_perf(&scratch, &script);
     fs::write(&pids, "").unwrap();
-    for backend in ["perf", "auto"] {
-        let mut command = one_hit(&scratch, backend);
+    for mut command in [one_hit(&scratch, "perf"), with_syscalls(&scratch)] {
         let ran = command.env("PATH", &path).env("SDT_PERF_TIMEOUT", "1ms").run();
         assert_eq!(ran.exits(2).says("perf timed out").says("SDT_PERF_TIMEOUT").stdout, "");
     }

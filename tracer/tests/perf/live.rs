@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::process::{Command, Stdio};
 
-use sdt_test_support::{Run, Scratch, rounds, without_perf};
+use sdt_test_support::{Run, Scratch, rounds};
 use serde_json::{Value as Json, json};
 
 use crate::common::{
@@ -170,8 +170,10 @@ pub(crate) fn a_shadowed_semaphore_is_a_gap_under_perf_and_auto_avoids_it() {
     let program = scratch.compile("gcc", "c/perf/guarded.c", &["-fuse-ld=lld"], "guarded");
     let ran = sdt_trace(&format!("{SCRIPT} -e work:guarded --")).arg(&program).run();
     ran.exits(1).says("cannot raise the semaphore of work:guarded");
-    let ran = sdt_trace("script --format jsonl -e work:guarded --").arg(&program).run();
-    assert_eq!(ran.exits(0).says(&format!("used {}", without_perf())).json_lines().len(), 1);
+    let ran =
+        sdt_trace("script -e work:guarded -e tp:raw_syscalls:sys_exit --").arg(&program).run();
+    let ran = ran.exits(0).says("used ptrace, because the kernel cannot raise");
+    assert_eq!(ran.stdout.matches("work:guarded").count(), 1);
 
     let flags = ["-fuse-ld=lld", "-Wl,-z,separate-loadable-segments"];
     let cured = scratch.compile("gcc", "c/perf/guarded.c", &flags, "cured");
@@ -248,14 +250,19 @@ pub(crate) fn the_callers_mounts_stay_as_they_were() {
     let script = r#"umount -l /sys/kernel/tracing; mount --make-rshared /
         before=$(cat /proc/self/mountinfo); "$@" && test "$before" = "$(cat /proc/self/mountinfo)""#;
     let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-c", script, "sh", SDT_TRACE, "script", "--backend=perf"]);
     command
-        .args(["--mount", "sh", "-c", script, "sh", SDT_TRACE, "script", "-e", "work:end", "--"]);
-    command.arg(build(&scratch)).args(["end", "7"]).run().exits(0).says("arg1=7");
+        .args(["-e", "work:end", "--"])
+        .arg(build(&scratch))
+        .args(["end", "7"])
+        .run()
+        .exits(0)
+        .says("arg1=7");
 }
 
 pub(crate) fn doctor_measures_every_back_end() {
     let report = sdt_trace("doctor --format json").run().exits(0).json();
-    assert_eq!(report["auto"], "perf");
+    assert_eq!(report["auto"], "jump");
     for (backend, name) in
         report["backends"].as_array().unwrap().iter().zip(["perf", "ptrace", "jump"])
     {

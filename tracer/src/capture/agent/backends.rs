@@ -85,7 +85,8 @@ impl CaptureBackend for JumpBackend {
 
     fn prepare<'a>(&self, plan: &'a Plan, _target: &Target) -> Result<Box<dyn Session + 'a>> {
         check(plan, "jump")?;
-        Ok(Box::new(AgentSession { plan, rings: Some(Arc::new(rings(plan.buffer, plan.stack)?)) }))
+        let rings = rings(plan.buffer.or(plan.extras.ring_size), plan.stack)?;
+        Ok(Box::new(AgentSession { plan, rings: Some(Arc::new(rings)) }))
     }
 }
 

@@ -12,7 +12,7 @@ use super::transcript::Transcript;
 use crate::analysis::bench::{Pairing, shuffled};
 use crate::analysis::delay::{Delay, KILLED_IN_SPAN, Line, Options};
 use crate::analysis::metric::RowMetrics;
-use crate::capture::{Backend, Capture, Extras, Launch};
+use crate::capture::{Backend, Capture, Extras, Launch, prefer_perf};
 use crate::cli::source::{ignored_stop_signals, stop_flag};
 use crate::error::{During, Error, Result};
 use crate::event::{Context, Event, Quality, Sink, Status};
@@ -47,6 +47,8 @@ pub(super) struct Runner<'a> {
     random: fastrand::Rng,
     /// Whether to print warnings. Only the first round does, since later ones would repeat them.
     warns: bool,
+    /// Whether `auto` tries perf first.
+    pub(super) is_perf_first: bool,
 }
 
 impl<'a> Runner<'a> {
@@ -54,7 +56,8 @@ impl<'a> Runner<'a> {
         let ignored = ignored_stop_signals();
         let stop = stop_flag(&ignored)?;
         let random = fastrand::Rng::new();
-        Ok(Self { args, options, style: row_style(options), ignored, stop, random, warns: true })
+        let style = row_style(options);
+        Ok(Self { args, options, style, ignored, stop, random, warns: true, is_perf_first: false })
     }
 
     pub(super) fn is_interrupted(&self) -> bool {
@@ -130,14 +133,18 @@ impl<'a> Runner<'a> {
             // Trace signals, since a wrapper script's exit status can hide a crash.
             signals: true,
             skip_paths: true,
+            ring_size: Some(RING),
             ..Extras::default()
         };
         let mut capture = Capture::new(self.options.steps.steps.concat())
             .backend(backend)
             .extras(extras)
             .stop_when(Arc::clone(&self.stop));
-        if let Some(bytes) = self.args.buffer.or((backend == Backend::Jump).then_some(RING)) {
+        if let Some(bytes) = self.args.buffer {
             capture = capture.buffer(bytes);
+        }
+        if self.is_perf_first {
+            capture = prefer_perf(capture);
         }
         if self.warns {
             capture = capture.on_warning(progress::warn);

@@ -5,14 +5,11 @@ use super::args::Args;
 use super::progress::Progress;
 use super::runner::{Run, Runner};
 use crate::capture::{Backend, backend_named};
-use crate::error::{ErrorKind, Result};
+use crate::error::Result;
 
 /// Returns the back end for the rounds that count.
 pub(super) fn run(args: &Args, runner: &mut Runner<'_>, progress: &Progress) -> Result<Backend> {
     let mut backend = args.backend;
-    if backend == Backend::Auto && args.warmup == 0 && Backend::Jump.resolve().is_ok() {
-        backend = Backend::Jump;
-    }
     for done in 0..args.warmup {
         progress.show("warm-up", done, args.warmup);
         if done == 0 && backend == Backend::Auto {
@@ -24,19 +21,31 @@ pub(super) fn run(args: &Args, runner: &mut Runner<'_>, progress: &Progress) -> 
     Ok(backend)
 }
 
-/// Tries the jump back end first, even for root: it starts fastest and its hits cost least. If its
-/// runs are distorted or incomplete, tries perf.
+/// Takes what `auto` picks. If that differs between the commands, or hits turn out to stop their
+/// thread, takes perf where it serves them all.
 fn choose(runner: &mut Runner<'_>) -> Result<Backend> {
-    let fallback = match runner.round(Backend::Jump) {
-        Ok(runs) if runs.iter().flatten().all(Run::is_sound) => return Ok(Backend::Jump),
-        Ok(_) if Backend::Perf.resolve().is_err() => return Ok(Backend::Jump),
-        Ok(_) => Backend::Jump,
-        Err(error) if error.kind() == ErrorKind::Unavailable => Backend::Auto,
-        Err(error) => return Err(error),
-    };
-    // Ask for `auto`, not perf, because `auto` avoids perf where it could harm the program.
     let runs = runner.round(Backend::Auto)?.unwrap_or_default();
-    let used = |run: &Run| run.quality.backend.as_deref().and_then(backend_named);
-    let suits_perf = runs.iter().all(|run| run.is_sound() && used(run) == Some(Backend::Perf));
-    Ok(if suits_perf { Backend::Perf } else { fallback })
+    if all_sound_under(Backend::Jump, &runs) {
+        return Ok(Backend::Jump);
+    }
+    if runs.iter().all(|run| used(run) == Some(Backend::Perf)) {
+        return Ok(Backend::Perf);
+    }
+    if Backend::Perf.resolve().is_ok() {
+        // Ask for `auto`, not perf, because `auto` avoids perf where it could harm the program.
+        runner.is_perf_first = true;
+        if all_sound_under(Backend::Perf, &runner.round(Backend::Auto)?.unwrap_or_default()) {
+            return Ok(Backend::Perf);
+        }
+    }
+    let can_jump = runs.iter().any(|run| used(run) == Some(Backend::Jump));
+    Ok(if can_jump { Backend::Jump } else { Backend::Ptrace })
+}
+
+fn used(run: &Run) -> Option<Backend> {
+    run.quality.backend.as_deref().and_then(backend_named)
+}
+
+fn all_sound_under(backend: Backend, runs: &[Run]) -> bool {
+    runs.iter().all(|run| run.is_sound() && used(run) == Some(backend))
 }

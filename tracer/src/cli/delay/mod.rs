@@ -106,6 +106,7 @@ fn feed(args: &Args, options: &Options, printer: &mut Printer<'_>) -> Result<Con
         // Rules must know of a crash, and a wrapper script or `-p` hides the exit status.
         signals: !args.fail_if.is_empty(),
         switches: args.states || args.breakdown,
+        needs_switches: args.states,
         skip_paths: !shows_syscalls,
         stack_scope: if times_syscalls { StackScope::All } else { StackScope::NoSyscalls },
         ..args.unwind.extras(args.takes_stacks())

@@ -1,0 +1,135 @@
+//! The one policy by which `auto` picks a back end, and what it tells the user about its pick.
+
+use std::ffi::OsStr;
+use std::rc::Rc;
+
+use super::JumpSites;
+use super::backend::{self, BackendRef, Choice, Session};
+use super::extras::Unwind;
+use super::plan::{Plan, Probe};
+use super::registry::{Backend, Preference};
+use super::search::Files;
+use super::target::Target;
+use crate::elf::ElfFile;
+use crate::error::{Error, Result};
+use crate::event::Quality;
+use crate::spec::Class;
+use crate::sys::launch::Launch;
+
+/// A trap under jump costs about as much as this many hits under perf. We cannot know which sites
+/// will be hit most, so jump counts as the cheaper only if fewer than one in this many would trap.
+const SITES_PER_TRAP: usize = 15;
+
+/// The functions through which debuggers and tracers call ptrace, in C and in Go.
+const PTRACE_CALLS: [&str; 3] = ["ptrace", "syscall.PtraceAttach", "syscall.PtraceCont"];
+
+/// What `auto` must know besides the plan.
+pub(super) struct Circumstances {
+    /// Whether perf comes first whatever the plan, as it does for contracts and for attaching.
+    pub(super) is_perf_first: bool,
+    /// Why the command may fail under ptrace: see [`ptrace_conflict`].
+    pub(super) ptrace_conflict: Option<String>,
+}
+
+/// The back end for a run, ready to start.
+pub(super) struct Pick<'a> {
+    pub(super) backend: BackendRef,
+    pub(super) session: Box<dyn Session + 'a>,
+    pub(super) reasons: Reasons,
+}
+
+/// Why `auto` did not take a back end that it prefers.
+pub(super) struct Reasons(Vec<String>);
+
+impl Reasons {
+    /// Notes the reasons, once, if `quality` shows that the choice has cost the user something.
+    /// Jump costs nothing unless hits stopped their thread, which is known only after the run.
+    pub(super) fn note_if_costly(&mut self, plan: &Plan, quality: &mut Quality) {
+        let name = quality.backend.clone().unwrap_or_default();
+        let is_free = name == Backend::Jump.to_string()
+            && !quality.distorted
+            && quality.trapped.is_empty()
+            && !plan.extras.needs_switches;
+        if !is_free && !self.0.is_empty() {
+            let reasons = std::mem::take(&mut self.0).join("; and ");
+            quality.note(format!("used {name}, because {reasons}"));
+        }
+    }
+}
+
+/// Prepares the back end `wanted`. For `auto`, that is the one that gives the truest answer.
+pub(super) fn pick<'a>(
+    wanted: Backend,
+    circumstances: &Circumstances,
+    plan: &'a Plan,
+    target: &Target,
+) -> Result<Pick<'a>> {
+    let needs_perf = plan.extras.switches || !plan.tracepoints.is_empty();
+    let may_jump = wanted == Backend::Auto && !circumstances.is_perf_first && !needs_perf;
+    let mut against_jump = None;
+    if may_jump {
+        against_jump = circumstances.ptrace_conflict.clone().or_else(|| costly_traps(plan));
+    }
+    let order = if may_jump && against_jump.is_none() {
+        Preference::JumpFirst
+    } else {
+        Preference::PerfFirst
+    };
+    let Choice { backend, ready: session, passed_over } =
+        backend::choose(&wanted.candidates(order), plan, target)?;
+    let mut reasons: Vec<String> = passed_over.iter().map(Error::cause).map(String::from).collect();
+    if reasons.is_empty() {
+        reasons.extend(against_jump);
+    }
+    Ok(Pick { backend, session, reasons: Reasons(reasons) })
+}
+
+/// Says why the command may fail under ptrace. A process can have only one tracer, so it fails if
+/// it traces itself, as LeakSanitizer does, or its children, as a debugger does.
+pub(super) fn ptrace_conflict(files: &Files, launch: &Launch) -> Option<String> {
+    let options = ["ASAN_OPTIONS", "LSAN_OPTIONS"].into_iter().filter_map(|it| launch.variable(it));
+    let mut texts = options.chain(launch.argv.iter().map(OsStr::new));
+    let checks_leaks = !texts.any(|text| text.to_string_lossy().contains("detect_leaks=0"));
+    for file in files.files.iter().filter(|file| !file.is_c_runtime()) {
+        let path = file.path().display();
+        if file.has_symbol("__lsan_do_leak_check") {
+            if checks_leaks {
+                return Some(format!(
+                    "{path} has LeakSanitizer, which fails under jump and ptrace unless \
+                     LSAN_OPTIONS=detect_leaks=0 is set"
+                ));
+            }
+        } else if is_program(file) && file.uses(&PTRACE_CALLS).is_some() {
+            return Some(format!("{path} can call ptrace, which may fail under jump and ptrace"));
+        }
+    }
+    None
+}
+
+/// Libraries do not count as users of ptrace: many programs link libdw, and never trace anything.
+fn is_program(file: &ElfFile) -> bool {
+    file.interpreter().is_some() || file.stands_alone()
+}
+
+/// Names a site that cannot jump, if there are enough of those to make perf the better choice.
+fn costly_traps(plan: &Plan) -> Option<String> {
+    // perf loses most hits when it copies stacks, and it is unsafe for returns.
+    if (plan.stack && plan.extras.unwind == Unwind::Tables) || plan.wants_returns() {
+        return None;
+    }
+    let mut traps: Vec<(&Probe, &str)> = Vec::new();
+    for probes in plan.probes.chunk_by(|one, other| Rc::ptr_eq(&one.file, &other.file)) {
+        let sites = JumpSites::of(&probes[0].file);
+        for probe in probes {
+            if probe.class != Class::Marker {
+                traps.push((probe, "it is a function"));
+            } else if let Err(why) = sites.window(probe.address) {
+                traps.push((probe, why));
+            }
+        }
+    }
+    let (probe, why) = traps.first()?;
+    let path = probe.file.path().display();
+    (traps.len() * SITES_PER_TRAP >= plan.probes.len())
+        .then(|| format!("{} at {} in {path} cannot jump: {why}", probe.kind.name, probe.address))
+}
