@@ -2,7 +2,10 @@
 
 use super::operand::Operand;
 
-#[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "every nop has room for a branch"))]
+#[cfg_attr(
+    target_arch = "aarch64",
+    expect(dead_code, reason = "the provider matters only where code moves")
+)]
 pub(crate) struct MarkerSite<'a> {
     /// The site's link-time address.
     pub(crate) address: u64,

@@ -9,7 +9,6 @@ pub(crate) struct RingLayout {
     #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "the table holds only rings"))]
     pub(crate) magic: (i32, u32),
     /// The offset of eight words of scratch space for the trampoline.
-    #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "its frame is on the stack"))]
     pub(crate) frame: i32,
     /// The offsets of `head`, `tail` and `size`, which are 32-bit counts of words.
     pub(crate) head: i32,

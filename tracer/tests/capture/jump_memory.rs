@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use sdt_test_support::{IS_X86_64, Ran, Run, Scratch};
+use sdt_test_support::{Ran, Run, Scratch};
 use serde_json::Value as Json;
 
 use crate::common::*;
@@ -98,12 +98,8 @@ pub(crate) fn the_first_mapping_stays_the_programs() {
     }
 }
 
-/// aarch64 has no way to save a register without the stack.
 pub(crate) fn a_hit_leaves_the_stack_alone() {
-    let (bytes, hits) = growth(JUMPS_ONLY, &["stack"]);
-    let limit = if IS_X86_64 { 0 } else { 80 };
-    assert!(bytes <= limit, "{bytes} more bytes were written");
-    assert_eq!(hits, 2);
+    assert_eq!(growth(JUMPS_ONLY, &["stack"]), (0, 2));
 }
 
 pub(crate) fn a_thread_with_no_ring_raises_no_fault() {

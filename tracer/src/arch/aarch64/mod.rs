@@ -15,6 +15,8 @@ pub(crate) mod canary;
 pub(crate) mod code;
 #[cfg(all(traceable, target_arch = "aarch64"))]
 pub(crate) mod jump;
+#[cfg(any(test, all(traceable, target_arch = "aarch64")))]
+mod liveness;
 #[cfg(all(traceable, target_arch = "aarch64"))]
 pub(crate) mod ptrace;
 #[cfg(all(traceable, target_arch = "aarch64"))]

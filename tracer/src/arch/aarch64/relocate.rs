@@ -2,6 +2,7 @@
 
 use super::code::{Emulated, first_word};
 use super::instruction::{Instruction, LENGTH, decode};
+use super::liveness::IP0;
 
 /// The most bytes that [`relocate`] gives.
 pub(crate) const MAX_SIZE: u64 = 32;
@@ -38,25 +39,23 @@ pub(crate) fn relocate(code: &[u8], address: u64, slot: u64) -> Option<Vec<u8>> 
     Some(copy)
 }
 
-/// Rewrites a literal load to use a scratch register, loaded from the last word of the copy.
+/// Rewrites a literal load to take its address from the last word of the copy. A vector load needs
+/// x16 for that. It is dead here, since only a function's entry or a return address gets a copy.
 fn load_literal(word: u32) -> Vec<u32> {
     let target = word & 31;
     let is_vector = word >> 26 & 1 == 1;
     let load: u32 = match (is_vector, word >> 30) {
-        (false, 0) => 0xb940_0000,       // ldr wN
-        (false, 1) => 0xf940_0000,       // ldr xN
-        (false, 2) => 0xb980_0000,       // ldrsw
-        (false, _) => return Vec::new(), // prfm
-        (true, 0) => 0xbd40_0000,        // ldr sN
-        (true, 1) => 0xfd40_0000,        // ldr dN
-        (true, _) => 0x3dc0_0000,        // ldr qN
+        (false, _) if target == 31 => return Vec::new(), // a load of the zero register
+        (false, 0) => 0xb940_0000,                       // ldr wN
+        (false, 1) => 0xf940_0000,                       // ldr xN
+        (false, 2) => 0xb980_0000,                       // ldrsw
+        (false, _) => return Vec::new(),                 // prfm
+        (true, 0) => 0xbd40_0000,                        // ldr sN
+        (true, 1) => 0xfd40_0000,                        // ldr dN
+        (true, _) => 0x3dc0_0000,                        // ldr qN
     };
-    let base: u32 = if target == 16 { 17 } else { 16 };
-    let words_to_address = (MAX_SIZE as u32 - 8) / 4 - 1;
-    vec![
-        0xf81e_0fe0 | base,                         // str BASE, [sp, -32]!
-        0x5800_0000 | words_to_address << 5 | base, // ldr BASE, ADDRESS
-        load | base << 5 | target,
-        0xf842_07e0 | base, // ldr BASE, [sp], 32
-    ]
+    let base: u32 = if is_vector { IP0 } else { target };
+    let words_to_address = (MAX_SIZE as u32 - 8) / 4;
+    let load_address: u32 = 0x5800_0000 | words_to_address << 5 | base;
+    vec![load_address, load | base << 5 | target]
 }

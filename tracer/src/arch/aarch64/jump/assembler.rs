@@ -2,9 +2,8 @@
 
 use crate::arch::aarch64::instruction::LENGTH;
 
-/// As a base, and in [`Assembler::add_constant`], register 31 is the stack pointer.
-pub(super) const STACK: u32 = 31;
-/// In other operands, register 31 reads as zero and ignores writes.
+/// Register 31 reads as zero and ignores writes. As a base, and in [`Assembler::add_constant`], it
+/// is the stack pointer instead.
 pub(super) const ZERO: u32 = 31;
 
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +16,7 @@ pub(super) enum Operation {
     Subtract = 0x4b,
     And = 0x0a,
     Or = 0x2a,
+    Xor = 0x4a,
     /// A subtraction that sets the flags.
     Compare = 0x6b,
     /// An `and` that sets the flags.

@@ -2,13 +2,13 @@
 
 pub(super) mod stack;
 
-use super::assembler::Operation::{Add, And, Compare, Or, Subtract, Test};
-use super::assembler::{Assembler, If, Label, STACK, SystemRegister, ZERO};
-use super::key_table::{ENTRY_SIZE, HASH_BITS, HASH_FACTOR};
-use super::trampoline::{FLAGS_SLOT, FRAME_SIZE, SCRATCH, Trampoline};
+use super::assembler::Operation::{Add, And, Compare, Or, Subtract, Test, Xor};
+use super::assembler::{Assembler, If, Label, SystemRegister, ZERO};
+use super::key_table::{ENTRY_SIZE, HASH_BITS, HASH_FACTOR, INDEX_BITS, KEY_BITS};
+use super::trampoline::{FLAGS_SLOT, SCRATCH, SLOT, Trampoline};
 use super::window::Window;
 use crate::arch::aarch64::code::TRAP;
-use crate::arch::aarch64::register::SP;
+use crate::arch::aarch64::liveness::IP1;
 use crate::arch::aarch64::relocate::branch;
 use crate::arch::operand::{Anchor, IndexWidth, Memory, Operand, Register};
 use crate::arch::trampoline::RingLayout;
@@ -20,16 +20,14 @@ pub(crate) struct OutOfReach;
 pub(crate) type AsmResult<T = ()> = Result<T, OutOfReach>;
 
 const VALUE: u32 = 0;
-const TEMPORARY: u32 = 1;
+const TEMPORARY: u32 = IP1;
 const SOURCE: u32 = 2;
 /// `START` is the register that points to the record's start, and `END` to its current end.
 const START: u32 = 3;
 const END: u32 = 4;
-/// The register that points to the state of the thread's ring.
-const SLOT: u32 = 5;
 /// The register that points to the header word of the argument being copied.
-const FORM: u32 = 6;
-const SPARE: u32 = 7;
+const FORM: u32 = 5;
+const SPARE: u32 = 1;
 
 pub(crate) struct Builder<'a> {
     asm: Assembler,
@@ -37,7 +35,6 @@ pub(crate) struct Builder<'a> {
     /// What the loader added to the addresses of the site's file.
     bias: u64,
     window: &'a Window,
-    saved: Label,
     body: Label,
     done: Label,
     back: Label,
@@ -50,54 +47,68 @@ impl<'a> Builder<'a> {
     /// Starts a trampoline, which first saves the registers that its steps use.
     pub(crate) fn new(ring: &'a RingLayout, window: &'a Window, bias: u64) -> AsmResult<Self> {
         let mut asm = Assembler::default();
-        let [saved, body, done, back, full, bail, trap] = std::array::from_fn(|_| asm.label());
-        let mut builder =
-            Self { asm, ring, bias, window, saved, body, done, back, full, bail, trap };
-        builder.save();
+        let [body, done, back, full, bail, trap] = std::array::from_fn(|_| asm.label());
+        let mut builder = Self { asm, ring, bias, window, body, done, back, full, bail, trap };
         builder.find_slot();
+        builder.save();
         Ok(builder)
     }
 
+    /// The offset from `SLOT` of the frame's byte `offset`.
+    fn in_frame(&self, offset: u32) -> u32 {
+        self.ring.frame.cast_unsigned() + offset
+    }
+
     fn save(&mut self) {
-        let asm = &mut self.asm;
-        asm.add_constant(STACK, STACK, -FRAME_SIZE.cast_signed());
         for first in (0..SCRATCH).step_by(2) {
-            asm.store_pair(first, STACK, 8 * first);
+            self.asm.store_pair(first, SLOT, self.in_frame(8 * first));
         }
-        asm.place(self.saved);
-        asm.read_system(VALUE, SystemRegister::Flags);
-        asm.store(VALUE, STACK, FLAGS_SLOT, 8);
-        asm.place(self.body);
+        self.asm.read_system(TEMPORARY, SystemRegister::Flags);
+        self.asm.store(TEMPORARY, SLOT, self.in_frame(FLAGS_SLOT), 8);
+        self.asm.place(self.body);
     }
 
     fn restore(&mut self) {
-        let asm = &mut self.asm;
-        asm.load(VALUE, STACK, FLAGS_SLOT, 8);
-        asm.write_system(SystemRegister::Flags, VALUE);
+        self.asm.load(TEMPORARY, SLOT, self.in_frame(FLAGS_SLOT), 8);
+        self.asm.write_system(SystemRegister::Flags, TEMPORARY);
         for first in (0..SCRATCH).step_by(2) {
-            asm.load_pair(first, STACK, 8 * first);
+            self.asm.load_pair(first, SLOT, self.in_frame(8 * first));
         }
-        asm.add_constant(STACK, STACK, FRAME_SIZE.cast_signed());
     }
 
-    /// Looks the thread's ring up in the key table (`key_table.rs`), or bails out if it is absent.
+    /// Looks the thread's ring up in the key table (`key_table.rs`), or traps if it is absent.
+    /// Nothing is saved yet, so this changes only x16 and x17, and leaves the flags alone.
     fn find_slot(&mut self) {
+        const INDEX: u32 = SLOT;
         let asm = &mut self.asm;
-        asm.read_system(VALUE, SystemRegister::ThreadPointer);
+        let found = asm.label();
+        asm.read_system(INDEX, SystemRegister::ThreadPointer);
+        asm.extract(INDEX, INDEX, 0..KEY_BITS, false);
         asm.set(TEMPORARY, HASH_FACTOR);
-        asm.multiply([TEMPORARY, TEMPORARY, VALUE]);
-        asm.extract(TEMPORARY, TEMPORARY, u64::BITS - HASH_BITS..u64::BITS, false);
-        asm.set(SOURCE, self.ring.key_table);
-        asm.operate(Add, [SOURCE, SOURCE, TEMPORARY], ENTRY_SIZE.ilog2());
+        asm.multiply([INDEX, INDEX, TEMPORARY]);
+        asm.extract(INDEX, INDEX, u64::BITS - HASH_BITS..u64::BITS, false);
+
         let next_entry = asm.here();
-        // This loads the entry's key into `END`, and its slot into `SLOT`, the next register.
-        asm.load_pair(END, SOURCE, 0);
-        asm.add_constant(SOURCE, SOURCE, ENTRY_SIZE as i32);
-        asm.branch(If::IsZero(END), self.bail);
-        asm.operate(Compare, [ZERO, END, VALUE], 0);
-        asm.branch(If::NotEqual, next_entry);
-        // Bail out if the entry was removed, which leaves its slot null.
-        asm.branch(If::IsZero(SLOT), self.bail);
+        asm.set(TEMPORARY, self.ring.key_table);
+        asm.operate(Add, [TEMPORARY, TEMPORARY, INDEX], ENTRY_SIZE.ilog2());
+        asm.load(TEMPORARY, TEMPORARY, 0, 8);
+        asm.branch(If::IsZero(TEMPORARY), self.trap);
+        // Pack the entry's key and the index together, to free a register for the thread pointer.
+        asm.operate(Or, [TEMPORARY, INDEX, TEMPORARY], INDEX_BITS);
+        asm.read_system(INDEX, SystemRegister::ThreadPointer);
+        asm.operate(Xor, [TEMPORARY, TEMPORARY, INDEX], INDEX_BITS);
+        asm.extract(INDEX, TEMPORARY, 0..INDEX_BITS, false);
+        asm.extract(TEMPORARY, TEMPORARY, INDEX_BITS..u64::BITS, false);
+        asm.branch(If::IsZero(TEMPORARY), found);
+        asm.add_constant(INDEX, INDEX, 1);
+        asm.branch(If::Always, next_entry);
+
+        asm.place(found);
+        asm.set(TEMPORARY, self.ring.key_table);
+        asm.operate(Add, [TEMPORARY, TEMPORARY, INDEX], ENTRY_SIZE.ilog2());
+        asm.load(SLOT, TEMPORARY, 8, 8);
+        // The slot is null while the thread has no ring.
+        asm.branch(If::IsZero(SLOT), self.trap);
     }
 
     /// Starts a record of at most `max_words`. Its arguments go after its first two words.
@@ -144,8 +155,7 @@ impl<'a> Builder<'a> {
     /// Copies the program's value of `register` to `to`.
     fn original(&mut self, to: u32, register: Register) {
         match u32::from(register.0) {
-            number @ ..SCRATCH => self.asm.load(to, STACK, 8 * number, 8),
-            _ if register == SP => self.asm.add_constant(to, STACK, FRAME_SIZE.cast_signed()),
+            number @ ..SCRATCH => self.asm.load(to, SLOT, self.in_frame(8 * number), 8),
             number => self.asm.add_constant(to, number, 0),
         }
     }
@@ -383,9 +393,9 @@ impl<'a> Builder<'a> {
     }
 
     /// An upper bound on the size of the assembled code. It allows for padding, and for three more
-    /// instructions to load the key table's final address.
+    /// instructions at each of the two places that load the key table's final address.
     pub(crate) fn max_size(&self) -> u64 {
-        self.asm.size() + 32
+        self.asm.size() + 48
     }
 
     /// Assembles the trampoline to run at address `entry`.
@@ -393,13 +403,13 @@ impl<'a> Builder<'a> {
         let address = |label: Label| entry + self.asm.offset(label);
         let trampoline = Trampoline {
             entry,
-            saved: address(self.saved),
             body: address(self.body),
             done: address(self.done),
             back: address(self.back),
             resume_at: self.window.end.wrapping_add(self.bias),
             bail: address(self.bail),
             trap: address(self.trap),
+            frame: self.ring.frame,
         };
         let mut words = self.asm.finish();
         words[self.asm.offset(self.back) as usize / 4] =

@@ -13,7 +13,17 @@ pub(crate) const EMPTY: u64 = 0;
 pub(crate) const REMOVED: u64 = 1;
 
 pub(super) const HASH_BITS: u32 = 12;
+/// How many bits an entry's index takes.
+pub(super) const INDEX_BITS: u32 = HASH_BITS + 1;
+/// How many low bits of a thread pointer make its key. A trampoline has only two registers for its
+/// search, so it keeps the index in the bits that are left.
+pub(super) const KEY_BITS: u32 = u64::BITS - INDEX_BITS;
 pub(super) const HASH_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// The key of a thread pointer. Threads whose pointers have the same key count as sharing one.
+pub(crate) fn key(pointer: u64) -> u64 {
+    pointer & ((1 << KEY_BITS) - 1)
+}
 
 /// The addresses of the entries that a search for `key` may visit. The last entry stays empty.
 pub(crate) fn entries(table: u64, key: u64) -> impl Iterator<Item = u64> {

@@ -1,42 +1,43 @@
 //! An assembled trampoline, and how to take a stopped thread out of one.
 //!
 //! ```text
-//! entry    lower the stack pointer; save registers
-//! saved    save the flags
-//! body     find the ring; write a record; commit it with one store
-//! done     restore flags, registers and the stack pointer
+//! entry    find the ring, with x16 and x17; save registers and flags in its frame
+//! body     check for room; write a record; commit it with one store
+//! done     restore flags and registers
 //! back     branch back
 //! full     note that the ring had no room
 //! bail     restore as in `done`, with nothing committed
 //! trap     brk, at which the agent takes the hit
 //! ```
 //!
-//! Registers are saved on the stack. A store needs its address in a register, and at entry the
-//! stack pointer is the only register known to hold a valid address.
+//! Nothing is written on the stack, which may have no room. x16 and x17 are not restored: a site
+//! gets a jump only where `liveness.rs` shows them to be dead. No signal handler reuses the frame,
+//! because the agent takes a thread out before a signal is delivered.
 
-use crate::arch::aarch64::register::SP;
+use crate::arch::aarch64::liveness::IP0;
 use crate::arch::aarch64::registers::Registers;
 use crate::arch::trampoline::Position;
 
-/// The number of scratch registers, from x0 up. They are saved at the start of the frame.
-pub(super) const SCRATCH: u32 = 8;
+/// The number of registers, from x0 up, that are saved at the start of the frame.
+pub(super) const SCRATCH: u32 = 6;
 /// The offset of NZCV in the frame.
 pub(super) const FLAGS_SLOT: u32 = 8 * SCRATCH;
-/// How far a trampoline lowers the stack pointer, which must stay a multiple of 16. The last
-/// word is left alone, since Go keeps one below the stack pointer.
-pub(super) const FRAME_SIZE: u32 = FLAGS_SLOT + 16;
+/// The register that points to the state of the thread's ring. It must not change from `body` on,
+/// since [`Trampoline::unwind`] finds the frame by it.
+pub(super) const SLOT: u32 = IP0;
 
 /// The addresses of a trampoline's parts.
 #[derive(Debug)]
 pub(crate) struct Trampoline {
     pub(super) entry: u64,
-    pub(super) saved: u64,
     pub(super) body: u64,
     pub(super) done: u64,
     pub(super) back: u64,
     pub(super) resume_at: u64,
     pub(super) bail: u64,
     pub(super) trap: u64,
+    /// The offset of the frame in the ring's state.
+    pub(super) frame: i32,
 }
 
 impl Trampoline {
@@ -72,21 +73,18 @@ impl Trampoline {
     ) -> Option<()> {
         const NZCV: u64 = 0xf << 28;
         let pc = registers.pc();
-        if [self.entry, self.back, self.trap].contains(&pc) {
+        if !(self.body..self.trap).contains(&pc) || pc == self.back {
             return Some(());
         }
-        if pc >= self.saved {
-            let mut frame = [[0; 8]; SCRATCH as usize + 1];
-            if !read(registers.stack_pointer(), frame.as_flattened_mut()) {
-                return None;
-            }
-            let [scratch @ .., flags] = frame.map(u64::from_le_bytes);
-            registers.all.general[..scratch.len()].copy_from_slice(&scratch);
-            if pc >= self.body {
-                registers.all.pstate = registers.all.pstate & !NZCV | flags & NZCV;
-            }
+        let all = &mut registers.all;
+        let address = all.general[SLOT as usize].wrapping_add_signed(self.frame.into());
+        let mut frame = [[0; 8]; SCRATCH as usize + 1];
+        if !read(address, frame.as_flattened_mut()) {
+            return None;
         }
-        registers.all.general[usize::from(SP.0)] += u64::from(FRAME_SIZE);
+        let [scratch @ .., flags] = frame.map(u64::from_le_bytes);
+        all.general[..scratch.len()].copy_from_slice(&scratch);
+        all.pstate = all.pstate & !NZCV | flags & NZCV;
         Some(())
     }
 

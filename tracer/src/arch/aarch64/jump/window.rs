@@ -3,10 +3,13 @@
 use std::ops::Range;
 
 use foldhash::HashMap;
+use object::{Object, ObjectSection};
 
 use crate::arch::aarch64::instruction::LENGTH;
+use crate::arch::aarch64::liveness::{self, IN_USE, IP0, IP1};
 use crate::arch::aarch64::relocate::branch;
 use crate::arch::marker::MarkerSite;
+use crate::arch::operand::{Operand, Register};
 
 /// The length of a `b` instruction.
 pub(crate) const JUMP_LENGTH: usize = LENGTH as usize;
@@ -36,7 +39,7 @@ impl Window {
 
 /// The window of each of `sites`.
 pub(crate) fn windows(
-    _file: &object::File<'_>,
+    file: &object::File<'_>,
     sites: &[MarkerSite<'_>],
 ) -> HashMap<u64, Result<Window, &'static str>> {
     let window = |site: u64| Window {
@@ -46,7 +49,33 @@ pub(crate) fn windows(
         boundaries: [],
         is_call: false,
     };
-    sites.iter().map(|site| (site.address, Ok(window(site.address)))).collect()
+    let checked = |site: &MarkerSite<'_>| check_scratch(file, site).map(|()| window(site.address));
+    sites.iter().map(|site| (site.address, checked(site))).collect()
+}
+
+/// Checks that a trampoline may overwrite x16 and x17 at `site`.
+fn check_scratch(file: &object::File<'_>, site: &MarkerSite<'_>) -> Result<(), &'static str> {
+    if site.operands.iter().any(|operand| reads_scratch(operand)) {
+        return Err(IN_USE);
+    }
+    let section = file.sections().find(|it| {
+        it.kind() == object::SectionKind::Text
+            && site.address.wrapping_sub(it.address()) < it.size()
+    });
+    let section = section.ok_or(IN_USE)?;
+    liveness::check(section.data().map_err(|_| IN_USE)?, section.address(), site.address + LENGTH)
+}
+
+fn reads_scratch(operand: &Operand) -> bool {
+    let is_scratch = |register: Register| matches!(u32::from(register.0), IP0 | IP1);
+    match operand {
+        Operand::Register(register) => is_scratch(*register),
+        Operand::Memory(memory) => {
+            memory.base.is_some_and(is_scratch)
+                || memory.index.is_some_and(|index| is_scratch(index.register))
+        }
+        _ => false,
+    }
 }
 
 /// The address ranges that nothing may jump into. Empty, as a branch covers one instruction.

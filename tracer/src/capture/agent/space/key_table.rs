@@ -45,12 +45,13 @@ impl Keys {
         self.search(pointer, memory).find(is_it).map(|(entry, _)| entry)
     }
 
-    /// Removes `pointer` from the table, and returns whether it was there.
+    /// Takes the ring away from `pointer`, and returns whether it had one. While a thread has that
+    /// pointer, its entry is not freed: a trampoline that has matched the key may yet read the slot.
     fn remove(&self, pointer: u64, memory: &Memory) -> bool {
-        let entry = self.find(pointer, memory);
-        entry.is_some_and(|entry| {
-            memory.poke(entry, [REMOVED, 0].map(u64::to_ne_bytes).as_flattened())
-        })
+        let Some(entry) = self.find(pointer, memory) else { return false };
+        let had_ring = memory.word(entry + 8).is_some_and(|slot| slot != 0);
+        let key = if self.pointers.values().any(|&it| it == pointer) { pointer } else { REMOVED };
+        memory.poke(entry, [key, 0].map(u64::to_ne_bytes).as_flattened()) && had_ring
     }
 
     /// The thread's pointer, if no other thread has it.
@@ -84,7 +85,7 @@ impl Keys {
     }
 
     pub(crate) fn reset(&mut self, tracee: Tracee, memory: &Memory) {
-        if let Some(pointer) = arch::ptrace::thread_pointer(tracee.0) {
+        if let Some(pointer) = thread_pointer(tracee) {
             self.pointers.insert(tracee, pointer);
             self.remove(pointer, memory);
         }
@@ -92,7 +93,7 @@ impl Keys {
 
     /// Whether the thread changed its thread pointer, so that two threads may have shared a ring.
     pub(crate) fn was_lent(&mut self, tracee: Tracee, memory: &Memory) -> bool {
-        let Some(now) = arch::ptrace::thread_pointer(tracee.0) else { return false };
+        let Some(now) = thread_pointer(tracee) else { return false };
         let before = self.pointers.insert(tracee, now);
         if before == Some(now) {
             return false;
@@ -107,4 +108,9 @@ impl Keys {
             self.remove(pointer, memory);
         }
     }
+}
+
+/// The bits of a thread's pointer that trampolines compare.
+fn thread_pointer(tracee: Tracee) -> Option<u64> {
+    arch::ptrace::thread_pointer(tracee.0).map(key_table::key)
 }

@@ -9,7 +9,7 @@ use crate::arch::trampoline::STACK_LINE;
 
 /// How many words [`Builder::put_frame`] writes.
 pub(crate) const FRAME_WORDS: usize = 4;
-/// There is no red zone. The words below the stack pointer hold the trampoline's own frame.
+/// There is no red zone.
 pub(crate) const SENT_BELOW_STACK_POINTER: u64 = 0;
 
 const LINE: u32 = STACK_LINE as u32;
