@@ -18,6 +18,8 @@ mod operand;
 #[cfg(not(traceable))]
 mod other;
 #[cfg(traceable)]
+mod search;
+#[cfg(traceable)]
 mod trampoline;
 pub(crate) mod unwind;
 #[cfg(traceable)]

@@ -6,12 +6,12 @@ use std::io;
 use std::num::NonZero;
 use std::ptr::NonNull;
 
-use nix::sys::mman::{MapFlags, ProtFlags, mmap};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
 use super::memory::page_size;
 use crate::arch;
 
-/// A private, executable mapping of a whole file. It is never unmapped.
+/// A private, executable mapping of a whole file.
 pub(crate) struct CodeMapping {
     start: NonNull<c_void>,
     length: usize,
@@ -44,6 +44,13 @@ impl CodeMapping {
         // SAFETY: the bytes lie within the mapping, which is readable.
         (offset.checked_add(N)? <= self.length)
             .then(|| unsafe { self.start.byte_add(offset).cast::<[u8; N]>().read_volatile() })
+    }
+}
+
+impl Drop for CodeMapping {
+    fn drop(&mut self) {
+        // SAFETY: the range is this mapping, to which no reference exists.
+        let _ = unsafe { munmap(self.start, self.length) };
     }
 }
 

@@ -205,6 +205,17 @@ impl Tracee {
         (address != 0).then_some(address)
     }
 
+    /// Whether the kernel can tell [`Self::rseq_area`]. The thread must be stopped.
+    pub(crate) fn shows_rseq(self) -> bool {
+        // SAFETY: the request writes at most the size that we pass, which is 0.
+        unsafe { self.request(GET_RSEQ_CONFIGURATION, 0, 0) != Err(Errno::EIO) }
+    }
+
+    /// Whether the thread is at PTRACE_EVENT_STOP: see [`Stop::Paused`] and [`Stop::Group`].
+    pub(crate) fn is_at_event_stop(self) -> bool {
+        self.signal_code().is_some_and(|code| code >> 8 == libc::PTRACE_EVENT_STOP)
+    }
+
     pub(crate) fn interrupt(self) {
         let _ = self.command(libc::PTRACE_INTERRUPT, 0);
     }

@@ -24,6 +24,10 @@ pub(crate) fn tests() -> Vec<Tests> {
         on_ptrace_engine!(root_traces_functions_under_a_filter_that_stays_in_force)
             .needs(Need::Perf),
         on_ptrace_engine!(attaching_loses_no_rseq_update).needs(Need::X86_64),
+        test!(attaching_loses_no_rseq_update_on_a_kernel_that_hides_them)
+            .needs(Need::X86_64)
+            .needs(Need::Jump),
+        on_ptrace_engine!(a_filter_counts_as_ours_only_if_both_inherited_it),
         on_backends!(a_bad_pointer_in_one_thread_leaves_another_its_handler),
         on_backends!(a_process_whose_main_thread_has_ended_is_disarmed),
         on_ptrace_engine!(the_agent_detaches_before_its_cpu_limit),
@@ -31,6 +35,7 @@ pub(crate) fn tests() -> Vec<Tests> {
     ];
     if !IS_X86_64 {
         tests.push(on_ptrace_engine!(an_injected_call_keeps_the_sve_registers));
+        tests.push(test!(a_site_that_uses_x16_or_x17_stays_a_trap).needs(Need::Jump));
     }
     tests
 }
@@ -118,6 +123,25 @@ fn attaching_loses_no_rseq_update(backend: &str) {
     assert_eq!(target.finish(), "fine\n");
 }
 
+fn attaching_loses_no_rseq_update_on_a_kernel_that_hides_them() {
+    let target = start("rseq");
+    let args = ["-e", "cap:tick", "--duration", "20ms", "-p", &target.pid];
+    for _ in 0..6 {
+        script_under(&[&HARM, "hide-rseq"], "jump", &args).0.exits(0);
+    }
+    assert_eq!(target.finish(), "fine\n");
+}
+
+/// The tracer has one filter. The command inherits it, and the other process has one of its own.
+fn a_filter_counts_as_ours_only_if_both_inherited_it(backend: &str) {
+    let trace = |args: &[&str]| script_under(&[&HARM, "hide-rseq"], backend, args);
+    let (_, hits) = clean(trace(&["-e", "fn:tick", "--", &HARM, "tick"]));
+    assert_eq!(hits.len(), 1);
+    let target = start("busy-under-filter");
+    trace(&["-e", "fn:tick", "--duration", "500ms", "-p", &target.pid]).0.exits(1).says("given up");
+    assert_eq!(target.finish(), "fine\n");
+}
+
 fn a_bad_pointer_in_one_thread_leaves_another_its_handler(backend: &str) {
     let (ran, hits) = clean(script(backend, &["-e", "cap:put(key: str)", "--", &HARM, "barrier"]));
     assert_eq!((&*ran.stdout, hits.len()), ("fine\n", 500));
@@ -155,4 +179,12 @@ fn an_injected_call_keeps_the_sve_registers(backend: &str) {
     Need::File("/proc/sys/abi/sve_default_vector_length").require();
     let (ran, hits) = clean(script(backend, &["-e", "cap:tick", "--", &HARM, "vectors"]));
     assert_eq!((&*ran.stdout, hits.len()), ("fine\n", 1));
+}
+
+fn a_site_that_uses_x16_or_x17_stays_a_trap() {
+    let args = ["-e", "cap:live, cap:argument", "--", &HARM, "scratch-registers"];
+    let (ran, hits) = clean(script("jump", &args));
+    assert_eq!(ran.says("x16 or x17").stdout, "fine\n");
+    let seen = hits.iter().map(|hit| (hit["args"]["arg1"].as_i64(), hit["trapped"].as_bool()));
+    assert_eq!(Vec::from_iter(seen), [(Some(42), Some(true)), (Some(43), Some(true))]);
 }

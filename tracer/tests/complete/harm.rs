@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 
 use nix::sys::signal::{SIGTERM, kill};
 use nix::unistd::Pid;
-use sdt_test_support::{IS_X86_64, Need, Run, Scratch, Tests, on_backends, test};
+use sdt_test_support::{IS_X86_64, Need, Run, Scratch, Tests, on_backends, on_ptrace_engine, test};
 
 use crate::{AS_NOBODY, Running, app, assert_exact, programs, script, seen, shell, wait_until};
 
@@ -20,6 +20,10 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(a_set_user_id_program_that_loses_its_privileges_gets_a_note).needs(Need::Root),
         test!(an_undumpable_child_can_fire_and_exec),
         test!(hooks_that_are_called_by_hand_do_no_harm),
+        test!(a_coarse_clock_gets_a_note).needs(Need::Perf),
+        test!(a_later_uprobe_on_our_breakpoint_is_a_gap).needs(Need::Perf).needs(Need::X86_64),
+        test!(a_program_that_uses_the_register_of_jumps_is_named).needs(Need::Jump),
+        on_ptrace_engine!(an_exec_that_we_could_not_check_before_gets_a_note),
         on_backends!(only_standard_output_may_close_quietly),
     ]
 }
@@ -203,4 +207,78 @@ fn an_undumpable_child_can_fire_and_exec() {
     );
     let ran = shell(&app(source, &[]), &line).run().says("fine").says("app:hit arg1=7");
     assert_eq!(ran.stdout.lines().count(), 2, "{ran:?}");
+}
+
+fn a_coarse_clock_gets_a_note() {
+    let scratch = programs();
+    let source = "#include <time.h>
+        int clock_getres(clockid_t clock, struct timespec *tick) {
+            *tick = (struct timespec){0, 4000000};
+            return 0;
+        }";
+    scratch.compile("gcc", scratch.write("coarse.c", source), &["-shared", "-fPIC"], "coarse.so");
+    let line = "LD_PRELOAD=$PWD/coarse.so sdt-trace script --backend perf -e app:hit -- ./app h";
+    shell(&scratch, line).run().exits(0).says("the clock ticks only every 4ms");
+}
+
+/// A uprobe that covers the target and its tracer stands in for a system-wide one.
+fn a_later_uprobe_on_our_breakpoint_is_a_gap() {
+    let source = r#"#include <linux/perf_event.h>
+        #include <stdio.h>
+        #include <sys/syscall.h>
+        #include <unistd.h>
+        extern char __executable_start[], site[];
+        static void fire(void) { asm volatile("site: " STAP_PROBE_ASM(app, hit, -4@$7)); }
+        static int number(const char *path, const char *format) {
+            char line[256];
+            int found = 0;
+            for (FILE *file = fopen(path, "r"); fgets(line, sizeof line, file);)
+                sscanf(line, format, &found);
+            return found;
+        }
+        int main(void) {
+            struct perf_event_attr attr = {.size = sizeof attr};
+            attr.type = number("/sys/bus/event_source/devices/uprobe/type", "%d");
+            attr.uprobe_path = (long)"/proc/self/exe";
+            attr.probe_offset = site - __executable_start;
+            fire();
+            int pids[] = {0, number("/proc/self/status", "TracerPid: %d")};
+            for (int at = 0; at < 2; at++)
+                if (syscall(SYS_perf_event_open, &attr, pids[at], -1, -1, 0) < 0) return 1;
+            fire();
+        }"#;
+    let ran = script(&app(source, &[]), "ptrace", "-e app:hit -- ./app");
+    assert_eq!(seen(&ran.exits(1).says("another tracer has set a uprobe on app:hit")), [7]);
+}
+
+fn a_program_that_uses_the_register_of_jumps_is_named() {
+    let source = r#"int main(void) {
+            long value = 0;
+            STAP_PROBE1(app, hit, 7);
+        #ifdef __x86_64__
+            asm volatile(".nops 5; rdgsbase %0" : "=r"(value));
+        #else
+            asm volatile("msr tpidr_el0, %0" : : "r"(__builtin_thread_pointer()));
+        #endif
+            return value != 0;
+        }"#;
+    let why = if IS_X86_64 { "app reads the GS base" } else { "app sets its own thread pointer" };
+    let scratch = app(source, &[]);
+    script(&scratch, "jump", "-e app:hit -- ./app").says(why);
+}
+
+fn an_exec_that_we_could_not_check_before_gets_a_note(backend: &str) {
+    let source = r#"#include <sys/syscall.h>
+        #include <unistd.h>
+        int main(int argc, char **argv) {
+            char *words[] = {"/bin/true", NULL};
+            STAP_PROBE1(app, hit, 7);
+            if (argc > 1) syscall(SYS_execve, words[0], words, NULL);
+            execve(words[0], words, NULL);
+        }"#;
+    let scratch = app(source, &[]);
+    let note = "without the C library's execve";
+    script(&scratch, backend, "-e app:hit -- ./app raw").exits(0).says(note);
+    let usual = script(&scratch, backend, "-e app:hit -- ./app").exits(0);
+    assert!(!usual.stderr.contains(note), "{usual:?}");
 }

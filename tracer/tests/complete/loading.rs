@@ -82,7 +82,10 @@ fn old_offsets_never_meet_the_bytes_of_an_overwritten_file(backend: &str) {
 fn touch_is_no_overwrite_and_hides_none(backend: &str) {
     // The pause lets the tracer see the broken lease before anything else happens.
     let touched = "./copy h; touch copy; sleep 0.2; ./copy hh; touch copy";
-    assert_exact(script(&programs(), backend, &format!("-e app:hit -- sh -c '{touched}'")), 3);
+    let ran = script(&programs(), backend, &format!("-e app:hit -- sh -c '{touched}'"));
+    let is_noted = ran.stderr.contains("copy for writing without waiting failed");
+    assert_eq!(is_noted, backend == "perf", "{ran:?}");
+    assert_exact(ran, 3);
     let line = format!("-e app:hit -- sh -c '{touched}; sleep 0.2; cp -p padded copy; ./copy h'");
     let ran = script(&programs(), backend, &line);
     assert_eq!(fired(&ran), [101, 101, 101, 102], "{ran:?}");

@@ -3,13 +3,15 @@
 use std::ffi::c_int;
 use std::fs;
 
-use super::instruction::LENGTH;
+use super::code::Emulated;
+use super::instruction::{Instruction, LENGTH, decode};
 use super::registers::{Registers, UserRegisters};
 
 const NT_ARM_TLS: c_int = 0x401;
 const NT_ARM_SYSTEM_CALL: c_int = 0x404;
 const NT_ARM_SVE: c_int = 0x405;
 const NT_ARM_SSVE: c_int = 0x40b;
+const NT_ARM_GCS: c_int = 0x410;
 
 /// Gets or sets a register set. Returns how many bytes of `value` the kernel used.
 ///
@@ -103,6 +105,16 @@ fn live_size(tid: u32, set: c_int) -> Option<usize> {
 /// Always false, because on aarch64 a call is never run from a copy.
 pub(crate) fn copy_breaks_shadow_stack(_tid: u32, _code: &[u8]) -> bool {
     false
+}
+
+/// Whether the instruction is a call, and the thread has a guarded control stack (GCS). An emulated
+/// call pushes nothing there, so the `ret` would fault.
+pub(crate) fn emulation_breaks_shadow_stack(tid: u32, Emulated(word): Emulated) -> bool {
+    const PR_SHADOW_STACK_ENABLE: u64 = 1;
+    // `struct user_gcs` starts with the features that are enabled.
+    let features = || get_word::<u64>(tid, NT_ARM_GCS).unwrap_or(0);
+    matches!(decode(word, 0), Instruction::Call { .. } | Instruction::CallRegister { .. })
+        && features() & PR_SHADOW_STACK_ENABLE != 0
 }
 
 /// `TPIDR_EL0`.

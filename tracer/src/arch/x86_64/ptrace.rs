@@ -4,6 +4,7 @@ use std::mem::MaybeUninit;
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 
+use super::code::Emulated;
 use super::registers::Registers;
 
 /// # Safety
@@ -62,6 +63,11 @@ pub(crate) fn copy_breaks_shadow_stack(tid: u32, code: &[u8]) -> bool {
     };
     Decoder::new(64, code, DecoderOptions::NONE).decode().mnemonic() == Mnemonic::Call
         && has_shadow_stack()
+}
+
+/// Always false, because on x86-64 a call is never emulated.
+pub(crate) fn emulation_breaks_shadow_stack(_tid: u32, _instruction: Emulated) -> bool {
+    false
 }
 
 /// Makes the kernel restart the wait that has just failed with EINTR, unless a handler runs.

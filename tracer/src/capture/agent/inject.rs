@@ -6,11 +6,11 @@
 //! | a signal handler would see our registers | every signal is blocked meanwhile, but for SIGSYS |
 //! | a SIGSYS that is forced while blocked resets its handler | it stays unblocked, and ours is dropped |
 //! | a thread that runs elsewhere loses its rseq section | it resumes at the section's abort handler, as after any preemption |
+//! | before Linux 5.13 we cannot see that section | we decline, if we interrupted the thread outside a system call |
 //! | on aarch64 a call clears the SVE registers | they are put back; in SME's streaming mode we decline |
 
 use std::ffi::{c_int, c_long};
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use log::debug;
 
@@ -18,8 +18,8 @@ use super::space::AddressSpace;
 use crate::arch::Registers;
 use crate::arch::code::SYSCALL;
 use crate::arch::ptrace::VectorState;
-use crate::sys::procfs;
 use crate::sys::ptrace::{Backlog, Stop, Tracee, signal_bit};
+use crate::sys::seccomp;
 
 /// Runs system calls in a thread, which must be stopped in user code with no signal to deliver.
 pub(super) struct Injector<'a> {
@@ -53,10 +53,7 @@ impl Injector<'_> {
     /// Whether the thread has no seccomp filter, or the same ones as we do, as in a container. Any
     /// other filter might kill the thread for an injected call.
     pub(super) fn is_allowed(&self) -> bool {
-        const KEYS: [&str; 2] = ["Seccomp:", "Seccomp_filters:"];
-        static OURS: LazyLock<[Option<String>; 2]> = LazyLock::new(|| procfs::status("self", KEYS));
-        let its = procfs::status(self.tracee, KEYS);
-        its[0].as_deref() == Some("0") || its == *OURS
+        seccomp::allows_our_calls(self.tracee.0)
     }
 
     /// Maps private anonymous memory, at `hint` if that is free.
@@ -135,6 +132,9 @@ impl Injector<'_> {
     fn save(&self) -> Option<Saved> {
         let tracee = self.tracee;
         let mut registers = tracee.registers()?;
+        if !tracee.shows_rseq() && self.may_be_in_rseq(registers.pc()) {
+            return None;
+        }
         if let Some(abort) = self.rseq_abort(registers.pc()) {
             registers.set_pc(abort);
         }
@@ -145,6 +145,15 @@ impl Injector<'_> {
             return None;
         }
         Some(Saved { tracee, registers, vectors, mask, is_seccomp_suspended })
+    }
+
+    /// Whether the thread was interrupted at an arbitrary place. A critical section holds no system
+    /// call, and could never finish if it held a trap.
+    fn may_be_in_rseq(&self, pc: u64) -> bool {
+        let is_syscall = |address: u64| self.space.memory.bytes(address) == Some(SYSCALL);
+        self.tracee.is_at_event_stop()
+            && !is_syscall(pc)
+            && !is_syscall(pc.wrapping_sub(SYSCALL.len() as u64))
     }
 
     /// The abort handler of the rseq critical section that `pc` is in, if it is in one.

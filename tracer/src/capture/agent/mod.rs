@@ -164,7 +164,10 @@ impl<'a> Agent<'a> {
     fn on_stop(&mut self, tracee: Tracee, stop: Stop) {
         debug!("thread {tracee} stopped: {stop:?}");
         if stop == Stop::Exec {
-            self.threads.on_exec(tracee);
+            let is_unverified = self.threads.on_exec(tracee);
+            if is_unverified && self.phase == Phase::Tracing {
+                self.reporter.out.note("a process started a program without the C library's execve, so we could not check that its probes had stayed in place");
+            }
             if self.phase == Phase::AtGate {
                 self.set_phase(Phase::Tracing);
             }

@@ -11,6 +11,7 @@ use super::output::Output;
 use super::patcher::Patcher;
 use super::report::{Reporter, syscall_kinds};
 use crate::arch;
+use crate::capture::jump::conflict;
 use crate::capture::plan::Plan;
 use crate::capture::shm::arena::Rings;
 use crate::capture::target::{Limits, Target};
@@ -48,6 +49,11 @@ pub(super) fn run(
     // The stream has been advanced to `time`. The agent has sent all of its events before `known`.
     let mut time = Nanos::now();
     let mut known = time;
+    if rings.is_some()
+        && let Some(why) = conflict::find(plan)
+    {
+        stream.quality().note(format!("{why}; --backend ptrace is safe"));
+    }
     let mut agent = Connection::start(plan, rings, target, stream)?;
     let socket = agent.process.data().try_clone()?;
     // The watchdog asks the agent to stop as `Helper::request_stop` does, from another thread.

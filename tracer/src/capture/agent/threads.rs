@@ -279,7 +279,9 @@ impl Threads {
     }
 
     /// Replaces the thread that called `exec`. It now has the id of its process.
-    pub(super) fn on_exec(&mut self, tracee: Tracee) {
+    /// Returns whether the old program had probes that we had no chance to verify.
+    pub(super) fn on_exec(&mut self, tracee: Tracee) -> bool {
+        let mut is_unverified = false;
         let mut thread = Thread::new(tracee, tracee.0, self.spaces.add(AddressSpace::new(tracee)));
         thread.state = ThreadState::Running;
         thread.loading = Loading::Starting;
@@ -289,10 +291,12 @@ impl Threads {
             thread.syscall = before.syscall;
             // The address space of a vfork child lives on in its parent.
             let space = &mut self.spaces[before.space];
+            is_unverified = space.is_lost_unverified(before.tracee);
             space.mappings.keys.forget(before.tracee, &space.memory);
             self.retire(&before);
         }
         self.insert(thread);
+        is_unverified
     }
 
     /// Removes the thread, and lets it end.

@@ -6,6 +6,7 @@
 //! trap ───────────────┴─▶ agent ────────────────────────────────────────────┘
 //! ```
 
+pub(super) mod conflict;
 pub(super) mod decode;
 pub(super) mod record;
 pub(super) mod rings;

@@ -3,6 +3,10 @@
 //! A uretprobe replaces the return address on the stack, which breaks unwinding. The kernel also
 //! mistakes a stack switch for a `longjmp`, and discards the real return address.
 
+use std::time::Duration;
+
+use nix::time::ClockId;
+
 use super::strings;
 use crate::arch::Operand;
 use crate::arch::abi::may_fault;
@@ -95,6 +99,17 @@ pub(super) fn of_returns(plan: &Plan) -> Option<String> {
         is_filtered.then(|| {
             format!("under perf on this kernel, {name} can crash a program with a seccomp filter")
         })
+    })
+}
+
+/// Returns a note if the clock is too coarse for the decoder to drop what perf writes twice.
+pub(super) fn of_clock() -> Option<String> {
+    let tick = Duration::from(ClockId::CLOCK_MONOTONIC.res().ok()?);
+    (tick >= Duration::from_micros(1)).then(|| {
+        format!(
+            "the clock ticks only every {tick:?}, so the few hits in a million that perf writes \
+             twice count twice; --backend ptrace is exact"
+        )
     })
 }
 

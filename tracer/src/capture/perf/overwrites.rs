@@ -42,6 +42,13 @@ impl<'a> Overwrites<'a> {
                 file.path().display()
             ));
         }
+        for file in self.files.iter().filter(|it| it.has_refused_a_writer) {
+            quality.note(format!(
+                "an attempt to open {} for writing without waiting failed, because it was armed; \
+                 `touch` ignores that",
+                file.elf.path().display()
+            ));
+        }
     }
 }
 
@@ -52,12 +59,15 @@ struct Watched<'a> {
     checksum: Option<Checksum>,
     /// The latest version of the file that is known to have the armed content.
     version: Version,
+    /// Whether the lease has made an `open` with O_NONBLOCK fail.
+    has_refused_a_writer: bool,
 }
 
 impl<'a> Watched<'a> {
     fn new(elf: &'a ElfFile) -> Self {
-        let mut watched =
-            Self { elf, lease: Lease::take(elf.path()), checksum: None, version: elf.version() };
+        let lease = Lease::take(elf.path());
+        let version = elf.version();
+        let mut watched = Self { elf, lease, checksum: None, version, has_refused_a_writer: false };
         if watched.lease.is_none() {
             watched.checksum = watched.checksum_at_path();
         }
@@ -81,7 +91,9 @@ impl<'a> Watched<'a> {
             }
         }
         // Compare checksums too, since a writer may slip in while the lease is being renewed.
-        !lease.renew() || Checksum::of(lease.file()) != self.checksum
+        let is_unchanged = lease.renew() && Checksum::of(lease.file()) == self.checksum;
+        self.has_refused_a_writer |= is_unchanged;
+        !is_unchanged
     }
 
     fn was_written(&mut self) -> bool {

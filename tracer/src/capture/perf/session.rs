@@ -95,6 +95,9 @@ impl Session for PerfSession<'_> {
         if let Some(signal) = &signal {
             hits.take_signals(&signal.format, plan.extras.signals);
         }
+        if let Some(note) = hazards::of_clock() {
+            stream.quality().note(note);
+        }
         stream.quality().has_switches = plan.extras.switches;
 
         let mut events: Vec<&Tracepoint> =

@@ -3,6 +3,7 @@
 mod assembler;
 mod builder;
 pub(crate) mod key_table;
+mod ring_register;
 mod trampoline;
 mod window;
 
@@ -11,6 +12,7 @@ pub(crate) use crate::arch::trampoline::{Position, RingLayout};
 pub(crate) use assembler::Label;
 pub(crate) use builder::stack::{FRAME_WORDS, SENT_BELOW_STACK_POINTER};
 pub(crate) use builder::{AsmResult, Builder};
+pub(crate) use ring_register::ring_register_conflict;
 pub(crate) use trampoline::Trampoline;
 pub(crate) use window::{JUMP_LENGTH, Window, accepted_windows, windows};
 

@@ -50,6 +50,8 @@ pub(super) struct AddressSpace {
     /// The regions with probes whose traps the patcher has not yet tried to replace with jumps.
     pub(super) unpatched: Vec<(Region, Rc<Object>)>,
     pub(super) mappings: Mappings,
+    /// The thread at whose stop [`Self::verify`] last ran.
+    verified_by: Option<Tracee>,
     is_disarmed: bool,
 }
 
@@ -66,6 +68,7 @@ impl AddressSpace {
             code: Vec::new(),
             unpatched: Vec::new(),
             mappings: Mappings::default(),
+            verified_by: None,
             is_disarmed: false,
         }
     }

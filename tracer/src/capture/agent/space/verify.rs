@@ -1,12 +1,16 @@
 //! Checks that an address space stayed fully armed, just before it exits, execs or is detached.
 
+use std::fs::File;
+
 use super::AddressSpace;
 use super::breakpoint::{Breakpoint, Image};
 use crate::arch::MIN_PAGE_SIZE as PAGE;
-use crate::capture::agent::objects::{Objects, Purpose};
+use crate::arch::code::{TRAP, UPROBE_TRAP};
+use crate::capture::agent::objects::{Object, Objects, Purpose};
 use crate::capture::agent::output::Output;
 use crate::capture::mapped;
 use crate::event::Topic;
+use crate::sys::code_mapping::CodeMapping;
 use crate::sys::procfs::{self, Region};
 use crate::sys::ptrace::Tracee;
 
@@ -14,12 +18,13 @@ impl AddressSpace {
     /// Reports breakpoints that were overwritten, and code that was mapped without the loader.
     /// `is_exiting` says that `tracee` is the last thread and is exiting.
     pub(crate) fn verify(
-        &self,
+        &mut self,
         tracee: Tracee,
         is_exiting: bool,
         objects: &mut Objects<'_>,
         out: &mut Output<'_>,
     ) {
+        self.verified_by = Some(tracee);
         if !objects.plan.wants_code() || self.is_unseen() {
             return;
         }
@@ -28,6 +33,13 @@ impl AddressSpace {
             out.gap(Topic::LostBreakpoint.says(format!(
                 "the breakpoint of {} was overwritten, as by another tracer or by a program that \
                  moves its code, so later hits were missed",
+                purpose.name(objects)
+            )));
+        }
+        let mut code = self.code.iter();
+        if let Some(purpose) = code.find_map(|(region, object)| self.under_uprobe(region, object)) {
+            out.gap(Topic::LostBreakpoint.says(format!(
+                "another tracer has set a uprobe on {}, which takes the hits of our breakpoint",
                 purpose.name(objects)
             )));
         }
@@ -48,6 +60,13 @@ impl AddressSpace {
         }
     }
 
+    /// Whether an exec by `tracee` has dropped armed code that [`Self::verify`] did not check first.
+    pub(crate) fn is_lost_unverified(&self, tracee: Tracee) -> bool {
+        self.members == [tracee]
+            && self.verified_by != Some(tracee)
+            && self.code.iter().any(|(region, object)| object.has_probe_in(region))
+    }
+
     /// Reports each probe in code that was moved to anonymous memory, unless its breakpoint `works`.
     pub(super) fn report_moved_code(
         &self,
@@ -61,6 +80,25 @@ impl AddressSpace {
                 out.gap(mapped::moved_gap(probe));
             }
         }
+    }
+
+    /// Finds a trap of ours in `region` that shares its place with a system-wide uprobe. Both are
+    /// the same instruction, so the uprobe shows only in a fresh mapping of the file.
+    fn under_uprobe(&self, region: &Region, object: &Object) -> Option<Purpose> {
+        let file = object.file.as_ref()?;
+        let is_trap =
+            |address: u64| self.breakpoints.get(&address).is_some_and(Breakpoint::has_trap);
+        let points = object.points.iter().filter(|it| matches!(it.purpose, Purpose::Probe(_)));
+        let mut traps = points.filter(|it| it.address_in(region).is_some_and(is_trap)).peekable();
+        if TRAP != UPROBE_TRAP || traps.peek().is_none() || file.has_changed() {
+            return None;
+        }
+        let fresh = CodeMapping::new(&File::open(file.path()).ok()?).ok()?;
+        let has_uprobe = |offset: usize| {
+            fresh.read(offset) == Some(UPROBE_TRAP)
+                && file.data().get(offset..).is_some_and(|it| !it.starts_with(&UPROBE_TRAP))
+        };
+        traps.find(|it| has_uprobe(it.offset.0 as usize)).map(|it| it.purpose)
     }
 
     /// Finds a breakpoint in `regions` that has been overwritten, and returns its purpose.

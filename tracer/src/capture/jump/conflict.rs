@@ -1,0 +1,19 @@
+//! Finds programs that use the register by which a thread finds its ring.
+
+use object::{Object, ObjectSection, SectionKind};
+
+use crate::arch::jump::ring_register_conflict;
+use crate::capture::plan::Plan;
+use crate::elf::ElfFile;
+
+/// Names a file of `plan` to which jumps could do harm, and says why.
+pub(in crate::capture) fn find(plan: &Plan) -> Option<String> {
+    let mut files = plan.files.iter().filter(|file| file.is_native() && !file.is_c_runtime());
+    files.find_map(|file| Some(format!("{} {}", file.path().display(), in_file(file)?)))
+}
+
+fn in_file(file: &ElfFile) -> Option<&'static str> {
+    let parsed = object::File::parse(file.data()).ok()?;
+    let mut code = parsed.sections().filter(|section| section.kind() == SectionKind::Text);
+    code.find_map(|section| ring_register_conflict(section.data().ok()?, file.stands_alone()))
+}
