@@ -28,6 +28,7 @@ pub(crate) fn tests() -> Vec<Tests> {
             .needs(Need::X86_64)
             .needs(Need::Jump),
         on_ptrace_engine!(a_filter_counts_as_ours_only_if_both_inherited_it),
+        test!(a_brief_set_user_id_descendant_is_a_gap).needs(Need::Perf).needs(Need::Root),
         on_backends!(a_bad_pointer_in_one_thread_leaves_another_its_handler),
         on_backends!(a_process_whose_main_thread_has_ended_is_disarmed),
         on_ptrace_engine!(the_agent_detaches_before_its_cpu_limit),
@@ -140,6 +141,14 @@ fn a_filter_counts_as_ours_only_if_both_inherited_it(backend: &str) {
     let target = start("busy-under-filter");
     trace(&["-e", "fn:tick", "--duration", "500ms", "-p", &target.pid]).0.exits(1).says("given up");
     assert_eq!(target.finish(), "fine\n");
+}
+
+fn a_brief_set_user_id_descendant_is_a_gap() {
+    let (ran, _) = script("perf", &["-e", "cap:tick", "--", &HARM, "privileged-children"]);
+    let ran = ran.exits(1).says("set-user-ID");
+    let children: Vec<&str> = ran.stdout.lines().filter(|&line| line != "fine").collect();
+    assert_eq!(children.len(), 2);
+    assert!(children.iter().all(|pid| ran.stderr.contains(pid)), "{ran:?}");
 }
 
 fn a_bad_pointer_in_one_thread_leaves_another_its_handler(backend: &str) {

@@ -74,7 +74,7 @@ impl Hits<'_> {
         for (_, Tracepoint { format, .. }) in paths {
             hits.source(format).texts = Some(Box::new(syscalls::texts(format)));
         }
-        for tracepoint @ Tracepoint { name, format } in tracepoints {
+        for tracepoint @ Tracepoint { name, format, .. } in tracepoints {
             let mut kind = Kind::new(format!("tp:{name}"), format.fields());
             let ids = || paths.iter().map(|&(id, _)| id).collect();
             let entries = (kind.name == SYS_ENTER).then(|| Entries::new(ids()));
@@ -178,6 +178,7 @@ impl Consumer for Hits<'_> {
             && !self.at_gate
             && let Some(signals) = &mut self.signals
         {
+            self.missed.signal(event.tid);
             signals.deliver(event, raw, stream)?;
         }
         let kind = if let Some(offset) = source.site {

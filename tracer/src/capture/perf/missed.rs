@@ -1,9 +1,8 @@
 //! Detects hits that the kernel drops unreported: after a set-user-ID exec, and in deep uretprobes.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::event::{Event, Quality, Topic, What};
-use crate::sys::procfs::status;
 
 /// The kernel keeps this many pending return probes for a thread, and skips any deeper ones.
 const MAX_URETPROBE_DEPTH: u32 = 64;
@@ -18,9 +17,16 @@ pub(super) enum Nesting {
 #[derive(Debug, Default)]
 pub(super) struct MissedHits {
     depths: HashMap<u32, u32>,
+    /// The main threads that have called `exec`, and have mapped no code since.
+    in_exec: HashSet<u32>,
 }
 
 impl MissedHits {
+    /// Takes a signal's delivery, which shows that the kernel still traces thread `tid`.
+    pub(super) fn signal(&mut self, tid: u32) {
+        self.in_exec.remove(&tid);
+    }
+
     #[inline]
     pub(super) fn hit(&mut self, tid: u32, nesting: Nesting, quality: &mut Quality) {
         let depth = self.depths.entry(tid).or_default();
@@ -35,25 +41,26 @@ impl MissedHits {
     }
 
     pub(super) fn other(&mut self, event: &Event, quality: &mut Quality) {
+        let tid = event.tid;
         match event.what {
-            What::Lost { .. } => self.depths.clear(),
-            What::Exec(_) | What::Exit => drop(self.depths.remove(&event.tid)),
+            What::Lost { .. } => *self = Self::default(),
+            What::Exec(_) => {
+                self.depths.remove(&tid);
+                self.in_exec.insert(tid);
+            }
+            What::Map(_) => drop(self.in_exec.remove(&tid)),
+            What::Exit => {
+                self.depths.remove(&tid);
+                // At a set-user-ID exec the kernel removes the process's events, and so sends
+                // PERF_RECORD_EXIT, before it maps the new program.
+                if self.in_exec.remove(&tid) {
+                    let text = format!(
+                        "the kernel stopped tracing process {tid} when it started a set-user-ID program"
+                    );
+                    quality.gap(Topic::SetUserId.says(text).listed_as(tid));
+                }
+            }
             _ => {}
         }
-        // The kernel sends PERF_RECORD_EXIT when a process execs a set-user-ID program.
-        if event.what == What::Exit && event.pid == event.tid && runs_as_another(event.pid) {
-            let pid = event.pid;
-            let text = format!(
-                "the kernel stopped tracing process {pid} when it started a set-user-ID program"
-            );
-            quality.gap(Topic::SetUserId.says(text).listed_as(pid));
-        }
     }
-}
-
-/// Whether `pid` is still running, with an effective user or group other than its real one.
-fn runs_as_another(pid: u32) -> bool {
-    let differs = |ids: String| ids.split_whitespace().next() != ids.split_whitespace().nth(1);
-    let [memory, users, groups] = status(pid, ["VmSize:", "Uid:", "Gid:"]);
-    memory.is_some() && users.into_iter().chain(groups).any(differs)
 }
