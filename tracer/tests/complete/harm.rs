@@ -22,7 +22,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(hooks_that_are_called_by_hand_do_no_harm),
         test!(a_coarse_clock_gets_a_note).needs(Need::Perf),
         test!(a_later_uprobe_on_our_breakpoint_is_a_gap).needs(Need::Perf).needs(Need::X86_64),
-        test!(a_program_that_uses_the_register_of_jumps_is_named).needs(Need::Jump),
+        test!(auto_keeps_jumps_from_a_program_that_uses_their_register).needs(Need::Jump),
         on_ptrace_engine!(an_exec_that_we_could_not_check_before_gets_a_note),
         on_backends!(only_standard_output_may_close_quietly),
     ]
@@ -251,7 +251,7 @@ fn a_later_uprobe_on_our_breakpoint_is_a_gap() {
     assert_eq!(seen(&ran.exits(1).says("another tracer has set a uprobe on app:hit")), [7]);
 }
 
-fn a_program_that_uses_the_register_of_jumps_is_named() {
+fn auto_keeps_jumps_from_a_program_that_uses_their_register() {
     let source = r#"int main(void) {
             long value = 0;
             STAP_PROBE1(app, hit, 7);
@@ -264,6 +264,8 @@ fn a_program_that_uses_the_register_of_jumps_is_named() {
         }"#;
     let why = if IS_X86_64 { "app reads the GS base" } else { "app sets its own thread pointer" };
     let scratch = app(source, &[]);
+    let ran = script(&scratch, "auto", "-e app:hit -- ./app").exits(0).says(why);
+    assert!(seen(&ran) == [7] && !ran.stderr.contains("the command"), "{ran:?}");
     script(&scratch, "jump", "-e app:hit -- ./app").says(why);
 }
 

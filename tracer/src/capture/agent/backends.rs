@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::session;
 use crate::arch;
 use crate::capture::backend::{CaptureBackend, Session};
+use crate::capture::jump::conflict;
 use crate::capture::jump::decode::Decoder;
 use crate::capture::jump::{rings, stack};
 use crate::capture::plan::Plan;
@@ -81,6 +82,10 @@ impl CaptureBackend for JumpBackend {
     /// `auto` uses jumps only for launched commands. The manual gives the risks of attaching.
     fn suits_auto(&self, plan: &Plan, target: &Target) -> bool {
         target.is_launched() && has_sound_times(plan)
+    }
+
+    fn risk(&self, plan: &Plan) -> Option<String> {
+        conflict::find(plan)
     }
 
     fn prepare<'a>(&self, plan: &'a Plan, _target: &Target) -> Result<Box<dyn Session + 'a>> {
