@@ -28,16 +28,53 @@ impl StackId {
     pub(crate) const OTHERS: Self = Self(1);
 }
 
+/// Remembers a value for the addresses of each stack, since it is slow to find their places.
+#[derive(Default)]
+pub(super) struct ByAddresses<T> {
+    known: HashMap<Box<[u64]>, T>,
+    /// The total length of the keys of `known`.
+    words: usize,
+    /// A scratch key, reused to avoid allocation.
+    key: Vec<u64>,
+}
+
+impl<T: Copy> ByAddresses<T> {
+    /// Bounds the memory that keys take. A stack gets a new key when its process maps more code.
+    const MAX_WORDS: usize = 4 << 20;
+
+    /// Returns the value for the stack of `hit`, and calls `find` if there is none yet. Stacks that
+    /// differ in `variant` get separate values.
+    pub(super) fn get(
+        &mut self,
+        cx: &Context,
+        hit: &Event,
+        variant: u64,
+        find: impl FnOnce() -> T,
+    ) -> T {
+        self.key.clear();
+        self.key.extend([cx.maps_id(hit.pid).0, variant, hit.stack_cut.into()]);
+        self.key.extend(hit.stack.iter().map(|address| address.0));
+        if let Some(&value) = self.known.get(self.key.as_slice()) {
+            return value;
+        }
+        self.words += self.key.len();
+        if self.words > Self::MAX_WORDS {
+            self.known.clear();
+            self.words = self.key.len();
+        }
+        *self.known.entry(self.key.as_slice().into()).or_insert_with(find)
+    }
+}
+
 /// Gives each stack an id. Stacks that print the same share one: without `--srcline`, call sites
 /// within a function look alike.
 #[derive(Default)]
 pub(crate) struct Stacks {
     symbols: Symbolizer,
     stacks: Vec<Rc<Stack>>,
+    by_addresses: ByAddresses<StackId>,
     by_places: HashMap<(Vec<Place>, bool), StackId>,
     by_labels: HashMap<(Vec<String>, bool), StackId>,
-    /// A scratch key for lookups in `by_places`, reused to avoid allocation.
-    places: (Vec<Place>, bool),
     overflowed: bool,
 }
 
@@ -53,24 +90,24 @@ impl Stacks {
         if hit.stack.is_empty() {
             return StackId::NONE;
         }
-        self.places.0.clear();
-        self.places.0.extend(Place::stack(cx, hit));
-        self.places.1 = hit.stack_cut;
-        if let Some(&id) = self.by_places.get(&self.places) {
-            return id;
-        }
-        if self.by_places.len() >= MAX_STACKS {
-            self.overflowed = true;
-            return StackId::OTHERS;
-        }
-        let frames = self.symbols.stack(cx, self.places.0.iter().copied());
-        let labels = frames.iter().map(Frame::label).collect();
-        let id = *self.by_labels.entry((labels, hit.stack_cut)).or_insert_with(|| {
-            self.stacks.push(Rc::new(Stack { frames, cut: hit.stack_cut }));
-            StackId(self.stacks.len() as u32 - 1)
-        });
-        self.by_places.insert(self.places.clone(), id);
-        id
+        self.by_addresses.get(cx, hit, 0, || {
+            let places = (Place::stack(cx, hit).collect(), hit.stack_cut);
+            if let Some(&id) = self.by_places.get(&places) {
+                return id;
+            }
+            if self.by_places.len() >= MAX_STACKS {
+                self.overflowed = true;
+                return StackId::OTHERS;
+            }
+            let frames = self.symbols.stack(cx, places.0.iter().copied());
+            let labels = frames.iter().map(Frame::label).collect();
+            let id = *self.by_labels.entry((labels, hit.stack_cut)).or_insert_with(|| {
+                self.stacks.push(Rc::new(Stack { frames, cut: hit.stack_cut }));
+                StackId(self.stacks.len() as u32 - 1)
+            });
+            self.by_places.insert(places, id);
+            id
+        })
     }
 
     pub(crate) fn get(&self, id: StackId) -> Rc<Stack> {

@@ -38,6 +38,7 @@ pub(crate) enum Method {
 /// CFI rules that are plain offsets, as nearly all are. They can be cached without the section.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Offsets {
+    isa: Isa,
     /// Whether `cfa` counts from the frame pointer, and not from the stack pointer.
     is_from_frame_pointer: bool,
     cfa: i64,
@@ -100,6 +101,7 @@ pub(crate) fn method(isa: Isa, row: &UnwindTableRow<usize>) -> Method {
             if register == stack_pointer || register == frame_pointer =>
         {
             Method::Offsets(Offsets {
+                isa,
                 is_from_frame_pointer: register == frame_pointer,
                 cfa: offset,
                 frame_pointer: saved_at,
@@ -131,11 +133,11 @@ pub(crate) fn frame_pointer(isa: Isa, row: &UnwindTableRow<usize>) -> FramePoint
 }
 
 /// Computes the caller's registers from those of `frame`, using the saved-register `offsets`.
+#[inline]
 pub(crate) fn apply(
-    isa: Isa,
     offsets: Offsets,
     frame: FrameRegisters,
-    read: &mut ReadWord<'_>,
+    read: &mut impl FnMut(u64) -> Option<u64>,
 ) -> Option<FrameRegisters> {
     let base =
         if offsets.is_from_frame_pointer { frame.frame_pointer } else { frame.stack_pointer };
@@ -146,7 +148,8 @@ pub(crate) fn apply(
         Some(slot) => read(slot)?,
         None => frame.frame_pointer,
     };
-    let pc = without_signature(isa, read(cfa.checked_add_signed(offsets.return_address)?)?);
+    let saved = read(cfa.checked_add_signed(offsets.return_address)?)?;
+    let pc = without_signature(offsets.isa, saved);
     Some(FrameRegisters { pc, stack_pointer: cfa, frame_pointer, link: None })
 }
 

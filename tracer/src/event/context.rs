@@ -28,6 +28,17 @@ impl Region {
     }
 }
 
+/// Identifies a set of code mappings. In processes with the same id, an address means the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct MapsId(pub(crate) u64);
+
+/// The code mappings of one process. A fork shares them with the child, copy-on-write.
+#[derive(Clone, Debug, Default)]
+struct Space {
+    id: MapsId,
+    regions: Arc<BTreeMap<Address, Region>>,
+}
+
 /// The state of a stream of events, up to and including the current one.
 #[derive(Clone, Debug, Default)]
 pub struct Context {
@@ -38,8 +49,8 @@ pub struct Context {
     /// The pids killed by each signal that tracing could have caused (see [`could_be_ours`]).
     pub(super) crashes: BTreeMap<i32, BTreeSet<u32>>,
     comms: HashMap<u32, Arc<str>>,
-    /// The code mappings of each process. A fork shares them with the child, copy-on-write.
-    spaces: HashMap<u32, Arc<BTreeMap<Address, Region>>>,
+    spaces: HashMap<u32, Space>,
+    latest_maps: MapsId,
     files: Vec<MappedFile>,
     file_ids: HashMap<MappedFile, u32>,
 }
@@ -81,14 +92,19 @@ impl Context {
 
     /// The file and offset that `address` currently maps to in process `pid`.
     pub(crate) fn locate(&self, pid: u32, address: Address) -> Option<Location> {
-        let (start, region) = self.spaces.get(&pid)?.range(..=address).next_back()?;
+        let (start, region) = self.spaces.get(&pid)?.regions.range(..=address).next_back()?;
         (address < region.end).then(|| region.after(address.0 - start.0))
+    }
+
+    /// The id of the mappings that process `pid` has now. Answers of `locate` can be cached by it.
+    pub(crate) fn maps_id(&self, pid: u32) -> MapsId {
+        self.spaces.get(&pid).map_or(MapsId::default(), |space| space.id)
     }
 
     /// The start of the nearest mapping at or below `address`, and the distance from there. Only
     /// code mappings are known, and a file's variables lie a fixed distance above its code.
     pub(crate) fn code_below(&self, pid: u32, address: Address) -> Option<(Location, u64)> {
-        let (start, region) = self.spaces.get(&pid)?.range(..=address).next_back()?;
+        let (start, region) = self.spaces.get(&pid)?.regions.range(..=address).next_back()?;
         Some((region.at_start, address.0 - start.0))
     }
 
@@ -132,7 +148,10 @@ impl Context {
             self.files.push(mapping.file.clone());
             self.files.len() as u32 - 1
         });
-        let space = Arc::make_mut(self.spaces.entry(pid).or_default());
+        let Space { id, regions } = self.spaces.entry(pid).or_default();
+        self.latest_maps.0 += 1;
+        *id = self.latest_maps;
+        let space = Arc::make_mut(regions);
         // Keep the parts of older regions that stick out on either side.
         while let Some((&old_start, &old)) =
             space.range(..end).next_back().filter(|(_, old)| old.end > start)
@@ -171,7 +190,9 @@ mod tests {
         let mut cx = Context::default();
         map(&mut cx, 1, 100, 400, "old");
         cx.apply(&Event::new(Nanos(0), 2, 2, What::Fork { parent_pid: 1, parent_tid: 1 }));
+        assert_eq!(cx.maps_id(1), cx.maps_id(2));
         map(&mut cx, 1, 200, 300, "new");
+        assert_ne!(cx.maps_id(1), cx.maps_id(2));
         assert_eq!(at(&cx, 1, 199), Some(("old", 99)));
         assert_eq!(at(&cx, 1, 200), Some(("new", 0)));
         assert_eq!(at(&cx, 1, 300), Some(("old", 200)));

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 pub use args::Args;
 pub(crate) use args::Scalar;
 pub use context::Context;
-pub(crate) use context::Location;
+pub(crate) use context::{Location, MapsId};
 pub use crash::excuse_crashes;
 pub(crate) use crash::report_crashes;
 pub(crate) use instrument::Hook;

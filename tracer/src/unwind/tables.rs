@@ -100,20 +100,18 @@ impl Tables {
         })
     }
 
-    pub(super) fn step(
+    /// Computes the caller's registers by the rule at `address`, which needs full evaluation.
+    pub(super) fn evaluate(
         &self,
-        rule: Rule,
+        address: u64,
         frame: FrameRegisters,
         read: &mut ReadWord<'_>,
     ) -> Option<FrameRegisters> {
-        if let Method::Offsets(offsets) = rule.method {
-            return unwind::apply(self.isa, offsets, frame, read);
-        }
-        let entry = self.entry_for(rule.address)?;
+        let entry = self.entry_for(address)?;
         let section = self.section();
         let mut context = UnwindContext::new();
         let row =
-            entry.unwind_info_for_address(&section, &self.bases(), &mut context, rule.address);
+            entry.unwind_info_for_address(&section, &self.bases(), &mut context, address);
         unwind::evaluate(self.isa, &section, row.ok()?, entry.cie().encoding(), frame, read)
     }
 

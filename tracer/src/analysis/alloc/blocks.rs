@@ -93,17 +93,21 @@ impl Blocks {
         Self { held: Pairer::with_limit(max_open), ..Self::default() }
     }
 
+    /// The id of `stack`, for [`Self::allocate`].
+    pub(super) fn stack_id(&mut self, mut stack: Stack) -> u32 {
+        if self.ids.len() >= MAX_STACKS && !self.ids.contains_key(&stack) {
+            stack = Stack::default();
+        }
+        *self.ids.entry(stack).or_insert_with(|| {
+            self.totals.usage.push(Usage::default());
+            self.totals.usage.len() as u32 - 1
+        })
+    }
+
     /// Counts a new block in the heap numbered `heap`. The caller must then pass it to `hold`
     /// or `give_up`.
-    pub(super) fn allocate(&mut self, size: u64, stack: &Stack, heap: u64) -> Block {
+    pub(super) fn allocate(&mut self, size: u64, stack: u32, heap: u64) -> Block {
         let Totals { usage, heaps } = &mut self.totals;
-        let stack = self.ids.get(stack).copied().unwrap_or_else(|| {
-            let stack = if self.ids.len() < MAX_STACKS { stack.clone() } else { Stack::default() };
-            *self.ids.entry(stack).or_insert_with(|| {
-                usage.push(Usage::default());
-                usage.len() as u32 - 1
-            })
-        });
         let heap = *self.heap_ids.entry(heap).or_insert_with(|| {
             heaps.push(Heap::default());
             heaps.len() as u32 - 1

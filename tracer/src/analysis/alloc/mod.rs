@@ -15,6 +15,7 @@ pub(crate) use allocator::Allocator;
 pub(crate) use blocks::{Stack, Usage};
 pub(crate) use peak::Amount;
 
+use super::stacks::ByAddresses;
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, KindId, Sink, Value, What};
 use crate::pairing::{Key, Lifetimes, Owner, Pairer, Start, Unpaired};
@@ -81,7 +82,7 @@ struct Accounting {
     failed: u64,
     faults: Faults,
     key: Key,
-    stack: Stack,
+    stacks: ByAddresses<u32>,
 }
 
 pub(crate) struct Alloc {
@@ -215,7 +216,7 @@ impl Accounting {
             }
             Part::Allocate => match (size(meaning, event), self.read(&meaning.key, event)) {
                 (Some(size), KeyRead::Block) => {
-                    let block = self.allocate(event, Place::stack(cx, event), by, size);
+                    let block = self.allocate(cx, event, Place::stack(cx, event), by, size);
                     self.blocks.hold(&self.key, event.time, block);
                 }
                 _ => self.faults.unreadable += 1,
@@ -270,7 +271,7 @@ impl Accounting {
             // At a return probe, even the innermost address is a return address.
             let places =
                 event.stack.iter().map(|&address| Place::of_caller(cx, event.pid, address));
-            let block = self.allocate(event, places, call.by, size);
+            let block = self.allocate(cx, event, places, call.by, size);
             if has_address {
                 self.faults.displaced += u64::from(self.blocks.displace(&self.key));
                 self.blocks.hold(&self.key, event.time, block);
@@ -283,17 +284,18 @@ impl Accounting {
 
     fn allocate(
         &mut self,
+        cx: &Context,
         hit: &Event,
         places: impl Iterator<Item = Place>,
         by: usize,
         size: u64,
     ) -> Block {
-        self.stack.by = Some(by);
-        self.stack.places.clear();
-        self.stack.places.extend(places);
-        self.stack.cut = hit.stack_cut;
+        let stack = self.stacks.get(cx, hit, by as u64, || {
+            let stack = Stack { by: Some(by), places: places.collect(), cut: hit.stack_cut };
+            self.blocks.stack_id(stack)
+        });
         let heap = if self.is_per_process { self.heap_of(hit.pid) } else { 0 };
-        self.blocks.allocate(size, &self.stack, heap)
+        self.blocks.allocate(size, stack, heap)
     }
 
     /// The heap number of `pid`, which keys hold in place of the pid itself.
