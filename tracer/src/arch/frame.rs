@@ -37,6 +37,7 @@ impl FrameRegisters {
 impl FrameRegisters {
     /// Whether `caller` lies further up the stack, as a true caller does. A function that keeps its
     /// return address in a register may use no stack at all.
+    #[inline]
     pub(crate) fn is_below(&self, caller: &Self) -> bool {
         caller.stack_pointer > self.stack_pointer
             || (caller.stack_pointer == self.stack_pointer && self.link.is_some())

@@ -69,6 +69,7 @@ fn registers(isa: Isa) -> [Register; 3] {
     }
 }
 
+#[inline]
 fn without_signature(isa: Isa, address: u64) -> u64 {
     if isa == Isa::Aarch64 { address & AARCH64_ADDRESS_MASK } else { address }
 }

@@ -110,8 +110,7 @@ impl Tables {
         let entry = self.entry_for(address)?;
         let section = self.section();
         let mut context = UnwindContext::new();
-        let row =
-            entry.unwind_info_for_address(&section, &self.bases(), &mut context, address);
+        let row = entry.unwind_info_for_address(&section, &self.bases(), &mut context, address);
         unwind::evaluate(self.isa, &section, row.ok()?, entry.cie().encoding(), frame, read)
     }
 

@@ -30,6 +30,7 @@ impl StackCopy {
         self.lines.clear();
     }
 
+    #[inline]
     fn line_of(&self, address: u64) -> usize {
         self.top.wrapping_sub(address).wrapping_sub(1) as usize / STACK_LINE
     }
