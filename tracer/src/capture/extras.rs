@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::instrument_mode::Instrument;
 use super::remote::Remote;
+use crate::spec::Spec;
 use crate::units::Nanos;
 
 /// The largest stack copy, in bytes, that a perf sample can hold.
@@ -20,16 +21,15 @@ pub enum Unwind {
     FramePointers,
 }
 
-/// Which hits need their stack. perf copies it only for those.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// Which hits need their stack. It is taken only for those, since it makes a hit far more costly.
+#[derive(Clone, Debug, Default)]
 pub(crate) enum StackScope {
     #[default]
     All,
-    /// All but the entries and exits of system calls.
-    NoSyscalls,
-    SyscallEntries,
-    /// Only the hits of `ret:` probes.
-    Returns,
+    /// The hits that one of these specs names.
+    Only(Vec<Spec>),
+    /// The entries of the system calls that can wait on a futex.
+    FutexCalls,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -8,6 +8,7 @@ mod fetch;
 pub(super) use fetch::Fetch;
 
 use self::fetch::{Arguments, positional_types};
+use super::extras::StackScope;
 use super::not_found;
 use super::search::Files;
 use crate::arch::{Isa, Operand, VECTOR_ARGUMENTS, abi};
@@ -15,6 +16,7 @@ use crate::elf::{ElfFile, MID_MEMALIGN, Semaphore, Site, demangle};
 use crate::error::{Error, Result};
 use crate::event::{Kind, Origin, Quality, SYS_ENTER, SYS_EXIT, Topic, Type};
 use crate::spec::{Class, Spec, SpecIndex};
+use crate::syscall::Futex;
 use crate::text;
 use crate::units::{Address, FileOffset};
 
@@ -111,8 +113,19 @@ impl Plan {
     }
 
     /// Whether the hits of `kind` carry their call stack.
-    pub(super) fn wants_stack(&self, _kind: &Kind) -> bool {
-        self.stack
+    pub(super) fn wants_stack(&self, kind: &Kind) -> bool {
+        match &self.extras.stack_scope {
+            _ if !self.stack => false,
+            StackScope::All => true,
+            StackScope::Only(specs) => specs.iter().any(|spec| spec.selects(kind)),
+            StackScope::FutexCalls => kind.name == SYS_ENTER,
+        }
+    }
+
+    /// Whether a hit of `kind` in the system call with this number carries its call stack.
+    pub(super) fn wants_syscall_stack(&self, kind: &Kind, number: i64) -> bool {
+        let is_for_futexes = matches!(self.extras.stack_scope, StackScope::FutexCalls);
+        self.wants_stack(kind) && (!is_for_futexes || Futex::NUMBERS.contains(&number))
     }
 
     pub(super) fn wants_returns(&self) -> bool {

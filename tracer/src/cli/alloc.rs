@@ -69,8 +69,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     };
     let mut out = args.output.open_for(&args.source)?;
     let mut alloc = Alloc::new(allocator.clone(), args.max_open);
-    let stack_scope =
-        if allocator.allocates_at_returns() { StackScope::Returns } else { StackScope::All };
+    let stack_scope = StackScope::Only(allocator.allocating_specs());
     let extras = Extras { stack_scope, ..args.unwind.extras(true) };
     let mut cx = args.source.run(&allocator.specs, extras, &mut alloc)?;
     let report = alloc.finish(&mut cx)?;

@@ -54,7 +54,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let mut out = args.output.open_for(&args.source)?;
     let width = args.source.width(&out);
     let mut locks = Locks::new(&by, args.srcline);
-    let stack_scope = StackScope::SyscallEntries;
+    let stack_scope = StackScope::FutexCalls;
     let extras = Extras { skip_paths: true, stack_scope, ..args.unwind.extras(takes_stacks) };
     let mut cx = args.source.run(&Tracker::specs()?, extras, &mut locks)?;
     let report = locks.finish(&mut cx, args.sort)?;

@@ -80,7 +80,11 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         switches: args.states,
         needs_switches: args.states,
         signals: args.syscalls,
-        stack_scope: if args.stack { StackScope::All } else { StackScope::Returns },
+        stack_scope: if args.alloc && !args.stack {
+            StackScope::Only(Allocator::malloc()?.allocating_specs())
+        } else {
+            StackScope::All
+        },
         ..args.unwind.extras(takes_stacks)
     };
     let cx = args.source.run(&specs, extras, &mut sink)?;

@@ -31,6 +31,10 @@ pub(crate) enum Futex {
 }
 
 impl Futex {
+    /// The numbers of the calls that can give a `Wait` on this machine: `futex` and `futex_wait`,
+    /// and then `futex` and `futex_time64` of 32-bit programs, which both processors number alike.
+    pub(crate) const NUMBERS: [i64; 4] = [syscalls::Sysno::futex as i64, 455, 240, 422];
+
     #[inline]
     pub(crate) fn of(call: &Call) -> Option<Self> {
         let word = |at: usize| call.args[at].map(|bits| bits as u32);

@@ -1,20 +1,25 @@
-//! Stacks that trampolines send, against those of stopped threads.
+//! Stacks that trampolines send, against those of stopped threads; and which hits have one.
 
+use std::collections::BTreeSet;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use sdt_test_support::{Need, Ran, Run, Scratch, Tests, test};
+use sdt_test_support::{Need, Ran, Run, Scratch, Tests, on_backends, test};
 use serde_json::Value as Json;
 
 use crate::GCC;
-use crate::common::trace;
+use crate::common::{build, trace};
 
 pub(crate) fn tests() -> Vec<Tests> {
     let tests = [
         test!(a_thread_s_own_stack_is_sent_without_a_stop_and_equals_ptrace_s),
         test!(any_other_stack_stops_its_thread_and_equals_ptrace_s),
         test!(a_signal_in_mid_copy_leaves_no_stale_frame),
+        test!(by_default_no_stack_of_twenty_thousand_quick_hits_is_lost),
     ];
-    tests.into_iter().map(|test| test.needs(GCC).needs(Need::Jump)).collect()
+    let tests = tests.into_iter().map(|test| test.needs(Need::Jump));
+    let on_each = [on_backends!(only_the_stacks_that_a_report_shows_are_taken)];
+    tests.chain(on_each).map(|test| test.needs(GCC)).collect()
 }
 
 fn wander(scratch: &Scratch, flag: &str) -> PathBuf {
@@ -73,4 +78,40 @@ fn a_signal_in_mid_copy_leaves_no_stale_frame() {
     assert!(expected.lines().count() > 1000, "{expected}");
     assert!(folded("--backend jump", "timer") == expected);
     assert!(folded("--backend jump -m 32K", "timer") == expected);
+}
+
+fn by_default_no_stack_of_twenty_thousand_quick_hits_is_lost() {
+    let scratch = Scratch::default();
+    let program = scratch.compile("gcc", "c/jump/deep.c", &["-O2"], "deep");
+    let mut count = trace("count -e deep:hit --stack --format folded -o");
+    count.arg(scratch.path("folded")).arg("--").arg(program).arg("19999").run().exits(0);
+    let folded = fs::read_to_string(scratch.path("folded")).unwrap();
+    let ending = format!(";main;{}hit;deep:hit 20000\n", "nest;".repeat(25));
+    assert!(folded.starts_with("_start;") && folded.ends_with(&ending), "{folded}");
+}
+
+/// Runs `command` on a fixture, and returns the names of the hits that had a stack.
+fn hits_with_stacks(command: &str, fixture: &str) -> BTreeSet<String> {
+    let scratch = Scratch::default();
+    let saved = scratch.path("saved");
+    trace(command).arg(&saved).arg("--").arg(build(&scratch, fixture)).run().exits(0);
+    let mut names = BTreeSet::new();
+    let mut sink = |cx: &sdt_tracer::Context, event: &sdt_tracer::Event| {
+        if let Some(kind) = event.kind()
+            && !event.stack.is_empty()
+        {
+            names.insert(cx.kind(kind).name.clone());
+        }
+        Ok(())
+    };
+    sdt_tracer::read(saved, &mut sink).unwrap();
+    names
+}
+
+fn only_the_stacks_that_a_report_shows_are_taken(backend: &str) {
+    let delay = "delay -e jobs:nap -e jobs:awake --stack --breakdown --worst 1";
+    let names = hits_with_stacks(&format!("{delay} --backend {backend} --save"), "jobs");
+    assert_eq!(Vec::from_iter(names), ["jobs:nap"]);
+    let names = hits_with_stacks(&format!("record --alloc --backend {backend} -o"), "leak");
+    assert_eq!(Vec::from_iter(names), ["ret:calloc", "ret:malloc", "ret:realloc"]);
 }

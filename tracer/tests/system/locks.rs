@@ -10,6 +10,7 @@ pub(super) fn tests() -> Vec<Tests> {
         on_backends!(the_contended_mutex_comes_first_and_the_quiet_one_not_at_all)
             .needs(Need::Program("gcc")),
         on_backends!(waits_go_by_stack_and_fold_by_their_time).needs(Need::Program("gcc")),
+        on_backends!(a_live_run_takes_the_stacks_of_futex_calls_alone).needs(Need::Program("gcc")),
         test!(locks_are_named_whatever_the_linker).needs(Need::Program("ld.lld")),
         test!(a_binary_that_changed_since_the_recording_gives_no_names).needs(Need::Program("gcc")),
     ]
@@ -82,4 +83,16 @@ fn waits_go_by_stack_and_fold_by_their_time(backend: &str) {
         folded.lines().any(|line| line.contains(";take_locks;") && line.ends_with(&weight)),
         "{folded}"
     );
+}
+
+fn a_live_run_takes_the_stacks_of_futex_calls_alone(backend: &str) {
+    let scratch = Scratch::default();
+    let live = ["locks", "--stack", "--backend", backend, "--save", "saved", "--"];
+    sdt_trace(&scratch, &[&live[..], &[threads(), "locks"]].concat()).exits(0).says("take_locks");
+    let script = ["script", "-i", "saved", "-e", "raw_syscalls:sys_enter", "--format", "jsonl"];
+    let entries = sdt_trace(&scratch, &script).exits(0).json_lines();
+    let (futexes, others): (Vec<Json>, Vec<Json>) =
+        entries.into_iter().partition(|entry| entry["args"]["id"] == libc::SYS_futex);
+    assert!(futexes.len() > 10 && futexes.iter().all(|entry| entry["stack"].is_array()));
+    assert!(others.len() > 10 && others.iter().all(|entry| entry["stack"].is_null()));
 }

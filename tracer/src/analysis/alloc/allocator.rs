@@ -3,7 +3,7 @@
 use crate::elf::MID_MEMALIGN;
 use crate::error::{Error, Result};
 use crate::pairing::Key;
-use crate::spec::{Binding, Class, Spec, Subject};
+use crate::spec::{Binding, Spec, Subject};
 
 /// An event's role in the allocator.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -107,12 +107,13 @@ impl Allocator {
         self.parts.contains(&Part::Grant)
     }
 
-    /// Whether blocks are allocated only at `ret:` hits, so that only those hits need stacks.
-    pub(crate) fn allocates_at_returns(&self) -> bool {
-        let gives_blocks =
-            |part: &Part| matches!(part, Part::Allocate | Part::Grant | Part::Status);
-        let mut events = self.specs.iter().zip(&self.parts);
-        events.all(|(spec, part)| spec.class == Class::Return || !gives_blocks(part))
+    /// The specs of the hits at which a block is allocated. No other hit needs its stack.
+    pub(crate) fn allocating_specs(&self) -> Vec<Spec> {
+        let events = self.specs.iter().zip(&self.parts);
+        events
+            .filter(|(_, part)| matches!(part, Part::Allocate | Part::Grant | Part::Status))
+            .map(|(spec, _)| spec.clone())
+            .collect()
     }
 
     pub(super) fn is_per_process(&self) -> bool {

@@ -197,7 +197,7 @@ impl<'a> Reporter<'a> {
                 }
             }
         }
-        if self.plan.stack
+        if self.plan.wants_syscall_stack(self.out.stream.context().kind(kind), id)
             && let Some(registers) = tracee.registers()
         {
             let stopped = StoppedThread { tracee, registers: &registers, memory };

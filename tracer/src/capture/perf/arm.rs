@@ -9,6 +9,7 @@ use super::buffer;
 use super::forks::ForkFollower;
 use super::group::{Group, kernel_too_old};
 use super::process::{Perf, TICK};
+use super::stacks::EventSettings;
 use super::tracefs::{self, Tracefs, Tracepoint};
 use crate::capture::target::Target;
 use crate::error::{Error, Result};
@@ -36,16 +37,20 @@ enum Naming {
 }
 
 impl Naming {
-    /// The argument of `perf record -e`. `terms` are extra settings for this event alone.
-    fn of(self, Tracepoint { name, format }: &Tracepoint, terms: Option<String>) -> String {
-        match (self, terms) {
+    /// The arguments of `perf record` that open one event.
+    fn arguments(self, tracepoint: &Tracepoint, settings: EventSettings) -> Vec<String> {
+        let Tracepoint { name, format, .. } = tracepoint;
+        let event = match (self, settings.terms) {
             (Self::ById, None) => format!("tracepoint/config={},name='{name}'/", format.id),
             (Self::ById, Some(terms)) => {
                 format!("tracepoint/config={},name='{name}',{terms}/", format.id)
             }
             (Self::ByName, None) => name.clone(),
             (Self::ByName, Some(terms)) => format!("{name}/{terms}/"),
-        }
+        };
+        let mut arguments = vec!["-e".to_owned(), event];
+        arguments.extend(settings.filter.map(|filter| format!("--filter={filter}")));
+        arguments
     }
 }
 
@@ -73,7 +78,7 @@ pub(super) fn arm(
     target: &Target,
     events: &[&Tracepoint],
     flags: &[String],
-    terms: impl Fn(&Tracepoint) -> Option<String>,
+    settings: impl Fn(&Tracepoint) -> Vec<EventSettings>,
     has_uprobes: bool,
 ) -> Result<Armed> {
     // Test the kernel ourselves: if it refuses `dummy:S`, newer perfs silently drop `inherit`.
@@ -94,9 +99,11 @@ pub(super) fn arm(
         }
         let pids: Vec<String> = family.iter().map(u32::to_string).collect();
         let flags = [flags, &["-p".to_owned(), pids.join(",")]].concat();
-        let names = events.iter().map(|event| naming.of(event, terms(event)));
-        let names: Vec<String> = [tracker.to_owned()].into_iter().chain(names).collect();
-        let mut perf = Perf::start(&names, &flags)?;
+        let mut opened = vec![vec!["-e".to_owned(), tracker.to_owned()]];
+        for event in events {
+            opened.extend(settings(event).into_iter().map(|it| naming.arguments(event, it)));
+        }
+        let mut perf = Perf::start(&opened, &flags)?;
         let answer = first_answer(&mut perf)?;
         let (_, after) = members(target);
         let unsure: HashSet<u32> = after.difference(&before).copied().collect();
@@ -178,8 +185,10 @@ pub(super) fn trial() -> Result<()> {
         .map_err(|error| tracefs::lack("open perf events", &error))?;
     buffer::capacity(None, false)?;
     let event = tracefs.tracepoint(&group.qualify("trial"))?;
-    let parse =
-        |naming: Naming| Perf::start(&[naming.of(&event, None)], &["--dry-run".into()])?.finish();
+    let parse = |naming: Naming| {
+        let opened = [naming.arguments(&event, EventSettings::default())];
+        Perf::start(&opened, &["--dry-run".into()])?.finish()
+    };
     if parse(Naming::ById)?.is_ok() {
         return Ok(());
     }

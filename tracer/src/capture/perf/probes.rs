@@ -36,6 +36,7 @@ pub(super) struct Uprobe<'a> {
     pub(super) probe: &'a Probe,
     /// The distance in bytes from the site to the uprobe: 0, unless it is on the 10-byte nop.
     skip: u64,
+    copies_stack: bool,
     fetches: Fetches,
 }
 
@@ -47,6 +48,7 @@ impl<'a> Uprobe<'a> {
             index,
             probe,
             skip,
+            copies_stack: stacks::is_copied_at(plan, probe),
             fetches: Fetches::new(probe, skip, forms, stacks::by_frame_pointers(plan)),
         }
     }
@@ -83,6 +85,7 @@ pub(super) struct Site {
 struct Layout {
     is_return: bool,
     has_counted: bool,
+    copies_stack: bool,
     counts: BTreeMap<Shape, usize>,
     /// The probes in this event, as indexes into the list of uprobes.
     members: Vec<usize>,
@@ -97,6 +100,7 @@ impl Layout {
         Self {
             is_return: uprobe.probe.class == Class::Return,
             has_counted: uprobe.probe.fetches.iter().any(|fetch| fetch.count.is_some()),
+            copies_stack: uprobe.copies_stack,
             counts,
             members: vec![position],
         }
@@ -107,7 +111,7 @@ impl Layout {
     fn absorb(&mut self, other: &Self) -> bool {
         let class = |it: &Self| {
             let has_arrays = it.counts.keys().any(|it| matches!(it, Shape::Array(..)));
-            (it.is_return, has_arrays, it.has_counted)
+            (it.is_return, has_arrays, it.has_counted, it.copies_stack)
         };
         let mut counts = self.counts.clone();
         for (&shape, &count) in &other.counts {
@@ -225,7 +229,7 @@ pub(super) fn define(
                 *offset += first;
             }
         }
-        events.push(event);
+        events.push(Tracepoint { copies_stack: layout.copies_stack, ..event });
     }
     Ok(events)
 }

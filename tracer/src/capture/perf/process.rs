@@ -44,8 +44,8 @@ pub(super) struct Perf {
 }
 
 impl Perf {
-    /// Starts `perf record` on `events`, with further `flags`.
-    pub(super) fn start(events: &[String], flags: &[String]) -> Result<Self> {
+    /// Starts `perf record` with the arguments of each of `events`, and further `flags`.
+    pub(super) fn start(events: &[Vec<String>], flags: &[String]) -> Result<Self> {
         let (control, theirs) = UnixStream::pair()?;
         control.set_nonblocking(true)?;
         let messages = File::from(memfd_create(c"perf", MFdFlags::MFD_CLOEXEC)?);
@@ -57,7 +57,7 @@ impl Perf {
         command.arg("--no-buildid-mmap");
         // Sample every hit and include its raw fields, whether the event is given by id or name.
         command.args(["-c1", "--raw-samples"]);
-        command.args(flags).args(events.iter().flat_map(|event| ["-e", event]));
+        command.args(flags).args(events.iter().flatten());
         command.env("LC_ALL", "C").env("PERF_CONFIG", "/dev/null").env_remove("DEBUGINFOD_URLS");
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::piped()).stderr(messages.try_clone()?);
         // Ctrl-C is for us and the target: perf must record until both are done.

@@ -3,8 +3,10 @@
 use super::tracefs::Tracepoint;
 use crate::arch;
 use crate::capture::extras::{StackScope, Unwind};
-use crate::capture::plan::Plan;
-use crate::event::{Quality, SYS_ENTER};
+use crate::capture::plan::{Plan, Probe};
+use crate::event::{Kind, Quality};
+use crate::spec::{Class, Spec};
+use crate::syscall::Futex;
 
 pub(super) fn by_frame_pointers(plan: &Plan) -> bool {
     plan.stack && plan.extras.unwind == Unwind::FramePointers
@@ -23,20 +25,42 @@ pub(super) fn flags(plan: &Plan) -> &'static [&'static str] {
     }
 }
 
-/// The perf event terms that copy the stack into each sample, if `event` needs that.
-pub(super) fn terms(plan: &Plan, event: &Tracepoint) -> Option<String> {
-    let name = format!("tp:{}", event.name);
+/// Whether the samples of `probe` need a copy of the stack.
+pub(super) fn is_copied_at(plan: &Plan, probe: &Probe) -> bool {
+    // A uretprobe replaces a return address, so other stacks pass it only by way of the entry's.
+    let is_inside_calls = |spec: &Spec| spec.class != Class::Return;
+    let saves_return_address = probe.class == Class::Entry
+        && plan.wants_returns()
+        && matches!(&plan.extras.stack_scope, StackScope::Only(it) if it.iter().any(is_inside_calls));
+    are_copied(plan) && (plan.wants_stack(&probe.kind) || saves_return_address)
+}
+
+/// The settings of one perf event on a tracepoint.
+#[derive(Default)]
+pub(super) struct EventSettings {
+    pub(super) terms: Option<String>,
+    /// The argument of `perf record --filter`.
+    pub(super) filter: Option<String>,
+}
+
+/// The perf events to open on `event`. There are two if only some of its samples need a stack.
+pub(super) fn terms(plan: &Plan, event: &Tracepoint) -> Vec<EventSettings> {
+    let kind = Kind::new(format!("tp:{}", event.name), Vec::new());
     // The other kernel events only add paths and signals, and make no hits.
-    let gives_hits =
-        event.format.is_probe || plan.tracepoints.iter().any(|spec| spec.matches(&name));
-    let is_in_scope = match plan.extras.stack_scope {
-        StackScope::All => true,
-        StackScope::NoSyscalls => !event.is_raw_call(),
-        StackScope::SyscallEntries => name == SYS_ENTER,
-        StackScope::Returns => event.format.is_return_probe,
-    };
-    (are_copied(plan) && gives_hits && is_in_scope)
-        .then(|| format!("call-graph=dwarf,stack-size={}", copy_size(plan)))
+    let gives_hits = plan.tracepoints.iter().any(|spec| spec.selects(&kind));
+    if !(event.copies_stack || (are_copied(plan) && gives_hits && plan.wants_stack(&kind))) {
+        return vec![EventSettings::default()];
+    }
+    let terms = Some(format!("call-graph=dwarf,stack-size={}", copy_size(plan)));
+    if !matches!(plan.extras.stack_scope, StackScope::FutexCalls) {
+        return vec![EventSettings { terms, filter: None }];
+    }
+    let futexes = Futex::NUMBERS.map(|number| format!("id == {number}")).join(" || ");
+    let others = Futex::NUMBERS.map(|number| format!("id != {number}")).join(" && ");
+    vec![
+        EventSettings { terms, filter: Some(futexes) },
+        EventSettings { terms: None, filter: Some(others) },
+    ]
 }
 
 fn copy_size(plan: &Plan) -> u32 {
@@ -48,7 +72,7 @@ pub(super) fn explain_loss(plan: &Plan, quality: &mut Quality) {
     if are_copied(plan) && quality.lost > 0 {
         quality.note(format!(
             "each hit copies {} KiB of stack; a smaller --stack-size or --unwind fp takes less \
-             room, and --backend ptrace loses nothing",
+             room, and --backend jump loses nothing",
             copy_size(plan).div_ceil(1024)
         ));
     }

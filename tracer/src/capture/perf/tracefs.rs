@@ -54,6 +54,8 @@ pub(super) struct Tracepoint {
     /// The tracepoint's name, in the form `group:name`.
     pub(super) name: String,
     pub(super) format: Format,
+    /// Whether it is an event of our probes, and their samples need a copy of the stack.
+    pub(super) copies_stack: bool,
 }
 
 impl Tracepoint {
@@ -80,7 +82,7 @@ impl Tracefs {
         let text = fs::read(path).during(|| format!("cannot read the format of {name}"))?;
         let format = Format::parse(&String::from_utf8_lossy(&text))
             .ok_or_else(|| Error::new(format!("the format of {name} makes no sense")))?;
-        Ok(Tracepoint { name: name.to_owned(), format })
+        Ok(Tracepoint { name: name.to_owned(), format, copies_stack: false })
     }
 
     fn names(&self, directory: &str) -> Vec<String> {

@@ -12,7 +12,7 @@ use super::transcript::Transcript;
 use crate::analysis::bench::{Pairing, shuffled};
 use crate::analysis::delay::{Delay, KILLED_IN_SPAN, Line, Options};
 use crate::analysis::metric::RowMetrics;
-use crate::capture::{Backend, Capture, Extras, Launch, prefer_perf};
+use crate::capture::{Backend, Capture, Extras, Launch, StackScope, prefer_perf};
 use crate::cli::source::{ignored_stop_signals, stop_flag};
 use crate::error::{During, Error, Result};
 use crate::event::{Context, Event, Quality, Sink, Status};
@@ -130,6 +130,7 @@ impl<'a> Runner<'a> {
     fn capture(&self, backend: Backend) -> Capture {
         let extras = Extras {
             stack: self.options.stacks,
+            stack_scope: StackScope::Only(self.options.steps.starts()),
             // Trace signals, since a wrapper script's exit status can hide a crash.
             signals: true,
             skip_paths: true,

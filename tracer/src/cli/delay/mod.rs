@@ -16,11 +16,10 @@ use crate::analysis::gate::{Judgement, Run, Verdict};
 use crate::analysis::stacks;
 use crate::capture::{Extras, StackScope};
 use crate::error::Result;
-use crate::event::{Context, SYS_ENTER, SYS_EXIT};
+use crate::event::Context;
 use crate::render::compare::RowPair;
 use crate::render::delay::Comparison;
 use crate::render::heatmap;
-use crate::spec::Spec;
 use crate::syscall::Tracker;
 use args::Format;
 use printer::Printer;
@@ -100,15 +99,13 @@ fn feed(args: &Args, options: &Options, printer: &mut Printer<'_>) -> Result<Con
     {
         exit::warn(format_args!("sdt-trace: warning: {warning}"));
     }
-    let is_syscall = |spec: &Spec| spec.matches(SYS_ENTER) || spec.matches(SYS_EXIT);
-    let times_syscalls = options.steps.steps.iter().flatten().any(is_syscall);
     let extras = Extras {
         // Rules must know of a crash, and a wrapper script or `-p` hides the exit status.
         signals: !args.fail_if.is_empty(),
         switches: args.states || args.breakdown,
         needs_switches: args.states,
         skip_paths: !shows_syscalls,
-        stack_scope: if times_syscalls { StackScope::All } else { StackScope::NoSyscalls },
+        stack_scope: StackScope::Only(options.steps.starts()),
         ..args.unwind.extras(args.takes_stacks())
     };
     args.source.run(&specs, extras, printer)

@@ -42,6 +42,11 @@ impl Steps {
         self.steps.len() - usize::from(!self.cycle)
     }
 
+    /// The specs of the steps that start a link.
+    pub(crate) fn starts(&self) -> Vec<Spec> {
+        self.steps[..self.links()].concat()
+    }
+
     /// The names of the two steps of `link`, as the user gave them.
     pub(crate) fn names(&self, link: usize) -> [String; 2] {
         [link, (link + 1) % self.steps.len()].map(|step| {

@@ -67,9 +67,6 @@ pub(crate) struct Format {
     pub(crate) id: u64,
     /// The fields, except those that the kernel adds itself (`common_*` and `__probe_*`).
     pub(crate) columns: Vec<Column>,
-    /// Whether the event is a uprobe or a kprobe, rather than a static tracepoint.
-    pub(crate) is_probe: bool,
-    pub(crate) is_return_probe: bool,
 }
 
 impl Format {
@@ -82,13 +79,7 @@ impl Format {
                 return None;
             }
         }
-        Some(Self {
-            name: entry("name:")?.to_owned(),
-            id: entry("ID:")?.parse().ok()?,
-            columns,
-            is_probe: text.contains(" __probe_"),
-            is_return_probe: text.contains(" __probe_ret_ip;"),
-        })
+        Some(Self { name: entry("name:")?.to_owned(), id: entry("ID:")?.parse().ok()?, columns })
     }
 
     pub(crate) fn fields(&self) -> Vec<Field> {
