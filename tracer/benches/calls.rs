@@ -1,13 +1,14 @@
-//! The cost of tracing a recursive fib(30), against uftrace and LTTng.
+//! The cost of tracing a recursive fib(30), against uftrace, LTTng and uprobes.
 //!
 //! The program times itself, so each cost a call is what the program sees, less its untraced time.
 
 mod common;
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use common::{Lttng, bytes, command};
+use common::{Lttng, bytes, command, unprivileged};
 use sdt_test_support::bench::{self, Row, Unit};
 use sdt_test_support::{Need, Run, Scratch};
 
@@ -19,7 +20,8 @@ fn build(scratch: &Scratch) {
 
 /// Seconds a call, by the program's own clock. Our exit status shows that nothing was dropped.
 fn per_call(mut command: Command) -> f64 {
-    command.run().exits(0).json()["ns"].as_f64().unwrap() / 1e9 / CALLS
+    let own = command.run().exits(0).json();
+    own["ns"].as_f64().unwrap() / 1e9 / own["calls"].as_f64().unwrap()
 }
 
 fn against_uftrace() {
@@ -48,6 +50,57 @@ fn against_uftrace() {
     );
     let row = Row::new("Report on 2.7 million calls", Unit::Seconds, ours);
     row.against("uftrace report", theirs).at_most(1.0 / 3.0).print();
+}
+
+const UNMODIFIED: &str = "A call with its return, in an unmodified binary, without root";
+
+/// Builds fib with no hooks, in a directory where any user can run a copy of the tracer.
+fn build_unmodified(scratch: &Scratch) {
+    scratch.compile("gcc", "c/calls/fib.c", &["-O2", "-fno-optimize-sibling-calls"], "fib");
+    fs::copy(env!("CARGO_BIN_EXE_sdt-trace"), scratch.path("tracer")).unwrap();
+    fs::set_permissions(scratch.dir(), Permissions::from_mode(0o777)).unwrap();
+}
+
+fn with_jumps(scratch: &Scratch, subcommand: &str) -> f64 {
+    let user = unprivileged();
+    per_call(command(
+        scratch,
+        &format!("{user}./tracer {subcommand} --backend jump -e fn:fib,ret:fib -- ./fib 30"),
+    ))
+}
+
+fn jumps_against_uftrace() {
+    let scratch = Scratch::default();
+    build_unmodified(&scratch);
+    let run = |line: &str| command(&scratch, line);
+    let [bare, ours, live, theirs] = bench::medians(
+        7,
+        [
+            &mut || per_call(run("./fib 30")),
+            &mut || with_jumps(&scratch, "record"),
+            &mut || with_jumps(&scratch, "calls -o /dev/null"),
+            &mut || per_call(run("uftrace record --no-libcall --no-event -P fib ./fib 30")),
+        ],
+    );
+    let row = Row::new(UNMODIFIED, Unit::Seconds, ours - bare);
+    row.against("uftrace record -P", theirs - bare).at_most(0.75).print();
+    Row::new("The same, with a live call tree", Unit::Seconds, live - bare).at_most(100e-9).print();
+}
+
+fn jumps_against_perf() {
+    let scratch = Scratch::default();
+    build_unmodified(&scratch);
+    let run = |line: &str| command(&scratch, line);
+    let [bare, ours, theirs] = bench::medians(
+        5,
+        [&mut || per_call(run("./fib 30")), &mut || with_jumps(&scratch, "record"), &mut || {
+            per_call(run(
+                "sdt-trace record -o perf.trace --backend perf -e fn:fib,ret:fib -- ./fib 21",
+            ))
+        }],
+    );
+    let row = Row::new(UNMODIFIED, Unit::Seconds, ours - bare);
+    row.against("the perf back end", theirs - bare).at_most(0.01).print();
 }
 
 fn against_lttng() {
@@ -89,6 +142,12 @@ fn memory() {
 
 fn main() {
     bench::run("calls-fast", &[Need::Program("uftrace")], against_uftrace);
+    bench::run(
+        "calls-jump-uftrace",
+        &[Need::Jump, Need::Program("uftrace")],
+        jumps_against_uftrace,
+    );
+    bench::run("calls-jump-perf", &[Need::Jump, Need::Perf], jumps_against_perf);
     bench::run("calls-verbose", &[Need::Program("lttng-sessiond")], against_lttng);
     bench::run("calls-memory", &[Need::Program("time")], memory);
 }

@@ -28,6 +28,12 @@ impl FrameRegisters {
         self.frame_pointer
     }
 
+    /// The registers after the return to `address`, if these are those at a return instruction.
+    pub(crate) fn after_return(self, address: u64) -> Self {
+        let popped = if self.link.is_some() { 0 } else { 8 };
+        Self { pc: address, stack_pointer: self.stack_pointer.wrapping_add(popped), ..self }
+    }
+
     /// The return address as it was saved, if this is the frame at a function's first instruction.
     pub(crate) fn return_address(&self, word: impl FnOnce(u64) -> Option<u64>) -> Option<u64> {
         self.link.or_else(|| word(self.stack_pointer))

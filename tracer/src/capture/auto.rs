@@ -3,9 +3,9 @@
 use std::ffi::OsStr;
 use std::rc::Rc;
 
-use super::JumpSites;
 use super::backend::{self, BackendRef, Choice, Session};
 use super::extras::Unwind;
+use super::jump::file_sites::FileSites;
 use super::plan::{Plan, Probe};
 use super::registry::{Backend, Preference};
 use super::search::Files;
@@ -13,7 +13,6 @@ use super::target::Target;
 use crate::elf::ElfFile;
 use crate::error::{Error, Result};
 use crate::event::Quality;
-use crate::spec::Class;
 use crate::sys::launch::Launch;
 
 /// A trap under jump costs about as much as this many hits under perf. We cannot know which sites
@@ -119,14 +118,8 @@ fn costly_traps(plan: &Plan) -> Option<String> {
     }
     let mut traps: Vec<(&Probe, &str)> = Vec::new();
     for probes in plan.probes.chunk_by(|one, other| Rc::ptr_eq(&one.file, &other.file)) {
-        let sites = JumpSites::of(&probes[0].file);
-        for probe in probes {
-            if probe.class != Class::Marker {
-                traps.push((probe, "it is a function"));
-            } else if let Err(why) = sites.window(probe.address) {
-                traps.push((probe, why));
-            }
-        }
+        let sites = FileSites::of(&probes[0].file, probes);
+        traps.extend(probes.iter().filter_map(|probe| Some((probe, sites.why_trap(probe)?))));
     }
     let (probe, why) = traps.first()?;
     let path = probe.file.path().display();

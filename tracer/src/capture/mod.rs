@@ -16,6 +16,8 @@ mod jvm;
 mod mapped;
 mod not_found;
 #[cfg(traceable)]
+mod open_calls;
+#[cfg(traceable)]
 mod perf;
 mod plan;
 mod registry;
@@ -42,6 +44,7 @@ pub use backend::Capabilities;
 pub use extras::Unwind;
 pub(crate) use extras::{Extras, MAX_STACK_COPY, StackScope};
 pub(crate) use instrument_mode::Instrument;
+pub(crate) use jump::file_sites::function_traps;
 pub(crate) use jump::sites::JumpSites;
 #[cfg(traceable)]
 pub use jump::sites::{FunctionFindings, accepted_windows, function_findings};

@@ -32,6 +32,35 @@ pub(super) mod agent {
 }
 
 pub(super) mod jump {
+    pub(in crate::capture) mod file_sites {
+        use std::rc::Rc;
+
+        use crate::capture::plan::Probe;
+        use crate::elf::ElfFile;
+        use crate::units::Address;
+
+        const WHY: Option<&str> = Some("it cannot be armed");
+
+        pub(in crate::capture) struct FileSites;
+
+        impl FileSites {
+            pub(in crate::capture) fn of(_: &Rc<ElfFile>, _: &[Probe]) -> Self {
+                Self
+            }
+
+            pub(in crate::capture) fn why_trap(&self, _: &Probe) -> Option<&'static str> {
+                WHY
+            }
+        }
+
+        pub(crate) fn function_traps(
+            _: &ElfFile,
+            all: &[Address],
+        ) -> Vec<[Option<&'static str>; 2]> {
+            vec![[WHY; 2]; all.len()]
+        }
+    }
+
     pub(in crate::capture) mod sites {
         use crate::elf::ElfFile;
         use crate::units::Address;

@@ -48,6 +48,11 @@ pub(crate) static EVENTFUL: LazyLock<String> =
 pub(crate) static HARM: LazyLock<String> = LazyLock::new(|| build("harm.c", &["-O2"], "harm"));
 pub(crate) static FUNCTIONS: LazyLock<String> =
     LazyLock::new(|| build("functions.cc", &["-O2"], "functions"));
+pub(crate) static RETURNS: LazyLock<String> =
+    LazyLock::new(|| build("returns.c", &["-O2", "-ldl"], "returns"));
+pub(crate) static RETURNS_LIBRARY: LazyLock<String> = LazyLock::new(|| {
+    build("returns.c", &["-O2", "-shared", "-fPIC", "-DLIBRARY"], "libreturns.so")
+});
 
 /// The program, and the two plugins that it takes as arguments.
 pub(crate) static FAMILY: LazyLock<[String; 3]> = LazyLock::new(|| {
@@ -63,6 +68,8 @@ pub(crate) fn build_all() {
     LazyLock::force(&MEMORY_HOOKED);
     LazyLock::force(&HARM);
     LazyLock::force(&FAMILY);
+    LazyLock::force(&RETURNS);
+    LazyLock::force(&RETURNS_LIBRARY);
 }
 
 #[track_caller]

@@ -2,9 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use sdt_test_support::IS_X86_64;
 use serde_json::{Value as Json, json};
 
 use crate::common::*;
+use crate::function_jumps::same_as_ptrace;
+
+/// The hits of a complete run. Under jump they must be ptrace's, and only `trapped` may stop.
+#[track_caller]
+fn hits(backend: &str, args: &[&str], trapped: &[&str]) -> Vec<Json> {
+    if backend == "jump" { same_as_ptrace(args, trapped).1 } else { clean(script(backend, args)).1 }
+}
 
 pub(crate) fn every_call_and_return_is_seen_in_every_thread(backend: &str) {
     let odd = match backend {
@@ -16,7 +24,9 @@ pub(crate) fn every_call_and_return_is_seen_in_every_thread(backend: &str) {
         "fn:depth(n), ret:depth(n), fn:outer(n), fn:inner(n), ret:inner(n), ret:outer(n)"
             .to_owned();
     events.extend(odd.split(' ').map(|name| format!(", fn:odd_{name}, ret:odd_{name}(n)")));
-    let (_, hits) = clean(script(backend, &["-e", &events, "--", &FUNCTIONS, "calls"]));
+    let trapped: &[&str] =
+        if IS_X86_64 { &["taken", "_memory", "_stack", "outer"] } else { &["odd_"] };
+    let hits = hits(backend, &["-e", &events, "--", &FUNCTIONS, "calls"], trapped);
     assert_eq!(column(&hits, "fn:depth", "n"), json!([3, 2, 1, 0]));
     assert_eq!(column(&hits, "ret:depth", "n"), json!([0, 1, 2, 3]));
     for name in odd.split(' ') {
@@ -51,7 +61,7 @@ pub(crate) fn a_load_of_a_literal_survives_perf_and_auto_sees_it() {
 
 pub(crate) fn calls_left_by_exception_or_longjmp_do_not_return(backend: &str) {
     let events = "fn:throws(n), ret:throws(n), ret:rethrows(n), ret:jumps(n), ret:survives(n)";
-    let (_, hits) = clean(script(backend, &["-e", events, "--", &FUNCTIONS, "escapes"]));
+    let hits = hits(backend, &["-e", events, "--", &FUNCTIONS, "escapes"], &["ret:rethrows"]);
     assert_eq!(column(&hits, "fn:throws", "n"), json!([0, 1, 2, 3, 4, 5]));
     for event in ["ret:throws", "ret:rethrows", "ret:jumps"] {
         assert_eq!(column(&hits, event, "n"), json!([0, 2, 4]), "{event}");
@@ -67,13 +77,15 @@ pub(crate) fn a_fault_is_seen_at_its_own_address_and_vfork_returns_twice(backend
     assert_eq!(column(&hits, "ret:vfork", "n"), json!([0, child]));
 }
 
-pub(crate) fn a_sandbox_costs_the_function_probe_and_does_the_program_no_harm(backend: &str) {
+pub(crate) fn a_sandbox_may_cost_the_function_probe_and_does_the_program_no_harm(backend: &str) {
     let (ran, hits) = script_under(
         without_sys_admin(),
         backend,
         &["-e", "fn:leaf, cap:item(n)", "--", &SUBJECT, "sandbox"],
     );
-    let ran = ran.exits(1).says("fn:leaf was given up");
+    // A jump is planted before the program enters its sandbox, and needs nothing more.
+    let ran =
+        if backend == "jump" { ran.exits(0) } else { ran.exits(1).says("fn:leaf was given up") };
     assert!(!ran.stderr.contains("the command"), "{}", ran.stderr);
     assert_eq!(column(&hits, "cap:item", "n"), json!([1, 2, 3, 4]));
 }

@@ -102,7 +102,7 @@ pub(crate) fn a_recording_reads_as_the_live_run_did(backend: &str) {
     };
     assert_eq!(lasting(&read), lasting(&live));
     assert_eq!(live.len(), 7);
-    assert_eq!(live[0]["distorted"] == true, backend != "perf");
+    assert_eq!(live[0]["distorted"] == true, backend == "ptrace");
 }
 
 pub(crate) fn floats_of_functions_are_read(backend: &str) {

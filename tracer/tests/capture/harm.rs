@@ -31,7 +31,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(a_brief_set_user_id_descendant_is_a_gap).needs(Need::Perf).needs(Need::Root),
         on_backends!(a_bad_pointer_in_one_thread_leaves_another_its_handler),
         on_backends!(a_process_whose_main_thread_has_ended_is_disarmed),
-        on_ptrace_engine!(the_agent_detaches_before_its_cpu_limit),
+        test!(the_agent_detaches_before_its_cpu_limit),
         on_ptrace_engine!(a_thread_whose_timed_wait_we_broke_is_named),
     ];
     if !IS_X86_64 {
@@ -101,7 +101,10 @@ fn no_call_of_ours_meets_a_seccomp_filter(backend: &str) {
     let (ran, hits) = clean(trace("cap:tick", "kills-for-sigaction"));
     assert_eq!((&*ran.stdout, hits.len()), ("fine\n", 1));
     for mode in ["traps-mmap", "kills-for-mmap"] {
-        assert_eq!(trace("fn:work", mode).0.exits(1).says("given up").stdout, "fine\n");
+        let (ran, hits) = trace("fn:work", mode);
+        // A jump is planted before the filter is installed, and needs no call afterwards.
+        let ran = if backend == "jump" { ran.exits(0) } else { ran.exits(1).says("given up") };
+        assert_eq!((&*ran.stdout, hits.len()), ("fine\n", 1));
     }
 }
 
@@ -169,9 +172,9 @@ fn a_process_whose_main_thread_has_ended_is_disarmed(backend: &str) {
     assert_eq!(target.finish(), "");
 }
 
-fn the_agent_detaches_before_its_cpu_limit(backend: &str) {
+fn the_agent_detaches_before_its_cpu_limit() {
     let target = start("busy");
-    let args = ["count", "--backend", backend, "-e", "fn:tick", "-p", &target.pid];
+    let args = ["count", "--backend", "ptrace", "-e", "fn:tick", "-p", &target.pid];
     WorkDir::default().wrapped(&["prlimit", "--cpu=2"], &args).run().exits(1).says("CPU time");
     assert_eq!(target.finish(), "fine\n");
 }

@@ -67,7 +67,7 @@ pub(crate) fn a_moved_instruction_faults_at_its_own_address() {
     assert_eq!(ran.stdout, format!("sum 41\n{fault}\nsum 42\n{fault}\nsum 43\n"));
     assert_eq!(column(&hits, "jump:load", "n"), json!([0, 1, 2]));
     assert_eq!(hits[2]["trapped"], true);
-    ran.says("an instruction beside its nop faulted");
+    ran.says("a moved instruction faulted");
 }
 
 pub(crate) fn a_bad_pointer_leaves_a_blocked_signal_as_it_was() {
@@ -153,10 +153,10 @@ pub(crate) fn another_tracers_uprobe_works_beside_a_jump() {
     }
 }
 
-/// The mappings of a process, and the code of its program.
-fn state(pid: u32) -> (Vec<String>, Vec<u8>) {
+/// The mappings of a process, and the code of its program, whose path ends with `program`.
+pub(crate) fn state(pid: u32, program: &str) -> (Vec<String>, Vec<u8>) {
     let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
-    let line = maps.lines().find(|line| line.contains("r-xp") && line.ends_with("/jumps")).unwrap();
+    let line = maps.lines().find(|line| line.contains("r-xp") && line.ends_with(program)).unwrap();
     let mut bounds = line.split(['-', ' ']).map(|digits| u64::from_str_radix(digits, 16).unwrap());
     let start = bounds.next().unwrap();
     let mut code = vec![0; (bounds.next().unwrap() - start) as usize];
@@ -170,7 +170,7 @@ pub(crate) fn attaching_again_and_again_restores_every_byte() {
         Running(command.arg("busy").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
     BufReader::new(busy.0.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
     let pid = busy.0.id();
-    let before = state(pid);
+    let before = state(pid, "/jumps");
     let mut rounds_with_jumps = 0;
     for _ in 0..rounds(12, 200) {
         let mut last = std::collections::HashMap::new();
@@ -186,7 +186,7 @@ pub(crate) fn attaching_again_and_again_restores_every_byte() {
         assert!(cx.quality().is_complete(), "{cx:?}");
         let has_traps = cx.quality().notes.iter().any(|note| note.contains("stopped their thread"));
         rounds_with_jumps += usize::from(!last.is_empty() && !has_traps);
-        assert!(state(pid) == before, "{:#?}", state(pid).0);
+        assert!(state(pid, "/jumps") == before, "{:#?}", state(pid, "/jumps").0);
     }
     assert!(rounds_with_jumps > 0);
     assert!(busy.0.wait().unwrap().success());

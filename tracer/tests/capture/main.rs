@@ -7,6 +7,7 @@ mod common;
 mod endings;
 mod family;
 mod fields;
+mod function_jumps;
 mod functions;
 mod grammar;
 mod harm;
@@ -86,7 +87,7 @@ fn main() -> ExitCode {
         on_ptrace_engine!(grammar::floats_of_functions_are_read),
         on_ptrace_engine!(grammar::other_tracepoints_are_refused_with_the_remedy),
         on_ptrace_engine!(
-            functions::a_sandbox_costs_the_function_probe_and_does_the_program_no_harm
+            functions::a_sandbox_may_cost_the_function_probe_and_does_the_program_no_harm
         ),
         on_ptrace_engine!(functions::functions_that_the_loader_picks_are_named_as_not_armed),
         on_backends!(endings::an_exit_status_is_reported_and_is_not_ours),
@@ -157,6 +158,6 @@ fn main() -> ExitCode {
     let under_jump = under_jump.map(|tests| tests.needs(Need::Jump));
     let compiled =
         under_perf.into_iter().chain(under_jump).chain(in_c).chain(harm::tests()).chain(in_cpp);
-    let compiled = compiled.chain(auto::tests());
+    let compiled = compiled.chain(auto::tests()).chain(function_jumps::tests());
     run(compiled.map(|tests| tests.needs(compiler(Need::SdtHeader))).chain(real))
 }

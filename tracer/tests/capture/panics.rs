@@ -11,6 +11,7 @@ use crate::common::{EVENTFUL, WorkDir};
 
 const MARKER: &str = "-e cap:tick";
 const FUNCTION: &str = "-e cap:tick -e fn:work -e ret:work";
+const CALLS: &str = "-e fn:work -e ret:work";
 const SYSCALLS: &str = "-e cap:tick -e tp:raw_syscalls:sys_enter -e tp:raw_syscalls:sys_exit";
 
 /// Before and after each kind of stop is handled, and at each step in between that changes the
@@ -41,7 +42,6 @@ const POINTS: &[(&str, &str)] = &[
     (FUNCTION, "hit cap:tick|ran into the trap"),
     (FUNCTION, "hit cap:tick"),
     (FUNCTION, "hit cap:tick|from Signal(5) with signal 0"),
-    (FUNCTION, "hit fn:work|makes injected call"),
 ];
 
 const JUMP_POINTS: &[&str] = &[
@@ -69,6 +69,9 @@ fn points(backend: &str) -> Vec<(&'static str, &'static str)> {
     let mut points = POINTS.to_vec();
     if backend == "jump" {
         points.extend(JUMP_POINTS.iter().map(|&point| (MARKER, point)));
+        points.extend(JUMP_POINTS.iter().map(|&point| (CALLS, point)));
+    } else {
+        points.push((FUNCTION, "hit fn:work|makes injected call"));
     }
     points
 }
@@ -99,6 +102,7 @@ pub(crate) fn a_process_runs_on_unharmed(backend: &str) {
     points.extend(ATTACHED_POINTS.iter().map(|&point| (MARKER, point)));
     if backend == "jump" {
         points.push((MARKER, "phase: Detaching|makes injected call"));
+        points.push((CALLS, "restoring the code"));
     }
     for (events, point) in points {
         let mut command = Command::new(&*EVENTFUL);

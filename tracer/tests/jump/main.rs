@@ -7,6 +7,7 @@ mod labels;
 mod languages;
 mod oracle;
 mod real;
+mod whole_programs;
 
 use std::path::Path;
 use std::process::{Command, ExitCode};
@@ -17,7 +18,7 @@ use serde_json::{Value as Json, json};
 fn main() -> ExitCode {
     let tests =
         [cases::tests(), generated::tests(), oracle::tests(), real::tests()].into_iter().flatten();
-    run(tests.map(|test| test.needs(Need::Jump)))
+    run(tests.chain(whole_programs::tests()).map(|test| test.needs(Need::Jump)))
 }
 
 fn sdt_trace(args: &[&str]) -> Command {

@@ -49,6 +49,14 @@ impl Registers {
         self.get(FRAME_POINTER)
     }
 
+    pub(crate) fn set_stack_pointer(&mut self, value: u64) {
+        self.all.general[usize::from(super::register::SP.0)] = value;
+    }
+
+    pub(crate) fn set_frame_pointer(&mut self, value: u64) {
+        self.all.general[usize::from(FRAME_POINTER.0)] = value;
+    }
+
     pub(crate) fn frame(&self) -> FrameRegisters {
         FrameRegisters {
             pc: self.pc(),

@@ -32,6 +32,23 @@ pub(crate) fn return_slot(registers: &Registers) -> u64 {
     registers.stack_pointer()
 }
 
+/// What [`return_slot`] gives, as the address of an operand.
+pub(crate) fn return_slot_place() -> Memory {
+    Memory::behind(SP, 0)
+}
+
+/// Where the return address is, at a function's first instruction and at its `ret`.
+pub(crate) fn return_address_place() -> Operand {
+    Operand::Memory(return_slot_place())
+}
+
+/// Given the registers at a `ret`, computes those after the return to `address`.
+pub(crate) fn after_return(mut registers: Registers, address: u64) -> Registers {
+    registers.set_pc(address);
+    registers.set_stack_pointer(registers.stack_pointer().wrapping_add(8));
+    registers
+}
+
 /// Given the registers just after a return, computes what [`return_slot`] gave at the entry.
 pub(crate) fn popped_return_slot(registers: &Registers) -> u64 {
     registers.stack_pointer().wrapping_sub(8)

@@ -21,6 +21,14 @@ impl Registers {
         self.0.rsp
     }
 
+    pub(crate) fn set_stack_pointer(&mut self, value: u64) {
+        self.0.rsp = value;
+    }
+
+    pub(crate) fn set_frame_pointer(&mut self, value: u64) {
+        self.0.rbp = value;
+    }
+
     pub(crate) fn frame(&self) -> FrameRegisters {
         let all = &self.0;
         FrameRegisters { pc: all.rip, stack_pointer: all.rsp, frame_pointer: all.rbp, link: None }

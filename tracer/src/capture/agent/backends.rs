@@ -16,7 +16,6 @@ use crate::capture::shm::merge::Merge;
 use crate::capture::target::Target;
 use crate::error::{Error, Result};
 use crate::event::{SYS_ENTER, SYS_EXIT, Stream};
-use crate::spec::Class;
 use crate::sys::procfs;
 
 /// Fails if the agent cannot capture `plan`. `name` is the back end's name, for the error.
@@ -48,9 +47,9 @@ impl CaptureBackend for PtraceBackend {
 
 pub(crate) struct JumpBackend;
 
-/// Whether any hit could go through a jump. Only markers can.
+/// Whether any hit could go through a jump.
 fn has_jumps(plan: &Plan) -> bool {
-    plan.specs.iter().any(|spec| spec.class == Class::Marker)
+    plan.wants_code()
 }
 
 /// Whether timings are undistorted: hits must use jumps, and system calls must not stop.

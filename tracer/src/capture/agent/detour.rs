@@ -16,7 +16,7 @@ use crate::sys::procfs::{self, Region};
 pub(super) fn pass(task: &mut Task<'_>, registers: &mut Registers) -> bool {
     let address = registers.pc();
     let breakpoint = task.space.breakpoints.get(&address);
-    if let Some(instruction) = breakpoint.and_then(|it| it.emulated) {
+    if let Some(instruction) = breakpoint.and_then(|it| it.emulated()) {
         if arch::ptrace::emulation_breaks_shadow_stack(task.tracee.0, instruction) {
             return false;
         }

@@ -194,27 +194,41 @@ impl Handler<'_, '_> {
         let stopped_at = registers.pc();
         registers.set_pc(address);
         self.task.recover_from_trap(&mut self.reporter.out);
-        // While we detach, the original instruction is back, and the thread just runs that.
-        if self.phase != Phase::Detaching {
-            let breakpoint = &self.task.space.breakpoints[&address];
-            let bias = breakpoint.bias;
-            let is_loader = breakpoint.purposes.contains(&Purpose::Loader);
-            let is_exec = breakpoint.purposes.contains(&Purpose::Exec);
-            if let Some(patcher) = &mut self.patcher {
-                patcher.notes.on_trap(&breakpoint.purposes, breakpoint.why_trap, self.reporter);
-            }
-            self.reporter.on_breakpoint(&mut self.task, registers);
-            if is_loader {
-                self.on_debug_state(bias);
-            }
-            if is_exec {
-                self.verify(false);
-            }
-            self.pass_breakpoint(registers);
+        // If we are detaching or have lifted the trap, the thread just runs what is there now.
+        if self.phase != Phase::Detaching && self.task.space.breakpoints[&address].has_trap() {
+            self.on_breakpoint(registers);
         }
         if registers.pc() != stopped_at {
             self.task.set_registers(registers);
         }
+    }
+
+    /// Does what the breakpoint that `registers` are at is for, and moves them past it.
+    fn on_breakpoint(&mut self, registers: &mut Registers) {
+        let address = registers.pc();
+        self.reporter.on_return_address(&mut self.task, registers);
+        if self.patcher.is_some() {
+            self.task.space.lift_if_unawaited(address);
+        }
+        let breakpoint = &self.task.space.breakpoints[&address];
+        if !breakpoint.has_trap() {
+            return;
+        }
+        if !breakpoint.leads_to_trampoline() {
+            let bias = breakpoint.bias;
+            let purposes = breakpoint.purposes.clone();
+            if let Some(patcher) = &mut self.patcher {
+                patcher.notes.on_trap(&purposes, breakpoint.why_trap, self.reporter);
+            }
+            self.reporter.on_site(&mut self.task, &purposes, registers);
+            if purposes.contains(&Purpose::Loader) {
+                self.on_debug_state(bias);
+            }
+            if purposes.contains(&Purpose::Exec) {
+                self.verify(false);
+            }
+        }
+        self.pass_breakpoint(registers);
     }
 
     /// Moves `registers` past the breakpoint. If that is impossible, removes it and reports a gap.

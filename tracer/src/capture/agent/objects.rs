@@ -6,7 +6,10 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 use super::output::Output;
+use crate::arch::Exit;
 use crate::arch::code::{Emulated, nop_length};
+use crate::capture::jump::file_sites::FileSites;
+use crate::capture::jump::matcher::Waiter;
 use crate::capture::mapped;
 use crate::capture::plan::{Plan, Probe};
 use crate::elf::ElfFile;
@@ -23,6 +26,11 @@ use crate::units::{Address, FileOffset};
 pub(crate) enum Purpose {
     /// The probe with this index in [`Objects::probes`].
     Probe(usize),
+    /// A `ret` instruction by which the function of this `ret:` probe may return.
+    Exit(usize),
+    /// A place from which we cannot follow the function of this `ret:` probe to its `ret`, and so put
+    /// a breakpoint on its return address. Under ptrace that is the entry of every function.
+    Escape(usize),
     /// The function that a loader calls, for debuggers, around each change to the libraries.
     Loader,
     /// `execve`: the last chance to verify an address space that is about to be replaced.
@@ -37,7 +45,9 @@ impl Purpose {
     /// Names the breakpoint in a message to the user.
     pub(super) fn name<'a>(self, objects: &'a Objects<'_>) -> &'a str {
         match self {
-            Self::Probe(index) => &objects.probes[index].kind.name,
+            Self::Probe(index) | Self::Exit(index) | Self::Escape(index) => {
+                &objects.probes[index].kind.name
+            }
             Self::Loader => "the breakpoint that follows libraries",
             Self::Exec => "the breakpoint on execve",
             _ => "a breakpoint that follows exceptions and longjmp",
@@ -68,6 +78,8 @@ pub(crate) struct Object {
     pub(super) points: Vec<Point>,
     /// The link-time address of `_r_debug`. It is `None` unless the file is a dynamic loader.
     pub(super) loader_state: Option<Address>,
+    /// Which sites can jump. It is `None` under ptrace, and for a file with no probes.
+    pub(super) sites: Option<Rc<FileSites>>,
 }
 
 impl Object {
@@ -89,20 +101,72 @@ pub(crate) struct Objects<'a> {
     pub(super) probes: Vec<Probe>,
     /// The event kind of each probe, in the same order as `probes`.
     pub(super) kinds: Vec<KindId>,
+    /// For each way of reading a result, the first `ret:` probe that has it: see `jump/matcher.rs`.
+    pub(super) readers: Vec<usize>,
+    /// Whether sites may get jumps.
+    pub(super) has_jumps: bool,
+    analysed: Vec<(Rc<ElfFile>, Rc<FileSites>)>,
     /// Every file whose probes are in `probes`.
     files: Vec<Rc<ElfFile>>,
     known: HashMap<(u64, PathBuf), Rc<Object>>,
 }
 
 impl<'a> Objects<'a> {
-    pub(super) fn new(plan: &'a Plan) -> Self {
-        let files = plan.files.clone();
-        Self { plan, probes: Vec::new(), kinds: Vec::new(), files, known: HashMap::default() }
+    /// With `has_jumps`, the plan's files are analysed now, so that the target need not wait for that.
+    pub(super) fn new(plan: &'a Plan, has_jumps: bool) -> Self {
+        let analyse = |file| (Rc::clone(file), Rc::new(FileSites::of(file, &plan.probes)));
+        Self {
+            plan,
+            probes: Vec::new(),
+            kinds: Vec::new(),
+            readers: Vec::new(),
+            has_jumps,
+            analysed: if has_jumps {
+                plan.armed_files().map(analyse).collect()
+            } else {
+                Vec::new()
+            },
+            files: plan.files.clone(),
+            known: HashMap::default(),
+        }
     }
 
     pub(super) fn add_probes(&mut self, probes: Vec<Probe>, out: &mut Output<'_>) {
-        self.kinds.extend(probes.iter().map(|probe| out.stream.define(probe.kind.clone())));
-        self.probes.extend(probes);
+        for probe in probes {
+            let index = self.probes.len();
+            let is_return = probe.class == Class::Return;
+            self.kinds.push(out.stream.define(probe.kind.clone()));
+            self.probes.push(probe);
+            if is_return && self.reader_of(index) == index {
+                self.readers.push(index);
+            }
+        }
+    }
+
+    /// The first `ret:` probe that reads a result as `probe` does.
+    pub(super) fn reader_of(&self, probe: usize) -> usize {
+        let reads = |index: usize| {
+            let Probe { fetches, kind, .. } = &self.probes[index];
+            (fetches, self.plan.wants_stack(kind))
+        };
+        let is_alike = |&other: &usize| reads(other) == reads(probe);
+        self.readers.iter().copied().find(is_alike).unwrap_or(probe)
+    }
+
+    pub(super) fn waiter(&self, probe: usize) -> Waiter {
+        Waiter { kind: self.kinds[probe], reader: self.kinds[self.reader_of(probe)] }
+    }
+
+    fn sites(&mut self, file: &Rc<ElfFile>) -> Option<Rc<FileSites>> {
+        if let Some((_, sites)) = self.analysed.iter().find(|(it, _)| Rc::ptr_eq(it, file)) {
+            return Some(Rc::clone(sites));
+        }
+        if !self.has_jumps || !self.probes.iter().any(|probe| Rc::ptr_eq(&probe.file, file)) {
+            return None;
+        }
+        let sites = Rc::new(FileSites::of(file, &self.probes));
+        self.analysed.push((Rc::clone(file), Rc::clone(&sites)));
+        Some(sites)
     }
 
     /// Whether a starting program, which so far maps only `code`, may load a library with probes.
@@ -146,13 +210,15 @@ impl<'a> Objects<'a> {
             build_id: file.as_ref().map(|file| file.build_id().to_vec()).unwrap_or_default(),
         };
         let file = file.filter(|file| file.is_native());
-        let points = file.as_ref().map(|file| self.points(file)).unwrap_or_default();
+        let sites = file.as_ref().and_then(|file| self.sites(file));
+        let points =
+            file.as_ref().map(|file| self.points(file, sites.as_deref())).unwrap_or_default();
         let is_loader = points.iter().any(|point| point.purpose == Purpose::Loader);
         let loader_state = match &file {
             Some(file) if is_loader => file.symbol("_r_debug"),
             _ => None,
         };
-        let object = Rc::new(Object { name, file, points, loader_state });
+        let object = Rc::new(Object { name, file, points, loader_state, sites });
         self.known.insert(key, Rc::clone(&object));
         object
     }
@@ -193,14 +259,16 @@ impl<'a> Objects<'a> {
         Ok(Some(file))
     }
 
-    fn points(&self, file: &Rc<ElfFile>) -> Vec<Point> {
+    fn points(&self, file: &Rc<ElfFile>, sites: Option<&FileSites>) -> Vec<Point> {
         let follows_returns = self.plan.wants_returns();
         let probes = self.probes.iter().enumerate();
         let mut probes: Vec<_> =
             probes.filter(|(_, probe)| Rc::ptr_eq(&probe.file, file)).collect();
         // Sort markers last: at a shared address, the function's entry must be reported first.
         probes.sort_by_key(|(_, probe)| probe.class == Class::Marker);
-        let probes = probes.into_iter().map(|(index, probe)| Point {
+        let returns = probes.iter().filter(|(_, probe)| probe.class == Class::Return);
+        let exits = returns.flat_map(|&(index, probe)| exit_points(index, probe, sites));
+        let probes = probes.iter().map(|&(index, probe)| Point {
             purpose: Purpose::Probe(index),
             address: probe.address,
             offset: probe.offset,
@@ -220,7 +288,7 @@ impl<'a> Objects<'a> {
             let offset = file.file_offset(function.address)?;
             Some(Point { purpose, address: function.address, offset, semaphore: None })
         });
-        probes.chain(hooks).chain(self.exec_point(file)).collect()
+        probes.chain(exits).chain(hooks).chain(self.exec_point(file)).collect()
     }
 
     /// The breakpoint for `execve`, if we can skip or emulate that function's first instruction.
@@ -235,4 +303,20 @@ impl<'a> Objects<'a> {
         let is_simple = nop_length(code).is_some() || Emulated::of(code).is_some();
         is_simple.then_some(Point { purpose: Purpose::Exec, address, offset, semaphore: None })
     }
+}
+
+/// The places at which the `ret:` probe with this index learns that its function is leaving.
+fn exit_points(index: usize, probe: &Probe, sites: Option<&FileSites>) -> Vec<Point> {
+    let point = |exit: &Exit| {
+        let (purpose, address) = match *exit {
+            Exit::Return(address) => (Purpose::Exit(index), Address(address)),
+            Exit::Escape(address) => (Purpose::Escape(index), Address(address)),
+        };
+        Some(Point { purpose, address, offset: probe.file.file_offset(address)?, semaphore: None })
+    };
+    let exits = sites.and_then(|sites| sites.functions.exits(probe.address.0).ok());
+    exits.and_then(|exits| exits.iter().map(point).collect()).unwrap_or_else(|| {
+        let purpose = Purpose::Escape(index);
+        vec![Point { purpose, address: probe.address, offset: probe.offset, semaphore: None }]
+    })
 }

@@ -1,6 +1,7 @@
 //! Turns stops into events: hits of probes, system calls and signals.
 
 use std::ffi::c_int;
+use std::ops::RangeInclusive;
 
 use nix::errno::Errno;
 
@@ -9,15 +10,19 @@ use super::objects::{Objects, Purpose};
 use super::orders::Orders;
 use super::output::Output;
 use super::resume::Phase;
+use super::space::{Patch, SiteKind};
 use super::stack;
 use super::thread::Task;
-use crate::arch::Registers;
 use crate::arch::syscall::EXIT_ABI;
+use crate::arch::{Registers, abi};
+use crate::capture::jump::matcher::Step;
+use crate::capture::open_calls::Frame;
 use crate::capture::plan::Plan;
 use crate::event::{
     Field, Kind, KindId, SYS_ENTER, SYS_EXIT, Topic, Type, Value, What, could_be_ours,
 };
 use crate::spec::Class;
+use crate::sys::procfs;
 use crate::sys::ptrace::{Syscall, Tracee};
 use crate::syscall::Number;
 
@@ -47,13 +52,15 @@ pub(super) struct Reporter<'a> {
     pub(super) orders: Option<Orders<'a>>,
     /// The event kinds for system call entry and exit. Each is `None` if it is not wanted.
     syscall_kinds: [Option<KindId>; 2],
+    /// The kind of a [`Step`]. It is `None` under ptrace, where we pair returns with calls ourselves.
+    step_kind: Option<KindId>,
     /// Scratch space for the argument that is being read.
     buffer: Vec<u8>,
 }
 
 impl<'a> Reporter<'a> {
-    pub(super) fn new(plan: &'a Plan, out: Output<'a>, orders: Option<Orders<'a>>) -> Self {
-        let objects = Objects::new(plan);
+    pub(super) fn new(objects: Objects<'a>, out: Output<'a>, orders: Option<Orders<'a>>) -> Self {
+        let plan = objects.plan;
         let wants_syscalls = plan.wants_syscalls();
         Self {
             plan,
@@ -62,6 +69,7 @@ impl<'a> Reporter<'a> {
             wants_syscalls,
             orders,
             syscall_kinds: [None; 2],
+            step_kind: None,
             buffer: Vec::new(),
         }
     }
@@ -74,48 +82,128 @@ impl<'a> Reporter<'a> {
     pub(super) fn open(&mut self) {
         self.syscall_kinds =
             syscall_kinds(self.plan).map(|kind| Some(self.out.stream.define(kind?)));
+        if self.objects.has_jumps {
+            self.step_kind = Some(self.out.stream.define(Step::kind()));
+        }
         self.out.open();
     }
 
-    /// Emits the hits of the breakpoint that `registers` are at, and tracks the calls whose return
-    /// is awaited.
-    pub(super) fn on_breakpoint(&mut self, task: &mut Task<'_>, registers: &Registers) {
-        let tracee = task.tracee;
-        let Task { thread, space, .. } = task;
-        let breakpoint = &space.breakpoints[&registers.pc()];
-        let purposes = breakpoint.purposes.clone();
-        let bias = breakpoint.bias;
-        let stopped = StoppedThread { tracee, registers, memory: &space.memory };
-        for (probe, bias) in space.calls.leave(&stopped, thread.is_vfork_child).into_iter().rev() {
+    /// Reports the awaited call that has just returned to `registers`, if there is one.
+    pub(super) fn on_return_address(&mut self, task: &mut Task<'_>, registers: &Registers) {
+        let Some((frame, probes)) = task.space.leave(registers, task.thread.is_vfork_child) else {
+            return;
+        };
+        let stopped = StoppedThread { tracee: task.tracee, registers, memory: &task.space.memory };
+        if self.objects.has_jumps {
+            return self.emit_exit(frame, &stopped);
+        }
+        for (probe, bias) in probes {
             self.emit_hit(probe, bias, &stopped);
         }
-        for purpose in purposes {
-            let stopped = StoppedThread { tracee, registers, memory: &space.memory };
+    }
+
+    /// Reports the hit that the trampoline of `patch` was about to record.
+    pub(super) fn on_missed_record(
+        &mut self,
+        task: &mut Task<'_>,
+        patch: &Patch,
+        registers: &Registers,
+    ) {
+        let Some(breakpoint) = task.space.breakpoints.get(&patch.site) else { return };
+        // A function that only returns has its entry and its exit at one address.
+        let mut purposes = breakpoint.purposes.clone();
+        purposes.retain(|it| matches!(it, Purpose::Exit(_)) == (patch.kind == SiteKind::Exit));
+        let at_site = patch.at_site(registers, &task.space.memory);
+        self.on_site(task, &purposes, &at_site);
+    }
+
+    /// Emits the hits of the site that `registers` are at, and tracks the calls whose return is
+    /// awaited.
+    pub(super) fn on_site(
+        &mut self,
+        task: &mut Task<'_>,
+        purposes: &[Purpose],
+        registers: &Registers,
+    ) {
+        let tracee = task.tracee;
+        let bias = task.space.breakpoints[&registers.pc()].bias;
+        // Only the first instruction of a function and its exits have a frame, so read it on demand.
+        let mut known = None;
+        let mut frame = |stopped: &StoppedThread<'_>| {
+            let slot = abi::return_slot(registers);
+            *known.get_or_insert_with(|| Frame {
+                slot,
+                returns_to: stopped.return_address().unwrap_or(0),
+            })
+        };
+        for &purpose in purposes {
+            let stopped = StoppedThread { tracee, registers, memory: &task.space.memory };
             match purpose {
-                Purpose::Probe(probe) if self.objects.probes[probe].class == Class::Return => {
-                    let returns_to = stopped.return_address().unwrap_or(0);
-                    space.calls.enter(&stopped, returns_to, (probe, bias));
-                    if let Err(why) = space.plant_at_return(returns_to) {
-                        let name = &self.objects.probes[probe].kind.name;
-                        let text = format!("{name} was missed at a caller, because {why}");
-                        let gap = Topic::MissedReturn.says(text);
-                        self.out.gap(gap.listed_as(format!("{name} ({why})")));
-                    }
-                }
-                Purpose::Probe(probe) => {
+                Purpose::Probe(probe) if self.objects.probes[probe].class != Class::Return => {
                     if let Some(hook) = self.plan.extras.at_stop {
                         hook(self.out.event.time);
                     }
                     self.emit_hit(probe, bias, &stopped);
                 }
-                Purpose::Longjmp => space.calls.longjmp(&stopped),
-                Purpose::Throw => thread.thrown_from = Some(registers.stack_pointer()),
-                Purpose::Catch => {
-                    let lowest = thread.thrown_from.take().unwrap_or(registers.stack_pointer());
-                    space.calls.abandon(tracee, lowest..=registers.stack_pointer());
+                Purpose::Probe(probe) => {
+                    self.emit_step(Step::Enter(frame(&stopped), self.objects.waiter(probe)));
                 }
-                Purpose::Loader | Purpose::Exec => {}
+                Purpose::Escape(probe) => {
+                    let frame = frame(&stopped);
+                    self.await_return(task, frame, probe, bias);
+                }
+                Purpose::Longjmp => {
+                    if let Some(slots) = skipped_by_longjmp(&stopped) {
+                        self.abandon(task, slots);
+                    }
+                }
+                Purpose::Throw => task.thread.thrown_from = Some(registers.stack_pointer()),
+                Purpose::Catch => {
+                    let highest = registers.stack_pointer();
+                    let lowest = task.thread.thrown_from.take().unwrap_or(highest);
+                    self.abandon(task, lowest..=highest);
+                }
+                Purpose::Exit(_) | Purpose::Loader | Purpose::Exec => {}
             }
+        }
+        if purposes.iter().any(|it| matches!(it, Purpose::Exit(_))) {
+            let stopped = StoppedThread { tracee, registers, memory: &task.space.memory };
+            let frame = frame(&stopped);
+            let registers = &abi::after_return(*registers, frame.returns_to);
+            self.emit_exit(frame, &StoppedThread { registers, ..stopped });
+        }
+    }
+
+    fn await_return(&mut self, task: &mut Task<'_>, frame: Frame, probe: usize, bias: u64) {
+        task.space.calls.enter(task.tracee.0, frame, (probe, bias));
+        if let Err(why) = task.space.plant_at_return(frame.returns_to) {
+            let name = &self.objects.probes[probe].kind.name;
+            let gap =
+                Topic::MissedReturn.says(format!("{name} was missed at a caller, because {why}"));
+            self.out.gap(gap.listed_as(format!("{name} ({why})")));
+        }
+    }
+
+    /// Forgets the thread's calls whose return slots are in `slots`, since they will never return.
+    fn abandon(&mut self, task: &mut Task<'_>, slots: RangeInclusive<u64>) {
+        self.emit_step(Step::Abandon { lowest: *slots.start(), highest: *slots.end() });
+        task.space.calls.abandon(task.tracee.0, slots);
+    }
+
+    fn emit_step(&mut self, step: Step) {
+        if let Some(kind) = self.step_kind {
+            step.write(&mut self.out.event.args);
+            self.out.emit(What::Hit(kind));
+        }
+    }
+
+    /// Tells the caller that `frame` has returned to `stopped`, with the result in each of its forms.
+    fn emit_exit(&mut self, frame: Frame, stopped: &StoppedThread<'_>) {
+        let readers = self.objects.readers.clone();
+        self.emit_step(Step::Exit(frame, readers.len()));
+        for reader in readers {
+            // A result is in a register, so it needs no load bias.
+            self.emit_hit(reader, 0, stopped);
         }
     }
 
@@ -225,4 +313,15 @@ impl<'a> Reporter<'a> {
             self.out.emit(What::Killed(Some(libc::WTERMSIG(status))));
         }
     }
+}
+
+/// The return slots of the calls that a `longjmp` will skip. `stopped` is at its first instruction.
+fn skipped_by_longjmp(stopped: &StoppedThread<'_>) -> Option<RangeInclusive<u64>> {
+    let registers = stopped.registers;
+    let word = |at: u64| stopped.memory.word(at);
+    let random_bytes = || procfs::auxiliary_value(stopped.tracee.0, libc::AT_RANDOM);
+    let target = abi::longjmp_target(registers, word, random_bytes)?;
+    // The target can be below us when leaving a signal stack. Then drop all calls below it.
+    let lowest = if registers.stack_pointer() < target { registers.stack_pointer() } else { 0 };
+    Some(lowest..=target.wrapping_sub(1))
 }

@@ -5,6 +5,7 @@ use std::net::Shutdown;
 use std::sync::Arc;
 
 use super::Agent;
+use super::objects::Objects;
 use super::orders::Orders;
 use super::outbox::Outbox;
 use super::output::Output;
@@ -37,7 +38,7 @@ pub(super) fn trial() -> Result<()> {
     Connection::start(&Plan::default(), None, &target, &mut Stream::new(&mut sink)).map(drop)
 }
 
-/// Traces `target` until it is over. With `rings`, markers get jumps that write there.
+/// Traces `target` until it is over. With `rings`, sites get jumps that write there.
 pub(super) fn run(
     plan: &Plan,
     rings: Option<&Arc<Rings>>,
@@ -162,8 +163,9 @@ fn serve(
     if plan.probes.iter().any(|probe| probe.class != Class::Marker) {
         arch::relocate::prepare_decoder();
     }
-    let patcher = rings.map(|rings| Patcher::new(rings, plan));
-    let mut agent = Agent::new(link, Reporter::new(plan, Output::new(stream), orders), patcher);
+    let patcher = rings.map(Patcher::new);
+    let objects = Objects::new(plan, rings.is_some());
+    let mut agent = Agent::new(link, Reporter::new(objects, Output::new(stream), orders), patcher);
     agent.run(target.pid(), target.is_launched());
     let cx = agent.reporter.out.stream.finish();
     Ok(recorder.finish(&cx)?.finish()?)

@@ -309,7 +309,7 @@ impl Threads {
         {
             self.killed_parents.push(KilledParent { thread, flags, child, since: Nanos::now() });
         } else {
-            space.calls.abandon(tracee, 0..=u64::MAX);
+            space.calls.abandon(tracee.0, 0..=u64::MAX);
             self.retire(&thread);
         }
         tracee.resume(0, false);

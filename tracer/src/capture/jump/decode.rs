@@ -1,16 +1,19 @@
 //! Decodes the records that trampolines write into hits.
 
+use super::call_record;
+use super::matcher::{Matcher, Step, Waiter};
 use super::record::{self, tag};
 use super::stack::StackCopy;
 use crate::arch;
 use crate::arch::unwind::FrameRegisters;
 use crate::capture::extras::Unwind;
+use crate::capture::open_calls::Frame;
 use crate::capture::shm::drain::Part;
 use crate::capture::shm::layout::SLOTS;
-use crate::capture::shm::merge::{Decode, Record};
+use crate::capture::shm::merge::{Decode, PRIVATE, Record};
 use crate::capture::walk::Walk;
 use crate::error::Result;
-use crate::event::{Event, Kind, KindId, Scalar, Stream, Type, What};
+use crate::event::{Args, Event, Kind, KindId, Scalar, Stream, Type, What};
 use crate::units::Nanos;
 use crate::unwind::Unwinder;
 
@@ -24,6 +27,30 @@ struct Layout {
     is_entry: bool,
 }
 
+impl Layout {
+    /// Reads the arguments at the start of `words`, and moves past them. `None` if they are damaged.
+    #[inline]
+    fn read_arguments(
+        &self,
+        is_general: bool,
+        words: &mut &[u64],
+        buffer: &mut Vec<u8>,
+        args: &mut Args,
+    ) -> Option<()> {
+        args.clear();
+        if is_general {
+            return self
+                .types
+                .iter()
+                .try_for_each(|&ty| record::read_argument(words, ty, buffer, args));
+        }
+        for (&scalar, &bits) in self.scalars.iter().zip(words.split_off(..self.scalars.len())?) {
+            args.push_bits(scalar, bits);
+        }
+        Some(())
+    }
+}
+
 pub(in crate::capture) struct Decoder {
     /// The record layout of each kind, indexed by the id that the agent gave the kind.
     layouts: Vec<Layout>,
@@ -35,6 +62,9 @@ pub(in crate::capture) struct Decoder {
     unwinder: Unwinder,
     buffer: Vec<u8>,
     event: Event,
+    matcher: Matcher,
+    /// The events that the hits in a function's record are read into.
+    hits: Vec<Event>,
 }
 
 impl Decoder {
@@ -47,6 +77,8 @@ impl Decoder {
             unwinder: Unwinder::default(),
             buffer: Vec::new(),
             event: Event::new(Nanos(0), 0, 0, What::Exit),
+            matcher: Matcher::default(),
+            hits: Vec::new(),
         }
     }
 
@@ -71,17 +103,68 @@ impl Decoder {
         }
         event.what = What::Hit(layout.kind);
         event.cpu = arch::time::processor((first >> 32) as u32);
-        event.args.clear();
-        if tag == tag::PLAIN && words.len() == layout.scalars.len() {
-            for (&scalar, &bits) in layout.scalars.iter().zip(words) {
-                event.args.push_bits(scalar, bits);
+        layout.read_arguments(
+            tag == tag::GENERAL,
+            &mut words,
+            &mut self.buffer,
+            &mut event.args,
+        )?;
+        (matches!(tag, tag::PLAIN | tag::GENERAL) && words.is_empty()).then_some(())
+    }
+
+    /// Reads the record of a function's entry or exit, and hands its waiters to the matcher. Returns
+    /// the call's frame, and how many of `hits` were filled in. `None` if the record is damaged.
+    #[inline]
+    fn read_call(&mut self, record: Record<'_>, stream: &mut Stream<'_>) -> Option<(Frame, usize)> {
+        let Record { time, slot, tag, mut words } = record;
+        let first = *words.split_off_first()?;
+        let has_stack = tag as u8 & tag::HAS_STACK != 0;
+        let registers = if has_stack { Some(FrameRegisters::read(&mut words)?) } else { None };
+        let frame = call_record::read_frame(&mut words)?;
+        let kind = |id: u32| self.layouts.get(id as usize).map(|layout| layout.kind);
+        for &word in words.split_off(..first as u32 as usize)? {
+            let waiter = Waiter { kind: kind(word as u32)?, reader: kind((word >> 32) as u32)? };
+            self.matcher.enter(self.owners[slot], frame, waiter);
+        }
+        let mut count = 0;
+        while let Some(&word) = words.split_off_first() {
+            if count == self.hits.len() {
+                self.hits.push(self.event.clone());
             }
-            return Some(());
+            let layout = self.layouts.get(word as u32 as usize)?;
+            let hit = &mut self.hits[count];
+            count += 1;
+            hit.time = time;
+            [hit.pid, hit.tid] = self.owners[slot];
+            hit.cpu = arch::time::processor((first >> 32) as u32);
+            hit.what = What::Hit(layout.kind);
+            hit.stack.clear();
+            hit.stack_cut = false;
+            let is_general = word & call_record::IS_GENERAL != 0;
+            layout.read_arguments(is_general, &mut words, &mut self.buffer, &mut hit.args)?;
+            if word & call_record::HAS_STACK != 0 {
+                let at_site = registers?;
+                let mut stack = self.stacks[slot].live(at_site.stack_pointer);
+                // The stack of a return starts in the caller.
+                let at_entry = layout.is_entry;
+                let frame = if at_entry { at_site } else { at_site.after_return(frame.returns_to) };
+                let walk = Walk { method: self.method, frame, at_entry };
+                walk.run(&mut self.unwinder, stream, hit, &mut stack);
+            }
         }
-        for &wanted in &layout.types {
-            record::read_argument(&mut words, wanted, &mut self.buffer, &mut event.args)?;
+        Some((frame, count))
+    }
+
+    #[inline]
+    fn call(&mut self, record: Record<'_>, stream: &mut Stream<'_>) -> Result<()> {
+        let Some((frame, count)) = self.read_call(record, stream) else {
+            return self.damaged(record.time, record.slot, stream);
+        };
+        let hits = &mut self.hits[..count];
+        if record.tag as u8 & !tag::HAS_STACK == tag::EXIT {
+            return self.matcher.exit(frame, hits, stream);
         }
-        (tag == tag::GENERAL && words.is_empty()).then_some(())
+        hits.iter().try_for_each(|hit| stream.emit(hit))
     }
 
     #[cold]
@@ -94,6 +177,20 @@ impl Decoder {
 }
 
 impl Decode for Decoder {
+    fn is_private(&self, kind: &Kind) -> bool {
+        Step::is_kind(kind)
+    }
+
+    fn event(&mut self, event: &Event, stream: &mut Stream<'_>) -> Result<()> {
+        if event.kind() != Some(PRIVATE) {
+            return self.matcher.event(event, stream);
+        }
+        let kind = |id: u32| self.layouts.get(id as usize).map(|layout| layout.kind);
+        let step = Step::read(&event.args, kind).expect("the agent sends whole steps");
+        self.matcher.step(step, event);
+        Ok(())
+    }
+
     fn define(&mut self, kind: &Kind, id: KindId) {
         let types: Vec<Type> = kind.fields.iter().map(|field| field.ty).collect();
         let scalars = types.iter().copied().map(Scalar::new).collect();
@@ -114,6 +211,9 @@ impl Decode for Decoder {
                 Some(()) => Ok(()),
                 None => self.damaged(time, slot, stream),
             },
+            (tag, _) if matches!(tag & !tag::HAS_STACK, tag::ENTRY | tag::EXIT) => {
+                self.call(record, stream)
+            }
             _ => match self.read_hit(record, stream) {
                 Some(()) => stream.emit(&self.event),
                 None => self.damaged(time, slot, stream),

@@ -6,8 +6,11 @@
 //! trap ───────────────┴─▶ agent ────────────────────────────────────────────┘
 //! ```
 
+pub(super) mod call_record;
 pub(super) mod conflict;
 pub(super) mod decode;
+pub(super) mod file_sites;
+pub(super) mod matcher;
 pub(super) mod record;
 pub(super) mod rings;
 pub(super) mod sites;

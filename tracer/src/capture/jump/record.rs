@@ -18,6 +18,9 @@ pub(super) mod tag {
     pub(in crate::capture::jump) const THREAD: u8 = 2;
     /// A record with lines of the thread's stack, each after its address.
     pub(in crate::capture::jump) const STACK_LINES: u8 = 3;
+    /// The records of a function's entry and exit, which `call_record.rs` describes.
+    pub(in crate::capture::jump) const ENTRY: u8 = 4;
+    pub(in crate::capture::jump) const EXIT: u8 = 5;
     /// This bit is added to the tag of a hit that has a stack.
     pub(in crate::capture::jump) const HAS_STACK: u8 = 8;
 }
@@ -87,7 +90,48 @@ fn has_varying_size(fetch: &Fetch) -> bool {
     why_unreadable(fetch).is_none() && (fetch.count.is_some() || fetch.wanted == Type::Str)
 }
 
-/// The trampoline of one site, not yet placed. `None` if its arguments do not fit in a record.
+/// Whether these arguments each need a word that gives their form.
+pub(super) fn is_general(fetches: &[Fetch]) -> bool {
+    !fetches.iter().all(is_plain)
+}
+
+/// How many words a record may take.
+pub(super) struct Room {
+    pub(super) words: u32,
+    /// The most words for each string. A longer string makes the hit a trap.
+    pub(super) share: usize,
+}
+
+impl Room {
+    /// The room for the arguments of some hits, and for `other_words` after the record's first two.
+    /// `None` if they do not fit in a record.
+    pub(super) fn of(hits: &[&[Fetch]], other_words: usize) -> Option<Self> {
+        let (varying, fixed): (Vec<&Fetch>, Vec<&Fetch>) =
+            hits.iter().copied().flatten().partition(|it| has_varying_size(it));
+        let forms: usize = hits.iter().filter(|it| is_general(it)).map(|it| it.len()).sum();
+        let fixed_words = 2 + other_words + forms + fixed.into_iter().map(max_words).sum::<usize>();
+        // Strings share the remaining words equally.
+        let share =
+            (MAX_RECORD.checked_sub(fixed_words + varying.len())? / varying.len().max(1)).max(1);
+        let varying_words: usize = varying.into_iter().map(|it| max_words(it).min(share)).sum();
+        Some(Self { words: (fixed_words + varying_words) as u32, share })
+    }
+}
+
+pub(super) fn put_arguments(code: &mut Builder<'_>, fetches: &[Fetch], share: usize) -> AsmResult {
+    let is_general = is_general(fetches);
+    for fetch in fetches {
+        if is_general {
+            put_argument(code, fetch, share)?;
+        } else {
+            load(code, fetch, None)?;
+            code.put_value()?;
+        }
+    }
+    Ok(())
+}
+
+/// The trampoline of one marker, not yet placed. `None` if its arguments do not fit in a record.
 pub(in crate::capture) fn trampoline<'a>(
     kind: KindId,
     fetches: &[Fetch],
@@ -96,35 +140,19 @@ pub(in crate::capture) fn trampoline<'a>(
     bias: u64,
     ring: &'a RingLayout,
 ) -> Option<Builder<'a>> {
-    let is_general = !fetches.iter().all(is_plain);
-    let (varying, fixed): (Vec<&Fetch>, Vec<&Fetch>) =
-        fetches.iter().partition(|it| has_varying_size(it));
-    let forms = if is_general { fetches.len() } else { 0 };
-    let frame = if has_stack { FRAME_WORDS } else { 0 };
-    let fixed_words = 2 + frame + forms + fixed.into_iter().map(max_words).sum::<usize>();
-    // Strings share the remaining words equally. A longer string makes the hit a trap.
-    let share =
-        (MAX_RECORD.checked_sub(fixed_words + varying.len())? / varying.len().max(1)).max(1);
-    let words = fixed_words + varying.into_iter().map(|it| max_words(it).min(share)).sum::<usize>();
+    let room = Room::of(&[fetches], if has_stack { FRAME_WORDS } else { 0 })?;
     let build = || -> AsmResult<Builder<'a>> {
         let mut code = Builder::new(ring, window, bias)?;
-        let mut tag = if is_general { tag::GENERAL } else { tag::PLAIN };
+        let mut tag = if is_general(fetches) { tag::GENERAL } else { tag::PLAIN };
         if has_stack {
             code.send_stack(tag::STACK_LINES, MAX_RECORD as u32)?;
         }
-        code.start_record(words as u32)?;
+        code.start_record(room.words)?;
         if has_stack {
             code.put_frame()?;
             tag |= tag::HAS_STACK;
         }
-        for fetch in fetches {
-            if is_general {
-                put_argument(&mut code, fetch, share)?;
-            } else {
-                load(&mut code, fetch, None)?;
-                code.put_value()?;
-            }
-        }
+        put_arguments(&mut code, fetches, room.share)?;
         code.commit(tag, kind.0)?;
         Ok(code)
     };

@@ -19,8 +19,21 @@ pub(crate) struct Record<'a> {
     pub(crate) words: &'a [u64],
 }
 
+/// The id of a kind that is only for the decoder, and is not defined in the merged stream.
+pub(crate) const PRIVATE: KindId = KindId(u32::MAX);
+
 /// Turns records into events.
 pub(crate) trait Decode {
+    /// Whether a kind of the back end gets the id [`PRIVATE`].
+    fn is_private(&self, _kind: &Kind) -> bool {
+        false
+    }
+
+    /// Takes an event of the back end, after all records that are older.
+    fn event(&mut self, event: &Event, stream: &mut Stream<'_>) -> Result<()> {
+        stream.emit(event)
+    }
+
     /// Called for each kind that the back end defines, with its id in the merged stream.
     fn define(&mut self, _kind: &Kind, _id: KindId) {}
 
@@ -86,7 +99,8 @@ impl<'a, 'b, D: Decode> Merge<'a, 'b, D> {
 
     fn catch_up(&mut self, source: &Context, limit: Nanos) -> Result<()> {
         for kind in &source.kinds()[self.kinds.len()..] {
-            let id = self.stream.define(kind.clone());
+            let is_private = self.decoder.is_private(kind);
+            let id = if is_private { PRIVATE } else { self.stream.define(kind.clone()) };
             self.decoder.define(kind, id);
             self.kinds.push(id);
         }
@@ -155,13 +169,13 @@ fn time_at(batch: &Batch, part: &Part, position: usize) -> Nanos {
 impl<D: Decode> Sink for Merge<'_, '_, D> {
     fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
         self.catch_up(cx, event.time)?;
-        let Some(kind) = event.kind() else { return self.stream.emit(event) };
+        let Some(kind) = event.kind() else { return self.decoder.event(event, self.stream) };
         if cx.quality().trapped.len() != self.stream.quality().trapped.len() {
             self.adopt(cx.quality());
         }
         self.hit.clone_from(event);
         self.hit.what = What::Hit(self.kinds[kind.index()]);
-        self.stream.emit(&self.hit)
+        self.decoder.event(&self.hit, self.stream)
     }
 
     fn ready(&mut self, cx: &Context) -> Result<()> {

@@ -5,6 +5,8 @@
 
 pub(super) mod stack;
 
+use std::ops::RangeBounds;
+
 use iced_x86::code_asm::{
     AsmMemoryOperand, AsmRegister64, AsmRegisterXmm, CodeAssembler, CodeLabel, ah, al, ax,
     byte_ptr, cl, dword_ptr, eax, ecx, edx, esi, ptr, qword_ptr, r8, r9, r10, r11, r12, r13, r14,
@@ -12,13 +14,12 @@ use iced_x86::code_asm::{
 };
 use iced_x86::{BlockEncoderOptions, IcedError, Instruction};
 
-use super::call;
 use super::trampoline::{FLAGS_SLOT, SCRATCH, Trampoline};
 use super::window::Window;
 use crate::arch::operand::{Anchor, Memory, Operand, Register};
 use crate::arch::trampoline::RingLayout;
 use crate::arch::x86_64::code::MAX_LENGTH;
-use crate::arch::x86_64::register::named::SP;
+use crate::arch::x86_64::register::named::{BP, SP};
 
 pub(crate) type AsmResult<T = ()> = Result<T, IcedError>;
 pub(crate) type Label = CodeLabel;
@@ -92,9 +93,7 @@ impl<'a> Builder<'a> {
             high_bits: asm.create_label(),
             asm,
         };
-        if window.is_before_site() {
-            builder.copy_instructions()?;
-        }
+        builder.copy_instructions(..window.site)?;
         builder.save()?;
         builder.asm.set_label(&mut builder.body)?;
         Ok(builder)
@@ -171,15 +170,16 @@ impl<'a> Builder<'a> {
         self.asm.jmp(label)
     }
 
-    /// Copies the program's value of `register` to `to`.
+    /// Copies the value that `register` had at the site to `to`.
     fn original(&mut self, to: AsmRegister64, register: Register) -> AsmResult {
-        match SCRATCH.iter().position(|&scratch| scratch == register) {
-            Some(at) => self.asm.mov(to, in_frame(self.ring, 8 * at as i32)),
-            None if register == SP => {
-                let pushed = if self.window.is_call { call::PUSHED } else { 0 };
-                self.asm.lea(to, ptr(rsp + pushed))
+        let Window { pushed, saved_frame_pointer, .. } = *self.window;
+        match (SCRATCH.iter().position(|&scratch| scratch == register), saved_frame_pointer) {
+            (Some(at), _) => self.asm.mov(to, in_frame(self.ring, 8 * at as i32)),
+            _ if register == SP => self.asm.lea(to, ptr(rsp + pushed)),
+            (_, Some(offset)) if register == BP => {
+                self.asm.mov(to, qword_ptr(rsp + (pushed + offset)))
             }
-            None => self.asm.mov(to, whole(register)),
+            _ => self.asm.mov(to, whole(register)),
         }
     }
 
@@ -382,16 +382,15 @@ impl<'a> Builder<'a> {
         self.restore()?;
         self.asm.set_label(&mut self.exit)?;
         self.asm.zero_bytes()?;
-        if !self.window.is_before_site() {
-            self.copy_instructions()?;
-        }
+        self.copy_instructions(self.window.site..)?;
         self.asm.set_label(&mut self.back)?;
         self.asm.jmp(self.window.resume_at.wrapping_add(self.bias))?;
         self.add_bail()
     }
 
-    fn copy_instructions(&mut self) -> AsmResult {
-        for instruction in &self.window.moved {
+    /// Copies the moved instructions whose link-time addresses are in `range`.
+    fn copy_instructions(&mut self, range: impl RangeBounds<u64>) -> AsmResult {
+        for instruction in self.window.moved.iter().filter(|it| range.contains(&it.ip())) {
             let mut label = self.asm.create_label();
             self.asm.set_label(&mut label)?;
             self.asm.add_instruction(with_bias(*instruction, self.bias))?;

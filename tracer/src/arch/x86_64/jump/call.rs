@@ -7,7 +7,6 @@ use iced_x86::{
 
 use crate::arch::operand::{Operand, Register};
 use crate::arch::x86_64::register::named::SP;
-use crate::arch::x86_64::registers::Registers;
 
 /// `call` with a 32-bit distance and no prefix.
 const LENGTH: usize = 5;
@@ -33,13 +32,6 @@ pub(super) fn can_redirect(instruction: &Instruction) -> bool {
 
 /// How many bytes a call pushes.
 pub(super) const PUSHED: i32 = 8;
-
-/// Computes the registers before a call from those on entry to its callee. Never write the result
-/// to the thread: a shadow stack also holds the return address, so a call cannot be undone.
-pub(crate) fn before_call(mut registers: Registers) -> Registers {
-    registers.0.rsp = registers.0.rsp.wrapping_add_signed(PUSHED.into());
-    registers
-}
 
 /// Whether the instruction always goes on to the next one, and leaves `operands` as they are.
 pub(super) fn keeps(instruction: &Instruction, operands: &[&Operand]) -> bool {

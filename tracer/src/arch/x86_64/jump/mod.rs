@@ -20,7 +20,6 @@ use std::arch::x86_64::__cpuid;
 pub(crate) use crate::arch::trampoline::{Position, RingLayout};
 pub(crate) use builder::stack::{FRAME_WORDS, SENT_BELOW_STACK_POINTER};
 pub(crate) use builder::{AsmResult, Builder, Label};
-pub(crate) use call::before_call;
 pub(crate) use function_sites::function_windows;
 pub(crate) use ring_register::ring_register_conflict;
 pub(crate) use sites::{accepted_windows, windows};

@@ -18,7 +18,7 @@
 //! top 16 bits of `rsp`, which are zero unless a program asks for a stack above 256 TiB. No signal
 //! handler sees that, or reuses the frame: the agent takes a thread out before a signal is delivered.
 //!
-//! If the moved instructions came before the site, their copies run first, before `record`.
+//! The copies of moved instructions that came before the site run first, before `record`.
 
 use crate::arch::operand::Register;
 use crate::arch::trampoline::Position;

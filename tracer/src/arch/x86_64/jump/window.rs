@@ -190,13 +190,13 @@ impl Window {
         falls_through.then_some(window)
     }
 
-    pub(crate) fn is_before_site(&self) -> bool {
-        self.start < self.site
+    /// This window, but with a trampoline that goes on at `address`.
+    pub(crate) fn going_on_at(&self, address: u64) -> Self {
+        Self { resume_at: address, ..self.clone() }
     }
 
-    /// Whether the jump replaces the site's own instruction, so that no trap can stay there.
-    pub(crate) fn covers_site(&self) -> bool {
-        (self.start..self.end).contains(&self.site)
+    pub(crate) fn is_before_site(&self) -> bool {
+        self.start < self.site
     }
 
     /// False for a `ret` that is reached from the trampoline of its function's entry.

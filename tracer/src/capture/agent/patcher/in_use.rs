@@ -2,9 +2,11 @@
 
 use foldhash::HashSet;
 
+use crate::arch::relocate::MAX_SIZE as DETOUR_SIZE;
 use crate::capture::agent::thread::ThreadState;
 use crate::capture::agent::threads::Threads;
-use crate::sys::procfs;
+use crate::capture::mapped;
+use crate::sys::procfs::{self, Region};
 use crate::sys::ptrace::Tracee;
 
 /// The most stack to search. A signal stack may be a small part of a much larger mapping.
@@ -28,7 +30,21 @@ pub(super) fn addresses(threads: &mut Threads, members: &[Tracee]) -> Option<Has
         let length = task.space.memory.peek(bottom, &mut stack);
         let words = stack[..length].as_chunks().0.iter().copied().map(u64::from_ne_bytes);
         let is_unpatched = |&at: &u64| unpatched.iter().any(|(region, _)| region.contains(at));
-        in_use.extend(words.chain([registers.pc()]).filter(is_unpatched));
+        for address in words.chain([registers.pc()]) {
+            if is_unpatched(&address) {
+                in_use.insert(address);
+            } else if may_be_detour(&regions, address) {
+                // A detour from an earlier attach holds the address that it jumps back to.
+                let code = task.space.memory.bytes::<{ DETOUR_SIZE as usize }>(address);
+                let targets = code.iter().flat_map(|code| code.array_windows());
+                in_use.extend(targets.copied().map(u64::from_ne_bytes).filter(is_unpatched));
+            }
+        }
     }
     Some(in_use)
+}
+
+fn may_be_detour(regions: &[Region], address: u64) -> bool {
+    let region = procfs::region_at(regions, address);
+    region.is_some_and(|it| it.executable && !it.writable && mapped::is_anonymous(it))
 }

@@ -1,6 +1,7 @@
-//! Manages jumps. Every marker first gets a trap, which the patcher replaces with a jump where it
+//! Manages jumps. Every site first gets a trap, which the patcher replaces with a jump where it
 //! can. It also handles signals that arrive in trampolines, and unmaps our memory at detach.
 
+mod candidates;
 mod faults;
 mod give_ring;
 mod in_use;
@@ -10,7 +11,6 @@ mod remove;
 mod signals;
 
 use std::ffi::c_int;
-use std::rc::Rc;
 use std::sync::Arc;
 
 pub(super) use remove::has_fault_pending;
@@ -26,38 +26,19 @@ use crate::arch::Registers;
 use crate::arch::code::TRAP_CODE;
 use crate::arch::jump::{Position, Window};
 use crate::capture::jump::rings::RingMaker;
-use crate::capture::jump::sites::JumpSites;
-use crate::capture::plan::Plan;
 use crate::capture::shm::arena::Rings;
-use crate::elf::ElfFile;
 use crate::sys::ptrace;
+use candidates::Code;
 use notes::TrapNotes;
-use plant::Planter;
 
 pub(super) struct Patcher {
     maker: RingMaker,
-    /// The analysis of each file that we have seen.
-    files: Vec<(Rc<ElfFile>, JumpSites)>,
     pub(super) notes: TrapNotes,
 }
 
 impl Patcher {
-    /// Analyses the plan's files now, so that the target need not wait for that.
-    pub(super) fn new(rings: &Arc<Rings>, plan: &Plan) -> Self {
-        let mut patcher =
-            Self { maker: RingMaker::new(rings), files: Vec::new(), notes: TrapNotes::default() };
-        for file in plan.armed_files() {
-            patcher.analyse(file);
-        }
-        patcher
-    }
-
-    /// Returns the file's index in `files`.
-    fn analyse(&mut self, file: &Rc<ElfFile>) -> usize {
-        self.files.iter().position(|(known, _)| Rc::ptr_eq(known, file)).unwrap_or_else(|| {
-            self.files.push((Rc::clone(file), JumpSites::of(file)));
-            self.files.len() - 1
-        })
+    pub(super) fn new(rings: &Arc<Rings>) -> Self {
+        Self { maker: RingMaker::new(rings), notes: TrapNotes::default() }
     }
 
     /// Plants jumps in code that the thread has just loaded, which no thread has run yet.
@@ -112,10 +93,9 @@ impl Patcher {
         is_idle: &dyn Fn(&Window, u64) -> bool,
     ) {
         for (region, object) in std::mem::take(&mut task.space.unpatched) {
-            let Some(file) = &object.file else { continue };
-            let index = self.analyse(file);
-            let planter = Planter { objects, sites: &self.files[index].1 };
-            planter.plant(task, &mut self.maker, &region, &object, is_idle);
+            let (Some(file), Some(sites)) = (&object.file, &object.sites) else { continue };
+            let code = Code { objects, region: &region, object: &object, file, sites };
+            plant::plant(code, task, &mut self.maker, is_idle);
         }
     }
 
@@ -167,7 +147,7 @@ impl Patcher {
         }
         task.set_registers(registers);
         log::debug!("thread {} got signal {signal} in a trampoline: {position:x?}", task.tracee);
-        signals::step_out(task, reporter, phase, &patch, is_fault, registers);
+        signals::step_out(task, reporter, phase, is_fault, registers);
         task.has_stopped_again()
     }
 
@@ -209,7 +189,7 @@ impl Patcher {
         };
         if let Some(why) = why_trap {
             self.notes.on_trap(&task.space.breakpoints[&patch.site].purposes, why, reporter);
-            reporter.on_breakpoint(task, &patch.at_site(registers));
+            reporter.on_missed_record(task, patch, registers);
             registers.set_pc(patch.trampoline.resume_at());
             if why == notes::FULL {
                 give_ring::grow(&mut self.maker, task, registers);

@@ -7,7 +7,6 @@ use crate::capture::agent::output::Output;
 use crate::capture::agent::report::Reporter;
 use crate::capture::jump::rings::Ring;
 use crate::event::Topic;
-use crate::spec::Class;
 use crate::text;
 
 pub(super) const FULL: &str = "its thread's ring was full";
@@ -57,16 +56,17 @@ impl TrapNotes {
     ) {
         let quality = reporter.out.stream.quality();
         for purpose in purposes {
-            let Purpose::Probe(index) = *purpose else { continue };
+            let (Purpose::Probe(index) | Purpose::Exit(index) | Purpose::Escape(index)) = *purpose
+            else {
+                continue;
+            };
             if quality.distorted || !self.reported.insert((index, why)) {
                 continue;
             }
             let probe = &reporter.objects.probes[index];
             let name = &probe.kind.name;
             quality.trap(name);
-            if probe.class != Class::Marker {
-                quality.note("hits of fn: and ret: stop their thread, which distorts any time that includes one");
-            } else if why != FULL {
+            if why != FULL {
                 let site =
                     format!("{name} at {} in {}", probe.address, probe.file.path().display());
                 let text = format!(

@@ -19,17 +19,19 @@ pub(in crate::capture::agent) fn has_fault_pending(task: &Task<'_>) -> bool {
 /// If the thread is in a trampoline, moves it to the same point in the restored code.
 pub(super) fn leave_trampoline(task: &mut Task<'_>) {
     let Some(mut registers) = task.tracee.registers() else { return };
-    let Some((patch, position)) = task.space.mappings.find(registers.pc()) else { return };
-    if !patch.unwind(&mut registers, &task.space.mappings, &task.space.memory) {
-        task.space.mappings.must_stay = true;
-        return;
+    // The way out of one trampoline may lead to another.
+    while let Some((patch, position)) = task.space.mappings.find(registers.pc()) {
+        if !patch.unwind(&mut registers, &task.space.mappings, &task.space.memory) {
+            task.space.mappings.must_stay = true;
+            return;
+        }
+        registers.set_pc(match position {
+            Position::AtCopy(original) | Position::AtEnd(original) => original,
+            _ if patch.is_call => patch.way_out(),
+            _ => patch.start.max(patch.site),
+        });
+        task.set_registers(&registers);
     }
-    registers.set_pc(match position {
-        Position::AtCopy(original) | Position::AtEnd(original) => original,
-        _ if patch.is_call => patch.way_out(),
-        _ => patch.start.max(patch.site),
-    });
-    task.set_registers(&registers);
 }
 
 pub(super) fn unmap_all(task: &mut Task<'_>) {

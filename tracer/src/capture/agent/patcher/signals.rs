@@ -3,14 +3,13 @@
 use std::ffi::c_int;
 
 use crate::arch::Registers;
-use crate::arch::code::trap_address;
+use crate::arch::code::{TRAP, trap_address};
 use crate::arch::jump::Position;
 use crate::capture::agent::output::Output;
 use crate::capture::agent::report::Reporter;
 use crate::capture::agent::resume::Phase;
-use crate::capture::agent::space::Patch;
+use crate::capture::agent::space::{Patch, SiteKind};
 use crate::capture::agent::thread::Task;
-use crate::sys::process::wait_for_all_processors;
 use crate::sys::ptrace::{FAULT_SIGNALS, Stop, Tracee, signal_bit};
 use crate::sys::thread_stat;
 
@@ -48,22 +47,30 @@ pub(super) fn step_out(
     task: &mut Task<'_>,
     reporter: &mut Reporter<'_>,
     phase: Phase,
-    patch: &Patch,
     mut is_fault: bool,
     registers: &mut Registers,
 ) {
-    while let Some(position) = patch.trampoline.position(registers.pc()) {
+    while let Some((patch, position)) = task.space.mappings.find(registers.pc()) {
+        let patch = &*patch;
         let has_jump =
-            task.space.breakpoints.get(&patch.site).is_some_and(|it| it.jump().is_some());
+            task.space.breakpoints.get(&patch.owner).is_some_and(|it| it.jump().is_some());
         let is_restored = !has_jump || phase == Phase::Detaching;
+        // A thread cannot go back if the call or moved instructions have run, or if it is past the
+        // trap that has replaced its jump.
+        let is_past_site = patch.is_call
+            || patch.is_before_site()
+            || patch.kind == SiteKind::Exit
+            || (!has_jump && patch.has_lead_in());
         match position {
-            Position::BeforeCommit if is_restored => registers.set_pc(patch.way_out()),
-            // We cannot rewind, as the call or the moved instructions have run. Record the hit now.
-            Position::BeforeCommit if patch.is_call || patch.is_before_site() => {
+            Position::BeforeCommit if phase == Phase::Detaching => {
+                registers.set_pc(patch.way_out());
+            }
+            Position::BeforeCommit if is_past_site => {
                 task.thread.read_stat(&mut reporter.out);
-                reporter.on_breakpoint(task, &patch.at_site(registers));
+                reporter.on_missed_record(task, patch, registers);
                 registers.set_pc(patch.trampoline.resume_at());
             }
+            Position::BeforeCommit if is_restored => registers.set_pc(patch.site),
             Position::BeforeCommit => registers.set_pc(patch.start),
             Position::AtEnd(end) => registers.set_pc(end),
             Position::AtCopy(original)
@@ -72,6 +79,7 @@ pub(super) fn step_out(
                 registers.set_pc(original);
             }
             _ if !is_fault && may_single_step(task, &mut reporter.out) => {
+                task.set_registers(registers);
                 let Some((stepped, has_faulted)) = single_step(task) else { return };
                 *registers = stepped;
                 is_fault = has_faulted;
@@ -88,22 +96,25 @@ pub(super) fn step_out(
 
 /// Permanently replaces a jump with a trap and the original code. Other threads may be running.
 fn remove_jump(task: &mut Task<'_>, patch: &Patch, out: &mut Output<'_>) -> bool {
-    const WHY: &str = "an instruction beside its nop faulted, and so was put back in its place";
-    let space = &mut *task.space;
-    let Some(breakpoint) = space.breakpoints.get_mut(&patch.site) else { return false };
-    if !breakpoint.cover_jump(&space.memory, WHY) || !patch.close(&space.memory) {
+    const WHY: &str = "a moved instruction faulted, and so was put back in its place";
+    if !task.space.remove_jump(patch, WHY) {
         return false;
     }
-    space.changes += 1;
-    wait_for_all_processors();
-    // A thread that is preempted between the nop and the jump will now miss both trap and jump.
-    let may_run = |other: &Tracee| *other != task.tracee && thread_stat::is_runnable(other.0);
-    if !patch.is_before_site() && space.members.iter().any(may_run) {
+    // A thread that was between the site and the jump has now missed both trap and jump.
+    let first_site = task.space.breakpoints[&patch.owner].patch().map_or(patch.site, |it| it.site);
+    // A thread at the trap that closed a marker's jump is sent back to the site, and loses nothing.
+    let at_closed_jump = if patch.kind == SiteKind::Marker { 0 } else { TRAP.len() as u64 };
+    let between = first_site + 1..=patch.start + at_closed_jump;
+    let may_be_between = |other: &Tracee| {
+        let is_there = || other.registers().is_some_and(|it| between.contains(&it.pc()));
+        *other != task.tracee && (thread_stat::is_runnable(other.0) || is_there())
+    };
+    if first_site < patch.start && task.space.members.iter().any(may_be_between) {
         out.gap(format!(
             "a jump was taken out while other threads ran, which may have cost a hit: {WHY}"
         ));
     }
-    breakpoint.remove_jump(&space.memory)
+    true
 }
 
 /// Single-stepping is unsafe if the program ignores SIGTRAP: the kernel would reset that action.

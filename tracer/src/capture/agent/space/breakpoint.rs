@@ -5,7 +5,7 @@ use std::rc::Rc;
 use log::debug;
 use smallvec::SmallVec;
 
-use super::patch::Patch;
+use super::patch::{Patch, SiteKind};
 use crate::arch::code::{Emulated, TRAP, nop_length};
 use crate::capture::agent::memory::Memory;
 use crate::capture::agent::objects::{Object, Purpose};
@@ -28,29 +28,25 @@ impl Image {
     }
 }
 
-/// What we have written at a breakpoint.
-#[derive(Clone)]
-enum Site {
-    Trap,
-    Jump(Rc<Patch>),
-    /// The trap lies over the jump's first instruction, or beside the jump.
-    TrapAndJump(Rc<Patch>),
-    /// The jump was removed. The patch is kept, since a forked child may still have the jump.
-    TrapAfterJump(Rc<Patch>),
-}
-
 #[derive(Clone)]
 pub(crate) struct Breakpoint {
     pub(super) address: u64,
-    site: Site,
-    /// What the breakpoint is for. The list is empty if it only catches a function's return.
+    has_trap: bool,
+    /// The patch that this breakpoint owns, or whose trampoline records its hits. It is kept after
+    /// the jump is removed, since a forked child may still have the jump.
+    patch: Option<Rc<Patch>>,
+    /// Whether the jump of `patch` is in place, perhaps under a trap.
+    has_jump: bool,
+    /// Whether the trap is there only to catch returns.
+    pub(super) is_for_returns: bool,
+    /// What the breakpoint is for. The list is empty if it only catches returns, or owns a jump.
     pub(crate) purposes: SmallVec<[Purpose; 2]>,
     /// The load bias of the file that contains the breakpoint.
     pub(crate) bias: u64,
     /// Where to resume after a hit. If that needs a detour, it is None until the first hit.
     pub(crate) resume_at: Option<u64>,
     /// The replaced instruction, if we emulate it instead of running a copy.
-    pub(crate) emulated: Option<Emulated>,
+    emulated: Option<Emulated>,
     /// The address of the next instruction, if the replaced instruction is a nop.
     after_nop: Option<u64>,
     /// The bytes under the trap.
@@ -58,7 +54,7 @@ pub(crate) struct Breakpoint {
     pub(super) image: Image,
     /// The addresses of the semaphores that we incremented for this breakpoint.
     pub(super) semaphores: SmallVec<[u64; 1]>,
-    /// Why this marker has a trap and not a jump. Only the jump back end reports it.
+    /// Why this site has a trap and not a jump. Only the jump back end reports it.
     pub(crate) why_trap: &'static str,
 }
 
@@ -82,7 +78,10 @@ impl Breakpoint {
         let after_nop = nop_length(code).map(|length| address + length);
         Ok(Self {
             address,
-            site: Site::Trap,
+            has_trap: true,
+            patch: None,
+            has_jump: false,
+            is_for_returns: false,
             purposes: SmallVec::new(),
             bias: 0,
             resume_at: after_nop,
@@ -95,27 +94,45 @@ impl Breakpoint {
         })
     }
 
-    pub(super) fn has_trap(&self) -> bool {
-        !matches!(self.site, Site::Jump(_))
+    pub(crate) fn has_trap(&self) -> bool {
+        self.has_trap
     }
 
-    /// Returns the patch if its jump is currently in place.
+    /// Returns the patch that this breakpoint owns, if its jump is currently in place.
     pub(crate) fn jump(&self) -> Option<&Rc<Patch>> {
-        match &self.site {
-            Site::Jump(patch) | Site::TrapAndJump(patch) => Some(patch),
-            Site::Trap | Site::TrapAfterJump(_) => None,
-        }
+        if self.has_jump { self.patch() } else { None }
     }
 
-    /// Returns the patch, even if its jump has since been removed.
+    /// Returns the patch that this breakpoint owns, even if its jump has since been removed.
     pub(crate) fn patch(&self) -> Option<&Rc<Patch>> {
-        if let Site::TrapAfterJump(patch) = &self.site { Some(patch) } else { self.jump() }
+        self.patch.as_ref().filter(|patch| patch.owner == self.address)
     }
 
-    fn set_site(&mut self, site: Site) {
-        self.site = site;
-        let moving = self.jump().filter(|patch| !patch.is_call);
-        self.resume_at = moving.map(|patch| patch.trampoline.resume_at()).or(self.after_nop);
+    /// Whether the site has ever had a jump.
+    pub(crate) fn was_patched(&self) -> bool {
+        self.patch.is_some()
+    }
+
+    /// Whether a thread that passes the trap goes on to a trampoline, which records its hit.
+    pub(crate) fn leads_to_trampoline(&self) -> bool {
+        let is_bypassed =
+            |patch: &Rc<Patch>| patch.owner == self.address && patch.site == self.address;
+        self.has_jump && !self.patch.as_ref().is_some_and(is_bypassed)
+    }
+
+    /// The instruction to emulate after a hit. There is none if a trampoline has a copy of it.
+    pub(crate) fn emulated(&self) -> Option<Emulated> {
+        if self.jump().is_some() { None } else { self.emulated }
+    }
+
+    fn set_jump(&mut self, has_jump: bool) {
+        self.has_jump = has_jump;
+        self.resume_at = match self.jump() {
+            Some(patch) if patch.is_call => self.after_nop,
+            Some(patch) if patch.site == self.address => Some(patch.trampoline.resume_at()),
+            Some(patch) => Some(patch.trampoline.entry()),
+            None => self.after_nop,
+        };
     }
 
     /// Whether our trap and jump are still in memory. Unreadable memory counts as intact.
@@ -125,81 +142,115 @@ impl Breakpoint {
 
     /// Like [`Self::is_intact`], with `holds` testing whether an address has the given bytes.
     pub(super) fn is_intact_by(&self, holds: impl Fn(u64, &[u8]) -> bool) -> bool {
-        if self.has_trap() && !holds(self.address, &TRAP) {
+        if self.has_trap && !holds(self.address, &TRAP) {
             return false;
         }
-        let Some(patch) = self.jump() else { return true };
-        let covered = if self.has_trap() && patch.start == self.address { TRAP.len() } else { 0 };
+        let (Some(patch), true) = (&self.patch, self.has_jump) else { return true };
+        // Another breakpoint may have a trap on the start of a jump that this one does not own.
+        let may_be_covered =
+            patch.owner != self.address || (self.has_trap && patch.start == self.address);
+        let covered = if may_be_covered { TRAP.len() } else { 0 };
         holds(patch.start + covered as u64, &patch.jump[covered..])
     }
 
-    /// Puts the jump of `patch` in place of the trap. No thread may be in the code that it covers.
-    pub(crate) fn plant_jump(&mut self, patch: Rc<Patch>, memory: &Memory) {
-        if !memory.poke(patch.start, &patch.jump) {
-            return self.set_site(Site::TrapAfterJump(patch));
-        }
-        let is_trap_gone = patch.start == self.address
-            || (!patch.is_before_site() && memory.poke(self.address, &self.original));
-        self.set_site(if is_trap_gone { Site::Jump(patch) } else { Site::TrapAndJump(patch) });
-        debug!("planted a jump for the site at {:#x}", self.address);
+    /// A breakpoint with no trap, which is only there to own a jump.
+    pub(super) fn without_trap(self) -> Self {
+        Self { has_trap: false, ..self }
     }
 
-    /// Makes each hit a trap again, and returns whether it could. This writes one instruction, so
-    /// threads may be running. The jump stays behind the trap.
-    pub(crate) fn cover_jump(&mut self, memory: &Memory, why: &'static str) -> bool {
+    /// Writes the jump of `patch`, which this breakpoint owns, and returns whether it could. No
+    /// thread may be in the code that the jump covers.
+    pub(super) fn plant_jump(&mut self, patch: &Rc<Patch>, memory: &Memory) -> bool {
+        self.patch = Some(Rc::clone(patch));
+        self.set_jump(memory.poke(patch.start, &patch.jump));
+        if self.has_jump {
+            self.has_trap &= patch.start != self.address;
+            debug!("planted a jump for the site at {:#x}", patch.site);
+        }
+        self.has_jump
+    }
+
+    /// Leaves this site's hits to the trampoline of `patch`, whose jump has just been planted.
+    pub(super) fn give_way_to(&mut self, patch: &Rc<Patch>, memory: &Memory) {
+        // A trap behind the jump stays, for a thread that comes to it by a branch.
+        if self.address >= patch.start + patch.jump.len() as u64 {
+            return;
+        }
+        self.patch.get_or_insert_with(|| Rc::clone(patch));
+        self.set_jump(true);
+        if self.has_trap {
+            self.has_trap =
+                !(patch.hides(self.address) || memory.poke(self.address, &self.original));
+        }
+    }
+
+    /// Writes a trap unless there is one, and returns whether there is one now. This writes one
+    /// instruction, so threads may be running. A jump stays behind the trap.
+    pub(crate) fn cover(&mut self, memory: &Memory, why: &'static str) -> bool {
         self.why_trap = why;
-        if let Site::Jump(patch) = &self.site
-            && memory.poke(self.address, &TRAP)
-        {
-            self.site = Site::TrapAndJump(Rc::clone(patch));
-            debug!("covered the jump at {:#x}: {why}", self.address);
+        self.is_for_returns = false;
+        if !self.has_trap && memory.poke(self.address, &TRAP) {
+            self.has_trap = true;
+            debug!("put a trap at {:#x}: {why}", self.address);
         }
-        self.has_trap()
+        self.has_trap
     }
 
-    /// Restores the code under a jump that a trap already blocks. Returns whether the jump is gone.
-    pub(crate) fn remove_jump(&mut self, memory: &Memory) -> bool {
-        if let Site::TrapAndJump(patch) = &self.site
-            && patch.remove(memory)
-        {
-            self.set_site(Site::TrapAfterJump(Rc::clone(patch)));
-            debug!("removed the jump for the site at {:#x}", self.address);
+    /// Like [`Self::cover`], but the new trap may be lifted again.
+    pub(super) fn catch_returns(&mut self, memory: &Memory) -> bool {
+        if !self.has_trap {
+            self.is_for_returns =
+                self.cover(memory, "a function whose return is traced returns to it");
         }
-        self.jump().is_none()
+        self.has_trap
+    }
+
+    /// Takes the trap out, and leaves any jump in place.
+    pub(crate) fn lift(&mut self, memory: &Memory) {
+        let under_trap = match self.jump() {
+            Some(patch) if patch.start == self.address => &patch.jump[..TRAP.len()],
+            _ => &self.original,
+        };
+        if memory.poke(self.address, under_trap) {
+            self.has_trap = false;
+            self.is_for_returns = false;
+            debug!("lifted the trap at {:#x}", self.address);
+        }
+    }
+
+    /// Records that the jump is gone.
+    pub(crate) fn forget_jump(&mut self) {
+        self.set_jump(false);
     }
 
     /// Updates the state to match the memory of a child whose fork raced with our writes. Returns
     /// false if the child has neither the trap nor the jump.
     pub(super) fn match_memory(&mut self, memory: &Memory) -> bool {
-        let has_trap = memory.bytes(self.address) == Some(TRAP);
-        let site = match self.patch().cloned() {
-            Some(patch) if patch.is_jump_there(memory) => {
-                // Remove a trap that precedes a redirected call, or the hit would count twice.
-                if has_trap && !(patch.is_call && memory.poke(self.address, &self.original)) {
-                    Site::TrapAndJump(patch)
-                } else {
-                    Site::Jump(patch)
-                }
-            }
-            _ if !has_trap => return false,
-            Some(patch) => Site::TrapAfterJump(patch),
-            None => Site::Trap,
-        };
-        self.set_site(site);
-        true
+        let jump = self.patch.as_ref().filter(|patch| patch.is_jump_there(memory));
+        let is_hidden = jump.is_some_and(|patch| patch.hides(self.address));
+        self.has_trap = !is_hidden && memory.bytes(self.address) == Some(TRAP);
+        // Remove a trap that precedes a redirected call, or the hit would count twice.
+        if self.has_trap
+            && jump.is_some_and(|patch| patch.is_call && patch.kind == SiteKind::Marker)
+        {
+            self.has_trap = !memory.poke(self.address, &self.original);
+        }
+        self.is_for_returns &= self.has_trap;
+        self.set_jump(jump.is_some());
+        self.has_trap || self.has_jump
     }
 
     /// Restores the original code, and returns whether that worked. If threads are running, call
     /// [`Patch::close`] first. `self` is unchanged, because a forked child may still need a copy.
     pub(crate) fn remove(&self, memory: &Memory) -> bool {
-        let has_trap = self.has_trap() && memory.bytes(self.address) == Some(TRAP);
+        let has_trap = self.has_trap && memory.bytes(self.address) == Some(TRAP);
         let patch = self.patch().filter(|patch| patch.is_planted(memory));
         if !has_trap && patch.is_none() {
             return memory.refusal().is_none();
         }
         // Lower the semaphores first, so that a fork in between never keeps one raised.
         add_to_semaphores(memory, self.semaphores.iter().copied(), -1);
-        let is_out = patch.is_none_or(|patch| patch.remove(memory))
+        let is_out = patch.is_none_or(|patch| patch.remove(&[], memory))
             && (!has_trap || memory.poke(self.address, &self.original));
         debug!(
             "restoring the code at {:#x} {}",

@@ -6,6 +6,7 @@
 mod breakpoint;
 mod code;
 mod detours;
+mod jumps;
 #[cfg_attr(target_arch = "aarch64", path = "key_table.rs")]
 mod keys;
 mod patch;
@@ -19,20 +20,21 @@ use foldhash::HashMap;
 
 pub(super) use detours::AREA_SIZE as DETOUR_AREA_SIZE;
 pub(super) use keys::TABLE_SIZE as KEY_TABLE_SIZE;
-pub(super) use patch::{Area, Patch};
+pub(super) use patch::{Area, Patch, SiteKind};
 pub(super) use table::{SpaceId, Spaces};
 
 use super::memory::Memory;
 use super::objects::{Object, Point};
 use crate::arch::MIN_PAGE_SIZE as PAGE;
 use crate::arch::code::{ALIGNMENT, MAX_LENGTH, TRAP};
+use crate::capture::open_calls::OpenCalls;
 use crate::sys::process::wait_for_all_processors;
 use crate::sys::procfs::{self, Region};
 use crate::sys::ptrace::Tracee;
-use breakpoint::{Breakpoint, GENERATED, UNWRITABLE, add_to_semaphores};
+use breakpoint::{Breakpoint, UNWRITABLE, add_to_semaphores};
 use detours::Detours;
 use patch::Mappings;
-use returns::Calls;
+use returns::Waiter;
 
 pub(super) struct AddressSpace {
     pub(super) memory: Memory,
@@ -40,7 +42,8 @@ pub(super) struct AddressSpace {
     /// Breakpoints by address. Removed ones stay here, since a thread may still report a hit.
     pub(super) breakpoints: HashMap<u64, Breakpoint>,
     pub(super) detours: Detours,
-    pub(super) calls: Calls,
+    /// The calls that are awaited with a breakpoint on their return address.
+    pub(super) calls: OpenCalls<Waiter>,
     /// Counts our changes to the memory, to detect a fork that raced with one.
     pub(super) changes: u64,
     /// Whether the loader is adding libraries.
@@ -62,7 +65,7 @@ impl AddressSpace {
             members: Vec::new(),
             breakpoints: HashMap::default(),
             detours: Detours::default(),
-            calls: Calls::default(),
+            calls: OpenCalls::default(),
             changes: 0,
             is_loading: false,
             code: Vec::new(),
@@ -77,7 +80,7 @@ impl AddressSpace {
     pub(super) fn forked(&self, parent: Tracee, child: Tracee, changes: u64) -> Self {
         let mut copy = Self::new(child);
         copy.breakpoints.clone_from(&self.breakpoints);
-        copy.calls = self.calls.inherited(parent, child);
+        copy.calls = self.calls.inherited(parent.0, child.0);
         copy.mappings = self.mappings.forked();
         if changes == self.changes || copy.memory.refusal().is_some() {
             copy.detours.clone_from(&self.detours);
@@ -157,33 +160,31 @@ impl AddressSpace {
         Ok(Some(breakpoint))
     }
 
-    /// Makes sure that there is a trap at a return address.
-    pub(super) fn plant_at_return(&mut self, address: u64) -> Result<(), &'static str> {
-        if let Some(breakpoint) = self.breakpoints.get_mut(&address) {
-            self.changes += u64::from(!breakpoint.has_trap());
-            let why = "a function whose return is traced returns to it";
-            return if breakpoint.cover_jump(&self.memory, why) { Ok(()) } else { Err(UNWRITABLE) };
-        }
-        let found = self.code.iter().find(|(region, _)| region.contains(address));
-        let (region, object) = found.cloned().ok_or(GENERATED)?;
-        self.plant(address, None, &region, &object).map(drop)
-    }
-
-    /// Records why the marker at `address` gets no jump.
+    /// Records why the site at `address` gets no jump.
     pub(super) fn keep_trap(&mut self, address: u64, why: &'static str) {
         log::debug!("kept the trap at {address:#x}: {why}");
+        self.set_why_trap(address, why);
+    }
+
+    /// Records what to tell the user if a thread runs into the trap at `address`.
+    pub(super) fn set_why_trap(&mut self, address: u64, why: &'static str) {
         if let Some(breakpoint) = self.breakpoints.get_mut(&address) {
             breakpoint.why_trap = why;
         }
     }
 
-    /// The code at `address`, as it is without our traps.
+    /// The code at `address`, as it is without our traps, and without a jump that starts there.
     pub(super) fn original_code<'a>(
         &self,
         address: u64,
         buffer: &'a mut [u8; MAX_LENGTH],
     ) -> &'a [u8] {
         let length = self.memory.peek(address, buffer);
+        if let Some(patch) = self.breakpoints.get(&address).and_then(Breakpoint::jump)
+            && patch.start == address
+        {
+            buffer[..patch.original.len()].copy_from_slice(&patch.original);
+        }
         for (at, bytes) in (address..).step_by(TRAP.len()).zip(buffer.as_chunks_mut().0) {
             if let Some(breakpoint) = self.breakpoints.get(&at) {
                 *bytes = breakpoint.original;
@@ -273,6 +274,7 @@ mod tests {
             file: Some(Rc::new(ElfFile::open(Path::new("/proc/self/exe")).unwrap())),
             points: Vec::new(),
             loader_state: None,
+            sites: None,
         };
         let memory = Memory::open(this);
         let state = || (memory.bytes(address).unwrap(), SEMAPHORE.load(SeqCst));

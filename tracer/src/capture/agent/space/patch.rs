@@ -6,15 +6,29 @@ use std::rc::Rc;
 use super::keys::Keys;
 use crate::arch::Registers;
 use crate::arch::code::TRAP;
-use crate::arch::jump::{self, JUMP_LENGTH, Position, Trampoline};
+use crate::arch::jump::{JUMP_LENGTH, Position, Trampoline};
 use crate::capture::agent::memory::Memory;
 use crate::capture::jump::rings::MappedRing;
 use crate::capture::mapped;
 use crate::sys::procfs::{self, Region};
 
-/// The jump for one marker site. All addresses are run-time addresses.
+/// What a trampoline records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum SiteKind {
+    Marker,
+    /// A function's first instruction.
+    Entry,
+    /// A `ret` instruction.
+    Exit,
+}
+
+/// The trampoline of one site, and the jump that leads to it. In a tiny function, the entry and the
+/// exit share one jump, and the first trampoline leads to the second. Addresses are those at run time.
 pub(crate) struct Patch {
     pub(crate) site: u64,
+    pub(crate) kind: SiteKind,
+    /// The address of the breakpoint that owns the jump: a marker's site, or else `start`.
+    pub(crate) owner: u64,
     /// The address of the jump instruction.
     pub(crate) start: u64,
     pub(crate) jump: [u8; JUMP_LENGTH],
@@ -23,22 +37,51 @@ pub(crate) struct Patch {
     /// Whether the jump is the program's own call, redirected to the trampoline. A thread in that
     /// trampoline has already made the call, so it cannot be rewound to the site.
     pub(crate) is_call: bool,
+    /// How far the stack pointer moves between the site and the trampoline's record.
+    pub(crate) pushed: i32,
+    /// Where the site's frame pointer is by then, from the site's stack pointer, if it has changed.
+    pub(crate) saved_frame_pointer: Option<i32>,
 }
 
 impl Patch {
-    /// Whether the jump lies before the site. The site then keeps its trap.
+    /// Whether the jump lies before the site.
     pub(crate) fn is_before_site(&self) -> bool {
         self.start < self.site
     }
 
-    /// Where to resume a thread that leaves the trampoline without recording its hit.
-    pub(crate) fn way_out(&self) -> u64 {
-        if self.is_call { self.trampoline.resume_at() } else { self.site }
+    /// Whether `address` lies in the middle of the jump instruction, where no trap can be.
+    pub(crate) fn hides(&self, address: u64) -> bool {
+        (self.start + 1..self.start + JUMP_LENGTH as u64).contains(&address)
     }
 
-    /// The registers as they were at the marker, given those on entry to the trampoline.
-    pub(crate) fn at_site(&self, registers: &Registers) -> Registers {
-        let mut at_site = if self.is_call { jump::before_call(*registers) } else { *registers };
+    /// Whether a function's first instructions run in place, before the jump.
+    pub(crate) fn has_lead_in(&self) -> bool {
+        self.kind == SiteKind::Entry && self.site < self.start
+    }
+
+    /// Where to resume a thread that leaves the trampoline without recording its hit, once the code
+    /// is restored.
+    pub(crate) fn way_out(&self) -> u64 {
+        if self.is_call {
+            self.trampoline.resume_at()
+        } else if self.has_lead_in() {
+            self.start
+        } else {
+            self.site
+        }
+    }
+
+    /// The registers as they were at the site, given those at the start of the record. Never write
+    /// them to the thread: a shadow stack also holds a return address, so a call cannot be undone.
+    pub(crate) fn at_site(&self, registers: &Registers, memory: &Memory) -> Registers {
+        let mut at_site = *registers;
+        let stack_pointer = registers.stack_pointer().wrapping_add_signed(self.pushed.into());
+        at_site.set_stack_pointer(stack_pointer);
+        if let Some(offset) = self.saved_frame_pointer
+            && let Some(saved) = memory.word(stack_pointer.wrapping_add_signed(offset.into()))
+        {
+            at_site.set_frame_pointer(saved);
+        }
         at_site.set_pc(self.site);
         at_site
     }
@@ -81,9 +124,16 @@ impl Patch {
         self.is_jump_there(memory) && memory.poke(self.start, &TRAP)
     }
 
-    /// Restores the code under a closed jump. The trap is replaced last, so no thread runs a mix.
-    pub(crate) fn remove(&self, memory: &Memory) -> bool {
-        let (first, rest) = self.original.split_at(TRAP.len());
+    /// Restores the code under a closed jump, except that each of `traps` has a trap.
+    pub(crate) fn remove(&self, traps: &[u64], memory: &Memory) -> bool {
+        let mut bytes = self.original;
+        for (address, bytes) in (self.start..).step_by(TRAP.len()).zip(bytes.as_chunks_mut().0) {
+            if traps.contains(&address) {
+                *bytes = TRAP;
+            }
+        }
+        let (first, rest) = bytes.split_at(TRAP.len());
+        // Write the first instruction last, so that no thread runs a mix.
         memory.poke(self.start + TRAP.len() as u64, rest) && memory.poke(self.start, first)
     }
 }

@@ -1,103 +1,68 @@
-//! Tracks the calls whose return we are waiting for, for `ret:` probes.
-//!
-//! Return addresses are never changed, so exceptions and backtraces still work. The breakpoint goes
-//! at the return address. A call is identified by the stack slot that holds its return address,
-//! which works across recursion, coroutines and fork.
+//! Breakpoints on return addresses. Under ptrace every return is caught this way. Under jump only
+//! those are whose `ret` we cannot find, as after an indirect tail call.
 
-use std::ops::RangeInclusive;
-
-use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use crate::arch::abi;
-use crate::capture::agent::fetch::StoppedThread;
-use crate::sys::procfs;
-use crate::sys::ptrace::Tracee;
+use super::AddressSpace;
+use super::breakpoint::{GENERATED, UNWRITABLE};
+use crate::arch::jump::JUMP_LENGTH;
+use crate::arch::{Registers, abi};
+use crate::capture::open_calls::Frame;
 
-#[derive(Clone)]
-struct Call {
-    tracee: Tracee,
-    returns_to: u64,
-    /// Each probe's index and load bias, outermost first. Tail calls and aliases add several.
-    probes: Probes,
-}
+/// A `ret:` probe's index, and the load bias of its file.
+pub(crate) type Waiter = (usize, u64);
 
-pub(crate) type Probes = SmallVec<[(usize, u64); 2]>;
+impl AddressSpace {
+    /// Makes sure that there is a trap at a return address.
+    pub(crate) fn plant_at_return(&mut self, address: u64) -> Result<(), &'static str> {
+        // No call returns into a jump, but a function that was never called has any word there.
+        let covers = |start: u64| {
+            let patch = self.breakpoints.get(&start).and_then(|it| it.jump());
+            patch.is_some_and(|patch| patch.hides(address))
+        };
+        if (address.saturating_sub(JUMP_LENGTH as u64)..address).any(covers) {
+            return Err("its return address lies inside one of our jumps");
+        }
+        if let Some(breakpoint) = self.breakpoints.get_mut(&address) {
+            self.changes += u64::from(!breakpoint.has_trap());
+            return if breakpoint.catch_returns(&self.memory) { Ok(()) } else { Err(UNWRITABLE) };
+        }
+        let found = self.code.iter().find(|(region, _)| region.contains(address));
+        let (region, object) = found.cloned().ok_or(GENERATED)?;
+        if let Some(breakpoint) = self.plant(address, None, &region, &object)? {
+            breakpoint.is_for_returns = true;
+        }
+        Ok(())
+    }
 
-/// The open calls, by the stack address of their return address.
-#[derive(Default)]
-pub(crate) struct Calls(HashMap<u64, Call>);
+    /// Takes out the trap at a return address once no call is awaited there, so that the next calls
+    /// from that place do not stop.
+    pub(crate) fn lift_if_unawaited(&mut self, address: u64) {
+        if let Some(breakpoint) = self.breakpoints.get_mut(&address)
+            && breakpoint.is_for_returns
+            && !self.calls.awaits(address)
+        {
+            self.changes += 1;
+            breakpoint.lift(&self.memory);
+        }
+    }
 
-impl Calls {
-    /// Records a call. `stopped` must be at the first instruction of the function of `probe`.
-    pub(crate) fn enter(
+    /// The call that has just returned to `registers`, with its probes, innermost first. A vfork
+    /// child runs on its parent's stack, and passes `keep` because the parent will return there too.
+    pub(crate) fn leave(
         &mut self,
-        stopped: &StoppedThread<'_>,
-        returns_to: u64,
-        probe: (usize, u64),
-    ) {
-        let fresh = || Call { tracee: stopped.tracee, returns_to, probes: Probes::new() };
-        let call = self.0.entry(abi::return_slot(stopped.registers)).or_insert_with(fresh);
-        if (call.tracee, call.returns_to) != (stopped.tracee, returns_to) {
-            *call = fresh();
+        registers: &Registers,
+        keep: bool,
+    ) -> Option<(Frame, SmallVec<[Waiter; 2]>)> {
+        let frame = Frame { slot: abi::popped_return_slot(registers), returns_to: registers.pc() };
+        let waiting = self.calls.waiting(frame);
+        if waiting.is_empty() || !abi::has_returned(registers, |at| self.memory.word(at)) {
+            return None;
         }
-        // If this probe is already listed, that earlier call never returned, so drop it.
-        call.probes.truncate(call.probes.iter().take_while(|&&other| other != probe).count());
-        call.probes.push(probe);
-    }
-
-    /// The probes whose functions have just returned to `stopped`. A vfork child runs on its
-    /// parent's stack, and passes `keep` because the parent will return there too.
-    pub(crate) fn leave(&mut self, stopped: &StoppedThread<'_>, keep: bool) -> Probes {
-        let slot = abi::popped_return_slot(stopped.registers);
-        let here = stopped.registers.pc();
-        let call = self.0.get(&slot).filter(|call| call.returns_to == here);
-        let has_returned = || abi::has_returned(stopped.registers, |at| stopped.memory.word(at));
-        let probes = match call {
-            Some(call) if has_returned() => call.probes.clone(),
-            _ => return Probes::new(),
-        };
+        let probes = waiting.iter().rev().copied().collect();
         if !keep {
-            self.0.remove(&slot);
+            self.calls.leave(frame, |_| true);
         }
-        probes
-    }
-
-    /// Forgets the thread's calls whose return address is stored at a stack address in `slots`.
-    pub(crate) fn abandon(&mut self, tracee: Tracee, slots: RangeInclusive<u64>) {
-        self.0.retain(|slot, call| call.tracee != tracee || !slots.contains(slot));
-    }
-
-    /// Forgets the calls that a `longjmp` will skip. `stopped` is at its first instruction.
-    pub(crate) fn longjmp(&mut self, stopped: &StoppedThread<'_>) {
-        let registers = stopped.registers;
-        let word = |at: u64| stopped.memory.word(at);
-        let random_bytes = || procfs::auxiliary_value(stopped.tracee.0, libc::AT_RANDOM);
-        let Some(target) = abi::longjmp_target(registers, word, random_bytes) else {
-            return;
-        };
-        // The target can be below us when leaving a signal stack. Then drop all calls below it.
-        let lowest = if registers.stack_pointer() < target { registers.stack_pointer() } else { 0 };
-        self.abandon(stopped.tracee, lowest..=target.wrapping_sub(1));
-    }
-
-    /// The calls of a forked `child`: it carries on with those of `parent`, and of no other thread.
-    pub(crate) fn inherited(&self, parent: Tracee, child: Tracee) -> Self {
-        let own = self.0.iter().filter(|(_, call)| call.tracee == parent);
-        Self(own.map(|(&slot, call)| (slot, Call { tracee: child, ..call.clone() })).collect())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_forked_child_has_only_the_calls_of_the_thread_that_forked() {
-        let call = |tid| Call { tracee: Tracee(tid), returns_to: 0, probes: Probes::new() };
-        let calls = Calls([(0x100, call(1)), (0x200, call(2))].into_iter().collect());
-        let inherited = calls.inherited(Tracee(2), Tracee(3));
-        let found: Vec<_> = inherited.0.iter().map(|(&slot, call)| (slot, call.tracee)).collect();
-        assert_eq!(found, [(0x200, Tracee(3))]);
+        Some((frame, probes))
     }
 }

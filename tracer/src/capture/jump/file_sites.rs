@@ -1,0 +1,75 @@
+//! What the analysis of a file says about the sites of our probes in it.
+
+use std::rc::Rc;
+
+use super::sites::{FunctionSites, JumpSites};
+use crate::arch::jump::Window;
+use crate::arch::{Exit, WantedFunction};
+use crate::capture::plan::{Fetch, Probe};
+use crate::elf::ElfFile;
+use crate::spec::Class;
+use crate::units::Address;
+
+pub(in crate::capture) const ESCAPES: &str =
+    "it may leave by a tail call that we cannot follow, as through a pointer or the PLT";
+
+pub(crate) struct FileSites {
+    pub(in crate::capture) markers: JumpSites,
+    pub(in crate::capture) functions: FunctionSites,
+}
+
+impl FileSites {
+    /// Analyses `file` for those of `probes` that are in it. This may read the whole file.
+    pub(in crate::capture) fn of(file: &Rc<ElfFile>, probes: &[Probe]) -> Self {
+        let own = probes.iter().filter(|probe| Rc::ptr_eq(&probe.file, file));
+        let (of_markers, of_functions): (Vec<&Probe>, Vec<&Probe>) =
+            own.partition(|probe| probe.class == Class::Marker);
+        let markers =
+            if of_markers.is_empty() { JumpSites::default() } else { JumpSites::of(file) };
+        let taken: Vec<&Window> =
+            of_markers.iter().filter_map(|probe| markers.window(probe.address).ok()).collect();
+        let wanted: Vec<WantedFunction<'_>> = of_functions.into_iter().map(wanted).collect();
+        let functions = FunctionSites::of(file, &taken, &wanted);
+        Self { markers, functions }
+    }
+
+    /// Why some hits of `probe` may stop their thread. `None` if all its sites can jump.
+    pub(in crate::capture) fn why_trap(&self, probe: &Probe) -> Option<&'static str> {
+        match probe.class {
+            Class::Entry => self.functions.entry(probe.address.0).err(),
+            Class::Return => why_return_traps(&self.functions, probe.address.0),
+            _ => self.markers.window(probe.address).err(),
+        }
+    }
+}
+
+/// For each of `functions`: why its `fn:` may stop a thread, and why its `ret:` may.
+pub(crate) fn function_traps(
+    file: &ElfFile,
+    functions: &[Address],
+) -> Vec<[Option<&'static str>; 2]> {
+    let want =
+        |it: &Address| WantedFunction { address: it.0, wants_return: true, operands: Vec::new() };
+    let sites = FunctionSites::of(file, &[], &functions.iter().map(want).collect::<Vec<_>>());
+    functions.iter().map(|it| [sites.entry(it.0).err(), why_return_traps(&sites, it.0)]).collect()
+}
+
+fn why_return_traps(sites: &FunctionSites, function: u64) -> Option<&'static str> {
+    let why_trap = |exit: &Exit| match *exit {
+        Exit::Return(address) => sites.at_return(address).err(),
+        Exit::Escape(_) => Some(ESCAPES),
+    };
+    match sites.exits(function) {
+        // A return is paired with its entry, so it needs a jump there too.
+        Ok(exits) => exits.iter().find_map(why_trap).or(sites.entry(function).err()),
+        Err(why) => Some(why),
+    }
+}
+
+fn wanted(probe: &Probe) -> WantedFunction<'_> {
+    let wants_return = probe.class == Class::Return;
+    let at_entry: &[Fetch] = if wants_return { &[] } else { &probe.fetches };
+    let lengths = at_entry.iter().filter_map(|fetch| Some(&fetch.count.as_ref()?.length));
+    let operands = at_entry.iter().chain(lengths).map(|fetch| &fetch.operand).collect();
+    WantedFunction { address: probe.address.0, wants_return, operands }
+}

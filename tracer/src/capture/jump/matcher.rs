@@ -1,0 +1,165 @@
+//! Turns the exits of functions into the hits of `ret:` probes.
+//!
+//! An exit does not say which function returned: tail calls share a `ret`, and a call may have begun
+//! before we attached. So entries and exits are paired here, in the one place that sees them all in
+//! order. Trampolines report them as records, and the agent as [`Step`]s.
+//!
+//! Probes that read their result in the same way have one *reader*: the first of them. An exit
+//! carries a hit of each reader, and the probes that were waiting get copies of those.
+
+use foldhash::HashMap;
+
+use crate::capture::open_calls::{Frame, OpenCalls};
+use crate::error::Result;
+use crate::event::{Args, Event, Field, Kind, KindId, Stream, Type, Value, What};
+
+/// A `ret:` probe that waits for a return.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::capture) struct Waiter {
+    pub(in crate::capture) kind: KindId,
+    pub(in crate::capture) reader: KindId,
+}
+
+/// What the agent saw of a call at a trap. It travels as a hit of [`Step::kind`], which no sink sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::capture) enum Step {
+    Enter(Frame, Waiter),
+    /// An exit. The hits of this many readers follow it.
+    Exit(Frame, usize),
+    /// An exception or `longjmp` skips the calls whose return slots are in this range.
+    Abandon {
+        lowest: u64,
+        highest: u64,
+    },
+}
+
+impl Step {
+    /// No marker, function or tracepoint has this name, since theirs all have a colon.
+    const NAME: &str = "step of a call";
+
+    pub(in crate::capture) fn kind() -> Kind {
+        let field = |at| Field::new(Field::default_name(at), Type::Unsigned(8));
+        Kind::new(Self::NAME, (0..5).map(field).collect())
+    }
+
+    pub(super) fn is_kind(kind: &Kind) -> bool {
+        kind.name == Self::NAME
+    }
+
+    pub(in crate::capture) fn write(self, args: &mut Args) {
+        let words: [u64; 5] = match self {
+            Self::Enter(Frame { slot, returns_to }, Waiter { kind, reader }) => {
+                [0, slot, returns_to, kind.0.into(), reader.0.into()]
+            }
+            Self::Exit(Frame { slot, returns_to }, readers) => {
+                [1, slot, returns_to, readers as u64, 0]
+            }
+            Self::Abandon { lowest, highest } => [2, lowest, highest, 0, 0],
+        };
+        for word in words {
+            args.push(Value::Unsigned(word));
+        }
+    }
+
+    /// Reads what [`Self::write`] wrote. `kind` translates the agent's kind ids to ours.
+    pub(super) fn read(args: &Args, kind: impl Fn(u32) -> Option<KindId>) -> Option<Self> {
+        let word = |at: usize| args.bits(at);
+        let frame = Frame { slot: word(1)?, returns_to: word(2)? };
+        Some(match word(0)? {
+            0 => {
+                let waiter =
+                    Waiter { kind: kind(word(3)? as u32)?, reader: kind(word(4)? as u32)? };
+                Self::Enter(frame, waiter)
+            }
+            1 => Self::Exit(frame, word(3)? as usize),
+            _ => Self::Abandon { lowest: word(1)?, highest: word(2)? },
+        })
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Matcher {
+    /// The open calls of each process. A vfork child gets a copy, since both it and its parent
+    /// return from the calls that were open.
+    processes: HashMap<u32, OpenCalls<Waiter>>,
+    /// The agent's latest exit, with how many readers it has, while their hits are still arriving.
+    exit: Option<(Frame, usize)>,
+    results: Vec<Event>,
+}
+
+impl Matcher {
+    #[inline]
+    pub(super) fn enter(&mut self, [pid, tid]: [u32; 2], frame: Frame, waiter: Waiter) {
+        self.processes.entry(pid).or_default().enter(tid, frame, waiter);
+    }
+
+    /// Emits a hit for each probe that waits for `frame`. `results` has the readers' hits.
+    #[inline]
+    pub(super) fn exit(
+        &mut self,
+        frame: Frame,
+        results: &mut [Event],
+        stream: &mut Stream<'_>,
+    ) -> Result<()> {
+        let calls = results.first().and_then(|first| self.processes.get_mut(&first.pid));
+        let Some(calls) = calls else { return Ok(()) };
+        let mut outcome = Ok(());
+        calls.leave(frame, |Waiter { kind, reader }| {
+            // A probe whose reader is missing came here by an indirect tail call. The agent will
+            // report another exit, at the return address.
+            let Some(hit) = results.iter_mut().find(|it| it.kind() == Some(reader)) else {
+                return false;
+            };
+            hit.what = What::Hit(kind);
+            outcome = stream.emit(hit);
+            hit.what = What::Hit(reader);
+            outcome.is_ok()
+        });
+        outcome
+    }
+
+    /// Takes a step, which came as the hit `event`.
+    pub(super) fn step(&mut self, step: Step, event: &Event) {
+        match step {
+            Step::Enter(frame, waiter) => self.enter([event.pid, event.tid], frame, waiter),
+            Step::Exit(frame, readers) => self.exit = Some((frame, readers)),
+            Step::Abandon { lowest, highest } => {
+                if let Some(calls) = self.processes.get_mut(&event.pid) {
+                    calls.abandon(event.tid, lowest..=highest);
+                }
+            }
+        }
+    }
+
+    /// Takes any other event of the agent, and passes it on unless it belongs to an exit.
+    pub(super) fn event(&mut self, event: &Event, stream: &mut Stream<'_>) -> Result<()> {
+        match (&event.what, self.exit) {
+            (What::Hit(_), Some((frame, readers))) => {
+                self.results.push(event.clone());
+                if self.results.len() < readers {
+                    return Ok(());
+                }
+                self.exit = None;
+                let mut results = std::mem::take(&mut self.results);
+                return self.exit(frame, &mut results, stream);
+            }
+            (&What::Fork { parent_pid, parent_tid }, _) if parent_pid != event.pid => {
+                let parent = self.processes.get(&parent_pid);
+                let calls = parent.map(|calls| calls.inherited(parent_tid, event.tid));
+                self.processes.insert(event.pid, calls.unwrap_or_default());
+            }
+            (What::Exec(_), _) => drop(self.processes.remove(&event.pid)),
+            (What::Exit, _) => self.end_thread(event.pid, event.tid),
+            _ => {}
+        }
+        stream.emit(event)
+    }
+
+    fn end_thread(&mut self, pid: u32, tid: u32) {
+        let Some(calls) = self.processes.get_mut(&pid) else { return };
+        calls.abandon(tid, 0..=u64::MAX);
+        if calls.is_empty() {
+            self.processes.remove(&pid);
+        }
+    }
+}
