@@ -1,9 +1,8 @@
 //! Notices each program that will start without the hooks, so that the tracer can report it.
 //!
-//! The C library's functions that start programs are wrapped. This may run in a child of `vfork`.
+//! This may run in a child of `vfork`.
 
-use core::ffi::{CStr, c_char, c_void};
-use core::sync::atomic::AtomicPtr;
+use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::{process, sys};
@@ -18,49 +17,16 @@ pub(crate) enum Environment {
     AfterList,
 }
 
-pub(crate) const FUNCTIONS: [(&CStr, Environment); 12] = [
-    (c"execl", Environment::Own),
-    (c"execle", Environment::AfterList),
-    (c"execlp", Environment::Own),
-    (c"execv", Environment::Own),
-    (c"execve", Environment::Argument(2)),
-    (c"execvp", Environment::Own),
-    (c"execvpe", Environment::Argument(2)),
-    (c"fexecve", Environment::Argument(2)),
-    (c"popen", Environment::Own),
-    (c"posix_spawn", Environment::Argument(5)),
-    (c"posix_spawnp", Environment::Argument(5)),
-    (c"system", Environment::Own),
-];
-
-static REAL: [AtomicPtr<c_void>; FUNCTIONS.len()] =
-    [const { AtomicPtr::new(core::ptr::null_mut()) }; FUNCTIONS.len()];
-
 unsafe extern "C" {
     static environ: *const *mut c_char;
 }
 
-/// The C library's definition of `FUNCTIONS[index]`.
-fn real(index: usize) -> *mut c_void {
-    if REAL[index].load(Relaxed).is_null() {
-        REAL[index].store(sys::next_definition(FUNCTIONS[index].0), Relaxed);
-    }
-    REAL[index].load(Relaxed)
-}
-
-/// Looks the functions up at start, because `dlsym` is not safe after a fork.
-pub(crate) fn resolve() {
-    for index in 0..FUNCTIONS.len() {
-        real(index);
-    }
-}
-
-/// Counts the new program if it will lack the hooks. Returns the real `FUNCTIONS[index]`.
+/// Counts the new program if it will lack the hooks.
 ///
 /// # Safety
 /// `argument` must give the arguments of that call, and they must be valid for it.
-pub(crate) unsafe fn before(index: usize, argument: impl Fn(usize) -> usize) -> *mut c_void {
-    let environment = match FUNCTIONS[index].1 {
+pub(crate) unsafe fn before(source: Environment, argument: impl Fn(usize) -> usize) {
+    let environment = match source {
         // SAFETY: the C library defines `environ`.
         Environment::Own => unsafe { environ },
         Environment::Argument(at) => argument(at) as *const *mut c_char,
@@ -75,7 +41,6 @@ pub(crate) unsafe fn before(index: usize, argument: impl Fn(usize) -> usize) -> 
     {
         arena.unhooked.fetch_add(1, Relaxed);
     }
-    real(index)
 }
 
 /// Whether a program with this environment will load the hooks. If it has their path but could not

@@ -8,8 +8,8 @@ use crate::mode::VERBOSE;
 use crate::process::{DETACHED, PROCESS};
 use crate::ring::{self, Guard, Head, MAX_HOOK_WORDS};
 use crate::stack::{Call, Frame};
-use crate::sys;
 use crate::thread::{self, Thread};
+use crate::{clone, sys};
 
 enum Attempt {
     Done,
@@ -48,6 +48,9 @@ unsafe fn slow_path<const ENTRY: bool>(
     fp: usize,
 ) {
     let thread = Thread::current();
+    if clone::is_child(thread) {
+        return;
+    }
     let call = Call { function, site, sp, pc, fp };
     let is_off = || thread.disabled.get() || DETACHED.load(Relaxed);
     loop {

@@ -9,7 +9,7 @@
 //! A ring holds records of 64-bit words. Its thread alone writes it, and the tracer alone reads.
 
 use core::cell::UnsafeCell;
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 
 /// The tracer writes the arena's path over this text in its copy of a library. Unlike an
 /// environment variable, the path can be read however early a hook runs.
@@ -17,6 +17,9 @@ pub(crate) const PATH_PLACEHOLDER: [u8; 48] = *b"the path of the arena is writte
 
 /// How many threads can be traced at one time.
 pub(crate) const SLOTS: usize = 2048;
+
+/// The room for each path in [`Arena::isolated`], in bytes.
+pub(crate) const ISOLATED_PATH: usize = 240;
 
 /// The longest record, in words. A record never wraps: each ring has this much room past its end.
 pub(crate) const MAX_RECORD: usize = 1 << LENGTH_BITS;
@@ -172,6 +175,14 @@ pub(crate) struct Arena {
     pub(crate) slowed: AtomicU64,
     /// Nanoseconds that threads have waited for room.
     pub(crate) waited: AtomicU64,
+    /// Threads that made a bare `clone`, and so check their tid in each hook.
+    pub(crate) cloning: AtomicU64,
+    /// Nonzero if the calls of a bare `clone`'s child were left out.
+    pub(crate) cloned: AtomicU64,
+    /// How many libraries were loaded out of the hooks' reach, and the paths of the first few. A
+    /// path that does not end in a NUL was cut.
+    pub(crate) isolated_count: AtomicU64,
+    pub(crate) isolated: [[AtomicU8; ISOLATED_PATH]; 16],
     pub(crate) slots: [Slot; SLOTS],
 }
 

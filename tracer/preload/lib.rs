@@ -10,6 +10,8 @@
 #![cfg_attr(standalone, no_std)]
 
 mod arch;
+mod clone;
+mod dlopen;
 mod exec;
 mod hook;
 mod layout;
@@ -21,6 +23,7 @@ mod stack;
 mod sys;
 mod thread;
 mod timens;
+mod wrapped;
 
 use core::ffi::{c_int, c_void};
 
@@ -45,7 +48,7 @@ pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
 static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn attach() {
         sys::without_signals(process::attach);
-        exec::resolve();
+        wrapped::resolve();
     }
     attach
 };

@@ -108,6 +108,12 @@ pub(crate) fn is_accessible(path: &CStr) -> bool {
     unsafe { call(nr::FACCESSAT, [AT_FDCWD, path.as_ptr() as usize, R_OK]) }.is_some()
 }
 
+/// Writes the working directory to `buffer`, and returns its length without the NUL.
+pub(crate) fn working_directory(buffer: &mut [u8]) -> Option<usize> {
+    // SAFETY: the kernel writes at most `buffer.len()` bytes to `buffer`.
+    unsafe { call(nr::GETCWD, [buffer.as_mut_ptr() as usize, buffer.len()]) }?.checked_sub(1)
+}
+
 /// The next definition of `name` after this library's, usually libc's. Null if there is none.
 pub(crate) fn next_definition(name: &CStr) -> *mut c_void {
     const RTLD_NEXT: *mut c_void = usize::MAX as *mut c_void;

@@ -52,6 +52,8 @@ pub(crate) struct Thread {
     /// Turns the hooks off, because the thread cannot be traced or is inside our slow path.
     pub(crate) disabled: Cell<bool>,
     restartable: Cell<bool>,
+    /// If this thread has made a bare `clone`: the serial number of its process then, and its tid.
+    pub(crate) shared_by: Cell<(u32, u32)>,
     /// The serial number of the process in which the ring was claimed.
     process: Cell<u32>,
     /// The process's stamp when `Memory::maps` was filled.
@@ -66,6 +68,12 @@ impl Thread {
     pub(crate) fn current() -> &'static Self {
         // SAFETY: the reference cannot leave the thread, because `Thread` is not `Sync`.
         unsafe { &*crate::arch::thread_state().cast() }
+    }
+
+    /// Whether a child of a bare `clone` may be using this state too. A fork ends the sharing.
+    pub(crate) fn is_shared(&self) -> bool {
+        let (process, tid) = self.shared_by.get();
+        tid != 0 && process == PROCESS.identity().0
     }
 
     /// # Safety
@@ -130,7 +138,7 @@ impl Thread {
             done => self.dropping.set(done.is_none()),
         }
         match stamp {
-            Some(stamp) if self.restartable.get() => Some(stamp.get() + 1),
+            Some(stamp) if self.restartable.get() && !self.is_shared() => Some(stamp.get() + 1),
             _ => Some(0),
         }
     }

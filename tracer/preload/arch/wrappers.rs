@@ -1,12 +1,12 @@
-//! Wrappers for the functions in `exec.rs`. Each jumps to the real one, as some are variadic.
+//! Wrappers for the functions in `wrapped.rs`. Each jumps to the real one, as some are variadic.
 
 use super::native::wrap::{enter, wrap};
-use crate::exec;
+use crate::wrapped;
 
-/// Defines each function. The numbers are positions in [`exec::FUNCTIONS`].
+/// Defines each function. The numbers are positions in [`wrapped::FUNCTIONS`].
 macro_rules! wrappers {
     ($($index:literal $name:ident,)*) => {$(
-        const _: () = assert!(is_named(exec::FUNCTIONS[$index].0.to_bytes(), stringify!($name).as_bytes()));
+        const _: () = assert!(is_named(wrapped::FUNCTIONS[$index].0.to_bytes(), stringify!($name).as_bytes()));
 
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
@@ -25,5 +25,5 @@ const fn is_named(one: &[u8], other: &[u8]) -> bool {
 
 wrappers! {
     0 execl, 1 execle, 2 execlp, 3 execv, 4 execve, 5 execvp, 6 execvpe, 7 fexecve, 8 popen,
-    9 posix_spawn, 10 posix_spawnp, 11 system,
+    9 posix_spawn, 10 posix_spawnp, 11 system, 12 dlopen, 13 dlmopen, 14 clone,
 }

@@ -12,13 +12,15 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use sdt_test_support::{Scratch, Tests, test};
 use serde_json::{Value as Json, json};
 
-use crate::{command, counts, hard, outline, paths, program, sdt_trace};
+use crate::{MODES, command, counts, hard, outline, paths, program, sdt_trace, trace};
 
 pub(crate) fn tests() -> Vec<Tests> {
     vec![
         test!(after_any_loss_each_call_is_real_and_under_its_caller_or_a_gap),
         test!(verbose_mode_never_waits_and_counts_what_it_drops),
         test!(a_program_whose_tracer_is_killed_carries_on),
+        test!(a_library_that_binds_past_the_hooks_is_a_gap_if_it_is_instrumented),
+        test!(a_bare_clone_leaves_its_parent_exact_and_its_own_calls_as_a_gap),
     ]
 }
 
@@ -167,4 +169,31 @@ fn a_program_whose_tracer_is_killed_carries_on() {
     paused.0.kill().unwrap();
     paused.burst();
     assert_eq!(paused.finish(), "");
+}
+
+fn a_library_that_binds_past_the_hooks_is_a_gap_if_it_is_instrumented() {
+    let host = program("gcc", "isolated.c", &["-ldl"]);
+    let flags =
+        ["-DLIBRARY", "-shared", "-fPIC", "-Wl,--no-as-needed", "-fno-instrument-functions"];
+    let hooked = program("gcc", "isolated.c", &flags[..4]);
+    let plain = program("gcc", "isolated.c", &flags);
+    let [hooked, plain] = [&hooked, &plain].map(|path| path.to_str().unwrap());
+    for way in ["deepbind", "dlmopen"] {
+        trace("fast", &host, &[way, hooked]).exits(1).says("RTLD_DEEPBIND or dlmopen").says(hooked);
+        trace("fast", &host, &[way, plain]).exits(0);
+    }
+    let report = trace("fast", &host, &["dlopen", hooked]).exits(0).json();
+    assert_eq!(counts(&report), json!({"main": 1, "go": 1}));
+}
+
+fn a_bare_clone_leaves_its_parent_exact_and_its_own_calls_as_a_gap() {
+    let cloner = program("gcc", "bare_clone.c", &["-O0"]);
+    for mode in MODES {
+        let busy = trace(mode, &cloner, &[]).exits(1).says("a bare clone with CLONE_VM");
+        let idle = trace(mode, &cloner, &["idle"]).exits(0);
+        for ran in [busy, idle] {
+            assert!(!ran.stderr.contains("the command"), "{ran:?}");
+            assert_eq!(counts(&ran.json()), json!({"main": 1, "run": 1, "leaf": 5000}));
+        }
+    }
 }

@@ -18,6 +18,7 @@ pub(crate) const RSEQ_SIGNATURE: u32 = 0xd428_bc00;
 
 /// System call numbers.
 pub(crate) mod nr {
+    pub(crate) const GETCWD: usize = 17;
     pub(crate) const FACCESSAT: usize = 48;
     pub(crate) const OPENAT: usize = 56;
     pub(crate) const CLOSE: usize = 57;

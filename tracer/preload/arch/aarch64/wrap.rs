@@ -3,7 +3,7 @@
 use core::arch::naked_asm;
 use core::ffi::c_void;
 
-use crate::exec;
+use crate::wrapped;
 
 /// Jumps to `$run`, adding the caller's stack pointer, return address and frame pointer.
 macro_rules! enter_hook {
@@ -42,5 +42,5 @@ pub(in crate::arch) unsafe extern "C" fn wrap() {
 /// `saved` must point to the registers that [`wrap`] has stored.
 unsafe extern "C" fn before(index: usize, saved: *const usize) -> *mut c_void {
     // SAFETY: `wrap` saved x0 to x7 just below the stack arguments, so they form one array.
-    unsafe { exec::before(index, |at| saved.add(at).read()) }
+    unsafe { wrapped::before(index, |at| saved.add(at).read()) }
 }

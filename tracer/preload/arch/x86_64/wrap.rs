@@ -3,7 +3,7 @@
 use core::arch::naked_asm;
 use core::ffi::c_void;
 
-use crate::exec;
+use crate::wrapped;
 
 /// Jumps to `$run`, adding the caller's stack pointer, return address and frame pointer.
 macro_rules! enter_hook {
@@ -39,5 +39,5 @@ pub(in crate::arch) unsafe extern "C" fn wrap() {
 /// `saved` must point to what [`wrap`] has pushed.
 unsafe extern "C" fn before(index: usize, saved: *const usize) -> *mut c_void {
     // SAFETY: `saved` holds six arguments, rax, the return address, and then the stack arguments.
-    unsafe { exec::before(index, |at| saved.add(if at < 6 { at } else { at + 2 }).read()) }
+    unsafe { wrapped::before(index, |at| saved.add(if at < 6 { at } else { at + 2 }).read()) }
 }

@@ -17,7 +17,8 @@ use crate::event::{Event, Hook, KindId, MappedFile, Mapping, Scalar, Stream, Typ
 use crate::sys::procfs::Region;
 use crate::units::Nanos;
 
-const DAMAGED: &str = "the program wrote over a buffer of calls, and part of that was skipped";
+const DAMAGED: &str = "the program wrote over a buffer of calls, or shared it with the child of a \
+                       raw clone system call, so part of that buffer was skipped";
 const SAME_ID: &str = "threads in different PID namespaces had one id, so their calls are mixed";
 
 /// The thread that owns a slot in the arena.

@@ -9,6 +9,7 @@
 
 mod decode;
 mod files;
+mod isolated;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -56,6 +57,8 @@ pub(super) fn run(
     preload.extend((!preload.is_empty()).then(|| OsString::from(":")));
     preload.push(&shared.library_path);
 
+    let library_path = launch.variable("LD_LIBRARY_PATH").map(OsString::from);
+
     let collector = Collector::start(Arc::clone(&shared.rings), clock)?;
     let mut stream = Stream::new(sink);
     let decoder = Decoder::new(mode, &mut stream);
@@ -64,6 +67,7 @@ pub(super) fn run(
     merge.finish(&traced)?;
     let mut cx = stream.finish();
     explain(&shared, &mut cx.quality);
+    isolated::explain(shared.rings.arena(), library_path.as_deref(), &mut cx.quality);
     if shared.rings.arena().used.load(Relaxed) == 0 {
         let error = no_calls(&program, &shared, cx.quality());
         if traced.kinds().is_empty() {
@@ -135,6 +139,15 @@ fn explain(shared: &Shared, quality: &mut Quality) {
             "a program was started without LD_PRELOAD or as another user, so it had no hooks, and \
              any calls in it are missing",
         );
+    }
+    if arena.cloned.load(Relaxed) > 0 {
+        quality.gap(
+            "a bare clone with CLONE_VM made a child with no thread-local storage from the C \
+             library, so its calls are missing; -e fn:NAME -e ret:NAME sees them",
+        );
+    }
+    if let Some(threads) = threads(&arena.cloning) {
+        quality.note(format!("{threads} made a bare clone, so each later hook made system calls"));
     }
     if let Some(threads) = threads(&arena.slowed) {
         quality.note(format!(

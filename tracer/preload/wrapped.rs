@@ -1,0 +1,72 @@
+//! The C library's functions that we wrap, because each can lead to calls that the hooks miss.
+//!
+//! A wrapper looks at the arguments and then jumps to the real function. So `dlopen` still sees its
+//! true caller, whose search path it uses.
+
+use core::ffi::{CStr, c_void};
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::exec::{self, Environment};
+use crate::{clone, dlopen, sys};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Exec(Environment),
+    Dlopen,
+    Dlmopen,
+    Clone,
+}
+
+pub(crate) const FUNCTIONS: [(&CStr, Kind); 15] = [
+    (c"execl", Kind::Exec(Environment::Own)),
+    (c"execle", Kind::Exec(Environment::AfterList)),
+    (c"execlp", Kind::Exec(Environment::Own)),
+    (c"execv", Kind::Exec(Environment::Own)),
+    (c"execve", Kind::Exec(Environment::Argument(2))),
+    (c"execvp", Kind::Exec(Environment::Own)),
+    (c"execvpe", Kind::Exec(Environment::Argument(2))),
+    (c"fexecve", Kind::Exec(Environment::Argument(2))),
+    (c"popen", Kind::Exec(Environment::Own)),
+    (c"posix_spawn", Kind::Exec(Environment::Argument(5))),
+    (c"posix_spawnp", Kind::Exec(Environment::Argument(5))),
+    (c"system", Kind::Exec(Environment::Own)),
+    (c"dlopen", Kind::Dlopen),
+    (c"dlmopen", Kind::Dlmopen),
+    (c"clone", Kind::Clone),
+];
+
+static REAL: [AtomicPtr<c_void>; FUNCTIONS.len()] =
+    [const { AtomicPtr::new(core::ptr::null_mut()) }; FUNCTIONS.len()];
+
+/// The C library's definition of `FUNCTIONS[index]`.
+fn real(index: usize) -> *mut c_void {
+    if REAL[index].load(Relaxed).is_null() {
+        REAL[index].store(sys::next_definition(FUNCTIONS[index].0), Relaxed);
+    }
+    REAL[index].load(Relaxed)
+}
+
+/// Looks the functions up at start, because `dlsym` is not safe after a fork.
+pub(crate) fn resolve() {
+    for index in 0..FUNCTIONS.len() {
+        real(index);
+    }
+}
+
+/// Tells the tracer what the call may hide from the hooks. Returns the real `FUNCTIONS[index]`.
+///
+/// # Safety
+/// `argument` must give the arguments of that call, and they must be valid for it.
+pub(crate) unsafe fn before(index: usize, argument: impl Fn(usize) -> usize) -> *mut c_void {
+    // SAFETY: the caller vouches for the arguments.
+    unsafe {
+        match FUNCTIONS[index].1 {
+            Kind::Exec(environment) => exec::before(environment, argument),
+            Kind::Dlopen => dlopen::before(dlopen::LM_ID_BASE, argument(0) as _, argument(1)),
+            Kind::Dlmopen => dlopen::before(argument(0), argument(1) as _, argument(2)),
+            Kind::Clone => clone::before(argument(2)),
+        }
+    }
+    real(index)
+}
