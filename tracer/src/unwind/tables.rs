@@ -126,10 +126,16 @@ impl Tables {
     fn entry_for(&self, address: u64) -> Option<FrameDescriptionEntry<Slice<'_>>> {
         let section = self.section();
         let bases = self.bases();
-        let Some(index) = &self.index else {
-            return section.fde_for_address(&bases, address, EhFrame::cie_from_offset).ok();
-        };
-        let index = EhFrameHdr::new(&index.data, LittleEndian).parse(&bases, 8).ok()?;
-        index.table()?.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset).ok()
+        let header = self
+            .index
+            .as_ref()
+            .and_then(|index| EhFrameHdr::new(&index.data, LittleEndian).parse(&bases, 8).ok());
+        // The header's table is optional, and some linkers leave it out.
+        match header.as_ref().and_then(|header| header.table()) {
+            Some(table) => {
+                table.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset).ok()
+            }
+            None => section.fde_for_address(&bases, address, EhFrame::cie_from_offset).ok(),
+        }
     }
 }
