@@ -62,27 +62,37 @@ impl Files {
     pub(super) fn add_wrapped(&mut self, launch: &Launch) {
         let script = launch.program().map(|program| shebang(&program)).unwrap_or_default();
         let args = || script.iter().map(OsStr::new).chain(launch.argv[1..].iter().map(OsStr::new));
-        let words = args().flat_map(|arg| {
-            arg.as_bytes().split(|byte| b" \t\n;&|()<>'\"".contains(byte)).map(OsStr::from_bytes)
-        });
+        let split = || {
+            args().flat_map(|arg| {
+                arg.as_bytes()
+                    .split(|byte| b" \t\n;&|()<>'\"".contains(byte))
+                    .map(OsStr::from_bytes)
+            })
+        };
+        let all_words = || args().chain(split());
         let mut tried: HashSet<&OsStr> = HashSet::default();
-        let words: Vec<&OsStr> = args().chain(words).filter(|&word| tried.insert(word)).collect();
-        // Honour `env LD_LIBRARY_PATH=new ./app` too. Arming an unused library is harmless.
-        let values = |name: &str| -> Vec<Option<&OsStr>> {
+        let words: Vec<&OsStr> = all_words().filter(|&word| tried.insert(word)).collect();
+        // Honour `env LD_LIBRARY_PATH=new ./app` and `ld.so --library-path new ./app` too. Arming
+        // an unused library is harmless.
+        let arguments: Vec<&OsStr> = all_words().filter(|word| !word.is_empty()).collect();
+        let values = |name: &str, option: &str| -> Vec<Option<&OsStr>> {
+            let given = arguments.windows(2).filter(|pair| pair[0] == option);
             let assigned = words.iter().filter_map(|word| {
                 word.as_bytes().strip_prefix(name.as_bytes())?.strip_prefix(b"=")
             });
             assigned
                 .map(|value| Some(OsStr::from_bytes(value)))
+                .chain(given.map(|pair| Some(pair[1])))
                 .chain([launch.variable(name)])
                 .collect()
         };
-        let preloads = values("LD_PRELOAD").into_iter().flatten().flat_map(std::env::split_paths);
+        let preloads =
+            values("LD_PRELOAD", "--preload").into_iter().flatten().flat_map(std::env::split_paths);
         // Skip programs for other processors: they can only be an emulator's input.
         let runs_here = |path: &PathBuf| ElfFile::open(path).is_ok_and(|file| file.is_native());
         let programs = words.iter().filter_map(|word| launch.find(word).ok());
         for file in programs.chain(preloads).filter(runs_here) {
-            for library_path in values("LD_LIBRARY_PATH") {
+            for library_path in values("LD_LIBRARY_PATH", "--library-path") {
                 // Most words are not programs, so a failure here means nothing.
                 let _ = self.add(&file, library_path);
             }
