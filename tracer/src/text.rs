@@ -70,16 +70,49 @@ pub fn hex(bytes: &[u8]) -> String {
 pub fn nearest<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // Edit distance is quadratic, and nobody mistypes a name this long.
     const MAX_LENGTH: usize = 256;
+    // The likeliest candidates are compared first, so a slip of the hand is among these.
+    const MAX_COMPARED: usize = 1000;
     if wanted.len() > MAX_LENGTH {
         return None;
     }
-    candidates
+    let limit = |candidate: &str| wanted.len().max(candidate.len()) / 2;
+    // A file can have a million names, so rule most out by bounds that are cheap to compute.
+    let mut possible: Vec<(usize, &str)> = candidates
         .into_iter()
-        .filter(|candidate| candidate.len() <= MAX_LENGTH)
-        .map(|candidate| (strsim::osa_distance(wanted, candidate), candidate))
-        .filter(|(distance, candidate)| distance * 2 <= wanted.len().max(candidate.len()))
-        .min()
-        .map(|(_, candidate)| candidate)
+        .filter(|it| it.len() <= MAX_LENGTH && it.len().abs_diff(wanted.len()) <= limit(it))
+        .map(|candidate| (fewest_edits(wanted, candidate), candidate))
+        .filter(|&(fewest, candidate)| fewest <= limit(candidate))
+        .collect();
+    possible.sort_unstable();
+    let mut best: Option<(usize, &str)> = None;
+    for (fewest, candidate) in possible.into_iter().take(MAX_COMPARED) {
+        if best.is_some_and(|(distance, _)| distance < fewest) {
+            break;
+        }
+        let found = (strsim::osa_distance(wanted, candidate), candidate);
+        if found.0 <= limit(candidate) && best.is_none_or(|best| found < best) {
+            best = Some(found);
+        }
+    }
+    best.map(|(_, candidate)| candidate)
+}
+
+/// A lower bound on the edit distance: how many characters one text has that the other lacks.
+fn fewest_edits(one: &str, other: &str) -> usize {
+    let mut unmatched: [u16; 128] = [0; 128];
+    let mut length: usize = 0;
+    for c in one.chars() {
+        unmatched[c as usize % 128] += 1;
+        length += 1;
+    }
+    let mut shared: usize = 0;
+    for c in other.chars() {
+        if unmatched[c as usize % 128] > 0 {
+            unmatched[c as usize % 128] -= 1;
+            shared += 1;
+        }
+    }
+    length.max(other.chars().count()) - shared
 }
 
 /// Formats a count with its noun: `1 site`, `2 sites`.

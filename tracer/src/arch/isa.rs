@@ -2,6 +2,7 @@
 
 use object::elf;
 
+use super::branch::{Branch, DirectBranch};
 use super::operand::{Operand, Symbols};
 use super::{aarch64, x86_64};
 
@@ -9,13 +10,6 @@ use super::{aarch64, x86_64};
 pub(crate) enum Isa {
     X86_64,
     Aarch64,
-}
-
-/// A direct branch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Branch {
-    Call,
-    Jump,
 }
 
 impl Isa {
@@ -86,6 +80,14 @@ impl Isa {
         match self {
             Self::X86_64 => x86_64::scan::data_references(code, address),
             Self::Aarch64 => aarch64::scan::data_references(code, address),
+        }
+    }
+
+    /// Decodes `code`, which lies at `address`, and returns its direct branches in order.
+    pub(crate) fn branches(self, code: &[u8], address: u64) -> Vec<DirectBranch> {
+        match self {
+            Self::X86_64 => x86_64::scan::branches(code, address),
+            Self::Aarch64 => aarch64::scan::branches(code, address),
         }
     }
 

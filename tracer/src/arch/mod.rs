@@ -4,6 +4,7 @@
 //! `native`, is about the machine that we run on.
 
 mod aarch64;
+mod branch;
 #[cfg(traceable)]
 mod exits;
 mod frame;
@@ -33,11 +34,12 @@ use other as native;
 #[cfg(all(traceable, target_arch = "x86_64"))]
 use x86_64 as native;
 
+pub(crate) use branch::{Branch, DirectBranch};
 #[cfg(traceable)]
 pub use function::Exit;
 #[cfg(traceable)]
 pub(crate) use function::{FunctionWindows, WantedFunction};
-pub(crate) use isa::{Branch, Isa};
+pub(crate) use isa::Isa;
 #[cfg(traceable)]
 pub(crate) use marker::MarkerSite;
 pub(crate) use native::{abi, syscall};

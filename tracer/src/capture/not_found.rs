@@ -1,25 +1,37 @@
 //! Says why a spec names nothing in the files that were searched.
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
 
 use super::search::Files;
-use crate::elf::{Site, demangle};
+use crate::elf::{ElfFile, Site, Variant, demangle};
 use crate::error::{Error, Result};
 use crate::spec::{Class, Spec};
 use crate::text;
 
-fn names(class: Class, files: &Files) -> BTreeSet<String> {
+/// The names that `spec` could have meant. Those of functions have no `fn:` or `ret:`.
+fn names<'a>(spec: &Spec, files: &'a Files) -> Vec<Cow<'a, str>> {
     let files = files.files.iter();
-    if class == Class::Marker {
-        return files.flat_map(|file| file.sites()).map(Site::marker).collect();
+    if spec.class == Class::Marker {
+        return files.flat_map(|file| file.sites()).map(|site| site.marker().into()).collect();
     }
-    let prefix = if class == Class::Entry { "fn" } else { "ret" };
-    let functions = files.flat_map(|file| file.functions());
-    functions
-        .flat_map(|function| {
-            [format!("{prefix}:{}", demangle(function.name)), format!("{prefix}:{}", function.name)]
-        })
-        .collect()
+    let is_mangled = ["_Z", "_R"].iter().any(|it| spec.bare_pattern().starts_with(it));
+    let functions =
+        files.flat_map(|file| file.functions()).filter(|it| it.variant != Variant::Cold);
+    functions.map(|it| if is_mangled { it.base.into() } else { demangle(it.base) }).collect()
+}
+
+/// Whether `spec` names an IFUNC in `file`. `prefix` is the spec's `fn:` or `ret:`.
+fn names_indirect(spec: &Spec, prefix: &str, file: &ElfFile) -> bool {
+    let indirect = file.functions().into_iter().filter(|function| function.indirect);
+    let mut names = indirect.flat_map(|function| [demangle(function.name), function.name.into()]);
+    names.any(|name| spec.matches(&format!("{prefix}{name}")))
+}
+
+fn is_inlined(name: &str, file: &ElfFile) -> bool {
+    let optimized = file.optimized(&[name]).unwrap_or_default();
+    let mut symbols =
+        optimized.iter().filter(|it| it.is_inlined).filter_map(|it| it.name.as_deref());
+    symbols.any(|symbol| symbol == name || demangle(symbol) == name)
 }
 
 /// Functions that load libraries or run programs. We cannot search those files in advance.
@@ -50,34 +62,51 @@ pub(super) fn explain(spec: &Spec, files: &Files) -> Result<Error> {
         return Err(Error::new(format!("no site of `{}` can be armed: {why}", spec.pattern))
             .with_remedy("`sdt-check lint` explains such faults"));
     }
-    let names = names(spec.class, files);
-    if names.iter().any(|name| spec.matches(name)) {
+    let name = spec.bare_pattern();
+    let prefix = spec.pattern.strip_suffix(name).unwrap_or_default();
+    let is_function = spec.class != Class::Marker;
+    if is_function && files.files.iter().any(|file| names_indirect(spec, prefix, file)) {
         return Err(Error::new(format!(
             "`{}` cannot be armed: the loader picks its code (IFUNC)",
             spec.pattern
         ))
         .with_remedy("name one of its implementations, or a caller"));
     }
-    let (what, list) = if spec.class == Class::Marker {
-        ("marker", "list --libs")
-    } else {
-        ("function", "list --funcs")
-    };
+    let loads_more =
+        files.files.iter().any(|file| !file.is_c_runtime() && file.uses(&LOADERS).is_some());
+    let now_or_later = |error: Error| if loads_more { Ok(error) } else { Err(error) };
+    if is_function && let Some(file) = files.files.iter().find(|file| is_inlined(name, file)) {
+        let cause = format!("`{name}` is inlined wherever {} calls it", file.path().display());
+        return now_or_later(Error::new(cause).with_remedy("declare it noinline, or use a marker"));
+    }
+    let (what, list) =
+        if is_function { ("function", "list --funcs") } else { ("marker", "list --libs") };
     let searched = files.files.first().map_or("the command".into(), |file| {
         format!("{} or the files searched with it", file.path().display())
     });
-    let mut cause = format!("there is no {what} `{}` in {searched}", spec.bare_pattern());
+    let mut cause = format!("there is no {what} `{name}` in {searched}");
     cause.extend(files.missing.iter().map(|error| format!("; {}", error.cause())));
-    let error = Error::new(cause);
-    if let Some(near) = text::nearest(&spec.pattern, names.iter().map(String::as_str)) {
-        return Err(
-            error.with_remedy(format!("did you mean `{near}`? If not, name its file with -x FILE"))
-        );
+    if is_function {
+        cause.extend(stripped(files));
     }
-    let error = error.with_remedy(format!(
+    let error = Error::new(cause);
+    if let Some(near) = text::nearest(name, names(spec, files).iter().map(|name| &**name)) {
+        let remedy = format!("did you mean `{prefix}{near}`? If not, name its file with -x FILE");
+        return Err(error.with_remedy(remedy));
+    }
+    now_or_later(error.with_remedy(format!(
         "`sdt-trace {list} FILE` shows what a file has; name a dlopen'ed library or a child program with -x FILE"
-    ));
-    let loads_more =
-        files.files.iter().any(|file| !file.is_c_runtime() && file.uses(&LOADERS).is_some());
-    if loads_more { Ok(error) } else { Err(error) }
+    )))
+}
+
+/// Says which files are stripped, for the end of an error. The C runtime nearly always is.
+fn stripped(files: &Files) -> Option<String> {
+    let own = files.files.iter().filter(|file| !file.is_c_runtime());
+    let mut stripped = own.filter_map(|file| Some((file.path().display(), file.why_nameless()?)));
+    let (path, why) = stripped.next()?;
+    let others = match stripped.count() {
+        0 => String::new(),
+        count => format!("; the same goes for {}", text::count(count as u64, "other file")),
+    };
+    Some(format!("; {path} {why}{others}"))
 }

@@ -1,9 +1,11 @@
 //! From specs and files to the probes that a back end arms.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
+mod convention;
 mod fetch;
+mod functions;
 
 pub(super) use fetch::Fetch;
 
@@ -11,13 +13,12 @@ use self::fetch::{Arguments, positional_types};
 use super::extras::StackScope;
 use super::not_found;
 use super::search::Files;
-use crate::arch::{Isa, Operand, VECTOR_ARGUMENTS, abi};
-use crate::elf::{ElfFile, MID_MEMALIGN, Semaphore, Site, demangle};
+use crate::arch::Isa;
+use crate::elf::{ElfFile, Semaphore, Site};
 use crate::error::{Error, Result};
-use crate::event::{Kind, Origin, Quality, SYS_ENTER, SYS_EXIT, Topic, Type};
+use crate::event::{Kind, Origin, Quality, SYS_ENTER, SYS_EXIT, Topic};
 use crate::spec::{Class, Spec, SpecIndex};
 use crate::syscall::Futex;
-use crate::text;
 use crate::units::{Address, FileOffset};
 
 /// Everything to arm.
@@ -45,7 +46,8 @@ pub(crate) struct Plan {
 pub(super) struct Probe {
     /// What the back end defines in the stream for this probe's hits.
     pub(super) kind: Kind,
-    /// `Marker`, `Entry` or `Return`. For `Return`, the address is still the function's entry.
+    /// `Marker`, `Entry` or `Return`. For `Return`, the address is still the function's entry. In
+    /// Go, the entry is the instruction after the stack check.
     pub(super) class: Class,
     pub(super) file: Rc<ElfFile>,
     pub(super) address: Address,
@@ -225,70 +227,20 @@ impl Plan {
         file: &Rc<ElfFile>,
         quality: &mut Quality,
     ) -> Result<()> {
-        let specs: Vec<&Spec> = specs
-            .iter()
-            .filter(|spec| matches!(spec.class, Class::Entry | Class::Return))
-            .collect();
-        if specs.is_empty() {
-            return Ok(());
-        }
-        let mut found: BTreeMap<(String, Address), Vec<&Spec>> = BTreeMap::new();
-        let mut indirect: BTreeSet<String> = BTreeSet::new();
-        let wants_hidden = specs.iter().any(|spec| spec.bare_pattern() == MID_MEMALIGN);
-        let hidden = wants_hidden.then(|| file.mid_memalign()).flatten();
-        for function in file.functions().into_iter().chain(hidden) {
-            let plain = demangle(function.name);
-            // Globs skip `.cold` parts of functions, which are jumped to and never called.
-            for &spec in
-                specs.iter().filter(|spec| !(spec.is_glob() && function.name.contains(".cold")))
-            {
-                let prefix = if spec.class == Class::Entry { "fn" } else { "ret" };
-                let names = [&*plain, function.name].map(|name| format!("{prefix}:{name}"));
-                let Some(name) = names.into_iter().find(|name| spec.matches(name)) else {
-                    continue;
-                };
-                if function.indirect {
-                    indirect.insert(name);
-                } else {
-                    found.entry((name, function.address)).or_default().push(spec);
-                }
-            }
-        }
-        if !indirect.is_empty() {
-            quality.gap(format!(
-                "not armed in {}, because the loader picks the code (IFUNC): {}",
-                file.path().display(),
-                text::some_of(indirect.iter().map(String::as_str))
-            ));
-        }
-        for ((name, address), named) in found {
-            let Some(offset) = file.file_offset(address) else { continue };
-            let mut types = positional_types(&named, file.data_model());
-            let class = named[0].class;
+        for function in functions::find(specs, file, quality) {
+            let Some(offset) = file.file_offset(function.address) else { continue };
+            let mut types = positional_types(&function.specs, file.data_model());
+            let class = function.specs[0].class;
             if class == Class::Return {
                 types.resize(1, None);
             }
-            let places = calling_convention(class, &types);
-            let arguments = Arguments::new(&name, &named, places, file, address)?;
+            let places = convention::places(class, &types, function.unreadable.as_deref());
+            let functions::Match { name, address, specs, .. } = function;
+            let arguments = Arguments::new(&name, &specs, places, file, address)?;
             self.probes.push(probe(name, class, file, address, offset, arguments));
         }
         Ok(())
     }
-}
-
-/// Where the calling convention puts each argument or result, given the types that the user named.
-fn calling_convention(class: Class, types: &[Option<Type>]) -> Vec<(Operand, Type)> {
-    let mut integers =
-        abi::integer_registers(class == Class::Return).into_iter().map(Operand::Register);
-    let mut floats = (0..VECTOR_ARGUMENTS).map(Operand::Vector);
-    let mut on_stack = (0..).map(abi::stack_argument);
-    let place = |ty: &Option<Type>| {
-        let ty = ty.filter(|ty| ty.is_scalar()).unwrap_or(Type::Unsigned(8));
-        let register =
-            if matches!(ty, Type::F32 | Type::F64) { floats.next() } else { integers.next() };
-        Some((register.or_else(|| on_stack.next())?, ty))
-    };
-    types.iter().filter_map(place).collect()
 }
 
 fn probe(

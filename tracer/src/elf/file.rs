@@ -10,7 +10,7 @@ use object::ObjectSymbol;
 use super::dwarf::Structs;
 use super::image::Image;
 use super::site::{self, Site, SiteFault};
-use super::symbols::{self, Function};
+use super::symbols;
 use crate::arch::Isa;
 use crate::error::{During, Result};
 use crate::spec::DataModel;
@@ -25,6 +25,9 @@ pub struct ElfFile {
     pub(super) image: Image,
     sites: Vec<Site>,
     structs: OnceLock<Result<Structs>>,
+    /// The contents of `.gnu_debugdata`, and the separate debug file. Each is read on first use.
+    pub(super) mini_debug: OnceLock<Result<Vec<u8>>>,
+    pub(super) debug_file: OnceLock<Option<(PathBuf, memmap2::Mmap)>>,
 }
 
 /// All sites of one name in one file.
@@ -47,8 +50,16 @@ impl ElfFile {
             let (data, version) = file::map_with_version(path)?;
             let (image, notes) = Image::parse(&data)?;
             let sites = site::resolve(path, &data, &image, &notes);
-            let structs = OnceLock::new();
-            Ok(Self { path: path.to_owned(), data, version, image, sites, structs })
+            Ok(Self {
+                path: path.to_owned(),
+                data,
+                version,
+                image,
+                sites,
+                structs: OnceLock::new(),
+                mini_debug: OnceLock::new(),
+                debug_file: OnceLock::new(),
+            })
         };
         read().during(|| format!("cannot read {}", path.display()))
     }
@@ -185,11 +196,6 @@ impl ElfFile {
     /// Whether the file has no DT_NEEDED entries, like the loader or a static program.
     pub(crate) fn stands_alone(&self) -> bool {
         self.image.needed.is_empty()
-    }
-
-    /// The defined functions, sorted by name, without duplicates.
-    pub(crate) fn functions(&self) -> Vec<Function<'_>> {
-        symbols::functions(&self.data)
     }
 
     pub(crate) fn symbol(&self, wanted: &str) -> Option<Address> {

@@ -67,6 +67,10 @@ impl Image {
             Ok(FileKind::Elf32) => Self::parse_as::<elf::FileHeader32<Endianness>>(data),
             _ if data.starts_with(b"#!") => Err(Error::new("it is a script, not an ELF file")
                 .with_remedy("name the executable or library that the script runs")),
+            _ if data.starts_with(b"!<arch>\n") || data.starts_with(b"!<thin>\n") => {
+                Err(Error::new("it is a static library, whose markers have no addresses yet")
+                    .with_remedy("name the executable or library that it is linked into"))
+            }
             _ => Err(Error::new("it is not an ELF file")
                 .with_remedy("name a Linux executable or shared library")),
         }

@@ -5,6 +5,7 @@
 
 use object::{Object, ObjectSymbol};
 
+use super::clones::Variant;
 use super::file::ElfFile;
 use super::symbols::Function;
 use crate::arch::Branch;
@@ -21,7 +22,15 @@ impl ElfFile {
         shared.retain(|target| called.contains(target));
         shared.dedup();
         let [address] = shared[..] else { return None };
-        Some(Function { name: MID_MEMALIGN, address, indirect: false })
+        let name = MID_MEMALIGN;
+        Some(Function {
+            name,
+            address,
+            size: 0,
+            base: name,
+            variant: Variant::Whole,
+            indirect: false,
+        })
     }
 
     /// The target of every byte sequence in `function` that looks like a `branch` instruction.

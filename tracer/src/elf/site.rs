@@ -127,7 +127,13 @@ impl Argument {
             | Operand::Address(_)
                 if !ty.is_scalar() =>
             {
-                Operand::Unreadable(format!("`{operand}` holds only part of this {ty} value"))
+                Operand::Unreadable(match ty {
+                    Type::Bytes(length @ ..8) => format!(
+                        "`{operand}` holds a value of {length} bytes that is no integer, such as \
+                         a _Float16, and those are read only from memory"
+                    ),
+                    _ => format!("`{operand}` holds only part of this {ty} value"),
+                })
             }
             _ if matches!(ty, Type::Bytes(length) if length > Type::MAX_BYTES) => {
                 let limit = Type::MAX_BYTES;

@@ -4,12 +4,18 @@ use std::borrow::Cow;
 
 use object::{Object, ObjectSymbol, SymbolFlags, SymbolKind, elf};
 
+use super::clones::{self, Variant};
 use crate::units::Address;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Function<'a> {
     pub(crate) name: &'a str,
     pub(crate) address: Address,
+    /// The length of its code, or 0 if the symbol gives none.
+    pub(crate) size: u64,
+    /// `name` without the suffixes of a clone, and what those say.
+    pub(crate) base: &'a str,
+    pub(crate) variant: Variant,
     /// Whether this is an IFUNC. If so, `address` is the resolver, which runs only at load time.
     pub(crate) indirect: bool,
 }
@@ -25,16 +31,24 @@ pub(super) fn each<'a>(data: &'a [u8], mut visit: impl FnMut(&'a str, &object::S
     }
 }
 
+/// The functions in both symbol tables, so some appear twice.
 pub(super) fn functions(data: &[u8]) -> Vec<Function<'_>> {
     let mut functions = Vec::new();
     each(data, |name, symbol| {
         if symbol.kind() == SymbolKind::Text && !name.is_empty() {
             let indirect = matches!(symbol.flags(), SymbolFlags::Elf { st_info, .. } if st_info.st_type() == elf::STT_GNU_IFUNC);
-            functions.push(Function { name, address: Address(symbol.address()), indirect });
+            let (base, variant) = clones::split(name);
+            let address = Address(symbol.address());
+            functions.push(Function {
+                name,
+                address,
+                size: symbol.size(),
+                base,
+                variant,
+                indirect,
+            });
         }
     });
-    functions.sort_unstable();
-    functions.dedup();
     functions
 }
 

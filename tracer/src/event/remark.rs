@@ -31,6 +31,9 @@ pub(crate) enum Topic {
     NoBuildId = 22,
     NoSourceLines = 23,
     UnusedDebugFile = 24,
+    Inlined = 30,
+    LoopAtEntry = 31,
+    InliningUnknown = 32,
     Crash = 40,
     InterruptedWait = 41,
 }
@@ -70,6 +73,12 @@ const SUMMARIES: &[(Topic, &str)] = &[
     (Topic::Throttled, "events were throttled by the kernel, which dropped some of their hits"),
     (Topic::FurtherSite, "events are taken as further sites of a marker, as perf probe names them"),
     (Topic::InterruptedWait, "threads had a wait fail with EINTR, because we had to stop them"),
+    (Topic::Inlined, "functions are inlined in places, and those calls are not seen"),
+    (
+        Topic::LoopAtEntry,
+        "functions jump back to their first instruction, so each turn of the loop counts as a call",
+    ),
+    (Topic::InliningUnknown, "checks for inlined calls lacked the DWARF that they need"),
     (Topic::NoNames, "files give no names"),
     (
         Topic::NoBuildId,

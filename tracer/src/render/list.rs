@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use serde_json::{Value as Json, json};
 
 use super::stack::frame_json;
-use crate::elf::{Argument, ElfFile, Marker, Site, SiteFault, demangle};
+use crate::elf::{Argument, ElfFile, Marker, Site, SiteFault, Variant, demangle};
 use crate::event::Quality;
 use crate::spec::Spec;
 use crate::symbols::{Frame, Symbolizer};
@@ -64,10 +64,17 @@ impl Listing {
     }
 
     fn functions(&self, file: &ElfFile) -> Vec<(String, Address)> {
-        let all = file.functions().into_iter();
-        let mut functions: Vec<_> =
-            all.map(|it| (demangle(it.name).into_owned(), it.address)).collect();
-        functions.retain(|(name, _)| self.wants(|spec| spec.matches(&format!("fn:{name}"))));
+        let mut functions = Vec::new();
+        for function in file.functions() {
+            let source_name = demangle(function.base);
+            // Demangling drops the suffix that tells cold blocks from the function itself.
+            let is_cold = function.variant == Variant::Cold;
+            let name = if is_cold { function.name.into() } else { demangle(function.name) };
+            let fits = |name: &str| self.wants(|spec| spec.matches(&format!("fn:{name}")));
+            if fits(&name) || (!is_cold && fits(&source_name)) {
+                functions.push((name.into_owned(), function.address));
+            }
+        }
         functions.sort();
         functions.dedup();
         functions

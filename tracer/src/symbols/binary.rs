@@ -9,7 +9,7 @@ use super::Frame;
 use super::lines::Lines;
 use super::segments::CodeSegments;
 use super::table::SymbolTable;
-use crate::elf::{debug_file, demangle};
+use crate::elf::{debug_file, demangle, mini_debug};
 use crate::error::{Error, Result};
 use crate::event::{MappedFile, Remark, Topic};
 use crate::units::Address;
@@ -64,6 +64,10 @@ impl Binary {
         let mut refusals = Vec::new();
         let debug = if is_whole { None } else { debug_file::find(path, &elf, &mut refusals) };
         notes.extend(refusals.into_iter().map(|text| Topic::UnusedDebugFile.says(text)));
+        let mini_debug = mini_debug::read(&elf).unwrap_or_else(|error| {
+            notes.push(lack(Topic::NoNames, "names", path, &error));
+            Vec::new()
+        });
         let mut files = vec![elf];
         files.extend(debug.iter().filter_map(|(_, data)| object::File::parse(&**data).ok()));
         let holder = debug.as_ref().map_or(path, |(path, _)| path);
@@ -74,6 +78,7 @@ impl Binary {
                 Err(error) => notes.push(lack(Topic::NoSourceLines, "source lines", path, &error)),
             }
         }
+        files.extend(object::File::parse(&*mini_debug));
         Ok(Some(Self {
             code,
             functions: SymbolTable::read(&files, SymbolKind::Text),

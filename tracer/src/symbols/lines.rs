@@ -6,12 +6,13 @@ use gimli::Dwarf;
 use object::Object;
 
 use super::Frame;
-use crate::elf::dwarf::{Section, damaged, load_section};
+use super::dropped::{LiveSection, load_live};
+use crate::elf::dwarf::damaged;
 use crate::elf::{debug_file, demangle};
 use crate::error::{Error, Result};
 use crate::units::Address;
 
-pub(super) struct Lines(addr2line::Context<Section>);
+pub(super) struct Lines(addr2line::Context<LiveSection>);
 
 impl Lines {
     pub(super) fn read(path: &Path, elf: &object::File<'_>) -> Result<Self> {
@@ -20,10 +21,10 @@ impl Lines {
                 "it has no debug information; build it with -g, or install its debug file",
             ));
         }
-        let mut dwarf = Dwarf::load(|id| load_section(elf, id))?;
+        let mut dwarf = Dwarf::load(|id| load_live(elf, id))?;
         if let Some(data) = debug_file::find_shared(path, elf) {
             let shared = object::File::parse(&*data).map_err(damaged)?;
-            dwarf.load_sup(|id| load_section(&shared, id))?;
+            dwarf.load_sup(|id| load_live(&shared, id))?;
         }
         addr2line::Context::from_dwarf(dwarf).map(Self).map_err(damaged)
     }

@@ -5,6 +5,7 @@
 //! changed or cannot be read, its frames stay unnamed, and a note says why.
 
 mod binary;
+mod dropped;
 mod frame;
 mod kernel;
 mod lines;

@@ -1,6 +1,7 @@
 //! Scans a file's code for nops, branches and references to data.
 
 use super::instruction::{Condition, Instruction, LENGTH, decode};
+use crate::arch::branch::{Branch, DirectBranch};
 
 pub(in crate::arch) const NOP: [u8; 4] = 0xd503_201f_u32.to_le_bytes();
 
@@ -32,4 +33,17 @@ pub(in crate::arch) fn branch_targets(code: &[u8], address: u64, is_call: bool) 
         _ => None,
     });
     targets.collect()
+}
+
+pub(in crate::arch) fn branches(code: &[u8], address: u64) -> Vec<DirectBranch> {
+    let branches = (1..).zip(instructions(code, address)).filter_map(|(count, instruction)| {
+        let (kind, target) = match instruction {
+            Instruction::Call { target } => (Branch::Call, target),
+            Instruction::Branch { target, condition: Condition::Always } => (Branch::Jump, target),
+            Instruction::Branch { target, .. } => (Branch::Conditional, target),
+            _ => return None,
+        };
+        Some(DirectBranch { kind, next: address.wrapping_add(count * LENGTH), target })
+    });
+    branches.collect()
 }

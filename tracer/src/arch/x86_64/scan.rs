@@ -1,6 +1,8 @@
 //! Scans a file's code for nops, branches and references to data.
 
-use iced_x86::{Decoder, DecoderOptions};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, OpKind};
+
+use crate::arch::branch::{Branch, DirectBranch};
 
 pub(super) const SHORT_NOP: [u8; 1] = [0x90];
 const LONG_NOP: [u8; 10] = [0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0];
@@ -37,4 +39,18 @@ pub(in crate::arch) fn branch_targets(code: &[u8], address: u64, is_call: bool) 
         (opcode == wanted).then(|| next.wrapping_add_signed(i32::from_le_bytes(distance).into()))
     };
     (0..).zip(code.array_windows()).filter_map(target).collect()
+}
+
+pub(in crate::arch) fn branches(code: &[u8], address: u64) -> Vec<DirectBranch> {
+    let decoder = Decoder::with_ip(64, code, address, DecoderOptions::NONE);
+    let direct = decoder.into_iter().filter(|it| it.op0_kind() == OpKind::NearBranch64);
+    let branches = direct.map(|instruction| {
+        let kind = match instruction.flow_control() {
+            FlowControl::Call => Branch::Call,
+            FlowControl::UnconditionalBranch => Branch::Jump,
+            _ => Branch::Conditional,
+        };
+        DirectBranch { kind, next: instruction.next_ip(), target: instruction.near_branch_target() }
+    });
+    branches.collect()
 }

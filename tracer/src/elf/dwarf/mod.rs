@@ -1,15 +1,20 @@
-//! Structs and their fields, from DWARF.
+//! What DWARF says of structs and their fields, and of inlined functions.
 
 mod error;
 mod graph;
 mod lookup;
 mod members;
+mod mentions;
+mod optimized;
 mod read;
 mod sections;
 mod structs;
+mod subprograms;
 
 pub use error::{FieldError, FieldFault};
 pub(super) use graph::{Element, Shape};
 pub(super) use lookup::Found;
+pub(super) use optimized::optimized;
 pub(crate) use sections::{Section, damaged, load_section};
 pub(super) use structs::Structs;
+pub(crate) use subprograms::Optimized;

@@ -1,6 +1,6 @@
 //! Loads DWARF sections, which may be compressed.
 
-use std::rc::Rc;
+use std::borrow::Cow;
 
 use gimli::{EndianRcSlice, RunTimeEndian, SectionId};
 use object::{Object, ObjectSection};
@@ -16,19 +16,22 @@ pub(crate) fn damaged(error: impl std::fmt::Display) -> Error {
     Error::new(format!("its debug information is damaged: {error}"))
 }
 
-/// Loads the section `id` of `elf`. The result is empty if the section is missing. Location lists
-/// and macros are left empty too, because they are large and we never read them.
+/// Copies the section `id` of `elf`, as [`section_data`] gives it.
 pub(crate) fn load_section(elf: &object::File<'_>, id: SectionId) -> Result<Section> {
-    use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro};
     let endian = if elf.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
+    Ok(Section::new(section_data(elf, id)?.into(), endian))
+}
+
+/// The contents of the section `id`, which are empty if it is missing. Location lists and macros
+/// are left empty too, because they are large and we never read them.
+pub(super) fn section_data<'a>(elf: &object::File<'a>, id: SectionId) -> Result<Cow<'a, [u8]>> {
+    use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro};
     let unused = matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro);
     let section = if unused { None } else { elf.section_by_name(id.name()) };
-    let Some(section) = section else {
-        return Ok(Section::new(Rc::default(), endian));
-    };
+    let Some(section) = section else { return Ok(Cow::default()) };
     let stored = section.compressed_data().map_err(damaged)?;
     if stored.uncompressed_size > MAX_SECTION {
         return Err(Error::new(format!("its {} section is over the limit of 4 GiB", id.name())));
     }
-    Ok(Section::new(stored.decompress().map_err(damaged)?.into(), endian))
+    stored.decompress().map_err(damaged)
 }

@@ -1,0 +1,230 @@
+//! Finds the code that `fn:` and `ret:` specs name in one file, and says which calls it will miss
+//! or count twice.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::{HashMap, HashSet};
+
+use super::convention;
+use crate::elf::{ElfFile, Entry, Function, MID_MEMALIGN, Variant, demangle};
+use crate::event::{Quality, Topic};
+use crate::spec::{Class, Spec};
+use crate::text;
+use crate::units::Address;
+
+/// One event at one address. A function with clones has one for each, all of the same name.
+pub(super) struct Match<'a> {
+    pub(super) name: String,
+    pub(super) address: Address,
+    /// The specs that name it. There is at least one, and all have the same class.
+    pub(super) specs: Vec<&'a Spec>,
+    /// Why its arguments, or its result, cannot be read.
+    pub(super) unreadable: Option<String>,
+    function: Function<'a>,
+    /// Whether the name is the source's function, and not the symbol of one clone.
+    is_source_name: bool,
+}
+
+impl Match<'_> {
+    fn bare_name(&self) -> &str {
+        self.name.split_once(':').map_or(&self.name, |(_, name)| name)
+    }
+
+    fn is_only_globbed(&self) -> bool {
+        self.specs.iter().all(|spec| spec.is_glob())
+    }
+}
+
+pub(super) fn find<'a>(
+    specs: &'a [Spec],
+    file: &'a ElfFile,
+    quality: &mut Quality,
+) -> Vec<Match<'a>> {
+    let specs: Vec<&Spec> =
+        specs.iter().filter(|spec| matches!(spec.class, Class::Entry | Class::Return)).collect();
+    if specs.is_empty() {
+        return Vec::new();
+    }
+    let all = file.functions();
+    let mut matches = by_name(&specs, file, &all);
+    drop_indirect(&mut matches, file, quality);
+    drop_called_parts(&mut matches, file, &all, quality);
+    check_dwarf(&mut matches, &specs, file, quality);
+    let mut entries: HashMap<Address, Entry> = HashMap::default();
+    for found in &mut matches {
+        let function = &found.function;
+        let entry = *entries.entry(function.address).or_insert_with(|| file.entry(function, &all));
+        found.address = entry.address;
+        if entry.is_loop_head {
+            let name = found.bare_name();
+            let text = format!(
+                "{name} jumps back to its first instruction, so each turn of that loop counts as a \
+                 call; build it with -fpatchable-function-entry=1, or use a marker"
+            );
+            quality.gap(Topic::LoopAtEntry.says(text).listed_as(name));
+        }
+    }
+    matches
+}
+
+/// Pairs the specs with the functions that they name. The result is sorted by name and address.
+fn by_name<'a>(specs: &[&'a Spec], file: &ElfFile, all: &[Function<'a>]) -> Vec<Match<'a>> {
+    let wants_hidden = specs.iter().any(|spec| spec.bare_pattern() == MID_MEMALIGN);
+    let hidden = if wants_hidden { file.mid_memalign() } else { None };
+    // The hidden function is known to return the block, even where its symbol is that of a clone.
+    let functions = all.iter().filter(|it| hidden.is_none() || it.base != MID_MEMALIGN);
+    let mut exact: HashMap<&str, Vec<usize>> = HashMap::default();
+    let mut globs: Vec<usize> = Vec::new();
+    for (at, spec) in specs.iter().enumerate() {
+        if spec.is_glob() {
+            globs.push(at);
+        } else {
+            exact.entry(spec.bare_pattern()).or_default().push(at);
+        }
+    }
+    let mut found: BTreeMap<(String, Address), Match<'a>> = BTreeMap::new();
+    for &function in functions.chain(&hidden) {
+        let plain = demangle(function.base);
+        let names = [&*plain, function.base, function.name];
+        // Cold blocks are never called, so only their own symbol, in full, selects them.
+        let (names, globs) = if function.variant == Variant::Cold {
+            (&names[2..], &[][..])
+        } else {
+            (&names[..], &globs[..])
+        };
+        let named = names.iter().filter_map(|name| exact.get(name)).flatten();
+        let candidates: BTreeSet<usize> = named.chain(globs).copied().collect();
+        for spec in candidates.into_iter().map(|at| specs[at]) {
+            let prefix = if spec.class == Class::Entry { "fn" } else { "ret" };
+            let mut events = names.iter().map(|&bare| (bare, format!("{prefix}:{bare}")));
+            let Some((bare, name)) = events.find(|(_, name)| spec.matches(name)) else { continue };
+            let entry = found.entry((name.clone(), function.address)).or_insert_with(|| Match {
+                name,
+                address: function.address,
+                specs: Vec::new(),
+                unreadable: convention::why_unreadable(&function, spec.class, file, all),
+                function,
+                is_source_name: bare == plain || bare == function.base,
+            });
+            entry.specs.push(spec);
+        }
+    }
+    found.into_values().collect()
+}
+
+fn drop_indirect(matches: &mut Vec<Match<'_>>, file: &ElfFile, quality: &mut Quality) {
+    let indirect: BTreeSet<String> =
+        matches.extract_if(.., |it| it.function.indirect).map(|it| it.name).collect();
+    if !indirect.is_empty() {
+        quality.gap(format!(
+            "not armed in {}, because the loader picks the code (IFUNC): {}",
+            file.path().display(),
+            text::some_of(indirect.iter().map(String::as_str))
+        ));
+    }
+}
+
+/// Drops each `.part` that its own function calls, since that call is already counted. Any other
+/// caller of a part has the function's start inlined, and may return without reaching the part.
+fn drop_called_parts(
+    matches: &mut Vec<Match<'_>>,
+    file: &ElfFile,
+    all: &[Function<'_>],
+    quality: &mut Quality,
+) {
+    let is_part = |it: &Match<'_>| it.is_source_name && it.function.variant == Variant::Part;
+    let parts: HashSet<Address> =
+        matches.iter().filter(|it| is_part(it)).map(|it| it.address).collect();
+    if parts.is_empty() {
+        return;
+    }
+    let callers = file.callers(&parts, all);
+    let heads = all.iter().filter(|function| !function.name.contains(".part."));
+    let heads: HashSet<(&str, Address)> = heads.map(|it| (it.base, it.address)).collect();
+    matches.retain(|found| {
+        if !is_part(found) {
+            return true;
+        }
+        let Function { base, name: part, address, .. } = found.function;
+        let callers = callers.get(&address).into_iter().flatten();
+        let (own, others): (Vec<Address>, Vec<Address>) =
+            callers.partition(|&&caller| heads.contains(&(base, caller)));
+        if !others.is_empty() {
+            let how = format!("its start was split from {part} and inlined");
+            report_inlined(found.bare_name(), &how, found.is_only_globbed(), file, quality);
+        }
+        own.is_empty()
+    });
+}
+
+/// Reports the named functions that DWARF shows to be inlined, even those with no symbol in this
+/// file, and marks those whose arguments the optimizer changed without renaming them.
+fn check_dwarf(matches: &mut [Match<'_>], specs: &[&Spec], file: &ElfFile, quality: &mut Quality) {
+    let exact: HashSet<&str> =
+        specs.iter().filter(|spec| !spec.is_glob()).map(|spec| spec.bare_pattern()).collect();
+    let mut by_symbol: HashMap<&str, Vec<usize>> = HashMap::default();
+    let mut by_address: HashMap<Address, Vec<usize>> = HashMap::default();
+    for (at, found) in matches.iter().enumerate().filter(|(_, it)| it.is_source_name) {
+        by_symbol.entry(found.function.base).or_default().push(at);
+        by_address.entry(found.address).or_default().push(at);
+    }
+    let names: Vec<&str> = exact.iter().chain(by_symbol.keys()).copied().collect();
+    let optimized = file.optimized(&names).unwrap_or_else(|error| {
+        let path = file.path().display();
+        let text = format!("{path} could not be checked for inlined calls: {}", error.cause());
+        quality.note(Topic::InliningUnknown.says(text).listed_as(path));
+        Vec::new()
+    });
+    for function in optimized {
+        let at_address = function.addresses.iter().filter_map(|it| by_address.get(it)).flatten();
+        if function.is_rewritten {
+            for &at in at_address.clone() {
+                let why = "the optimizer changed the function's arguments or its result";
+                matches[at].unreadable.get_or_insert_with(|| why.to_owned());
+            }
+        }
+        if !function.is_inlined {
+            continue;
+        }
+        if function.name.is_none() && function.addresses.is_empty() {
+            note_namesakes(&function.leaf, &exact, file, quality);
+        }
+        let how = "it is inlined";
+        let symbol = function.name.as_deref().unwrap_or_default();
+        for found in
+            at_address.chain(by_symbol.get(symbol).into_iter().flatten()).map(|&at| &matches[at])
+        {
+            report_inlined(found.bare_name(), how, found.is_only_globbed(), file, quality);
+        }
+        // An artificial function of the same name is a wrapper, which goes on to call the real one.
+        if !function.is_artificial
+            && let Some(name) = exact.get(symbol).or_else(|| exact.get(&*demangle(symbol)))
+        {
+            report_inlined(name, how, false, file, quality);
+        }
+    }
+}
+
+/// DWARF with only line tables can name an inlined function without its scopes, as `leaf`.
+fn note_namesakes(leaf: &str, names: &HashSet<&str>, file: &ElfFile, quality: &mut Quality) {
+    let path = file.path().display();
+    let ending = format!("::{leaf}");
+    for name in names.iter().filter(|name| name.ends_with(&ending)) {
+        let text = format!(
+            "calls of {name} may be missed: {path} inlines a function called {leaf}, and only a \
+             build with -g shows which"
+        );
+        quality.note(Topic::InliningUnknown.says(text).listed_as(format!("{name} in {path}")));
+    }
+}
+
+/// A glob asks for whatever functions the file has, and nearly every optimized file inlines some.
+/// So inlining is a gap only for a function that was asked for by name.
+fn report_inlined(name: &str, how: &str, is_globbed: bool, file: &ElfFile, quality: &mut Quality) {
+    let path = file.path().display();
+    let text = format!(
+        "some calls of {name} are not seen, because {how} in {path}; declare it noinline, or use a marker"
+    );
+    let remark = Topic::Inlined.says(text).listed_as(name);
+    if is_globbed { quality.note(remark) } else { quality.gap(remark) }
+}

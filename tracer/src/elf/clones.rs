@@ -1,0 +1,93 @@
+//! Reads the suffixes that compilers add to the symbols of a function's clones and parts.
+
+/// How a symbol's code relates to the function in the source. Later variants differ more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Variant {
+    /// The function as it was written, though link-time optimization may have renamed it.
+    Whole,
+    /// A clone for certain constant arguments, which it no longer takes.
+    Specialized,
+    /// A clone whose arguments and result may both differ from the source's.
+    Rewritten,
+    /// What is left after the function's first tests were split off, so that they can be inlined.
+    Part,
+    /// Rarely run blocks of the function. Reaching them is not a call.
+    Cold,
+}
+
+/// The suffixes that are followed by a number, as in `scale.isra.0`.
+const NUMBERED: [(&str, Variant); 9] = [
+    ("lto_priv", Variant::Whole),
+    ("llvm", Variant::Whole),
+    ("__uniq", Variant::Whole),
+    ("constprop", Variant::Specialized),
+    ("isra", Variant::Rewritten),
+    ("clone", Variant::Rewritten),
+    ("specialized", Variant::Rewritten),
+    ("part", Variant::Part),
+    ("cold", Variant::Cold),
+];
+
+const UNNUMBERED: [(&str, Variant); 5] = [
+    ("localalias", Variant::Whole),
+    ("argelim", Variant::Rewritten),
+    ("argprom", Variant::Rewritten),
+    ("retelim", Variant::Rewritten),
+    ("cold", Variant::Cold),
+];
+
+fn strip_suffix(symbol: &str) -> Option<(&str, Variant)> {
+    let strip = |text, suffixes: &[(&str, Variant)]| {
+        let (rest, last) = str::rsplit_once(text, '.')?;
+        suffixes.iter().find(|(suffix, _)| *suffix == last).map(|&(_, variant)| (rest, variant))
+    };
+    let (rest, last) = symbol.rsplit_once('.')?;
+    if last.is_empty() || !last.bytes().all(|byte| byte.is_ascii_digit()) {
+        return strip(symbol, &UNNUMBERED);
+    }
+    // LLVM adds a bare number both to a clone and to a name that clashes, so assume a clone.
+    let bare = (rest, Variant::Rewritten);
+    Some(strip(rest, &NUMBERED).or_else(|| strip(rest, &UNNUMBERED)).unwrap_or(bare))
+}
+
+/// Splits `symbol` into the symbol of the source's function, and what the suffixes say of it.
+pub(super) fn split(mut symbol: &str) -> (&str, Variant) {
+    let mut variant = Variant::Whole;
+    while let Some((rest, found)) = strip_suffix(symbol)
+        && !rest.is_empty()
+    {
+        symbol = rest;
+        variant = variant.max(found);
+    }
+    (symbol, variant)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Variant::{Cold, Part, Rewritten, Specialized, Whole};
+    use super::split;
+
+    #[test]
+    fn the_suffix_that_changes_most_decides() {
+        for (suffix, variant) in [
+            ("", Whole),
+            (".lto_priv.0", Whole),
+            (".__uniq.123.llvm.456", Whole),
+            (".constprop.1", Specialized),
+            (".constprop.0.isra.0", Rewritten),
+            (".7", Rewritten),
+            (".part.0.constprop.0", Part),
+            (".part.0.cold", Cold),
+            (".cold.1", Cold),
+        ] {
+            assert_eq!(split(&format!("f{suffix}")), ("f", variant), "{suffix}");
+        }
+    }
+
+    #[test]
+    fn other_dots_belong_to_the_name() {
+        for name in ["main.part", "cache.coldStart", "f.", ".cold", ".1"] {
+            assert_eq!(split(name), (name, Whole));
+        }
+    }
+}

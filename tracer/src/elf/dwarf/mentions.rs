@@ -1,0 +1,105 @@
+//! Searches the bytes of DWARF for a function's name, which is far quicker than parsing them. A
+//! unit that does not hold the name, or the offset of that string, need not be parsed.
+
+use std::collections::BTreeSet;
+
+use memchr::memmem::{self, Finder};
+
+use crate::elf::symbols::demangle;
+
+/// With more byte strings than this to search for, it is quicker to parse every unit.
+const MAX_NEEDLES: usize = 48;
+
+/// The last part of each name, without template arguments: how `DW_AT_name` starts.
+pub(super) struct Leaves(BTreeSet<String>);
+
+impl Leaves {
+    /// Returns `None` if there are too many `names` to search for.
+    pub(super) fn of(names: &[&str]) -> Option<Self> {
+        let mut leaves = BTreeSet::new();
+        for name in names {
+            leaves.insert(leaf(&demangle(name)));
+            if leaves.len() > MAX_NEEDLES {
+                return None;
+            }
+        }
+        Some(Self(leaves))
+    }
+
+    pub(super) fn contains(&self, name: &[u8]) -> bool {
+        self.0.iter().any(|leaf| name.strip_prefix(leaf.as_bytes()).is_some_and(ends_leaf))
+    }
+
+    /// The offsets of these names in `strings`. A linker may store a name as the end of another.
+    pub(super) fn offsets_in(&self, strings: &[u8]) -> Vec<usize> {
+        let mut offsets = Vec::new();
+        for leaf in &self.0 {
+            let found = memmem::find_iter(strings, leaf);
+            offsets.extend(found.filter(|at| ends_leaf(&strings[at + leaf.len()..])));
+        }
+        offsets
+    }
+}
+
+/// Whether `rest`, which follows a leaf, is empty or starts the template arguments.
+fn ends_leaf(rest: &[u8]) -> bool {
+    matches!(rest.first(), None | Some(0 | b'<'))
+}
+
+fn leaf(name: &str) -> String {
+    let mut outer = String::new();
+    let mut depth: usize = 0;
+    // The `>` of an arrow closes nothing, and `[abi:cxx11]` is no part of the name in DWARF.
+    for c in name.replace("->", "\0").chars() {
+        match c {
+            '<' => depth += 1,
+            '>' if depth > 0 => depth -= 1,
+            _ if depth == 0 => outer.push(c),
+            _ => {}
+        }
+    }
+    let last = outer.trim_end_matches(':').rsplit("::").next().unwrap_or_default();
+    let last = last.split("[abi:").next().unwrap_or_default();
+    if last.is_empty() { name.to_owned() } else { last.replace('\0', "->") }
+}
+
+/// Offsets into a section, as the bytes by which an attribute would refer to them.
+pub(super) struct References(Option<Vec<Finder<'static>>>);
+
+impl References {
+    pub(super) fn to(offsets: &[usize]) -> Self {
+        if offsets.len() > MAX_NEEDLES {
+            return Self(None);
+        }
+        // In 64-bit DWARF, an offset starts with the same four bytes.
+        let finder = |&offset: &usize| Finder::new(&(offset as u32).to_le_bytes()).into_owned();
+        Self(Some(offsets.iter().map(finder).collect()))
+    }
+
+    /// False only if `bytes` certainly hold none of the references.
+    pub(super) fn may_be_in(&self, bytes: &[u8]) -> bool {
+        match &self.0 {
+            Some(finders) => finders.iter().any(|finder| finder.find(bytes).is_some()),
+            None => !bytes.is_empty(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::leaf;
+
+    #[test]
+    fn a_leaf_has_no_scope_and_no_template_arguments() {
+        for (name, expected) in [
+            ("main.add", "main.add"),
+            ("a::Box<b::C>::get<int>", "get"),
+            ("<a::B as c::D<fn() -> u8>>::run::<u8>", "run"),
+            ("a::name[abi:cxx11]", "name"),
+            ("a::operator<<", "operator"),
+            ("a::operator->", "operator->"),
+        ] {
+            assert_eq!(leaf(name), expected);
+        }
+    }
+}

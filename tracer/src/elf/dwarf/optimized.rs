@@ -1,0 +1,130 @@
+//! Finds what the optimizer did to some functions, parsing only the units that can concern them.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use gimli::{Dwarf, DwarfSections, LittleEndian, Reader, Section, UnitHeader};
+use object::Object;
+
+use super::mentions::{Leaves, References};
+use super::sections::{damaged, section_data};
+use super::subprograms::{Optimized, Slice, Subprograms};
+use crate::elf::debug_file;
+use crate::error::Result;
+use crate::units::Address;
+
+/// A unit of the file itself, or of the file that dwz shares between several.
+struct Unit<'a> {
+    dwarf: &'a Dwarf<Slice<'a>>,
+    header: UnitHeader<Slice<'a>>,
+    is_shared: bool,
+}
+
+/// Reads the DWARF in `data`, the contents of `path`. `is_code` tells live code from what the
+/// linker dropped.
+pub(in crate::elf) fn optimized(
+    path: &Path,
+    data: &[u8],
+    names: &[&str],
+    is_code: &dyn Fn(Address) -> bool,
+) -> Result<Vec<Optimized>> {
+    let elf = object::File::parse(data).map_err(damaged)?;
+    if !elf.has_debug_symbols() || !elf.is_little_endian() {
+        return Ok(Vec::new());
+    }
+    let own = DwarfSections::load(|id| section_data(&elf, id))?;
+    let shared_data = debug_file::find_shared(path, &elf);
+    let mut shared = None;
+    if let Some(data) = &shared_data {
+        let elf = object::File::parse(&**data).map_err(damaged)?;
+        shared = Some(DwarfSections::load(|id| section_data(&elf, id))?);
+    }
+    let dwarf =
+        own.borrow_with_sup(shared.as_ref(), |it: &Cow<'_, [u8]>| Slice::new(it, LittleEndian));
+    read(&dwarf, names, is_code).map_err(damaged)
+}
+
+fn read<'a>(
+    dwarf: &'a Dwarf<Slice<'a>>,
+    names: &[&str],
+    is_code: &dyn Fn(Address) -> bool,
+) -> gimli::Result<Vec<Optimized>> {
+    let mut units = Vec::new();
+    let mut strings = Vec::new();
+    for (dwarf, is_shared) in [(dwarf, false)].into_iter().chain(dwarf.sup().map(|it| (it, true))) {
+        strings.push(dwarf.debug_str.reader().slice());
+        for header in dwarf.units() {
+            units.push(Unit { dwarf, header: header?, is_shared });
+        }
+    }
+    let mut found = Subprograms::default();
+    let parse = |unit: &Unit<'a>, found: &mut Subprograms<'a>| {
+        found.read_unit(unit.dwarf, unit.header, unit.is_shared, is_code)
+    };
+    let Some(leaves) = Leaves::of(names) else {
+        units.iter().try_for_each(|unit| parse(unit, &mut found))?;
+        return Ok(found.optimized(|_| true));
+    };
+    let offsets: Vec<usize> = strings.iter().flat_map(|it| leaves.offsets_in(it)).collect();
+    let to_names = References::to(&offsets);
+    let is_indexed = to_names.may_be_in(dwarf.debug_str_offsets.reader().slice());
+    let mut others = Vec::new();
+    for unit in units {
+        let bytes = unit.bytes();
+        if to_names.may_be_in(bytes)
+            || !leaves.offsets_in(bytes).is_empty()
+            || (is_indexed && to_names.may_be_in(unit.string_offsets()?))
+        {
+            parse(&unit, &mut found)?;
+        } else {
+            others.push(unit);
+        }
+    }
+    // After link-time optimization or dwz, a unit can refer to a function that another one names.
+    let is_wanted = |name: &[u8]| leaves.contains(name);
+    loop {
+        let to_entries = References::to(&found.offsets(is_wanted));
+        let count = others.len();
+        for unit in std::mem::take(&mut others) {
+            if to_entries.may_be_in(unit.bytes()) && unit.refers_to_other_units()? {
+                parse(&unit, &mut found)?;
+            } else {
+                others.push(unit);
+            }
+        }
+        if others.len() == count {
+            return Ok(found.optimized(is_wanted));
+        }
+    }
+}
+
+impl<'a> Unit<'a> {
+    fn bytes(&self) -> &'a [u8] {
+        let rest = &self.dwarf.debug_info.reader().slice()[self.header.offset().0..];
+        &rest[..self.header.length_including_self()]
+    }
+
+    /// The unit's table in `.debug_str_offsets`, through which clang refers to names.
+    fn string_offsets(&self) -> gimli::Result<&'a [u8]> {
+        let base = self.dwarf.unit(self.header)?.str_offsets_base.0;
+        // The header before the table has its length, and then four bytes that the length includes.
+        let header_size = usize::from(self.header.format().initial_length_size()) + 4;
+        let Some(start) = base.checked_sub(header_size) else { return Ok(&[]) };
+        let mut table = *self.dwarf.debug_str_offsets.reader();
+        table.skip(start)?;
+        let (length, _) = table.read_initial_length()?;
+        Ok(table.split(length)?.slice())
+    }
+
+    fn refers_to_other_units(&self) -> gimli::Result<bool> {
+        let abbreviations = self.dwarf.abbreviations(&self.header)?;
+        let all = (1..).map_while(|code| abbreviations.get(code));
+        Ok(all.flat_map(|abbreviation| abbreviation.attributes()).any(|attribute| {
+            matches!(attribute.name(), gimli::DW_AT_abstract_origin | gimli::DW_AT_specification)
+                && matches!(
+                    attribute.form(),
+                    gimli::DW_FORM_ref_addr | gimli::DW_FORM_GNU_ref_alt | gimli::DW_FORM_ref_sup4
+                )
+        }))
+    }
+}

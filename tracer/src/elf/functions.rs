@@ -1,0 +1,105 @@
+//! The functions of a file: from its own symbols, its MiniDebugInfo and its debug file.
+
+use std::path::Path;
+
+use foldhash::HashSet;
+use object::Object;
+
+use super::clones::Variant;
+use super::dwarf::{self, Optimized};
+use super::file::ElfFile;
+use super::symbols::{self, Function};
+use super::{debug_file, mini_debug};
+use crate::error::{Error, Result};
+use crate::units::Address;
+
+impl ElfFile {
+    /// The defined functions, sorted by name, without duplicates.
+    pub(crate) fn functions(&self) -> Vec<Function<'_>> {
+        let mut functions = symbols::functions(self.data());
+        if let Ok(data) = self.mini_debug() {
+            functions.extend(symbols::functions(data));
+        }
+        if let Some((_, data)) = self.debug_file() {
+            functions.extend(symbols::functions(data));
+        }
+        functions.sort_unstable();
+        functions.dedup_by_key(|function| (function.name, function.address));
+        fit_sizes(&mut functions);
+        if self.is_go() {
+            restore_go_names(&mut functions);
+        }
+        functions
+    }
+
+    /// Why the file's local functions have no names, if that is so.
+    pub(crate) fn why_nameless(&self) -> Option<String> {
+        let has_symtab =
+            |data: &[u8]| object::File::parse(data).is_ok_and(|elf| elf.symbol_table().is_some());
+        if has_symtab(self.data()) || self.debug_file().is_some_and(|(_, data)| has_symtab(data)) {
+            return None;
+        }
+        match self.mini_debug() {
+            Ok(data) if has_symtab(data) => None,
+            Ok(_) => Some("is stripped, so only the functions that it exports have names".into()),
+            Err(error) => Some(format!("is stripped, and {}", error.cause())),
+        }
+    }
+
+    /// What DWARF says that the optimizer did to the functions called `names`, which may be
+    /// mangled. The answer may cover other functions too. It is empty for a file with no DWARF.
+    pub(crate) fn optimized(&self, names: &[&str]) -> Result<Vec<Optimized>> {
+        // What the C runtime inlines into itself is no call by the program.
+        if self.is_c_runtime() || names.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (path, data) = self.debug_file().unwrap_or((self.path(), self.data()));
+        let is_code = |address: Address| self.image.code_section_start(address).is_some();
+        dwarf::optimized(path, data, names, &is_code)
+    }
+
+    fn mini_debug(&self) -> &Result<Vec<u8>> {
+        let read = || mini_debug::read(&object::File::parse(self.data()).map_err(Error::new)?);
+        self.mini_debug.get_or_init(read)
+    }
+
+    /// The debug file, if the file has no DWARF of its own. The C runtime's is left out, so that
+    /// `fn:*` does not arm the internals of libc and the loader wherever that file is installed.
+    fn debug_file(&self) -> Option<(&Path, &[u8])> {
+        let found = self.debug_file.get_or_init(|| {
+            let elf = object::File::parse(self.data()).ok()?;
+            if self.is_c_runtime() || elf.has_debug_symbols() {
+                return None;
+            }
+            debug_file::find(self.path(), &elf, &mut Vec::new())
+        });
+        found.as_ref().map(|(path, data)| (path.as_path(), &**data))
+    }
+}
+
+/// Ends each function where the next one starts, if its symbol has no size or reaches further.
+fn fit_sizes(functions: &mut [Function<'_>]) {
+    let mut starts: Vec<Address> = functions.iter().map(|function| function.address).collect();
+    starts.sort_unstable();
+    for function in functions {
+        let next = starts.get(starts.partition_point(|&start| start <= function.address));
+        let Some(room) = next.map(|next| next.0 - function.address.0) else { continue };
+        if function.size == 0 || function.size > room {
+            function.size = room;
+        }
+    }
+}
+
+/// Go makes no clones, and its own names can look like theirs: `main.init.0`, `cache.cold`. Only C
+/// code that was linked in keeps the meaning of its suffixes.
+fn restore_go_names(functions: &mut [Function<'_>]) {
+    let called = functions.iter().filter(|function| function.variant != Variant::Cold);
+    let bases: HashSet<&str> = called.map(|function| function.base).collect();
+    for function in functions {
+        let is_orphan = function.variant == Variant::Cold && !bases.contains(function.base);
+        if function.base.contains('.') || is_orphan {
+            function.base = function.name;
+            function.variant = Variant::Whole;
+        }
+    }
+}
