@@ -67,7 +67,7 @@ pub use units::{Address, FileOffset, Nanos};
 #[doc(hidden)]
 pub mod internal {
     #[cfg(traceable)]
-    pub use crate::arch::Exit;
+    pub use crate::arch::{Exit, Footprint};
     pub use crate::capture::{
         Capabilities, backend_for_rerun, backend_name, backend_named, backends, call_at_stops,
         capabilities, prefer_perf, run_untraced,

@@ -83,6 +83,7 @@ pub(super) fn list<C: Code>(code: &C, wanted: &[WantedFunction<'_>]) -> ByAddres
             }
         }
         exits.sort_unstable_by_key(|exit| exit.address());
+        exits.dedup();
         Ok(exits)
     };
     wanted

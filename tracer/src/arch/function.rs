@@ -1,5 +1,7 @@
 //! What the jump back end asks about the functions of a file, and what it is told.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 
 use super::operand::Operand;
@@ -12,6 +14,24 @@ pub(crate) struct WantedFunction<'a> {
     pub(crate) wants_return: bool,
     /// What its probes read at the entry.
     pub(crate) operands: Vec<&'a Operand>,
+}
+
+impl WantedFunction<'_> {
+    /// A function whose entry and return are wanted, with no arguments.
+    pub(crate) fn with_return(address: u64) -> Self {
+        Self { address, wants_return: true, operands: Vec::new() }
+    }
+}
+
+/// The code that a site's jump relies on, for testing the analysis. A range may be empty.
+#[derive(Clone, Debug, Default)]
+pub struct Footprint {
+    /// The code from the site or the jump, whichever is first, to the end of what the jump covers.
+    pub window: Range<u64>,
+    /// The padding that a relay overwrites.
+    pub padding: Range<u64>,
+    /// The instructions that move to make room for a relay.
+    pub displaced: Range<u64>,
 }
 
 /// An instruction at which a call can end. The stack pointer there is as it was at the entry.
@@ -42,6 +62,24 @@ pub(crate) struct FunctionWindows<Window> {
     pub(crate) exits: ByAddress<Vec<Exit>>,
     /// The window of each [`Exit::Return`].
     pub(crate) returns: ByAddress<Window>,
+}
+
+impl<Window> FunctionWindows<Window> {
+    /// Converts each window, given its site.
+    pub(crate) fn map<T>(
+        self,
+        at_entry: impl Fn(u64, Window) -> T,
+        at_return: impl Fn(u64, Window) -> T,
+    ) -> FunctionWindows<T> {
+        let convert_all = |all: ByAddress<Window>, convert: &dyn Fn(u64, Window) -> T| {
+            all.into_iter().map(|(site, it)| (site, it.map(|it| convert(site, it)))).collect()
+        };
+        FunctionWindows {
+            entries: convert_all(self.entries, &at_entry),
+            exits: self.exits,
+            returns: convert_all(self.returns, &at_return),
+        }
+    }
 }
 
 impl<Window> Default for FunctionWindows<Window> {

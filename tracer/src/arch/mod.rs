@@ -36,7 +36,9 @@ use x86_64 as native;
 
 pub(crate) use branch::{Branch, DirectBranch};
 #[cfg(traceable)]
-pub use function::Exit;
+pub(crate) use aarch64::function_sites::footprints as aarch64_footprints;
+#[cfg(traceable)]
+pub use function::{Exit, Footprint};
 #[cfg(traceable)]
 pub(crate) use function::{FunctionWindows, WantedFunction};
 pub(crate) use isa::Isa;

@@ -37,9 +37,18 @@ pub(crate) struct StackLayout {
     pub(crate) scratch: i32,
 }
 
+/// What is written near a site that has room only for a short jump. Addresses are those at run time.
+pub(crate) struct RelayBytes {
+    pub(crate) start: u64,
+    /// The long jump to the trampoline. If it lies behind `start`, the bytes replace live code, and
+    /// begin with a jump to a copy of that.
+    pub(crate) jump_at: u64,
+    pub(crate) bytes: Vec<u8>,
+}
+
 /// Where in a trampoline a thread is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "no instruction is moved"))]
+#[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "a thread stays at its `brk`"))]
 pub(crate) enum Position {
     /// The hit is not recorded yet, so the thread can safely restart at the site.
     BeforeCommit,

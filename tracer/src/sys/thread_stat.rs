@@ -65,6 +65,14 @@ pub(crate) fn is_runnable(tid: u32) -> bool {
     state.is_some_and(|state| state.starts_with('R'))
 }
 
+/// Whether the thread is running, or waits outside a system call, as it does in a page fault.
+pub(crate) fn may_be_in_user_code(tid: u32) -> bool {
+    let call = || std::fs::read(format!("/proc/{tid}/syscall"));
+    is_runnable(tid)
+        || (!is_dead(tid)
+            && call().is_ok_and(|it| it.starts_with(b"-1") || it.starts_with(b"running")))
+}
+
 /// Whether the thread's process has a handler for `signal`. Returns false for signal 0.
 pub(crate) fn catches(tid: u32, signal: i32) -> bool {
     is_in_mask(tid, "SigCgt:", signal)

@@ -191,3 +191,26 @@ pub(crate) fn attaching_again_and_again_restores_every_byte() {
     assert!(rounds_with_jumps > 0);
     assert!(busy.0.wait().unwrap().success());
 }
+
+/// At -O0 the marker has a short jump, whose relay displaces live code. A thread may be preempted at
+/// the relay, and must not resume in the middle of the restored instructions.
+pub(crate) fn detaching_restores_the_code_under_a_relay() {
+    let scratch = Scratch::default();
+    let flags = ["-O0", "-DTHREADS", "-pthread"];
+    let mut command = Command::new(scratch.compile("gcc", "c/jump/done.c", &flags, "done"));
+    let mut busy = Running(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
+    BufReader::new(busy.0.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+    let pid = busy.0.id();
+    let before = state(pid, "/done");
+    let mut rounds_with_jumps = 0;
+    for _ in 0..rounds(12, 500) {
+        let capture = Capture::new(["app:done".parse().unwrap()]).backend(Backend::Jump);
+        let mut ignore = |_: &Context, _: &Event| Ok(());
+        let cx = capture.duration(Duration::from_millis(10)).attach(pid, &mut ignore).unwrap();
+        let has_traps = cx.quality().notes.iter().any(|note| note.contains("a jump would take"));
+        rounds_with_jumps += usize::from(!has_traps);
+        assert!(state(pid, "/done") == before, "the code or the mappings differ");
+    }
+    assert!(rounds_with_jumps > 0);
+    assert!(busy.0.wait().unwrap().success());
+}

@@ -141,6 +141,7 @@ fn main() -> ExitCode {
         test!(jumps::a_seccomp_filter_gets_traps_and_no_system_call_of_ours),
         test!(jumps::another_tracers_uprobe_works_beside_a_jump).needs(Need::Perf),
         test!(jumps::attaching_again_and_again_restores_every_byte),
+        test!(jumps::detaching_restores_the_code_under_a_relay),
     ];
     let in_cpp = [
         on_backends!(functions::every_call_and_return_is_seen_in_every_thread),

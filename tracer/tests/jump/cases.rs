@@ -20,6 +20,8 @@ pub(crate) fn tests() -> Vec<Tests> {
     for compiler in ["gcc", "clang"] {
         let name = format!("a_call_stands_in_for_the_marker_before_it::{compiler}");
         tests.push(Tests::one(name, move || markers_before_calls(compiler)));
+        let name = format!("a_marker_that_ends_a_loop_or_a_function_jumps::{compiler}");
+        tests.push(Tests::one(name, move || markers_at_ends(compiler)));
     }
     tests.into_iter().map(|test| test.needs(Need::X86_64)).collect()
 }
@@ -88,6 +90,22 @@ fn markers_before_calls(compiler: &str) {
         let report: serde_json::Value =
             serde_json::from_slice(&std::fs::read(report).unwrap()).unwrap();
         assert_eq!([&report["rows"][0]["count"], &report["rows"][1]["count"]], [100_000; 2]);
+    }
+}
+
+fn markers_at_ends(compiler: &str) {
+    let scratch = Scratch::default();
+    for level in ["-O0", "-O2"] {
+        let program = scratch.compile(compiler, "c/jump/done.c", &[level], "program");
+        let report = scratch.path("report");
+        let mut count = sdt_trace(&["count", "--format=json", "--backend=jump", "-m", "16M"]);
+        // Enough rounds for many signals to come at a relay, and in displaced code.
+        count.arg("-o").arg(&report).args(["-e", "app:begin,app:done", "--"]);
+        let ran = count.arg(&program).arg("100000").run().exits(0);
+        assert_eq!((&ran.stdout[..], &ran.stderr[..]), ("200000\n", ""), "{level}");
+        let report: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(report).unwrap()).unwrap();
+        assert_eq!([&report["rows"][0]["count"], &report["rows"][1]["count"]], [200_000; 2]);
     }
 }
 

@@ -13,6 +13,8 @@ use sdt_test_support::{
 
 use crate::{assembly, hits, languages, sites};
 
+const CALLS: &str = "fn:generated*(x: u32, y: u32), ret:generated*(y: u32), fn:opaque*(x: u32), ret:opaque*(x: u32)";
+
 pub(crate) fn tests() -> Vec<Tests> {
     let compiled = [("gcc", "c"), ("clang", "c"), ("g++", "cc"), ("clang++", "cc")].map(
         |(compiler, extension)| {
@@ -61,6 +63,19 @@ fn check(program: &Path, what: &str) {
     assert_eq!(moved, None, "{what}");
 }
 
+/// The entries and returns that `events` selects are those of a run under ptrace.
+#[track_caller]
+fn check_calls(program: &Path, events: &str, what: &str) {
+    let untraced = Command::new(program).run().exits(0);
+    let args = ["-e", events, "--", program.to_str().unwrap()];
+    let (_, expected) = hits("ptrace", &args);
+    let (jumped, found) = hits("jump", &args);
+    assert!(jumped.stdout == untraced.stdout, "{what}, {events}: {}", jumped.stderr);
+    let difference = found.iter().zip(&expected).position(|(one, other)| one != other);
+    assert_eq!((found.len(), difference), (expected.len(), None), "{what}, {events}");
+    assert!(found.len() > 500, "{what}, {events}: only {} hits", found.len());
+}
+
 fn every_register_is_as_untraced() {
     for seed in 0..rounds(2, 100) {
         let scratch = Scratch::default();
@@ -99,10 +114,12 @@ fn compiled_code(compiler: &'static str, extension: &str) {
         if IS_X86_64 && round % 3 == 1 && seed % 4 < 2 {
             flags.extend(retpoline);
         }
-        check(
-            &scratch.compile(compiler, source, &flags, "program"),
-            &format!("seed {seed}, {flags:?}"),
-        );
+        let program = scratch.compile(compiler, source, &flags, "program");
+        let what = format!("seed {seed}, {flags:?}");
+        check(&program, &what);
+        check_calls(&program, CALLS, &what);
+        // The windows of markers and of functions then compete for the same bytes.
+        check_calls(&program, &format!("{CALLS}, gen:*"), &what);
     }
 }
 

@@ -10,6 +10,8 @@ pub(crate) enum Statement {
     Global,
     Call,
     Return,
+    /// A tail call that is direct, through a pointer, or from a cold part.
+    TailCall(u8),
     Throw,
     /// A marker right before a call.
     MarkedCall,
@@ -35,6 +37,7 @@ pub(crate) fn functions() -> impl Strategy<Value = Vec<Vec<Statement>>> {
     let simple = prop_oneof![
         12 => Just(Marker), 8 => any::<u8>().prop_map(Mix), 4 => Just(Global), 2 => Just(Call),
         2 => Just(Return), 2 => Just(Throw), 3 => Just(MarkedCall), 2 => Just(BiasedTable),
+        2 => (0..3_u8).prop_map(TailCall),
     ];
     let direct = |block: BoxedStrategy<Vec<Statement>>| {
         prop_oneof![
@@ -87,6 +90,11 @@ impl Writer {
             Statement::Global => "y += global++;".to_owned(),
             Statement::Call => "x = opaque(x);".to_owned(),
             Statement::Return => "if (x % 7 == 0) return y;".to_owned(),
+            Statement::TailCall(way) => {
+                let call =
+                    ["return opaque(y);", "return by_pointer(y);", "rare(); return opaque(y);"];
+                format!("if (x % 11 == 0) {{ {} }}", call[usize::from(*way)])
+            }
             Statement::Throw => "MAY_THROW(x);".to_owned(),
             Statement::MarkedCall => format!("STAP_PROBE2(gen, s{id}, x, y); y += opaque(y);"),
             Statement::BiasedTable => format!("WEIGH({id});"),
@@ -163,6 +171,7 @@ impl Writer {
             Statement::Mix(n) => format!("x = x.wrapping_add(y ^ {n}); y = y.rotate_left(3);"),
             Statement::Global => "y ^= GLOBAL.fetch_add(1, Relaxed);".to_owned(),
             Statement::Call => "x = opaque(x);".to_owned(),
+            Statement::TailCall(_) => "if x % 11 == 0 { return opaque(y); }".to_owned(),
             Statement::Return => "if x % 7 == 0 { return y; }".to_owned(),
             Statement::Throw => "may_panic(x);".to_owned(),
             Statement::If(bit, block) => {
@@ -189,12 +198,12 @@ pub(crate) fn c_program(functions: &[Vec<Statement>]) -> String {
     let mut writer = Writer::default();
     let function = |(at, body): (usize, &Vec<Statement>)| {
         format!(
-            "static unsigned f{at}(unsigned x, unsigned y) {{ {} return x ^ y; }}\n",
+            "static unsigned generated{at}(unsigned x, unsigned y) {{ {} return x ^ y; }}\n",
             writer.c(body)
         )
     };
     let bodies: String = functions.iter().enumerate().map(function).collect();
-    let names: String = (0..functions.len()).map(|at| format!("f{at}, ")).collect();
+    let names: String = (0..functions.len()).map(|at| format!("generated{at}, ")).collect();
     format!("#include \"driver.h\"\n{bodies}function *functions[] = {{{names} 0}};\n")
 }
 

@@ -2,6 +2,8 @@
 
 mod assembly;
 mod cases;
+mod exits;
+mod functions;
 mod generated;
 mod labels;
 mod languages;
@@ -17,7 +19,9 @@ use serde_json::{Value as Json, json};
 
 fn main() -> ExitCode {
     let tests =
-        [cases::tests(), generated::tests(), oracle::tests(), real::tests()].into_iter().flatten();
+        [cases::tests(), functions::tests(), generated::tests(), oracle::tests(), real::tests()]
+            .into_iter()
+            .flatten();
     run(tests.chain(whole_programs::tests()).map(|test| test.needs(Need::Jump)))
 }
 

@@ -1,5 +1,6 @@
 //! Takes every instruction of compiled code for a site. No window that the analysis accepts may
 //! cover a place that can be entered. Those places come from the compiler, not from our decoder.
+//! `exits.rs` checks the functions of the same programs.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,8 +10,8 @@ use sdt_tracer::ElfFile;
 use sdt_tracer::internal::accepted_windows;
 
 use crate::generated::draw;
-use crate::labels::Labels;
-use crate::languages;
+use crate::labels::{Labels, mark_tail_calls};
+use crate::{exits, languages};
 
 const LEVELS: [&str; 5] = ["-O2", "-Os", "-O3", "-O1", "-O0"];
 /// gcc splits hot from cold code by itself. With retpolines, it makes tables only if told to.
@@ -23,6 +24,15 @@ const GCC_WAYS: [&str; 4] = [
 const CLANG_WAYS: [&str; 4] =
     ["", "-mretpoline", "-fbasic-block-sections=all", "-fcf-protection -mllvm -hot-cold-split"];
 
+const ARM_TOOLS: &str = "aarch64-linux-gnu-";
+const ARM_GCC: &str = "aarch64-linux-gnu-gcc";
+const ARM_WAYS: [&str; 4] = [
+    "",
+    "-mbranch-protection=standard",
+    "-mbranch-protection=pac-ret+leaf -march=armv8.3-a",
+    "-fno-plt -freorder-blocks-and-partition",
+];
+
 pub(crate) fn tests() -> Vec<Tests> {
     let stb = Need::File("/usr/include/stb/stb_image.h");
     let test = |name: &str, compiler: &'static str, body: fn(&str)| {
@@ -32,6 +42,8 @@ pub(crate) fn tests() -> Vec<Tests> {
     let tests = [
         test("awkward_c", "gcc", awkward_c),
         test("awkward_c", "clang", awkward_c),
+        test("awkward_c", ARM_GCC, awkward_c),
+        test("real_c", ARM_GCC, |it| library(it, "library.c", 100)).needs(stb),
         test("real_c", "gcc", |it| library(it, "library.c", 400_000)).needs(stb),
         test("real_c", "clang", |it| library(it, "library.c", 400_000)).needs(stb),
         test("real_cxx", "g++", |it| library(it, "library.cc", 100_000)),
@@ -42,18 +54,27 @@ pub(crate) fn tests() -> Vec<Tests> {
     tests.into_iter().map(|test| needs.into_iter().fold(test, Tests::needs)).collect()
 }
 
-/// Builds `source` by way of assembly, and returns how many windows were accepted in it.
+/// Builds `source` by way of assembly. Returns how many windows were accepted in it, or on aarch64,
+/// where a marker moves no code, how many functions have their exits listed.
 fn check(compiler: &str, source: &Path, flags: &str, is_pie: bool) -> usize {
     let scratch = Scratch::default();
     let words: Vec<&str> = flags.split_whitespace().collect();
-    let assembly = scratch.compile(compiler, source, &words, "program.s");
+    let text = fs::read_to_string(scratch.compile(compiler, source, &words, "plain.s")).unwrap();
+    let assembly = scratch.write("program.s", mark_tail_calls(&text));
     // Rust's standard library is not linked in. The program is never run.
     let keep = "-Wl,--discard-none,--export-dynamic,--unresolved-symbols=ignore-all";
     let link = ["-Wa,-L", keep, if is_pie { "-pie" } else { "-no-pie" }];
     let driver = if compiler == "rustc" { "gcc" } else { compiler };
     let program = scratch.compile(driver, &assembly, &link, "program");
-    let labels = Labels::of(&program, &fs::read_to_string(assembly).unwrap());
-    let windows = accepted_windows(&ElfFile::open(&program).unwrap(), &labels.instructions);
+    let labels = Labels::of(&program, &text, if compiler == ARM_GCC { ARM_TOOLS } else { "" });
+    let what = format!("{compiler} {flags} {}", source.display());
+    let listed = exits::check(&program, &labels, &what);
+    assert!(listed > 0, "{what}: no function has its exits listed");
+    if compiler == ARM_GCC {
+        return listed;
+    }
+    let instructions: Vec<u64> = labels.listing.keys().copied().collect();
+    let windows = accepted_windows(&ElfFile::open(&program).unwrap(), &instructions);
     let covered: Vec<String> = windows
         .iter()
         .flat_map(|window| labels.entries.range(window.clone()))
@@ -61,8 +82,7 @@ fn check(compiler: &str, source: &Path, flags: &str, is_pie: bool) -> usize {
         .collect();
     assert!(
         covered.is_empty(),
-        "{compiler} {flags} {}: {} of {} windows cover a label, such as {}",
-        source.display(),
+        "{what}: {} of {} windows cover a label, such as {}",
         covered.len(),
         windows.len(),
         covered[0]
@@ -72,14 +92,21 @@ fn check(compiler: &str, source: &Path, flags: &str, is_pie: bool) -> usize {
 
 /// Any 20 rounds in a row have each level with each way.
 fn check_c(compiler: &str, source: &Path, round: usize, more: &str) -> usize {
-    let way = if compiler.starts_with("clang") { CLANG_WAYS } else { GCC_WAYS }[round % 4];
+    let (ways, own_flags) = match compiler {
+        "clang" | "clang++" => (CLANG_WAYS, "-fverbose-asm"),
+        // This machine's `sys/sdt.h` serves every processor.
+        ARM_GCC => (ARM_WAYS, "-dp -idirafter /usr/include/x86_64-linux-gnu"),
+        _ => (GCC_WAYS, "-dp"),
+    };
+    let way = ways[round % 4];
     // An assembler cannot subtract labels in different sections.
     let subtracts_labels =
         fs::read_to_string(source).unwrap().contains("- &&") || source.ends_with("generated.c");
     let way = if subtracts_labels && way.contains("sections") { "" } else { way };
     let is_pie = round % 3 != 2;
     let model = if is_pie { "-fPIE" } else { "-fno-pie" };
-    check(compiler, source, &format!("-S -w {} {way} {model} {more}", LEVELS[round % 5]), is_pie)
+    let flags = format!("-S -w {own_flags} {} {way} {model} {more}", LEVELS[round % 5]);
+    check(compiler, source, &flags, is_pie)
 }
 
 /// An analysis that accepts nothing must not pass. The soak's minimums add up to over a million.
@@ -90,8 +117,8 @@ fn expect_windows(found: usize, quick: usize, full: usize) {
 
 fn awkward_c(compiler: &str) {
     let scratch = Scratch::default();
-    let sources: [PathBuf; 3] =
-        ["switch_cut.c", "label_diff.c", "cold_case.c"].map(|it| fixture("c/jump").join(it));
+    let sources: [PathBuf; 4] = ["switch_cut.c", "label_diff.c", "cold_case.c", "exits.c"]
+        .map(|it| fixture("c/jump").join(it));
     let include = format!("-I{}", fixture("c/jump").display());
     let mut found = 0;
     // The first four of these are each way at -O2.
@@ -102,14 +129,15 @@ fn awkward_c(compiler: &str) {
         let text = languages::c_program(&draw(round, languages::functions()));
         found += check_c(compiler, &scratch.write("generated.c", text), round, &include);
     }
-    expect_windows(found, 200, 5000);
+    let [quick, full] = if compiler == ARM_GCC { [50, 500] } else { [200, 5000] };
+    expect_windows(found, quick, full);
 }
 
 fn library(compiler: &str, name: &str, in_soak: usize) {
     let source = fixture("c/jump/corpus").join(name);
     let size = ["", "-DLARGE"][rounds(0, 1)];
     let found = (0..rounds(1, 10)).map(|round| check_c(compiler, &source, round, size)).sum();
-    expect_windows(found, 1000, in_soak);
+    expect_windows(found, if compiler == ARM_GCC { 10 } else { 1000 }, in_soak);
 }
 
 fn rust(compiler: &str) {

@@ -50,11 +50,11 @@ pub(super) enum Instruction {
 }
 
 /// The `count` bits of `word` from bit `first` up.
-fn field(word: u32, first: u32, count: u32) -> u32 {
+pub(super) fn field(word: u32, first: u32, count: u32) -> u32 {
     word >> first & ((1 << count) - 1)
 }
 
-fn signed_field(word: u32, first: u32, count: u32) -> i64 {
+pub(super) fn signed_field(word: u32, first: u32, count: u32) -> i64 {
     ((word << (32 - first - count)).cast_signed() >> (32 - count)).into()
 }
 
@@ -110,6 +110,19 @@ pub(super) fn decode(word: u32, address: u64) -> Instruction {
     }
 }
 
+/// The direct branch `word`, changed to go forward by `count` instructions.
+#[cfg(any(test, all(traceable, target_arch = "aarch64")))]
+pub(super) fn with_distance(word: u32, count: u32) -> u32 {
+    let (first, width) = if word & 0xfc00_0000 == 0x1400_0000 {
+        (0, 26)
+    } else if word & 0x7e00_0000 == 0x3600_0000 {
+        (5, 14)
+    } else {
+        (5, 19)
+    };
+    word & !(((1 << width) - 1) << first) | count << first
+}
+
 #[cfg(test)]
 mod tests {
     use super::Instruction::*;
@@ -139,6 +152,9 @@ mod tests {
             ("ret", 0xd65f_03c0, Other),
         ] {
             assert_eq!(decode(word, 0x5008), expected, "{text}");
+            if let Branch { condition, .. } = expected {
+                assert_eq!(decode(with_distance(word, 2), 0), branch(8, condition), "{text}");
+            }
         }
     }
 }

@@ -6,6 +6,15 @@ pub(super) mod operand;
 mod register;
 pub(super) mod scan;
 
+// The analysis of functions for jumps. It is built on x86-64 too, where the tests check it.
+#[cfg(traceable)]
+pub(super) mod function_sites;
+#[cfg(traceable)]
+mod functions;
+#[cfg(traceable)]
+#[cfg_attr(target_arch = "x86_64", allow(dead_code, reason = "markers need the rest"))]
+mod liveness;
+
 // For tracing.
 #[cfg(all(traceable, target_arch = "aarch64"))]
 pub(crate) mod abi;
@@ -15,8 +24,6 @@ pub(crate) mod canary;
 pub(crate) mod code;
 #[cfg(all(traceable, target_arch = "aarch64"))]
 pub(crate) mod jump;
-#[cfg(any(test, all(traceable, target_arch = "aarch64")))]
-mod liveness;
 #[cfg(all(traceable, target_arch = "aarch64"))]
 pub(crate) mod ptrace;
 #[cfg(all(traceable, target_arch = "aarch64"))]

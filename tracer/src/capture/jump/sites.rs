@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use foldhash::HashMap;
+use object::{Architecture, Object};
 
 use crate::arch::jump::{self, Window};
-use crate::arch::{Exit, FunctionWindows, MarkerSite, WantedFunction};
+use crate::arch::{Exit, Footprint, FunctionWindows, MarkerSite, WantedFunction};
 use crate::elf::ElfFile;
 use crate::units::Address;
 
@@ -81,32 +82,41 @@ fn look_up<'a, T>(
     all.get(&at).ok_or(UNTRACEABLE)?.as_ref().map_err(|&why| why)
 }
 
-/// What the analysis finds for one function, for testing it.
-#[derive(Debug)]
-pub struct FunctionFindings {
-    /// The code from the entry to the end of its window.
-    pub entry: Result<Range<u64>, &'static str>,
-    /// Each exit, with the code that its window covers. That is empty if the entry's covers it.
-    pub exits: Result<Vec<(Exit, Result<Range<u64>, &'static str>)>, &'static str>,
-}
-
-/// For testing the analysis: what it finds if the entries and returns of `functions` are all wanted.
-pub fn function_findings(file: &ElfFile, functions: &[u64]) -> Vec<FunctionFindings> {
-    let want =
-        |&address: &u64| WantedFunction { address, wants_return: true, operands: Vec::new() };
-    let sites = FunctionSites::of(file, &[], &functions.iter().map(want).collect::<Vec<_>>());
-    let with_window =
-        |&exit: &Exit| (exit, sites.at_return(exit.address()).map(|it| it.start..it.end));
-    let findings = functions.iter().map(|&address| FunctionFindings {
-        entry: sites.entry(address).map(|it| address..it.end),
-        exits: sites.exits(address).map(|exits| exits.iter().map(with_window).collect()),
-    });
-    findings.collect()
-}
-
 /// For testing the analysis: treats each of `instructions` as a marker's nop. For every window that
 /// would be accepted, returns the range that nothing may jump into.
 pub fn accepted_windows(file: &ElfFile, instructions: &[u64]) -> Vec<Range<u64>> {
     let parsed = object::File::parse(file.data());
     parsed.map(|it| jump::accepted_windows(&it, instructions)).unwrap_or_default()
+}
+
+/// What the analysis finds for one function, for testing it.
+#[derive(Debug)]
+pub struct FunctionFindings {
+    /// The window at its entry, or why that is a trap.
+    pub entry: Result<Footprint, &'static str>,
+    /// Its exits, or why they cannot be listed.
+    pub exits: Result<Vec<Exit>, &'static str>,
+    /// The same as `entry`, for each [`Exit::Return`]. One that shares the entry's window has none.
+    pub returns: Vec<Result<Footprint, &'static str>>,
+}
+
+/// For testing the analysis: what it finds if the entries and returns of `functions` are all wanted.
+pub fn function_findings(file: &ElfFile, functions: &[u64]) -> Vec<FunctionFindings> {
+    let wanted: Vec<_> = functions.iter().map(|&it| WantedFunction::with_return(it)).collect();
+    let found = match object::File::parse(file.data()) {
+        Ok(parsed) if parsed.architecture() == Architecture::Aarch64 && !file.is_native() => {
+            crate::arch::aarch64_footprints(&parsed, &wanted)
+        }
+        _ => {
+            let footprint = |_, window: Window| window.footprint();
+            FunctionSites::of(file, &[], &wanted).0.map(footprint, footprint)
+        }
+    };
+    let findings = functions.iter().map(|&address| {
+        let exits = look_up(&found.exits, address).cloned();
+        let returns = exits.iter().flatten().filter(|exit| matches!(exit, Exit::Return(_)));
+        let returns = returns.map(|it| look_up(&found.returns, it.address()).cloned()).collect();
+        FunctionFindings { entry: look_up(&found.entries, address).cloned(), exits, returns }
+    });
+    findings.collect()
 }

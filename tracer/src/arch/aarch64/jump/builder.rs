@@ -8,6 +8,7 @@ use super::key_table::{ENTRY_SIZE, HASH_BITS, HASH_FACTOR, INDEX_BITS, KEY_BITS}
 use super::trampoline::{FLAGS_SLOT, SCRATCH, SLOT, Trampoline};
 use super::window::Window;
 use crate::arch::aarch64::code::TRAP;
+use crate::arch::aarch64::instruction::{Instruction, LENGTH, decode, with_distance};
 use crate::arch::aarch64::liveness::IP1;
 use crate::arch::aarch64::relocate::branch;
 use crate::arch::operand::{Anchor, IndexWidth, Memory, Operand, Register};
@@ -37,7 +38,10 @@ pub(crate) struct Builder<'a> {
     window: &'a Window,
     body: Label,
     done: Label,
+    exit: Label,
     back: Label,
+    /// The link-time target of the moved instruction, if that is a direct branch.
+    taken_to: Option<u64>,
     full: Label,
     bail: Label,
     trap: Label,
@@ -47,8 +51,21 @@ impl<'a> Builder<'a> {
     /// Starts a trampoline, which first saves the registers that its steps use.
     pub(crate) fn new(ring: &'a RingLayout, window: &'a Window, bias: u64) -> AsmResult<Self> {
         let mut asm = Assembler::default();
-        let [body, done, back, full, bail, trap] = std::array::from_fn(|_| asm.label());
-        let mut builder = Self { asm, ring, bias, window, body, done, back, full, bail, trap };
+        let [body, done, exit, back, full, bail, trap] = std::array::from_fn(|_| asm.label());
+        let mut builder = Self {
+            asm,
+            ring,
+            bias,
+            window,
+            body,
+            done,
+            exit,
+            back,
+            taken_to: None,
+            full,
+            bail,
+            trap,
+        };
         builder.find_slot();
         builder.save();
         Ok(builder)
@@ -375,11 +392,38 @@ impl<'a> Builder<'a> {
         self.publish(tag);
         self.asm.place(self.done);
         self.restore();
+        self.asm.place(self.exit);
+        if let Some(word) = self.window.moved {
+            self.copy(word);
+        }
         self.asm.place(self.back);
-        // A placeholder for the branch back, which `assemble` fills in.
+        // Placeholders for the branches out, which `assemble` fills in.
         self.asm.emit(0);
+        if self.taken_to.is_some() {
+            self.asm.emit(0);
+        }
         self.add_bail();
         Ok(())
+    }
+
+    /// Emits code that does what `word` does at the window's start.
+    fn copy(&mut self, word: u32) {
+        const PAGE: u64 = 4096;
+        let address = self.window.start;
+        match decode(word, address) {
+            Instruction::Branch { target, .. } => {
+                self.taken_to = Some(target);
+                // When the branch is taken, it skips the branch back.
+                self.asm.emit(with_distance(word, 2));
+            }
+            // `adr` and `adrp` give another result elsewhere. The bias is a multiple of a page.
+            Instruction::Set { register, value }
+                if decode(word, address + PAGE) != decode(word, address) =>
+            {
+                self.asm.set(register, value.wrapping_add(self.bias));
+            }
+            _ => self.asm.emit(word),
+        }
     }
 
     fn add_bail(&mut self) {
@@ -405,15 +449,21 @@ impl<'a> Builder<'a> {
             entry,
             body: address(self.body),
             done: address(self.done),
+            exit: address(self.exit),
+            original: self.window.start.wrapping_add(self.bias),
             back: address(self.back),
-            resume_at: self.window.end.wrapping_add(self.bias),
+            taken_to: self.taken_to.map(|target| target.wrapping_add(self.bias)),
+            full: address(self.full),
+            resume_at: self.window.resume_at.wrapping_add(self.bias),
             bail: address(self.bail),
             trap: address(self.trap),
             frame: self.ring.frame,
         };
         let mut words = self.asm.finish();
-        words[self.asm.offset(self.back) as usize / 4] =
-            branch(trampoline.back, trampoline.resume_at).ok_or(OutOfReach)?;
+        let targets = [trampoline.resume_at].into_iter().chain(trampoline.taken_to);
+        for (from, to) in (trampoline.back..).step_by(LENGTH as usize).zip(targets) {
+            words[((from - entry) / LENGTH) as usize] = branch(from, to).ok_or(OutOfReach)?;
+        }
         Ok((words.into_iter().flat_map(u32::to_le_bytes).collect(), trampoline))
     }
 }

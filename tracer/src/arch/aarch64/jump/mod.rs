@@ -1,4 +1,4 @@
-//! Jumps in place of traps. One branch replaces a site's nop, so no instruction is moved.
+//! Jumps in place of traps. One branch replaces one instruction.
 
 mod assembler;
 mod builder;
@@ -7,13 +7,13 @@ mod ring_register;
 mod trampoline;
 mod window;
 
-pub(crate) use crate::arch::trampoline::{Position, RingLayout};
+pub(crate) use crate::arch::trampoline::{Position, RelayBytes, RingLayout};
 pub(crate) use assembler::Label;
 pub(crate) use builder::stack::{FRAME_WORDS, SENT_BELOW_STACK_POINTER};
 pub(crate) use builder::{AsmResult, Builder};
 pub(crate) use ring_register::ring_register_conflict;
 pub(crate) use trampoline::Trampoline;
-pub(crate) use window::{JUMP_LENGTH, Window, accepted_windows, windows};
+pub(crate) use window::{JUMP_LENGTH, Window, accepted_windows, function_windows, windows};
 
 /// Always None, because trampolines use only the base instruction set.
 pub(crate) fn missing_feature() -> Option<&'static str> {

@@ -4,7 +4,9 @@
 //! entry    find the ring, with x16 and x17; save registers and flags in its frame
 //! body     check for room; write a record; commit it with one store
 //! done     restore flags and registers
+//! exit     do what the replaced instruction did, unless that is a nop
 //! back     branch back
+//! taken    branch to the target of the replaced instruction, if that is a branch
 //! full     note that the ring had no room
 //! bail     restore as in `done`, with nothing committed
 //! trap     brk, at which the agent takes the hit
@@ -32,7 +34,13 @@ pub(crate) struct Trampoline {
     pub(super) entry: u64,
     pub(super) body: u64,
     pub(super) done: u64,
+    pub(super) exit: u64,
+    /// The address of the replaced instruction.
+    pub(super) original: u64,
     pub(super) back: u64,
+    /// The target of the branch at `taken`, which follows `back`, if there is one.
+    pub(super) taken_to: Option<u64>,
+    pub(super) full: u64,
     pub(super) resume_at: u64,
     pub(super) bail: u64,
     pub(super) trap: u64,
@@ -52,14 +60,17 @@ impl Trampoline {
 
     /// The address at which a thread resumes after the agent has recorded its hit.
     pub(crate) fn resume_at(&self) -> u64 {
-        self.resume_at
+        if self.exit == self.back { self.resume_at } else { self.exit }
     }
 
     /// Classifies `pc`. A thread stopped by `brk` is still at it, so counts as before the commit.
     pub(crate) fn position(&self, pc: u64) -> Option<Position> {
         match pc {
             _ if pc == self.back => Some(Position::AtEnd(self.resume_at)),
-            _ if (self.done..self.back).contains(&pc) => Some(Position::AfterCommit),
+            _ if (self.back..self.full).contains(&pc) => self.taken_to.map(Position::AtEnd),
+            // A copy of several instructions only builds a constant, so it can start again.
+            _ if (self.exit..self.back).contains(&pc) => Some(Position::AtCopy(self.original)),
+            _ if (self.done..self.exit).contains(&pc) => Some(Position::AfterCommit),
             _ => (self.entry..=self.trap).contains(&pc).then_some(Position::BeforeCommit),
         }
     }
@@ -73,7 +84,7 @@ impl Trampoline {
     ) -> Option<()> {
         const NZCV: u64 = 0xf << 28;
         let pc = registers.pc();
-        if !(self.body..self.trap).contains(&pc) || pc == self.back {
+        if !(self.body..self.trap).contains(&pc) || (self.exit..self.full).contains(&pc) {
             return Some(());
         }
         let all = &mut registers.all;

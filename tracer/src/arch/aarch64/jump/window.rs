@@ -5,35 +5,83 @@ use std::ops::Range;
 use foldhash::HashMap;
 use object::{Object, ObjectSection};
 
+use super::trampoline::Trampoline;
+use crate::arch::aarch64::function_sites::{self, Replaced};
 use crate::arch::aarch64::instruction::LENGTH;
 use crate::arch::aarch64::liveness::{self, IN_USE, IP0, IP1};
 use crate::arch::aarch64::relocate::branch;
+use crate::arch::function::{Footprint, FunctionWindows, WantedFunction};
 use crate::arch::marker::MarkerSite;
 use crate::arch::operand::{Operand, Register};
+use crate::arch::trampoline::RelayBytes;
 
 /// The length of a `b` instruction.
 pub(crate) const JUMP_LENGTH: usize = LENGTH as usize;
 
-/// The code at one site that a jump covers: its nop. Addresses are as linked.
+/// The instruction that a branch replaces: a marker's nop, a return, or the first instruction of a
+/// function other than its `bti` or `paciasp`. Addresses are as linked. The fields are those of
+/// x86-64's window, where they are described. Several have only one value here.
 #[derive(Clone, Debug)]
 pub(crate) struct Window {
     pub(crate) site: u64,
     pub(crate) start: u64,
     pub(crate) end: u64,
-    /// Instruction boundaries inside the window. There are none, as it is one instruction.
+    pub(super) resume_at: u64,
+    /// The instruction at `start`, if the trampoline must do its work after the record.
+    pub(super) moved: Option<u32>,
     pub(crate) boundaries: [u64; 0],
-    /// Whether the window is a call redirected to the trampoline. Always false on aarch64.
     pub(crate) is_call: bool,
+    pub(crate) pushed: i32,
+    pub(crate) saved_frame_pointer: Option<i32>,
+    pub(crate) then: Option<u64>,
 }
 
 impl Window {
+    fn new(site: u64, start: u64, moved: Option<u32>) -> Self {
+        Self {
+            site,
+            start,
+            end: start + LENGTH,
+            resume_at: start + LENGTH,
+            moved,
+            boundaries: [],
+            is_call: false,
+            pushed: 0,
+            saved_frame_pointer: None,
+            then: None,
+        }
+    }
+
+    /// This window, but with a trampoline that goes on at `address`.
+    pub(crate) fn going_on_at(&self, address: u64) -> Self {
+        Self { resume_at: address, ..self.clone() }
+    }
+
     pub(crate) fn is_before_site(&self) -> bool {
         false
     }
 
+    /// False for a return that is reached from the trampoline of its function's entry.
+    pub(crate) fn has_jump(&self) -> bool {
+        self.start < self.end
+    }
+
+    /// Always empty, as a branch fits at every site.
+    pub(crate) fn relay_code(&self) -> Range<u64> {
+        0..0
+    }
+
+    pub(crate) fn relay_bytes(&self, _bias: u64, _trampoline: &Trampoline) -> Option<RelayBytes> {
+        None
+    }
+
+    pub(crate) fn footprint(&self) -> Footprint {
+        Footprint { window: self.site..self.end, ..Footprint::default() }
+    }
+
     /// The bytes of a jump at `from` to `to`, unless that is out of its reach.
-    pub(crate) fn jump(&self, from: u64, to: u64) -> Option<[u8; JUMP_LENGTH]> {
-        branch(from, to).map(u32::to_le_bytes)
+    pub(crate) fn jump(&self, from: u64, to: u64) -> Option<Vec<u8>> {
+        branch(from, to).map(|word| word.to_le_bytes().into())
     }
 }
 
@@ -42,15 +90,31 @@ pub(crate) fn windows(
     file: &object::File<'_>,
     sites: &[MarkerSite<'_>],
 ) -> HashMap<u64, Result<Window, &'static str>> {
-    let window = |site: u64| Window {
-        site,
-        start: site,
-        end: site + LENGTH,
-        boundaries: [],
-        is_call: false,
+    let checked = |site: &MarkerSite<'_>| {
+        check_scratch(file, site).map(|()| Window::new(site.address, site.address, None))
     };
-    let checked = |site: &MarkerSite<'_>| check_scratch(file, site).map(|()| window(site.address));
     sites.iter().map(|site| (site.address, checked(site))).collect()
+}
+
+/// The windows of `wanted`. They spare the sites of `markers`, which are all that a marker needs.
+pub(crate) fn function_windows(
+    file: &object::File<'_>,
+    markers: &[u64],
+    _armed: &[&Window],
+    wanted: &[WantedFunction<'_>],
+) -> FunctionWindows<Window> {
+    let at_entry = |site: u64, Replaced { address, word, is_shared }| {
+        if is_shared {
+            Window { then: Some(address), resume_at: address, ..Window::new(site, address, None) }
+        } else {
+            Window::new(site, address, Some(word))
+        }
+    };
+    let at_return = |site: u64, Replaced { word, is_shared, .. }| {
+        let window = Window::new(site, site, Some(word));
+        if is_shared { Window { end: site, ..window } } else { window }
+    };
+    function_sites::find(file, markers, wanted).map(at_entry, at_return)
 }
 
 /// Checks that a trampoline may overwrite x16 and x17 at `site`.

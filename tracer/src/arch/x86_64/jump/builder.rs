@@ -48,6 +48,7 @@ pub(crate) struct Builder<'a> {
     bail: Label,
     trap: Label,
     no_ring: Label,
+    displaced: Label,
     /// The two constants that find a NUL in a word.
     low_bits: Label,
     high_bits: Label,
@@ -89,6 +90,7 @@ impl<'a> Builder<'a> {
             bail: asm.create_label(),
             trap: asm.create_label(),
             no_ring: asm.create_label(),
+            displaced: asm.create_label(),
             low_bits: asm.create_label(),
             high_bits: asm.create_label(),
             asm,
@@ -385,16 +387,42 @@ impl<'a> Builder<'a> {
         self.copy_instructions(self.window.site..)?;
         self.asm.set_label(&mut self.back)?;
         self.asm.jmp(self.window.resume_at.wrapping_add(self.bias))?;
-        self.add_bail()
+        self.add_bail()?;
+        self.copy_displaced()
     }
 
     /// Copies the moved instructions whose link-time addresses are in `range`.
     fn copy_instructions(&mut self, range: impl RangeBounds<u64>) -> AsmResult {
-        for instruction in self.window.moved.iter().filter(|it| range.contains(&it.ip())) {
-            let mut label = self.asm.create_label();
-            self.asm.set_label(&mut label)?;
-            self.asm.add_instruction(with_bias(*instruction, self.bias))?;
-            self.copies.push((label, instruction.ip().wrapping_add(self.bias)));
+        let mut moved = self.window.moved.iter().filter(|it| range.contains(&it.ip()));
+        moved.try_for_each(|instruction| self.copy(instruction))
+    }
+
+    fn copy(&mut self, instruction: &Instruction) -> AsmResult {
+        self.label_copy_of(instruction.ip())?;
+        let mut copy = with_bias(*instruction, self.bias);
+        if self.window.redirects(instruction) {
+            copy.set_near_branch64(as_target(self.record)?);
+        }
+        self.asm.add_instruction(copy)
+    }
+
+    /// Notes that a thread at the next instruction is as if at the link-time address `original`.
+    fn label_copy_of(&mut self, original: u64) -> AsmResult {
+        let mut label = self.asm.create_label();
+        self.asm.set_label(&mut label)?;
+        self.copies.push((label, original.wrapping_add(self.bias)));
+        Ok(())
+    }
+
+    fn copy_displaced(&mut self) -> AsmResult {
+        self.asm.set_label(&mut self.displaced)?;
+        self.asm.zero_bytes()?;
+        if let Some(relay) = &self.window.relay
+            && !relay.displaced.is_empty()
+        {
+            relay.displaced.iter().try_for_each(|instruction| self.copy(instruction))?;
+            self.label_copy_of(relay.code.end)?;
+            self.asm.jmp(relay.code.end.wrapping_add(self.bias))?;
         }
         Ok(())
     }
@@ -446,10 +474,18 @@ impl<'a> Builder<'a> {
             bail: code.label_ip(&self.bail)?,
             trap: code.label_ip(&self.trap)?,
             no_ring: code.label_ip(&self.no_ring)?,
+            displaced: code.label_ip(&self.displaced)?,
             frame: self.ring.frame,
         };
         Ok((code.inner.code_buffer, trampoline))
     }
+}
+
+/// The target by which a branch names `label`. The assembler shows it only in a branch of its own.
+fn as_target(label: Label) -> AsmResult<u64> {
+    let mut asm = CodeAssembler::new(64)?;
+    asm.jmp(label)?;
+    Ok(asm.instructions()[0].near_branch64())
 }
 
 /// Adds the load bias to an instruction's branch target or RIP-relative address.

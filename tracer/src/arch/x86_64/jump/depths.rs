@@ -35,7 +35,8 @@ pub(super) fn are_exact(depths: &Depths, code: impl Iterator<Item = Instruction>
                     && matches!(instruction.mnemonic(), Mnemonic::Pop | Mnemonic::Mov);
                 after != before || !(is_leave || loads_frame_pointer)
             }
-            _ => true,
+            // Other rules serve to realign or to probe the stack, and neither loads `rsp`.
+            _ => instruction.mnemonic() != Mnemonic::Mov || growth(&instruction).is_some(),
         };
         if !is_exact {
             return false;

@@ -14,8 +14,8 @@ use crate::arch::unwind_tables::{Depths, Entry, UnwindTables};
 pub(super) struct Function {
     /// Where each instruction starts, in order.
     pub(super) instructions: Vec<u64>,
-    /// The targets of its direct branches that lie inside the function, sorted.
-    pub(super) labels: Vec<u64>,
+    /// The target and the source of each direct branch that stays inside the function, sorted.
+    labels: Vec<(u64, u64)>,
     /// Where each call starts, in order.
     pub(super) calls: Vec<u64>,
     /// The targets of its direct jumps that lie outside the function, sorted.
@@ -46,7 +46,7 @@ impl Function {
             let target = instruction.near_branch_target();
             if instruction.op0_kind() == OpKind::NearBranch64 {
                 if range.contains(&target) {
-                    function.labels.push(target);
+                    function.labels.push((target, instruction.ip()));
                 } else if flow != FlowControl::Call {
                     function.exits.push(target);
                 }
@@ -80,7 +80,8 @@ impl Function {
         function.exits.sort_unstable();
         function.exits.dedup();
         let is_whole = previous.next_ip() == range.end;
-        let is_in_step = function.labels.iter().all(|&label| function.has_instruction_at(label));
+        let is_in_step =
+            function.labels.iter().all(|&(label, _)| function.has_instruction_at(label));
         (is_whole && is_in_step).then_some(function)
     }
 
@@ -92,12 +93,13 @@ impl Function {
         self.instructions.binary_search(&address).is_ok()
     }
 
-    /// Whether one of its direct branches goes into `range`.
-    pub(super) fn branches_into(&self, range: &Range<u64>) -> bool {
-        [&self.labels, &self.exits].into_iter().any(|targets| {
-            let first = targets.partition_point(|&target| target < range.start);
-            targets.get(first).is_some_and(|&target| target < range.end)
-        })
+    /// Whether one of its direct branches goes into `range`, other than those at `excused`.
+    pub(super) fn branches_into(&self, range: &Range<u64>, excused: &[u64]) -> bool {
+        let labels = &self.labels[self.labels.partition_point(|it| it.0 < range.start)..];
+        let mut inside = labels.iter().take_while(|it| it.0 < range.end);
+        let exit = self.exits.get(self.exits.partition_point(|&it| it < range.start));
+        inside.any(|(_, source)| !excused.contains(source))
+            || exit.is_some_and(|&it| it < range.end)
     }
 }
 

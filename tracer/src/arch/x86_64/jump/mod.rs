@@ -5,10 +5,12 @@ mod call;
 mod depths;
 mod function_sites;
 mod functions;
+mod ifunc;
 mod lead_in;
 mod proof;
 mod references;
 mod ring_register;
+mod room;
 mod sections;
 mod sites;
 mod trampoline;
@@ -17,7 +19,7 @@ mod window;
 
 use std::arch::x86_64::__cpuid;
 
-pub(crate) use crate::arch::trampoline::{Position, RingLayout};
+pub(crate) use crate::arch::trampoline::{Position, RelayBytes, RingLayout};
 pub(crate) use builder::stack::{FRAME_WORDS, SENT_BELOW_STACK_POINTER};
 pub(crate) use builder::{AsmResult, Builder, Label};
 pub(crate) use function_sites::function_windows;

@@ -65,6 +65,16 @@ impl<'a> Proof<'a> {
     /// For a jump placed at an ordinary instruction, pass as `closed` the bytes that the jump
     /// covers, except the first.
     pub(super) fn nothing_enters(&self, instruction: u64, closed: &Range<u64>) -> Shown {
+        self.nothing_else_enters(instruction, closed, &[])
+    }
+
+    /// Like [`Self::nothing_enters`], but the short branches at `redirected` may lead into `closed`.
+    pub(super) fn nothing_else_enters(
+        &self,
+        instruction: u64,
+        closed: &Range<u64>,
+        redirected: &[u64],
+    ) -> Shown {
         let (at, function) = self.functions.at(instruction).ok_or(UNKNOWN)?;
         let end = self.functions.entries[at].code.end;
         let below = |address: u64| function.instructions.partition_point(|&it| it < address);
@@ -112,7 +122,7 @@ impl<'a> Proof<'a> {
                 return Err(POINTER);
             }
         }
-        if self.has_short_branch_into(closed, may_run) { Err(BRANCH) } else { Ok(()) }
+        if self.has_short_branch_into(closed, redirected, may_run) { Err(BRANCH) } else { Ok(()) }
     }
 
     /// Proves that the last of `instructions`, a prefix of the function, is in no rseq critical
@@ -137,7 +147,12 @@ impl<'a> Proof<'a> {
             .all(|it| matches!(it.mnemonic(), Mnemonic::Nop | Mnemonic::Int3))
     }
 
-    fn has_short_branch_into(&self, closed: &Range<u64>, may_run: impl Fn(u64) -> bool) -> bool {
+    fn has_short_branch_into(
+        &self,
+        closed: &Range<u64>,
+        excused: &[u64],
+        may_run: impl Fn(u64) -> bool,
+    ) -> bool {
         let may_branch = |undecoded: Range<u64>| {
             self.sections.all.iter().filter(|section| section.is_code).any(|section| {
                 let start = undecoded.start.max(section.address);
@@ -151,7 +166,7 @@ impl<'a> Proof<'a> {
         for at in self.functions.overlapping(&reach) {
             let code = &self.functions.entries[at].code;
             let Some(function) = self.functions.decoded(at) else { continue };
-            if function.branches_into(closed) || may_branch(undecoded_from..code.start) {
+            if function.branches_into(closed, excused) || may_branch(undecoded_from..code.start) {
                 return true;
             }
             undecoded_from = undecoded_from.max(code.end);
@@ -246,8 +261,9 @@ impl<'a> Proof<'a> {
         let far = self.references.jumps_into(&body).iter();
         let far = far.filter_map(|&(_, place)| self.functions.containing(place));
         let near = self.functions.overlapping(&within_short_branch(&body));
-        let does_jump =
-            |other: usize| self.functions.decoded(other).is_some_and(|it| it.branches_into(&body));
+        let does_jump = |other: usize| {
+            self.functions.decoded(other).is_some_and(|it| it.branches_into(&body, &[]))
+        };
         far.chain(near).filter(|&other| other != at && does_jump(other)).collect()
     }
 

@@ -93,6 +93,8 @@ pub(super) struct References {
     pub(super) relocated: Addresses,
     /// Maps a function's start to the address of the last bytes that look like a call to it.
     pub(super) callers: HashMap<u64, u64>,
+    /// Maps each GOT slot that an IFUNC of this file fills to the IFUNC's resolver.
+    pub(super) resolvers: HashMap<u64, u64>,
     /// The target and the source of each rel32 jump that leaves its function, sorted.
     jumps: Vec<(u64, u64)>,
 }
@@ -108,6 +110,7 @@ impl References {
             rseq_starts: none(),
             relocated: none(),
             callers: HashMap::default(),
+            resolvers: HashMap::default(),
             jumps: Vec::new(),
         };
         let mut starts = none();
@@ -202,6 +205,11 @@ impl References {
             let value = records(symbol).next().map_or(0, |[_, value, _]| value);
             self.add_pointer(place, value.wrapping_add(addend), sections);
             self.relocated.insert(place);
+            if info == u64::from(elf::R_X86_64_IRELATIVE.0)
+                && sections.got.iter().any(|got| got.contains(&place))
+            {
+                self.resolvers.insert(place, addend);
+            }
         }
     }
 

@@ -7,8 +7,9 @@ use foldhash::HashMap;
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 
 use super::proof::Proof;
+use super::room::Room;
 use super::sections::Sections;
-use super::window::{JUMP_LENGTH, Window};
+use super::window::{JUMP_LENGTH, SHORT_JUMP_LENGTH, Window};
 use crate::arch::marker::MarkerSite;
 use crate::arch::x86_64::code::nop_length;
 use crate::arch::x86_64::scan::has_long_nop;
@@ -58,7 +59,39 @@ pub(crate) fn windows(
         }
         chosen.insert(site.address, window);
     }
+    if chosen.values().any(Result::is_err) {
+        add_short_jumps(&proof, sites, &mut chosen);
+    }
     chosen
+}
+
+/// Gives a short jump and a relay to each site that has no window yet, where that is possible.
+fn add_short_jumps(
+    proof: &Proof<'_>,
+    sites: &[MarkerSite<'_>],
+    chosen: &mut HashMap<u64, Result<Window, &'static str>>,
+) {
+    let addresses = || sites.iter().map(|site| site.address);
+    let mut room = Room::new(proof, addresses(), chosen.values().flatten());
+    let mut short: Vec<Window> = Vec::new();
+    for site in addresses().filter(|site| chosen[site].is_err()) {
+        if let Some(nop) = nop_length(proof.sections.bytes_from(site))
+            && let Some(window) = short_window(proof.sections, site, nop)
+            && room.take(&window, site + 1).is_ok()
+        {
+            short.push(window);
+        }
+    }
+    // Relays come last, so that none takes the bytes of a window.
+    for mut window in short {
+        if room.add_relay(&mut window) {
+            chosen.insert(window.site, Ok(window));
+        }
+    }
+}
+
+fn short_window(sections: &Sections<'_>, site: u64, nop: u64) -> Option<Window> {
+    Window::covering(sections, site, site + nop..=site + nop, SHORT_JUMP_LENGTH).ok()
 }
 
 fn window_before(
@@ -109,6 +142,7 @@ pub(crate) fn accepted_windows(file: &object::File<'_>, instructions: &[u64]) ->
             Window::at_call(code, site, nop, &[]),
             Window::after(code, site, nop).ok(),
             window_before(&proof, &sections, site, nop),
+            short_window(&sections, site, nop),
         ];
         let closed = windows.iter().flatten().map(Window::closed);
         accepted.extend(closed.filter(|it| proof.nothing_enters(site, it).is_ok()));

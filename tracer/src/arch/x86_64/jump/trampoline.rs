@@ -11,6 +11,7 @@
 //! bail     restore as in `done`, with nothing committed
 //! trap     int3, at which the agent takes the hit
 //! no_ring  int3, with the registers as at `check`
+//! displaced  the copies of the instructions that made room for a relay, and a jump back
 //! ```
 //!
 //! Nothing is written on the stack, which may have no room. Nor can anything be written through
@@ -54,6 +55,7 @@ pub(crate) struct Trampoline {
     pub(super) bail: u64,
     pub(super) trap: u64,
     pub(super) no_ring: u64,
+    pub(super) displaced: u64,
     /// The offset of the frame from `gs_base`.
     pub(super) frame: i32,
 }

@@ -3,36 +3,47 @@
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use super::depths::EMPTY;
+use super::ifunc;
 use super::proof::Proof;
 use crate::arch::exits::{Code, Transfer};
 use crate::arch::unwind_tables::Depth;
 
-impl Code for Proof<'_> {
+pub(super) struct Transfers<'a> {
+    pub(super) proof: &'a Proof<'a>,
+    /// Given an IFUNC's resolver, returns the functions into which a jump to that IFUNC is followed.
+    pub(super) resolve: &'a dyn Fn(u64) -> Option<Vec<u64>>,
+}
+
+impl Code for Transfers<'_> {
     const EMPTY: Depth = EMPTY;
 
     fn depth_at(&self, address: u64) -> Option<(usize, Depth)> {
-        let (at, function) = self.functions.at(address)?;
-        if function.has_disguised_jump || self.sections.is_in_plt(address) {
+        let (at, function) = self.proof.functions.at(address)?;
+        if function.has_disguised_jump || self.proof.sections.is_in_plt(address) {
             return None;
         }
         // If landing pads may lie in other FDEs, a call could go on there with no jump.
-        if self.functions.entries[at].lsda.is_some() && !self.knows_landing_pads {
+        if self.proof.functions.entries[at].lsda.is_some() && !self.proof.knows_landing_pads {
             return None;
         }
-        Some((at, self.functions.depths(at)?.at(address)))
+        Some((at, self.proof.functions.depths(at)?.at(address)))
     }
 
     fn transfers(&self, fde: usize) -> Vec<(u64, Transfer)> {
-        let code = &self.functions.entries[fde].code;
-        let indirect_jumps = self.functions.decoded(fde).map_or(&[][..], |it| &it.indirect_jumps);
+        let code = &self.proof.functions.entries[fde].code;
+        let indirect_jumps =
+            self.proof.functions.decoded(fde).map_or(&[][..], |it| &it.indirect_jumps);
         let mut transfers = Vec::new();
         let mut last = Instruction::default();
-        for instruction in self.sections.instructions(code) {
+        for instruction in self.proof.sections.instructions(code) {
             let address = instruction.ip();
             let target = instruction.near_branch_target();
             let is_jump = instruction.op0_kind() == OpKind::NearBranch64
                 && instruction.mnemonic() != Mnemonic::Call;
+            let choices = ifunc::resolver(self.proof, &instruction).and_then(self.resolve);
+            transfers.extend(choices.iter().flatten().map(|&it| (address, Transfer::Jump(it))));
             match instruction.flow_control() {
+                _ if choices.is_some() => {}
                 FlowControl::Return => transfers.push((address, Transfer::Return)),
                 _ if indirect_jumps.binary_search(&address).is_ok() => {
                     let is_like_switch = is_like_switch(&last, &instruction);
@@ -49,7 +60,7 @@ impl Code for Proof<'_> {
             }
         }
         if falls_through(&last) {
-            let mut after = self.sections.instructions(&(code.end..u64::MAX));
+            let mut after = self.proof.sections.instructions(&(code.end..u64::MAX));
             let next = after.find(|it| it.mnemonic() != Mnemonic::Nop);
             if next.is_none_or(|it| it.mnemonic() != Mnemonic::Int3) {
                 transfers.push((last.ip(), Transfer::FallThrough(next.map_or(0, |it| it.ip()))));
@@ -60,12 +71,12 @@ impl Code for Proof<'_> {
 
     fn detached_parts(&self) -> Vec<(u64, Depth)> {
         let mut parts = Vec::new();
-        for (at, entry) in self.functions.entries.iter().enumerate() {
-            if !self.references.callers.contains_key(&entry.code.start)
-                && !self.sections.is_in_plt(entry.code.start)
-                && let Some(depth) = self.functions.tables.first_depth(entry)
+        for (at, entry) in self.proof.functions.entries.iter().enumerate() {
+            if !self.proof.references.callers.contains_key(&entry.code.start)
+                && !self.proof.sections.is_in_plt(entry.code.start)
+                && let Some(depth) = self.proof.functions.tables.first_depth(entry)
                 && depth != EMPTY
-                && self.parents(at).is_err()
+                && self.proof.parents(at).is_err()
             {
                 parts.push((entry.code.start, depth));
             }

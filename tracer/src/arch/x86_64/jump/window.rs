@@ -1,17 +1,23 @@
 //! The instructions that a jump replaces.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 
 use super::call;
 use super::lead_in::LeadIn;
 use super::sections::Sections;
+use super::trampoline::Trampoline;
+use crate::arch::function::Footprint;
 use crate::arch::operand::Operand;
+use crate::arch::trampoline::RelayBytes;
 
 /// `jmp` with a 32-bit distance.
 pub(crate) const JUMP_LENGTH: usize = 5;
+/// `jmp` with an 8-bit distance.
+pub(super) const SHORT_JUMP_LENGTH: usize = 2;
 const JUMP_OPCODE: u8 = 0xe9;
+const SHORT_JUMP_OPCODE: u8 = 0xeb;
 const CALL_OPCODE: u8 = 0xe8;
 
 const CALL: &str = "a call follows its nop, and is indirect or cannot stand in for the marker";
@@ -47,6 +53,19 @@ pub(crate) struct Window {
     pub(crate) saved_frame_pointer: Option<i32>,
     /// A `ret` that this window covers too. The trampoline goes on to the trampoline of that `ret`.
     pub(crate) then: Option<u64>,
+    pub(super) jump_length: usize,
+    /// Where a short jump leads.
+    pub(super) relay: Option<Relay>,
+}
+
+/// Spare bytes near a window that has room only for a short jump. They hold the long jump.
+#[derive(Clone, Debug)]
+pub(super) struct Relay {
+    /// Either padding, or the `displaced` instructions.
+    pub(super) code: Range<u64>,
+    pub(super) jump_at: u64,
+    /// The instructions that make room. A jump at the start of `code` leads to copies of them.
+    pub(super) displaced: Vec<Instruction>,
 }
 
 impl Window {
@@ -63,6 +82,8 @@ impl Window {
             pushed: 0,
             saved_frame_pointer: None,
             then: None,
+            jump_length: JUMP_LENGTH,
+            relay: None,
         }
     }
 
@@ -87,24 +108,26 @@ impl Window {
                 }
             }
         }
+        // Leave the rest of a long nop in the padding for a relay.
+        if has_left && let Some(last) = self.moved.last() {
+            self.end = end.max(last.next_ip());
+        }
         Ok(Self { resume_at: self.end, ..self })
     }
 
-    /// The shortest window from `start` that holds a jump and the instruction at `last`.
+    /// The shortest window that starts with the instructions in `code`, and has room for the jump.
     pub(super) fn covering(
         sections: &Sections<'_>,
         site: u64,
-        start: u64,
-        last: u64,
+        code: RangeInclusive<u64>,
+        jump_length: usize,
     ) -> Result<Self, &'static str> {
-        let end = (start + JUMP_LENGTH as u64).max(last + 1);
-        Self::in_place_until(sections, site, start).extend(sections.bytes_from(start), end)
-    }
-
-    /// An empty window at `start`. The code from `site` up to there, if any, stays in place.
-    fn in_place_until(sections: &Sections<'_>, site: u64, start: u64) -> Self {
-        let boundaries = sections.instructions(&(site..start)).skip(1).map(|it| it.ip()).collect();
-        Self { boundaries, ..Self::empty(site, start) }
+        let (start, last) = code.into_inner();
+        let in_place = sections.instructions(&(site..start));
+        let boundaries = in_place.skip(1).map(|it| it.ip()).collect();
+        let end = (start + jump_length as u64).max(last + 1);
+        Self { boundaries, jump_length, ..Self::empty(site, start) }
+            .extend(sections.bytes_from(start), end)
     }
 
     /// The window of the function at `site` that starts at `first`, the instruction after `lead_in`.
@@ -113,6 +136,7 @@ impl Window {
         site: u64,
         first: &Instruction,
         lead_in: LeadIn,
+        jump_length: usize,
     ) -> Option<Self> {
         let start = first.ip();
         let mut window = if call::can_redirect(first) {
@@ -120,7 +144,7 @@ impl Window {
             let boundaries = lead_in.map(|it| it.next_ip()).collect();
             Self { boundaries, ..Self::redirecting(site, first) }
         } else {
-            Self::covering(sections, site, start, start).ok()?
+            Self::covering(sections, site, start..=start, jump_length).ok()?
         };
         window.pushed = window.pushed.checked_add(lead_in.pushed)?;
         window.saved_frame_pointer = lead_in.saved_frame_pointer();
@@ -215,16 +239,75 @@ impl Window {
         self.extent().start + 1..self.end
     }
 
-    /// The bytes of a jump at `from` to `to`, unless that is out of its reach.
-    pub(crate) fn jump(&self, from: u64, to: u64) -> Option<[u8; JUMP_LENGTH]> {
-        let distance = to.wrapping_sub(from + JUMP_LENGTH as u64).cast_signed();
-        let [a, b, c, d] = i32::try_from(distance).ok()?.to_le_bytes();
-        Some([if self.is_call { CALL_OPCODE } else { JUMP_OPCODE }, a, b, c, d])
+    /// Whether a moved instruction is a branch forward to a site that the window covers. Its copy
+    /// then leads to the record, as in `jb 1f; mov %cl, (%rdi); 1: ret`.
+    pub(super) fn redirects(&self, instruction: &Instruction) -> bool {
+        instruction.ip() < self.site
+            && self.site < self.end
+            && instruction.near_branch_target() == self.site
+    }
+
+    pub(super) fn needs_relay(&self) -> bool {
+        self.jump_length == SHORT_JUMP_LENGTH
+    }
+
+    pub(super) fn set_relay(&mut self, relay: Relay) {
+        self.boundaries.extend(relay.displaced.iter().skip(1).map(Instruction::ip));
+        self.relay = Some(relay);
+    }
+
+    /// The code that the window's relay covers. Empty if it has none.
+    pub(crate) fn relay_code(&self) -> Range<u64> {
+        self.relay.as_ref().map_or(0..0, |relay| relay.code.clone())
+    }
+
+    pub(crate) fn footprint(&self) -> Footprint {
+        let is_padding = self.relay.as_ref().is_some_and(|relay| relay.displaced.is_empty());
+        let (padding, displaced) =
+            if is_padding { (self.relay_code(), 0..0) } else { (0..0, self.relay_code()) };
+        Footprint { window: self.extent(), padding, displaced }
+    }
+
+    /// The bytes to write at the window's start, which lies at `from`, so that a thread comes to
+    /// `to`. `None` if that is out of reach.
+    pub(crate) fn jump(&self, from: u64, to: u64) -> Option<Vec<u8>> {
+        if let Some(relay) = &self.relay {
+            let distance = relay.jump_at.wrapping_sub(self.start + SHORT_JUMP_LENGTH as u64);
+            let distance = i8::try_from(distance.cast_signed()).ok()?;
+            return Some(vec![SHORT_JUMP_OPCODE, distance.cast_unsigned()]);
+        }
+        long_branch(if self.is_call { CALL_OPCODE } else { JUMP_OPCODE }, from, to)
+    }
+
+    /// The bytes to write for the relay, if the window has one and `trampoline` is within its reach.
+    pub(crate) fn relay_bytes(&self, bias: u64, trampoline: &Trampoline) -> Option<RelayBytes> {
+        let relay = self.relay.as_ref()?;
+        let [start, jump_at] = [relay.code.start, relay.jump_at].map(|it| it.wrapping_add(bias));
+        let mut bytes = Vec::new();
+        if !relay.displaced.is_empty() {
+            bytes = long_branch(JUMP_OPCODE, start, trampoline.displaced)?;
+        }
+        bytes.extend(long_branch(JUMP_OPCODE, jump_at, trampoline.entry)?);
+        Some(RelayBytes { start, jump_at, bytes })
     }
 }
 
+fn long_branch(opcode: u8, from: u64, to: u64) -> Option<Vec<u8>> {
+    let distance = to.wrapping_sub(from + JUMP_LENGTH as u64).cast_signed();
+    let [a, b, c, d] = i32::try_from(distance).ok()?.to_le_bytes();
+    Some(vec![opcode, a, b, c, d])
+}
+
+/// Whether the instruction is a `jmp` or a `ret`.
+pub(super) fn always_leaves(instruction: &Instruction) -> bool {
+    matches!(
+        instruction.flow_control(),
+        FlowControl::UnconditionalBranch | FlowControl::IndirectBranch | FlowControl::Return
+    )
+}
+
 /// Fails if the instruction cannot be moved. Otherwise returns true if it never falls through.
-fn check_movable(instruction: &Instruction) -> Result<bool, &'static str> {
+pub(super) fn check_movable(instruction: &Instruction) -> Result<bool, &'static str> {
     // We single-step copies when a signal arrives: `pushf` would see the trap flag, and `rep` takes
     // many steps. `endbr64` marks the target of an indirect branch.
     let is_unfit = instruction.is_string_instruction()
@@ -244,9 +327,7 @@ fn check_movable(instruction: &Instruction) -> Result<bool, &'static str> {
         _ if instruction.mnemonic() == Mnemonic::Call => Err(CALL),
         _ if is_unfit => Err(UNMOVABLE),
         FlowControl::Next | FlowControl::ConditionalBranch => Ok(false),
-        FlowControl::UnconditionalBranch | FlowControl::IndirectBranch | FlowControl::Return => {
-            Ok(true)
-        }
+        _ if always_leaves(instruction) => Ok(true),
         _ => Err(UNMOVABLE),
     }
 }

@@ -1,5 +1,7 @@
 //! Decides which sites in a region of code get a jump.
 
+use std::ops::Range;
+
 use foldhash::HashSet;
 
 use crate::arch::code::MAX_LENGTH;
@@ -144,9 +146,20 @@ impl<'a> Code<'a> {
             })
         };
         let has_several_markers = kind == SiteKind::Marker && candidate.probes.len() > 1;
-        if has_several_markers || !covered.clone().chain([site]).all(is_free) {
+        let relay = window.relay_code();
+        let relay = relay.start.wrapping_add(bias)..relay.end.wrapping_add(bias);
+        if has_several_markers || !covered.clone().chain(relay.clone()).chain([site]).all(is_free) {
             return Err(SHARED);
         }
+        self.check_unchanged(covered, space)?;
+        if relay.is_empty() { Ok(()) } else { self.check_unchanged(relay, space) }
+    }
+
+    fn check_unchanged(
+        &self,
+        covered: Range<u64>,
+        space: &AddressSpace,
+    ) -> Result<(), &'static str> {
         let in_file = self.in_file(covered.start, (covered.end - covered.start) as usize)?;
         for (at, expected) in covered.step_by(MAX_LENGTH).zip(in_file.chunks(MAX_LENGTH)) {
             if !space.original_code(at, &mut [0; MAX_LENGTH]).starts_with(expected) {

@@ -2,13 +2,13 @@
 
 use std::rc::Rc;
 
-use super::candidates::{CHANGED, Candidate, Code};
+use super::candidates::{Candidate, Code};
 use super::give_ring::{self, REFUSED, SECCOMP};
-use crate::arch::jump::{Builder, JUMP_LENGTH, RingLayout, Window};
+use crate::arch::jump::{Builder, RingLayout, Window};
 use crate::capture::agent::detour;
 use crate::capture::agent::inject::Injector;
 use crate::capture::agent::objects::Objects;
-use crate::capture::agent::space::{Area, KEY_TABLE_SIZE, Patch, SiteKind};
+use crate::capture::agent::space::{Area, KEY_TABLE_SIZE, Patch, Relay, SiteKind};
 use crate::capture::agent::thread::Task;
 use crate::capture::jump::call_record::{CallRecord, Hit};
 use crate::capture::jump::rings::RingMaker;
@@ -155,9 +155,21 @@ impl AreaImage<'_> {
             }
             None => self.add(candidate, candidate.window, start)?,
         };
-        let jump = candidate.window.jump(start, first.trampoline.entry()).ok_or(OUT_OF_REACH)?;
-        first.jump = jump;
-        Ok(Jump { first: Rc::new(first), then: then.map(|exit| Rc::new(Patch { jump, ..exit })) })
+        first.jump = candidate.window.jump(start, first.trampoline.entry()).ok_or(OUT_OF_REACH)?;
+        first.original = self.code.in_file(start, first.jump.len())?.to_vec();
+        if !candidate.window.relay_code().is_empty() {
+            let code = candidate.window.relay_bytes(candidate.bias, &first.trampoline);
+            let code = code.ok_or(OUT_OF_REACH)?;
+            let original = self.code.in_file(code.start, code.bytes.len())?.to_vec();
+            first.relay = Some(Rc::new(Relay { code, original }));
+        }
+        let with_same_jump = |exit: Patch| Patch {
+            jump: first.jump.clone(),
+            original: first.original.clone(),
+            relay: first.relay.clone(),
+            ..exit
+        };
+        Ok(Jump { then: then.map(with_same_jump).map(Rc::new), first: Rc::new(first) })
     }
 
     /// Appends a trampoline. The caller fills in the patch's jump, which will lie at `start`.
@@ -172,7 +184,6 @@ impl AreaImage<'_> {
         let mut builder =
             build(self.code.objects, candidate, window, self.layout).ok_or(TOO_LARGE)?;
         let (bytes, trampoline) = builder.assemble(entry).map_err(|_| OUT_OF_REACH)?;
-        let original = self.code.in_file(start, JUMP_LENGTH)?.try_into().map_err(|_| CHANGED)?;
         self.bytes.resize((entry - self.start) as usize, 0);
         self.bytes.extend(bytes);
         Ok(Patch {
@@ -180,8 +191,9 @@ impl AreaImage<'_> {
             kind,
             owner: if kind == SiteKind::Marker { site } else { start },
             start,
-            jump: original,
-            original,
+            jump: Vec::new(),
+            original: Vec::new(),
+            relay: None,
             trampoline,
             is_call: window.is_call,
             pushed: window.pushed,

@@ -1,6 +1,7 @@
 //! Moves a signalled thread out of a trampoline, so that its handler sees only program addresses.
 
 use std::ffi::c_int;
+use std::rc::Rc;
 
 use crate::arch::Registers;
 use crate::arch::code::{TRAP, trap_address};
@@ -27,12 +28,18 @@ pub(super) fn on_closed_jump(
     if breakpoints.contains_key(&address) {
         return false;
     }
-    let mut patches = task.space.mappings.patches();
-    let found = patches.find(|it| it.start == address && breakpoints.contains_key(&it.site));
-    let Some(patch) = found else { return false };
-    // For a call, restart at the call itself: the instructions since the site have already run.
-    let restart_at = if patch.is_call { patch.start } else { patch.start.min(patch.site) };
-    drop(patches);
+    let restart_for = |patch: &Rc<Patch>| {
+        if patch.relay.as_ref().is_some_and(|relay| relay.displaced_at() == Some(address)) {
+            return Some(address);
+        }
+        // For a call, restart at the call itself: the instructions since the site have already run.
+        let restart_at = if patch.is_call { patch.start } else { patch.start.min(patch.site) };
+        (patch.start == address).then_some(restart_at)
+    };
+    let found = (task.space.mappings.patches())
+        .filter(|patch| breakpoints.contains_key(&patch.site))
+        .find_map(restart_for);
+    let Some(restart_at) = found else { return false };
     task.claim_signal(restart_at);
     registers.set_pc(restart_at);
     task.set_registers(registers);

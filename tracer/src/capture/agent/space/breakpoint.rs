@@ -162,7 +162,7 @@ impl Breakpoint {
     /// thread may be in the code that the jump covers.
     pub(super) fn plant_jump(&mut self, patch: &Rc<Patch>, memory: &Memory) -> bool {
         self.patch = Some(Rc::clone(patch));
-        self.set_jump(memory.poke(patch.start, &patch.jump));
+        self.set_jump(patch.plant(memory));
         if self.has_jump {
             self.has_trap &= patch.start != self.address;
             debug!("planted a jump for the site at {:#x}", patch.site);
@@ -237,7 +237,7 @@ impl Breakpoint {
         }
         self.is_for_returns &= self.has_trap;
         self.set_jump(jump.is_some());
-        self.has_trap || self.has_jump
+        self.has_trap || self.has_jump || self.patch().is_some_and(|patch| patch.is_planted(memory))
     }
 
     /// Restores the original code, and returns whether that worked. If threads are running, call

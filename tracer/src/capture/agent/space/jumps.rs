@@ -27,6 +27,9 @@ impl AddressSpace {
         if !owner.plant_jump(patch, &self.memory) {
             return Err(super::UNWRITABLE);
         }
+        if let Some(relay) = &patch.relay {
+            self.mappings.relays.insert(relay.code.jump_at, Rc::clone(patch));
+        }
         for patch in std::iter::once(patch).chain(then) {
             if let Some(breakpoint) = self.breakpoints.get_mut(&patch.site) {
                 breakpoint.give_way_to(patch, &self.memory);
@@ -48,6 +51,9 @@ impl AddressSpace {
             return false;
         }
         wait_for_all_processors();
+        if patch.relay.is_some() {
+            self.clear_relays();
+        }
         // Write the traps before the jump first, so that no thread passes them and finds no jump.
         let mut is_done = true;
         for address in traps.iter().filter(|&&address| address < patch.start) {

@@ -10,6 +10,7 @@ mod jumps;
 #[cfg_attr(target_arch = "aarch64", path = "key_table.rs")]
 mod keys;
 mod patch;
+mod relay;
 mod returns;
 mod table;
 mod verify;
@@ -21,6 +22,7 @@ use foldhash::HashMap;
 pub(super) use detours::AREA_SIZE as DETOUR_AREA_SIZE;
 pub(super) use keys::TABLE_SIZE as KEY_TABLE_SIZE;
 pub(super) use patch::{Area, Patch, SiteKind};
+pub(super) use relay::Relay;
 pub(super) use table::{SpaceId, Spaces};
 
 use super::memory::Memory;
@@ -219,6 +221,7 @@ impl AddressSpace {
 
     /// Restores the code and lowers the semaphores. Returns whether all of that worked.
     pub(super) fn disarm(&mut self) -> bool {
+        self.clear_relays();
         let mut is_clean = true;
         for breakpoint in self.breakpoints.values() {
             is_clean &= breakpoint.remove(&self.memory);

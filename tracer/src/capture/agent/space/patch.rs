@@ -3,10 +3,13 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use foldhash::HashMap;
+
 use super::keys::Keys;
+use super::relay::Relay;
 use crate::arch::Registers;
 use crate::arch::code::TRAP;
-use crate::arch::jump::{JUMP_LENGTH, Position, Trampoline};
+use crate::arch::jump::{Position, Trampoline};
 use crate::capture::agent::memory::Memory;
 use crate::capture::jump::rings::MappedRing;
 use crate::capture::mapped;
@@ -31,8 +34,10 @@ pub(crate) struct Patch {
     pub(crate) owner: u64,
     /// The address of the jump instruction.
     pub(crate) start: u64,
-    pub(crate) jump: [u8; JUMP_LENGTH],
-    pub(crate) original: [u8; JUMP_LENGTH],
+    pub(crate) jump: Vec<u8>,
+    pub(crate) original: Vec<u8>,
+    /// Where the jump leads, if it is too short to reach the trampoline.
+    pub(crate) relay: Option<Rc<Relay>>,
     pub(crate) trampoline: Trampoline,
     /// Whether the jump is the program's own call, redirected to the trampoline. A thread in that
     /// trampoline has already made the call, so it cannot be rewound to the site.
@@ -51,7 +56,7 @@ impl Patch {
 
     /// Whether `address` lies in the middle of the jump instruction, where no trap can be.
     pub(crate) fn hides(&self, address: u64) -> bool {
-        (self.start + 1..self.start + JUMP_LENGTH as u64).contains(&address)
+        (self.start + 1..self.start + self.jump.len() as u64).contains(&address)
     }
 
     /// Whether a function's first instructions run in place, before the jump.
@@ -99,8 +104,9 @@ impl Patch {
         self.trampoline.unwind(registers, read).is_some()
     }
 
-    fn bytes(&self, memory: &Memory) -> Option<[u8; JUMP_LENGTH]> {
-        memory.bytes(self.start)
+    fn bytes(&self, memory: &Memory) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; self.jump.len()];
+        memory.fill(self.start, &mut bytes).then_some(bytes)
     }
 
     /// Whether the jump is in place, perhaps under a trap.
@@ -111,22 +117,34 @@ impl Patch {
         })
     }
 
-    /// Whether the jump is there, or is half removed.
+    /// Whether the jump or its relay is there, or the jump is half removed.
     pub(crate) fn is_planted(&self, memory: &Memory) -> bool {
-        let is_half_removed = |bytes: [u8; JUMP_LENGTH]| {
-            bytes.strip_prefix(&TRAP) == Some(&self.original[TRAP.len()..])
-        };
-        self.is_jump_there(memory) || self.bytes(memory).is_some_and(is_half_removed)
+        let is_half_removed =
+            |bytes: Vec<u8>| bytes.strip_prefix(&TRAP) == Some(&self.original[TRAP.len()..]);
+        self.is_jump_there(memory)
+            || self.bytes(memory).is_some_and(is_half_removed)
+            || self.relay.as_ref().is_some_and(|relay| relay.is_there(memory))
+    }
+
+    /// Writes the relay, if there is one, and then the jump.
+    pub(super) fn plant(&self, memory: &Memory) -> bool {
+        self.relay.as_ref().is_none_or(|relay| relay.plant(memory))
+            && memory.poke(self.start, &self.jump)
     }
 
     /// Writes a trap over the jump's start. Once every CPU sees it, the other bytes may change.
     pub(crate) fn close(&self, memory: &Memory) -> bool {
-        self.is_jump_there(memory) && memory.poke(self.start, &TRAP)
+        self.is_jump_there(memory)
+            && memory.poke(self.start, &TRAP)
+            && self.relay.as_ref().is_none_or(|relay| relay.close(memory))
     }
 
     /// Restores the code under a closed jump, except that each of `traps` has a trap.
     pub(crate) fn remove(&self, traps: &[u64], memory: &Memory) -> bool {
-        let mut bytes = self.original;
+        if self.relay.as_ref().is_some_and(|relay| !relay.remove(memory)) {
+            return false;
+        }
+        let mut bytes = self.original.clone();
         for (address, bytes) in (self.start..).step_by(TRAP.len()).zip(bytes.as_chunks_mut().0) {
             if traps.contains(&address) {
                 *bytes = TRAP;
@@ -151,6 +169,8 @@ pub(crate) struct Mappings {
     /// The rings mapped here. A forked child inherits none, because of `MADV_DONTFORK`.
     pub(in crate::capture) rings: Vec<Rc<MappedRing>>,
     pub(crate) areas: Vec<Area>,
+    /// The patches that have had a relay, by the address of the relay's jump.
+    pub(super) relays: HashMap<u64, Rc<Patch>>,
     pub(crate) keys: Keys,
     /// Whether our mappings must outlive the detach, because a thread may still run in one.
     pub(crate) must_stay: bool,
@@ -158,7 +178,13 @@ pub(crate) struct Mappings {
 
 impl Mappings {
     pub(crate) fn forked(&self) -> Self {
-        Self { rings: Vec::new(), areas: self.areas.clone(), keys: self.keys.forked(), ..*self }
+        Self {
+            rings: Vec::new(),
+            areas: self.areas.clone(),
+            relays: self.relays.clone(),
+            keys: self.keys.forked(),
+            ..*self
+        }
     }
 
     /// The patch whose trampoline holds `pc`.

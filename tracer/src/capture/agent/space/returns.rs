@@ -20,7 +20,9 @@ impl AddressSpace {
             let patch = self.breakpoints.get(&start).and_then(|it| it.jump());
             patch.is_some_and(|patch| patch.hides(address))
         };
-        if (address.saturating_sub(JUMP_LENGTH as u64)..address).any(covers) {
+        if (address.saturating_sub(JUMP_LENGTH as u64)..address).any(covers)
+            || self.is_in_relay(address)
+        {
             return Err("its return address lies inside one of our jumps");
         }
         if let Some(breakpoint) = self.breakpoints.get_mut(&address) {

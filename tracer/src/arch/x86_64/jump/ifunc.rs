@@ -1,0 +1,84 @@
+//! Finds the functions that an IFUNC of the same file can resolve to.
+
+use foldhash::HashSet;
+use iced_x86::{
+    Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
+};
+
+use super::proof::Proof;
+
+/// The most steps to follow through a resolver.
+const MAX_STEPS: usize = 4096;
+
+/// The resolver that fills the GOT slot which `jump` goes through, directly or by way of the PLT.
+pub(super) fn resolver(proof: &Proof<'_>, jump: &Instruction) -> Option<u64> {
+    let target = jump.near_branch_target();
+    let through_slot = if jump.mnemonic() != Mnemonic::Call && proof.sections.is_in_plt(target) {
+        let mut stub = proof.sections.instructions(&(target..u64::MAX));
+        stub.find(|it| it.mnemonic() != Mnemonic::Endbr64)?
+    } else {
+        *jump
+    };
+    if through_slot.code() != Code::Jmp_rm64 || !through_slot.is_ip_rel_memory_operand() {
+        return None;
+    }
+    proof.references.resolvers.get(&through_slot.ip_rel_memory_address()).copied()
+}
+
+/// Every address that `resolver` takes with a `lea`, if each path through it returns one of them.
+pub(super) fn choices(proof: &Proof<'_>, resolver: u64) -> Option<Vec<u64>> {
+    let mut factory = InstructionInfoFactory::new();
+    let mut choices: Vec<u64> = Vec::new();
+    // An address, with a bit for each register that holds the result of a `lea` there.
+    let mut pending: Vec<(u64, u16)> = vec![(resolver, 0)];
+    let mut seen: HashSet<(u64, u16)> = HashSet::default();
+    while let Some((address, holders)) = pending.pop() {
+        if !seen.insert((address, holders)) {
+            continue;
+        }
+        let instruction = proof.sections.instructions(&(address..u64::MAX)).next()?;
+        let (next, target) = (instruction.next_ip(), instruction.near_branch_target());
+        let holds = |register: Register| register.is_gpr64() && holders & bit(register) != 0;
+        match instruction.flow_control() {
+            _ if seen.len() > MAX_STEPS => return None,
+            FlowControl::Return if holds(Register::RAX) => {}
+            FlowControl::UnconditionalBranch => pending.push((target, holders)),
+            FlowControl::ConditionalBranch => pending.extend([(target, holders), (next, holders)]),
+            FlowControl::Next => {
+                let used = factory.info(&instruction).used_registers().iter();
+                let written =
+                    used.filter(|it| !matches!(it.access(), OpAccess::Read | OpAccess::CondRead));
+                let mut after = written.fold(holders, |rest, it| rest & !bit(it.register()));
+                let (to, from) = (instruction.op0_register(), instruction.op1_register());
+                let is_choice =
+                    instruction.code() == Code::Lea_r64_m && instruction.is_ip_rel_memory_operand();
+                let is_copy = instruction.op0_kind() == OpKind::Register
+                    && holds(from)
+                    && (instruction.mnemonic() == Mnemonic::Mov
+                        || (is_conditional_move(&instruction) && holds(to)));
+                if is_choice {
+                    choices.push(instruction.ip_rel_memory_address());
+                }
+                if is_choice || is_copy {
+                    after |= bit(to);
+                }
+                pending.push((next, after));
+            }
+            _ => return None,
+        }
+    }
+    // A resolver may also take the address of data, such as the processor's features.
+    choices.retain(|it| proof.sections.code.contains(it));
+    choices.sort_unstable();
+    choices.dedup();
+    Some(choices)
+}
+
+fn bit(register: Register) -> u16 {
+    if register.is_gpr() { 1 << register.full_register().number() } else { 0 }
+}
+
+fn is_conditional_move(instruction: &Instruction) -> bool {
+    instruction.condition_code() != iced_x86::ConditionCode::None
+        && instruction.op1_kind() == OpKind::Register
+}

@@ -1,0 +1,92 @@
+//! The long jump that a short jump leads to, in spare bytes near its site.
+
+use super::AddressSpace;
+use crate::arch::Registers;
+use crate::arch::code::TRAP;
+use crate::arch::jump::{JUMP_LENGTH, RelayBytes};
+use crate::capture::agent::memory::Memory;
+use crate::sys::ptrace::Tracee;
+use crate::sys::thread_stat;
+use crate::units::Nanos;
+
+/// How long we wait for a running thread to stop.
+const STOP_TIMEOUT: Nanos = Nanos(5_000_000_000);
+
+pub(crate) struct Relay {
+    pub(crate) code: RelayBytes,
+    pub(crate) original: Vec<u8>,
+}
+
+impl Relay {
+    /// The address of the jump that stands in for displaced code, if the relay displaces any.
+    pub(crate) fn displaced_at(&self) -> Option<u64> {
+        (self.code.start < self.code.jump_at).then_some(self.code.start)
+    }
+
+    pub(super) fn plant(&self, memory: &Memory) -> bool {
+        memory.poke(self.code.start, &self.code.bytes)
+    }
+
+    /// Whether the relay is in place, perhaps with a trap on its first byte.
+    pub(super) fn is_there(&self, memory: &Memory) -> bool {
+        let mut found = self.code.bytes.clone();
+        memory.fill(self.code.start, &mut found)
+            && found[TRAP.len()..] == self.code.bytes[TRAP.len()..]
+    }
+
+    /// Keeps threads out of the displaced code, so that it can be restored.
+    pub(super) fn close(&self, memory: &Memory) -> bool {
+        self.displaced_at().is_none_or(|address| memory.poke(address, &TRAP))
+    }
+
+    /// Restores the code. Call [`Self::close`] and [`AddressSpace::clear_relays`] first.
+    pub(super) fn remove(&self, memory: &Memory) -> bool {
+        let (first, rest) = self.original.split_at(TRAP.len());
+        memory.poke(self.code.start + TRAP.len() as u64, rest)
+            && memory.poke(self.code.start, first)
+    }
+}
+
+impl AddressSpace {
+    /// Whether a relay has overwritten the byte at `address`.
+    pub(super) fn is_in_relay(&self, address: u64) -> bool {
+        let length = JUMP_LENGTH as u64;
+        let jumps = address.saturating_sub(length - 1)..=address.saturating_add(length);
+        let mut relays = jumps.filter_map(|it| self.mappings.relays.get(&it)?.relay.as_ref());
+        relays.any(|relay| relay.code.start <= address && relay.is_there(&self.memory))
+    }
+
+    /// If the stopped thread is at a relay's jump, takes that jump for it.
+    pub(crate) fn pass_relay(&self, tracee: Tracee, registers: &mut Registers) {
+        if let Some(patch) = self.mappings.relays.get(&registers.pc())
+            && patch.relay.as_ref().is_some_and(|relay| relay.is_there(&self.memory))
+        {
+            registers.set_pc(patch.trampoline.entry());
+            tracee.set_registers(registers);
+        }
+    }
+
+    /// Moves on each thread that was preempted between a short jump and its relay. Only a stop shows
+    /// where a running thread is. The main loop finds that stop later, and resumes the thread.
+    pub(super) fn clear_relays(&self) {
+        if self.mappings.relays.is_empty() {
+            return;
+        }
+        let is_running =
+            |it: &Tracee| it.registers().is_none() && thread_stat::may_be_in_user_code(it.0);
+        let mut running: Vec<Tracee> = self.members.iter().copied().filter(is_running).collect();
+        for tracee in &running {
+            tracee.interrupt();
+        }
+        let start = Nanos::now();
+        while !running.is_empty() && Nanos::now().since(start) < STOP_TIMEOUT {
+            std::thread::yield_now();
+            running.retain(is_running);
+        }
+        for &tracee in &self.members {
+            if let Some(mut registers) = tracee.registers() {
+                self.pass_relay(tracee, &mut registers);
+            }
+        }
+    }
+}
