@@ -34,9 +34,9 @@ use other as native;
 #[cfg(all(traceable, target_arch = "x86_64"))]
 use x86_64 as native;
 
-pub(crate) use branch::{Branch, DirectBranch};
 #[cfg(traceable)]
 pub(crate) use aarch64::function_sites::footprints as aarch64_footprints;
+pub(crate) use branch::{Branch, DirectBranch};
 #[cfg(traceable)]
 pub use function::{Exit, Footprint};
 #[cfg(traceable)]
