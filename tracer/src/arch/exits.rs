@@ -24,6 +24,7 @@ pub(super) enum Transfer {
     /// A direct jump, perhaps conditional, to this address.
     Jump(u64),
     /// A jump through the GOT.
+    #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "`br` takes only a register"))]
     ThroughGot,
     /// Any other indirect jump. `is_like_switch` is a guess, which only chooses between safe ways.
     Indirect {

@@ -13,6 +13,10 @@ pub(crate) struct WantedFunction<'a> {
     pub(crate) address: u64,
     pub(crate) wants_return: bool,
     /// What its probes read at the entry.
+    #[cfg_attr(
+        target_arch = "aarch64",
+        expect(dead_code, reason = "a lead-in changes no argument")
+    )]
     pub(crate) operands: Vec<&'a Operand>,
 }
 

@@ -17,6 +17,7 @@ pub(crate) fn tests() -> Vec<Tests> {
     let mut tests = vec![
         test!(the_allocator_of_glibc_jumps).needs(Need::File(LIBC)),
         test!(functions_with_little_room_never_stop),
+        test!(a_cold_part_that_only_a_table_reaches_has_its_exits_listed),
     ];
     for (name, libc) in [("x86_64", LIBC), ("aarch64", ARM_LIBC)] {
         let name = format!("a_function_that_switches_stacks_has_no_list_of_exits::{name}");
@@ -78,6 +79,17 @@ fn functions_with_little_room_never_stop() {
     assert_eq!(ran.stdout, Command::new(&program).run().exits(0).stdout);
     assert!(found.len() == 1600 && found == expected, "{} hits", found.len());
     assert_eq!(ran.stderr, "");
+}
+
+/// That part ends with a tail call to `rare`, and nothing else in its function leads there.
+fn a_cold_part_that_only_a_table_reaches_has_its_exits_listed() {
+    let scratch = Scratch::default();
+    let program = scratch.compile("gcc", "c/jump/exits.c", &["-O2"], "program");
+    let exits = |wanted: &str| {
+        findings(&program, "--extern-only", |name| name == wanted).remove(0).1.exits.unwrap()
+    };
+    let (all, of_callee) = (exits("switch_with_detached_case"), exits("rare"));
+    assert!(all.len() > 1 && all.contains(&of_callee[0]), "{all:x?} lacks {of_callee:x?}");
 }
 
 /// `calloc` ends with a tail call to `memset`, which is an IFUNC.

@@ -117,13 +117,16 @@ fn expect_windows(found: usize, quick: usize, full: usize) {
 
 fn awkward_c(compiler: &str) {
     let scratch = Scratch::default();
-    let sources: [PathBuf; 4] = ["switch_cut.c", "label_diff.c", "cold_case.c", "exits.c"]
-        .map(|it| fixture("c/jump").join(it));
+    let sources: [PathBuf; 3] =
+        ["switch_cut.c", "label_diff.c", "cold_case.c"].map(|it| fixture("c/jump").join(it));
     let include = format!("-I{}", fixture("c/jump").display());
     let mut found = 0;
     // The first four of these are each way at -O2.
     for round in (0..rounds(4, 20)).map(|it| it * 5 + it / 4) {
         found += sources.iter().map(|it| check_c(compiler, it, round, "")).sum::<usize>();
+    }
+    for round in 0..rounds(10, 20) {
+        found += check_c(compiler, &fixture("c/jump/exits.c"), round, "");
     }
     for round in 0..rounds(1, 20) {
         let text = languages::c_program(&draw(round, languages::functions()));
