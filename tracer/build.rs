@@ -1,5 +1,5 @@
-//! Compiles the preload libraries, which the command carries because `cargo install` installs
-//! no shared library. They have no dependencies, so `rustc` alone builds them.
+//! Compiles the preload libraries and the calibration program, which the command carries because
+//! `cargo install` installs no other file. They have no dependencies, so `rustc` alone builds them.
 //!
 //! It also sets `cfg(traceable)`, for a processor on which the back ends work.
 
@@ -13,6 +13,7 @@ fn variable(name: &str) -> String {
 
 fn main() {
     println!("cargo::rerun-if-changed=preload");
+    println!("cargo::rerun-if-changed=calibration");
     println!("cargo::rustc-check-cfg=cfg(standalone, traceable, verbose)");
     let target = variable("TARGET");
     let is_traceable = ["x86_64", "aarch64"].contains(&&*variable("CARGO_CFG_TARGET_ARCH"))
@@ -40,8 +41,26 @@ fn main() {
         rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
         Some(rustc.arg("-o").arg(library).spawn().expect("cannot run rustc"))
     });
+    build_calibration(&target, is_traceable);
     for mut build in builds.into_iter().flatten() {
         let status = build.wait().expect("cannot wait for rustc");
         assert!(status.success(), "cannot compile the preload libraries");
     }
+}
+
+fn build_calibration(target: &str, is_traceable: bool) {
+    let program = PathBuf::from(variable("OUT_DIR")).join("calibration");
+    if !is_traceable || env::var_os("CARGO_FEATURE_CLI").is_none() {
+        // Only the command measures costs.
+        return fs::write(program, []).expect("cannot write in OUT_DIR");
+    }
+    let mut rustc = Command::new(variable("RUSTC"));
+    rustc.args(["calibration/main.rs", "--edition=2024", "--target", target, "-Cpanic=abort"]);
+    rustc.args(["-Copt-level=1", "-Cstrip=debuginfo", "-Crelocation-model=static"]);
+    rustc.args(["-Clink-self-contained=no", "-Clink-args=-nostartfiles -nostdlib -static"]);
+    // Without this, the linker drops `.stapsdt.base`, to which only the notes refer.
+    rustc.arg("-Clink-arg=-Wl,--no-gc-sections");
+    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    let status = rustc.arg("-o").arg(program).status().expect("cannot run rustc");
+    assert!(status.success(), "cannot compile the calibration program");
 }

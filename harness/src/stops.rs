@@ -1,53 +1,59 @@
 //! When the tracer stopped the program, and so by how much a span may be too long.
 
-use sdt_tracer::internal::is_trapped;
 use sdt_tracer::{Nanos, What};
 
 use crate::sandbox::Observed;
 
-/// The longest that we assume one stop takes. It is usually under 100 µs, but the tracer may have
-/// to wait for a CPU.
-const MAX_STOP: Nanos = Nanos(1_000_000);
+/// The tracer times each stop, but not how long it and the thread took to wake. We allow this much
+/// for the two. They usually take under 100 µs, but either may have to wait for a CPU.
+const MAX_WAKEUPS: Nanos = Nanos(1_000_000);
 
-/// The times at which the program was stopped, in order. Both lists are empty if the back end never
-/// stops it.
+struct Stop {
+    start: Nanos,
+    end: Nanos,
+    /// The most time that all earlier stops together can have cost.
+    cost_before: Nanos,
+}
+
+/// The stops of all threads, in order. There are none if the back end never stops the program.
 #[derive(Default)]
 pub(crate) struct Stops {
-    brief: Vec<Nanos>,
-    /// Stops at an exec or mmap. They have no time limit, as the tracer reads and arms a new file.
-    unbounded: Vec<Nanos>,
+    stops: Vec<Stop>,
+    total_cost: Nanos,
 }
 
 impl Stops {
     pub(crate) fn of(run: &Observed) -> Self {
-        let mut stops = Self::default();
-        if !run.is_distorted() {
-            return stops;
-        }
-        let quality = run.cx.quality();
-        let kinds = run.cx.kinds().iter();
-        let does_stop: Vec<bool> =
-            kinds.map(|kind| quality.distorted || is_trapped(quality, &kind.name)).collect();
+        let mut all = Self::default();
+        let uses_ptrace = run.capabilities().is_some_and(|it| it.uses_ptrace);
         for event in &run.events {
-            match event.what {
-                What::Hit(kind) if !does_stop[kind.index()] => {}
-                What::Exec(_) | What::Map(_) => stops.unbounded.push(event.time),
-                _ => stops.brief.push(event.time),
-            }
+            let length = match event.what {
+                // `queued` is true only on average, so it says nothing of a single span.
+                What::Stop { length, .. } => length,
+                // A thread stops as it exits too, but no event follows its exit.
+                What::Exit if uses_ptrace => Nanos(0),
+                _ => continue,
+            };
+            let start = event.time.since(length);
+            all.stops.push(Stop { start, end: event.time, cost_before: all.total_cost });
+            all.total_cost = all.total_cost.plus(length).plus(MAX_WAKEUPS);
         }
-        stops
+        all
     }
 
     /// A lower bound on how long the span between these times would have taken untraced. Stops of
     /// every thread are subtracted, because the span's thread may have waited for a stopped one.
     pub(crate) fn shortest_span(&self, start: Nanos, end: Nanos) -> Nanos {
-        let within = |times: &[Nanos]| {
-            let after = times.partition_point(|&time| time <= end);
-            after.saturating_sub(times.partition_point(|&time| time < start)) as u64
-        };
-        if within(&self.unbounded) > 0 {
-            return Nanos(0);
+        let cost_before =
+            |at: usize| self.stops.get(at).map_or(self.total_cost, |it| it.cost_before);
+        let first = self.stops.partition_point(|stop| stop.end < start);
+        let after = self.stops.partition_point(|stop| stop.start <= end);
+        let mut cost = cost_before(after).since(cost_before(first));
+        // The first and the last stop may lie partly outside the span.
+        if first < after {
+            cost = cost.since(start.since(self.stops[first].start));
+            cost = cost.since(self.stops[after - 1].end.since(end));
         }
-        end.since(start).since(Nanos(MAX_STOP.0 * within(&self.brief)))
+        end.since(start).since(cost)
     }
 }

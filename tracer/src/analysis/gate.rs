@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use super::compare::{Change, Matches};
 use super::metric::{Metric, RowMetrics, RowName, Unit};
+use super::overhead::{Overhead, least_without, undiluted};
 use crate::error::{Error, Result};
 use crate::event::Quality;
 use crate::text;
@@ -98,6 +99,28 @@ fn parse_limit(text: &str, unit: Unit) -> Result<Limit> {
     };
     Ok(if is_change { Limit::Difference(sign * size) } else { Limit::Value(size) })
 }
+
+/// The range in which the figure `value` would lie without tracing, which only lengthens spans.
+fn bounds_without_overhead(
+    row: &RowMetrics,
+    overhead: Overhead,
+    metric: Metric,
+    value: f64,
+) -> [f64; 2] {
+    let is_distorted = row.is_distorted(metric);
+    let cost = match metric {
+        Metric::Than | Metric::ThanPercent if is_distorted => return [0.0, value],
+        Metric::Lower | Metric::LowerPercent if is_distorted => return [value, f64::INFINITY],
+        Metric::P95 | Metric::P99 | Metric::P999 | Metric::Max if is_distorted => {
+            overhead.max.0 as f64
+        }
+        _ => row.overhead_in(metric),
+    };
+    [least_without(value, cost), value]
+}
+
+/// The reason for a verdict that the cost of hits leaves open.
+pub(crate) const MOSTLY_OVERHEAD: &str = "the cost of hits is too large a part of its times";
 
 /// The outcome of a rule. The variants are ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -207,10 +230,42 @@ impl Rule {
             (Some(_), _) if old.is_none() => Verdict::Undecided("it has no spans"),
             (Some(_), _) => self.judge_change(change),
         };
-        if row.distorted || old.is_some_and(|old| old.distorted) {
-            verdict = verdict.max(Verdict::Undecided("its times are distorted"));
+        if let Some(why) = self.doubt_from_overhead(row, old, change) {
+            let undecided = Verdict::Undecided(why);
+            // The overhead may be all that takes a figure past an absolute limit.
+            let is_in_doubt = !self.is_relative() && row.overhead.is_some();
+            verdict = if is_in_doubt { undecided } else { verdict.max(undecided) };
         }
         Finding { row: Some(at), gone: None, verdict, value, change }
+    }
+
+    /// Why the cost of tracing could have decided this rule for `row`, if it could.
+    fn doubt_from_overhead(
+        &self,
+        row: &RowMetrics,
+        old: Option<&RowMetrics>,
+        change: Option<Change>,
+    ) -> Option<&'static str> {
+        let metric = self.metric;
+        let is_distorted =
+            row.is_distorted(metric) || old.is_some_and(|it| it.is_distorted(metric));
+        let why = if is_distorted { "its times are distorted" } else { MOSTLY_OVERHEAD };
+        let is_in_doubt = match (self.limit, row.overhead) {
+            (Limit::Value(limit), Some(overhead)) => {
+                let value = row.value(metric)?;
+                let [least, most] = bounds_without_overhead(row, overhead, metric, value);
+                self.is_past(least, limit) != self.is_past(most, limit)
+            }
+            _ if is_distorted => true,
+            (Limit::Percent(limit), _) => {
+                let change = change?;
+                let overhead = row.overhead_in(metric).max(old?.overhead_in(metric));
+                let percent = undiluted(change.percent(), change.old, overhead);
+                !self.holds_for(change) && percent.is_none_or(|it| self.is_past(it, limit))
+            }
+            _ => false,
+        };
+        is_in_doubt.then_some(why)
     }
 
     /// Judges the change in a row that only this run has. Its counts rose from 0, if that is known.

@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use super::overhead::{FACTOR, Overhead, is_large};
+use crate::units::Nanos;
+
 /// What a metric is measured in. Times are in nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Unit {
@@ -86,13 +89,45 @@ pub(crate) struct RowMetrics {
     pub(crate) name: RowName,
     /// A metric is absent if its flag was not given, or if it needs spans and the row has none.
     pub(crate) values: BTreeMap<Metric, f64>,
-    /// Whether some hits of this row's events stopped their thread, which lengthens spans.
+    /// Whether stops lengthen the spans so much that their times mean little.
     pub(crate) distorted: bool,
+    /// `None` if the row has no spans, or the cost of tracing is not known.
+    pub(crate) overhead: Option<Overhead>,
 }
 
 impl RowMetrics {
     pub(crate) fn value(&self, metric: Metric) -> Option<f64> {
         self.values.get(&metric).copied()
+    }
+
+    /// How much of the figure `metric` is the cost of tracing, in a typical span. It is 0 for a
+    /// count, and if that cost is not known.
+    pub(crate) fn overhead_in(&self, metric: Metric) -> f64 {
+        let mean = self.overhead.map_or(0.0, |it| it.mean.0 as f64);
+        match metric {
+            _ if metric.unit() != Unit::Time => 0.0,
+            Metric::Total => mean * self.value(Metric::Calls).unwrap_or(0.0),
+            _ => mean,
+        }
+    }
+
+    /// Whether stops may be a large part of the figure `metric`. A few long stops leave the median
+    /// true, but can make up the slowest spans.
+    pub(crate) fn is_distorted(&self, metric: Metric) -> bool {
+        let Some(Overhead { mean, max }) = self.overhead else { return self.distorted };
+        let share_of_spans = match metric {
+            Metric::Calls => return false,
+            Metric::P95 => 0.05,
+            Metric::P99 => 0.01,
+            Metric::P999 => 0.001,
+            Metric::Max => 0.0,
+            _ => return self.distorted,
+        };
+        let value = self.value(metric).unwrap_or(0.0);
+        // The overhead must be large in some span, and its sum enough to be large in that share.
+        self.distorted
+            || (is_large(max.since(mean), Nanos(value as u64))
+                && (mean.0 as f64 + 1.0) * FACTOR as f64 > share_of_spans * value)
     }
 
     pub(crate) fn has_spans(&self) -> bool {

@@ -14,6 +14,8 @@ pub(crate) mod hit;
 pub(crate) mod latency;
 pub(crate) mod locks;
 pub(crate) mod metric;
+pub(crate) mod never_fired;
+pub(crate) mod overhead;
 pub(crate) mod pair;
 pub(crate) mod period;
 pub(crate) mod stacks;

@@ -44,9 +44,9 @@ pub(crate) use function::{FunctionWindows, WantedFunction};
 pub(crate) use isa::Isa;
 #[cfg(traceable)]
 pub(crate) use marker::MarkerSite;
-pub(crate) use native::{abi, syscall};
+pub(crate) use native::{abi, code, syscall};
 #[cfg(traceable)]
-pub(crate) use native::{canary, code, jump, ptrace, registers::Registers, relocate, time, uprobe};
+pub(crate) use native::{canary, jump, ptrace, registers::Registers, relocate, time, uprobe};
 pub(crate) use nops::nops;
 pub(crate) use operand::{Anchor, Memory, Operand, Symbols};
 #[cfg(traceable)]

@@ -12,6 +12,12 @@ pub(crate) mod abi {
     }
 }
 
+pub(crate) mod code {
+    pub(crate) fn is_emulated_by_uprobe(_code: &[u8]) -> bool {
+        false
+    }
+}
+
 pub(crate) mod syscall {
     pub(crate) const PERF_REGISTER_MASK: u64 = 0;
 }

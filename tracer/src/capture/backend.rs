@@ -5,13 +5,10 @@ use super::target::Target;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Quality, Stream};
 use crate::text;
-use crate::units::Nanos;
 
 /// What a back end can do. It is used to choose a back end and to judge its results.
 #[derive(Clone, Copy, Debug)]
 pub struct Capabilities {
-    /// What a hit typically costs the target. `doctor` measures it on the machine at hand.
-    pub hit_cost: Nanos,
     /// Whether it attaches with ptrace, under which LeakSanitizer cannot work.
     pub uses_ptrace: bool,
     /// Whether it has a buffer that `-m` sizes.
@@ -29,7 +26,6 @@ pub struct Capabilities {
 /// The constants are here because reports need them even where the back ends are not compiled.
 impl Capabilities {
     pub(super) const PERF: Self = Self {
-        hit_cost: Nanos(2_000),
         uses_ptrace: false,
         has_buffer: true,
         reads_all_values: false,
@@ -38,7 +34,6 @@ impl Capabilities {
         late_files: false,
     };
     pub(super) const PTRACE: Self = Self {
-        hit_cost: Nanos(30_000),
         uses_ptrace: true,
         has_buffer: false,
         reads_all_values: true,
@@ -46,8 +41,7 @@ impl Capabilities {
         kernel_tracepoints: false,
         late_files: true,
     };
-    pub(super) const JUMP: Self =
-        Self { hit_cost: Nanos(30), has_buffer: true, sound_times: true, ..Self::PTRACE };
+    pub(super) const JUMP: Self = Self { has_buffer: true, sound_times: true, ..Self::PTRACE };
 }
 
 /// A way to capture hits. To add one, implement this and list it in `registry.rs`.

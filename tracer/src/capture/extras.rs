@@ -39,6 +39,8 @@ pub(crate) struct Extras {
     /// Whether to skip system calls' path strings, whose tracepoints are slow to close.
     pub(crate) skip_paths: bool,
     pub(crate) stack: bool,
+    /// Whether to measure the cost of a hit before the target runs.
+    pub(crate) measures_costs: bool,
     /// Whether to capture context switches, where the back end can see them.
     pub(crate) switches: bool,
     /// Whether the run is useless without context switches.

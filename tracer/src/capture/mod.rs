@@ -4,6 +4,7 @@
 mod agent;
 mod auto;
 mod backend;
+mod calibration;
 mod extras;
 mod guard;
 #[cfg(traceable)]
@@ -61,6 +62,7 @@ use crate::error::Result;
 use crate::event::{Context, Sink, Stream, report_crashes};
 use crate::spec::Spec;
 use auto::{Circumstances, Pick};
+use calibration::Calibration;
 use guard::Guard;
 use plan::Plan;
 use target::{Limits, Target};
@@ -92,6 +94,13 @@ pub fn call_at_stops(mut capture: Capture, hook: fn(crate::units::Nanos)) -> Cap
 pub fn prefer_perf(mut capture: Capture) -> Capture {
     capture.is_perf_first = true;
     capture
+}
+
+/// Measures what a hit costs under `backend`, for every type of probe.
+pub(crate) fn measure_costs(backend: Backend) -> Result<crate::event::Costs> {
+    let backend =
+        backend.implementation().ok_or_else(|| crate::Error::new("`auto` is no back end"))?;
+    Calibration::default().measure(backend, &calibration::ALL_CLASSES, None)
 }
 
 impl Capture {
@@ -269,6 +278,16 @@ impl Capture {
                 && let Some(warning) = slowdown::warning(&plan, backend)
             {
                 warn(&warning);
+            }
+        }
+        let mut calibration = Calibration::default();
+        if self.extras.measures_costs {
+            match calibration.for_plan(backend, &plan) {
+                Ok(costs) => stream.quality().costs = Some(costs),
+                Err(error) => stream.quality().note(format!(
+                    "no row is marked for the cost of a hit, which could not be measured: {}",
+                    error.cause()
+                )),
             }
         }
         session.run(&mut target, &mut stream)?;

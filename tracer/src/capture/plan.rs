@@ -16,7 +16,7 @@ use super::search::Files;
 use crate::arch::Isa;
 use crate::elf::{ElfFile, Semaphore, Site};
 use crate::error::{Error, Result};
-use crate::event::{Kind, Origin, Quality, SYS_ENTER, SYS_EXIT, Topic};
+use crate::event::{Kind, Origin, ProbeType, Quality, SYS_ENTER, SYS_EXIT, Topic};
 use crate::spec::{Class, Spec, SpecIndex};
 use crate::syscall::Futex;
 use crate::units::{Address, FileOffset};
@@ -215,6 +215,9 @@ impl Plan {
             let arguments = Arguments::new(&name, &named, places, file, site.address)?;
             let mut probe = probe(name, Class::Marker, file, site.address, offset, arguments);
             probe.long_nop = site.long_nop;
+            if site.long_nop {
+                probe.kind.site = Some(ProbeType::LongMarker);
+            }
             probe.semaphore = site.semaphore;
             self.probes.push(probe);
         }
@@ -243,6 +246,19 @@ impl Plan {
     }
 }
 
+fn probe_type(class: Class, file: &ElfFile, offset: FileOffset) -> ProbeType {
+    let code = file.data().get(offset.0 as usize..).unwrap_or_default();
+    let is_emulated = crate::arch::code::is_emulated_by_uprobe(code);
+    match class {
+        Class::Entry if is_emulated => ProbeType::EmulatedEntry,
+        Class::Entry => ProbeType::Entry,
+        Class::Return if is_emulated => ProbeType::EmulatedReturn,
+        Class::Return => ProbeType::Return,
+        Class::Marker => ProbeType::Marker,
+        Class::Tracepoint => ProbeType::Tracepoint,
+    }
+}
+
 fn probe(
     name: String,
     class: Class,
@@ -257,6 +273,7 @@ fn probe(
         name,
         fields,
         is_marker,
+        site: Some(probe_type(class, file, offset)),
         origin: Some(Origin { path: file.path().to_owned(), address }),
     };
     Probe {

@@ -68,7 +68,7 @@ impl Backend {
         allowed.iter().filter_map(|backend| backend.implementation()).collect()
     }
 
-    fn implementation(self) -> Option<BackendRef> {
+    pub(super) fn implementation(self) -> Option<BackendRef> {
         REGISTRY.iter().find(|(backend, _)| *backend == self).map(|&(_, found)| found)
     }
 

@@ -7,7 +7,6 @@ use wildmatch::WildMatch;
 
 use super::chain::at_least_one;
 use super::exit::Outcome;
-use super::hit_cost;
 use super::output::{self, OutputFlag};
 use super::source::Source;
 use super::values::{self, Alternatives};
@@ -19,6 +18,7 @@ use crate::event::{Context, Event, Sink, What};
 use crate::pairing::DEFAULT_MAX_OPEN;
 use crate::render::calls as render;
 use crate::render::chrome::Chrome;
+use crate::render::overhead::HitCosts;
 
 /// Show who called whom, how often and for how long
 #[derive(Debug, clap::Args)]
@@ -111,7 +111,9 @@ impl Args {
 
     fn feed(&self, sink: &mut dyn Sink) -> Result<Context> {
         let specs = values::all_specs(&self.events);
-        self.source.run(&specs, Extras { instrument: self.instrument, ..Extras::default() }, sink)
+        let measures_costs = self.instrument.is_none();
+        let extras = Extras { instrument: self.instrument, measures_costs, ..Extras::default() };
+        self.source.run(&specs, extras, sink)
     }
 }
 
@@ -127,18 +129,21 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     cx.quality.drop_path_notes();
     cx.quality.drop_stack_notes();
     let width = args.source.width(&out);
-    let cost = hit_cost::of_probe(cx.quality());
+    // The hooks of `--instrument` have no measured cost, so their rows cannot be judged by it.
+    let has_hooks = args.instrument.is_some() || args.events.is_empty();
+    let costs = if has_hooks { None } else { HitCosts::of(&cx, |_| true) };
+    let costs = costs.as_ref();
     match args.format {
-        Format::Json => render::write_json(&mut out, cx.quality(), cost, tree, args.flat)?,
-        Format::Csv if args.flat => render::flat(tree, cost).write_csv(&mut out, true)?,
-        Format::Csv => render::tree(tree).write_csv(&mut out, true)?,
+        Format::Json => render::write_json(&mut out, cx.quality(), costs, tree, args.flat)?,
+        Format::Csv if args.flat => render::flat(tree, costs).write_csv(&mut out, true)?,
+        Format::Csv => render::tree(tree, costs).write_csv(&mut out, true)?,
         Format::Folded => render::folded(tree).write(&mut out)?,
         _ => {
             if !args.flat {
-                render::tree(tree).write_fitted(&mut out, width)?;
+                render::tree(tree, costs).write_fitted(&mut out, width)?;
                 writeln!(out)?;
             }
-            render::flat(tree, cost).write_fitted(&mut out, width)?;
+            render::flat(tree, costs).write_fitted(&mut out, width)?;
         }
     }
     output::finish(out, args.format == Format::Text, cx.quality())

@@ -2,12 +2,12 @@
 
 use super::exit::Outcome;
 use super::output::{OutputFlag, TextOrJson as Format};
-use crate::capture::{Backend, Capture, Launch, backends};
+use crate::capture::{Backend, Capture, Launch, backends, measure_costs};
 use crate::error::{During, Error, Result};
-use crate::event::{Context, Event};
+use crate::event::{Context, Event, ProbeType};
 use crate::files::FileUses;
-use crate::pairing::Distribution;
 use crate::render::doctor::{Diagnosis, Health};
+use crate::render::overhead::HitCosts;
 use crate::spec::Spec;
 
 /// A marker in `sdt-trace`'s own binary. It has one `u64` argument.
@@ -66,31 +66,29 @@ pub(super) fn run(args: &Args, fire: fn(u64)) -> Result<Outcome> {
 }
 
 /// Traces a copy of this program with `backend`, and checks that every hit has the right value.
+/// Then measures the costs, as a timed report does.
 fn examine(backend: Backend) -> Result<Health> {
     let hits: u64 = if backend.has_sound_times() { 20_000 } else { 1_000 };
     backend.resolve()?;
     let program = std::env::current_exe().during(|| "cannot find this program's own file")?;
     let launch = Launch::new(program).args(["doctor", "--fire", &hits.to_string()]);
     let mut right = 0_u64;
-    let mut before = None;
-    let mut gaps = Distribution::default();
     let mut sink = |_: &Context, event: &Event| {
         if event.kind().is_some() {
             right += u64::from(event.args.get(0).as_int() == Some(right.into()));
-            if let Some(previous) = before.replace(event.time) {
-                gaps.add(event.time.since(previous));
-            }
         }
         Ok(())
     };
     let cx = Capture::new([MARKER.parse::<Spec>()?]).backend(backend).run(launch, &mut sink)?;
     let remarks = cx.quality().remarks();
-    match gaps.summary() {
-        Some(summary) if right == hits => Ok(Health { hit: summary.p50, remarks }),
-        _ => {
-            let cause = format!("only the first {right} of {hits} hits came through");
-            Err(Error::new([vec![cause], remarks].concat().join("; "))
-                .with_remedy("use another back end"))
-        }
+    if right != hits {
+        let cause = format!("only the first {right} of {hits} hits came through");
+        return Err(Error::new([vec![cause], remarks].concat().join("; "))
+            .with_remedy("use another back end"));
     }
+    let measured = measure_costs(backend).during(|| "cannot measure the cost of a hit")?;
+    let hit = measured.hit(ProbeType::Marker, false);
+    let costs = HitCosts::of_types(&backend.to_string(), &measured, &ProbeType::ALL);
+    let (hit, costs) = hit.zip(costs).ok_or_else(|| Error::new("no marker's cost was measured"))?;
+    Ok(Health { hit: hit.time, costs, remarks })
 }

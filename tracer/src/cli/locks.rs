@@ -1,7 +1,6 @@
 //! `sdt-trace locks`.
 
 use super::exit::Outcome;
-use super::hit_cost;
 use super::output::{self, OutputFlag, StackFormat as Format};
 use super::source::Source;
 use super::stack::UnwindFlags;
@@ -10,6 +9,7 @@ use crate::analysis::stacks;
 use crate::capture::{Extras, StackScope};
 use crate::error::Result;
 use crate::render::locks as render;
+use crate::render::overhead::HitCosts;
 use crate::syscall::Tracker;
 
 /// Rank locks by how long threads waited for them
@@ -55,18 +55,24 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let width = args.source.width(&out);
     let mut locks = Locks::new(&by, args.srcline);
     let stack_scope = StackScope::FutexCalls;
-    let extras = Extras { skip_paths: true, stack_scope, ..args.unwind.extras(takes_stacks) };
+    let extras = Extras {
+        skip_paths: true,
+        measures_costs: true,
+        stack_scope,
+        ..args.unwind.extras(takes_stacks)
+    };
     let mut cx = args.source.run(&Tracker::specs()?, extras, &mut locks)?;
     let report = locks.finish(&mut cx, args.sort)?;
     if takes_stacks && !args.source.is_live() && !report.rows.is_empty() {
         let mut all = report.rows.iter().flat_map(|row| &row.stack);
         stacks::note_missing(&mut cx, all.any(|stack| !stack.frames.is_empty()));
     }
-    let cost = hit_cost::of_tracepoint(cx.quality());
+    let costs = HitCosts::of_tracepoints(&cx);
+    let costs = costs.as_ref();
     match args.format {
-        Format::Text => render::write_text(&mut out, width, cost, &report)?,
-        Format::Csv => render::table(&report, cost).write_csv(&mut out, true)?,
-        Format::Json => render::write_json(&mut out, cx.quality(), cost, &report)?,
+        Format::Text => render::write_text(&mut out, width, costs, &report)?,
+        Format::Csv => render::table(&report, costs).write_csv(&mut out, true)?,
+        Format::Json => render::write_json(&mut out, cx.quality(), costs, &report)?,
         Format::Folded => render::write_folded(&mut out, &report)?,
     }
     output::finish(out, args.format == Format::Text, cx.quality())

@@ -12,7 +12,6 @@ mod delay;
 pub(crate) mod destination;
 mod doctor;
 pub(crate) mod exit;
-mod hit_cost;
 mod list;
 mod locks;
 pub(crate) mod manual;

@@ -80,6 +80,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         switches: args.states,
         needs_switches: args.states,
         signals: args.syscalls,
+        measures_costs: true,
         stack_scope: if args.alloc && !args.stack {
             StackScope::Only(Allocator::malloc()?.allocating_specs())
         } else {

@@ -124,6 +124,9 @@ impl Source {
         if let Some(path) = &self.input {
             return read_input(path, sink);
         }
+        // A recording may be read by a report with times, whichever report is made now.
+        let measures_costs = extras.measures_costs || self.save.is_some();
+        let extras = Extras { measures_costs, ..extras };
         let ignored = ignored_stop_signals();
         let mut capture = Capture::new(specs.iter().cloned())
             .backend(self.backend)

@@ -4,7 +4,6 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use super::exit::Outcome;
-use super::hit_cost;
 use super::output::{self, OutputFlag, TableFormat};
 use super::source::Source;
 use super::values;
@@ -14,6 +13,7 @@ use crate::capture::Extras;
 use crate::cli::destination::Output;
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, Sink, What};
+use crate::render::overhead::HitCosts;
 use crate::render::report::Listed;
 use crate::render::{heatmap, syscalls as render};
 use crate::syscall::{Filter, Pattern, Step, Tracker};
@@ -97,7 +97,8 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     };
     let mut sink = Summing { tracker: Tracker::default(), printer };
     // Paths are needed only to print the calls that pass `--than`.
-    let extras = Extras { skip_paths: args.than.is_none(), ..Extras::default() };
+    let extras =
+        Extras { skip_paths: args.than.is_none(), measures_costs: true, ..Extras::default() };
     let mut cx = args.source.run(&Tracker::specs()?, extras, &mut sink)?;
     sink.tracker.finish(&mut cx, |cx, step| sink.printer.step(cx, step))?;
 
@@ -110,9 +111,10 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     if args.than.is_none() {
         cx.quality.drop_path_notes();
     }
-    let cost = hit_cost::of_tracepoint(cx.quality());
+    let costs = HitCosts::of_tracepoints(&cx);
+    let costs = costs.as_ref();
     let rows = syscalls.rows(args.sort);
-    let mut table = render::calls(&cx, &rows, args.perins, syscalls.thresholds, cost);
+    let mut table = render::calls(&cx, &rows, args.perins, syscalls.thresholds, costs);
     table.emphasize(args.sort.unwrap_or(Metric::Total).name());
     match args.format {
         TableFormat::Text => {
@@ -122,9 +124,8 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         }
         TableFormat::Csv => table.write_csv(&mut out, true)?,
         TableFormat::Json => {
-            let cost = cost.map(|cost| cost.time);
             let outliers = args.than.map(|_| outliers);
-            render::write_calls_json(&mut out, &mut cx.quality, &table, cost, outliers)?;
+            render::write_calls_json(&mut out, &mut cx.quality, &table, costs, outliers)?;
         }
     }
     output::finish(out, args.format == TableFormat::Text, cx.quality())

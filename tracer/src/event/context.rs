@@ -117,8 +117,12 @@ impl Context {
             &What::Killed(Some(signal)) if could_be_ours(signal) => {
                 self.crashes.entry(signal).or_default().insert(event.pid);
             }
-            What::Hit(_) | What::Exit | What::Switch(_) | What::Signal { .. } | What::Killed(_) => {
-            }
+            What::Hit(_)
+            | What::Exit
+            | What::Switch(_)
+            | What::Signal { .. }
+            | What::Killed(_)
+            | What::Stop { .. } => {}
             What::Lost { count: 0, .. } => self.quality.gap("an unknown number of events was lost"),
             What::Lost { count, .. } => self.quality.lose(*count),
             What::Fork { parent_pid, parent_tid } => {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::Type;
+use super::{ProbeType, Type};
 use crate::units::Address;
 
 /// Entry to a system call. Its fields are `id`, then `args0` to `args5`. Some back ends add `arch`
@@ -37,11 +37,18 @@ pub struct Kind {
     pub origin: Option<Origin>,
     /// Whether this is a marker whose provider is `fn` or `ret`, and so looks like a function.
     pub(crate) is_marker: bool,
+    /// The type of probe, for a marker or function that we armed.
+    pub(crate) site: Option<ProbeType>,
 }
 
 impl Kind {
     pub(crate) fn new(name: impl Into<String>, fields: Vec<Field>) -> Self {
-        Self { name: name.into(), fields, origin: None, is_marker: false }
+        Self { name: name.into(), fields, origin: None, is_marker: false, site: None }
+    }
+
+    /// The type of probe, which decides the cost of a hit. `None` if it is not known.
+    pub(crate) fn probe_type(&self) -> Option<ProbeType> {
+        self.site.or_else(|| self.name.starts_with("tp:").then_some(ProbeType::Tracepoint))
     }
 
     /// The position of the field called `name`.

@@ -2,6 +2,7 @@
 
 mod args;
 mod context;
+mod cost;
 mod crash;
 mod instrument;
 mod kind;
@@ -16,6 +17,7 @@ pub use args::Args;
 pub(crate) use args::Scalar;
 pub use context::Context;
 pub(crate) use context::{Location, MapsId};
+pub(crate) use cost::{Costs, HitCost, ProbeType};
 pub use crash::excuse_crashes;
 pub(crate) use crash::report_crashes;
 pub(crate) use instrument::Hook;
@@ -109,6 +111,14 @@ pub enum What {
     },
     /// A signal is killing the process. This holds the signal's number, if the source knows it.
     Killed(Option<i32>),
+    /// The tracer lets the thread go on after a ptrace stop, such as a trap, a signal or a fork.
+    Stop {
+        /// How long the tracer kept the thread stopped, from when it saw the stop.
+        length: Nanos,
+        /// An estimate of how long this thread's recent stops also had to wait for a processor,
+        /// for the tracer or for the thread. It is 0 unless the machine is busy.
+        queued: Nanos,
+    },
 }
 
 /// What the scheduler does with a thread.

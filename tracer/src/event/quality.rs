@@ -5,6 +5,7 @@ use std::fmt;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
+use super::cost::Costs;
 use super::remark::{Groups, Remark, Topic};
 use crate::text;
 use crate::units::Nanos;
@@ -58,6 +59,8 @@ pub struct Quality {
     pub(crate) note_groups: Groups,
     /// The names of the events for which [`is_trapped`] is true. The set is append-only.
     pub(crate) trapped: IndexSet<String, RandomState>,
+    /// What a hit costs. `None` if that was not measured, as for perf.data and JSON Lines.
+    pub(crate) costs: Option<Costs>,
     /// Whether context switches were being captured, even if none occurred.
     pub(crate) has_switches: bool,
     /// Whether the source sets `Event::stack_cut`. The oldest recordings do not.
@@ -141,6 +144,7 @@ impl Quality {
     /// the lost count, which arrives as events, and the back end's name, which the caller sets.
     pub(crate) fn follow(&mut self, source: &Self) {
         self.distorted = source.distorted;
+        self.costs.clone_from(&source.costs);
         self.status = source.status;
         self.stopped = source.stopped;
         self.has_switches = source.has_switches;

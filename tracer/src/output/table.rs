@@ -242,12 +242,6 @@ impl Table {
         }
     }
 
-    /// For each row, the time in the column whose key is `key`.
-    pub(crate) fn times(&self, key: &str) -> Vec<Option<Nanos>> {
-        let at = self.columns.iter().position(|column| column.key.as_deref() == Some(key));
-        self.rows.iter().map(|row| row[at?].json().as_u64().map(Nanos)).collect()
-    }
-
     pub(crate) fn text_columns(&self) -> Vec<TextColumn> {
         let column = |(at, title): (usize, &str)| {
             let values = self.rows.iter().map(|row| row[at].text());

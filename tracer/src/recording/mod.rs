@@ -42,8 +42,17 @@ mod tag {
     pub(super) const STACK_CUT: u64 = 13;
     /// Gives the topics of the gaps and notes in the next quality record.
     pub(super) const TOPICS: u64 = 14;
+    /// The last tag below `HIT`. Its record starts with a number from `extended`.
+    pub(super) const EXTENDED: u64 = 15;
     /// A hit's tag is `HIT + 2 * kind`, plus 1 if the hit has a stack or values with a `form`.
     pub(super) const HIT: u64 = 16;
+}
+
+/// The record types that share `tag::EXTENDED`.
+mod extended {
+    /// This record does not update the base time.
+    pub(super) const STOP: u64 = 0;
+    pub(super) const COSTS: u64 = 1;
 }
 
 /// The bits of the flags in a quality record.

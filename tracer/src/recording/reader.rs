@@ -7,12 +7,13 @@ use std::path::PathBuf;
 
 use super::wire::Take;
 use super::{
-    History, MAGIC, MAX_ARGS, MAX_BLOCK, MAX_FRAMES, MAX_REPEAT, STATES, VERSION, flag, form, tag,
+    History, MAGIC, MAX_ARGS, MAX_BLOCK, MAX_FRAMES, MAX_REPEAT, STATES, VERSION, extended, flag,
+    form, tag,
 };
 use crate::error::{Error, Result};
 use crate::event::{
-    Event, Field, Kind, KindId, MappedFile, Mapping, Origin, Status, Stream, Topic, Type, Value,
-    What,
+    Costs, Event, Field, HitCost, Kind, KindId, MappedFile, Mapping, Origin, ProbeType, Status,
+    Stream, Topic, Type, Value, What,
 };
 use crate::units::{Address, FileOffset, Nanos};
 
@@ -182,6 +183,18 @@ impl RecordingReader {
                 self.kinds.push((stream.define(kind), history));
             }
             tag::STACK_CUT => self.is_next_stack_cut = true,
+            tag::EXTENDED => match body.number()? {
+                extended::STOP => {
+                    let mut time = self.time;
+                    self.event.time = Nanos(body.delta(&mut time)?);
+                    self.event.stack_cut = false;
+                    self.event.what =
+                        What::Stop { length: Nanos(body.number()?), queued: Nanos(body.number()?) };
+                    return Some(true);
+                }
+                extended::COSTS => stream.quality().costs = Some(costs(body)?),
+                _ => {}
+            },
             tag::LOST..=tag::KILLED => {
                 let mut time = self.time;
                 self.event.time = Nanos(body.delta(&mut time)?);
@@ -281,8 +294,24 @@ fn kind(body: &mut Take<'_>) -> Option<Kind> {
         name,
         fields,
         is_marker,
+        site: body.number().and_then(ProbeType::from_number),
         origin: Some(origin).filter(|origin| !origin.path.as_os_str().is_empty()),
     })
+}
+
+fn costs(body: &mut Take<'_>) -> Option<Costs> {
+    let mut costs = Costs { stop: Nanos(body.number()?), ..Costs::default() };
+    costs.wakeups = Nanos(body.number()?);
+    for _ in 0..body.number()? {
+        let probe = ProbeType::from_number(body.number()?);
+        let has_stack = body.number()? == 1;
+        let is_stop = body.number()? == 1;
+        let time = Nanos(body.number()?);
+        if let Some(probe) = probe {
+            costs.hits.insert((probe, has_stack), HitCost { time, is_stop });
+        }
+    }
+    Some(costs)
 }
 
 fn quality(body: &mut Take<'_>, topics: Vec<Topic>, stream: &mut Stream<'_>) -> Option<()> {

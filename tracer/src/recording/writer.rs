@@ -5,10 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::wire::Put;
 use super::{
-    History, MAGIC, MAX_ARGS, MAX_BLOCK, MAX_FRAMES, MAX_REPEAT, STATES, VERSION, flag, form, tag,
+    History, MAGIC, MAX_ARGS, MAX_BLOCK, MAX_FRAMES, MAX_REPEAT, STATES, VERSION, extended, flag,
+    form, tag,
 };
 use crate::error::{During, Error, Result};
-use crate::event::{Context, Event, Kind, Quality, Sink, Status, Value, What};
+use crate::event::{Context, Costs, Event, Kind, Quality, Sink, Status, Value, What};
 use crate::units::Nanos;
 
 /// The size of a block's header: a 4-byte length and a 4-byte CRC.
@@ -30,6 +31,7 @@ pub struct Recorder<W: Write> {
     quality: Vec<u8>,
     /// How many names from `Quality::trapped` have been written.
     trapped: usize,
+    has_written_costs: bool,
 }
 
 impl<W: Write> Recorder<W> {
@@ -45,6 +47,7 @@ impl<W: Write> Recorder<W> {
             thread: (0, 0, None),
             quality: quality_record(&Quality::default(), true),
             trapped: 0,
+            has_written_costs: false,
         })
     }
 
@@ -86,6 +89,12 @@ impl<W: Write> Recorder<W> {
     /// Writes any new kinds, and the quality if it changed, so that a truncated file still lists
     /// gaps.
     fn catch_up(&mut self, cx: &Context) -> Result<()> {
+        if let Some(costs) = &cx.quality().costs
+            && !self.has_written_costs
+        {
+            self.record(tag::EXTENDED, |body| put_costs(body, costs));
+            self.has_written_costs = true;
+        }
         self.describe_events(cx)?;
         let quality = quality_record(cx.quality(), true);
         if self.quality != quality {
@@ -161,6 +170,9 @@ impl<W: Write> Recorder<W> {
 
     fn other(&mut self, event: &Event) {
         let mut body = Vec::new();
+        if let What::Stop { .. } = event.what {
+            body.number(extended::STOP);
+        }
         let mut time = self.time;
         body.delta(event.time.0, &mut time);
         let tag = match &event.what {
@@ -203,6 +215,11 @@ impl<W: Write> Recorder<W> {
             What::Killed(signal) => {
                 body.number(signal.unwrap_or(0).cast_unsigned().into());
                 tag::KILLED
+            }
+            What::Stop { length, queued } => {
+                body.number(length.0);
+                body.number(queued.0);
+                tag::EXTENDED
             }
             What::Hit(_) => unreachable!("hits have their own forms"),
         };
@@ -283,6 +300,18 @@ fn put_kind(body: &mut Vec<u8>, kind: &Kind) {
     body.number(kind.is_marker.into());
     for field in &kind.fields {
         body.bytes(field.location.as_deref().unwrap_or_default().as_bytes());
+    }
+    body.number(kind.site.map_or(0, |probe| probe as u64));
+}
+
+fn put_costs(body: &mut Vec<u8>, costs: &Costs) {
+    for n in [extended::COSTS, costs.stop.0, costs.wakeups.0, costs.hits.len() as u64] {
+        body.number(n);
+    }
+    for (&(probe, has_stack), cost) in &costs.hits {
+        for n in [probe as u64, has_stack.into(), cost.is_stop.into(), cost.time.0] {
+            body.number(n);
+        }
     }
 }
 

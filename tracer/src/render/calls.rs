@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use serde_json::json;
 
 use super::chrome::{Chrome, Track};
+use super::fit::Importance;
 use super::folded::Folded;
-use super::overhead::{self, HitCost};
+use super::overhead::{self, HitCosts, Share};
 use super::table::{Cell, Column, Table};
 use crate::analysis::calls::{End, Sort, Span, Tally, Tree};
 use crate::event::Quality;
@@ -36,6 +37,33 @@ fn cells(tally: &mut Tally, total: impl FnOnce(&Summary) -> Nanos) -> impl Itera
     counts.into_iter().chain(times).chain([Cell::Flag(exact)])
 }
 
+/// The cells of a table's last columns. The name comes after the marks, since it can be long.
+#[derive(Default)]
+struct LastColumns {
+    own_overheads: Vec<Cell>,
+    shares: Vec<Share>,
+    names: Vec<Cell>,
+}
+
+impl LastColumns {
+    fn push(&mut self, tally: &mut Tally, name: String) {
+        let summary = tally.times.summary();
+        let own_overhead = Cell::Time(tally.own_overhead.min(tally.own));
+        self.own_overheads.push(if summary.is_some() { own_overhead } else { Cell::Empty });
+        self.shares.push(summary.map(|it| (it.p50, Nanos(tally.overhead.0 / it.calls))));
+        self.names.push(Cell::Text(name));
+    }
+
+    fn append_to(self, table: &mut Table, title: &str, costs: Option<&HitCosts>) {
+        if costs.is_some() {
+            let column = Column::new("self_overhead_ns", "overhead in self");
+            table.append(column.importance(Importance::Major(0)), self.own_overheads);
+            overhead::flag_rows(table, "p50", &self.shares);
+        }
+        table.append(Column::text(title), self.names);
+    }
+}
+
 /// A name with its remarks in parentheses, such as `f (recursive, 2 unfinished)`.
 fn marked(name: &str, mark: Option<&str>, tally: &Tally) -> String {
     let unfinished = (tally.unfinished > 0).then(|| format!("{} unfinished", tally.unfinished));
@@ -44,10 +72,10 @@ fn marked(name: &str, mark: Option<&str>, tally: &Tally) -> String {
 }
 
 /// A row for each path of calls, parents first. Names come last in text, since they can be long.
-pub(crate) fn tree(tree: &mut Tree) -> Table {
+pub(crate) fn tree(tree: &mut Tree, costs: Option<&HitCosts>) -> Table {
     let first = ["name", "kind", "depth", "parent", "recursive"].map(Column::data);
-    let mut table =
-        Table::new(first.into_iter().chain(columns()).chain([Column::text("call tree")]));
+    let mut table = Table::new(first.into_iter().chain(columns()));
+    let mut last = LastColumns::default();
     // The row of each call on the path to the current one.
     let mut path: Vec<u64> = Vec::new();
     let mut rows: u64 = 0;
@@ -70,26 +98,27 @@ pub(crate) fn tree(tree: &mut Tree) -> Table {
             Cell::Flag(node.recursion > 0),
         ];
         let measured = cells(&mut node.tally, |summary| summary.total);
-        table.push(first.into_iter().chain(measured).chain([Cell::Text(shown)]));
+        table.push(first.into_iter().chain(measured));
+        last.push(&mut node.tally, shown);
         path.push(rows);
         rows += 1;
     });
+    last.append_to(&mut table, "call tree", costs);
     table
 }
 
-/// A row for each function, by descending self time.
-pub(crate) fn flat(tree: &mut Tree, cost: Option<HitCost<'_>>) -> Table {
-    let first = [Column::data("name")];
-    let mut table =
-        Table::new(first.into_iter().chain(columns()).chain([Column::text("function")]));
+/// A row for each function, by descending self time without the cost of tracing.
+pub(crate) fn flat(tree: &mut Tree, costs: Option<&HitCosts>) -> Table {
+    let mut table = Table::new([Column::data("name")].into_iter().chain(columns()));
+    let mut last = LastColumns::default();
     for function in tree.by_own_time() {
-        let shown = Cell::Text(marked(&function.name, None, &function.tally));
+        let shown = marked(&function.name, None, &function.tally);
         let name = [Cell::Text(function.name.clone())];
-        table.push(
-            name.into_iter().chain(cells(&mut function.tally, |_| function.total)).chain([shown]),
-        );
+        table.push(name.into_iter().chain(cells(&mut function.tally, |_| function.total)));
+        last.push(&mut function.tally, shown);
     }
-    overhead::flag_rows(&mut table, "p50", cost);
+    overhead::add_footnote(&mut table, costs);
+    last.append_to(&mut table, "function", costs);
     table
 }
 
@@ -128,14 +157,14 @@ pub(crate) fn span(chrome: &mut Chrome, out: &mut dyn Write, span: &Span<'_>) ->
 pub(crate) fn write_json(
     out: &mut dyn Write,
     quality: &Quality,
-    cost: Option<HitCost<'_>>,
+    costs: Option<&HitCosts>,
     tree: &mut Tree,
     only_flat: bool,
 ) -> io::Result<()> {
-    let mut keys = vec![("functions", flat(tree, cost).json())];
+    let mut keys = vec![("functions", flat(tree, costs).json())];
     if !only_flat {
-        keys.push(("tree", self::tree(tree).json()));
+        keys.push(("tree", self::tree(tree, costs).json()));
     }
-    keys.extend(overhead::json(cost.map(|cost| cost.time)));
+    keys.extend(overhead::json(costs));
     super::report::write(out, quality, keys)
 }

@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 use super::compare::RowPair;
 use super::folded::Folded;
 use super::group::{self, GroupColumns};
-use super::overhead::{self, HitCost};
+use super::overhead::{self, HitCosts, Share};
 use super::table::{Cell, Column, Table};
 use super::{breakdown, compare, gate, latency, period, stack};
 use crate::analysis::delay::{Layout, Line, Options, Report, StackTime};
@@ -42,7 +42,7 @@ pub(crate) struct Style {
 impl Style {
     pub(crate) fn new(options: &Options) -> Self {
         // JSON keys that a `--by` field must not reuse. `intervals` appears only in older reports.
-        const TAKEN: &str = "start end calls exact than lower histogram intervals baseline change distorted near_hit_cost";
+        const TAKEN: &str = "start end calls exact than lower histogram intervals baseline change distorted near_hit_cost overhead_ns max_overhead_ns";
         let layout = options.layout.clone();
         let key = if layout.per_key { &options.steps.key[..] } else { &[] };
         let fields = key.iter().map(KeyField::title).chain(layout.by.iter().cloned()).collect();
@@ -67,7 +67,7 @@ pub(crate) struct View<'a> {
     pub(crate) cx: &'a Context,
     pub(crate) report: &'a Report,
     pub(crate) comparison: &'a Comparison<'a>,
-    pub(crate) hit_cost: Option<HitCost<'a>>,
+    pub(crate) hit_costs: Option<&'a HitCosts>,
 }
 
 impl View<'_> {
@@ -107,12 +107,31 @@ impl View<'_> {
         for title in emphasized {
             table.emphasize(title);
         }
-        overhead::flag_rows(&mut table, "p50", self.hit_cost);
-        let distorted: Vec<bool> = lines.iter().map(|line| line.distorted).collect();
-        if !self.cx.quality.trapped.is_empty() && table.flag_rows("distorted", "*", &distorted) {
-            table.add_footnote("* distorted: some hits of its events stopped their thread".into());
-        }
+        self.mark_rows(&mut table, lines);
         table
+    }
+
+    fn mark_rows(&self, table: &mut Table, lines: &[Line]) {
+        overhead::add_footnote(table, self.hit_costs);
+        // A saved report has each row's overhead, but not the costs of single hits.
+        let is_measured =
+            self.cx.quality.costs.is_some() || lines.iter().any(|line| line.overhead.is_some());
+        if is_measured {
+            let share = |line: &Line| Some((line.figures.summary?.p50, line.overhead?.mean));
+            overhead::flag_rows(table, "p50", &lines.iter().map(share).collect::<Vec<Share>>());
+            let max = |line: &Line| line.overhead.map_or(Cell::Empty, |it| Cell::Time(it.max));
+            table.append(Column::data("max_overhead_ns"), lines.iter().map(max));
+        } else if self.cx.quality.trapped.is_empty() {
+            return;
+        }
+        let distorted: Vec<bool> = lines.iter().map(|line| line.distorted).collect();
+        if table.flag_rows("distorted", "*", &distorted) {
+            table.add_footnote(if is_measured {
+                "* distorted: stops alone cost that much".into()
+            } else {
+                "* distorted: some hits of its events stopped their thread".into()
+            });
+        }
     }
 
     /// The index of each shown row that the baseline has too, with a table of its changes.
@@ -128,6 +147,7 @@ impl View<'_> {
         if report.lines.len() > shown {
             lines.push(format!("and {}", count((report.lines.len() - shown) as u64, "more row")));
         }
+        lines.extend(report.silent.iter().map(|line| safe(line).into_owned()));
         if report.unpaired_starts + report.unpaired_ends > 0 {
             let starts = count(report.unpaired_starts, "start");
             lines.push(format!("unpaired: {starts}, {}", count(report.unpaired_ends, "end")));
@@ -138,7 +158,10 @@ impl View<'_> {
     pub(crate) fn write_text(&self, out: &mut dyn Write, width: Option<usize>) -> io::Result<()> {
         let Style { layout, top, .. } = self.style;
         let shown = self.shown();
-        self.table(shown, None).write_fitted(out, width)?;
+        // If there is no span because a step had no hit, the line that says so replaces the table.
+        if self.report.silent.is_empty() || shown.iter().any(|it| it.figures.summary.is_some()) {
+            self.table(shown, None).write_fitted(out, width)?;
+        }
         for line in self.omissions(shown.len()) {
             writeln!(out, "{line}")?;
         }
@@ -216,10 +239,13 @@ impl View<'_> {
         if self.shown().len() < report.lines.len() {
             keys.push(("rows_omitted", json!(report.lines.len() - self.shown().len())));
         }
+        if !report.silent.is_empty() {
+            keys.push(("silent", json!(report.silent)));
+        }
         let thresholds = self.style.layout.thresholds;
         keys.extend(thresholds.than.map(|time| ("than_ns", json!(time))));
         keys.extend(thresholds.lower.map(|time| ("lower_ns", json!(time))));
-        keys.extend(overhead::json(self.hit_cost.map(|cost| cost.time)));
+        keys.extend(overhead::json(self.hit_costs));
         keys.extend(report.breakdown.as_ref().map(|it| ("breakdown", breakdown::json(it))));
         if let Some(times) = &report.stacks {
             keys.push(("stacks", times.iter().map(stack_time_json).collect()));

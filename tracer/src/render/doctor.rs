@@ -5,14 +5,16 @@ use std::io::{self, Write};
 use serde_json::{Value as Json, json};
 
 use super::json::write_json;
+use super::overhead::HitCosts;
 use crate::error::{Error, Result};
 use crate::text;
 use crate::units::Nanos;
 
 /// What `doctor` measured for a back end that works.
 pub(crate) struct Health {
-    /// The median time from one hit to the next.
+    /// What a hit of a marker costs.
     pub(crate) hit: Nanos,
+    pub(crate) costs: HitCosts,
     pub(crate) remarks: Vec<String>,
 }
 
@@ -29,8 +31,8 @@ impl Diagnosis {
         writeln!(out, "Linux {}, user {}", text::safe(&self.kernel), self.uid)?;
         for (backend, finding) in &self.backends {
             match finding {
-                Ok(Health { hit, remarks }) => {
-                    writeln!(out, "{backend}: works; a hit costs {hit}")?;
+                Ok(Health { costs, remarks, .. }) => {
+                    writeln!(out, "{backend}: works; a hit costs {}", costs.amounts())?;
                     remarks.iter().try_for_each(|remark| writeln!(out, "  {remark}"))?;
                 }
                 Err(error) => writeln!(out, "{backend}: does not work: {error}")?,
@@ -61,6 +63,7 @@ fn to_json((backend, finding): &(String, Result<Health>)) -> Json {
         "name": backend,
         "works": health.is_some(),
         "hit_ns": health.map(|health| health.hit),
+        "hit_costs": health.map(|health| health.costs.by_class()),
         "remarks": health.map_or(&[][..], |health| &health.remarks),
         "cause": error.map(Error::cause),
         "remedy": error.and_then(Error::remedy),

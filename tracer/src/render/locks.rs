@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::fit::Importance;
 use super::folded::Folded;
-use super::overhead::{self, HitCost};
+use super::overhead::{self, HitCosts};
 use super::syscalls::{optional, unfinished_cells, unfinished_columns};
 use super::table::{Cell, Column, Table};
 use super::{report, stack};
@@ -15,7 +15,7 @@ use crate::event::Quality;
 use crate::text;
 use crate::units::Nanos;
 
-pub(crate) fn table(found: &Report, cost: Option<HitCost<'_>>) -> Table {
+pub(crate) fn table(found: &Report, costs: Option<&HitCosts>) -> Table {
     let mut columns = vec![
         Column::new("name", "lock"),
         Column::new("address", "address"),
@@ -46,20 +46,21 @@ pub(crate) fn table(found: &Report, cost: Option<HitCost<'_>>) -> Table {
         cells.extend(unfinished_cells(row.unfinished));
         table.push(cells);
     }
-    overhead::flag_rows(&mut table, "avg", cost);
+    let means = found.rows.iter().map(|row| row.waits.map(|waits| waits.avg));
+    overhead::flag_single_hits(&mut table, "avg", means, costs, found.by_stack);
     table
 }
 
 pub(crate) fn write_text(
     out: &mut dyn Write,
     width: Option<usize>,
-    cost: Option<HitCost<'_>>,
+    costs: Option<&HitCosts>,
     found: &Report,
 ) -> io::Result<()> {
     if found.rows.is_empty() {
         writeln!(out, "no wait for a lock was seen")?;
     } else {
-        table(found, cost).write_fitted(out, width)?;
+        table(found, costs).write_fitted(out, width)?;
     }
     if found.joins > 0 {
         writeln!(out, "left out: {} for a thread to end", text::count(found.joins, "wait"))?;
@@ -70,11 +71,11 @@ pub(crate) fn write_text(
 pub(crate) fn write_json(
     out: &mut dyn Write,
     quality: &Quality,
-    cost: Option<HitCost<'_>>,
+    costs: Option<&HitCosts>,
     found: &Report,
 ) -> io::Result<()> {
-    let keys = [("rows", table(found, cost).json()), ("joins", json!(found.joins))];
-    report::write(out, quality, keys.into_iter().chain(overhead::json(cost.map(|cost| cost.time))))
+    let keys = [("rows", table(found, costs).json()), ("joins", json!(found.joins))];
+    report::write(out, quality, keys.into_iter().chain(overhead::json(costs)))
 }
 
 /// Writes folded stacks that end in the lock, weighted by nanoseconds of waiting.

@@ -1,34 +1,183 @@
-//! Flags the rows of a latency table that the cost of a hit distorts.
+//! Says what a hit costs, and marks the rows of which tracing is a large part.
 
 use serde_json::{Value as Json, json};
 
-use super::table::Table;
+use super::table::{Cell, Column, Table};
+use crate::analysis::overhead::{FACTOR, is_large};
+use crate::event::{Context, Costs, Kind, ProbeType};
+use crate::pairing::chain::Steps;
 use crate::units::Nanos;
 
-/// A row is flagged if its typical span is under this many times the cost of a hit.
-const FACTOR: u64 = 5;
+/// The types of probe that reports name together: their JSON key, and their words in text.
+const CLASSES: [(&str, &str, &[ProbeType]); 4] = [
+    ("marker", "a marker", &[ProbeType::Marker, ProbeType::LongMarker]),
+    ("entry", "a function's entry", &[ProbeType::Entry, ProbeType::EmulatedEntry]),
+    ("return", "a return", &[ProbeType::Return, ProbeType::EmulatedReturn]),
+    ("tracepoint", "a system call or tracepoint", &[ProbeType::Tracepoint]),
+];
 
-/// What one hit typically costs the target, under the back end that took the events.
-#[derive(Clone, Copy)]
-pub(crate) struct HitCost<'a> {
-    pub(crate) backend: &'a str,
-    pub(crate) time: Nanos,
+/// The cost of a hit for one entry of [`CLASSES`].
+#[derive(Clone)]
+struct ClassCost {
+    key: &'static str,
+    place: &'static str,
+    least: Nanos,
+    most: Nanos,
+    with_stack: Option<Nanos>,
 }
 
-/// Adds a footnote with a hit's cost, and flags rows whose `column` (such as `p50`) is near it.
-pub(super) fn flag_rows(table: &mut Table, column: &str, cost: Option<HitCost<'_>>) {
-    let Some(HitCost { backend, time: cost }) = cost else { return };
-    let times = table.times(&format!("{column}_ns"));
-    let is_near = |time: &Option<Nanos>| time.is_some_and(|time| time.0 < FACTOR * cost.0);
-    let near: Vec<bool> = times.iter().map(is_near).collect();
-    let mut footnote = format!("a hit costs about {cost} under {}", crate::text::safe(backend));
-    if table.flag_rows("near_hit_cost", "!", &near) {
-        footnote += &format!("; ! marks a {column} under {FACTOR} times that");
+impl ClassCost {
+    fn amount(&self) -> String {
+        let Self { least, most, .. } = *self;
+        let is_wide = most.0 / 2 > least.0;
+        let mut text = if is_wide { format!("{least} to {most}") } else { most.to_string() };
+        if let Some(cost) = self.with_stack {
+            text += &format!(" ({cost} with a stack)");
+        }
+        text
     }
-    table.add_footnote(footnote);
 }
 
-/// The JSON key and value for the cost of a hit, if it is known.
-pub(super) fn json(cost: Option<Nanos>) -> Option<(&'static str, Json)> {
-    cost.map(|cost| ("hit_cost_ns", json!(cost)))
+/// The measured costs of the probes that a report is about.
+#[derive(Clone)]
+pub(crate) struct HitCosts {
+    backend: String,
+    classes: Vec<ClassCost>,
+    /// The cost of a stop. It is set only if some hits stopped their thread, although most do not.
+    stop: Option<Nanos>,
+}
+
+impl HitCosts {
+    /// The costs of the kinds that `is_used` accepts. `None` if they were not measured.
+    pub(crate) fn of(cx: &Context, is_used: impl Fn(&Kind) -> bool) -> Option<Self> {
+        let quality = cx.quality();
+        let costs = quality.costs.as_ref()?;
+        let mut used = Vec::new();
+        for kind in cx.kinds() {
+            if let Some(probe) = kind.probe_type()
+                && !used.contains(&probe)
+                && is_used(kind)
+            {
+                used.push(probe);
+            }
+        }
+        let mut found = Self::of_types(quality.backend.as_deref()?, costs, &used)?;
+        if !quality.trapped.is_empty() {
+            found.stop = Some(costs.stop);
+        }
+        Some(found)
+    }
+
+    pub(crate) fn of_steps(cx: &Context, steps: &Steps) -> Option<Self> {
+        Self::of(cx, |kind| steps.steps.iter().flatten().any(|spec| spec.selects(kind)))
+    }
+
+    pub(crate) fn of_tracepoints(cx: &Context) -> Option<Self> {
+        Self::of(cx, |kind| kind.probe_type() == Some(ProbeType::Tracepoint))
+    }
+
+    pub(crate) fn of_types(backend: &str, costs: &Costs, used: &[ProbeType]) -> Option<Self> {
+        let class = |(key, place, types): (&'static str, &'static str, &[ProbeType])| {
+            let times = |has_stack: bool| {
+                let types = types.iter().filter(|probe| used.contains(probe));
+                types.filter_map(move |&probe| Some(costs.hit(probe, has_stack)?.time))
+            };
+            let (least, most) = times(false).min().zip(times(false).max())?;
+            Some(ClassCost { key, place, least, most, with_stack: times(true).max() })
+        };
+        let classes: Vec<ClassCost> = CLASSES.into_iter().filter_map(class).collect();
+        if classes.is_empty() {
+            return None;
+        }
+        Some(Self { backend: backend.to_owned(), classes, stop: None })
+    }
+
+    /// The highest cost of a hit. `has_stack` says whether the hits take stacks.
+    fn highest(&self, has_stack: bool) -> Nanos {
+        let cost = |class: &ClassCost| match class.with_stack {
+            Some(cost) if has_stack => cost,
+            _ => class.most,
+        };
+        self.classes.iter().map(cost).max().unwrap_or_default()
+    }
+
+    /// Such as `30 ns`, or `13.000 us at a function's entry, 900 ns at a return`.
+    pub(crate) fn amounts(&self) -> String {
+        if let [only] = &self.classes[..] {
+            return only.amount();
+        }
+        let at_place = |class: &ClassCost| format!("{} at {}", class.amount(), class.place);
+        self.classes.iter().map(at_place).collect::<Vec<_>>().join(", ")
+    }
+
+    /// Such as `a hit costs about 30 ns under jump`.
+    fn sentence(&self) -> String {
+        let backend = crate::text::safe(&self.backend);
+        let comma = if self.classes.len() > 1 { "," } else { "" };
+        let mut text = format!("a hit costs about {}{comma} under {backend}", self.amounts());
+        if let Some(stop) = self.stop {
+            text += &format!(", or {stop} if it stops its thread");
+        }
+        text
+    }
+
+    /// The highest cost for each class of probe, as a JSON object.
+    pub(crate) fn by_class(&self) -> Json {
+        let mut object = json!({});
+        for class in &self.classes {
+            object[format!("{}_ns", class.key)] = json!(class.most);
+            if let Some(cost) = class.with_stack {
+                object[format!("{}_with_stack_ns", class.key)] = json!(cost);
+            }
+        }
+        if let Some(stop) = self.stop {
+            object["stop_ns"] = json!(stop);
+        }
+        object
+    }
+}
+
+/// A row's typical span, and the mean cost of tracing in its spans. `None` if it has no spans.
+pub(super) type Share = Option<(Nanos, Nanos)>;
+
+/// Adds each row's overhead, and marks the rows of which that is a large part. `column` names the
+/// typical span, such as `p50`.
+pub(super) fn flag_rows(table: &mut Table, column: &str, rows: &[Share]) {
+    let cell = |row: &Share| row.map_or(Cell::Empty, |(_, overhead)| Cell::Time(overhead));
+    table.append(Column::data("overhead_ns"), rows.iter().map(cell));
+    let is_near = |row: &Share| row.is_some_and(|(span, overhead)| is_large(overhead, span));
+    let near: Vec<bool> = rows.iter().map(is_near).collect();
+    if table.flag_rows("near_hit_cost", "!", &near) {
+        let percent = 100 / FACTOR;
+        table.add_footnote(format!(
+            "! the hits and stops in its spans cost over {percent}% of its {column}"
+        ));
+    }
+}
+
+/// As [`flag_rows`] and [`add_footnote`], for spans that each hold just the hit that starts them.
+pub(super) fn flag_single_hits(
+    table: &mut Table,
+    column: &str,
+    spans: impl Iterator<Item = Option<Nanos>>,
+    costs: Option<&HitCosts>,
+    has_stack: bool,
+) {
+    let Some(cost) = costs.map(|costs| costs.highest(has_stack)) else { return };
+    let rows: Vec<Share> = spans.map(|span| span.map(|span| (span, cost.min(span)))).collect();
+    add_footnote(table, costs);
+    flag_rows(table, column, &rows);
+}
+
+/// Says under the table what a hit costs, if that is known.
+pub(super) fn add_footnote(table: &mut Table, costs: Option<&HitCosts>) {
+    if let Some(costs) = costs {
+        table.add_footnote(costs.sentence());
+    }
+}
+
+/// The JSON keys for the cost of a hit. There are none if it is not known.
+pub(super) fn json(costs: Option<&HitCosts>) -> Vec<(&'static str, Json)> {
+    let Some(costs) = costs else { return Vec::new() };
+    vec![("hit_cost_ns", json!(costs.highest(false))), ("hit_costs", costs.by_class())]
 }

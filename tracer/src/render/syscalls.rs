@@ -8,7 +8,7 @@ use syscalls::Errno;
 use super::event::{thread, timestamp};
 use super::fit::Importance;
 use super::latency;
-use super::overhead::{self, HitCost};
+use super::overhead::{self, HitCosts};
 use super::report::{self, Listed};
 use super::table::{Cell, Column, Table};
 use crate::analysis::latency::Thresholds;
@@ -45,7 +45,7 @@ pub(crate) fn calls(
     rows: &[Row],
     per_thread: bool,
     thresholds: Thresholds,
-    cost: Option<HitCost<'_>>,
+    costs: Option<&HitCosts>,
 ) -> Table {
     let mut columns = Vec::new();
     if per_thread {
@@ -77,7 +77,8 @@ pub(crate) fn calls(
         cells.extend(unfinished_cells(row.tally.unfinished));
         table.push(cells);
     }
-    overhead::flag_rows(&mut table, "p50", cost);
+    let medians = rows.iter().map(|row| row.figures.summary.map(|summary| summary.p50));
+    overhead::flag_single_hits(&mut table, "p50", medians, costs, false);
     table
 }
 
@@ -133,11 +134,11 @@ pub(crate) fn write_calls_json(
     out: &mut dyn Write,
     quality: &mut Quality,
     table: &Table,
-    cost: Option<Nanos>,
+    costs: Option<&HitCosts>,
     outliers: Option<Listed>,
 ) -> io::Result<()> {
     let mut keys = vec![("rows", table.json())];
-    keys.extend(overhead::json(cost));
+    keys.extend(overhead::json(costs));
     if let Some(mut outliers) = outliers {
         keys.extend(outliers.take(["outliers", "outliers_omitted"], quality));
     }

@@ -60,6 +60,10 @@ impl Spec {
         Self { optional: true, ..self }
     }
 
+    pub(crate) fn has_filter(&self) -> bool {
+        !self.filter.is_empty()
+    }
+
     pub(crate) fn every_marker() -> Self {
         Self { glob: Some(WildMatch::new("*")), ..Self::marker("*", Params::default()) }
     }

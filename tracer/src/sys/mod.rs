@@ -21,6 +21,8 @@ pub(crate) mod procfs;
 #[cfg(traceable)]
 pub(crate) mod ptrace;
 #[cfg(traceable)]
+pub(crate) mod run_queue;
+#[cfg(traceable)]
 pub(crate) mod seccomp;
 #[cfg(traceable)]
 pub(crate) mod shared_memory;

@@ -1,7 +1,7 @@
 //! From a slow span to its cause: `--states`, `--breakdown`, `--worst`, and what pairs with what.
 
 use sdt_test_support::{Need, Run, Scratch, Tests, fixture, on_backends, stock_perf, test};
-use sdt_tracer::{Context, Event, Nanos, Recorder, Sink};
+use sdt_tracer::Nanos;
 use serde_json::{Value as Json, json};
 
 use crate::GCC;
@@ -19,7 +19,6 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(a_value_carries_along_the_chain),
         test!(hiding_keeps_the_marker_before_a_system_call_that_waits),
         test!(pairing_the_schedulers_events_gets_a_warning).needs(Need::Perf),
-        test!(a_row_near_the_cost_of_a_hit_is_flagged).needs(GCC),
         test!(a_timeline_has_each_span_as_a_bar_with_its_arguments),
     ]
 }
@@ -237,36 +236,6 @@ fn pairing_the_schedulers_events_gets_a_warning() {
     let ran =
         trace(&format!("{args} -- true")).run().exits(0).says("warning: only the target is traced");
     assert!(ran.json()["notes"].to_string().contains("other tasks' delays"));
-}
-
-fn a_row_near_the_cost_of_a_hit_is_flagged() {
-    let scratch = Scratch::default();
-    let recorded = scratch.path("recorded");
-    let mut record = trace("record --backend ptrace -o");
-    record.arg(&recorded).arg("--").arg(build(&scratch, "jobs")).run().exits(0);
-    let delay = |flags: &str| {
-        trace(&format!("delay -e jobs:nap -e jobs:awake {flags} -i")).arg(&recorded).run().exits(0)
-    };
-    let report = delay("--format json").json();
-    assert_eq!(
-        [&report["hit_cost_ns"], &report["rows"][0]["near_hit_cost"]],
-        [&json!(30_000), &json!(false)]
-    );
-    assert!(delay("").stdout.contains("a hit costs about 30.000 us under ptrace\n"));
-
-    // The same events, a nanosecond apart.
-    let mut recorder = Recorder::new(Vec::new()).unwrap();
-    let mut time = 0;
-    let mut retime = |cx: &Context, event: &Event| {
-        let mut event = event.clone();
-        time += 1;
-        event.time = Nanos(time);
-        recorder.event(cx, &event)
-    };
-    let cx = sdt_tracer::read(&recorded, &mut retime).unwrap();
-    std::fs::write(&recorded, recorder.finish(&cx).unwrap()).unwrap();
-    assert_eq!(delay("--format json").json()["rows"][0]["near_hit_cost"], true);
-    delay("").says("  !\n").says("! marks a p50 under 5 times that");
 }
 
 fn a_timeline_has_each_span_as_a_bar_with_its_arguments() {

@@ -5,6 +5,7 @@ mod bench;
 mod causes;
 mod common;
 mod comparing;
+mod cost;
 mod count;
 mod display;
 mod example;
@@ -103,6 +104,7 @@ fn main() -> ExitCode {
         bench::tests(),
         causes::tests(),
         comparing::tests(),
+        cost::tests(),
         count::tests(),
         display::tests(),
         sent_stacks::tests(),

@@ -90,9 +90,11 @@ fn report(words: &str, more: &[&str]) -> Ran {
     sdt_trace(&Scratch::default(), &[&args, more].concat())
 }
 
-/// Keys may be added to a row, but none may change.
+/// Keys may be added to a row, but none may change. The exception is `near_hit_cost`, which rested
+/// on a guess: these recordings hold no measured cost.
 fn assert_keeps(now: &Json, then: &Json) {
     for (key, value) in then.as_object().unwrap() {
+        let value = if key == "near_hit_cost" { &Json::Null } else { value };
         assert_eq!(&now[key], value, "{key} of {then}");
     }
 }

@@ -1,11 +1,12 @@
 //! Stores the summary figures of each run. Individual spans are not kept.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use crate::analysis::metric::{Metric, RowMetrics, RowName};
+use crate::units::Nanos;
 
 /// The figures that a run gives for each row.
 pub(crate) const METRICS: [Metric; 9] = {
@@ -20,9 +21,18 @@ pub(crate) struct Row {
     /// For each command, how the row's steps paired up, by round.
     pub(super) pairings: Vec<BTreeMap<usize, Pairing>>,
     pub(crate) distorted: bool,
+    /// The figures that stops distorted in some run, although they left the median true.
+    pub(super) distorted_metrics: BTreeSet<Metric>,
+    /// The mean cost of tracing in a span, for each of the baseline's runs where it is known.
+    overheads: Vec<Nanos>,
 }
 
 impl Row {
+    /// The median of the baseline's overheads. `None` if the cost of tracing is not known.
+    pub(crate) fn overhead(&self) -> Option<Nanos> {
+        self.overheads.get(self.overheads.len() / 2).copied()
+    }
+
     pub(crate) fn value(&self, command: usize, round: usize, metric: Metric) -> Option<f64> {
         self.runs[command].get(&round)?.get(&metric).copied()
     }
@@ -78,9 +88,17 @@ impl Rounds {
                     runs: vec![BTreeMap::new(); self.commands],
                     pairings: vec![BTreeMap::new(); self.commands],
                     distorted: false,
+                    distorted_metrics: BTreeSet::new(),
+                    overheads: Vec::new(),
                 };
-                let row = self.rows.entry(measured.name).or_insert_with(new);
+                let row = self.rows.entry(measured.name.clone()).or_insert_with(new);
                 row.distorted |= measured.distorted;
+                row.distorted_metrics
+                    .extend(METRICS.into_iter().filter(|&it| measured.is_distorted(it)));
+                if let (0, Some(overhead)) = (command, measured.overhead) {
+                    let at = row.overheads.partition_point(|&it| it < overhead.mean);
+                    row.overheads.insert(at, overhead.mean);
+                }
                 if has_spans {
                     row.runs[command].insert(self.count, measured.values);
                 }
@@ -101,7 +119,7 @@ impl Rounds {
 
     /// Why the figures of `row` cannot be trusted, if they cannot.
     pub(crate) fn doubt_of(&self, row: &Row) -> Option<&'static str> {
-        let why = "its times are distorted; if a ring was full, give a larger -m";
+        let why = "its times are distorted by stops; if a ring was full, give a larger -m";
         self.doubt.or(row.distorted.then_some(why))
     }
 }

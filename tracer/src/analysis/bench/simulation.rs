@@ -35,7 +35,7 @@ impl Machine {
         }
         let p50 = *times.select_nth_unstable_by(spans / 2, f64::total_cmp).1;
         let name = RowName { start: row.to_string(), ..RowName::default() };
-        RowMetrics { name, values: [(Metric::P50, p50)].into(), distorted: false }
+        RowMetrics { name, values: [(Metric::P50, p50)].into(), ..RowMetrics::default() }
     }
 }
 

@@ -5,7 +5,9 @@ use std::cmp::Reverse;
 use super::estimates::{Estimate, Estimator};
 use super::rounds::Row;
 use super::unpaired::UNPAIRED;
-use crate::analysis::gate::{Limit, Rule, Verdict};
+use crate::analysis::gate::{Limit, MOSTLY_OVERHEAD, Rule, Verdict};
+use crate::analysis::metric::Metric;
+use crate::analysis::overhead::{least_without, undiluted};
 
 /// The fewest rounds in which a rule can pass. Fewer could easily miss a real regression.
 const ROUNDS_TO_PASS: usize = 10;
@@ -81,12 +83,19 @@ fn verdict_of(
     if let Some(why) = estimator.rounds.doubt_of(row) {
         return Verdict::Undecided(why);
     }
+    if row.distorted_metrics.contains(&rule.metric) {
+        return Verdict::Undecided(
+            "stops distort its slowest spans; if a ring was full, give a larger -m",
+        );
+    }
     if estimator.differs_in_unpaired(row, command) {
         return Verdict::Undecided(UNPAIRED);
     }
     let is_past = estimate.is_some_and(|it| rule.is_past(it.value, rule.limit.size()));
     let interval = estimate.and_then(|it| it.interval);
-    if is_past && interval.is_some_and(|interval| is_certain(rule, interval)) {
+    let is_in_doubt =
+        estimate.is_some_and(|it| overhead_could_decide(rule, estimator, row, it.value));
+    if is_past && !is_in_doubt && interval.is_some_and(|interval| is_certain(rule, interval)) {
         return Verdict::Tripped;
     }
     if let Some(why) = row.absence(command) {
@@ -98,7 +107,33 @@ fn verdict_of(
     if interval.is_none() || estimator.rounds.count < ROUNDS_TO_PASS {
         return TOO_FEW;
     }
+    if is_in_doubt {
+        return Verdict::Undecided(MOSTLY_OVERHEAD);
+    }
     if is_past { UNCERTAIN } else { Verdict::Passed }
+}
+
+/// Whether `estimate` might lie on the other side of the limit without the cost of hits. That cost
+/// is in both commands' times, so it shrinks a percentage and leaves a difference as it is.
+fn overhead_could_decide(rule: &Rule, estimator: &Estimator<'_>, row: &Row, estimate: f64) -> bool {
+    let median = |metric| estimator.median(row, 0, metric).map_or(0.0, |it| it.value);
+    let mut overhead = row.overhead().map_or(0.0, |it| it.0 as f64);
+    match rule.metric {
+        Metric::Calls => return false,
+        Metric::Total => overhead *= median(Metric::Calls),
+        _ => {}
+    }
+    match rule.limit {
+        Limit::Value(limit) => {
+            let least = least_without(estimate, overhead);
+            rule.is_past(least, limit) != rule.is_past(estimate, limit)
+        }
+        Limit::Percent(limit) => {
+            let percent = undiluted(estimate, median(rule.metric), overhead);
+            !rule.is_past(estimate, limit) && percent.is_none_or(|it| rule.is_past(it, limit))
+        }
+        Limit::Difference(_) => false,
+    }
 }
 
 /// Whether the confidence interval excludes "no change". If the limit is absolute, or an unchanged

@@ -13,6 +13,7 @@ pub(crate) use nested::Nesting;
 pub(crate) use stacks::{End, Span, Watcher};
 pub(crate) use tree::{Filter, Sort, Tally, Tree};
 
+use super::overhead::Meter;
 use crate::error::Result;
 use crate::event::{Context, Event, Sink};
 use crate::spec::{Selector, Spec};
@@ -47,6 +48,7 @@ impl<'w> Calls<'w> {
         max_open: usize,
         watcher: Watcher<'w>,
     ) -> Result<Self> {
+        let crosses_threads = matches!(&origin, Origin::Nested(it) if it.key != ["@tid"]);
         let finder = match origin {
             Origin::Hooks(specs) if specs.is_empty() => {
                 CallFinder::Hooks(Hooks::new(Selector::everything()))
@@ -54,7 +56,7 @@ impl<'w> Calls<'w> {
             Origin::Hooks(specs) => CallFinder::Hooks(Hooks::new(Selector::new(specs))),
             Origin::Nested(nesting) => CallFinder::Nested(Nested::new(nesting)?),
         };
-        let stacks = Stacks::new(Tree::new(filter), max_open, watcher);
+        let stacks = Stacks::new(Tree::new(filter), Meter::new(crosses_threads), max_open, watcher);
         Ok(Self { finder, stacks, latest: Nanos(0) })
     }
 
@@ -73,7 +75,10 @@ impl Sink for Calls<'_> {
         self.latest = event.time;
         match &mut self.finder {
             CallFinder::Hooks(hooks) => hooks.event(&mut self.stacks, cx, event),
-            CallFinder::Nested(nested) => nested.event(&mut self.stacks, cx, event),
+            CallFinder::Nested(nested) => {
+                self.stacks.meter.event(cx, event);
+                nested.event(&mut self.stacks, cx, event)
+            }
         }
     }
 

@@ -7,6 +7,7 @@ use foldhash::fast::FixedState;
 
 use super::stacks::{Open, Stacks};
 use super::tree::{FunctionId, Identity, MAX_NODES};
+use crate::analysis::never_fired::never_fired;
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, KindId, Value, What};
 use crate::pairing::{AtExec, Key, Lifetimes, Scope};
@@ -49,6 +50,7 @@ pub(super) struct Nested {
     /// How many starts kept their event's name because `--by` had given too many names.
     unnamed: u64,
     unpaired_ends: u64,
+    has_started: bool,
 }
 
 impl Nested {
@@ -115,6 +117,7 @@ impl Nested {
             }
             return Ok(());
         };
+        self.has_started = true;
         if let Some(value) = by.map(|by| by.value(event)) {
             let mut name_it = || {
                 let text = match value {
@@ -177,7 +180,15 @@ impl Nested {
             let ends = text::count(self.unpaired_ends, "end");
             cx.quality.note(format!("{ends} had no open start, so outer callers may be missing"));
         }
-        self.selector.finish(cx)
+        self.selector.finish(cx)?;
+        if !self.has_started && self.keyless == 0 {
+            for specs in self.nesting.steps.iter().step_by(2) {
+                let names: Vec<&str> = specs.iter().map(|spec| spec.pattern.as_str()).collect();
+                let note = never_fired(&names.join(","), specs, cx);
+                cx.quality.note(note);
+            }
+        }
+        Ok(())
     }
 }
 

@@ -4,6 +4,7 @@ use foldhash::HashSet;
 use indexmap::IndexMap;
 
 use super::tree::{FunctionId, Identity, MAX_NODES, NodeId, Tree};
+use crate::analysis::overhead::{Charge, Meter};
 use crate::event::{Event, Quality};
 use crate::pairing::{Cutoff, Key, Owner, Pairer, Start};
 use crate::text;
@@ -46,6 +47,10 @@ pub(super) struct Open {
     below: Nanos,
     /// The time spent in finished recursive calls of the same function inside this call.
     recursive: Nanos,
+    /// What tracing had cost the thread before this call's entry.
+    charged: Charge,
+    /// The part of `below` that is the cost of tracing.
+    overhead_below: u64,
 }
 
 impl Open {
@@ -58,6 +63,7 @@ impl Open {
 
 pub(super) struct Stacks<'w> {
     pub(super) tree: Tree,
+    pub(super) meter: Meter,
     pairer: Pairer<Open>,
     /// The keys (usually threads) that may have open calls whose entries we missed.
     unknown_callers: HashSet<Key>,
@@ -68,9 +74,16 @@ pub(super) struct Stacks<'w> {
 }
 
 impl<'w> Stacks<'w> {
-    pub(super) fn new(tree: Tree, max_open: usize, watcher: Watcher<'w>) -> Self {
+    pub(super) fn new(tree: Tree, meter: Meter, max_open: usize, watcher: Watcher<'w>) -> Self {
         let pairer = Pairer::with_limit(max_open);
-        Self { tree, pairer, unknown_callers: HashSet::default(), known_callers: None, watcher }
+        Self {
+            tree,
+            meter,
+            pairer,
+            unknown_callers: HashSet::default(),
+            known_callers: None,
+            watcher,
+        }
     }
 
     /// The open calls of `key`, outermost first.
@@ -112,7 +125,8 @@ impl<'w> Stacks<'w> {
     }
 
     #[inline(always)]
-    pub(super) fn push(&mut self, key: &Key, time: Nanos, open: Open) {
+    pub(super) fn push(&mut self, key: &Key, time: Nanos, mut open: Open) {
+        open.charged = self.meter.reading();
         if let Some((node, function)) = self.tree.get(open.node) {
             node.tally.calls += u64::from(open.entered);
             function.tally.calls += u64::from(open.entered);
@@ -143,16 +157,25 @@ impl<'w> Stacks<'w> {
     pub(super) fn pop(&mut self, key: &Key, time: Nanos) -> bool {
         let Some(start) = self.pairer.end(key) else { return false };
         let end = if start.data.entered { End::Returned(time) } else { End::Unfinished(time) };
-        if let Some((node, function)) = self.tree.get(start.data.node)
-            && start.data.entered
-        {
+        let outer = self.pairer.open(key);
+        if let Some((node, function)) = self.tree.get(start.data.node) {
+            let Open { tid, charged, below, overhead_below, entered, .. } = start.data;
             let span = time.since(start.time);
-            for tally in [&mut node.tally, &mut function.tally] {
-                tally.own = tally.own.plus(span.since(start.data.below));
-                tally.times.add(span);
+            let overhead = self.meter.since(tid, charged, start.time, span).all;
+            if let Some(caller) = outer.last_mut() {
+                caller.data.overhead_below = caller.data.overhead_below.saturating_add(overhead);
+            }
+            if entered {
+                let own_overhead = Nanos(overhead.saturating_sub(overhead_below));
+                for tally in [&mut node.tally, &mut function.tally] {
+                    tally.own = tally.own.plus(span.since(below));
+                    tally.overhead = tally.overhead.plus(Nanos(overhead));
+                    tally.own_overhead = tally.own_overhead.plus(own_overhead);
+                    tally.times.add(span);
+                }
             }
         }
-        settle(&mut self.tree, self.pairer.open(key), &start, end);
+        settle(&mut self.tree, outer, &start, end);
         self.show(&start.data, start.time, end);
         true
     }

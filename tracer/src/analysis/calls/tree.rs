@@ -60,6 +60,20 @@ pub(crate) struct Tally {
     /// Self time: the time not spent in the callees that the tree shows.
     pub(crate) own: Nanos,
     pub(crate) times: Distribution,
+    /// The cost of the hits and stops inside all the calls, and inside their self time alone.
+    pub(crate) overhead: Nanos,
+    pub(crate) own_overhead: Nanos,
+}
+
+impl Tally {
+    /// What functions are ranked by: first the self time that is surely not the cost of tracing.
+    /// That cost is measured elsewhere and may be higher here, so half as much again is taken off.
+    /// Where nothing is left, the function whose self time exceeds that cost most ranks first.
+    fn rank(&self) -> (Nanos, u128) {
+        let Nanos(overhead) = self.own_overhead;
+        let ratio = (u128::from(self.own.0) << 16) / u128::from(overhead.max(1));
+        (self.own.since(self.own_overhead).since(Nanos(overhead / 2)), ratio)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -224,11 +238,12 @@ impl Tree {
         }
     }
 
-    /// The functions that were called, by descending self time.
+    /// The functions that were called, by descending self time without the cost of tracing.
     pub(crate) fn by_own_time(&mut self) -> Vec<&mut Function> {
         let is_called = |f: &&mut Function| f.sort == Sort::Call && f.tally.calls > 0;
         let mut called: Vec<&mut Function> = self.functions.iter_mut().filter(is_called).collect();
-        called.sort_by(|a, b| b.tally.own.cmp(&a.tally.own).then_with(|| a.name.cmp(&b.name)));
+        called
+            .sort_by(|a, b| b.tally.rank().cmp(&a.tally.rank()).then_with(|| a.name.cmp(&b.name)));
         called
     }
 }

@@ -13,6 +13,8 @@ use crate::units::Nanos;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Report {
     pub(crate) lines: Vec<Line>,
+    /// For each step that had no hit, a sentence that says so. It is empty for a period.
+    pub(crate) silent: Vec<String>,
     pub(crate) outliers: u64,
     pub(crate) unpaired_starts: u64,
     pub(crate) unpaired_ends: u64,

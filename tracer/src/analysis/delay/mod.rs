@@ -24,6 +24,7 @@ pub(crate) use rows::{Layout, Line};
 use super::grouping::Group;
 use super::heatmap::Heatmap;
 use super::metric::Metric;
+use super::never_fired::never_fired;
 use super::period::{Period, Periods};
 use crate::error::Result;
 use crate::event::{Context, Event, Quality, SYS_ENTER, SYS_EXIT, What};
@@ -48,13 +49,14 @@ pub(crate) struct Delay {
     chain: ChainPairer<Spans>,
     sort: Option<Metric>,
     periods: Option<Periods>,
+    /// The totals when the current period began.
     before_period: Totals,
     /// Set only if `--detail` shows system calls, or `--breakdown` counts them.
     tracker: Option<Tracker>,
     shows_syscalls: bool,
     /// Whether any traced process crashed. This is known only if the source records signals.
     saw_crash: bool,
-    /// The processes that died of SIGKILL, on the same condition.
+    /// The processes that died of SIGKILL. This too is known only if the source records signals.
     killed: Vec<u32>,
 }
 
@@ -85,6 +87,7 @@ impl Delay {
     #[inline(always)]
     pub(crate) fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
         self.advance(cx, event.time);
+        self.chain.observer.meter.event(cx, event);
         self.follow(cx, event)?;
         match event.what {
             What::Lost { count, until } => self.lose(event.time, until, count),
@@ -132,8 +135,8 @@ impl Delay {
         self.crash(quality).or(self.was_killed_in_span(quality).then_some(KILLED_IN_SPAN))
     }
 
-    /// After [`Self::finish`]: whether SIGKILL cut work short. It is no failure outside a span,
-    /// where a script may stop its server that way, nor if we stopped the command.
+    /// After [`Self::finish`]: whether SIGKILL ended a process that had an open span. Any other
+    /// SIGKILL is not a failure: a script may end its idle server that way, and so may we.
     pub(crate) fn was_killed_in_span(&self, quality: &Quality) -> bool {
         let unfinished = &self.chain.observer.unfinished;
         !quality.stopped && self.killed.iter().any(|pid| unfinished.contains(pid))
@@ -169,7 +172,8 @@ impl Delay {
         Some(periods)
     }
 
-    /// Queues the period's table, unless it is empty: a long silence would print millions of them.
+    /// Queues the period's table. An empty table is dropped, or a long idle time would print
+    /// millions of them.
     fn close(&mut self, cx: &Context, mut period: Period) {
         // Report the outliers due in this period first, so that they come before its table.
         self.chain.observer.explain(Some(period.until));
@@ -200,8 +204,8 @@ impl Delay {
             let spans = &mut self.chain.observer;
             tracker.finish(cx, |_, step| take_call(spans, self.shows_syscalls, step))?;
         }
-        // Close the period before open starts count as unpaired. A live run may have closed it
-        // already, and must give the same report as its recording.
+        // Close the last period before the open starts are counted as unpaired. In a live run the
+        // clock may have closed that period already, and its recording must give the same report.
         if let Some(period) = self.periods().and_then(Periods::finish) {
             self.close(cx, period);
         }
@@ -215,7 +219,31 @@ impl Delay {
         let breakdown = spans.breakdown.as_ref().map(|it| it.finish(cx.quality.has_switches));
         self.add_notes(cx, has_syscalls);
         let report = self.report(lines, self.totals(), Totals::default());
-        Ok(Report { stacks: self.stack_times(), breakdown, ..report })
+        Ok(Report {
+            stacks: self.stack_times(),
+            breakdown,
+            silent: self.silent_steps(cx),
+            ..report
+        })
+    }
+
+    /// A sentence for each step that had no hit.
+    fn silent_steps(&self, cx: &Context) -> Vec<String> {
+        let steps = self.chain.steps();
+        let counts = self.link_counts();
+        let mut silent = Vec::new();
+        for (at, specs) in steps.steps.iter().enumerate() {
+            let (hits, name) = match counts.get(at) {
+                Some(link) => (link.starts, &steps.names(at)[0]),
+                None => {
+                    (counts[at - 1].paired + counts[at - 1].unpaired_ends, &steps.names(at - 1)[1])
+                }
+            };
+            if hits == 0 {
+                silent.push(never_fired(name, specs, cx));
+            }
+        }
+        silent
     }
 
     fn add_notes(&self, cx: &mut Context, has_syscalls: bool) {

@@ -11,6 +11,7 @@ use crate::analysis::grouping::{
 use crate::analysis::histogram::{Bucket, Histogram};
 use crate::analysis::latency::{Figures, Latency, Thresholds};
 use crate::analysis::metric::{Metric, RowMetrics, RowName};
+use crate::analysis::overhead::{Charge, Overhead, OverheadSum};
 use crate::analysis::stacks::{StackId, Stacks};
 use crate::analysis::states::States;
 use crate::error::Result;
@@ -38,11 +39,13 @@ struct Tally {
     latency: Latency,
     histogram: Histogram,
     states: States,
+    overhead: OverheadSum,
 }
 
 impl Tally {
     #[inline(always)]
-    fn add(&mut self, span: Nanos, layout: &Layout) -> bool {
+    fn add(&mut self, span: Nanos, overhead: Charge, layout: &Layout) -> bool {
+        self.overhead.add(overhead);
         if layout.histograms {
             self.histogram.add(span);
         }
@@ -69,8 +72,11 @@ pub(crate) struct Line {
     pub(crate) link: usize,
     pub(crate) start: String,
     pub(crate) end: String,
-    /// Whether some hits of this row's events stopped their thread, which lengthens spans.
+    /// Whether stops are a large part of the spans. If the source does not say what stops cost,
+    /// whether any hit of this row's events stopped its thread.
     pub(crate) distorted: bool,
+    /// `None` if the row has no spans, or the source does not say what tracing costs.
+    pub(crate) overhead: Option<Overhead>,
     pub(crate) group: Group,
     pub(crate) figures: Figures,
     pub(crate) histogram: Vec<Bucket>,
@@ -85,6 +91,7 @@ impl Line {
             start,
             end,
             distorted: false,
+            overhead: None,
             group: Group::All,
             figures: Latency::default().figures(),
             histogram: Vec::new(),
@@ -96,7 +103,7 @@ impl Line {
     pub(crate) fn metrics(&self, name: RowName, layout: &Layout) -> RowMetrics {
         let entry = |&metric: &Metric| Some((metric, self.value(metric, layout)?));
         let values = Metric::ALL.iter().filter_map(entry).collect();
-        RowMetrics { name, values, distorted: self.distorted }
+        RowMetrics { name, values, distorted: self.distorted, overhead: self.overhead }
     }
 
     fn value(&self, metric: Metric, layout: &Layout) -> Option<f64> {
@@ -243,6 +250,7 @@ impl Rows {
         link: usize,
         start: RowStart,
         span: Nanos,
+        overhead: Charge,
         role: &ChainRole,
         end: &Event,
     ) -> (usize, bool) {
@@ -262,9 +270,9 @@ impl Rows {
             if row.period.is_none() {
                 self.touched.push(at);
             }
-            row.period.get_or_insert_default().add(span, &self.layout);
+            row.period.get_or_insert_default().add(span, overhead, &self.layout);
         }
-        (at, row.whole.add(span, &self.layout))
+        (at, row.whole.add(span, overhead, &self.layout))
     }
 
     /// Adds the states of the span that [`Self::add`] has just put in `row`.
@@ -320,11 +328,19 @@ impl Rows {
         let line = |(name, mut tally): (RowKey, Tally)| {
             let [start, end] = name.labels.map(|label| self.labels.keys()[label].clone());
             let figures = tally.latency.figures();
+            let (overhead, distorted) = match figures.summary {
+                Some(it) if quality.costs.is_some() => (
+                    Some(tally.overhead.overhead(it.calls)),
+                    tally.overhead.is_distorted(it.calls, it.p50),
+                ),
+                _ => (None, name.labels.into_iter().any(&mut has_trap)),
+            };
             Line {
                 link: name.link,
                 start,
                 end,
-                distorted: name.labels.into_iter().any(&mut has_trap),
+                distorted,
+                overhead,
                 group: self.groups.group(name.group, stacks),
                 figures,
                 histogram: tally.histogram.buckets(),

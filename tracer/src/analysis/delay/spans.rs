@@ -14,6 +14,7 @@ use super::{Finding, Outlier};
 use crate::analysis::heatmap::Heatmap;
 use crate::analysis::hit::Hit;
 use crate::analysis::latency::Thresholds;
+use crate::analysis::overhead::{Charge, Meter};
 use crate::analysis::stacks::{StackId, Stacks};
 use crate::analysis::states::{Clocks, OffCpu, States};
 use crate::error::Result;
@@ -23,17 +24,21 @@ use crate::pairing::chain::{ChainRole, Observer, Why, fill_key};
 use crate::spec::Subject;
 use crate::units::Nanos;
 
-/// What the pairer stores for an open start.
+/// What is stored with each open start until its end comes.
 pub(super) struct Kept {
     row: RowStart,
     pid: u32,
+    tid: u32,
+    /// What tracing had cost the thread before this hit.
+    charged: Charge,
     /// Set only if the report has more than the table, such as outliers or stacks.
     details: Option<Box<OpenStart>>,
 }
 
+/// What outliers, stacks, thread states and the breakdown need to know of a start.
 struct OpenStart {
     hit: Rc<Hit>,
-    /// The start hit's number in the history.
+    /// How many hits the history had seen at this start, which locates the start in the history.
     number: u64,
     stack: StackId,
     off_cpu: OffCpu,
@@ -42,8 +47,10 @@ struct OpenStart {
 
 pub(super) struct Spans {
     pub(super) rows: Rows,
+    pub(super) meter: Meter,
     thresholds: Thresholds,
     listing: Listing,
+    /// Whether each open start keeps an [`OpenStart`].
     keeps_starts: bool,
     pub(super) history: Option<History>,
     pub(super) heatmap: Option<Heatmap>,
@@ -57,12 +64,12 @@ pub(super) struct Spans {
     worst: Option<Worst>,
     pub(super) findings: VecDeque<Finding>,
     pub(super) outliers: u64,
-    /// Spans that ended in another thread than they began in. Counted only if starts are kept.
+    /// Spans that ended in another thread than they began in. Counted only with `keeps_starts`.
     pub(super) crossed_threads: u64,
     pub(super) first_hit: Option<Nanos>,
     /// The processes that had a start with no end.
     pub(super) unfinished: HashSet<u32>,
-    /// For each role, where its hits have the key's values. Used for `--same key`.
+    /// For each role, the arguments or fields that make up its key. `--same key` compares them.
     keys: Vec<Vec<Subject>>,
 }
 
@@ -89,12 +96,14 @@ impl Observer for Spans {
     #[inline(always)]
     fn open(&mut self, role: &ChainRole, event: &Event) -> Kept {
         let details = self.keeps_starts.then(|| self.keep(role, event));
-        Kept { row: self.rows.open(role, event), pid: event.pid, details }
+        let row = self.rows.open(role, event);
+        Kept { row, pid: event.pid, tid: event.tid, charged: self.meter.reading(), details }
     }
 
     #[inline(always)]
     fn paired(&mut self, link: usize, start: Kept, span: Nanos, role: &ChainRole, end: &Event) {
-        let (row, is_outlier) = self.rows.add(link, start.row, span, role, end);
+        let overhead = self.meter.since(start.tid, start.charged, end.time.since(span), span);
+        let (row, is_outlier) = self.rows.add(link, start.row, span, overhead, role, end);
         self.outliers += u64::from(is_outlier);
         if let Some(heatmap) = &mut self.heatmap {
             heatmap.add(link, end.time, span);
@@ -137,6 +146,7 @@ impl Spans {
         let has_clocks = layout.states || *breakdown;
         Self {
             rows: Rows::new(layout.clone(), options.steps.key.len(), options.interval.is_some()),
+            meter: Meter::new(!options.steps.key.iter().any(|key| key.is("@tid"))),
             thresholds: layout.thresholds,
             listing: *listing,
             keeps_starts: *listing != Listing::None || has_clocks || options.stacks,
@@ -223,7 +233,8 @@ impl Spans {
         let is_listed = is_picked
             && self.listing != Listing::None
             && self.worst.as_ref().is_none_or(|worst| worst.wants(span));
-        // Without a threshold, the slow spans are the worst ones, which are known only at the end.
+        // The breakdown sums the slow spans. With `--worst` and no threshold, we learn which spans
+        // those are only at the end of the run, so each candidate keeps its own parts until then.
         let is_decided = self.thresholds.any() || self.worst.is_none();
         let mut inside = None;
         if let Some(breakdown) = &mut self.breakdown {
@@ -256,7 +267,7 @@ impl Spans {
         }
     }
 
-    /// Reports an outlier, or queues it for `--detail`. `number` is its start's hit number.
+    /// Reports an outlier, or queues it for `--detail`. `number` is [`OpenStart::number`].
     fn list(&mut self, start: RowStart, number: u64, outlier: Outlier) {
         let Some(history) = &mut self.history else { return self.report(outlier) };
         let mut key = Key::default();

@@ -51,6 +51,12 @@ pub(crate) fn is_broken_by_uprobe(code: &[u8]) -> bool {
     first_word(code).is_some_and(|word| matches!(decode(word, 0), Instruction::LoadLiteral { .. }))
 }
 
+/// Whether the kernel emulates the first instruction at a uprobe, and so needs no single step. It
+/// does that for the instructions that depend on their own address.
+pub(crate) fn is_emulated_by_uprobe(code: &[u8]) -> bool {
+    Emulated::of(code).is_some()
+}
+
 /// The address of the trap that a thread ran into, given where it has stopped.
 pub(crate) fn trap_address(stopped_at: u64) -> u64 {
     stopped_at

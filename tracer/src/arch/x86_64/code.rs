@@ -53,6 +53,17 @@ pub(crate) fn is_broken_by_uprobe(_code: &[u8]) -> bool {
     false
 }
 
+/// Whether the kernel emulates the first instruction at a uprobe, and so needs no single step. It
+/// does that for a nop, a `push` of a register, and a relative jump or call.
+pub(crate) fn is_emulated_by_uprobe(code: &[u8]) -> bool {
+    matches!(
+        code,
+        [0x90 | 0x50..=0x57 | 0x70..=0x7f | 0xe8 | 0xe9 | 0xeb, ..]
+            | [0x41, 0x50..=0x57, ..]
+            | [0x0f, 0x80..=0x8f, ..]
+    )
+}
+
 /// Whether a function starts with `push %rbp` or `endbr64`. At a uprobe on such a function, newer
 /// kernels add its caller to the stack themselves.
 pub(crate) fn has_prologue(function: &[u8]) -> bool {

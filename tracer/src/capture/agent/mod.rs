@@ -39,8 +39,10 @@ use nix::errno::Errno;
 pub(super) use backends::{JumpBackend, PtraceBackend};
 
 use crate::error::Result;
+use crate::event::What;
 use crate::sys::helper::{Link, TICK};
 use crate::sys::ptrace::{Stop, Tracee};
+use crate::sys::run_queue::RunQueue;
 use crate::units::Nanos;
 use handler::Handler;
 use patcher::Patcher;
@@ -55,11 +57,20 @@ struct Agent<'a> {
     reporter: Reporter<'a>,
     /// Replaces traps with jumps. It is `None` under the ptrace back end.
     patcher: Option<Patcher>,
+    /// The agent's own waits for a processor, which lengthen the stops that it handles.
+    run_queue: RunQueue,
 }
 
 impl<'a> Agent<'a> {
     fn new(link: &'a Link, reporter: Reporter<'a>, patcher: Option<Patcher>) -> Self {
-        Self { link, phase: Phase::Attaching, threads: Threads::default(), reporter, patcher }
+        Self {
+            link,
+            phase: Phase::Attaching,
+            threads: Threads::default(),
+            reporter,
+            patcher,
+            run_queue: RunQueue::new(std::process::id()),
+        }
     }
 
     /// Traces `root` and its descendants, and detaches from them whatever happens.
@@ -186,10 +197,29 @@ impl<'a> Agent<'a> {
         {
             self.on_child(&fork);
         }
+        self.report_stop(tracee, stop);
         let is_detached = self.handler(tracee).is_some_and(|mut it| it.resume(stop, delivery));
         if is_detached {
             self.threads.on_detach(tracee);
         }
+    }
+
+    /// Reports how long the thread has been stopped. Call it before the thread goes on, so that the
+    /// event is older than the thread's next hit.
+    fn report_stop(&mut self, tracee: Tracee, stop: Stop) {
+        // A group stop is the program's own. A live test judges no times, and pauses threads.
+        if self.phase != Phase::Tracing || stop == Stop::Group || self.reporter.orders.is_some() {
+            return;
+        }
+        let since = self.threads.collected_at;
+        let Some(task) = self.threads.task(tracee) else { return };
+        let queued = self.run_queue.on_wakeup(since).plus(task.thread.run_queue.on_wakeup(since));
+        let out = &mut self.reporter.out;
+        // Keep the CPU of this stop's other events, so that a recording need not name it again.
+        let cpu = out.event.cpu;
+        out.set_thread(task.thread.pid, tracee.0);
+        out.event.cpu = cpu;
+        out.emit(What::Stop { length: out.event.time.since(since), queued });
     }
 
     fn adopt_orphans(&mut self) {

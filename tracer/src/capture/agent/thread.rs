@@ -9,6 +9,7 @@ use crate::arch::Registers;
 use crate::capture::jump::rings::Ring;
 use crate::event::{What, interrupted_wait};
 use crate::sys::ptrace::{self, Backlog, Stop, Tracee};
+use crate::sys::run_queue::RunQueue;
 use crate::sys::thread_stat::StatFile;
 
 /// How we last left a thread. At its next stop, this tells what it was doing.
@@ -64,6 +65,7 @@ pub(super) struct Thread {
     /// The thread's name, as of the last read of `stat`.
     pub(super) comm: Vec<u8>,
     stat: StatFile,
+    pub(super) run_queue: RunQueue,
     /// See [`Tracee::restart_endless_wait`].
     has_had_handler: bool,
 }
@@ -85,6 +87,7 @@ impl Thread {
             ring: None,
             comm: Vec::new(),
             stat: StatFile::new(tracee.0),
+            run_queue: RunQueue::new(tracee.0),
             has_had_handler: false,
         }
     }

@@ -42,6 +42,8 @@ pub(super) struct Threads {
     spaces: Spaces,
     backlog: Backlog,
     current: Option<(Tracee, Stop)>,
+    /// When `waitpid` last returned. The stops in the backlog have been waiting since then.
+    pub(super) collected_at: Nanos,
     /// The last stop that [`Self::recover`] queued again.
     retried: Option<(Tracee, Stop)>,
     /// New threads whose first stop came before their parent's PTRACE_EVENT_FORK.
@@ -129,6 +131,7 @@ impl Threads {
             queued
         } else {
             let first = ptrace::next_stop()?;
+            self.collected_at = Nanos::now();
             // Collect all that are ready, since `waitpid` favours some threads and starves others.
             if self.table.len() > 1 {
                 self.backlog.extend(std::iter::from_fn(ptrace::ready_stop));

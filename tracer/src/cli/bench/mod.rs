@@ -14,7 +14,7 @@ use std::time::Instant;
 pub(super) use args::Args;
 
 use super::exit::{self, Outcome};
-use super::{command_files, hit_cost, output};
+use super::{command_files, output};
 use crate::analysis::bench::{Rounds, Schedule, judge};
 use crate::analysis::delay::Options;
 use crate::analysis::gate::Verdict;
@@ -23,6 +23,7 @@ use crate::event::Quality;
 use crate::files::FileUses;
 use crate::render::bench::{self, View};
 use crate::render::html;
+use crate::render::overhead::HitCosts;
 use crate::text::count;
 use args::Format;
 use progress::Progress;
@@ -32,7 +33,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let options = args.options()?;
     let mut out = args.output.open(&mut files(args)?)?;
     let schedule = Schedule::new(args.runs, &args.fail_if);
-    let (rounds, quality) = measure(args, &options, &schedule)?;
+    let (rounds, quality, costs) = measure(args, &options, &schedule)?;
     let estimator = &schedule.estimator(&rounds);
     let commands = args.commands.iter().enumerate().map(|(at, it)| (args.name(at), &*it.text));
     let view = View {
@@ -40,7 +41,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         estimator,
         judgements: &Vec::from_iter(args.fail_if.iter().map(|rule| judge(rule, estimator))),
         quality: &quality,
-        hit_cost: hit_cost::of_steps(&options.steps, &quality),
+        hit_costs: costs.as_ref(),
     };
     let verdicts = view.verdicts();
     let width = out.terminal_width();
@@ -86,8 +87,12 @@ fn files(args: &Args) -> Result<FileUses> {
     Ok(files)
 }
 
-/// Runs the rounds. Returns their figures, and the gaps and notes of all their runs.
-fn measure(args: &Args, options: &Options, schedule: &Schedule<'_>) -> Result<(Rounds, Quality)> {
+/// Runs the rounds. Returns their figures, the gaps and notes of all their runs, and the cost of a hit.
+fn measure(
+    args: &Args,
+    options: &Options,
+    schedule: &Schedule<'_>,
+) -> Result<(Rounds, Quality, Option<HitCosts>)> {
     let began = Instant::now();
     let mut runner = Runner::new(args, options)?;
     let progress = Progress::new(!args.show_output);
@@ -97,6 +102,7 @@ fn measure(args: &Args, options: &Options, schedule: &Schedule<'_>) -> Result<(R
     let backend = warmup::run(args, &mut runner, &progress)?;
     let mut rounds = Rounds::new(args.commands.len());
     let mut quality = Quality::default();
+    let mut costs = None;
     while !schedule.is_over(&rounds) {
         if rounds.count >= schedule.least() && began.elapsed() >= args.max_time {
             quality.note("--max-time ended the rounds");
@@ -109,6 +115,7 @@ fn measure(args: &Args, options: &Options, schedule: &Schedule<'_>) -> Result<(R
         };
         for run in &runs {
             merge(&mut quality, &run.quality);
+            costs.clone_from(&run.costs);
         }
         rounds.add(runs.iter().map(|run| run.rows.clone()));
         for (command, run) in runs.iter().enumerate() {
@@ -126,7 +133,7 @@ fn measure(args: &Args, options: &Options, schedule: &Schedule<'_>) -> Result<(R
         quality.gap(format!("interrupted after {}", count(rounds.count as u64, "round")));
         quality.stopped = true;
     }
-    Ok((rounds, quality))
+    Ok((rounds, quality, costs))
 }
 
 fn merge(all: &mut Quality, run: &Quality) {

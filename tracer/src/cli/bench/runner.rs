@@ -18,6 +18,7 @@ use crate::error::{During, Error, Result};
 use crate::event::{Context, Event, Quality, Sink, Status};
 use crate::render::bench::row_style;
 use crate::render::delay::Style;
+use crate::render::overhead::HitCosts;
 use crate::text::count;
 
 /// The size of a ring under jump, unless `-m` is given. A smaller one would grow to this when it
@@ -29,6 +30,7 @@ pub(super) struct Run {
     /// One for each of `rows`.
     pub(super) pairings: Vec<Pairing>,
     pub(super) quality: Quality,
+    pub(super) costs: Option<HitCosts>,
 }
 
 impl Run {
@@ -116,7 +118,11 @@ impl<'a> Runner<'a> {
             Pairing { spans: link.paired, unpaired: [link.unpaired_starts, link.unpaired_ends] }
         };
         let pairings = report.lines.iter().map(pairing).collect();
+        let costs = HitCosts::of_steps(&cx, &self.options.steps);
         let mut quality = cx.quality;
+        for line in &report.silent {
+            quality.note(format!("in a run of `{}`, {line}", self.args.name(command)));
+        }
         if report.unpaired_starts + report.unpaired_ends > 0 {
             quality.note("some starts or ends were unpaired; `sdt-trace pair` lists them");
         }
@@ -124,7 +130,7 @@ impl<'a> Runner<'a> {
             let limit = count(self.options.layout.max_rows as u64, "value");
             quality.gap(format!("{} has over {limit}, the limit of --max-rows", row.name.start));
         }
-        Ok(Run { rows, pairings, quality })
+        Ok(Run { rows, pairings, quality, costs })
     }
 
     fn capture(&self, backend: Backend) -> Capture {
@@ -135,6 +141,7 @@ impl<'a> Runner<'a> {
             signals: true,
             skip_paths: true,
             ring_size: Some(RING),
+            measures_costs: true,
             ..Extras::default()
         };
         let mut capture = Capture::new(self.options.steps.steps.concat())

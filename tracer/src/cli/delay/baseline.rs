@@ -6,11 +6,10 @@ use std::path::Path;
 
 use serde_json::Value as Json;
 
-use super::saved::{last_report, status_of, take_rows};
+use super::saved::{last_report, overhead_of, status_of, take_rows};
 use crate::analysis::compare::Baseline;
 use crate::analysis::delay::{Delay, Options, command_failed};
 use crate::analysis::metric::{Metric, RowMetrics};
-use crate::cli::hit_cost;
 use crate::error::{During, Result};
 use crate::event::{Context, Event};
 use crate::read::read_file;
@@ -72,6 +71,7 @@ fn parse_row(row: &Json, metrics: &[Metric], style: &Style) -> RowMetrics {
         name: style.groups.row_name(start, end, row),
         values: metrics.iter().filter_map(entry).collect(),
         distorted: row["distorted"] == true,
+        overhead: overhead_of(row),
     }
 }
 
@@ -93,7 +93,9 @@ fn of_events(mut file: &File, path: &Path, options: &Options) -> Result<(Baselin
         distorted: cx.quality.distorted,
         backend: cx.quality.backend.clone(),
     };
-    let hit_cost = hit_cost::of_steps(&options.steps, cx.quality());
     let comparison = &Comparison::default();
-    Ok((baseline, View { style, cx: &cx, report: &report, comparison, hit_cost }.json_rows()))
+    Ok((
+        baseline,
+        View { style, cx: &cx, report: &report, comparison, hit_costs: None }.json_rows(),
+    ))
 }

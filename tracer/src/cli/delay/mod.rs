@@ -105,6 +105,7 @@ fn feed(args: &Args, options: &Options, printer: &mut Printer<'_>) -> Result<Con
         switches: args.states || args.breakdown,
         needs_switches: args.states,
         skip_paths: !shows_syscalls,
+        measures_costs: true,
         stack_scope: StackScope::Only(options.steps.starts()),
         ..args.unwind.extras(args.takes_stacks())
     };

@@ -9,13 +9,13 @@ use crate::analysis::delay::{Delay, Finding, Listing, Options, Outlier, Report};
 use crate::analysis::period::Period;
 use crate::analysis::states;
 use crate::cli::destination::Output;
-use crate::cli::hit_cost;
 use crate::error::Result;
 use crate::event::{Context, Event, Quality, Sink, What};
 use crate::pairing::chain::Steps;
 use crate::render::bars::Bars;
 use crate::render::delay::{Comparison, Style, View};
 use crate::render::html::Page;
+use crate::render::overhead::HitCosts;
 use crate::render::report::Listed;
 use crate::render::{outlier, period};
 use crate::units::Nanos;
@@ -98,8 +98,14 @@ impl<'a> Printer<'a> {
 
     fn period(&mut self, cx: &Context, period: &Period, report: &Report) -> Result<()> {
         let Self { out, style, .. } = self;
-        let hit_cost = hit_cost::of_steps(self.steps, cx.quality());
-        let view = View { style, cx, report, comparison: &Comparison::default(), hit_cost };
+        let costs = HitCosts::of_steps(cx, self.steps);
+        let view = View {
+            style,
+            cx,
+            report,
+            comparison: &Comparison::default(),
+            hit_costs: costs.as_ref(),
+        };
         match self.args.format {
             Format::Csv => view.csv_table(Some(period)).write_csv(out, !self.has_printed)?,
             Format::Json => {
@@ -127,8 +133,8 @@ impl<'a> Printer<'a> {
         let is_periodic = self.args.interval.is_some();
         let outliers = self.spans.take_json(&mut cx.quality);
         let Self { out, style, .. } = self;
-        let hit_cost = hit_cost::of_steps(self.steps, cx.quality());
-        let view = View { style, cx, report, comparison, hit_cost };
+        let costs = HitCosts::of_steps(cx, self.steps);
+        let view = View { style, cx, report, comparison, hit_costs: costs.as_ref() };
         match (self.args.format, std::mem::replace(&mut self.spans, Spans::Printed)) {
             (Format::Text, _) if is_wanted => {
                 if is_periodic {

@@ -13,6 +13,7 @@ use crate::analysis::delay::{Line, Listing, Options, Report};
 use crate::analysis::grouping::Group;
 use crate::analysis::latency::Figures;
 use crate::analysis::metric::Metric;
+use crate::analysis::overhead::Overhead;
 use crate::analysis::states::States;
 use crate::error::{During, Error, Result};
 use crate::event::{Args, Context, Quality, Status};
@@ -211,8 +212,14 @@ fn line_of(row: &Json, steps: &Steps, keys: &[String]) -> Result<Line> {
     line.figures = Figures { summary: Some(summary), slow, fast };
     line.states = States { running, runnable, blocked };
     line.distorted = row["distorted"] == true;
+    line.overhead = overhead_of(row);
     line.group = group_of(row, keys)?;
     Ok(line)
+}
+
+pub(super) fn overhead_of(row: &Json) -> Option<Overhead> {
+    let time = |key: &str| row[key].as_u64().map(Nanos);
+    Some(Overhead { mean: time("overhead_ns")?, max: time("max_overhead_ns")? })
 }
 
 fn group_of(row: &Json, keys: &[String]) -> Result<Group> {

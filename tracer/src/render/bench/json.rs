@@ -20,7 +20,7 @@ pub(crate) fn write(out: &mut dyn Write, view: &View<'_>) -> io::Result<()> {
         ("rules", view.judgements.iter().map(|it| rule(view, it)).collect()),
         ("rows", rounds.rows.iter().map(|(name, it)| row(view, name, it)).collect()),
     ];
-    let hit_cost = overhead::json(view.hit_cost.map(|cost| cost.time));
+    let hit_cost = overhead::json(view.hit_costs);
     report::write(out, view.quality, keys.into_iter().chain(hit_cost))
 }
 
@@ -46,6 +46,10 @@ fn row(view: &View<'_>, name: &RowName, row: &Row) -> Json {
         object[key] = serde_json::from_str(value).unwrap_or_default();
     }
     object["distorted"] = json!(row.distorted);
+    if let Some(overhead) = row.overhead() {
+        object["overhead_ns"] = json!(overhead);
+        object["near_hit_cost"] = json!(view.large_overhead(row).is_some());
+    }
     object["results"] = (0..view.commands.len()).map(|it| result(view, row, it)).collect();
     object
 }

@@ -11,12 +11,13 @@ use crate::analysis::bench::{
 use crate::analysis::delay::Options;
 use crate::analysis::gate::{Limit, Rule, Verdict};
 use crate::analysis::metric::{Metric, RowName, Unit};
+use crate::analysis::overhead::is_large;
 use crate::event::Quality;
 use crate::render::compare::signed;
 use crate::render::delay::Style;
 use crate::render::gate::{MAX_FINDINGS, word};
 use crate::render::group::GroupColumns;
-use crate::render::overhead::HitCost;
+use crate::render::overhead::HitCosts;
 use crate::render::table::{Cell, Column, Table};
 use crate::text::{count, safe};
 use crate::units::Nanos;
@@ -51,7 +52,7 @@ pub(crate) fn name_commands<'a>(commands: Vec<(&'a str, &'a str)>) -> Vec<Comman
 
 /// The style for rows. It renames any `--by` field that clashes with a JSON key of the report.
 pub(crate) fn row_style(options: &Options) -> Style {
-    let taken = ["start", "end", "distorted", "results", "command"];
+    let taken = ["start", "end", "distorted", "overhead_ns", "near_hit_cost", "results", "command"];
     Style { groups: GroupColumns::new(options.layout.by.clone(), &taken), ..Style::new(options) }
 }
 
@@ -79,15 +80,18 @@ pub(crate) struct View<'a> {
     pub(crate) judgements: &'a [Judgement<'a>],
     /// The gaps and notes of all runs.
     pub(crate) quality: &'a Quality,
-    pub(crate) hit_cost: Option<HitCost<'a>>,
+    pub(crate) hit_costs: Option<&'a HitCosts>,
 }
 
 impl View<'_> {
     /// The lines that say how the figures were measured, such as `20 rounds under jump`.
     pub(in crate::render) fn facts(&self) -> Vec<String> {
         let mut facts = vec![count(self.estimator.rounds.count as u64, "round")];
-        if let Some(HitCost { backend, time }) = self.hit_cost {
-            facts[0] += &format!(" under {backend}, where a hit costs about {time}");
+        if let Some(backend) = &self.quality.backend {
+            facts[0] += &format!(" under {backend}");
+        }
+        if let Some(costs) = self.hit_costs {
+            facts[0] += &format!(", where a hit costs about {}", costs.amounts());
         }
         let alpha = 100.0 * self.estimator.alpha;
         let digits = (1.0 - alpha.log10().floor()) as usize;
@@ -164,6 +168,12 @@ impl View<'_> {
         table
     }
 
+    /// The cost of tracing in a span of the baseline, if that is a large part of its median.
+    pub(super) fn large_overhead(&self, row: &Row) -> Option<Nanos> {
+        let p50 = self.estimator.median(row, 0, Metric::P50)?.value;
+        row.overhead().filter(|&overhead| is_large(overhead, Nanos(p50 as u64)))
+    }
+
     /// What the rounds show of `command` in `row`, in plain words. `quote` writes a command's label.
     pub(in crate::render) fn sentences(
         &self,
@@ -178,6 +188,9 @@ impl View<'_> {
             return vec![format!("Nothing can be told from this row: {UNPAIRED}.")];
         }
         let mut lines = Vec::new();
+        if let Some(overhead) = self.large_overhead(row) {
+            lines.push(format!("About {overhead} of each span is the cost of tracing."));
+        }
         if command == 0 {
             return lines;
         }

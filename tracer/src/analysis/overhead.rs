@@ -1,0 +1,283 @@
+//! How much of a span is the cost of tracing: of the hits and the stops inside it.
+
+use std::collections::VecDeque;
+
+use crate::event::{Context, Event, What};
+use crate::units::Nanos;
+
+/// A row is marked if its overhead is more than its median divided by this.
+pub(crate) const FACTOR: u64 = 5;
+
+/// Whether `cost` is a large enough part of `time` to mark its row.
+pub(crate) fn is_large(cost: Nanos, time: Nanos) -> bool {
+    cost.0.saturating_mul(FACTOR) > time.0
+}
+
+/// What tracing has cost in nanoseconds: a thread so far, or one span.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Charge {
+    /// The cost of hits and stops together.
+    pub(crate) all: u64,
+    pub(crate) stops: u64,
+}
+
+impl Charge {
+    #[inline]
+    fn minus(self, earlier: Self) -> Self {
+        Self {
+            all: self.all.saturating_sub(earlier.all),
+            stops: self.stops.saturating_sub(earlier.stops),
+        }
+    }
+
+    #[inline]
+    fn plus(self, other: Self) -> Self {
+        Self {
+            all: self.all.saturating_add(other.all),
+            stops: self.stops.saturating_add(other.stops),
+        }
+    }
+}
+
+/// How many of a thread's latest charges are kept, for spans that begin in another thread.
+const HISTORY: usize = 128;
+/// Accounts are allocated for this many consecutive thread ids at a time.
+const PAGE: usize = 256;
+/// Linux gives no thread id above this (`PID_MAX_LIMIT`).
+const MAX_TID: usize = 1 << 22;
+
+#[derive(Default)]
+struct Account {
+    total: Charge,
+    /// The time of each recent charge, with the total before that charge.
+    history: VecDeque<(Nanos, Charge)>,
+}
+
+/// Keeps a running total of the cost of tracing for each thread. A span's overhead is the growth
+/// of that total from its start to its end.
+#[derive(Default)]
+pub(crate) struct Meter {
+    /// For each kind, the cost of a hit without a stack and with one.
+    costs: Vec<[u64; 2]>,
+    /// Indexed by thread id, so that an event needs no hashing.
+    pages: Vec<Option<Box<[Account; PAGE]>>>,
+    keeps_history: bool,
+    /// The current event's thread, and that thread's total before the event.
+    tid: u32,
+    reading: Charge,
+}
+
+impl Meter {
+    /// `crosses_threads` says whether a span may end in another thread than it began in.
+    pub(crate) fn new(crosses_threads: bool) -> Self {
+        Self { keeps_history: crosses_threads, ..Self::default() }
+    }
+
+    /// Call this for each event before it starts or ends a span. It does nothing if the source's
+    /// costs are not known.
+    #[inline(always)]
+    pub(crate) fn event(&mut self, cx: &Context, event: &Event) {
+        let Some(costs) = &cx.quality().costs else { return };
+        let charge = match event.what {
+            What::Hit(kind) => {
+                if kind.index() >= self.costs.len() {
+                    self.bind(cx);
+                }
+                let cost = self.costs[kind.index()][usize::from(!event.stack.is_empty())];
+                Charge { all: cost, stops: 0 }
+            }
+            What::Stop { length, queued } => {
+                let cost = length.plus(queued).plus(costs.wakeups).0;
+                Charge { all: cost, stops: cost }
+            }
+            What::Exit => return self.account(event.tid).history = VecDeque::new(),
+            _ => return,
+        };
+        let keeps_history = self.keeps_history;
+        let account = self.account(event.tid);
+        let before = account.total;
+        account.total = before.plus(charge);
+        if keeps_history {
+            if account.history.len() == HISTORY {
+                account.history.pop_front();
+            }
+            account.history.push_back((event.time, before));
+        }
+        self.tid = event.tid;
+        self.reading = before;
+    }
+
+    #[cold]
+    fn bind(&mut self, cx: &Context) {
+        let Some(costs) = &cx.quality().costs else { return };
+        for kind in &cx.kinds()[self.costs.len()..] {
+            self.costs.push([false, true].map(|has_stack| {
+                match kind.probe_type().and_then(|probe| costs.hit(probe, has_stack)) {
+                    Some(cost) if !cost.is_stop => cost.time.0,
+                    _ => 0,
+                }
+            }));
+        }
+    }
+
+    #[inline(always)]
+    fn account(&mut self, tid: u32) -> &mut Account {
+        #[cold]
+        fn new_page() -> Box<[Account; PAGE]> {
+            Box::new(std::array::from_fn(|_| Account::default()))
+        }
+        let tid = tid as usize % MAX_TID;
+        if tid / PAGE >= self.pages.len() {
+            self.pages.resize_with(tid / PAGE + 1, || None);
+        }
+        &mut self.pages[tid / PAGE].get_or_insert_with(new_page)[tid % PAGE]
+    }
+
+    /// The value to keep with a span that starts at the current hit.
+    #[inline]
+    pub(crate) fn reading(&self) -> Charge {
+        self.reading
+    }
+
+    /// The overhead of a span that ends at the current hit. It began at `start` in thread `tid`,
+    /// where [`Self::reading`] gave `reading`.
+    #[inline(always)]
+    pub(crate) fn since(&mut self, tid: u32, reading: Charge, start: Nanos, span: Nanos) -> Charge {
+        // The second test is for a source with no costs, whose events never set `self.tid`.
+        let charge = if tid == self.tid || self.pages.is_empty() {
+            self.reading.minus(reading)
+        } else {
+            self.account(tid).total.minus(reading).plus(self.current_thread_since(start))
+        };
+        // Costs are medians, and two threads' stops may overlap, so the sum can exceed the span.
+        Charge { all: charge.all.min(span.0), stops: charge.stops.min(span.0) }
+    }
+
+    /// What the current thread has been charged from `start` until the current hit.
+    #[inline(never)]
+    fn current_thread_since(&mut self, start: Nanos) -> Charge {
+        let reading = self.reading;
+        let history = &self.account(self.tid).history;
+        let first = history.partition_point(|&(time, _)| time < start);
+        let (Some(&(oldest, before)), Some(&(now, _))) = (history.get(first), history.back())
+        else {
+            return Charge::default();
+        };
+        let mut charge = reading.minus(before);
+        if first == 0 && history.len() == HISTORY {
+            // The span is older than the history, so assume that hits came at the same rate.
+            let scale = now.since(start).0 as f64 / now.since(oldest).0.max(1) as f64;
+            let hits = (charge.all.saturating_sub(charge.stops) as f64 * scale) as u64;
+            charge.all = charge.stops.saturating_add(hits);
+        }
+        charge
+    }
+}
+
+/// Adds up the overhead of a row's spans.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct OverheadSum {
+    total: Charge,
+    max: u64,
+}
+
+impl OverheadSum {
+    #[inline(always)]
+    pub(crate) fn add(&mut self, charge: Charge) {
+        self.total = self.total.plus(charge);
+        self.max = self.max.max(charge.all);
+    }
+
+    /// `spans` is the number of spans that were added.
+    pub(crate) fn overhead(&self, spans: u64) -> Overhead {
+        Overhead { mean: Nanos(self.total.all / spans.max(1)), max: Nanos(self.max) }
+    }
+
+    /// Whether stops alone are a large part of the spans, whose median is `p50`.
+    pub(crate) fn is_distorted(&self, spans: u64, p50: Nanos) -> bool {
+        is_large(Nanos(self.total.stops / spans.max(1)), p50)
+    }
+}
+
+/// The cost of tracing in one span of a row.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Overhead {
+    pub(crate) mean: Nanos,
+    pub(crate) max: Nanos,
+}
+
+/// The least that the time `value` could be without `overhead`, whose measurement may be too low by
+/// half. An overhead that is too small to mark a row is ignored.
+pub(crate) fn least_without(value: f64, overhead: f64) -> f64 {
+    if !is_large(Nanos(overhead as u64), Nanos(value as u64)) {
+        return value;
+    }
+    (value - 2.0 * overhead).max(0.0)
+}
+
+/// A change of `percent` in a figure whose old value was `base`, as a percentage of the part that
+/// is not `overhead`. `None` if the overhead is half of `base` or more, because the rest is then
+/// smaller than the error of the measured cost.
+pub(crate) fn undiluted(percent: f64, base: f64, overhead: f64) -> Option<f64> {
+    if !is_large(Nanos(overhead as u64), Nanos(base as u64)) {
+        return Some(percent);
+    }
+    (2.0 * overhead < base).then(|| percent * base / (base - overhead))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::{Costs, HitCost, Kind, KindId, ProbeType, SYS_ENTER, Stream};
+
+    const HIT: What = What::Hit(KindId(0));
+    const STOP: What = What::Stop { length: Nanos(30), queued: Nanos(20) };
+
+    /// The overhead from the first event to the last, where a hit costs 10 and wake-ups cost 100.
+    fn overhead(events: &[(u64, u32, What)]) -> Charge {
+        let mut sink = |_: &Context, _: &Event| Ok(());
+        let mut stream = Stream::new(&mut sink);
+        stream.define(Kind::new(SYS_ENTER, Vec::new()));
+        let hit = HitCost { time: Nanos(10), is_stop: false };
+        let hits = [((ProbeType::Tracepoint, false), hit)].into();
+        stream.quality().costs = Some(Costs { hits, stop: Nanos(0), wakeups: Nanos(100) });
+        let cx = stream.finish();
+        let mut meter = Meter::new(true);
+        // Thread 2 has been charged before the span, which must not count.
+        meter.event(&cx, &Event::new(Nanos(0), 1, 2, STOP));
+        let mut reading = None;
+        for (time, tid, what) in events {
+            meter.event(&cx, &Event::new(Nanos(*time), 1, *tid, what.clone()));
+            reading.get_or_insert(meter.reading());
+        }
+        let (start, tid, _) = events[0];
+        let span = Nanos(events[events.len() - 1].0 - start);
+        meter.since(tid, reading.unwrap(), Nanos(start), span)
+    }
+
+    #[test]
+    fn a_span_pays_for_its_start_and_for_what_lies_inside_in_its_own_thread() {
+        let events = [(1, 1, HIT), (20, 1, HIT), (30, 2, STOP), (400, 1, STOP), (1000, 1, HIT)];
+        assert_eq!(overhead(&events), Charge { all: 170, stops: 150 });
+    }
+
+    #[test]
+    fn a_span_that_changes_thread_pays_for_both_threads() {
+        let events = [(1, 1, HIT), (300, 2, STOP), (400, 3, STOP), (1000, 2, HIT)];
+        assert_eq!(overhead(&events), Charge { all: 160, stops: 150 });
+    }
+
+    #[test]
+    fn hits_older_than_the_history_are_estimated() {
+        let mut events = vec![(100, 1, HIT)];
+        events.extend((2..=1001).map(|at| (100 * at, 2, HIT)));
+        assert_eq!(overhead(&events), Charge { all: 10_010, stops: 0 });
+    }
+
+    #[test]
+    fn overhead_does_not_hide_a_change() {
+        assert_eq!(undiluted(6.0, 1000.0, 10.0), Some(6.0));
+        assert_eq!(undiluted(6.0, 1000.0, 400.0), Some(10.0));
+        assert_eq!(undiluted(6.0, 1000.0, 500.0), None);
+    }
+}

@@ -1,0 +1,61 @@
+//! How long a thread waits for a processor after it is woken.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use super::descriptors;
+use crate::units::Nanos;
+
+/// The least time between two reads of `schedstat`, so that frequent stops get no slower.
+const INTERVAL: Nanos = Nanos(1_000_000);
+/// A mean wait below this is what a wake-up takes on an idle machine, and is not reported.
+const ORDINARY_WAIT: u64 = 50_000;
+
+/// Follows a thread's time on the run queue, which `/proc/TID/schedstat` gives.
+pub(crate) struct RunQueue {
+    tid: u32,
+    file: Option<File>,
+    read_at: Nanos,
+    /// At the last read: the total wait in nanoseconds, and how often the thread got a processor.
+    waited: u64,
+    runs: u64,
+    /// The calls of [`Self::on_wakeup`] since the last read.
+    wakeups: u64,
+}
+
+impl RunQueue {
+    pub(crate) fn new(tid: u32) -> Self {
+        Self { tid, file: None, read_at: Nanos(0), waited: 0, runs: 0, wakeups: 0 }
+    }
+
+    /// Counts a wake-up that tracing causes. Now and then it returns how long the recent ones
+    /// waited in all, and otherwise 0. The kernel does not tell them from the thread's other waits
+    /// for a processor, so they are taken to be average ones.
+    pub(crate) fn on_wakeup(&mut self, now: Nanos) -> Nanos {
+        self.wakeups += 1;
+        if now.since(self.read_at) < INTERVAL {
+            return Nanos(0);
+        }
+        self.read_at = now;
+        let wakeups = std::mem::take(&mut self.wakeups);
+        let Some([waited, runs]) = self.read() else { return Nanos(0) };
+        let new_wait = waited.saturating_sub(std::mem::replace(&mut self.waited, waited));
+        let new_runs = runs.saturating_sub(std::mem::replace(&mut self.runs, runs));
+        let mean = new_wait / new_runs.max(wakeups);
+        if mean < ORDINARY_WAIT { Nanos(0) } else { Nanos(mean * wakeups) }
+    }
+
+    /// Returns `None` if the kernel was built without CONFIG_SCHED_INFO.
+    fn read(&mut self) -> Option<[u64; 2]> {
+        let path = || format!("/proc/{0}/task/{0}/schedstat", self.tid);
+        let file = self.file.take().or_else(|| File::open(path()).ok())?;
+        let mut buffer = [0; 64];
+        let length = file.read_at(&mut buffer, 0).ok()?;
+        // Keep the file open from the second read on. Most threads under jump stop only at birth.
+        if self.runs > 0 && descriptors::can_keep(&file) {
+            self.file = Some(file);
+        }
+        let mut fields = str::from_utf8(&buffer[..length]).ok()?.split_whitespace().skip(1);
+        Some([fields.next()?.parse().ok()?, fields.next()?.parse().ok()?])
+    }
+}
