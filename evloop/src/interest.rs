@@ -15,13 +15,13 @@ const HUP: u32 = libc::EPOLLHUP as u32;
 pub struct Interest(u32);
 
 impl Interest {
-    /// Only hang-ups and errors: pauses an entry.
+    /// Watches for nothing but hang-ups and errors. Use it to pause an entry.
     pub const NONE: Self = Self(0);
     /// A read would not block.
     pub const READ: Self = Self(IN);
     /// A write would not block.
     pub const WRITE: Self = Self(OUT);
-    /// Report changes, not states (`EPOLLET`). Epoll only.
+    /// Edge-triggered mode (`EPOLLET`). Only the epoll back end supports it.
     pub const EDGE: Self = Self(libc::EPOLLET as u32);
 
     /// Raw `epoll_ctl` flags, such as `EPOLLRDHUP` or `EPOLLONESHOT`. The select back end refuses
@@ -51,7 +51,7 @@ impl Interest {
     pub(crate) fn filter(self, flags: u32) -> Option<Ready> {
         let mut ready = flags & (self.0 | ERR | HUP);
         if flags & (ERR | HUP) != 0 {
-            // A callback that checks only `is_readable` must still get to read EOF or the error.
+            // Report it as ready too, so that a callback that checks only `is_readable` sees EOF.
             ready |= self.0 & (IN | OUT);
         }
         (ready != 0).then_some(Ready(ready))
@@ -68,8 +68,8 @@ impl BitOr for Interest {
 
 /// What a descriptor is ready for.
 ///
-/// After a hang-up or an error it also counts as ready for the reading or writing it is watched
-/// for, since that call is how one learns the details.
+/// After a hang-up or an error, the descriptor also counts as readable or writable, according to
+/// its interest. The next read or write then tells the callback what happened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ready(u32);
 

@@ -1,4 +1,4 @@
-//! Every marker of the loop, with its argument types. Tracing scripts rely on both.
+//! The loop's markers. Tracing scripts rely on their names and argument types.
 
 macro_rules! markers {
     ($($name:ident($($arg:ident: $type:ty),*);)*) => {$(

@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// Identifies one entry. Indices are reused, so the id tells it from others at the same index.
+/// Identifies one entry. Indices are reused, so `id` distinguishes entries that had the same index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Key {
     id: NonZeroU64,

@@ -25,7 +25,7 @@ const BUCKETS: usize = LEVELS * RADIX;
 struct Link {
     previous: u32,
     next: u32,
-    /// A timer's deadline. In a bucket's head, the earliest deadline added since it was last empty.
+    /// The timer's deadline. A list head holds the earliest one added since its bucket was empty.
     deadline: u64,
 }
 
@@ -37,7 +37,7 @@ impl Link {
 
 /// Holds slab indices until their deadlines.
 pub(crate) struct Wheel {
-    /// The head of each bucket, then one link for each index.
+    /// The list head of each bucket, followed by one node for each slab index.
     links: Vec<Link>,
     /// For each level, a bit for each bucket that is not empty.
     occupied: [u64; LEVELS],
@@ -187,7 +187,7 @@ mod tests {
                             now = now.saturating_add(if op == 4 { span >> 8 } else { until_first.min(1 << 56) });
                             let mut due = BTreeMap::new();
                             wheel.take_due(now, |index, deadline| assert_eq!(due.insert(index, deadline), None));
-                            // As when a callback cancels a timer that is due in the same round.
+                            // A callback may remove an expired timer, so that must be harmless.
     for &index in due.keys() { wheel.remove(index); }
                             prop_assert_eq!(due, model.extract_if(.., |_, deadline| *deadline <= now).collect());
                             prop_assert!(wheel.first_deadline().is_none_or(|first| first > now));

@@ -77,7 +77,7 @@ impl Checker {
         self
     }
 
-    /// Says that the build has this flavour, for the contract's `when`.
+    /// Declares a build flavour, such as `tls`, which the contract's `when` keys can test.
     pub fn flavor(mut self, name: impl Into<String>) -> Self {
         self.settings.flavors.insert(name.into());
         self
@@ -328,8 +328,8 @@ impl Checker {
         Ok(report)
     }
 
-    /// A note for each flag that had no effect on this contract. It is no error, since the flag may
-    /// be meant for another contract on the command line.
+    /// A note for each flag that had no effect on this contract. An unused flag is not an error,
+    /// since it may be meant for another contract on the command line.
     fn idle_flags(&self, picked: &[&Scenario], sections: &[Section]) -> Vec<String> {
         let none_ran = picked.is_empty();
         let has_snapshot = picked.iter().any(|scenario| scenario.snapshot.is_some());

@@ -1,4 +1,4 @@
-//! The kinds of finding, under codes that scripts and contracts may rely on, and their verdicts.
+//! The code and verdict of each kind of finding. Scripts and contracts may rely on the codes.
 
 /// How a check came out, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -132,7 +132,7 @@ impl Code {
     pub(crate) const ALLOWABLE: [Self; 5] =
         [Self::NotNop, Self::Misplaced, Self::NoBase, Self::BadSemaphore, Self::SeveralSemaphores];
 
-    /// The failures that a marker's own `xfail` can cover.
+    /// The failures that an `xfail` on a marker can declare as expected.
     pub(crate) const OF_MARKER: [Self; 10] = [
         Self::Missing,
         Self::MissingField,
@@ -146,7 +146,7 @@ impl Code {
         Self::SeveralSemaphores,
     ];
 
-    /// The failures of a rule about hits.
+    /// The failures that an `expect`, `pair` or `order` rule can report.
     pub(crate) const OF_RULE: [Self; 13] = [
         Self::Missing,
         Self::NeverFired,

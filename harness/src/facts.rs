@@ -1,4 +1,4 @@
-//! What one run of a scenario showed, in the form that rules judge.
+//! The hits and events of one run of a scenario, arranged for the rules that check them.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -42,21 +42,22 @@ impl<'a> Hit<'a> {
     }
 }
 
-/// What one run of a scenario showed.
+/// Everything that the rules need to know about one run of a scenario.
 pub(crate) struct Facts<'a> {
     pub(crate) rules: &'a Markers,
     /// What the static checks found out about each marker.
     pub(crate) rows: &'a ByMarker<MarkerRow>,
-    /// The hits that rules judge, in time order.
+    /// The hits that rules check, in time order. This excludes a server's start-up hits, and those
+    /// outside `from` and `until`.
     pub(crate) hits: ByMarker<Vec<Hit<'a>>>,
     /// A server's hits from before it was ready. Empty if the scenario has a `from`.
     pub(crate) startup: ByMarker<Vec<Hit<'a>>>,
-    /// The hits that open and close the window. They are not judged, but their sites were reached.
+    /// The hits that matched `from` and `until`. Rules ignore them, but they count for coverage.
     pub(crate) boundaries: Vec<Hit<'a>>,
     /// Why none of the hits can be judged. `None` in a normal run.
     pub(crate) unjudged: Option<Blocker>,
-    /// Whether the program exited with `skip_exit`, so later hits never came. A rule then reports
-    /// only failures that more hits could not have fixed.
+    /// Whether the program gave up early, by exiting with the `skip_exit` status. A rule then
+    /// reports only failures that more hits could not have fixed.
     pub(crate) is_cut_short: bool,
     /// The events other than hits, in time order.
     pub(crate) task_events: Vec<TaskEvent<'a>>,
@@ -65,7 +66,7 @@ pub(crate) struct Facts<'a> {
     /// Whether the back end slowed the program so much that its times mean little.
     pub(crate) distorted: bool,
     pub(crate) stops: Stops,
-    /// False if the back end may fail to read values that ptrace could.
+    /// Whether the back end can read every value that ptrace can.
     pub(crate) reads_all: bool,
 }
 
@@ -114,8 +115,9 @@ impl<'a> Facts<'a> {
         }
     }
 
-    /// As [`Self::blocker`], for a check of all `traced` markers. It ignores a marker that the
-    /// files lack, which has its own finding, and does not require every file to be loaded.
+    /// As [`Self::blocker`], for a check that covers all `traced` markers, such as a snapshot. It
+    /// ignores markers missing from the ELF files, which are reported elsewhere, and it does not
+    /// require the run to have loaded every file.
     pub(crate) fn blocker_of_all(&self, traced: &BTreeSet<MarkerId>) -> Option<Blocker> {
         let has_sites = |id: &MarkerId| !self.rows[*id].sites.is_empty();
         let present: Vec<MarkerId> = traced.iter().copied().filter(has_sites).collect();
@@ -187,7 +189,7 @@ impl<'a> Facts<'a> {
         finding.evidence(hits.iter().map(|hit| self.show(hit)))
     }
 
-    /// A finding that `what`, such as "the key", was unreadable in `hits`. `None` if that is empty.
+    /// A finding that `what`, such as "the key", was unreadable in `hits`. `None` without hits.
     pub(crate) fn unreadable(&self, what: &str, hits: &[Hit<'_>]) -> Option<Finding> {
         let marker = self.name(hits.first()?.marker);
         let hits_text = count(hits.len() as u64, "hit");
@@ -212,8 +214,8 @@ impl<'a> Facts<'a> {
         format!("such a value satisfies no check: {cause}{remedy}")
     }
 
-    /// A finding if one of these string arguments may have its length in the next argument, and
-    /// reading it that way would change its value in some hit.
+    /// A finding if one of `subjects` is a string that may be followed by its length, and some hit
+    /// would give a different string if it were read with that length instead of up to a NUL.
     pub(crate) fn ambiguity(
         &self,
         subjects: impl IntoIterator<Item = (MarkerId, Subject)>,

@@ -16,7 +16,7 @@ use crate::marker_id::canonical;
 #[derive(Debug)]
 pub(crate) struct Files {
     pub(crate) all: Vec<ElfFile>,
-    /// How many files at the start of `all` were named, and not found as linked libraries.
+    /// How many files at the start of `all` the user named. The rest are libraries that those link.
     pub(crate) named: usize,
     /// An error for each linked library that could not be opened.
     pub(crate) missing: Vec<Error>,
@@ -94,7 +94,8 @@ impl Files {
         self.all.iter().find(|file| is_same_file(file.path(), path))
     }
 
-    /// The sites of each marker, under the first spelling of its name that the files have.
+    /// The sites of each marker, by name. Of the spellings `a-b` and `a__b`, the first seen is
+    /// used.
     pub(crate) fn by_marker(&self) -> BTreeMap<String, Vec<Sites<'_>>> {
         let mut spellings: HashMap<String, String> = HashMap::new();
         let mut markers: BTreeMap<String, Vec<Sites<'_>>> = BTreeMap::new();

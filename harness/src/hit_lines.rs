@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use sdt_tracer::Value;
 use sdt_tracer::internal::safe;
 
-/// Numbers threads and `ptr` values as they first appear.
+/// Formats hits as lines. Thread ids and pointers are numbered in order of first appearance.
 pub(crate) struct HitLines<'a> {
     hidden: &'a [String],
     /// The text printed for a value behind a null pointer.
@@ -20,7 +20,7 @@ fn number(seen: &mut HashMap<u64, usize>, value: u64) -> usize {
 }
 
 impl<'a> HitLines<'a> {
-    /// The text for an unreadable value. It gives no reason, since back ends differ in that.
+    /// The text for an unreadable value. It omits the reason, which differs between back ends.
     pub(crate) const UNREADABLE: &'static str = "<unreadable>";
 
     pub(crate) fn new(hidden: &'a [String], null: &'static str) -> Self {

@@ -16,9 +16,9 @@
 //! # Ok::<(), sdt_harness::Error>(())
 //! ```
 //!
-//! To make namespaces from a threaded test runner, the library starts the test's own executable
-//! again and takes it over before `main`. So link it into that executable, as a `dev-dependency`
-//! is, and not into a library that some other program loads.
+//! A threaded test runner cannot create user namespaces, so the library re-executes the test binary
+//! and takes control before `main`. You must therefore link this crate into the test executable, as
+//! a `dev-dependency` is, and not into a library that another program loads.
 
 #![deny(unsafe_code)]
 // Without the `cli` feature, `lint` and parts of the reports are unused.
@@ -61,8 +61,7 @@ pub use sdt_tracer::internal::LiveHit;
 pub use sdt_tracer::{Backend, Error, ErrorKind, Launch, Nanos, Result, Status, Value};
 pub use trace::{Hit, Sandbox, Snapshot, Trace, marker_list};
 
-/// What the project's own command and fuzz target use. It is no part of the public API, and may
-/// change.
+/// Items for the `sdt-check` binary and the fuzz target. They are not public API, and may change.
 #[doc(hidden)]
 pub mod internal {
     #[cfg(feature = "cli")]

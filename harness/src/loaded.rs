@@ -1,4 +1,4 @@
-//! Whether a run shows that the files under test were loaded, and traced to their end.
+//! Checks that a run really loaded the files under test, and that tracing did not end too early.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use crate::sandbox::Observed;
 #[derive(Default)]
 pub(crate) struct Loaded<'a> {
     mapped: HashSet<&'a Path>,
-    /// The files mapped by a process that outlived the command, and that we killed.
+    /// The files mapped by a process that we killed because it outlived the command.
     cut_off: HashSet<&'a Path>,
     changed: HashSet<&'a Path>,
     /// For each marker that fired in a file that is not under test, the path of that file.

@@ -133,12 +133,12 @@ impl Trace {
         self.status
     }
 
-    /// Its standard output.
+    /// The command's standard output.
     pub fn stdout(&self) -> &[u8] {
         &self.run.stdout.bytes
     }
 
-    /// Its standard error.
+    /// The command's standard error.
     pub fn stderr(&self) -> &[u8] {
         &self.run.stderr.bytes
     }
@@ -207,7 +207,7 @@ impl<'a> Hit<'a> {
         self.event.tid
     }
 
-    /// When it fired, on `CLOCK_MONOTONIC`.
+    /// When the marker fired, on `CLOCK_MONOTONIC`.
     pub fn time(&self) -> Nanos {
         self.event.time
     }
@@ -215,7 +215,7 @@ impl<'a> Hit<'a> {
     /// The argument called `name` in [`Sandbox::event`]. Unnamed ones are `arg1`, `arg2` and so on.
     ///
     /// # Panics
-    /// If there is none.
+    /// If the marker has no such argument.
     #[track_caller]
     pub fn arg(&self, name: &str) -> Value<'a> {
         let Some(at) = self.kind.field(name) else {

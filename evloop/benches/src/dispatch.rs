@@ -1,4 +1,5 @@
-//! One iteration: write to `active` of `watched` eventfds, wait once, and read each in its callback.
+//! The dispatch benchmark. One iteration writes to `active` of the `watched` eventfds, then runs
+//! the loop until a callback has read each of them.
 
 use std::cell::Cell;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -33,7 +34,8 @@ impl AsFd for Source {
 /// Waits once, and dispatches all that is ready.
 pub(crate) type Round = Box<dyn FnMut()>;
 
-/// A macro, because the two builds of evloop have distinct types.
+/// Sets up a `Round` on evloop. It is a macro because the builds with and without markers are
+/// separate crates, with distinct types.
 macro_rules! evloop {
     ($evloop:ident, $backend:ident, $sources:expr) => {
         evloop!($evloop, $backend, $sources, $evloop::Interest::READ)
@@ -70,12 +72,12 @@ pub(crate) fn workload(name: &str, watched: usize, active: usize) -> Option<Work
     };
     let mut first = 0;
     let mut iterate = move || {
-        // Spread over the whole set, and different each time.
+        // Write to evenly spaced eventfds, and shift the choice by one at each iteration.
         first = if first + 1 == stride { 0 } else { first + 1 };
         for source in sources[first..].iter().step_by(stride).take(active) {
             source.eventfd.write(1).unwrap();
         }
-        // libev's buffer grows only by filling up, so its first iterations take several waits.
+        // One wait may not be enough: libev grows its event buffer only after a wait has filled it.
         reads.set(0);
         while reads.get() < active as u64 {
             round();

@@ -13,10 +13,10 @@ const BACKEND_EPOLL: c_uint = 4;
 const IGNORE_ENVIRONMENT: c_uint = 1 << 24;
 const RUN_NOWAIT: c_int = 1;
 const RUN_ONCE: c_int = 2;
-/// Read interest, and the flag that says the descriptor is new to this watcher.
+/// libev's `EV_READ`, plus the flag that tells it that the watcher's descriptor has changed.
 const READ_NEW_FD: c_int = 0x01 | 0x80;
 
-/// The fields that all watchers start with, then those of one kind.
+/// The C layout of a libev watcher: the common fields, then those of an I/O or timer watcher.
 #[repr(C)]
 pub(crate) struct Watcher<Data, Kind> {
     active_pending_priority: [c_int; 3],
@@ -62,7 +62,7 @@ impl Api {
             }
         }
         static API: OnceLock<Option<Api>> = OnceLock::new();
-        // SAFETY: the soname fixes the ABI that this module's types follow.
+        // SAFETY: the types in `Api` match the ABI of libev 4, which the soname guarantees.
         let load = || unsafe {
             let library = libc::dlopen(c"libev.so.4".as_ptr(), libc::RTLD_NOW);
             if library.is_null() {
@@ -81,7 +81,8 @@ impl Api {
     }
 }
 
-/// A loop, and the watchers that it points to: they never move, and they outlive it.
+/// A libev loop and its watchers. The loop holds pointers to the watchers, so they must not move
+/// and must outlive it.
 pub(crate) struct Loop<W> {
     api: &'static Api,
     raw: *mut c_void,
@@ -91,7 +92,7 @@ pub(crate) struct Loop<W> {
 impl<W> Loop<W> {
     fn with_watchers(watchers: impl Iterator<Item = W>) -> Option<Self> {
         let api = Api::get()?;
-        // SAFETY: takes no pointer.
+        // SAFETY: `ev_loop_new` takes only flags, and has no preconditions.
         let raw = unsafe { (api.loop_new)(BACKEND_EPOLL | IGNORE_ENVIRONMENT) };
         (!raw.is_null()).then(|| Self { api, raw, watchers: watchers.collect() })
     }
@@ -139,7 +140,7 @@ impl Timers {
 }
 
 impl timers::Timers for Timers {
-    /// Seconds after the loop's cached time, so libev reads no clock either.
+    /// Seconds after the loop's cached time, so that adding a timer reads no clock, as in evloop.
     type Deadline = f64;
 
     fn deadline(&self, seconds_from_now: f64) -> f64 {

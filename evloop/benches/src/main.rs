@@ -18,7 +18,7 @@ type Workload = Box<dyn FnMut(u64) -> Duration>;
 
 const DESCRIPTORS: [usize; 4] = [10, 100, 1_000, 9_000];
 const TIMERS: [usize; 4] = [1_000, 10_000, 100_000, 1_000_000];
-/// The size at which markers are compared: watched, then active.
+/// The workload for measuring the cost of markers: 100 watched descriptors, 10 of them active.
 const MARKER_SIZE: &str = "100/10";
 
 fn main() {

@@ -25,7 +25,7 @@ pub(crate) fn serve(mut workload: Workload) {
 pub(crate) struct Tracer(PathBuf);
 
 impl Tracer {
-    /// Takes `$SDT_TRACE`, or else builds the workspace's own.
+    /// Uses the tracer that `$SDT_TRACE` names, or else builds the one in this workspace.
     pub(crate) fn find() -> Result<Self, String> {
         let tracer =
             Self(std::env::var_os("SDT_TRACE").map_or_else(build, |path| Ok(path.into()))?);
@@ -52,7 +52,7 @@ impl Tracer {
         let child =
             self.record(scratch.path(), name).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut traced = Traced { child: child.expect("it ran before"), _scratch: scratch };
-        // Waits out the tracer's start, which criterion would take for the cost of an iteration.
+        // Run once now, so that criterion does not time the tracer's start-up as an iteration.
         traced.run(1);
         Box::new(move |iterations| traced.run(iterations))
     }
@@ -70,7 +70,7 @@ fn build() -> Result<PathBuf, String> {
     if !status.is_ok_and(|status| status.success()) {
         return Err("sdt-trace did not build; set SDT_TRACE to its path".into());
     }
-    // This program is in the `deps` directory of the same profile.
+    // This program is in `target/release/deps`, and cargo puts `sdt-trace` one level up.
     Ok(this_program().with_file_name("../sdt-trace"))
 }
 
@@ -91,7 +91,7 @@ impl Traced {
 
 impl Drop for Traced {
     fn drop(&mut self) {
-        // Waiting closes the workload's input, which ends it.
+        // `wait` closes the child's standard input, which makes the workload exit.
         if !self.child.wait().is_ok_and(|status| status.success()) {
             eprintln!("warning: the recording is incomplete, so the traced time is too low");
         }

@@ -1,4 +1,4 @@
-//! One iteration: one operation on one timer, among `count` that wait with random deadlines.
+//! The timer benchmarks. Each iteration operates on one timer while `count` timers are pending.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -9,14 +9,14 @@ use crate::{Workload, libev};
 /// does when a client's idle time-out starts again.
 pub(crate) const WORKS: [&str; 5] = ["add", "cancel", "fire", "add-cancel", "cancel-add"];
 
-/// Operations between two looks at the clock.
+/// How many operations are timed together, between two reads of the clock.
 const BATCH: usize = 100;
 
-/// A loop's timers, by number. Each callback carries a pointer, to the count of timers fired.
+/// One event loop's timers, identified by number. Each callback increments a shared counter.
 pub(crate) trait Timers: 'static {
     /// The loop's own form of a deadline, made before the timing starts.
     type Deadline: Copy;
-    /// Negative for the past.
+    /// Converts a time to the loop's form. A negative `seconds_from_now` is in the past.
     fn deadline(&self, seconds_from_now: f64) -> Self::Deadline;
     fn add(&mut self, number: usize, deadline: Self::Deadline);
     fn cancel(&mut self, number: usize);
@@ -51,7 +51,7 @@ fn timed(work: impl FnOnce()) -> Duration {
 fn measure<T: Timers>(work: &str, count: usize, fired: Fired, mut timers: T) -> Option<Workload> {
     let work = WORKS.into_iter().find(|&known| known == work && count >= BATCH)?;
     let mut random = fastrand::Rng::with_seed(1);
-    // Too many for the branch predictor to learn.
+    // Make so many random deadlines that the branch predictor cannot learn their sequence.
     let future: Vec<_> =
         (0..count + 65_537).map(|_| timers.deadline(3600.0 * (1.0 + random.f64()))).collect();
     let past: Vec<_> = (0..BATCH).map(|_| timers.deadline(-1.0 - random.f64())).collect();

@@ -12,7 +12,7 @@ use core::ptr::NonNull;
     note = "pass an integer, a bool, a float, a raw pointer, a `&CStr`, a `&str` or a `&[u8]`"
 )]
 pub trait Arg: sealed::Sealed {
-    /// The types that this value has in the note: one, or two for an address and a length.
+    /// The argument types that the ELF note lists for this value: two for a slice, otherwise one.
     #[doc(hidden)]
     const TYPES: &'static [NoteType];
     /// The value as general-purpose registers hold it. Floats go there too, because the kernel
@@ -30,7 +30,7 @@ mod sealed {
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
 pub struct NoteType {
-    /// Width in bytes, negative if signed, as the note spells it. 0 stands for no argument.
+    /// The width in bytes, negative for a signed type, as in the note. 0 means no argument.
     pub size: i8,
     pub is_float: bool,
 }
@@ -38,7 +38,8 @@ pub struct NoteType {
 const MAX_ARGUMENTS: usize = 12;
 
 impl NoteType {
-    /// The type of note argument `index`, given each value's types. Past the end, its size is 0.
+    /// The type of the note's argument `index`, where `values` has the `Arg::TYPES` of each value.
+    /// If there is no such argument, the result has size 0.
     pub const fn at(mut values: &[&[Self]], mut index: usize) -> Self {
         let mut found = integer(0);
         let mut count: usize = 0;
@@ -67,7 +68,7 @@ pub struct Registers {
 }
 
 impl Registers {
-    // A function, because in a `const` the compiler would fill the uninitialized words with zeros.
+    // This is not a `const`, because the compiler would then fill the unused words with zeros.
     #[inline(always)]
     pub fn empty() -> Self {
         Self { words: [MaybeUninit::uninit(); MAX_ARGUMENTS], count: 0 }

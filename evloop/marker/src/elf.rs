@@ -5,8 +5,8 @@
 #[macro_export]
 macro_rules! __site {
     ($provider:ident $name:ident $form:ident $((($value:ident $type:ident) $arg:expr))*) => {
-        // A value may become two arguments, and only its type tells. So the assembly has room for
-        // twelve, and leaves out those whose size is 0.
+        // A value becomes one or two note arguments, depending on its type, which a macro cannot
+        // see. So emit all twelve, and let the assembler skip those whose size is 0.
         $crate::__site!(
             @ $provider $name $form [$($value $type $arg,)*] [$(<$type as $crate::Arg>::TYPES),*]
             0 "" 1 " " 2 " " 3 " " 4 " " 5 " " 6 " " 7 " " 8 " " 9 " " 10 " " 11 " "
@@ -56,8 +56,9 @@ macro_rules! __site {
                         ".byte 0",
                         "994: .balign 4",
                         ".popsection",
-                        // gold drops the function despite R, and then fails on the note. It does
-                        // keep what an allocated, retained section refers to.
+                        // gold discards the function despite the flag R, and then fails to link the
+                        // note. So refer to the site from an allocated, retained section, which
+                        // gold respects.
                         ".pushsection .rodata.stapsdt, \"aR\", @progbits",
                         "995: .4byte 990b - .",
                         ".popsection",
@@ -128,8 +129,8 @@ macro_rules! __define_semaphore {
     (@ $symbol:expr) => {
         ::core::concat!(
             // The kernel finds a semaphore by file offset, in the first writable mapping of that
-            // page. lld and mold map the page where RELRO ends twice, and the kernel would raise
-            // the copy that nobody reads. This anchor starts `.probes` on a page of its own.
+            // page. lld and mold map the page where RELRO ends twice, so the kernel could raise the
+            // copy that nobody reads. To avoid that page, align `.probes` to the page size.
             ".ifndef _.stapsdt.probes\n",
             ".pushsection .probes, \"awGR\", @progbits, _.stapsdt.probes, comdat\n",
             ".balign ", $crate::__target!(max_page_size), "\n",
@@ -156,8 +157,8 @@ macro_rules! __define_semaphore {
 macro_rules! __is_traced {
     ($provider:ident $name:ident) => {{
         let tracers: u64;
-        // SAFETY: reads two bytes that the same block defines. It is not `pure`, so the load is
-        // repeated each time and sees a tracer that attaches later.
+        // SAFETY: the assembly only reads the two-byte semaphore, which it defines itself. It is
+        // not marked `pure`, so the load is repeated and sees a tracer that attaches later.
         unsafe {
             $crate::__asm!(
                 [nomem, nostack, preserves_flags]

@@ -21,8 +21,8 @@ pub struct IoEvent {
     pub ready: Ready,
 }
 
-/// The poller's token for an entry: its index, and the low 32 bits of its id. That is enough to
-/// spot an event for a removed entry, since no event outlives its round.
+/// The poller's token for an entry: its index, and the low 32 bits of its id. The id exposes a
+/// stale event whose index was reused. 32 bits suffice, as an event is kept for only one round.
 fn token(key: Key) -> u64 {
     key.id() << 32 | u64::from(key.index)
 }
@@ -139,7 +139,7 @@ impl EventLoop {
             let is_signal = entry.catcher.is_some();
             self.guard(key, |ev| {
                 if is_signal {
-                    // A signal's callback fires its own markers, once for each delivery.
+                    // Skip the markers: a signal's callback fires them itself, once per delivery.
                     return callback(ev, key, ready);
                 }
                 markers::trigger_read_write(fd, key.id(), ready.epoll_flags());

@@ -1,4 +1,4 @@
-//! The loop itself: rounds of one wait, then the descriptors' callbacks, then the timers'.
+//! The event loop. Each round waits once, runs the descriptors' callbacks, then runs the timers'.
 
 mod descriptor;
 mod signal;
@@ -180,8 +180,8 @@ impl EventLoop {
 
     /// Makes the next wait end by `deadline`. Returns false if the caller must not block at all.
     ///
-    /// An alarm that is already set earlier is left alone: one idle round is cheaper than a system
-    /// call each time that the first timer is cancelled.
+    /// If the alarm is already set for an earlier time, it is left alone. One needless wake-up is
+    /// cheaper than a system call each time that the earliest timer is cancelled.
     #[inline]
     fn set_alarm(&mut self, deadline: u64) -> bool {
         if deadline < self.alarm {
@@ -217,8 +217,8 @@ impl EventLoop {
         markers::ev_add(id, self.id);
     }
 
-    /// Runs a callback of the entry `key`. If it panics, removes the entry first, so that the
-    /// descriptor is deregistered before unwinding closes it.
+    /// Runs `call`, a callback of the entry `key`. On a panic, removes the entry before unwinding
+    /// further, so that the descriptor is deregistered before it is closed.
     #[inline(always)]
     fn guard(&mut self, key: Key, call: impl FnOnce(&mut Self)) {
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| call(self))) {

@@ -16,8 +16,8 @@ pub struct SignalEvent {
     pub handle: Handle,
     /// The signal's number.
     pub signo: i32,
-    /// The sender, or for `SIGCHLD` the child. 0 for the kernel, for a process outside this PID
-    /// namespace, and for a delivery that came while thousands of others were waiting.
+    /// The pid of the sender or, for `SIGCHLD`, of the child. It is 0 if the sender is the kernel
+    /// or is outside this PID namespace, or if thousands of deliveries were already queued.
     pub pid: i32,
 }
 
@@ -41,7 +41,7 @@ impl EventLoop {
         self.add_boxed_signal(signo, Box::new(callback))
     }
 
-    /// Not generic, so that each marker has one site instead of one for each closure type.
+    /// This is not generic, so that its markers are not duplicated for each closure type.
     fn add_boxed_signal(&mut self, signo: i32, mut callback: Callback) -> io::Result<Handle> {
         let (catcher, pipe) = Catcher::new(signo)?;
         let fd = pipe.as_raw_fd();

@@ -1,4 +1,4 @@
-//! The data of a loop. Its entries hold callbacks that take the loop, so they are defined together.
+//! The loop's data types. They share a module because the loop and its entries refer to each other.
 
 use std::os::fd::RawFd;
 
@@ -50,7 +50,8 @@ pub(super) type Callback = Box<dyn FnMut(&mut EventLoop, Key, Ready)>;
 pub(super) struct Descriptor {
     pub(super) fd: RawFd,
     pub(super) interest: Interest,
-    /// Set if `fd` is a signal's pipe. It must drop before `callback`, which closes that pipe.
+    /// The signal's handler, if `fd` is a signal's pipe. It is declared before `callback` so that
+    /// the handler is removed before dropping `callback` closes the pipe.
     pub(super) catcher: Option<Box<Catcher>>,
     /// The callback, which owns the descriptor. `None` while it is running.
     pub(super) callback: Option<Callback>,
@@ -71,14 +72,14 @@ pub(super) type TickCallback = Box<dyn FnMut(&mut EventLoop, Tick)>;
 
 pub(super) enum Timer {
     OneShot(OneShotCallback),
-    /// The period is in nanoseconds. The callback is taken out while it runs.
+    /// A repeating timer. `period` is in nanoseconds, and `callback` is `None` while it runs.
     Periodic {
         period: u64,
         callback: Option<TickCallback>,
     },
 }
 
-/// A loop's timers. Times are those of `clock`.
+/// A loop's timers. All deadlines are in nanoseconds on `clock`.
 pub(super) struct Timers {
     pub(super) clock: Clock,
     pub(super) entries: Slab<Timer>,

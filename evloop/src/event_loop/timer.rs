@@ -88,7 +88,7 @@ impl EventLoop {
             .insert_timer(deadline, Timer::Periodic { period, callback: Some(Box::new(callback)) }))
     }
 
-    /// Not inlined, so that each marker has one site instead of one for each caller.
+    /// This is never inlined, so that its markers are not duplicated in each caller.
     #[inline(never)]
     fn insert_timer(&mut self, deadline: u64, timer: Timer) -> Handle {
         let key = self.timers.entries.next_key();
@@ -105,7 +105,7 @@ impl EventLoop {
 
     #[inline]
     pub(super) fn cancel_timer(&mut self, key: Key) -> bool {
-        // The callback is dropped last, since dropping it runs the user's code.
+        // Hold the timer until we return, because dropping its callback can run the user's code.
         let Some(_timer) = self.timers.entries.take(key) else { return false };
         self.timers.pending.remove(key.index);
         markers::ev_timer_cancel(key.id());

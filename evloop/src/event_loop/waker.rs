@@ -16,7 +16,7 @@ pub struct Waker {
 }
 
 impl Waker {
-    /// Has the callback run at least once after this call; several calls may share one run.
+    /// Makes the loop run the callback after this call. Several calls may result in a single run.
     ///
     /// It never blocks, and does nothing once the entry or the loop is gone.
     pub fn wake(&self) {

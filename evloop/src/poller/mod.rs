@@ -123,7 +123,7 @@ impl Poller {
         }
     }
 
-    /// Ends a wait once `delay` has passed. Replaces the previous alarm.
+    /// Sets the alarm, which ends a wait once `delay` has passed. It replaces any previous alarm.
     pub(crate) fn set_alarm(&mut self, delay: Duration) {
         sys::timerfd_set(self.alarm.as_fd(), delay);
         if let Watcher::Select(select) = &mut self.watcher {

@@ -13,9 +13,9 @@ use crate::sys::{self, Event};
 
 const BITS: usize = c_ulong::BITS as usize;
 
-/// select reports a hang-up only in the read set. A descriptor with no read interest cannot go
-/// there, since unread data would end every wait at once. So it is checked with poll after each
-/// wait, and at least this often.
+/// How often to check for a hang-up on descriptors that have no read interest. select reports
+/// hang-ups only in the read set, where unread data would end every wait at once. So we leave these
+/// descriptors out of that set, and call poll(2) on them after each wait.
 const HANG_UP_CHECK: Duration = Duration::from_millis(100);
 
 #[derive(Default)]

@@ -27,7 +27,7 @@ fn uninterrupted(mut wait: impl FnMut() -> c_int) -> io::Result<usize> {
 }
 
 pub(crate) fn epoll_create() -> io::Result<OwnedFd> {
-    // SAFETY: takes no pointer, and the new descriptor has no other owner.
+    // SAFETY: the call takes no pointer, and nothing else owns the descriptor that it returns.
     unsafe { Ok(OwnedFd::from_raw_fd(check(libc::epoll_create1(libc::EPOLL_CLOEXEC))?)) }
 }
 
@@ -59,7 +59,7 @@ pub(crate) fn epoll_wait(
     Ok(())
 }
 
-/// `select` on two bit sets of equal length. Only `fd_set` is limited to 1,024, not the kernel.
+/// Calls `select` on two bitmaps of equal length. Unlike `fd_set`, they may exceed 1,024 bits.
 pub(crate) fn select(
     read: &mut [c_ulong],
     write: &mut [c_ulong],
@@ -73,7 +73,8 @@ pub(crate) fn select(
     let timeout = timeout.as_mut().map_or(null_mut(), std::ptr::from_mut);
     let read = read.as_mut_ptr().cast();
     let write = write.as_mut_ptr().cast();
-    // SAFETY: the kernel touches `bits` bits of each set, and leaves them alone if interrupted.
+    // SAFETY: both slices hold at least `bits` bits, and `timeout` is null or points to a local.
+    // Retrying is correct, because an interrupted `select` leaves the sets unchanged.
     uninterrupted(|| unsafe { libc::select(bits, read, write, null_mut(), timeout) })
 }
 
@@ -85,13 +86,14 @@ pub(crate) fn poll_now(fds: &mut [libc::pollfd]) -> io::Result<usize> {
 
 pub(crate) fn timerfd() -> io::Result<OwnedFd> {
     let flags = libc::TFD_CLOEXEC | libc::TFD_NONBLOCK;
-    // SAFETY: takes no pointer, and the new descriptor has no other owner.
+    // SAFETY: the call takes no pointer, and nothing else owns the descriptor that it returns.
     unsafe { Ok(OwnedFd::from_raw_fd(check(libc::timerfd_create(libc::CLOCK_MONOTONIC, flags))?)) }
 }
 
 /// Makes `timer` unreadable until `delay` has passed.
 pub(crate) fn timerfd_set(timer: BorrowedFd, delay: Duration) {
-    // Zero would disarm the timer. The maximum fits a 32-bit `time_t`; an early alarm is set again.
+    // A zero delay would disarm the timer, and a huge one would overflow a 32-bit `time_t`. If the
+    // clamp makes the alarm ring early, the loop sets it again.
     let delay = delay.clamp(Duration::from_nanos(1), Duration::from_secs(i32::MAX as u64));
     // SAFETY: all zeros is a valid `itimerspec`, and it outlives the call.
     let result = unsafe {
@@ -104,7 +106,7 @@ pub(crate) fn timerfd_set(timer: BorrowedFd, delay: Duration) {
 }
 
 pub(crate) fn eventfd() -> io::Result<File> {
-    // SAFETY: takes no pointer, and the new descriptor has no other owner.
+    // SAFETY: the call takes no pointer, and nothing else owns the descriptor that it returns.
     unsafe {
         Ok(File::from_raw_fd(check(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK))?))
     }

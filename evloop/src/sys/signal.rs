@@ -33,11 +33,11 @@ struct Route {
     previous: UnsafeCell<libc::sigaction>,
 }
 
-// SAFETY: only the thread that has just become `owner` writes `previous`. It is read by that
-// thread's `Catcher`, and by the handler in other processes.
+// SAFETY: only the thread that has just set `owner` writes `previous`. No other thread of this
+// process reads it: only that thread's `Catcher` does, and the handler in a forked child.
 unsafe impl Sync for Route {}
 
-/// Indexed by signal number. MIPS has the most signals, 128.
+/// The state of each signal, indexed by its number. The highest number is 128, on MIPS.
 static ROUTES: [Route; 129] = [const {
     Route {
         owner: AtomicI32::new(0),
@@ -52,7 +52,7 @@ static ROUTES: [Route; 129] = [const {
 impl Route {
     /// Writes `sender` to the pipe, atomically. Returns false if the pipe was full.
     fn send(&self, sender: i32) -> bool {
-        // SAFETY: the call reads only `sender`.
+        // SAFETY: `write` reads only the four bytes of `sender`, which outlives the call.
         unsafe {
             libc::write(self.pipe.load(SeqCst), (&raw const sender).cast(), size_of::<i32>()) > 0
         }
@@ -65,7 +65,7 @@ impl Route {
 }
 
 fn own_pid() -> i32 {
-    // SAFETY: it has no preconditions, and is async-signal-safe.
+    // SAFETY: `getpid` has no preconditions, and is async-signal-safe.
     unsafe { libc::getpid() }
 }
 
@@ -73,8 +73,8 @@ extern "C" fn handler(signo: c_int, info: *mut libc::siginfo_t, _: *mut c_void) 
     let Some(route) = ROUTES.get(signo as usize) else {
         return;
     };
-    // SAFETY: SA_SIGINFO makes `info` valid, and its code says whether it holds a pid. The calls
-    // are async-signal-safe. The pipe stays open while `running_handlers` counts us.
+    // SAFETY: SA_SIGINFO makes `info` valid, and `si_code` says whether it holds a pid. All the
+    // calls are async-signal-safe. The pipe is not closed while `running_handlers` is above 0.
     unsafe {
         let errno = *libc::__errno_location();
         let pid = own_pid();
@@ -87,7 +87,7 @@ extern "C" fn handler(signo: c_int, info: *mut libc::siginfo_t, _: *mut c_void) 
             route.running_handlers.fetch_add(1, SeqCst);
             if !route.send(if has_sender { (*info).si_pid() } else { 0 }) {
                 route.overflow.fetch_add(1, SeqCst);
-                // The loop may have emptied the pipe meanwhile, and must then be woken.
+                // Try to wake the loop, in case it emptied the pipe before we counted the overflow.
                 route.send(OVERFLOWED);
             }
             route.running_handlers.fetch_sub(1, SeqCst);
@@ -131,7 +131,7 @@ impl Catcher {
             return Err(io::Error::new(ErrorKind::AlreadyExists, message));
         }
         if last_owner != 0 {
-            // We are a forked child. Reset the count, since it counts the parent's threads.
+            // We are a forked child. The inherited count is of handlers running in the parent.
             route.running_handlers.store(0, SeqCst);
         }
         route.overflow.store(0, SeqCst);
@@ -174,7 +174,7 @@ fn install(signo: c_int, route: &Route) -> io::Result<()> {
 
 impl Drop for Catcher {
     fn drop(&mut self) {
-        // Do nothing in a forked child: the handler uninstalls itself, or now serves a new loop.
+        // In a forked child, leave the handler: it removes itself, or the child's own loop uses it.
         if self.owner != own_pid() {
             return;
         }

@@ -51,7 +51,7 @@ impl Destination {
             Format::Junit => report::junit::render(&reports)?,
         };
         match out.write_all(text.as_bytes()).map_err(Error::from).and_then(|()| out.commit()) {
-            // After EPIPE, as from `| head`, the exit status must still show a broken contract.
+            // Ignore EPIPE, as from `| head`, so that the exit status still gives the verdict.
             Err(error) if error.kind() != ErrorKind::ClosedPipe => Err(error),
             _ => Ok(report::conclusion(report::overall(&reports)).0),
         }

@@ -54,7 +54,7 @@ pub(super) struct Diff {
     output: Destination,
 }
 
-/// Which files, and which findings, count.
+/// The options that `lint` and `diff` share: which files to check, and which findings to accept.
 #[derive(Debug, Args)]
 struct Scope {
     /// Take in the project's own libraries that a binary links

@@ -1,4 +1,4 @@
-//! The `sdt-check` command. Each subcommand only parses, calls and renders.
+//! The `sdt-check` command. A subcommand parses its arguments, calls the library and prints.
 
 mod destination;
 mod docs;

@@ -1,4 +1,4 @@
-//! A marker's `args`, and how they refine what a provider file declares.
+//! Parses a marker's `args`, and merges them with its declaration in a DTrace provider file.
 
 use sdt_tracer::Type;
 use sdt_tracer::internal::{Param, ParamType, Params};
@@ -34,7 +34,7 @@ fn declared(probe: &Probe) -> Vec<Param> {
     probe.args.iter().flatten().map(|arg| param(&arg.name, &arg.ty)).collect()
 }
 
-/// Whether `stated` lists only struct fields, which add to the provider file's arguments.
+/// Whether `stated` lists only struct fields. If so, they are appended to the declared arguments.
 pub(super) fn has_only_fields(stated: &[At<Param>]) -> bool {
     stated.first().is_some_and(|first| first.value.member.is_some())
 }

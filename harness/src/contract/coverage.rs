@@ -1,9 +1,9 @@
-//! The key `coverage`.
+//! Parses the contract's `coverage` key.
 
 use super::node::{Node, Parsed};
 use super::span::At;
 
-/// What the scenarios together must reach.
+/// Whether the scenarios together must hit every marker, or every site of every marker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Coverage {
     Markers,

@@ -1,4 +1,4 @@
-//! A pair's `duration`.
+//! Parses the `duration` key of a `[[scenario.pair]]` rule.
 
 use sdt_tracer::Nanos;
 
@@ -8,7 +8,7 @@ use super::shared::Shared;
 use super::span::Span;
 use crate::marker_id::MarkerId;
 
-/// Checks an argument of the end marker that reports the span's duration.
+/// A rule that an argument of the end marker must report the time since the start marker.
 #[derive(Debug)]
 pub(crate) struct DurationRule {
     pub(crate) arg: Shared,

@@ -7,12 +7,12 @@ use toml::de::DeValue;
 
 use crate::marker_id::ByMarker;
 
-/// For each marker, the type of each of its arguments in the files. It is empty for a marker that
-/// names no struct, and for one whose fields cannot be read.
+/// For each marker, the argument types found in the DWARF. A marker's list is empty if its `args`
+/// name no struct, or if its fields cannot be read.
 pub(crate) type FieldTypes = ByMarker<Vec<Option<ParamType>>>;
 
-/// The type to assume when parsing a condition on a field of unknown type. A wrong guess is
-/// harmless: such a marker cannot be armed, so the condition never sees a hit.
+/// Guesses a field's type from the condition on it, for when the real type is unknown. A wrong
+/// guess is harmless: a marker whose fields stay unknown is never armed.
 pub(super) fn assumed_type(test: &DeValue<'_>) -> Option<Type> {
     has_text(test).then_some(Type::Str)
 }

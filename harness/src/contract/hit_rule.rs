@@ -1,4 +1,4 @@
-//! What the rules about a scenario's hits have in common.
+//! The interface that the `expect`, `pair` and `order` rules share.
 
 use super::markers::Markers;
 use super::matcher::Condition;

@@ -1,4 +1,4 @@
-//! Limits on the spans of a pair, such as `p99 = { max = "50ms" }`.
+//! Limits on the time from a start marker to its end marker, such as `p99 = { max = "50ms" }`.
 
 use sdt_tracer::{Distribution, Nanos, Summary};
 

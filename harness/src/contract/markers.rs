@@ -1,4 +1,4 @@
-//! The `[markers]` table, and the names that scenarios take from it.
+//! Parses the `[markers]` table, and looks up the marker and argument names that scenarios use.
 
 use std::collections::HashMap;
 use std::ops::Deref;
@@ -17,15 +17,15 @@ use crate::code::Code;
 use crate::marker_id::{ByMarker, MarkerId, canonical};
 use crate::provider::Probe;
 
-/// What must be true of one marker in the files.
+/// What the contract requires of one marker in the ELF files.
 #[derive(Debug, Default)]
 pub(crate) struct MarkerRule {
     pub(crate) name: String,
     /// Each spelling of the marker's name in the ELF files, such as `a-b` and `a__b`.
     pub(crate) spellings: Vec<String>,
     pub(crate) span: Span,
-    /// The positional arguments in the contract's `args`. `None` if it has no `args`, or only
-    /// fields.
+    /// The positional arguments in the contract's `args`. `None` if the marker has no `args`, or if
+    /// `args` lists only struct fields.
     pub(crate) stated: Option<At<Vec<At<Param>>>>,
     /// The marker's declaration in a provider file, if any.
     pub(crate) declared: Option<At<Probe>>,
@@ -122,7 +122,7 @@ impl MarkerRule {
         })
     }
 
-    /// Whether this flavour of the build must have the marker.
+    /// Whether the build must have the marker: its `when` holds, and it is not listed as absent.
     pub(crate) fn is_required(&self) -> bool {
         self.when.holds && !self.absent
     }
@@ -137,7 +137,8 @@ impl MarkerRule {
         self.stated.as_ref()?.value.get(at)?.value.ty.as_ref()
     }
 
-    /// Whether the argument after string `at` may be its length, and `args` does not say if it is.
+    /// Whether argument `at` is a string that may be followed by its length. It is false if the
+    /// contract's `args` gives the string a type, which settles the question.
     pub(crate) fn may_be_counted(&self, at: usize) -> bool {
         let declared = self.declared.as_ref().and_then(|probe| probe.value.args.as_ref()?.get(at));
         declared.is_some_and(|arg| arg.may_be_counted) && self.stated_type(at).is_none()
@@ -242,7 +243,7 @@ impl Markers {
         self.ids.get(&canonical(name)).copied()
     }
 
-    /// The markers that this flavour of the build must have.
+    /// The markers that the build under test must have.
     pub(crate) fn present(&self) -> impl Iterator<Item = MarkerId> {
         self.iter().filter(|(_, rule)| rule.is_required()).map(|(id, _)| id)
     }

@@ -49,7 +49,8 @@ impl Test {
         }
     }
 
-    /// Why this test, or a part of it, can never match a value of type `ty`. `None` if all can.
+    /// Explains why this test, or a part of it, can never match a value of type `ty`. Returns
+    /// `None` if every part can match.
     fn why_impossible(&self, ty: Type, is_counted: bool) -> Option<String> {
         let bits = |bytes: u8| u32::from(bytes) * 8;
         let range: Option<(i128, i128)> = match ty {
@@ -114,7 +115,7 @@ impl Test {
         }
     }
 
-    /// Tests a truncated string, of which only `start` is known. `None` if that is not enough.
+    /// Tests a truncated string, given its `start`. `None` if the answer depends on the rest.
     fn holds_of_cut(&self, start: &[u8]) -> Option<bool> {
         match self {
             Self::Null(is_null) => Some(!is_null),
@@ -214,7 +215,7 @@ fn all(answers: impl Iterator<Item = Option<bool>>) -> Option<bool> {
     overall
 }
 
-/// One entry of `args`, `some` or `where`.
+/// A test on one value of a hit, such as `id = 2` in a rule's `args`, `some` or `where`.
 #[derive(Debug)]
 pub(crate) struct Condition {
     pub(crate) name: String,
@@ -233,7 +234,8 @@ impl Condition {
         let ty = written.as_ref().map(|ty| ty.resolve(DataModel::HOST));
         let is_field = matches!(subject, Subject::Arg(at) if marker.params[at].member.is_some());
         let read_as = if is_field && ty.is_none() { assumed_type(entry.value) } else { ty };
-        // In `[scenario.expect.args.fd]`, the value's span starts before the key's.
+        // Take the earlier start, because with a table header such as `[scenario.expect.args.fd]`
+        // the value's span starts before the key's.
         let span = entry.key_span.start.min(entry.span.start)..entry.span.end;
         let condition = Self {
             name: entry.key.to_owned(),

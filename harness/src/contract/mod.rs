@@ -71,18 +71,18 @@ pub(crate) const VERSION: u64 = 1;
 pub(crate) struct Contract {
     pub(crate) binary: Option<Binary>,
     pub(crate) libraries: Vec<String>,
-    /// The place of `exhaustive = true`, which forbids markers that the contract does not list.
+    /// Where `exhaustive = true` is in the contract, if it is set. It forbids unlisted markers.
     pub(crate) exhaustive: Option<Span>,
     pub(crate) coverage: Option<At<Coverage>>,
     pub(crate) markers: Markers,
     pub(crate) providers: ProviderFiles,
     /// Whether to trust the ELF notes on signedness and floats. If false, only widths are compared.
     pub(crate) trust_signs: bool,
-    /// The scenarios that apply to this flavour of the build.
+    /// The scenarios whose `when`, if any, holds for the build under test.
     pub(crate) scenarios: Vec<Scenario>,
     /// The scenarios that `when` leaves out.
     pub(crate) other_scenarios: Vec<Scenario>,
-    /// Every flavour that a `when` names.
+    /// Every build flavour, such as `tls`, that a `when` key names.
     pub(crate) flavors: BTreeSet<String>,
     /// Every variable that the contract or a provider file uses.
     pub(crate) variables: BTreeSet<String>,
@@ -135,7 +135,7 @@ impl Contract {
     }
 }
 
-/// Fails if `unset` lists any variable, and points at the first one.
+/// Fails if `unset`, a list of variables with no value, is not empty. The error names the first.
 pub(crate) fn require_values(unset: &[At<String>], source: &Source) -> Result<()> {
     let Some(At { value: name, span }) = unset.first() else { return Ok(()) };
     let remedy = if variables::is_name(name) {
@@ -209,7 +209,7 @@ fn parse(text: &str, scope: &Scope, field_types: Option<&FieldTypes>) -> Parsed<
     })
 }
 
-/// Returns the scenarios that apply to this flavour of the build, and those that do not.
+/// Parses the scenarios. Returns those whose `when` holds, and then the others.
 fn scenarios(root: &Table<'_>, markers: &Markers) -> Parsed<(Vec<Scenario>, Vec<Scenario>)> {
     let mut scenarios = Vec::new();
     let mut names = HashSet::new();

@@ -1,5 +1,5 @@
-//! Typed reading of TOML values that know their key and place. Serde's derived readers lose the
-//! place of a value that can take several forms, and do not suggest the nearest key.
+//! Reads typed values from TOML, keeping each one's key and position for error messages. We avoid
+//! serde's derives: they lose the position of a value that has several forms, and suggest no key.
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
@@ -312,7 +312,7 @@ impl<'a> Table<'a> {
         self.read(key, Node::items)?.unwrap_or_default().iter().map(read).collect()
     }
 
-    /// The place of `key = true`; `None` if it is false or absent.
+    /// The position of `key = true` in the contract, or `None` if the key is false or absent.
     pub(crate) fn switch(&self, key: &str) -> Parsed<Option<Span>> {
         let on = |node: &Node<'_>| Ok(node.flag()?.then_some(node.key_span.start..node.span.end));
         self.read(key, on).map(Option::flatten)

@@ -9,7 +9,7 @@ use toml::de::DeValue;
 
 use super::node::{Fault, Node, Parsed};
 
-/// Integers are kept apart from floats, since an `f64` cannot hold every 64-bit integer.
+/// An integer or a float. They are kept apart since an `f64` cannot hold every 64-bit integer.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Number {
     Integer(i128),

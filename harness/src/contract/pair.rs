@@ -1,4 +1,4 @@
-//! `[[scenario.pair]]`: which starts must meet which ends.
+//! Parses `[[scenario.pair]]`, the rule that each hit of a start marker has a matching end.
 
 use super::bounds::Bounds;
 use super::duration::DurationRule;
@@ -93,8 +93,8 @@ impl HitRule for Pair {
     }
 }
 
-/// Keeps the markers that this flavour has. If it has none of them, the list is unchanged: the
-/// caller then sees a marker of another flavour, and leaves the whole rule out.
+/// Drops the markers whose `when` does not hold. If that would drop them all, the list is returned
+/// unchanged, so that the caller notices and skips the whole rule.
 fn of_this_flavor(mut markers: At<Vec<MarkerId>>, rules: &Markers) -> At<Vec<MarkerId>> {
     if markers.value.iter().any(|&id| rules[id].when.holds) {
         markers.value.retain(|&id| rules[id].when.holds);

@@ -1,4 +1,4 @@
-//! Conditions that pick hits: of one marker, or of each marker that a rule names.
+//! Filters that select hits by their values: `Pattern` for one marker, and `Where` for several.
 
 use std::collections::BTreeMap;
 
@@ -18,8 +18,8 @@ pub(crate) struct Pattern {
 }
 
 impl Pattern {
-    /// Parses `"app:start"` or `{ marker = "app:start", args = { id = 1 } }`. `where` acts as
-    /// `args`.
+    /// Parses `"app:start"` or `{ marker = "app:start", args = { id = 1 } }`. The key `where` is
+    /// accepted as a synonym of `args`.
     pub(crate) fn parse(node: &Node<'_>, rules: &Markers) -> Parsed<Self> {
         if !node.is_table() {
             return Ok(Self { marker: node.at(rules.find(node)?), conditions: Vec::new() });

@@ -35,15 +35,15 @@ impl Body {
 pub(crate) struct Rule {
     pub(crate) body: Body,
     pub(crate) markers: At<Vec<MarkerId>>,
-    /// The place of `alone = true`, in the rule or its scenario. If set, the rule must also hold
-    /// with only its own markers armed.
+    /// Where `alone = true` is written, in the rule or its scenario. Unless this is `None`, the
+    /// rule must also hold in a run with only its own markers armed.
     pub(crate) alone: Option<Span>,
     pub(crate) xfail: Option<At<Xfail>>,
 }
 
 type ParseRule = fn(&Node<'_>, &Markers, Option<Span>) -> Parsed<Option<Rule>>;
 
-/// Each kind of rule, under its key in a scenario.
+/// Each kind of rule: its TOML key in a scenario, and the function that parses it.
 pub(super) const KINDS: [(&str, ParseRule); 3] = [
     ("expect", |node, markers, alone| Rule::parse(node, markers, alone, Body::Expect)),
     ("pair", |node, markers, alone| {
@@ -53,7 +53,7 @@ pub(super) const KINDS: [(&str, ParseRule); 3] = [
 ];
 
 impl Rule {
-    /// The rules of a scenario that apply to this flavour of the build.
+    /// Parses a scenario's rules, and leaves out those that a `when` excludes.
     pub(super) fn parse_all(scenario: &Table<'_>, markers: &Markers) -> Parsed<Vec<Self>> {
         let alone = scenario.switch("alone")?;
         let mut rules = Vec::new();

@@ -53,7 +53,7 @@ const KEYS: [&str; 22] = [
 pub(crate) struct Scenario {
     pub(crate) name: At<String>,
     pub(super) when: When,
-    /// The command. With `None`, the binary runs with no arguments, or only the server runs.
+    /// The command. If `None`, only the server runs or, without one, the binary with no arguments.
     pub(crate) invocation: Option<Invocation>,
     pub(crate) server: Option<Server>,
     /// A command to run first, untraced, in the scenario's working directory.
@@ -76,11 +76,11 @@ pub(crate) struct Scenario {
     pub(crate) xfail: Option<At<Xfail>>,
     /// Variables that the scenario needs and that have no value.
     pub(crate) unset: Vec<At<String>>,
-    /// Variables in `stdin` that have no value. They are passed on as written, with a note.
+    /// Variables in `stdin` that have no value. They stay unexpanded, and the report notes them.
     pub(crate) unset_in_stdin: Vec<String>,
 }
 
-/// The markers of this flavour that `trace` names, or all of them if there is no `trace`.
+/// The markers that the `trace` key names (by default all), limited to those the build must have.
 fn traced(table: &Table<'_>, rules: &Markers) -> Parsed<BTreeSet<MarkerId>> {
     if table.get("trace").is_none() {
         return Ok(rules.present().collect());

@@ -80,7 +80,7 @@ fn ready(node: &Node<'_>, rules: &Markers) -> Parsed<At<Ready>> {
 }
 
 impl Server {
-    /// `timeout` is the scenario's, and is the default for the server's own.
+    /// Parses `server`. `timeout` is the scenario's time limit, used if the server sets none.
     pub(super) fn parse(node: &Node<'_>, rules: &Markers, timeout: Duration) -> Parsed<Self> {
         let table = node.table(&["args", "command", "ready", "stop", "exit", "timeout"])?;
         let help = "say how to tell that it is ready, such as ready = { port = 8080 }";

@@ -1,4 +1,4 @@
-//! What the command line adds to a contract: variables and flavours.
+//! The command line's inputs to a contract: `-D` variables and `--flavor` names.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -19,9 +19,9 @@ pub(crate) struct Scope {
     pub(super) settings: Settings,
     /// The contract's directory, as the user named it.
     pub(super) directory: PathBuf,
-    /// Variables that are needed in this flavour but have no value.
+    /// Variables with no value, in the parts of the contract that apply to this build.
     pub(super) unset: RefCell<Vec<At<String>>>,
-    /// Every flavour that a `when` names.
+    /// Every build flavour, such as `tls`, that a `when` key has named so far.
     pub(super) flavors: RefCell<BTreeSet<String>>,
     /// For each table that `when` left out: its kind, such as "rule", and the text of its `when`.
     pub(super) left_out: RefCell<Vec<(&'static str, String)>>,

@@ -1,4 +1,4 @@
-//! A scenario's `snapshot`.
+//! Parses a scenario's `snapshot` key, which names a golden file of the expected hits.
 
 use std::path::PathBuf;
 

@@ -13,7 +13,6 @@ pub(crate) struct At<T> {
 }
 
 impl<T> At<T> {
-    /// Maps the value, and keeps the span.
     pub(crate) fn map<U>(&self, make: impl FnOnce(&T) -> U) -> At<U> {
         At { value: make(&self.value), span: self.span.clone() }
     }

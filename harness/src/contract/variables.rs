@@ -54,17 +54,17 @@ impl Variables {
         self.0.iter().map(text).collect()
     }
 
-    /// Fills in the variables in one word of a command. One with no value stays as written.
+    /// Expands the variables in one word of a command. A variable with no value stays as written.
     pub(crate) fn expand(&self, text: &str) -> OsString {
         self.substitute(text, false, OsStr::to_owned).text
     }
 
-    /// As [`Self::expand`], but if `text` is one variable that names a file, its path is absolute.
+    /// As [`Self::expand`], but a lone variable that names a file expands to an absolute path.
     pub(crate) fn expand_program(&self, text: &str) -> OsString {
         self.substitute(text, true, OsStr::to_owned).text
     }
 
-    /// Fills in the variables in a path. One with no value is an error.
+    /// Expands the variables in a path. A variable with no value is an error.
     pub(crate) fn path(&self, text: &str) -> Result<PathBuf> {
         let Expansion { text: path, undefined } = self.substitute(text, true, OsStr::to_owned);
         match undefined.first() {

@@ -1,4 +1,4 @@
-//! The key `when`: the flavours of the build to which a marker, a scenario or a rule applies.
+//! The `when` key, which limits a marker, scenario or rule to certain builds, named by `--flavor`.
 
 use super::node::{Parsed, Table};
 use super::variables::is_name;
@@ -10,7 +10,7 @@ pub(crate) struct When {
     pub(crate) holds: bool,
 }
 
-/// Without a `when`, a table applies to every flavour.
+/// Without a `when`, a marker, scenario or rule applies to every build.
 impl Default for When {
     fn default() -> Self {
         Self { text: String::new(), holds: true }

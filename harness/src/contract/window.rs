@@ -1,4 +1,4 @@
-//! A scenario's `from` and `until`.
+//! Parses a scenario's `from` and `until` keys. Only hits between those two markers are checked.
 
 use super::markers::Markers;
 use super::node::{Parsed, Table};

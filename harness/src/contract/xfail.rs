@@ -1,4 +1,4 @@
-//! The key `xfail`: a failure that is known.
+//! Parses the `xfail` key, which declares that a check is expected to fail.
 
 use super::node::{Node, Parsed, Table};
 use super::span::At;
@@ -7,7 +7,7 @@ use crate::code::Code;
 #[derive(Debug)]
 pub(crate) struct Xfail {
     pub(crate) reason: String,
-    /// The codes of the findings that it excuses. An empty list excuses any failure.
+    /// The codes of the findings that are expected. If the list is empty, any failure is expected.
     pub(crate) codes: Vec<Code>,
 }
 

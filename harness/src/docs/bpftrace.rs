@@ -80,7 +80,7 @@ impl Arguments<'_> {
             (Type::Bytes(length), None) if stated.is_some() => {
                 ("%r", format!("buf({value}, {length})"))
             }
-            // BPF has no floats, so their bits are shown.
+            // BPF has no floats, so print their bits in hex, as for pointers.
             _ => ("0x%lx", format!("(uint64){value}")),
         }
     }

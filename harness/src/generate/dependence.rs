@@ -14,7 +14,7 @@ const MAX_SEARCHES: usize = 4;
 /// Runs the scenario with the given markers armed, and counts each one's hits.
 pub(super) type Count<'a> = dyn Fn(&BTreeSet<MarkerId>) -> Result<ByMarker<usize>> + 'a;
 
-/// A marker that fired, and its lowest count of hits in the runs with everything armed.
+/// A marker that fired. `least` is its lowest number of hits in the runs with all markers armed.
 #[derive(Clone, Copy)]
 pub(super) struct Fired {
     pub(super) marker: MarkerId,
@@ -37,8 +37,8 @@ pub(super) struct Dependence {
     pub(super) on: Option<MarkerId>,
 }
 
-/// Finds the markers that fire less often when armed alone. They can depend only on the `visible`
-/// markers, those with a semaphore, since a program cannot tell whether any other is armed.
+/// Finds the markers that fire less often when armed alone. `visible` lists the markers with a
+/// semaphore. Only those can be the cause, since a program cannot tell that any other is armed.
 pub(super) fn find(
     fired: &[Fired],
     visible: &[MarkerId],

@@ -1,4 +1,4 @@
-//! The contract while it is being written.
+//! The contract that `sdt-check init` is generating, and its conversion to TOML.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
@@ -15,15 +15,15 @@ use crate::report::Code;
 #[derive(Default)]
 pub(super) struct Entry {
     pub(super) comments: Vec<String>,
-    /// Each argument's type, where a contract can express it. If the list is `None`, there is no
-    /// `args`.
+    /// The type of each argument, or `None` for a type that a contract cannot express. If the whole
+    /// list is `None`, no `args` key is written.
     pub(super) types: Option<Vec<Option<String>>>,
     /// Extra entries of `args`, with which the trial runs read possible pointers as strings.
     pub(super) fields: Vec<String>,
     allow: BTreeSet<Code>,
     /// The `xfail` line, if the build differs from the provider file.
     pub(super) xfail: Option<String>,
-    /// Whether a provider file declares the marker. If so, its table is left out when empty.
+    /// Whether a provider file declares the marker. If so, an empty entry is not written.
     is_declared: bool,
 }
 

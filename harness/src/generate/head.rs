@@ -1,4 +1,4 @@
-//! The parts of the contract that follow from the command line of `init` alone.
+//! The parts of a generated contract that come straight from the command line of `sdt-check init`.
 
 use std::fmt::Write;
 use std::fs;
@@ -33,8 +33,8 @@ impl<'a> Head<'a> {
         Files::open(&[std::slice::from_ref(&self.binary), &self.libraries].concat())
     }
 
-    /// Makes `path` relative if it is below the current directory and the binary's path is
-    /// relative.
+    /// Makes `path` relative to the current directory, if it lies below that directory and the user
+    /// named the binary by a relative path too.
     pub(super) fn as_named(&self, path: &Path) -> PathBuf {
         let from_here = || {
             let here = fs::canonicalize(".").ok()?;

@@ -102,7 +102,7 @@ fn loaded_libraries(head: &Head<'_>, files: &Files) -> Result<Vec<PathBuf>> {
         let is_ours = !files::is_installed(path)
             || kind.name.split(':').next().is_some_and(|it| providers.contains(&it));
         let is_new = files.find(path).is_none() && !found.iter().any(|it| is_same_file(it, path));
-        // `is_file` leaves out a library in the scratch directory, which has been removed by now.
+        // `is_file` excludes libraries in the run's temporary directory, which is now deleted.
         if is_ours && is_new && !files::is_runtime(path) && path.is_file() {
             found.push(head.as_named(path));
         }

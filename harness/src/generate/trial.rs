@@ -1,4 +1,4 @@
-//! Runs the command a few times, and writes down what held each time.
+//! Runs the command a few times, and adds the rules that held in every run to the new contract.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::Write;
@@ -21,14 +21,14 @@ use crate::rules::{hits, program, server, statics};
 use crate::sandbox::{Observed, Probe};
 use crate::scenario::{Runner, Stake};
 
-/// A rule is written down only if it holds in this many runs.
+/// How many trial runs to make. A rule goes into the contract only if it holds in all of them.
 const RUNS: usize = 3;
 
 /// Common name suffixes of the marker that starts a span, and of the one that ends it.
 const OPENERS: [&str; 4] = ["start", "begin", "enter", "entry"];
 const CLOSERS: [&str; 7] = ["done", "end", "return", "exit", "stop", "finish", "leave"];
 
-/// A contract whose scenario has no rules yet.
+/// A draft contract, with a scenario but no rules yet, and what is needed to run that scenario.
 pub(super) struct Trial<'a> {
     head: &'a Head<'a>,
     files: &'a Files,
@@ -47,7 +47,7 @@ impl<'a> Trial<'a> {
 
     /// Runs the command once, with every marker armed in every file that it loads.
     pub(super) fn of_every_marker(head: &'a Head<'a>, files: &'a Files) -> Result<Observed> {
-        // A contract must list at least one marker, and must list the one in `--ready`.
+        // A contract must list a marker, so list the one that `--ready` names, or else a dummy.
         let listed = match &head.options.ready {
             Some((kind, marker)) if kind == "marker" => marker,
             _ => "none:none",
@@ -165,7 +165,7 @@ impl<'a> Trial<'a> {
         Ok(())
     }
 
-    /// The markers that depend on another, each with a sentence that says so.
+    /// Finds the markers that fire less unless another is armed, each with a message for the user.
     fn dependences(
         &self,
         fired: &[Fired],
@@ -270,8 +270,8 @@ pub(super) fn fill_in(
         if it.is_steady && head.options.exact_counts {
             let _ = writeln!(draft.scenario, "count = {}", it.least);
         } else if let Some((found, _)) = dependence.filter(|(found, _)| found.alone > 0) {
-            // Require more hits than the marker has alone, so that `alone` fails as `xfail`
-            // expects.
+            // Require more hits than the marker gets when armed alone. The `alone` check then
+            // fails, as the `xfail` written below expects.
             let least = found.alone.midpoint(it.least) + 1;
             let _ = writeln!(draft.scenario, "count = {{ min = {least} }}");
         }

@@ -57,8 +57,9 @@ pub(super) fn layout(file: &ElfFile) -> Vec<Finding> {
     let sites: Vec<&Site> = file.sites().iter().filter(|site| site.fault.is_none()).collect();
     let has_semaphores = sites.iter().any(|site| site.semaphore.is_some());
     let probes_gap = if has_semaphores { probes_gap(file).unwrap_or(0) } else { 0 };
-    // perf turns a site's address into a file offset as if the site were in the same segment as
-    // `.stapsdt.base`. For a semaphore it uses `.probes`. In another segment, that may be wrong.
+    // perf converts an address to a file offset by subtracting a section's (address - offset):
+    // `.stapsdt.base` for a site, `.probes` for a semaphore. That can be wrong if the address is in
+    // a different segment from the section, so repeat perf's calculation and compare.
     let base_gap =
         file.base().and_then(|base| Some(base.0.wrapping_sub(file.file_offset(base)?.0)));
     let misplaced = |address: u64, gap: u64, offset: u64| {

@@ -1,4 +1,4 @@
-//! Errors: sites that cannot be armed, or that disagree with each other.
+//! Lint checks for sites that cannot be armed, or that conflict with each other.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -66,7 +66,7 @@ pub(crate) fn common_types(sites: &[&Site]) -> Option<Vec<Option<Type>>> {
                 candidates.push(ty);
             }
         }
-        // Try `int` last: it is a literal's default type, so any other type was chosen on purpose.
+        // Try `int` last: a literal is an `int` by default, so any other type is more deliberate.
         candidates.sort_by_key(|&ty| ty == Type::Signed(4));
         candidates.into_iter().find(|&ty| args().all(|arg| arg.ty == ty || is_literal_of(arg, ty)))
     };

@@ -42,7 +42,8 @@ impl ContractEvents {
             let sites: Vec<_> =
                 places.flat_map(|(file, sites)| sites.iter().map(|&site| (*file, site))).collect();
             require_types(&opened, rule, &sites)?;
-            // If we could not check the file that will run, take integer types from its ELF notes.
+            // If we could not check the types against the program that will run, omit the integer
+            // types, so that the tracer takes them from the ELF notes.
             let follows_notes = (is_wrapped || sites.is_empty()) && opened.contract.trust_signs;
             let written = if follows_notes { without_integer_type } else { Param::to_string };
             let args: Vec<String> = rule.params.iter().map(written).collect();
@@ -51,7 +52,7 @@ impl ContractEvents {
                 format!("%\"{name}\"({})", args.join(", "))
             };
             events.extend(rule.spellings.iter().map(event));
-            // List a marker that the files lack too, so that arming fails with its name.
+            // List the marker even if no file has it, so that arming fails and names the marker.
             if rule.spellings.is_empty() && rule.xfail.is_none() {
                 events.push(event(&rule.name));
             }

@@ -1,4 +1,4 @@
-//! [`Traced`], and its builder.
+//! Traces a program while a test interacts with it.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -31,7 +31,7 @@ use crate::checker::Checker;
 #[derive(Debug)]
 pub struct Traced(Live);
 
-/// Says what a [`Traced`] arms. With no event, every marker is traced.
+/// Chooses the events that a [`Traced`] arms. If none is added, every marker is traced.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct TracedBuilder {
@@ -71,15 +71,15 @@ impl TracedBuilder {
         self
     }
 
-    /// Sets how many hits may be queued, 100,000 by default. If more come, calls fail as
-    /// incomplete.
+    /// Sets how many hits may be queued, 100,000 by default. If the queue overflows, calls fail
+    /// with [`Incomplete`](crate::ErrorKind::Incomplete).
     pub fn max_hits(mut self, count: usize) -> Self {
         self.options.max_hits = count;
         self
     }
 
     /// Sets how long a thread may stay paused; the default is a minute. After that the thread is
-    /// resumed, and calls fail as incomplete.
+    /// resumed, and calls fail with [`Incomplete`](crate::ErrorKind::Incomplete).
     pub fn max_pause(mut self, time: Duration) -> Self {
         self.options.max_pause = time;
         self
@@ -150,13 +150,14 @@ impl Traced {
         self.send_signal(libc::SIGKILL)
     }
 
-    /// Waits until the process and its descendants have ended. Returns `None` if we attached to it.
+    /// Waits until the process and its descendants have ended, and returns its exit status. The
+    /// status is `None` if we attached to the process instead of launching it.
     pub fn wait(&self, timeout: Duration) -> Result<Option<Status>> {
         self.0.wait(timeout)
     }
 
-    /// Resumes all threads and detaches; a launched command is stopped. It fails if there is a gap
-    /// that no other call has reported.
+    /// Resumes all threads and detaches; a launched command is stopped. It fails if hits may have
+    /// been lost and no earlier call has reported that.
     pub fn close(self) -> Result<()> {
         self.0.close().map(drop)
     }

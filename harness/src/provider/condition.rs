@@ -14,7 +14,7 @@ pub(super) fn evaluate(mut tokens: &[&str]) -> Option<bool> {
 
 struct Unsupported;
 
-/// `Ok(None)` is a value that depends on an unknown macro.
+/// The value of a subexpression. It is `Ok(None)` if it depends on an unknown macro.
 type Evaluated = Result<Option<i64>, Unsupported>;
 
 fn binary(tokens: &mut &[&str], level: usize, depth: usize) -> Evaluated {

@@ -19,7 +19,7 @@ fn exact(ty: Type) -> CType {
     CType::Known(ParamType::Exact(ty))
 }
 
-/// The types that the C library and D define, on Linux.
+/// Looks up a type name that the C library or DTrace predefines on Linux, such as `size_t`.
 fn standard(name: &str) -> Option<CType> {
     let sized = |prefix: &str| {
         let bits = name.strip_prefix(prefix)?.strip_suffix("_t")?;
@@ -109,7 +109,7 @@ pub(super) fn declarator<'a>(
     mut tokens: &[Expanded<'a>],
 ) -> Option<(Option<&'a str>, CType)> {
     let mut name: Option<&str> = None;
-    // An array or a function is passed as its address.
+    // Arrays and functions count as pointers too, since they are passed by address.
     let mut pointers: usize = 0;
     while let Some(first) = tokens.first() {
         let mut length: usize = 1;

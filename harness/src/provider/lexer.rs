@@ -10,11 +10,11 @@ pub(super) struct Token<'a> {
     pub(super) text: &'a str,
     pub(super) file: &'a str,
     pub(super) line: usize,
-    /// Whether it is the first of its line, after lines that end in `\` are joined.
+    /// Whether the token is the first on its line, after lines that end in `\` are joined.
     pub(super) starts_line: bool,
-    /// Whether nothing stands between it and the token before.
+    /// Whether the token directly follows the previous one, with no space or comment between.
     pub(super) is_adjacent: bool,
-    /// The comments on the lines right above it.
+    /// The comments on the lines right above the token, if any.
     pub(super) comment: Option<&'a str>,
 }
 
@@ -86,7 +86,7 @@ pub(super) fn tokens<'a>(file: &'a str, text: &'a str) -> Result<Vec<Token<'a>>>
             if next.comment.is_none() {
                 comment_start = at;
             }
-            // A comment after a declaration is not about the next one.
+            // Ignore a comment that follows code on its line: it does not describe the next token.
             next.comment = next.starts_line.then(|| &text[comment_start..at + length]);
         } else if !first.is_whitespace() {
             length = token_length(rest, first);

@@ -1,4 +1,4 @@
-//! Finds the providers, their probes, and the typedefs that those use.
+//! Parses the `provider`, `probe` and `typedef` declarations in preprocessed tokens.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -11,9 +11,9 @@ use super::lexer::Token;
 use super::preprocess::Expanded;
 use super::probe::{CType, Probe, ProbeArg};
 
-/// A generous limit: `sys/sdt.h` itself takes only 12 arguments.
+/// The most arguments that a probe may declare. It is generous: `sys/sdt.h` takes only 12.
 const MAX_ARGS: usize = 64;
-/// The length limit of a name or `#if` condition. It saves memory, as many probes may copy one.
+/// The longest name or `#if` condition. The limit bounds memory, as each probe keeps a copy.
 const MAX_NAME: usize = 1024;
 
 #[derive(Default)]
@@ -77,7 +77,7 @@ fn take_group<'t, 'a>(
 }
 
 impl<'a> Parser<'a> {
-    /// Records a typedef. One that we cannot parse is skipped, so its name stays unresolved.
+    /// Records a typedef. If we cannot parse the typedef, it is skipped and its name stays unknown.
     fn typedef(&mut self, mut tokens: &[Expanded<'a>], is_conditional: bool) {
         let Some(base) = specifiers(&mut tokens, &self.typedefs) else { return };
         for (name, ty) in split(tokens, ",").filter_map(|tokens| declarator(&base, tokens)) {
@@ -210,7 +210,8 @@ fn find_lengths(args: &mut [ProbeArg], buffers: &[bool]) {
         if is_named_after_data || (is_size(&length.name) && !is_text) {
             data.ty = CType::Known(ParamType::counted(is_text, &length.name));
         } else {
-            // Only a guess: in `wrote(char *path, size_t len)`, `len` is not the path's length.
+            // Record only that it may be the length: in `wrote(char *path, size_t len)`, for
+            // example, `len` is not the length of `path`.
             data.may_be_counted = is_size(&length.name);
         }
     }

@@ -18,7 +18,7 @@ const DIRECTIVES: [&str; 12] = [
     "line", "ident",
 ];
 const MAX_NESTING: usize = 32;
-/// Bounds the work on macros whose expansion grows exponentially.
+/// The most tokens to process, since nested macros can expand exponentially.
 const MAX_TOKENS: usize = 4_000_000;
 
 /// A token after expansion.
@@ -27,7 +27,7 @@ pub(super) struct Expanded<'a> {
     pub(super) token: Token<'a>,
     /// The innermost enclosing `#if` that could not be evaluated, if any.
     pub(super) condition: Option<Rc<str>>,
-    /// Whether it is a macro that we could not expand.
+    /// Whether the token names a macro that we could not expand.
     pub(super) is_unknown_macro: bool,
 }
 
@@ -124,7 +124,7 @@ impl<'a> Preprocessor<'a> {
                 Some(Include::NotFound(name)) => {
                     self.out.not_found.push(format!("{name}, from {}", first.place()));
                 }
-                // Follow an include unless it is recursive: an include guard would make that empty.
+                // Skip a recursive include, which an include guard would leave empty anyway.
                 Some(&Include::Found(inner)) if !self.open_files.contains(&inner) => {
                     if self.open_files.len() == MAX_NESTING {
                         return Err(first.error(format!(
@@ -224,7 +224,7 @@ impl<'a> Preprocessor<'a> {
                     return Err(start.error(format!("there is no #{word}; did you mean #{near}?")));
                 }
             }
-            // `#pragma` and line markers say nothing that we can use.
+            // Ignore other directives, such as `#pragma`. The caller handles `#include`.
             _ => {}
         }
         Ok(())

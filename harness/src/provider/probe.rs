@@ -2,7 +2,7 @@
 
 use sdt_tracer::internal::ParamType;
 
-/// A declared type, as far as a marker's note can show it.
+/// A C type from a provider file, reduced to what can be compared with an ELF note.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum CType {
     Known(ParamType),
@@ -17,7 +17,7 @@ pub(crate) struct ProbeArg {
     /// The argument's name, or `argN` if the file gives none.
     pub(crate) name: String,
     pub(crate) ty: CType,
-    /// Whether it is a string followed by a plain `len` or `size`, which may be its length.
+    /// Whether the argument is a string and the next is named like `len`, so may be its length.
     pub(crate) may_be_counted: bool,
 }
 

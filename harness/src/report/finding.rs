@@ -23,7 +23,8 @@ pub(crate) struct Finding {
     /// The offending events, sites or lines of output.
     pub(crate) evidence: Vec<String>,
     pub(crate) help: Option<String>,
-    /// If a missing marker with an `xfail` may have caused this finding, that `xfail`'s reason.
+    /// If this finding may be due to a marker that is missing from the build, as an `xfail`
+    /// expects, the reason that the `xfail` gives.
     pub(crate) gone: Option<String>,
 }
 
@@ -105,12 +106,12 @@ impl Aspect {
     ];
 }
 
-/// Why a check could not be judged. The cause itself is a finding of another check.
+/// Why a check could not be judged. The underlying problem is reported by another check.
 #[derive(Clone, Debug)]
 pub(crate) enum Blocker {
-    /// A failure left nothing to judge.
+    /// An earlier failure left nothing to check, as when a marker never fired.
     Failure(String),
-    /// We do not know all that the program did.
+    /// The trace cannot be trusted, as when events were lost.
     Doubt(String),
 }
 

@@ -31,13 +31,13 @@ pub struct Report {
     pub(crate) notes: Vec<String>,
 }
 
-/// The checks of the files, of one scenario, or of coverage.
+/// A group of checks in a report: the static checks, one scenario's, or the coverage check.
 #[derive(Clone, Debug)]
 pub(crate) struct Section {
     pub(crate) name: String,
     pub(crate) is_scenario: bool,
     pub(crate) checks: Vec<Check>,
-    /// How a scenario ran, if it did.
+    /// Details of the scenario's run. `None` if this is not a scenario, or it could not be run.
     pub(crate) run: Option<Run>,
 }
 
@@ -49,22 +49,23 @@ pub(crate) struct Run {
     pub(crate) complete: bool,
     pub(crate) hits: u64,
     pub(crate) elapsed: Duration,
-    /// Each stream's name and lines: an excerpt if the scenario failed, or all with
-    /// `--show-output`.
+    /// The name and lines of each output stream. The lines are an excerpt if the scenario failed,
+    /// or the whole output with `--show-output`.
     pub(crate) output: Vec<(&'static str, Vec<String>)>,
     /// The working directory, if it was kept.
     pub(crate) directory: Option<PathBuf>,
     pub(crate) notes: Vec<String>,
 }
 
-/// One listed marker, and how much of it the scenarios reached.
+/// A row of the report's marker table: a marker of the contract, and the hits of its sites.
 #[derive(Clone, Debug)]
 pub(crate) struct MarkerRow {
     pub(crate) name: String,
     pub(crate) types: String,
     /// Whether every site can be armed, and its arguments read with the contract's types.
     pub(crate) is_armable: bool,
-    /// Whether the build lacks the marker, as its `xfail` expects. It then counts as never hit.
+    /// Whether the marker is missing from the build, as its `xfail` expects. Rules then treat it as
+    /// a marker that never fired.
     pub(crate) is_known_gone: bool,
     /// Each site that lies in executable code, with its number of hits.
     pub(crate) sites: Vec<(Origin, u64)>,
@@ -158,7 +159,7 @@ impl Report {
         self.sections.iter().any(|section| section.run.is_some())
     }
 
-    /// For each marker and aspect, the worst verdict; `None` where nothing was checked.
+    /// The worst verdict in each cell of the marker table, or `None` where nothing was checked.
     fn grid(&self) -> ByMarker<[Option<Verdict>; Aspect::ALL.len()]> {
         let mut grid = self.markers.map(|_, _| [None; Aspect::ALL.len()]);
         for check in self.checks() {

@@ -12,7 +12,7 @@ use super::{Aspect, Check, Finding, MarkerRow, Report, Run, Section, Verdict, co
 use crate::contract::Source;
 use crate::marker_id::{ByMarker, MarkerId};
 
-/// A table with more rows than this shows only the markers with findings, if there are any.
+/// If the marker table has more rows than this and some have findings, only those are shown.
 const MAX_ROWS: usize = 12;
 
 impl fmt::Display for Report {
@@ -162,7 +162,7 @@ fn mask_controls(text: &str) -> String {
     text.chars().map(harmless).collect()
 }
 
-/// The notes that more than one scenario has, each with its count, so it is printed only once.
+/// The notes that several scenarios share, each with its count. They are printed only once.
 fn shared_notes(report: &Report) -> BTreeMap<&str, u64> {
     let mut notes: BTreeMap<&str, u64> = BTreeMap::new();
     for note in report.sections.iter().flat_map(|it| &it.run).flat_map(|run| &run.notes) {
@@ -208,7 +208,7 @@ fn section_lines(section: &Section, shared: &BTreeMap<&str, u64>, colour: bool) 
     [line].into_iter().chain(details.map(|line| format!("     {}", safe(&line)))).collect()
 }
 
-/// What a scenario wrote, and where its directory was kept.
+/// The report's lines for a scenario's output, and for its directory if `--keep` kept it.
 pub(super) fn output_lines(run: &Run) -> Vec<String> {
     let streams = run.output.iter();
     let lines =

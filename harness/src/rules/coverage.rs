@@ -13,7 +13,7 @@ pub(crate) fn skip(wanted: &At<Coverage>) -> Check {
     Check::new("the scenarios reach all", [finding.help("leave out -s and --static-only")])
 }
 
-/// Whether the `scenarios` together reached what the contract asks.
+/// Checks that the `scenarios` together hit every marker or every site, as `wanted` says.
 pub(crate) fn check(
     wanted: &At<Coverage>,
     markers: &ByMarker<MarkerRow>,

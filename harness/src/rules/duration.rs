@@ -1,7 +1,7 @@
-//! Whether an argument that reports a duration agrees with the span that we measured.
+//! Checks a duration that a marker reports against the measured time between start and end hits.
 //!
-//! This looks for a wrong unit or a wrong clock, not for a small error. It can be judged under
-//! ptrace too, since the program's own clock runs on while it is stopped.
+//! The aim is to catch a wrong unit or a wrong clock, not a small error. The check works under
+//! ptrace too, since the time that the program is stopped counts in both durations.
 
 use std::collections::BTreeMap;
 
@@ -61,7 +61,8 @@ fn slack(facts: &Facts<'_>) -> f64 {
     if facts.distorted { 2e6 } else { 5e4 }
 }
 
-/// Whether `reported` matches `span`. `None` for a match on a span too short to prove the unit.
+/// Whether the `reported` time matches the measured `span`, both in nanoseconds. `None` if they
+/// match but the span is so short that a wrong unit would match too.
 fn agrees(reported: f64, span: f64, rule: &DurationRule, slack: f64) -> Option<bool> {
     let unit = rule.unit.0 as f64;
     let least = (span - slack) / rule.factor - unit;

@@ -43,8 +43,8 @@ pub(crate) fn types(markers: &Markers, found: &BTreeMap<String, Vec<Sites<'_>>>)
     })
 }
 
-/// Returns the findings, and whether the fields can be read in every file. A wrong sign does not
-/// keep them from being read.
+/// Returns the findings, and whether the fields can be read in every file. A field with the wrong
+/// signedness gives a finding, but still counts as readable.
 pub(super) fn check(rule: &MarkerRule, places: &[Sites<'_>]) -> (Vec<Finding>, bool) {
     let in_files = match resolve(rule, places) {
         Ok(in_files) => in_files,
@@ -84,7 +84,7 @@ fn mixed(rule: &MarkerRule, at: usize, in_files: &InFiles<'_>) -> Option<Finding
     Some(finding.help("build the files from the same headers"))
 }
 
-/// A finding if the contract gives a field the wrong signedness, which the tracer would accept.
+/// A finding if the contract gives a field the wrong signedness. The tracer does not check this.
 fn wrong_sign(rule: &MarkerRule, at: usize, in_files: &InFiles<'_>) -> Option<Finding> {
     let param = &rule.params[at];
     let written = param.ty.as_ref()?;

@@ -1,4 +1,4 @@
-//! Checks the spans of a pair against a time limit.
+//! Checks the times between paired start and end hits (spans) against a limit, such as on p99.
 //!
 //! If hits stop the program, a span is longer than it would be untraced, and never shorter. So the
 //! true statistic lies between two bounds: one from the spans with their stops subtracted, and one
@@ -33,8 +33,8 @@ pub(super) fn check(
     let is_too_short = limit.min.is_some_and(|min| most < min);
     let is_outside = match rule.statistic.0 {
         _ if !facts.is_cut_short => is_too_long || is_too_short,
-        // The run was cut short. Only `max` and `min` can fail, since later spans could have
-        // brought any other statistic within its limit.
+        // The program exited early, so only a too-high `max` or too-low `min` is certain. More
+        // spans could have brought any other statistic within its limit.
         "max" => is_too_long,
         "min" => is_too_short,
         _ => false,

@@ -1,4 +1,4 @@
-//! One module for each kind of rule. Each takes the facts of a run or a file, and returns findings.
+//! One module for each kind of rule. Each examines a run or an ELF file, and returns findings.
 
 pub(crate) mod coverage;
 mod duration;

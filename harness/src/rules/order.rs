@@ -1,4 +1,4 @@
-//! `[[scenario.order]]`: markers fire in the listed order, among the hits of each key.
+//! Checks `[[scenario.order]]`: hits with the same key must come in the listed order.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,4 @@
-//! What the program itself did: its status and its output, traced and untraced.
+//! Checks the program's exit status and output, and that tracing does not change them.
 
 use sdt_tracer::Value;
 use sdt_tracer::internal::quoted;
@@ -21,7 +21,7 @@ pub(crate) fn with_output(finding: Finding, run: &Observed) -> Finding {
         .whole_evidence(run.stderr.labelled_excerpt("stderr"))
 }
 
-/// The finding for a run that exited with `skip_exit`, if it did.
+/// A skip finding if the program exited with the scenario's `skip_exit` status.
 pub(crate) fn skipped(scenario: &Scenario, run: &Observed) -> Option<Finding> {
     let skip = scenario.skip_exit.as_ref()?;
     let unready = run.server.as_ref().filter(|server| server.ready.is_none());

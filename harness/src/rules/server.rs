@@ -1,4 +1,4 @@
-//! What a scenario's server did: it got ready, ran on, and ended when it was told to.
+//! Checks that a scenario's server became ready, and that it ended as expected.
 
 use nix::sys::signal::Signal;
 use sdt_tracer::Status;
@@ -40,11 +40,11 @@ pub(crate) fn not_ready(scenario: &Scenario, run: &Observed, rules: &Markers) ->
     Some(with_output(finding.compare(awaited, "none").help(help), run))
 }
 
-/// Checks how a server ended. Call it only for one that got ready.
+/// Checks how a server ended. Call this only if the server became ready.
 pub(crate) fn check_end(server: &Server, run: &ServerRun) -> Check {
     let stop = Signal::try_from(server.stop).map_or("its signal", Signal::as_str);
-    // When a signal ends a shell or the JVM, it exits with 128 plus the signal's number. Accept
-    // that.
+    // A shell or the JVM reports a fatal signal by exiting with 128 plus the signal's number, so
+    // accept that status too.
     let by_signal = [Status::Killed(server.stop), Status::Exited(128 + server.stop)];
     let is_expected = |status: Status| match &server.exit {
         Some(exit) => status == exit.value,

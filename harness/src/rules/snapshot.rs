@@ -1,4 +1,4 @@
-//! `snapshot`: the hits are those in a golden file, which has insta's format.
+//! Checks a scenario's `snapshot`: compares the hits with a golden file in the format of `insta`.
 
 use std::fs;
 use std::io;
@@ -27,7 +27,7 @@ pub(crate) enum OnMismatch {
     Accept,
     /// Write the actual hits to `.snap.new`.
     Propose,
-    /// Write nothing, as for a known failure.
+    /// Report the difference but write no file. This is used when `xfail` expects the mismatch.
     Report,
 }
 

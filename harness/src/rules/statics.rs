@@ -1,4 +1,4 @@
-//! What can be checked without running anything.
+//! The static checks: compares the contract with the ELF files, without running anything.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ use crate::marker_id::{ByMarker, MarkerId};
 use crate::renames::Renames;
 use crate::report::{Aspect, Blocker, Check, Code, Finding, MarkerRow, Verdict};
 
-/// The checks, and what scenarios need to know about each listed marker.
+/// The results of the static checks, and what they found out about each marker of the contract.
 pub(crate) struct Statics {
     pub(crate) checks: Vec<Check>,
     pub(crate) rows: ByMarker<MarkerRow>,
@@ -30,7 +30,7 @@ pub(crate) fn check(contract: &Contract, files: &Files) -> Statics {
     let unlisted: Vec<&str> =
         found.keys().map(String::as_str).filter(|name| !listed.contains_key(name)).collect();
     let mut checks = Vec::new();
-    // One finding for a build with no markers, rather than one for each marker.
+    // If the build has no markers at all, report that once instead of once for each marker.
     let has_no_markers = files.all[..files.named].iter().all(|file| file.sites().is_empty())
         && !listed.keys().any(|&name| found.contains_key(name))
         && listed.values().any(|rule| rule.is_required());
@@ -201,7 +201,8 @@ fn unsearched(files: &Files) -> Option<String> {
     files.missing.first().map(|error| error.cause().to_owned())
 }
 
-/// Checks that no marker is unlisted. In linked libraries only the contract's providers count.
+/// Checks that the contract lists every marker in the files. In a library that the user did not
+/// name, only markers of a provider that the contract uses are considered.
 fn exhaustive(
     span: &Span,
     contract: &Contract,

@@ -1,4 +1,4 @@
-//! Whether a marker's sites pass the types that the contract states, and a provider file declares.
+//! Checks the argument types at a marker's sites against the contract and the provider file.
 
 use sdt_tracer::internal::{Param, ParamType, SourceLines, count};
 use sdt_tracer::{Argument, ElfFile, Site, Type};
@@ -10,10 +10,10 @@ use crate::report::{Code, Finding};
 
 type Sites<'a> = [(&'a ElfFile, &'a Site)];
 
-/// What one argument must be.
+/// The name and type that one argument is expected to have.
 struct Wanted<'a> {
     name: &'a str,
-    /// `None` accepts any type.
+    /// The expected type, or `None` to accept any.
     ty: Option<CType>,
     span: &'a Span,
     fit: Fit,
@@ -86,9 +86,9 @@ impl Wanted<'_> {
 struct Signature<'a> {
     args: Vec<Wanted<'a>>,
     span: &'a Span,
-    /// The `FILE:LINE` in the provider file, or `None` for a contract's `args`. A provider file's
-    /// type accepts any literal that fits it. A type in `args` does so only if some site passes
-    /// exactly that type.
+    /// The `FILE:LINE` of the declaration in a provider file, or `None` for a contract's `args`. It
+    /// also decides how literals are checked. A declared type accepts any literal that fits. A type
+    /// from `args` accepts such a literal only if some site passes exactly that type.
     declared_at: Option<&'a str>,
 }
 
@@ -150,7 +150,7 @@ fn stated(rule: &MarkerRule, fit: Fit) -> Option<Signature<'_>> {
     Some(Signature { args: args.collect(), span: &stated.span, declared_at: None })
 }
 
-/// The provider file's signature. An argument that has a type in the contract is not checked.
+/// The signature that the provider file declares, without the types that the contract overrides.
 fn declared(rule: &MarkerRule, fit: Fit) -> Option<Signature<'_>> {
     let probe = &rule.declared.as_ref()?.value;
     let span = &rule.span;

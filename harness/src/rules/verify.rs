@@ -1,4 +1,4 @@
-//! `verify`: the user's own program judges the hits.
+//! The `verify` key: passes the hits to the user's own program, which accepts or rejects them.
 
 use sdt_tracer::internal::write_json;
 use sdt_tracer::{Result, Status};
@@ -10,7 +10,7 @@ use crate::facts::Facts;
 use crate::report::{Code, Finding};
 use crate::sandbox::Observed;
 
-/// The judged hits, as JSON Lines that `sdt-trace -i` reads too.
+/// The `verify` program's input: the hits as JSON Lines, which `sdt-trace -i` can also read.
 pub(crate) fn input(facts: &Facts<'_>) -> Result<Vec<u8>> {
     let mut lines = Vec::new();
     for hit in facts.all_hits() {

@@ -20,7 +20,7 @@ pub(crate) fn apply(window: &Window, facts: &mut Facts<'_>) -> Vec<Check> {
         }
         let hit = match first(end, verb, facts) {
             Ok(hit) => hit,
-            // The program exited with `skip_exit` inside the window, so judge its hits so far.
+            // The program exited with `skip_exit` before `until` fired. Keep the hits so far.
             Err(finding) if finding.code == Code::NoWindow && facts.is_cut_short && !is_start => {
                 break;
             }

@@ -1,4 +1,4 @@
-//! `xfail`: a known failure becomes a warning, and it is a failure if the check passes after all.
+//! Applies `xfail`: an expected failure becomes a warning, and an unexpected pass a failure.
 
 use crate::contract::{At, Xfail};
 use crate::report::{Blocker, Check, Code, Finding, Verdict};
@@ -15,8 +15,8 @@ fn excuse(finding: &mut Finding, reason: &str) {
     finding.verdict = finding.code.verdict();
 }
 
-/// If no failure is left, turns the checks that a known failure blocked into warnings too. Checks
-/// blocked by a doubt, such as lost events, stay inconclusive.
+/// If all failures were expected, also turns the checks that they left unjudged into warnings. A
+/// check that is unjudged for another reason, such as lost events, stays inconclusive.
 fn excuse_consequences(checks: &mut [Check]) {
     if failures(checks).next().is_some() {
         return;
@@ -44,8 +44,8 @@ pub(crate) fn apply(xfail: Option<&At<Xfail>>, what: &str, mut checks: Vec<Check
     if !seen.is_empty() {
         excuse_consequences(&mut checks);
     }
-    // A check that was blocked, or failed in another way, does not prove that the known fault is
-    // fixed.
+    // Report an unexpected pass only if every check was judged and none failed in another way.
+    // Otherwise the known fault may still be there.
     let is_open = |check: &Check| {
         let mut findings = check.findings.iter();
         check.blocked.is_some()

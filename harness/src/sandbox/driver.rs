@@ -36,7 +36,7 @@ pub(super) fn run(root: &Path, request: &Request) {
 fn drive(root: &Path, request: &Request, job: &ServerJob, report: &mut DriverReport) -> Result<()> {
     let log = |name: &str| -> Result<File> {
         let log = File::options().append(true).create(true).open(root.join(name))?;
-        // Give the log to the server's user, who could not otherwise open /dev/stdout.
+        // Make the server's user own the log file, or the server could not open /dev/stdout.
         fchown(&log, request.user.map(|(uid, _)| uid), None)?;
         Ok(log)
     };
@@ -56,7 +56,7 @@ fn drive(root: &Path, request: &Request, job: &ServerJob, report: &mut DriverRep
         }
         is_ready || server.status().is_some()
     });
-    // Wait a little more, even if the server has exited: a marker's hit takes time to reach us.
+    // If a marker signals readiness, its hit may still be on its way to us, so wait a little more.
     if !is_ready && !wait_until(readiness.delay(), || readiness.is_ready()) {
         report.server = server.status();
         return Ok(());

@@ -24,8 +24,8 @@ type Role = fn(&Path, &Request);
 #[unsafe(link_section = ".init_array")]
 static HOOK: extern "C" fn() = hook;
 
-/// The job to run, if the sandbox started this process. It checks argv as well as the environment,
-/// so that a stray variable cannot make us write in a directory or remove it.
+/// The job to run, or `None` if the sandbox did not start this process. Both argv and the
+/// environment must match, so that a stray variable cannot make us write to or remove a directory.
 fn requested_job() -> Option<(Role, PathBuf, Request)> {
     let root = PathBuf::from(env::var_os(role::VARIABLE)?);
     // SAFETY: `getauxval` takes no pointer, and only reads the auxiliary vector.

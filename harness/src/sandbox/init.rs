@@ -67,8 +67,8 @@ fn launch(root: &Path, job: &Job, user: Option<(u32, u32)>) -> Result<Launch> {
     let stderr = io::stderr();
     let launch = match job.server {
         None => Launch::new(&job.argv[0]).args(&job.argv[1..]),
-        // The driver ignores the job's words. They tell the tracer which programs to search for
-        // markers.
+        // Launch the driver, which starts the server and the command. It ignores their argv, which
+        // is appended only so that the tracer searches those programs for markers.
         Some(_) => Launch::new(role::EXECUTABLE)
             .args([role::DRIVER])
             .args(job.words())
@@ -80,7 +80,7 @@ fn launch(root: &Path, job: &Job, user: Option<(u32, u32)>) -> Result<Launch> {
         stderr.as_fd().try_clone_to_owned()?,
     );
     if let Some((uid, gid)) = user {
-        // Give the pipes to the command's user, who could not otherwise open /dev/stdout.
+        // Make the command's user own the pipes, or the command could not open /dev/stdout.
         fchown(&stdout, Some(uid), None).and(fchown(&stderr, Some(uid), None))?;
         launch = launch.env("HOME", &work);
         // With a server, the driver keeps our privileges, and changes user for its children.

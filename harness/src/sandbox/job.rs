@@ -1,4 +1,4 @@
-//! What the caller asks of the sandbox and what it answers, as files in the scratch directory.
+//! The request to the sandbox and its answer. Both are passed as files in the scratch directory.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -61,10 +61,11 @@ pub(crate) enum ReadySign {
     Marker(String),
 }
 
-/// What the driver of a server saw. A status is that of `waitpid`, or `None` after a time-out.
+/// What the process that runs the server and the command reports back. `command` and `server` are
+/// `waitpid` statuses, or `None` if that program did not end in time or was never run.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct DriverReport {
-    /// When the server was first seen to be ready, in nanoseconds on the clock of the events.
+    /// When the server was first seen ready, in CLOCK_MONOTONIC nanoseconds. `None` if never.
     pub(super) ready_at: Option<u64>,
     /// When the server was last seen not to be ready.
     pub(super) unready_at: u64,
@@ -85,14 +86,14 @@ pub(super) mod file {
     pub(in crate::sandbox) const SERVER_STDERR: &str = "server.stderr";
     /// The tracer creates this file at the first hit of the server's `ready` marker.
     pub(in crate::sandbox) const READY: &str = "ready";
-    /// Written by `lockstep`, with the time of the first hit at which the server was ready.
+    /// This file holds the time of the first hit after the server became ready. See `lockstep`.
     pub(in crate::sandbox) const FIRST_HIT: &str = "first-hit";
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Tracing {
     pub(crate) probes: Vec<Probe>,
-    /// Absolute paths to search, besides the command's own program.
+    /// Absolute paths of files to search for markers, besides the command's own program.
     pub(crate) files: Vec<OsString>,
     /// The back end's name, as `--backend` takes it.
     pub(crate) backend: String,
@@ -179,7 +180,7 @@ impl From<Error> for Outcome {
     }
 }
 
-/// Writes an answer for the caller to the file `name`. On failure, the caller reports it missing.
+/// Writes an answer to the file `name`. Errors are ignored: the caller reports a missing answer.
 pub(super) fn answer(root: &Path, name: &str, message: &impl Serialize) {
     let _ = write(&root.join(name), message);
 }
@@ -200,13 +201,13 @@ fn write(path: &Path, message: &impl Serialize) -> Result<()> {
         .during(|| format!("cannot write {}", path.display()))
 }
 
-/// How our own executable is told to be one of the sandbox's processes.
+/// The arguments and variable that make our executable run as the supervisor or the driver.
 pub(super) mod role {
     /// The environment variable that gives the scratch directory.
     pub(in crate::sandbox) const VARIABLE: &str = "SDT_HARNESS_SANDBOX";
     pub(in crate::sandbox) const EXECUTABLE: &str = "/proc/self/exe";
-    /// The flag that selects the supervisor. If our hook did not run, a test binary rejects this
-    /// unknown flag, instead of running all its tests again.
+    /// The flag that selects the supervisor. If our start-up hook fails to run, a test binary will
+    /// reject the flag as unknown, instead of running all its tests again.
     pub(in crate::sandbox) const SUPERVISOR: &str = "--sdt-sandbox";
     pub(in crate::sandbox) const DRIVER: &str = "--sdt-server";
 }

@@ -16,11 +16,11 @@ use super::readiness::Readiness;
 struct Watch {
     root: PathBuf,
     sign: ReadySign,
-    /// Created at the first hit, by which time the driver has created the server's logs.
+    /// The readiness check. It is `None` until the first hit, when the server's log files exist.
     readiness: Option<Readiness>,
 }
 
-/// This is a static so that the ptrace agent, which is forked from this process, inherits it.
+/// The state for `at_hit`. It is a static so that the forked process that runs ptrace inherits it.
 static WATCH: Mutex<Option<Watch>> = Mutex::new(None);
 
 pub(super) fn watch(capture: Capture, sign: &ReadySign, root: &Path) -> Capture {

@@ -98,8 +98,8 @@ pub(super) fn reserve_pids() -> Result<()> {
             libc::clone(exit_at_once, top, libc::CLONE_VM | libc::CLONE_VFORK, ptr::null_mut())
         })
         .during(|| "cannot start a process")?;
-        // SAFETY: `waitpid` accepts a null status pointer. (`__WALL` is needed as no SIGCHLD
-        // comes.)
+        // SAFETY: `waitpid` accepts a null status pointer. `__WALL` is needed because the child was
+        // cloned without SIGCHLD.
         unsafe { libc::waitpid(pid, ptr::null_mut(), libc::__WALL) };
         if pid >= FIRST_CHILD - 1 {
             return Ok(());

@@ -27,7 +27,7 @@ pub(crate) struct Observed {
     pub(crate) server: Option<ServerRun>,
     /// When descendants that the command left running were killed.
     pub(crate) cut_off_at: Option<Nanos>,
-    /// Why it ran without namespaces, if it did.
+    /// Why the command had to run without namespaces. `None` if it ran in them.
     pub(crate) unisolated: Option<String>,
 }
 
@@ -41,8 +41,8 @@ impl Observed {
         }
     }
 
-    /// Whether hits stopped the program, so that its times mean little. One marker that stops it is
-    /// enough, since that marker's hits may lie inside any span.
+    /// Whether the tracer stopped the program at hits, which makes measured times unreliable. One
+    /// marker that stops it is enough, since that marker may fire during any measured interval.
     pub(crate) fn is_distorted(&self) -> bool {
         let quality = self.cx.quality();
         quality.distorted || self.cx.kinds().iter().any(|kind| is_trapped(quality, &kind.name))
@@ -70,7 +70,7 @@ impl Observed {
         streams
     }
 
-    /// The first and last lines of each stream, each after the stream's name.
+    /// The first and last lines of each output stream, each prefixed with the stream's name.
     pub(crate) fn excerpts(&self) -> Vec<String> {
         self.streams()
             .into_iter()

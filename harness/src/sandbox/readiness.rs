@@ -93,8 +93,8 @@ fn is_listening(port: u16) -> bool {
     ["tcp", "tcp6"].into_iter().flat_map(sockets).any(is_ours)
 }
 
-/// Whether the Unix socket of this name takes clients, or `None` if the kernel lists no such name.
-/// Between `bind` and `listen`, `connect` would fail.
+/// Whether the Unix socket at `path` accepts clients, which it does not between `bind` and
+/// `listen`. `None` if `/proc/net/unix` lists no socket with that file name.
 fn takes_clients(path: &Path) -> Option<bool> {
     const NO_FLAGS: &str = "00000000";
     const SOCK_STREAM: &str = "0001";

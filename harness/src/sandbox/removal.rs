@@ -1,4 +1,4 @@
-//! Removes a directory tree, and nothing that is mounted in it or that a symlink leads to.
+//! Removes a directory tree without following symlinks or entering mount points.
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -18,8 +18,8 @@ pub(super) struct Leftover {
     pub(super) error: Errno,
 }
 
-/// Removes what it can of `root`. Returns each entry that is left, but not the directories above
-/// it.
+/// Removes as much of the tree at `root` as possible. Returns the entries that could not be
+/// removed, without listing their parent directories.
 pub(super) fn remove_tree(root: &Path) -> Vec<Leftover> {
     let mut walk = Walk::default();
     if let Err(error) = walk.run(root) {
@@ -60,7 +60,7 @@ impl Walk {
             if let Some(above) = self.levels.last() {
                 current = open_directory(current.as_fd(), OsStr::new(".."))?;
                 if identity(&current)? != above.identity {
-                    // The directory was moved while we were in it.
+                    // `..` is not the parent that we came from, so the directory was moved. Stop.
                     return Err(Errno::ESTALE);
                 }
                 parent = current.as_fd();
@@ -76,8 +76,8 @@ impl Walk {
 
     /// Removes `name`, or enters it if it is a directory that must be emptied first.
     ///
-    /// rmdir and unlink refuse a mount point with EBUSY before they look inside. That holds for a
-    /// bind mount of the same file system too, which `st_dev` does not show.
+    /// It never enters a mount point, because rmdir fails on one with EBUSY, not ENOTEMPTY. This
+    /// also catches a bind mount of the same file system, which comparing `st_dev` would miss.
     fn visit(&mut self, parent: BorrowedFd<'_>, name: &OsStr) -> Option<OwnedFd> {
         let result = match unlinkat(parent, name, UnlinkatFlags::RemoveDir) {
             Err(Errno::ENOTEMPTY | Errno::EEXIST) => self.enter(parent, name).map(Some),

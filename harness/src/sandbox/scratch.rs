@@ -25,8 +25,7 @@ pub(crate) struct Scratch {
 }
 
 impl Scratch {
-    /// Creates the directory. If we are root, commands in it run as `user`; otherwise that is
-    /// ignored.
+    /// Creates the directory. Commands will run as `user`, which is ignored unless we are root.
     pub(crate) fn new(user: Option<&str>) -> Result<Self> {
         let user = if geteuid().is_root() { user.map(ids).transpose()? } else { None };
         let make = || -> Result<Self> {
@@ -72,7 +71,7 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         if self.is_kept.get() {
-            // The request file holds the command's environment, which may have secrets.
+            // Remove the request file even so: it holds the environment, which may have secrets.
             let _ = fs::remove_file(self.root.join(file::REQUEST));
         } else {
             remove(&self.root);

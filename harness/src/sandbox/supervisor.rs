@@ -1,4 +1,4 @@
-//! The process that makes the namespaces, starts their init, and kills it if it hangs.
+//! The process that creates the namespaces, starts their init, and kills init if it hangs.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
@@ -27,7 +27,7 @@ pub(super) fn run(root: &Path, request: &Request) {
     }
 }
 
-/// Returns `None` if the sandbox's init process already wrote the outcome file.
+/// Runs init and waits for it. Returns the outcome to report, or `None` if init has written it.
 fn supervise(root: &Path, request: &Request) -> Result<Option<Outcome>> {
     if request.isolate
         && let Err(error) = namespaces::enter(request.user.is_some())

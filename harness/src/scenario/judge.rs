@@ -1,4 +1,4 @@
-//! Judges one scenario: its main run, and the further runs that its keys ask for.
+//! Runs and checks one scenario, including extra runs for keys such as `alone` and `same_untraced`.
 
 use std::path::Path;
 use std::time::Instant;
@@ -204,7 +204,7 @@ impl Judge<'_> {
         Ok(Some(Check::new(name, finding)))
     }
 
-    /// The judged hits of each site, and notes of hits in files that are not under test.
+    /// Counts each site's hits for coverage. Also returns notes on hits in files not under test.
     fn reached(&self, run: &Observed, facts: &Facts<'_>) -> (Vec<Reached>, Vec<String>) {
         let kinds = run.cx.kinds();
         let fired = run.hits_by_kind(run.events.iter());
@@ -232,7 +232,8 @@ fn expects_wrong_snapshot(scenario: &Scenario) -> bool {
     scenario.xfail.as_ref().is_some_and(|xfail| xfail.value.covers(Code::WrongSnapshot))
 }
 
-/// For a run that was skipped or never got ready, the failures that more hits could not have fixed.
+/// Checks a run that exited with `skip_exit`, or whose server never became ready. Returns only the
+/// failures that more hits could not have fixed.
 fn broken_before_giving_up(scenario: &Scenario, run: &Observed, facts: &Facts<'_>) -> Vec<Check> {
     let mut broken = Vec::new();
     if let Some((wanted, server)) = scenario.server.as_ref().zip(run.server.as_ref())

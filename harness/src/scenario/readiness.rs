@@ -10,11 +10,11 @@ use crate::report::{Check, Verdict};
 use crate::rules;
 use crate::sandbox::Observed;
 
-/// With more borderline hits than this, it is quicker to run again than to judge each case.
+/// The most hits near the moment of readiness to try one by one. With more, a rerun is quicker.
 const MAX_CASES: usize = 16;
 
-/// What the caller needs from a run besides verdicts. If a borderline hit could change it, we
-/// rerun.
+/// What the caller needs from a run besides verdicts. If that depends on whether a hit came just
+/// before or just after the server became ready, the scenario is run again.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stake {
     Nothing,
@@ -24,8 +24,8 @@ pub(crate) enum Stake {
     Counts,
 }
 
-/// Whether the result depends on the exact moment at which the server got ready. `facts_from` gives
-/// the facts and the window's checks for a given moment.
+/// Whether the result depends on the exact moment at which the server became ready, which we know
+/// only roughly. `facts_from` evaluates the run as if the server became ready at a given time.
 pub(super) fn is_in_doubt<'a>(
     scenario: &Scenario,
     run: &Observed,

@@ -1,4 +1,4 @@
-//! Turns a scenario into jobs for the sandbox, and a run of it into facts.
+//! Runs a scenario in the sandbox, and collects its hits into `Facts` for the rules to check.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
@@ -22,7 +22,7 @@ use crate::sandbox::{
 };
 use crate::stops::Stops;
 
-/// What all scenarios of one contract share.
+/// Runs scenarios. It holds what all the scenarios of one contract share.
 pub(crate) struct Runner<'a> {
     pub(crate) rules: &'a Markers,
     pub(crate) rows: &'a ByMarker<MarkerRow>,
@@ -201,8 +201,8 @@ impl Runner<'_> {
         Ok(self.execute(scenario, None, false)?.run)
     }
 
-    /// Runs `setup`, then the command. If `setup` exits with `skip_exit`, its run is returned
-    /// instead.
+    /// Runs `setup`, then the command. If `setup` exits with the `skip_exit` status, the command is
+    /// not run, and the result is the run of `setup`.
     fn execute(
         &self,
         scenario: &Scenario,
@@ -243,8 +243,8 @@ impl Runner<'_> {
         Ok(Execution { run, scratch })
     }
 
-    /// The marker and site of each event kind in the run. `None` if it is not a listed marker in a
-    /// file under test.
+    /// For each event kind in the run, its marker and site. An entry is `None` unless the kind is a
+    /// marker of the contract, in a file under test.
     pub(super) fn sites<'r>(&self, run: &'r Observed) -> Vec<Option<(MarkerId, Origin)>> {
         let mut known: HashMap<&Path, Option<&Path>> = HashMap::new();
         let site = |kind: &'r Kind| {
@@ -256,7 +256,7 @@ impl Runner<'_> {
         run.cx.kinds().iter().map(site).collect()
     }
 
-    /// The hits that the scenario judges, and the checks of its window.
+    /// Collects the hits that the rules will check. Also returns the checks of `from` and `until`.
     pub(crate) fn facts<'a>(
         &'a self,
         scenario: &Scenario,
