@@ -183,8 +183,13 @@ pub(crate) struct Arena {
     /// path that does not end in a NUL was cut.
     pub(crate) isolated_count: AtomicU64,
     pub(crate) isolated: [[AtomicU8; ISOLATED_PATH]; 16],
+    /// For each signal, the last child that a wait showed it to have killed, or 0.
+    pub(crate) killed: [AtomicU32; 32],
     pub(crate) slots: [Slot; SLOTS],
 }
+
+/// The value in [`Arena::killed`] for a child of `system` or `popen`, which give no pid.
+pub(crate) const UNKNOWN_PID: u32 = u32::MAX;
 
 impl Arena {
     /// The arena's size, rounded up to the largest page size so that rings start on a page.

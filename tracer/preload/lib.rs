@@ -23,6 +23,7 @@ mod stack;
 mod sys;
 mod thread;
 mod timens;
+mod wait;
 mod wrapped;
 
 use core::ffi::{c_int, c_void};
@@ -49,6 +50,7 @@ static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn attach() {
         sys::without_signals(process::attach);
         wrapped::resolve();
+        wait::resolve();
     }
     attach
 };

@@ -18,7 +18,7 @@ pub(crate) enum Kind {
     Clone,
 }
 
-pub(crate) const FUNCTIONS: [(&CStr, Kind); 15] = [
+pub(crate) const FUNCTIONS: [(&CStr, Kind); 14] = [
     (c"execl", Kind::Exec(Environment::Own)),
     (c"execle", Kind::Exec(Environment::AfterList)),
     (c"execlp", Kind::Exec(Environment::Own)),
@@ -30,7 +30,6 @@ pub(crate) const FUNCTIONS: [(&CStr, Kind); 15] = [
     (c"popen", Kind::Exec(Environment::Own)),
     (c"posix_spawn", Kind::Exec(Environment::Argument(5))),
     (c"posix_spawnp", Kind::Exec(Environment::Argument(5))),
-    (c"system", Kind::Exec(Environment::Own)),
     (c"dlopen", Kind::Dlopen),
     (c"dlmopen", Kind::Dlmopen),
     (c"clone", Kind::Clone),

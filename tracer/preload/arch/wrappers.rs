@@ -25,5 +25,5 @@ const fn is_named(one: &[u8], other: &[u8]) -> bool {
 
 wrappers! {
     0 execl, 1 execle, 2 execlp, 3 execv, 4 execve, 5 execvp, 6 execvpe, 7 fexecve, 8 popen,
-    9 posix_spawn, 10 posix_spawnp, 11 system, 12 dlopen, 13 dlmopen, 14 clone,
+    9 posix_spawn, 10 posix_spawnp, 11 dlopen, 12 dlmopen, 13 clone,
 }

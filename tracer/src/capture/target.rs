@@ -59,6 +59,8 @@ pub(crate) struct Target {
     leftovers: usize,
     cut_off_at: Option<Nanos>,
     all_gone: bool,
+    /// The pid and the fatal signal of each orphan that crashed.
+    pub(super) crashed_orphans: Vec<(u32, i32)>,
 }
 
 impl Target {
@@ -156,6 +158,7 @@ impl Target {
         while !self.all_gone {
             match subreaper.report(PollTimeout::ZERO)? {
                 Report::Nothing => break,
+                Report::OrphanCrashed { pid, signal } => self.crashed_orphans.push((pid, signal)),
                 Report::AllGone => self.all_gone = true,
                 Report::Ended(status) => {
                     self.status = Some(status);

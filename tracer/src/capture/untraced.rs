@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::target::{Limits, Target};
 use crate::error::Result;
-use crate::event::{Context, Sink, Stream};
+use crate::event::{Context, Sink, Stream, add_crash};
 use crate::sys::helper::wait_for_any;
 use crate::sys::launch::Launch;
 use crate::units::Nanos;
@@ -28,6 +28,11 @@ pub(super) fn run(
         stream.advance(Nanos::now())?;
         wait_for_any(target.fd(), millis)?;
     }
+    let orphans = std::mem::take(&mut target.crashed_orphans);
     target.finish(stream.quality());
-    Ok(stream.finish())
+    let mut cx = stream.finish();
+    for (pid, signal) in orphans {
+        add_crash(&mut cx, signal, Some(pid));
+    }
+    Ok(cx)
 }

@@ -6,11 +6,21 @@ use super::{Context, Status, Topic, could_be_ours};
 
 const MAX_NAMES: usize = 5;
 
+/// Records that `signal` killed a process, unless an event has shown a death by that signal.
+pub(crate) fn add_crash(cx: &mut Context, signal: i32, pid: Option<u32>) {
+    if could_be_ours(signal) {
+        cx.crashes.entry(signal).or_insert_with(|| pid.into_iter().collect());
+    }
+}
+
 /// Adds a gap if any process crashed in a live run. `has_hooks` is true under `--instrument`.
 pub(crate) fn report_crashes(cx: &mut Context, has_hooks: bool) {
     let mut deaths: Vec<String> = Vec::new();
     for (&signal, pids) in &cx.crashes {
-        let Some(&pid) = pids.first() else { continue };
+        let Some(&pid) = pids.first() else {
+            deaths.push(format!("a descendant {}", Status::Killed(signal)));
+            continue;
+        };
         let name = cx.comm(pid).map(|comm| format!(" ({comm})")).unwrap_or_default();
         let others = match pids.len() - 1 {
             0 => String::new(),
@@ -18,7 +28,7 @@ pub(crate) fn report_crashes(cx: &mut Context, has_hooks: bool) {
         };
         deaths.push(format!("process {pid}{name} {}{others}", Status::Killed(signal)));
     }
-    // The hooks cannot see a process die, so take a shell's exit code of 128 + N to mean signal N.
+    // A static shell has no hooks to see its child die, so take exit code 128 + N as signal N.
     let trusts_shell = has_hooks && cx.crashes.is_empty();
     if let Some(status) = cx.quality.status
         && (trusts_shell || matches!(status, Status::Killed(_)))
@@ -36,6 +46,14 @@ pub(crate) fn report_crashes(cx: &mut Context, has_hooks: bool) {
         probes(cx, has_hooks)
     );
     cx.quality.gap(Topic::Crash.says(text));
+}
+
+/// Adds to `cx` the crashes that `source` knows of, and that no event has shown.
+#[cfg(traceable)]
+pub(crate) fn copy_crashes(cx: &mut Context, source: &Context) {
+    for (&signal, pids) in &source.crashes {
+        cx.crashes.entry(signal).or_insert_with(|| pids.clone());
+    }
 }
 
 fn probes(cx: &Context, has_hooks: bool) -> String {

@@ -18,6 +18,9 @@ pub(crate) use args::Scalar;
 pub use context::Context;
 pub(crate) use context::{Location, MapsId};
 pub(crate) use cost::{Costs, HitCost, ProbeType};
+pub(crate) use crash::add_crash;
+#[cfg(traceable)]
+pub(crate) use crash::copy_crashes;
 pub use crash::excuse_crashes;
 pub(crate) use crash::report_crashes;
 pub(crate) use instrument::Hook;

@@ -23,18 +23,25 @@ use nix::unistd::{Pid, pipe2};
 use super::helper::close_range;
 use super::launch::Launch;
 use crate::error::{During, Error, Result};
-use crate::event::Status;
+use crate::event::{Status, could_be_ours};
 
 /// Tags of the reports that the children send. A report is a tag and a number, written atomically.
 const STARTED: c_int = 0;
 const FAILED: c_int = 1;
 const ENDED: c_int = 2;
+/// The signal is added to this tag, and the number is the pid.
+const ORPHAN_CRASHED: c_int = 256;
 
 /// What the subreaper reports about the command.
 pub(crate) enum Report {
     Nothing,
     /// The command's first process ended.
     Ended(Status),
+    /// A process that had lost its parent died of a signal that tracing can cause.
+    OrphanCrashed {
+        pid: u32,
+        signal: c_int,
+    },
     /// No descendant is left.
     AllGone,
 }
@@ -141,6 +148,9 @@ impl Subreaper {
             return Ok(Report::Nothing);
         }
         Ok(match self.read()? {
+            Some((tag @ ORPHAN_CRASHED.., pid)) => {
+                Report::OrphanCrashed { pid: pid.cast_unsigned(), signal: tag - ORPHAN_CRASHED }
+            }
             Some((_, status)) if libc::WIFSIGNALED(status) => {
                 Report::Ended(Status::Killed(libc::WTERMSIG(status)))
             }
@@ -205,6 +215,9 @@ unsafe fn reap_children(prepared: &Prepared<'_>) -> ! {
             match libc::waitpid(-1, &raw mut status, libc::__WALL) {
                 -1 => libc::_exit(0),
                 pid if pid == command => report(0, ENDED, status),
+                pid if libc::WIFSIGNALED(status) && could_be_ours(libc::WTERMSIG(status)) => {
+                    report(0, ORPHAN_CRASHED + libc::WTERMSIG(status), pid);
+                }
                 _ => {}
             }
         }

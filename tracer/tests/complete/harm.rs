@@ -24,6 +24,11 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(a_later_uprobe_on_our_breakpoint_is_a_gap).needs(Need::Perf).needs(Need::X86_64),
         test!(auto_keeps_jumps_from_a_program_that_uses_their_register).needs(Need::Jump),
         on_ptrace_engine!(an_exec_that_we_could_not_check_before_gets_a_note),
+        test!(under_hooks_alone_a_crash_is_seen_however_it_is_waited_for),
+        test!(a_call_is_not_copied_under_a_shadow_stack)
+            .needs(Need::Root)
+            .needs(Need::Namespaces)
+            .needs(Need::X86_64),
         on_backends!(only_standard_output_may_close_quietly),
     ]
 }
@@ -283,4 +288,61 @@ fn an_exec_that_we_could_not_check_before_gets_a_note(backend: &str) {
     script(&scratch, backend, "-e app:hit -- ./app raw").exits(0).says(note);
     let usual = script(&scratch, backend, "-e app:hit -- ./app").exits(0);
     assert!(!usual.stderr.contains(note), "{usual:?}");
+}
+
+fn under_hooks_alone_a_crash_is_seen_however_it_is_waited_for() {
+    let source = r#"#include <signal.h>
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include <string.h>
+        #include <sys/resource.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        #define IS(name) (strcmp(argv[1], name) == 0)
+        int main(int argc, char **argv) {
+            char line[32];
+            int status = 0, signal = atoi(argv[2]);
+            setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+            sprintf(line, "kill -%d $$", signal);
+            if (IS("system")) return system(line) != signal;
+            if (IS("pclose")) return pclose(popen(line, "r")) != signal;
+            if (fork() == 0) raise(signal);
+            if (IS("wait")) return wait(NULL) < 0;
+            if (IS("waitid")) return waitid(P_ALL, 0, NULL, WEXITED);
+            if (IS("waitpid")) waitpid(-1, &status, 0);
+            if (IS("wait3")) wait3(&status, 0, NULL);
+            if (IS("wait4")) wait4(-1, &status, 0, NULL);
+            return !IS("orphan") && status != signal;
+        }"#;
+    let scratch = app(source, &["-finstrument-functions"]);
+    for way in ["system", "pclose", "wait", "waitid", "waitpid", "wait3", "wait4", "orphan"] {
+        let trace = |signal: i32| {
+            let line = format!("sdt-trace calls --instrument fast -- ./app {way} {signal}");
+            let ran = shell(&scratch, &line).run();
+            assert!(!ran.stderr.contains("the command exited"), "{way}: {ran:?}");
+            ran
+        };
+        trace(libc::SIGSEGV).exits(1).says("was killed by SIGSEGV, with the hooks");
+        trace(libc::SIGTERM).exits(0);
+    }
+}
+
+/// Few machines have shadow stacks, so the program mounts a `status` file that claims one.
+fn a_call_is_not_copied_under_a_shadow_stack() {
+    let source = r#"#include <stdlib.h>
+        void starts_with_call(void);
+        asm(".text; .type starts_with_call, @function; starts_with_call: call 1f; 1: ret;"
+            ".size starts_with_call, . - starts_with_call");
+        int main(int argc, char **argv) {
+            if (argc > 1 && system(argv[1])) return 1;
+            starts_with_call();
+        }"#;
+    let scratch = app(source, &[]);
+    let claim = r"{ printf 'x86_Thread_features:\tshstk \n'; cat /proc/$1/status; } >status
+        mount --bind status /proc/$1/status";
+    scratch.write("claim", claim);
+    let trace = "unshare --mount sdt-trace script --backend ptrace -e fn:starts_with_call -- ./app";
+    shell(&scratch, trace).run().exits(0).says("fn:starts_with_call");
+    let ran = shell(&scratch, &format!("{trace} 'sh claim $PPID'")).run();
+    assert!(!ran.exits(1).says("was given up").stderr.contains("the command"));
 }

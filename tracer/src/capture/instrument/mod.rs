@@ -26,7 +26,7 @@ use super::shm::layout;
 use super::shm::merge::Merge;
 use crate::elf::ElfFile;
 use crate::error::{During, Error, Result};
-use crate::event::{Context, Quality, Sink, Stream};
+use crate::event::{Context, Quality, Sink, Stream, add_crash, copy_crashes};
 use crate::sys::launch::Launch;
 use crate::text;
 use crate::units::Nanos;
@@ -67,6 +67,14 @@ pub(super) fn run(
     merge.finish(&traced)?;
     let mut cx = stream.finish();
     explain(&shared, &mut cx.quality);
+    copy_crashes(&mut cx, &traced);
+    for (signal, victim) in (0..).zip(&shared.rings.arena().killed) {
+        match victim.load(Relaxed) {
+            0 => {}
+            layout::UNKNOWN_PID => add_crash(&mut cx, signal, None),
+            pid => add_crash(&mut cx, signal, Some(pid)),
+        }
+    }
     isolated::explain(shared.rings.arena(), library_path.as_deref(), &mut cx.quality);
     if shared.rings.arena().used.load(Relaxed) == 0 {
         let error = no_calls(&program, &shared, cx.quality());
