@@ -110,7 +110,7 @@ impl Patcher {
         (signal, code): (c_int, c_int),
         registers: &mut Registers,
     ) -> bool {
-        task.space.pass_relay(task.tracee, registers);
+        task.space.mappings.relays.pass(task.tracee, registers, &task.space.memory);
         let Some((patch, position)) = task.space.mappings.find(registers.pc()) else {
             if ptrace::is_fault(signal, code) {
                 return faults::must_wait(task, signal);

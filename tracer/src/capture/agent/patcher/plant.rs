@@ -8,7 +8,7 @@ use crate::arch::jump::{Builder, RingLayout, Window};
 use crate::capture::agent::detour;
 use crate::capture::agent::inject::Injector;
 use crate::capture::agent::objects::Objects;
-use crate::capture::agent::space::{Area, KEY_TABLE_SIZE, Patch, Relay, SiteKind};
+use crate::capture::agent::space::{self, Area, KEY_TABLE_SIZE, Patch, Relay, SiteKind};
 use crate::capture::agent::thread::Task;
 use crate::capture::jump::call_record::{CallRecord, Hit};
 use crate::capture::jump::rings::RingMaker;
@@ -83,7 +83,9 @@ fn patch(
         for patch in then.iter().chain([&first]).filter(|patch| patch.is_before_site()) {
             space.set_why_trap(patch.site, BYPASSED);
         }
-        if let Err(why) = space.plant_jump(&first, then.as_ref(), code.region, code.object) {
+        if let Err(why) =
+            space::jumps::plant(space, &first, then.as_ref(), code.region, code.object)
+        {
             candidate.decline(space, why);
         }
     }
@@ -161,7 +163,7 @@ impl AreaImage<'_> {
             let code = candidate.window.relay_bytes(candidate.bias, &first.trampoline);
             let code = code.ok_or(OUT_OF_REACH)?;
             let original = self.code.in_file(code.start, code.bytes.len())?.to_vec();
-            first.relay = Some(Rc::new(Relay { code, original }));
+            first.relay = Some(Rc::new(Relay { code, original, target: first.trampoline.entry() }));
         }
         let with_same_jump = |exit: Patch| Patch {
             jump: first.jump.clone(),

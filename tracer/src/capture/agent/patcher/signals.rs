@@ -9,7 +9,7 @@ use crate::arch::jump::Position;
 use crate::capture::agent::output::Output;
 use crate::capture::agent::report::Reporter;
 use crate::capture::agent::resume::Phase;
-use crate::capture::agent::space::{Patch, SiteKind};
+use crate::capture::agent::space::{Patch, SiteKind, jumps};
 use crate::capture::agent::thread::Task;
 use crate::sys::ptrace::{FAULT_SIGNALS, Stop, Tracee, signal_bit};
 use crate::sys::thread_stat;
@@ -104,7 +104,7 @@ pub(super) fn step_out(
 /// Permanently replaces a jump with a trap and the original code. Other threads may be running.
 fn remove_jump(task: &mut Task<'_>, patch: &Patch, out: &mut Output<'_>) -> bool {
     const WHY: &str = "a moved instruction faulted, and so was put back in its place";
-    if !task.space.remove_jump(patch, WHY) {
+    if !jumps::remove(task.space, patch, WHY) {
         return false;
     }
     // A thread that was between the site and the jump has now missed both trap and jump.

@@ -10,68 +10,70 @@ use crate::capture::agent::objects::Object;
 use crate::sys::process::wait_for_all_processors;
 use crate::sys::procfs::Region;
 
-impl AddressSpace {
-    /// Plants the jump to `patch`. `then` is the patch that its trampoline leads to, if any.
-    pub(crate) fn plant_jump(
-        &mut self,
-        patch: &Rc<Patch>,
-        then: Option<&Rc<Patch>>,
-        region: &Region,
-        object: &Object,
-    ) -> Result<(), &'static str> {
-        let owner = match self.breakpoints.entry(patch.owner) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry
-                .insert(Breakpoint::new(patch.owner, region, object, &self.memory)?.without_trap()),
-        };
-        if !owner.plant_jump(patch, &self.memory) {
-            return Err(super::UNWRITABLE);
-        }
-        if let Some(relay) = &patch.relay {
-            self.mappings.relays.insert(relay.code.jump_at, Rc::clone(patch));
-        }
-        for patch in std::iter::once(patch).chain(then) {
-            if let Some(breakpoint) = self.breakpoints.get_mut(&patch.site) {
-                breakpoint.give_way_to(patch, &self.memory);
-            }
-        }
-        Ok(())
+/// Plants the jump to `patch`. `then` is the patch that its trampoline leads to, if any.
+pub(in crate::capture::agent) fn plant(
+    space: &mut AddressSpace,
+    patch: &Rc<Patch>,
+    then: Option<&Rc<Patch>>,
+    region: &Region,
+    object: &Object,
+) -> Result<(), &'static str> {
+    let owner = match space.breakpoints.entry(patch.owner) {
+        Entry::Occupied(entry) => entry.into_mut(),
+        Entry::Vacant(entry) => entry
+            .insert(Breakpoint::new(patch.owner, region, object, &space.memory)?.without_trap()),
+    };
+    if !owner.plant_jump(patch, &space.memory) {
+        return Err(super::UNWRITABLE);
     }
+    if let Some(relay) = &patch.relay {
+        space.mappings.relays.add(relay);
+    }
+    for patch in std::iter::once(patch).chain(then) {
+        if let Some(breakpoint) = space.breakpoints.get_mut(&patch.site) {
+            breakpoint.give_way_to(patch, &space.memory);
+        }
+    }
+    Ok(())
+}
 
-    /// Replaces the jump that leads to `patch` by the original code, with a trap at each of its
-    /// sites. Other threads may be running. Returns whether it could.
-    pub(crate) fn remove_jump(&mut self, patch: &Patch, why: &'static str) -> bool {
-        let sharing = self.mappings.patches().filter(|it| it.owner == patch.owner);
-        let mut traps: Vec<u64> = sharing.map(|it| it.site).collect();
-        if self.breakpoints.get(&patch.owner).is_some_and(Breakpoint::has_trap) {
-            traps.push(patch.owner);
-        }
-        self.changes += 1;
-        if !patch.close(&self.memory) {
-            return false;
-        }
-        wait_for_all_processors();
-        if patch.relay.is_some() {
-            self.clear_relays();
-        }
-        // Write the traps before the jump first, so that no thread passes them and finds no jump.
-        let mut is_done = true;
-        for address in traps.iter().filter(|&&address| address < patch.start) {
-            is_done &= self.cover(*address, why);
-        }
-        if !is_done || !patch.remove(&traps, &self.memory) {
-            return false;
-        }
-        for address in traps.iter().chain([&patch.owner]) {
-            if let Some(breakpoint) = self.breakpoints.get_mut(address) {
-                breakpoint.forget_jump();
-            }
-        }
-        log::debug!("removed the jump for the site at {:#x}", patch.site);
-        traps.iter().all(|&address| self.cover(address, why))
+/// Replaces the jump that leads to `patch` by the original code, with a trap at each of its
+/// sites. Other threads may be running. Returns whether it could.
+pub(in crate::capture::agent) fn remove(
+    space: &mut AddressSpace,
+    patch: &Patch,
+    why: &'static str,
+) -> bool {
+    let sharing = space.mappings.patches().filter(|it| it.owner == patch.owner);
+    let mut traps: Vec<u64> = sharing.map(|it| it.site).collect();
+    if space.breakpoints.get(&patch.owner).is_some_and(Breakpoint::has_trap) {
+        traps.push(patch.owner);
     }
+    space.changes += 1;
+    if !patch.close(&space.memory) {
+        return false;
+    }
+    wait_for_all_processors();
+    if patch.relay.is_some() {
+        space.mappings.relays.evacuate(&space.members, &space.memory);
+    }
+    // Write the traps before the jump first, so that no thread passes them and finds no jump.
+    let mut is_done = true;
+    for address in traps.iter().filter(|&&address| address < patch.start) {
+        is_done &= cover(space, *address, why);
+    }
+    if !is_done || !patch.remove(&traps, &space.memory) {
+        return false;
+    }
+    for address in traps.iter().chain([&patch.owner]) {
+        if let Some(breakpoint) = space.breakpoints.get_mut(address) {
+            breakpoint.forget_jump();
+        }
+    }
+    log::debug!("removed the jump for the site at {:#x}", patch.site);
+    traps.iter().all(|&address| cover(space, address, why))
+}
 
-    fn cover(&mut self, address: u64, why: &'static str) -> bool {
-        self.breakpoints.get_mut(&address).is_some_and(|it| it.cover(&self.memory, why))
-    }
+fn cover(space: &mut AddressSpace, address: u64, why: &'static str) -> bool {
+    space.breakpoints.get_mut(&address).is_some_and(|it| it.cover(&space.memory, why))
 }

@@ -6,7 +6,7 @@
 mod breakpoint;
 mod code;
 mod detours;
-mod jumps;
+pub(super) mod jumps;
 #[cfg_attr(target_arch = "aarch64", path = "key_table.rs")]
 mod keys;
 mod patch;
@@ -221,7 +221,7 @@ impl AddressSpace {
 
     /// Restores the code and lowers the semaphores. Returns whether all of that worked.
     pub(super) fn disarm(&mut self) -> bool {
-        self.clear_relays();
+        self.mappings.relays.evacuate(&self.members, &self.memory);
         let mut is_clean = true;
         for breakpoint in self.breakpoints.values() {
             is_clean &= breakpoint.remove(&self.memory);

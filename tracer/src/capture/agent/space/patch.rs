@@ -3,10 +3,8 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use foldhash::HashMap;
-
 use super::keys::Keys;
-use super::relay::Relay;
+use super::relay::{Relay, Relays};
 use crate::arch::Registers;
 use crate::arch::code::TRAP;
 use crate::arch::jump::{Position, Trampoline};
@@ -169,8 +167,7 @@ pub(crate) struct Mappings {
     /// The rings mapped here. A forked child inherits none, because of `MADV_DONTFORK`.
     pub(in crate::capture) rings: Vec<Rc<MappedRing>>,
     pub(crate) areas: Vec<Area>,
-    /// The patches that have had a relay, by the address of the relay's jump.
-    pub(super) relays: HashMap<u64, Rc<Patch>>,
+    pub(crate) relays: Relays,
     pub(crate) keys: Keys,
     /// Whether our mappings must outlive the detach, because a thread may still run in one.
     pub(crate) must_stay: bool,

@@ -1,6 +1,9 @@
 //! The long jump that a short jump leads to, in spare bytes near its site.
 
-use super::AddressSpace;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
 use crate::arch::Registers;
 use crate::arch::code::TRAP;
 use crate::arch::jump::{JUMP_LENGTH, RelayBytes};
@@ -15,6 +18,8 @@ const STOP_TIMEOUT: Nanos = Nanos(5_000_000_000);
 pub(crate) struct Relay {
     pub(crate) code: RelayBytes,
     pub(crate) original: Vec<u8>,
+    /// The entry of the trampoline that it leads to.
+    pub(crate) target: u64,
 }
 
 impl Relay {
@@ -39,7 +44,7 @@ impl Relay {
         self.displaced_at().is_none_or(|address| memory.poke(address, &TRAP))
     }
 
-    /// Restores the code. Call [`Self::close`] and [`AddressSpace::clear_relays`] first.
+    /// Restores the code. Call [`Self::close`] and [`Relays::evacuate`] first.
     pub(super) fn remove(&self, memory: &Memory) -> bool {
         let (first, rest) = self.original.split_at(TRAP.len());
         memory.poke(self.code.start + TRAP.len() as u64, rest)
@@ -47,34 +52,43 @@ impl Relay {
     }
 }
 
-impl AddressSpace {
+/// The relays that were planted in one address space, by the address of their jumps. Some may have
+/// been removed since, so each use checks the memory.
+#[derive(Clone, Default)]
+pub(crate) struct Relays(HashMap<u64, Rc<Relay>>);
+
+impl Relays {
+    pub(super) fn add(&mut self, relay: &Rc<Relay>) {
+        self.0.insert(relay.code.jump_at, Rc::clone(relay));
+    }
+
     /// Whether a relay has overwritten the byte at `address`.
-    pub(super) fn is_in_relay(&self, address: u64) -> bool {
+    pub(super) fn cover(&self, address: u64, memory: &Memory) -> bool {
         let length = JUMP_LENGTH as u64;
         let jumps = address.saturating_sub(length - 1)..=address.saturating_add(length);
-        let mut relays = jumps.filter_map(|it| self.mappings.relays.get(&it)?.relay.as_ref());
-        relays.any(|relay| relay.code.start <= address && relay.is_there(&self.memory))
+        let mut relays = jumps.filter_map(|it| self.0.get(&it));
+        relays.any(|relay| relay.code.start <= address && relay.is_there(memory))
     }
 
     /// If the stopped thread is at a relay's jump, takes that jump for it.
-    pub(crate) fn pass_relay(&self, tracee: Tracee, registers: &mut Registers) {
-        if let Some(patch) = self.mappings.relays.get(&registers.pc())
-            && patch.relay.as_ref().is_some_and(|relay| relay.is_there(&self.memory))
+    pub(crate) fn pass(&self, tracee: Tracee, registers: &mut Registers, memory: &Memory) {
+        if let Some(relay) = self.0.get(&registers.pc())
+            && relay.is_there(memory)
         {
-            registers.set_pc(patch.trampoline.entry());
+            registers.set_pc(relay.target);
             tracee.set_registers(registers);
         }
     }
 
     /// Moves on each thread that was preempted between a short jump and its relay. Only a stop shows
     /// where a running thread is. The main loop finds that stop later, and resumes the thread.
-    pub(super) fn clear_relays(&self) {
-        if self.mappings.relays.is_empty() {
+    pub(super) fn evacuate(&self, threads: &[Tracee], memory: &Memory) {
+        if self.0.is_empty() {
             return;
         }
         let is_running =
             |it: &Tracee| it.registers().is_none() && thread_stat::may_be_in_user_code(it.0);
-        let mut running: Vec<Tracee> = self.members.iter().copied().filter(is_running).collect();
+        let mut running: Vec<Tracee> = threads.iter().copied().filter(is_running).collect();
         for tracee in &running {
             tracee.interrupt();
         }
@@ -83,9 +97,9 @@ impl AddressSpace {
             std::thread::yield_now();
             running.retain(is_running);
         }
-        for &tracee in &self.members {
+        for &tracee in threads {
             if let Some(mut registers) = tracee.registers() {
-                self.pass_relay(tracee, &mut registers);
+                self.pass(tracee, &mut registers, memory);
             }
         }
     }

@@ -21,7 +21,7 @@ impl AddressSpace {
             patch.is_some_and(|patch| patch.hides(address))
         };
         if (address.saturating_sub(JUMP_LENGTH as u64)..address).any(covers)
-            || self.is_in_relay(address)
+            || self.mappings.relays.cover(address, &self.memory)
         {
             return Err("its return address lies inside one of our jumps");
         }
