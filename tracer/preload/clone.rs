@@ -1,7 +1,7 @@
-//! Keeps the children of a bare `clone` out of their parent's ring.
+//! Stops a child made by calling `clone` directly from writing to its parent's ring buffer.
 //!
-//! A child made with CLONE_VM shares its parent's thread-local storage, which is where the hooks
-//! keep their state. From then on, each hook of that thread asks the kernel who is running it.
+//! A child made with CLONE_VM shares its parent's thread-local storage, where the hooks keep their
+//! state. So after such a `clone`, each hook calls `gettid` to tell the parent from the child.
 
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -30,7 +30,8 @@ pub(crate) fn before(flags: usize) {
     });
 }
 
-/// Whether a child of a bare `clone` is running on `thread`. If so, tells the tracer of the gap.
+/// Whether the caller is a `clone` child that shares its parent's `thread` state. If so, sets a
+/// flag that tells the tracer that calls were left out.
 pub(crate) fn is_child(thread: &Thread) -> bool {
     let is_child = thread.is_shared() && thread.shared_by.get().1 != sys::tid();
     if is_child && let Some(arena) = process::arena() {

@@ -1,7 +1,7 @@
 //! Notices each library that is loaded with RTLD_DEEPBIND, or into another namespace by `dlmopen`.
 //!
-//! The loader binds that library to the C library's empty hooks, and not to ours. We pass its path
-//! to the tracer, which finds out whether it is instrumented.
+//! The loader binds such a library to libc's empty hooks instead of ours, so its calls are missed.
+//! We pass the library's path to the tracer, which checks whether the library is instrumented.
 
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::Relaxed;
@@ -20,9 +20,9 @@ pub(crate) unsafe fn before(namespace: usize, name: *const c_char, flags: usize)
     if !is_isolated || flags & RTLD_NOLOAD != 0 || name.is_null() {
         return;
     }
-    // SAFETY: the caller vouches for the string.
+    // SAFETY: `name` is not null, and the caller guarantees that it is a C string.
     let name = unsafe { CStr::from_ptr(name) };
-    // The loader searches for a bare name, and expands `$ORIGIN`. Any other name is a plain path.
+    // Only a plain path can be checked: the loader searches for bare names and expands `$ORIGIN`.
     let is_path = name.to_bytes().contains(&b'/') && !name.to_bytes().contains(&b'$');
     if is_path && !sys::is_accessible(name) {
         return;

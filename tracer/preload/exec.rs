@@ -13,7 +13,7 @@ pub(crate) enum Environment {
     /// From `environ`.
     Own,
     Argument(usize),
-    /// From the argument after the null that ends the list, as `execle` does.
+    /// From the argument that follows the null terminator of the argument list, as in `execle`.
     AfterList,
 }
 
@@ -24,7 +24,7 @@ unsafe extern "C" {
 /// Counts the new program if it will lack the hooks.
 ///
 /// # Safety
-/// `argument` must give the arguments of that call, and they must be valid for it.
+/// `argument(n)` must return argument `n` of the wrapped call, and the arguments must be valid.
 pub(crate) unsafe fn before(source: Environment, argument: impl Fn(usize) -> usize) {
     let environment = match source {
         // SAFETY: the C library defines `environ`.
@@ -35,7 +35,7 @@ pub(crate) unsafe fn before(source: Environment, argument: impl Fn(usize) -> usi
             argument(end + 1) as *const *mut c_char
         }
     };
-    // SAFETY: the caller vouches for the environment.
+    // SAFETY: `environment` is `environ`, or an argument that the caller guarantees is valid.
     if !unsafe { keeps_hooks(environment) }
         && let Some(arena) = process::arena()
     {
@@ -43,8 +43,8 @@ pub(crate) unsafe fn before(source: Environment, argument: impl Fn(usize) -> usi
     }
 }
 
-/// Whether a program with this environment will load the hooks. If it has their path but could not
-/// open it, as after a change of user, the path is blanked so that the loader does not complain.
+/// Whether a program with this environment will load the hooks. If LD_PRELOAD names our library but
+/// the program could not open it, as after `setuid`, blanks the path to avoid a loader error.
 ///
 /// # Safety
 /// `environment` must be null, or a null-terminated list of C strings.

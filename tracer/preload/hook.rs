@@ -1,4 +1,4 @@
-//! The hot path: one record for one hook, with no system call, lock or allocation.
+//! The hot path, which writes a hook's record with no system call, lock or allocation.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::compiler_fence;
@@ -28,7 +28,7 @@ pub(crate) unsafe extern "C" fn run<const ENTRY: bool>(
     pc: usize,
     fp: usize,
 ) {
-    // SAFETY: the caller vouches for the call.
+    // SAFETY: the caller guarantees that the arguments describe the running hook.
     unsafe {
         if !matches!(attempt::<ENTRY>(Call { function, site, sp, pc, fp }, false), Attempt::Done) {
             slow_path::<ENTRY>(function, site, sp, pc, fp);
@@ -57,7 +57,7 @@ unsafe fn slow_path<const ENTRY: bool>(
         if is_off() {
             return thread.prepared.set(0);
         }
-        // SAFETY: the caller vouches for the call.
+        // SAFETY: the caller guarantees that `call` describes the running hook.
         match unsafe { attempt::<ENTRY>(call, false) } {
             Attempt::Done => return,
             Attempt::Again => {}
@@ -100,7 +100,7 @@ unsafe fn attempt<const ENTRY: bool>(call: Call, just_prepared: bool) -> Attempt
     if !just_prepared && thread.prepared.get() != stamp + 1 {
         return Attempt::Unprepared;
     }
-    // SAFETY: the thread is prepared.
+    // SAFETY: `Thread::prepare` has succeeded, or we would have returned just above.
     let (ring, memory) = unsafe { thread.parts() };
     let head = ring.head();
     let stack = &memory.stack;
@@ -133,7 +133,7 @@ unsafe fn attempt<const ENTRY: bool>(call: Call, just_prepared: bool) -> Attempt
     }
 
     let (alive, mut tag, mut depth) = if ENTRY {
-        // SAFETY: this is an entry hook.
+        // SAFETY: `ENTRY` is true, so `call` comes from a running entry hook.
         let frame = unsafe { Frame::of(call) };
         (stack.enter(head.depth, frame), tag::ENTRY, head.depth + 1)
     } else {

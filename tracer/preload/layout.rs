@@ -67,7 +67,7 @@ impl Header {
 
 pub(crate) const FUTEX_OWNER_DIED: u32 = 0x4000_0000;
 
-/// A robust mutex that a thread takes and never gives back. The kernel marks it when the thread
+/// A robust mutex that a thread locks and never unlocks. The kernel marks it when the thread
 /// ends in any way, so each side learns of the other's death without a system call.
 #[repr(C, align(8))]
 pub(crate) struct RobustMutex {
@@ -140,8 +140,8 @@ pub(crate) struct Slot {
     /// One of [`growth`]. `moved_at` is the position of the first record in the large ring.
     pub(crate) growth: AtomicU32,
     pub(crate) moved_at: AtomicU32,
-    /// Under the jump back end: the id of the ring's own segment, and whether the collector has
-    /// attached it.
+    /// The id of the ring's System V shared memory segment, and whether the reader has attached
+    /// it. Only the jump back end uses these two fields.
     pub(crate) segment: AtomicU32,
     pub(crate) is_attached: AtomicU32,
 }
@@ -154,7 +154,7 @@ pub(crate) struct PageAligned;
 #[repr(C)]
 pub(crate) struct Arena {
     pub(crate) tracer: RobustMutex,
-    /// The size of each first ring and of each large one. Both are powers of two.
+    /// The sizes, in words, of a thread's initial ring and its large ring. Both are powers of two.
     pub(crate) first_words: AtomicU32,
     pub(crate) large_words: AtomicU32,
     /// Nonzero if timestamps are in cycles, and zero if in nanoseconds of `CLOCK_MONOTONIC`.
@@ -165,19 +165,19 @@ pub(crate) struct Arena {
     pub(crate) used: AtomicU32,
     /// The last serial number that a process took.
     pub(crate) serial: AtomicU64,
-    /// Threads that found no free slot.
+    /// The number of threads that went untraced because no slot was free.
     pub(crate) without_slot: AtomicU64,
-    /// Processes and threads that could not map their memory.
+    /// The number of processes and threads that could not map the memory that the hooks need.
     pub(crate) unmapped: AtomicU64,
-    /// Attempts to start a program that would not load the hooks.
+    /// The number of attempts to start a program that would not load the hooks.
     pub(crate) unhooked: AtomicU64,
-    /// Threads that have no restartable sequences, and so block signals in each hook.
+    /// The number of threads that lack rseq, and so must block signals in each hook.
     pub(crate) slowed: AtomicU64,
-    /// Nanoseconds that threads have waited for room.
+    /// The total time that threads have waited for room in a full ring, in nanoseconds.
     pub(crate) waited: AtomicU64,
-    /// Threads that made a bare `clone`, and so check their tid in each hook.
+    /// The number of threads that called `clone` directly, and so check their tid in each hook.
     pub(crate) cloning: AtomicU64,
-    /// Nonzero if the calls of a bare `clone`'s child were left out.
+    /// Nonzero if calls went unrecorded in a child that was made by calling `clone` directly.
     pub(crate) cloned: AtomicU64,
     /// How many libraries were loaded out of the hooks' reach, and the paths of the first few. A
     /// path that does not end in a NUL was cut.

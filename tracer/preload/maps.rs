@@ -1,6 +1,7 @@
 //! Tells the tracer which file a function lies in, before the first record that names it.
 //!
-//! The loader's own list is behind a lock, so this reads `/proc/self/maps`.
+//! We read `/proc/self/maps`, because the loader's list of libraries needs a lock that a hook must
+//! not wait for.
 
 use core::cell::{Cell, UnsafeCell};
 
@@ -47,7 +48,7 @@ impl Maps {
     /// Writes a `MAP` record if `address` is in a new mapping. `None` if the write fails.
     ///
     /// # Safety
-    /// Signals must be blocked, since it uses the buffers.
+    /// Signals must be blocked, so that a signal handler cannot use the same buffers.
     pub(crate) unsafe fn announce(&self, ring: &Ring, address: usize) -> Option<()> {
         if self.knows(address) {
             return Some(());
@@ -73,7 +74,7 @@ fn find(address: usize, line: &mut [u64], chunk: &mut [u8]) -> Option<((usize, u
     parse(address, line, chunk, |chunk| file.read(chunk))
 }
 
-/// As [`find`], in the text that `read` gives piece by piece.
+/// Like [`find`], but gets the text of the maps file by calling `read` for each chunk.
 fn parse(
     address: usize,
     line: &mut [u64],

@@ -1,4 +1,4 @@
-//! Which of the two libraries this is.
+//! Whether this build of the library is for fast mode or for verbose mode.
 
-/// Verbose mode records call sites too, and drops records where fast mode would wait for room.
+/// Verbose mode also records call sites. If the ring is full, it drops records and fast mode waits.
 pub(crate) const VERBOSE: bool = cfg!(verbose);

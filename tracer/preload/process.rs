@@ -1,5 +1,5 @@
-//! What the threads of a process share: the arena, and a stamp. When the stamp changes, each
-//! thread drops what it has cached.
+//! Per-process state: the memory shared with the tracer (the arena), and a generation number (the
+//! stamp). When the stamp changes, each thread drops what it has cached.
 
 use core::ffi::CStr;
 use core::ptr;
@@ -15,7 +15,7 @@ pub(crate) struct Process {
     _page: [PageAligned; 0],
     /// A number that takes a new, unique value after each fork and each `dlclose`.
     pub(crate) stamp: AtomicU64,
-    /// A serial number in the high half, and the pid in the low.
+    /// The process's serial number in the high 32 bits, and its pid in the low 32 bits.
     identity: AtomicU64,
     unloading: AtomicU32,
     memory: [AtomicUsize; SLOTS],
@@ -29,7 +29,8 @@ pub(crate) static PROCESS: Process = Process {
     memory: [const { AtomicUsize::new(0) }; SLOTS],
 };
 
-/// The address of the `Memory` of the slot's last thread, or 0. The slot's next thread reuses it.
+/// Holds the address of the `Memory` that the last thread in slot `index` used, so that the next
+/// thread in that slot can reuse it. The address is 0 if there was no such thread.
 pub(crate) fn memory_of_slot(index: usize) -> &'static AtomicUsize {
     // Before 2.35, glibc aligns a library only to a page. So hide the alignment from the compiler,
     // which could use it to compute addresses past the first 4 KiB.
@@ -38,13 +39,13 @@ pub(crate) fn memory_of_slot(index: usize) -> &'static AtomicUsize {
 
 static PATH: [u8; 48] = PATH_PLACEHOLDER;
 static ARENA: AtomicPtr<Arena> = AtomicPtr::new(ptr::null_mut());
-/// Set once there is no tracer to write for.
+/// Set when the tracer has died or cannot be reached, so that the hooks stop recording.
 pub(crate) static DETACHED: AtomicBool = AtomicBool::new(false);
 /// `PID` is this process's pid, and `PARENT` its parent's. Unlike `PROCESS`, they survive a fork.
 static PID: AtomicU32 = AtomicU32::new(0);
 pub(crate) static PARENT: AtomicU32 = AtomicU32::new(0);
 
-/// The arena, mapped on first use. Afterwards, [`Process::identity`] and the stamp are set.
+/// Returns the arena, mapping it on first use. Also sets this process's identity and stamp.
 pub(crate) fn attach() -> Option<&'static Arena> {
     let Some(arena) = arena().or_else(map) else {
         DETACHED.store(true, Relaxed);
@@ -102,7 +103,7 @@ fn map() -> Option<&'static Arena> {
 
 /// Maps part of the arena's file, with MADV_DONTFORK so that children do not inherit it.
 pub(crate) fn map_part(arena: &Arena, offset: usize, bytes: usize) -> Option<usize> {
-    // With the tracer gone, or another /proc mounted, the path may lead to some other file.
+    // Check the file, as the path may name another if the tracer died or /proc was remounted.
     let words = [&arena.first_words, &arena.large_words].map(|words| words.load(Relaxed));
     let is_ours = |file: &File| {
         !arena.tracer.owner_has_died()
@@ -130,7 +131,7 @@ pub(crate) fn map_part(arena: &Arena, offset: usize, bytes: usize) -> Option<usi
 }
 
 impl Process {
-    /// The serial number of this process and its program, and its pid.
+    /// Returns this process's serial number, which changes at each fork and exec, and its pid.
     pub(crate) fn identity(&self) -> (u32, u32) {
         let identity = self.identity.load(SeqCst);
         ((identity >> 32) as u32, identity as u32)
@@ -144,7 +145,7 @@ impl Process {
     }
 }
 
-/// Runs `unload`, and has every thread look its mappings up afresh.
+/// Runs `unload`, and invalidates every thread's cache of mappings.
 pub(crate) fn unloading<T>(unload: impl FnOnce() -> T) -> T {
     PROCESS.unloading.fetch_add(1, SeqCst);
     if let Some(arena) = arena() {

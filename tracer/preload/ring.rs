@@ -1,4 +1,4 @@
-//! The writing end of a thread's ring.
+//! The writer's side of a thread's ring buffer.
 
 use core::cell::Cell;
 use core::sync::atomic::AtomicU64;
@@ -14,7 +14,7 @@ use crate::timens;
 /// The most words that a hook writes at once.
 pub(crate) const MAX_HOOK_WORDS: usize = 3;
 
-/// The two halves of [`Slot::head`].
+/// The unpacked [`Slot::head`]: the ring's write position, and the thread's call depth.
 #[derive(Clone, Copy)]
 pub(crate) struct Head {
     pub(crate) position: u32,
@@ -28,8 +28,8 @@ impl Head {
     }
 }
 
-/// The attempt counter and the process stamp that a hook saw when it began. If either has
-/// changed, a signal handler or a fork came between, and the record must be made again.
+/// A snapshot of two counters, taken when a hook starts. If either has changed by the commit, a
+/// signal handler, a fork or a `dlclose` intervened, and the hook must build its record again.
 #[derive(Clone, Copy)]
 pub(crate) struct Guard<'a> {
     pub(crate) rseq: *mut Rseq,
@@ -120,7 +120,8 @@ impl Ring {
         let large = self.arena.large_words.load(Relaxed);
         let first_bytes = Arena::ring_bytes(self.size);
         let bytes = first_bytes + Arena::ring_bytes(large);
-        // SAFETY: a hook that a signal has interrupted may hold the old address, but cannot commit.
+        // SAFETY: only an interrupted hook can still hold the old address. Its commit will fail
+        // before it writes there.
         let moved = unsafe { sys::remap(mapping.start.get(), mapping.bytes.get(), bytes) };
         let Some(start) = moved else { return };
         mapping.start.set(start);
@@ -176,7 +177,7 @@ impl Ring {
         }
         let header = self.header(tag, payload.len());
         for (at, &word) in [header].iter().chain(payload).enumerate() {
-            // SAFETY: there is room, and a record may run past the ring's end.
+            // SAFETY: the ring has room, and spare space past its end fits a record that overruns.
             unsafe { self.place(head).add(at).write_volatile(word) };
         }
         let words = Header(header).words() as u32;
@@ -194,7 +195,7 @@ fn clock_shift(arena: &Arena) -> Option<u64> {
     Some(arena.clock_offset.load(Relaxed).wrapping_sub(own.cast_unsigned()))
 }
 
-/// Gives the tracer a moment to make room. Returns false if it is gone.
+/// Sleeps briefly so that the tracer can drain the ring. Returns false if the tracer has died.
 #[cold]
 pub(crate) fn wait(arena: &Arena) -> bool {
     if arena.tracer.owner_has_died() {

@@ -1,7 +1,7 @@
 //! A shadow stack of open frames, used to detect frames that `longjmp` or a throw has skipped.
 //!
-//! Stacks grow down. A function that was inlined still calls the hooks, from the frame and with
-//! the call site of the function that it was inlined in.
+//! Stacks grow down. An inlined function still calls the hooks, but it uses the stack frame and the
+//! call site of the function that it was inlined into.
 
 use core::cell::Cell;
 use core::num::NonZeroUsize;
@@ -63,12 +63,13 @@ impl Frame {
         let holds = |&words: &usize| unsafe { call.has_site_at(words) };
         // Code that calls the hooks by hand may give no call site.
         let near = (0..NEAR_WORDS).find(|words| call.site == 0 || holds(words));
-        // SAFETY: the caller vouches for the call.
+        // SAFETY: the caller guarantees that `call` comes from a running entry hook.
         let words = near.unwrap_or_else(|| unsafe { call.find_far_site() });
         Self { call, top: call.word_address(words), caller_record: None }
     }
 
-    /// The frame, if the frame pointer leads to a record with the call's return address.
+    /// Locates the frame through the frame pointer. Returns `None` unless it points to a frame
+    /// record that holds the call's return address.
     #[inline]
     fn with_record(call: Call) -> Option<Self> {
         let top = call.fp.checked_add(WORD)?;
@@ -104,8 +105,8 @@ impl Frame {
         }
     }
 
-    /// Whether both have the same call site and stack memory: one is inlined in the other, or
-    /// replaced it.
+    /// Whether the two frames have the same call site and share stack memory. If so, either one is
+    /// inlined in the other, or one is a later call that reused the other's memory.
     #[inline]
     fn overlaps(&self, other: &Self) -> bool {
         self.call.site == other.call.site && self.top >= other.call.sp && other.top >= self.call.sp
@@ -124,7 +125,7 @@ impl Call {
     /// That word must be readable.
     #[inline]
     unsafe fn has_site_at(&self, words: usize) -> bool {
-        // SAFETY: the caller vouches for the word.
+        // SAFETY: the caller guarantees that the word is readable.
         let word = unsafe { (self.word_address(words) as *const usize).read_volatile() };
         word & ADDRESS_MASK == self.site
     }
@@ -177,7 +178,7 @@ impl Call {
 
 #[repr(C)]
 pub(crate) struct Stack {
-    /// The alternate signal stack, as last seen.
+    /// The start and end addresses of the alternate signal stack, when we last queried it.
     signal_stack: Cell<(usize, usize)>,
     /// The frames, in chunks. A chunk never moves, since an interrupted hook may be using it.
     chunks: [Cell<Option<&'static Chunk>>; (CAPACITY / CHUNK) as usize],
@@ -231,7 +232,7 @@ impl Stack {
         (start..end).contains(&call.sp)
     }
 
-    /// Pushes `new` at `depth`, and returns how many of the frames outside it are still live.
+    /// Stores `new` at `depth`. Returns how many of the `depth` outer frames are still live.
     #[inline(always)]
     pub(crate) fn enter(&self, depth: u32, new: Frame) -> u32 {
         self.put(depth, new);
@@ -263,8 +264,8 @@ impl Stack {
         let on_signal_stack = self.on_signal_stack(&new.call);
         let is_gone = |frame: &Frame| match self.on_signal_stack(&frame.call) {
             is_on if is_on != on_signal_stack => is_on,
-            // A handler can interrupt a function that has popped its frame and jumped to the exit
-            // hook.
+            // A signal can arrive after a function has popped its frame to tail-call the exit hook.
+            // So a handler counts a frame as gone only if all of it is below the handler's own.
             _ if is_handler => frame.upper_bound() <= new.top,
             _ => {
                 (frame.call.sp <= new.top || frame.is_below_caller_of(new)) && !frame.overlaps(new)
@@ -307,7 +308,8 @@ impl Stack {
         } else {
             self.open(depth).find(|(_, frame)| fits(frame) && frame.top >= call.sp)
         };
-        // A compiler may split a function, so that its hooks run in different frames.
+        // Fall back to the innermost frame if it has the same function. A compiler may split a
+        // function in two, so that its entry and exit hooks run in different frames.
         let inner = || self.open(depth).next().filter(|(_, f)| f.call.function == call.function);
         found.or_else(inner).map(|(at, _)| at)
     }

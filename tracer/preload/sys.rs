@@ -13,9 +13,9 @@ const MAP_NORESERVE: usize = 0x4000;
 const AT_FDCWD: usize = -100_isize as usize;
 
 /// # Safety
-/// The arguments must suit the call.
+/// The arguments must be valid for this system call.
 unsafe fn call<const N: usize>(number: usize, given: [usize; N]) -> Option<usize> {
-    // SAFETY: the caller vouches for the arguments.
+    // SAFETY: the caller guarantees that the arguments are valid for this system call.
     usize::try_from(unsafe { arch::syscall(number, given) }).ok()
 }
 
@@ -87,7 +87,8 @@ pub(crate) unsafe fn set_offset(address: usize, bytes: usize, offset: usize) -> 
     unsafe extern "C" {
         fn getauxval(key: usize) -> usize;
     }
-    // SAFETY: AT_PAGESZ always exists, so `errno` is untouched. The caller vouches for the range.
+    // SAFETY: the caller guarantees that the range is ours and unused. `getauxval` leaves `errno`
+    // alone, because AT_PAGESZ always exists.
     unsafe {
         let page = offset.checked_div(getauxval(AT_PAGESZ))?;
         call(nr::REMAP_FILE_PAGES, [address, bytes, 0, page]).map(drop)
@@ -95,7 +96,7 @@ pub(crate) unsafe fn set_offset(address: usize, bytes: usize, offset: usize) -> 
 }
 
 /// # Safety
-/// The memory must be ours, and fit for the advice.
+/// The memory must be ours, and `advice` must not discard data that is still in use.
 pub(crate) unsafe fn advise(address: usize, bytes: usize, advice: usize) -> Option<()> {
     // SAFETY: the caller guarantees that the range is ours, and that the advice suits it.
     unsafe { call(nr::MADVISE, [address, bytes, advice]) }.map(drop)
@@ -159,7 +160,7 @@ pub(crate) fn short_sleep() -> u64 {
     end.saturating_sub(start)
 }
 
-/// `CLOCK_MONOTONIC` in nanoseconds. This one goes through the C library, to reach the vDSO.
+/// Reads `CLOCK_MONOTONIC` in nanoseconds. It calls the C library, which uses the faster vDSO.
 pub(crate) fn monotonic() -> u64 {
     unsafe extern "C" {
         fn clock_gettime(clock: i32, time: *mut [u64; 2]) -> i32;

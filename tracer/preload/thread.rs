@@ -1,5 +1,5 @@
-//! Per-thread state, and the slow path that needs system calls. That runs at a thread's first hook,
-//! and at the first one after a fork, after a gap, or in a new mapping.
+//! Per-thread state, and the slow path that makes system calls. The slow path runs at a thread's
+//! first hook, and again after a fork, after dropped records, or for a function in a new mapping.
 
 use core::cell::{Cell, UnsafeCell};
 use core::sync::atomic::AtomicU64;
@@ -36,9 +36,9 @@ core::arch::global_asm!(
 /// A thread's state. It starts as all zeroes, which means that it has run no hook.
 #[repr(C)]
 pub(crate) struct Thread {
-    /// The process's stamp plus one. Hooks call [`Self::prepare`] if it is 0 or out of date.
+    /// The process's stamp plus 1, as of the last [`Self::prepare`]. 0 forces a new `prepare`.
     pub(crate) prepared: Cell<u64>,
-    /// How many attempts to record have begun.
+    /// Counts attempts to write a record, so that a hook can tell if a signal handler ran hooks.
     pub(crate) turns: AtomicU64,
     /// A copy of the call depth for a forked child, because the parent goes on changing the one in
     /// the slot.
@@ -52,13 +52,13 @@ pub(crate) struct Thread {
     /// Turns the hooks off, because the thread cannot be traced or is inside our slow path.
     pub(crate) disabled: Cell<bool>,
     restartable: Cell<bool>,
-    /// If this thread has made a bare `clone`: the serial number of its process then, and its tid.
+    /// The process's serial number and this thread's tid when it called `clone` directly, or zeros.
     pub(crate) shared_by: Cell<(u32, u32)>,
     /// The serial number of the process in which the ring was claimed.
     process: Cell<u32>,
     /// The process's stamp when `Memory::maps` was filled.
     maps_stamp: Cell<Option<core::num::NonZeroU64>>,
-    /// Where dropped records go.
+    /// A scratch buffer that records are written to while verbose mode is dropping them.
     pub(crate) discard: UnsafeCell<[u64; MAX_HOOK_WORDS]>,
     own_rseq: UnsafeCell<Rseq>,
 }
@@ -70,7 +70,7 @@ impl Thread {
         unsafe { &*crate::arch::thread_state().cast() }
     }
 
-    /// Whether a child of a bare `clone` may be using this state too. A fork ends the sharing.
+    /// Whether a child made by a direct `clone` may share this state. False again after a fork.
     pub(crate) fn is_shared(&self) -> bool {
         let (process, tid) = self.shared_by.get();
         tid != 0 && process == PROCESS.identity().0
@@ -84,8 +84,8 @@ impl Thread {
         unsafe { (self.ring.get().assume_init(), &*self.memory.get()) }
     }
 
-    /// Makes it possible to record a call of `function`, or in verbose mode to drop it. Returns
-    /// the value for [`Self::prepared`], or `None` if the thread cannot be traced.
+    /// Prepares the thread to record a call of `function`. Returns the value to store in
+    /// [`Self::prepared`], or `None` if the thread cannot be traced.
     ///
     /// # Safety
     /// Signals must be blocked.
@@ -102,7 +102,7 @@ impl Thread {
             arena.unmapped.fetch_add(1, Relaxed);
             return None;
         }
-        // Grow first if needed, to fit a mapping or two and a record for each inherited frame.
+        // Grow the ring if it cannot fit two `MAP` records and a record for each inherited frame.
         let frames = if is_new { head.depth as usize } else { 0 };
         if ring.may_grow && ring.room(head) < 2 * MAX_RECORD + 16 * frames {
             ring.grow(&memory.rings);
@@ -112,7 +112,7 @@ impl Thread {
         if self.maps_stamp.replace(stamp) != stamp || stamp.is_none() {
             memory.maps.forget();
         }
-        // SAFETY: signals are blocked.
+        // SAFETY: `announce` needs signals to be blocked, and our caller guarantees that they are.
         let announce = |address: usize| unsafe { memory.maps.announce(&ring, address) };
         let catch_up = || {
             if self.dropping.get() {
@@ -181,7 +181,7 @@ impl Thread {
         self.process.set(serial);
         self.dropping.set(false);
         self.maps_stamp.set(None);
-        // A `vfork` child runs on its parent's thread. Take that tid from the mutex that libc set.
+        // A `vfork` child must report its parent thread's tid, which libc stored in the mutex.
         let tid = if sys::pid() == pid { sys::tid() } else { ring.slot.owner.futex.load(Relaxed) };
         let [name, rest] = sys::command_name();
         let parent = PARENT.load(Relaxed);

@@ -48,14 +48,14 @@ impl Error {
         Self(Box::new(Parts { kind, cause: cause.to_string(), remedy: None }))
     }
 
-    /// Adds what the user can do about it.
+    /// Adds advice on how the user can fix the error.
     #[must_use]
     pub fn with_remedy(mut self, remedy: impl Display) -> Self {
         self.0.remedy = Some(remedy.to_string());
         self
     }
 
-    /// Says what was being done, in front of the cause.
+    /// Prefixes the cause with `what`, the operation that failed.
     #[must_use]
     pub fn during(mut self, what: impl Display) -> Self {
         self.0.cause = format!("{what}: {}", self.0.cause);

@@ -70,7 +70,7 @@ pub fn hex(bytes: &[u8]) -> String {
 pub fn nearest<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // Edit distance is quadratic, and nobody mistypes a name this long.
     const MAX_LENGTH: usize = 256;
-    // The likeliest candidates are compared first, so a slip of the hand is among these.
+    // Compare only this many of the closest candidates. A real typo will be among them.
     const MAX_COMPARED: usize = 1000;
     if wanted.len() > MAX_LENGTH {
         return None;

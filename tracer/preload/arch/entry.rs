@@ -1,5 +1,5 @@
-//! The two hooks. They add the caller's stack pointer, return address and frame pointer to their
-//! arguments.
+//! The entry and exit hooks that `-finstrument-functions` calls. Each one calls `hook::run` with
+//! three more arguments: the caller's stack pointer, return address and frame pointer.
 
 use super::native::wrap::enter_hook;
 use crate::hook;

@@ -1,4 +1,4 @@
-//! All that the library knows of the processor.
+//! The architecture-specific parts of the preloaded library.
 
 #[cfg(target_arch = "aarch64")]
 mod aarch64;

@@ -3,7 +3,7 @@
 use super::native::wrap::{enter, wrap};
 use crate::wrapped;
 
-/// Defines each function. The numbers are positions in [`wrapped::FUNCTIONS`].
+/// Defines a wrapper for each named function. Each number is an index into [`wrapped::FUNCTIONS`].
 macro_rules! wrappers {
     ($($index:literal $name:ident,)*) => {$(
         const _: () = assert!(is_named(wrapped::FUNCTIONS[$index].0.to_bytes(), stringify!($name).as_bytes()));

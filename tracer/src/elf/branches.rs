@@ -1,4 +1,4 @@
-//! What the direct branches of a file say about where its functions are entered.
+//! Decodes direct branches to find where to probe a function, and which functions call it.
 
 use foldhash::{HashMap, HashSet};
 
@@ -10,7 +10,7 @@ use crate::units::Address;
 /// Where to probe the calls of a function.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Entry {
-    /// The stack pointer and the arguments are the same here as at the first instruction.
+    /// The address to probe. The stack pointer and arguments there are as on entry to the function.
     pub(crate) address: Address,
     /// Whether the function jumps back to `address`, so that one call can give many hits.
     pub(crate) is_loop_head: bool,

@@ -1,15 +1,15 @@
 //! Reads the suffixes that compilers add to the symbols of a function's clones and parts.
 
-/// How a symbol's code relates to the function in the source. Later variants differ more.
+/// How a symbol's code relates to its source function, ordered from least to most changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Variant {
     /// The function as it was written, though link-time optimization may have renamed it.
     Whole,
-    /// A clone for certain constant arguments, which it no longer takes.
+    /// A clone in which some arguments were replaced by constants, and so are no longer passed.
     Specialized,
     /// A clone whose arguments and result may both differ from the source's.
     Rewritten,
-    /// What is left after the function's first tests were split off, so that they can be inlined.
+    /// The body of a function whose opening checks were split off for inlining (`.part`).
     Part,
     /// Rarely run blocks of the function. Reaching them is not a call.
     Cold,
@@ -50,7 +50,7 @@ fn strip_suffix(symbol: &str) -> Option<(&str, Variant)> {
     Some(strip(rest, &NUMBERED).or_else(|| strip(rest, &UNNUMBERED)).unwrap_or(bare))
 }
 
-/// Splits `symbol` into the symbol of the source's function, and what the suffixes say of it.
+/// Splits `symbol` into the original function's symbol, and the variant that its suffixes denote.
 pub(super) fn split(mut symbol: &str) -> (&str, Variant) {
     let mut variant = Variant::Whole;
     while let Some((rest, found)) = strip_suffix(symbol)

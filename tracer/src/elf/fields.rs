@@ -1,4 +1,4 @@
-//! Applies an argument list to one file: each field gets its offsets and its type.
+//! Finds the offsets and type, in one ELF file, of each struct field in a spec's argument list.
 
 use super::dwarf::{Element, FieldError, FieldFault, Found, Shape};
 use super::file::ElfFile;
@@ -21,7 +21,7 @@ pub struct Resolved {
     pub declared: Option<Type>,
 }
 
-/// Where a field lies.
+/// How to reach a struct field from a pointer argument.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FieldPlace {
     /// The position of the entry that holds the pointer to start from.

@@ -34,9 +34,9 @@ pub struct ElfFile {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Marker<'a> {
-    /// The part before the colon.
+    /// The provider, which is the part of `provider:name` before the colon.
     pub provider: &'a str,
-    /// The part after the colon.
+    /// The marker's own name, which is the part of `provider:name` after the colon.
     pub name: &'a str,
     /// The marker's sites, sorted by address. There is at least one.
     pub sites: Vec<&'a Site>,
@@ -104,7 +104,7 @@ impl ElfFile {
         &self.image.build_id
     }
 
-    /// Whether it is x86-64 or aarch64 code, whose operands we can parse on any machine.
+    /// Whether the file is for x86-64 or aarch64, the two architectures whose operands we parse.
     #[doc(hidden)]
     pub fn has_known_operands(&self) -> bool {
         self.image.isa().is_some()
@@ -126,7 +126,7 @@ impl ElfFile {
         self.image.is_shadowed(semaphore, page_size)
     }
 
-    /// Whether it is a separate debug file, which has a program's notes but none of its code.
+    /// Whether this is a separate debug file, which has a program's notes but none of its code.
     pub fn is_debug_file(&self) -> bool {
         self.image.is_debug_file
     }
@@ -161,7 +161,7 @@ impl ElfFile {
         symbols::first_of(&self.data, names)
     }
 
-    /// Whether it imports or defines a symbol of this name.
+    /// Whether the file imports or defines the symbol `name`.
     #[doc(hidden)]
     pub fn has_symbol(&self, name: &str) -> bool {
         self.uses(&[name]).is_some()

@@ -32,7 +32,7 @@ impl ElfFile {
         functions
     }
 
-    /// Why the file's local functions have no names, if that is so.
+    /// Explains why the file's local functions have no names. `None` if it has a symbol table.
     pub(crate) fn why_nameless(&self) -> Option<String> {
         let has_symtab =
             |data: &[u8]| object::File::parse(data).is_ok_and(|elf| elf.symbol_table().is_some());
@@ -49,7 +49,7 @@ impl ElfFile {
     /// What DWARF says that the optimizer did to the functions called `names`, which may be
     /// mangled. The answer may cover other functions too. It is empty for a file with no DWARF.
     pub(crate) fn optimized(&self, names: &[&str]) -> Result<Vec<Optimized>> {
-        // What the C runtime inlines into itself is no call by the program.
+        // Skip the C runtime: the calls that it inlines internally are not calls by the program.
         if self.is_c_runtime() || names.is_empty() {
             return Ok(Vec::new());
         }
@@ -63,8 +63,8 @@ impl ElfFile {
         self.mini_debug.get_or_init(read)
     }
 
-    /// The debug file, if the file has no DWARF of its own. The C runtime's is left out, so that
-    /// `fn:*` does not arm the internals of libc and the loader wherever that file is installed.
+    /// The separate debug file, if this file has no DWARF of its own. It is `None` for the C
+    /// runtime, so that `fn:*` does not probe libc's internals when debug symbols are installed.
     fn debug_file(&self) -> Option<(&Path, &[u8])> {
         let found = self.debug_file.get_or_init(|| {
             let elf = object::File::parse(self.data()).ok()?;
@@ -90,8 +90,8 @@ fn fit_sizes(functions: &mut [Function<'_>]) {
     }
 }
 
-/// Go makes no clones, and its own names can look like theirs: `main.init.0`, `cache.cold`. Only C
-/// code that was linked in keeps the meaning of its suffixes.
+/// Undoes the stripping of clone suffixes for Go functions. Go makes no clones, but names such as
+/// `main.init.0` and `cache.cold` look like them. Linked-in C functions are left as they are.
 fn restore_go_names(functions: &mut [Function<'_>]) {
     let called = functions.iter().filter(|function| function.variant != Variant::Cold);
     let bases: HashSet<&str> = called.map(|function| function.base).collect();

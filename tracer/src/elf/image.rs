@@ -39,8 +39,8 @@ pub(super) struct Image {
     pub(super) is_64: bool,
     pub(super) big_endian: bool,
     pub(super) segments: Vec<Segment>,
-    /// The executable sections. We don't use segments, as some linkers put data in the code
-    /// segment.
+    /// The address ranges of the executable sections. Segments would not do, as some linkers put
+    /// data in the code segment.
     code: Vec<Range<u64>>,
     /// Whether `.text` has no contents (SHT_NOBITS), as in a separate debug file.
     pub(super) is_debug_file: bool,

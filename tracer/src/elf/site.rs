@@ -1,4 +1,4 @@
-//! Turns notes into sites: checked against the code, with their arguments typed.
+//! Turns SDT notes into probe sites, checking each against the code and parsing its arguments.
 
 use std::cell::LazyCell;
 use std::fmt;
@@ -20,7 +20,7 @@ use crate::units::{Address, FileOffset};
 pub struct Site {
     /// The part of the marker's name before the colon.
     pub provider: String,
-    /// The part after the colon.
+    /// The part of the marker's name after the colon.
     pub name: String,
     /// The site's link-time address, adjusted if a tool such as prelink moved the code.
     pub address: Address,
@@ -39,7 +39,7 @@ pub struct Site {
 }
 
 impl Site {
-    /// `provider:name`.
+    /// The marker's full name, as `provider:name`.
     pub fn marker(&self) -> String {
         format!("{}:{}", self.provider, self.name)
     }
@@ -66,8 +66,8 @@ pub enum SiteFault {
     NotNop,
     /// We do not know the nop encoding for this architecture, so the site cannot be checked.
     UnknownMachine,
-    /// Its bytes look like a nop, but are part of another instruction, as when the linker discarded
-    /// its function and its address happens to lie in other code.
+    /// The bytes look like a nop, but lie inside another instruction. This can happen when the
+    /// linker discards a function but keeps its note.
     InsideInstruction,
 }
 
@@ -88,10 +88,10 @@ impl fmt::Display for SiteFault {
 pub struct Semaphore {
     /// The semaphore's link-time address, adjusted in the same way as [`Site::address`].
     pub address: Address,
-    /// The semaphore's file offset. `None` if it has none, as in `.bss`; the kernel then can't
-    /// raise it.
+    /// The semaphore's file offset, or `None` if it has none, as in `.bss`. The kernel needs a file
+    /// offset to increment the semaphore.
     pub file_offset: Option<FileOffset>,
-    /// Whether it lies in a writable segment.
+    /// Whether the semaphore lies in a writable segment.
     pub writable: bool,
     /// Whether an earlier writable segment maps the same file page, as happens with lld and mold.
     /// If so, the kernel increments the wrong copy of the semaphore in a program that starts while

@@ -11,9 +11,9 @@ use crate::units::Address;
 pub(crate) struct Function<'a> {
     pub(crate) name: &'a str,
     pub(crate) address: Address,
-    /// The length of its code, or 0 if the symbol gives none.
+    /// The function's size in bytes, or 0 if the symbol gives none.
     pub(crate) size: u64,
-    /// `name` without the suffixes of a clone, and what those say.
+    /// `name` without compiler suffixes such as `.isra.0`. `variant` says what the suffixes mean.
     pub(crate) base: &'a str,
     pub(crate) variant: Variant,
     /// Whether this is an IFUNC. If so, `address` is the resolver, which runs only at load time.

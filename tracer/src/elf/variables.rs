@@ -1,4 +1,4 @@
-//! Finds the variable that a symbol in an operand means.
+//! Resolves a symbol name in a marker's operand to a variable's address.
 //!
 //! An SDT note gives only the name, and a `static` in one source file can share its name with a
 //! global in another. Stripping removes the `static` but keeps an exported global, so a lookup

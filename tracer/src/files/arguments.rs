@@ -1,4 +1,4 @@
-//! The files that an argument of a command may name.
+//! Finds the file paths that may appear in a command-line argument.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

@@ -143,7 +143,7 @@ mod tests {
         let target = dir.path().join("target");
         fs::write(&target, "old").unwrap();
         fs::set_permissions(&target, Permissions::from_mode(0o662)).unwrap();
-        // An unlinked file, as on a file system without O_TMPFILE.
+        // Use an unlinked file, as `Replacement::new` does on a file system without O_TMPFILE.
         let mut file = tempfile::NamedTempFile::new_in(&dir).unwrap().into_file();
         file.write_all(b"new").unwrap();
         Replacement { file, target: target.clone() }.commit().unwrap();

@@ -1,4 +1,4 @@
-//! Where a path leads, whether or not a file is there yet.
+//! Resolves a path to its canonical form, even if the file does not exist yet.
 
 use std::path::{self, Component, Path, PathBuf};
 use std::{fs, io};

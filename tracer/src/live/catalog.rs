@@ -81,7 +81,8 @@ impl Catalog {
         &self.sites[id.index()].bindings
     }
 
-    /// Checks that each of `specs` selects a traced site, and names unnamed arguments after them.
+    /// Checks that each of `specs` matches a traced site. Gives the site's unnamed arguments the
+    /// names that the spec uses.
     pub(super) fn adopt_pauses(&mut self, specs: &[Spec]) -> Result<()> {
         let mut namings = Vec::new();
         for spec in specs {

@@ -25,8 +25,8 @@ pub struct LiveHit {
 }
 
 impl LiveHit {
-    /// Copies a queued hit. `binding`, or else the event that matched, names and types its
-    /// arguments.
+    /// Copies a queued hit. Its arguments get their names and types from `binding`, or, if that is
+    /// `None`, from the spec that matched the hit.
     pub(super) fn new(
         shared: &Arc<Shared>,
         state: &State,
@@ -97,7 +97,7 @@ impl LiveHit {
         self.tid
     }
 
-    /// When it fired, on `CLOCK_MONOTONIC`.
+    /// The time of the hit, on `CLOCK_MONOTONIC`.
     pub fn time(&self) -> Nanos {
         self.time
     }

@@ -29,7 +29,7 @@ impl LiveTarget {
     }
 }
 
-/// What to arm, and how.
+/// The events that a live test traces or pauses at, its back end, and its limits.
 #[derive(Clone, Debug)]
 pub struct LiveOptions {
     /// The events, in the syntax of `-e`. If this and `pause_at` are empty, every marker is traced.

@@ -1,4 +1,4 @@
-//! The right to trace our own process. A process can have only one tracer, so tests take turns.
+//! A lock on tracing our own process. A process can have only one tracer, so tests take turns.
 
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
@@ -6,10 +6,10 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 use crate::sys::yama;
 
-/// The longest wait for a turn. Without it, we would deadlock if the holder waited for our thread.
+/// How long to wait for the lock. The limit prevents a deadlock if the holder waits for our thread.
 const MAX_WAIT: Duration = Duration::from_secs(300);
 
-/// The thread whose turn it is.
+/// The id of the thread that holds the lock, if any.
 static HOLDER: Mutex<Option<u32>> = Mutex::new(None);
 static RELEASED: Condvar = Condvar::new();
 

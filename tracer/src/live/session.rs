@@ -33,7 +33,8 @@ pub struct Live {
     backend: Backend,
     is_launched: bool,
     pid: u32,
-    /// The target's open `/proc/PID/stat`. Reads fail once the pid is free to be reused.
+    /// The target's `/proc/PID/stat`, kept open to guard against pid reuse: reading it fails once
+    /// the target has been reaped.
     identity: Option<File>,
 }
 
@@ -65,7 +66,7 @@ impl Live {
         let stop = Arc::<AtomicBool>::default();
         let specs: Vec<Spec> = events.iter().chain(&pauses).cloned().collect();
         let shared = Arc::new(Shared::new(remote, Catalog::new(events)));
-        // Skip system calls' paths: a hit that waits for its path could arrive after a flush.
+        // Skip system calls' path strings: waiting for one could delay a hit past a flush.
         let extras = Extras { skip_paths: true, ..Extras::default() };
         let capture = Capture::new(specs).extras(extras).backend(backend);
         let capture = options.files.iter().fold(capture, Capture::file);

@@ -49,7 +49,7 @@ pub(super) struct State {
     pub(super) pauses: BTreeMap<u64, Pause>,
     /// Every hit before this time has been queued.
     pub(super) reached: Nanos,
-    /// The first reason why hits may be missing. It stays, since no later answer can be trusted.
+    /// The first reason why hits may be missing. It is never cleared once it is set.
     pub(super) gap: Option<String>,
     /// Whether a call has already returned `gap`, or the error in `end`, to the test.
     pub(super) has_reported: bool,

@@ -1,4 +1,4 @@
-//! Queues a capture's hits for the test. A full queue drops hits, so a slow test blocks nothing.
+//! Queues a capture's hits for the test. A full queue drops hits, so the capture never blocks.
 
 use std::time::Duration;
 
@@ -112,7 +112,7 @@ impl Sink for Queueing<'_> {
     fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
         match event.what {
             What::Hit(kind) => return self.on_hit(cx, kind, event),
-            // A switch event says that the next hit paused its thread: see `Order::PauseAt`.
+            // The back end sends a switch event just before a hit that paused its thread.
             What::Switch(_) => self.is_next_paused = true,
             What::Exit => self.shared.lock().pauses.retain(|_, pause| pause.tid != event.tid),
             _ => {}

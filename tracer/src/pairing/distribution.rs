@@ -7,8 +7,8 @@ use crate::units::Nanos;
 /// Past this many samples, percentiles come from a histogram and are no longer exact.
 const EXACT_LIMIT: usize = 4_000_000;
 
-/// After this many samples, each duration under this many nanoseconds is tallied instead of stored.
-/// Only such short spans can arrive by the million each second, so this keeps memory use flat.
+/// Once there are `BRIEF` samples, durations under `BRIEF` ns are counted per value instead of
+/// stored. Only such short spans can arrive by the million each second, so memory use stays flat.
 const BRIEF: usize = 1 << 14;
 
 /// Collects lengths of time. Percentiles are nearest-rank: exact up to 4 million samples, and
@@ -33,7 +33,7 @@ pub struct Distribution {
 pub struct Summary {
     /// The number of samples.
     pub calls: u64,
-    /// Their sum.
+    /// The sum of the samples.
     pub total: Nanos,
     /// The shortest.
     pub min: Nanos,

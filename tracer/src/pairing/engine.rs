@@ -10,13 +10,13 @@ use crate::units::Nanos;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Unpaired {
-    /// Events were lost while it was open, and its end may be among them.
+    /// Events were lost while the start was open, and its end may be among them.
     Lost,
-    /// It was among the oldest when too many starts were open.
+    /// The start was dropped as one of the oldest when too many were open.
     OverLimit,
-    /// The caller gave it up, for instance because its thread ended.
+    /// The caller abandoned the start, for instance because its thread exited.
     Abandoned,
-    /// It was still open when the events ran out.
+    /// The start was still open at the end of the trace.
     NoEnd,
 }
 
@@ -141,7 +141,7 @@ impl<T> Pairer<T> {
         self.give_up(|_| true, Unpaired::Lost, unpaired);
     }
 
-    /// Gives up whatever is open when the events run out.
+    /// Call this at the end of the trace. It passes every start that is still open to `unpaired`.
     pub fn finish(&mut self, unpaired: impl FnMut(&Key, Start<T>, Unpaired)) {
         self.give_up(|_| true, Unpaired::NoEnd, unpaired);
     }

@@ -1,4 +1,4 @@
-//! What a start and its end must have in common.
+//! The key that matches a start event with its end event.
 
 use std::hash::{Hash, Hasher};
 

@@ -1,10 +1,10 @@
 //! Decides which open starts can no longer pair after an exit, an exec, a reused id or loss.
 //!
-//! | Event | Ends |
+//! | Event | Open starts that it ends |
 //! |---|---|
 //! | loss | every open start |
 //! | exit, or reuse of an id | the starts that their key ties to that thread or process |
-//! | exec | by [`AtExec`]: none, or those that their key ties to the process or its threads |
+//! | exec | if [`AtExec::End`], the starts that their key ties to the process or its threads |
 
 use foldhash::HashMap;
 
@@ -17,9 +17,9 @@ use crate::units::Nanos;
 /// Whether a key ties its starts to a thread, to a process, or to neither.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
-    /// The key has `@tid`.
+    /// The key includes `@tid`, so a start belongs to one thread.
     Thread,
-    /// The key has `@pid`, and not `@tid`.
+    /// The key includes `@pid` but not `@tid`, so a start belongs to one process.
     Process,
     /// Any thread can end the start, so exit and exec do not affect it.
     Anywhere,
@@ -39,7 +39,7 @@ impl Scope {
 /// What `exec` does to the open starts of its process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AtExec {
-    /// Starts can pair with an end in the new program. Used for chains, contracts and `execve`.
+    /// Open starts stay open across `exec`, and can pair with an end event in the new program.
     Survive,
     /// Starts are given up, because the old program's stack is gone. Used for function calls.
     End,
@@ -63,7 +63,7 @@ impl Owner {
 /// Which open starts can no longer pair.
 #[derive(Clone, Copy)]
 pub enum Cutoff<'a> {
-    /// Every open start, and any new start before `until`.
+    /// Events were lost. This covers every open start, and any new start before `until`.
     Loss {
         /// The end of the time in which events were lost.
         until: Nanos,
@@ -108,13 +108,13 @@ impl Lifetimes {
         self.scope
     }
 
-    /// When `owner`'s thread, or process under `Scope::Process`, exited. `None` if no exit is
-    /// pending.
+    /// Returns when `owner`'s thread exited, or its process under `Scope::Process`. Returns `None`
+    /// if `exits` holds no such exit.
     pub(crate) fn exit_of(&self, owner: Owner) -> Option<Nanos> {
         self.exits.get(&if self.scope == Scope::Process { owner.pid } else { owner.tid }).copied()
     }
 
-    /// Takes an event that is not a hit, and calls `cut` if it ends open starts.
+    /// Handles an exit, exec, fork or loss event, and calls `cut` if it ends any open starts.
     pub fn event(&mut self, event: &Event, cut: impl FnOnce(Cutoff<'_>, &Self)) {
         let Owner { pid, tid } = Owner::of(event);
         let owns_starts =

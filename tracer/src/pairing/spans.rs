@@ -13,9 +13,9 @@ use crate::units::Nanos;
 pub struct Span {
     /// The position of the start's step, from 0.
     pub step: usize,
-    /// The hit that began it.
+    /// The hit that began the span.
     pub start: Event,
-    /// The hit that ended it.
+    /// The hit that ended the span.
     pub end: Event,
 }
 
@@ -48,8 +48,8 @@ impl Observer for Collector {
 }
 
 impl Chain {
-    /// Takes two or more steps. `key` names what a start and its end share: arguments, `@tid`,
-    /// `@pid` or `@cpu`.
+    /// Makes a chain of two or more steps. `key` lists the values that must be equal for a start
+    /// and an end to pair: argument names, `@tid`, `@pid` or `@cpu`.
     pub fn new(steps: impl IntoIterator<Item = Spec>, key: &[&str]) -> Result<Self> {
         let steps = Steps {
             steps: steps.into_iter().map(|spec| vec![spec]).collect(),
@@ -61,7 +61,7 @@ impl Chain {
         Ok(Self(ChainPairer::new(steps, &[], Collector::default())))
     }
 
-    /// Takes every event, hit or not, and returns the spans that it ends.
+    /// Call this for every event. Returns the spans that the event ends.
     pub fn event(&mut self, cx: &Context, event: &Event) -> Result<Vec<Span>> {
         self.0.event(cx, event)?;
         Ok(std::mem::take(&mut self.0.observer.0))

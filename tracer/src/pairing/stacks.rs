@@ -10,9 +10,9 @@ use crate::units::Nanos;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Start<T> {
-    /// When it happened.
+    /// The time of the start event.
     pub time: Nanos,
-    /// What the caller keeps with it.
+    /// The caller's data for this start.
     pub data: T,
     /// A serial number, which orders starts that have equal times.
     pub(super) serial: u64,

@@ -1,4 +1,4 @@
-//! JSON Lines: what `script --format jsonl` writes, or what any program logs in that shape.
+//! Reads JSON Lines, as written by `script --format jsonl` or by any program that uses that format.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read};
@@ -133,8 +133,8 @@ impl Shape {
         Ok(())
     }
 
-    /// Returns the kind for `args`. It is called only when a line leaves the sort window, so that
-    /// the kind includes arguments first seen in later lines.
+    /// Returns the event kind whose field types match `args`. It is called only when a line leaves
+    /// the sort window, so the kind includes arguments first seen in later lines.
     fn kind(&mut self, args: &mut Args, stream: &mut Stream<'_>) -> Result<KindId> {
         let known = args.iter().len();
         for _ in known..self.fields.len() {

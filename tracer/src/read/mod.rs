@@ -1,4 +1,4 @@
-//! Events from files: our recordings, perf.data and JSON Lines, told apart by content.
+//! Reads events from our recordings, perf.data or JSON Lines. The content decides the format.
 
 mod jsonl;
 mod order;

@@ -115,7 +115,7 @@ pub(super) struct Order {
     /// The memory used by `runs` and their blocks, in bytes.
     sealed_size: usize,
     limit: usize,
-    /// The last released records that have the same time as the next, kept to detect duplicates.
+    /// Released records that have the next record's timestamp. They are kept to detect duplicates.
     same_time: VecDeque<Stretch>,
     /// Whether to drop duplicates. False if timestamps are too coarse to tell real records apart.
     pub(super) drops_repeats: bool,
@@ -165,8 +165,8 @@ impl Order {
         Ok(())
     }
 
-    /// Frees a quarter of the memory by releasing the oldest records, even if older ones may
-    /// follow.
+    /// Frees a quarter of the memory by releasing the oldest records early. A record that arrives
+    /// later may then be out of order.
     pub(super) fn make_room<E>(
         &mut self,
         mut take: impl FnMut(Stretch) -> Result<(), E>,

@@ -1,4 +1,4 @@
-//! One spec, and which events it names.
+//! A parsed event spec (the value of `-e`), and the matching of event names against it.
 
 use std::fmt;
 
@@ -31,7 +31,7 @@ pub struct Spec {
     pub(crate) optional: bool,
 }
 
-/// What sort of place a [`Spec`] names.
+/// The type of probe point that a [`Spec`] names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Class {
     Marker,
@@ -79,7 +79,7 @@ impl Spec {
         }
     }
 
-    /// As [`Self::matches`], for a known marker, even if its provider is called `fn` or `ret`.
+    /// Like [`Self::matches`], but treats `name` as a marker even if its provider is `fn` or `ret`.
     pub(crate) fn matches_marker(&self, name: &str) -> bool {
         // Match with and without perf's `sdt_` prefix, since a provider may start with `sdt_`.
         let is_prefixed = || self.pattern.starts_with("sdt_") && self.fits(&format!("sdt_{name}"));

@@ -1,4 +1,4 @@
-//! The comparisons after `if`.
+//! Evaluates the filter of an event spec: the comparisons that follow `if`.
 
 use std::cmp::Ordering;
 
@@ -26,7 +26,7 @@ pub(super) enum Operator {
 }
 
 impl Operator {
-    /// Longer spellings first, so that `<=` is not read as `<`.
+    /// Each operator's text. Longer ones come first, so that `<=` is not read as `<`.
     pub(super) const SPELLINGS: [(&str, Self); 7] = [
         ("==", Self::Equal),
         ("!=", Self::NotEqual),

@@ -1,4 +1,4 @@
-//! Finds the specs that may name an event, without trying each of thousands.
+//! An index that finds the specs that may match an event name, without testing every spec.
 
 use foldhash::HashMap;
 

@@ -109,7 +109,7 @@ impl fmt::Display for ParamType {
     }
 }
 
-/// Whether a struct's name can hold `c` without quotes.
+/// Whether `c` may appear in an unquoted struct name.
 pub(super) fn is_in_struct_name(c: char) -> bool {
     c.is_alphanumeric() || c == '_' || c == ':'
 }
@@ -229,12 +229,12 @@ impl Params {
         named.or_else(|| (0..self.len()).find(is_default))
     }
 
-    /// The position of the entry that holds the length of the one at `at`.
+    /// If entry `at` is `str[len]` or `bytes[len]`, returns the position of the entry `len`.
     pub(crate) fn length_of(&self, at: usize) -> Option<usize> {
         self.position(self[at].ty.as_ref()?.length()?)
     }
 
-    /// The position of the entry that points to the field at `at`.
+    /// If entry `at` is a struct field, returns the position of the struct pointer's entry.
     pub(crate) fn pointer_of(&self, at: usize) -> Option<usize> {
         self.position(&self[at].member.as_ref()?.pointer)
     }

@@ -1,4 +1,4 @@
-//! Reads the event grammar. It has no nesting, so a cursor over the text is enough.
+//! Parses event specs. The grammar has no nesting, so a cursor over the text is enough.
 
 use wildmatch::WildMatch;
 

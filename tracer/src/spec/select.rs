@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::event::{Context, Event, Field, Kind, KindId, Type, Value};
 use crate::text;
 
-/// One spec applied to one kind.
+/// A spec resolved against one kind of event: the spec's names, types and filter for its fields.
 #[derive(Clone, Debug)]
 pub(crate) struct Binding {
     /// The position of the spec in the selector's list.
@@ -40,8 +40,7 @@ impl Binding {
             }
             let Some(written) = &param.ty else { continue };
             let ty = match (written, field.ty) {
-                // Keep the captured type: only it has the target's sign of `char`, or the real
-                // limit.
+                // Keep the captured type, which has the target's real `char` sign or byte limit.
                 (ParamType::Char, Type::Signed(1) | Type::Unsigned(1))
                 | (ParamType::Counted { is_text: false, .. }, Type::Bytes(_)) => field.ty,
                 _ => written.resolve(DataModel::HOST),
@@ -206,11 +205,11 @@ impl Selector {
     }
 
     pub(crate) fn everything() -> Self {
-        // Use the tracepoint class, because a glob of the marker class would not match functions.
+        // Give the glob the tracepoint class, since a marker glob skips `fn:` and `ret:` events.
         Self::new(vec![Spec { class: super::Class::Tracepoint, ..Spec::every_marker() }])
     }
 
-    /// The specs that name `kind`, in the order given. Filters are still to be applied.
+    /// Returns a binding for each spec that matches `kind`, in order. It does not apply filters.
     #[inline]
     pub(crate) fn bindings(&mut self, cx: &Context, kind: KindId) -> Result<&[Binding]> {
         if kind.index() >= self.by_kind.len() {
@@ -219,7 +218,8 @@ impl Selector {
         Ok(&self.by_kind[kind.index()])
     }
 
-    /// Binds the kinds defined so far. Call it in `Sink::ready`, to fail before the target runs.
+    /// Matches the specs against each new event kind. Call it in `Sink::ready`, so that a bad spec
+    /// fails before the target runs.
     pub(crate) fn bind(&mut self, cx: &Context) -> Result<()> {
         for kind in &cx.kinds()[self.by_kind.len()..] {
             let candidates = self.index.candidates(&kind.name).into_iter();

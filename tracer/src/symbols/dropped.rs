@@ -16,7 +16,7 @@ pub(super) type LiveSection = RelocateReader<Section, Tombstones>;
 
 #[derive(Clone, Debug)]
 pub(super) struct Tombstones {
-    /// Addresses below this one are replaced.
+    /// The lowest code address. Any address below it is replaced with `tombstone`.
     first_code: u64,
     tombstone: u64,
     /// The sorted offsets in the section at which addresses are kept as they are.
@@ -55,7 +55,7 @@ pub(super) fn load_live(elf: &object::File<'_>, id: SectionId) -> Result<LiveSec
             tombstones.kept = root_entries(&dwarf).map_err(damaged)?.into();
         }
         SectionId::DebugAddr | SectionId::DebugLine | SectionId::DebugRngLists => {}
-        // In `.debug_ranges` and `.debug_aranges`, zeroes end a list.
+        // Replace nothing in other sections: `.debug_ranges` and `.debug_aranges` end lists with 0.
         _ => tombstones.first_code = 0,
     }
     Ok(RelocateReader::new(section, tombstones))
@@ -66,7 +66,8 @@ fn first_code(elf: &object::File<'_>) -> u64 {
     elf.sections().filter(|it| is_code(it.flags())).map(|it| it.address()).min().unwrap_or(0)
 }
 
-/// Where each unit's first entry lies. Its `DW_AT_low_pc` of 0 is the base of the unit's ranges.
+/// The byte range of each unit's root DIE. A `DW_AT_low_pc` of 0 there must be kept, because it is
+/// the base address for the unit's ranges.
 fn root_entries(dwarf: &Dwarf<Section>) -> gimli::Result<Vec<Range<usize>>> {
     let mut roots = Vec::new();
     for header in dwarf.units() {

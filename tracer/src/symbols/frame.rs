@@ -1,4 +1,4 @@
-//! What is known of one place in code.
+//! A symbolized stack frame.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use crate::text;
 pub(crate) struct Frame {
     pub(crate) function: Option<String>,
     pub(crate) source: Option<(String, u32)>,
-    /// Whether it was inlined into the next frame.
+    /// Whether this function was inlined into the function of the next frame.
     pub(crate) inlined: bool,
     pub(crate) binary: Option<PathBuf>,
     /// The offset in `binary`, or the address if there is no binary.
@@ -23,7 +23,7 @@ impl Frame {
         Self { function: None, source: None, inlined: false, binary, position }
     }
 
-    /// A frame that stands for something other than code.
+    /// A placeholder frame that shows only `name`, and has no code address.
     pub(crate) fn named(name: &str) -> Self {
         Self { function: Some(name.to_owned()), ..Self::unknown(None, 0) }
     }

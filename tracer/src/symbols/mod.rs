@@ -1,4 +1,4 @@
-//! From addresses to names and source lines.
+//! Maps addresses to function names and source lines.
 //!
 //! An address is valid only while its mapping lasts, so a sink turns it into a [`Place`] at once,
 //! which is cheap. A [`Symbolizer`] names places later, and reads files only then. If a file has
@@ -30,7 +30,7 @@ use crate::units::Address;
 use binary::Binary;
 use kernel::Kernel;
 
-/// An address of code, in a form that outlives its mapping.
+/// A code address, stored as a file and offset if possible so that it stays valid after an unmap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Place {
     Mapped(Location),

@@ -22,7 +22,7 @@ impl CodeMapping {
         let length =
             NonZero::new(file.metadata()?.len() as usize).ok_or(io::ErrorKind::InvalidData)?;
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_EXEC;
-        // SAFETY: the kernel picks a free address.
+        // SAFETY: the kernel picks a free address, so no existing mapping is replaced.
         let start = unsafe { mmap(None, length, access, MapFlags::MAP_PRIVATE, file, 0) }?;
         Ok(Self { start, length: length.get() })
     }
@@ -54,7 +54,7 @@ impl Drop for CodeMapping {
     }
 }
 
-/// The canary's file, mapped and ready to run.
+/// A mapping of the canary, a small piece of our own code that we probe to test that uprobes work.
 pub(crate) struct CanaryCode(pub(crate) CodeMapping);
 
 impl CanaryCode {

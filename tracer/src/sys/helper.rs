@@ -24,7 +24,7 @@ use crate::units::Nanos;
 /// The longest that either side blocks, in milliseconds. In the helper, SIGALRM ends each wait.
 pub(crate) const TICK: u8 = 20;
 
-/// The caller's handle to a helper. Dropping it asks the helper to stop, and waits for it to exit.
+/// The parent's handle to a helper process. Dropping it stops the helper and waits for it to exit.
 pub(crate) struct Helper {
     pid: Pid,
     data: UnixStream,
@@ -148,7 +148,7 @@ fn is_readable(socket: &UnixStream) -> bool {
 /// # Safety
 /// Whatever owns those descriptors must never be used or dropped again in this process.
 pub(super) unsafe fn close_range(first: RawFd, last: RawFd) {
-    /// Without `close_range`, which came with Linux 5.9, higher descriptors stay open.
+    /// The highest descriptor to close one by one, on kernels before 5.9 that lack `close_range`.
     const FALLBACK_LIMIT: RawFd = 4095;
     // SAFETY: the caller guarantees that these descriptors are never used again.
     unsafe {
@@ -187,7 +187,7 @@ impl Link {
 
     /// Tells the caller that every event before `time` has been sent.
     pub(crate) fn sent_until(&self, time: Nanos) {
-        // If the queue is full, a later time will get through.
+        // Ignore a failure: if the socket is full, a later call will send a newer time.
         let _ = self.clock.send(&time.0.to_ne_bytes());
     }
 
@@ -201,7 +201,7 @@ impl Link {
         kept.sort_unstable();
         let mut first: RawFd = 0;
         for kept in kept.into_iter().chain([RawFd::MAX]) {
-            // SAFETY: this process uses no descriptor of the caller's but those that are kept.
+            // SAFETY: the helper never uses or drops an inherited descriptor that is not in `kept`.
             unsafe { close_range(first, kept - 1) };
             first = kept.saturating_add(1);
         }
@@ -212,7 +212,7 @@ impl Link {
         let action = SigAction::new(handler, SaFlags::empty(), SigSet::empty());
         let tick = libc::timeval { tv_sec: 0, tv_usec: (i32::from(TICK) * 1000).into() };
         let timer = libc::itimerval { it_interval: tick, it_value: tick };
-        // SAFETY: the handler does nothing, and the timer outlives the call.
+        // SAFETY: the handler is empty, so it is async-signal-safe. `timer` outlives the call.
         unsafe {
             sigaction(Signal::SIGALRM, &action)?;
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::sync::LazyLock;
 
-/// Major, minor and patch level; 0 for any that cannot be read.
+/// The kernel's major, minor and patch numbers. A number that cannot be read is 0.
 pub(crate) fn version() -> [u32; 3] {
     static VERSION: LazyLock<[u32; 3]> = LazyLock::new(|| {
         let read =

@@ -22,7 +22,7 @@ impl Lease {
         // A lease break sends SIGIO, which would kill us. Ask for SIGURG, which is ignored.
         let is_held = self.fcntl(F_SETSIG, libc::SIGURG) == 0
             && self.fcntl(libc::F_SETLEASE, libc::F_RDLCK) == 0;
-        // Clear the owner, so that no signal is sent at all.
+        // Better still, clear the descriptor's owner, so that no signal is sent at all.
         self.fcntl(libc::F_SETOWN, 0);
         is_held
     }
@@ -41,7 +41,8 @@ impl Lease {
 
     /// Replaces a broken lease with a new one. Returns false if a writer is still waiting.
     pub(crate) fn renew(&self) -> bool {
-        // Locking again proves that no writer waits, but only unlocking resets the broken state.
+        // First lock again, which fails if a writer is waiting. Then unlock and relock, because
+        // only unlocking clears the lease's broken state.
         if !self.lock_soon() {
             return false;
         }
@@ -65,7 +66,7 @@ impl Lease {
     }
 
     fn fcntl(&self, command: c_int, argument: c_int) -> c_int {
-        // SAFETY: each command used here takes a plain number.
+        // SAFETY: every `command` that we pass takes an integer argument, so no memory is accessed.
         unsafe { libc::fcntl(self.0.as_raw_fd(), command, argument) }
     }
 }

@@ -34,8 +34,9 @@ pub fn start_log(output: Option<OwnedFd>) -> Result<()> {
     Ok(())
 }
 
-/// Returns the log's descriptor, which a new helper must keep open. If our logger is not in use,
-/// logging is turned off: another logger's descriptor could be reused for a tracee's memory.
+/// Returns the log's descriptor, which a new helper process must keep open. If our logger is not
+/// installed, turns logging off. The helper closes any other logger's descriptor, and might reuse
+/// the number for a tracee's memory, which a log line would then corrupt.
 pub(super) fn keep_in_helper() -> Option<RawFd> {
     if LOGGER.get().is_none() {
         log::set_max_level(LevelFilter::Off);

@@ -1,4 +1,4 @@
-//! The size of pages.
+//! The system's page size.
 
 use nix::unistd::{SysconfVar, sysconf};
 

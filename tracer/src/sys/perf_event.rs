@@ -20,8 +20,8 @@ pub(crate) fn disabled_dummy() -> perf_event_attr {
     attr
 }
 
-/// The attributes of a tracepoint that samples each hit. With `disabled` and `enable_on_exec`, the
-/// kernel arms no uprobe in the files that the task has mapped already, such as libc.
+/// The attributes of a tracepoint event that samples every hit. It is `disabled` with
+/// `enable_on_exec`, so that the kernel arms no uprobe in files that the task has already mapped.
 pub(crate) fn disabled_tracepoint(id: u64) -> perf_event_attr {
     let mut attr = attributes(abi::PERF_TYPE_TRACEPOINT, id);
     attr.sample_period = 1;
@@ -35,14 +35,14 @@ pub(crate) fn disabled_tracepoint(id: u64) -> perf_event_attr {
 pub(crate) fn open(mut attr: perf_event_attr, pid: u32, cpu: Option<u32>) -> io::Result<File> {
     let pid = pid.try_into().map_err(io::Error::other)?;
     let cpu = cpu.map_or(-1, u32::cast_signed);
-    // SAFETY: `attr` is as long as it says, and outlives the call.
+    // SAFETY: `attr.size` does not exceed the struct's real size, and `attr` outlives the call.
     let fd = unsafe { perf_event_open(&mut attr, pid, cpu, -1, abi::PERF_FLAG_FD_CLOEXEC.into()) };
     // SAFETY: the descriptor is new, and nothing else owns it.
     Ok(unsafe { File::from_raw_fd(Errno::result(fd)?) })
 }
 
 pub(crate) fn enable(event: &File) -> io::Result<()> {
-    // SAFETY: the request takes a plain number.
+    // SAFETY: PERF_EVENT_IOC_ENABLE takes an integer argument, so no memory is accessed.
     let result = unsafe { ioctls::ENABLE(event.as_raw_fd(), 0) };
     Ok(Errno::result(result).map(drop)?)
 }

@@ -19,7 +19,7 @@ impl Ring {
         MmapOptions::new().len((page_size() + capacity) as usize).map_raw(&event).map(Self)
     }
 
-    /// The records so far. `data_tail` never moves, so the ring does not wrap.
+    /// The records written so far. We never advance `data_tail`, so they never wrap around.
     pub(crate) fn records(&self) -> &[u8] {
         let head = self.0.as_mut_ptr().wrapping_add(offset_of!(perf_event_mmap_page, data_head));
         // SAFETY: `data_head` is an aligned word in the first page, and is written atomically.

@@ -23,7 +23,7 @@ pub(crate) fn prepare_for_perf(command: &mut Command) {
     unsafe { command.pre_exec(prepare) };
 }
 
-/// `kill`, for real-time signals too.
+/// Sends `signal` to `pid`. Unlike nix's `kill`, it accepts real-time signals.
 pub(crate) fn send_signal(pid: u32, signal: libc::c_int) -> nix::Result<()> {
     // SAFETY: the call touches no memory.
     Errno::result(unsafe { libc::kill(pid.cast_signed(), signal) }).map(drop)
@@ -36,7 +36,7 @@ pub(crate) fn bytes_in_pipe(pipe: BorrowedFd<'_>) -> io::Result<usize> {
     Ok(count as usize)
 }
 
-/// Returns once every processor has been through the kernel, and so sees the code that we wrote.
+/// Waits until every CPU has run a memory barrier, so that all of them see code that we patched.
 pub(crate) fn wait_for_all_processors() {
     // SAFETY: the call touches no memory.
     if unsafe { libc::syscall(libc::SYS_membarrier, libc::MEMBARRIER_CMD_GLOBAL, 0, 0) } != 0 {

@@ -56,12 +56,12 @@ impl Region {
         self.inode != 0 && self.inode as u32 == inode as u32
     }
 
-    /// A path by which we can open the very file that thread `tid` mapped here, even if it lies in
-    /// another mount namespace, has been deleted or is a memfd. The thread may have ended.
+    /// A path that opens the exact file that thread `tid` mapped here, even if the file is in
+    /// another mount namespace, was deleted, or is a memfd. `tid` may already have exited.
     pub(crate) fn open_path(&self, tid: u32) -> Option<PathBuf> {
         let inside =
             Path::new(&format!("/proc/{tid}/root")).join(self.path.strip_prefix("/").ok()?);
-        // Only root may follow `map_files`.
+        // `map_files` works for any mapping, but only root may follow its links, so try others too.
         let by_range =
             PathBuf::from(format!("/proc/{tid}/map_files/{:x}-{:x}", self.start.0, self.end.0));
         let program = PathBuf::from(format!("/proc/{tid}/exe"));

@@ -1,7 +1,7 @@
 //! The ptrace requests and `waitpid`, made safe.
 //!
-//! nix's versions fail on real-time signals and lack PTRACE_LISTEN. A thread can be killed at any
-//! moment, so every request can fail; its death is then reported like any other.
+//! We do not use nix's wrappers, which fail on real-time signals and lack PTRACE_LISTEN. Any
+//! request can fail, because a thread can be killed at any moment. `waitpid` then reports its exit.
 
 use std::collections::VecDeque;
 use std::ffi::{c_int, c_long};
@@ -60,7 +60,7 @@ impl Stop {
     }
 }
 
-/// Stops that have been collected and not yet dealt with.
+/// Stops that `waitpid` has reported, and that we have not handled yet.
 pub(crate) type Backlog = VecDeque<(Tracee, Stop)>;
 
 pub(crate) fn is_queued(backlog: &Backlog, tracee: Tracee) -> bool {
@@ -136,7 +136,7 @@ impl Tracee {
         Errno::result(unsafe { libc::syscall(libc::SYS_ptrace, request, tid, address, data) })
     }
 
-    /// A request whose `data` is a number.
+    /// Makes a ptrace request whose `data` argument is an integer, not a pointer.
     fn command(self, request: u32, data: c_int) -> nix::Result<()> {
         // SAFETY: this module passes only requests that touch none of our memory.
         unsafe { self.request(request, 0, data as usize) }.map(drop)
@@ -181,8 +181,8 @@ impl Tracee {
         }
     }
 
-    /// Whether tracing made a system call fail with EINTR. Call it after
-    /// [`Self::restart_endless_wait`]. `signal` stopped the thread, or is 0 for PTRACE_INTERRUPT.
+    /// Whether tracing made a system call fail with EINTR. `signal` is the signal that stopped the
+    /// thread, or 0 for PTRACE_INTERRUPT. Call this after [`Self::restart_endless_wait`].
     pub(crate) fn has_broken_wait(self, signal: c_int) -> bool {
         let has_failed = |registers: Registers| {
             registers.syscall_number() >= 0 && registers.syscall_result() == -i64::from(libc::EINTR)
@@ -191,8 +191,7 @@ impl Tracee {
             && (signal == 0 || thread_stat::ignores(self.0, signal))
     }
 
-    /// Sets or clears PTRACE_O_SUSPEND_SECCOMP, and returns whether it could. That takes
-    /// CAP_SYS_ADMIN.
+    /// Sets or clears PTRACE_O_SUSPEND_SECCOMP, which needs CAP_SYS_ADMIN. Returns true on success.
     pub(crate) fn suspend_seccomp(self, suspend: bool) -> bool {
         let extra = if suspend { libc::PTRACE_O_SUSPEND_SECCOMP } else { 0 };
         self.command(libc::PTRACE_SETOPTIONS, OPTIONS | extra).is_ok()
@@ -205,7 +204,7 @@ impl Tracee {
         (address != 0).then_some(address)
     }
 
-    /// Whether the kernel can tell [`Self::rseq_area`]. The thread must be stopped.
+    /// Whether the kernel supports [`Self::rseq_area`]. The thread must be stopped.
     pub(crate) fn shows_rseq(self) -> bool {
         // SAFETY: the request writes at most the size that we pass, which is 0.
         unsafe { self.request(GET_RSEQ_CONFIGURATION, 0, 0) != Err(Errno::EIO) }
@@ -226,7 +225,7 @@ impl Tracee {
         let _ = self.command(request, signal);
     }
 
-    /// Runs one instruction. If `signal` has a handler, the thread stops at its start instead.
+    /// Runs one instruction. If `signal` has a handler, stops at the handler's entry instead.
     pub(crate) fn single_step(self, signal: c_int) {
         let _ = self.command(libc::PTRACE_SINGLESTEP, signal);
     }
@@ -245,7 +244,8 @@ impl Tracee {
         loop {
             match wait(self.0.cast_signed(), 0) {
                 Ok((_, stop)) => return stop,
-                // Give up on a dead leader: `waitpid` omits it until its other threads are reaped.
+                // Retry unless the thread is dead. `waitpid` does not report a dead group leader
+                // until its other threads are reaped, so we could wait for ever.
                 Err(Errno::EINTR) if !thread_stat::is_dead(self.0) => {}
                 Err(_) => return Stop::Gone,
             }
@@ -269,13 +269,13 @@ impl Tracee {
 
     /// The signal that the thread is about to receive, or None if it has since been killed.
     pub(crate) fn signal_info(self) -> Option<libc::siginfo_t> {
-        // SAFETY: the request writes exactly this plain struct.
+        // SAFETY: PTRACE_GETSIGINFO writes one `siginfo_t`, for which any bytes are valid.
         let info: libc::siginfo_t = unsafe { self.get(libc::PTRACE_GETSIGINFO, 0) }?;
         (info.si_code != libc::PTRACE_EVENT_EXIT << 8 | libc::SIGTRAP).then_some(info)
     }
 
     pub(crate) fn set_signal_info(self, info: &libc::siginfo_t) {
-        // SAFETY: the request reads exactly this struct.
+        // SAFETY: PTRACE_SETSIGINFO only reads one `siginfo_t`, and `info` is a valid one.
         let _ = unsafe { self.request(libc::PTRACE_SETSIGINFO, 0, &raw const *info as usize) };
     }
 
@@ -293,7 +293,7 @@ impl Tracee {
     pub(crate) fn pending(self) -> impl Iterator<Item = (c_int, c_int)> {
         let pending = (0..).map_while(move |off| {
             let which = libc::ptrace_peeksiginfo_args { off, flags: 0, nr: 1 };
-            // SAFETY: the request reads `which`, and writes at most one such plain struct.
+            // SAFETY: the request reads `which`, and writes at most one `siginfo_t` as `nr` is 1.
             unsafe { self.get(libc::PTRACE_PEEKSIGINFO, &raw const which as usize) }
         });
         pending

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use super::descriptors;
 use crate::units::Nanos;
 
-/// The least time between two reads of `schedstat`, so that frequent stops get no slower.
+/// The minimum time between reads of `schedstat`. It limits the cost for a thread that stops often.
 const INTERVAL: Nanos = Nanos(1_000_000);
 /// A mean wait below this is what a wake-up takes on an idle machine, and is not reported.
 const ORDINARY_WAIT: u64 = 50_000;
@@ -19,7 +19,7 @@ pub(crate) struct RunQueue {
     /// At the last read: the total wait in nanoseconds, and how often the thread got a processor.
     waited: u64,
     runs: u64,
-    /// The calls of [`Self::on_wakeup`] since the last read.
+    /// The number of calls to [`Self::on_wakeup`] since the last read.
     wakeups: u64,
 }
 
@@ -28,9 +28,9 @@ impl RunQueue {
         Self { tid, file: None, read_at: Nanos(0), waited: 0, runs: 0, wakeups: 0 }
     }
 
-    /// Counts a wake-up that tracing causes. Now and then it returns how long the recent ones
-    /// waited in all, and otherwise 0. The kernel does not tell them from the thread's other waits
-    /// for a processor, so they are taken to be average ones.
+    /// Counts a wake-up caused by tracing. At most once per `INTERVAL`, returns an estimate of the
+    /// total run-queue wait of the recent wake-ups. Otherwise returns 0. The estimate uses the mean
+    /// of all the thread's waits, because the kernel does not report each one.
     pub(crate) fn on_wakeup(&mut self, now: Nanos) -> Nanos {
         self.wakeups += 1;
         if now.since(self.read_at) < INTERVAL {
@@ -45,13 +45,14 @@ impl RunQueue {
         if mean < ORDINARY_WAIT { Nanos(0) } else { Nanos(mean * wakeups) }
     }
 
-    /// Returns `None` if the kernel was built without CONFIG_SCHED_INFO.
+    /// Reads the total wait and the number of runs. `None` if `schedstat` cannot be read.
     fn read(&mut self) -> Option<[u64; 2]> {
         let path = || format!("/proc/{0}/task/{0}/schedstat", self.tid);
         let file = self.file.take().or_else(|| File::open(path()).ok())?;
         let mut buffer = [0; 64];
         let length = file.read_at(&mut buffer, 0).ok()?;
-        // Keep the file open from the second read on. Most threads under jump stop only at birth.
+        // Keep the file open only from the second read on. With the jump back end, most threads
+        // stop just once, when they are created.
         if self.runs > 0 && descriptors::can_keep(&file) {
             self.file = Some(file);
         }

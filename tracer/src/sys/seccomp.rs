@@ -1,14 +1,14 @@
 //! Whether a thread's seccomp filters are the ones that we run under.
 //!
-//! Reading a filter takes CAP_SYS_ADMIN, and `/proc` shows only how many there are. But a filter is
-//! inherited and never removed. So if a thread, we and a common ancestor all have as many, they are
-//! that ancestor's filters.
+//! Reading a filter needs CAP_SYS_ADMIN, so we compare the filter counts that `/proc` shows.
+//! Filters are inherited and never removed. So if the thread, this process and a common ancestor
+//! all have the same count, then all three have the same filters.
 
 use std::iter::successors;
 
 use super::procfs::status;
 
-/// Whether thread `tid` has no filter, or only those that we have too, as in a container.
+/// Whether thread `tid` has no seccomp filter, or has the same filters as we do, as in a container.
 pub(crate) fn allows_our_calls(tid: u32) -> bool {
     let filters = |id: u32| status(id, ["Seccomp:", "Seccomp_filters:"]);
     match filters(tid) {
@@ -20,8 +20,8 @@ pub(crate) fn allows_our_calls(tid: u32) -> bool {
     }
 }
 
-/// The nearest process from which both `tid` and we descend. Processes that joined a container have
-/// none in it. They get the filters of its first process, so that one stands in.
+/// The nearest common ancestor of `tid` and this process, or pid 1 if we can see none. A process
+/// that joins a container has no ancestor inside it, but gets the same filters as its pid 1.
 fn common_ancestor(tid: u32) -> u32 {
     let ours: Vec<u32> = lineage(std::process::id()).collect();
     lineage(tid).find(|id| ours.contains(id)).unwrap_or(1)

@@ -19,7 +19,7 @@ pub(crate) struct Segment {
 
 // SAFETY: a `Segment` only hands out the mapping's address, and never accesses the memory.
 unsafe impl Send for Segment {}
-// SAFETY: the same holds for shared references.
+// SAFETY: a `&Segment` never accesses the mapped memory, so threads cannot race through it.
 unsafe impl Sync for Segment {}
 
 impl Segment {
@@ -36,7 +36,7 @@ impl Segment {
         }
     }
 
-    /// Maps a segment that some process has attached.
+    /// Maps the existing segment `id` into this process.
     pub(crate) fn attach(id: c_int) -> io::Result<Self> {
         let bytes = state(id)?.shm_segsz;
         // SAFETY: the kernel picks a free address, and the advice is for that mapping.
@@ -72,14 +72,14 @@ impl Segment {
     fn replace_owner(&self, user: u32) -> Option<u32> {
         let mut state = state(self.id).ok()?;
         let before = std::mem::replace(&mut state.shm_perm.uid, user);
-        // SAFETY: the call reads exactly this plain struct.
+        // SAFETY: IPC_SET reads one `shmid_ds`, and `state` is a valid one.
         let result = unsafe { libc::shmctl(self.id, libc::IPC_SET, &raw mut state) };
         (result == 0).then_some(before)
     }
 }
 
 fn state(id: c_int) -> io::Result<libc::shmid_ds> {
-    // SAFETY: the call writes exactly this plain struct.
+    // SAFETY: all zeroes is a valid `shmid_ds`, and IPC_STAT writes only that struct.
     unsafe {
         let mut state: libc::shmid_ds = std::mem::zeroed();
         Errno::result(libc::shmctl(id, libc::IPC_STAT, &raw mut state))?;

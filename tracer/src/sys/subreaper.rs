@@ -56,7 +56,7 @@ pub(crate) struct Subreaper {
     name: String,
 }
 
-/// Everything that the children need, made beforehand: after `fork` they must not allocate.
+/// The data that the child processes need. It is built before `fork`, as they must not allocate.
 struct Prepared<'a> {
     program: &'a CString,
     argv: &'a [*const c_char],
@@ -197,7 +197,7 @@ fn fail(fd: RawFd) -> ! {
 /// Call it only in a child just forked: it closes descriptors that others own.
 unsafe fn reap_children(prepared: &Prepared<'_>) -> ! {
     let reports = prepared.reports;
-    // SAFETY: only async-signal-safe calls, on memory that outlives them.
+    // SAFETY: every call is async-signal-safe, and every pointer is to memory that outlives it.
     unsafe {
         libc::close(prepared.gate.1);
         libc::signal(libc::SIGCHLD, libc::SIG_DFL);
@@ -234,7 +234,7 @@ unsafe fn run(prepared: &Prepared<'_>) -> ! {
             fail(prepared.reports)
         }
     };
-    // SAFETY: only async-signal-safe calls; the strings and arrays end in NUL and null.
+    // SAFETY: every call is async-signal-safe. The strings end in NUL, and the arrays in null.
     unsafe {
         for (to, from) in (0..).zip(prepared.stdio) {
             check(from.map_or(0, |from| libc::dup2(from, to)));

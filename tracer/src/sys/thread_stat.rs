@@ -50,7 +50,8 @@ impl StatFile {
     }
 }
 
-/// The calling thread's id in `/proc`, which may be that of another PID namespace.
+/// The calling thread's id as `/proc` shows it. It differs from `gettid` if `/proc` belongs to
+/// another PID namespace.
 pub(crate) fn own_id() -> Option<u32> {
     std::fs::read_link("/proc/thread-self").ok()?.file_name()?.to_str()?.parse().ok()
 }
@@ -84,7 +85,7 @@ pub(crate) fn ignores(tid: u32, signal: i32) -> bool {
     is_in_mask(tid, "SigIgn:", signal) || (is_harmless && !catches(tid, signal))
 }
 
-/// Whether `signal` is pending for this thread alone, which need not be stopped.
+/// Whether `signal` is pending for this specific thread. It works on a running thread too.
 pub(crate) fn has_pending(tid: u32, signal: i32) -> bool {
     is_in_mask(tid, "SigPnd:", signal)
 }

@@ -26,8 +26,8 @@ fn enter() -> nix::Result<bool> {
 
 /// Sets up the mounts of a process that is about to become perf. It does not allocate.
 ///
-/// Otherwise perf would mount tracefs for the whole machine. `/proc/kallsyms` is hidden because
-/// perf spends most of its startup reading kernel symbols, which we never use.
+/// We mount tracefs privately, because perf would otherwise mount it for the whole machine. We hide
+/// `/proc/kallsyms`, because perf spends most of its startup reading symbols that we never use.
 pub(super) fn mount_for_perf() -> nix::Result<()> {
     if enter()? {
         let _ = mount(Some(c"/dev/null"), c"/proc/kallsyms", NONE, MsFlags::MS_BIND, NONE);

@@ -7,7 +7,7 @@ use super::capabilities::Capability;
 /// Tells Yama to let our descendants trace us, or withdraws that permission.
 pub(crate) fn allow_descendants(is_allowed: bool) {
     let tracer = if is_allowed { std::process::id() } else { 0 };
-    // SAFETY: the call touches no memory.
+    // SAFETY: PR_SET_PTRACER takes only a pid, and touches none of our memory.
     unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::c_ulong::from(tracer)) };
 }
 

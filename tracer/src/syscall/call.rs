@@ -42,13 +42,14 @@ const UNNAMED: &[(&str, Form)] =
 const RESTARTS: [i32; 4] = [512, 513, 514, 516];
 
 impl Call {
-    /// How long it took, if both its entry and its return were seen.
+    /// The call's duration, or `None` unless both its entry and its return were seen.
     #[inline]
     pub(crate) fn span(&self, end: End) -> Option<Nanos> {
         end.result.is_ok().then_some(end.time.since(self.entered?))
     }
 
-    /// How long an unfinished call had been running. `None` if the call returned or may have done.
+    /// How long the call had run when its thread or the trace ended. `None` if its entry was not
+    /// seen, or if it returned or may have returned.
     pub(crate) fn cut_off_after(&self, end: End) -> Option<Nanos> {
         let is_cut_off = matches!(end.result, Err(Unpaired::Abandoned | Unpaired::NoEnd));
         is_cut_off.then_some(end.time.since(self.entered?))
@@ -131,7 +132,8 @@ impl Call {
             (Some(Sysno::mremap), _) if lacks(3, MREMAP_TO) => 0b1111,
             // F_GETFD, F_GETFL and the other commands that take no third argument.
             (Some(Sysno::fcntl), Some(1 | 3 | 9 | 11 | 1025 | 1032 | 1034)) => 0b11,
-            // Mask off the private and realtime flags. `FUTEX` in forms.rs names the numbers.
+            // Pick the arguments by futex operation, without the private and realtime flags.
+            // `FUTEX` in forms.rs gives the operations' names.
             (Some(Sysno::futex), Some(op)) => match op & !0x180 {
                 0 => 0b1111,
                 1 => 0b111,

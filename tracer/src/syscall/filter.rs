@@ -1,4 +1,4 @@
-//! Picks calls by name.
+//! Selects system calls by name.
 
 use foldhash::HashMap;
 use wildmatch::WildMatch;
@@ -12,7 +12,7 @@ use crate::text;
 pub(crate) struct Pattern(WildMatch);
 
 impl Pattern {
-    /// Fails if the pattern can match no call, since a typo would otherwise just show nothing.
+    /// Parses a pattern. Fails if it matches no system call, so that a typo is reported.
     pub(crate) fn parse(name: &str) -> Result<Self> {
         let name = name.trim();
         let pattern = Self(WildMatch::new(name));

@@ -1,6 +1,7 @@
 //! How an argument is shown, with the names of flags and constants.
 //!
-//! The numbers do not come from `libc`: a recording may be read on another kind of machine.
+//! The constants are written out, not taken from `libc`, because a recording may be read on a
+//! different architecture.
 
 /// How to show a register. The kernel ignores the upper half of a 32-bit argument, and so do we.
 #[derive(Clone, Copy, Debug)]

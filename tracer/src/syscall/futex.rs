@@ -1,4 +1,4 @@
-//! Which calls wait for a lock.
+//! Recognizes the system calls that wait on a futex.
 
 use syscalls::Errno;
 use syscalls::x86_64::Sysno;
@@ -20,8 +20,8 @@ const CLOCK_REALTIME: u32 = 0x100;
 pub(crate) enum Futex {
     Wait {
         address: Address,
-        /// The value that a process-shared FUTEX_WAIT or FUTEX_WAIT_BITSET expects; otherwise
-        /// `None`.
+        /// The value that the wait expects the futex word to hold. It is set only for a
+        /// process-shared FUTEX_WAIT or FUTEX_WAIT_BITSET.
         shared_value: Option<u32>,
     },
     /// `restart_syscall`, which resumes an interrupted call that may have been a futex wait.
@@ -31,8 +31,8 @@ pub(crate) enum Futex {
 }
 
 impl Futex {
-    /// The numbers of the calls that can give a `Wait` on this machine: `futex` and `futex_wait`,
-    /// and then `futex` and `futex_time64` of 32-bit programs, which both processors number alike.
+    /// The system call numbers that can wait on a futex: the native `futex` and `futex_wait`, then
+    /// the 32-bit `futex` and `futex_time64`, whose numbers are the same on i386 and arm.
     pub(crate) const NUMBERS: [i64; 4] = [syscalls::Sysno::futex as i64, 455, 240, 422];
 
     #[inline]

@@ -1,4 +1,4 @@
-//! The arguments of each 64-bit call, under the kernel's names.
+//! The arguments of each 64-bit system call, with the names that the kernel source gives them.
 
 use syscalls::x86_64::Sysno;
 

@@ -19,8 +19,8 @@ pub(crate) enum Step<'a> {
     Ended(&'a Call, End),
 }
 
-/// The index of each field that we need in a kind of hit. A missing one is `usize::MAX`, which
-/// reads as unreadable.
+/// Where the fields that we need are among an event's arguments. A missing field has the index
+/// `usize::MAX`, so reading it gives an unreadable value.
 #[derive(Clone, Copy)]
 enum Layout {
     Enter { id: usize, arch: usize, args: [usize; 6], text: Option<[usize; 6]> },
@@ -50,7 +50,7 @@ pub(crate) struct Tracker {
     pairer: Pairer<Call>,
     lifetimes: Lifetimes,
     layouts: Vec<Layout>,
-    /// The 32-bit processes, for sources that do not give each call's ABI.
+    /// The pids of 32-bit processes. We need them when the input does not record each call's ABI.
     narrow: HashSet<u32>,
     /// For each process, the non-leader thread that is in `execve`, if any. If it succeeds, the
     /// call returns under the leader's thread id.

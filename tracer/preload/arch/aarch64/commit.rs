@@ -1,4 +1,4 @@
-//! Publishes a record in one step, as far as signal handlers can tell.
+//! Publishes a record atomically with respect to signal handlers.
 
 use core::arch::asm;
 
@@ -7,8 +7,8 @@ use crate::process::PROCESS;
 use crate::ring::{Guard, Head, MAX_HOOK_WORDS, Ring};
 
 impl Ring {
-    /// Writes `words` at `place` and moves the head, or does nothing and returns false. It is a
-    /// restartable sequence: see the one for x86-64.
+    /// Writes `words` at `place` and advances the ring's head, or returns false if interrupted.
+    /// This is a restartable sequence (rseq). The x86-64 version explains how it works.
     ///
     /// # Safety
     /// `place` must have room for [`MAX_HOOK_WORDS`] words, unless the guard is out of date.
@@ -20,7 +20,7 @@ impl Ring {
         words: [u64; MAX_HOOK_WORDS],
         head: Head,
     ) -> bool {
-        // SAFETY: `guard.rseq` is this thread's rseq area, and the caller vouches for `place`.
+        // SAFETY: `guard.rseq` is this thread's rseq area, and the caller ensures `place` has room.
         unsafe {
             asm!(
                 ".pushsection .data.rel.ro, \"aw\"",

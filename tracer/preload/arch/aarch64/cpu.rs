@@ -7,13 +7,13 @@ use core::arch::asm;
 /// frame's top is.
 pub(crate) const USES_FRAME_RECORDS: bool = true;
 
-/// The bits of a saved return address that are the address. Pointer authentication uses the rest.
+/// Masks off the pointer authentication bits of a saved return address.
 pub(crate) const ADDRESS_MASK: usize = (1 << 48) - 1;
 
 /// `mov x8, 139; svc 0`: the `rt_sigreturn` that a signal handler returns to.
 pub(crate) const SIGRETURN_CODE: &[u8] = b"\x68\x11\x80\xd2\x01\0\0\xd4";
 
-/// What must precede the abort address of a restartable sequence. The C library uses it too.
+/// The signature that the kernel expects before an rseq abort handler. It must match glibc's.
 pub(crate) const RSEQ_SIGNATURE: u32 = 0xd428_bc00;
 
 /// System call numbers.
@@ -46,7 +46,7 @@ pub(crate) mod nr {
 pub(crate) unsafe fn syscall<const N: usize>(number: usize, given: [usize; N]) -> isize {
     let arg = |at: usize| given.get(at).copied().unwrap_or(0);
     let result: isize;
-    // SAFETY: this is the kernel's calling convention, and the caller vouches for the rest.
+    // SAFETY: this follows the kernel's calling convention. The caller guarantees valid arguments.
     unsafe {
         asm!(
             "svc 0",
@@ -106,6 +106,6 @@ pub(crate) fn libc_rseq_area() -> Option<*mut u8> {
 
 #[cfg(standalone)]
 pub(crate) fn abort() -> ! {
-    // SAFETY: it only raises SIGILL.
+    // SAFETY: `udf` touches no memory. It only raises SIGILL.
     unsafe { asm!("udf 0", options(noreturn)) }
 }

@@ -1,4 +1,4 @@
-//! Publishes a record in one step, as far as signal handlers can tell.
+//! Publishes a record atomically with respect to signal handlers.
 
 use core::arch::asm;
 
@@ -24,7 +24,7 @@ impl Ring {
         words: [u64; MAX_HOOK_WORDS],
         head: Head,
     ) -> bool {
-        // SAFETY: `guard.rseq` is this thread's rseq area, and the caller vouches for `place`.
+        // SAFETY: `guard.rseq` is this thread's rseq area, and the caller ensures `place` has room.
         unsafe {
             asm!(
                 ".pushsection .data.rel.ro, \"aw\"",

@@ -6,13 +6,13 @@ use core::arch::asm;
 /// not, because the return address already marks the top of the frame.
 pub(crate) const USES_FRAME_RECORDS: bool = false;
 
-/// The bits of a saved return address that are the address.
+/// The mask for a saved return address. x86-64 has no pointer authentication bits to remove.
 pub(crate) const ADDRESS_MASK: usize = usize::MAX;
 
 /// `mov rax, 15; syscall`: the `rt_sigreturn` that a signal handler returns to.
 pub(crate) const SIGRETURN_CODE: &[u8] = b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
 
-/// What must precede the abort address of a restartable sequence. The C library uses it too.
+/// The signature that the kernel expects before an rseq abort handler. It must match glibc's.
 pub(crate) const RSEQ_SIGNATURE: u32 = 0x5305_3053;
 
 /// System call numbers.
@@ -45,7 +45,7 @@ pub(crate) mod nr {
 pub(crate) unsafe fn syscall<const N: usize>(number: usize, given: [usize; N]) -> isize {
     let arg = |at: usize| given.get(at).copied().unwrap_or(0);
     let result: isize;
-    // SAFETY: this is the kernel's calling convention, and the caller vouches for the rest.
+    // SAFETY: this follows the kernel's calling convention. The caller guarantees valid arguments.
     unsafe {
         asm!(
             "syscall",
@@ -100,6 +100,6 @@ pub(crate) fn libc_rseq_area() -> Option<*mut u8> {
 
 #[cfg(standalone)]
 pub(crate) fn abort() -> ! {
-    // SAFETY: it only raises SIGILL.
+    // SAFETY: `ud2` touches no memory. It only raises SIGILL.
     unsafe { asm!("ud2", options(noreturn)) }
 }

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use crate::spec::ParamType;
 
-/// No real type nests this deep, but damaged DWARF can have cycles.
+/// The depth limit when following types. It guards against cycles in damaged DWARF.
 pub(super) const MAX_NESTING: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

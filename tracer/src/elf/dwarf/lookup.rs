@@ -107,8 +107,8 @@ struct Walk<'a> {
     is_last: bool,
     /// The name of the last field entered, for error messages.
     label: String,
-    /// The name of the last named struct, for error messages. It may list several namespaces'
-    /// structs.
+    /// The name of the last named struct on the path, for error messages. If structs in several
+    /// namespaces match, it lists them.
     owners: String,
 }
 

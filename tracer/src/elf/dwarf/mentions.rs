@@ -10,7 +10,8 @@ use crate::elf::symbols::demangle;
 /// With more byte strings than this to search for, it is quicker to parse every unit.
 const MAX_NEEDLES: usize = 48;
 
-/// The last part of each name, without template arguments: how `DW_AT_name` starts.
+/// The unqualified function names to search for, without template arguments. A matching
+/// `DW_AT_name` starts with one of them.
 pub(super) struct Leaves(BTreeSet<String>);
 
 impl Leaves {
@@ -30,7 +31,8 @@ impl Leaves {
         self.0.iter().any(|leaf| name.strip_prefix(leaf.as_bytes()).is_some_and(ends_leaf))
     }
 
-    /// The offsets of these names in `strings`. A linker may store a name as the end of another.
+    /// The offsets of these names in `strings`. A match may start mid-string, because linkers merge
+    /// a string into another that ends with it.
     pub(super) fn offsets_in(&self, strings: &[u8]) -> Vec<usize> {
         let mut offsets = Vec::new();
         for leaf in &self.0 {
@@ -41,7 +43,7 @@ impl Leaves {
     }
 }
 
-/// Whether `rest`, which follows a leaf, is empty or starts the template arguments.
+/// Whether a name ends where `rest` begins: at a NUL, a `<`, or the end of the data.
 fn ends_leaf(rest: &[u8]) -> bool {
     matches!(rest.first(), None | Some(0 | b'<'))
 }
@@ -49,7 +51,8 @@ fn ends_leaf(rest: &[u8]) -> bool {
 fn leaf(name: &str) -> String {
     let mut outer = String::new();
     let mut depth: usize = 0;
-    // The `>` of an arrow closes nothing, and `[abi:cxx11]` is no part of the name in DWARF.
+    // Hide `->`, so that its `>` is not taken for the end of template arguments. Later, drop any
+    // `[abi:cxx11]` tag, which DWARF names do not have.
     for c in name.replace("->", "\0").chars() {
         match c {
             '<' => depth += 1,
@@ -63,7 +66,7 @@ fn leaf(name: &str) -> String {
     if last.is_empty() { name.to_owned() } else { last.replace('\0', "->") }
 }
 
-/// Offsets into a section, as the bytes by which an attribute would refer to them.
+/// Searches raw DWARF for references to given section offsets. `None` if there are too many.
 pub(super) struct References(Option<Vec<Finder<'static>>>);
 
 impl References {
@@ -71,7 +74,7 @@ impl References {
         if offsets.len() > MAX_NEEDLES {
             return Self(None);
         }
-        // In 64-bit DWARF, an offset starts with the same four bytes.
+        // Search for the low four bytes, which also match an offset in 64-bit DWARF.
         let finder = |&offset: &usize| Finder::new(&(offset as u32).to_le_bytes()).into_owned();
         Self(Some(offsets.iter().map(finder).collect()))
     }

@@ -1,4 +1,5 @@
-//! Finds what the optimizer did to some functions, parsing only the units that can concern them.
+//! Finds which of the given functions were inlined or rewritten. Only DWARF units that may mention
+//! them are parsed.
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -13,7 +14,7 @@ use crate::elf::debug_file;
 use crate::error::Result;
 use crate::units::Address;
 
-/// A unit of the file itself, or of the file that dwz shares between several.
+/// A DWARF unit, from the file itself or from its dwz shared file.
 struct Unit<'a> {
     dwarf: &'a Dwarf<Slice<'a>>,
     header: UnitHeader<Slice<'a>>,
@@ -107,7 +108,7 @@ impl<'a> Unit<'a> {
     /// The unit's table in `.debug_str_offsets`, through which clang refers to names.
     fn string_offsets(&self) -> gimli::Result<&'a [u8]> {
         let base = self.dwarf.unit(self.header)?.str_offsets_base.0;
-        // The header before the table has its length, and then four bytes that the length includes.
+        // Step back over the table's header, which is a length field and four more bytes.
         let header_size = usize::from(self.header.format().initial_length_size()) + 4;
         let Some(start) = base.checked_sub(header_size) else { return Ok(&[]) };
         let mut table = *self.dwarf.debug_str_offsets.reader();

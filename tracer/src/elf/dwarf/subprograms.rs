@@ -10,41 +10,41 @@ use crate::units::Address;
 pub(super) type Slice<'a> = EndianSlice<'a, LittleEndian>;
 type Entry<'a> = gimli::DebuggingInformationEntry<Slice<'a>>;
 
-/// How many links from a copy of a function to its declaration are followed. Compilers make three.
+/// The most links to follow from a copy of a function to its declaration. Real DWARF needs three.
 const MAX_LINKS: usize = 8;
 
 /// A function that was inlined, or that no longer follows the calling convention.
 #[derive(Debug, Default)]
 pub(crate) struct Optimized {
-    /// Its symbol, or else its name with its scopes. `None` if DWARF has too little to tell.
+    /// The function's symbol, or else its qualified name. `None` if DWARF gives neither.
     pub(crate) name: Option<String>,
-    /// Its name without scopes.
+    /// The function's unqualified name.
     pub(crate) leaf: String,
-    /// Where its code that is not inlined starts.
+    /// The start addresses of the function's out-of-line code.
     pub(crate) addresses: Vec<Address>,
     pub(crate) is_inlined: bool,
-    /// Whether it is marked `DW_AT_artificial`, as the wrappers of `_FORTIFY_SOURCE` are.
+    /// Whether the function is `DW_AT_artificial`, as the wrappers of `_FORTIFY_SOURCE` are.
     pub(crate) is_artificial: bool,
-    /// Whether it is marked `DW_CC_nocall`, as LLVM does when it drops an argument or the result.
+    /// Whether the function has `DW_CC_nocall`, which LLVM sets on dropping an argument or result.
     pub(crate) is_rewritten: bool,
 }
 
-/// Where an entry is: whether in dwz's shared file, and at which offset in `.debug_info`.
+/// Identifies a DIE: whether it is in the dwz shared file, and its offset in `.debug_info`.
 type Key = (bool, usize);
 
 /// One `DW_TAG_subprogram` or `DW_TAG_inlined_subroutine`.
 #[derive(Default)]
 struct Subprogram<'a> {
-    /// The entry that this one adds to, by `DW_AT_abstract_origin` or `DW_AT_specification`.
+    /// The DIE that this one refers to with `DW_AT_abstract_origin` or `DW_AT_specification`.
     link: Option<Key>,
     name: Option<&'a [u8]>,
     symbol: Option<&'a [u8]>,
     scope: Option<usize>,
-    /// Where it is declared or, for an inlined copy, where it is called.
+    /// The source line of the declaration or, for an inlined copy, of the call.
     line: Option<u64>,
     column: Option<u64>,
     addresses: Vec<Address>,
-    /// Whether its language has scopes, which DWARF with only line tables leaves out of names.
+    /// Whether the language has namespaces or classes. If so, `name` may be only part of the name.
     may_have_scope: bool,
     is_artificial: bool,
     is_rewritten: bool,
@@ -58,7 +58,7 @@ struct InlinedCall {
     column: Option<u64>,
 }
 
-/// What lies around an entry.
+/// The scope and the function that enclose a DIE.
 #[derive(Clone, Copy, Default)]
 struct Parent {
     scope: Option<usize>,
@@ -70,7 +70,7 @@ struct Parent {
 pub(super) struct Subprograms<'a> {
     entries: HashMap<Key, Subprogram<'a>>,
     calls: HashSet<InlinedCall>,
-    /// Each namespace or class: its name, and the index of the one around it.
+    /// The name of each namespace or class, and the index of its enclosing scope.
     scopes: Vec<(&'a [u8], Option<usize>)>,
 }
 
@@ -134,13 +134,13 @@ impl<'a> Subprograms<'a> {
         Ok(())
     }
 
-    /// The entry at `key`, and then each that it adds to.
+    /// The DIE at `key`, followed by each DIE that is reached through `link`.
     fn chain(&self, key: Key) -> impl Iterator<Item = (Key, &Subprogram<'a>)> {
         let get = |key: Key| Some((key, self.entries.get(&key)?));
         std::iter::successors(get(key), move |(_, entry)| get(entry.link?)).take(MAX_LINKS)
     }
 
-    /// The entry that all copies of the function at `key` lead to.
+    /// The declaration of the function at `key`, which is the last DIE in its chain of links.
     fn declaration(&self, key: Key) -> Option<Key> {
         self.chain(key).last().map(|(key, _)| key)
     }
@@ -158,8 +158,8 @@ impl<'a> Subprograms<'a> {
             .collect()
     }
 
-    /// Whether GCC split the function and then inlined the part back, which adds no call. It gives
-    /// that inlined copy the position of the function's own declaration.
+    /// Whether `call` is only a split-off part that GCC inlined back into its own function, and so
+    /// is not a real call. GCC gives such a copy the line and column of the function's declaration.
     fn is_own_part(&self, call: &InlinedCall) -> bool {
         self.declaration(call.callee) == self.declaration(call.caller)
             && call.line.is_some()

@@ -22,9 +22,9 @@ use crate::units::Nanos;
 /// Counts of the pairs that ended while an older start with the same key was open.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Nesting {
-    /// How many lay inside another pair.
+    /// The number of pairs that were nested inside another pair.
     pub(crate) in_pairs: u64,
-    /// How many lay inside a start that never ended.
+    /// The number of pairs that were nested inside a start that never ended.
     pub(crate) in_unpaired: u64,
 }
 
@@ -81,7 +81,8 @@ impl<O: Observer> ChainPairer<O> {
         Nesting { in_pairs, in_unpaired: nested - in_pairs }
     }
 
-    /// Makes the roles for new kinds. Call it before a live target starts, to report errors early.
+    /// Works out which steps each newly defined event kind matches. Call it before a live target
+    /// starts, so that errors are reported early.
     pub(crate) fn bind(&mut self, cx: &Context) -> Result<()> {
         for kind in self.roles_of_kind.len()..cx.kinds().len() {
             let first = self.roles.len();

@@ -77,7 +77,7 @@ pub(crate) trait Observer {
     /// Called instead of `paired` for a nested pair, when only the outermost pairs are wanted.
     fn inner(&mut self, _start: Self::Kept) {}
 
-    /// Called for a start that will never pair. It is known to have been open for `at_least`.
+    /// Called for a start that will never pair. `at_least` is how long it was seen to be open.
     fn unpaired_start(&mut self, link: usize, start: Self::Kept, at_least: Nanos, why: Why);
 
     fn unpaired_end(&mut self, _link: usize, _role: &ChainRole, _end: &Event, _why: Why) {}

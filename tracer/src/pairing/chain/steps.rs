@@ -1,4 +1,4 @@
-//! What a chain is made of, and what each kind of hit means in it.
+//! The steps of a chain, and whether each kind of hit starts a pair, ends one, or does both.
 
 use std::rc::Rc;
 
@@ -42,7 +42,7 @@ impl Steps {
         self.steps.len() - usize::from(!self.cycle)
     }
 
-    /// The specs of the steps that start a link.
+    /// The specs of the steps whose hits start a pair: all but the last step, or all in a cycle.
     pub(crate) fn starts(&self) -> Vec<Spec> {
         self.steps[..self.links()].concat()
     }
@@ -113,7 +113,7 @@ impl Steps {
     }
 }
 
-/// The part that hits of one kind play in a chain, when one spec matches them.
+/// What a chain does with the hits of one event kind that match one spec.
 #[derive(Debug)]
 pub(crate) struct ChainRole {
     /// Roles are numbered from 0, in the order in which they are made.

@@ -1,4 +1,4 @@
-//! What a perf.data says about itself: its events, their formats, and build ids.
+//! The metadata of a perf.data file: its events, their formats, and build ids.
 
 use std::path::{Path, PathBuf};
 
@@ -31,7 +31,7 @@ pub(crate) struct Catalog {
     /// Maps each tracepoint id to the tracepoint's group name and format.
     pub(super) formats: HashMap<u64, (String, Format)>,
     build_ids: HashMap<PathBuf, Vec<u8>>,
-    /// The recording machine's `AUDIT_ARCH_*` value, or 0 if we don't know it. `None` for x86-64.
+    /// `None` if the file was recorded on x86-64. Otherwise its `AUDIT_ARCH_*` value, 0 if unknown.
     pub(super) foreign_arch: Option<u32>,
 }
 

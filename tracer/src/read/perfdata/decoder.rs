@@ -26,13 +26,13 @@ use crate::units::Nanos;
 const SORT_WINDOW: u32 = 64 << 20;
 /// The sort's memory limit when samples hold stack copies, since 64 MiB fits only 2,000 of those.
 const SORT_WINDOW_WITH_STACKS: usize = 1 << 30;
-/// We release records after a round only if the backlog has doubled, or grown by this many bytes.
+/// Records are released when the backlog has doubled, or has grown by this many bytes.
 const MIN_RELEASE: usize = 256 << 10;
 /// The kernel timestamps a record before writing it to the ring buffer, and a virtual CPU may stall
 /// in between. So records are held this much longer than perf's rounds require.
 const SLACK: Nanos = Nanos(10_000_000);
 
-/// Takes records as they come, and hands them on in time order.
+/// Buffers records as they arrive, and passes them to `outlet` in time order.
 struct Sorter<O> {
     catalog: Catalog,
     outlet: O,
@@ -89,7 +89,7 @@ impl<O: Outlet> Sorter<O> {
             // that round's newest is still to come.
             let horizon = std::mem::replace(&mut self.newest_before, self.newest);
             self.loss.end_round();
-            // Don't release after every round: rounds can be tiny, and each release seals a block.
+            // Wait until enough records have built up, as each release allocates a new block.
             if self.order.size() > self.kept + self.kept.min(MIN_RELEASE) {
                 self.release(horizon, stream)?;
             }

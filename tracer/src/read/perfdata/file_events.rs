@@ -16,7 +16,7 @@ const MAX_ARGS: usize = 12;
 
 #[derive(Debug, Default)]
 pub(super) struct FileEvents {
-    /// The kind and format of each event in the catalog. `None` for perf's dummy event.
+    /// The kind and format of each event in the catalog. perf's dummy event has the entry `None`.
     kinds: Vec<Option<Known>>,
 }
 
@@ -24,7 +24,7 @@ pub(super) struct FileEvents {
 struct Known {
     kind: KindId,
     format: Option<Format>,
-    /// The `AUDIT_ARCH_*` value to add to each hit. `None` except for non-x86-64 system calls.
+    /// The `AUDIT_ARCH_*` value to add to each hit. Only non-x86-64 system calls have one.
     arch: Option<u32>,
 }
 

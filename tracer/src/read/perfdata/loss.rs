@@ -112,7 +112,8 @@ impl Loss {
         (self.total > self.told).then(|| (self.total - self.told, start))
     }
 
-    /// When a buffer filled up and may have lost records. `None` if none did, or perf wrote totals.
+    /// Returns the earliest time at which a buffer filled up and may have lost records unreported.
+    /// Returns `None` if no buffer did, or if perf wrote final totals, which count that loss.
     pub(super) fn uncounted(&self) -> Option<Nanos> {
         if self.has_totals { None } else { self.full_since().min() }
     }

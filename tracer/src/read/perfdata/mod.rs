@@ -1,4 +1,4 @@
-//! perf.data, as a file or as a pipe. The perf back end reads its live stream with the same parts.
+//! Reads perf.data from a file or a pipe. The perf back end decodes live output with this code too.
 //!
 //! ```text
 //! bytes -> records (-> inflated) -> time order -> samples, tasks, loss -> Consumer -> events

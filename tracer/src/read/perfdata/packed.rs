@@ -6,8 +6,8 @@
 //! | the index, with [`NOT_SAMPLE`] set | the whole record |
 //! | [`GAP`] | the count of lost events, and the time of the loss's end |
 //!
-//! The fixed fields are most of a marker's sample. Dropping them saves a third of the memory that
-//! two perf rounds take, and many page faults.
+//! The fixed fields make up most of a USDT marker's sample. Dropping them cuts the memory for
+//! sorting by a third, and avoids many page faults.
 
 use super::bytes::Bytes;
 

@@ -13,7 +13,7 @@ use crate::event::{Context, Event, Quality, Stream};
 use crate::read::order::Stretch;
 
 const BATCH: usize = 256 << 10;
-/// Enough batches to keep the consumer busy while the sorter reads one whole perf round.
+/// The channel's capacity. It keeps the consumer busy while the sorter reads a whole perf round.
 const BATCHES_AHEAD: usize = 64;
 
 struct BatchSender {

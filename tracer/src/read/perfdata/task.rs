@@ -23,7 +23,7 @@ pub(super) struct Change {
     pub(super) details: Option<MapDetails>,
 }
 
-/// What PERF_RECORD_MMAP2 says beyond a [`Mapping`].
+/// The fields of PERF_RECORD_MMAP2 that [`Mapping`] does not hold.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct MapDetails {
     pub(crate) inode: u64,
