@@ -97,11 +97,12 @@ fn the_manual_s_commands_give_what_it_shows() {
     let rows = |text: &str| -> Vec<String> {
         let ends = |line: &str| {
             let calls: u64 = line.split_whitespace().next()?.parse().ok()?;
-            Some(format!("{calls} {}", line.rsplit("s  ").next()?.trim_end_matches([' ', '!'])))
+            Some(format!("{calls} {}", line.rsplit("s  ").next()?.trim_start_matches("!  ")))
         };
         text.lines().filter_map(ends).collect()
     };
     assert_eq!(rows(&printed[0]), rows(&page.blocks("text")[0]));
     assert_eq!(rows(&printed[1]), ["1 fib", "2   fib (recursive)", "3 fib"]);
-    assert_eq!(rows(&printed[2]).last().unwrap(), "15 fib");
+    let last = rows(&printed[2]).pop().unwrap();
+    assert_eq!(Vec::from_iter(last.split_whitespace()), ["15", "fib"]);
 }

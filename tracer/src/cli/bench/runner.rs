@@ -22,7 +22,7 @@ use crate::render::overhead::HitCosts;
 use crate::text::count;
 
 /// The size of a ring under jump, unless `-m` is given. A smaller one would grow to this when it
-/// filled, but that stops the thread, which distorts the run.
+/// filled, but that stops the thread, which can distort a row.
 const RING: u64 = 4 << 20;
 
 pub(super) struct Run {
