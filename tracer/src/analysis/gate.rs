@@ -150,15 +150,22 @@ pub(crate) struct Run<'a> {
     pub(crate) failure: Option<&'static str>,
 }
 
-pub(crate) struct Judgement<'a> {
+/// A rule with its findings. `bench` has findings of its own type.
+pub(crate) struct Judgement<'a, F = Finding> {
     pub(crate) rule: &'a Rule,
-    /// The findings that did not pass, worst first.
-    pub(crate) findings: Vec<Finding>,
+    /// Worst first. A plain pass has no finding.
+    pub(crate) findings: Vec<F>,
+    verdict: Verdict,
 }
 
-impl Judgement<'_> {
+impl<'a, F> Judgement<'a, F> {
+    pub(super) fn new(rule: &'a Rule, mut findings: Vec<F>, verdict_of: fn(&F) -> Verdict) -> Self {
+        findings.sort_by_key(|finding| std::cmp::Reverse(verdict_of(finding)));
+        Self { rule, verdict: findings.first().map_or(Verdict::Passed, verdict_of), findings }
+    }
+
     pub(crate) fn verdict(&self) -> Verdict {
-        self.findings.first().map_or(Verdict::Passed, |finding| finding.verdict)
+        self.verdict
     }
 }
 
@@ -214,8 +221,7 @@ impl Rule {
             findings.extend(gone.iter().map(|old| self.judge_gone(old, has_others)));
         }
         findings.retain(|finding| finding.verdict != Verdict::Passed);
-        findings.sort_by_key(|finding| std::cmp::Reverse(finding.verdict));
-        Judgement { rule: self, findings }
+        Judgement::new(self, findings, |finding| finding.verdict)
     }
 
     fn judge_row(&self, at: usize, row: &RowMetrics, old: Option<&RowMetrics>) -> Finding {

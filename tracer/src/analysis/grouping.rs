@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
+use super::normalize::normalized;
 use super::stacks::{Stack, StackId, Stacks};
 use crate::error::{Error, Result};
 use crate::event::{Args, Event, Value};
@@ -109,16 +110,33 @@ pub(super) struct Groups {
     ids: HashMap<Key, GroupId>,
     values: Vec<Args>,
     key: Key,
+    /// With `--normalize`, the index of the first value that it applies to.
+    normalizes_from: Option<usize>,
+    /// Storage that is reused for normalizing: the current values, and one text.
+    normal: Args,
+    buffer: Vec<u8>,
 }
 
 impl Groups {
     /// Each list of values has `leading` key values, followed by a value for each name in `by`.
-    pub(super) fn new(limit: usize, leading: usize, by: &[String]) -> Self {
+    pub(super) fn new(limit: usize, leading: usize, by: &[String], normalize: bool) -> Self {
         let stack_at = by.iter().position(|name| name == BY_STACK).map(|at| leading + at);
-        Self { limit, stack_at, ..Self::default() }
+        Self { limit, stack_at, normalizes_from: normalize.then_some(leading), ..Self::default() }
     }
 
     pub(super) fn id<'a>(&mut self, values: impl Iterator<Item = Value<'a>> + Clone) -> GroupId {
+        let Some(first) = self.normalizes_from else { return self.id_of_exact(values) };
+        let mut normal = std::mem::take(&mut self.normal);
+        normal.clear();
+        for (at, value) in values.enumerate() {
+            normal.push(if at < first { value } else { normalized(value, &mut self.buffer) });
+        }
+        let id = self.id_of_exact((0..normal.iter().len()).map(|at| normal.get(at)));
+        self.normal = normal;
+        id
+    }
+
+    fn id_of_exact<'a>(&mut self, values: impl Iterator<Item = Value<'a>> + Clone) -> GroupId {
         self.key.clear();
         // A `Key` refuses cut and unreadable values, but they need rows too. So they go in as text,
         // and `states` has two bits for each value to tell them from real text.

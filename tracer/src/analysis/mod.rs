@@ -15,6 +15,7 @@ pub(crate) mod latency;
 pub(crate) mod locks;
 pub(crate) mod metric;
 pub(crate) mod never_fired;
+mod normalize;
 pub(crate) mod overhead;
 pub(crate) mod pair;
 pub(crate) mod period;

@@ -19,6 +19,7 @@ use crate::pairing::DEFAULT_MAX_OPEN;
 use crate::render::calls as render;
 use crate::render::chrome::Chrome;
 use crate::render::overhead::HitCosts;
+use crate::render::top_rows;
 
 /// Show who called whom, how often and for how long
 #[derive(Debug, clap::Args)]
@@ -49,6 +50,9 @@ pub(super) struct Args {
     /// Name each call by this argument of its start
     #[arg(long, value_name = "ARG", requires = "events")]
     by: Option<String>,
+    /// Put ? for the numbers and quoted literals in the text values of --by
+    #[arg(long, requires = "by")]
+    normalize: bool,
     /// Only the table of functions, by self time
     #[arg(long)]
     flat: bool,
@@ -102,6 +106,7 @@ impl Args {
                 steps: events.iter().map(|step| step.0.clone()).collect(),
                 key: self.key.clone(),
                 by: self.by.clone(),
+                normalize: self.normalize,
             }),
         };
         let globs = |names: &[String]| names.iter().map(|name| WildMatch::new(name)).collect();
@@ -140,10 +145,18 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         Format::Folded => render::folded(tree).write(&mut out)?,
         _ => {
             if !args.flat {
-                render::tree(tree, costs).write_fitted(&mut out, width)?;
+                let mut table = render::tree(tree, costs);
+                if width.is_some() {
+                    top_rows::keep_longest_calls(&mut table, tree);
+                }
+                table.write_fitted(&mut out, width)?;
                 writeln!(out)?;
             }
-            render::flat(tree, costs).write_fitted(&mut out, width)?;
+            let mut table = render::flat(tree, costs);
+            if width.is_some() {
+                top_rows::keep_first(&mut table);
+            }
+            table.write_fitted(&mut out, width)?;
         }
     }
     output::finish(out, args.format == Format::Text, cx.quality())

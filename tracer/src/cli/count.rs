@@ -23,7 +23,7 @@ use crate::units::Nanos;
 #[command(after_help = "\
 Examples:
   sdt-trace count -e 'postgresql:*' --interval 1s -p 4242
-  sdt-trace count -e 'postgresql:query__start(query: str)' --by query --top 10 -p 4242
+  sdt-trace count -e 'postgresql:query__start(query: str)' --by query --normalize -p 4242
   sdt-trace count -e 'fn:malloc(size)' --sum size --hist size -- ./server
   sdt-trace count -e libstdcxx:throw --by @stack -- ./server")]
 pub(super) struct Args {
@@ -33,6 +33,9 @@ pub(super) struct Args {
     /// A row for each value of these: argument names, @pid, @tid, @cpu, @comm or @stack
     #[arg(long, value_name = "ARG", value_delimiter = ',')]
     by: Vec<String>,
+    /// Put ? for the numbers and quoted literals in the text values of --by
+    #[arg(long, requires = "by")]
+    normalize: bool,
     /// Add up this argument
     #[arg(long, value_name = "ARG")]
     sum: Option<String>,
@@ -82,6 +85,7 @@ impl Args {
         }
         Ok(Options {
             by,
+            normalize: self.normalize,
             sum: self.sum.clone(),
             hist: self.hist.clone(),
             interval: self.interval,
@@ -106,11 +110,13 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     args.unwind.check(takes_stacks)?;
     let (specs, selector) = values::named_or_all(&args.events);
     let out = args.output.open_for(&args.source)?;
+    let width = args.source.width(&out);
+    let is_terminal = width.is_some() && args.format == Format::Text;
     let mut printer = Printer {
         count: Count::new(selector, &options),
-        view: View::new(&options, args.top),
+        view: View::new(&options, args.top, is_terminal),
         format: args.format,
-        width: args.source.width(&out),
+        width,
         out,
         has_printed: false,
     };

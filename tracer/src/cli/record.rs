@@ -74,7 +74,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     args.unwind.check(takes_stacks)?;
     let selector = Selector::new(if args.source.is_live() { specs.clone() } else { Vec::new() });
     let mut counter = Counter { selector, needs_switches: args.states, hits: 0 };
-    let mut sink = Saving::new(&args.output, &mut counter);
+    let mut sink = Saving::new(&args.output, args.source.provenance(), &mut counter);
     let extras = Extras {
         instrument: args.instrument,
         switches: args.states,

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::destination;
 use super::pipe::{self, Interruptible};
 use crate::error::{During, Result};
-use crate::event::{Context, Event, Sink};
+use crate::event::{Context, Event, Provenance, Sink};
 use crate::files::{self, FileUses};
 use crate::recording::Recorder;
 use crate::units::Nanos;
@@ -20,11 +20,17 @@ pub(super) struct Saving<'a> {
     path: &'a Path,
     sink: &'a mut dyn Sink,
     recorder: Option<Recorder<Named<'a>>>,
+    /// Describes a live run. An input file brings its own description, if it has one.
+    provenance: Option<Provenance>,
 }
 
 impl<'a> Saving<'a> {
-    pub(super) fn new(path: &'a Path, sink: &'a mut dyn Sink) -> Self {
-        Self { path, sink, recorder: None }
+    pub(super) fn new(
+        path: &'a Path,
+        provenance: Option<Provenance>,
+        sink: &'a mut dyn Sink,
+    ) -> Self {
+        Self { path, sink, recorder: None, provenance }
     }
 
     pub(super) fn finish(mut self, cx: &Context) -> Result<()> {
@@ -38,7 +44,11 @@ impl<'a> Saving<'a> {
             none => {
                 let file =
                     create(self.path).during(|| format!("cannot write {}", self.path.display()))?;
-                Ok(none.insert(Recorder::new(Named(Interruptible::new(file), self.path))?))
+                let mut recorder = Recorder::new(Named(Interruptible::new(file), self.path))?;
+                if let Some(provenance) = &self.provenance {
+                    recorder.describe_run(provenance);
+                }
+                Ok(none.insert(recorder))
             }
         }
     }

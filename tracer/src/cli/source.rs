@@ -19,7 +19,7 @@ use super::{command_files, exit, pipe, values};
 use crate::capture::{Backend, Capture, Extras, Launch};
 use crate::cli::destination::Output;
 use crate::error::{During, Error, Result};
-use crate::event::{Context, Sink};
+use crate::event::{Context, Provenance, Sink};
 use crate::files::FileUses;
 use crate::read;
 use crate::spec::Spec;
@@ -59,7 +59,7 @@ pub(super) struct Source {
     /// Leave out the hits from this time on
     #[arg(long, value_name = "TIME", value_parser = time_range::moment)]
     to: Option<Moment>,
-    /// Never shorten a table to fit the terminal
+    /// Show every row and column in a terminal too
     #[arg(long, help_heading = None::<&str>)]
     wide: bool,
     /// After --: a command to run, and trace with all its descendants
@@ -76,6 +76,25 @@ impl Source {
     /// The file of `-i`, unless `--from` or `--to` selects only a part of it.
     pub(super) fn whole_input(&self) -> Option<&Path> {
         if self.from.is_some() || self.to.is_some() { None } else { self.input.as_deref() }
+    }
+
+    /// The file of `-i`, if `--from` or `--to` selects only a part of it.
+    pub(super) fn clipped_input(&self) -> Option<&Path> {
+        if self.whole_input().is_some() { None } else { self.input.as_deref() }
+    }
+
+    /// Describes a live run that starts now. `None` if events are read from a file.
+    pub(super) fn provenance(&self) -> Option<Provenance> {
+        if !self.is_live() {
+            return None;
+        }
+        let Some(pid) = self.pid else {
+            return Some(Provenance::here_and_now(command_line(&self.command)));
+        };
+        // A server may have overwritten its arguments with a title, so they are not quoted.
+        let words = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        let words = String::from_utf8_lossy(&words).replace('\0', " ");
+        Some(Provenance::here_and_now(format!("process {pid}: {}", words.trim_end())))
     }
 
     /// The files that the source reads and writes, so that no output is allowed to overwrite them.
@@ -159,11 +178,26 @@ impl Source {
             }
             start(&mut Announcing::new(self.ready_fd, line.as_deref(), sink)?)
         };
-        let Some(path) = &self.save else { return trace(sink) };
-        let mut saving = Saving::new(path, sink);
-        let cx = trace(&mut saving)?;
-        saving.finish(&cx).map(|()| cx)
+        let provenance = self.provenance();
+        let mut cx = match &self.save {
+            None => trace(sink)?,
+            Some(path) => {
+                let mut saving = Saving::new(path, provenance.clone(), sink);
+                let cx = trace(&mut saving)?;
+                saving.finish(&cx)?;
+                cx
+            }
+        };
+        cx.provenance = provenance;
+        Ok(cx)
     }
+}
+
+/// Joins `words`, and quotes them as a shell would need.
+pub(super) fn command_line(words: &[OsString]) -> String {
+    let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
+    // Only a NUL cannot be quoted, and no argument of ours can hold one.
+    shlex::try_join(words.iter().map(|word| &**word)).unwrap_or_default()
 }
 
 const STOP_SIGNALS: [i32; 3] = [SIGINT, SIGTERM, SIGHUP];

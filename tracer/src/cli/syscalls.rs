@@ -15,6 +15,7 @@ use crate::error::{Error, Result};
 use crate::event::{Context, Event, Sink, What};
 use crate::render::overhead::HitCosts;
 use crate::render::report::Listed;
+use crate::render::top_rows;
 use crate::render::{heatmap, syscalls as render};
 use crate::syscall::{Filter, Pattern, Step, Tracker};
 use crate::units::Nanos;
@@ -120,6 +121,9 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         TableFormat::Text => {
             out.write_all(if has_printed { b"\n" } else { b"" })?;
             let width = args.source.width(&out);
+            if width.is_some() {
+                top_rows::keep_first(&mut table);
+            }
             table.write_fitted(&mut out, width)?;
         }
         TableFormat::Csv => table.write_csv(&mut out, true)?,

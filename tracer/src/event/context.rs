@@ -44,6 +44,8 @@ struct Space {
 pub struct Context {
     pub(super) kinds: Vec<Kind>,
     pub(crate) quality: Quality,
+    /// Which run the events are from. Only `sdt-trace` and its recordings say that.
+    pub(crate) provenance: Option<super::Provenance>,
     /// The time range that hits were restricted to. `None` if they were not restricted.
     pub(crate) time_range: Option<Range<Nanos>>,
     /// The pids killed by each signal that tracing could have caused (see [`could_be_ours`]).

@@ -1,6 +1,6 @@
 //! [`Stream`], to which sources write events, and [`Sink`], which consumes them.
 
-use super::{Context, Event, Kind, KindId, Quality, What};
+use super::{Context, Event, Kind, KindId, Provenance, Quality, What};
 use crate::error::Result;
 use crate::units::Nanos;
 
@@ -86,6 +86,10 @@ impl<'a> Stream<'a> {
 
     pub(crate) fn advance(&mut self, time: Nanos) -> Result<()> {
         self.sink.advance(&self.cx, time)
+    }
+
+    pub(crate) fn describe_run(&mut self, provenance: Provenance) {
+        self.cx.provenance = Some(provenance);
     }
 
     pub(crate) fn context(&self) -> &Context {

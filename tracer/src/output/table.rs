@@ -231,6 +231,14 @@ impl Table {
         any
     }
 
+    /// Keeps the rows for whose index `is_kept` holds. Returns how many it removed.
+    pub(crate) fn retain_rows(&mut self, is_kept: impl Fn(usize) -> bool) -> usize {
+        let all = std::mem::take(&mut self.rows);
+        let count = all.len();
+        self.rows = all.into_iter().zip(0..).filter(|it| is_kept(it.1)).map(|it| it.0).collect();
+        count - self.rows.len()
+    }
+
     pub(crate) fn add_footnote(&mut self, line: String) {
         self.footnotes.push(line);
     }

@@ -53,6 +53,7 @@ mod extended {
     /// This record does not update the base time.
     pub(super) const STOP: u64 = 0;
     pub(super) const COSTS: u64 = 1;
+    pub(super) const PROVENANCE: u64 = 2;
 }
 
 /// The bits of the flags in a quality record.

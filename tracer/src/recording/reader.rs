@@ -12,8 +12,8 @@ use super::{
 };
 use crate::error::{Error, Result};
 use crate::event::{
-    Costs, Event, Field, HitCost, Kind, KindId, MappedFile, Mapping, Origin, ProbeType, Status,
-    Stream, Topic, Type, Value, What,
+    Costs, Event, Field, HitCost, Kind, KindId, MappedFile, Mapping, Origin, ProbeType, Provenance,
+    Status, Stream, Topic, Type, Value, What,
 };
 use crate::units::{Address, FileOffset, Nanos};
 
@@ -192,6 +192,11 @@ impl RecordingReader {
                         What::Stop { length: Nanos(body.number()?), queued: Nanos(body.number()?) };
                     return Some(true);
                 }
+                extended::PROVENANCE => stream.describe_run(Provenance {
+                    command: body.text()?.to_owned(),
+                    host: body.text()?.to_owned(),
+                    started: body.number()?,
+                }),
                 extended::COSTS => stream.quality().costs = Some(costs(body)?),
                 _ => {}
             },

@@ -9,7 +9,7 @@ use super::{
     form, tag,
 };
 use crate::error::{During, Error, Result};
-use crate::event::{Context, Costs, Event, Kind, Quality, Sink, Status, Value, What};
+use crate::event::{Context, Costs, Event, Kind, Provenance, Quality, Sink, Status, Value, What};
 use crate::units::Nanos;
 
 /// The size of a block's header: a 4-byte length and a 4-byte CRC.
@@ -31,6 +31,7 @@ pub struct Recorder<W: Write> {
     quality: Vec<u8>,
     /// How many names from `Quality::trapped` have been written.
     trapped: usize,
+    has_provenance: bool,
     has_written_costs: bool,
 }
 
@@ -47,6 +48,7 @@ impl<W: Write> Recorder<W> {
             thread: (0, 0, None),
             quality: quality_record(&Quality::default(), true),
             trapped: 0,
+            has_provenance: false,
             has_written_costs: false,
         })
     }
@@ -57,6 +59,17 @@ impl<W: Write> Recorder<W> {
         self.record(tag::END, |_| {});
         self.flush()?;
         Ok(self.out)
+    }
+
+    /// Writes which run the recording is from.
+    pub(crate) fn describe_run(&mut self, provenance: &Provenance) {
+        self.has_provenance = true;
+        self.record(tag::EXTENDED, |body| {
+            body.number(extended::PROVENANCE);
+            body.bytes(provenance.command.as_bytes());
+            body.bytes(provenance.host.as_bytes());
+            body.number(provenance.started);
+        });
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -94,6 +107,11 @@ impl<W: Write> Recorder<W> {
         {
             self.record(tag::EXTENDED, |body| put_costs(body, costs));
             self.has_written_costs = true;
+        }
+        if let Some(provenance) = &cx.provenance
+            && !self.has_provenance
+        {
+            self.describe_run(provenance);
         }
         self.describe_events(cx)?;
         let quality = quality_record(cx.quality(), true);

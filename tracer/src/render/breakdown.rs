@@ -11,7 +11,7 @@ use crate::analysis::latency::Thresholds;
 use crate::text::count;
 use crate::units::Nanos;
 
-/// Text and HTML show at most this many parts of each kind, and none under `MIN_PERCENT`.
+/// Text shows at most this many parts of each kind, and none under `MIN_PERCENT`.
 const MAX_OF_KIND: usize = 5;
 const MIN_PERCENT: f64 = 0.5;
 
@@ -48,8 +48,20 @@ fn table<'a>(breakdown: &Breakdown, parts: impl Iterator<Item = &'a Part>) -> Ta
     table
 }
 
-/// The largest parts, which are all that text and HTML show.
-pub(super) fn main_parts(breakdown: &Breakdown) -> Table {
+/// The table for a page, with at most `most` parts of each kind.
+pub(super) fn for_page(breakdown: &Breakdown, most: usize) -> Table {
+    let kinds = breakdown.parts.chunk_by(|one, other| one.kind == other.kind);
+    let shown: Vec<&Part> = kinds.flat_map(|parts| parts.iter().take(most)).collect();
+    let omitted = breakdown.parts.len() - shown.len();
+    let mut table = table(breakdown, shown.into_iter());
+    if omitted > 0 {
+        table.add_footnote(format!("and {}", count(omitted as u64, "smaller part")));
+    }
+    table
+}
+
+/// The largest parts, which are all that text shows.
+fn main_parts(breakdown: &Breakdown) -> Table {
     let kinds = breakdown.parts.chunk_by(|one, other| one.kind == other.kind);
     let is_shown = |part: &&Part| percent(part.total, breakdown) >= MIN_PERCENT;
     let shown: Vec<&Part> =

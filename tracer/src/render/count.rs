@@ -7,6 +7,7 @@ use serde_json::{Value as Json, json};
 use super::folded::Folded;
 use super::group::{self, GroupColumns};
 use super::table::{Cell, Column, Table};
+use super::top_rows::{self, TERMINAL_ROWS};
 use super::{latency, period, report, stack};
 use crate::analysis::count::{Bucket, Histogram, Options, Report, Row, Sum};
 use crate::analysis::period::Period;
@@ -19,16 +20,19 @@ pub(crate) struct View {
     sum: Option<String>,
     has_histograms: bool,
     top: usize,
+    /// Whether `top` is a terminal's limit, and not the user's.
+    is_terminal_limit: bool,
 }
 
 impl View {
-    pub(crate) fn new(options: &Options, top: Option<usize>) -> Self {
+    pub(crate) fn new(options: &Options, top: Option<usize>, is_terminal: bool) -> Self {
         const TAKEN: [&str; 6] = ["event", "count", "per_second", "sum", "histogram", "complete"];
         Self {
             groups: GroupColumns::new(options.by.clone(), &TAKEN),
             sum: options.sum.clone(),
             has_histograms: options.hist.is_some(),
-            top: top.unwrap_or(usize::MAX),
+            top: top.unwrap_or(if is_terminal { TERMINAL_ROWS } else { usize::MAX }),
+            is_terminal_limit: is_terminal && top.is_none(),
         }
     }
 
@@ -69,8 +73,10 @@ impl View {
         report: &Report,
     ) -> io::Result<()> {
         self.table(cx, report, None).write_fitted(out, width)?;
-        if report.rows.len() > self.top {
-            writeln!(out, "and {}", count((report.rows.len() - self.top) as u64, "more row"))?;
+        match report.rows.len().saturating_sub(self.top) {
+            0 => {}
+            omitted if self.is_terminal_limit => writeln!(out, "{}", top_rows::rest(omitted))?,
+            omitted => writeln!(out, "and {}", count(omitted as u64, "more row"))?,
         }
         let hits = report.rows.iter().map(|row| row.tally.count).sum();
         writeln!(out, "{} in {}", count(hits, "hit"), report.duration)?;

@@ -9,7 +9,7 @@ use super::folded::Folded;
 use super::group::{self, GroupColumns};
 use super::overhead::{self, HitCosts, Share};
 use super::table::{Cell, Column, Table};
-use super::{breakdown, compare, gate, latency, period, stack};
+use super::{breakdown, compare, gate, latency, period, stack, top_rows};
 use crate::analysis::delay::{Layout, Line, Options, Report, StackTime};
 use crate::analysis::gate::{Judgement, Verdict};
 use crate::analysis::grouping::BY_STACK;
@@ -35,6 +35,8 @@ pub(crate) struct Style {
     pub(crate) layout: Layout,
     pub(crate) groups: GroupColumns,
     pub(crate) top: Option<usize>,
+    /// How many rows a terminal shows, if `--top` is not given.
+    pub(crate) terminal_rows: Option<usize>,
     /// The titles of the columns that even a narrow terminal must show.
     pub(crate) emphasized: Vec<String>,
 }
@@ -47,7 +49,7 @@ impl Style {
         let key = if layout.per_key { &options.steps.key[..] } else { &[] };
         let fields = key.iter().map(KeyField::title).chain(layout.by.iter().cloned()).collect();
         let groups = GroupColumns::new(fields, &TAKEN.split(' ').collect::<Vec<_>>());
-        Self { layout, groups, top: None, emphasized: Vec::new() }
+        Self { layout, groups, top: None, terminal_rows: None, emphasized: Vec::new() }
     }
 
     /// The metrics of every row of `report`, each with the name used to match it with a baseline.
@@ -71,10 +73,10 @@ pub(crate) struct View<'a> {
 }
 
 impl View<'_> {
-    /// The rows to show, which `--top` may limit.
+    /// The rows to show, which `--top` or a terminal may limit.
     pub(super) fn shown(&self) -> &[Line] {
         let lines = &self.report.lines;
-        &lines[..lines.len().min(self.style.top.unwrap_or(usize::MAX))]
+        &lines[..lines.len().min(self.style.top.or(self.style.terminal_rows).unwrap_or(usize::MAX))]
     }
 
     /// The name of the row with index `at`, safe on a terminal.
@@ -144,10 +146,11 @@ impl View<'_> {
     pub(super) fn omissions(&self, shown: usize) -> Vec<String> {
         let report = self.report;
         let mut lines = Vec::new();
-        if report.lines.len() > shown {
-            lines.push(format!("and {}", count((report.lines.len() - shown) as u64, "more row")));
+        match report.lines.len().saturating_sub(shown) {
+            0 => {}
+            omitted if self.style.terminal_rows.is_some() => lines.push(top_rows::rest(omitted)),
+            omitted => lines.push(format!("and {}", count(omitted as u64, "more row"))),
         }
-        lines.extend(report.silent.iter().map(|line| safe(line).into_owned()));
         if report.unpaired_starts + report.unpaired_ends > 0 {
             let starts = count(report.unpaired_starts, "start");
             lines.push(format!("unpaired: {starts}, {}", count(report.unpaired_ends, "end")));

@@ -9,6 +9,7 @@ use super::folded::Folded;
 use super::overhead::{self, HitCosts};
 use super::syscalls::{optional, unfinished_cells, unfinished_columns};
 use super::table::{Cell, Column, Table};
+use super::top_rows;
 use super::{report, stack};
 use crate::analysis::locks::Report;
 use crate::event::Quality;
@@ -60,12 +61,17 @@ pub(crate) fn write_text(
     if found.rows.is_empty() {
         writeln!(out, "no wait for a lock was seen")?;
     } else {
-        table(found, costs).write_fitted(out, width)?;
+        let mut table = table(found, costs);
+        if width.is_some() {
+            top_rows::keep_first(&mut table);
+        }
+        table.write_fitted(out, width)?;
     }
     if found.joins > 0 {
         writeln!(out, "left out: {} for a thread to end", text::count(found.joins, "wait"))?;
     }
-    stack::write_numbered(out, found.rows.iter().map(|row| row.stack.as_deref()))
+    let shown = if width.is_some() { top_rows::TERMINAL_ROWS } else { usize::MAX };
+    stack::write_numbered(out, found.rows.iter().take(shown).map(|row| row.stack.as_deref()))
 }
 
 pub(crate) fn write_json(

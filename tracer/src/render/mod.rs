@@ -29,6 +29,7 @@ pub(crate) mod signal;
 pub(crate) mod stack;
 pub(crate) mod syscalls;
 pub(crate) mod timeline;
+pub(crate) mod top_rows;
 pub(crate) mod trace;
 
 pub(crate) use crate::output::{fit, json, table};

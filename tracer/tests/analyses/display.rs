@@ -21,7 +21,7 @@ pub(crate) fn tests() -> Vec<Tests> {
 }
 
 /// What `sdt-trace ARGS` prints in a terminal of `columns`.
-fn in_terminal(columns: usize, args: &str) -> String {
+pub(crate) fn in_terminal(columns: usize, args: &str) -> String {
     let line = format!("stty cols {columns} rows 50; {SDT_TRACE} {args} 2>/dev/null");
     let mut script = Command::new("script");
     script.args(["-qc", &line, "/dev/null"]).env("SHELL", "/bin/sh").run().stdout.replace('\r', "")
@@ -55,8 +55,10 @@ fn a_browser_shows_traced_text_as_text() {
     let scratch = Scratch::default();
     let page = scratch.path("page.html");
     let mut events = [hit(1, ATTACK, 1, json!({ "text": ATTACK })), hit(900, "b", 1, json!({}))];
+    let long = format!("{}end", "select a, b from t ".repeat(100));
+    events[0]["args"]["long"] = json!(long);
     events[0]["comm"] = json!(ATTACK);
-    let mut delay = trace("delay -e t:<* -e t:b --by text,@comm --detail --format html -o");
+    let mut delay = trace("delay -e t:<* -e t:b --by text,@comm,long --detail --format html -o");
     feed(delay.arg(&page), &events).exits(0);
 
     // The probe runs last, and puts what the browser made of the page in its place.
@@ -64,6 +66,9 @@ fn a_browser_shows_traced_text_as_text() {
         ran: document.title == 'ran',
         elements: document.querySelectorAll('script, img, [src], [href]').length,
         headings: [...document.querySelectorAll('h2')].map(it => it.innerText),
+        long: document.querySelectorAll('td')[2].innerText,
+        clipped: [...document.querySelectorAll('table, td, :has(> table)')]
+            .filter(it => it.scrollWidth > it.clientWidth + 1).length,
         comm: [...document.querySelectorAll('td')[1].innerText].map(it => it.charCodeAt(0)),
     })</script>";
     File::options().append(true).open(&page).unwrap().write_all(probe.as_bytes()).unwrap();
@@ -73,6 +78,7 @@ fn a_browser_shows_traced_text_as_text() {
     if Need::Root.missing().is_none() {
         browser.arg("--no-sandbox");
     }
+    browser.arg("--window-size=1500,900");
     browser.args(["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server", "--dump-dom"]);
     browser.arg(format!("--user-data-dir={}", scratch.path("profile").display())).arg(&page);
     let dom = browser.env("HOME", scratch.dir()).env("TMPDIR", scratch.dir()).run().exits(0).stdout;
@@ -81,6 +87,8 @@ fn a_browser_shows_traced_text_as_text() {
         "ran": false,
         "elements": 1,
         "headings": ["Latency", "Histograms", "Over time", "Worst spans"],
+        "long": format!("{long:?}"),
+        "clipped": 0,
         "comm": ATTACK.as_bytes(),
     });
     assert_eq!(serde_json::from_str::<serde_json::Value>(seen).unwrap(), expected);

@@ -17,6 +17,7 @@ mod pages;
 mod pairing;
 mod postgres;
 mod reports;
+mod rows;
 mod sent_stacks;
 mod stacks;
 
@@ -31,6 +32,7 @@ const PYTHON: Need = Need::File("/usr/bin/python3.11");
 fn main() -> ExitCode {
     let tests = [
         on_backends!(postgres::each_query_has_its_text_and_its_time).needs(POSTGRES),
+        test!(postgres::normalized_queries_of_pgbench_are_seven_rows).needs(POSTGRES),
         test!(postgres::the_recipe_attaches_and_explains_the_slow_query)
             .needs(POSTGRES)
             .needs(Need::Perf),
@@ -107,6 +109,7 @@ fn main() -> ExitCode {
         cost::tests(),
         count::tests(),
         display::tests(),
+        rows::tests(),
         sent_stacks::tests(),
         stacks::tests(),
     ];

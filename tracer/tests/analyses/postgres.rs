@@ -107,6 +107,24 @@ pub(crate) fn each_query_has_its_text_and_its_time(backend: &str) {
     assert!(span("total_ns") <= waited[2..5].iter().sum(), "{}", ran.stdout);
 }
 
+pub(crate) fn normalized_queries_of_pgbench_are_seven_rows() {
+    let cluster = Cluster::new();
+    cluster.owner(&format!("{START}; pgbench -i -q")).run().exits(0);
+    let events = "-e 'postgresql:query__start(query: str)' -e postgresql:query__done";
+    let record =
+        format!(r#"sdt-trace record {events} -o pg.trace -p $(head -1 "$PGDATA/postmaster.pid")"#);
+    cluster.trace_during(&record, "pgbench -n -t 100");
+    let calls = |flags: &str| -> Vec<Json> {
+        let delay =
+            format!("sdt-trace delay {events} --by query {flags} --format json -i pg.trace");
+        let rows = &cluster.0.shell(SDT_TRACE, &delay).run().exits(0).json()["rows"];
+        rows.as_array().unwrap().iter().map(|row| row["calls"].clone()).collect()
+    };
+    assert!(calls("").len() > 400);
+    // Before its transactions, pgbench asks once for the scale and once for the partitions.
+    assert_eq!(calls("--normalize --sort calls"), [100, 100, 100, 100, 100, 100, 100, 1, 1]);
+}
+
 pub(crate) fn the_recipe_attaches_and_explains_the_slow_query() {
     let cluster = Cluster::new();
     let [record, queries, table, detail] = &recipe("PostgreSQL: latency")[..] else {

@@ -1,11 +1,9 @@
 //! Judges a rule of `--fail-if` over the rounds.
 
-use std::cmp::Reverse;
-
 use super::estimates::{Estimate, Estimator};
 use super::rounds::Row;
 use super::unpaired::UNPAIRED;
-use crate::analysis::gate::{Limit, MOSTLY_OVERHEAD, Rule, Verdict};
+use crate::analysis::gate::{self, Limit, MOSTLY_OVERHEAD, Rule, Verdict};
 use crate::analysis::metric::Metric;
 use crate::analysis::overhead::{least_without, undiluted};
 
@@ -32,23 +30,14 @@ impl Finding {
     }
 }
 
-pub(crate) struct Judgement<'a> {
-    pub(crate) rule: &'a Rule,
-    /// Worst first. A pass is listed only if its interval reaches past the limit.
-    pub(crate) findings: Vec<Finding>,
-}
-
-impl Judgement<'_> {
-    pub(crate) fn verdict(&self) -> Verdict {
-        self.findings.first().map_or(Verdict::Passed, |finding| finding.verdict)
-    }
-}
+/// A pass is listed among the findings only if its interval reaches past the limit.
+pub(crate) type Judgement<'a> = gate::Judgement<'a, Finding>;
 
 pub(crate) fn judge<'a>(rule: &'a Rule, estimator: &Estimator<'_>) -> Judgement<'a> {
     let rounds = estimator.rounds;
     let overall = |why| Finding { place: None, verdict: Verdict::Undecided(why), estimate: None };
     if let Some(why) = rounds.doubt {
-        return Judgement { rule, findings: vec![overall(why)] };
+        return Judgement::new(rule, vec![overall(why)], |finding| finding.verdict);
     }
     let mut findings = Vec::new();
     for (at, row) in rounds.rows.values().enumerate() {
@@ -68,8 +57,7 @@ pub(crate) fn judge<'a>(rule: &'a Rule, estimator: &Estimator<'_>) -> Judgement<
     if rounds.interrupted {
         findings.push(overall("the rounds were interrupted"));
     }
-    findings.sort_by_key(|finding| Reverse(finding.verdict));
-    Judgement { rule, findings }
+    Judgement::new(rule, findings, |finding| finding.verdict)
 }
 
 fn verdict_of(

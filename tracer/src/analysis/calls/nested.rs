@@ -8,6 +8,7 @@ use foldhash::fast::FixedState;
 use super::stacks::{Open, Stacks};
 use super::tree::{FunctionId, Identity, MAX_NODES};
 use crate::analysis::never_fired::never_fired;
+use crate::analysis::normalize::normalized;
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, KindId, Value, What};
 use crate::pairing::{AtExec, Key, Lifetimes, Scope};
@@ -23,6 +24,8 @@ pub(crate) struct Nesting {
     pub(crate) key: Vec<String>,
     /// The argument of a start that names the call.
     pub(crate) by: Option<String>,
+    /// Whether a text that names a call loses its literals.
+    pub(crate) normalize: bool,
 }
 
 /// How one kind of hit starts or ends a call.
@@ -46,6 +49,8 @@ pub(super) struct Nested {
     named: HashMap<(FunctionId, Key), FunctionId>,
     key: Key,
     name: Key,
+    /// Storage that is reused for normalizing a name.
+    buffer: Vec<u8>,
     keyless: u64,
     /// How many starts kept their event's name because `--by` had given too many names.
     unnamed: u64,
@@ -118,7 +123,10 @@ impl Nested {
             return Ok(());
         };
         self.has_started = true;
-        if let Some(value) = by.map(|by| by.value(event)) {
+        if let Some(mut value) = by.map(|by| by.value(event)) {
+            if self.nesting.normalize {
+                value = normalized(value, &mut self.buffer);
+            }
             let mut name_it = || {
                 let text = match value {
                     Value::Str(bytes) => String::from_utf8_lossy(bytes).into_owned(),

@@ -24,6 +24,7 @@ use values::Number;
 #[derive(Clone, Debug)]
 pub(crate) struct Options {
     pub(crate) by: Vec<String>,
+    pub(crate) normalize: bool,
     pub(crate) sum: Option<String>,
     pub(crate) hist: Option<String>,
     pub(crate) interval: Option<Nanos>,
@@ -109,7 +110,7 @@ impl Count {
             sum: Names::new(options.sum.as_slice()),
             hist: Names::new(options.hist.as_slice()),
             by_comm: by.has(BY_COMM),
-            groups: Groups::new(options.max_rows, 0, &options.by),
+            groups: Groups::new(options.max_rows, 0, &options.by, options.normalize),
             stacks: by.has(BY_STACK).then(|| Stacks::new(options.srcline)),
             by,
 

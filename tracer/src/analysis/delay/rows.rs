@@ -135,6 +135,8 @@ impl Line {
 pub(crate) struct Layout {
     pub(crate) per_key: bool,
     pub(crate) by: Vec<String>,
+    /// Whether the text values of `by` are grouped without their literals.
+    pub(crate) normalize: bool,
     pub(crate) max_rows: usize,
     pub(crate) thresholds: Thresholds,
     pub(crate) histograms: bool,
@@ -172,7 +174,7 @@ impl Rows {
             labels: IndexMap::new(),
             sources: Vec::new(),
             by: Names::new(&layout.by),
-            groups: Groups::new(layout.max_rows, leading, &layout.by),
+            groups: Groups::new(layout.max_rows, leading, &layout.by, layout.normalize),
             comm: None,
             stack: StackId::NONE,
             carried: None,

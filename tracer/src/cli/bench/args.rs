@@ -58,6 +58,9 @@ pub(in crate::cli) struct Args {
     /// A row for each value of these: arguments of any step, @cpu, @comm or @stack
     #[arg(long, value_name = "ARG", value_delimiter = ',')]
     by: Vec<String>,
+    /// Put ? for the numbers and quoted literals in the text values of --by
+    #[arg(long, requires = "by")]
+    normalize: bool,
     /// The most values in one run that get rows of their own; the rest share one
     #[arg(long, value_name = "N", value_parser = at_least_one, default_value_t = 1000)]
     max_rows: usize,
@@ -126,6 +129,7 @@ impl Args {
             layout: Layout {
                 per_key: false,
                 by,
+                normalize: self.normalize,
                 max_rows: self.max_rows,
                 thresholds: Thresholds::default(),
                 histograms: false,

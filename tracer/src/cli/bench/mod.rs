@@ -14,12 +14,12 @@ use std::time::Instant;
 pub(super) use args::Args;
 
 use super::exit::{self, Outcome};
-use super::{command_files, output};
+use super::{command_files, output, source};
 use crate::analysis::bench::{Rounds, Schedule, judge};
 use crate::analysis::delay::Options;
 use crate::analysis::gate::Verdict;
 use crate::error::{ErrorKind, Result};
-use crate::event::Quality;
+use crate::event::{Provenance, Quality};
 use crate::files::FileUses;
 use crate::render::bench::{self, View};
 use crate::render::html;
@@ -32,6 +32,8 @@ use runner::Runner;
 pub(super) fn run(args: &Args) -> Result<Outcome> {
     let options = args.options()?;
     let mut out = args.output.open(&mut files(args)?)?;
+    let words = Vec::from_iter(std::env::args_os());
+    let provenance = Provenance::here_and_now(source::command_line(&words));
     let schedule = Schedule::new(args.runs, &args.fail_if);
     let (rounds, quality, costs) = measure(args, &options, &schedule)?;
     let estimator = &schedule.estimator(&rounds);
@@ -50,7 +52,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
             Format::Text => bench::text::write(&mut out, &view, width)?,
             Format::Json => bench::json::write(&mut out, &view)?,
             Format::Markdown => bench::markdown::write(&mut out, &view)?,
-            Format::Html => html::bench::write(&mut out, &view)?,
+            Format::Html => html::bench::write(&mut out, &view, &provenance)?,
             Format::Benchstat => bench::benchstat::write(&mut out, &view)?,
         }
         if args.format == Format::Text && out.is_file() {

@@ -38,8 +38,9 @@ fn choose(runner: &mut Runner<'_>) -> Result<Backend> {
             return Ok(Backend::Perf);
         }
     }
-    let can_jump = runs.iter().any(|run| used(run) == Some(Backend::Jump));
-    Ok(if can_jump { Backend::Jump } else { Backend::Ptrace })
+    // If the picks still differ, the report says so, and leaves the choice to the user.
+    let all_jump = runs.iter().all(|run| used(run) == Some(Backend::Jump));
+    Ok(if all_jump { Backend::Jump } else { Backend::Auto })
 }
 
 fn used(run: &Run) -> Option<Backend> {

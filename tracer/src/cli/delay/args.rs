@@ -64,9 +64,12 @@ pub(in crate::cli) struct Args {
     /// A row for each value of these: arguments of any step, @pid, @tid, @cpu, @comm or @stack
     #[arg(long, value_name = "ARG", value_delimiter = ',', help_heading = "Rows")]
     by: Vec<String>,
+    /// Put ? for the numbers and quoted literals in the text values of --by
+    #[arg(long, requires = "by", help_heading = "Rows")]
+    normalize: bool,
     /// Sort the rows by this column, largest first
     #[arg(long, value_enum, value_name = "COLUMN", help_heading = "Rows")]
-    sort: Option<Metric>,
+    pub(super) sort: Option<Metric>,
     /// Show only the first N rows
     #[arg(long, value_name = "N", value_parser = at_least_one, help_heading = "Rows")]
     pub(super) top: Option<usize>,
@@ -177,6 +180,7 @@ impl Args {
         let layout = Layout {
             per_key: self.perins,
             by,
+            normalize: self.normalize,
             max_rows: self.max_rows,
             thresholds,
             histograms: self.hist || is_page,

@@ -36,11 +36,14 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let baseline =
         args.baseline.as_deref().map(|path| baseline::read(path, &options)).transpose()?;
     let is_judged = baseline.is_some() || !args.fail_if.is_empty();
+    if let Some(path) = args.source.clipped_input() {
+        saved::refuse_time_range(path)?;
+    }
     let saved = match args.source.whole_input() {
         Some(path) if is_judged => saved::read_input(path, &options)?,
         _ => None,
     };
-    let (mut cx, report) = match saved {
+    let (mut cx, mut report) = match saved {
         Some(run) => run,
         None => {
             let mut cx = feed(args, &options, &mut printer)?;
@@ -58,6 +61,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         picture.commit()?;
     }
     printer.drain(&cx)?;
+    printer.pick_top_rows(&mut report);
 
     let rows = if is_judged { printer.style.metrics(&cx, &report) } else { Vec::new() };
     let matches = baseline.as_ref().map(|(it, _)| it.matches(&rows, &mut cx.quality));

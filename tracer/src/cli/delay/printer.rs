@@ -17,7 +17,7 @@ use crate::render::delay::{Comparison, Style, View};
 use crate::render::html::Page;
 use crate::render::overhead::HitCosts;
 use crate::render::report::Listed;
-use crate::render::{outlier, period};
+use crate::render::{outlier, period, top_rows};
 use crate::units::Nanos;
 
 /// Where outliers go: printed at once, or collected for the format.
@@ -78,7 +78,10 @@ impl<'a> Printer<'a> {
                 Spans::Timeline(bars) => bars.add(&mut self.out, cx, &found)?,
             },
             Finding::Period(_, report) if !self.wants(&report) => return Ok(()),
-            Finding::Period(period, report) => self.period(cx, &period, &report)?,
+            Finding::Period(period, mut report) => {
+                self.pick_top_rows(&mut report);
+                self.period(cx, &period, &report)?;
+            }
         }
         self.has_printed = true;
         Ok(self.out.end_line()?)
@@ -90,6 +93,17 @@ impl<'a> Printer<'a> {
             states::require_switches(cx.quality(), self.args.source.is_live())?;
         }
         Ok(())
+    }
+
+    /// In a terminal, limits the next table to the top rows of `report`, which it may reorder.
+    pub(super) fn pick_top_rows(&mut self, report: &mut Report) {
+        if self.width.is_none() || self.args.format != Format::Text || self.args.top.is_some() {
+            return;
+        }
+        self.style.terminal_rows = Some(match self.args.sort {
+            Some(_) => top_rows::TERMINAL_ROWS,
+            None => top_rows::bring_forward(&mut report.lines, self.steps.links()),
+        });
     }
 
     fn wants(&self, report: &Report) -> bool {

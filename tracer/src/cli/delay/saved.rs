@@ -68,6 +68,16 @@ pub(super) fn read_input(path: &Path, options: &Options) -> Result<Option<(Conte
     run.during(|| format!("cannot read {}", path.display()))
 }
 
+/// Fails if the file that `-i` names is a JSON report, of which `--from` and `--to` can select nothing.
+pub(super) fn refuse_time_range(path: &Path) -> Result<()> {
+    // Leave pipes to the event reader, since they cannot be read twice.
+    if path.is_file() && File::open(path).is_ok_and(|it| matches!(last_report(&it), Ok(Some(_)))) {
+        let cause = format!("{} is a report, which has no hits for --from or --to", path.display());
+        return Err(Error::new(cause).with_remedy("leave those out, or give a recording"));
+    }
+    Ok(())
+}
+
 fn restore(mut saved: Json, options: &Options) -> Result<(Context, Report)> {
     let rows = take_rows(&mut saved)?;
     check_flags(&saved, options)?;
@@ -117,6 +127,7 @@ fn pairing_flags(options: &Options) -> Vec<&'static str> {
         ("-k", !matches!(&steps.key[..], [only] if only.is("@tid"))),
         ("--cycle", steps.cycle),
         ("--outermost", options.outermost),
+        ("--normalize", options.layout.normalize),
         ("--max-open", steps.max_open != DEFAULT_MAX_OPEN),
         ("--max-rows", options.layout.max_rows != DEFAULT_MAX_ROWS),
     ];

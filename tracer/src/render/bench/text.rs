@@ -3,7 +3,10 @@
 use std::io::{self, Write};
 
 use super::view::View;
-use crate::text::safe;
+use crate::text::{count, safe};
+
+/// How many rows a terminal shows. Each has a table of its own.
+const TERMINAL_ROWS: usize = 10;
 
 pub(crate) fn write(out: &mut dyn Write, view: &View<'_>, width: Option<usize>) -> io::Result<()> {
     for (label, command) in view.legend().filter(|(label, command)| label != command) {
@@ -13,7 +16,10 @@ pub(crate) fn write(out: &mut dyn Write, view: &View<'_>, width: Option<usize>) 
         writeln!(out, "{fact}")?;
     }
     let rounds = view.estimator.rounds;
-    for (name, row) in &rounds.rows {
+    let omitted = if width.is_some() { rounds.rows.len().saturating_sub(TERMINAL_ROWS) } else { 0 };
+    let shown =
+        if omitted > 0 { view.worst_rows(TERMINAL_ROWS) } else { rounds.rows.iter().collect() };
+    for (name, row) in shown {
         for command in rounds.judged() {
             writeln!(out, "\n{}", safe(&name.to_string()))?;
             view.table(row, command).write_fitted(out, width)?;
@@ -21,6 +27,9 @@ pub(crate) fn write(out: &mut dyn Write, view: &View<'_>, width: Option<usize>) 
                 writeln!(out, "{sentence}")?;
             }
         }
+    }
+    if omitted > 0 {
+        writeln!(out, "\nand {}, which a file or a pipe gets", count(omitted as u64, "more row"))?;
     }
     Ok(())
 }

@@ -281,7 +281,7 @@ impl View<'_> {
             }));
         }
         for judgement in self.judgements {
-            let Judgement { rule, findings } = judgement;
+            let Judgement { rule, findings, .. } = judgement;
             if findings.is_empty() {
                 lines.push((Verdict::Passed, format!("passed: {rule}")));
             }

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use super::markup::{self, escape, more, paragraph};
 use crate::analysis::bench::Row;
 use crate::analysis::metric::Metric;
+use crate::event::Provenance;
 use crate::render::bench::{View, show};
 use crate::render::gate::word;
 
@@ -20,9 +21,10 @@ const RIGHT: f64 = WIDTH - 12.0;
 const TOP: f64 = 12.0;
 const BOTTOM: f64 = HEIGHT - 30.0;
 
-pub(crate) fn write(out: &mut dyn Write, view: &View<'_>) -> io::Result<()> {
+pub(crate) fn write(out: &mut dyn Write, view: &View<'_>, run: &Provenance) -> io::Result<()> {
     let names: Vec<&str> = view.commands.iter().map(|it| it.name).collect();
     markup::begin_page(out, &names.join(" vs "), include_str!("bench.css"))?;
+    markup::provenance(out, Some(run))?;
     paragraph(out, "faint", &view.facts().join(" · "))?;
     for (verdict, line) in view.verdicts() {
         markup::remark(out, word(verdict), &line)?;

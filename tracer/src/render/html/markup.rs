@@ -3,12 +3,15 @@
 use std::io::{self, Write};
 
 use crate::analysis::histogram::Bucket;
+use crate::event::Provenance;
 use crate::render::fit::{shorten, shorten_column};
 use crate::render::table::{Table, TextColumn};
 use crate::text::{count, xml};
 
-/// The most characters of one value or line.
+/// The most characters of one line.
 const MAX_TEXT: usize = 240;
+/// The most characters of a table's cell. It has room for any string that a live run can read.
+const MAX_CELL: usize = 4_100;
 
 /// A Content Security Policy that lets the page load nothing, in case some text is not escaped.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
@@ -54,6 +57,15 @@ pub(super) fn paragraph(out: &mut dyn Write, class: &str, text: &str) -> io::Res
     writeln!(out, r#"<p class="{class}">{}</p>"#, escape(text))
 }
 
+/// Says which command, host and date the page is from.
+pub(super) fn provenance(out: &mut dyn Write, run: Option<&Provenance>) -> io::Result<()> {
+    let Some(run) = run else {
+        return paragraph(out, "faint", "The input does not give its command, host or date.");
+    };
+    let command = escape_within(&run.command, MAX_CELL);
+    writeln!(out, "<p><code>{command}</code> {}</p>", escape(&run.host_and_date()))
+}
+
 /// Writes a verdict, gap or note. It may be longer than other text, since it holds several values.
 pub(super) fn remark(out: &mut dyn Write, class: &str, line: &str) -> io::Result<()> {
     writeln!(out, r#"<p class="remark {class}">{}</p>"#, escape_within(line, 4 * MAX_TEXT))
@@ -73,28 +85,32 @@ pub(super) fn table(out: &mut dyn Write, table: &Table) -> io::Result<()> {
         writeln!(out, "<h3>{}</h3>", escape(&heading.cells[1]))?;
     }
     for column in &mut columns {
-        column.cells = shorten_column(&column.cells, MAX_TEXT);
+        column.cells = shorten_column(&column.cells, MAX_CELL);
     }
-    writeln!(out, r#"<div class="scroll"><table><thead>"#)?;
+    writeln!(out, "<table><thead>")?;
     row(out, &columns, 0, "th")?;
     writeln!(out, "</thead><tbody>")?;
     for line in 1..columns.first().map_or(0, |column| column.cells.len()) {
         row(out, &columns, line, "td")?;
     }
-    writeln!(out, "</tbody></table></div>")?;
+    writeln!(out, "</tbody></table>")?;
     table.footnotes().try_for_each(|line| paragraph(out, "faint", line))
 }
 
 fn row(out: &mut dyn Write, columns: &[TextColumn], line: usize, tag: &str) -> io::Result<()> {
-    /// The style sheet cuts a cell at about this length, so longer cells get a tooltip.
-    const SHOWN: usize = 40;
+    /// A longer text wraps, so that the table fits the window.
+    const UNWRAPPED: usize = 30;
     write!(out, "<tr>")?;
     for column in columns {
-        let text = escape_shortened(&column.cells[line], MAX_TEXT);
-        let class = if column.is_left_aligned { r#" class="text""# } else { "" };
-        let tooltip =
-            if text.len() > SHOWN { format!(r#" title="{text}""#) } else { String::new() };
-        write!(out, "<{tag}{class}{tooltip}>{text}</{tag}>")?;
+        let cell = &column.cells[line];
+        let class = if !column.is_left_aligned {
+            ""
+        } else if cell.len() > UNWRAPPED {
+            r#" class="text long""#
+        } else {
+            r#" class="text""#
+        };
+        write!(out, "<{tag}{class}>{}</{tag}>", escape_shortened(cell, MAX_CELL))?;
     }
     writeln!(out, "</tr>")
 }

@@ -20,6 +20,8 @@ use markup::{escape, more, paragraph};
 const MAX_ROWS: usize = 200;
 /// The most histograms shown, and the most comparisons with a baseline.
 const MAX_CARDS: usize = 12;
+/// The most parts of each kind in a breakdown.
+const MAX_PARTS: usize = 50;
 const MAX_HEATMAP_CELLS: usize = 12_000;
 const MAX_WORST: usize = 100;
 /// The most lines of stacks and detail, shared among all the worst spans.
@@ -39,6 +41,7 @@ impl Page<'_> {
         let dark = heatmap::dark_style(".heatmap");
         let style = format!("@media (prefers-color-scheme: dark) {{ {dark} }}");
         markup::begin_page(out, &self.links.join(", "), &style)?;
+        markup::provenance(out, self.view.cx.provenance.as_ref())?;
         self.summary(out)?;
         self.rows(out)?;
         let changes: Vec<_> = self.view.changes().collect();
@@ -47,7 +50,7 @@ impl Page<'_> {
             writeln!(out, "<h2>Where the time went</h2>")?;
             let heading = breakdown::heading(parts, self.view.style.layout.thresholds);
             paragraph(out, "", &format!("{heading}, of which:"))?;
-            markup::table(out, &breakdown::main_parts(parts))?;
+            markup::table(out, &breakdown::for_page(parts, MAX_PARTS))?;
         }
         self.histograms(out)?;
         self.over_time(out)?;
