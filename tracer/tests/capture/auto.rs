@@ -16,6 +16,7 @@ const SLOWS: &str = "which can slow a busy process badly";
 pub(crate) fn tests() -> Vec<Tests> {
     let with_perf = [
         test!(a_site_that_cannot_jump_takes_perf_and_says_why).needs(Need::X86_64),
+        test!(returns_and_stacks_never_take_perf_for_a_trap).needs(Need::X86_64),
         test!(states_and_tracepoints_take_perf_with_no_note),
         test!(leak_sanitizer_takes_perf_unless_it_is_off),
         test!(a_command_that_uses_ptrace_takes_perf).needs(Need::Program("strace")),
@@ -26,6 +27,7 @@ pub(crate) fn tests() -> Vec<Tests> {
     ];
     let mut tests = vec![
         test!(a_command_takes_jump_with_no_note),
+        test!(functions_stacks_and_allocations_of_a_command_take_jump),
         test!(without_perf_leak_sanitizer_gets_a_warning),
         test!(attaching_with_stops_warns_first_and_names_the_cheaper_way),
         test!(a_terminal_is_told_what_is_traced_and_how_to_end_it).needs(Need::Program("script")),
@@ -70,6 +72,30 @@ fn a_command_takes_jump_with_no_note() {
     let report = count(&app(&[]), "-e cap:hit -- ./app 100");
     assert_silent_pick(&report, "jump");
     assert_eq!(report["rows"][0]["count"], 100);
+}
+
+fn functions_stacks_and_allocations_of_a_command_take_jump() {
+    let scratch = app(&[]);
+    for event in ["fn:step", "ret:step", "cap:hit --stack"] {
+        let report = count(&scratch, &format!("-e {event} -- ./app 20000"));
+        assert_eq!(
+            [&report["backend"], &report["rows"][0]["count"]],
+            [&json!("jump"), &json!(20_000)]
+        );
+        assert!(!report["notes"].to_string().contains("used "), "{report}");
+    }
+    for analysis in ["calls -e fn:step -e ret:step", "alloc"] {
+        let line = format!("{analysis} --format json -- ./app 5");
+        assert_eq!(command(&scratch, &line).run().exits(0).json()["backend"], "jump");
+    }
+}
+
+fn returns_and_stacks_never_take_perf_for_a_trap() {
+    let scratch = app(&["-fno-asynchronous-unwind-tables"]);
+    for event in ["ret:step", "cap:hit --stack"] {
+        assert_eq!(count(&scratch, &format!("-e {event} -- ./app 5"))["backend"], "jump");
+    }
+    assert_perf_because(&count(&scratch, "-e fn:step -- ./app 5"), "fn:step");
 }
 
 fn a_site_that_cannot_jump_takes_perf_and_says_why() {

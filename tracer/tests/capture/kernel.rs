@@ -52,6 +52,8 @@ pub(crate) fn a_site_that_the_kernel_refuses_is_a_gap_and_auto_avoids_it() {
     let (ran, hits) = script("perf", &args);
     ran.exits(1).says("the kernel refuses a uprobe on the instruction of fn:retain");
     assert_eq!(column(&hits, "cap:hit", "arg1"), json!([5]));
+    // With system calls, `auto` tries perf first.
+    let args = [&["-e", "tp:raw_syscalls:sys_exit"], &args[..]].concat();
     let (ran, hits) = clean(script("auto", &args));
     ran.says(", because the kernel refuses");
     assert_eq!(hits.iter().filter(|hit| hit["event"] == "fn:retain").count(), 5);

@@ -139,7 +139,7 @@ fn auto_keeps_return_probes_of_perf_away_from_coroutines_and_exceptions() {
     let scratch = Scratch::default();
     scratch.compile("gcc", "c/complete/coroutines.c", &[], "coroutines");
     let safe = script(&scratch, "auto", "-e ret:step -- ./coroutines").exits(0).says("done 20");
-    assert_eq!(seen(&safe.says("used ptrace")), Vec::from_iter(1..=20));
+    assert_eq!(seen(&safe), Vec::from_iter(1..=20));
     let forced = script(&scratch, "perf", "-e ret:step --duration 5s -- ./coroutines");
     assert!(
         forced.stderr.starts_with("sdt-trace: warning: under perf, ret:step can crash"),
@@ -153,10 +153,11 @@ fn auto_keeps_return_probes_of_perf_away_from_coroutines_and_exceptions() {
     let throws =
         "extern \"C\" void step() { throw 1; } int main() { try { step(); } catch (int) {} }";
     scratch.compile("g++", scratch.write("throws.cc", throws), &[], "throws");
-    let ran = script(&scratch, "auto", "-e ret:step -- ./throws").exits(0).says("used ptrace");
+    let ran = script(&scratch, "auto", "-e ret:step -- ./throws").exits(0);
     assert!(!ran.stderr.contains("killed"), "{ran:?}");
-    let allocator = script(&scratch, "auto", "-e ret:malloc -- ./throws").exits(0);
-    allocator.says("perf changes return addresses");
+    // With system calls, `auto` tries perf first.
+    let words = "-e ret:malloc -e tp:raw_syscalls:sys_exit -- ./throws";
+    script(&scratch, "auto", words).exits(0).says("used ptrace, because perf changes return");
 }
 
 fn hooks_that_are_called_by_hand_do_no_harm() {
