@@ -60,12 +60,15 @@ fn each_limit_on_time_is_judged_by_itself(backend: &str) {
 
 fn lost_events_make_checks_inconclusive() {
     // Stops the namespace's other processes, perf among them, while it fills the buffer.
+    // Under jump and ptrace it stops none, because it would then wait for the agent for ever.
     let source = "
         #include <signal.h>
+        #include <stdlib.h>
         #include <unistd.h>
         int main(void) {
             if (getpid() != 3) return 1;
-            for (int pid = 4; pid < 50; pid++) kill(pid, SIGSTOP);
+            int has_agent = system(\"grep -sqx sdt-ptrace /proc/[0-9]*/comm\") == 0;
+            for (int pid = 4; pid < 50 && !has_agent; pid++) kill(pid, SIGSTOP);
             for (int n = 0; n < 5000; n++) DTRACE_PROBE1(app, tick, n);
             for (int pid = 4; pid < 50; pid++) kill(pid, SIGCONT);
         }";
