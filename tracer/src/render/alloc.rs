@@ -2,8 +2,10 @@
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
+use std::rc::Rc;
 
 use foldhash::HashMap;
+use indexmap::IndexSet;
 use serde_json::{Value as Json, json};
 
 use super::folded::Folded;
@@ -12,7 +14,7 @@ use super::table::{Cell, Column, Table};
 use crate::analysis::alloc::{Amount, Report, Usage};
 use crate::analysis::stacks::Stack;
 use crate::event::{Context, Quality};
-use crate::symbols::Symbolizer;
+use crate::symbols::{Frame, Place, Symbolizer};
 use crate::text::{count, safe};
 
 /// The byte count that stacks are ranked by.
@@ -38,13 +40,23 @@ impl Rank {
 
 struct Row {
     allocator: String,
-    stack: Stack,
+    /// The frames at each place in the stack. Rows share them, since few rows are ever shown.
+    frames: Vec<Rc<[Frame]>>,
+    cut: bool,
     usage: Usage,
 }
 
 impl Row {
+    fn stack(&self) -> Stack {
+        Stack {
+            frames: self.frames.iter().flat_map(|it| it.iter().cloned()).collect(),
+            cut: self.cut,
+        }
+    }
+
     fn outermost_first(&self) -> impl Iterator<Item = String> {
-        stack::labels(&self.stack).rev().chain([self.allocator.clone()])
+        let labels: Vec<String> = stack::labels(&self.stack()).collect();
+        labels.into_iter().rev().chain([self.allocator.clone()])
     }
 }
 
@@ -79,16 +91,28 @@ impl View {
     pub(crate) fn new(cx: &Context, names: &mut Symbolizer, report: &Report, rank: Rank) -> Self {
         let mut total = Usage::default();
         let mut rows = Vec::<Row>::new();
-        let mut by_text: HashMap<Vec<String>, usize> = HashMap::default();
+        // Labels are numbered, so that stacks can be compared without making their text.
+        let mut labels = IndexSet::<String>::new();
+        let mut labels_at: HashMap<Place, Vec<usize>> = HashMap::default();
+        let mut by_labels: HashMap<(&str, Vec<usize>, bool), usize> = HashMap::default();
         for (stack, usage) in &report.stacks {
             total.add(usage);
-            let allocator = stack.by.map_or("(other stacks)", |at| &report.allocators[at]).into();
-            let frames = names.stack(cx, stack.places.iter().copied());
-            let row =
-                Row { allocator, stack: Stack { frames, cut: stack.cut }, usage: Usage::default() };
-            let at = *by_text.entry(row.outermost_first().collect()).or_insert(rows.len());
+            let allocator = stack.by.map_or("(other stacks)", |at| &report.allocators[at]);
+            let mut numbers = Vec::with_capacity(stack.places.len());
+            for &place in &stack.places {
+                numbers.extend_from_slice(labels_at.entry(place).or_insert_with(|| {
+                    let frames = names.frames(cx, place);
+                    frames.iter().map(|frame| labels.insert_full(frame.label()).0).collect()
+                }));
+            }
+            let at = *by_labels.entry((allocator, numbers, stack.cut)).or_insert(rows.len());
             if at == rows.len() {
-                rows.push(row);
+                rows.push(Row {
+                    allocator: allocator.to_owned(),
+                    frames: stack.places.iter().map(|&place| names.frames(cx, place)).collect(),
+                    cut: stack.cut,
+                    usage: Usage::default(),
+                });
             }
             rows[at].usage.add(usage);
         }
@@ -142,7 +166,7 @@ impl View {
             let objects = count(amount.objects, "object");
             writeln!(out, "\n{bytes} in {objects} {state} ({:.1}%)", self.share(rank, row))?;
             writeln!(out, "    {}", safe(&row.allocator))?;
-            stack::write_text(out, &row.stack)?;
+            stack::write_text(out, &row.stack())?;
         }
         if rows.len() > top {
             writeln!(out, "\nand {}", count((rows.len() - top) as u64, "more stack"))?;
@@ -157,8 +181,8 @@ impl View {
             table.push(usage_values(&row.usage).map(Cell::Count).chain([
                 Cell::Percent(self.share(rank, row)),
                 Cell::Text(row.allocator.clone()),
-                stack::data_cell(&row.stack),
-                Cell::Flag(row.stack.cut),
+                stack::data_cell(&row.stack()),
+                Cell::Flag(row.cut),
                 Cell::Count(row.usage.peak.bytes),
                 Cell::Count(row.usage.peak.objects),
             ]));
