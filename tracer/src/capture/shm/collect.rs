@@ -11,6 +11,7 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use super::arena::Rings;
 use super::clock::{Clock, Interval, Timeline};
 use super::drain::{Drainer, Part};
+use super::spare::SpareBuffers;
 use crate::error::{During, Error, Result};
 
 /// The most bytes that may wait to be decoded: 8 rings' worth, clamped to 64 MiB to 1 GiB.
@@ -37,6 +38,7 @@ struct Control {
     stop: AtomicBool,
     /// Whether the collector has trouble keeping up with a ring.
     behind: AtomicBool,
+    spare: SpareBuffers,
 }
 
 pub(crate) struct Collector {
@@ -90,6 +92,13 @@ impl Collector {
         })
     }
 
+    /// Takes back a batch that has been read, to reuse its memory.
+    pub(crate) fn give_back(&self, batch: Batch) {
+        for part in batch.parts {
+            self.control.spare.put(part.words);
+        }
+    }
+
     /// Asks the thread to make one last pass over the rings, and end.
     pub(crate) fn stop(&self) {
         self.control.stop.store(true, Release);
@@ -106,7 +115,7 @@ impl Drop for Collector {
 
 fn collect(rings: &Rings, clock: Clock, control: &Control, batches: &mpsc::Sender<Batch>) {
     let mut timeline = Timeline::new(clock);
-    let mut drainer = Drainer::new(rings);
+    let mut drainer = Drainer::new(rings, &control.spare);
     loop {
         let is_last = control.stop.load(Acquire);
         let mut is_behind = false;

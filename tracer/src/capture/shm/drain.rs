@@ -7,6 +7,7 @@ use super::arena::Rings;
 use super::clock::Anchor;
 use super::layout::{Header, MAX_RECORD, SLOTS, Slot, growth, stage};
 use super::ring_segment::RingSegment;
+use super::spare::SpareBuffers;
 
 /// What the collector took from one slot in one pass.
 #[derive(Default)]
@@ -24,13 +25,14 @@ pub(crate) struct Part {
 
 pub(super) struct Drainer<'a> {
     rings: &'a Rings,
+    spare: &'a SpareBuffers,
     /// The attached segment of each slot. Only the jump back end has segments.
     segments: Vec<Option<RingSegment>>,
 }
 
 impl<'a> Drainer<'a> {
-    pub(super) fn new(rings: &'a Rings) -> Self {
-        Self { rings, segments: (0..SLOTS).map(|_| None).collect() }
+    pub(super) fn new(rings: &'a Rings, spare: &'a SpareBuffers) -> Self {
+        Self { rings, spare, segments: (0..SLOTS).map(|_| None).collect() }
     }
 
     fn open_slots(&self) -> impl Iterator<Item = (usize, &'a Slot)> + use<'a> {
@@ -79,11 +81,13 @@ impl<'a> Drainer<'a> {
 
     /// Moves one slot's records to `part`. Returns whether none is left.
     fn drain_slot(&self, slot: &Slot, until: Option<Anchor>, part: &mut Part) -> bool {
-        if let Some(segment) = &self.segments[part.slot] {
+        let index = part.slot;
+        let mut take = |ring, head, tail| take(ring, head, tail, until, self.spare, part);
+        if let Some(segment) = &self.segments[index] {
             let state = segment.state();
-            return take(segment.words(), state.head.load(Acquire), &state.tail.0, until, part);
+            return take(segment.words(), state.head.load(Acquire), &state.tail.0);
         }
-        let Some([first, large]) = self.rings.in_slot(part.slot) else {
+        let Some([first, large]) = self.rings.in_slot(index) else {
             // We could not attach its segment.
             part.damaged = true;
             return true;
@@ -91,16 +95,16 @@ impl<'a> Drainer<'a> {
         // Load `head` before `growth`, so that if `growth` is NONE, `head` is for the first ring.
         let head = slot.head.load(Acquire) as u32;
         match slot.growth.load(Acquire) {
-            growth::NONE => return take(first, head, &slot.tail, until, part),
+            growth::NONE => return take(first, head, &slot.tail),
             growth::WRITER_MOVED => {
-                if !take(first, slot.moved_at.load(Relaxed), &slot.tail, until, part) {
+                if !take(first, slot.moved_at.load(Relaxed), &slot.tail) {
                     return false;
                 }
                 slot.growth.store(growth::BOTH_MOVED, Relaxed);
             }
             _ => {}
         }
-        take(large, slot.head.load(Acquire) as u32, &slot.tail, until, part)
+        take(large, slot.head.load(Acquire) as u32, &slot.tail)
     }
 }
 
@@ -120,13 +124,16 @@ fn take(
     head: u32,
     shared_tail: &AtomicU32,
     until: Option<Anchor>,
+    spare: &SpareBuffers,
     part: &mut Part,
 ) -> bool {
     let size = ring.len() - MAX_RECORD;
     let mut tail = shared_tail.load(Relaxed);
     let mut unread = head.wrapping_sub(tail) as usize;
     let mut damaged = unread > size;
-    part.words.reserve(unread.min(size));
+    if part.words.is_empty() {
+        part.words = spare.take(unread.min(size));
+    }
     // This loops at most twice: once up to the end of the ring, and once from its start.
     while unread > 0 && !damaged {
         let run = &ring[tail as usize % size..];

@@ -110,6 +110,7 @@ impl<'a, 'b, D: Decode> Merge<'a, 'b, D> {
                 self.batch = Some(batch);
                 break;
             }
+            self.collector.give_back(batch);
         }
         Ok(())
     }

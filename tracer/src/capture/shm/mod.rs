@@ -11,3 +11,4 @@ pub(super) mod layout;
 pub(super) mod merge;
 #[allow(unsafe_code)]
 pub(super) mod ring_segment;
+mod spare;

@@ -1,0 +1,39 @@
+//! Large buffers for the collector to reuse, since a new one takes a fault on each of its pages.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// The allocator reuses buffers of fewer words than this by itself.
+const MIN_WORDS: usize = 16 << 10;
+const MAX_BUFFERS: usize = 4;
+
+#[derive(Default)]
+pub(super) struct SpareBuffers(Mutex<Vec<Vec<u64>>>);
+
+impl SpareBuffers {
+    fn lock(&self) -> MutexGuard<'_, Vec<Vec<u64>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// An empty buffer with room for `words`, and for less than twice as many.
+    pub(super) fn take(&self, words: usize) -> Vec<u64> {
+        if words < MIN_WORDS {
+            return Vec::with_capacity(words);
+        }
+        let capacity = words.next_power_of_two();
+        let spare = self.lock().extract_if(.., |buffer| buffer.capacity() == capacity).next();
+        spare.unwrap_or_else(|| Vec::with_capacity(capacity))
+    }
+
+    /// Keeps `buffer` if it is large, in place of the oldest if there are enough.
+    pub(super) fn put(&self, mut buffer: Vec<u64>) {
+        if buffer.capacity() < MIN_WORDS {
+            return;
+        }
+        buffer.clear();
+        let mut buffers = self.lock();
+        if buffers.len() == MAX_BUFFERS {
+            buffers.remove(0);
+        }
+        buffers.push(buffer);
+    }
+}
