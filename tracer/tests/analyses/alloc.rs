@@ -43,6 +43,16 @@ pub(crate) fn an_allocators_own_function_can_be_named(backend: &str) {
     assert_eq!([&report["freed_bytes"], &report["held_bytes"]], [100 * 16, 0]);
 }
 
+pub(crate) fn by_default_a_tight_loop_of_allocations_is_counted_exactly() {
+    let scratch = Scratch::default();
+    let program = scratch.compile("gcc", "c/analyses/churn.c", &["-O2", "-fno-builtin"], "churn");
+    let report = trace("alloc --format json --").arg(program).arg("100000").run().exits(0).json();
+    let churned: u64 = (0..100_000).map(|round| 64 + round % 64).sum();
+    let totals = ["freed_objects", "freed_bytes", "held_objects", "held_bytes", "unknown_objects"];
+    assert_eq!(totals.map(|key| &report[key]), [100_000, churned, 1000, 100_000, 0]);
+    assert_eq!(report["stacks"][0]["frames"][0]["name"], "leak");
+}
+
 fn call(time: u64, tid: u32, name: &str, args: Json) -> Json {
     json!({ "time": time, "event": name, "pid": 1, "tid": tid, "args": args })
 }

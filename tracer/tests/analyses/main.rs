@@ -42,6 +42,10 @@ fn main() -> ExitCode {
         test!(postgres::bench_compares_scripts_that_start_the_server_and_pgbench)
             .needs(POSTGRES)
             .needs(Need::Jump),
+        test!(
+            postgres::stacks::by_default_a_breakdown_with_stacks_loses_nothing_and_finds_the_lock
+        )
+        .needs(POSTGRES),
         test!(pages::the_examples_in_the_manual_print_what_it_shows),
         test!(pages::the_jvm_recipe_times_each_pause)
             .needs(Need::File(sdt_test_support::debian::LIBJVM)),
@@ -54,6 +58,9 @@ fn main() -> ExitCode {
         test!(alloc::another_thread_may_get_the_old_address_before_realloc_returns),
         test!(alloc::a_block_whose_free_may_have_been_missed_is_never_called_a_leak),
         test!(alloc::markers_allocate_by_any_key_and_size),
+        test!(alloc::by_default_a_tight_loop_of_allocations_is_counted_exactly)
+            .needs(GCC)
+            .needs(Need::Jump),
         test!(alloc::the_peak_is_what_the_largest_process_held_at_once),
         on_backends!(live::delay_reports_the_same_live_and_from_its_recording).needs(GCC),
         on_backends!(live::alloc_reports_the_same_live_and_from_its_recording).needs(GCC),

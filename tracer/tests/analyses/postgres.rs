@@ -1,5 +1,7 @@
 //! A scratch PostgreSQL cluster, on a Unix socket only.
 
+pub(crate) mod stacks;
+
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
