@@ -14,7 +14,7 @@ const LOST: &str = "it runs on into code whose returns cannot be found";
 const FRAMELESS_TABLE: &str = "it has a jump table and no frame, which looks like a tail call";
 const TOO_MANY: &str = "its tail calls lead to too many functions";
 
-/// The most functions and cold parts that one call is followed through. It keeps the cost linear.
+/// The most functions and `.cold` parts to follow from one entry. This bounds the analysis time.
 const MAX_PARTS: usize = 256;
 
 /// How control leaves the code of one FDE, other than by a call.
@@ -26,7 +26,7 @@ pub(super) enum Transfer {
     /// A jump through the GOT.
     #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "`br` takes only a register"))]
     ThroughGot,
-    /// Any other indirect jump. `is_like_switch` is a guess, which only chooses between safe ways.
+    /// Any other indirect jump. `is_like_switch` is a heuristic: a wrong guess is still safe.
     Indirect {
         is_like_switch: bool,
     },
@@ -34,16 +34,16 @@ pub(super) enum Transfer {
     FallThrough(u64),
 }
 
-/// The code of a file. An FDE is identified by its index.
+/// The queries that [`list`] makes about a file's code. An FDE is identified by its index.
 pub(super) trait Code {
-    /// The depth of a function that has nothing of its own on the stack.
+    /// The stack depth at a function's entry, before it has pushed anything.
     const EMPTY: Depth;
 
-    /// The FDE that has an instruction at `address`, and the depth there. `None` unless the FDE's
-    /// transfers can all be found, and its depths are exact.
+    /// The FDE with an instruction at `address`, and the stack depth there. `None` if we cannot
+    /// find all the ways out of that FDE, or if its unwind table is inexact.
     fn depth_at(&self, address: u64) -> Option<(usize, Depth)>;
 
-    /// The transfers of an FDE that [`Self::depth_at`] gave, each with its address.
+    /// Each instruction that leaves `fde`, with its address. `fde` comes from [`Self::depth_at`].
     fn transfers(&self, fde: usize) -> Vec<(u64, Transfer)>;
 
     /// The start and first depth of each FDE that begins inside a frame, and that no chain of direct
@@ -51,14 +51,14 @@ pub(super) trait Code {
     fn detached_parts(&self) -> Vec<(u64, Depth)>;
 }
 
-/// The exits of one FDE, and the FDEs in which a call can go on.
+/// The exits of one FDE, and the other FDEs that it jumps or falls into.
 #[derive(Default)]
 struct Part {
     exits: Vec<Exit>,
     joined: Vec<usize>,
 }
 
-/// The exits of each of `wanted` whose return is wanted.
+/// Lists the exits of each function in `wanted` that has `wants_return` set.
 pub(super) fn list<C: Code>(code: &C, wanted: &[WantedFunction<'_>]) -> ByAddress<Vec<Exit>> {
     let detached = LazyCell::new(|| {
         let mut by_depth: HashMap<Depth, Vec<u64>> = HashMap::default();
@@ -110,12 +110,12 @@ fn read_part<'a, C: Code>(
                 _ if is_empty => part.exits.push(Exit::Escape(address)),
                 _ => return Err(LOST),
             },
-            // As an escape, a `switch` in a loop would stop the thread on every round.
+            // Refuse a likely `switch`: treated as an exit, it would trap every time it ran.
             Transfer::Indirect { is_like_switch: true } if is_empty => return Err(FRAMELESS_TABLE),
             Transfer::Indirect { .. } | Transfer::ThroughGot if is_empty => {
                 part.exits.push(Exit::Escape(address));
             }
-            // A jump that keeps the frame is no tail call, so it stays in the function's own parts.
+            // The frame is still on the stack, so this is no tail call: it stays in the function.
             Transfer::Indirect { .. } => {
                 for &start in detached_at(depth) {
                     part.joined.push(code.depth_at(start).ok_or(LOST)?.0);

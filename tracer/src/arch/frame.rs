@@ -3,7 +3,7 @@
 /// The address bits of a return address. Pointer authentication puts its signature above them.
 pub(super) const AARCH64_ADDRESS_MASK: u64 = (1 << 48) - 1;
 
-/// The registers that a walk needs, as they are in one frame.
+/// The registers of one stack frame that unwinding needs.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct FrameRegisters {
     pub(crate) pc: u64,
@@ -15,7 +15,7 @@ pub(crate) struct FrameRegisters {
 
 #[cfg(traceable)]
 impl FrameRegisters {
-    /// Takes the words that a trampoline's `put_frame` wrote from the start of `words`.
+    /// Consumes the registers that a trampoline's `put_frame` wrote at the start of `words`.
     #[inline]
     pub(crate) fn read(words: &mut &[u64]) -> Option<Self> {
         let mut next = || words.split_off_first().copied();
@@ -28,7 +28,7 @@ impl FrameRegisters {
         self.frame_pointer
     }
 
-    /// The registers after the return to `address`, if these are those at a return instruction.
+    /// Given the registers at a return instruction, computes those after the return to `address`.
     pub(crate) fn after_return(self, address: u64) -> Self {
         let popped = if self.link.is_some() { 0 } else { 8 };
         Self { pc: address, stack_pointer: self.stack_pointer.wrapping_add(popped), ..self }

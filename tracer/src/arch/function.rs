@@ -1,4 +1,4 @@
-//! What the jump back end asks about the functions of a file, and what it is told.
+//! The types with which the jump back end asks where to patch a file's functions.
 
 use std::ops::Range;
 
@@ -6,13 +6,12 @@ use foldhash::HashMap;
 
 use super::operand::Operand;
 
-/// A function whose calls are to be recorded. A return is matched to its entry, so the entry is
-/// always wanted.
+/// A function to trace. Its entry is always probed, because each return is matched to an entry.
 pub(crate) struct WantedFunction<'a> {
     /// The link-time address of its first instruction.
     pub(crate) address: u64,
     pub(crate) wants_return: bool,
-    /// What its probes read at the entry.
+    /// The arguments that probes read at the function's entry.
     #[cfg_attr(
         target_arch = "aarch64",
         expect(dead_code, reason = "a lead-in changes no argument")
@@ -21,20 +20,20 @@ pub(crate) struct WantedFunction<'a> {
 }
 
 impl WantedFunction<'_> {
-    /// A function whose entry and return are wanted, with no arguments.
+    /// A request to trace the entry and the return of the function at `address`, with no arguments.
     pub(crate) fn with_return(address: u64) -> Self {
         Self { address, wants_return: true, operands: Vec::new() }
     }
 }
 
-/// The code that a site's jump relies on, for testing the analysis. A range may be empty.
+/// The address ranges that patching one site affects, for tests. A range may be empty.
 #[derive(Clone, Debug, Default)]
 pub struct Footprint {
     /// The code from the site or the jump, whichever is first, to the end of what the jump covers.
     pub window: Range<u64>,
-    /// The padding that a relay overwrites.
+    /// The padding overwritten by a relay: a long jump that the site's short jump leads to.
     pub padding: Range<u64>,
-    /// The instructions that move to make room for a relay.
+    /// The instructions that are moved away to make room for that long jump.
     pub displaced: Range<u64>,
 }
 
@@ -43,7 +42,7 @@ pub struct Footprint {
 pub enum Exit {
     /// A return instruction.
     Return(u64),
-    /// A jump, perhaps conditional, to code whose exits cannot be listed.
+    /// A tail call, perhaps conditional, to code whose returns we cannot find.
     Escape(u64),
 }
 
@@ -56,10 +55,10 @@ impl Exit {
     }
 }
 
-/// Results by link-time address. An error says why the slower way must be taken there.
+/// Results by link-time address. An error says why that address cannot use a jump.
 pub(super) type ByAddress<T> = HashMap<u64, Result<T, &'static str>>;
 
-/// The windows of some functions of a file. No two of them overlap.
+/// The code that jumps replace (windows) at function entries and returns. No two overlap.
 pub(crate) struct FunctionWindows<Window> {
     pub(crate) entries: ByAddress<Window>,
     /// The sorted exits of each function whose return is wanted.
@@ -69,7 +68,7 @@ pub(crate) struct FunctionWindows<Window> {
 }
 
 impl<Window> FunctionWindows<Window> {
-    /// Converts each window, given its site.
+    /// Converts each window with `at_entry` or `at_return`, which also get the site's address.
     pub(crate) fn map<T>(
         self,
         at_entry: impl Fn(u64, Window) -> T,

@@ -12,7 +12,7 @@ pub(crate) fn subdirectories() -> &'static [&'static str] {
     &ALL[[v2, v3, v4].iter().filter(|&&is_met| !is_met).count()..]
 }
 
-/// glibc defines none for aarch64.
+/// Always empty, since glibc defines no `glibc-hwcaps` subdirectories for aarch64.
 #[cfg(not(all(traceable, target_arch = "x86_64")))]
 pub(crate) fn subdirectories() -> &'static [&'static str] {
     &[]

@@ -53,8 +53,8 @@ impl Isa {
         parsed.unwrap_or_else(|why| Operand::Unreadable(why.unwrap_or_else(unknown)))
     }
 
-    /// Whether stock `perf probe` takes the operand `text`, which means `operand`, and reads the
-    /// right bytes for it.
+    /// Whether an unpatched `perf probe` accepts the operand `text` and reads the right bytes for
+    /// it. `operand` is the parsed form of `text`.
     pub(crate) fn suits_stock_perf(self, text: &str, operand: &Operand) -> bool {
         match self {
             Self::X86_64 => x86_64::att::suits_stock_perf(text, operand),

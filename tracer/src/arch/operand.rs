@@ -85,7 +85,7 @@ pub(crate) enum Anchor {
     Absolute,
     /// The displacement is an address as linked, so the file's load bias must be added.
     Image,
-    /// The thread pointer, `fs_base`.
+    /// The displacement counts from the thread pointer, `fs_base`.
     Thread,
 }
 
@@ -126,7 +126,7 @@ pub(crate) enum Operand {
     Unreadable(String),
 }
 
-/// What a file says of the symbols that its operands name.
+/// The facts about an ELF file that are needed to resolve the symbols in its operands.
 pub(crate) struct Symbols<'a> {
     /// A symbol's value, or why that is not known.
     pub(crate) value: &'a dyn Fn(&str) -> Result<u64, String>,

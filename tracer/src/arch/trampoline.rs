@@ -5,7 +5,7 @@ pub(crate) struct RingLayout {
     /// The address of the table in which a thread finds its ring.
     #[cfg_attr(target_arch = "x86_64", expect(dead_code, reason = "a register holds the ring"))]
     pub(crate) key_table: u64,
-    /// The offset and value of the 32 bits that mark a ring.
+    /// The offset and value of the 32-bit magic number that identifies a ring's state.
     #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "the table holds only rings"))]
     pub(crate) magic: (i32, u32),
     /// The offset of eight words of scratch space for the trampoline.
@@ -28,7 +28,7 @@ pub(crate) struct RingLayout {
 /// The size in bytes of the aligned pieces in which a stack is compared and sent.
 pub(crate) const STACK_LINE: usize = 64;
 
-/// The offsets of the words by which a trampoline sends its stack. `StackState` describes them.
+/// The offsets of the `StackState` fields, which a trampoline uses to copy its thread's stack.
 pub(crate) struct StackLayout {
     pub(crate) low: i32,
     pub(crate) top: i32,
@@ -37,11 +37,12 @@ pub(crate) struct StackLayout {
     pub(crate) scratch: i32,
 }
 
-/// What is written near a site that has room only for a short jump. Addresses are those at run time.
+/// The patch for a relay: a long jump near a site that has room only for a short jump to it.
+/// Addresses are run-time addresses.
 pub(crate) struct RelayBytes {
     pub(crate) start: u64,
-    /// The long jump to the trampoline. If it lies behind `start`, the bytes replace live code, and
-    /// begin with a jump to a copy of that.
+    /// The address of the long jump to the trampoline. If it is above `start`, then `bytes`
+    /// overwrite live instructions, and begin with a jump to a copy of those instructions.
     pub(crate) jump_at: u64,
     pub(crate) bytes: Vec<u8>,
 }
@@ -55,7 +56,7 @@ pub(crate) enum Position {
     AfterCommit,
     /// At the copy of the instruction from this address. The registers hold the program's values.
     AtCopy(u64),
-    /// At the jump back to this address.
+    /// The thread is at the trampoline's final jump, which leads to this address.
     AtEnd(u64),
     /// The thread has just executed one of the trampoline's traps.
     Trapped,

@@ -1,4 +1,4 @@
-//! The functions of a file, their stack depths and landing pads, from `.eh_frame`, which stripping keeps.
+//! Reads function bounds, stack depths and landing pads from `.eh_frame`, which `strip` keeps.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -30,7 +30,7 @@ pub(super) enum Depth {
 pub(super) struct Depths(Vec<(u64, Depth)>);
 
 impl Depths {
-    /// The last change at or before `address`.
+    /// The last change of depth at or before `address`, as its address and the new depth.
     pub(super) fn last_change(&self, address: u64) -> (u64, Depth) {
         self.0[self.0.partition_point(|it| it.0 <= address).saturating_sub(1)]
     }
@@ -59,7 +59,7 @@ impl<'a> UnwindTables<'a> {
         Self { frames, bases, context: RefCell::default() }
     }
 
-    /// Every entry, by address. `None` if the section is damaged.
+    /// All FDEs, sorted by address. Returns `None` if `.eh_frame` is damaged.
     pub(super) fn entries(&self) -> Option<Vec<Entry>> {
         let mut common = HashMap::default();
         let mut entries: Vec<Entry> = Vec::new();
@@ -84,7 +84,7 @@ impl<'a> UnwindTables<'a> {
         Some(entries)
     }
 
-    /// The depths in `entry`. `None` if its table is damaged.
+    /// The stack depths throughout `entry`'s code. Returns `None` if its table is damaged.
     pub(super) fn depths(&self, entry: &Entry) -> Option<Depths> {
         self.depths_before(entry, entry.code.end)
     }
@@ -119,7 +119,7 @@ impl<'a> UnwindTables<'a> {
     }
 }
 
-/// Whether the landing pads of `lsda` count from its own function, as they nearly always do.
+/// Whether `lsda` gives landing pads as offsets from its function's start, as nearly all do.
 pub(super) fn has_own_landing_pads(lsda: &[u8]) -> bool {
     lsda.first() == Some(&constants::DW_EH_PE_omit.0)
 }

@@ -134,7 +134,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     cx.quality.drop_path_notes();
     cx.quality.drop_stack_notes();
     let width = args.source.width(&out);
-    // The hooks of `--instrument` have no measured cost, so their rows cannot be judged by it.
+    // The cost of `--instrument`'s hooks is not measured, so show no overhead for them.
     let has_hooks = args.instrument.is_some() || args.events.is_empty();
     let costs = if has_hooks { None } else { HitCosts::of(&cx, |_| true) };
     let costs = costs.as_ref();

@@ -37,7 +37,7 @@ choices!(By: Stack "@stack", Comm "@comm");
 choices!(Unwind:
     Tables "tables" "By the unwind tables, which nearly all code has. perf copies the stack at each hit",
     FramePointers "fp" "By frame pointers: cheaper, but only for code that is built with them");
-// Only the metrics that `--sort` takes.
+// This lists only the metrics that `--sort` accepts.
 choices!(Metric: Calls "calls", Total "total", Min "min", Avg "avg", P50 "p50", P95 "p95",
     P99 "p99", P999 "p999", Max "max", Than "than" "The count of spans over --than");
 choices!(Instrument:

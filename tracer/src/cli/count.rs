@@ -136,7 +136,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
             view.write_text(&mut out, width, &cx, &report)?;
         }
         Format::Json => view.write_json(&mut out, &cx, &report, None)?,
-        // Omit the whole run's rows, or summing a column would count each hit twice.
+        // With `--interval`, omit the totals, or summing a column would count each hit twice.
         Format::Csv if args.interval.is_some() => {}
         Format::Csv => view.table(&cx, &report, None).write_csv(&mut out, true)?,
         Format::Folded => view.write_folded(&mut out, &report)?,

@@ -74,7 +74,7 @@ pub(super) fn finish(mut out: Output, is_text: bool, quality: &Quality) -> Resul
     Ok(conclude(quality))
 }
 
-/// As [`finish`], but drops the notes on distorted times and system-call paths as irrelevant.
+/// As [`finish`], for a report with no times or paths: it drops the warnings about those.
 pub(super) fn finish_untimed(out: Output, is_text: bool, quality: &Quality) -> Result<Outcome> {
     let mut quality = Quality { distorted: false, ..quality.clone() };
     quality.drop_path_notes();

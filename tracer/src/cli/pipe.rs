@@ -86,8 +86,8 @@ impl Write for Interruptible {
     }
 }
 
-/// The kind under which to report `error`. EPIPE ends us quietly, as after `| head`, but only if it
-/// is on standard output.
+/// The `ErrorKind` to report for `error`. `BrokenPipe` makes us exit quietly, as after `| head`, so
+/// it is kept only for standard output.
 pub(super) fn kind_for(error: &io::Error, is_standard_output: bool) -> io::ErrorKind {
     match error.kind() {
         io::ErrorKind::BrokenPipe if !is_standard_output => io::ErrorKind::Other,

@@ -71,7 +71,7 @@ impl Sink for Saving<'_> {
     }
 }
 
-/// Adds the recording at `path` to `files`, with the backup that an older recording is renamed to.
+/// Registers `path` as an output in `files`, and also `path.old` if `path` will be renamed to that.
 pub(super) fn add_files(files: &mut FileUses, path: &Path, what: &str) -> Result<()> {
     files.writes_output(Some(path), what)?;
     if path != "-" && !destination::is_stream(path) && path.exists() {
@@ -95,7 +95,7 @@ fn create(path: &Path) -> io::Result<File> {
     if path.exists() {
         fs::rename(&path, backup_of(&path))?;
     }
-    // Only the owner may read it, as with perf.data: it may hold another process's strings.
+    // Use mode 0600, as perf.data does, since a recording may hold another process's strings.
     File::options().write(true).create_new(true).mode(0o600).open(path)
 }
 

@@ -68,7 +68,6 @@ pub(super) struct Source {
 }
 
 impl Source {
-    /// Whether events are captured now, rather than read from a file.
     pub(super) fn is_live(&self) -> bool {
         self.input.is_none()
     }
@@ -91,7 +90,7 @@ impl Source {
         let Some(pid) = self.pid else {
             return Some(Provenance::here_and_now(command_line(&self.command)));
         };
-        // A server may have overwritten its arguments with a title, so they are not quoted.
+        // Do not shell-quote the words: a server may have overwritten them with a process title.
         let words = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
         let words = String::from_utf8_lossy(&words).replace('\0', " ");
         Some(Provenance::here_and_now(format!("process {pid}: {}", words.trim_end())))
@@ -143,7 +142,7 @@ impl Source {
         if let Some(path) = &self.input {
             return read_input(path, sink);
         }
-        // A recording may be read by a report with times, whichever report is made now.
+        // Always measure probe costs with `--save`, since a later report on the file may need them.
         let measures_costs = extras.measures_costs || self.save.is_some();
         let extras = Extras { measures_costs, ..extras };
         let ignored = ignored_stop_signals();

@@ -20,7 +20,7 @@ pub(super) fn all_specs(events: &[Alternatives]) -> Vec<Spec> {
     events.iter().flat_map(|alternatives| alternatives.0.iter().cloned()).collect()
 }
 
-/// The specs to capture, and their selector. The default is all markers, and any hit.
+/// The events to capture and a selector for them. With no `-e`, all markers and all hits.
 pub(super) fn named_or_all(events: &[Alternatives]) -> (Vec<Spec>, Selector) {
     if events.is_empty() {
         return (vec![Spec::every_marker()], Selector::everything());

@@ -28,7 +28,7 @@ impl Region {
     }
 }
 
-/// Identifies a set of code mappings. In processes with the same id, an address means the same.
+/// Identifies a set of code mappings. Processes with the same id have the same mappings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct MapsId(pub(crate) u64);
 
@@ -44,7 +44,7 @@ struct Space {
 pub struct Context {
     pub(super) kinds: Vec<Kind>,
     pub(crate) quality: Quality,
-    /// Which run the events are from. Only `sdt-trace` and its recordings say that.
+    /// The command, host and date of the run. `None` if the source does not give them.
     pub(crate) provenance: Option<super::Provenance>,
     /// The time range that hits were restricted to. `None` if they were not restricted.
     pub(crate) time_range: Option<Range<Nanos>>,
@@ -98,7 +98,7 @@ impl Context {
         (address < region.end).then(|| region.after(address.0 - start.0))
     }
 
-    /// The id of the mappings that process `pid` has now. Answers of `locate` can be cached by it.
+    /// The id of the current mappings of process `pid`. Use it as a key to cache `locate`.
     pub(crate) fn maps_id(&self, pid: u32) -> MapsId {
         self.spaces.get(&pid).map_or(MapsId::default(), |space| space.id)
     }

@@ -44,14 +44,14 @@ pub(crate) struct HitCost {
     /// The median time from a hit to the next, in a loop that does nothing else. A span holds
     /// this cost for its start and for each hit inside, but not for its end.
     pub(crate) time: Nanos,
-    /// Whether the hit stops its thread. If so, a stop event already accounts for `time`.
+    /// Whether the hit stops its thread. If so, `What::Stop` events already include `time`.
     pub(crate) is_stop: bool,
 }
 
 /// The costs under one back end, on one machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Costs {
-    /// By the type of probe, and by whether the hit takes a stack.
+    /// The cost of a hit, keyed by the probe type and by whether the hit captures a stack.
     pub(crate) hits: BTreeMap<(ProbeType, bool), HitCost>,
     /// The whole cost of a short stop. It is 0 under a back end that stops nothing.
     pub(crate) stop: Nanos,

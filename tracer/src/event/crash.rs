@@ -28,7 +28,8 @@ pub(crate) fn report_crashes(cx: &mut Context, has_hooks: bool) {
         };
         deaths.push(format!("process {pid}{name} {}{others}", Status::Killed(signal)));
     }
-    // A static shell has no hooks to see its child die, so take exit code 128 + N as signal N.
+    // Our hooks do not load in a statically linked shell, so they miss its child's crash. In that
+    // case, take the shell's exit code 128 + N to mean signal N.
     let trusts_shell = has_hooks && cx.crashes.is_empty();
     if let Some(status) = cx.quality.status
         && (trusts_shell || matches!(status, Status::Killed(_)))

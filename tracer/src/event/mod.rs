@@ -116,12 +116,12 @@ pub enum What {
     },
     /// A signal is killing the process. This holds the signal's number, if the source knows it.
     Killed(Option<i32>),
-    /// The tracer lets the thread go on after a ptrace stop, such as a trap, a signal or a fork.
+    /// The tracer resumed the thread after a ptrace stop, such as for a trap, a signal or a fork.
     Stop {
         /// How long the tracer kept the thread stopped, from when it saw the stop.
         length: Nanos,
-        /// An estimate of how long this thread's recent stops also had to wait for a processor,
-        /// for the tracer or for the thread. It is 0 unless the machine is busy.
+        /// An estimate of the extra time in the thread's recent stops during which it or the tracer
+        /// waited for a CPU. It is 0 unless the machine is busy.
         queued: Nanos,
     },
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-/// The last second of the year 9999. A later date has no form in RFC 3339.
+/// The last second of the year 9999. RFC 3339 cannot represent a later date.
 const LAST_SECOND: u64 = 253_402_300_799;
 
 #[derive(Clone, Debug)]
@@ -22,7 +22,7 @@ impl Provenance {
         Self { command, host, started }
     }
 
-    /// Words such as `on db1 at 2025-03-01T09:30:00Z`.
+    /// Formats the host and start time, like `on db1 at 2025-03-01T09:30:00Z`.
     pub(crate) fn host_and_date(&self) -> String {
         let date = UNIX_EPOCH + Duration::from_secs(self.started.min(LAST_SECOND));
         format!("on {} at {}", self.host, humantime::format_rfc3339_seconds(date))

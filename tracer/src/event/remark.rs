@@ -105,7 +105,7 @@ impl Topic {
     }
 }
 
-/// The note for a thread whose wait we broke.
+/// The note that says that our ptrace stop made thread `tid`'s wait fail with EINTR.
 pub(crate) fn interrupted_wait(tid: u32) -> Remark {
     let text = format!("thread {tid} had a wait fail with EINTR, because we had to stop it");
     Topic::InterruptedWait.says(text).listed_as(tid)

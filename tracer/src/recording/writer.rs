@@ -61,7 +61,7 @@ impl<W: Write> Recorder<W> {
         Ok(self.out)
     }
 
-    /// Writes which run the recording is from.
+    /// Writes a record with the command, host and start time of the run.
     pub(crate) fn describe_run(&mut self, provenance: &Provenance) {
         self.has_provenance = true;
         self.record(tag::EXTENDED, |body| {

@@ -40,7 +40,7 @@ impl Rank {
 
 struct Row {
     allocator: String,
-    /// The frames at each place in the stack. Rows share them, since few rows are ever shown.
+    /// The symbolized frames for each address in the stack. Rows share them to save memory.
     frames: Vec<Rc<[Frame]>>,
     cut: bool,
     usage: Usage,
@@ -91,7 +91,7 @@ impl View {
     pub(crate) fn new(cx: &Context, names: &mut Symbolizer, report: &Report, rank: Rank) -> Self {
         let mut total = Usage::default();
         let mut rows = Vec::<Row>::new();
-        // Labels are numbered, so that stacks can be compared without making their text.
+        // Intern the frame labels, so that stacks can be compared as lists of numbers.
         let mut labels = IndexSet::<String>::new();
         let mut labels_at: HashMap<Place, Vec<usize>> = HashMap::default();
         let mut by_labels: HashMap<(&str, Vec<usize>, bool), usize> = HashMap::default();

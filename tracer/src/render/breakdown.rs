@@ -48,7 +48,7 @@ fn table<'a>(breakdown: &Breakdown, parts: impl Iterator<Item = &'a Part>) -> Ta
     table
 }
 
-/// The table for a page, with at most `most` parts of each kind.
+/// The breakdown table for the HTML report, with at most `most` parts of each kind.
 pub(super) fn for_page(breakdown: &Breakdown, most: usize) -> Table {
     let kinds = breakdown.parts.chunk_by(|one, other| one.kind == other.kind);
     let shown: Vec<&Part> = kinds.flat_map(|parts| parts.iter().take(most)).collect();
@@ -60,7 +60,7 @@ pub(super) fn for_page(breakdown: &Breakdown, most: usize) -> Table {
     table
 }
 
-/// The largest parts, which are all that text shows.
+/// The breakdown table for the text report, which shows only the largest parts.
 fn main_parts(breakdown: &Breakdown) -> Table {
     let kinds = breakdown.parts.chunk_by(|one, other| one.kind == other.kind);
     let is_shown = |part: &&Part| percent(part.total, breakdown) >= MIN_PERCENT;

@@ -37,7 +37,7 @@ fn cells(tally: &mut Tally, total: impl FnOnce(&Summary) -> Nanos) -> impl Itera
     counts.into_iter().chain(times).chain([Cell::Flag(exact)])
 }
 
-/// The cells of a table's last columns. The name comes after the marks, since it can be long.
+/// The cells for a table's last columns: overhead, and then the name, which can be long.
 #[derive(Default)]
 struct LastColumns {
     own_overheads: Vec<Cell>,
@@ -76,7 +76,7 @@ pub(crate) fn tree(tree: &mut Tree, costs: Option<&HitCosts>) -> Table {
     let first = ["name", "kind", "depth", "parent", "recursive"].map(Column::data);
     let mut table = Table::new(first.into_iter().chain(columns()));
     let mut last = LastColumns::default();
-    // The row of each call on the path to the current one.
+    // The row numbers of the current call's ancestors, outermost first.
     let mut path: Vec<u64> = Vec::new();
     let mut rows: u64 = 0;
     tree.walk(|node, function| {

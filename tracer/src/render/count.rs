@@ -20,7 +20,7 @@ pub(crate) struct View {
     sum: Option<String>,
     has_histograms: bool,
     top: usize,
-    /// Whether `top` is a terminal's limit, and not the user's.
+    /// Whether `top` is the default limit for a terminal, as opposed to a value from `--top`.
     is_terminal_limit: bool,
 }
 

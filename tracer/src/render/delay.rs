@@ -161,7 +161,7 @@ impl View<'_> {
     pub(crate) fn write_text(&self, out: &mut dyn Write, width: Option<usize>) -> io::Result<()> {
         let Style { layout, top, .. } = self.style;
         let shown = self.shown();
-        // If there is no span because a step had no hit, the line that says so replaces the table.
+        // If there are no spans because an event never fired, skip the table: a later line says so.
         if self.report.silent.is_empty() || shown.iter().any(|it| it.figures.summary.is_some()) {
             self.table(shown, None).write_fitted(out, width)?;
         }

@@ -53,7 +53,6 @@ impl GroupColumns {
         Self { fields, keys, thread }
     }
 
-    /// The key of each field in CSV and JSON.
     pub(crate) fn keys(&self) -> &[String] {
         &self.keys
     }

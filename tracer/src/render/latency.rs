@@ -22,7 +22,6 @@ pub(crate) fn columns(thresholds: Thresholds) -> Vec<Column> {
     columns
 }
 
-/// The cells for [`columns`].
 pub(crate) fn cells(figures: &Figures, thresholds: Thresholds) -> Vec<Cell> {
     let mut cells = Cell::summary(figures.summary.as_ref());
     let counts = [thresholds.than.map(|_| figures.slow), thresholds.lower.map(|_| figures.fast)];

@@ -1,4 +1,4 @@
-//! Says what a hit costs, and marks the rows of which tracing is a large part.
+//! Reports the cost of a probe hit, and marks rows whose times are largely tracing overhead.
 
 use serde_json::{Value as Json, json};
 
@@ -8,7 +8,7 @@ use crate::event::{Context, Costs, Kind, ProbeType};
 use crate::pairing::chain::Steps;
 use crate::units::Nanos;
 
-/// The types of probe that reports name together: their JSON key, and their words in text.
+/// The groups of probe types that reports show: a JSON key, a phrase for text, and the types.
 const CLASSES: [(&str, &str, &[ProbeType]); 4] = [
     ("marker", "a marker", &[ProbeType::Marker, ProbeType::LongMarker]),
     ("entry", "a function's entry", &[ProbeType::Entry, ProbeType::EmulatedEntry]),
@@ -43,12 +43,12 @@ impl ClassCost {
 pub(crate) struct HitCosts {
     backend: String,
     classes: Vec<ClassCost>,
-    /// The cost of a stop. It is set only if some hits stopped their thread, although most do not.
+    /// The cost of stopping a thread. `None` unless some hits fell back to a trap that stops it.
     stop: Option<Nanos>,
 }
 
 impl HitCosts {
-    /// The costs of the kinds that `is_used` accepts. `None` if they were not measured.
+    /// The hit costs of the event kinds that `is_used` accepts. `None` if they were not measured.
     pub(crate) fn of(cx: &Context, is_used: impl Fn(&Kind) -> bool) -> Option<Self> {
         let quality = cx.quality();
         let costs = quality.costs.as_ref()?;
@@ -101,7 +101,7 @@ impl HitCosts {
         self.classes.iter().map(cost).max().unwrap_or_default()
     }
 
-    /// Such as `30 ns`, or `13.000 us at a function's entry, 900 ns at a return`.
+    /// Formats the costs, like `30 ns` or `13.000 us at a function's entry, 900 ns at a return`.
     pub(crate) fn amounts(&self) -> String {
         if let [only] = &self.classes[..] {
             return only.amount();
@@ -110,7 +110,7 @@ impl HitCosts {
         self.classes.iter().map(at_place).collect::<Vec<_>>().join(", ")
     }
 
-    /// Such as `a hit costs about 30 ns under jump`.
+    /// Formats the table's footnote, like `a hit costs about 30 ns under jump`.
     fn sentence(&self) -> String {
         let backend = crate::text::safe(&self.backend);
         let comma = if self.classes.len() > 1 { "," } else { "" };
@@ -137,11 +137,11 @@ impl HitCosts {
     }
 }
 
-/// A row's typical span, and the mean cost of tracing in its spans. `None` if it has no spans.
+/// A row's typical span length and its mean tracing overhead. `None` if the row has no spans.
 pub(super) type Share = Option<(Nanos, Nanos)>;
 
-/// Adds each row's overhead, and marks the rows of which that is a large part. `column` names the
-/// typical span, such as `p50`.
+/// Adds an overhead column, and marks with `!` each row whose time is largely overhead. `column` is
+/// the name of the time that the overhead is compared with, such as `p50`.
 pub(super) fn flag_rows(table: &mut Table, column: &str, rows: &[Share]) {
     let cell = |row: &Share| row.map_or(Cell::Empty, |(_, overhead)| Cell::Time(overhead));
     table.append(Column::data("overhead_ns"), rows.iter().map(cell));
@@ -155,7 +155,7 @@ pub(super) fn flag_rows(table: &mut Table, column: &str, rows: &[Share]) {
     }
 }
 
-/// As [`flag_rows`] and [`add_footnote`], for spans that each hold just the hit that starts them.
+/// Calls [`flag_rows`] and [`add_footnote`], taking each span's overhead to be one probe hit.
 pub(super) fn flag_single_hits(
     table: &mut Table,
     column: &str,

@@ -13,7 +13,7 @@ use crate::event::{Context, Quality};
 use crate::pairing::Counts;
 use crate::pairing::chain::Steps;
 
-/// A row for each link.
+/// A table with a row of counts for each start/end pair of events.
 pub(crate) fn table(steps: &Steps, counts: &[Counts]) -> Table {
     let mut table = Table::new([
         Column::link(),

@@ -24,7 +24,6 @@ pub(crate) fn lost_text(out: &mut dyn Write, time: Nanos, count: u64) -> io::Res
     writeln!(out, "{} {}", event::timestamp(time), event::lost(count))
 }
 
-/// A hit as a line of JSON Lines.
 pub(crate) struct HitJson<'a> {
     pub(crate) cx: &'a Context,
     pub(crate) binding: &'a Binding,
@@ -33,7 +32,6 @@ pub(crate) struct HitJson<'a> {
     pub(crate) frames: &'a [Frame],
 }
 
-/// A hit's arguments as an object.
 pub(crate) struct ArgsJson<'a>(pub(crate) &'a Binding, pub(crate) &'a Event);
 
 impl Serialize for HitJson<'_> {

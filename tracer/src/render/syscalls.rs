@@ -71,7 +71,7 @@ pub(crate) fn calls(
             ]);
         }
         cells.extend([Cell::Text(row.number.name().into_owned()), Cell::Count(row.calls())]);
-        // Skip the count of timed calls: the cell above also counts the untimed ones.
+        // Skip the latency cells' own call count, since ours also includes untimed calls.
         cells.extend(latency::cells(&row.figures, thresholds).into_iter().skip(1));
         cells.extend([Cell::Count(row.tally.errors), Cell::Count(row.tally.untimed)]);
         cells.extend(unfinished_cells(row.tally.unfinished));
@@ -119,7 +119,6 @@ pub(crate) fn call_json(call: &Call, end: End) -> Json {
     })
 }
 
-/// A call as a line of JSON Lines.
 pub(crate) fn call_line(cx: &Context, call: &Call, end: End) -> Json {
     let mut line = call_json(call, end);
     line["comm"] = json!(cx.comm(call.tid));

@@ -10,15 +10,15 @@ use crate::text::count;
 
 /// How many rows of one table a terminal shows.
 pub(crate) const TERMINAL_ROWS: usize = 25;
-/// However many links `delay` has, a terminal shows this many rows of each.
+/// The minimum number of rows that a terminal shows for each start/end pair in `delay`.
 const ROWS_OF_LINK: usize = 5;
 
-/// The line under a table from which a terminal leaves `omitted` rows out.
+/// The footer that says how many rows were left out of a table in a terminal.
 pub(crate) fn rest(omitted: usize) -> String {
     format!("and {}, which --wide shows", count(omitted as u64, "more row"))
 }
 
-/// Keeps the first rows of a table that is sorted with its top rows first.
+/// Truncates `table` to the number of rows that a terminal shows.
 pub(crate) fn keep_first(table: &mut Table) {
     keep(table, |at| at < TERMINAL_ROWS);
 }
@@ -52,8 +52,8 @@ fn keep(table: &mut Table, is_kept: impl Fn(usize) -> bool) {
     }
 }
 
-/// Moves the lines of each link that took longest to the front, and returns how many those are.
-/// Otherwise the many rows of one link would hide the next link.
+/// Moves the rows with the most total time for each start/end pair (link) to the front, and returns
+/// their number. Otherwise one pair's many rows would push the others off screen.
 pub(crate) fn bring_forward(lines: &mut Vec<Line>, links: usize) -> usize {
     if lines.len() <= TERMINAL_ROWS {
         return lines.len();

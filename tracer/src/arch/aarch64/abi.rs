@@ -13,7 +13,7 @@ pub(crate) fn integer_registers(_is_result: bool) -> Vec<Register> {
     (0..8).map(Register).collect()
 }
 
-/// Where stack argument `index` is at a function's entry. They start at the stack pointer.
+/// Where stack argument `index` is at a function's entry. Argument 0 is at the stack pointer.
 pub(crate) fn stack_argument(index: i64) -> Operand {
     Operand::Memory(Memory::behind(SP, 8 * index))
 }
@@ -28,7 +28,7 @@ pub(crate) fn return_slot(registers: &Registers) -> u64 {
     registers.stack_pointer().wrapping_sub(8)
 }
 
-/// What [`return_slot`] gives, as the address of an operand.
+/// The address that [`return_slot`] computes, expressed as a memory operand.
 pub(crate) fn return_slot_place() -> Memory {
     Memory::behind(SP, -8)
 }
@@ -67,7 +67,8 @@ pub(crate) fn code_address(saved: u64) -> u64 {
     saved & AARCH64_ADDRESS_MASK
 }
 
-/// At a signal handler's entry: the address of a stack word that is constant until it returns.
+/// At a signal handler's entry: the address of a stack word that stays unchanged until the handler
+/// returns.
 pub(crate) fn signal_frame_slot(registers: &Registers) -> u64 {
     registers.frame_pointer().wrapping_add(8)
 }

@@ -1,6 +1,6 @@
-//! The machine code on which the perf back end tries the kernel's uprobes.
+//! Machine code that the perf back end probes, to test whether the kernel's uprobes work.
 
-/// A function that keeps its argument on the stack across its site, and returns it.
+/// A function that pushes its argument, runs a nop (the probe site), and returns the argument.
 #[rustfmt::skip]
 pub(crate) const CODE: [u8; 16] = [
     0xe0, 0x0f, 0x1f, 0xf8,     // str x0, [sp, -16]!
@@ -12,5 +12,5 @@ pub(crate) const CODE: [u8; 16] = [
 /// The register that holds the argument at the site, in a uprobe's fetch arguments.
 pub(crate) const ARGUMENT: &str = "%x0";
 
-/// The offsets in [`CODE`] of the function and of its site. There is no long nop to try.
+/// The offsets in [`CODE`] of the function and of the nop that gets the probe.
 pub(crate) const FUNCTIONS: [[usize; 2]; 1] = [[0, 4]];

@@ -3,18 +3,17 @@
 use super::instruction::{Instruction, LENGTH, decode};
 use super::scan::NOP;
 
-/// `brk 0`.
+/// The breakpoint instruction, `brk 0`.
 pub(crate) const TRAP: [u8; 4] = 0xd420_0000_u32.to_le_bytes();
 /// The `si_code` of the SIGTRAP that [`TRAP`] raises.
 pub(crate) const TRAP_CODE: libc::c_int = libc::TRAP_BRKPT;
 /// What the kernel plants for a uprobe: `brk 5`.
 pub(crate) const UPROBE_TRAP: [u8; 4] = 0xd420_00a0_u32.to_le_bytes();
-/// `svc 0`.
+/// The system call instruction, `svc 0`.
 pub(crate) const SYSCALL: [u8; 4] = 0xd400_0001_u32.to_le_bytes();
 pub(crate) const RETURN: [u8; 4] = 0xd65f_03c0_u32.to_le_bytes();
-/// The length of the longest instruction.
 pub(crate) const MAX_LENGTH: usize = LENGTH as usize;
-/// An instruction starts at a multiple of this.
+/// The alignment of instructions, in bytes.
 pub(crate) const ALIGNMENT: usize = LENGTH as usize;
 /// Zero, because aarch64 sites have no long nop.
 pub(crate) const LONG_NOP_OFFSET: u64 = 0;

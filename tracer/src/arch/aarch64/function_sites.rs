@@ -20,11 +20,12 @@ const UNMOVABLE: &str = "its first instruction cannot be moved";
 pub(super) struct Replaced {
     pub(super) address: u64,
     pub(super) word: u32,
-    /// Whether it is both the first instruction of a function and an exit that is wanted.
+    /// Whether this instruction serves both as a function's entry and as a traced return.
     pub(super) is_shared: bool,
 }
 
-/// Finds the instructions to replace for `wanted`. None is the site of one of `markers`.
+/// Finds the instructions to replace at the entries and returns of the `wanted` functions. An entry
+/// is refused if its instruction is at one of the addresses in `markers`.
 pub(super) fn find(
     file: &object::File<'_>,
     markers: &[u64],
@@ -54,7 +55,7 @@ pub(super) fn find(
     });
     let at_entry = |site: u64| {
         let mut address = site;
-        // An indirect call must still find its landing pad, so that runs in place.
+        // An indirect call must land on the `bti` or `paciasp`, so replace the next instruction.
         if is_landing_pad(replace(site)?.word) {
             address += LENGTH;
             if entries.contains(&address)
@@ -83,7 +84,7 @@ pub(super) fn find(
     found
 }
 
-/// What [`find`] gives, for testing it on any machine.
+/// The code ranges that [`find`] would patch. Tests call this on any architecture.
 pub(crate) fn footprints(
     file: &object::File<'_>,
     wanted: &[WantedFunction<'_>],
@@ -95,7 +96,8 @@ pub(crate) fn footprints(
     )
 }
 
-/// Whether an indirect branch of the function is at the same depth as `address`, or may be.
+/// Whether `address` may be a jump table's target. We assume so if its function has an indirect
+/// branch at the same stack depth.
 fn may_be_in_table(functions: &Functions<'_>, address: u64) -> bool {
     let depth = |at: u64| functions.depth_at(at).map(|it| it.1);
     let transfers = functions.at(address).map_or(&[][..], |it| &it.transfers);
@@ -108,7 +110,7 @@ fn is_landing_pad(word: u32) -> bool {
     word & !0xc0 == 0xd503_241f || word & !0x40 == 0xd503_233f
 }
 
-/// Whether a trampoline can do what the instruction does, with no spare register.
+/// Whether the instruction can be moved to a trampoline without needing a spare register.
 fn can_move(word: u32) -> bool {
     let is_system_call = word & 0xffe0_001c == 0xd400_0000;
     let is_jump_target = word & !0xc0 == 0xd503_241f;

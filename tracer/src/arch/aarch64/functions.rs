@@ -15,12 +15,12 @@ use crate::arch::unwind_tables::{self, Depth, Depths, Entry, UnwindTables};
 const STACK: u32 = 31;
 const FRAME_POINTER: u32 = 29;
 
-/// What the code of one FDE does.
+/// The analysis of one function, which is the code that one `.eh_frame` entry (FDE) covers.
 pub(super) struct Function {
     pub(super) transfers: Vec<(u64, Transfer)>,
-    /// Whether it names x16 or x17. Hand-written code may pass values in them.
+    /// Whether the function mentions x16 or x17. Hand-written code may pass values in them.
     pub(super) may_use_scratch: bool,
-    /// Its stack depths, if its unwind table agrees with its code and no data lies in it.
+    /// The stack depths. `None` if the unwind table is inexact or the code has data in it.
     depths: Option<Depths>,
 }
 
@@ -53,7 +53,7 @@ impl<'a> Functions<'a> {
         Self { sections, tables, entries, read, knows_landing_pads }
     }
 
-    /// The address and encoding of each instruction in `range`, if one section holds all of that.
+    /// The address and encoding of each instruction in `range`. Empty unless it is in one section.
     pub(super) fn words(&self, range: &Range<u64>) -> impl Iterator<Item = (u64, u32)> + use<'a> {
         let words = bytes(&self.sections, range).unwrap_or_default().as_chunks().0;
         range.clone().step_by(LENGTH as usize).zip(words.iter().copied().map(u32::from_le_bytes))
@@ -89,7 +89,7 @@ impl<'a> Functions<'a> {
             let words = || self.words(&entry.code);
             let transfers = self.find_transfers(&entry.code);
             let has_table = transfers.iter().any(|it| matches!(it.1, Transfer::Indirect { .. }));
-            // Code takes its own address to read data there, or as the base of a jump table.
+            // A function that refers to an address inside itself may have data there.
             let has_data = words().any(|(address, word)| match decode(word, address) {
                 Instruction::LoadLiteral { address } => entry.code.contains(&address),
                 Instruction::Set { value, .. } if is_adr(word) && !has_table => {
@@ -121,7 +121,7 @@ impl<'a> Functions<'a> {
                     }
                     condition != Condition::Always
                 }
-                // A call at the end of a function never returns.
+                // We assume that a call at the very end of a function does not return.
                 Instruction::Call { .. }
                 | Instruction::CallRegister { .. }
                 | Instruction::CallSigned => false,
@@ -207,15 +207,15 @@ pub(super) fn is_trap(word: u32) -> bool {
     matches!(word & 0xffe0_001f, 0xd420_0000 | 0xd440_0000) || word >> 16 == 0
 }
 
-/// Whether `depths` follows what the instruction does to the stack. That is not so if it switches
-/// stacks, or if the table leaves out the epilogue.
+/// Whether the unwind table's `depths` match what the instruction does to the stack pointer. They
+/// do not if the code switches stacks, or if the table leaves out the epilogue.
 fn is_described(depths: &Depths, (address, word): (u64, u32)) -> bool {
     let (before, after) = (depths.at(address), depths.at(address + LENGTH));
     match before {
         Depth::Register(AArch64::SP, depth) => match growth(word) {
             Some(0) => true,
             Some(growth) => after == Depth::Register(AArch64::SP, depth.saturating_add(growth)),
-            // A large frame's size is in a register.
+            // A large frame is allocated by adding or subtracting a register.
             None => field(word, 5, 5) == STACK && after != before,
         },
         Depth::Register(AArch64::X29, _) => !loads_frame_pointer(word) || after != before,

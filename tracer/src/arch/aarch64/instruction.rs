@@ -7,7 +7,7 @@ pub(super) const LENGTH: u64 = 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Condition {
     Always,
-    /// The four bits of `b.cond`.
+    /// `b.cond`, with its 4-bit condition code.
     Flags(u32),
     /// `cbz`, `cbnz`, `tbz` and `tbnz`: whether the `mask` bits are all zero, or are not.
     Bits {
@@ -128,7 +128,7 @@ mod tests {
     use super::Instruction::*;
     use super::*;
 
-    /// The encodings come from GNU as.
+    /// The expected encodings were produced by the GNU assembler.
     #[test]
     fn each_kind_decodes() {
         let branch = |target, condition| Branch { target, condition };

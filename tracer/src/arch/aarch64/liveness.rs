@@ -19,7 +19,7 @@ const INDIRECT: &str = "an indirect branch follows, so x16 or x17 may be in use 
 /// The most instructions to follow from one address. It keeps the cost of a site bounded.
 const MAX_INSTRUCTIONS: usize = 4096;
 
-/// The first bit of each field in which an instruction can name a register.
+/// The lowest bit of each field that can hold a register number in an instruction.
 const RD: u32 = 0;
 const RN: u32 = 5;
 const RA: u32 = 10;
@@ -114,7 +114,7 @@ pub(super) fn check(section: &[u8], start: u64, pc: u64) -> Result<(), &'static 
     Ok(())
 }
 
-/// The encodings come from GNU as.
+/// The expected encodings were produced by the GNU assembler.
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,6 @@
 //! aarch64.
 
-// For files and recordings, on any machine.
+// These modules read files and recordings, so they are built on every architecture.
 mod instruction;
 pub(super) mod operand;
 mod register;
@@ -15,7 +15,7 @@ mod functions;
 #[cfg_attr(target_arch = "x86_64", allow(dead_code, reason = "markers need the rest"))]
 mod liveness;
 
-// For tracing.
+// These modules trace live processes, so they are built only on aarch64.
 #[cfg(all(traceable, target_arch = "aarch64"))]
 pub(crate) mod abi;
 #[cfg(all(traceable, target_arch = "aarch64"))]

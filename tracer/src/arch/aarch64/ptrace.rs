@@ -26,7 +26,7 @@ unsafe fn transfer<T: ?Sized>(
     let iov_len = size_of_val(value);
     let iov_base = std::ptr::from_mut(value).cast();
     let mut buffer = libc::iovec { iov_base, iov_len };
-    // SAFETY: the kernel stays within `buffer`.
+    // SAFETY: `buffer` describes `value`, and the kernel accesses at most `iov_len` bytes of it.
     let result =
         unsafe { libc::syscall(libc::SYS_ptrace, request, tid, set as usize, &raw mut buffer) };
     (result == 0).then_some(buffer.iov_len)
@@ -58,7 +58,7 @@ pub(crate) fn set_registers(tid: u32, registers: &Registers) {
     }
 }
 
-/// The bytes of `vN`.
+/// Reads the low 128 bits of vector register `number` from a stopped thread.
 pub(crate) fn vector_register(tid: u32, number: u8) -> Option<[u8; 16]> {
     let mut all = [[0_u8; 16]; 32];
     // SAFETY: the buffer is plain bytes, so any contents are valid.
@@ -117,7 +117,7 @@ pub(crate) fn emulation_breaks_shadow_stack(tid: u32, Emulated(word): Emulated) 
         && features() & PR_SHADOW_STACK_ENABLE != 0
 }
 
-/// `TPIDR_EL0`.
+/// Reads a stopped thread's thread pointer, `TPIDR_EL0`.
 pub(crate) fn thread_pointer(tid: u32) -> Option<u64> {
     get_word(tid, NT_ARM_TLS)
 }

@@ -4,7 +4,7 @@ use super::code::{Emulated, first_word};
 use super::instruction::{Instruction, LENGTH, decode};
 use super::liveness::IP0;
 
-/// The most bytes that [`relocate`] gives.
+/// The maximum size in bytes of the code that [`relocate`] returns.
 pub(crate) const MAX_SIZE: u64 = 32;
 /// The greatest distance between an instruction and its copy from which `b` can branch back.
 pub(crate) const REACH: u64 = 127 << 20;
@@ -18,7 +18,8 @@ pub(super) fn branch(from: u64, to: u64) -> Option<u32> {
     (-1 << 25..1 << 25).contains(&words).then_some(0x1400_0000 | words as u32 & 0x03ff_ffff)
 }
 
-/// Code to run at `slot` that does what the first instruction of `code` does at `address`.
+/// Returns code to run at `slot` with the same effect as the first instruction of `code` has at
+/// `address`. Returns `None` if the instruction cannot be relocated.
 pub(crate) fn relocate(code: &[u8], address: u64, slot: u64) -> Option<Vec<u8>> {
     if Emulated::of(code).is_some() {
         return None;

@@ -9,7 +9,7 @@ pub(crate) const COMPAT_ABI: u32 = abi::ARM;
 /// The `arch` field to add to system call exits, so that a call can be named without its entry.
 /// Readers assume x86-64 where the field is absent.
 pub(crate) const EXIT_ABI: Option<u32> = Some(NATIVE_ABI);
-/// `exit_group`, as a 32-bit call.
+/// The system call number of `exit_group` in the 32-bit ABI.
 pub(crate) const COMPAT_EXIT_GROUP: i64 = 248;
 
 /// The perf option that adds user registers to each sample. Their ABI word shows 32-bit calls.
@@ -19,7 +19,7 @@ pub(crate) const PERF_REGISTER_MASK: u64 = 1 << 32;
 /// Like [`PERF_REGISTERS`], plus the registers that a stack walk needs.
 pub(crate) const PERF_STACK_REGISTERS: &str = "--user-regs=x29,lr,sp,pc";
 
-/// The common calls that take paths: by number, with the kernel's name for each.
+/// The number and kernel name of each common system call that takes a path.
 pub(crate) const WITH_PATHS: [(i64, &str); 10] = [
     (libc::SYS_faccessat, "faccessat"),
     (libc::SYS_execve, "execve"),
@@ -73,8 +73,8 @@ pub(crate) fn clone_flags_at_exit(
     clone_flags(registers, |_| Some(0)).map(|_| 0)
 }
 
-/// Whether the thread is in a wait that a ptrace stop breaks, and that we can restart: one with no
-/// time-out. With a signal mask, the program expects EINTR anyway.
+/// Whether the thread is in an `epoll_pwait` with no timeout, which we can restart after a ptrace
+/// stop. A wait with a signal mask is excluded, since its caller expects EINTR anyway.
 pub(crate) fn is_endless_wait(registers: &Registers) -> bool {
     let [_, _, _, timeout, mask, ..] = registers.all.general;
     match registers.syscall_number() {

@@ -6,7 +6,7 @@ pub(crate) const CLOCK_SOURCE: &[u8] = b"arch_sys_counter";
 /// Reads the counter, after all earlier instructions and before any later one.
 pub(crate) fn cycles() -> u64 {
     let cycles: u64;
-    // SAFETY: Linux lets every process read the counter.
+    // SAFETY: this touches no memory, and Linux lets user space read `cntvct_el0`.
     unsafe {
         std::arch::asm!("isb", "mrs {}, cntvct_el0", "isb", out(reg) cycles, options(nostack));
     }

@@ -12,7 +12,7 @@ pub(crate) fn integer_registers(is_result: bool) -> Vec<Register> {
     if is_result { vec![AX] } else { vec![DI, SI, DX, CX, R8, R9] }
 }
 
-/// Where stack argument `index` is at a function's entry. They start above the return address.
+/// Where stack argument `index` is at a function's entry. They follow the return address.
 pub(crate) fn stack_argument(index: i64) -> Operand {
     Operand::Memory(Memory::behind(SP, 8 + 8 * index))
 }
@@ -32,7 +32,7 @@ pub(crate) fn return_slot(registers: &Registers) -> u64 {
     registers.stack_pointer()
 }
 
-/// What [`return_slot`] gives, as the address of an operand.
+/// The address that [`return_slot`] computes, expressed as a memory operand.
 pub(crate) fn return_slot_place() -> Memory {
     Memory::behind(SP, 0)
 }
@@ -73,7 +73,8 @@ pub(crate) fn code_address(saved: u64) -> u64 {
     saved
 }
 
-/// At a signal handler's entry: the address of a stack word that is constant until it returns.
+/// At a signal handler's entry: the address of a stack word that stays unchanged until the handler
+/// returns.
 pub(crate) fn signal_frame_slot(registers: &Registers) -> u64 {
     return_slot(registers)
 }

@@ -85,7 +85,7 @@ fn symbol(text: &str, symbols: &Symbols<'_>) -> Parsed<(u64, Anchor)> {
     match (modifier.to_ascii_lowercase().as_str(), symbols.tls_size) {
         ("", _) => Ok((value, Anchor::Image)),
         ("tpoff", Some(size)) => Ok((value.wrapping_sub(size), Anchor::Absolute)),
-        // Trust this only in a library. In an executable the linker may relax the TLS access
+        // Accept `@dtpoff` only in a library. In an executable the linker may relax the TLS access
         // without updating the note.
         ("dtpoff", _) if symbols.is_library => Ok((value, Anchor::Absolute)),
         _ => Err(None),

@@ -1,4 +1,4 @@
-//! The machine code on which the perf back end tries the kernel's uprobes.
+//! Machine code that the perf back end probes, to test whether the kernel's uprobes work.
 
 /// Two functions. Each keeps its argument in the red zone across its site, and returns it.
 #[rustfmt::skip]
@@ -16,5 +16,5 @@ pub(crate) const CODE: [u8; 33] = [
 /// The register that holds the argument at each site, in a uprobe's fetch arguments.
 pub(crate) const ARGUMENT: &str = "%di";
 
-/// The offsets in [`CODE`] of each function and of its site: first the one with a plain nop.
+/// The offsets in [`CODE`] of each function and its probe site. The first has a plain nop.
 pub(crate) const FUNCTIONS: [[usize; 2]; 2] = [[0, 5], [12, 17]];

@@ -2,7 +2,7 @@
 
 use super::scan::{NOPS, SHORT_NOP};
 
-/// `int3`.
+/// The breakpoint instruction, `int3`.
 pub(crate) const TRAP: [u8; 1] = [0xcc];
 /// The `si_code` of the SIGTRAP that [`TRAP`] raises.
 pub(crate) const TRAP_CODE: libc::c_int = libc::SI_KERNEL;
@@ -12,7 +12,7 @@ pub(crate) const SYSCALL: [u8; 2] = [0x0f, 0x05];
 pub(crate) const RETURN: [u8; 1] = [0xc3];
 /// An upper bound on the length of an instruction.
 pub(crate) const MAX_LENGTH: usize = 16;
-/// An instruction starts at a multiple of this.
+/// The alignment of instructions, in bytes.
 pub(crate) const ALIGNMENT: usize = 1;
 
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];

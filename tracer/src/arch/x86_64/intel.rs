@@ -14,7 +14,7 @@ fn is_register(name: &str) -> bool {
     is_general || is_vector || ["rip", "ah", "bh", "ch", "dh"].contains(&name)
 }
 
-/// `text` in AT&T syntax. An operand that is in that syntax already stays as it is.
+/// Converts an Intel-syntax operand to AT&T syntax. An AT&T operand is returned unchanged.
 pub(super) fn to_att(text: &str) -> Cow<'_, str> {
     let after =
         |keywords: [&str; 2]| keywords.into_iter().find_map(|it| Some(text.split_once(it)?.1));

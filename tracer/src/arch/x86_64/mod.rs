@@ -1,12 +1,12 @@
 //! x86-64.
 
-// For files and recordings, on any machine.
+// These modules read files and recordings, so they are built on every architecture.
 pub(super) mod att;
 mod intel;
 mod register;
 pub(super) mod scan;
 
-// For tracing.
+// These modules trace live processes, so they are built only on x86-64.
 #[cfg(all(traceable, target_arch = "x86_64"))]
 pub(crate) mod abi;
 #[cfg(all(traceable, target_arch = "x86_64"))]

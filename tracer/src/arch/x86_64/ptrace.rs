@@ -19,25 +19,25 @@ unsafe fn get<T>(request: libc::c_uint, tid: u32) -> Option<T> {
 }
 
 pub(crate) fn registers(tid: u32) -> Option<Registers> {
-    // SAFETY: the request writes exactly this struct.
+    // SAFETY: PTRACE_GETREGS fills in a whole `user_regs_struct`, which is the type requested.
     unsafe { get(libc::PTRACE_GETREGS as _, tid) }.map(Registers)
 }
 
 pub(crate) fn set_registers(tid: u32, registers: &Registers) {
-    // SAFETY: the request reads exactly this struct.
+    // SAFETY: PTRACE_SETREGS only reads one `user_regs_struct`, and the pointer refers to one.
     unsafe {
         libc::syscall(libc::SYS_ptrace, libc::PTRACE_SETREGS, tid, 0_usize, &raw const registers.0)
     };
 }
 
-/// `fs_base`.
+/// Reads a stopped thread's thread pointer, `fs_base`.
 pub(crate) fn thread_pointer(tid: u32) -> Option<u64> {
     registers(tid).map(|registers| registers.0.fs_base)
 }
 
-/// The bytes of `%xmmN`.
+/// Reads register `xmm<number>` from a stopped thread.
 pub(crate) fn vector_register(tid: u32, number: u8) -> Option<[u8; 16]> {
-    // SAFETY: the request writes exactly this struct.
+    // SAFETY: PTRACE_GETFPREGS fills in a whole `user_fpregs_struct`, which is the type requested.
     let all: libc::user_fpregs_struct = unsafe { get(libc::PTRACE_GETFPREGS as _, tid) }?;
     let words = all.xmm_space.as_chunks::<4>().0.get(usize::from(number))?;
     words.map(u32::to_le_bytes).as_flattened().try_into().ok()

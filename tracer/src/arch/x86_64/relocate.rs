@@ -2,7 +2,7 @@
 
 use iced_x86::{Code, Decoder, DecoderOptions, Mnemonic, OpKind};
 
-/// The most bytes that [`relocate`] gives.
+/// The maximum size in bytes of the code that [`relocate`] returns.
 pub(crate) const MAX_SIZE: u64 = 64;
 /// A copy this close to its instruction can still reach its `%rip`-relative operand.
 pub(crate) const REACH: u64 = 1 << 30;
@@ -17,7 +17,8 @@ fn jump(to: u64) -> Vec<u8> {
     [&[0xff, 0x25, 0, 0, 0, 0], &to.to_le_bytes()[..]].concat()
 }
 
-/// Code to run at `slot` that does what the first instruction of `code` does at `address`.
+/// Returns code to run at `slot` with the same effect as the first instruction of `code` has at
+/// `address`. Returns `None` if the instruction cannot be relocated.
 pub(crate) fn relocate(code: &[u8], address: u64, slot: u64) -> Option<Vec<u8>> {
     let mut decoder = Decoder::with_ip(64, code, address, DecoderOptions::NONE);
     let instruction = decoder.decode();

@@ -9,7 +9,7 @@ pub(crate) const COMPAT_ABI: u32 = abi::I386;
 /// The `arch` field to add to system call exits, so that a call can be named without its entry.
 /// x86-64 needs none, because readers assume it where the field is absent.
 pub(crate) const EXIT_ABI: Option<u32> = None;
-/// `exit_group`, as a 32-bit call.
+/// The system call number of `exit_group` in the 32-bit ABI.
 pub(crate) const COMPAT_EXIT_GROUP: i64 = 252;
 
 /// The perf option that appends to each sample the user registers' ABI word, then cx and ip.
@@ -20,7 +20,7 @@ pub(crate) const PERF_REGISTER_MASK: u64 = 1 << 2 | 1 << 8;
 /// Like [`PERF_REGISTERS`], plus the registers that a stack walk needs.
 pub(crate) const PERF_STACK_REGISTERS: &str = "--user-regs=cx,bp,sp,ip";
 
-/// The common calls that take paths: by number, with the kernel's name for each.
+/// The number and kernel name of each common system call that takes a path.
 pub(crate) const WITH_PATHS: [(i64, &str); 12] = [
     (libc::SYS_open, "open"),
     (libc::SYS_access, "access"),

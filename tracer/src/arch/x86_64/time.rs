@@ -7,7 +7,7 @@ pub(crate) const CLOCK_SOURCE: &[u8] = b"tsc";
 
 /// Reads the counter, after all earlier instructions and before any later one.
 pub(crate) fn cycles() -> u64 {
-    // SAFETY: every x86-64 processor has both instructions.
+    // SAFETY: `lfence` and `rdtsc` touch no memory, and every x86-64 processor has them.
     unsafe {
         _mm_lfence();
         let cycles = _rdtsc();

@@ -1,4 +1,4 @@
-//! Registers, as the fetch arguments of a uprobe name them.
+//! The syntax for registers and stack slots in a uprobe's fetch arguments.
 
 use super::register::NAMES;
 use crate::arch::operand::Register;

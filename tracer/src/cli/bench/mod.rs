@@ -89,7 +89,7 @@ fn files(args: &Args) -> Result<FileUses> {
     Ok(files)
 }
 
-/// Runs the rounds. Returns their figures, the gaps and notes of all their runs, and the cost of a hit.
+/// Runs all rounds. Returns their statistics, their combined warnings, and the cost of a probe hit.
 fn measure(
     args: &Args,
     options: &Options,

@@ -21,13 +21,13 @@ use crate::render::delay::Style;
 use crate::render::overhead::HitCosts;
 use crate::text::count;
 
-/// The size of a ring under jump, unless `-m` is given. A smaller one would grow to this when it
-/// filled, but that stops the thread, which can distort a row.
+/// The ring buffer size for the jump back end, unless `-m` is given. A smaller ring would grow when
+/// it filled, but growing stops the thread, which distorts the measured times.
 const RING: u64 = 4 << 20;
 
 pub(super) struct Run {
     pub(super) rows: Vec<RowMetrics>,
-    /// One for each of `rows`.
+    /// The counts of paired and unpaired events, for each entry of `rows`.
     pub(super) pairings: Vec<Pairing>,
     pub(super) quality: Quality,
     pub(super) costs: Option<HitCosts>,
@@ -49,7 +49,7 @@ pub(super) struct Runner<'a> {
     random: fastrand::Rng,
     /// Whether to print warnings. Only the first round does, since later ones would repeat them.
     warns: bool,
-    /// Whether `auto` tries perf first.
+    /// Whether `--backend auto` should try perf before the other back ends.
     pub(super) is_perf_first: bool,
 }
 

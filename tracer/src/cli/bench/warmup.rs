@@ -7,7 +7,7 @@ use super::runner::{Run, Runner};
 use crate::capture::{Backend, backend_named};
 use crate::error::Result;
 
-/// Returns the back end for the rounds that count.
+/// Runs the warm-up rounds, and returns the back end to use for the measured rounds.
 pub(super) fn run(args: &Args, runner: &mut Runner<'_>, progress: &Progress) -> Result<Backend> {
     let mut backend = args.backend;
     for done in 0..args.warmup {
@@ -21,8 +21,8 @@ pub(super) fn run(args: &Args, runner: &mut Runner<'_>, progress: &Progress) -> 
     Ok(backend)
 }
 
-/// Takes what `auto` picks. If that differs between the commands, or hits turn out to stop their
-/// thread, takes perf where it serves them all.
+/// Picks one back end for all commands by running a round with `auto`. If the commands got
+/// different back ends, or jump's times were unreliable, it tries perf for all of them.
 fn choose(runner: &mut Runner<'_>) -> Result<Backend> {
     let runs = runner.round(Backend::Auto)?.unwrap_or_default();
     if all_sound_under(Backend::Jump, &runs) {
@@ -38,7 +38,7 @@ fn choose(runner: &mut Runner<'_>) -> Result<Backend> {
             return Ok(Backend::Perf);
         }
     }
-    // If the picks still differ, the report says so, and leaves the choice to the user.
+    // If the commands still get different back ends, keep `auto`. The report points that out.
     let all_jump = runs.iter().all(|run| used(run) == Some(Backend::Jump));
     Ok(if all_jump { Backend::Jump } else { Backend::Auto })
 }

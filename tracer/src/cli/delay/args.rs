@@ -233,7 +233,7 @@ impl Args {
             (_, Some(limit)) => Listing::Worst(limit),
             (Format::Html, None) => Listing::Worst(WORST_ON_PAGE),
             (Format::Chrome, None) => Listing::Each,
-            // The breakdown sums the outliers up, so they are not listed as well.
+            // `--breakdown` already summarizes the outliers, so do not list them one by one too.
             (Format::Text, None) if self.breakdown && !self.detail.detail => Listing::None,
             _ if thresholds.any() => Listing::Each,
             _ => Listing::None,

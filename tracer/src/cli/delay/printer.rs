@@ -87,7 +87,7 @@ impl<'a> Printer<'a> {
         Ok(self.out.end_line()?)
     }
 
-    /// Fails if states are asked for, and the source cannot give them.
+    /// Fails if `--states` was given but the source has no context switches.
     pub(super) fn check_states(&self, cx: &Context) -> Result<()> {
         if self.args.states {
             states::require_switches(cx.quality(), self.args.source.is_live())?;
@@ -135,7 +135,8 @@ impl<'a> Printer<'a> {
         Ok(())
     }
 
-    /// Writes the report of the whole run, and returns the rules' verdicts. `links` names each link.
+    /// Writes the final report, and returns the `--fail-if` verdicts. `links` has the name of each
+    /// start/end pair.
     pub(super) fn whole(
         &mut self,
         cx: &mut Context,

@@ -68,7 +68,7 @@ pub(super) fn read_input(path: &Path, options: &Options) -> Result<Option<(Conte
     run.during(|| format!("cannot read {}", path.display()))
 }
 
-/// Fails if the file that `-i` names is a JSON report, of which `--from` and `--to` can select nothing.
+/// Fails if `path` is a JSON report, since a report has no events for `--from` or `--to` to select.
 pub(super) fn refuse_time_range(path: &Path) -> Result<()> {
     // Leave pipes to the event reader, since they cannot be read twice.
     if path.is_file() && File::open(path).is_ok_and(|it| matches!(last_report(&it), Ok(Some(_)))) {
@@ -120,7 +120,7 @@ fn restore(mut saved: Json, options: &Options) -> Result<(Context, Report)> {
     Ok((cx, report))
 }
 
-/// The given flags that shape the pairing or the rows. A report does not say if it had them too.
+/// The flags given that affect pairing or grouping, and so cannot be applied to a saved report.
 fn pairing_flags(options: &Options) -> Vec<&'static str> {
     let steps = &options.steps;
     let flags = [
@@ -179,7 +179,7 @@ fn quality_of(saved: &Json) -> Quality {
     quality
 }
 
-/// Finds the link whose start and end match the two `names` of a saved row.
+/// Finds the index of the start/end pair of steps that matches a saved row's two `names`.
 fn link_of(steps: &Steps, names: &[String; 2]) -> Option<usize> {
     let has = |step: usize, name: &str| {
         let mut specs = steps.steps[step % steps.steps.len()].iter();

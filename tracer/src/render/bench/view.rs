@@ -24,7 +24,7 @@ use crate::units::Nanos;
 
 /// Commands are labelled A to Z, so there can be at most 26.
 pub(crate) const MAX_COMMANDS: usize = 26;
-/// Two names of this width leave a table within 80 columns.
+/// The longest name used as a column title. Two such names keep a table within 80 columns.
 const MAX_LABEL: usize = 16;
 /// The figures in a table, besides those that a rule names.
 const SHOWN: [Metric; 6] =
@@ -56,7 +56,6 @@ pub(crate) fn row_style(options: &Options) -> Style {
     Style { groups: GroupColumns::new(options.layout.by.clone(), &taken), ..Style::new(options) }
 }
 
-/// Formats a value in the unit of `metric`.
 pub(in crate::render) fn show(metric: Metric, value: f64) -> String {
     match metric.unit() {
         Unit::Time => Nanos(value.round() as u64).to_string(),
@@ -134,7 +133,7 @@ impl View<'_> {
         ranked.into_iter().take(most).map(|(_, row)| row).collect()
     }
 
-    /// A line for each figure of `command`, beside the baseline's unless it is the baseline.
+    /// A table of `command`'s metrics, compared with the baseline (command 0) if it is another one.
     pub(in crate::render) fn table(&self, row: &Row, command: usize) -> Table {
         let [old, new] = [0, command].map(|at| &*self.commands[at].label);
         let titles: &[&str] = if command == 0 {
@@ -168,13 +167,13 @@ impl View<'_> {
         table
     }
 
-    /// The cost of tracing in a span of the baseline, if that is a large part of its median.
+    /// The tracing overhead per span in the baseline, if it is a large part of the median span.
     pub(super) fn large_overhead(&self, row: &Row) -> Option<Nanos> {
         let p50 = self.estimator.median(row, 0, Metric::P50)?.value;
         row.overhead().filter(|&overhead| is_large(overhead, Nanos(p50 as u64)))
     }
 
-    /// What the rounds show of `command` in `row`, in plain words. `quote` writes a command's label.
+    /// Sentences that sum up `command`'s result for `row`. `quote` formats a command's label.
     pub(in crate::render) fn sentences(
         &self,
         row: &Row,
@@ -245,7 +244,7 @@ impl View<'_> {
         parts.join("; ")
     }
 
-    /// `why`, with each command's counts if it is about unpaired starts and ends. It is unescaped.
+    /// Returns `why`, unescaped. If it is about unpaired events, each command's counts are added.
     fn reason(&self, why: &str, place: Option<(usize, usize)>) -> String {
         let (Some((row, command)), UNPAIRED) = (place, why) else { return why.to_owned() };
         let [new, old] = [command, 0].map(|at| {
@@ -261,7 +260,7 @@ impl View<'_> {
         format!("{why}: {new}, and {old}")
     }
 
-    /// Such as `a:begin => a:end: new: `, unescaped.
+    /// The unescaped prefix that names a row and command, such as `a:begin => a:end: new: `.
     fn place(&self, place: Option<(usize, usize)>) -> String {
         let Some((row, command)) = place else { return String::new() };
         let name = &self.estimator.rounds.rows.keys()[row];

@@ -29,7 +29,7 @@ const MAX_WORST_LINES: usize = 3_000;
 
 pub(crate) struct Page<'a> {
     pub(crate) view: View<'a>,
-    /// The name of each link, unescaped.
+    /// The unescaped name of each start/end pair.
     pub(crate) links: &'a [String],
     pub(crate) heatmap: Option<&'a Heatmap>,
     /// The worst spans, slowest first.

@@ -23,7 +23,7 @@ pub(super) enum Operation {
     Test = 0x6a,
 }
 
-/// When a branch is taken.
+/// The condition under which a branch is taken.
 #[derive(Clone, Copy)]
 pub(super) enum If {
     Always,
@@ -41,7 +41,7 @@ pub(super) enum If {
 
 #[derive(Clone, Copy)]
 pub(super) enum SystemRegister {
-    /// NZCV.
+    /// The condition flags, NZCV.
     Flags = 0x4200,
     /// TPIDR_EL0.
     ThreadPointer = 0xd040,
@@ -52,9 +52,9 @@ pub(super) enum SystemRegister {
 #[derive(Default)]
 pub(super) struct Assembler {
     words: Vec<u32>,
-    /// The position of each label.
+    /// For each label, the index in `words` of the instruction that it marks.
     labels: Vec<usize>,
-    /// The position of each branch, with where it goes.
+    /// The index in `words` of each branch, and the label that it targets.
     branches: Vec<(usize, Label)>,
 }
 
@@ -143,7 +143,7 @@ impl Assembler {
         );
     }
 
-    /// `bic`: the bits of `first` that `second` lacks.
+    /// Emits `bic`: `to = first & !second`.
     pub(super) fn and_not(&mut self, [to, first, second]: [u32; 3]) {
         self.emit(0x8a20_0000 | second << 16 | first << 5 | to);
     }
@@ -152,7 +152,7 @@ impl Assembler {
         self.emit(0x9b00_7c00 | second << 16 | first << 5 | to);
     }
 
-    /// `lslv`.
+    /// Emits `lslv`: `to = value << count`.
     pub(super) fn shift_left(&mut self, [to, value, count]: [u32; 3]) {
         self.emit(0x9ac0_2000 | count << 16 | value << 5 | to);
     }
@@ -178,7 +178,7 @@ impl Assembler {
         self.emit(size.ilog2() << 30 | 0x3900_0000 | (offset / size) << 10 | base << 5 | from);
     }
 
-    /// `ldp`, of `first` and the next register.
+    /// Emits `ldp`, which loads register `first` and register `first + 1`.
     pub(super) fn load_pair(&mut self, first: u32, base: u32, offset: u32) {
         self.emit(0xa940_0000 | (offset / 8) << 15 | (first + 1) << 10 | base << 5 | first);
     }
@@ -187,17 +187,17 @@ impl Assembler {
         self.emit(0xa900_0000 | (offset / 8) << 15 | (first + 1) << 10 | base << 5 | first);
     }
 
-    /// `ldar`, of 32 bits.
+    /// Emits a 32-bit `ldar`.
     pub(super) fn load_acquire(&mut self, to: u32, base: u32) {
         self.emit(0x88df_fc00 | base << 5 | to);
     }
 
-    /// `stlr`, of 32 bits.
+    /// Emits a 32-bit `stlr`.
     pub(super) fn store_release(&mut self, from: u32, base: u32) {
         self.emit(0x889f_fc00 | base << 5 | from);
     }
 
-    /// `fmov`: the low 64 bits of a vector register.
+    /// Emits `fmov`, which copies the low 64 bits of a vector register to `to`.
     pub(super) fn copy_vector(&mut self, to: u32, vector: u32) {
         self.emit(0x9e66_0000 | vector << 5 | to);
     }
@@ -206,17 +206,15 @@ impl Assembler {
         self.emit(0x3d80_0000 | base << 5 | vector);
     }
 
-    /// `mrs`.
     pub(super) fn read_system(&mut self, to: u32, register: SystemRegister) {
         self.emit(0xd53b_0000 | register as u32 | to);
     }
 
-    /// `msr`.
     pub(super) fn write_system(&mut self, register: SystemRegister, from: u32) {
         self.emit(0xd51b_0000 | register as u32 | from);
     }
 
-    /// `isb`.
+    /// Emits `isb`, an instruction synchronization barrier.
     pub(super) fn synchronize(&mut self) {
         self.emit(0xd503_3fdf);
     }

@@ -33,7 +33,7 @@ const SPARE: u32 = 1;
 pub(crate) struct Builder<'a> {
     asm: Assembler,
     ring: &'a RingLayout,
-    /// What the loader added to the addresses of the site's file.
+    /// The load bias of the file that contains the probe site.
     bias: u64,
     window: &'a Window,
     body: Label,
@@ -48,7 +48,7 @@ pub(crate) struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    /// Starts a trampoline, which first saves the registers that its steps use.
+    /// Starts a trampoline, and emits the code that saves the registers it will clobber.
     pub(crate) fn new(ring: &'a RingLayout, window: &'a Window, bias: u64) -> AsmResult<Self> {
         let mut asm = Assembler::default();
         let [body, done, exit, back, full, bail, trap] = std::array::from_fn(|_| asm.label());
@@ -71,7 +71,7 @@ impl<'a> Builder<'a> {
         Ok(builder)
     }
 
-    /// The offset from `SLOT` of the frame's byte `offset`.
+    /// Converts an offset in the register save area to an offset from the `SLOT` register.
     fn in_frame(&self, offset: u32) -> u32 {
         self.ring.frame.cast_unsigned() + offset
     }
@@ -124,11 +124,11 @@ impl<'a> Builder<'a> {
         asm.set(TEMPORARY, self.ring.key_table);
         asm.operate(Add, [TEMPORARY, TEMPORARY, INDEX], ENTRY_SIZE.ilog2());
         asm.load(SLOT, TEMPORARY, 8, 8);
-        // The slot is null while the thread has no ring.
+        // The entry's pointer is null until the thread has a ring buffer, so trap instead.
         asm.branch(If::IsZero(SLOT), self.trap);
     }
 
-    /// Starts a record of at most `max_words`. Its arguments go after its first two words.
+    /// Starts a ring buffer record of at most `max_words`, leaving two words for its header.
     pub(crate) fn start_record(&mut self, max_words: u32) -> AsmResult {
         let Self { asm, ring, .. } = self;
         asm.load(START, SLOT, ring.head.cast_unsigned(), 4);
@@ -154,7 +154,7 @@ impl<'a> Builder<'a> {
         self.asm.label()
     }
 
-    /// The label at which the record is given up, and the hit becomes a trap.
+    /// The label of the code that abandons the record and traps, so the tracer handles the hit.
     pub(crate) fn bail(&self) -> Label {
         self.bail
     }
@@ -374,14 +374,15 @@ impl<'a> Builder<'a> {
         asm.store_release(TEMPORARY, VALUE);
     }
 
-    /// Fills in the record's `id`, publishes it, and emits the trampoline's exit.
+    /// Emits code that stores `id` in the record, publishes the record, and leaves the trampoline.
     pub(crate) fn commit(&mut self, tag: u8, id: u32) -> AsmResult {
         let Self { asm, ring, .. } = self;
         // Without `isb`, the counter could be read early and date a hit before its cause.
         asm.synchronize();
         asm.read_system(VALUE, SystemRegister::Counter);
         if ring.is_beside_hooks {
-            // Wait for the next tick (up to 40 ns), or the next hook could tie and sort first.
+            // Wait for the counter's next tick (up to 40 ns). Otherwise the next function hook
+            // could get the same timestamp, and be sorted before this hit.
             let same_tick = asm.here();
             asm.read_system(TEMPORARY, SystemRegister::Counter);
             asm.operate(Compare, [ZERO, TEMPORARY, VALUE], 0);
@@ -406,17 +407,17 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// Emits code that does what `word` does at the window's start.
+    /// Emits code with the same effect as the instruction `word` has at its original address.
     fn copy(&mut self, word: u32) {
         const PAGE: u64 = 4096;
         let address = self.window.start;
         match decode(word, address) {
             Instruction::Branch { target, .. } => {
                 self.taken_to = Some(target);
-                // When the branch is taken, it skips the branch back.
+                // If taken, the copy skips the branch back and lands on a branch to `target`.
                 self.asm.emit(with_distance(word, 2));
             }
-            // `adr` and `adrp` give another result elsewhere. The bias is a multiple of a page.
+            // `adr` and `adrp` depend on the pc, so load their result as a constant instead.
             Instruction::Set { register, value }
                 if decode(word, address + PAGE) != decode(word, address) =>
             {

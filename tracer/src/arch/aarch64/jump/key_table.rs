@@ -7,9 +7,9 @@
 pub(crate) const ENTRY_SIZE: u64 = 16;
 /// The table's size in bytes. Keys hash into the first half, so a search never has to wrap.
 pub(crate) const SIZE: u64 = 2 * (ENTRY_SIZE << HASH_BITS);
-/// The key at which a search ends.
+/// The key of an entry that was never used. A search stops there.
 pub(crate) const EMPTY: u64 = 0;
-/// The key of an entry that is free again, which a search goes past.
+/// The key of a deleted entry (a tombstone). A search continues past it.
 pub(crate) const REMOVED: u64 = 1;
 
 pub(super) const HASH_BITS: u32 = 12;
@@ -20,7 +20,7 @@ pub(super) const INDEX_BITS: u32 = HASH_BITS + 1;
 pub(super) const KEY_BITS: u32 = u64::BITS - INDEX_BITS;
 pub(super) const HASH_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// The key of a thread pointer. Threads whose pointers have the same key count as sharing one.
+/// The hash key of a thread pointer: its low bits. Pointers with equal keys count as equal.
 pub(crate) fn key(pointer: u64) -> u64 {
     pointer & ((1 << KEY_BITS) - 1)
 }

@@ -1,4 +1,4 @@
-//! Jumps in place of traps. One branch replaces one instruction.
+//! The aarch64 part of the jump back end, which replaces one instruction with a branch.
 
 mod assembler;
 mod builder;
@@ -15,7 +15,7 @@ pub(crate) use ring_register::ring_register_conflict;
 pub(crate) use trampoline::Trampoline;
 pub(crate) use window::{JUMP_LENGTH, Window, accepted_windows, function_windows, windows};
 
-/// Always None, because trampolines use only the base instruction set.
+/// The CPU feature that trampolines lack. Always `None`, as they use only base instructions.
 pub(crate) fn missing_feature() -> Option<&'static str> {
     None
 }

@@ -1,10 +1,10 @@
-//! Finds code that could give a thread the thread pointer, and so the ring, of another.
+//! Detects code that sets the thread pointer, by which a trampoline finds a thread's ring buffer.
 
 use crate::arch::aarch64::code::ALIGNMENT;
 use crate::arch::search;
 
-/// Says how `code` would come to harm, if it has an `msr tpidr_el0`. A static program may have one,
-/// with which its C library sets up the first thread.
+/// Returns a reason not to use jumps if `code` writes the thread pointer (`msr tpidr_el0`). A
+/// static program is allowed one write, with which its C library sets up the first thread.
 pub(crate) fn ring_register_conflict(code: &[u8], is_static: bool) -> Option<&'static str> {
     let mut writes = search::around(code, 2, 0x1b).filter(|&(offset, bytes)| {
         offset % ALIGNMENT == 0 && u32::from_le_bytes(bytes) & !31 == 0xd51b_d040

@@ -38,13 +38,13 @@ pub(crate) struct Trampoline {
     /// The address of the replaced instruction.
     pub(super) original: u64,
     pub(super) back: u64,
-    /// The target of the branch at `taken`, which follows `back`, if there is one.
+    /// The target of the replaced instruction. `None` if that is not a direct branch.
     pub(super) taken_to: Option<u64>,
     pub(super) full: u64,
     pub(super) resume_at: u64,
     pub(super) bail: u64,
     pub(super) trap: u64,
-    /// The offset of the frame in the ring's state.
+    /// The offset of the register save area in the ring buffer's state.
     pub(super) frame: i32,
 }
 
@@ -53,30 +53,30 @@ impl Trampoline {
         self.entry
     }
 
-    /// Where the recording of a hit starts.
+    /// The address of the code that records a hit.
     pub(crate) fn record(&self) -> u64 {
         self.entry
     }
 
-    /// The address at which a thread resumes after the agent has recorded its hit.
+    /// Where a thread resumes after it trapped and the tracer recorded the hit for it.
     pub(crate) fn resume_at(&self) -> u64 {
         if self.exit == self.back { self.resume_at } else { self.exit }
     }
 
-    /// Classifies `pc`. A thread stopped by `brk` is still at it, so counts as before the commit.
+    /// Which part of the trampoline `pc` is in. A thread stopped at the `brk` is `BeforeCommit`.
     pub(crate) fn position(&self, pc: u64) -> Option<Position> {
         match pc {
             _ if pc == self.back => Some(Position::AtEnd(self.resume_at)),
             _ if (self.back..self.full).contains(&pc) => self.taken_to.map(Position::AtEnd),
-            // A copy of several instructions only builds a constant, so it can start again.
+            // A multi-instruction copy only loads a constant, so restarting it is safe.
             _ if (self.exit..self.back).contains(&pc) => Some(Position::AtCopy(self.original)),
             _ if (self.done..self.exit).contains(&pc) => Some(Position::AfterCommit),
             _ => (self.entry..=self.trap).contains(&pc).then_some(Position::BeforeCommit),
         }
     }
 
-    /// Gives `registers` the values that they had at the site, except for the program counter.
-    /// `None` if `read` cannot give the trampoline's frame.
+    /// Restores `registers` to their values at the probe site, except for the program counter.
+    /// Returns `None` if `read` fails to read the saved registers.
     pub(crate) fn unwind(
         &self,
         registers: &mut Registers,

@@ -27,7 +27,7 @@ pub(crate) struct Window {
     pub(crate) start: u64,
     pub(crate) end: u64,
     pub(super) resume_at: u64,
-    /// The instruction at `start`, if the trampoline must do its work after the record.
+    /// The replaced instruction, which the trampoline runs after recording. `None` if it need not.
     pub(super) moved: Option<u32>,
     pub(crate) boundaries: [u64; 0],
     pub(crate) is_call: bool,
@@ -52,7 +52,7 @@ impl Window {
         }
     }
 
-    /// This window, but with a trampoline that goes on at `address`.
+    /// A copy of this window whose trampoline jumps to `address` when it is done.
     pub(crate) fn going_on_at(&self, address: u64) -> Self {
         Self { resume_at: address, ..self.clone() }
     }
@@ -61,12 +61,12 @@ impl Window {
         false
     }
 
-    /// False for a return that is reached from the trampoline of its function's entry.
+    /// Whether a jump is written here. A return that shares the entry's jump has none of its own.
     pub(crate) fn has_jump(&self) -> bool {
         self.start < self.end
     }
 
-    /// Always empty, as a branch fits at every site.
+    /// Always empty: only x86-64 needs a second jump (a relay) to reach a trampoline.
     pub(crate) fn relay_code(&self) -> Range<u64> {
         0..0
     }
@@ -79,13 +79,13 @@ impl Window {
         Footprint { window: self.site..self.end, ..Footprint::default() }
     }
 
-    /// The bytes of a jump at `from` to `to`, unless that is out of its reach.
+    /// Encodes a branch from `from` to `to`. Returns `None` if `to` is out of range.
     pub(crate) fn jump(&self, from: u64, to: u64) -> Option<Vec<u8>> {
         branch(from, to).map(|word| word.to_le_bytes().into())
     }
 }
 
-/// The window of each of `sites`.
+/// For each marker site, the instruction that its jump replaces, or why it cannot have a jump.
 pub(crate) fn windows(
     file: &object::File<'_>,
     sites: &[MarkerSite<'_>],
@@ -96,7 +96,7 @@ pub(crate) fn windows(
     sites.iter().map(|site| (site.address, checked(site))).collect()
 }
 
-/// The windows of `wanted`. They spare the sites of `markers`, which are all that a marker needs.
+/// Chooses the instructions to replace at the entries and returns of the `wanted` functions.
 pub(crate) fn function_windows(
     file: &object::File<'_>,
     markers: &[u64],

@@ -31,7 +31,7 @@ const LIMIT_SLOT: i32 = FLAGS_SLOT + 16;
 pub(crate) struct Builder<'a> {
     asm: CodeAssembler,
     ring: &'a RingLayout,
-    /// What the loader added to the addresses of the site's file.
+    /// The load bias of the file that contains the probe site.
     bias: u64,
     window: &'a Window,
     record: Label,
@@ -49,7 +49,7 @@ pub(crate) struct Builder<'a> {
     trap: Label,
     no_ring: Label,
     displaced: Label,
-    /// The two constants that find a NUL in a word.
+    /// The labels of the constants 0x0101… and 0x8080…, used to find a NUL byte in a word.
     low_bits: Label,
     high_bits: Label,
 }
@@ -63,13 +63,13 @@ fn vector(number: u8) -> AsmRegisterXmm {
     xmm::get_xmm(iced_x86::Register::XMM0 + u32::from(number)).unwrap_or(xmm::xmm0)
 }
 
-/// The word at `offset` in the frame.
+/// The word at `offset` in the thread's register save area, addressed through `gs`.
 fn in_frame(ring: &RingLayout, offset: i32) -> AsmMemoryOperand {
     qword_ptr(ring.frame + offset).gs()
 }
 
 impl<'a> Builder<'a> {
-    /// Starts a trampoline, which first saves the registers that its steps use.
+    /// Starts a trampoline, and emits the code that saves the registers it will clobber.
     pub(crate) fn new(ring: &'a RingLayout, window: &'a Window, bias: u64) -> AsmResult<Self> {
         let mut asm = CodeAssembler::new(64)?;
         let mut builder = Self {
@@ -137,7 +137,7 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// Starts a record of at most `max_words`. Its arguments go after its first two words.
+    /// Starts a ring buffer record of at most `max_words`, leaving two words for its header.
     pub(crate) fn start_record(&mut self, max_words: u32) -> AsmResult {
         let Self { asm, ring, .. } = self;
         asm.mov(ecx, dword_ptr(ring.head).gs())?;
@@ -158,7 +158,7 @@ impl<'a> Builder<'a> {
         self.asm.create_label()
     }
 
-    /// The label at which the record is given up, and the hit becomes a trap.
+    /// The label of the code that abandons the record and traps, so the tracer handles the hit.
     pub(crate) fn bail(&self) -> Label {
         self.bail
     }
@@ -373,7 +373,7 @@ impl<'a> Builder<'a> {
         asm.add(dword_ptr(ring.head).gs(), esi)
     }
 
-    /// Fills in the record's `id` and `TSC_AUX`, publishes it, and emits the exit code.
+    /// Emits code that stores `id` and `TSC_AUX`, publishes the record, and leaves the trampoline.
     pub(crate) fn commit(&mut self, tag: u8, id: u32) -> AsmResult {
         // Use `rdtscp`, since `rdtsc` can run early and date a hit before its cause.
         self.asm.rdtscp()?;
@@ -406,7 +406,7 @@ impl<'a> Builder<'a> {
         self.asm.add_instruction(copy)
     }
 
-    /// Notes that a thread at the next instruction is as if at the link-time address `original`.
+    /// Records that the next instruction emitted corresponds to link-time address `original`.
     fn label_copy_of(&mut self, original: u64) -> AsmResult {
         let mut label = self.asm.create_label();
         self.asm.set_label(&mut label)?;
@@ -481,7 +481,7 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// The target by which a branch names `label`. The assembler shows it only in a branch of its own.
+/// The branch target that stands for `label`. iced hides it, so read it from a dummy `jmp`.
 fn as_target(label: Label) -> AsmResult<u64> {
     let mut asm = CodeAssembler::new(64)?;
     asm.jmp(label)?;

@@ -8,7 +8,7 @@ use iced_x86::{
 use crate::arch::operand::{Operand, Register};
 use crate::arch::x86_64::register::named::SP;
 
-/// `call` with a 32-bit distance and no prefix.
+/// The length of a `call rel32` with no prefix.
 const LENGTH: usize = 5;
 
 /// Finds a direct call that starts within 5 bytes of `address`, where `code` starts. It is returned
@@ -33,7 +33,7 @@ pub(super) fn can_redirect(instruction: &Instruction) -> bool {
 /// How many bytes a call pushes.
 pub(super) const PUSHED: i32 = 8;
 
-/// Whether the instruction always goes on to the next one, and leaves `operands` as they are.
+/// Whether the instruction surely falls through and leaves all of `operands` unchanged.
 pub(super) fn keeps(instruction: &Instruction, operands: &[&Operand]) -> bool {
     use iced_x86::Mnemonic::*;
     let mut factory = InstructionInfoFactory::new();

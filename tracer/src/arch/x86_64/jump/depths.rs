@@ -5,11 +5,11 @@ use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use crate::arch::unwind_tables::{Depth, Depths};
 
-/// The depth when only the return address is on the stack.
+/// The stack depth when only the return address is on the stack.
 pub(super) const EMPTY: Depth = Depth::Register(X86_64::RSP, 8);
 
-/// Whether `depths` follows every change of the stack pointer. That is not so for a function that
-/// switches stacks or pops its return address, or whose table leaves out the epilogue.
+/// Whether the unwind table's `depths` match every change of `rsp` in `code`. They do not if the
+/// function switches stacks or pops its return address, or if the table omits the epilogue.
 pub(super) fn are_exact(depths: &Depths, code: impl Iterator<Item = Instruction>) -> bool {
     // With a frame pointer, a function may set `rsp` freely if it gets it back from `rbp`.
     let (mut sets_freely, mut recovers) = (false, false);
@@ -35,7 +35,7 @@ pub(super) fn are_exact(depths: &Depths, code: impl Iterator<Item = Instruction>
                     && matches!(instruction.mnemonic(), Mnemonic::Pop | Mnemonic::Mov);
                 after != before || !(is_leave || loads_frame_pointer)
             }
-            // Other rules serve to realign or to probe the stack, and neither loads `rsp`.
+            // Other CFA rules are for realigning or probing the stack, so reject a `mov` to `rsp`.
             _ => instruction.mnemonic() != Mnemonic::Mov || growth(&instruction).is_some(),
         };
         if !is_exact {
@@ -45,7 +45,7 @@ pub(super) fn are_exact(depths: &Depths, code: impl Iterator<Item = Instruction>
     recovers || !sets_freely
 }
 
-/// By how many bytes an instruction that is no branch grows the stack, if that is a constant.
+/// How many bytes a non-branch instruction adds to the stack. `None` if that is not constant.
 pub(super) fn growth(instruction: &Instruction) -> Option<i64> {
     let is_stack_pointer = |operand: u32| {
         instruction.op_kind(operand) == OpKind::Register

@@ -1,4 +1,4 @@
-//! Chooses the windows at the entries and returns of functions.
+//! Chooses the instructions that a jump replaces (its window) at each function entry and return.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,10 +22,11 @@ const NO_RELAY: &str = "only a 2-byte jump fits, and there are not 5 spare bytes
 
 /// The most instructions that may run before an entry is recorded.
 const MAX_LEAD_IN: usize = 6;
-/// The most bytes from an entry's jump to a `ret` that the same jump serves.
+/// The maximum distance in bytes from an entry's jump to a `ret` that shares the jump.
 const MAX_SHARED: u64 = 24;
 
-/// The windows of `wanted`. They spare the sites of all `markers`, and the windows in `armed`.
+/// Chooses the code to replace at the entries and returns of the `wanted` functions. It avoids the
+/// addresses in `markers`, and the code that the `armed` jumps already replace.
 pub(crate) fn function_windows(
     file: &object::File<'_>,
     markers: &[u64],
@@ -90,7 +91,7 @@ fn choose(
             }
         }
     }
-    // Relays come last, so that none takes the bytes of a window.
+    // Place relays (the long jumps that short ones lead to) last, so that sites get bytes first.
     for site in operands.keys() {
         if let Some(Ok(window)) = entries.get_mut(site)
             && window.needs_relay()
@@ -111,7 +112,7 @@ fn choose(
     found
 }
 
-/// Stores a window. Of two refusals the first is kept, since that is about the 5-byte jump.
+/// Stores `window`, but keeps an earlier error over a new one: it says why a 5-byte jump failed.
 fn keep_best(
     all: &mut HashMap<u64, Result<Window, &'static str>>,
     site: u64,
@@ -122,7 +123,7 @@ fn keep_best(
     }
 }
 
-/// Takes the first window that can be proved for a jump of `length`, with the shortest lead-in.
+/// Reserves the earliest safe place for a jump of `length` bytes at the function entry `site`.
 fn at_entry(
     room: &mut Room<'_>,
     site: u64,
@@ -134,7 +135,8 @@ fn at_entry(
     let mut lead_in = LeadIn::default();
     let mut first_refusal = None;
     for first in sections.instructions(&(site..u64::MAX)).take(MAX_LEAD_IN + 1) {
-        // Another tracer's uprobe on the entry would resume at the second instruction.
+        // A jump at the entry must not cover the second instruction, because another tracer's
+        // uprobe on the entry would resume there.
         let may_cover =
             first.ip() != site || first.len() >= length || window::always_leaves(&first);
         if may_cover && let Some(window) = Window::at_entry(sections, site, &first, lead_in, length)
@@ -150,13 +152,14 @@ fn at_entry(
     Err(first_refusal.unwrap_or(NO_ROOM))
 }
 
-/// Takes the `ret` with the padding after it, and as few instructions before it as will do.
+/// Reserves `length` bytes for a jump: the `ret` at `site`, any padding after it, and as few
+/// instructions before it as possible.
 fn at_return(room: &mut Room<'_>, site: u64, length: usize) -> Result<Window, &'static str> {
     let (_, function) = room.proof.functions.at(site).ok_or(UNKNOWN)?;
     let all = &function.instructions;
     let mut first_refusal = None;
     for &start in all[..all.partition_point(|&it| it <= site)].iter().rev().take(length) {
-        // An entry needs a trap or a window of its own, for us or for another tracer.
+        // Do not cover a function's entry: we or another tracer may need to probe it.
         if room.entries.contains(&start) || (start == all[0] && start != site) {
             break;
         }

@@ -26,7 +26,7 @@ pub(super) struct Function {
     pub(super) has_disguised_jump: bool,
     /// Whether its first branch is an unconditional or computed jump, as in a retpoline thunk.
     pub(super) is_thunk: bool,
-    /// Whether one of its constants is an address inside it, other than its start.
+    /// Whether an instruction has a constant that points into the function, past its start.
     pub(super) names_own_label: bool,
 }
 
@@ -93,7 +93,7 @@ impl Function {
         self.instructions.binary_search(&address).is_ok()
     }
 
-    /// Whether one of its direct branches goes into `range`, other than those at `excused`.
+    /// Whether a direct branch of this function targets `range`. Those at `excused` are ignored.
     pub(super) fn branches_into(&self, range: &Range<u64>, excused: &[u64]) -> bool {
         let labels = &self.labels[self.labels.partition_point(|it| it.0 < range.start)..];
         let mut inside = labels.iter().take_while(|it| it.0 < range.end);
@@ -109,7 +109,7 @@ fn sets_return_address(instruction: &Instruction) -> bool {
         && instruction.memory_displacement64() == 0;
     match instruction.mnemonic() {
         Mnemonic::Push => true,
-        // `lock or $0, (%rsp)` is gcc's memory barrier.
+        // `lock or $0, (%rsp)` is gcc's memory barrier, and leaves the return address unchanged.
         Mnemonic::Or => false,
         _ => is_to_top_of_stack,
     }

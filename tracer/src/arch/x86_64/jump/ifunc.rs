@@ -7,10 +7,10 @@ use iced_x86::{
 
 use super::proof::Proof;
 
-/// The most steps to follow through a resolver.
+/// The most instructions to visit while analysing an IFUNC resolver.
 const MAX_STEPS: usize = 4096;
 
-/// The resolver that fills the GOT slot which `jump` goes through, directly or by way of the PLT.
+/// The resolver of the IFUNC that `jump` reaches through the GOT or the PLT, if there is one.
 pub(super) fn resolver(proof: &Proof<'_>, jump: &Instruction) -> Option<u64> {
     let target = jump.near_branch_target();
     let through_slot = if jump.mnemonic() != Mnemonic::Call && proof.sections.is_in_plt(target) {
@@ -25,11 +25,11 @@ pub(super) fn resolver(proof: &Proof<'_>, jump: &Instruction) -> Option<u64> {
     proof.references.resolvers.get(&through_slot.ip_rel_memory_address()).copied()
 }
 
-/// Every address that `resolver` takes with a `lea`, if each path through it returns one of them.
+/// The functions that `resolver` may return, found from its `lea`s. `None` if it may return others.
 pub(super) fn choices(proof: &Proof<'_>, resolver: u64) -> Option<Vec<u64>> {
     let mut factory = InstructionInfoFactory::new();
     let mut choices: Vec<u64> = Vec::new();
-    // An address, with a bit for each register that holds the result of a `lea` there.
+    // Each item is an address to visit, and a mask of the registers that hold a `lea` result.
     let mut pending: Vec<(u64, u16)> = vec![(resolver, 0)];
     let mut seen: HashSet<(u64, u16)> = HashSet::default();
     while let Some((address, holders)) = pending.pop() {
@@ -67,7 +67,7 @@ pub(super) fn choices(proof: &Proof<'_>, resolver: u64) -> Option<Vec<u64>> {
             _ => return None,
         }
     }
-    // A resolver may also take the address of data, such as the processor's features.
+    // Drop addresses of data, such as the CPU feature table that a resolver reads.
     choices.retain(|it| proof.sections.code.contains(it));
     choices.sort_unstable();
     choices.dedup();

@@ -6,12 +6,12 @@ use super::{call, depths};
 use crate::arch::operand::Operand;
 use crate::arch::x86_64::register::named::{BP, SP};
 
-/// What the instructions so far have done to the registers.
+/// The effect on `rsp` and `rbp` of the instructions that run before an entry is recorded.
 #[derive(Clone, Copy, Default)]
 pub(super) struct LeadIn {
-    /// How many bytes they have put on the stack.
+    /// How many bytes the stack has grown since the function's entry.
     pub(super) pushed: i32,
-    /// Where they pushed `rbp`, as an offset from the stack pointer at the entry.
+    /// Where `rbp` was pushed, as an offset from the entry's `rsp`. `None` if it was not.
     frame_pointer_slot: Option<i32>,
     has_changed_frame_pointer: bool,
 }
@@ -33,7 +33,7 @@ impl LeadIn {
             return Some(self);
         }
         if !call::keeps(instruction, &[&Operand::Register(BP)]) {
-            // A stack walk needs the caller's frame pointer, so a copy of it must exist.
+            // Unwinding needs the caller's `rbp`, so it may change only after it has been pushed.
             self.frame_pointer_slot?;
             self.has_changed_frame_pointer = true;
         }
@@ -42,7 +42,7 @@ impl LeadIn {
         keeps_all.then_some(self)
     }
 
-    /// Where the `rbp` of the entry now is, if it is no longer in that register.
+    /// The stack offset at which the caller's `rbp` is saved. `None` if `rbp` still holds it.
     pub(super) fn saved_frame_pointer(self) -> Option<i32> {
         if self.has_changed_frame_pointer { self.frame_pointer_slot } else { None }
     }

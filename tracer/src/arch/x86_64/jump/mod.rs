@@ -28,7 +28,7 @@ pub(crate) use sites::{accepted_windows, windows};
 pub(crate) use trampoline::Trampoline;
 pub(crate) use window::{JUMP_LENGTH, Window};
 
-/// What trampolines need and this machine lacks, if anything.
+/// Names a CPU or kernel feature that trampolines need and this machine lacks, if there is one.
 pub(crate) fn missing_feature() -> Option<&'static str> {
     const HWCAP2_FSGSBASE: u64 = 1 << 1;
     const CPUID_RDTSCP: u32 = 1 << 27;

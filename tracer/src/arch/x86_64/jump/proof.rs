@@ -1,4 +1,4 @@
-//! Shows that nothing enters a range of code. `proof.md` has the argument, and what it assumes.
+//! Proves that nothing jumps into a range of code. `proof.md` has the argument and its assumptions.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -29,11 +29,11 @@ const MAX_PARTS: usize = 64;
 /// The result of a proof. The error says how control might enter the range.
 type Shown<T = ()> = Result<T, &'static str>;
 
-/// The ways into a function that no instruction or pointer names.
+/// The places where an exception or an indirect jump can land inside a function.
 struct Entrances {
     /// Its exception landing pads, sorted.
     landing_pads: Vec<u64>,
-    /// The depths at which its parts have an indirect jump. Any instruction there may be a target.
+    /// The stack depths at indirect jumps. Any instruction at such a depth may be a jump target.
     open_depths: Vec<Depth>,
 }
 
@@ -43,7 +43,7 @@ pub(super) struct Proof<'a> {
     pub(super) references: References,
     /// Whether every LSDA gives its landing pads relative to its own function's start.
     pub(super) knows_landing_pads: bool,
-    /// What [`Self::check_function`] gave, for each function that was asked about.
+    /// A cache of [`Self::check_function`]'s results, by function index.
     checked: RefCell<HashMap<usize, Shown<Entrances>>>,
 }
 
@@ -83,7 +83,7 @@ impl<'a> Proof<'a> {
         self.check_not_restartable(at, function, before)?;
         let mut checked = self.checked.borrow_mut();
         let mut pads: &[u64] = &[];
-        // A label of this function can lie only at the start of one of its instructions.
+        // Jump tables and exceptions matter only if an instruction starts inside `closed`.
         if !inside.is_empty() {
             if function.has_disguised_jump {
                 return Err(COMPUTED);
@@ -125,8 +125,9 @@ impl<'a> Proof<'a> {
         if self.has_short_branch_into(closed, redirected, may_run) { Err(BRANCH) } else { Ok(()) }
     }
 
-    /// Proves that the last of `instructions`, a prefix of the function, is in no rseq critical
-    /// section. A section starts at an address that is taken, has one depth, and contains no call.
+    /// Proves that the last of `instructions` (a prefix of the function) is not in an rseq critical
+    /// section. Such a section starts at a referenced address, keeps one stack depth and has no
+    /// call.
     fn check_not_restartable(&self, at: usize, function: &Function, instructions: &[u64]) -> Shown {
         let last = *instructions.last().ok_or(UNKNOWN)?;
         let call = function.calls[..function.calls.partition_point(|&it| it < last)].last();
@@ -181,14 +182,14 @@ impl<'a> Proof<'a> {
         Ok(Entrances { landing_pads: self.landing_pads(at).ok_or(LANDING_PAD)?, open_depths })
     }
 
-    /// The function, and all that lead to it by direct jumps. Fails unless one is a true entry.
+    /// The function and all code that jumps into it. Fails unless one of them is a real entry.
     pub(super) fn parents(&self, at: usize) -> Shown<Vec<usize>> {
         let parents = self.parts(vec![at], |part, _| Ok(self.jumps_into(part)))?;
         let has_entry = parents.iter().any(|&parent| self.is_true_entry(parent));
         if has_entry { Ok(parents) } else { Err(NO_ENTRY) }
     }
 
-    /// The depths of the computed jumps in `parts`. `None` if the depth of one is not known.
+    /// The stack depths at the indirect jumps in `parts`. `None` if any depth is unknown.
     fn open_depths(&self, parts: &[usize]) -> Option<Vec<Depth>> {
         let mut open: Vec<Depth> = Vec::new();
         for &at in parts {
@@ -207,8 +208,8 @@ impl<'a> Proof<'a> {
         (open.is_empty() || parts.iter().all(is_consistent)).then_some(open)
     }
 
-    /// Whether each direct jump from the function to one that has a computed jump arrives at the
-    /// depth that it left. A jump to a thunk does not, since the thunk's table knows of no frame.
+    /// Whether the stack depth is the same at both ends of each jump from function `at` into code
+    /// that has an indirect jump. It differs for a thunk, whose unwind table ignores our frame.
     fn jumps_keep_depth(&self, at: usize) -> Option<bool> {
         let code = &self.functions.entries[at].code;
         if self.functions.decoded(at)?.exits.is_empty() {

@@ -9,10 +9,10 @@ use object::elf;
 use super::sections::{Section, Sections};
 use crate::arch::unwind_tables::Entry;
 
-/// How far from its target a branch with an 8-bit distance can start.
+/// The maximum distance in bytes between a short (rel8) branch and its target.
 pub(super) const SHORT_BRANCH_REACH: u64 = 130;
 
-/// A set of addresses of code, as a bit for each byte.
+/// A set of code addresses, stored as a bitmap with one bit per byte of code.
 pub(super) struct Addresses {
     range: Range<u64>,
     bits: Vec<u64>,
@@ -80,7 +80,7 @@ static FORMS: [Option<Form>; 1 << 16] = {
 pub(super) struct References {
     /// The targets of calls and jumps with a 32-bit distance.
     pub(super) branches: Addresses,
-    /// What a `lea`, a relocation, a dynamic symbol or a word of data points to.
+    /// The addresses that a `lea`, a relocation, a dynamic symbol or a word of data points to.
     pub(super) pointers: Addresses,
     /// Addresses that bytes in the code would name if read as a constant. Most are false matches.
     pub(super) constants: Addresses,
@@ -89,9 +89,9 @@ pub(super) struct References {
     /// The `start_ip` of everything that looks like a `struct rseq_cs`. This tells a critical
     /// section that starts at a function's entry from an ordinary pointer to that function.
     pub(super) rseq_starts: Addresses,
-    /// Where the loader writes into code.
+    /// The code addresses that the loader patches (text relocations).
     pub(super) relocated: Addresses,
-    /// Maps a function's start to the address of the last bytes that look like a call to it.
+    /// Maps a function's start to the last place in the file that looks like a call to it.
     pub(super) callers: HashMap<u64, u64>,
     /// Maps each GOT slot that an IFUNC of this file fills to the IFUNC's resolver.
     pub(super) resolvers: HashMap<u64, u64>,
@@ -148,7 +148,7 @@ impl References {
         // The functions that end after the scan's current position.
         let mut ahead =
             &functions[functions.partition_point(|it| it.code.end <= section.address)..];
-        // The padding lets an instruction start at the section's first byte.
+        // Prepend two zero bytes, so that the scan sees an opcode at the section's first byte.
         let first: Vec<u8> =
             [0, 0].into_iter().chain(section.bytes.iter().copied().take(6)).collect();
         let windows = first.array_windows::<7>().chain(section.bytes.array_windows());
@@ -177,7 +177,7 @@ impl References {
                         self.jumps.push((target, place));
                     }
                 }
-                // The large code model finds the GOT with a `lea` of its own address: no pointer.
+                // A `lea` of its own address only serves to find the GOT, so it is no pointer.
                 Form::Lea if distance == -7 => self.constants.insert(target),
                 // Only a `lea` into a 64-bit register (REX.W) can make a pointer.
                 Form::Lea if prefix & 0xf8 == 0x48 => self.pointers.insert(target),
@@ -251,7 +251,7 @@ impl References {
     }
 }
 
-/// The size of a symbol, and of a relocation.
+/// The size in bytes of an `Elf64_Sym`, and also of an `Elf64_Rela`.
 const RECORD: usize = 24;
 
 fn records(bytes: &[u8]) -> impl Iterator<Item = [u64; RECORD / 8]> {

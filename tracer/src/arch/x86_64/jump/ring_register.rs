@@ -1,9 +1,9 @@
-//! Finds code that could see that a thread's GS base points to its ring.
+//! Detects code that reads the GS base, which we set to point to the thread's ring buffer.
 
 use crate::arch::search;
 
-/// Says how `code` would come to harm, if it has a 64-bit `rdgsbase`. Writing the base does no harm,
-/// since a trampoline checks what the base points to.
+/// Returns a reason not to use jumps if `code` has a 64-bit `rdgsbase`, which would read our value.
+/// Writing the GS base is harmless, since a trampoline checks what it points to.
 pub(crate) fn ring_register_conflict(code: &[u8], _is_static: bool) -> Option<&'static str> {
     let mut candidates = search::around(code, 3, 0xae);
     let reads = candidates.any(|it| matches!(it, (_, [0xf3, 0x48 | 0x49, 0x0f, _, 0xc8..=0xcf])));

@@ -1,4 +1,4 @@
-//! Hands out the bytes of a file's code to windows and their relays, so that no two overlap.
+//! Allocates the bytes of a file's code to the jumps that we write, so that no two overlap.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -11,21 +11,21 @@ use super::window::{self, JUMP_LENGTH, Relay, SHORT_JUMP_LENGTH, Window};
 const TAKEN: &str = "another probe or a marker lies in the 5 bytes that a jump would take";
 
 const LONG: u64 = JUMP_LENGTH as u64;
-/// How much of a function's start its entry's window may need.
+/// How many bytes at a function's start may be needed for a jump at its entry.
 const PROLOGUE: u64 = 9;
 
 pub(super) struct Room<'a> {
     pub(super) proof: &'a Proof<'a>,
-    /// The wanted functions. A window may start at one, but not run over it.
+    /// The entries of the traced functions. A jump may start at an entry, but not overlap one.
     pub(super) entries: BTreeSet<u64>,
-    /// The markers' sites and the escapes, where a trap may be needed.
+    /// The addresses that may need a trap: markers, and tail calls that we cannot follow.
     pub(super) traps: BTreeSet<u64>,
     /// The start and end of each range that is in use.
     taken: BTreeMap<u64, u64>,
 }
 
 impl<'a> Room<'a> {
-    /// Starts with the sites of `markers` and the bytes of `windows` in use.
+    /// Creates an allocator in which `markers` and the bytes of `windows` are already reserved.
     pub(super) fn new<'w>(
         proof: &'a Proof<'a>,
         markers: impl Iterator<Item = u64>,
@@ -46,7 +46,8 @@ impl<'a> Room<'a> {
         self.entries.range(range.clone()).next().is_some()
     }
 
-    /// Reserves the window's bytes, if nothing enters them, and those from `from` on are free.
+    /// Reserves the bytes of `window`. Fails if other code may jump into them, or if any byte at or
+    /// after `from` is already reserved.
     pub(super) fn take(&mut self, window: &Window, from: u64) -> Result<(), &'static str> {
         let extent = window.extent();
         let needed = from..extent.end;
@@ -60,7 +61,7 @@ impl<'a> Room<'a> {
         Ok(())
     }
 
-    /// Gives a window with a short jump its relay. Returns false if there is no room within reach.
+    /// Reserves a 5-byte jump (a relay) within reach of `window`'s short jump. False if none fits.
     pub(super) fn add_relay(&mut self, window: &mut Window) -> bool {
         let next = window.start + SHORT_JUMP_LENGTH as u64;
         let reach = next.saturating_sub(128)..next + 128;
@@ -71,7 +72,7 @@ impl<'a> Room<'a> {
         true
     }
 
-    /// The instructions near `reach`, for each function there, followed by the padding after it.
+    /// For each function near `reach`: its start, and its instructions and padding near `reach`.
     fn code_near(&self, reach: &Range<u64>) -> impl Iterator<Item = (u64, Vec<Instruction>)> {
         let Proof { sections, functions, .. } = self.proof;
         let near = reach.start.saturating_sub(32)..reach.end + 32;
@@ -85,7 +86,7 @@ impl<'a> Room<'a> {
         })
     }
 
-    /// Finds room in padding that follows a `ret` or a `jmp`, and that nothing enters.
+    /// Finds room for a 5-byte jump in unreachable padding after a `ret` or a `jmp`.
     fn in_padding(&self, reach: &Range<u64>) -> Option<Relay> {
         for (_, code) in self.code_near(reach) {
             for (index, last) in code.iter().enumerate().filter(|it| window::always_leaves(it.1)) {
@@ -103,7 +104,8 @@ impl<'a> Room<'a> {
         None
     }
 
-    /// Makes room by moving ten bytes of plain instructions, of which their own jump needs five.
+    /// Makes room for a relay by moving at least ten bytes of instructions to the trampoline. Five
+    /// bytes become a jump to the moved code, and the next five hold the relay.
     fn by_displacing(&self, reach: &Range<u64>, near: u64) -> Option<Relay> {
         let mut candidates: Vec<(bool, Relay)> = Vec::new();
         for (function, code) in self.code_near(reach) {

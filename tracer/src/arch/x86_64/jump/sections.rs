@@ -82,7 +82,6 @@ impl<'a> Sections<'a> {
         self.plt.iter().any(|plt| plt.contains(&address))
     }
 
-    /// Decodes the bytes of `range`.
     pub(super) fn instructions(
         &self,
         range: &Range<u64>,

@@ -16,7 +16,7 @@ use crate::arch::x86_64::scan::has_long_nop;
 
 const SITE: &str = "another marker lies in the 5 bytes that a jump would take";
 
-/// For each of `sites`, which are sorted: the code that its jump covers, or why it must stay a trap.
+/// For each of the sorted `sites`: the code that its jump replaces, or why it needs a trap.
 pub(crate) fn windows(
     file: &object::File<'_>,
     sites: &[MarkerSite<'_>],
@@ -65,7 +65,7 @@ pub(crate) fn windows(
     chosen
 }
 
-/// Gives a short jump and a relay to each site that has no window yet, where that is possible.
+/// Tries a 2-byte jump to a nearby 5-byte jump (a relay) at each site where 5 bytes did not fit.
 fn add_short_jumps(
     proof: &Proof<'_>,
     sites: &[MarkerSite<'_>],
@@ -82,7 +82,7 @@ fn add_short_jumps(
             short.push(window);
         }
     }
-    // Relays come last, so that none takes the bytes of a window.
+    // Place relays (the long jumps that short ones lead to) last, so that sites get bytes first.
     for mut window in short {
         if room.add_relay(&mut window) {
             chosen.insert(window.site, Ok(window));
@@ -111,7 +111,8 @@ fn may_be_padding(code: &[u8], site: u64) -> bool {
     all.take_while(|it| it.mnemonic() == Mnemonic::Nop).any(|it| it.next_ip() % 16 == 0)
 }
 
-/// For each provider: whether all its sites have a long nop, one of which cannot be padding.
+/// For each provider: whether all its sites have a long nop, and at least one of those nops cannot
+/// be alignment padding. If so, we trust that its macro emitted them.
 fn providers_with_long_nops<'a>(
     sections: &Sections<'_>,
     sites: &[MarkerSite<'a>],

@@ -37,17 +37,17 @@ pub(super) const FLAGS_SLOT: i32 = 8 * SCRATCH.len() as i32;
 pub(crate) struct Trampoline {
     pub(super) entry: u64,
     pub(super) record: u64,
-    /// From here until `ax_restored`, `sp` has the program's `ax`.
+    /// From here until `ax_restored`, the low 16 bits of `rsp` hold the program's `ax`.
     pub(super) ax_saved: u64,
-    /// From here until `ax_restored`, `ax` has the program's flags.
+    /// From here until `ax_restored`, `ax` holds the program's flags.
     pub(super) check: u64,
     pub(super) ax_restored: u64,
-    /// The bytes of `rsp` are swapped from the second instruction up to here.
+    /// From the instruction after `record` until here, `rsp` is byte-swapped.
     pub(super) sp_restored: u64,
     pub(super) body: u64,
     pub(super) done: u64,
     pub(super) exit: u64,
-    /// The address of each copy, with that of its original.
+    /// The address of each copied instruction, paired with the address of its original.
     pub(super) copies: Vec<(u64, u64)>,
     pub(super) back: u64,
     pub(super) resume_at: u64,
@@ -56,7 +56,7 @@ pub(crate) struct Trampoline {
     pub(super) trap: u64,
     pub(super) no_ring: u64,
     pub(super) displaced: u64,
-    /// The offset of the frame from `gs_base`.
+    /// The offset of the register save area from `gs_base`.
     pub(super) frame: i32,
 }
 
@@ -65,12 +65,12 @@ impl Trampoline {
         self.entry
     }
 
-    /// Where the recording of a hit starts.
+    /// The address of the code that records a hit.
     pub(crate) fn record(&self) -> u64 {
         self.record
     }
 
-    /// The address at which a thread resumes after the agent has recorded its hit.
+    /// Where a thread resumes after it trapped and the tracer recorded the hit for it.
     pub(crate) fn resume_at(&self) -> u64 {
         if self.exit == self.back { self.resume_at } else { self.exit }
     }
@@ -88,8 +88,8 @@ impl Trampoline {
         }
     }
 
-    /// Gives `registers` the values that they had at the site, except for the program counter.
-    /// `None` if `read` cannot give the trampoline's frame.
+    /// Restores `registers` to their values at the probe site, except for the program counter.
+    /// Returns `None` if `read` fails to read the saved registers.
     pub(crate) fn unwind(
         &self,
         registers: &mut Registers,
@@ -129,7 +129,7 @@ impl Trampoline {
     }
 }
 
-/// `eflags`, with the flags that `lahf` and `seto` gave.
+/// Merges into `eflags` the flags that `lahf` and `seto` stored in `saved`.
 fn with_flags(eflags: u64, saved: u64) -> u64 {
     const LAHF_FLAGS: u64 = 0xd5;
     const OVERFLOW_BIT: u32 = 11;

@@ -10,7 +10,7 @@ use crate::arch::unwind_tables::Depth;
 
 pub(super) struct Transfers<'a> {
     pub(super) proof: &'a Proof<'a>,
-    /// Given an IFUNC's resolver, returns the functions into which a jump to that IFUNC is followed.
+    /// Maps an IFUNC's resolver to the functions that it may choose. `None` means not to follow it.
     pub(super) resolve: &'a dyn Fn(u64) -> Option<Vec<u64>>,
 }
 
@@ -22,7 +22,7 @@ impl Code for Transfers<'_> {
         if function.has_disguised_jump || self.proof.sections.is_in_plt(address) {
             return None;
         }
-        // If landing pads may lie in other FDEs, a call could go on there with no jump.
+        // An exception might land in another FDE, whose returns we would miss, so give up.
         if self.proof.functions.entries[at].lsda.is_some() && !self.proof.knows_landing_pads {
             return None;
         }
@@ -85,7 +85,7 @@ impl Code for Transfers<'_> {
     }
 }
 
-/// Whether the last instruction of a function can go on past its end. A call there never returns.
+/// Whether control can run past `last`, a function's last instruction. A call there is noreturn.
 fn falls_through(last: &Instruction) -> bool {
     !matches!(last.mnemonic(), Mnemonic::Call | Mnemonic::Hlt | Mnemonic::Int3)
         && !matches!(
@@ -97,7 +97,7 @@ fn falls_through(last: &Instruction) -> bool {
         )
 }
 
-/// Whether `jump` goes to a sum, or through a table at a fixed address, as that of a `switch` does.
+/// Whether `jump` looks like a `switch`: its target was just added up, or is in a fixed table.
 fn is_like_switch(previous: &Instruction, jump: &Instruction) -> bool {
     if jump.op0_kind() == OpKind::Register {
         previous.mnemonic() == Mnemonic::Add && previous.op0_register() == jump.op0_register()

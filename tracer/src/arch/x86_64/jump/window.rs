@@ -12,9 +12,9 @@ use crate::arch::function::Footprint;
 use crate::arch::operand::Operand;
 use crate::arch::trampoline::RelayBytes;
 
-/// `jmp` with a 32-bit distance.
+/// The length of a `jmp rel32`.
 pub(crate) const JUMP_LENGTH: usize = 5;
-/// `jmp` with an 8-bit distance.
+/// The length of a `jmp rel8`.
 pub(super) const SHORT_JUMP_LENGTH: usize = 2;
 const JUMP_OPCODE: u8 = 0xe9;
 const SHORT_JUMP_OPCODE: u8 = 0xeb;
@@ -51,25 +51,24 @@ pub(crate) struct Window {
     /// If the frame pointer has changed since the site: where its old value is, as an offset from
     /// the stack pointer at the site.
     pub(crate) saved_frame_pointer: Option<i32>,
-    /// A `ret` that this window covers too. The trampoline goes on to the trampoline of that `ret`.
+    /// The address of a `ret` that this window also covers. That `ret`'s trampoline runs next.
     pub(crate) then: Option<u64>,
     pub(super) jump_length: usize,
-    /// Where a short jump leads.
+    /// The nearby long jump that this window's short jump leads to. `None` for a 5-byte jump.
     pub(super) relay: Option<Relay>,
 }
 
 /// Spare bytes near a window that has room only for a short jump. They hold the long jump.
 #[derive(Clone, Debug)]
 pub(super) struct Relay {
-    /// Either padding, or the `displaced` instructions.
+    /// The address range that is overwritten: padding, or the `displaced` instructions.
     pub(super) code: Range<u64>,
     pub(super) jump_at: u64,
-    /// The instructions that make room. A jump at the start of `code` leads to copies of them.
+    /// The instructions moved to make room. A jump at the start of `code` leads to their copies.
     pub(super) displaced: Vec<Instruction>,
 }
 
 impl Window {
-    /// A window that covers nothing yet.
     fn empty(site: u64, start: u64) -> Self {
         Self {
             site,
@@ -108,7 +107,7 @@ impl Window {
                 }
             }
         }
-        // Leave the rest of a long nop in the padding for a relay.
+        // Cover only the padding that the jump needs, so that another jump can use the rest.
         if has_left && let Some(last) = self.moved.last() {
             self.end = end.max(last.next_ip());
         }
@@ -130,7 +129,8 @@ impl Window {
             .extend(sections.bytes_from(start), end)
     }
 
-    /// The window of the function at `site` that starts at `first`, the instruction after `lead_in`.
+    /// The window for the entry of the function at `site`. Its jump goes at the instruction
+    /// `first`, and the instructions before that (`lead_in`) run in place.
     pub(super) fn at_entry(
         sections: &Sections<'_>,
         site: u64,
@@ -161,7 +161,7 @@ impl Window {
         }
     }
 
-    /// Takes the `ret` that ends this window, and gives it a window that has no jump of its own.
+    /// Splits the final `ret` off into its own window, which is reached from this one's trampoline.
     pub(super) fn split_off_return(&mut self) -> Option<Self> {
         let last = self.moved.pop()?;
         self.then = Some(last.ip());
@@ -214,7 +214,7 @@ impl Window {
         falls_through.then_some(window)
     }
 
-    /// This window, but with a trampoline that goes on at `address`.
+    /// A copy of this window whose trampoline jumps to `address` when it is done.
     pub(crate) fn going_on_at(&self, address: u64) -> Self {
         Self { resume_at: address, ..self.clone() }
     }
@@ -223,7 +223,7 @@ impl Window {
         self.start < self.site
     }
 
-    /// False for a `ret` that is reached from the trampoline of its function's entry.
+    /// Whether a jump is written here. A `ret` that shares the entry's jump has none of its own.
     pub(crate) fn has_jump(&self) -> bool {
         self.start < self.end
     }
@@ -239,8 +239,8 @@ impl Window {
         self.extent().start + 1..self.end
     }
 
-    /// Whether a moved instruction is a branch forward to a site that the window covers. Its copy
-    /// then leads to the record, as in `jb 1f; mov %cl, (%rdi); 1: ret`.
+    /// Whether `instruction` branches forward to a site inside this window, as in `jb 1f; mov %cl,
+    /// (%rdi); 1: ret`. Its copy must then branch to the code that records the hit.
     pub(super) fn redirects(&self, instruction: &Instruction) -> bool {
         instruction.ip() < self.site
             && self.site < self.end
@@ -268,8 +268,8 @@ impl Window {
         Footprint { window: self.extent(), padding, displaced }
     }
 
-    /// The bytes to write at the window's start, which lies at `from`, so that a thread comes to
-    /// `to`. `None` if that is out of reach.
+    /// Encodes the jump (or call) from `from` to `to`, or the short jump to the relay if there is
+    /// one. Returns `None` if the target is out of range.
     pub(crate) fn jump(&self, from: u64, to: u64) -> Option<Vec<u8>> {
         if let Some(relay) = &self.relay {
             let distance = relay.jump_at.wrapping_sub(self.start + SHORT_JUMP_LENGTH as u64);
@@ -298,7 +298,6 @@ fn long_branch(opcode: u8, from: u64, to: u64) -> Option<Vec<u8>> {
     Some(vec![opcode, a, b, c, d])
 }
 
-/// Whether the instruction is a `jmp` or a `ret`.
 pub(super) fn always_leaves(instruction: &Instruction) -> bool {
     matches!(
         instruction.flow_control(),

@@ -1,4 +1,4 @@
-//! The steps that send a hit's stack. `capture/jump/stack.rs` describes the method.
+//! Emits the code that copies a thread's stack to its ring buffer. See `capture/jump/stack.rs`.
 
 use super::{AsmResult, Builder, END, FORM, SLOT, SOURCE, SPARE, START, TEMPORARY, VALUE};
 use crate::arch::aarch64::jump::assembler::Operation::{Add, Compare, Subtract};
@@ -9,18 +9,18 @@ use crate::arch::trampoline::STACK_LINE;
 
 /// How many words [`Builder::put_frame`] writes.
 pub(crate) const FRAME_WORDS: usize = 4;
-/// There is no red zone.
+/// How many bytes below the stack pointer are copied: none, since aarch64 has no red zone.
 pub(crate) const SENT_BELOW_STACK_POINTER: u64 = 0;
 
 const LINE: u32 = STACK_LINE as u32;
-/// `SOURCE` walks up the stack, and this register points to the same line of the snapshot.
+/// The register that points into the stack's snapshot, at the line that `SOURCE` points to.
 const SNAPSHOT: u32 = FORM;
 /// The register with the value that `sent_from` had before this hit.
 const SENT_BEFORE: u32 = SPARE;
 
 impl Builder<'_> {
-    /// Publishes the lines of the stack that differ from the snapshot, in records of at most
-    /// `max_words` with `tag`. Bails out if the thread is not on its own stack.
+    /// Emits code that sends each 64-byte line of the stack that changed since it was last sent, in
+    /// records of at most `max_words`. The code bails out if the thread is on another stack.
     pub(crate) fn send_stack(&mut self, tag: u8, max_words: u32) -> AsmResult {
         let stack = &self.ring.stack;
         let [low, top, to_snapshot, sent_from, sent_after] =
@@ -110,7 +110,7 @@ impl Builder<'_> {
         }
     }
 
-    /// Appends the registers from which a walk starts, as they are at the site.
+    /// Appends the site's pc, sp, x29 and x30 to the record. Unwinding starts from them.
     pub(crate) fn put_frame(&mut self) -> AsmResult {
         self.put_word(self.window.site.wrapping_add(self.bias))?;
         for register in [SP, FRAME_POINTER, LINK] {

@@ -1,4 +1,4 @@
-//! The steps that send a hit's stack. `capture/jump/stack.rs` describes the method.
+//! Emits the code that copies a thread's stack to its ring buffer. See `capture/jump/stack.rs`.
 
 use iced_x86::code_asm::{ptr, qword_ptr, rax, rcx, rdi, rdx, rsi};
 
@@ -15,8 +15,8 @@ pub(crate) const SENT_BELOW_STACK_POINTER: u64 = RED_ZONE;
 const LINE: i32 = STACK_LINE as i32;
 
 impl Builder<'_> {
-    /// Publishes the lines of the stack that differ from the snapshot, in records of at most
-    /// `max_words` with `tag`. Bails out if the thread is not on its own stack.
+    /// Emits code that sends each 64-byte line of the stack that changed since it was last sent, in
+    /// records of at most `max_words`. The code bails out if the thread is on another stack.
     pub(crate) fn send_stack(&mut self, tag: u8, max_words: u32) -> AsmResult {
         let word = |offset: i32| qword_ptr(offset).gs();
         let stack = &self.ring.stack;
@@ -80,7 +80,7 @@ impl Builder<'_> {
 
         asm.set_label(&mut publish)?;
         asm.mov(line, rdx)?;
-        // This time only has to precede the hit's, so the faster `rdtsc` will do.
+        // This timestamp only has to precede the hit's own, so the faster `rdtsc` will do.
         asm.rdtsc()?;
         self.publish(tag)?;
         let asm = &mut self.asm;
@@ -91,7 +91,7 @@ impl Builder<'_> {
         asm.mov(sent_from, rax)
     }
 
-    /// Appends the registers from which a walk starts, as they are at the site.
+    /// Appends the site's `rip`, `rsp` and `rbp` to the record. Unwinding starts from them.
     pub(crate) fn put_frame(&mut self) -> AsmResult {
         self.put_word(self.window.site.wrapping_add(self.bias))?;
         for register in [SP, BP] {
