@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::exit::Outcome;
 use super::output::{self, OutputFlag, TextOrJson as Format};
 use super::values::{self, Alternatives};
-use crate::capture::{Files, JumpSites, Launch};
+use crate::capture::{Files, JumpSites, Launch, function_traps};
 use crate::elf::ElfFile;
 use crate::error::Result;
 use crate::event::Quality;
@@ -70,6 +70,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         verbose: args.verbose,
         srcline: args.srcline,
         traps,
+        function_traps,
     };
     let files = args.files(&listing, &mut quality)?;
     let mut uses = FileUses::default();

@@ -24,7 +24,11 @@ pub(crate) struct Listing {
     pub(crate) srcline: bool,
     /// Finds the sites where the jump back end must use a trap, each with the reason. It is slow.
     pub(crate) traps: fn(&ElfFile) -> HashMap<Address, &'static str>,
+    /// The same for the functions at these addresses: the reason for `fn:`, and that for `ret:`.
+    pub(crate) function_traps: fn(&ElfFile, &[Address]) -> Vec<FunctionTraps>,
 }
+
+type FunctionTraps = [Option<&'static str>; 2];
 
 impl Listing {
     pub(crate) fn json(&self, files: &[Rc<ElfFile>], quality: &mut Quality) -> Json {
@@ -80,6 +84,32 @@ impl Listing {
         functions
     }
 
+    fn functions_with_traps(&self, file: &ElfFile) -> Vec<((String, Address), FunctionTraps)> {
+        let functions = self.functions(file);
+        let addresses: Vec<Address> = functions.iter().map(|&(_, address)| address).collect();
+        functions.into_iter().zip((self.function_traps)(file, &addresses)).collect()
+    }
+
+    fn write_functions(
+        &self,
+        out: &mut dyn Write,
+        file: &ElfFile,
+        symbols: &mut Symbolizer,
+    ) -> io::Result<()> {
+        if !self.verbose && !self.srcline {
+            let mut functions = self.functions(file).into_iter();
+            return functions.try_for_each(|(name, _)| writeln!(out, "fn:{}", safe(&name)));
+        }
+        for ((name, address), [at_entry, at_return]) in self.functions_with_traps(file) {
+            writeln!(out, "fn:{}  {address}{}", safe(&name), jump_or_trap(file, at_entry))?;
+            if self.srcline {
+                write_frames(out, &symbols.frames_in(file, address))?;
+            }
+            writeln!(out, "ret:{}  {address}{}", safe(&name), jump_or_trap(file, at_return))?;
+        }
+        Ok(())
+    }
+
     fn write_file(
         &self,
         out: &mut dyn Write,
@@ -89,14 +119,7 @@ impl Listing {
         writeln!(out, "{}:", safe(&file.path().to_string_lossy()))?;
         let verbose = self.verbose || self.srcline;
         if self.funcs {
-            for (name, address) in self.functions(file) {
-                let shown = if verbose { format!("  {address}") } else { String::new() };
-                writeln!(out, "fn:{}{shown}", safe(&name))?;
-                if self.srcline {
-                    write_frames(out, &symbols.frames_in(file, address))?;
-                }
-            }
-            return Ok(());
+            return self.write_functions(out, file, symbols);
         }
         let traps = LazyCell::new(|| (self.traps)(file));
         for marker in self.markers(file) {
@@ -107,10 +130,7 @@ impl Listing {
             for site in marker.sites {
                 let how = match site.fault {
                     Some(fault) => format!("  FAULT: {fault}"),
-                    None if !file.is_native() => String::new(),
-                    None => traps
-                        .get(&site.address)
-                        .map_or("  jump".into(), |why| format!("  trap: {why}")),
+                    None => jump_or_trap(file, traps.get(&site.address).copied()),
                 };
                 writeln!(out, "    {}{how}", safe(&describe(site)))?;
                 write_frames(out, &site_frames(file, site, symbols))?;
@@ -135,13 +155,30 @@ impl Listing {
         }
         let mut json = json!({ "path": file.path().to_string_lossy(), "markers": markers });
         if self.funcs {
-            let function = |(name, address): (String, Address)| {
+            let function = |((name, address), [at_entry, at_return]): (_, FunctionTraps)| {
                 let frames = frames_json(&symbols.frames_in(file, address));
-                json!({ "name": name, "address": address, "frames": frames })
+                json!({
+                    "name": name,
+                    "address": address,
+                    "jump": at_entry.is_none(),
+                    "why_trap": at_entry,
+                    "return_jump": at_return.is_none(),
+                    "why_return_trap": at_return,
+                    "frames": frames,
+                })
             };
-            json["functions"] = self.functions(file).into_iter().map(function).collect();
+            json["functions"] = self.functions_with_traps(file).into_iter().map(function).collect();
         }
         json
+    }
+}
+
+/// The end of a site's line. It is empty for a file of another processor, which we do not analyse.
+fn jump_or_trap(file: &ElfFile, why_trap: Option<&str>) -> String {
+    match why_trap {
+        _ if !file.is_native() => String::new(),
+        Some(why) => format!("  trap: {why}"),
+        None => "  jump".into(),
     }
 }
 
