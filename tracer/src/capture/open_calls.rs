@@ -4,11 +4,10 @@
 //! identified by the stack slot that holds its return address, which works across recursion,
 //! coroutines and fork.
 
-use std::collections::hash_map::Entry;
 use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 /// Where a call's return address lies, and what that address is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,12 +24,24 @@ struct Call<P> {
     probes: SmallVec<[P; 2]>,
 }
 
-/// The open calls of one address space, by return slot. A `P` identifies a probe.
-pub(super) struct OpenCalls<P>(HashMap<u64, Call<P>>);
+impl<P> Call<P> {
+    fn is_open(&self) -> bool {
+        !self.probes.is_empty()
+    }
+}
+
+/// The open calls of one address space. A `P` identifies a probe.
+pub(super) struct OpenCalls<P> {
+    /// A call that has returned keeps its entry, because the next call is likely to have the same
+    /// slot, and a look-up costs much less than an insertion and a removal.
+    by_slot: HashMap<u64, Call<P>>,
+    /// The number of entries at which those of returned calls are removed.
+    prune_at: usize,
+}
 
 impl<P> Default for OpenCalls<P> {
     fn default() -> Self {
-        Self(HashMap::default())
+        Self { by_slot: HashMap::default(), prune_at: 0 }
     }
 }
 
@@ -38,10 +49,13 @@ impl<P: Copy + Eq> OpenCalls<P> {
     /// Records that thread `tid` has entered the function of `probe`.
     #[inline]
     pub(super) fn enter(&mut self, tid: u32, frame: Frame, probe: P) {
-        let fresh = || Call { tid, returns_to: frame.returns_to, probes: SmallVec::new() };
-        let call = self.0.entry(frame.slot).or_insert_with(fresh);
+        let Some(call) = self.by_slot.get_mut(&frame.slot) else {
+            return self.enter_new_slot(tid, frame, probe);
+        };
         if (call.tid, call.returns_to) != (tid, frame.returns_to) {
-            *call = fresh();
+            call.tid = tid;
+            call.returns_to = frame.returns_to;
+            call.probes.clear();
         }
         // If this probe is already listed, that earlier call never returned, so drop it.
         if let Some(earlier) = call.probes.iter().position(|&other| other == probe) {
@@ -50,9 +64,20 @@ impl<P: Copy + Eq> OpenCalls<P> {
         call.probes.push(probe);
     }
 
+    #[cold]
+    fn enter_new_slot(&mut self, tid: u32, frame: Frame, probe: P) {
+        const MIN_KEPT: usize = 1024;
+        if self.by_slot.len() >= self.prune_at {
+            self.by_slot.retain(|_, call| call.is_open());
+            self.prune_at = 2 * self.by_slot.len() + MIN_KEPT;
+        }
+        let call = Call { tid, returns_to: frame.returns_to, probes: smallvec![probe] };
+        self.by_slot.insert(frame.slot, call);
+    }
+
     /// The probes that wait for the return of `frame`, outermost first.
     pub(super) fn waiting(&self, frame: Frame) -> &[P] {
-        match self.0.get(&frame.slot) {
+        match self.by_slot.get(&frame.slot) {
             Some(call) if call.returns_to == frame.returns_to => &call.probes,
             _ => &[],
         }
@@ -62,38 +87,35 @@ impl<P: Copy + Eq> OpenCalls<P> {
     /// false. The probes that took it are forgotten.
     #[inline]
     pub(super) fn leave(&mut self, frame: Frame, mut take: impl FnMut(P) -> bool) {
-        let Entry::Occupied(mut entry) = self.0.entry(frame.slot) else { return };
-        let call = entry.get_mut();
+        let Some(call) = self.by_slot.get_mut(&frame.slot) else { return };
         if call.returns_to != frame.returns_to {
             return;
         }
-        while let Some(&probe) = call.probes.last() {
-            if !take(probe) {
-                return;
-            }
+        while call.probes.last().is_some_and(|&probe| take(probe)) {
             call.probes.pop();
         }
-        entry.remove();
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        !self.by_slot.values().any(Call::is_open)
     }
 
     /// Whether any open call will return to `address`.
     pub(super) fn awaits(&self, address: u64) -> bool {
-        self.0.values().any(|call| call.returns_to == address)
+        self.by_slot.values().any(|call| call.returns_to == address && call.is_open())
     }
 
     /// Forgets the thread's calls whose return slot is in `slots`.
     pub(super) fn abandon(&mut self, tid: u32, slots: RangeInclusive<u64>) {
-        self.0.retain(|slot, call| call.tid != tid || !slots.contains(slot));
+        self.by_slot.retain(|slot, call| call.tid != tid || !slots.contains(slot));
     }
 
     /// The calls of a forked `child`: it carries on with those of `parent`, and of no other thread.
     pub(super) fn inherited(&self, parent: u32, child: u32) -> Self {
-        let own = self.0.iter().filter(|(_, call)| call.tid == parent);
-        Self(own.map(|(&slot, call)| (slot, Call { tid: child, ..call.clone() })).collect())
+        let own = self.by_slot.iter().filter(|(_, call)| call.tid == parent && call.is_open());
+        let by_slot =
+            own.map(|(&slot, call)| (slot, Call { tid: child, ..call.clone() })).collect();
+        Self { by_slot, prune_at: 0 }
     }
 }
 
@@ -124,6 +146,19 @@ mod tests {
         assert_eq!(leave(&mut calls, FRAME, 'b'), "c");
         assert_eq!(leave(&mut calls, FRAME, '-'), "ba");
         assert!(calls.is_empty());
+    }
+
+    #[test]
+    fn returned_calls_are_pruned_and_open_ones_stay() {
+        let mut calls = OpenCalls::default();
+        calls.enter(1, FRAME, 'a');
+        for slot in 0x1000..0x9000 {
+            let frame = Frame { slot, returns_to: 0x6000 };
+            calls.enter(1, frame, 'b');
+            assert_eq!(leave(&mut calls, frame, '-'), "b");
+        }
+        assert!(calls.by_slot.len() < 2000 && !calls.awaits(0x6000));
+        assert_eq!(calls.waiting(FRAME), ['a']);
     }
 
     #[test]

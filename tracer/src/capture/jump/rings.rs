@@ -183,9 +183,13 @@ impl MappedRing {
 
     /// Whether no thread owns the ring and it is at least half empty, so a thread can take it.
     pub(in crate::capture) fn is_spare(&self) -> bool {
+        !self.is_taken.get() && self.is_half_empty()
+    }
+
+    fn is_half_empty(&self) -> bool {
         let state = self.segment.state();
-        let unread = || state.head.load(Relaxed).wrapping_sub(state.tail.0.load(Acquire));
-        !self.is_taken.get() && unread() as usize <= self.size() / 2
+        let unread = state.head.load(Relaxed).wrapping_sub(state.tail.0.load(Acquire));
+        unread as usize <= self.size() / 2
     }
 
     /// Copies a trampoline's saved registers into `bytes`, if this ring keeps them at `address`.
@@ -257,6 +261,17 @@ impl Ring {
         let stack = &self.mapped.segment.state().stack;
         let nothing_sent = stack.top.load(Relaxed);
         stack.sent_from.compare_exchange(u64::MAX, nothing_sent, Relaxed, Relaxed).is_ok()
+    }
+
+    /// Waits about a millisecond at most for the collector to empty the ring. A thread that went on
+    /// with a full ring would stop at each hit, and those stops would take the reader's processor.
+    pub(in crate::capture) fn wait_for_room(&self) {
+        for _ in 0..8 {
+            if self.mapped.is_half_empty() {
+                return;
+            }
+            std::thread::sleep(Duration::from_micros(100));
+        }
     }
 
     /// Whether the thread has written to it since the last call.

@@ -194,6 +194,12 @@ impl Patcher {
             registers.set_pc(patch.trampoline.resume_at());
             if why == notes::FULL {
                 give_ring::grow(&mut self.maker, task, registers);
+                // Do not make the threads that are waiting for us wait longer.
+                if let Some(ring) = &task.thread.ring
+                    && task.backlog.is_empty()
+                {
+                    ring.wait_for_room();
+                }
             }
         } else {
             registers.set_pc(patch.trampoline.record());
