@@ -13,6 +13,8 @@ mod function;
 pub(crate) mod hwcaps;
 mod isa;
 #[cfg(traceable)]
+mod landing_pads;
+#[cfg(traceable)]
 mod marker;
 mod nops;
 mod operand;
@@ -42,6 +44,8 @@ pub use function::{Exit, Footprint};
 #[cfg(traceable)]
 pub(crate) use function::{FunctionWindows, WantedFunction};
 pub(crate) use isa::Isa;
+#[cfg(traceable)]
+pub(crate) use landing_pads::landing_pads;
 #[cfg(traceable)]
 pub(crate) use marker::MarkerSite;
 pub(crate) use native::{abi, code, syscall};

@@ -49,7 +49,10 @@ const SUMMARIES: &[(Topic, &str)] = &[
         "sites are also sites of another marker, so their hits may be that marker's; linking with \
          --icf=all does this",
     ),
-    (Topic::TrappedSite, "sites stopped their thread, which distorts any time that includes a hit"),
+    (
+        Topic::TrappedSite,
+        "sites stopped their thread, which lengthens any time that includes a hit",
+    ),
     (Topic::UnfitForPerf, "sites may miss hits under perf, so use --backend ptrace"),
     (
         Topic::ShadowedSemaphore,

@@ -18,6 +18,7 @@ use crate::jumps::state;
 pub(crate) fn tests() -> impl Iterator<Item = Tests> {
     let in_c = [
         test!(tiny_functions_aliases_and_tail_calls_all_jump),
+        test!(list_says_which_entries_and_returns_can_jump),
         test!(a_condition_sees_the_result),
         test!(stacks_are_those_of_ptrace),
         test!(only_an_indirect_tail_call_stops_its_thread),
@@ -83,6 +84,18 @@ fn tiny_functions_aliases_and_tail_calls_all_jump() {
         clean(script("jump", &["-e", "fn:empty, ret:empty", "--", &RETURNS, "shapes"]));
     let names: Json = hits.iter().map(|hit| hit["event"].clone()).collect();
     assert_eq!((names, &*ran.stderr), (json!(["fn:empty", "ret:empty"].repeat(3)), ""));
+}
+
+fn list_says_which_entries_and_returns_can_jump() {
+    let list =
+        |flag: &str| tracer(&["list", "--funcs", flag, "-e", "fn:forward", &RETURNS]).exits(0);
+    let function = &list("--format=json").json()["files"][0]["functions"][0];
+    assert_eq!([&function["jump"], &function["return_jump"]], [true, false]);
+    let address = function["address"].as_u64().unwrap();
+    let why = function["why_return_trap"].as_str().unwrap();
+    assert!(why.contains("tail call"), "{why}");
+    list("-v")
+        .says(&format!("fn:forward  {address:#x}  jump\nret:forward  {address:#x}  trap: {why}\n"));
 }
 
 fn a_condition_sees_the_result() {

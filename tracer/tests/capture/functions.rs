@@ -69,6 +69,12 @@ pub(crate) fn calls_left_by_exception_or_longjmp_do_not_return(backend: &str) {
     assert_eq!(column(&hits, "ret:survives", "n"), json!(vec![100; 6]));
 }
 
+pub(crate) fn a_landing_pad_right_behind_a_call_is_no_return(backend: &str) {
+    let events = "fn:always_throws, ret:always_throws, ret:__cxa_throw";
+    let (_, hits) = clean(script(backend, &["-e", events, "--", &FUNCTIONS, "landing-pad"]));
+    assert_eq!(Vec::from_iter(hits.iter().map(|hit| &hit["event"])), ["fn:always_throws"; 2]);
+}
+
 pub(crate) fn a_fault_is_seen_at_its_own_address_and_vfork_returns_twice(backend: &str) {
     let args = ["-e", "ret:faulty(n), ret:vfork(n: i32)", "--", &FUNCTIONS, "fault-and-vfork"];
     let (ran, hits) = clean(script(backend, &args));

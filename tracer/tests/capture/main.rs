@@ -147,6 +147,7 @@ fn main() -> ExitCode {
         on_backends!(functions::every_call_and_return_is_seen_in_every_thread),
         test!(functions::a_load_of_a_literal_survives_perf_and_auto_sees_it).needs(Need::Perf),
         on_ptrace_engine!(functions::calls_left_by_exception_or_longjmp_do_not_return),
+        on_ptrace_engine!(functions::a_landing_pad_right_behind_a_call_is_no_return),
         on_ptrace_engine!(functions::a_fault_is_seen_at_its_own_address_and_vfork_returns_twice),
     ];
     let real = [

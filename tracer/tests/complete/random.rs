@@ -5,12 +5,16 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use sdt_test_support::{Need, Ran, Run, Tests, on_backends, rounds};
+use sdt_test_support::{Need, Ran, Run, Tests, on_backends, rounds, test};
 
 use crate::{fired, programs, seen, shell};
 
 pub(crate) fn tests() -> Vec<Tests> {
-    vec![on_backends!(a_random_target_is_exact_or_incomplete_and_unharmed)]
+    vec![
+        on_backends!(a_random_target_is_exact_or_incomplete_and_unharmed),
+        test!(a_random_target_with_function_jumps_is_exact_or_incomplete_and_unharmed)
+            .needs(Need::Jump),
+    ]
 }
 
 /// The letters of `steps.c`: hits, threads, fork, exec, vfork, signals, dlopen, a child
@@ -22,6 +26,8 @@ const WRAPPERS: [&str; 4] = ["", "env -i", "sh -c '\"$@\"; true' sh", "./wrapper
 
 #[derive(Clone, Debug)]
 struct Case {
+    /// What is traced. Each call of `site` gives one hit of it, whose first argument is the id.
+    event: &'static str,
     steps: String,
     wrapper: &'static str,
     names_files: bool,
@@ -36,6 +42,7 @@ fn case() -> impl Strategy<Value = Case> {
     let flags = [0.8, 0.25, 0.1].map(prop::bool::weighted);
     (steps, select(&WRAPPERS[..]), flags).prop_map(
         |(steps, wrapper, [names_files, has_few_descriptors, has_second_tracer])| Case {
+            event: "app:hit",
             steps,
             wrapper,
             names_files,
@@ -51,6 +58,8 @@ impl Case {
         match backend {
             _ if self.has_second_tracer => false,
             "perf" => !does(UNUSUAL) && (self.names_files || !does("dc")),
+            // Under a seccomp filter there may be no place for a copy of an instruction.
+            _ if self.event != "app:hit" && does("S") => false,
             _ => !does("F"),
         }
     }
@@ -73,8 +82,9 @@ impl Case {
             true => "sdt-trace script --backend perf -e app:hit -o /dev/null --",
             false => "",
         };
+        let event = self.event;
         format!(
-            "{limit} sdt-trace script --backend {backend} -e app:hit --format jsonl -o hits {files} -- {second}"
+            "{limit} sdt-trace script --backend {backend} -e '{event}' --format jsonl -o hits {files} -- {second}"
         )
     }
 }
@@ -106,11 +116,22 @@ fn check(case: &Case, backend: &str) -> bool {
 }
 
 fn a_random_target_is_exact_or_incomplete_and_unharmed(backend: &'static str) {
-    let seed = RngSeed::Fixed(backend.bytes().map(u64::from).sum());
+    check_random_cases(backend, &["app:hit"]);
+}
+
+fn a_random_target_with_function_jumps_is_exact_or_incomplete_and_unharmed() {
+    check_random_cases("jump", &["fn:site(arg1)", "ret:site"]);
+}
+
+/// The cases take turns to trace each of `events`.
+fn check_random_cases(backend: &'static str, events: &[&'static str]) {
+    let seed = RngSeed::Fixed(backend.bytes().map(u64::from).sum::<u64>() * events.len() as u64);
     let mut runner = TestRunner::new(Config { rng_seed: seed, ..Config::default() });
     let has_perf = Need::Perf.missing().is_none();
     let cases: Vec<Case> = (0..rounds(24, 2500))
         .map(|_| case().new_tree(&mut runner).unwrap().current())
+        .zip(events.iter().cycle())
+        .map(|(case, &event)| Case { event, ..case })
         .map(|case| Case { has_second_tracer: case.has_second_tracer && has_perf, ..case })
         .collect();
     let complete: usize = std::thread::scope(|scope| {

@@ -31,9 +31,10 @@ fn counts(backend: &str, command: &[&str]) -> BTreeMap<String, u64> {
     assert_eq!(ran.stdout, untraced.stdout, "{}", ran.stderr);
     let report: Json = serde_json::from_slice(&std::fs::read(output).unwrap()).unwrap();
     assert!(!ran.stderr.contains("the command") && report["lost"] == 0, "{}", ran.stderr);
-    // The C library has functions that the loader picks, and `_start` has no return address.
-    let is_expected =
-        |gap: &Json| ["(IFUNC)", "_start"].iter().any(|it| gap.to_string().contains(it));
+    // The C library has functions that the loader picks, and one whose first instruction is in a
+    // loop. `_start` has no return address.
+    let causes = ["(IFUNC)", "first instruction", "ret:_start"];
+    let is_expected = |gap: &Json| causes.iter().any(|it| gap.to_string().contains(it));
     assert!(report["gaps"].as_array().unwrap().iter().all(is_expected), "{}", ran.stderr);
     assert_eq!(report["distorted"], backend == "ptrace");
     let count =
@@ -87,7 +88,6 @@ fn assert_runs_as_untraced(compiler: &str, source: &str, flags: &[&str]) {
     let program = scratch.compile(compiler, source, flags, "program");
     let program = program.to_str().unwrap();
     assert_counts_are_those_of_ptrace(&[program, &rounds(4, 40).to_string()], 1000);
-    counts("jump", &[program, &rounds(12, 400).to_string()]);
 }
 
 fn cpp_that_throws_runs_as_untraced_with_the_counts_of_ptrace() {

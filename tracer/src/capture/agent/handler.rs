@@ -12,6 +12,7 @@ use super::objects::Purpose;
 use super::patcher::{self, Patcher};
 use super::report::Reporter;
 use super::resume::{self, Needs, Obstacle, Phase, Resume};
+use super::space::returns;
 use super::thread::{Loading, Task, ThreadState};
 use super::threads::Fork;
 use crate::arch::Registers;
@@ -208,7 +209,7 @@ impl Handler<'_, '_> {
         let address = registers.pc();
         self.reporter.on_return_address(&mut self.task, registers);
         if self.patcher.is_some() {
-            self.task.space.lift_if_unawaited(address);
+            returns::lift_if_unawaited(self.task.space, address);
         }
         let breakpoint = &self.task.space.breakpoints[&address];
         if !breakpoint.has_trap() {

@@ -1,13 +1,14 @@
 //! The files that tracees map, and the places in each file that need breakpoints.
 
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::output::Output;
-use crate::arch::Exit;
 use crate::arch::code::{Emulated, nop_length};
+use crate::arch::{Exit, landing_pads};
 use crate::capture::jump::file_sites::FileSites;
 use crate::capture::jump::matcher::Waiter;
 use crate::capture::mapped;
@@ -80,11 +81,22 @@ pub(crate) struct Object {
     pub(super) loader_state: Option<Address>,
     /// Which sites can jump. It is `None` under ptrace, and for a file with no probes.
     pub(super) sites: Option<Rc<FileSites>>,
+    /// The file offsets of its landing pads, once they have been needed.
+    pub(super) landing_pads: OnceCell<HashSet<FileOffset>>,
 }
 
 impl Object {
     pub(super) fn point(&self, purpose: Purpose) -> Option<&Point> {
         self.points.iter().rfind(|point| point.purpose == purpose)
+    }
+
+    /// Whether the unwinder may enter a function at `address`, which lies in `region`.
+    pub(super) fn has_landing_pad(&self, address: u64, region: &Region) -> bool {
+        let Some(file) = &self.file else { return false };
+        let offset = |pad: u64| file.file_offset(Address(pad));
+        let read = || landing_pads(file.data()).into_iter().filter_map(offset).collect();
+        let wanted = FileOffset(address - region.start.0 + region.offset.0);
+        self.landing_pads.get_or_init(read).contains(&wanted)
     }
 
     pub(super) fn has_probe_in(&self, region: &Region) -> bool {
@@ -218,7 +230,14 @@ impl<'a> Objects<'a> {
             Some(file) if is_loader => file.symbol("_r_debug"),
             _ => None,
         };
-        let object = Rc::new(Object { name, file, points, loader_state, sites });
+        let object = Rc::new(Object {
+            name,
+            file,
+            points,
+            loader_state,
+            sites,
+            landing_pads: OnceCell::new(),
+        });
         self.known.insert(key, Rc::clone(&object));
         object
     }

@@ -10,7 +10,7 @@ use super::objects::{Objects, Purpose};
 use super::orders::Orders;
 use super::output::Output;
 use super::resume::Phase;
-use super::space::{Patch, SiteKind};
+use super::space::{Patch, SiteKind, returns};
 use super::stack;
 use super::thread::Task;
 use crate::arch::syscall::EXIT_ABI;
@@ -90,7 +90,9 @@ impl<'a> Reporter<'a> {
 
     /// Reports the awaited call that has just returned to `registers`, if there is one.
     pub(super) fn on_return_address(&mut self, task: &mut Task<'_>, registers: &Registers) {
-        let Some((frame, probes)) = task.space.leave(registers, task.thread.is_vfork_child) else {
+        let Some((frame, probes)) =
+            returns::leave(task.space, registers, task.thread.is_vfork_child)
+        else {
             return;
         };
         let stopped = StoppedThread { tracee: task.tracee, registers, memory: &task.space.memory };
@@ -175,8 +177,11 @@ impl<'a> Reporter<'a> {
     }
 
     fn await_return(&mut self, task: &mut Task<'_>, frame: Frame, probe: usize, bias: u64) {
+        if returns::is_landing_pad(task.space, frame.returns_to) {
+            return;
+        }
         task.space.calls.enter(task.tracee.0, frame, (probe, bias));
-        if let Err(why) = task.space.plant_at_return(frame.returns_to) {
+        if let Err(why) = returns::plant(task.space, frame.returns_to) {
             let name = &self.objects.probes[probe].kind.name;
             let gap =
                 Topic::MissedReturn.says(format!("{name} was missed at a caller, because {why}"));

@@ -47,7 +47,7 @@ impl TrapNotes {
         }
     }
 
-    /// Notes, once for each probe and reason, that a hit stopped its thread and so distorts times.
+    /// Notes, once for each probe and reason, that a hit stopped its thread and so lengthens times.
     pub(crate) fn on_trap(
         &mut self,
         purposes: &[Purpose],
@@ -70,7 +70,7 @@ impl TrapNotes {
                 let site =
                     format!("{name} at {} in {}", probe.address, probe.file.path().display());
                 let text = format!(
-                    "hits of {site} stopped their thread, which distorts any time that includes one: {why}"
+                    "hits of {site} stopped their thread, which lengthens any time that includes one: {why}"
                 );
                 quality.note(Topic::TrappedSite.says(text).listed_as(format!("{site} ({why})")));
             }
@@ -81,7 +81,7 @@ impl TrapNotes {
         if self.waits > 0 {
             let hits = text::count(self.waits, "hit");
             out.note(&format!(
-                "{hits} waited because a ring was full, which distorts any time that includes one; a larger -m may help"
+                "{hits} waited because a ring was full, which lengthens any time that includes one; a larger -m may help"
             ));
         }
     }

@@ -11,7 +11,7 @@ pub(super) mod jumps;
 mod keys;
 mod patch;
 mod relay;
-mod returns;
+pub(super) mod returns;
 mod table;
 mod verify;
 
@@ -36,7 +36,9 @@ use crate::sys::ptrace::Tracee;
 use breakpoint::{Breakpoint, UNWRITABLE, add_to_semaphores};
 use detours::Detours;
 use patch::Mappings;
-use returns::Waiter;
+
+/// A `ret:` probe's index, and the load bias of its file.
+type Waiter = (usize, u64);
 
 pub(super) struct AddressSpace {
     pub(super) memory: Memory,
@@ -278,6 +280,7 @@ mod tests {
             points: Vec::new(),
             loader_state: None,
             sites: None,
+            landing_pads: std::cell::OnceCell::new(),
         };
         let memory = Memory::open(this);
         let state = || (memory.bytes(address).unwrap(), SEMAPHORE.load(SeqCst));
