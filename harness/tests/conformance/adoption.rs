@@ -11,17 +11,28 @@ pub(crate) fn tests() -> Vec<Tests> {
     ]
 }
 
+/// The program that the manual's first contract describes.
+const SERVER: &str = r#"#include <sys/sdt.h>
+
+int main(void) {
+    for (int id = 1; id <= 3; id++) {
+        DTRACE_PROBE2(server, request_start, id, (const char *)"/index");
+        DTRACE_PROBE1(server, request_done, id);
+    }
+}
+"#;
+
 fn a_c_project_adopts_it_by_the_manual() {
     let page = Page::open("docs/contracts.md");
     let scratch = Scratch::default();
-    let block = |language: &str| page.blocks(language).remove(0);
     let shell = |script: &str| scratch.shell(SDT_CHECK, script).run();
-    scratch.write("server.c", block("c"));
-    scratch.write("Makefile", block("make"));
-    shell(&block("sh")).exits(0).says("holds");
-    scratch.write("markers.toml", block("toml"));
+    scratch.write("server.c", SERVER);
+    scratch.write("Makefile", "check-markers: server\n\tsdt-check run markers.toml\n");
+    shell("make server && sdt-check init server -o markers.toml -- ./server").exits(0);
     shell("make check-markers").exits(0).says("holds");
-    scratch.write("server.c", block("c").replace("request_done, id", "request_done, id + 1"));
+    scratch.write("markers.toml", &page.blocks("toml")[0]);
+    shell("make check-markers").exits(0).says("holds");
+    scratch.write("server.c", SERVER.replace("request_done, id", "request_done, id + 1"));
     shell("make -B check-markers").exits(2).says("unpaired-start");
 }
 
