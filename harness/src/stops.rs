@@ -1,11 +1,11 @@
-//! When the tracer stopped the program, and so by how much a span may be too long.
+//! Tracks when the tracer stopped the program, to bound how much that lengthened a span.
 
 use sdt_tracer::{Nanos, What};
 
 use crate::sandbox::Observed;
 
-/// The tracer times each stop, but not how long it and the thread took to wake. We allow this much
-/// for the two. They usually take under 100 µs, but either may have to wait for a CPU.
+/// The allowance per stop for waking the tracer and then the thread, which the tracer cannot time.
+/// That usually takes under 100 µs, but either may have to wait for a CPU.
 const MAX_WAKEUPS: Nanos = Nanos(1_000_000);
 
 struct Stop {
@@ -28,9 +28,9 @@ impl Stops {
         let uses_ptrace = run.capabilities().is_some_and(|it| it.uses_ptrace);
         for event in &run.events {
             let length = match event.what {
-                // `queued` is true only on average, so it says nothing of a single span.
+                // Ignore `queued`, which is accurate only on average and not for a single stop.
                 What::Stop { length, .. } => length,
-                // A thread stops as it exits too, but no event follows its exit.
+                // Under ptrace a thread also stops as it exits, but no `Stop` event reports that.
                 What::Exit if uses_ptrace => Nanos(0),
                 _ => continue,
             };

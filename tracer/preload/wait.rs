@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use crate::layout::UNKNOWN_PID;
 use crate::{exec, process, sys};
 
-/// A function of the C library that we wrap.
+/// A C library function that we wrap: its name, and its address once that has been looked up.
 struct Real(&'static CStr, AtomicPtr<c_void>);
 
 impl Real {
@@ -126,8 +126,8 @@ unsafe extern "C" fn pclose(stream: *mut c_void) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn system(command: *const c_char) -> c_int {
     type System = unsafe extern "C" fn(*const c_char) -> c_int;
-    // SAFETY: the real function has this signature, and the caller vouches for the command.
-    // `before` asks for no argument, since `system` takes the process's own environment.
+    // SAFETY: the real function has this signature, and the caller must pass a valid command. With
+    // `Environment::Own`, `before` reads no argument, so the dummy closure is harmless.
     let status = unsafe {
         exec::before(exec::Environment::Own, |_| 0);
         transmute::<*mut c_void, System>(SYSTEM.address())(command)

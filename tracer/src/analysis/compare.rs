@@ -13,7 +13,7 @@ pub(crate) struct Baseline {
     /// Whether every row is present. It is false if `--top` shortened the report.
     pub(crate) has_all_rows: bool,
     pub(crate) complete: bool,
-    /// Whether its program crashed, or exited with an error.
+    /// Whether the baseline's program crashed, or exited with an error.
     pub(crate) failed: bool,
     pub(crate) distorted: bool,
     pub(crate) backend: Option<String>,

@@ -119,7 +119,7 @@ fn bounds_without_overhead(
     [least_without(value, cost), value]
 }
 
-/// The reason for a verdict that the cost of hits leaves open.
+/// The reason given when the cost of tracing is too large for a rule to be judged.
 pub(crate) const MOSTLY_OVERHEAD: &str = "the cost of hits is too large a part of its times";
 
 /// The outcome of a rule. The variants are ordered from best to worst.
@@ -153,7 +153,7 @@ pub(crate) struct Run<'a> {
 /// A rule with its findings. `bench` has findings of its own type.
 pub(crate) struct Judgement<'a, F = Finding> {
     pub(crate) rule: &'a Rule,
-    /// Worst first. A plain pass has no finding.
+    /// The findings, worst first. A row that simply passes has none.
     pub(crate) findings: Vec<F>,
     verdict: Verdict,
 }
@@ -238,7 +238,7 @@ impl Rule {
         };
         if let Some(why) = self.doubt_from_overhead(row, old, change) {
             let undecided = Verdict::Undecided(why);
-            // The overhead may be all that takes a figure past an absolute limit.
+            // Tracing overhead alone could exceed an absolute limit, so leave that rule undecided.
             let is_in_doubt = !self.is_relative() && row.overhead.is_some();
             verdict = if is_in_doubt { undecided } else { verdict.max(undecided) };
         }
@@ -274,7 +274,7 @@ impl Rule {
         is_in_doubt.then_some(why)
     }
 
-    /// Judges the change in a row that only this run has. Its counts rose from 0, if that is known.
+    /// Judges a row that the baseline lacks. If `was_zero`, its old counts are taken to be 0.
     fn judge_added(&self, at: usize, row: &RowMetrics, was_zero: bool) -> Finding {
         let value = row.value(self.metric);
         let verdict = Verdict::Undecided("the baseline does not have this row");

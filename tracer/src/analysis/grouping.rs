@@ -40,7 +40,7 @@ pub(super) enum Part {
     Absent,
 }
 
-/// What is known of the current hit besides its own fields.
+/// The thread name and stack of the current hit, which `--by` can use as well as its arguments.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Surroundings<'a> {
     pub(super) comm: Option<&'a str>,

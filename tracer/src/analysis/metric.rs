@@ -91,7 +91,7 @@ pub(crate) struct RowMetrics {
     pub(crate) values: BTreeMap<Metric, f64>,
     /// Whether stops lengthen the spans so much that their times mean little.
     pub(crate) distorted: bool,
-    /// `None` if the row has no spans, or the cost of tracing is not known.
+    /// The cost of tracing per span. It is `None` if the row has no spans, or the cost is unknown.
     pub(crate) overhead: Option<Overhead>,
 }
 
@@ -111,8 +111,8 @@ impl RowMetrics {
         }
     }
 
-    /// Whether stops may be a large part of the figure `metric`. A few long stops leave the median
-    /// true, but can make up the slowest spans.
+    /// Whether the tracer's stops may be a large part of `metric`. A few long stops leave the
+    /// median accurate, but can dominate the high percentiles.
     pub(crate) fn is_distorted(&self, metric: Metric) -> bool {
         let Some(Overhead { mean, max }) = self.overhead else { return self.distorted };
         let share_of_spans = match metric {
@@ -124,7 +124,8 @@ impl RowMetrics {
             _ => return self.distorted,
         };
         let value = self.value(metric).unwrap_or(0.0);
-        // The overhead must be large in some span, and its sum enough to be large in that share.
+        // A tail metric is distorted if the worst span's overhead is large, and the total overhead
+        // is enough to inflate `share_of_spans` of all spans.
         self.distorted
             || (is_large(max.since(mean), Nanos(value as u64))
                 && (mean.0 as f64 + 1.0) * FACTOR as f64 > share_of_spans * value)

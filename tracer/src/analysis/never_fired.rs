@@ -1,10 +1,10 @@
-//! The words for an event that was armed, and of which a report has no hit.
+//! Builds the message for an event that was armed but had no hits.
 
 use crate::event::Context;
 use crate::spec::Spec;
 
-/// Says that the step `name`, which `specs` make up, had no hit. It claims that the step never
-/// fired only if no hit can have been lost or left out.
+/// Returns a message that the step `name` had no hits. It says "never fired" only if no hit could
+/// have been lost or filtered out.
 pub(crate) fn never_fired(name: &str, specs: &[Spec], cx: &Context) -> String {
     let what = if specs.iter().any(Spec::has_filter) {
         "had no hit that its filter accepts"

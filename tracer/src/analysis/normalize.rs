@@ -1,4 +1,4 @@
-//! `--normalize`: puts `?` for the numbers and quoted literals in a text, such as a query.
+//! `--normalize`: replaces the numbers and quoted literals in a text, such as a query, with `?`.
 
 use crate::event::Value;
 
@@ -11,7 +11,8 @@ pub(super) fn normalized<'a>(value: Value<'a>, buffer: &'a mut Vec<u8>) -> Value
     }
 }
 
-/// Each token is judged by the output before it, so that a second pass changes nothing.
+/// Replaces the literals in `text` with `?`. Each token is classified by the output so far, not by
+/// the input, so that normalizing twice gives the same result.
 fn normalize<'a>(mut text: &[u8], out: &'a mut Vec<u8>) -> &'a [u8] {
     out.clear();
     while let Some(&first) = text.first() {
@@ -34,7 +35,7 @@ fn normalize<'a>(mut text: &[u8], out: &'a mut Vec<u8>) -> &'a [u8] {
     out
 }
 
-/// A word keeps its digits, as the table `t1` and the placeholder `$1` must.
+/// Whether `byte` can be part of a word. Digits can, so that `t1` and `$1` are left alone.
 fn is_in_word(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || b"_$".contains(byte) || !byte.is_ascii()
 }
@@ -43,7 +44,7 @@ fn count(text: &[u8], fits: fn(&u8) -> bool) -> usize {
     text.iter().take_while(|byte| fits(byte)).count()
 }
 
-/// Whether the `-` that starts `text` belongs to a number, and is no operator or hyphen.
+/// Whether the `-` that starts `text` is a number's sign, rather than an operator or a hyphen.
 fn is_sign(before: &[u8], text: &[u8]) -> bool {
     let follows_operand = before.last().is_some_and(|it| is_in_word(it) || b"?)]".contains(it));
     !follows_operand && text.get(1).is_some_and(u8::is_ascii_digit)
@@ -64,7 +65,8 @@ fn number_length(text: &[u8]) -> usize {
     }
 }
 
-/// Whether a `'` opens a string. After a word it is an apostrophe, except after a prefix of SQL.
+/// Whether a `'` after `before` opens a string. After a word it is an apostrophe, unless that word
+/// is an SQL string prefix such as `E` or `X`.
 fn opens_string(before: &[u8]) -> bool {
     match before {
         [.., one, other] if is_in_word(one) && is_in_word(other) => false,
@@ -125,7 +127,7 @@ mod tests {
         }
     }
 
-    /// `delay` carries a start's values over to its end, and normalizes them again there.
+    /// This matters because `delay` normalizes a start's values again when the span ends.
     #[test]
     fn a_second_pass_changes_nothing() {
         const BYTES: &[u8] = b"01xeE-+.'\"\\ a=?\xff";

@@ -1,19 +1,19 @@
-//! How much of a span is the cost of tracing: of the hits and the stops inside it.
+//! Estimates how much of each span is the cost of tracing, from the probe hits and stops inside it.
 
 use std::collections::VecDeque;
 
 use crate::event::{Context, Event, What};
 use crate::units::Nanos;
 
-/// A row is marked if its overhead is more than its median divided by this.
+/// A row is flagged in the report if its overhead exceeds 1/`FACTOR` of its median.
 pub(crate) const FACTOR: u64 = 5;
 
-/// Whether `cost` is a large enough part of `time` to mark its row.
+/// Whether `cost` is a large enough part of `time` for the report to flag it.
 pub(crate) fn is_large(cost: Nanos, time: Nanos) -> bool {
     cost.0.saturating_mul(FACTOR) > time.0
 }
 
-/// What tracing has cost in nanoseconds: a thread so far, or one span.
+/// The cost of tracing in nanoseconds, either for one span or as a thread's running total.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Charge {
     /// The cost of hits and stops together.
@@ -68,7 +68,7 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
-    /// `crosses_threads` says whether a span may end in another thread than it began in.
+    /// Creates a meter. Set `crosses_threads` if a span may start in one thread and end in another.
     pub(crate) fn new(crosses_threads: bool) -> Self {
         Self { keeps_history: crosses_threads, ..Self::default() }
     }
@@ -143,13 +143,13 @@ impl Meter {
     /// where [`Self::reading`] gave `reading`.
     #[inline(always)]
     pub(crate) fn since(&mut self, tid: u32, reading: Charge, start: Nanos, span: Nanos) -> Charge {
-        // The second test is for a source with no costs, whose events never set `self.tid`.
+        // If costs are unknown, `pages` is empty and `self.tid` is never set, so ignore it.
         let charge = if tid == self.tid || self.pages.is_empty() {
             self.reading.minus(reading)
         } else {
             self.account(tid).total.minus(reading).plus(self.current_thread_since(start))
         };
-        // Costs are medians, and two threads' stops may overlap, so the sum can exceed the span.
+        // Cap the overhead at the span's length, since costs are estimates and stops may overlap.
         Charge { all: charge.all.min(span.0), stops: charge.stops.min(span.0) }
     }
 
@@ -188,7 +188,7 @@ impl OverheadSum {
         self.max = self.max.max(charge.all);
     }
 
-    /// `spans` is the number of spans that were added.
+    /// Returns the mean and maximum overhead. `spans` is the number of spans that were added.
     pub(crate) fn overhead(&self, spans: u64) -> Overhead {
         Overhead { mean: Nanos(self.total.all / spans.max(1)), max: Nanos(self.max) }
     }
@@ -206,8 +206,8 @@ pub(crate) struct Overhead {
     pub(crate) max: Nanos,
 }
 
-/// The least that the time `value` could be without `overhead`, whose measurement may be too low by
-/// half. An overhead that is too small to mark a row is ignored.
+/// A lower bound on the time `value` without tracing. It subtracts twice `overhead`, since that is
+/// only an estimate. An overhead that [`is_large`] rejects is ignored.
 pub(crate) fn least_without(value: f64, overhead: f64) -> f64 {
     if !is_large(Nanos(overhead as u64), Nanos(value as u64)) {
         return value;
@@ -215,9 +215,9 @@ pub(crate) fn least_without(value: f64, overhead: f64) -> f64 {
     (value - 2.0 * overhead).max(0.0)
 }
 
-/// A change of `percent` in a figure whose old value was `base`, as a percentage of the part that
-/// is not `overhead`. `None` if the overhead is half of `base` or more, because the rest is then
-/// smaller than the error of the measured cost.
+/// Rescales a change of `percent` from `base`, to be relative to `base - overhead`. Returns `None`
+/// if the overhead is half of `base` or more, since the remainder is then too uncertain. A small
+/// overhead is ignored.
 pub(crate) fn undiluted(percent: f64, base: f64, overhead: f64) -> Option<f64> {
     if !is_large(Nanos(overhead as u64), Nanos(base as u64)) {
         return Some(percent);

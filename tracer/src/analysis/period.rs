@@ -9,7 +9,7 @@ pub(crate) struct Period {
     pub(crate) origin: Nanos,
     pub(crate) from: Nanos,
     pub(crate) until: Nanos,
-    /// How many events were reported lost in it.
+    /// How many events were reported lost during the period.
     pub(crate) lost: u64,
     /// Whether events may have been lost, or open starts dropped, during the period.
     pub(crate) has_gaps: bool,

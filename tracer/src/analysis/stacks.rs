@@ -13,7 +13,7 @@ const MAX_STACKS: usize = 100_000;
 /// A symbolized call stack.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Stack {
-    /// Innermost first.
+    /// The frames, innermost first.
     pub(crate) frames: Vec<Frame>,
     /// Whether unwinding stopped before the outermost frame.
     pub(crate) cut: bool,
@@ -28,7 +28,7 @@ impl StackId {
     pub(crate) const OTHERS: Self = Self(1);
 }
 
-/// Remembers a value for the addresses of each stack, since it is slow to find their places.
+/// Caches a value for each raw stack, since resolving addresses to files and offsets is slow.
 #[derive(Default)]
 pub(super) struct ByAddresses<T> {
     known: HashMap<Box<[u64]>, T>,

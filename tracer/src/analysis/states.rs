@@ -17,7 +17,7 @@ pub(crate) struct States {
 impl States {
     pub(crate) const NAMES: [&str; 3] = ["running", "runnable", "blocked"];
 
-    /// In the order of [`Self::NAMES`].
+    /// Returns the three times, in the order of [`Self::NAMES`].
     pub(crate) fn times(self) -> [Nanos; 3] {
         [self.running, self.runnable, self.blocked]
     }

@@ -26,7 +26,7 @@ impl Unfinished {
     }
 }
 
-/// What a row counts besides its times.
+/// The counts that a row keeps besides its times.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Tally {
     pub(crate) errors: u64,

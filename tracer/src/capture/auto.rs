@@ -15,8 +15,8 @@ use crate::error::{Error, Result};
 use crate::event::Quality;
 use crate::sys::launch::Launch;
 
-/// A trap under jump costs about as much as this many hits under perf. We cannot know which sites
-/// will be hit most, so jump counts as the cheaper only if fewer than one in this many would trap.
+/// One hit of a trap costs about as much as this many hits under perf. We cannot know which sites
+/// are hot, so jump is preferred only if fewer than one site in this many needs a trap.
 const SITES_PER_TRAP: usize = 15;
 
 /// The functions through which debuggers and tracers call ptrace, in C and in Go.
@@ -41,8 +41,8 @@ pub(super) struct Pick<'a> {
 pub(super) struct Reasons(Vec<String>);
 
 impl Reasons {
-    /// Notes the reasons, once, if `quality` shows that the choice has cost the user something.
-    /// Jump costs nothing unless hits stopped their thread, which is known only after the run.
+    /// Adds the reasons to the report, once, unless the chosen back end was as good. The jump back
+    /// end is as good if no hit stopped its thread and the run needs no context switches.
     pub(super) fn note_if_costly(&mut self, plan: &Plan, quality: &mut Quality) {
         let name = quality.backend.clone().unwrap_or_default();
         let is_free = name == Backend::Jump.to_string()
@@ -56,7 +56,7 @@ impl Reasons {
     }
 }
 
-/// Prepares the back end `wanted`. For `auto`, that is the one that gives the truest answer.
+/// Prepares the back end `wanted`. For `auto`, picks the most accurate one that works.
 pub(super) fn pick<'a>(
     wanted: Backend,
     circumstances: &Circumstances,
@@ -105,14 +105,16 @@ pub(super) fn ptrace_conflict(files: &Files, launch: &Launch) -> Option<String> 
     None
 }
 
-/// Libraries do not count as users of ptrace: many programs link libdw, and never trace anything.
+/// Whether `file` is an executable. Only executables are checked for ptrace calls, since many
+/// programs link a library that has them, such as libdw, and never trace anything.
 fn is_program(file: &ElfFile) -> bool {
     file.interpreter().is_some() || file.stands_alone()
 }
 
 /// Names a site that cannot jump, if there are enough of those to make perf the better choice.
 fn costly_traps(plan: &Plan) -> Option<String> {
-    // perf loses most hits when it copies stacks, and it is unsafe for returns.
+    // Never prefer perf in these cases: it loses most hits when it copies stacks, and its return
+    // probes can crash the program.
     if (plan.stack && plan.extras.unwind == Unwind::Tables) || plan.wants_returns() {
         return None;
     }

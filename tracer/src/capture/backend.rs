@@ -1,4 +1,4 @@
-//! What a back end is, and how the first that fits a run is found. `auto.rs` gives the order.
+//! The interface of a back end, and the search for one that works. `auto.rs` decides the order.
 
 use super::plan::Plan;
 use super::target::Target;
@@ -19,7 +19,7 @@ pub struct Capabilities {
     pub(crate) sound_times: bool,
     /// Whether it gives context switches, and tracepoints other than those of system calls.
     pub(crate) kernel_tracepoints: bool,
-    /// Whether it arms a file that was not searched beforehand, when the target maps it.
+    /// Whether it can arm a file that was not searched in advance, once the target maps that file.
     pub(crate) late_files: bool,
 }
 
@@ -54,7 +54,7 @@ pub(crate) trait CaptureBackend: Sync {
         true
     }
 
-    /// Describes any harm that this back end could do with `plan`. If any, `auto` skips it.
+    /// Describes any harm that this back end could do with `plan`. `auto` skips a risky back end.
     fn risk(&self, _plan: &Plan) -> Option<String> {
         None
     }
@@ -65,7 +65,7 @@ pub(crate) trait CaptureBackend: Sync {
 
 /// A back end that is ready for one run.
 pub(crate) trait Session {
-    /// Why some hits of the plan would be missed. `run` reports that as a gap.
+    /// Describes why this session would miss some hits, if it would. `run` reports the same gap.
     fn expected_gap(&self) -> Option<&str> {
         None
     }
@@ -97,7 +97,8 @@ pub(super) struct Choice<T> {
     pub(super) passed_over: Vec<Error>,
 }
 
-/// Returns the first candidate for which `attempt` succeeds. `attempt` also gets the later ones.
+/// Returns the first candidate for which `attempt` succeeds. The second argument of `attempt` is
+/// the list of candidates still to be tried.
 fn first_available<T>(
     candidates: &[BackendRef],
     mut attempt: impl FnMut(BackendRef, &[BackendRef]) -> Result<T>,
@@ -170,9 +171,9 @@ pub(super) fn choose<'a>(
     })
 }
 
-/// Picks the back end for a second run, if the first was incomplete, and returns it with the
-/// reason. After a gap that is the last of `candidates`, which misses the fewest hits. After mere
-/// loss it is the next that works, because only perf drops events.
+/// Picks the back end for a retry of an incomplete run, and returns it with the reason. If probes
+/// could not be armed or read, that is the last candidate, which misses the fewest hits. If events
+/// were only dropped, it is the next one that works, because only perf drops events.
 pub(super) fn choose_again(
     candidates: &[BackendRef],
     first: &Quality,

@@ -32,7 +32,7 @@ const NO_HITS: &str = "our test program gave no hits";
 pub(super) const ALL_CLASSES: [Class; 4] =
     [Class::Marker, Class::Entry, Class::Return, Class::Tracepoint];
 
-/// The events of the program that stand in for a class of probes.
+/// The events in the calibration program that are used to measure probes of `class`.
 fn events_of(class: Class) -> &'static [&'static str] {
     match class {
         Class::Marker => &["cost:*marker"],
@@ -47,15 +47,15 @@ fn events_of(class: Class) -> &'static [&'static str] {
 struct Request {
     backend: &'static str,
     classes: Vec<Class>,
-    /// How stacks are walked and how much of them perf copies, if hits take stacks.
+    /// The unwind method and perf's stack copy size. It is `None` to measure hits without stacks.
     stacks: Option<(Unwind, Option<u32>)>,
 }
 
 /// The results so far, so that `bench` measures once and not before each of its runs.
 static MEASURED: Mutex<Vec<(Request, Costs)>> = Mutex::new(Vec::new());
 
-/// Each trial runs in a thread, and hands over its figures before it cleans up. That is because the
-/// kernel takes tens of milliseconds to release each perf event. Dropping this waits for them all.
+/// The threads that run the measurements. Each sends its result before it cleans up, because the
+/// kernel takes tens of milliseconds to release each perf event. Dropping this joins the threads.
 #[derive(Default)]
 pub(super) struct Calibration {
     trials: Vec<JoinHandle<()>>,
@@ -93,7 +93,7 @@ impl Calibration {
         self.trials.push(thread::Builder::new().spawn(move || {
             let mut gaps = Gaps { sender: Some(sender.clone()), ..Gaps::default() };
             let error = trace(backend, &theirs, &mut gaps).err();
-            // If the figures were sent, nobody receives this.
+            // This send is ignored if the costs were already sent.
             let _ = sender.send(Err(error.unwrap_or_else(|| Error::new(NO_HITS))));
         })?);
         let costs = receiver.recv().map_err(|_| Error::new("the trial crashed"))??;
@@ -139,7 +139,7 @@ fn trace(backend: BackendRef, request: &Request, gaps: &mut Gaps) -> Result<()> 
     backend.driver.prepare(&plan, &target)?.run(&mut target, &mut stream)
 }
 
-/// What a hit is a sample of.
+/// What the time between one hit and the next measures.
 #[derive(Clone, Copy)]
 enum Sample {
     /// A type of probe, and whether the hit took a stack.
@@ -153,7 +153,7 @@ struct Gaps {
     last_hit: Option<(Nanos, Sample)>,
     /// The length of each stop since the last hit.
     stops: Vec<Nanos>,
-    /// The gaps after each type of hit, and how many of them held a stop.
+    /// For each type of hit, the times until the next hit, and how many of them included a stop.
     after_hits: BTreeMap<(ProbeType, bool), (Distribution, u64)>,
     after_stop_marker: Distribution,
     wakeups: Distribution,

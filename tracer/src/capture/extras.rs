@@ -28,7 +28,7 @@ pub(crate) enum StackScope {
     All,
     /// The hits that one of these specs names.
     Only(Vec<Spec>),
-    /// The entries of the system calls that can wait on a futex.
+    /// Only entries to the system calls that can wait on a futex.
     FutexCalls,
 }
 

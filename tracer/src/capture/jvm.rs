@@ -2,7 +2,7 @@
 
 use super::search::Files;
 
-/// Adds the server VM that lies beside the launcher's own library, if one of `files` is that.
+/// If `files` includes the Java launcher's `libjli.so`, adds the `server/libjvm.so` beside it.
 pub(super) fn add_libjvm(files: &mut Files) {
     let Some(launcher) = files.files.iter().find(|it| it.path().ends_with("libjli.so")) else {
         return;

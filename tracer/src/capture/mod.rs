@@ -82,15 +82,15 @@ pub struct Capture {
     on_warning: Option<fn(&str)>,
 }
 
-/// Has `hook` called with the time of each hit that stops its thread, before the thread goes on. It
-/// runs in the agent, which is a fork of the calling process.
+/// Arranges for `hook` to be called at each hit that stops its thread, with the hit's time. The
+/// hook runs before the thread resumes, in the tracing process, which is a fork of the caller.
 pub fn call_at_stops(mut capture: Capture, hook: fn(crate::units::Nanos)) -> Capture {
     capture.extras.at_stop = Some(hook);
     capture
 }
 
-/// Makes `auto` try perf first for a command too. Contracts do so: perf does not trace with
-/// ptrace, so the program under test behaves most as it does untraced.
+/// Makes `auto` try perf first even for a launched command. Contract checks use this because perf
+/// disturbs the program under test less than a ptrace tracer does.
 pub fn prefer_perf(mut capture: Capture) -> Capture {
     capture.is_perf_first = true;
     capture
@@ -198,7 +198,7 @@ impl Capture {
         self.files
             .iter()
             .try_for_each(|path| files.add(path, launch.variable("LD_LIBRARY_PATH")))?;
-        // Do this even if every name was found: a wrapped program may have the same markers.
+        // Always search the program that a wrapper runs, since it may have the same markers.
         files.add_wrapped(&launch);
         jvm::add_libjvm(&mut files);
         let mut circumstances =
@@ -209,7 +209,7 @@ impl Capture {
         self.trace(&files, &circumstances, || Target::launch(launch, self.limits.clone()), sink)
     }
 
-    /// Traces a running process, with the threads and descendants that it has or comes to have.
+    /// Traces a running process, with all of its current and future threads and descendants.
     pub fn attach(&self, pid: u32, sink: &mut dyn Sink) -> Result<Context> {
         let mut files = Files::default();
         if self.extras.remote.as_ref().is_some_and(|remote| remote.own_thread.is_some()) {

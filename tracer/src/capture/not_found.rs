@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::spec::{Class, Spec};
 use crate::text;
 
-/// The names that `spec` could have meant. Those of functions have no `fn:` or `ret:`.
+/// Lists the names to suggest for a mistyped `spec`. Function names have no `fn:` or `ret:` prefix.
 fn names<'a>(spec: &Spec, files: &'a Files) -> Vec<Cow<'a, str>> {
     let files = files.files.iter();
     if spec.class == Class::Marker {

@@ -35,7 +35,7 @@ pub(super) struct OpenCalls<P> {
     /// A call that has returned keeps its entry, because the next call is likely to have the same
     /// slot, and a look-up costs much less than an insertion and a removal.
     by_slot: HashMap<u64, Call<P>>,
-    /// The number of entries at which those of returned calls are removed.
+    /// When `by_slot` reaches this size, the entries of calls that have returned are removed.
     prune_at: usize,
 }
 
@@ -110,7 +110,7 @@ impl<P: Copy + Eq> OpenCalls<P> {
         self.by_slot.retain(|slot, call| call.tid != tid || !slots.contains(slot));
     }
 
-    /// The calls of a forked `child`: it carries on with those of `parent`, and of no other thread.
+    /// Returns the open calls that a forked `child` inherits, which are those of thread `parent`.
     pub(super) fn inherited(&self, parent: u32, child: u32) -> Self {
         let own = self.by_slot.iter().filter(|(_, call)| call.tid == parent && call.is_open());
         let by_slot =

@@ -1,4 +1,4 @@
-//! From specs and files to the probes that a back end arms.
+//! Resolves event specs against ELF files, to list the probes that a back end must arm.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -29,7 +29,7 @@ pub(crate) struct Plan {
     pub(super) files: Vec<Rc<ElfFile>>,
     /// The specs of markers and functions, for files that turn up later.
     pub(super) specs: Vec<Spec>,
-    /// Specs that name nothing yet, each with the error to give if no later file has it either.
+    /// Specs that match nothing yet, each with the error to report if no later file matches either.
     pub(super) unresolved: Vec<(Spec, Error)>,
     /// The `tp:` specs. Only the kernel knows what they match.
     pub(super) tracepoints: Vec<Spec>,
@@ -44,7 +44,7 @@ pub(crate) struct Plan {
 /// One place in a file. Several probes may share an address, such as a function and its alias.
 #[derive(Clone, Debug)]
 pub(super) struct Probe {
-    /// What the back end defines in the stream for this probe's hits.
+    /// The event kind of this probe's hits: their name and fields.
     pub(super) kind: Kind,
     /// `Marker`, `Entry` or `Return`. For `Return`, the address is still the function's entry. In
     /// Go, the entry is the instruction after the stack check.
@@ -104,7 +104,7 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Whether it asks for markers or functions, and so depends on which files the target maps.
+    /// Whether the plan probes markers or functions, and so depends on the files the target maps.
     pub(super) fn wants_code(&self) -> bool {
         !self.specs.is_empty()
     }

@@ -46,8 +46,8 @@ pub(super) enum Preference {
 }
 
 impl Backend {
-    /// Tests that the back end works. For `Auto`, returns its pick for a command whose sites can
-    /// all jump, and why jump does not work if it does not.
+    /// Tests that the back end works. For `Auto`, returns the first of jump, perf and ptrace that
+    /// works, along with jump's error if jump failed.
     pub fn resolve(self) -> Result<(Self, Option<Error>)> {
         let choice = backend::first_working(&self.candidates(Preference::JumpFirst))?;
         Ok((Self::of(choice.backend), choice.passed_over.into_iter().next()))

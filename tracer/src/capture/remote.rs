@@ -28,7 +28,7 @@ pub(crate) enum Order {
 pub(crate) struct Remote {
     sender: UnixDatagram,
     receiver: UnixDatagram,
-    /// In a process that traces itself, the thread whose hits count, with those that it starts.
+    /// When a process traces itself, only hits from this thread and the threads it starts count.
     pub(crate) own_thread: Option<u32>,
     /// The target's pid. It is set before the sink is told that all probes are armed.
     pub(crate) pid: OnceLock<u32>,
@@ -55,7 +55,7 @@ impl Remote {
         }
     }
 
-    /// The next order, if one waits. `buffer` is kept by the caller between calls.
+    /// Returns the next order, if there is one. `buffer` is scratch space that the caller reuses.
     pub(super) fn receive(&self, buffer: &mut Vec<u8>) -> Option<Order> {
         buffer.resize(MAX_ORDER, 0);
         let length = self.receiver.recv(buffer).ok()?;

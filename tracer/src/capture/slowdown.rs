@@ -12,7 +12,7 @@ const HOT_FUNCTIONS: [&str; 4] = ["malloc", "calloc", "realloc", "free"];
 
 const TRY_JUMP: &str = "--backend jump is far cheaper, but patches the running code";
 
-/// Says what will slow the process under `backend`, and names the cheaper way.
+/// Returns a warning with a cheaper alternative, if `backend` would slow the process badly.
 pub(super) fn warning(plan: &Plan, backend: BackendRef) -> Option<String> {
     let can = backend.capabilities;
     let backend = backend.name;

@@ -46,7 +46,7 @@ pub(crate) struct Target {
     pid: u32,
     /// The watchdog. It is dropped before `subreaper`, so that it never signals a reused pid.
     watchdog: Option<Watchdog>,
-    /// Disarms the back end. The watchdog takes it over when it starts.
+    /// The callback that disarms the back end. It is moved into the watchdog when that starts.
     disarm: Option<Stopper>,
     /// The parent process of a launched command. It is `None` for an attached process.
     subreaper: Option<Subreaper>,
@@ -111,7 +111,7 @@ impl Target {
         }
     }
 
-    /// Tells the sink that all is armed, starts the clock, and lets a command run.
+    /// Tells the sink that every probe is armed, starts the time limit, and lets a command `exec`.
     pub(super) fn release(&mut self, stream: &mut Stream<'_>) -> Result<()> {
         if self.limits.duration.is_some() || self.limits.stop.is_some() {
             self.watchdog = Some(self.start_watchdog()?);
@@ -236,7 +236,7 @@ impl Drop for Target {
             return;
         }
         let Some(subreaper) = &mut self.subreaper else { return };
-        // Bounded, because a process that we may not signal, or that is stuck, must not hang us.
+        // Limit the retries, so that a stuck process, or one that we may not kill, cannot hang us.
         for _ in 0..100 {
             signal_all(subreaper.pid, Signal::SIGKILL);
             if let Ok(Report::AllGone) = subreaper.report(PollTimeout::from(20_u8)) {

@@ -1,4 +1,4 @@
-//! What stands in for the back ends on a processor that has none.
+//! Stub back ends for CPU architectures on which we cannot trace.
 
 use super::backend::{CaptureBackend, Session};
 use super::plan::Plan;

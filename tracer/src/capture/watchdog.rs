@@ -19,7 +19,7 @@ const BLOCKED_AFTER: Nanos = Nanos(250_000_000);
 /// The time from SIGTERM to SIGKILL.
 const GRACE: Nanos = Nanos(400_000_000);
 
-/// Whether a write of ours is waiting for a reader that takes nothing. The writer sets it.
+/// Whether a write to our output is blocked because nobody is reading. The writer sets it.
 pub(crate) static IS_OUTPUT_STUCK: AtomicBool = AtomicBool::new(false);
 
 /// Stops the command or the back end: cleanly when given SIGTERM, and by force for SIGKILL.
@@ -85,7 +85,7 @@ impl Watchdog {
         self.state.has_fired.load(Relaxed)
     }
 
-    /// Whether it fired while nobody read our output.
+    /// Whether the watchdog fired while a write to our output was blocked.
     pub(super) fn saw_stuck_output(&self) -> bool {
         self.state.saw_stuck_output.load(Relaxed)
     }

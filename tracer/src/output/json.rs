@@ -1,4 +1,4 @@
-//! JSON that is also safe on a terminal, and the form that values have in it.
+//! Writes JSON that is safe to print on a terminal, and serializes argument values.
 
 use std::io::{self, Write};
 

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 pub(super) const MAX_FRAMES: usize = 1024;
 
-/// Why a walk stopped before the thread's start.
+/// Why unwinding stopped before the outermost frame.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Cut {
     /// No unwind table covers the code. The text names the file and the reason.

@@ -12,7 +12,7 @@ use crate::units::Address;
 
 /// The name of the mapping that holds the kernel's uretprobe trampoline.
 const RETURN_TRAMPOLINE: &str = "[uprobes]";
-/// The cache of addresses has 2 to this power entries.
+/// The address cache has `1 << CACHE_BITS` entries.
 const CACHE_BITS: u32 = 13;
 
 type Found = Result<(Rc<Tables>, Rule), Cut>;
@@ -20,7 +20,8 @@ type Found = Result<(Rc<Tables>, Rule), Cut>;
 /// What a walk needs to know about one address.
 #[derive(Clone, Default)]
 pub(super) struct Code {
-    /// Which address this is. In an unused entry it is all zeros, and that address is unmapped.
+    /// The mappings and address that this entry is for. An unused entry has address 0, which is
+    /// never mapped.
     key: (MapsId, u64),
     /// The rule, or `None` if the address is in no known mapping.
     pub(super) found: Option<Found>,
@@ -30,7 +31,7 @@ pub(super) struct Code {
 
 #[derive(Default)]
 pub(super) struct Rules {
-    /// A direct-mapped cache, since each frame waits for its lookup. It is empty until first used.
+    /// A direct-mapped cache, for speed: every frame needs a look-up. It is allocated on first use.
     by_address: Vec<Code>,
     by_file: FileRules,
 }

@@ -37,7 +37,7 @@ impl Usage {
 pub(crate) struct Stack {
     /// An index into `Report::allocators`. `None` stands for all stacks past `MAX_STACKS`.
     pub(crate) by: Option<usize>,
-    /// Innermost first.
+    /// The stack's frames, innermost first.
     pub(crate) places: Vec<Place>,
     /// Whether unwinding stopped before the outermost frame.
     pub(crate) cut: bool,
@@ -58,7 +58,7 @@ impl Block {
 
 #[derive(Default)]
 struct Totals {
-    /// Indexed by stack id.
+    /// The totals for each call stack, indexed by stack id.
     usage: Vec<Usage>,
     heaps: Vec<Heap>,
 }

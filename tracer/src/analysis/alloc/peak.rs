@@ -21,8 +21,8 @@ impl Amount {
     }
 }
 
-/// What one stack holds. A growing heap has a new peak at each allocation, so what a stack held
-/// at the peak is copied only when the stack next changes.
+/// The memory held by one call stack's allocations. `at_peak` is copied lazily, at the stack's next
+/// change, because a growing heap reaches a new peak at every allocation.
 #[derive(Default)]
 struct Holding {
     now: Amount,

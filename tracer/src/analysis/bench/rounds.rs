@@ -21,7 +21,7 @@ pub(crate) struct Row {
     /// For each command, how the row's steps paired up, by round.
     pub(super) pairings: Vec<BTreeMap<usize, Pairing>>,
     pub(crate) distorted: bool,
-    /// The figures that stops distorted in some run, although they left the median true.
+    /// The metrics that the tracer's stops distorted in some run, even if the median was accurate.
     pub(super) distorted_metrics: BTreeSet<Metric>,
     /// The mean cost of tracing in a span, for each of the baseline's runs where it is known.
     overheads: Vec<Nanos>,
@@ -66,7 +66,7 @@ pub(crate) struct Rounds {
     pub(crate) commands: usize,
     /// The number of completed rounds.
     pub(crate) count: usize,
-    /// In order of first appearance.
+    /// The rows, in order of first appearance.
     pub(crate) rows: IndexMap<RowName, Row, RandomState>,
     /// Why no figure can be trusted, such as that a run lost events.
     pub(crate) doubt: Option<&'static str>,

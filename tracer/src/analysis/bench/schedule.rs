@@ -11,7 +11,7 @@ use crate::analysis::gate::{Rule, Verdict};
 /// The largest value of `--runs`. Computing exact intervals takes time cubic in the rounds.
 pub(crate) const MAX_ROUNDS: usize = 1000;
 const ALPHA: f64 = 0.05;
-/// After how many rounds each look comes, and its share of [`ALPHA`].
+/// For each check of the rules: the number of rounds before it, and its share of [`ALPHA`].
 const LOOKS: [(usize, f64); 4] = [(20, 0.5), (40, 0.25), (80, 0.125), (160, 0.125)];
 
 pub(crate) struct Schedule<'a> {
@@ -81,7 +81,7 @@ mod tests {
         let schedule = Schedule::new(None, &rules);
         let alpha = |count| schedule.estimator(&Rounds { count, ..Rounds::new(4) }).alpha;
         let spent: f64 = [20, 40, 80, 160].map(alpha).iter().sum();
-        // Two rules, for each of three commands.
+        // The error rate is split six ways: two rules for each of three commands.
         assert!((spent * 6.0 - 0.05).abs() < 1e-12, "{spent}");
         assert_eq!(alpha(21), alpha(40));
     }

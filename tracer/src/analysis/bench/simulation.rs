@@ -44,7 +44,7 @@ struct Tally {
     /// Trials in which every row's interval contained the true change.
     held: u32,
     tripped: u32,
-    /// Trials that went on past the first look.
+    /// How many trials needed more rounds after the rules were first checked.
     extended: u32,
 }
 
@@ -81,7 +81,7 @@ fn trials(quick: u32, rule: &str, rows: usize, spans: usize, percent: f64) -> Ta
     Tally { held, tripped, extended }
 }
 
-/// A limit of +0% is the worst case: noise puts half the trials past it, so they get more looks.
+/// A limit of +0% is the worst case: noise puts half the trials past it, so they run more rounds.
 #[test]
 fn an_unchanged_row_seldom_trips_however_often_it_is_looked_at() {
     let tally = trials(250, "p50 > +0%", 1, 30, 0.0);

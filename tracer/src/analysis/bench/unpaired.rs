@@ -6,11 +6,11 @@ use super::rounds::{Pairing, Row};
 
 pub(crate) const UNPAIRED: &str = "the commands differ in their share of unpaired starts or ends";
 
-/// A gap between the shares of all rounds that is clear even if only some rounds have it.
+/// A difference in the overall unpaired fraction that counts even if only some rounds show it.
 const WIDE_GAP: f64 = 0.05;
 
 impl Pairing {
-    /// The sum over the runs of `command`.
+    /// Sums the pairing counts of `row` over all runs of `command`.
     pub(crate) fn total(row: &Row, command: usize) -> Self {
         let mut total = Self::default();
         for run in row.pairings[command].values() {

@@ -24,7 +24,8 @@ pub(crate) struct Finding {
 }
 
 impl Finding {
-    /// A pass is a finding only while its interval reaches past the limit, so it needs more too.
+    /// Whether more rounds could change this verdict. That includes `Passed`, since a pass is
+    /// recorded only while its confidence interval extends past the limit.
     pub(super) fn needs_more_rounds(&self) -> bool {
         [TOO_FEW, UNCERTAIN, Verdict::Passed].contains(&self.verdict)
     }

@@ -14,10 +14,10 @@ use crate::symbols::{Place, Symbolizer};
 use crate::text;
 use crate::units::Address;
 
-/// The most function names that are kept for the warning about stray exits.
+/// The most function names to list in the warning about exits that match no open call.
 const MAX_NAMES: usize = 100;
 
-/// The caller's node, and the pid and address of the function that it calls.
+/// A cache key: the caller's node, and the pid and address of the function that it calls.
 type Callee = (NodeId, u32, u64);
 
 #[derive(Default)]
@@ -36,8 +36,8 @@ pub(super) struct Hooks {
     /// How many function exits did not match the innermost open call.
     strays: u64,
     stray_names: BTreeSet<String>,
-    /// Inlined functions that a throw or longjmp left at an unknown time. The calls shown under
-    /// them may not be theirs.
+    /// Inlined functions that were exited by an exception or `longjmp` at an unknown time. Calls
+    /// may be wrongly shown as their children.
     doubtful: BTreeSet<String>,
 }
 

@@ -25,7 +25,7 @@ use stacks::Stacks;
 /// Where calls come from.
 #[derive(Debug)]
 pub(crate) enum Origin {
-    /// The hooks of `--instrument`. The specs pick other hits to show in the tree; none means all.
+    /// The hooks of `--instrument`. The specs pick other hits to show, and an empty list picks all.
     Hooks(Vec<Spec>),
     Nested(Nesting),
 }

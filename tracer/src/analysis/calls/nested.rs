@@ -24,7 +24,7 @@ pub(crate) struct Nesting {
     pub(crate) key: Vec<String>,
     /// The argument of a start that names the call.
     pub(crate) by: Option<String>,
-    /// Whether a text that names a call loses its literals.
+    /// Whether numbers and quoted literals in a call's name are replaced with `?`.
     pub(crate) normalize: bool,
 }
 
@@ -42,9 +42,9 @@ pub(super) struct Nested {
     nesting: Nesting,
     lifetimes: Lifetimes,
     selector: Selector,
-    /// The step of each spec.
+    /// For each spec, the index in `Nesting::steps` of the step that it belongs to.
     steps: Vec<usize>,
-    /// Indexed by kind of hit, then by binding.
+    /// How hits start or end calls, indexed by event kind and then by each spec that matches.
     boundaries: Vec<Vec<CallBoundary>>,
     named: HashMap<(FunctionId, Key), FunctionId>,
     key: Key,

@@ -36,11 +36,11 @@ pub(crate) type Watcher<'w> = Option<&'w mut dyn FnMut(Span<'_>)>;
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Open {
     pub(super) node: NodeId,
-    /// An end closes this call only if it has the same mark: a function's address, or a hash.
+    /// Identifies the call's function, by address or by hash. Only an end with this mark closes it.
     pub(super) mark: u64,
     pub(super) pid: u32,
     pub(super) tid: u32,
-    /// Whether its entry was seen. If not, it is not counted, and only serves as a parent.
+    /// Whether the call's entry was seen. If not, the call is not counted, and is only a parent.
     pub(super) entered: bool,
     pub(super) has_called: bool,
     /// The time spent in those of its callees that the tree shows.
@@ -67,8 +67,8 @@ pub(super) struct Stacks<'w> {
     pairer: Pairer<Open>,
     /// The keys (usually threads) that may have open calls whose entries we missed.
     unknown_callers: HashSet<Key>,
-    /// The keys whose callers are known again, after a loss that could affect any thread. `None` if
-    /// there has been no such loss.
+    /// The threads whose call stacks are known again since events were last lost from all threads.
+    /// It is `None` if there has been no such loss.
     known_callers: Option<HashSet<Key>>,
     watcher: Watcher<'w>,
 }

@@ -1,4 +1,4 @@
-//! The call tree and the functions in it, with what has been measured of each.
+//! The call tree, and the counts and times of each function in it.
 
 use foldhash::HashMap;
 use wildmatch::WildMatch;
@@ -32,7 +32,7 @@ pub(super) struct NodeId(u32);
 impl NodeId {
     /// The parent of the outermost calls.
     pub(super) const ROOT: Self = Self(0);
-    /// Every call that a filter leaves out, with all that it calls.
+    /// The node shared by all calls that a filter leaves out, and by everything that they call.
     pub(super) const HIDDEN: Self = Self(1);
 
     #[inline]
@@ -66,9 +66,9 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    /// What functions are ranked by: first the self time that is surely not the cost of tracing.
-    /// That cost is measured elsewhere and may be higher here, so half as much again is taken off.
-    /// Where nothing is left, the function whose self time exceeds that cost most ranks first.
+    /// The sort key for functions. The first part is self time minus 1.5 times the tracing
+    /// overhead, with the margin because the overhead is only an estimate. Ties, such as at 0, are
+    /// broken by the ratio of self time to overhead.
     fn rank(&self) -> (Nanos, u128) {
         let Nanos(overhead) = self.own_overhead;
         let ratio = (u128::from(self.own.0) << 16) / u128::from(overhead.max(1));
@@ -101,7 +101,7 @@ pub(crate) struct Function {
 pub(crate) struct Node {
     pub(super) function: FunctionId,
     parent: NodeId,
-    /// 0 for an outermost call.
+    /// How many callers lie above this node. It is 0 for an outermost call.
     pub(crate) depth: u32,
     /// How many levels up the nearest call of the same function is, or 0 if there is none.
     pub(crate) recursion: u32,

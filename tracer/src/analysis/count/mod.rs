@@ -62,7 +62,7 @@ pub(crate) struct Row {
 /// The table of one period, or of the whole run.
 #[derive(Clone, Debug)]
 pub(crate) struct Report {
-    /// By descending count.
+    /// The rows, sorted by descending count.
     pub(crate) rows: Vec<Row>,
     /// The length of the period or run, which rates are computed from.
     pub(crate) duration: Nanos,
@@ -81,7 +81,7 @@ type Tallies = HashMap<(usize, GroupId), Tally>;
 #[derive(Default)]
 pub(crate) struct Count {
     selector: Selector,
-    /// Indexed by kind of hit, then by binding.
+    /// The fields to read, indexed by event kind and then by each spec that matches that kind.
     sources: Vec<Vec<HitFields>>,
     labels: IndexSet<String>,
     by: Names,

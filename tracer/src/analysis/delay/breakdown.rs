@@ -44,7 +44,7 @@ pub(crate) struct Breakdown {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Activity {
-    /// A marker pair, by its index in `Collector::names`.
+    /// A marker pair, identified by its index in `Collector::names`.
     Pair(usize),
     Syscall(Number),
 }

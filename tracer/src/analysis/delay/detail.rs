@@ -22,7 +22,7 @@ pub(crate) struct Outlier {
     pub(crate) detail: Option<Vec<Entry>>,
     /// The starting thread's time in each state. Meaningless if the source has no context switches.
     pub(crate) states: Option<States>,
-    /// The call stack at its start.
+    /// The call stack at the span's start, if stacks were taken.
     pub(crate) stack: Option<Rc<Stack>>,
     /// The activities inside the span, kept for the breakdown until the `--worst` spans are known.
     pub(super) inside: Option<Activities>,
@@ -61,7 +61,7 @@ pub(crate) struct Window {
     pub(crate) syscalls: bool,
 }
 
-/// One line of an explanation.
+/// One line of the `--detail` list for an outlier.
 #[derive(Clone, Debug)]
 pub(crate) enum Entry {
     Start,

@@ -24,10 +24,10 @@ pub(crate) struct Report {
     pub(crate) breakdown: Option<Breakdown>,
 }
 
-/// The totals for the spans of one link that started from the same call stack.
+/// The totals for the spans between two consecutive steps that started from one call stack.
 #[derive(Clone, Debug)]
 pub(crate) struct StackTime {
-    /// The names of the link's steps.
+    /// The names of the steps that start and end these spans.
     pub(crate) steps: [String; 2],
     pub(crate) stack: Rc<Stack>,
     pub(crate) calls: u64,

@@ -22,11 +22,11 @@ struct Remembered {
     key: Option<Key>,
 }
 
-/// An outlier that is yet to be explained. `start` and `end` are hit numbers, counted from 1.
+/// An outlier that awaits its `--detail` list. `start` and `end` are hit numbers, counted from 1.
 pub(super) struct Pending {
     pub(super) outlier: Outlier,
     pub(super) start: u64,
-    /// If no end was seen, this is the number of the newest hit when we stopped waiting.
+    /// The number of the end hit or, if there was none, of the newest hit when we stopped waiting.
     pub(super) end: u64,
     pub(super) key: Key,
 }

@@ -51,7 +51,7 @@ pub(crate) struct Delay {
     periods: Option<Periods>,
     /// The totals when the current period began.
     before_period: Totals,
-    /// Set only if `--detail` shows system calls, or `--breakdown` counts them.
+    /// Pairs system call entries with exits, if `--detail` or `--breakdown` needs them.
     tracker: Option<Tracker>,
     shows_syscalls: bool,
     /// Whether any traced process crashed. This is known only if the source records signals.
@@ -130,7 +130,7 @@ impl Delay {
         }
     }
 
-    /// After [`Self::finish`]: how the program under test failed, if it did.
+    /// Describes how the traced program failed, if it did. Call it after [`Self::finish`].
     pub(crate) fn failure(&self, quality: &Quality) -> Option<&'static str> {
         self.crash(quality).or(self.was_killed_in_span(quality).then_some(KILLED_IN_SPAN))
     }
@@ -142,7 +142,7 @@ impl Delay {
         !quality.stopped && self.killed.iter().any(|pid| unfinished.contains(pid))
     }
 
-    /// How the starts and ends of each link paired up.
+    /// Returns, for each pair of consecutive steps, how many starts and ends paired up.
     pub(crate) fn link_counts(&self) -> Vec<Counts> {
         self.chain.counts().collect()
     }

@@ -12,7 +12,7 @@ use crate::units::Nanos;
 const START_WORDS: [&str; 4] = ["start", "begin", "enter", "entry"];
 const END_WORDS: [&str; 7] = ["done", "end", "exit", "return", "finish", "leave", "stop"];
 
-/// Optional specs for the markers named like `*_start` or `*_done` in the steps' providers.
+/// Builds optional specs for markers named like `*_start` or `*_done`, in the steps' providers.
 pub(crate) fn specs_beside(steps: &[Spec]) -> Result<Vec<Spec>> {
     let markers = steps.iter().filter(|spec| spec.class == Class::Marker);
     let mut providers: Vec<&str> =
@@ -52,9 +52,9 @@ struct Open {
 /// One pair that has ended.
 pub(super) struct Timed {
     pub(super) start: Nanos,
-    /// Its length, minus that of the pairs of the same name inside it, so recursion counts once.
+    /// The pair's duration, minus that of same-named pairs inside it, so recursion counts once.
     pub(super) total: Nanos,
-    /// Its length, minus that of all the pairs inside it.
+    /// The pair's duration, minus that of all the pairs inside it.
     pub(super) self_time: Nanos,
 }
 

@@ -72,10 +72,10 @@ pub(crate) struct Line {
     pub(crate) link: usize,
     pub(crate) start: String,
     pub(crate) end: String,
-    /// Whether stops are a large part of the spans. If the source does not say what stops cost,
-    /// whether any hit of this row's events stopped its thread.
+    /// Whether the tracer's stops are a large part of these spans. If the cost of stops is unknown,
+    /// this is true whenever any of the row's events stopped its thread.
     pub(crate) distorted: bool,
-    /// `None` if the row has no spans, or the source does not say what tracing costs.
+    /// The cost of tracing per span. It is `None` if the row has no spans, or the cost is unknown.
     pub(crate) overhead: Option<Overhead>,
     pub(crate) group: Group,
     pub(crate) figures: Figures,
@@ -84,7 +84,7 @@ pub(crate) struct Line {
 }
 
 impl Line {
-    /// An empty line, for a link that had no span.
+    /// Returns an empty line, for a pair of steps that had no spans.
     pub(crate) fn empty(link: usize, [start, end]: [String; 2]) -> Self {
         Self {
             link,
@@ -135,7 +135,7 @@ impl Line {
 pub(crate) struct Layout {
     pub(crate) per_key: bool,
     pub(crate) by: Vec<String>,
-    /// Whether the text values of `by` are grouped without their literals.
+    /// Whether numbers and quoted literals in `by` values are replaced with `?` before grouping.
     pub(crate) normalize: bool,
     pub(crate) max_rows: usize,
     pub(crate) thresholds: Thresholds,
@@ -155,7 +155,8 @@ pub(super) struct Rows {
     /// The command name and the stack of the current hit, where `--by` asks for them.
     comm: Option<String>,
     stack: StackId,
-    /// The link that the current hit ended, and the group of that link's span.
+    /// The step pair and group of the span that the current hit ended. If the hit also starts the
+    /// next span, that span inherits any `--by` values that the hit lacks.
     carried: Option<(usize, GroupId)>,
     /// A scratch copy of a group's values, used while a new group is built from them.
     known: Args,

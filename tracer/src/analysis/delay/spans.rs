@@ -24,18 +24,18 @@ use crate::pairing::chain::{ChainRole, Observer, Why, fill_key};
 use crate::spec::Subject;
 use crate::units::Nanos;
 
-/// What is stored with each open start until its end comes.
+/// The data that is stored with a span's start until its end arrives.
 pub(super) struct Kept {
     row: RowStart,
     pid: u32,
     tid: u32,
     /// What tracing had cost the thread before this hit.
     charged: Charge,
-    /// Set only if the report has more than the table, such as outliers or stacks.
+    /// Extra data about the start. It is `None` unless outliers, stacks or the like are reported.
     details: Option<Box<OpenStart>>,
 }
 
-/// What outliers, stacks, thread states and the breakdown need to know of a start.
+/// The data about a span's start that outliers, stacks, thread states and `--breakdown` need.
 struct OpenStart {
     hit: Rc<Hit>,
     /// How many hits the history had seen at this start, which locates the start in the history.
@@ -57,14 +57,14 @@ pub(super) struct Spans {
     pub(super) clocks: Option<Clocks>,
     pub(super) breakdown: Option<Collector>,
     pub(super) stacks: Option<Stacks>,
-    /// The count and total time of the spans, by link and stack.
+    /// The count and total time of the spans, for each pair of consecutive steps and each stack.
     pub(super) stack_times: HashMap<(usize, StackId), (u64, Nanos)>,
     /// The stack of the current hit.
     stack: StackId,
     worst: Option<Worst>,
     pub(super) findings: VecDeque<Finding>,
     pub(super) outliers: u64,
-    /// Spans that ended in another thread than they began in. Counted only with `keeps_starts`.
+    /// How many spans ended in a different thread than they began. Counted only if `keeps_starts`.
     pub(super) crossed_threads: u64,
     pub(super) first_hit: Option<Nanos>,
     /// The processes that had a start with no end.
@@ -128,8 +128,8 @@ impl Observer for Spans {
         self.outliers += u64::from(is_slow);
         let is_listed = match self.listing {
             Listing::Each => is_slow || !self.thresholds.any(),
-            // A start with no end seems to last the rest of the run, and would crowd out the
-            // spans that really were slow.
+            // Leave a start with no end out of `--worst`: it seems to last the rest of the run, and
+            // would crowd out the spans that really were slow.
             Listing::Worst(_) | Listing::None => false,
         };
         if is_listed {

@@ -42,7 +42,7 @@ impl Action {
 fn sigaction(injector: &mut Injector<'_>, signal: c_int, new: Option<Action>) -> Option<Action> {
     let stack_pointer = injector.tracee.registers()?.stack_pointer();
     let buffer = stack_pointer.checked_sub(abi::RED_ZONE + size_of::<Action>() as u64)?;
-    // Restore these bytes afterwards: below a small coroutine stack may lie another one.
+    // Save these bytes and restore them afterwards: they may belong to another coroutine's stack.
     let borrowed: [u8; size_of::<Action>()] = injector.space.memory.bytes(buffer)?;
     let old = sigaction_at(buffer, injector, signal, new);
     injector.space.memory.poke(buffer, &borrowed);
@@ -93,12 +93,12 @@ pub(super) struct SignalActions {
 }
 
 impl SignalActions {
-    /// Returns the state for a newly seized thread of the same process, which shares our copy.
+    /// Returns the state for another thread of this process. Both share the saved SIGTRAP action.
     pub(super) fn for_sibling(&self) -> Self {
         Self { trap: Rc::clone(&self.trap), ..Self::default() }
     }
 
-    /// Returns the state for a new child. `is_shared` says that it was made with CLONE_SIGHAND.
+    /// Returns the state for a new child. `is_shared` is true if it was cloned with CLONE_SIGHAND.
     pub(super) fn for_child(&self, is_shared: bool) -> Self {
         let trap = if is_shared { Rc::clone(&self.trap) } else { Rc::new((*self.trap).clone()) };
         Self { ignored: self.ignored, caught: self.caught, trap, ..Self::default() }
@@ -156,7 +156,7 @@ impl SignalActions {
         self.trap.set(Some(sigaction(injector, libc::SIGTRAP, None).unwrap_or_default()));
     }
 
-    /// After a trap of ours: puts back the action and the mask, if the kernel has reset them.
+    /// Restores the SIGTRAP action and the signal mask, if our trap made the kernel reset them.
     pub(super) fn restore_trap_action(&self, injector: &mut Injector<'_>) {
         if self.lacks_trap_action() {
             return self.copy_trap_action(injector);
@@ -197,7 +197,7 @@ impl SignalActions {
         });
     }
 
-    /// After a trampoline's fault: puts back the action and the mask, if the kernel has reset them.
+    /// Restores `signal`'s action and the mask, if a trampoline's fault made the kernel reset them.
     pub(super) fn restore_fault_action(
         &mut self,
         signal: c_int,

@@ -47,7 +47,7 @@ impl CaptureBackend for PtraceBackend {
 
 pub(crate) struct JumpBackend;
 
-/// Whether any hit could go through a jump.
+/// Whether `plan` probes user code, which is the only place where jumps can be planted.
 fn has_jumps(plan: &Plan) -> bool {
     plan.wants_code()
 }
@@ -57,7 +57,7 @@ fn has_sound_times(plan: &Plan) -> bool {
     has_jumps(plan) && !plan.wants_syscalls()
 }
 
-/// Checks what trampolines need, and makes the memory that they write to.
+/// Checks that this machine can run trampolines, and creates the shared memory for their rings.
 fn rings(buffer: Option<u64>, has_stacks: bool) -> Result<Rings> {
     let unavailable = |cause: String| Error::unavailable(cause).with_remedy("use --backend ptrace");
     if let Some(feature) = arch::jump::missing_feature() {

@@ -75,12 +75,13 @@ fn free_place(regions: &[Region], heap_start: u64, near: u64, size: u64) -> Opti
         if gap.start + size > gap.end {
             continue;
         }
-        // Address space randomization leaves a gap between the program and its heap.
+        // Use the gap that address space randomization leaves between the program and its heap.
         if (gap.start + size..=gap.end).contains(&heap_start) {
             places.push(gap.start);
         }
         if above.path != *"[stack]" && above.path != *"[heap]" {
-            // Otherwise go as far above the heap as we can. If `brk` hits us, `malloc` uses `mmap`.
+            // Use the top of the gap, to leave the heap room to grow. If `brk` does reach our
+            // mapping, `malloc` falls back to `mmap`.
             let top = gap.end - size;
             places.push(if (gap.start..top).contains(&farthest) { farthest } else { top });
         }

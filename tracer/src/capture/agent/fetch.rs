@@ -12,7 +12,7 @@ fn behind(pointer: u64, offset: i32) -> Result<u64, &'static str> {
     if pointer == 0 { Err(Value::NULL) } else { Ok(pointer.wrapping_add_signed(offset.into())) }
 }
 
-/// A thread as it was at a hit.
+/// The registers and memory of a thread that is stopped at a probe.
 pub(crate) struct StoppedThread<'a> {
     pub(super) tracee: Tracee,
     pub(super) registers: &'a Registers,

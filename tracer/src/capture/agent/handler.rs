@@ -1,4 +1,4 @@
-//! What happens at each kind of stop.
+//! Handles each kind of ptrace stop.
 
 use std::ffi::c_int;
 use std::fs;
@@ -48,7 +48,8 @@ impl Handler<'_, '_> {
             patcher::reset_ring_key(&mut self.task);
         }
         if let Some(orders) = &mut self.reporter.orders {
-            // End any pause: a paused thread stops again only if killed or replaced by an `exec`.
+            // Forget any pause by a live test: a paused thread reports a new stop only if it was
+            // killed or replaced by an `exec`.
             orders.forget(tracee);
         }
         let mut delivery = Delivery::Nothing;
@@ -81,7 +82,7 @@ impl Handler<'_, '_> {
         delivery
     }
 
-    /// Lets the thread go on, as far as the phase allows. Returns whether it was detached.
+    /// Resumes, holds or detaches the thread, depending on the phase. Returns true if it detached.
     pub(super) fn resume(&mut self, stop: Stop, delivery: Delivery) -> bool {
         let signal = match delivery {
             Delivery::Nothing => 0,
@@ -188,7 +189,7 @@ impl Handler<'_, '_> {
         Delivery::Signal(signal)
     }
 
-    /// The thread has run into our trap at `address`.
+    /// Handles a thread that has hit our trap at `address`.
     fn on_trap(&mut self, address: u64, registers: &mut Registers) {
         self.task.claim_signal(address);
         debug!("thread {} ran into the trap at {address:#x}", self.task.tracee);
@@ -204,7 +205,7 @@ impl Handler<'_, '_> {
         }
     }
 
-    /// Does what the breakpoint that `registers` are at is for, and moves them past it.
+    /// Handles a hit of the breakpoint at the program counter, and moves `registers` past it.
     fn on_breakpoint(&mut self, registers: &mut Registers) {
         let address = registers.pc();
         self.reporter.on_return_address(&mut self.task, registers);
@@ -359,7 +360,8 @@ impl Handler<'_, '_> {
         }
     }
 
-    /// Reports what was missed in the address space. `is_exiting` says that its last thread ends.
+    /// Reports any probes that did not stay armed in this address space. `is_exiting` is true if
+    /// its last thread is exiting.
     pub(super) fn verify(&mut self, is_exiting: bool) {
         let Reporter { objects, out, .. } = self.reporter;
         self.task.space.verify(self.task.tracee, is_exiting, objects, out);
@@ -373,7 +375,7 @@ impl Handler<'_, '_> {
     }
 }
 
-/// At a system call stop: whether `close` has just succeeded.
+/// Whether the thread, which is at a system call stop, has just closed a file successfully.
 fn has_closed_file(tracee: Tracee) -> bool {
     let registers = tracee.registers();
     registers.is_some_and(|it| it.syscall_number() == libc::SYS_close && it.syscall_result() == 0)

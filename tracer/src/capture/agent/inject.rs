@@ -147,8 +147,8 @@ impl Injector<'_> {
         Some(Saved { tracee, registers, vectors, mask, is_seccomp_suspended })
     }
 
-    /// Whether the thread was interrupted at an arbitrary place. A critical section holds no system
-    /// call, and could never finish if it held a trap.
+    /// Whether the thread could be in an rseq critical section. It cannot be at a system call or at
+    /// one of our traps, since a critical section cannot contain either.
     fn may_be_in_rseq(&self, pc: u64) -> bool {
         let is_syscall = |address: u64| self.space.memory.bytes(address) == Some(SYSCALL);
         self.tracee.is_at_event_stop()

@@ -57,7 +57,7 @@ struct Agent<'a> {
     reporter: Reporter<'a>,
     /// Replaces traps with jumps. It is `None` under the ptrace back end.
     patcher: Option<Patcher>,
-    /// The agent's own waits for a processor, which lengthen the stops that it handles.
+    /// Measures the agent's time on the run queue, which adds to the time that tracees are stopped.
     run_queue: RunQueue,
 }
 
@@ -84,7 +84,7 @@ impl<'a> Agent<'a> {
         }
     }
 
-    /// Returns when no tracee is left, or the caller wants no more.
+    /// Attaches to `root` and handles stops, until no tracee is left or tracing must end.
     fn trace(&mut self, root: u32, is_launched: bool) -> Result<()> {
         self.attach(root, is_launched)?;
         let mut last_tick = Nanos::now();
@@ -97,7 +97,7 @@ impl<'a> Agent<'a> {
                 if self.link.is_stop_requested() {
                     break;
                 }
-                // If the kernel killed us, the target would die at its next trap.
+                // Stop before RLIMIT_CPU kills us, or the target would die at its next trap.
                 if self.link.is_near_cpu_limit() {
                     self.reporter.out.gap("tracing ended early, because it was near its limit on CPU time (ulimit -t)");
                     break;
@@ -125,7 +125,7 @@ impl<'a> Agent<'a> {
         }
     }
 
-    /// As [`Self::step`]. In a live test, it also takes orders, and sends each hit without delay.
+    /// Like [`Self::step`], but in a live test also handles the test's orders and flushes each hit.
     fn step_or_obey(&mut self) -> bool {
         let Some(orders) = &mut self.reporter.orders else { return self.step() };
         let (resumed, wants_flush) = orders.take();
@@ -207,7 +207,7 @@ impl<'a> Agent<'a> {
     /// Reports how long the thread has been stopped. Call it before the thread goes on, so that the
     /// event is older than the thread's next hit.
     fn report_stop(&mut self, tracee: Tracee, stop: Stop) {
-        // A group stop is the program's own. A live test judges no times, and pauses threads.
+        // Skip group stops, which we did not cause, and live tests, which pause threads on purpose.
         if self.phase != Phase::Tracing || stop == Stop::Group || self.reporter.orders.is_some() {
             return;
         }

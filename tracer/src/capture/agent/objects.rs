@@ -29,14 +29,15 @@ pub(crate) enum Purpose {
     Probe(usize),
     /// A `ret` instruction by which the function of this `ret:` probe may return.
     Exit(usize),
-    /// A place from which we cannot follow the function of this `ret:` probe to its `ret`, and so put
-    /// a breakpoint on its return address. Under ptrace that is the entry of every function.
+    /// A place where we must put a breakpoint on the return address for this `ret:` probe, because
+    /// we cannot find the function's `ret` from there. Under ptrace, that is every function's
+    /// entry.
     Escape(usize),
     /// The function that a loader calls, for debuggers, around each change to the libraries.
     Loader,
     /// `execve`: the last chance to verify an address space that is about to be replaced.
     Exec,
-    /// `longjmp`. Together with `Throw` and `Catch`, it shows which calls will never return.
+    /// The entry of `longjmp`. Like `Throw` and `Catch`, it shows which calls will never return.
     Longjmp,
     Throw,
     Catch,
@@ -79,9 +80,9 @@ pub(crate) struct Object {
     pub(super) points: Vec<Point>,
     /// The link-time address of `_r_debug`. It is `None` unless the file is a dynamic loader.
     pub(super) loader_state: Option<Address>,
-    /// Which sites can jump. It is `None` under ptrace, and for a file with no probes.
+    /// Which probe sites can take a jump. It is `None` under ptrace, or if the file has no probes.
     pub(super) sites: Option<Rc<FileSites>>,
-    /// The file offsets of its landing pads, once they have been needed.
+    /// The file offsets of the file's exception landing pads. They are parsed on first use.
     pub(super) landing_pads: OnceCell<HashSet<FileOffset>>,
 }
 
@@ -113,7 +114,8 @@ pub(crate) struct Objects<'a> {
     pub(super) probes: Vec<Probe>,
     /// The event kind of each probe, in the same order as `probes`.
     pub(super) kinds: Vec<KindId>,
-    /// For each way of reading a result, the first `ret:` probe that has it: see `jump/matcher.rs`.
+    /// The indexes of the `ret:` probes that read return values. Probes with the same fetches share
+    /// one reader, the first of them: see `jump/matcher.rs`.
     pub(super) readers: Vec<usize>,
     /// Whether sites may get jumps.
     pub(super) has_jumps: bool,
@@ -124,7 +126,7 @@ pub(crate) struct Objects<'a> {
 }
 
 impl<'a> Objects<'a> {
-    /// With `has_jumps`, the plan's files are analysed now, so that the target need not wait for that.
+    /// If `has_jumps` is set, analyses the plan's files now, so the target need not wait later.
     pub(super) fn new(plan: &'a Plan, has_jumps: bool) -> Self {
         let analyse = |file| (Rc::clone(file), Rc::new(FileSites::of(file, &plan.probes)));
         Self {
@@ -155,7 +157,7 @@ impl<'a> Objects<'a> {
         }
     }
 
-    /// The first `ret:` probe that reads a result as `probe` does.
+    /// Returns the first `ret:` probe that has the same fetches and stack setting as `probe`.
     pub(super) fn reader_of(&self, probe: usize) -> usize {
         let reads = |index: usize| {
             let Probe { fetches, kind, .. } = &self.probes[index];
@@ -259,7 +261,7 @@ impl<'a> Objects<'a> {
             return Ok(Some(Rc::clone(file)));
         }
         let Some(file) = mapped::open(region, path)?.map(Rc::new) else { return Ok(None) };
-        // A memfd has no path, so it is known by its content.
+        // A memfd has no path on disk, so compare its content with the plan's files.
         let is_memfd = region.path.to_string_lossy().starts_with("/memfd:");
         let is_original =
             |planned: &&Rc<ElfFile>| !planned.has_changed() && planned.data() == file.data();
@@ -324,7 +326,7 @@ impl<'a> Objects<'a> {
     }
 }
 
-/// The places at which the `ret:` probe with this index learns that its function is leaving.
+/// Returns the points at which the `ret:` probe at `index` detects that its function returns.
 fn exit_points(index: usize, probe: &Probe, sites: Option<&FileSites>) -> Vec<Point> {
     let point = |exit: &Exit| {
         let (purpose, address) = match *exit {

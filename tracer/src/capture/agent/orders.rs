@@ -93,7 +93,7 @@ impl<'a> Orders<'a> {
             if scope.contains(&parent) {
                 scope.insert(child);
             } else {
-                // The id may be reused from a thread that was in scope.
+                // Remove the id, in case it was reused from an earlier thread that was in scope.
                 scope.remove(&child);
             }
         }

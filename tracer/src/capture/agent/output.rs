@@ -2,11 +2,11 @@ use crate::event::{Event, Remark, Stream, What};
 use crate::units::Nanos;
 use crate::unwind::Unwinder;
 
-/// Takes events and never fails, because the tracees must be served even if the caller is gone.
+/// The agent's event sink. It never fails, as tracees must be resumed even if the caller is gone.
 pub(crate) struct Output<'a> {
     pub(super) stream: Stream<'a>,
     pub(super) unwinder: Unwinder,
-    /// The next event. Its time, thread and processor hold for every event of one stop.
+    /// The event being built. All events of one stop share its time, thread and CPU.
     pub(super) event: Event,
     /// Whether events are sent. It is false until all is armed, and after a crash or a failed send.
     open: bool,
@@ -22,7 +22,7 @@ impl<'a> Output<'a> {
         }
     }
 
-    /// Tells the caller that all is armed.
+    /// Tells the caller that every probe is armed, and starts sending events.
     pub(super) fn open(&mut self) {
         self.open = self.stream.ready().is_ok();
     }

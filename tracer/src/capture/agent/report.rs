@@ -52,7 +52,8 @@ pub(super) struct Reporter<'a> {
     pub(super) orders: Option<Orders<'a>>,
     /// The event kinds for system call entry and exit. Each is `None` if it is not wanted.
     syscall_kinds: [Option<KindId>; 2],
-    /// The kind of a [`Step`]. It is `None` under ptrace, where we pair returns with calls ourselves.
+    /// The event kind that carries a [`Step`]. It is `None` under ptrace, where the agent itself
+    /// pairs returns with calls.
     step_kind: Option<KindId>,
     /// Scratch space for the argument that is being read.
     buffer: Vec<u8>,
@@ -78,7 +79,7 @@ impl<'a> Reporter<'a> {
         self.objects.add_probes(self.plan.probes.clone(), &mut self.out);
     }
 
-    /// Defines the remaining kinds, and tells the caller that all is armed.
+    /// Defines the event kinds that are not probes, and tells the caller that every probe is armed.
     pub(super) fn open(&mut self) {
         self.syscall_kinds =
             syscall_kinds(self.plan).map(|kind| Some(self.out.stream.define(kind?)));
@@ -88,7 +89,7 @@ impl<'a> Reporter<'a> {
         self.out.open();
     }
 
-    /// Reports the awaited call that has just returned to `registers`, if there is one.
+    /// If a traced call has just returned to the program counter, reports its `ret:` hits.
     pub(super) fn on_return_address(&mut self, task: &mut Task<'_>, registers: &Registers) {
         let Some((frame, probes)) =
             returns::leave(task.space, registers, task.thread.is_vfork_child)
@@ -112,7 +113,7 @@ impl<'a> Reporter<'a> {
         registers: &Registers,
     ) {
         let Some(breakpoint) = task.space.breakpoints.get(&patch.site) else { return };
-        // A function that only returns has its entry and its exit at one address.
+        // An empty function's entry and exit share an address, so keep only this patch's purposes.
         let mut purposes = breakpoint.purposes.clone();
         purposes.retain(|it| matches!(it, Purpose::Exit(_)) == (patch.kind == SiteKind::Exit));
         let at_site = patch.at_site(registers, &task.space.memory);
@@ -129,7 +130,7 @@ impl<'a> Reporter<'a> {
     ) {
         let tracee = task.tracee;
         let bias = task.space.breakpoints[&registers.pc()].bias;
-        // Only the first instruction of a function and its exits have a frame, so read it on demand.
+        // Read the return address lazily: it can be found only at a function's entry and exits.
         let mut known = None;
         let mut frame = |stopped: &StoppedThread<'_>| {
             let slot = abi::return_slot(registers);
@@ -202,12 +203,13 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    /// Tells the caller that `frame` has returned to `stopped`, with the result in each of its forms.
+    /// Reports that the call in `frame` has returned, followed by one hit for each distinct way in
+    /// which `ret:` probes read the return value.
     fn emit_exit(&mut self, frame: Frame, stopped: &StoppedThread<'_>) {
         let readers = self.objects.readers.clone();
         self.emit_step(Step::Exit(frame, readers.len()));
         for reader in readers {
-            // A result is in a register, so it needs no load bias.
+            // Pass a load bias of 0, since a return value is in a register and needs none.
             self.emit_hit(reader, 0, stopped);
         }
     }
@@ -253,7 +255,7 @@ impl<'a> Reporter<'a> {
             Syscall::Enter { id, .. } => {
                 (enter_kind, *task.thread.syscall.insert(id.cast_signed()))
             }
-            // The number comes from the entry: after `rt_sigreturn`, no register holds it.
+            // Use the number saved at entry, since no register holds it after `rt_sigreturn`.
             Syscall::Exit { .. } => match task.thread.syscall.take() {
                 Some(id) => (exit_kind, id),
                 None => return,
@@ -309,7 +311,8 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    /// At PTRACE_EVENT_EXIT: reports a death by a signal.
+    /// Reports a death by signal, if it is wanted or we may have caused it. Call it at
+    /// PTRACE_EVENT_EXIT.
     pub(super) fn on_exiting(&mut self, tracee: Tracee) {
         if let Some(status) = tracee.event_message().map(u32::cast_signed)
             && libc::WIFSIGNALED(status)
@@ -320,13 +323,14 @@ impl<'a> Reporter<'a> {
     }
 }
 
-/// The return slots of the calls that a `longjmp` will skip. `stopped` is at its first instruction.
+/// Returns the range of stack addresses that a `longjmp` will discard. The thread must be at the
+/// first instruction of `longjmp`.
 fn skipped_by_longjmp(stopped: &StoppedThread<'_>) -> Option<RangeInclusive<u64>> {
     let registers = stopped.registers;
     let word = |at: u64| stopped.memory.word(at);
     let random_bytes = || procfs::auxiliary_value(stopped.tracee.0, libc::AT_RANDOM);
     let target = abi::longjmp_target(registers, word, random_bytes)?;
-    // The target can be below us when leaving a signal stack. Then drop all calls below it.
+    // Leaving a signal stack can jump to a lower address. Then drop all calls below the target.
     let lowest = if registers.stack_pointer() < target { registers.stack_pointer() } else { 0 };
     Some(lowest..=target.wrapping_sub(1))
 }

@@ -9,7 +9,7 @@ pub(super) enum Phase {
     Attaching,
     /// Every thread is being stopped and held, so that jumps can be planted.
     Holding,
-    /// A command that we started has yet to `exec`.
+    /// The command that we launched has not yet called `exec`.
     AtGate,
     Tracing,
     /// The breakpoints are out, and each thread is detached as soon as that is safe.

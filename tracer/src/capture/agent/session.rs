@@ -38,7 +38,8 @@ pub(super) fn trial() -> Result<()> {
     Connection::start(&Plan::default(), None, &target, &mut Stream::new(&mut sink)).map(drop)
 }
 
-/// Traces `target` until it is over. With `rings`, sites get jumps that write there.
+/// Traces `target` until it ends or a limit is reached. If `rings` is given, probe sites get jumps
+/// to trampolines that write to those rings.
 pub(super) fn run(
     plan: &Plan,
     rings: Option<&Arc<Rings>>,
@@ -83,7 +84,7 @@ pub(super) fn run(
             agent.process.request_stop();
         }
     }
-    // The command's status comes a moment after the last tracee has ended.
+    // Wait for the exit status, which arrives shortly after the last tracee has ended.
     target.wait_until_over()
 }
 

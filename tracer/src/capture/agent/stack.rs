@@ -46,10 +46,11 @@ pub(super) fn take(
     walk.run(unwinder, stream, event, &mut pages);
 }
 
-/// The top `max_bytes` of the thread's own stack, in whole lines. It is empty if that is not found.
+/// Returns the addresses of the top `max_bytes` of the thread's own stack, with the top aligned to
+/// `STACK_LINE`. The range is empty if that stack is not found.
 ///
-/// The stack of a coroutine or a signal handler is never given: its top is not known, and the
-/// program may unmap it at any time.
+/// Coroutine and signal stacks are never returned: their tops are unknown, and the program may
+/// unmap them at any time.
 pub(super) fn bounds(
     tracee: Tracee,
     pid: u32,
@@ -61,7 +62,7 @@ pub(super) fn bounds(
     }
     let regions = procfs::regions(tracee.0).unwrap_or_default();
     let of_thread = thread_stack(tracee, &regions);
-    // A child that was forked by another thread than the first runs on that thread's stack.
+    // A process forked from a secondary thread runs on that thread's stack, not on the main stack.
     let is_on_it = of_thread.as_ref().is_some_and(|it| it.contains(&registers.stack_pointer()));
     let own = if tracee.0 != pid || is_on_it { of_thread } else { main_stack(tracee, &regions) };
     let Some(Range { start, end }) = own else { return 0..0 };
@@ -73,7 +74,7 @@ pub(super) fn bounds(
 fn main_stack(tracee: Tracee, regions: &[Region]) -> Option<Range<u64>> {
     let first_word = procfs::stack_start(tracee.0)?;
     let at = regions.iter().position(|it| it.contains(first_word) && it.path == *"[stack]")?;
-    // The mapping grows down when it is touched, but never into the mapping below it.
+    // The stack grows down on demand, so its lower bound is the end of the mapping below it.
     let lowest = regions[..at].last().map_or(0, |below| below.end.0);
     Some(lowest..first_word + 1)
 }

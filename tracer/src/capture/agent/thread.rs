@@ -12,15 +12,15 @@ use crate::sys::ptrace::{self, Backlog, Stop, Tracee};
 use crate::sys::run_queue::RunQueue;
 use crate::sys::thread_stat::StatFile;
 
-/// How we last left a thread. At its next stop, this tells what it was doing.
+/// What we last did with a thread. We need this to interpret its next stop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum ThreadState {
     /// We have not resumed the thread yet.
     New,
     Running,
-    /// It is being single-stepped into the handler of this signal.
+    /// The thread is being single-stepped into the handler of this signal.
     EnteringHandler(c_int),
-    /// Job control has stopped it.
+    /// Job control has stopped the thread.
     Listening,
     /// We are keeping the thread in this stop until we release it.
     Held(Stop),
@@ -37,7 +37,7 @@ pub(super) enum Loading {
     Idle,
     /// The thread is inside `execve`. Jumps need injected calls, so they wait until it returns.
     InExec,
-    /// It has a new program, whose loader has yet to call `_dl_debug_state`.
+    /// The thread has called `exec`, and the new loader has not yet called `_dl_debug_state`.
     Starting,
     /// The loader is adding libraries, and we watch its system calls.
     AddingLibraries,
@@ -113,7 +113,7 @@ impl Thread {
         }
     }
 
-    /// Emits its name, even if that has not changed.
+    /// Emits the thread's name, even if it has not changed.
     pub(super) fn announce_name(&mut self, out: &mut Output<'_>) {
         self.comm.clear();
         self.read_stat(out);
@@ -140,8 +140,8 @@ impl Thread {
         }
     }
 
-    /// After injected calls in a thread that we had interrupted: puts it back in a
-    /// PTRACE_EVENT_STOP, from which the kernel restarts the system call that it was in.
+    /// Puts the thread back in a PTRACE_EVENT_STOP after injected calls. From that stop, the kernel
+    /// restarts any system call that we interrupted.
     pub(super) fn pause_again(&mut self, backlog: &mut Backlog) {
         if ptrace::is_queued(backlog, self.tracee) {
             return;
@@ -149,7 +149,7 @@ impl Thread {
         self.tracee.interrupt();
         self.tracee.resume(0, false);
         match self.tracee.wait() {
-            // Job control may have stopped or continued it since it was first held.
+            // Record the new stop: job control may have stopped or continued the thread meanwhile.
             stop @ (Stop::Paused | Stop::Group) => self.state = ThreadState::Held(stop),
             stop => backlog.push_front((self.tracee, stop)),
         }
@@ -214,7 +214,7 @@ impl Task<'_> {
         (&mut thread.actions, Injector { tracee: *tracee, space, backlog })
     }
 
-    /// After a trap of ours: reads `stat`, and restores the SIGTRAP action if the trap reset it.
+    /// Reads `stat`, and restores the SIGTRAP action if our trap made the kernel reset it.
     pub(super) fn recover_from_trap(&mut self, out: &mut Output<'_>) {
         self.thread.read_stat(out);
         let (actions, mut injector) = self.actions();

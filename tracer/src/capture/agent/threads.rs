@@ -14,7 +14,7 @@ use crate::sys::ptrace::{self, Backlog, Stop, Tracee};
 use crate::sys::{procfs, thread_stat};
 use crate::units::Nanos;
 
-/// How long a parent that was killed inside `fork` waits to be matched with its child.
+/// How long we keep a parent that was killed inside `fork`, waiting for its child to appear.
 const ORPHAN_TIMEOUT: Nanos = Nanos(10_000_000_000);
 const THREAD_FLAGS: u64 = (libc::CLONE_THREAD | libc::CLONE_SIGHAND | libc::CLONE_VM) as u64;
 
@@ -132,7 +132,7 @@ impl Threads {
         } else {
             let first = ptrace::next_stop()?;
             self.collected_at = Nanos::now();
-            // Collect all that are ready, since `waitpid` favours some threads and starves others.
+            // Collect every pending stop, since `waitpid` favours some threads and starves others.
             if self.table.len() > 1 {
                 self.backlog.extend(std::iter::from_fn(ptrace::ready_stop));
             }
@@ -229,7 +229,8 @@ impl Threads {
         }
     }
 
-    /// Adds the child, and queues its first stop. `None` if parent or child was killed meanwhile.
+    /// Adds the child of a fork, and queues its first stop if that has already arrived. Returns
+    /// `None` if the parent or the child was killed meanwhile.
     pub(super) fn on_fork(&mut self, tracee: Tracee) -> Option<Fork> {
         let parent = self.table.get(&tracee)?;
         let child = tracee.event_message().map(Tracee);
@@ -281,8 +282,8 @@ impl Threads {
         Some(fork)
     }
 
-    /// Replaces the thread that called `exec`. It now has the id of its process.
-    /// Returns whether the old program had probes that we had no chance to verify.
+    /// Resets the state of a thread that called `exec`, whose id is now its process's id. Returns
+    /// whether the old program had probes that we had no chance to verify.
     pub(super) fn on_exec(&mut self, tracee: Tracee) -> bool {
         let mut is_unverified = false;
         let mut thread = Thread::new(tracee, tracee.0, self.spaces.add(AddressSpace::new(tracee)));
@@ -292,7 +293,7 @@ impl Threads {
             self.table.remove(&tracee.event_message().map(Tracee).unwrap_or(tracee))
         {
             thread.syscall = before.syscall;
-            // The address space of a vfork child lives on in its parent.
+            // Clean up the old address space, which a vfork parent may still be using.
             let space = &mut self.spaces[before.space];
             is_unverified = space.is_lost_unverified(before.tracee);
             space.mappings.keys.forget(before.tracee, &space.memory);

@@ -39,7 +39,7 @@ pub(super) struct Decoder {
     owners: Vec<Owner>,
     /// The slot of each living thread. After `exec`, a thread has a new one.
     slots: HashMap<u32, usize>,
-    /// The serial number of the program that each process last ran, by pid.
+    /// For each pid, the serial number that the hooks gave to its latest `exec`.
     programs: HashMap<u32, u64>,
     files: HashMap<(PathBuf, u64, i64), MappedFile>,
     started: SystemTime,

@@ -10,6 +10,7 @@ use crate::elf::ElfFile;
 use crate::event::Quality;
 use crate::text;
 
+/// Reports each library whose calls were missed because it was not bound to our hooks.
 /// `library_path` is the command's `LD_LIBRARY_PATH`.
 pub(super) fn explain(arena: &Arena, library_path: Option<&OsStr>, quality: &mut Quality) {
     let count = arena.isolated_count.load(Relaxed) as usize;

@@ -36,7 +36,7 @@ pub(in crate::capture) struct CallRecord<'a> {
 }
 
 impl CallRecord<'_> {
-    /// The trampoline, not yet placed. `None` if the arguments do not fit in a record.
+    /// Builds the trampoline's code. Returns `None` if the arguments do not fit in a record.
     pub(in crate::capture) fn trampoline<'a>(
         &self,
         window: &'a Window,

@@ -1,4 +1,4 @@
-//! Finds programs that use the register by which a thread finds its ring.
+//! Detects programs that use the register that trampolines need to find their thread's ring.
 
 use object::{Object, ObjectSection, SectionKind};
 

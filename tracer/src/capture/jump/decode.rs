@@ -28,7 +28,8 @@ struct Layout {
 }
 
 impl Layout {
-    /// Reads the arguments at the start of `words`, and moves past them. `None` if they are damaged.
+    /// Reads the arguments at the start of `words`, and moves past them. Returns `None` if the
+    /// record is corrupt.
     #[inline]
     fn read_arguments(
         &self,
@@ -54,16 +55,16 @@ impl Layout {
 pub(in crate::capture) struct Decoder {
     /// The record layout of each kind, indexed by the id that the agent gave the kind.
     layouts: Vec<Layout>,
-    /// The pid and tid of the thread that has each slot.
+    /// The pid and tid of the thread that owns each ring, indexed by the ring's slot.
     owners: Vec<[u32; 2]>,
-    /// The stack of the thread that has each slot.
+    /// Our copy of the stack of the thread that owns each ring, indexed by the ring's slot.
     stacks: Vec<StackCopy>,
     method: Unwind,
     unwinder: Unwinder,
     buffer: Vec<u8>,
     event: Event,
     matcher: Matcher,
-    /// The events that the hits in a function's record are read into.
+    /// Reusable events for the hits in the record of a function's entry or exit.
     hits: Vec<Event>,
 }
 
@@ -145,7 +146,7 @@ impl Decoder {
             if word & call_record::HAS_STACK != 0 {
                 let at_site = registers?;
                 let mut stack = self.stacks[slot].live(at_site.stack_pointer);
-                // The stack of a return starts in the caller.
+                // For a return, start the stack walk in the caller's frame.
                 let at_entry = layout.is_entry;
                 let frame = if at_entry { at_site } else { at_site.after_return(frame.returns_to) };
                 let walk = Walk { method: self.method, frame, at_entry };

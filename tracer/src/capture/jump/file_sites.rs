@@ -1,4 +1,4 @@
-//! What the analysis of a file says about the sites of our probes in it.
+//! Which of a file's probe sites can take a jump, and why the others need a trap.
 
 use std::rc::Rc;
 
@@ -43,7 +43,8 @@ impl FileSites {
     }
 }
 
-/// For each of `functions`: why its `fn:` may stop a thread, and why its `ret:` may.
+/// Returns two reasons for each of `functions`: why its `fn:` probe needs a trap, and why its
+/// `ret:` probe does. A reason is `None` if jumps are enough.
 pub(crate) fn function_traps(
     file: &ElfFile,
     functions: &[Address],
@@ -60,7 +61,7 @@ fn why_return_traps(sites: &FunctionSites, function: u64) -> Option<&'static str
         Exit::Escape(_) => Some(ESCAPES),
     };
     match sites.exits(function) {
-        // A return is paired with its entry, so it needs a jump there too.
+        // A `ret:` probe also records the function's entry, so the entry must take a jump too.
         Ok(exits) => exits.iter().find_map(why_trap).or(sites.entry(function).err()),
         Err(why) => Some(why),
     }

@@ -1,8 +1,8 @@
 //! The record of a hit: the code that writes it, and how it is read back.
 //!
-//! After the ring's header comes a word with the hit's kind and processor. In a plain record, each
-//! argument is then one word. In a general one, each starts with a word that gives its form. If the
-//! hit has a stack, the registers from which its walk starts come before the arguments.
+//! After the record's header comes a word with the hit's kind and CPU. In a *plain* record, each
+//! argument is then one word. In a *general* record, each argument starts with a word that gives
+//! its encoding. If the hit has a stack, the registers for unwinding come before the arguments.
 
 use crate::arch::jump::{AsmResult, Builder, Label, RingLayout, Window};
 use crate::arch::{FRAME_WORDS, Operand};
@@ -16,7 +16,7 @@ pub(super) mod tag {
     pub(in crate::capture::jump) const GENERAL: u8 = 1;
     /// A record with the pid, tid and stack top of the thread that writes the records after it.
     pub(in crate::capture::jump) const THREAD: u8 = 2;
-    /// A record with lines of the thread's stack, each after its address.
+    /// A record with changed stack blocks. Each is an address and `STACK_LINE` bytes.
     pub(in crate::capture::jump) const STACK_LINES: u8 = 3;
     /// The records of a function's entry and exit, which `call_record.rs` describes.
     pub(in crate::capture::jump) const ENTRY: u8 = 4;
@@ -98,13 +98,13 @@ pub(super) fn is_general(fetches: &[Fetch]) -> bool {
 /// How many words a record may take.
 pub(super) struct Room {
     pub(super) words: u32,
-    /// The most words for each string. A longer string makes the hit a trap.
+    /// The most words that one string may take. For a longer string, the trampoline traps instead.
     pub(super) share: usize,
 }
 
 impl Room {
-    /// The room for the arguments of some hits, and for `other_words` after the record's first two.
-    /// `None` if they do not fit in a record.
+    /// Computes the size of a record with the arguments of `hits`, two header words and
+    /// `other_words` more. Returns `None` if that exceeds the largest record.
     pub(super) fn of(hits: &[&[Fetch]], other_words: usize) -> Option<Self> {
         let (varying, fixed): (Vec<&Fetch>, Vec<&Fetch>) =
             hits.iter().copied().flatten().partition(|it| has_varying_size(it));
@@ -131,7 +131,7 @@ pub(super) fn put_arguments(code: &mut Builder<'_>, fetches: &[Fetch], share: us
     Ok(())
 }
 
-/// The trampoline of one marker, not yet placed. `None` if its arguments do not fit in a record.
+/// Builds the trampoline of one marker. Returns `None` if its arguments do not fit in a record.
 pub(in crate::capture) fn trampoline<'a>(
     kind: KindId,
     fetches: &[Fetch],
@@ -159,7 +159,8 @@ pub(in crate::capture) fn trampoline<'a>(
     build().ok()
 }
 
-/// Loads the operand, and follows it to the last field. A null pointer goes to `if_null`, or bails.
+/// Emits code that loads the operand and follows its pointers to the last field. On a null pointer,
+/// that code jumps to `if_null`, or traps to the agent if there is no such label.
 fn load(code: &mut Builder<'_>, fetch: &Fetch, if_null: Option<Label>) -> AsmResult {
     code.load(&fetch.operand, fetch.declared.size())?;
     extend(code, fetch.declared)?;
@@ -211,7 +212,7 @@ fn put_argument(code: &mut Builder<'_>, fetch: &Fetch, share: usize) -> AsmResul
     }
 }
 
-/// Writes the value that was loaded, or what it points to.
+/// Emits code that writes the loaded value, or the data that it points to, into the record.
 fn put_loaded(code: &mut Builder<'_>, fetch: &Fetch, share: usize, if_null: Label) -> AsmResult {
     if fetch.wanted.is_scalar() {
         code.put_word(first_word(number_form(fetch), 8))?;

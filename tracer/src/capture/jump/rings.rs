@@ -25,11 +25,11 @@ use crate::sys::shared_memory::Segment;
 const FIRST_RING: u64 = 512 << 10;
 const FURTHER_RING: u64 = 128 << 10;
 const LARGE_RING: u64 = 4 << 20;
-/// The most rings that may exceed `FIRST_RING`. It bounds memory use with thousands of threads.
+/// At most this many rings may be larger than `FIRST_RING`, to bound memory use with many threads.
 const LARGE_RINGS: usize = 16;
 const MAGIC: u32 = 0x5d7a_c3e9;
 
-/// The ring sizes. A size from the user applies from the start, so no thread stops to grow.
+/// Returns the ring sizes. A size that the user gave is used from the start, so rings never grow.
 pub(in crate::capture) fn sizes(buffer: Option<u64>) -> Sizes {
     Sizes::new(buffer.unwrap_or(FURTHER_RING), buffer.unwrap_or(LARGE_RING))
 }
@@ -60,8 +60,9 @@ pub(in crate::capture) fn layout(key_table: u64, is_beside_hooks: bool) -> RingL
 /// Makes rings, and hands them to the collector.
 pub(in crate::capture) struct RingMaker {
     rings: Arc<Rings>,
-    /// Each segment that we made, with its slot's index. We keep it until the slot is free, or it
-    /// would vanish if its process ended before the collector attached it.
+    /// Each shared memory segment that we made, with its slot's index. We stay attached until the
+    /// slot is free, or the segment would vanish if the target exited before the collector attached
+    /// it.
     made: Vec<(usize, Rc<RingSegment>)>,
 }
 
@@ -134,7 +135,7 @@ impl RingMaker {
         Some(MappedRing { rings, index, segment, start, is_taken: Cell::new(false) })
     }
 
-    /// Returns once the collector has every segment, or has ended.
+    /// Waits until the collector has attached every segment, or has died.
     pub(in crate::capture) fn hand_over(&self) {
         let is_awaited = |slot: &Slot| {
             slot.is_attached.load(Acquire) == 0 && slot.stage.load(Acquire) == stage::OPEN
@@ -171,7 +172,7 @@ impl MappedRing {
         self.start..self.start + (self.segment.memory.bytes() as u64).next_multiple_of(page_size())
     }
 
-    /// As [`Self::addresses`], but without the snapshot, of which most threads use little.
+    /// Like [`Self::addresses`], but without the stack snapshot, which is mostly unused.
     pub(in crate::capture) fn data_addresses(&self) -> Range<u64> {
         self.start..self.start + self.segment.data_end() as u64
     }
@@ -214,7 +215,7 @@ impl Drop for MappedRing {
 /// One thread's hold on a ring. Once this is dropped, another thread may take the ring.
 pub(in crate::capture) struct Ring {
     pub(in crate::capture) mapped: Rc<MappedRing>,
-    /// The head at the last [`Self::has_new_hits`].
+    /// The ring's write position at the last call of [`Self::has_new_hits`].
     seen: u32,
 }
 
@@ -263,8 +264,9 @@ impl Ring {
         stack.sent_from.compare_exchange(u64::MAX, nothing_sent, Relaxed, Relaxed).is_ok()
     }
 
-    /// Waits about a millisecond at most for the collector to empty the ring. A thread that went on
-    /// with a full ring would stop at each hit, and those stops would take the reader's processor.
+    /// Waits up to about a millisecond for the collector to drain half of the ring. With a full
+    /// ring, the thread would trap at every hit, and handling those traps would slow the collector
+    /// further.
     pub(in crate::capture) fn wait_for_room(&self) {
         for _ in 0..8 {
             if self.mapped.is_half_empty() {
@@ -274,7 +276,7 @@ impl Ring {
         }
     }
 
-    /// Whether the thread has written to it since the last call.
+    /// Whether the thread has written to the ring since the last call.
     pub(in crate::capture) fn has_new_hits(&mut self) -> bool {
         let head = self.mapped.segment.state().head.load(Relaxed);
         std::mem::replace(&mut self.seen, head) != head

@@ -58,18 +58,18 @@ impl FunctionSites {
         }
     }
 
-    /// The window at a function's entry, or why that stays a trap.
+    /// Returns the code that a jump at the function's entry would cover, or why it needs a trap.
     pub(crate) fn entry(&self, function: u64) -> Result<&Window, &'static str> {
         look_up(&self.0.entries, function)
     }
 
-    /// Every instruction at which a call of `function` can end, or why they cannot be listed. The
-    /// list may hold some that no call of it reaches, and other functions may share them.
+    /// Returns every instruction at which a call of `function` can end, or why they cannot be
+    /// listed. The list may include unreachable instructions, and ones that other functions share.
     pub(crate) fn exits(&self, function: u64) -> Result<&[Exit], &'static str> {
         look_up(&self.0.exits, function).map(Vec::as_slice)
     }
 
-    /// The window of an [`Exit::Return`], or why that needs a trap.
+    /// Returns the instructions that a jump for this `ret` would cover, or why it needs a trap.
     pub(crate) fn at_return(&self, address: u64) -> Result<&Window, &'static str> {
         look_up(&self.0.returns, address)
     }
@@ -92,11 +92,11 @@ pub fn accepted_windows(file: &ElfFile, instructions: &[u64]) -> Vec<Range<u64>>
 /// What the analysis finds for one function, for testing it.
 #[derive(Debug)]
 pub struct FunctionFindings {
-    /// The window at its entry, or why that is a trap.
+    /// The code that a jump at the function's entry would change, or why the entry needs a trap.
     pub entry: Result<Footprint, &'static str>,
-    /// Its exits, or why they cannot be listed.
+    /// The function's exits, or why they cannot be listed.
     pub exits: Result<Vec<Exit>, &'static str>,
-    /// The same as `entry`, for each [`Exit::Return`]. One that shares the entry's window has none.
+    /// Like `entry`, for each [`Exit::Return`] that the entry's jump does not already cover.
     pub returns: Vec<Result<Footprint, &'static str>>,
 }
 

@@ -1,9 +1,9 @@
 //! The reader's copy of a thread's stack.
 //!
-//! Most of a stack is the same from one hit to the next. So each ring has a snapshot of what its
-//! thread has sent. A trampoline compares the live part of the stack with that, and publishes the
-//! lines that differ before it starts the hit's own record. The reader applies them to its copy,
-//! and walks the copy as the agent would walk the stopped thread.
+//! Most of a stack is the same from one hit to the next, so each ring keeps a snapshot of the stack
+//! that its thread last sent. At a hit, the trampoline compares the stack with the snapshot in
+//! blocks of `STACK_LINE` bytes, called lines, and sends only the lines that differ. The reader
+//! applies them to its copy, and unwinds the copy.
 
 use crate::arch::{SENT_BELOW_STACK_POINTER, STACK_LINE};
 use crate::unwind::StackMemory;
@@ -52,7 +52,7 @@ impl StackCopy {
         Some(())
     }
 
-    /// The part that is current at a hit with this stack pointer. Deeper lines are of earlier hits.
+    /// Returns the part of the copy that is valid at this stack pointer. The rest is stale.
     pub(super) fn live(&self, stack_pointer: u64) -> LiveStack<'_> {
         LiveStack { copy: self, low: stack_pointer.saturating_sub(SENT_BELOW_STACK_POINTER) }
     }

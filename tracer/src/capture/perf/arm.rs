@@ -131,7 +131,7 @@ fn takes_pinning() -> Result<bool> {
     Ok(Perf::start(&[], &flags)?.finish()?.is_ok())
 }
 
-/// Pings perf, which answers only once all events are enabled. Returns its output up to then.
+/// Pings perf, which answers only once all events are enabled. Returns what perf wrote until then.
 fn first_answer(perf: &mut Perf) -> Result<Result<Vec<u8>, String>> {
     const MAX_LENGTH: u64 = 64 << 20;
     let mut output = Vec::new();

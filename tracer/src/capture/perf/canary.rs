@@ -55,8 +55,8 @@ pub(super) fn known_forms() -> Option<Forms> {
     FORMS.get().copied()
 }
 
-/// The canary's code, in a file. Its probes share a kernel event with those of a plan, because
-/// each further event takes tens of milliseconds to close.
+/// A file with the test functions. Their probes share a kernel event with the run's real probes,
+/// because each extra event takes tens of milliseconds to close.
 pub(super) struct Canary {
     file: File,
     /// What each of [`FUNCTIONS`] fetches: its argument, and then the global variable.
@@ -136,7 +136,8 @@ fn open(tracepoint: &Tracepoint, pid: u32) -> Result<Ring> {
     Ring::new(event, 4 * page_size()).during(|| "cannot map a buffer").map_err(unavailable)
 }
 
-/// The helper's work. It maps the file after the event is open, as a launched command does.
+/// Calls the test functions, in the helper process. The file is mapped only after the perf event is
+/// open, as it is for a launched command.
 fn fire(file: &File, link: &Link) -> Result<()> {
     link.data().read_exact(&mut [0])?;
     let code = CanaryCode::load(file)?;

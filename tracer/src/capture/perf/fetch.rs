@@ -152,14 +152,14 @@ enum Argument {
         address: Bits,
         slot: usize,
     },
-    /// A value whose length is another argument. `chunks` indexes the site's list of chunks.
+    /// A buffer whose length is in another argument. `chunks` is a range in `Fetches::chunks`.
     Counted {
         address: Bits,
         length: Bits,
         chunks: Range<usize>,
         fetch: Fetch,
     },
-    /// `length` bytes, in the slots from `first` on. `address` is `None` if no pointer led there.
+    /// `length` bytes, in the slots from `first` on. `address` is the pointer to them, if any.
     Bytes {
         address: Option<Bits>,
         first: usize,
@@ -252,7 +252,7 @@ impl Fetches {
     pub(super) fn records(&self) -> usize {
         match self.chunks.len().div_ceil(self.chunk_slots.len().max(1)) {
             0 => 1,
-            // With only two records we could not verify the order in which the probes ran.
+            // Use three records: with two, we could not verify the order in which probes ran.
             2 => 3,
             records => records,
         }
@@ -377,7 +377,8 @@ impl Fetches {
                 self.add(Shape::Array(size, count as u8), place.at(start));
             }
         }
-        // On buggy kernels a buffer gets no fault check: its last byte may start a long string.
+        // On kernels with the `string` overflow bug, skip a buffer's fault check: the check reads
+        // the buffer's last byte as a string, which could be long.
         let is_safe = self.string_words.is_none() || address.is_none();
         let fault_check = (doubtful && is_safe).then(|| self.fault_check(place, length));
         Argument::Bytes { address, first, length, fault_check }

@@ -26,7 +26,7 @@ pub(super) const HELPER_NAME: &CStr = c"sdt-forks";
 pub(super) struct ForkFollower(Helper);
 
 impl ForkFollower {
-    /// Returns once every task of the target is followed.
+    /// Starts the helper, and returns once it has attached to every task of the target.
     pub(super) fn start(target: &Target) -> Result<Self> {
         let helper =
             Helper::spawn_in_new_session(HELPER_NAME, &[], |link| serve(target.pid(), link))?;

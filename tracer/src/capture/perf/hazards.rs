@@ -102,7 +102,7 @@ pub(super) fn of_returns(plan: &Plan) -> Option<String> {
     })
 }
 
-/// Returns a note if the clock is too coarse for the decoder to drop what perf writes twice.
+/// Returns a warning if the clock is too coarse to recognize the samples that perf writes twice.
 pub(super) fn of_clock() -> Option<String> {
     let tick = Duration::from(ClockId::CLOCK_MONOTONIC.res().ok()?);
     (tick >= Duration::from_micros(1)).then(|| {

@@ -1,4 +1,4 @@
-//! Turns the samples of a live run into hits, and keeps track of what the run has shown.
+//! Turns perf's samples into hits, and checks them for signs that hits were missed.
 
 use foldhash::{HashMap, HashSet};
 
@@ -20,8 +20,8 @@ use crate::read::perfdata::{Catalog, Consumer, Format, MapDetails, Sample, numbe
 use crate::sys::procfs::Region;
 use crate::units::Nanos;
 
-/// How to decode the samples of one kernel event. A tracepoint may give both hits and the text of
-/// paths.
+/// How to decode the samples of one kernel event. A tracepoint may supply both hits and path
+/// strings.
 #[derive(Clone, Debug, Default)]
 struct Source {
     /// The offset of the site number in a sample. It is `None` unless the event is our uprobe.

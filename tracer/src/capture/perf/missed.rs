@@ -22,7 +22,7 @@ pub(super) struct MissedHits {
 }
 
 impl MissedHits {
-    /// Takes a signal's delivery, which shows that the kernel still traces thread `tid`.
+    /// Records that thread `tid` got a signal, which proves that perf still traces it after `exec`.
     pub(super) fn signal(&mut self, tid: u32) {
         self.in_exec.remove(&tid);
     }
@@ -51,8 +51,8 @@ impl MissedHits {
             What::Map(_) => drop(self.in_exec.remove(&tid)),
             What::Exit => {
                 self.depths.remove(&tid);
-                // At a set-user-ID exec the kernel removes the process's events, and so sends
-                // PERF_RECORD_EXIT, before it maps the new program.
+                // An exit between `exec` and the first mapping means a set-user-ID program: the
+                // kernel removes the process's perf events then, and sends PERF_RECORD_EXIT.
                 if self.in_exec.remove(&tid) {
                     let text = format!(
                         "the kernel stopped tracing process {tid} when it started a set-user-ID program"

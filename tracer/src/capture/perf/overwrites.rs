@@ -26,7 +26,7 @@ impl<'a> Overwrites<'a> {
         Self { files: plan.armed_files().map(|file| Watched::new(file)).collect(), found: None }
     }
 
-    /// Returns an armed file that is about to be overwritten or, without a lease, already was.
+    /// Returns an armed file that a writer has opened or, if we hold no lease on it, has changed.
     pub(super) fn find(&mut self) -> Option<&'a ElfFile> {
         if self.found.is_none() {
             self.found = self.files.iter_mut().find_map(|it| it.is_overwritten().then_some(it.elf));

@@ -45,7 +45,8 @@ impl<'a> Prepared<'a> {
         let in_forms = |forms: Forms| -> Vec<Uprobe<'a>> {
             safe.iter().map(|&index| Uprobe::new(plan, index, forms)).collect()
         };
-        // Read this only once, or another thread's canary could leave our guess unchecked.
+        // Read the cached result only once. If another thread's canary finished between two reads,
+        // we would use our guess without testing it.
         let known = canary::known_forms();
         let mut forms = known.unwrap_or_else(Forms::likely);
         prepared.uprobes = in_forms(forms);
@@ -99,8 +100,8 @@ impl<'a> Prepared<'a> {
             let why = cannot(
                 "two writable segments map its page, as lld and mold lay files out (see `sdt-check lint`)",
             );
-            // In a running process RELRO has made the other segment read-only, so the kernel finds
-            // the right one.
+            // For an attached process this is only a note: RELRO has already made the other segment
+            // read-only there, so the kernel finds the right semaphore.
             if target.is_launched() {
                 self.expected_gaps.push(why);
             } else {

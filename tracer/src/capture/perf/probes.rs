@@ -31,7 +31,7 @@ const MAX_PROBES_PER_EVENT: usize = 2500;
 
 /// One of the plan's probes, as it is defined in `uprobe_events`.
 pub(super) struct Uprobe<'a> {
-    /// Its position in the plan, which is the first field of its records.
+    /// The probe's index in the plan. The kernel writes it as the first field of each record.
     pub(super) index: usize,
     pub(super) probe: &'a Probe,
     /// The distance in bytes from the site to the uprobe: 0, unless it is on the 10-byte nop.
@@ -177,8 +177,8 @@ pub(super) fn semaphore_clashes(uprobes: &[Uprobe<'_>]) -> Vec<String> {
     uprobes.iter().filter(clashes).map(explain).collect()
 }
 
-/// Writes the uprobes to `uprobe_events`, and returns the kernel's events. The probes of `canary`
-/// go in the first.
+/// Writes the uprobes to `uprobe_events`, and returns the kernel events that hold them. The probes
+/// of `canary` are added to the first event.
 pub(super) fn define(
     uprobes: &mut [Uprobe<'_>],
     mut canary: Option<&mut Canary>,
@@ -234,7 +234,7 @@ pub(super) fn define(
     Ok(events)
 }
 
-/// Writes the lines of one uprobe, which is a member of `layout`.
+/// Defines `uprobe` in the kernel event called `event`, whose fields `layout` describes.
 fn add_to_event<'a>(
     event: &str,
     layout: &Layout,

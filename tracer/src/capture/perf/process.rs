@@ -1,4 +1,4 @@
-//! The `perf record` process: its start in its own process group, its control channel, and its end.
+//! Starts `perf record` in its own process group, sends it commands, and stops it.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
@@ -60,7 +60,7 @@ impl Perf {
         command.args(flags).args(events.iter().flatten());
         command.env("LC_ALL", "C").env("PERF_CONFIG", "/dev/null").env_remove("DEBUGINFOD_URLS");
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::piped()).stderr(messages.try_clone()?);
-        // Ctrl-C is for us and the target: perf must record until both are done.
+        // Put perf in its own process group, so that it keeps recording after Ctrl-C.
         command.process_group(0);
         process::prepare_for_perf(&mut command);
         // Allow extra time per event, since the kernel takes tens of milliseconds to close each.

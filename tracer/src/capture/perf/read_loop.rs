@@ -25,8 +25,8 @@ const HURRY: Duration = Duration::from_millis(30);
 const MAX_READ: usize = 1 << 20;
 
 /// Forwards perf's events to `stream`, starting with `early`, which perf wrote while arming.
-/// `is_done` is told whether the target is over, and says whether to stop perf. The inner error is
-/// perf's message, if it failed.
+/// `is_done(target_is_over)` returns whether to stop perf. If perf fails, the inner error is its
+/// message.
 #[allow(clippy::too_many_arguments)]
 pub(super) fn run<'a>(
     mut perf: Perf,
@@ -92,7 +92,7 @@ fn follow(
         }
         promise = promise.map(|(time, left)| (time, left.saturating_sub(read)));
         if let Some((time, _)) = promise.take_if(|(_, left)| *left == 0) {
-            // Report possible loss now: a live test trusts `advance` before the final count is in.
+            // Report possible loss now, because a live test judges events before the run ends.
             if remote.is_some() && decoder.may_have_lost(time) {
                 stream.quality().gap("a buffer of perf's was full, so hits may have been lost");
             }

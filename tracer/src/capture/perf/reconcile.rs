@@ -24,7 +24,7 @@ const UNCHECKED: &str = "a process made anonymous code, and ended or called exec
 #[derive(Clone, Debug, Default)]
 struct Process {
     armed: Vec<Range<u64>>,
-    /// When its mappings were last searched for moved code.
+    /// When we last searched the process's mappings for code moved to anonymous memory.
     checked: Option<Nanos>,
     /// When we last checked anonymous code that might be a copy of armed code.
     suspicion_checked: Option<Nanos>,

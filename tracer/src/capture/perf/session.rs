@@ -148,7 +148,7 @@ impl Session for PerfSession<'_> {
             stream.quality().gap(gap);
         }
         hits.flush(Nanos::now(), stream)?;
-        // perf may end first: it sees a process exit before its parent does, and it may have failed.
+        // Wait for the target, since perf ends first if it fails or sees the exit before we do.
         target.wait_until_over()?;
 
         let quality = stream.quality();

@@ -27,7 +27,8 @@ pub(super) fn flags(plan: &Plan) -> &'static [&'static str] {
 
 /// Whether the samples of `probe` need a copy of the stack.
 pub(super) fn is_copied_at(plan: &Plan, probe: &Probe) -> bool {
-    // A uretprobe replaces a return address, so other stacks pass it only by way of the entry's.
+    // A uretprobe overwrites the return address, so copy the stack at the function's entry too. The
+    // unwinder needs the original address to unwind later hits inside that call.
     let is_inside_calls = |spec: &Spec| spec.class != Class::Return;
     let saves_return_address = probe.class == Class::Entry
         && plan.wants_returns()
@@ -46,7 +47,7 @@ pub(super) struct EventSettings {
 /// The perf events to open on `event`. There are two if only some of its samples need a stack.
 pub(super) fn terms(plan: &Plan, event: &Tracepoint) -> Vec<EventSettings> {
     let kind = Kind::new(format!("tp:{}", event.name), Vec::new());
-    // The other kernel events only add paths and signals, and make no hits.
+    // Tracepoints that the user did not ask for only supply paths and signals, so need no stack.
     let gives_hits = plan.tracepoints.iter().any(|spec| spec.selects(&kind));
     if !(event.copies_stack || (are_copied(plan) && gives_hits && plan.wants_stack(&kind))) {
         return vec![EventSettings::default()];

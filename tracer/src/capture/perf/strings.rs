@@ -19,8 +19,8 @@ pub(super) fn is_kernel_fixed() -> bool {
     }
 }
 
-/// Whether the NUL after `length` bytes of a string at `address` was really read. If the next page
-/// is not mapped, a word that reaches into it is zero, wholly or from some byte on.
+/// Whether the NUL after `length` bytes of the string at `address` is real. It may not be if its
+/// word reaches into the next page, since the kernel records zeros for an unmapped page.
 pub(super) fn surely_ends(address: u64, length: usize) -> bool {
     let end = address.wrapping_add(length as u64) % PAGE;
     let rest_of_word = 8 - length as u64 % 8;

@@ -36,7 +36,7 @@ pub(super) fn texts(format: &Format) -> Texts {
 
 pub(super) struct Entries {
     with_paths: Vec<i64>,
-    /// Entries that wait for their text, by thread.
+    /// For each thread, the `sys_enter` event that is waiting for its path strings.
     waiting: HashMap<u32, Event>,
     /// Path text that arrived before its `sys_enter` event, with the call's number, by thread.
     early: HashMap<u32, (i64, Args)>,

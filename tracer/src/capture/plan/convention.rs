@@ -5,8 +5,8 @@ use crate::elf::{ElfFile, Function, Variant};
 use crate::event::Type;
 use crate::spec::Class;
 
-/// The place of each argument, or of the result, given the types that the user named. With a reason
-/// in `unreadable`, none has a place.
+/// Returns the location and type of each argument, or of the result for `Class::Return`. If
+/// `unreadable` gives a reason, every value is marked unreadable with that reason.
 pub(super) fn places(
     class: Class,
     types: &[Option<Type>],
@@ -28,7 +28,7 @@ pub(super) fn places(
     types.iter().filter_map(place).collect()
 }
 
-/// Why the symbol of `function` rules out reading its arguments, or for a `Return` its result.
+/// Explains why the symbol of `function` shows that its arguments or result cannot be read, if so.
 pub(super) fn why_unreadable(
     function: &Function<'_>,
     class: Class,

@@ -61,7 +61,7 @@ impl Fetch {
         }
     }
 
-    /// Each of `offsets`, with how many bytes to read there.
+    /// Yields each of `offsets`, with the number of bytes to read there.
     pub(in crate::capture) fn members(&self) -> impl Iterator<Item = (i32, u8)> {
         let size = |at: usize| if at + 1 == self.offsets.len() { self.wanted.size() } else { 8 };
         self.offsets.iter().enumerate().map(move |(at, &offset)| (offset, size(at)))

@@ -12,16 +12,16 @@ use crate::spec::{Class, Spec};
 use crate::text;
 use crate::units::Address;
 
-/// One event at one address. A function with clones has one for each, all of the same name.
+/// A function that a spec matched. Each compiler-made clone gets its own `Match`, under one name.
 pub(super) struct Match<'a> {
     pub(super) name: String,
     pub(super) address: Address,
-    /// The specs that name it. There is at least one, and all have the same class.
+    /// The specs that match this function. There is at least one, and all have the same class.
     pub(super) specs: Vec<&'a Spec>,
-    /// Why its arguments, or its result, cannot be read.
+    /// Why the function's arguments or result cannot be read. It is `None` if they can.
     pub(super) unreadable: Option<String>,
     function: Function<'a>,
-    /// Whether the name is the source's function, and not the symbol of one clone.
+    /// Whether the spec used the function's name in the source, rather than one clone's symbol.
     is_source_name: bool,
 }
 
@@ -71,7 +71,8 @@ pub(super) fn find<'a>(
 fn by_name<'a>(specs: &[&'a Spec], file: &ElfFile, all: &[Function<'a>]) -> Vec<Match<'a>> {
     let wants_hidden = specs.iter().any(|spec| spec.bare_pattern() == MID_MEMALIGN);
     let hidden = if wants_hidden { file.mid_memalign() } else { None };
-    // The hidden function is known to return the block, even where its symbol is that of a clone.
+    // If we located glibc's `_mid_memalign` ourselves, skip its symbols. They may look like clones,
+    // whose results we would refuse to read.
     let functions = all.iter().filter(|it| hidden.is_none() || it.base != MID_MEMALIGN);
     let mut exact: HashMap<&str, Vec<usize>> = HashMap::default();
     let mut globs: Vec<usize> = Vec::new();
@@ -124,8 +125,8 @@ fn drop_indirect(matches: &mut Vec<Match<'_>>, file: &ElfFile, quality: &mut Qua
     }
 }
 
-/// Drops each `.part` that its own function calls, since that call is already counted. Any other
-/// caller of a part has the function's start inlined, and may return without reaching the part.
+/// Drops each GCC `.part` clone that its parent function calls, or one call would count twice.
+/// Other callers of a part have inlined the function's start, so their calls may be missed.
 fn drop_called_parts(
     matches: &mut Vec<Match<'_>>,
     file: &ElfFile,
@@ -205,7 +206,8 @@ fn check_dwarf(matches: &mut [Match<'_>], specs: &[&Spec], file: &ElfFile, quali
     }
 }
 
-/// DWARF with only line tables can name an inlined function without its scopes, as `leaf`.
+/// Warns about each of `names` that ends in `::leaf`, because it may be the inlined function
+/// `leaf`. DWARF with only line tables names inlined functions without their scopes.
 fn note_namesakes(leaf: &str, names: &HashSet<&str>, file: &ElfFile, quality: &mut Quality) {
     let path = file.path().display();
     let ending = format!("::{leaf}");
@@ -218,8 +220,8 @@ fn note_namesakes(leaf: &str, names: &HashSet<&str>, file: &ElfFile, quality: &m
     }
 }
 
-/// A glob asks for whatever functions the file has, and nearly every optimized file inlines some.
-/// So inlining is a gap only for a function that was asked for by name.
+/// Reports that calls of `name` are missed because it was inlined. For a glob this is only a note,
+/// since nearly every optimized file inlines something. For an exact name it is a gap.
 fn report_inlined(name: &str, how: &str, is_globbed: bool, file: &ElfFile, quality: &mut Quality) {
     let path = file.path().display();
     let text = format!(

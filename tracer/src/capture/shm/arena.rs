@@ -1,4 +1,5 @@
-//! The tracer's view of the slots and, for the hooks, of the rings behind them.
+//! The tracer's view of the arena: shared memory with a slot that describes each thread's ring. For
+//! `--instrument`, the arena holds the rings too.
 
 use std::fs::File;
 use std::io;

@@ -67,16 +67,16 @@ impl Anchor {
     }
 }
 
-/// An anchor in the list that all timelines of a clock share.
+/// A node in the linked list of anchors, which all collectors of one clock share.
 struct Link {
     anchor: Anchor,
     next: OnceLock<Arc<Link>>,
 }
 
-/// One collector's place in the list of anchors.
+/// One collector's position in the shared list of anchors (paired readings of both clocks).
 ///
 /// An anchor is off by tens of nanoseconds, so two collectors with separate anchors could reorder
-/// one thread's markers and calls. Sharing one list gives both the same monotonic mapping.
+/// one thread's markers and calls. Sharing one list makes both convert times in the same way.
 pub(crate) struct Timeline {
     clock: Clock,
     at: Arc<Link>,
@@ -129,7 +129,7 @@ impl Interval {
     }
 }
 
-/// The time between two anchors. Each has its own scale, so the clocks cannot drift apart.
+/// The time between two anchors. Each segment has its own tick rate, so errors do not accumulate.
 #[derive(Clone, Copy, Debug)]
 struct Segment {
     end: Anchor,

@@ -108,7 +108,7 @@ impl Collector {
 impl Drop for Collector {
     fn drop(&mut self) {
         self.stop();
-        // Ignore a panic in the thread: it was already printed, and it ended the batches.
+        // Ignore a panic in the thread: its message was already printed.
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }

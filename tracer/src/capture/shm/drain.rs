@@ -41,7 +41,7 @@ impl<'a> Drainer<'a> {
         used.filter(|(_, slot)| slot.stage.load(Acquire) == stage::OPEN)
     }
 
-    /// Attaches new rings' segments without draining them, so that the agent can let go of them.
+    /// Attaches the shared memory of new rings without draining it, so that the agent can exit.
     pub(super) fn attach_new_rings(&mut self) {
         for (index, slot) in self.open_slots() {
             self.attach(index, slot);
@@ -88,7 +88,7 @@ impl<'a> Drainer<'a> {
             return take(segment.words(), state.head.load(Acquire), &state.tail.0);
         }
         let Some([first, large]) = self.rings.in_slot(index) else {
-            // We could not attach its segment.
+            // This ring's shared memory could not be attached, so its records are lost.
             part.damaged = true;
             return true;
         };

@@ -19,17 +19,17 @@ pub(crate) struct Record<'a> {
     pub(crate) words: &'a [u64],
 }
 
-/// The id of a kind that is only for the decoder, and is not defined in the merged stream.
+/// The id for event kinds that only the decoder sees. They are left out of the merged stream.
 pub(crate) const PRIVATE: KindId = KindId(u32::MAX);
 
 /// Turns records into events.
 pub(crate) trait Decode {
-    /// Whether a kind of the back end gets the id [`PRIVATE`].
+    /// Whether events of this kind are only for the decoder, and must not reach the merged stream.
     fn is_private(&self, _kind: &Kind) -> bool {
         false
     }
 
-    /// Takes an event of the back end, after all records that are older.
+    /// Handles an event from the back end. All older ring records have already been decoded.
     fn event(&mut self, event: &Event, stream: &mut Stream<'_>) -> Result<()> {
         stream.emit(event)
     }
@@ -51,7 +51,7 @@ pub(crate) trait Decode {
 /// The least time between two calls of `Sink::advance`, which may flush its output.
 const PACE: Nanos = Nanos(20_000_000);
 
-/// The sink of a back end. Before it passes an event on, it emits the records that are older.
+/// A sink that merges ring records into a back end's events, in time order.
 pub(crate) struct Merge<'a, 'b, D> {
     collector: Collector,
     decoder: D,

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use super::layout::MAX_RECORD;
 use crate::sys::shared_memory::Segment;
 
-/// Keeps what one side writes off the cache lines that the other side writes.
+/// Gives a value its own cache line, to avoid false sharing between the writer and the reader.
 #[repr(C, align(128))]
 pub(crate) struct CachePadded<T>(pub(crate) T);
 
@@ -37,8 +37,8 @@ pub(crate) struct StackState {
     pub(crate) top: AtomicU64,
     /// What to add to an address on the stack to get its place in the snapshot.
     pub(crate) to_snapshot: AtomicU64,
-    /// From this address up, the snapshot holds what the reader was sent. It is `u64::MAX` while a
-    /// trampoline is sending, so that the whole stack is sent again if that is interrupted.
+    /// The snapshot matches the reader's copy of the stack from this address up. It is `u64::MAX`
+    /// while a trampoline is sending, so that an interrupted send makes the next one start over.
     pub(crate) sent_from: AtomicU64,
     pub(crate) scratch: [AtomicU64; 3],
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// The allocator reuses buffers of fewer words than this by itself.
+/// Smaller buffers than this are not kept, since the allocator already reuses them cheaply.
 const MIN_WORDS: usize = 16 << 10;
 const MAX_BUFFERS: usize = 4;
 
@@ -24,7 +24,7 @@ impl SpareBuffers {
         spare.unwrap_or_else(|| Vec::with_capacity(capacity))
     }
 
-    /// Keeps `buffer` if it is large, in place of the oldest if there are enough.
+    /// Keeps `buffer` for reuse if it is large. If the pool is full, the oldest buffer is dropped.
     pub(super) fn put(&self, mut buffer: Vec<u64>) {
         if buffer.capacity() < MIN_WORDS {
             return;

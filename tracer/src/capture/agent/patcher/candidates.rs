@@ -27,7 +27,7 @@ pub(super) struct Candidate<'a> {
     pub(super) window: &'a Window,
     /// The probes whose hits the trampoline records.
     pub(super) probes: Vec<usize>,
-    /// The exit that the window covers too.
+    /// The function's exit, if the function is so small that one jump covers its entry and exit.
     pub(super) then: Option<Box<Self>>,
 }
 
@@ -51,7 +51,7 @@ pub(super) struct Code<'a> {
 }
 
 impl<'a> Code<'a> {
-    /// The sites that can have a jump. Each of the others is given the reason why it keeps its trap.
+    /// Returns the sites that can take a jump. For the others, records why they keep their traps.
     pub(super) fn candidates(
         &self,
         space: &mut AddressSpace,
@@ -72,7 +72,7 @@ impl<'a> Code<'a> {
                 && seen.insert((site, kind))
             {
                 match self.candidate(kind, point.address, site, space) {
-                    // The candidate of the function's entry has this exit.
+                    // This exit needs no jump: the jump at its function's entry covers it.
                     Ok(it) if !it.window.has_jump() => {}
                     Ok(it) => match self.check(&it, space) {
                         Ok(()) if is_idle(it.window, it.bias) => candidates.push(it),

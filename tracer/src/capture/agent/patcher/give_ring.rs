@@ -105,7 +105,7 @@ fn map(
 }
 
 fn check_may_map(tracee: Tracee, bytes: u64) -> Result<(), &'static str> {
-    // In another namespace, the id of our segment could name some other segment.
+    // A System V segment id is valid only in our IPC namespace, so the target must share it.
     let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/ipc")).ok();
     if namespace(&tracee.0.to_string()) != namespace("self") {
         return Err(NAMESPACE);

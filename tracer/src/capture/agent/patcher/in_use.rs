@@ -34,7 +34,8 @@ pub(super) fn addresses(threads: &mut Threads, members: &[Tracee]) -> Option<Has
             if is_unpatched(&address) {
                 in_use.insert(address);
             } else if may_be_detour(&regions, address) {
-                // A detour from an earlier attach holds the address that it jumps back to.
+                // The thread may be in an instruction copy left by an earlier attach. That copy
+                // holds the address that it jumps back to, so count that address as in use.
                 let code = task.space.memory.bytes::<{ DETOUR_SIZE as usize }>(address);
                 let targets = code.iter().flat_map(|code| code.array_windows());
                 in_use.extend(targets.copied().map(u64::from_ne_bytes).filter(is_unpatched));

@@ -43,8 +43,8 @@ impl Patcher {
 
     /// Plants jumps in code that the thread has just loaded, which no thread has run yet.
     ///
-    /// `loader_bias` is given if another thread may have mapped code by hand since we last looked,
-    /// and may be running it. Only the files in the list of that loader then get jumps.
+    /// Pass `loader_bias` if another thread may have mapped code with `mmap`, and may be running
+    /// it. Jumps are then planted only in the files that the loader at that bias has loaded.
     pub(super) fn plant_in_new_code(
         &mut self,
         task: &mut Task<'_>,
@@ -84,8 +84,8 @@ impl Patcher {
     }
 
     /// Plants jumps in all unpatched regions. The thread must be able to run injected calls.
-    /// `is_idle` takes a window and its load bias, and says that no thread is in it or will return
-    /// to it.
+    /// `is_idle(window, bias)` must return true only if no thread is in that window or returns to
+    /// it.
     fn plant(
         &mut self,
         task: &mut Task<'_>,
@@ -121,7 +121,7 @@ impl Patcher {
         let is_fault = ptrace::is_fault(signal, code);
         let is_ours = match position {
             Position::Trapped => true,
-            // Claim a single-step trap too, or the thread would restart the trampoline forever.
+            // Treat a single-step trap as ours, or the thread would restart this code forever.
             Position::BeforeCommit => is_fault || (signal == libc::SIGTRAP && code > 0),
             _ => false,
         };
@@ -194,7 +194,7 @@ impl Patcher {
             registers.set_pc(patch.trampoline.resume_at());
             if why == notes::FULL {
                 give_ring::grow(&mut self.maker, task, registers);
-                // Do not make the threads that are waiting for us wait longer.
+                // Wait for room in the ring only if no other stopped thread is waiting for us.
                 if let Some(ring) = &task.thread.ring
                     && task.backlog.is_empty()
                 {
@@ -210,7 +210,8 @@ impl Patcher {
         }
     }
 
-    /// Hands the rings over and adds the final notes. Call it after the last thread has gone.
+    /// Waits until the collector has attached every ring, and adds the final notes to the report.
+    /// Call it after the last thread has gone.
     pub(super) fn finish(&self, out: &mut Output<'_>) {
         self.maker.hand_over();
         self.notes.finish(out);
@@ -228,7 +229,7 @@ impl Patcher {
     }
 }
 
-/// Clears the thread's ring key, so that it uses no ring, not even one that it inherited.
+/// Clears the value by which the thread finds its ring, so that it cannot use an inherited ring.
 pub(super) fn reset_ring_key(task: &mut Task<'_>) {
     task.space.mappings.keys.reset(task.tracee, &task.space.memory);
 }

@@ -26,7 +26,7 @@ pub(in crate::capture::agent) struct TrapNotes {
 }
 
 impl TrapNotes {
-    /// Works out why a trampoline bailed out. `key` is the ring key that the thread had.
+    /// Explains why a trampoline could not record a hit. `key` is the ring address that it saw.
     pub(super) fn why_bailed(
         &mut self,
         ring: Option<&Ring>,

@@ -92,7 +92,7 @@ fn patch(
     Ok(())
 }
 
-/// The trampoline of `candidate`, not yet placed. `None` if its arguments do not fit in a record.
+/// Builds the trampoline of `candidate`. Returns `None` if its arguments do not fit in a record.
 fn build<'a>(
     objects: &Objects<'_>,
     candidate: &Candidate<'_>,
@@ -130,13 +130,13 @@ fn build<'a>(
     record.trampoline(window, candidate.bias, layout)
 }
 
-/// The patch that a jump leads to, and the patch that follows it in a tiny function.
+/// The trampolines that one jump leads to. `then` is the exit's, if the jump covers that too.
 struct Jump {
     first: Rc<Patch>,
     then: Option<Rc<Patch>>,
 }
 
-/// The trampolines of an area that will lie at `start`.
+/// The bytes of a trampoline mapping, built here before they are written to the target at `start`.
 struct AreaImage<'a> {
     code: Code<'a>,
     layout: &'a RingLayout,

@@ -19,7 +19,7 @@ pub(in crate::capture::agent) fn has_fault_pending(task: &Task<'_>) -> bool {
 /// If the thread is in a trampoline, moves it to the same point in the restored code.
 pub(super) fn leave_trampoline(task: &mut Task<'_>) {
     let Some(mut registers) = task.tracee.registers() else { return };
-    // The way out of one trampoline may lead to another.
+    // Loop, because leaving one trampoline can put the thread at the start of another.
     while let Some((patch, position)) = task.space.mappings.find(registers.pc()) {
         if !patch.unwind(&mut registers, &task.space.mappings, &task.space.memory) {
             task.space.mappings.must_stay = true;

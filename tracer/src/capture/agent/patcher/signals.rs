@@ -62,8 +62,8 @@ pub(super) fn step_out(
         let has_jump =
             task.space.breakpoints.get(&patch.owner).is_some_and(|it| it.jump().is_some());
         let is_restored = !has_jump || phase == Phase::Detaching;
-        // A thread cannot go back if the call or moved instructions have run, or if it is past the
-        // trap that has replaced its jump.
+        // Do not rewind the thread to the site if the call or the moved instructions have already
+        // run, or if the thread is past the trap that replaced its jump.
         let is_past_site = patch.is_call
             || patch.is_before_site()
             || patch.kind == SiteKind::Exit
@@ -109,7 +109,8 @@ fn remove_jump(task: &mut Task<'_>, patch: &Patch, out: &mut Output<'_>) -> bool
     }
     // A thread that was between the site and the jump has now missed both trap and jump.
     let first_site = task.space.breakpoints[&patch.owner].patch().map_or(patch.site, |it| it.site);
-    // A thread at the trap that closed a marker's jump is sent back to the site, and loses nothing.
+    // For a marker, exclude a thread at the temporary trap on the jump. That thread is rewound to
+    // the site, so its hit is not lost.
     let at_closed_jump = if patch.kind == SiteKind::Marker { 0 } else { TRAP.len() as u64 };
     let between = first_site + 1..=patch.start + at_closed_jump;
     let may_be_between = |other: &Tracee| {

@@ -1,4 +1,4 @@
-//! One armed address: its trap, or the jump that has taken the trap's place.
+//! A breakpoint at one address, implemented by a trap or by a jump to a trampoline.
 
 use std::rc::Rc;
 
@@ -39,7 +39,7 @@ pub(crate) struct Breakpoint {
     has_jump: bool,
     /// Whether the trap is there only to catch returns.
     pub(super) is_for_returns: bool,
-    /// What the breakpoint is for. The list is empty if it only catches returns, or owns a jump.
+    /// What the breakpoint is for. It is empty for one that only catches returns or owns a jump.
     pub(crate) purposes: SmallVec<[Purpose; 2]>,
     /// The load bias of the file that contains the breakpoint.
     pub(crate) bias: u64,
@@ -120,7 +120,8 @@ impl Breakpoint {
         self.has_jump && !self.patch.as_ref().is_some_and(is_bypassed)
     }
 
-    /// The instruction to emulate after a hit. There is none if a trampoline has a copy of it.
+    /// The instruction to emulate after a hit. Returns `None` while this breakpoint's jump is in
+    /// place, since the trampoline then runs a copy of the instruction.
     pub(crate) fn emulated(&self) -> Option<Emulated> {
         if self.jump().is_some() { None } else { self.emulated }
     }
@@ -153,7 +154,7 @@ impl Breakpoint {
         holds(patch.start + covered as u64, &patch.jump[covered..])
     }
 
-    /// A breakpoint with no trap, which is only there to own a jump.
+    /// Marks the breakpoint as having no trap, for one that exists only to own a jump.
     pub(super) fn without_trap(self) -> Self {
         Self { has_trap: false, ..self }
     }
@@ -170,9 +171,9 @@ impl Breakpoint {
         self.has_jump
     }
 
-    /// Leaves this site's hits to the trampoline of `patch`, whose jump has just been planted.
+    /// Records that `patch`'s new jump serves this site, and removes the trap if it is redundant.
     pub(super) fn give_way_to(&mut self, patch: &Rc<Patch>, memory: &Memory) {
-        // A trap behind the jump stays, for a thread that comes to it by a branch.
+        // Keep a trap that lies after the jump, since a thread can still branch straight to it.
         if self.address >= patch.start + patch.jump.len() as u64 {
             return;
         }
@@ -184,8 +185,8 @@ impl Breakpoint {
         }
     }
 
-    /// Writes a trap unless there is one, and returns whether there is one now. This writes one
-    /// instruction, so threads may be running. A jump stays behind the trap.
+    /// Writes a trap unless there is one, and returns whether there is one now. Any jump's other
+    /// bytes are left alone. This writes one instruction, so threads may be running.
     pub(crate) fn cover(&mut self, memory: &Memory, why: &'static str) -> bool {
         self.why_trap = why;
         self.is_for_returns = false;

@@ -43,7 +43,7 @@ impl AddressSpace {
         self.changes += 1;
         self.breakpoints.retain(|&address, breakpoint| {
             let Some(region) = procfs::region_at(&regions, address) else { return false };
-            // A program that moves its code to anonymous memory copies our breakpoints with it.
+            // Keep an intact breakpoint in code that the program copied to anonymous memory.
             Image::of(region) == breakpoint.image
                 || (mapped::is_anonymous(region) && breakpoint.is_intact(&self.memory))
         });
@@ -98,7 +98,7 @@ impl AddressSpace {
         if let Some((region, object)) = found.cloned()
             && let Some(point) = object.point(Purpose::Exec)
         {
-            // If another tracer has a breakpoint there, we rely on the check at exit.
+            // Ignore failure, as when another tracer has armed it: we also verify at exit.
             let _ = self.arm(point, &object, &region, regions);
         }
     }
@@ -122,7 +122,7 @@ impl AddressSpace {
         Some(bias.wrapping_add(linked.0))
     }
 
-    /// At `_dl_debug_state` of the loader with this `bias`: whether its `r_state` is RT_ADD.
+    /// Whether `_r_debug.r_state` is RT_ADD in the loader that has this load `bias`.
     pub(crate) fn is_loader_adding(&self, bias: u64) -> bool {
         const R_STATE: u64 = 24;
         const RT_ADD: u32 = 1;
@@ -130,7 +130,7 @@ impl AddressSpace {
         bytes.map(u32::from_ne_bytes) == Some(RT_ADD)
     }
 
-    /// At `_dl_debug_state`: the `l_addr` of each file in the loader's `link_map` list.
+    /// Returns the load bias of each file in the `link_map` list of the loader at `bias`.
     pub(crate) fn loaded_biases(&self, bias: u64) -> Vec<u64> {
         const R_MAP: u64 = 8;
         const L_NEXT: u64 = 24;

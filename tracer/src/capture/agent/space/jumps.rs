@@ -1,4 +1,4 @@
-//! Exchanges the traps of sites for a jump, and back.
+//! Replaces the traps at probe sites with a jump, and a jump with traps.
 
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
@@ -57,7 +57,8 @@ pub(in crate::capture::agent) fn remove(
     if patch.relay.is_some() {
         space.mappings.relays.evacuate(&space.members, &space.memory);
     }
-    // Write the traps before the jump first, so that no thread passes them and finds no jump.
+    // First write the traps at addresses below the jump. Otherwise a thread could pass a site with
+    // no trap, find the jump gone, and lose its hit.
     let mut is_done = true;
     for address in traps.iter().filter(|&&address| address < patch.start) {
         is_done &= cover(space, *address, why);

@@ -45,8 +45,9 @@ impl Keys {
         self.search(pointer, memory).find(is_it).map(|(entry, _)| entry)
     }
 
-    /// Takes the ring away from `pointer`, and returns whether it had one. While a thread has that
-    /// pointer, its entry is not freed: a trampoline that has matched the key may yet read the slot.
+    /// Unlinks the ring from this thread pointer, and returns whether there was one. The entry
+    /// keeps its key while a thread has that pointer, as a trampoline may be midway through a
+    /// look-up.
     fn remove(&self, pointer: u64, memory: &Memory) -> bool {
         let Some(entry) = self.find(pointer, memory) else { return false };
         let had_ring = memory.word(entry + 8).is_some_and(|slot| slot != 0);
@@ -54,7 +55,7 @@ impl Keys {
         memory.poke(entry, [key, 0].map(u64::to_ne_bytes).as_flattened()) && had_ring
     }
 
-    /// The thread's pointer, if no other thread has it.
+    /// Returns the thread's TLS pointer, unless another thread has the same one.
     fn own_pointer(&self, tracee: Tracee) -> Option<u64> {
         let pointer = *self.pointers.get(&tracee).filter(|&&it| it > REMOVED)?;
         (self.pointers.values().filter(|&&it| it == pointer).count() == 1).then_some(pointer)

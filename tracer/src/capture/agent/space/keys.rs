@@ -11,7 +11,7 @@ use crate::sys::ptrace::Tracee;
 /// The size of the key table. It is 0 because x86-64 needs no table.
 pub(crate) const TABLE_SIZE: u64 = 0;
 
-/// The keys of one address space.
+/// The ring keys of one address space. A key is the address by which a thread finds its ring.
 #[derive(Default)]
 pub(crate) struct Keys {
     pub(crate) table: Option<u64>,
@@ -68,7 +68,7 @@ impl Keys {
         }
     }
 
-    /// Whether another thread may have used this thread's ring. Never: each has its own key.
+    /// Whether another thread may have used this thread's ring. On x86-64 that cannot happen.
     pub(crate) fn was_lent(&mut self, _: Tracee, _: &Memory) -> bool {
         false
     }

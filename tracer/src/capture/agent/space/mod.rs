@@ -46,7 +46,7 @@ pub(super) struct AddressSpace {
     /// Breakpoints by address. Removed ones stay here, since a thread may still report a hit.
     pub(super) breakpoints: HashMap<u64, Breakpoint>,
     pub(super) detours: Detours,
-    /// The calls that are awaited with a breakpoint on their return address.
+    /// The open calls whose returns we catch with a breakpoint on the return address.
     pub(super) calls: OpenCalls<Waiter>,
     /// Counts our changes to the memory, to detect a fork that raced with one.
     pub(super) changes: u64,
@@ -80,7 +80,8 @@ impl AddressSpace {
         }
     }
 
-    /// The address space of a forked `child`. `changes` is [`Self::changes`] from before the fork.
+    /// Returns the address space of a forked `child`. `changes` is the value that [`Self::changes`]
+    /// had before the fork.
     pub(super) fn forked(&self, parent: Tracee, child: Tracee, changes: u64) -> Self {
         let mut copy = Self::new(child);
         copy.breakpoints.clone_from(&self.breakpoints);
@@ -99,7 +100,7 @@ impl AddressSpace {
         copy
     }
 
-    /// Whether it has mappings of ours, and only one thread is left that can unmap them.
+    /// Whether we have mappings to remove here, and only one thread is left to unmap them.
     pub(super) fn must_unmap(&self) -> bool {
         self.members.len() == 1 && self.mappings.is_removable()
     }
@@ -170,7 +171,7 @@ impl AddressSpace {
         self.set_why_trap(address, why);
     }
 
-    /// Records what to tell the user if a thread runs into the trap at `address`.
+    /// Records the reason to report if a thread hits the trap at `address`.
     pub(super) fn set_why_trap(&mut self, address: u64, why: &'static str) {
         if let Some(breakpoint) = self.breakpoints.get_mut(&address) {
             breakpoint.why_trap = why;
@@ -203,7 +204,7 @@ impl AddressSpace {
         let regions = vdso.chain(&self.code).map(|(region, _)| region.start.0..region.end.0);
         let mut page = [0; PAGE as usize];
         let pages = regions.flat_map(|range| range.step_by(PAGE as usize));
-        // The legacy vsyscall page, in the kernel's half, can be read but not run.
+        // Skip the kernel's half of the address space: its vsyscall page can be read but not run.
         pages.filter(|start| start >> 63 == 0).find_map(|start| {
             let length = self.memory.peek(start, &mut page);
             let mut places = page[..length].windows(bytes.len()).step_by(ALIGNMENT);

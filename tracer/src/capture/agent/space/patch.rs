@@ -34,7 +34,7 @@ pub(crate) struct Patch {
     pub(crate) start: u64,
     pub(crate) jump: Vec<u8>,
     pub(crate) original: Vec<u8>,
-    /// Where the jump leads, if it is too short to reach the trampoline.
+    /// The nearby long jump that this jump uses, if it is too short to reach the trampoline.
     pub(crate) relay: Option<Rc<Relay>>,
     pub(crate) trampoline: Trampoline,
     /// Whether the jump is the program's own call, redirected to the trampoline. A thread in that
@@ -42,7 +42,8 @@ pub(crate) struct Patch {
     pub(crate) is_call: bool,
     /// How far the stack pointer moves between the site and the trampoline's record.
     pub(crate) pushed: i32,
-    /// Where the site's frame pointer is by then, from the site's stack pointer, if it has changed.
+    /// Where the site's frame pointer was saved, as an offset from the site's stack pointer. It is
+    /// `None` if the frame pointer is unchanged when the trampoline records the hit.
     pub(crate) saved_frame_pointer: Option<i32>,
 }
 
@@ -89,7 +90,7 @@ impl Patch {
         at_site
     }
 
-    /// Gives `registers` the values that they had at the site, if the trampoline's frame can be read.
+    /// Undoes the trampoline's changes to `registers`. Returns false if its frame is unreadable.
     pub(crate) fn unwind(
         &self,
         registers: &mut Registers,
@@ -137,7 +138,7 @@ impl Patch {
             && self.relay.as_ref().is_none_or(|relay| relay.close(memory))
     }
 
-    /// Restores the code under a closed jump, except that each of `traps` has a trap.
+    /// Restores the original code, but with a trap at each of `traps`. Call [`Self::close`] first.
     pub(crate) fn remove(&self, traps: &[u64], memory: &Memory) -> bool {
         if self.relay.as_ref().is_some_and(|relay| !relay.remove(memory)) {
             return false;
@@ -149,7 +150,7 @@ impl Patch {
             }
         }
         let (first, rest) = bytes.split_at(TRAP.len());
-        // Write the first instruction last, so that no thread runs a mix.
+        // Write the first instruction last, so that no thread runs half-restored code.
         memory.poke(self.start + TRAP.len() as u64, rest) && memory.poke(self.start, first)
     }
 }

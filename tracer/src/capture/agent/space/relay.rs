@@ -1,4 +1,5 @@
-//! The long jump that a short jump leads to, in spare bytes near its site.
+//! Relays. Where a site has room only for a short jump, that jump leads to a relay: a long jump to
+//! the trampoline, placed in spare bytes nearby.
 
 use std::rc::Rc;
 
@@ -18,7 +19,7 @@ const STOP_TIMEOUT: Nanos = Nanos(5_000_000_000);
 pub(crate) struct Relay {
     pub(crate) code: RelayBytes,
     pub(crate) original: Vec<u8>,
-    /// The entry of the trampoline that it leads to.
+    /// The address of the trampoline that the relay jumps to.
     pub(crate) target: u64,
 }
 
@@ -70,7 +71,7 @@ impl Relays {
         relays.any(|relay| relay.code.start <= address && relay.is_there(memory))
     }
 
-    /// If the stopped thread is at a relay's jump, takes that jump for it.
+    /// If the stopped thread is at a relay's jump, moves it to the jump's target.
     pub(crate) fn pass(&self, tracee: Tracee, registers: &mut Registers, memory: &Memory) {
         if let Some(relay) = self.0.get(&registers.pc())
             && relay.is_there(memory)
@@ -80,8 +81,9 @@ impl Relays {
         }
     }
 
-    /// Moves on each thread that was preempted between a short jump and its relay. Only a stop shows
-    /// where a running thread is. The main loop finds that stop later, and resumes the thread.
+    /// Moves every thread that is at a relay's jump to the trampoline, so that relays can be
+    /// removed. Running threads are interrupted to find out where they are, and the main loop
+    /// resumes them.
     pub(super) fn evacuate(&self, threads: &[Tracee], memory: &Memory) {
         if self.0.is_empty() {
             return;

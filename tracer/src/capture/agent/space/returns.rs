@@ -9,8 +9,8 @@ use crate::arch::jump::JUMP_LENGTH;
 use crate::arch::{Registers, abi};
 use crate::capture::open_calls::Frame;
 
-/// Whether `address` is a landing pad. A call that seems to return to one never returns: a thread
-/// that comes there has been unwound, although its registers and stack look as after a return.
+/// Whether `address` is an exception landing pad. A thread that reaches one has been unwound, so
+/// this must not count as a return, even though its registers and stack look like one.
 pub(crate) fn is_landing_pad(space: &AddressSpace, address: u64) -> bool {
     let found = space.code.iter().find(|(region, _)| region.contains(address));
     found.is_some_and(|(region, object)| object.has_landing_pad(address, region))
@@ -18,7 +18,8 @@ pub(crate) fn is_landing_pad(space: &AddressSpace, address: u64) -> bool {
 
 /// Makes sure that there is a trap at a return address.
 pub(crate) fn plant(space: &mut AddressSpace, address: u64) -> Result<(), &'static str> {
-    // No call returns into a jump, but a function that was never called has any word there.
+    // Refuse an address in the middle of one of our jumps. It cannot be a real return address, but
+    // a function that was entered without a call has an arbitrary word in that place.
     let covers = |start: u64| {
         let patch = space.breakpoints.get(&start).and_then(|it| it.jump());
         patch.is_some_and(|patch| patch.hides(address))
@@ -52,8 +53,8 @@ pub(crate) fn lift_if_unawaited(space: &mut AddressSpace, address: u64) {
     }
 }
 
-/// The call that has just returned to `registers`, with its probes, innermost first. A vfork
-/// child runs on its parent's stack, and passes `keep` because the parent will return there too.
+/// Returns the call that has just returned to the program counter, with its probes, innermost
+/// first. Set `keep` for a vfork child, because its parent will return from the same call.
 pub(crate) fn leave(
     space: &mut AddressSpace,
     registers: &Registers,

@@ -67,7 +67,7 @@ impl AddressSpace {
             && self.code.iter().any(|(region, object)| object.has_probe_in(region))
     }
 
-    /// Reports each probe in code that was moved to anonymous memory, unless its breakpoint `works`.
+    /// Reports each probe whose code was moved to anonymous memory, unless `works` accepts it.
     pub(super) fn report_moved_code(
         &self,
         regions: &[Region],

@@ -12,7 +12,7 @@ use super::Fetches;
 /// A record's first field holds the site number below this bit, and the record number above.
 const RECORD_SHIFT: u32 = 24;
 
-/// The continuations that have come for one hit.
+/// The extra records that have arrived so far for one hit.
 struct Partial {
     site: usize,
     /// The lowest record number seen so far. Records arrive in descending order.

@@ -188,7 +188,8 @@ impl Fetches {
         }
     }
 
-    /// Fails unless `bytes` were surely read. Zeros at either end may come from an unmapped page.
+    /// Fails unless the kernel certainly read `bytes`. It records zeros for an unmapped page, so
+    /// zeros at either end are suspect.
     fn check(
         &self,
         address: Option<&Bits>,
