@@ -7,7 +7,8 @@
 //! Probes that read their result in the same way have one *reader*: the first of them. An exit
 //! carries a hit of each reader, and the probes that were waiting get copies of those.
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 
 use crate::capture::open_calls::{Frame, OpenCalls};
 use crate::error::Result;
@@ -81,7 +82,9 @@ impl Step {
 pub(super) struct Matcher {
     /// The open calls of each process. A vfork child gets a copy, since both it and its parent
     /// return from the calls that were open.
-    processes: HashMap<u32, OpenCalls<Waiter>>,
+    processes: IndexMap<u32, OpenCalls<Waiter>, RandomState>,
+    /// Where in `processes` the last look-up ended. Most records are of the same process as the last.
+    latest: usize,
     /// The agent's latest exit, with how many readers it has, while their hits are still arriving.
     exit: Option<(Frame, usize)>,
     results: Vec<Event>,
@@ -89,8 +92,18 @@ pub(super) struct Matcher {
 
 impl Matcher {
     #[inline]
+    fn calls_of(&mut self, pid: u32) -> &mut OpenCalls<Waiter> {
+        if self.processes.get_index(self.latest).is_none_or(|(&known, _)| known != pid) {
+            let entry = self.processes.entry(pid);
+            self.latest = entry.index();
+            entry.or_default();
+        }
+        &mut self.processes[self.latest]
+    }
+
+    #[inline]
     pub(super) fn enter(&mut self, [pid, tid]: [u32; 2], frame: Frame, waiter: Waiter) {
-        self.processes.entry(pid).or_default().enter(tid, frame, waiter);
+        self.calls_of(pid).enter(tid, frame, waiter);
     }
 
     /// Emits a hit for each probe that waits for `frame`. `results` has the readers' hits.
@@ -101,10 +114,9 @@ impl Matcher {
         results: &mut [Event],
         stream: &mut Stream<'_>,
     ) -> Result<()> {
-        let calls = results.first().and_then(|first| self.processes.get_mut(&first.pid));
-        let Some(calls) = calls else { return Ok(()) };
+        let Some(pid) = results.first().map(|first| first.pid) else { return Ok(()) };
         let mut outcome = Ok(());
-        calls.leave(frame, |Waiter { kind, reader }| {
+        self.calls_of(pid).leave(frame, |Waiter { kind, reader }| {
             // A probe whose reader is missing came here by an indirect tail call. The agent will
             // report another exit, at the return address.
             let Some(hit) = results.iter_mut().find(|it| it.kind() == Some(reader)) else {
@@ -124,9 +136,7 @@ impl Matcher {
             Step::Enter(frame, waiter) => self.enter([event.pid, event.tid], frame, waiter),
             Step::Exit(frame, readers) => self.exit = Some((frame, readers)),
             Step::Abandon { lowest, highest } => {
-                if let Some(calls) = self.processes.get_mut(&event.pid) {
-                    calls.abandon(event.tid, lowest..=highest);
-                }
+                self.calls_of(event.pid).abandon(event.tid, lowest..=highest);
             }
         }
     }
@@ -148,7 +158,7 @@ impl Matcher {
                 let calls = parent.map(|calls| calls.inherited(parent_tid, event.tid));
                 self.processes.insert(event.pid, calls.unwrap_or_default());
             }
-            (What::Exec(_), _) => drop(self.processes.remove(&event.pid)),
+            (What::Exec(_), _) => drop(self.processes.swap_remove(&event.pid)),
             (What::Exit, _) => self.end_thread(event.pid, event.tid),
             _ => {}
         }
@@ -159,7 +169,7 @@ impl Matcher {
         let Some(calls) = self.processes.get_mut(&pid) else { return };
         calls.abandon(tid, 0..=u64::MAX);
         if calls.is_empty() {
-            self.processes.remove(&pid);
+            self.processes.swap_remove(&pid);
         }
     }
 }
