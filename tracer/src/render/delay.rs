@@ -151,6 +151,7 @@ impl View<'_> {
             omitted if self.style.terminal_rows.is_some() => lines.push(top_rows::rest(omitted)),
             omitted => lines.push(format!("and {}", count(omitted as u64, "more row"))),
         }
+        lines.extend(report.silent.iter().map(|line| safe(line).into_owned()));
         if report.unpaired_starts + report.unpaired_ends > 0 {
             let starts = count(report.unpaired_starts, "start");
             lines.push(format!("unpaired: {starts}, {}", count(report.unpaired_ends, "end")));

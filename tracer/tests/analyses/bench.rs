@@ -25,7 +25,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(bench_reports_the_rounds_so_far_when_interrupted),
         test!(bench_keeps_traced_text_as_text_in_each_format),
         test!(bench_refuses_flags_that_make_no_sense),
-        test!(bench_takes_perf_where_jumps_would_distort).needs(Need::Perf),
+        test!(bench_takes_perf_where_jumps_would_distort).needs(Need::Perf).needs(Need::X86_64),
         test!(bench_gates_the_loop_as_the_recipe_shows),
         test!(bench_compares_epoll_with_select_as_the_manual_shows),
         on_backends!(bench_stops_at_a_run_that_fails_and_shows_its_output),
@@ -335,7 +335,11 @@ fn bench_refuses_flags_that_make_no_sense() {
 
 fn bench_takes_perf_where_jumps_would_distort() {
     let flags = "-e fn:main -e t:a --runs 1 --format json";
-    let ran = Bench::new().shell(&format!("sdt-trace bench {flags} './work 1' './work 2'"));
+    let bench = Bench::new();
+    // With no unwind table, no code of `main` may move, so its entry is a trap.
+    let gcc_flags = ["-O2", "-fno-asynchronous-unwind-tables"];
+    bench.0.compile("gcc", "c/analyses/work.c", &gcc_flags, "traps");
+    let ran = bench.shell(&format!("sdt-trace bench {flags} './traps 1' './traps 2'"));
     assert_eq!(ran.exits(0).json()["backend"], "perf");
 }
 
