@@ -36,7 +36,7 @@ impl Batch {
 struct Control {
     backlog: AtomicUsize,
     stop: AtomicBool,
-    /// Whether the collector has trouble keeping up with a ring.
+    /// Whether decoding should wait, because the collector has trouble keeping up with a ring.
     behind: AtomicBool,
     spare: SpareBuffers,
 }
@@ -133,7 +133,9 @@ fn collect(rings: &Rings, clock: Clock, control: &Control, batches: &mpsc::Sende
         } else {
             drainer.attach_new_rings();
         }
-        control.behind.store(is_behind, Relaxed);
+        // Once the backlog is nearly full, only decoding can make room, so it must not be held up.
+        let has_room = control.backlog.load(Relaxed) < max_backlog(rings) / 8 * 7;
+        control.behind.store(is_behind && has_room, Relaxed);
         thread::park_timeout(Duration::from_micros(if is_behind { 50 } else { 1000 }));
     }
 }
