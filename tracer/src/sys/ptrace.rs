@@ -283,6 +283,19 @@ impl Tracee {
         self.signal_info().map(|info| info.si_code)
     }
 
+    /// If the thread is stopped for a SIGCHLD that reports a death by signal, returns the child's id
+    /// in this thread's PID namespace, and that signal.
+    pub(crate) fn killed_child(self) -> Option<(u32, c_int)> {
+        let info = self.signal_info()?;
+        if info.si_signo != libc::SIGCHLD
+            || !matches!(info.si_code, libc::CLD_KILLED | libc::CLD_DUMPED)
+        {
+            return None;
+        }
+        // SAFETY: the kernel fills in both fields for a SIGCHLD with these codes.
+        Some(unsafe { (info.si_pid().cast_unsigned(), info.si_status()) })
+    }
+
     /// Sends `signal` to this thread alone.
     pub(crate) fn send(self, signal: c_int) {
         // SAFETY: the call touches no memory.

@@ -18,6 +18,10 @@ pub(crate) fn tests() -> Vec<Tests> {
     let mut tests = vec![
         on_backends!(a_descendants_crash_makes_the_run_incomplete),
         on_backends!(other_deaths_leave_the_run_complete),
+        on_ptrace_engine!(a_child_with_clone_untraced_lives_and_is_counted),
+        on_ptrace_engine!(the_crash_of_a_child_that_we_never_saw_is_a_gap),
+        on_ptrace_engine!(a_hit_with_all_signals_blocked_leaves_sigtrap_blocked),
+        test!(a_first_hit_with_all_signals_blocked_keeps_the_sigtrap_handler).needs(Need::Jump),
         test!(auto_changes_no_return_address).needs(Need::X86_64),
         on_backends!(a_busy_or_slow_sink_is_not_taken_for_unread_output),
         on_ptrace_engine!(no_call_of_ours_meets_a_seccomp_filter),
@@ -54,7 +58,8 @@ fn a_descendants_crash_makes_the_run_incomplete(backend: &str) {
     use Signal::*;
     for signal in [SIGILL, SIGSEGV, SIGBUS, SIGTRAP, SIGSYS] {
         let said = format!("(harm) was killed by {signal}, with cap:tick armed");
-        child_dies(backend, signal).exits(1).says(&said).says("run it untraced");
+        let ran = child_dies(backend, signal).exits(1).says(&said).says("run it untraced");
+        assert!(!ran.stderr.contains("CLONE_UNTRACED"), "{ran:?}");
     }
 }
 
@@ -62,6 +67,28 @@ fn other_deaths_leave_the_run_complete(backend: &str) {
     for signal in [Signal::SIGTERM, Signal::SIGABRT] {
         child_dies(backend, signal).exits(0);
     }
+}
+
+fn assert_unharmed(backend: &str, mode: &str, ticks: usize) {
+    let (ran, hits) = clean(script(backend, &["-e", "cap:tick", "--", &HARM, mode]));
+    assert_eq!((&*ran.stdout, hits.len()), ("fine\n", ticks));
+}
+
+fn a_child_with_clone_untraced_lives_and_is_counted(backend: &str) {
+    assert_unharmed(backend, "untraced-child", 2);
+}
+
+fn the_crash_of_a_child_that_we_never_saw_is_a_gap(backend: &str) {
+    let (ran, _) = script(backend, &["-e", "cap:tick", "--", &HARM, "raw-untraced-child"]);
+    ran.exits(1).says("CLONE_UNTRACED");
+}
+
+fn a_hit_with_all_signals_blocked_leaves_sigtrap_blocked(backend: &str) {
+    assert_unharmed(backend, "blocks-all", 2);
+}
+
+fn a_first_hit_with_all_signals_blocked_keeps_the_sigtrap_handler() {
+    assert_unharmed("jump", "handles-trap", 1);
 }
 
 fn auto_changes_no_return_address() {

@@ -57,6 +57,11 @@ impl Registers {
         self.all.general[usize::from(FRAME_POINTER.0)] = value;
     }
 
+    /// Clears `bits` in the third argument. The thread must be at a function's first instruction.
+    pub(crate) fn clear_in_third_argument(&mut self, bits: u64) {
+        self.all.general[2] &= !bits;
+    }
+
     pub(crate) fn frame(&self) -> FrameRegisters {
         FrameRegisters {
             pc: self.pc(),

@@ -29,6 +29,11 @@ impl Registers {
         self.0.rbp = value;
     }
 
+    /// Clears `bits` in the third argument. The thread must be at a function's first instruction.
+    pub(crate) fn clear_in_third_argument(&mut self, bits: u64) {
+        self.0.rdx &= !bits;
+    }
+
     pub(crate) fn frame(&self) -> FrameRegisters {
         let all = &self.0;
         FrameRegisters { pc: all.rip, stack_pointer: all.rsp, frame_pointer: all.rbp, link: None }

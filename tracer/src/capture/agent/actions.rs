@@ -165,14 +165,24 @@ impl SignalActions {
             return;
         }
         let tracee = injector.tracee;
-        let Some(action) = self.trap.take() else { return };
+        let Some(action) = self.trap.take().filter(|action| action.handler != DEFAULT) else {
+            // There is no action to put back, but the trap may still have unblocked SIGTRAP. Ask for
+            // a second sign, since a program may block SIGILL alone, as in that signal's handler.
+            if let Some(mask) = tracee.mask()
+                && had_blocked_all(mask)
+                && mask & signal_bit(libc::SIGFPE) != 0
+            {
+                tracee.set_mask(mask | signal_bit(libc::SIGTRAP));
+            }
+            return;
+        };
         let (Some(registers), Some(mask)) = (tracee.registers(), tracee.mask()) else { return };
         let is_in_handler = self.trap_frame.is_some_and(|(slot, word)| {
             registers.stack_pointer() <= slot && injector.space.memory.word(slot) == Some(word)
         });
         let was_blocked = is_in_handler || had_blocked_all(mask);
         // If the signal was neither ignored nor blocked, the program reset the action itself.
-        if action.handler == DEFAULT || (action.handler != IGNORE && !was_blocked) {
+        if action.handler != IGNORE && !was_blocked {
             return;
         }
         if !(action.resets_itself() && is_in_handler)

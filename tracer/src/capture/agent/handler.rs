@@ -68,6 +68,7 @@ impl Handler<'_, '_> {
             Stop::Fork => {
                 self.task.thread.read_stat(&mut self.reporter.out);
                 self.check_ring_key();
+                patcher::on_fork(&mut self.task);
             }
             Stop::Exec => self.on_exec(),
             Stop::Exiting | Stop::Gone => self.on_exit(stop),
@@ -152,6 +153,12 @@ impl Handler<'_, '_> {
                 return Delivery::Nothing;
             }
         }
+        if signal == libc::SIGCHLD
+            && self.phase == Phase::Tracing
+            && !self.task.space.breakpoints.is_empty()
+        {
+            self.reporter.on_sigchld(tracee);
+        }
         self.on_program_signal(signal, code, &mut registers)
     }
 
@@ -203,6 +210,11 @@ impl Handler<'_, '_> {
         if registers.pc() != stopped_at {
             self.task.set_registers(registers);
         }
+        // On aarch64 a ring needs the thread pointer, which the loader sets only after `exec`.
+        let breakpoint = self.task.space.breakpoints.get(&address);
+        if breakpoint.is_some_and(|it| it.purposes.contains(&Purpose::Loader)) {
+            self.give_ring_early();
+        }
     }
 
     /// Handles a hit of the breakpoint at the program counter, and moves `registers` past it.
@@ -228,6 +240,9 @@ impl Handler<'_, '_> {
             }
             if purposes.contains(&Purpose::Exec) {
                 self.verify(false);
+            }
+            if purposes.contains(&Purpose::Clone) {
+                registers.clear_in_third_argument(libc::CLONE_UNTRACED as u64);
             }
         }
         self.pass_breakpoint(registers);
@@ -280,6 +295,7 @@ impl Handler<'_, '_> {
                 self.task.thread.loading = Loading::Starting;
                 if is_tracing {
                     self.plant_new_jumps(None);
+                    self.give_ring_early();
                 }
             }
             _ => {}
@@ -327,7 +343,7 @@ impl Handler<'_, '_> {
 
     fn on_exit(&mut self, stop: Stop) {
         if stop == Stop::Exiting {
-            self.reporter.on_exiting(self.task.tracee);
+            self.reporter.on_exiting(self.task.tracee, self.task.thread.pid);
         }
         self.check_ring_key();
         let Task { tracee, thread, space, .. } = &mut self.task;
@@ -351,6 +367,15 @@ impl Handler<'_, '_> {
         match &mut self.patcher {
             Some(it) => it.plant_in_new_code(&mut self.task, &self.reporter.objects, loader_bias),
             None => self.task.space.unpatched.clear(),
+        }
+    }
+
+    /// This may change the thread's registers, so no older copy may be written back afterwards.
+    fn give_ring_early(&mut self) {
+        if self.patcher.is_some() && self.phase == Phase::Tracing && !self.task.has_stopped_again()
+        {
+            self.check_ring_key();
+            patcher::give_ring_early(&mut self.task, &self.reporter.objects);
         }
     }
 

@@ -37,6 +37,9 @@ pub(crate) enum Purpose {
     Loader,
     /// `execve`: the last chance to verify an address space that is about to be replaced.
     Exec,
+    /// The C library's `clone`, where we clear CLONE_UNTRACED. A child with that flag would inherit
+    /// our traps and jumps with no tracer, and die at its first hit.
+    Clone,
     /// The entry of `longjmp`. Like `Throw` and `Catch`, it shows which calls will never return.
     Longjmp,
     Throw,
@@ -52,6 +55,7 @@ impl Purpose {
             }
             Self::Loader => "the breakpoint that follows libraries",
             Self::Exec => "the breakpoint on execve",
+            Self::Clone => "the breakpoint on clone",
             _ => "a breakpoint that follows exceptions and longjmp",
         }
     }
@@ -84,6 +88,8 @@ pub(crate) struct Object {
     pub(super) sites: Option<Rc<FileSites>>,
     /// The file offsets of the file's exception landing pads. They are parsed on first use.
     pub(super) landing_pads: OnceCell<HashSet<FileOffset>>,
+    /// The cached result of [`Self::imports_clone`].
+    pub(super) imports_clone: OnceCell<bool>,
 }
 
 impl Object {
@@ -98,6 +104,14 @@ impl Object {
         let read = || landing_pads(file.data()).into_iter().filter_map(offset).collect();
         let wanted = FileOffset(address - region.start.0 + region.offset.0);
         self.landing_pads.get_or_init(read).contains(&wanted)
+    }
+
+    /// Whether the file may call `clone` in a shared C library, and is no part of that library.
+    pub(super) fn imports_clone(&self) -> bool {
+        let Some(file) = &self.file else { return false };
+        *self.imports_clone.get_or_init(|| {
+            !file.is_c_runtime() && !file.stands_alone() && file.uses(&["clone"]).is_some()
+        })
     }
 
     pub(super) fn has_probe_in(&self, region: &Region) -> bool {
@@ -239,6 +253,7 @@ impl<'a> Objects<'a> {
             loader_state,
             sites,
             landing_pads: OnceCell::new(),
+            imports_clone: OnceCell::new(),
         });
         self.known.insert(key, Rc::clone(&object));
         object
@@ -309,7 +324,17 @@ impl<'a> Objects<'a> {
             let offset = file.file_offset(function.address)?;
             Some(Point { purpose, address: function.address, offset, semaphore: None })
         });
-        probes.chain(exits).chain(hooks).chain(self.exec_point(file)).collect()
+        let in_libc = [self.exec_point(file), self.clone_point(file)].into_iter().flatten();
+        probes.chain(exits).chain(hooks).chain(in_libc).collect()
+    }
+
+    fn clone_point(&self, file: &ElfFile) -> Option<Point> {
+        if !self.plan.wants_code() || !file.is_c_runtime() {
+            return None;
+        }
+        let address = file.symbol("clone")?;
+        let offset = file.file_offset(address)?;
+        Some(Point { purpose: Purpose::Clone, address, offset, semaphore: None })
     }
 
     /// The breakpoint for `execve`, if we can skip or emulate that function's first instruction.

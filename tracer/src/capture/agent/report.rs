@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 use std::ops::RangeInclusive;
 
+use foldhash::HashSet;
 use nix::errno::Errno;
 
 use super::fetch::StoppedThread;
@@ -22,8 +23,8 @@ use crate::event::{
     Field, Kind, KindId, SYS_ENTER, SYS_EXIT, Topic, Type, Value, What, could_be_ours,
 };
 use crate::spec::Class;
-use crate::sys::procfs;
 use crate::sys::ptrace::{Syscall, Tracee};
+use crate::sys::{procfs, thread_stat};
 use crate::syscall::Number;
 
 /// Returns the event kinds for system call entry and exit. Each is `None` unless `plan` asks for
@@ -57,6 +58,8 @@ pub(super) struct Reporter<'a> {
     step_kind: Option<KindId>,
     /// Scratch space for the argument that is being read.
     buffer: Vec<u8>,
+    /// The ids, in every PID namespace, of the processes whose deaths we have reported.
+    killed: HashSet<u32>,
 }
 
 impl<'a> Reporter<'a> {
@@ -72,6 +75,7 @@ impl<'a> Reporter<'a> {
             syscall_kinds: [None; 2],
             step_kind: None,
             buffer: Vec::new(),
+            killed: HashSet::default(),
         }
     }
 
@@ -166,7 +170,7 @@ impl<'a> Reporter<'a> {
                     let lowest = task.thread.thrown_from.take().unwrap_or(highest);
                     self.abandon(task, lowest..=highest);
                 }
-                Purpose::Exit(_) | Purpose::Loader | Purpose::Exec => {}
+                Purpose::Exit(_) | Purpose::Loader | Purpose::Exec | Purpose::Clone => {}
             }
         }
         if purposes.iter().any(|it| matches!(it, Purpose::Exit(_))) {
@@ -313,12 +317,26 @@ impl<'a> Reporter<'a> {
 
     /// Reports a death by signal, if it is wanted or we may have caused it. Call it at
     /// PTRACE_EVENT_EXIT.
-    pub(super) fn on_exiting(&mut self, tracee: Tracee) {
+    pub(super) fn on_exiting(&mut self, tracee: Tracee, pid: u32) {
         if let Some(status) = tracee.event_message().map(u32::cast_signed)
             && libc::WIFSIGNALED(status)
             && (self.plan.extras.signals || could_be_ours(libc::WTERMSIG(status)))
         {
             self.out.emit(What::Killed(Some(libc::WTERMSIG(status))));
+            self.killed.extend(thread_stat::ids(pid));
+        }
+    }
+
+    /// Reports a gap if the SIGCHLD that stopped `parent` shows that our probes may have killed a
+    /// child that we never traced.
+    pub(super) fn on_sigchld(&mut self, parent: Tracee) {
+        // A process that traces itself has children that we disarmed and detached from.
+        if !self.is_own_process()
+            && let Some((child, signal)) = parent.killed_child()
+            && could_be_ours(signal)
+            && !self.killed.contains(&child)
+        {
+            self.out.gap("a child that we could not trace, as after a clone system call with CLONE_UNTRACED, crashed; the probes that it inherited may be the cause");
         }
     }
 }

@@ -60,7 +60,7 @@ pub(super) struct Thread {
     /// The stack pointer at the thread's last throw of an exception.
     pub(super) thrown_from: Option<u64>,
     pub(super) actions: SignalActions,
-    /// The ring that the thread writes its hits to. It gets one at its first hit through a jump.
+    /// The ring that the thread writes its hits to. It gets one by its first hit through a jump.
     pub(super) ring: Option<Ring>,
     /// The thread's name, as of the last read of `stat`.
     pub(super) comm: Vec<u8>,

@@ -217,6 +217,8 @@ pub(in crate::capture) struct Ring {
     pub(in crate::capture) mapped: Rc<MappedRing>,
     /// The ring's write position at the last call of [`Self::has_new_hits`].
     seen: u32,
+    /// The ring's write position before this thread's first hit.
+    first: u32,
 }
 
 impl Ring {
@@ -243,8 +245,14 @@ impl Ring {
         {
             word.store(value, Relaxed);
         }
-        state.head.store(head.wrapping_add(record.len() as u32), Release);
-        Self { mapped, seen: head }
+        let first = head.wrapping_add(record.len() as u32);
+        state.head.store(first, Release);
+        Self { mapped, seen: head, first }
+    }
+
+    /// Whether the thread has written no hit to the ring.
+    pub(in crate::capture) fn is_unused(&self) -> bool {
+        self.mapped.segment.state().head.load(Relaxed) == self.first
     }
 
     /// The ring's address in the target, by which the thread's trampolines find it.

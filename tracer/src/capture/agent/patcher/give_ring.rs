@@ -3,11 +3,14 @@
 use std::fs;
 use std::rc::Rc;
 
-use crate::arch::Registers;
+use crate::arch::syscall::clone_flags;
+use crate::arch::{Operand, Registers, abi};
 use crate::capture::agent::inject::Injector;
+use crate::capture::agent::objects::Objects;
 use crate::capture::agent::stack;
 use crate::capture::agent::thread::Task;
 use crate::capture::jump::rings::{MappedRing, Ring, RingMaker};
+use crate::capture::plan::Fetch;
 use crate::sys::procfs;
 use crate::sys::ptrace::Tracee;
 use crate::sys::shared_memory::Segment;
@@ -28,6 +31,52 @@ pub(super) fn map_first(maker: &mut RingMaker, task: &mut Task<'_>) -> Result<()
     Ok(())
 }
 
+/// Gives a process's only thread the ring that is already mapped. Its first hit then needs no trap,
+/// which would reset the action of a blocked SIGTRAP.
+pub(crate) fn early(task: &mut Task<'_>, objects: &Objects<'_>) {
+    // If a trampoline can fault, keep the stop at the first hit. It copies the actions for SIGSEGV
+    // and SIGBUS, which the program has not set yet.
+    if objects.probes.iter().flat_map(|probe| &probe.fetches).any(may_fault) {
+        return take_back_if_unused(task);
+    }
+    if task.thread.ring.is_none()
+        && task.space.members.len() == 1
+        && let Some(mapped) = spare(task, 0)
+        // Copying a stack can fault too.
+        && mapped.snapshot_bytes() == 0
+        && let Some(mut registers) = task.tracee.registers()
+        && task.space.mappings.keys.get(task.tracee, &task.space.memory, &registers) == 0
+        && switch_to(mapped, task, &mut registers).is_ok()
+    {
+        task.set_registers(&registers);
+    }
+}
+
+fn may_fault(fetch: &Fetch) -> bool {
+    !fetch.wanted.is_scalar()
+        || !fetch.offsets.is_empty()
+        || matches!(&fetch.operand, Operand::Memory(memory) if abi::may_fault(memory))
+}
+
+/// Frees the unused ring of a thread that is starting another thread. The new thread may be the
+/// only one with hits, and a sandbox may keep it from mapping a second ring.
+pub(crate) fn on_fork(task: &mut Task<'_>) {
+    if task.thread.ring.is_some()
+        && let Some(registers) = task.tracee.registers()
+        && let Some(flags) = clone_flags(&registers, |at| task.space.memory.word(at))
+        && flags & libc::CLONE_THREAD as u64 != 0
+    {
+        take_back_if_unused(task);
+    }
+}
+
+fn take_back_if_unused(task: &mut Task<'_>) {
+    if task.thread.ring.as_ref().is_some_and(Ring::is_unused) {
+        task.space.mappings.keys.reset(task.tracee, &task.space.memory);
+        task.thread.ring = None;
+    }
+}
+
 /// Gives a thread a ring at its first hit, reusing a spare one if possible.
 pub(super) fn at_first_hit(
     maker: &mut RingMaker,
@@ -36,6 +85,8 @@ pub(super) fn at_first_hit(
 ) -> Result<(), &'static str> {
     let (actions, mut injector) = task.actions();
     actions.copy_fault_actions(&mut injector);
+    // On aarch64, `vfork` unlinks a ring that was given early. Free that ring, so that it is reused.
+    task.thread.ring.take_if(|ring| ring.is_unused());
     let mapped = match spare(task, 0) {
         Some(mapped) => mapped,
         None => {

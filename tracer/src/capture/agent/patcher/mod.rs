@@ -13,6 +13,7 @@ mod signals;
 use std::ffi::c_int;
 use std::sync::Arc;
 
+pub(super) use give_ring::{early as give_ring_early, on_fork};
 pub(super) use remove::has_fault_pending;
 
 use super::objects::Objects;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::AddressSpace;
 use super::breakpoint::Image;
-use crate::capture::agent::objects::{Object, Objects, Purpose};
+use crate::capture::agent::objects::{Object, Objects, Point, Purpose};
 use crate::capture::agent::output::Output;
 use crate::capture::mapped;
 use crate::event::{Mapping, Topic, What};
@@ -55,7 +55,7 @@ impl AddressSpace {
             };
             self.code.push((region.clone(), object));
         }
-        self.arm_execve(&regions);
+        self.arm_libc(&regions);
         self.report_moved_code(&regions, objects, out, |_| true);
         if before.is_empty() && self.lacks_loader() && objects.plan.wants_code() {
             out.gap("a program's loader has no _dl_debug_state, so its libraries went unseen");
@@ -72,7 +72,8 @@ impl AddressSpace {
     ) -> Rc<Object> {
         let object = objects.get(tracee, region, out);
         out.emit(map_event(region, &object));
-        for point in object.points.iter().filter(|point| point.purpose != Purpose::Exec) {
+        let is_always_armed = |it: &&Point| !matches!(it.purpose, Purpose::Exec | Purpose::Clone);
+        for point in object.points.iter().filter(is_always_armed) {
             if let Err(why) = self.arm(point, &object, region, regions)
                 && !thread_stat::is_dead(tracee.0)
             {
@@ -88,17 +89,27 @@ impl AddressSpace {
         object
     }
 
-    /// Arms `execve`, but only in a process that has probes to verify. In a wrapper, such as a
-    /// shell that ignores SIGTRAP, the breakpoint would needlessly reset that signal's action.
-    fn arm_execve(&mut self, regions: &[Region]) {
+    /// Arms `execve` and `clone`, but only in a process that has probes. In a wrapper, such as a
+    /// shell that ignores SIGTRAP, a breakpoint would needlessly reset that signal's action.
+    fn arm_libc(&mut self, regions: &[Region]) {
         if !self.code.iter().any(|(region, object)| object.has_probe_in(region)) {
             return;
         }
-        let found = self.code.iter().find(|(_, object)| object.point(Purpose::Exec).is_some());
+        self.try_to_arm(Purpose::Exec, regions);
+        // glibc may call `clone` for each new thread, with all signals blocked. Those calls never
+        // pass CLONE_UNTRACED, so a program with no other caller is spared the stops.
+        if self.code.iter().any(|(_, object)| object.imports_clone()) {
+            self.try_to_arm(Purpose::Clone, regions);
+        }
+    }
+
+    /// Ignores failure, as when another tracer has armed the function: we also verify at exit, and
+    /// look for the death of an untraced child.
+    fn try_to_arm(&mut self, purpose: Purpose, regions: &[Region]) {
+        let found = self.code.iter().find(|(_, object)| object.point(purpose).is_some());
         if let Some((region, object)) = found.cloned()
-            && let Some(point) = object.point(Purpose::Exec)
+            && let Some(point) = object.point(purpose)
         {
-            // Ignore failure, as when another tracer has armed it: we also verify at exit.
             let _ = self.arm(point, &object, &region, regions);
         }
     }

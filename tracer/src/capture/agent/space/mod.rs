@@ -282,6 +282,7 @@ mod tests {
             loader_state: None,
             sites: None,
             landing_pads: std::cell::OnceCell::new(),
+            imports_clone: std::cell::OnceCell::new(),
         };
         let memory = Memory::open(this);
         let state = || (memory.bytes(address).unwrap(), SEMAPHORE.load(SeqCst));
