@@ -35,8 +35,15 @@ impl Stops {
                 _ => continue,
             };
             let start = event.time.since(length);
-            all.stops.push(Stop { start, end: event.time, cost_before: all.total_cost });
-            all.total_cost = all.total_cost.plus(length).plus(MAX_WAKEUPS);
+            match all.stops.last_mut() {
+                // A trap under jump gives two events for one stop: up to its hit, and after it.
+                Some(last) if last.end == start => last.end = event.time,
+                _ => {
+                    all.stops.push(Stop { start, end: event.time, cost_before: all.total_cost });
+                    all.total_cost = all.total_cost.plus(MAX_WAKEUPS);
+                }
+            }
+            all.total_cost = all.total_cost.plus(length);
         }
         all
     }

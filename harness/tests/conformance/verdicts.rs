@@ -1,6 +1,6 @@
 //! "Holds" means checked: each key and flag is applied, or the report says why not.
 
-use sdt_test_support::{Run, Tests, on_backends, test};
+use sdt_test_support::{Need, Run, Scratch, Tests, on_backends, test};
 
 use crate::words::{self, HEAD, MARKERS, check, contract};
 use crate::{app, codes, findings, run_text, sdt_check};
@@ -10,6 +10,9 @@ pub(crate) fn tests() -> Vec<Tests> {
         on_backends!(a_hit_right_beside_readiness_is_on_its_true_side),
         on_backends!(a_limit_on_time_is_judged_where_hits_stop_the_program),
         test!(a_limit_that_the_stops_could_decide_is_inconclusive),
+        test!(a_limit_on_a_span_that_ends_at_a_trap_is_inconclusive)
+            .needs(Need::Jump)
+            .needs(Need::X86_64),
         test!(a_variable_with_no_value_or_no_use_is_an_error),
         test!(any_word_for_yes_is_strict_and_others_are_refused),
         test!(a_key_that_would_do_nothing_is_refused),
@@ -65,6 +68,15 @@ fn a_limit_that_the_stops_could_decide_is_inconclusive() {
         let ran = check(&scratch, &steps, &limit(bounds), "ptrace").run().exits(2);
         assert_eq!(codes(&ran), "not-timed");
     }
+}
+
+fn a_limit_on_a_span_that_ends_at_a_trap_is_inconclusive() {
+    let scratch = Scratch::default();
+    scratch.compile("gcc", "c/cost/trapped_end.c", &["-O2"], "words");
+    let markers = "[markers]\n't:begin' = {}\n't:end' = {}\n";
+    let limit = "pair = [{ start = 't:begin', end = 't:end', p50 = { max = '1us' } }]";
+    let text = format!("{HEAD}{markers}[[scenario]]\nname = 'a'\n{limit}\n");
+    assert_eq!(codes(&run_text(&scratch, &text, "jump").run().exits(2)), "not-timed");
 }
 
 fn a_variable_with_no_value_or_no_use_is_an_error() {

@@ -51,6 +51,30 @@ struct Account {
     total: Charge,
     /// The time of each recent charge, with the total before that charge.
     history: VecDeque<(Nanos, Charge)>,
+    /// The time of the latest `Stop` event.
+    stopped_at: Option<Nanos>,
+    /// The cost of waking the thread, if a hit has moved it to the second part of the current stop.
+    deferred: Option<u64>,
+}
+
+impl Account {
+    /// Call this for a hit inside a stop. The tracer woke before the hit and the thread wakes after
+    /// it, so half of the `wakeups` that the stop's first part was charged belong to the second.
+    #[cold]
+    fn defer_wakeup(&mut self, wakeups: Nanos) {
+        if self.deferred.is_none() {
+            let half = wakeups.0 / 2;
+            self.total = self.total.minus(Charge { all: half, stops: half });
+            self.deferred = Some(half);
+        }
+    }
+
+    /// The cost of the wake-ups for a `Stop` event. The two parts of one stop share `wakeups`.
+    fn wakeups_of_stop(&mut self, end: Nanos, length: Nanos, wakeups: Nanos) -> Nanos {
+        let is_second_part = self.stopped_at.replace(end) == Some(end.since(length));
+        let deferred = Nanos(self.deferred.take().unwrap_or(0));
+        if is_second_part { deferred } else { deferred.plus(wakeups) }
+    }
 }
 
 /// Keeps a running total of the cost of tracing for each thread. A span's overhead is the growth
@@ -87,7 +111,9 @@ impl Meter {
                 Charge { all: cost, stops: 0 }
             }
             What::Stop { length, queued } => {
-                let cost = length.plus(queued).plus(costs.wakeups).0;
+                let account = self.account(event.tid);
+                let wakeups = account.wakeups_of_stop(event.time, length, costs.wakeups);
+                let cost = length.plus(queued).plus(wakeups).0;
                 Charge { all: cost, stops: cost }
             }
             What::Exit => return self.account(event.tid).history = VecDeque::new(),
@@ -95,6 +121,9 @@ impl Meter {
         };
         let keeps_history = self.keeps_history;
         let account = self.account(event.tid);
+        if account.stopped_at == Some(event.time) && event.kind().is_some() {
+            account.defer_wakeup(costs.wakeups);
+        }
         let before = account.total;
         account.total = before.plus(charge);
         if keeps_history {
@@ -259,6 +288,14 @@ mod tests {
     fn a_span_pays_for_its_start_and_for_what_lies_inside_in_its_own_thread() {
         let events = [(1, 1, HIT), (20, 1, HIT), (30, 2, STOP), (400, 1, STOP), (1000, 1, HIT)];
         assert_eq!(overhead(&events), Charge { all: 170, stops: 150 });
+    }
+
+    #[test]
+    fn a_trap_is_shared_between_the_spans_before_and_after_its_hit() {
+        let trap = [(500, 1, STOP), (500, 1, HIT), (530, 1, STOP)];
+        let [first, last] = [[(1, 1, HIT)], [(1000, 1, HIT)]];
+        assert_eq!(overhead(&[&first, &trap[..2]].concat()), Charge { all: 110, stops: 100 });
+        assert_eq!(overhead(&[&first, &trap[..], &last].concat()), Charge { all: 220, stops: 200 });
     }
 
     #[test]

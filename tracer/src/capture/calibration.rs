@@ -153,6 +153,8 @@ struct Gaps {
     last_hit: Option<(Nanos, Sample)>,
     /// The length of each stop since the last hit.
     stops: Vec<Nanos>,
+    /// The time of the latest `Stop` event.
+    stopped_at: Nanos,
     /// For each type of hit, the times until the next hit, and how many of them included a stop.
     after_hits: BTreeMap<(ProbeType, bool), (Distribution, u64)>,
     after_stop_marker: Distribution,
@@ -200,7 +202,10 @@ impl Gaps {
 impl Sink for Gaps {
     fn event(&mut self, cx: &Context, event: &Event) -> Result<()> {
         match event.what {
-            What::Stop { length, .. } => self.stops.push(length),
+            What::Stop { length, .. } => {
+                self.stops.push(length);
+                self.stopped_at = event.time;
+            }
             What::Exit => {
                 if let Some(sender) = self.sender.take() {
                     let _ = sender.send(self.costs());
@@ -208,6 +213,13 @@ impl Sink for Gaps {
             }
             What::Lost { .. } => self.last_hit = None,
             What::Hit(kind) => {
+                // A trap under jump gives two `Stop` events, which must count as one stop.
+                if self.stopped_at == event.time
+                    && let [first, .., last] = &mut self.stops[..]
+                {
+                    *first = first.plus(*last);
+                    self.stops.pop();
+                }
                 if let Some((time, sample)) = self.last_hit.take() {
                     self.add(event.time.since(time), sample);
                 }

@@ -117,6 +117,9 @@ pub enum What {
     /// A signal is killing the process. This holds the signal's number, if the source knows it.
     Killed(Option<i32>),
     /// The tracer resumed the thread after a ptrace stop, such as for a trap, a signal or a fork.
+    ///
+    /// Under jump, a stop that has hits gives two of these. The first comes before the hits and has
+    /// their time. The second covers the rest of the stop.
     Stop {
         /// How long the tracer kept the thread stopped, from when it saw the stop.
         length: Nanos,

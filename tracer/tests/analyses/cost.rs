@@ -20,6 +20,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(by_default_the_heaviest_function_has_its_own_clock_s_time).needs(Need::Jump),
         test!(a_signal_a_fork_a_thread_or_a_library_in_a_short_span_distorts_it).needs(Need::Jump),
         test!(a_span_that_ends_at_a_thread_s_first_hit_is_distorted).needs(Need::Jump),
+        test!(a_span_that_ends_at_a_trap_is_distorted).needs(Need::Jump).needs(Need::X86_64),
         test!(a_stop_in_a_long_span_lets_a_gate_pass).needs(Need::Jump),
         test!(a_stop_event_names_its_thread_and_lies_in_its_span).needs(Need::Jump),
     ];
@@ -162,6 +163,17 @@ fn a_span_that_ends_at_a_thread_s_first_hit_is_distorted() {
     let row = Program::build("spans")
         .row(&format!("{SPAN} -k arg1 --backend jump -- ./spans handoff 41 0"));
     assert_eq!(row["distorted"], true, "{row}");
+}
+
+fn a_span_that_ends_at_a_trap_is_distorted() {
+    let program = Program::build("trapped_end");
+    for span in [SPAN, "-e fn:begin -e t:end"] {
+        let args = format!("{span} --backend jump");
+        let row = program.row(&format!("{args} -- ./trapped_end"));
+        assert_eq!([&row["distorted"], &row["near_hit_cost"]], [true, true], "{row}");
+        let gate = program.run(&format!("delay {args} --fail-if p50>1us -- ./trapped_end"));
+        gate.exits(1).says("stopped their thread");
+    }
 }
 
 fn a_stop_in_a_long_span_lets_a_gate_pass() {

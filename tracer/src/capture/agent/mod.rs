@@ -183,6 +183,7 @@ impl<'a> Agent<'a> {
                 self.set_phase(Phase::Tracing);
             }
         }
+        let queued = self.begin_stop_report(stop);
         let Some(mut handler) = self.handler(tracee) else {
             self.threads.on_unknown_thread(tracee, stop);
             return self.adopt_orphans();
@@ -197,24 +198,44 @@ impl<'a> Agent<'a> {
         {
             self.on_child(&fork);
         }
-        self.report_stop(tracee, stop);
+        if let Some(queued) = queued {
+            self.report_stop(tracee, queued);
+        }
         let is_detached = self.handler(tracee).is_some_and(|mut it| it.resume(stop, delivery));
         if is_detached {
             self.threads.on_detach(tracee);
         }
     }
 
-    /// Reports how long the thread has been stopped. Call it before the thread goes on, so that the
-    /// event is older than the thread's next hit.
-    fn report_stop(&mut self, tracee: Tracee, stop: Stop) {
+    /// Returns how long the tracer waited for a CPU, or `None` if this stop is not to be reported.
+    fn begin_stop_report(&mut self, stop: Stop) -> Option<Nanos> {
+        self.reporter.out.stop_before_hit = None;
+        self.reporter.out.stop_split_at = None;
         // Skip group stops, which we did not cause, and live tests, which pause threads on purpose.
         if self.phase != Phase::Tracing || stop == Stop::Group || self.reporter.orders.is_some() {
-            return;
+            return None;
         }
         let since = self.threads.collected_at;
+        let queued = self.run_queue.on_wakeup(since);
+        // A span from a jump to a trap holds only the part of the stop before the hit, so that part
+        // needs its own event. Under ptrace, the whole stop at a span's start accounts for it.
+        if self.patcher.is_some() {
+            self.reporter.out.stop_before_hit = Some((since, queued));
+        }
+        Some(queued)
+    }
+
+    /// Reports how long the thread has been stopped. Call it before the thread goes on, so that the
+    /// event is older than the thread's next hit.
+    fn report_stop(&mut self, tracee: Tracee, tracer_queued: Nanos) {
+        let collected_at = self.threads.collected_at;
         let Some(task) = self.threads.task(tracee) else { return };
-        let queued = self.run_queue.on_wakeup(since).plus(task.thread.run_queue.on_wakeup(since));
+        let thread_queued = task.thread.run_queue.on_wakeup(collected_at);
         let out = &mut self.reporter.out;
+        let (since, queued) = match out.stop_split_at {
+            Some(time) => (time, thread_queued),
+            None => (collected_at, thread_queued.plus(tracer_queued)),
+        };
         // Keep the CPU of this stop's other events, so that a recording need not name it again.
         let cpu = out.event.cpu;
         out.set_thread(task.thread.pid, tracee.0);

@@ -10,6 +10,11 @@ pub(crate) struct Output<'a> {
     pub(super) event: Event,
     /// Whether events are sent. It is false until all is armed, and after a crash or a failed send.
     open: bool,
+    /// The start of the current stop, and how long the tracer waited for a CPU before it. While
+    /// this is set, the next hit is preceded by a `Stop` event for the time up to that hit.
+    pub(super) stop_before_hit: Option<(Nanos, Nanos)>,
+    /// The time of that `Stop` event, if the current stop has had one.
+    pub(super) stop_split_at: Option<Nanos>,
 }
 
 impl<'a> Output<'a> {
@@ -19,6 +24,8 @@ impl<'a> Output<'a> {
             unwinder: Unwinder::default(),
             event: Event::new(Nanos(0), 0, 0, What::Exit),
             open: false,
+            stop_before_hit: None,
+            stop_split_at: None,
         }
     }
 
@@ -45,6 +52,15 @@ impl<'a> Output<'a> {
     }
 
     pub(super) fn emit(&mut self, what: What) {
+        if let What::Hit(_) = what
+            && let Some((since, queued)) = self.stop_before_hit.take()
+        {
+            let Event { time, pid, tid, cpu, .. } = self.event;
+            let stop = What::Stop { length: time.since(since), queued };
+            let stop = Event { cpu, ..Event::new(time, pid, tid, stop) };
+            self.open = self.open && self.stream.emit(&stop).is_ok();
+            self.stop_split_at = Some(time);
+        }
         self.event.what = what;
         self.unwinder.other(&self.event);
         self.open = self.open && self.stream.emit(&self.event).is_ok();
