@@ -5,7 +5,10 @@ use std::rc::Rc;
 
 mod convention;
 mod fetch;
+mod folded;
 mod functions;
+mod matched;
+mod structors;
 
 pub(super) use fetch::Fetch;
 
@@ -238,7 +241,7 @@ impl Plan {
                 types.resize(1, None);
             }
             let places = convention::places(class, &types, function.unreadable.as_deref());
-            let functions::Match { name, address, specs, .. } = function;
+            let matched::Match { name, address, specs, .. } = function;
             let arguments = Arguments::new(&name, &specs, places, file, address)?;
             self.probes.push(probe(name, class, file, address, offset, arguments));
         }

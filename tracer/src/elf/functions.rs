@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use foldhash::HashSet;
-use object::Object;
+use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
 use super::clones::Variant;
 use super::dwarf::{self, Optimized};
@@ -56,6 +56,37 @@ impl ElfFile {
         let (path, data) = self.debug_file().unwrap_or((self.path(), self.data()));
         let is_code = |address: Address| self.image.code_section_start(address).is_some();
         dwarf::optimized(path, data, names, &is_code)
+    }
+
+    /// The demangled names of those of `names` that DWARF shows a definition for, and maybe of
+    /// others. An alias has no definition. It is empty if there is no readable DWARF.
+    pub(crate) fn defined(&self, names: &[&str]) -> HashSet<String> {
+        if names.is_empty() {
+            return HashSet::default();
+        }
+        let (path, data) = self.debug_file().unwrap_or((self.path(), self.data()));
+        let defined = dwarf::defined(path, data, names).unwrap_or_default();
+        defined.iter().map(|name| symbols::demangle(name).into_owned()).collect()
+    }
+
+    /// The addresses of the file's own symbols that have a GOT slot. Calls of those may go through
+    /// the PLT or the GOT, where [`Self::callers`] does not see them.
+    pub(crate) fn in_got(&self) -> HashSet<Address> {
+        let Ok(elf) = object::File::parse(self.data()) else { return HashSet::default() };
+        let tables = [".got", ".got.plt"].into_iter().filter_map(|name| elf.section_by_name(name));
+        let tables: Vec<_> =
+            tables.map(|it| it.address()..it.address().saturating_add(it.size())).collect();
+        let mut found = HashSet::default();
+        for (slot, relocation) in elf.dynamic_relocations().into_iter().flatten() {
+            if tables.iter().any(|table| table.contains(&slot))
+                && let RelocationTarget::Symbol(index) = relocation.target()
+                && let Some(symbols) = elf.dynamic_symbol_table()
+                && let Ok(symbol) = symbols.symbol_by_index(index)
+            {
+                found.insert(Address(symbol.address()));
+            }
+        }
+        found
     }
 
     fn mini_debug(&self) -> &Result<Vec<u8>> {

@@ -34,6 +34,10 @@ pub(crate) enum Topic {
     Inlined = 30,
     LoopAtEntry = 31,
     InliningUnknown = 32,
+    Folded = 33,
+    SharedAddress = 34,
+    CountedTwice = 35,
+    FullRing = 36,
     Crash = 40,
     InterruptedWait = 41,
 }
@@ -82,6 +86,9 @@ const SUMMARIES: &[(Topic, &str)] = &[
         "functions jump back to their first instruction, so each turn of the loop counts as a call",
     ),
     (Topic::InliningUnknown, "checks for inlined calls lacked the DWARF that they need"),
+    (Topic::Folded, "functions were folded with identical ones, whose calls count as theirs"),
+    (Topic::SharedAddress, "functions have other names, and calls by those names count too"),
+    (Topic::CountedTwice, "constructors or destructors may count twice for one object"),
     (Topic::NoNames, "files give no names"),
     (
         Topic::NoBuildId,
@@ -95,7 +102,8 @@ impl Topic {
     /// The topic with this number. An unknown number, from a newer version, gives [`Self::Other`].
     pub(crate) fn from_number(number: u64) -> Self {
         let counted = SUMMARIES.iter().map(|&(topic, _)| topic);
-        let mut all = counted.chain([Self::SyscallPaths, Self::CutStacks, Self::Crash]);
+        let mut all =
+            counted.chain([Self::SyscallPaths, Self::CutStacks, Self::Crash, Self::FullRing]);
         all.find(|&topic| topic as u64 == number).unwrap_or(Self::Other)
     }
 

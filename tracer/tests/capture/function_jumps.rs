@@ -75,7 +75,8 @@ fn tiny_functions_aliases_and_tail_calls_all_jump() {
         fn:framed(n), ret:framed(n), fn:is_*(n), ret:is_*(n), ret:name(text: str), ret:next_name(text: str), \
         fn:half(x: f64), ret:half(x: f64)";
     let (ran, hits) = case(events, "shapes", &[]);
-    assert_eq!(ran.stderr, "");
+    assert_eq!(ran.stderr.lines().count(), 1, "{ran:?}");
+    assert!(ran.stderr.contains("2 functions have other names"), "{ran:?}");
     assert_eq!(column(&hits, "ret:alias", "n"), json!([1, 2, 3]));
     assert_eq!(column(&hits, "ret:next_name", "text"), json!(["odd", "even", "odd"]));
     assert_eq!(column(&hits, "ret:half", "x"), json!([0.0, 1.0, 2.0]));

@@ -21,6 +21,9 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(a_fortify_wrapper_is_no_inlined_copy),
         test!(arguments_that_llvm_changed_are_unreadable),
         on_backends!(a_loop_at_the_first_instruction_is_a_gap_and_recursion_is_not),
+        test!(a_folded_function_is_a_gap_and_an_alias_is_not),
+        on_backends!(constructors_and_destructors_count_once_for_each_object),
+        test!(a_destructor_that_may_call_itself_through_the_plt_is_a_gap),
         test!(a_dotted_name_has_no_arguments),
         on_backends!(go_counts_each_call_once_and_has_no_arguments).needs(Need::Program("go")),
     ];
@@ -162,6 +165,48 @@ fn a_loop_at_the_first_instruction_is_a_gap_and_recursion_is_not(backend: &str) 
     let (ran, hits) = trace(&app, backend, "fn:wait_for");
     ran.exits(0);
     assert_eq!(hits.len(), 1);
+}
+
+fn a_folded_function_is_a_gap_and_an_alias_is_not() {
+    let folded = "incomplete: calls of seven count as calls of three";
+    let app = build("gcc", "folded.c", &["-O2", "-g"]);
+    for event in ["fn:three", "fn:thre?"] {
+        trace(&app, "auto", event).0.exits(1).says(folded);
+    }
+    trace(&app, "auto", "fn:named").0.exits(0).says("note: named shares its address with other_n");
+    let ran = trace(&app, "auto", "fn:malloc").0.exits(0);
+    assert!(!ran.stderr.contains("shares"), "{ran:?}");
+
+    // Without DWARF, only mangled names show that the functions differ.
+    trace(&build("g++", "folded.c", &["-O2"]), "auto", "fn:three").0.exits(1).says(folded);
+    let app = build("gcc", "folded.c", &["-O2"]);
+    trace(&app, "auto", "fn:three").0.exits(0).says("note: three shares its address with seven");
+
+    let app = build("gcc", "folded.c", &["-O2", "-g", "-fno-ipa-icf"]);
+    let (ran, hits) = trace(&app, "auto", "fn:three");
+    ran.exits(0);
+    assert_eq!(hits.len(), 3);
+}
+
+fn constructors_and_destructors_count_once_for_each_object(backend: &str) {
+    let events =
+        ["fn:Plain::Plain", "fn:Plain::~Plain", "fn:Diamond::Diamond", "ret:Diamond::~Diamond"];
+    for (compiler, level) in [("g++", "-O0"), ("g++", "-O2"), ("clang++", "-O0")] {
+        let app = build(compiler, "structors.cc", &[level]);
+        let (ran, hits) = trace(&app, backend, &events.join(", "));
+        ran.exits(0);
+        assert_eq!(events.map(|event| count(&hits, event)), [7; 4], "{compiler} {level}");
+    }
+}
+
+fn a_destructor_that_may_call_itself_through_the_plt_is_a_gap() {
+    let app = Scratch::default();
+    app.compile("g++", "c/functions/structors.cc", &["-shared", "-fPIC"], "libapp.so");
+    run_in(&app, "g++", &["-L.", "-lapp", "-Wl,-rpath,$ORIGIN", "-o", "app"]).exits(0);
+    trace(&app, "auto", "fn:Plain::~Plain").0.exits(1).says("may count twice for one object");
+    let (ran, hits) = trace(&app, "auto", "fn:_ZN5PlainD1Ev");
+    ran.exits(0);
+    assert_eq!(hits.len(), 7);
 }
 
 /// Zig names its functions `module.function`, and gives them a calling convention of its own.

@@ -5,35 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
 
-use super::convention;
+use super::matched::Match;
+use super::{convention, folded, structors};
 use crate::elf::{ElfFile, Entry, Function, MID_MEMALIGN, Variant, demangle};
 use crate::event::{Quality, Topic};
 use crate::spec::{Class, Spec};
 use crate::text;
 use crate::units::Address;
-
-/// A function that a spec matched. Each compiler-made clone gets its own `Match`, under one name.
-pub(super) struct Match<'a> {
-    pub(super) name: String,
-    pub(super) address: Address,
-    /// The specs that match this function. There is at least one, and all have the same class.
-    pub(super) specs: Vec<&'a Spec>,
-    /// Why the function's arguments or result cannot be read. It is `None` if they can.
-    pub(super) unreadable: Option<String>,
-    function: Function<'a>,
-    /// Whether the spec used the function's name in the source, rather than one clone's symbol.
-    is_source_name: bool,
-}
-
-impl Match<'_> {
-    fn bare_name(&self) -> &str {
-        self.name.split_once(':').map_or(&self.name, |(_, name)| name)
-    }
-
-    fn is_only_globbed(&self) -> bool {
-        self.specs.iter().all(|spec| spec.is_glob())
-    }
-}
 
 pub(super) fn find<'a>(
     specs: &'a [Spec],
@@ -50,6 +28,8 @@ pub(super) fn find<'a>(
     drop_indirect(&mut matches, file, quality);
     drop_called_parts(&mut matches, file, &all, quality);
     check_dwarf(&mut matches, &specs, file, quality);
+    structors::drop_wrappers(&mut matches, file, quality);
+    folded::report(&matches, file, &all, quality);
     let mut entries: HashMap<Address, Entry> = HashMap::default();
     for found in &mut matches {
         let function = &found.function;

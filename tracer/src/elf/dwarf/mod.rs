@@ -14,7 +14,7 @@ mod subprograms;
 pub use error::{FieldError, FieldFault};
 pub(super) use graph::{Element, Shape};
 pub(super) use lookup::Found;
-pub(super) use optimized::optimized;
+pub(super) use optimized::{defined, optimized};
 pub(crate) use sections::{Section, damaged, load_section};
 pub(super) use structs::Structs;
 pub(crate) use subprograms::Optimized;

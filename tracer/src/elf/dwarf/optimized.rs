@@ -1,5 +1,5 @@
-//! Finds which of the given functions were inlined or rewritten. Only DWARF units that may mention
-//! them are parsed.
+//! Finds which of the given functions are defined, inlined or rewritten. Only DWARF units that may
+//! mention them are parsed.
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -21,6 +21,9 @@ struct Unit<'a> {
     is_shared: bool,
 }
 
+/// Picks the answer from the parsed functions. Its second argument tells whether a name is wanted.
+type Query<T> = fn(&Subprograms<'_>, &dyn Fn(&[u8]) -> bool) -> Vec<T>;
+
 /// Reads the DWARF in `data`, the contents of `path`. `is_code` tells live code from what the
 /// linker dropped.
 pub(in crate::elf) fn optimized(
@@ -29,6 +32,21 @@ pub(in crate::elf) fn optimized(
     names: &[&str],
     is_code: &dyn Fn(Address) -> bool,
 ) -> Result<Vec<Optimized>> {
+    search(path, data, names, is_code, |found, is_wanted| found.optimized(is_wanted))
+}
+
+/// Like [`optimized`], but gives the names of the functions that the source defines.
+pub(in crate::elf) fn defined(path: &Path, data: &[u8], names: &[&str]) -> Result<Vec<String>> {
+    search(path, data, names, &|_| true, |found, is_wanted| found.defined(is_wanted))
+}
+
+fn search<T>(
+    path: &Path,
+    data: &[u8],
+    names: &[&str],
+    is_code: &dyn Fn(Address) -> bool,
+    query: Query<T>,
+) -> Result<Vec<T>> {
     let elf = object::File::parse(data).map_err(damaged)?;
     if !elf.has_debug_symbols() || !elf.is_little_endian() {
         return Ok(Vec::new());
@@ -42,14 +60,15 @@ pub(in crate::elf) fn optimized(
     }
     let dwarf =
         own.borrow_with_sup(shared.as_ref(), |it: &Cow<'_, [u8]>| Slice::new(it, LittleEndian));
-    read(&dwarf, names, is_code).map_err(damaged)
+    read(&dwarf, names, is_code, query).map_err(damaged)
 }
 
-fn read<'a>(
+fn read<'a, T>(
     dwarf: &'a Dwarf<Slice<'a>>,
     names: &[&str],
     is_code: &dyn Fn(Address) -> bool,
-) -> gimli::Result<Vec<Optimized>> {
+    query: Query<T>,
+) -> gimli::Result<Vec<T>> {
     let mut units = Vec::new();
     let mut strings = Vec::new();
     for (dwarf, is_shared) in [(dwarf, false)].into_iter().chain(dwarf.sup().map(|it| (it, true))) {
@@ -64,7 +83,7 @@ fn read<'a>(
     };
     let Some(leaves) = Leaves::of(names) else {
         units.iter().try_for_each(|unit| parse(unit, &mut found))?;
-        return Ok(found.optimized(|_| true));
+        return Ok(query(&found, &|_| true));
     };
     let offsets: Vec<usize> = strings.iter().flat_map(|it| leaves.offsets_in(it)).collect();
     let to_names = References::to(&offsets);
@@ -94,7 +113,7 @@ fn read<'a>(
             }
         }
         if others.len() == count {
-            return Ok(found.optimized(is_wanted));
+            return Ok(query(&found, &is_wanted));
         }
     }
 }

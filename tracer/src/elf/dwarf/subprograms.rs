@@ -48,6 +48,7 @@ struct Subprogram<'a> {
     may_have_scope: bool,
     is_artificial: bool,
     is_rewritten: bool,
+    is_declaration: bool,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -194,6 +195,13 @@ impl<'a> Subprograms<'a> {
         found.into_values().collect()
     }
 
+    /// The symbols, or else the qualified names, of the wanted functions that have a definition.
+    pub(super) fn defined(&self, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<String> {
+        let definitions = self.entries.iter().filter(|(_, it)| !it.is_declaration);
+        let wanted = definitions.filter(|&(&key, _)| self.is_named(key, &is_wanted));
+        wanted.filter_map(|(&key, _)| self.name(key)).collect()
+    }
+
     fn leaf(&self, key: Key) -> String {
         let name = self.chain(key).find_map(|(_, it)| it.name).unwrap_or_default();
         String::from_utf8_lossy(name).into_owned()
@@ -240,6 +248,7 @@ impl<'a> Subprogram<'a> {
                 gimli::DW_AT_decl_column | gimli::DW_AT_call_column => {
                     read.column = attribute.udata_value();
                 }
+                gimli::DW_AT_declaration => read.is_declaration = true,
                 gimli::DW_AT_artificial => read.is_artificial = true,
                 gimli::DW_AT_calling_convention => {
                     read.is_rewritten = attribute.u8_value() == Some(gimli::DW_CC_nocall.0);

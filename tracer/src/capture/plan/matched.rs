@@ -1,0 +1,28 @@
+//! A function that `fn:` or `ret:` specs name.
+
+use crate::elf::Function;
+use crate::spec::Spec;
+use crate::units::Address;
+
+/// A function that a spec matched. Each compiler-made clone gets its own `Match`, under one name.
+pub(super) struct Match<'a> {
+    pub(super) name: String,
+    pub(super) address: Address,
+    /// The specs that match this function. There is at least one, and all have the same class.
+    pub(super) specs: Vec<&'a Spec>,
+    /// Why the function's arguments or result cannot be read. It is `None` if they can.
+    pub(super) unreadable: Option<String>,
+    pub(super) function: Function<'a>,
+    /// Whether the spec used the function's name in the source, rather than one clone's symbol.
+    pub(super) is_source_name: bool,
+}
+
+impl Match<'_> {
+    pub(super) fn bare_name(&self) -> &str {
+        self.name.split_once(':').map_or(&self.name, |(_, name)| name)
+    }
+
+    pub(super) fn is_only_globbed(&self) -> bool {
+        self.specs.iter().all(|spec| spec.is_glob())
+    }
+}
