@@ -73,6 +73,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let extras = Extras { stack_scope, ..args.unwind.extras(true) };
     let mut cx = args.source.run(&allocator.specs, extras, &mut alloc)?;
     let report = alloc.finish(&mut cx)?;
+    cx.quality.drop_time_notes();
     let mut names = Symbolizer::new(args.srcline);
     let view = View::new(&cx, &mut names, &report, args.sort);
     names.explain(&mut cx.quality);

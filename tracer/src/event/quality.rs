@@ -168,6 +168,13 @@ impl Quality {
         self.note_groups.remove(&mut self.notes, Topic::SyscallPaths);
     }
 
+    /// Removes the notes about lengthened times, for a report that shows none.
+    pub(crate) fn drop_time_notes(&mut self) {
+        for topic in [Topic::TrappedSite, Topic::FullRing] {
+            self.note_groups.remove(&mut self.notes, topic);
+        }
+    }
+
     /// Removes the notes about stacks, for a report that shows none.
     pub(crate) fn drop_stack_notes(&mut self) {
         for topic in [Topic::CutStacks, Topic::NoUnwindTable] {

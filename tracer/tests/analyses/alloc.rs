@@ -53,6 +53,16 @@ pub(crate) fn by_default_a_tight_loop_of_allocations_is_counted_exactly() {
     assert_eq!(report["stacks"][0]["frames"][0]["name"], "leak");
 }
 
+pub(crate) fn glibc_s_frees_at_a_thread_s_exit_are_not_unmatched(backend: &str) {
+    let scratch = Scratch::default();
+    let program = scratch.compile("gcc", "c/analyses/thread_cache.c", &["-pthread"], "app");
+    let mut command = trace(&format!("alloc --format json --backend {backend} --"));
+    let ran = command.arg(program).run().exits(0);
+    assert!(!ran.stderr.contains("lengthens"), "{ran:?}");
+    let report = ran.json();
+    assert_eq!([&report["freed_bytes"], &report["unmatched_frees"]], [7 * 40, 0]);
+}
+
 fn call(time: u64, tid: u32, name: &str, args: Json) -> Json {
     json!({ "time": time, "event": name, "pid": 1, "tid": tid, "args": args })
 }

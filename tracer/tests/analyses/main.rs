@@ -55,6 +55,7 @@ fn main() -> ExitCode {
         on_backends!(pages::the_python_recipe_counts_every_collection_by_generation).needs(PYTHON),
         on_backends!(alloc::the_malloc_family_adds_up_to_the_programs_own_totals).needs(GCC),
         on_backends!(alloc::an_allocators_own_function_can_be_named).needs(GCC),
+        on_backends!(alloc::glibc_s_frees_at_a_thread_s_exit_are_not_unmatched).needs(GCC),
         test!(alloc::another_thread_may_get_the_old_address_before_realloc_returns),
         test!(alloc::a_block_whose_free_may_have_been_missed_is_never_called_a_leak),
         test!(alloc::markers_allocate_by_any_key_and_size),

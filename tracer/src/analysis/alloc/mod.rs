@@ -7,6 +7,7 @@
 mod allocator;
 mod blocks;
 mod peak;
+mod tcache;
 
 use foldhash::HashMap;
 use indexmap::IndexSet;
@@ -24,6 +25,7 @@ use crate::symbols::Place;
 use crate::text::{count, some_of};
 use allocator::{Meaning, Part};
 use blocks::{Block, Blocks};
+use tcache::Flushes;
 
 #[derive(Debug)]
 pub(crate) struct Report {
@@ -81,6 +83,7 @@ struct Accounting {
     heaps_made: u64,
     failed: u64,
     faults: Faults,
+    flushes: Flushes,
     key: Key,
     stacks: ByAddresses<u32>,
 }
@@ -127,7 +130,7 @@ impl Alloc {
             require_malloc(cx)?;
         }
         self.selector.finish(cx)?;
-        let Accounting { mut blocks, mut calls, faults, failed, .. } = self.accounting;
+        let Accounting { mut blocks, mut calls, faults, failed, flushes, .. } = self.accounting;
         calls.finish(forget(&mut blocks));
         let limit = format!("passed the limit of {} held; raise it with --max-open", self.max_open);
         for (number, noun, what) in [
@@ -144,7 +147,8 @@ impl Alloc {
             let heaps = blocks.heaps();
             cx.quality.note(format!("the peak is that of the largest of {heaps} processes"));
         }
-        let unmatched_frees = blocks.counts().unpaired_ends;
+        let flushed = if self.allocator.is_malloc { flushes.frees } else { 0 };
+        let unmatched_frees = blocks.counts().unpaired_ends - flushed;
         let stacks = blocks.finish();
         let mut sizes = stacks.iter().map(|(_, usage)| usage.allocated.bytes);
         if sizes.try_fold(1_u64, u64::checked_add).is_none() {
@@ -193,6 +197,7 @@ impl Accounting {
         let depth = self.calls.open(&thread).len();
         match meaning.part {
             Part::Request => {
+                self.flushes.on_other_call(event);
                 let call = if depth == 0 {
                     self.request(event, by, meaning)
                 } else {
@@ -221,14 +226,24 @@ impl Accounting {
                 }
                 _ => self.faults.unreadable += 1,
             },
-            Part::Free if depth == 0 => {
-                if let Some(block) = self.take(meaning, event) {
-                    self.blocks.free(block);
-                }
-            }
+            Part::Free if depth == 0 => self.free(meaning, event),
             // Ignore a return whose entry came before the trace, and a free made inside another
             // allocator call.
             Part::Grant | Part::Status | Part::Inner | Part::Free => {}
+        }
+    }
+
+    fn free(&mut self, meaning: &Meaning, event: &Event) {
+        match self.read(&meaning.key, event) {
+            KeyRead::Unreadable => self.faults.unreadable += 1,
+            KeyRead::Null => self.flushes.on_null_free(event),
+            KeyRead::Block => match self.blocks.take(&self.key) {
+                Some(block) => {
+                    self.blocks.free(block);
+                    self.flushes.on_other_call(event);
+                }
+                None => self.flushes.on_unmatched_free(event),
+            },
         }
     }
 
@@ -333,6 +348,7 @@ impl Accounting {
         });
         match event.what {
             What::Lost { until, .. } => self.blocks.lose(until),
+            What::Exit => self.flushes.on_exit(event),
             What::Fork { parent_pid, .. } if parent_pid == event.pid => {}
             What::Fork { .. } | What::Exec(_) => {
                 self.heaps_made += 1;

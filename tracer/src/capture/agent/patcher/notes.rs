@@ -80,9 +80,9 @@ impl TrapNotes {
     pub(crate) fn finish(&self, out: &mut Output<'_>) {
         if self.waits > 0 {
             let hits = text::count(self.waits, "hit");
-            out.note(&format!(
+            out.stream.quality().note(Topic::FullRing.says(format!(
                 "{hits} waited because a ring was full, which lengthens any time that includes one; a larger -m may help"
-            ));
+            )));
         }
     }
 }
