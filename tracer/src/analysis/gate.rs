@@ -198,7 +198,10 @@ impl Rule {
                 _ => self.judge_row(at, row, old),
             });
         }
-        let mut doubts = vec![(!quality.is_complete(), "this run is incomplete")];
+        let mut doubts = vec![
+            (!quality.is_complete(), "this run is incomplete"),
+            (quality.has_doubtful_pairs(), "returns may be paired with the wrong calls"),
+        ];
         if self.is_relative()
             && let Some(Matches { baseline, old_rows, .. }) = matches
         {

@@ -91,6 +91,16 @@ impl Isa {
         }
     }
 
+    /// Whether the function `code`, which lies at `address`, looks as if it uses `__builtin_setjmp`.
+    /// On aarch64 that cannot be told from a computed `goto`, so the answer there is false.
+    #[cfg(traceable)]
+    pub(crate) fn has_builtin_setjmp(self, code: &[u8], address: u64) -> bool {
+        match self {
+            Self::X86_64 => x86_64::scan::has_builtin_setjmp(code, address),
+            Self::Aarch64 => false,
+        }
+    }
+
     /// The target of everything that looks like a `branch` in `code`, which lies at `address`.
     pub(crate) fn branch_targets(self, code: &[u8], address: u64, branch: Branch) -> Vec<u64> {
         let is_call = branch == Branch::Call;

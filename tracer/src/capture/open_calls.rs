@@ -7,7 +7,13 @@
 use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
+
+use crate::event::{Remark, Topic, What};
+use crate::units::Nanos;
+
+/// The most probes that wait for one return. A cycle of tail calls adds one at every turn.
+const MAX_WAITING: usize = 1 << 16;
 
 /// Where a call's return address lies, and what that address is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,17 +22,78 @@ pub(super) struct Frame {
     pub(super) returns_to: u64,
 }
 
+/// A probe that waits for the return of a call.
+#[derive(Clone, Copy)]
+struct Waiting<P> {
+    probe: P,
+    entered: Nanos,
+}
+
+/// A call that will never return.
+pub(super) struct Unwound<P> {
+    pub(super) tid: u32,
+    pub(super) probe: P,
+    entered: Nanos,
+}
+
+impl<P> Unwound<P> {
+    /// The event that reports this call. `name` is the name of its `ret:` probe.
+    pub(super) fn what(&self, name: &str) -> What {
+        What::Unwound { name: name.into(), entered: self.entered }
+    }
+}
+
+/// What an entry found in a return slot that was still in use.
+pub(super) enum Overlap<P> {
+    /// The same probe already waits there. We assume that tail calls led back to its function.
+    Reentry,
+    /// As `Reentry`, but too many probes wait, so the outer half of them will get no return.
+    OverLimit,
+    /// The new call replaces these calls, which are listed innermost first.
+    Replaced(Vec<Unwound<P>>),
+}
+
+impl<P> Overlap<P> {
+    /// Why the hits of the `ret:` probe `name` are now in doubt, if they are. `is_in_cycle` says
+    /// whether its function's code shows a cycle of tail calls.
+    pub(super) fn gap(&self, name: &str, is_in_cycle: bool) -> Option<Remark> {
+        match self {
+            Self::Reentry if !is_in_cycle => {
+                let text = format!(
+                    "{name} may have extra hits: its function was entered again in the same frame, \
+                     by an indirect tail call or after a non-local exit that we cannot follow"
+                );
+                Some(Topic::Reentered.says(text).listed_as(name))
+            }
+            Self::OverLimit => Some(
+                format!("returns were missed: over {MAX_WAITING} tail calls shared one frame")
+                    .into(),
+            ),
+            Self::Reentry | Self::Replaced(_) => None,
+        }
+    }
+}
+
 #[derive(Clone)]
 struct Call<P> {
     tid: u32,
+    /// Whether the function's first instruction faulted, so that the thread may enter it again.
+    has_faulted: bool,
     returns_to: u64,
     /// The probes that wait for the return, outermost first. Tail calls and aliases add several.
-    probes: SmallVec<[P; 2]>,
+    probes: SmallVec<[Waiting<P>; 2]>,
 }
 
 impl<P> Call<P> {
     fn is_open(&self) -> bool {
         !self.probes.is_empty()
+    }
+
+    /// Removes the probes from position `first` on, and returns them innermost first.
+    fn unwind(&mut self, first: usize) -> impl Iterator<Item = Unwound<P>> {
+        let tid = self.tid;
+        let gone = self.probes.drain(first..).rev();
+        gone.map(move |Waiting { probe, entered }| Unwound { tid, probe, entered })
     }
 }
 
@@ -48,39 +115,83 @@ impl<P> Default for OpenCalls<P> {
 impl<P: Copy + Eq> OpenCalls<P> {
     /// Records that thread `tid` has entered the function of `probe`.
     #[inline]
-    pub(super) fn enter(&mut self, tid: u32, frame: Frame, probe: P) {
-        let Some(call) = self.by_slot.get_mut(&frame.slot) else {
-            return self.enter_new_slot(tid, frame, probe);
+    pub(super) fn enter(
+        &mut self,
+        tid: u32,
+        frame: Frame,
+        probe: P,
+        entered: Nanos,
+    ) -> Option<Overlap<P>> {
+        let waiting = Waiting { probe, entered };
+        match self.by_slot.get_mut(&frame.slot) {
+            Some(call) if !call.is_open() => {
+                call.tid = tid;
+                call.has_faulted = false;
+                call.returns_to = frame.returns_to;
+                call.probes.push(waiting);
+                None
+            }
+            Some(call) => Self::enter_open_slot(call, tid, frame, waiting),
+            None => {
+                self.enter_new_slot(tid, frame, waiting);
+                None
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn enter_open_slot(
+        call: &mut Call<P>,
+        tid: u32,
+        frame: Frame,
+        waiting: Waiting<P>,
+    ) -> Option<Overlap<P>> {
+        let has_faulted = std::mem::take(&mut call.has_faulted);
+        let overlap = if (call.tid, call.returns_to) == (tid, frame.returns_to) {
+            match call.probes.iter().rposition(|other| other.probe == waiting.probe) {
+                None => None,
+                Some(first) if has_faulted => Some(Overlap::Replaced(call.unwind(first).collect())),
+                Some(_) if call.probes.len() >= MAX_WAITING => {
+                    call.probes.drain(..MAX_WAITING / 2);
+                    Some(Overlap::OverLimit)
+                }
+                Some(_) => Some(Overlap::Reentry),
+            }
+        } else {
+            Some(Overlap::Replaced(call.unwind(0).collect()))
         };
-        if (call.tid, call.returns_to) != (tid, frame.returns_to) {
-            call.tid = tid;
-            call.returns_to = frame.returns_to;
-            call.probes.clear();
-        }
-        // If this probe is already listed, that earlier call never returned, so drop it.
-        if let Some(earlier) = call.probes.iter().position(|&other| other == probe) {
-            call.probes.truncate(earlier);
-        }
-        call.probes.push(probe);
+        call.tid = tid;
+        call.returns_to = frame.returns_to;
+        call.probes.push(waiting);
+        overlap
     }
 
     #[cold]
-    fn enter_new_slot(&mut self, tid: u32, frame: Frame, probe: P) {
+    fn enter_new_slot(&mut self, tid: u32, frame: Frame, waiting: Waiting<P>) {
         const MIN_KEPT: usize = 1024;
         if self.by_slot.len() >= self.prune_at {
             self.by_slot.retain(|_, call| call.is_open());
             self.prune_at = 2 * self.by_slot.len() + MIN_KEPT;
         }
-        let call = Call { tid, returns_to: frame.returns_to, probes: smallvec![probe] };
+        let probes = SmallVec::from_slice(&[waiting]);
+        let call = Call { tid, has_faulted: false, returns_to: frame.returns_to, probes };
         self.by_slot.insert(frame.slot, call);
     }
 
-    /// The probes that wait for the return of `frame`, outermost first.
-    pub(super) fn waiting(&self, frame: Frame) -> &[P] {
-        match self.by_slot.get(&frame.slot) {
-            Some(call) if call.returns_to == frame.returns_to => &call.probes,
-            _ => &[],
+    /// Records that the call in `slot` faulted at its first instruction. If a signal handler lets
+    /// that instruction run again, the second entry is no tail call.
+    pub(super) fn fault_at_entry(&mut self, slot: u64) {
+        if let Some(call) = self.by_slot.get_mut(&slot) {
+            call.has_faulted = true;
         }
+    }
+
+    /// The thread that made the call in `frame`, and the probes that wait for its return, innermost
+    /// first. `None` if no probe waits.
+    pub(super) fn waiting(&self, frame: Frame) -> Option<(u32, SmallVec<[P; 2]>)> {
+        let call = self.by_slot.get(&frame.slot)?;
+        (call.is_open() && call.returns_to == frame.returns_to)
+            .then(|| (call.tid, call.probes.iter().rev().map(|it| it.probe).collect()))
     }
 
     /// Offers the return of `frame` to each waiting probe, innermost first, until `take` returns
@@ -91,7 +202,7 @@ impl<P: Copy + Eq> OpenCalls<P> {
         if call.returns_to != frame.returns_to {
             return;
         }
-        while call.probes.last().is_some_and(|&probe| take(probe)) {
+        while call.probes.last().is_some_and(|it| take(it.probe)) {
             call.probes.pop();
         }
     }
@@ -105,9 +216,12 @@ impl<P: Copy + Eq> OpenCalls<P> {
         self.by_slot.values().any(|call| call.returns_to == address && call.is_open())
     }
 
-    /// Forgets the thread's calls whose return slot is in `slots`.
-    pub(super) fn abandon(&mut self, tid: u32, slots: RangeInclusive<u64>) {
-        self.by_slot.retain(|slot, call| call.tid != tid || !slots.contains(slot));
+    /// Forgets the thread's calls whose return slot is in `slots`, and returns them innermost first.
+    pub(super) fn abandon(&mut self, tid: u32, slots: RangeInclusive<u64>) -> Vec<Unwound<P>> {
+        let gone = self.by_slot.extract_if(|slot, call| call.tid == tid && slots.contains(slot));
+        let mut gone: Vec<(u64, Call<P>)> = gone.filter(|(_, call)| call.is_open()).collect();
+        gone.sort_unstable_by_key(|&(slot, _)| slot);
+        gone.iter_mut().flat_map(|(_, call)| call.unwind(0)).collect()
     }
 
     /// Returns the open calls that a forked `child` inherits, which are those of thread `parent`.
@@ -140,7 +254,7 @@ mod tests {
     fn tail_calls_return_innermost_first_and_only_to_their_own_address() {
         let mut calls = OpenCalls::default();
         for probe in "abc".chars() {
-            calls.enter(1, FRAME, probe);
+            calls.enter(1, FRAME, probe, Nanos(0));
         }
         assert_eq!(leave(&mut calls, Frame { returns_to: 0x6000, ..FRAME }, '-'), "");
         assert_eq!(leave(&mut calls, FRAME, 'b'), "c");
@@ -151,24 +265,25 @@ mod tests {
     #[test]
     fn returned_calls_are_pruned_and_open_ones_stay() {
         let mut calls = OpenCalls::default();
-        calls.enter(1, FRAME, 'a');
+        calls.enter(1, FRAME, 'a', Nanos(0));
         for slot in 0x1000..0x9000 {
             let frame = Frame { slot, returns_to: 0x6000 };
-            calls.enter(1, frame, 'b');
+            calls.enter(1, frame, 'b', Nanos(0));
             assert_eq!(leave(&mut calls, frame, '-'), "b");
         }
         assert!(calls.by_slot.len() < 2000 && !calls.awaits(0x6000));
-        assert_eq!(calls.waiting(FRAME), ['a']);
+        assert_eq!(calls.waiting(FRAME).unwrap().1[..], ['a']);
     }
 
     #[test]
     fn a_forked_child_has_only_the_calls_of_the_thread_that_forked() {
         let other = Frame { slot: 0x200, ..FRAME };
         let mut calls = OpenCalls::default();
-        calls.enter(1, FRAME, 'a');
-        calls.enter(2, other, 'b');
+        calls.enter(1, FRAME, 'a', Nanos(0));
+        calls.enter(2, other, 'b', Nanos(0));
         let mut inherited = calls.inherited(2, 3);
-        assert_eq!([inherited.waiting(FRAME), inherited.waiting(other)], [&[][..], &['b']]);
+        assert_eq!(inherited.waiting(FRAME), None);
+        assert_eq!(inherited.waiting(other), Some((3, SmallVec::from_slice(&['b']))));
         inherited.abandon(3, 0..=u64::MAX);
         assert!(inherited.is_empty());
     }

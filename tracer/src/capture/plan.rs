@@ -57,6 +57,8 @@ pub(super) struct Probe {
     pub(super) offset: FileOffset,
     /// Whether the site is a 1-byte nop followed by a 10-byte nop.
     pub(super) long_nop: bool,
+    /// For `Return`, whether direct tail calls can lead from the function back to it.
+    pub(super) is_in_cycle: bool,
     /// The marker's semaphore. It is in writable memory, but may have no file offset.
     pub(super) semaphore: Option<Semaphore>,
     /// How to read each field of `kind`, in order.
@@ -241,9 +243,10 @@ impl Plan {
                 types.resize(1, None);
             }
             let places = convention::places(class, &types, function.unreadable.as_deref());
-            let matched::Match { name, address, specs, .. } = function;
+            let matched::Match { name, address, specs, is_in_cycle, .. } = function;
             let arguments = Arguments::new(&name, &specs, places, file, address)?;
-            self.probes.push(probe(name, class, file, address, offset, arguments));
+            let probe = probe(name, class, file, address, offset, arguments);
+            self.probes.push(Probe { is_in_cycle, ..probe });
         }
         Ok(())
     }
@@ -286,6 +289,7 @@ fn probe(
         address,
         offset,
         long_nop: false,
+        is_in_cycle: false,
         semaphore: None,
         fetches,
     }

@@ -51,7 +51,7 @@ impl ElfFile {
         callers
     }
 
-    fn branches(&self, function: &Function<'_>) -> Vec<DirectBranch> {
+    pub(super) fn branches(&self, function: &Function<'_>) -> Vec<DirectBranch> {
         let code = self.image.code_at(self.data(), function.address).unwrap_or_default();
         let code = &code[..function.size.min(code.len() as u64) as usize];
         self.image.isa().map(|isa| isa.branches(code, function.address.0)).unwrap_or_default()

@@ -13,8 +13,12 @@ mod libraries;
 mod memalign;
 pub(crate) mod mini_debug;
 mod note;
+#[cfg(traceable)]
+mod setjmp;
 mod site;
 mod symbols;
+#[cfg(traceable)]
+mod tail_calls;
 mod variables;
 
 pub(crate) use branches::Entry;
@@ -23,5 +27,9 @@ pub use dwarf::{FieldError, FieldFault};
 pub use fields::Resolved;
 pub use file::{ElfFile, Marker};
 pub(crate) use memalign::MID_MEMALIGN;
+#[cfg(traceable)]
+pub(crate) use setjmp::SetjmpUsers;
 pub use site::{Argument, Semaphore, Site, SiteFault};
 pub(crate) use symbols::{Function, demangle};
+#[cfg(traceable)]
+pub(crate) use tail_calls::TailCalls;

@@ -124,6 +124,7 @@ impl Context {
             | What::Switch(_)
             | What::Signal { .. }
             | What::Killed(_)
+            | What::Unwound { .. }
             | What::Stop { .. } => {}
             What::Lost { count: 0, .. } => self.quality.gap("an unknown number of events was lost"),
             What::Lost { count, .. } => self.quality.lose(*count),

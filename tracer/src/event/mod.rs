@@ -116,6 +116,14 @@ pub enum What {
     },
     /// A signal is killing the process. This holds the signal's number, if the source knows it.
     Killed(Option<i32>),
+    /// A call will never return, because an exception, a panic or `longjmp` left it. Only jump and
+    /// ptrace report this, for the functions that have a `ret:` probe.
+    Unwound {
+        /// The name of the hit that will not come, such as `ret:parse`.
+        name: Box<str>,
+        /// When the call began, which is the time of its `fn:` hit.
+        entered: Nanos,
+    },
     /// The tracer resumed the thread after a ptrace stop, such as for a trap, a signal or a fork.
     ///
     /// Under jump, a stop that has hits gives two of these. The first comes before the hits and has

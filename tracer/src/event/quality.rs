@@ -89,6 +89,11 @@ impl Quality {
         self.lost == 0 && self.gaps.is_empty()
     }
 
+    /// Whether a return may have been paired with the wrong call, so that no gate may pass.
+    pub(crate) fn has_doubtful_pairs(&self) -> bool {
+        self.topics().any(|topic| topic == Topic::UnendedCall)
+    }
+
     /// Marks the result incomplete, for this reason.
     pub(crate) fn gap(&mut self, why: impl Into<Remark>) {
         self.gap_groups.add(&mut self.gaps, why.into());

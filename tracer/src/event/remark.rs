@@ -40,6 +40,9 @@ pub(crate) enum Topic {
     FullRing = 36,
     Crash = 40,
     InterruptedWait = 41,
+    Reentered = 50,
+    UnendedCall = 51,
+    BuiltinSetjmp = 52,
 }
 
 /// The topics whose remarks share a line, each with the words that follow their count.
@@ -85,6 +88,11 @@ const SUMMARIES: &[(Topic, &str)] = &[
         Topic::LoopAtEntry,
         "functions jump back to their first instruction, so each turn of the loop counts as a call",
     ),
+    (
+        Topic::Reentered,
+        "events may have extra hits, because their function was entered again in the same frame",
+    ),
+    (Topic::BuiltinSetjmp, "events may have extra hits, because a caller uses __builtin_setjmp"),
     (Topic::InliningUnknown, "checks for inlined calls lacked the DWARF that they need"),
     (Topic::Folded, "functions were folded with identical ones, whose calls count as theirs"),
     (Topic::SharedAddress, "functions have other names, and calls by those names count too"),
@@ -102,8 +110,13 @@ impl Topic {
     /// The topic with this number. An unknown number, from a newer version, gives [`Self::Other`].
     pub(crate) fn from_number(number: u64) -> Self {
         let counted = SUMMARIES.iter().map(|&(topic, _)| topic);
-        let mut all =
-            counted.chain([Self::SyscallPaths, Self::CutStacks, Self::Crash, Self::FullRing]);
+        let mut all = counted.chain([
+            Self::SyscallPaths,
+            Self::CutStacks,
+            Self::Crash,
+            Self::FullRing,
+            Self::UnendedCall,
+        ]);
         all.find(|&topic| topic as u64 == number).unwrap_or(Self::Other)
     }
 

@@ -119,6 +119,23 @@ impl<T> Pairer<T> {
         self.pop(key).inspect(|_| self.counts.unpaired_starts += 1)
     }
 
+    /// Gives up the start of a call that was [unwound](crate::What::Unwound): the newest start with
+    /// `key` that was opened at the time `entered`, and that `is_call` accepts.
+    pub(crate) fn unwind(
+        &mut self,
+        key: &Key,
+        entered: Nanos,
+        is_call: impl Fn(&T) -> bool,
+    ) -> Option<Start<T>> {
+        let starts = self.stacks.get(key).iter().enumerate().rev();
+        let (at, _) = starts
+            .take_while(|(_, start)| start.time >= entered)
+            .find(|(_, start)| start.time == entered && is_call(&start.data))?;
+        self.open -= 1;
+        self.counts.unpaired_starts += 1;
+        self.stacks.take(key, at)
+    }
+
     /// Gives up every open start that `is_ended` accepts. This scans all starts, so call it rarely.
     pub(crate) fn abandon_if(
         &mut self,

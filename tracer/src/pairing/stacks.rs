@@ -101,6 +101,12 @@ impl<T> Stacks<T> {
         Some(start)
     }
 
+    /// Removes the start at position `at` among those of `key`.
+    pub(super) fn take(&mut self, key: &Key, at: usize) -> Option<Start<T>> {
+        self.get(key).get_mut(at..)?.rotate_left(1);
+        self.pop(key)
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = &Start<T>> {
         self.stacks.iter().flatten()
     }

@@ -54,6 +54,8 @@ mod extended {
     pub(super) const STOP: u64 = 0;
     pub(super) const COSTS: u64 = 1;
     pub(super) const PROVENANCE: u64 = 2;
+    /// This record does not update the base time.
+    pub(super) const UNWOUND: u64 = 3;
 }
 
 /// The bits of the flags in a quality record.

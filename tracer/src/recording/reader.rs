@@ -184,12 +184,15 @@ impl RecordingReader {
             }
             tag::STACK_CUT => self.is_next_stack_cut = true,
             tag::EXTENDED => match body.number()? {
-                extended::STOP => {
+                event @ (extended::STOP | extended::UNWOUND) => {
                     let mut time = self.time;
                     self.event.time = Nanos(body.delta(&mut time)?);
                     self.event.stack_cut = false;
-                    self.event.what =
-                        What::Stop { length: Nanos(body.number()?), queued: Nanos(body.number()?) };
+                    self.event.what = if event == extended::STOP {
+                        What::Stop { length: Nanos(body.number()?), queued: Nanos(body.number()?) }
+                    } else {
+                        What::Unwound { name: body.text()?.into(), entered: Nanos(body.number()?) }
+                    };
                     return Some(true);
                 }
                 extended::PROVENANCE => stream.describe_run(Provenance {

@@ -188,8 +188,10 @@ impl<W: Write> Recorder<W> {
 
     fn other(&mut self, event: &Event) {
         let mut body = Vec::new();
-        if let What::Stop { .. } = event.what {
-            body.number(extended::STOP);
+        match event.what {
+            What::Stop { .. } => body.number(extended::STOP),
+            What::Unwound { .. } => body.number(extended::UNWOUND),
+            _ => {}
         }
         let mut time = self.time;
         body.delta(event.time.0, &mut time);
@@ -237,6 +239,11 @@ impl<W: Write> Recorder<W> {
             What::Stop { length, queued } => {
                 body.number(length.0);
                 body.number(queued.0);
+                tag::EXTENDED
+            }
+            What::Unwound { name, entered } => {
+                body.bytes(name.as_bytes());
+                body.number(entered.0);
                 tag::EXTENDED
             }
             What::Hit(_) => unreachable!("hits have their own forms"),

@@ -28,10 +28,7 @@ impl Timeline {
         self.chrome.instant(out, track, &binding.label, hit.time, &ArgsJson(binding, hit))?;
         let name = hit.kind().and_then(|kind| cx.kind(kind).name.split_once(':'));
         let Some((class @ ("fn" | "ret"), function)) = name else { return Ok(()) };
-        self.key.clear();
-        let parts = [Value::Unsigned(hit.tid.into()), Value::Str(function.as_bytes())];
-        let fits = parts.into_iter().all(|part| self.key.push(part));
-        debug_assert!(fits);
+        self.set_key(hit.tid, function);
         if class == "fn" {
             self.calls.start(&self.key, hit.time, track, |_, _, _| {});
         } else if let Some(entry) = self.calls.end(&self.key) {
@@ -43,8 +40,19 @@ impl Timeline {
 
     /// Handles an event that is not a hit. Only losses are drawn.
     pub(crate) fn other(&mut self, out: &mut dyn Write, event: &Event) -> io::Result<()> {
+        if let What::Unwound { name, entered } = &event.what {
+            self.set_key(event.tid, name.strip_prefix("ret:").unwrap_or(name));
+            self.calls.unwind(&self.key, *entered, |_| true);
+        }
         let What::Lost { count, until } = event.what else { return Ok(()) };
         self.calls.lose(until, |_, _, _| {});
         self.chrome.lost(out, event.time, count)
+    }
+
+    fn set_key(&mut self, tid: u32, function: &str) {
+        self.key.clear();
+        let parts = [Value::Unsigned(tid.into()), Value::Str(function.as_bytes())];
+        let fits = parts.into_iter().all(|part| self.key.push(part));
+        debug_assert!(fits);
     }
 }

@@ -48,6 +48,8 @@ pub(crate) static EVENTFUL: LazyLock<String> =
 pub(crate) static HARM: LazyLock<String> = LazyLock::new(|| build("harm.c", &["-O2"], "harm"));
 pub(crate) static FUNCTIONS: LazyLock<String> =
     LazyLock::new(|| build("functions.cc", &["-O2"], "functions"));
+pub(crate) static UNWINDING: LazyLock<String> =
+    LazyLock::new(|| build("unwinding.cc", &["-O2"], "unwinding"));
 pub(crate) static RETURNS: LazyLock<String> =
     LazyLock::new(|| build("returns.c", &["-O2", "-ldl"], "returns"));
 pub(crate) static RETURNS_LIBRARY: LazyLock<String> = LazyLock::new(|| {
@@ -68,6 +70,7 @@ pub(crate) fn build_all() {
     LazyLock::force(&MEMORY_HOOKED);
     LazyLock::force(&HARM);
     LazyLock::force(&FAMILY);
+    LazyLock::force(&UNWINDING);
     LazyLock::force(&RETURNS);
     LazyLock::force(&RETURNS_LIBRARY);
 }

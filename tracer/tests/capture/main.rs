@@ -19,6 +19,7 @@ mod log;
 mod panics;
 mod real;
 mod signals;
+mod unwinding;
 mod yama;
 
 use std::path::Path;
@@ -149,6 +150,16 @@ fn main() -> ExitCode {
         on_ptrace_engine!(functions::calls_left_by_exception_or_longjmp_do_not_return),
         on_ptrace_engine!(functions::a_landing_pad_right_behind_a_call_is_no_return),
         on_ptrace_engine!(functions::a_fault_is_seen_at_its_own_address_and_vfork_returns_twice),
+        on_ptrace_engine!(unwinding::a_return_ends_its_own_call_after_a_throw_or_longjmp),
+        on_ptrace_engine!(unwinding::a_return_ends_its_own_call_after_a_panic)
+            .needs(Need::Program("rustc")),
+        on_ptrace_engine!(unwinding::calls_after_a_throw_have_their_own_callers),
+        on_ptrace_engine!(unwinding::an_allocator_that_throws_hides_no_later_block),
+        on_ptrace_engine!(unwinding::each_tail_call_of_a_cycle_returns),
+        on_ptrace_engine!(unwinding::a_return_beside_builtin_setjmp_is_in_doubt)
+            .needs(Need::X86_64),
+        test!(unwinding::too_many_tail_calls_are_a_gap).needs(Need::Jump),
+        test!(unwinding::no_gate_passes_inside_a_call_that_never_ended),
     ];
     let real = [
         on_backends!(real::throws_in_libstdcxx_are_counted).needs(cpp),

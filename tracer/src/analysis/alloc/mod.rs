@@ -349,6 +349,12 @@ impl Accounting {
         match event.what {
             What::Lost { until, .. } => self.blocks.lose(until),
             What::Exit => self.flushes.on_exit(event),
+            What::Unwound { entered, .. } => {
+                let thread = Key::number(event.tid.into());
+                if let Some(call) = self.calls.unwind(&thread, entered, |_| true) {
+                    forget(&mut self.blocks)(&thread, call, Unpaired::Abandoned);
+                }
+            }
             What::Fork { parent_pid, .. } if parent_pid == event.pid => {}
             What::Fork { .. } | What::Exec(_) => {
                 self.heaps_made += 1;

@@ -11,9 +11,11 @@ use crate::analysis::never_fired::never_fired;
 use crate::analysis::normalize::normalized;
 use crate::error::{Error, Result};
 use crate::event::{Context, Event, KindId, Value, What};
+use crate::pairing::chain::fill_key;
 use crate::pairing::{AtExec, Key, Lifetimes, Scope};
 use crate::spec::{Binding, Class, Selector, Spec, Subject};
 use crate::text;
+use crate::units::Nanos;
 
 /// Which events start and end calls.
 #[derive(Debug, Default)]
@@ -96,7 +98,10 @@ impl Nested {
         event: &Event,
     ) -> Result<()> {
         let Some(kind) = event.kind() else {
-            self.task_event(stacks, event);
+            match &event.what {
+                What::Unwound { name, entered } => self.unwind(stacks, cx, name, *entered, event),
+                _ => self.task_event(stacks, event),
+            }
             return Ok(());
         };
         self.bind(stacks, cx)?;
@@ -105,8 +110,7 @@ impl Nested {
         let Some((_, boundary)) = boundaries.find(|(binding, _)| binding.accepts(event)) else {
             return Ok(());
         };
-        self.key.clear();
-        if !boundary.key.iter().all(|part| self.key.push(part.value(event))) {
+        if !fill_key(&boundary.key, event, &mut self.key) {
             self.keyless += 1;
             return Ok(());
         }
@@ -152,6 +156,23 @@ impl Nested {
         let node = stacks.tree.child(parent, function);
         stacks.push(key, event.time, Open::new(node, boundary.mark, event, true));
         Ok(())
+    }
+
+    /// Gives up the call that the hit `name` would have ended.
+    fn unwind(
+        &mut self,
+        stacks: &mut Stacks<'_>,
+        cx: &Context,
+        name: &str,
+        entered: Nanos,
+        event: &Event,
+    ) {
+        let mut kinds = cx.kinds().iter().zip(&self.boundaries);
+        let Some((_, boundaries)) = kinds.find(|(kind, _)| kind.name == name) else { return };
+        if let Some(end) = boundaries.iter().find(|boundary| boundary.start.is_none()) {
+            let has_key = fill_key(&end.key, event, &mut self.key);
+            stacks.unwind(has_key.then_some(&self.key), end.mark, entered, event);
+        }
     }
 
     fn task_event(&mut self, stacks: &mut Stacks<'_>, event: &Event) {

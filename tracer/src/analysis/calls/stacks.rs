@@ -189,24 +189,35 @@ impl<'w> Stacks<'w> {
         }
     }
 
+    /// Closes as unfinished the call with `mark` that began at `entered`, and that `event` reports
+    /// as unwound. `key` is `None` if it has parts that only a hit can give.
+    pub(super) fn unwind(&mut self, key: Option<&Key>, mark: u64, entered: Nanos, event: &Event) {
+        // A forked child's inherited calls have the time of the fork.
+        let is_call = |start: &Start<Open>| {
+            (start.data.mark, start.data.tid) == (mark, event.tid)
+                && (start.time == entered || (!start.data.entered && start.time > entered))
+        };
+        let Some(key) = key else { return self.abandon_if(event.time, is_call) };
+        if let Some(inside) = self.open(key).iter().rev().position(is_call) {
+            self.abandon(key, inside + 1, event.time);
+        }
+    }
+
     /// Closes the calls that `cutoff` affects as unfinished.
     pub(super) fn cut(&mut self, cutoff: Cutoff<'_>, time: Nanos) {
         match cutoff {
             Cutoff::Loss { until } => self.lose(time, until),
             Cutoff::Thread(tid) => self.abandon(&Key::number(tid.into()), usize::MAX, time),
             Cutoff::Owners(ends) => {
-                self.abandon_if(time, |open| ends(Owner { pid: open.pid, tid: open.tid }))
+                self.abandon_if(time, |it| ends(Owner { pid: it.data.pid, tid: it.data.tid }))
             }
         }
     }
 
     /// Closes every call that `is_ended` accepts as unfinished, whatever its key.
-    fn abandon_if(&mut self, time: Nanos, is_ended: impl Fn(&Open) -> bool) {
+    fn abandon_if(&mut self, time: Nanos, is_ended: impl Fn(&Start<Open>) -> bool) {
         let mut gone = Vec::new();
-        self.pairer.abandon_if(
-            |start| is_ended(&start.data),
-            |key, start, _| gone.push((key.clone(), start)),
-        );
+        self.pairer.abandon_if(is_ended, |key, start, _| gone.push((key.clone(), start)));
         self.give_up(gone, time);
     }
 

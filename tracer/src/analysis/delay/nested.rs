@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use crate::error::Result;
-use crate::event::{Event, Value};
+use crate::event::{Event, Value, What};
 use crate::pairing::{AtExec, Key, Lifetimes, Owner, Pairer, Scope};
 use crate::spec::{Class, Spec};
 use crate::units::Nanos;
@@ -101,6 +101,10 @@ impl Pairs {
 
     /// Handles an event that is not a hit, such as an exit or a loss.
     pub(super) fn other(&mut self, event: &Event) {
+        if let What::Unwound { entered, .. } = event.what {
+            let owner = Owner::of(event);
+            self.open.abandon_if(|it| it.time == entered && it.data.owner == owner, |_, _, _| {});
+        }
         self.lifetimes.event(event, |cutoff, _| {
             cutoff.apply(&mut self.open, |open| open.owner, |_, _, _| {});
         });

@@ -31,6 +31,28 @@ pub(in crate::arch) fn data_references(code: &[u8], address: u64) -> Vec<u64> {
     references.collect()
 }
 
+/// `__builtin_setjmp` stores the stack pointer, and the address of a label in its own function.
+#[cfg(traceable)]
+pub(in crate::arch) fn has_builtin_setjmp(code: &[u8], address: u64) -> bool {
+    use iced_x86::{Code, Instruction, Register};
+
+    let instructions = || Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter();
+    let stores_stack_pointer = |it: Instruction| {
+        it.code() == Code::Mov_rm64_r64
+            && it.op0_kind() == OpKind::Memory
+            && it.op1_register() == Register::RSP
+    };
+    let takes_label = |it: Instruction| {
+        let value = match it.code() {
+            Code::Lea_r64_m if it.is_ip_rel_memory_operand() => it.ip_rel_memory_address(),
+            Code::Mov_rm64_imm32 | Code::Mov_r32_imm32 => it.immediate(1),
+            _ => return false,
+        };
+        (1..code.len() as u64).contains(&value.wrapping_sub(address))
+    };
+    instructions().any(stores_stack_pointer) && instructions().any(takes_label)
+}
+
 /// Finds the targets of all bytes that look like a `call rel32`, or else like a `jmp rel32`.
 pub(in crate::arch) fn branch_targets(code: &[u8], address: u64, is_call: bool) -> Vec<u64> {
     let wanted: u8 = if is_call { 0xe8 } else { 0xe9 };

@@ -169,15 +169,18 @@ impl Handler<'_, '_> {
         code: c_int,
         registers: &mut Registers,
     ) -> Delivery {
+        let is_fault = ptrace::is_fault(signal, code);
+        if is_fault {
+            // If a copied instruction faulted, show the handler or core dump its original address.
+            if let Some(origin) = self.task.space.detours.origin(registers.pc()) {
+                registers.set_pc(origin);
+                self.task.tracee.set_registers(registers);
+            }
+            self.reporter.on_fault(&mut self.task, registers);
+        }
         let Task { tracee, thread, space, .. } = &mut self.task;
         let out = &mut self.reporter.out;
-        if ptrace::is_fault(signal, code) {
-            // If a copied instruction faulted, show the handler or core dump its original address.
-            if let Some(origin) = space.detours.origin(registers.pc()) {
-                registers.set_pc(origin);
-                tracee.set_registers(registers);
-            }
-        } else if !ptrace::is_job_control(signal) {
+        if !is_fault && !ptrace::is_job_control(signal) {
             thread.keep_waiting(registers, signal, out);
         }
         thread.read_stat(out);

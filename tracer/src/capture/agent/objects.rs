@@ -13,7 +13,7 @@ use crate::capture::jump::file_sites::FileSites;
 use crate::capture::jump::matcher::Waiter;
 use crate::capture::mapped;
 use crate::capture::plan::{Plan, Probe};
-use crate::elf::ElfFile;
+use crate::elf::{ElfFile, SetjmpUsers};
 use crate::event::{KindId, MappedFile, Topic};
 use crate::spec::Class;
 use crate::sys::file::Version;
@@ -40,10 +40,10 @@ pub(crate) enum Purpose {
     /// The C library's `clone`, where we clear CLONE_UNTRACED. A child with that flag would inherit
     /// our traps and jumps with no tracer, and die at its first hit.
     Clone,
-    /// The entry of `longjmp`. Like `Throw` and `Catch`, it shows which calls will never return.
+    /// The entry of `longjmp`, which shows which calls will never return.
     Longjmp,
-    Throw,
-    Catch,
+    /// `_Unwind_SetIP`, which is told the landing pad where an exception or a panic will resume.
+    SetLandingPad,
 }
 
 impl Purpose {
@@ -90,6 +90,7 @@ pub(crate) struct Object {
     pub(super) landing_pads: OnceCell<HashSet<FileOffset>>,
     /// The cached result of [`Self::imports_clone`].
     pub(super) imports_clone: OnceCell<bool>,
+    pub(super) setjmp_users: OnceCell<SetjmpUsers>,
 }
 
 impl Object {
@@ -112,6 +113,13 @@ impl Object {
         *self.imports_clone.get_or_init(|| {
             !file.is_c_runtime() && !file.stands_alone() && file.uses(&["clone"]).is_some()
         })
+    }
+
+    /// Whether the function at `address`, which lies in `region`, uses `__builtin_setjmp`.
+    pub(super) fn has_builtin_setjmp(&self, address: u64, region: &Region) -> bool {
+        let Some(file) = &self.file else { return false };
+        let offset = FileOffset(address - region.start.0 + region.offset.0);
+        self.setjmp_users.get_or_init(|| SetjmpUsers::new(file)).contains(file, offset)
     }
 
     pub(super) fn has_probe_in(&self, region: &Region) -> bool {
@@ -182,7 +190,11 @@ impl<'a> Objects<'a> {
     }
 
     pub(super) fn waiter(&self, probe: usize) -> Waiter {
-        Waiter { kind: self.kinds[probe], reader: self.kinds[self.reader_of(probe)] }
+        Waiter {
+            kind: self.kinds[probe],
+            reader: self.kinds[self.reader_of(probe)],
+            is_in_cycle: self.probes[probe].is_in_cycle,
+        }
     }
 
     fn sites(&mut self, file: &Rc<ElfFile>) -> Option<Rc<FileSites>> {
@@ -254,6 +266,7 @@ impl<'a> Objects<'a> {
             sites,
             landing_pads: OnceCell::new(),
             imports_clone: OnceCell::new(),
+            setjmp_users: OnceCell::new(),
         });
         self.known.insert(key, Rc::clone(&object));
         object
@@ -317,8 +330,7 @@ impl<'a> Objects<'a> {
                 "_dl_debug_state" => Purpose::Loader,
                 _ if !follows_returns => return None,
                 "longjmp" | "_longjmp" | "siglongjmp" | "__longjmp_chk" => Purpose::Longjmp,
-                "_Unwind_RaiseException" => Purpose::Throw,
-                "__cxa_begin_catch" => Purpose::Catch,
+                "_Unwind_SetIP" => Purpose::SetLandingPad,
                 _ => return None,
             };
             let offset = file.file_offset(function.address)?;

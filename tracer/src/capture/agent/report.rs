@@ -17,7 +17,7 @@ use super::thread::Task;
 use crate::arch::syscall::EXIT_ABI;
 use crate::arch::{Registers, abi};
 use crate::capture::jump::matcher::Step;
-use crate::capture::open_calls::Frame;
+use crate::capture::open_calls::{Frame, Overlap, Unwound};
 use crate::capture::plan::Plan;
 use crate::event::{
     Field, Kind, KindId, SYS_ENTER, SYS_EXIT, Topic, Type, Value, What, could_be_ours,
@@ -93,11 +93,14 @@ impl<'a> Reporter<'a> {
         self.out.open();
     }
 
-    /// If a traced call has just returned to the program counter, reports its `ret:` hits.
+    /// Reports the calls that have just been unwound, or have just returned, to the program counter.
     pub(super) fn on_return_address(&mut self, task: &mut Task<'_>, registers: &Registers) {
-        let Some((frame, probes)) =
-            returns::leave(task.space, registers, task.thread.is_vfork_child)
-        else {
+        let tid = task.tracee.0;
+        if let Some(slots) = returns::land(task.space, tid, registers) {
+            self.abandon(task, slots);
+        }
+        let vfork_child = task.thread.is_vfork_child.then_some(tid);
+        let Some((frame, probes)) = returns::leave(task.space, registers, vfork_child) else {
             return;
         };
         let stopped = StoppedThread { tracee: task.tracee, registers, memory: &task.space.memory };
@@ -106,6 +109,18 @@ impl<'a> Reporter<'a> {
         }
         for (probe, bias) in probes {
             self.emit_hit(probe, bias, &stopped);
+        }
+    }
+
+    /// Handles a fault at the program counter. If that is the entry of a function with a `ret:`
+    /// probe, the program's signal handler may make the thread hit the entry again.
+    pub(super) fn on_fault(&mut self, task: &mut Task<'_>, registers: &Registers) {
+        let Some(breakpoint) = task.space.breakpoints.get(&registers.pc()) else { return };
+        let is_return = |purpose: &Purpose| matches!(*purpose, Purpose::Probe(it) if self.objects.probes[it].class == Class::Return);
+        if breakpoint.purposes.iter().any(is_return) {
+            let slot = abi::return_slot(registers);
+            self.emit_step(Step::FaultAtEntry(slot));
+            task.space.calls.fault_at_entry(slot);
         }
     }
 
@@ -143,6 +158,20 @@ impl<'a> Reporter<'a> {
                 returns_to: stopped.return_address().unwrap_or(0),
             })
         };
+        // Open the calls first. A call that they replace must be reported before their `fn:` hits.
+        for &purpose in purposes {
+            let stopped = StoppedThread { tracee, registers, memory: &task.space.memory };
+            match purpose {
+                Purpose::Probe(probe) if self.objects.probes[probe].class == Class::Return => {
+                    self.emit_step(Step::Enter(frame(&stopped), self.objects.waiter(probe)));
+                }
+                Purpose::Escape(probe) => {
+                    let frame = frame(&stopped);
+                    self.await_return(task, frame, probe, bias);
+                }
+                _ => {}
+            }
+        }
         for &purpose in purposes {
             let stopped = StoppedThread { tracee, registers, memory: &task.space.memory };
             match purpose {
@@ -152,25 +181,17 @@ impl<'a> Reporter<'a> {
                     }
                     self.emit_hit(probe, bias, &stopped);
                 }
-                Purpose::Probe(probe) => {
-                    self.emit_step(Step::Enter(frame(&stopped), self.objects.waiter(probe)));
-                }
-                Purpose::Escape(probe) => {
-                    let frame = frame(&stopped);
-                    self.await_return(task, frame, probe, bias);
-                }
                 Purpose::Longjmp => {
                     if let Some(slots) = skipped_by_longjmp(&stopped) {
                         self.abandon(task, slots);
                     }
                 }
-                Purpose::Throw => task.thread.thrown_from = Some(registers.stack_pointer()),
-                Purpose::Catch => {
-                    let highest = registers.stack_pointer();
-                    let lowest = task.thread.thrown_from.take().unwrap_or(highest);
-                    self.abandon(task, lowest..=highest);
+                Purpose::SetLandingPad => {
+                    if let Err(why) = returns::await_landing(task.space, tracee.0, registers) {
+                        self.out.gap(format!("an exception was not followed, because {why}"));
+                    }
                 }
-                Purpose::Exit(_) | Purpose::Loader | Purpose::Exec | Purpose::Clone => {}
+                _ => {}
             }
         }
         if purposes.iter().any(|it| matches!(it, Purpose::Exit(_))) {
@@ -182,10 +203,28 @@ impl<'a> Reporter<'a> {
     }
 
     fn await_return(&mut self, task: &mut Task<'_>, frame: Frame, probe: usize, bias: u64) {
+        let overlap =
+            task.space.calls.enter(task.tracee.0, frame, (probe, bias), self.out.event.time);
+        // Under jump the matcher reports overlaps, since it alone sees every call.
+        if let Some(overlap) = overlap
+            && !self.objects.has_jumps
+        {
+            let probe = &self.objects.probes[probe];
+            if let Some(gap) = overlap.gap(&probe.kind.name, probe.is_in_cycle) {
+                self.out.gap(gap);
+            }
+            if let Overlap::Replaced(calls) = overlap {
+                self.emit_unwound(&calls);
+            }
+        }
         if returns::is_landing_pad(task.space, frame.returns_to) {
             return;
         }
-        task.space.calls.enter(task.tracee.0, frame, (probe, bias));
+        if returns::has_builtin_setjmp(task.space, frame.returns_to) {
+            let name = &self.objects.probes[probe].kind.name;
+            let text = format!("{name} may have extra hits: a caller uses __builtin_setjmp");
+            self.out.gap(Topic::BuiltinSetjmp.says(text).listed_as(name));
+        }
         if let Err(why) = returns::plant(task.space, frame.returns_to) {
             let name = &self.objects.probes[probe].kind.name;
             let gap =
@@ -197,7 +236,20 @@ impl<'a> Reporter<'a> {
     /// Forgets the thread's calls whose return slots are in `slots`, since they will never return.
     fn abandon(&mut self, task: &mut Task<'_>, slots: RangeInclusive<u64>) {
         self.emit_step(Step::Abandon { lowest: *slots.start(), highest: *slots.end() });
-        task.space.calls.abandon(task.tracee.0, slots);
+        let calls = task.space.calls.abandon(task.tracee.0, slots);
+        if !self.objects.has_jumps {
+            self.emit_unwound(&calls);
+        }
+    }
+
+    fn emit_unwound(&mut self, calls: &[Unwound<(usize, u64)>]) {
+        let own = self.out.event.tid;
+        for call in calls {
+            let (probe, _) = call.probe;
+            self.out.event.tid = call.tid;
+            self.out.emit(call.what(&self.objects.probes[probe].kind.name));
+        }
+        self.out.event.tid = own;
     }
 
     fn emit_step(&mut self, step: Step) {

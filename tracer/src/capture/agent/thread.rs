@@ -57,8 +57,6 @@ pub(super) struct Thread {
     pub(super) changes: u64,
     /// The number of the system call in progress. It is tracked only if system calls are reported.
     pub(super) syscall: Option<i64>,
-    /// The stack pointer at the thread's last throw of an exception.
-    pub(super) thrown_from: Option<u64>,
     pub(super) actions: SignalActions,
     /// The ring that the thread writes its hits to. It gets one by its first hit through a jump.
     pub(super) ring: Option<Ring>,
@@ -82,7 +80,6 @@ impl Thread {
             is_vfork_child: false,
             changes: 0,
             syscall: None,
-            thrown_from: None,
             actions: SignalActions::default(),
             ring: None,
             comm: Vec::new(),

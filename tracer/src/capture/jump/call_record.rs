@@ -71,7 +71,7 @@ impl CallRecord<'_> {
         code.load(&abi::return_address_place(), 8)?;
         code.put_value()?;
         for waiter in &self.waiters {
-            code.put_word(u64::from(waiter.reader.0) << 32 | u64::from(waiter.kind.0))?;
+            code.put_word(waiter.word())?;
         }
         for hit in &self.hits {
             let general = if record::is_general(hit.fetches) { IS_GENERAL } else { 0 };

@@ -113,20 +113,20 @@ impl Decoder {
         (matches!(tag, tag::PLAIN | tag::GENERAL) && words.is_empty()).then_some(())
     }
 
-    /// Reads the record of a function's entry or exit, and hands its waiters to the matcher. Returns
-    /// the call's frame, and how many of `hits` were filled in. `None` if the record is damaged.
+    /// Reads the record of a function's entry or exit. Returns the call's frame, the words of its
+    /// waiters, and how many of `hits` were filled in. `None` if the record is damaged.
     #[inline]
-    fn read_call(&mut self, record: Record<'_>, stream: &mut Stream<'_>) -> Option<(Frame, usize)> {
+    fn read_call<'r>(
+        &mut self,
+        record: Record<'r>,
+        stream: &mut Stream<'_>,
+    ) -> Option<(Frame, &'r [u64], usize)> {
         let Record { time, slot, tag, mut words } = record;
         let first = *words.split_off_first()?;
         let has_stack = tag as u8 & tag::HAS_STACK != 0;
         let registers = if has_stack { Some(FrameRegisters::read(&mut words)?) } else { None };
         let frame = call_record::read_frame(&mut words)?;
-        let kind = |id: u32| self.layouts.get(id as usize).map(|layout| layout.kind);
-        for &word in words.split_off(..first as u32 as usize)? {
-            let waiter = Waiter { kind: kind(word as u32)?, reader: kind((word >> 32) as u32)? };
-            self.matcher.enter(self.owners[slot], frame, waiter);
-        }
+        let waiters = words.split_off(..first as u32 as usize)?;
         let mut count = 0;
         while let Some(&word) = words.split_off_first() {
             if count == self.hits.len() {
@@ -153,14 +153,21 @@ impl Decoder {
                 walk.run(&mut self.unwinder, stream, hit, &mut stack);
             }
         }
-        Some((frame, count))
+        Some((frame, waiters, count))
     }
 
     #[inline]
     fn call(&mut self, record: Record<'_>, stream: &mut Stream<'_>) -> Result<()> {
-        let Some((frame, count)) = self.read_call(record, stream) else {
+        let Some((frame, waiters, count)) = self.read_call(record, stream) else {
             return self.damaged(record.time, record.slot, stream);
         };
+        for &word in waiters {
+            let kind = |id: u32| self.layouts.get(id as usize).map(|layout| layout.kind);
+            let Some(waiter) = Waiter::read(word, kind) else {
+                return self.damaged(record.time, record.slot, stream);
+            };
+            self.matcher.enter(self.owners[record.slot], record.time, frame, waiter, stream)?;
+        }
         let hits = &mut self.hits[..count];
         if record.tag as u8 & !tag::HAS_STACK == tag::EXIT {
             return self.matcher.exit(frame, hits, stream);
@@ -188,8 +195,7 @@ impl Decode for Decoder {
         }
         let kind = |id: u32| self.layouts.get(id as usize).map(|layout| layout.kind);
         let step = Step::read(&event.args, kind).expect("the agent sends whole steps");
-        self.matcher.step(step, event);
-        Ok(())
+        self.matcher.step(step, event, stream)
     }
 
     fn define(&mut self, kind: &Kind, id: KindId) {

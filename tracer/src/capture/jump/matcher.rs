@@ -10,15 +10,37 @@
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use crate::capture::open_calls::{Frame, OpenCalls};
+use crate::capture::open_calls::{Frame, OpenCalls, Overlap, Unwound};
 use crate::error::Result;
 use crate::event::{Args, Event, Field, Kind, KindId, Stream, Type, Value, What};
+use crate::units::Nanos;
 
 /// A `ret:` probe that waits for a return.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::capture) struct Waiter {
     pub(in crate::capture) kind: KindId,
     pub(in crate::capture) reader: KindId,
+    /// Whether direct tail calls can lead from the probe's function back to it.
+    pub(in crate::capture) is_in_cycle: bool,
+}
+
+impl Waiter {
+    const IS_IN_CYCLE: u64 = 1 << 63;
+
+    pub(super) fn word(self) -> u64 {
+        let flag = if self.is_in_cycle { Self::IS_IN_CYCLE } else { 0 };
+        flag | u64::from(self.reader.0) << 32 | u64::from(self.kind.0)
+    }
+
+    /// Reads what [`Self::word`] made. `kind` translates the agent's kind ids to ours.
+    #[inline]
+    pub(super) fn read(word: u64, kind: impl Fn(u32) -> Option<KindId>) -> Option<Self> {
+        Some(Self {
+            kind: kind(word as u32)?,
+            reader: kind(((word & !Self::IS_IN_CYCLE) >> 32) as u32)?,
+            is_in_cycle: word & Self::IS_IN_CYCLE != 0,
+        })
+    }
 }
 
 /// What the agent saw of a call at a trap. It travels as a hit of [`Step::kind`], which no sink sees.
@@ -32,6 +54,8 @@ pub(in crate::capture) enum Step {
         lowest: u64,
         highest: u64,
     },
+    /// The call with this return slot faulted at its first instruction.
+    FaultAtEntry(u64),
 }
 
 impl Step {
@@ -40,7 +64,7 @@ impl Step {
 
     pub(in crate::capture) fn kind() -> Kind {
         let field = |at| Field::new(Field::default_name(at), Type::Unsigned(8));
-        Kind::new(Self::NAME, (0..5).map(field).collect())
+        Kind::new(Self::NAME, (0..4).map(field).collect())
     }
 
     pub(super) fn is_kind(kind: &Kind) -> bool {
@@ -48,14 +72,13 @@ impl Step {
     }
 
     pub(in crate::capture) fn write(self, args: &mut Args) {
-        let words: [u64; 5] = match self {
-            Self::Enter(Frame { slot, returns_to }, Waiter { kind, reader }) => {
-                [0, slot, returns_to, kind.0.into(), reader.0.into()]
-            }
+        let words: [u64; 4] = match self {
+            Self::Enter(Frame { slot, returns_to }, waiter) => [0, slot, returns_to, waiter.word()],
             Self::Exit(Frame { slot, returns_to }, readers) => {
-                [1, slot, returns_to, readers as u64, 0]
+                [1, slot, returns_to, readers as u64]
             }
-            Self::Abandon { lowest, highest } => [2, lowest, highest, 0, 0],
+            Self::Abandon { lowest, highest } => [2, lowest, highest, 0],
+            Self::FaultAtEntry(slot) => [3, slot, 0, 0],
         };
         for word in words {
             args.push(Value::Unsigned(word));
@@ -67,13 +90,10 @@ impl Step {
         let word = |at: usize| args.bits(at);
         let frame = Frame { slot: word(1)?, returns_to: word(2)? };
         Some(match word(0)? {
-            0 => {
-                let waiter =
-                    Waiter { kind: kind(word(3)? as u32)?, reader: kind(word(4)? as u32)? };
-                Self::Enter(frame, waiter)
-            }
+            0 => Self::Enter(frame, Waiter::read(word(3)?, kind)?),
             1 => Self::Exit(frame, word(3)? as usize),
-            _ => Self::Abandon { lowest: word(1)?, highest: word(2)? },
+            2 => Self::Abandon { lowest: word(1)?, highest: word(2)? },
+            _ => Self::FaultAtEntry(frame.slot),
         })
     }
 }
@@ -102,8 +122,18 @@ impl Matcher {
     }
 
     #[inline]
-    pub(super) fn enter(&mut self, [pid, tid]: [u32; 2], frame: Frame, waiter: Waiter) {
-        self.calls_of(pid).enter(tid, frame, waiter);
+    pub(super) fn enter(
+        &mut self,
+        [pid, tid]: [u32; 2],
+        time: Nanos,
+        frame: Frame,
+        waiter: Waiter,
+        stream: &mut Stream<'_>,
+    ) -> Result<()> {
+        match self.calls_of(pid).enter(tid, frame, waiter, time) {
+            None => Ok(()),
+            Some(overlap) => report_overlap(overlap, waiter, pid, time, stream),
+        }
     }
 
     /// Emits a hit for each probe that waits for `frame`. `results` has the readers' hits.
@@ -116,7 +146,7 @@ impl Matcher {
     ) -> Result<()> {
         let Some(pid) = results.first().map(|first| first.pid) else { return Ok(()) };
         let mut outcome = Ok(());
-        self.calls_of(pid).leave(frame, |Waiter { kind, reader }| {
+        self.calls_of(pid).leave(frame, |Waiter { kind, reader, .. }| {
             // A probe whose reader is missing came here by an indirect tail call. The agent will
             // report another exit, at the return address.
             let Some(hit) = results.iter_mut().find(|it| it.kind() == Some(reader)) else {
@@ -131,14 +161,23 @@ impl Matcher {
     }
 
     /// Takes a step, which came as the hit `event`.
-    pub(super) fn step(&mut self, step: Step, event: &Event) {
+    pub(super) fn step(
+        &mut self,
+        step: Step,
+        event: &Event,
+        stream: &mut Stream<'_>,
+    ) -> Result<()> {
+        let Event { pid, tid, time, .. } = *event;
         match step {
-            Step::Enter(frame, waiter) => self.enter([event.pid, event.tid], frame, waiter),
+            Step::Enter(frame, waiter) => self.enter([pid, tid], time, frame, waiter, stream)?,
             Step::Exit(frame, readers) => self.exit = Some((frame, readers)),
             Step::Abandon { lowest, highest } => {
-                self.calls_of(event.pid).abandon(event.tid, lowest..=highest);
+                let calls = self.calls_of(pid).abandon(tid, lowest..=highest);
+                emit_unwound(&calls, pid, time, stream)?;
             }
+            Step::FaultAtEntry(slot) => self.calls_of(pid).fault_at_entry(slot),
         }
+        Ok(())
     }
 
     /// Takes any other event of the agent, and passes it on unless it belongs to an exit.
@@ -172,4 +211,32 @@ impl Matcher {
             self.processes.swap_remove(&pid);
         }
     }
+}
+
+#[cold]
+fn report_overlap(
+    overlap: Overlap<Waiter>,
+    waiter: Waiter,
+    pid: u32,
+    time: Nanos,
+    stream: &mut Stream<'_>,
+) -> Result<()> {
+    if let Some(gap) = overlap.gap(&stream.context().kind(waiter.kind).name, waiter.is_in_cycle) {
+        stream.quality().gap(gap);
+    }
+    let Overlap::Replaced(calls) = overlap else { return Ok(()) };
+    emit_unwound(&calls, pid, time, stream)
+}
+
+fn emit_unwound(
+    calls: &[Unwound<Waiter>],
+    pid: u32,
+    time: Nanos,
+    stream: &mut Stream<'_>,
+) -> Result<()> {
+    for call in calls {
+        let what = call.what(&stream.context().kind(call.probe.kind).name);
+        stream.emit(&Event::new(time, pid, call.tid, what))?;
+    }
+    Ok(())
 }

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::matched::Match;
 use super::{convention, folded, structors};
-use crate::elf::{ElfFile, Entry, Function, MID_MEMALIGN, Variant, demangle};
+use crate::elf::{ElfFile, Entry, Function, MID_MEMALIGN, TailCalls, Variant, demangle};
 use crate::event::{Quality, Topic};
 use crate::spec::{Class, Spec};
 use crate::text;
@@ -31,10 +31,15 @@ pub(super) fn find<'a>(
     structors::drop_wrappers(&mut matches, file, quality);
     folded::report(&matches, file, &all, quality);
     let mut entries: HashMap<Address, Entry> = HashMap::default();
+    let mut tail_calls = None;
     for found in &mut matches {
         let function = &found.function;
         let entry = *entries.entry(function.address).or_insert_with(|| file.entry(function, &all));
         found.address = entry.address;
+        if found.specs[0].class == Class::Return {
+            let tail_calls = tail_calls.get_or_insert_with(|| TailCalls::new(file, &all));
+            found.is_in_cycle = tail_calls.is_in_cycle(function.address);
+        }
         if entry.is_loop_head {
             let name = found.bare_name();
             let text = format!(
@@ -84,6 +89,7 @@ fn by_name<'a>(specs: &[&'a Spec], file: &ElfFile, all: &[Function<'a>]) -> Vec<
                 address: function.address,
                 specs: Vec::new(),
                 unreadable: convention::why_unreadable(&function, spec.class, file, all),
+                is_in_cycle: false,
                 function,
                 is_source_name: bare == plain || bare == function.base,
             });

@@ -128,6 +128,8 @@ fn measure(
     }
     if !quality.is_complete() {
         rounds.doubt = Some("a run is incomplete");
+    } else if quality.has_doubtful_pairs() {
+        rounds.doubt = Some("returns may be paired with the wrong calls");
     } else if quality.distorted {
         rounds.doubt = Some("the times are distorted");
     }

@@ -88,7 +88,7 @@ fn of_events(mut file: &File, path: &Path, options: &Options) -> Result<(Baselin
     let baseline = Baseline {
         rows: style.metrics(&cx, &report),
         has_all_rows: true,
-        complete: cx.quality.is_complete(),
+        complete: cx.quality.is_complete() && !cx.quality.has_doubtful_pairs(),
         failed: delay.failure(&cx.quality).is_some(),
         distorted: cx.quality.distorted,
         backend: cx.quality.backend.clone(),

@@ -23,6 +23,10 @@ pub(super) struct Link<T> {
     pub(super) nested: u64,
     /// How many of the `nested` pairs are known to lie inside another pair.
     pub(super) nested_in_pairs: u64,
+    /// How many of the `nested` pairs lie inside a call that is known to have been unwound.
+    nested_in_unwound: u64,
+    /// Whether a call was unwound whose return would have been an end of this link.
+    pub(super) any_unwound: bool,
 }
 
 impl<T> Link<T> {
@@ -35,6 +39,8 @@ impl<T> Link<T> {
             keyless_ends: 0,
             nested: 0,
             nested_in_pairs: 0,
+            nested_in_unwound: 0,
+            any_unwound: false,
         }
     }
 
@@ -83,6 +89,40 @@ impl<T> Link<T> {
         } else {
             observer.paired(self.at, start.data.kept, event.time.since(start.time), role, event);
         }
+    }
+
+    /// Gives up the start of the call that began at `entered`, and that `event` reports as unwound.
+    /// `key` is `None` if it has parts that only a hit can give.
+    pub(super) fn unwind(
+        &mut self,
+        key: Option<&Key>,
+        entered: Nanos,
+        event: &Event,
+        observer: &mut impl Observer<Kept = T>,
+    ) {
+        self.any_unwound = true;
+        let is_own = |opened: &Opened<T>| opened.owner == Owner::of(event);
+        let mut give_up = |start: Start<Opened<T>>| {
+            self.nested_in_unwound += u64::from(start.data.inner_pairs);
+            observer.unpaired_start(
+                self.at,
+                start.data.kept,
+                event.time.since(entered),
+                Why::Unwound,
+            );
+        };
+        let Some(key) = key else {
+            let is_call = |start: &Start<_>| start.time == entered && is_own(&start.data);
+            return self.pairer.abandon_if(is_call, |_, start, _| give_up(start));
+        };
+        if let Some(start) = self.pairer.unwind(key, entered, is_own) {
+            give_up(start);
+        }
+    }
+
+    /// How many pairs lie inside a start whose fate is unknown. Each may have taken that start's end.
+    pub(super) fn nested_in_unended(&self) -> u64 {
+        self.nested - self.nested_in_pairs - self.nested_in_unwound
     }
 
     fn why_no_start(&self) -> Why {

@@ -13,7 +13,7 @@ pub(crate) use steps::{ChainRole, KeyField, Steps, fill_key};
 
 use self::link::{Link, report};
 use crate::error::Result;
-use crate::event::{Context, Event, KindId, What};
+use crate::event::{Context, Event, KindId, Topic, What};
 use crate::pairing::{AtExec, Counts, Key, Lifetimes, Scope};
 use crate::spec::{Selector, Spec};
 use crate::text;
@@ -100,6 +100,7 @@ impl<O: Observer> ChainPairer<O> {
         self.now = event.time;
         match event.what {
             What::Hit(kind) => self.hit(cx, kind, event)?,
+            What::Unwound { ref name, entered } => self.unwind(name, entered, event),
             _ => self.other(event),
         }
         Ok(())
@@ -136,6 +137,31 @@ impl<O: Observer> ChainPairer<O> {
         Ok(())
     }
 
+    /// Gives up the starts that the hit `name` would have ended, had its call not been unwound.
+    #[cold]
+    fn unwind(&mut self, name: &str, entered: Nanos, event: &Event) {
+        for role in self.roles.iter().filter(|role| role.event == name) {
+            if let Some(at) = role.closes {
+                let key = role.read_key(event, &mut self.key);
+                self.links[at].unwind(key, entered, event, &mut self.observer);
+            }
+        }
+    }
+
+    /// How many pairs that end at a `ret:` may have the wrong start. If a call is left unseen, the
+    /// return of the call around it ends its start, and the outer start stays open.
+    fn doubtful_returns(&self) -> u64 {
+        let is_of_calls = |&(at, link): &(usize, &Link<O::Kept>)| {
+            let mut starts = self.roles.iter().filter(|role| role.opens == Some(at));
+            let mut ends = self.roles.iter().filter(|role| role.closes == Some(at));
+            link.any_unwound
+                || (starts.any(|role| role.event.starts_with("fn:"))
+                    && ends.any(|role| role.event.starts_with("ret:")))
+        };
+        let links = self.links.iter().enumerate().filter(is_of_calls);
+        links.map(|(_, link)| link.nested_in_unended()).sum()
+    }
+
     fn other(&mut self, event: &Event) {
         if let What::Lost { .. } = event.what {
             for link in &mut self.links {
@@ -161,6 +187,14 @@ impl<O: Observer> ChainPairer<O> {
         if keyless > 0 {
             let hits = text::count(keyless, "hit");
             cx.quality.gap(format!("the key of {hits} was unreadable or cut"));
+        }
+        let doubtful = self.doubtful_returns();
+        if doubtful > 0 {
+            cx.quality.note(Topic::UnendedCall.says(format!(
+                "{} lay inside a call that never ended; if an exception, longjmp or a coroutine \
+                 switch went unseen, returns are paired with the wrong calls",
+                text::count(doubtful, "span")
+            )));
         }
         let is_doubtful = |(at, link): (usize, Counts)| {
             let mut roles = self.roles.iter().filter(|role| role.binding.has_filter());

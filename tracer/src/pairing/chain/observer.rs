@@ -15,6 +15,7 @@ pub(crate) enum Why {
     EndLost,
     OverLimit,
     Exited,
+    Unwound,
     NoStart,
     StartLost,
     StartOverLimit,
@@ -30,6 +31,7 @@ impl Why {
             Self::EndLost | Self::StartLost => "lost",
             Self::OverLimit | Self::StartOverLimit => "over_limit",
             Self::Exited => "exited",
+            Self::Unwound => "unwound",
             Self::UnreadableKey => "unreadable_key",
         }
     }
@@ -42,6 +44,7 @@ impl fmt::Display for Why {
             Self::EndLost => Unpaired::Lost.fmt(f),
             Self::OverLimit => Unpaired::OverLimit.fmt(f),
             Self::Exited => f.write_str("its thread ended"),
+            Self::Unwound => f.write_str("an exception or longjmp left its call"),
             Self::NoStart => f.write_str("no start was open"),
             Self::StartLost => f.write_str("its start may be among or before lost events"),
             Self::StartOverLimit => f.write_str("its start may have been dropped at the limit"),

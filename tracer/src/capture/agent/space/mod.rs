@@ -40,6 +40,13 @@ use patch::Mappings;
 /// A `ret:` probe's index, and the load bias of its file.
 type Waiter = (usize, u64);
 
+/// The landing pad that a thread is about to reach.
+struct Landing {
+    pad: u64,
+    /// The unwinder's stack pointer. No call that is being unwound lies below it.
+    lowest: u64,
+}
+
 pub(super) struct AddressSpace {
     pub(super) memory: Memory,
     pub(super) members: Vec<Tracee>,
@@ -48,6 +55,8 @@ pub(super) struct AddressSpace {
     pub(super) detours: Detours,
     /// The open calls whose returns we catch with a breakpoint on the return address.
     pub(super) calls: OpenCalls<Waiter>,
+    /// Where each thread that is being unwound will resume, by thread id.
+    landings: HashMap<u32, Landing>,
     /// Counts our changes to the memory, to detect a fork that raced with one.
     pub(super) changes: u64,
     /// Whether the loader is adding libraries.
@@ -70,6 +79,7 @@ impl AddressSpace {
             breakpoints: HashMap::default(),
             detours: Detours::default(),
             calls: OpenCalls::default(),
+            landings: HashMap::default(),
             changes: 0,
             is_loading: false,
             code: Vec::new(),
@@ -283,6 +293,7 @@ mod tests {
             sites: None,
             landing_pads: std::cell::OnceCell::new(),
             imports_clone: std::cell::OnceCell::new(),
+            setjmp_users: std::cell::OnceCell::new(),
         };
         let memory = Memory::open(this);
         let state = || (memory.bytes(address).unwrap(), SEMAPHORE.load(SeqCst));

@@ -1,19 +1,54 @@
 //! Breakpoints on return addresses. Under ptrace every return is caught this way. Under jump, a
 //! return is caught here only if we cannot find its `ret`, as after an indirect tail call.
 
+use std::ops::RangeInclusive;
+
 use smallvec::SmallVec;
 
 use super::breakpoint::{GENERATED, UNWRITABLE};
-use super::{AddressSpace, Waiter};
+use super::{AddressSpace, Landing, Waiter};
 use crate::arch::jump::JUMP_LENGTH;
 use crate::arch::{Registers, abi};
 use crate::capture::open_calls::Frame;
+
+/// Puts a trap on the landing pad of thread `tid`, which is at the entry of `_Unwind_SetIP`.
+pub(crate) fn await_landing(
+    space: &mut AddressSpace,
+    tid: u32,
+    registers: &Registers,
+) -> Result<(), &'static str> {
+    let pad = abi::code_address(registers.get(abi::integer_registers(false)[1]));
+    space.landings.insert(tid, Landing { pad, lowest: registers.stack_pointer() });
+    plant(space, pad)
+}
+
+/// If thread `tid` has just reached its landing pad, returns the return slots that were unwound.
+pub(crate) fn land(
+    space: &mut AddressSpace,
+    tid: u32,
+    registers: &Registers,
+) -> Option<RangeInclusive<u64>> {
+    if space.landings.get(&tid)?.pad != registers.pc() {
+        return None;
+    }
+    let Landing { lowest, .. } = space.landings.remove(&tid)?;
+    let highest = abi::popped_return_slot(registers);
+    // A throw out of a signal stack can land at a lower address.
+    Some(if lowest <= highest { lowest..=highest } else { 0..=highest })
+}
 
 /// Whether `address` is an exception landing pad. A thread that reaches one has been unwound, so
 /// this must not count as a return, even though its registers and stack look like one.
 pub(crate) fn is_landing_pad(space: &AddressSpace, address: u64) -> bool {
     let found = space.code.iter().find(|(region, _)| region.contains(address));
     found.is_some_and(|(region, object)| object.has_landing_pad(address, region))
+}
+
+/// Whether the function at `address` uses `__builtin_setjmp`. After the matching `longjmp`, which
+/// we cannot follow, it may reach a return address just as if the call had returned.
+pub(crate) fn has_builtin_setjmp(space: &AddressSpace, address: u64) -> bool {
+    let found = space.code.iter().find(|(region, _)| region.contains(address));
+    found.is_some_and(|(region, object)| object.has_builtin_setjmp(address, region))
 }
 
 /// Makes sure that there is a trap at a return address.
@@ -47,6 +82,7 @@ pub(crate) fn lift_if_unawaited(space: &mut AddressSpace, address: u64) {
     if let Some(breakpoint) = space.breakpoints.get_mut(&address)
         && breakpoint.is_for_returns
         && !space.calls.awaits(address)
+        && space.landings.values().all(|landing| landing.pad != address)
     {
         space.changes += 1;
         breakpoint.lift(&space.memory);
@@ -54,19 +90,19 @@ pub(crate) fn lift_if_unawaited(space: &mut AddressSpace, address: u64) {
 }
 
 /// Returns the call that has just returned to the program counter, with its probes, innermost
-/// first. Set `keep` for a vfork child, because its parent will return from the same call.
+/// first. If the thread is a vfork child, `vfork_child` has its id. The calls that its parent made
+/// are then kept, because the parent will return from them too.
 pub(crate) fn leave(
     space: &mut AddressSpace,
     registers: &Registers,
-    keep: bool,
+    vfork_child: Option<u32>,
 ) -> Option<(Frame, SmallVec<[Waiter; 2]>)> {
     let frame = Frame { slot: abi::popped_return_slot(registers), returns_to: registers.pc() };
-    let waiting = space.calls.waiting(frame);
-    if waiting.is_empty() || !abi::has_returned(registers, |at| space.memory.word(at)) {
+    let (caller, probes) = space.calls.waiting(frame)?;
+    if !abi::has_returned(registers, |at| space.memory.word(at)) {
         return None;
     }
-    let probes = waiting.iter().rev().copied().collect();
-    if !keep {
+    if vfork_child.is_none_or(|child| child == caller) {
         space.calls.leave(frame, |_| true);
     }
     Some((frame, probes))
