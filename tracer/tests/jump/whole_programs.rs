@@ -33,7 +33,8 @@ fn counts(backend: &str, command: &[&str]) -> BTreeMap<String, u64> {
     assert!(!ran.stderr.contains("the command") && report["lost"] == 0, "{}", ran.stderr);
     // The C library has functions that the loader picks, and one whose first instruction is in a
     // loop. `_start` has no return address. Indirect tail calls can lead back to a function.
-    let causes = ["(IFUNC)", "first instruction", "ret:_start", "entered again"];
+    // Rust folds identical functions.
+    let causes = ["(IFUNC)", "first instruction", "ret:_start", "entered again", "were folded"];
     let is_expected = |gap: &Json| causes.iter().any(|it| gap.to_string().contains(it));
     assert!(report["gaps"].as_array().unwrap().iter().all(is_expected), "{}", ran.stderr);
     assert_eq!(report["distorted"], backend == "ptrace");
