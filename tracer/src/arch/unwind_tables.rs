@@ -125,7 +125,6 @@ pub(super) fn has_own_landing_pads(lsda: &[u8]) -> bool {
 }
 
 /// The offsets of the landing pads in `lsda`, if it [`has_own_landing_pads`] and can be read.
-#[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "a branch covers no label"))]
 pub(super) fn landing_pads(lsda: &[u8]) -> Option<Vec<u64>> {
     let mut header = EndianSlice::new(lsda.get(1..)?, LittleEndian);
     let type_encoding = header.read_u8().ok()?;

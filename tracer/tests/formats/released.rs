@@ -143,7 +143,7 @@ fn a_stored_baseline_is_read_whole_and_judged() {
     let baseline = fixture("compat/0c3f5de-baseline.json");
     let baseline = baseline.to_str().unwrap();
     let row = &report(DELAY, &["--baseline", baseline]).exits(0).json()["rows"][0];
-    assert_keeps(&row["baseline"], &stored("0c3f5de-baseline.json")["rows"][0]);
+    assert_eq!(row["baseline"], stored("0c3f5de-baseline.json")["rows"][0]);
     for figure in ["calls", "p99", "blocked"] {
         assert_eq!(row["change"][figure]["percent"], 0.0, "{figure}");
     }
