@@ -16,13 +16,13 @@ pub(crate) struct Clock {
 
 impl Clock {
     pub(crate) fn new() -> Self {
-        // Start far in the past, so that deadlines older than the loop do not saturate to 0.
+        // Put the origin far in the past, so that deadlines from before the loop was created do not
+        // saturate to 0.
         const LEAD: Duration = Duration::from_secs(1 << 30);
         let now = Instant::now();
         Self { origin: now.checked_sub(LEAD).unwrap_or(now) }
     }
 
-    /// Nanoseconds from the origin to `instant`, saturating at 0 and `u64::MAX`.
     #[inline]
     pub(crate) fn time_of(&self, instant: Instant) -> u64 {
         nanoseconds(instant.saturating_duration_since(self.origin))

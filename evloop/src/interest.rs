@@ -1,8 +1,8 @@
-//! What a descriptor is watched for, and what it turned out to be ready for.
+//! The events to watch a descriptor for, and the readiness that is reported for it.
 
 use std::ops::BitOr;
 
-// poll(2) uses the same values for these four flags, so they serve both back ends.
+// poll(2) and epoll use the same values for these flags, so both back ends can share them.
 const IN: u32 = libc::EPOLLIN as u32;
 const OUT: u32 = libc::EPOLLOUT as u32;
 const ERR: u32 = libc::EPOLLERR as u32;
@@ -24,8 +24,8 @@ impl Interest {
     /// Edge-triggered mode (`EPOLLET`). Only the epoll back end supports it.
     pub const EDGE: Self = Self(libc::EPOLLET as u32);
 
-    /// Raw `epoll_ctl` flags, such as `EPOLLRDHUP` or `EPOLLONESHOT`. The select back end refuses
-    /// all but `EPOLLIN` and `EPOLLOUT`.
+    /// Makes an interest from raw `epoll_ctl` flags, such as `EPOLLRDHUP` or `EPOLLONESHOT`. The
+    /// select back end accepts only `EPOLLIN` and `EPOLLOUT`.
     pub const fn from_epoll_flags(flags: u32) -> Self {
         Self(flags & !(ERR | HUP))
     }
@@ -40,18 +40,18 @@ impl Interest {
         self.0 & other.0 == other.0
     }
 
-    /// The flags beyond reading and writing.
+    /// The flags that only epoll supports: all except readable and writable.
     pub(crate) const fn epoll_only_flags(self) -> u32 {
         self.0 & !(IN | OUT)
     }
 
-    /// The part of the kernel's `flags` to report to the callback, if any. An earlier callback in
-    /// the round may have narrowed the interest since the wait returned.
+    /// Returns the kernel's `flags` that the callback should see, if any. Filtering is needed
+    /// because an earlier callback may have narrowed the interest since the wait returned.
     #[inline]
     pub(crate) fn filter(self, flags: u32) -> Option<Ready> {
         let mut ready = flags & (self.0 | ERR | HUP);
         if flags & (ERR | HUP) != 0 {
-            // Report it as ready too, so that a callback that checks only `is_readable` sees EOF.
+            // Add the watched events, so that a callback that checks only `is_readable` sees EOF.
             ready |= self.0 & (IN | OUT);
         }
         (ready != 0).then_some(Ready(ready))
@@ -68,18 +68,18 @@ impl BitOr for Interest {
 
 /// What a descriptor is ready for.
 ///
-/// After a hang-up or an error, the descriptor also counts as readable or writable, according to
-/// its interest. The next read or write then tells the callback what happened.
+/// After a hang-up or an error, the descriptor also counts as readable or writable, whichever it is
+/// watched for. The next read or write then tells the callback what happened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ready(u32);
 
 impl Ready {
-    /// A read would give data, the end of file or an error.
+    /// Whether a read would return data, end of file or an error without blocking.
     pub const fn is_readable(self) -> bool {
         self.0 & IN != 0
     }
 
-    /// A write would take data or give an error.
+    /// Whether a write would accept data or return an error.
     pub const fn is_writable(self) -> bool {
         self.0 & OUT != 0
     }
@@ -94,7 +94,7 @@ impl Ready {
         self.0 & ERR != 0
     }
 
-    /// The flags as `epoll_wait` spells them, on either back end.
+    /// The flags in `epoll_wait`'s format, even under the select back end.
     pub const fn epoll_flags(self) -> u32 {
         self.0
     }

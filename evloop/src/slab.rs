@@ -1,4 +1,4 @@
-//! Storage for entries: indices are reused, ids never are.
+//! A slab that stores the loop's entries. It reuses indices, but never ids.
 
 use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -30,7 +30,7 @@ enum Slot<T> {
 
 pub(crate) struct Slab<T> {
     slots: Vec<Slot<T>>,
-    /// Head of the free list, which ends at `slots.len()`.
+    /// The head of the free list. The index `slots.len()` marks the list's end.
     free: u32,
     len: usize,
 }
@@ -44,7 +44,7 @@ impl<T> Slab<T> {
         self.len
     }
 
-    /// Returns the key for the next insertion. The caller need not go on to insert.
+    /// Returns the key that the next insertion will use. The caller need not go on to insert.
     pub(crate) fn next_key(&mut self) -> Key {
         if self.free as usize == self.slots.len() {
             let next = self.free.checked_add(1).expect("a loop holds fewer than 2^32 entries");
@@ -62,7 +62,6 @@ impl<T> Slab<T> {
         self.len += 1;
     }
 
-    /// Whatever entry is at `index` now.
     #[inline]
     pub(crate) fn at(&mut self, index: u32) -> Option<(Key, &mut T)> {
         match self.slots.get_mut(index as usize)? {

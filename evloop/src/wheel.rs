@@ -1,7 +1,7 @@
 //! The pending timers: a hierarchical timing wheel with nanosecond resolution.
 //!
-//! Read a time as digits in base 64. A timer's level is the highest digit in which its deadline
-//! differs from the cursor, a time in the past, and its bucket is that digit's value:
+//! The cursor is a time in the past. Write times in base 64. A timer's level is the highest digit
+//! in which its deadline differs from the cursor, and its bucket is that digit's value:
 //!
 //! ```text
 //! cursor    5 17 40
@@ -10,22 +10,23 @@
 //! deadline  9  0  0    level 2, bucket  9
 //! ```
 //!
-//! So buckets are in order of time, level by level, and adding or cancelling takes constant time.
-//! Only when a bucket's earliest timer is due are the others in it spread over lower levels. Most
-//! time-outs are cancelled long before that.
+//! So buckets are in order of time, level by level, and adding or cancelling takes constant time. A
+//! bucket's timers move down to lower levels only when its earliest timer is due. Most time-outs
+//! are cancelled long before that.
 
 const DIGIT_BITS: u32 = 6;
 const RADIX: usize = 1 << DIGIT_BITS;
 const LEVELS: usize = u64::BITS.div_ceil(DIGIT_BITS) as usize;
 const BUCKETS: usize = LEVELS * RADIX;
 
-/// A node of a bucket's circular list. An empty bucket's head, and an expired timer, point to
-/// themselves.
+/// A node in a bucket's circular list. An empty bucket's head, or an expired timer, links to
+/// itself.
 #[derive(Clone, Copy)]
 struct Link {
     previous: u32,
     next: u32,
-    /// The timer's deadline. A list head holds the earliest one added since its bucket was empty.
+    /// The timer's deadline. In a list head, it is the earliest deadline added to that bucket since
+    /// the bucket was last empty.
     deadline: u64,
 }
 
@@ -35,7 +36,7 @@ impl Link {
     }
 }
 
-/// Holds slab indices until their deadlines.
+/// A timer wheel. It holds each timer's slab index until the timer's deadline.
 pub(crate) struct Wheel {
     /// The list head of each bucket, followed by one node for each slab index.
     links: Vec<Link>,
@@ -71,8 +72,7 @@ impl Wheel {
         self.link(position, deadline);
     }
 
-    /// Cancels a timer; it does nothing if the timer has expired. Call it at most once per
-    /// insertion.
+    /// Cancels a timer, unless it has already expired. Call this at most once per insertion.
     #[inline]
     pub(crate) fn remove(&mut self, index: u32) {
         let position = BUCKETS + index as usize;
@@ -91,8 +91,7 @@ impl Wheel {
         while let Some(bucket) = self.first_bucket()
             && self.links[bucket].deadline <= now
         {
-            // The cursor stays within the first bucket's range, so timers in other buckets need not
-            // move.
+            // The cursor stays in the first bucket's range, so other buckets' timers need not move.
             self.cursor = self.cursor.max(self.links[bucket].deadline);
             let mut position = self.links[bucket].next as usize;
             self.clear(bucket);
@@ -158,7 +157,7 @@ mod tests {
 
     use super::Wheel;
 
-    /// Spans of every magnitude, so that every level is used.
+    /// Generates time spans of every magnitude, so that every level of the wheel is used.
     fn span() -> impl Strategy<Value = u64> {
         (any::<u64>(), 0..64).prop_map(|(bits, shift)| bits >> shift)
     }

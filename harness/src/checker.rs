@@ -1,4 +1,4 @@
-//! Checks a contract from start to end: the files, the scenarios in parallel, then coverage.
+//! Checks a contract: first the files, then the scenarios (in parallel), and then coverage.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -36,7 +36,6 @@ pub struct Checker {
     flags: Flags,
 }
 
-/// A contract, with the ELF files under test.
 pub(crate) struct Opened {
     pub(crate) source: Source,
     pub(crate) contract: Contract,
@@ -45,7 +44,7 @@ pub(crate) struct Opened {
 }
 
 impl Checker {
-    /// Checks the contract in this file.
+    /// Creates a checker for the contract file at this path.
     pub fn new(contract: impl Into<PathBuf>) -> Self {
         Self {
             contract: contract.into(),
@@ -65,7 +64,7 @@ impl Checker {
         self
     }
 
-    /// Runs only the scenarios that match `name`, which may hold `*` and `?`. It can be repeated.
+    /// Runs only the scenarios that match the glob `name` (`*` and `?`). Call it again to add more.
     pub fn scenario(mut self, name: impl Into<String>) -> Self {
         self.flags.scenarios.push(name.into());
         self
@@ -83,7 +82,7 @@ impl Checker {
         self
     }
 
-    /// Replaces each snapshot that differs, or is missing.
+    /// Overwrites each snapshot that differs from the run, and creates each missing one.
     pub fn accept(mut self, accept: bool) -> Self {
         self.flags.accept = accept;
         self
@@ -113,7 +112,7 @@ impl Checker {
         self
     }
 
-    /// Checks the contract, and prints the report where a test runner captures it.
+    /// Checks the contract, and prints the report with `print!`, so that test runners capture it.
     ///
     /// # Panics
     /// If the contract does not hold, or cannot be checked.
@@ -126,7 +125,7 @@ impl Checker {
         }
     }
 
-    /// Checks the contract. A failed check is in the report; `Err` means checking could not start.
+    /// Checks the contract. Failed checks go in the report. `Err` means checking could not start.
     pub fn run(&self) -> Result<Report> {
         let opened = Self::open_all(std::slice::from_ref(self), &mut FileUses::default())?;
         self.check(&opened[0])
@@ -328,8 +327,8 @@ impl Checker {
         Ok(report)
     }
 
-    /// A note for each flag that had no effect on this contract. An unused flag is not an error,
-    /// since it may be meant for another contract on the command line.
+    /// Returns a note for each flag that had no effect on this contract. That is not an error,
+    /// since the flag may be meant for another contract on the command line.
     fn idle_flags(&self, picked: &[&Scenario], sections: &[Section]) -> Vec<String> {
         let none_ran = picked.is_empty();
         let has_snapshot = picked.iter().any(|scenario| scenario.snapshot.is_some());

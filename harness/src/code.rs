@@ -6,7 +6,7 @@
 pub enum Verdict {
     /// The check holds.
     Passed,
-    /// The check holds but some tracers will have trouble, or it fails as `xfail` expects.
+    /// The check holds but some tracers will have trouble, or it failed as expected (`xfail`).
     Warning,
     /// The check cannot be judged on this machine or back end.
     Skipped,
@@ -163,7 +163,7 @@ impl Code {
         Self::NotAlone,
     ];
 
-    /// The failures of a scenario, besides those of its rules.
+    /// The failures that concern a scenario as a whole, not one of its rules.
     pub(crate) const OF_SCENARIO: [Self; 7] = [
         Self::Timeout,
         Self::WrongExit,

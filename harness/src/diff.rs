@@ -1,4 +1,4 @@
-//! Markers added, removed or retyped between two files.
+//! Finds the markers that were added, removed or given new argument types between two builds.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,6 @@ use crate::lint::{common_signature, no_markers, signatures};
 use crate::renames::Renames;
 use crate::report::{Check, Code, Finding, Report, Section};
 
-/// Each marker's sites, except those whose code the linker discarded.
 fn markers<'a>(files: &[&'a ElfFile]) -> BTreeMap<String, Vec<&'a Site>> {
     let mut markers: BTreeMap<String, Vec<&Site>> = BTreeMap::new();
     let sites = files.iter().flat_map(|file| file.sites());

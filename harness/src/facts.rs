@@ -12,7 +12,6 @@ use crate::marker_id::{ByMarker, MarkerId};
 use crate::report::{Blocker, Check, Code, Finding, MarkerRow, Verdict};
 use crate::stops::Stops;
 
-/// A hit of a marker that the contract lists.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Hit<'a> {
     pub(crate) marker: MarkerId,
@@ -63,7 +62,7 @@ pub(crate) struct Facts<'a> {
     pub(crate) task_events: Vec<TaskEvent<'a>>,
     pub(crate) loaded: Loaded<'a>,
     pub(crate) complete: bool,
-    /// Whether the back end slowed the program so much that its times mean little.
+    /// Whether tracing slowed the program so much that the measured times are unreliable.
     pub(crate) distorted: bool,
     pub(crate) stops: Stops,
     /// Whether the back end can read every value that ptrace can.
@@ -71,12 +70,10 @@ pub(crate) struct Facts<'a> {
 }
 
 impl<'a> Facts<'a> {
-    /// The hits of any of `markers`, in time order.
     pub(crate) fn hits_of(&self, markers: &[MarkerId]) -> impl Iterator<Item = Hit<'a>> + use<'a> {
         in_order(&self.hits, markers).into_iter()
     }
 
-    /// Moves the hits for which `is_early` holds to `startup`.
     pub(crate) fn split_off_startup(&mut self, is_early: impl Fn(&Hit<'a>) -> bool) {
         self.startup = self.hits.map(|_, hits| hits.iter().copied().filter(&is_early).collect());
         self.retain(|hit| !is_early(hit));
@@ -135,8 +132,7 @@ impl<'a> Facts<'a> {
         self.blocker(&present).or(doubt.map(Blocker::Doubt))
     }
 
-    /// Makes passing `checks` inconclusive if the run did not trace the files of these `markers`
-    /// from start to end.
+    /// Makes passing `checks` inconclusive unless the files of `markers` were traced throughout.
     pub(crate) fn unless_doubted(
         &self,
         markers: &At<Vec<MarkerId>>,
@@ -158,7 +154,6 @@ impl<'a> Facts<'a> {
         checks
     }
 
-    /// A hit's arguments, with their names. An unnamed argument is called `argN`.
     pub(crate) fn args(
         &self,
         hit: &Hit<'a>,
@@ -180,7 +175,6 @@ impl<'a> Facts<'a> {
         format!("{}({})", self.name(hit.marker), args.collect::<Vec<_>>().join(", "))
     }
 
-    /// Formats a hit like `hit 3, thread 50: app:done(id = 7)`.
     pub(crate) fn show(&self, hit: &Hit<'_>) -> String {
         format!("hit {}, thread {}: {}", hit.number, hit.event.tid, self.call(hit))
     }
@@ -189,7 +183,7 @@ impl<'a> Facts<'a> {
         finding.evidence(hits.iter().map(|hit| self.show(hit)))
     }
 
-    /// A finding that `what`, such as "the key", was unreadable in `hits`. `None` without hits.
+    /// Reports that `what`, such as "the key", was unreadable in `hits`, unless `hits` is empty.
     pub(crate) fn unreadable(&self, what: &str, hits: &[Hit<'_>]) -> Option<Finding> {
         let marker = self.name(hits.first()?.marker);
         let hits_text = count(hits.len() as u64, "hit");
@@ -198,7 +192,6 @@ impl<'a> Facts<'a> {
         Some(self.with_hits(finding.help(self.why_unread(what, &hits[0])), hits))
     }
 
-    /// The help text that says why `what` could not be read in full in `hit`.
     fn why_unread(&self, what: &str, hit: &Hit<'_>) -> String {
         let args: Vec<_> = self.args(hit).filter(|(_, value)| is_unread(*value)).collect();
         let named = args.iter().find(|(name, _)| what.trim_matches('`') == name);
@@ -214,8 +207,8 @@ impl<'a> Facts<'a> {
         format!("such a value satisfies no check: {cause}{remedy}")
     }
 
-    /// A finding if one of `subjects` is a string that may be followed by its length, and some hit
-    /// would give a different string if it were read with that length instead of up to a NUL.
+    /// Returns a finding if a string among `subjects` is ambiguous: the next argument may be its
+    /// length, and in some hit that length gives different text than reading up to the NUL does.
     pub(crate) fn ambiguity(
         &self,
         subjects: impl IntoIterator<Item = (MarkerId, Subject)>,
@@ -269,7 +262,6 @@ pub(crate) fn in_order<'a>(hits: &ByMarker<Vec<Hit<'a>>>, markers: &[MarkerId]) 
     hits
 }
 
-/// Formats a value, cut to 200 characters.
 pub(crate) fn brief(value: Value<'_>) -> String {
     const MAX_CHARS: usize = 200;
     let is_null = value.is_null() && value.as_int().is_none();
@@ -280,7 +272,6 @@ pub(crate) fn brief(value: Value<'_>) -> String {
     }
 }
 
-/// A hit of a start marker, and the hit of the end marker that it paired with.
 #[derive(Clone, Copy)]
 pub(crate) struct Paired<'a> {
     pub(crate) start: Hit<'a>,

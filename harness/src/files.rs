@@ -12,17 +12,16 @@ use serde_json::Value as Json;
 use crate::contract::CargoBin;
 use crate::marker_id::canonical;
 
-/// The binary, the libraries that the contract names, and then the libraries that they link.
+/// The files under test, in order: the binary, the libraries that the contract names, and the
+/// libraries that any of these link.
 #[derive(Debug)]
 pub(crate) struct Files {
     pub(crate) all: Vec<ElfFile>,
-    /// How many files at the start of `all` the user named. The rest are libraries that those link.
+    /// The first `named` files in `all` were named by the user. The rest are their libraries.
     pub(crate) named: usize,
-    /// An error for each linked library that could not be opened.
     pub(crate) missing: Vec<Error>,
 }
 
-/// The sites of one marker in one file.
 pub(crate) type Sites<'a> = (&'a ElfFile, Vec<&'a Site>);
 
 impl Files {
@@ -57,11 +56,11 @@ impl Files {
         &self.all[0]
     }
 
-    /// The named files, and the linked libraries that have markers and belong to the same project.
+    /// The files that the user named, and the project's own linked libraries that have markers.
     ///
-    /// A system library counts only if it is named after the binary (like `libruby`), shares a
-    /// provider with a named file, or no other file has markers. The C and C++ runtimes count only
-    /// if nothing else has markers.
+    /// A system library is included only if it is named after the binary (like `libruby`), if it
+    /// shares a provider with a named file, or if no other file has markers. The C and C++ runtimes
+    /// are included only if nothing else has markers.
     pub(crate) fn own(&self) -> Vec<&ElfFile> {
         let (named, linked) = self.all.split_at(self.named);
         let providers: BTreeSet<&str> =
@@ -84,7 +83,7 @@ impl Files {
         named.iter().chain(libraries).collect()
     }
 
-    /// Each marker's name, in each spelling that the files have.
+    /// The name of every marker. A marker that the files spell in several ways appears under each.
     pub(crate) fn names(&self) -> impl Iterator<Item = String> {
         self.all.iter().flat_map(ElfFile::markers).map(|marker| marker.sites[0].marker())
     }
@@ -94,8 +93,8 @@ impl Files {
         self.all.iter().find(|file| is_same_file(file.path(), path))
     }
 
-    /// The sites of each marker, by name. Of the spellings `a-b` and `a__b`, the first seen is
-    /// used.
+    /// The sites of each marker, by name. `a-b` and `a__b` are the same marker, which is listed
+    /// under the spelling that was seen first.
     pub(crate) fn by_marker(&self) -> BTreeMap<String, Vec<Sites<'_>>> {
         let mut spellings: HashMap<String, String> = HashMap::new();
         let mut markers: BTreeMap<String, Vec<Sites<'_>>> = BTreeMap::new();
@@ -122,7 +121,6 @@ pub(crate) fn is_runtime(path: &Path) -> bool {
     ["c", "m", "ld", "dl", "rt", "pthread", "stdc++", "c++", "gcc_s"].contains(&&*stem(path))
 }
 
-/// Whether `path` is in a system library directory, such as `/usr/lib`.
 pub(crate) fn is_installed(path: &Path) -> bool {
     ["/lib", "/lib64", "/usr/lib", "/usr/lib64"].iter().any(|directory| path.starts_with(directory))
 }
@@ -138,7 +136,6 @@ pub(crate) fn open(path: &Path) -> Result<ElfFile> {
     Ok(file)
 }
 
-/// Finds `name` relative to `directory`. If it is not there and has no slash, searches `PATH`.
 pub(crate) fn locate(name: &Path, directory: &Path) -> Result<PathBuf> {
     let beside = directory.join(name);
     let has_no_slash = name.parent() == Some(Path::new(""));
@@ -153,7 +150,6 @@ pub(crate) fn locate(name: &Path, directory: &Path) -> Result<PathBuf> {
         .with_remedy("build it first, or correct the path"))
 }
 
-/// Builds a binary of the Cargo project that `directory` lies in.
 pub(crate) fn cargo_build(bin: &CargoBin, directory: &Path) -> Result<PathBuf> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.args(["build", "--quiet", "--message-format=json-render-diagnostics"]);

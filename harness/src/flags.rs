@@ -1,4 +1,4 @@
-//! How a contract is checked: the flags of `sdt-check run`, which `Checker` sets too.
+//! The options for checking a contract. They are set by `sdt-check run` flags or by `Checker`.
 
 use std::num::NonZero;
 
@@ -12,7 +12,7 @@ pub(crate) struct Flags {
     /// How to capture hits
     #[cfg_attr(feature = "cli", arg(long, value_enum, default_value_t))]
     pub(crate) backend: Backend,
-    /// Run only this scenario; may be repeated, and may hold * and ?
+    /// Run only this scenario; may be repeated, and NAME may contain the wildcards * and ?
     #[cfg_attr(
         feature = "cli",
         arg(short, long = "scenario", value_name = "NAME", conflicts_with = "static_only")
@@ -30,13 +30,13 @@ pub(crate) struct Flags {
     /// Leave each scenario's directory in place, and name it
     #[cfg_attr(feature = "cli", arg(long))]
     pub(crate) keep: bool,
-    /// Show all that each scenario wrote, and not only an excerpt where it failed
+    /// Show each scenario's full output, instead of an excerpt on failure
     #[cfg_attr(feature = "cli", arg(long))]
     pub(crate) show_output: bool,
     /// How many scenarios run at once [default: one for each processor]
     #[cfg_attr(feature = "cli", arg(short, long, value_name = "N"))]
     pub(crate) jobs: Option<NonZero<usize>>,
-    /// perf's buffer for each processor: pages, or a size such as 16M
+    /// The size of perf's buffer per processor, in pages or with a unit such as 16M
     #[cfg_attr(feature = "cli", arg(short = 'm', long, value_name = "SIZE", value_parser = buffer_size))]
     pub(crate) buffer: Option<u64>,
 }

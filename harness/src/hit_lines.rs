@@ -1,4 +1,4 @@
-//! Hits as lines of text that are the same on every run and back end, for snapshots.
+//! Formats hits for snapshots, as text that is the same on every run and back end.
 
 use std::collections::HashMap;
 
@@ -8,7 +8,6 @@ use sdt_tracer::internal::safe;
 /// Formats hits as lines. Thread ids and pointers are numbered in order of first appearance.
 pub(crate) struct HitLines<'a> {
     hidden: &'a [String],
-    /// The text printed for a value behind a null pointer.
     null: &'static str,
     threads: HashMap<u64, usize>,
     pointers: HashMap<u64, usize>,

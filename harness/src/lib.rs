@@ -67,7 +67,7 @@ pub mod internal {
     #[cfg(feature = "cli")]
     pub use crate::cli::main as sdt_check;
 
-    /// The probes that a provider file declares, as text to compare.
+    /// Parses a provider file, and returns its probes as text that tests can compare.
     pub fn declared_probes(content: &[u8]) -> crate::Result<String> {
         Ok(format!("{:?}", crate::provider::parse_bytes("input", content, &[])?))
     }

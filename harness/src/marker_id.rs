@@ -3,7 +3,7 @@
 use std::ops::{Index, IndexMut};
 
 /// The canonical form of a marker's name, with each `-` in the probe name written as `__`. DTrace
-/// shows `__` as `-`, and some tools write notes that way, so a contract accepts both.
+/// shows `__` as `-`, and some tools write `-` in SDT notes, so a contract accepts both.
 pub(crate) fn canonical(name: &str) -> String {
     match name.split_once(':') {
         Some((provider, probe)) => format!("{provider}:{}", probe.replace('-', "__")),
@@ -11,11 +11,10 @@ pub(crate) fn canonical(name: &str) -> String {
     }
 }
 
-/// One of the markers that a contract lists. Ids sort in the contract's order.
+/// The id of a marker that a contract lists. Ids sort in the order that the contract lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct MarkerId(usize);
 
-/// A value for each marker of a contract.
 #[derive(Clone, Debug)]
 pub(crate) struct ByMarker<T>(Vec<T>);
 

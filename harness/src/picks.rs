@@ -13,7 +13,7 @@ pub(crate) fn picks(pick: &str, name: &str) -> bool {
     WildMatch::new(pick).matches(name)
 }
 
-/// Fails unless each flavour, variable and scenario name matches something in the `contracts`.
+/// Fails if the user gave a flavour, variable or scenario that no contract has.
 pub(crate) fn require_used(
     settings: &Settings,
     scenarios: &[String],

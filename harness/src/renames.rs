@@ -1,8 +1,8 @@
-//! Guesses the new name of a marker that is gone.
+//! Guesses the new name of a marker that seems to have been renamed.
 
 use sdt_tracer::internal::nearest;
 
-/// The most pairs of names to compare. Thousands of renamed markers would otherwise take minutes.
+/// The limit on name comparisons. Without it, thousands of renamed markers would take minutes.
 const MAX_COMPARISONS: usize = 20_000;
 
 pub(crate) struct Renames<'a> {

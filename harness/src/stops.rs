@@ -1,17 +1,17 @@
-//! Tracks when the tracer stopped the program, to bound how much that lengthened a span.
+//! Tracks when the tracer stopped the program, to bound the time that stops added to a span.
 
 use sdt_tracer::{Nanos, What};
 
 use crate::sandbox::Observed;
 
-/// The allowance per stop for waking the tracer and then the thread, which the tracer cannot time.
-/// That usually takes under 100 µs, but either may have to wait for a CPU.
+/// The time allowed per stop for waking the tracer and then the thread, which we cannot measure.
+/// The two wake-ups usually take under 100 µs, but either may have to wait for a CPU.
 const MAX_WAKEUPS: Nanos = Nanos(1_000_000);
 
 struct Stop {
     start: Nanos,
     end: Nanos,
-    /// The most time that all earlier stops together can have cost.
+    /// An upper bound on the total cost of all earlier stops.
     cost_before: Nanos,
 }
 
@@ -48,8 +48,8 @@ impl Stops {
         all
     }
 
-    /// A lower bound on how long the span between these times would have taken untraced. Stops of
-    /// every thread are subtracted, because the span's thread may have waited for a stopped one.
+    /// A lower bound on how long the span from `start` to `end` would have taken untraced. Stops in
+    /// all threads are subtracted, because the span's thread may have waited for a stopped thread.
     pub(crate) fn shortest_span(&self, start: Nanos, end: Nanos) -> Nanos {
         let cost_before =
             |at: usize| self.stops.get(at).map_or(self.total_cost, |it| it.cost_before);

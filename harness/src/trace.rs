@@ -28,7 +28,7 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Runs `program`: a path from the current directory, or a name on `PATH`.
+    /// Prepares to run `program`, which is a path from the current directory or a name on `PATH`.
     pub fn new(program: impl AsRef<OsStr>) -> Self {
         let argv = vec![program.as_ref().to_owned()];
         let job = Job { argv, timeout: DEFAULT_TIMEOUT, ..Job::default() };
@@ -53,8 +53,8 @@ impl Sandbox {
         self
     }
 
-    /// Adds an event as `sdt-trace -e` takes it, such as `app:start(id, path: str)` or `app:*`.
-    /// With none, every marker is traced.
+    /// Adds an event in `sdt-trace -e` syntax, such as `app:start(id, path: str)` or `app:*`. If no
+    /// event is added, every marker is traced.
     pub fn event(mut self, event: impl Into<String>) -> Self {
         self.events.push(event.into());
         self
@@ -77,10 +77,10 @@ impl Sandbox {
         self
     }
 
-    /// Runs the command to its end.
+    /// Runs the command until it ends.
     ///
     /// A [`Trace`] is always complete: lost events and a time-out are errors. With `SDT_STRICT=1`,
-    /// so is a run without namespaces.
+    /// it is also an error if the command could not be isolated in namespaces.
     pub fn run(&self) -> Result<Trace> {
         let mut job = self.job.clone();
         if job.argv[0].as_bytes().contains(&b'/') {
@@ -164,7 +164,7 @@ impl Trace {
     /// The hits of `provider:name`, in time order.
     ///
     /// # Panics
-    /// If that marker was not traced: a mistyped name must not look like one that never fired.
+    /// If that marker was not traced. Otherwise a typo would look like a marker that never fired.
     #[track_caller]
     pub fn hits_of(&self, marker: &str) -> Vec<Hit<'_>> {
         let mut traced: Vec<&str> = self.run.cx.kinds().iter().map(|kind| &*kind.name).collect();
@@ -178,7 +178,7 @@ impl Trace {
         self.hits().filter(|hit| hit.marker() == marker).collect()
     }
 
-    /// The hits as text that is the same on every run and back end, for a snapshot.
+    /// Returns a view of the hits for snapshot tests. Its text is stable across runs and back ends.
     pub fn snapshot(&self) -> Snapshot<'_> {
         Snapshot { trace: self, hidden: Vec::new(), by_thread: false }
     }
@@ -212,7 +212,8 @@ impl<'a> Hit<'a> {
         self.event.time
     }
 
-    /// The argument called `name` in [`Sandbox::event`]. Unnamed ones are `arg1`, `arg2` and so on.
+    /// The argument that [`Sandbox::event`] named `name`. Unnamed ones are `arg1`, `arg2` and so
+    /// on.
     ///
     /// # Panics
     /// If the marker has no such argument.
@@ -226,7 +227,8 @@ impl<'a> Hit<'a> {
     }
 }
 
-/// A line for each hit, without times. Threads and `ptr` values are numbered as they first appear.
+/// The hits as text, one line each, without times. Threads and `ptr` values are numbered in order
+/// of first appearance.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Snapshot<'a> {

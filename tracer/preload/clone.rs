@@ -20,7 +20,7 @@ pub(crate) fn before(flags: usize) {
         let Some(arena) = process::attach() else { return };
         let thread = Thread::current();
         if flags & CLONE_SETTLS != 0 {
-            // The C library did not make the child's storage, so the hooks may not work in it.
+            // The child's TLS was not set up by the C library, so the hooks may not work there.
             arena.cloned.store(1, Relaxed);
         } else if !thread.is_shared() {
             thread.shared_by.set((PROCESS.identity().0, sys::tid()));
@@ -30,8 +30,8 @@ pub(crate) fn before(flags: usize) {
     });
 }
 
-/// Whether the caller is a `clone` child that shares its parent's `thread` state. If so, sets a
-/// flag that tells the tracer that calls were left out.
+/// Whether the caller is a `clone` child that shares its parent's `thread` state. If so, this
+/// function sets a flag to tell the tracer that some calls were not recorded.
 pub(crate) fn is_child(thread: &Thread) -> bool {
     let is_child = thread.is_shared() && thread.shared_by.get().1 != sys::tid();
     if is_child && let Some(arena) = process::arena() {

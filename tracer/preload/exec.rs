@@ -1,4 +1,4 @@
-//! Notices each program that will start without the hooks, so that the tracer can report it.
+//! Detects when an exec'd program will not load the hooks, so that the tracer can report it.
 //!
 //! This may run in a child of `vfork`.
 
@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::{process, sys};
 
-/// Where a function takes the new program's environment from.
+/// Where an exec-like function gets the new program's environment.
 #[derive(Clone, Copy)]
 pub(crate) enum Environment {
     /// From `environ`.
@@ -21,7 +21,7 @@ unsafe extern "C" {
     static environ: *const *mut c_char;
 }
 
-/// Counts the new program if it will lack the hooks.
+/// Runs before `exec`. Counts the new program if it will not load the hooks.
 ///
 /// # Safety
 /// `argument(n)` must return argument `n` of the wrapped call, and the arguments must be valid.
@@ -43,16 +43,16 @@ pub(crate) unsafe fn before(source: Environment, argument: impl Fn(usize) -> usi
     }
 }
 
-/// Whether a program with this environment will load the hooks. If LD_PRELOAD names our library but
-/// the program could not open it, as after `setuid`, blanks the path to avoid a loader error.
+/// Whether a program with this environment will load the hooks. If it could not open our library,
+/// as after `setuid`, this also blanks the path in LD_PRELOAD to avoid a loader error.
 ///
 /// # Safety
 /// `environment` must be null, or a null-terminated list of C strings.
 unsafe fn keeps_hooks(mut environment: *const *mut c_char) -> bool {
     let arena = process::arena_path();
     let Ok(arena) = CStr::from_bytes_until_nul(&arena) else { return false };
-    // SAFETY: the caller guarantees that the list is valid. A string that holds our path was made
-    // at run time, so it is writable.
+    // SAFETY: the caller guarantees that the list is valid. We write only to a string that holds
+    // the hooks' path. That string was built at run time, so it is writable.
     unsafe {
         while let Some(&variable) = environment.as_ref().filter(|variable| !variable.is_null()) {
             if let Some(path) = find_hooks(CStr::from_ptr(variable).to_bytes(), arena.to_bytes()) {

@@ -17,10 +17,10 @@ enum Attempt {
     Unprepared,
 }
 
-/// Records an entry or an exit.
+/// Records a function entry or exit.
 ///
 /// # Safety
-/// The arguments must be those of [`Call`], for the hook that is running.
+/// The arguments must describe the running hook, as the fields of [`Call`] do.
 pub(crate) unsafe extern "C" fn run<const ENTRY: bool>(
     function: usize,
     site: usize,
@@ -67,7 +67,7 @@ unsafe fn slow_path<const ENTRY: bool>(
     sys::without_signals(|| {
         thread.prepared.set(0);
         thread.disabled.set(true);
-        // SAFETY: signals are blocked, and each attempt follows a success of `prepare`.
+        // SAFETY: signals are blocked, and `attempt` is called only after `prepare` has succeeded.
         unsafe {
             while let Some(prepared) = thread.prepare(function)
                 && !DETACHED.load(Relaxed)
@@ -81,15 +81,15 @@ unsafe fn slow_path<const ENTRY: bool>(
     });
 }
 
-/// Tries to write the call's record. If some frames were left without an exit, it writes an
+/// Tries to write the call's record. If some frames ended without an exit hook, it writes an
 /// `UNWIND` record for them instead, and returns `Again`.
 ///
 /// A signal handler may run hooks at any point in this function. The commit then fails, because the
 /// state that we read is out of date.
 ///
 /// # Safety
-/// As for [`run`]. With `just_prepared`, `Thread::prepare` must have succeeded, with signals
-/// blocked since.
+/// As for [`run`]. If `just_prepared` is true, `Thread::prepare` must have succeeded, and signals
+/// must have stayed blocked since then.
 #[inline(always)]
 unsafe fn attempt<const ENTRY: bool>(call: Call, just_prepared: bool) -> Attempt {
     let thread = Thread::current();
@@ -100,7 +100,7 @@ unsafe fn attempt<const ENTRY: bool>(call: Call, just_prepared: bool) -> Attempt
     if !just_prepared && thread.prepared.get() != stamp + 1 {
         return Attempt::Unprepared;
     }
-    // SAFETY: `Thread::prepare` has succeeded, or we would have returned just above.
+    // SAFETY: `Thread::prepare` has succeeded, or the check above would have returned.
     let (ring, memory) = unsafe { thread.parts() };
     let head = ring.head();
     let stack = &memory.stack;

@@ -1,18 +1,18 @@
-//! The shared memory between the libraries and the tracer. Both sides compile this file.
+//! The memory that the preloaded hooks share with the tracer. Both sides compile this file.
 //!
 //! ```text
 //! Arena, with a Slot for each thread | first ring 0 | large ring 0 | first ring 1 | …
 //! ```
 //!
-//! A thread maps only its first ring, and adds the large one when that is full.
+//! A thread starts by mapping only its first ring, and maps the large one when the first fills.
 //!
-//! A ring holds records of 64-bit words. Its thread alone writes it, and the tracer alone reads.
+//! A ring holds records of 64-bit words. Only its thread writes to it, and only the tracer reads.
 
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 
-/// The tracer writes the arena's path over this text in its copy of a library. Unlike an
-/// environment variable, the path can be read however early a hook runs.
+/// The tracer replaces this text with the arena's path in its copy of the hook library. We cannot
+/// use an environment variable, since a hook may run before the environment is readable.
 pub(crate) const PATH_PLACEHOLDER: [u8; 48] = *b"the path of the arena is written over this text\0";
 
 /// How many threads can be traced at one time.
@@ -21,26 +21,27 @@ pub(crate) const SLOTS: usize = 2048;
 /// The room for each path in [`Arena::isolated`], in bytes.
 pub(crate) const ISOLATED_PATH: usize = 240;
 
-/// The longest record, in words. A record never wraps: each ring has this much room past its end.
+/// The maximum record length, in words. Each ring has this much spare room past its end, so that a
+/// record never has to wrap around.
 pub(crate) const MAX_RECORD: usize = 1 << LENGTH_BITS;
 
 /// Record tags. Each one's comment describes the words that follow the header.
 pub(crate) mod tag {
     /// A function was entered. Payload: its address, and in verbose mode the call site.
     pub(crate) const ENTRY: u64 = 0;
-    /// A function returned. Only verbose mode has a payload: its address and the call site.
+    /// A function returned. The payload is empty, or in verbose mode its address and the call site.
     pub(crate) const EXIT: u64 = 1;
     /// An exit from a function that has no open frame. The payload is the same as for `EXIT`.
     pub(crate) const STRAY: u64 = 2;
-    /// Two counts: the frames that were left without an exit, as by `longjmp`, and how many of the
-    /// outermost of those were inlined into a frame that is still open.
+    /// Frames ended without an exit hook, as after `longjmp`. The payload is their number, and how
+    /// many of them, counting from the outermost, were inlined into a frame that is still open.
     pub(crate) const UNWIND: u64 = 3;
     /// The function and the depth of an open frame whose entry is not in this ring.
     pub(crate) const FRAME: u64 = 4;
-    /// How many events the thread has dropped in all.
+    /// Events were dropped. Payload: the thread's total of dropped events so far.
     pub(crate) const GAP: u64 = 5;
-    /// The first record of a ring: pid, tid, a serial number for the process and its program, the
-    /// pid that it was forked from or 0, and 16 bytes of command name.
+    /// The first record of a ring. It holds five things: the pid; the tid; a serial number for the
+    /// process and its program; the pid that it was forked from, or 0; and a 16-byte command name.
     pub(crate) const THREAD: u64 = 6;
     /// A line of `/proc/self/maps`, padded with NULs.
     pub(crate) const MAP: u64 = 7;
@@ -67,16 +68,16 @@ impl Header {
 
 pub(crate) const FUTEX_OWNER_DIED: u32 = 0x4000_0000;
 
-/// A robust mutex that a thread locks and never unlocks. The kernel marks it when the thread
-/// ends in any way, so each side learns of the other's death without a system call.
+/// A robust mutex that a thread locks and never unlocks. The kernel marks it when that thread ends
+/// in any way, so the tracer and the hooks can each detect the other's death without a system call.
 #[repr(C, align(8))]
 pub(crate) struct RobustMutex {
-    /// The id of the thread that holds it, and flags.
+    /// The futex word: the tid of the thread that holds the mutex, plus flag bits.
     pub(crate) futex: AtomicU32,
     rest: UnsafeCell<[u32; 11]>,
 }
 
-// SAFETY: only the one thread that calls `lock_for_life`, and the kernel, touch `rest`.
+// SAFETY: only the kernel and the thread that calls `lock_for_life` touch `rest`.
 unsafe impl Sync for RobustMutex {}
 
 unsafe extern "C" {
@@ -88,13 +89,13 @@ unsafe extern "C" {
 }
 
 impl RobustMutex {
-    /// Locks the mutex for the rest of the calling thread's life. Returns whether that worked.
+    /// Locks the mutex for the rest of the calling thread's life. Returns true on success.
     ///
     /// # Safety
-    /// No living thread may hold it, and it must stay mapped until this thread has ended.
+    /// No living thread may hold the mutex, and it must stay mapped until this thread has ended.
     pub(crate) unsafe fn lock_for_life(&self) -> bool {
         let mut attributes: u64 = 0;
-        // SAFETY: both objects are at least as large as the C library's. None of these allocates.
+        // SAFETY: `attributes` and `self` are big enough for libc's types. No call here allocates.
         unsafe {
             pthread_mutexattr_init(&raw mut attributes) == 0
                 && pthread_mutexattr_setpshared(&raw mut attributes, 1) == 0
@@ -109,7 +110,6 @@ impl RobustMutex {
     }
 }
 
-/// The values of [`Slot::stage`].
 pub(crate) mod stage {
     pub(crate) const FREE: u32 = 0;
     pub(crate) const OPEN: u32 = 1;
@@ -124,20 +124,20 @@ pub(crate) mod growth {
     pub(crate) const BOTH_MOVED: u32 = 2;
 }
 
-/// The state of one thread's rings. Positions count words, and wrap at 2^32. The first cache line
-/// has what each hook writes, and the second what the tracer writes.
+/// The state of one thread's rings. Positions are in words, and wrap at 2^32. The hooks write the
+/// fields in the first cache line, and the tracer writes those in the second.
 #[repr(C, align(128))]
 pub(crate) struct Slot {
-    /// The low half is the position up to which the thread has written. The high half is its call
-    /// depth, so that one store changes both.
+    /// The low 32 bits are the thread's write position, and the high 32 bits are its call depth.
+    /// They share a word so that one store updates both.
     pub(crate) head: AtomicU64,
     pub(crate) dropped: AtomicU64,
     pub(crate) owner: RobustMutex,
     /// The position up to which the tracer has read.
     pub(crate) tail: AtomicU32,
-    /// One of [`stage`]. Any other value means that a thread is setting the slot up.
+    /// A [`stage`] constant. Any other value means that a thread is setting the slot up.
     pub(crate) stage: AtomicU32,
-    /// One of [`growth`]. `moved_at` is the position of the first record in the large ring.
+    /// A value from [`growth`]. Once the thread moves to a large ring, records start at `moved_at`.
     pub(crate) growth: AtomicU32,
     pub(crate) moved_at: AtomicU32,
     /// The id of the ring's System V shared memory segment, and whether the reader has attached
@@ -159,7 +159,7 @@ pub(crate) struct Arena {
     pub(crate) large_words: AtomicU32,
     /// Nonzero if timestamps are in cycles, and zero if in nanoseconds of `CLOCK_MONOTONIC`.
     pub(crate) cycles: AtomicU32,
-    /// How far the tracer's `CLOCK_MONOTONIC` is ahead of the host's, in two's complement.
+    /// How far the tracer's `CLOCK_MONOTONIC` is ahead of the host's, as the bits of an `i64`.
     pub(crate) clock_offset: AtomicU64,
     /// The high-water mark of slots: none at or above this index has ever been used.
     pub(crate) used: AtomicU32,
@@ -179,29 +179,29 @@ pub(crate) struct Arena {
     pub(crate) cloning: AtomicU64,
     /// Nonzero if calls went unrecorded in a child that was made by calling `clone` directly.
     pub(crate) cloned: AtomicU64,
-    /// How many libraries were loaded out of the hooks' reach, and the paths of the first few. A
-    /// path that does not end in a NUL was cut.
+    /// The number of libraries that were loaded where they cannot see our hooks. `isolated` has the
+    /// paths of the first few. A path with no final NUL was truncated.
     pub(crate) isolated_count: AtomicU64,
     pub(crate) isolated: [[AtomicU8; ISOLATED_PATH]; 16],
-    /// For each signal, the last child that a wait showed it to have killed, or 0.
+    /// For each signal, the pid of the last child that `wait` reported as killed by it, or 0.
     pub(crate) killed: [AtomicU32; 32],
     pub(crate) slots: [Slot; SLOTS],
 }
 
-/// The value in [`Arena::killed`] for a child of `system` or `popen`, which give no pid.
+/// The pid in [`Arena::killed`] for a child of `system` or `popen`, which report no pid.
 pub(crate) const UNKNOWN_PID: u32 = u32::MAX;
 
 impl Arena {
     /// The arena's size, rounded up to the largest page size so that rings start on a page.
     pub(crate) const BYTES: usize = size_of::<Self>().next_multiple_of(align_of::<PageAligned>());
 
-    /// The size of a ring in whole pages, with the room past its end.
+    /// The size of a ring in bytes, including the overflow room at its end, rounded up to pages.
     pub(crate) fn ring_bytes(words: u32) -> usize {
         ((words as usize + MAX_RECORD) * size_of::<u64>())
             .next_multiple_of(align_of::<PageAligned>())
     }
 
-    /// The byte offset of a slot's rings. With `index` equal to [`SLOTS`], it is the total size.
+    /// The byte offset of slot `index`'s rings. Passing [`SLOTS`] gives the arena's total size.
     pub(crate) fn ring_offset(first_words: u32, large_words: u32, index: usize) -> usize {
         Self::BYTES + index * (Self::ring_bytes(first_words) + Self::ring_bytes(large_words))
     }

@@ -1,9 +1,9 @@
 //! The hooks for programs built with `-finstrument-functions`, as a library for `LD_PRELOAD`.
 //!
-//! `build.rs` compiles this twice with `--cfg standalone`: as it is for fast mode, and with
-//! `--cfg verbose`. Cargo knows it as an example, so that rustfmt and `cargo test` reach it.
+//! `build.rs` compiles this twice with `--cfg standalone`: once for fast mode, and once with `--cfg
+//! verbose` added. It is declared as a Cargo example, so that rustfmt and `cargo test` cover it.
 //!
-//! A hook may run anywhere: before constructors, inside `malloc`, in a signal handler that
+//! A hook may run anywhere: before constructors, inside `malloc`, or in a signal handler that
 //! interrupted another hook. So nothing here allocates, waits for a lock or touches `errno`.
 
 #![cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), target_os = "linux"))]
@@ -30,20 +30,21 @@ use core::ffi::{c_int, c_void};
 
 type Dlclose = unsafe extern "C" fn(*mut c_void) -> c_int;
 
-/// Wraps the C library's `dlclose`, because another library may be loaded where this one was.
+/// Wraps the C library's `dlclose` to invalidate our cached mappings, since another library may
+/// later be loaded at the same address.
 ///
 /// # Safety
-/// As for the function that it wraps.
+/// The requirements are those of `dlclose`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
-    // SAFETY: the next `dlclose` has this signature, and the caller vouches for the handle.
+    // SAFETY: the real `dlclose` has this signature, and the caller must pass a valid handle.
     process::unloading(|| unsafe {
         let real: Option<Dlclose> = core::mem::transmute(sys::next_definition(c"dlclose"));
         real.map_or(-1, |real| real(handle))
     })
 }
 
-/// Maps the arena while the process still can: it may change its user or its root later.
+/// Maps the arena at load time, because a later `setuid` or `chroot` could make that impossible.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = {

@@ -15,10 +15,9 @@ const REMEMBERED: usize = 256;
 /// The mappings for which this thread has written a `MAP` record.
 #[repr(C)]
 pub(crate) struct Maps {
-    /// Indexes into `known`: the entry that matched last, and the entry to replace next.
+    /// `recent` is the index in `known` that matched last, and `next` is the one to replace next.
     recent: Cell<u8>,
     next: Cell<u8>,
-    /// The start address and length of each mapping.
     known: [Cell<(usize, usize)>; REMEMBERED],
     /// Buffers for reading the maps file. They are here because a signal stack may be too small.
     line: UnsafeCell<[u64; MAX_RECORD - 1]>,
@@ -55,7 +54,7 @@ impl Maps {
         }
         // SAFETY: the buffers are this thread's own, and with signals blocked no handler uses them.
         let (line, chunk) = unsafe { (&mut *self.line.get(), &mut *self.chunk.get()) };
-        // If no mapping is found, remember the page anyway, so that we do not search at each call.
+        // If no mapping contains the address, cache its page anyway, to avoid repeated searches.
         let mut range = (address / MIN_PAGE_SIZE * MIN_PAGE_SIZE, MIN_PAGE_SIZE);
         if let Some((found, words)) = find(address, line, chunk) {
             ring.push(tag::MAP, line.get(..words)?)?;
@@ -67,7 +66,7 @@ impl Maps {
     }
 }
 
-/// Fills `line` with the mapping of `address`. Returns its range, and the line's length in words.
+/// Copies the maps line for `address` into `line`. Returns the mapping's range and the words used.
 fn find(address: usize, line: &mut [u64], chunk: &mut [u8]) -> Option<((usize, usize), usize)> {
     // Use thread-self, because /proc/self/maps is empty once the main thread has exited.
     let file = File::open(c"/proc/thread-self/maps", false)?;

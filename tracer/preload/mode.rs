@@ -1,4 +1,5 @@
 //! Whether this build of the library is for fast mode or for verbose mode.
 
-/// Verbose mode also records call sites. If the ring is full, it drops records and fast mode waits.
+/// Verbose mode also records call sites. When the ring is full, verbose mode drops records, and
+/// fast mode waits.
 pub(crate) const VERBOSE: bool = cfg!(verbose);

@@ -29,17 +29,18 @@ pub(crate) static PROCESS: Process = Process {
     memory: [const { AtomicUsize::new(0) }; SLOTS],
 };
 
-/// Holds the address of the `Memory` that the last thread in slot `index` used, so that the next
-/// thread in that slot can reuse it. The address is 0 if there was no such thread.
+/// The address of the `Memory` that the last thread in slot `index` used, or 0 if there was no such
+/// thread. The next thread in that slot reuses it.
 pub(crate) fn memory_of_slot(index: usize) -> &'static AtomicUsize {
-    // Before 2.35, glibc aligns a library only to a page. So hide the alignment from the compiler,
-    // which could use it to compute addresses past the first 4 KiB.
+    // Before 2.35, glibc aligns a library only to a page, which may be less than `PROCESS`
+    // declares. Hide the declared alignment from the compiler, which could use it to compute
+    // addresses past the first 4 KiB.
     &core::hint::black_box(&PROCESS.memory)[index]
 }
 
 static PATH: [u8; 48] = PATH_PLACEHOLDER;
 static ARENA: AtomicPtr<Arena> = AtomicPtr::new(ptr::null_mut());
-/// Set when the tracer has died or cannot be reached, so that the hooks stop recording.
+/// Set when the tracer has died or cannot be reached. The hooks then stop recording.
 pub(crate) static DETACHED: AtomicBool = AtomicBool::new(false);
 /// `PID` is this process's pid, and `PARENT` its parent's. Unlike `PROCESS`, they survive a fork.
 static PID: AtomicU32 = AtomicU32::new(0);
@@ -70,7 +71,7 @@ fn next_serial(arena: &Arena) -> u64 {
 }
 
 pub(crate) fn arena() -> Option<&'static Arena> {
-    // SAFETY: the pointer is null or the arena's, which is never unmapped.
+    // SAFETY: the pointer is either null or points to the arena, which is never unmapped.
     unsafe { ARENA.load(SeqCst).as_ref() }
 }
 
@@ -86,7 +87,7 @@ fn open_arena() -> Option<File> {
 
 fn map() -> Option<&'static Arena> {
     let start = open_arena()?.map_shared(0, Arena::BYTES)?;
-    // SAFETY: the file starts with an arena, and both ranges are ours.
+    // SAFETY: the file starts with an `Arena`. We own both that mapping and `PROCESS`.
     unsafe {
         sys::advise(start, Arena::BYTES, sys::MADV_DONTDUMP);
         let process = &raw const PROCESS as usize;
@@ -103,7 +104,7 @@ fn map() -> Option<&'static Arena> {
 
 /// Maps part of the arena's file, with MADV_DONTFORK so that children do not inherit it.
 pub(crate) fn map_part(arena: &Arena, offset: usize, bytes: usize) -> Option<usize> {
-    // Check the file, as the path may name another if the tracer died or /proc was remounted.
+    // The path may lead to another file if the tracer died or /proc was remounted, so check.
     let words = [&arena.first_words, &arena.large_words].map(|words| words.load(Relaxed));
     let is_ours = |file: &File| {
         !arena.tracer.owner_has_died()
@@ -113,8 +114,8 @@ pub(crate) fn map_part(arena: &Arena, offset: usize, bytes: usize) -> Option<usi
     unsafe {
         let start = match open_arena().filter(is_ours) {
             Some(file) => file.map_shared(offset, bytes)?,
-            // The file cannot be reopened, as after `setuid` or `chroot`. `remap_file_pages` needs
-            // no descriptor, but is only a fallback since the kernel logs it as deprecated.
+            // The file cannot be reopened, as after `setuid`. Fall back on `remap_file_pages`,
+            // which needs no descriptor but makes the kernel log a deprecation warning.
             None => {
                 let twin = sys::remap(&raw const *arena as usize, 0, bytes)?;
                 if sys::set_offset(twin, bytes, offset).is_none() {
@@ -131,13 +132,13 @@ pub(crate) fn map_part(arena: &Arena, offset: usize, bytes: usize) -> Option<usi
 }
 
 impl Process {
-    /// Returns this process's serial number, which changes at each fork and exec, and its pid.
+    /// Returns the process's serial number and pid. The serial changes at each fork and exec.
     pub(crate) fn identity(&self) -> (u32, u32) {
         let identity = self.identity.load(SeqCst);
         ((identity >> 32) as u32, identity as u32)
     }
 
-    /// The stamp, or None during `dlclose`. Mappings must not be cached then, because another
+    /// Returns `stamp`, or None during `dlclose`. Mappings must not be cached then, because another
     /// thread may load a library at the same address before `dlclose` returns.
     pub(crate) fn settled_stamp(&self) -> Option<u64> {
         let stamp = self.stamp.load(SeqCst);

@@ -14,7 +14,6 @@ use crate::timens;
 /// The most words that a hook writes at once.
 pub(crate) const MAX_HOOK_WORDS: usize = 3;
 
-/// The unpacked [`Slot::head`]: the ring's write position, and the thread's call depth.
 #[derive(Clone, Copy)]
 pub(crate) struct Head {
     pub(crate) position: u32,
@@ -65,7 +64,6 @@ pub(crate) struct Ring {
 }
 
 impl Ring {
-    /// Takes a free slot for the calling thread, and returns its index.
     pub(crate) fn claim_slot(arena: &Arena) -> Option<usize> {
         const SETTING_UP: u32 = stage::OPEN + 1;
         let take = |slot: &Slot| {
@@ -120,8 +118,8 @@ impl Ring {
         let large = self.arena.large_words.load(Relaxed);
         let first_bytes = Arena::ring_bytes(self.size);
         let bytes = first_bytes + Arena::ring_bytes(large);
-        // SAFETY: only an interrupted hook can still hold the old address. Its commit will fail
-        // before it writes there.
+        // SAFETY: only an interrupted hook can still hold the old address, and that hook's commit
+        // will fail before it writes anything there.
         let moved = unsafe { sys::remap(mapping.start.get(), mapping.bytes.get(), bytes) };
         let Some(start) = moved else { return };
         mapping.start.set(start);
@@ -138,12 +136,11 @@ impl Ring {
         Head { position: bits as u32, depth: (bits >> 32) as u32 }
     }
 
-    /// Stores the head directly. Signals must be blocked.
+    /// Stores the head without a restartable sequence, so signals must be blocked.
     pub(crate) fn set_head(&self, head: Head) {
         self.slot.head.store(head.bits(), Release);
     }
 
-    /// How many words are free.
     #[inline]
     pub(crate) fn room(&self, head: Head) -> usize {
         let unread = head.position.wrapping_sub(self.slot.tail.load(Acquire));
@@ -155,7 +152,7 @@ impl Ring {
         self.words.wrapping_add((head.position & (self.size - 1)) as usize)
     }
 
-    /// The header of a record that is made now, with `payload` words after it.
+    /// Builds a record header, stamped with the current time, for a payload of `payload` words.
     #[inline]
     pub(crate) fn header(&self, tag: u64, payload: usize) -> u64 {
         let time = if self.cycles {
@@ -177,7 +174,7 @@ impl Ring {
         }
         let header = self.header(tag, payload.len());
         for (at, &word) in [header].iter().chain(payload).enumerate() {
-            // SAFETY: the ring has room, and spare space past its end fits a record that overruns.
+            // SAFETY: the ring has room. A record that runs past its end lands in spare space.
             unsafe { self.place(head).add(at).write_volatile(word) };
         }
         let words = Header(header).words() as u32;

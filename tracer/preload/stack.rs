@@ -11,8 +11,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use crate::arch::{ADDRESS_MASK, MIN_PAGE_SIZE, SIGRETURN_CODE, USES_FRAME_RECORDS};
 use crate::sys;
 
-/// How many frames are remembered, which is more than an 8 MiB stack holds. Deeper frames overwrite
-/// the outermost ones, whose exits then become `STRAY` records.
+/// How many frames we keep, which is more than fit in an 8 MiB stack. Deeper frames overwrite the
+/// outermost ones, whose exits then become `STRAY` records.
 const CAPACITY: u32 = 1 << 19;
 /// Memory is mapped for this many frames at a time.
 const CHUNK: u32 = 1 << 10;
@@ -26,9 +26,9 @@ const NEAR_WORDS: usize = 32;
 pub(crate) struct Call {
     pub(crate) function: usize,
     pub(crate) site: usize,
-    /// The stack pointer from which the hook was called.
+    /// The stack pointer at the call to the hook.
     pub(crate) sp: usize,
-    /// Where the hook returns to.
+    /// The hook's return address.
     pub(crate) pc: usize,
     /// The frame pointer register. It may hold anything if the code omits frame pointers.
     pub(crate) fp: usize,
@@ -37,7 +37,7 @@ pub(crate) struct Call {
 #[derive(Clone, Copy)]
 pub(crate) struct Frame {
     pub(crate) call: Call,
-    /// The address of the frame's return address, or of a copy of it lower in the frame.
+    /// The stack address of this frame's return address, or of a copy lower in the frame.
     top: usize,
     /// The address of the caller's frame record, if this frame has a frame record.
     caller_record: Option<NonZeroUsize>,
@@ -50,16 +50,16 @@ impl Frame {
         caller_record: None,
     };
 
-    /// Locates the call's frame. It is inlined, as copying the result stalls store forwarding.
+    /// Locates the call's frame. It is inlined to avoid a store-forwarding stall on the result.
     ///
     /// # Safety
-    /// `call` must be that of a running entry hook.
+    /// `call` must describe an entry hook that is still running.
     #[inline(always)]
     pub(crate) unsafe fn of(call: Call) -> Self {
         if USES_FRAME_RECORDS && let Some(frame) = Self::with_record(call) {
             return frame;
         }
-        // SAFETY: the first page above the stack pointer belongs to the stack or to its thread.
+        // SAFETY: the first page above the stack pointer is mapped, as stack or as thread data.
         let holds = |&words: &usize| unsafe { call.has_site_at(words) };
         // Code that calls the hooks by hand may give no call site.
         let near = (0..NEAR_WORDS).find(|words| call.site == 0 || holds(words));
@@ -68,8 +68,8 @@ impl Frame {
         Self { call, top: call.word_address(words), caller_record: None }
     }
 
-    /// Locates the frame through the frame pointer. Returns `None` unless it points to a frame
-    /// record that holds the call's return address.
+    /// Locates the frame through the frame pointer. Returns `None` unless that pointer leads to a
+    /// frame record holding the call's return address.
     #[inline]
     fn with_record(call: Call) -> Option<Self> {
         let top = call.fp.checked_add(WORD)?;
@@ -81,14 +81,14 @@ impl Frame {
         if !call.fp.is_multiple_of(WORD) || call.site == 0 || !is_readable() {
             return None;
         }
-        // SAFETY: the record lies in the first page above the stack pointer, or was probed.
+        // SAFETY: the record is within a page above the stack pointer, or was found readable.
         let [caller, saved] = unsafe { (call.fp as *const [usize; 2]).read_volatile() };
         let is_above = |record: &NonZeroUsize| record.get().wrapping_sub(top) < LARGEST_FRAME;
         let caller_record = NonZeroUsize::new(caller).filter(is_above);
         (saved & ADDRESS_MASK == call.site).then_some(Self { call, top, caller_record })
     }
 
-    /// Whether this frame's record is lower on the stack than the frame record of `new`'s caller.
+    /// Whether this frame lies below the caller of `new` on the stack, judging by frame records.
     #[inline]
     fn is_below_caller_of(&self, new: &Self) -> bool {
         USES_FRAME_RECORDS
@@ -96,7 +96,6 @@ impl Frame {
             && new.caller_record.is_some_and(|record| self.top < record.get())
     }
 
-    /// An upper bound on the addresses that the frame occupies.
     #[inline]
     fn upper_bound(&self) -> usize {
         match self.caller_record {
@@ -105,8 +104,8 @@ impl Frame {
         }
     }
 
-    /// Whether the two frames have the same call site and share stack memory. If so, either one is
-    /// inlined in the other, or one is a later call that reused the other's memory.
+    /// Whether the two frames have the same call site and share stack memory. If so, one of them is
+    /// inlined in the other, or is a later call that reused the other's memory.
     #[inline]
     fn overlaps(&self, other: &Self) -> bool {
         self.call.site == other.call.site && self.top >= other.call.sp && other.top >= self.call.sp
@@ -119,7 +118,7 @@ impl Call {
         self.sp + words * WORD
     }
 
-    /// Whether the return address lies `words` above the stack pointer.
+    /// Whether the return address is stored `words` words above the stack pointer.
     ///
     /// # Safety
     /// That word must be readable.
@@ -130,7 +129,8 @@ impl Call {
         word & ADDRESS_MASK == self.site
     }
 
-    /// Finds a large frame's return address, in words above the stack pointer. Returns 0 if absent.
+    /// Searches a large frame for the return address. Returns its offset in words from the stack
+    /// pointer, or 0 if it is not found.
     ///
     /// # Safety
     /// As for [`Frame::of`].
@@ -139,17 +139,17 @@ impl Call {
         /// A cache of the results, keyed by `pc`.
         static FOUND: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
         let at = |words: usize| self.word_address(words);
-        // SAFETY: each page after the first is probed before it is read.
+        // SAFETY: each page after the first is checked for readability before it is read.
         let holds = |&words: &usize| unsafe { self.has_site_at(words) };
         let found = &FOUND[self.pc % FOUND.len()];
         let key = (self.pc as u64 / 1024) << 26;
         let known = (found.load(Relaxed) ^ key) as usize;
-        // Trust the cache only near a function's start: later, `alloca` may resize the frame.
+        // Trust the cache only near a function's start, before `alloca` can resize the frame.
         let is_safe = || known * WORD < MIN_PAGE_SIZE || sys::is_readable(at(known));
         if known < 1 << 26 && self.is_at_start() && is_safe() && holds(&known) {
             return known;
         }
-        // Stop at the end of the stack: a hook called by hand may pass a site that is not on it.
+        // Stop at the stack's end: code that calls the hook by hand may pass a bogus call site.
         let is_on_stack =
             |&words: &usize| at(words) % MIN_PAGE_SIZE != 0 || sys::is_readable(at(words));
         let words = (NEAR_WORDS..1 << 26).take_while(is_on_stack).find(holds).unwrap_or(0);
@@ -163,7 +163,7 @@ impl Call {
             // SAFETY: both ends of the range are readable.
             unsafe { (self.site as *const u8).add(at).read_volatile() }
         };
-        // Probe before reading, since code that calls the hooks by hand may pass any call site.
+        // Check that the site is readable: code that calls the hooks by hand may pass anything.
         sys::is_readable(self.site)
             && sys::is_readable(self.site + SIGRETURN_CODE.len() - WORD)
             && SIGRETURN_CODE.iter().enumerate().all(|(at, &byte)| code(at) == byte)
@@ -178,7 +178,7 @@ impl Call {
 
 #[repr(C)]
 pub(crate) struct Stack {
-    /// The start and end addresses of the alternate signal stack, when we last queried it.
+    /// The alternate signal stack's start and end addresses, as of our last query.
     signal_stack: Cell<(usize, usize)>,
     /// The frames, in chunks. A chunk never moves, since an interrupted hook may be using it.
     chunks: [Cell<Option<&'static Chunk>>; (CAPACITY / CHUNK) as usize],
@@ -192,7 +192,6 @@ impl Stack {
         &self.chunks[(depth % CAPACITY / CHUNK) as usize]
     }
 
-    /// Whether memory is mapped for the frame at `depth`.
     #[inline]
     pub(crate) fn has_room(&self, depth: u32) -> bool {
         self.chunk(depth).get().is_some()
@@ -201,7 +200,7 @@ impl Stack {
     pub(crate) fn make_room(&self, depth: u32) -> Option<()> {
         if !self.has_room(depth) {
             let address = sys::map_private(size_of::<Chunk>())?;
-            // SAFETY: all zeroes is a valid chunk, and it is never unmapped.
+            // SAFETY: zeroed memory is a valid `Chunk`, and this mapping is never unmapped.
             self.chunk(depth).set(Some(unsafe { &*(address as *const Chunk) }));
         }
         Some(())
@@ -232,7 +231,7 @@ impl Stack {
         (start..end).contains(&call.sp)
     }
 
-    /// Stores `new` at `depth`. Returns how many of the `depth` outer frames are still live.
+    /// Pushes the frame `new` at `depth`, and returns how many of its outer frames are still live.
     #[inline(always)]
     pub(crate) fn enter(&self, depth: u32, new: Frame) -> u32 {
         self.put(depth, new);
@@ -252,8 +251,8 @@ impl Stack {
         if self.survivors(depth, &new, false) == depth {
             return depth;
         }
-        // Frames seem to be gone, but this may be a signal handler on a `sigaltstack` that lies
-        // above them.
+        // Some frames look unwound. But this may be a signal handler on a `sigaltstack` at a higher
+        // address, so check again with the signal stack's current range.
         let range = sys::signal_stack();
         self.signal_stack.set((range.start, range.end));
         self.survivors(depth, &new, new.call.is_handler())
@@ -265,15 +264,15 @@ impl Stack {
         let is_gone = |frame: &Frame| match self.on_signal_stack(&frame.call) {
             is_on if is_on != on_signal_stack => is_on,
             // A signal can arrive after a function has popped its frame to tail-call the exit hook.
-            // So a handler counts a frame as gone only if all of it is below the handler's own.
+            // So in a handler, a frame is gone only if it lies wholly below the handler's frame.
             _ if is_handler => frame.upper_bound() <= new.top,
             _ => {
                 (frame.call.sp <= new.top || frame.is_below_caller_of(new)) && !frame.overlaps(new)
             }
         };
         let mut alive = depth - self.open(depth).take_while(|(_, f)| is_gone(f)).count() as u32;
-        // An open frame that overlaps the new one either has the new function inlined in it, or is
-        // a dead frame from an earlier call at the same site.
+        // If an open frame overlaps the new one, either the new function is inlined in that frame,
+        // or the frame is a dead one from an earlier call at the same site.
         let mut outermost = None;
         for (at, frame) in self.open(alive).take_while(|(_, frame)| frame.overlaps(new)) {
             if frame.call.pc == new.call.pc {
@@ -282,8 +281,8 @@ impl Stack {
             outermost = Some((at, frame.call.pc));
         }
         match outermost {
-            // The old frame's hook was not called from the new function's opening code. So the new
-            // function is not inlined in that frame, and the frame is dead.
+            // The old frame's entry hook was not called from the start of the new function. So the
+            // new function is not inlined into that frame, and the frame is dead.
             Some((at, pc))
                 if new.call.is_at_start() && !(new.call.function..new.call.pc).contains(&pc) =>
             {
@@ -293,7 +292,7 @@ impl Stack {
         }
     }
 
-    /// The depth of the open frame that the exit hook `call` belongs to, if there is one.
+    /// The depth of the open frame that is returning through the exit hook `call`, if any.
     #[inline(always)]
     pub(crate) fn leaving(&self, depth: u32, call: &Call) -> Option<u32> {
         let fits =
@@ -314,7 +313,7 @@ impl Stack {
         found.or_else(inner).map(|(at, _)| at)
     }
 
-    /// How many dead frames, from depth `alive` on, were inlined in the innermost live frame.
+    /// Counts the dead frames from depth `alive` that were inlined into the innermost live frame.
     pub(crate) fn inlined(&self, alive: u32, depth: u32) -> u32 {
         let Some((_, host)) = self.open(alive).next() else { return 0 };
         (alive..depth).take_while(|&at| self.at(at).overlaps(&host)).count() as u32

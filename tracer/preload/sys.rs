@@ -1,5 +1,5 @@
-//! System calls, made directly: the C library's wrappers set `errno`, and a program may replace
-//! them with instrumented ones.
+//! Makes system calls directly, because the C library's wrappers set `errno`, and a program may
+//! replace those wrappers with instrumented ones.
 
 use core::ffi::{CStr, c_char, c_void};
 
@@ -54,14 +54,14 @@ impl Drop for File {
     }
 }
 
-/// Zeroed memory that costs nothing until it is touched.
+/// Maps zeroed memory. Its pages use no physical memory until they are touched.
 pub(crate) fn map_private(bytes: usize) -> Option<usize> {
     // SAFETY: the kernel picks a free address, so no existing mapping is replaced.
     unsafe { call(nr::MMAP, [0, bytes, PROT_READ_WRITE, 0x22 | MAP_NORESERVE, usize::MAX, 0]) }
 }
 
 /// # Safety
-/// The memory must be ours, and out of use.
+/// The memory must be ours, and no longer in use.
 pub(crate) unsafe fn unmap(address: usize, bytes: usize) {
     // SAFETY: the caller guarantees that the range is ours and no longer in use.
     unsafe { call(nr::MUNMAP, [address, bytes]) };
@@ -78,10 +78,10 @@ pub(crate) unsafe fn remap(address: usize, bytes: usize, new_bytes: usize) -> Op
     unsafe { call(nr::MREMAP, [address, bytes, new_bytes, MREMAP_MAYMOVE]) }
 }
 
-/// Makes a shared mapping show its file from `offset` on.
+/// Remaps a shared mapping so that it starts at `offset` in its file.
 ///
 /// # Safety
-/// The memory must be ours, and out of use.
+/// The memory must be ours, and nothing may be using it.
 pub(crate) unsafe fn set_offset(address: usize, bytes: usize, offset: usize) -> Option<()> {
     const AT_PAGESZ: usize = 6;
     unsafe extern "C" {
@@ -102,7 +102,8 @@ pub(crate) unsafe fn advise(address: usize, bytes: usize, advice: usize) -> Opti
     unsafe { call(nr::MADVISE, [address, bytes, advice]) }.map(drop)
 }
 
-/// Whether the real user may open `path`. Unlike `open`, this ignores capabilities that `exec` drops.
+/// Whether the real user may read `path`. Unlike `open`, this check ignores capabilities, which
+/// `exec` drops.
 pub(crate) fn is_accessible(path: &CStr) -> bool {
     const R_OK: usize = 4;
     // SAFETY: the kernel only reads `path`, which is a valid C string.
@@ -146,7 +147,7 @@ pub(crate) fn command_name() -> [u64; 2] {
     name
 }
 
-/// Sleeps briefly, and returns for how many nanoseconds.
+/// Sleeps briefly, and returns the time slept in nanoseconds.
 pub(crate) fn short_sleep() -> u64 {
     let pause: [u64; 2] = [0, 100_000];
     let mut times: [[u64; 2]; 2] = [[0; 2]; 2];
@@ -193,12 +194,11 @@ pub(crate) fn without_signals<T>(action: impl FnOnce() -> T) -> T {
 /// Whether the 8 bytes at `address` can be read without a fault.
 pub(crate) fn is_readable(address: usize) -> bool {
     const EFAULT: isize = 14;
-    // SAFETY: the kernel only reads the address, and then rejects the invalid `how`.
+    // SAFETY: the kernel only reads from `address`, and then rejects our invalid `how` argument.
     address != 0
         && unsafe { arch::syscall(nr::RT_SIGPROCMASK, [usize::MAX, address, 0, 8]) } != -EFAULT
 }
 
-/// The thread's alternate signal stack; empty if it has none.
 pub(crate) fn signal_stack() -> core::ops::Range<usize> {
     let mut stack: [usize; 3] = [0; 3];
     // SAFETY: the kernel writes one `stack_t`, which is the size of `stack`.
@@ -214,14 +214,14 @@ pub(crate) struct Rseq {
     rest: [u64; 3],
 }
 
-/// The calling thread's area for restartable sequences: the C library's, or else `own`.
+/// Returns the C library's rseq area for this thread if it is registered, or else registers `own`.
 ///
 /// # Safety
 /// `own` must last as long as the thread.
 pub(crate) unsafe fn rseq(own: *mut Rseq) -> Option<*mut Rseq> {
     let theirs: Option<*mut Rseq> = arch::libc_rseq_area().map(|area| area.cast());
-    // SAFETY: the C library's area lasts as long as the thread. Its `cpu_id` is negative unless the
-    // kernel has registered it.
+    // SAFETY: the C library's area lasts as long as the thread, so we can read its `cpu_id`. That
+    // field is negative unless the area is registered with the kernel.
     unsafe {
         theirs.filter(|&area| (&raw const (*area).cpu_id).read_volatile() >= 0).or_else(|| {
             call(nr::RSEQ, [own as usize, size_of::<Rseq>(), 0, RSEQ_SIGNATURE as usize])

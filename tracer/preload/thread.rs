@@ -36,27 +36,27 @@ core::arch::global_asm!(
 /// A thread's state. It starts as all zeroes, which means that it has run no hook.
 #[repr(C)]
 pub(crate) struct Thread {
-    /// The process's stamp plus 1, as of the last [`Self::prepare`]. 0 forces a new `prepare`.
+    /// `Process::stamp` plus 1, as of the last [`Self::prepare`]. 0 forces a new `prepare`.
     pub(crate) prepared: Cell<u64>,
-    /// Counts attempts to write a record, so that a hook can tell if a signal handler ran hooks.
+    /// Counts attempts to write a record. If it changes during a hook, a signal handler ran hooks.
     pub(crate) turns: AtomicU64,
-    /// A copy of the call depth for a forked child, because the parent goes on changing the one in
-    /// the slot.
+    /// A private copy of the call depth. A forked child needs it, because its parent keeps changing
+    /// the depth in the shared slot.
     pub(crate) depth: Cell<u32>,
     pub(crate) rseq: Cell<*mut Rseq>,
     /// The thread's `Memory`. It is null until the thread first gets a ring.
     memory: Cell<*const Memory>,
     ring: Cell<core::mem::MaybeUninit<Ring>>,
-    /// Whether verbose mode is dropping records: the ring filled, and no `GAP` is written yet.
+    /// Whether verbose mode is dropping records: from when the ring fills until a `GAP` is written.
     pub(crate) dropping: Cell<bool>,
-    /// Turns the hooks off, because the thread cannot be traced or is inside our slow path.
+    /// Whether the hooks are off, because the thread cannot be traced or is in our slow path.
     pub(crate) disabled: Cell<bool>,
     restartable: Cell<bool>,
-    /// The process's serial number and this thread's tid when it called `clone` directly, or zeros.
+    /// The process serial number and tid from when this thread called `clone` directly, or zeros.
     pub(crate) shared_by: Cell<(u32, u32)>,
     /// The serial number of the process in which the ring was claimed.
     process: Cell<u32>,
-    /// The process's stamp when `Memory::maps` was filled.
+    /// The process's stamp when `Memory::maps` was filled. If it changes, those maps are stale.
     maps_stamp: Cell<Option<core::num::NonZeroU64>>,
     /// A scratch buffer that records are written to while verbose mode is dropping them.
     pub(crate) discard: UnsafeCell<[u64; MAX_HOOK_WORDS]>,
@@ -70,14 +70,14 @@ impl Thread {
         unsafe { &*crate::arch::thread_state().cast() }
     }
 
-    /// Whether a child made by a direct `clone` may share this state. False again after a fork.
+    /// Whether a child made by a direct `clone` call may share this state. False after a fork.
     pub(crate) fn is_shared(&self) -> bool {
         let (process, tid) = self.shared_by.get();
         tid != 0 && process == PROCESS.identity().0
     }
 
     /// # Safety
-    /// [`Self::prepare`] must have succeeded at some time.
+    /// [`Self::prepare`] must have succeeded at least once.
     #[inline]
     pub(crate) unsafe fn parts(&self) -> (Ring, &Memory) {
         // SAFETY: `claim` has set both, and the memory is never unmapped while the thread lives.
@@ -172,7 +172,7 @@ impl Thread {
             self.restartable.set(rseq.is_some());
             self.rseq.set(rseq.unwrap_or(self.own_rseq.get()));
         } else {
-            // A forked child: start the new ring at the call depth that it inherited.
+            // This is a forked child, so start its new ring at the call depth that it inherited.
             ring.set_head(Head { position: 0, depth: self.depth.get() });
         }
         process::memory_of_slot(index).store(self.memory.get() as usize, Relaxed);
@@ -189,7 +189,7 @@ impl Thread {
     }
 }
 
-/// Whether to stop dropping records. Waiting for a half-empty ring avoids many short gaps.
+/// Whether to stop dropping records. We wait for a half-empty ring, to avoid many short gaps.
 #[inline]
 pub(crate) fn can_resume(ring: &Ring) -> bool {
     ring.room(ring.head()) >= ring.size as usize / 2

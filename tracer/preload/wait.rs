@@ -1,6 +1,6 @@
-//! Notices each child that a signal kills, so that the tracer can report a crash.
+//! Detects children that are killed by a signal, so that the tracer can report a crash.
 //!
-//! Only a parent learns how its child ended, so the C library's functions that wait are wrapped.
+//! Only a parent learns how its child ended, so we wrap the C library's `wait` family of functions.
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::mem::transmute;
@@ -34,7 +34,7 @@ static WAITID: Real = Real::new(c"waitid");
 static PCLOSE: Real = Real::new(c"pclose");
 static SYSTEM: Real = Real::new(c"system");
 
-/// Looks the functions up at start, because `dlsym` is not safe in a SIGCHLD handler.
+/// Resolves the real functions at startup, because `dlsym` is not safe in a SIGCHLD handler.
 pub(crate) fn resolve() {
     for real in [&WAIT, &WAITPID, &WAIT3, &WAIT4, &WAITID, &PCLOSE, &SYSTEM] {
         real.address();
@@ -49,7 +49,7 @@ fn record(pid: u32, signal: c_int) {
     }
 }
 
-/// Records a wait status, if it says that a signal killed the child, and returns it.
+/// Records the child's death if `status` says that a signal killed it. Returns `status`.
 fn record_status(pid: u32, status: c_int) -> c_int {
     let signal = status & 0x7f;
     if signal != 0 && signal != 0x7f {
@@ -58,15 +58,15 @@ fn record_status(pid: u32, status: c_int) -> c_int {
     status
 }
 
-/// Defines a function that returns a child's pid, and stores its status through `$status`.
+/// Defines a wrapper for a `wait` function that returns a pid and stores a status in `$status`.
 macro_rules! wrap_wait {
     ($real:ident, $name:ident($($argument:ident: $type:ty),*), $status:ident) => {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: $type),*) -> c_int {
             let mut own: c_int = 0;
             let $status = if $status.is_null() { &raw mut own } else { $status };
-            // SAFETY: the real function has this signature, and the caller vouches for the
-            // arguments. If it returns a pid, it has stored the status.
+            // SAFETY: the real function has this signature, and our caller must pass valid
+            // arguments. If the function returns a pid, it has written the status.
             unsafe {
                 let real: unsafe extern "C" fn($($type),*) -> c_int = transmute($real.address());
                 let child = real($($argument),*);

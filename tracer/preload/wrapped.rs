@@ -1,7 +1,7 @@
-//! The C library's functions that we wrap, because each can lead to calls that the hooks miss.
+//! Wrappers for the C library functions that can lead to calls which our hooks would miss.
 //!
-//! A wrapper looks at the arguments and then jumps to the real function. So `dlopen` still sees its
-//! true caller, whose search path it uses.
+//! A wrapper looks at the arguments and then jumps to the real function, instead of calling it. So
+//! `dlopen` still sees its original caller, and uses that caller's search path.
 
 use core::ffi::{CStr, c_void};
 use core::sync::atomic::AtomicPtr;
@@ -46,17 +46,17 @@ fn real(index: usize) -> *mut c_void {
     REAL[index].load(Relaxed)
 }
 
-/// Looks the functions up at start, because `dlsym` is not safe after a fork.
+/// Looks up the real functions at start-up, because `dlsym` is not safe after a fork.
 pub(crate) fn resolve() {
     for index in 0..FUNCTIONS.len() {
         real(index);
     }
 }
 
-/// Tells the tracer what the call may hide from the hooks. Returns the real `FUNCTIONS[index]`.
+/// Warns the tracer if this call may bypass the hooks. Returns the real `FUNCTIONS[index]`.
 ///
 /// # Safety
-/// `argument` must give the arguments of that call, and they must be valid for it.
+/// `argument(n)` must return argument `n` of the wrapped call, and the arguments must be valid.
 pub(crate) unsafe fn before(index: usize, argument: impl Fn(usize) -> usize) -> *mut c_void {
     // SAFETY: the caller vouches for the arguments.
     unsafe {

@@ -1,4 +1,4 @@
-//! The one error type: a cause, and what to do about it.
+//! The crate's error type, which holds a cause and a suggested remedy.
 
 use std::fmt::{self, Display};
 use std::io;
@@ -10,7 +10,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The job could not be done.
+    /// A general failure, which fits none of the other kinds.
     Failed,
     /// This machine or user lacks something, such as perf or privileges. Time-outs are `Failed`.
     Unavailable,
@@ -18,11 +18,11 @@ pub enum ErrorKind {
     ClosedPipe,
     /// In a live test: hits may be missing, or a value could not be read.
     Incomplete,
-    /// In a live test: what was waited for did not happen.
+    /// In a live test, the event that was waited for did not happen.
     TimedOut,
 }
 
-/// What failed, on what, and what to do next. Its text is safe to print on a terminal.
+/// An error, with its cause and an optional remedy. Its text is safe to print on a terminal.
 #[derive(Clone, Debug)]
 pub struct Error(Box<Parts>);
 
@@ -67,12 +67,12 @@ impl Error {
         self.0.kind
     }
 
-    /// What failed, unescaped.
+    /// The message that says what failed. Control characters in it are not escaped.
     pub fn cause(&self) -> &str {
         &self.0.cause
     }
 
-    /// What to do next, unescaped.
+    /// Advice on how to fix the error, if there is any. The text is not escaped.
     pub fn remedy(&self) -> Option<&str> {
         self.0.remedy.as_deref()
     }
@@ -107,7 +107,7 @@ impl From<nix::Error> for Error {
 
 /// Names the step that a low-level error came from.
 pub trait During<T> {
-    /// Puts `what()` in front of the cause.
+    /// Prefixes an error's cause with `what()`, which describes the step that failed.
     fn during<D: Display>(self, what: impl FnOnce() -> D) -> Result<T>;
 }
 

@@ -63,7 +63,7 @@ pub use spec::{Filter, Spec};
 pub use symbols::Symbols;
 pub use units::{Address, FileOffset, Nanos};
 
-/// What the project's own crates share. It is no part of the public API, and may change.
+/// Items shared with this project's other crates. They are not public API, and may change.
 #[doc(hidden)]
 pub mod internal {
     #[cfg(traceable)]

@@ -1,10 +1,11 @@
-//! Compares integers with floats. A cast would round an integer past 2^53.
+//! Compares integers with floats exactly, since a cast would round an integer above 2^53.
 
 use std::cmp::Ordering;
 
 /// Compares `integer` with `float` exactly. Returns `None` if `float` is NaN.
 pub fn compare_with_float(integer: i128, float: f64) -> Option<Ordering> {
-    // Rounding preserves order, so only a tie needs an exact check. The float is then an integer.
+    // Rounding `integer` to a float preserves order, so only a tie needs an exact check. In a tie,
+    // `float` is a whole number, so the two can be compared as integers.
     let rounded = (integer as f64).partial_cmp(&float)?;
     Some(rounded.then_with(|| integer.cmp(&(float as i128))))
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
-/// Whether a terminal would act on `c`, or reorder the line around it.
+/// Whether a terminal treats `c` as a control, or reorders the text around it (bidi controls).
 pub(crate) fn is_active(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
@@ -66,9 +66,9 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// The candidate that `wanted` is most likely a typo of, if any is close enough.
+/// Returns the candidate closest to `wanted`, if it is close enough for `wanted` to be a typo.
 pub fn nearest<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    // Edit distance is quadratic, and nobody mistypes a name this long.
+    // Skip names longer than this: edit distance takes quadratic time, and nobody types them.
     const MAX_LENGTH: usize = 256;
     // Compare only this many of the closest candidates. A real typo will be among them.
     const MAX_COMPARED: usize = 1000;
@@ -76,7 +76,7 @@ pub fn nearest<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a str>) 
         return None;
     }
     let limit = |candidate: &str| wanted.len().max(candidate.len()) / 2;
-    // A file can have a million names, so rule most out by bounds that are cheap to compute.
+    // A file can have a million names, so first rule most out by cheap bounds on edit distance.
     let mut possible: Vec<(usize, &str)> = candidates
         .into_iter()
         .filter(|it| it.len() <= MAX_LENGTH && it.len().abs_diff(wanted.len()) <= limit(it))
@@ -97,7 +97,7 @@ pub fn nearest<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a str>) 
     best.map(|(_, candidate)| candidate)
 }
 
-/// A lower bound on the edit distance: how many characters one text has that the other lacks.
+/// A lower bound on the edit distance, from counting characters and ignoring their order.
 fn fewest_edits(one: &str, other: &str) -> usize {
     let mut unmatched: [u16; 128] = [0; 128];
     let mut length: usize = 0;
@@ -120,7 +120,7 @@ pub fn count(n: u64, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
-/// The first few of `names`, and how many more there are.
+/// Joins the first few `names` with commas, and says how many more there are.
 pub fn some_of<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     const SHOWN: usize = 8;
     let names: Vec<&str> = names.into_iter().collect();

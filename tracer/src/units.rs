@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-/// A virtual address: as linked when it comes from a file, as loaded when it comes from an event.
+/// A virtual address. Those from a file are link-time, and those in an event are run-time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Address(pub u64);
 

@@ -15,9 +15,9 @@ pub trait Arg: sealed::Sealed {
     /// The argument types that the ELF note lists for this value: two for a slice, otherwise one.
     #[doc(hidden)]
     const TYPES: &'static [NoteType];
-    /// The value as general-purpose registers hold it. Floats go there too, because the kernel
-    /// cannot read vector registers for a tracer. The second word is used only if `TYPES` has two
-    /// entries.
+    /// Converts the value to words for general-purpose registers. Floats use them too, because the
+    /// kernel cannot read vector registers for a tracer. The second word is used only if `TYPES`
+    /// has two entries.
     #[doc(hidden)]
     fn into_words(self) -> [u64; 2];
 }
@@ -26,7 +26,7 @@ mod sealed {
     pub trait Sealed {}
 }
 
-/// The type of one argument of a note.
+/// The type of one marker argument, as the ELF note records it.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
 pub struct NoteType {
@@ -38,8 +38,8 @@ pub struct NoteType {
 const MAX_ARGUMENTS: usize = 12;
 
 impl NoteType {
-    /// The type of the note's argument `index`, where `values` has the `Arg::TYPES` of each value.
-    /// If there is no such argument, the result has size 0.
+    /// The type of argument `index` in the SDT note, or a type of size 0 if there is none. `values`
+    /// holds the `Arg::TYPES` of each value passed to the marker.
     pub const fn at(mut values: &[&[Self]], mut index: usize) -> Self {
         let mut found = integer(0);
         let mut count: usize = 0;

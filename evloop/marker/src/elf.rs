@@ -1,12 +1,12 @@
-//! The assembly behind a marker on Linux. The processor's own part is in `x86_64.rs` or `aarch64.rs`.
+//! The assembly for a marker on Linux. Per-architecture parts are in `x86_64.rs` and `aarch64.rs`.
 
 /// Emits one site and its version 3 `stapsdt` note.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __site {
     ($provider:ident $name:ident $form:ident $((($value:ident $type:ident) $arg:expr))*) => {
-        // A value becomes one or two note arguments, depending on its type, which a macro cannot
-        // see. So emit all twelve, and let the assembler skip those whose size is 0.
+        // A value takes one or two note arguments depending on its type, but a macro cannot see
+        // types. So emit all twelve possible arguments, and let the assembler skip the empty ones.
         $crate::__site!(
             @ $provider $name $form [$($value $type $arg,)*] [$(<$type as $crate::Arg>::TYPES),*]
             0 "" 1 " " 2 " " 3 " " 4 " " 5 " " 6 " " 7 " " 8 " " 9 " " 10 " " 11 " "
@@ -17,8 +17,8 @@ macro_rules! __site {
         $($index:literal $gap:literal)*
     ) => {
         // Only a generic function can turn an expression's type into a `const` operand of `asm!`.
-        // The arguments are evaluated outside this block, so that the name `site` cannot shadow one
-        // of the caller's.
+        // The arguments are evaluated outside this block, so that our `site` cannot shadow a name
+        // that they use.
         ({
             #[inline(always)]
             #[allow(clippy::too_many_arguments)]
@@ -29,14 +29,14 @@ macro_rules! __site {
                 unsafe {
                     $crate::__asm!(
                         [readonly, nostack, preserves_flags]
-                        // A relocation that changes nothing but differs at each site, so that no
-                        // linker folds two functions whose only difference is their markers.
+                        // This no-op relocation differs at each site. It stops the linker from
+                        // folding two functions that differ only in their markers.
                         ::core::concat!(".reloc ., ", $crate::__target!(no_relocation), ", 995f"),
                         "990:",
                         $crate::__target!(nops),
-                        // The flag R (SHF_GNU_RETAIN) stops lld from dropping the function while it
-                        // keeps the note. `unique` keeps the section apart from other crates'
-                        // notes, whose flags would clash.
+                        // The flag R (SHF_GNU_RETAIN) stops lld from dropping the function and
+                        // leaving its note behind. `unique` separates this section from other
+                        // crates' note sections, whose flags would clash.
                         ".pushsection .note.stapsdt, \"R\", @note, unique, 0x534454",
                         ".balign 4",
                         ".4byte 992f-991f, 994f-993f, 3",
@@ -56,15 +56,15 @@ macro_rules! __site {
                         ".byte 0",
                         "994: .balign 4",
                         ".popsection",
-                        // gold discards the function despite the flag R, and then fails to link the
-                        // note. So refer to the site from an allocated, retained section, which
-                        // gold respects.
+                        // gold ignores the note's R (retain) flag, discards the function and fails
+                        // to link. It does respect R on an allocated section, so refer to the site
+                        // from an allocated section too.
                         ".pushsection .rodata.stapsdt, \"aR\", @progbits",
                         "995: .4byte 990b - .",
                         ".popsection",
-                        // perf turns a site's address into a file offset by subtracting this
-                        // section's (address - offset). Under lld that differs by segment, so the
-                        // section is executable (x), to land in the code's segment.
+                        // perf turns a site's address into a file offset by using this section's
+                        // address minus its offset. With lld, that difference varies by segment, so
+                        // we mark the section executable (x) to put it in the code segment.
                         ".ifndef _.stapsdt.base",
                         ".pushsection .stapsdt.base, \"axGR\", @progbits, .stapsdt.base, comdat",
                         ".weak _.stapsdt.base",
@@ -98,7 +98,8 @@ macro_rules! __name {
     };
 }
 
-/// The semaphore's symbol, or 0 if there is none. The dots keep `a_b:c` apart from `a:b_c`.
+/// The semaphore's symbol, or 0 if there is none. Dots separate the provider from the name, so that
+/// `a_b:c` and `a:b_c` get different symbols.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __semaphore {
@@ -116,7 +117,7 @@ macro_rules! __semaphore {
     };
 }
 
-/// Defines the semaphore in a COMDAT group, so that the linker keeps one for all crates.
+/// Defines the semaphore in a COMDAT group, so that the linker keeps a single copy across crates.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __define_semaphore {
@@ -128,9 +129,9 @@ macro_rules! __define_semaphore {
     };
     (@ $symbol:expr) => {
         ::core::concat!(
-            // The kernel finds a semaphore by file offset, in the first writable mapping of that
-            // page. lld and mold map the page where RELRO ends twice, so the kernel could raise the
-            // copy that nobody reads. To avoid that page, align `.probes` to the page size.
+            // The kernel increments a semaphore in the first writable mapping of its file page. lld
+            // and mold map the last RELRO page twice, so the kernel could increment a copy that
+            // nobody reads. Aligning `.probes` to the page size keeps it off that page.
             ".ifndef _.stapsdt.probes\n",
             ".pushsection .probes, \"awGR\", @progbits, _.stapsdt.probes, comdat\n",
             ".balign ", $crate::__target!(max_page_size), "\n",
@@ -157,8 +158,8 @@ macro_rules! __define_semaphore {
 macro_rules! __is_traced {
     ($provider:ident $name:ident) => {{
         let tracers: u64;
-        // SAFETY: the assembly only reads the two-byte semaphore, which it defines itself. It is
-        // not marked `pure`, so the load is repeated and sees a tracer that attaches later.
+        // SAFETY: the assembly only reads the two-byte semaphore, which it also defines. Without
+        // `pure`, the load runs every time, and so sees a tracer that attaches later.
         unsafe {
             $crate::__asm!(
                 [nomem, nostack, preserves_flags]

@@ -1,4 +1,4 @@
-//! Targets without markers: arguments are checked and evaluated as elsewhere, and nothing is emitted.
+//! The fallback for unsupported targets. It checks and evaluates arguments, but emits no marker.
 
 #[doc(hidden)]
 #[macro_export]

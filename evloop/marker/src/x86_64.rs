@@ -1,6 +1,6 @@
 //! The x86-64 parts of a marker's assembly.
 
-/// `asm!` in AT&T syntax, which is how tracers expect the operands in a note.
+/// `asm!` with AT&T syntax, because tracers expect a note's operands in that syntax.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __asm {

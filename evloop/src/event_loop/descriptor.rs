@@ -21,8 +21,8 @@ pub struct IoEvent {
     pub ready: Ready,
 }
 
-/// The poller's token for an entry: its index, and the low 32 bits of its id. The id exposes a
-/// stale event whose index was reused. 32 bits suffice, as an event is kept for only one round.
+/// The poller's token for an entry: its index, and the low 32 bits of its id. The id lets us detect
+/// a stale event after the index is reused. 32 bits suffice, as events last only one round.
 fn token(key: Key) -> u64 {
     key.id() << 32 | u64::from(key.index)
 }
@@ -31,9 +31,9 @@ impl EventLoop {
     /// Calls `callback` in every round in which `source` is ready for `interest`, has hung up or
     /// has an error. Regular files and `/dev/null` are always ready.
     ///
-    /// The loop owns `source`, and stops watching before it drops it. To use it elsewhere too, or
-    /// to keep it if this call fails, pass an [`Rc`](std::rc::Rc). Make it non-blocking if the
-    /// callback reads or writes more than once.
+    /// The loop owns `source`, and deregisters it before dropping it. To use `source` elsewhere
+    /// too, or to keep it if this call fails, pass an [`Rc`](std::rc::Rc). Make `source`
+    /// non-blocking if the callback reads or writes more than once.
     ///
     /// # Errors
     /// If this loop already watches the descriptor, or the back end cannot serve `interest`.
@@ -50,11 +50,11 @@ impl EventLoop {
         self.add_descriptor(fd, interest, None, Box::new(callback))
     }
 
-    /// Changes what an entry made by [`add_io`](Self::add_io) is watched for. Readiness that is no
-    /// longer wanted is not delivered, even in the present round.
+    /// Changes the interest of an entry made by [`add_io`](Self::add_io). Events outside the new
+    /// interest are not delivered, even if they are already pending in the current round.
     ///
     /// # Errors
-    /// If `handle` names no such entry, or the back end cannot serve `interest`.
+    /// If `handle` names no such entry, or the back end does not support `interest`.
     pub fn set_interest(&mut self, handle: Handle, interest: Interest) -> io::Result<()> {
         let Some(entry) =
             self.descriptors.get_mut(handle.0).filter(|entry| entry.catcher.is_none())
@@ -139,7 +139,7 @@ impl EventLoop {
             let is_signal = entry.catcher.is_some();
             self.guard(key, |ev| {
                 if is_signal {
-                    // Skip the markers: a signal's callback fires them itself, once per delivery.
+                    // Do not fire markers here: a signal's callback fires them once per delivery.
                     return callback(ev, key, ready);
                 }
                 markers::trigger_read_write(fd, key.id(), ready.epoll_flags());

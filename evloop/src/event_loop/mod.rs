@@ -1,4 +1,4 @@
-//! The event loop. Each round waits once, runs the descriptors' callbacks, then runs the timers'.
+//! The event loop. Each round waits once, runs descriptor callbacks, and then runs timer callbacks.
 
 mod descriptor;
 mod signal;
@@ -23,12 +23,12 @@ pub use state::{EventLoop, Handle, Tick};
 pub use waker::Waker;
 
 impl EventLoop {
-    /// A loop on epoll.
+    /// Creates a loop that uses epoll.
     pub fn new() -> io::Result<Self> {
         Self::with_backend(Backend::default())
     }
 
-    /// A loop on the given back end.
+    /// Creates a loop that uses `backend`.
     pub fn with_backend(backend: Backend) -> io::Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let poller = Poller::new(backend)?;
@@ -49,7 +49,7 @@ impl EventLoop {
         })
     }
 
-    /// The back end that this loop waits in.
+    /// The back end, epoll or select, that this loop uses.
     pub fn backend(&self) -> Backend {
         self.poller.backend()
     }
@@ -59,7 +59,7 @@ impl EventLoop {
         self.descriptors.len() + self.timers.len()
     }
 
-    /// Whether the loop has no entry.
+    /// Whether the loop has no entries.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -73,7 +73,7 @@ impl EventLoop {
         self.cancel_timer(handle.0) || self.remove_descriptor(handle.0)
     }
 
-    /// Makes [`run`](Self::run) return when the present round ends. The entries stay.
+    /// Makes [`run`](Self::run) return after the current round. All entries stay registered.
     pub fn stop(&mut self) {
         self.stopped = true;
     }
@@ -84,8 +84,8 @@ impl EventLoop {
     /// If the wait fails, or if called from a callback of this loop.
     ///
     /// # Panics
-    /// A callback's panic passes through, and removes its entry. The loop stays usable, and loses
-    /// no event of the other entries.
+    /// If a callback panics, its entry is removed and the panic propagates. The loop stays usable,
+    /// and the other entries lose no events.
     pub fn run(&mut self) -> io::Result<()> {
         self.enter(|ev| {
             while !ev.stopped && !ev.is_empty() {
@@ -95,8 +95,8 @@ impl EventLoop {
         })
     }
 
-    /// Waits until something is ready or `timeout` passes, runs one round of callbacks, and
-    /// returns how many it ran. With no entry and no timeout it returns 0 at once.
+    /// Waits until something is ready or `timeout` passes, runs one round of callbacks, and returns
+    /// how many it ran. If the loop is empty and there is no timeout, it returns 0 at once.
     ///
     /// Errors and panics are those of [`run`](Self::run).
     pub fn run_once(&mut self, timeout: Option<Duration>) -> io::Result<usize> {
@@ -119,8 +119,8 @@ impl EventLoop {
         })
     }
 
-    /// The epoll descriptor, for nesting this loop in another. It is readable whenever there is
-    /// work, due timers included: call `run_once(Some(Duration::ZERO))` then.
+    /// The epoll descriptor, for nesting this loop in another. It becomes readable when an event is
+    /// ready or a timer is due. You should then call `run_once(Some(Duration::ZERO))`.
     ///
     /// # Errors
     /// On the select back end, which has no such descriptor.
@@ -149,7 +149,7 @@ impl EventLoop {
         result.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
-    /// Waits once, until the time `limit` at the latest, and runs the callbacks that are ready.
+    /// Waits once, until `limit` at the latest, and runs the callbacks of the ready entries.
     fn round(&mut self, limit: u64) -> io::Result<()> {
         if !self.round_is_unfinished() {
             let block = limit != 0 && self.set_alarm(limit.min(self.timers.first_deadline()));

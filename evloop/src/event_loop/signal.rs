@@ -1,4 +1,4 @@
-//! Entries that wait for a signal.
+//! Registers signal callbacks with the loop.
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -16,8 +16,9 @@ pub struct SignalEvent {
     pub handle: Handle,
     /// The signal's number.
     pub signo: i32,
-    /// The pid of the sender or, for `SIGCHLD`, of the child. It is 0 if the sender is the kernel
-    /// or is outside this PID namespace, or if thousands of deliveries were already queued.
+    /// The pid of the sender or, for `SIGCHLD`, of the child. It is 0 if the kernel or a process
+    /// outside this PID namespace sent the signal, or if thousands of deliveries were already
+    /// queued.
     pub pid: i32,
 }
 
@@ -26,9 +27,9 @@ type Callback = Box<dyn FnMut(&mut EventLoop, SignalEvent)>;
 impl EventLoop {
     /// Calls `callback`, on the loop's thread, each time the process gets signal `signo`.
     ///
-    /// It works whatever threads already run, and blocks no signal, so children start with a clean
-    /// mask. The signal is unblocked in the calling thread. Removing the entry restores the
-    /// signal's earlier disposition, which is also what a forked child gets.
+    /// It works even if other threads are already running. It blocks no signal, so children start
+    /// with a clean mask, and it unblocks `signo` in the calling thread. Removing the entry
+    /// restores the signal's earlier disposition. A forked child also gets that disposition.
     ///
     /// # Errors
     /// If a loop of this process already watches the signal, or it cannot be caught (`SIGKILL`,

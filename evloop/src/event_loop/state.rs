@@ -10,10 +10,10 @@ use crate::sys::Event;
 use crate::sys::signal::Catcher;
 use crate::wheel::Wheel;
 
-/// A time on the loop's clock that never comes.
+/// A deadline that the loop's clock never reaches.
 pub(super) const NEVER: u64 = u64::MAX;
 
-/// Names an entry of a loop. Dropping it leaves the entry in place.
+/// Identifies an entry in an event loop. Dropping the handle does not remove the entry.
 ///
 /// Once its entry is gone, a handle never matches another entry, in this loop or any other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,7 +37,7 @@ pub struct EventLoop {
     pub(super) next_event: usize,
     /// When the poller's timerfd expires, or `NEVER` if it is not set.
     pub(super) alarm: u64,
-    /// Callbacks run since `run` or `run_once` was called.
+    /// The number of callbacks that have run since `run` or `run_once` was called.
     pub(super) callbacks: usize,
     pub(super) running: bool,
     pub(super) stopped: bool,
@@ -50,20 +50,20 @@ pub(super) type Callback = Box<dyn FnMut(&mut EventLoop, Key, Ready)>;
 pub(super) struct Descriptor {
     pub(super) fd: RawFd,
     pub(super) interest: Interest,
-    /// The signal's handler, if `fd` is a signal's pipe. It is declared before `callback` so that
-    /// the handler is removed before dropping `callback` closes the pipe.
+    /// The signal handler, if `fd` is a signal's pipe. Dropping `callback` closes that pipe, so
+    /// this field is declared first, to uninstall the handler before then.
     pub(super) catcher: Option<Box<Catcher>>,
     /// The callback, which owns the descriptor. `None` while it is running.
     pub(super) callback: Option<Callback>,
 }
 
-/// Why a periodic timer's callback is called.
+/// The argument passed to a periodic timer's callback.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Tick {
     /// The entry that the callback belongs to.
     pub handle: Handle,
-    /// How many further ticks came due before this call, and get no call of their own.
+    /// The number of ticks that were skipped because this call came late.
     pub missed: u64,
 }
 
@@ -84,7 +84,7 @@ pub(super) struct Timers {
     pub(super) clock: Clock,
     pub(super) entries: Slab<Timer>,
     pub(super) pending: Wheel,
-    /// This round's timers with their deadlines, latest first. A timer that a callback adds waits
-    /// for the next round, however early its deadline, so that timers cannot starve descriptors.
+    /// The timers due in this round, with their deadlines, latest first. A timer added by a
+    /// callback always waits for the next round, so that timers cannot starve descriptors.
     pub(super) due: Vec<(Key, u64)>,
 }

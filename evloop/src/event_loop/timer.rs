@@ -58,8 +58,8 @@ impl EventLoop {
         self.insert_timer(self.timers.clock.after(delay), Timer::OneShot(Box::new(callback)))
     }
 
-    /// Calls `callback` once, no sooner than `deadline`. Timers fire in order of deadline, and those
-    /// with one deadline in the order they were added.
+    /// Calls `callback` once, no sooner than `deadline`. Timers fire in order of deadline. Timers
+    /// with equal deadlines fire in the order they were added.
     pub fn add_timer_at(
         &mut self,
         deadline: Instant,
@@ -105,7 +105,7 @@ impl EventLoop {
 
     #[inline]
     pub(super) fn cancel_timer(&mut self, key: Key) -> bool {
-        // Hold the timer until we return, because dropping its callback can run the user's code.
+        // Keep the timer alive until we return, as dropping its callback can run user code.
         let Some(_timer) = self.timers.entries.take(key) else { return false };
         self.timers.pending.remove(key.index);
         markers::ev_timer_cancel(key.id());

@@ -1,4 +1,4 @@
-//! Waking the loop from another thread.
+//! Lets another thread wake the event loop.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -16,22 +16,23 @@ pub struct Waker {
 }
 
 impl Waker {
-    /// Makes the loop run the callback after this call. Several calls may result in a single run.
+    /// Makes the loop run the waker's callback after this call. Several calls may result in a
+    /// single run.
     ///
-    /// It never blocks, and does nothing once the entry or the loop is gone.
+    /// It never blocks, and does nothing once the waker is removed or the loop is dropped.
     pub fn wake(&self) {
         // The only possible error is a full counter, and then a wake-up is pending anyway.
         let _ = (&*self.eventfd).write(&1_u64.to_ne_bytes());
     }
 
-    /// The waker's entry, for [`EventLoop::remove`].
+    /// The handle to pass to [`EventLoop::remove`] to remove this waker.
     pub fn handle(&self) -> Handle {
         self.handle
     }
 }
 
 impl EventLoop {
-    /// Calls `callback`, with its own handle, after each [`Waker::wake`].
+    /// Creates a waker. After a [`Waker::wake`], the loop calls `callback` with the waker's handle.
     ///
     /// ```
     /// let mut ev = evloop::EventLoop::new()?;

@@ -9,7 +9,6 @@ use crate::sys::{self, Event};
 
 pub(super) struct Epoll {
     fd: OwnedFd,
-    /// How many descriptors the kernel watches.
     watched: usize,
     /// Files that epoll refuses, such as regular files. As with select, they are always ready.
     files: BTreeMap<RawFd, Event>,

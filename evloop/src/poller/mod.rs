@@ -1,4 +1,4 @@
-//! Waiting for descriptors and for one alarm, on either back end.
+//! Waits for descriptors and for a single timer, using either epoll or select.
 
 mod epoll;
 mod select;
@@ -13,14 +13,14 @@ use crate::sys::{self, Event};
 use epoll::Epoll;
 use select::Select;
 
-/// The system call that a loop waits in. Parses from, and displays as, `epoll` or `select`.
+/// The system call that a loop waits in. Its text form is `epoll` or `select`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Backend {
-    /// A wait costs in proportion to the descriptors that are ready.
+    /// The cost of a wait is proportional to the number of ready descriptors.
     #[default]
     Epoll = 0,
-    /// A wait costs in proportion to the descriptors that are watched.
+    /// The cost of a wait is proportional to the number of watched descriptors.
     Select = 1,
 }
 
@@ -48,7 +48,7 @@ impl FromStr for Backend {
     }
 }
 
-/// The token of the alarm's own event, which callers never see.
+/// The token for the internal timerfd. Callers never see its events.
 const ALARM: u64 = u64::MAX;
 
 enum Watcher {
@@ -94,8 +94,8 @@ impl Poller {
         }
     }
 
-    /// Whether epoll has a ready file that it cannot watch, such as a regular file. The epoll
-    /// descriptor does not become readable for those files.
+    /// Whether a descriptor that epoll cannot watch, such as a regular file, is ready. The epoll
+    /// descriptor does not become readable for such files.
     pub(crate) fn has_ready_files(&self) -> bool {
         matches!(&self.watcher, Watcher::Epoll(epoll) if epoll.ready_files().next().is_some())
     }

@@ -1,6 +1,6 @@
-//! The select back end.
+//! The `select` back end.
 //!
-//! select says that a descriptor is ready but not why. So each wait is followed by one poll(2) of
+//! `select` says that a descriptor is ready but not why. So each wait is followed by one `poll` of
 //! the ready descriptors, which distinguishes data, hang-up and error as epoll does.
 
 use std::ffi::c_ulong;

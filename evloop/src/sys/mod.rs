@@ -1,4 +1,4 @@
-//! All of the crate's `unsafe`, behind safe functions. This file has the plain system calls.
+//! Safe wrappers for all of the crate's `unsafe` code. Signal handling is in the `signal` module.
 
 pub(crate) mod signal;
 
@@ -41,7 +41,7 @@ pub(crate) fn epoll_ctl(
     check(unsafe { libc::epoll_ctl(epoll.as_raw_fd(), op, fd, &mut event) }).map(drop)
 }
 
-/// Replaces `events` with as many ready events as its capacity holds.
+/// Replaces the contents of `events` with ready events, up to its capacity.
 #[inline]
 pub(crate) fn epoll_wait(
     epoll: BorrowedFd,
@@ -80,7 +80,7 @@ pub(crate) fn select(
 
 /// Fills in the present state of `fds`, without waiting.
 pub(crate) fn poll_now(fds: &mut [libc::pollfd]) -> io::Result<usize> {
-    // SAFETY: the pointer and the length are those of one slice.
+    // SAFETY: the pointer and the length both come from `fds`.
     uninterrupted(|| unsafe { libc::poll(fds.as_mut_ptr(), fds.len() as _, 0) })
 }
 
@@ -90,12 +90,12 @@ pub(crate) fn timerfd() -> io::Result<OwnedFd> {
     unsafe { Ok(OwnedFd::from_raw_fd(check(libc::timerfd_create(libc::CLOCK_MONOTONIC, flags))?)) }
 }
 
-/// Makes `timer` unreadable until `delay` has passed.
+/// Arms `timer`, so that it becomes readable only after `delay`.
 pub(crate) fn timerfd_set(timer: BorrowedFd, delay: Duration) {
     // A zero delay would disarm the timer, and a huge one would overflow a 32-bit `time_t`. If the
     // clamp makes the alarm ring early, the loop sets it again.
     let delay = delay.clamp(Duration::from_nanos(1), Duration::from_secs(i32::MAX as u64));
-    // SAFETY: all zeros is a valid `itimerspec`, and it outlives the call.
+    // SAFETY: a zeroed `itimerspec` is valid, and `spec` outlives the call.
     let result = unsafe {
         let mut spec: libc::itimerspec = std::mem::zeroed();
         spec.it_value.tv_sec = delay.as_secs() as _;
@@ -112,7 +112,6 @@ pub(crate) fn eventfd() -> io::Result<File> {
     }
 }
 
-/// The read and write ends of a pipe that never blocks.
 fn pipe() -> io::Result<(File, OwnedFd)> {
     let mut fds = [0; 2];
     // SAFETY: `fds` has room for both descriptors, which have no other owner.

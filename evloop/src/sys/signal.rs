@@ -14,27 +14,26 @@ use std::sync::atomic::{AtomicI32, AtomicU32, AtomicUsize, Ordering::SeqCst};
 use super::check;
 
 const NO_PIPE: c_int = -1;
-/// Signals that we refuse, since returning from their handler reruns the faulting instruction.
+/// Signals that cannot be watched, as returning from their handler reruns the faulting instruction.
 const FAULTS: [c_int; 4] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE];
 
 /// Sent down the pipe instead of a pid, to make the loop check [`Route::overflow`].
 const OVERFLOWED: i32 = -1;
-/// The most deliveries that are taken at once, so that a flood cannot starve other entries.
+/// The most signals to read at once, so that a flood cannot starve the loop's other entries.
 const BATCH: usize = 32;
 
 struct Route {
     /// The pid that watches the signal, or 0. In a forked child it is still the parent's pid.
     owner: AtomicI32,
     pipe: AtomicI32,
-    /// Deliveries for which the pipe had no room.
+    /// The number of signal deliveries that did not fit in the pipe.
     overflow: AtomicUsize,
     running_handlers: AtomicU32,
-    /// The disposition that the handler replaced.
     previous: UnsafeCell<libc::sigaction>,
 }
 
-// SAFETY: only the thread that has just set `owner` writes `previous`. No other thread of this
-// process reads it: only that thread's `Catcher` does, and the handler in a forked child.
+// SAFETY: `previous` is written only by the thread that has just set `owner`. It is read only by
+// that thread's `Catcher`, or by the signal handler in a forked child.
 unsafe impl Sync for Route {}
 
 /// The state of each signal, indexed by its number. The highest number is 128, on MIPS.
@@ -102,7 +101,7 @@ extern "C" fn handler(signo: c_int, info: *mut libc::siginfo_t, _: *mut c_void) 
     }
 }
 
-/// Keeps a signal caught. Dropping it puts the earlier disposition back.
+/// Keeps our handler installed for a signal. Dropping it restores the previous disposition.
 pub(crate) struct Catcher {
     signo: c_int,
     owner: i32,
@@ -131,7 +130,7 @@ impl Catcher {
             return Err(io::Error::new(ErrorKind::AlreadyExists, message));
         }
         if last_owner != 0 {
-            // We are a forked child. The inherited count is of handlers running in the parent.
+            // We are in a forked child, so reset the count: those handlers run in the parent.
             route.running_handlers.store(0, SeqCst);
         }
         route.overflow.store(0, SeqCst);
@@ -149,7 +148,6 @@ impl Catcher {
     }
 }
 
-/// Installs the handler, and keeps the disposition it replaces in `route`.
 fn install(signo: c_int, route: &Route) -> io::Result<()> {
     // SAFETY: all zeros is a valid `sigaction` and `sigset_t`, each pointer is to a local, and
     // `handler` has the signature that SA_SIGINFO calls for. The caller owns `route`.
@@ -159,7 +157,7 @@ fn install(signo: c_int, route: &Route) -> io::Result<()> {
         action.sa_sigaction = handler as *const () as usize;
         action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
         check(libc::sigaction(signo, std::ptr::null(), &mut previous))?;
-        // In a forked child our handler may be installed already. Keep the inherited `previous`.
+        // A forked child may have inherited our handler. Do not save that as the previous action.
         if previous.sa_sigaction != action.sa_sigaction {
             *route.previous.get() = previous;
         }
@@ -174,7 +172,8 @@ fn install(signo: c_int, route: &Route) -> io::Result<()> {
 
 impl Drop for Catcher {
     fn drop(&mut self) {
-        // In a forked child, leave the handler: it removes itself, or the child's own loop uses it.
+        // In a forked child, leave the handler installed. The child's own loop may be using it, and
+        // if not, the handler removes itself.
         if self.owner != own_pid() {
             return;
         }
@@ -189,8 +188,8 @@ impl Drop for Catcher {
     }
 }
 
-/// Reads a batch of deliveries of `signo` from `pipe`, and yields each sender's pid. A delivery
-/// that found the pipe full is queued again, with pid 0.
+/// Reads a batch of deliveries of `signo` from `pipe`, and yields each sender's pid. Deliveries
+/// that did not fit in the pipe are queued again, with pid 0.
 pub(crate) fn read_senders(signo: c_int, mut pipe: &File) -> impl Iterator<Item = i32> + use<> {
     let mut records = [[0; size_of::<i32>()]; BATCH];
     // The only possible error is an empty pipe.

@@ -72,7 +72,7 @@ impl Docs {
         let mut out = Output::create(self.output.as_deref())?;
         let written =
             out.write_all(text.as_bytes()).map_err(Error::from).and_then(|()| out.commit());
-        // A stale table gives status 1 even if the write failed, as after `| head`.
+        // Under `--check`, getting here means a stale table, so exit 1 even if the write failed.
         if self.check.is_some() { Ok(1) } else { written.map(|()| 0) }
     }
 }

@@ -13,7 +13,7 @@ use crate::report::{Code, Report, Verdict};
 use crate::strict::is_strict;
 use crate::{diff, lint};
 
-/// Find faults in markers that need no contract
+/// Find faults in markers, without a contract
 #[derive(Debug, Args)]
 #[command(after_help = "\
 Examples:
@@ -82,7 +82,6 @@ impl Scope {
         Ok(files)
     }
 
-    /// Applies `--allow`, and adds a note for each library that could not be opened.
     fn finish(&self, mut report: Report, files: &[&Files]) -> Report {
         let missing = files.iter().flat_map(|files| &files.missing);
         report.notes.extend(missing.map(|error| error.cause().to_owned()));

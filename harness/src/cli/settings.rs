@@ -1,4 +1,4 @@
-//! The flags that say how a contract is read.
+//! The command-line flags that control how a contract is read.
 
 use std::path::{Path, PathBuf};
 

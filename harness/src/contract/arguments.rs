@@ -59,7 +59,7 @@ pub(super) fn merge(
     }
     for (at, declared) in declared.iter().enumerate() {
         let ty = match &declared.ty {
-            // The length is the next argument. Use its merged name, as the contract may rename it.
+            // The next argument is the length. Take its name from `params`: it may be renamed.
             Some(ParamType::Counted { is_text, .. }) => {
                 params[at + 1].name.as_ref().map(|length| ParamType::counted(*is_text, length))
             }

@@ -1,8 +1,7 @@
-//! The key `binary`: a path, or a target for cargo to build.
+//! Parses the contract's `binary` key, which is a path or a target for cargo to build.
 
 use super::node::{Node, Parsed};
 
-/// Where the program under test comes from.
 #[derive(Clone, Debug)]
 pub(crate) enum Binary {
     Path(String),

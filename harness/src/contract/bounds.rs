@@ -7,7 +7,6 @@ use sdt_tracer::Nanos;
 use super::node::{Node, Parsed, Table};
 use super::span::At;
 
-/// An inclusive range. Either bound may be absent.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Bounds<T> {
     pub(crate) min: Option<T>,
@@ -59,7 +58,6 @@ impl Bounds<u64> {
 }
 
 impl Bounds<Nanos> {
-    /// Parses time limits such as `{ max = "50ms" }`.
     pub(crate) fn time(node: &Node<'_>) -> Parsed<At<Self>> {
         if !node.is_table() {
             return Err(node.wrong("a table such as { max = \"50ms\" }"));

@@ -8,12 +8,12 @@ use super::shared::Shared;
 use super::span::Span;
 use crate::marker_id::MarkerId;
 
-/// A rule that an argument of the end marker must report the time since the start marker.
+/// A rule that says an argument of the end marker must report the time since the start marker.
 #[derive(Debug)]
 pub(crate) struct DurationRule {
     pub(crate) arg: Shared,
     pub(crate) unit: Nanos,
-    /// The largest allowed ratio between the reported and the measured duration, either way.
+    /// The reported duration may differ from the measured one by at most this factor, up or down.
     pub(crate) factor: f64,
     pub(crate) span: Span,
 }

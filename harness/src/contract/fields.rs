@@ -1,5 +1,5 @@
-//! Struct fields that a contract gives by name. Their types come from the binary's debug info, so
-//! the contract is parsed once without the types, and again with them.
+//! Struct fields that a contract refers to by name. Their types come from the binary's debug info,
+//! so the contract is parsed once without the types, and again with them.
 
 use sdt_tracer::Type;
 use sdt_tracer::internal::ParamType;

@@ -7,9 +7,8 @@ use super::shared::Shared;
 use super::span::At;
 use crate::marker_id::MarkerId;
 
-/// A rule such as `expect`. Every rule with this trait also accepts `alone`, `xfail` and `when`.
+/// A rule about hits, such as `expect`. All such rules also accept `alone`, `xfail` and `when`.
 pub(crate) trait HitRule {
-    /// The keys that the rule's TOML table may have.
     fn keys() -> Vec<&'static str>
     where
         Self: Sized;
@@ -18,7 +17,6 @@ pub(crate) trait HitRule {
     where
         Self: Sized;
 
-    /// The markers whose hits the rule looks at.
     fn markers(&self) -> At<Vec<MarkerId>>;
 
     /// Each condition on a value, with the marker that it is about.

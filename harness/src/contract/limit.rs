@@ -6,7 +6,6 @@ use super::bounds::Bounds;
 use super::node::{Parsed, Table};
 use super::span::At;
 
-/// A statistic's key in the contract, and the function that reads it from a summary.
 type Statistic = (&'static str, fn(&Summary) -> Nanos);
 
 const STATISTICS: [Statistic; 7] = [
@@ -39,7 +38,6 @@ impl Limit {
         Ok(limits)
     }
 
-    /// Describes the limit, as in `p99 is at most 50 ms`.
     pub(crate) fn describe(&self) -> String {
         format!("{} is {}", self.statistic.0, self.bounds.value)
     }

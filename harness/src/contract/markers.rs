@@ -17,7 +17,6 @@ use crate::code::Code;
 use crate::marker_id::{ByMarker, MarkerId, canonical};
 use crate::provider::Probe;
 
-/// What the contract requires of one marker in the ELF files.
 #[derive(Debug, Default)]
 pub(crate) struct MarkerRule {
     pub(crate) name: String,
@@ -29,11 +28,11 @@ pub(crate) struct MarkerRule {
     pub(crate) stated: Option<At<Vec<At<Param>>>>,
     /// The marker's declaration in a provider file, if any.
     pub(crate) declared: Option<At<Probe>>,
-    /// The names and types of its arguments: `stated` merged with `declared`.
+    /// The names and types of the marker's arguments: `stated` merged with `declared`.
     pub(crate) params: Params,
-    /// Where each entry of `args` is in the contract. These match the last entries of `params`.
+    /// Where each entry of `args` is in the contract. They line up with the tail of `params`.
     arg_spans: Vec<Span>,
-    /// The type of each of `params` in the files, once their DWARF has been read.
+    /// The type of each of `params` according to DWARF. It is filled in after the DWARF is read.
     field_types: Vec<Option<ParamType>>,
     pub(crate) description: Option<String>,
     pub(crate) when: When,
@@ -45,7 +44,6 @@ pub(crate) struct MarkerRule {
     pub(crate) allow: Vec<Code>,
 }
 
-/// What a condition looks at in a hit: an argument, the pid or the tid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Subject {
     Arg(usize),
@@ -64,7 +62,6 @@ impl Subject {
 }
 
 impl MarkerRule {
-    /// The rule for a probe that a provider file declares and `[markers]` does not list.
     fn of_probe(probe: At<Probe>) -> Parsed<Self> {
         Ok(Self {
             name: probe.value.name.clone(),
@@ -127,24 +124,23 @@ impl MarkerRule {
         self.when.holds && !self.absent
     }
 
-    /// Whether the contract or a provider file lists the marker's arguments.
     pub(crate) fn has_arguments(&self) -> bool {
         self.stated.is_some() || self.declared.as_ref().is_some_and(|it| it.value.args.is_some())
     }
 
-    /// The type that the contract itself gives the argument at this position.
+    /// The type of argument `at` according to the contract, ignoring the provider file.
     pub(crate) fn stated_type(&self, at: usize) -> Option<&ParamType> {
         self.stated.as_ref()?.value.get(at)?.value.ty.as_ref()
     }
 
-    /// Whether argument `at` is a string that may be followed by its length. It is false if the
-    /// contract's `args` gives the string a type, which settles the question.
+    /// Whether argument `at` is a string whose length may be in the next argument. Always false if
+    /// the contract's `args` states the string's type, since there is then nothing to guess.
     pub(crate) fn may_be_counted(&self, at: usize) -> bool {
         let declared = self.declared.as_ref().and_then(|probe| probe.value.args.as_ref()?.get(at));
         declared.is_some_and(|arg| arg.may_be_counted) && self.stated_type(at).is_none()
     }
 
-    /// Where the contract describes argument `at`, or else where it names the marker.
+    /// Where the contract describes argument `at`, or failing that, where it names the marker.
     pub(crate) fn span_of(&self, at: usize) -> &Span {
         let inherited = self.params.len() - self.arg_spans.len();
         at.checked_sub(inherited).map_or(&self.span, |at| &self.arg_spans[at])
@@ -154,7 +150,7 @@ impl MarkerRule {
         self.params.iter().position(|param| param.name.as_deref() == Some(name))
     }
 
-    /// Looks up an argument's name, `@pid` or `@tid`, and gives its type where that is known.
+    /// Resolves `name` to an argument, `@pid` or `@tid`. Also returns its type, if that is known.
     pub(super) fn subject(&self, name: &str, span: &Span) -> Parsed<(Subject, Option<ParamType>)> {
         let id = Some(ParamType::Exact(Type::Unsigned(4)));
         match (name, self.position(name)) {
@@ -178,11 +174,9 @@ impl MarkerRule {
     }
 }
 
-/// All markers that a contract lists.
 #[derive(Debug)]
 pub(crate) struct Markers {
     rules: ByMarker<MarkerRule>,
-    /// Each marker's id, by its canonical name.
     ids: HashMap<String, MarkerId>,
 }
 
@@ -221,7 +215,7 @@ impl Markers {
     }
 
     /// Records how the ELF files spell each marker (`a-b` or `a__b`). The first spelling becomes
-    /// its name.
+    /// the marker's name.
     pub(crate) fn adopt_spellings(&mut self, names: impl Iterator<Item = String>) {
         for name in names {
             let Some(id) = self.id(&name) else { continue };
@@ -266,7 +260,6 @@ impl Markers {
         }
     }
 
-    /// The markers that `node` names, as one name or a list.
     pub(crate) fn find_all(&self, node: &Node<'_>) -> Parsed<At<Vec<MarkerId>>> {
         let found = node.one_or_more()?.into_iter().map(|item| self.find(&item));
         Ok(node.at(found.collect::<Parsed<_>>()?))

@@ -115,7 +115,7 @@ impl Test {
         }
     }
 
-    /// Tests a truncated string, given its `start`. `None` if the answer depends on the rest.
+    /// Tests a truncated string that begins with `start`. `None` if the answer depends on the rest.
     fn holds_of_cut(&self, start: &[u8]) -> Option<bool> {
         match self {
             Self::Null(is_null) => Some(!is_null),
@@ -146,7 +146,6 @@ fn join(tests: &[Test], between: &str) -> String {
     tests.iter().map(Test::to_string).collect::<Vec<_>>().join(between)
 }
 
-/// A list of tests, all of which a value must pass.
 #[derive(Debug)]
 pub(crate) struct Matcher(Vec<Test>);
 
@@ -187,7 +186,7 @@ impl Matcher {
         }
     }
 
-    /// Whether `value` passes. `None` if that depends on a part of it that could not be read.
+    /// Whether `value` passes. `None` if the answer depends on data that could not be read.
     pub(crate) fn holds(&self, value: Value<'_>) -> Option<bool> {
         match value {
             Value::CutStr(start) => all(self.0.iter().map(|test| test.holds_of_cut(start))),
@@ -266,7 +265,6 @@ impl Condition {
         all(conditions.into_iter().map(|condition| condition.holds(hit)))
     }
 
-    /// Describes the conditions, as in `id is 2 and item is "tea"`.
     pub(crate) fn describe(conditions: &[Self]) -> String {
         conditions.iter().map(Self::to_string).collect::<Vec<_>>().join(" and ")
     }

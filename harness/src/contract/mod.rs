@@ -1,4 +1,4 @@
-//! A contract as plain data. Values keep their place in the file, so findings can point at them.
+//! A parsed contract. Values keep their position in the file, so that findings can point at them.
 
 mod arguments;
 mod binary;
@@ -64,19 +64,19 @@ pub(crate) use span::{At, Span};
 pub(crate) use window::Window;
 pub(crate) use xfail::Xfail;
 
-/// The version of the contract format that we read and write.
 pub(crate) const VERSION: u64 = 1;
 
 #[derive(Debug)]
 pub(crate) struct Contract {
     pub(crate) binary: Option<Binary>,
     pub(crate) libraries: Vec<String>,
-    /// Where `exhaustive = true` is in the contract, if it is set. It forbids unlisted markers.
+    /// The position of `exhaustive = true`, if it is set. That setting forbids unlisted markers.
     pub(crate) exhaustive: Option<Span>,
     pub(crate) coverage: Option<At<Coverage>>,
     pub(crate) markers: Markers,
     pub(crate) providers: ProviderFiles,
-    /// Whether to trust the ELF notes on signedness and floats. If false, only widths are compared.
+    /// Whether to trust the ELF notes on which arguments are signed or floats. If not, only widths
+    /// are compared.
     pub(crate) trust_signs: bool,
     /// The scenarios whose `when`, if any, holds for the build under test.
     pub(crate) scenarios: Vec<Scenario>,
@@ -84,17 +84,16 @@ pub(crate) struct Contract {
     pub(crate) other_scenarios: Vec<Scenario>,
     /// Every build flavour, such as `tls`, that a `when` key names.
     pub(crate) flavors: BTreeSet<String>,
-    /// Every variable that the contract or a provider file uses.
     pub(crate) variables: BTreeSet<String>,
-    /// Variables with no value that are used outside the scenarios, as in `binary`.
+    /// Variables that have no value but are used outside the scenarios, for example in `binary`.
     pub(crate) unset: Vec<At<String>>,
-    /// Notes for the report on what `when` left out.
+    /// Notes for the report that say what `when` left out.
     pub(crate) notes: Vec<String>,
 }
 
 impl Contract {
-    /// Parses `source`. `field_types` come from the DWARF, and are indexed by the marker ids of an
-    /// earlier parse of the same source.
+    /// Parses `source`. `field_types` holds the DWARF types of struct fields. It is indexed by
+    /// marker id, so it must come from an earlier parse of the same source.
     pub(crate) fn parse(
         source: &Source,
         settings: &Settings,
@@ -105,8 +104,8 @@ impl Contract {
         parse(&source.text, &scope, field_types).map_err(|fault| locate(fault, source))
     }
 
-    /// Refuses an expected value that does not fit the type in the ELF note. It checks only
-    /// arguments that have no type in the contract. `sites` looks up a marker's sites by name.
+    /// Fails if an expected value does not fit the type in the ELF note. Arguments that have a type
+    /// in the contract are skipped. `sites` looks up a marker's sites by name.
     pub(crate) fn require_possible<'a>(
         &self,
         source: &Source,
@@ -135,7 +134,6 @@ impl Contract {
     }
 }
 
-/// Fails if `unset`, a list of variables with no value, is not empty. The error names the first.
 pub(crate) fn require_values(unset: &[At<String>], source: &Source) -> Result<()> {
     let Some(At { value: name, span }) = unset.first() else { return Ok(()) };
     let remedy = if variables::is_name(name) {
@@ -209,7 +207,7 @@ fn parse(text: &str, scope: &Scope, field_types: Option<&FieldTypes>) -> Parsed<
     })
 }
 
-/// Parses the scenarios. Returns those whose `when` holds, and then the others.
+/// Parses the scenarios into two lists: those whose `when` holds, and the rest.
 fn scenarios(root: &Table<'_>, markers: &Markers) -> Parsed<(Vec<Scenario>, Vec<Scenario>)> {
     let mut scenarios = Vec::new();
     let mut names = HashSet::new();

@@ -1,5 +1,5 @@
-//! Reads typed values from TOML, keeping each one's key and position for error messages. We avoid
-//! serde's derives: they lose the position of a value that has several forms, and suggest no key.
+//! Reads typed values from TOML, keeping keys and positions for error messages. serde's derives
+//! would lose the position of a value with several forms, and cannot suggest a key for a typo.
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
@@ -14,7 +14,6 @@ use super::settings::Scope;
 use super::span::{At, Span};
 use super::variables::{BINARY, names_in};
 
-/// A mistake in a contract.
 #[derive(Debug)]
 pub(crate) struct Fault {
     pub(crate) span: Span,
@@ -46,7 +45,6 @@ pub(crate) fn document(text: &str) -> Parsed<DeValue<'_>> {
     })
 }
 
-/// A TOML value, with its key and their places in the contract.
 #[derive(Clone)]
 pub(crate) struct Node<'a> {
     pub(crate) key: &'a str,
@@ -83,7 +81,7 @@ impl<'a> Node<'a> {
         self.value.as_str().map(str::to_owned).ok_or_else(|| self.wrong("text in quotes"))
     }
 
-    /// A string, with its variables filled in.
+    /// Reads a string, and expands the variables in it.
     pub(crate) fn text(&self) -> Parsed<String> {
         self.substituted(OsStr::to_owned)
     }
@@ -106,7 +104,7 @@ impl<'a> Node<'a> {
         Ok(expansion.text.display().to_string())
     }
 
-    /// The variables in this string that have no value, except `SDT_BINARY`, which is set later.
+    /// The undefined variables in this string. `SDT_BINARY` is left out, because it is set later.
     pub(super) fn unset_variables(&self) -> Vec<String> {
         let text = self.value.as_str().unwrap_or_default();
         let names =
@@ -114,8 +112,8 @@ impl<'a> Node<'a> {
         names.into_iter().filter(|&name| name != BINARY).map(str::to_owned).collect()
     }
 
-    /// A string with its variables left unexpanded. Variables with no value are recorded, so that
-    /// they can be reported as an error if the scenario is to run.
+    /// Reads a string without expanding its variables, and records those that have no value. They
+    /// are an error only if the scenario is run.
     pub(crate) fn template(&self) -> Parsed<String> {
         let unset = self.unset_variables().into_iter().map(|name| self.at(name));
         self.scope.unset.borrow_mut().extend(unset);
@@ -134,13 +132,11 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// A path, with its variables filled in, resolved against the contract's directory.
     pub(crate) fn path(&self) -> Parsed<PathBuf> {
         let path = self.scope.settings.variables.path(&self.string()?);
         Ok(self.scope.directory.join(path.map_err(|error| Fault::of(&self.span, &error))?))
     }
 
-    /// A program and its arguments.
     pub(crate) fn command(&self) -> Parsed<Vec<String>> {
         let help = "write [\"program\", \"argument\"]; for a shell, [\"sh\", \"-c\", \"...\"]";
         self.items().map_err(|fault| fault.help(help))?;
@@ -148,8 +144,8 @@ impl<'a> Node<'a> {
         self.words()
     }
 
-    /// The words of a command. In a script, such as the word after `sh -c`, `${name}` may be a
-    /// shell variable, so it is not required to have a value.
+    /// The words of a command. A `${name}` in a script, such as the word after `sh -c`, need not
+    /// have a value, because it may be a shell variable.
     pub(crate) fn words(&self) -> Parsed<Vec<String>> {
         let takes_script = |word: &String| {
             word.starts_with('-') && !word.starts_with("--") && word.ends_with(['c', 'e'])
@@ -196,7 +192,6 @@ impl<'a> Node<'a> {
         })
     }
 
-    /// The value in `choices` that this string names.
     pub(crate) fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Parsed<T> {
         let word = self.string()?;
         choices.iter().find(|(name, _)| *name == word).map(|&(_, value)| value).ok_or_else(|| {
@@ -221,7 +216,6 @@ impl<'a> Node<'a> {
         Ok(array.iter().map(item).collect())
     }
 
-    /// A list, or a single value that stands for a list of one.
     pub(crate) fn one_or_more(&self) -> Parsed<Vec<Self>> {
         let items = if self.value.is_array() { self.items()? } else { vec![self.clone()] };
         if items.is_empty() {
@@ -244,7 +238,6 @@ impl<'a> Node<'a> {
         Ok(entries.collect())
     }
 
-    /// Reads a table, and refuses any key that is not in `known`.
     pub(crate) fn table(&self, known: &[&str]) -> Parsed<Table<'a>> {
         let entries = self.entries()?;
         if let Some(stray) = entries.iter().find(|entry| !known.contains(&entry.key)) {
@@ -292,7 +285,7 @@ impl<'a> Table<'a> {
         self.get(key).map(read).transpose()
     }
 
-    /// The value of `key`. If the key is absent, returns `default`, with `span` as its place.
+    /// Reads `key`. If it is absent, returns `default`, with `span` as its source position.
     pub(crate) fn read_or<T>(
         &self,
         key: &str,
@@ -303,7 +296,6 @@ impl<'a> Table<'a> {
         Ok(self.read(key, read)?.unwrap_or_else(|| At { value: default, span: span.clone() }))
     }
 
-    /// Reads each item of the list under `key`. A missing key gives an empty list.
     pub(crate) fn list<T>(
         &self,
         key: &str,

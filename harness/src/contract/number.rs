@@ -1,4 +1,4 @@
-//! A number in a contract, compared exactly with one from a hit.
+//! Numbers in a contract, and their exact comparison with the values in hits.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -9,7 +9,7 @@ use toml::de::DeValue;
 
 use super::node::{Fault, Node, Parsed};
 
-/// An integer or a float. They are kept apart since an `f64` cannot hold every 64-bit integer.
+/// An integer or a float. The two are distinct since `f64` cannot hold every 64-bit integer.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Number {
     Integer(i128),
@@ -20,7 +20,7 @@ impl Number {
     pub(super) fn parse(node: &Node<'_>, ty: Option<Type>) -> Parsed<Self> {
         match (node.value, ty) {
             (_, Some(ty @ (Type::Str | Type::Bytes(_)))) => Err(mismatch(node, ty, "a number")),
-            // Round to `f32`, as the compiler rounds the program's own `0.1f`.
+            // Round to `f32`, so that `0.1` in a contract equals the program's `0.1f`.
             (_, Some(Type::F32)) => node.float().map(|x| Self::Float((x as f32).into())),
             (DeValue::Boolean(flag), _) => Ok(Self::Integer((*flag).into())),
             (DeValue::Integer(_), _) => node.integer().map(Self::Integer),
@@ -71,7 +71,6 @@ impl fmt::Display for Number {
     }
 }
 
-/// The error for comparing an argument of type `ty` with the wrong kind of value.
 pub(super) fn mismatch(node: &Node<'_>, ty: Type, with: &str) -> Fault {
     node.fault(format!("a value of type {ty} cannot be compared with {with}"))
         .help("numbers go without quotes; an argument is text if its type is `str`")

@@ -10,7 +10,7 @@ use super::node::{Node, Parsed, Table};
 use super::span::At;
 use crate::marker_id::MarkerId;
 
-/// A marker, and values that its hit must have.
+/// A marker, and the conditions that a hit must meet to match.
 #[derive(Debug)]
 pub(crate) struct Pattern {
     pub(crate) marker: At<MarkerId>,
@@ -58,11 +58,11 @@ impl Pattern {
 
 type ConditionsByMarker = BTreeMap<MarkerId, Vec<Condition>>;
 
-/// The `where` of a rule with several markers. Each entry tests one argument, and applies only to
-/// the markers that have that argument.
+/// The `where` clause of a rule with several markers. Each condition tests one argument, and
+/// applies only to the markers that have that argument.
 #[derive(Debug, Default)]
 pub(crate) struct Where {
-    /// The entries on arguments that all the markers have. `partial` has the other entries.
+    /// The conditions on arguments that every marker has. The other conditions are in `partial`.
     common: ConditionsByMarker,
     partial: ConditionsByMarker,
     /// The conditions as text for messages, such as ` where id is 1`. Empty if there are none.
@@ -80,8 +80,7 @@ impl Where {
             let is_common = owners.len() == markers.len();
             let list = if is_common { &mut filter.common } else { &mut filter.partial };
             if owners.is_empty() {
-                // No marker has this argument. Parse it against the first marker anyway, which
-                // fails with an error that suggests a similar name.
+                // No marker has this argument. Parse it anyway, for an error that suggests a name.
                 owners.push(markers[0]);
             }
             let mut text = String::new();
@@ -96,18 +95,18 @@ impl Where {
         Ok(filter)
     }
 
-    /// Whether a hit meets every entry that applies to its marker; `None` if a value is unreadable.
+    /// Whether a hit meets all the conditions on its marker, or `None` if a value is unreadable.
     pub(crate) fn all_hold(&self, marker: MarkerId, hit: &Event) -> Option<bool> {
         let lists = [&self.common, &self.partial];
         Condition::all_hold(lists.into_iter().filter_map(|list| list.get(&marker)).flatten(), hit)
     }
 
-    /// As [`Self::all_hold`], but only for the entries that apply to all the rule's markers.
+    /// Like [`Self::all_hold`], but tests only the conditions on arguments that all markers have.
     pub(crate) fn common_hold(&self, marker: MarkerId, hit: &Event) -> Option<bool> {
         Condition::all_hold(self.common.get(&marker).into_iter().flatten(), hit)
     }
 
-    /// As [`Self::all_hold`], but only for the entries that apply to just some of the markers.
+    /// Like [`Self::all_hold`], but tests only the conditions on arguments that some markers lack.
     pub(crate) fn partial_hold(&self, marker: MarkerId, hit: &Event) -> Option<bool> {
         Condition::all_hold(self.partial.get(&marker).into_iter().flatten(), hit)
     }

@@ -7,7 +7,6 @@ use super::node::{Fault, Node, Parsed};
 use super::span::At;
 use crate::provider::{self, Probe};
 
-/// The provider files that were read, the includes that were not found, and the macros used.
 #[derive(Debug, Default)]
 pub(crate) struct ProviderFiles {
     pub(crate) paths: Vec<PathBuf>,
@@ -16,8 +15,8 @@ pub(crate) struct ProviderFiles {
     pub(super) used_macros: Vec<String>,
 }
 
-/// Reads the provider files. Each probe is returned once, with the place where the contract names
-/// its file.
+/// Reads the provider files. Each probe is returned once, tagged with the position in the contract
+/// that names the probe's file.
 pub(super) fn read(node: &Node<'_>) -> Parsed<(Vec<At<Probe>>, ProviderFiles)> {
     let macros = node.scope.settings.variables.as_macros();
     let mut files = ProviderFiles::default();

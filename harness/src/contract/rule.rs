@@ -35,15 +35,14 @@ impl Body {
 pub(crate) struct Rule {
     pub(crate) body: Body,
     pub(crate) markers: At<Vec<MarkerId>>,
-    /// Where `alone = true` is written, in the rule or its scenario. Unless this is `None`, the
-    /// rule must also hold in a run with only its own markers armed.
+    /// The location of `alone = true`, in the rule or its scenario. If it is set, the rule must
+    /// also hold in a run with only its own markers armed.
     pub(crate) alone: Option<Span>,
     pub(crate) xfail: Option<At<Xfail>>,
 }
 
 type ParseRule = fn(&Node<'_>, &Markers, Option<Span>) -> Parsed<Option<Rule>>;
 
-/// Each kind of rule: its TOML key in a scenario, and the function that parses it.
 pub(super) const KINDS: [(&str, ParseRule); 3] = [
     ("expect", |node, markers, alone| Rule::parse(node, markers, alone, Body::Expect)),
     ("pair", |node, markers, alone| {
@@ -53,7 +52,6 @@ pub(super) const KINDS: [(&str, ParseRule); 3] = [
 ];
 
 impl Rule {
-    /// Parses a scenario's rules, and leaves out those that a `when` excludes.
     pub(super) fn parse_all(scenario: &Table<'_>, markers: &Markers) -> Parsed<Vec<Self>> {
         let alone = scenario.switch("alone")?;
         let mut rules = Vec::new();
@@ -75,8 +73,7 @@ impl Rule {
         Ok(rules)
     }
 
-    /// Parses one rule. Returns `None` if a `when` on the rule or on one of its markers excludes
-    /// it.
+    /// Parses one rule. Returns `None` if a `when` on the rule or one of its markers excludes it.
     fn parse<T: HitRule>(
         node: &Node<'_>,
         rules: &Markers,
@@ -105,7 +102,6 @@ impl Rule {
         self.body.common().conditions()
     }
 
-    /// Each argument, pid or tid that the rule reads, with its marker.
     pub(crate) fn subjects(&self) -> Vec<(MarkerId, Subject)> {
         let tested = self.conditions().into_iter().map(|(id, condition)| (id, condition.subject));
         tested.chain(self.body.common().shared().into_iter().flat_map(|it| it.subjects())).collect()

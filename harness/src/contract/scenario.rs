@@ -53,10 +53,11 @@ const KEYS: [&str; 22] = [
 pub(crate) struct Scenario {
     pub(crate) name: At<String>,
     pub(super) when: When,
-    /// The command. If `None`, only the server runs or, without one, the binary with no arguments.
+    /// The command. If `None`, the server runs alone. If there is no server either, the binary runs
+    /// with no arguments.
     pub(crate) invocation: Option<Invocation>,
     pub(crate) server: Option<Server>,
-    /// A command to run first, untraced, in the scenario's working directory.
+    /// A command that runs untraced before the scenario, in the same working directory.
     pub(crate) setup: Option<Vec<String>>,
     pub(crate) env: Vec<(String, String)>,
     pub(crate) stdin: String,
@@ -67,7 +68,6 @@ pub(crate) struct Scenario {
     pub(crate) skip_exit: Option<At<Status>>,
     pub(crate) stdout: Option<At<Matcher>>,
     pub(crate) same_untraced: Option<Span>,
-    /// The markers to arm.
     pub(crate) traced: BTreeSet<MarkerId>,
     pub(crate) window: Window,
     pub(crate) rules: Vec<Rule>,
@@ -80,7 +80,7 @@ pub(crate) struct Scenario {
     pub(crate) unset_in_stdin: Vec<String>,
 }
 
-/// The markers that the `trace` key names (by default all), limited to those the build must have.
+/// The markers that `trace` names (by default all), minus those that this build may lack.
 fn traced(table: &Table<'_>, rules: &Markers) -> Parsed<BTreeSet<MarkerId>> {
     if table.get("trace").is_none() {
         return Ok(rules.present().collect());
@@ -168,8 +168,8 @@ impl Scenario {
         Ok(())
     }
 
-    /// The markers of `from`, `until` and `ready`, which decide which hits are judged. Every run
-    /// must arm them.
+    /// The markers named by `from`, `until` and `ready`. They bound the hits that are judged, so
+    /// every run must arm them.
     pub(crate) fn boundary_markers(&self) -> Vec<MarkerId> {
         let ready = self.server.as_ref().and_then(Server::ready_marker);
         self.window.ends().map(|end| end.marker.value).chain(ready).collect()
@@ -201,7 +201,6 @@ impl Scenario {
         Ok(())
     }
 
-    /// Each condition on a value, with the marker whose hits it looks at.
     pub(super) fn conditions(&self) -> impl Iterator<Item = (MarkerId, &Condition)> {
         let of_window = self.window.ends().flat_map(|end| end.each_condition());
         let of_snapshot = self.snapshot.iter().flat_map(|it| it.filter.each_condition());

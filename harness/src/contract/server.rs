@@ -30,12 +30,11 @@ impl Invocation {
     }
 }
 
-/// How to tell that a server is ready.
 #[derive(Debug)]
 pub(crate) enum Ready {
     Path(String),
     Port(u16),
-    /// A regular expression to wait for on standard output. `Stderr` waits on standard error.
+    /// A regular expression that standard output must match. `Stderr` is the same for stderr.
     Stdout(String),
     Stderr(String),
     Marker(MarkerId),
@@ -95,7 +94,6 @@ impl Server {
         })
     }
 
-    /// The marker whose first hit shows that the server is ready, if `ready` names one.
     pub(crate) fn ready_marker(&self) -> Option<MarkerId> {
         if let Ready::Marker(marker) = self.ready.value { Some(marker) } else { None }
     }

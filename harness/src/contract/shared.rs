@@ -1,4 +1,4 @@
-//! An argument name that a rule looks up in several markers, as in `key` and `same`.
+//! An argument that a rule looks up by name in several markers, as its `key` and `same` do.
 
 use sdt_tracer::Key;
 

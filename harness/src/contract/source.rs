@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use sdt_tracer::internal::read_text;
 use sdt_tracer::{ElfFile, Error, Result};
 
-/// The size limit of a contract. Contracts are far smaller, so a larger file is a mistake.
+/// A contract's size limit. Real contracts are far smaller, so a larger file must be a mistake.
 const MAX_MIB: u64 = 16;
 
-/// A contract's text, without a byte-order mark and with plain line ends.
+/// A contract's text, with any byte-order mark removed and line ends normalized to `\n`.
 #[derive(Clone, Debug)]
 pub(crate) struct Source {
     pub(crate) path: PathBuf,
@@ -46,7 +46,6 @@ impl Source {
         (line, self.text[self.line_starts[line - 1]..offset].chars().count() + 1)
     }
 
-    /// The contract's directory, against which its relative paths are resolved.
     pub(crate) fn directory(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new(""))
     }

@@ -1,11 +1,11 @@
-//! Places in a contract's text.
+//! Positions in a contract's source text, for error messages to point at.
 
 use std::ops::Range;
 
 /// A range of bytes in the contract's text.
 pub(crate) type Span = Range<usize>;
 
-/// A value, and where the contract gives it.
+/// A value and its position in the contract's text.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct At<T> {
     pub(crate) value: T,

@@ -1,4 +1,4 @@
-//! How a process ends: an exit status, or a signal.
+//! Parses how a contract expects a process to end: with an exit status, or by a signal.
 
 use nix::sys::signal::Signal;
 use sdt_tracer::Status;

@@ -19,7 +19,6 @@ pub(super) struct Expansion<'a> {
     pub(super) undefined: Vec<&'a str>,
 }
 
-/// Splits `NAME=VALUE` from the command line.
 pub(crate) fn assignment(text: &str) -> Result<(String, String), String> {
     let parts = text.split_once('=').filter(|(name, _)| !name.is_empty());
     parts.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write NAME=VALUE".into())
@@ -29,12 +28,11 @@ pub(crate) fn is_name(name: &str) -> bool {
     !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
 }
 
-/// The names of the variables in `text`.
 pub(super) fn names_in(text: &str) -> Vec<&str> {
     Variables::default().substitute(text, false, OsStr::to_owned).undefined
 }
 
-/// Escapes `text` for a contract, so that nothing in it is taken for a variable.
+/// Escapes `text` for a contract, so that no `${` in it is expanded as a variable.
 pub(crate) fn escape(text: &str) -> String {
     text.replace("${", "$${")
 }
@@ -59,12 +57,12 @@ impl Variables {
         self.substitute(text, false, OsStr::to_owned).text
     }
 
-    /// As [`Self::expand`], but a lone variable that names a file expands to an absolute path.
+    /// Like [`Self::expand`], but if `text` is just one variable that names a file, the result is
+    /// an absolute path.
     pub(crate) fn expand_program(&self, text: &str) -> OsString {
         self.substitute(text, true, OsStr::to_owned).text
     }
 
-    /// Expands the variables in a path. A variable with no value is an error.
     pub(crate) fn path(&self, text: &str) -> Result<PathBuf> {
         let Expansion { text: path, undefined } = self.substitute(text, true, OsStr::to_owned);
         match undefined.first() {

@@ -18,7 +18,7 @@ impl Default for When {
 }
 
 impl When {
-    /// Reads a table's `when`. `noun`, such as "rule", names the table in the report's notes.
+    /// Reads a table's `when` key. The report's notes refer to the table by `noun`, such as "rule".
     pub(super) fn parse(table: &Table<'_>, noun: &'static str) -> Parsed<Self> {
         let Some(node) = table.get("when") else { return Ok(Self::default()) };
         let mut words = Vec::new();

@@ -8,7 +8,6 @@ use sdt_tracer::{ElfFile, Site, Type};
 use crate::contract::{MarkerRule, Markers};
 use crate::files::Files;
 
-/// Escapes `text` for use inside a bpftrace string literal.
 fn escaped(text: &str) -> String {
     safe(text).replace('\\', "\\\\").replace('"', "\\\"")
 }
@@ -27,10 +26,8 @@ fn moved(address: &str, offset: i32) -> String {
     format!("({address} {sign} {})", offset.unsigned_abs())
 }
 
-/// The arguments of one marker at one site.
 struct Arguments<'a> {
     params: &'a Params,
-    /// The type and struct field that each of `params` resolves to in the file.
     resolved: &'a [Resolved],
     site: &'a Site,
     model: DataModel,

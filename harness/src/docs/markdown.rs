@@ -4,7 +4,6 @@ use sdt_tracer::internal::safe;
 
 use crate::contract::{MarkerRule, Markers};
 
-/// Escapes `text` for a table cell: puts it on one line, and escapes `|`.
 fn cell(text: &str) -> String {
     safe(&text.split_whitespace().collect::<Vec<_>>().join(" ")).replace('|', "\\|")
 }
@@ -44,7 +43,7 @@ fn row(rule: &MarkerRule) -> String {
     format!("| {} | {arguments} | {description} |\n", code(&rule.name))
 }
 
-/// The table, with the markers of every flavour.
+/// Formats the Markdown table of markers. It covers every build flavour.
 pub(crate) fn table(markers: &Markers) -> String {
     let rows = markers.values().filter(|rule| !rule.absent).map(row);
     "| Marker | Arguments | Description |\n|---|---|---|\n".to_owned() + &rows.collect::<String>()

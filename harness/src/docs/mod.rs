@@ -1,4 +1,4 @@
-//! `sdt-check docs`: a contract's markers as a table, or as a script that prints their hits.
+//! `sdt-check docs`: lists a contract's markers in a table, or writes a bpftrace script for them.
 
 pub(crate) mod bpftrace;
 pub(crate) mod markdown;

@@ -8,7 +8,7 @@ use crate::marker_id::{ByMarker, MarkerId};
 
 /// The most groups to split the markers into. Each group is armed by itself in one run.
 const MAX_GROUPS: usize = 16;
-/// The most markers whose dependency is searched for, since each search takes several runs.
+/// The most markers whose dependency we search for, since each search takes several runs.
 const MAX_SEARCHES: usize = 4;
 
 /// Runs the scenario with the given markers armed, and counts each one's hits.
@@ -33,12 +33,13 @@ impl Fired {
 pub(super) struct Dependence {
     pub(super) fired: Fired,
     pub(super) alone: usize,
-    /// The marker that `fired` depends on; `None` if no single marker restores its hits.
+    /// The other marker that must be armed for all of `fired`'s hits to occur. It is `None` if no
+    /// single marker is enough.
     pub(super) on: Option<MarkerId>,
 }
 
-/// Finds the markers that fire less often when armed alone. `visible` lists the markers with a
-/// semaphore. Only those can be the cause, since a program cannot tell that any other is armed.
+/// Finds the markers that fire less often when armed alone. Only the `visible` markers can affect
+/// others: they have a semaphore, so the program can tell when they are armed.
 pub(super) fn find(
     fired: &[Fired],
     visible: &[MarkerId],

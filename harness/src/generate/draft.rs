@@ -11,26 +11,25 @@ use crate::files::{Files, Sites};
 use crate::lint;
 use crate::report::Code;
 
-/// One table under `[markers]`.
+/// One marker's table under `[markers]` in the contract being generated.
 #[derive(Default)]
 pub(super) struct Entry {
     pub(super) comments: Vec<String>,
-    /// The type of each argument, or `None` for a type that a contract cannot express. If the whole
-    /// list is `None`, no `args` key is written.
+    /// The argument types, or `None` to write no `args` key. An item is `None` if a contract cannot
+    /// express that type.
     pub(super) types: Option<Vec<Option<String>>>,
-    /// Extra entries of `args`, with which the trial runs read possible pointers as strings.
+    /// Extra `args` entries for the trial runs. They read each possible pointer as a string.
     pub(super) fields: Vec<String>,
     allow: BTreeSet<Code>,
     /// The `xfail` line, if the build differs from the provider file.
     pub(super) xfail: Option<String>,
-    /// Whether a provider file declares the marker. If so, an empty entry is not written.
+    /// Whether a provider file declares the marker. If so, the entry is omitted when it is empty.
     is_declared: bool,
 }
 
 pub(super) struct Draft {
     top: String,
     pub(super) entries: BTreeMap<String, Entry>,
-    /// The scenario and its rules.
     pub(super) scenario: String,
 }
 
@@ -83,7 +82,7 @@ impl Entry {
 }
 
 impl Draft {
-    /// Starts a draft with an entry for each marker in the project's own files and provider files.
+    /// Starts a draft that lists each marker in the project's own ELF and provider files.
     pub(super) fn new(head: &Head<'_>, files: &Files) -> Result<Self> {
         let mut top = head.top()?;
         let own = files.own();

@@ -1,17 +1,17 @@
-//! Guesses which arguments are strings and pointers. An ELF note types them all as integers.
+//! Guesses which arguments are strings or pointers, since an ELF note lists both as integers.
 
 use sdt_tracer::{Event, Value};
 
 use super::draft::Entry;
 
-/// The positions of the arguments that could be addresses.
 fn candidates(entry: &Entry) -> Vec<usize> {
     let is_word = |ty: &Option<String>| matches!(ty.as_deref(), Some("u64" | "i64"));
     let types = entry.types.iter().flatten().enumerate();
     types.filter(|(_, ty)| is_word(ty)).map(|(at, _)| at).collect()
 }
 
-/// Makes the trial runs read each possible address both as a number and as a string.
+/// Adds a string field for each argument that may be a pointer, so that trial runs read the
+/// argument both as a number and as text.
 pub(super) fn prepare(entry: &mut Entry) {
     let field = |at: usize| format!("text{0}: str in arg{0}", at + 1);
     entry.fields = candidates(entry).into_iter().map(field).collect();
@@ -49,11 +49,11 @@ fn text(value: Value<'_>) -> Option<&[u8]> {
     if let Value::Str(bytes) | Value::CutStr(bytes) = value { Some(bytes) } else { None }
 }
 
-/// An argument that may be a pointer, from a hit in which it was not 0.
+/// One observation of an argument that may be a pointer. Zero values are not sampled.
 struct Sample {
-    /// What lies at that address, up to a NUL. `None` if nothing can be read there.
+    /// The bytes that the argument points to, up to a NUL. `None` if the address is unreadable.
     text: Option<Vec<u8>>,
-    /// The next argument, if it could be a length.
+    /// The value of the next argument, if it could be this argument's length.
     next: Option<usize>,
 }
 

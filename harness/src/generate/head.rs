@@ -15,7 +15,6 @@ use crate::files::{self, Files};
 
 pub(super) struct Head<'a> {
     pub(super) options: &'a Options,
-    /// Where the contract is to be saved, as an absolute path.
     pub(super) directory: PathBuf,
     binary: PathBuf,
     pub(super) libraries: Vec<PathBuf>,
@@ -48,7 +47,6 @@ impl<'a> Head<'a> {
         path.to_owned()
     }
 
-    /// The contract's top-level keys, as TOML.
     pub(super) fn top(&self) -> Result<String> {
         let binary = if self.binary == self.options.binary {
             relative(&self.binary, &self.directory)?
@@ -68,8 +66,8 @@ impl<'a> Head<'a> {
         Ok(text)
     }
 
-    /// Makes a relative path in `word` start from the contract's directory, because the scenario
-    /// runs in a scratch directory.
+    /// If `word` is a relative path, rewrites it relative to the contract's directory, because the
+    /// scenario runs in a scratch directory.
     fn anchored(&self, word: &str) -> Result<String> {
         let path = Path::new(word);
         if path.is_relative() && word.contains(['/', '.']) && path.exists() {
@@ -111,7 +109,6 @@ impl<'a> Head<'a> {
         Ok(text)
     }
 
-    /// The scenario, without its rules.
     pub(super) fn scenario(&self) -> Result<String> {
         let Options { command, setup, user, env, timeout, exit, .. } = self.options;
         let mut text = String::from("\n[[scenario]]\nname = \"first run\"\n");
@@ -159,7 +156,6 @@ impl<'a> Head<'a> {
     }
 }
 
-/// Splits a command line into words. A line with shell syntax is passed to `sh -ec` instead.
 fn split(line: &str) -> Result<Vec<String>> {
     if line.contains(|c| "|&;<>()$`*?~\n".contains(c)) {
         return Ok(["sh", "-ec", line].map(str::to_owned).into());

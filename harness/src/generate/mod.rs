@@ -50,8 +50,8 @@ pub(crate) fn contract(options: &Options, directory: &Path, say: &dyn Fn(&str)) 
     Ok(draft.text(&head))
 }
 
-/// Adds an `xfail` to each marker in which the build differs from the provider file. The `xfail`
-/// lists the codes of those findings, so any other fault of the marker still fails.
+/// Adds an `xfail` to each marker that differs between the build and the provider file. The `xfail`
+/// lists only the finding codes seen now, so any other fault in the marker still fails.
 fn mark_departures(
     draft: &mut Draft,
     head: &Head<'_>,
@@ -86,7 +86,8 @@ fn loads_plugins(files: &Files) -> bool {
     programs.any(|file| file.has_symbol("dlopen"))
 }
 
-/// The project's libraries with markers that a trial run loads and that are not yet in `files`.
+/// Uses a trial run to find which of the project's libraries the command loads. Returns those that
+/// have markers and are not yet in `files`.
 fn loaded_libraries(head: &Head<'_>, files: &Files) -> Result<Vec<PathBuf>> {
     let run = Trial::of_every_marker(head, files)?;
     let providers: Vec<&str> =

@@ -9,7 +9,6 @@ use sdt_tracer::{Error, Result};
 use crate::code::Code;
 use crate::contract::variables::escape;
 
-/// `text` as a TOML string, with control characters escaped.
 pub(super) fn string(text: &str) -> String {
     let escaped = text.chars().map(|c| match c.to_string() {
         plain if matches!(c, '"' | '\\') => format!("\\{plain}"),
@@ -24,12 +23,12 @@ pub(super) fn list(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     format!("[{}]", items.join(", "))
 }
 
-/// The path by which a contract in `directory` names `path`. An absolute path stays absolute.
+/// Makes a relative `path` relative to the contract's `directory`. An absolute path is unchanged.
 pub(super) fn relative(path: &Path, directory: &Path) -> Result<String> {
     let mut named = path.to_owned();
     if path.is_relative() {
-        // Do not resolve the file name: a symlink such as `libfoo.so` stays valid when the version
-        // changes.
+        // Do not resolve the last component: a symlink such as `libfoo.so` stays valid across
+        // versions.
         let (parent, name) = path.parent().zip(path.file_name()).unwrap_or((path, "".as_ref()));
         let whole = fs::canonicalize(Path::new(".").join(parent))?.join(name);
         let common =
@@ -46,7 +45,6 @@ pub(super) fn comment(text: &str) -> String {
     format!("# {}\n", safe(text))
 }
 
-/// An `xfail` line for the findings with these `codes`.
 pub(super) fn xfail(codes: &[Code], reason: &str) -> String {
     let code = match codes {
         [only] => string(only.name()),

@@ -28,7 +28,7 @@ const RUNS: usize = 3;
 const OPENERS: [&str; 4] = ["start", "begin", "enter", "entry"];
 const CLOSERS: [&str; 7] = ["done", "end", "return", "exit", "stop", "finish", "leave"];
 
-/// A draft contract, with a scenario but no rules yet, and what is needed to run that scenario.
+/// A draft contract that has a scenario but no rules yet, with everything needed to run it.
 pub(super) struct Trial<'a> {
     head: &'a Head<'a>,
     files: &'a Files,
@@ -165,7 +165,7 @@ impl<'a> Trial<'a> {
         Ok(())
     }
 
-    /// Finds the markers that fire less unless another is armed, each with a message for the user.
+    /// Finds the markers that fire less often unless another is armed, with a message for each.
     fn dependences(
         &self,
         fired: &[Fired],
@@ -203,8 +203,7 @@ fn with_output(run: &Observed) -> String {
     format!("{}{}{output}", program::ending(run), if output.is_empty() { "" } else { ": " })
 }
 
-/// Runs the command, and adds to `draft` the scenario, the rules that held, and comments on
-/// markers.
+/// Runs the command, then adds the scenario, marker comments and rules that held to `draft`.
 pub(super) fn fill_in(
     draft: &mut Draft,
     head: &Head<'_>,

@@ -1,4 +1,4 @@
-//! Finds faults in a file's markers that can be seen without a contract.
+//! Finds the marker faults that can be detected without a contract.
 
 mod perf_compat;
 mod sites;

@@ -45,7 +45,6 @@ pub(super) fn operands(file: &ElfFile, sites: &[&Site]) -> Vec<Finding> {
     unreadable.into_iter().chain(dropped).collect()
 }
 
-/// The address of the section `.probes`, minus its file offset.
 fn probes_gap(file: &ElfFile) -> Option<u64> {
     let cache = ReadCache::new(File::open(file.path()).ok()?);
     let object = object::File::parse(&cache).ok()?;
@@ -57,9 +56,9 @@ pub(super) fn layout(file: &ElfFile) -> Vec<Finding> {
     let sites: Vec<&Site> = file.sites().iter().filter(|site| site.fault.is_none()).collect();
     let has_semaphores = sites.iter().any(|site| site.semaphore.is_some());
     let probes_gap = if has_semaphores { probes_gap(file).unwrap_or(0) } else { 0 };
-    // perf converts an address to a file offset by subtracting a section's (address - offset):
-    // `.stapsdt.base` for a site, `.probes` for a semaphore. That can be wrong if the address is in
-    // a different segment from the section, so repeat perf's calculation and compare.
+    // perf turns an address into a file offset by subtracting one section's (address - offset). It
+    // uses `.stapsdt.base` for a site, and `.probes` for a semaphore. The result can be wrong if
+    // that section is in another segment, so repeat perf's calculation and compare.
     let base_gap =
         file.base().and_then(|base| Some(base.0.wrapping_sub(file.file_offset(base)?.0)));
     let misplaced = |address: u64, gap: u64, offset: u64| {

@@ -54,7 +54,6 @@ pub(super) fn shared_sites(sites: &[&Site]) -> Option<Finding> {
     )
 }
 
-/// Findings for the faults that keep the sites of one marker from being armed.
 pub(crate) fn faults(file: &ElfFile, sites: &[&Site]) -> Vec<Finding> {
     const DISCARDED: &str = "the linker probably discarded the function and kept its note: remove \
         the dead code, give the note's section the flag `R`, or link without --gc-sections";

@@ -14,7 +14,6 @@ fn spell(types: impl Iterator<Item = Type>) -> String {
     format!("({})", types.map(|ty| ty.to_string()).collect::<Vec<_>>().join(", "))
 }
 
-/// A site's declared types: `(i32, u64)`.
 fn signature(site: &Site) -> String {
     spell(site.args.iter().map(|arg| arg.ty))
 }
@@ -40,7 +39,7 @@ fn holds(ty: Type, number: i128) -> bool {
     }
 }
 
-/// Whether `arg` is a negative literal cast to unsigned, such as `(uint32_t) -1`, where `ty` is the
+/// Whether `arg` is a negative literal cast to unsigned, such as `(uint32_t) -1`, and `ty` is the
 /// signed type of the same width.
 fn differs_in_sign(arg: &Argument, ty: Type) -> bool {
     let is_same_size =

@@ -20,8 +20,8 @@ pub(crate) struct ContractEvents {
 }
 
 impl ContractEvents {
-    /// Lists the contract's markers as events. `program` is what the test runs. It replaces the
-    /// contract's binary if it has any of the markers, or if the contract names no binary.
+    /// Lists the contract's markers as events. `program` is the one that the test runs. It replaces
+    /// the contract's binary if it has any of the markers, or if the contract names no binary.
     pub(crate) fn read(mut checker: Checker, program: Option<&Path>) -> Result<Self> {
         let (source, contract) = checker.load()?;
         let mut is_wrapped = false;

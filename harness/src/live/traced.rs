@@ -40,14 +40,14 @@ pub struct TracedBuilder {
 }
 
 impl TracedBuilder {
-    /// Adds an event as `sdt-trace -e` takes it, such as `kv:put(key: str)` or `kv:*`.
+    /// Adds an event in the syntax of `sdt-trace -e`, such as `kv:put(key: str)` or `kv:*`.
     pub fn event(mut self, event: impl Into<String>) -> Self {
         self.options.events.push(event.into());
         self
     }
 
-    /// Adds the markers of the contract in this file, with their arguments. A type that differs
-    /// from the program's is an error.
+    /// Traces the markers of the contract at `path`, with the arguments that it lists. It is an
+    /// error if an argument's type in the contract differs from its type in the program.
     pub fn contract(mut self, path: impl Into<PathBuf>) -> Self {
         self.contract = Some(path.into());
         self
@@ -113,17 +113,17 @@ impl TracedBuilder {
 }
 
 impl Traced {
-    /// Returns a builder, on which to name the events and then launch or attach.
+    /// Returns a builder. Use it to choose the events, and then to launch or attach to a process.
     pub fn builder() -> TracedBuilder {
         TracedBuilder::default()
     }
 
-    /// The process that was launched, or attached to.
+    /// The pid of the process that we launched or attached to.
     pub fn pid(&self) -> u32 {
         self.0.pid()
     }
 
-    /// Removes and returns, in order, every hit that fired before the call.
+    /// Removes and returns, in order, every hit that fired before this method was called.
     pub fn drain(&self) -> Result<Vec<LiveHit>> {
         self.0.drain()
     }
@@ -134,8 +134,8 @@ impl Traced {
         self.0.wait_for(event, timeout)
     }
 
-    /// Replaces the list of events that pause their thread. They must be among those traced.
-    /// Threads that are paused stay so.
+    /// Replaces the list of events that pause their thread. Each must be a traced event. Threads
+    /// that are already paused stay paused.
     pub fn pause_at(&self, events: &[&str]) -> Result<()> {
         self.0.pause_at(&Vec::from_iter(events.iter().map(|&event| event.to_owned())))
     }
@@ -156,7 +156,7 @@ impl Traced {
         self.0.wait(timeout)
     }
 
-    /// Resumes all threads and detaches; a launched command is stopped. It fails if hits may have
+    /// Resumes all threads and detaches. A launched command is terminated. Fails if hits may have
     /// been lost and no earlier call has reported that.
     pub fn close(self) -> Result<()> {
         self.0.close().map(drop)

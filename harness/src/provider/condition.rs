@@ -5,8 +5,7 @@ const MAX_DEPTH: usize = 32;
 /// Binary operators, from the lowest precedence to the highest.
 const OPERATORS: [&[&str]; 4] = [&["||"], &["&&"], &["==", "!="], &["<", "<=", ">", ">="]];
 
-/// Whether the expression is true. `None` if that depends on an unknown macro or an unsupported
-/// operator.
+/// Evaluates a condition. Returns `None` if it needs an unknown macro or unsupported operator.
 pub(super) fn evaluate(mut tokens: &[&str]) -> Option<bool> {
     let value = binary(&mut tokens, 0, 0).ok()??;
     tokens.is_empty().then_some(value != 0)

@@ -40,7 +40,6 @@ fn standard(name: &str) -> Option<CType> {
     })
 }
 
-/// The type that keywords such as `unsigned long` spell.
 fn built_in(words: &[&str]) -> CType {
     let count = |word: &str| words.iter().filter(|&&it| it == word).count();
     let has = |word: &str| count(word) > 0;
@@ -60,8 +59,7 @@ fn built_in(words: &[&str]) -> CType {
     }
 }
 
-/// Consumes the type specifiers, such as `const unsigned long`, at the front of `tokens`. `None` if
-/// there are none.
+/// Consumes leading type specifiers, such as `const unsigned long`. `None` if there are none.
 pub(super) fn specifiers(tokens: &mut &[Expanded<'_>], typedefs: &Typedefs<'_>) -> Option<CType> {
     let mut keywords: Vec<&str> = Vec::new();
     let mut named: Option<CType> = None;
@@ -89,7 +87,6 @@ pub(super) fn specifiers(tokens: &mut &[Expanded<'_>], typedefs: &Typedefs<'_>) 
     named.or_else(|| (!keywords.is_empty()).then(|| built_in(&keywords)))
 }
 
-/// Takes the tag and the body that follow `struct`, `union` or `enum`.
 fn tagged(keyword: &str, tokens: &mut &[Expanded<'_>]) -> CType {
     let mut spelling = keyword.to_owned();
     if let Some(tag) = tokens.first().filter(|tag| tag.token.is_word()) {
@@ -151,7 +148,7 @@ fn depth_change(token: &Expanded<'_>) -> isize {
     }
 }
 
-/// The number of tokens in the bracketed group that `tokens` start with, counting both brackets.
+/// The length in tokens of the bracketed group at the start of `tokens`, including its brackets.
 pub(super) fn group_length(tokens: &[Expanded<'_>]) -> Option<usize> {
     let mut depth: isize = 0;
     let closes = |token: &Expanded<'_>| {
@@ -161,7 +158,6 @@ pub(super) fn group_length(tokens: &[Expanded<'_>]) -> Option<usize> {
     tokens.iter().position(closes).map(|last| last + 1)
 }
 
-/// Splits `tokens` at each `separator` that is outside all brackets.
 pub(super) fn split<'t, 'a>(
     tokens: &'t [Expanded<'a>],
     separator: &str,

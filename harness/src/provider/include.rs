@@ -1,7 +1,7 @@
 //! Loads a provider file, and the files that it includes.
 //!
-//! We do not have the build's include path, so an included file is looked for only beside the file
-//! that includes it. A C header that declares no probe is skipped, as it may be beyond our parser.
+//! We do not know the build's include path, so we look only in the including file's directory. A C
+//! header that declares no probe is skipped, since our parser may not understand it.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -13,21 +13,19 @@ use sdt_tracer::{Error, Result};
 
 use super::lexer::{self, Token};
 
-/// The limit on the total size of a file and all that it includes.
 const MAX_SIZE: usize = 4 << 20;
 
 pub(super) struct SourceFile {
     pub(super) path: PathBuf,
     pub(super) name: String,
     pub(super) text: String,
-    /// What each `#include` leads to, by its line number.
+    /// The target of each `#include`, keyed by the directive's line number.
     pub(super) includes: HashMap<usize, Include>,
     /// Whether this file is a provider file or includes one. Other files are not preprocessed.
     pub(super) matters: bool,
 }
 
 pub(super) enum Include {
-    /// The included file's index among the loaded files.
     Found(usize),
     /// The name of an included file that may declare probes but was not found.
     NotFound(String),
@@ -64,7 +62,6 @@ impl SourceFile {
         lexer::tokens(&self.name, &self.text).unwrap_or_default()
     }
 
-    /// The line of each `#include`, and the name in it.
     fn included_names(&self) -> Vec<(usize, String)> {
         let mut names = Vec::new();
         for line in lexer::lines(&self.tokens()) {

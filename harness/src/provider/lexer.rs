@@ -4,7 +4,6 @@ use std::fmt::Display;
 
 use sdt_tracer::{Error, Result};
 
-/// A word, a number, a quoted literal, or an operator.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Token<'a> {
     pub(super) text: &'a str,
@@ -14,7 +13,6 @@ pub(super) struct Token<'a> {
     pub(super) starts_line: bool,
     /// Whether the token directly follows the previous one, with no space or comment between.
     pub(super) is_adjacent: bool,
-    /// The comments on the lines right above the token, if any.
     pub(super) comment: Option<&'a str>,
 }
 
@@ -36,7 +34,6 @@ fn is_word_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_' || c == '$'
 }
 
-/// The length of the comment at the start of `rest`, or `None` if no comment starts there.
 fn comment_length(rest: &str, here: &Token<'_>) -> Result<Option<usize>> {
     if rest.starts_with("//") {
         return Ok(Some(rest.find('\n').unwrap_or(rest.len())));

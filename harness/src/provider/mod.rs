@@ -19,19 +19,16 @@ use sdt_tracer::{Error, Result};
 use include::SourceFile;
 pub(crate) use probe::{CType, Probe};
 
-/// The probes of a provider file, and the files and macros that were used to read it.
 #[derive(Debug)]
 pub(crate) struct Provider {
     pub(crate) probes: Vec<Probe>,
-    /// The file, and those that it includes.
     pub(crate) paths: Vec<PathBuf>,
-    /// The included files that may declare more probes and were not found, each with its place.
+    /// Included files that were not found and may declare probes, with where each was included.
     pub(crate) not_found: Vec<String>,
     /// The names of the `-D` macros that the files use.
     pub(crate) used_macros: Vec<String>,
 }
 
-/// Reads the provider file at `path`. `defines` are macros, as from the compiler's `-D`.
 pub(crate) fn read(path: &Path, defines: &[(String, String)]) -> Result<Provider> {
     parse_files(&include::load(path)?, defines)
 }

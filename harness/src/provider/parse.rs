@@ -13,7 +13,7 @@ use super::probe::{CType, Probe, ProbeArg};
 
 /// The most arguments that a probe may declare. It is generous: `sys/sdt.h` takes only 12.
 const MAX_ARGS: usize = 64;
-/// The longest name or `#if` condition. The limit bounds memory, as each probe keeps a copy.
+/// The longest name or `#if` condition allowed. This bounds memory, as each probe keeps a copy.
 const MAX_NAME: usize = 1024;
 
 #[derive(Default)]
@@ -54,7 +54,7 @@ pub(super) fn probes(mut tokens: &[Expanded<'_>]) -> Result<Vec<Probe>> {
                 tokens = &tokens[declaration.len()..];
                 parser.typedef(declaration, first.condition.is_some());
             }
-            // Skip structs, translators and inlines, which do not affect what a site passes.
+            // Skip D's structs, translators and inlines, which do not affect probe arguments.
             _ => {}
         }
     }
@@ -168,7 +168,7 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// Consumes a probe's name. A few files write `-` for `__`, so that is converted back.
+/// Consumes a probe's name. Some `.d` files write `-` for `__`, so each `-` becomes `__`.
 fn take_name(tokens: &mut &[Expanded<'_>]) -> Option<String> {
     let is_part = |text: &str| text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
     let mut name =
@@ -190,8 +190,8 @@ fn is_buffer(tokens: &[Expanded<'_>]) -> bool {
     is_bytes && count("const") > 0 && count("*") == 1
 }
 
-/// Finds a pointer followed by its length, such as `char *key, int keylen`, and gives it a counted
-/// type, since the data need not end in a NUL. `buffers` marks the pointers to bytes.
+/// Finds a pointer followed by its length, such as `char *key, int keylen`. The data may lack a
+/// NUL, so the pointer's type is changed to use the length. `buffers` marks the pointers to bytes.
 fn find_lengths(args: &mut [ProbeArg], buffers: &[bool]) {
     for at in 1..args.len() {
         let length = args[at].clone();
@@ -210,8 +210,8 @@ fn find_lengths(args: &mut [ProbeArg], buffers: &[bool]) {
         if is_named_after_data || (is_size(&length.name) && !is_text) {
             data.ty = CType::Known(ParamType::counted(is_text, &length.name));
         } else {
-            // Record only that it may be the length: in `wrote(char *path, size_t len)`, for
-            // example, `len` is not the length of `path`.
+            // The next argument is only possibly this one's length. For example, in `wrote(char
+            // *path, size_t len)`, `len` is not the length of `path`.
             data.may_be_counted = is_size(&length.name);
         }
     }

@@ -18,23 +18,21 @@ const DIRECTIVES: [&str; 12] = [
     "line", "ident",
 ];
 const MAX_NESTING: usize = 32;
-/// The most tokens to process, since nested macros can expand exponentially.
+/// The limit on tokens processed. Without one, nested macros could expand exponentially.
 const MAX_TOKENS: usize = 4_000_000;
 
-/// A token after expansion.
 #[derive(Clone, Debug)]
 pub(super) struct Expanded<'a> {
     pub(super) token: Token<'a>,
     /// The innermost enclosing `#if` that could not be evaluated, if any.
     pub(super) condition: Option<Rc<str>>,
-    /// Whether the token names a macro that we could not expand.
     pub(super) is_unknown_macro: bool,
 }
 
 #[derive(Clone)]
 enum Macro<'a> {
     Defined(Rc<[Token<'a>]>),
-    /// A default, defined under `#ifndef X`. It expands, but the build may give it another value.
+    /// A default value, defined under `#ifndef X`. We expand it, but the build may override it.
     Default(Rc<[Token<'a>]>),
     Undefined,
     /// A macro that has parameters, or was set under an `#if` that we could not evaluate.
@@ -84,8 +82,8 @@ pub(super) fn expand<'a>(
     let other_systems = ["__APPLE__", "__FreeBSD__", "__NetBSD__", "__sun", "_WIN32"];
     state.macros.extend(other_systems.map(|name| (name, Macro::Undefined)));
     state.macros.insert("__linux__", body("1"));
-    // Only upper-case `-D` names with numeric values become macros. The others are contract
-    // variables, and must not replace a probe argument of the same name.
+    // Only upper-case `-D` names with numeric values become macros. Other `-D` names are only
+    // contract variables: as macros they could replace a probe argument with the same name.
     let numbers = defines
         .iter()
         .filter(|(name, value)| value.parse::<u64>().is_ok() && !name.contains(char::is_lowercase));
@@ -107,7 +105,7 @@ fn texts<'a>(tokens: &[Token<'a>]) -> Vec<&'a str> {
 }
 
 impl<'a> Preprocessor<'a> {
-    /// Expands the file with index `position`. `tokens` has the tokens of every file.
+    /// Preprocesses file number `position`. `tokens` holds the token list of each file.
     fn file(&mut self, position: usize, tokens: &[Vec<Token<'a>>]) -> Result<()> {
         self.open_files.push(position);
         let mut lines = lexer::lines(&tokens[position]).peekable();

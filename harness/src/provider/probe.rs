@@ -1,4 +1,4 @@
-//! What a provider file says of one probe.
+//! A probe as a provider file declares it.
 
 use sdt_tracer::internal::ParamType;
 
@@ -14,10 +14,10 @@ pub(crate) enum CType {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ProbeArg {
-    /// The argument's name, or `argN` if the file gives none.
+    /// The argument's name, or `argN` if the provider file gives none.
     pub(crate) name: String,
     pub(crate) ty: CType,
-    /// Whether the argument is a string and the next is named like `len`, so may be its length.
+    /// Whether this is a string and the next argument's name suggests a length, as `len` does.
     pub(crate) may_be_counted: bool,
 }
 
@@ -27,7 +27,6 @@ pub(crate) struct Probe {
     pub(crate) name: String,
     /// The arguments. `None` if they differ between branches of an `#if` that we cannot evaluate.
     pub(crate) args: Option<Vec<ProbeArg>>,
-    /// Where the probe is declared, as `FILE:LINE`.
     pub(crate) place: String,
     /// The first paragraph of the comment above it.
     pub(crate) description: Option<String>,

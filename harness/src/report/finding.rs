@@ -6,25 +6,22 @@ use crate::code::{Code, Verdict};
 use crate::contract::Span;
 use crate::marker_id::MarkerId;
 
-/// The most lines of evidence that a finding keeps.
 const MAX_EVIDENCE: usize = 8;
 
-/// One problem that a check found. Its texts are unescaped; each format escapes them in its own
-/// way.
+/// One problem that a check found. Its text is unescaped, as each output format escapes it.
 #[derive(Clone, Debug)]
 pub(crate) struct Finding {
     pub(crate) code: Code,
     pub(crate) verdict: Verdict,
     pub(crate) message: String,
-    /// The place in the contract of the rule or key that was broken.
+    /// The position in the contract of the rule or key that was violated.
     pub(crate) span: Option<Span>,
     /// The expected value, and the actual one.
     pub(crate) comparison: Option<(String, String)>,
-    /// The offending events, sites or lines of output.
     pub(crate) evidence: Vec<String>,
     pub(crate) help: Option<String>,
-    /// If this finding may be due to a marker that is missing from the build, as an `xfail`
-    /// expects, the reason that the `xfail` gives.
+    /// If an `xfail` expects a marker to be missing from the build, and that may have caused this
+    /// finding, this is the reason that the `xfail` gives.
     pub(crate) gone: Option<String>,
 }
 
@@ -52,7 +49,6 @@ impl Finding {
         Self { comparison: Some((expected.to_string(), actual.to_string())), ..self }
     }
 
-    /// Adds the first few `lines` as evidence, with a count of the rest.
     pub(crate) fn evidence(
         self,
         lines: impl IntoIterator<Item = String, IntoIter: ExactSizeIterator>,
@@ -122,7 +118,6 @@ impl Display for Blocker {
     }
 }
 
-/// One thing that was checked.
 #[derive(Clone, Debug)]
 pub(crate) struct Check {
     pub(crate) name: String,

@@ -12,7 +12,6 @@ impl Report {
     }
 }
 
-/// Renders the reports as one line of JSON.
 pub(crate) fn render(reports: &[Report]) -> String {
     let document = json!({
         "holds": reports.iter().all(Report::holds),

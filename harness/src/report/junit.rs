@@ -1,4 +1,4 @@
-//! Reports for CI servers: a suite for each section, and a case for each check.
+//! Writes JUnit XML for CI servers, with a test suite per section and a test case per check.
 
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use sdt_tracer::internal::safe;

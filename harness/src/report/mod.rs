@@ -1,4 +1,4 @@
-//! The result of `run`, `lint` or `diff` as plain data, and its three formats.
+//! The result of `run`, `lint` or `diff` as plain data, and its text, JSON and JUnit output.
 
 mod finding;
 pub(crate) mod json;
@@ -31,7 +31,7 @@ pub struct Report {
     pub(crate) notes: Vec<String>,
 }
 
-/// A group of checks in a report: the static checks, one scenario's, or the coverage check.
+/// A group of checks in a report: the static checks, a scenario's checks, or the coverage check.
 #[derive(Clone, Debug)]
 pub(crate) struct Section {
     pub(crate) name: String,
@@ -57,7 +57,7 @@ pub(crate) struct Run {
     pub(crate) notes: Vec<String>,
 }
 
-/// A row of the report's marker table: a marker of the contract, and the hits of its sites.
+/// A row of the report's marker table: one marker from the contract, with its hits per site.
 #[derive(Clone, Debug)]
 pub(crate) struct MarkerRow {
     pub(crate) name: String,
@@ -76,7 +76,6 @@ impl MarkerRow {
         self.sites.iter().map(|(_, hits)| hits).sum()
     }
 
-    /// `NAME at ADDRESS` for each site that had no hit.
     pub(crate) fn unreached(&self) -> impl Iterator<Item = String> {
         let sites = self.sites.iter().filter(|(_, hits)| *hits == 0);
         sites.map(|(site, _)| format!("{} at {}", self.name, site.address))
@@ -114,7 +113,7 @@ impl Report {
         self.sections.iter().map(Section::verdict).max().unwrap_or(Verdict::Passed)
     }
 
-    /// Whether no check failed or was inconclusive.
+    /// True unless some check failed or was inconclusive.
     pub fn holds(&self) -> bool {
         self.verdict() < Verdict::Inconclusive
     }
@@ -129,7 +128,6 @@ impl Report {
         }
     }
 
-    /// Drops the findings that have one of these codes, and adds a note of how many.
     pub(crate) fn allow(&mut self, codes: &[Code]) {
         for &code in codes {
             let mut dropped: u64 = 0;
@@ -146,7 +144,6 @@ impl Report {
         }
     }
 
-    /// The path of the contract, or of the binary if there is no contract.
     fn subject(&self) -> String {
         self.source.as_ref().map_or(&self.binary, |source| &source.path).display().to_string()
     }
@@ -172,7 +169,6 @@ impl Report {
     }
 }
 
-/// The exit status for a verdict, and the word for it.
 pub(crate) fn conclusion(verdict: Verdict) -> (u8, &'static str) {
     match verdict {
         Verdict::Failed => (1, "broken"),

@@ -12,7 +12,7 @@ use super::{Aspect, Check, Finding, MarkerRow, Report, Run, Section, Verdict, co
 use crate::contract::Source;
 use crate::marker_id::{ByMarker, MarkerId};
 
-/// If the marker table has more rows than this and some have findings, only those are shown.
+/// A marker table with more rows than this shows only the rows with findings, if there are any.
 const MAX_ROWS: usize = 12;
 
 impl fmt::Display for Report {
@@ -50,7 +50,6 @@ pub(crate) fn render(report: &Report, colour: bool) -> String {
     blocks.join("\n")
 }
 
-/// `path` relative to the current directory, if it is below it.
 fn shorten(path: &Path) -> String {
     let here = std::env::current_dir().ok().filter(|here| here.parent().is_some());
     here.and_then(|here| path.strip_prefix(here).ok()).unwrap_or(path).display().to_string()
@@ -108,7 +107,6 @@ fn marker_table(report: &Report) -> String {
     table
 }
 
-/// Renders one finding. If it points into the contract, that line is quoted.
 pub(super) fn finding(
     finding: &Finding,
     section: &Section,
@@ -123,7 +121,7 @@ pub(super) fn finding(
     let title = level.primary_title(safe(&finding.message)).id(finding.code.name());
     let mut group = Group::with_title(title);
     if let Some((source, span)) = source.zip(finding.span.clone()) {
-        // Pass only the lines of the span, since rendering a long contract many times is slow.
+        // Pass only the lines that `span` covers: rendering the whole contract each time is slow.
         let text = &source.text;
         let start = text[..span.start].rfind('\n').map_or(0, |at| at + 1);
         let end = text[span.end..].find('\n').map_or(text.len(), |at| span.end + at);
@@ -162,7 +160,7 @@ fn mask_controls(text: &str) -> String {
     text.chars().map(harmless).collect()
 }
 
-/// The notes that several scenarios share, each with its count. They are printed only once.
+/// Maps each note that several scenarios share to their count. Such a note is printed only once.
 fn shared_notes(report: &Report) -> BTreeMap<&str, u64> {
     let mut notes: BTreeMap<&str, u64> = BTreeMap::new();
     for note in report.sections.iter().flat_map(|it| &it.run).flat_map(|run| &run.notes) {
@@ -208,7 +206,6 @@ fn section_lines(section: &Section, shared: &BTreeMap<&str, u64>, colour: bool) 
     [line].into_iter().chain(details.map(|line| format!("     {}", safe(&line)))).collect()
 }
 
-/// The report's lines for a scenario's output, and for its directory if `--keep` kept it.
 pub(super) fn output_lines(run: &Run) -> Vec<String> {
     let streams = run.output.iter();
     let lines =

@@ -1,4 +1,4 @@
-//! `coverage`: the scenarios together reach every marker, or every site.
+//! The `coverage` check, which requires the scenarios together to hit every marker or every site.
 
 use sdt_tracer::internal::count;
 
@@ -6,14 +6,13 @@ use crate::contract::{At, Coverage};
 use crate::marker_id::ByMarker;
 use crate::report::{Blocker, Check, Code, Finding, MarkerRow, Section};
 
-/// The skipped check that is reported when not every scenario was run.
+/// Reports the coverage check as skipped, because some scenarios were not run.
 pub(crate) fn skip(wanted: &At<Coverage>) -> Check {
     let message = "coverage was not judged, because not every scenario was to run";
     let finding = Finding::new(Code::LeftOut, message).at(&wanted.span);
     Check::new("the scenarios reach all", [finding.help("leave out -s and --static-only")])
 }
 
-/// Checks that the `scenarios` together hit every marker or every site, as `wanted` says.
 pub(crate) fn check(
     wanted: &At<Coverage>,
     markers: &ByMarker<MarkerRow>,

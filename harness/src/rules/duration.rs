@@ -15,8 +15,8 @@ use crate::report::{Code, Finding};
 pub(super) fn check(rule: &DurationRule, pairs: &[Paired<'_>], facts: &Facts<'_>) -> Vec<Finding> {
     let name = &rule.arg.name.value;
     let mut unreadable = Vec::new();
-    // Each site of the end marker is judged by the majority of its pairs, so that one preempted
-    // pair does not fail the check.
+    // Tally the pairs for each site of the end marker. A site is judged by most of its pairs, so
+    // that one preempted pair does not fail the check.
     let mut sites: BTreeMap<Option<KindId>, (usize, Wrong<'_>)> = BTreeMap::new();
     for &pair in pairs {
         let value = pair.end.value(&rule.arg);
@@ -56,7 +56,7 @@ pub(super) fn check(rule: &DurationRule, pairs: &[Paired<'_>], facts: &Facts<'_>
     findings.into_iter().map(|finding| finding.at(&rule.span)).collect()
 }
 
-/// How far a measured span may be off, in nanoseconds, because of the overhead of its two hits.
+/// The most error, in nanoseconds, that tracing a span's start and end may add to its duration.
 fn slack(facts: &Facts<'_>) -> f64 {
     if facts.distorted { 2e6 } else { 5e4 }
 }
@@ -71,5 +71,5 @@ fn agrees(reported: f64, span: f64, rule: &DurationRule, slack: f64) -> Option<b
     if is_close && least <= span / 1000.0 { None } else { Some(is_close) }
 }
 
-/// The pairs that disagree, each with the time that the program reported.
+/// The pairs whose measured span disagrees with the reported time, each with that reported time.
 type Wrong<'a> = Vec<(Paired<'a>, Nanos)>;

@@ -1,4 +1,4 @@
-//! `[[scenario.expect]]`: how often a marker fired, and with what values.
+//! Checks `[[scenario.expect]]` rules: how often a marker fired, and with what values.
 
 use sdt_tracer::internal::count;
 
@@ -18,7 +18,7 @@ pub(super) fn check(rule: &Expect, facts: &Facts<'_>) -> Vec<Check> {
     let hits = with(Some(true));
     let blocker = facts.blocker(&markers);
     let undecided = facts.unreadable("an argument in `where`", &with(None));
-    // With hits missing, only a count above the maximum can still be judged.
+    // If hits may be missing, the only sure failure is a count above the maximum.
     let saw_all = blocker.is_none() && undecided.is_none() && !facts.is_cut_short;
     let mut findings = Vec::from_iter(undecided.map(|finding| finding.at(&rule.marker.span)));
     let wanted = rule.count.value;

@@ -27,8 +27,8 @@ fn resolve<'a>(
     Ok(all)
 }
 
-/// The DWARF types of the arguments of each marker that names a struct. `found` has each marker's
-/// sites.
+/// For each marker whose arguments name a struct, the argument types that DWARF gives. `found` maps
+/// each marker's name to its sites.
 pub(crate) fn types(markers: &Markers, found: &BTreeMap<String, Vec<Sites<'_>>>) -> FieldTypes {
     markers.map(|_, rule| {
         if rule.is_required()
@@ -84,7 +84,7 @@ fn mixed(rule: &MarkerRule, at: usize, in_files: &InFiles<'_>) -> Option<Finding
     Some(finding.help("build the files from the same headers"))
 }
 
-/// A finding if the contract gives a field the wrong signedness. The tracer does not check this.
+/// Reports a field that the contract gives the wrong signedness, which the tracer does not check.
 fn wrong_sign(rule: &MarkerRule, at: usize, in_files: &InFiles<'_>) -> Option<Finding> {
     let param = &rule.params[at];
     let written = param.ty.as_ref()?;

@@ -1,11 +1,11 @@
-//! Checks an `expect`, `pair` or `order` rule, and does the steps that all three share.
+//! The common steps for checking an `expect`, `pair` or `order` rule.
 
 use super::{expect, order, pair, xfail};
 use crate::contract::{Body, Rule};
 use crate::facts::Facts;
 use crate::report::{Aspect, Check};
 
-/// Checks one rule. The result has at least one check.
+/// Checks one rule. It always returns at least one `Check`.
 pub(crate) fn check(rule: &Rule, facts: &Facts<'_>) -> Vec<Check> {
     if let Some(finding) = facts.ambiguity(rule.subjects()) {
         let name = format!("the rule for {}", facts.names(&rule.markers.value, ", "));

@@ -1,4 +1,4 @@
-//! Checks the times between paired start and end hits (spans) against a limit, such as on p99.
+//! Checks a statistic of span durations, such as p99, against a limit.
 //!
 //! If hits stop the program, a span is longer than it would be untraced, and never shorter. So the
 //! true statistic lies between two bounds: one from the spans with their stops subtracted, and one

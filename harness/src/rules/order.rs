@@ -17,10 +17,9 @@ pub(super) fn check(rule: &Order, facts: &Facts<'_>) -> Vec<Check> {
     vec![Check::new(name, finding)]
 }
 
-/// How many hits before the offending one are shown.
 const CONTEXT: usize = 4;
 
-/// The hits that the rule judges, grouped by key. Groups are in the order of their first hits.
+/// The hits that the rule applies to, grouped by key. Groups are ordered by their first hit.
 fn groups<'a>(rule: &Order, facts: &Facts<'a>) -> Result<Vec<Vec<Hit<'a>>>, Box<Finding>> {
     let mut groups: HashMap<Option<Key>, Vec<Hit<'_>>> = HashMap::new();
     let mut undecided = Vec::new();
@@ -76,11 +75,11 @@ fn fault(rule: &Order, facts: &Facts<'_>) -> Option<Finding> {
     })
 }
 
-/// Finds the first hit that breaks the order. Returns its index, and the step that was due.
+/// Finds the first hit that breaks the order. Returns its index and the step that was expected.
 ///
 /// If `exact`, the hits must be exactly the steps, once or repeated. Otherwise each step must have
-/// a hit, and no step may come early. Hits of earlier steps, and hits that fit no step, may come at
-/// any time.
+/// a hit, and none may come before its turn. Repeats of earlier steps, and hits that match no step,
+/// may come at any time.
 fn first_break<H>(
     steps: usize,
     exact: bool,

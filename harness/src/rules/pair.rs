@@ -52,7 +52,7 @@ struct Pairing<'a> {
     lone_starts: Vec<Hit<'a>>,
     lone_ends: Vec<Hit<'a>>,
     keyless: Vec<Hit<'a>>,
-    /// The hits in which an argument that `where` tests could not be read.
+    /// The hits for which `where` could not be evaluated, because an argument was unreadable.
     undecided: Vec<Hit<'a>>,
 }
 
@@ -67,8 +67,8 @@ impl<'a> Pairing<'a> {
         }
     }
 
-    /// Applies the `where` entries on arguments that only the start or only the end has. It runs
-    /// after pairing, since dropping one side first would leave the other unpaired.
+    /// Applies the `where` conditions that test only the start or only the end. This runs after
+    /// pairing, since dropping one side first would leave the other unpaired.
     fn retain_matching(&mut self, filter: &Where) {
         let mut is_kept = |hit: &Hit<'a>| {
             let answer = filter.partial_hold(hit.marker, hit.event);
@@ -91,8 +91,8 @@ fn pair<'a>(rule: &Pair, facts: &Facts<'a>) -> Pairing<'a> {
     let mut lifetimes = Lifetimes::new(scope, AtExec::Survive);
     let mut task_events = facts.task_events.iter().peekable();
     let markers = rule.markers().value;
-    // Pair the start-up hits too, and drop them afterwards. A span may be open when the server gets
-    // ready, and its end must not count as unpaired.
+    // Pair the start-up hits too, and drop them afterwards. Otherwise, a span that is open when the
+    // server becomes ready would leave an unpaired end.
     let startup = in_order(&facts.startup, &markers);
     for hit in startup.iter().copied().chain(facts.hits_of(&markers)) {
         while let Some(task) = task_events.next_if(|task| task.after < hit.number) {
@@ -155,7 +155,7 @@ fn balance(
         })
     };
     let mut findings = Vec::new();
-    // If the run was cut short, unpaired starts are no fault: their ends might still have come.
+    // In a run that was cut short, an unpaired start is no error: its end may have been due later.
     if !facts.is_cut_short {
         let what = format!("{starts} had no {ends}");
         findings.extend(lone(

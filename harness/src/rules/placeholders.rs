@@ -1,4 +1,4 @@
-//! Puts variables in place of the paths in a snapshot, so that it holds in any checkout.
+//! Replaces the paths in a snapshot with variables, so that it matches in any checkout.
 
 use std::fs;
 use std::path::{self, Path};

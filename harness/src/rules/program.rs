@@ -14,14 +14,12 @@ pub(crate) fn ending(run: &Observed) -> String {
     run.status().map_or("ran out of time".to_owned(), |status| status.to_string())
 }
 
-/// Adds the first and last lines of standard output and error as evidence.
 pub(crate) fn with_output(finding: Finding, run: &Observed) -> Finding {
     finding
         .whole_evidence(run.stdout.labelled_excerpt("stdout"))
         .whole_evidence(run.stderr.labelled_excerpt("stderr"))
 }
 
-/// A skip finding if the program exited with the scenario's `skip_exit` status.
 pub(crate) fn skipped(scenario: &Scenario, run: &Observed) -> Option<Finding> {
     let skip = scenario.skip_exit.as_ref()?;
     let unready = run.server.as_ref().filter(|server| server.ready.is_none());

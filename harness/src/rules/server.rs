@@ -13,7 +13,6 @@ fn with_output(finding: Finding, run: &ServerRun) -> Finding {
         .whole_evidence(run.stderr.labelled_excerpt("server stderr"))
 }
 
-/// A finding if the scenario has a server that did not get ready.
 pub(crate) fn not_ready(scenario: &Scenario, run: &Observed, rules: &Markers) -> Option<Finding> {
     let (server, run) = scenario.server.as_ref().zip(run.server.as_ref())?;
     if run.ready.is_some() {
@@ -43,8 +42,7 @@ pub(crate) fn not_ready(scenario: &Scenario, run: &Observed, rules: &Markers) ->
 /// Checks how a server ended. Call this only if the server became ready.
 pub(crate) fn check_end(server: &Server, run: &ServerRun) -> Check {
     let stop = Signal::try_from(server.stop).map_or("its signal", Signal::as_str);
-    // A shell or the JVM reports a fatal signal by exiting with 128 plus the signal's number, so
-    // accept that status too.
+    // Also accept 128 plus the signal's number, which is how a shell or the JVM reports it.
     let by_signal = [Status::Killed(server.stop), Status::Exited(128 + server.stop)];
     let is_expected = |status: Status| match &server.exit {
         Some(exit) => status == exit.value,

@@ -15,15 +15,12 @@ use crate::facts::{Facts, Hit, is_unread};
 use crate::hit_lines::HitLines;
 use crate::report::{Code, Finding};
 
-/// The most lines of a diff that a finding shows.
 const MAX_DIFF: usize = 40;
-/// The size limit of a snapshot file: enough for the most hits that a run keeps, with long lines.
+/// The size limit of a snapshot file. It fits a run's maximum number of hits, even with long lines.
 const MAX_MIB: u64 = 4096;
 
-/// What to do with hits that differ from the snapshot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum OnMismatch {
-    /// Replace the snapshot.
     Accept,
     /// Write the actual hits to `.snap.new`.
     Propose,
@@ -31,7 +28,7 @@ pub(crate) enum OnMismatch {
     Report,
 }
 
-/// Compares the hits and exit status with the snapshot. `header` begins any file that is written.
+/// Compares the hits and exit status with the snapshot. A snapshot we write starts with `header`.
 pub(crate) fn check(
     rule: &SnapshotRule,
     facts: &Facts<'_>,

@@ -13,7 +13,6 @@ use crate::marker_id::{ByMarker, MarkerId};
 use crate::renames::Renames;
 use crate::report::{Aspect, Blocker, Check, Code, Finding, MarkerRow, Verdict};
 
-/// The results of the static checks, and what they found out about each marker of the contract.
 pub(crate) struct Statics {
     pub(crate) checks: Vec<Check>,
     pub(crate) rows: ByMarker<MarkerRow>,
@@ -30,7 +29,7 @@ pub(crate) fn check(contract: &Contract, files: &Files) -> Statics {
     let unlisted: Vec<&str> =
         found.keys().map(String::as_str).filter(|name| !listed.contains_key(name)).collect();
     let mut checks = Vec::new();
-    // If the build has no markers at all, report that once instead of once for each marker.
+    // If the build has no markers at all, report one failure instead of one per marker.
     let has_no_markers = files.all[..files.named].iter().all(|file| file.sites().is_empty())
         && !listed.keys().any(|&name| found.contains_key(name))
         && listed.values().any(|rule| rule.is_required());
@@ -81,7 +80,6 @@ pub(crate) fn check(contract: &Contract, files: &Files) -> Statics {
     Statics { checks, rows }
 }
 
-/// Adds the checks of one marker's sites and types to `checks`.
 fn check_sites(
     id: MarkerId,
     contract: &Contract,
@@ -152,7 +150,7 @@ fn presence(
     }
     let mut findings = Vec::new();
     let probe = rule.declared.as_ref().map(|probe| &probe.value);
-    // A probe under an `#if` that we cannot evaluate may be absent, unless `when` requires it.
+    // A probe under an `#if` that we cannot evaluate need not exist, unless a `when` says so.
     if let Some(condition) = probe.and_then(|it| it.condition.as_ref())
         && rule.when.text.is_empty()
         && sites.is_empty()
@@ -202,7 +200,7 @@ fn unsearched(files: &Files) -> Option<String> {
 }
 
 /// Checks that the contract lists every marker in the files. In a library that the user did not
-/// name, only markers of a provider that the contract uses are considered.
+/// name, a marker counts only if the contract uses its provider.
 fn exhaustive(
     span: &Span,
     contract: &Contract,

@@ -10,16 +10,14 @@ use crate::report::{Code, Finding};
 
 type Sites<'a> = [(&'a ElfFile, &'a Site)];
 
-/// The name and type that one argument is expected to have.
 struct Wanted<'a> {
     name: &'a str,
-    /// The expected type, or `None` to accept any.
     ty: Option<CType>,
     span: &'a Span,
     fit: Fit,
 }
 
-/// How close a site's type must come to the one that is wanted.
+/// How closely a site's type must match the wanted type.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fit {
     Exact,
@@ -62,7 +60,7 @@ impl Wanted<'_> {
         }
     }
 
-    /// Whether `arg` has the wanted type. In a note, a pointer is an integer of pointer width.
+    /// Whether `arg` has the wanted type. SDT notes declare pointers as pointer-sized integers.
     fn is_type_of(&self, arg: &Argument, file: &ElfFile) -> bool {
         let has_size = |size: u8| [Type::Signed(size), Type::Unsigned(size)].contains(&arg.ty);
         match &self.ty {
@@ -82,13 +80,13 @@ impl Wanted<'_> {
     }
 }
 
-/// An argument list, and where it comes from.
+/// The argument types expected of a marker, and where they were declared.
 struct Signature<'a> {
     args: Vec<Wanted<'a>>,
     span: &'a Span,
-    /// The `FILE:LINE` of the declaration in a provider file, or `None` for a contract's `args`. It
-    /// also decides how literals are checked. A declared type accepts any literal that fits. A type
-    /// from `args` accepts such a literal only if some site passes exactly that type.
+    /// The `FILE:LINE` of the declaration in a provider file, or `None` for a contract's `args`. A
+    /// provider file's type accepts any literal that fits in it. A type from `args` accepts such a
+    /// literal only if some site passes exactly that type.
     declared_at: Option<&'a str>,
 }
 
@@ -150,7 +148,7 @@ fn stated(rule: &MarkerRule, fit: Fit) -> Option<Signature<'_>> {
     Some(Signature { args: args.collect(), span: &stated.span, declared_at: None })
 }
 
-/// The signature that the provider file declares, without the types that the contract overrides.
+/// The signature from the provider file. Types that the contract overrides are left out.
 fn declared(rule: &MarkerRule, fit: Fit) -> Option<Signature<'_>> {
     let probe = &rule.declared.as_ref()?.value;
     let span = &rule.span;
@@ -161,7 +159,7 @@ fn declared(rule: &MarkerRule, fit: Fit) -> Option<Signature<'_>> {
     Some(Signature { args: args.collect(), span, declared_at: Some(&probe.place) })
 }
 
-/// A skip finding for declared types that we could not resolve and the contract does not state.
+/// Reports a skipped check if a declared type is unresolved and the contract gives no type for it.
 fn unresolved(rule: &MarkerRule) -> Option<Finding> {
     let probe = &rule.declared.as_ref()?.value;
     let is_open = |at: usize| rule.params.get(at).is_none_or(|param| param.ty.is_none());

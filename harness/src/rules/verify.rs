@@ -32,7 +32,6 @@ pub(crate) fn input(facts: &Facts<'_>) -> Result<Vec<u8>> {
     Ok(lines)
 }
 
-/// A finding if `run`, the run of the `verify` program, did not exit with 0.
 pub(crate) fn finding(span: &Span, run: &Observed) -> Option<Finding> {
     (run.status() != Some(Status::Exited(0))).then(|| {
         with_output(Finding::new(Code::NotVerified, format!("`verify` {}", ending(run))), run)

@@ -4,8 +4,8 @@ use crate::contract::{Pattern, Window};
 use crate::facts::{Facts, Hit};
 use crate::report::{Blocker, Check, Code, Finding, Verdict};
 
-/// Keeps in `facts` only the hits after the first match of `from`, and before the next match of
-/// `until`. Returns the checks that those matches were found.
+/// Keeps in `facts` only the hits after the first match of `from` and before the next match of
+/// `until`. Returns a check for each boundary, which says whether it was found.
 pub(crate) fn apply(window: &Window, facts: &mut Facts<'_>) -> Vec<Check> {
     let mut checks = Vec::new();
     for (end, is_start) in [(&window.from, true), (&window.until, false)] {

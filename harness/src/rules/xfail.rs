@@ -15,8 +15,8 @@ fn excuse(finding: &mut Finding, reason: &str) {
     finding.verdict = finding.code.verdict();
 }
 
-/// If all failures were expected, also turns the checks that they left unjudged into warnings. A
-/// check that is unjudged for another reason, such as lost events, stays inconclusive.
+/// If every failure was expected, gives each check that those failures blocked a warning instead of
+/// an inconclusive verdict. A check blocked by anything else stays inconclusive.
 fn excuse_consequences(checks: &mut [Check]) {
     if failures(checks).next().is_some() {
         return;
@@ -29,7 +29,7 @@ fn excuse_consequences(checks: &mut [Check]) {
     }
 }
 
-/// Applies `xfail` to the `checks` of one marker, rule or scenario, which messages call `what`.
+/// Applies `xfail` to the `checks` of one marker, rule or scenario. `what` names it in messages.
 pub(crate) fn apply(xfail: Option<&At<Xfail>>, what: &str, mut checks: Vec<Check>) -> Vec<Check> {
     let Some(At { value: xfail, span }) = xfail else { return checks };
     let mut seen: Vec<Code> = Vec::new();
@@ -67,7 +67,8 @@ pub(crate) fn apply(xfail: Option<&At<Xfail>>, what: &str, mut checks: Vec<Check
     checks
 }
 
-/// Marks the failures in `checks` that a missing marker with an `xfail` could have caused.
+/// Marks the failures that may follow from a missing marker, whose `xfail` expects it to be
+/// missing.
 pub(crate) fn blame_gone_marker(checks: &mut [Check], reason: &str) {
     const FOR_WANT_OF_HITS: [Code; 6] = [
         Code::NeverFired,
@@ -82,8 +83,8 @@ pub(crate) fn blame_gone_marker(checks: &mut [Check], reason: &str) {
     }
 }
 
-/// Turns the failures that [`blame_gone_marker`] marked into warnings. So a rule needs no `xfail`
-/// of its own if its marker has one.
+/// Turns the failures that [`blame_gone_marker`] marked into warnings. This way a rule needs no
+/// `xfail` of its own if its marker has one.
 pub(crate) fn excuse_gone_markers(checks: &mut [Check]) {
     let mut has_excused = false;
     for finding in failures(checks) {

@@ -1,7 +1,7 @@
-//! The process that starts a server, runs the command against it, and stops it.
+//! The driver: the process that starts a server, runs the command against it, and stops it.
 //!
-//! The tracer launches this driver, so any back end traces the server and the command as its
-//! descendants. Processes that the driver leaves running are killed.
+//! The tracer launches the driver, so every back end traces both the server and the command.
+//! Processes that the driver leaves running are killed.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -100,7 +100,7 @@ fn wait_until(limit: Duration, mut holds: impl FnMut() -> bool) -> bool {
     true
 }
 
-/// A child, which is killed on drop.
+/// A child process that is killed on drop.
 struct Process(Child);
 
 impl Process {
@@ -115,7 +115,7 @@ impl Process {
         self.0.try_wait().ok().flatten().map(ExitStatusExt::into_raw)
     }
 
-    /// Returns the wait status, or kills the child and returns `None` after `limit`.
+    /// Waits up to `limit` for the child's wait status. On timeout, kills it and returns `None`.
     fn wait(mut self, limit: Duration) -> Option<i32> {
         wait_until(limit, || self.status().is_some());
         self.status()

@@ -1,4 +1,4 @@
-//! Starts our own executable again, and takes it over before its `main`.
+//! Re-executes our own executable as a sandbox process, and takes control before its `main`.
 
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
@@ -13,8 +13,8 @@ use super::job::{Request, role};
 use super::{driver, scratch, supervisor};
 
 const NAME: &str = "sdt-sandbox";
-/// The environment variable that gives the supervisor a descriptor for the log: a copy of our
-/// standard error. The supervisor's own standard error is captured as the command's.
+/// The environment variable that names the supervisor's log descriptor, a copy of our standard
+/// error. The supervisor cannot log to its own standard error, which is captured as the command's.
 const LOG_FD_VARIABLE: &str = "SDT_SANDBOX_LOG_FD";
 
 /// The main function of a sandbox process. It gets the scratch directory and the request.
@@ -57,7 +57,7 @@ extern "C" fn hook() {
         if log.is_some_and(|log| libc::dup2(log, 3) == 3) {
             libc::fcntl(3, libc::F_SETFD, libc::FD_CLOEXEC);
             first_unused = 4;
-            // Ignore an invalid log level: the log just stays off, and `sdt-check` reports it.
+            // Ignore an invalid log level. Logging stays off, and `sdt-check` reports the error.
             let _ = start_log(Some(OwnedFd::from_raw_fd(3)));
         }
         // Hide the log settings from the command: if it uses the tracer too, it would log into its
@@ -91,8 +91,8 @@ pub(super) fn spawn(root: &Path, socket: OwnedFd) -> io::Result<Child> {
         .stdin(socket)
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
-        // Its own process group keeps Ctrl-C from killing the supervisor, which must live to clean
-        // up. It learns of the caller's death when the socket closes.
+        // Give the supervisor its own process group, so that it survives Ctrl-C and can clean up.
+        // It learns of the caller's death when the socket closes.
         .process_group(0)
         .spawn()
 }

@@ -1,5 +1,4 @@
-//! Pid 1 of the sandbox. It runs the tracer, and when it exits the kernel kills every process in
-//! the namespace.
+//! Pid 1 of the sandbox, which runs the tracer. Its exit kills every process in the namespace.
 
 use std::fs::File;
 use std::io;
@@ -83,7 +82,7 @@ fn launch(root: &Path, job: &Job, user: Option<(u32, u32)>) -> Result<Launch> {
         // Make the command's user own the pipes, or the command could not open /dev/stdout.
         fchown(&stdout, Some(uid), None).and(fchown(&stderr, Some(uid), None))?;
         launch = launch.env("HOME", &work);
-        // With a server, the driver keeps our privileges, and changes user for its children.
+        // With a server, the driver keeps our privileges, and only its children change user.
         if job.server.is_none() {
             launch = launch.user(uid, gid);
         }
@@ -101,7 +100,8 @@ pub(super) fn caller_is_gone() -> bool {
 struct Forwarder {
     recorder: Recorder<File>,
     isolated: bool,
-    /// The server's `ready` marker, and the file to create at its first hit to tell the driver.
+    /// The server's `ready` marker, and a file whose creation tells the driver that the marker
+    /// fired.
     awaited: Option<(String, PathBuf)>,
 }
 

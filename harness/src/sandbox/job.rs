@@ -12,17 +12,15 @@ use sdt_tracer::{Error, ErrorKind, Result, Spec};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// A command to run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Job {
-    /// The command. It is empty if only a server runs.
+    /// The command to run, or empty if only a server runs.
     pub(crate) argv: Vec<OsString>,
     pub(crate) env: Vec<(OsString, OsString)>,
     /// Standard input, which is passed in a file of its own.
     #[serde(skip)]
     pub(crate) stdin: Vec<u8>,
     pub(crate) timeout: Duration,
-    /// What to trace. With `None`, the command runs untraced.
     pub(crate) tracing: Option<Tracing>,
     pub(crate) server: Option<ServerJob>,
 }
@@ -36,13 +34,12 @@ impl Job {
         self.timeout.saturating_add(self.server.as_ref().map(steps).unwrap_or_default())
     }
 
-    /// The server's argv, followed by the command's.
     pub(super) fn words(&self) -> impl Iterator<Item = &OsString> {
         self.server.iter().flat_map(|server| &server.argv).chain(&self.argv)
     }
 }
 
-/// A server that runs from before the command until after it.
+/// A server that is started before the command, and stopped after it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct ServerJob {
     pub(crate) argv: Vec<OsString>,
@@ -61,8 +58,8 @@ pub(crate) enum ReadySign {
     Marker(String),
 }
 
-/// What the process that runs the server and the command reports back. `command` and `server` are
-/// `waitpid` statuses, or `None` if that program did not end in time or was never run.
+/// The report from the driver, the process that runs the server and the command. `command` and
+/// `server` are `waitpid` statuses, or `None` if that program timed out or never ran.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct DriverReport {
     /// When the server was first seen ready, in CLOCK_MONOTONIC nanoseconds. `None` if never.
@@ -72,11 +69,9 @@ pub(super) struct DriverReport {
     pub(super) command: Option<i32>,
     pub(super) server: Option<i32>,
     pub(super) was_signalled: bool,
-    /// Why a program could not be started.
     pub(super) error: Option<String>,
 }
 
-/// Files in the scratch directory, beside the working directory.
 pub(super) mod file {
     pub(in crate::sandbox) const STDIN: &str = "stdin";
     pub(in crate::sandbox) const REQUEST: &str = "request";
@@ -126,7 +121,6 @@ impl Probe {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Request {
     pub(super) isolate: bool,
-    /// The user and group to run as.
     pub(super) user: Option<(u32, u32)>,
     pub(super) job: Job,
 }
@@ -145,7 +139,7 @@ impl Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Outcome {
     Ran {
-        /// When descendants that the command left running were killed, in nanoseconds.
+        /// The time, in nanoseconds, at which the command's leftover descendants were killed.
         cut_off_at: Option<u64>,
     },
     /// Namespaces could not be set up, and nothing was run.
@@ -180,12 +174,11 @@ impl From<Error> for Outcome {
     }
 }
 
-/// Writes an answer to the file `name`. Errors are ignored: the caller reports a missing answer.
+/// Writes a reply to the file `name`. Errors are ignored, as the reader reports a missing reply.
 pub(super) fn answer(root: &Path, name: &str, message: &impl Serialize) {
     let _ = write(&root.join(name), message);
 }
 
-/// Reads and removes the answer in the file `name`.
 pub(super) fn take<T: DeserializeOwned>(root: &Path, name: &str) -> Option<T> {
     let path = root.join(name);
     let bytes = fs::read(&path).ok()?;

@@ -1,7 +1,7 @@
-//! Tells exactly which hits came before a server was ready.
+//! Determines exactly which hits came before a server was ready.
 //!
-//! The driver polls for readiness, so it cannot tell whether a hit between two polls came before or
-//! after. Under ptrace the thread is stopped at each hit, so we can check right then.
+//! The driver only polls for readiness, so a hit between two polls could be on either side. Under
+//! ptrace the thread is stopped at each hit, so we can check readiness at that moment.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,7 @@ use super::readiness::Readiness;
 struct Watch {
     root: PathBuf,
     sign: ReadySign,
-    /// The readiness check. It is `None` until the first hit, when the server's log files exist.
+    /// The readiness check. It is created at the first hit, by which time the server's logs exist.
     readiness: Option<Readiness>,
 }
 

@@ -1,16 +1,16 @@
-//! Runs a command in fresh namespaces, traced or not, and brings back what it did.
+//! Runs a command in fresh namespaces, traced or not, and returns what was observed.
 //!
 //! ```text
 //! caller's thread ── supervisor ─┬─ init (pid 1) ── subreaper ── command (pid 3) ── … (50 and up)
 //!                                └─ the new namespaces
 //! ```
 //!
-//! With a server, pid 3 is the driver, and the server and the command are its children.
+//! With a server, pid 3 is a driver process, and the server and the command are its children.
 //!
 //! A threaded process cannot enter a user namespace, and a test cannot rely on our commands being
-//! installed. So the supervisor is the caller's own executable, taken over before its `main`. One
-//! socket carries the events back. When the caller's end closes, even by SIGKILL, init stops the
-//! command and disarms, and the supervisor removes the scratch directory.
+//! installed. So the supervisor is a new run of the caller's executable, which we take over before
+//! `main`. A socket carries the events back. When the caller's end closes, even by SIGKILL, init
+//! stops the command and disarms the probes, and the supervisor removes the scratch directory.
 
 mod driver;
 #[allow(unsafe_code)]
@@ -43,10 +43,8 @@ pub(crate) use job::{Job, Probe, ReadySign, ServerJob, Tracing};
 pub(crate) use observed::{Observed, Output, ServerRun};
 pub(crate) use scratch::Scratch;
 
-/// The most hits that one run keeps in memory.
 const MAX_HITS: usize = 2_000_000;
 
-/// One run of a command, and the directory that it ran in.
 pub(crate) struct Execution {
     pub(crate) run: Observed,
     pub(crate) scratch: Scratch,
@@ -67,13 +65,13 @@ pub(crate) fn on_backend(
     Ok(second)
 }
 
-/// Runs `job` in `scratch`. Nothing that it started is left running.
+/// Runs `job` in `scratch`. No process that the job started is left running afterwards.
 pub(crate) fn run(scratch: &Scratch, job: &Job) -> Result<Observed> {
     let request = |isolate: bool| Request { isolate, user: scratch.user, job: job.clone() };
     let (mut outcome, mut observed) = attempt(scratch, &request(true))?;
     let mut unisolated = None;
     if let Outcome::Forbidden(why) = outcome {
-        // Without network namespaces, commands could take each other's ports, so run one at a time.
+        // Run commands one at a time, since without network namespaces their ports could clash.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
         (outcome, observed) = attempt(scratch, &request(false))?;
@@ -82,8 +80,8 @@ pub(crate) fn run(scratch: &Scratch, job: &Job) -> Result<Observed> {
     let Outcome::Ran { cut_off_at } = outcome else { return Err(outcome.into_error()) };
     let server = job.server.as_ref().map(|_| server_run(&scratch.root, job)).transpose()?;
     let mut run = Observed { cut_off_at: cut_off_at.map(Nanos), server, unisolated, ..observed? };
-    // A crash normally marks the trace as incomplete. Undo that if the exit status shows the crash,
-    // because the `exit` check then reports it.
+    // A crash normally makes the trace incomplete. Excuse one that the exit status shows, because
+    // the `exit` check reports it.
     let server_status = run.server.as_ref().and_then(|server| server.status);
     let judged: Vec<_> = run.status().into_iter().chain(server_status).collect();
     excuse_crashes(&mut run.cx, &judged);

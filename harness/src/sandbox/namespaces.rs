@@ -1,4 +1,4 @@
-//! Makes and sets up the namespaces, so that process ids in them are the same on every run.
+//! Creates and sets up the sandbox's namespaces, which make process ids the same on every run.
 
 use std::ffi::{c_int, c_short, c_void};
 use std::os::fd::AsRawFd;
@@ -25,7 +25,7 @@ pub(super) fn enter(changes_user: bool) -> Result<()> {
     let uid = geteuid();
     let gid = getegid();
     // Inside a user namespace, root can neither define uprobes nor become another user. So root
-    // makes one only if plain `unshare` is denied, as in a container.
+    // creates a user namespace only if plain `unshare` is denied, as in a container.
     if uid.is_root() {
         let made = unshare(flags);
         if made.is_ok() || changes_user {
@@ -46,7 +46,8 @@ pub(super) fn enter(changes_user: bool) -> Result<()> {
     })
 }
 
-/// Sets up the mounts, host name and loopback, as pid 1. `private_shm` hides the host's `/dev/shm`.
+/// Sets up the mounts, host name and loopback interface. This runs as the sandbox's pid 1.
+/// `private_shm` hides the host's `/dev/shm`.
 pub(super) fn set_up(private_shm: bool) -> Result<()> {
     let none: Option<&str> = None;
     let plain = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
@@ -84,8 +85,9 @@ fn raise_loopback() -> Result<()> {
     Ok(())
 }
 
-/// Uses up process ids, so that the command's children get the same ids however many processes the
-/// back end started. Writing `ns_last_pid` would be quicker, but containers make it read-only.
+/// Uses up process ids, so that the command's children always get the same ids, regardless of how
+/// many processes the back end started. Writing `ns_last_pid` would be quicker, but containers make
+/// it read-only.
 pub(super) fn reserve_pids() -> Result<()> {
     extern "C" fn exit_at_once(_: *mut c_void) -> c_int {
         0

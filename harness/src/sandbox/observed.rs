@@ -1,4 +1,4 @@
-//! What a command, and its server, did in the sandbox.
+//! The results of a sandbox run: what the command and its server, if any, did.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -19,13 +19,12 @@ pub(crate) struct Observed {
     pub(crate) cx: Context,
     /// Hits and other events, such as forks and exits, in time order.
     pub(crate) events: Vec<Event>,
-    /// Each reason why hits may be missing.
     pub(crate) gaps: Vec<String>,
     pub(crate) notes: Vec<String>,
     pub(crate) stdout: Output,
     pub(crate) stderr: Output,
     pub(crate) server: Option<ServerRun>,
-    /// When descendants that the command left running were killed.
+    /// The time at which we killed any descendants that outlived the command.
     pub(crate) cut_off_at: Option<Nanos>,
     /// Why the command had to run without namespaces. `None` if it ran in them.
     pub(crate) unisolated: Option<String>,
@@ -41,8 +40,8 @@ impl Observed {
         }
     }
 
-    /// Whether the tracer stopped the program at hits, which makes measured times unreliable. One
-    /// marker that stops it is enough, since that marker may fire during any measured interval.
+    /// Whether the tracer stopped the program at any marker's hits. If so, no measured time is
+    /// reliable, since that marker may fire during any measured interval.
     pub(crate) fn is_distorted(&self) -> bool {
         let quality = self.cx.quality();
         quality.distorted || self.cx.kinds().iter().any(|kind| is_trapped(quality, &kind.name))
@@ -53,7 +52,7 @@ impl Observed {
         capabilities(self.cx.quality().backend.as_deref()?)
     }
 
-    /// How many of these `events` are hits of each kind, indexed as `cx.kinds()` is.
+    /// Counts the hits in `events` by kind. The result is indexed like `cx.kinds()`.
     pub(crate) fn hits_by_kind<'a>(&self, events: impl Iterator<Item = &'a Event>) -> Vec<u64> {
         let mut hits = vec![0; self.cx.kinds().len()];
         for kind in events.filter_map(Event::kind) {
@@ -115,11 +114,9 @@ impl ServerRun {
     }
 }
 
-/// What was written to one stream.
 #[derive(Debug, Default)]
 pub(crate) struct Output {
     pub(crate) bytes: Vec<u8>,
-    /// Whether there was more than could be kept.
     pub(crate) cut: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Tells when a server is ready. It never connects, since that would fire the server's markers.
+//! Detects when a server is ready, without connecting, as that would fire the server's markers.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -12,10 +12,9 @@ use sdt_tracer::{Error, Result};
 use super::job::{ReadySign, file};
 use super::scratch;
 
-/// How much of a server's output is searched at once.
 const MAX_TEXT: usize = 1 << 20;
-/// How long a socket file may be missing from `/proc/net/unix` before it counts as ready. It is
-/// missing for a moment during `bind`, and for good if the socket was renamed or linked.
+/// If a socket file exists but is not in `/proc/net/unix`, it counts as ready after this long. A
+/// socket is unlisted for a moment during `bind`, and forever if it was renamed or linked.
 const UNLISTED_SOCKET_DELAY: Duration = Duration::from_millis(500);
 
 pub(super) enum Readiness {
@@ -52,7 +51,7 @@ impl Readiness {
         }
     }
 
-    /// How long it may take us to learn that the server is ready.
+    /// The longest delay between the server becoming ready and our noticing it.
     pub(super) fn delay(&self) -> Duration {
         if matches!(self, Self::Marker(_)) { Duration::from_secs(1) } else { Duration::ZERO }
     }
@@ -79,7 +78,6 @@ impl Readiness {
     }
 }
 
-/// The rows of a socket table in `/proc/net`, each split into columns.
 fn sockets(table: &str) -> Vec<Vec<String>> {
     let text = fs::read(Path::new("/proc/net").join(table)).unwrap_or_default();
     let columns = |line: &str| line.split_whitespace().map(str::to_owned).collect();
@@ -93,8 +91,8 @@ fn is_listening(port: u16) -> bool {
     ["tcp", "tcp6"].into_iter().flat_map(sockets).any(is_ours)
 }
 
-/// Whether the Unix socket at `path` accepts clients, which it does not between `bind` and
-/// `listen`. `None` if `/proc/net/unix` lists no socket with that file name.
+/// Whether the Unix socket at `path` accepts clients. It refuses them between `bind` and `listen`.
+/// Returns `None` if `/proc/net/unix` lists no socket with that file name.
 fn takes_clients(path: &Path) -> Option<bool> {
     const NO_FLAGS: &str = "00000000";
     const SOCK_STREAM: &str = "0001";

@@ -19,7 +19,7 @@ pub(super) struct Leftover {
 }
 
 /// Removes as much of the tree at `root` as possible. Returns the entries that could not be
-/// removed, without listing their parent directories.
+/// removed, but not the directories that remain only because they contain those entries.
 pub(super) fn remove_tree(root: &Path) -> Vec<Leftover> {
     let mut walk = Walk::default();
     if let Err(error) = walk.run(root) {
@@ -28,8 +28,8 @@ pub(super) fn remove_tree(root: &Path) -> Vec<Leftover> {
     walk.leftovers
 }
 
-/// The state of a removal. It holds one descriptor and does not recurse, so a tree may have any
-/// depth.
+/// The state of a directory tree's removal. It holds only one descriptor and does not recurse, so
+/// the tree may have any depth.
 #[derive(Default)]
 struct Walk {
     /// The directories from the root down to the one that is being emptied.
@@ -39,7 +39,6 @@ struct Walk {
 
 struct Level {
     name: OsString,
-    /// Device and inode.
     identity: (u64, u64),
     unvisited: Vec<OsString>,
     earlier_leftovers: usize,

@@ -16,7 +16,7 @@ use super::removal::{Leftover, remove_tree};
 
 const PREFIX: &str = "sdt-check-";
 
-/// Holds the sandbox's own files, and the command's working directory. Removed on drop.
+/// A temporary directory for the sandbox's files and the command's cwd, removed on drop.
 #[derive(Debug)]
 pub(crate) struct Scratch {
     pub(super) root: PathBuf,
@@ -45,7 +45,7 @@ impl Scratch {
             .map_err(|error| error.with_remedy("set TMPDIR to a directory that you can write in"))
     }
 
-    /// Replaces the random part of the directory's name in a command's output.
+    /// Masks the random part of the directory's name wherever it appears in a command's output.
     pub(crate) fn anonymise(&self, output: &mut [u8]) {
         let name = self.root.file_name().unwrap_or_default().as_encoded_bytes();
         let mut rest = output;
@@ -56,13 +56,11 @@ impl Scratch {
         }
     }
 
-    /// Keeps the directory from being removed on drop, and returns the working directory.
     pub(crate) fn keep(&self) -> PathBuf {
         self.is_kept.set(true);
         work(&self.root)
     }
 
-    /// The directory in which commands start.
     pub(crate) fn work_directory(&self) -> PathBuf {
         work(&self.root)
     }
@@ -71,7 +69,8 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         if self.is_kept.get() {
-            // Remove the request file even so: it holds the environment, which may have secrets.
+            // Remove the request file even though the directory is kept: it holds the environment,
+            // which may have secrets.
             let _ = fs::remove_file(self.root.join(file::REQUEST));
         } else {
             remove(&self.root);
@@ -86,7 +85,6 @@ fn ids(name: &str) -> Result<(u32, u32)> {
     })
 }
 
-/// Whether `path` has the name prefix of a scratch directory.
 pub(super) fn is_root(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()))
 }
@@ -95,7 +93,6 @@ pub(super) fn work(root: &Path) -> PathBuf {
     root.join("work")
 }
 
-/// Removes a scratch directory, and warns on standard error of anything that it had to leave.
 pub(super) fn remove(root: &Path) {
     const MAX_SHOWN: usize = 10;
     let leftovers = remove_tree(root);

@@ -1,4 +1,4 @@
-//! The process that creates the namespaces, starts their init, and kills init if it hangs.
+//! The supervisor process creates the namespaces, starts init in them, and kills init if it hangs.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
@@ -15,7 +15,7 @@ use sdt_tracer::{Error, Result};
 use super::job::{Outcome, Request, answer, file};
 use super::{init, namespaces, scratch};
 
-/// How long init may outlast the command's time-out: enough to start and stop perf under load.
+/// The extra time that init gets after the command's time-out, to start and stop perf under load.
 const GRACE_PERIOD: Duration = Duration::from_secs(120);
 
 pub(super) fn run(root: &Path, request: &Request) {
@@ -27,7 +27,8 @@ pub(super) fn run(root: &Path, request: &Request) {
     }
 }
 
-/// Runs init and waits for it. Returns the outcome to report, or `None` if init has written it.
+/// Runs the sandbox's init process and waits for it. Returns the outcome to report, or `None` if
+/// init has already written one.
 fn supervise(root: &Path, request: &Request) -> Result<Option<Outcome>> {
     if request.isolate
         && let Err(error) = namespaces::enter(request.user.is_some())
@@ -56,7 +57,6 @@ fn supervise(root: &Path, request: &Request) -> Result<Option<Outcome>> {
     }
 }
 
-/// Whether the other end of `pipe` closes in time.
 fn hangs_up(pipe: BorrowedFd<'_>, within: Duration) -> bool {
     let start = Instant::now();
     while start.elapsed() < within {

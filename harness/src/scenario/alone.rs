@@ -13,8 +13,8 @@ use crate::marker_id::MarkerId;
 use crate::report::{Aspect, Check, Code, Finding, Verdict};
 use crate::rules::{hits, program, server, xfail};
 
-/// For each passing rule with `alone`, runs again with only its markers armed, and adds the result
-/// to its `checks`. Rules with the same markers share a run.
+/// Reruns the scenario for each passing rule that has `alone`, with only that rule's markers armed,
+/// and adds the result to `checks`. Rules with the same markers share a run.
 pub(super) fn check(
     runner: &Runner<'_>,
     scenario: &Scenario,
@@ -38,7 +38,7 @@ pub(super) fn check(
         let armed = facts.names(&Vec::from_iter(markers), ", ");
         let of_run = match server::not_ready(scenario, &run, runner.rules) {
             Some(finding) => vec![Check::new("the server gets ready", [finding])],
-            // Do not check the output, which may differ with the markers that are armed.
+            // Do not check the output, which may depend on which markers are armed.
             None => [program::check_run(scenario, &run), window].concat(),
         };
         for at in rules {

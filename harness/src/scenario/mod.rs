@@ -1,4 +1,4 @@
-//! Runs one scenario in the sandbox, and judges what it showed.
+//! Runs one scenario in the sandbox, and checks the result against the scenario's rules.
 
 mod alone;
 mod judge;

@@ -1,4 +1,4 @@
-//! Decides whether hits that came at about the time a server got ready could change a verdict.
+//! Decides whether a verdict depends on hits that may be from before or after a server was ready.
 
 use std::collections::HashSet;
 
@@ -10,11 +10,12 @@ use crate::report::{Check, Verdict};
 use crate::rules;
 use crate::sandbox::Observed;
 
-/// The most hits near the moment of readiness to try one by one. With more, a rerun is quicker.
+/// The most hits that may be in doubt about whether they came before the server was ready. We judge
+/// each possible case in turn, so past this limit it is quicker to rerun the scenario.
 const MAX_CASES: usize = 16;
 
-/// What the caller needs from a run besides verdicts. If that depends on whether a hit came just
-/// before or just after the server became ready, the scenario is run again.
+/// What the caller needs from a run besides verdicts. The scenario is run again if this result
+/// depends on whether a hit came just before or just after the server became ready.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stake {
     Nothing,

@@ -22,7 +22,6 @@ use crate::sandbox::{
 };
 use crate::stops::Stops;
 
-/// Runs scenarios. It holds what all the scenarios of one contract share.
 pub(crate) struct Runner<'a> {
     pub(crate) rules: &'a Markers,
     pub(crate) rows: &'a ByMarker<MarkerRow>,
@@ -96,13 +95,12 @@ impl Runner<'_> {
                 Err(_) => paths.push(path.to_owned()),
             }
         }
-        // Skip /dev/stdout and /dev/stderr: in the scenario they are pipes, and not our own files.
+        // Skip /dev/stdout and /dev/stderr. Here they may be files, but the scenario sees pipes.
         let is_stream = |path: &Path| ["/dev/stdout", "/dev/stderr"].iter().any(|it| path == *it);
         paths.retain(|path| path.is_absolute() && path.is_file() && !is_stream(path));
         paths
     }
 
-    /// An untraced job with the scenario's environment.
     fn job(&self, scenario: &Scenario, argv: Vec<OsString>) -> Job {
         let ours = [(BINARY, self.files.binary().path()), (CONTRACT_DIR, &self.directory)];
         let ours = ours.map(|(name, value)| (name.into(), value.into()));
@@ -112,7 +110,7 @@ impl Runner<'_> {
         Job { argv, env, timeout: scenario.timeout.value, ..Job::default() }
     }
 
-    /// Runs `words` untraced in `scratch`, as for `setup` and `verify`.
+    /// Runs the command `words` untraced in `scratch`. `setup` and `verify` use this.
     pub(super) fn run_beside(
         &self,
         scenario: &Scenario,
@@ -202,7 +200,7 @@ impl Runner<'_> {
     }
 
     /// Runs `setup`, then the command. If `setup` exits with the `skip_exit` status, the command is
-    /// not run, and the result is the run of `setup`.
+    /// skipped, and the result of `setup` is returned instead.
     fn execute(
         &self,
         scenario: &Scenario,
@@ -243,8 +241,8 @@ impl Runner<'_> {
         Ok(Execution { run, scratch })
     }
 
-    /// For each event kind in the run, its marker and site. An entry is `None` unless the kind is a
-    /// marker of the contract, in a file under test.
+    /// Returns the marker and site for each event kind in the run. An entry is `None` unless the
+    /// kind is one of the contract's markers and is in a file under test.
     pub(super) fn sites<'r>(&self, run: &'r Observed) -> Vec<Option<(MarkerId, Origin)>> {
         let mut known: HashMap<&Path, Option<&Path>> = HashMap::new();
         let site = |kind: &'r Kind| {
@@ -256,7 +254,7 @@ impl Runner<'_> {
         run.cx.kinds().iter().map(site).collect()
     }
 
-    /// Collects the hits that the rules will check. Also returns the checks of `from` and `until`.
+    /// Collects the hits for the rules. Also returns checks of whether `from` and `until` matched.
     pub(crate) fn facts<'a>(
         &'a self,
         scenario: &Scenario,
@@ -266,7 +264,6 @@ impl Runner<'_> {
         self.facts_from(scenario, run, ready.map_or(Nanos(0), |ready| ready.end))
     }
 
-    /// As [`Self::facts`], but assumes that the server got ready at `ready_at`.
     fn facts_from<'a>(
         &'a self,
         scenario: &Scenario,

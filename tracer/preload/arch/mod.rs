@@ -14,5 +14,5 @@ use x86_64 as native;
 
 pub(crate) use native::cpu::*;
 
-/// The smallest page size on either processor.
+/// The smallest page size on x86-64 and aarch64.
 pub(crate) const MIN_PAGE_SIZE: usize = 4096;

@@ -1,4 +1,5 @@
-//! Wrappers for the functions in `wrapped.rs`. Each jumps to the real one, as some are variadic.
+//! Wrappers for the functions in `wrapped.rs`. Some of those are variadic, so each wrapper jumps to
+//! the real function instead of calling it.
 
 use super::native::wrap::{enter, wrap};
 use crate::wrapped;

@@ -1,4 +1,4 @@
-//! Matches the rows of a run with those of a baseline, and measures how each metric changed.
+//! Matches each row of a report with the baseline's row, and measures how each metric changed.
 
 use foldhash::HashMap;
 
@@ -19,18 +19,16 @@ pub(crate) struct Baseline {
     pub(crate) backend: Option<String>,
 }
 
-/// How the rows of a run and those of its baseline pair up.
 pub(crate) struct Matches<'a> {
     pub(crate) baseline: &'a Baseline,
-    /// For each row of the run, the index of the baseline's row with the same name.
+    /// For each row of the current report, the index of the baseline row with the same name.
     pub(crate) old_rows: Vec<Option<usize>>,
-    /// The baseline's rows that have spans, and that the run lacks.
+    /// The rows that have spans in the baseline, but are missing from the current report.
     pub(crate) gone: Vec<&'a RowMetrics>,
-    /// Whether a row that the baseline lacks is known to have had no spans there.
+    /// Whether a row that is missing from the baseline can be taken to have had zero spans.
     pub(crate) lacking_means_zero: bool,
 }
 
-/// How one metric differs from the baseline's.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Change {
     pub(crate) old: f64,
@@ -42,14 +40,14 @@ impl Change {
         Some(Self { old: old.value(metric)?, new: new.value(metric)? })
     }
 
-    /// The change in percent of the old value. It is infinite for a rise from 0.
+    /// The change, as a percentage of the old value. It is infinite for a rise from 0.
     pub(crate) fn percent(self) -> f64 {
         if self.new == self.old { 0.0 } else { (self.new - self.old) * 100.0 / self.old }
     }
 }
 
 impl Baseline {
-    /// Matches rows by name. Adds a note to `quality` for whatever limits the comparison.
+    /// Matches `rows` to the baseline's by name. Notes in `quality` whatever limits the comparison.
     pub(crate) fn matches(&self, rows: &[RowMetrics], quality: &mut Quality) -> Matches<'_> {
         let mut old: HashMap<_, usize> = self.rows.iter().map(|row| &row.name).zip(0..).collect();
         if old.len() < self.rows.len() {
@@ -87,7 +85,7 @@ impl Baseline {
             ));
         }
         let gone = self.rows.iter().filter(|row| row.has_spans() && old.contains_key(&row.name));
-        // A report that was made without one of our `--by` fields has no value for it.
+        // A baseline that was saved with fewer `--by` fields cannot match our rows.
         let fields = |rows: &[RowMetrics]| rows.iter().map(|row| row.name.fields.len()).max();
         let has_fields =
             fields(&self.rows) >= fields(rows) || !self.rows.iter().any(RowMetrics::has_spans);

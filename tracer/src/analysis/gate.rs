@@ -100,7 +100,7 @@ fn parse_limit(text: &str, unit: Unit) -> Result<Limit> {
     Ok(if is_change { Limit::Difference(sign * size) } else { Limit::Value(size) })
 }
 
-/// The range in which the figure `value` would lie without tracing, which only lengthens spans.
+/// Bounds what `value` would be without tracing overhead, which can only lengthen spans.
 fn bounds_without_overhead(
     row: &RowMetrics,
     overhead: Overhead,
@@ -119,14 +119,12 @@ fn bounds_without_overhead(
     [least_without(value, cost), value]
 }
 
-/// The reason given when the cost of tracing is too large for a rule to be judged.
 pub(crate) const MOSTLY_OVERHEAD: &str = "the cost of hits is too large a part of its times";
 
 /// The outcome of a rule. The variants are ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Verdict {
     Passed,
-    /// The rule cannot be judged, for this reason.
     Undecided(&'static str),
     Tripped,
 }
@@ -142,7 +140,6 @@ pub(crate) struct Finding {
     pub(crate) change: Option<Change>,
 }
 
-/// The run that is judged.
 pub(crate) struct Run<'a> {
     pub(crate) rows: &'a [RowMetrics],
     pub(crate) quality: &'a Quality,
@@ -150,7 +147,7 @@ pub(crate) struct Run<'a> {
     pub(crate) failure: Option<&'static str>,
 }
 
-/// A rule with its findings. `bench` has findings of its own type.
+/// A rule and its findings. It is generic because `bench` has its own finding type.
 pub(crate) struct Judgement<'a, F = Finding> {
     pub(crate) rule: &'a Rule,
     /// The findings, worst first. A row that simply passes has none.
@@ -248,7 +245,7 @@ impl Rule {
         Finding { row: Some(at), gone: None, verdict, value, change }
     }
 
-    /// Why the cost of tracing could have decided this rule for `row`, if it could.
+    /// If tracing overhead could have changed this rule's verdict for `row`, says how.
     fn doubt_from_overhead(
         &self,
         row: &RowMetrics,
@@ -277,7 +274,7 @@ impl Rule {
         is_in_doubt.then_some(why)
     }
 
-    /// Judges a row that the baseline lacks. If `was_zero`, its old counts are taken to be 0.
+    /// Judges a row that the baseline lacks. If `was_zero`, the baseline's counts are taken as 0.
     fn judge_added(&self, at: usize, row: &RowMetrics, was_zero: bool) -> Finding {
         let value = row.value(self.metric);
         let verdict = Verdict::Undecided("the baseline does not have this row");
@@ -292,8 +289,8 @@ impl Rule {
         undecided
     }
 
-    /// Judges a row that only the baseline has. It counts as 0 calls in this run, unless either
-    /// run has an `(others)` row, where its spans may have gone.
+    /// Judges a row that only the baseline has. The row counts as having 0 calls in this run,
+    /// unless either run has an `(others)` row, which might include its spans.
     fn judge_gone(&self, old: &RowMetrics, has_others: bool) -> Finding {
         let gone = Some(old.name.clone());
         let verdict = Verdict::Undecided("only the baseline has this row");
@@ -315,7 +312,7 @@ impl Rule {
         if !self.holds_for(change) {
             return Verdict::Passed;
         }
-        // Times vary from run to run, and one run cannot show by how much, so this may be noise.
+        // A change in time may be noise, and one run cannot show how much times vary.
         if self.metric.unit() == Unit::Time {
             return Verdict::Undecided(
                 "one run of each cannot tell that from noise, but `sdt-trace bench` can",

@@ -1,4 +1,4 @@
-//! Reads the `--by` values from hits, and gives each distinct list of values an id.
+//! Reads the `--by` values from hits, and gives each distinct combination an id.
 
 use std::rc::Rc;
 
@@ -11,23 +11,23 @@ use crate::event::{Args, Event, Value};
 use crate::pairing::Key;
 use crate::spec::{Binding, Subject};
 
-/// The most fields in `--by`. One part of the key is reserved, to flag cut or unreadable values.
+/// The most fields in `--by`. One key part is reserved to flag truncated or unreadable values.
 pub(crate) const MAX_BY: usize = Key::MAX_PARTS - 1;
 pub(crate) const BY_STACK: &str = "@stack";
 pub(crate) const BY_COMM: &str = "@comm";
 
-/// The id of a list of `--by` values. 0 means that the row is not grouped.
+/// Identifies one combination of `--by` values. 0 means that the row is not grouped.
 pub(super) type GroupId = u32;
-/// The id shared by all new lists of values once `--max-rows` is reached.
+/// The id shared by all combinations first seen after `--max-rows` is reached.
 pub(super) const OTHERS: GroupId = GroupId::MAX;
 
-/// The values that a row stands for.
+/// The `--by` values that one row of the report covers.
 #[derive(Clone, Debug)]
 pub(crate) enum Group {
     All,
-    /// With `--by @stack`, one value is a [`StackId`], and the second field is that stack.
+    /// The group's values and, with `--by @stack`, the stack that their [`StackId`] refers to.
     Values(Args, Option<Rc<Stack>>),
-    /// All values first seen after `--max-rows` was reached.
+    /// A catch-all group for the values that first appeared after `--max-rows` was reached.
     Others,
 }
 
@@ -40,7 +40,7 @@ pub(super) enum Part {
     Absent,
 }
 
-/// The thread name and stack of the current hit, which `--by` can use as well as its arguments.
+/// The current hit's thread name and stack. `--by` can group by these as well as by arguments.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Surroundings<'a> {
     pub(super) comm: Option<&'a str>,
@@ -59,11 +59,12 @@ impl Part {
     }
 }
 
-/// The argument names given to a flag. Each must exist in at least one event.
+/// The argument names given to a command-line option. Each must exist in at least one event.
 #[derive(Default)]
 pub(super) struct Names {
     names: Vec<String>,
-    /// For each name: `Ok` if any event has it, else the first error. `None` before any event.
+    /// The lookup result for each name: `Ok` if any event has that field, otherwise the first
+    /// error. It is `None` until an event is seen.
     found: Vec<Option<Result<()>>>,
 }
 
@@ -76,7 +77,7 @@ impl Names {
         self.names.iter().any(|own| own == name)
     }
 
-    /// For each name, where its value comes from in the hits of `binding`.
+    /// For each name to group by, finds where the hits of `binding` hold its value.
     pub(super) fn parts(&mut self, binding: &Binding) -> Vec<Part> {
         let mut parts = Vec::new();
         for (name, found) in self.names.iter().zip(&mut self.found) {
@@ -93,32 +94,32 @@ impl Names {
         parts
     }
 
-    /// The error for a name that no event so far has had.
+    /// Returns an error if one of the field names has not been found in any event so far.
     pub(super) fn missing(&self) -> Option<Error> {
         self.found.iter().flatten().find_map(|found| found.clone().err())
     }
 }
 
-/// Gives each list of values an id, so that an open start can hold the id instead of a copy.
+/// Gives each group's values an id, so that an open start can hold the id instead of a copy.
 #[derive(Default)]
 pub(super) struct Groups {
     limit: usize,
-    /// The index of the value that is a stack id, with `--by @stack`.
+    /// With `--by @stack`, the index of the stack id among the values.
     stack_at: Option<usize>,
-    /// Whether the limit was reached, so that some values went to [`OTHERS`].
+    /// Whether the limit on groups was reached, so that some hits were put in [`OTHERS`].
     pub(super) overflowed: bool,
     ids: HashMap<Key, GroupId>,
     values: Vec<Args>,
     key: Key,
-    /// With `--normalize`, the index of the first value that it applies to.
+    /// With `--normalize`, the index of the first value to normalize. The key's values precede it.
     normalizes_from: Option<usize>,
-    /// Storage that is reused for normalizing: the current values, and one text.
+    /// Scratch buffers for normalizing: `normal` for all the values, and `buffer` for one string.
     normal: Args,
     buffer: Vec<u8>,
 }
 
 impl Groups {
-    /// Each list of values has `leading` key values, followed by a value for each name in `by`.
+    /// Each group's values start with `leading` key values, followed by one per name in `by`.
     pub(super) fn new(limit: usize, leading: usize, by: &[String], normalize: bool) -> Self {
         let stack_at = by.iter().position(|name| name == BY_STACK).map(|at| leading + at);
         Self { limit, stack_at, normalizes_from: normalize.then_some(leading), ..Self::default() }
@@ -138,8 +139,8 @@ impl Groups {
 
     fn id_of_exact<'a>(&mut self, values: impl Iterator<Item = Value<'a>> + Clone) -> GroupId {
         self.key.clear();
-        // A `Key` refuses cut and unreadable values, but they need rows too. So they go in as text,
-        // and `states` has two bits for each value to tell them from real text.
+        // A `Key` rejects truncated and unreadable values, but they need rows too. So we add them
+        // as text, and use two bits of `states` per value to tell them from real text.
         let mut states: u64 = 0;
         for value in values.clone() {
             let (state, whole) = match value {
@@ -169,7 +170,7 @@ impl Groups {
         self.values.len() as GroupId
     }
 
-    /// The values of a group that is neither 0 nor [`OTHERS`].
+    /// The values of group `id`, which must not be 0 (ungrouped) or [`OTHERS`].
     pub(super) fn values(&self, id: GroupId) -> &Args {
         &self.values[id as usize - 1]
     }

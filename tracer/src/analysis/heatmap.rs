@@ -1,16 +1,16 @@
-//! Spans counted by when they ended and how long they took, in bounded memory.
+//! A latency heat map: a histogram of spans by end time and duration, kept in bounded memory.
 
 use foldhash::HashMap;
 
 use crate::units::Nanos;
 
-/// When a run outgrows this many columns, they are widened.
+/// The most columns in a heat map. If a run needs more, each column is made to cover more time.
 const COLUMNS: u64 = 160;
-/// Rows for each tenfold rise in latency.
+/// The number of heat map rows for each tenfold rise in latency.
 pub(crate) const ROWS_PER_DECADE: u32 = 8;
 const MAX_GAPS: usize = 1000;
 
-/// One cell of one panel. Cells sort by panel first.
+/// The position of a cell in the heat map. Places sort by panel first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Place {
     pub(crate) panel: usize,
@@ -18,13 +18,13 @@ pub(crate) struct Place {
     pub(crate) row: u32,
 }
 
-/// One or more panels that share a time axis. Spans and losses must be added in time order.
+/// Heat maps that share a time axis. Spans and losses must be added in time order.
 #[derive(Debug)]
 pub(crate) struct Heatmap {
     origin: Option<Nanos>,
     pub(crate) column_width: Nanos,
     cells: HashMap<Place, u64>,
-    /// The stretches with lost events, as offsets from the origin.
+    /// The time ranges in which events were lost, as offsets from `origin`.
     pub(crate) gaps: Vec<(Nanos, Nanos)>,
 }
 
@@ -43,7 +43,7 @@ impl Heatmap {
         *self.cells.entry(Place { panel, column, row }).or_default() += 1;
     }
 
-    /// Marks a stretch with lost events, so that it is not taken for a quiet one.
+    /// Marks a time range in which events were lost, so that it does not look like a quiet period.
     pub(crate) fn lose(&mut self, from: Nanos, until: Nanos) {
         let from = self.reach(from);
         let until = self.reach(until);
@@ -68,12 +68,11 @@ impl Heatmap {
         offset
     }
 
-    /// The time at the left edge.
+    /// The time at the heat map's left edge.
     pub(crate) fn origin(&self) -> Nanos {
         self.origin.unwrap_or_default()
     }
 
-    /// Every cell that holds a span, in order.
     pub(crate) fn cells(&self) -> Vec<(Place, u64)> {
         let mut cells: Vec<_> = self.cells.iter().map(|(&place, &count)| (place, count)).collect();
         cells.sort_unstable();
@@ -81,7 +80,6 @@ impl Heatmap {
     }
 }
 
-/// The latency at the lower edge of `row`.
 pub(crate) fn row_floor(row: u32) -> Nanos {
     Nanos(10_f64.powf(f64::from(row) / f64::from(ROWS_PER_DECADE)).ceil() as u64)
 }

@@ -1,4 +1,4 @@
-//! How many spans fall between each power of two and the next.
+//! A histogram of span durations, with power-of-two buckets.
 
 use crate::units::Nanos;
 
@@ -6,7 +6,7 @@ use crate::units::Nanos;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Histogram(Vec<u64>);
 
-/// The spans from `min` to `max`, both included.
+/// A count of the spans whose duration is from `min` to `max`, inclusive.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Bucket {
     pub(crate) min: Nanos,

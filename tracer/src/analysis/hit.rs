@@ -5,7 +5,7 @@ use std::rc::Rc;
 use crate::event::Event;
 use crate::spec::Binding;
 
-/// An event, with the binding that names it and its arguments.
+/// An event, with the binding that supplies its name and its argument names.
 #[derive(Debug)]
 pub(crate) struct Hit {
     pub(crate) binding: Rc<Binding>,

@@ -4,12 +4,11 @@ use super::metric::Metric;
 use crate::pairing::{Distribution, Summary};
 use crate::units::Nanos;
 
-/// Which spans are outliers.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Thresholds {
-    /// Spans longer than this.
+    /// Selects spans longer than this.
     pub(crate) than: Option<Nanos>,
-    /// Spans shorter than this.
+    /// Selects spans shorter than this.
     pub(crate) lower: Option<Nanos>,
 }
 
@@ -36,10 +35,8 @@ pub(crate) struct Latency {
     fast: u64,
 }
 
-/// The summary statistics of a [`Latency`].
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Figures {
-    /// The count, total and percentiles. `None` if there are no spans.
     pub(crate) summary: Option<Summary>,
     pub(crate) slow: u64,
     pub(crate) fast: u64,

@@ -1,4 +1,4 @@
-//! Futex waits summed up by lock. A lock that is never contended makes no call, and has no row.
+//! Sums futex waits by lock. An uncontended lock makes no futex call, so it has no row.
 
 use std::cmp::Reverse;
 use std::rc::Rc;
@@ -15,7 +15,6 @@ use crate::syscall::{Call, End, Futex, Step, Tracker};
 use crate::text;
 use crate::units::{Address, Nanos};
 
-/// A column to sort by, largest first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Order {
     Contended,
@@ -26,7 +25,6 @@ pub(crate) enum Order {
     Max,
 }
 
-/// What the waits for one lock can be split by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum By {
     Stack,
@@ -35,21 +33,20 @@ pub(crate) enum By {
 
 pub(crate) struct Row {
     pub(crate) pid: u32,
-    /// The process's name or, with `--by @comm`, that of the threads that waited.
+    /// The name of the process or, with `--by @comm`, the name of the waiting threads.
     pub(crate) comm: Option<String>,
-    /// With `--by @stack`, the stack at which the threads waited.
     pub(crate) stack: Option<Rc<Stack>>,
     pub(crate) address: Address,
     /// The name of the variable at the lock's address, if a symbol covers it.
     pub(crate) name: Option<String>,
-    /// The statistics of the finished waits. `None` if no wait finished.
+    /// Statistics on the waits that finished, or `None` if none did.
     pub(crate) waits: Option<Summary>,
     pub(crate) unfinished: Unfinished,
 }
 
 pub(crate) struct Report {
     pub(crate) rows: Vec<Row>,
-    /// Waits for a thread to end, which are left out of the rows.
+    /// The number of futex waits that were thread joins. They are left out of the rows.
     pub(crate) joins: u64,
     pub(crate) by_stack: bool,
 }
@@ -75,19 +72,17 @@ pub(crate) struct Locks {
 #[derive(Default)]
 struct Waits {
     locks: Vec<Lock>,
-    /// For each process, the index in `locks` of each row. An exec clears the process's entry.
+    /// For each process, the index in `locks` of each row name. `exec` clears a process's map.
     by_address: HashMap<u32, HashMap<RowName, usize>>,
-    /// The waiters' call stacks. `None` without `--by @stack`.
     stacks: Option<Stacks>,
     by_comm: bool,
-    /// The lock that each thread waits for.
     waiting: HashMap<u32, usize>,
-    /// The lock of each thread's interrupted wait, which `restart_syscall` would resume.
+    /// For each thread whose wait was interrupted, the lock that `restart_syscall` would wait on.
     interrupted: HashMap<u32, usize>,
-    /// The pid and tid of every thread but the main ones.
+    /// The pid and tid of each thread that is not its process's main thread.
     threads: HashSet<(u32, u32)>,
     joins: u64,
-    /// How many calls may have been waits, on a lock that we could not identify.
+    /// The number of system calls that may have been lock waits, but whose lock is unknown.
     unplaced: u64,
 }
 

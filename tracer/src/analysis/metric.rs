@@ -1,4 +1,4 @@
-//! The figures of a row of `delay` that can be compared with a baseline and judged by a rule.
+//! The metrics in a `delay` report that can be compared with a baseline or checked by a rule.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,7 +14,6 @@ pub(crate) enum Unit {
     Percent,
 }
 
-/// Defines [`Metric`] from a line for each variant, with its name and its unit.
 macro_rules! metrics {
     ($($variant:ident $name:literal $unit:ident,)*) => {
         /// A numeric column of `delay`'s table.
@@ -24,7 +23,6 @@ macro_rules! metrics {
         impl Metric {
             pub(crate) const ALL: &[Self] = &[$(Self::$variant,)*];
 
-            /// The metric's name in rules and column titles.
             pub(crate) fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
             }
@@ -59,18 +57,17 @@ impl Metric {
     /// The metrics that `--states` adds, in the order of `States::times`.
     pub(crate) const STATES: [Self; 3] = [Self::Running, Self::Runnable, Self::Blocked];
 
-    /// The metric's key in JSON and CSV.
     pub(crate) fn key(self) -> String {
         format!("{}{}", self.name(), if self.unit() == Unit::Time { "_ns" } else { "" })
     }
 }
 
-/// Identifies a row across runs. It prints as `a:begin => a:end op="put"`, unescaped.
+/// Identifies a report row across runs. It displays as `a:begin => a:end op="put"`, unescaped.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct RowName {
     pub(crate) start: String,
     pub(crate) end: String,
-    /// The name and value of each `--by` field. A value is JSON text, as a saved report has it.
+    /// The name and value of each `--by` field. Values are JSON text, to match saved reports.
     pub(crate) fields: Vec<(String, String)>,
     /// Whether this is the `(others)` row, which gathers the values past `--max-rows`.
     pub(crate) is_others: bool,
@@ -83,15 +80,17 @@ impl fmt::Display for RowName {
     }
 }
 
-/// What one run measured for one row.
+/// The metrics of one table row, as measured in one run.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RowMetrics {
     pub(crate) name: RowName,
-    /// A metric is absent if its flag was not given, or if it needs spans and the row has none.
+    /// A metric is missing if the option that enables it is off, or if it needs spans and the row
+    /// has none.
     pub(crate) values: BTreeMap<Metric, f64>,
-    /// Whether stops lengthen the spans so much that their times mean little.
+    /// Whether the tracer's stops lengthen the spans so much that their times are unreliable.
     pub(crate) distorted: bool,
-    /// The cost of tracing per span. It is `None` if the row has no spans, or the cost is unknown.
+    /// The mean and maximum tracing overhead per span. `None` if the row has no spans, or if the
+    /// overhead is unknown.
     pub(crate) overhead: Option<Overhead>,
 }
 
@@ -100,8 +99,8 @@ impl RowMetrics {
         self.values.get(&metric).copied()
     }
 
-    /// How much of the figure `metric` is the cost of tracing, in a typical span. It is 0 for a
-    /// count, and if that cost is not known.
+    /// The mean tracing overhead included in `metric`. For `Total`, it is summed over all calls. It
+    /// is 0 if the metric is not a time, or if the overhead is unknown.
     pub(crate) fn overhead_in(&self, metric: Metric) -> f64 {
         let mean = self.overhead.map_or(0.0, |it| it.mean.0 as f64);
         match metric {
@@ -124,8 +123,9 @@ impl RowMetrics {
             _ => return self.distorted,
         };
         let value = self.value(metric).unwrap_or(0.0);
-        // A tail metric is distorted if the worst span's overhead is large, and the total overhead
-        // is enough to inflate `share_of_spans` of all spans.
+        // A tail metric is distorted if the largest overhead of a span is large, and the total
+        // overhead is enough to inflate the tail. `share_of_spans` is the tail's share of all
+        // spans.
         self.distorted
             || (is_large(max.since(mean), Nanos(value as u64))
                 && (mean.0 as f64 + 1.0) * FACTOR as f64 > share_of_spans * value)

@@ -3,8 +3,8 @@
 use crate::event::Context;
 use crate::spec::Spec;
 
-/// Returns a message that the step `name` had no hits. It says "never fired" only if no hit could
-/// have been lost or filtered out.
+/// Returns a message saying that the step `name` had no hits. It says "never fired" only if no hit
+/// could have been lost or filtered out.
 pub(crate) fn never_fired(name: &str, specs: &[Spec], cx: &Context) -> String {
     let what = if specs.iter().any(Spec::has_filter) {
         "had no hit that its filter accepts"

@@ -2,7 +2,6 @@
 
 use crate::event::Value;
 
-/// Returns `value`, normalized into `buffer` if it is text.
 pub(super) fn normalized<'a>(value: Value<'a>, buffer: &'a mut Vec<u8>) -> Value<'a> {
     match value {
         Value::Str(text) => Value::Str(normalize(text, buffer)),
@@ -11,8 +10,8 @@ pub(super) fn normalized<'a>(value: Value<'a>, buffer: &'a mut Vec<u8>) -> Value
     }
 }
 
-/// Replaces the literals in `text` with `?`. Each token is classified by the output so far, not by
-/// the input, so that normalizing twice gives the same result.
+/// Replaces the literals in `text` with `?`. To classify a token we look back at the output, not at
+/// the input, so that normalizing the result again does not change it.
 fn normalize<'a>(mut text: &[u8], out: &'a mut Vec<u8>) -> &'a [u8] {
     out.clear();
     while let Some(&first) = text.first() {
@@ -35,7 +34,7 @@ fn normalize<'a>(mut text: &[u8], out: &'a mut Vec<u8>) -> &'a [u8] {
     out
 }
 
-/// Whether `byte` can be part of a word. Digits can, so that `t1` and `$1` are left alone.
+/// Whether `byte` can be part of a word. Digits count, so `t1` and `$1` are not normalized.
 fn is_in_word(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || b"_$".contains(byte) || !byte.is_ascii()
 }
@@ -75,7 +74,7 @@ fn opens_string(before: &[u8]) -> bool {
     }
 }
 
-/// The length up to and including the closing quote, or all of `text` if it was cut before that.
+/// The length of the quoted string that starts `text`. An unclosed string takes all of `text`.
 fn quoted_length(text: &[u8], has_escapes: bool) -> usize {
     let quote = text[0];
     let mut at = 1;
@@ -92,8 +91,8 @@ fn quoted_length(text: &[u8], has_escapes: bool) -> usize {
     text.len()
 }
 
-/// Whether the first `length` bytes of `text` are a name in double quotes, such as a table in SQL
-/// or a key in JSON. A name is one word that does not stand where a value is expected.
+/// Whether the first `length` bytes of `text` are a double-quoted name, such as an SQL table or a
+/// JSON key. A name is a single word, in a position where no value is expected.
 fn is_quoted_name(before: &[u8], text: &[u8], length: usize) -> bool {
     let [b'"', name @ .., b'"'] = &text[..length] else { return false };
     let is_word =
@@ -127,7 +126,7 @@ mod tests {
         }
     }
 
-    /// This matters because `delay` normalizes a start's values again when the span ends.
+    /// Normalizing must be idempotent, as `delay` normalizes a start's values again at its end.
     #[test]
     fn a_second_pass_changes_nothing() {
         const BYTES: &[u8] = b"01xeE-+.'\"\\ a=?\xff";

@@ -1,4 +1,4 @@
-//! Estimates how much of each span is the cost of tracing, from the probe hits and stops inside it.
+//! Estimates the tracing overhead in each span, from the probe hits and stops inside it.
 
 use std::collections::VecDeque;
 
@@ -8,7 +8,6 @@ use crate::units::Nanos;
 /// A row is flagged in the report if its overhead exceeds 1/`FACTOR` of its median.
 pub(crate) const FACTOR: u64 = 5;
 
-/// Whether `cost` is a large enough part of `time` for the report to flag it.
 pub(crate) fn is_large(cost: Nanos, time: Nanos) -> bool {
     cost.0.saturating_mul(FACTOR) > time.0
 }
@@ -39,7 +38,7 @@ impl Charge {
     }
 }
 
-/// How many of a thread's latest charges are kept, for spans that begin in another thread.
+/// How many recent charges to keep per thread. Spans that begin in another thread need them.
 const HISTORY: usize = 128;
 /// Accounts are allocated for this many consecutive thread ids at a time.
 const PAGE: usize = 256;
@@ -49,7 +48,7 @@ const MAX_TID: usize = 1 << 22;
 #[derive(Default)]
 struct Account {
     total: Charge,
-    /// The time of each recent charge, with the total before that charge.
+    /// The time of each recent charge, and the running total just before it.
     history: VecDeque<(Nanos, Charge)>,
     /// The time of the latest `Stop` event.
     stopped_at: Option<Nanos>,
@@ -81,12 +80,12 @@ impl Account {
 /// of that total from its start to its end.
 #[derive(Default)]
 pub(crate) struct Meter {
-    /// For each kind, the cost of a hit without a stack and with one.
+    /// For each event kind, the cost of one hit: first without a stack, then with one.
     costs: Vec<[u64; 2]>,
-    /// Indexed by thread id, so that an event needs no hashing.
+    /// Each thread's account, in pages indexed by thread id, so that a lookup needs no hashing.
     pages: Vec<Option<Box<[Account; PAGE]>>>,
     keeps_history: bool,
-    /// The current event's thread, and that thread's total before the event.
+    /// The current event's thread. `reading` is its total tracing overhead before that event.
     tid: u32,
     reading: Charge,
 }
@@ -97,8 +96,8 @@ impl Meter {
         Self { keeps_history: crosses_threads, ..Self::default() }
     }
 
-    /// Call this for each event before it starts or ends a span. It does nothing if the source's
-    /// costs are not known.
+    /// Charges the event's tracing cost to its thread, if the costs are known. Call this for each
+    /// event before it starts or ends a span.
     #[inline(always)]
     pub(crate) fn event(&mut self, cx: &Context, event: &Event) {
         let Some(costs) = &cx.quality().costs else { return };
@@ -162,17 +161,17 @@ impl Meter {
         &mut self.pages[tid / PAGE].get_or_insert_with(new_page)[tid % PAGE]
     }
 
-    /// The value to keep with a span that starts at the current hit.
+    /// The thread's total overhead before the current hit. Store it with a span that starts here.
     #[inline]
     pub(crate) fn reading(&self) -> Charge {
         self.reading
     }
 
-    /// The overhead of a span that ends at the current hit. It began at `start` in thread `tid`,
-    /// where [`Self::reading`] gave `reading`.
+    /// The overhead of a span that ends at the current hit. The span began at `start` in thread
+    /// `tid`, and `reading` is what [`Self::reading`] returned then.
     #[inline(always)]
     pub(crate) fn since(&mut self, tid: u32, reading: Charge, start: Nanos, span: Nanos) -> Charge {
-        // If costs are unknown, `pages` is empty and `self.tid` is never set, so ignore it.
+        // If costs are unknown, `pages` is empty and `self.tid` is never set, so `tid` is ignored.
         let charge = if tid == self.tid || self.pages.is_empty() {
             self.reading.minus(reading)
         } else {
@@ -182,7 +181,7 @@ impl Meter {
         Charge { all: charge.all.min(span.0), stops: charge.stops.min(span.0) }
     }
 
-    /// What the current thread has been charged from `start` until the current hit.
+    /// The tracing overhead charged to the current thread between `start` and the current hit.
     #[inline(never)]
     fn current_thread_since(&mut self, start: Nanos) -> Charge {
         let reading = self.reading;
@@ -194,7 +193,7 @@ impl Meter {
         };
         let mut charge = reading.minus(before);
         if first == 0 && history.len() == HISTORY {
-            // The span is older than the history, so assume that hits came at the same rate.
+            // The span began before our history, so extrapolate, assuming a constant rate of hits.
             let scale = now.since(start).0 as f64 / now.since(oldest).0.max(1) as f64;
             let hits = (charge.all.saturating_sub(charge.stops) as f64 * scale) as u64;
             charge.all = charge.stops.saturating_add(hits);
@@ -203,7 +202,6 @@ impl Meter {
     }
 }
 
-/// Adds up the overhead of a row's spans.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct OverheadSum {
     total: Charge,
@@ -217,26 +215,25 @@ impl OverheadSum {
         self.max = self.max.max(charge.all);
     }
 
-    /// Returns the mean and maximum overhead. `spans` is the number of spans that were added.
     pub(crate) fn overhead(&self, spans: u64) -> Overhead {
         Overhead { mean: Nanos(self.total.all / spans.max(1)), max: Nanos(self.max) }
     }
 
-    /// Whether stops alone are a large part of the spans, whose median is `p50`.
+    /// Whether the mean time lost to stops is large compared with the median span, `p50`.
     pub(crate) fn is_distorted(&self, spans: u64, p50: Nanos) -> bool {
         is_large(Nanos(self.total.stops / spans.max(1)), p50)
     }
 }
 
-/// The cost of tracing in one span of a row.
+/// The mean and maximum tracing overhead per span, over the spans of one row.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Overhead {
     pub(crate) mean: Nanos,
     pub(crate) max: Nanos,
 }
 
-/// A lower bound on the time `value` without tracing. It subtracts twice `overhead`, since that is
-/// only an estimate. An overhead that [`is_large`] rejects is ignored.
+/// A lower bound on the time `value` without tracing. `overhead` is only an estimate, so it is
+/// subtracted twice. It is ignored unless [`is_large`] is true for it.
 pub(crate) fn least_without(value: f64, overhead: f64) -> f64 {
     if !is_large(Nanos(overhead as u64), Nanos(value as u64)) {
         return value;
@@ -244,9 +241,8 @@ pub(crate) fn least_without(value: f64, overhead: f64) -> f64 {
     (value - 2.0 * overhead).max(0.0)
 }
 
-/// Rescales a change of `percent` from `base`, to be relative to `base - overhead`. Returns `None`
-/// if the overhead is half of `base` or more, since the remainder is then too uncertain. A small
-/// overhead is ignored.
+/// Rebases the change `percent` from `base` to `base - overhead`, unless the overhead is small.
+/// Returns `None` if the overhead is at least half of `base`, which leaves too much uncertainty.
 pub(crate) fn undiluted(percent: f64, base: f64, overhead: f64) -> Option<f64> {
     if !is_large(Nanos(overhead as u64), Nanos(base as u64)) {
         return Some(percent);
@@ -272,7 +268,7 @@ mod tests {
         stream.quality().costs = Some(Costs { hits, stop: Nanos(0), wakeups: Nanos(100) });
         let cx = stream.finish();
         let mut meter = Meter::new(true);
-        // Thread 2 has been charged before the span, which must not count.
+        // Charge thread 2 before the span starts. This charge must not count toward the span.
         meter.event(&cx, &Event::new(Nanos(0), 1, 2, STOP));
         let mut reading = None;
         for (time, tid, what) in events {

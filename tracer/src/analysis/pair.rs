@@ -17,7 +17,6 @@ pub(crate) struct Orphan {
     pub(crate) why: Why,
 }
 
-/// Collects the starts and ends of a chain that find no partner.
 #[derive(Debug, Default)]
 pub(crate) struct Orphans {
     /// The orphans in the order in which they were found. The caller drains this after each event.

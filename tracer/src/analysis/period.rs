@@ -1,17 +1,17 @@
-//! Divides a run into periods of one length, for `--interval`.
+//! Divides a run into periods of equal length, for `--interval`.
 
 use crate::units::Nanos;
 
 /// One `--interval` period. A span belongs to the period in which it ends.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Period {
-    /// When the first period began, which is at the first hit.
+    /// The start of the first period, which is the time of the first hit.
     pub(crate) origin: Nanos,
     pub(crate) from: Nanos,
     pub(crate) until: Nanos,
     /// How many events were reported lost during the period.
     pub(crate) lost: u64,
-    /// Whether events may have been lost, or open starts dropped, during the period.
+    /// Whether the period may be incomplete, because events were lost or open starts were dropped.
     pub(crate) has_gaps: bool,
 }
 
@@ -27,7 +27,7 @@ impl Periods {
         Self { length, current: None, loss_until: None }
     }
 
-    /// Begins the first period at `time`, unless it has begun.
+    /// Starts the first period at `time`. Later calls do nothing.
     pub(super) fn begin(&mut self, time: Nanos) {
         if self.current.is_none() {
             self.current = Some(self.around(time, time));

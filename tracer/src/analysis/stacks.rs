@@ -1,4 +1,4 @@
-//! Numbers the call stacks of hits, so that an analysis can group by them.
+//! Gives each distinct call stack an id, so that an analysis can group hits by stack.
 
 use std::rc::Rc;
 
@@ -7,15 +7,14 @@ use foldhash::HashMap;
 use crate::event::{Context, Event, Quality};
 use crate::symbols::{Frame, Place, Symbolizer};
 
-/// Limits distinct stacks, which recursion can multiply. Later ones share [`StackId::OTHERS`].
+/// The limit on distinct stacks, since recursion can produce very many. Any further stacks share
+/// [`StackId::OTHERS`].
 const MAX_STACKS: usize = 100_000;
 
-/// A symbolized call stack.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Stack {
     /// The frames, innermost first.
     pub(crate) frames: Vec<Frame>,
-    /// Whether unwinding stopped before the outermost frame.
     pub(crate) cut: bool,
 }
 
@@ -23,7 +22,6 @@ pub(crate) struct Stack {
 pub(crate) struct StackId(pub(crate) u32);
 
 impl StackId {
-    /// The id of a hit that has no stack.
     pub(crate) const NONE: Self = Self(0);
     pub(crate) const OTHERS: Self = Self(1);
 }
@@ -32,18 +30,17 @@ impl StackId {
 #[derive(Default)]
 pub(super) struct ByAddresses<T> {
     known: HashMap<Box<[u64]>, T>,
-    /// The total length of the keys of `known`.
+    /// The total number of words in all the keys in `known`.
     words: usize,
-    /// A scratch key, reused to avoid allocation.
     key: Vec<u64>,
 }
 
 impl<T: Copy> ByAddresses<T> {
-    /// Bounds the memory that keys take. A stack gets a new key when its process maps more code.
+    /// Caps the memory for keys. A stack gets a new key each time its process maps more code.
     const MAX_WORDS: usize = 4 << 20;
 
-    /// Returns the value for the stack of `hit`, and calls `find` if there is none yet. Stacks that
-    /// differ in `variant` get separate values.
+    /// Returns the cached value for the stack of `hit`, and calls `find` on a miss. `variant` is an
+    /// extra part of the cache key.
     pub(super) fn get(
         &mut self,
         cx: &Context,
@@ -66,8 +63,8 @@ impl<T: Copy> ByAddresses<T> {
     }
 }
 
-/// Gives each stack an id. Stacks that print the same share one: without `--srcline`, call sites
-/// within a function look alike.
+/// Gives each stack an id. Stacks that would print identically share an id. Without `--srcline`,
+/// that includes stacks that differ only in the call sites within a function.
 #[derive(Default)]
 pub(crate) struct Stacks {
     symbols: Symbolizer,
@@ -114,13 +111,14 @@ impl Stacks {
         Rc::clone(&self.stacks[id.0 as usize])
     }
 
-    /// Whether any hit has had a stack.
+    /// Whether any hit so far came with a call stack.
     pub(crate) fn any(&self) -> bool {
         !self.by_places.is_empty()
     }
 }
 
-/// Adds notes about stacks to `quality`. With no `stacks`, removes the source's notes about them.
+/// Adds notes about stacks to `quality`. If `stacks` is `None`, the report shows no stacks, so this
+/// removes the source's notes about stacks instead.
 pub(super) fn add_notes(stacks: Option<&Stacks>, quality: &mut Quality) {
     let Some(stacks) = stacks else { return quality.drop_stack_notes() };
     stacks.symbols.explain(quality);
@@ -129,7 +127,7 @@ pub(super) fn add_notes(stacks: Option<&Stacks>, quality: &mut Quality) {
     }
 }
 
-/// Adds a note if the input has no stacks (`any` is false), or does not say which were cut short.
+/// Adds a note if the input has no stacks (`any` is false), or does not say which are truncated.
 pub(crate) fn note_missing(cx: &mut Context, any: bool) {
     if !any {
         cx.quality.note(

@@ -1,4 +1,4 @@
-//! How long each thread was running, runnable and blocked, from its context switches.
+//! Uses context switches to measure how long each thread was running, runnable and blocked.
 
 use foldhash::HashMap;
 
@@ -6,7 +6,6 @@ use crate::error::{Error, Result};
 use crate::event::{Event, Quality, ThreadState, What};
 use crate::units::Nanos;
 
-/// A length of time, split by the state of a thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct States {
     pub(crate) running: Nanos,
@@ -17,7 +16,6 @@ pub(crate) struct States {
 impl States {
     pub(crate) const NAMES: [&str; 3] = ["running", "runnable", "blocked"];
 
-    /// Returns the three times, in the order of [`Self::NAMES`].
     pub(crate) fn times(self) -> [Nanos; 3] {
         [self.running, self.runnable, self.blocked]
     }
@@ -29,7 +27,7 @@ impl States {
     }
 }
 
-/// A thread's total time off the CPU, up to some moment.
+/// A thread's cumulative time off the CPU, up to some moment.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct OffCpu {
     runnable: Nanos,
@@ -37,7 +35,7 @@ pub(super) struct OffCpu {
 }
 
 impl OffCpu {
-    /// Splits `span` by thread state, given the totals at its start (`self`) and at its `end`.
+    /// Splits `span` by thread state. `self` and `end` are the off-CPU totals at its start and end.
     pub(super) fn split(self, end: Self, span: Nanos) -> States {
         let runnable = end.runnable.since(self.runnable).min(span);
         let blocked = end.blocked.since(self.blocked).min(span.since(runnable));
@@ -64,7 +62,6 @@ impl Clock {
     }
 }
 
-/// A clock for each thread, by its id.
 #[derive(Default)]
 pub(super) struct Clocks(HashMap<u32, Clock>);
 
@@ -82,13 +79,12 @@ impl Clocks {
         self.0.insert(event.tid, Clock { state, since: event.time, before });
     }
 
-    /// The thread's off-CPU totals at `time`, which must not be before its last event.
+    /// The thread's total off-CPU times as of `time`, which must not precede its last event.
     pub(super) fn read(&self, tid: u32, time: Nanos) -> OffCpu {
         self.0.get(&tid).map(|clock| clock.read(time)).unwrap_or_default()
     }
 }
 
-/// Refuses a source that has no context switches, with the reason.
 pub(crate) fn require_switches(quality: &Quality, is_live: bool) -> Result<()> {
     if quality.has_switches {
         return Ok(());

@@ -10,7 +10,7 @@ use super::metric::Metric;
 use crate::syscall::{Call, End, Filter, Number};
 use crate::units::Nanos;
 
-/// Calls that never returned, and for how long they were seen to run.
+/// The count of system calls that never returned, and the total time that they were seen to run.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Unfinished {
     pub(crate) count: u64,
@@ -18,7 +18,7 @@ pub(crate) struct Unfinished {
 }
 
 impl Unfinished {
-    /// If `call` never returned, counts it and returns how long it had run.
+    /// If `call` never returned, counts it as unfinished and returns how long it had run.
     pub(crate) fn add(&mut self, call: &Call, end: End) -> Option<Nanos> {
         let span = call.cut_off_after(end)?;
         *self = Self { count: self.count + 1, total: self.total.plus(span) };
@@ -26,7 +26,6 @@ impl Unfinished {
     }
 }
 
-/// The counts that a row keeps besides its times.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Tally {
     pub(crate) errors: u64,
@@ -46,7 +45,7 @@ pub(crate) struct Row {
 }
 
 impl Row {
-    /// The calls that returned, timed or not.
+    /// The number of calls that returned, including those whose entry was not seen.
     pub(crate) fn calls(&self) -> u64 {
         self.figures.get(Metric::Calls).unwrap_or(0) + self.tally.untimed
     }
@@ -74,7 +73,7 @@ impl Syscalls {
         }
     }
 
-    /// Counts a call. For an outlier, returns how long it took, or had run when it was cut off.
+    /// Counts a call. If it is an outlier, returns its duration, or its time so far if unfinished.
     #[inline]
     pub(crate) fn add(&mut self, call: &Call, end: End) -> Option<Nanos> {
         if !self.filter.accepts(call.number) {
@@ -106,7 +105,6 @@ impl Syscalls {
         }
     }
 
-    /// The heatmap, with a title for each panel.
     pub(crate) fn heatmap(&self) -> Option<(&Heatmap, Vec<String>)> {
         let titles = match self.panels.as_slice() {
             [] => vec!["system calls".to_owned()],
@@ -115,7 +113,8 @@ impl Syscalls {
         self.heatmap.as_ref().map(|heatmap| (heatmap, titles))
     }
 
-    /// The rows, by descending `sort`. Without `sort`, by thread and then by descending total time.
+    /// The rows, sorted by `sort` with the largest first. The default order is by thread, and then
+    /// by descending total time.
     pub(crate) fn rows(&mut self, sort: Option<Metric>) -> Vec<Row> {
         let rows = self.rows.iter_mut().map(|(&(thread, number), (latency, tally))| Row {
             number,

@@ -1,4 +1,4 @@
-//! Direct branches, on either processor.
+//! Types that describe direct branches, for both x86-64 and aarch64.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Branch {
@@ -7,7 +7,6 @@ pub(crate) enum Branch {
     Conditional,
 }
 
-/// A decoded branch whose target is part of the instruction.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct DirectBranch {
     pub(crate) kind: Branch,

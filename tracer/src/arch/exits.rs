@@ -1,5 +1,5 @@
-//! Lists every instruction at which a call of a function can end, on either processor.
-//! `x86_64/jump/proof.md` has the argument.
+//! Finds every instruction at which a function can exit, on x86-64 and aarch64.
+//! `x86_64/jump/proof.md` explains why none is missed.
 
 use std::cell::LazyCell;
 
@@ -17,7 +17,7 @@ const TOO_MANY: &str = "its tail calls lead to too many functions";
 /// The most functions and `.cold` parts to follow from one entry. This bounds the analysis time.
 const MAX_PARTS: usize = 256;
 
-/// How control leaves the code of one FDE, other than by a call.
+/// A way in which control leaves a function (the code that one FDE covers), other than a call.
 #[derive(Clone, Copy)]
 pub(super) enum Transfer {
     Return,
@@ -26,7 +26,7 @@ pub(super) enum Transfer {
     /// A jump through the GOT.
     #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "`br` takes only a register"))]
     ThroughGot,
-    /// Any other indirect jump. `is_like_switch` is a heuristic: a wrong guess is still safe.
+    /// Any other indirect jump. It is safe for the `is_like_switch` guess to be wrong.
     Indirect {
         is_like_switch: bool,
     },
@@ -39,26 +39,26 @@ pub(super) trait Code {
     /// The stack depth at a function's entry, before it has pushed anything.
     const EMPTY: Depth;
 
-    /// The FDE with an instruction at `address`, and the stack depth there. `None` if we cannot
-    /// find all the ways out of that FDE, or if its unwind table is inexact.
+    /// Returns the FDE that has an instruction at `address`, and the stack depth there. Returns
+    /// `None` if we cannot find all of that FDE's exits, or if its unwind table is inexact.
     fn depth_at(&self, address: u64) -> Option<(usize, Depth)>;
 
     /// Each instruction that leaves `fde`, with its address. `fde` comes from [`Self::depth_at`].
     fn transfers(&self, fde: usize) -> Vec<(u64, Transfer)>;
 
-    /// The start and first depth of each FDE that begins inside a frame, and that no chain of direct
-    /// jumps reaches from a function's entry. Only a jump table can lead to those.
+    /// The start address and initial stack depth of each FDE that only a jump table can reach. Such
+    /// an FDE starts inside a stack frame, and no chain of direct jumps leads to it from a
+    /// function's entry.
     fn detached_parts(&self) -> Vec<(u64, Depth)>;
 }
 
-/// The exits of one FDE, and the other FDEs that it jumps or falls into.
+/// The exits in the code that one FDE covers, and the other FDEs that this code continues into.
 #[derive(Default)]
 struct Part {
     exits: Vec<Exit>,
     joined: Vec<usize>,
 }
 
-/// Lists the exits of each function in `wanted` that has `wants_return` set.
 pub(super) fn list<C: Code>(code: &C, wanted: &[WantedFunction<'_>]) -> ByAddress<Vec<Exit>> {
     let detached = LazyCell::new(|| {
         let mut by_depth: HashMap<Depth, Vec<u64>> = HashMap::default();
@@ -110,12 +110,12 @@ fn read_part<'a, C: Code>(
                 _ if is_empty => part.exits.push(Exit::Escape(address)),
                 _ => return Err(LOST),
             },
-            // Refuse a likely `switch`: treated as an exit, it would trap every time it ran.
+            // Refuse a likely `switch` jump. Treated as an exit, it would trap each time it ran.
             Transfer::Indirect { is_like_switch: true } if is_empty => return Err(FRAMELESS_TABLE),
             Transfer::Indirect { .. } | Transfer::ThroughGot if is_empty => {
                 part.exits.push(Exit::Escape(address));
             }
-            // The frame is still on the stack, so this is no tail call: it stays in the function.
+            // The frame is still on the stack, so this is a local jump and not a tail call.
             Transfer::Indirect { .. } => {
                 for &start in detached_at(depth) {
                     part.joined.push(code.depth_at(start).ok_or(LOST)?.0);

@@ -1,6 +1,6 @@
 //! The registers of one stack frame.
 
-/// The address bits of a return address. Pointer authentication puts its signature above them.
+/// The mask that strips the pointer authentication signature from a return address.
 pub(super) const AARCH64_ADDRESS_MASK: u64 = (1 << 48) - 1;
 
 /// The registers of one stack frame that unwinding needs.
@@ -34,15 +34,15 @@ impl FrameRegisters {
         Self { pc: address, stack_pointer: self.stack_pointer.wrapping_add(popped), ..self }
     }
 
-    /// The return address as it was saved, if this is the frame at a function's first instruction.
+    /// The raw return address. This is valid only for the frame at a function's first instruction.
     pub(crate) fn return_address(&self, word: impl FnOnce(u64) -> Option<u64>) -> Option<u64> {
         self.link.or_else(|| word(self.stack_pointer))
     }
 }
 
 impl FrameRegisters {
-    /// Whether `caller` lies further up the stack, as a true caller does. A function that keeps its
-    /// return address in a register may use no stack at all.
+    /// Whether `caller` lies further up the stack, as a real caller must. The stack pointers may be
+    /// equal if there is a link register, since a leaf function may then use no stack.
     #[inline]
     pub(crate) fn is_below(&self, caller: &Self) -> bool {
         caller.stack_pointer > self.stack_pointer

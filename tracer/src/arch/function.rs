@@ -1,4 +1,4 @@
-//! The types with which the jump back end asks where to patch a file's functions.
+//! The input and output types for choosing where the jump back end patches a file's functions.
 
 use std::ops::Range;
 
@@ -8,7 +8,6 @@ use super::operand::Operand;
 
 /// A function to trace. Its entry is always probed, because each return is matched to an entry.
 pub(crate) struct WantedFunction<'a> {
-    /// The link-time address of its first instruction.
     pub(crate) address: u64,
     pub(crate) wants_return: bool,
     /// The arguments that probes read at the function's entry.
@@ -29,11 +28,11 @@ impl WantedFunction<'_> {
 /// The address ranges that patching one site affects, for tests. A range may be empty.
 #[derive(Clone, Debug, Default)]
 pub struct Footprint {
-    /// The code from the site or the jump, whichever is first, to the end of what the jump covers.
+    /// From the site or its jump, whichever is lower, to the end of the code that the jump covers.
     pub window: Range<u64>,
-    /// The padding overwritten by a relay: a long jump that the site's short jump leads to.
+    /// The padding that holds the relay, which is the long jump that the site's short jump targets.
     pub padding: Range<u64>,
-    /// The instructions that are moved away to make room for that long jump.
+    /// The instructions that are relocated to make room for a relay.
     pub displaced: Range<u64>,
 }
 
@@ -58,17 +57,17 @@ impl Exit {
 /// Results by link-time address. An error says why that address cannot use a jump.
 pub(super) type ByAddress<T> = HashMap<u64, Result<T, &'static str>>;
 
-/// The code that jumps replace (windows) at function entries and returns. No two overlap.
+/// The windows at function entries and returns. A window is the code that a jump replaces. No two
+/// windows overlap.
 pub(crate) struct FunctionWindows<Window> {
     pub(crate) entries: ByAddress<Window>,
-    /// The sorted exits of each function whose return is wanted.
+    /// The sorted exits of each function that has a `ret:` probe.
     pub(crate) exits: ByAddress<Vec<Exit>>,
     /// The window of each [`Exit::Return`].
     pub(crate) returns: ByAddress<Window>,
 }
 
 impl<Window> FunctionWindows<Window> {
-    /// Converts each window with `at_entry` or `at_return`, which also get the site's address.
     pub(crate) fn map<T>(
         self,
         at_entry: impl Fn(u64, Window) -> T,

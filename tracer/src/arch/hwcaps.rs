@@ -1,4 +1,4 @@
-//! The subdirectories in which glibc's loader looks for a library first.
+//! The subdirectories that glibc's loader searches first when it looks for a library.
 
 /// The `glibc-hwcaps` subdirectories that this processor supports, best first.
 #[cfg(all(traceable, target_arch = "x86_64"))]

@@ -20,7 +20,6 @@ impl Isa {
         () => None,
     };
 
-    /// The instruction set of a 64-bit ELF file.
     pub(crate) fn of_machine(machine: elf::Machine) -> Option<Self> {
         match machine {
             elf::EM_X86_64 => Some(Self::X86_64),
@@ -36,7 +35,6 @@ impl Isa {
         }
     }
 
-    /// The largest page size that Linux supports on this instruction set.
     pub(crate) fn max_page_size(self) -> u64 {
         match self {
             Self::X86_64 => 4 << 10,
@@ -62,7 +60,7 @@ impl Isa {
         }
     }
 
-    /// Whether a site is a short nop and then a long one, as our own macro makes it.
+    /// Whether a site is a short nop followed by a long nop, as our marker macro emits.
     pub(crate) fn has_long_nop(self, site: &[u8]) -> bool {
         self == Self::X86_64 && x86_64::scan::has_long_nop(site)
     }
@@ -75,7 +73,6 @@ impl Isa {
         }
     }
 
-    /// The addresses that the instructions of `code`, which lies at `address`, name as data.
     pub(crate) fn data_references(self, code: &[u8], address: u64) -> Vec<u64> {
         match self {
             Self::X86_64 => x86_64::scan::data_references(code, address),
@@ -101,7 +98,7 @@ impl Isa {
         }
     }
 
-    /// The target of everything that looks like a `branch` in `code`, which lies at `address`.
+    /// The target of each possible `branch` instruction in `code`, which starts at `address`.
     pub(crate) fn branch_targets(self, code: &[u8], address: u64, branch: Branch) -> Vec<u64> {
         let is_call = branch == Branch::Call;
         match self {

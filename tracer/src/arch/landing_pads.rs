@@ -1,11 +1,11 @@
-//! The places at which the unwinder enters functions, to run a destructor or a `catch`.
+//! Finds landing pads: where the unwinder enters a function to run a destructor or a `catch`.
 
 use foldhash::HashSet;
 use object::{Object, ObjectSection};
 
 use super::unwind_tables::{self, Entry, UnwindTables};
 
-/// The link-time address of each landing pad in the ELF file `data`, as far as its tables can be read.
+/// The link-time addresses of the landing pads in ELF `data`. Unreadable tables are skipped.
 pub(crate) fn landing_pads(data: &[u8]) -> HashSet<u64> {
     let Ok(file) = object::File::parse(data) else { return HashSet::default() };
     let Some(section) = file.section_by_name(".gcc_except_table") else {

@@ -7,7 +7,6 @@ use super::operand::Operand;
     expect(dead_code, reason = "the provider matters only where code moves")
 )]
 pub(crate) struct MarkerSite<'a> {
-    /// The site's link-time address.
     pub(crate) address: u64,
     pub(crate) provider: &'a str,
     /// The operands of every marker at this address.

@@ -1,7 +1,7 @@
-//! All that depends on the processor. Nothing outside names a register, an opcode or a page size.
+//! All processor-specific code. No other module names a register, an opcode or a page size.
 //!
-//! [`Isa`] serves files and recordings of either processor, on any machine. The rest, from
-//! `native`, is about the machine that we run on.
+//! [`Isa`] handles files and recordings for either processor, on any machine. Everything else comes
+//! from `native`, and applies to the machine that we run on.
 
 mod aarch64;
 mod branch;
@@ -59,7 +59,7 @@ pub(crate) use {
     trampoline::{STACK_LINE, StackLayout},
 };
 
-/// The smallest page size on either processor. Every mapping is aligned to it.
+/// The smallest page size on x86-64 and aarch64. Every mapping is aligned to it.
 pub(crate) const MIN_PAGE_SIZE: u64 = 4096;
 /// How many floating-point arguments go in vector registers, on either processor.
 pub(crate) const VECTOR_ARGUMENTS: u8 = 8;

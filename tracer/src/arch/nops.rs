@@ -1,4 +1,4 @@
-//! The nops of each processor, so that files for any of them can be checked.
+//! The nop encodings of each architecture, so that we can check files built for any of them.
 
 use object::elf;
 
@@ -8,7 +8,7 @@ use super::{aarch64, x86_64};
 pub(crate) fn nops(machine: elf::Machine, big_endian: bool) -> &'static [&'static [u8]] {
     match (machine, big_endian) {
         (elf::EM_X86_64 | elf::EM_386, _) => x86_64::scan::NOPS,
-        // Instructions are little-endian on these even where data is not.
+        // On these three processors, instructions are little-endian even if data is not.
         (elf::EM_AARCH64, _) => &[&aarch64::scan::NOP],
         (elf::EM_RISCV, _) => &[&[0x13, 0, 0, 0], &[0x01, 0]],
         (elf::EM_ARM, _) => {

@@ -1,4 +1,4 @@
-//! Where an argument is at the moment of a hit, whatever syntax the note gave it in.
+//! The location of an argument at a hit, independent of the assembly syntax in the ELF note.
 
 use crate::units::Address;
 
@@ -6,7 +6,7 @@ use crate::units::Address;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Register(pub(super) u8);
 
-/// How many bits of an index register count, and how they are extended.
+/// Which bits of an index register are used, and how they are extended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum IndexWidth {
     Whole,
@@ -19,7 +19,6 @@ pub(crate) enum IndexWidth {
 pub(crate) struct Index {
     pub(super) register: Register,
     pub(super) width: IndexWidth,
-    /// The factor by which the index is multiplied, a power of two.
     pub(super) scale: u8,
 }
 
@@ -38,7 +37,6 @@ impl Index {
 /// A parse result. The error says why the operand is unreadable, or is `None` for unknown syntax.
 pub(super) type Parsed<T> = Result<T, Option<String>>;
 
-/// An unsigned number as an assembler reads it: in decimal, octal or hexadecimal.
 fn parse_number(text: &str) -> Parsed<u64> {
     let (digits, radix) = match text.strip_prefix("0x") {
         Some(hex) => (hex, 16),
@@ -48,8 +46,8 @@ fn parse_number(text: &str) -> Parsed<u64> {
     u64::from_str_radix(digits, radix).map_err(|_| None)
 }
 
-/// Adds up terms such as `8+table-4`, of which at most one is an address. `symbol` gives the value
-/// of a term that is no number.
+/// Evaluates a sum such as `8+table-4`, in which at most one term may be an address. `symbol` gives
+/// the value of each term that is not a number.
 pub(super) fn sum(
     expression: &str,
     symbol: impl Fn(&str) -> Parsed<(u64, Anchor)>,
@@ -81,7 +79,6 @@ pub(super) fn sum(
 /// What a memory operand's displacement counts from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Anchor {
-    /// The displacement counts from address 0.
     Absolute,
     /// The displacement is an address as linked, so the file's load bias must be added.
     Image,
@@ -111,7 +108,6 @@ impl Memory {
     }
 }
 
-/// Where an argument's value is at the moment of the hit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Operand {
     Constant(u64),
@@ -120,7 +116,7 @@ pub(crate) enum Operand {
     Register(Register),
     /// Bits 8 to 15, as in `%ah`.
     HighByte(Register),
-    /// The low bytes of `%xmmN`, or of `vN`.
+    /// The low bytes of a vector register: `%xmmN` on x86-64, or `vN` on aarch64.
     Vector(u8),
     Memory(Memory),
     Unreadable(String),

@@ -1,4 +1,4 @@
-//! Any other processor. Nothing can be traced there, so these stubs only have to compile.
+//! Stubs for unsupported processors. Nothing can be traced there, so they only have to compile.
 
 pub(crate) mod abi {
     use crate::arch::operand::{Operand, Register};

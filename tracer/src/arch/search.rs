@@ -1,9 +1,9 @@
-//! Finds an instruction in code, without decoding what comes before it.
+//! Searches code for an instruction's byte pattern, without disassembling the code.
 
 use std::io::BufRead;
 
-/// Each run of `N` bytes in `code` that has `byte` at index `at`, with the run's offset. Choose the
-/// instruction's rarest byte, because only the search for that one is fast.
+/// Finds each `N`-byte slice of `code` that has `byte` at index `at`, and yields it with its
+/// offset. The search is fastest if `byte` is the rarest byte of the instruction sought.
 pub(super) fn around<const N: usize>(
     code: &[u8],
     at: usize,

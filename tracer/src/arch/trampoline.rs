@@ -1,6 +1,6 @@
-//! What the trampolines of both processors have in common.
+//! Trampoline types that x86-64 and aarch64 share.
 
-/// The memory layout that trampolines rely on. Offsets are into the state of a thread's ring.
+/// The memory layout that trampolines rely on. Offsets are from the start of a `RingState`.
 pub(crate) struct RingLayout {
     /// The address of the table in which a thread finds its ring.
     #[cfg_attr(target_arch = "x86_64", expect(dead_code, reason = "a register holds the ring"))]
@@ -10,14 +10,14 @@ pub(crate) struct RingLayout {
     pub(crate) magic: (i32, u32),
     /// The offset of eight words of scratch space for the trampoline.
     pub(crate) frame: i32,
-    /// The offsets of `head`, `tail` and `size`, which are 32-bit counts of words.
+    /// The offsets of the fields `head`, `tail` and `size`. Each field is a 32-bit count of words.
     pub(crate) head: i32,
     pub(crate) tail: i32,
     pub(crate) size: i32,
     pub(crate) address: i32,
     pub(crate) was_full: i32,
     pub(crate) stack: StackLayout,
-    /// Whether the preloaded hooks also record. Hits and calls are then ordered only by timestamp.
+    /// Whether the preloaded hooks also record, so that only timestamps order hits and calls.
     #[cfg_attr(target_arch = "x86_64", expect(dead_code, reason = "no two readings are equal"))]
     pub(crate) is_beside_hooks: bool,
     /// The bit positions of the length and the time in a record's header.
@@ -25,7 +25,7 @@ pub(crate) struct RingLayout {
     pub(crate) time_shift: u32,
 }
 
-/// The size in bytes of the aligned pieces in which a stack is compared and sent.
+/// A trampoline compares and sends the stack in aligned lines of this many bytes.
 pub(crate) const STACK_LINE: usize = 64;
 
 /// The offsets of the `StackState` fields, which a trampoline uses to copy its thread's stack.
@@ -37,8 +37,8 @@ pub(crate) struct StackLayout {
     pub(crate) scratch: i32,
 }
 
-/// The patch for a relay: a long jump near a site that has room only for a short jump to it.
-/// Addresses are run-time addresses.
+/// The bytes to write for a relay, at run-time addresses. A relay is a long jump placed near a site
+/// that has room only for a short jump.
 pub(crate) struct RelayBytes {
     pub(crate) start: u64,
     /// The address of the long jump to the trampoline. If it is above `start`, then `bytes`
@@ -47,14 +47,13 @@ pub(crate) struct RelayBytes {
     pub(crate) bytes: Vec<u8>,
 }
 
-/// Where in a trampoline a thread is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "a thread stays at its `brk`"))]
 pub(crate) enum Position {
     /// The hit is not recorded yet, so the thread can safely restart at the site.
     BeforeCommit,
     AfterCommit,
-    /// At the copy of the instruction from this address. The registers hold the program's values.
+    /// The thread is at the copy of this address's instruction, with the program's register values.
     AtCopy(u64),
     /// The thread is at the trampoline's final jump, which leads to this address.
     AtEnd(u64),

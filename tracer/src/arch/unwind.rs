@@ -1,4 +1,4 @@
-//! One step of a stack walk, by DWARF call frame information.
+//! Unwinds one stack frame, using DWARF call frame information (CFI).
 
 use gimli::{
     AArch64, CfaRule, EhFrame, Encoding, EndianSlice, EvaluationResult, LittleEndian, Register,
@@ -14,7 +14,7 @@ pub(crate) type Slice<'a> = EndianSlice<'a, LittleEndian>;
 /// Reads a word of the stack.
 pub(crate) type ReadWord<'a> = dyn FnMut(u64) -> Option<u64> + 'a;
 
-/// What a function has done with the frame pointer, at one of its instructions.
+/// How a function is using the frame pointer register at a given instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FramePointer {
     /// The frame pointer points to the function's own frame.
@@ -25,7 +25,7 @@ pub(crate) enum FramePointer {
     Reused,
 }
 
-/// How to get from a frame to its caller's.
+/// How to unwind from a stack frame to its caller's frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Method {
     /// There is no caller: the thread starts here.
@@ -35,7 +35,8 @@ pub(crate) enum Method {
     Expressions,
 }
 
-/// CFI rules that are plain offsets, as nearly all are. They can be cached without the section.
+/// CFI rules that are plain offsets, as nearly all are. They can be cached, since applying them
+/// does not need `.eh_frame`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Offsets {
     isa: Isa,
@@ -47,7 +48,7 @@ pub(crate) struct Offsets {
     return_address: i64,
 }
 
-/// The innermost frame of a perf sample. `get` takes a register's bit in `sample_regs_user`.
+/// The innermost frame of a perf sample. `get` reads a register by its `sample_regs_user` bit.
 pub(crate) fn frame_of_sample(
     isa: Isa,
     get: impl Fn(u32) -> Option<u64>,
@@ -61,7 +62,6 @@ pub(crate) fn frame_of_sample(
     Some(FrameRegisters { pc: get(pc)?, stack_pointer: get(sp)?, frame_pointer: get(fp)?, link })
 }
 
-/// The DWARF numbers of the stack pointer, the frame pointer and the return address.
 fn registers(isa: Isa) -> [Register; 3] {
     match isa {
         Isa::X86_64 => [X86_64::RSP, X86_64::RBP, X86_64::RA],
@@ -88,7 +88,7 @@ pub(crate) fn method(isa: Isa, row: &UnwindTableRow<usize>) -> Method {
     let return_address = match row.register(return_address) {
         Some(RegisterRule::Offset(at)) => at,
         Some(RegisterRule::Undefined) => return Method::Outermost,
-        // With no rule, an x86-64 frame has no caller. On aarch64, x30 holds the address.
+        // With no rule, x86-64 has no caller, but aarch64 has the return address in x30.
         None if isa == Isa::X86_64 => return Method::Outermost,
         _ => return Method::Expressions,
     };
@@ -133,7 +133,6 @@ pub(crate) fn frame_pointer(isa: Isa, row: &UnwindTableRow<usize>) -> FramePoint
     }
 }
 
-/// Computes the caller's registers from those of `frame`, using the saved-register `offsets`.
 #[inline]
 pub(crate) fn apply(
     offsets: Offsets,
@@ -144,7 +143,7 @@ pub(crate) fn apply(
         if offsets.is_from_frame_pointer { frame.frame_pointer } else { frame.stack_pointer };
     let cfa = base.checked_add_signed(offsets.cfa)?;
     let frame_pointer = match offsets.frame_pointer.map(|at| cfa.wrapping_add_signed(at)) {
-        // A slot below the stack pointer was already popped. If unreadable, use the register.
+        // A slot below the stack pointer was already popped, so the register holds the same value.
         Some(slot) if slot < frame.stack_pointer => read(slot).unwrap_or(frame.frame_pointer),
         Some(slot) => read(slot)?,
         None => frame.frame_pointer,

@@ -13,7 +13,7 @@ use object::{Architecture, Object, ObjectSection};
 /// One frame description entry (FDE).
 pub(super) struct Entry {
     pub(super) code: Range<u64>,
-    /// The address of its language-specific data area, which lists the landing pads.
+    /// The address of the FDE's language-specific data area, which lists the landing pads.
     pub(super) lsda: Option<u64>,
     offset: EhFrameOffset,
 }
@@ -26,11 +26,11 @@ pub(super) enum Depth {
     Expression,
 }
 
-/// Each address in one FDE at which the depth changes, with the new depth. Never empty.
+/// The addresses in one FDE at which the stack depth changes, with each new depth. Never empty.
 pub(super) struct Depths(Vec<(u64, Depth)>);
 
 impl Depths {
-    /// The last change of depth at or before `address`, as its address and the new depth.
+    /// Returns the address and new depth of the last depth change at or before `address`.
     pub(super) fn last_change(&self, address: u64) -> (u64, Depth) {
         self.0[self.0.partition_point(|it| it.0 <= address).saturating_sub(1)]
     }
@@ -89,7 +89,6 @@ impl<'a> UnwindTables<'a> {
         self.depths_before(entry, entry.code.end)
     }
 
-    /// The depth at the first instruction of `entry`.
     pub(super) fn first_depth(&self, entry: &Entry) -> Option<Depth> {
         let start = entry.code.start;
         Some(self.depths_before(entry, start + 1)?.at(start))

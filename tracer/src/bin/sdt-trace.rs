@@ -1,6 +1,7 @@
 //! The `sdt-trace` command.
 
-/// What `doctor` traces. It is not in the library, whose users' binaries must gain no marker.
+/// Fires the marker that `doctor` traces. This function is kept out of the library, or the marker
+/// would end up in users' binaries.
 fn fire(number: u64) {
     sdt_marker::marker!(sdt_trace, doctor, number);
 }

@@ -1,4 +1,4 @@
-//! The one policy by which `auto` picks a back end, and what it tells the user about its pick.
+//! Decides which back end `--backend auto` picks, and explains that choice to the user.
 
 use std::ffi::OsStr;
 use std::rc::Rc;
@@ -15,34 +15,33 @@ use crate::error::{Error, Result};
 use crate::event::Quality;
 use crate::sys::launch::Launch;
 
-/// One hit of a trap costs about as much as this many hits under perf. We cannot know which sites
-/// are hot, so jump is preferred only if fewer than one site in this many needs a trap.
+/// A trap costs about as much as this many hits under perf. We cannot know which sites are hot, so
+/// the jump back end is preferred only if fewer than 1 in `SITES_PER_TRAP` sites need a trap.
 const SITES_PER_TRAP: usize = 15;
 
 /// The functions through which debuggers and tracers call ptrace, in C and in Go.
 const PTRACE_CALLS: [&str; 3] = ["ptrace", "syscall.PtraceAttach", "syscall.PtraceCont"];
 
-/// What `auto` must know besides the plan.
+/// The facts, other than the plan, that `--backend auto` needs to pick a back end.
 pub(super) struct Circumstances {
-    /// Whether perf comes first whatever the plan, as it does for contracts and for attaching.
+    /// Whether to try perf first for any plan. This is set for contracts and when attaching.
     pub(super) is_perf_first: bool,
     /// Why the command may fail under ptrace: see [`ptrace_conflict`].
     pub(super) ptrace_conflict: Option<String>,
 }
 
-/// The back end for a run, ready to start.
 pub(super) struct Pick<'a> {
     pub(super) backend: BackendRef,
     pub(super) session: Box<dyn Session + 'a>,
     pub(super) reasons: Reasons,
 }
 
-/// Why `auto` did not take a back end that it prefers.
+/// The reasons why `--backend auto` passed over the back ends that it prefers.
 pub(super) struct Reasons(Vec<String>);
 
 impl Reasons {
-    /// Adds the reasons to the report, once, unless the chosen back end was as good. The jump back
-    /// end is as good if no hit stopped its thread and the run needs no context switches.
+    /// Adds the reasons to the report, once, if the fallback had a cost. Falling back to jump has
+    /// none if no hit stopped its thread and the run needs no context switches.
     pub(super) fn note_if_costly(&mut self, plan: &Plan, quality: &mut Quality) {
         let name = quality.backend.clone().unwrap_or_default();
         let is_free = name == Backend::Jump.to_string()
@@ -83,8 +82,8 @@ pub(super) fn pick<'a>(
     Ok(Pick { backend, session, reasons: Reasons(reasons) })
 }
 
-/// Says why the command may fail under ptrace. A process can have only one tracer, so it fails if
-/// it traces itself, as LeakSanitizer does, or its children, as a debugger does.
+/// Says why the command may fail under ptrace. A process can have only one tracer, so the command
+/// fails if it traces itself, as LeakSanitizer does, or its children, as a debugger does.
 pub(super) fn ptrace_conflict(files: &Files, launch: &Launch) -> Option<String> {
     let options = ["ASAN_OPTIONS", "LSAN_OPTIONS"].into_iter().filter_map(|it| launch.variable(it));
     let mut texts = options.chain(launch.argv.iter().map(OsStr::new));
@@ -111,7 +110,7 @@ fn is_program(file: &ElfFile) -> bool {
     file.interpreter().is_some() || file.stands_alone()
 }
 
-/// Names a site that cannot jump, if there are enough of those to make perf the better choice.
+/// If so many sites need a trap that perf would be faster, returns a message naming one.
 fn costly_traps(plan: &Plan) -> Option<String> {
     // Never prefer perf in these cases: it loses most hits when it copies stacks, and its return
     // probes can crash the program.

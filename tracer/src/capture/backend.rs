@@ -11,19 +11,19 @@ use crate::text;
 pub struct Capabilities {
     /// Whether it attaches with ptrace, under which LeakSanitizer cannot work.
     pub uses_ptrace: bool,
-    /// Whether it has a buffer that `-m` sizes.
+    /// Whether the back end has a buffer whose size `-m` sets.
     pub has_buffer: bool,
     /// Whether it can read every kind of argument. perf cannot read vector registers, for example.
     pub reads_all_values: bool,
     /// Whether hits are cheap enough not to distort the program's timing.
     pub(crate) sound_times: bool,
-    /// Whether it gives context switches, and tracepoints other than those of system calls.
+    /// Whether the back end can capture context switches and any tracepoint, not just system calls.
     pub(crate) kernel_tracepoints: bool,
     /// Whether it can arm a file that was not searched in advance, once the target maps that file.
     pub(crate) late_files: bool,
 }
 
-/// The constants are here because reports need them even where the back ends are not compiled.
+/// These constants are defined here because reports need them even where no back end is built.
 impl Capabilities {
     pub(super) const PERF: Self = Self {
         uses_ptrace: false,
@@ -49,7 +49,6 @@ pub(crate) trait CaptureBackend: Sync {
     /// Tests that the back end works here. On an `Unavailable` error, `auto` tries the next one.
     fn trial(&self) -> Result<()>;
 
-    /// Whether `auto` should consider this back end for this plan and target.
     fn suits_auto(&self, _plan: &Plan, _target: &Target) -> bool {
         true
     }
@@ -59,30 +58,28 @@ pub(crate) trait CaptureBackend: Sync {
         None
     }
 
-    /// Gets ready for `plan` without touching the target, so that the session can still be dropped.
+    /// Prepares a session for `plan`. It must not touch the target, as the session may go unused.
     fn prepare<'a>(&self, plan: &'a Plan, target: &Target) -> Result<Box<dyn Session + 'a>>;
 }
 
-/// A back end that is ready for one run.
 pub(crate) trait Session {
     /// Describes why this session would miss some hits, if it would. `run` reports the same gap.
     fn expected_gap(&self) -> Option<&str> {
         None
     }
 
-    /// How the plan could harm the target under this back end.
+    /// A warning, if running this plan under this back end could harm the target.
     fn hazard(&self) -> Option<&str> {
         None
     }
 
-    /// Defines a kind for each probe, arms them, calls [`Target::release`], emits events in time
-    /// order on `CLOCK_MONOTONIC` until [`Target::is_over`], and disarms.
+    /// Defines a kind per probe, arms the probes and calls [`Target::release`]. Then emits events
+    /// in `CLOCK_MONOTONIC` order until [`Target::is_over`], and finally disarms.
     fn run(self: Box<Self>, target: &mut Target, stream: &mut Stream<'_>) -> Result<()>;
 }
 
-/// A back end, as `registry.rs` lists it.
 pub(super) struct Entry {
-    /// The value of `--backend`, and of `backend` in reports and contracts.
+    /// The back end's name, as in `--backend` and in the `backend` key of reports and contracts.
     pub(super) name: &'static str,
     pub(super) capabilities: Capabilities,
     pub(super) driver: &'static dyn CaptureBackend,
@@ -90,15 +87,14 @@ pub(super) struct Entry {
 
 pub(super) type BackendRef = &'static Entry;
 
-/// What `auto` chose, and why it passed over the back ends that it prefers.
+/// The back end that `auto` chose, and why it skipped any that rank higher.
 pub(super) struct Choice<T> {
     pub(super) backend: BackendRef,
     pub(super) ready: T,
     pub(super) passed_over: Vec<Error>,
 }
 
-/// Returns the first candidate for which `attempt` succeeds. The second argument of `attempt` is
-/// the list of candidates still to be tried.
+/// Returns the first candidate for which `attempt(candidate, later_candidates)` succeeds.
 fn first_available<T>(
     candidates: &[BackendRef],
     mut attempt: impl FnMut(BackendRef, &[BackendRef]) -> Result<T>,
@@ -126,13 +122,12 @@ fn first_available<T>(
     Err(Error::unavailable("there is no back end"))
 }
 
-/// The first of `candidates` that works on this machine.
 pub(super) fn first_working(candidates: &[BackendRef]) -> Result<Choice<()>> {
     first_available(candidates, |backend, _| backend.driver.trial())
 }
 
-/// Prepares the first of `candidates` that works, unless it could harm the target, or it
-/// would miss hits of this plan and a later one can take the plan.
+/// Prepares the first usable back end in `candidates`. A back end is skipped if it could harm the
+/// target, or if it would miss hits and a later one can run the plan.
 pub(super) fn choose<'a>(
     candidates: &[BackendRef],
     plan: &'a Plan,
@@ -156,7 +151,7 @@ pub(super) fn choose<'a>(
                 error.clone()
             });
         }
-        // A sole candidate was asked for by name. It reports its own failures, so needs no trial.
+        // Skip the trial if the user named the back end, since the real run reports any failure.
         if is_auto {
             if let Some(risk) = backend.driver.risk(plan) {
                 return Err(Error::unavailable(risk));
@@ -171,9 +166,9 @@ pub(super) fn choose<'a>(
     })
 }
 
-/// Picks the back end for a retry of an incomplete run, and returns it with the reason. If probes
-/// could not be armed or read, that is the last candidate, which misses the fewest hits. If events
-/// were only dropped, it is the next one that works, because only perf drops events.
+/// Picks the back end for retrying an incomplete run, and says why. If probes could not be armed or
+/// read, it picks the last candidate, which misses the fewest hits. If events were only dropped, it
+/// picks the next candidate that works, because only perf drops events.
 pub(super) fn choose_again(
     candidates: &[BackendRef],
     first: &Quality,

@@ -24,7 +24,7 @@ use crate::units::Nanos;
 
 const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/calibration"));
 
-/// The program stops itself with a signal after each hit of this marker.
+/// The calibration program stops itself with a signal after each hit of this marker.
 const STOP_MARKER: &str = "cost:stop";
 
 const NO_HITS: &str = "our test program gave no hits";
@@ -32,7 +32,6 @@ const NO_HITS: &str = "our test program gave no hits";
 pub(super) const ALL_CLASSES: [Class; 4] =
     [Class::Marker, Class::Entry, Class::Return, Class::Tracepoint];
 
-/// The events in the calibration program that are used to measure probes of `class`.
 fn events_of(class: Class) -> &'static [&'static str] {
     match class {
         Class::Marker => &["cost:*marker"],
@@ -42,7 +41,6 @@ fn events_of(class: Class) -> &'static [&'static str] {
     }
 }
 
-/// What to measure.
 #[derive(Clone, PartialEq)]
 struct Request {
     backend: &'static str,
@@ -51,7 +49,7 @@ struct Request {
     stacks: Option<(Unwind, Option<u32>)>,
 }
 
-/// The results so far, so that `bench` measures once and not before each of its runs.
+/// A cache of measured costs, so that `bench` measures once instead of before every run.
 static MEASURED: Mutex<Vec<(Request, Costs)>> = Mutex::new(Vec::new());
 
 /// The threads that run the measurements. Each sends its result before it cleans up, because the
@@ -62,7 +60,8 @@ pub(super) struct Calibration {
 }
 
 impl Calibration {
-    /// Measures each class of probe that `plan` has: without stacks, and with them if it takes any.
+    /// Measures the hit cost of each probe class in `plan`. If the plan takes stacks, measures the
+    /// cost with a stack as well.
     pub(super) fn for_plan(&mut self, backend: BackendRef, plan: &Plan) -> Result<Costs> {
         let specs = || plan.specs.iter().chain(&plan.tracepoints);
         let mut classes = ALL_CLASSES.to_vec();
@@ -93,7 +92,7 @@ impl Calibration {
         self.trials.push(thread::Builder::new().spawn(move || {
             let mut gaps = Gaps { sender: Some(sender.clone()), ..Gaps::default() };
             let error = trace(backend, &theirs, &mut gaps).err();
-            // This send is ignored if the costs were already sent.
+            // If the costs were already sent, nobody reads this error.
             let _ = sender.send(Err(error.unwrap_or_else(|| Error::new(NO_HITS))));
         })?);
         let costs = receiver.recv().map_err(|_| Error::new("the trial crashed"))??;
@@ -139,10 +138,10 @@ fn trace(backend: BackendRef, request: &Request, gaps: &mut Gaps) -> Result<()> 
     backend.driver.prepare(&plan, &target)?.run(&mut target, &mut stream)
 }
 
-/// What the time between one hit and the next measures.
+/// The cost that one interval between hits is a sample of.
 #[derive(Clone, Copy)]
 enum Sample {
-    /// A type of probe, and whether the hit took a stack.
+    /// Which cost the time from one hit to the next measures.
     Hit(ProbeType, bool),
     Stop,
 }
@@ -155,11 +154,10 @@ struct Gaps {
     stops: Vec<Nanos>,
     /// The time of the latest `Stop` event.
     stopped_at: Nanos,
-    /// For each type of hit, the times until the next hit, and how many of them included a stop.
+    /// For each type of hit, the intervals to the next hit, and how many intervals included a stop.
     after_hits: BTreeMap<(ProbeType, bool), (Distribution, u64)>,
     after_stop_marker: Distribution,
     wakeups: Distribution,
-    /// Where the costs go once the program has exited.
     sender: Option<mpsc::Sender<Result<Costs>>>,
 }
 

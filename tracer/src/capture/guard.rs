@@ -1,4 +1,4 @@
-//! A process that kills a launched command, with its descendants, if we die before it does.
+//! A guard process that kills the launched command and its descendants if the tracer dies.
 
 use std::io::{Read, Write};
 use std::os::fd::AsFd;
@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::sys::helper::{self, Helper, Link};
 use crate::sys::procfs;
 
-/// The guard process. Dropping this dismisses the guard without killing the command.
+/// A handle to the guard process. Dropping it ends the guard, and leaves the command running.
 pub(super) struct Guard(Helper);
 
 impl Guard {
@@ -22,7 +22,7 @@ impl Guard {
             .and_then(|pid| pid.parse().ok())
             .ok_or_else(|| Error::new("the command's process ended at once"))?;
         let helper = Helper::spawn(c"sdt-guard", &[], |link| watch(link, subreaper))?;
-        // Test runners kill whole process groups, so give each helper its own group to survive in.
+        // Test runners kill whole process groups, so give each helper its own group.
         for pid in [subreaper, helper.pid()] {
             let pid = Pid::from_raw(pid.cast_signed());
             setpgid(pid, pid)?;

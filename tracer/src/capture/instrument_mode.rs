@@ -1,13 +1,14 @@
-//! The two modes of `--instrument`, and their libraries.
+//! The two modes of `--instrument`, and the hook library that each one preloads.
 
 use std::fmt;
 
-/// How the hooks of a program built with `-finstrument-functions` record its calls.
+/// The mode in which the hooks record calls, in a program built with `-finstrument-functions`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Instrument {
-    /// Small records, and none is dropped: the program waits when its buffer is full
+    /// Records are small and never dropped: the program waits when its buffer is full.
     Fast,
-    /// Records with call sites, and no waiting: what does not fit is dropped, and counted
+    /// Records include call sites. The program never waits: what does not fit is dropped and
+    /// counted.
     Verbose,
 }
 
@@ -19,7 +20,8 @@ impl Instrument {
         }
     }
 
-    /// The default ring size. Verbose gets more: its records are larger, and overflow drops them.
+    /// The default ring size. It is larger in verbose mode, whose records are bigger and are
+    /// dropped if the ring fills.
     pub(super) fn default_buffer(self) -> u64 {
         match self {
             Self::Fast => 4 << 20,

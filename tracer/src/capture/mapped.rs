@@ -9,11 +9,11 @@ use super::plan::Probe;
 use crate::elf::ElfFile;
 use crate::sys::procfs::{self, Region};
 
-/// The memfd that holds the library of `--instrument`. It is our code, so it is never armed.
+/// The name of the memfd with the `--instrument` library. That is our code, so we never arm it.
 pub(super) const HOOKS_NAME: &str = "sdt-trace-hooks";
 
-/// Opens the ELF file behind `region` through `path`. Returns None for JIT code, non-ELF files and
-/// our own hooks. The error describes the gap for a file that may hold probes but is unreadable.
+/// Opens the ELF file behind `region` through `path`. Returns `None` for JIT code, non-ELF files
+/// and our own hooks. If a file may hold probes but is unreadable, the error is the gap to report.
 pub(super) fn open(region: &Region, path: Option<&Path>) -> Result<Option<ElfFile>, String> {
     if region.path.to_string_lossy().starts_with(&format!("/memfd:{HOOKS_NAME}")) {
         return Ok(None);
@@ -65,7 +65,7 @@ pub(super) fn addresses<'a>(regions: &[Region], probes: &'a [Probe]) -> Vec<(&'a
     found
 }
 
-/// The probes whose addresses now hold anonymous code, as after text is moved to huge pages.
+/// The probes whose code is now anonymous memory, as when a program moves its text to huge pages.
 pub(super) fn moved<'a>(regions: &[Region], probes: &'a [Probe]) -> Vec<(&'a Probe, u64)> {
     let is_moved = |region: &Region| region.executable && is_anonymous(region);
     if !regions.iter().any(is_moved) {
@@ -76,12 +76,11 @@ pub(super) fn moved<'a>(regions: &[Region], probes: &'a [Probe]) -> Vec<(&'a Pro
     found
 }
 
-/// Describes the gap in the trace if [`moved`] finds any of `probes`.
+/// Returns the message for a gap in the trace, if [`moved`] finds any of `probes`.
 pub(super) fn gap_if_moved(regions: &[Region], probes: &[Probe]) -> Option<String> {
     moved(regions, probes).first().map(|(probe, _)| moved_gap(probe))
 }
 
-/// Describes the gap for a probe that [`moved`] returned.
 pub(super) fn moved_gap(probe: &Probe) -> String {
     format!(
         "the target moved code of {} to anonymous memory, where its probes cannot be armed",

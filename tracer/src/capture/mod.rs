@@ -1,4 +1,4 @@
-//! Live capture: from specs, through a probe plan and a back end, to events.
+//! Live capture: turns specs into a probe plan, and runs it on a back end to produce events.
 
 #[cfg(traceable)]
 mod agent;
@@ -82,8 +82,8 @@ pub struct Capture {
     on_warning: Option<fn(&str)>,
 }
 
-/// Arranges for `hook` to be called at each hit that stops its thread, with the hit's time. The
-/// hook runs before the thread resumes, in the tracing process, which is a fork of the caller.
+/// Arranges for `hook` to be called with the hit's time at each hit that stops its thread. The hook
+/// runs before the thread resumes. It runs in the tracing process, a fork of the caller.
 pub fn call_at_stops(mut capture: Capture, hook: fn(crate::units::Nanos)) -> Capture {
     capture.extras.at_stop = Some(hook);
     capture
@@ -104,20 +104,20 @@ pub(crate) fn measure_costs(backend: Backend) -> Result<crate::event::Costs> {
 }
 
 impl Capture {
-    /// Captures the events that `specs` name. Each must name at least one site.
+    /// Captures the events that `specs` name. Each spec must match at least one site.
     pub fn new(specs: impl IntoIterator<Item = Spec>) -> Self {
         Self { specs: specs.into_iter().collect(), ..Self::default() }
     }
 
-    /// Searches this file too, such as a library that is loaded later or a child's program. perf
-    /// arms only what was searched; jump and ptrace find such files by themselves.
+    /// Also searches this file, such as a library that is loaded later or a child's program. The
+    /// perf back end needs this, while jump and ptrace find such files by themselves.
     #[must_use]
     pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
         self.files.push(path.into());
         self
     }
 
-    /// Picks the back end.
+    /// Sets the back end to trace with.
     #[must_use]
     pub fn backend(mut self, backend: Backend) -> Self {
         self.backend = backend;
@@ -131,7 +131,7 @@ impl Capture {
         self
     }
 
-    /// Takes the user call stack with each hit.
+    /// Sets whether to capture the user call stack at each hit.
     #[must_use]
     pub fn stack(mut self, stack: bool) -> Self {
         self.extras.stack = stack;
@@ -149,34 +149,34 @@ impl Capture {
         Self { extras, ..self }
     }
 
-    /// Makes this a live test's capture: it obeys `remote`, and a launched command dies with us.
-    /// The sink must apply the specs' filters itself, since it has to see every hit that pauses.
+    /// Makes this a live test's capture: it takes orders from `remote`, and a launched command is
+    /// killed if we die. The sink must apply the specs' filters itself, since it has to see every
+    /// hit that pauses a thread.
     pub(crate) fn remote(mut self, remote: Arc<Remote>) -> Self {
         self.extras.remote = Some(remote);
         self
     }
 
-    /// Calls `warn` with what a user should know before the target runs.
     pub(crate) fn on_warning(mut self, warn: fn(&str)) -> Self {
         self.on_warning = Some(warn);
         self
     }
 
-    /// Ends tracing after this long. A command is then stopped; an attached process runs on.
+    /// Ends tracing after this long. A launched command is stopped; an attached process runs on.
     #[must_use]
     pub fn duration(mut self, duration: Duration) -> Self {
         self.limits.duration = Some(duration);
         self
     }
 
-    /// Ends tracing, as for [`Self::duration`], once `flag` is set.
+    /// Ends tracing once `flag` is set, in the same way as when [`Self::duration`] runs out.
     #[must_use]
     pub fn stop_when(mut self, flag: Arc<AtomicBool>) -> Self {
         self.limits.stop = Some(flag);
         self
     }
 
-    /// Runs a command and traces it with all its descendants. None is left running afterwards.
+    /// Runs a command, and traces it and all its descendants. None of them outlives this call.
     pub fn run(&self, launch: Launch, sink: &mut dyn Sink) -> Result<Context> {
         let mut cx = self.run_command(launch, sink)?;
         report_crashes(&mut cx, self.extras.instrument.is_some());
@@ -213,7 +213,7 @@ impl Capture {
     pub fn attach(&self, pid: u32, sink: &mut dyn Sink) -> Result<Context> {
         let mut files = Files::default();
         if self.extras.remote.as_ref().is_some_and(|remote| remote.own_thread.is_some()) {
-            // Search only our own program: our children belong to other tests.
+            // A test is tracing itself. Skip child processes, which belong to other tests.
             files.add(&std::env::current_exe()?, std::env::var_os("LD_LIBRARY_PATH").as_deref())?;
         } else {
             files.add_process(pid)?;
@@ -243,13 +243,13 @@ impl Capture {
             buffer: self.buffer,
             ..Plan::new(&self.specs, files, stream.quality())?
         };
-        // In a live test, a mistyped name must not look like a marker that never fires.
+        // Fail a live test on an unknown name, or a typo would look like a marker that never fires.
         if self.extras.remote.is_some()
             && let Some((_, error)) = plan.unresolved.first()
         {
             return Err(error.clone());
         }
-        // Declared before `target`, so that the guard is dropped after the target.
+        // Declare the guard first, so that it outlives `target`.
         let _guard;
         let mut target = target()?;
         if let Some(remote) = &self.extras.remote {

@@ -1,4 +1,4 @@
-//! Says why a spec names nothing in the files that were searched.
+//! Explains why a spec matches nothing in the files that were searched.
 
 use std::borrow::Cow;
 
@@ -34,7 +34,7 @@ fn is_inlined(name: &str, file: &ElfFile) -> bool {
     symbols.any(|symbol| symbol == name || demangle(symbol) == name)
 }
 
-/// Functions that load libraries or run programs. We cannot search those files in advance.
+/// Functions that load libraries or run programs. We cannot search what they load in advance.
 const LOADERS: [&str; 14] = [
     "dlopen",
     "dlmopen",
@@ -52,8 +52,8 @@ const LOADERS: [&str; 14] = [
     "system",
 ];
 
-/// Builds the error for a `spec` that matches nothing. `Err` means fail now. `Ok` holds an error to
-/// report after the run, unless the target loads a file that matches by then.
+/// Explains why `spec` matches nothing. An `Err` is fatal at once. An `Ok` holds an error to report
+/// after the run, unless the target has loaded a matching file by then.
 pub(super) fn explain(spec: &Spec, files: &Files) -> Result<Error> {
     let mut sites = files.files.iter().flat_map(|file| file.sites());
     if let Some(why) =
@@ -99,7 +99,7 @@ pub(super) fn explain(spec: &Spec, files: &Files) -> Result<Error> {
     )))
 }
 
-/// Says which files are stripped, for the end of an error. The C runtime nearly always is.
+/// An error suffix that names stripped files. The C runtime is omitted, as it is usually stripped.
 fn stripped(files: &Files) -> Option<String> {
     let own = files.files.iter().filter(|file| !file.is_c_runtime());
     let mut stripped = own.filter_map(|file| Some((file.path().display(), file.why_nameless()?)));

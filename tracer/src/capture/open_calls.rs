@@ -15,7 +15,6 @@ use crate::units::Nanos;
 /// The most probes that wait for one return. A cycle of tail calls adds one at every turn.
 const MAX_WAITING: usize = 1 << 16;
 
-/// Where a call's return address lies, and what that address is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Frame {
     pub(super) slot: u64,
@@ -97,10 +96,10 @@ impl<P> Call<P> {
     }
 }
 
-/// The open calls of one address space. A `P` identifies a probe.
+/// The open calls of one address space. `P` is the type that identifies a probe.
 pub(super) struct OpenCalls<P> {
-    /// A call that has returned keeps its entry, because the next call is likely to have the same
-    /// slot, and a look-up costs much less than an insertion and a removal.
+    /// The calls, keyed by their return slot's address. Entries stay after a return, because the
+    /// next call is likely to reuse the slot, and a look-up is cheaper than removing and inserting.
     by_slot: HashMap<u64, Call<P>>,
     /// When `by_slot` reaches this size, the entries of calls that have returned are removed.
     prune_at: usize,
@@ -113,7 +112,6 @@ impl<P> Default for OpenCalls<P> {
 }
 
 impl<P: Copy + Eq> OpenCalls<P> {
-    /// Records that thread `tid` has entered the function of `probe`.
     #[inline]
     pub(super) fn enter(
         &mut self,
@@ -195,7 +193,7 @@ impl<P: Copy + Eq> OpenCalls<P> {
     }
 
     /// Offers the return of `frame` to each waiting probe, innermost first, until `take` returns
-    /// false. The probes that took it are forgotten.
+    /// false. Each probe that accepts the return stops waiting.
     #[inline]
     pub(super) fn leave(&mut self, frame: Frame, mut take: impl FnMut(P) -> bool) {
         let Some(call) = self.by_slot.get_mut(&frame.slot) else { return };
@@ -211,7 +209,6 @@ impl<P: Copy + Eq> OpenCalls<P> {
         !self.by_slot.values().any(Call::is_open)
     }
 
-    /// Whether any open call will return to `address`.
     pub(super) fn awaits(&self, address: u64) -> bool {
         self.by_slot.values().any(|call| call.returns_to == address && call.is_open())
     }

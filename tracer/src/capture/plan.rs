@@ -24,33 +24,29 @@ use crate::spec::{Class, Spec, SpecIndex};
 use crate::syscall::Futex;
 use crate::units::{Address, FileOffset};
 
-/// Everything to arm.
+/// The probes and tracepoints that a capture will arm, with its settings.
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
     pub(super) probes: Vec<Probe>,
     /// Every file that was searched, whether it has probes or not.
     pub(super) files: Vec<Rc<ElfFile>>,
-    /// The specs of markers and functions, for files that turn up later.
+    /// The marker and function specs, kept to match against files that are loaded later.
     pub(super) specs: Vec<Spec>,
-    /// Specs that match nothing yet, each with the error to report if no later file matches either.
+    /// Specs that match nothing yet, each with the error to report if it never matches.
     pub(super) unresolved: Vec<(Spec, Error)>,
-    /// The `tp:` specs. Only the kernel knows what they match.
+    /// The `tp:` specs, which name kernel tracepoints. Only the kernel knows what they match.
     pub(super) tracepoints: Vec<Spec>,
-    /// Whether hits carry their call stack.
     pub(super) stack: bool,
-    /// The size of each buffer in bytes, if the user gave one.
     pub(super) buffer: Option<u64>,
-    /// What is captured besides hits, and how stacks are walked.
     pub(super) extras: super::extras::Extras,
 }
 
-/// One place in a file. Several probes may share an address, such as a function and its alias.
+/// One probe at one place in a file. Probes may share an address, as a function and its alias do.
 #[derive(Clone, Debug)]
 pub(super) struct Probe {
-    /// The event kind of this probe's hits: their name and fields.
     pub(super) kind: Kind,
-    /// `Marker`, `Entry` or `Return`. For `Return`, the address is still the function's entry. In
-    /// Go, the entry is the instruction after the stack check.
+    /// `Marker`, `Entry` or `Return`. Even for `Return`, `address` is the function's entry. In Go,
+    /// the entry is the instruction after the stack check.
     pub(super) class: Class,
     pub(super) file: Rc<ElfFile>,
     pub(super) address: Address,
@@ -61,7 +57,6 @@ pub(super) struct Probe {
     pub(super) is_in_cycle: bool,
     /// The marker's semaphore. It is in writable memory, but may have no file offset.
     pub(super) semaphore: Option<Semaphore>,
-    /// How to read each field of `kind`, in order.
     pub(super) fetches: Vec<Fetch>,
 }
 
@@ -73,14 +68,14 @@ impl Probe {
 }
 
 impl Plan {
-    /// Whether `tracepoints` asks for system calls, which every back end can give.
+    /// Whether `tracepoints` asks for system calls, which every back end can trace.
     pub(super) fn wants_syscalls(&self) -> bool {
         self.tracepoints.iter().any(|spec| spec.matches(SYS_ENTER) || spec.matches(SYS_EXIT))
     }
 
     /// The first `tp:` spec that asks for more than the entry and exit of system calls.
     pub(super) fn kernel_event(&self) -> Option<&Spec> {
-        // Require the group's name, since a broader glob would match other tracepoints too.
+        // Require the literal `raw_syscalls:`, since a broader glob matches other tracepoints too.
         self.tracepoints.iter().find(|spec| {
             let is_syscall = spec.matches(SYS_ENTER) || spec.matches(SYS_EXIT);
             !(is_syscall && spec.pattern.starts_with("tp:raw_syscalls:"))
@@ -114,12 +109,10 @@ impl Plan {
         !self.specs.is_empty()
     }
 
-    /// The files that have probes.
     pub(super) fn armed_files(&self) -> impl Iterator<Item = &Rc<ElfFile>> {
         self.probes.chunk_by(|one, other| Rc::ptr_eq(&one.file, &other.file)).map(|of| &of[0].file)
     }
 
-    /// Whether the hits of `kind` carry their call stack.
     pub(super) fn wants_stack(&self, kind: &Kind) -> bool {
         match &self.extras.stack_scope {
             _ if !self.stack => false,
@@ -129,7 +122,6 @@ impl Plan {
         }
     }
 
-    /// Whether a hit of `kind` in the system call with this number carries its call stack.
     pub(super) fn wants_syscall_stack(&self, kind: &Kind, number: i64) -> bool {
         let is_for_futexes = matches!(self.extras.stack_scope, StackScope::FutexCalls);
         self.wants_stack(kind) && (!is_for_futexes || Futex::NUMBERS.contains(&number))
@@ -139,7 +131,6 @@ impl Plan {
         self.specs.iter().any(|spec| spec.class == Class::Return)
     }
 
-    /// The probes that the specs ask for in `file`.
     pub(super) fn probes_in(
         &self,
         file: &Rc<ElfFile>,

@@ -1,4 +1,4 @@
-//! The list of back ends, and [`Backend`], by which users name one.
+//! The list of back ends, and the [`Backend`] enum with which users choose one.
 
 use std::fmt;
 
@@ -7,14 +7,15 @@ use super::{agent, perf};
 use crate::error::{Error, Result};
 use crate::event::Quality;
 
-/// Makes a variant of [`Backend`] for each line, with its help text and its [`Entry`].
+/// Defines [`Backend`] from a list that gives each variant's name, help text and [`Entry`].
 macro_rules! backends {
     ($($variant:ident: $help:literal => $implementation:expr,)*) => {
         /// A way to capture hits.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum Backend {
-            /// The truest that works: jump for a command if its sites can jump, else perf, else ptrace
+            /// The most accurate back end that works. That is jump for a launched command whose
+            /// sites can take jumps, otherwise perf, and otherwise ptrace.
             #[default]
             Auto,
             $(#[doc = $help] $variant,)*
@@ -22,7 +23,7 @@ macro_rules! backends {
 
         /// Each value of `--backend`, with its help text.
         pub(crate) const CHOICES: &[(Backend, &str)] =
-            &[(Backend::Auto, "The truest that works: jump for a command if its sites can jump, else perf, else ptrace"), $((Backend::$variant, $help),)*];
+            &[(Backend::Auto, "The most accurate that works: usually jump for a command, and perf with -p"), $((Backend::$variant, $help),)*];
 
         const REGISTRY: &[(Backend, BackendRef)] = &[$((Backend::$variant, &$implementation),)*];
     };
@@ -38,7 +39,8 @@ backends! {
         => Entry { name: "jump", capabilities: Capabilities::JUMP, driver: &agent::JumpBackend },
 }
 
-/// The order in which `auto` tries the back ends. ptrace is last, and misses the fewest hits.
+/// The order in which `auto` tries the back ends. The last resort is ptrace, which misses the
+/// fewest hits.
 #[derive(Clone, Copy)]
 pub(super) enum Preference {
     JumpFirst,
@@ -58,7 +60,6 @@ impl Backend {
         self.implementation().is_some_and(|backend| backend.capabilities.sound_times)
     }
 
-    /// The back ends that this name allows, best first.
     pub(super) fn candidates(self, order: Preference) -> Vec<BackendRef> {
         let allowed: &[Self] = match (self, order) {
             (Self::Auto, Preference::JumpFirst) => &[Self::Jump, Self::Perf, Self::Ptrace],
@@ -98,12 +99,12 @@ pub fn backend_named(name: &str) -> Option<Backend> {
     backends().chain([Backend::Auto]).find(|backend| backend_name(*backend) == name)
 }
 
-/// What the back end called `name` can do, such as the one in [`Quality::backend`].
+/// The capabilities of the back end called `name`, which may come from [`Quality::backend`].
 pub fn capabilities(name: &str) -> Option<Capabilities> {
     Some(backend_named(name)?.implementation()?.capabilities)
 }
 
-/// If `first` is incomplete and `wanted` allows another back end, returns that one and the reason.
+/// If the `first` run was incomplete and `wanted` allows it, picks another back end and says why.
 pub fn backend_for_rerun(wanted: Backend, first: &Quality) -> Option<(Backend, String)> {
     let (backend, why) = backend::choose_again(&wanted.candidates(Preference::PerfFirst), first)?;
     Some((Backend::of(backend), why))

@@ -9,21 +9,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{During, Error, Result};
 
-/// The size limit of an order, which is sent as one datagram so that it arrives whole.
+/// The maximum size of an order in bytes. Each is sent as one datagram, so that it arrives whole.
 const MAX_ORDER: usize = 64 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Order {
     /// Deliver all events so far, and then advance the sink's time.
     Flush,
-    /// From now on, pause each thread whose hit matches one of these specs. A pausing hit is
-    /// announced by a `What::Switch` event for its thread, just before it.
+    /// From now on, pause a thread when it has a hit that matches one of these specs. To signal the
+    /// pause, a `What::Switch` event for that thread is sent just before the hit.
     PauseAt(Vec<String>),
     /// Resume the thread, if it is still paused at the hit with this timestamp.
     Resume { tid: u32, time: u64 },
 }
 
-/// Both ends of the channel. The agent inherits the receiving end when it is forked.
+/// The channel for orders to the agent. The agent inherits the receiving end when it is forked.
 #[derive(Debug)]
 pub(crate) struct Remote {
     sender: UnixDatagram,

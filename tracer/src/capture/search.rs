@@ -19,7 +19,6 @@ use crate::sys::procfs::{self, Region};
 #[derive(Debug, Default)]
 pub(crate) struct Files {
     pub(crate) files: Vec<Rc<ElfFile>>,
-    /// The errors for files that should have been searched but could not be opened.
     pub(crate) missing: Vec<Error>,
     seen: HashSet<(u64, u64)>,
 }
@@ -35,7 +34,6 @@ impl Files {
         }
     }
 
-    /// Adds a file with the libraries that it links.
     pub(super) fn add(&mut self, path: &Path, library_path: Option<&OsStr>) -> Result<()> {
         let file = ElfFile::open(std::path::absolute(path)?)?;
         let libraries = file.libraries(library_path);
@@ -93,7 +91,7 @@ impl Files {
         let programs = words.iter().filter_map(|word| launch.find(word).ok());
         for file in programs.chain(preloads).filter(runs_here) {
             for library_path in values("LD_LIBRARY_PATH", "--library-path") {
-                // Most words are not programs, so a failure here means nothing.
+                // Ignore errors, since we only guessed that this word names a program.
                 let _ = self.add(&file, library_path);
             }
         }
@@ -118,7 +116,7 @@ impl Files {
                 }
                 regions => regions.unwrap_or_default(),
             };
-            // Include a file whose code was moved: anonymous code then follows its headers.
+            // Also accept a mapping followed by anonymous code, where its code may have moved.
             let has_code = |region: &&Region| {
                 let next = procfs::region_at(&regions, region.end.0);
                 region.executable || next.is_some_and(|next| next.executable && next.inode == 0)
@@ -142,7 +140,6 @@ impl Files {
     }
 }
 
-/// The words after a script's `#!`.
 fn shebang(path: &Path) -> Vec<String> {
     let mut head = Vec::new();
     let _ = File::open(path).and_then(|file| file.take(256).read_to_end(&mut head));

@@ -1,4 +1,4 @@
-//! The warning that tracing a running process, such as a server, will slow it badly.
+//! Warns when tracing is likely to cause a large slowdown in a running process, such as a server.
 
 use super::backend::BackendRef;
 use super::extras::Unwind;

@@ -18,10 +18,9 @@ use crate::sys::{helper, procfs};
 use crate::text;
 use crate::units::Nanos;
 
-/// How long processes get to end by themselves, and then to obey SIGTERM.
+/// How long we wait for processes to exit before sending SIGTERM, and again before SIGKILL.
 const GRACE: Duration = Duration::from_millis(500);
 
-/// The limits that end tracing while the target is still running.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Limits {
     pub(super) duration: Option<Duration>,
@@ -44,11 +43,11 @@ fn has_passed(deadline: &OnceLock<Instant>) -> bool {
 #[derive(Default)]
 pub(crate) struct Target {
     pid: u32,
-    /// The watchdog. It is dropped before `subreaper`, so that it never signals a reused pid.
+    /// The watchdog must be dropped before `subreaper`, so that it never signals a reused pid.
     watchdog: Option<Watchdog>,
     /// The callback that disarms the back end. It is moved into the watchdog when that starts.
     disarm: Option<Stopper>,
-    /// The parent process of a launched command. It is `None` for an attached process.
+    /// The process that is a launched command's parent. It is `None` if we attached to the target.
     subreaper: Option<Subreaper>,
     limits: Limits,
     deadline: Arc<OnceLock<Instant>>,
@@ -59,7 +58,6 @@ pub(crate) struct Target {
     leftovers: usize,
     cut_off_at: Option<Nanos>,
     all_gone: bool,
-    /// The pid and the fatal signal of each orphan that crashed.
     pub(super) crashed_orphans: Vec<(u32, i32)>,
 }
 
@@ -83,7 +81,7 @@ impl Target {
         self.pid
     }
 
-    /// Whether we started the target. If so, it runs our code until its first `exec`.
+    /// Whether we started the target. If so, the target runs our code until its first `exec`.
     pub(super) fn is_launched(&self) -> bool {
         self.subreaper.is_some()
     }
@@ -93,8 +91,8 @@ impl Target {
         self.stopped
     }
 
-    /// Sets how another thread disarms the target, if a limit is reached while the sink blocks.
-    /// Call it before [`Self::release`].
+    /// Sets the callback by which the watchdog thread disarms the target, if a limit is reached
+    /// while the sink is blocked. Call it before [`Self::release`].
     pub(super) fn disarm_with(&mut self, disarm: Stopper) {
         self.disarm = Some(disarm);
     }
@@ -104,14 +102,14 @@ impl Target {
         self.watchdog.as_ref().is_some_and(Watchdog::has_fired)
     }
 
-    /// Tells the watchdog that the back end is disarmed, so it drops the back end's stopper.
+    /// Tells the watchdog that the back end is disarmed, and so no longer needs to be stopped.
     pub(super) fn disarmed(&mut self) {
         if let Some(watchdog) = &self.watchdog {
             watchdog.keep_stoppers(usize::from(self.is_launched()));
         }
     }
 
-    /// Tells the sink that every probe is armed, starts the time limit, and lets a command `exec`.
+    /// Tells the sink that arming is done, starts the time limit, and lets the command `exec`.
     pub(super) fn release(&mut self, stream: &mut Stream<'_>) -> Result<()> {
         if self.limits.duration.is_some() || self.limits.stop.is_some() {
             self.watchdog = Some(self.start_watchdog()?);
@@ -141,9 +139,9 @@ impl Target {
         self.subreaper.as_ref().map(Subreaper::fd)
     }
 
-    /// Whether tracing is over, without blocking. A command is over when all its processes are
-    /// gone; this call also signals any that outlive the first process or a limit. An attached
-    /// process is over when a limit is reached. The back end itself notices if it exits.
+    /// Checks, without blocking, whether tracing is over. For a launched command, that is when all
+    /// its processes are gone; this call signals any that outlive the first process or a limit. For
+    /// an attached process, it is when a limit is reached. The back end detects an exit itself.
     pub(super) fn is_over(&mut self) -> Result<bool> {
         let now = Instant::now();
         let requested = self.limits.is_stop_requested();
@@ -168,7 +166,7 @@ impl Target {
         }
         if (requested || expired) && self.next_signal.is_none() && !self.all_gone {
             self.stopped = true;
-            // On a stop request, wait first: after Ctrl-C, the command may be cleaning up.
+            // After a stop request, delay SIGTERM: Ctrl-C may have started the command's cleanup.
             self.next_signal = Some((if expired { now } else { now + GRACE }, Signal::SIGTERM));
         }
         if let Some((due, signal)) = self.next_signal
@@ -187,7 +185,6 @@ impl Target {
         Ok(self.all_gone)
     }
 
-    /// Waits until a launched command is over. Returns at once for an attached process.
     pub(super) fn wait_until_over(&mut self) -> Result<()> {
         while self.is_launched() && !self.is_over()? {
             helper::wait_for_any(self.fd(), helper::TICK)?;
@@ -195,12 +192,10 @@ impl Target {
         Ok(())
     }
 
-    /// How a command ended, once it has.
     pub(super) fn status(&self) -> Option<Status> {
         self.status
     }
 
-    /// Records in `quality` how the target ended.
     pub(super) fn finish(self, quality: &mut Quality) {
         quality.status = self.status;
         quality.stopped = self.stopped;
@@ -236,7 +231,7 @@ impl Drop for Target {
             return;
         }
         let Some(subreaper) = &mut self.subreaper else { return };
-        // Limit the retries, so that a stuck process, or one that we may not kill, cannot hang us.
+        // Limit the retries, so that a process that is stuck or cannot be killed does not hang us.
         for _ in 0..100 {
             signal_all(subreaper.pid, Signal::SIGKILL);
             if let Ok(Report::AllGone) = subreaper.report(PollTimeout::from(20_u8)) {

@@ -10,7 +10,8 @@ fn refusal() -> Error {
         .with_remedy("files can still be listed, checked statically and analysed here")
 }
 
-/// A back end that always fails. It keeps each name valid in flags and contracts.
+/// A back end that always fails. It stands in for the real ones, so that their names stay valid in
+/// flags and contracts.
 pub(super) struct Unsupported;
 
 impl CaptureBackend for Unsupported {

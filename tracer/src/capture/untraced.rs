@@ -1,4 +1,4 @@
-//! Runs a command as a capture would, but with nothing attached: the baseline for a traced run.
+//! Runs a command the way a capture does, but untraced, as a baseline for a traced run.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::sys::helper::wait_for_any;
 use crate::sys::launch::Launch;
 use crate::units::Nanos;
 
-/// Runs `launch` for at most `duration`, and leaves no descendant. `sink` gets no events.
+/// Runs `launch` untraced for at most `duration`, leaving no descendants. `sink` gets no events.
 pub fn run_untraced(launch: Launch, duration: Duration, sink: &mut dyn Sink) -> Result<Context> {
     run(launch, Limits { duration: Some(duration), stop: None }, 20, sink)
 }

@@ -7,10 +7,10 @@ use crate::event::{Event, Stream};
 use crate::units::Address;
 use crate::unwind::{StackMemory, Unwinder};
 
-/// The most frames that a walk by frame pointers gives. It is the kernel's default limit too.
+/// The most frames in a frame-pointer walk. It matches the kernel's default limit.
 const MAX_FRAMES: usize = 127;
 
-/// Where and how a walk starts.
+/// The method and the starting registers for one stack walk.
 #[derive(Clone, Copy)]
 pub(super) struct Walk {
     pub(super) method: Unwind,
@@ -20,7 +20,6 @@ pub(super) struct Walk {
 }
 
 impl Walk {
-    /// Fills in the call stack of `hit`.
     pub(super) fn run(
         self,
         unwinder: &mut Unwinder,

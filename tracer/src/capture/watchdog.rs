@@ -1,4 +1,4 @@
-//! Ends tracing on time while the main thread is blocked, as in a write that nobody reads.
+//! Ends tracing on time even if the main thread is blocked, for example writing to a full pipe.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -14,7 +14,7 @@ use crate::sys::thread_stat;
 use crate::units::Nanos;
 
 const PAUSE: Duration = Duration::from_millis(50);
-/// How long the main thread may sleep without calling [`Watchdog::feed`] before we step in.
+/// The main thread counts as blocked if it sleeps this long without calling [`Watchdog::feed`].
 const BLOCKED_AFTER: Nanos = Nanos(250_000_000);
 /// The time from SIGTERM to SIGKILL.
 const GRACE: Nanos = Nanos(400_000_000);
@@ -22,7 +22,7 @@ const GRACE: Nanos = Nanos(400_000_000);
 /// Whether a write to our output is blocked because nobody is reading. The writer sets it.
 pub(crate) static IS_OUTPUT_STUCK: AtomicBool = AtomicBool::new(false);
 
-/// Stops the command or the back end: cleanly when given SIGTERM, and by force for SIGKILL.
+/// A callback that stops the command or back end: cleanly for SIGTERM, by force for SIGKILL.
 pub(super) type Stopper = Box<dyn FnMut(Signal) + Send>;
 
 #[derive(Default)]
@@ -39,7 +39,7 @@ pub(super) struct Watchdog {
 }
 
 impl Watchdog {
-    /// Calls `stoppers` once `is_due` holds and the main thread is blocked.
+    /// Starts a thread that calls `stoppers` if the main thread is blocked when `is_due` is true.
     pub(super) fn start(
         stoppers: Vec<Stopper>,
         is_due: impl Fn() -> bool + Send + 'static,
@@ -85,7 +85,6 @@ impl Watchdog {
         self.state.has_fired.load(Relaxed)
     }
 
-    /// Whether the watchdog fired while a write to our output was blocked.
     pub(super) fn saw_stuck_output(&self) -> bool {
         self.state.saw_stuck_output.load(Relaxed)
     }

@@ -84,7 +84,7 @@ enum Format {
     Text,
     /// Both, as one object
     Json,
-    /// The tree, or with --flat the functions
+    /// The call tree, or the table of functions with --flat
     Csv,
     /// Stacks with their self time in nanoseconds, for flame-graph tools
     Folded,
@@ -169,7 +169,7 @@ struct Timeline<'a> {
     written: io::Result<()>,
 }
 
-/// Feeds the analysis, marks losses, and ends the run if the timeline cannot be written.
+/// A sink that feeds the analysis and marks losses on the timeline. It returns any write error.
 struct Watched<'a, 'w>(Calls<'w>, &'w RefCell<Timeline<'a>>);
 
 impl Sink for Watched<'_, '_> {

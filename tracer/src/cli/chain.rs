@@ -1,4 +1,4 @@
-//! The flags that say what pairs with what.
+//! The flags that say which start events pair with which end events.
 
 use super::values::{self, Alternatives};
 use crate::error::{Error, Result};

@@ -11,7 +11,6 @@ use crate::analysis::metric::Metric;
 use crate::capture::{BACKEND_CHOICES, Backend, Instrument, Unwind, backend_name};
 use crate::render::alloc::Rank;
 
-/// Gives each variant its name, and perhaps a help text.
 macro_rules! choices {
     ($type:ident: $($variant:ident $name:literal $($help:literal)?),*) => {
         impl ValueEnum for $type {
@@ -44,7 +43,6 @@ choices!(Instrument:
     Fast "fast" "Small records, and none is dropped: the program waits when its buffer is full",
     Verbose "verbose" "Records with call sites, and no waiting: what does not fit is dropped, and counted");
 
-/// The name of `choice` on the command line.
 pub(super) fn name(choice: impl ValueEnum) -> String {
     choice.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }

@@ -1,4 +1,4 @@
-//! The files that a traced command's own command line names.
+//! Finds the files that a traced command may use, judging by its command line.
 
 use std::ffi::OsString;
 use std::fs;
@@ -9,8 +9,8 @@ use crate::error::Result;
 use crate::files::{FileUses, possible_paths};
 use crate::sys::file::is_same_file;
 
-/// Adds the program, its standard input, and each file that its arguments may name. A file that
-/// does not exist is added too, since the command may be about to write it.
+/// Adds the program, its standard input, and each file that its arguments may name. Files that do
+/// not exist yet are included, since the command may create them.
 pub(super) fn add(files: &mut FileUses, command: &[OsString]) -> Result<()> {
     let Some((program, args)) = command.split_first() else { return Ok(()) };
     // A missing program is reported later, when we try to start it.
@@ -29,7 +29,7 @@ pub(super) fn add(files: &mut FileUses, command: &[OsString]) -> Result<()> {
     Ok(())
 }
 
-/// Whether `path` is a pipe, a device or our own output, which the command can safely share.
+/// Whether the command can safely share `path`: true for a pipe, a device or our own output.
 fn is_shared_stream(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|file| !file.is_file())
         || ["/dev/stdout", "/dev/stderr"].iter().any(|ours| is_same_file(path, Path::new(ours)))

@@ -31,7 +31,7 @@ impl Output {
         Ok(Self(BufWriter::with_capacity(64 * 1024, destination)))
     }
 
-    /// Whether this is anything but standard output.
+    /// Whether the output goes to a file rather than to standard output.
     pub fn is_file(&self) -> bool {
         !matches!(self.0.get_ref(), Destination::Stdout(_))
     }
@@ -43,14 +43,14 @@ impl Output {
         size.map(|(width, _)| width.0.into())
     }
 
-    /// Call it after a whole line. Flushing here, before the buffer fills in mid-line, keeps our
-    /// lines apart from those of a traced program that shares standard output.
+    /// Call this after each whole line. It flushes before the buffer can fill in mid-line, so our
+    /// lines are not mixed with those of a traced program that shares standard output.
     #[inline]
     pub fn end_line(&mut self) -> io::Result<()> {
         if self.0.buffer().len() > self.0.capacity() / 2 { self.0.flush() } else { Ok(()) }
     }
 
-    /// Finishes the output. Dropping it instead leaves an older file as it was.
+    /// Finishes the output. If this is dropped without a commit, an existing file stays unchanged.
     pub fn commit(mut self) -> Result<()> {
         self.0.flush()?;
         if let Destination::Staged(staged, path) = self.0.into_parts().0 {
@@ -60,7 +60,7 @@ impl Output {
     }
 }
 
-/// Whether `path` is a device, a pipe or a name such as `/dev/stdout`: written to, never replaced.
+/// Whether `path` is a device, a pipe or an alias such as `/dev/stdout`, which we must not replace.
 pub(crate) fn is_stream(path: &Path) -> bool {
     let is_alias = path.is_symlink() && (path.starts_with("/dev") || path.starts_with("/proc"));
     is_alias || fs::metadata(path).is_ok_and(|file| !file.is_file())

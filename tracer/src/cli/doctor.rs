@@ -33,7 +33,7 @@ pub(super) struct Args {
     fire: Option<u64>,
 }
 
-/// `fire` is a function that hits [`MARKER`] with the given argument.
+/// Runs `doctor`. `fire` must hit [`MARKER`] with the argument that it is given.
 pub(super) fn run(args: &Args, fire: fn(u64)) -> Result<Outcome> {
     if let Some(hits) = args.fire {
         std::thread::scope(|scope| {
@@ -66,7 +66,7 @@ pub(super) fn run(args: &Args, fire: fn(u64)) -> Result<Outcome> {
 }
 
 /// Traces a copy of this program with `backend`, and checks that every hit has the right value.
-/// Then measures the costs, as a timed report does.
+/// Then measures the costs of tracing, as a timed report does.
 fn examine(backend: Backend) -> Result<Health> {
     let hits: u64 = if backend.has_sound_times() { 20_000 } else { 1_000 };
     backend.resolve()?;

@@ -1,4 +1,4 @@
-//! How both commands end: errors on standard error, and the exit status.
+//! Error messages and exit statuses, shared by `sdt-trace` and `sdt-check`.
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -12,7 +12,6 @@ use crate::error::{Error, ErrorKind};
 pub(super) enum Outcome {
     Complete,
     Incomplete,
-    /// A rule of `--fail-if` tripped.
     Tripped,
 }
 
@@ -21,7 +20,6 @@ pub fn warn(line: impl std::fmt::Display) {
     let line = format!("{line}\n");
     let _ = match Interruptible::of(io::stderr().as_fd()) {
         Ok(mut stderr) => stderr.write_all(line.as_bytes()),
-        // The descriptor could not be duplicated, so write to standard error directly.
         Err(_) => io::stderr().write_all(line.as_bytes()),
     };
 }

@@ -89,7 +89,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
 }
 
 impl Args {
-    /// The files that the user named, then those from `--libs` or `-p` that have anything to list.
+    /// The files to list: those named, then those from `--libs` or `-p` that have anything to show.
     fn files(&self, listing: &Listing, quality: &mut Quality) -> Result<Vec<Rc<ElfFile>>> {
         let mut files: Vec<Rc<ElfFile>> = Vec::new();
         let mut found = Files::default();

@@ -24,7 +24,7 @@ pub(super) struct Args {
     /// Sort the rows by this column, largest first
     #[arg(long, value_enum, value_name = "COLUMN", default_value_t)]
     sort: Order,
-    /// Split the waits for each lock by where, or in which threads, they were
+    /// Split each lock's waits by call stack (@stack) or thread name (@comm)
     #[arg(long, value_enum, value_name = "WHAT", value_delimiter = ',')]
     by: Vec<By>,
     /// A row for each lock and call stack, as --by @stack gives

@@ -1,4 +1,4 @@
-//! The subcommands that both commands have: `completions` and `man`.
+//! The `completions` and `man` subcommands, shared by `sdt-trace` and `sdt-check`.
 
 use std::fs;
 use std::io::{self, Write};
@@ -20,8 +20,8 @@ impl Completions {
         // Generate into a buffer, because the generator panics on a write error.
         let mut script = Vec::new();
         let name = command.get_name().to_owned();
-        // The bash generator mangles a hyphen in the name inconsistently, which breaks completion
-        // of subcommands. So generate under a name without one, and put the real name back.
+        // The bash generator mangles hyphens in the command's name inconsistently, which breaks
+        // subcommand completion. So generate with underscores, and then put the real name back.
         let is_bash = self.shell == clap_complete::Shell::Bash;
         let alias = if is_bash { name.replace('-', "_") } else { name.clone() };
         clap_complete::generate(self.shell, &mut command, &alias, &mut script);
@@ -34,7 +34,7 @@ impl Completions {
 /// Write the man pages into a directory
 #[derive(Debug, clap::Args)]
 pub struct Manual {
-    /// Where to write them; it is made if need be
+    /// The output directory, which is created if it does not exist
     directory: PathBuf,
 }
 

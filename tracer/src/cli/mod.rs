@@ -97,7 +97,7 @@ fn run(command: Command, fire: fn(u64)) -> Result<Outcome> {
     }
 }
 
-/// Runs the `sdt-trace` command. `fire` is a function that hits the marker that `doctor` traces.
+/// Runs the `sdt-trace` command. `fire` must fire the marker that `doctor` traces as its test.
 pub fn main(fire: fn(u64)) -> ExitCode {
     let command = Cli::parse().command;
     match crate::sys::log::start_log(None).and_then(|()| run(command, fire)) {

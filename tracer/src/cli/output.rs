@@ -1,4 +1,4 @@
-//! Where reports go, and how their gaps and notes reach the user.
+//! Opens the output for a report, and prints the report's gaps and notes.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,6 @@ use crate::error::Result;
 use crate::event::Quality;
 use crate::files::FileUses;
 
-/// The formats of a report that is one table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum TableFormat {
     #[default]
@@ -50,7 +49,7 @@ impl OutputFlag {
         Output::create(self.output.as_deref())
     }
 
-    /// As [`Self::open`], for a command that uses no files but those of `source`.
+    /// Like [`Self::open`], for a command whose only other files are those of `source`.
     pub(super) fn open_for(&self, source: &Source) -> Result<Output> {
         self.open(&mut source.files()?)
     }
@@ -64,8 +63,8 @@ pub(super) fn open_heatmap(path: Option<&Path>, files: &mut FileUses) -> Result<
     Output::create(path).map(Some)
 }
 
-/// Commits the report, and prints its gaps and notes on standard error. A text report in a file
-/// gets them too, since it will be read on its own.
+/// Commits the report, and prints its gaps and notes on standard error. A text report that goes to
+/// a file gets them appended too, since its reader will not see the terminal output.
 pub(super) fn finish(mut out: Output, is_text: bool, quality: &Quality) -> Result<Outcome> {
     if is_text && out.is_file() {
         quality.remarks().iter().try_for_each(|remark| writeln!(out, "{remark}"))?;
@@ -74,14 +73,13 @@ pub(super) fn finish(mut out: Output, is_text: bool, quality: &Quality) -> Resul
     Ok(conclude(quality))
 }
 
-/// As [`finish`], for a report with no times or paths: it drops the warnings about those.
+/// Like [`finish`], for a report that shows no times or paths. It omits warnings about either.
 pub(super) fn finish_untimed(out: Output, is_text: bool, quality: &Quality) -> Result<Outcome> {
     let mut quality = Quality { distorted: false, ..quality.clone() };
     quality.drop_path_notes();
     finish(out, is_text, &quality)
 }
 
-/// Prints the gaps and notes on standard error.
 pub(super) fn conclude(quality: &Quality) -> Outcome {
     for remark in quality.remarks().iter() {
         exit::warn(format_args!("sdt-trace: {remark}"));

@@ -17,7 +17,7 @@ use crate::render::pair;
 use crate::render::report::Listed;
 use crate::units::Nanos;
 
-/// Count what paired, and show each start or end that did not
+/// Count matched pairs, and show each start or end that has no partner
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:

@@ -1,4 +1,4 @@
-//! Writes to a pipe, socket or terminal, and gives up after SIGTERM if nobody reads.
+//! Writes to a pipe, socket or terminal. After SIGTERM, a write gives up if nobody is reading.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
@@ -19,10 +19,10 @@ pub(super) static TERMINATED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::def
 static HAS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
 
 const PAUSE_MILLIS: u8 = 50;
-/// After SIGTERM, we give up on a full pipe after this many `poll` time-outs.
+/// How many `poll` time-outs we wait through after SIGTERM, before giving up on a full pipe.
 const PAUSES: u32 = 8;
 
-/// A file whose writes wait in `poll`, where a signal can end the wait.
+/// A file that waits in `poll` instead of blocking in `write`, so that a signal can end the wait.
 pub(super) struct Interruptible {
     file: File,
     can_block: bool,
@@ -35,7 +35,6 @@ impl Interruptible {
         Self { file, can_block }
     }
 
-    /// Duplicates the descriptor of a standard stream.
     pub(super) fn of(stream: BorrowedFd<'_>) -> io::Result<Self> {
         Ok(Self::new(stream.try_clone_to_owned()?.into()))
     }
@@ -57,7 +56,7 @@ impl Interruptible {
         }
     }
 
-    /// How many bytes can be written without blocking, once `poll` has said that some can.
+    /// How many bytes can be written without blocking, once `poll` has reported the file writable.
     fn room(&self) -> usize {
         match (fcntl(&self.file, FcntlArg::F_GETPIPE_SZ), bytes_in_pipe(self.file.as_fd())) {
             (Ok(capacity), Ok(0)) => capacity as usize,
@@ -73,7 +72,7 @@ impl Write for Interruptible {
             if bytes.len() >= libc::PIPE_BUF
                 && let Some(fitting) = bytes.get(..self.room())
             {
-                // Write whole lines, so that a traced program's output does not land inside ours.
+                // Write whole lines, so that the traced program's output cannot split one of them.
                 let end = fitting.iter().rposition(|&byte| byte == b'\n');
                 bytes = end.map_or(fitting, |end| &fitting[..=end]);
             }
@@ -87,7 +86,7 @@ impl Write for Interruptible {
 }
 
 /// The `ErrorKind` to report for `error`. `BrokenPipe` makes us exit quietly, as after `| head`, so
-/// it is kept only for standard output.
+/// it is kept only for standard output. For any other file it becomes `Other`.
 pub(super) fn kind_for(error: &io::Error, is_standard_output: bool) -> io::ErrorKind {
     match error.kind() {
         io::ErrorKind::BrokenPipe if !is_standard_output => io::ErrorKind::Other,

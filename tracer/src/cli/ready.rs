@@ -1,4 +1,4 @@
-//! Tells a script, through `--ready-fd`, or a user at a terminal that all probes are in place.
+//! Announces that all probes are armed: to a script through `--ready-fd`, or on the terminal.
 
 use std::fs::File;
 use std::io::Write;
@@ -13,7 +13,8 @@ use crate::sys::descriptors;
 use crate::text;
 use crate::units::Nanos;
 
-/// Parses `--ready-fd`, and checks that it is open before one of our own files can take its number.
+/// Parses `--ready-fd`. We check at once that the descriptor is open, because otherwise a file that
+/// we open later could take its number.
 pub(super) fn descriptor(text: &str) -> Result<RawFd> {
     let number = text.parse().ok().filter(|&number| descriptors::is_writable(number));
     number.ok_or_else(|| {
@@ -22,7 +23,6 @@ pub(super) fn descriptor(text: &str) -> Result<RawFd> {
     })
 }
 
-/// The line that says what is being traced in process `pid`, and how to end that.
 pub(super) fn attached_line(pid: u32, specs: &[Spec], duration: Option<Duration>) -> String {
     let events = text::some_of(specs.iter().map(|spec| spec.pattern.as_str()));
     let name = std::fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
@@ -34,11 +34,10 @@ pub(super) fn attached_line(pid: u32, specs: &[Spec], duration: Option<Duration>
     format!("tracing {events} in process {pid} ({name}){end}, and the process runs on")
 }
 
-/// A sink that announces when the inner sink is ready.
+/// A sink wrapper that announces when tracing is ready.
 pub(super) struct Announcing<'a> {
-    /// The descriptor of `--ready-fd`. It gets the word `ready`, and is then closed.
+    /// The `--ready-fd` descriptor, which we close after writing `ready` to it.
     file: Option<File>,
-    /// A line for standard error.
     line: Option<&'a str>,
     sink: &'a mut dyn Sink,
 }
@@ -65,7 +64,7 @@ impl Sink for Announcing<'_> {
             exit::warn(format_args!("sdt-trace: {}", text::safe(line)));
         }
         let Some(mut file) = self.file.take() else { return Ok(()) };
-        // Drop the `io::ErrorKind`, or EPIPE would end us with status 0, as it does after `| head`.
+        // Drop the `ErrorKind`, or EPIPE would pass for a closed stdout and give exit status 0.
         let failed = |error| Error::new(format!("cannot write to --ready-fd: {error}"));
         file.write_all(b"ready\n").map_err(failed)
     }

@@ -14,8 +14,8 @@ use crate::files::{self, FileUses};
 use crate::recording::Recorder;
 use crate::units::Nanos;
 
-/// Records what it passes on to another sink. It opens the file only once that sink is ready and
-/// tracing works, so that a mistyped command does not replace an older recording.
+/// Records events and passes them on to another sink. It opens the file only once that sink is
+/// ready and tracing works, so that a mistyped command does not replace an older recording.
 pub(super) struct Saving<'a> {
     path: &'a Path,
     sink: &'a mut dyn Sink,
@@ -71,7 +71,7 @@ impl Sink for Saving<'_> {
     }
 }
 
-/// Registers `path` as an output in `files`, and also `path.old` if `path` will be renamed to that.
+/// Registers `path` as an output, and `path.old` too if an existing file will be moved there.
 pub(super) fn add_files(files: &mut FileUses, path: &Path, what: &str) -> Result<()> {
     files.writes_output(Some(path), what)?;
     if path != "-" && !destination::is_stream(path) && path.exists() {
@@ -99,7 +99,7 @@ fn create(path: &Path) -> io::Result<File> {
     File::options().write(true).create_new(true).mode(0o600).open(path)
 }
 
-/// The recording's file. Its write errors give the path, and say that the rest is still readable.
+/// A writer for the recording. Its errors name the file, and say that the file is partly readable.
 struct Named<'a>(Interruptible, &'a Path);
 
 impl Write for Named<'_> {

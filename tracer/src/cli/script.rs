@@ -74,7 +74,6 @@ enum Form {
 struct Printer {
     selector: Selector,
     form: Form,
-    /// Symbolizes stacks. `None` if stacks are not shown.
     names: Option<Symbolizer>,
     any_stack: bool,
     out: Output,

@@ -1,4 +1,4 @@
-//! Where events come from: the flags that every analysis shares.
+//! The flags that choose where events come from. Every analysis shares them.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -41,7 +41,7 @@ pub(super) struct Source {
     /// How to capture
     #[arg(long, value_enum, default_value_t)]
     backend: Backend,
-    /// Buffer for each CPU: pages, or a size with B, K, M or G
+    /// Buffer for each thread (jump) or CPU (perf): pages, or a size with B, K, M or G
     #[arg(short = 'm', long, value_name = "SIZE", value_parser = values::buffer_size)]
     buffer: Option<u64>,
     /// Stop tracing after this long, such as 10s
@@ -72,17 +72,16 @@ impl Source {
         self.input.is_none()
     }
 
-    /// The file of `-i`, unless `--from` or `--to` selects only a part of it.
+    /// The `-i` file, unless `--from` or `--to` selects only part of it.
     pub(super) fn whole_input(&self) -> Option<&Path> {
         if self.from.is_some() || self.to.is_some() { None } else { self.input.as_deref() }
     }
 
-    /// The file of `-i`, if `--from` or `--to` selects only a part of it.
+    /// The `-i` input file if `--from` or `--to` selects only a part of it, and otherwise `None`.
     pub(super) fn clipped_input(&self) -> Option<&Path> {
         if self.whole_input().is_some() { None } else { self.input.as_deref() }
     }
 
-    /// Describes a live run that starts now. `None` if events are read from a file.
     pub(super) fn provenance(&self) -> Option<Provenance> {
         if !self.is_live() {
             return None;
@@ -96,7 +95,7 @@ impl Source {
         Some(Provenance::here_and_now(format!("process {pid}: {}", words.trim_end())))
     }
 
-    /// The files that the source reads and writes, so that no output is allowed to overwrite them.
+    /// The files that the source reads and writes. No output may overwrite them.
     pub(super) fn files(&self) -> Result<FileUses> {
         let mut files = FileUses::default();
         if let Some(path) = &self.input {
@@ -122,7 +121,7 @@ impl Source {
     }
 
     /// Feeds events to `sink`. A live run captures `specs` and `extras`. A file gives every event
-    /// that it holds, so the sink must pick its own with a `Selector`.
+    /// that it holds, so the sink must filter them with a `Selector`.
     pub(super) fn run(
         &self,
         specs: &[Spec],
@@ -192,10 +191,9 @@ impl Source {
     }
 }
 
-/// Joins `words`, and quotes them as a shell would need.
 pub(super) fn command_line(words: &[OsString]) -> String {
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
-    // Only a NUL cannot be quoted, and no argument of ours can hold one.
+    // Quoting fails only on a NUL byte, which a command-line argument cannot contain.
     shlex::try_join(words.iter().map(|word| &**word)).unwrap_or_default()
 }
 
@@ -208,11 +206,11 @@ pub(super) fn ignored_stop_signals() -> Vec<i32> {
     STOP_SIGNALS.into_iter().filter(|signal| mask >> (signal - 1) & 1 == 1).collect()
 }
 
-/// Returns a flag that the stop signals set, so that we can remove probes and still report.
+/// Returns a flag that a stop signal sets, so that we can disarm and report before exiting.
 pub(super) fn stop_flag(ignored: &[i32]) -> Result<Arc<AtomicBool>> {
     let flag = Arc::new(AtomicBool::new(false));
-    // If SIGHUP was ignored, as under `nohup`, leave it so. Catch SIGINT even if ignored: a shell
-    // ignores it in a script's background jobs, but the script may still send it to stop us.
+    // Leave SIGHUP ignored if it was, as under `nohup`. Always catch SIGINT: a shell ignores it in
+    // a script's background jobs, but the script may still send it to stop us.
     for signal in STOP_SIGNALS.into_iter().filter(|it| *it != SIGHUP || !ignored.contains(it)) {
         signal_hook::flag::register(signal, Arc::clone(&flag))?;
         if signal != SIGINT {
@@ -232,7 +230,7 @@ fn read_input(path: &Path, sink: &mut dyn Sink) -> Result<Context> {
     };
     let file = file.during(|| format!("cannot open {}", name.display()))?;
     let length = file.metadata()?.len();
-    // The bar draws itself only where standard error is a terminal.
+    // `ProgressBar` draws nothing unless standard error is a terminal.
     let bar = if length >= LONG_READ { ProgressBar::new(length) } else { ProgressBar::hidden() };
     if let Ok(style) = ProgressStyle::with_template("reading {wide_bar} {percent}% {eta}") {
         bar.set_style(style);

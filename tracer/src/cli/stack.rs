@@ -15,7 +15,6 @@ pub(super) struct UnwindFlags {
 }
 
 impl UnwindFlags {
-    /// Refuses `--unwind` and `--stack-size` if no stacks are taken.
     pub(super) fn check(&self, takes_stacks: bool) -> Result<()> {
         if !takes_stacks && (self.unwind.is_some() || self.stack_size.is_some()) {
             let cause = "--unwind and --stack-size are about stacks, and none is taken";

@@ -20,7 +20,7 @@ use crate::render::{heatmap, syscalls as render};
 use crate::syscall::{Filter, Pattern, Step, Tracker};
 use crate::units::Nanos;
 
-/// Sum up system calls: counts, errors and exact percentiles
+/// Summarize system calls: counts, errors and exact percentiles
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -97,7 +97,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         has_printed: false,
     };
     let mut sink = Summing { tracker: Tracker::default(), printer };
-    // Paths are needed only to print the calls that pass `--than`.
+    // Paths are needed only to print the calls that are slower than `--than`.
     let extras =
         Extras { skip_paths: args.than.is_none(), measures_costs: true, ..Extras::default() };
     let mut cx = args.source.run(&Tracker::specs()?, extras, &mut sink)?;

@@ -1,4 +1,4 @@
-//! `--from` and `--to`: keeps the hits of one stretch of time.
+//! Implements `--from` and `--to`, which keep only the hits within a time range.
 
 use std::ops::Range;
 
@@ -9,13 +9,13 @@ use crate::units::Nanos;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Moment {
-    /// This long after the first hit.
+    /// A time measured from the first hit.
     Offset(Nanos),
     /// A time on the source's clock.
     Timestamp(Nanos),
 }
 
-/// A time with a unit is an offset. `SECONDS.FRACTION` is a timestamp, as reports print them.
+/// Parses an offset, which has a unit, or a timestamp, written `SECONDS.FRACTION` as in reports.
 pub(super) fn moment(text: &str) -> Result<Moment> {
     let is_timestamp =
         text.contains('.') && text.bytes().all(|it| it == b'.' || it.is_ascii_digit());
@@ -60,7 +60,7 @@ impl<'a> Clipped<'a> {
         }
     }
 
-    /// Call it after the last event. Stores the range in `cx`, and adds a note if no hit was in it.
+    /// Stores the range in `cx`, and adds a note if no hit was in it. Call it after the last event.
     pub(super) fn finish(self, cx: &mut Context) {
         if self.range.is_some() && !self.any_inside {
             cx.quality.note(

@@ -69,7 +69,7 @@ enum Format {
 }
 
 impl Args {
-    /// Whether a filter needs a call's result or duration. If so, nothing is printed until it ends.
+    /// Whether a filter needs a call's result or duration. If so, calls are printed as they end.
     fn judges_ends(&self) -> bool {
         self.failure || self.than.is_some()
     }
@@ -189,7 +189,7 @@ impl Sink for Trace<'_> {
     }
 
     fn advance(&mut self, cx: &Context, time: Nanos) -> Result<()> {
-        /// Print a call still running after this long, so that the user sees where it hangs.
+        /// A call that runs this long is printed before it returns, so that a hang is visible.
         const PATIENCE: Nanos = Nanos(1_000_000_000);
         self.tracker.advance(time);
         let Printer { lines, out, .. } = &mut self.printer;

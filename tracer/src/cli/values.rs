@@ -8,7 +8,7 @@ use crate::spec::{Selector, Spec};
 use crate::sys::memory::page_size;
 use crate::units::Nanos;
 
-/// The value of one `-e`: a spec, or several with commas between them.
+/// The value of one `-e` flag: one or more specs, separated by commas.
 #[derive(Clone, Debug)]
 pub(super) struct Alternatives(pub(super) Vec<Spec>);
 
@@ -20,7 +20,8 @@ pub(super) fn all_specs(events: &[Alternatives]) -> Vec<Spec> {
     events.iter().flat_map(|alternatives| alternatives.0.iter().cloned()).collect()
 }
 
-/// The events to capture and a selector for them. With no `-e`, all markers and all hits.
+/// The events to capture, and a selector for their hits. Without `-e`, every marker is captured and
+/// every hit is selected.
 pub(super) fn named_or_all(events: &[Alternatives]) -> (Vec<Spec>, Selector) {
     if events.is_empty() {
         return (vec![Spec::every_marker()], Selector::everything());
@@ -38,12 +39,10 @@ pub(super) fn nanos(text: &str) -> Result<Nanos> {
     duration(text).map(Nanos::from)
 }
 
-/// Parses a number of bytes, with an optional suffix such as K, M or G.
 pub(super) fn byte_size(text: &str) -> Option<u64> {
     parse_size::Config::new().with_binary().parse_size(text).ok()
 }
 
-/// The names in `--by` without duplicates. Adds `@stack` if `stack` is true.
 pub(super) fn by_names(given: &[String], stack: bool) -> Vec<String> {
     let mut names: Vec<String> = Vec::new();
     for name in given.iter().map(|name| name.trim()).chain(stack.then_some(BY_STACK)) {
@@ -54,7 +53,6 @@ pub(super) fn by_names(given: &[String], stack: bool) -> Vec<String> {
     names
 }
 
-/// Refuses an `--interval` of zero, and grouping by more than `MAX_BY` fields.
 pub(super) fn check_rows(fields: usize, interval: Option<Nanos>) -> Result<()> {
     if interval == Some(Nanos(0)) {
         return Err(

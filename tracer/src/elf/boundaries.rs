@@ -1,5 +1,5 @@
 //! Checks that each site is at the start of an instruction. If the linker dropped a function, its
-//! note can point anywhere, even at a byte inside a live instruction that looks like a nop.
+//! SDT notes can point anywhere, even at a nop-like byte in the middle of a live instruction.
 
 use std::cell::LazyCell;
 
@@ -12,8 +12,8 @@ use crate::units::Address;
 
 /// Returns the sites that are in the middle of an instruction. `sites` must be sorted and in code.
 ///
-/// Each site is reached by decoding from the start of its function. That start comes from the FDE,
-/// or else from the preceding symbol, or else is the start of the section.
+/// We decode up to each site from the start of its function, as given by the FDE. Without an FDE we
+/// start at the preceding symbol, or failing that at the start of the section.
 pub(super) fn inside_instructions(data: &[u8], image: &Image, sites: &[Address]) -> Vec<Address> {
     let (Some(isa), Ok(file)) = (image.isa(), object::File::parse(data)) else { return Vec::new() };
     let symbols = LazyCell::new(|| {

@@ -7,7 +7,7 @@ use super::symbols::Function;
 use crate::arch::{Branch, DirectBranch};
 use crate::units::Address;
 
-/// Where to probe the calls of a function.
+/// The place to probe in order to see calls to a function.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Entry {
     /// The address to probe. The stack pointer and arguments there are as on entry to the function.

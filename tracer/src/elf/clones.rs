@@ -11,7 +11,7 @@ pub(crate) enum Variant {
     Rewritten,
     /// The body of a function whose opening checks were split off for inlining (`.part`).
     Part,
-    /// Rarely run blocks of the function. Reaching them is not a call.
+    /// Rarely executed blocks that were split off from the function. Entering them is not a call.
     Cold,
 }
 
@@ -45,7 +45,7 @@ fn strip_suffix(symbol: &str) -> Option<(&str, Variant)> {
     if last.is_empty() || !last.bytes().all(|byte| byte.is_ascii_digit()) {
         return strip(symbol, &UNNUMBERED);
     }
-    // LLVM adds a bare number both to a clone and to a name that clashes, so assume a clone.
+    // LLVM adds a bare number to clones, but also to names that clash. To be safe, assume a clone.
     let bare = (rest, Variant::Rewritten);
     Some(strip(rest, &NUMBERED).or_else(|| strip(rest, &UNNUMBERED)).unwrap_or(bare))
 }

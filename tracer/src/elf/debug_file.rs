@@ -20,7 +20,6 @@ pub(crate) fn is_same_build(recorded: &[u8], actual: &[u8]) -> bool {
     recorded == actual || padded.eq(recorded.iter().copied())
 }
 
-/// The directories to search: those in `SDT_DEBUG_DIRS`, then `/usr/lib/debug`.
 fn roots() -> Vec<PathBuf> {
     let named = env::var_os("SDT_DEBUG_DIRS").unwrap_or_default();
     let named = env::split_paths(&named).filter(|root| !root.as_os_str().is_empty());

@@ -1,4 +1,4 @@
-//! Finds the offsets and type, in one ELF file, of each struct field in a spec's argument list.
+//! Resolves each struct field in a spec's argument list to its offsets and type in one ELF file.
 
 use super::dwarf::{Element, FieldError, FieldFault, Found, Shape};
 use super::file::ElfFile;
@@ -12,8 +12,7 @@ type Result<T> = std::result::Result<T, FieldError>;
 /// One entry of an argument list, resolved against one ELF file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resolved {
-    /// The type that the user wrote, or else the one in the DWARF. `None` keeps the site's own
-    /// type.
+    /// The type that the user wrote, or else the DWARF type. `None` means to use the site's type.
     pub ty: Option<ParamType>,
     /// Where a struct field is read from, or `None` for an argument that the site itself passes.
     pub field: Option<FieldPlace>,
@@ -24,9 +23,9 @@ pub struct Resolved {
 /// How to reach a struct field from a pointer argument.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FieldPlace {
-    /// The position of the entry that holds the pointer to start from.
+    /// The index, in the argument list, of the pointer to start from.
     pub pointer: usize,
-    /// The offsets to read at, in turn. Each read but the last gives the pointer for the next.
+    /// The offsets of successive reads. Each read except the last gives the pointer for the next.
     pub offsets: Vec<i32>,
     /// The offset of an inline string or byte array from the last pointer. `None` for other fields.
     pub array_offset: Option<i32>,
@@ -35,8 +34,8 @@ pub struct FieldPlace {
 }
 
 impl ElfFile {
-    /// Resolves each of `params` at `site`. On failure, returns the position of the entry at fault
-    /// with the error. DWARF is read only if an entry names a struct.
+    /// Resolves each of `params` at `site`. On failure, returns the index of the failing entry and
+    /// its error. DWARF is read only if an entry names a struct.
     #[doc(hidden)]
     pub fn resolve(
         &self,
@@ -178,7 +177,6 @@ fn may_be_flexible(found: &Found) -> bool {
     found.is_last && matches!(found.shape, Shape::Array { size: Some(1), .. })
 }
 
-/// The type to read a field as, if the user gave none.
 fn own_type(found: &Found) -> Result<ParamType> {
     let remedy = match found.shape {
         Shape::Number(ref ty) => return Ok(ty.clone()),

@@ -30,7 +30,7 @@ pub struct ElfFile {
     pub(super) debug_file: OnceLock<Option<(PathBuf, memmap2::Mmap)>>,
 }
 
-/// All sites of one name in one file.
+/// A marker, with all of its sites in one file.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Marker<'a> {
@@ -121,7 +121,7 @@ impl ElfFile {
         self.image.isa().is_some_and(|isa| Some(isa) == Isa::NATIVE)
     }
 
-    /// Whether `semaphore` is [`shadowed`](super::Semaphore::shadowed) with pages of `page_size`.
+    /// Whether `semaphore` is [`shadowed`](super::Semaphore::shadowed) at this page size.
     pub(crate) fn is_shadowed(&self, semaphore: Address, page_size: u64) -> bool {
         self.image.is_shadowed(semaphore, page_size)
     }
@@ -140,7 +140,7 @@ impl ElfFile {
         self.version
     }
 
-    /// The address, as linked, of the file's first byte.
+    /// The link-time address of the file's first byte.
     pub(crate) fn first_address(&self) -> u64 {
         self.image.first_address()
     }
@@ -208,7 +208,6 @@ impl ElfFile {
         found
     }
 
-    /// The file's struct types. The first call reads the DWARF.
     pub(super) fn structs(&self) -> Result<&Structs> {
         let structs = self.structs.get_or_init(|| Structs::read(&self.path, &self.data));
         structs.as_ref().map_err(Clone::clone)

@@ -1,4 +1,4 @@
-//! The functions of a file: from its own symbols, its MiniDebugInfo and its debug file.
+//! Finds an ELF file's functions in its symbol tables, its MiniDebugInfo and its debug file.
 
 use std::path::Path;
 
@@ -14,7 +14,6 @@ use crate::error::{Error, Result};
 use crate::units::Address;
 
 impl ElfFile {
-    /// The defined functions, sorted by name, without duplicates.
     pub(crate) fn functions(&self) -> Vec<Function<'_>> {
         let mut functions = symbols::functions(self.data());
         if let Ok(data) = self.mini_debug() {
@@ -46,8 +45,8 @@ impl ElfFile {
         }
     }
 
-    /// What DWARF says that the optimizer did to the functions called `names`, which may be
-    /// mangled. The answer may cover other functions too. It is empty for a file with no DWARF.
+    /// Reads from the DWARF how the optimizer changed the functions in `names`, which may be
+    /// mangled. The result may include other functions too. It is empty if the file has no DWARF.
     pub(crate) fn optimized(&self, names: &[&str]) -> Result<Vec<Optimized>> {
         // Skip the C runtime: the calls that it inlines internally are not calls by the program.
         if self.is_c_runtime() || names.is_empty() {
@@ -108,7 +107,7 @@ impl ElfFile {
     }
 }
 
-/// Ends each function where the next one starts, if its symbol has no size or reaches further.
+/// Makes a function end where the next one starts, if its symbol has no size or overlaps the next.
 fn fit_sizes(functions: &mut [Function<'_>]) {
     let mut starts: Vec<Address> = functions.iter().map(|function| function.address).collect();
     starts.sort_unstable();
@@ -121,8 +120,8 @@ fn fit_sizes(functions: &mut [Function<'_>]) {
     }
 }
 
-/// Undoes the stripping of clone suffixes for Go functions. Go makes no clones, but names such as
-/// `main.init.0` and `cache.cold` look like them. Linked-in C functions are left as they are.
+/// Restores the full names of Go functions such as `main.init.0` and `cache.cold`. They seem to
+/// have clone suffixes, but Go makes no clones. Linked-in C functions are left as they are.
 fn restore_go_names(functions: &mut [Function<'_>]) {
     let called = functions.iter().filter(|function| function.variant != Variant::Cold);
     let bases: HashSet<&str> = called.map(|function| function.base).collect();

@@ -39,8 +39,8 @@ pub(super) struct Image {
     pub(super) is_64: bool,
     pub(super) big_endian: bool,
     pub(super) segments: Vec<Segment>,
-    /// The address ranges of the executable sections. Segments would not do, as some linkers put
-    /// data in the code segment.
+    /// The address ranges of the executable sections. We do not use segments, because some linkers
+    /// put data in the code segment.
     code: Vec<Range<u64>>,
     /// Whether `.text` has no contents (SHT_NOBITS), as in a separate debug file.
     pub(super) is_debug_file: bool,
@@ -195,7 +195,7 @@ impl Image {
         self.isa().map_or(MIN_PAGE_SIZE, Isa::max_page_size)
     }
 
-    /// Whether the file is certainly a shared library. False for one with PT_INTERP, such as libc.
+    /// Whether the file can only be a shared library. False if it has PT_INTERP, as libc does.
     pub(super) fn is_library(&self) -> bool {
         self.interpreter.is_none() && !(self.needed.is_empty() && self.soname.is_none())
     }

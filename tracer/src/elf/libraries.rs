@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 
 impl ElfFile {
     /// The libraries that the loader would map at startup, including indirect ones. `library_path`
-    /// stands for `LD_LIBRARY_PATH`. Each library that cannot be found gives an `Err` entry.
+    /// is the value of `LD_LIBRARY_PATH`. Each library that cannot be found gives an `Err` entry.
     pub fn libraries(&self, library_path: Option<&OsStr>) -> Vec<Result<Self>> {
         needed_libraries(self, library_path)
     }
@@ -98,7 +98,8 @@ fn searched(directories: &[PathBuf]) -> Vec<PathBuf> {
     directories.iter().flat_map(within).collect()
 }
 
-/// Lists directories such as `/usr/lib/x86_64-linux-gnu`. `find` skips other architectures' files.
+/// Lists directories such as `/usr/lib/x86_64-linux-gnu`. Including another architecture's
+/// directory is harmless, because `find` skips that architecture's files.
 fn multiarch_directories() -> Vec<PathBuf> {
     let entries = ["/lib", "/usr/lib"].into_iter().flat_map(fs::read_dir).flatten().flatten();
     let is_triplet =

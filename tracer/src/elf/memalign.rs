@@ -1,7 +1,7 @@
-//! Finds the function that glibc's aligned allocators share, though its symbol is stripped.
+//! Finds the function that glibc's aligned allocators share, even when its symbol is stripped.
 //!
 //! `posix_memalign` returns its block through a pointer argument, which a return probe cannot read.
-//! So we probe `_mid_memalign`, which it calls, and which returns the block in a register.
+//! So we probe its callee `_mid_memalign`, which returns the block in a register.
 
 use object::{Object, ObjectSymbol};
 

@@ -7,10 +7,10 @@ use object::{Object, ObjectSection};
 
 use crate::error::{Error, Result};
 
-/// The limit on the decompressed size, and on the decoder's memory.
+/// The limit in MiB on the decompressed size, and on the decoder's memory.
 const MAX_MIB: u32 = 256;
 
-/// The ELF file inside `elf`. It is empty if `elf` has none.
+/// Decompresses the ELF file in `.gnu_debugdata`. The result is empty if there is no such section.
 pub(crate) fn read(elf: &object::File<'_>) -> Result<Vec<u8>> {
     let Some(section) = elf.section_by_name(".gnu_debugdata") else { return Ok(Vec::new()) };
     let unreadable = |why: &dyn std::fmt::Display| {

@@ -1,4 +1,4 @@
-//! One `.note.stapsdt` entry: three addresses, then provider, name and operands as C strings.
+//! Parses a `.note.stapsdt` entry: three addresses, then provider, name and operands as C strings.
 
 use std::borrow::Cow;
 

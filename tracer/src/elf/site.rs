@@ -144,8 +144,8 @@ impl Argument {
         Self { ty, operand: operand.to_owned(), place, isa }
     }
 
-    /// Merges this argument from a second note for the same site. If the two notes disagree, the
-    /// argument becomes unreadable, since a hit could mean either.
+    /// Merges in `other`, the same argument from a second note for this site. If the notes
+    /// disagree, the argument becomes unreadable, since we cannot tell which note a hit belongs to.
     fn reconcile(&mut self, other: &Self) {
         if (self.ty, &self.operand) != (other.ty, &other.operand) {
             self.place = Operand::Unreadable(format!(
@@ -171,13 +171,14 @@ impl Argument {
         }
     }
 
-    /// Whether stock `perf probe` takes this operand and reads the right bytes for it.
+    /// Whether an unpatched `perf probe` accepts this operand and reads the right bytes for it.
     pub fn suits_stock_perf(&self) -> bool {
         self.isa.is_some_and(|isa| isa.suits_stock_perf(&self.operand, &self.place))
     }
 }
 
-/// Parses the part before `@`: a size in bytes, negative if signed, followed by `f` for a float.
+/// Parses the part of an SDT argument before `@`. It is a size in bytes, which is negative for a
+/// signed type and ends in `f` for a float.
 fn declared_type(size: &str) -> Option<Type> {
     let (size, float) = size.strip_suffix('f').map_or((size, false), |size| (size, true));
     let (size, signed) = size.strip_prefix('-').map_or((size, false), |size| (size, true));
@@ -223,13 +224,13 @@ fn fault(image: &Image, code: Option<&[u8]>) -> Option<SiteFault> {
 }
 
 pub(super) fn resolve(path: &Path, data: &[u8], image: &Image, notes: &[Note<'_>]) -> Vec<Site> {
-    // Read symbols lazily: most files name none in any operand, and symbol tables can be large.
+    // Read symbols lazily: the tables can be large, and in most files no operand names a symbol.
     let variables = LazyCell::new(|| Variables::read(path, data, image, notes));
     let mask = if image.is_64 { u64::MAX } else { u32::MAX.into() };
     let mut seen: HashMap<(Address, &str, &str), usize> = HashMap::default();
     let mut sites: Vec<Site> = Vec::new();
     for note in notes {
-        // Tools such as prelink move sections but not notes. `.stapsdt.base` shows by how much.
+        // Prelink moves sections but does not update the notes. `.stapsdt.base` gives the shift.
         let shift = match image.base {
             Some(base) if note.base.0 != 0 => base.0.wrapping_sub(note.base.0),
             _ => 0,

@@ -1,4 +1,4 @@
-//! The symbol tables: functions to probe, and what a file imports.
+//! Reads the symbol tables, to find functions to probe and the symbols that a file imports.
 
 use std::borrow::Cow;
 
@@ -31,7 +31,7 @@ pub(super) fn each<'a>(data: &'a [u8], mut visit: impl FnMut(&'a str, &object::S
     }
 }
 
-/// The functions in both symbol tables, so some appear twice.
+/// The functions in `.symtab` and `.dynsym`. A function in both tables appears twice.
 pub(super) fn functions(data: &[u8]) -> Vec<Function<'_>> {
     let mut functions = Vec::new();
     each(data, |name, symbol| {

@@ -29,7 +29,7 @@ fn has_locals(file: &object::File<'_>) -> bool {
 }
 
 impl<'a> Variables<'a> {
-    /// Reads only the symbols that `notes` may name, because storing them all takes milliseconds.
+    /// Reads only the symbols that `notes` may name, as storing every symbol takes milliseconds.
     pub(super) fn read(path: &Path, data: &'a [u8], image: &'a Image, notes: &[Note<'_>]) -> Self {
         let is_separator = |c: char| " @%#+-()[],:*".contains(c);
         let words = notes.iter().flat_map(|note| note.operands.split(is_separator));
@@ -42,8 +42,8 @@ impl<'a> Variables<'a> {
         {
             variables.add(&debug, &wanted);
         }
-        // A library reaches its exported variables through the GOT, never directly. So an operand
-        // with an exported name must mean a local symbol, perhaps stripped. Mark it as ambiguous.
+        // A library reaches its exported variables only through the GOT. So an operand with an
+        // exported name must mean a local symbol, perhaps stripped. Mark the name as ambiguous.
         if image.interpreter.is_none() {
             let exports = file.dynamic_symbols().filter(|symbol| {
                 matches!(symbol.flags(), SymbolFlags::Elf { st_other, .. } if st_other.visibility() == elf::STV_DEFAULT)
@@ -91,8 +91,8 @@ impl<'a> Variables<'a> {
         }
     }
 
-    /// Whether the function that contains `site` refers to the variable at `address`. If so, the
-    /// variable cannot be shadowed in that function by a `static` of the same name.
+    /// Whether the function that contains `site` refers to the variable at `address`. If so, no
+    /// `static` of the same name shadows the variable in that function.
     fn is_used_near(&self, site: Address, address: u64, size: u64) -> bool {
         let is_used = || -> Option<bool> {
             let (start, length) = self.function_around(site)?;
@@ -104,7 +104,8 @@ impl<'a> Variables<'a> {
         is_used().unwrap_or(false)
     }
 
-    /// The start and length of the function at `site`, from `.eh_frame`, which survives stripping.
+    /// The start and length of the function that contains `site`. It uses `.eh_frame`, which
+    /// survives stripping.
     fn function_around(&self, site: Address) -> Option<(u64, u64)> {
         let file = object::File::parse(self.data).ok()?;
         let frames = file.section_by_name(".eh_frame")?;

@@ -1,4 +1,4 @@
-//! A hit's arguments, in storage that is refilled without allocating.
+//! A hit's arguments. Their storage is reused from hit to hit, to avoid allocating.
 
 use std::fmt;
 
@@ -11,7 +11,7 @@ pub struct Args {
     text: Vec<u8>,
 }
 
-/// One argument. The `u64` holds a number's bits, or `start << 32 | length` into `Args::text`.
+/// One argument. The `u64` holds a number's bits, or a range in `Args::text` (`start << 32 | len`).
 #[derive(Clone, Copy, PartialEq)]
 struct Slot(Tag, u64);
 
@@ -57,14 +57,14 @@ impl Scalar {
 }
 
 impl Args {
-    /// Removes every argument, and keeps the storage.
+    /// Removes every argument, but keeps the allocated capacity.
     #[inline]
     pub fn clear(&mut self) {
         self.slots.clear();
         self.text.clear();
     }
 
-    /// As `clone_from`, but keeping the storage.
+    /// Like `clone_from`, but reuses the existing allocations.
     pub(crate) fn copy_from(&mut self, other: &Self) {
         self.slots.clone_from(&other.slots);
         self.text.clone_from(&other.text);
@@ -87,13 +87,13 @@ impl Args {
         self.slots.push(slot);
     }
 
-    /// Appends the number in the low bytes of `bits`.
+    /// Appends the number in the low bytes of `bits`, decoded as the type `scalar`.
     #[inline]
     pub(crate) fn push_bits(&mut self, scalar: Scalar, bits: u64) {
         self.slots.push(scalar.slot(bits));
     }
 
-    /// As `get(index).bits()`, but faster.
+    /// Returns the same as `get(index).bits()`, but is faster.
     #[inline]
     pub(crate) fn bits(&self, index: usize) -> Option<u64> {
         self.slots.get(index).filter(|slot| slot.0 <= Tag::Pointer).map(|slot| slot.1)

@@ -58,7 +58,7 @@ pub struct Context {
 }
 
 impl Context {
-    /// Every kind defined so far. A live run defines one for each armed site, fired or not.
+    /// Every kind defined so far. Live tracing defines one per armed site, even if it never fires.
     #[inline]
     pub fn kinds(&self) -> &[Kind] {
         &self.kinds
@@ -98,13 +98,14 @@ impl Context {
         (address < region.end).then(|| region.after(address.0 - start.0))
     }
 
-    /// The id of the current mappings of process `pid`. Use it as a key to cache `locate`.
+    /// Identifies the current set of mappings in process `pid`. Use it to key a cache of `locate`.
     pub(crate) fn maps_id(&self, pid: u32) -> MapsId {
         self.spaces.get(&pid).map_or(MapsId::default(), |space| space.id)
     }
 
-    /// The start of the nearest mapping at or below `address`, and the distance from there. Only
-    /// code mappings are known, and a file's variables lie a fixed distance above its code.
+    /// The start of the nearest code mapping at or below `address`, and the distance from there.
+    /// This locates a variable: data mappings are not known, but lie a fixed distance above the
+    /// code.
     pub(crate) fn code_below(&self, pid: u32, address: Address) -> Option<(Location, u64)> {
         let (start, region) = self.spaces.get(&pid)?.regions.range(..=address).next_back()?;
         Some((region.at_start, address.0 - start.0))
@@ -159,7 +160,7 @@ impl Context {
         self.latest_maps.0 += 1;
         *id = self.latest_maps;
         let space = Arc::make_mut(regions);
-        // Keep the parts of older regions that stick out on either side.
+        // If an older region overlaps the new one, keep only its parts outside the new one.
         while let Some((&old_start, &old)) =
             space.range(..end).next_back().filter(|(_, old)| old.end > start)
         {

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::units::Nanos;
 
-/// The types of probe that may differ in cost. Recordings store these numbers, so they never
-/// change.
+/// The types of probe that may differ in cost. Do not renumber them: recordings store the numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum ProbeType {
     Marker = 1,
@@ -16,8 +15,8 @@ pub(crate) enum ProbeType {
     /// The entry of a function whose first instruction the kernel emulates at a uprobe.
     EmulatedEntry = 4,
     Return = 5,
-    /// The return of a function that has an [`Self::EmulatedEntry`]. A return probe traps at the
-    /// entry too, so the first instruction matters if the entry has no probe of its own.
+    /// The return of a function with an [`Self::EmulatedEntry`]. A return probe also traps at the
+    /// entry, so it pays for the first instruction unless an entry probe already does.
     EmulatedReturn = 6,
     /// A kernel tracepoint, such as the entry or exit of a system call.
     Tracepoint = 7,
@@ -41,22 +40,22 @@ impl ProbeType {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct HitCost {
-    /// The median time from a hit to the next, in a loop that does nothing else. A span holds
-    /// this cost for its start and for each hit inside, but not for its end.
+    /// The median time between hits in an otherwise empty loop. A span's duration includes this
+    /// cost once for its start and once for each hit inside it, but not for its end.
     pub(crate) time: Nanos,
     /// Whether the hit stops its thread. If so, `What::Stop` events already include `time`.
     pub(crate) is_stop: bool,
 }
 
-/// The costs under one back end, on one machine.
+/// The overhead of tracing, measured for one back end on one machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Costs {
     /// The cost of a hit, keyed by the probe type and by whether the hit captures a stack.
     pub(crate) hits: BTreeMap<(ProbeType, bool), HitCost>,
-    /// The whole cost of a short stop. It is 0 under a back end that stops nothing.
+    /// The total cost of a short stop. It is 0 if the back end never stops threads.
     pub(crate) stop: Nanos,
-    /// The part of a stop that the tracer cannot time: the kernel wakes the tracer before it, and
-    /// the thread after it.
+    /// The part of a stop that the tracer cannot time: the kernel's wake-up of the tracer at the
+    /// start, and its wake-up of the thread at the end.
     pub(crate) wakeups: Nanos,
 }
 

@@ -6,14 +6,14 @@ use super::{Context, Status, Topic, could_be_ours};
 
 const MAX_NAMES: usize = 5;
 
-/// Records that `signal` killed a process, unless an event has shown a death by that signal.
+/// Records a crash, if tracing could have caused `signal` and it is the first crash by that signal.
 pub(crate) fn add_crash(cx: &mut Context, signal: i32, pid: Option<u32>) {
     if could_be_ours(signal) {
         cx.crashes.entry(signal).or_insert_with(|| pid.into_iter().collect());
     }
 }
 
-/// Adds a gap if any process crashed in a live run. `has_hooks` is true under `--instrument`.
+/// Reports a gap if any process crashed in a live run. `has_hooks` is true under `--instrument`.
 pub(crate) fn report_crashes(cx: &mut Context, has_hooks: bool) {
     let mut deaths: Vec<String> = Vec::new();
     for (&signal, pids) in &cx.crashes {
@@ -49,7 +49,7 @@ pub(crate) fn report_crashes(cx: &mut Context, has_hooks: bool) {
     cx.quality.gap(Topic::Crash.says(text));
 }
 
-/// Adds to `cx` the crashes that `source` knows of, and that no event has shown.
+/// Copies the crashes from `source` to `cx`, except for signals that `cx` already has.
 #[cfg(traceable)]
 pub(crate) fn copy_crashes(cx: &mut Context, source: &Context) {
     for (&signal, pids) in &source.crashes {
@@ -75,8 +75,8 @@ fn signal_of(status: Status) -> Option<i32> {
     }
 }
 
-/// Turns the gap about crashes into a note, if every crash's signal appears in `judged`. Those are
-/// the exit statuses that the caller checks itself, so the crashes will not go unnoticed.
+/// Downgrades the crash gap to a note if `judged` covers the signal of every crash. `judged` lists
+/// the exit statuses that the caller checks itself, so those crashes will not go unnoticed.
 pub fn excuse_crashes(cx: &mut Context, judged: &[Status]) {
     let is_judged = |signal: &i32| judged.iter().any(|&it| signal_of(it) == Some(*signal));
     if cx.crashes.keys().all(is_judged) {

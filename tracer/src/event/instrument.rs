@@ -2,20 +2,20 @@
 
 use super::{Field, Kind, Type};
 
-/// The hits that the hooks report. In verbose mode, `Entry`, `Exit` and `Stray` all have the fields
-/// `function` and `site`.
+/// The kinds of hit that the hooks report. In verbose mode, `Entry`, `Exit` and `Stray` all have
+/// the fields `function` and `site`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Hook {
     /// `function` was entered. `site` is its return address.
     Entry,
-    /// The innermost open frame returned.
+    /// The innermost open call returned.
     Exit,
-    /// A function returned that is not among the open frames.
+    /// A function that is not among the open frames returned.
     Stray,
-    /// The innermost `frames` calls ended without an exit hook, as after `longjmp`. The outermost
-    /// `inlined` of them shared their caller's stack frame, so they may have ended long before.
+    /// The innermost `frames` calls ended without an exit hook, as after `longjmp`. Of those, the
+    /// outermost `inlined` calls shared their caller's stack frame, so may have ended long before.
     Unwind,
-    /// `function` is running at `depth`, but its entry came before lost events or a fork.
+    /// A call of `function` is open at `depth`, but it began before a loss of events or a fork.
     Frame,
     /// The next loss event affects only this thread.
     Gap,

@@ -1,24 +1,23 @@
-//! What all hits of one site have in common, kept once instead of in every event.
+//! Event kinds. A kind holds what all hits of one site share, so events need not repeat it.
 
 use std::path::PathBuf;
 
 use super::{ProbeType, Type};
 use crate::units::Address;
 
-/// Entry to a system call. Its fields are `id`, then `args0` to `args5`. Some back ends add `arch`
-/// (an `AUDIT_ARCH_*` value), and `str0` to `str5`, which hold the strings that the arguments point
-/// to.
+/// Entry to a system call. Its fields are `id` and `args0` to `args5`. Some back ends add `arch`
+/// (an `AUDIT_ARCH_*` value) and the string arguments' text, as `str0` to `str5`.
 pub(crate) const SYS_ENTER: &str = "tp:raw_syscalls:sys_enter";
 
 /// Return from a system call. Fields: `id`, `ret`.
 pub(crate) const SYS_EXIT: &str = "tp:raw_syscalls:sys_exit";
 
-/// Names a [`Kind`] within one stream of events. Ids count up from 0.
+/// Identifies a [`Kind`] within one stream of events. Ids count up from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct KindId(pub(crate) u32);
 
 impl KindId {
-    /// Its position in [`Context::kinds`](super::Context::kinds).
+    /// The kind's index in [`Context::kinds`](super::Context::kinds).
     #[inline]
     pub fn index(self) -> usize {
         self.0 as usize
@@ -35,9 +34,9 @@ pub struct Kind {
     pub fields: Vec<Field>,
     /// The file and address of the site, or `None` if they are not known.
     pub origin: Option<Origin>,
-    /// Whether this is a marker whose provider is `fn` or `ret`, and so looks like a function.
+    /// True only for a marker whose provider is `fn` or `ret`, to tell it from a function probe.
     pub(crate) is_marker: bool,
-    /// The type of probe, for a marker or function that we armed.
+    /// The type of probe. It is set only for a marker or function that we armed ourselves.
     pub(crate) site: Option<ProbeType>,
 }
 
@@ -65,8 +64,8 @@ pub struct Field {
     pub name: String,
     /// The type that the argument was read as.
     pub ty: Type,
-    /// Where a struct field was read from, such as `(at arg2+8)`. `None` for a plain argument. In a
-    /// kind, struct fields come after the plain arguments.
+    /// Where a struct field was read from, such as `(at arg2+8)`. It is `None` for a plain
+    /// argument. A `Kind` lists its struct fields after its plain arguments.
     pub(crate) location: Option<String>,
 }
 
@@ -80,13 +79,13 @@ impl Field {
     }
 }
 
-/// Where a site is.
+/// The file and address of a site.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Origin {
     /// The executable or library that holds the site.
     pub path: PathBuf,
-    /// Its address, as linked.
+    /// The site's link-time address.
     pub address: Address,
 }
 

@@ -53,15 +53,14 @@ pub struct Event {
     pub what: What,
     /// A hit's arguments, one for each field of its [`Kind`].
     pub args: Args,
-    /// A hit's call stack, innermost first, if asked for. Callers' frames are return addresses.
+    /// A hit's call stack if requested, innermost first. Callers appear as return addresses.
     pub stack: Vec<Address>,
-    /// Whether `stack` may lack frames, as when unwinding stopped before the thread's first
-    /// function.
+    /// Whether `stack` may be incomplete, as when unwinding stopped before the outermost frame.
     pub stack_cut: bool,
 }
 
 impl Event {
-    /// An event with no processor, arguments or stack.
+    /// Creates an event with no CPU number, arguments or stack.
     pub fn new(time: Nanos, pid: u32, tid: u32, what: What) -> Self {
         let args = Args::default();
         Self { time, pid, tid, cpu: None, what, args, stack: Vec::new(), stack_cut: false }
@@ -90,14 +89,14 @@ pub enum What {
         /// The end of the period in which events were dropped.
         until: Nanos,
     },
-    /// The event's thread was created. It is a new process if `pid` is not `parent_pid`.
+    /// This event's thread was just created, in a new process if `pid` differs from `parent_pid`.
     Fork {
         /// The parent process.
         parent_pid: u32,
         /// The parent thread.
         parent_tid: u32,
     },
-    /// The process called `exec`, which removed its mappings. This holds its new command name.
+    /// The process called `exec`, so its old mappings are gone. The string is its new command name.
     Exec(String),
     /// The thread's command name changed to this string.
     Comm(String),
@@ -129,15 +128,15 @@ pub enum What {
     /// Under jump, a stop that has hits gives two of these. The first comes before the hits and has
     /// their time. The second covers the rest of the stop.
     Stop {
-        /// How long the tracer kept the thread stopped, from when it saw the stop.
+        /// How long the thread stayed stopped after the tracer saw the stop.
         length: Nanos,
-        /// An estimate of the extra time in the thread's recent stops during which it or the tracer
-        /// waited for a CPU. It is 0 unless the machine is busy.
+        /// An estimate of the extra time that the thread or the tracer spent waiting for a CPU
+        /// during the thread's recent stops. It is 0 unless the machine is busy.
         queued: Nanos,
     },
 }
 
-/// What the scheduler does with a thread.
+/// A thread's scheduling state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ThreadState {
@@ -167,8 +166,8 @@ pub struct Mapping {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct MappedFile {
-    /// Its path when it was mapped.
+    /// The file's path at the time it was mapped.
     pub path: PathBuf,
-    /// Its GNU build id, or empty.
+    /// The file's GNU build id, or empty.
     pub build_id: Vec<u8>,
 }

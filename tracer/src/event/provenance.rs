@@ -15,7 +15,6 @@ pub(crate) struct Provenance {
 }
 
 impl Provenance {
-    /// Describes a run of `command` that starts now, on this machine.
     pub(crate) fn here_and_now(command: String) -> Self {
         let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
         let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();

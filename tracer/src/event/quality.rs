@@ -1,4 +1,4 @@
-//! How far a stream of events can be trusted. Every report carries this.
+//! Records how far a stream of events can be trusted. Every report includes this information.
 
 use std::fmt;
 
@@ -36,7 +36,7 @@ pub(crate) fn could_be_ours(signal: i32) -> bool {
     matches!(signal, libc::SIGILL | libc::SIGSEGV | libc::SIGBUS | libc::SIGTRAP | libc::SIGSYS)
 }
 
-/// What a source knows about its own events.
+/// How complete and trustworthy a stream of events is.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Quality {
@@ -47,9 +47,9 @@ pub struct Quality {
     /// The reasons, other than `lost`, why events may be missing, such as truncated input. Similar
     /// reasons share a line, with a count and a few examples.
     pub gaps: Vec<String>,
-    /// Whether the back end slows the program so much that its times mean little.
+    /// Whether the back end slows the program so much that measured times are unreliable.
     pub distorted: bool,
-    /// Things to know that do not make the result incomplete. They are grouped as `gaps` are.
+    /// Remarks that do not make the result incomplete. They are grouped in the same way as `gaps`.
     pub notes: Vec<String>,
     /// How the traced command ended. `None` if no command was run, or its end was not seen.
     pub status: Option<Status>,
@@ -65,7 +65,7 @@ pub struct Quality {
     pub(crate) has_switches: bool,
     /// Whether the source sets `Event::stack_cut`. The oldest recordings do not.
     pub(crate) marks_cut_stacks: bool,
-    /// How many lost records were not hits, such as forks. They are not counted in `lost`.
+    /// The number of lost records other than hits, such as forks. `lost` does not include them.
     pub(crate) not_hits: u64,
     /// The time that [`cut_off_at`] returns. It is not saved in recordings.
     pub(crate) cut_off_at: Option<Nanos>,
@@ -76,9 +76,8 @@ pub fn cut_off_at(quality: &Quality) -> Option<Nanos> {
     quality.cut_off_at
 }
 
-/// Whether some hits of the event `name` stopped their thread, although the back end normally does
-/// not stop threads. Times around those hits are distorted, even if [`Quality::distorted`] is
-/// false.
+/// Whether some hits of the event `name` stopped their thread, on a back end that normally stops
+/// none. Times near those hits are distorted, even if [`Quality::distorted`] is false.
 pub fn is_trapped(quality: &Quality, name: &str) -> bool {
     quality.trapped.contains(name)
 }
@@ -99,7 +98,7 @@ impl Quality {
         self.gap_groups.add(&mut self.gaps, why.into());
     }
 
-    /// Records that `not_hits` of all lost records were not hits, and leaves those out of `lost`.
+    /// Sets how many of the lost records were not hits, and leaves those out of `lost`.
     pub(crate) fn discount(&mut self, not_hits: u64) {
         let reported = self.lost + self.not_hits;
         self.not_hits = not_hits.min(reported);
@@ -120,17 +119,15 @@ impl Quality {
         self.note_groups.add(&mut self.notes, note.into());
     }
 
-    /// The topic of each gap, and then of each note.
     pub(crate) fn topics(&self) -> impl Iterator<Item = Topic> {
         self.gap_groups.topics().chain(self.note_groups.topics())
     }
 
-    /// Copies a line of another stream's `gaps`, replacing any older count on the same topic.
+    /// Copies a line from another stream's `gaps`, replacing any earlier summary of `topic`.
     pub(crate) fn copy_gap(&mut self, topic: Topic, line: &str) {
         self.gap_groups.copy(&mut self.gaps, topic, line);
     }
 
-    /// As [`Self::copy_gap`], for a note.
     pub(crate) fn copy_note(&mut self, topic: Topic, line: &str) {
         self.note_groups.copy(&mut self.notes, topic, line);
     }
@@ -145,8 +142,8 @@ impl Quality {
         }
     }
 
-    /// Copies the state of `source`, a stream whose events are forwarded into this one. It skips
-    /// the lost count, which arrives as events, and the back end's name, which the caller sets.
+    /// Copies the state of `source`, whose events are forwarded into this stream. It leaves out the
+    /// lost count, since losses arrive as events, and the back end's name, which the caller sets.
     pub(crate) fn follow(&mut self, source: &Self) {
         self.distorted = source.distorted;
         self.costs.clone_from(&source.costs);
@@ -160,7 +157,6 @@ impl Quality {
         self.copy_remarks(source);
     }
 
-    /// Turns the gaps on `topic` into notes.
     pub(super) fn demote(&mut self, topic: Topic) {
         for (_, line) in self.gap_groups.topics().zip(&self.gaps).filter(|(it, _)| *it == topic) {
             self.note_groups.copy(&mut self.notes, topic, line);
@@ -168,7 +164,7 @@ impl Quality {
         self.gap_groups.remove(&mut self.gaps, topic);
     }
 
-    /// Removes the notes about paths, for a report that shows none.
+    /// Removes the notes about system call paths, for a report that shows no paths.
     pub(crate) fn drop_path_notes(&mut self) {
         self.note_groups.remove(&mut self.notes, Topic::SyscallPaths);
     }
@@ -180,7 +176,6 @@ impl Quality {
         }
     }
 
-    /// Removes the notes about stacks, for a report that shows none.
     pub(crate) fn drop_stack_notes(&mut self) {
         for topic in [Topic::CutStacks, Topic::NoUnwindTable] {
             self.note_groups.remove(&mut self.notes, topic);

@@ -1,8 +1,8 @@
-//! Notes and gaps. Those of one [`Topic`] share a line, with a count and a few examples.
+//! Remarks (notes and gaps). Those on one [`Topic`] share a line, with a count and some examples.
 
 use foldhash::HashSet;
 
-/// What a note or a gap is about. Recordings store these numbers, so they never change.
+/// What a note or a gap is about. Recordings store these numbers, so they must never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Topic {
     /// A remark that is never merged with others, and that every report shows.
@@ -45,7 +45,7 @@ pub(crate) enum Topic {
     BuiltinSetjmp = 52,
 }
 
-/// The topics whose remarks share a line, each with the words that follow their count.
+/// Topics whose remarks are merged into one line, each with the text that follows the count.
 const SUMMARIES: &[(Topic, &str)] = &[
     (Topic::NoUnwindTable, "files have code where some stacks end early"),
     (Topic::DeadSite, "sites were not armed, because they lie outside the code"),
@@ -129,7 +129,6 @@ impl Topic {
     }
 }
 
-/// The note that says that our ptrace stop made thread `tid`'s wait fail with EINTR.
 pub(crate) fn interrupted_wait(tid: u32) -> Remark {
     let text = format!("thread {tid} had a wait fail with EINTR, because we had to stop it");
     Topic::InterruptedWait.says(text).listed_as(tid)
@@ -144,7 +143,8 @@ pub(crate) struct Remark {
 }
 
 impl Remark {
-    /// Sets the short text for a list of examples. Remarks with the same short text count once.
+    /// Sets the short text that stands for this remark in a list of examples. Remarks with the same
+    /// short text count once.
     pub(crate) fn listed_as(self, example: impl ToString) -> Self {
         Self { example: Some(example.to_string()), ..self }
     }
@@ -156,11 +156,11 @@ impl<T: Into<String>> From<T> for Remark {
     }
 }
 
-/// The most lines of notes, and likewise of gaps, so that bad input cannot grow them without bound.
+/// The line limit for notes, and also for gaps, so that bad input cannot add lines without end.
 const MAX_LINES: usize = 100;
 const MAX_EXAMPLES: usize = 3;
 
-/// The remarks that one line sums up.
+/// The remarks that are summarized in one line of the report.
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Group {
     topic: Topic,
@@ -169,8 +169,8 @@ struct Group {
     shown: Vec<String>,
 }
 
-/// One group for each line of [`Quality::notes`](super::Quality::notes), or of its gaps. The lines
-/// are a public field, so each method takes them as an argument and keeps both lists in step.
+/// One group for each line of [`Quality::notes`](super::Quality::notes) or `Quality::gaps`. The
+/// lines are stored in `Quality`, so each method takes them as an argument and updates both.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Groups(Vec<Group>);
 
@@ -196,8 +196,8 @@ impl Groups {
         }
     }
 
-    /// Adds a line that another stream has already formatted. If remarks on `topic` share one line,
-    /// this replaces the earlier line, since the other stream resends it as its count grows.
+    /// Adds a line that another stream has already formatted. If `topic` has a single summary line,
+    /// replaces that line, since the other stream resends the summary as its count grows.
     pub(super) fn copy(&mut self, lines: &mut Vec<String>, topic: Topic, line: &str) {
         if lines.iter().any(|known| known == line) {
             return;

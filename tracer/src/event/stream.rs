@@ -32,7 +32,7 @@ pub trait Sink {
         Ok(())
     }
 
-    /// Called several times a second in a live run. No event before `time` is still to come.
+    /// Called several times a second in a live run. Every event before `time` has been delivered.
     fn advance(&mut self, _cx: &Context, _time: Nanos) -> Result<()> {
         Ok(())
     }
@@ -44,7 +44,7 @@ impl<F: FnMut(&Context, &Event) -> Result<()>> Sink for F {
     }
 }
 
-/// What a back end or reader writes to. It updates the [`Context`], and counts hits out of order.
+/// Takes events from a back end or reader, updates the [`Context`], and counts out-of-order hits.
 pub(crate) struct Stream<'a> {
     cx: Context,
     sink: &'a mut dyn Sink,
@@ -58,7 +58,6 @@ impl<'a> Stream<'a> {
         Self { cx: Context::default(), sink, latest: Nanos(0), late: 0, sink_failed: false }
     }
 
-    /// Defines a kind, and returns the id that its hits must carry.
     pub(crate) fn define(&mut self, kind: Kind) -> KindId {
         self.cx.kinds.push(kind);
         KindId(self.cx.kinds.len() as u32 - 1)
@@ -75,7 +74,7 @@ impl<'a> Stream<'a> {
         self.sink.event(&self.cx, event).inspect_err(|_| self.sink_failed = true)
     }
 
-    /// Whether the error that ended the run came from the sink, and so is no fault of the source.
+    /// Whether the run ended with an error from the sink, rather than from the source.
     pub(crate) fn sink_failed(&self) -> bool {
         self.sink_failed
     }

@@ -31,13 +31,12 @@ impl Type {
     /// The largest N that a user may write in `bytes[N]`.
     pub(crate) const MAX_BYTES: u16 = 512;
 
-    /// The most bytes that are read for `str[len]` or `bytes[len]`.
+    /// The maximum number of bytes that we read for `str[len]` or `bytes[len]`.
     pub(crate) const MAX_COUNTED: u16 = 4096;
 
-    /// The type of a field whose source declares no type, and has not yet given it a value.
+    /// A placeholder type, for a field with no declared type and no value yet to infer one from.
     pub(crate) const UNKNOWN: Self = Self::Bytes(0);
 
-    /// Whether this is a number or a pointer, rather than a string or a byte array.
     pub(crate) fn is_scalar(self) -> bool {
         !matches!(self, Self::Str | Self::Bytes(_))
     }
@@ -122,7 +121,7 @@ impl FromStr for Type {
 
 /// An argument's value at the moment of the hit.
 ///
-/// It prints in a form that is safe on a terminal, and serializes as in JSON Lines.
+/// Its printed form is safe on a terminal. It serializes to the form used in JSON Lines output.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Value<'a> {
@@ -187,7 +186,6 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The raw bits of a number or pointer. `None` for any other value.
     #[inline]
     pub(crate) fn bits(self) -> Option<u64> {
         match self {

@@ -4,8 +4,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-/// The parts of `arg` that may be paths: the whole of it, the value in `--config=FILE`, and the
-/// words of `sh -c './app in.txt <input'` that look like paths or follow a redirection.
+/// The parts of `arg` that may be paths: all of it, the value in `--config=FILE`, and any word that
+/// has a `.` or `/` or follows a redirection, as in `sh -c './app in.txt <input'`.
 pub fn possible_paths(arg: &OsStr) -> impl Iterator<Item = &Path> {
     let is_separator = |byte: &u8| b" \t\n;&|()<>'\"=,:".contains(byte);
     let arg = arg.as_bytes();

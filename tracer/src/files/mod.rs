@@ -1,4 +1,4 @@
-//! The user's files: tracking which ones a command uses, reading text, and atomic replacement.
+//! Tracks which files a command uses, reads text files, and replaces files atomically.
 
 mod arguments;
 mod replace;

@@ -1,4 +1,4 @@
-//! Replaces a file's content in one step.
+//! Replaces a file's content atomically.
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Seek, Write};
@@ -21,7 +21,8 @@ pub fn replace_file(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
     replacement.commit()
 }
 
-/// A file's new content. It has no name until `commit`, so a killed process leaves nothing behind.
+/// A file's new content. It is written to a file that has no name until `commit`, so no temporary
+/// file is left behind if we are killed.
 pub(crate) struct Replacement {
     pub(crate) file: File,
     target: PathBuf,
@@ -42,7 +43,7 @@ impl Replacement {
             .write(true)
             .custom_flags(libc::O_TMPFILE)
             .open(directory)
-            // Fall back on an unlinked file, since file systems such as NFS lack O_TMPFILE.
+            // Some file systems, such as NFS, lack O_TMPFILE. There, create a file and unlink it.
             .or_else(|_| tempfile::tempfile_in(directory))
             .map_err(without_path)?;
         Ok(Self { file, target })
@@ -96,7 +97,7 @@ fn directory_of(path: &Path) -> &Path {
     path.parent().unwrap_or(Path::new("/"))
 }
 
-/// The mode without the setuid, setgid and sticky bits, which new content should not inherit.
+/// The file's mode without setuid, setgid and sticky, which a replacement must not inherit.
 fn permission_bits(file: &Metadata) -> u32 {
     file.mode() & 0o777
 }

@@ -6,7 +6,7 @@ use std::{fs, io};
 /// The most symlinks to follow in one path, as in Linux (MAXSYMLINKS).
 const MAX_SYMLINKS: u32 = 40;
 
-/// As `realpath -m`: follows every symlink, dangling ones too, and needs nothing to exist.
+/// Resolves `path` like `realpath -m`. It follows dangling symlinks, and no part needs to exist.
 pub(crate) fn resolve(path: &Path) -> io::Result<PathBuf> {
     let mut resolved = PathBuf::new();
     walk(&mut resolved, &path::absolute(path)?, &mut 0)?;

@@ -1,4 +1,4 @@
-//! Reads a text file. All text is UTF-8, and may start with one byte-order mark.
+//! Reads text files. They must be UTF-8, and may start with a byte-order mark.
 
 use std::fs::File;
 use std::io::Read;

@@ -16,14 +16,15 @@ const REMEDY: &str = "write it to another file";
 /// The files that one command uses. A file may have many readers, or one writer.
 ///
 /// Files are compared by inode, so symlinks and hard links are detected. Devices such as
-/// `/dev/null` may be shared. Each method's `what` names the file in errors: "the contract", say.
+/// `/dev/null` may be shared. Errors describe a file by the `what` argument, such as "the
+/// contract".
 #[derive(Clone, Debug, Default)]
 pub struct FileUses(HashMap<Key, Use>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Key {
     Inode(Identity),
-    /// The nearest existing directory, and the path below it. A new file has only this key.
+    /// The nearest existing directory and the path below it, to identify a file not yet created.
     Entry(Identity, PathBuf),
 }
 
@@ -35,12 +36,12 @@ struct Use {
 }
 
 impl FileUses {
-    /// Adds an input. Fails if the command writes that file.
+    /// Adds an input. Fails if that file was already added as an output.
     pub fn reads(&mut self, path: impl AsRef<Path>, what: impl Display) -> Result<()> {
         self.add(Use { path: path.as_ref().to_owned(), what: what.to_string(), writes: false })
     }
 
-    /// Adds an output. Fails if the command has any other use for that file, or if it is ELF.
+    /// Adds an output. Fails if the command also uses that file, or if it is an existing ELF file.
     pub fn writes(&mut self, path: impl AsRef<Path>, what: impl Display) -> Result<()> {
         let path = path.as_ref();
         self.add(Use { path: path.to_owned(), what: what.to_string(), writes: true })?;
@@ -76,8 +77,8 @@ impl FileUses {
     }
 }
 
-/// The keys that identify `path`. Character devices, sockets and directories get none, so they can
-/// be shared. An unresolvable path gets none either, since opening it will report the error.
+/// The keys that identify `path`. Character devices, sockets and directories get none, so they may
+/// be used twice. Nor does an unresolvable path, since opening it will report the error.
 fn keys(path: &Path) -> Vec<Key> {
     let mut keys = Vec::new();
     if let Ok(file) = fs::metadata(path) {
@@ -120,7 +121,7 @@ mod tests {
 
     use super::*;
 
-    /// Whether the two paths clash as two writers, as writer and reader, and as reader and writer.
+    /// Whether the paths clash when both are written, when only `one` is, and when only `other` is.
     fn clashes(one: &Path, other: &Path) -> [bool; 3] {
         let (mut read, mut written) = (FileUses::default(), FileUses::default());
         read.reads(one, "one").unwrap();

@@ -1,4 +1,4 @@
-//! The armed sites of a live test, and the names that the test's events give them.
+//! The armed sites of a live test, and the names that the test's event specs give them.
 
 use std::collections::BTreeSet;
 
@@ -39,7 +39,7 @@ struct Site {
     captured: Kind,
     /// A copy of `captured`, with the argument names that calls of `pause_at` have added.
     named: Kind,
-    /// A binding for each of the test's events that selects this site.
+    /// A binding for each of the test's event specs that matches this site.
     bindings: Vec<Binding>,
 }
 
@@ -81,8 +81,8 @@ impl Catalog {
         &self.sites[id.index()].bindings
     }
 
-    /// Checks that each of `specs` matches a traced site. Gives the site's unnamed arguments the
-    /// names that the spec uses.
+    /// Checks that each of the pause `specs` matches a traced site. The site's unnamed arguments
+    /// then take their names from that spec.
     pub(super) fn adopt_pauses(&mut self, specs: &[Spec]) -> Result<()> {
         let mut namings = Vec::new();
         for spec in specs {
@@ -119,7 +119,7 @@ impl Catalog {
     }
 }
 
-/// What `wait_for` looks for: a spec, which may also name an event by its alias.
+/// What `wait_for` looks for. It is a spec, which may refer to an event by its alias.
 pub(super) struct Query {
     spec: Spec,
     is_alias: bool,

@@ -25,8 +25,8 @@ pub struct LiveHit {
 }
 
 impl LiveHit {
-    /// Copies a queued hit. Its arguments get their names and types from `binding`, or, if that is
-    /// `None`, from the spec that matched the hit.
+    /// Copies a queued hit. Its arguments take their names and types from `binding` if given, and
+    /// otherwise from the spec that matched the hit.
     pub(super) fn new(
         shared: &Arc<Shared>,
         state: &State,
@@ -57,7 +57,7 @@ impl LiveHit {
         }
     }
 
-    /// `provider:marker`, or the alias that the event was given.
+    /// The event's name: its alias if it has one, and otherwise `provider:marker`.
     pub fn event(&self) -> &str {
         &self.event
     }
@@ -107,7 +107,7 @@ impl LiveHit {
         self.has_paused && self.shared.lock().pauses.contains_key(&self.number)
     }
 
-    /// Resumes the thread that paused at this hit. It is an error if the hit never paused it.
+    /// Resumes the thread that paused at this hit. Fails if this hit did not pause its thread.
     pub fn resume(&self) -> Result<()> {
         if !self.has_paused {
             return Err(Error::new(format!("this hit of {} did not pause", self.event))
@@ -117,7 +117,6 @@ impl LiveHit {
     }
 }
 
-/// Formats the hit like `kv:put key="a"`, with control characters escaped.
 impl fmt::Display for LiveHit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&text::safe(&self.event))?;

@@ -1,4 +1,4 @@
-//! Live tests: a capture that runs in a thread of its own, while a test asks about its hits.
+//! Live tests: a capture runs in its own thread, while the test queries its hits.
 //!
 //! `sdt-trace control` and the harness's `Traced` are both thin layers over [`Live`].
 

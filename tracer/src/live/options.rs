@@ -1,4 +1,4 @@
-//! What a live test traces, and its limits.
+//! The options of a live test: what to trace, and the limits on tracing.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -34,13 +34,13 @@ impl LiveTarget {
 pub struct LiveOptions {
     /// The events, in the syntax of `-e`. If this and `pause_at` are empty, every marker is traced.
     pub events: Vec<String>,
-    /// The events that pause their thread. They are armed too.
+    /// The events that pause the thread that hits them. They need not be listed in `events` too.
     pub pause_at: Vec<String>,
     /// More files to search for markers, such as libraries that are loaded with `dlopen`.
     pub files: Vec<PathBuf>,
     /// The back end. Here `Auto` means ptrace, the only one that can pause a thread.
     pub backend: Backend,
-    /// The most hits that may be queued. If more come, the result is incomplete.
+    /// The limit on queued hits. If it is exceeded, the result is incomplete.
     pub max_hits: usize,
     /// How long a thread may stay paused. It is then resumed, and the result is incomplete.
     pub max_pause: Duration,

@@ -6,10 +6,9 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 use crate::sys::yama;
 
-/// How long to wait for the lock. The limit prevents a deadlock if the holder waits for our thread.
+/// How long to wait for the lock. The limit breaks a deadlock if the holder is waiting for us.
 const MAX_WAIT: Duration = Duration::from_secs(300);
 
-/// The id of the thread that holds the lock, if any.
 static HOLDER: Mutex<Option<u32>> = Mutex::new(None);
 static RELEASED: Condvar = Condvar::new();
 

@@ -23,10 +23,10 @@ use crate::units::Nanos;
 
 /// How long to wait for the back end to flush the hits that it has buffered.
 const BARRIER_TIMEOUT: Duration = Duration::from_secs(60);
-/// The error for a time-out lists at most this many recent hits, and this many paused threads.
+/// A time-out error lists at most this many recent hits, and at most this many paused threads.
 const SHOWN_HITS: usize = 5;
 
-/// A running capture. Any thread may call it. Dropping it closes it.
+/// A running capture. It can be used from any thread, and is closed when dropped.
 pub struct Live {
     shared: Arc<Shared>,
     stop: Arc<AtomicBool>,
@@ -66,7 +66,7 @@ impl Live {
         let stop = Arc::<AtomicBool>::default();
         let specs: Vec<Spec> = events.iter().chain(&pauses).cloned().collect();
         let shared = Arc::new(Shared::new(remote, Catalog::new(events)));
-        // Skip system calls' path strings: waiting for one could delay a hit past a flush.
+        // Skip system calls' path arguments: waiting for a path could delay a hit past a flush.
         let extras = Extras { skip_paths: true, ..Extras::default() };
         let capture = Capture::new(specs).extras(extras).backend(backend);
         let capture = options.files.iter().fold(capture, Capture::file);
@@ -95,7 +95,7 @@ impl Live {
         let pid = shared.remote.pid.get().copied().unwrap_or_default();
         let identity = File::open(format!("/proc/{pid}/stat")).ok();
         let live = Self { shared, stop, backend, is_launched, pid, identity };
-        // Report a gap, such as a site that could not be armed, now and not at the first drain.
+        // Fail now on any gap, such as an unarmed site, instead of at the test's first `drain`.
         live.shared.lock().require_complete()?;
         Ok(live)
     }
@@ -105,7 +105,7 @@ impl Live {
         self.pid
     }
 
-    /// Waits until every hit that fired before the call is in the queue.
+    /// Waits until every hit that fired before this method was called is in the queue.
     fn barrier(&self) -> Result<MutexGuard<'_, State>> {
         let now = Nanos::now();
         self.shared.send(&Order::Flush)?;
@@ -117,7 +117,7 @@ impl Live {
         Ok(state)
     }
 
-    /// Removes and returns, in order, every hit that fired before the call.
+    /// Removes and returns, in order, every hit that fired before `drain` was called.
     pub fn drain(&self) -> Result<Vec<LiveHit>> {
         self.shared.require_owner()?;
         let mut state = self.barrier()?;
@@ -127,7 +127,7 @@ impl Live {
         Ok(queue.iter().map(|hit| LiveHit::new(&self.shared, &state, hit, None)).collect())
     }
 
-    /// Removes and returns the first hit that fits `event`, and leaves the others.
+    /// Removes and returns the first hit that matches `event`. Other hits stay in the queue.
     pub fn wait_for(&self, event: &str, timeout: Duration) -> Result<LiveHit> {
         self.shared.require_owner()?;
         let mut query = Query::new(event.parse()?, &self.shared.lock().catalog)?;
@@ -148,7 +148,8 @@ impl Live {
         }
     }
 
-    /// Removes the first match of `query` after hit number `seen`, and advances `seen` as it goes.
+    /// Removes the first hit after number `seen` that matches `query`. Advances `seen` past each
+    /// hit that it examines.
     fn take_first(
         &self,
         state: &mut State,
@@ -199,7 +200,7 @@ impl Live {
         Error::of_kind(ErrorKind::TimedOut, cause)
     }
 
-    /// Replaces the list of events that pause their thread. Threads that are paused stay so.
+    /// Replaces the list of events that pause their thread. Already paused threads stay paused.
     pub fn pause_at(&self, events: &[String]) -> Result<()> {
         self.shared.require_owner()?;
         let specs = parse_pauses(events, self.shared.lock().catalog.events(), self.backend)?;
@@ -207,13 +208,13 @@ impl Live {
         self.shared.send(&pause_order(&specs))
     }
 
-    /// As [`LiveHit::resume`], by the hit's number.
+    /// Like [`LiveHit::resume`], but takes the hit's number.
     pub(crate) fn resume(&self, number: u64) -> Result<()> {
         self.shared.resume(number)
     }
 
-    /// Signals the target's first process, unless that has ended. SIGKILL to a launched command
-    /// also kills each of its processes that has a paused thread, now or later.
+    /// Sends `signal` to the target's first process, if it still runs. For a launched command,
+    /// SIGKILL also kills any of its processes in which a thread is paused, or pauses later.
     pub fn send_signal(&self, signal: i32) -> Result<()> {
         self.shared.require_owner()?;
         // Hold the lock, so that no paused thread is resumed before its process is killed.
@@ -238,7 +239,7 @@ impl Live {
         }
     }
 
-    /// Waits until the target and its descendants have ended. Only a launched command has a status.
+    /// Waits for the target and its descendants to end. Returns its exit status if we launched it.
     pub fn wait(&self, timeout: Duration) -> Result<Option<Status>> {
         self.shared.require_owner()?;
         self.shared.wait_until(timeout, |_| false).end.clone().unwrap_or_else(|| {
@@ -248,20 +249,19 @@ impl Live {
         })
     }
 
-    /// Resumes all threads, stops a launched command, and detaches. It fails if there is a gap that
-    /// no other call has reported. In a forked child it does nothing.
+    /// Resumes all threads, stops a launched command, and detaches. Fails if hits may be missing,
+    /// unless an earlier call has already reported the loss. Does nothing in a forked child.
     pub fn close(&self) -> Result<Option<Status>> {
         if self.shared.is_forked() {
             return Ok(None);
         }
-        // Flush first, so that an overflow caused by hits before this call is still reported.
+        // Flush first, so that a queue overflow caused by earlier hits is still reported.
         let mut state = self.barrier().unwrap_or_else(|_| self.shared.lock());
         let was_closing = std::mem::replace(&mut state.is_closing, true);
         let is_killed = state.is_killed;
         drop(state);
         if !was_closing {
-            // Ignore errors here: stopping the capture resumes all threads and ends the command
-            // anyway.
+            // Ignore errors, since stopping the capture resumes all threads and ends the command.
             if !is_killed {
                 let _ = self.shared.send(&pause_order(&[]));
             }

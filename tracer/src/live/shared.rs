@@ -1,4 +1,4 @@
-//! What the capture's thread and the test's threads share.
+//! The state shared between the capture thread and the test's threads.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -11,19 +11,17 @@ use crate::event::{Event, KindId, Status, Value};
 use crate::sys::process;
 use crate::units::Nanos;
 
-/// A hit that the test has yet to take.
 pub(super) struct Queued {
     /// The hit's sequence number, from 1.
     pub(super) number: u64,
     pub(super) kind: KindId,
-    /// The index of the binding that matched. `None` if the hit is kept only because it paused.
+    /// The index of the matching binding, or `None` if the hit only serves to pause its thread.
     pub(super) binding: Option<usize>,
     pub(super) has_paused: bool,
     pub(super) event: Event,
 }
 
 impl Queued {
-    /// The total size of the hit's string and byte arguments.
     pub(super) fn bytes(&self) -> usize {
         let length = |value| match value {
             Value::Str(bytes) | Value::CutStr(bytes) | Value::Bytes(bytes) => bytes.len(),
@@ -33,7 +31,6 @@ impl Queued {
     }
 }
 
-/// A thread that is paused at a hit.
 pub(super) struct Pause {
     pub(super) pid: u32,
     pub(super) tid: u32,
@@ -45,19 +42,18 @@ pub(super) struct State {
     pub(super) catalog: Catalog,
     pub(super) queue: VecDeque<Queued>,
     pub(super) queued_bytes: usize,
-    /// The paused threads, by the number of the hit at which each paused.
+    /// The paused threads, keyed by the number of the hit that paused each one.
     pub(super) pauses: BTreeMap<u64, Pause>,
     /// Every hit before this time has been queued.
     pub(super) reached: Nanos,
-    /// The first reason why hits may be missing. It is never cleared once it is set.
+    /// The first recorded reason why hits may be missing. It is never cleared.
     pub(super) gap: Option<String>,
-    /// Whether a call has already returned `gap`, or the error in `end`, to the test.
+    /// Whether the test has already been told of `gap`, or of the error in `end`.
     pub(super) has_reported: bool,
     pub(super) is_ready: bool,
     pub(super) is_closing: bool,
-    /// Whether the test has sent SIGKILL to a launched command.
     pub(super) is_killed: bool,
-    /// How the capture ended, with the status of a launched command.
+    /// The capture's result once it has ended, with the exit status if we launched the command.
     pub(super) end: Option<Result<Option<Status>>>,
 }
 
@@ -66,7 +62,6 @@ impl State {
         self.gap.get_or_insert_with(|| why.into());
     }
 
-    /// Fails if the capture failed or hits may be missing, and then sets `has_reported`.
     pub(super) fn require_complete(&mut self) -> Result<()> {
         let error = match (&self.end, &self.gap) {
             (Some(Err(error)), _) => error.clone(),
@@ -77,7 +72,7 @@ impl State {
         Err(error)
     }
 
-    /// Kills the process of each paused thread, so that none gets past its marker.
+    /// Kills every process that has a paused thread, so that no such thread runs past its marker.
     pub(super) fn kill_paused(&mut self) {
         for Pause { pid, .. } in std::mem::take(&mut self.pauses).into_values() {
             match process::send_signal(pid, libc::SIGKILL) {
@@ -98,7 +93,6 @@ impl State {
 
 pub(super) struct Shared {
     pub(super) remote: Arc<Remote>,
-    /// The process that started the capture.
     owner: u32,
     state: Mutex<State>,
     changed: Condvar,
@@ -124,7 +118,7 @@ impl Shared {
     }
 
     /// Whether we are in a forked child. Such a child must not use the capture: its copy of the
-    /// state is stale, but its orders would still reach the back end.
+    /// state is stale, but its commands would still reach the parent's back end.
     pub(super) fn is_forked(&self) -> bool {
         std::process::id() != self.owner
     }
@@ -145,7 +139,6 @@ impl Shared {
         self.changed.notify_all();
     }
 
-    /// Waits until `is_done` holds, the capture has ended, or `timeout` has passed.
     pub(super) fn wait_until(
         &self,
         timeout: Duration,
@@ -161,13 +154,12 @@ impl Shared {
         state
     }
 
-    /// Sends `order` to the back end, unless the capture has ended. Do not hold the lock: the back
-    /// end may be waiting for the capture's thread, which needs the lock.
+    /// Sends `order` to the back end, unless the capture has ended. The caller must not hold the
+    /// lock: the back end may be waiting for the capture's thread, which needs it.
     pub(super) fn send(&self, order: &Order) -> Result<()> {
         if self.lock().end.is_some() { Ok(()) } else { self.remote.send(order) }
     }
 
-    /// Resumes the thread that is paused at hit `number`, if there is one.
     pub(super) fn resume(&self, number: u64) -> Result<()> {
         self.require_owner()?;
         let Some(Pause { tid, time, .. }) = self.lock().pauses.remove(&number) else {

@@ -18,7 +18,7 @@ pub(super) struct Queueing<'a> {
     options: &'a LiveOptions,
     first_pauses: &'a [Spec],
     count: u64,
-    /// Whether the next hit has paused its thread.
+    /// Whether the next hit that we receive comes from a thread that is paused at it.
     is_next_paused: bool,
 }
 

@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-/// The space between two columns.
 pub(crate) const GAP: usize = 2;
-/// Three widths to shorten text to: before dropping a minor column, before dropping a major column,
-/// and the minimum.
+/// The widths that text is truncated to as space runs out. The first applies before minor columns
+/// are dropped, the second before major columns are dropped, and the third is the minimum.
 const TEXT_WIDTHS: [usize; 3] = [32, 16, 6];
 
-/// Which columns are dropped first in a narrow terminal: minor before major, lower numbers first.
+/// The order in which a narrow terminal drops columns: minor before major, and lower numbers first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Importance {
     Minor(u8),
@@ -18,16 +17,15 @@ pub(crate) enum Importance {
     Essential,
 }
 
-/// The width that a column needs, and how it may be cut down.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Demand {
     pub(crate) width: usize,
-    /// Whether the column may be shortened. Numbers may not, or they would read as other numbers.
+    /// Whether the column is text, which may be shortened. A shortened number would be misread.
     pub(crate) is_text: bool,
     pub(crate) importance: Importance,
 }
 
-/// The width of each column in a terminal that is `room` wide; `None` for one that is left out.
+/// Each column's width in a terminal `room` characters wide, or `None` if the column is dropped.
 pub(crate) fn widths(columns: &[Demand], room: usize) -> Vec<Option<usize>> {
     let mut shown: Vec<usize> = (0..columns.len()).collect();
     let width = |at: usize, text_width: usize| match columns[at] {
@@ -64,8 +62,8 @@ pub(crate) fn shorten(text: &str, width: usize) -> String {
     format!("{head}…{}", tail.iter().rev().collect::<String>())
 }
 
-/// Shortens a column's cells, keeping different values distinct. Values that would look the same
-/// are shown from where they differ, and are numbered if that is not enough.
+/// Shortens a column's cells, but keeps different values distinct. If several would look the same,
+/// each is shown from the point where they differ. Any that still look the same are numbered.
 pub(crate) fn shorten_column(cells: &[String], width: usize) -> Vec<String> {
     let mut short: BTreeMap<&str, String> =
         cells.iter().map(|cell| (cell.as_str(), shorten(cell, width))).collect();
@@ -91,8 +89,8 @@ fn alike<'a>(short: &BTreeMap<&'a str, String>) -> Vec<BTreeSet<&'a str>> {
     groups.into_values().filter(|values| values.len() > 1).collect()
 }
 
-/// The offset of the word in which `values` first differ. In a long word, the offset is only
-/// `reach` characters before the difference.
+/// The offset of the first word in which `values` differ, but at most `reach` characters before the
+/// first differing character.
 fn start_of_difference(values: &BTreeSet<&str>, reach: usize) -> usize {
     // The set is sorted, so a prefix shared by the first and last values is shared by all.
     let Some((first, last)) = values.first().zip(values.last()) else { return 0 };

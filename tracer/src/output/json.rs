@@ -7,7 +7,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use crate::event::Value;
 use crate::text;
 
-/// Writes `value` as one line of JSON that is also safe on a terminal.
+/// Writes `value` as one line of JSON, escaped so that it is also safe to print on a terminal.
 pub fn write_json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
     write_json_value(out, value)?;
     out.write_all(b"\n")

@@ -1,4 +1,4 @@
-//! The one table renderer. A report fills a [`Table`] once, and gets text, CSV and JSON from it.
+//! Renders every table. A report fills a [`Table`] once, and gets text, CSV and JSON from it.
 
 use std::io::{self, Write};
 
@@ -16,8 +16,7 @@ pub(crate) struct Column {
     key: Option<String>,
     title: Option<String>,
     importance: Importance,
-    /// Whether a fitted table prints the value once, above the table, if every row has the same
-    /// one.
+    /// Whether a terminal table shows this column once, as a heading, if all its values are equal.
     can_be_heading: bool,
 }
 
@@ -26,23 +25,21 @@ impl Column {
         Self { key: Some(key.into()), ..Self::text(title) }
     }
 
-    /// A column that only CSV and JSON have.
+    /// A column that appears only in CSV and JSON output.
     pub(crate) fn data(key: impl Into<String>) -> Self {
         Self { title: None, ..Self::new(key, "") }
     }
 
-    /// A column that only text has.
+    /// A column that appears only in text output.
     pub(crate) fn text(title: impl Into<String>) -> Self {
         let title = Some(title.into());
         Self { key: None, title, importance: Importance::Essential, can_be_heading: false }
     }
 
-    /// The `start => end` column, which names the two events of a pair.
     pub(crate) fn link() -> Self {
         Self { can_be_heading: true, ..Self::text("start => end") }
     }
 
-    /// A column of times, such as `p99`.
     pub(crate) fn time(name: &str) -> Self {
         Self::new(format!("{name}_ns"), name).importance(match name {
             "min" => Importance::Minor(1),
@@ -59,7 +56,6 @@ impl Column {
         Self { importance, ..self }
     }
 
-    /// The columns for [`Cell::summary`].
     pub(crate) fn summary() -> Vec<Self> {
         let shown = ["total", "min", "avg", "p50", "p95", "p99"].map(Self::time);
         let rest = [Self::data("p999_ns"), Self::time("max"), Self::data("exact")];
@@ -67,7 +63,7 @@ impl Column {
     }
 }
 
-/// One value. Text is given unescaped, and each format escapes it in its own way.
+/// One value in a table. Store text unescaped, because each format has its own escaping.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Cell {
     /// `-` in text, nothing in CSV, `null` in JSON.
@@ -77,18 +73,17 @@ pub(crate) enum Cell {
     Time(Nanos),
     /// An approximate time, within 0.1%. Text output marks it with `~`.
     RoughTime(Nanos),
-    /// A total that does not fit 64 bits: the word `overflow`, in every format.
+    /// A total that does not fit in 64 bits. Every format shows it as `overflow`.
     Overflow,
     Percent(f64),
     Flag(bool),
-    /// A value that has one form for people and another in JSON, such as an argument.
+    /// A value with separate text and JSON forms, such as a marker's argument.
     Custom(String, Json),
     /// Like `Custom`, but for a number, so text output right-aligns it and never shortens it.
     Number(String, Json),
 }
 
 impl Cell {
-    /// The cells for [`Column::summary`].
     pub(crate) fn summary(summary: Option<&Summary>) -> Vec<Self> {
         let Some(s) = summary else {
             let mut cells = vec![Self::Count(0), Self::Time(Nanos(0))];
@@ -151,7 +146,7 @@ impl Cell {
 
 fn csv_text(text: &str) -> String {
     let text = text::safe(text);
-    // Prefix a `'`, or a spreadsheet would run text that starts with these signs as a formula.
+    // Prefix a `'`, or a spreadsheet would treat text that starts with these signs as a formula.
     let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
     if text.contains([',', ';', '"']) {
         return format!("\"{guard}{}\"", text.replace('"', "\"\""));
@@ -178,9 +173,9 @@ pub(crate) struct Table {
     footnotes: Vec<String>,
 }
 
-/// A column whose cells are formatted, for text or HTML.
+/// A column whose cells have been formatted as strings, ready for text or HTML output.
 pub(crate) struct TextColumn {
-    /// The title, then a cell for each row, all safe on a terminal.
+    /// The title, followed by one cell per row. All are escaped for a terminal.
     pub(crate) cells: Vec<String>,
     pub(crate) is_left_aligned: bool,
     demand: Demand,
@@ -188,7 +183,7 @@ pub(crate) struct TextColumn {
 }
 
 impl TextColumn {
-    /// Whether to print its value once above the table, in place of the column.
+    /// Whether to replace the column with a heading above the table, as all its values are equal.
     pub(crate) fn is_heading(&self) -> bool {
         let values = &self.cells[1..];
         self.can_be_heading && !values.is_empty() && values.iter().all(|it| *it == values[0])
@@ -206,12 +201,10 @@ impl Table {
         self.rows.push(row);
     }
 
-    /// The index and name of each column for which `name` returns one.
     fn named<'a>(&'a self, name: fn(&'a Column) -> Option<&'a str>) -> Vec<(usize, &'a str)> {
         (0..).zip(&self.columns).filter_map(|(at, column)| Some((at, name(column)?))).collect()
     }
 
-    /// Adds a column at the right, with a cell for each row.
     pub(crate) fn append(&mut self, column: Column, cells: impl IntoIterator<Item = Cell>) {
         self.columns.push(column);
         for (row, cell) in self.rows.iter_mut().zip(cells) {
@@ -219,8 +212,8 @@ impl Table {
         }
     }
 
-    /// Adds a flag to each row, shown under `key` in CSV and JSON, and as `mark` in text. Returns
-    /// whether any row's flag is set.
+    /// Adds a flag to each row. In CSV and JSON it is the column `key`, and in text a flagged row
+    /// shows `mark`. Returns whether any row is flagged.
     pub(crate) fn flag_rows(&mut self, key: &str, mark: &str, flags: &[bool]) -> bool {
         self.append(Column::data(key), flags.iter().copied().map(Cell::Flag));
         let any = flags.contains(&true);
@@ -231,7 +224,7 @@ impl Table {
         any
     }
 
-    /// Keeps the rows for whose index `is_kept` holds. Returns how many it removed.
+    /// Keeps each row whose index satisfies `is_kept`. Returns how many rows were removed.
     pub(crate) fn retain_rows(&mut self, is_kept: impl Fn(usize) -> bool) -> usize {
         let all = std::mem::take(&mut self.rows);
         let count = all.len();
@@ -243,7 +236,7 @@ impl Table {
         self.footnotes.push(line);
     }
 
-    /// Keeps the column with this title in a terminal of any width.
+    /// Ensures that the column with this title is never dropped to fit a narrow terminal.
     pub(crate) fn emphasize(&mut self, title: &str) {
         for column in self.columns.iter_mut().filter(|it| it.title.as_deref() == Some(title)) {
             column.importance = Importance::Essential;
@@ -276,10 +269,9 @@ impl Table {
         rough.into_iter().chain(self.footnotes.iter().map(String::as_str))
     }
 
-    /// Writes aligned columns: text to the left, numbers to the right. Fits them to `width` if
-    /// given.
+    /// Writes a table with text aligned left and numbers right, fitted to `width` if there is one.
     pub(crate) fn write_fitted(&self, out: &mut dyn Write, width: Option<usize>) -> io::Result<()> {
-        /// Pad to at most this width, so that one long value does not push other rows off screen.
+        /// Cap the padding, so that one long value does not push later columns off screen.
         const MAX_WIDTH: usize = 80;
         let mut columns = self.text_columns();
         let mut hidden = Vec::new();
@@ -322,7 +314,6 @@ impl Table {
         })
     }
 
-    /// An array with an object for each row.
     pub(crate) fn json(&self) -> Json {
         let columns = self.named(|column| column.key.as_deref());
         let object = |row: &Vec<Cell>| -> Map<String, Json> {
@@ -332,8 +323,8 @@ impl Table {
     }
 }
 
-/// Fits `columns` into `room` cells, and returns the titles of the dropped ones. If every row has
-/// the same `start => end`, it prints that to `out` as a heading and removes the column.
+/// Fits `columns` into a width of `room`, and returns the titles of the columns that it drops. If
+/// all rows have the same `start => end`, that column is printed to `out` as a heading instead.
 fn fit_columns(
     out: &mut dyn Write,
     columns: &mut Vec<TextColumn>,

@@ -7,12 +7,12 @@ use crate::units::Nanos;
 /// Past this many samples, percentiles come from a histogram and are no longer exact.
 const EXACT_LIMIT: usize = 4_000_000;
 
-/// Once there are `BRIEF` samples, durations under `BRIEF` ns are counted per value instead of
-/// stored. Only such short spans can arrive by the million each second, so memory use stays flat.
+/// Once there are `BRIEF` samples, we count each duration under `BRIEF` ns instead of storing it.
+/// This keeps memory use flat, since only such short spans can arrive by the million each second.
 const BRIEF: usize = 1 << 14;
 
-/// Collects lengths of time. Percentiles are nearest-rank: exact up to 4 million samples, and
-/// within 0.1% past that. The count, total, minimum and maximum are always exact.
+/// Collects durations. Percentiles use the nearest-rank method. They are exact up to 4 million
+/// samples, and within 0.1% past that. The count, total, minimum and maximum are always exact.
 #[derive(Clone, Debug, Default)]
 pub struct Distribution {
     /// The count for each duration under [`BRIEF`] ns. It is empty until there are `BRIEF` samples.
@@ -35,7 +35,7 @@ pub struct Summary {
     pub calls: u64,
     /// The sum of the samples.
     pub total: Nanos,
-    /// The shortest.
+    /// The shortest sample.
     pub min: Nanos,
     /// The mean, rounded down.
     pub avg: Nanos,
@@ -47,7 +47,7 @@ pub struct Summary {
     pub p99: Nanos,
     /// The 99.9th percentile.
     pub p999: Nanos,
-    /// The longest.
+    /// The longest sample.
     pub max: Nanos,
     /// Whether the percentiles are exact.
     pub exact: bool,
@@ -98,12 +98,12 @@ impl Distribution {
         histogram.saturating_record(sample.0);
     }
 
-    /// The nearest-rank percentile, in thousandths: 500 gives the median.
+    /// The nearest-rank percentile. `per_mille` is in thousandths, so 500 gives the median.
     fn percentile(&mut self, per_mille: u64) -> Nanos {
         self.at_rank((u128::from(self.count) * u128::from(per_mille)).div_ceil(1000).max(1) as u64)
     }
 
-    /// The sample at `rank` in ascending order, from 1 to the number of samples.
+    /// The `rank`th smallest sample, counting from 1.
     fn at_rank(&mut self, mut rank: u64) -> Nanos {
         for (length, &count) in (0..).zip(&self.brief) {
             if rank <= count {

@@ -1,4 +1,4 @@
-//! The pairing engine: an end closes the newest open start with its key.
+//! The pairing engine. An end closes the newest open start that has the same key.
 
 use std::fmt;
 
@@ -12,7 +12,7 @@ use crate::units::Nanos;
 pub enum Unpaired {
     /// Events were lost while the start was open, and its end may be among them.
     Lost,
-    /// The start was dropped as one of the oldest when too many were open.
+    /// Too many starts were open, so the oldest were dropped, including this one.
     OverLimit,
     /// The caller abandoned the start, for instance because its thread exited.
     Abandoned,
@@ -35,21 +35,21 @@ impl fmt::Display for Unpaired {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counts {
-    /// Starts seen.
+    /// The number of start events seen.
     pub starts: u64,
-    /// Starts that met their end.
+    /// Starts that were paired with an end.
     pub paired: u64,
-    /// Starts that were given up.
+    /// Starts that were dropped without an end.
     pub unpaired_starts: u64,
     /// Ends with no open start.
     pub unpaired_ends: u64,
-    /// How many of `unpaired_starts` were dropped at the limit. If any, the result is incomplete.
+    /// The `unpaired_starts` dropped because too many were open. If any, the result is incomplete.
     pub over_limit: u64,
 }
 
-/// Pairs starts with ends. Feed it in time order.
+/// Pairs starts with ends, which must be given in time order.
 ///
-/// Each method that can give up starts hands them to `unpaired`, oldest first.
+/// A method that abandons open starts passes them to its `unpaired` callback, oldest first.
 #[derive(Debug)]
 pub struct Pairer<T> {
     stacks: Stacks<T>,
@@ -60,7 +60,7 @@ pub struct Pairer<T> {
     counts: Counts,
 }
 
-/// The default limit on open starts: about 100 MB when little is kept with each.
+/// The default limit on open starts. That many take about 100 MB if each carries little data.
 pub(crate) const DEFAULT_MAX_OPEN: usize = 400_000;
 
 impl<T> Default for Pairer<T> {
@@ -70,7 +70,7 @@ impl<T> Default for Pairer<T> {
 }
 
 impl<T> Pairer<T> {
-    /// An engine that keeps at most `limit` starts open. The default is 400,000.
+    /// Creates a pairer that keeps at most `limit` starts open. The default limit is 400,000.
     pub fn with_limit(limit: usize) -> Self {
         Self {
             stacks: Stacks::new(),
@@ -81,7 +81,7 @@ impl<T> Pairer<T> {
         }
     }
 
-    /// Opens a start. If it falls in a period with lost events, it goes straight to `unpaired`.
+    /// Opens a start. If events were being lost at `time`, passes the start to `unpaired` instead.
     #[inline(always)]
     pub fn start(
         &mut self,
@@ -114,7 +114,7 @@ impl<T> Pairer<T> {
         start
     }
 
-    /// Gives up the newest open start with `key`.
+    /// Drops the newest open start with `key`, and counts it as unpaired.
     pub fn abandon(&mut self, key: &Key) -> Option<Start<T>> {
         self.pop(key).inspect(|_| self.counts.unpaired_starts += 1)
     }
@@ -136,7 +136,7 @@ impl<T> Pairer<T> {
         self.stacks.take(key, at)
     }
 
-    /// Gives up every open start that `is_ended` accepts. This scans all starts, so call it rarely.
+    /// Drops each open start for which `is_ended` is true. It scans all starts, so call it rarely.
     pub(crate) fn abandon_if(
         &mut self,
         is_ended: impl Fn(&Start<T>) -> bool,
@@ -151,8 +151,8 @@ impl<T> Pairer<T> {
         self.stacks.get(key)
     }
 
-    /// Call this for a [`What::Lost`](crate::What::Lost) event. No pair may span a loss, so it
-    /// gives up every open start, and any new start before `until`.
+    /// Call this for a [`What::Lost`](crate::What::Lost) event. No pair may span a loss, so this
+    /// abandons every open start, and also any future start whose time is before `until`.
     pub fn lose(&mut self, until: Nanos, unpaired: impl FnMut(&Key, Start<T>, Unpaired)) {
         self.loss_until = self.loss_until.max(until);
         self.give_up(|_| true, Unpaired::Lost, unpaired);
@@ -175,8 +175,8 @@ impl<T> Pairer<T> {
         Some(start)
     }
 
-    /// Drops the oldest eighth of the starts in one go, because finding them takes a full scan. We
-    /// drop the oldest because the end of a dropped newer start would wrongly close an older one.
+    /// Drops the oldest eighth of the starts in one go, since finding the oldest takes a full scan.
+    /// It must be the oldest: a dropped newer start would leave its end to pair with an older one.
     #[cold]
     fn make_room(&mut self, unpaired: impl FnMut(&Key, Start<T>, Unpaired)) {
         let mut serials: Vec<u64> = self.stacks.iter().map(|start| start.serial).collect();

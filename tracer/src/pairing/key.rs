@@ -43,7 +43,6 @@ impl Key {
         Self { shape: NON_NEGATIVE, first: n, rest: SmallVec::new() }
     }
 
-    /// The number, if the key is a single non-negative integer.
     #[inline]
     pub(super) fn as_number(&self) -> Option<u64> {
         (self.shape == NON_NEGATIVE).then_some(self.first)

@@ -1,10 +1,10 @@
-//! Decides which open starts can no longer pair after an exit, an exec, a reused id or loss.
+//! Decides which open starts can no longer pair after an exit, an exec, id reuse or lost events.
 //!
 //! | Event | Open starts that it ends |
 //! |---|---|
 //! | loss | every open start |
-//! | exit, or reuse of an id | the starts that their key ties to that thread or process |
-//! | exec | if [`AtExec::End`], the starts that their key ties to the process or its threads |
+//! | exit, or reuse of an id | those whose key is specific to that thread or process |
+//! | exec | with [`AtExec::End`], those whose key is specific to the process or its threads |
 
 use foldhash::HashMap;
 
@@ -14,19 +14,19 @@ use super::stacks::Start;
 use crate::event::{Event, What};
 use crate::units::Nanos;
 
-/// Whether a key ties its starts to a thread, to a process, or to neither.
+/// Whether a key ties its open spans to a thread, to a process, or to neither.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     /// The key includes `@tid`, so a start belongs to one thread.
     Thread,
     /// The key includes `@pid` but not `@tid`, so a start belongs to one process.
     Process,
-    /// Any thread can end the start, so exit and exec do not affect it.
+    /// Any thread can end the span, so a start survives its thread's exit or exec.
     Anywhere,
 }
 
 impl Scope {
-    /// The scope of a key. `has` says whether the key has a part with the given name.
+    /// Works out a key's scope. `has(name)` must say whether the key has a part with that name.
     pub fn of_key(has: impl Fn(&str) -> bool) -> Self {
         match (has("@tid"), has("@pid")) {
             (true, _) => Self::Thread,
@@ -41,11 +41,11 @@ impl Scope {
 pub enum AtExec {
     /// Open starts stay open across `exec`, and can pair with an end event in the new program.
     Survive,
-    /// Starts are given up, because the old program's stack is gone. Used for function calls.
+    /// Open spans are abandoned, because the old program's stack is gone. Used for function calls.
     End,
 }
 
-/// The thread that opened a start.
+/// The thread that started a span.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Owner {
     pub(crate) pid: u32,
@@ -65,16 +65,16 @@ impl Owner {
 pub enum Cutoff<'a> {
     /// Events were lost. This covers every open start, and any new start before `until`.
     Loss {
-        /// The end of the time in which events were lost.
+        /// The end of the period in which events were lost.
         until: Nanos,
     },
     /// The starts whose key is this thread id.
     Thread(u32),
-    /// The starts for whose owner the function returns true.
+    /// The starts whose owner satisfies this predicate.
     Owners(&'a dyn Fn(Owner) -> bool),
 }
 
-/// Turns exit, exec, fork and loss events into cutoffs, for keys of one scope.
+/// Works out which open spans an exit, exec, fork or loss cuts off, given their keys' scope.
 #[derive(Debug)]
 pub struct Lifetimes {
     scope: Scope,
@@ -82,7 +82,7 @@ pub struct Lifetimes {
     /// Whether the key is the thread id alone, so that a thread's starts can be found at its exit.
     is_keyed_by_tid: bool,
     /// The time of each exit since the last scan. Unless the key is just the thread id, finding a
-    /// thread's starts takes a scan of all starts, so we put that off until an id is reused.
+    /// thread's open spans takes a full scan, so we put that off until an id is reused.
     exits: HashMap<u32, Nanos>,
 }
 
@@ -108,13 +108,12 @@ impl Lifetimes {
         self.scope
     }
 
-    /// Returns when `owner`'s thread exited, or its process under `Scope::Process`. Returns `None`
-    /// if `exits` holds no such exit.
+    /// When `owner`'s thread exited, or its process under `Scope::Process`. `None` if not seen.
     pub(crate) fn exit_of(&self, owner: Owner) -> Option<Nanos> {
         self.exits.get(&if self.scope == Scope::Process { owner.pid } else { owner.tid }).copied()
     }
 
-    /// Handles an exit, exec, fork or loss event, and calls `cut` if it ends any open starts.
+    /// Handles an exit, exec, fork or loss event. Calls `cut` if the event cuts off open spans.
     pub fn event(&mut self, event: &Event, cut: impl FnOnce(Cutoff<'_>, &Self)) {
         let Owner { pid, tid } = Owner::of(event);
         let owns_starts =
@@ -129,18 +128,18 @@ impl Lifetimes {
                 // A thread that calls `exec` takes the leader's id, so forget that id's exit.
                 self.exits.remove(&tid);
             }
-            // Reuse of the id ends the old starts too, since some sources report no exits.
+            // Some sources report no exits, so a fork that reuses an id also ends that id's starts.
             What::Exit | What::Fork { .. } if self.is_keyed_by_tid => {
                 cut(Cutoff::Thread(tid), self)
             }
             What::Exit => drop(self.exits.insert(tid, event.time)),
             What::Fork { .. } if !self.exits.contains_key(&tid) => {}
-            // An id was reused. Cut off the starts of every exited thread in a single scan.
+            // A thread id was reused. Abandon the open spans of all exited threads in one scan.
             What::Fork { .. } if self.scope == Scope::Thread => {
                 cut(Cutoff::Owners(&|owner| self.exits.contains_key(&owner.tid)), self);
                 self.exits.clear();
             }
-            // Cut off only this process. Others in `exits` may still run after their leader's exit.
+            // Cut off only this pid. Other processes in `exits` may outlive their main thread.
             What::Fork { .. } => {
                 cut(Cutoff::Owners(&|owner| owner.pid == pid), self);
                 self.exits.remove(&pid);
@@ -151,7 +150,7 @@ impl Lifetimes {
 }
 
 impl Cutoff<'_> {
-    /// Gives up the starts in `pairer` that this cutoff covers, and passes each to `unpaired`.
+    /// Abandons the open starts in `pairer` that this cutoff affects, passing each to `unpaired`.
     pub fn apply<T>(
         self,
         pairer: &mut Pairer<T>,
@@ -177,7 +176,7 @@ mod tests {
 
     const FORK: What = What::Fork { parent_pid: 1, parent_tid: 1 };
 
-    /// Whether a start of thread 11 in process 10 is still open after `events`.
+    /// Whether a span started by thread 11 of process 10 is still open after `events`.
     fn survives(mut lifetimes: Lifetimes, events: &[(u32, u32, What)]) -> bool {
         let mut pairer = Pairer::default();
         pairer.start(&Key::number(11), Nanos(0), Owner { pid: 10, tid: 11 }, |_, _, _| {});

@@ -1,8 +1,8 @@
 //! Pairs starts with ends, for every analysis and for contracts.
 //!
-//! Latency, allocations, system calls, call trees and contracts all pair through [`Pairer`]. They
-//! differ in their keys, and in what they keep with each start. [`Lifetimes`] alone decides what
-//! exit, exec, a reused id and loss do to a start that is open.
+//! Latency, allocations, system calls, call trees and contracts all use [`Pairer`]. They differ in
+//! their keys, and in what they keep with each start. [`Lifetimes`] decides what happens to an open
+//! start when a thread exits or calls `exec`, an id is reused, or events are lost.
 
 pub(crate) mod chain;
 mod distribution;

@@ -1,4 +1,4 @@
-//! The public API for the pairing that `sdt-trace delay` does. It yields each span.
+//! The public API for pairing hits into spans, as `sdt-trace delay` does.
 
 use super::chain::{ChainPairer, ChainRole, KeyField, Observer, Steps, Why};
 use super::engine::{Counts, DEFAULT_MAX_OPEN};
@@ -7,11 +7,11 @@ use crate::event::{Context, Event};
 use crate::spec::Spec;
 use crate::units::Nanos;
 
-/// A hit of one step of a [`Chain`], and the hit of the next step that ended it.
+/// A pair of hits: one from a step of a [`Chain`], and the matching one from the next step.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Span {
-    /// The position of the start's step, from 0.
+    /// The index of the step that began the span, counting from 0.
     pub step: usize,
     /// The hit that began the span.
     pub start: Event,
@@ -20,7 +20,7 @@ pub struct Span {
 }
 
 impl Span {
-    /// The time from its start to its end.
+    /// The time from the span's start to its end.
     pub fn duration(&self) -> Nanos {
         self.end.time.since(self.start.time)
     }
@@ -67,8 +67,8 @@ impl Chain {
         Ok(std::mem::take(&mut self.0.observer.0))
     }
 
-    /// Call after the last event. Returns the totals of each step but the last, or fails if a step
-    /// matched no event. Adds a gap to `cx` for any hits that could not be paired safely.
+    /// Call after the last event. Returns the counts for each pair of consecutive steps, or fails
+    /// if a step matched no event. Adds a gap to `cx` for any hits that could not be paired safely.
     pub fn finish(mut self, cx: &mut Context) -> Result<Vec<Counts>> {
         self.0.finish(cx)?;
         Ok(self.0.counts().collect())

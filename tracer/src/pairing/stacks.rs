@@ -1,4 +1,4 @@
-//! The open starts of each key.
+//! Keeps a stack of open starts for each key, until their ends arrive.
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::key::Key;
 use crate::units::Nanos;
 
-/// A start that waits for its end.
+/// A start event whose end has not come yet.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Start<T> {
@@ -20,11 +20,11 @@ pub struct Start<T> {
 
 type Stack<T> = SmallVec<[Start<T>; 1]>;
 
-/// Keys with no open start stay in the map until it has this many keys, as re-inserting is slow.
+/// Until there are this many keys, we keep those with no open start, since re-inserting is slow.
 const IDLE_KEYS: usize = 256;
 const RECENT: usize = 64;
 
-/// A stack for each key, oldest start first.
+/// A stack of open starts for each key, with the oldest at the bottom.
 #[derive(Debug)]
 pub(super) struct Stacks<T> {
     slots: HashMap<Key, usize>,
@@ -111,7 +111,8 @@ impl<T> Stacks<T> {
         self.stacks.iter().flatten()
     }
 
-    /// Hands the starts that `is_ended` picks to `take`, oldest first, and returns their number.
+    /// Removes the starts for which `is_ended` is true, and passes them to `take`, oldest first.
+    /// Returns how many there were.
     pub(super) fn extract(
         &mut self,
         is_ended: impl Fn(&Start<T>) -> bool,
@@ -130,7 +131,7 @@ impl<T> Stacks<T> {
             take(key, start);
         }
         if self.iter().next().is_none() {
-            // Free the tables, or each later loss would scan them although they are empty.
+            // Free the empty tables, or each later loss would scan all their buckets.
             *self = Self::new();
         }
         self.recent.fill(None);

@@ -99,7 +99,7 @@ struct Held {
     bytes: usize,
 }
 
-/// The arguments seen so far in the lines that have one event name.
+/// The arguments seen so far for one event name.
 struct Shape {
     name: String,
     /// Every argument, in the order first seen, with its latest type. This keeps positions stable
@@ -133,8 +133,8 @@ impl Shape {
         Ok(())
     }
 
-    /// Returns the event kind whose field types match `args`. It is called only when a line leaves
-    /// the sort window, so the kind includes arguments first seen in later lines.
+    /// Returns the event kind whose field types match `args`. This is not called until a line
+    /// leaves the sort window, so the kind also has the arguments that later lines introduced.
     fn kind(&mut self, args: &mut Args, stream: &mut Stream<'_>) -> Result<KindId> {
         let known = args.iter().len();
         for _ in known..self.fields.len() {
@@ -206,7 +206,7 @@ impl LineSorter {
             _ => return Err(Error::new("it has no \"event\" that is a string").with_remedy(SHAPE)),
         };
         let comm = line.get("comm").and_then(Json::as_str).map(str::to_owned);
-        // Add the memory for arguments and frames. Even an argument that the line omits takes some.
+        // Count the memory for arguments and frames. Even an omitted argument uses a slot.
         let bytes = bytes + 48 * event.args.iter().len() + 8 * event.stack.len();
         self.held_bytes += bytes;
         self.window.insert((time, self.serial), Held { event, shape, comm, bytes });
@@ -262,7 +262,6 @@ fn whole<T: TryFrom<u64>>(line: &Map<String, Json>, key: &str) -> Result<Option<
     })
 }
 
-/// Appends the value that `json` stands for.
 pub(crate) fn push_json_value(json: Option<&Json>, args: &mut Args) {
     let text = |key: &str| json?.get(key)?.as_str();
     let raw = text("hex").or_else(|| text("bytes")).and_then(unhex);

@@ -1,4 +1,4 @@
-//! Reads events from our recordings, perf.data or JSON Lines. The content decides the format.
+//! Reads events from our recordings, perf.data or JSON Lines. It detects the format by content.
 
 mod jsonl;
 mod order;
@@ -23,7 +23,7 @@ pub fn read(path: impl AsRef<Path>, sink: &mut dyn Sink) -> Result<Context> {
     read_file(&file, path, &mut &file, sink)
 }
 
-/// As [`read`], for an open file or pipe. `bytes` must read `file` from its start.
+/// Like [`read`], for an open file or pipe. `bytes` must yield `file`'s contents from the start.
 pub fn read_file(
     file: &File,
     name: &Path,

@@ -37,7 +37,6 @@ impl Entry {
     }
 }
 
-/// A batch of records, in arrival order.
 #[derive(Debug, Default)]
 struct Block {
     entries: Vec<Entry>,
@@ -50,7 +49,7 @@ impl Block {
     }
 }
 
-/// A slice of one block whose records are in time order. It can be sent to another thread.
+/// Consecutive records of one block, in time order. They can be sent to another thread.
 #[derive(Clone, Debug)]
 pub(crate) struct Stretch {
     block: Arc<Block>,
@@ -64,7 +63,6 @@ impl Stretch {
         entries.iter().map(|entry| (entry.time, entry.tag, entry.record(bytes)))
     }
 
-    /// The memory that these records take, in bytes.
     pub(super) fn size(&self) -> usize {
         let first = self.block.entries[self.entries.start];
         let last = self.block.entries[self.entries.end - 1];
@@ -74,12 +72,12 @@ impl Stretch {
     }
 }
 
-/// The unreleased part of a sorted run of records. A run lies within one block.
+/// The unreleased part of a run, which is a sorted sequence of records in one block.
 #[derive(Debug)]
 struct Run {
     /// The sort key: the first entry's time, then a serial number to keep the sort stable.
     rank: (Nanos, u64),
-    /// The runs of a block share this `Rc`, whose count shows when the last of them is finished.
+    /// All runs of a block share this `Rc`, so its count shows when the last run is finished.
     #[allow(clippy::redundant_allocation)]
     block: Rc<Arc<Block>>,
     entries: Range<usize>,
@@ -115,7 +113,7 @@ pub(super) struct Order {
     /// The memory used by `runs` and their blocks, in bytes.
     sealed_size: usize,
     limit: usize,
-    /// Released records that have the next record's timestamp. They are kept to detect duplicates.
+    /// Records already released with the same time as the next record, kept to detect duplicates.
     same_time: VecDeque<Stretch>,
     /// Whether to drop duplicates. False if timestamps are too coarse to tell real records apart.
     pub(super) drops_repeats: bool,
@@ -128,7 +126,7 @@ impl Order {
         Self { limit: limit as usize, drops_repeats: true, ..Self::default() }
     }
 
-    /// Stores `parts`, joined, as one record of at most 64 KiB. `tag` is returned with the record.
+    /// Concatenates `parts` into one record of at most 64 KiB, and stores it along with `tag`.
     pub(super) fn push<const N: usize>(&mut self, time: Nanos, tag: u16, parts: [&[u8]; N]) {
         if self.open.size() >= self.limit / BLOCKS {
             self.seal();
@@ -181,12 +179,10 @@ impl Order {
         Ok(())
     }
 
-    /// Splits the open block into sorted runs, and starts a new block.
     fn seal(&mut self) {
         if self.open.entries.is_empty() {
             return;
         }
-        // The next block will hold about as much as this one.
         let empty = Block {
             entries: Vec::with_capacity(self.open.entries.len()),
             bytes: Vec::with_capacity(self.open.bytes.len()),
@@ -207,14 +203,15 @@ impl Order {
         }
     }
 
-    /// Takes records from the earliest run, stopping at `until` or where another run must come
-    /// first. If the first record is a duplicate, drops it and returns `None`.
+    /// Takes records from the earliest sorted sequence, stopping at `until` or where the next
+    /// sequence starts. If the first record is a duplicate, drops it and returns `None`.
     fn next_stretch(&mut self, until: Nanos) -> Option<Stretch> {
         let mut run = self.runs.pop()?;
         let entries = &run.block.entries[run.entries.clone()];
         let is_repeat = self.is_repeat(&run.block, &entries[0]);
         let next_run = self.runs.peek().map_or(Nanos(u64::MAX), |next| next.rank.0);
-        // End the stretch at equal times, so that only its first record can be a duplicate.
+        // Stop before any record that has the same time as its predecessor, so that only the first
+        // record that we take can be a duplicate.
         let continues = |pair: &&[Entry]| {
             pair[0].time < pair[1].time && pair[1].time < next_run && pair[1].time <= until
         };

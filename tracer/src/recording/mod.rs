@@ -15,7 +15,7 @@ use crate::event::{Args, Scalar, ThreadState};
 pub(crate) const MAGIC: &[u8; 8] = b"SDTTRACE";
 const VERSION: u32 = 1;
 
-/// The largest block, and so the largest record.
+/// The maximum size of a block in bytes. A record must fit in one block.
 const MAX_BLOCK: usize = 32 << 20;
 const MAX_ARGS: usize = 4096;
 pub(crate) const MAX_FRAMES: usize = 65_536;
@@ -38,19 +38,18 @@ mod tag {
     pub(super) const SWITCH: u64 = 10;
     pub(super) const SIGNAL: u64 = 11;
     pub(super) const KILLED: u64 = 12;
-    /// Says that the stack of the next hit ends early.
+    /// Marks the next hit's stack as truncated.
     pub(super) const STACK_CUT: u64 = 13;
     /// Gives the topics of the gaps and notes in the next quality record.
     pub(super) const TOPICS: u64 = 14;
-    /// The last tag below `HIT`. Its record starts with a number from `extended`.
+    /// The last tag below `HIT`. Its record starts with a subtype from `extended`.
     pub(super) const EXTENDED: u64 = 15;
     /// A hit's tag is `HIT + 2 * kind`, plus 1 if the hit has a stack or values with a `form`.
     pub(super) const HIT: u64 = 16;
 }
 
-/// The record types that share `tag::EXTENDED`.
 mod extended {
-    /// This record does not update the base time.
+    /// A stop record, which does not update the base time.
     pub(super) const STOP: u64 = 0;
     pub(super) const COSTS: u64 = 1;
     pub(super) const PROVENANCE: u64 = 2;
@@ -58,7 +57,6 @@ mod extended {
     pub(super) const UNWOUND: u64 = 3;
 }
 
-/// The bits of the flags in a quality record.
 mod flag {
     pub(super) const DISTORTED: u64 = 1;
     pub(super) const STOPPED: u64 = 2;
@@ -70,8 +68,8 @@ mod flag {
 const STATES: [ThreadState; 3] =
     [ThreadState::Running, ThreadState::Runnable, ThreadState::Blocked];
 
-/// The type tag before each value in a "general" hit: one with a stack, or with any value that is
-/// not a number of its field's type.
+/// The type tag written before each value of a "general" hit. A hit is general if it has a stack,
+/// or if any value is not a number of its field's declared type.
 mod form {
     pub(super) const SIGNED: u64 = 0;
     pub(super) const UNSIGNED: u64 = 1;
@@ -85,12 +83,12 @@ mod form {
     pub(super) const REPEAT: u64 = 9;
 }
 
-/// The previous arguments of one kind. The writer and the reader both keep them, for delta coding.
+/// The last arguments of one event kind. Both writer and reader keep them, for delta coding.
 #[derive(Debug)]
 struct History {
     /// Each field's type, and its value in the last hit that was stored as plain numbers.
     plain: Vec<(Scalar, u64)>,
-    /// The arguments of the last hit that was stored with a `form` for each value.
+    /// The arguments of the last hit that was stored with a `form` tag on each value.
     general: Args,
 }
 

@@ -19,8 +19,8 @@ use crate::units::{Address, FileOffset, Nanos};
 
 const CUT: &str = "the recording was cut short";
 
-/// Reads `length` bytes, and returns false if the input ends first. A damaged `length` may be huge,
-/// so it is not allocated up front.
+/// Reads `length` bytes, and returns false if the input ends first. The buffer grows as data
+/// arrives, because in a damaged file `length` may be huge.
 fn fill(input: &mut dyn Read, length: usize, buffer: &mut Vec<u8>) -> Result<bool> {
     buffer.clear();
     buffer.reserve(length.min(1 << 20));
@@ -55,13 +55,12 @@ pub(crate) struct RecordingReader {
     kinds: Vec<(KindId, History)>,
     /// The event being filled in. Its pid, tid and CPU carry over from one record to the next.
     event: Event,
-    /// The base time, since each record stores its time as a delta.
+    /// The base time, to which the next record's time delta is added.
     time: u64,
     is_next_stack_cut: bool,
     /// The topics of the gaps and notes in the next quality record.
     topics: Vec<Topic>,
     position: u64,
-    /// Whether the END record, which marks the recording as complete, has been read.
     pub(crate) ended: bool,
 }
 
@@ -140,7 +139,7 @@ impl RecordingReader {
         Ok(true)
     }
 
-    /// Reads one record. Returns whether it filled in `self.event`, or `None` if it is malformed.
+    /// Reads one record, and returns whether it set `self.event`. `None` means it is malformed.
     #[inline]
     fn record(&mut self, take: &mut Take<'_>, stream: &mut Stream<'_>) -> Option<bool> {
         self.event.args.clear();

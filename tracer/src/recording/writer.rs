@@ -18,8 +18,8 @@ const BLOCK_TARGET: usize = 128 << 10;
 
 /// A [`Sink`] that writes a recording, which [`read`](crate::read) opens on any machine.
 ///
-/// It buffers, and flushes several times a second in a live run. Without [`Self::finish`], the
-/// recording reads as one that was cut short.
+/// Output is buffered, and flushed several times a second in a live run. Call [`Self::finish`] at
+/// the end, or readers will treat the recording as truncated.
 #[derive(Debug)]
 pub struct Recorder<W: Write> {
     out: W,
@@ -27,9 +27,8 @@ pub struct Recorder<W: Write> {
     kinds: Vec<History>,
     time: u64,
     thread: (u32, u32, Option<u32>),
-    /// The last quality record written, kept to detect changes. It omits trapped events' names.
+    /// The last quality record written, kept to detect changes. It omits `Quality::trapped`.
     quality: Vec<u8>,
-    /// How many names from `Quality::trapped` have been written.
     trapped: usize,
     has_provenance: bool,
     has_written_costs: bool,
@@ -61,7 +60,6 @@ impl<W: Write> Recorder<W> {
         Ok(self.out)
     }
 
-    /// Writes a record with the command, host and start time of the run.
     pub(crate) fn describe_run(&mut self, provenance: &Provenance) {
         self.has_provenance = true;
         self.record(tag::EXTENDED, |body| {
@@ -99,8 +97,8 @@ impl<W: Write> Recorder<W> {
         self.block.bytes(&body);
     }
 
-    /// Writes any new kinds, and the quality if it changed, so that a truncated file still lists
-    /// gaps.
+    /// Writes any new kinds, and the `Quality` if it has changed. Writing it now, and not only at
+    /// the end, means that a truncated file still lists its gaps.
     fn catch_up(&mut self, cx: &Context) -> Result<()> {
         if let Some(costs) = &cx.quality().costs
             && !self.has_written_costs
@@ -127,7 +125,8 @@ impl<W: Write> Recorder<W> {
         Ok(())
     }
 
-    /// Writes what a reader must know before the next hit: new kinds, and newly trapped events.
+    /// Writes what a reader must know before the next hit: any new event kinds, and which events
+    /// have newly fallen back to traps.
     fn describe_events(&mut self, cx: &Context) -> Result<()> {
         for kind in &cx.kinds()[self.kinds.len()..] {
             if kind.fields.len() > MAX_ARGS {

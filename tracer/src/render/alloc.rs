@@ -1,4 +1,4 @@
-//! The report of `alloc`.
+//! Renders the report of `sdt-trace alloc`.
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
@@ -60,10 +60,9 @@ impl Row {
     }
 }
 
-/// How many stacks are listed for the peak, after the list of those still held.
+/// How many stacks to list for peak usage. They are printed after those that still hold memory.
 const PEAK_STACKS: usize = 3;
 
-/// A report whose stacks are symbolized.
 pub(crate) struct View {
     rank: Rank,
     total: Usage,
@@ -119,8 +118,7 @@ impl View {
         Self { rank, total, rows, failed: report.failed, unmatched_frees: report.unmatched_frees }
     }
 
-    /// Sorts the rows by bytes held, allocated, freed or at the peak, as `rank` selects, largest
-    /// first. Rows with no such objects are left out.
+    /// The rows that have objects in the category `rank`, sorted by its bytes, largest first.
     fn ranked(&self, rank: Rank) -> Vec<&Row> {
         let mut rows: Vec<&Row> =
             self.rows.iter().filter(|row| rank.of(&row.usage).0.objects > 0).collect();
@@ -151,7 +149,6 @@ impl View {
             writeln!(out, "{} matched no allocation", count(self.unmatched_frees, "free"))?;
         }
         self.write_stacks(out, self.rank, top)?;
-        // Skip the peak's stacks if they would only repeat the list of those still held.
         if self.rank == Rank::Held && self.rows.iter().any(|row| row.usage.peak != row.usage.held) {
             self.write_stacks(out, Rank::Peak, top.min(PEAK_STACKS))?;
         }

@@ -1,4 +1,4 @@
-//! The spans of `delay` on a timeline, as bars with their arguments.
+//! Draws each `delay` span as a bar on a timeline, together with its arguments.
 
 use std::io::{self, Write};
 
@@ -13,7 +13,7 @@ use crate::pairing::chain::Steps;
 
 pub(crate) struct Bars {
     pub(crate) chrome: Chrome,
-    /// Whether the spans of a thread nest, as the bars on a thread's own track must.
+    /// Whether each thread's spans nest. Only then can they be drawn on the thread's own track.
     nests: bool,
 }
 

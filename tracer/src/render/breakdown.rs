@@ -1,4 +1,4 @@
-//! Where the slow spans spent their time.
+//! Renders `--breakdown`, which shows where the slow spans spent their time.
 
 use std::io::{self, Write};
 
@@ -11,7 +11,7 @@ use crate::analysis::latency::Thresholds;
 use crate::text::count;
 use crate::units::Nanos;
 
-/// Text shows at most this many parts of each kind, and none under `MIN_PERCENT`.
+/// The text report shows at most this many parts of each kind, and none below `MIN_PERCENT`.
 const MAX_OF_KIND: usize = 5;
 const MIN_PERCENT: f64 = 0.5;
 
@@ -48,7 +48,6 @@ fn table<'a>(breakdown: &Breakdown, parts: impl Iterator<Item = &'a Part>) -> Ta
     table
 }
 
-/// The breakdown table for the HTML report, with at most `most` parts of each kind.
 pub(super) fn for_page(breakdown: &Breakdown, most: usize) -> Table {
     let kinds = breakdown.parts.chunk_by(|one, other| one.kind == other.kind);
     let shown: Vec<&Part> = kinds.flat_map(|parts| parts.iter().take(most)).collect();
@@ -60,7 +59,6 @@ pub(super) fn for_page(breakdown: &Breakdown, most: usize) -> Table {
     table
 }
 
-/// The breakdown table for the text report, which shows only the largest parts.
 fn main_parts(breakdown: &Breakdown) -> Table {
     let kinds = breakdown.parts.chunk_by(|one, other| one.kind == other.kind);
     let is_shown = |part: &&Part| percent(part.total, breakdown) >= MIN_PERCENT;
@@ -75,7 +73,6 @@ fn main_parts(breakdown: &Breakdown) -> Table {
     table
 }
 
-/// A heading such as `12 spans over 40.000 ms took 1.204 s`.
 pub(super) fn heading(breakdown: &Breakdown, thresholds: Thresholds) -> String {
     let spans = count(breakdown.spans, "span");
     let which = match (thresholds.than, thresholds.lower) {

@@ -1,4 +1,4 @@
-//! A call tree as tables, folded stacks and a timeline.
+//! Renders a call tree as tables, as folded stacks or as a timeline.
 
 use std::io::{self, Write};
 
@@ -14,7 +14,7 @@ use crate::event::Quality;
 use crate::pairing::Summary;
 use crate::units::Nanos;
 
-/// Past this depth, a row gives its depth as a number instead of moving further right.
+/// Past this depth, a row shows its depth as a number instead of being indented further.
 const MAX_INDENT: usize = 32;
 
 fn columns() -> impl Iterator<Item = Column> {
@@ -23,7 +23,7 @@ fn columns() -> impl Iterator<Item = Column> {
     counts.into_iter().chain(times).chain([Column::data("exact")])
 }
 
-/// The cells for `columns()`. `total` gives the total time. With no finished call, times are empty.
+/// The cells for `columns()`. Times are empty if no call finished. `total` picks the total time.
 fn cells(tally: &mut Tally, total: impl FnOnce(&Summary) -> Nanos) -> impl Iterator<Item = Cell> {
     let summary = tally.times.summary();
     let exact = summary.is_none_or(|summary| summary.exact);
@@ -37,7 +37,7 @@ fn cells(tally: &mut Tally, total: impl FnOnce(&Summary) -> Nanos) -> impl Itera
     counts.into_iter().chain(times).chain([Cell::Flag(exact)])
 }
 
-/// The cells for a table's last columns: overhead, and then the name, which can be long.
+/// The cells of the last columns: the overheads, then the name, which can be long.
 #[derive(Default)]
 struct LastColumns {
     own_overheads: Vec<Cell>,
@@ -64,14 +64,13 @@ impl LastColumns {
     }
 }
 
-/// A name with its remarks in parentheses, such as `f (recursive, 2 unfinished)`.
 fn marked(name: &str, mark: Option<&str>, tally: &Tally) -> String {
     let unfinished = (tally.unfinished > 0).then(|| format!("{} unfinished", tally.unfinished));
     let marks: Vec<&str> = mark.into_iter().chain(unfinished.as_deref()).collect();
     if marks.is_empty() { name.to_owned() } else { format!("{name} ({})", marks.join(", ")) }
 }
 
-/// A row for each path of calls, parents first. Names come last in text, since they can be long.
+/// A table with a row per call path, parents first. In text, names go last as they can be long.
 pub(crate) fn tree(tree: &mut Tree, costs: Option<&HitCosts>) -> Table {
     let first = ["name", "kind", "depth", "parent", "recursive"].map(Column::data);
     let mut table = Table::new(first.into_iter().chain(columns()));
@@ -107,7 +106,7 @@ pub(crate) fn tree(tree: &mut Tree, costs: Option<&HitCosts>) -> Table {
     table
 }
 
-/// A row for each function, by descending self time without the cost of tracing.
+/// A row for each function, sorted by self time minus tracing overhead, largest first.
 pub(crate) fn flat(tree: &mut Tree, costs: Option<&HitCosts>) -> Table {
     let mut table = Table::new([Column::data("name")].into_iter().chain(columns()));
     let mut last = LastColumns::default();
@@ -122,9 +121,9 @@ pub(crate) fn flat(tree: &mut Tree, costs: Option<&HitCosts>) -> Table {
     table
 }
 
-/// Each call path, weighted by its self time in nanoseconds.
+/// Builds folded stacks, in which each call path is weighted by its self time in nanoseconds.
 pub(crate) fn folded(tree: &mut Tree) -> Folded {
-    /// Each line repeats its whole path, so deep recursion would make the output quadratic.
+    /// Each line repeats its whole path, so unlimited depth would make the output quadratic.
     const MAX_DEPTH: usize = 1000;
     let (mut folded, mut path): (Folded, Vec<String>) = Default::default();
     // The self time of `path`. It is added to `folded` when the walk leaves that path.

@@ -10,19 +10,18 @@ use super::json::{write_json, write_json_value};
 use crate::event::Context;
 use crate::units::Nanos;
 
-/// The thread whose track an entry goes on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Track {
     pub(crate) pid: u32,
     pub(crate) tid: u32,
 }
 
-/// Writes one JSON object, an entry at a time and in any order. Give every call the same `out`.
+/// Streams a Chrome trace as JSON. Events may come in any order, but must all go to the same `out`.
 #[derive(Debug, Default)]
 pub(crate) struct Chrome {
     started: bool,
     tracks: HashSet<Track>,
-    /// How many async spans have been written. It gives each one its id.
+    /// The number of async spans written so far, which also serves as a source of unique span ids.
     async_spans: u64,
 }
 
@@ -56,7 +55,7 @@ impl Chrome {
         close(out, args)
     }
 
-    /// A span that may overlap others. The viewer groups these into tracks by process and name.
+    /// Writes a span that may overlap others. The viewer groups such spans by process and name.
     pub(crate) fn async_span(
         &mut self,
         out: &mut dyn Write,
@@ -74,7 +73,7 @@ impl Chrome {
         write!(out, r#","ph":"e","cat":"span","id":{id}}}"#)
     }
 
-    /// Marks lost events with a line across every track.
+    /// Marks an event loss with a line across every track.
     pub(crate) fn lost(&mut self, out: &mut dyn Write, time: Nanos, count: u64) -> io::Result<()> {
         self.separate(out)?;
         out.write_all(br#"{"name":"LOST","ph":"i","s":"g","pid":0,"tid":0,"ts":"#)?;
@@ -82,7 +81,7 @@ impl Chrome {
         close(out, &json!({ "lost": count }))
     }
 
-    /// Names the tracks, and ends the object with the run's gaps and notes.
+    /// Writes the track names and the run's gaps and notes, and closes the JSON object.
     pub(crate) fn finish(mut self, out: &mut dyn Write, cx: &Context) -> io::Result<()> {
         let mut tracks: Vec<Track> = self.tracks.drain().collect();
         tracks.sort_unstable();

@@ -1,4 +1,4 @@
-//! The rows of `delay` beside those of a baseline.
+//! Renders the rows of a `delay` report beside the baseline's rows.
 
 use serde_json::{Map, Value as Json, json};
 
@@ -7,7 +7,6 @@ use crate::analysis::compare::Change;
 use crate::analysis::metric::{Metric, RowMetrics, Unit};
 use crate::units::Nanos;
 
-/// The metrics whose changes are shown.
 const SHOWN: [Metric; 11] = {
     use Metric::*;
     [Calls, Total, Avg, P50, P95, P99, P999, Max, Running, Runnable, Blocked]
@@ -21,7 +20,6 @@ pub(crate) struct RowPair<'a> {
     pub(crate) old_json: &'a Json,
 }
 
-/// Formats a change like `+12.5%`, or as `from 0` if it is infinite.
 pub(super) fn signed(percent: f64) -> String {
     if percent.is_finite() { format!("{percent:+.1}%") } else { "from 0".to_owned() }
 }
@@ -30,7 +28,6 @@ fn changes(pair: &RowPair<'_>) -> impl Iterator<Item = (Metric, Change)> {
     SHOWN.into_iter().filter_map(|metric| Some((metric, Change::of(pair.old, pair.new, metric)?)))
 }
 
-/// A line for each metric of one row.
 pub(super) fn table(pair: &RowPair<'_>) -> Table {
     let mut table = Table::new(["", "baseline", "this run", "change"].map(Column::text));
     for (metric, change) in changes(pair) {
@@ -48,7 +45,6 @@ pub(super) fn table(pair: &RowPair<'_>) -> Table {
     table
 }
 
-/// Adds `baseline` and `change` to a row of a JSON report.
 pub(super) fn add_to_json(row: &mut Json, pair: Option<&RowPair<'_>>) {
     let entry = |(metric, change): (Metric, Change)| {
         (metric.name().to_owned(), json!({ "percent": change.percent() }))
@@ -57,7 +53,7 @@ pub(super) fn add_to_json(row: &mut Json, pair: Option<&RowPair<'_>>) {
     row["change"] = json!(pair.map(|pair| changes(pair).map(entry).collect::<Map<_, _>>()));
 }
 
-/// Adds the columns that CSV has for a baseline.
+/// Adds each metric's baseline value and percent change, as columns for CSV output.
 pub(super) fn add_to_table(table: &mut Table, pairs: &[Option<RowPair<'_>>], has_states: bool) {
     for metric in SHOWN.into_iter().filter(|it| has_states || !Metric::STATES.contains(it)) {
         let key = metric.key();

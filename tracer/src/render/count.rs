@@ -1,4 +1,4 @@
-//! The report of `count`.
+//! Renders the report of `sdt-trace count`.
 
 use std::io::{self, Write};
 
@@ -14,7 +14,6 @@ use crate::analysis::period::Period;
 use crate::event::Context;
 use crate::text::{count, safe};
 
-/// What the tables of one run have in common.
 pub(crate) struct View {
     groups: GroupColumns,
     sum: Option<String>,
@@ -131,7 +130,7 @@ fn sum_cell(sum: Sum) -> Cell {
     }
 }
 
-/// An integer as JSON. One that exceeds 64 bits becomes a string, so that no parser rounds it.
+/// Converts an integer to JSON. Beyond 64 bits it becomes a string, so that no parser rounds it.
 fn integer_json(n: i128) -> Json {
     let number = i64::try_from(n).map(Json::from).or_else(|_| u64::try_from(n).map(Json::from));
     number.unwrap_or_else(|_| n.to_string().into())

@@ -19,25 +19,25 @@ use crate::event::{Context, Quality};
 use crate::pairing::chain::KeyField;
 use crate::text::{count, safe};
 
-/// How many stacks the text report lists under the table, if `--top` is not given.
+/// With a baseline, one entry per row of the run: `None` if the baseline lacks that row.
 const STACKS_SHOWN: usize = 5;
 
 /// The result of `--baseline` and `--fail-if`. It is empty if neither was given.
 #[derive(Default)]
 pub(crate) struct Comparison<'a> {
-    /// With a baseline, an entry for each row of the run; `None` if the baseline lacks that row.
+    /// If there is a baseline, one entry per row of the run. An entry is `None` if the baseline
+    /// lacks that row.
     pub(crate) pairs: Vec<Option<RowPair<'a>>>,
     pub(crate) judgements: Vec<Judgement<'a>>,
 }
 
-/// The settings that all tables of one run share.
 pub(crate) struct Style {
     pub(crate) layout: Layout,
     pub(crate) groups: GroupColumns,
     pub(crate) top: Option<usize>,
     /// How many rows a terminal shows, if `--top` is not given.
     pub(crate) terminal_rows: Option<usize>,
-    /// The titles of the columns that even a narrow terminal must show.
+    /// The titles of the columns that must be shown even in a narrow terminal.
     pub(crate) emphasized: Vec<String>,
 }
 
@@ -52,7 +52,7 @@ impl Style {
         Self { layout, groups, top: None, terminal_rows: None, emphasized: Vec::new() }
     }
 
-    /// The metrics of every row of `report`, each with the name used to match it with a baseline.
+    /// The metrics of each row of `report`, named so that they can be matched to a baseline.
     pub(crate) fn metrics(&self, cx: &Context, report: &Report) -> Vec<RowMetrics> {
         let metrics = |line: &Line| {
             let values = self.groups.json(cx, &line.group);
@@ -73,13 +73,12 @@ pub(crate) struct View<'a> {
 }
 
 impl View<'_> {
-    /// The rows to show, which `--top` or a terminal may limit.
     pub(super) fn shown(&self) -> &[Line] {
         let lines = &self.report.lines;
         &lines[..lines.len().min(self.style.top.or(self.style.terminal_rows).unwrap_or(usize::MAX))]
     }
 
-    /// The name of the row with index `at`, safe on a terminal.
+    /// The name of row `at`, escaped for a terminal.
     pub(super) fn row_name(&self, at: usize) -> String {
         let Line { start, end, group, .. } = &self.report.lines[at];
         format!("{} => {}{}", safe(start), safe(end), self.style.groups.describe(group, at))
@@ -115,7 +114,7 @@ impl View<'_> {
 
     fn mark_rows(&self, table: &mut Table, lines: &[Line]) {
         overhead::add_footnote(table, self.hit_costs);
-        // A saved report has each row's overhead, but not the costs of single hits.
+        // Check the rows too, because a saved report has their overhead but no `costs`.
         let is_measured =
             self.cx.quality.costs.is_some() || lines.iter().any(|line| line.overhead.is_some());
         if is_measured {
@@ -136,13 +135,13 @@ impl View<'_> {
         }
     }
 
-    /// The index of each shown row that the baseline has too, with a table of its changes.
+    /// For each shown row that is also in the baseline, its index and a table of its changes.
     pub(super) fn changes(&self) -> impl Iterator<Item = (usize, Table)> {
         let pairs = self.comparison.pairs.iter().take(self.shown().len()).enumerate();
         pairs.filter_map(|(at, pair)| Some((at, compare::table(pair.as_ref()?))))
     }
 
-    /// Lines such as `and 3 more rows`, for what a table of `shown` rows leaves out.
+    /// Lines such as `and 3 more rows`, which say what a table of `shown` rows omits.
     pub(super) fn omissions(&self, shown: usize) -> Vec<String> {
         let report = self.report;
         let mut lines = Vec::new();
@@ -162,7 +161,7 @@ impl View<'_> {
     pub(crate) fn write_text(&self, out: &mut dyn Write, width: Option<usize>) -> io::Result<()> {
         let Style { layout, top, .. } = self.style;
         let shown = self.shown();
-        // If there are no spans because an event never fired, skip the table: a later line says so.
+        // Skip the table if it is empty because an event never fired. A later line explains that.
         if self.report.silent.is_empty() || shown.iter().any(|it| it.figures.summary.is_some()) {
             self.table(shown, None).write_fitted(out, width)?;
         }
@@ -186,7 +185,6 @@ impl View<'_> {
         write_stack_times(out, self.report.stacks.as_deref().unwrap_or_default(), *top)
     }
 
-    /// The table for CSV, which also has columns for the period and the baseline.
     pub(crate) fn csv_table(&self, period: Option<&Period>) -> Table {
         let mut table = self.table(self.shown(), period);
         if !self.comparison.pairs.is_empty() {
@@ -205,7 +203,6 @@ impl View<'_> {
         folded.write(out)
     }
 
-    /// The `rows` of a JSON report.
     pub(crate) fn json_rows(&self) -> Vec<Json> {
         let Json::Array(mut rows) = self.table(self.shown(), None).json() else {
             return Vec::new();
@@ -221,13 +218,12 @@ impl View<'_> {
         rows
     }
 
-    /// The lines that report each rule's findings, escaped for a terminal.
     pub(crate) fn verdicts(&self) -> Vec<(Verdict, String)> {
         let name = |row: usize| self.row_name(row);
         self.comparison.judgements.iter().flat_map(|it| gate::lines(it, &name)).collect()
     }
 
-    /// Writes the JSON report. `outliers` has the extra keys that list outliers, and may be empty.
+    /// Writes the JSON report. `outliers` holds any extra entries that list the outliers.
     pub(crate) fn write_json(
         &self,
         out: &mut dyn Write,

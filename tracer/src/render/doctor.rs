@@ -1,4 +1,4 @@
-//! The report of `doctor`.
+//! Prints the report of `sdt-trace doctor`.
 
 use std::io::{self, Write};
 
@@ -10,9 +10,8 @@ use crate::error::{Error, Result};
 use crate::text;
 use crate::units::Nanos;
 
-/// What `doctor` measured for a back end that works.
 pub(crate) struct Health {
-    /// What a hit of a marker costs.
+    /// The time that one marker hit costs.
     pub(crate) hit: Nanos,
     pub(crate) costs: HitCosts,
     pub(crate) remarks: Vec<String>,
@@ -22,7 +21,6 @@ pub(crate) struct Diagnosis {
     pub(crate) kernel: String,
     pub(crate) uid: u32,
     pub(crate) backends: Vec<(String, Result<Health>)>,
-    /// The back end that `--backend auto` picks for a command, if any.
     pub(crate) auto: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! The parts of a line of text about one event.
+//! Formats the parts of an event's line in text output.
 
 use std::fmt::Write;
 
@@ -7,12 +7,10 @@ use crate::spec::Binding;
 use crate::text;
 use crate::units::Nanos;
 
-/// A time on the source's clock, as `seconds.nanoseconds`.
 pub(crate) fn timestamp(time: Nanos) -> String {
     format!("{}.{:09}", time.0 / 1_000_000_000, time.0 % 1_000_000_000)
 }
 
-/// Formats a thread as `comm/tid`.
 pub(crate) fn thread(cx: &Context, tid: u32) -> String {
     format!("{}/{tid}", text::safe(cx.comm(tid).unwrap_or("?")))
 }
@@ -26,7 +24,6 @@ pub(crate) fn hit(binding: &Binding, event: &Event) -> String {
     line
 }
 
-/// Formats a loss like `LOST 3 events`. A `count` of 0 means that the number is not known.
 pub(super) fn lost(count: u64) -> String {
     if count == 0 {
         "LOST some events".into()

@@ -1,4 +1,4 @@
-//! Folded stacks, `outer;inner 12`, as flame-graph tools read them.
+//! Writes folded stacks, the input of flame-graph tools. A line looks like `outer;inner 12`.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -9,7 +9,7 @@ use crate::text;
 pub(crate) struct Folded(BTreeMap<String, u64>);
 
 impl Folded {
-    /// Adds `weight` to a stack of unescaped names, outermost first.
+    /// Adds `weight` to a stack. `frames` holds its unescaped names, outermost first.
     pub(crate) fn add(&mut self, frames: impl IntoIterator<Item = impl AsRef<str>>, weight: u64) {
         // `;` separates frames and cannot be escaped, but Rust names such as `[u8; 4]` contain it.
         let frames: Vec<String> =
@@ -19,7 +19,6 @@ impl Folded {
         *sum = sum.saturating_add(weight);
     }
 
-    /// Writes a line for each stack with a nonzero weight, sorted by name.
     pub(crate) fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut stacks = self.0.iter().filter(|&(_, &weight)| weight > 0);
         stacks.try_for_each(|(stack, weight)| writeln!(out, "{stack} {weight}"))

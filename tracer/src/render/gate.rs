@@ -1,4 +1,4 @@
-//! What the rules of `--fail-if` found.
+//! Renders the results of the `--fail-if` rules.
 
 use serde_json::{Value as Json, json};
 
@@ -8,7 +8,7 @@ use crate::analysis::metric::Unit;
 use crate::text::{count, safe};
 use crate::units::Nanos;
 
-/// The most findings that are printed for one rule, which can trip on thousands of rows.
+/// The most findings to print for one rule, since a rule can fail on thousands of rows.
 pub(super) const MAX_FINDINGS: usize = 10;
 
 pub(super) fn word(verdict: Verdict) -> &'static str {
@@ -19,7 +19,6 @@ pub(super) fn word(verdict: Verdict) -> &'static str {
     }
 }
 
-/// Returns a verdict and an escaped line for each finding shown. `name` gives a row's name.
 pub(super) fn lines(
     judgement: &Judgement<'_>,
     name: &dyn Fn(usize) -> String,

@@ -1,4 +1,4 @@
-//! The columns for the values that tell rows apart.
+//! The table columns for the values that rows are grouped by, such as those of `--by`.
 
 use serde_json::{Value as Json, json};
 
@@ -12,13 +12,11 @@ use crate::event::{Context, Value};
 
 pub(crate) struct GroupColumns {
     fields: Vec<String>,
-    /// The key of each field in CSV and JSON.
     keys: Vec<String>,
     /// The index of the `@tid` or `@pid` field, if a `comm` column is added for it.
     thread: Option<usize>,
 }
 
-/// The stack of a row, if rows are grouped by stack.
 pub(super) fn stack_of(group: &Group) -> Option<&Stack> {
     match group {
         Group::Values(_, stack) => stack.as_deref(),
@@ -27,8 +25,8 @@ pub(super) fn stack_of(group: &Group) -> Option<&Stack> {
 }
 
 impl GroupColumns {
-    /// A field gets the prefix `arg_` if its key could clash with one of the table's own, such as
-    /// those in `taken` and any that ends in `_ns` or `_percent`.
+    /// A field's key gets the prefix `arg_` if it could clash with one of the table's own keys,
+    /// such as those in `taken` or any that ends in `_ns` or `_percent`.
     pub(super) fn new(fields: Vec<String>, taken: &[&str]) -> Self {
         let has = |name: &str| fields.iter().any(|field| field == name);
         let mut keys: Vec<String> = Vec::new();
@@ -57,14 +55,13 @@ impl GroupColumns {
         &self.keys
     }
 
-    /// The values of `group`, as a JSON object with a key for each field.
     pub(super) fn json(&self, cx: &Context, group: &Group) -> Json {
         let mut table = Table::new(self.columns());
         table.push(self.cells(cx, group, 0));
         table.json()[0].take()
     }
 
-    /// Builds a row's name from its JSON values, since a saved baseline has nothing else.
+    /// Builds a row's name from its JSON values, since those are all that a saved baseline has.
     pub(crate) fn row_name(&self, start: &str, end: &str, row: &Json) -> RowName {
         let mut name = RowName { start: start.into(), end: end.into(), ..RowName::default() };
         let cut = self.fields.iter().any(|field| field == BY_STACK).then_some("stack_cut");
@@ -94,7 +91,6 @@ impl GroupColumns {
         columns
     }
 
-    /// The cells for [`Self::columns`], in the row with index `row`.
     pub(super) fn cells(&self, cx: &Context, group: &Group, row: usize) -> Vec<Cell> {
         let same = |cell: Cell| vec![cell; self.columns().len()];
         let (values, stack) = match group {

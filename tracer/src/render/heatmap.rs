@@ -1,4 +1,4 @@
-//! A [`Heatmap`] as an SVG picture with no script: time across, latency up, count as colour.
+//! Draws a [`Heatmap`] as an SVG with no script. Time is on x, latency on y, and count is colour.
 
 use std::io::{self, Write};
 
@@ -22,7 +22,7 @@ const COLOURS: [&str; 7] =
     ["#f5c25b", "#f09a3e", "#e56b35", "#c9403f", "#992851", "#611a55", "#27123f"];
 const LOST: &str = "#b9c6d2";
 
-/// CSS for a dark theme of the picture inside `parent`, in which the fullest cells are lightest.
+/// Dark-theme CSS for the heat map inside the element `parent`. The fullest cells are lightest.
 pub(super) fn dark_style(parent: &str) -> String {
     const DARK: [&str; 7] =
         ["#6a3d9a", "#9c3f8f", "#cc4778", "#ed6f55", "#f89c40", "#fbc93d", "#f4f29b"];
@@ -32,7 +32,7 @@ pub(super) fn dark_style(parent: &str) -> String {
     rules.chain([format!(r##"{parent} [stroke="#ddd"]{{stroke:#363b44}}"##)]).collect()
 }
 
-/// Writes a panel for each of `titles`, which are unescaped, then the legend and `remarks`.
+/// Writes one panel per title, then the legend and `remarks`. Pass the titles unescaped.
 pub(crate) fn write(
     out: &mut dyn Write,
     heatmap: &Heatmap,
@@ -187,7 +187,6 @@ fn label(out: &mut dyn Write, x: f64, y: f64, style: &str, text: &str) -> io::Re
     writeln!(out, r#"<text x="{x:.1}" y="{y:.1}" {style}>{shown}</text>"#)
 }
 
-/// A tick's time without needless decimals: `200 us`, `1.5 s`.
 fn round_time(nanos: f64) -> String {
     let units = [(1e9, "s"), (1e6, "ms"), (1e3, "us"), (1.0, "ns")];
     let unit = units.into_iter().find(|&(size, _)| nanos >= size);

@@ -1,4 +1,4 @@
-//! The columns that every latency table shares, and its histograms.
+//! The columns and histograms that all latency tables share.
 
 use std::io::{self, Write};
 
@@ -9,7 +9,7 @@ use super::table::{Cell, Column};
 use crate::analysis::histogram::Bucket;
 use crate::analysis::latency::{Figures, Thresholds};
 
-/// Calls, total and percentiles, then a count and a percentage for each threshold.
+/// The columns for calls, total and percentiles, plus a count and a percentage per threshold.
 pub(crate) fn columns(thresholds: Thresholds) -> Vec<Column> {
     let mut columns = Column::summary();
     for (key, sign, threshold) in [("than", '>', thresholds.than), ("lower", '<', thresholds.lower)]

@@ -1,4 +1,4 @@
-//! The markers or functions of files, as `list` shows them.
+//! Prints the markers or functions in ELF files, for `sdt-trace list`.
 
 use std::cell::LazyCell;
 use std::io::{self, Write};
@@ -15,16 +15,15 @@ use crate::symbols::{Frame, Symbolizer};
 use crate::text::safe;
 use crate::units::Address;
 
-/// What to list, and in how much detail.
 pub(crate) struct Listing {
     /// List only what these specs match. If there are none, list everything.
     pub(crate) specs: Vec<Spec>,
     pub(crate) funcs: bool,
     pub(crate) verbose: bool,
     pub(crate) srcline: bool,
-    /// Finds the sites where the jump back end must use a trap, each with the reason. It is slow.
+    /// Finds each site where the jump back end must use a trap, and why. This search is slow.
     pub(crate) traps: fn(&ElfFile) -> HashMap<Address, &'static str>,
-    /// The same for the functions at these addresses: the reason for `fn:`, and that for `ret:`.
+    /// For each of these functions, finds why its `fn:` and `ret:` probes need a trap, if they do.
     pub(crate) function_traps: fn(&ElfFile, &[Address]) -> Vec<FunctionTraps>,
 }
 
@@ -71,7 +70,7 @@ impl Listing {
         let mut functions = Vec::new();
         for function in file.functions() {
             let source_name = demangle(function.base);
-            // Demangling drops the suffix that tells cold blocks from the function itself.
+            // Keep cold blocks mangled, since demangling drops the suffix that identifies them.
             let is_cold = function.variant == Variant::Cold;
             let name = if is_cold { function.name.into() } else { demangle(function.name) };
             let fits = |name: &str| self.wants(|spec| spec.matches(&format!("fn:{name}")));
@@ -173,7 +172,8 @@ impl Listing {
     }
 }
 
-/// The end of a site's line. It is empty for a file of another processor, which we do not analyse.
+/// The jump-or-trap note that ends a site's line. It is empty for a file built for another
+/// processor, which we do not analyse.
 fn jump_or_trap(file: &ElfFile, why_trap: Option<&str>) -> String {
     match why_trap {
         _ if !file.is_native() => String::new(),
@@ -182,7 +182,7 @@ fn jump_or_trap(file: &ElfFile, why_trap: Option<&str>) -> String {
     }
 }
 
-/// A site's frames. A site outside the code has none, since its address is meaningless.
+/// The source frames of a site. A site outside the code has none, as its address is meaningless.
 fn site_frames(file: &ElfFile, site: &Site, symbols: &mut Symbolizer) -> Vec<Frame> {
     match site.fault {
         Some(SiteFault::NotInCode) => Vec::new(),
@@ -203,7 +203,6 @@ fn frames_json(frames: &[Frame]) -> Json {
     known(frames).map(frame_json).collect()
 }
 
-/// Formats a site's address, arguments and semaphore.
 fn describe(site: &Site) -> String {
     let arg = |arg: &Argument| {
         let remark = if arg.unreadable().is_some() { " unreadable" } else { "" };

@@ -1,4 +1,4 @@
-//! The report of `locks`.
+//! Renders the report of `sdt-trace locks`.
 
 use std::io::{self, Write};
 
@@ -84,7 +84,7 @@ pub(crate) fn write_json(
     report::write(out, quality, keys.into_iter().chain(overhead::json(costs)))
 }
 
-/// Writes folded stacks that end in the lock, weighted by nanoseconds of waiting.
+/// Writes folded stacks with the lock as the leaf frame, weighted by wait time in nanoseconds.
 pub(crate) fn write_folded(out: &mut dyn Write, found: &Report) -> io::Result<()> {
     let mut folded = Folded::default();
     for row in &found.rows {

@@ -1,4 +1,4 @@
-//! An outlier, and the events that explain it.
+//! Renders an outlier, and the events that explain it.
 
 use std::io::{self, Write};
 
@@ -21,7 +21,6 @@ pub(super) fn describe(hit: &Hit) -> String {
     event::hit(&hit.binding, &hit.event)
 }
 
-/// The outlier's time in each thread state, if the source has context switches.
 pub(super) fn states(cx: &Context, outlier: &Outlier) -> Option<States> {
     if cx.quality.has_switches { outlier.states } else { None }
 }
@@ -31,13 +30,11 @@ fn states_text(cx: &Context, outlier: &Outlier) -> Option<String> {
     Some(parts.map(|(name, time)| format!("{name} {time}")).collect::<Vec<String>>().join(", "))
 }
 
-/// The time in each state, under its key in JSON.
 pub(super) fn states_json(cx: &Context, outlier: &Outlier) -> impl Iterator<Item = (String, Json)> {
     let parts = states(cx, outlier).into_iter().flat_map(|it| States::NAMES.iter().zip(it.times()));
     parts.map(|(name, time)| (format!("{name}_ns"), json!(time)))
 }
 
-/// Writes an outlier's time, thread, length, start and end; then its states, stack and detail.
 pub(crate) fn write_text(out: &mut dyn Write, cx: &Context, outlier: &Outlier) -> io::Result<()> {
     let Outlier { start, span, .. } = outlier;
     write!(out, "{} {} ", timestamp(start.event.time), thread(cx, start.event.tid))?;
@@ -125,7 +122,6 @@ fn entry_json(cx: &Context, outlier: &Outlier, entry: &Entry) -> Json {
     json
 }
 
-/// Adds an outlier to the list in a JSON report.
 pub(crate) fn list(listed: &mut Listed, cx: &Context, outlier: &Outlier) {
     let hits = 2 + outlier.detail.as_ref().map_or(0, Vec::len);
     listed.push(hits, || json(cx, outlier));

@@ -8,7 +8,7 @@ use crate::event::{Context, Costs, Kind, ProbeType};
 use crate::pairing::chain::Steps;
 use crate::units::Nanos;
 
-/// The groups of probe types that reports show: a JSON key, a phrase for text, and the types.
+/// How reports group the probe types. Each entry has a JSON key, a phrase for text, and its types.
 const CLASSES: [(&str, &str, &[ProbeType]); 4] = [
     ("marker", "a marker", &[ProbeType::Marker, ProbeType::LongMarker]),
     ("entry", "a function's entry", &[ProbeType::Entry, ProbeType::EmulatedEntry]),
@@ -16,7 +16,6 @@ const CLASSES: [(&str, &str, &[ProbeType]); 4] = [
     ("tracepoint", "a system call or tracepoint", &[ProbeType::Tracepoint]),
 ];
 
-/// The cost of a hit for one entry of [`CLASSES`].
 #[derive(Clone)]
 struct ClassCost {
     key: &'static str,
@@ -92,7 +91,6 @@ impl HitCosts {
         Some(Self { backend: backend.to_owned(), classes, stop: None })
     }
 
-    /// The highest cost of a hit. `has_stack` says whether the hits take stacks.
     fn highest(&self, has_stack: bool) -> Nanos {
         let cost = |class: &ClassCost| match class.with_stack {
             Some(cost) if has_stack => cost,
@@ -121,7 +119,7 @@ impl HitCosts {
         text
     }
 
-    /// The highest cost for each class of probe, as a JSON object.
+    /// The highest cost of a hit for each class of probe, as a JSON object.
     pub(crate) fn by_class(&self) -> Json {
         let mut object = json!({});
         for class in &self.classes {
@@ -137,11 +135,11 @@ impl HitCosts {
     }
 }
 
-/// A row's typical span length and its mean tracing overhead. `None` if the row has no spans.
+/// A row's span statistic, such as its p50, and its mean overhead. `None` if it has no spans.
 pub(super) type Share = Option<(Nanos, Nanos)>;
 
-/// Adds an overhead column, and marks with `!` each row whose time is largely overhead. `column` is
-/// the name of the time that the overhead is compared with, such as `p50`.
+/// Adds an overhead column, and marks with `!` each row whose time is largely overhead. `column`
+/// names the statistic that the overhead is compared with, such as `p50`.
 pub(super) fn flag_rows(table: &mut Table, column: &str, rows: &[Share]) {
     let cell = |row: &Share| row.map_or(Cell::Empty, |(_, overhead)| Cell::Time(overhead));
     table.append(Column::data("overhead_ns"), rows.iter().map(cell));
@@ -169,14 +167,12 @@ pub(super) fn flag_single_hits(
     flag_rows(table, column, &rows);
 }
 
-/// Says under the table what a hit costs, if that is known.
 pub(super) fn add_footnote(table: &mut Table, costs: Option<&HitCosts>) {
     if let Some(costs) = costs {
         table.add_footnote(costs.sentence());
     }
 }
 
-/// The JSON keys for the cost of a hit. There are none if it is not known.
 pub(super) fn json(costs: Option<&HitCosts>) -> Vec<(&'static str, Json)> {
     let Some(costs) = costs else { return Vec::new() };
     vec![("hit_cost_ns", json!(costs.highest(false))), ("hit_costs", costs.by_class())]

@@ -1,4 +1,4 @@
-//! The report of `pair`.
+//! Renders the report of `sdt-trace pair`.
 
 use std::io::{self, Write};
 
@@ -13,7 +13,6 @@ use crate::event::{Context, Quality};
 use crate::pairing::Counts;
 use crate::pairing::chain::Steps;
 
-/// A table with a row of counts for each start/end pair of events.
 pub(crate) fn table(steps: &Steps, counts: &[Counts]) -> Table {
     let mut table = Table::new([
         Column::link(),

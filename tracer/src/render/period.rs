@@ -1,4 +1,4 @@
-//! What the tables of `--interval` have in common.
+//! The headings, columns and JSON keys that all `--interval` tables share.
 
 use std::io::{self, Write};
 
@@ -9,7 +9,6 @@ use crate::analysis::period::Period;
 use crate::event::Quality;
 use crate::text::count;
 
-/// The line above a period's table.
 pub(crate) fn write_heading(out: &mut dyn Write, period: &Period) -> io::Result<()> {
     let [from, until] = [period.from, period.until].map(|time| time.since(period.origin));
     let warning = match (period.lost, period.has_gaps) {
@@ -20,7 +19,6 @@ pub(crate) fn write_heading(out: &mut dyn Write, period: &Period) -> io::Result<
     writeln!(out, "--- {from} to {until}{warning}")
 }
 
-/// The CSV and JSON columns for a period's bounds and completeness. Empty if `period` is `None`.
 pub(super) fn columns(period: Option<&Period>) -> impl Iterator<Item = Column> {
     period.into_iter().flat_map(|_| ["from_ns", "to_ns", "complete"]).map(Column::data)
 }
@@ -31,7 +29,7 @@ pub(super) fn cells(period: Option<&Period>) -> impl Iterator<Item = Cell> {
     })
 }
 
-/// The quality for a period's report. It has only that period's losses, not the whole run's.
+/// The `Quality` for a period's report. It has only that period's losses, not the whole run's.
 pub(crate) fn quality(period: &Period, of_run: &Quality) -> Quality {
     let mut quality = Quality {
         backend: of_run.backend.clone(),

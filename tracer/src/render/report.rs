@@ -7,7 +7,6 @@ use serde_json::{Value as Json, json};
 use super::json::write_json;
 use crate::event::{Quality, Status};
 
-/// Writes the keys of `quality`, then `keys`.
 pub(super) fn write<K: Into<String>>(
     out: &mut dyn Write,
     quality: &Quality,
@@ -20,7 +19,6 @@ pub(super) fn write<K: Into<String>>(
     write_json(out, &report)
 }
 
-/// The keys that open every JSON report.
 pub(super) fn quality_keys(quality: &Quality) -> Json {
     let target = quality.status.map(|status| match status {
         Status::Exited(code) => json!({ "exit": code }),
@@ -38,7 +36,7 @@ pub(super) fn quality_keys(quality: &Quality) -> Json {
     })
 }
 
-/// A list in a JSON report. The report is built in memory, so the list keeps only its first entries.
+/// A list in a JSON report. It keeps only its first entries, as the report is built in memory.
 #[derive(Default)]
 pub(crate) struct Listed {
     entries: Vec<Json>,
@@ -58,7 +56,7 @@ impl Listed {
         }
     }
 
-    /// Takes the list and the count of omitted entries, as JSON under the two given keys.
+    /// Takes the entries and the count of omitted ones, as JSON under the keys `list` and `rest`.
     pub(crate) fn take(
         &mut self,
         [list, rest]: [&'static str; 2],

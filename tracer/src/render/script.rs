@@ -1,4 +1,4 @@
-//! Events one by one, as text or JSON Lines.
+//! Prints events one by one, as text or JSON Lines.
 
 use std::io::{self, Write};
 
@@ -12,7 +12,6 @@ use crate::spec::Binding;
 use crate::symbols::Frame;
 use crate::units::Nanos;
 
-/// A hit with its time, thread and processor.
 pub(crate) fn hit_line(cx: &Context, binding: &Binding, hit: &Event) -> String {
     let cpu = hit.cpu.map(|cpu| format!(" [{cpu:03}]")).unwrap_or_default();
     let time = event::timestamp(hit.time);
@@ -50,7 +49,7 @@ impl Serialize for HitJson<'_> {
         if self.hit.stack_cut {
             map.serialize_entry("stack_cut", &true)?;
         }
-        // Repeat the flag on each line, since users filter and split JSON Lines.
+        // Repeat `distorted` on each line, since users filter and split JSON Lines.
         if self.cx.quality().distorted {
             map.serialize_entry("distorted", &true)?;
         }

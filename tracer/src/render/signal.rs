@@ -1,4 +1,4 @@
-//! Signals and deaths, as `trace` shows them.
+//! Formats signal deliveries and killed processes for the `trace` command.
 
 use nix::sys::signal::Signal;
 use serde_json::{Value as Json, json};
@@ -10,7 +10,7 @@ fn name(number: i32) -> String {
         .map_or_else(|_| format!("signal {number}"), |it| it.as_str().to_owned())
 }
 
-/// The name of an `si_code`. Except for `SI_KERNEL`, a positive code depends on the signal.
+/// The name of an `si_code`. Positive codes, except `SI_KERNEL`, have different names per signal.
 fn code_name(number: i32, code: i32) -> String {
     const GENERAL: [&str; 7] =
         ["SI_USER", "SI_QUEUE", "SI_TIMER", "SI_MESGQ", "SI_ASYNCIO", "SI_SIGIO", "SI_TKILL"];
@@ -49,7 +49,7 @@ pub(crate) fn text(what: &What) -> Option<String> {
     })
 }
 
-/// A signal or a death as a line of JSON Lines. `None` for any other event.
+/// Formats a signal delivery or a killed process for JSON Lines. `None` for any other event.
 pub(crate) fn json(cx: &Context, event: &Event) -> Option<Json> {
     let mut line = match event.what {
         What::Signal { number, code } => {

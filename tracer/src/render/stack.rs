@@ -1,4 +1,4 @@
-//! Call stacks, innermost frame first.
+//! Renders call stacks, innermost frame first.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -9,7 +9,7 @@ use super::table::{Cell, Column};
 use crate::analysis::stacks::Stack;
 use crate::symbols::Frame;
 
-/// Stands for the callers that unwinding did not reach.
+/// Printed in place of the callers that unwinding did not reach.
 const CUT: &str = "[stack ends early]";
 
 pub(crate) fn write_text(out: &mut dyn Write, stack: &Stack) -> io::Result<()> {
@@ -26,7 +26,6 @@ pub(crate) fn json(frames: &[Frame]) -> Json {
     frames.iter().map(frame_json).collect()
 }
 
-/// A frame as JSON. Every report uses this form.
 pub(super) fn frame_json(frame: &Frame) -> Json {
     json!({
         "name": frame.name(),
@@ -37,18 +36,16 @@ pub(super) fn frame_json(frame: &Frame) -> Json {
     })
 }
 
-/// A cell with the whole stack, for CSV and JSON.
 pub(super) fn data_cell(stack: &Stack) -> Cell {
     Cell::Custom(labels(stack).collect::<Vec<String>>().join(" < "), json(&stack.frames))
 }
 
-/// The columns of a table with a row for each stack.
 pub(super) fn columns() -> [Column; 3] {
     [Column::text("stack"), Column::data("stack"), Column::data("stack_cut")]
 }
 
-/// The cells for [`columns`]. The text cell shows only the innermost frames, and the `number` under
-/// which [`write_numbered`] prints the whole stack.
+/// The cells for [`columns`]. The text cell has `number` and the innermost frames. The number
+/// refers the reader to the full stack that [`write_numbered`] prints.
 pub(super) fn cells(stack: &Stack, number: usize) -> [Cell; 3] {
     const SHOWN: usize = 2;
     let names: Vec<String> = stack.frames.iter().take(SHOWN).map(Frame::name).collect();

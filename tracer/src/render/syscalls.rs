@@ -1,4 +1,4 @@
-//! Formats the table of `syscalls`, and individual system calls.
+//! Formats the `syscalls` command's table, and individual system calls.
 
 use std::io::{self, Write};
 
@@ -128,7 +128,7 @@ pub(crate) fn call_line(cx: &Context, call: &Call, end: End) -> Json {
     line
 }
 
-/// The JSON report of `syscalls`. It has `outliers` only where a threshold is set.
+/// Writes the JSON report of `syscalls`. It has an `outliers` key only if a threshold is set.
 pub(crate) fn write_calls_json(
     out: &mut dyn Write,
     quality: &mut Quality,

@@ -1,4 +1,4 @@
-//! Hits on a timeline: a mark for each, and a bar from a function's entry to its return.
+//! Renders hits on a timeline. Each hit is a mark, and each call is a bar from entry to return.
 
 use std::io::{self, Write};
 

@@ -10,20 +10,18 @@ use crate::text::count;
 
 /// How many rows of one table a terminal shows.
 pub(crate) const TERMINAL_ROWS: usize = 25;
-/// The minimum number of rows that a terminal shows for each start/end pair in `delay`.
+/// The minimum number of rows that a terminal shows for each `start => end` pair in `delay`.
 const ROWS_OF_LINK: usize = 5;
 
-/// The footer that says how many rows were left out of a table in a terminal.
 pub(crate) fn rest(omitted: usize) -> String {
     format!("and {}, which --wide shows", count(omitted as u64, "more row"))
 }
 
-/// Truncates `table` to the number of rows that a terminal shows.
 pub(crate) fn keep_first(table: &mut Table) {
     keep(table, |at| at < TERMINAL_ROWS);
 }
 
-/// Keeps the rows of `tree`'s table that took longest, with the calls that lead to them.
+/// Keeps only the rows of `tree`'s table with the most total time, and the rows of their callers.
 pub(crate) fn keep_longest_calls(table: &mut Table, tree: &mut Tree) {
     let mut totals = Vec::new();
     let mut parents = Vec::new();
@@ -52,8 +50,8 @@ fn keep(table: &mut Table, is_kept: impl Fn(usize) -> bool) {
     }
 }
 
-/// Moves the rows with the most total time for each start/end pair (link) to the front, and returns
-/// their number. Otherwise one pair's many rows would push the others off screen.
+/// Moves each start/end pair's top rows, by total time, to the front, and returns their count.
+/// Otherwise a pair with many rows would push the other pairs off the screen.
 pub(crate) fn bring_forward(lines: &mut Vec<Line>, links: usize) -> usize {
     if lines.len() <= TERMINAL_ROWS {
         return lines.len();

@@ -1,7 +1,7 @@
-//! System calls one by one, as text.
+//! Prints each system call as a line of text.
 //!
-//! A call's line is held back until the call returns. If other output comes first, the line ends
-//! in `...`, and the result follows later as `... [continued]`.
+//! A call's line is held back until the call returns. If other output comes first, the line ends in
+//! `...`, and the result follows later as `... [continued]`.
 
 use std::io::{self, Write};
 
@@ -18,16 +18,15 @@ pub(crate) struct Style {
     pub(crate) zeros: bool,
 }
 
-/// Printed in place of the duration on a line that has none.
 const NO_DURATION: &str = " (        ): ";
 
 pub(crate) struct Lines {
     style: Style,
     origin: Option<Nanos>,
-    /// The thread and time of the call that is held back.
+    /// The thread and entry time of the system call whose line is waiting for its result.
     held: Option<(u32, Nanos)>,
-    /// The held call's name and arguments. The thread's name is added only on printing, because a
-    /// command has no name until its first `execve` returns.
+    /// The name and arguments of the call that is not yet printed. The thread's name is added only
+    /// on printing, because a launched command has no name until its first `execve` returns.
     held_text: String,
     line: String,
 }
@@ -37,13 +36,12 @@ impl Lines {
         Self { style, origin: None, held: None, held_text: String::new(), line: String::new() }
     }
 
-    /// Sets the origin to the first time given. Pass every hit, so that filters do not move it.
+    /// Sets the time origin once. Call it for every hit, so that filters cannot shift the origin.
     #[inline]
     pub(crate) fn see(&mut self, time: Nanos) {
         self.origin.get_or_insert(time);
     }
 
-    /// When the call that is held back was entered.
     pub(crate) fn held_since(&self) -> Option<Nanos> {
         self.held.map(|(_, time)| time)
     }
@@ -109,7 +107,7 @@ impl Lines {
         writeln!(out, "{}{}", self.line, super::event::lost(count))
     }
 
-    /// Prints the call that is held back, with no result.
+    /// Prints the buffered system call entry, if any, without waiting for its result.
     pub(crate) fn release(&mut self, out: &mut impl Write, cx: &Context) -> io::Result<()> {
         let Some((tid, entered)) = self.held.take() else { return Ok(()) };
         self.start_line(entered, None);
@@ -133,7 +131,6 @@ impl Lines {
     }
 }
 
-/// Formats `time` in milliseconds, rounded to the nearest microsecond.
 fn milliseconds(time: Nanos) -> String {
     let microseconds = time.0.saturating_add(500) / 1000;
     format!("{}.{:03}", microseconds / 1000, microseconds % 1000)

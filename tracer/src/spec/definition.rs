@@ -31,7 +31,6 @@ pub struct Spec {
     pub(crate) optional: bool,
 }
 
-/// The type of probe point that a [`Spec`] names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Class {
     Marker,
@@ -81,7 +80,7 @@ impl Spec {
 
     /// Like [`Self::matches`], but treats `name` as a marker even if its provider is `fn` or `ret`.
     pub(crate) fn matches_marker(&self, name: &str) -> bool {
-        // Match with and without perf's `sdt_` prefix, since a provider may start with `sdt_`.
+        // Accept perf's `sdt_` prefix. Try the plain name too, as a provider may start with `sdt_`.
         let is_prefixed = || self.pattern.starts_with("sdt_") && self.fits(&format!("sdt_{name}"));
         !matches!(self.class, Class::Entry | Class::Return) && (self.fits(name) || is_prefixed())
     }
@@ -94,7 +93,6 @@ impl Spec {
         self.glob.as_ref().map_or(self.pattern == name, |glob| glob.matches(name))
     }
 
-    /// The name without `fn:`, `ret:` or `tp:`.
     pub(crate) fn bare_pattern(&self) -> &str {
         match (self.class, self.pattern.split_once(':')) {
             (Class::Marker, _) | (_, None) => &self.pattern,

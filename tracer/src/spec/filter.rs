@@ -57,7 +57,7 @@ impl Comparison {
         }
     }
 
-    /// Whether `value` passes, or `None` if it is unreadable or too truncated to tell.
+    /// Whether `value` passes the comparison. `None` if it is unreadable, or too truncated to tell.
     #[inline]
     pub(super) fn holds(&self, value: Value<'_>) -> Option<bool> {
         let order = match (&self.literal, value) {
@@ -101,7 +101,7 @@ pub(crate) enum Subject {
     Pid,
     Tid,
     Cpu,
-    /// An argument by position, and the type to convert it to if it was captured as another.
+    /// An argument's position, and the type to convert it to if its captured type differs.
     Arg(usize, Option<Type>),
     /// For `str[len]` or `bytes[len]`: the positions of the data and of its length argument.
     Counted(usize, usize),
@@ -123,7 +123,7 @@ impl Subject {
     }
 }
 
-/// Cuts `value` to `length` bytes, since it may have been captured without regard to the length.
+/// Truncates `value` to `length` bytes, since more than that may have been captured.
 fn counted<'a>(value: Value<'a>, length: Value<'a>) -> Value<'a> {
     let length = length.as_int().and_then(|length| usize::try_from(length).ok());
     match (value, length) {

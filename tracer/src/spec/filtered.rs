@@ -30,9 +30,9 @@ impl Filter {
     }
 }
 
-/// A sink that drops a hit if it matches some specs but fails all their filters. All else passes.
+/// A sink that drops a hit only if it matches some specs but passes none of their filters.
 pub(crate) struct Filtered<'a> {
-    /// Applies the filters. It is `None` if no spec has one, so that hits pass at no cost.
+    /// Applies the filters. It is `None` if no spec has a filter, so that hits pass at no cost.
     selector: Option<Selector>,
     sink: &'a mut dyn Sink,
 }

@@ -37,11 +37,11 @@ pub enum ParamType {
     Struct(String),
     /// `str[length]` or `bytes[length]`.
     Counted {
-        /// Whether it is a string.
+        /// True for `str[length]`, and false for `bytes[length]`.
         is_text: bool,
         /// The name of the argument that holds the length.
         length: String,
-        /// No more bytes than this are read.
+        /// The maximum number of bytes to read.
         limit: u16,
     },
 }
@@ -49,12 +49,12 @@ pub enum ParamType {
 impl ParamType {
     pub(super) const PORTABLE: [Self; 4] = [Self::Usize, Self::Isize, Self::Char, Self::Bool];
 
-    /// `str[length]`, or `bytes[length]`.
+    /// Returns the type `str[length]` if `is_text`, and otherwise `bytes[length]`.
     pub fn counted(is_text: bool, length: &str) -> Self {
         Self::Counted { is_text, length: length.to_owned(), limit: Type::MAX_COUNTED }
     }
 
-    /// The concrete type under `model`. For `bytes[len]`, the length is the most that may be read.
+    /// The concrete type under `model`. For `bytes[len]`, the result holds the maximum length.
     pub fn resolve(&self, model: DataModel) -> Type {
         match *self {
             Self::Exact(ty) => ty,
@@ -109,7 +109,6 @@ impl fmt::Display for ParamType {
     }
 }
 
-/// Whether `c` may appear in an unquoted struct name.
 pub(super) fn is_in_struct_name(c: char) -> bool {
     c.is_alphanumeric() || c == '_' || c == ':'
 }
@@ -121,7 +120,6 @@ pub enum Step {
     Arrow(String),
     /// `.name`.
     Dot(String),
-    /// `[index]`.
     Index(u64),
 }
 
@@ -149,9 +147,10 @@ pub struct Member {
     pub pointer: String,
     /// The field's offset from the pointer, in bytes.
     pub offset: i32,
-    /// True for `in`: the string or bytes are an array in the struct, not behind a pointer.
+    /// Whether the string or bytes are stored in the struct itself (`in`), not behind a pointer.
     pub is_array: bool,
-    /// The path to a named field. If not empty, DWARF is used instead of `offset` and `is_array`.
+    /// The path to a named field. If it is not empty, DWARF is used instead of `offset` and
+    /// `is_array`.
     pub steps: Vec<Step>,
 }
 
@@ -189,10 +188,10 @@ impl fmt::Display for Param {
     }
 }
 
-/// The most pointers that may lie between a site's argument and a field.
+/// The most pointers that we follow to get from a site's argument to a struct field.
 pub(crate) const MAX_DEPTH: usize = 8;
 
-/// The largest field offset. It leaves headroom in the `int` that the kernel keeps offsets in.
+/// The largest field offset. It is well below `INT_MAX`, as the kernel stores offsets in an `int`.
 pub(crate) const MAX_OFFSET: i32 = 1 << 30;
 
 /// A validated argument list. The site's own arguments come first, and then any struct fields.
@@ -244,7 +243,7 @@ impl Params {
         self.iter().any(|param| matches!(param.ty, Some(ParamType::Struct(_))))
     }
 
-    /// The full path to the entry at `at`, if that entry is a named struct field.
+    /// If entry `at` is a named struct field, returns the path to it from the struct pointer.
     pub(crate) fn struct_path(&self, at: usize) -> Option<StructPath<'_>> {
         let member = self[at].member.as_ref().filter(|member| !member.steps.is_empty())?;
         let pointer = self.pointer_of(at)?;
@@ -256,7 +255,7 @@ impl Params {
         Some(path)
     }
 
-    /// Describes where the entry at `at` is read from, without using the user's argument names.
+    /// Describes where parameter `at` is read from, without using the user's argument names.
     pub(crate) fn location(&self, at: usize) -> String {
         if let Some(StructPath { pointer, name, steps }) = self.struct_path(at) {
             return format!("(at (struct {name}){}{})", self.location(pointer), spelled(&steps));

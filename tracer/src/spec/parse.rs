@@ -280,7 +280,6 @@ fn is_word(c: char) -> bool {
 }
 
 impl Spec {
-    /// Parses alternatives that are separated by commas.
     pub(crate) fn parse_list(text: &str) -> Result<Vec<Self>> {
         if text.len() > MAX_LENGTH {
             return Err(Error::new(format!(

@@ -10,12 +10,11 @@ use crate::error::{Error, Result};
 use crate::event::{Context, Event, Field, Kind, KindId, Type, Value};
 use crate::text;
 
-/// A spec resolved against one kind of event: the spec's names, types and filter for its fields.
+/// A spec bound to one event kind, whose fields get the spec's names, types and filter.
 #[derive(Clone, Debug)]
 pub(crate) struct Binding {
-    /// The position of the spec in the selector's list.
     pub(crate) spec: usize,
-    /// The alias, or else the kind's name.
+    /// The spec's alias if it has one, and otherwise the event's name.
     pub(crate) label: String,
     /// The kind's fields, with the spec's names and types.
     pub(crate) fields: Vec<Field>,
@@ -40,7 +39,7 @@ impl Binding {
             }
             let Some(written) = &param.ty else { continue };
             let ty = match (written, field.ty) {
-                // Keep the captured type, which has the target's real `char` sign or byte limit.
+                // Keep the captured type: it has the target's `char` signedness or real size limit.
                 (ParamType::Char, Type::Signed(1) | Type::Unsigned(1))
                 | (ParamType::Counted { is_text: false, .. }, Type::Bytes(_)) => field.ty,
                 _ => written.resolve(DataModel::HOST),
@@ -103,7 +102,6 @@ impl Binding {
         })
     }
 
-    /// The hit's arguments under the spec's names and types.
     pub(crate) fn args<'e>(&self, event: &'e Event) -> impl Iterator<Item = (&str, Value<'e>)> {
         self.fields
             .iter()
@@ -115,8 +113,8 @@ impl Binding {
         !self.filter.is_empty()
     }
 
-    /// Whether the hit passes the filter. If a needed value is unreadable or truncated, this counts
-    /// the hit as undecided and returns false, so call it only once per hit.
+    /// Whether the hit passes the filter. If a needed value is unreadable or truncated, it returns
+    /// false and counts the hit as undecided. Because of that count, call it only once per hit.
     #[inline]
     pub(crate) fn accepts(&self, event: &Event) -> bool {
         self.judge(event).unwrap_or_else(|| {
@@ -125,7 +123,7 @@ impl Binding {
         })
     }
 
-    /// Whether the hit passes the filter; `None` if a value that decides it is unreadable or cut.
+    /// Whether the hit passes the filter. `None` if that needs an unreadable or truncated value.
     #[inline]
     pub(crate) fn judge(&self, event: &Event) -> Option<bool> {
         let mut decided = true;
@@ -205,7 +203,7 @@ impl Selector {
     }
 
     pub(crate) fn everything() -> Self {
-        // Give the glob the tracepoint class, since a marker glob skips `fn:` and `ret:` events.
+        // Match as a tracepoint glob, because a marker glob would skip `fn:` and `ret:` events.
         Self::new(vec![Spec { class: super::Class::Tracepoint, ..Spec::every_marker() }])
     }
 
@@ -231,8 +229,8 @@ impl Selector {
         Ok(())
     }
 
-    /// Call after the last event. Fails if a required spec matched no kind, and marks the result
-    /// incomplete if a filter could not judge some hits.
+    /// Fails if a required spec matched no event kind, and marks the result incomplete if a filter
+    /// could not be evaluated for some hits. Call this after the last event.
     pub(crate) fn finish(&mut self, cx: &mut Context) -> Result<()> {
         self.bind(cx)?;
         let bindings = || self.by_kind.iter().flatten();

@@ -21,7 +21,6 @@ pub(super) struct Binary {
     lines: Option<Lines>,
 }
 
-/// Makes the note that says `path` has no names or no source lines, and why.
 fn lack(topic: Topic, what: &str, path: &Path, error: &Error) -> Remark {
     let path = path.display();
     let why = error.cause();
@@ -29,8 +28,8 @@ fn lack(topic: Topic, what: &str, path: &Path, error: &Error) -> Remark {
 }
 
 impl Binary {
-    /// Returns `None` for anonymous memory or a non-ELF file. If the file is unreadable or has
-    /// changed, also adds a note.
+    /// Loads the file's symbols. Returns `None` for anonymous memory or a non-ELF file. If the file
+    /// is unreadable or has changed, it adds a note and returns `None`.
     pub(super) fn load(file: &MappedFile, srcline: bool, notes: &mut Vec<Remark>) -> Option<Self> {
         if is_anonymous(&file.path) {
             return None;
@@ -87,15 +86,14 @@ impl Binary {
         }))
     }
 
-    /// The frames at `address`, inlined functions first. Each copies its file and offset from
-    /// `unknown`.
+    /// The frames at `address`, with inlined functions first. Each frame takes its file and offset
+    /// from `unknown`, a frame with no name.
     pub(super) fn frames(&self, address: Address, unknown: Frame) -> Vec<Frame> {
         let mut frames =
             self.lines.as_ref().map_or_else(Vec::new, |lines| lines.frames(address, &unknown));
         let mut outermost = frames.pop().unwrap_or(unknown);
         outermost.inlined = false;
-        // Prefer the symbol's name to DWARF's, so the name is the same with or without source
-        // lines.
+        // Use the symbol's name, not DWARF's, so that it is the same with or without source lines.
         if let Some((name, _)) = self.functions.find(address) {
             outermost.function = Some(demangle(name).into_owned());
         }

@@ -1,7 +1,7 @@
 //! Hides the DWARF of functions that the linker dropped.
 //!
-//! Linkers leave that DWARF in place, with its addresses counted from 0. In a position-independent
-//! file it then overlaps real code. So we read those addresses as DWARF's tombstone, -1.
+//! Linkers leave that DWARF in place, with addresses that start at 0. In a position-independent
+//! file they overlap real code, so we replace them with DWARF's tombstone value, -1.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -19,7 +19,7 @@ pub(super) struct Tombstones {
     /// The lowest code address. Any address below it is replaced with `tombstone`.
     first_code: u64,
     tombstone: u64,
-    /// The sorted offsets in the section at which addresses are kept as they are.
+    /// The sorted ranges of section offsets in which addresses are never replaced.
     kept: Rc<[Range<usize>]>,
 }
 
@@ -37,7 +37,7 @@ impl Relocate for Tombstones {
     }
 }
 
-/// Loads the section `id` of `elf`.
+/// Loads DWARF section `id`, hiding the addresses of functions that the linker dropped.
 pub(super) fn load_live(elf: &object::File<'_>, id: SectionId) -> Result<LiveSection> {
     let section = load_section(elf, id)?;
     let mut tombstones = Tombstones {
@@ -55,7 +55,7 @@ pub(super) fn load_live(elf: &object::File<'_>, id: SectionId) -> Result<LiveSec
             tombstones.kept = root_entries(&dwarf).map_err(damaged)?.into();
         }
         SectionId::DebugAddr | SectionId::DebugLine | SectionId::DebugRngLists => {}
-        // Replace nothing in other sections: `.debug_ranges` and `.debug_aranges` end lists with 0.
+        // Leave other sections alone: in `.debug_ranges` and `.debug_aranges`, 0 ends a list.
         _ => tombstones.first_code = 0,
     }
     Ok(RelocateReader::new(section, tombstones))

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::text;
 
-/// One function at one place. It prints as `name at file:line (inlined)`, safe on a terminal.
+/// One stack frame. It prints as `name at file:line (inlined)`, escaped for a terminal.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Frame {
     pub(crate) function: Option<String>,
@@ -23,7 +23,6 @@ impl Frame {
         Self { function: None, source: None, inlined: false, binary, position }
     }
 
-    /// A placeholder frame that shows only `name`, and has no code address.
     pub(crate) fn named(name: &str) -> Self {
         Self { function: Some(name.to_owned()), ..Self::unknown(None, 0) }
     }
@@ -36,7 +35,7 @@ impl Frame {
         }
     }
 
-    /// The function, or else `file+0xOFFSET`, or else the address. It is not escaped.
+    /// The function's name, falling back to `file+0xOFFSET` and then the address. It is unescaped.
     pub(crate) fn name(&self) -> String {
         match (&self.function, self.binary.as_deref().and_then(Path::file_name)) {
             (Some(function), _) => function.clone(),

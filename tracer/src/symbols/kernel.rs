@@ -16,7 +16,7 @@ pub(super) const PID: u32 = u32::MAX;
 
 const IMAGE: &str = "[kernel.kallsyms]";
 
-/// Whether `address` is in the upper half of the address space, which is the kernel's.
+/// Whether `address` is a kernel address, that is, in the upper half of the address space.
 pub(crate) fn holds(address: Address) -> bool {
     address.0 >> 63 == 1
 }

@@ -64,8 +64,8 @@ impl Place {
     }
 }
 
-/// An address of data, as the nearest mapping of code below it and the distance from that. Only
-/// code mappings are recorded, and a file's data lies at a fixed distance from its code.
+/// A data address, stored as the nearest code mapping below it and the distance from that mapping.
+/// We record only code mappings, but a file's data always lies at a fixed distance from its code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct DataPlace(Location, u64);
 
@@ -75,24 +75,24 @@ impl DataPlace {
     }
 }
 
-/// Names the call stacks of one stream of events. It reads each file once.
+/// Symbolizes the call stacks of one stream of events. It reads each file only once.
 #[derive(Default)]
 pub struct Symbols(Symbolizer);
 
 impl Symbols {
-    /// The functions in a hit's stack, innermost first and unescaped; `file+0xOFFSET` where the
-    /// name is not known. Call it while the hit is the current event: mappings change.
+    /// Returns the unescaped function names in a hit's stack, innermost first. An unknown name is
+    /// given as `file+0xOFFSET`. Call this before the next event, which may change the mappings.
     pub fn stack(&mut self, cx: &Context, hit: &Event) -> Vec<String> {
         Place::stack(cx, hit).map(|place| self.0.function(cx, place)).collect()
     }
 
-    /// Call after the last event. Adds notes to `cx` that say why any files gave no names.
+    /// Adds a note to `cx` for each file that gave no names, saying why. Call this after the last
+    /// event.
     pub fn finish(self, cx: &mut Context) {
         self.0.explain(&mut cx.quality);
     }
 }
 
-/// Names the places of one stream of events. Files and answers are cached.
 #[derive(Default)]
 pub(crate) struct Symbolizer {
     srcline: bool,
@@ -129,12 +129,12 @@ impl Symbolizer {
         places.flat_map(|place| self.frames(cx, place).to_vec()).collect()
     }
 
-    /// The name of the function that holds `place`, or else `file+0xOFFSET`. It is not escaped.
+    /// The unescaped name of the function that contains `place`, or else `file+0xOFFSET`.
     pub(crate) fn function(&mut self, cx: &Context, place: Place) -> String {
         self.frames(cx, place).last().map(Frame::name).unwrap_or_default()
     }
 
-    /// As [`Self::frames`], for a link-time address in `file`.
+    /// Like [`Self::frames`], but takes a link-time address in `file`.
     pub(crate) fn frames_in(&mut self, file: &ElfFile, address: Address) -> Vec<Frame> {
         let file = MappedFile { path: file.path().to_owned(), build_id: file.build_id().to_vec() };
         let unknown = Frame::unknown(Some(&file.path), address.0);

@@ -23,8 +23,8 @@ impl CodeSegments {
         Self(segments.collect())
     }
 
-    /// The link-time address of `offset` in a code mapping. Only executable segments are searched,
-    /// from the start of their first page, because lld lets segments share a page of the file.
+    /// The link-time address of `offset` in a code mapping. lld lets segments share a file page, so
+    /// we search only executable segments, each extended back to the start of its first page.
     pub(crate) fn address(&self, FileOffset(offset): FileOffset) -> Option<Address> {
         let code = self.0.iter().find(|code| {
             (code.offset / PAGE * PAGE..code.offset.saturating_add(code.size)).contains(&offset)

@@ -4,7 +4,7 @@ use super::Symbolizer;
 use crate::elf::ElfFile;
 use crate::units::Address;
 
-/// Looks up source lines. It reads each file's DWARF once, and only when it is first asked.
+/// Looks up source lines. Each file's DWARF is read once, on the first lookup in that file.
 pub struct SourceLines(Symbolizer);
 
 impl Default for SourceLines {
@@ -14,8 +14,8 @@ impl Default for SourceLines {
 }
 
 impl SourceLines {
-    /// Returns `path:line`, unescaped, for a link-time address. In inlined code it is the innermost
-    /// line. Returns `None` if neither the file nor its debug file has a line for the address.
+    /// Returns `path:line`, unescaped, for a link-time address. For inlined code this is the line
+    /// in the innermost function. Returns `None` if neither the file nor its debug file has a line.
     pub fn of(&mut self, file: &ElfFile, address: Address) -> Option<String> {
         let (path, line) = self.0.frames_in(file, address).into_iter().next()?.source?;
         Some(format!("{path}:{line}"))

@@ -1,4 +1,4 @@
-//! Symbols by address.
+//! A table that looks up symbols by address.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -37,15 +37,15 @@ impl SymbolTable {
         Self::new(symbols)
     }
 
-    /// Builds the table, keeping the plainest of any aliases: `malloc`, not `__libc_malloc`.
+    /// Builds the table. Among aliases it keeps the plainest name: `malloc`, not `__libc_malloc`.
     pub(super) fn new(mut symbols: Vec<Symbol>) -> Self {
         fn rank(Symbol { range, name, is_local }: &Symbol) -> impl Ord {
             let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
             (range.start, Reverse(range.end), *is_local, underscores, name.len(), name)
         }
         symbols.sort_unstable_by(|a, b| rank(a).cmp(&rank(b)));
-        // Drop aliases. Also drop labels inside a function, or the code after them would get no
-        // name.
+        // Drop aliases. Also drop labels inside a function, or a lookup past the end of such a
+        // label would find no symbol.
         symbols.dedup_by(|next, kept| next.range.end <= kept.range.end);
         Self(symbols)
     }

@@ -1,4 +1,4 @@
-//! Which capabilities this process lacks, for messages that say what a container must be given.
+//! Finds the capabilities that this process lacks, so messages can say what a container needs.
 
 use super::procfs;
 
@@ -7,7 +7,7 @@ use super::procfs;
 pub enum Capability {
     /// Needed to bring loopback up in a new network namespace.
     NetAdmin = 12,
-    /// Needed to lock perf's buffers past `ulimit -l`.
+    /// Needed to lock more memory for perf's buffers than `ulimit -l` allows.
     IpcLock = 14,
     /// Allows tracing any process, unless Yama forbids ptrace altogether.
     SysPtrace = 19,

@@ -1,4 +1,4 @@
-//! Maps files into a helper process as a loader would, so that the kernel arms its uprobes there.
+//! Maps files into a helper process as a loader would, so that the kernel arms uprobes in them.
 
 use std::ffi::c_void;
 use std::fs::File;
@@ -49,7 +49,7 @@ impl CodeMapping {
 
 impl Drop for CodeMapping {
     fn drop(&mut self) {
-        // SAFETY: the range is this mapping, to which no reference exists.
+        // SAFETY: we own this mapping, and no reference into it exists.
         let _ = unsafe { munmap(self.start, self.length) };
     }
 }
@@ -73,7 +73,7 @@ impl CanaryCode {
     /// Calls the canary function whose index in [`arch::canary::FUNCTIONS`] is `function`.
     pub(crate) fn call(&self, function: usize, argument: u64) -> u64 {
         let [entry, _] = arch::canary::FUNCTIONS[function];
-        // SAFETY: `load` checked the code, in which each function has this signature.
+        // SAFETY: `load` checked that this is the canary code, whose functions have this type.
         let function: extern "C" fn(u64) -> u64 =
             unsafe { std::mem::transmute(self.0.start.byte_add(entry)) };
         function(argument)

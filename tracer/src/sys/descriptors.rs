@@ -1,4 +1,4 @@
-//! Keeps a tracer with many tracees within `ulimit -n`.
+//! Keeps our open descriptors within `ulimit -n`, even when there are many tracees.
 
 use std::fs::File;
 use std::io;

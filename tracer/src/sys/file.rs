@@ -42,7 +42,7 @@ impl Version {
     }
 
     /// Whether `later` is the same file, unmodified. `cp -p` can preserve the size and `mtime`, so
-    /// a new `ctime` counts as a write unless the attributes changed too.
+    /// a new `ctime` counts as a write, unless a change of attributes explains it.
     pub(crate) fn has_same_content(self, later: Self) -> bool {
         (self.identity, self.size, self.mtime) == (later.identity, later.size, later.mtime)
             && (self.ctime == later.ctime || self.attributes != later.attributes)
@@ -60,7 +60,7 @@ pub(crate) fn map(path: &Path) -> Result<Mmap> {
 }
 
 pub(crate) fn map_with_version(path: &Path) -> Result<(Mmap, Version)> {
-    // Without this flag, opening a FIFO would wait for a writer.
+    // Without O_NONBLOCK, opening a FIFO would wait for a writer.
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
     let metadata = file.metadata()?;
     if !metadata.is_file() {

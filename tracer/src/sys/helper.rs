@@ -21,7 +21,7 @@ use nix::unistd::{ForkResult, Pid, fork, getpid, getppid, setsid};
 use crate::error::{During, Result};
 use crate::units::Nanos;
 
-/// The longest that either side blocks, in milliseconds. In the helper, SIGALRM ends each wait.
+/// The longest time in ms that the parent or the helper blocks. SIGALRM ends the helper's waits.
 pub(crate) const TICK: u8 = 20;
 
 /// The parent's handle to a helper process. Dropping it stops the helper and waits for it to exit.
@@ -31,7 +31,6 @@ pub(crate) struct Helper {
     clock: UnixDatagram,
 }
 
-/// The helper process's connection to its caller.
 pub(crate) struct Link {
     caller: Pid,
     data: UnixStream,
@@ -39,8 +38,8 @@ pub(crate) struct Link {
 }
 
 impl Helper {
-    /// Runs `work` in a child process called `name`. Of our descriptors, the child keeps only
-    /// `shared`, standard error and the log.
+    /// Runs `work` in a child process called `name`. The child closes every inherited descriptor
+    /// except `shared`, standard error and the log.
     pub(crate) fn spawn(
         name: &CStr,
         shared: &[BorrowedFd<'_>],
@@ -58,7 +57,7 @@ impl Helper {
         if let Ok(ForkResult::Child) = forked {
             let run = || link.isolate(name, shared).and_then(|()| work(&link));
             let _ = catch_unwind(AssertUnwindSafe(run));
-            // SAFETY: `_exit` runs none of the caller's handlers.
+            // SAFETY: `_exit` does not run the `atexit` handlers that we inherited.
             unsafe { libc::_exit(0) }
         }
         mask.thread_set_mask()?;
@@ -68,8 +67,8 @@ impl Helper {
         }
     }
 
-    /// As [`Self::spawn`], for a helper that must live to detach from the target: a SIGKILL to the
-    /// caller's process group does not reach it.
+    /// Like [`Self::spawn`], but the helper gets its own session. It thus survives a SIGKILL to the
+    /// caller's process group, and can still detach from the target.
     ///
     /// Other helpers get no session, because each session creates a scheduler autogroup. Freeing an
     /// autogroup takes RCU grace periods, which slows down the release of our uprobes.
@@ -99,7 +98,7 @@ impl Helper {
         Nanos(u64::from_ne_bytes(time))
     }
 
-    /// Waits up to [`TICK`] for the helper to send data or a time, or for `other` to be readable.
+    /// Waits up to [`TICK`] until the helper sends data or a timestamp, or `other` is readable.
     pub(crate) fn wait(&self, other: Option<BorrowedFd<'_>>) -> Result<()> {
         wait_for_any([self.data.as_fd(), self.clock.as_fd()].into_iter().chain(other), TICK)
     }
@@ -108,9 +107,9 @@ impl Helper {
         is_readable(&self.data)
     }
 
-    /// Asks the helper to finish, and to send what is left.
+    /// Asks the helper to send its remaining data and finish.
     pub(crate) fn request_stop(&self) {
-        // Use shutdown, not close: a child forked by another thread may still hold a copy.
+        // Closing would not give EOF, since a child forked by another thread may hold the socket.
         let _ = self.data.shutdown(Shutdown::Write);
     }
 }
@@ -122,7 +121,6 @@ impl Drop for Helper {
     }
 }
 
-/// Waits at most `millis` for one of `fds` to be readable.
 pub(crate) fn wait_for_any<'a>(
     fds: impl IntoIterator<Item = BorrowedFd<'a>>,
     millis: u8,
@@ -171,12 +169,11 @@ impl Link {
         self.caller.as_raw().cast_unsigned()
     }
 
-    /// Whether the caller has asked the helper to stop, or is gone.
     pub(crate) fn is_stop_requested(&self) -> bool {
         is_readable(&self.data) || getppid() != self.caller
     }
 
-    /// Whether the kernel will soon kill this process for the CPU time limit that it inherited.
+    /// Whether this process is close to its inherited `RLIMIT_CPU`, at which the kernel kills it.
     pub(crate) fn is_near_cpu_limit(&self) -> bool {
         let Ok((_, seconds)) = getrlimit(Resource::RLIMIT_CPU) else { return false };
         let Ok(used) = ClockId::CLOCK_PROCESS_CPUTIME_ID.now() else { return false };
@@ -191,10 +188,10 @@ impl Link {
         let _ = self.clock.send(&time.0.to_ne_bytes());
     }
 
-    /// Closes the caller's descriptors, and starts the timer for [`TICK`].
+    /// Closes the inherited descriptors that are not needed, and starts the [`TICK`] timer.
     fn isolate(&self, name: &CStr, shared: &[BorrowedFd<'_>]) -> Result<()> {
         nix::sys::prctl::set_name(name)?;
-        // An inherited pipe left open here would keep its reader from seeing end of file.
+        // Close all other descriptors, or the reader of an inherited pipe would never see EOF.
         let mut kept = vec![libc::STDERR_FILENO, self.data.as_raw_fd(), self.clock.as_raw_fd()];
         kept.extend(shared.iter().map(AsRawFd::as_raw_fd));
         kept.extend(super::log::keep_in_helper());

@@ -23,7 +23,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// Runs `program`, which is looked up on `PATH` if it has no slash. No shell is involved.
+    /// Builds a command for `program`, looked up on `PATH` if it has no slash. No shell is used.
     pub fn new(program: impl AsRef<OsStr>) -> Self {
         Self {
             argv: vec![program.as_ref().to_owned()],
@@ -89,7 +89,7 @@ impl Launch {
         self.env.get(OsStr::new(name)).map(OsString::as_os_str)
     }
 
-    /// Looks `name` up as the command's own shell would.
+    /// Finds the program `name` as a shell would, using the command's directory and environment.
     pub(crate) fn find(&self, name: &OsStr) -> Result<PathBuf> {
         let from_directory = |path: &Path| {
             std::path::absolute(self.directory.as_deref().unwrap_or(Path::new("")).join(path)).ok()

@@ -22,13 +22,13 @@ impl Lease {
         // A lease break sends SIGIO, which would kill us. Ask for SIGURG, which is ignored.
         let is_held = self.fcntl(F_SETSIG, libc::SIGURG) == 0
             && self.fcntl(libc::F_SETLEASE, libc::F_RDLCK) == 0;
-        // Better still, clear the descriptor's owner, so that no signal is sent at all.
+        // Also clear the descriptor's owner, so that from now on no signal is sent at all.
         self.fcntl(libc::F_SETOWN, 0);
         is_held
     }
 
     /// Retries `lock` for 20 ms. The kernel refuses a read lease while the file is open for
-    /// writing, but a writer that does not wait, such as `touch`, is gone in a moment.
+    /// writing, but a brief writer such as `touch` soon closes it.
     fn lock_soon(&self) -> bool {
         for _ in 0..10 {
             if self.lock() {
@@ -41,8 +41,7 @@ impl Lease {
 
     /// Replaces a broken lease with a new one. Returns false if a writer is still waiting.
     pub(crate) fn renew(&self) -> bool {
-        // First lock again, which fails if a writer is waiting. Then unlock and relock, because
-        // only unlocking clears the lease's broken state.
+        // Only unlocking clears the broken state. Try locking first, to detect a waiting writer.
         if !self.lock_soon() {
             return false;
         }

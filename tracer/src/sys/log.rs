@@ -1,7 +1,7 @@
 //! The debug log that `SDT_LOG` turns on.
 //!
-//! Helper processes are forks that close most descriptors and may inherit a held lock. So this
-//! logger takes no lock, and writes each line with one `write` to a descriptor that they keep.
+//! Helper processes are forks, which may inherit a held lock. So this logger takes no lock. It
+//! writes each line with one `write`, to one of the few descriptors that helpers keep open.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::OnceLock;
@@ -13,10 +13,10 @@ use crate::error::{Error, Result};
 use crate::text;
 use crate::units::Nanos;
 
-/// The variable that turns the log on.
+/// The environment variable that turns the debug log on.
 pub const LOG_VARIABLE: &str = "SDT_LOG";
 
-/// Writes to this descriptor, or else to standard error.
+/// The descriptor to log to. `None` means standard error.
 struct Logger(Option<OwnedFd>);
 
 static LOGGER: OnceLock<Logger> = OnceLock::new();
@@ -35,8 +35,8 @@ pub fn start_log(output: Option<OwnedFd>) -> Result<()> {
 }
 
 /// Returns the log's descriptor, which a new helper process must keep open. If our logger is not
-/// installed, turns logging off. The helper closes any other logger's descriptor, and might reuse
-/// the number for a tracee's memory, which a log line would then corrupt.
+/// installed, turns logging off: the helper closes any other logger's descriptor and may reuse the
+/// number for a tracee's memory, so a log line could corrupt that memory.
 pub(super) fn keep_in_helper() -> Option<RawFd> {
     if LOGGER.get().is_none() {
         log::set_max_level(LevelFilter::Off);
@@ -65,7 +65,8 @@ impl Log for Logger {
     fn flush(&self) {}
 }
 
-/// For tests: `SDT_PANIC_AT='a|b'` panics once, at the first line with `b` after a line with `a`.
+/// For tests: `SDT_PANIC_AT='a|b'` waits for a log line that contains `a`, and then panics once, at
+/// the next line that contains `b`.
 #[cfg(debug_assertions)]
 fn panic_if_asked(message: &str) {
     use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

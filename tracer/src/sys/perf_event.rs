@@ -20,8 +20,8 @@ pub(crate) fn disabled_dummy() -> perf_event_attr {
     attr
 }
 
-/// The attributes of a tracepoint event that samples every hit. It is `disabled` with
-/// `enable_on_exec`, so that the kernel arms no uprobe in files that the task has already mapped.
+/// The attributes of a tracepoint event that samples every hit. It starts disabled, and is enabled
+/// on `exec`, so that the kernel arms no uprobe in files that the task has already mapped.
 pub(crate) fn disabled_tracepoint(id: u64) -> perf_event_attr {
     let mut attr = attributes(abi::PERF_TYPE_TRACEPOINT, id);
     attr.sample_period = 1;
@@ -47,7 +47,7 @@ pub(crate) fn enable(event: &File) -> io::Result<()> {
     Ok(Errno::result(result).map(drop)?)
 }
 
-/// Whether an inherited event may have PERF_SAMPLE_READ, as it may from Linux 6.12 on.
+/// Whether the kernel allows PERF_SAMPLE_READ on an inherited event. Linux does from 6.12 on.
 pub(crate) fn inherits_sample_read() -> bool {
     let mut attr = disabled_dummy();
     attr.sample_period = 1;
@@ -56,13 +56,11 @@ pub(crate) fn inherits_sample_read() -> bool {
     open(attr, 0, None).is_ok()
 }
 
-/// The numbers of the processors that are online.
 pub(crate) fn online_cpus() -> io::Result<Vec<u32>> {
     let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
     parse_ranges(&list).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
 
-/// Parses a CPU list such as `0-3,8`.
 fn parse_ranges(list: &str) -> Option<Vec<u32>> {
     let mut all = Vec::new();
     for range in list.trim().split(',') {

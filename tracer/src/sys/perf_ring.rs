@@ -10,7 +10,7 @@ use perf_event_open_sys::bindings::perf_event_mmap_page;
 
 use super::memory::page_size;
 
-/// The mapped buffer: a `perf_event_mmap_page`, then the data. The mapping keeps the event open.
+/// A mapped perf buffer: a `perf_event_mmap_page`, then the data. It keeps the event open.
 pub(crate) struct Ring(MmapRaw);
 
 impl Ring {
@@ -26,7 +26,8 @@ impl Ring {
         let head = unsafe { AtomicU64::from_ptr(head.cast()) }.load(Ordering::Acquire) as usize;
         let data = page_size() as usize;
         let length = head.min(self.0.len() - data);
-        // SAFETY: the slice is within the data, which the kernel keeps until `data_tail` moves.
+        // SAFETY: the slice is inside the data area, and the kernel does not overwrite these
+        // records until `data_tail` moves.
         unsafe { std::slice::from_raw_parts(self.0.as_ptr().add(data), length) }
     }
 }

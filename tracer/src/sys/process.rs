@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 
 use super::tracefs;
 
-/// Makes `command` die with us, run at nice -10 where that is allowed, and see tracefs.
+/// Sets up `command` to die when we do, to run at nice -10 if allowed, and to have tracefs mounted.
 pub(crate) fn prepare_for_perf(command: &mut Command) {
     let prepare = || {
         nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;

@@ -61,7 +61,7 @@ impl Region {
     pub(crate) fn open_path(&self, tid: u32) -> Option<PathBuf> {
         let inside =
             Path::new(&format!("/proc/{tid}/root")).join(self.path.strip_prefix("/").ok()?);
-        // `map_files` works for any mapping, but only root may follow its links, so try others too.
+        // `map_files` covers every mapping, but only root may follow it, so try other paths too.
         let by_range =
             PathBuf::from(format!("/proc/{tid}/map_files/{:x}-{:x}", self.start.0, self.end.0));
         let program = PathBuf::from(format!("/proc/{tid}/exe"));
@@ -104,19 +104,17 @@ fn numbered(directory: &str) -> Vec<u32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
-/// The threads of `pid`. The list is empty if the process is gone.
 pub(crate) fn threads(pid: u32) -> Vec<u32> {
     numbered(&format!("/proc/{pid}/task"))
 }
 
-/// The value of each of `keys`, from a single read of a thread's `status` file.
 pub(crate) fn status<const N: usize>(tid: impl Display, keys: [&str; N]) -> [Option<String>; N] {
     let text = fs::read(format!("/proc/{tid}/status")).unwrap_or_default();
     let text = String::from_utf8_lossy(&text);
     keys.map(|key| Some(text.lines().find_map(|line| line.strip_prefix(key))?.trim().to_owned()))
 }
 
-/// An entry of a 64-bit process's auxiliary vector.
+/// Looks up `key` in the auxiliary vector of a 64-bit process.
 pub(crate) fn auxiliary_value(tid: u32, key: u64) -> Option<u64> {
     let vector = fs::read(format!("/proc/{tid}/auxv")).ok()?;
     let entries = vector.as_chunks::<8>().0.as_chunks::<2>().0.iter();
@@ -125,20 +123,20 @@ pub(crate) fn auxiliary_value(tid: u32, key: u64) -> Option<u64> {
         .find_map(|[it, value]| (it == key).then_some(value))
 }
 
-/// Where the heap of a thread's process starts, even while it is empty: `start_brk`.
+/// The address where the process's heap starts (`start_brk`). It is valid even for an empty heap.
 pub(crate) fn heap_start(tid: u32) -> Option<u64> {
     stat_field(tid, 47)
 }
 
-/// The stack pointer with which a thread's program started: `startstack`.
+/// The program's initial stack pointer (`startstack`).
 pub(crate) fn stack_start(tid: u32) -> Option<u64> {
     stat_field(tid, 28)
 }
 
-/// The field of `/proc/TID/stat` that has this number in proc(5).
+/// Reads field `number` of `/proc/TID/stat`, as numbered in proc(5).
 fn stat_field(tid: u32, number: usize) -> Option<u64> {
     let stat = fs::read(format!("/proc/{tid}/stat")).ok()?;
-    // The first field after the name is field 3.
+    // The name (field 2) may contain spaces, so count from the last `)`, where field 3 starts.
     let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
     fields.split_whitespace().nth(number - 3)?.parse().ok()
 }
@@ -162,7 +160,8 @@ fn parent(pid: u32) -> Option<u32> {
     str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()
 }
 
-/// `root` and its descendants, parents first. Our own subtree is left out, unless it holds `root`.
+/// `root` and its descendants, parents first. This process and its descendants are left out, unless
+/// `root` is one of them.
 pub(crate) fn family(root: u32) -> Vec<u32> {
     let mut others: Vec<(u32, u32)> =
         numbered("/proc").into_iter().filter_map(|pid| Some((pid, parent(pid)?))).collect();
@@ -178,8 +177,8 @@ pub(crate) fn family(root: u32) -> Vec<u32> {
     family
 }
 
-/// Like [`family`], for use in a helper of `caller`. If `caller` descends from `root`, it and its
-/// descendants are left out, because stopping the caller would stop the reading of events.
+/// Like [`family`], for a helper process of `caller`. If `caller` descends from `root`, then
+/// `caller` and its descendants are left out, because a stopped caller could not read events.
 pub(crate) fn family_without(root: u32, caller: u32) -> Vec<u32> {
     let own = family(caller);
     let mut members = family(root);
@@ -189,7 +188,7 @@ pub(crate) fn family_without(root: u32, caller: u32) -> Vec<u32> {
     members
 }
 
-/// Fails unless `/proc` belongs to our PID namespace. Otherwise its ids name the wrong processes.
+/// Fails if `/proc` is not from our PID namespace, because its ids would name the wrong processes.
 pub(crate) fn check_is_ours() -> Result<()> {
     let own = std::process::id().to_string();
     if fs::read_link("/proc/self").is_ok_and(|link| link == Path::new(&own)) {

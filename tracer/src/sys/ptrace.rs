@@ -1,4 +1,4 @@
-//! The ptrace requests and `waitpid`, made safe.
+//! Safe wrappers for the ptrace requests and `waitpid`.
 //!
 //! We do not use nix's wrappers, which fail on real-time signals and lack PTRACE_LISTEN. Any
 //! request can fail, because a thread can be killed at any moment. `waitpid` then reports its exit.
@@ -24,12 +24,10 @@ const OPTIONS: c_int = libc::PTRACE_O_TRACESYSGOOD
     | libc::PTRACE_O_TRACEEXEC
     | libc::PTRACE_O_TRACEEXIT;
 
-/// Why a thread stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stop {
     /// Signal-delivery-stop: the thread is about to receive this signal.
     Signal(c_int),
-    /// The thread is entering or leaving a system call.
     Syscall,
     /// Group-stop: job control stopped the thread's process.
     Group,
@@ -67,7 +65,6 @@ pub(crate) fn is_queued(backlog: &Backlog, tracee: Tracee) -> bool {
     backlog.iter().any(|&(stopped, _)| stopped == tracee)
 }
 
-/// A stop at the entry or the exit of a system call.
 pub(crate) enum Syscall {
     Enter { arch: u32, id: u64, args: [u64; 6] },
     Exit { result: u64 },
@@ -87,7 +84,6 @@ pub(crate) fn next_stop() -> nix::Result<(Tracee, Stop)> {
     wait(-1, 0)
 }
 
-/// Returns a stop that is already waiting, without blocking.
 pub(crate) fn ready_stop() -> Option<(Tracee, Stop)> {
     wait(-1, libc::WNOHANG).ok()
 }
@@ -99,7 +95,7 @@ pub(crate) fn has_tracees() -> bool {
         != Err(Errno::ECHILD)
 }
 
-/// Whether `signal` stops or continues a process. These interrupt a wait even without a tracer.
+/// Whether `signal` stops or continues a process, and so interrupts a wait even without a tracer.
 pub(crate) fn is_job_control(signal: c_int) -> bool {
     matches!(signal, libc::SIGSTOP | libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU | libc::SIGCONT)
 }
@@ -107,7 +103,6 @@ pub(crate) fn is_job_control(signal: c_int) -> bool {
 pub(crate) const FAULT_SIGNALS: [c_int; 4] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL];
 
-/// Whether the signal came from a faulting instruction, judging by its `si_code`.
 pub(crate) fn is_fault(signal: c_int, code: c_int) -> bool {
     FAULT_SIGNALS.contains(&signal) && code > 0
 }
@@ -136,14 +131,13 @@ impl Tracee {
         Errno::result(unsafe { libc::syscall(libc::SYS_ptrace, request, tid, address, data) })
     }
 
-    /// Makes a ptrace request whose `data` argument is an integer, not a pointer.
     fn command(self, request: u32, data: c_int) -> nix::Result<()> {
         // SAFETY: this module passes only requests that touch none of our memory.
         unsafe { self.request(request, 0, data as usize) }.map(drop)
     }
 
     /// # Safety
-    /// `request` must write at most a `T`, for which any bytes are valid.
+    /// `request` must write at most one `T`, and every bit pattern must be a valid `T`.
     unsafe fn get<T>(self, request: u32, address: usize) -> Option<T> {
         // SAFETY: the caller guarantees that the request writes at most one valid `T`.
         unsafe {
@@ -152,8 +146,8 @@ impl Tracee {
         }
     }
 
-    /// PTRACE_SEIZE, with the options that follow children. Returns false if the thread is dead or
-    /// we already trace it. The error is text for the user.
+    /// Attaches with PTRACE_SEIZE, and follows children. Returns false if the thread is dead or we
+    /// already trace it. The error is a message for the user.
     pub(crate) fn seize_if_new(self) -> Result<bool, String> {
         let Err(error) = self.command(libc::PTRACE_SEIZE, OPTIONS) else { return Ok(true) };
         match thread_stat::tracer(self.0) {
@@ -164,9 +158,10 @@ impl Tracee {
         }
     }
 
-    /// Restarts a wait with no timeout that failed with EINTR only because of a ptrace stop. If a
-    /// signal handler runs, the EINTR stands. Timed waits are left alone, as their timer would
-    /// reset. `has_had_handler` records whether a handler ever interrupted this thread's wait.
+    /// Restarts an untimed wait that failed with EINTR only because of a ptrace stop. If a signal
+    /// handler runs, the program still sees EINTR. Timed waits are not restarted, as that would
+    /// reset their timer. `has_had_handler` records whether a handler ever interrupted this
+    /// thread's wait.
     pub(crate) fn restart_endless_wait(
         self,
         registers: &Registers,
@@ -219,7 +214,7 @@ impl Tracee {
         let _ = self.command(libc::PTRACE_INTERRUPT, 0);
     }
 
-    /// Resumes the thread, delivering `signal` unless it is 0. `to_syscall` picks PTRACE_SYSCALL.
+    /// Resumes the thread, delivering `signal` unless it is 0. `to_syscall` adds syscall stops.
     pub(crate) fn resume(self, signal: c_int, to_syscall: bool) {
         let request = if to_syscall { libc::PTRACE_SYSCALL } else { libc::PTRACE_CONT };
         let _ = self.command(request, signal);
@@ -239,7 +234,7 @@ impl Tracee {
         let _ = self.command(libc::PTRACE_DETACH, signal);
     }
 
-    /// Waits for this thread alone.
+    /// Waits for this particular thread to stop.
     pub(crate) fn wait(self) -> Stop {
         loop {
             match wait(self.0.cast_signed(), 0) {
@@ -260,8 +255,8 @@ impl Tracee {
         arch::ptrace::set_registers(self.0, registers);
     }
 
-    /// PTRACE_GETEVENTMSG. At a fork it is the new thread's id, at an exec the id that this thread
-    /// had before, and at an exit the status that `wait` will give.
+    /// PTRACE_GETEVENTMSG. At a fork, this is the new thread's id. At an exec, it is this thread's
+    /// former id. At an exit, it is the status that `wait` will return.
     pub(crate) fn event_message(self) -> Option<u32> {
         // SAFETY: the request writes one unsigned long.
         unsafe { self.get::<u64>(libc::PTRACE_GETEVENTMSG, 0) }.map(|message| message as u32)
@@ -296,7 +291,6 @@ impl Tracee {
         Some(unsafe { (info.si_pid().cast_unsigned(), info.si_status()) })
     }
 
-    /// Sends `signal` to this thread alone.
     pub(crate) fn send(self, signal: c_int) {
         // SAFETY: the call touches no memory.
         unsafe { libc::syscall(libc::SYS_tkill, self.0, signal) };
@@ -318,7 +312,7 @@ impl Tracee {
         self.pending().any(|pending| pending == (signal, code))
     }
 
-    /// The blocked signals; bit 0 is signal 1.
+    /// The mask of blocked signals, in which bit 0 stands for signal 1.
     pub(crate) fn mask(self) -> Option<u64> {
         // SAFETY: the request writes the 8 bytes that we ask for into a `u64`.
         unsafe { self.get(GET_SIGMASK, size_of::<u64>()) }

@@ -8,15 +8,15 @@ use crate::units::Nanos;
 
 /// The minimum time between reads of `schedstat`. It limits the cost for a thread that stops often.
 const INTERVAL: Nanos = Nanos(1_000_000);
-/// A mean wait below this is what a wake-up takes on an idle machine, and is not reported.
+/// A mean wait under this many nanoseconds is an idle machine's wake-up latency, so we ignore it.
 const ORDINARY_WAIT: u64 = 50_000;
 
-/// Follows a thread's time on the run queue, which `/proc/TID/schedstat` gives.
+/// Tracks how long a thread waits on the run queue, by reading `/proc/TID/schedstat`.
 pub(crate) struct RunQueue {
     tid: u32,
     file: Option<File>,
     read_at: Nanos,
-    /// At the last read: the total wait in nanoseconds, and how often the thread got a processor.
+    /// The thread's total wait in nanoseconds and its number of time slices, as of the last read.
     waited: u64,
     runs: u64,
     /// The number of calls to [`Self::on_wakeup`] since the last read.
@@ -28,9 +28,9 @@ impl RunQueue {
         Self { tid, file: None, read_at: Nanos(0), waited: 0, runs: 0, wakeups: 0 }
     }
 
-    /// Counts a wake-up caused by tracing. At most once per `INTERVAL`, returns an estimate of the
-    /// total run-queue wait of the recent wake-ups. Otherwise returns 0. The estimate uses the mean
-    /// of all the thread's waits, because the kernel does not report each one.
+    /// Counts a wake-up caused by tracing. At most once per `INTERVAL`, it returns an estimate of
+    /// how long the wake-ups since the last estimate waited in the run queue. Other calls return 0.
+    /// The kernel does not report single waits, so the estimate uses the thread's mean wait.
     pub(crate) fn on_wakeup(&mut self, now: Nanos) -> Nanos {
         self.wakeups += 1;
         if now.since(self.read_at) < INTERVAL {
@@ -45,14 +45,14 @@ impl RunQueue {
         if mean < ORDINARY_WAIT { Nanos(0) } else { Nanos(mean * wakeups) }
     }
 
-    /// Reads the total wait and the number of runs. `None` if `schedstat` cannot be read.
+    /// Reads the total run queue wait and the number of timeslices from `schedstat`.
     fn read(&mut self) -> Option<[u64; 2]> {
         let path = || format!("/proc/{0}/task/{0}/schedstat", self.tid);
         let file = self.file.take().or_else(|| File::open(path()).ok())?;
         let mut buffer = [0; 64];
         let length = file.read_at(&mut buffer, 0).ok()?;
-        // Keep the file open only from the second read on. With the jump back end, most threads
-        // stop just once, when they are created.
+        // Close the file after the first read: under the jump back end, most threads stop only
+        // once.
         if self.runs > 0 && descriptors::can_keep(&file) {
             self.file = Some(file);
         }

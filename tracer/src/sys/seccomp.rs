@@ -14,20 +14,20 @@ pub(crate) fn allows_our_calls(tid: u32) -> bool {
     match filters(tid) {
         [None, _] => true,
         [Some(mode), _] if mode == "0" => true,
-        // Before Linux 5.9 the kernel does not give the count.
+        // Before Linux 5.9 there is no filter count, so assume that its filters differ from ours.
         [_, None] => false,
         its => its == filters(std::process::id()) && its == filters(common_ancestor(tid)),
     }
 }
 
-/// The nearest common ancestor of `tid` and this process, or pid 1 if we can see none. A process
-/// that joins a container has no ancestor inside it, but gets the same filters as its pid 1.
+/// The nearest common ancestor of `tid` and this process, or else pid 1. A process that joins a
+/// container has no ancestor there, but gets the same seccomp filters as the container's pid 1.
 fn common_ancestor(tid: u32) -> u32 {
     let ours: Vec<u32> = lineage(std::process::id()).collect();
     lineage(tid).find(|id| ours.contains(id)).unwrap_or(1)
 }
 
-/// `id`, its parent, and so on, as far as our PID namespace shows them.
+/// Process `id` and its ancestors, as far as they are visible in our PID namespace.
 fn lineage(id: u32) -> impl Iterator<Item = u32> {
     successors(Some(id), |&id| {
         let [parent] = status(id, ["PPid:"]);

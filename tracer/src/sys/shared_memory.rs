@@ -36,10 +36,9 @@ impl Segment {
         }
     }
 
-    /// Maps the existing segment `id` into this process.
     pub(crate) fn attach(id: c_int) -> io::Result<Self> {
         let bytes = state(id)?.shm_segsz;
-        // SAFETY: the kernel picks a free address, and the advice is for that mapping.
+        // SAFETY: the kernel picks a free address, and `madvise` affects only that new mapping.
         unsafe {
             let mapped = Errno::result(libc::shmat(id, ptr::null(), 0))?;
             let start = NonNull::new(mapped).ok_or(io::ErrorKind::OutOfMemory)?;
@@ -61,7 +60,7 @@ impl Segment {
         self.start.as_ptr().cast()
     }
 
-    /// Calls `map` with the segment's id, while `user` temporarily owns it and so may attach it.
+    /// Calls `map` with the segment's id. Meanwhile `user` owns the segment, and so may attach it.
     pub(crate) fn lend<T>(&self, user: u32, map: impl FnOnce(c_int) -> T) -> T {
         let owner = self.replace_owner(user);
         let result = map(self.id);
@@ -89,7 +88,7 @@ fn state(id: c_int) -> io::Result<libc::shmid_ds> {
 
 impl Drop for Segment {
     fn drop(&mut self) {
-        // SAFETY: every user of the address borrows this segment, so none is left.
+        // SAFETY: every user of the address borrows this segment, so none can outlive it.
         unsafe { libc::shmdt(self.start.as_ptr()) };
     }
 }

@@ -1,12 +1,12 @@
-//! Starts a command under a subreaper process, paused before `exec` on a pipe called the gate.
+//! Starts a command under a subreaper. Before `exec`, the command waits on a pipe, the gate.
 //!
 //! ```text
 //! tracer ── subreaper ── command ── …
 //! ```
 //!
-//! The gate lets a back end attach before the first instruction. The subreaper adopts orphans, so a
-//! daemon stays findable, and it reports the command's status whichever back end is in use. If the
-//! tracer dies, both carry on.
+//! The gate lets a back end attach before the first instruction. The subreaper adopts orphans, so
+//! that we can still find a daemon, and it reports the command's status under any back end. If the
+//! tracer dies, the subreaper and the command keep running.
 
 use std::ffi::{CString, OsStr, c_char, c_int};
 use std::fs::File;
@@ -29,10 +29,9 @@ use crate::event::{Status, could_be_ours};
 const STARTED: c_int = 0;
 const FAILED: c_int = 1;
 const ENDED: c_int = 2;
-/// The signal is added to this tag, and the number is the pid.
+/// The report tag for a crashed orphan is this base plus the signal. The value is the pid.
 const ORPHAN_CRASHED: c_int = 256;
 
-/// What the subreaper reports about the command.
 pub(crate) enum Report {
     Nothing,
     /// The command's first process ended.
@@ -42,7 +41,6 @@ pub(crate) enum Report {
         pid: u32,
         signal: c_int,
     },
-    /// No descendant is left.
     AllGone,
 }
 
@@ -104,8 +102,7 @@ impl Subreaper {
             gate: (gate.0.as_raw_fd(), gate.1.as_raw_fd()),
             reports: reporter.as_raw_fd(),
         };
-        // The subreaper keeps all signals blocked, so that Ctrl-C reaches only the command and the
-        // tracer.
+        // The subreaper blocks all signals, so that Ctrl-C reaches only the command and tracer.
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
         // SAFETY: the child runs only `reap_children`, which is async-signal-safe and never returns.
         let forked = nix::errno::Errno::result(unsafe { libc::fork() });
@@ -135,12 +132,10 @@ impl Subreaper {
         Ok(())
     }
 
-    /// A descriptor that becomes readable when [`Self::report`] has something to return.
     pub(crate) fn fd(&self) -> BorrowedFd<'_> {
         self.reports.as_fd()
     }
 
-    /// Waits for a report, at most for `timeout`.
     pub(crate) fn report(&mut self, timeout: PollTimeout) -> Result<Report> {
         if !poll(&mut [PollFd::new(self.fd(), PollFlags::POLLIN)], timeout)
             .is_ok_and(|ready| ready > 0)
@@ -194,10 +189,10 @@ fn fail(fd: RawFd) -> ! {
 /// The subreaper's main function.
 ///
 /// # Safety
-/// Call it only in a child just forked: it closes descriptors that others own.
+/// Call it only in a newly forked child, because it closes descriptors that other code owns.
 unsafe fn reap_children(prepared: &Prepared<'_>) -> ! {
     let reports = prepared.reports;
-    // SAFETY: every call is async-signal-safe, and every pointer is to memory that outlives it.
+    // SAFETY: every call is async-signal-safe, and every pointer stays valid during its call.
     unsafe {
         libc::close(prepared.gate.1);
         libc::signal(libc::SIGCHLD, libc::SIG_DFL);
@@ -207,7 +202,7 @@ unsafe fn reap_children(prepared: &Prepared<'_>) -> ! {
             0 => run(prepared),
             command => command,
         };
-        // Close all but `reports`: an inherited pipe would keep its reader from seeing end of file.
+        // Close all but `reports`, or the reader of an inherited pipe would never see end of file.
         libc::dup2(reports, 0);
         close_range(1, RawFd::MAX);
         loop {
@@ -224,7 +219,7 @@ unsafe fn reap_children(prepared: &Prepared<'_>) -> ! {
     }
 }
 
-/// Sets the command's process up, waits at the gate, and becomes the command.
+/// Sets up the command's process, waits until the tracer releases it, and calls `exec`.
 ///
 /// # Safety
 /// As for [`reap_children`].
@@ -244,7 +239,7 @@ unsafe fn run(prepared: &Prepared<'_>) -> ! {
             check(libc::setgroups(0, ptr::null()));
             check(libc::setgid(gid));
             check(libc::setuid(uid));
-            // `setuid` clears the dumpable flag, and without it perf drops its events at `exec`.
+            // `setuid` clears the dumpable flag. Restore it, or perf drops its events at `exec`.
             libc::prctl(libc::PR_SET_DUMPABLE, 1);
         }
         // Yama lets only ancestors trace a process, and the ptrace back end's agent is not one.

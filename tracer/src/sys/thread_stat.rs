@@ -6,7 +6,6 @@ use std::os::unix::fs::FileExt;
 use super::descriptors;
 use super::procfs::status;
 
-/// The fields of a thread's `stat` file that we use.
 pub(crate) struct Stat<'a> {
     pub(crate) comm: &'a [u8],
     /// `ignored` and `caught` are masks of signals 1 to 31, in which bit 0 is signal 1.
@@ -38,10 +37,10 @@ impl StatFile {
         };
         let length = length.ok()?;
         let line = &buffer[..length];
-        // The name may contain parentheses, but is at most 15 bytes long, which bounds the search.
+        // The name may contain `)`, so find the last one within the name's 15-byte limit.
         let open = line.iter().position(|&byte| byte == b'(')?;
         let close = line[..length.min(open + 17)].iter().rposition(|&byte| byte == b')')?;
-        // proc(5) numbers sigignore 33, sigcatch 34 and processor 39. `fields` starts at 3.
+        // In proc(5), sigignore is field 33, sigcatch 34 and processor 39. `fields` starts at 3.
         let mut fields = str::from_utf8(line.get(close + 2..)?).ok()?.split(' ');
         let ignored = fields.nth(33 - 3)?.parse().ok()?;
         let caught = fields.next()?.parse().ok()?;
@@ -85,7 +84,7 @@ pub(crate) fn ignores(tid: u32, signal: i32) -> bool {
     is_in_mask(tid, "SigIgn:", signal) || (is_harmless && !catches(tid, signal))
 }
 
-/// Whether `signal` is pending for this specific thread. It works on a running thread too.
+/// Whether `signal` is pending for this thread, not its process. The thread may be running.
 pub(crate) fn has_pending(tid: u32, signal: i32) -> bool {
     is_in_mask(tid, "SigPnd:", signal)
 }
@@ -95,7 +94,7 @@ fn is_in_mask(tid: u32, key: &str, signal: i32) -> bool {
     signal > 0 && mask().is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
 }
 
-/// A thread's ids in our PID namespace and in each one nested in it. `tid` may appear twice.
+/// A thread's id in our PID namespace and in each nested namespace. `tid` may appear twice.
 pub(crate) fn ids(tid: u32) -> Vec<u32> {
     let [inner] = status(tid, ["NSpid:"]).map(Option::unwrap_or_default);
     inner.split_whitespace().filter_map(|id| id.parse().ok()).chain([tid]).collect()

@@ -18,7 +18,7 @@ impl ClockOffset {
         const PATH: &str = "/proc/self/timens_offsets";
         check_is_entered()?;
         match fs::read(PATH) {
-            // The file is missing if the kernel has no time namespaces, so the offset is 0.
+            // The file is missing on a kernel without time namespaces, where the offset is 0.
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self(0)),
             text => timens::monotonic_offset(&text.during(|| format!("cannot read {PATH}"))?)
                 .map(Self)
@@ -26,7 +26,7 @@ impl ClockOffset {
         }
     }
 
-    /// Converts a host time to ours. 0 stays 0, which is the time of perf's synthesized records.
+    /// Converts a host time to our time namespace. 0 stays 0: it marks perf's synthesized records.
     #[inline]
     pub(crate) fn to_ours(self, host: Nanos) -> Nanos {
         if host == Nanos(0) { host } else { Nanos(host.0.saturating_add_signed(self.0)) }
@@ -38,7 +38,7 @@ impl ClockOffset {
 }
 
 /// Fails if we called `unshare(CLONE_NEWTIME)`, which moves only our children to the new namespace.
-/// `timens_offsets` would then give their offset, and our helpers' clock would differ from ours.
+/// Our helpers' clock would differ from ours, and `timens_offsets` would show only their offset.
 pub(crate) fn check_is_entered() -> Result<()> {
     let namespace = |name: &str| fs::read_link(format!("/proc/self/ns/{name}")).ok();
     if namespace("time") == namespace("time_for_children") {

@@ -24,7 +24,7 @@ fn enter() -> nix::Result<bool> {
     Ok(private.is_ok())
 }
 
-/// Sets up the mounts of a process that is about to become perf. It does not allocate.
+/// Sets up the mounts of a forked child that is about to exec perf. It does not allocate.
 ///
 /// We mount tracefs privately, because perf would otherwise mount it for the whole machine. We hide
 /// `/proc/kallsyms`, because perf spends most of its startup reading symbols that we never use.
@@ -37,7 +37,7 @@ pub(super) fn mount_for_perf() -> nix::Result<()> {
 
 /// Opens the root of tracefs.
 pub(crate) fn open() -> io::Result<File> {
-    // Mount in a short-lived thread. Its namespace ends with it; our descriptor keeps the mount.
+    // Mount in a temporary thread's own namespace. Our descriptor keeps the mount alive afterwards.
     let thread = std::thread::Builder::new().spawn(|| {
         enter()?;
         File::open(&*PLACE.to_string_lossy())

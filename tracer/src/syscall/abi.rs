@@ -1,4 +1,4 @@
-//! The ABIs through which calls are made, by the kernel's `AUDIT_ARCH_*` values.
+//! System call ABIs, identified by the kernel's `AUDIT_ARCH_*` values.
 
 pub(crate) const X86_64: u32 = 0xc000_003e;
 pub(crate) const I386: u32 = 0x4000_0003;

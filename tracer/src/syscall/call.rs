@@ -1,4 +1,4 @@
-//! One system call and its result, and their form as text.
+//! A system call, its result, and how both are formatted as text.
 
 use std::fmt::Write;
 use std::io;
@@ -30,11 +30,9 @@ pub(crate) struct Call {
 pub(crate) struct End {
     /// When the call returned, or when we stopped waiting for its return.
     pub(crate) time: Nanos,
-    /// The return value, or why it is not known.
     pub(crate) result: Result<i64, Unpaired>,
 }
 
-/// Generic argument names, for a call that `table.rs` does not list.
 const UNNAMED: &[(&str, Form)] =
     &[("arg1", HEX), ("arg2", HEX), ("arg3", HEX), ("arg4", HEX), ("arg5", HEX), ("arg6", HEX)];
 
@@ -48,8 +46,8 @@ impl Call {
         end.result.is_ok().then_some(end.time.since(self.entered?))
     }
 
-    /// How long the call had run when its thread or the trace ended. `None` if its entry was not
-    /// seen, or if it returned or may have returned.
+    /// How long the call had run when its thread exited or the trace ended. `None` if its entry was
+    /// not seen, or if it may have returned.
     pub(crate) fn cut_off_after(&self, end: End) -> Option<Nanos> {
         let is_cut_off = matches!(end.result, Err(Unpaired::Abandoned | Unpaired::NoEnd));
         is_cut_off.then_some(end.time.since(self.entered?))
@@ -120,8 +118,8 @@ impl Call {
         all.filter(move |(at, ..)| used >> at & 1 == 1)
     }
 
-    /// A bit for each argument that the kernel reads. With some flags a call takes fewer, and the
-    /// other registers then hold junk.
+    /// A mask of the arguments that the kernel reads. Some flags make a call ignore arguments, and
+    /// the registers for those hold junk.
     fn used(&self) -> u8 {
         const CREATES: u64 = 0x40 | 0x40_0000;
         const MREMAP_TO: u64 = 2 | 4;
@@ -132,8 +130,8 @@ impl Call {
             (Some(Sysno::mremap), _) if lacks(3, MREMAP_TO) => 0b1111,
             // F_GETFD, F_GETFL and the other commands that take no third argument.
             (Some(Sysno::fcntl), Some(1 | 3 | 9 | 11 | 1025 | 1032 | 1034)) => 0b11,
-            // Pick the arguments by futex operation, without the private and realtime flags.
-            // `FUTEX` in forms.rs gives the operations' names.
+            // The arguments depend on the futex operation, ignoring its private and realtime flags.
+            // See `FUTEX` in forms.rs for the operations' names.
             (Some(Sysno::futex), Some(op)) => match op & !0x180 {
                 0 => 0b1111,
                 1 => 0b111,
@@ -156,7 +154,7 @@ impl End {
     }
 }
 
-/// The `strerror` text for `code`, which we prefer because users recognize it.
+/// The C library's `strerror` text for `code`, which users will recognize.
 fn error_text(code: i32) -> &'static str {
     static TEXTS: LazyLock<Vec<String>> = LazyLock::new(|| {
         let text = |code| io::Error::from_raw_os_error(code).to_string();

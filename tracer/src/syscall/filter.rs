@@ -7,7 +7,6 @@ use super::Number;
 use crate::error::{Error, Result};
 use crate::text;
 
-/// A call's name, which may hold `*` and `?`.
 #[derive(Clone, Debug)]
 pub(crate) struct Pattern(WildMatch);
 

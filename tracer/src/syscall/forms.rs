@@ -1,9 +1,9 @@
-//! How an argument is shown, with the names of flags and constants.
+//! How system call arguments are formatted, including the names of flags and constants.
 //!
 //! The constants are written out, not taken from `libc`, because a recording may be read on a
 //! different architecture.
 
-/// How to show a register. The kernel ignores the upper half of a 32-bit argument, and so do we.
+/// How to show a system call argument. Like the kernel, we ignore a 32-bit argument's upper half.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Form {
     Signed {

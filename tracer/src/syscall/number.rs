@@ -12,7 +12,6 @@ use super::table;
 /// `__X32_SYSCALL_BIT`, which is set in the number of every x32 call.
 const X32: i32 = 0x4000_0000;
 
-/// A system call's number, with its ABI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Number {
     pub(crate) arch: u32,
@@ -26,7 +25,6 @@ impl Number {
         all.filter(|number| number.bare_name().is_some())
     }
 
-    /// Whether the call was made through a 32-bit ABI, i386 or arm.
     pub(super) fn is_narrow(self) -> bool {
         matches!(self.arch, I386 | ARM)
     }
@@ -40,7 +38,7 @@ impl Number {
         self.native()
     }
 
-    /// The x86-64 call of the same name, for an x86-64 or aarch64 call. `None` for any other ABI.
+    /// Maps an x86-64 or aarch64 call to the x86-64 call with the same name. `None` for other ABIs.
     #[inline]
     pub(super) fn native(self) -> Option<Sysno> {
         static FROM_AARCH64: LazyLock<Vec<Option<Sysno>>> = LazyLock::new(|| {
@@ -59,7 +57,7 @@ impl Number {
         }
     }
 
-    /// The name and form of each argument. `None` for a call that the table lacks.
+    /// The name and display format of each argument. `None` if the call is not in `table.rs`.
     #[inline]
     pub(super) fn parameters(self) -> Option<&'static [(&'static str, Form)]> {
         let call = self.native()?;

@@ -6,7 +6,6 @@ use super::forms::*;
 
 macro_rules! calls {
     ($table:ident: $($call:ident($($name:ident: $form:ident),*))*) => {
-        /// The name and form of each argument of `call`, or `None` if this table does not list it.
         pub(super) fn $table(call: Sysno) -> Option<&'static [(&'static str, Form)]> {
             Some(match call {
                 $(Sysno::$call => &[$((stringify!($name), $form)),*],)*

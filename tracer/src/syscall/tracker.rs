@@ -19,8 +19,8 @@ pub(crate) enum Step<'a> {
     Ended(&'a Call, End),
 }
 
-/// Where the fields that we need are among an event's arguments. A missing field has the index
-/// `usize::MAX`, so reading it gives an unreadable value.
+/// The argument index of each field that we need from a system call event. A missing field has the
+/// index `usize::MAX`, so reading it gives an unreadable value.
 #[derive(Clone, Copy)]
 enum Layout {
     Enter { id: usize, arch: usize, args: [usize; 6], text: Option<[usize; 6]> },
@@ -45,15 +45,15 @@ impl Layout {
     }
 }
 
-/// Turns events into calls. Give it every event, then call [`Self::finish`].
+/// Pairs system call entries with exits. Give it every event, then call [`Self::finish`].
 pub(crate) struct Tracker {
     pairer: Pairer<Call>,
     lifetimes: Lifetimes,
     layouts: Vec<Layout>,
     /// The pids of 32-bit processes. We need them when the input does not record each call's ABI.
     narrow: HashSet<u32>,
-    /// For each process, the non-leader thread that is in `execve`, if any. If it succeeds, the
-    /// call returns under the leader's thread id.
+    /// For each process, the non-leader thread that is in `execve`, if any. A successful `execve`
+    /// returns under the leader's thread id.
     execs: HashMap<u32, u32>,
     given_up: Vec<(Call, Unpaired)>,
     latest: Nanos,
@@ -76,12 +76,11 @@ impl Default for Tracker {
 }
 
 impl Tracker {
-    /// The two tracepoints that a live run must capture for the tracker.
     pub(crate) fn specs() -> Result<Vec<Spec>> {
         Ok(vec![SYS_ENTER.parse()?, SYS_EXIT.parse()?])
     }
 
-    /// Takes any event, and tells `report` of the calls that it starts or ends.
+    /// Handles any event, and calls `report` for each system call that the event starts or ends.
     #[inline]
     pub(crate) fn event(
         &mut self,
@@ -212,8 +211,8 @@ impl Tracker {
         self.report_given_up(event.time, report)
     }
 
-    /// Handles a return. The event's call number is used only if no entry was seen, because after
-    /// `rt_sigreturn` it is -1, and after `execve` it may be in another ABI.
+    /// Handles a system call's return. The entry's call number is preferred, because the return's
+    /// is -1 after `rt_sigreturn`, and may be in another ABI after `execve`.
     fn leave(
         &mut self,
         event: &Event,

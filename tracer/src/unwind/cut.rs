@@ -1,4 +1,4 @@
-//! The reasons why a stack ends early.
+//! The reasons why unwinding can stop early.
 
 use std::rc::Rc;
 

@@ -25,7 +25,7 @@ pub(crate) trait StackMemory {
     }
 }
 
-/// Unwinds the stacks of one stream of events. It caches each file's tables and each rule.
+/// Unwinds the call stacks in one event stream. It caches unwind tables and rules.
 #[derive(Default)]
 pub(crate) struct Unwinder {
     rules: Rules,
@@ -36,7 +36,6 @@ pub(crate) struct Unwinder {
 }
 
 impl Unwinder {
-    /// Appends the user stack of `hit`, whose thread had `registers`.
     pub(crate) fn walk(
         &mut self,
         stream: &mut Stream<'_>,
@@ -88,8 +87,8 @@ impl Unwinder {
             }
             let function = rule.function;
             let is_at_entry = depth == 0 && rule.address == function;
-            // Return addresses are looked up one byte earlier. A signal frame holds the interrupted
-            // pc instead, so add one to cancel that out.
+            // Return addresses are looked up one byte back, to land inside the call. A signal frame
+            // holds the exact interrupted pc, so add one to cancel that subtraction.
             let mut address = caller.pc.wrapping_add(u64::from(rule.is_signal_frame));
             let mut code = self.rules.at(cx, hit.pid, maps, Address(address.wrapping_sub(1)));
             if code.precedes_return_probe {
@@ -110,12 +109,12 @@ impl Unwinder {
     }
 
     /// Validates a stack that came from frame pointers. Drops the frames that cannot be trusted,
-    /// and marks the stack as cut unless it has every frame down to the thread's start.
+    /// and marks the stack as truncated unless it has every frame up to the thread's outermost one.
     pub(crate) fn check(&mut self, stream: &mut Stream<'_>, hit: &mut Event) {
         stream.quality().marks_cut_stacks = true;
         let Some(first) = hit.stack.iter().position(|&it| !symbols::is_kernel(it)) else { return };
         let cx = stream.context();
-        // If even the first frame is in no known mapping, no frame can be checked.
+        // If even the first frame is outside every known mapping, we cannot check any frame.
         if cx.locate(hit.pid, hit.stack[first]).is_none() {
             hit.stack_cut = true;
             return;
@@ -129,7 +128,7 @@ impl Unwinder {
                 hit.stack.truncate(at);
                 break;
             };
-            // Accept code without unwind tables, such as JIT code: frame pointers are all it has.
+            // Accept a frame with no unwind table, as in JIT code: we have no way to check it.
             let Ok((_, rule)) = found else { continue };
             is_whole = rule.method == Method::Outermost;
             has_holes |= rule.frame_pointer == FramePointer::Untouched && !is_whole;
@@ -141,15 +140,15 @@ impl Unwinder {
         self.mark(hit, (has_holes || !is_whole).then_some(Cut::FramePointers), stream.quality());
     }
 
-    /// Marks the stack as cut when it cannot be unwound at all, as in a 32-bit process.
+    /// Marks the stack as truncated when it cannot be unwound at all, as in a 32-bit process.
     pub(crate) fn give_up(&mut self, stream: &mut Stream<'_>, hit: &mut Event) {
         self.mark(hit, Some(Cut::Unreadable), stream.quality());
     }
 
-    /// Call this for each event that is not a hit, so that stale return addresses are dropped.
+    /// Handles an event that is not a hit. Call it for each one, to drop stale return addresses.
     pub(crate) fn other(&mut self, event: &Event) {
         match event.what {
-            // The lost events may include a later function entry, so saved addresses may be stale.
+            // A lost entry event may have made any saved return address stale, so drop them all.
             What::Lost { .. } => self.entries.clear(),
             What::Exit | What::Exec(_) => drop(self.entries.remove(&event.tid)),
             _ => {}

@@ -12,20 +12,20 @@ use crate::units::Address;
 
 /// The name of the mapping that holds the kernel's uretprobe trampoline.
 const RETURN_TRAMPOLINE: &str = "[uprobes]";
-/// The address cache has `1 << CACHE_BITS` entries.
 const CACHE_BITS: u32 = 13;
 
 type Found = Result<(Rc<Tables>, Rule), Cut>;
 
-/// What a walk needs to know about one address.
+/// What the unwinder needs to know about one code address.
 #[derive(Clone, Default)]
 pub(super) struct Code {
-    /// The mappings and address that this entry is for. An unused entry has address 0, which is
-    /// never mapped.
+    /// The cache key: a mappings id and an address. Address 0 is never mapped, so it marks an
+    /// unused entry.
     key: (MapsId, u64),
-    /// The rule, or `None` if the address is in no known mapping.
+    /// Whether a return to the byte after this address would enter the uretprobe trampoline.
     pub(super) found: Option<Found>,
-    /// Whether a return to the next byte would enter the uretprobe trampoline.
+    /// Whether the byte after this address is in the uretprobe trampoline, so that a return there
+    /// would enter it.
     pub(super) precedes_return_probe: bool,
 }
 
@@ -37,7 +37,6 @@ pub(super) struct Rules {
 }
 
 impl Rules {
-    /// Looks up `address` in process `pid`, whose mappings have the id `maps`.
     #[inline]
     pub(super) fn at(&mut self, cx: &Context, pid: u32, maps: MapsId, address: Address) -> &Code {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -53,7 +52,6 @@ impl Rules {
     }
 }
 
-/// The tables of each file, and each rule that was read from them.
 #[derive(Default)]
 struct FileRules {
     files: HashMap<MappedFile, Result<Rc<Tables>, Cut>>,

@@ -18,7 +18,7 @@ use crate::units::FileOffset;
 /// outermost frame.
 const ENTRY_CODE: u64 = 128;
 
-/// How to unwind from one instruction.
+/// How to find the caller's frame when the thread is at one particular instruction.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Rule {
     /// The instruction's link-time address.
@@ -26,7 +26,6 @@ pub(super) struct Rule {
     pub(super) function: u64,
     pub(super) method: Method,
     pub(super) frame_pointer: FramePointer,
-    /// Whether the frame is the one that the kernel makes for a signal handler to return to.
     pub(super) is_signal_frame: bool,
 }
 
@@ -73,7 +72,7 @@ impl Tables {
         Ok(Self { code: CodeSegments::read(&elf), entry: elf.entry(), frames, index, isa })
     }
 
-    /// The rule at `offset`, or `None` if no FDE covers it. As an exception, code at the ELF entry
+    /// Returns the unwind rule at `offset`, or `None` if no FDE covers it. Code at the ELF entry
     /// point needs no FDE, and counts as the outermost frame.
     pub(super) fn rule(&self, offset: FileOffset) -> Option<Rule> {
         let address = self.code.address(offset)?.0;
@@ -100,7 +99,7 @@ impl Tables {
         })
     }
 
-    /// Computes the caller's registers by the rule at `address`, which needs full evaluation.
+    /// Computes the caller's registers, when the unwind rule at `address` needs full evaluation.
     pub(super) fn evaluate(
         &self,
         address: u64,
@@ -130,7 +129,7 @@ impl Tables {
             .index
             .as_ref()
             .and_then(|index| EhFrameHdr::new(&index.data, LittleEndian).parse(&bases, 8).ok());
-        // The header's table is optional, and some linkers leave it out.
+        // The search table in `.eh_frame_hdr` is optional, and some linkers leave it out.
         match header.as_ref().and_then(|header| header.table()) {
             Some(table) => {
                 table.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset).ok()

@@ -1,10 +1,9 @@
-//! System calls, the counter and the constants of the processor.
+//! The aarch64 system calls, counter and constants that the hooks need.
 
 use core::arch::asm;
 
 /// Whether the hooks find a function's frame by following the frame pointer. On aarch64 they must,
-/// because the return address is saved at the bottom of the frame, and so does not show where the
-/// frame's top is.
+/// because the return address is saved at the frame's bottom, not its top.
 pub(crate) const USES_FRAME_RECORDS: bool = true;
 
 /// Masks off the pointer authentication bits of a saved return address.
@@ -16,7 +15,6 @@ pub(crate) const SIGRETURN_CODE: &[u8] = b"\x68\x11\x80\xd2\x01\0\0\xd4";
 /// The signature that the kernel expects before an rseq abort handler. It must match glibc's.
 pub(crate) const RSEQ_SIGNATURE: u32 = 0xd428_bc00;
 
-/// System call numbers.
 pub(crate) mod nr {
     pub(crate) const GETCWD: usize = 17;
     pub(crate) const FACCESSAT: usize = 48;
@@ -67,7 +65,6 @@ pub(crate) fn cycles() -> u64 {
     cycles
 }
 
-/// The address of the calling thread's `sdt_thread`, in thread-local storage.
 #[inline]
 pub(crate) fn thread_state() -> *const u8 {
     let thread: *const u8;
@@ -86,7 +83,7 @@ pub(crate) fn thread_state() -> *const u8 {
     thread
 }
 
-/// The calling thread's `struct rseq` in glibc 2.35 and later.
+/// The calling thread's `struct rseq`, which glibc provides from 2.35 on.
 pub(crate) fn libc_rseq_area() -> Option<*mut u8> {
     let offset: *const isize;
     let thread: *mut u8;

@@ -1,4 +1,4 @@
-//! aarch64.
+//! Support for aarch64.
 
 mod commit;
 pub(super) mod cpu;

@@ -1,11 +1,11 @@
-//! The assembly of the hooks and the wrappers.
+//! The aarch64 assembly stubs for the hooks and for the C library functions that we wrap.
 
 use core::arch::naked_asm;
 use core::ffi::c_void;
 
 use crate::wrapped;
 
-/// Jumps to `$run`, adding the caller's stack pointer, return address and frame pointer.
+/// Jumps to `$run`, also passing the caller's stack pointer, return address and frame pointer.
 macro_rules! enter_hook {
     ($run:path) => {
         core::arch::naked_asm!("mov x2, sp", "mov x3, x30", "mov x4, x29", "b {}", sym $run)
@@ -20,7 +20,7 @@ macro_rules! enter {
 }
 pub(in crate::arch) use {enter, enter_hook};
 
-/// Saves the arguments, calls [`before`] for function number x9, and jumps to what that returns.
+/// Saves the arguments, calls [`before`] with the function index in x9, and jumps to its result.
 #[unsafe(naked)]
 pub(in crate::arch) unsafe extern "C" fn wrap() {
     naked_asm!(

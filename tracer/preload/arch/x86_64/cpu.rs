@@ -1,9 +1,9 @@
-//! System calls, the cycle counter and the constants of the processor.
+//! System calls, the cycle counter and processor-specific constants for x86-64.
 
 use core::arch::asm;
 
-/// Whether the hooks find a function's frame by following the frame pointer. On x86-64 they need
-/// not, because the return address already marks the top of the frame.
+/// Whether the hooks find a function's frame by following the frame pointer. That is unnecessary on
+/// x86-64, where the return address already marks the top of the frame.
 pub(crate) const USES_FRAME_RECORDS: bool = false;
 
 /// The mask for a saved return address. x86-64 has no pointer authentication bits to remove.
@@ -15,7 +15,6 @@ pub(crate) const SIGRETURN_CODE: &[u8] = b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
 /// The signature that the kernel expects before an rseq abort handler. It must match glibc's.
 pub(crate) const RSEQ_SIGNATURE: u32 = 0x5305_3053;
 
-/// System call numbers.
 pub(crate) mod nr {
     pub(crate) const READ: usize = 0;
     pub(crate) const CLOSE: usize = 3;
@@ -41,7 +40,7 @@ pub(crate) mod nr {
 /// Makes a system call. An error comes back as a negative `errno`.
 ///
 /// # Safety
-/// The arguments must suit the call.
+/// The arguments must be valid for this system call.
 pub(crate) unsafe fn syscall<const N: usize>(number: usize, given: [usize; N]) -> isize {
     let arg = |at: usize| given.get(at).copied().unwrap_or(0);
     let result: isize;
@@ -81,7 +80,7 @@ pub(crate) fn thread_state() -> *const u8 {
     thread
 }
 
-/// The calling thread's `struct rseq` in glibc 2.35 and later.
+/// The calling thread's `struct rseq`, as glibc registered it. `None` before glibc 2.35.
 pub(crate) fn libc_rseq_area() -> Option<*mut u8> {
     let offset: *const isize;
     let thread: *mut u8;

@@ -1,4 +1,4 @@
-//! x86-64.
+//! The x86-64 code of the preloaded hooks.
 
 mod commit;
 pub(super) mod cpu;

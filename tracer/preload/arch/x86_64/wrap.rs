@@ -1,11 +1,11 @@
-//! The assembly of the hooks and the wrappers.
+//! The assembly code for the hooks and the function wrappers.
 
 use core::arch::naked_asm;
 use core::ffi::c_void;
 
 use crate::wrapped;
 
-/// Jumps to `$run`, adding the caller's stack pointer, return address and frame pointer.
+/// Jumps to `$run`, also passing it the caller's stack pointer, return address and frame pointer.
 macro_rules! enter_hook {
     ($run:path) => {
         core::arch::naked_asm!("lea rdx, [rsp + 8]", "mov rcx, [rsp]", "mov r8, rbp", "jmp {}", sym $run)
@@ -20,7 +20,7 @@ macro_rules! enter {
 }
 pub(in crate::arch) use {enter, enter_hook};
 
-/// Saves the arguments, calls [`before`] for function number r11, and jumps to what that returns.
+/// Saves the arguments, calls [`before`] with the function index in r11, then jumps to its result.
 #[unsafe(naked)]
 pub(in crate::arch) unsafe extern "C" fn wrap() {
     naked_asm!(

@@ -1,4 +1,4 @@
-//! Which events allocate and free, and where their sizes and keys are.
+//! Describes an allocator: its allocate and free events, and which arguments hold sizes and keys.
 
 use crate::elf::MID_MEMALIGN;
 use crate::error::{Error, Result};
@@ -8,21 +8,21 @@ use crate::spec::{Binding, Spec, Subject};
 /// An event's role in the allocator.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Part {
-    /// An allocation, reported by one event that has both the size and the key.
+    /// An allocation, reported by one event that has both the block's size and its key.
     Allocate,
     /// The entry of an allocator call, which has the size.
     Request,
-    /// The return of an allocator call, which has the key. A key of 0 means failure.
+    /// The return of an allocator call. Its result is the block's key, or 0 on failure.
     Grant,
-    /// A return with only a status, as from `posix_memalign`. An inner call gave the address.
+    /// A return with only a status, as from `posix_memalign`. A nested call supplies the address.
     Status,
-    /// The return of an internal helper, which has the block's address. Its entry is not traced.
+    /// The return of an internal helper, which gives the block's address. Its entry is not traced.
     Inner,
     Free,
 }
 
-/// The allocating functions, with the arguments that we read. The block's size is `size` times any
-/// `count`, and `old` is the block that the call replaces.
+/// The allocating functions, with the arguments that we read. The block's size is `size`, times
+/// `count` if there is one. `old` is the block that the call replaces.
 const FAMILY: [(&str, &str); 9] = [
     ("malloc", "size"),
     ("calloc", "count, size"),
@@ -35,7 +35,7 @@ const FAMILY: [(&str, &str); 9] = [
     ("pvalloc", "size"),
 ];
 
-/// The events of one allocator.
+/// The events to trace for one allocator, and how to read sizes and addresses from them.
 #[derive(Clone, Debug)]
 pub(crate) struct Allocator {
     pub(crate) specs: Vec<Spec>,
@@ -49,9 +49,10 @@ pub(crate) struct Allocator {
 #[derive(Debug)]
 pub(super) struct Meaning {
     pub(super) part: Part,
-    /// The size is the product of these values.
+    /// The arguments that are multiplied to give the block's size.
     pub(super) size: Vec<Subject>,
-    /// The block's key. A `Request` has the old block's key, and a `Status` has the status.
+    /// The arguments that identify the block: for a `Request`, the old block. For a `Status`, this
+    /// holds the status instead.
     pub(super) key: Vec<Subject>,
 }
 
@@ -81,7 +82,7 @@ impl Allocator {
         })
     }
 
-    /// An allocator named with `-e`: allocate and free, or a function's entry, its return, and free.
+    /// An allocator that the user gave as `-e ALLOCATE -e FREE`, or `-e ENTRY -e RETURN -e FREE`.
     pub(crate) fn custom(steps: &[Vec<Spec>], size: &str, key: &[String]) -> Result<Self> {
         let parts: &[Part] = match steps.len() {
             2 => &[Part::Allocate, Part::Free],
@@ -107,7 +108,7 @@ impl Allocator {
         self.parts.contains(&Part::Grant)
     }
 
-    /// The specs of the hits at which a block is allocated. No other hit needs its stack.
+    /// The specs of the events that allocate a block. Only their hits need a call stack.
     pub(crate) fn allocating_specs(&self) -> Vec<Spec> {
         let events = self.specs.iter().zip(&self.parts);
         events

@@ -1,4 +1,4 @@
-//! The blocks that are held, and what each stack has allocated and freed.
+//! Tracks the live heap blocks, and how much each call stack has allocated and freed.
 
 use foldhash::HashMap;
 
@@ -7,10 +7,10 @@ use crate::pairing::{Counts, Key, Pairer, Start, Unpaired};
 use crate::symbols::Place;
 use crate::units::Nanos;
 
-/// Limits the number of distinct stacks, since recursion can give a new one at each call.
+/// Limits the number of distinct stacks, since each recursive call can produce a new stack.
 const MAX_STACKS: usize = 100_000;
 
-/// Block totals, by what became of them: `allocated` = `freed` + `held` + `unknown`.
+/// Totals of blocks, by outcome: `allocated` = `freed` + `held` + `unknown`.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Usage {
     pub(crate) allocated: Amount,
@@ -18,7 +18,7 @@ pub(crate) struct Usage {
     pub(crate) held: Amount,
     /// Blocks whose free may have been missed.
     pub(crate) unknown: Amount,
-    /// Blocks held at the peak. With several processes, the largest heap's peak is used.
+    /// The blocks held at the peak. With several processes, the largest heap's peak is used.
     pub(crate) peak: Amount,
 }
 
@@ -32,14 +32,13 @@ impl Usage {
     }
 }
 
-/// Where blocks were allocated.
+/// The allocator and call stack that allocated a set of blocks.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Stack {
-    /// An index into `Report::allocators`. `None` stands for all stacks past `MAX_STACKS`.
+    /// An index into `Report::allocators`. `None` marks the catch-all for stacks past `MAX_STACKS`.
     pub(crate) by: Option<usize>,
     /// The stack's frames, innermost first.
     pub(crate) places: Vec<Place>,
-    /// Whether unwinding stopped before the outermost frame.
     pub(crate) cut: bool,
 }
 
@@ -58,13 +57,12 @@ impl Block {
 
 #[derive(Default)]
 struct Totals {
-    /// The totals for each call stack, indexed by stack id.
     usage: Vec<Usage>,
     heaps: Vec<Heap>,
 }
 
 impl Totals {
-    /// Takes a block out of its heap, and returns the usage of its stack.
+    /// Removes a block from its heap, and returns the usage of the stack that allocated it.
     fn release(&mut self, block: Block) -> &mut Usage {
         self.heaps[block.heap as usize].release(block.stack, block.amount());
         &mut self.usage[block.stack as usize]
@@ -83,7 +81,6 @@ impl Totals {
 pub(super) struct Blocks {
     held: Pairer<Block>,
     ids: HashMap<Stack, u32>,
-    /// The position in `Totals::heaps` for each heap number.
     heap_ids: HashMap<u64, u32>,
     totals: Totals,
 }
@@ -93,7 +90,6 @@ impl Blocks {
         Self { held: Pairer::with_limit(max_open), ..Self::default() }
     }
 
-    /// The id of `stack`, for [`Self::allocate`].
     pub(super) fn stack_id(&mut self, mut stack: Stack) -> u32 {
         if self.ids.len() >= MAX_STACKS && !self.ids.contains_key(&stack) {
             stack = Stack::default();
@@ -104,8 +100,8 @@ impl Blocks {
         })
     }
 
-    /// Counts a new block in the heap numbered `heap`. The caller must then pass it to `hold`
-    /// or `give_up`.
+    /// Counts a new block in the heap numbered `heap`. The caller must then pass the block to
+    /// `hold` or `give_up`.
     pub(super) fn allocate(&mut self, size: u64, stack: u32, heap: u64) -> Block {
         let Totals { usage, heaps } = &mut self.totals;
         let heap = *self.heap_ids.entry(heap).or_insert_with(|| {
@@ -127,7 +123,7 @@ impl Blocks {
         self.held.end(key).map(|start| start.data)
     }
 
-    /// If a block is still held under `key`, counts it as unknown and returns true.
+    /// If a block is still held under `key`, counts its fate as unknown and returns true.
     pub(super) fn displace(&mut self, key: &Key) -> bool {
         self.held.abandon(key).map(|start| self.give_up(start.data)).is_some()
     }
@@ -153,7 +149,7 @@ impl Blocks {
         self.totals.heaps.len()
     }
 
-    /// Returns the usage of each stack, in order of first use. Unfreed blocks count as held.
+    /// Returns each stack's memory usage, in order of first use. Unfreed blocks count as held.
     pub(super) fn finish(mut self) -> Vec<(Stack, Usage)> {
         self.held.finish(self.totals.count_unfreed());
         let Totals { mut usage, heaps } = self.totals;

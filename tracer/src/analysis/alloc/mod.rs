@@ -1,8 +1,8 @@
-//! Bytes allocated, freed and still held, by stack.
+//! Counts the bytes that each call stack allocated, freed and still holds.
 //!
-//! Allocator functions call each other, so only a thread's outermost call counts. A block is
-//! released on entry to `free` or `realloc`, and held from the return of the call that allocates
-//! it. So two blocks never seem to share an address, even if another thread reuses it at once.
+//! Allocator functions call each other, so only a thread's outermost call counts. A block counts as
+//! held from the return of the allocating call until the entry to `free` or `realloc`. So two
+//! blocks never seem to share an address, even if another thread reuses it at once.
 
 mod allocator;
 mod blocks;
@@ -32,9 +32,9 @@ pub(crate) struct Report {
     /// The names of the allocating functions or events, indexed by `Stack::by`.
     pub(crate) allocators: Vec<String>,
     pub(crate) stacks: Vec<(Stack, Usage)>,
-    /// How many allocator calls failed.
     pub(crate) failed: u64,
-    /// Frees of blocks that we never saw allocated, such as those from before a fork or attach.
+    /// The number of frees whose allocation is not in the trace, for example because it came before
+    /// a fork or before we attached.
     pub(crate) unmatched_frees: u64,
 }
 
@@ -43,13 +43,11 @@ pub(crate) struct Report {
 struct Call {
     owner: Owner,
     by: usize,
-    /// The requested size, or `None` if it was unreadable.
     size: Option<u64>,
-    /// The old block, if this is a `realloc` of a block that we saw allocated.
     old: Option<(Key, Block)>,
     /// Whether the call was passed a block to replace, even one that we never saw allocated.
     replaces: bool,
-    /// The last block that an inner call returned.
+    /// The last block returned by an allocator call nested inside this one.
     inner: Option<Key>,
 }
 
@@ -61,7 +59,6 @@ struct Faults {
     displaced: u64,
 }
 
-/// The result of reading a block's key from a hit.
 #[derive(PartialEq)]
 enum KeyRead {
     Block,
@@ -72,13 +69,13 @@ enum KeyRead {
 #[derive(Default)]
 struct Accounting {
     has_null: bool,
-    /// Whether the key ties a block to its process. If not, all processes share one heap.
+    /// Whether a block's key includes its process. If not, all processes share one heap.
     is_per_process: bool,
     blocks: Blocks,
     calls: Pairer<Call>,
     lifetimes: Lifetimes,
-    /// A heap number for each pid. Keys use it in place of the pid, so that `exec` and a
-    /// reused pid start an empty heap.
+    /// Maps each pid to a heap number. Block keys hold this number instead of the pid, so that a
+    /// process starts with an empty heap after `exec`, or if it reuses a pid.
     heaps: HashMap<u32, u64>,
     heaps_made: u64,
     failed: u64,
@@ -91,7 +88,7 @@ struct Accounting {
 pub(crate) struct Alloc {
     allocator: Allocator,
     selector: Selector,
-    /// For each binding of each kind of hit: its index in `names`, and its meaning.
+    /// Indexed by event kind, then by binding: the event's index in `names`, and its meaning.
     meanings: Vec<Vec<(usize, Meaning)>>,
     names: IndexSet<String>,
     max_open: usize,
@@ -124,7 +121,6 @@ impl Alloc {
         Ok(())
     }
 
-    /// Builds the report after the last event, and adds any gaps and notes to `cx`.
     pub(crate) fn finish(mut self, cx: &mut Context) -> Result<Report> {
         if self.allocator.is_malloc {
             require_malloc(cx)?;
@@ -227,8 +223,8 @@ impl Accounting {
                 _ => self.faults.unreadable += 1,
             },
             Part::Free if depth == 0 => self.free(meaning, event),
-            // Ignore a return whose entry came before the trace, and a free made inside another
-            // allocator call.
+            // Ignore a return whose entry came before tracing began. Also ignore a free that is
+            // nested in another allocator call.
             Part::Grant | Part::Status | Part::Inner | Part::Free => {}
         }
     }
@@ -283,7 +279,7 @@ impl Accounting {
             self.blocks.free(old);
         }
         if read == KeyRead::Block {
-            // At a return probe, even the innermost address is a return address.
+            // At a return probe, every frame is a caller's, including the innermost.
             let places =
                 event.stack.iter().map(|&address| Place::of_caller(cx, event.pid, address));
             let block = self.allocate(cx, event, places, call.by, size);
@@ -313,19 +309,19 @@ impl Accounting {
         self.blocks.allocate(size, stack, heap)
     }
 
-    /// The heap number of `pid`, which keys hold in place of the pid itself.
+    /// The number that identifies the heap of `pid`. A block's key holds it in place of the pid.
     fn heap_of(&self, pid: u32) -> u64 {
         self.heaps.get(&pid).map_or(pid.into(), |heap| heap << 32)
     }
 
-    /// Removes the block that `event` names from the held ones.
+    /// Removes the block that `event` names from the set of held blocks.
     fn take(&mut self, meaning: &Meaning, event: &Event) -> Option<Block> {
         let read = self.read(&meaning.key, event);
         self.faults.unreadable += u64::from(read == KeyRead::Unreadable);
         if read == KeyRead::Block { self.blocks.take(&self.key) } else { None }
     }
 
-    /// Reads the key into `self.key`. Returns `Null` if `has_null` and all its arguments are 0.
+    /// Reads the key into `self.key`. If `has_null` is set, all-zero arguments give `Null`.
     fn read(&mut self, parts: &[Subject], event: &Event) -> KeyRead {
         self.key.clear();
         let mut is_null = self.has_null;
@@ -365,14 +361,15 @@ impl Accounting {
     }
 }
 
-/// The requested size. The product saturates, which is harmless: a `calloc` that overflows fails.
+/// The requested size. Saturating is harmless, because a `calloc` whose size overflows fails.
 fn size(meaning: &Meaning, event: &Event) -> Option<u64> {
     meaning.size.iter().try_fold(1_u64, |product, factor| {
         Some(product.saturating_mul(u64::try_from(factor.value(event).as_int()?).ok()?))
     })
 }
 
-/// Returns a handler for calls with no return. A `realloc`'s old block then counts as unknown.
+/// Returns a handler for calls whose return we did not see. If the call is a `realloc`, the handler
+/// counts the old block's fate as unknown.
 fn forget(blocks: &mut Blocks) -> impl FnMut(&Key, Start<Call>, Unpaired) {
     |_, call, _| {
         if let Some((_, block)) = call.data.old {

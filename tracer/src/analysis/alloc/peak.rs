@@ -1,8 +1,7 @@
-//! The most bytes that one heap held at once, and which stacks held them.
+//! Tracks the peak size of one heap, and which stacks had allocated the bytes held at the peak.
 
 use foldhash::HashMap;
 
-/// A number of blocks, and their total size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Amount {
     pub(crate) objects: u64,
@@ -21,8 +20,8 @@ impl Amount {
     }
 }
 
-/// The memory held by one call stack's allocations. `at_peak` is copied lazily, at the stack's next
-/// change, because a growing heap reaches a new peak at every allocation.
+/// The memory held by one call stack's allocations. A growing heap peaks at every allocation, so to
+/// save work `now` is copied to `at_peak` only when this stack's total next changes.
 #[derive(Default)]
 struct Holding {
     now: Amount,
@@ -64,7 +63,6 @@ impl Heap {
         &mut holding.now
     }
 
-    /// What each stack held at the peak.
     pub(super) fn at_peak(&self) -> impl Iterator<Item = (u32, Amount)> {
         self.stacks.iter().map(|(&stack, holding)| {
             (stack, if holding.peak == self.peaks { holding.at_peak } else { holding.now })

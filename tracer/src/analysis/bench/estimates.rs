@@ -1,4 +1,4 @@
-//! Each command's figures and their changes from the baseline, with intervals over the rounds.
+//! Estimates each command's metrics and their change from the baseline, with confidence intervals.
 
 use super::ranks::{self, median_and_interval, walsh_averages};
 use super::rounds::{Rounds, Row};
@@ -7,14 +7,13 @@ use crate::analysis::metric::Metric;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Estimate {
     pub(crate) value: f64,
-    /// The confidence interval. `None` if there are too few rounds to give one.
+    /// The confidence interval, or `None` if there are too few rounds to compute it.
     pub(crate) interval: Option<[f64; 2]>,
-    /// The number of rounds that the estimate is based on.
     pub(crate) rounds: usize,
 }
 
 impl Estimate {
-    /// The smallest change, in percent, that an interval of this width could tell from 0.
+    /// The smallest change, in percent, that an interval this wide could distinguish from zero.
     pub(crate) fn resolution(self) -> Option<f64> {
         let [low, high] = self.interval?;
         Some((((100.0 + high) / (100.0 + low)).sqrt() - 1.0) * 100.0)
@@ -42,7 +41,6 @@ impl<'a> Estimator<'a> {
         }
     }
 
-    /// The median of a figure over the runs of `command`.
     pub(crate) fn median(&self, row: &Row, command: usize, metric: Metric) -> Option<Estimate> {
         let mut values: Vec<f64> = row.values(command, metric).iter().map(|run| run.1).collect();
         let rounds = values.len();
@@ -57,7 +55,7 @@ impl<'a> Estimator<'a> {
     pub(crate) fn change(&self, row: &Row, command: usize, metric: Metric) -> Option<Estimate> {
         // A time of 0 ns only means that the clock is coarse, so count it as 1 ns.
         let log_ratio = |old: f64, new: f64| (new.max(1.0) / old.max(1.0)).ln();
-        // Round off float error, so that a rule sees 100 to 110 calls as exactly +10%.
+        // Round off float error, so that a change from 100 to 110 calls is exactly +10%.
         let percent = |log: f64| (log.exp_m1() * 1e11).round() / 1e9;
         let Estimate { value, interval, rounds } = self.paired(row, command, metric, log_ratio)?;
         Some(Estimate {
@@ -67,14 +65,14 @@ impl<'a> Estimator<'a> {
         })
     }
 
-    /// The change from the baseline, in the figure's own unit.
+    /// The difference from the baseline, in the unit of `metric`.
     pub(super) fn difference(&self, row: &Row, command: usize, metric: Metric) -> Option<Estimate> {
         self.paired(row, command, metric, |old, new| new - old)
     }
 
-    /// Compares each run with the baseline's run in the same round, which cancels drift. The order
-    /// in a round is random, so for equal commands the differences are symmetric about 0, whatever
-    /// the noise. The signed-rank test assumes nothing more.
+    /// Compares each run with the baseline's run in the same round, which cancels drift. Commands
+    /// run in random order, so if two behave the same, their differences are symmetric about 0
+    /// under any noise. That symmetry is all that the signed-rank test assumes.
     fn paired(
         &self,
         row: &Row,
@@ -87,7 +85,7 @@ impl<'a> Estimator<'a> {
         self.of_changes(&changes)
     }
 
-    /// The typical change, given one for each round.
+    /// The Hodges-Lehmann estimate of the change. `changes` holds one value for each round.
     pub(super) fn of_changes(&self, changes: &[f64]) -> Option<Estimate> {
         let rounds = changes.len();
         if rounds == 0 {

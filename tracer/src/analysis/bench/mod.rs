@@ -1,7 +1,7 @@
-//! Compares commands over rounds, in each of which every command runs once.
+//! Compares commands over several rounds. In each round, every command runs once.
 //!
-//! Confidence intervals treat each run as one sample. The spans of a run share its conditions, such
-//! as the load on the machine, so they do not show how much the next run will differ.
+//! Confidence intervals treat each run as one sample. Spans within a run share conditions such as
+//! machine load, so their spread does not show how much the next run will differ.
 
 mod estimates;
 mod ranks;

@@ -1,12 +1,13 @@
 //! Exact confidence intervals from ranks, with no assumption of a normal distribution.
 
-/// For each sample size up to `largest`, the rank k such that the k-th smallest and k-th largest
-/// samples bound the median at error rate `alpha`. It is 0 if there are too few samples.
+/// For each sample size up to `largest`, the rank k for which the k-th smallest and k-th largest
+/// samples form a confidence interval for the median, at error rate `alpha`. The rank is 0 if there
+/// are too few samples.
 pub(super) fn sign_test(largest: usize, alpha: f64) -> Vec<usize> {
     critical_ranks(largest, alpha, |_| 1)
 }
 
-/// As [`sign_test`], for Wilcoxon's signed-rank test. These are ranks among [`walsh_averages`].
+/// Like [`sign_test`], but for Wilcoxon's signed-rank test. The ranks index [`walsh_averages`].
 pub(super) fn signed_rank_test(largest: usize, alpha: f64) -> Vec<usize> {
     critical_ranks(largest, alpha, |rank| rank)
 }
@@ -35,8 +36,8 @@ fn critical_ranks(largest: usize, alpha: f64, weight: fn(usize) -> usize) -> Vec
     ranks
 }
 
-/// The mean of each pair of samples, and each sample itself. Their median is the Hodges-Lehmann
-/// estimate.
+/// The mean of every pair of samples, including each sample paired with itself. The median of these
+/// means is the Hodges-Lehmann estimate.
 pub(super) fn walsh_averages(samples: &[f64]) -> Vec<f64> {
     let mut averages = Vec::with_capacity(samples.len() * (samples.len() + 1) / 2);
     for (at, &first) in samples.iter().enumerate() {
@@ -45,7 +46,8 @@ pub(super) fn walsh_averages(samples: &[f64]) -> Vec<f64> {
     averages
 }
 
-/// The median of `values`, which must not be empty, and the two values at `rank` from either end.
+/// The median of `values`, which must not be empty, and the interval from the `rank`th lowest value
+/// to the `rank`th highest.
 pub(super) fn median_and_interval(values: &mut [f64], rank: usize) -> (f64, Option<[f64; 2]>) {
     let count = values.len();
     let mut nth = |index: usize| *values.select_nth_unstable_by(index, f64::total_cmp).1;
@@ -57,7 +59,7 @@ pub(super) fn median_and_interval(values: &mut [f64], rank: usize) -> (f64, Opti
 mod tests {
     use super::*;
 
-    /// Published tables give the largest significant statistic, which is our rank minus one.
+    /// Published tables give the critical value of the statistic, which is our rank minus one.
     #[test]
     fn ranks_are_those_of_the_published_tables() {
         let wilcoxon = signed_rank_test(50, 0.05);
@@ -67,7 +69,7 @@ mod tests {
         assert_eq!([5, 6, 20, 100].map(|n| sign[n]), [0, 1, 6, 40]);
     }
 
-    /// The depression scores of Hollander and Wolfe, the example of R's `wilcox.test`.
+    /// The data is from Hollander and Wolfe, as used in R's documentation of `wilcox.test`.
     #[test]
     fn the_textbook_example_gives_its_estimate_and_interval() {
         let changes = [-0.952, 0.147, -1.022, -0.43, -0.62, -0.59, -0.49, 0.08, -0.01];

@@ -8,27 +8,26 @@ use indexmap::IndexMap;
 use crate::analysis::metric::{Metric, RowMetrics, RowName};
 use crate::units::Nanos;
 
-/// The figures that a run gives for each row.
+/// The metrics that are stored for each table row in each benchmark run.
 pub(crate) const METRICS: [Metric; 9] = {
     use Metric::*;
     [Calls, Total, Min, Avg, P50, P95, P99, P999, Max]
 };
 
-/// The figures of one table row in every run. Command 0 is the baseline.
+/// One table row's metrics, from every run of every command. Command 0 is the baseline.
 pub(crate) struct Row {
-    /// For each command, its figures by round. A run with no spans in the row has no entry.
+    /// Indexed by command, then by round. A run in which this row had no spans has no entry.
     runs: Vec<BTreeMap<usize, BTreeMap<Metric, f64>>>,
-    /// For each command, how the row's steps paired up, by round.
     pub(super) pairings: Vec<BTreeMap<usize, Pairing>>,
     pub(crate) distorted: bool,
-    /// The metrics that the tracer's stops distorted in some run, even if the median was accurate.
+    /// The metrics that the tracer's stops distorted in some run, even if its median was accurate.
     pub(super) distorted_metrics: BTreeSet<Metric>,
-    /// The mean cost of tracing in a span, for each of the baseline's runs where it is known.
+    /// The mean tracing overhead per span, with one entry for each baseline run that measured it.
     overheads: Vec<Nanos>,
 }
 
 impl Row {
-    /// The median of the baseline's overheads. `None` if the cost of tracing is not known.
+    /// The baseline's median tracing overhead. `None` if the cost of tracing is not known.
     pub(crate) fn overhead(&self) -> Option<Nanos> {
         self.overheads.get(self.overheads.len() / 2).copied()
     }
@@ -37,13 +36,12 @@ impl Row {
         self.runs[command].get(&round)?.get(&metric).copied()
     }
 
-    /// Each round in which `command` has the figure, with its value.
     pub(crate) fn values(&self, command: usize, metric: Metric) -> Vec<(usize, f64)> {
         let runs = self.runs[command].iter();
         runs.filter_map(|(&round, figures)| Some((round, *figures.get(&metric)?))).collect()
     }
 
-    /// If `command` or the baseline has no spans in this row, returns a message that says which.
+    /// Returns a message if `command` or the baseline has no spans in this row.
     pub(crate) fn absence(&self, command: usize) -> Option<&'static str> {
         match [0, command].map(|at| self.runs[at].is_empty()) {
             [true, true] => Some("it has no spans"),
@@ -54,23 +52,20 @@ impl Row {
     }
 }
 
-/// How the starts and ends of a row's two steps paired up, whatever their `--by` values.
+/// The counts of paired and unpaired hits for a row's two steps, summed over all `--by` values.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Pairing {
     pub(crate) spans: u64,
-    /// The unpaired starts, and the unpaired ends.
+    /// The number of unpaired starts, and the number of unpaired ends.
     pub(crate) unpaired: [u64; 2],
 }
 
 pub(crate) struct Rounds {
     pub(crate) commands: usize,
-    /// The number of completed rounds.
     pub(crate) count: usize,
-    /// The rows, in order of first appearance.
     pub(crate) rows: IndexMap<RowName, Row, RandomState>,
-    /// Why no figure can be trusted, such as that a run lost events.
+    /// Why none of the results can be trusted, for example because a run lost events.
     pub(crate) doubt: Option<&'static str>,
-    /// Whether the user ended the rounds early.
     pub(crate) interrupted: bool,
 }
 
@@ -79,7 +74,7 @@ impl Rounds {
         Self { commands, count: 0, rows: IndexMap::default(), doubt: None, interrupted: false }
     }
 
-    /// Adds a round: the rows of each command's run, the baseline's first.
+    /// Adds one round. `runs` has the report rows from each command, starting with the baseline.
     pub(crate) fn add(&mut self, runs: impl IntoIterator<Item = Vec<RowMetrics>>) {
         for (command, rows) in runs.into_iter().enumerate() {
             for measured in rows {
@@ -107,7 +102,6 @@ impl Rounds {
         self.count += 1;
     }
 
-    /// Notes how the steps of a row paired up in the round that was added last.
     pub(crate) fn add_pairing(&mut self, command: usize, name: &RowName, pairing: Pairing) {
         self.rows[name].pairings[command].insert(self.count - 1, pairing);
     }
@@ -117,7 +111,6 @@ impl Rounds {
         usize::from(self.commands > 1)..self.commands
     }
 
-    /// Why the figures of `row` cannot be trusted, if they cannot.
     pub(crate) fn doubt_of(&self, row: &Row) -> Option<&'static str> {
         let why = "its times are distorted by stops; if a ring was full, give a larger -m";
         self.doubt.or(row.distorted.then_some(why))

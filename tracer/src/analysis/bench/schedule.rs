@@ -8,10 +8,11 @@ use super::rounds::Rounds;
 use super::verdict::judge;
 use crate::analysis::gate::{Rule, Verdict};
 
-/// The largest value of `--runs`. Computing exact intervals takes time cubic in the rounds.
+/// The largest value of `--runs`. Exact confidence intervals take O(n^3) time for n rounds.
 pub(crate) const MAX_ROUNDS: usize = 1000;
 const ALPHA: f64 = 0.05;
-/// For each check of the rules: the number of rounds before it, and its share of [`ALPHA`].
+/// The looks (interim analyses) at which the rules are judged, as (rounds completed, share of
+/// [`ALPHA`]).
 const LOOKS: [(usize, f64); 4] = [(20, 0.5), (40, 0.25), (80, 0.125), (160, 0.125)];
 
 pub(crate) struct Schedule<'a> {
@@ -20,7 +21,7 @@ pub(crate) struct Schedule<'a> {
 }
 
 impl<'a> Schedule<'a> {
-    /// With a fixed number of `runs`, or with no rules, there is only one look.
+    /// With fixed `runs` or no rules, there is a single look at the results, after the last round.
     pub(crate) fn new(runs: Option<usize>, rules: &'a [Rule]) -> Self {
         if runs.is_none() && !rules.is_empty() {
             return Self { looks: LOOKS.to_vec(), rules };
@@ -28,7 +29,7 @@ impl<'a> Schedule<'a> {
         Self { looks: vec![(runs.unwrap_or(LOOKS[0].0), 1.0)], rules }
     }
 
-    /// The minimum number of rounds, which are run however long they take.
+    /// The minimum number of rounds. These always run, no matter how long they take.
     pub(crate) fn least(&self) -> usize {
         self.looks[0].0
     }
@@ -38,18 +39,18 @@ impl<'a> Schedule<'a> {
         self.looks.iter().copied().find(|&(at, _)| at >= rounds).unwrap_or(last)
     }
 
-    /// The number of rounds at the first look after `done` rounds, or else at the last look.
+    /// The number of rounds at the next look after `done` rounds, or else at the last look.
     pub(crate) fn goal(&self, done: usize) -> usize {
         self.look_from(done + 1).0
     }
 
-    /// If time runs out between two looks, the estimator uses the later look's share of `ALPHA`.
+    /// Builds the estimator. Between two looks, it uses the later look's share of `ALPHA`.
     pub(crate) fn estimator<'r>(&self, rounds: &'r Rounds) -> Estimator<'r> {
         Estimator::new(rounds, self.rules.len(), ALPHA * self.look_from(rounds.count).1)
     }
 
-    /// Whether to stop. We stop only at a look: the last one, or an earlier one at which a rule
-    /// trips or no rule needs more rounds.
+    /// Whether to stop benchmarking. Results are tested only at scheduled round counts, called
+    /// looks. We stop at the last look, or earlier if a rule trips or no rule needs more rounds.
     pub(crate) fn is_over(&self, rounds: &Rounds) -> bool {
         if self.look_from(rounds.count).0 > rounds.count {
             return false;
@@ -81,7 +82,7 @@ mod tests {
         let schedule = Schedule::new(None, &rules);
         let alpha = |count| schedule.estimator(&Rounds { count, ..Rounds::new(4) }).alpha;
         let spent: f64 = [20, 40, 80, 160].map(alpha).iter().sum();
-        // The error rate is split six ways: two rules for each of three commands.
+        // The error rate is split six ways: two rules, times three commands besides the baseline.
         assert!((spent * 6.0 - 0.05).abs() < 1e-12, "{spent}");
         assert_eq!(alpha(21), alpha(40));
     }

@@ -1,4 +1,4 @@
-//! Seeded trials of the whole procedure on a simulated noisy machine, with a known true change.
+//! Tests `bench`'s scheduling and verdicts on a simulated noisy machine with a known effect.
 
 use fastrand::Rng;
 
@@ -24,7 +24,7 @@ impl Machine {
         (self.drift + 0.06 * self.exponential()).exp() * stall
     }
 
-    /// One row of a run. Its spans wait in a queue, so each depends on the one before.
+    /// Simulates one report row. Its spans wait in a queue, so each depends on the previous one.
     fn row(&mut self, row: usize, spans: usize, scale: f64) -> RowMetrics {
         let mut times = vec![0.0; spans];
         let mut wait = 0.0;
@@ -48,8 +48,8 @@ struct Tally {
     extended: u32,
 }
 
-/// Simulates comparisons in which the second command is `percent` slower, and gives counts per
-/// 1,000 trials. It runs that many with `SDT_SOAK=1`, and otherwise only `quick`.
+/// Simulates comparisons in which the second command is `percent` slower. It runs `quick` trials,
+/// or 1,000 with `SDT_SOAK=1`. Either way, the counts are scaled to 1,000 trials.
 fn trials(quick: u32, rule: &str, rows: usize, spans: usize, percent: f64) -> Tally {
     let rules: [Rule; 1] = [rule.parse().unwrap()];
     let schedule = Schedule::new(None, &rules);
@@ -81,7 +81,7 @@ fn trials(quick: u32, rule: &str, rows: usize, spans: usize, percent: f64) -> Ta
     Tally { held, tripped, extended }
 }
 
-/// A limit of +0% is the worst case: noise puts half the trials past it, so they run more rounds.
+/// A +0% limit is the worst case: noise puts half the trials over it, so they run extra rounds.
 #[test]
 fn an_unchanged_row_seldom_trips_however_often_it_is_looked_at() {
     let tally = trials(250, "p50 > +0%", 1, 30, 0.0);

@@ -1,16 +1,16 @@
-//! Whether two commands differ in how many starts and ends go unpaired. A span that never ends is
-//! in no figure, so a build that drops its slow requests would look as fast as before.
+//! Checks whether two commands differ in their share of unpaired starts and ends. A span that never
+//! ends is left out of the statistics, so a build that drops slow requests would not look worse.
 
 use super::estimates::Estimator;
 use super::rounds::{Pairing, Row};
 
 pub(crate) const UNPAIRED: &str = "the commands differ in their share of unpaired starts or ends";
 
-/// A difference in the overall unpaired fraction that counts even if only some rounds show it.
+/// A gap this wide between two commands in the overall fraction of unpaired hits can count as a
+/// difference even if only some rounds show it.
 const WIDE_GAP: f64 = 0.05;
 
 impl Pairing {
-    /// Sums the pairing counts of `row` over all runs of `command`.
     pub(crate) fn total(row: &Row, command: usize) -> Self {
         let mut total = Self::default();
         for run in row.pairings[command].values() {
@@ -30,8 +30,9 @@ impl Pairing {
 }
 
 impl Estimator<'_> {
-    /// Whether `command` clearly differs from the baseline. The count must differ as well as the
-    /// share: a server that is stopped in its wait leaves one start open, however many spans it had.
+    /// Whether `command` clearly has more or fewer unpaired events than the baseline, both as a
+    /// count and as a share. A share alone can mislead: a server that is stopped while it waits
+    /// leaves one start open, however many spans it had.
     pub(crate) fn differs_in_unpaired(&self, row: &Row, command: usize) -> bool {
         let [old, new] = [0, command].map(|at| Pairing::total(row, at));
         let differs_steadily = |figure: fn(Pairing, usize) -> f64, side: usize| {

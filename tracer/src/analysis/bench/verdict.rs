@@ -1,4 +1,4 @@
-//! Judges a rule of `--fail-if` over the rounds.
+//! Decides whether a `--fail-if` rule passes, from the results of all benchmark rounds.
 
 use super::estimates::{Estimate, Estimator};
 use super::rounds::Row;
@@ -7,13 +7,13 @@ use crate::analysis::gate::{self, Limit, MOSTLY_OVERHEAD, Rule, Verdict};
 use crate::analysis::metric::Metric;
 use crate::analysis::overhead::{least_without, undiluted};
 
-/// The fewest rounds in which a rule can pass. Fewer could easily miss a real regression.
+/// A rule needs at least this many rounds to pass. Fewer could easily miss a real regression.
 const ROUNDS_TO_PASS: usize = 10;
 
 const TOO_FEW: Verdict = Verdict::Undecided("there are too few rounds");
 const UNCERTAIN: Verdict = Verdict::Undecided("that is past the limit, but may be noise");
 
-/// A rule's verdict on one command in one row, or on all the rounds.
+/// A rule's verdict, either for one command in one row or for the benchmark as a whole.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Finding {
     /// The indexes of the row and of the command. `None` for a verdict on all the rounds.
@@ -24,14 +24,14 @@ pub(crate) struct Finding {
 }
 
 impl Finding {
-    /// Whether more rounds could change this verdict. That includes `Passed`, since a pass is
-    /// recorded only while its confidence interval extends past the limit.
+    /// Whether more rounds could change this verdict. That includes `Passed`, because a pass
+    /// becomes a finding only if its confidence interval extends past the limit.
     pub(super) fn needs_more_rounds(&self) -> bool {
         [TOO_FEW, UNCERTAIN, Verdict::Passed].contains(&self.verdict)
     }
 }
 
-/// A pass is listed among the findings only if its interval reaches past the limit.
+/// One rule's findings. A pass is listed only if its confidence interval crosses the limit.
 pub(crate) type Judgement<'a> = gate::Judgement<'a, Finding>;
 
 pub(crate) fn judge<'a>(rule: &'a Rule, estimator: &Estimator<'_>) -> Judgement<'a> {
@@ -68,7 +68,7 @@ fn verdict_of(
     command: usize,
     estimate: Option<Estimate>,
 ) -> Verdict {
-    // Distorted times can fake a change as well as hide one, so they cannot trip a rule either.
+    // Distorted times can fake a change as well as hide one, so the rule can neither pass nor fail.
     if let Some(why) = estimator.rounds.doubt_of(row) {
         return Verdict::Undecided(why);
     }
@@ -102,8 +102,8 @@ fn verdict_of(
     if is_past { UNCERTAIN } else { Verdict::Passed }
 }
 
-/// Whether `estimate` might lie on the other side of the limit without the cost of hits. That cost
-/// is in both commands' times, so it shrinks a percentage and leaves a difference as it is.
+/// Whether removing the tracing overhead could move `estimate` across the limit. The overhead is in
+/// both commands' times, so it shrinks a percent change but cancels out of a difference.
 fn overhead_could_decide(rule: &Rule, estimator: &Estimator<'_>, row: &Row, estimate: f64) -> bool {
     let median = |metric| estimator.median(row, 0, metric).map_or(0.0, |it| it.value);
     let mut overhead = row.overhead().map_or(0.0, |it| it.0 as f64);

@@ -22,22 +22,21 @@ type Callee = (NodeId, u32, u64);
 
 #[derive(Default)]
 pub(super) struct Hooks {
-    /// For each kind of hit, the hook that it comes from, if any.
     hooks: Vec<Option<Hook>>,
     lifetimes: Lifetimes,
     /// Selects and names the hits that are not from hooks, such as markers.
     selector: Selector,
     markers: HashMap<(KindId, usize), FunctionId>,
     symbolizer: Symbolizer,
-    /// Caches the node of each callee. It is cleared at each mmap, fork, exec and exit.
+    /// Caches each callee's call tree node. The cache is cleared at each mmap, fork, exec and exit.
     callees: HashMap<Callee, NodeId>,
-    /// Whether the last event was `Hook::Gap`. A loss right after it affects only that thread.
+    /// Whether the last event was `Hook::Gap`, which limits the next loss to that event's thread.
     owns_loss: bool,
     /// How many function exits did not match the innermost open call.
     strays: u64,
     stray_names: BTreeSet<String>,
-    /// Inlined functions that were exited by an exception or `longjmp` at an unknown time. Calls
-    /// may be wrongly shown as their children.
+    /// Inlined functions that an exception or `longjmp` ended at an unknown time. Later calls may
+    /// be wrongly shown as their children.
     doubtful: BTreeSet<String>,
 }
 
@@ -113,7 +112,7 @@ impl Hooks {
         }
     }
 
-    /// Opens a call. `entered` is false for a frame that was open before we could see it.
+    /// Opens a call. `entered` is false if the call began before we could see its entry.
     #[inline]
     fn enter(&mut self, stacks: &mut Stacks<'_>, cx: &Context, event: &Event, entered: bool) {
         let key = &Key::number(event.tid.into());
@@ -143,8 +142,7 @@ impl Hooks {
         }
     }
 
-    /// Handles the return of a function that is not the innermost open call, which means that our
-    /// stack is wrong.
+    /// Handles a return that does not match the innermost open call, so our stack is wrong.
     #[cold]
     fn stray(&mut self, stacks: &mut Stacks<'_>, key: &Key, cx: &Context, event: &Event) {
         self.strays += 1;

@@ -1,8 +1,8 @@
 //! The call tree: who called whom, how often, and for how long.
 //!
-//! Calls come from the hooks of an instrumented program, or from start and end events that nest.
-//! Either way, a call whose end is not seen is counted as unfinished, and adds to no time. A call
-//! whose callers are not known goes under a `[gap]` node.
+//! Calls come from the hooks of an instrumented program, or from start and end events that nest. If
+//! a call's end is not seen, it counts as unfinished and its time is left out. A call whose callers
+//! are not known goes under a `[gap]` node.
 
 mod hooks;
 mod nested;
@@ -22,10 +22,11 @@ use hooks::Hooks;
 use nested::Nested;
 use stacks::Stacks;
 
-/// Where calls come from.
+/// The source of the entry and exit events from which calls are built.
 #[derive(Debug)]
 pub(crate) enum Origin {
-    /// The hooks of `--instrument`. The specs pick other hits to show, and an empty list picks all.
+    /// Calls come from the hooks of `--instrument`. The specs select which other hits to show. An
+    /// empty list shows them all.
     Hooks(Vec<Spec>),
     Nested(Nesting),
 }
@@ -60,7 +61,6 @@ impl<'w> Calls<'w> {
         Ok(Self { finder, stacks, latest: Nanos(0) })
     }
 
-    /// Returns the tree after the last event, and adds its gaps and notes to `cx`.
     pub(crate) fn finish(self, cx: &mut Context) -> Result<Tree> {
         match self.finder {
             CallFinder::Hooks(hooks) => hooks.finish(cx)?,

@@ -1,4 +1,4 @@
-//! Calls from start and end events that nest.
+//! Builds calls from nested start and end events.
 
 use std::hash::BuildHasher;
 
@@ -17,25 +17,23 @@ use crate::spec::{Binding, Class, Selector, Spec, Subject};
 use crate::text;
 use crate::units::Nanos;
 
-/// Which events start and end calls.
 #[derive(Debug, Default)]
 pub(crate) struct Nesting {
-    /// Starts and ends, alternating. Each step lists the specs that can match it.
+    /// The specs that match each step. Start steps and end steps alternate.
     pub(crate) steps: Vec<Vec<Spec>>,
     /// The fields, such as `@tid`, whose values say which stack a call belongs to.
     pub(crate) key: Vec<String>,
-    /// The argument of a start that names the call.
+    /// The argument of the start event whose value names the call.
     pub(crate) by: Option<String>,
     /// Whether numbers and quoted literals in a call's name are replaced with `?`.
     pub(crate) normalize: bool,
 }
 
-/// How one kind of hit starts or ends a call.
 struct CallBoundary {
-    /// A start and an end match if their marks are equal.
+    /// An id for the pair. A start and an end match if they have the same `mark`.
     mark: u64,
     key: Vec<Subject>,
-    /// A start's function, and the `--by` argument that names the call, if any. `None` for an end.
+    /// For a start, its function and any `--by` argument that names the call. `None` for an end.
     start: Option<(FunctionId, Option<Subject>)>,
 }
 
@@ -46,15 +44,14 @@ pub(super) struct Nested {
     selector: Selector,
     /// For each spec, the index in `Nesting::steps` of the step that it belongs to.
     steps: Vec<usize>,
-    /// How hits start or end calls, indexed by event kind and then by each spec that matches.
+    /// How hits start or end calls. Each event kind has a list, with one entry per matching spec.
     boundaries: Vec<Vec<CallBoundary>>,
     named: HashMap<(FunctionId, Key), FunctionId>,
     key: Key,
     name: Key,
-    /// Storage that is reused for normalizing a name.
     buffer: Vec<u8>,
     keyless: u64,
-    /// How many starts kept their event's name because `--by` had given too many names.
+    /// How many calls fell back to their start event's name, because `--by` gave too many names.
     unnamed: u64,
     unpaired_ends: u64,
     has_started: bool,
@@ -116,7 +113,7 @@ impl Nested {
         }
         let key = &self.key;
         let Some((mut function, by)) = boundary.start else {
-            // Calls that are still open inside the one that ends will get no end of their own.
+            // An end closes its own call, and abandons any calls still open inside that one.
             match stacks.open(key).iter().rev().position(|open| open.data.mark == boundary.mark) {
                 Some(inside) => {
                     stacks.abandon(key, inside, event.time);

@@ -29,27 +29,25 @@ pub(crate) enum End {
     Instant,
 }
 
-/// A callback that is given each span as it ends.
 pub(crate) type Watcher<'w> = Option<&'w mut dyn FnMut(Span<'_>)>;
 
-/// What is kept with an open call.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Open {
     pub(super) node: NodeId,
-    /// Identifies the call's function, by address or by hash. Only an end with this mark closes it.
+    /// The address or hash of the function. Only an end with the same mark closes the call.
     pub(super) mark: u64,
     pub(super) pid: u32,
     pub(super) tid: u32,
-    /// Whether the call's entry was seen. If not, the call is not counted, and is only a parent.
+    /// Whether the call's entry was seen. If not, it is not counted, and is kept only as a parent.
     pub(super) entered: bool,
     pub(super) has_called: bool,
-    /// The time spent in those of its callees that the tree shows.
+    /// The time spent in callees, counting only those shown in the tree.
     below: Nanos,
     /// The time spent in finished recursive calls of the same function inside this call.
     recursive: Nanos,
-    /// What tracing had cost the thread before this call's entry.
+    /// The thread's total tracing cost before this call's entry.
     charged: Charge,
-    /// The part of `below` that is the cost of tracing.
+    /// How much of the time in `below` is tracing overhead.
     overhead_below: u64,
 }
 
@@ -65,10 +63,10 @@ pub(super) struct Stacks<'w> {
     pub(super) tree: Tree,
     pub(super) meter: Meter,
     pairer: Pairer<Open>,
-    /// The keys (usually threads) that may have open calls whose entries we missed.
+    /// The stacks, by key (usually a thread), that may have open calls whose entries we missed.
     unknown_callers: HashSet<Key>,
-    /// The threads whose call stacks are known again since events were last lost from all threads.
-    /// It is `None` if there has been no such loss.
+    /// The threads whose call stacks we have recovered since a loss that affected all threads. It
+    /// is `None` if there has been no such loss.
     known_callers: Option<HashSet<Key>>,
     watcher: Watcher<'w>,
 }
@@ -86,13 +84,12 @@ impl<'w> Stacks<'w> {
         }
     }
 
-    /// The open calls of `key`, outermost first.
     #[inline]
     pub(super) fn open(&mut self, key: &Key) -> &mut [Start<Open>] {
         self.pairer.open(key)
     }
 
-    /// Whether calls of `key` may be open that we do not know of.
+    /// Whether `key` may have open calls whose entries we did not see.
     pub(super) fn has_unknown_callers(&self, key: &Key) -> bool {
         self.unknown_callers.contains(key)
             || self.known_callers.as_ref().is_some_and(|keys| !keys.contains(key))
@@ -109,8 +106,8 @@ impl<'w> Stacks<'w> {
         }
     }
 
-    /// The parent node for a call that starts now. If its callers are not known, that is a `[gap]`
-    /// node, and `caller` may name the innermost of them.
+    /// The parent node for a call that starts now. If the call's ancestors are unknown, this is a
+    /// `[gap]` node, labelled with the direct caller's name if `caller` returns one.
     #[inline]
     pub(super) fn parent(&mut self, key: &Key, caller: impl FnOnce() -> Option<String>) -> NodeId {
         if let Some(inner) = self.pairer.open(key).last_mut() {
@@ -152,7 +149,7 @@ impl<'w> Stacks<'w> {
         self.show(&Open::new(node, 0, event, true), event.time, End::Instant);
     }
 
-    /// Records the return of the innermost call of `key`. Returns false if no call is open.
+    /// Records the return of the innermost call in `key`'s stack. Returns false if none is open.
     #[inline(always)]
     pub(super) fn pop(&mut self, key: &Key, time: Nanos) -> bool {
         let Some(start) = self.pairer.end(key) else { return false };
@@ -180,7 +177,6 @@ impl<'w> Stacks<'w> {
         true
     }
 
-    /// Closes the innermost `count` calls of `key` as unfinished.
     pub(super) fn abandon(&mut self, key: &Key, count: usize, time: Nanos) {
         for _ in 0..count {
             let Some(start) = self.pairer.abandon(key) else { break };
@@ -203,7 +199,6 @@ impl<'w> Stacks<'w> {
         }
     }
 
-    /// Closes the calls that `cutoff` affects as unfinished.
     pub(super) fn cut(&mut self, cutoff: Cutoff<'_>, time: Nanos) {
         match cutoff {
             Cutoff::Loss { until } => self.lose(time, until),
@@ -214,14 +209,13 @@ impl<'w> Stacks<'w> {
         }
     }
 
-    /// Closes every call that `is_ended` accepts as unfinished, whatever its key.
     fn abandon_if(&mut self, time: Nanos, is_ended: impl Fn(&Start<Open>) -> bool) {
         let mut gone = Vec::new();
         self.pairer.abandon_if(is_ended, |key, start, _| gone.push((key.clone(), start)));
         self.give_up(gone, time);
     }
 
-    /// Closes all calls as unfinished: any thread may have lost events from `time` to `until`.
+    /// Marks all open calls unfinished, since any thread may have lost events in `time..until`.
     fn lose(&mut self, time: Nanos, until: Nanos) {
         let mut gone = Vec::new();
         self.pairer.lose(until, |key, start, _| gone.push((key.clone(), start)));
@@ -229,7 +223,7 @@ impl<'w> Stacks<'w> {
         self.known_callers = Some(HashSet::default());
     }
 
-    /// Counts calls as unfinished. `gone` has each key's calls outermost first.
+    /// Counts the calls in `gone` as unfinished. Each key's calls must be listed outermost first.
     fn give_up(&mut self, gone: Vec<(Key, Start<Open>)>, time: Nanos) {
         let mut stacks: IndexMap<Key, Vec<Start<Open>>> = IndexMap::new();
         for (key, start) in gone {
@@ -262,7 +256,6 @@ impl<'w> Stacks<'w> {
         }
     }
 
-    /// Closes the remaining calls as unfinished, and adds the tree's gaps and notes to `quality`.
     pub(super) fn finish(mut self, time: Nanos, quality: &mut Quality) -> Tree {
         self.abandon_if(time, |_| true);
         let over_limit = self.pairer.counts().over_limit;

@@ -1,4 +1,4 @@
-//! The call tree, and the counts and times of each function in it.
+//! The call tree, with call counts and times for each function.
 
 use foldhash::HashMap;
 use wildmatch::WildMatch;
@@ -7,19 +7,19 @@ use crate::pairing::Distribution;
 use crate::symbols::Place;
 use crate::units::Nanos;
 
-/// Limits the call paths, which recursion can multiply. Later paths share one node per function.
+/// Limits the call paths in the tree, since recursion can multiply them. Past this limit, new paths
+/// share one node per function.
 pub(super) const MAX_NODES: usize = 100_000;
 
 /// Identifies a function. A name is not enough, since two files may each define the same name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Identity {
-    /// A function's place in a mapped file, and its name.
     Code(Place, String),
     Named(String),
     Marker(String),
-    /// Stands for unknown callers. Holds the innermost one's name, if the call site gives it.
+    /// Stands for unknown callers. Holds the direct caller's name, if the call site reveals it.
     Gap(Option<String>),
-    /// Stands for the paths past [`MAX_NODES`].
+    /// Stands for all call paths that did not fit within [`MAX_NODES`].
     Overflow,
 }
 
@@ -50,7 +50,7 @@ pub(crate) struct Filter {
     pub(crate) hide: Vec<WildMatch>,
 }
 
-/// What a row of the tree or the flat table has measured.
+/// The measurements for one row of the call tree or the flat table.
 #[derive(Debug, Default)]
 pub(crate) struct Tally {
     /// The number of calls, including the unfinished ones.
@@ -60,15 +60,16 @@ pub(crate) struct Tally {
     /// Self time: the time not spent in the callees that the tree shows.
     pub(crate) own: Nanos,
     pub(crate) times: Distribution,
-    /// The cost of the hits and stops inside all the calls, and inside their self time alone.
+    /// The tracing overhead (hits and stops) of all the calls. `own_overhead` is the part of that
+    /// overhead that falls in self time.
     pub(crate) overhead: Nanos,
     pub(crate) own_overhead: Nanos,
 }
 
 impl Tally {
-    /// The sort key for functions. The first part is self time minus 1.5 times the tracing
-    /// overhead, with the margin because the overhead is only an estimate. Ties, such as at 0, are
-    /// broken by the ratio of self time to overhead.
+    /// The sort key for functions. It is self time minus 1.5 times the tracing overhead; the extra
+    /// half allows for error in that estimate. Ties, as when several keys are 0, are broken by the
+    /// ratio of self time to overhead.
     fn rank(&self) -> (Nanos, u128) {
         let Nanos(overhead) = self.own_overhead;
         let ratio = (u128::from(self.own.0) << 16) / u128::from(overhead.max(1));
@@ -79,7 +80,6 @@ impl Tally {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Sort {
     Call,
-    /// A marker hit, which has no duration.
     Marker,
     Gap,
 }
@@ -93,7 +93,8 @@ pub(crate) struct Function {
     pub(crate) tally: Tally,
     is_wanted: bool,
     is_hidden: bool,
-    /// How many of its calls are open. If 0, a new call cannot be recursive, which saves a search.
+    /// The number of open calls to this function. If it is 0, a new call cannot be recursive, which
+    /// saves a search.
     pub(super) open: usize,
 }
 
@@ -101,11 +102,11 @@ pub(crate) struct Function {
 pub(crate) struct Node {
     pub(super) function: FunctionId,
     parent: NodeId,
-    /// How many callers lie above this node. It is 0 for an outermost call.
     pub(crate) depth: u32,
     /// How many levels up the nearest call of the same function is, or 0 if there is none.
     pub(crate) recursion: u32,
-    /// Whether it gathers paths past [`MAX_NODES`]. Its `depth` and `recursion` then mean nothing.
+    /// Whether this node merges the call paths beyond [`MAX_NODES`]. If so, its `depth` and
+    /// `recursion` are meaningless.
     pub(super) is_overflow: bool,
     pub(crate) tally: Tally,
 }
@@ -153,8 +154,8 @@ impl Tree {
         })
     }
 
-    /// The node for a call of function `id` from `parent`. With `--only`, the callers of the named
-    /// functions get no node, and the root is returned for them.
+    /// Returns the node for a call from `parent` to function `id`. With `--only`, a call made
+    /// outside the selected functions gets no node, and the root is returned instead.
     pub(super) fn child(&mut self, parent: NodeId, id: FunctionId) -> NodeId {
         if let Some(&known) = self.children.get(&(parent, id)) {
             return known;
@@ -184,8 +185,8 @@ impl Tree {
         self.add(parent, id, depth, recursion.map_or(0, |(up, _)| up))
     }
 
-    /// Whether calls past [`MAX_NODES`] are left out. With a depth limit they must be, since their
-    /// depth is not known.
+    /// Whether calls on new paths are dropped once the tree has [`MAX_NODES`] nodes. With a depth
+    /// limit they must be, since their depth is unknown and cannot be checked against it.
     pub(super) fn drops_overflow(&self) -> bool {
         self.filter.depth.is_some()
     }
@@ -203,7 +204,7 @@ impl Tree {
         self.nodes[node.0 as usize].function
     }
 
-    /// A node and those above it, innermost first.
+    /// A node and its ancestors, innermost first.
     fn path(&self, node: NodeId) -> impl Iterator<Item = &Node> {
         let shown = |id: NodeId| id.is_shown().then(|| &self.nodes[id.0 as usize]);
         std::iter::successors(shown(node), move |node| shown(node.parent))
@@ -217,14 +218,13 @@ impl Tree {
         Some((node, function))
     }
 
-    /// The `--only` patterns that matched no function.
     pub(super) fn unmatched(&self) -> impl Iterator<Item = &WildMatch> {
         let is_unmatched =
             |glob: &&WildMatch| !self.functions.iter().any(|function| glob.matches(&function.name));
         self.filter.only.iter().filter(is_unmatched)
     }
 
-    /// Calls `visit` for each node, parents first and siblings in the order of their first calls.
+    /// Visits each node depth-first, parents first. Siblings are ordered by their first call.
     pub(crate) fn walk(&mut self, mut visit: impl FnMut(&mut Node, &Function)) {
         let mut children: Vec<Vec<usize>> = vec![Vec::new(); self.nodes.len()];
         for (at, node) in self.nodes.iter().enumerate().skip(2).rev() {
@@ -238,7 +238,7 @@ impl Tree {
         }
     }
 
-    /// The functions that were called, by descending self time without the cost of tracing.
+    /// The called functions, sorted by self time minus tracing overhead, largest first.
     pub(crate) fn by_own_time(&mut self) -> Vec<&mut Function> {
         let is_called = |f: &&mut Function| f.sort == Sort::Call && f.tally.calls > 0;
         let mut called: Vec<&mut Function> = self.functions.iter_mut().filter(is_called).collect();

@@ -1,4 +1,4 @@
-//! Hits counted by event and by value, with the sum and the histogram of an argument.
+//! Counts hits by event and by value. It can also sum an argument, or build its histogram.
 
 mod values;
 
@@ -35,7 +35,7 @@ pub(crate) struct Options {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tally {
     pub(crate) count: u64,
-    /// `None` until a hit has had a number in the `--sum` argument.
+    /// The total of the `--sum` argument. `None` until a hit has a numeric value for it.
     pub(crate) sum: Option<Sum>,
     pub(crate) histogram: Histogram,
 }
@@ -64,11 +64,10 @@ pub(crate) struct Row {
 pub(crate) struct Report {
     /// The rows, sorted by descending count.
     pub(crate) rows: Vec<Row>,
-    /// The length of the period or run, which rates are computed from.
+    /// The length of the period or run. Rates are computed over this time.
     pub(crate) duration: Nanos,
 }
 
-/// Where to find the `--by`, `--sum` and `--hist` values in one kind of hit.
 struct HitFields {
     label: usize,
     by: Vec<Part>,
@@ -81,7 +80,7 @@ type Tallies = HashMap<(usize, GroupId), Tally>;
 #[derive(Default)]
 pub(crate) struct Count {
     selector: Selector,
-    /// The fields to read, indexed by event kind and then by each spec that matches that kind.
+    /// The fields to read from a hit. Each event kind has one entry per spec that matches it.
     sources: Vec<Vec<HitFields>>,
     labels: IndexSet<String>,
     by: Names,
@@ -94,9 +93,7 @@ pub(crate) struct Count {
     in_period: Tallies,
     periods: Option<Periods>,
     ended: VecDeque<(Period, Report)>,
-    /// The time from the first event to the last. `None` until there is an event.
     seen: Option<Range<Nanos>>,
-    /// The latest time that the source has reached, with or without an event.
     now: Nanos,
     not_numbers: u64,
 }
@@ -119,7 +116,7 @@ impl Count {
         }
     }
 
-    /// Binds the kinds of hit known so far. Fails if none has an argument that a flag names.
+    /// Binds the event kinds known so far. Fails if a flag names an argument that no kind has.
     pub(crate) fn ready(&mut self, cx: &Context) -> Result<()> {
         self.bind(cx)?;
         for (flag, names) in [("--by", &self.by), ("--sum", &self.sum), ("--hist", &self.hist)] {
@@ -189,7 +186,7 @@ impl Count {
         Ok(())
     }
 
-    /// Moves time on. The source promises that no event before `now` is still to come.
+    /// Advances the clock to `now`. The source guarantees that no earlier event is still to come.
     pub(crate) fn advance(&mut self, now: Nanos) {
         self.now = self.now.max(now);
         if let Some(period) = self.periods.as_mut().and_then(|periods| periods.advance(now)) {
@@ -197,7 +194,6 @@ impl Count {
         }
     }
 
-    /// Queues the period's table, unless the period had no hits and no lost events.
     fn close(&mut self, period: Period, end: Nanos) {
         let tallies = std::mem::take(&mut self.in_period);
         if !tallies.is_empty() || period.lost > 0 {
@@ -205,7 +201,7 @@ impl Count {
         }
     }
 
-    /// Takes the periods that have ended, oldest first. Call it after each event.
+    /// Removes and returns the oldest period that has ended. Call it after each event.
     pub(crate) fn next_period(&mut self) -> Option<(Period, Report)> {
         self.ended.pop_front()
     }
@@ -219,7 +215,7 @@ impl Count {
         self.selector.finish(cx)?;
         self.ready(cx)?;
         let Range { mut start, mut end } = self.seen.clone().unwrap_or_default();
-        // If we stopped the run, it lasted until then, even if the target had long been idle.
+        // If we stopped the run, count the time up to the stop, even if the target was idle.
         if cx.quality.stopped {
             end = end.max(self.now);
         }

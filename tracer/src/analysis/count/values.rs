@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::event::Value;
 
-/// Integers are summed separately from floats, so that their sum is exact.
+/// A sum. Integers and floats have separate totals, so that the integer total stays exact.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Sum {
     pub(crate) integers: i128,
@@ -37,7 +37,7 @@ impl Sum {
 /// Counts the values of one sign whose magnitude is in [2^`exponent`, 2^(`exponent` + 1)).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Bucket {
-    /// -1, 1, or 0 for the bucket that has only zeros.
+    /// The sign of the values: -1, 1, or 0 for the bucket that counts zeros.
     pub(crate) sign: i32,
     pub(crate) exponent: i32,
     pub(crate) count: u64,
@@ -63,7 +63,7 @@ impl Histogram {
 
     /// The buckets in ascending order. Gaps between buckets of one sign are filled with empty ones.
     pub(crate) fn buckets(&self) -> Vec<Bucket> {
-        /// Limits the empty buckets in a gap, since two floats can be 2,000 buckets apart.
+        /// The most empty buckets that we insert in one gap. Two floats can be 2,000 buckets apart.
         const MAX_EMPTY: i32 = 64;
         let mut buckets: Vec<Bucket> = Vec::new();
         for (&(sign, order), &count) in &self.counts {
@@ -78,7 +78,7 @@ impl Histogram {
     }
 }
 
-/// The binary exponent, read from the bits: `log2` rounds up just under a power of two.
+/// Reads the exponent from the bits, since `log2` rounds up for values just below a power of two.
 fn float_exponent(x: f64) -> i32 {
     const BIAS: i32 = 1023;
     (x.abs().to_bits() >> (f64::MANTISSA_DIGITS - 1)) as i32 - BIAS

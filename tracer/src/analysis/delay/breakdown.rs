@@ -1,6 +1,6 @@
 //! Totals the time that the slow spans spent in marker pairs, system calls and thread states.
 //!
-//! A pair or a call counts for a span if it lies inside the span, in the thread of the span's start.
+//! A pair or call counts toward a span if it lies inside it, on the thread that started the span.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ use crate::pairing::chain::ChainRole;
 use crate::syscall::{Call, End, Number};
 use crate::units::Nanos;
 
-/// What a span spent some of its time in.
+/// The categories that a breakdown divides a span's time into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum PartKind {
     Marker,
@@ -56,7 +56,7 @@ struct Usage {
     self_time: Nanos,
 }
 
-/// The calls and time of each activity, summed over one or more spans.
+/// The count and time of each marker pair and system call, summed over one or more spans.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Activities(HashMap<Activity, Usage>);
 
@@ -84,13 +84,14 @@ pub(super) struct Collector {
     /// The events that are steps of the chain. They are not counted as marker pairs.
     steps: HashSet<String>,
     names: IndexSet<String>,
-    /// By role id: the index of the marker pair's name, and whether the role is the pair's start.
+    /// For each role id, the index in `names` of its marker pair, and whether it starts that pair.
     sides: Vec<Option<(usize, bool)>>,
-    /// For each name, whether it has a start and whether it has an end.
+    /// For each pair name, whether we trace its two markers, as `[end, start]`.
     has_sides: Vec<[bool; 2]>,
     pairs: Pairs,
-    /// An activity is stored only in the newest span that contains it, and is merged into the
-    /// previous span when that one closes. So starts that never end do not slow down `add`.
+    /// The marker pairs and system calls in each open span. To keep `add` fast when many spans
+    /// never end, each is stored only in the newest span that contains it. When a span closes, its
+    /// totals are merged into the previous span.
     open: BTreeMap<SpanId, Activities>,
     opened: u64,
     slow_spans: u64,
@@ -101,7 +102,7 @@ pub(super) struct Collector {
 
 impl Collector {
     pub(super) fn role(&mut self, role: &ChainRole) {
-        // Steps are registered before `--context` events, so `steps` is complete when it matters.
+        // Steps are registered first, so `steps` is complete before any `--context` event comes.
         if role.step.is_some() {
             self.steps.insert(role.event.clone());
         }
@@ -133,7 +134,6 @@ impl Collector {
         }
     }
 
-    /// Handles an event that is not a hit, such as an exit or a loss.
     pub(super) fn other(&mut self, event: &Event) {
         self.pairs.other(event);
     }
@@ -159,7 +159,7 @@ impl Collector {
         id
     }
 
-    /// The activities inside the open span `id` so far.
+    /// What the open span `id` has spent its time on so far.
     pub(super) fn inside(&self, id: SpanId) -> Activities {
         let mut all = Activities::default();
         for (_, activities) in self.open.range(id..=SpanId(id.0, Nanos(u64::MAX), u64::MAX)) {

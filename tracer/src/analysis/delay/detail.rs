@@ -11,20 +11,19 @@ use crate::pairing::chain::Why;
 use crate::syscall::{Call, End};
 use crate::units::Nanos;
 
-/// A span that is listed on its own, such as one past a threshold.
+/// A span that the report lists individually, for example because it exceeds a threshold.
 #[derive(Clone, Debug)]
 pub(crate) struct Outlier {
     pub(crate) start: Rc<Hit>,
     pub(crate) end: Option<Rc<Hit>>,
-    /// Why no end was seen, if none was. `span` is then only a lower bound.
+    /// Why the span's end was not seen. If this is set, `span` is only a lower bound.
     pub(crate) why: Option<Why>,
     pub(crate) span: Nanos,
     pub(crate) detail: Option<Vec<Entry>>,
-    /// The starting thread's time in each state. Meaningless if the source has no context switches.
+    /// The starting thread's time in each state. Valid only if the source has context switches.
     pub(crate) states: Option<States>,
-    /// The call stack at the span's start, if stacks were taken.
     pub(crate) stack: Option<Rc<Stack>>,
-    /// The activities inside the span, kept for the breakdown until the `--worst` spans are known.
+    /// The marker pairs and system calls in this span, kept until the `--worst` spans are known.
     pub(super) inside: Option<Activities>,
 }
 
@@ -38,7 +37,7 @@ impl Outlier {
     }
 }
 
-/// What a hit must share with an outlier's start or end to be shown.
+/// What a hit must share with an outlier's start or end event to be listed beside it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Same {
     Thread,
@@ -47,16 +46,16 @@ pub(crate) enum Same {
     Key,
 }
 
-/// Which events explain an outlier.
+/// Selects the events that `--detail` shows around an outlier.
 #[derive(Clone, Debug)]
 pub(crate) struct Window {
     pub(crate) before: Nanos,
     pub(crate) after: Nanos,
     /// A hit is shown if it shares any of these with the outlier. An empty list shows every hit.
     pub(crate) same: Vec<Same>,
-    /// An event is folded away if the gaps on both its sides are shorter than this.
+    /// An event is hidden if the events before and after it are both closer than this in time.
     pub(crate) hide: Nanos,
-    /// How many hits are remembered, and how many system calls.
+    /// How many recent hits to keep. The same limit applies separately to system calls.
     pub(crate) history: usize,
     pub(crate) syscalls: bool,
 }
@@ -68,16 +67,14 @@ pub(crate) enum Entry {
     End,
     Hit(Rc<Hit>),
     Call(Rc<(Call, End)>),
-    /// This many hits and calls are not shown.
+    /// The number of hits and calls that are left out here.
     Hidden(u64),
-    /// Events may be missing here, because the history was full.
+    /// Events may be missing here, because the history buffer was full and dropped them.
     Forgotten,
-    /// Events were lost here.
     Lost(Nanos),
 }
 
 impl Entry {
-    /// The entry's time. `None` for `Hidden` and `Forgotten`.
     pub(crate) fn time(&self, outlier: &Outlier) -> Option<Nanos> {
         match self {
             Self::Start => Some(outlier.start.event.time),
@@ -90,10 +87,11 @@ impl Entry {
     }
 }
 
-/// Replaces runs of events that are less than `hide` from both their neighbours with a count. The
+/// Collapses consecutive events into a count if each is within `hide` of both its neighbours. The
 /// events on either side of a long gap stay, because they show where the time went.
 pub(super) fn fold(entries: Vec<Entry>, outlier: &Outlier, hide: Nanos) -> Vec<Entry> {
-    /// A start with no end spans the rest of the run, so show only this many entries at each end.
+    /// A span that never ends covers the rest of the run, so show only this many of its first
+    /// entries and this many of its last.
     const SHOWN_WITHOUT_END: usize = 10;
     let is_quick = |from: &Entry, to: &Entry| {
         let times = from.time(outlier).zip(to.time(outlier));
@@ -112,7 +110,7 @@ pub(super) fn fold(entries: Vec<Entry>, outlier: &Outlier, hide: Nanos) -> Vec<E
     };
     let can_hide = |at: usize| {
         let is_brief = match entries.get(at) {
-            // Ignore system calls as neighbours, or the hit before a long wait would be hidden.
+            // Ignore system calls when measuring gaps, or a hit before a long wait would be hidden.
             Some(Entry::Hit(_)) => is_between_quick_gaps(at, |it| !matches!(it, Entry::Call(_))),
             Some(Entry::Call(ended)) => {
                 ended.0.span(ended.1).is_some_and(|span| span < hide)

@@ -1,10 +1,10 @@
-//! Whether the program under test failed, in which case its spans may cover only part of a run.
+//! Decides whether the traced program failed. If it did, its spans may cover only part of a run.
 
 use crate::event::Status;
 
 pub(crate) const KILLED_IN_SPAN: &str = "a traced process was killed by SIGKILL inside a span";
 
-/// Whether the command failed. `stopped` says that we ended it, and then only a crash counts.
+/// Whether the command failed. If we ended it ourselves (`stopped`), only a crash is a failure.
 pub(crate) fn command_failed(status: Option<Status>, stopped: bool) -> bool {
     match status {
         None | Some(Status::Exited(0)) => false,

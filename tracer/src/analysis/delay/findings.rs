@@ -1,4 +1,4 @@
-//! What `delay` reports: tables, outliers and the time by stack.
+//! The results of `delay`: tables, outliers, and the time for each call stack.
 
 use std::rc::Rc;
 
@@ -9,25 +9,24 @@ use crate::analysis::period::Period;
 use crate::analysis::stacks::Stack;
 use crate::units::Nanos;
 
-/// The table of one period, or of the whole run.
+/// The results for one `--interval` period, or for the whole run.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Report {
     pub(crate) lines: Vec<Line>,
-    /// For each step that had no hit, a sentence that says so. It is empty for a period.
+    /// A message for each step that had no hit. It is empty in an `--interval` period's report.
     pub(crate) silent: Vec<String>,
     pub(crate) outliers: u64,
     pub(crate) unpaired_starts: u64,
     pub(crate) unpaired_ends: u64,
-    /// The time by stack, largest first. `None` for a period, or if no stacks were taken.
+    /// Total span time per call stack, largest first. `None` for a period, or without stacks.
     pub(crate) stacks: Option<Vec<StackTime>>,
-    /// The result of `--breakdown`. `None` without that flag, and in a period's report.
+    /// Total span time per stack, largest first. `None` without stacks, or in a period report.
     pub(crate) breakdown: Option<Breakdown>,
 }
 
-/// The totals for the spans between two consecutive steps that started from one call stack.
+/// Totals for the spans that share a pair of consecutive steps and a starting call stack.
 #[derive(Clone, Debug)]
 pub(crate) struct StackTime {
-    /// The names of the steps that start and end these spans.
     pub(crate) steps: [String; 2],
     pub(crate) stack: Rc<Stack>,
     pub(crate) calls: u64,

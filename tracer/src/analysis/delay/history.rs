@@ -12,8 +12,8 @@ use crate::pairing::chain::ChainRole;
 use crate::syscall::{Call, End, Step};
 use crate::units::Nanos;
 
-/// The most starts with no end that get `--detail`. Each costs a scan of the history, and a wrong
-/// `--key` can leave a great many starts with no end.
+/// The limit on how many unpaired starts get a `--detail` list. Each costs a scan of the history,
+/// and a wrong `--key` can leave a great many starts unpaired.
 pub(super) const MAX_ENDLESS: u64 = 200;
 
 struct Remembered {
@@ -22,11 +22,11 @@ struct Remembered {
     key: Option<Key>,
 }
 
-/// An outlier that awaits its `--detail` list. `start` and `end` are hit numbers, counted from 1.
+/// An outlier whose `--detail` list is not yet built. `start` and `end` number hits from 1.
 pub(super) struct Pending {
     pub(super) outlier: Outlier,
     pub(super) start: u64,
-    /// The number of the end hit or, if there was none, of the newest hit when we stopped waiting.
+    /// The number of the end hit or, if the span never ended, of the newest hit when we gave up.
     pub(super) end: u64,
     pub(super) key: Key,
 }
@@ -34,14 +34,13 @@ pub(super) struct Pending {
 pub(super) struct History {
     window: Window,
     hits: VecDeque<Remembered>,
-    /// How many hits there have been, which is the number of the newest.
+    /// The number of hits so far. Hits are numbered from 1, so this is also the newest's number.
     pub(super) seen: u64,
     /// The recent system calls, in the order in which they ended.
     calls: VecDeque<Rc<(Call, End)>>,
     losses: VecDeque<Nanos>,
     /// The time of the newest hit, call or loss that was dropped from the history.
     forgotten: Option<Nanos>,
-    /// Outliers that are waiting for their `--after` time to pass.
     pending: VecDeque<Pending>,
     /// How many outliers so far had no end.
     endless: u64,
@@ -89,8 +88,9 @@ impl History {
         self.pending.push_back(pending);
     }
 
-    /// Explains and returns the next outlier whose `--after` time has passed. `now` is `None` once
-    /// the run is over. An outlier whose end is about to leave the history is returned early.
+    /// Returns the next outlier whose `--after` time has passed, with its detail. An outlier is
+    /// returned early if its end is about to leave the history. `now` is `None` once the run is
+    /// over.
     pub(super) fn due(&mut self, now: Option<Nanos>) -> Option<Outlier> {
         let Window { after, history, hide, .. } = self.window;
         let has_passed = |pending: &Pending| {
@@ -160,7 +160,8 @@ impl History {
         entries
     }
 
-    /// The losses, and the system calls of the outlier's threads or process, in a time range.
+    /// Returns the entries from `from` to `until` that are not hits: losses, and the system calls
+    /// made by the outlier's threads or process.
     fn others(&self, outlier: &Outlier, from: Nanos, until: Nanos) -> Vec<Entry> {
         let losses = self.losses.range(self.losses.partition_point(|&time| time < from)..);
         let calls = self.calls.range(self.calls.partition_point(|call| call.1.time < from)..);

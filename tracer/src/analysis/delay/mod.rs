@@ -1,4 +1,4 @@
-//! The time from each step of a chain to the next.
+//! The `delay` analysis, which measures the time from each event in a chain to the next.
 
 mod breakdown;
 mod detail;
@@ -36,7 +36,7 @@ use crate::units::Nanos;
 use history::{History, MAX_ENDLESS};
 use spans::Spans;
 
-/// Counts since the run began. A period reports how much they grew during it.
+/// Running totals since the start. Each `--interval` period reports their increase.
 #[derive(Clone, Copy, Default)]
 struct Totals {
     outliers: u64,
@@ -49,7 +49,6 @@ pub(crate) struct Delay {
     chain: ChainPairer<Spans>,
     sort: Option<Metric>,
     periods: Option<Periods>,
-    /// The totals when the current period began.
     before_period: Totals,
     /// Pairs system call entries with exits, if `--detail` or `--breakdown` needs them.
     tracker: Option<Tracker>,
@@ -78,7 +77,7 @@ impl Delay {
         }
     }
 
-    /// Fails if an argument is misnamed. A live run calls this before the target starts.
+    /// Fails on an unknown argument name. Live tracing calls this before the target starts.
     pub(crate) fn ready(&mut self, cx: &Context) -> Result<()> {
         self.chain.bind(cx)?;
         self.chain.observer.rows.check()
@@ -100,7 +99,6 @@ impl Delay {
         Ok(())
     }
 
-    /// Updates the thread states, the breakdown and the open system calls.
     #[inline]
     fn follow(&mut self, cx: &Context, event: &Event) -> Result<()> {
         let spans = &mut self.chain.observer;
@@ -135,8 +133,8 @@ impl Delay {
         self.crash(quality).or(self.was_killed_in_span(quality).then_some(KILLED_IN_SPAN))
     }
 
-    /// After [`Self::finish`]: whether SIGKILL ended a process that had an open span. Any other
-    /// SIGKILL is not a failure: a script may end its idle server that way, and so may we.
+    /// Whether SIGKILL ended a process that had an open span. An idle process does not count, since
+    /// we or a script may stop a server that way. Call this after [`Self::finish`].
     pub(crate) fn was_killed_in_span(&self, quality: &Quality) -> bool {
         let unfinished = &self.chain.observer.unfinished;
         !quality.stopped && self.killed.iter().any(|pid| unfinished.contains(pid))
@@ -147,7 +145,7 @@ impl Delay {
         self.chain.counts().collect()
     }
 
-    /// After the last event: how the program crashed or exited with an error, if it did.
+    /// Says how the program failed, if it crashed or exited with an error. Call it after the run.
     pub(crate) fn crash(&self, quality: &Quality) -> Option<&'static str> {
         if command_failed(quality.status, quality.stopped) {
             return Some("the command failed");
@@ -155,7 +153,7 @@ impl Delay {
         self.saw_crash.then_some("a traced process crashed")
     }
 
-    /// Moves time on. The source promises that no event before `now` is still to come.
+    /// Advances to `now`. The source guarantees that no earlier event will follow.
     #[inline]
     pub(crate) fn advance(&mut self, cx: &Context, now: Nanos) {
         if let Some(ended) = self.periods().and_then(|periods| periods.advance(now)) {
@@ -172,7 +170,7 @@ impl Delay {
         Some(periods)
     }
 
-    /// Queues the period's table. An empty table is dropped, or a long idle time would print
+    /// Queues the period's table. Empty tables are skipped, since a long idle stretch would print
     /// millions of them.
     fn close(&mut self, cx: &Context, mut period: Period) {
         // Report the outliers due in this period first, so that they come before its table.
@@ -189,13 +187,13 @@ impl Delay {
         }
     }
 
-    /// Takes the oldest finding that is ready to print. Call it after each event.
+    /// Takes the oldest finding that is ready to print. Call this method after each event.
     #[inline]
     pub(crate) fn next_finding(&mut self) -> Option<Finding> {
         self.chain.observer.findings.pop_front()
     }
 
-    /// Returns the whole run's report. Call [`Self::next_finding`] afterwards for what is left.
+    /// Returns the whole run's report. Then call [`Self::next_finding`] for the remaining findings.
     pub(crate) fn finish(&mut self, cx: &mut Context) -> Result<Report> {
         let has_syscalls = [SYS_ENTER, SYS_EXIT].iter().all(|name| cx.names().contains(name));
         if let Some(tracker) = &mut self.tracker
@@ -204,8 +202,8 @@ impl Delay {
             let spans = &mut self.chain.observer;
             tracker.finish(cx, |_, step| take_call(spans, self.shows_syscalls, step))?;
         }
-        // Close the last period before the open starts are counted as unpaired. In a live run the
-        // clock may have closed that period already, and its recording must give the same report.
+        // Close the last period before counting open starts as unpaired. A live run's timer may
+        // have closed it already, and reading the run's recording must give the same report.
         if let Some(period) = self.periods().and_then(Periods::finish) {
             self.close(cx, period);
         }
@@ -227,7 +225,6 @@ impl Delay {
         })
     }
 
-    /// A sentence for each step that had no hit.
     fn silent_steps(&self, cx: &Context) -> Vec<String> {
         let steps = self.chain.steps();
         let counts = self.link_counts();
@@ -341,7 +338,6 @@ impl Delay {
     }
 }
 
-/// Passes a system call to the breakdown, and also to the history if `is_shown`.
 fn take_call(spans: &mut Spans, is_shown: bool, step: Step<'_>) -> Result<()> {
     if let (Some(breakdown), Step::Ended(call, end)) = (&mut spans.breakdown, step) {
         breakdown.syscall(call, end);

@@ -1,4 +1,4 @@
-//! Finds the marker pairs that `--breakdown` reports, by their names, and times them.
+//! Finds marker pairs by name and times them, for `--breakdown`.
 
 use foldhash::HashMap;
 
@@ -8,11 +8,11 @@ use crate::pairing::{AtExec, Key, Lifetimes, Owner, Pairer, Scope};
 use crate::spec::{Class, Spec};
 use crate::units::Nanos;
 
-/// A marker starts or ends a pair if its name ends in one of these words.
+/// The last word of a marker's name tells whether it starts a span or ends one.
 const START_WORDS: [&str; 4] = ["start", "begin", "enter", "entry"];
 const END_WORDS: [&str; 7] = ["done", "end", "exit", "return", "finish", "leave", "stop"];
 
-/// Builds optional specs for markers named like `*_start` or `*_done`, in the steps' providers.
+/// Builds optional specs for markers named like `*_start` or `*_done` in each step's provider.
 pub(crate) fn specs_beside(steps: &[Spec]) -> Result<Vec<Spec>> {
     let markers = steps.iter().filter(|spec| spec.class == Class::Marker);
     let mut providers: Vec<&str> =
@@ -28,7 +28,7 @@ pub(crate) fn specs_beside(steps: &[Spec]) -> Result<Vec<Spec>> {
     Ok(specs)
 }
 
-/// The name of the pair that `label` belongs to, and whether it is that pair's start.
+/// The name of the start/end pair that `label` belongs to, and whether `label` is its start.
 pub(super) fn side_of(label: &str) -> Option<(&str, bool)> {
     match label.split_once(':') {
         Some(("fn", function)) => return Some((function, true)),
@@ -43,16 +43,15 @@ pub(super) fn side_of(label: &str) -> Option<(&str, bool)> {
 
 struct Open {
     owner: Owner,
-    /// The total time of the pairs of the same name that were nested in this one.
+    /// The total time of the nested pairs that have the same name as this one.
     recursive: Nanos,
     /// The thread's entry in `Pairs::self_times` when this pair began.
     self_time_before: Nanos,
 }
 
-/// One pair that has ended.
 pub(super) struct Timed {
     pub(super) start: Nanos,
-    /// The pair's duration, minus that of same-named pairs inside it, so recursion counts once.
+    /// The duration minus that of nested pairs with the same name, so recursion is counted once.
     pub(super) total: Nanos,
     /// The pair's duration, minus that of all the pairs inside it.
     pub(super) self_time: Nanos,
@@ -62,7 +61,7 @@ pub(super) struct Timed {
 pub(super) struct Pairs {
     open: Pairer<Open>,
     lifetimes: Lifetimes,
-    /// The sum of the self times so far, by thread.
+    /// Each thread's total self time so far.
     self_times: HashMap<u32, Nanos>,
     key: Key,
 }
@@ -99,7 +98,6 @@ impl Pairs {
         Some(Timed { start: start.time, total: length.since(start.data.recursive), self_time })
     }
 
-    /// Handles an event that is not a hit, such as an exit or a loss.
     pub(super) fn other(&mut self, event: &Event) {
         if let What::Unwound { entered, .. } = event.what {
             let owner = Owner::of(event);

@@ -7,13 +7,13 @@ use crate::pairing::chain::Steps;
 use crate::spec::Spec;
 use crate::units::Nanos;
 
-/// Which outliers are printed one by one. Without `--than` or `--lower`, every span qualifies.
+/// Which outliers are listed individually. Without `--than` or `--lower`, every span is an outlier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Listing {
     None,
-    /// Every outlier, as it ends.
+    /// List every outlier as it ends.
     Each,
-    /// This many of the slowest, after the last event.
+    /// List this many of the slowest spans, after the last event.
     Worst(usize),
 }
 
@@ -30,7 +30,6 @@ pub(crate) struct Options {
     pub(crate) window: Option<Window>,
     pub(crate) breakdown: bool,
     pub(crate) heatmap: bool,
-    /// Whether to keep the call stack of each start.
     pub(crate) stacks: bool,
     pub(crate) srcline: bool,
 }

@@ -1,4 +1,4 @@
-//! Which row of the table a span belongs to, and what each row adds up to.
+//! Assigns each span to a row of the `delay` table, and keeps each row's totals.
 
 use std::collections::BTreeSet;
 
@@ -19,10 +19,10 @@ use crate::event::{Args, Context, Event, Quality, is_trapped};
 use crate::pairing::chain::ChainRole;
 use crate::units::Nanos;
 
-/// The part of a row's identity that is known at the start of a span.
+/// What is known at a span's start about which report row the span belongs to.
 #[derive(Clone, Copy)]
 pub(super) struct RowStart {
-    /// The id of the start's [`ChainRole`].
+    /// The id of the [`ChainRole`] of the event that starts the span.
     pub(super) role: u32,
     group: GroupId,
 }
@@ -66,16 +66,15 @@ struct Row {
     period: Option<Box<Tally>>,
 }
 
-/// One line of a table.
 #[derive(Clone, Debug)]
 pub(crate) struct Line {
     pub(crate) link: usize,
     pub(crate) start: String,
     pub(crate) end: String,
-    /// Whether the tracer's stops are a large part of these spans. If the cost of stops is unknown,
+    /// Whether ptrace stops take up a large part of these spans. If the cost of stops is unknown,
     /// this is true whenever any of the row's events stopped its thread.
     pub(crate) distorted: bool,
-    /// The cost of tracing per span. It is `None` if the row has no spans, or the cost is unknown.
+    /// The mean and maximum tracing overhead of a span. `None` if unknown or there are no spans.
     pub(crate) overhead: Option<Overhead>,
     pub(crate) group: Group,
     pub(crate) figures: Figures,
@@ -84,7 +83,6 @@ pub(crate) struct Line {
 }
 
 impl Line {
-    /// Returns an empty line, for a pair of steps that had no spans.
     pub(crate) fn empty(link: usize, [start, end]: [String; 2]) -> Self {
         Self {
             link,
@@ -114,7 +112,7 @@ impl Line {
             Metric::Than | Metric::ThanPercent if than.is_none() => return None,
             Metric::Lower | Metric::LowerPercent if lower.is_none() => return None,
             Metric::Running | Metric::Runnable | Metric::Blocked if !layout.states => return None,
-            // A total saturates when it overflows, and is then not known.
+            // The total saturates on overflow, so `u64::MAX` means that it is unknown.
             Metric::Total if figures.get(metric) == Some(u64::MAX) => return None,
             Metric::ThanPercent => return percent(figures.slow),
             Metric::LowerPercent => return percent(figures.fast),
@@ -130,7 +128,7 @@ impl Line {
     }
 }
 
-/// How rows are told apart and what they collect.
+/// The settings for how spans are grouped into rows, and for what each row collects.
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
     pub(crate) per_key: bool,
@@ -147,22 +145,21 @@ pub(super) struct Rows {
     layout: Layout,
     periodic: bool,
     pub(super) grouped: bool,
-    /// Each label, with the names of its events.
+    /// Maps each step label to the names of the events that it covers.
     labels: IndexMap<String, BTreeSet<String>>,
     sources: Vec<RoleFields>,
     by: Names,
     groups: Groups,
-    /// The command name and the stack of the current hit, where `--by` asks for them.
+    /// The current hit's command name and stack. Each is set only if `--by` asks for it.
     comm: Option<String>,
     stack: StackId,
-    /// The step pair and group of the span that the current hit ended. If the hit also starts the
-    /// next span, that span inherits any `--by` values that the hit lacks.
+    /// The link index and group of the span that the current hit ended. If the hit also starts the
+    /// next span, the new span inherits from this group any `--by` values that the hit lacks.
     carried: Option<(usize, GroupId)>,
     /// A scratch copy of a group's values, used while a new group is built from them.
     known: Args,
     rows: Vec<Row>,
     by_name: HashMap<RowKey, usize>,
-    /// The rows that the current period has spans in.
     touched: Vec<usize>,
 }
 
@@ -202,7 +199,6 @@ impl Rows {
         self.sources.push(RoleFields { label, parts, has_all_parts });
     }
 
-    /// Fails if `--by` names an argument that no step has.
     pub(super) fn check(&self) -> Result<()> {
         self.by.missing().map_or(Ok(()), |error| Err(error.during("no step has what --by names")))
     }
@@ -226,7 +222,7 @@ impl Rows {
         RowStart { role: role.id as u32, group }
     }
 
-    /// Returns a start's group. Values that the hit lacks are taken from the span it just ended.
+    /// Returns a start's group. Missing `--by` values come from the span that this hit ended.
     #[inline(never)]
     fn group_of_start(&mut self, role: &ChainRole, event: &Event) -> GroupId {
         let source = &self.sources[role.id];
@@ -246,7 +242,7 @@ impl Rows {
         }
     }
 
-    /// Adds a span. Returns its row, and whether it is an outlier.
+    /// Adds a span. Returns the span's row, and whether the span is an outlier.
     #[inline(always)]
     pub(super) fn add(
         &mut self,
@@ -278,7 +274,6 @@ impl Rows {
         (at, row.whole.add(span, overhead, &self.layout))
     }
 
-    /// Adds the states of the span that [`Self::add`] has just put in `row`.
     pub(super) fn add_states(&mut self, row: usize, states: States) {
         let row = &mut self.rows[row];
         row.whole.states.add(states);
@@ -287,7 +282,7 @@ impl Rows {
         }
     }
 
-    /// Returns a span's group: the start's values, with any missing ones taken from the end.
+    /// Returns a span's group. Each `--by` value comes from the start event, or else the end event.
     #[inline(never)]
     fn group_of_span(&mut self, start: RowStart, role: &ChainRole, end: &Event) -> GroupId {
         let own = &self.sources[start.role as usize];
@@ -302,13 +297,12 @@ impl Rows {
         }))
     }
 
-    /// The rows of the whole run, in the order of their first spans.
+    /// The rows for the whole run, ordered by when each row got its first span.
     pub(super) fn whole(&mut self, quality: &Quality, stacks: Option<&Stacks>) -> Vec<Line> {
         let tallies = self.rows.drain(..).map(|row| (row.name, row.whole)).collect();
         self.lines(tallies, quality, stacks)
     }
 
-    /// Ends the current period, and returns its rows.
     pub(super) fn period(&mut self, quality: &Quality, stacks: Option<&Stacks>) -> Vec<Line> {
         self.touched.sort_unstable();
         let take = |at: usize| Some((self.rows[at].name, *self.rows[at].period.take()?));
@@ -322,7 +316,7 @@ impl Rows {
         quality: &Quality,
         stacks: Option<&Stacks>,
     ) -> Vec<Line> {
-        // Cached by label: one alias may stand for thousands of events, in thousands of rows.
+        // Cache the result per label, since an alias can cover thousands of events and rows.
         let mut trapped: HashMap<usize, bool> = HashMap::default();
         let mut has_trap = |label: usize| {
             let search = || self.labels[label].iter().any(|event| is_trapped(quality, event));

@@ -29,16 +29,16 @@ pub(super) struct Kept {
     row: RowStart,
     pid: u32,
     tid: u32,
-    /// What tracing had cost the thread before this hit.
+    /// The thread's total tracing overhead before this hit.
     charged: Charge,
-    /// Extra data about the start. It is `None` unless outliers, stacks or the like are reported.
+    /// Extra data about the start, or `None` if the report needs none of it.
     details: Option<Box<OpenStart>>,
 }
 
 /// The data about a span's start that outliers, stacks, thread states and `--breakdown` need.
 struct OpenStart {
     hit: Rc<Hit>,
-    /// How many hits the history had seen at this start, which locates the start in the history.
+    /// The position of this start in the history: the number of hits seen when it arrived.
     number: u64,
     stack: StackId,
     off_cpu: OffCpu,
@@ -50,24 +50,22 @@ pub(super) struct Spans {
     pub(super) meter: Meter,
     thresholds: Thresholds,
     listing: Listing,
-    /// Whether each open start keeps an [`OpenStart`].
+    /// Whether to keep the details of each open span's start in an [`OpenStart`].
     keeps_starts: bool,
     pub(super) history: Option<History>,
     pub(super) heatmap: Option<Heatmap>,
     pub(super) clocks: Option<Clocks>,
     pub(super) breakdown: Option<Collector>,
     pub(super) stacks: Option<Stacks>,
-    /// The count and total time of the spans, for each pair of consecutive steps and each stack.
+    /// The spans' count and total time, keyed by step pair and call stack.
     pub(super) stack_times: HashMap<(usize, StackId), (u64, Nanos)>,
-    /// The stack of the current hit.
     stack: StackId,
     worst: Option<Worst>,
     pub(super) findings: VecDeque<Finding>,
     pub(super) outliers: u64,
-    /// How many spans ended in a different thread than they began. Counted only if `keeps_starts`.
+    /// How many spans started in one thread and ended in another. Counted only if `keeps_starts`.
     pub(super) crossed_threads: u64,
     pub(super) first_hit: Option<Nanos>,
-    /// The processes that had a start with no end.
     pub(super) unfinished: HashSet<u32>,
     /// For each role, the arguments or fields that make up its key. `--same key` compares them.
     keys: Vec<Vec<Subject>>,
@@ -128,8 +126,8 @@ impl Observer for Spans {
         self.outliers += u64::from(is_slow);
         let is_listed = match self.listing {
             Listing::Each => is_slow || !self.thresholds.any(),
-            // Leave a start with no end out of `--worst`: it seems to last the rest of the run, and
-            // would crowd out the spans that really were slow.
+            // Leave an unpaired start out of `--worst`. Its span would seem to last the rest of the
+            // run, and would crowd out the spans that really were slow.
             Listing::Worst(_) | Listing::None => false,
         };
         if is_listed {
@@ -233,8 +231,8 @@ impl Spans {
         let is_listed = is_picked
             && self.listing != Listing::None
             && self.worst.as_ref().is_none_or(|worst| worst.wants(span));
-        // The breakdown sums the slow spans. With `--worst` and no threshold, we learn which spans
-        // those are only at the end of the run, so each candidate keeps its own parts until then.
+        // The breakdown sums the slow spans. With `--worst` and no threshold, those are known only
+        // when the trace ends, so each candidate keeps its own breakdown until then.
         let is_decided = self.thresholds.any() || self.worst.is_none();
         let mut inside = None;
         if let Some(breakdown) = &mut self.breakdown {
@@ -252,7 +250,6 @@ impl Spans {
         self.discard(&open);
     }
 
-    /// An outlier with only the fields that come from its start.
     fn outlier(&self, open: &OpenStart, span: Nanos) -> Outlier {
         let stacks = if open.stack == StackId::NONE { None } else { self.stacks.as_ref() };
         Outlier {
@@ -267,11 +264,11 @@ impl Spans {
         }
     }
 
-    /// Reports an outlier, or queues it for `--detail`. `number` is [`OpenStart::number`].
+    /// Reports an outlier, or queues it for `--detail`. `number` is its [`OpenStart::number`].
     fn list(&mut self, start: RowStart, number: u64, outlier: Outlier) {
         let Some(history) = &mut self.history else { return self.report(outlier) };
         let mut key = Key::default();
-        // A start whose key is unreadable matches no other hit under `--same key`.
+        // If the start's key is unreadable, clear it, so that `--same key` matches no other hit.
         if !fill_key(&self.keys[start.role as usize], &outlier.start.event, &mut key) {
             key.clear();
         }
@@ -292,7 +289,6 @@ impl Spans {
         }
     }
 
-    /// Reports the spans kept for `--worst`. Call it after the last span.
     pub(super) fn report_worst(&mut self) {
         for outlier in self.worst.take().into_iter().flat_map(Worst::into_spans) {
             if let Some((breakdown, inside)) = self.breakdown.as_mut().zip(outlier.inside.as_ref())

@@ -8,7 +8,7 @@ use crate::units::Nanos;
 
 pub(super) struct Worst {
     limit: usize,
-    /// Sorted by length, then newest first, so that the newest of equal spans is evicted first.
+    /// Sorted by duration, then by reverse arrival order, so that a tie evicts the newest span.
     spans: BTreeMap<(Nanos, Reverse<u64>), Outlier>,
     arrived: u64,
 }
@@ -18,7 +18,6 @@ impl Worst {
         Self { limit, spans: BTreeMap::new(), arrived: 0 }
     }
 
-    /// Whether a span of this length would be among the slowest so far.
     pub(super) fn wants(&self, span: Nanos) -> bool {
         self.spans.len() < self.limit
             || self.spans.first_key_value().is_some_and(|((shortest, _), _)| span > *shortest)
@@ -32,7 +31,6 @@ impl Worst {
         }
     }
 
-    /// Returns the spans, slowest first.
     pub(super) fn into_spans(self) -> impl Iterator<Item = Outlier> {
         self.spans.into_values().rev()
     }

@@ -5,10 +5,10 @@ use super::registers::{LINK, Registers};
 use crate::arch::frame::AARCH64_ADDRESS_MASK;
 use crate::arch::operand::{Memory, Operand, Register};
 
-/// Bytes below the stack pointer that we leave alone. The ABI has no red zone, but Go uses a word.
+/// Bytes left untouched below the stack pointer. The ABI has no red zone, but Go uses a word there.
 pub(crate) const RED_ZONE: u64 = 128;
 
-/// The registers for a function's integer arguments, in order. The first also takes its result.
+/// The registers for a function's integer arguments, in order. The result goes in the first.
 pub(crate) fn integer_registers(_is_result: bool) -> Vec<Register> {
     (0..8).map(Register).collect()
 }
@@ -23,7 +23,7 @@ pub(crate) fn may_fault(memory: &Memory) -> bool {
     memory.base != Some(SP)
 }
 
-/// At a function's entry: the address just below the stack pointer, which identifies the call.
+/// The address just below the stack pointer at a function's entry. It identifies the call.
 pub(crate) fn return_slot(registers: &Registers) -> u64 {
     registers.stack_pointer().wrapping_sub(8)
 }
@@ -33,23 +33,23 @@ pub(crate) fn return_slot_place() -> Memory {
     Memory::behind(SP, -8)
 }
 
-/// Where the return address is, at a function's first instruction and at its `ret`.
+/// The location of the return address, both at a function's entry and at its `ret`.
 pub(crate) fn return_address_place() -> Operand {
     Operand::Register(LINK)
 }
 
-/// Given the registers at a `ret`, computes those after the return to `address`.
+/// Given the registers at a `ret`, computes the registers after it returns to `address`.
 pub(crate) fn after_return(mut registers: Registers, address: u64) -> Registers {
     registers.set_pc(address);
     registers
 }
 
-/// Given the registers just after a return, computes what [`return_slot`] gave at the entry.
+/// Computes the [`return_slot`] that a call had at entry, from the registers just after it returns.
 pub(crate) fn popped_return_slot(registers: &Registers) -> u64 {
     return_slot(registers)
 }
 
-/// The return address, at a function's first instruction.
+/// Reads the return address. The thread must be at a function's first instruction.
 pub(crate) fn return_address(
     registers: &Registers,
     _word: impl Fn(u64) -> Option<u64>,
@@ -67,21 +67,21 @@ pub(crate) fn code_address(saved: u64) -> u64 {
     saved & AARCH64_ADDRESS_MASK
 }
 
-/// At a signal handler's entry: the address of a stack word that stays unchanged until the handler
-/// returns.
+/// The address of a stack word that stays unchanged until a signal handler returns. `registers`
+/// must be from the handler's entry.
 pub(crate) fn signal_frame_slot(registers: &Registers) -> u64 {
     registers.frame_pointer().wrapping_add(8)
 }
 
-/// At the first instruction of `longjmp`: the stack pointer that it will restore. `random_bytes`
-/// gives the process's `AT_RANDOM`.
+/// The stack pointer that `longjmp` will restore. The thread must be at the first instruction of
+/// `longjmp`. `random_bytes` gives the process's `AT_RANDOM`.
 pub(crate) fn longjmp_target(
     registers: &Registers,
     word: impl Fn(u64) -> Option<u64>,
     random_bytes: impl FnOnce() -> Option<u64>,
 ) -> Option<u64> {
-    // Word 13 of a jmp_buf is the stack pointer. musl keeps it plain. glibc mangles it with the
-    // pointer guard, which is the second word of the random bytes.
+    // Word 13 of a `jmp_buf` is the stack pointer. musl stores it as it is. glibc XORs it with the
+    // pointer guard, which is the second word of the `AT_RANDOM` bytes.
     let saved = word(registers.get(Register(0)).wrapping_add(13 * 8))?;
     let is_plausible =
         |address: &u64| address & !AARCH64_ADDRESS_MASK == 0 && address.is_multiple_of(16);

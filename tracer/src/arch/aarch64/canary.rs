@@ -9,7 +9,7 @@ pub(crate) const CODE: [u8; 16] = [
     0xc0, 0x03, 0x5f, 0xd6,     // ret
 ];
 
-/// The register that holds the argument at the site, in a uprobe's fetch arguments.
+/// The register that holds the site's argument, written as a uprobe fetch argument.
 pub(crate) const ARGUMENT: &str = "%x0";
 
 /// The offsets in [`CODE`] of the function and of the nop that gets the probe.

@@ -1,4 +1,4 @@
-//! Chooses the instruction that a branch replaces at each entry and return of a function.
+//! Chooses which instruction to replace with a branch at each function entry and return.
 
 use std::cell::LazyCell;
 
@@ -15,7 +15,7 @@ const ENTERED: &str = "a branch may lead to the instruction after its `bti` or `
 const TAKEN: &str = "another probe or a marker needs its first instruction";
 const UNMOVABLE: &str = "its first instruction cannot be moved";
 
-/// The one instruction that a branch replaces.
+/// The single instruction that we overwrite with a branch to a trampoline.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Replaced {
     pub(super) address: u64,
@@ -24,8 +24,8 @@ pub(super) struct Replaced {
     pub(super) is_shared: bool,
 }
 
-/// Finds the instructions to replace at the entries and returns of the `wanted` functions. An entry
-/// is refused if its instruction is at one of the addresses in `markers`.
+/// Finds the instructions to replace at the entries and returns of the `wanted` functions. Refuses
+/// an entry whose instruction is at an address in `markers`.
 pub(super) fn find(
     file: &object::File<'_>,
     markers: &[u64],
@@ -55,7 +55,7 @@ pub(super) fn find(
     });
     let at_entry = |site: u64| {
         let mut address = site;
-        // An indirect call must land on the `bti` or `paciasp`, so replace the next instruction.
+        // An indirect call must land on `bti` or `paciasp`, so patch the instruction after it.
         if is_landing_pad(replace(site)?.word) {
             address += LENGTH;
             if entries.contains(&address)

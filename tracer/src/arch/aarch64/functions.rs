@@ -1,4 +1,4 @@
-//! The functions of an aarch64 file, each read when it is first needed.
+//! Reads each function of an aarch64 file when it is first needed.
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -53,13 +53,13 @@ impl<'a> Functions<'a> {
         Self { sections, tables, entries, read, knows_landing_pads }
     }
 
-    /// The address and encoding of each instruction in `range`. Empty unless it is in one section.
+    /// The address and encoding of each instruction in `range`. Yields nothing unless `range` lies
+    /// in one section.
     pub(super) fn words(&self, range: &Range<u64>) -> impl Iterator<Item = (u64, u32)> + use<'a> {
         let words = bytes(&self.sections, range).unwrap_or_default().as_chunks().0;
         range.clone().step_by(LENGTH as usize).zip(words.iter().copied().map(u32::from_le_bytes))
     }
 
-    /// The source and target of every direct branch and call in the file.
     pub(super) fn branches(&self) -> impl Iterator<Item = (u64, u64)> {
         let ranges =
             self.sections.iter().map(|&(at, code)| at..at.saturating_add(code.len() as u64));
@@ -78,7 +78,6 @@ impl<'a> Functions<'a> {
         (self.entries[at].code.contains(&address) && address.is_multiple_of(LENGTH)).then_some(at)
     }
 
-    /// The function that has an instruction at `address`.
     pub(super) fn at(&self, address: u64) -> Option<&Function> {
         Some(self.function(self.containing(address)?))
     }
@@ -129,7 +128,7 @@ impl<'a> Functions<'a> {
                     transfers.push((address, Transfer::Return));
                     false
                 }
-                // `br`, its signed forms, and a `ret` through another register than x30.
+                // `br`, its authenticated forms, and `ret` through a register other than x30.
                 _ if word & 0xfe00_0000 == 0xd600_0000 => {
                     let is_like_switch = previous & 0xff00_0000 == 0x8b00_0000
                         && field(previous, 0, 5) == field(word, 5, 5);
@@ -215,7 +214,7 @@ fn is_described(depths: &Depths, (address, word): (u64, u32)) -> bool {
         Depth::Register(AArch64::SP, depth) => match growth(word) {
             Some(0) => true,
             Some(growth) => after == Depth::Register(AArch64::SP, depth.saturating_add(growth)),
-            // A large frame is allocated by adding or subtracting a register.
+            // The size of a large frame is in a register, so only check that the depth changes.
             None => field(word, 5, 5) == STACK && after != before,
         },
         Depth::Register(AArch64::X29, _) => !loads_frame_pointer(word) || after != before,
@@ -223,7 +222,7 @@ fn is_described(depths: &Depths, (address, word): (u64, u32)) -> bool {
     }
 }
 
-/// By how many bytes the instruction grows the stack, if that is a constant.
+/// How many bytes the instruction adds to the stack, if that is a constant.
 fn growth(word: u32) -> Option<i64> {
     let is = |mask: u32, value: u32| word & mask == value;
     let (writes_stack_pointer, has_stack_base) =
@@ -249,7 +248,6 @@ fn growth(word: u32) -> Option<i64> {
     }
 }
 
-/// Whether the instruction is an `ldp` or an `ldr` into x29.
 fn loads_frame_pointer(word: u32) -> bool {
     let is_first = field(word, 0, 5) == FRAME_POINTER;
     let is_pair = word & 0xfe40_0000 == 0xa840_0000;

@@ -1,6 +1,6 @@
-//! Decodes the instructions whose effect depends on their own address, and a few more.
+//! Decodes PC-relative aarch64 instructions, and the few others that we need to recognize.
 
-/// Each instruction is this long, and little-endian.
+/// The length of every instruction in bytes. Instructions are always little-endian.
 pub(super) const LENGTH: u64 = 4;
 
 /// The condition under which a branch is taken. Register number 31 is the zero register.
@@ -9,7 +9,7 @@ pub(super) enum Condition {
     Always,
     /// `b.cond`, with its 4-bit condition code.
     Flags(u32),
-    /// `cbz`, `cbnz`, `tbz` and `tbnz`: whether the `mask` bits are all zero, or are not.
+    /// `cbz`, `cbnz`, `tbz` or `tbnz`, which test whether the `mask` bits of `register` are zero.
     Bits {
         register: u32,
         mask: u64,
@@ -32,12 +32,11 @@ pub(super) enum Instruction {
     },
     /// `blraa` and its variants, which check a signed pointer.
     CallSigned,
-    /// `adr`, `adrp` and `movz`.
+    /// `adr`, `adrp` or `movz`, each of which sets a register to a known value.
     Set {
         register: u32,
         value: u64,
     },
-    /// A PC-relative load.
     LoadLiteral {
         address: u64,
     },
@@ -49,7 +48,6 @@ pub(super) enum Instruction {
     Other,
 }
 
-/// The `count` bits of `word` from bit `first` up.
 pub(super) fn field(word: u32, first: u32, count: u32) -> u32 {
     word >> first & ((1 << count) - 1)
 }
@@ -110,7 +108,7 @@ pub(super) fn decode(word: u32, address: u64) -> Instruction {
     }
 }
 
-/// The direct branch `word`, changed to go forward by `count` instructions.
+/// Returns the direct branch `word`, retargeted to `count` instructions ahead.
 #[cfg(any(test, all(traceable, target_arch = "aarch64")))]
 pub(super) fn with_distance(word: u32, count: u32) -> u32 {
     let (first, width) = if word & 0xfc00_0000 == 0x1400_0000 {

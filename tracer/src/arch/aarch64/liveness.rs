@@ -1,10 +1,10 @@
-//! Shows that x16 and x17 are dead at an address, so that a trampoline may use them.
+//! Proves that x16 and x17 are dead at an address, so that a trampoline may use them.
 //!
-//! A store needs its address in a register, so a trampoline that has no free register could save
-//! the others only on the program's stack. The procedure call standard (AAPCS64) lets a linker's
-//! veneer overwrite x16 and x17 at any call. So neither holds a value at a `bl`, at a `ret`, or at a
-//! branch to another section. They are dead at an address if every path from there reaches one of
-//! those, and passes no instruction that names them. Compilers use them last, so that is usual.
+//! A store needs its address in a register, so a trampoline with no free register could save
+//! registers only on the program's stack. The procedure call standard (AAPCS64) lets a linker's
+//! veneer overwrite x16 and x17 at any call. So both are dead at a `bl`, a `ret` or a branch to
+//! another section. They are also dead wherever every path reaches such an instruction without
+//! using them. That is the usual case, because compilers allocate these two registers last.
 
 use foldhash::HashSet;
 
@@ -16,18 +16,18 @@ pub(super) const IP1: u32 = 17;
 
 pub(super) const IN_USE: &str = "x16 or x17, which a trampoline needs, may be in use there";
 const INDIRECT: &str = "an indirect branch follows, so x16 or x17 may be in use there";
-/// The most instructions to follow from one address. It keeps the cost of a site bounded.
+/// The most instructions to follow from one address. This bounds the analysis time per site.
 const MAX_INSTRUCTIONS: usize = 4096;
 
-/// The lowest bit of each field that can hold a register number in an instruction.
+/// The bit positions of an instruction's register fields.
 const RD: u32 = 0;
 const RN: u32 = 5;
 const RA: u32 = 10;
 const RM: u32 = 16;
 const EVERY_FIELD: &[u32] = &[RD, RN, RA, RM];
 
-/// The mask and value of a class of instructions, and its fields that can name a general register.
-/// The first match counts. In any other instruction every field is taken to name one.
+/// For each class of instruction: a mask, the value under that mask, and the fields that can name a
+/// general register. The first match wins. If none matches, we assume that every field names one.
 const CLASSES: [(u32, u32, &[u32]); 20] = [
     (0x1f00_0000, 0x1000_0000, &[RD]),         // adr, adrp
     (0x1f80_0000, 0x1280_0000, &[RD]),         // movz, movn, movk
@@ -60,7 +60,7 @@ const IMPLICIT: [(u32, u32); 5] = [
     (0xffe0_ec00, 0xf820_a000), // st64bv, st64bv0
 ];
 
-/// Whether the instruction may read or write x16 or x17. In doubt the answer is yes.
+/// Whether the instruction may read or write x16 or x17. If unsure, it returns true.
 pub(super) fn may_use(word: u32) -> bool {
     let class = CLASSES.iter().find(|&&(mask, value, _)| word & mask == value);
     let fields = class.map_or(EVERY_FIELD, |&(_, _, fields)| fields);
@@ -73,13 +73,13 @@ fn is_return(word: u32) -> bool {
     word & 0xffff_fc1f == 0xd65f_0000 || word & 0xffff_fbff == 0xd65f_0bff
 }
 
-/// Whether the instruction is a branch of any kind. System instructions share their encoding group.
+/// Whether `word` is a branch. This excludes system instructions, which share the encoding group.
 fn is_branch(word: u32) -> bool {
     word & 0x1c00_0000 == 0x1400_0000 && word & 0xfe00_0000 != 0xd400_0000
 }
 
-/// Checks that x16 and x17 are dead just before the instruction at `pc`. `section` is the code
-/// around it, and starts at the address `start`. The error says why they may not be.
+/// Checks that x16 and x17 are dead just before the instruction at `pc`. `section` is the
+/// surrounding code, which begins at `start`. The error says why the registers may be live.
 pub(super) fn check(section: &[u8], start: u64, pc: u64) -> Result<(), &'static str> {
     let word_at = |address: u64| {
         let rest = section.get(usize::try_from(address.checked_sub(start)?).ok()?..)?;
@@ -104,7 +104,7 @@ pub(super) fn check(section: &[u8], start: u64, pc: u64) -> Result<(), &'static 
                 }
             }
             Instruction::Branch { target, .. } => to_visit.extend([target, next]),
-            // A call through a TLS descriptor preserves both registers, so look past each `blr`.
+            // A `blr` may be a TLS descriptor call, which preserves x16 and x17, so look past it.
             Instruction::CallRegister { .. } | Instruction::CallSigned => to_visit.push(next),
             _ if is_return(word) => {}
             _ if is_branch(word) => return Err(INDIRECT),

@@ -1,4 +1,4 @@
-//! aarch64.
+//! Support for aarch64.
 
 // These modules read files and recordings, so they are built on every architecture.
 mod instruction;
@@ -6,7 +6,7 @@ pub(super) mod operand;
 mod register;
 pub(super) mod scan;
 
-// The analysis of functions for jumps. It is built on x86-64 too, where the tests check it.
+// These modules find jump sites in functions. They are built on x86-64 too, for the tests.
 #[cfg(traceable)]
 pub(super) mod function_sites;
 #[cfg(traceable)]

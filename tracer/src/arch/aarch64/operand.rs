@@ -1,4 +1,4 @@
-//! aarch64 operands, with their symbols resolved.
+//! Parses aarch64 operands, and resolves the symbols in them.
 
 use super::register::{self, SP};
 use crate::arch::operand::{Anchor, Index, IndexWidth, Memory, Operand, Parsed, Symbols, sum};
@@ -70,7 +70,6 @@ fn displacement(text: &str, symbols: &Symbols<'_>) -> Parsed<u64> {
     }
 }
 
-/// Parses an index register and its modifier, such as `sxtw 2`.
 fn scaled(index: &str, modifier: &str) -> Option<Index> {
     let (extension, shift) = modifier.split_once(' ').unwrap_or((modifier, "0"));
     let shift: u8 = shift.trim_start_matches([' ', '#']).parse().ok().filter(|&it| it <= 4)?;
@@ -94,7 +93,7 @@ mod tests {
         parse(text, &Symbols { value: &value, tls_size: None, is_library: false }).ok()
     }
 
-    /// Where a memory operand lies, if x1 is 0x1000, x2 ends in -2 as 32 bits, and sp is 0x8000.
+    /// The address of a memory operand, when x1 is 0x1000, w2 is -2 and sp is 0x8000.
     fn address(text: &str) -> u64 {
         let Some(Operand::Memory(memory)) = operand(text) else { panic!("{text} is not memory") };
         memory.address(0, |register| match register.0 {

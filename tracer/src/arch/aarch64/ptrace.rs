@@ -66,12 +66,13 @@ pub(crate) fn vector_register(tid: u32, number: u8) -> Option<[u8; 16]> {
     all.get(usize::from(number)).copied()
 }
 
-/// The SVE registers, if they are live. A system call clears the predicates, and all but the low
-/// 128 bits of each vector.
+/// A copy of the SVE registers, if they are live. We save them because a system call clears the
+/// predicate registers, and keeps only the low 128 bits of each vector.
 pub(crate) struct VectorState(Option<Vec<u8>>);
 
 impl VectorState {
-    /// Saves the registers. `None` on failure, or in SME streaming mode, which a system call ends.
+    /// Saves the vector registers. Returns `None` on failure, or if the thread is in SME streaming
+    /// mode, because a system call would end that mode.
     pub(crate) fn save(tid: u32) -> Option<Self> {
         if live_size(tid, NT_ARM_SSVE).is_some() {
             return None;
@@ -91,7 +92,7 @@ impl VectorState {
     }
 }
 
-/// The size of a register set that starts with a `user_sve_header`, if it holds whole vectors.
+/// The size in bytes of the SVE register set `set`, or `None` if it holds no live SVE vectors.
 fn live_size(tid: u32, set: c_int) -> Option<usize> {
     const SVE_PT_REGS_SVE: u32 = 1;
     let mut header = [0_u32; 4];
@@ -108,7 +109,7 @@ pub(crate) fn copy_breaks_shadow_stack(_tid: u32, _code: &[u8]) -> bool {
 }
 
 /// Whether the instruction is a call, and the thread has a guarded control stack (GCS). An emulated
-/// call pushes nothing there, so the `ret` would fault.
+/// call pushes nothing onto the GCS, so the callee's `ret` would fault.
 pub(crate) fn emulation_breaks_shadow_stack(tid: u32, Emulated(word): Emulated) -> bool {
     const PR_SHADOW_STACK_ENABLE: u64 = 1;
     // `struct user_gcs` starts with the features that are enabled.
@@ -117,16 +118,16 @@ pub(crate) fn emulation_breaks_shadow_stack(tid: u32, Emulated(word): Emulated) 
         && features() & PR_SHADOW_STACK_ENABLE != 0
 }
 
-/// Reads a stopped thread's thread pointer, `TPIDR_EL0`.
 pub(crate) fn thread_pointer(tid: u32) -> Option<u64> {
     get_word(tid, NT_ARM_TLS)
 }
 
-/// Puts a thread back before the `epoll_pwait` that has just failed with EINTR.
+/// Rewinds a thread so that it repeats the `epoll_pwait` that has just failed with EINTR.
 ///
-/// At a signal-delivery-stop the kernel has already decided not to restart the call, so we rewind
-/// the pc ourselves. A return from a handler looks the same, but the program must see that EINTR.
-/// So we do nothing if a handler has ever interrupted this thread's wait (`has_had_handler`).
+/// At a signal-delivery-stop the kernel has already decided not to restart the call, so we move the
+/// pc ourselves. A return from a signal handler looks the same, but there the program must see
+/// EINTR. So we do nothing if a handler has ever interrupted this thread's wait
+/// (`has_had_handler`).
 pub(crate) fn restart_wait(tid: u32, registers: &Registers, has_had_handler: bool) {
     let is_epoll = |fd: &u64| {
         fs::read_link(format!("/proc/{tid}/fd/{fd}"))
@@ -141,7 +142,7 @@ pub(crate) fn restart_wait(tid: u32, registers: &Registers, has_had_handler: boo
 }
 
 /// Reads `orig_x0`, the first argument of the system call that just returned. Only /proc shows it,
-/// and only while the call's number is set, so we briefly restore the number that the kernel reset.
+/// and only while a call number is set, so we briefly restore the number that the kernel cleared.
 fn first_argument(tid: u32, registers: &Registers) -> Option<u64> {
     use std::os::unix::fs::FileExt;
     let mut before = [0; LENGTH as usize];

@@ -1,4 +1,4 @@
-//! The general registers. Each has its own number, and the stack pointer is 31.
+//! The general registers. `xN` has the number N, and the stack pointer has 31.
 
 use crate::arch::operand::Register;
 
@@ -14,7 +14,6 @@ pub(super) fn parse(text: &str, prefix: char) -> Option<Register> {
     }
 }
 
-/// Parses the number in a register's name.
 pub(super) fn number(digits: &str) -> Option<u8> {
     digits.parse().ok().filter(|number: &u8| *number < 32 && number.to_string() == digits)
 }

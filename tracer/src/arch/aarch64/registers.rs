@@ -33,7 +33,7 @@ impl Registers {
     }
 
     pub(crate) fn set_pc(&mut self, address: u64) {
-        // Clear BTYPE: after an indirect branch it requires a `bti`, which the new pc may lack.
+        // An indirect branch sets BTYPE to require a `bti`. Clear it, as the new pc may have none.
         const BTYPE: u64 = 0b11 << 10;
         if address != self.all.pc {
             self.all.pstate &= !BTYPE;
@@ -75,13 +75,13 @@ impl Registers {
         self.all.general[usize::from(register.0)]
     }
 
-    /// Where a memory operand lies. `bias` is what the loader added to its file's addresses.
+    /// The address of a memory operand. `bias` is the load bias of the file that the operand is in.
     pub(crate) fn address_of(&self, memory: &Memory, bias: u64) -> u64 {
         let anchor = if memory.anchor == Anchor::Image { bias } else { 0 };
         memory.address(anchor, |register| self.get(register))
     }
 
-    /// The number of the system call that the thread is in, if it is in one.
+    /// The system call number. It is meaningful only while the thread is in a system call.
     pub(crate) fn syscall_number(&self) -> i64 {
         const COMPAT_CALL_NUMBER: usize = 7;
         let register = if self.is_compat { COMPAT_CALL_NUMBER } else { CALL_NUMBER };
@@ -93,7 +93,6 @@ impl Registers {
         self.all.general[0].cast_signed()
     }
 
-    /// These registers, set up to make a system call from the instruction at `address`.
     pub(crate) fn for_syscall(&self, address: u64, number: i64, arguments: [u64; 6]) -> Self {
         let mut call = *self;
         call.all.general[..arguments.len()].copy_from_slice(&arguments);
@@ -102,7 +101,6 @@ impl Registers {
         call
     }
 
-    /// Emulates the instruction that the thread is at, and moves past it.
     pub(crate) fn emulate(&mut self, Emulated(word): Emulated) {
         let next = self.pc().wrapping_add(LENGTH);
         let (target, written) = match decode(word, self.pc()) {
@@ -120,7 +118,6 @@ impl Registers {
         self.set_pc(target);
     }
 
-    /// Reads a register for an instruction in which number 31 means zero, not the stack pointer.
     fn or_zero(&self, register: u32) -> u64 {
         if register == 31 { 0 } else { self.all.general[register as usize] }
     }

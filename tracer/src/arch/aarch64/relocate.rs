@@ -1,25 +1,23 @@
-//! Copies an instruction to another address, so that it does the same there.
+//! Relocates an instruction: rewrites it to have the same effect at another address.
 
 use super::code::{Emulated, first_word};
 use super::instruction::{Instruction, LENGTH, decode};
 use super::liveness::IP0;
 
-/// The maximum size in bytes of the code that [`relocate`] returns.
 pub(crate) const MAX_SIZE: u64 = 32;
-/// The greatest distance between an instruction and its copy from which `b` can branch back.
+/// How far a copy may be from the original instruction, so that a `b` can still branch back.
 pub(crate) const REACH: u64 = 127 << 20;
 
 /// Does nothing, since the aarch64 decoder has no tables to build.
 pub(crate) fn prepare_decoder() {}
 
-/// Encodes a `b` instruction at `from`. Returns None if `to` is out of range.
 pub(super) fn branch(from: u64, to: u64) -> Option<u32> {
     let words = to.wrapping_sub(from).cast_signed() >> 2;
     (-1 << 25..1 << 25).contains(&words).then_some(0x1400_0000 | words as u32 & 0x03ff_ffff)
 }
 
-/// Returns code to run at `slot` with the same effect as the first instruction of `code` has at
-/// `address`. Returns `None` if the instruction cannot be relocated.
+/// Relocates the first instruction of `code` from `address` to `slot`. Returns code with the same
+/// effect, or `None` if the instruction cannot be relocated.
 pub(crate) fn relocate(code: &[u8], address: u64, slot: u64) -> Option<Vec<u8>> {
     if Emulated::of(code).is_some() {
         return None;
@@ -40,8 +38,9 @@ pub(crate) fn relocate(code: &[u8], address: u64, slot: u64) -> Option<Vec<u8>> 
     Some(copy)
 }
 
-/// Rewrites a literal load to take its address from the last word of the copy. A vector load needs
-/// x16 for that. It is dead here, since only a function's entry or a return address gets a copy.
+/// Rewrites a literal load to take its address from the last word of the copy. A vector load
+/// clobbers x16, which is safe: we copy only at function entries and return addresses, where x16 is
+/// dead.
 fn load_literal(word: u32) -> Vec<u32> {
     let target = word & 31;
     let is_vector = word >> 26 & 1 == 1;

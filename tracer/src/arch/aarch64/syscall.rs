@@ -3,7 +3,7 @@
 use super::registers::Registers;
 use crate::syscall::abi;
 
-/// The ABIs of 64-bit calls, and of 32-bit ones.
+/// The ABIs of 64-bit and 32-bit system calls.
 pub(crate) const NATIVE_ABI: u32 = abi::AARCH64;
 pub(crate) const COMPAT_ABI: u32 = abi::ARM;
 /// The `arch` field to add to system call exits, so that a call can be named without its entry.
@@ -12,7 +12,7 @@ pub(crate) const EXIT_ABI: Option<u32> = Some(NATIVE_ABI);
 /// The system call number of `exit_group` in the 32-bit ABI.
 pub(crate) const COMPAT_EXIT_GROUP: i64 = 248;
 
-/// The perf option that adds user registers to each sample. Their ABI word shows 32-bit calls.
+/// The perf option that samples user registers, whose ABI field identifies 32-bit system calls.
 pub(crate) const PERF_REGISTERS: &str = "--user-regs=pc";
 /// [`PERF_REGISTERS`] as a `sample_regs_user` mask.
 pub(crate) const PERF_REGISTER_MASK: u64 = 1 << 32;
@@ -33,7 +33,6 @@ pub(crate) const WITH_PATHS: [(i64, &str); 10] = [
     (libc::SYS_statx, "statx"),
 ];
 
-/// Tells a call's ABI from the registers of [`PERF_REGISTERS`].
 pub(crate) struct AbiDetector;
 
 impl AbiDetector {
@@ -64,8 +63,8 @@ pub(crate) fn clone_flags(registers: &Registers, word: impl Fn(u64) -> Option<u6
     }
 }
 
-/// [`clone_flags`] at PTRACE_EVENT_EXIT. The result has overwritten the flags by then, so we assume
-/// a plain fork: only a separate process would outlive its killed parent.
+/// Like [`clone_flags`], but at PTRACE_EVENT_EXIT, when the return value has overwritten the flags.
+/// We assume a plain fork, because only a separate process can outlive its killed parent.
 pub(crate) fn clone_flags_at_exit(
     registers: &Registers,
     _word: impl Fn(u64) -> Option<u64>,

@@ -13,7 +13,7 @@ pub(crate) fn cycles() -> u64 {
     cycles
 }
 
-/// Always `None`: a trampoline has no instruction that reads the processor's number.
+/// Always `None`, because aarch64 has no instruction for a trampoline to read the CPU number.
 #[inline]
 pub(crate) fn processor(_recorded: u32) -> Option<u32> {
     None

@@ -4,12 +4,12 @@ use super::register::SP;
 use crate::arch::operand::Register;
 
 pub(crate) const PC: &str = "%pc";
-/// Memory that can always be read: the word on top of the stack.
+/// A fetch argument for memory that is always readable: the word at the top of the stack.
 pub(crate) const STACK_TOP: &str = "+0(%sp)";
-/// The return address, at a function's first instruction.
+/// The fetch argument that reads the return address at a function's first instruction.
 pub(crate) const RETURN_ADDRESS: &str = "%lr";
 /// Whether the kernel may drop readable bytes of a word that crosses into an unmapped page. On
-/// aarch64 it may copy only the word's first byte.
+/// aarch64 it can, and may copy as little as the word's first byte.
 pub(crate) const CUTS_WORDS_EARLY: bool = true;
 
 pub(crate) fn register(register: Register) -> String {

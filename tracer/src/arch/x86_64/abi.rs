@@ -7,12 +7,12 @@ use crate::arch::operand::{Anchor, Memory, Operand, Register};
 /// How many bytes below the stack pointer a function may use.
 pub(crate) const RED_ZONE: u64 = 128;
 
-/// The registers for a function's integer arguments, in order, or for its result.
+/// The registers for a function's integer arguments in order, or for its result if `is_result`.
 pub(crate) fn integer_registers(is_result: bool) -> Vec<Register> {
     if is_result { vec![AX] } else { vec![DI, SI, DX, CX, R8, R9] }
 }
 
-/// Where stack argument `index` is at a function's entry. They follow the return address.
+/// Where stack argument `index` is at a function's entry. Argument 0 is above the return address.
 pub(crate) fn stack_argument(index: i64) -> Operand {
     Operand::Memory(Memory::behind(SP, 8 + 8 * index))
 }
@@ -27,34 +27,32 @@ pub(crate) fn may_fault(memory: &Memory) -> bool {
     }
 }
 
-/// At a function's first instruction: where its return address lies.
+/// Where the return address is stored. The thread must be at a function's first instruction.
 pub(crate) fn return_slot(registers: &Registers) -> u64 {
     registers.stack_pointer()
 }
 
-/// The address that [`return_slot`] computes, expressed as a memory operand.
 pub(crate) fn return_slot_place() -> Memory {
     Memory::behind(SP, 0)
 }
 
-/// Where the return address is, at a function's first instruction and at its `ret`.
+/// The location of the return address, valid at a function's first instruction and at its `ret`.
 pub(crate) fn return_address_place() -> Operand {
     Operand::Memory(return_slot_place())
 }
 
-/// Given the registers at a `ret`, computes those after the return to `address`.
 pub(crate) fn after_return(mut registers: Registers, address: u64) -> Registers {
     registers.set_pc(address);
     registers.set_stack_pointer(registers.stack_pointer().wrapping_add(8));
     registers
 }
 
-/// Given the registers just after a return, computes what [`return_slot`] gave at the entry.
+/// Given the registers just after a return, computes the call's [`return_slot`] at function entry.
 pub(crate) fn popped_return_slot(registers: &Registers) -> u64 {
     registers.stack_pointer().wrapping_sub(8)
 }
 
-/// The return address, at a function's first instruction.
+/// Reads the return address. The thread must be at a function's first instruction.
 pub(crate) fn return_address(
     registers: &Registers,
     word: impl Fn(u64) -> Option<u64>,
@@ -68,25 +66,25 @@ pub(crate) fn has_returned(registers: &Registers, word: impl Fn(u64) -> Option<u
     word(popped_return_slot(registers)) == Some(registers.pc())
 }
 
-/// The code address in a saved return address. x86-64 stores it as it is.
+/// Converts a saved return address to a code address. On x86-64 the two are the same.
 pub(crate) fn code_address(saved: u64) -> u64 {
     saved
 }
 
-/// At a signal handler's entry: the address of a stack word that stays unchanged until the handler
-/// returns.
+/// The address of a stack word that stays unchanged until the signal handler returns. The thread
+/// must be at the handler's entry.
 pub(crate) fn signal_frame_slot(registers: &Registers) -> u64 {
     return_slot(registers)
 }
 
-/// At the first instruction of `longjmp`: the stack pointer that it will restore.
+/// The stack pointer that `longjmp` will restore. The thread must be at `longjmp`'s entry.
 pub(crate) fn longjmp_target(
     registers: &Registers,
     word: impl Fn(u64) -> Option<u64>,
     _random_bytes: impl FnOnce() -> Option<u64>,
 ) -> Option<u64> {
-    // The seventh word of a jmp_buf is the stack pointer. musl keeps it plain. glibc mangles it
-    // with the pointer guard in the thread's control block, which leaves its top bits set.
+    // The seventh word of a jmp_buf is the stack pointer. musl stores it as is, but glibc mangles
+    // it with the thread's pointer guard. We recognize a mangled value by its nonzero top bits.
     let saved = word(registers.0.rdi.wrapping_add(48))?;
     let guard = word(registers.0.fs_base.wrapping_add(0x30)).unwrap_or(0);
     let is_plain = saved >> 47 == 0 && saved % 8 == 0;

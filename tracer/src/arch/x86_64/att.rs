@@ -1,11 +1,10 @@
-//! x86-64 operands in AT&T syntax, with their symbols resolved.
+//! Parses x86-64 operands in AT&T syntax, and resolves their symbols.
 
 use super::intel;
 use super::register;
 use crate::arch::operand::{Anchor, Index, IndexWidth, Memory, Operand, Parsed, Symbols, sum};
 use crate::units::Address;
 
-/// Parses an operand in AT&T or Intel syntax.
 pub(in crate::arch) fn parse(text: &str, symbols: &Symbols<'_>) -> Parsed<Operand> {
     read(&intel::to_att(text), symbols)
 }
@@ -61,7 +60,7 @@ fn memory(text: &str, symbols: &Symbols<'_>) -> Parsed<Memory> {
     let mut place =
         Memory { anchor, displacement: displacement.cast_signed(), base: None, index: None };
     let (base, index, scale) = match registers.split(',').map(str::trim).collect::<Vec<_>>()[..] {
-        // `symbol(%rip)` is the symbol's address. `8(%rip)` is meaningless outside an instruction.
+        // `symbol(%rip)` is the symbol's address. `8(%rip)` is meaningless without an instruction.
         ["%rip"] => return if anchor == Anchor::Image { Ok(place) } else { Err(None) },
         [base] => (base, None, "1"),
         [base, index] => (base, Some(index), "1"),

@@ -1,6 +1,6 @@
 //! Machine code that the perf back end probes, to test whether the kernel's uprobes work.
 
-/// Two functions. Each keeps its argument in the red zone across its site, and returns it.
+/// Two functions. Each saves its argument in the red zone, passes a probe, and returns that value.
 #[rustfmt::skip]
 pub(crate) const CODE: [u8; 33] = [
     0x48, 0x89, 0x7c, 0x24, 0xf8,                   // mov %rdi, -8(%rsp)
@@ -13,8 +13,8 @@ pub(crate) const CODE: [u8; 33] = [
     0xc3,                                           // ret
 ];
 
-/// The register that holds the argument at each site, in a uprobe's fetch arguments.
+/// The register that holds each site's argument, written as a uprobe fetch argument.
 pub(crate) const ARGUMENT: &str = "%di";
 
-/// The offsets in [`CODE`] of each function and its probe site. The first has a plain nop.
+/// The offsets in [`CODE`] of each function and its probe site. The first site is a 1-byte nop.
 pub(crate) const FUNCTIONS: [[usize; 2]; 2] = [[0, 5], [12, 17]];

@@ -1,11 +1,11 @@
-//! Operands in Intel syntax, as `-masm=intel` writes them. A note does not say which syntax it has.
+//! Handles operands in Intel syntax (`-masm=intel`). An SDT note does not say which syntax it uses.
 
 use std::borrow::Cow;
 
 use super::register;
 
 /// A bare number is a constant in Intel syntax, but an address in AT&T syntax. We read it as a
-/// constant if it is below this, the usual `vm.mmap_min_addr`.
+/// constant if it is below this limit, which is the usual `vm.mmap_min_addr`.
 const LOWEST_ADDRESS: i64 = 1 << 16;
 
 fn is_register(name: &str) -> bool {

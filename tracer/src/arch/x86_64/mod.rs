@@ -1,4 +1,4 @@
-//! x86-64.
+//! Support for x86-64.
 
 // These modules read files and recordings, so they are built on every architecture.
 pub(super) mod att;

@@ -30,12 +30,10 @@ pub(crate) fn set_registers(tid: u32, registers: &Registers) {
     };
 }
 
-/// Reads a stopped thread's thread pointer, `fs_base`.
 pub(crate) fn thread_pointer(tid: u32) -> Option<u64> {
     registers(tid).map(|registers| registers.0.fs_base)
 }
 
-/// Reads register `xmm<number>` from a stopped thread.
 pub(crate) fn vector_register(tid: u32, number: u8) -> Option<[u8; 16]> {
     // SAFETY: PTRACE_GETFPREGS fills in a whole `user_fpregs_struct`, which is the type requested.
     let all: libc::user_fpregs_struct = unsafe { get(libc::PTRACE_GETFPREGS as _, tid) }?;
@@ -54,8 +52,8 @@ impl VectorState {
     pub(crate) fn restore(&mut self, _tid: u32) {}
 }
 
-/// Whether `code` starts with a call, and the thread has a shadow stack. The copy of a call pushes
-/// its return address by hand, so the `ret` would fault.
+/// Whether `code` starts with a call and the thread has a shadow stack. A relocated call pushes its
+/// return address only on the normal stack, so the callee's `ret` would fault.
 pub(crate) fn copy_breaks_shadow_stack(tid: u32, code: &[u8]) -> bool {
     let has_shadow_stack = || {
         let status = std::fs::read(format!("/proc/{tid}/status")).unwrap_or_default();
@@ -70,7 +68,7 @@ pub(crate) fn emulation_breaks_shadow_stack(_tid: u32, _instruction: Emulated) -
     false
 }
 
-/// Makes the kernel restart the wait that has just failed with EINTR, unless a handler runs.
+/// Makes the kernel restart a wait that just failed with EINTR, unless a signal handler runs.
 pub(crate) fn restart_wait(tid: u32, registers: &Registers, _has_had_handler: bool) {
     const ERESTARTNOHAND: i64 = 514;
     let mut restarting = *registers;

@@ -8,7 +8,6 @@ pub(super) const NAMES: [&str; 16] = [
     "r15",
 ];
 
-/// The registers that the calling convention and the trampolines use.
 #[cfg(all(traceable, target_arch = "x86_64"))]
 pub(super) mod named {
     use super::Register;
@@ -28,7 +27,7 @@ pub(super) fn find(is_it: impl Fn(&str) -> bool) -> Option<Register> {
     (0..).zip(NAMES).find(|(_, name)| is_it(name)).map(|(number, _)| Register(number))
 }
 
-/// Parses a 64-bit name such as `%rax`, the only kind that we accept in an address.
+/// Parses a 64-bit register such as `%rax`. We accept no narrower register in an address.
 pub(super) fn whole(text: &str) -> Option<Register> {
     let text = text.trim().strip_prefix('%')?;
     find(

@@ -39,7 +39,7 @@ impl Registers {
         FrameRegisters { pc: all.rip, stack_pointer: all.rsp, frame_pointer: all.rbp, link: None }
     }
 
-    /// `gs_base`, through which a trampoline finds the thread's ring. Few programs use it.
+    /// `gs_base`, which few programs use. A trampoline finds the thread's ring through it.
     pub(crate) fn ring_key(&self) -> u64 {
         self.0.gs_base
     }
@@ -56,7 +56,7 @@ impl Registers {
         ][usize::from(register.0)]
     }
 
-    /// Where a memory operand lies. `bias` is what the loader added to its file's addresses.
+    /// The address of a memory operand. `bias` is the load bias of the file that has the site.
     pub(crate) fn address_of(&self, memory: &Memory, bias: u64) -> u64 {
         let anchor = match memory.anchor {
             Anchor::Absolute => 0,
@@ -66,7 +66,6 @@ impl Registers {
         memory.address(anchor, |register| self.get(register))
     }
 
-    /// The number of the system call that the thread is in.
     pub(crate) fn syscall_number(&self) -> i64 {
         self.0.orig_rax.cast_signed()
     }
@@ -86,7 +85,7 @@ impl Registers {
         self.0.rip += Emulated::LENGTH;
     }
 
-    /// These registers, set up to make a system call from the instruction at `address`.
+    /// A copy of these registers, set up to run the system call instruction at `address`.
     pub(crate) fn for_syscall(&self, address: u64, number: i64, arguments: [u64; 6]) -> Self {
         let [rdi, rsi, rdx, r10, r8, r9] = arguments;
         let rax = number.cast_unsigned();

@@ -1,24 +1,23 @@
-//! Copies an instruction to another address, so that it does the same there.
+//! Relocates an instruction: rewrites it to have the same effect at another address.
 
 use iced_x86::{Code, Decoder, DecoderOptions, Mnemonic, OpKind};
 
-/// The maximum size in bytes of the code that [`relocate`] returns.
 pub(crate) const MAX_SIZE: u64 = 64;
-/// A copy this close to its instruction can still reach its `%rip`-relative operand.
+/// A relocated instruction still reaches its `%rip`-relative operand if it moves at most this far.
 pub(crate) const REACH: u64 = 1 << 30;
 
-/// Builds the decoder's tables, which would otherwise stall the target at its first hit.
+/// Builds the decoder's tables now, so that doing so does not stall the target's first hit.
 pub(crate) fn prepare_decoder() {
     let _ = Decoder::new(64, &[], DecoderOptions::NONE);
 }
 
-/// `jmp *0(%rip)`, and the address that it reads.
+/// Encodes an absolute jump: `jmp *0(%rip)`, followed by the target address.
 fn jump(to: u64) -> Vec<u8> {
     [&[0xff, 0x25, 0, 0, 0, 0], &to.to_le_bytes()[..]].concat()
 }
 
-/// Returns code to run at `slot` with the same effect as the first instruction of `code` has at
-/// `address`. Returns `None` if the instruction cannot be relocated.
+/// Relocates the first instruction of `code` from `address` to `slot`. Returns code with the same
+/// effect, or `None` if the instruction cannot be relocated.
 pub(crate) fn relocate(code: &[u8], address: u64, slot: u64) -> Option<Vec<u8>> {
     let mut decoder = Decoder::with_ip(64, code, address, DecoderOptions::NONE);
     let instruction = decoder.decode();
@@ -41,7 +40,7 @@ pub(crate) fn relocate(code: &[u8], address: u64, slot: u64) -> Option<Vec<u8>> 
             [push, jump(instruction.near_branch64()), next.to_le_bytes().to_vec()].concat()
         }
         Code::Call_rm64 => {
-            // Turn `call r/m` into `push r/m` by setting a ModRM bit. No prefix byte is 0xff.
+            // The first 0xff is the opcode, never a prefix. One ModRM bit turns `call` into `push`.
             let opcode = copy.iter().position(|&byte| byte == 0xff)?;
             copy[opcode + 1] |= 0x20;
             let next = next.to_le_bytes();
@@ -52,7 +51,7 @@ pub(crate) fn relocate(code: &[u8], address: u64, slot: u64) -> Option<Vec<u8>> 
         }
         _ if instruction.mnemonic() == Mnemonic::Call => return None,
         _ if instruction.op0_kind() == OpKind::NearBranch64 => {
-            // If taken, the copied branch skips the jump back and lands on a jump to its target.
+            // If taken, the copied branch skips `back` and lands on a jump to the original target.
             let back = jump(next);
             let distance = &mut copy[parts.immediate_offset()..][..parts.immediate_size()];
             distance.fill(0);

@@ -9,7 +9,6 @@ const LONG_NOP: [u8; 10] = [0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0];
 pub(in crate::arch) const NOPS: &[&[u8]] =
     &[&SHORT_NOP, &[0x66, 0x90], &[0x0f, 0x1f, 0x44, 0, 0], &LONG_NOP];
 
-/// Whether a site is a 1-byte nop and then a 10-byte one.
 pub(in crate::arch) fn has_long_nop(site: &[u8]) -> bool {
     site.strip_prefix(&SHORT_NOP).is_some_and(|next| next.starts_with(&LONG_NOP))
 }
@@ -53,7 +52,7 @@ pub(in crate::arch) fn has_builtin_setjmp(code: &[u8], address: u64) -> bool {
     instructions().any(stores_stack_pointer) && instructions().any(takes_label)
 }
 
-/// Finds the targets of all bytes that look like a `call rel32`, or else like a `jmp rel32`.
+/// The target of each apparent `call rel32`, or of each apparent `jmp rel32` if not `is_call`.
 pub(in crate::arch) fn branch_targets(code: &[u8], address: u64, is_call: bool) -> Vec<u64> {
     let wanted: u8 = if is_call { 0xe8 } else { 0xe9 };
     let target = |(at, &[opcode, distance @ ..]): (u64, &[u8; 5])| {

@@ -3,11 +3,11 @@
 use super::registers::Registers;
 use crate::syscall::abi;
 
-/// The ABIs of 64-bit calls, and of 32-bit ones.
+/// The ABIs of 64-bit and 32-bit system calls.
 pub(crate) const NATIVE_ABI: u32 = abi::X86_64;
 pub(crate) const COMPAT_ABI: u32 = abi::I386;
 /// The `arch` field to add to system call exits, so that a call can be named without its entry.
-/// x86-64 needs none, because readers assume it where the field is absent.
+/// x86-64 needs none, because readers assume x86-64 if the field is absent.
 pub(crate) const EXIT_ABI: Option<u32> = None;
 /// The system call number of `exit_group` in the 32-bit ABI.
 pub(crate) const COMPAT_EXIT_GROUP: i64 = 252;
@@ -36,9 +36,9 @@ pub(crate) const WITH_PATHS: [(i64, &str); 12] = [
     (libc::SYS_statx, "statx"),
 ];
 
-/// Tells a call's ABI from the registers of [`PERF_REGISTERS`].
+/// Detects a system call's ABI from the registers that [`PERF_REGISTERS`] selects.
 pub(crate) struct AbiDetector {
-    /// Whether the `syscall` instruction leaves its return address in cx. With FRED it does not.
+    /// Whether `syscall` puts its return address in cx. It does not under Intel's FRED.
     syscall_sets_cx: bool,
 }
 
@@ -57,14 +57,14 @@ impl AbiDetector {
     pub(crate) fn is_native(&self, words: [Option<u64>; 3]) -> bool {
         const PERF_SAMPLE_REGS_ABI_64: u64 = 2;
         let [abi, cx, ip] = words;
-        // 64-bit code can make 32-bit calls too, with `int $0x80`, which leaves cx alone.
+        // 64-bit code can make a 32-bit call with `int $0x80`. Only `syscall` sets cx equal to ip.
         abi == Some(PERF_SAMPLE_REGS_ABI_64) && (cx == ip || !self.syscall_sets_cx)
     }
 }
 
 /// The `CLONE_*` flags of the call that a thread is in, if that call makes a thread or a process.
 pub(crate) fn clone_flags(registers: &Registers, word: impl Fn(u64) -> Option<u64>) -> Option<u64> {
-    /// The code segment of a 32-bit program, whose calls have other numbers and registers.
+    /// The `cs` value of a 32-bit program, whose system calls use different numbers and registers.
     const COMPAT_CS: u64 = 0x23;
     let (numbers, first) = match registers.0.cs {
         COMPAT_CS => ([2, 190, 120], registers.0.rbx),
@@ -79,7 +79,7 @@ pub(crate) fn clone_flags(registers: &Registers, word: impl Fn(u64) -> Option<u6
     }
 }
 
-/// [`clone_flags`] at PTRACE_EVENT_EXIT. Here the call's result leaves its arguments intact.
+/// Same as [`clone_flags`], even at PTRACE_EVENT_EXIT: on x86-64 a result overwrites no argument.
 pub(crate) fn clone_flags_at_exit(
     registers: &Registers,
     word: impl Fn(u64) -> Option<u64>,
@@ -87,7 +87,7 @@ pub(crate) fn clone_flags_at_exit(
     clone_flags(registers, word)
 }
 
-/// Whether the thread is in a wait that has no timeout and that a ptrace stop interrupts.
+/// Whether the thread is in a wait with no timeout, of a kind that a ptrace stop would interrupt.
 pub(crate) fn is_endless_wait(registers: &Registers) -> bool {
     let [_, _, third, fourth, ..] = registers.syscall_arguments();
     match registers.syscall_number() {

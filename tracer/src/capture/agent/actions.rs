@@ -1,9 +1,9 @@
 //! Restores the signal actions that the kernel resets because of our traps and faults.
 //!
 //! If an instruction raises a signal that its thread blocks or ignores, the kernel resets the
-//! signal's handler and unblocks it, before the tracer sees anything. Our traps raise SIGTRAP, and a
-//! trampoline raises SIGSEGV or SIGBUS at a bad pointer. So we copy those actions when we can, and
-//! put one back when it has plainly been reset.
+//! signal's handler and unblocks it, before the tracer sees anything. Our traps raise SIGTRAP, and
+//! a trampoline raises SIGSEGV or SIGBUS at a bad pointer. So we save the actions of these signals
+//! when we can, and restore an action when it has clearly been reset.
 
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -28,7 +28,7 @@ struct Action {
 }
 
 impl Action {
-    /// This action as it would be after the kernel's reset, which changes only the handler.
+    /// This action after the kernel resets it to the default, which changes only the handler.
     fn reset(self) -> Self {
         Self { handler: DEFAULT, ..self }
     }
@@ -38,7 +38,6 @@ impl Action {
     }
 }
 
-/// Reads the action for `signal`, and replaces it with `new` if that is given.
 fn sigaction(injector: &mut Injector<'_>, signal: c_int, new: Option<Action>) -> Option<Action> {
     let stack_pointer = injector.tracee.registers()?.stack_pointer();
     let buffer = stack_pointer.checked_sub(abi::RED_ZONE + size_of::<Action>() as u64)?;
@@ -72,23 +71,21 @@ fn sigaction_at(
     Some(Action { handler, flags, restorer, mask })
 }
 
-/// Guesses whether the thread had blocked all signals. A blocked SIGILL is taken as the sign.
+/// Guesses whether the thread had blocked all signals, by checking whether SIGILL is blocked.
 fn had_blocked_all(mask: u64) -> bool {
     mask & signal_bit(libc::SIGILL) != 0
 }
 
-/// What we know of one thread's signal actions.
 #[derive(Default)]
 pub(super) struct SignalActions {
     /// The masks of ignored and caught signals, from the last read of the thread's `stat` file.
     ignored: u64,
     caught: u64,
-    /// Our copy of the action for SIGTRAP. Threads share it as they share the real one.
+    /// Our copy of the SIGTRAP action. Threads that share the real action also share this copy.
     trap: Rc<Cell<Option<Action>>>,
     /// The address and value of a word in the last SIGTRAP handler's stack frame. We use them to
     /// tell whether that handler is still running.
     trap_frame: Option<(u64, u64)>,
-    /// Our copies of the actions for [`FAULTS`].
     faults: [Option<Action>; 2],
 }
 
@@ -120,24 +117,23 @@ impl SignalActions {
         self.ignored & signal_bit(signal) != 0
     }
 
-    /// Whether the process catches or ignores `signal`.
     pub(super) fn handles(&self, signal: c_int) -> bool {
         (self.ignored | self.caught) & signal_bit(signal) != 0
     }
 
-    /// Whether the process has an action for SIGTRAP of which we have no copy.
+    /// Whether the process ignores or catches SIGTRAP with an action that we have not saved yet.
     pub(super) fn lacks_trap_action(&self) -> bool {
         self.handles(libc::SIGTRAP) && self.trap.get().is_none()
     }
 
-    /// Whether to stop on entry to the handler of `signal`, to copy the SIGTRAP action. Later may
-    /// be too late, because the handler may block SIGTRAP and then hit a breakpoint.
+    /// Whether to stop on entry to the handler of `signal`, to save the SIGTRAP action. We cannot
+    /// wait longer, because the handler may block SIGTRAP and then hit a breakpoint.
     pub(super) fn wants_handler_entry(&self, signal: c_int) -> bool {
         self.caught & signal_bit(signal) != 0
             && (signal == libc::SIGTRAP || self.lacks_trap_action())
     }
 
-    /// Saves the SIGTRAP action. Call it at the first instruction of the handler of `signal`.
+    /// Saves the SIGTRAP action. The thread must be at the first instruction of `signal`'s handler.
     pub(super) fn on_handler_entry(
         &mut self,
         signal: c_int,
@@ -181,7 +177,7 @@ impl SignalActions {
             registers.stack_pointer() <= slot && injector.space.memory.word(slot) == Some(word)
         });
         let was_blocked = is_in_handler || had_blocked_all(mask);
-        // If the signal was neither ignored nor blocked, the program reset the action itself.
+        // Our trap resets SIGTRAP only if ignored or blocked. Any other reset is the program's.
         if action.handler != IGNORE && !was_blocked {
             return;
         }
@@ -227,7 +223,7 @@ impl SignalActions {
                 was_blocked |= copy.handler != IGNORE;
                 out.note("reading a bad pointer reset a process's action for SIGSEGV or SIGBUS, and the last one that we saw was put back");
             }
-            // With no flags or restorer, the program never set an action that could be lost.
+            // With no flags, restorer or mask, the program never set an action, so none was lost.
             (None, None | Some(Action { flags: 0, restorer: 0, mask: 0, .. })) => {}
             _ => out.gap("reading a bad pointer may have reset a process's action for SIGSEGV or SIGBUS; use --backend ptrace"),
         }

@@ -65,8 +65,8 @@ impl Agent<'_> {
         Ok(found)
     }
 
-    /// Arms a process that is already running. Traps can be planted while threads run, but for
-    /// jumps the threads are stopped, and the caller must release them.
+    /// Arms a process that is already running. Traps can be planted while its threads run. To plant
+    /// jumps, this stops the threads, and the caller must release them afterwards.
     fn arm_running_threads(&mut self) {
         if self.patcher.is_some() {
             self.hold_threads();
@@ -97,7 +97,6 @@ impl Agent<'_> {
         }
     }
 
-    /// Emits the name of each thread, and the mappings of each process.
     fn announce(&mut self) {
         let out = &mut self.reporter.out;
         let mut announced: HashSet<u32> = HashSet::default();
@@ -119,7 +118,7 @@ impl Agent<'_> {
         }
         self.threads.release(self.reporter.wants_syscalls);
         self.threads.interrupt_all();
-        // The kernel detaches any thread that is left when this process ends.
+        // If any thread is still attached when the agent exits, the kernel detaches it.
         let finish = |agent: &mut Self| agent.step_until(STOP_TIMEOUT, Threads::are_all_detached);
         while self.catch_panic(finish).is_none() {}
     }

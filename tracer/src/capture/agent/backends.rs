@@ -18,7 +18,6 @@ use crate::error::{Error, Result};
 use crate::event::{SYS_ENTER, SYS_EXIT, Stream};
 use crate::sys::procfs;
 
-/// Fails if the agent cannot capture `plan`. `name` is the back end's name, for the error.
 fn check(plan: &Plan, name: &str) -> Result<()> {
     procfs::check_is_ours()?;
     let Some(spec) = plan.kernel_event() else { return Ok(()) };
@@ -52,7 +51,7 @@ fn has_jumps(plan: &Plan) -> bool {
     plan.wants_code()
 }
 
-/// Whether timings are undistorted: hits must use jumps, and system calls must not stop.
+/// Whether times are reliable: true if hits use jumps and no system call stops the thread.
 fn has_sound_times(plan: &Plan) -> bool {
     has_jumps(plan) && !plan.wants_syscalls()
 }
@@ -106,7 +105,7 @@ impl Session for AgentSession<'_> {
         let (Some(rings), true) = (&self.rings, has_jumps(self.plan)) else {
             return session::run(self.plan, None, target, stream);
         };
-        // The agent's quality overwrites ours, and the agent may never walk a stack itself.
+        // Set this here: the agent's `Quality` replaces ours, and the agent may never walk a stack.
         stream.quality().marks_cut_stacks |= self.plan.stack;
         let quality = stream.quality().clone();
         let collector = Collector::start(Arc::clone(rings), Clock::Cycles)?;

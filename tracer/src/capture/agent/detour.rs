@@ -1,7 +1,7 @@
-//! Gets a thread past a breakpoint without taking it out, so that no other thread slips by.
+//! Gets a thread past a breakpoint while leaving it in place, so that no other thread misses it.
 //!
 //! A nop is skipped. Most other instructions are copied to a page that we map into the target,
-//! followed by a jump back. This detour needs no tracer, so a thread may be in one when we detach.
+//! followed by a jump back. This *detour* needs no tracer, so we can detach with a thread in it.
 
 use super::inject::Injector;
 use super::space::DETOUR_AREA_SIZE;
@@ -11,8 +11,8 @@ use crate::arch::relocate::{REACH, relocate};
 use crate::arch::{self, Registers};
 use crate::sys::procfs::{self, Region};
 
-/// Moves `registers` past the breakpoint that they are at, and returns whether it could. The first
-/// hit of a breakpoint may inject an `mmap`.
+/// Advances `registers` past the breakpoint at their program counter, and returns true on success.
+/// On a breakpoint's first hit, this may inject an `mmap` to make room for its detour.
 pub(super) fn pass(task: &mut Task<'_>, registers: &mut Registers) -> bool {
     let address = registers.pc();
     let breakpoint = task.space.breakpoints.get(&address);
@@ -32,11 +32,12 @@ pub(super) fn pass(task: &mut Task<'_>, registers: &mut Registers) -> bool {
     true
 }
 
-/// Returns the address of code that acts like the instruction at `address` and then continues.
+/// Returns the address of code that has the effect of the instruction at `address`, and then
+/// continues with the program.
 fn build_detour(task: &mut Task<'_>, address: u64) -> Option<u64> {
     let mut buffer = [0; code::MAX_LENGTH];
     let code = task.space.original_code(address, &mut buffer);
-    // For a `ret`, jump to any other `ret` in the process, which spares the target a mapping.
+    // For a `ret`, reuse any other `ret` in the process, so that we need not map memory for a copy.
     if code.starts_with(&RETURN) {
         return task.space.find_code(&RETURN);
     }
@@ -63,8 +64,8 @@ pub(super) fn map_code_area(injector: &mut Injector<'_>, near: u64, size: u64) -
     injector.mmap(hint, size, libc::PROT_READ | libc::PROT_EXEC)
 }
 
-/// The nearest free place that is in the way of neither the heap nor the stack. It is never below
-/// the first mapping, since programs take their load address from the first line of their maps.
+/// Finds the free address nearest to `near` that leaves the heap and the stack room to grow. It is
+/// never below the first mapping, which some programs assume to be their own load address.
 fn free_place(regions: &[Region], heap_start: u64, near: u64, size: u64) -> Option<u64> {
     /// A multiple of any page size.
     const ALIGNMENT: u64 = 64 << 10;

@@ -1,4 +1,4 @@
-//! Reads the arguments of a stopped thread.
+//! Reads a probe's arguments from a stopped thread's registers and memory.
 
 use super::memory::Memory;
 use crate::arch::{self, Operand, Registers, abi};
@@ -12,7 +12,6 @@ fn behind(pointer: u64, offset: i32) -> Result<u64, &'static str> {
     if pointer == 0 { Err(Value::NULL) } else { Ok(pointer.wrapping_add_signed(offset.into())) }
 }
 
-/// The registers and memory of a thread that is stopped at a probe.
 pub(crate) struct StoppedThread<'a> {
     pub(super) tracee: Tracee,
     pub(super) registers: &'a Registers,
@@ -27,7 +26,7 @@ impl StoppedThread<'_> {
         bias: u64,
         buffer: &'a mut Vec<u8>,
     ) -> Value<'a> {
-        // A value too wide for a word is kept as bytes; any other is cut to its size later.
+        // A value wider than a word is kept as bytes. Others are truncated to their size later.
         let size = match fetch.declared {
             Type::Bytes(size) => usize::from(size),
             ty => ty.size().into(),
@@ -64,7 +63,6 @@ impl StoppedThread<'_> {
         self.follow(fetch, bits, bias, buffer).unwrap_or_else(Value::Unreadable)
     }
 
-    /// Follows pointers and struct fields from the operand's value, `bits`, to the argument.
     fn follow<'a>(
         &self,
         fetch: &'a Fetch,

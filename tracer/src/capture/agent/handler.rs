@@ -31,7 +31,6 @@ pub(super) enum Delivery {
     IntoHandler(c_int),
 }
 
-/// Everything needed to handle a stop of one thread.
 pub(super) struct Handler<'s, 'a> {
     pub(super) task: Task<'s>,
     pub(super) phase: Phase,
@@ -48,17 +47,17 @@ impl Handler<'_, '_> {
             patcher::reset_ring_key(&mut self.task);
         }
         if let Some(orders) = &mut self.reporter.orders {
-            // Forget any pause by a live test: a paused thread reports a new stop only if it was
-            // killed or replaced by an `exec`.
+            // If a live test had paused this thread, that pause is over: a paused thread reports a
+            // new stop only if it was killed or replaced by an `exec`.
             orders.forget(tracee);
         }
         let mut delivery = Delivery::Nothing;
         match stop {
-            // Signal 0 marks a signal that we caused, whose stop was requeued after a panic.
+            // Signal 0 marks a stop that one of our signals caused, requeued after a panic.
             Stop::Signal(0) | Stop::Group => {}
             Stop::Signal(signal) => delivery = self.on_signal(signal),
             Stop::Paused => {
-                // Copy the SIGTRAP action now, before a new thread can block every signal.
+                // If the thread is new, copy the SIGTRAP action now, before it can block signals.
                 let (actions, mut injector) = self.task.actions();
                 if is_new && actions.lacks_trap_action() {
                     actions.copy_trap_action(&mut injector);
@@ -73,7 +72,7 @@ impl Handler<'_, '_> {
             Stop::Exec => self.on_exec(),
             Stop::Exiting | Stop::Gone => self.on_exit(stop),
         }
-        // PTRACE_INTERRUPT shows as PTRACE_EVENT_STOP, or as the exit of the call that it broke.
+        // PTRACE_INTERRUPT arrives as PTRACE_EVENT_STOP, or as the interrupted system call's exit.
         if std::mem::take(&mut self.task.thread.is_interrupted)
             && matches!(stop, Stop::Paused | Stop::Syscall)
             && let Some(registers) = tracee.registers()
@@ -162,7 +161,6 @@ impl Handler<'_, '_> {
         self.on_program_signal(signal, code, &mut registers)
     }
 
-    /// Handles a signal that is the program's own, and not caused by tracing.
     fn on_program_signal(
         &mut self,
         signal: c_int,
@@ -171,7 +169,7 @@ impl Handler<'_, '_> {
     ) -> Delivery {
         let is_fault = ptrace::is_fault(signal, code);
         if is_fault {
-            // If a copied instruction faulted, show the handler or core dump its original address.
+            // If a copied instruction faulted, make the handler or core dump see the original pc.
             if let Some(origin) = self.task.space.detours.origin(registers.pc()) {
                 registers.set_pc(origin);
                 self.task.tracee.set_registers(registers);
@@ -199,14 +197,13 @@ impl Handler<'_, '_> {
         Delivery::Signal(signal)
     }
 
-    /// Handles a thread that has hit our trap at `address`.
     fn on_trap(&mut self, address: u64, registers: &mut Registers) {
         self.task.claim_signal(address);
         debug!("thread {} ran into the trap at {address:#x}", self.task.tracee);
         let stopped_at = registers.pc();
         registers.set_pc(address);
         self.task.recover_from_trap(&mut self.reporter.out);
-        // If we are detaching or have lifted the trap, the thread just runs what is there now.
+        // If we are detaching or the trap is gone, the thread runs whatever is at `address` now.
         if self.phase != Phase::Detaching && self.task.space.breakpoints[&address].has_trap() {
             self.on_breakpoint(registers);
         }
@@ -251,7 +248,7 @@ impl Handler<'_, '_> {
         self.pass_breakpoint(registers);
     }
 
-    /// Moves `registers` past the breakpoint. If that is impossible, removes it and reports a gap.
+    /// Moves the thread past the breakpoint, or else removes the breakpoint and reports a gap.
     fn pass_breakpoint(&mut self, registers: &mut Registers) {
         let task = &mut self.task;
         let address = registers.pc();
@@ -276,7 +273,8 @@ impl Handler<'_, '_> {
         let Task { thread, space, .. } = &mut self.task;
         let objects = &self.reporter.objects;
         space.is_loading = objects.plan.wants_code() && space.is_loader_adding(bias);
-        // System call stops are slow, so at startup use them only if a library may have probes.
+        // Watching the loader takes slow system call stops. At startup, skip it unless a library
+        // may have probes.
         let is_watched = space.is_loading
             && (thread.loading != Loading::Starting || objects.awaits_library(&space.code));
         thread.loading = if is_watched { Loading::AddingLibraries } else { Loading::Idle };
@@ -288,8 +286,8 @@ impl Handler<'_, '_> {
         }
         let is_tracing = self.phase == Phase::Tracing;
         match self.task.thread.loading {
-            // The loader closes each library right after mapping it. Arm it now, because its IFUNC
-            // resolvers may run before the next call of `_dl_debug_state`.
+            // The loader closes each library right after mapping it. Arm the library now, because
+            // its IFUNC resolvers may run before the next call of `_dl_debug_state`.
             Loading::AddingLibraries if is_tracing && has_closed_file(self.task.tracee) => {
                 self.arm_new_code();
                 self.plant_new_jumps(None);
@@ -305,7 +303,7 @@ impl Handler<'_, '_> {
         }
     }
 
-    /// Reports a new thread or process, the child in `fork`, before it first runs.
+    /// Reports the new thread or process `fork.child` before it first runs.
     pub(super) fn on_created(&mut self, fork: &Fork) {
         if let Some(orders) = &mut self.reporter.orders {
             orders.on_created(fork.parent, fork.child);
@@ -365,7 +363,6 @@ impl Handler<'_, '_> {
         self.task.space.refresh(self.task.tracee, objects, out);
     }
 
-    /// See [`Patcher::plant_in_new_code`].
     fn plant_new_jumps(&mut self, loader_bias: Option<u64>) {
         match &mut self.patcher {
             Some(it) => it.plant_in_new_code(&mut self.task, &self.reporter.objects, loader_bias),
@@ -388,8 +385,6 @@ impl Handler<'_, '_> {
         }
     }
 
-    /// Reports any probes that did not stay armed in this address space. `is_exiting` is true if
-    /// its last thread is exiting.
     pub(super) fn verify(&mut self, is_exiting: bool) {
         let Reporter { objects, out, .. } = self.reporter;
         self.task.space.verify(self.task.tracee, is_exiting, objects, out);
@@ -403,14 +398,13 @@ impl Handler<'_, '_> {
     }
 }
 
-/// Whether the thread, which is at a system call stop, has just closed a file successfully.
 fn has_closed_file(tracee: Tracee) -> bool {
     let registers = tracee.registers();
     registers.is_some_and(|it| it.syscall_number() == libc::SYS_close && it.syscall_result() == 0)
 }
 
-/// Whether `tracee` runs a set-user-ID file of another user. The kernel ignores that bit under a
-/// tracer that is not root.
+/// Whether `tracee` runs another user's set-user-ID program without that user's privileges. The
+/// kernel withholds them if the tracer is not root.
 fn has_lost_privileges(tracee: Tracee) -> bool {
     let own = geteuid();
     !own.is_root()

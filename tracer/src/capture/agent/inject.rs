@@ -1,13 +1,13 @@
-//! The one way to run a system call in the target.
+//! The only way to run a system call in the target.
 //!
-//! | What the call could disturb | What is done |
+//! | Risk | What we do |
 //! |---|---|
-//! | a seccomp filter may kill for it | the filter is suspended for this call, if we have CAP_SYS_ADMIN; otherwise we decline |
-//! | a signal handler would see our registers | every signal is blocked meanwhile, but for SIGSYS |
-//! | a SIGSYS that is forced while blocked resets its handler | it stays unblocked, and ours is dropped |
-//! | a thread that runs elsewhere loses its rseq section | it resumes at the section's abort handler, as after any preemption |
-//! | before Linux 5.13 we cannot see that section | we decline, if we interrupted the thread outside a system call |
-//! | on aarch64 a call clears the SVE registers | they are put back; in SME's streaming mode we decline |
+//! | A seccomp filter may kill the target for the call. | Suspend the filter if we have CAP_SYS_ADMIN. Otherwise, decline. |
+//! | A signal handler would see our registers. | Block every signal except SIGSYS during the call. |
+//! | Forcing a blocked SIGSYS resets its handler. | Leave SIGSYS unblocked, and discard any that our call raises. |
+//! | The call takes the thread out of its rseq critical section. | Resume at the abort handler, as after any preemption. |
+//! | Before Linux 5.13, we cannot see rseq critical sections. | Decline if we interrupted the thread outside a system call. |
+//! | On aarch64, a system call clears the SVE registers. | Restore them. In SME streaming mode, decline. |
 
 use std::ffi::{c_int, c_long};
 use std::ops::Range;
@@ -25,11 +25,11 @@ use crate::sys::seccomp;
 pub(super) struct Injector<'a> {
     pub(super) tracee: Tracee,
     pub(super) space: &'a AddressSpace,
-    /// Receives the thread's exit stop if it is killed during a call.
+    /// If the thread is killed during an injected call, its exit stop is queued here.
     pub(super) backlog: &'a mut Backlog,
 }
 
-/// A thread's state from before an injected call. Dropping this restores it.
+/// A thread's state from before an injected call, which is restored on drop.
 struct Saved {
     tracee: Tracee,
     registers: Registers,
@@ -50,13 +50,12 @@ impl Drop for Saved {
 }
 
 impl Injector<'_> {
-    /// Whether the thread has no seccomp filter, or the same ones as we do, as in a container. Any
-    /// other filter might kill the thread for an injected call.
+    /// Whether the thread has no seccomp filter, or the same filters as we do (as in a container).
+    /// Any other filter might kill it for an injected call.
     pub(super) fn is_allowed(&self) -> bool {
         seccomp::allows_our_calls(self.tracee.0)
     }
 
-    /// Maps private anonymous memory, at `hint` if that is free.
     pub(super) fn mmap(&mut self, hint: u64, size: u64, access: c_int) -> Option<u64> {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         self.call(libc::SYS_mmap, [hint, size, access as u64, flags as u64, u64::MAX, 0])
@@ -70,8 +69,8 @@ impl Injector<'_> {
         self.call(libc::SYS_madvise, [start, size, advice as u64, 0, 0, 0])
     }
 
-    /// Returns the call's result, unless it failed or we declined. The thread keeps its state, but
-    /// may now be at a system call stop: see `Thread::pause_again`.
+    /// Runs a system call in the thread. Returns `None` if it fails or we decline to run it. The
+    /// thread keeps its state, but may now be at a system call stop: see `Thread::pause_again`.
     pub(super) fn call(&mut self, number: c_long, args: [u64; 6]) -> Option<u64> {
         let tracee = self.tracee;
         let instruction = self.space.find_code(&SYSCALL)?;
@@ -96,10 +95,10 @@ impl Injector<'_> {
                 Stop::Signal(libc::SIGSYS) if tracee.signal_code().is_some_and(|it| it <= 0) => {
                     was_sent_sigsys = true;
                 }
-                // Our call was refused with SIGSYS. The program must not get that signal.
+                // The injected system call was refused with SIGSYS. Do not deliver that signal.
                 Stop::Signal(_) => break,
                 stop => {
-                    // The thread was killed. Restore nothing, as an `exec` may reuse its id.
+                    // The thread was killed. Restore nothing: an `exec` may reuse its tid.
                     std::mem::forget(saved);
                     self.backlog.push_front((tracee, stop));
                     return None;
@@ -118,7 +117,7 @@ impl Injector<'_> {
             tracee.send(libc::SIGSYS);
         }
         if was_paused {
-            // Interrupt the thread, so that it reports again the stop that we swallowed.
+            // The injected call consumed a stop. Interrupt the thread to report that stop again.
             tracee.interrupt();
         }
         debug!("thread {tracee} is back from the injected call, with {result:x?}");
@@ -128,7 +127,7 @@ impl Injector<'_> {
         u64::try_from(result?).ok()
     }
 
-    /// Saves the thread's state and suspends seccomp if needed. Returns None if a call is unsafe.
+    /// Saves the thread's state, suspending seccomp if needed. Fails if injection is unsafe.
     fn save(&self) -> Option<Saved> {
         let tracee = self.tracee;
         let mut registers = tracee.registers()?;
@@ -147,8 +146,8 @@ impl Injector<'_> {
         Some(Saved { tracee, registers, vectors, mask, is_seccomp_suspended })
     }
 
-    /// Whether the thread could be in an rseq critical section. It cannot be at a system call or at
-    /// one of our traps, since a critical section cannot contain either.
+    /// Whether the thread could be in an rseq critical section. A thread at a system call or at one
+    /// of our traps is not, since a critical section can contain neither.
     fn may_be_in_rseq(&self, pc: u64) -> bool {
         let is_syscall = |address: u64| self.space.memory.bytes(address) == Some(SYSCALL);
         self.tracee.is_at_event_stop()

@@ -14,12 +14,10 @@ use crate::sys::descriptors;
 use crate::sys::memory::page_size;
 use crate::sys::ptrace::Tracee;
 
-/// The longest string that is read whole.
 const MAX_STRING: usize = 4096;
 
-/// The memory of one address space, accessed mainly through `/proc/PID/mem`.
 pub(crate) struct Memory {
-    /// `/proc/PID/mem`. It is `Ok(None)` if descriptors are scarce, and is then opened per access.
+    /// `/proc/PID/mem`. If descriptors are scarce it is `Ok(None)`, and each access opens the file.
     file: io::Result<Option<File>>,
     /// A live thread whose `/proc` entry is used to open the file.
     thread: Tracee,
@@ -39,7 +37,6 @@ impl Memory {
         self.thread = tracee;
     }
 
-    /// Why /proc/PID/mem could not be opened, if it could not.
     pub(super) fn refusal(&self) -> Option<&io::Error> {
         self.file.as_ref().err()
     }
@@ -56,7 +53,6 @@ impl Memory {
         self.access(|file| file.read_at(bytes, address)).unwrap_or(0)
     }
 
-    /// Like [`Self::peek`], but returns whether all of `bytes` was read.
     pub(super) fn fill(&self, address: u64, bytes: &mut [u8]) -> bool {
         self.peek(address, bytes) == bytes.len()
     }
@@ -66,7 +62,7 @@ impl Memory {
         self.fill(address, &mut bytes).then_some(bytes)
     }
 
-    /// Whether `address` holds `expected`, which is at most 8 bytes, or cannot be read.
+    /// Whether `address` holds `expected` (at most 8 bytes). It is also true if the read fails.
     pub(super) fn may_hold(&self, address: u64, expected: &[u8]) -> bool {
         let found = &mut [0; 8][..expected.len()];
         !self.fill(address, found) || found == expected
@@ -76,27 +72,27 @@ impl Memory {
         self.bytes(address).map(u64::from_le_bytes)
     }
 
-    /// Writes through /proc/PID/mem, which ignores page protection. Code gets a private copy of its
-    /// page.
+    /// Writes through /proc/PID/mem, which ignores page protection. A write to code makes the
+    /// kernel give the process a private copy of the page.
     pub(super) fn poke(&self, address: u64, bytes: &[u8]) -> bool {
         let write = |file: &File| file.write_all_at(bytes, address);
         self.access(write).is_some() || self.reopen(address).is_some_and(|it| write(&it).is_ok())
     }
 
-    /// Reopens the file for a write at `address`. With `proc_mem.force_override=ptrace`, a
+    /// Reopens the memory file to write at `address`. With `proc_mem.force_override=ptrace`, a
     /// descriptor can write to code only while the thread that it was opened through is alive.
     fn reopen(&self, address: u64) -> Option<File> {
         let file = open(self.thread).ok()?;
-        // Check that the old file still reads. If not, an `exec` replaced the address space.
+        // If the old file can no longer be read, an `exec` has replaced the address space.
         self.bytes::<1>(address).map(|_| file)
     }
 
-    /// Reads with the program's own page permissions where possible, so that a guard page fails.
+    /// Reads memory, honouring page protection where possible, so that reading a guard page fails.
     pub(super) fn read(&self, tracee: Tracee, address: u64, bytes: &mut [u8]) -> bool {
         let remote = [RemoteIoVec { base: address as usize, len: bytes.len() }];
         let pid = Pid::from_raw(tracee.0.cast_signed());
         match process_vm_readv(pid, &mut [IoSliceMut::new(bytes)], &remote) {
-            // A sandbox may forbid the call, or the program may have become undumpable.
+            // Fall back to /proc: a sandbox may forbid the call, or the program may be undumpable.
             Err(Errno::EPERM | Errno::ENOSYS) => self.fill(address, bytes),
             length => length.unwrap_or(0) == bytes.len(),
         }
@@ -113,14 +109,13 @@ impl Memory {
         }
     }
 
-    /// The NUL-terminated string at `address`, kept in `buffer`.
     pub(super) fn string<'a>(
         &self,
         tracee: Tracee,
         address: u64,
         buffer: &'a mut Vec<u8>,
     ) -> Value<'a> {
-        /// How much to read at a time. It divides the page size, so no read spans two pages.
+        /// The size of each read. It divides the page size evenly, so no read spans two pages.
         const PIECE: u64 = 512;
         if address == 0 {
             return Value::Unreadable(Value::NULL);

@@ -1,12 +1,12 @@
-//! The agent: the process that holds breakpoints and jumps, for the ptrace and jump back ends.
+//! The agent: the process that manages breakpoints and jumps for the ptrace and jump back ends.
 //!
 //! ```text
 //! caller ◀── a recording, over a socket ── agent ── ptrace ──▶ target
 //! ```
 //!
-//! It is a process of its own because a breakpoint kills a program that has no tracer: if the
-//! caller gets SIGKILL, the agent lives on and takes the breakpoints out. It also has no children
-//! but its tracees, so it may call `waitpid(-1)`.
+//! It is a separate process because a breakpoint kills a program that has no tracer. If the caller
+//! gets SIGKILL, the agent lives on and removes the breakpoints. The agent's only children are its
+//! tracees, so it can safely call `waitpid(-1)`.
 //!
 //! This file has the loop, which waits for a thread to stop, handles the stop, and resumes it.
 
@@ -73,7 +73,7 @@ impl<'a> Agent<'a> {
         }
     }
 
-    /// Traces `root` and its descendants, and detaches from them whatever happens.
+    /// Traces `root` and its descendants, and then detaches, even after an error or a panic.
     fn run(&mut self, root: u32, is_launched: bool) {
         if let Some(Err(error)) = self.catch_panic(|agent| agent.trace(root, is_launched)) {
             self.reporter.out.gap(error.cause());
@@ -90,7 +90,7 @@ impl<'a> Agent<'a> {
         let mut last_tick = Nanos::now();
         while self.reporter.out.is_open() && self.step_or_obey() {
             let now = Nanos::now();
-            // Compare with half a tick, or timer jitter would make us skip every second one.
+            // Half a tick is enough. Otherwise a timer that fires early would skip a tick.
             if now.since(last_tick).0 >= u64::from(TICK) * 500_000 {
                 last_tick = now;
                 self.tick(now);
@@ -111,7 +111,7 @@ impl<'a> Agent<'a> {
     /// Sends the caller every event before `now`.
     fn tick(&mut self, now: Nanos) {
         let out = &mut self.reporter.out;
-        // Neither a rename nor a hit through a jump causes a stop, so poll for new names here.
+        // Poll for new thread names, since neither a rename nor a jump hit stops the thread.
         for thread in self.threads.iter_mut() {
             if thread.ring.as_mut().is_some_and(|ring| ring.has_new_hits()) {
                 out.set_thread(thread.pid, thread.tracee.0);
@@ -119,7 +119,7 @@ impl<'a> Agent<'a> {
             }
         }
         out.flush(now);
-        // Skip this after a stop request, because the outbox may then hold unsent events.
+        // After a stop request the outbox may hold unsent events, so do not claim all were sent.
         if !self.link.is_stop_requested() {
             self.link.sent_until(now);
         }
@@ -162,7 +162,6 @@ impl<'a> Agent<'a> {
         self.phase = phase;
     }
 
-    /// Handles one stop, or waits a tick at most. Returns whether any tracee is left.
     fn step(&mut self) -> bool {
         match self.threads.begin_stop() {
             Ok((tracee, stop)) => self.on_stop(tracee, stop),
@@ -225,8 +224,8 @@ impl<'a> Agent<'a> {
         Some(queued)
     }
 
-    /// Reports how long the thread has been stopped. Call it before the thread goes on, so that the
-    /// event is older than the thread's next hit.
+    /// Reports how long the thread has been stopped. Call it before resuming the thread, so that
+    /// the event precedes the thread's next hit.
     fn report_stop(&mut self, tracee: Tracee, tracer_queued: Nanos) {
         let collected_at = self.threads.collected_at;
         let Some(task) = self.threads.task(tracee) else { return };
@@ -236,7 +235,7 @@ impl<'a> Agent<'a> {
             Some(time) => (time, thread_queued),
             None => (collected_at, thread_queued.plus(tracer_queued)),
         };
-        // Keep the CPU of this stop's other events, so that a recording need not name it again.
+        // Reuse the CPU number from this stop's other events, so a recording need not repeat it.
         let cpu = out.event.cpu;
         out.set_thread(task.thread.pid, tracee.0);
         out.event.cpu = cpu;
@@ -255,11 +254,10 @@ impl<'a> Agent<'a> {
         }
     }
 
-    /// Returns a handler for the thread, or `None` if we do not know the thread.
     fn handler(&mut self, tracee: Tracee) -> Option<Handler<'_, 'a>> {
         let task = self.threads.task(tracee)?;
-        // A process that traces itself detaches from its children, since other tests may trace
-        // them. A child that shares its memory, as after `vfork`, is kept until its `exec`.
+        // When a process traces itself, detach from its children, since other tests may trace them.
+        // A child that shares the parent's memory, as after `vfork`, is kept until it calls `exec`.
         let is_let_go = self.reporter.is_own_process()
             && task.thread.pid != self.link.caller()
             && task.space.members.len() == 1;
@@ -271,7 +269,6 @@ impl<'a> Agent<'a> {
         })
     }
 
-    /// Calls `visit` with one thread of each address space.
     fn for_each_space(&mut self, mut visit: impl FnMut(&mut Handler<'_, 'a>)) {
         for members in self.threads.by_space() {
             if let Some(mut handler) = self.handler(members[0]) {

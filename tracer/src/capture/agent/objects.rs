@@ -22,18 +22,17 @@ use crate::sys::ptrace::Tracee;
 use crate::sys::thread_stat;
 use crate::units::{Address, FileOffset};
 
-/// What a breakpoint is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
     /// The probe with this index in [`Objects::probes`].
     Probe(usize),
-    /// A `ret` instruction by which the function of this `ret:` probe may return.
+    /// A `ret` of a traced function. The index is that of the function's `ret:` probe.
     Exit(usize),
-    /// A place where we must put a breakpoint on the return address for this `ret:` probe, because
-    /// we cannot find the function's `ret` from there. Under ptrace, that is every function's
-    /// entry.
+    /// A place past which we cannot find the function's `ret`, so a hit here puts a breakpoint on
+    /// the return address. The index is that of the `ret:` probe. Under the ptrace back end, every
+    /// function's entry is such a place.
     Escape(usize),
-    /// The function that a loader calls, for debuggers, around each change to the libraries.
+    /// `_dl_debug_state`, which the loader calls before and after it loads or unloads libraries.
     Loader,
     /// `execve`: the last chance to verify an address space that is about to be replaced.
     Exec,
@@ -47,7 +46,6 @@ pub(crate) enum Purpose {
 }
 
 impl Purpose {
-    /// Names the breakpoint in a message to the user.
     pub(super) fn name<'a>(self, objects: &'a Objects<'_>) -> &'a str {
         match self {
             Self::Probe(index) | Self::Exit(index) | Self::Escape(index) => {
@@ -61,7 +59,7 @@ impl Purpose {
     }
 }
 
-/// A place in a file that gets a breakpoint wherever it is mapped.
+/// A location in a file that gets a breakpoint in every mapping of that file.
 pub(crate) struct Point {
     pub(super) purpose: Purpose,
     pub(super) address: Address,
@@ -70,7 +68,6 @@ pub(crate) struct Point {
 }
 
 impl Point {
-    /// The point's run-time address, if `region` maps it.
     pub(super) fn address_in(&self, region: &Region) -> Option<u64> {
         let address = region.start.0.wrapping_sub(region.offset.0).wrapping_add(self.offset.0);
         region.contains(address).then_some(address)
@@ -98,7 +95,6 @@ impl Object {
         self.points.iter().rfind(|point| point.purpose == purpose)
     }
 
-    /// Whether the unwinder may enter a function at `address`, which lies in `region`.
     pub(super) fn has_landing_pad(&self, address: u64, region: &Region) -> bool {
         let Some(file) = &self.file else { return false };
         let offset = |pad: u64| file.file_offset(Address(pad));
@@ -134,12 +130,10 @@ pub(crate) struct Objects<'a> {
     pub(super) plan: &'a Plan,
     /// The plan's probes, followed by those of files that were found later.
     pub(super) probes: Vec<Probe>,
-    /// The event kind of each probe, in the same order as `probes`.
     pub(super) kinds: Vec<KindId>,
-    /// The indexes of the `ret:` probes that read return values. Probes with the same fetches share
-    /// one reader, the first of them: see `jump/matcher.rs`.
+    /// The indexes of the `ret:` probes that read return values. If several probes would read the
+    /// same values, only the first is listed, and the rest share its result: see `jump/matcher.rs`.
     pub(super) readers: Vec<usize>,
-    /// Whether sites may get jumps.
     pub(super) has_jumps: bool,
     analysed: Vec<(Rc<ElfFile>, Rc<FileSites>)>,
     /// Every file whose probes are in `probes`.
@@ -209,7 +203,8 @@ impl<'a> Objects<'a> {
         Some(sites)
     }
 
-    /// Whether a starting program, which so far maps only `code`, may load a library with probes.
+    /// Whether a new program may still load a library with probes. `code` is its mapped code so
+    /// far.
     pub(super) fn awaits_library(&self, code: &[(Region, Rc<Object>)]) -> bool {
         let mapped = || code.iter().filter_map(|(_, object)| object.file.as_ref());
         let is_unplanned =
@@ -218,7 +213,6 @@ impl<'a> Objects<'a> {
         mapped().any(is_unplanned) || self.plan.armed_files().any(is_unmapped)
     }
 
-    /// The file that `tracee` has mapped in `region`.
     pub(super) fn get(
         &mut self,
         tracee: Tracee,
@@ -272,7 +266,7 @@ impl<'a> Objects<'a> {
         object
     }
 
-    /// The file behind `region`. If it is new to us, its probes are added.
+    /// Returns the ELF file that `region` maps. When a file is first seen, its probes are added.
     fn file(
         &mut self,
         region: &Region,
@@ -282,7 +276,7 @@ impl<'a> Objects<'a> {
         let version = path.and_then(Version::at);
         let is_it = |file: &&Rc<ElfFile>| match version {
             Some(now) => file.version().has_same_content(now),
-            // For a file that was deleted, or hidden by a chroot, the inode is all that we have.
+            // If the file was deleted or is hidden by a chroot, we can compare only the inode.
             None => region.has_inode(file.version().identity.1),
         };
         if let Some(file) = self.files.iter().rfind(is_it) {
@@ -363,7 +357,7 @@ impl<'a> Objects<'a> {
     }
 }
 
-/// Returns the points at which the `ret:` probe at `index` detects that its function returns.
+/// The points to arm so that the `ret:` probe at `index` sees each exit of its function.
 fn exit_points(index: usize, probe: &Probe, sites: Option<&FileSites>) -> Vec<Point> {
     let point = |exit: &Exit| {
         let (purpose, address) = match *exit {

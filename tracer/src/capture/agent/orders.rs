@@ -1,4 +1,5 @@
-//! The agent's part of a live test: it takes orders, and decides which hits pause their thread.
+//! The agent's side of a live test. It takes the test's orders, and decides which hits pause their
+//! thread.
 
 use std::os::fd::AsFd;
 
@@ -23,7 +24,7 @@ pub(super) struct Orders<'a> {
     pause_at: Selector,
     /// For each paused thread, the time of the hit at which it is paused.
     paused: HashMap<Tracee, Nanos>,
-    /// Paused threads that the caller has told us to resume, and that we have not yet released.
+    /// The paused threads that the caller has asked to resume, but that are still stopped.
     resumed: Vec<Tracee>,
     wants_flush: bool,
     /// The threads whose hits count when a process traces itself. `None` means all threads.
@@ -64,13 +65,11 @@ impl<'a> Orders<'a> {
         }
     }
 
-    /// Returns the threads to release and whether a flush was requested, and clears both.
     pub(super) fn take(&mut self) -> (Vec<Tracee>, bool) {
         self.receive();
         (std::mem::take(&mut self.resumed), std::mem::take(&mut self.wants_flush))
     }
 
-    /// Waits a tick at most for a stop or an order.
     pub(super) fn wait(&self) {
         let _ = wait_for_any([self.remote.fd(), self.stops.as_fd()], TICK);
         let _ = self.stops.read_signal();
@@ -105,7 +104,7 @@ impl<'a> Orders<'a> {
 
     /// Pauses the thread if the hit in `out` matches `pause_at`. Call it before emitting the hit.
     pub(super) fn on_hit(&mut self, kind: KindId, out: &mut Output<'_>) {
-        // Check for orders first, so that a new `PauseAt` applies as soon as it was sent.
+        // Receive the caller's orders first, so that a `PauseAt` already sent applies to this hit.
         self.receive();
         let bindings = match self.pause_at.bindings(out.stream.context(), kind) {
             Ok(bindings) => bindings,

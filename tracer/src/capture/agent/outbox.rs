@@ -1,18 +1,19 @@
-//! The agent's end of the socket. The agent can detach even if the caller has stopped reading.
+//! The agent's end of its socket to the caller. The agent can detach even if the caller has stopped
+//! reading.
 
 use std::io::{self, ErrorKind, Write};
 use std::net::Shutdown;
 
 use crate::sys::helper::{Link, TICK};
 
-/// How long a write may block before we assume a deadlock: five seconds, in ticks.
+/// How many ticks (five seconds' worth) a write may block before we assume a deadlock.
 const MAX_STALLED_TICKS: u32 = 5000 / TICK as u32;
 
-/// A writer that blocks while the socket is full, but buffers once the caller asks us to stop.
+/// A writer that blocks on a full socket. Once the caller asks us to stop, it buffers instead.
 pub(super) struct Outbox<'a> {
     link: &'a Link,
     kept: Vec<u8>,
-    /// Whether we trace the caller itself, in which case a full socket can be a deadlock.
+    /// Whether we are tracing the caller itself. If so, blocking on a full socket can deadlock.
     is_caller_traced: bool,
     stalled_ticks: u32,
 }
@@ -39,7 +40,7 @@ impl Write for Outbox<'_> {
             }
             self.stalled_ticks += 1;
             if self.is_caller_traced && self.stalled_ticks > MAX_STALLED_TICKS {
-                // The agent takes this as a stop request, and detaching ends the deadlock.
+                // The agent sees this shutdown as a stop request and detaches, ending the deadlock.
                 self.link.data().shutdown(Shutdown::Read)?;
             }
             if !self.link.is_stop_requested() {

@@ -2,13 +2,13 @@ use crate::event::{Event, Remark, Stream, What};
 use crate::units::Nanos;
 use crate::unwind::Unwinder;
 
-/// The agent's event sink. It never fails, as tracees must be resumed even if the caller is gone.
+/// The agent's event sink. It never fails, as tracees must resume even if the caller is gone.
 pub(crate) struct Output<'a> {
     pub(super) stream: Stream<'a>,
     pub(super) unwinder: Unwinder,
     /// The event being built. All events of one stop share its time, thread and CPU.
     pub(super) event: Event,
-    /// Whether events are sent. It is false until all is armed, and after a crash or a failed send.
+    /// Whether to send events. It is false until arming ends, and after a crash or a failed send.
     open: bool,
     /// The start of the current stop, and how long the tracer waited for a CPU before it. While
     /// this is set, the next hit is preceded by a `Stop` event for the time up to that hit.
@@ -29,7 +29,6 @@ impl<'a> Output<'a> {
         }
     }
 
-    /// Tells the caller that every probe is armed, and starts sending events.
     pub(super) fn open(&mut self) {
         self.open = self.stream.ready().is_ok();
     }

@@ -1,4 +1,4 @@
-//! Turns stops into events: hits of probes, system calls and signals.
+//! Turns ptrace stops into events: probe hits, system calls and signals.
 
 use std::ffi::c_int;
 use std::ops::RangeInclusive;
@@ -27,8 +27,7 @@ use crate::sys::ptrace::{Syscall, Tracee};
 use crate::sys::{procfs, thread_stat};
 use crate::syscall::Number;
 
-/// Returns the event kinds for system call entry and exit. Each is `None` unless `plan` asks for
-/// it.
+/// The event kinds for system call entry and exit. Each is `None` unless `plan` asks for it.
 pub(super) fn syscall_kinds(plan: &Plan) -> [Option<Kind>; 2] {
     let id = Field::new("id", Type::Signed(8));
     let arch = Field::new("arch", Type::Unsigned(4));
@@ -51,12 +50,10 @@ pub(super) struct Reporter<'a> {
     pub(super) wants_syscalls: bool,
     /// The orders from a live test. It is `None` in any other run.
     pub(super) orders: Option<Orders<'a>>,
-    /// The event kinds for system call entry and exit. Each is `None` if it is not wanted.
     syscall_kinds: [Option<KindId>; 2],
     /// The event kind that carries a [`Step`]. It is `None` under ptrace, where the agent itself
     /// pairs returns with calls.
     step_kind: Option<KindId>,
-    /// Scratch space for the argument that is being read.
     buffer: Vec<u8>,
     /// The ids, in every PID namespace, of the processes whose deaths we have reported.
     killed: HashSet<u32>,
@@ -132,15 +129,16 @@ impl<'a> Reporter<'a> {
         registers: &Registers,
     ) {
         let Some(breakpoint) = task.space.breakpoints.get(&patch.site) else { return };
-        // An empty function's entry and exit share an address, so keep only this patch's purposes.
+        // An empty function's entry and exit share an address. Report only the one this patch
+        // serves.
         let mut purposes = breakpoint.purposes.clone();
         purposes.retain(|it| matches!(it, Purpose::Exit(_)) == (patch.kind == SiteKind::Exit));
         let at_site = patch.at_site(registers, &task.space.memory);
         self.on_site(task, &purposes, &at_site);
     }
 
-    /// Emits the hits of the site that `registers` are at, and tracks the calls whose return is
-    /// awaited.
+    /// Emits the hits of the site that the thread is at, and records the calls whose return we need
+    /// to catch.
     pub(super) fn on_site(
         &mut self,
         task: &mut Task<'_>,
@@ -149,7 +147,7 @@ impl<'a> Reporter<'a> {
     ) {
         let tracee = task.tracee;
         let bias = task.space.breakpoints[&registers.pc()].bias;
-        // Read the return address lazily: it can be found only at a function's entry and exits.
+        // Read the return address lazily, because that works only at a function's entry or exit.
         let mut known = None;
         let mut frame = |stopped: &StoppedThread<'_>| {
             let slot = abi::return_slot(registers);
@@ -259,8 +257,8 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    /// Reports that the call in `frame` has returned, followed by one hit for each distinct way in
-    /// which `ret:` probes read the return value.
+    /// Emits an exit event for the call in `frame`. Then emits one hit for each distinct way in
+    /// which the `ret:` probes read the return value.
     fn emit_exit(&mut self, frame: Frame, stopped: &StoppedThread<'_>) {
         let readers = self.objects.readers.clone();
         self.emit_step(Step::Exit(frame, readers.len()));
@@ -357,7 +355,7 @@ impl<'a> Reporter<'a> {
         self.out.emit(What::Hit(kind));
     }
 
-    /// Reports the delivery of signal `number`, if signals are wanted. 0 means no signal.
+    /// Reports the delivery of signal `number`, if signals are wanted. A `number` of 0 is ignored.
     pub(super) fn on_delivery(&mut self, tracee: Tracee, number: c_int) {
         if self.plan.extras.signals
             && number != 0
@@ -367,8 +365,8 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    /// Reports a death by signal, if it is wanted or we may have caused it. Call it at
-    /// PTRACE_EVENT_EXIT.
+    /// Reports a death by signal, if signals are being traced or we may have caused the death. Call
+    /// this at PTRACE_EVENT_EXIT.
     pub(super) fn on_exiting(&mut self, tracee: Tracee, pid: u32) {
         if let Some(status) = tracee.event_message().map(u32::cast_signed)
             && libc::WIFSIGNALED(status)
@@ -400,7 +398,7 @@ fn skipped_by_longjmp(stopped: &StoppedThread<'_>) -> Option<RangeInclusive<u64>
     let word = |at: u64| stopped.memory.word(at);
     let random_bytes = || procfs::auxiliary_value(stopped.tracee.0, libc::AT_RANDOM);
     let target = abi::longjmp_target(registers, word, random_bytes)?;
-    // Leaving a signal stack can jump to a lower address. Then drop all calls below the target.
+    // A `longjmp` off a signal stack may go to a lower address. Then drop all calls below that.
     let lowest = if registers.stack_pointer() < target { registers.stack_pointer() } else { 0 };
     Some(lowest..=target.wrapping_sub(1))
 }

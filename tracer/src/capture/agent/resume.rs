@@ -12,11 +12,10 @@ pub(super) enum Phase {
     /// The command that we launched has not yet called `exec`.
     AtGate,
     Tracing,
-    /// The breakpoints are out, and each thread is detached as soon as that is safe.
+    /// The breakpoints have been removed, and each thread is detached as soon as that is safe.
     Detaching,
 }
 
-/// The facts about a thread that [`decide`] uses.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Needs {
     /// The thread must stop at each system call.
@@ -31,11 +30,11 @@ pub(super) struct Needs {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Obstacle {
-    /// A signal that we caused is pending. With no tracer, it would kill the program.
+    /// A signal that we caused is pending. If we detached now, it would kill the program.
     OwnSignal,
     /// The thread is entering a system call, which would be interrupted if we detached now.
     SyscallEntry,
-    /// The thread must first unmap our memory, by calls injected at a PTRACE_EVENT_STOP.
+    /// Our memory must be unmapped first, by system calls injected at a PTRACE_EVENT_STOP.
     Mappings,
 }
 

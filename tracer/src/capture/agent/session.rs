@@ -1,4 +1,4 @@
-//! One run: starts the agent, and passes its events on to the caller.
+//! Runs one tracing session: starts the agent, and passes its events on to the caller.
 
 use std::ffi::CStr;
 use std::net::Shutdown;
@@ -25,7 +25,7 @@ use crate::sys::launch::Launch;
 use crate::sys::yama;
 use crate::units::Nanos;
 
-/// The agent's command name. It differs from ours so that `killall -9 sdt-trace` spares it.
+/// The agent's process name. It is not `sdt-trace`, so `killall -9 sdt-trace` spares the agent.
 const AGENT_NAME: &CStr = c"sdt-ptrace";
 
 const REMEDY: &str = "ptrace needs the process's own user (or CAP_SYS_PTRACE), no other debugger \
@@ -38,17 +38,17 @@ pub(super) fn trial() -> Result<()> {
     Connection::start(&Plan::default(), None, &target, &mut Stream::new(&mut sink)).map(drop)
 }
 
-/// Traces `target` until it ends or a limit is reached. If `rings` is given, probe sites get jumps
-/// to trampolines that write to those rings.
+/// Traces `target` until it ends or a limit is reached. If `rings` is given, probe sites are
+/// patched to jump to trampolines, which write hits to those rings.
 pub(super) fn run(
     plan: &Plan,
     rings: Option<&Arc<Rings>>,
     target: &mut Target,
     stream: &mut Stream<'_>,
 ) -> Result<()> {
-    /// The most trace time, in nanoseconds, to decode between two checks of the run's limits.
+    /// How many nanoseconds of the trace to decode, at most, before rechecking the run's limits.
     const MAX_ADVANCE: u64 = 20_000_000;
-    // The stream has been advanced to `time`. The agent has sent all of its events before `known`.
+    // The stream has advanced to `time`. The agent has sent every event that is older than `known`.
     let mut time = Nanos::now();
     let mut known = time;
     if rings.is_some()
@@ -58,11 +58,11 @@ pub(super) fn run(
     }
     let mut agent = Connection::start(plan, rings, target, stream)?;
     let socket = agent.process.data().try_clone()?;
-    // The watchdog asks the agent to stop as `Helper::request_stop` does, from another thread.
+    // From its own thread, the watchdog stops the agent the same way as `Helper::request_stop`.
     target.disarm_with(Box::new(move |_| drop(socket.shutdown(Shutdown::Write))));
     target.release(stream)?;
     let mut over = false;
-    // The agent's latest time. It becomes `known` once we have read the data sent before it.
+    // The agent has sent all events up to this time. `known` follows once we have read them.
     let mut sent = known;
     while !agent.reader.ended {
         if time >= known {
@@ -84,11 +84,9 @@ pub(super) fn run(
             agent.process.request_stop();
         }
     }
-    // Wait for the exit status, which arrives shortly after the last tracee has ended.
     target.wait_until_over()
 }
 
-/// The caller's connection to the agent process.
 struct Connection {
     process: Helper,
     reader: RecordingReader,
@@ -159,7 +157,8 @@ fn serve(
     let mut recorder = Recorder::new(Outbox::new(link, is_caller_traced))?;
     let mut stream = Stream::new(&mut recorder);
     *stream.quality() = quality;
-    // Set the name so that a first block is always sent, which tells the caller that all is armed.
+    // Setting the back end's name forces out a first block, which tells the caller that all probes
+    // are armed.
     stream.quality().backend.get_or_insert_with(|| "ptrace".to_owned());
     if plan.probes.iter().any(|probe| probe.class != Class::Marker) {
         arch::relocate::prepare_decoder();

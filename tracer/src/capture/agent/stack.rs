@@ -1,4 +1,4 @@
-//! The call stack of a stopped thread, and the bounds within which its trampolines may copy it.
+//! Reads a stopped thread's call stack, and finds the range of stack that trampolines may copy.
 
 use std::ops::Range;
 
@@ -33,7 +33,7 @@ impl StackMemory for Pages<'_> {
     }
 }
 
-/// Fills in the call stack of `out.event`. `at_entry` says that the function has no frame yet.
+/// Fills in the call stack of `out.event`. Set `at_entry` if the function has no frame yet.
 pub(super) fn take(
     out: &mut Output<'_>,
     method: Unwind,

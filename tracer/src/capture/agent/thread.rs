@@ -31,11 +31,10 @@ pub(super) enum ThreadState {
     },
 }
 
-/// How far a thread is in loading code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Loading {
     Idle,
-    /// The thread is inside `execve`. Jumps need injected calls, so they wait until it returns.
+    /// The thread is in `execve`. Planting jumps injects system calls, so it must wait.
     InExec,
     /// The thread has called `exec`, and the new loader has not yet called `_dl_debug_state`.
     Starting,
@@ -53,18 +52,17 @@ pub(super) struct Thread {
     pub(super) is_interrupted: bool,
     /// Whether this is a vfork child, which runs on its parent's stack.
     pub(super) is_vfork_child: bool,
-    /// [`AddressSpace::changes`] when the thread was last resumed.
+    /// The value of [`AddressSpace::changes`] when the thread was last resumed.
     pub(super) changes: u64,
     /// The number of the system call in progress. It is tracked only if system calls are reported.
     pub(super) syscall: Option<i64>,
     pub(super) actions: SignalActions,
     /// The ring that the thread writes its hits to. It gets one by its first hit through a jump.
     pub(super) ring: Option<Ring>,
-    /// The thread's name, as of the last read of `stat`.
     pub(super) comm: Vec<u8>,
     stat: StatFile,
     pub(super) run_queue: RunQueue,
-    /// See [`Tracee::restart_endless_wait`].
+    /// Whether a handler has ever interrupted a wait: see [`Tracee::restart_endless_wait`].
     has_had_handler: bool,
 }
 
@@ -103,7 +101,8 @@ impl Thread {
         Some(String::from_utf8_lossy(stat.comm).into_owned())
     }
 
-    /// Reads `stat` and reports any new name. Call it before each hit, as a rename causes no stop.
+    /// Reads the thread's `stat` file, and reports any new name. Call it before each hit, since a
+    /// rename causes no stop.
     pub(super) fn read_stat(&mut self, out: &mut Output<'_>) {
         if let Some(name) = self.read_new_name(out) {
             out.emit(What::Comm(name));
@@ -137,8 +136,8 @@ impl Thread {
         }
     }
 
-    /// Puts the thread back in a PTRACE_EVENT_STOP after injected calls. From that stop, the kernel
-    /// restarts any system call that we interrupted.
+    /// Puts the thread back in a PTRACE_EVENT_STOP after we have injected system calls. When it
+    /// resumes from that stop, the kernel restarts any system call that we interrupted.
     pub(super) fn pause_again(&mut self, backlog: &mut Backlog) {
         if ptrace::is_queued(backlog, self.tracee) {
             return;
@@ -152,7 +151,6 @@ impl Thread {
         }
     }
 
-    /// Resumes the thread from `stop` as `how` says, delivering `signal` unless that is 0.
     pub(super) fn resume(&mut self, how: Resume, stop: Stop, signal: c_int) {
         log::debug!("thread {} goes on from {stop:?} with signal {signal}: {how:?}", self.tracee);
         self.state = match how {
@@ -175,7 +173,6 @@ impl Thread {
     }
 }
 
-/// A thread with its address space, both borrowed from the table of threads.
 pub(super) struct Task<'a> {
     pub(super) tracee: Tracee,
     pub(super) thread: &'a mut Thread,
@@ -190,8 +187,8 @@ impl Task<'_> {
         self.thread.state = ThreadState::Trapped { restart_at };
     }
 
-    /// Whether the thread was killed while we handled its stop. It is then in a new stop, and must
-    /// be left alone until that one is handled.
+    /// Whether the thread was killed while we handled its stop. If so, it has entered a new ptrace
+    /// stop, and must be left alone until we handle that stop.
     pub(super) fn has_stopped_again(&self) -> bool {
         self.backlog.front().is_some_and(|&(stopped, _)| stopped == self.tracee)
     }
@@ -211,7 +208,6 @@ impl Task<'_> {
         (&mut thread.actions, Injector { tracee: *tracee, space, backlog })
     }
 
-    /// Reads `stat`, and restores the SIGTRAP action if our trap made the kernel reset it.
     pub(super) fn recover_from_trap(&mut self, out: &mut Output<'_>) {
         self.thread.read_stat(out);
         let (actions, mut injector) = self.actions();

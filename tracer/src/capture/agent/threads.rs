@@ -1,5 +1,5 @@
-//! The table of threads, with their address spaces and the stops that wait to be handled. Threads
-//! come and go only here: by seizing, fork, exec, exit and detaching.
+//! The table of traced threads, their address spaces and their unhandled stops. Only this module
+//! adds or removes threads, on seize, fork, exec, exit and detach.
 
 use std::ffi::c_int;
 
@@ -14,7 +14,7 @@ use crate::sys::ptrace::{self, Backlog, Stop, Tracee};
 use crate::sys::{procfs, thread_stat};
 use crate::units::Nanos;
 
-/// How long we keep a parent that was killed inside `fork`, waiting for its child to appear.
+/// If a parent is killed inside `fork`, we keep its state this long in case the child appears.
 const ORPHAN_TIMEOUT: Nanos = Nanos(10_000_000_000);
 const THREAD_FLAGS: u64 = (libc::CLONE_THREAD | libc::CLONE_SIGHAND | libc::CLONE_VM) as u64;
 
@@ -26,8 +26,8 @@ pub(super) struct Fork {
     pub(super) shares_memory: bool,
 }
 
-/// A thread that was killed inside a successful fork, perhaps before PTRACE_EVENT_FORK. It stays a
-/// member of its address space, which the child may have to copy.
+/// A thread that was killed inside a successful fork, perhaps before PTRACE_EVENT_FORK. We keep it
+/// in its address space, because the child may still need a copy of that space.
 struct KilledParent {
     thread: Thread,
     flags: u64,
@@ -69,7 +69,6 @@ impl Threads {
         all
     }
 
-    /// The threads of each address space that has any.
     pub(super) fn by_space(&self) -> Vec<Vec<Tracee>> {
         let mut groups: HashMap<_, Vec<Tracee>> = HashMap::default();
         for tracee in self.sorted() {
@@ -125,7 +124,7 @@ impl Threads {
         !self.backlog.is_empty() || !ptrace::has_tracees()
     }
 
-    /// The next stop to handle. It fails as [`ptrace::next_stop`] does.
+    /// Returns the next stop to handle. Its errors are those of [`ptrace::next_stop`].
     pub(super) fn begin_stop(&mut self) -> nix::Result<(Tracee, Stop)> {
         let next = if let Some(queued) = self.backlog.pop_front() {
             queued
@@ -148,12 +147,12 @@ impl Threads {
         }
     }
 
-    /// After a panic, makes every stopped thread safe to resume. The interrupted stop is queued
-    /// again, or its thread is simply detached if that stop has now failed twice.
+    /// After a panic, makes every stopped thread safe to resume, and requeues the stop that we were
+    /// handling. If that stop has now caused two panics, its thread is detached instead.
     pub(super) fn recover(&mut self) {
         for thread in self.table.values_mut() {
             if let ThreadState::Held(_) = thread.state {
-                // Stop it again, since an injected call may have left it in another kind of stop.
+                // Stop the thread again: an injected call may have left it in another kind of stop.
                 thread.pause_again(&mut self.backlog);
             }
         }
@@ -177,7 +176,8 @@ impl Threads {
         }
     }
 
-    /// Starts to trace a thread, and asks it to stop. Returns whether it is new to us.
+    /// Attaches to a thread and asks it to stop. Returns false if the thread is dead or we already
+    /// trace it.
     pub(super) fn seize(&mut self, pid: u32, tracee: Tracee) -> Result<bool> {
         let cannot = |why: String| Error::new(format!("cannot trace process {pid}: {why}"));
         if self.table.contains_key(&tracee) || !tracee.seize_if_new().map_err(cannot)? {
@@ -205,8 +205,8 @@ impl Threads {
         }
     }
 
-    /// Removes a thread that exited or called `exec` from its address space. If it was the last
-    /// member, the kernel has freed that memory, so there is nothing to undo.
+    /// Takes a thread out of its address space when it exits or calls `exec`. If it was the last
+    /// member, the kernel has freed that memory, so there is no code to restore.
     fn retire(&mut self, thread: &Thread) {
         if let Some(space) = self.spaces.leave(thread.space, thread.tracee) {
             space.abandon();
@@ -236,9 +236,9 @@ impl Threads {
         let child = tracee.event_message().map(Tracee);
         let word = |at: u64| self.spaces[parent.space].memory.word(at);
         let flags = tracee.registers().and_then(|registers| clone_flags(&registers, word));
-        // Read the signal code last, to confirm that the parent was not killed meanwhile.
+        // Read the signal code last. If that works, the parent was not killed meanwhile.
         let (Some(child), Some(flags), Some(_)) = (child, flags, tracee.signal_code()) else {
-            // The parent's exit stop may already be in the backlog. Otherwise wait for it.
+            // The parent was killed. Take its exit stop from the backlog, or else wait for it.
             let queued = self.backlog.iter().position(|&(stopped, _)| stopped == tracee);
             let next = queued.and_then(|at| self.backlog.remove(at));
             self.backlog.push_front(next.unwrap_or_else(|| (tracee, tracee.wait())));
@@ -257,7 +257,7 @@ impl Threads {
         Some(fork)
     }
 
-    /// Adds a child whose parent was killed before it could report the fork, if there is one.
+    /// If a child's parent was killed before it could report the fork, starts tracking that child.
     pub(super) fn adopt_orphan(&mut self) -> Option<Fork> {
         let is_expired = |it: &KilledParent| Nanos::now().since(it.since) > ORPHAN_TIMEOUT;
         while self.killed_parents.first().is_some_and(is_expired) {
@@ -303,7 +303,7 @@ impl Threads {
         is_unverified
     }
 
-    /// Removes the thread, and lets it end.
+    /// Removes an exiting thread from the table, and lets it finish exiting.
     pub(super) fn on_exit(&mut self, tracee: Tracee) {
         let Some(thread) = self.table.remove(&tracee) else { return };
         let space = &mut self.spaces[thread.space];

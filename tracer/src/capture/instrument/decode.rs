@@ -1,4 +1,4 @@
-//! Decodes the records that the `-finstrument-functions` hooks write into events.
+//! Turns the records from the `-finstrument-functions` hooks into events.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -21,7 +21,6 @@ const DAMAGED: &str = "the program wrote over a buffer of calls, or shared it wi
                        raw clone system call, so part of that buffer was skipped";
 const SAME_ID: &str = "threads in different PID namespaces had one id, so their calls are mixed";
 
-/// The thread that owns a slot in the arena.
 #[derive(Clone, Copy, Default)]
 struct Owner {
     pid: u32,
@@ -37,7 +36,7 @@ pub(super) struct Decoder {
     /// Whether to emit forks, execs and exits. We leave them to the back end if there is one.
     emits_task_events: bool,
     owners: Vec<Owner>,
-    /// The slot of each living thread. After `exec`, a thread has a new one.
+    /// Whether to emit forks, execs and exits. False if a back end runs too, since it emits them.
     slots: HashMap<u32, usize>,
     /// For each pid, the serial number that the hooks gave to its latest `exec`.
     programs: HashMap<u32, u64>,
@@ -151,7 +150,7 @@ impl Decoder {
     /// Identifies the mapped file, with its build id so that later changes can be detected.
     fn file(&mut self, Region { mut path, inode, .. }: Region) -> MappedFile {
         let Ok(now) = fs::metadata(&path) else { return MappedFile { path, build_id: Vec::new() } };
-        // Check ctime too: on overlayfs, an unchanged file can have two inode numbers.
+        // On overlayfs an unchanged file can have two inode numbers, so also require a new ctime.
         let started = self.started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         if now.ino() != inode && now.ctime() >= started.cast_signed() {
             path.as_mut_os_string().push(" (deleted)");
@@ -218,7 +217,6 @@ impl Decode for Decoder {
     }
 }
 
-/// The bytes of `words`, up to the first NUL.
 fn text(words: &[u64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).take_while(|&byte| byte != 0).collect()
 }

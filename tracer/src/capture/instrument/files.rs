@@ -18,7 +18,7 @@ use crate::capture::shm::layout::PATH_PLACEHOLDER;
 use crate::error::{Error, Result};
 use crate::sys::time_namespace::ClockOffset;
 
-/// The size in bytes of a thread's first ring. It moves to a larger ring when this one fills.
+/// The size in bytes of a thread's first ring. A thread that fills it moves to a larger one.
 const FIRST_RING: u64 = 32 << 10;
 
 pub(super) struct Shared {
@@ -30,7 +30,7 @@ pub(super) struct Shared {
 
 fn memory_file(name: &str) -> Result<(File, PathBuf)> {
     let file = File::from(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
-    // Ask `/proc` for our pid: if it belongs to an outer namespace, `getpid` would not match.
+    // Get our pid from `/proc`, which may belong to an outer PID namespace where it differs.
     let own = Path::new("/proc").join(fs::read_link("/proc/self")?);
     let path = own.join("fd").join(file.as_raw_fd().to_string());
     Ok((file, path))

@@ -1,4 +1,4 @@
-//! Reports the libraries that the loader bound to the C library's empty hooks, and not to ours.
+//! Reports the libraries whose hook calls the loader bound to libc's empty stubs instead of to us.
 
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
@@ -35,7 +35,7 @@ pub(super) fn explain(arena: &Arena, library_path: Option<&OsStr>, quality: &mut
     }
 }
 
-/// Whether it is certain that neither the library at `path`, nor any that it loads, calls a hook.
+/// Whether we are sure that the library at `path` and its dependencies never call a hook.
 fn is_free_of_hooks(path: &Path, library_path: Option<&OsStr>) -> bool {
     let is_free = |file: &ElfFile| {
         file.is_c_runtime()

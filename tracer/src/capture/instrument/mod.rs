@@ -35,8 +35,8 @@ use files::Shared;
 
 const REBUILD: &str = "build it with -finstrument-functions, and link it dynamically";
 
-/// Runs `launch` with the hooks. `trace` starts it, and may capture other events as well: those
-/// reach `sink` in time order with the calls.
+/// Runs `launch` with the hooks preloaded. The `trace` callback starts the program, and may capture
+/// other events. `sink` gets those events and the hooks' calls, in time order.
 pub(super) fn run(
     mode: Instrument,
     buffer: Option<u64>,
@@ -91,7 +91,7 @@ fn imports_hooks(file: &ElfFile) -> bool {
     object::File::parse(file.data()).is_ok_and(|file| file.dynamic_symbols().any(is_hook))
 }
 
-/// Fails for a static program, which cannot preload, unless it wraps an instrumented one.
+/// Refuses a static program, which ignores `LD_PRELOAD`, unless it wraps an instrumented program.
 fn refuse_static(program: &Path, launch: &Launch) -> Result<()> {
     if ElfFile::open(program).map_or(true, |file| file.interpreter().is_some()) {
         return Ok(());
@@ -105,7 +105,6 @@ fn refuse_static(program: &Path, launch: &Launch) -> Result<()> {
     Err(Error::new(cause).with_remedy(REBUILD))
 }
 
-/// Builds the error that explains why no hook ran.
 fn no_calls(program: &Path, shared: &Shared, quality: &Quality) -> Error {
     let name = program.display();
     let is_instrumented = ElfFile::open(program).is_ok_and(|file| imports_hooks(&file));
@@ -127,7 +126,6 @@ fn no_calls(program: &Path, shared: &Shared, quality: &Quality) -> Error {
     })
 }
 
-/// Turns the arena's counters of failures into gaps and notes.
 fn explain(shared: &Shared, quality: &mut Quality) {
     let arena = shared.rings.arena();
     let threads = |counter: &std::sync::atomic::AtomicU64| {

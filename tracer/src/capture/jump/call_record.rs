@@ -4,9 +4,9 @@
 //! header | waiters, processor | frame registers | return slot | return address | waiter… | hit…
 //! ```
 //!
-//! The frame registers are there only if a hit has a stack. Only an entry has waiters: the `ret:`
-//! probes that `matcher.rs` must pair with an exit. An entry has a hit for each `fn:` probe, and an
-//! exit has one for each reader. A hit is a word with its kind and flags, and then its arguments.
+//! The frame registers are present only if a hit has a stack. Only an entry has waiters: the `ret:`
+//! probes that must be paired with an exit. An entry has one hit per `fn:` probe, and an exit one
+//! per reader (see `matcher.rs`). A hit is a word with its kind and flags, then its arguments.
 
 use super::matcher::Waiter;
 use super::record::{self, Room, tag};
@@ -17,7 +17,7 @@ use crate::capture::plan::Fetch;
 use crate::capture::shm::layout::MAX_RECORD;
 use crate::event::KindId;
 
-/// The flags in the first word of a hit, above its kind.
+/// Flags in the first word of a hit's record. The low 32 bits hold the event kind.
 pub(super) const IS_GENERAL: u64 = 1 << 32;
 pub(super) const HAS_STACK: u64 = 1 << 33;
 
@@ -28,7 +28,6 @@ pub(in crate::capture) struct Hit<'a> {
     pub(in crate::capture) has_stack: bool,
 }
 
-/// What the trampoline of one entry or exit records.
 pub(in crate::capture) struct CallRecord<'a> {
     pub(in crate::capture) is_exit: bool,
     pub(in crate::capture) waiters: Vec<Waiter>,
@@ -83,7 +82,6 @@ impl CallRecord<'_> {
     }
 }
 
-/// Takes the return slot and the return address from the start of `words`.
 #[inline]
 pub(super) fn read_frame(words: &mut &[u64]) -> Option<Frame> {
     let (&[slot, saved], rest) = words.split_first_chunk()?;

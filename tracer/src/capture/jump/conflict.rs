@@ -1,4 +1,4 @@
-//! Detects programs that use the register that trampolines need to find their thread's ring.
+//! Detects programs that use the register through which trampolines find their thread's ring.
 
 use object::{Object, ObjectSection, SectionKind};
 
@@ -6,7 +6,7 @@ use crate::arch::jump::ring_register_conflict;
 use crate::capture::plan::Plan;
 use crate::elf::ElfFile;
 
-/// Names a file of `plan` to which jumps could do harm, and says why.
+/// Finds a file in `plan` whose code conflicts with jumps. Returns its path and the reason.
 pub(in crate::capture) fn find(plan: &Plan) -> Option<String> {
     let mut files = plan.files.iter().filter(|file| file.is_native() && !file.is_c_runtime());
     files.find_map(|file| Some(format!("{} {}", file.path().display(), in_file(file)?)))

@@ -1,4 +1,4 @@
-//! Decodes the records that trampolines write into hits.
+//! Decodes the records that trampolines write to the rings, and turns them into hits.
 
 use super::call_record;
 use super::matcher::{Matcher, Step, Waiter};
@@ -19,7 +19,7 @@ use crate::unwind::Unwinder;
 
 const DAMAGED: &str = "the program wrote over a buffer of hits, and part of that was skipped";
 
-/// What the records of one kind hold.
+/// The record layout for one kind of hit.
 struct Layout {
     kind: KindId,
     types: Vec<Type>,
@@ -28,8 +28,7 @@ struct Layout {
 }
 
 impl Layout {
-    /// Reads the arguments at the start of `words`, and moves past them. Returns `None` if the
-    /// record is corrupt.
+    /// Consumes the arguments at the start of `words`. Returns `None` if the record is corrupt.
     #[inline]
     fn read_arguments(
         &self,
@@ -57,14 +56,14 @@ pub(in crate::capture) struct Decoder {
     layouts: Vec<Layout>,
     /// The pid and tid of the thread that owns each ring, indexed by the ring's slot.
     owners: Vec<[u32; 2]>,
-    /// Our copy of the stack of the thread that owns each ring, indexed by the ring's slot.
+    /// For each ring slot, our copy of its thread's stack.
     stacks: Vec<StackCopy>,
     method: Unwind,
     unwinder: Unwinder,
     buffer: Vec<u8>,
     event: Event,
     matcher: Matcher,
-    /// Reusable events for the hits in the record of a function's entry or exit.
+    /// Reusable events, for decoding the hits in a function entry or exit record.
     hits: Vec<Event>,
 }
 
@@ -83,7 +82,6 @@ impl Decoder {
         }
     }
 
-    /// Fills in the event from the record of a hit. `None` if the record is damaged.
     #[inline]
     fn read_hit(&mut self, record: Record<'_>, stream: &mut Stream<'_>) -> Option<()> {
         let Record { time, slot, tag, mut words } = record;

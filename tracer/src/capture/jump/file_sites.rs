@@ -19,7 +19,7 @@ pub(crate) struct FileSites {
 }
 
 impl FileSites {
-    /// Analyses `file` for those of `probes` that are in it. This may read the whole file.
+    /// Analyses which of the probes in `file` can use a jump. This may read the whole file.
     pub(in crate::capture) fn of(file: &Rc<ElfFile>, probes: &[Probe]) -> Self {
         let own = probes.iter().filter(|probe| Rc::ptr_eq(&probe.file, file));
         let (of_markers, of_functions): (Vec<&Probe>, Vec<&Probe>) =
@@ -33,7 +33,7 @@ impl FileSites {
         Self { markers, functions }
     }
 
-    /// Why some hits of `probe` may stop their thread. `None` if all its sites can jump.
+    /// Why some hits of `probe` may trap and stop their thread. `None` if all its sites use jumps.
     pub(in crate::capture) fn why_trap(&self, probe: &Probe) -> Option<&'static str> {
         match probe.class {
             Class::Entry => self.functions.entry(probe.address.0).err(),

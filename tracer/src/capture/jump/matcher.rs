@@ -1,11 +1,11 @@
 //! Turns the exits of functions into the hits of `ret:` probes.
 //!
-//! An exit does not say which function returned: tail calls share a `ret`, and a call may have begun
-//! before we attached. So entries and exits are paired here, in the one place that sees them all in
-//! order. Trampolines report them as records, and the agent as [`Step`]s.
+//! An exit does not say which function returned: tail calls share a `ret`, and a call may have
+//! begun before we attached. So entries and exits are paired here, in the one place that sees them
+//! all in order. Trampolines report them as records, and the agent as [`Step`]s.
 //!
-//! Probes that read their result in the same way have one *reader*: the first of them. An exit
-//! carries a hit of each reader, and the probes that were waiting get copies of those.
+//! Among probes that read the return value in the same way, only the first reads it: the *reader*.
+//! An exit carries one hit per reader, and each waiting probe gets a copy of its reader's hit.
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::event::{Args, Event, Field, Kind, KindId, Stream, Type, Value, What};
 use crate::units::Nanos;
 
-/// A `ret:` probe that waits for a return.
+/// A `ret:` probe that is waiting for its function to return.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::capture) struct Waiter {
     pub(in crate::capture) kind: KindId,
@@ -43,11 +43,12 @@ impl Waiter {
     }
 }
 
-/// What the agent saw of a call at a trap. It travels as a hit of [`Step::kind`], which no sink sees.
+/// A step in a function call, which the agent saw at a trap. The agent sends it as an internal hit
+/// of [`Step::kind`], and that hit never reaches a sink.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::capture) enum Step {
     Enter(Frame, Waiter),
-    /// An exit. The hits of this many readers follow it.
+    /// A function exit. The number is how many hits follow it, one for each `Waiter::reader`.
     Exit(Frame, usize),
     /// An exception or `longjmp` skips the calls whose return slots are in this range.
     Abandon {
@@ -59,7 +60,7 @@ pub(in crate::capture) enum Step {
 }
 
 impl Step {
-    /// No marker, function or tracepoint has this name, since theirs all have a colon.
+    /// This name has no colon, so it cannot clash with a marker, function or tracepoint.
     const NAME: &str = "step of a call";
 
     pub(in crate::capture) fn kind() -> Kind {
@@ -100,12 +101,13 @@ impl Step {
 
 #[derive(Default)]
 pub(super) struct Matcher {
-    /// The open calls of each process. A vfork child gets a copy, since both it and its parent
-    /// return from the calls that were open.
+    /// The open calls of each process. A vfork child gets its own copy, since the child and the
+    /// parent each return from the calls that were open at the vfork.
     processes: IndexMap<u32, OpenCalls<Waiter>, RandomState>,
-    /// Where in `processes` the last look-up ended. Most records are of the same process as the last.
+    /// The index in `processes` of the last process looked up. The next is usually the same.
     latest: usize,
-    /// The agent's latest exit, with how many readers it has, while their hits are still arriving.
+    /// The frame and reader count of the agent's latest exit. It is kept until every reader's hit
+    /// arrives.
     exit: Option<(Frame, usize)>,
     results: Vec<Event>,
 }
@@ -136,7 +138,8 @@ impl Matcher {
         }
     }
 
-    /// Emits a hit for each probe that waits for `frame`. `results` has the readers' hits.
+    /// Emits a hit for each `ret:` probe that waits for `frame` to return. The hit is copied from
+    /// `results`, which has one hit for each distinct way of reading the return value.
     #[inline]
     pub(super) fn exit(
         &mut self,
@@ -147,8 +150,8 @@ impl Matcher {
         let Some(pid) = results.first().map(|first| first.pid) else { return Ok(()) };
         let mut outcome = Ok(());
         self.calls_of(pid).leave(frame, |Waiter { kind, reader, .. }| {
-            // A probe whose reader is missing came here by an indirect tail call. The agent will
-            // report another exit, at the return address.
+            // If `results` has no hit of kind `reader`, this exit was reached by an indirect tail
+            // call. The agent will report another exit for the call, at its return address.
             let Some(hit) = results.iter_mut().find(|it| it.kind() == Some(reader)) else {
                 return false;
             };
@@ -160,7 +163,6 @@ impl Matcher {
         outcome
     }
 
-    /// Takes a step, which came as the hit `event`.
     pub(super) fn step(
         &mut self,
         step: Step,
@@ -180,7 +182,7 @@ impl Matcher {
         Ok(())
     }
 
-    /// Takes any other event of the agent, and passes it on unless it belongs to an exit.
+    /// Passes on an event from the agent, unless it is a hit that belongs to a function exit.
     pub(super) fn event(&mut self, event: &Event, stream: &mut Stream<'_>) -> Result<()> {
         match (&event.what, self.exit) {
             (What::Hit(_), Some((frame, readers))) => {

@@ -10,13 +10,12 @@ use crate::capture::plan::Fetch;
 use crate::capture::shm::layout::MAX_RECORD;
 use crate::event::{Args, KindId, Scalar, Type, Value};
 
-/// The values of a record's tag, which gives the type of the record.
 pub(super) mod tag {
     pub(in crate::capture::jump) const PLAIN: u8 = 0;
     pub(in crate::capture::jump) const GENERAL: u8 = 1;
     /// A record with the pid, tid and stack top of the thread that writes the records after it.
     pub(in crate::capture::jump) const THREAD: u8 = 2;
-    /// A record with changed stack blocks. Each is an address and `STACK_LINE` bytes.
+    /// A record with the stack lines that changed. Each is an address, then `STACK_LINE` bytes.
     pub(in crate::capture::jump) const STACK_LINES: u8 = 3;
     /// The records of a function's entry and exit, which `call_record.rs` describes.
     pub(in crate::capture::jump) const ENTRY: u8 = 4;
@@ -25,8 +24,8 @@ pub(super) mod tag {
     pub(in crate::capture::jump) const HAS_STACK: u8 = 8;
 }
 
-/// How an argument is encoded: byte 0 of its first word. In that word, the high half is the size of
-/// the data in bytes, and byte 1 is the number of padding bytes before the data.
+/// The encodings of an argument. In its first word, byte 0 is the encoding, byte 1 counts the
+/// padding bytes before the data, and the high 32 bits are the data's size in bytes.
 mod form {
     /// The next word is an integer, or has the type that is wanted.
     pub(super) const NUMBER: u8 = 0;
@@ -35,11 +34,12 @@ mod form {
     pub(super) const NULL: u8 = 3;
     /// A C string, copied in whole words up to its NUL. The size includes the padding.
     pub(super) const TEXT: u8 = 4;
-    /// Counted bytes. The size excludes the padding, and byte 2 is 1 if the value was truncated.
+    /// A value with an explicit length. The size excludes the padding. Byte 2 of the argument's
+    /// first word is 1 if the value was truncated.
     pub(super) const COUNTED: u8 = 5;
     /// An unreadable argument. The data is the reason, encoded as for `COUNTED`.
     pub(super) const UNREADABLE: u8 = 6;
-    /// A whole vector register. Byte 2 is the size of the value in it.
+    /// A whole vector register. Byte 2 of the argument's first word is the size of the value in it.
     pub(super) const VECTOR: u8 = 7;
     /// Like `COUNTED`, but for text that ends early if it contains a NUL.
     pub(super) const CHAR_ARRAY: u8 = 8;
@@ -50,7 +50,7 @@ fn words_for(bytes: usize) -> usize {
     (bytes + 7).div_ceil(8)
 }
 
-/// Enough words for the longest string that is read whole, with its NUL, at any alignment.
+/// The words needed for the longest untruncated string and its NUL, at any alignment.
 const MAX_TEXT_WORDS: usize = (Type::MAX_COUNTED as usize + 1 + 7).div_ceil(8);
 
 fn why_unreadable(fetch: &Fetch) -> Option<&str> {
@@ -90,12 +90,12 @@ fn has_varying_size(fetch: &Fetch) -> bool {
     why_unreadable(fetch).is_none() && (fetch.count.is_some() || fetch.wanted == Type::Str)
 }
 
-/// Whether these arguments each need a word that gives their form.
+/// Whether the record needs the general layout, in which a word gives each argument's form.
 pub(super) fn is_general(fetches: &[Fetch]) -> bool {
     !fetches.iter().all(is_plain)
 }
 
-/// How many words a record may take.
+/// The size limits of one record, in words.
 pub(super) struct Room {
     pub(super) words: u32,
     /// The most words that one string may take. For a longer string, the trampoline traps instead.
@@ -103,14 +103,13 @@ pub(super) struct Room {
 }
 
 impl Room {
-    /// Computes the size of a record with the arguments of `hits`, two header words and
-    /// `other_words` more. Returns `None` if that exceeds the largest record.
+    /// Computes the size of a record that holds two header words, the arguments of `hits`, and
+    /// `other_words` extra words. Returns `None` if that exceeds the largest record.
     pub(super) fn of(hits: &[&[Fetch]], other_words: usize) -> Option<Self> {
         let (varying, fixed): (Vec<&Fetch>, Vec<&Fetch>) =
             hits.iter().copied().flatten().partition(|it| has_varying_size(it));
         let forms: usize = hits.iter().filter(|it| is_general(it)).map(|it| it.len()).sum();
         let fixed_words = 2 + other_words + forms + fixed.into_iter().map(max_words).sum::<usize>();
-        // Strings share the remaining words equally.
         let share =
             (MAX_RECORD.checked_sub(fixed_words + varying.len())? / varying.len().max(1)).max(1);
         let varying_words: usize = varying.into_iter().map(|it| max_words(it).min(share)).sum();
@@ -239,7 +238,7 @@ fn put_bytes(code: &mut Builder<'_>, length: u16) -> AsmResult {
     code.put_counted(form::COUNTED, length.into(), length.into())
 }
 
-/// Reads the argument at the start of `words`, and moves past it. `None` if it is damaged.
+/// Moves one argument from `words` to `args`. Returns `None` if the argument is damaged.
 #[inline]
 pub(super) fn read_argument(
     words: &mut &[u64],

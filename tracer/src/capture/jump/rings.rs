@@ -20,8 +20,8 @@ use crate::capture::shm::ring_segment::{RingSegment, RingState};
 use crate::sys::memory::page_size;
 use crate::sys::shared_memory::Segment;
 
-/// The initial sizes of a process's first ring and of its others. Rings start small, because a
-/// program may limit or lock its memory, and grow to `LARGE_RING` when they fill.
+/// The initial sizes of a process's first ring and of its later rings. Rings start small, because a
+/// program may limit or lock its memory. A ring grows to `LARGE_RING` when it fills.
 const FIRST_RING: u64 = 512 << 10;
 const FURTHER_RING: u64 = 128 << 10;
 const LARGE_RING: u64 = 4 << 20;
@@ -29,7 +29,7 @@ const LARGE_RING: u64 = 4 << 20;
 const LARGE_RINGS: usize = 16;
 const MAGIC: u32 = 0x5d7a_c3e9;
 
-/// Returns the ring sizes. A size that the user gave is used from the start, so rings never grow.
+/// Returns the ring sizes. If the user gave a size, rings start at it and never grow.
 pub(in crate::capture) fn sizes(buffer: Option<u64>) -> Sizes {
     Sizes::new(buffer.unwrap_or(FURTHER_RING), buffer.unwrap_or(LARGE_RING))
 }
@@ -57,12 +57,10 @@ pub(in crate::capture) fn layout(key_table: u64, is_beside_hooks: bool) -> RingL
     }
 }
 
-/// Makes rings, and hands them to the collector.
 pub(in crate::capture) struct RingMaker {
     rings: Arc<Rings>,
     /// Each shared memory segment that we made, with its slot's index. We stay attached until the
-    /// slot is free, or the segment would vanish if the target exited before the collector attached
-    /// it.
+    /// slot is free, so the segment survives a target that exits before the collector attaches.
     made: Vec<(usize, Rc<RingSegment>)>,
 }
 
@@ -80,7 +78,7 @@ impl RingMaker {
         self.made.retain(|&(index, _)| slots[index].stage.load(Acquire) != stage::FREE);
     }
 
-    /// The ring size to use: `words`, or a small size if there are too many large rings already.
+    /// Returns `words` as the ring size, or a smaller size if there are too many large rings.
     fn allow(&mut self, words: u32) -> usize {
         self.drop_freed();
         let is_large = |words: usize| words > FIRST_RING as usize / 8;
@@ -91,18 +89,17 @@ impl RingMaker {
         words as usize
     }
 
-    /// The size in words for a thread's first ring. `is_only` says that its process has none yet.
+    /// The size in words of a thread's first ring. Set `is_only` if its process has no ring yet.
     pub(in crate::capture) fn first_size(&mut self, is_only: bool) -> usize {
         let Sizes { first, large } = self.rings.sizes;
         self.allow(if is_only { (FIRST_RING as u32 / 8).clamp(first, large) } else { first })
     }
 
-    /// The size in words for a thread that has filled its ring.
+    /// The size in words of the next ring for a thread that has filled its ring.
     pub(in crate::capture) fn large_size(&mut self) -> usize {
         self.allow(self.rings.sizes.large)
     }
 
-    /// How many bytes a ring of `words` takes in the target's address space.
     pub(in crate::capture) fn bytes_for(&self, words: usize) -> u64 {
         RingSegment::bytes_for(words, self.rings.snapshot_bytes) as u64
     }
@@ -111,7 +108,7 @@ impl RingMaker {
         self.slots().iter().any(|slot| slot.stage.load(Acquire) == stage::FREE)
     }
 
-    /// Makes a ring of `words`. `map` attaches its segment in the target, and returns the address.
+    /// Creates a ring of `words` words. `map` must attach it in the target and return its address.
     pub(in crate::capture) fn make(
         &mut self,
         words: usize,
@@ -135,7 +132,7 @@ impl RingMaker {
         Some(MappedRing { rings, index, segment, start, is_taken: Cell::new(false) })
     }
 
-    /// Waits until the collector has attached every segment, or has died.
+    /// Waits until the collector has attached each ring's shared memory segment, or has died.
     pub(in crate::capture) fn hand_over(&self) {
         let is_awaited = |slot: &Slot| {
             slot.is_attached.load(Acquire) == 0 && slot.stage.load(Acquire) == stage::OPEN
@@ -153,7 +150,7 @@ fn size(segment: &RingSegment) -> usize {
     segment.words().len() - MAX_RECORD
 }
 
-/// A ring in an address space. Once this is dropped, the collector empties the ring and frees it.
+/// A ring that is mapped into a target. Once this is dropped, the collector drains and frees it.
 pub(in crate::capture) struct MappedRing {
     rings: Arc<Rings>,
     index: usize,
@@ -177,7 +174,7 @@ impl MappedRing {
         self.start..self.start + self.segment.data_end() as u64
     }
 
-    /// How many bytes of stack the snapshot holds. It is 0 in a run that takes no stacks.
+    /// The snapshot's capacity in bytes. It is 0 if the run captures no stacks.
     pub(in crate::capture) fn snapshot_bytes(&self) -> u64 {
         self.rings.snapshot_bytes as u64
     }
@@ -212,10 +209,9 @@ impl Drop for MappedRing {
     }
 }
 
-/// One thread's hold on a ring. Once this is dropped, another thread may take the ring.
+/// A ring that one thread has claimed. Once this is dropped, another thread may take the ring.
 pub(in crate::capture) struct Ring {
     pub(in crate::capture) mapped: Rc<MappedRing>,
-    /// The ring's write position at the last call of [`Self::has_new_hits`].
     seen: u32,
     /// The ring's write position before this thread's first hit.
     first: u32,
@@ -223,7 +219,7 @@ pub(in crate::capture) struct Ring {
 
 impl Ring {
     /// Takes a spare ring, and writes a `THREAD` record that names its new owner. Trampolines may
-    /// read `stack`, which must consist of whole lines and fit in the snapshot.
+    /// read `stack`, which must be aligned to 64-byte lines and fit in the stack snapshot.
     pub(in crate::capture) fn take(
         mapped: Rc<MappedRing>,
         [pid, tid]: [u32; 2],
@@ -260,21 +256,20 @@ impl Ring {
         self.mapped.start
     }
 
-    /// Whether a trampoline has found no room since the last call.
+    /// Whether a trampoline has found the ring full since this was last called.
     pub(in crate::capture) fn was_full(&self) -> bool {
         self.mapped.segment.state().was_full.swap(0, Relaxed) != 0
     }
 
-    /// Whether a trampoline has failed to send its stack since the last call.
+    /// Whether a trampoline has failed to send its stack since this was last called.
     pub(in crate::capture) fn was_sending_stack(&self) -> bool {
         let stack = &self.mapped.segment.state().stack;
         let nothing_sent = stack.top.load(Relaxed);
         stack.sent_from.compare_exchange(u64::MAX, nothing_sent, Relaxed, Relaxed).is_ok()
     }
 
-    /// Waits up to about a millisecond for the collector to drain half of the ring. With a full
-    /// ring, the thread would trap at every hit, and handling those traps would slow the collector
-    /// further.
+    /// Waits up to about a millisecond for the collector to drain half of the ring. If it stayed
+    /// full, the thread would trap at every hit, which would slow the collector further.
     pub(in crate::capture) fn wait_for_room(&self) {
         for _ in 0..8 {
             if self.mapped.is_half_empty() {
@@ -284,7 +279,7 @@ impl Ring {
         }
     }
 
-    /// Whether the thread has written to the ring since the last call.
+    /// Whether the thread has written to the ring since this method was last called.
     pub(in crate::capture) fn has_new_hits(&mut self) -> bool {
         let head = self.mapped.segment.state().head.load(Relaxed);
         std::mem::replace(&mut self.seen, head) != head

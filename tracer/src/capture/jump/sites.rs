@@ -41,13 +41,13 @@ impl JumpSites {
     }
 }
 
-/// The entries and exits of some functions of a file. Addresses are as linked.
+/// The jump windows at the entries and exits of a file's traced functions, at link-time addresses.
 #[derive(Default)]
 pub(crate) struct FunctionSites(FunctionWindows<Window>);
 
 impl FunctionSites {
-    /// Analyses `wanted`. No window overlaps another, a marker's site, or one of the windows of the
-    /// `armed` markers. On x86-64 this reads all of the file's code and data, so keep the result.
+    /// Finds jump windows for `wanted`. None overlaps another, a marker's site, or a window in
+    /// `armed`. Cache the result: on x86-64 this reads all of the file's code and data.
     pub(crate) fn of(file: &ElfFile, armed: &[&Window], wanted: &[WantedFunction<'_>]) -> Self {
         let markers: Vec<u64> = file.sites().iter().map(|site| site.address.0).collect();
         match object::File::parse(file.data()) {
@@ -82,25 +82,25 @@ fn look_up<'a, T>(
     all.get(&at).ok_or(UNTRACEABLE)?.as_ref().map_err(|&why| why)
 }
 
-/// For testing the analysis: treats each of `instructions` as a marker's nop. For every window that
-/// would be accepted, returns the range that nothing may jump into.
+/// For tests of the jump analysis. Treats each of `instructions` as a marker's nop. For each jump
+/// that would be allowed, returns the address range that no branch may target.
 pub fn accepted_windows(file: &ElfFile, instructions: &[u64]) -> Vec<Range<u64>> {
     let parsed = object::File::parse(file.data());
     parsed.map(|it| jump::accepted_windows(&it, instructions)).unwrap_or_default()
 }
 
-/// What the analysis finds for one function, for testing it.
+/// The jump analysis's result for one function. It is public only for tests.
 #[derive(Debug)]
 pub struct FunctionFindings {
     /// The code that a jump at the function's entry would change, or why the entry needs a trap.
     pub entry: Result<Footprint, &'static str>,
     /// The function's exits, or why they cannot be listed.
     pub exits: Result<Vec<Exit>, &'static str>,
-    /// Like `entry`, for each [`Exit::Return`] that the entry's jump does not already cover.
+    /// Like `entry`, but for each [`Exit::Return`] that the jump at the entry does not cover.
     pub returns: Vec<Result<Footprint, &'static str>>,
 }
 
-/// For testing the analysis: what it finds if the entries and returns of `functions` are all wanted.
+/// For tests: runs the jump analysis on the entries and returns of all of `functions`.
 pub fn function_findings(file: &ElfFile, functions: &[u64]) -> Vec<FunctionFindings> {
     let wanted: Vec<_> = functions.iter().map(|&it| WantedFunction::with_return(it)).collect();
     let found = match object::File::parse(file.data()) {

@@ -1,14 +1,14 @@
-//! The reader's copy of a thread's stack.
+//! The tracer's copy of a thread's stack.
 //!
 //! Most of a stack is the same from one hit to the next, so each ring keeps a snapshot of the stack
 //! that its thread last sent. At a hit, the trampoline compares the stack with the snapshot in
-//! blocks of `STACK_LINE` bytes, called lines, and sends only the lines that differ. The reader
+//! blocks of `STACK_LINE` bytes, called lines, and sends only the lines that differ. The tracer
 //! applies them to its copy, and unwinds the copy.
 
 use crate::arch::{SENT_BELOW_STACK_POINTER, STACK_LINE};
 use crate::unwind::StackMemory;
 
-/// The size of a snapshot. A hit that has more stack in use than this stops its thread.
+/// The size of a stack snapshot. If more stack than this is in use, the hit stops its thread.
 pub(in crate::capture) const SNAPSHOT_BYTES: usize = 256 << 10;
 
 const LINE_WORDS: usize = STACK_LINE / 8;
@@ -16,7 +16,7 @@ const LINE_WORDS: usize = STACK_LINE / 8;
 #[derive(Default)]
 pub(super) struct StackCopy {
     top: u64,
-    /// The lines of the stack, from its top down.
+    /// The stack's contents in 64-byte lines, from `top` downward.
     lines: Vec<[u64; LINE_WORDS]>,
 }
 
@@ -25,7 +25,7 @@ impl StackCopy {
         Self { top, lines: Vec::new() }
     }
 
-    /// Drops every line. Call it if records were skipped, since old lines would give wrong frames.
+    /// Clears the stack copy. Call it if records were skipped, as stale data gives wrong frames.
     pub(super) fn forget(&mut self) {
         self.lines.clear();
     }
@@ -35,7 +35,7 @@ impl StackCopy {
         self.top.wrapping_sub(address).wrapping_sub(1) as usize / STACK_LINE
     }
 
-    /// Applies the words of a `STACK_LINES` record. `None` if it is damaged.
+    /// Applies a `STACK_LINES` record's `words`. Returns `None` if the record is damaged.
     #[inline]
     pub(super) fn update(&mut self, words: &[u64]) -> Option<()> {
         let (entries, []) = words.as_chunks::<{ 1 + LINE_WORDS }>() else { return None };

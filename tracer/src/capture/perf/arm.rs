@@ -1,4 +1,4 @@
-//! Gets perf attached to the target, or finds out why it cannot be.
+//! Attaches perf to the target, or finds out why that failed.
 
 use std::io::Read;
 use std::os::fd::AsRawFd;
@@ -16,16 +16,16 @@ use crate::error::{Error, Result};
 use crate::sys::perf_event;
 use crate::sys::procfs;
 
-/// A dummy event for the fork, exit, comm and mmap records, so that their loss is counted apart
-/// from that of hits.
+/// A dummy event that carries the fork, exit, comm and mmap records, so that losing them is counted
+/// separately from losing hits.
 const TRACKER: &str = "dummy";
-/// [`TRACKER`] with PERF_SAMPLE_READ. That stops the kernel from swapping the event contexts of a
-/// parent and its child at a context switch, which silently disarms uprobes. Linux allows it from
-/// 6.12 on.
+/// [`TRACKER`] with PERF_SAMPLE_READ, which Linux allows on an inherited event from 6.12 on.
+/// Without the flag, a context switch may swap the event contexts of a parent and its child, which
+/// silently disarms uprobes.
 const PINNING_TRACKER: &str = "dummy:S";
 /// How many times to try attaching if the target keeps starting threads while perf attaches.
 const TRIES: u32 = 3;
-/// How many times to try if perf fails, as it does when a process exits just as it attaches.
+/// How many times to try if perf fails, as when a process exits while perf is attaching.
 const TRIES_IF_FAILING: u32 = 10;
 
 /// How a tracepoint is named on perf's command line.
@@ -37,7 +37,6 @@ enum Naming {
 }
 
 impl Naming {
-    /// The arguments of `perf record` that open one event.
     fn arguments(self, tracepoint: &Tracepoint, settings: EventSettings) -> Vec<String> {
         let Tracepoint { name, format, .. } = tracepoint;
         let event = match (self, settings.terms) {
@@ -57,11 +56,10 @@ impl Naming {
 /// A `perf record` whose events are enabled.
 pub(super) struct Armed {
     pub(super) perf: Perf,
-    /// What perf wrote to its pipe while it was arming.
+    /// The data that perf wrote to its pipe while the events were being armed.
     pub(super) output: Vec<u8>,
-    /// The processes that perf was told to attach to.
     pub(super) family: Vec<u32>,
-    /// Threads that started while perf was attaching, which it may have missed.
+    /// Threads that started while perf was attaching. perf may not be tracing them.
     pub(super) unsure: HashSet<u32>,
     /// The helper that follows forks with ptrace. It is `None` if the run does not need one.
     pub(super) follower: Option<Result<ForkFollower>>,
@@ -81,7 +79,7 @@ pub(super) fn arm(
     settings: impl Fn(&Tracepoint) -> Vec<EventSettings>,
     has_uprobes: bool,
 ) -> Result<Armed> {
-    // Test the kernel ourselves: if it refuses `dummy:S`, newer perfs silently drop `inherit`.
+    // Ask the kernel, not perf: newer perf silently drops `inherit` if `dummy:S` is refused.
     let mut tracker = if perf_event::inherits_sample_read() { PINNING_TRACKER } else { TRACKER };
     let mut follower = None;
     let mut naming = Naming::ById;
@@ -125,13 +123,15 @@ pub(super) fn arm(
     }
 }
 
-/// Whether perf accepts [`PINNING_TRACKER`]. It is tried on `true`, to rule out the target.
+/// Whether perf accepts [`PINNING_TRACKER`]. The test traces the `true` command, so that the target
+/// cannot be the cause of a failure.
 fn takes_pinning() -> Result<bool> {
     let flags = ["-e", PINNING_TRACKER, "-m1", "true"].map(str::to_owned);
     Ok(Perf::start(&[], &flags)?.finish()?.is_ok())
 }
 
-/// Pings perf, which answers only once all events are enabled. Returns what perf wrote until then.
+/// Waits until perf answers a ping, which it does only once all events are enabled. Returns its
+/// output up to then.
 fn first_answer(perf: &mut Perf) -> Result<Result<Vec<u8>, String>> {
     const MAX_LENGTH: u64 = 64 << 20;
     let mut output = Vec::new();
@@ -151,7 +151,7 @@ fn first_answer(perf: &mut Perf) -> Result<Result<Vec<u8>, String>> {
     Ok(Ok(output))
 }
 
-/// Builds the error for a perf that would not start. `said` is its standard error.
+/// Builds the error for when perf fails to start. `said` is what perf wrote to standard error.
 fn refusal(said: &str) -> Error {
     let mentions = |words: &[&str]| words.iter().any(|word| said.to_lowercase().contains(word));
     let (cause, remedy) = if mentions(&["libtraceevent", "unsupported tracepoint", "syntax error"])
@@ -170,13 +170,13 @@ fn refusal(said: &str) -> Error {
         .with_remedy(format!("{remedy}, or use --backend ptrace"))
 }
 
-/// Checks that this back end can work: defines a probe, opens an event, sizes the buffers, and has
-/// perf look the probe up. Nothing is armed, because disarming is slow.
+/// Checks that this back end can work. It defines a probe, opens an event, sizes the buffers, and
+/// asks perf to find the probe. Nothing is armed, because disarming is slow.
 pub(super) fn trial() -> Result<()> {
     let tracefs = Tracefs::open()?;
     let mut group = Group::new(&tracefs)?;
     let program = std::fs::File::open("/proc/self/exe")?;
-    // Define two probes in one event, with constant fields, to check for Linux 5.4 or later.
+    // Define two probes in one event, with constant fields. This fails before Linux 5.4.
     for site in 0..2 {
         let probe = format!("/proc/self/fd/{}:0 site=\\{site}:u32", program.as_raw_fd());
         group.define("trial", false, &probe).map_err(kernel_too_old)?;

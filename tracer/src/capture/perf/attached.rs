@@ -1,5 +1,5 @@
-//! Inspects a running process through `/proc`: its threads and mappings, and the code at its probe
-//! sites before they are armed and before they are disarmed.
+//! Reads a running process's threads, mappings and probe-site code through `/proc`. The code is
+//! read before arming, and again before disarming.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -37,7 +37,7 @@ impl Snapshot {
     }
 }
 
-/// Each probe that thread `tid` has mapped from its file, with the code that is there now.
+/// Reads the code now in memory at each probe site that `tid` has mapped from the probe's file.
 fn sites<'a>(plan: &'a Plan, tid: u32, regions: &[Region]) -> Vec<(&'a Probe, Code)> {
     let Ok(memory) = File::open(format!("/proc/{tid}/mem")) else { return Vec::new() };
     let read = |(probe, address): (&'a Probe, u64)| {
@@ -50,7 +50,7 @@ fn sites<'a>(plan: &'a Plan, tid: u32, regions: &[Region]) -> Vec<(&'a Probe, Co
     mapped::addresses(regions, &plan.probes).into_iter().filter_map(read).collect()
 }
 
-/// Returns the gaps that arming `root` and its descendants will leave.
+/// Returns a message for each coverage gap that arming `root` and its descendants will leave.
 ///
 /// Fails if a ptrace tracer has a breakpoint or a jump at a site. The kernel would mistake the
 /// breakpoint for its own, and whichever tracer ended first would remove it.
@@ -78,7 +78,7 @@ pub(super) fn before_arming(plan: &Plan, root: u32) -> Result<Vec<String>> {
     Ok(gaps)
 }
 
-/// Describes the gap in the trace if a site in `root` or a descendant is no longer armed.
+/// Returns a gap message if a site is no longer armed in process `root` or in a descendant.
 pub(super) fn before_disarming(plan: &Plan, root: u32) -> Option<String> {
     procfs::family(root).into_iter().find_map(|pid| disarmed_site(plan, pid))
 }

@@ -10,12 +10,12 @@ use crate::sys::memory::page_size;
 use crate::sys::perf_event;
 use crate::sys::perf_ring::Ring;
 
-/// The default buffer size for one processor. `DEFAULT_TOTAL` lowers it on large machines.
+/// The default buffer size per CPU. With many CPUs, it is reduced to fit `DEFAULT_TOTAL`.
 const DEFAULT: u64 = 16 << 20;
 const DEFAULT_TOTAL: u64 = 256 << 20;
 /// The default size is multiplied by this when each sample carries a copy of the stack.
 const GROWTH_FOR_STACKS: u64 = 4;
-/// How much `kernel.perf_event_mlock_kb` lets each user lock per processor by default.
+/// The bytes that a user may lock per processor, under the default `kernel.perf_event_mlock_kb`.
 const USER_ALLOWANCE: u64 = 512 << 10;
 const LARGEST: u64 = 1 << 30;
 

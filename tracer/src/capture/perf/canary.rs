@@ -23,19 +23,20 @@ use crate::sys::memory::page_size;
 use crate::sys::perf_event;
 use crate::sys::perf_ring::Ring;
 
-/// The indexes in [`FUNCTIONS`] of the functions with the 1-byte and the 10-byte nop.
+/// Indexes into [`FUNCTIONS`]: the function with the 1-byte nop, and the one with the 10-byte nop.
 const SHORT_NOP: usize = 0;
 const LONG_NOP: usize = 1;
-/// Each function is called once with each value, as a kernel may rewrite a site after one hit.
+/// Each function is called with all of these, as a kernel may rewrite a site after its first hit.
 const ARGUMENTS: [u64; 3] = [0x0123_4567_89ab_cdef, 1, u64::MAX];
-/// The data page holds a variable with this value, and then the semaphore.
+/// The value of the variable at the start of the data page. The semaphore follows it.
 const GLOBAL: u64 = 0xfedc_ba98_7654_3210;
 const SEMAPHORE_OFFSET: usize = 8;
 
 /// What the canary process observed after it called one of the test functions.
 #[derive(Clone, Copy, Debug)]
 struct Report {
-    /// Whether each call returned its argument, which it kept on the stack across the site.
+    /// Whether the probe left the stack intact. To check that, each test function stores its
+    /// argument on the stack and then returns it.
     unharmed: bool,
     semaphore_raised: bool,
     is_trap: bool,
@@ -63,7 +64,7 @@ pub(super) struct Canary {
     pub(super) fetches: [Fetches; FUNCTIONS.len()],
 }
 
-/// The canary's sites are numbered from here, so that they never collide with a plan's.
+/// The first number for the canary's sites. It is high so as not to collide with a plan's sites.
 const FIRST_SITE: usize = 1 << 30;
 
 impl Canary {
@@ -76,7 +77,6 @@ impl Canary {
         Ok(Self { file, fetches })
     }
 
-    /// Returns the site number and the `uprobe_events` location for each of [`FUNCTIONS`].
     pub(super) fn places(&self) -> [(usize, String); FUNCTIONS.len()] {
         let semaphore = page_size() as usize + SEMAPHORE_OFFSET;
         let fd = self.file.as_raw_fd();
@@ -120,7 +120,6 @@ fn unavailable(error: Error) -> Error {
     Error::unavailable(error.cause()).with_remedy("use --backend ptrace")
 }
 
-/// Creates a memfd that holds a page of code and then a page of data.
 fn write_code() -> io::Result<File> {
     let file = File::from(memfd_create(c"sdt-canary", MFdFlags::MFD_CLOEXEC)?);
     file.set_len(2 * page_size())?;
@@ -136,8 +135,8 @@ fn open(tracepoint: &Tracepoint, pid: u32) -> Result<Ring> {
     Ring::new(event, 4 * page_size()).during(|| "cannot map a buffer").map_err(unavailable)
 }
 
-/// Calls the test functions, in the helper process. The file is mapped only after the perf event is
-/// open, as it is for a launched command.
+/// Calls the test functions from the helper process. To mimic a launched command, the helper maps
+/// the file only after the perf event is open.
 fn fire(file: &File, link: &Link) -> Result<()> {
     link.data().read_exact(&mut [0])?;
     let code = CanaryCode::load(file)?;
@@ -150,7 +149,7 @@ fn fire(file: &File, link: &Link) -> Result<()> {
     Ok(())
 }
 
-/// Decides which forms work. `reports` has an entry for each function that the helper survived.
+/// Decides which uprobe forms work. `reports` covers each test function that ran without a crash.
 fn judge(reports: &[Report], hits: &[Hit]) -> Result<Forms> {
     let hits_of = |function: usize| {
         let site = FUNCTIONS.get(function).map(|&[_, site]| site as u64);

@@ -28,7 +28,8 @@ use crate::spec::Class;
 use crate::units::Address;
 
 const HEAD_WORDS: u8 = 8;
-/// The most fields and bytes for one probe. The kernel allows 128 fields, and older ones 2 KiB.
+/// Our limits on one probe's fields and bytes. The kernel allows 128 fields, and older kernels
+/// allow only 2 KiB.
 pub(super) const MAX_SLOTS: usize = 100;
 pub(super) const MAX_BYTES: usize = 1900;
 /// The longest fetch expression: the kernel's `MAX_ARGSTR_LEN`, minus our longest type suffix.
@@ -42,7 +43,6 @@ const MARGIN: u16 = 32;
 /// The type of one field of a kernel event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Shape {
-    /// An integer of this many bytes.
     Number(u8),
     /// An array: the size of an element in bytes, and the number of elements.
     Array(u8, u8),
@@ -59,20 +59,20 @@ impl Shape {
     }
 }
 
-/// One field: its type, and the kernel's expression for its value.
+/// One uprobe fetch argument: its type, and the expression by which the kernel reads it.
 pub(super) type Slot = (Shape, String);
 
 /// An address, in a form that a uprobe fetch argument can express.
 #[derive(Clone, Debug)]
 pub(super) enum Place {
-    /// A displacement from the value of an expression.
+    /// A fixed offset from the value of a fetch expression, such as a register.
     Behind(i64, String),
     Absolute(u64),
 }
 
 impl Place {
-    /// The address at this distance from the probe. The kernel's `@+OFFSET` means the same, but
-    /// most kernels add that offset twice.
+    /// The address `distance` bytes from the probe. We avoid the kernel's `@+OFFSET` syntax for
+    /// this, because most kernels add that offset twice.
     pub(super) fn from_probe(distance: i64) -> Self {
         Self::Behind(distance, uprobe::PC.to_owned())
     }
@@ -84,7 +84,7 @@ impl Place {
         }
     }
 
-    /// The fetch argument for the memory `more` bytes further on.
+    /// The fetch argument that reads memory `more` bytes past this place.
     pub(super) fn at(&self, more: u16) -> String {
         match self {
             Self::Behind(offset, base) => format!("{:+}({base})", offset.wrapping_add(more.into())),
@@ -93,10 +93,8 @@ impl Place {
     }
 }
 
-/// Where a probe is placed, for the operands that name an address in its file.
 #[derive(Clone, Copy)]
 struct Position {
-    /// The probe's link-time address.
     address: Address,
     /// Whether this kernel can read a global variable relative to the probe.
     reads_globals: bool,
@@ -105,7 +103,7 @@ struct Position {
 impl Position {
     fn place_of(self, address: Address) -> Expressed<Place> {
         let distance = address.0.wrapping_sub(self.address.0).cast_signed();
-        // The kernel stores the offset in an `int`. Leave room for the value's length too.
+        // The kernel stores the offset in an `int`, so it must fit with the value's size added.
         let fits = i32::try_from(distance.saturating_abs().saturating_add(u16::MAX.into())).is_ok();
         match (self.reads_globals, fits) {
             (true, true) => Ok(Place::from_probe(distance)),
@@ -127,7 +125,7 @@ enum Bits {
         shift: u8,
         fault_check: Option<usize>,
     },
-    /// A struct's field, in the middle of the window in `slot`.
+    /// A struct field. `slot` holds the field's bytes, with a margin on each side.
     Member {
         address: Box<Bits>,
         size: u8,
@@ -159,7 +157,7 @@ enum Argument {
         chunks: Range<usize>,
         fetch: Fetch,
     },
-    /// `length` bytes, in the slots from `first` on. `address` is the pointer to them, if any.
+    /// `length` bytes, in the slots that start at `first`. `address` is their pointer, if any.
     Bytes {
         address: Option<Bits>,
         first: usize,
@@ -175,10 +173,10 @@ pub(super) struct Fetches {
     /// The offset of each slot in the record. It is filled in when the probe is defined.
     pub(super) offsets: Vec<usize>,
     arguments: Vec<Argument>,
-    /// How many words to fetch for each string. It is `None` if `string` fetches are safe here.
+    /// How many words to fetch for each string, or `None` if this kernel fetches strings safely.
     string_words: Option<u8>,
-    /// The fetch expression for each chunk of the counted values. One record has room for
-    /// `chunk_slots.len()` chunks.
+    /// The fetch expression for each chunk of a value with a length, such as `str[len]`. One record
+    /// has room for `chunk_slots.len()` chunks.
     chunks: Vec<String>,
     chunk_slots: Range<usize>,
     sentinel: Option<usize>,
@@ -248,17 +246,17 @@ impl Fetches {
         Self { slots: expressions.map(|it| (Shape::Number(8), it)).into(), ..Self::default() }
     }
 
-    /// How many records each hit takes. Those after record 0 hold only chunks: see [`continued`].
+    /// The number of records per hit. All but the first hold only chunks: see [`continued`].
     pub(super) fn records(&self) -> usize {
         match self.chunks.len().div_ceil(self.chunk_slots.len().max(1)) {
             0 => 1,
-            // Use three records: with two, we could not verify the order in which probes ran.
+            // Round up to three records, as two are too few to verify the order of the probes.
             2 => 3,
             records => records,
         }
     }
 
-    /// What `slot` fetches in the probe that writes `record`. `None` leaves it as padding.
+    /// The fetch expression for `slot` in the hit's record number `record`. `None` means padding.
     pub(super) fn expression(&self, slot: usize, record: usize) -> Option<&str> {
         if !self.chunk_slots.contains(&slot) {
             return (record == 0).then(|| &*self.slots[slot].1);
@@ -316,14 +314,15 @@ impl Fetches {
         })
     }
 
-    /// Adds the fetches for a number or pointer. Returns its source and the place it points to.
+    /// Adds the fetches for a number or pointer. Returns where to find its value in a sample, and
+    /// the address that it points to.
     fn bits(&mut self, position: Position, fetch: &Fetch) -> Expressed<(Bits, Place)> {
         let (mut bits, mut target) = self.operand(position, fetch)?;
         for (at, (offset, size)) in fetch.members().enumerate() {
             let place = target.moved(offset.into());
             let window = Shape::Array(8, (2 * MARGIN / 8) as u8);
             let slot = self.add(window, place.moved(-i64::from(MARGIN)).at(0));
-            // A pointer's top byte is 0, so reading it as a string is safe even on buggy kernels.
+            // A pointer's top byte is a NUL, so a string fetch of it cannot overrun on any kernel.
             let is_pointer = at + 1 < fetch.offsets.len() || !fetch.wanted.is_scalar();
             let is_safe = self.string_words.is_none() || is_pointer;
             let fault_check = is_safe.then(|| self.fault_check(&place, size.into()));
@@ -338,7 +337,7 @@ impl Fetches {
         Ok((bits, target))
     }
 
-    /// Adds the fetch for the operand alone. Returns its source and the place it points to.
+    /// Adds the operand's fetch. Returns how to get its value, and the place that it points to.
     fn operand(&mut self, position: Position, fetch: &Fetch) -> Expressed<(Bits, Place)> {
         let (expression, size, shift, fault_check) = match &fetch.operand {
             Operand::Unreadable(why) => return Err(why.clone()),
@@ -353,7 +352,7 @@ impl Fetches {
             Operand::Register(register) => (uprobe::register(*register), 8, 0, None),
             Operand::HighByte(register) => (uprobe::register(*register), 8, 8, None),
             Operand::Memory(memory) => {
-                // Reading more than the declared size could run off the end of a mapping.
+                // Read only the declared size, since more could run off the end of a mapping.
                 let size = fetch.declared.size();
                 let place = place(position, memory)?;
                 let doubtful = may_fault(memory);
@@ -392,7 +391,7 @@ fn place(position: Position, memory: &Memory) -> Expressed<Place> {
         _ if memory.index.is_some() => Err(unsupported("an indexed operand")),
         (Anchor::Image, None) => position.place_of(Address(displacement.cast_unsigned())),
         (Anchor::Absolute, None) => Ok(Place::Absolute(displacement.cast_unsigned())),
-        // Only code that is not relocated can add a register to a symbol, so the bias is 0.
+        // Only position-dependent code can add a register to a symbol, so the load bias is 0.
         (_, Some(base)) if i32::try_from(displacement).is_ok() => {
             Ok(Place::Behind(displacement, uprobe::register(base)))
         }

@@ -39,7 +39,7 @@ impl ForkFollower {
     pub(super) fn finish(self, quality: &mut Quality) -> Result<()> {
         self.0.request_stop();
         self.read_report()?;
-        // The helper closes its end as it exits, which detaches every task.
+        // This read ends when the helper exits, and its exit detaches every task.
         let mut interrupted = String::new();
         self.0.data().read_to_string(&mut interrupted)?;
         for tid in interrupted.lines().filter_map(|line| line.parse().ok()) {
@@ -69,7 +69,7 @@ pub(super) fn explain_failure(status: Option<Status>, quality: &mut Quality) {
     }
 }
 
-/// The helper's work. When it exits, the kernel detaches every task.
+/// The helper's main function. When the helper exits, the kernel detaches every task.
 fn serve(root: u32, link: &Link) -> Result<()> {
     let mut follower = Follower {
         root,
@@ -94,9 +94,10 @@ fn serve(root: u32, link: &Link) -> Result<()> {
 struct Follower<'a> {
     root: u32,
     link: &'a Link,
-    /// The non-inherited perf event of each task, or `None` if it could not be opened.
+    /// A perf event for each task, which its children do not inherit. `None` if opening it failed.
     events: HashMap<Tracee, Option<File>>,
-    /// See [`Tracee::restart_endless_wait`].
+    /// For each thread, whether a signal handler has ever interrupted one of its waits.
+    /// [`Tracee::restart_endless_wait`] needs this.
     has_had_handler: HashMap<Tracee, bool>,
     /// The threads whose blocking system call we interrupted and could not restart.
     interrupted: HashSet<Tracee>,
@@ -164,7 +165,7 @@ impl Follower<'_> {
                 self.has_had_handler.remove(&tracee);
                 return drop(self.events.remove(&tracee));
             }
-            // A thread that calls `exec` takes the id of its process.
+            // A thread that calls `exec` gets the pid as its new tid, so move its entry.
             Stop::Exec => {
                 if let Some(event) =
                     tracee.event_message().map(Tracee).and_then(|old| self.events.remove(&old))

@@ -1,12 +1,12 @@
-//! The forms of uprobe that the running kernel gets right.
+//! Which kinds of uprobe work correctly on the running kernel.
 
 use crate::arch::code::LONG_NOP_OFFSET;
 use crate::sys::kernel;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Forms {
-    /// The kernel turns a probe on the 10-byte nop into a call, and misses no hits. Other kernels
-    /// refuse or single-step that nop, so on those we probe the 1-byte nop.
+    /// Whether the kernel turns a probe on the 10-byte nop into a call, without missing hits. Other
+    /// kernels refuse or single-step that nop, so there we probe the 1-byte nop.
     pub(super) long_nop: bool,
     /// A probe can read a global variable at an offset from the instruction pointer.
     pub(super) global: bool,

@@ -1,8 +1,8 @@
-//! Our probes in `uprobe_events`, which is machine-wide and outlives every process.
+//! Manages our probes in `uprobe_events`, which is machine-wide and keeps them after we exit.
 //!
 //! Each run names its probe group after a random number, and locks the byte at that offset in
-//! `uprobe_events`. The lock is visible in every namespace, and is dropped however the run ends. So
-//! if a group's byte is unlocked, its run is dead and the group can be removed.
+//! `uprobe_events`. The lock is visible in every namespace, and is released even if the run
+//! crashes. So if a group's byte is unlocked, its run is dead and the group can be removed.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -25,7 +25,7 @@ pub(super) fn kernel_too_old(error: io::Error) -> Error {
         .with_remedy("use Linux 5.4 or later, or --backend ptrace")
 }
 
-/// This run's group of uprobe events. Dropping it removes them, and any left by dead runs.
+/// This run's group of uprobe events. Dropping it removes them, and any that dead runs left behind.
 pub(super) struct Group {
     name: String,
     path: PathBuf,
@@ -56,7 +56,6 @@ impl Group {
         Ok(group)
     }
 
-    /// The event's name for perf.
     pub(super) fn qualify(&self, event: &str) -> String {
         format!("{}:{event}", self.name)
     }
@@ -65,7 +64,7 @@ impl Group {
         format!("e{}", self.events.len())
     }
 
-    /// Adds a probe to `event`. `probe` is its place and arguments.
+    /// Adds a probe to `event`. `probe` is its location and fetch arguments, in kernel syntax.
     pub(super) fn define(&mut self, event: &str, is_return: bool, probe: &str) -> io::Result<()> {
         let event = format!("{}/{event}", self.name);
         self.write(&format!("{}:{event} {probe}\n", if is_return { 'r' } else { 'p' }))?;
@@ -95,8 +94,8 @@ impl Group {
         events.collect::<BTreeSet<_>>().into_iter().filter(is_orphan).map(str::to_owned).collect()
     }
 
-    /// Removes `events`, retrying on EBUSY, which lasts until the perf that used them has exited. A
-    /// later run removes any that are left.
+    /// Removes `events`, retrying on EBUSY, which the kernel returns until perf has exited. A later
+    /// run removes any that are left.
     fn remove(&self, mut events: BTreeSet<String>, tries: u32) {
         for left in (0..tries).rev() {
             events.retain(|event| {
@@ -113,7 +112,7 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        // Remove our own events first, so that the listing that `orphans` reads is short.
+        // Remove our own events first, so that `orphans` has fewer events to read through.
         let own = std::mem::take(&mut self.events);
         self.remove(own, 100);
         self.remove(self.orphans(), 100);

@@ -1,4 +1,4 @@
-//! Finds out beforehand whether probes could do harm.
+//! Checks, before arming, whether the probes could harm the target.
 //!
 //! A uretprobe replaces the return address on the stack, which breaks unwinding. The kernel also
 //! mistakes a stack switch for a `longjmp`, and discards the real return address.
@@ -58,12 +58,12 @@ fn first_return(plan: &Plan) -> Option<&str> {
     Some(&probe.kind.name)
 }
 
-/// Why `auto` must not take perf for this plan, if there is a reason.
+/// The reason, if any, why `--backend auto` must not choose perf for this plan.
 pub(super) fn for_auto(plan: &Plan) -> Option<String> {
     of_any_return(plan).or_else(|| of_fault_checks(plan))
 }
 
-/// Describes the risk if an operand's fault check, a string fetch, could overrun a kernel buffer.
+/// Warns if an operand's fault check, which is a string fetch, could overrun a kernel buffer.
 fn of_fault_checks(plan: &Plan) -> Option<String> {
     if strings::is_kernel_fixed() {
         return None;
@@ -78,8 +78,8 @@ fn of_fault_checks(plan: &Plan) -> Option<String> {
     ))
 }
 
-/// Describes the risk of any uretprobe. No symbol reveals hand-written stack switching, so `auto`
-/// treats every uretprobe as unsafe.
+/// Returns why `auto` must avoid perf, if the plan has any uretprobe. Hand-written stack switching
+/// breaks uretprobes and no symbol reveals it, so `auto` treats them all as unsafe.
 fn of_any_return(plan: &Plan) -> Option<String> {
     let name = first_return(plan)?;
     Some(format!("perf changes return addresses for {name}, which takes --backend perf"))
@@ -91,7 +91,6 @@ fn filters_uretprobes(version: [u32; 3]) -> bool {
     ([6, 11, 0]..[6, 12, 14]).contains(&version) || ([6, 13, 0]..[6, 13, 3]).contains(&version)
 }
 
-/// Returns a warning if the plan's uretprobes look likely to crash the program.
 pub(super) fn of_returns(plan: &Plan) -> Option<String> {
     let name = first_return(plan)?;
     let is_filtered = cfg!(target_arch = "x86_64") && filters_uretprobes(kernel::version());
@@ -102,7 +101,7 @@ pub(super) fn of_returns(plan: &Plan) -> Option<String> {
     })
 }
 
-/// Returns a warning if the clock is too coarse to recognize the samples that perf writes twice.
+/// Warns if the clock is too coarse for us to detect perf's occasional duplicate samples.
 pub(super) fn of_clock() -> Option<String> {
     let tick = Duration::from(ClockId::CLOCK_MONOTONIC.res().ok()?);
     (tick >= Duration::from_micros(1)).then(|| {

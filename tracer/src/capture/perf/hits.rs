@@ -20,11 +20,11 @@ use crate::read::perfdata::{Catalog, Consumer, Format, MapDetails, Sample, numbe
 use crate::sys::procfs::Region;
 use crate::units::Nanos;
 
-/// How to decode the samples of one kernel event. A tracepoint may supply both hits and path
-/// strings.
+/// How to decode the samples of one kernel event. One tracepoint can be the source of hits and also
+/// of the path arguments of system calls.
 #[derive(Clone, Debug, Default)]
 struct Source {
-    /// The offset of the site number in a sample. It is `None` unless the event is our uprobe.
+    /// The offset of the site number in a sample. `None` unless the event is one of our uprobes.
     site: Option<usize>,
     tracepoint: Option<(KindId, Format)>,
     texts: Option<Box<Texts>>,
@@ -39,27 +39,28 @@ pub(super) struct Hits<'a> {
     sites: Vec<Site>,
     by_id: HashMap<u64, Source>,
     by_attr: Vec<Source>,
-    /// The kind of system call entry events, and the state that adds path arguments to them.
+    /// The event kind for system call entries, and the state used to add their path arguments.
     entries: Option<(KindId, Entries)>,
     signals: Option<Signals>,
     scratch: Vec<u8>,
     continuations: Continuations,
     missed: MissedHits,
-    /// Identifies every mapped file. It is None if only the mappings of armed files are needed.
+    /// Identifies each mapped file. It is `None` if we need only the mappings of armed files.
     pub(super) maps: Option<Maps>,
-    /// Checks mapped code against what was armed. It is `None` if the plan has only tracepoints.
+    /// Checks that all mapped code with probes was armed. `None` if the plan has only tracepoints.
     pub(super) reconciler: Option<Reconciler<'a>>,
-    /// The time at which all probes were armed. Earlier hits are incomplete, and are dropped.
+    /// When arming finished. Earlier hits are dropped, since only some probes were active then.
     pub(super) armed: Nanos,
     /// Whether the command is still running our own code, before its `exec`.
     pub(super) at_gate: bool,
     pub(super) forked: bool,
-    /// Threads that started while perf was attaching, and for which no record has come yet.
+    /// Threads that started while perf was attaching, and from which we have had no record yet.
     pub(super) unsure: HashSet<u32>,
 }
 
 impl Hits<'_> {
-    /// Defines a kind for each of `tracepoints`. `paths` only supply system calls' path arguments.
+    /// Defines an event kind for each of `tracepoints`. The tracepoints in `paths` get no kind,
+    /// because they only supply the path arguments of system calls.
     pub(super) fn new(
         sites: Vec<Site>,
         probes: &[Tracepoint],
@@ -90,7 +91,6 @@ impl Hits<'_> {
         hits
     }
 
-    /// Turns the samples of `signal:signal_deliver` into signals and deaths.
     pub(super) fn take_signals(&mut self, format: &Format, wants_all: bool) {
         self.source(format).is_signal = true;
         self.signals = Some(Signals::new(format, wants_all));
@@ -100,8 +100,8 @@ impl Hits<'_> {
         self.by_id.entry(format.id).or_default()
     }
 
-    /// Compares `region` with what was armed, and emits it if stacks or hits need it.
-    /// `event` gives its thread and time.
+    /// Checks `region` against what was armed, and emits a mapping event if stacks or hits need
+    /// one. `event` supplies the thread and the time.
     pub(super) fn mapping(
         &mut self,
         event: &mut Event,
@@ -123,7 +123,7 @@ impl Hits<'_> {
         stream.emit(event)
     }
 
-    /// Emits the names of a process's threads, and its code, as they were when we attached.
+    /// Emits a process's thread names and code mappings, as they were when we attached.
     pub(super) fn describe(&mut self, process: Snapshot, stream: &mut Stream<'_>) -> Result<()> {
         for (tid, name) in process.names {
             stream.emit(&Event::new(self.armed, process.pid, tid, What::Comm(name)))?;
@@ -142,7 +142,8 @@ impl Hits<'_> {
     }
 }
 
-/// Adds the caller to the stack. Frame pointers skip it at a function's entry, before the prologue.
+/// Inserts the caller into the stack of a hit at a function's entry. A frame-pointer walk skips the
+/// caller there, because the prologue has not run yet.
 fn add_caller(site: &Site, raw: &[u8], event: &mut Event) {
     if let Some(caller) = site.fetches.caller(raw)
         && !(site.has_prologue && event.stack.get(1) == Some(&caller))

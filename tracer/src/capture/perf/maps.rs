@@ -1,4 +1,4 @@
-//! Build ids for mapped files, and paths by which we can open them.
+//! Finds each mapped file's build id, and a path by which we can open the file.
 
 use std::path::PathBuf;
 
@@ -8,7 +8,7 @@ use crate::elf::ElfFile;
 use crate::event::MappedFile;
 use crate::sys::procfs::Region;
 
-/// The files seen so far, by the target's name for them and their inode.
+/// The mapped files seen so far, keyed by their path as the target sees it and their inode.
 #[derive(Debug, Default)]
 pub(super) struct Maps(HashMap<(PathBuf, u64), MappedFile>);
 

@@ -1,4 +1,5 @@
-//! Detects hits that the kernel drops unreported: after a set-user-ID exec, and in deep uretprobes.
+//! Detects hits that the kernel silently drops: those after a set-user-ID exec, and those of
+//! uretprobes that are nested too deeply.
 
 use foldhash::{HashMap, HashSet};
 
@@ -22,7 +23,8 @@ pub(super) struct MissedHits {
 }
 
 impl MissedHits {
-    /// Records that thread `tid` got a signal, which proves that perf still traces it after `exec`.
+    /// Records a signal to thread `tid`, which proves that perf still traces the thread after
+    /// `exec`.
     pub(super) fn signal(&mut self, tid: u32) {
         self.in_exec.remove(&tid);
     }

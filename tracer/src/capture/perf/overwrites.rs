@@ -1,10 +1,10 @@
 //! Keeps uprobes out of a file that is overwritten in place.
 //!
 //! A uprobe belongs to an inode and an offset. After `cp new app`, the kernel would plant it in the
-//! middle of whatever instruction is there now. A lease makes the writer wait until we have disarmed.
+//! middle of whatever instruction is now there. A file lease blocks the writer until we disarm.
 //!
-//! `touch` breaks the lease too, and changes the file's times. But it opens with O_NONBLOCK and does
-//! not wait, and the file's checksum shows that nothing was written.
+//! `touch` also breaks the lease, and changes the file's times. But it opens with O_NONBLOCK and
+//! does not wait, and the file's checksum shows that nothing was written.
 
 use std::fs::File;
 use std::io::ErrorKind;
@@ -26,7 +26,8 @@ impl<'a> Overwrites<'a> {
         Self { files: plan.armed_files().map(|file| Watched::new(file)).collect(), found: None }
     }
 
-    /// Returns an armed file that a writer has opened or, if we hold no lease on it, has changed.
+    /// Returns an armed file that was opened for writing. If we hold no lease on a file, we notice
+    /// the writer only once the file has changed.
     pub(super) fn find(&mut self) -> Option<&'a ElfFile> {
         if self.found.is_none() {
             self.found = self.files.iter_mut().find_map(|it| it.is_overwritten().then_some(it.elf));
@@ -55,11 +56,12 @@ impl<'a> Overwrites<'a> {
 struct Watched<'a> {
     elf: &'a ElfFile,
     lease: Option<Lease>,
-    /// The checksum of the armed content. With a lease, it is computed only once the lease breaks.
+    /// The checksum of the file as we armed it. If we hold a lease, the checksum is not computed
+    /// until the lease breaks.
     checksum: Option<Checksum>,
-    /// The latest version of the file that is known to have the armed content.
+    /// The latest version of the file whose content is known to be the same as when we armed it.
     version: Version,
-    /// Whether the lease has made an `open` with O_NONBLOCK fail.
+    /// Whether our lease has caused a writer's `open` with O_NONBLOCK to fail.
     has_refused_a_writer: bool,
 }
 
@@ -71,7 +73,7 @@ impl<'a> Watched<'a> {
         if watched.lease.is_none() {
             watched.checksum = watched.checksum_at_path();
         }
-        // If the file changed before we got here, the lease and checksum cover the wrong content.
+        // If the file has changed since we read it, the lease and checksum cover the wrong content.
         if elf.has_changed() {
             watched.lease = None;
             watched.checksum = None;
@@ -117,7 +119,7 @@ struct Checksum {
 }
 
 impl Checksum {
-    /// Checksums `file` with `read`, because a mapping would fault if the file were truncated.
+    /// Checksums `file`. It avoids `mmap`, which would fault if the file were truncated meanwhile.
     fn of(file: &File) -> Option<Self> {
         let mut hasher = crc32fast::Hasher::new();
         let mut buffer = vec![0; 256 << 10];

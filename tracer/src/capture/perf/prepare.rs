@@ -1,4 +1,4 @@
-//! Defines a plan's uprobes in the forms that this kernel gets right, and says what they will miss.
+//! Defines a plan's uprobes using only features that work in this kernel, and reports any gaps.
 
 use std::fs::File;
 
@@ -52,7 +52,7 @@ impl<'a> Prepared<'a> {
         prepared.uprobes = in_forms(forms);
         let mut canary = if known.is_none() { Some(Canary::new()?) } else { None };
         prepared.events = probes::define(&mut prepared.uprobes, canary.as_mut(), tracefs, group)?;
-        // `trial` keeps the event open until `refusals` reopens it, as the last close is slow.
+        // An event's last close is slow, so `trial` keeps the event open until `refusals` opens it.
         let trial = canary.map(|canary| canary.run(&prepared.events[0])).transpose()?;
         if let Some(&(found, _)) = trial.as_ref().filter(|(found, _)| *found != forms) {
             forms = found;
@@ -69,12 +69,12 @@ impl<'a> Prepared<'a> {
                 prepared.held = refusals.events;
                 return Ok(prepared);
             }
-            // Move or drop refused probes, because one refused probe makes its whole event fail.
+            // Retry on the 1-byte nop, as a kernel may refuse a long nop that spans two pages.
             for uprobe in std::mem::take(&mut prepared.uprobes) {
                 if !refusals.probes.contains(&uprobe.index) {
                     prepared.uprobes.push(uprobe);
                 } else if uprobe.is_on_long_nop() {
-                    // Retry on the 1-byte nop. A kernel may refuse the long one across a page end.
+                    // A kernel may refuse a long nop that spans two pages, so try the 1-byte nop.
                     let forms = Forms { long_nop: false, ..forms };
                     prepared.uprobes.push(Uprobe::new(plan, uprobe.index, forms));
                 } else {
@@ -100,8 +100,8 @@ impl<'a> Prepared<'a> {
             let why = cannot(
                 "two writable segments map its page, as lld and mold lay files out (see `sdt-check lint`)",
             );
-            // For an attached process this is only a note: RELRO has already made the other segment
-            // read-only there, so the kernel finds the right semaphore.
+            // In an attached process, RELRO has already made the other segment read-only, so the
+            // kernel finds the right semaphore. A note about later processes is enough.
             if target.is_launched() {
                 self.expected_gaps.push(why);
             } else {
@@ -112,7 +112,6 @@ impl<'a> Prepared<'a> {
     }
 }
 
-/// Describes the gap for a probe that is left out. `why` is the start of the sentence.
 fn left_out(probe: &Probe, why: &str) -> String {
     let path = probe.file.path().display();
     format!("{why} the instruction of {} at {} in {path}", probe.kind.name, probe.address)

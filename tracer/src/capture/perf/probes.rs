@@ -1,8 +1,8 @@
 //! Defines the plan's probes, in as few kernel events as possible.
 //!
-//! Closing an event takes the kernel tens of milliseconds, however many probes it has. The probes
-//! of one event must have the same fields, so each fills those it needs, pads the rest, and says
-//! in a constant field which probe it is. `perf probe` is no use here: it drops operands silently.
+//! The kernel takes tens of milliseconds to close an event, however many probes it has. Probes in
+//! one event must have the same fields, so each pads the fields that it does not need, and puts its
+//! id in a constant field. We avoid `perf probe`, because it silently drops operands.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -25,11 +25,11 @@ use crate::event::{KindId, Stream};
 use crate::spec::Class;
 use crate::units::FileOffset;
 
-/// The kernel compares each new probe with all others in its event. Beyond this many probes, that
-/// takes longer than closing an extra event would.
+/// The kernel compares each new probe with all others in its event. Beyond this limit it is quicker
+/// to start another event, even though each event is slow to close.
 const MAX_PROBES_PER_EVENT: usize = 2500;
 
-/// One of the plan's probes, as it is defined in `uprobe_events`.
+/// A probe from the plan, in the form in which we write it to `uprobe_events`.
 pub(super) struct Uprobe<'a> {
     /// The probe's index in the plan. The kernel writes it as the first field of each record.
     pub(super) index: usize,
@@ -74,9 +74,10 @@ impl<'a> Uprobe<'a> {
 pub(super) struct Site {
     pub(super) kind: KindId,
     pub(super) fetches: Fetches,
-    /// Whether the code starts with a frame-pointer prologue. Newer kernels then add the caller.
+    /// Whether the code starts with a frame-pointer prologue. If so, newer kernels add the caller
+    /// to the sampled call stack.
     pub(super) has_prologue: bool,
-    /// Whether a hit opens or closes a call. It is set for one entry and return pair per function.
+    /// Whether a hit opens or closes a call. It is set on one entry and one return per function.
     pub(super) nesting: Option<Nesting>,
 }
 
@@ -106,8 +107,8 @@ impl Layout {
         }
     }
 
-    /// Merges `other` into this layout if it fits, and returns whether it did. Sites with only
-    /// numbers, with arrays and with counted values stay apart, so cheap ones pay for no padding.
+    /// Merges `other` into this layout if it fits, and returns whether it did. Numbers, arrays and
+    /// counted values get separate layouts, so that cheap sites are not padded.
     fn absorb(&mut self, other: &Self) -> bool {
         let class = |it: &Self| {
             let has_arrays = it.counts.keys().any(|it| matches!(it, Shape::Array(..)));
@@ -158,7 +159,7 @@ impl Layout {
     }
 }
 
-/// The semaphore that is raised for the probes at each place.
+/// Maps each probed file and offset to the file offset of its semaphore.
 type Semaphores<'a> = BTreeMap<(&'a Path, FileOffset), FileOffset>;
 
 /// Picks a semaphore for each address. The kernel keeps only one `ref_ctr_offset` per address, so
@@ -167,8 +168,8 @@ fn semaphores<'a>(uprobes: &[Uprobe<'a>]) -> Semaphores<'a> {
     uprobes.iter().rev().filter_map(|it| Some((it.place(), it.semaphore()?))).collect()
 }
 
-/// A reason for each marker that would miss hits, because another marker's semaphore is used at its
-/// address.
+/// Returns a message for each marker that would miss hits because it shares its address with
+/// another marker, and only the other marker's semaphore is raised.
 pub(super) fn semaphore_clashes(uprobes: &[Uprobe<'_>]) -> Vec<String> {
     let raised = semaphores(uprobes);
     let clashes = |it: &&Uprobe<'_>| it.semaphore().is_some_and(|own| raised[&it.place()] != own);
@@ -201,8 +202,8 @@ pub(super) fn define(
         *words = (*words).max(2);
     }
     let semaphores = semaphores(uprobes);
-    // Define the first probe of every event before the rest. The kernel finds an event by a linear
-    // search through all probes, and this keeps the search short.
+    // Define each event's first probe before any other probe. The kernel looks an event up by a
+    // linear search through all probes, so this order keeps the search short.
     let mut names: Vec<String> = Vec::new();
     for layout in &layouts {
         let name = group.unused_name();
@@ -234,7 +235,6 @@ pub(super) fn define(
     Ok(events)
 }
 
-/// Defines `uprobe` in the kernel event called `event`, whose fields `layout` describes.
 fn add_to_event<'a>(
     event: &str,
     layout: &Layout,
@@ -261,7 +261,7 @@ fn add_to_event<'a>(
     Ok(())
 }
 
-/// Defines a kind for each probe of the plan, armed or not.
+/// Defines an event kind for each probe in the plan, even if the probe was not armed.
 pub(super) fn sites(plan: &Plan, uprobes: Vec<Uprobe<'_>>, stream: &mut Stream<'_>) -> Vec<Site> {
     let site = |probe: &Probe| Site {
         kind: stream.define(probe.kind.clone()),

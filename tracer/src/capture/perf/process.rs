@@ -22,7 +22,6 @@ use crate::sys::process;
 pub(super) const TICK: Duration = Duration::from_millis(25);
 const TIMEOUT: &str = "SDT_PERF_TIMEOUT";
 
-/// How long perf may take to answer a command.
 fn timeout() -> Result<Duration> {
     let Some(text) = std::env::var_os(TIMEOUT) else { return Ok(Duration::from_secs(30)) };
     humantime::parse_duration(&text.to_string_lossy()).map_err(|error| {
@@ -32,28 +31,27 @@ fn timeout() -> Result<Duration> {
 
 pub(super) struct Perf {
     child: Child,
-    /// perf's standard output, in non-blocking mode.
     pub(super) output: ChildStdout,
     /// The socket for perf's commands and acknowledgements. It is `None` once perf has closed it.
     control: Option<UnixStream>,
     messages: File,
     timeout: Duration,
-    /// How long we have waited for perf. Time spent in a slow sink or suspended is not counted.
+    /// How long perf has kept us waiting, not counting time spent in a slow sink or suspended.
     silence: Duration,
     is_stopping: bool,
 }
 
 impl Perf {
-    /// Starts `perf record` with the arguments of each of `events`, and further `flags`.
+    /// Starts `perf record`. `events` holds each event's arguments, and `flags` the other options.
     pub(super) fn start(events: &[Vec<String>], flags: &[String]) -> Result<Self> {
         let (control, theirs) = UnixStream::pair()?;
         control.set_nonblocking(true)?;
         let messages = File::from(memfd_create(c"perf", MFdFlags::MFD_CLOEXEC)?);
         let mut command = Command::new("perf");
-        // Build ids and BPF events would take perf a second to gather, and we need neither.
+        // Skip build ids and BPF events: we need neither, and perf takes a second to gather them.
         command.args("record -o - -B -N --no-bpf-event -k monotonic --control fd:0,0".split(' '));
-        // We need each mapping's inode. This flag came with perf 5.12, as `ping` did, so an older
-        // perf fails at once and does not leave us waiting for an answer.
+        // We need each mapping's inode. This flag also makes a perf older than 5.12 fail at once.
+        // Such a perf has no `ping` command, and would leave ours unanswered.
         command.arg("--no-buildid-mmap");
         // Sample every hit and include its raw fields, whether the event is given by id or name.
         command.args(["-c1", "--raw-samples"]);
@@ -79,7 +77,7 @@ impl Perf {
         let silence = Duration::ZERO;
         let perf = Self { child, output, control, messages, timeout, silence, is_stopping: false };
         fcntl(&perf.output, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        // A large pipe absorbs a short stall of the sink. Only root may have the larger size.
+        // A large pipe absorbs short stalls of the sink. Only root gets 16 MiB, so try 1 MiB too.
         let resize = |size: &i32| fcntl(&perf.output, FcntlArg::F_SETPIPE_SZ(*size)).is_ok();
         [16 << 20, 1 << 20].iter().find(|size| resize(size));
         Ok(perf)
@@ -108,7 +106,7 @@ impl Perf {
         })
     }
 
-    /// Whether an acknowledgement has come since the last call.
+    /// Whether perf has acknowledged a control command since the last call.
     pub(super) fn has_answered(&mut self) -> bool {
         match self.control.as_mut().map(|control| control.read(&mut [0; 64])) {
             Some(Ok(1..)) => {
@@ -139,8 +137,8 @@ impl Perf {
 
     /// Waits at most `time` for perf to answer or exit, or for `also` to become readable.
     ///
-    /// Data does not end the wait: waking for each of perf's small writes would take a processor
-    /// from the target.
+    /// Data in perf's pipe does not end the wait, because waking for each of perf's small writes
+    /// would take CPU time from the target.
     pub(super) fn wait(&mut self, time: Duration, also: Option<BorrowedFd<'_>>) -> Result<()> {
         let readable = self.control.as_ref().map(AsFd::as_fd).into_iter().chain(also);
         let mut fds: Vec<PollFd<'_>> =
@@ -165,7 +163,7 @@ impl Perf {
         ))
     }
 
-    /// Waits for perf to exit. The inner error is what it wrote on standard error, if it failed.
+    /// Waits for perf to exit. If perf failed, the inner error holds its standard error output.
     pub(super) fn finish(&mut self) -> Result<Result<(), String>> {
         const PAUSE: Duration = Duration::from_millis(1);
         let status = loop {
@@ -183,7 +181,7 @@ impl Perf {
         })
     }
 
-    /// The start of what perf wrote on standard error, on one line.
+    /// The first part of perf's standard error, joined into one line.
     fn said(&mut self) -> String {
         let mut bytes = Vec::new();
         let _ = self
@@ -192,7 +190,7 @@ impl Perf {
             .and_then(|()| (&self.messages).take(4096).read_to_end(&mut bytes));
         let text = String::from_utf8_lossy(&bytes);
         let text = text.split("Usage:").next().unwrap_or_default();
-        // perf warns about kernel symbols, because we give it an empty /proc/kallsyms.
+        // Drop perf's warnings about kernel symbols, which the empty /proc/kallsyms causes.
         let is_noise =
             |line: &&str| ["relocation", "/proc/kallsyms"].iter().any(|it| line.contains(it));
         let lines = text.lines().filter(|line| !is_noise(line));

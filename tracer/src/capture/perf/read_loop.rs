@@ -1,8 +1,8 @@
-//! Moves events from perf's pipe to the stream, until the target is over.
+//! Moves events from perf's pipe to the stream, until the target has finished.
 //!
 //! perf drains the kernel's buffers only when they fill or it is woken, so we ping it regularly. It
-//! drains them between any two answers. So once a ping is answered, every event older than the
-//! previous ping is in the pipe.
+//! always drains them between answering one ping and the next. So once a ping is answered, every
+//! event older than the previous ping is in the pipe.
 
 use std::time::{Duration, Instant};
 
@@ -18,15 +18,15 @@ use crate::units::Nanos;
 
 /// How long to sleep while events are flowing. It is short so that the pipe does not fill.
 const BUSY_WAIT: Duration = Duration::from_millis(2);
-/// After a flush request, perf is pinged every [`BUSY_WAIT`] for this long. That covers the time
-/// for which the decoder holds events back to sort them.
+/// How long we keep pinging perf, every [`BUSY_WAIT`], after a flush request. It is longer than the
+/// decoder's sorting delay, so that the decoder releases the events that it holds back.
 const HURRY: Duration = Duration::from_millis(30);
-/// The most bytes to read from perf before checking on the target again.
+/// The most bytes to read from perf between two checks of the target's state.
 const MAX_READ: usize = 1 << 20;
 
-/// Forwards perf's events to `stream`, starting with `early`, which perf wrote while arming.
-/// `is_done(target_is_over)` returns whether to stop perf. If perf fails, the inner error is its
-/// message.
+/// Forwards perf's events to `stream`, starting with `early`, the output that perf wrote while
+/// arming. `is_done` is told whether the target has ended, and returns true to stop perf. If perf
+/// fails, the inner error holds perf's message.
 #[allow(clippy::too_many_arguments)]
 pub(super) fn run<'a>(
     mut perf: Perf,
@@ -60,14 +60,14 @@ fn follow(
     let mut ping_before = Nanos(0);
     let mut last_ping = Nanos(0);
     let mut answered = true;
-    // A time, and how many more bytes we must read to have every event before that time.
+    // A pair (time, count): after reading `count` more bytes, we have every event before `time`.
     let mut promise: Option<(Nanos, usize)> = None;
     let mut stopping = false;
     let mut told = Instant::now();
     let mut order = Vec::new();
     let mut hurry_until = Instant::now();
     loop {
-        // Treat every request as a flush, which is the only one that this back end supports.
+        // Treat every request as a flush, since this back end supports no other request.
         while remote.is_some_and(|remote| remote.receive(&mut order).is_some()) {
             hurry_until = Instant::now() + HURRY;
         }

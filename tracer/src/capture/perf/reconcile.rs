@@ -14,7 +14,7 @@ use crate::sys::procfs::{self, Region};
 use crate::text;
 use crate::units::Nanos;
 
-/// How long we allow a program between mapping a copy of its code and moving the copy into place.
+/// The time that we allow between a program mapping a copy of its code and moving it into place.
 const MOVE_TIME: Nanos = Nanos(10_000_000);
 
 const UNCHECKED: &str = "a process made anonymous code, and ended or called exec before we could see whether it had moved \
@@ -33,7 +33,6 @@ struct Process {
 pub(super) struct Reconciler<'a> {
     plan: &'a Plan,
     armed: Vec<&'a Rc<ElfFile>>,
-    /// The versions of the files that we have already searched for probes.
     searched: HashSet<Version>,
     processes: HashMap<u32, Process>,
 }
@@ -44,7 +43,6 @@ impl<'a> Reconciler<'a> {
         Self { plan, armed: plan.armed_files().collect(), searched, processes: HashMap::default() }
     }
 
-    /// Updates the table of processes for a fork, exec or exit.
     pub(super) fn task(&mut self, event: &Event, quality: &mut Quality) {
         match event.what {
             What::Fork { parent_pid, .. } if parent_pid != event.pid => {
@@ -57,7 +55,7 @@ impl<'a> Reconciler<'a> {
             }
             What::Exec(_) => {
                 let checked = self.processes.remove(&event.pid).and_then(|it| it.suspicion_checked);
-                // If the check ran after the exec, it saw the new program and proved nothing.
+                // A check for moved code after the exec saw the new program, so it proves nothing.
                 if checked.is_some_and(|checked| checked > event.time) {
                     quality.gap(UNCHECKED);
                 }
@@ -73,7 +71,7 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    /// Checks a code mapping that thread `tid` made at `time`. Returns its file, if that is armed.
+    /// Checks a code mapping that `tid` made at `time`. Returns the file, if it is armed.
     pub(super) fn mapping(
         &mut self,
         [pid, tid]: [u32; 2],
@@ -132,7 +130,7 @@ impl<'a> Reconciler<'a> {
         let now = Nanos::now();
         let covers_probes =
             process.armed.iter().any(|it| it.start < region.end.0 && region.start.0 < it.end);
-        // Avoid suspecting JIT code: skip writable mappings, and all but the first read-only one.
+        // JIT code is common, so suspect only a mapping over probes or the first read-only one.
         let is_suspect = covers_probes || (!region.writable && process.suspicion_checked.is_none());
         if is_suspect {
             process.suspicion_checked = Some(now);

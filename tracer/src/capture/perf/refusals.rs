@@ -1,7 +1,7 @@
 //! Finds the sites that the kernel refuses to arm, such as an instruction with a `lock` prefix.
 //!
-//! The kernel reports no error for a file that is mapped after the event is opened. So a helper
-//! process maps each file under our events, and looks for the breakpoint at each site.
+//! The kernel reports no error for a file that is mapped after the event is opened. So we trace a
+//! helper process, which maps each file and looks for the breakpoint at each site.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;

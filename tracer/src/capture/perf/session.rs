@@ -57,9 +57,8 @@ impl CaptureBackend for PerfBackend {
 /// Field order matters: perf events must be dropped first, then the probe group, then tracefs.
 struct PerfSession<'a> {
     plan: &'a Plan,
-    /// The kernel tracepoints that `tp:` specs name.
     tracepoints: Vec<Tracepoint>,
-    /// The size of each processor's buffer.
+    /// The size in bytes of each processor's ring buffer.
     capacity: u64,
     hazard: Option<String>,
     prepared: Prepared<'a>,
@@ -113,7 +112,8 @@ impl Session for PerfSession<'_> {
         target.disarm_with(armed.perf.stopper());
         let is_attached = !target.is_launched();
         let root = target.pid();
-        // Take snapshots first: once we report that all is armed, the caller may end the target.
+        // Take the snapshots first: once we report that all is armed, the caller may end the
+        // target.
         let running = if is_attached { armed.family } else { Vec::new() };
         let snapshots: Vec<_> = running.into_iter().map(attached::Snapshot::take).collect();
         target.release(stream)?;
@@ -148,7 +148,7 @@ impl Session for PerfSession<'_> {
             stream.quality().gap(gap);
         }
         hits.flush(Nanos::now(), stream)?;
-        // Wait for the target, since perf ends first if it fails or sees the exit before we do.
+        // Wait for the target too. perf can end first, if it fails or sees the exit before we do.
         target.wait_until_over()?;
 
         let quality = stream.quality();
@@ -180,7 +180,7 @@ impl Session for PerfSession<'_> {
 }
 
 impl PerfSession<'_> {
-    /// If the command died of a signal that our probes can cause, names them as the likely cause.
+    /// If the command died of a signal that our probes can cause, reports them as the likely cause.
     fn explain_death(&self, status: Option<Status>, quality: &mut Quality) {
         let signal = match status {
             Some(Status::Killed(signal)) => signal,
@@ -205,7 +205,6 @@ impl PerfSession<'_> {
         self.plan.tracepoints.iter().any(|spec| spec.matches(SYS_ENTER))
     }
 
-    /// The tracepoints that give the paths of system calls, if those are wanted.
     fn path_tracepoints(&self, stream: &mut Stream<'_>) -> Vec<(i64, Tracepoint)> {
         if !self.has_syscall_entries() || self.plan.extras.skip_paths {
             return Vec::new();
@@ -227,12 +226,12 @@ impl PerfSession<'_> {
         has_uprobes: bool,
     ) -> Result<arm::Armed> {
         let may_count = !self.tracepoints.iter().all(Tracepoint::is_raw_call);
-        // Sample fields cost time, so omit the period if we can. A counting tracepoint needs it:
-        // without it, `sched_stat_runtime` would give a sample for every nanosecond.
+        // Omit the period if we can, since each sample field costs time. Without the period, a
+        // counting tracepoint such as `sched_stat_runtime` would give one sample per nanosecond.
         let mut flags = vec!["--sample-cpu", if may_count { "--period" } else { "--no-period" }];
         flags.extend(stacks::flags(self.plan));
         flags.extend(self.plan.extras.switches.then_some("--switch-events"));
-        // A stack copy already includes these registers, so ask for them only without one.
+        // Request the registers only if we do not copy stacks, since a stack copy includes them.
         let needs_registers = self.has_syscall_entries() && !stacks::are_copied(self.plan);
         flags.extend(needs_registers.then_some(arch::syscall::PERF_REGISTERS));
         let pages = format!("-m{}", self.capacity / page_size());

@@ -22,9 +22,9 @@ const ENDS_THREADS: [i64; 4] =
 /// Why the threads of a process are about to get SIGKILL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Cause {
-    /// This thread is in one of [`ENDS_THREADS`].
+    /// The thread with this id is in one of the [`ENDS_THREADS`] system calls.
     Call(u32),
-    /// One of the threads received this fatal signal, and is dumping core.
+    /// One of the process's threads received this fatal signal, and is dumping core.
     Signal(i32),
 }
 
@@ -39,11 +39,11 @@ pub(super) fn tracepoint(tracefs: &Tracefs, stream: &mut Stream<'_>) -> Option<T
 }
 
 pub(super) struct Signals {
-    /// The tracepoint's fields for the signal number, its `si_code` and its handler.
+    /// The tracepoint fields that hold the signal number, the `si_code` and the handler.
     columns: [Option<Column>; 3],
-    /// The expected cause of SIGKILL, by process id.
+    /// For each process id, the cause to assume if the process gets SIGKILL.
     causes: HashMap<u32, Cause>,
-    /// Whether to emit every signal. If false, we emit only the deaths that [`could_be_ours`].
+    /// Whether to emit every signal. If not, we emit only fatal ones that pass [`could_be_ours`].
     wants_all: bool,
 }
 

@@ -1,4 +1,4 @@
-//! What `perf record` needs to take call stacks.
+//! Works out the options that `perf record` needs to capture call stacks.
 
 use super::tracefs::Tracepoint;
 use crate::arch;
@@ -44,10 +44,10 @@ pub(super) struct EventSettings {
     pub(super) filter: Option<String>,
 }
 
-/// The perf events to open on `event`. There are two if only some of its samples need a stack.
+/// The perf events to open on the tracepoint `event`: two if only some samples need a stack.
 pub(super) fn terms(plan: &Plan, event: &Tracepoint) -> Vec<EventSettings> {
     let kind = Kind::new(format!("tp:{}", event.name), Vec::new());
-    // Tracepoints that the user did not ask for only supply paths and signals, so need no stack.
+    // Tracepoints that the user did not ask for only supply paths or signals, and need no stack.
     let gives_hits = plan.tracepoints.iter().any(|spec| spec.selects(&kind));
     if !(event.copies_stack || (are_copied(plan) && gives_hits && plan.wants_stack(&kind))) {
         return vec![EventSettings::default()];
@@ -68,7 +68,6 @@ fn copy_size(plan: &Plan) -> u32 {
     plan.extras.stack_copy.unwrap_or(32 << 10)
 }
 
-/// Adds a note that suggests smaller stack copies, if the run copied stacks and lost events.
 pub(super) fn explain_loss(plan: &Plan, quality: &mut Quality) {
     if are_copied(plan) && quality.lost > 0 {
         quality.note(format!(

@@ -9,7 +9,7 @@ use crate::event::Value;
 use crate::read::perfdata::until_nul;
 use crate::sys::kernel;
 
-/// Whether the running kernel is known to have the fix.
+/// Whether the running kernel is known to have the fix for CVE-2024-50067.
 pub(super) fn is_kernel_fixed() -> bool {
     match kernel::version() {
         [6, 1, patch] => patch >= 118,
@@ -19,8 +19,9 @@ pub(super) fn is_kernel_fixed() -> bool {
     }
 }
 
-/// Whether the NUL after `length` bytes of the string at `address` is real. It may not be if its
-/// word reaches into the next page, since the kernel records zeros for an unmapped page.
+/// Whether the NUL after `length` bytes of the string at `address` really ends the string. The
+/// kernel records zeros for an unmapped page, so the NUL may be false if the 8-byte word that holds
+/// it reaches into the next page.
 pub(super) fn surely_ends(address: u64, length: usize) -> bool {
     let end = address.wrapping_add(length as u64) % PAGE;
     let rest_of_word = 8 - length as u64 % 8;
@@ -29,7 +30,7 @@ pub(super) fn surely_ends(address: u64, length: usize) -> bool {
     end != 0 && (is_word_in_page || is_word_read)
 }
 
-/// The string at `address`, given the `words` that were fetched there.
+/// Decodes the string at `address` from the raw `words` that the probe read there.
 pub(super) fn from_words(address: u64, words: &[u8]) -> Result<Value<'_>, &'static str> {
     let text = until_nul(words);
     let in_first_page = words.len().min((PAGE - address % PAGE) as usize / 8 * 8);

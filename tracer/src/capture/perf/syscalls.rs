@@ -1,7 +1,7 @@
-//! Adds to the entry of a system call its ABI, and the text of its paths.
+//! Adds the ABI and the path strings to each system call entry.
 //!
-//! `raw_syscalls:sys_enter` has only numbers. Newer kernels copy paths in the per-call tracepoints,
-//! such as `sys_enter_openat`, which may fire just before or just after it, depending on which was
+//! `raw_syscalls:sys_enter` has only numbers. Newer kernels copy paths in per-call tracepoints such
+//! as `sys_enter_openat`. These fire just before or after the raw one, depending on which was
 //! enabled first. Tracepoints are slow to close, so we enable them only for common calls.
 
 use foldhash::HashMap;
@@ -15,10 +15,10 @@ use crate::units::Nanos;
 
 const NO_TEXT: Value<'_> = Value::Unreadable("perf does not copy it");
 
-/// For each argument of one call, the field that has its text.
+/// For each argument of a system call, the tracepoint field that holds its text, if any.
 pub(super) type Texts = [Option<Column>; 6];
 
-/// The tracepoints that give paths on this kernel, each with the number of its call.
+/// The tracepoints that record path arguments on this kernel, each with its system call number.
 pub(super) fn path_tracepoints(tracefs: &Tracefs) -> Vec<(i64, Tracepoint)> {
     let found = WITH_PATHS.iter().filter_map(|&(id, name)| {
         Some((id, tracefs.tracepoint(&format!("syscalls:sys_enter_{name}")).ok()?))
@@ -26,7 +26,7 @@ pub(super) fn path_tracepoints(tracefs: &Tracefs) -> Vec<(i64, Tracepoint)> {
     found.filter(|(_, it)| texts(&it.format).iter().any(Option::is_some)).collect()
 }
 
-/// Finds each argument's text field, `__NAME_val`. The arguments follow the call's number.
+/// Finds each argument's string field, `__NAME_val`. Column 0 is skipped: it is the call's number.
 pub(super) fn texts(format: &Format) -> Texts {
     std::array::from_fn(|at| {
         let name = format!("__{}_val", format.columns.get(at + 1)?.field.name);
@@ -38,7 +38,7 @@ pub(super) struct Entries {
     with_paths: Vec<i64>,
     /// For each thread, the `sys_enter` event that is waiting for its path strings.
     waiting: HashMap<u32, Event>,
-    /// Path text that arrived before its `sys_enter` event, with the call's number, by thread.
+    /// For each thread, the system call number and path strings that arrived before `sys_enter`.
     early: HashMap<u32, (i64, Args)>,
     abi: AbiDetector,
     has_warned: bool,
@@ -55,14 +55,14 @@ impl Entries {
         }
     }
 
-    /// The fields that follow the tracepoint's own.
+    /// The fields that we append to the tracepoint's fields: the ABI, and any path strings.
     pub(super) fn fields(&self) -> Vec<Field> {
         let texts = if self.with_paths.is_empty() { 0..0 } else { 0..6 };
         let texts = texts.map(|at| Field::new(format!("str{at}"), Type::Str));
         [Field::new("arch", Type::Unsigned(4))].into_iter().chain(texts).collect()
     }
 
-    /// Adds the ABI and paths to a `sys_enter` event. `registers` is the tail of its sample.
+    /// Adds the ABI and paths to a `sys_enter` event. `registers` has its sample's user registers.
     #[inline]
     pub(super) fn enter(
         &mut self,
@@ -86,7 +86,7 @@ impl Entries {
         Ok(())
     }
 
-    /// Handles a sample of a per-call tracepoint, which carries the text of the call's paths.
+    /// Handles a sample from a system call's own tracepoint, which has its paths as text.
     pub(super) fn text(
         &mut self,
         sample: &Event,
@@ -107,7 +107,7 @@ impl Entries {
             self.early.insert(sample.tid, (id, texts));
             return Ok(());
         };
-        // Use the later time, because other threads' events may have been emitted meanwhile.
+        // Use this sample's time, since other threads' events may have been emitted meanwhile.
         event.time = sample.time;
         self.emit_with(&mut event, &texts, stream)
     }
@@ -128,14 +128,14 @@ impl Entries {
         stream.emit(event)
     }
 
-    /// Emits the entry that `tid` holds back, if any, without the text of its paths.
+    /// Emits the system call entry that is pending for `tid`, if any, without its path strings.
     #[inline]
     pub(super) fn give_up(&mut self, tid: u32, time: Nanos, stream: &mut Stream<'_>) -> Result<()> {
         let Some(event) = self.waiting.remove(&tid) else { return Ok(()) };
         emit_without_text(&mut Event { time, ..event }, stream)
     }
 
-    /// Emits every waiting entry without its paths. Call it after a loss, and at the end.
+    /// Emits each waiting system call entry without its paths. Call it after a loss and at the end.
     pub(super) fn flush(&mut self, time: Nanos, stream: &mut Stream<'_>) -> Result<()> {
         self.early.clear();
         let mut threads: Vec<u32> = self.waiting.keys().copied().collect();

@@ -1,4 +1,4 @@
-//! The kernel's tracepoints and their formats, from tracefs.
+//! Reads the kernel's tracepoints and their formats from tracefs.
 
 use std::fs::{self, File};
 use std::io;
@@ -12,13 +12,12 @@ use crate::sys::capabilities::{self, Capability};
 use crate::sys::procfs;
 use crate::text;
 
-/// What the names of our groups of probes start with.
+/// The prefix of every probe group name that we create.
 pub(super) const GROUP_PREFIX: &str = "sdttrace_";
 
 pub(super) const NEEDS_PRIVILEGES: &str = "run as root (in a container: with CAP_SYS_ADMIN, or \
     with CAP_PERFMON and a writable tracefs), or use --backend ptrace";
 
-/// Appends to `cause` the capabilities that the back end needs and this process lacks.
 pub(super) fn with_missing_capabilities(cause: String) -> String {
     // CAP_SYS_ADMIN includes CAP_PERFMON.
     let needed: &[Capability] = if Capability::SysAdmin.is_held() {
@@ -49,17 +48,14 @@ pub(super) fn lack(what: &str, error: &io::Error) -> Error {
 
 pub(super) struct Tracefs(File);
 
-/// A kernel event that perf can record.
 pub(super) struct Tracepoint {
-    /// The tracepoint's name, in the form `group:name`.
     pub(super) name: String,
     pub(super) format: Format,
-    /// Whether it is an event of our probes, and their samples need a copy of the stack.
+    /// Whether this event holds uprobes of ours whose samples need a copy of the stack.
     pub(super) copies_stack: bool,
 }
 
 impl Tracepoint {
-    /// Whether this is a `raw_syscalls` tracepoint, which fires for every system call.
     pub(super) fn is_raw_call(&self) -> bool {
         self.name.starts_with("raw_syscalls:")
     }
@@ -91,7 +87,7 @@ impl Tracefs {
         directories.filter_map(|entry| entry.file_name().into_string().ok()).collect()
     }
 
-    /// Every tracepoint that one of `specs` names. Each must name at least one.
+    /// Returns every tracepoint that matches one of `specs`. Fails if a spec matches none.
     pub(super) fn matching(&self, specs: &[Spec]) -> Result<Vec<Tracepoint>> {
         let mut found = Vec::new();
         for spec in specs {

@@ -28,7 +28,7 @@ pub(super) fn places(
     types.iter().filter_map(place).collect()
 }
 
-/// Explains why the symbol of `function` shows that its arguments or result cannot be read, if so.
+/// If the symbol of `function` shows that its arguments or result cannot be read, returns why.
 pub(super) fn why_unreadable(
     function: &Function<'_>,
     class: Class,
@@ -53,7 +53,7 @@ pub(super) fn why_unreadable(
 fn has_dotted_name(function: &Function<'_>, all: &[Function<'_>]) -> bool {
     let Some((first, _)) = function.base.split_once('.') else { return false };
     let is_mangled = first.starts_with("_Z") || first.starts_with("_R");
-    // `target_clones` makes C functions such as `sum.avx2`, behind the IFUNC `sum`.
+    // `target_clones` gives C functions dotted names too: `sum.avx2` for the IFUNC `sum`.
     let is_target_clone =
         all.binary_search_by_key(&first, |it| it.name).is_ok_and(|at| all[at].indirect);
     !is_mangled && !is_target_clone

@@ -1,4 +1,4 @@
-//! What to read for each argument of one site, as plain data for every back end.
+//! Describes how to read each argument of a site, in a form that every back end can use.
 
 use crate::arch::Operand;
 use crate::elf::{ElfFile, Resolved};
@@ -7,15 +7,15 @@ use crate::event::{Field, Type, Value};
 use crate::spec::{DataModel, ParamType, Params, Spec};
 use crate::units::Address;
 
-/// How to get one argument. It depends on no other argument's `Fetch`.
+/// How to read one argument. Each `Fetch` is independent of those for other arguments.
 ///
-/// If `declared` is `Bytes`, the value is that many bytes at the operand's own place. Otherwise:
+/// If `declared` is `Bytes`, the value is that many bytes at the operand's location. Otherwise:
 ///
-/// 1. Read `declared` from the operand.
-/// 2. For each of `offsets`, take what was read as an address, and read at that offset from it:
-///    a pointer, or at the last offset [`Type::size`] of `wanted`.
-/// 3. If `wanted` is `Str` or `Bytes`, what was read is an address, and the data starts
-///    `array_offset` bytes after it. `count`, if set, says how to read the data's length.
+/// 1. Read a value of type `declared` from the operand.
+/// 2. For each of `offsets`, add the offset to the value and read from that address. The last read
+/// has the [`Type::size`] of `wanted`, and earlier ones read a pointer.
+/// 3. If `wanted` is `Str` or `Bytes`, the value is an address, and the data starts `array_offset`
+/// bytes after it. `count`, if set, says how to read the data's length.
 ///
 /// An address of 0 is never followed: it gives [`Value::NULL`].
 #[derive(Clone, Debug, PartialEq)]
@@ -28,10 +28,8 @@ pub(in crate::capture) struct Fetch {
     pub(in crate::capture) count: Option<Box<Count>>,
 }
 
-/// The length of a counted string, or of counted bytes.
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::capture) struct Count {
-    /// How to read the length, which is an integer.
     pub(in crate::capture) length: Fetch,
     /// No more bytes than this are read.
     pub(in crate::capture) limit: u16,
@@ -51,7 +49,7 @@ impl Fetch {
         }
     }
 
-    /// Converts the `bits` that were read last to a value, ignoring any bits above the type's size.
+    /// Converts the final `bits` of a fetch to a value, ignoring any bits above the type's size.
     #[inline]
     pub(in crate::capture) fn scalar(&self, bits: u64) -> Value<'static> {
         if self.offsets.is_empty() {
@@ -72,7 +70,7 @@ impl Fetch {
         value.as_int().and_then(|length| length.try_into().ok()).ok_or(Value::BAD_LENGTH)
     }
 
-    /// Builds a counted value of `length` bytes, of which `bytes` are those that were read.
+    /// Builds a value whose length is `length`, from the `bytes` that could be read.
     pub(in crate::capture) fn counted<'a>(&self, bytes: &'a [u8], length: usize) -> Value<'a> {
         let is_whole = bytes.len() == length;
         if self.count.as_ref().is_some_and(|count| count.ends_at_nul) {
@@ -81,7 +79,7 @@ impl Fetch {
         Self::counted_as(self.wanted, bytes, is_whole)
     }
 
-    /// Builds the string in a `char[N]`. `is_whole` says whether `bytes` holds all N bytes.
+    /// Builds a string value from a `char[N]`. `is_whole` says whether `bytes` holds all N bytes.
     pub(in crate::capture) fn char_array(bytes: &[u8], is_whole: bool) -> Value<'_> {
         match bytes.iter().position(|&byte| byte == 0) {
             Some(end) => Value::Str(&bytes[..end]),
@@ -89,7 +87,7 @@ impl Fetch {
         }
     }
 
-    /// Builds a counted string or byte value. `is_whole` says that `bytes` was not truncated.
+    /// Builds a string or bytes value of explicit length. `is_whole` is false if it was truncated.
     pub(in crate::capture) fn counted_as(wanted: Type, bytes: &[u8], is_whole: bool) -> Value<'_> {
         match (wanted, is_whole) {
             (Type::Str, true) => Value::Str(bytes),
@@ -99,7 +97,7 @@ impl Fetch {
         }
     }
 
-    /// Whether the operand can be a pointer. A literal `0` can, though its note says `int`.
+    /// Whether the operand can be a pointer. A literal `0` can, though the SDT note says `int`.
     fn is_address(&self) -> bool {
         matches!(self.declared, Type::Signed(8) | Type::Unsigned(8) | Type::Pointer)
             || self.operand == Operand::Constant(0)
@@ -114,18 +112,16 @@ pub(super) fn positional_types(specs: &[&Spec], model: DataModel) -> Vec<Option<
     (0..count).map(|at| written(at).map(|ty| ty.resolve(model))).collect()
 }
 
-/// One spec's argument list, applied to one site.
 struct Resolver<'a> {
     name: &'a str,
     params: &'a Params,
-    /// Each of `params`, resolved against the file for this site.
     resolved: Vec<Resolved>,
     places: &'a [(Operand, Type)],
     model: DataModel,
 }
 
 impl Resolver<'_> {
-    /// How to read parameter `at`. Returns None if the site lacks it, or an argument that it needs.
+    /// How to read parameter `at`. `None` if the site lacks it or an argument that it depends on.
     fn fetch(&self, at: usize) -> Result<Option<Fetch>> {
         let Some(mut fetch) = self.source(at)? else { return Ok(None) };
         let Some(written) = &self.resolved[at].ty else { return Ok(Some(fetch)) };
@@ -177,7 +173,6 @@ impl Resolver<'_> {
     }
 }
 
-/// The fields of a probe's kind, and how to get each.
 pub(super) struct Arguments {
     pub(super) fields: Vec<Field>,
     pub(super) fetches: Vec<Fetch>,

@@ -1,5 +1,5 @@
-//! Finds the code that `fn:` and `ret:` specs name in one file, and says which calls it will miss
-//! or count twice.
+//! Finds the code in one file that `fn:` and `ret:` specs name. It also reports the calls that the
+//! probes will miss or count twice.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -72,7 +72,7 @@ fn by_name<'a>(specs: &[&'a Spec], file: &ElfFile, all: &[Function<'a>]) -> Vec<
     for &function in functions.chain(&hidden) {
         let plain = demangle(function.base);
         let names = [&*plain, function.base, function.name];
-        // Cold blocks are never called, so only their own symbol, in full, selects them.
+        // Cold parts are never called, so select one only if a spec gives its exact symbol name.
         let (names, globs) = if function.variant == Variant::Cold {
             (&names[2..], &[][..])
         } else {
@@ -111,8 +111,8 @@ fn drop_indirect(matches: &mut Vec<Match<'_>>, file: &ElfFile, quality: &mut Qua
     }
 }
 
-/// Drops each GCC `.part` clone that its parent function calls, or one call would count twice.
-/// Other callers of a part have inlined the function's start, so their calls may be missed.
+/// Drops each GCC `.part` clone that its parent function calls, so that no call counts twice. We
+/// may then miss calls from functions that inlined the parent's start and call the clone directly.
 fn drop_called_parts(
     matches: &mut Vec<Match<'_>>,
     file: &ElfFile,
@@ -144,8 +144,8 @@ fn drop_called_parts(
     });
 }
 
-/// Reports the named functions that DWARF shows to be inlined, even those with no symbol in this
-/// file, and marks those whose arguments the optimizer changed without renaming them.
+/// Reports requested functions that DWARF shows were inlined, even if they have no symbol here.
+/// Also marks functions whose arguments the optimizer changed without changing the symbol.
 fn check_dwarf(matches: &mut [Match<'_>], specs: &[&Spec], file: &ElfFile, quality: &mut Quality) {
     let exact: HashSet<&str> =
         specs.iter().filter(|spec| !spec.is_glob()).map(|spec| spec.bare_pattern()).collect();
@@ -183,7 +183,7 @@ fn check_dwarf(matches: &mut [Match<'_>], specs: &[&Spec], file: &ElfFile, quali
         {
             report_inlined(found.bare_name(), how, found.is_only_globbed(), file, quality);
         }
-        // An artificial function of the same name is a wrapper, which goes on to call the real one.
+        // A compiler-generated function of the same name is only a wrapper that calls the real one.
         if !function.is_artificial
             && let Some(name) = exact.get(symbol).or_else(|| exact.get(&*demangle(symbol)))
         {
@@ -192,8 +192,8 @@ fn check_dwarf(matches: &mut [Match<'_>], specs: &[&Spec], file: &ElfFile, quali
     }
 }
 
-/// Warns about each of `names` that ends in `::leaf`, because it may be the inlined function
-/// `leaf`. DWARF with only line tables names inlined functions without their scopes.
+/// Warns about each of `names` that ends in `::leaf`, since it may be the inlined function `leaf`.
+/// We cannot tell, because line-table-only DWARF omits the scopes of inlined functions.
 fn note_namesakes(leaf: &str, names: &HashSet<&str>, file: &ElfFile, quality: &mut Quality) {
     let path = file.path().display();
     let ending = format!("::{leaf}");

@@ -14,7 +14,7 @@ use crate::sys::shared_memory::Segment;
 const MIN_RING: u64 = (4 * MAX_RECORD * size_of::<u64>()) as u64;
 const LARGEST_RING: u64 = 1 << 30;
 
-/// The sizes in words of a thread's first ring, and of the larger ring that replaces it.
+/// Ring sizes in words: a thread's first ring, and the larger ring that replaces it.
 #[derive(Clone, Copy)]
 pub(crate) struct Sizes {
     pub(crate) first: u32,
@@ -47,7 +47,7 @@ pub(crate) struct Rings {
     memory: Memory,
     /// Our own copy of the ring sizes, because the program can overwrite those in the arena.
     pub(crate) sizes: Sizes,
-    /// The room in each segment for a snapshot of its thread's stack. It is 0 if none is taken.
+    /// The bytes that each segment reserves for a stack snapshot. It is 0 if no stacks are taken.
     pub(crate) snapshot_bytes: usize,
 }
 
@@ -61,8 +61,8 @@ impl Rings {
         Ok(Self { memory: Memory::File(memory), sizes, snapshot_bytes: 0 })
     }
 
-    /// Puts the slots in System V shared memory, which the agent inherits when it is forked. Each
-    /// ring is a separate segment, whose id is stored in its slot.
+    /// Puts the slots in System V shared memory, which the agent inherits when we fork it. Each
+    /// ring is a separate segment, and the ring's slot stores the segment's id.
     pub(crate) fn in_segments(sizes: Sizes, snapshot_bytes: usize) -> io::Result<Self> {
         Ok(Self { memory: Memory::Segment(Segment::new(Arena::BYTES)?), sizes, snapshot_bytes })
     }

@@ -22,13 +22,13 @@ pub(crate) struct Anchor {
 }
 
 impl Clock {
-    /// Picks the cycle counter if it is stable, so that hooks share a clock with trampolines.
+    /// Picks the cycle counter if it is stable, so that hooks use the same clock as trampolines.
     pub(crate) fn pick() -> Self {
         if Self::has_steady_cycles() { Self::Cycles } else { Self::Monotonic }
     }
 
-    /// Whether the cycle counter is an available clock source. A VM may prefer another, but the
-    /// kernel takes the counter off that list if it finds it unstable.
+    /// Whether the kernel lists the cycle counter as an available clock source. It need not be the
+    /// one in use, as in a VM: the kernel removes an unstable counter from the list.
     pub(crate) fn has_steady_cycles() -> bool {
         let sources =
             fs::read("/sys/devices/system/clocksource/clocksource0/available_clocksource");
@@ -50,15 +50,15 @@ impl Clock {
                 (0, Anchor { ticks: time.0, time })
             }
         };
-        // Keep the fastest of a few samples, since an interrupt may fall between the readings.
+        // Keep the sample that took the least time, since an interrupt may have delayed the others.
         let samples: [(u64, Anchor); 4] = std::array::from_fn(sample);
         samples.into_iter().min_by_key(|&(spread, _)| spread).unwrap_or(samples[0]).1
     }
 }
 
 impl Anchor {
-    /// How many ticks before this moment a record was made; negative if it was made after. A
-    /// header has only the low bits of its time, which is enough for a day either way.
+    /// The ticks from a record's time to this anchor, negative if the record is newer. A header
+    /// holds only the low bits of the time, which cover a day in either direction.
     #[inline]
     pub(crate) fn age(self, header: Header) -> i64 {
         let own = self.ticks << Header::TIME_SHIFT;
@@ -67,7 +67,7 @@ impl Anchor {
     }
 }
 
-/// A node in the linked list of anchors, which all collectors of one clock share.
+/// A node in the linked list of anchors. All collectors that use one clock share the list.
 struct Link {
     anchor: Anchor,
     next: OnceLock<Arc<Link>>,
@@ -75,8 +75,8 @@ struct Link {
 
 /// One collector's position in the shared list of anchors (paired readings of both clocks).
 ///
-/// An anchor is off by tens of nanoseconds, so two collectors with separate anchors could reorder
-/// one thread's markers and calls. Sharing one list makes both convert times in the same way.
+/// Each anchor is off by tens of nanoseconds. If two collectors used different anchors, one
+/// thread's markers and calls could be reordered. With a shared list, they convert times alike.
 pub(crate) struct Timeline {
     clock: Clock,
     at: Arc<Link>,
@@ -87,7 +87,7 @@ impl Timeline {
         Self { clock, at: add_anchor(clock) }
     }
 
-    /// Adds an anchor, and returns the interval from the previous call until now.
+    /// Adds an anchor (a clock sync point), and returns the interval since the last call.
     pub(crate) fn advance(&mut self) -> Interval {
         let end = add_anchor(self.clock);
         let mut segments = Vec::new();
@@ -112,7 +112,7 @@ fn add_anchor(clock: Clock) -> Arc<Link> {
     link
 }
 
-/// The time between two passes of a collector.
+/// The time between two consecutive passes of the collector over the rings.
 #[derive(Debug)]
 pub(crate) struct Interval {
     pub(crate) end: Anchor,
@@ -120,8 +120,8 @@ pub(crate) struct Interval {
 }
 
 impl Interval {
-    /// The time of a record. One stamped before the interval, whose hook was still running at the
-    /// previous pass, is clamped to the interval's start.
+    /// Returns the time of a record. A record can be stamped before the interval, if its hook was
+    /// still running during the previous drain. Its time is then clamped to the interval's start.
     #[inline]
     pub(crate) fn time(&self, header: Header) -> Nanos {
         let at = self.segments.partition_point(|segment| segment.end.age(header) < 0);
@@ -129,7 +129,8 @@ impl Interval {
     }
 }
 
-/// The time between two anchors. Each segment has its own tick rate, so errors do not accumulate.
+/// The time between two clock readings (anchors). Each segment has its own tick rate, so errors do
+/// not accumulate.
 #[derive(Clone, Copy, Debug)]
 struct Segment {
     end: Anchor,

@@ -1,4 +1,4 @@
-//! A thread that empties the rings, so that the program need not wait for whatever reads events.
+//! A thread that drains the rings, so that a slow event consumer does not block the program.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -19,7 +19,7 @@ fn max_backlog(rings: &Rings) -> usize {
     (8 * rings.sizes.large as usize * size_of::<u64>()).clamp(64 << 20, 1 << 30)
 }
 
-/// Every record that was made in a stretch of time.
+/// The records that were written to all the rings during one interval.
 pub(crate) struct Batch {
     pub(crate) interval: Interval,
     pub(crate) parts: Vec<Part>,
@@ -45,7 +45,7 @@ pub(crate) struct Collector {
     batches: mpsc::Receiver<Batch>,
     control: Arc<Control>,
     thread: Option<JoinHandle<()>>,
-    /// Keeps the arena mapped, because the kernel writes to its robust mutex as the thread ends.
+    /// Keeps the arena mapped: when `thread` exits, the kernel writes to a robust mutex in it.
     _rings: Arc<Rings>,
 }
 
@@ -55,8 +55,7 @@ impl Collector {
         let control = Arc::<Control>::default();
         let theirs = Arc::clone(&control);
         let keep = Arc::clone(&rings);
-        // Block all signals in the collector thread, since a back end may be waiting for one in
-        // ours.
+        // The collector thread blocks all signals, so it cannot take one that a back end awaits.
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
         let thread = thread::Builder::new().spawn(move || {
             if keep.lock_for_this_thread() {
@@ -66,15 +65,14 @@ impl Collector {
         mask.thread_set_mask()?;
         let thread = Some(thread.during(|| "cannot start a thread to read the target's buffers")?);
         let mut collector = Self { batches, control, thread, _rings: rings };
-        // Wait for the first batch: the program must not start before the clock has its first
-        // anchor.
+        // Wait for the first batch: the clock needs a reference reading before the program starts.
         match collector.next() {
             Some(_) => Ok(collector),
             None => Err(Error::unavailable("this system has no robust mutexes to share")),
         }
     }
 
-    /// The next batch, which may be empty. After [`Self::stop`], `None` follows the last one.
+    /// Returns the next batch, which may be empty, or `None` once drained after [`Self::stop`].
     pub(crate) fn next(&mut self) -> Option<Batch> {
         // Wait while the collector is behind, so that decoding does not compete for its CPU.
         let is_running = || self.thread.iter().any(|thread| !thread.is_finished());

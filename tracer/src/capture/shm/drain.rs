@@ -1,4 +1,4 @@
-//! One pass over the rings. The program can write anywhere in them, so nothing there is trusted.
+//! Drains the rings once. The program can write anywhere in them, so their contents are untrusted.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -9,17 +9,16 @@ use super::layout::{Header, MAX_RECORD, SLOTS, Slot, growth, stage};
 use super::ring_segment::RingSegment;
 use super::spare::SpareBuffers;
 
-/// What the collector took from one slot in one pass.
+/// The data that the collector drained from one slot's ring in one pass.
 #[derive(Default)]
 pub(crate) struct Part {
     pub(crate) slot: usize,
-    /// The words of the records that were taken. No record is split.
+    /// The records drained from the ring, as raw words. Only whole records are included.
     pub(crate) words: Vec<u64>,
-    /// The thread's total of dropped events, once it has ended. It is `None` until then.
+    /// `None` while the thread runs. Once it has ended, the total number of events it dropped.
     pub(crate) ended: Option<u64>,
-    /// Whether the ring was corrupt, so that some records were skipped.
     pub(crate) damaged: bool,
-    /// Whether the ring fills so fast that the next pass should come soon.
+    /// Whether the ring is filling so fast that it should be drained again soon.
     pub(super) is_busy: bool,
 }
 
@@ -41,7 +40,7 @@ impl<'a> Drainer<'a> {
         used.filter(|(_, slot)| slot.stage.load(Acquire) == stage::OPEN)
     }
 
-    /// Attaches the shared memory of new rings without draining it, so that the agent can exit.
+    /// Attaches new rings, without draining them. The agent cannot exit until they are attached.
     pub(super) fn attach_new_rings(&mut self) {
         for (index, slot) in self.open_slots() {
             self.attach(index, slot);
@@ -56,7 +55,7 @@ impl<'a> Drainer<'a> {
         }
     }
 
-    /// Takes the records that were made by `end`, and frees the slots whose threads have ended.
+    /// Takes the records written up to the time `end`, and frees the slots of threads that ended.
     pub(super) fn drain(&mut self, end: Anchor, is_last: bool) -> Vec<Part> {
         let until = if is_last { None } else { Some(end) };
         let mut parts = Vec::new();
@@ -79,7 +78,7 @@ impl<'a> Drainer<'a> {
         parts
     }
 
-    /// Moves one slot's records to `part`. Returns whether none is left.
+    /// Moves one slot's records to `part`. Returns true if the slot is now empty.
     fn drain_slot(&self, slot: &Slot, until: Option<Anchor>, part: &mut Part) -> bool {
         let index = part.slot;
         let mut take = |ring, head, tail| take(ring, head, tail, until, self.spare, part);
@@ -117,8 +116,8 @@ fn free(slot: &Slot) {
     slot.stage.store(stage::FREE, Release);
 }
 
-/// Moves the records before `head` to `part`, up to the first that is later than `until`. Returns
-/// whether none is left.
+/// Moves the records before `head` into `part`, stopping at the first one later than `until`.
+/// Returns true if it moved them all.
 fn take(
     ring: &[AtomicU64],
     head: u32,

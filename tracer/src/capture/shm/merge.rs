@@ -1,4 +1,4 @@
-//! Puts the records of all rings in time order, with each other and with the events of a back end.
+//! Merges the records of all rings and the events of a back end into one stream, in time order.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::event::{Context, Event, Kind, KindId, Quality, Sink, Stream, What};
 use crate::units::Nanos;
 
-/// One record of the ring in `slot`. `words` are those after its header.
+/// One record from the ring in `slot`. `words` is the payload that follows the header.
 #[derive(Clone, Copy)]
 pub(crate) struct Record<'a> {
     pub(crate) time: Nanos,
@@ -22,7 +22,7 @@ pub(crate) struct Record<'a> {
 /// The id for event kinds that only the decoder sees. They are left out of the merged stream.
 pub(crate) const PRIVATE: KindId = KindId(u32::MAX);
 
-/// Turns records into events.
+/// Turns ring buffer records into events.
 pub(crate) trait Decode {
     /// Whether events of this kind are only for the decoder, and must not reach the merged stream.
     fn is_private(&self, _kind: &Kind) -> bool {
@@ -37,18 +37,17 @@ pub(crate) trait Decode {
     /// Called for each kind that the back end defines, with its id in the merged stream.
     fn define(&mut self, _kind: &Kind, _id: KindId) {}
 
-    /// The name to report as the merged stream's back end, given the `other` source's name.
+    /// The back end name to report for the merged stream. `other` is the other source's name.
     fn backend(&mut self, other: Option<&str>) -> Option<String> {
         other.map(str::to_owned)
     }
 
     fn record(&mut self, record: Record<'_>, stream: &mut Stream<'_>) -> Result<()>;
 
-    /// Called after the last record of `part`.
     fn end_part(&mut self, time: Nanos, part: &Part, stream: &mut Stream<'_>) -> Result<()>;
 }
 
-/// The least time between two calls of `Sink::advance`, which may flush its output.
+/// The minimum interval between calls to `Sink::advance`, because each may flush the output.
 const PACE: Nanos = Nanos(20_000_000);
 
 /// A sink that merges ring records into a back end's events, in time order.
@@ -57,11 +56,12 @@ pub(crate) struct Merge<'a, 'b, D> {
     decoder: D,
     stream: &'a mut Stream<'b>,
     batch: Option<Batch>,
-    /// The time, part and position of the next record of each part of the batch.
+    /// A min-heap that merges the batch's parts by time. Each entry is a part's next record, as
+    /// (time, part index, position).
     next: BinaryHeap<Reverse<(Nanos, usize, usize)>>,
-    /// The time of the last record.
+    /// The time of the latest record that has been merged.
     latest: Nanos,
-    /// Our id for each of the back end's kinds.
+    /// For each event kind id of the back end, the corresponding id in the merged stream.
     kinds: Vec<KindId>,
     advanced: Nanos,
     pace: Nanos,
@@ -84,12 +84,12 @@ impl<'a, 'b, D: Decode> Merge<'a, 'b, D> {
         }
     }
 
-    /// Forwards every `advance` without rate limiting, for a sink that uses them as barriers.
+    /// Turns off rate limiting of `advance` calls, for a sink that uses them as barriers.
     pub(crate) fn advance_at_once(&mut self) {
         self.pace = Nanos(0);
     }
 
-    /// Emits the last records. `source` is what the back end returned.
+    /// Emits the remaining records. `source` is the context that the back end returned.
     pub(crate) fn finish(mut self, source: &Context) -> Result<()> {
         self.collector.stop();
         self.catch_up(source, Nanos(u64::MAX))?;
@@ -152,7 +152,7 @@ impl<'a, 'b, D: Decode> Merge<'a, 'b, D> {
         Ok(())
     }
 
-    /// Copies the gaps and notes of the back end. Its losses have already come as events.
+    /// Copies the back end's gaps and notes. Losses are not copied, as they arrive as events.
     fn adopt(&mut self, source: &Quality) {
         let quality = self.stream.quality();
         quality.backend = self.decoder.backend(source.backend.as_deref());
@@ -160,7 +160,7 @@ impl<'a, 'b, D: Decode> Merge<'a, 'b, D> {
     }
 }
 
-/// The time of the record at `position`. Past a part's last record, it is the end of the batch.
+/// The time of the record at `position` in `part`, or the batch's end time if there is none.
 #[inline]
 fn time_at(batch: &Batch, part: &Part, position: usize) -> Nanos {
     let interval = &batch.interval;

@@ -1,4 +1,4 @@
-//! Rings in memory that is shared with the target, one for each thread, and their clock.
+//! Per-thread ring buffers in memory shared with the target, and the clock for their timestamps.
 
 #[allow(unsafe_code)]
 pub(super) mod arena;

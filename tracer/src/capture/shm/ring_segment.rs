@@ -1,4 +1,5 @@
-//! A ring of the jump back end. Each has its own segment, so a process maps only its own rings.
+//! The shared memory for one ring of the jump back end. Each ring has its own segment, so that a
+//! process maps only its own rings.
 
 use std::ffi::c_int;
 use std::io;
@@ -22,10 +23,9 @@ pub(crate) struct RingState {
     pub(crate) was_full: AtomicU32,
     /// The address of the ring's data in the target.
     pub(crate) address: AtomicU64,
-    /// Where a trampoline keeps the program's registers.
+    /// The save area in which a trampoline spills the program's registers.
     pub(crate) frame: [AtomicU64; 8],
     pub(crate) stack: StackState,
-    /// The position of the next record that the collector will read.
     pub(crate) tail: CachePadded<AtomicU32>,
 }
 
@@ -35,7 +35,7 @@ pub(crate) struct StackState {
     /// The stack is sent only if the stack pointer lies in `low..top`.
     pub(crate) low: AtomicU64,
     pub(crate) top: AtomicU64,
-    /// What to add to an address on the stack to get its place in the snapshot.
+    /// The offset from a stack address to its copy in the snapshot.
     pub(crate) to_snapshot: AtomicU64,
     /// The snapshot matches the reader's copy of the stack from this address up. It is `u64::MAX`
     /// while a trampoline is sending, so that an interrupted send makes the next one start over.

@@ -1,8 +1,8 @@
-//! Large buffers for the collector to reuse, since a new one takes a fault on each of its pages.
+//! A pool of large buffers for the collector. Reuse avoids the page faults of a fresh buffer.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// Smaller buffers than this are not kept, since the allocator already reuses them cheaply.
+/// Buffers smaller than this are not kept, since the allocator already reuses them cheaply.
 const MIN_WORDS: usize = 16 << 10;
 const MAX_BUFFERS: usize = 4;
 
@@ -14,7 +14,7 @@ impl SpareBuffers {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// An empty buffer with room for `words`, and for less than twice as many.
+    /// Returns an empty buffer whose capacity is at least `words`, and less than twice that.
     pub(super) fn take(&self, words: usize) -> Vec<u64> {
         if words < MIN_WORDS {
             return Vec::with_capacity(words);
@@ -24,7 +24,6 @@ impl SpareBuffers {
         spare.unwrap_or_else(|| Vec::with_capacity(capacity))
     }
 
-    /// Keeps `buffer` for reuse if it is large. If the pool is full, the oldest buffer is dropped.
     pub(super) fn put(&self, mut buffer: Vec<u64>) {
         if buffer.capacity() < MIN_WORDS {
             return;

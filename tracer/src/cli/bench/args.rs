@@ -24,13 +24,13 @@ pub(super) enum Format {
     Json,
     /// For a comment on a pull request
     Markdown,
-    /// One page, with every run as a point
+    /// One HTML page, which plots each run as a point
     Html,
     /// Go's benchmark format, with a line for each run
     Benchstat,
 }
 
-/// A command as it was given, and its words, of which there is at least one.
+/// A command, both as typed and split into words. There is at least one word.
 #[derive(Clone, Debug)]
 pub(super) struct CommandLine {
     pub(super) text: String,
@@ -99,7 +99,7 @@ pub(in crate::cli) struct Args {
     /// How to capture; here auto tries jump first, whose hits cost least
     #[arg(long, value_enum, default_value_t, help_heading = "Capture")]
     pub(super) backend: Backend,
-    /// Buffer for each CPU: pages, or a size with B, K, M or G
+    /// Buffer for each thread (jump) or CPU (perf): pages, or a size with B, K, M or G
     #[arg(short = 'm', long, value_name = "SIZE", value_parser = values::buffer_size, help_heading = "Capture")]
     pub(super) buffer: Option<u64>,
 }
@@ -145,7 +145,6 @@ impl Args {
         })
     }
 
-    /// The command's `--name`, or else its command line.
     pub(super) fn name(&self, command: usize) -> &str {
         self.name.get(command).unwrap_or(&self.commands[command].text)
     }

@@ -77,7 +77,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     })
 }
 
-/// The files that the report must not replace.
+/// The files that the benchmark uses, which the report must not overwrite.
 fn files(args: &Args) -> Result<FileUses> {
     let mut files = FileUses::default();
     for path in &args.files {

@@ -1,4 +1,4 @@
-//! The progress bar. It draws itself only where standard error is a terminal.
+//! The progress bar. It is drawn only if standard error is a terminal.
 
 use std::sync::LazyLock;
 
@@ -11,7 +11,7 @@ use crate::text::safe;
 /// thread, which would compete with the runs for the CPU.
 static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
 
-/// Shows the bar until it is dropped.
+/// The progress bar is shown until this value is dropped.
 pub(super) struct Progress;
 
 impl Progress {
@@ -40,7 +40,6 @@ impl Drop for Progress {
     }
 }
 
-/// Prints a line above the bar.
 pub(super) fn say(line: &str) {
     BAR.suspend(|| exit::warn(line));
 }

@@ -1,4 +1,4 @@
-//! Runs each command once, and keeps only the figures of its rows.
+//! Runs each benchmarked command once, and keeps only the metrics from its `delay` report.
 
 use std::process::Command;
 use std::sync::Arc;
@@ -27,7 +27,6 @@ const RING: u64 = 4 << 20;
 
 pub(super) struct Run {
     pub(super) rows: Vec<RowMetrics>,
-    /// The counts of paired and unpaired events, for each entry of `rows`.
     pub(super) pairings: Vec<Pairing>,
     pub(super) quality: Quality,
     pub(super) costs: Option<HitCosts>,
@@ -49,7 +48,6 @@ pub(super) struct Runner<'a> {
     random: fastrand::Rng,
     /// Whether to print warnings. Only the first round does, since later ones would repeat them.
     warns: bool,
-    /// Whether `--backend auto` should try perf before the other back ends.
     pub(super) is_perf_first: bool,
 }
 
@@ -66,7 +64,8 @@ impl<'a> Runner<'a> {
         self.stop.load(Relaxed)
     }
 
-    /// Runs each command once, in random order. Returns runs by command, or `None` if interrupted.
+    /// Runs each command once, in random order. Returns the runs in command order, or `None` if we
+    /// were interrupted.
     pub(super) fn round(&mut self, backend: Backend) -> Result<Option<Vec<Run>>> {
         let mut runs = Vec::new();
         for command in shuffled(self.args.commands.len(), &mut self.random) {
@@ -170,7 +169,7 @@ impl<'a> Runner<'a> {
             match child.try_wait()? {
                 Some(status) if status.success() => return Ok(()),
                 Some(status) => return Err(Error::new(format!("it failed with {status}"))),
-                // A SIGTERM may have been sent only to us, so kill the child instead of waiting.
+                // Kill the child, since the SIGTERM that interrupted us may not have reached it.
                 None if self.is_interrupted() => child.kill()?,
                 None => {}
             }

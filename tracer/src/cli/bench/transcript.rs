@@ -1,4 +1,4 @@
-//! What one run prints. It is kept in a temporary file, and shown only if the run fails.
+//! Captures the output of one run in a temporary file, to show it if the run fails.
 
 use std::fs::File;
 use std::io;
@@ -9,7 +9,6 @@ use super::progress;
 use crate::error::{During, Result};
 use crate::text::safe;
 
-/// How many bytes are shown, from the end of the output.
 const SHOWN: u64 = 16 << 10;
 
 pub(super) struct Transcript {
@@ -26,7 +25,7 @@ impl Transcript {
         Ok(Self { file: Some(file) })
     }
 
-    /// Standard input, output and error for a command. Input is empty, so every run gets the same.
+    /// A command's stdin, stdout and stderr. Stdin is empty, so that every run has the same input.
     pub(super) fn stdio(&self) -> Result<[File; 3]> {
         let output = || match &self.file {
             Some(file) => file.try_clone(),

@@ -1,5 +1,5 @@
-//! The warm-up rounds, which are not counted. The first also picks one back end for all commands:
-//! every span includes the cost of a hit, so different back ends would not be comparable.
+//! Runs the warm-up rounds, which are not measured. The first round also picks one back end for all
+//! commands, because times from back ends with different overheads cannot be compared.
 
 use super::args::Args;
 use super::progress::Progress;
@@ -21,8 +21,8 @@ pub(super) fn run(args: &Args, runner: &mut Runner<'_>, progress: &Progress) -> 
     Ok(backend)
 }
 
-/// Picks one back end for all commands by running a round with `auto`. If the commands got
-/// different back ends, or jump's times were unreliable, it tries perf for all of them.
+/// Picks one back end for all the commands, by running each once with `auto`. Tries perf for all of
+/// them if they got different back ends, or if the jump back end's times were unreliable.
 fn choose(runner: &mut Runner<'_>) -> Result<Backend> {
     let runs = runner.round(Backend::Auto)?.unwrap_or_default();
     if all_sound_under(Backend::Jump, &runs) {

@@ -1,5 +1,5 @@
-//! Splits a command into words. No shell runs it, so what only a shell understands is refused:
-//! `rm -rf a && cp b a` would otherwise remove `b` too.
+//! Splits a command into words. The command runs without a shell, so we reject shell syntax.
+//! Otherwise `rm -rf a && cp b a` would pass every word to `rm`, and remove `b` too.
 
 use crate::error::{Error, Result};
 
@@ -17,7 +17,7 @@ pub(super) fn split(text: &str) -> Result<Vec<String>> {
     Ok(words)
 }
 
-/// The first character that a shell would act on, other than by splitting and unquoting.
+/// The first character with a special meaning to a shell, apart from whitespace and quoting.
 fn shell_syntax(text: &str) -> Option<char> {
     let mut quote = None;
     let mut starts_word = true;

@@ -1,4 +1,4 @@
-//! `sdt-trace control`: serves a live test in any language, over a socket.
+//! `sdt-trace control`: lets a live test, written in any language, drive the tracer over a socket.
 
 mod contract;
 mod protocol;
@@ -63,8 +63,8 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     served.map(|()| Outcome::Complete)
 }
 
-/// Closes the session and exits on a signal, or when our parent (the test) dies. We cannot rely on
-/// end-of-file from the socket, because a process that the test forked may keep it open.
+/// Arranges to close the session and exit if we get a signal or our parent (the test) dies.
+/// End-of-file on the socket is not enough, as a process that the test forked may keep it open.
 fn close_with_parent(server: Arc<Server>) -> Result<()> {
     let is_signalled = Arc::<AtomicBool>::default();
     for signal in [SIGHUP, SIGINT, SIGTERM] {
@@ -82,7 +82,6 @@ fn close_with_parent(server: Arc<Server>) -> Result<()> {
 }
 
 impl Server {
-    /// Answers requests until the test closes the socket.
     fn serve(self: &Arc<Self>, requests: &mut impl BufRead) -> Result<()> {
         let mut waits: Vec<thread::JoinHandle<()>> = Vec::new();
         let mut line = Vec::new();

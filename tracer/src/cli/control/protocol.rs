@@ -1,4 +1,4 @@
-//! The requests and replies of `control`.
+//! The requests and replies of `sdt-trace control`.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;

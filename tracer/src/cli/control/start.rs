@@ -75,8 +75,8 @@ fn launch(mut launch: Launch, cwd: Option<Word>, env: Option<Vec<Word>>) -> Resu
     Ok(launch)
 }
 
-/// Redirects our standard streams to /dev/null. The command has inherited them, and a pipe's reader
-/// would not see end-of-file at the command's exit while we held a copy.
+/// Redirects our standard streams to /dev/null, now that the command has inherited them. If we kept
+/// a pipe open, its reader would not see end-of-file when the command exits.
 fn release_streams() -> io::Result<()> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
     dup2_stdin(null.as_fd())?;

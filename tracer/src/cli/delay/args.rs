@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::spec::Spec;
 use crate::units::Nanos;
 
-/// How many spans the HTML report lists, if `--worst` is not given.
+/// How many of the slowest spans the HTML report lists if `--worst` is not given.
 const WORST_ON_PAGE: usize = 10;
 pub(super) const DEFAULT_MAX_ROWS: usize = 50_000;
 
@@ -29,9 +29,9 @@ pub(super) enum Format {
     Csv,
     /// One page, with histograms, a heatmap, the worst spans and any stacks
     Html,
-    /// Each span as a bar on a timeline, for Perfetto
+    /// A timeline for Perfetto, with a bar for each span
     Chrome,
-    /// Stacks with the time of their spans in nanoseconds, for flame-graph tools
+    /// Total span time in nanoseconds for each stack, for flame-graph tools
     Folded,
 }
 
@@ -58,7 +58,7 @@ pub(in crate::cli) struct Args {
     #[command(flatten)]
     pub(super) output: OutputFlag,
 
-    /// A row for each key, with the command name of a thread
+    /// A row for each key; if the key has @tid or @pid, with the command name too
     #[arg(long, help_heading = "Rows")]
     perins: bool,
     /// A row for each value of these: arguments of any step, @pid, @tid, @cpu, @comm or @stack
@@ -214,7 +214,7 @@ impl Args {
         metrics.map(|metric| metric.name().to_owned()).collect()
     }
 
-    /// The `--context` events. With `--breakdown`, the default is any events that may form pairs.
+    /// The `--context` events. `--breakdown` defaults them to any that may start or end a span.
     fn context(&self, steps: &[Spec]) -> Result<Vec<Spec>> {
         let given = values::all_specs(&self.detail.context);
         if !self.breakdown || !given.is_empty() {
@@ -240,7 +240,6 @@ impl Args {
         }
     }
 
-    /// Refuses flags whose output the chosen format cannot show.
     fn check_format(&self) -> Result<()> {
         use Format::{Chrome, Csv, Folded, Html};
         let flags: [(&str, bool, &[Format]); 8] = [
@@ -263,7 +262,6 @@ impl Args {
         Ok(())
     }
 
-    /// Refuses a `--fail-if` rule that needs a flag which was not given.
     fn check_rules(&self, thresholds: Thresholds) -> Result<()> {
         for rule in &self.fail_if {
             let missing = match rule.metric {
@@ -280,7 +278,6 @@ impl Args {
         Ok(())
     }
 
-    /// Refuses flags that would have no effect, or that contradict each other.
     fn check(&self, thresholds: Thresholds, row_values: usize) -> Result<()> {
         let refuse = |cause: &str, remedy: &str| Err(Error::new(cause).with_remedy(remedy));
         if self.than.zip(self.only_than.flatten()).is_some_and(|(than, only)| than != only) {

@@ -16,7 +16,7 @@ use crate::read::read_file;
 use crate::render::delay::{Comparison, Style, View};
 use crate::units::Nanos;
 
-/// Returns the baseline, and its rows as JSON, which a JSON or CSV report repeats.
+/// Returns the baseline, and also its rows as JSON, for inclusion in a JSON or CSV report.
 pub(super) fn read(path: &Path, options: &Options) -> Result<(Baseline, Vec<Json>)> {
     let file = open(path).during(|| format!("cannot open the baseline {}", path.display()))?;
     let baseline = match last_report(&file).during(|| "in the baseline")? {
@@ -39,7 +39,7 @@ fn open(path: &Path) -> io::Result<File> {
 
 fn of_report(mut report: Json, style: &Style) -> Result<(Baseline, Vec<Json>)> {
     let mut rows = take_rows(&mut report)?;
-    // Drop the baseline's own baseline, or each report would nest all the earlier ones.
+    // Drop the saved report's own comparison, or each report would nest all the earlier ones.
     for row in rows.iter_mut().filter_map(Json::as_object_mut) {
         row.shift_remove("baseline");
         row.shift_remove("change");
@@ -82,7 +82,8 @@ fn of_events(mut file: &File, path: &Path, options: &Options) -> Result<(Baselin
     let mut sink = |cx: &Context, event: &Event| delay.event(cx, event);
     let mut cx = read_file(file, path, &mut &*file, &mut sink)?;
     let report = delay.finish(&mut cx)?;
-    // Drop the states if the baseline has no context switches: all its time would count as running.
+    // Drop the thread states if the baseline has no context switches, as all its time would count
+    // as running.
     options.layout.states &= cx.quality.has_switches;
     let style = &Style::new(&options);
     let baseline = Baseline {

@@ -20,7 +20,7 @@ use crate::render::report::Listed;
 use crate::render::{outlier, period, top_rows};
 use crate::units::Nanos;
 
-/// Where outliers go: printed at once, or collected for the format.
+/// Where outliers go. They are printed at once, or collected for JSON, HTML or a timeline.
 enum Spans {
     Printed,
     Json(Listed),
@@ -87,7 +87,6 @@ impl<'a> Printer<'a> {
         Ok(self.out.end_line()?)
     }
 
-    /// Fails if `--states` was given but the source has no context switches.
     pub(super) fn check_states(&self, cx: &Context) -> Result<()> {
         if self.args.states {
             states::require_switches(cx.quality(), self.args.source.is_live())?;
@@ -95,7 +94,7 @@ impl<'a> Printer<'a> {
         Ok(())
     }
 
-    /// In a terminal, limits the next table to the top rows of `report`, which it may reorder.
+    /// On a terminal, limits the next table to the top rows of `report`. It may reorder the rows.
     pub(super) fn pick_top_rows(&mut self, report: &mut Report) {
         if self.width.is_none() || self.args.format != Format::Text || self.args.top.is_some() {
             return;
@@ -135,8 +134,8 @@ impl<'a> Printer<'a> {
         Ok(())
     }
 
-    /// Writes the final report, and returns the `--fail-if` verdicts. `links` has the name of each
-    /// start/end pair.
+    /// Writes the final report, and returns the `--fail-if` verdicts. `links` has a name for each
+    /// pair of start and end events.
     pub(super) fn whole(
         &mut self,
         cx: &mut Context,
@@ -159,7 +158,7 @@ impl<'a> Printer<'a> {
                 }
                 view.write_text(out, self.width)?;
             }
-            // With `--interval`, omit the whole run's rows, or a sum would count spans twice.
+            // With `--interval`, omit the whole run's rows, so that column sums count a span once.
             (Format::Csv, _) if is_wanted && !is_periodic => {
                 view.csv_table(None).write_csv(out, true)?;
             }
@@ -177,7 +176,7 @@ impl<'a> Printer<'a> {
 }
 
 impl Spans {
-    /// Takes the outliers collected so far, as keys of a JSON report. Empty if none are collected.
+    /// Takes the outliers collected so far as JSON entries. Returns none for other formats.
     fn take_json(&mut self, quality: &mut Quality) -> Vec<(&'static str, Json)> {
         let Self::Json(listed) = self else { return Vec::new() };
         listed.take(["outliers", "outliers_omitted"], quality).into()

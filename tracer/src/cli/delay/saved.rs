@@ -1,4 +1,4 @@
-//! Reads a JSON report of `delay` back, for `--baseline` or `-i`.
+//! Reads a saved JSON report from `delay`, for `--baseline` or `-i`.
 
 use std::cmp::Reverse;
 use std::fs::File;
@@ -26,7 +26,7 @@ use crate::units::Nanos;
 
 const SAME_FLAGS: &str = "give the flags that it was made with";
 
-/// Reads the last JSON report in the file, which with `--interval` is that of the whole run.
+/// Reads the last JSON report in the file. With `--interval`, that report covers the whole run.
 /// Returns `None` if the file is not a JSON report.
 pub(super) fn last_report(mut file: &File) -> Result<Option<Json>> {
     file.rewind()?;
@@ -59,7 +59,7 @@ pub(super) fn status_of(report: &Json) -> Option<Status> {
 
 /// Rebuilds a run from the JSON report that `-i` names. Returns `None` if the file is not one.
 pub(super) fn read_input(path: &Path, options: &Options) -> Result<Option<(Context, Report)>> {
-    // Leave pipes to the event reader, since they cannot be read twice. It reports open errors too.
+    // Leave pipes, which can be read only once, and any open error to the event reader.
     if !path.is_file() {
         return Ok(None);
     }
@@ -70,7 +70,7 @@ pub(super) fn read_input(path: &Path, options: &Options) -> Result<Option<(Conte
 
 /// Fails if `path` is a JSON report, since a report has no events for `--from` or `--to` to select.
 pub(super) fn refuse_time_range(path: &Path) -> Result<()> {
-    // Leave pipes to the event reader, since they cannot be read twice.
+    // Check only regular files. Reading a pipe here would consume the events.
     if path.is_file() && File::open(path).is_ok_and(|it| matches!(last_report(&it), Ok(Some(_)))) {
         let cause = format!("{} is a report, which has no hits for --from or --to", path.display());
         return Err(Error::new(cause).with_remedy("leave those out, or give a recording"));
@@ -120,7 +120,7 @@ fn restore(mut saved: Json, options: &Options) -> Result<(Context, Report)> {
     Ok((cx, report))
 }
 
-/// The flags given that affect pairing or grouping, and so cannot be applied to a saved report.
+/// Lists the given flags that affect pairing or grouping. They cannot apply to a saved report.
 fn pairing_flags(options: &Options) -> Vec<&'static str> {
     let steps = &options.steps;
     let flags = [
@@ -134,7 +134,7 @@ fn pairing_flags(options: &Options) -> Vec<&'static str> {
     flags.into_iter().filter(|(_, is_given)| *is_given).map(|(flag, _)| flag).collect()
 }
 
-/// Refuses flags that need the events themselves, and thresholds that differ from the report's.
+/// Refuses flags that need raw events, and thresholds that differ from those in the saved report.
 fn check_flags(saved: &Json, options: &Options) -> Result<()> {
     let needs_events = options.interval.is_some()
         || options.window.is_some()
@@ -179,7 +179,7 @@ fn quality_of(saved: &Json) -> Quality {
     quality
 }
 
-/// Finds the index of the start/end pair of steps that matches a saved row's two `names`.
+/// Finds the link (pair of consecutive steps) whose start and end match a saved row's `names`.
 fn link_of(steps: &Steps, names: &[String; 2]) -> Option<usize> {
     let has = |step: usize, name: &str| {
         let mut specs = steps.steps[step % steps.steps.len()].iter();

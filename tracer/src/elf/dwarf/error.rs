@@ -1,4 +1,4 @@
-//! Why a field that was asked for by name cannot be read.
+//! Errors from looking up a struct field by name.
 
 use std::fmt::Display;
 

@@ -1,4 +1,4 @@
-//! The types of one file, as plain data. Each unit has its own copy of the types that it uses.
+//! A file's DWARF types, as plain data. Each compilation unit has its own copy of those it uses.
 
 use std::iter::successors;
 use std::ops::Range;
@@ -27,7 +27,6 @@ pub(super) enum TypeId {
 /// An index into [`Graph::names`].
 pub(super) type NameId = usize;
 
-/// A name, and the namespace or class that it is in.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct ScopedName {
     pub(super) scope: Option<NameId>,
@@ -45,14 +44,13 @@ pub(super) enum Node {
         target: TypeId,
         is_reference: bool,
     },
-    /// One dimension of an array. `count` is `None` if the length is unknown, as in a flexible
-    /// array.
+    /// One dimension of an array. `count` is `None` if unknown, as in a flexible array.
     Array {
         element: TypeId,
         count: Option<u64>,
     },
     Struct(Struct),
-    /// A struct that this unit does not define.
+    /// A struct that is only forward-declared in this compilation unit.
     Declared(NameId),
     /// A type that we cannot read as a value, such as `long double`.
     Other {
@@ -71,7 +69,6 @@ pub(super) struct Struct {
     pub(super) members: Vec<Member>,
 }
 
-/// A field, or a base class.
 #[derive(Debug)]
 pub(super) struct Member {
     /// `None` for a base class, or for an anonymous struct or union.
@@ -85,7 +82,7 @@ pub(super) struct Member {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::elf) enum Element {
     Char,
-    /// Any other integer of one byte.
+    /// A one-byte integer other than `char`.
     Byte,
     Other,
 }
@@ -127,7 +124,6 @@ pub(super) struct Graph {
 }
 
 impl Graph {
-    /// The type behind any typedefs and qualifiers.
     pub(super) fn peel(&self, id: TypeId) -> TypeId {
         let target = |id: &TypeId| match self.nodes.get(id) {
             Some(&Node::Alias(target)) => Some(target),
@@ -140,7 +136,6 @@ impl Graph {
         self.nodes.get(&self.peel(id))
     }
 
-    /// The parts of a name, innermost first.
     pub(super) fn parts(&self, name: NameId) -> impl Iterator<Item = &str> {
         successors(Some(name), |&it| self.names[it].scope).map(|it| &*self.names[it].name)
     }

@@ -50,7 +50,7 @@ pub(super) fn follow(graph: &Graph, name: &str, steps: &[Step]) -> Result<Found>
     Ok(Found { offsets: walk.pointers, shape, is_last: walk.is_last })
 }
 
-/// Splits at each `::` that is not among a template's arguments.
+/// Splits a qualified name at each `::` that is outside template arguments.
 fn split_name(name: &str) -> Vec<&str> {
     let mut parts = Vec::new();
     let (mut start, mut depth) = (0, 0_usize);
@@ -73,7 +73,7 @@ fn split_name(name: &str) -> Vec<&str> {
 fn structs_called(graph: &Graph, wanted: &str) -> Result<BTreeSet<TypeId>> {
     let parts = split_name(wanted);
     let is_struct = |id| matches!(graph.node(id), Some(Node::Struct(_) | Node::Declared(_)));
-    // Append an empty part, so that a leading `::` matches the global namespace.
+    // Add an empty name as the outermost scope, so that a leading `::` matches it.
     let fits = |name: NameId| {
         graph.parts(name).chain([""]).take(parts.len()).eq(parts.iter().rev().copied())
     };
@@ -99,21 +99,21 @@ fn structs_called(graph: &Graph, wanted: &str) -> Result<BTreeSet<TypeId>> {
 
 struct Walk<'a> {
     graph: &'a Graph,
-    /// The type that the path has reached, once for each compilation unit. It is never empty.
+    /// The type that the path has reached so far, with one id per compilation unit. Never empty.
     types: BTreeSet<TypeId>,
-    /// The offset of each pointer that was followed.
+    /// The offset of each pointer field that the path has dereferenced.
     pointers: Vec<u64>,
     offset: u64,
     is_last: bool,
     /// The name of the last field entered, for error messages.
     label: String,
-    /// The name of the last named struct on the path, for error messages. If structs in several
-    /// namespaces match, it lists them.
+    /// The last named struct on the path, for error messages. If its name matches in several
+    /// namespaces, this lists every match.
     owners: String,
 }
 
 impl Walk<'_> {
-    /// Advances each unit's copy of the current type by `step`. Fails unless all results agree.
+    /// Applies `step` to the current type in each compilation unit. Fails unless all results agree.
     fn agree<T: PartialEq>(
         &mut self,
         mut step: impl FnMut(TypeId) -> Result<(T, TypeId)>,
@@ -178,7 +178,7 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// If the path has reached a C++ reference, dereferences it, as C++ does implicitly.
+    /// If the field path has reached a C++ reference, dereferences it, as C++ does implicitly.
     fn follow_reference(&mut self) -> Result<()> {
         let graph = self.graph;
         let is_reference = self.agree(|id| match graph.node(id) {

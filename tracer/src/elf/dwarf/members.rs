@@ -21,7 +21,8 @@ pub(super) struct MemberSearch<'a> {
     graph: &'a Graph,
     name: &'a str,
     by_struct: HashMap<TypeId, Result<Option<FoundMember>>>,
-    /// Cached results for declared base classes, so that their definitions are compared only once.
+    /// Cached results for base classes that are only forward-declared. This avoids comparing a
+    /// class's definitions more than once.
     by_base_name: HashMap<NameId, Result<Option<FoundMember>>>,
     other_names: BTreeSet<&'a str>,
     /// A base class that could have the field, but that the file does not define.
@@ -97,7 +98,7 @@ impl<'a> MemberSearch<'a> {
                     self.other_names.insert(other);
                     continue;
                 }
-                // Search base classes last, because a class's own field hides theirs.
+                // Search base classes last, because a class's own field hides an inherited one.
                 None if member.is_base => {
                     inherited.push(member);
                     continue;
@@ -144,7 +145,6 @@ impl<'a> MemberSearch<'a> {
     }
 }
 
-/// The error for conflicting definitions. `names` is text such as `struct item`.
 pub(super) fn several_structs(names: &str) -> FieldError {
     FieldFault::Unknown.because(
         format!("the file has different definitions of {names}"),

@@ -1,5 +1,5 @@
-//! Searches the bytes of DWARF for a function's name, which is far quicker than parsing them. A
-//! unit that does not hold the name, or the offset of that string, need not be parsed.
+//! Searches raw DWARF bytes for a function's name, which is far quicker than parsing. We can skip
+//! any unit that holds neither the name nor its offset in the string table.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use memchr::memmem::{self, Finder};
 
 use crate::elf::symbols::demangle;
 
-/// With more byte strings than this to search for, it is quicker to parse every unit.
+/// The most byte strings that we search for. Beyond this, it is quicker to parse every unit.
 const MAX_NEEDLES: usize = 48;
 
 /// The unqualified function names to search for, without template arguments. A matching
@@ -15,7 +15,6 @@ const MAX_NEEDLES: usize = 48;
 pub(super) struct Leaves(BTreeSet<String>);
 
 impl Leaves {
-    /// Returns `None` if there are too many `names` to search for.
     pub(super) fn of(names: &[&str]) -> Option<Self> {
         let mut leaves = BTreeSet::new();
         for name in names {
@@ -51,8 +50,8 @@ fn ends_leaf(rest: &[u8]) -> bool {
 fn leaf(name: &str) -> String {
     let mut outer = String::new();
     let mut depth: usize = 0;
-    // Hide `->`, so that its `>` is not taken for the end of template arguments. Later, drop any
-    // `[abi:cxx11]` tag, which DWARF names do not have.
+    // Hide `->`, so that its `>` is not taken for the end of template arguments. The code after the
+    // loop drops any `[abi:cxx11]` tag, since DWARF names have none.
     for c in name.replace("->", "\0").chars() {
         match c {
             '<' => depth += 1,
@@ -66,7 +65,8 @@ fn leaf(name: &str) -> String {
     if last.is_empty() { name.to_owned() } else { last.replace('\0', "->") }
 }
 
-/// Searches raw DWARF for references to given section offsets. `None` if there are too many.
+/// Searches raw DWARF for references to given section offsets. It holds `None` if there are too
+/// many offsets to search for.
 pub(super) struct References(Option<Vec<Finder<'static>>>);
 
 impl References {
@@ -79,7 +79,7 @@ impl References {
         Self(Some(offsets.iter().map(finder).collect()))
     }
 
-    /// False only if `bytes` certainly hold none of the references.
+    /// Whether `bytes` may hold one of the references. False positives are possible.
     pub(super) fn may_be_in(&self, bytes: &[u8]) -> bool {
         match &self.0 {
             Some(finders) => finders.iter().any(|finder| finder.find(bytes).is_some()),

@@ -1,4 +1,4 @@
-//! What DWARF says of structs and their fields, and of inlined functions.
+//! Reads struct layouts and inlined functions from DWARF.
 
 mod error;
 mod graph;

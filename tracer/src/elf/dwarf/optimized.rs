@@ -14,7 +14,6 @@ use crate::elf::debug_file;
 use crate::error::Result;
 use crate::units::Address;
 
-/// A DWARF unit, from the file itself or from its dwz shared file.
 struct Unit<'a> {
     dwarf: &'a Dwarf<Slice<'a>>,
     header: UnitHeader<Slice<'a>>,
@@ -24,8 +23,8 @@ struct Unit<'a> {
 /// Picks the answer from the parsed functions. Its second argument tells whether a name is wanted.
 type Query<T> = fn(&Subprograms<'_>, &dyn Fn(&[u8]) -> bool) -> Vec<T>;
 
-/// Reads the DWARF in `data`, the contents of `path`. `is_code` tells live code from what the
-/// linker dropped.
+/// Finds the optimized functions in the DWARF of `data`, the contents of `path`. `is_code` must
+/// return false for addresses that the linker dropped.
 pub(in crate::elf) fn optimized(
     path: &Path,
     data: &[u8],
@@ -100,7 +99,7 @@ fn read<'a, T>(
             others.push(unit);
         }
     }
-    // After link-time optimization or dwz, a unit can refer to a function that another one names.
+    // After LTO or dwz, a unit can refer to a function whose name is only in another unit.
     let is_wanted = |name: &[u8]| leaves.contains(name);
     loop {
         let to_entries = References::to(&found.offsets(is_wanted));
@@ -124,7 +123,7 @@ impl<'a> Unit<'a> {
         &rest[..self.header.length_including_self()]
     }
 
-    /// The unit's table in `.debug_str_offsets`, through which clang refers to names.
+    /// The unit's table in `.debug_str_offsets`. clang refers to names by their index in it.
     fn string_offsets(&self) -> gimli::Result<&'a [u8]> {
         let base = self.dwarf.unit(self.header)?.str_offsets_base.0;
         // Step back over the table's header, which is a length field and four more bytes.

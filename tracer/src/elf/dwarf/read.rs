@@ -55,7 +55,7 @@ impl Unit<'_> {
     }
 }
 
-/// What the children of a DIE need to know about it.
+/// The context that a DIE passes down to its children.
 #[derive(Clone, Copy, Default)]
 struct Parent {
     scope: Option<NameId>,
@@ -75,7 +75,7 @@ struct Builder {
 }
 
 impl Builder {
-    /// Reads only the referenced units of the dwz shared file. The others describe other programs.
+    /// Reads the dwz shared file's units that we refer to. The rest are for other programs.
     fn read_shared(&mut self, shared: &Dwarf) -> gimli::Result<()> {
         let headers: Vec<UnitHeader<Section>> = shared.units().collect::<gimli::Result<_>>()?;
         let mut visited = HashSet::default();

@@ -16,7 +16,6 @@ pub(crate) fn damaged(error: impl std::fmt::Display) -> Error {
     Error::new(format!("its debug information is damaged: {error}"))
 }
 
-/// Copies the section `id` of `elf`, as [`section_data`] gives it.
 pub(crate) fn load_section(elf: &object::File<'_>, id: SectionId) -> Result<Section> {
     let endian = if elf.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
     Ok(Section::new(section_data(elf, id)?.into(), endian))

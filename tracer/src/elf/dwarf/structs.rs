@@ -30,7 +30,7 @@ pub(in crate::elf) struct Structs {
 }
 
 impl Structs {
-    /// Reads the DWARF in `data`, the contents of `path`. If it has none, reads the debug file's.
+    /// Reads the DWARF in `data`, the contents of `path`, or failing that in its debug file.
     pub(in crate::elf) fn read(path: &Path, data: &[u8]) -> Result<Self> {
         let elf = object::File::parse(data).map_err(damaged)?;
         if elf.has_debug_symbols() {
@@ -65,8 +65,8 @@ impl Structs {
         Ok(Self { graph, answers: Mutex::default() })
     }
 
-    /// Fails unless the compilation unit at `site` has type information. Without it, we could pick
-    /// a different struct of the same name from another source file.
+    /// Fails unless the compilation unit at `site` has type information. Otherwise we could pick a
+    /// different struct of the same name from another source file.
     pub(in crate::elf) fn require_described(&self, site: Address) -> Result<()> {
         let code = &self.graph.described_code;
         let around = code.get(code.partition_point(|range| range.end <= site.0));
@@ -81,7 +81,7 @@ impl Structs {
             .with_remedy("build that source file with -g (in Cargo, `debug = true`)"))
     }
 
-    /// Where `steps` lead from a pointer to the struct `name`.
+    /// Follows the field accesses in `steps`, starting from a pointer to the struct `name`.
     pub(in crate::elf) fn follow(&self, name: &str, steps: &[Step]) -> Result<Found, FieldError> {
         let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
         let answer = answers.entry((name.to_owned(), steps.to_vec()));

@@ -10,7 +10,7 @@ use crate::units::Address;
 pub(super) type Slice<'a> = EndianSlice<'a, LittleEndian>;
 type Entry<'a> = gimli::DebuggingInformationEntry<Slice<'a>>;
 
-/// The most links to follow from a copy of a function to its declaration. Real DWARF needs three.
+/// The most DIE references to follow from a function's copy to its declaration. Real DWARF needs 3.
 const MAX_LINKS: usize = 8;
 
 /// A function that was inlined, or that no longer follows the calling convention.
@@ -25,7 +25,7 @@ pub(crate) struct Optimized {
     pub(crate) is_inlined: bool,
     /// Whether the function is `DW_AT_artificial`, as the wrappers of `_FORTIFY_SOURCE` are.
     pub(crate) is_artificial: bool,
-    /// Whether the function has `DW_CC_nocall`, which LLVM sets on dropping an argument or result.
+    /// Whether it has `DW_CC_nocall`, which LLVM sets when it removes an argument or the result.
     pub(crate) is_rewritten: bool,
 }
 
@@ -44,7 +44,7 @@ struct Subprogram<'a> {
     line: Option<u64>,
     column: Option<u64>,
     addresses: Vec<Address>,
-    /// Whether the language has namespaces or classes. If so, `name` may be only part of the name.
+    /// Whether the language has namespaces or classes. If so, `name` may lack its qualifiers.
     may_have_scope: bool,
     is_artificial: bool,
     is_rewritten: bool,
@@ -135,13 +135,13 @@ impl<'a> Subprograms<'a> {
         Ok(())
     }
 
-    /// The DIE at `key`, followed by each DIE that is reached through `link`.
+    /// The DIE at `key`, then the DIE that its `link` refers to, and so on.
     fn chain(&self, key: Key) -> impl Iterator<Item = (Key, &Subprogram<'a>)> {
         let get = |key: Key| Some((key, self.entries.get(&key)?));
         std::iter::successors(get(key), move |(_, entry)| get(entry.link?)).take(MAX_LINKS)
     }
 
-    /// The declaration of the function at `key`, which is the last DIE in its chain of links.
+    /// The declaration of the function at `key`: the last DIE that its references lead to.
     fn declaration(&self, key: Key) -> Option<Key> {
         self.chain(key).last().map(|(key, _)| key)
     }
@@ -150,7 +150,6 @@ impl<'a> Subprograms<'a> {
         self.chain(key).flat_map(|(_, it)| [it.name, it.symbol]).flatten().any(is_wanted)
     }
 
-    /// The offsets of the entries whose function has a wanted name.
     pub(super) fn offsets(&self, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<usize> {
         self.entries
             .keys()
@@ -159,8 +158,8 @@ impl<'a> Subprograms<'a> {
             .collect()
     }
 
-    /// Whether `call` is only a split-off part that GCC inlined back into its own function, and so
-    /// is not a real call. GCC gives such a copy the line and column of the function's declaration.
+    /// Whether `call` is not a real call, but a part that GCC split off a function and inlined back
+    /// into it. GCC gives such a part the line and column of the function's declaration.
     fn is_own_part(&self, call: &InlinedCall) -> bool {
         self.declaration(call.callee) == self.declaration(call.caller)
             && call.line.is_some()
@@ -264,7 +263,6 @@ fn text<'a>(unit: UnitRef<'_, Slice<'a>>, value: AttributeValue<Slice<'a>>) -> O
     unit.attr_string(value).ok().map(|text| text.slice())
 }
 
-/// Where each range of a function's code starts.
 fn starts<'a>(unit: UnitRef<'_, Slice<'a>>, entry: &Entry<'a>) -> gimli::Result<Vec<Address>> {
     let mut starts = Vec::new();
     if let Some(low) = entry.attr_value(gimli::DW_AT_low_pc) {
@@ -279,7 +277,7 @@ fn starts<'a>(unit: UnitRef<'_, Slice<'a>>, entry: &Entry<'a>) -> gimli::Result<
     Ok(starts)
 }
 
-/// Whether the language of the unit `root` may keep a function's scopes out of its `DW_AT_name`.
+/// Whether the unit's language may have namespaces or classes, which `DW_AT_name` leaves out.
 fn has_scopes(root: &Entry<'_>) -> bool {
     use gimli::{DW_LANG_C, DW_LANG_C11, DW_LANG_C17, DW_LANG_C89, DW_LANG_C99, DW_LANG_Go};
     let flat = [DW_LANG_C, DW_LANG_C89, DW_LANG_C99, DW_LANG_C11, DW_LANG_C17, DW_LANG_Go];

@@ -1,4 +1,4 @@
-//! One link of a chain: the hits of a step, paired with those of the next.
+//! One link of a chain, which pairs the hits of one step with the hits of the next step.
 
 use super::observer::{Observer, Why};
 use super::steps::ChainRole;
@@ -8,7 +8,7 @@ use crate::units::Nanos;
 
 pub(super) struct Opened<T> {
     pub(super) owner: Owner,
-    /// How many pairs with the same key were nested directly inside this start.
+    /// The number of pairs with the same key that were nested directly inside this start's span.
     inner_pairs: u32,
     kept: T,
 }
@@ -21,7 +21,7 @@ pub(super) struct Link<T> {
     pub(super) keyless_ends: u64,
     /// The number of pairs that ended while an older start with the same key was open.
     pub(super) nested: u64,
-    /// How many of the `nested` pairs are known to lie inside another pair.
+    /// How many of the `nested` pairs had an enclosing start that was later paired too.
     pub(super) nested_in_pairs: u64,
     /// How many of the `nested` pairs lie inside a call that is known to have been unwound.
     nested_in_unwound: u64,
@@ -44,7 +44,7 @@ impl<T> Link<T> {
         }
     }
 
-    /// Opens a start. If `key` is `None` because it was unreadable, reports the start as unpaired.
+    /// Opens a span. If its key was unreadable (`None`), reports the start as unpaired.
     pub(super) fn start(
         &mut self,
         key: Option<&Key>,
@@ -67,7 +67,6 @@ impl<T> Link<T> {
         );
     }
 
-    /// Closes the newest start with `key`, or reports the end as unpaired if there is none.
     pub(super) fn end(
         &mut self,
         key: Option<&Key>,
@@ -133,8 +132,7 @@ impl<T> Link<T> {
         }
     }
 
-    /// Counts the pair that just ended as nested, and returns true, if another start with `key` is
-    /// open.
+    /// If another start with `key` is open, counts the pair just ended as nested and returns true.
     fn count_if_nested(&mut self, key: &Key) -> bool {
         let Some(outer) = self.pairer.open(key).last_mut() else { return false };
         outer.data.inner_pairs = outer.data.inner_pairs.saturating_add(1);
@@ -143,7 +141,7 @@ impl<T> Link<T> {
     }
 }
 
-/// Returns a callback that tells `observer` of each start given up, with the reason and its age.
+/// Returns a callback that reports each unpaired start to `observer`, with its age and the reason.
 pub(super) fn report<O: Observer>(
     observer: &mut O,
     link: usize,

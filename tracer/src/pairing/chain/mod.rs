@@ -1,4 +1,4 @@
-//! Pairs the hits of each step with those of the next, for `delay` and `pair`.
+//! Pairs each event in a chain with the next one, for `delay` and `pair`.
 
 mod link;
 mod observer;
@@ -24,7 +24,7 @@ use crate::units::Nanos;
 pub(crate) struct Nesting {
     /// The number of pairs that were nested inside another pair.
     pub(crate) in_pairs: u64,
-    /// The number of pairs that were nested inside a start that never ended.
+    /// The number of pairs that were nested inside a start that never got its end.
     pub(crate) in_unpaired: u64,
 }
 
@@ -35,7 +35,6 @@ pub(crate) struct ChainPairer<O: Observer> {
     steps: Steps,
     selector: Selector,
     roles: Vec<ChainRole>,
-    /// For each kind, the positions of its roles in `roles`.
     roles_of_kind: Vec<Range<usize>>,
     links: Vec<Link<O::Kept>>,
     lifetimes: Lifetimes,
@@ -44,7 +43,7 @@ pub(crate) struct ChainPairer<O: Observer> {
 }
 
 impl<O: Observer> ChainPairer<O> {
-    /// Hits of the `context` specs are shown to the observer, but are not paired.
+    /// Creates a pairer. Hits that match `context` reach the observer, but are not paired.
     pub(crate) fn new(steps: Steps, context: &[Spec], observer: O) -> Self {
         let scope = Scope::of_key(|name| steps.key.iter().any(|key| key.is(name)));
         Self {
@@ -113,7 +112,7 @@ impl<O: Observer> ChainPairer<O> {
         let Self { observer, links, lifetimes, key, .. } = self;
         let candidates = &self.roles[self.roles_of_kind[kind.index()].clone()];
         let mut roles: SmallVec<[&ChainRole; 4]> = SmallVec::new();
-        // Filter with the selector's own bindings, so that it counts hits with unreadable values.
+        // Use the selector's own bindings, so that the selector counts hits with unreadable values.
         for (role, binding) in candidates.iter().zip(self.selector.bindings(cx, kind)?) {
             // If several alternatives of one step accept the hit, only the first gets it.
             if binding.accepts(event) && roles.last().is_none_or(|last| last.step != role.step) {
@@ -176,7 +175,7 @@ impl<O: Observer> ChainPairer<O> {
         });
     }
 
-    /// Call after the last event. Gives up the open starts, and adds gaps and notes to `cx`.
+    /// Call after the last event. Reports open starts as unpaired, and adds gaps and notes to `cx`.
     pub(crate) fn finish(&mut self, cx: &mut Context) -> Result<()> {
         self.bind(cx)?;
         self.selector.finish(cx)?;

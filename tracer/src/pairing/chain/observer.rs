@@ -8,7 +8,6 @@ use crate::event::{Context, Event};
 use crate::pairing::Unpaired;
 use crate::units::Nanos;
 
-/// Why a start or an end has no partner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Why {
     NoEnd,
@@ -58,7 +57,7 @@ pub(crate) trait Observer {
     /// The data that the observer stores with each open start.
     type Kept;
 
-    /// Called once for each role, before the role's first hit.
+    /// Called once for each `ChainRole`, before the first hit with that role.
     fn role(&mut self, _role: &ChainRole) -> Result<()> {
         Ok(())
     }

@@ -7,7 +7,7 @@ use crate::event::Event;
 use crate::pairing::Key;
 use crate::spec::{Binding, Spec, Subject};
 
-/// One part of a key: either one argument name for all steps, or one name for each step.
+/// The argument name for one part of a key: either shared by all steps, or given per step.
 #[derive(Clone, Debug)]
 pub(crate) struct KeyField(pub(crate) Vec<String>);
 
@@ -25,7 +25,7 @@ impl KeyField {
     }
 }
 
-/// The steps of a chain. Link N pairs the hits of step N with those of the next step.
+/// The steps of a chain. Consecutive steps form a link: link N runs from step N to N + 1.
 #[derive(Clone, Debug)]
 pub(crate) struct Steps {
     /// For each step, the specs that can match it.
@@ -33,7 +33,6 @@ pub(crate) struct Steps {
     /// Whether the last step pairs with the first.
     pub(crate) cycle: bool,
     pub(crate) key: Vec<KeyField>,
-    /// The limit on the open starts of each link.
     pub(crate) max_open: usize,
 }
 
@@ -42,7 +41,7 @@ impl Steps {
         self.steps.len() - usize::from(!self.cycle)
     }
 
-    /// The specs of the steps whose hits start a pair: all but the last step, or all in a cycle.
+    /// The specs of the steps that start a span. The last step is left out unless this is a cycle.
     pub(crate) fn starts(&self) -> Vec<Spec> {
         self.steps[..self.links()].concat()
     }
@@ -56,7 +55,7 @@ impl Steps {
     }
 
     /// Returns a warning if the steps pair scheduler tracepoints in a way that needs a system-wide
-    /// trace. It applies to our own captures, which trace only the target.
+    /// trace, since our own captures trace only the target.
     pub(crate) fn scheduler_warning(&self) -> Option<&'static str> {
         let has = |name: &str| self.steps.iter().flatten().any(|spec| spec.matches(name));
         let has_wakeup = has("tp:sched:sched_wakeup") || has("tp:sched:sched_waking");
@@ -69,7 +68,7 @@ impl Steps {
         )
     }
 
-    /// Fails if there are too few steps, or if the key does not fit them.
+    /// Fails if there are too few steps. Each key part must also have one name, or one per step.
     pub(crate) fn check(&self) -> Result<()> {
         let steps = self.steps.len();
         if steps < 2 && !self.cycle {
@@ -88,8 +87,8 @@ impl Steps {
         }
     }
 
-    /// Makes the role for `binding`. `binding.spec` is an index into the specs of all steps, in
-    /// order. A higher index means a context event, which is shown but never paired.
+    /// Creates the chain role for `binding`. `binding.spec` indexes the specs of all steps, in
+    /// order. An index past the last spec means a context event, which is shown but never paired.
     pub(super) fn role(&self, id: usize, event: &str, binding: &Binding) -> Result<ChainRole> {
         let mut numbers =
             self.steps.iter().enumerate().flat_map(|(at, s)| s.iter().map(move |_| at));
@@ -113,32 +112,30 @@ impl Steps {
     }
 }
 
-/// What a chain does with the hits of one event kind that match one spec.
+/// The part that a hit plays in a chain. There is one role per event kind and matching spec.
 #[derive(Debug)]
 pub(crate) struct ChainRole {
-    /// Roles are numbered from 0, in the order in which they are made.
     pub(crate) id: usize,
-    /// The kind's own name, even if the spec has an alias.
+    /// The name of the event kind itself, even if the spec gives it an alias.
     pub(crate) event: String,
     pub(crate) binding: Rc<Binding>,
     /// The step's index, or `None` for an event that is only shown as context and never paired.
     pub(crate) step: Option<usize>,
-    /// The link in which this role's hits are starts. `None` if they start nothing.
+    /// The link (pair of steps) whose spans this role's hits start, if any.
     pub(crate) opens: Option<usize>,
-    /// The link in which this role's hits are ends. `None` if they end nothing.
+    /// The link (pair of steps) whose spans this role's hits end. `None` if they end nothing.
     pub(crate) closes: Option<usize>,
     /// Where to read each part of the key. `None` for a context event that lacks those arguments.
     pub(crate) key: Option<Vec<Subject>>,
 }
 
 impl ChainRole {
-    /// Refills `key` from `event` and returns it, or `None` if a part of it cannot be read.
+    /// Reads the key from `event` into `key`. Returns `None` if any part cannot be read.
     pub(crate) fn read_key<'a>(&self, event: &Event, key: &'a mut Key) -> Option<&'a Key> {
         fill_key(self.key.as_deref()?, event, key).then_some(key)
     }
 }
 
-/// Refills `key`, and returns whether every part could be read.
 pub(crate) fn fill_key(parts: &[Subject], event: &Event, key: &mut Key) -> bool {
     key.clear();
     parts.iter().all(|part| key.push(part.value(event)))

@@ -29,7 +29,7 @@ const SAMPLE: [u64; 9] = [IDENTIFIER, IP, TID, TIME, ADDR, ID, STREAM_ID, CPU, P
 const TRAILER: [u64; 6] = [TID, TIME, ID, STREAM_ID, CPU, IDENTIFIER];
 
 const USER_DEFERRED: u64 = -640_i64 as u64;
-/// PERF_CONTEXT_MAX. Call chain entries from here up are context markers, not addresses.
+/// PERF_CONTEXT_MAX. Call chain values at or above this are context markers, not addresses.
 const FIRST_CONTEXT: u64 = -4095_i64 as u64;
 
 /// The offsets of the 8-byte fields at the start of a sample, or in a `sample_id` trailer.
@@ -68,7 +68,6 @@ impl Words {
         u64_at(words, self.id?)
     }
 
-    /// Returns the part of a sample after these fields, or `None` if the sample is too short.
     pub(super) fn after<'a>(&self, body: &'a [u8]) -> Option<&'a [u8]> {
         body.get(self.size..)
     }
@@ -79,7 +78,7 @@ impl Words {
     }
 }
 
-/// Maps -1, which the kernel writes for a task that has been reaped, to 0 for "unknown".
+/// Converts a pid or tid of -1, which the kernel writes for a reaped task, to 0 ("unknown").
 pub(super) fn task_id(id: u32) -> u32 {
     if id == u32::MAX { 0 } else { id }
 }
@@ -149,7 +148,8 @@ impl Attr {
         (self.class, self.config) == (1, 9)
     }
 
-    /// Whether the kernel counts this event's lost samples (PERF_FORMAT_LOST, Linux 6.0, perf 6.1).
+    /// Whether the kernel counts this event's lost samples (PERF_FORMAT_LOST, since Linux 6.0 and
+    /// perf 6.1).
     pub(super) fn counts_loss(&self) -> bool {
         const FORMAT_LOST: u64 = 1 << 4;
         self.read_format & FORMAT_LOST != 0
@@ -159,7 +159,6 @@ impl Attr {
         self.sample_type & TIME != 0
     }
 
-    /// The event's name, or else a name made from its type and config numbers.
     pub(super) fn label(&self) -> String {
         self.name.clone().unwrap_or_else(|| match self.tracepoint() {
             Some(id) => format!("tracepoint_{id}"),
@@ -167,7 +166,8 @@ impl Attr {
         })
     }
 
-    /// Fills in the pid, tid, CPU and stack. Returns the raw data, and the bytes after that.
+    /// Fills in the pid, tid, CPU and stack of `event`. Returns the sample's raw tracepoint data,
+    /// and the bytes that follow it.
     pub(super) fn read_sample<'a>(
         &self,
         packed: &'a [u8],

@@ -1,4 +1,4 @@
-//! Little-endian reads that give `None` past the end.
+//! Little-endian reads from a byte slice. A read past its end returns `None`.
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Bytes<'a>(pub(super) &'a [u8]);
@@ -26,13 +26,11 @@ impl<'a> Bytes<'a> {
         self.array().map(u64::from_le_bytes)
     }
 
-    /// Reads a NUL-terminated string, and returns it without the NUL.
     pub(super) fn c_string(&mut self) -> Option<&'a [u8]> {
         let text = until_nul(self.0);
         self.take(text.len() as u64 + 1).map(|_| text)
     }
 
-    /// Reads a 64-bit length, and returns that many bytes.
     pub(super) fn sized(&mut self) -> Option<&'a [u8]> {
         self.u64().and_then(|length| self.take(length))
     }
@@ -42,7 +40,6 @@ pub(super) fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
     Bytes(bytes.get(offset..offset.checked_add(8)?)?).u64()
 }
 
-/// The unsigned number of `size` bytes (1, 2, 4 or 8) at `offset`.
 pub(crate) fn number_at(bytes: &[u8], offset: usize, size: usize) -> Option<u64> {
     let mut rest = Bytes(bytes.get(offset..)?);
     match size {

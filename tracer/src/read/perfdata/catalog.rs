@@ -31,7 +31,7 @@ pub(crate) struct Catalog {
     /// Maps each tracepoint id to the tracepoint's group name and format.
     pub(super) formats: HashMap<u64, (String, Format)>,
     build_ids: HashMap<PathBuf, Vec<u8>>,
-    /// `None` if the file was recorded on x86-64. Otherwise its `AUDIT_ARCH_*` value, 0 if unknown.
+    /// The `AUDIT_ARCH_*` value of the recording machine: 0 if unknown, `None` for x86-64.
     pub(super) foreign_arch: Option<u32>,
 }
 

@@ -7,9 +7,9 @@ use super::limits::damaged;
 use super::record::{self, Record, Records};
 use crate::error::{Error, Result};
 
-/// The limit on the decompressed size of one record, which is at most 64 KiB when compressed.
+/// The most bytes that one record may decompress to. A compressed record is at most 64 KiB.
 const MAX_OUTPUT: usize = 64 << 20;
-/// The largest zstd window that we accept. perf's highest compression level needs this much.
+/// The largest zstd window that we accept. It is what perf's highest compression level needs.
 const MAX_WINDOW: u64 = 128 << 20;
 const LONGEST_HEADER: usize = 18;
 

@@ -22,9 +22,9 @@ use crate::sys::time_namespace::ClockOffset;
 use crate::text;
 use crate::units::Nanos;
 
-/// The memory limit for records that wait to be sorted, unless samples hold stack copies.
+/// The memory limit for records awaiting the sort, when samples hold no stack copies.
 const SORT_WINDOW: u32 = 64 << 20;
-/// The sort's memory limit when samples hold stack copies, since 64 MiB fits only 2,000 of those.
+/// The sort's memory limit when samples hold stack copies. 64 MiB would fit only 2,000 samples.
 const SORT_WINDOW_WITH_STACKS: usize = 1 << 30;
 /// Records are released when the backlog has doubled, or has grown by this many bytes.
 const MIN_RELEASE: usize = 256 << 10;
@@ -43,7 +43,7 @@ struct Sorter<O> {
     newest: Nanos,
     /// The value of `newest` at the last PERF_RECORD_FINISHED_ROUND.
     newest_before: Nanos,
-    /// How many bytes of records were too new to be emitted at the last release.
+    /// The size in bytes of the records that the last release held back because they were too new.
     kept: usize,
 }
 
@@ -85,11 +85,11 @@ impl<O: Outlet> Sorter<O> {
 
     fn take_other(&mut self, record: Record<'_>, stream: &mut Stream<'_>) -> Result<()> {
         if record.kind == record::FINISHED_ROUND {
-            // perf has drained every buffer since the previous round ended, so no record older than
-            // that round's newest is still to come.
+            // perf has drained every buffer since the previous round ended. So no future record can
+            // be older than the newest record of the previous round.
             let horizon = std::mem::replace(&mut self.newest_before, self.newest);
             self.loss.end_round();
-            // Wait until enough records have built up, as each release allocates a new block.
+            // Let records build up before releasing them, as each release allocates a new block.
             if self.order.size() > self.kept + self.kept.min(MIN_RELEASE) {
                 self.release(horizon, stream)?;
             }
@@ -179,7 +179,7 @@ impl<C: Consumer> Decoder<Emitter<C>> {
         self.sorter.loss.is_overdue(self.sorter.outlet.clock.to_host(time))
     }
 
-    /// Emits the events that are ready. The caller must have fed every record before `time`.
+    /// Emits the events that are ready. Every record older than `time` must have been fed in.
     pub(crate) fn advance(&mut self, time: Nanos, stream: &mut Stream<'_>) -> Result<()> {
         let clock = self.sorter.outlet.clock;
         let reached = self.sorter.release(clock.to_host(time), stream)?;
@@ -202,7 +202,7 @@ impl<O: Outlet> Decoder<O> {
         Self { records: Records::after(skip), inflater: None, sorter }
     }
 
-    /// Reads once and emits the events that are ready. Returns the bytes read, or 0 at EOF.
+    /// Reads `from` once and emits the events that are ready. Returns the bytes read, or 0 at EOF.
     pub(crate) fn feed(&mut self, from: &mut dyn Read, stream: &mut Stream<'_>) -> Result<usize> {
         let count = self.records.fill(from)?;
         while let Some(record) = self.records.next()? {
@@ -224,15 +224,14 @@ impl<O: Outlet> Decoder<O> {
         &self.sorter.outlet
     }
 
-    /// Emits the remaining events, and reports any loss.
     pub(crate) fn finish(self, stream: &mut Stream<'_>) -> Result<(Catalog, O)> {
         let (catalog, outlet, loss) = self.drain(stream)?;
         loss.settle(stream.quality());
         Ok((catalog, outlet))
     }
 
-    /// As [`Self::finish`], for an outlet that emits to another stream. The caller must pass that
-    /// stream's quality to `Loss::settle`, after all events have been emitted.
+    /// Like [`Self::finish`], but for events that go to a stream other than `stream`. After
+    /// emitting them all, the caller must pass the other stream's `Quality` to `Loss::settle`.
     pub(super) fn drain(self, stream: &mut Stream<'_>) -> Result<(Catalog, O, Loss)> {
         let Self { records, inflater, mut sorter } = self;
         let inflated = inflater.map(|it| it.finish(&mut |record| sorter.take(record, stream)));
@@ -248,7 +247,7 @@ impl<O: Outlet> Decoder<O> {
         }
         let Sorter { catalog, mut outlet, strays, mut order, loss, .. } = sorter;
         order.release(Nanos(u64::MAX), |records| outlet.take(&catalog, records, stream))?;
-        // Note the duplicates: `perf script` shows them, so its counts will differ from ours.
+        // Report the duplicates, because `perf script` keeps them and so gives different counts.
         if order.repeats > 0 && !loss.is_live() {
             let records = text::count(order.repeats, "record");
             stream.quality().note(format!("left out {records} that perf wrote twice"));

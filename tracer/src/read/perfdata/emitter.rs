@@ -1,4 +1,4 @@
-//! Turns records that are in time order into events.
+//! Turns time-ordered perf records into events.
 
 use super::bytes::u64_at;
 use super::catalog::Catalog;
@@ -20,18 +20,17 @@ pub(crate) trait Outlet {
     fn take(&mut self, catalog: &Catalog, records: Stretch, stream: &mut Stream<'_>) -> Result<()>;
 }
 
-/// The parts of a sample that only a [`Consumer`] understands.
+/// The parts of a sample that the decoder leaves for a [`Consumer`] to parse.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sample<'a> {
     /// The index of the sample's event in `Catalog::attrs`.
     pub(crate) attr: usize,
-    /// The raw tracepoint data (PERF_SAMPLE_RAW).
     pub(crate) raw: &'a [u8],
     /// The bytes after the raw data, such as registers.
     pub(crate) rest: &'a [u8],
 }
 
-/// Turns samples into hits, and decides whether each other event is emitted.
+/// Turns samples into hits, and decides which of the remaining events are emitted.
 pub(crate) trait Consumer {
     /// Handles a sample. `event` is already filled in, except for its kind and arguments.
     fn sample(
@@ -42,7 +41,7 @@ pub(crate) trait Consumer {
         stream: &mut Stream<'_>,
     ) -> Result<()>;
 
-    /// Handles an event that is not a sample. Only a mapping can have `details`.
+    /// Handles an event that is not a sample. `details` is `None` unless the event is an mmap.
     fn other(
         &mut self,
         catalog: &Catalog,
@@ -131,7 +130,6 @@ impl<C: Consumer> Emitter<C> {
         self.latest
     }
 
-    /// Reports any damaged records as a gap, and returns the consumer.
     pub(crate) fn finish(self, stream: &mut Stream<'_>) -> C {
         if self.unusable > 0 {
             stream

@@ -24,12 +24,12 @@ pub(super) struct FileEvents {
 struct Known {
     kind: KindId,
     format: Option<Format>,
-    /// The `AUDIT_ARCH_*` value to add to each hit. Only non-x86-64 system calls have one.
+    /// The `AUDIT_ARCH_*` value to attach to each hit. It is set only for non-x86-64 system calls.
     arch: Option<u32>,
 }
 
 impl FileEvents {
-    /// Defines a kind for each event that has none yet, whether it fired or not.
+    /// Defines a kind for each perf event that has none yet, even if the event never fired.
     pub(super) fn define(&mut self, catalog: &Catalog, stream: &mut Stream<'_>) {
         let formats = catalog.formats.values();
         let known: HashSet<(&str, &str)> =

@@ -24,7 +24,6 @@ struct Sections<'a> {
 }
 
 impl Sections<'_> {
-    /// Reads `size` bytes at `offset`. Returns `None` if the file ends too soon.
     fn read(&self, offset: u64, size: u64, what: &str) -> Result<Option<Vec<u8>>> {
         if offset.checked_add(size).is_none_or(|end| end > self.length) {
             return Ok(None);
@@ -76,7 +75,7 @@ pub(super) fn read(file: &File, quality: &mut Quality) -> Result<Header> {
         });
         return Ok(Header { catalog, start, end: sections.length });
     }
-    // After the records is a table with each feature section's offset and size, in bit order.
+    // The records are followed by each feature section's offset and size, in order of feature bit.
     let wanted =
         [catalog::TRACING_DATA, catalog::BUILD_IDS, catalog::MACHINE, catalog::EVENT_NAMES];
     let mut is_cut = false;

@@ -2,7 +2,7 @@
 
 use crate::error::Error;
 
-/// The size of the header in pipe mode, which holds only the magic number and the header's size.
+/// The size of the pipe-mode header, which holds only the magic number and its own size.
 pub(super) const PIPE_HEADER: u64 = 16;
 /// The size limit for a section that is read into memory whole, such as the tracepoint formats.
 pub(super) const MAX_SECTION: u64 = 32 << 20;

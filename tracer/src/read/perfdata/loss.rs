@@ -42,7 +42,7 @@ impl Loss {
         Self { capacity, ..Self::default() }
     }
 
-    /// Notes a record from the kernel, and returns the time of the previous record in its buffer.
+    /// Notes a record from the kernel. Returns the time of the previous record in the same buffer.
     pub(super) fn saw(&mut self, cpu: Option<u32>, time: Nanos, size: usize) -> Option<Nanos> {
         let buffer = self.buffer(cpu);
         buffer.given += size as u64;
@@ -75,7 +75,7 @@ impl Loss {
         }
     }
 
-    /// The time of the last record from each buffer that was full and has been silent since.
+    /// For each buffer that filled up and has sent nothing since, the time of its last record.
     fn full_since(&self) -> impl Iterator<Item = Nanos> {
         self.buffers.iter().filter(|buffer| buffer.was_full).filter_map(|buffer| buffer.latest)
     }
@@ -89,7 +89,7 @@ impl Loss {
         self.full_since().filter(|&time| horizon.since(time) < MAX_HOLD).fold(horizon, Nanos::min)
     }
 
-    /// Whether a full buffer has been silent so long that [`Self::hold`] no longer waits for it.
+    /// Whether [`Self::hold`] has stopped waiting for a full buffer that has been silent too long.
     pub(super) fn is_overdue(&self, horizon: Nanos) -> bool {
         self.full_since().any(|time| horizon.since(time) >= MAX_HOLD)
     }
@@ -104,16 +104,16 @@ impl Loss {
         self.total_hits = self.total_hits.saturating_add(if are_hits { count } else { 0 });
     }
 
-    /// Returns how many lost records the final totals count beyond those in PERF_RECORD_LOST, and
-    /// the earliest time at which that loss can have begun.
+    /// Returns the number of lost records that are in the final totals but in no PERF_RECORD_LOST,
+    /// and the earliest time at which that loss can have begun.
     pub(super) fn untold(&self) -> Option<(u64, Nanos)> {
         let any = || self.buffers.iter().filter_map(|buffer| buffer.latest).min();
         let start = self.full_since().min().or_else(any).unwrap_or_default();
         (self.total > self.told).then(|| (self.total - self.told, start))
     }
 
-    /// Returns the earliest time at which a buffer filled up and may have lost records unreported.
-    /// Returns `None` if no buffer did, or if perf wrote final totals, which count that loss.
+    /// Returns the earliest time at which a buffer filled up, since records lost then may be
+    /// uncounted. Returns `None` if no buffer filled, or if perf's final totals count such losses.
     pub(super) fn uncounted(&self) -> Option<Nanos> {
         if self.has_totals { None } else { self.full_since().min() }
     }

@@ -36,7 +36,7 @@ use crate::event::Stream;
 use file_events::FileEvents;
 use limits::PIPE_HEADER;
 
-/// Reads perf.data from `bytes`, which must read `file` from its start. `file` may be a pipe.
+/// Reads perf.data. `bytes` must be a reader at the start of `file`, which may be a pipe.
 pub(super) fn read(
     file: &File,
     bytes: &mut (dyn Read + Send),
@@ -55,7 +55,7 @@ pub(super) fn read(
     if file.metadata()?.is_file() {
         return read_seekable(file, whole, stream);
     }
-    // A file-mode perf.data has its formats at the end, so we need a copy that we can seek in.
+    // Only pipe-mode perf.data can be streamed, so copy this input to a seekable file.
     let mut spool = || -> io::Result<File> {
         let mut copy = tempfile::tempfile()?;
         io::copy(whole, &mut copy)?;

@@ -2,16 +2,16 @@
 //!
 //! | Tag | Bytes |
 //! |---|---|
-//! | the index of an attr | a sample's [`Origin`], then the bytes after its fixed fields |
-//! | the index, with [`NOT_SAMPLE`] set | the whole record |
-//! | [`GAP`] | the count of lost events, and the time of the loss's end |
+//! | an attr index | a sample's [`Origin`], then the bytes after its fixed fields |
+//! | an attr index with [`NOT_SAMPLE`] set | the whole record |
+//! | [`GAP`] | the number of lost events, and the time at which the loss ended |
 //!
 //! The fixed fields make up most of a USDT marker's sample. Dropping them cuts the memory for
 //! sorting by a third, and avoids many page faults.
 
 use super::bytes::Bytes;
 
-/// Marks the tag of a record that is not a sample. Attr indexes are too small to have this bit.
+/// This tag bit marks a record that is not a sample. No attr index is large enough to have it.
 pub(super) const NOT_SAMPLE: u16 = 1 << 15;
 pub(super) const GAP: u16 = u16::MAX;
 

@@ -35,12 +35,10 @@ pub(super) struct Record<'a> {
     pub(super) kind: u32,
     pub(super) misc: u16,
     pub(super) body: &'a [u8],
-    /// The whole record, including its `perf_event_header`.
     pub(super) whole: &'a [u8],
 }
 
 impl<'a> Record<'a> {
-    /// Returns the first record in `bytes` and its size, or `None` if the record is incomplete.
     pub(super) fn parse(bytes: &'a [u8]) -> Result<Option<(Self, usize)>> {
         let Some(header) = Bytes(bytes).u64() else { return Ok(None) };
         let kind = header as u32;

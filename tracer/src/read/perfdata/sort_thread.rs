@@ -13,7 +13,7 @@ use crate::event::{Context, Event, Quality, Stream};
 use crate::read::order::Stretch;
 
 const BATCH: usize = 256 << 10;
-/// The channel's capacity. It keeps the consumer busy while the sorter reads a whole perf round.
+/// The channel's capacity: enough to keep the consumer busy while the sorter reads a perf round.
 const BATCHES_AHEAD: usize = 64;
 
 struct BatchSender {
@@ -53,7 +53,8 @@ fn sort(
     Ok((stream.quality().clone(), loss))
 }
 
-/// Passes the records after the first `skip` bytes to `outlet`, sorted. `bytes` must never block.
+/// Skips `skip` bytes, then sorts the records and passes them to `outlet`. Reading from `bytes`
+/// must never block.
 pub(super) fn run(
     catalog: &Catalog,
     skip: u64,

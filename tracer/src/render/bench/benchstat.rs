@@ -1,6 +1,7 @@
-//! Go's benchmark format, with a line for each run of each row.
+//! Writes Go's benchmark format, with one line for each table row in each run.
 //!
-//! The command goes in the name (`benchstat -col /command`), because dashboards read only names.
+//! The command is part of the benchmark's name, because dashboards read only names. Compare
+//! commands with `benchstat -col /command`.
 
 use std::io::{self, Write};
 

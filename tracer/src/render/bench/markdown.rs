@@ -58,7 +58,6 @@ fn write_table(out: &mut dyn Write, table: &Table) -> io::Result<()> {
     Ok(())
 }
 
-/// Wraps `text` in a code span, delimited by more backticks than its longest run of them.
 fn code(text: &str) -> String {
     let text = shorten(&safe(text), MAX_TEXT);
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);

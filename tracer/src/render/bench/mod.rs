@@ -1,4 +1,4 @@
-//! The report of `bench`, in each of its formats but HTML.
+//! Renders the `bench` report in every format except HTML.
 
 pub(crate) mod benchstat;
 pub(crate) mod json;

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::view::View;
 use crate::text::{count, safe};
 
-/// How many rows a terminal shows. Each has a table of its own.
+/// The most benchmark rows to show on a terminal. Each takes a whole table there.
 const TERMINAL_ROWS: usize = 10;
 
 pub(crate) fn write(out: &mut dyn Write, view: &View<'_>, width: Option<usize>) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! The tables and sentences that the formats share.
+//! The tables and sentences that the output formats of `bench` share.
 
 use std::collections::BTreeSet;
 
@@ -26,19 +26,17 @@ use crate::units::Nanos;
 pub(crate) const MAX_COMMANDS: usize = 26;
 /// The longest name used as a column title. Two such names keep a table within 80 columns.
 const MAX_LABEL: usize = 16;
-/// The figures in a table, besides those that a rule names.
+/// The metrics that a table always shows. Any metric that a rule names is added to these.
 const SHOWN: [Metric; 6] =
     [Metric::Calls, Metric::Avg, Metric::P50, Metric::P95, Metric::P99, Metric::Max];
 
-/// A command's name, command line and label, all unescaped.
 pub(crate) struct CommandName<'a> {
     pub(crate) name: &'a str,
     pub(crate) line: &'a str,
-    /// Used in tables and sentences: the name if all names are short and distinct, else a letter.
+    /// The label for tables and text: the name if all names are short and distinct, else a letter.
     pub(crate) label: String,
 }
 
-/// Gives each command a label. `commands` holds pairs of name and command line.
 pub(crate) fn name_commands<'a>(commands: Vec<(&'a str, &'a str)>) -> Vec<CommandName<'a>> {
     let names: BTreeSet<&str> = commands.iter().map(|(name, _)| *name).collect();
     let can_use_names =
@@ -63,7 +61,7 @@ pub(in crate::render) fn show(metric: Metric, value: f64) -> String {
     }
 }
 
-/// Formats an estimate as the rule's limit is written: a value, a percentage or a difference.
+/// Formats an estimate in the same form as the rule's limit: value, percentage or difference.
 fn show_for(rule: &Rule, value: f64) -> String {
     match rule.limit {
         Limit::Value(_) => show(rule.metric, value),
@@ -77,7 +75,6 @@ pub(crate) struct View<'a> {
     pub(crate) commands: &'a [CommandName<'a>],
     pub(crate) estimator: &'a Estimator<'a>,
     pub(crate) judgements: &'a [Judgement<'a>],
-    /// The gaps and notes of all runs.
     pub(crate) quality: &'a Quality,
     pub(crate) hit_costs: Option<&'a HitCosts>,
 }
@@ -99,7 +96,8 @@ impl View<'_> {
         facts
     }
 
-    /// Each command's label, with its command line, and its name too if that differs from both.
+    /// Each command's label and command line. The line is prefixed with the command's name, unless
+    /// that name is the same as the label or the line.
     pub(in crate::render) fn legend(&self) -> impl Iterator<Item = (&str, String)> {
         self.commands.iter().map(|CommandName { name, line, label }| {
             let is_named = name == line || name == label;
@@ -107,8 +105,8 @@ impl View<'_> {
         })
     }
 
-    /// The metrics that get a sentence: those of the rules, or p50 if there are none. Any more
-    /// would be comparisons that the confidence level was not corrected for.
+    /// The metrics that get a summary sentence: those in the rules, or p50 if there are no rules.
+    /// Others get none, since the confidence level is not corrected for the extra comparisons.
     pub(in crate::render) fn headlines(&self) -> BTreeSet<Metric> {
         if self.judgements.is_empty() {
             return BTreeSet::from([Metric::P50]);
@@ -133,7 +131,8 @@ impl View<'_> {
         ranked.into_iter().take(most).map(|(_, row)| row).collect()
     }
 
-    /// A table of `command`'s metrics, compared with the baseline (command 0) if it is another one.
+    /// A table of `command`'s metrics. It compares them with the baseline's, unless `command` is
+    /// itself the baseline (command 0).
     pub(in crate::render) fn table(&self, row: &Row, command: usize) -> Table {
         let [old, new] = [0, command].map(|at| &*self.commands[at].label);
         let titles: &[&str] = if command == 0 {
@@ -167,13 +166,13 @@ impl View<'_> {
         table
     }
 
-    /// The tracing overhead per span in the baseline, if it is a large part of the median span.
+    /// The baseline's tracing overhead per span, if that is a large part of the median span's time.
     pub(super) fn large_overhead(&self, row: &Row) -> Option<Nanos> {
         let p50 = self.estimator.median(row, 0, Metric::P50)?.value;
         row.overhead().filter(|&overhead| is_large(overhead, Nanos(p50 as u64)))
     }
 
-    /// Sentences that sum up `command`'s result for `row`. `quote` formats a command's label.
+    /// Sentences that summarize the result of `command` in `row`. `quote` formats a command label.
     pub(in crate::render) fn sentences(
         &self,
         row: &Row,
@@ -225,7 +224,7 @@ impl View<'_> {
         lines
     }
 
-    /// Why a finding has its verdict, unescaped.
+    /// Explains why a finding got its verdict. The text is not yet escaped for output.
     pub(super) fn explain(&self, rule: &Rule, finding: &Finding) -> String {
         let mut parts = Vec::new();
         if let Some(Estimate { value, interval, .. }) = finding.estimate {
@@ -244,7 +243,7 @@ impl View<'_> {
         parts.join("; ")
     }
 
-    /// Returns `why`, unescaped. If it is about unpaired events, each command's counts are added.
+    /// Returns `why`, unescaped. For unpaired events, it also gives each command's counts.
     fn reason(&self, why: &str, place: Option<(usize, usize)>) -> String {
         let (Some((row, command)), UNPAIRED) = (place, why) else { return why.to_owned() };
         let [new, old] = [command, 0].map(|at| {
@@ -270,7 +269,6 @@ impl View<'_> {
         format!("{name}: {}: ", self.commands[command].label)
     }
 
-    /// A line for each finding of each rule, safe on a terminal.
     pub(crate) fn verdicts(&self) -> Vec<(Verdict, String)> {
         let mut lines = Vec::new();
         if self.judgements.is_empty() {
@@ -284,7 +282,6 @@ impl View<'_> {
             if findings.is_empty() {
                 lines.push((Verdict::Passed, format!("passed: {rule}")));
             }
-            // List the rows that passed only if the whole rule passed.
             let has_passed = judgement.verdict() == Verdict::Passed;
             let mut findings =
                 findings.iter().filter(|it| has_passed || it.verdict != Verdict::Passed);

@@ -1,4 +1,4 @@
-//! The report of `bench` as one page, with every run as a point.
+//! Renders the `bench` report as one HTML page, which plots each run as a point.
 
 use std::io::{self, Write};
 
@@ -10,10 +10,10 @@ use crate::render::bench::{View, show};
 use crate::render::gate::word;
 
 const MAX_ROWS: usize = 50;
-/// The style sheet has this many classes for commands, `c0` and up.
+/// The number of colour classes (`c0`, `c1` and so on) that the style sheet has for commands.
 const COLOURS: usize = 6;
 
-/// A plot's size, and the edges of the area in it that holds the points.
+/// The size of a plot, and the edges of its data area.
 const WIDTH: f64 = 560.0;
 const HEIGHT: f64 = 200.0;
 const LEFT: f64 = 84.0;

@@ -1,4 +1,4 @@
-//! A flame graph of span time, grouped by the call stack of each start. Callers are on top.
+//! A flame graph of span time, by the call stack at each span's start. Callers are on top.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Write};
@@ -12,13 +12,12 @@ use crate::units::Nanos;
 const ROW_HEIGHT: usize = 18;
 /// Frames with a smaller share of the time are left out: they would be under a pixel wide.
 const MIN_SHARE: f64 = 0.0005;
-/// The most that the frames may add to the page, in bytes.
+/// The most bytes of HTML that the frames may add to the page.
 const MAX_BYTES: usize = 1_000_000;
 
 #[derive(Default)]
 struct Node {
     total: Nanos,
-    /// Maps each callee's name to its index in the list of nodes.
     callees: BTreeMap<String, usize>,
 }
 

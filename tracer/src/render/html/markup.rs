@@ -8,15 +8,13 @@ use crate::render::fit::{shorten, shorten_column};
 use crate::render::table::{Table, TextColumn};
 use crate::text::{count, xml};
 
-/// The most characters of one line.
 const MAX_TEXT: usize = 240;
-/// The most characters of a table's cell. It has room for any string that a live run can read.
+/// The most characters in a table cell. This is enough for any string that live tracing can read.
 const MAX_CELL: usize = 4_100;
 
 /// A Content Security Policy that lets the page load nothing, in case some text is not escaped.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
-/// Writes the page up to and including its title. `style` is added to the common style sheet.
 pub(super) fn begin_page(out: &mut dyn Write, title: &str, style: &str) -> io::Result<()> {
     let title = escape(title);
     let common = include_str!("page.css");
@@ -38,7 +36,6 @@ pub(super) fn begin_page(out: &mut dyn Write, title: &str, style: &str) -> io::R
     )
 }
 
-/// Escapes `text` for a text node or an attribute, and shortens it if it is long.
 pub(super) fn escape(text: &str) -> String {
     escape_within(text, MAX_TEXT)
 }
@@ -57,7 +54,6 @@ pub(super) fn paragraph(out: &mut dyn Write, class: &str, text: &str) -> io::Res
     writeln!(out, r#"<p class="{class}">{}</p>"#, escape(text))
 }
 
-/// Says which command, host and date the page is from.
 pub(super) fn provenance(out: &mut dyn Write, run: Option<&Provenance>) -> io::Result<()> {
     let Some(run) = run else {
         return paragraph(out, "faint", "The input does not give its command, host or date.");
@@ -66,12 +62,11 @@ pub(super) fn provenance(out: &mut dyn Write, run: Option<&Provenance>) -> io::R
     writeln!(out, "<p><code>{command}</code> {}</p>", escape(&run.host_and_date()))
 }
 
-/// Writes a verdict, gap or note. It may be longer than other text, since it holds several values.
+/// Writes a verdict, gap or note. These hold several values, so their length limit is higher.
 pub(super) fn remark(out: &mut dyn Write, class: &str, line: &str) -> io::Result<()> {
     writeln!(out, r#"<p class="remark {class}">{}</p>"#, escape_within(line, 4 * MAX_TEXT))
 }
 
-/// Says how many of `all` things were left out, if any.
 pub(super) fn more(out: &mut dyn Write, all: usize, shown: usize, noun: &str) -> io::Result<()> {
     match all.saturating_sub(shown) {
         0 => Ok(()),
@@ -98,7 +93,7 @@ pub(super) fn table(out: &mut dyn Write, table: &Table) -> io::Result<()> {
 }
 
 fn row(out: &mut dyn Write, columns: &[TextColumn], line: usize, tag: &str) -> io::Result<()> {
-    /// A longer text wraps, so that the table fits the window.
+    /// Text longer than this may wrap, so that the table fits the window.
     const UNWRAPPED: usize = 30;
     write!(out, "<tr>")?;
     for column in columns {
@@ -118,7 +113,7 @@ fn row(out: &mut dyn Write, columns: &[TextColumn], line: usize, tag: &str) -> i
 pub(super) fn histogram(out: &mut dyn Write, buckets: &[Bucket]) -> io::Result<()> {
     let most = buckets.iter().map(|bucket| bucket.count).max().unwrap_or(0).max(1);
     for Bucket { min, max, count } in buckets {
-        // Show a visible bar even for one span, since the tail is what matters.
+        // Give even a bucket with one span a visible bar, since rare slow spans matter most.
         let least = if *count > 0 { 0.5 } else { 0.0 };
         let width = (100.0 * *count as f64 / most as f64).max(least);
         writeln!(

@@ -1,4 +1,4 @@
-//! The report of `delay` as one page that needs no network.
+//! The report of `delay` as one self-contained HTML page.
 //!
 //! Each part is bounded, so the size of the page does not grow with the number of spans.
 
@@ -18,13 +18,13 @@ use crate::text::count;
 use markup::{escape, more, paragraph};
 
 const MAX_ROWS: usize = 200;
-/// The most histograms shown, and the most comparisons with a baseline.
+/// The most cards in one section, such as the histograms or the baseline comparisons.
 const MAX_CARDS: usize = 12;
-/// The most parts of each kind in a breakdown.
+/// The most rows that a breakdown shows in each of its categories.
 const MAX_PARTS: usize = 50;
 const MAX_HEATMAP_CELLS: usize = 12_000;
 const MAX_WORST: usize = 100;
-/// The most lines of stacks and detail, shared among all the worst spans.
+/// The most lines of stacks and detail to show, shared among all the worst spans.
 const MAX_WORST_LINES: usize = 3_000;
 
 pub(crate) struct Page<'a> {

@@ -2,8 +2,8 @@
 
 use crate::arch::aarch64::instruction::LENGTH;
 
-/// Register 31 reads as zero and ignores writes. As a base, and in [`Assembler::add_constant`], it
-/// is the stack pointer instead.
+/// Register 31 reads as zero and ignores writes. But as a base register, and in
+/// [`Assembler::add_constant`], it means the stack pointer.
 pub(super) const ZERO: u32 = 31;
 
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +23,6 @@ pub(super) enum Operation {
     Test = 0x6a,
 }
 
-/// The condition under which a branch is taken.
 #[derive(Clone, Copy)]
 pub(super) enum If {
     Always,
@@ -82,7 +81,6 @@ impl Assembler {
         label
     }
 
-    /// The label's offset in bytes from the start of the code.
     pub(super) fn offset(&self, label: Label) -> u64 {
         self.labels[label.0] as u64 * LENGTH
     }
@@ -103,7 +101,6 @@ impl Assembler {
         });
     }
 
-    /// The instructions, with the distance of each branch filled in.
     pub(super) fn finish(&self) -> Vec<u32> {
         let mut words = self.words.clone();
         for &(at, label) in &self.branches {
@@ -152,7 +149,6 @@ impl Assembler {
         self.emit(0x9b00_7c00 | second << 16 | first << 5 | to);
     }
 
-    /// Emits `lslv`: `to = value << count`.
     pub(super) fn shift_left(&mut self, [to, value, count]: [u32; 3]) {
         self.emit(0x9ac0_2000 | count << 16 | value << 5 | to);
     }
@@ -178,7 +174,6 @@ impl Assembler {
         self.emit(size.ilog2() << 30 | 0x3900_0000 | (offset / size) << 10 | base << 5 | from);
     }
 
-    /// Emits `ldp`, which loads register `first` and register `first + 1`.
     pub(super) fn load_pair(&mut self, first: u32, base: u32, offset: u32) {
         self.emit(0xa940_0000 | (offset / 8) << 15 | (first + 1) << 10 | base << 5 | first);
     }
@@ -192,12 +187,10 @@ impl Assembler {
         self.emit(0x88df_fc00 | base << 5 | to);
     }
 
-    /// Emits a 32-bit `stlr`.
     pub(super) fn store_release(&mut self, from: u32, base: u32) {
         self.emit(0x889f_fc00 | base << 5 | from);
     }
 
-    /// Emits `fmov`, which copies the low 64 bits of a vector register to `to`.
     pub(super) fn copy_vector(&mut self, to: u32, vector: u32) {
         self.emit(0x9e66_0000 | vector << 5 | to);
     }

@@ -23,7 +23,7 @@ pub(crate) type AsmResult<T = ()> = Result<T, OutOfReach>;
 const VALUE: u32 = 0;
 const TEMPORARY: u32 = IP1;
 const SOURCE: u32 = 2;
-/// `START` is the register that points to the record's start, and `END` to its current end.
+/// The `START` register points to the record's start, and `END` points to its current end.
 const START: u32 = 3;
 const END: u32 = 4;
 /// The register that points to the header word of the argument being copied.
@@ -33,7 +33,6 @@ const SPARE: u32 = 1;
 pub(crate) struct Builder<'a> {
     asm: Assembler,
     ring: &'a RingLayout,
-    /// The load bias of the file that contains the probe site.
     bias: u64,
     window: &'a Window,
     body: Label,
@@ -71,7 +70,6 @@ impl<'a> Builder<'a> {
         Ok(builder)
     }
 
-    /// Converts an offset in the register save area to an offset from the `SLOT` register.
     fn in_frame(&self, offset: u32) -> u32 {
         self.ring.frame.cast_unsigned() + offset
     }
@@ -110,7 +108,7 @@ impl<'a> Builder<'a> {
         asm.operate(Add, [TEMPORARY, TEMPORARY, INDEX], ENTRY_SIZE.ilog2());
         asm.load(TEMPORARY, TEMPORARY, 0, 8);
         asm.branch(If::IsZero(TEMPORARY), self.trap);
-        // Pack the entry's key and the index together, to free a register for the thread pointer.
+        // Pack the entry's key and index together, to free a register for the thread pointer.
         asm.operate(Or, [TEMPORARY, INDEX, TEMPORARY], INDEX_BITS);
         asm.read_system(INDEX, SystemRegister::ThreadPointer);
         asm.operate(Xor, [TEMPORARY, TEMPORARY, INDEX], INDEX_BITS);
@@ -124,7 +122,7 @@ impl<'a> Builder<'a> {
         asm.set(TEMPORARY, self.ring.key_table);
         asm.operate(Add, [TEMPORARY, TEMPORARY, INDEX], ENTRY_SIZE.ilog2());
         asm.load(SLOT, TEMPORARY, 8, 8);
-        // The entry's pointer is null until the thread has a ring buffer, so trap instead.
+        // The key table entry is null until the thread has a ring. In that case, trap.
         asm.branch(If::IsZero(SLOT), self.trap);
     }
 
@@ -177,13 +175,11 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Sets register `to` to the `VALUE` register plus `offset`.
     fn offset_value(&mut self, to: u32, offset: i32) {
         self.asm.set(TEMPORARY, i64::from(offset).cast_unsigned());
         self.asm.operate(Add, [to, VALUE, TEMPORARY], 0);
     }
 
-    /// Loads the address of `memory` into the value register.
     pub(crate) fn load_address(&mut self, memory: &Memory) -> AsmResult {
         let anchor = if memory.anchor == Anchor::Image { self.bias } else { 0 };
         self.asm.set(VALUE, anchor.wrapping_add_signed(memory.displacement));
@@ -201,7 +197,6 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// Loads `operand` into the low `size` bytes of the value register.
     pub(crate) fn load(&mut self, operand: &Operand, size: u8) -> AsmResult {
         match *operand {
             Operand::Constant(value) => self.asm.set(VALUE, value),
@@ -226,7 +221,6 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// Sign- or zero-extends the low `size` bytes of the value register to 64 bits.
     pub(crate) fn extend(&mut self, size: u8, is_signed: bool) -> AsmResult {
         if matches!(size, 1 | 2 | 4) {
             self.asm.extract(VALUE, VALUE, 0..8 * u32::from(size), is_signed);
@@ -262,7 +256,6 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// Appends the two words of a vector register.
     pub(crate) fn put_vector(&mut self, number: u8) -> AsmResult {
         self.asm.store_vector(number.into(), END);
         self.asm.add_constant(END, END, 16);
@@ -282,9 +275,9 @@ impl<'a> Builder<'a> {
         self.put(TEMPORARY);
     }
 
-    /// Appends a header word, then the source's words up to the first that holds a NUL. The
-    /// header's high half gets their size in bytes. At `max_words` the string is truncated if
-    /// `may_cut`, and otherwise the trampoline bails out.
+    /// Appends a header word, then the source string up to the word that holds its NUL. The size in
+    /// bytes goes in the header's high half. A string longer than `max_words` is truncated if
+    /// `may_cut` is set. Otherwise the trampoline bails out.
     pub(crate) fn put_text(&mut self, form: u8, max_words: u32, may_cut: bool) -> AsmResult {
         self.put_form(form);
         let asm = &mut self.asm;
@@ -322,9 +315,9 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// Appends a header word, then bytes from the source. The value gives their count, capped at
-    /// `limit`. The header gets the count in its high half, and 1 in byte 2 if it was capped. The
-    /// trampoline bails out if the count is negative or above `max_bytes`.
+    /// Appends a header word, then bytes from the source address. The value register gives the byte
+    /// count, capped at `limit`. The header has the count in its high half, and 1 in byte 2 if the
+    /// count was capped. The trampoline bails out if the count is negative or above `max_bytes`.
     pub(crate) fn put_counted(&mut self, form: u8, limit: u32, max_bytes: u32) -> AsmResult {
         self.put_form(form);
         let asm = &mut self.asm;
@@ -358,7 +351,7 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// Fills in the record's header, with the time in `VALUE`, and publishes the record.
+    /// Fills in the record's header and publishes the record. `VALUE` must hold the timestamp.
     fn publish(&mut self, tag: u8) {
         let Self { asm, ring, .. } = self;
         asm.operate(Subtract, [END, END, START], 0);
@@ -377,7 +370,7 @@ impl<'a> Builder<'a> {
     /// Emits code that stores `id` in the record, publishes the record, and leaves the trampoline.
     pub(crate) fn commit(&mut self, tag: u8, id: u32) -> AsmResult {
         let Self { asm, ring, .. } = self;
-        // Without `isb`, the counter could be read early and date a hit before its cause.
+        // Without `isb`, the CPU could read the counter early, and stamp a hit before its cause.
         asm.synchronize();
         asm.read_system(VALUE, SystemRegister::Counter);
         if ring.is_beside_hooks {
@@ -398,7 +391,7 @@ impl<'a> Builder<'a> {
             self.copy(word);
         }
         self.asm.place(self.back);
-        // Placeholders for the branches out, which `assemble` fills in.
+        // Placeholders for the branches that leave the trampoline. `assemble` fills them in.
         self.asm.emit(0);
         if self.taken_to.is_some() {
             self.asm.emit(0);
@@ -414,7 +407,8 @@ impl<'a> Builder<'a> {
         match decode(word, address) {
             Instruction::Branch { target, .. } => {
                 self.taken_to = Some(target);
-                // If taken, the copy skips the branch back and lands on a branch to `target`.
+                // If the copied branch is taken, it skips the branch back to the program and lands
+                // on a branch to `target`.
                 self.asm.emit(with_distance(word, 2));
             }
             // `adr` and `adrp` depend on the pc, so load their result as a constant instead.
@@ -437,13 +431,12 @@ impl<'a> Builder<'a> {
         self.asm.emit(u32::from_le_bytes(TRAP));
     }
 
-    /// An upper bound on the size of the assembled code. It allows for padding, and for three more
-    /// instructions at each of the two places that load the key table's final address.
+    /// An upper bound on the assembled size. It allows for padding, and for each of the two loads
+    /// of the key table's address to grow by three instructions once that address is known.
     pub(crate) fn max_size(&self) -> u64 {
         self.asm.size() + 48
     }
 
-    /// Assembles the trampoline to run at address `entry`.
     pub(crate) fn assemble(&mut self, entry: u64) -> AsmResult<(Vec<u8>, Trampoline)> {
         let address = |label: Label| entry + self.asm.offset(label);
         let trampoline = Trampoline {

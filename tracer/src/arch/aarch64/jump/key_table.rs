@@ -13,19 +13,19 @@ pub(crate) const EMPTY: u64 = 0;
 pub(crate) const REMOVED: u64 = 1;
 
 pub(super) const HASH_BITS: u32 = 12;
-/// How many bits an entry's index takes.
 pub(super) const INDEX_BITS: u32 = HASH_BITS + 1;
-/// How many low bits of a thread pointer make its key. A trampoline has only two registers for its
-/// search, so it keeps the index in the bits that are left.
+/// The number of low bits of a thread pointer that form its key. A trampoline has only two
+/// registers for the search, so it packs the table index into the key's unused high bits.
 pub(super) const KEY_BITS: u32 = u64::BITS - INDEX_BITS;
 pub(super) const HASH_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// The hash key of a thread pointer: its low bits. Pointers with equal keys count as equal.
+/// A thread pointer's key, which is its low bits. Pointers with the same key are treated as equal.
 pub(crate) fn key(pointer: u64) -> u64 {
     pointer & ((1 << KEY_BITS) - 1)
 }
 
-/// The addresses of the entries that a search for `key` may visit. The last entry stays empty.
+/// The addresses of the entries that a search for `key` may visit. The table's last entry is left
+/// out, so that it stays empty and ends every search.
 pub(crate) fn entries(table: u64, key: u64) -> impl Iterator<Item = u64> {
     let first = key.wrapping_mul(HASH_FACTOR) >> (u64::BITS - HASH_BITS);
     (table + first * ENTRY_SIZE..table + SIZE - ENTRY_SIZE).step_by(ENTRY_SIZE as usize)

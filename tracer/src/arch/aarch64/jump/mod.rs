@@ -15,7 +15,7 @@ pub(crate) use ring_register::ring_register_conflict;
 pub(crate) use trampoline::Trampoline;
 pub(crate) use window::{JUMP_LENGTH, Window, accepted_windows, function_windows, windows};
 
-/// The CPU feature that trampolines lack. Always `None`, as they use only base instructions.
+/// Names a CPU feature that trampolines need and this CPU lacks. On aarch64 there is never one.
 pub(crate) fn missing_feature() -> Option<&'static str> {
     None
 }

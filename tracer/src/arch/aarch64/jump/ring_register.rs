@@ -1,4 +1,4 @@
-//! Detects code that sets the thread pointer, by which a trampoline finds a thread's ring buffer.
+//! Detects code that sets the thread pointer, which trampolines use to find a thread's ring.
 
 use crate::arch::aarch64::code::ALIGNMENT;
 use crate::arch::search;

@@ -22,13 +22,11 @@ use crate::arch::trampoline::Position;
 
 /// The number of registers, from x0 up, that are saved at the start of the frame.
 pub(super) const SCRATCH: u32 = 6;
-/// The offset of NZCV in the frame.
 pub(super) const FLAGS_SLOT: u32 = 8 * SCRATCH;
-/// The register that points to the state of the thread's ring. It must not change from `body` on,
-/// since [`Trampoline::unwind`] finds the frame by it.
+/// The register that points to the thread's ring state. It must not change after the `body` label,
+/// because [`Trampoline::unwind`] uses it to find the frame.
 pub(super) const SLOT: u32 = IP0;
 
-/// The addresses of a trampoline's parts.
 #[derive(Debug)]
 pub(crate) struct Trampoline {
     pub(super) entry: u64,
@@ -38,7 +36,7 @@ pub(crate) struct Trampoline {
     /// The address of the replaced instruction.
     pub(super) original: u64,
     pub(super) back: u64,
-    /// The target of the replaced instruction. `None` if that is not a direct branch.
+    /// The target of the replaced instruction. `None` unless that instruction is a direct branch.
     pub(super) taken_to: Option<u64>,
     pub(super) full: u64,
     pub(super) resume_at: u64,
@@ -53,7 +51,6 @@ impl Trampoline {
         self.entry
     }
 
-    /// The address of the code that records a hit.
     pub(crate) fn record(&self) -> u64 {
         self.entry
     }
@@ -68,7 +65,7 @@ impl Trampoline {
         match pc {
             _ if pc == self.back => Some(Position::AtEnd(self.resume_at)),
             _ if (self.back..self.full).contains(&pc) => self.taken_to.map(Position::AtEnd),
-            // A multi-instruction copy only loads a constant, so restarting it is safe.
+            // Only a constant load is relocated as several instructions, so restarting is safe.
             _ if (self.exit..self.back).contains(&pc) => Some(Position::AtCopy(self.original)),
             _ if (self.done..self.exit).contains(&pc) => Some(Position::AfterCommit),
             _ => (self.entry..=self.trap).contains(&pc).then_some(Position::BeforeCommit),

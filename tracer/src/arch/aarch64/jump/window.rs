@@ -1,4 +1,4 @@
-//! The instruction that a jump replaces.
+//! Chooses the instruction that each jump replaces on aarch64.
 
 use std::ops::Range;
 
@@ -15,19 +15,18 @@ use crate::arch::marker::MarkerSite;
 use crate::arch::operand::{Operand, Register};
 use crate::arch::trampoline::RelayBytes;
 
-/// The length of a `b` instruction.
 pub(crate) const JUMP_LENGTH: usize = LENGTH as usize;
 
-/// The instruction that a branch replaces: a marker's nop, a return, or the first instruction of a
-/// function other than its `bti` or `paciasp`. Addresses are as linked. The fields are those of
-/// x86-64's window, where they are described. Several have only one value here.
+/// The instruction that our branch replaces: a marker's nop, a return, or a function's first
+/// instruction after any `bti` or `paciasp`. Addresses are link-time ones. See the x86-64 `Window`
+/// for what the fields mean. Several of them are constant on aarch64.
 #[derive(Clone, Debug)]
 pub(crate) struct Window {
     pub(crate) site: u64,
     pub(crate) start: u64,
     pub(crate) end: u64,
     pub(super) resume_at: u64,
-    /// The replaced instruction, which the trampoline runs after recording. `None` if it need not.
+    /// The replaced instruction, if the trampoline must run it after recording the hit.
     pub(super) moved: Option<u32>,
     pub(crate) boundaries: [u64; 0],
     pub(crate) is_call: bool,
@@ -79,7 +78,6 @@ impl Window {
         Footprint { window: self.site..self.end, ..Footprint::default() }
     }
 
-    /// Encodes a branch from `from` to `to`. Returns `None` if `to` is out of range.
     pub(crate) fn jump(&self, from: u64, to: u64) -> Option<Vec<u8>> {
         branch(from, to).map(|word| word.to_le_bytes().into())
     }
@@ -96,7 +94,6 @@ pub(crate) fn windows(
     sites.iter().map(|site| (site.address, checked(site))).collect()
 }
 
-/// Chooses the instructions to replace at the entries and returns of the `wanted` functions.
 pub(crate) fn function_windows(
     file: &object::File<'_>,
     markers: &[u64],
@@ -142,7 +139,7 @@ fn reads_scratch(operand: &Operand) -> bool {
     }
 }
 
-/// The address ranges that nothing may jump into. Empty, as a branch covers one instruction.
+/// The ranges that nothing may jump into. There are none, as our branch covers one instruction.
 pub(crate) fn accepted_windows(_file: &object::File<'_>, _instructions: &[u64]) -> Vec<Range<u64>> {
     Vec::new()
 }

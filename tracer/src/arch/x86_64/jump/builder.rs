@@ -1,7 +1,7 @@
-//! Assembles a trampoline from steps that name no register.
+//! Assembles a trampoline from steps, so that the caller need not name any register.
 //!
-//! The steps work on a *value* (`rax`), a *source* address (`rdx`), and the record, which starts at
-//! `rdi` and so far ends at `rsi`. `gs_base` points to the state of the thread's ring.
+//! The steps work on a *value* (`rax`), a *source* address (`rdx`), and the record being written,
+//! which runs from `rdi` to `rsi`. `gs_base` points to the state of the thread's ring.
 
 pub(super) mod stack;
 
@@ -31,7 +31,6 @@ const LIMIT_SLOT: i32 = FLAGS_SLOT + 16;
 pub(crate) struct Builder<'a> {
     asm: CodeAssembler,
     ring: &'a RingLayout,
-    /// The load bias of the file that contains the probe site.
     bias: u64,
     window: &'a Window,
     record: Label,
@@ -127,7 +126,7 @@ impl<'a> Builder<'a> {
 
     fn restore(&mut self) -> AsmResult {
         let Self { asm, ring, .. } = self;
-        // Restore OF: adding 0x7f overflows exactly if `seto` stored 1. `sahf` does the rest.
+        // Adding 0x7f sets OF exactly when `seto` stored 1. `sahf` restores the other flags.
         asm.mov(rax, in_frame(ring, FLAGS_SLOT))?;
         asm.add(al, 0x7f)?;
         asm.sahf()?;
@@ -172,7 +171,6 @@ impl<'a> Builder<'a> {
         self.asm.jmp(label)
     }
 
-    /// Copies the value that `register` had at the site to `to`.
     fn original(&mut self, to: AsmRegister64, register: Register) -> AsmResult {
         let Window { pushed, saved_frame_pointer, .. } = *self.window;
         match (SCRATCH.iter().position(|&scratch| scratch == register), saved_frame_pointer) {
@@ -185,7 +183,6 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Loads the address of `memory` into the value register.
     pub(crate) fn load_address(&mut self, memory: &Memory) -> AsmResult {
         let anchor = if memory.anchor == Anchor::Image { self.bias } else { 0 };
         self.asm.mov(rax, anchor.wrapping_add_signed(memory.displacement))?;
@@ -220,7 +217,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Treats the value register as a pointer, and loads into it the `size` bytes at `offset`.
+    /// Loads `size` bytes from the address `rax + offset` into `rax`, the value register.
     pub(crate) fn load_member(&mut self, offset: i32, size: u8) -> AsmResult {
         let member: AsmMemoryOperand = rax + offset;
         match size {
@@ -231,7 +228,6 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Sign- or zero-extends the low `size` bytes of the value register to 64 bits.
     pub(crate) fn extend(&mut self, size: u8, is_signed: bool) -> AsmResult {
         match (size, is_signed) {
             (1, true) => self.asm.movsx(rax, al),
@@ -249,7 +245,6 @@ impl<'a> Builder<'a> {
         self.asm.jz(label)
     }
 
-    /// Sets the source register to the value register plus `offset`.
     pub(crate) fn set_source(&mut self, offset: i32) -> AsmResult {
         self.asm.lea(rdx, ptr(rax + offset))
     }
@@ -266,7 +261,6 @@ impl<'a> Builder<'a> {
         self.asm.add(rsi, 8)
     }
 
-    /// Appends the two words of a vector register.
     pub(crate) fn put_vector(&mut self, number: u8) -> AsmResult {
         self.asm.movdqu(xmmword_ptr(rsi), vector(number))?;
         self.asm.add(rsi, 16)
@@ -284,9 +278,9 @@ impl<'a> Builder<'a> {
         asm.add(rsi, 8)
     }
 
-    /// Appends a header word, then the source's words up to the first that holds a NUL. The
-    /// header's high half gets their size in bytes. At `max_words` the string is truncated if
-    /// `may_cut`, and otherwise the trampoline bails out.
+    /// Appends a header word, then copies the source string word by word until a word holds a NUL.
+    /// The header's high half is set to the number of bytes copied. A string longer than
+    /// `max_words` is truncated if `may_cut`. Otherwise the trampoline bails out.
     pub(crate) fn put_text(&mut self, form: u8, max_words: u32, may_cut: bool) -> AsmResult {
         self.put_form(form)?;
         let asm = &mut self.asm;
@@ -326,9 +320,9 @@ impl<'a> Builder<'a> {
         asm.mov(dword_ptr(rcx - 4), eax)
     }
 
-    /// Appends a header word, then bytes from the source. The value gives their count, capped at
-    /// `limit`. The header gets the count in its high half, and 1 in byte 2 if it was capped. The
-    /// trampoline bails out if the count is negative or above `max_bytes`.
+    /// Appends a header word, then bytes from the source pointer. The value register gives the byte
+    /// count, capped at `limit`. The header has the count in its high half, and 1 in byte 2 if the
+    /// count was capped. The trampoline bails out if the count is negative or above `max_bytes`.
     pub(crate) fn put_counted(&mut self, form: u8, limit: u32, max_bytes: u32) -> AsmResult {
         self.put_form(form)?;
         let asm = &mut self.asm;
@@ -375,7 +369,7 @@ impl<'a> Builder<'a> {
 
     /// Emits code that stores `id` and `TSC_AUX`, publishes the record, and leaves the trampoline.
     pub(crate) fn commit(&mut self, tag: u8, id: u32) -> AsmResult {
-        // Use `rdtscp`, since `rdtsc` can run early and date a hit before its cause.
+        // Use `rdtscp`, since `rdtsc` can execute out of order and give too early a timestamp.
         self.asm.rdtscp()?;
         self.asm.mov(dword_ptr(rdi + 8), id)?;
         self.asm.mov(dword_ptr(rdi + 12), ecx)?;
@@ -391,7 +385,6 @@ impl<'a> Builder<'a> {
         self.copy_displaced()
     }
 
-    /// Copies the moved instructions whose link-time addresses are in `range`.
     fn copy_instructions(&mut self, range: impl RangeBounds<u64>) -> AsmResult {
         let mut moved = self.window.moved.iter().filter(|it| range.contains(&it.ip()));
         moved.try_for_each(|instruction| self.copy(instruction))
@@ -436,7 +429,7 @@ impl<'a> Builder<'a> {
         for label in [&mut self.trap, &mut self.no_ring] {
             asm.set_label(label)?;
             asm.int3()?;
-            // Padding: after `int3` the pc points here, and must not be mistaken for other code.
+            // A trap leaves the pc here. Pad, so that this address belongs to no other code.
             asm.int3()?;
         }
         asm.set_label(&mut self.low_bits)?;
@@ -445,7 +438,6 @@ impl<'a> Builder<'a> {
         asm.dq(&[0x8080_8080_8080_8080])
     }
 
-    /// An upper bound on the size of the assembled code.
     pub(crate) fn max_size(&self) -> u64 {
         (self.asm.instructions().len() * MAX_LENGTH) as u64
     }
@@ -481,14 +473,14 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// The branch target that stands for `label`. iced hides it, so read it from a dummy `jmp`.
+/// The number that iced uses for `label` as a branch target. iced keeps that number private, so we
+/// read it from a dummy `jmp`.
 fn as_target(label: Label) -> AsmResult<u64> {
     let mut asm = CodeAssembler::new(64)?;
     asm.jmp(label)?;
     Ok(asm.instructions()[0].near_branch64())
 }
 
-/// Adds the load bias to an instruction's branch target or RIP-relative address.
 fn with_bias(mut instruction: Instruction, bias: u64) -> Instruction {
     if instruction.is_ip_rel_memory_operand() {
         instruction

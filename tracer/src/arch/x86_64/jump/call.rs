@@ -1,4 +1,4 @@
-//! Finds a call just after a marker, whose target can be redirected to the trampoline.
+//! Finds a call that comes just after a marker and can be redirected to the trampoline.
 
 use iced_x86::{
     Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, OpAccess,
@@ -11,8 +11,8 @@ use crate::arch::x86_64::register::named::SP;
 /// The length of a `call rel32` with no prefix.
 const LENGTH: usize = 5;
 
-/// Finds a direct call that starts within 5 bytes of `address`, where `code` starts. It is returned
-/// only if the marker's `operands` are still intact on entry to the callee.
+/// Finds a direct call that starts within the first 5 bytes of `code`, which lies at `address`.
+/// Returns it only if the marker's `operands` are still intact on entry to the callee.
 pub(super) fn find(code: &[u8], address: u64, operands: &[&Operand]) -> Option<Instruction> {
     // The call's return address could overwrite an operand in the red zone.
     let is_in_red_zone = |operand: &&Operand| matches!(operand, Operand::Memory(it) if it.base == Some(SP) && it.displacement < 0);
@@ -30,10 +30,9 @@ pub(super) fn can_redirect(instruction: &Instruction) -> bool {
     instruction.code() == Code::Call_rel32_64 && instruction.len() == LENGTH
 }
 
-/// How many bytes a call pushes.
 pub(super) const PUSHED: i32 = 8;
 
-/// Whether the instruction surely falls through and leaves all of `operands` unchanged.
+/// Whether the instruction is certain to fall through and to leave all `operands` unchanged.
 pub(super) fn keeps(instruction: &Instruction, operands: &[&Operand]) -> bool {
     use iced_x86::Mnemonic::*;
     let mut factory = InstructionInfoFactory::new();

@@ -11,7 +11,7 @@ pub(super) const EMPTY: Depth = Depth::Register(X86_64::RSP, 8);
 /// Whether the unwind table's `depths` match every change of `rsp` in `code`. They do not if the
 /// function switches stacks or pops its return address, or if the table omits the epilogue.
 pub(super) fn are_exact(depths: &Depths, code: impl Iterator<Item = Instruction>) -> bool {
-    // With a frame pointer, a function may set `rsp` freely if it gets it back from `rbp`.
+    // A function with a frame pointer may set `rsp` freely, if it later restores it from `rbp`.
     let (mut sets_freely, mut recovers) = (false, false);
     for instruction in code {
         let (before, after) = (depths.at(instruction.ip()), depths.at(instruction.next_ip()));

@@ -20,9 +20,9 @@ const NO_ROOM: &str = "there are not 5 bytes at its start that can be moved";
 const NO_ROOM_AT_RETURN: &str = "there are not 5 bytes around its `ret` that can be moved";
 const NO_RELAY: &str = "only a 2-byte jump fits, and there are not 5 spare bytes within its reach";
 
-/// The most instructions that may run before an entry is recorded.
+/// The most instructions that a function may run before its entry is recorded.
 const MAX_LEAD_IN: usize = 6;
-/// The maximum distance in bytes from an entry's jump to a `ret` that shares the jump.
+/// How many bytes from an entry's jump a `ret` may be, and still share that jump.
 const MAX_SHARED: u64 = 24;
 
 /// Chooses the code to replace at the entries and returns of the `wanted` functions. It avoids the
@@ -36,8 +36,8 @@ pub(crate) fn function_windows(
     let sections = Sections::new(file);
     let proof = Proof::new(file, &sections);
     let room = || Room::new(&proof, markers.iter().copied(), armed.iter().copied());
-    // An IFUNC such as `memset` has many other callers, which a trap on one of its returns would
-    // stop. So a tail call is followed into it only if all of its exits can be jumps.
+    // An IFUNC such as `memset` has many other callers, and a trap on one of its returns would stop
+    // them all. So follow a tail call into an IFUNC only if all its exits can take jumps.
     let choices_that_jump = |resolver: u64| {
         let choices = ifunc::choices(&proof, resolver)?;
         let wanted: Vec<_> = choices.iter().map(|&it| WantedFunction::with_return(it)).collect();
@@ -91,7 +91,7 @@ fn choose(
             }
         }
     }
-    // Place relays (the long jumps that short ones lead to) last, so that sites get bytes first.
+    // Place relays (long jumps that short jumps lead to) last, so that sites get first pick.
     for site in operands.keys() {
         if let Some(Ok(window)) = entries.get_mut(site)
             && window.needs_relay()
@@ -112,7 +112,8 @@ fn choose(
     found
 }
 
-/// Stores `window`, but keeps an earlier error over a new one: it says why a 5-byte jump failed.
+/// Stores `window` for `site`. An error never replaces an earlier result, because the first error
+/// is the one that says why a 5-byte jump failed.
 fn keep_best(
     all: &mut HashMap<u64, Result<Window, &'static str>>,
     site: u64,
@@ -173,7 +174,7 @@ fn at_return(room: &mut Room<'_>, site: u64, length: usize) -> Result<Window, &'
     Err(first_refusal.unwrap_or(NO_ROOM_AT_RETURN))
 }
 
-/// Extends the window of an entry over the `ret` at `site`, and returns the window of that `ret`.
+/// Extends an entry's window to cover the `ret` at `site`, and returns the `ret`'s own window.
 fn share(room: &mut Room<'_>, entry: &mut Window, site: u64) -> Option<Window> {
     if entry.is_call || site.checked_sub(entry.start)? > MAX_SHARED {
         return None;

@@ -1,4 +1,4 @@
-//! The functions of a file, each decoded when it is first needed.
+//! Decodes each function of a file when it is first needed.
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -14,17 +14,17 @@ use crate::arch::unwind_tables::{Depths, Entry, UnwindTables};
 pub(super) struct Function {
     /// Where each instruction starts, in order.
     pub(super) instructions: Vec<u64>,
-    /// The target and the source of each direct branch that stays inside the function, sorted.
+    /// The sorted (target, source) pairs of the direct branches that stay inside the function.
     labels: Vec<(u64, u64)>,
-    /// Where each call starts, in order.
+    /// The address of each call instruction, in ascending order.
     pub(super) calls: Vec<u64>,
-    /// The targets of its direct jumps that lie outside the function, sorted.
+    /// The sorted targets of the direct jumps that leave the function.
     pub(super) exits: Vec<u64>,
-    /// Where each indirect `jmp` starts, in order, except those through the GOT.
+    /// The sorted addresses of its indirect `jmp` instructions, except jumps through the GOT.
     pub(super) indirect_jumps: Vec<u64>,
     /// Whether it jumps by means of a `call` or a `ret`, as a retpoline does.
     pub(super) has_disguised_jump: bool,
-    /// Whether its first branch is an unconditional or computed jump, as in a retpoline thunk.
+    /// Whether its first branch is an unconditional or indirect jump, as in a retpoline thunk.
     pub(super) is_thunk: bool,
     /// Whether an instruction has a constant that points into the function, past its start.
     pub(super) names_own_label: bool,
@@ -93,7 +93,7 @@ impl Function {
         self.instructions.binary_search(&address).is_ok()
     }
 
-    /// Whether a direct branch of this function targets `range`. Those at `excused` are ignored.
+    /// Whether a direct branch in this function targets `range`, ignoring branches at `excused`.
     pub(super) fn branches_into(&self, range: &Range<u64>, excused: &[u64]) -> bool {
         let labels = &self.labels[self.labels.partition_point(|it| it.0 < range.start)..];
         let mut inside = labels.iter().take_while(|it| it.0 < range.end);
@@ -133,7 +133,6 @@ impl<'a> Functions<'a> {
         Self { sections, tables, entries, decoded, depths }
     }
 
-    /// The indexes of the functions that may have code in `range`.
     pub(super) fn overlapping(&self, range: &Range<u64>) -> Range<usize> {
         let starting_before =
             |address: u64| self.entries.partition_point(|it| it.code.start < address);
@@ -158,7 +157,6 @@ impl<'a> Functions<'a> {
         self.depths[at].get_or_init(|| self.tables.depths(entry).filter(is_exact)).as_ref()
     }
 
-    /// The function that has an instruction starting at `address`, with its index.
     pub(super) fn at(&self, address: u64) -> Option<(usize, &Function)> {
         let at = self.containing(address)?;
         let function = self.decoded(at)?;

@@ -1,4 +1,4 @@
-//! Finds the functions that an IFUNC of the same file can resolve to.
+//! Finds the functions that an IFUNC can resolve to, if the file under analysis defines it.
 
 use foldhash::HashSet;
 use iced_x86::{
@@ -7,7 +7,6 @@ use iced_x86::{
 
 use super::proof::Proof;
 
-/// The most instructions to visit while analysing an IFUNC resolver.
 const MAX_STEPS: usize = 4096;
 
 /// The resolver of the IFUNC that `jump` reaches through the GOT or the PLT, if there is one.
@@ -25,7 +24,8 @@ pub(super) fn resolver(proof: &Proof<'_>, jump: &Instruction) -> Option<u64> {
     proof.references.resolvers.get(&through_slot.ip_rel_memory_address()).copied()
 }
 
-/// The functions that `resolver` may return, found from its `lea`s. `None` if it may return others.
+/// The functions that the ifunc `resolver` may return, found from its `lea` instructions. Returns
+/// `None` if it may return anything else.
 pub(super) fn choices(proof: &Proof<'_>, resolver: u64) -> Option<Vec<u64>> {
     let mut factory = InstructionInfoFactory::new();
     let mut choices: Vec<u64> = Vec::new();

@@ -1,4 +1,4 @@
-//! The first instructions of a function, which stay in place and run before its entry is recorded.
+//! A function's lead-in: its first instructions, which run in place before the entry is recorded.
 
 use iced_x86::{Code, Instruction, Mnemonic, Register};
 
@@ -11,13 +11,13 @@ use crate::arch::x86_64::register::named::{BP, SP};
 pub(super) struct LeadIn {
     /// How many bytes the stack has grown since the function's entry.
     pub(super) pushed: i32,
-    /// Where `rbp` was pushed, as an offset from the entry's `rsp`. `None` if it was not.
+    /// Where `rbp` was pushed, as an offset from `rsp` at entry. `None` if it was not pushed.
     frame_pointer_slot: Option<i32>,
     has_changed_frame_pointer: bool,
 }
 
 impl LeadIn {
-    /// Adds an instruction. Returns `None` if it could branch, fault or change one of `operands`.
+    /// Appends `instruction`. Returns `None` if it could branch, fault or modify any of `operands`.
     pub(super) fn then(mut self, instruction: &Instruction, operands: &[&Operand]) -> Option<Self> {
         let growth = i32::try_from(depths::growth(instruction)?).ok()?;
         self.pushed = self.pushed.checked_add(growth)?;
@@ -33,7 +33,7 @@ impl LeadIn {
             return Some(self);
         }
         if !call::keeps(instruction, &[&Operand::Register(BP)]) {
-            // Unwinding needs the caller's `rbp`, so it may change only after it has been pushed.
+            // Unwinding needs the caller's `rbp`, so allow `rbp` to change only once it is pushed.
             self.frame_pointer_slot?;
             self.has_changed_frame_pointer = true;
         }

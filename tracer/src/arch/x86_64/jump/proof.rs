@@ -23,15 +23,14 @@ const RELOCATED: &str = "the loader writes into the 5 bytes that a jump would ta
 const LANDING_PAD: &str = "an exception may land in the 5 bytes that a jump would take";
 const FUNCTION: &str = "other code starts in the 5 bytes that a jump would take";
 
-/// The most fragments of one function, such as `.cold` parts, that the proof follows.
+/// The limit on how many fragments of a function, such as `.cold` parts, the proof follows.
 const MAX_PARTS: usize = 64;
 
-/// The result of a proof. The error says how control might enter the range.
+/// The result of a proof. An error says how control might enter the bytes that we would replace.
 type Shown<T = ()> = Result<T, &'static str>;
 
 /// The places where an exception or an indirect jump can land inside a function.
 struct Entrances {
-    /// Its exception landing pads, sorted.
     landing_pads: Vec<u64>,
     /// The stack depths at indirect jumps. Any instruction at such a depth may be a jump target.
     open_depths: Vec<Depth>,
@@ -125,9 +124,9 @@ impl<'a> Proof<'a> {
         if self.has_short_branch_into(closed, redirected, may_run) { Err(BRANCH) } else { Ok(()) }
     }
 
-    /// Proves that the last of `instructions` (a prefix of the function) is not in an rseq critical
-    /// section. Such a section starts at a referenced address, keeps one stack depth and has no
-    /// call.
+    /// Proves that the last of `instructions` is outside any rseq critical section. Such a section
+    /// starts at a referenced address, stays at one stack depth and makes no calls. `instructions`
+    /// must begin at the function's start.
     fn check_not_restartable(&self, at: usize, function: &Function, instructions: &[u64]) -> Shown {
         let last = *instructions.last().ok_or(UNKNOWN)?;
         let call = function.calls[..function.calls.partition_point(|&it| it < last)].last();
@@ -182,7 +181,7 @@ impl<'a> Proof<'a> {
         Ok(Entrances { landing_pads: self.landing_pads(at).ok_or(LANDING_PAD)?, open_depths })
     }
 
-    /// The function and all code that jumps into it. Fails unless one of them is a real entry.
+    /// The function and all code that jumps into it. Fails if none of them is a real entry point.
     pub(super) fn parents(&self, at: usize) -> Shown<Vec<usize>> {
         let parents = self.parts(vec![at], |part, _| Ok(self.jumps_into(part)))?;
         let has_entry = parents.iter().any(|&parent| self.is_true_entry(parent));
@@ -208,8 +207,9 @@ impl<'a> Proof<'a> {
         (open.is_empty() || parts.iter().all(is_consistent)).then_some(open)
     }
 
-    /// Whether the stack depth is the same at both ends of each jump from function `at` into code
-    /// that has an indirect jump. It differs for a thunk, whose unwind table ignores our frame.
+    /// Whether function `at` keeps its stack depth whenever it jumps into code with an indirect
+    /// jump. Jumping to a thunk breaks this, as the thunk's unwind table ignores the caller's
+    /// frame.
     fn jumps_keep_depth(&self, at: usize) -> Option<bool> {
         let code = &self.functions.entries[at].code;
         if self.functions.decoded(at)?.exits.is_empty() {
@@ -232,8 +232,8 @@ impl<'a> Proof<'a> {
         Some(true)
     }
 
-    /// Adds the functions that `joined` links to `parts`, transitively. Fails if one cannot be
-    /// decoded, or if there are too many.
+    /// Extends `parts` with every function that is reachable by repeatedly following `joined`.
+    /// Fails if a function cannot be decoded, or if there are too many functions.
     fn parts(
         &self,
         mut parts: Vec<usize>,
@@ -255,7 +255,7 @@ impl<'a> Proof<'a> {
         Ok(parts)
     }
 
-    /// The functions that jump into this one, other than by a tail call.
+    /// The functions that jump into the function with index `at`, other than by a tail call.
     fn jumps_into(&self, at: usize) -> Vec<usize> {
         let mut body = self.functions.entries[at].code.clone();
         body.start += u64::from(self.is_called(at));
@@ -289,7 +289,8 @@ impl<'a> Proof<'a> {
     /// Whether the function is called directly. The call is decoded to rule out look-alike bytes.
     fn is_called(&self, at: usize) -> bool {
         let call = self.references.callers.get(&self.functions.entries[at].code.start);
-        // When the linker relaxes a GOT call to a direct call, it adds a 0x67 prefix.
+        // Allow for the 0x67 prefix that the linker adds when it relaxes a GOT call to a direct
+        // one.
         let is_instruction = |place: u64| self.functions.at(place).is_some();
         let has_prefix = |place: u64| self.sections.bytes_from(place).starts_with(&[0x67]);
         call.is_some_and(|&place| {

@@ -59,14 +59,14 @@ impl Form {
             (_, 0xe9) | (0x0f, 0x80..=0x8f) | (0xc7, 0xf8) => Some(Self::Jump),
             // lea DISTANCE(%rip).
             (0x8d, _) if last & 0xc7 == 5 => Some(Self::Lea),
-            // movabs. The low half of its constant is enough for files under 2 GiB.
+            // movabs. In a file under 2 GiB, any address fits in the low 32 bits of the constant.
             (0x48 | 0x49, 0xb8..=0xbf) => Some(Self::Movabs),
             _ => None,
         }
     }
 }
 
-/// A lookup table for [`Form::of`], whose branches would be mispredicted all through the scan.
+/// Precomputed results of [`Form::of`], whose branches would often be mispredicted in the scan.
 static FORMS: [Option<Form>; 1 << 16] = {
     let mut forms = [None; 1 << 16];
     let mut pair: usize = 0;
@@ -78,22 +78,22 @@ static FORMS: [Option<Form>; 1 << 16] = {
 };
 
 pub(super) struct References {
-    /// The targets of calls and jumps with a 32-bit distance.
+    /// The targets of calls and jumps with a 32-bit displacement.
     pub(super) branches: Addresses,
     /// The addresses that a `lea`, a relocation, a dynamic symbol or a word of data points to.
     pub(super) pointers: Addresses,
-    /// Addresses that bytes in the code would name if read as a constant. Most are false matches.
+    /// Addresses that appear in the code if its bytes are read as constants. Most are coincidences.
     pub(super) constants: Addresses,
-    /// Addresses that data might name, as unaligned pointers or as self-relative offsets.
+    /// Addresses that data may refer to, through unaligned pointers or self-relative offsets.
     pub(super) in_data: Addresses,
-    /// The `start_ip` of everything that looks like a `struct rseq_cs`. This tells a critical
-    /// section that starts at a function's entry from an ordinary pointer to that function.
+    /// The `start_ip` of everything that looks like a `struct rseq_cs`. With these, a critical
+    /// section that starts at a function's entry is not mistaken for a pointer to that function.
     pub(super) rseq_starts: Addresses,
     /// The code addresses that the loader patches (text relocations).
     pub(super) relocated: Addresses,
-    /// Maps a function's start to the last place in the file that looks like a call to it.
+    /// The address of the resolver for each GOT slot that one of this file's IFUNCs fills.
     pub(super) callers: HashMap<u64, u64>,
-    /// Maps each GOT slot that an IFUNC of this file fills to the IFUNC's resolver.
+    /// For each GOT slot filled by an IFUNC in this file, the address of the resolver.
     pub(super) resolvers: HashMap<u64, u64>,
     /// The target and the source of each rel32 jump that leaves its function, sorted.
     jumps: Vec<(u64, u64)>,
@@ -148,7 +148,7 @@ impl References {
         // The functions that end after the scan's current position.
         let mut ahead =
             &functions[functions.partition_point(|it| it.code.end <= section.address)..];
-        // Prepend two zero bytes, so that the scan sees an opcode at the section's first byte.
+        // Prepend two zero bytes. Otherwise the scan would miss an opcode at the section's start.
         let first: Vec<u8> =
             [0, 0].into_iter().chain(section.bytes.iter().copied().take(6)).collect();
         let windows = first.array_windows::<7>().chain(section.bytes.array_windows());
@@ -177,9 +177,9 @@ impl References {
                         self.jumps.push((target, place));
                     }
                 }
-                // A `lea` of its own address only serves to find the GOT, so it is no pointer.
+                // A `lea` of its own address is used to find the GOT, and not as a code pointer.
                 Form::Lea if distance == -7 => self.constants.insert(target),
-                // Only a `lea` into a 64-bit register (REX.W) can make a pointer.
+                // A `lea` of its own address serves to find the GOT, so it is not a code pointer.
                 Form::Lea if prefix & 0xf8 == 0x48 => self.pointers.insert(target),
                 // In the large code model, a `movabs` constant is an offset from the GOT.
                 Form::Movabs => {
@@ -214,7 +214,8 @@ impl References {
     }
 
     fn scan_data(&mut self, section: &Section<'_>, sections: &Sections<'_>) {
-        // Scan raw words only where they can hold addresses. Otherwise RELA lists all pointers.
+        // Scan raw words only in non-PIE files, or with REL or RELR. In other files, RELA
+        // relocations list every pointer.
         if sections.has_fixed_addresses || (sections.has_packed_relocations && section.is_writable)
         {
             let skipped = section.address.wrapping_neg() % 8;

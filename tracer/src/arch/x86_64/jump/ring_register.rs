@@ -2,8 +2,8 @@
 
 use crate::arch::search;
 
-/// Returns a reason not to use jumps if `code` has a 64-bit `rdgsbase`, which would read our value.
-/// Writing the GS base is harmless, since a trampoline checks what it points to.
+/// Returns a reason to avoid jumps if `code` has a 64-bit `rdgsbase`, which would see the GS base
+/// that we set. The program may safely write the base: trampolines check what it points to.
 pub(crate) fn ring_register_conflict(code: &[u8], _is_static: bool) -> Option<&'static str> {
     let mut candidates = search::around(code, 3, 0xae);
     let reads = candidates.any(|it| matches!(it, (_, [0xf3, 0x48 | 0x49, 0x0f, _, 0xc8..=0xcf])));

@@ -16,11 +16,11 @@ const PROLOGUE: u64 = 9;
 
 pub(super) struct Room<'a> {
     pub(super) proof: &'a Proof<'a>,
-    /// The entries of the traced functions. A jump may start at an entry, but not overlap one.
+    /// The entries of the traced functions. A jump may start at an entry, but not run across one.
     pub(super) entries: BTreeSet<u64>,
     /// The addresses that may need a trap: markers, and tail calls that we cannot follow.
     pub(super) traps: BTreeSet<u64>,
-    /// The start and end of each range that is in use.
+    /// Maps the start of each reserved address range to its end.
     taken: BTreeMap<u64, u64>,
 }
 
@@ -46,8 +46,8 @@ impl<'a> Room<'a> {
         self.entries.range(range.clone()).next().is_some()
     }
 
-    /// Reserves the bytes of `window`. Fails if other code may jump into them, or if any byte at or
-    /// after `from` is already reserved.
+    /// Reserves the bytes of `window`. Fails if other code may jump into them, or if those from
+    /// `from` onward are already reserved.
     pub(super) fn take(&mut self, window: &Window, from: u64) -> Result<(), &'static str> {
         let extent = window.extent();
         let needed = from..extent.end;
@@ -61,7 +61,8 @@ impl<'a> Room<'a> {
         Ok(())
     }
 
-    /// Reserves a 5-byte jump (a relay) within reach of `window`'s short jump. False if none fits.
+    /// Reserves a relay (a 5-byte jump) in reach of `window`'s short jump. False if there is no
+    /// room.
     pub(super) fn add_relay(&mut self, window: &mut Window) -> bool {
         let next = window.start + SHORT_JUMP_LENGTH as u64;
         let reach = next.saturating_sub(128)..next + 128;
@@ -72,7 +73,8 @@ impl<'a> Room<'a> {
         true
     }
 
-    /// For each function near `reach`: its start, and its instructions and padding near `reach`.
+    /// The start address of each function near `reach`, with the nearby part of its code and
+    /// padding.
     fn code_near(&self, reach: &Range<u64>) -> impl Iterator<Item = (u64, Vec<Instruction>)> {
         let Proof { sections, functions, .. } = self.proof;
         let near = reach.start.saturating_sub(32)..reach.end + 32;
@@ -109,7 +111,7 @@ impl<'a> Room<'a> {
     fn by_displacing(&self, reach: &Range<u64>, near: u64) -> Option<Relay> {
         let mut candidates: Vec<(bool, Relay)> = Vec::new();
         for (function, code) in self.code_near(reach) {
-            // A function's entry and a return address may each need a trap, so neither is displaced.
+            // Do not displace the entry or an instruction after a call: each may need a trap.
             for index in (1..code.len()).filter(|&it| code[it - 1].mnemonic() != Mnemonic::Call) {
                 let start = code[index].ip();
                 let run = code[index..].iter().take_while(|it| it.ip() < start + 2 * LONG);
@@ -139,7 +141,6 @@ fn is_padding(instruction: &Instruction) -> bool {
     matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
 }
 
-/// Whether the instruction can be moved, and is neither a branch nor a nop.
 fn is_plain(instruction: &Instruction) -> bool {
     instruction.flow_control() == FlowControl::Next
         && !is_padding(instruction)

@@ -1,11 +1,12 @@
-//! The loaded sections of a file, by address.
+//! Looks up a file's loaded sections by address.
 
 use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction};
 use object::{Object, ObjectKind, ObjectSection, SectionFlags, elf};
 
-/// The most code that we analyse. No rel32 branch reaches further, and it bounds our bitmaps.
+/// The most bytes of code that we analyse. No rel32 branch reaches further, and the limit bounds
+/// the size of our bitmaps.
 const MAX_CODE: u64 = 2 << 30;
 
 pub(super) struct Section<'a> {

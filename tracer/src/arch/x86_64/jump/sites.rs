@@ -82,7 +82,7 @@ fn add_short_jumps(
             short.push(window);
         }
     }
-    // Place relays (the long jumps that short ones lead to) last, so that sites get bytes first.
+    // Place relays (the long jumps that short jumps lead to) last, so they take no site's bytes.
     for mut window in short {
         if room.add_relay(&mut window) {
             chosen.insert(window.site, Ok(window));
@@ -111,8 +111,8 @@ fn may_be_padding(code: &[u8], site: u64) -> bool {
     all.take_while(|it| it.mnemonic() == Mnemonic::Nop).any(|it| it.next_ip() % 16 == 0)
 }
 
-/// For each provider: whether all its sites have a long nop, and at least one of those nops cannot
-/// be alignment padding. If so, we trust that its macro emitted them.
+/// For each provider, whether we can trust that its macro emits a long nop. We can if all its sites
+/// have a long nop, and at least one of those cannot be alignment padding.
 fn providers_with_long_nops<'a>(
     sections: &Sections<'_>,
     sites: &[MarkerSite<'a>],

@@ -27,7 +27,7 @@ use crate::arch::x86_64::code::TRAP;
 use crate::arch::x86_64::register::named::{AX, CX, DI, DX, SI};
 use crate::arch::x86_64::registers::Registers;
 
-/// The registers that a trampoline uses, in their order in its frame.
+/// The registers that a trampoline clobbers, in the order in which its frame saves them.
 pub(super) const SCRATCH: [Register; 5] = [AX, CX, DX, SI, DI];
 /// The frame offset of the flags saved by `lahf` and `seto`. Two scratch words follow.
 pub(super) const FLAGS_SLOT: i32 = 8 * SCRATCH.len() as i32;
@@ -65,7 +65,6 @@ impl Trampoline {
         self.entry
     }
 
-    /// The address of the code that records a hit.
     pub(crate) fn record(&self) -> u64 {
         self.record
     }
@@ -121,7 +120,7 @@ impl Trampoline {
         Some(())
     }
 
-    /// If the thread is writing a record, sends it to `bail`. Used when [`Self::unwind`] fails.
+    /// If the thread is writing a record, moves it to `bail`. Use this when [`Self::unwind`] fails.
     pub(crate) fn abandon_record(&self, registers: &mut Registers) {
         if (self.body..self.done).contains(&registers.pc()) {
             registers.set_pc(self.bail);

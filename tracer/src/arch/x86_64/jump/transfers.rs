@@ -1,4 +1,4 @@
-//! Finds where control leaves a function, for the list of its exits.
+//! Finds the instructions by which control leaves a function, so that its exits can be listed.
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 
@@ -10,7 +10,7 @@ use crate::arch::unwind_tables::Depth;
 
 pub(super) struct Transfers<'a> {
     pub(super) proof: &'a Proof<'a>,
-    /// Maps an IFUNC's resolver to the functions that it may choose. `None` means not to follow it.
+    /// Maps an IFUNC resolver to the functions that it may choose, or to `None` to skip the IFUNC.
     pub(super) resolve: &'a dyn Fn(u64) -> Option<Vec<u64>>,
 }
 
@@ -22,7 +22,7 @@ impl Code for Transfers<'_> {
         if function.has_disguised_jump || self.proof.sections.is_in_plt(address) {
             return None;
         }
-        // An exception might land in another FDE, whose returns we would miss, so give up.
+        // Give up if landing pads are unknown: one may be in an FDE whose returns we would miss.
         if self.proof.functions.entries[at].lsda.is_some() && !self.proof.knows_landing_pads {
             return None;
         }
@@ -85,7 +85,7 @@ impl Code for Transfers<'_> {
     }
 }
 
-/// Whether control can run past `last`, a function's last instruction. A call there is noreturn.
+/// Whether control can run past a function's `last` instruction. A call there never returns.
 fn falls_through(last: &Instruction) -> bool {
     !matches!(last.mnemonic(), Mnemonic::Call | Mnemonic::Hlt | Mnemonic::Int3)
         && !matches!(
@@ -97,7 +97,7 @@ fn falls_through(last: &Instruction) -> bool {
         )
 }
 
-/// Whether `jump` looks like a `switch`: its target was just added up, or is in a fixed table.
+/// Whether `jump` looks like a `switch`: its target comes from an `add`, or from a fixed table.
 fn is_like_switch(previous: &Instruction, jump: &Instruction) -> bool {
     if jump.op0_kind() == OpKind::Register {
         previous.mnemonic() == Mnemonic::Add && previous.op0_register() == jump.op0_register()

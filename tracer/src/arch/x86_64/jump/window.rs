@@ -14,7 +14,6 @@ use crate::arch::trampoline::RelayBytes;
 
 /// The length of a `jmp rel32`.
 pub(crate) const JUMP_LENGTH: usize = 5;
-/// The length of a `jmp rel8`.
 pub(super) const SHORT_JUMP_LENGTH: usize = 2;
 const JUMP_OPCODE: u8 = 0xe9;
 const SHORT_JUMP_OPCODE: u8 = 0xeb;
@@ -24,41 +23,39 @@ const CALL: &str = "a call follows its nop, and is indirect or cannot stand in f
 const UNMOVABLE: &str = "an instruction after its nop cannot be moved";
 const TOO_SHORT: &str = "its code ends fewer than 5 bytes after its nop";
 
-/// The code at one site that a jump covers. Addresses are as linked. A site is a marker's nop, the
-/// first instruction of a function, or a `ret`.
+/// The code that a jump covers at one site. Addresses are link-time addresses. A site is a marker's
+/// nop, the first instruction of a function, or a `ret`.
 ///
-/// The trampoline runs the moved instructions that lie before the site, records the hit, and runs
-/// the others. Code between the site and a later `start` runs in place, before the hit is recorded.
+/// The trampoline runs the moved instructions from before the site, records the hit, then runs the
+/// rest. If `start` is after the site, the code between them runs in place before the hit is
+/// recorded.
 ///
 /// A window never covers a site's short nop. If another tracer puts a uprobe on that nop, the
 /// kernel resumes just after it, and that address must not be in the middle of our jump.
 #[derive(Clone, Debug)]
 pub(crate) struct Window {
     pub(crate) site: u64,
-    /// The address at which the jump is written.
     pub(crate) start: u64,
     pub(crate) end: u64,
-    /// Where the program goes on after the trampoline.
     pub(super) resume_at: u64,
-    /// The instruction boundaries at which no thread may be when the jump is written.
+    /// The instruction addresses where no thread may be stopped when the jump is written.
     pub(crate) boundaries: Vec<u64>,
-    /// The covered instructions other than nops. The trampoline runs copies of them.
+    /// The instructions that the window covers, except nops. The trampoline runs copies of them.
     pub(super) moved: Vec<Instruction>,
     /// Whether the window is a call, redirected to the trampoline, which then jumps to the callee.
     pub(crate) is_call: bool,
     /// How many bytes the stack has grown between the site and the trampoline.
     pub(crate) pushed: i32,
-    /// If the frame pointer has changed since the site: where its old value is, as an offset from
-    /// the stack pointer at the site.
+    /// Where the site's frame pointer was saved, as an offset from the stack pointer at the site.
+    /// It is `None` if the frame pointer has not changed since the site.
     pub(crate) saved_frame_pointer: Option<i32>,
     /// The address of a `ret` that this window also covers. That `ret`'s trampoline runs next.
     pub(crate) then: Option<u64>,
     pub(super) jump_length: usize,
-    /// The nearby long jump that this window's short jump leads to. `None` for a 5-byte jump.
     pub(super) relay: Option<Relay>,
 }
 
-/// Spare bytes near a window that has room only for a short jump. They hold the long jump.
+/// Nearby spare bytes that hold the long jump, when a site has room only for a short jump.
 #[derive(Clone, Debug)]
 pub(super) struct Relay {
     /// The address range that is overwritten: padding, or the `displaced` instructions.
@@ -86,7 +83,7 @@ impl Window {
         }
     }
 
-    /// Covers instructions from `code`, which starts at `self.end`, until the window reaches `end`.
+    /// Adds whole instructions until the window reaches `end`. `code` starts at `self.end`.
     fn extend(mut self, code: &[u8], end: u64) -> Result<Self, &'static str> {
         let mut decoder = Decoder::with_ip(64, code, self.end, DecoderOptions::NONE);
         let mut has_left = false;
@@ -161,7 +158,7 @@ impl Window {
         }
     }
 
-    /// Splits the final `ret` off into its own window, which is reached from this one's trampoline.
+    /// Moves the final `ret` into a new window, whose trampoline runs right after this window's.
     pub(super) fn split_off_return(&mut self) -> Option<Self> {
         let last = self.moved.pop()?;
         self.then = Some(last.ip());
@@ -169,8 +166,8 @@ impl Window {
         Some(Self { moved: vec![last], ..Self::empty(last.ip(), last.ip()) })
     }
 
-    /// The window that follows the site's nop, or is the nop itself if a jump fits in it. `code`
-    /// starts with that nop, which is `nop` bytes long. The error says why no jump fits.
+    /// Builds the window that follows the site's nop. If the nop is long enough for a jump, the
+    /// window starts at the nop instead. `code` starts with the nop, which is `nop` bytes long.
     pub(super) fn after(code: &[u8], site: u64, nop: u64) -> Result<Self, &'static str> {
         let start = if nop < JUMP_LENGTH as u64 { site + nop } else { site };
         Self::empty(site, start).extend(
@@ -179,7 +176,7 @@ impl Window {
         )
     }
 
-    /// The window for a call just after the site's short nop, if that call can be redirected.
+    /// A window that redirects the call just after the site's short nop, if that is possible.
     pub(super) fn at_call(code: &[u8], site: u64, nop: u64, operands: &[&Operand]) -> Option<Self> {
         if nop >= JUMP_LENGTH as u64 {
             return None;
@@ -214,7 +211,6 @@ impl Window {
         falls_through.then_some(window)
     }
 
-    /// A copy of this window whose trampoline jumps to `address` when it is done.
     pub(crate) fn going_on_at(&self, address: u64) -> Self {
         Self { resume_at: address, ..self.clone() }
     }
@@ -228,7 +224,7 @@ impl Window {
         self.start < self.end
     }
 
-    /// The window, with any code between the site and the jump.
+    /// The window's address range, extended back to the site if the jump starts after it.
     pub(super) fn extent(&self) -> Range<u64> {
         self.start.min(self.site)..self.end
     }
@@ -239,8 +235,8 @@ impl Window {
         self.extent().start + 1..self.end
     }
 
-    /// Whether `instruction` branches forward to a site inside this window, as in `jb 1f; mov %cl,
-    /// (%rdi); 1: ret`. Its copy must then branch to the code that records the hit.
+    /// Whether `instruction` branches forward to a site inside this window. If so, its copy must
+    /// branch to the code that records the hit. An example is `jb 1f; mov %cl, (%rdi); 1: ret`.
     pub(super) fn redirects(&self, instruction: &Instruction) -> bool {
         instruction.ip() < self.site
             && self.site < self.end
@@ -256,7 +252,6 @@ impl Window {
         self.relay = Some(relay);
     }
 
-    /// The code that the window's relay covers. Empty if it has none.
     pub(crate) fn relay_code(&self) -> Range<u64> {
         self.relay.as_ref().map_or(0..0, |relay| relay.code.clone())
     }
@@ -279,7 +274,6 @@ impl Window {
         long_branch(if self.is_call { CALL_OPCODE } else { JUMP_OPCODE }, from, to)
     }
 
-    /// The bytes to write for the relay, if the window has one and `trampoline` is within its reach.
     pub(crate) fn relay_bytes(&self, bias: u64, trampoline: &Trampoline) -> Option<RelayBytes> {
         let relay = self.relay.as_ref()?;
         let [start, jump_at] = [relay.code.start, relay.jump_at].map(|it| it.wrapping_add(bias));
@@ -307,8 +301,8 @@ pub(super) fn always_leaves(instruction: &Instruction) -> bool {
 
 /// Fails if the instruction cannot be moved. Otherwise returns true if it never falls through.
 pub(super) fn check_movable(instruction: &Instruction) -> Result<bool, &'static str> {
-    // We single-step copies when a signal arrives: `pushf` would see the trap flag, and `rep` takes
-    // many steps. `endbr64` marks the target of an indirect branch.
+    // We single-step the copies when a signal arrives, so `pushf` would see the trap flag and `rep`
+    // would take many steps. `endbr64` must stay, as it marks an indirect branch's target.
     let is_unfit = instruction.is_string_instruction()
         || instruction.is_loop()
         || instruction.is_loopcc()

@@ -19,20 +19,18 @@ const RETURNS: &str = "the code after its nop cannot be moved, and `ret:` may ne
 const IN_USE: &str = "a thread may have been in the bytes that a jump would take";
 pub(super) const CHANGED: &str = "the code around it differs from the file's";
 
-/// A site that can have a jump. `site` is its run-time address.
+/// A site that can be patched with a jump. `site` is its run-time address.
 pub(super) struct Candidate<'a> {
     pub(super) kind: SiteKind,
     pub(super) site: u64,
     pub(super) bias: u64,
     pub(super) window: &'a Window,
-    /// The probes whose hits the trampoline records.
     pub(super) probes: Vec<usize>,
     /// The function's exit, if the function is so small that one jump covers its entry and exit.
     pub(super) then: Option<Box<Self>>,
 }
 
 impl Candidate<'_> {
-    /// Records why the candidate's sites keep their traps after all.
     pub(super) fn decline(&self, space: &mut AddressSpace, why: &'static str) {
         for candidate in std::iter::once(self).chain(self.then.as_deref()) {
             space.keep_trap(candidate.site, why);
@@ -40,7 +38,6 @@ impl Candidate<'_> {
     }
 }
 
-/// One region of a file, as an address space maps it.
 #[derive(Clone, Copy)]
 pub(super) struct Code<'a> {
     pub(super) objects: &'a Objects<'a>,
@@ -90,7 +87,7 @@ impl<'a> Code<'a> {
         candidates
     }
 
-    /// The kind of trampoline that can serve `purpose`, and its probe. `None` if only a trap can.
+    /// The trampoline kind and probe index for `purpose`. `None` if `purpose` needs a trap.
     fn recorded(&self, purpose: Purpose) -> Option<(SiteKind, usize)> {
         match purpose {
             Purpose::Probe(probe) if self.objects.probes[probe].class == Class::Marker => {
@@ -169,7 +166,6 @@ impl<'a> Code<'a> {
         Ok(())
     }
 
-    /// The `length` bytes of the file that are mapped at `address`.
     pub(super) fn in_file(&self, address: u64, length: usize) -> Result<&'a [u8], &'static str> {
         let offset = address.wrapping_sub(self.region.start.0).wrapping_add(self.region.offset.0);
         let rest = self.file.data().get(offset as usize..);

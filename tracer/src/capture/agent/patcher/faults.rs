@@ -1,7 +1,7 @@
-//! Keeps a trampoline's fault from killing another thread.
+//! Keeps a fault in a trampoline from killing another thread.
 //!
-//! A bad pointer raises SIGSEGV or SIGBUS. If its thread blocks that signal, the kernel resets the
-//! handler of the whole process, and until we have put it back, another thread's own fault is fatal.
+//! A bad pointer raises SIGSEGV or SIGBUS. If the faulting thread blocks that signal, the kernel
+//! resets the process's handler. Until we restore it, a fault in any other thread is fatal.
 
 use std::ffi::c_int;
 
@@ -27,10 +27,11 @@ pub(super) fn endangers_others(task: &Task<'_>, reporter: &Reporter<'_>) -> bool
     is_at_risk(libc::SIGSEGV) || is_at_risk(libc::SIGBUS)
 }
 
-/// Whether the program's own fault must wait, because another thread's trampoline fault has reset
-/// the handler of `signal`. If we resume it without the signal, it just faults again.
+/// Whether to delay a fault of the program itself, because a trampoline fault in another thread has
+/// reset the handler of `signal`. If resumed without the signal, this thread just faults again.
 pub(super) fn must_wait(task: &Task<'_>, signal: c_int) -> bool {
-    // Check for a pending signal before a stop, or we could miss a thread that stops in between.
+    // Check for a pending signal before checking for a stop, or we could miss a thread that stops
+    // in between.
     let has_faulted = |other: &Tracee| {
         let is_pending = thread_stat::has_pending(other.0, signal);
         let Some(registers) = other.registers() else {

@@ -22,7 +22,7 @@ const NAMESPACE: &str = "its process is in another IPC namespace";
 const ADDRESS_LIMIT: &str = "its process is close to its `ulimit -v`";
 const NO_SLOT: &str = "more threads had hits at once than there are rings";
 
-/// Maps a process's first ring early, because by its first hit it may have entered a sandbox.
+/// Maps a process's first ring early, since the process may enter a sandbox before its first hit.
 pub(super) fn map_first(maker: &mut RingMaker, task: &mut Task<'_>) -> Result<(), &'static str> {
     if task.space.mappings.rings.is_empty() {
         let words = maker.first_size(true);
@@ -97,7 +97,7 @@ pub(super) fn at_first_hit(
     switch_to(mapped, task, registers)
 }
 
-/// Gives a thread that has filled its ring a larger one, if its process can afford that.
+/// Replaces a thread's full ring with a larger one, if the process's memory limits allow it.
 pub(super) fn grow(maker: &mut RingMaker, task: &mut Task<'_>, registers: &mut Registers) {
     let Some(size) = task.thread.ring.as_ref().map(|ring| ring.mapped.size()) else { return };
     let mut larger = spare(task, size);
@@ -113,7 +113,6 @@ pub(super) fn grow(maker: &mut RingMaker, task: &mut Task<'_>, registers: &mut R
     }
 }
 
-/// Returns the largest spare ring that holds more than `words` words.
 fn spare(task: &Task<'_>, words: usize) -> Option<Rc<MappedRing>> {
     let rings = task.space.mappings.rings.iter();
     rings.filter(|it| it.is_spare() && it.size() > words).max_by_key(|it| it.size()).cloned()
@@ -169,7 +168,7 @@ fn check_may_map(tracee: Tracee, bytes: u64) -> Result<(), &'static str> {
     Ok(())
 }
 
-/// Reads the size called `key` from `/proc/TID/status`, in bytes. Returns 0 if it is missing.
+/// Returns the size in field `key` of `/proc/TID/status`, in bytes, or 0 if it is missing.
 fn status_bytes(tracee: Tracee, key: &str) -> u64 {
     let [text] = procfs::status(tracee, [key]);
     text.and_then(|text| text.split_whitespace().next()?.parse::<u64>().ok()).unwrap_or(0) << 10

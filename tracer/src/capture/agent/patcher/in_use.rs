@@ -9,11 +9,11 @@ use crate::capture::mapped;
 use crate::sys::procfs::{self, Region};
 use crate::sys::ptrace::Tracee;
 
-/// The most stack to search. A signal stack may be a small part of a much larger mapping.
+/// The most bytes of stack to scan, because a signal stack may sit inside a much larger mapping.
 const MAX_STACK: u64 = 8 << 20;
 
-/// Returns each program counter and stack word that points into unpatched code. Stack words count
-/// because a signal handler may return there. Returns `None` if we cannot tell.
+/// Returns each program counter and stack word that points into unpatched code, or `None` if we
+/// cannot tell. Stack words are included because a signal handler may return to such an address.
 pub(super) fn addresses(threads: &mut Threads, members: &[Tracee]) -> Option<HashSet<u64>> {
     let regions = procfs::regions(members[0].0).unwrap_or_default();
     let mut in_use = HashSet::default();
@@ -34,8 +34,8 @@ pub(super) fn addresses(threads: &mut Threads, members: &[Tracee]) -> Option<Has
             if is_unpatched(&address) {
                 in_use.insert(address);
             } else if may_be_detour(&regions, address) {
-                // The thread may be in an instruction copy left by an earlier attach. That copy
-                // holds the address that it jumps back to, so count that address as in use.
+                // The thread may be in a relocated instruction left by an earlier attach. That code
+                // contains the address that it jumps back to, so count that address as in use.
                 let code = task.space.memory.bytes::<{ DETOUR_SIZE as usize }>(address);
                 let targets = code.iter().flat_map(|code| code.array_windows());
                 in_use.extend(targets.copied().map(u64::from_ne_bytes).filter(is_unpatched));

@@ -44,8 +44,8 @@ impl Patcher {
 
     /// Plants jumps in code that the thread has just loaded, which no thread has run yet.
     ///
-    /// Pass `loader_bias` if another thread may have mapped code with `mmap`, and may be running
-    /// it. Jumps are then planted only in the files that the loader at that bias has loaded.
+    /// Pass `loader_bias`, the dynamic loader's load bias, if another thread may be running code
+    /// that it mapped with `mmap`. Only files that this loader has loaded then get jumps.
     pub(super) fn plant_in_new_code(
         &mut self,
         task: &mut Task<'_>,
@@ -64,7 +64,7 @@ impl Patcher {
         }
     }
 
-    /// Plants jumps in each address space whose threads are all held.
+    /// Plants jumps in each address space in which we are holding all threads stopped.
     pub(super) fn plant_in_held_threads(&mut self, threads: &mut Threads, objects: &Objects<'_>) {
         for members in threads.by_space() {
             let in_use = in_use::addresses(threads, &members);
@@ -85,8 +85,8 @@ impl Patcher {
     }
 
     /// Plants jumps in all unpatched regions. The thread must be able to run injected calls.
-    /// `is_idle(window, bias)` must return true only if no thread is in that window or returns to
-    /// it.
+    /// `is_idle(window, bias)` may return true only if no thread is running in that window or will
+    /// return into it.
     fn plant(
         &mut self,
         task: &mut Task<'_>,
@@ -100,9 +100,9 @@ impl Patcher {
         }
     }
 
-    /// Examines a signal before the rest of the agent does. Returns true if it must not be
-    /// delivered, as when we caused it or the thread is gone. Otherwise the thread and `registers`
-    /// are moved out of any trampoline, where that is possible, so that it can be delivered.
+    /// Examines a signal before the rest of the agent does. Returns true to suppress the signal, as
+    /// when we caused it or the thread is gone. Otherwise it prepares for delivery: it moves the
+    /// thread out of any trampoline if possible, and updates `registers`.
     pub(super) fn on_signal(
         &mut self,
         task: &mut Task<'_>,
@@ -127,7 +127,7 @@ impl Patcher {
             _ => false,
         };
         if !patch.unwind(registers, &task.space.mappings, &task.space.memory) {
-            // We cannot read the saved registers, as in a child that is not dumpable.
+            // We cannot read the saved registers. This happens in a child that is not dumpable.
             patch.trampoline.abandon_record(registers);
             task.space.mappings.must_stay = true;
             task.set_registers(registers);
@@ -154,7 +154,7 @@ impl Patcher {
     }
 
     /// Handles a trampoline that trapped or faulted before recording its hit. Either the thread
-    /// gets a ring and retries, or we record the hit here. `registers` are already unwound.
+    /// gets a ring and retries, or we record the hit here. `registers` hold the program's values.
     fn on_bail(
         &mut self,
         task: &mut Task<'_>,
@@ -164,7 +164,7 @@ impl Patcher {
         fault: Option<c_int>,
         registers: &mut Registers,
     ) {
-        // Give the thread its registers back now: restoring an action needs the program's stack.
+        // Restore the registers first, since restoring a signal action needs the program's stack.
         registers.set_pc(patch.way_out());
         task.set_registers(registers);
         task.claim_signal(patch.way_out());
@@ -195,7 +195,7 @@ impl Patcher {
             registers.set_pc(patch.trampoline.resume_at());
             if why == notes::FULL {
                 give_ring::grow(&mut self.maker, task, registers);
-                // Wait for room in the ring only if no other stopped thread is waiting for us.
+                // Wait for room in the ring, unless that would hold up other stopped threads.
                 if let Some(ring) = &task.thread.ring
                     && task.backlog.is_empty()
                 {
@@ -235,7 +235,7 @@ pub(super) fn reset_ring_key(task: &mut Task<'_>) {
     task.space.mappings.keys.reset(task.tracee, &task.space.memory);
 }
 
-/// Reports a gap if another thread may have written to this one's ring.
+/// Reports a gap if another thread may have written to the ring of `task`'s thread.
 pub(super) fn check_ring_key(task: &mut Task<'_>, out: &mut Output<'_>) {
     if task.space.mappings.keys.was_lent(task.tracee, &task.space.memory) {
         out.gap("a thread changed its thread pointer, so hits may be lost or under the wrong thread; use --backend ptrace");

@@ -19,7 +19,7 @@ const KEY_IN_USE: &str =
 
 #[derive(Default)]
 pub(in crate::capture::agent) struct TrapNotes {
-    /// Each probe that has been hit through a trap, with the reason.
+    /// The index of each probe that has been hit through a trap, with the reason for the trap.
     reported: HashSet<(usize, &'static str)>,
     /// How many hits found no room in their ring.
     waits: u64,
@@ -47,7 +47,7 @@ impl TrapNotes {
         }
     }
 
-    /// Notes, once for each probe and reason, that a hit stopped its thread and so lengthens times.
+    /// Adds a note, once per probe and reason, that a hit stopped its thread and so inflates times.
     pub(crate) fn on_trap(
         &mut self,
         purposes: &[Purpose],

@@ -1,4 +1,4 @@
-//! Replaces the traps of sites by jumps, in code that no thread is running.
+//! Replaces traps with jumps, in code that no thread is running.
 
 use std::rc::Rc;
 
@@ -20,7 +20,7 @@ const BYPASSED: &str = "its jump lies before it, and the thread came by a branch
 const TOO_LARGE: &str = "its arguments do not fit in a record";
 const OUT_OF_REACH: &str = "there was no room for a trampoline near it";
 
-/// Gives each site in `code` a jump, or a reason why it keeps its trap.
+/// Plants a jump at each site in `code`, or records why the site must keep its trap.
 pub(super) fn plant(
     code: Code<'_>,
     task: &mut Task<'_>,
@@ -35,7 +35,6 @@ pub(super) fn plant(
     }
 }
 
-/// Maps an area with the trampolines of `candidates`, and then plants their jumps.
 fn patch(
     code: Code<'_>,
     candidates: &[Candidate<'_>],
@@ -48,8 +47,8 @@ fn patch(
     }
     task.space.changes += 1;
     unmap_unused_areas(task);
-    // Map the trampoline area before any ring, which could take the space near the code. Its
-    // size does not depend on the key table's address, so 0 will do for measuring.
+    // Map the trampoline area before any ring, since a ring could take the space near the code. To
+    // measure the area, pass 0 as the key table's address, which does not affect the size.
     let has_hooks = code.objects.plan.extras.instrument.is_some();
     let anywhere = rings::layout(0, has_hooks);
     let all = candidates.iter().flat_map(|it| std::iter::once(it).chain(it.then.as_deref()));
@@ -92,7 +91,6 @@ fn patch(
     Ok(())
 }
 
-/// Builds the trampoline of `candidate`. Returns `None` if its arguments do not fit in a record.
 fn build<'a>(
     objects: &Objects<'_>,
     candidate: &Candidate<'_>,
@@ -130,7 +128,7 @@ fn build<'a>(
     record.trampoline(window, candidate.bias, layout)
 }
 
-/// The trampolines that one jump leads to. `then` is the exit's, if the jump covers that too.
+/// The patches for one jump. `then` is for the function's exit, if the jump covers that too.
 struct Jump {
     first: Rc<Patch>,
     then: Option<Rc<Patch>>,
@@ -174,7 +172,7 @@ impl AreaImage<'_> {
         Ok(Jump { then: then.map(with_same_jump).map(Rc::new), first: Rc::new(first) })
     }
 
-    /// Appends a trampoline. The caller fills in the patch's jump, which will lie at `start`.
+    /// Appends a trampoline and returns its patch. The caller then adds the jump at `start`.
     fn add(
         &mut self,
         candidate: &Candidate<'_>,
@@ -214,7 +212,6 @@ fn map_key_table(injector: &mut Injector<'_>) -> Option<u64> {
     Some(table)
 }
 
-/// Unmaps the trampolines of libraries that have been unloaded.
 fn unmap_unused_areas(task: &mut Task<'_>) {
     let space = &mut *task.space;
     let is_used = |patch: &Rc<Patch>| {

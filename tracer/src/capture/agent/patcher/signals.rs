@@ -16,8 +16,8 @@ use crate::sys::thread_stat;
 
 pub(super) const LEFT_IN_TRAMPOLINE: &str = "a signal came in mid-hit, and its handler may have seen an address in our code; --backend ptrace avoids that";
 
-/// Handles a hit of the temporary trap that covers a jump during its removal, and returns whether
-/// that was the cause. The thread is rewound, to run the restored code.
+/// Returns true if the thread hit the temporary trap that covers a jump during its removal. In that
+/// case it also rewinds the thread, so that it runs the restored code.
 pub(super) fn on_closed_jump(
     task: &mut Task<'_>,
     out: &mut Output<'_>,
@@ -32,7 +32,7 @@ pub(super) fn on_closed_jump(
         if patch.relay.as_ref().is_some_and(|relay| relay.displaced_at() == Some(address)) {
             return Some(address);
         }
-        // For a call, restart at the call itself: the instructions since the site have already run.
+        // If the patch is on a call, restart at the call: the code before it has already run.
         let restart_at = if patch.is_call { patch.start } else { patch.start.min(patch.site) };
         (patch.start == address).then_some(restart_at)
     };
@@ -47,9 +47,9 @@ pub(super) fn on_closed_jump(
     true
 }
 
-/// Moves a thread out of a trampoline, after its registers have been unwound. The jump has
-/// overwritten the moved instructions, so the thread is single-stepped through their copies. If a
-/// copy faults, the jump is removed.
+/// Moves a thread out of a trampoline, after its registers have been unwound. The thread is
+/// single-stepped through the copies of the moved instructions, because the jump has overwritten
+/// the originals. If a copy faults, the jump is removed.
 pub(super) fn step_out(
     task: &mut Task<'_>,
     reporter: &mut Reporter<'_>,
@@ -62,8 +62,8 @@ pub(super) fn step_out(
         let has_jump =
             task.space.breakpoints.get(&patch.owner).is_some_and(|it| it.jump().is_some());
         let is_restored = !has_jump || phase == Phase::Detaching;
-        // Do not rewind the thread to the site if the call or the moved instructions have already
-        // run, or if the thread is past the trap that replaced its jump.
+        // Do not rewind the thread to the site if a redirected call or moved instructions have run
+        // already, or if the thread is past the trap that replaced its jump.
         let is_past_site = patch.is_call
             || patch.is_before_site()
             || patch.kind == SiteKind::Exit
@@ -107,10 +107,10 @@ fn remove_jump(task: &mut Task<'_>, patch: &Patch, out: &mut Output<'_>) -> bool
     if !jumps::remove(task.space, patch, WHY) {
         return false;
     }
-    // A thread that was between the site and the jump has now missed both trap and jump.
+    // A thread between the site and the jump has passed the trap, so it may lose its hit.
     let first_site = task.space.breakpoints[&patch.owner].patch().map_or(patch.site, |it| it.site);
-    // For a marker, exclude a thread at the temporary trap on the jump. That thread is rewound to
-    // the site, so its hit is not lost.
+    // For a marker, the range leaves out a thread that stopped at the temporary trap over the jump.
+    // That thread is rewound to the site, so its hit is not lost.
     let at_closed_jump = if patch.kind == SiteKind::Marker { 0 } else { TRAP.len() as u64 };
     let between = first_site + 1..=patch.start + at_closed_jump;
     let may_be_between = |other: &Tracee| {
@@ -137,11 +137,12 @@ fn single_step(task: &mut Task<'_>) -> Option<(Registers, bool)> {
     let tracee = task.tracee;
     let held = tracee.signal_info()?;
     let mask = tracee.mask()?;
-    // Block signals, except those that a step can raise: the kernel would reset their actions.
+    // Block all signals except those that single-stepping can raise. If one of those were raised
+    // while blocked, the kernel would reset its action.
     let faults: u64 = FAULT_SIGNALS.into_iter().map(signal_bit).sum();
     tracee.set_mask(!(faults | signal_bit(libc::SIGTRAP)));
     let mut passed: c_int = 0;
-    // The signals that other processes send meanwhile. They are sent again afterwards.
+    // Signals that other processes send during the step. We send them again afterwards.
     let mut postponed: Vec<c_int> = Vec::new();
     let mut was_paused = false;
     let has_faulted = loop {
@@ -165,7 +166,7 @@ fn single_step(task: &mut Task<'_>) -> Option<(Registers, bool)> {
         tracee.send(signal);
     }
     if was_paused {
-        // Interrupt the thread, so that it reports again the stop that we swallowed.
+        // Single-stepping consumed a pending stop, so interrupt the thread to get it again.
         tracee.interrupt();
     }
     Some((tracee.registers()?, has_faulted))

@@ -14,11 +14,11 @@ use crate::sys::procfs::Region;
 pub(super) const UNWRITABLE: &str = "its code cannot be written";
 pub(super) const GENERATED: &str = "it is not in the read-only code of a file";
 
-/// Which file a region maps, and where. It stays the same when the region is split.
+/// The file that a region maps, and its load address. Splitting the region changes neither.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Image {
     inode: u64,
-    /// The address that the file's offset 0 would have.
+    /// The address at which the start of the file would be mapped.
     base: u64,
 }
 
@@ -37,19 +37,16 @@ pub(crate) struct Breakpoint {
     patch: Option<Rc<Patch>>,
     /// Whether the jump of `patch` is in place, perhaps under a trap.
     has_jump: bool,
-    /// Whether the trap is there only to catch returns.
     pub(super) is_for_returns: bool,
-    /// What the breakpoint is for. It is empty for one that only catches returns or owns a jump.
+    /// What the breakpoint is for. The list is empty if it only catches returns or owns a jump.
     pub(crate) purposes: SmallVec<[Purpose; 2]>,
-    /// The load bias of the file that contains the breakpoint.
     pub(crate) bias: u64,
-    /// Where to resume after a hit. If that needs a detour, it is None until the first hit.
+    /// Where to resume after a hit. If a detour is needed, this is `None` until the first hit.
     pub(crate) resume_at: Option<u64>,
     /// The replaced instruction, if we emulate it instead of running a copy.
     emulated: Option<Emulated>,
     /// The address of the next instruction, if the replaced instruction is a nop.
     after_nop: Option<u64>,
-    /// The bytes under the trap.
     pub(super) original: [u8; TRAP.len()],
     pub(super) image: Image,
     /// The addresses of the semaphores that we incremented for this breakpoint.
@@ -59,8 +56,8 @@ pub(crate) struct Breakpoint {
 }
 
 impl Breakpoint {
-    /// Checks that `address` can take a trap, and writes nothing. The instruction comes from the
-    /// file, because the memory of an undumpable child is closed to us.
+    /// Checks that a trap can go at `address`, but does not write it. The instruction is read from
+    /// the file, because we cannot read the memory of an undumpable child.
     pub(super) fn new(
         address: u64,
         region: &Region,
@@ -108,12 +105,11 @@ impl Breakpoint {
         self.patch.as_ref().filter(|patch| patch.owner == self.address)
     }
 
-    /// Whether the site has ever had a jump.
     pub(crate) fn was_patched(&self) -> bool {
         self.patch.is_some()
     }
 
-    /// Whether a thread that passes the trap goes on to a trampoline, which records its hit.
+    /// Whether a thread resumed after the trap enters a trampoline, which then records the hit.
     pub(crate) fn leads_to_trampoline(&self) -> bool {
         let is_bypassed =
             |patch: &Rc<Patch>| patch.owner == self.address && patch.site == self.address;
@@ -141,26 +137,26 @@ impl Breakpoint {
         self.is_intact_by(|at, expected| memory.may_hold(at, expected))
     }
 
-    /// Like [`Self::is_intact`], with `holds` testing whether an address has the given bytes.
+    /// Like [`Self::is_intact`], but calls `holds` to test whether an address has the given bytes.
     pub(super) fn is_intact_by(&self, holds: impl Fn(u64, &[u8]) -> bool) -> bool {
         if self.has_trap && !holds(self.address, &TRAP) {
             return false;
         }
         let (Some(patch), true) = (&self.patch, self.has_jump) else { return true };
-        // Another breakpoint may have a trap on the start of a jump that this one does not own.
+        // Do not compare the jump's first bytes if any breakpoint's trap may cover them.
         let may_be_covered =
             patch.owner != self.address || (self.has_trap && patch.start == self.address);
         let covered = if may_be_covered { TRAP.len() } else { 0 };
         holds(patch.start + covered as u64, &patch.jump[covered..])
     }
 
-    /// Marks the breakpoint as having no trap, for one that exists only to own a jump.
+    /// Clears `has_trap`. Use it for a breakpoint that exists only to own a jump.
     pub(super) fn without_trap(self) -> Self {
         Self { has_trap: false, ..self }
     }
 
-    /// Writes the jump of `patch`, which this breakpoint owns, and returns whether it could. No
-    /// thread may be in the code that the jump covers.
+    /// Writes the jump of `patch`, which this breakpoint owns. Returns true on success. No thread
+    /// may be in the code that the jump covers.
     pub(super) fn plant_jump(&mut self, patch: &Rc<Patch>, memory: &Memory) -> bool {
         self.patch = Some(Rc::clone(patch));
         self.set_jump(patch.plant(memory));
@@ -171,7 +167,7 @@ impl Breakpoint {
         self.has_jump
     }
 
-    /// Records that `patch`'s new jump serves this site, and removes the trap if it is redundant.
+    /// Switches this site to `patch`'s new jump, and removes the trap if it is now redundant.
     pub(super) fn give_way_to(&mut self, patch: &Rc<Patch>, memory: &Memory) {
         // Keep a trap that lies after the jump, since a thread can still branch straight to it.
         if self.address >= patch.start + patch.jump.len() as u64 {
@@ -185,8 +181,8 @@ impl Breakpoint {
         }
     }
 
-    /// Writes a trap unless there is one, and returns whether there is one now. Any jump's other
-    /// bytes are left alone. This writes one instruction, so threads may be running.
+    /// Writes a trap unless one is there, and returns whether a trap is now in place. The rest of
+    /// any jump is left alone. Only one instruction changes, so this is safe while threads run.
     pub(crate) fn cover(&mut self, memory: &Memory, why: &'static str) -> bool {
         self.why_trap = why;
         self.is_for_returns = false;
@@ -197,7 +193,7 @@ impl Breakpoint {
         self.has_trap
     }
 
-    /// Like [`Self::cover`], but the new trap may be lifted again.
+    /// Like [`Self::cover`], but marks a new trap as serving only returns, so it can be removed.
     pub(super) fn catch_returns(&mut self, memory: &Memory) -> bool {
         if !self.has_trap {
             self.is_for_returns =
@@ -219,13 +215,12 @@ impl Breakpoint {
         }
     }
 
-    /// Records that the jump is gone.
     pub(crate) fn forget_jump(&mut self) {
         self.set_jump(false);
     }
 
-    /// Updates the state to match the memory of a child whose fork raced with our writes. Returns
-    /// false if the child has neither the trap nor the jump.
+    /// Updates this breakpoint to match the memory of a child that was forked while we were
+    /// writing. Returns false if the child has neither the trap nor the jump.
     pub(super) fn match_memory(&mut self, memory: &Memory) -> bool {
         let jump = self.patch.as_ref().filter(|patch| patch.is_jump_there(memory));
         let is_hidden = jump.is_some_and(|patch| patch.hides(self.address));
@@ -242,14 +237,14 @@ impl Breakpoint {
     }
 
     /// Restores the original code, and returns whether that worked. If threads are running, call
-    /// [`Patch::close`] first. `self` is unchanged, because a forked child may still need a copy.
+    /// [`Patch::close`] first. `self` is left unchanged, since a forked child may need a copy.
     pub(crate) fn remove(&self, memory: &Memory) -> bool {
         let has_trap = self.has_trap && memory.bytes(self.address) == Some(TRAP);
         let patch = self.patch().filter(|patch| patch.is_planted(memory));
         if !has_trap && patch.is_none() {
             return memory.refusal().is_none();
         }
-        // Lower the semaphores first, so that a fork in between never keeps one raised.
+        // Lower the semaphores first, so that a child forked midway never inherits a raised one.
         add_to_semaphores(memory, self.semaphores.iter().copied(), -1);
         let is_out = patch.is_none_or(|patch| patch.remove(&[], memory))
             && (!has_trap || memory.poke(self.address, &self.original));
@@ -262,7 +257,7 @@ impl Breakpoint {
     }
 }
 
-/// Raises or lowers semaphores. Each is a counter, which other tracers may have raised too.
+/// Adds `step` to each semaphore. They are counters that other tracers may have incremented too.
 pub(super) fn add_to_semaphores(
     memory: &Memory,
     addresses: impl IntoIterator<Item = u64>,

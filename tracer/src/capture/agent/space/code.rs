@@ -19,7 +19,6 @@ impl AddressSpace {
         self.code.is_empty()
     }
 
-    /// Arms code that is newly mapped, and forgets what is gone.
     pub(crate) fn refresh(
         &mut self,
         tracee: Tracee,
@@ -120,20 +119,18 @@ impl AddressSpace {
             && self.code.iter().all(|(_, object)| object.point(Purpose::Loader).is_none())
     }
 
-    /// Emits a mapping for each region of code.
     pub(crate) fn announce(&self, out: &mut Output<'_>) {
         for (region, object) in &self.code {
             out.emit(map_event(region, object));
         }
     }
 
-    /// The address of `_r_debug`, in the loader with this `bias`.
+    /// The address of `_r_debug` in the dynamic loader whose load bias is `bias`.
     fn loader_state(&self, bias: u64) -> Option<u64> {
         let linked = self.code.iter().find_map(|(_, object)| object.loader_state)?;
         Some(bias.wrapping_add(linked.0))
     }
 
-    /// Whether `_r_debug.r_state` is RT_ADD in the loader that has this load `bias`.
     pub(crate) fn is_loader_adding(&self, bias: u64) -> bool {
         const R_STATE: u64 = 24;
         const RT_ADD: u32 = 1;
@@ -141,7 +138,7 @@ impl AddressSpace {
         bytes.map(u32::from_ne_bytes) == Some(RT_ADD)
     }
 
-    /// Returns the load bias of each file in the `link_map` list of the loader at `bias`.
+    /// Returns the load bias of each file in the `link_map` list. `bias` is the loader's own bias.
     pub(crate) fn loaded_biases(&self, bias: u64) -> Vec<u64> {
         const R_MAP: u64 = 8;
         const L_NEXT: u64 = 24;

@@ -1,11 +1,11 @@
-//! The mappings that hold the copies of instructions: see `detour.rs`.
+//! The mappings that hold out-of-line copies of instructions, which `detour.rs` makes.
 
 use crate::arch::relocate::{MAX_SIZE as SLOT, REACH};
 
 pub(crate) const AREA_SIZE: u64 = 64 << 10;
 
-/// The areas that we mapped for copied instructions. Each has its start address and, for each used
-/// slot, the original address of the instruction in that slot.
+/// The areas that we mapped to run copied instructions in. Each entry has an area's start address
+/// and, for each used slot, the original address of the instruction in it.
 #[derive(Clone, Default)]
 pub(crate) struct Detours(Vec<(u64, Vec<u64>)>);
 

@@ -1,4 +1,4 @@
-//! Replaces the traps at probe sites with a jump, and a jump with traps.
+//! Converts probe sites from traps to jumps, and back again.
 
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
@@ -10,7 +10,7 @@ use crate::capture::agent::objects::Object;
 use crate::sys::process::wait_for_all_processors;
 use crate::sys::procfs::Region;
 
-/// Plants the jump to `patch`. `then` is the patch that its trampoline leads to, if any.
+/// Plants the jump for `patch`. `then` is the patch whose trampoline runs next, if any.
 pub(in crate::capture::agent) fn plant(
     space: &mut AddressSpace,
     patch: &Rc<Patch>,
@@ -37,8 +37,8 @@ pub(in crate::capture::agent) fn plant(
     Ok(())
 }
 
-/// Replaces the jump that leads to `patch` by the original code, with a trap at each of its
-/// sites. Other threads may be running. Returns whether it could.
+/// Restores the original code under the jump to `patch`, and puts a trap at each site that the jump
+/// served. Other threads may be running. Returns true on success.
 pub(in crate::capture::agent) fn remove(
     space: &mut AddressSpace,
     patch: &Patch,
@@ -57,8 +57,8 @@ pub(in crate::capture::agent) fn remove(
     if patch.relay.is_some() {
         space.mappings.relays.evacuate(&space.members, &space.memory);
     }
-    // First write the traps at addresses below the jump. Otherwise a thread could pass a site with
-    // no trap, find the jump gone, and lose its hit.
+    // Write the traps that precede the jump before removing it. Otherwise a thread could pass a
+    // site that has no trap yet, find the jump gone, and lose its hit.
     let mut is_done = true;
     for address in traps.iter().filter(|&&address| address < patch.start) {
         is_done &= cover(space, *address, why);

@@ -1,8 +1,9 @@
 //! Ring keys on aarch64, where trampolines find a thread's ring in a table keyed by its thread
 //! pointer. `keys.rs` documents the methods.
 //!
-//! Two threads must never find one ring. So a pointer that several threads have, as after `vfork` or
-//! a `clone` without `CLONE_SETTLS`, is kept out of the table, and their hits are traps.
+//! Two threads must never write to the same ring. So a thread pointer that is shared, as after
+//! `vfork` or a `clone` without `CLONE_SETTLS`, is kept out of the table, and those threads trap at
+//! each hit.
 
 use foldhash::HashMap;
 
@@ -26,7 +27,7 @@ impl Keys {
         Self { table: self.table, pointers: HashMap::default() }
     }
 
-    /// The address and key of each entry that a search for `pointer` visits, up to an empty one.
+    /// Searches for `pointer`, yielding each entry's address and key until an entry is empty.
     fn search(&self, pointer: u64, memory: &Memory) -> impl Iterator<Item = (u64, u64)> {
         let entries = self.table.into_iter().flat_map(move |it| key_table::entries(it, pointer));
         let mut has_ended = false;
@@ -45,9 +46,8 @@ impl Keys {
         self.search(pointer, memory).find(is_it).map(|(entry, _)| entry)
     }
 
-    /// Unlinks the ring from this thread pointer, and returns whether there was one. The entry
-    /// keeps its key while a thread has that pointer, as a trampoline may be midway through a
-    /// look-up.
+    /// Removes the ring from the entry for `pointer`, and returns whether there was a ring. The key
+    /// stays while any thread has that thread pointer, as a trampoline may be looking it up.
     fn remove(&self, pointer: u64, memory: &Memory) -> bool {
         let Some(entry) = self.find(pointer, memory) else { return false };
         let had_ring = memory.word(entry + 8).is_some_and(|slot| slot != 0);
@@ -92,7 +92,7 @@ impl Keys {
         }
     }
 
-    /// Whether the thread changed its thread pointer, so that two threads may have shared a ring.
+    /// Whether the thread may have shared a ring with another, because its thread pointer changed.
     pub(crate) fn was_lent(&mut self, tracee: Tracee, memory: &Memory) -> bool {
         let Some(now) = thread_pointer(tracee) else { return false };
         let before = self.pointers.insert(tracee, now);
@@ -111,7 +111,7 @@ impl Keys {
     }
 }
 
-/// The bits of a thread's pointer that trampolines compare.
+/// Reads the thread's TLS pointer, keeping only the bits that trampolines compare.
 fn thread_pointer(tracee: Tracee) -> Option<u64> {
     arch::ptrace::thread_pointer(tracee.0).map(key_table::key)
 }

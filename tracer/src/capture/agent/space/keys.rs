@@ -1,5 +1,5 @@
-//! Ring keys on x86-64, where the segment base points trampolines to their thread's ring.
-//! `key_table.rs` has the same methods, for a processor that has no such register.
+//! Ring keys on x86-64. A trampoline finds its thread's ring through a segment base register.
+//! `key_table.rs` provides the same methods for processors without such a register.
 
 use foldhash::HashSet;
 
@@ -18,7 +18,7 @@ pub(crate) struct Keys {
     /// The key for a thread with no ring: the vDSO's address. It must be readable, because a
     /// trampoline dereferences the key, and the thread may have SIGSEGV blocked.
     no_ring: Option<u64>,
-    /// Every key handed out here or before a fork, so that we recognize inherited ones as ours.
+    /// Every key assigned in this process or before it forked, so that we recognize inherited keys.
     given: HashSet<u64>,
 }
 
@@ -73,6 +73,6 @@ impl Keys {
         false
     }
 
-    /// Does nothing, since no table entry has to be removed when a thread leaves.
+    /// Does nothing. Only aarch64 has a key table from which a departing thread must be removed.
     pub(crate) fn forget(&mut self, _: Tracee, _: &Memory) {}
 }

@@ -57,16 +57,16 @@ pub(super) struct AddressSpace {
     pub(super) calls: OpenCalls<Waiter>,
     /// Where each thread that is being unwound will resume, by thread id.
     landings: HashMap<u32, Landing>,
-    /// Counts our changes to the memory, to detect a fork that raced with one.
+    /// How many times we have changed the memory. It reveals a fork that raced with a change.
     pub(super) changes: u64,
     /// Whether the loader is adding libraries.
     pub(super) is_loading: bool,
-    /// The executable regions, at the last [`Self::refresh`].
+    /// The executable regions, as of the last [`Self::refresh`].
     pub(super) code: Vec<(Region, Rc<Object>)>,
-    /// The regions with probes whose traps the patcher has not yet tried to replace with jumps.
+    /// The regions that have probes whose traps the patcher has not yet tried to turn into jumps.
     pub(super) unpatched: Vec<(Region, Rc<Object>)>,
     pub(super) mappings: Mappings,
-    /// The thread at whose stop [`Self::verify`] last ran.
+    /// The thread that was stopped when [`Self::verify`] last ran.
     verified_by: Option<Tracee>,
     is_disarmed: bool,
 }
@@ -115,7 +115,7 @@ impl AddressSpace {
         self.members.len() == 1 && self.mappings.is_removable()
     }
 
-    /// Plants a breakpoint for `point` and raises its semaphore, if `region` maps the point.
+    /// If `region` maps `point`, plants a breakpoint there and increments its semaphore.
     fn arm(
         &mut self,
         point: &Point,
@@ -129,7 +129,7 @@ impl AddressSpace {
         }
         let bias = address.wrapping_sub(point.address.0);
         let semaphore = point.semaphore.map(|semaphore| semaphore.0.wrapping_add(bias));
-        // Check the semaphore's mapping: a file mapped by hand may have other data at that address.
+        // If the file was not mapped by the loader, the semaphore's address may hold other data.
         let is_data = |data: &Region| data.writable && [region.inode, 0].contains(&data.inode);
         if semaphore.is_some_and(|at| !procfs::region_at(regions, at).is_some_and(is_data)) {
             return Err("its semaphore is not mapped");
@@ -158,8 +158,8 @@ impl AddressSpace {
             }
             new = Some(breakpoint);
         }
-        // Raise the semaphore before writing the trap. A child forked in between that had only the
-        // trap would look armed, but would miss hits.
+        // Raise the semaphore before writing the trap. In the other order, a child forked between
+        // the two writes would look armed, but would miss hits.
         add_to_semaphores(&self.memory, semaphore, 1);
         if let Some(new) = new {
             if !self.memory.poke(address, &TRAP) {
@@ -175,20 +175,19 @@ impl AddressSpace {
         Ok(Some(breakpoint))
     }
 
-    /// Records why the site at `address` gets no jump.
     pub(super) fn keep_trap(&mut self, address: u64, why: &'static str) {
         log::debug!("kept the trap at {address:#x}: {why}");
         self.set_why_trap(address, why);
     }
 
-    /// Records the reason to report if a thread hits the trap at `address`.
+    /// Records why the site at `address` has a trap and not a jump, to report if the trap is hit.
     pub(super) fn set_why_trap(&mut self, address: u64, why: &'static str) {
         if let Some(breakpoint) = self.breakpoints.get_mut(&address) {
             breakpoint.why_trap = why;
         }
     }
 
-    /// The code at `address`, as it is without our traps, and without a jump that starts there.
+    /// Reads the code at `address`, undoing our traps and any jump of ours that starts there.
     pub(super) fn original_code<'a>(
         &self,
         address: u64,

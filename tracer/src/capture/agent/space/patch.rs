@@ -1,4 +1,4 @@
-//! The jumps of one address space, and the mappings that they need.
+//! The jumps planted in one address space, and the memory mappings that they need.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -13,34 +13,30 @@ use crate::capture::jump::rings::MappedRing;
 use crate::capture::mapped;
 use crate::sys::procfs::{self, Region};
 
-/// What a trampoline records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum SiteKind {
     Marker,
-    /// A function's first instruction.
     Entry,
-    /// A `ret` instruction.
     Exit,
 }
 
-/// The trampoline of one site, and the jump that leads to it. In a tiny function, the entry and the
-/// exit share one jump, and the first trampoline leads to the second. Addresses are those at run time.
+/// One site's trampoline and the jump to it, at run-time addresses. In a tiny function the entry
+/// and the exit share one jump, and the entry's trampoline leads on to the exit's.
 pub(crate) struct Patch {
     pub(crate) site: u64,
     pub(crate) kind: SiteKind,
-    /// The address of the breakpoint that owns the jump: a marker's site, or else `start`.
+    /// The address of the breakpoint that owns the jump: `site` for a marker, otherwise `start`.
     pub(crate) owner: u64,
-    /// The address of the jump instruction.
     pub(crate) start: u64,
     pub(crate) jump: Vec<u8>,
     pub(crate) original: Vec<u8>,
-    /// The nearby long jump that this jump uses, if it is too short to reach the trampoline.
+    /// The nearby long jump that `jump` leads to, if `jump` is too short to reach the trampoline.
     pub(crate) relay: Option<Rc<Relay>>,
     pub(crate) trampoline: Trampoline,
     /// Whether the jump is the program's own call, redirected to the trampoline. A thread in that
     /// trampoline has already made the call, so it cannot be rewound to the site.
     pub(crate) is_call: bool,
-    /// How far the stack pointer moves between the site and the trampoline's record.
+    /// How far the stack pointer has moved since the site when the trampoline records the hit.
     pub(crate) pushed: i32,
     /// Where the site's frame pointer was saved, as an offset from the site's stack pointer. It is
     /// `None` if the frame pointer is unchanged when the trampoline records the hit.
@@ -48,7 +44,6 @@ pub(crate) struct Patch {
 }
 
 impl Patch {
-    /// Whether the jump lies before the site.
     pub(crate) fn is_before_site(&self) -> bool {
         self.start < self.site
     }
@@ -63,8 +58,8 @@ impl Patch {
         self.kind == SiteKind::Entry && self.site < self.start
     }
 
-    /// Where to resume a thread that leaves the trampoline without recording its hit, once the code
-    /// is restored.
+    /// Where to resume a thread that leaves the trampoline without recording its hit, once the
+    /// original code is restored.
     pub(crate) fn way_out(&self) -> u64 {
         if self.is_call {
             self.trampoline.resume_at()
@@ -75,8 +70,9 @@ impl Patch {
         }
     }
 
-    /// The registers as they were at the site, given those at the start of the record. Never write
-    /// them to the thread: a shadow stack also holds a return address, so a call cannot be undone.
+    /// Reconstructs the registers at the site from those at the start of the recording code. Never
+    /// write the result to the thread: a call cannot be undone, because a shadow stack also holds
+    /// its return address.
     pub(crate) fn at_site(&self, registers: &Registers, memory: &Memory) -> Registers {
         let mut at_site = *registers;
         let stack_pointer = registers.stack_pointer().wrapping_add_signed(self.pushed.into());
@@ -116,7 +112,7 @@ impl Patch {
         })
     }
 
-    /// Whether the jump or its relay is there, or the jump is half removed.
+    /// Whether memory still holds the jump, its relay, or a jump that is only half removed.
     pub(crate) fn is_planted(&self, memory: &Memory) -> bool {
         let is_half_removed =
             |bytes: Vec<u8>| bytes.strip_prefix(&TRAP) == Some(&self.original[TRAP.len()..]);
@@ -125,13 +121,12 @@ impl Patch {
             || self.relay.as_ref().is_some_and(|relay| relay.is_there(memory))
     }
 
-    /// Writes the relay, if there is one, and then the jump.
     pub(super) fn plant(&self, memory: &Memory) -> bool {
         self.relay.as_ref().is_none_or(|relay| relay.plant(memory))
             && memory.poke(self.start, &self.jump)
     }
 
-    /// Writes a trap over the jump's start. Once every CPU sees it, the other bytes may change.
+    /// Writes a trap over the jump's start. Once all CPUs see the trap, the rest can be restored.
     pub(crate) fn close(&self, memory: &Memory) -> bool {
         self.is_jump_there(memory)
             && memory.poke(self.start, &TRAP)
@@ -155,14 +150,14 @@ impl Patch {
     }
 }
 
-/// A mapping that holds the trampolines for one region of code, sorted by address.
+/// A mapping that holds the trampolines for one code region. `patches` is sorted by address.
 #[derive(Clone)]
 pub(crate) struct Area {
     pub(crate) range: Range<u64>,
     pub(crate) patches: Rc<[Rc<Patch>]>,
 }
 
-/// What we have mapped in one address space.
+/// The memory that we have mapped into one of the target's address spaces.
 #[derive(Default)]
 pub(crate) struct Mappings {
     /// The rings mapped here. A forked child inherits none, because of `MADV_DONTFORK`.
@@ -200,7 +195,7 @@ impl Mappings {
         !self.must_stay && (!self.rings.is_empty() || !self.areas.is_empty())
     }
 
-    /// Forgets the mappings that are not in `regions`, for a child forked before we made them.
+    /// Forgets our mappings that `regions` lacks, as in a child forked before we made them.
     pub(crate) fn keep_only(&mut self, regions: &[Region]) {
         let is_area =
             |region: &Region| region.executable && !region.writable && mapped::is_anonymous(region);

@@ -13,18 +13,16 @@ use crate::sys::ptrace::Tracee;
 use crate::sys::thread_stat;
 use crate::units::Nanos;
 
-/// How long we wait for a running thread to stop.
 const STOP_TIMEOUT: Nanos = Nanos(5_000_000_000);
 
 pub(crate) struct Relay {
     pub(crate) code: RelayBytes,
     pub(crate) original: Vec<u8>,
-    /// The address of the trampoline that the relay jumps to.
     pub(crate) target: u64,
 }
 
 impl Relay {
-    /// The address of the jump that stands in for displaced code, if the relay displaces any.
+    /// If the relay moved code to make room, the address of the jump that replaces that code.
     pub(crate) fn displaced_at(&self) -> Option<u64> {
         (self.code.start < self.code.jump_at).then_some(self.code.start)
     }
@@ -40,7 +38,7 @@ impl Relay {
             && found[TRAP.len()..] == self.code.bytes[TRAP.len()..]
     }
 
-    /// Keeps threads out of the displaced code, so that it can be restored.
+    /// Puts a trap on the displaced code, to keep threads out of it while it is restored.
     pub(super) fn close(&self, memory: &Memory) -> bool {
         self.displaced_at().is_none_or(|address| memory.poke(address, &TRAP))
     }
@@ -53,8 +51,8 @@ impl Relay {
     }
 }
 
-/// The relays that were planted in one address space, by the address of their jumps. Some may have
-/// been removed since, so each use checks the memory.
+/// The relays planted in one address space, keyed by jump address. Some may have been removed
+/// since, so each lookup checks the target's memory.
 #[derive(Clone, Default)]
 pub(crate) struct Relays(HashMap<u64, Rc<Relay>>);
 
@@ -81,9 +79,8 @@ impl Relays {
         }
     }
 
-    /// Moves every thread that is at a relay's jump to the trampoline, so that relays can be
-    /// removed. Running threads are interrupted to find out where they are, and the main loop
-    /// resumes them.
+    /// Moves each thread that is at a relay's jump into the trampoline, so that the relays can be
+    /// removed. Running threads are interrupted to locate them, and the main loop resumes them.
     pub(super) fn evacuate(&self, threads: &[Tracee], memory: &Memory) {
         if self.0.is_empty() {
             return;

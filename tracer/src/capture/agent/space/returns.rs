@@ -1,5 +1,5 @@
-//! Breakpoints on return addresses. Under ptrace every return is caught this way. Under jump, a
-//! return is caught here only if we cannot find its `ret`, as after an indirect tail call.
+//! Breakpoints on return addresses. The ptrace back end catches every return this way. The jump
+//! back end does so only if it cannot find the `ret`, as after an indirect tail call.
 
 use std::ops::RangeInclusive;
 
@@ -37,8 +37,8 @@ pub(crate) fn land(
     Some(if lowest <= highest { lowest..=highest } else { 0..=highest })
 }
 
-/// Whether `address` is an exception landing pad. A thread that reaches one has been unwound, so
-/// this must not count as a return, even though its registers and stack look like one.
+/// Whether `address` is an exception landing pad. A thread gets there by unwinding, which must not
+/// count as a return, even though the registers and stack look the same.
 pub(crate) fn is_landing_pad(space: &AddressSpace, address: u64) -> bool {
     let found = space.code.iter().find(|(region, _)| region.contains(address));
     found.is_some_and(|(region, object)| object.has_landing_pad(address, region))
@@ -51,10 +51,10 @@ pub(crate) fn has_builtin_setjmp(space: &AddressSpace, address: u64) -> bool {
     found.is_some_and(|(region, object)| object.has_builtin_setjmp(address, region))
 }
 
-/// Makes sure that there is a trap at a return address.
+/// Plants a trap at the return address `address`, unless one is already there.
 pub(crate) fn plant(space: &mut AddressSpace, address: u64) -> Result<(), &'static str> {
-    // Refuse an address in the middle of one of our jumps. It cannot be a real return address, but
-    // a function that was entered without a call has an arbitrary word in that place.
+    // Refuse an address inside one of our jumps. No real return address points there, but if a
+    // function was entered without a call, its return slot holds an arbitrary word.
     let covers = |start: u64| {
         let patch = space.breakpoints.get(&start).and_then(|it| it.jump());
         patch.is_some_and(|patch| patch.hides(address))
@@ -76,8 +76,8 @@ pub(crate) fn plant(space: &mut AddressSpace, address: u64) -> Result<(), &'stat
     Ok(())
 }
 
-/// Takes out the trap at a return address once no call is awaited there, so that the next calls
-/// from that place do not stop.
+/// Removes the trap at a return address once no traced call is due to return there. Otherwise later
+/// calls from the same call site would stop needlessly.
 pub(crate) fn lift_if_unawaited(space: &mut AddressSpace, address: u64) {
     if let Some(breakpoint) = space.breakpoints.get_mut(&address)
         && breakpoint.is_for_returns

@@ -22,7 +22,6 @@ impl Spaces {
         SpaceId(self.last_id)
     }
 
-    /// Takes a thread out of its address space. If it was the last member, returns the space.
     pub(crate) fn leave(&mut self, id: SpaceId, tracee: Tracee) -> Option<AddressSpace> {
         let members = &mut self[id].members;
         members.swap_remove(members.iter().position(|&member| member == tracee)?);

@@ -1,4 +1,4 @@
-//! Checks that an address space stayed fully armed, just before it exits, execs or is detached.
+//! Just before an exit, exec or detach, checks that an address space has stayed fully armed.
 
 use std::fs::File;
 
@@ -16,7 +16,7 @@ use crate::sys::ptrace::Tracee;
 
 impl AddressSpace {
     /// Reports breakpoints that were overwritten, and code that was mapped without the loader.
-    /// `is_exiting` says that `tracee` is the last thread and is exiting.
+    /// `is_exiting` is true if `tracee` is the last thread and is exiting.
     pub(crate) fn verify(
         &mut self,
         tracee: Tracee,
@@ -44,8 +44,7 @@ impl AddressSpace {
             )));
         }
         self.report_moved_code(&regions, objects, out, |it| it.is_intact(&self.memory));
-        // Skip the check if the process is loading a library or is in mid-`execve`, because its new
-        // code would be armed in a moment anyway.
+        // During a library load or an `execve`, new code is about to be armed, so skip the check.
         if !is_exiting && (self.is_loading || !regions.contains(&self.code[0].0)) {
             return;
         }
@@ -60,14 +59,14 @@ impl AddressSpace {
         }
     }
 
-    /// Whether an exec by `tracee` has dropped armed code that [`Self::verify`] did not check first.
+    /// Whether an exec by `tracee` discarded armed code that [`Self::verify`] had not yet checked.
     pub(crate) fn is_lost_unverified(&self, tracee: Tracee) -> bool {
         self.members == [tracee]
             && self.verified_by != Some(tracee)
             && self.code.iter().any(|(region, object)| object.has_probe_in(region))
     }
 
-    /// Reports each probe whose code was moved to anonymous memory, unless `works` accepts it.
+    /// Reports each probe whose code moved to anonymous memory, unless its breakpoint `works`.
     pub(super) fn report_moved_code(
         &self,
         regions: &[Region],
@@ -82,8 +81,8 @@ impl AddressSpace {
         }
     }
 
-    /// Finds a trap of ours in `region` that shares its place with a system-wide uprobe. Both are
-    /// the same instruction, so the uprobe shows only in a fresh mapping of the file.
+    /// Finds one of our traps in `region` that shares its address with a system-wide uprobe. Both
+    /// use the same instruction, so the uprobe is visible only in a fresh mapping of the file.
     fn under_uprobe(&self, region: &Region, object: &Object) -> Option<Purpose> {
         let file = object.file.as_ref()?;
         let is_trap =
@@ -101,7 +100,6 @@ impl AddressSpace {
         traps.find(|it| has_uprobe(it.offset.0 as usize)).map(|it| it.purpose)
     }
 
-    /// Finds a breakpoint in `regions` that has been overwritten, and returns its purpose.
     fn lost_breakpoint(&self, regions: &[Region]) -> Option<Purpose> {
         let is_armed = |it: &&Breakpoint| {
             let image = procfs::region_at(regions, it.address).map(Image::of);

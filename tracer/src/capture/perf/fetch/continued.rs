@@ -1,15 +1,15 @@
-//! Joins the records of a hit that is too large for one.
+//! Joins the perf records of a hit that is too large for a single record.
 //!
 //! A record holds under 2 KiB, and a fetch argument's length must be constant. So a site with a
-//! counted value gets extra probes, its *continuations*, which each copy more of the value. The
-//! kernel runs an address's probes from the last defined to the first, and we join records only if
-//! they arrive in that order.
+//! variable-length value gets extra probes, its *continuations*, which each copy more of the value.
+//! The kernel runs the probes at one address from the last defined to the first, and we join
+//! records only if they arrive in that order.
 
 use foldhash::HashMap;
 
 use super::Fetches;
 
-/// A record's first field holds the site number below this bit, and the record number above.
+/// In a record's first field, this many low bits hold the site number. The rest number the record.
 const RECORD_SHIFT: u32 = 24;
 
 /// The extra records that have arrived so far for one hit.
@@ -20,7 +20,7 @@ struct Partial {
     chunks: Vec<u8>,
 }
 
-/// Holds each thread's continuation records until record 0 of the hit arrives.
+/// Buffers the continuation records of each thread's hit until its main record, number 0, arrives.
 #[derive(Default)]
 pub(in crate::capture::perf) struct Continuations {
     by_thread: HashMap<u32, Partial>,
@@ -28,7 +28,6 @@ pub(in crate::capture::perf) struct Continuations {
 }
 
 impl Continuations {
-    /// Packs a site number and a record number into the value of a record's first field.
     pub(in crate::capture::perf) fn tag(site: usize, record: usize) -> usize {
         record << RECORD_SHIFT | site
     }
@@ -37,7 +36,7 @@ impl Continuations {
         (tag % (1 << RECORD_SHIFT), tag >> RECORD_SHIFT)
     }
 
-    /// Adds a record from thread `tid`. Returns the joined chunks for record 0, or else None.
+    /// Adds a record from thread `tid`. Record 0 arrives last, and yields the joined chunks.
     #[inline]
     pub(in crate::capture::perf) fn join(
         &mut self,

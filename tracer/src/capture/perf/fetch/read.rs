@@ -1,4 +1,4 @@
-//! Gets a hit's arguments from the kernel's record.
+//! Decodes a hit's arguments from the record that the kernel wrote for its uprobe.
 
 use super::window::Window;
 use super::{Argument, Bits, CHUNK, Fetches, HEAD_WORDS, MARGIN, strings};
@@ -13,20 +13,19 @@ const TOO_SHORT: &str = "perf's record is too short";
 const ZEROS: &str = "perf cannot tell these zeros from a bad pointer; --backend ptrace can";
 
 impl Fetches {
-    /// The return address of a function that was just entered.
+    /// Reads the return address from `raw`, the record of a function's entry.
     pub(in crate::capture::perf) fn caller(&self, raw: &[u8]) -> Option<Address> {
         number_at(raw, self.offsets[self.caller?], 8).filter(|&word| word != 0).map(Address)
     }
 
-    /// Appends the chunks that one record holds.
     pub(super) fn copy_chunks(&self, raw: &[u8], into: &mut Vec<u8>) {
         for slot in self.chunk_slots.clone() {
             into.extend(self.contents(slot, raw));
         }
     }
 
-    /// Decodes every argument into `args`. `chunks` holds the chunks of all the hit's records that
-    /// arrived. `scratch` is a reusable buffer.
+    /// Decodes every argument into `args`. If the hit spans several records, `chunks` holds the
+    /// data from the records that arrived. `scratch` is a reusable buffer.
     #[inline]
     pub(in crate::capture::perf) fn read(
         &self,
@@ -188,8 +187,8 @@ impl Fetches {
         }
     }
 
-    /// Fails unless the kernel certainly read `bytes`. It records zeros for an unmapped page, so
-    /// zeros at either end are suspect.
+    /// Fails unless the kernel certainly read `bytes` from memory. The kernel records zeros for an
+    /// unmapped page, so zeros at either end are suspect.
     fn check(
         &self,
         address: Option<&Bits>,

@@ -1,4 +1,4 @@
-//! Tells which bytes of an array of words were really read.
+//! Works out which bytes of a word-by-word fetch the kernel really read.
 //!
 //! The kernel records zeros for a word that it cannot read. So we trust zeros only in a page that
 //! is known to be readable, for example because another byte fetched from it is not 0.
@@ -6,7 +6,7 @@
 use crate::arch::MIN_PAGE_SIZE as PAGE;
 use crate::arch::uprobe::CUTS_WORDS_EARLY;
 
-/// Words that were fetched one by one, from `start` on.
+/// A copy of the target's memory from `start` on, which the kernel fetched one word at a time.
 pub(super) struct Window<'a> {
     pub(super) start: u64,
     pub(super) bytes: &'a [u8],
@@ -15,7 +15,7 @@ pub(super) struct Window<'a> {
 }
 
 impl<'a> Window<'a> {
-    /// The `length` bytes at `offset`, if they were surely read. `offset` is a multiple of 8.
+    /// The `length` bytes at `offset` (a multiple of 8), if we are sure that the kernel read them.
     pub(super) fn get(&self, offset: usize, length: usize) -> Option<&'a [u8]> {
         let bytes = self.bytes.get(offset..offset + length)?;
         let Some(last) = length.checked_sub(1).map(|last| offset + last) else {
@@ -54,7 +54,7 @@ mod tests {
         assert_eq!(get(0x1000, header, 4), Some(&[0; 4][..]));
         assert_eq!(get(0x1000, &[0; 16], 4), None);
         assert_eq!(get(0x1000, &[0; 16], 0), Some(&[][..]));
-        // The bytes are in the next page, or their word reaches into it.
+        // These reads fail because the bytes, or the word that holds them, reach the next page.
         assert_eq!(get(0x1ff8, header, 4), None);
         assert_eq!(get(0x1ff4, header, 4), None);
         assert_eq!(get(0x1ff6, text, 2), Some(&b"ab"[..]));

@@ -7,13 +7,12 @@ use crate::arch::aarch64::register::SP;
 use crate::arch::aarch64::registers::{FRAME_POINTER, LINK};
 use crate::arch::trampoline::STACK_LINE;
 
-/// How many words [`Builder::put_frame`] writes.
 pub(crate) const FRAME_WORDS: usize = 4;
 /// How many bytes below the stack pointer are copied: none, since aarch64 has no red zone.
 pub(crate) const SENT_BELOW_STACK_POINTER: u64 = 0;
 
 const LINE: u32 = STACK_LINE as u32;
-/// The register that points into the stack's snapshot, at the line that `SOURCE` points to.
+/// The register that points to the snapshot's copy of the stack line at `SOURCE`.
 const SNAPSHOT: u32 = FORM;
 /// The register with the value that `sent_from` had before this hit.
 const SENT_BEFORE: u32 = SPARE;
@@ -98,7 +97,6 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// Compares the word at `offset` in the ring's state with `SOURCE`.
     fn compare_state(&mut self, offset: u32) {
         self.asm.load(TEMPORARY, SLOT, offset, 8);
         self.asm.operate(Compare, [ZERO, TEMPORARY, SOURCE], 0);

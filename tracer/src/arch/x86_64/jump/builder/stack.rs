@@ -9,7 +9,7 @@ use crate::arch::x86_64::register::named::{BP, SP};
 
 /// How many words [`Builder::put_frame`] writes.
 pub(crate) const FRAME_WORDS: usize = 3;
-/// The red zone is sent too, because a leaf function may save the frame pointer there.
+/// We also send the red zone, because a leaf function may save the frame pointer there.
 pub(crate) const SENT_BELOW_STACK_POINTER: u64 = RED_ZONE;
 
 const LINE: i32 = STACK_LINE as i32;
@@ -27,7 +27,7 @@ impl Builder<'_> {
             std::array::from_fn(|_| self.label());
         let offsets = || (0..LINE).step_by(8);
 
-        // `rdx` walks up the stack, and `rdx + rcx` is the same line of the snapshot.
+        // `rdx` walks up the stack, and `rdx + rcx` is the matching address in the snapshot.
         self.original(rdx, SP)?;
         let asm = &mut self.asm;
         asm.mov(rax, sent_from)?;
