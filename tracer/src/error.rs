@@ -12,7 +12,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// A general failure, which fits none of the other kinds.
     Failed,
-    /// This machine or user lacks something, such as perf or privileges. Time-outs are `Failed`.
+    /// This machine or user lacks something, such as perf or privileges.
     Unavailable,
     /// The reader of our output closed the pipe (EPIPE).
     ClosedPipe,

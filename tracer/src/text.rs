@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
-/// Whether a terminal treats `c` as a control, or reorders the text around it (bidi controls).
+/// Whether `c` must be escaped: a control character, a line or paragraph separator, a bidi
+/// embedding, override or isolate, or a character that XML forbids.
 pub(crate) fn is_active(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')

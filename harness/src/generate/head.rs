@@ -73,7 +73,7 @@ impl<'a> Head<'a> {
         if path.is_relative() && word.contains(['/', '.']) && path.exists() {
             return Ok(format!("${{{CONTRACT_DIR}}}/{}", relative(path, &self.directory)?));
         }
-        // Keep `${SDT_BINARY}` and `${SDT_CONTRACT_DIR}` as variables, and escape any other.
+        // Keep variables that start with `SDT_`, such as `${SDT_BINARY}`, and escape the rest.
         Ok(escape(word).replace("$${SDT_", "${SDT_"))
     }
 

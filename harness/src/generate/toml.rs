@@ -23,7 +23,8 @@ pub(super) fn list(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     format!("[{}]", items.join(", "))
 }
 
-/// Makes a relative `path` relative to the contract's `directory`. An absolute path is unchanged.
+/// Rewrites `path`, which counts from the working directory, to count from the contract's
+/// `directory`. An absolute path is unchanged.
 pub(super) fn relative(path: &Path, directory: &Path) -> Result<String> {
     let mut named = path.to_owned();
     if path.is_relative() {

@@ -141,7 +141,7 @@ fn trace(backend: BackendRef, request: &Request, gaps: &mut Gaps) -> Result<()> 
 /// The cost that one interval between hits is a sample of.
 #[derive(Clone, Copy)]
 enum Sample {
-    /// Which cost the time from one hit to the next measures.
+    /// A type of probe, and whether the hit took a stack.
     Hit(ProbeType, bool),
     Stop,
 }

@@ -42,7 +42,7 @@ impl<P> Unwound<P> {
     }
 }
 
-/// What an entry found in a return slot that was still in use.
+/// What happened when a function was entered while an earlier call still held the same return slot.
 pub(super) enum Overlap<P> {
     /// The same probe already waits there. We assume that tail calls led back to its function.
     Reentry,

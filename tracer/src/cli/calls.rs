@@ -62,7 +62,7 @@ pub(super) struct Args {
     /// Only these functions and what they call; * and ? are wildcards
     #[arg(long, value_name = "NAME")]
     only: Vec<String>,
-    /// Leave out these functions and what they call, which then count as self time
+    /// Hide these functions and what they call; their time counts as the caller's self time
     #[arg(long, value_name = "NAME")]
     hide: Vec<String>,
     /// The most calls that may be open; past it the oldest are dropped, and counted

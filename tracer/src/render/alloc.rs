@@ -118,7 +118,8 @@ impl View {
         Self { rank, total, rows, failed: report.failed, unmatched_frees: report.unmatched_frees }
     }
 
-    /// The rows that have objects in the category `rank`, sorted by its bytes, largest first.
+    /// The rows that have objects in category `rank`. The row with the most bytes in that category
+    /// comes first.
     fn ranked(&self, rank: Rank) -> Vec<&Row> {
         let mut rows: Vec<&Row> =
             self.rows.iter().filter(|row| rank.of(&row.usage).0.objects > 0).collect();

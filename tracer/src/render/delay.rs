@@ -19,7 +19,7 @@ use crate::event::{Context, Quality};
 use crate::pairing::chain::KeyField;
 use crate::text::{count, safe};
 
-/// With a baseline, one entry per row of the run: `None` if the baseline lacks that row.
+/// How many stacks the text report lists under the table, if `--top` is not given.
 const STACKS_SHOWN: usize = 5;
 
 /// The result of `--baseline` and `--fail-if`. It is empty if neither was given.

@@ -22,7 +22,7 @@ pub(super) struct Code {
     /// The cache key: a mappings id and an address. Address 0 is never mapped, so it marks an
     /// unused entry.
     key: (MapsId, u64),
-    /// Whether a return to the byte after this address would enter the uretprobe trampoline.
+    /// The unwind rule, or `None` if the address is in no known mapping.
     pub(super) found: Option<Found>,
     /// Whether the byte after this address is in the uretprobe trampoline, so that a return there
     /// would enter it.

@@ -20,7 +20,7 @@ pub(crate) struct Report {
     pub(crate) unpaired_ends: u64,
     /// Total span time per call stack, largest first. `None` for a period, or without stacks.
     pub(crate) stacks: Option<Vec<StackTime>>,
-    /// Total span time per stack, largest first. `None` without stacks, or in a period report.
+    /// The result of `--breakdown`. `None` without that flag, and in a period's report.
     pub(crate) breakdown: Option<Breakdown>,
 }
 

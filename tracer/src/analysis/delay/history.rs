@@ -22,7 +22,8 @@ struct Remembered {
     key: Option<Key>,
 }
 
-/// An outlier whose `--detail` list is not yet built. `start` and `end` number hits from 1.
+/// An outlier whose `--detail` list is not yet built. `start` and `end` are the serial numbers of
+/// its hits, counted from 1.
 pub(super) struct Pending {
     pub(super) outlier: Outlier,
     pub(super) start: u64,

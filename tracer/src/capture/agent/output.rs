@@ -13,7 +13,7 @@ pub(crate) struct Output<'a> {
     /// The start of the current stop, and how long the tracer waited for a CPU before it. While
     /// this is set, the next hit is preceded by a `Stop` event for the time up to that hit.
     pub(super) stop_before_hit: Option<(Nanos, Nanos)>,
-    /// The time of that `Stop` event, if the current stop has had one.
+    /// The time of the `Stop` event that was sent ahead of a hit in the current stop, if one was.
     pub(super) stop_split_at: Option<Nanos>,
 }
 

@@ -90,7 +90,8 @@ impl<'a> Reporter<'a> {
         self.out.open();
     }
 
-    /// Reports the calls that have just been unwound, or have just returned, to the program counter.
+    /// Reports the calls that ended when the thread reached this address, whether they returned or
+    /// were unwound.
     pub(super) fn on_return_address(&mut self, task: &mut Task<'_>, registers: &Registers) {
         let tid = task.tracee.0;
         if let Some(slots) = returns::land(task.space, tid, registers) {

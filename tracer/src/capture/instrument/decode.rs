@@ -36,7 +36,7 @@ pub(super) struct Decoder {
     /// Whether to emit forks, execs and exits. We leave them to the back end if there is one.
     emits_task_events: bool,
     owners: Vec<Owner>,
-    /// Whether to emit forks, execs and exits. False if a back end runs too, since it emits them.
+    /// The ring slot of each live thread, by tid. A thread gets a new slot after `exec`.
     slots: HashMap<u32, usize>,
     /// For each pid, the serial number that the hooks gave to its latest `exec`.
     programs: HashMap<u32, u64>,

@@ -69,7 +69,7 @@ impl<'a> Prepared<'a> {
                 prepared.held = refusals.events;
                 return Ok(prepared);
             }
-            // Retry on the 1-byte nop, as a kernel may refuse a long nop that spans two pages.
+            // Move or drop refused probes, because one refused probe makes its whole event fail.
             for uprobe in std::mem::take(&mut prepared.uprobes) {
                 if !refusals.probes.contains(&uprobe.index) {
                     prepared.uprobes.push(uprobe);

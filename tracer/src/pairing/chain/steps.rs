@@ -121,7 +121,7 @@ pub(crate) struct ChainRole {
     pub(crate) binding: Rc<Binding>,
     /// The step's index, or `None` for an event that is only shown as context and never paired.
     pub(crate) step: Option<usize>,
-    /// The link (pair of steps) whose spans this role's hits start, if any.
+    /// The link (pair of steps) in which a hit of this role starts a span, if any.
     pub(crate) opens: Option<usize>,
     /// The link (pair of steps) whose spans this role's hits end. `None` if they end nothing.
     pub(crate) closes: Option<usize>,

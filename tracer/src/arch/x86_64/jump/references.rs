@@ -91,7 +91,7 @@ pub(super) struct References {
     pub(super) rseq_starts: Addresses,
     /// The code addresses that the loader patches (text relocations).
     pub(super) relocated: Addresses,
-    /// The address of the resolver for each GOT slot that one of this file's IFUNCs fills.
+    /// Maps a function's start to the last place in the file that looks like a call to it.
     pub(super) callers: HashMap<u64, u64>,
     /// For each GOT slot filled by an IFUNC in this file, the address of the resolver.
     pub(super) resolvers: HashMap<u64, u64>,
@@ -179,7 +179,7 @@ impl References {
                 }
                 // A `lea` of its own address is used to find the GOT, and not as a code pointer.
                 Form::Lea if distance == -7 => self.constants.insert(target),
-                // A `lea` of its own address serves to find the GOT, so it is not a code pointer.
+                // Only a `lea` into a 64-bit register (REX.W) can make a pointer.
                 Form::Lea if prefix & 0xf8 == 0x48 => self.pointers.insert(target),
                 // In the large code model, a `movabs` constant is an offset from the GOT.
                 Form::Movabs => {
