@@ -12,7 +12,9 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(the_first_version_of_the_format_still_holds),
         on_backends!(each_limit_on_time_is_judged_by_itself),
         test!(lost_events_make_checks_inconclusive).needs(Need::Perf),
-        test!(auto_falls_back_where_perf_cannot_raise_a_semaphore).needs(Need::Program("ld.lld")),
+        test!(auto_falls_back_where_perf_cannot_raise_a_semaphore)
+            .needs(Need::Perf)
+            .needs(Need::Program("ld.lld")),
         test!(the_library_picks_scenarios_and_can_forbid_skips),
         on_backends!(a_pair_does_not_span_two_owners_of_one_id)
             .needs(Need::Root)
