@@ -13,9 +13,9 @@ use crate::units::Address;
 ///
 /// 1. Read a value of type `declared` from the operand.
 /// 2. For each of `offsets`, add the offset to the value and read from that address. The last read
-/// has the [`Type::size`] of `wanted`, and earlier ones read a pointer.
+///    has the [`Type::size`] of `wanted`, and earlier ones read a pointer.
 /// 3. If `wanted` is `Str` or `Bytes`, the value is an address, and the data starts `array_offset`
-/// bytes after it. `count`, if set, says how to read the data's length.
+///    bytes after it. `count`, if set, says how to read the data's length.
 ///
 /// An address of 0 is never followed: it gives [`Value::NULL`].
 #[derive(Clone, Debug, PartialEq)]
