@@ -65,7 +65,7 @@ fn with_jumps(scratch: &Scratch, subcommand: &str) -> f64 {
     let user = unprivileged();
     per_call(command(
         scratch,
-        &format!("{user}./tracer {subcommand} --backend jump -e fn:fib,ret:fib -- ./fib 30"),
+        &format!("{user}./tracer {subcommand} --backend jump -e fn:fib -e ret:fib -- ./fib 30"),
     ))
 }
 
@@ -93,20 +93,36 @@ fn jumps_against_uftrace() {
         .print();
 }
 
+/// Both sides record the same burst, into a buffer that holds it. perf would drop a longer flood.
+/// Its cost depends on whether the kernel single-steps a function's first instruction, or emulates it.
 fn jumps_against_perf() {
     let scratch = Scratch::default();
     build_unmodified(&scratch);
-    let run = |line: &str| command(&scratch, line);
-    let [bare, ours, theirs] = bench::medians(
-        5,
-        [&mut || per_call(run("./fib 30")), &mut || with_jumps(&scratch, "record"), &mut || {
-            per_call(run(
-                "sdt-trace record -o perf.trace --backend perf -e fn:fib,ret:fib -- ./fib 21",
-            ))
-        }],
-    );
-    let row = Row::new(UNMODIFIED, Unit::Seconds, ours - bare);
-    row.against("the perf back end", theirs - bare).at_most(0.01).print();
+    scratch.compile("gcc", "c/cost/loops.c", &["-O2"], "loops");
+    let of_loop = |mut command: Command| {
+        let printed = command.run().exits(0).stdout;
+        printed.trim().strip_prefix("round_ns ").unwrap().parse::<f64>().unwrap() / 1e9
+    };
+    let cases = [
+        ("single-steps", "add", "./loops calls 150000", of_loop as fn(Command) -> f64),
+        ("emulates", "fib", "./fib 24", per_call),
+    ];
+    for (how, function, program, seconds) in cases {
+        let run = |line: &str| seconds(command(&scratch, line));
+        let burst = |user: &str, backend: &str| {
+            let flags = format!("-m 64M --backend {backend} -e fn:{function},ret:{function}");
+            run(&format!("{user}./tracer record -o {backend}.trace {flags} -- {program}"))
+        };
+        let [bare, ours, theirs] = bench::medians(
+            7,
+            [&mut || run(program), &mut || burst(unprivileged(), "jump"), &mut || {
+                burst("", "perf")
+            }],
+        );
+        let title = format!("A burst of such calls, where the kernel {how} the first instruction");
+        let row = Row::new(title, Unit::Seconds, ours - bare);
+        row.against("the perf back end", theirs - bare).at_most(0.01).print();
+    }
 }
 
 fn against_lttng() {
