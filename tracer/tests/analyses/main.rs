@@ -50,7 +50,7 @@ fn main() -> ExitCode {
         test!(pages::the_jvm_recipe_times_each_pause)
             .needs(Need::File(sdt_test_support::debian::LIBJVM)),
         test!(pages::the_ruby_recipe_counts_calls_only_with_a_tracepoint)
-            .needs(Need::File("/usr/bin/ruby3.1")),
+            .needs(Need::Program("ruby")),
         test!(pages::the_leak_recipe_finds_the_stack_and_the_exact_bytes).needs(GCC),
         on_backends!(pages::the_python_recipe_counts_every_collection_by_generation).needs(PYTHON),
         on_backends!(alloc::the_malloc_family_adds_up_to_the_programs_own_totals).needs(GCC),
