@@ -15,7 +15,7 @@ from typing import IO, Any, Callable, TypeVar, Union
 
 from ._errors import Error, Incomplete, Unavailable
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 
 Stream = Union[int, IO[Any], None]
 Reply = dict[str, Any]
