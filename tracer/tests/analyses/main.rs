@@ -32,7 +32,9 @@ const PYTHON: Need = Need::File("/usr/bin/python3.11");
 fn main() -> ExitCode {
     let tests = [
         on_backends!(postgres::each_query_has_its_text_and_its_time).needs(POSTGRES),
-        test!(postgres::normalized_queries_of_pgbench_are_seven_rows).needs(POSTGRES),
+        test!(postgres::normalized_queries_of_pgbench_are_seven_rows)
+            .needs(POSTGRES)
+            .needs(Need::Attach),
         test!(postgres::the_recipe_attaches_and_explains_the_slow_query)
             .needs(POSTGRES)
             .needs(Need::Perf),

@@ -7,7 +7,7 @@ use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, geteuid};
-use sdt_test_support::{Scratch, rounds};
+use sdt_test_support::{Need, Scratch, rounds};
 use sdt_tracer::{Context, Event, Sink};
 
 use crate::common::*;
@@ -39,6 +39,7 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn start(command: &mut Command) -> Self {
+        Need::Attach.require();
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut output = BufReader::new(child.stdout.take().unwrap());
         let mut line = String::new();
@@ -192,6 +193,7 @@ pub(crate) fn a_process_that_has_ended_is_named_as_such(backend: &str) {
 }
 
 pub(crate) fn a_stopped_process_is_left_stopped(backend: &str) {
+    Need::Attach.require();
     let mut sleeper = Running(Command::new("cat").stdin(Stdio::piped()).spawn().unwrap());
     let pid = sleeper.pid();
     let is_stopped = || fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") T ");

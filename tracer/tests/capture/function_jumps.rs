@@ -223,6 +223,7 @@ fn a_full_ring_keeps_calls_and_returns_in_order() {
 
 /// Starts a case, and waits until it says that it is ready.
 fn start(name: &str) -> Running {
+    Need::Attach.require();
     let mut command = Command::new(&*RETURNS);
     command.arg(name).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut running = Running(command.spawn().unwrap());

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use sdt_test_support::{IS_X86_64, Ran, Scratch, rounds};
+use sdt_test_support::{IS_X86_64, Need, Ran, Scratch, rounds};
 use sdt_tracer::{Backend, Capture, Context, Event, Launch, Status, Value};
 use serde_json::{Value as Json, json};
 
@@ -165,6 +165,7 @@ pub(crate) fn state(pid: u32, program: &str) -> (Vec<String>, Vec<u8>) {
 }
 
 pub(crate) fn attaching_again_and_again_restores_every_byte() {
+    Need::Attach.require();
     let mut command = Command::new(&*JUMPS);
     let mut busy =
         Running(command.arg("busy").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
@@ -195,6 +196,7 @@ pub(crate) fn attaching_again_and_again_restores_every_byte() {
 /// At -O0 the marker has a short jump, whose relay displaces live code. A thread may be preempted at
 /// the relay, and must not resume in the middle of the restored instructions.
 pub(crate) fn detaching_restores_the_code_under_a_relay() {
+    Need::Attach.require();
     let scratch = Scratch::default();
     let flags = ["-O0", "-DTHREADS", "-pthread"];
     let mut command = Command::new(scratch.compile("gcc", "c/jump/done.c", &flags, "done"));

@@ -4,7 +4,7 @@
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Command, Stdio};
 
-use sdt_test_support::{Ran, Run};
+use sdt_test_support::{Need, Ran, Run};
 
 use crate::attach::Running;
 use crate::common::{EVENTFUL, WorkDir};
@@ -98,6 +98,7 @@ pub(crate) fn a_command_finishes_unharmed(backend: &str) {
 }
 
 pub(crate) fn a_process_runs_on_unharmed(backend: &str) {
+    Need::Attach.require();
     let mut points = points(backend);
     points.extend(ATTACHED_POINTS.iter().map(|&point| (MARKER, point)));
     if backend == "jump" {
