@@ -83,7 +83,10 @@ fn lost_events_make_checks_inconclusive() {
     let checks = &ran.json()["reports"][0]["markers"][0]["checks"];
     assert_eq!([&checks["fired"], &checks["values"]], ["inconclusive"; 2]);
     let again = run(scratch.path("c.toml"), "auto").args(["-m", "4K"]).run();
-    again.exits(0).says("because a first run under perf lost");
+    // The program may exit before perf has emptied the buffer. The record of that is then lost too.
+    let why =
+        if again.stdout.contains("of forks, exits") { "was incomplete: lost" } else { "lost" };
+    again.exits(0).says(&format!("because a first run under perf {why}"));
 }
 
 fn auto_falls_back_where_perf_cannot_raise_a_semaphore() {
