@@ -92,7 +92,10 @@ pub(super) fn explain(spec: &Spec, files: &Files) -> Result<Error> {
     let error = Error::new(cause);
     if let Some(near) = text::nearest(name, names(spec, files).iter().map(|name| &**name)) {
         let remedy = format!("did you mean `{prefix}{near}`? If not, name its file with -x FILE");
-        return Err(error.with_remedy(remedy));
+        let error = error.with_remedy(remedy);
+        // The C library has so many functions that most short names are two edits from one of them.
+        let is_typo = strsim::osa_distance(name, near) == 1;
+        return if is_typo { Err(error) } else { now_or_later(error) };
     }
     now_or_later(error.with_remedy(format!(
         "`sdt-trace {list} FILE` shows what a file has; name a dlopen'ed library or a child program with -x FILE"

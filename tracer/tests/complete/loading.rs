@@ -9,6 +9,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         on_backends!(the_copy_of_a_library_that_the_loader_takes_is_armed),
         on_backends!(a_file_that_was_not_searched_is_armed_or_named),
         test!(a_marker_that_only_a_later_file_has_needs_no_x),
+        test!(a_plug_in_function_is_not_taken_for_a_mistyped_one),
         on_backends!(old_offsets_never_meet_the_bytes_of_an_overwritten_file),
         on_backends!(touch_is_no_overwrite_and_hides_none),
         on_backends!(a_program_that_moves_its_code_keeps_its_hits_or_is_told_why),
@@ -65,6 +66,17 @@ fn a_marker_that_only_a_later_file_has_needs_no_x() {
     script(&scratch, "auto", "-e other:nothing -- ./wrapper").exits(2).says("there is no marker");
     let mistyped = script(&scratch, "auto", "-e app:hti -- ./app h").exits(2).says("did you mean");
     assert_eq!(mistyped.stdout, "");
+}
+
+/// `plug` is two edits from the C library's `dup`.
+fn a_plug_in_function_is_not_taken_for_a_mistyped_one() {
+    let source = r#"#include <dlfcn.h>
+        int main(void) { ((void (*)(int))dlsym(dlopen("./plug.so", RTLD_NOW), "plug"))(7); }"#;
+    let scratch = app(source, &["-ldl"]);
+    let plug_in = scratch.write("plug.c", "void plug(int n) {}");
+    scratch.compile("gcc", plug_in, &["-shared", "-fPIC"], "plug.so");
+    assert_eq!(seen(&script(&scratch, "auto", "-e 'fn:plug(arg1: i32)' -- ./app").exits(0)), [7]);
+    script(&scratch, "auto", "-e fn:plup -- ./app").exits(2).says("did you mean");
 }
 
 fn old_offsets_never_meet_the_bytes_of_an_overwritten_file(backend: &str) {
