@@ -18,6 +18,8 @@ pub(crate) struct Process {
     /// The process's serial number in the high 32 bits, and its pid in the low 32 bits.
     identity: AtomicU64,
     unloading: AtomicU32,
+    /// How many bytes of address space the rings have gained by growing.
+    grown: AtomicUsize,
     memory: [AtomicUsize; SLOTS],
 }
 
@@ -26,6 +28,7 @@ pub(crate) static PROCESS: Process = Process {
     stamp: AtomicU64::new(0),
     identity: AtomicU64::new(0),
     unloading: AtomicU32::new(0),
+    grown: AtomicUsize::new(0),
     memory: [const { AtomicUsize::new(0) }; SLOTS],
 };
 
@@ -40,6 +43,8 @@ pub(crate) fn memory_of_slot(index: usize) -> &'static AtomicUsize {
 
 static PATH: [u8; 48] = PATH_PLACEHOLDER;
 static ARENA: AtomicPtr<Arena> = AtomicPtr::new(ptr::null_mut());
+/// RLIMIT_AS at startup. It is not read again, since a later seccomp filter may forbid the call.
+static ADDRESS_LIMIT: AtomicUsize = AtomicUsize::new(0);
 /// Set when the tracer has died or cannot be reached. The hooks then stop recording.
 pub(crate) static DETACHED: AtomicBool = AtomicBool::new(false);
 /// `PID` is this process's pid, and `PARENT` its parent's. Unlike `PROCESS`, they survive a fork.
@@ -87,6 +92,7 @@ fn open_arena() -> Option<File> {
 
 fn map() -> Option<&'static Arena> {
     let start = open_arena()?.map_shared(0, Arena::BYTES)?;
+    ADDRESS_LIMIT.store(sys::address_space_limit(), Relaxed);
     // SAFETY: the file starts with an `Arena`. We own both that mapping and `PROCESS`.
     unsafe {
         sys::advise(start, Arena::BYTES, sys::MADV_DONTDUMP);
@@ -125,6 +131,7 @@ pub(crate) fn map_part(arena: &Arena, offset: usize, bytes: usize) -> Option<usi
                 twin
             }
         };
+        sys::unlock(start, bytes);
         sys::advise(start, bytes, sys::MADV_DONTDUMP);
         sys::advise(start, bytes, sys::MADV_DONTFORK);
         Some(start)
@@ -132,6 +139,20 @@ pub(crate) fn map_part(arena: &Arena, offset: usize, bytes: usize) -> Option<usi
 }
 
 impl Process {
+    /// Reserves `bytes` for a ring to grow by. Rings stay mapped after their threads end, so all
+    /// growth together gets only a sixteenth of RLIMIT_AS.
+    pub(crate) fn reserve_growth(&self, bytes: usize) -> bool {
+        let share = ADDRESS_LIMIT.load(Relaxed) / 16;
+        let mut grown = self.grown.load(Relaxed);
+        while grown + bytes <= share {
+            match self.grown.compare_exchange(grown, grown + bytes, Relaxed, Relaxed) {
+                Ok(_) => return true,
+                Err(now) => grown = now,
+            }
+        }
+        false
+    }
+
     /// Returns the process's serial number and pid. The serial changes at each fork and exec.
     pub(crate) fn identity(&self) -> (u32, u32) {
         let identity = self.identity.load(SeqCst);

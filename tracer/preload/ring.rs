@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::arch;
 use crate::layout::{Arena, Header, Slot, growth, stage};
 use crate::mode::VERBOSE;
-use crate::process::{self, DETACHED};
+use crate::process::{self, DETACHED, PROCESS};
 use crate::sys::{self, File, Rseq};
 use crate::timens;
 
@@ -118,6 +118,11 @@ impl Ring {
         let large = self.arena.large_words.load(Relaxed);
         let first_bytes = Arena::ring_bytes(self.size);
         let bytes = first_bytes + Arena::ring_bytes(large);
+        if !PROCESS.reserve_growth(bytes - mapping.bytes.get()) {
+            return;
+        }
+        // SAFETY: the mapping is ours, and is shared.
+        unsafe { sys::unlock(mapping.start.get(), mapping.bytes.get()) };
         // SAFETY: only an interrupted hook can still hold the old address, and that hook's commit
         // will fail before it writes anything there.
         let moved = unsafe { sys::remap(mapping.start.get(), mapping.bytes.get(), bytes) };

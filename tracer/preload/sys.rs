@@ -56,8 +56,37 @@ impl Drop for File {
 
 /// Maps zeroed memory. Its pages use no physical memory until they are touched.
 pub(crate) fn map_private(bytes: usize) -> Option<usize> {
-    // SAFETY: the kernel picks a free address, so no existing mapping is replaced.
-    unsafe { call(nr::MMAP, [0, bytes, PROT_READ_WRITE, 0x22 | MAP_NORESERVE, usize::MAX, 0]) }
+    let flags = 0x22 | MAP_NORESERVE;
+    // SAFETY: the kernel picks a free address, so the mapping replaces none and holds no data.
+    unsafe {
+        let start = call(nr::MMAP, [0, bytes, PROT_READ_WRITE, flags, usize::MAX, 0])?;
+        unlock(start, bytes);
+        Some(start)
+    }
+}
+
+/// Undoes the program's `mlockall` for a mapping, which would use up its RLIMIT_MEMLOCK.
+///
+/// # Safety
+/// The mapping must be ours. It must be shared or hold no data, since its pages may be dropped.
+pub(crate) unsafe fn unlock(address: usize, bytes: usize) {
+    const MADV_DONTNEED: usize = 4;
+    // A seccomp filter may forbid `munlock`, so first try an advice that fails on locked memory.
+    // SAFETY: the caller guarantees that the range is ours, and that dropping it loses no data.
+    unsafe {
+        if advise(address, bytes, MADV_DONTNEED).is_none() {
+            call(nr::MUNLOCK, [address, bytes]);
+        }
+    }
+}
+
+/// The soft RLIMIT_AS in bytes, or `usize::MAX` if there is none.
+pub(crate) fn address_space_limit() -> usize {
+    const RLIMIT_AS: usize = 9;
+    let mut limits = [usize::MAX; 2];
+    // SAFETY: the kernel writes one `rlimit64`, which is the size of `limits`.
+    unsafe { call(nr::PRLIMIT64, [0, RLIMIT_AS, 0, limits.as_mut_ptr() as usize]) };
+    limits[0]
 }
 
 /// # Safety

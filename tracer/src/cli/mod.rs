@@ -100,6 +100,7 @@ fn run(command: Command, fire: fn(u64)) -> Result<Outcome> {
 /// Runs the `sdt-trace` command. `fire` must fire the marker that `doctor` traces as its test.
 pub fn main(fire: fn(u64)) -> ExitCode {
     let command = Cli::parse().command;
+    crate::sys::inherited::reset_sigchld();
     match crate::sys::log::start_log(None).and_then(|()| run(command, fire)) {
         Ok(Outcome::Complete) => ExitCode::SUCCESS,
         Ok(Outcome::Incomplete) => ExitCode::from(1),

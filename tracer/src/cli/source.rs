@@ -23,7 +23,7 @@ use crate::event::{Context, Provenance, Sink};
 use crate::files::FileUses;
 use crate::read;
 use crate::spec::Spec;
-use crate::sys::procfs;
+use crate::sys::inherited;
 use crate::text;
 
 #[derive(Debug, clap::Args)]
@@ -144,12 +144,11 @@ impl Source {
         // Always measure probe costs with `--save`, since a later report on the file may need them.
         let measures_costs = extras.measures_costs || self.save.is_some();
         let extras = Extras { measures_costs, ..extras };
-        let ignored = ignored_stop_signals();
         let mut capture = Capture::new(specs.iter().cloned())
             .backend(self.backend)
             .extras(extras)
             .on_warning(|it| exit::warn(format_args!("sdt-trace: warning: {}", text::safe(it))))
-            .stop_when(stop_flag(&ignored)?);
+            .stop_when(stop_flag()?);
         capture = self.files.iter().fold(capture, Capture::file);
         if let Some(bytes) = self.buffer {
             capture = capture.buffer(bytes);
@@ -162,7 +161,7 @@ impl Source {
                 return capture.attach(pid, sink);
             }
             let launch = Launch::new(&self.command[0]).args(&self.command[1..]);
-            capture.run(launch.ignoring(ignored), sink)
+            capture.run(launch.inheriting(inherited::at_start()), sink)
         };
         let line = match self.pid {
             Some(pid) if io::stderr().is_terminal() => {
@@ -199,15 +198,9 @@ pub(super) fn command_line(words: &[OsString]) -> String {
 
 const STOP_SIGNALS: [i32; 3] = [SIGINT, SIGTERM, SIGHUP];
 
-/// The stop signals that were already ignored when we started, as under `nohup`.
-pub(super) fn ignored_stop_signals() -> Vec<i32> {
-    let [mask] = procfs::status("self", ["SigIgn:"]);
-    let mask = mask.and_then(|digits| u64::from_str_radix(&digits, 16).ok()).unwrap_or(0);
-    STOP_SIGNALS.into_iter().filter(|signal| mask >> (signal - 1) & 1 == 1).collect()
-}
-
 /// Returns a flag that a stop signal sets, so that we can disarm and report before exiting.
-pub(super) fn stop_flag(ignored: &[i32]) -> Result<Arc<AtomicBool>> {
+pub(super) fn stop_flag() -> Result<Arc<AtomicBool>> {
+    let ignored = inherited::at_start().ignored;
     let flag = Arc::new(AtomicBool::new(false));
     // Leave SIGHUP ignored if it was, as under `nohup`. Always catch SIGINT: a shell ignores it in
     // a script's background jobs, but the script may still send it to stop us.

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
+use super::inherited::Inherited;
 use crate::error::{Error, Result};
 
 /// A command to trace. By default it inherits our environment, directory and standard streams.
@@ -19,7 +20,7 @@ pub struct Launch {
     pub(crate) directory: Option<PathBuf>,
     pub(crate) stdio: [Option<OwnedFd>; 3],
     pub(crate) user: Option<(u32, u32)>,
-    pub(crate) ignored: Vec<i32>,
+    pub(crate) inherited: Inherited,
 }
 
 impl Launch {
@@ -31,7 +32,7 @@ impl Launch {
             directory: None,
             stdio: [None, None, None],
             user: None,
-            ignored: Vec::new(),
+            inherited: Inherited::default(),
         }
     }
 
@@ -75,9 +76,9 @@ impl Launch {
         self
     }
 
-    /// Starts the command with these signals ignored, even if we have handlers for them.
-    pub(crate) fn ignoring(self, ignored: Vec<i32>) -> Self {
-        Self { ignored, ..self }
+    /// Starts the command with this state, whatever we have changed in our own process.
+    pub(crate) fn inheriting(self, inherited: Inherited) -> Self {
+        Self { inherited, ..self }
     }
 
     /// The file that will be run.

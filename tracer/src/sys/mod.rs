@@ -6,6 +6,7 @@ pub(crate) mod code_mapping;
 pub(crate) mod descriptors;
 pub(crate) mod file;
 pub(crate) mod helper;
+pub(crate) mod inherited;
 pub(crate) mod kernel;
 pub(crate) mod launch;
 #[cfg(traceable)]

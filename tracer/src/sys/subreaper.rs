@@ -13,7 +13,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::{mem, ptr};
+use std::ptr;
 
 use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -21,6 +21,7 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::{Pid, pipe2};
 
 use super::helper::close_range;
+use super::inherited::Inherited;
 use super::launch::Launch;
 use crate::error::{During, Error, Result};
 use crate::event::{Status, could_be_ours};
@@ -62,7 +63,7 @@ struct Prepared<'a> {
     directory: Option<&'a CString>,
     stdio: [Option<RawFd>; 3],
     user: Option<(u32, u32)>,
-    ignored: &'a [c_int],
+    inherited: &'a Inherited,
     tracer: u32,
     gate: (RawFd, RawFd),
     reports: RawFd,
@@ -97,7 +98,7 @@ impl Subreaper {
             directory: directory.as_ref(),
             stdio: launch.stdio.each_ref().map(|fd| fd.as_ref().map(AsRawFd::as_raw_fd)),
             user: launch.user,
-            ignored: &launch.ignored,
+            inherited: &launch.inherited,
             tracer: std::process::id(),
             gate: (gate.0.as_raw_fd(), gate.1.as_raw_fd()),
             reports: reporter.as_raw_fd(),
@@ -231,8 +232,12 @@ unsafe fn run(prepared: &Prepared<'_>) -> ! {
     };
     // SAFETY: every call is async-signal-safe. The strings end in NUL, and the arrays in null.
     unsafe {
-        for (to, from) in (0..).zip(prepared.stdio) {
-            check(from.map_or(0, |from| libc::dup2(from, to)));
+        for (to, from) in (0..3).zip(prepared.stdio) {
+            if let Some(from) = from {
+                check(libc::dup2(from, to));
+            } else if prepared.inherited.is_closed[to as usize] {
+                libc::close(to);
+            }
         }
         check(prepared.directory.map_or(0, |directory| libc::chdir(directory.as_ptr())));
         if let Some((uid, gid)) = prepared.user {
@@ -246,17 +251,15 @@ unsafe fn run(prepared: &Prepared<'_>) -> ! {
         libc::prctl(libc::PR_SET_PTRACER, libc::c_ulong::from(prepared.tracer));
         // Reset SIGPIPE: Rust's runtime ignores it, and the command would inherit that.
         libc::signal(libc::SIGPIPE, libc::SIG_DFL);
-        for &signal in prepared.ignored {
+        for &signal in &prepared.inherited.ignored {
             libc::signal(signal, libc::SIG_IGN);
         }
-        let mut none: libc::sigset_t = mem::zeroed();
-        libc::sigemptyset(&raw mut none);
         report(prepared.reports, STARTED, libc::getpid());
         let mut byte: u8 = 0;
         if libc::read(prepared.gate.0, (&raw mut byte).cast(), 1) != 1 {
             libc::_exit(127);
         }
-        libc::sigprocmask(libc::SIG_SETMASK, &raw const none, ptr::null_mut());
+        libc::sigprocmask(libc::SIG_SETMASK, prepared.inherited.blocked.as_ref(), ptr::null_mut());
         libc::execve(prepared.program.as_ptr(), prepared.argv.as_ptr(), prepared.envp.as_ptr());
         fail(prepared.reports)
     }

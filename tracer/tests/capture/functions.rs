@@ -81,6 +81,9 @@ pub(crate) fn a_fault_is_seen_at_its_own_address_and_vfork_returns_twice(backend
     assert_eq!(column(&hits, "ret:faulty", "n"), json!([7]));
     let child: u32 = ran.stdout.trim().parse().unwrap();
     assert_eq!(column(&hits, "ret:vfork", "n"), json!([0, child]));
+    // The handler resumes the first instruction, which hits the entry's probe again.
+    let (ran, _) = script(backend, &["-e", "fn:faulty", "--", &FUNCTIONS, "fault-and-vfork"]);
+    ran.exits(1).says("fn:faulty may have extra hits");
 }
 
 pub(crate) fn a_sandbox_may_cost_the_function_probe_and_does_the_program_no_harm(backend: &str) {

@@ -11,11 +11,13 @@ mod function_jumps;
 mod functions;
 mod grammar;
 mod harm;
+mod inheritance;
 mod jump_memory;
 mod jumps;
 mod kernel;
 mod library;
 mod log;
+mod memory_limits;
 mod panics;
 mod real;
 mod signals;
@@ -172,5 +174,6 @@ fn main() -> ExitCode {
     let compiled =
         under_perf.into_iter().chain(under_jump).chain(in_c).chain(harm::tests()).chain(in_cpp);
     let compiled = compiled.chain(auto::tests()).chain(function_jumps::tests());
+    let compiled = compiled.chain(inheritance::tests()).chain(memory_limits::tests());
     run(compiled.map(|tests| tests.needs(compiler(Need::SdtHeader))).chain(real))
 }

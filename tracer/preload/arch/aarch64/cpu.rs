@@ -34,6 +34,8 @@ pub(crate) mod nr {
     pub(crate) const MREMAP: usize = 216;
     pub(crate) const REMAP_FILE_PAGES: usize = 234;
     pub(crate) const MADVISE: usize = 233;
+    pub(crate) const MUNLOCK: usize = 229;
+    pub(crate) const PRLIMIT64: usize = 261;
     pub(crate) const RSEQ: usize = 293;
 }
 

@@ -29,11 +29,13 @@ pub(crate) mod nr {
     pub(crate) const GETPID: usize = 39;
     pub(crate) const GETCWD: usize = 79;
     pub(crate) const SIGALTSTACK: usize = 131;
+    pub(crate) const MUNLOCK: usize = 150;
     pub(crate) const PRCTL: usize = 157;
     pub(crate) const GETTID: usize = 186;
     pub(crate) const CLOCK_GETTIME: usize = 228;
     pub(crate) const OPENAT: usize = 257;
     pub(crate) const FACCESSAT: usize = 269;
+    pub(crate) const PRLIMIT64: usize = 302;
     pub(crate) const RSEQ: usize = 334;
 }
 

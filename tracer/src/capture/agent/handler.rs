@@ -19,6 +19,7 @@ use crate::arch::Registers;
 use crate::arch::code::{TRAP_CODE, trap_address};
 use crate::capture::mapped;
 use crate::event::{Topic, What};
+use crate::spec::Class;
 use crate::sys::procfs;
 use crate::sys::ptrace::{self, Stop, Tracee};
 
@@ -174,6 +175,9 @@ impl Handler<'_, '_> {
                 registers.set_pc(origin);
                 self.task.tracee.set_registers(registers);
             }
+            if let Some(breakpoint) = self.task.space.breakpoints.get_mut(&registers.pc()) {
+                breakpoint.has_faulted = true;
+            }
             self.reporter.on_fault(&mut self.task, registers);
         }
         let Task { tracee, thread, space, .. } = &mut self.task;
@@ -220,6 +224,7 @@ impl Handler<'_, '_> {
     /// Handles a hit of the breakpoint at the program counter, and moves `registers` past it.
     fn on_breakpoint(&mut self, registers: &mut Registers) {
         let address = registers.pc();
+        self.check_repeated_hit(address);
         self.reporter.on_return_address(&mut self.task, registers);
         if self.patcher.is_some() {
             returns::lift_if_unawaited(self.task.space, address);
@@ -246,6 +251,24 @@ impl Handler<'_, '_> {
             }
         }
         self.pass_breakpoint(registers);
+    }
+
+    /// Reports a gap if the instruction at `address` has faulted since its last hit. A handler may
+    /// have resumed the instruction, and we cannot tell that from a new call after a `longjmp`.
+    fn check_repeated_hit(&mut self, address: u64) {
+        let Some(breakpoint) = self.task.space.breakpoints.get_mut(&address) else { return };
+        if !std::mem::take(&mut breakpoint.has_faulted) {
+            return;
+        }
+        let Reporter { objects, out, .. } = self.reporter;
+        for &purpose in &breakpoint.purposes {
+            if matches!(purpose, Purpose::Probe(it) if objects.probes[it].class == Class::Entry) {
+                let name = purpose.name(objects);
+                out.gap(format!(
+                    "{name} may have extra hits: its first instruction faulted, and then ran again"
+                ));
+            }
+        }
     }
 
     /// Moves the thread past the breakpoint, or else removes the breakpoint and reports a gap.

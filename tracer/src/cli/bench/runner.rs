@@ -13,12 +13,13 @@ use crate::analysis::bench::{Pairing, shuffled};
 use crate::analysis::delay::{Delay, KILLED_IN_SPAN, Line, Options};
 use crate::analysis::metric::RowMetrics;
 use crate::capture::{Backend, Capture, Extras, Launch, StackScope, prefer_perf};
-use crate::cli::source::{ignored_stop_signals, stop_flag};
+use crate::cli::source::stop_flag;
 use crate::error::{During, Error, Result};
 use crate::event::{Context, Event, Quality, Sink, Status};
 use crate::render::bench::row_style;
 use crate::render::delay::Style;
 use crate::render::overhead::HitCosts;
+use crate::sys::inherited;
 use crate::text::count;
 
 /// The ring buffer size for the jump back end, unless `-m` is given. A smaller ring would grow when
@@ -43,7 +44,6 @@ pub(super) struct Runner<'a> {
     args: &'a Args,
     options: &'a Options,
     style: Style,
-    ignored: Vec<i32>,
     stop: Arc<AtomicBool>,
     random: fastrand::Rng,
     /// Whether to print warnings. Only the first round does, since later ones would repeat them.
@@ -53,11 +53,10 @@ pub(super) struct Runner<'a> {
 
 impl<'a> Runner<'a> {
     pub(super) fn new(args: &'a Args, options: &'a Options) -> Result<Self> {
-        let ignored = ignored_stop_signals();
-        let stop = stop_flag(&ignored)?;
+        let stop = stop_flag()?;
         let random = fastrand::Rng::new();
         let style = row_style(options);
-        Ok(Self { args, options, style, ignored, stop, random, warns: true, is_perf_first: false })
+        Ok(Self { args, options, style, stop, random, warns: true, is_perf_first: false })
     }
 
     pub(super) fn is_interrupted(&self) -> bool {
@@ -98,7 +97,7 @@ impl<'a> Runner<'a> {
         let launch = Launch::new(&words[0]).args(&words[1..]).stdio(input, output, error);
         let mut delay = Delay::new(self.options);
         let mut cx =
-            self.capture(backend).run(launch.ignoring(self.ignored.clone()), &mut delay)?;
+            self.capture(backend).run(launch.inheriting(inherited::at_start()), &mut delay)?;
         if let Some(why) = delay.crash(cx.quality()) {
             return Err(match cx.quality.status {
                 None | Some(Status::Exited(0)) => Error::new(why),

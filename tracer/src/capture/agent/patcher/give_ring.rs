@@ -20,6 +20,7 @@ pub(super) const SECCOMP: &str =
 pub(super) const REFUSED: &str = "its process could not map our memory";
 const NAMESPACE: &str = "its process is in another IPC namespace";
 const ADDRESS_LIMIT: &str = "its process is close to its `ulimit -v`";
+const ADDRESS_SHARE: &str = "its process's rings have used their share of its `ulimit -v`";
 const NO_SLOT: &str = "more threads had hits at once than there are rings";
 
 /// Maps a process's first ring early, since the process may enter a sandbox before its first hit.
@@ -102,7 +103,7 @@ pub(super) fn grow(maker: &mut RingMaker, task: &mut Task<'_>, registers: &mut R
     let Some(size) = task.thread.ring.as_ref().map(|ring| ring.mapped.size()) else { return };
     let mut larger = spare(task, size);
     let words = maker.large_size();
-    // Do not grow after `mlockall`: the ring would count against the program's RLIMIT_MEMLOCK.
+    // Do not grow after `mlockall`: until we unlock a ring, it counts against RLIMIT_MEMLOCK.
     if larger.is_none() && words > size && status_bytes(task.tracee, "VmLck:") == 0 {
         larger = map(maker, task, words).ok();
     }
@@ -146,7 +147,7 @@ fn map(
     if !task.injector().is_allowed() {
         return Err(SECCOMP);
     }
-    check_may_map(task.tracee, maker.bytes_for(words))?;
+    check_may_map(task, maker.bytes_for(words))?;
     let ring = maker.make(words, |segment| attach(segment, &mut task.injector()));
     let ring = Rc::new(ring.ok_or(REFUSED)?);
     log::debug!("thread {} mapped a ring at {:x?}", task.tracee, ring.addresses());
@@ -154,16 +155,23 @@ fn map(
     Ok(ring)
 }
 
-fn check_may_map(tracee: Tracee, bytes: u64) -> Result<(), &'static str> {
+fn check_may_map(task: &Task<'_>, bytes: u64) -> Result<(), &'static str> {
+    let tracee = task.tracee;
     // A System V segment id is valid only in our IPC namespace, so the target must share it.
     let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/ipc")).ok();
     if namespace(&tracee.0.to_string()) != namespace("self") {
         return Err(NAMESPACE);
     }
+    let Some(limit) = procfs::address_space_limit(tracee.0) else { return Ok(()) };
     // Take at most a sixteenth of the address space that the program has left.
-    let limit = procfs::address_space_limit(tracee.0);
-    if limit.is_some_and(|limit| limit < status_bytes(tracee, "VmSize:") + 16 * bytes) {
+    if limit < status_bytes(tracee, "VmSize:") + 16 * bytes {
         return Err(ADDRESS_LIMIT);
+    }
+    // Rings stay mapped after their threads end, so keep their total to a sixteenth of the limit.
+    let rings = task.space.mappings.rings.iter().map(|ring| ring.addresses());
+    let mapped: u64 = rings.map(|range| range.end - range.start).sum();
+    if limit < 16 * (mapped + bytes) {
+        return Err(ADDRESS_SHARE);
     }
     Ok(())
 }
@@ -179,6 +187,10 @@ fn attach(segment: &Segment, injector: &mut Injector<'_>) -> Option<u64> {
     let effective_user: u32 = users?.split_whitespace().nth(1)?.parse().ok()?;
     let shmat = |id: i32| injector.call(libc::SYS_shmat, [id.unsigned_abs().into(), 0, 0, 0, 0, 0]);
     let start = segment.lend(effective_user, shmat)?;
+    // After `mlockall` a new mapping is locked, and would use up the program's RLIMIT_MEMLOCK.
+    if status_bytes(injector.tracee, "VmLck:") > 0 {
+        injector.call(libc::SYS_munlock, [start, segment.bytes() as u64, 0, 0, 0, 0]);
+    }
     for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
         injector.madvise(start, segment.bytes() as u64, advice);
     }

@@ -38,6 +38,8 @@ pub(crate) struct Breakpoint {
     /// Whether the jump of `patch` is in place, perhaps under a trap.
     has_jump: bool,
     pub(super) is_for_returns: bool,
+    /// Whether the instruction here has faulted since the last hit.
+    pub(crate) has_faulted: bool,
     /// What the breakpoint is for. The list is empty if it only catches returns or owns a jump.
     pub(crate) purposes: SmallVec<[Purpose; 2]>,
     pub(crate) bias: u64,
@@ -79,6 +81,7 @@ impl Breakpoint {
             patch: None,
             has_jump: false,
             is_for_returns: false,
+            has_faulted: false,
             purposes: SmallVec::new(),
             bias: 0,
             resume_at: after_nop,
