@@ -35,8 +35,8 @@ fn frames_left_by_longjmp_or_exit_are_marked_and_have_no_time() {
     ];
     for hard in [hard(), program("clang", "hard.c", &["-O0"])] {
         for mode in MODES {
-            let report =
-                trace(mode, &hard, &["jumps"]).exits(0).says("exited with status 3").json();
+            let ran = trace(mode, &hard, &["jumps"]).exits(1).says("exited with status 3");
+            let report = ran.says("self time of climb, jumps may be too low").json();
             assert_eq!(outline(&report), expected, "{mode}");
             for row in paths(&report).values() {
                 assert_eq!(row["total_ns"].is_null(), row["unfinished"] != 0, "{row}");
@@ -66,8 +66,12 @@ fn frames_left_by_a_throw_are_marked_and_the_depth_recovers() {
         [("clang++", "-O0", with_clang), ("clang++", "-O2", with_clang), ("g++", "-O2", with_gcc)];
     for (compiler, level, expected) in builds {
         for mode in MODES {
-            let report =
-                trace(mode, &program(compiler, "throws.cc", &[level]), &[]).exits(0).json();
+            let ran = trace(mode, &program(compiler, "throws.cc", &[level]), &[]);
+            let report = if compiler == "g++" {
+                ran.exits(0).json()
+            } else {
+                ran.exits(1).says("self time of catcher, dispatcher, middle may be").json()
+            };
             assert_eq!(outline(&report), expected, "{compiler} {level} {mode}");
         }
     }
@@ -129,7 +133,7 @@ fn hooks_work_in_signal_handlers_and_malloc_and_keep_errno() {
 }
 
 fn a_handler_on_its_own_stack_can_jump_out_of_a_hook() {
-    let report = trace("fast", &hard(), &["escapes"]).exits(0).json();
+    let report = trace("fast", &hard(), &["escapes"]).exits(1).says("self time of spin").json();
     let paths = paths(&report);
     let calls = |path: &str| paths.get(path).and_then(|row| row["calls"].as_u64()).unwrap_or(0);
     assert_eq!(calls("main/escapes/spin/escaper") + calls("main/escapes/spin/leaf/escaper"), 50);

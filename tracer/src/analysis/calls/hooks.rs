@@ -38,6 +38,9 @@ pub(super) struct Hooks {
     /// Inlined functions that an exception or `longjmp` ended at an unknown time. Later calls may
     /// be wrongly shown as their children.
     doubtful: BTreeSet<String>,
+    /// Functions in which an exception or `longjmp` landed. The callee that it left seems to last
+    /// until the next hook, which takes that time from their self time.
+    catchers: BTreeSet<String>,
 }
 
 impl Hooks {
@@ -165,6 +168,17 @@ impl Hooks {
         for node in callers {
             self.doubtful.extend(stacks.tree.get(node).map(|(_, function)| function.name.clone()));
         }
+        // The time of a callee that the tree hides is self time, whenever the callee ended.
+        let open = stacks.open(key);
+        if let Some(at) = open.len().checked_sub(frames.saturating_add(1))
+            && let [catcher, callee, ..] = &open[at..]
+            && callee.data.node.is_shown()
+            && let node = catcher.data.node
+            && let Some((_, function)) = stacks.tree.get(node)
+            && !self.catchers.contains(&function.name)
+        {
+            self.catchers.insert(function.name.clone());
+        }
         stacks.abandon(key, frames, event.time);
     }
 
@@ -202,6 +216,13 @@ impl Hooks {
                  show under it, in fast and verbose mode alike; build with clang's \
                  -finstrument-functions-after-inlining, or with -O0",
                 list(&self.doubtful)
+            ));
+        }
+        if !self.catchers.is_empty() {
+            quality.gap(format!(
+                "the self time of {} may be too low, since no exit hook shows when a throw or \
+                 longjmp landed there; use `-e fn:NAME -e ret:NAME` in place of --instrument",
+                list(&self.catchers)
             ));
         }
         self.symbolizer.explain(quality);
