@@ -3,6 +3,9 @@
 pub(crate) mod abi {
     use crate::arch::operand::{Operand, Register};
 
+    pub(crate) const RESULT_ADDRESS_IS_ARGUMENT: bool = false;
+    pub(crate) const LARGE_STRUCT_IS_BY_ADDRESS: bool = false;
+
     pub(crate) fn integer_registers(_is_result: bool) -> Vec<Register> {
         Vec::new()
     }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::search::Files;
-use crate::elf::{ElfFile, Site, Variant, demangle};
+use crate::elf::{ElfFile, Site, Variant, demangle, without_abi_tags};
 use crate::error::{Error, Result};
 use crate::spec::{Class, Spec};
 use crate::text;
@@ -31,7 +31,10 @@ fn is_inlined(name: &str, file: &ElfFile) -> bool {
     let optimized = file.optimized(&[name]).unwrap_or_default();
     let mut symbols =
         optimized.iter().filter(|it| it.is_inlined).filter_map(|it| it.name.as_deref());
-    symbols.any(|symbol| symbol == name || demangle(symbol) == name)
+    symbols.any(|symbol| {
+        let plain = demangle(symbol);
+        symbol == name || plain == name || without_abi_tags(&plain) == name
+    })
 }
 
 /// Functions that load libraries or run programs. We cannot search what they load in advance.

@@ -8,6 +8,7 @@ mod fetch;
 mod folded;
 mod functions;
 mod matched;
+mod positions;
 mod structors;
 
 pub(super) use fetch::Fetch;
@@ -226,18 +227,31 @@ impl Plan {
         file: &Rc<ElfFile>,
         quality: &mut Quality,
     ) -> Result<()> {
-        for function in functions::find(specs, file, quality) {
+        let matches = functions::find(specs, file, quality);
+        let with_arguments = matches.iter().filter(|it| it.reads_arguments()).map(|it| it.function);
+        let signatures = file.signatures(&with_arguments.collect::<Vec<_>>());
+        let mut misplaced = Vec::new();
+        for function in matches {
             let Some(offset) = file.file_offset(function.address) else { continue };
             let mut types = positional_types(&function.specs, file.data_model());
             let class = function.specs[0].class;
             if class == Class::Return {
                 types.resize(1, None);
             }
-            let places = convention::places(class, &types, function.unreadable.as_deref());
+            let mut places = convention::places(class, &types, function.unreadable.as_deref());
+            if function.reads_arguments()
+                && let Some(signature) = signatures.get(&function.function.address)
+            {
+                misplaced.extend(positions::check(&mut places, &function, signature));
+            }
             let matched::Match { name, address, specs, is_in_cycle, .. } = function;
             let arguments = Arguments::new(&name, &specs, places, file, address)?;
             let probe = probe(name, class, file, address, offset, arguments);
             self.probes.push(Probe { is_in_cycle, ..probe });
+        }
+        // Most reports do not show why a value is unreadable. One reason will do for a whole glob.
+        if let Some(reason) = misplaced.first() {
+            quality.note(format!("some arguments are unreadable: {reason}"));
         }
         Ok(())
     }

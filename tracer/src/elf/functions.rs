@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
 use super::clones::Variant;
-use super::dwarf::{self, Optimized};
+use super::dwarf::{self, Optimized, Signature};
 use super::file::ElfFile;
 use super::symbols::{self, Function};
 use super::{debug_file, mini_debug};
@@ -55,6 +55,18 @@ impl ElfFile {
         let (path, data) = self.debug_file().unwrap_or((self.path(), self.data()));
         let is_code = |address: Address| self.image.code_section_start(address).is_some();
         dwarf::optimized(path, data, names, &is_code)
+    }
+
+    /// The signatures that DWARF gives for `functions`, by address. It is empty if there is no
+    /// readable DWARF.
+    pub(crate) fn signatures(&self, functions: &[Function<'_>]) -> HashMap<Address, Signature> {
+        if self.is_c_runtime() || functions.is_empty() {
+            return HashMap::default();
+        }
+        let (path, data) = self.debug_file().unwrap_or((self.path(), self.data()));
+        let (names, addresses): (Vec<&str>, HashSet<Address>) =
+            functions.iter().map(|it| (it.base, it.address)).unzip();
+        dwarf::signatures(path, data, &names, &addresses).into_iter().flatten().collect()
     }
 
     /// The demangled names of those of `names` that DWARF shows a definition for, and maybe of

@@ -30,6 +30,6 @@ pub(crate) use memalign::MID_MEMALIGN;
 #[cfg(traceable)]
 pub(crate) use setjmp::SetjmpUsers;
 pub use site::{Argument, Semaphore, Site, SiteFault};
-pub(crate) use symbols::{Function, demangle};
+pub(crate) use symbols::{Function, demangle, without_abi_tags};
 #[cfg(traceable)]
 pub(crate) use tail_calls::TailCalls;

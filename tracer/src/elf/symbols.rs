@@ -74,3 +74,11 @@ pub(crate) fn demangle(name: &str) -> Cow<'_, str> {
     }
     name.into()
 }
+
+/// Removes the ABI tags, such as `[abi:cxx11]`, from a demangled name. The source has none.
+pub(crate) fn without_abi_tags(name: &str) -> Cow<'_, str> {
+    let Some((first, rest)) = name.split_once("[abi:") else { return name.into() };
+    let after_tags =
+        rest.split("[abi:").map(|it| it.split_once(']').map_or(it, |(_, after)| after));
+    std::iter::once(first).chain(after_tags).collect::<String>().into()
+}

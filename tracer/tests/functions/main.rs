@@ -1,5 +1,6 @@
 //! Which code a function's name stands for, and how an address gets its name.
 
+mod arguments;
 mod counts;
 mod names;
 
@@ -43,5 +44,7 @@ fn count(hits: &[Json], event: &str) -> usize {
 }
 
 fn main() -> ExitCode {
-    sdt_test_support::run(counts::tests().into_iter().chain(names::tests()))
+    sdt_test_support::run(
+        [arguments::tests(), counts::tests(), names::tests()].into_iter().flatten(),
+    )
 }

@@ -8,6 +8,12 @@ use crate::arch::operand::{Memory, Operand, Register};
 /// Bytes left untouched below the stack pointer. The ABI has no red zone, but Go uses a word there.
 pub(crate) const RED_ZONE: u64 = 128;
 
+/// The address for a result that is returned in memory is passed in x8, which holds no argument.
+pub(crate) const RESULT_ADDRESS_IS_ARGUMENT: bool = false;
+
+/// A struct of over 16 bytes is passed as the address of a copy, unless it holds only floats.
+pub(crate) const LARGE_STRUCT_IS_BY_ADDRESS: bool = true;
+
 /// The registers for a function's integer arguments, in order. The result goes in the first.
 pub(crate) fn integer_registers(_is_result: bool) -> Vec<Register> {
     (0..8).map(Register).collect()

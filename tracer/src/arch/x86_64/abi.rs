@@ -7,6 +7,12 @@ use crate::arch::operand::{Anchor, Memory, Operand, Register};
 /// How many bytes below the stack pointer a function may use.
 pub(crate) const RED_ZONE: u64 = 128;
 
+/// The address for a result that is returned in memory is passed as the first integer argument.
+pub(crate) const RESULT_ADDRESS_IS_ARGUMENT: bool = true;
+
+/// A struct of over 16 bytes is copied to the stack, and takes no register.
+pub(crate) const LARGE_STRUCT_IS_BY_ADDRESS: bool = false;
+
 /// The registers for a function's integer arguments in order, or for its result if `is_result`.
 pub(crate) fn integer_registers(is_result: bool) -> Vec<Register> {
     if is_result { vec![AX] } else { vec![DI, SI, DX, CX, R8, R9] }

@@ -7,7 +7,9 @@ use foldhash::{HashMap, HashSet};
 
 use super::matched::Match;
 use super::{convention, folded, structors};
-use crate::elf::{ElfFile, Entry, Function, MID_MEMALIGN, TailCalls, Variant, demangle};
+use crate::elf::{
+    ElfFile, Entry, Function, MID_MEMALIGN, TailCalls, Variant, demangle, without_abi_tags,
+};
 use crate::event::{Quality, Topic};
 use crate::spec::{Class, Spec};
 use crate::text;
@@ -71,13 +73,21 @@ fn by_name<'a>(specs: &[&'a Spec], file: &ElfFile, all: &[Function<'a>]) -> Vec<
     let mut found: BTreeMap<(String, Address), Match<'a>> = BTreeMap::new();
     for &function in functions.chain(&hidden) {
         let plain = demangle(function.base);
-        let names = [&*plain, function.base, function.name];
+        let untagged = without_abi_tags(&plain);
+        // If a spec leaves the ABI tags out, globs use that name too, so that a call is one hit.
+        let names = if exact.contains_key(&*untagged) {
+            [&*untagged, &*plain, function.base, function.name]
+        } else {
+            [&*plain, &*untagged, function.base, function.name]
+        };
         // Cold parts are never called, so select one only if a spec gives its exact symbol name.
         let (names, globs) = if function.variant == Variant::Cold {
-            (&names[2..], &[][..])
+            (&names[3..], &[][..])
         } else {
             (&names[..], &globs[..])
         };
+        // Most functions have no tags, and their name need not be matched twice.
+        let names = if names.len() > 1 && names[0] == names[1] { &names[1..] } else { names };
         let named = names.iter().filter_map(|name| exact.get(name)).flatten();
         let candidates: BTreeSet<usize> = named.chain(globs).copied().collect();
         for spec in candidates.into_iter().map(|at| specs[at]) {
@@ -91,7 +101,7 @@ fn by_name<'a>(specs: &[&'a Spec], file: &ElfFile, all: &[Function<'a>]) -> Vec<
                 unreadable: convention::why_unreadable(&function, spec.class, file, all),
                 is_in_cycle: false,
                 function,
-                is_source_name: bare == plain || bare == function.base,
+                is_source_name: bare == plain || bare == untagged || bare == function.base,
             });
             entry.specs.push(spec);
         }
@@ -183,9 +193,12 @@ fn check_dwarf(matches: &mut [Match<'_>], specs: &[&Spec], file: &ElfFile, quali
         {
             report_inlined(found.bare_name(), how, found.is_only_globbed(), file, quality);
         }
+        let plain = demangle(symbol);
         // A compiler-generated function of the same name is only a wrapper that calls the real one.
         if !function.is_artificial
-            && let Some(name) = exact.get(symbol).or_else(|| exact.get(&*demangle(symbol)))
+            && let Some(name) = [symbol, &*plain, &*without_abi_tags(&plain)]
+                .into_iter()
+                .find_map(|it| exact.get(it))
         {
             report_inlined(name, how, false, file, quality);
         }

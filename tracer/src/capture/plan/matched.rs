@@ -1,7 +1,7 @@
 //! A function that `fn:` or `ret:` specs name.
 
 use crate::elf::Function;
-use crate::spec::Spec;
+use crate::spec::{Class, Spec};
 use crate::units::Address;
 
 /// A function that a spec matched. Each compiler-made clone gets its own `Match`, under one name.
@@ -22,6 +22,12 @@ pub(super) struct Match<'a> {
 impl Match<'_> {
     pub(super) fn bare_name(&self) -> &str {
         self.name.split_once(':').map_or(&self.name, |(_, name)| name)
+    }
+
+    pub(super) fn reads_arguments(&self) -> bool {
+        let has_arguments =
+            |it: &&Spec| it.class == Class::Entry && !it.params.positional().is_empty();
+        self.unreadable.is_none() && self.specs.iter().any(has_arguments)
     }
 
     pub(super) fn is_only_globbed(&self) -> bool {

@@ -1,4 +1,4 @@
-//! Reads struct layouts and inlined functions from DWARF.
+//! Reads struct layouts, signatures and inlined functions from DWARF.
 
 mod error;
 mod graph;
@@ -8,13 +8,15 @@ mod mentions;
 mod optimized;
 mod read;
 mod sections;
+mod signatures;
 mod structs;
 mod subprograms;
 
 pub use error::{FieldError, FieldFault};
 pub(super) use graph::{Element, Shape};
 pub(super) use lookup::Found;
-pub(super) use optimized::{defined, optimized};
+pub(super) use optimized::{defined, optimized, signatures};
 pub(crate) use sections::{Section, damaged, load_section};
+pub(crate) use signatures::{Aggregate, Signature, ValueType};
 pub(super) use structs::Structs;
 pub(crate) use subprograms::Optimized;

@@ -1,14 +1,16 @@
-//! Finds which of the given functions are defined, inlined or rewritten. Only DWARF units that may
-//! mention them are parsed.
+//! Finds which of the given functions are defined, inlined or rewritten, and their signatures.
+//! Only DWARF units that may mention them are parsed.
 
 use std::borrow::Cow;
 use std::path::Path;
 
+use foldhash::HashSet;
 use gimli::{Dwarf, DwarfSections, LittleEndian, Reader, Section, UnitHeader};
 use object::Object;
 
 use super::mentions::{Leaves, References};
 use super::sections::{damaged, section_data};
+use super::signatures::{Signature, Signatures};
 use super::subprograms::{Optimized, Slice, Subprograms};
 use crate::elf::debug_file;
 use crate::error::Result;
@@ -20,8 +22,9 @@ struct Unit<'a> {
     is_shared: bool,
 }
 
-/// Picks the answer from the parsed functions. Its second argument tells whether a name is wanted.
-type Query<T> = fn(&Subprograms<'_>, &dyn Fn(&[u8]) -> bool) -> Vec<T>;
+/// Picks the answer from the parsed functions. Its last argument tells whether a name is wanted.
+type Query<'q, T> =
+    &'q dyn Fn(&Dwarf<Slice<'_>>, &Subprograms<'_>, &dyn Fn(&[u8]) -> bool) -> Vec<T>;
 
 /// Finds the optimized functions in the DWARF of `data`, the contents of `path`. `is_code` must
 /// return false for addresses that the linker dropped.
@@ -31,12 +34,27 @@ pub(in crate::elf) fn optimized(
     names: &[&str],
     is_code: &dyn Fn(Address) -> bool,
 ) -> Result<Vec<Optimized>> {
-    search(path, data, names, is_code, |found, is_wanted| found.optimized(is_wanted))
+    search(path, data, names, is_code, &|_, found, is_wanted| found.optimized(is_wanted))
 }
 
 /// Like [`optimized`], but gives the names of the functions that the source defines.
 pub(in crate::elf) fn defined(path: &Path, data: &[u8], names: &[&str]) -> Result<Vec<String>> {
-    search(path, data, names, &|_| true, |found, is_wanted| found.defined(is_wanted))
+    search(path, data, names, &|_| true, &|_, found, is_wanted| found.defined(is_wanted))
+}
+
+/// Like [`optimized`], but gives the signatures of the functions that start at `addresses`.
+pub(in crate::elf) fn signatures(
+    path: &Path,
+    data: &[u8],
+    names: &[&str],
+    addresses: &HashSet<Address>,
+) -> Result<Vec<(Address, Signature)>> {
+    search(path, data, names, &|address| addresses.contains(&address), &|dwarf, found, _| {
+        let mut signatures = Signatures::new(dwarf);
+        let mut starts: Vec<_> = found.starts().collect();
+        starts.sort_unstable();
+        starts.into_iter().filter_map(|(at, key)| Some((at, signatures.read(key)?))).collect()
+    })
 }
 
 fn search<T>(
@@ -44,7 +62,7 @@ fn search<T>(
     data: &[u8],
     names: &[&str],
     is_code: &dyn Fn(Address) -> bool,
-    query: Query<T>,
+    query: Query<'_, T>,
 ) -> Result<Vec<T>> {
     let elf = object::File::parse(data).map_err(damaged)?;
     if !elf.has_debug_symbols() || !elf.is_little_endian() {
@@ -66,7 +84,7 @@ fn read<'a, T>(
     dwarf: &'a Dwarf<Slice<'a>>,
     names: &[&str],
     is_code: &dyn Fn(Address) -> bool,
-    query: Query<T>,
+    query: Query<'_, T>,
 ) -> gimli::Result<Vec<T>> {
     let mut units = Vec::new();
     let mut strings = Vec::new();
@@ -82,7 +100,7 @@ fn read<'a, T>(
     };
     let Some(leaves) = Leaves::of(names) else {
         units.iter().try_for_each(|unit| parse(unit, &mut found))?;
-        return Ok(query(&found, &|_| true));
+        return Ok(query(dwarf, &found, &|_| true));
     };
     let offsets: Vec<usize> = strings.iter().flat_map(|it| leaves.offsets_in(it)).collect();
     let to_names = References::to(&offsets);
@@ -112,7 +130,7 @@ fn read<'a, T>(
             }
         }
         if others.len() == count {
-            return Ok(query(&found, &is_wanted));
+            return Ok(query(dwarf, &found, &is_wanted));
         }
     }
 }

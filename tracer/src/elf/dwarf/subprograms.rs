@@ -8,10 +8,10 @@ use gimli::{AttributeValue, Dwarf, EndianSlice, LittleEndian, UnitHeader, UnitRe
 use crate::units::Address;
 
 pub(super) type Slice<'a> = EndianSlice<'a, LittleEndian>;
-type Entry<'a> = gimli::DebuggingInformationEntry<Slice<'a>>;
+pub(super) type Entry<'a> = gimli::DebuggingInformationEntry<Slice<'a>>;
 
 /// The most DIE references to follow from a function's copy to its declaration. Real DWARF needs 3.
-const MAX_LINKS: usize = 8;
+pub(super) const MAX_LINKS: usize = 8;
 
 /// A function that was inlined, or that no longer follows the calling convention.
 #[derive(Debug, Default)]
@@ -30,7 +30,7 @@ pub(crate) struct Optimized {
 }
 
 /// Identifies a DIE: whether it is in the dwz shared file, and its offset in `.debug_info`.
-type Key = (bool, usize);
+pub(super) type Key = (bool, usize);
 
 /// One `DW_TAG_subprogram` or `DW_TAG_inlined_subroutine`.
 #[derive(Default)]
@@ -199,6 +199,11 @@ impl<'a> Subprograms<'a> {
         let definitions = self.entries.iter().filter(|(_, it)| !it.is_declaration);
         let wanted = definitions.filter(|&(&key, _)| self.is_named(key, &is_wanted));
         wanted.filter_map(|(&key, _)| self.name(key)).collect()
+    }
+
+    /// Each start address of out-of-line code, with the DIE of its function.
+    pub(super) fn starts(&self) -> impl Iterator<Item = (Address, Key)> {
+        self.entries.iter().flat_map(|(&key, it)| it.addresses.iter().map(move |&at| (at, key)))
     }
 
     fn leaf(&self, key: Key) -> String {
