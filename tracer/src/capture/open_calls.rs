@@ -4,6 +4,7 @@
 //! identified by the stack slot that holds its return address, which works across recursion,
 //! coroutines and fork.
 
+use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
@@ -78,7 +79,9 @@ struct Call<P> {
     tid: u32,
     /// Whether the function's first instruction faulted, so that the thread may enter it again.
     has_faulted: bool,
-    returns_to: u64,
+    frame: Frame,
+    /// The index of the call that was the thread's newest when this call began.
+    outer: Option<usize>,
     /// The probes that wait for the return, outermost first. Tail calls and aliases add several.
     probes: SmallVec<[Waiting<P>; 2]>,
 }
@@ -96,18 +99,58 @@ impl<P> Call<P> {
     }
 }
 
+/// The index of each thread's newest open call. It is `None` if the thread has no open call, or if
+/// its calls ended out of order, so that the newest is not known.
+#[derive(Default)]
+struct NewestCalls {
+    /// The last thread that was looked up, and its call. The next look-up is usually the same.
+    tid: u32,
+    call: Option<usize>,
+    others: HashMap<u32, usize>,
+}
+
+impl NewestCalls {
+    #[inline]
+    fn of(&mut self, tid: u32) -> &mut Option<usize> {
+        if tid != self.tid {
+            self.switch_to(tid);
+        }
+        &mut self.call
+    }
+
+    #[inline(never)]
+    fn switch_to(&mut self, tid: u32) {
+        if let Some(call) = self.call {
+            self.others.insert(self.tid, call);
+        }
+        self.tid = tid;
+        self.call = self.others.remove(&tid);
+    }
+}
+
 /// The open calls of one address space. `P` is the type that identifies a probe.
 pub(super) struct OpenCalls<P> {
-    /// The calls, keyed by their return slot's address. Entries stay after a return, because the
-    /// next call is likely to reuse the slot, and a look-up is cheaper than removing and inserting.
-    by_slot: HashMap<u64, Call<P>>,
+    /// A call keeps its place here after it returns, because the next call is likely to reuse its
+    /// return slot, and a look-up is cheaper than removing and inserting.
+    calls: Vec<Call<P>>,
+    /// Maps the address of a return slot to an index in `calls`.
+    by_slot: HashMap<u64, usize>,
+    /// The indexes in `calls` that `by_slot` no longer refers to.
+    vacant: Vec<usize>,
     /// When `by_slot` reaches this size, the entries of calls that have returned are removed.
     prune_at: usize,
+    newest: NewestCalls,
 }
 
 impl<P> Default for OpenCalls<P> {
     fn default() -> Self {
-        Self { by_slot: HashMap::default(), prune_at: 0 }
+        Self {
+            calls: Vec::new(),
+            by_slot: HashMap::default(),
+            vacant: Vec::new(),
+            prune_at: 0,
+            newest: NewestCalls::default(),
+        }
     }
 }
 
@@ -120,113 +163,146 @@ impl<P: Copy + Eq> OpenCalls<P> {
         probe: P,
         entered: Nanos,
     ) -> Option<Overlap<P>> {
-        let waiting = Waiting { probe, entered };
-        match self.by_slot.get_mut(&frame.slot) {
-            Some(call) if !call.is_open() => {
-                call.tid = tid;
-                call.has_faulted = false;
-                call.returns_to = frame.returns_to;
-                call.probes.push(waiting);
-                None
-            }
-            Some(call) => Self::enter_open_slot(call, tid, frame, waiting),
-            None => {
-                self.enter_new_slot(tid, frame, waiting);
-                None
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn enter_open_slot(
-        call: &mut Call<P>,
-        tid: u32,
-        frame: Frame,
-        waiting: Waiting<P>,
-    ) -> Option<Overlap<P>> {
-        let has_faulted = std::mem::take(&mut call.has_faulted);
-        let overlap = if (call.tid, call.returns_to) == (tid, frame.returns_to) {
-            match call.probes.iter().rposition(|other| other.probe == waiting.probe) {
-                None => None,
-                Some(first) if has_faulted => Some(Overlap::Replaced(call.unwind(first).collect())),
-                Some(_) if call.probes.len() >= MAX_WAITING => {
-                    call.probes.drain(..MAX_WAITING / 2);
-                    Some(Overlap::OverLimit)
-                }
-                Some(_) => Some(Overlap::Reentry),
-            }
-        } else {
-            Some(Overlap::Replaced(call.unwind(0).collect()))
+        let at = match self.by_slot.get(&frame.slot) {
+            Some(&at) => at,
+            None => self.add_slot(frame),
         };
+        let overlap =
+            if self.calls[at].is_open() { self.overlap(at, tid, frame, probe) } else { None };
+        let call = &mut self.calls[at];
         call.tid = tid;
-        call.returns_to = frame.returns_to;
-        call.probes.push(waiting);
+        call.has_faulted = false;
+        call.frame = frame;
+        call.outer = self.newest.of(tid).replace(at);
+        call.probes.push(Waiting { probe, entered });
         overlap
     }
 
+    /// Makes way for `probe` in the open call at index `at`, whose slot is being entered again.
+    #[inline(never)]
+    fn overlap(&mut self, at: usize, tid: u32, frame: Frame, probe: P) -> Option<Overlap<P>> {
+        self.unlink(at);
+        let call = &mut self.calls[at];
+        if (call.tid, call.frame) != (tid, frame) {
+            return Some(Overlap::Replaced(call.unwind(0).collect()));
+        }
+        let first = call.probes.iter().rposition(|other| other.probe == probe)?;
+        Some(if call.has_faulted {
+            Overlap::Replaced(call.unwind(first).collect())
+        } else if call.probes.len() >= MAX_WAITING {
+            call.probes.drain(..MAX_WAITING / 2);
+            Overlap::OverLimit
+        } else {
+            Overlap::Reentry
+        })
+    }
+
+    /// Adds a call for `frame` that is not open yet, and returns its index.
     #[cold]
-    fn enter_new_slot(&mut self, tid: u32, frame: Frame, waiting: Waiting<P>) {
+    fn add_slot(&mut self, frame: Frame) -> usize {
         const MIN_KEPT: usize = 1024;
         if self.by_slot.len() >= self.prune_at {
-            self.by_slot.retain(|_, call| call.is_open());
+            let returned = self.by_slot.extract_if(|_, &mut at| !self.calls[at].is_open());
+            self.vacant.extend(returned.map(|(_, at)| at));
             self.prune_at = 2 * self.by_slot.len() + MIN_KEPT;
         }
-        let probes = SmallVec::from_slice(&[waiting]);
-        let call = Call { tid, has_faulted: false, returns_to: frame.returns_to, probes };
-        self.by_slot.insert(frame.slot, call);
+        let at = self.vacant.pop().unwrap_or_else(|| {
+            let probes = SmallVec::new();
+            self.calls.push(Call { tid: 0, has_faulted: false, frame, outer: None, probes });
+            self.calls.len() - 1
+        });
+        self.by_slot.insert(frame.slot, at);
+        at
+    }
+
+    /// Takes the call at index `at` out of the order of its thread's open calls.
+    #[inline]
+    fn unlink(&mut self, at: usize) {
+        let call = &self.calls[at];
+        let newest = self.newest.of(call.tid);
+        *newest = if *newest == Some(at) { call.outer } else { None };
     }
 
     /// Records that the call in `slot` faulted at its first instruction. If a signal handler lets
     /// that instruction run again, the second entry is no tail call.
     pub(super) fn fault_at_entry(&mut self, slot: u64) {
-        if let Some(call) = self.by_slot.get_mut(&slot) {
-            call.has_faulted = true;
+        if let Some(&at) = self.by_slot.get(&slot) {
+            self.calls[at].has_faulted = true;
         }
     }
 
     /// The thread that made the call in `frame`, and the probes that wait for its return, innermost
     /// first. `None` if no probe waits.
     pub(super) fn waiting(&self, frame: Frame) -> Option<(u32, SmallVec<[P; 2]>)> {
-        let call = self.by_slot.get(&frame.slot)?;
-        (call.is_open() && call.returns_to == frame.returns_to)
+        let call = &self.calls[*self.by_slot.get(&frame.slot)?];
+        (call.is_open() && call.frame == frame)
             .then(|| (call.tid, call.probes.iter().rev().map(|it| it.probe).collect()))
     }
 
     /// Offers the return of `frame` to each waiting probe, innermost first, until `take` returns
     /// false. Each probe that accepts the return stops waiting.
+    ///
+    /// Returns true if the return is out of order: its call is not the newest open call of `tid`.
     #[inline]
-    pub(super) fn leave(&mut self, frame: Frame, mut take: impl FnMut(P) -> bool) {
-        let Some(call) = self.by_slot.get_mut(&frame.slot) else { return };
-        if call.returns_to != frame.returns_to {
-            return;
+    pub(super) fn leave(&mut self, tid: u32, frame: Frame, mut take: impl FnMut(P) -> bool) -> bool {
+        let newest = *self.newest.of(tid);
+        let at = match newest {
+            Some(at) if self.calls[at].frame.slot == frame.slot => at,
+            _ => match self.by_slot.get(&frame.slot) {
+                Some(&at) => at,
+                None => return false,
+            },
+        };
+        let call = &mut self.calls[at];
+        if !call.is_open() || call.frame != frame {
+            return false;
         }
         while call.probes.last().is_some_and(|it| take(it.probe)) {
             call.probes.pop();
         }
+        if !call.is_open() {
+            self.unlink(at);
+        }
+        newest != Some(at)
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        !self.by_slot.values().any(Call::is_open)
+        !self.calls.iter().any(Call::is_open)
     }
 
     pub(super) fn awaits(&self, address: u64) -> bool {
-        self.by_slot.values().any(|call| call.returns_to == address && call.is_open())
+        self.calls.iter().any(|call| call.frame.returns_to == address && call.is_open())
+    }
+
+    /// The open calls of thread `tid`, with their indexes.
+    fn of_thread(&self, tid: u32) -> impl Iterator<Item = (usize, &Call<P>)> {
+        self.calls.iter().enumerate().filter(move |(_, call)| call.tid == tid && call.is_open())
     }
 
     /// Forgets the thread's calls whose return slot is in `slots`, and returns them innermost first.
     pub(super) fn abandon(&mut self, tid: u32, slots: RangeInclusive<u64>) -> Vec<Unwound<P>> {
-        let gone = self.by_slot.extract_if(|slot, call| call.tid == tid && slots.contains(slot));
-        let mut gone: Vec<(u64, Call<P>)> = gone.filter(|(_, call)| call.is_open()).collect();
-        gone.sort_unstable_by_key(|&(slot, _)| slot);
-        gone.iter_mut().flat_map(|(_, call)| call.unwind(0)).collect()
+        let own = self.of_thread(tid).map(|(at, call)| (call.frame.slot, at));
+        let mut gone: Vec<(u64, usize)> = own.filter(|(slot, _)| slots.contains(slot)).collect();
+        gone.sort_unstable();
+        let mut unwound = Vec::new();
+        for (_, at) in gone {
+            self.unlink(at);
+            unwound.extend(self.calls[at].unwind(0));
+        }
+        unwound
     }
 
     /// Returns the open calls that a forked `child` inherits, which are those of thread `parent`.
     pub(super) fn inherited(&self, parent: u32, child: u32) -> Self {
-        let own = self.by_slot.iter().filter(|(_, call)| call.tid == parent && call.is_open());
-        let by_slot =
-            own.map(|(&slot, call)| (slot, Call { tid: child, ..call.clone() })).collect();
-        Self { by_slot, prune_at: 0 }
+        let mut own: Vec<&Call<P>> = self.of_thread(parent).map(|(_, call)| call).collect();
+        own.sort_unstable_by_key(|call| (call.probes[0].entered, Reverse(call.frame.slot)));
+        let mut copy = Self::default();
+        for call in own {
+            let at = copy.add_slot(call.frame);
+            let outer = copy.newest.of(child).replace(at);
+            copy.calls[at] = Call { tid: child, outer, ..call.clone() };
+        }
+        copy
     }
 }
 
@@ -238,7 +314,7 @@ mod tests {
 
     fn leave(calls: &mut OpenCalls<char>, frame: Frame, refused: char) -> String {
         let mut taken = String::new();
-        calls.leave(frame, |probe| {
+        calls.leave(1, frame, |probe| {
             if probe != refused {
                 taken.push(probe);
             }
@@ -268,8 +344,43 @@ mod tests {
             calls.enter(1, frame, 'b', Nanos(0));
             assert_eq!(leave(&mut calls, frame, '-'), "b");
         }
-        assert!(calls.by_slot.len() < 2000 && !calls.awaits(0x6000));
+        assert!(calls.calls.len() < 2000 && !calls.awaits(0x6000));
         assert_eq!(calls.waiting(FRAME).unwrap().1[..], ['a']);
+    }
+
+    /// Plays `steps`, and returns those of the returns that were out of order. A step is a thread's
+    /// digit, then `(` to enter, `)` to return, `!` to unwind or `f` to fork, then a slot's letter.
+    fn out_of_order(steps: &str) -> Vec<&str> {
+        let mut calls = OpenCalls::default();
+        let mut found = Vec::new();
+        for (time, step) in (0..).zip(steps.split(' ')) {
+            let &[thread, what, slot] = step.as_bytes() else { panic!("{step}") };
+            let (tid, slot) = (u32::from(thread), u64::from(b'z' - slot));
+            let frame = Frame { slot, ..FRAME };
+            match what {
+                b'(' => drop(calls.enter(tid, frame, time, Nanos(time))),
+                b')' => found.extend(calls.leave(tid, frame, |_| true).then_some(step)),
+                b'!' => drop(calls.abandon(tid, slot - 1..=slot)),
+                _ => calls = calls.inherited(tid, tid + 1),
+            }
+        }
+        found
+    }
+
+    #[test]
+    fn only_the_newest_call_of_a_thread_returns_in_order() {
+        for (steps, expected) in [
+            ("1(a 2(x 1(b 2(y 1)b 2)y 1)a 2)x", &[][..]),
+            ("1(a 1(b 1(b 1)b 1)z 1)b 1)a", &[]),
+            ("1(a 1(b 1(c 1!b 1)a", &[]),
+            ("1(c 1)c 1(a 1(b 1(c 1fa 2)c 2)b 2)a", &[]),
+            ("1(a 1(x 1)a", &["1)a"]),
+            ("1(a 2)a", &["2)a"]),
+            ("1(a 1(x 1(a 1)x", &["1)x"]),
+            ("1(a 1(x 1!a 1)x", &["1)x"]),
+        ] {
+            assert_eq!(out_of_order(steps), expected, "{steps}");
+        }
     }
 
     #[test]

@@ -111,8 +111,14 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         Form::Text => {}
         Form::Jsonl => {
             cx.quality().gaps.iter().try_for_each(|why| script::gap_json(&mut out, latest, why))?;
+            if cx.quality().has_interleaving() {
+                write_json(&mut out, &script::interleaved_json(latest))?;
+            }
         }
-        Form::Chrome(timeline) => timeline.chrome.finish(&mut out, &cx)?,
+        Form::Chrome(timeline) => {
+            cx.quality.require_nesting();
+            timeline.chrome.finish(&mut out, &cx)?;
+        }
         Form::Folded(folded) => folded.write(&mut out)?,
     }
     output::finish(out, args.format == Format::Text, cx.quality())

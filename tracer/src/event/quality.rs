@@ -36,6 +36,8 @@ pub(crate) fn could_be_ours(signal: i32) -> bool {
     matches!(signal, libc::SIGILL | libc::SIGSEGV | libc::SIGBUS | libc::SIGTRAP | libc::SIGSYS)
 }
 
+const INTERLEAVED: &str = "calls returned out of order, as when coroutines take turns in a thread";
+
 /// How complete and trustworthy a stream of events is.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -91,6 +93,31 @@ impl Quality {
     /// Whether a return may have been paired with the wrong call, so that no gate may pass.
     pub(crate) fn has_doubtful_pairs(&self) -> bool {
         self.topics().any(|topic| topic == Topic::UnendedCall)
+    }
+
+    /// Notes that a call returned which was not the newest open call of its thread. Every hit is
+    /// still true, so this is a gap only for an analysis that pairs hits by their order.
+    #[cold]
+    pub(crate) fn note_interleaving(&mut self) {
+        if !self.has_interleaving() {
+            self.note(Topic::Interleaved.says(INTERLEAVED));
+        }
+    }
+
+    pub(crate) fn has_interleaving(&self) -> bool {
+        self.topics().any(|topic| topic == Topic::Interleaved)
+    }
+
+    /// Call this if the result takes an end to belong to the newest open start. It turns the note of
+    /// [`Self::note_interleaving`], if there is one, into a gap.
+    pub(crate) fn require_nesting(&mut self) {
+        if self.has_interleaving() {
+            self.note_groups.remove(&mut self.notes, Topic::Interleaved);
+            self.gap(Topic::Interleaved.says(format!(
+                "{INTERLEAVED}, so returns may be paired with the wrong calls; use markers with an \
+                 id, and give that to -k"
+            )));
+        }
     }
 
     /// Marks the result incomplete, for this reason.

@@ -43,6 +43,7 @@ pub(crate) enum Topic {
     Reentered = 50,
     UnendedCall = 51,
     BuiltinSetjmp = 52,
+    Interleaved = 53,
 }
 
 /// Topics whose remarks are merged into one line, each with the text that follows the count.
@@ -116,6 +117,7 @@ impl Topic {
             Self::Crash,
             Self::FullRing,
             Self::UnendedCall,
+            Self::Interleaved,
         ]);
         all.find(|&topic| topic as u64 == number).unwrap_or(Self::Other)
     }

@@ -203,6 +203,10 @@ impl LineSorter {
                 event.what = What::Lost { count, until };
                 None
             }
+            (None, None, _) if line.get("interleaved") == Some(&Json::Bool(true)) => {
+                stream.quality().note_interleaving();
+                return Ok(());
+            }
             _ => return Err(Error::new("it has no \"event\" that is a string").with_remedy(SHAPE)),
         };
         let comm = line.get("comm").and_then(Json::as_str).map(str::to_owned);

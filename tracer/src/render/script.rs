@@ -75,6 +75,10 @@ pub(crate) fn lost_json(time: Nanos, count: u64, until: Nanos) -> serde_json::Va
     json!({ "time": time, "lost": count, "until": until })
 }
 
+pub(crate) fn interleaved_json(time: Nanos) -> serde_json::Value {
+    json!({ "time": time, "interleaved": true })
+}
+
 /// Writes why the stream is incomplete, in the form of a loss record with a count of 0.
 pub(crate) fn gap_json(out: &mut dyn Write, time: Nanos, why: &str) -> io::Result<()> {
     write_json(out, &json!({ "time": time, "lost": 0, "why": why }))

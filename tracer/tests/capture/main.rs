@@ -156,6 +156,7 @@ fn main() -> ExitCode {
         on_ptrace_engine!(unwinding::a_return_ends_its_own_call_after_a_panic)
             .needs(Need::Program("rustc")),
         on_ptrace_engine!(unwinding::calls_after_a_throw_have_their_own_callers),
+        on_ptrace_engine!(unwinding::returns_out_of_order_are_a_gap_for_what_pairs_them),
         on_ptrace_engine!(unwinding::an_allocator_that_throws_hides_no_later_block),
         on_ptrace_engine!(unwinding::each_tail_call_of_a_cycle_returns),
         on_ptrace_engine!(unwinding::a_return_beside_builtin_setjmp_is_in_doubt)

@@ -63,6 +63,29 @@ pub(crate) fn calls_after_a_throw_have_their_own_callers(backend: &str) {
     assert_eq!(lines, expected);
 }
 
+pub(crate) fn returns_out_of_order_are_a_gap_for_what_pairs_them(backend: &str) {
+    const GAP: &str = "incomplete: calls returned out of order";
+    let scratch = Scratch::default();
+    let program = scratch.compile("gcc", "c/complete/coroutines.c", &[], "coroutines");
+    let [trace, lines] = ["trace", "lines"].map(|it| scratch.path(it).display().to_string());
+    let live = ["--backend", backend, "--", program.to_str().unwrap()];
+    let steps = "-e fn:step -e ret:step";
+    run(&format!("record {steps} -e fn:puts -e ret:puts -o {trace}"), &live).exits(0);
+    run(&format!("script --format jsonl -i {trace} -o {lines}"), &[]).exits(0);
+    run(&format!("delay {steps}"), &live).exits(1).says(GAP);
+    for input in [&trace, &lines] {
+        for command in ["delay", "pair", "calls", "script --format chrome"] {
+            let ran = run(&format!("{command} {steps} -i {input}"), &[]).says(GAP);
+            assert_ne!(ran.code, Some(0), "{ran:?}");
+        }
+        // Counts need no order, and `puts` never yields.
+        run(&format!("count {steps} -i {input}"), &[]).exits(0);
+        run(&format!("delay -e fn:puts -e ret:puts -i {input}"), &[]).exits(0);
+    }
+    let in_another_thread = ["--backend", backend, "--", &RETURNS, "migrate"];
+    run("delay -e fn:yields -e ret:yields", &in_another_thread).exits(1).says(GAP);
+}
+
 pub(crate) fn an_allocator_that_throws_hides_no_later_block(backend: &str) {
     let events = "-e fn:take(size) -e ret:take(ptr) -e fn:give(ptr) --size size -k ptr";
     let words = format!("alloc --backend {backend} {events} --format folded");

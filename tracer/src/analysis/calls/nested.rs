@@ -207,6 +207,10 @@ impl Nested {
             cx.quality.note(format!("{ends} had no open start, so outer callers may be missing"));
         }
         self.selector.finish(cx)?;
+        let mut kinds = cx.kinds().iter().zip(&self.boundaries);
+        if kinds.any(|(kind, boundaries)| kind.name.starts_with("ret:") && !boundaries.is_empty()) {
+            cx.quality.require_nesting();
+        }
         if !self.has_started && self.keyless == 0 {
             for specs in self.nesting.steps.iter().step_by(2) {
                 let names: Vec<&str> = specs.iter().map(|spec| spec.pattern.as_str()).collect();

@@ -213,6 +213,9 @@ impl Delay {
         spans.rows.check()?;
         spans.explain(None);
         spans.report_worst();
+        if spans.breakdown.as_ref().is_some_and(|it| it.has_pairs()) {
+            cx.quality.require_nesting();
+        }
         let lines = spans.rows.whole(cx.quality(), spans.stacks.as_ref());
         let breakdown = spans.breakdown.as_ref().map(|it| it.finish(cx.quality.has_switches));
         self.add_notes(cx, has_syscalls);

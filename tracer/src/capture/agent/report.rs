@@ -97,15 +97,17 @@ impl<'a> Reporter<'a> {
         if let Some(slots) = returns::land(task.space, tid, registers) {
             self.abandon(task, slots);
         }
-        let vfork_child = task.thread.is_vfork_child.then_some(tid);
-        let Some((frame, probes)) = returns::leave(task.space, registers, vfork_child) else {
+        let Some(call) = returns::leave(task.space, tid, registers, task.thread.is_vfork_child) else {
             return;
         };
         let stopped = StoppedThread { tracee: task.tracee, registers, memory: &task.space.memory };
         if self.objects.has_jumps {
-            return self.emit_exit(frame, &stopped);
+            return self.emit_exit(call.frame, &stopped);
         }
-        for (probe, bias) in probes {
+        if call.is_out_of_order {
+            self.out.stream.quality().note_interleaving();
+        }
+        for (probe, bias) in call.probes {
             self.emit_hit(probe, bias, &stopped);
         }
     }

@@ -147,9 +147,9 @@ impl Matcher {
         results: &mut [Event],
         stream: &mut Stream<'_>,
     ) -> Result<()> {
-        let Some(pid) = results.first().map(|first| first.pid) else { return Ok(()) };
+        let Some(&Event { pid, tid, .. }) = results.first() else { return Ok(()) };
         let mut outcome = Ok(());
-        self.calls_of(pid).leave(frame, |Waiter { kind, reader, .. }| {
+        let is_out_of_order = self.calls_of(pid).leave(tid, frame, |Waiter { kind, reader, .. }| {
             // If `results` has no hit of kind `reader`, this exit was reached by an indirect tail
             // call. The agent will report another exit for the call, at its return address.
             let Some(hit) = results.iter_mut().find(|it| it.kind() == Some(reader)) else {
@@ -160,6 +160,9 @@ impl Matcher {
             hit.what = What::Hit(reader);
             outcome.is_ok()
         });
+        if is_out_of_order {
+            stream.quality().note_interleaving();
+        }
         outcome
     }
 

@@ -161,6 +161,14 @@ impl<O: Observer> ChainPairer<O> {
         links.map(|(_, link)| link.nested_in_unended()).sum()
     }
 
+    /// Whether a `ret:` hit had several open starts to choose from, or none. If not, each key had
+    /// one call at a time, and the order of returns did not matter.
+    fn depends_on_return_order(&self) -> bool {
+        let returns = self.roles.iter().filter(|role| role.event.starts_with("ret:"));
+        let mut links = returns.filter_map(|role| role.closes).map(|at| &self.links[at]);
+        links.any(|link| link.nested > 0 || link.pairer.counts().unpaired_ends > 0)
+    }
+
     fn other(&mut self, event: &Event) {
         if let What::Lost { .. } = event.what {
             for link in &mut self.links {
@@ -186,6 +194,9 @@ impl<O: Observer> ChainPairer<O> {
         if keyless > 0 {
             let hits = text::count(keyless, "hit");
             cx.quality.gap(format!("the key of {hits} was unreadable or cut"));
+        }
+        if self.depends_on_return_order() {
+            cx.quality.require_nesting();
         }
         let doubtful = self.doubtful_returns();
         if doubtful > 0 {

@@ -89,21 +89,30 @@ pub(crate) fn lift_if_unawaited(space: &mut AddressSpace, address: u64) {
     }
 }
 
-/// Returns the call that has just returned to the program counter, with its probes, innermost
-/// first. If the thread is a vfork child, `vfork_child` has its id. The calls that its parent made
-/// are then kept, because the parent will return from them too.
+pub(crate) struct Return {
+    pub(crate) frame: Frame,
+    /// The probes that waited for the return, innermost first.
+    pub(crate) probes: SmallVec<[Waiter; 2]>,
+    /// Whether the call was not the thread's newest open call.
+    pub(crate) is_out_of_order: bool,
+}
+
+/// Ends the call that has just returned to the program counter of thread `tid`. If the thread is a
+/// vfork child, the calls that its parent made are kept, because the parent will return from them too.
 pub(crate) fn leave(
     space: &mut AddressSpace,
+    tid: u32,
     registers: &Registers,
-    vfork_child: Option<u32>,
-) -> Option<(Frame, SmallVec<[Waiter; 2]>)> {
+    is_vfork_child: bool,
+) -> Option<Return> {
     let frame = Frame { slot: abi::popped_return_slot(registers), returns_to: registers.pc() };
     let (caller, probes) = space.calls.waiting(frame)?;
     if !abi::has_returned(registers, |at| space.memory.word(at)) {
         return None;
     }
-    if vfork_child.is_none_or(|child| child == caller) {
-        space.calls.leave(frame, |_| true);
+    let mut is_out_of_order = false;
+    if !is_vfork_child || tid == caller {
+        is_out_of_order = space.calls.leave(tid, frame, |_| true);
     }
-    Some((frame, probes))
+    Some(Return { frame, probes, is_out_of_order })
 }
