@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+mod aliases;
 mod convention;
 mod fetch;
 mod folded;

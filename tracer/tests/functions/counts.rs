@@ -11,6 +11,7 @@ pub(crate) fn tests() -> Vec<Tests> {
     let tests = [
         on_backends!(clones_count_as_their_function_and_have_no_arguments),
         test!(clones_in_cpp_and_after_lto_count_too),
+        on_backends!(an_alias_has_the_clones_and_inlined_copies_of_its_target),
         on_backends!(a_part_that_its_own_function_calls_is_no_second_call),
         test!(a_part_with_another_caller_is_a_gap),
         on_backends!(an_inlined_copy_is_a_gap),
@@ -62,6 +63,17 @@ fn clones_in_cpp_and_after_lto_count_too() {
         ran.exits(0);
         assert_eq!([count(&hits, "fn:scale"), count(&hits, "fn:only")], [4, 2]);
     }
+}
+
+fn an_alias_has_the_clones_and_inlined_copies_of_its_target(backend: &str) {
+    let app = build("gcc", "aliases.c", &["-O3", "-g"]);
+    assert!(has_symbol(&app, "scale.constprop"));
+    let (ran, hits) = trace(&app, backend, "fn:resize(k), ret:resiz?, fn:scale");
+    ran.exits(0);
+    assert_eq!(["fn:resize", "ret:resize", "fn:scale"].map(|it| count(&hits, it)), [4; 3]);
+    let last = hits.iter().rfind(|hit| hit["event"] == "fn:resize").unwrap();
+    assert_unreadable(&last["args"]["k"], "scale.constprop");
+    trace(&app, backend, "fn:digest").0.exits(1).says("some calls of digest are not seen");
 }
 
 fn a_part_that_its_own_function_calls_is_no_second_call(backend: &str) {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
 
+use super::aliases::Aliases;
 use super::matched::Match;
 use super::{convention, folded, structors};
 use crate::elf::{
@@ -28,8 +29,10 @@ pub(super) fn find<'a>(
     let all = file.functions();
     let mut matches = by_name(&specs, file, &all);
     drop_indirect(&mut matches, file, quality);
+    let aliases = Aliases::of(&matches, file, &all);
+    aliases.add_clones(&mut matches, file, &all);
     drop_called_parts(&mut matches, file, &all, quality);
-    check_dwarf(&mut matches, &specs, file, quality);
+    check_dwarf(&mut matches, &specs, &aliases, file, quality);
     structors::drop_wrappers(&mut matches, file, quality);
     folded::report(&matches, file, &all, quality);
     let mut entries: HashMap<Address, Entry> = HashMap::default();
@@ -156,7 +159,13 @@ fn drop_called_parts(
 
 /// Reports requested functions that DWARF shows were inlined, even if they have no symbol here.
 /// Also marks functions whose arguments the optimizer changed without changing the symbol.
-fn check_dwarf(matches: &mut [Match<'_>], specs: &[&Spec], file: &ElfFile, quality: &mut Quality) {
+fn check_dwarf(
+    matches: &mut [Match<'_>],
+    specs: &[&Spec],
+    aliases: &Aliases<'_>,
+    file: &ElfFile,
+    quality: &mut Quality,
+) {
     let exact: HashSet<&str> =
         specs.iter().filter(|spec| !spec.is_glob()).map(|spec| spec.bare_pattern()).collect();
     let mut by_symbol: HashMap<&str, Vec<usize>> = HashMap::default();
@@ -165,7 +174,10 @@ fn check_dwarf(matches: &mut [Match<'_>], specs: &[&Spec], file: &ElfFile, quali
         by_symbol.entry(found.function.base).or_default().push(at);
         by_address.entry(found.address).or_default().push(at);
     }
-    let names: Vec<&str> = exact.iter().chain(by_symbol.keys()).copied().collect();
+    let mut names: Vec<&str> = exact.iter().chain(by_symbol.keys()).copied().collect();
+    for symbol in aliases.symbols().filter(|symbol| !by_symbol.contains_key(symbol)) {
+        names.push(symbol);
+    }
     let optimized = file.optimized(&names).unwrap_or_else(|error| {
         let path = file.path().display();
         let text = format!("{path} could not be checked for inlined calls: {}", error.cause());
