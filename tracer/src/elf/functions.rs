@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
 use super::clones::Variant;
-use super::dwarf::{self, Optimized, Signature};
+use super::dwarf::{self, Definition, Optimized, Signature};
 use super::file::ElfFile;
 use super::symbols::{self, Function};
 use super::{debug_file, mini_debug};
@@ -69,15 +69,14 @@ impl ElfFile {
         dwarf::signatures(path, data, &names, &addresses).into_iter().flatten().collect()
     }
 
-    /// The demangled names of those of `names` that DWARF shows a definition for, and maybe of
-    /// others. An alias has no definition. It is empty if there is no readable DWARF.
-    pub(crate) fn defined(&self, names: &[&str]) -> HashSet<String> {
+    /// The definitions that DWARF shows for `names`, and maybe for others. An alias has no
+    /// definition. It is empty if there is no readable DWARF.
+    pub(crate) fn defined(&self, names: &[&str]) -> Vec<Definition> {
         if names.is_empty() {
-            return HashSet::default();
+            return Vec::new();
         }
         let (path, data) = self.debug_file().unwrap_or((self.path(), self.data()));
-        let defined = dwarf::defined(path, data, names).unwrap_or_default();
-        defined.iter().map(|name| symbols::demangle(name).into_owned()).collect()
+        dwarf::defined(path, data, names).unwrap_or_default()
     }
 
     /// The addresses of the file's own symbols that have a GOT slot. Calls of those may go through

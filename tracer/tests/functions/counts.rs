@@ -23,6 +23,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(arguments_that_llvm_changed_are_unreadable),
         on_backends!(a_loop_at_the_first_instruction_is_a_gap_and_recursion_is_not),
         test!(a_folded_function_is_a_gap_and_an_alias_is_not),
+        test!(functions_that_rustc_merged_are_a_gap_if_they_keep_their_symbols),
         on_backends!(constructors_and_destructors_count_once_for_each_object),
         test!(a_destructor_that_may_call_itself_through_the_plt_is_a_gap),
         test!(a_dotted_name_has_no_arguments),
@@ -198,6 +199,20 @@ fn a_folded_function_is_a_gap_and_an_alias_is_not() {
     let (ran, hits) = trace(&app, "auto", "fn:three");
     ran.exits(0);
     assert_eq!(hits.len(), 3);
+}
+
+fn functions_that_rustc_merged_are_a_gap_if_they_keep_their_symbols() {
+    let app = Scratch::default();
+    let flags = ["-O", "-g", "--crate-type=lib", "--emit=obj", "-Cpanic=abort"];
+    app.compile("rustc", "c/functions/merged.rs", &flags, "merged.o");
+    app.write("main.c", "long left(long); int main(void) { return left(1) != 7; }");
+    run_in(&app, "gcc", &["main.c", "merged.o", "-o", "app"]).exits(0);
+    // Only DWARF shows that these two are Rust's.
+    trace(&app, "auto", "fn:left").0.exits(1).says("calls of right count as calls of left");
+    run_in(&app, "strip", &["--strip-debug", "app"]).exits(0);
+    for event in ["fn:merged::three", "fn:merged::thr*"] {
+        trace(&app, "auto", event).0.exits(1).says("calls of merged::seven count as calls of");
+    }
 }
 
 fn constructors_and_destructors_count_once_for_each_object(backend: &str) {

@@ -1,6 +1,6 @@
 //! Reports functions that share an address, since a probe there cannot tell their calls apart.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::matched::Match;
 use crate::elf::{ElfFile, Function, demangle};
@@ -22,17 +22,28 @@ pub(super) fn report(
     }
     let shared = shared_addresses(matches, all);
     let symbols: Vec<&str> = shared.values().flatten().map(|&(_, symbol)| symbol).collect();
-    let defined = file.defined(&symbols);
+    let definitions = file.defined(&symbols);
+    let defined: HashSet<_> =
+        definitions.iter().filter_map(|it| it.name.as_deref()).map(demangle).collect();
+    // Rust has no aliases, so several names on its code always come from merged functions.
+    let in_rust = definitions.iter().filter(|it| it.is_rust).flat_map(|it| &it.addresses);
+    let mut rust_code: HashSet<Address> = in_rust.copied().collect();
+    for (&address, names) in &shared {
+        if names.iter().any(|(_, symbol)| rustc_demangle::try_demangle(symbol).is_ok()) {
+            rust_code.insert(address);
+        }
+    }
     let path = file.path().display();
     for found in matches {
         let Some(names) = shared.get(&found.address) else { continue };
         let own = demangle(found.function.base);
         let others = names.iter().filter(|(other, _)| !is_same_function(&own, other));
-        // Aliases are rare in C++ and Rust, but a glob would find one in some library.
+        // Aliases are rare in C++, but a glob would find one in some library.
         let trusts_mangling = own != found.function.base && !found.is_only_globbed();
         let is_folded = |(other, symbol): &&(String, &str)| {
-            (trusts_mangling && other != symbol)
-                || (defined.contains(&*own) && defined.contains(other))
+            rust_code.contains(&found.address)
+                || (trusts_mangling && other != symbol)
+                || (defined.contains(&*own) && defined.contains(other.as_str()))
         };
         let name = found.bare_name();
         if let Some((other, _)) = others.clone().take(MAX_NAMES).find(is_folded) {

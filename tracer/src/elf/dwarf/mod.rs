@@ -19,4 +19,4 @@ pub(super) use optimized::{defined, optimized, signatures};
 pub(crate) use sections::{Section, damaged, load_section};
 pub(crate) use signatures::{Aggregate, Signature, ValueType};
 pub(super) use structs::Structs;
-pub(crate) use subprograms::Optimized;
+pub(crate) use subprograms::{Definition, Optimized};

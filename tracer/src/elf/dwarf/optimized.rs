@@ -11,7 +11,7 @@ use object::Object;
 use super::mentions::{Leaves, References};
 use super::sections::{damaged, section_data};
 use super::signatures::{Signature, Signatures};
-use super::subprograms::{Optimized, Slice, Subprograms};
+use super::subprograms::{Definition, Optimized, Slice, Subprograms};
 use crate::elf::debug_file;
 use crate::error::Result;
 use crate::units::Address;
@@ -37,8 +37,8 @@ pub(in crate::elf) fn optimized(
     search(path, data, names, is_code, &|_, found, is_wanted| found.optimized(is_wanted))
 }
 
-/// Like [`optimized`], but gives the names of the functions that the source defines.
-pub(in crate::elf) fn defined(path: &Path, data: &[u8], names: &[&str]) -> Result<Vec<String>> {
+/// Like [`optimized`], but gives the functions that the source defines.
+pub(in crate::elf) fn defined(path: &Path, data: &[u8], names: &[&str]) -> Result<Vec<Definition>> {
     search(path, data, names, &|_| true, &|_, found, is_wanted| found.defined(is_wanted))
 }
 

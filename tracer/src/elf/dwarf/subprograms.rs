@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
-use gimli::{AttributeValue, Dwarf, EndianSlice, LittleEndian, UnitHeader, UnitRef};
+use gimli::{AttributeValue, DwLang, Dwarf, EndianSlice, LittleEndian, UnitHeader, UnitRef};
 
 use crate::units::Address;
 
@@ -29,6 +29,14 @@ pub(crate) struct Optimized {
     pub(crate) is_rewritten: bool,
 }
 
+/// A function that the source defines, as opposed to an alias.
+pub(crate) struct Definition {
+    /// The function's symbol, or else its qualified name. `None` if DWARF gives neither.
+    pub(crate) name: Option<String>,
+    pub(crate) addresses: Vec<Address>,
+    pub(crate) is_rust: bool,
+}
+
 /// Identifies a DIE: whether it is in the dwz shared file, and its offset in `.debug_info`.
 pub(super) type Key = (bool, usize);
 
@@ -44,8 +52,7 @@ struct Subprogram<'a> {
     line: Option<u64>,
     column: Option<u64>,
     addresses: Vec<Address>,
-    /// Whether the language has namespaces or classes. If so, `name` may lack its qualifiers.
-    may_have_scope: bool,
+    language: Option<DwLang>,
     is_artificial: bool,
     is_rewritten: bool,
     is_declaration: bool,
@@ -85,7 +92,7 @@ impl<'a> Subprograms<'a> {
     ) -> gimli::Result<()> {
         let unit = dwarf.unit(header)?;
         let unit = unit.unit_ref(dwarf);
-        let mut may_have_scope = true;
+        let mut language = None;
         let mut parents: Vec<Parent> = Vec::new();
         let mut entry = Entry::null();
         let mut raw = unit.entries_raw(None)?;
@@ -110,7 +117,9 @@ impl<'a> Subprograms<'a> {
                 raw.skip_attributes(abbreviation.attributes())?;
             }
             if parents.is_empty() {
-                may_have_scope = has_scopes(&entry);
+                if let Some(AttributeValue::Language(it)) = entry.attr_value(gimli::DW_AT_language) {
+                    language = Some(it);
+                }
             } else if is_scope {
                 let name = entry.attr_value(gimli::DW_AT_name).and_then(|it| text(unit, it));
                 self.scopes.push((name.unwrap_or(b"(anonymous namespace)"), own.scope));
@@ -121,7 +130,7 @@ impl<'a> Subprograms<'a> {
                 read.addresses = starts(unit, &entry)?;
                 read.addresses.retain(|&address| is_code(address));
                 own.function = if read.addresses.is_empty() { None } else { Some(key) };
-                self.entries.insert(key, Subprogram { scope: own.scope, may_have_scope, ..read });
+                self.entries.insert(key, Subprogram { scope: own.scope, language, ..read });
             } else if is_function
                 && let Some(caller) = own.function
                 && let Subprogram { link: Some(callee), line, column, .. } =
@@ -194,11 +203,15 @@ impl<'a> Subprograms<'a> {
         found.into_values().collect()
     }
 
-    /// The symbols, or else the qualified names, of the wanted functions that have a definition.
-    pub(super) fn defined(&self, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<String> {
+    pub(super) fn defined(&self, is_wanted: impl Fn(&[u8]) -> bool) -> Vec<Definition> {
         let definitions = self.entries.iter().filter(|(_, it)| !it.is_declaration);
         let wanted = definitions.filter(|&(&key, _)| self.is_named(key, &is_wanted));
-        wanted.filter_map(|(&key, _)| self.name(key)).collect()
+        let define = |(&key, entry): (&Key, &Subprogram<'_>)| Definition {
+            name: self.name(key),
+            addresses: entry.addresses.clone(),
+            is_rust: entry.language == Some(gimli::DW_LANG_Rust),
+        };
+        wanted.map(define).collect()
     }
 
     /// Each start address of out-of-line code, with the DIE of its function.
@@ -216,7 +229,7 @@ impl<'a> Subprograms<'a> {
             return Some(String::from_utf8_lossy(symbol).into_owned());
         }
         let (_, declared) = self.chain(key).filter(|(_, it)| it.name.is_some()).last()?;
-        if declared.may_have_scope && declared.line.is_none() {
+        if may_have_scopes(declared.language) && declared.line.is_none() {
             return None;
         }
         let scopes = std::iter::successors(declared.scope, |&at| self.scopes[at].1);
@@ -282,10 +295,9 @@ fn starts<'a>(unit: UnitRef<'_, Slice<'a>>, entry: &Entry<'a>) -> gimli::Result<
     Ok(starts)
 }
 
-/// Whether the unit's language may have namespaces or classes, which `DW_AT_name` leaves out.
-fn has_scopes(root: &Entry<'_>) -> bool {
+/// Whether the language may have namespaces or classes, which `DW_AT_name` leaves out.
+fn may_have_scopes(language: Option<DwLang>) -> bool {
     use gimli::{DW_LANG_C, DW_LANG_C11, DW_LANG_C17, DW_LANG_C89, DW_LANG_C99, DW_LANG_Go};
     let flat = [DW_LANG_C, DW_LANG_C89, DW_LANG_C99, DW_LANG_C11, DW_LANG_C17, DW_LANG_Go];
-    let language = root.attr_value(gimli::DW_AT_language);
-    !matches!(language, Some(AttributeValue::Language(it)) if flat.contains(&it))
+    language.is_none_or(|it| !flat.contains(&it))
 }
