@@ -75,18 +75,23 @@ fn shared_addresses<'a>(
     matches: &[Match<'_>],
     all: &[Function<'a>],
 ) -> HashMap<Address, Vec<(String, &'a str)>> {
-    let mut shared: HashMap<Address, Vec<(String, &str)>> =
+    let mut symbols: HashMap<Address, Vec<&str>> =
         matches.iter().map(|found| (found.address, Vec::new())).collect();
     for function in all {
-        if let Some(names) = shared.get_mut(&function.address) {
-            names.push((demangle(function.base).into_owned(), function.base));
+        if let Some(symbols) = symbols.get_mut(&function.address) {
+            symbols.push(function.base);
         }
     }
-    shared.retain(|_, names| {
+    let mut shared = HashMap::default();
+    for (address, symbols) in symbols.into_iter().filter(|(_, symbols)| symbols.len() > 1) {
+        let mut names: Vec<(String, &str)> =
+            symbols.into_iter().map(|symbol| (demangle(symbol).into_owned(), symbol)).collect();
         names.sort_unstable();
         names.dedup_by(|one, other| one.0 == other.0);
-        names.len() > 1
-    });
+        if names.len() > 1 {
+            shared.insert(address, names);
+        }
+    }
     shared
 }
 
