@@ -132,7 +132,7 @@ impl Groups {
         for (at, value) in values.enumerate() {
             normal.push(if at < first { value } else { normalized(value, &mut self.buffer) });
         }
-        let id = self.id_of_exact((0..normal.iter().len()).map(|at| normal.get(at)));
+        let id = self.id_of_exact(normal.iter());
         self.normal = normal;
         id
     }

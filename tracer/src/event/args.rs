@@ -133,7 +133,7 @@ impl Args {
     }
 
     /// Every argument, in order.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = Value<'_>> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Value<'_>> + Clone {
         (0..self.slots.len()).map(|index| self.get(index))
     }
 }
