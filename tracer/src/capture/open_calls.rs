@@ -155,7 +155,7 @@ impl<P> Default for OpenCalls<P> {
 }
 
 impl<P: Copy + Eq> OpenCalls<P> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn enter(
         &mut self,
         tid: u32,
@@ -243,7 +243,7 @@ impl<P: Copy + Eq> OpenCalls<P> {
     /// false. Each probe that accepts the return stops waiting.
     ///
     /// Returns true if the return is out of order: its call is not the newest open call of `tid`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn leave(&mut self, tid: u32, frame: Frame, mut take: impl FnMut(P) -> bool) -> bool {
         let newest = *self.newest.of(tid);
         let at = match newest {

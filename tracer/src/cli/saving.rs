@@ -38,20 +38,26 @@ impl<'a> Saving<'a> {
         self.recorder.map_or(Ok(()), |recorder| recorder.finish(cx).map(drop))
     }
 
+    #[inline]
     fn recorder(&mut self) -> Result<&mut Recorder<Named<'a>>> {
         match &mut self.recorder {
             Some(recorder) => Ok(recorder),
-            none => {
-                let file =
-                    create(self.path).during(|| format!("cannot write {}", self.path.display()))?;
-                let mut recorder = Recorder::new(Named(Interruptible::new(file), self.path))?;
-                if let Some(provenance) = &self.provenance {
-                    recorder.describe_run(provenance);
-                }
-                Ok(none.insert(recorder))
-            }
+            none => Ok(none.insert(start_recording(self.path, self.provenance.as_ref())?)),
         }
     }
+}
+
+#[cold]
+fn start_recording<'a>(
+    path: &'a Path,
+    provenance: Option<&Provenance>,
+) -> Result<Recorder<Named<'a>>> {
+    let file = create(path).during(|| format!("cannot write {}", path.display()))?;
+    let mut recorder = Recorder::new(Named(Interruptible::new(file), path))?;
+    if let Some(provenance) = provenance {
+        recorder.describe_run(provenance);
+    }
+    Ok(recorder)
 }
 
 impl Sink for Saving<'_> {

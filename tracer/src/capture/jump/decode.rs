@@ -1,7 +1,7 @@
 //! Decodes the records that trampolines write to the rings, and turns them into hits.
 
 use super::call_record;
-use super::matcher::{Matcher, Step, Waiter};
+use super::matcher::{Matcher, Step, Waiter, set_kind};
 use super::record::{self, tag};
 use super::stack::StackCopy;
 use crate::arch;
@@ -29,7 +29,7 @@ struct Layout {
 
 impl Layout {
     /// Consumes the arguments at the start of `words`. Returns `None` if the record is corrupt.
-    #[inline]
+    #[inline(always)]
     fn read_arguments(
         &self,
         is_general: bool,
@@ -39,15 +39,17 @@ impl Layout {
     ) -> Option<()> {
         args.clear();
         if is_general {
-            return self
-                .types
-                .iter()
-                .try_for_each(|&ty| record::read_argument(words, ty, buffer, args));
+            return self.read_general(words, buffer, args);
         }
         for (&scalar, &bits) in self.scalars.iter().zip(words.split_off(..self.scalars.len())?) {
             args.push_bits(scalar, bits);
         }
         Some(())
+    }
+
+    #[inline(never)]
+    fn read_general(&self, words: &mut &[u64], buffer: &mut Vec<u8>, args: &mut Args) -> Option<()> {
+        self.types.iter().try_for_each(|&ty| record::read_argument(words, ty, buffer, args))
     }
 }
 
@@ -100,7 +102,7 @@ impl Decoder {
             let walk = Walk { method: self.method, frame, at_entry: layout.is_entry };
             walk.run(&mut self.unwinder, stream, event, &mut stack);
         }
-        event.what = What::Hit(layout.kind);
+        set_kind(event, layout.kind);
         event.cpu = arch::time::processor((first >> 32) as u32);
         layout.read_arguments(
             tag == tag::GENERAL,
@@ -136,7 +138,7 @@ impl Decoder {
             hit.time = time;
             [hit.pid, hit.tid] = self.owners[slot];
             hit.cpu = arch::time::processor((first >> 32) as u32);
-            hit.what = What::Hit(layout.kind);
+            set_kind(hit, layout.kind);
             hit.stack.clear();
             hit.stack_cut = false;
             let is_general = word & call_record::IS_GENERAL != 0;

@@ -116,14 +116,19 @@ impl Matcher {
     #[inline]
     fn calls_of(&mut self, pid: u32) -> &mut OpenCalls<Waiter> {
         if self.processes.get_index(self.latest).is_none_or(|(&known, _)| known != pid) {
-            let entry = self.processes.entry(pid);
-            self.latest = entry.index();
-            entry.or_default();
+            self.switch_to(pid);
         }
         &mut self.processes[self.latest]
     }
 
-    #[inline]
+    #[inline(never)]
+    fn switch_to(&mut self, pid: u32) {
+        let entry = self.processes.entry(pid);
+        self.latest = entry.index();
+        entry.or_default();
+    }
+
+    #[inline(always)]
     pub(super) fn enter(
         &mut self,
         [pid, tid]: [u32; 2],
@@ -140,7 +145,7 @@ impl Matcher {
 
     /// Emits a hit for each `ret:` probe that waits for `frame` to return. The hit is copied from
     /// `results`, which has one hit for each distinct way of reading the return value.
-    #[inline]
+    #[inline(always)]
     pub(super) fn exit(
         &mut self,
         frame: Frame,
@@ -149,17 +154,18 @@ impl Matcher {
     ) -> Result<()> {
         let Some(&Event { pid, tid, .. }) = results.first() else { return Ok(()) };
         let mut outcome = Ok(());
-        let is_out_of_order = self.calls_of(pid).leave(tid, frame, |Waiter { kind, reader, .. }| {
-            // If `results` has no hit of kind `reader`, this exit was reached by an indirect tail
-            // call. The agent will report another exit for the call, at its return address.
-            let Some(hit) = results.iter_mut().find(|it| it.kind() == Some(reader)) else {
-                return false;
-            };
-            hit.what = What::Hit(kind);
-            outcome = stream.emit(hit);
-            hit.what = What::Hit(reader);
-            outcome.is_ok()
-        });
+        let is_out_of_order =
+            self.calls_of(pid).leave(tid, frame, |Waiter { kind, reader, .. }| {
+                // If `results` has no hit of kind `reader`, this exit was reached by an indirect tail
+                // call. The agent will report another exit for the call, at its return address.
+                let Some(hit) = results.iter_mut().find(|it| it.kind() == Some(reader)) else {
+                    return false;
+                };
+                set_kind(hit, kind);
+                outcome = stream.emit(hit);
+                set_kind(hit, reader);
+                outcome.is_ok()
+            });
         if is_out_of_order {
             stream.quality().note_interleaving();
         }
@@ -215,6 +221,15 @@ impl Matcher {
         if calls.is_empty() {
             self.processes.swap_remove(&pid);
         }
+    }
+}
+
+/// Makes `event` a hit of `kind`. Assigning to `what` is slower, as that first drops the old value.
+#[inline]
+pub(super) fn set_kind(event: &mut Event, kind: KindId) {
+    match &mut event.what {
+        What::Hit(own) => *own = kind,
+        other => *other = What::Hit(kind),
     }
 }
 
