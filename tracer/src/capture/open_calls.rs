@@ -244,7 +244,12 @@ impl<P: Copy + Eq> OpenCalls<P> {
     ///
     /// Returns true if the return is out of order: its call is not the newest open call of `tid`.
     #[inline(always)]
-    pub(super) fn leave(&mut self, tid: u32, frame: Frame, mut take: impl FnMut(P) -> bool) -> bool {
+    pub(super) fn leave(
+        &mut self,
+        tid: u32,
+        frame: Frame,
+        mut take: impl FnMut(P) -> bool,
+    ) -> bool {
         let newest = *self.newest.of(tid);
         let at = match newest {
             Some(at) if self.calls[at].frame.slot == frame.slot => at,

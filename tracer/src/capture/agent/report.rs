@@ -97,7 +97,8 @@ impl<'a> Reporter<'a> {
         if let Some(slots) = returns::land(task.space, tid, registers) {
             self.abandon(task, slots);
         }
-        let Some(call) = returns::leave(task.space, tid, registers, task.thread.is_vfork_child) else {
+        let Some(call) = returns::leave(task.space, tid, registers, task.thread.is_vfork_child)
+        else {
             return;
         };
         let stopped = StoppedThread { tracee: task.tracee, registers, memory: &task.space.memory };

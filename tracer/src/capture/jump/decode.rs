@@ -48,7 +48,12 @@ impl Layout {
     }
 
     #[inline(never)]
-    fn read_general(&self, words: &mut &[u64], buffer: &mut Vec<u8>, args: &mut Args) -> Option<()> {
+    fn read_general(
+        &self,
+        words: &mut &[u64],
+        buffer: &mut Vec<u8>,
+        args: &mut Args,
+    ) -> Option<()> {
         self.types.iter().try_for_each(|&ty| record::read_argument(words, ty, buffer, args))
     }
 }

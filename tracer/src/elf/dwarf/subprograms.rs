@@ -117,7 +117,8 @@ impl<'a> Subprograms<'a> {
                 raw.skip_attributes(abbreviation.attributes())?;
             }
             if parents.is_empty() {
-                if let Some(AttributeValue::Language(it)) = entry.attr_value(gimli::DW_AT_language) {
+                if let Some(AttributeValue::Language(it)) = entry.attr_value(gimli::DW_AT_language)
+                {
                     language = Some(it);
                 }
             } else if is_scope {
