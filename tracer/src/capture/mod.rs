@@ -5,6 +5,7 @@ mod agent;
 mod auto;
 mod backend;
 mod calibration;
+mod cpu_watch;
 mod extras;
 mod guard;
 #[cfg(traceable)]
@@ -35,6 +36,7 @@ mod untraced;
 mod walk;
 mod watchdog;
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -61,8 +63,10 @@ pub(crate) use watchdog::IS_OUTPUT_STUCK;
 use crate::error::Result;
 use crate::event::{Context, Sink, Stream, report_crashes};
 use crate::spec::Spec;
+use crate::sys::cpu_limit::CpuLimit;
 use auto::{Circumstances, Pick};
 use calibration::Calibration;
+use cpu_watch::CpuWatch;
 use guard::Guard;
 use plan::Plan;
 use target::{Limits, Target};
@@ -236,7 +240,17 @@ impl Capture {
         crate::sys::time_namespace::check_is_entered()?;
         let filters = if self.extras.remote.is_some() { Vec::new() } else { self.specs.clone() };
         let mut filtered = crate::spec::Filtered::new(filters, sink);
-        let mut stream = Stream::new(&mut filtered);
+        let is_out_of_time = Cell::new(false);
+        let mut watch;
+        // Hooks cannot be taken out of a program, and would wait for ever if we stopped reading.
+        let mut stream = if let Some(limit) = CpuLimit::soft()
+            && self.extras.instrument.is_none()
+        {
+            watch = CpuWatch::new(&mut filtered, limit, &is_out_of_time);
+            Stream::new(&mut watch)
+        } else {
+            Stream::new(&mut filtered)
+        };
         let plan = Plan {
             stack: self.extras.stack,
             extras: self.extras.clone(),
@@ -290,7 +304,15 @@ impl Capture {
                 )),
             }
         }
-        session.run(&mut target, &mut stream)?;
+        if let Err(error) = session.run(&mut target, &mut stream) {
+            if !is_out_of_time.get() {
+                return Err(error);
+            }
+            // The back end has removed its probes, so a command can finish untraced.
+            stream.quality().gap(error.cause());
+            target.disarmed();
+            target.wait_until_over()?;
+        }
         reasons.note_if_costly(&plan, stream.quality());
         target.finish(stream.quality());
         let mut cx = stream.finish();

@@ -8,16 +8,15 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
-use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, sigaction};
 use nix::sys::wait::waitpid;
-use nix::time::ClockId;
 use nix::unistd::{ForkResult, Pid, fork, getpid, getppid, setsid};
 
+use super::cpu_limit::CpuLimit;
 use crate::error::{During, Result};
 use crate::units::Nanos;
 
@@ -175,11 +174,7 @@ impl Link {
 
     /// Whether this process is close to its inherited `RLIMIT_CPU`, at which the kernel kills it.
     pub(crate) fn is_near_cpu_limit(&self) -> bool {
-        let Ok((_, seconds)) = getrlimit(Resource::RLIMIT_CPU) else { return false };
-        let Ok(used) = ClockId::CLOCK_PROCESS_CPUTIME_ID.now() else { return false };
-        // Keep up to 5 s of CPU time in reserve, to detach from a target with many threads.
-        let limit = Duration::from_secs(seconds);
-        Duration::from(used) >= limit - (limit / 2).min(Duration::from_secs(5))
+        CpuLimit::hard().is_some_and(CpuLimit::is_near)
     }
 
     /// Tells the caller that every event before `time` has been sent.

@@ -3,6 +3,7 @@
 pub(crate) mod capabilities;
 #[cfg(traceable)]
 pub(crate) mod code_mapping;
+pub(crate) mod cpu_limit;
 pub(crate) mod descriptors;
 pub(crate) mod file;
 pub(crate) mod helper;

@@ -36,6 +36,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         on_backends!(a_bad_pointer_in_one_thread_leaves_another_its_handler),
         on_backends!(a_process_whose_main_thread_has_ended_is_disarmed),
         test!(the_agent_detaches_before_its_cpu_limit),
+        test!(the_reader_reports_before_its_cpu_limit).needs(Need::Jump),
         on_ptrace_engine!(a_thread_whose_timed_wait_we_broke_is_named),
     ];
     if !IS_X86_64 {
@@ -204,6 +205,14 @@ fn the_agent_detaches_before_its_cpu_limit() {
     let args = ["count", "--backend", "ptrace", "-e", "fn:tick", "-p", &target.pid];
     WorkDir::default().wrapped(&["prlimit", "--cpu=2"], &args).run().exits(1).says("CPU time");
     assert_eq!(target.finish(), "fine\n");
+}
+
+/// The agent blocks SIGXCPU, so a soft limit concerns only the process that reads the rings.
+fn the_reader_reports_before_its_cpu_limit() {
+    let args = ["count", "--backend", "jump", "-e", "cap:tick", "--", &HARM, "outlasts-tracing"];
+    let ran = WorkDir::default().wrapped(&["prlimit", "--cpu=2:"], &args).run();
+    let ran = ran.exits(1).says("CPU time");
+    assert!(ran.stdout.starts_with("fine\n") && ran.stdout.contains("cap:tick"), "{ran:?}");
 }
 
 fn a_thread_whose_timed_wait_we_broke_is_named(backend: &str) {
