@@ -22,6 +22,9 @@ pub(crate) fn tests() -> Vec<Tests> {
         on_ptrace_engine!(the_crash_of_a_child_that_we_never_saw_is_a_gap),
         on_ptrace_engine!(a_hit_with_all_signals_blocked_leaves_sigtrap_blocked),
         test!(a_first_hit_with_all_signals_blocked_keeps_the_sigtrap_handler).needs(Need::Jump),
+        test!(new_threads_and_children_keep_a_blocked_sigtrap_and_its_handler).needs(Need::Jump),
+        test!(a_sigtrap_handler_that_is_put_back_has_a_note),
+        on_ptrace_engine!(death_by_a_sigtrap_handler_that_we_reset_is_explained),
         test!(auto_changes_no_return_address).needs(Need::X86_64),
         on_backends!(a_busy_or_slow_sink_is_not_taken_for_unread_output),
         on_ptrace_engine!(no_call_of_ours_meets_a_seccomp_filter),
@@ -90,6 +93,20 @@ fn a_hit_with_all_signals_blocked_leaves_sigtrap_blocked(backend: &str) {
 
 fn a_first_hit_with_all_signals_blocked_keeps_the_sigtrap_handler() {
     assert_unharmed("jump", "handles-trap", 1);
+}
+
+fn new_threads_and_children_keep_a_blocked_sigtrap_and_its_handler() {
+    assert_unharmed("jump", "family-blocks-trap", 3);
+}
+
+fn a_sigtrap_handler_that_is_put_back_has_a_note() {
+    let (ran, _) = clean(script("ptrace", &["-e", "cap:tick", "--", &HARM, "handles-trap-early"]));
+    ran.says("the last one that we saw was put back");
+}
+
+fn death_by_a_sigtrap_handler_that_we_reset_is_explained(backend: &str) {
+    let (ran, _) = script(backend, &["-e", "cap:tick", "--", &HARM, "handles-trap-late"]);
+    ran.exits(1).says("a hit while it was blocked or ignored has reset it");
 }
 
 fn auto_changes_no_return_address() {

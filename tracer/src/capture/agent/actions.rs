@@ -153,7 +153,7 @@ impl SignalActions {
     }
 
     /// Restores the SIGTRAP action and the signal mask, if our trap made the kernel reset them.
-    pub(super) fn restore_trap_action(&self, injector: &mut Injector<'_>) {
+    pub(super) fn restore_trap_action(&self, injector: &mut Injector<'_>, out: &mut Output<'_>) {
         if self.lacks_trap_action() {
             return self.copy_trap_action(injector);
         }
@@ -186,6 +186,10 @@ impl SignalActions {
             && sigaction(injector, libc::SIGTRAP, Some(action)).is_some()
         {
             self.trap.set(Some(action));
+            // The copy is known to be current only in the handler, at whose entry it was made.
+            if action.handler != IGNORE && !is_in_handler {
+                out.note("a hit with signals blocked reset a process's SIGTRAP handler, and the last one that we saw was put back");
+            }
         }
         if was_blocked {
             tracee.set_mask(mask | signal_bit(libc::SIGTRAP));

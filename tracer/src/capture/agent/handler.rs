@@ -57,13 +57,8 @@ impl Handler<'_, '_> {
             // Signal 0 marks a stop that one of our signals caused, requeued after a panic.
             Stop::Signal(0) | Stop::Group => {}
             Stop::Signal(signal) => delivery = self.on_signal(signal),
-            Stop::Paused => {
-                // If the thread is new, copy the SIGTRAP action now, before it can block signals.
-                let (actions, mut injector) = self.task.actions();
-                if is_new && actions.lacks_trap_action() {
-                    actions.copy_trap_action(&mut injector);
-                }
-            }
+            Stop::Paused if is_new => self.on_first_stop(),
+            Stop::Paused => {}
             Stop::Syscall => self.on_syscall(),
             Stop::Fork => {
                 self.task.thread.read_stat(&mut self.reporter.out);
@@ -111,6 +106,22 @@ impl Handler<'_, '_> {
         }
         self.task.thread.resume(how, stop, signal);
         how == Resume::Detach
+    }
+
+    /// Protects the SIGTRAP action now, before the new thread can block signals.
+    fn on_first_stop(&mut self) {
+        let (actions, mut injector) = self.task.actions();
+        if actions.lacks_trap_action() {
+            actions.copy_trap_action(&mut injector);
+        }
+        // A thread that we interrupted is not new to the target, and may be in a system call.
+        if let Some(patcher) = &mut self.patcher
+            && self.phase == Phase::Tracing
+            && !self.task.thread.is_interrupted
+            && !self.task.has_stopped_again()
+        {
+            patcher.on_start(&mut self.task, &self.reporter.objects);
+        }
     }
 
     fn obstacle(&self, stop: Stop) -> Option<Obstacle> {

@@ -211,6 +211,6 @@ impl Task<'_> {
     pub(super) fn recover_from_trap(&mut self, out: &mut Output<'_>) {
         self.thread.read_stat(out);
         let (actions, mut injector) = self.actions();
-        actions.restore_trap_action(&mut injector);
+        actions.restore_trap_action(&mut injector, out);
     }
 }

@@ -35,22 +35,39 @@ pub(super) fn map_first(maker: &mut RingMaker, task: &mut Task<'_>) -> Result<()
 /// Gives a process's only thread the ring that is already mapped. Its first hit then needs no trap,
 /// which would reset the action of a blocked SIGTRAP.
 pub(crate) fn early(task: &mut Task<'_>, objects: &Objects<'_>) {
-    // If a trampoline can fault, keep the stop at the first hit. It copies the actions for SIGSEGV
-    // and SIGBUS, which the program has not set yet.
-    if objects.probes.iter().flat_map(|probe| &probe.fetches).any(may_fault) {
+    if needs_first_stop(objects) {
         return take_back_if_unused(task);
     }
     if task.thread.ring.is_none()
         && task.space.members.len() == 1
         && let Some(mapped) = spare(task, 0)
-        // Copying a stack can fault too.
-        && mapped.snapshot_bytes() == 0
         && let Some(mut registers) = task.tracee.registers()
         && task.space.mappings.keys.get(task.tracee, &task.space.memory, &registers) == 0
         && switch_to(mapped, task, &mut registers).is_ok()
     {
         task.set_registers(&registers);
     }
+}
+
+/// Gives a new thread or child its ring at once, if its process handles SIGTRAP. A trap at its first
+/// hit could reset that action. Other threads wait for their first hit, since many never have one.
+pub(super) fn at_start(maker: &mut RingMaker, task: &mut Task<'_>, objects: &Objects<'_>) {
+    if task.thread.actions.handles(libc::SIGTRAP)
+        && !task.thread.is_vfork_child
+        && !task.space.mappings.areas.is_empty()
+        && !needs_first_stop(objects)
+        && let Some(mut registers) = task.tracee.registers()
+        && task.space.mappings.keys.get(task.tracee, &task.space.memory, &registers) == 0
+        && at_first_hit(maker, task, &mut registers).is_ok()
+    {
+        task.set_registers(&registers);
+    }
+}
+
+/// Whether a trampoline can fault, in reading an argument or a stack. If so, a thread must stop at
+/// its first hit, where we copy the actions that the program has set for SIGSEGV and SIGBUS by then.
+fn needs_first_stop(objects: &Objects<'_>) -> bool {
+    objects.plan.stack || objects.probes.iter().flat_map(|probe| &probe.fetches).any(may_fault)
 }
 
 fn may_fault(fetch: &Fetch) -> bool {
@@ -60,12 +77,14 @@ fn may_fault(fetch: &Fetch) -> bool {
 }
 
 /// Frees the unused ring of a thread that is starting another thread. The new thread may be the
-/// only one with hits, and a sandbox may keep it from mapping a second ring.
+/// only one with hits, and a sandbox may keep it from mapping a second ring. If the process handles
+/// SIGTRAP and has no seccomp filter, the ring is kept: see [`at_start`].
 pub(crate) fn on_fork(task: &mut Task<'_>) {
     if task.thread.ring.is_some()
         && let Some(registers) = task.tracee.registers()
         && let Some(flags) = clone_flags(&registers, |at| task.space.memory.word(at))
         && flags & libc::CLONE_THREAD as u64 != 0
+        && !(task.thread.actions.handles(libc::SIGTRAP) && task.injector().is_allowed())
     {
         take_back_if_unused(task);
     }

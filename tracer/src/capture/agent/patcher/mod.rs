@@ -64,6 +64,11 @@ impl Patcher {
         }
     }
 
+    /// Handles the first stop of a thread or process that the target has just created.
+    pub(super) fn on_start(&mut self, task: &mut Task<'_>, objects: &Objects<'_>) {
+        give_ring::at_start(&mut self.maker, task, objects);
+    }
+
     /// Plants jumps in each address space in which we are holding all threads stopped.
     pub(super) fn plant_in_held_threads(&mut self, threads: &mut Threads, objects: &Objects<'_>) {
         for members in threads.by_space() {
