@@ -25,6 +25,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(new_threads_and_children_keep_a_blocked_sigtrap_and_its_handler).needs(Need::Jump),
         test!(a_sigtrap_handler_that_is_put_back_has_a_note),
         on_ptrace_engine!(death_by_a_sigtrap_handler_that_we_reset_is_explained),
+        test!(a_heap_that_meets_our_code_has_a_note).needs(Need::X86_64).needs(Need::Jump),
         test!(auto_changes_no_return_address).needs(Need::X86_64),
         on_backends!(a_busy_or_slow_sink_is_not_taken_for_unread_output),
         on_ptrace_engine!(no_call_of_ours_meets_a_seccomp_filter),
@@ -107,6 +108,14 @@ fn a_sigtrap_handler_that_is_put_back_has_a_note() {
 fn death_by_a_sigtrap_handler_that_we_reset_is_explained(backend: &str) {
     let (ran, _) = script(backend, &["-e", "cap:tick", "--", &HARM, "handles-trap-late"]);
     ran.exits(1).says("a hit while it was blocked or ignored has reset it");
+}
+
+fn a_heap_that_meets_our_code_has_a_note() {
+    let trace = |mode: &str| {
+        clean(script_under(&["setarch", "-R"], "jump", &["-e", "cap:tick", "--", &HARM, mode])).0
+    };
+    trace("fills-heap").says("`brk` may have failed");
+    assert!(!trace("tick").stderr.contains("brk"));
 }
 
 fn auto_changes_no_return_address() {

@@ -18,6 +18,10 @@ impl Detours {
         })
     }
 
+    pub(super) fn area_starts(&self) -> impl Iterator<Item = u64> {
+        self.0.iter().map(|&(start, _)| start)
+    }
+
     pub(crate) fn add_area(&mut self, start: u64) {
         self.0.push((start, Vec::new()));
     }

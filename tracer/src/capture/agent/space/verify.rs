@@ -44,6 +44,9 @@ impl AddressSpace {
             )));
         }
         self.report_moved_code(&regions, objects, out, |it| it.is_intact(&self.memory));
+        if self.is_near_heap(&regions) {
+            out.note("a process's heap grew close to our code, so `brk` may have failed; `malloc` then uses `mmap`");
+        }
         // During a library load or an `execve`, new code is about to be armed, so skip the check.
         if !is_exiting && (self.is_loading || !regions.contains(&self.code[0].0)) {
             return;
@@ -57,6 +60,16 @@ impl AddressSpace {
                 )));
             }
         }
+    }
+
+    /// Whether the heap has used over half of the room below one of our code mappings. A `brk` that
+    /// failed leaves no trace, so this is the only sign of one.
+    fn is_near_heap(&self, regions: &[Region]) -> bool {
+        let heap = || regions.iter().filter(|region| region.path == *"[heap]");
+        let (Some(first), Some(last)) = (heap().next(), heap().next_back()) else { return false };
+        let as_much_again = last.end.0..last.end.0 + (last.end.0 - first.start.0);
+        let trampolines = self.mappings.areas.iter().map(|area| area.range.start);
+        trampolines.chain(self.detours.area_starts()).any(|start| as_much_again.contains(&start))
     }
 
     /// Whether an exec by `tracee` discarded armed code that [`Self::verify`] had not yet checked.
