@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::backend::{self, BackendRef, Choice, Session};
 use super::extras::Unwind;
-use super::jump::file_sites::FileSites;
+use super::jump::file_sites::SiteCache;
 use super::plan::{Plan, Probe};
 use super::registry::{Backend, Preference};
 use super::search::Files;
@@ -65,16 +65,18 @@ pub(super) fn pick<'a>(
     let needs_perf = plan.extras.switches || !plan.tracepoints.is_empty();
     let may_jump = wanted == Backend::Auto && !circumstances.is_perf_first && !needs_perf;
     let mut against_jump = None;
+    let mut sites = SiteCache::default();
     if may_jump {
-        against_jump = circumstances.ptrace_conflict.clone().or_else(|| costly_traps(plan));
+        against_jump = circumstances.ptrace_conflict.clone().or_else(|| costly_traps(plan, &mut sites));
     }
     let order = if may_jump && against_jump.is_none() {
         Preference::JumpFirst
     } else {
         Preference::PerfFirst
     };
-    let Choice { backend, ready: session, passed_over } =
+    let Choice { backend, ready: mut session, passed_over } =
         backend::choose(&wanted.candidates(order), plan, target)?;
+    session.reuse(sites);
     let mut reasons: Vec<String> = passed_over.iter().map(Error::cause).map(String::from).collect();
     if reasons.is_empty() {
         reasons.extend(against_jump);
@@ -111,7 +113,7 @@ fn is_program(file: &ElfFile) -> bool {
 }
 
 /// If so many sites need a trap that perf would be faster, returns a message naming one.
-fn costly_traps(plan: &Plan) -> Option<String> {
+fn costly_traps(plan: &Plan, cache: &mut SiteCache) -> Option<String> {
     // Never prefer perf in these cases: it loses most hits when it copies stacks, and its return
     // probes can crash the program.
     if (plan.stack && plan.extras.unwind == Unwind::Tables) || plan.wants_returns() {
@@ -119,7 +121,7 @@ fn costly_traps(plan: &Plan) -> Option<String> {
     }
     let mut traps: Vec<(&Probe, &str)> = Vec::new();
     for probes in plan.probes.chunk_by(|one, other| Rc::ptr_eq(&one.file, &other.file)) {
-        let sites = FileSites::of(&probes[0].file, probes);
+        let sites = cache.get(&probes[0].file, probes);
         traps.extend(probes.iter().filter_map(|probe| Some((probe, sites.why_trap(probe)?))));
     }
     let (probe, why) = traps.first()?;

@@ -1,5 +1,6 @@
 //! The interface of a back end, and the search for one that works. `auto.rs` decides the order.
 
+use super::jump::file_sites::SiteCache;
 use super::plan::Plan;
 use super::target::Target;
 use crate::error::{Error, ErrorKind, Result};
@@ -72,6 +73,9 @@ pub(crate) trait Session {
     fn hazard(&self) -> Option<&str> {
         None
     }
+
+    /// Takes over the jump analyses that `auto` made to choose a back end.
+    fn reuse(&mut self, _sites: SiteCache) {}
 
     /// Defines a kind per probe, arms the probes and calls [`Target::release`]. Then emits events
     /// in `CLOCK_MONOTONIC` order until [`Target::is_over`], and finally disarms.

@@ -44,11 +44,16 @@ pub(super) mod jump {
 
         pub(in crate::capture) struct FileSites;
 
-        impl FileSites {
-            pub(in crate::capture) fn of(_: &Rc<ElfFile>, _: &[Probe]) -> Self {
-                Self
-            }
+        #[derive(Default)]
+        pub(crate) struct SiteCache(());
 
+        impl SiteCache {
+            pub(in crate::capture) fn get(&mut self, _: &Rc<ElfFile>, _: &[Probe]) -> FileSites {
+                FileSites
+            }
+        }
+
+        impl FileSites {
             pub(in crate::capture) fn why_trap(&self, _: &Probe) -> Option<&'static str> {
                 WHY
             }

@@ -7,6 +7,7 @@ use crate::arch;
 use crate::capture::backend::{CaptureBackend, Session};
 use crate::capture::jump::conflict;
 use crate::capture::jump::decode::Decoder;
+use crate::capture::jump::file_sites::SiteCache;
 use crate::capture::jump::{rings, stack};
 use crate::capture::plan::Plan;
 use crate::capture::shm::arena::Rings;
@@ -40,7 +41,7 @@ impl CaptureBackend for PtraceBackend {
 
     fn prepare<'a>(&self, plan: &'a Plan, _target: &Target) -> Result<Box<dyn Session + 'a>> {
         check(plan, "ptrace")?;
-        Ok(Box::new(AgentSession { plan, rings: None }))
+        Ok(Box::new(AgentSession { plan, rings: None, sites: SiteCache::default() }))
     }
 }
 
@@ -89,7 +90,7 @@ impl CaptureBackend for JumpBackend {
     fn prepare<'a>(&self, plan: &'a Plan, _target: &Target) -> Result<Box<dyn Session + 'a>> {
         check(plan, "jump")?;
         let rings = rings(plan.buffer.or(plan.extras.ring_size), plan.stack)?;
-        Ok(Box::new(AgentSession { plan, rings: Some(Arc::new(rings)) }))
+        Ok(Box::new(AgentSession { plan, rings: Some(Arc::new(rings)), sites: SiteCache::default() }))
     }
 }
 
@@ -97,13 +98,18 @@ struct AgentSession<'a> {
     plan: &'a Plan,
     /// The rings that trampolines write to. It is `None` under the ptrace back end.
     rings: Option<Arc<Rings>>,
+    sites: SiteCache,
 }
 
 impl Session for AgentSession<'_> {
+    fn reuse(&mut self, sites: SiteCache) {
+        self.sites = sites;
+    }
+
     fn run(self: Box<Self>, target: &mut Target, stream: &mut Stream<'_>) -> Result<()> {
         stream.quality().distorted = self.rings.is_none() || !has_sound_times(self.plan);
         let (Some(rings), true) = (&self.rings, has_jumps(self.plan)) else {
-            return session::run(self.plan, None, target, stream);
+            return session::run(self.plan, None, &self.sites, target, stream);
         };
         // Set this here: the agent's `Quality` replaces ours, and the agent may never walk a stack.
         stream.quality().marks_cut_stacks |= self.plan.stack;
@@ -115,7 +121,7 @@ impl Session for AgentSession<'_> {
         }
         let mut from_agent = Stream::new(&mut merge);
         *from_agent.quality() = quality;
-        session::run(self.plan, Some(rings), target, &mut from_agent)?;
+        session::run(self.plan, Some(rings), &self.sites, target, &mut from_agent)?;
         let agent_context = from_agent.finish();
         merge.finish(&agent_context)
     }

@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use super::output::Output;
 use crate::arch::code::{Emulated, nop_length};
 use crate::arch::{Exit, landing_pads};
-use crate::capture::jump::file_sites::FileSites;
+use crate::capture::jump::file_sites::{FileSites, SiteCache};
 use crate::capture::jump::matcher::Waiter;
 use crate::capture::mapped;
 use crate::capture::plan::{Plan, Probe};
@@ -135,7 +135,7 @@ pub(crate) struct Objects<'a> {
     /// same values, only the first is listed, and the rest share its result: see `jump/matcher.rs`.
     pub(super) readers: Vec<usize>,
     pub(super) has_jumps: bool,
-    analysed: Vec<(Rc<ElfFile>, Rc<FileSites>)>,
+    analysed: SiteCache,
     /// Every file whose probes are in `probes`.
     files: Vec<Rc<ElfFile>>,
     known: HashMap<(u64, PathBuf), Rc<Object>>,
@@ -143,19 +143,19 @@ pub(crate) struct Objects<'a> {
 
 impl<'a> Objects<'a> {
     /// If `has_jumps` is set, analyses the plan's files now, so the target need not wait later.
-    pub(super) fn new(plan: &'a Plan, has_jumps: bool) -> Self {
-        let analyse = |file| (Rc::clone(file), Rc::new(FileSites::of(file, &plan.probes)));
+    pub(super) fn new(plan: &'a Plan, has_jumps: bool, mut analysed: SiteCache) -> Self {
+        if has_jumps {
+            for file in plan.armed_files() {
+                analysed.get(file, &plan.probes);
+            }
+        }
         Self {
             plan,
             probes: Vec::new(),
             kinds: Vec::new(),
             readers: Vec::new(),
             has_jumps,
-            analysed: if has_jumps {
-                plan.armed_files().map(analyse).collect()
-            } else {
-                Vec::new()
-            },
+            analysed,
             files: plan.files.clone(),
             known: HashMap::default(),
         }
@@ -192,15 +192,8 @@ impl<'a> Objects<'a> {
     }
 
     fn sites(&mut self, file: &Rc<ElfFile>) -> Option<Rc<FileSites>> {
-        if let Some((_, sites)) = self.analysed.iter().find(|(it, _)| Rc::ptr_eq(it, file)) {
-            return Some(Rc::clone(sites));
-        }
-        if !self.has_jumps || !self.probes.iter().any(|probe| Rc::ptr_eq(&probe.file, file)) {
-            return None;
-        }
-        let sites = Rc::new(FileSites::of(file, &self.probes));
-        self.analysed.push((Rc::clone(file), Rc::clone(&sites)));
-        Some(sites)
+        let has_probes = self.probes.iter().any(|probe| Rc::ptr_eq(&probe.file, file));
+        (self.has_jumps && has_probes).then(|| self.analysed.get(file, &self.probes))
     }
 
     /// Whether a new program may still load a library with probes. `code` is its mapped code so

@@ -13,6 +13,7 @@ use super::patcher::Patcher;
 use super::report::{Reporter, syscall_kinds};
 use crate::arch;
 use crate::capture::jump::conflict;
+use crate::capture::jump::file_sites::SiteCache;
 use crate::capture::plan::Plan;
 use crate::capture::shm::arena::Rings;
 use crate::capture::target::{Limits, Target};
@@ -35,7 +36,8 @@ const REMEDY: &str = "ptrace needs the process's own user (or CAP_SYS_PTRACE), n
 pub(super) fn trial() -> Result<()> {
     let target = Target::launch(Launch::new("/proc/self/exe"), Limits::default())?;
     let mut sink = |_: &Context, _: &Event| Ok(());
-    Connection::start(&Plan::default(), None, &target, &mut Stream::new(&mut sink)).map(drop)
+    let sites = SiteCache::default();
+    Connection::start(&Plan::default(), None, &sites, &target, &mut Stream::new(&mut sink)).map(drop)
 }
 
 /// Traces `target` until it ends or a limit is reached. If `rings` is given, probe sites are
@@ -43,6 +45,7 @@ pub(super) fn trial() -> Result<()> {
 pub(super) fn run(
     plan: &Plan,
     rings: Option<&Arc<Rings>>,
+    sites: &SiteCache,
     target: &mut Target,
     stream: &mut Stream<'_>,
 ) -> Result<()> {
@@ -56,7 +59,7 @@ pub(super) fn run(
     {
         stream.quality().note(format!("{why}; --backend ptrace is safe"));
     }
-    let mut agent = Connection::start(plan, rings, target, stream)?;
+    let mut agent = Connection::start(plan, rings, sites, target, stream)?;
     let socket = agent.process.data().try_clone()?;
     // From its own thread, the watchdog stops the agent the same way as `Helper::request_stop`.
     target.disarm_with(Box::new(move |_| drop(socket.shutdown(Shutdown::Write))));
@@ -97,13 +100,14 @@ impl Connection {
     fn start(
         plan: &Plan,
         rings: Option<&Arc<Rings>>,
+    sites: &SiteCache,
         target: &Target,
         stream: &mut Stream<'_>,
     ) -> Result<Self> {
         let quality = stream.quality().clone();
         let orders = plan.extras.remote.as_ref().map(|remote| remote.fd());
         let process = Helper::spawn_in_new_session(AGENT_NAME, orders.as_slice(), |link| {
-            serve(plan, rings, target, quality, link)
+            serve(plan, rings, sites, target, quality, link)
         })?;
         let reader = RecordingReader::new(&mut process.data()).map_err(|_| agent_died())?;
         let mut agent = Self { process, reader, buffer: Vec::new() };
@@ -148,6 +152,7 @@ fn agent_died() -> Error {
 fn serve(
     plan: &Plan,
     rings: Option<&Arc<Rings>>,
+    sites: &SiteCache,
     target: &Target,
     quality: Quality,
     link: &Link,
@@ -164,7 +169,7 @@ fn serve(
         arch::relocate::prepare_decoder();
     }
     let patcher = rings.map(Patcher::new);
-    let objects = Objects::new(plan, rings.is_some());
+    let objects = Objects::new(plan, rings.is_some(), sites.clone());
     let mut agent = Agent::new(link, Reporter::new(objects, Output::new(stream), orders), patcher);
     agent.run(target.pid(), target.is_launched());
     let cx = agent.reporter.out.stream.finish();

@@ -20,7 +20,7 @@ pub(crate) struct FileSites {
 
 impl FileSites {
     /// Analyses which of the probes in `file` can use a jump. This may read the whole file.
-    pub(in crate::capture) fn of(file: &Rc<ElfFile>, probes: &[Probe]) -> Self {
+    fn of(file: &Rc<ElfFile>, probes: &[Probe]) -> Self {
         let own = probes.iter().filter(|probe| Rc::ptr_eq(&probe.file, file));
         let (of_markers, of_functions): (Vec<&Probe>, Vec<&Probe>) =
             own.partition(|probe| probe.class == Class::Marker);
@@ -40,6 +40,22 @@ impl FileSites {
             Class::Return => why_return_traps(&self.functions, probe.address.0),
             _ => self.markers.window(probe.address).err(),
         }
+    }
+}
+
+/// The files that have been analysed so far, so that none is analysed twice.
+#[derive(Clone, Default)]
+pub(crate) struct SiteCache(Vec<(Rc<ElfFile>, Rc<FileSites>)>);
+
+impl SiteCache {
+    /// Returns the analysis of `file`. `probes` must include all of that file's probes.
+    pub(in crate::capture) fn get(&mut self, file: &Rc<ElfFile>, probes: &[Probe]) -> Rc<FileSites> {
+        if let Some((_, sites)) = self.0.iter().find(|(known, _)| Rc::ptr_eq(known, file)) {
+            return Rc::clone(sites);
+        }
+        let sites = Rc::new(FileSites::of(file, probes));
+        self.0.push((Rc::clone(file), Rc::clone(&sites)));
+        sites
     }
 }
 
