@@ -278,12 +278,15 @@ mod tests {
         std::hint::black_box(0x5d7_1234_5678)
     }
 
-    #[test]
-    fn a_panic_leaves_no_trap_and_no_raised_semaphore() {
-        let this = Tracee(std::process::id());
-        let address = victim as fn() -> u64 as usize as u64;
-        let regions = procfs::regions(this.0).unwrap();
-        let region = procfs::region_at(&regions, address).unwrap();
+    #[inline(never)]
+    fn other_victim() -> u64 {
+        std::hint::black_box(0x5d7_8765_4321)
+    }
+
+    /// The mapping and the file of our own code at `address`.
+    fn own_code(address: u64) -> (Region, Object) {
+        let regions = procfs::regions(std::process::id()).unwrap();
+        let region = procfs::region_at(&regions, address).unwrap().clone();
         let object = Object {
             name: MappedFile { path: region.path.clone(), build_id: Vec::new() },
             file: Some(Rc::new(ElfFile::open(Path::new("/proc/self/exe")).unwrap())),
@@ -294,13 +297,31 @@ mod tests {
             imports_clone: std::cell::OnceCell::new(),
             setjmp_users: std::cell::OnceCell::new(),
         };
+        (region, object)
+    }
+
+    /// The semaphore is put on the site itself, so the bytes there show which write came last.
+    #[test]
+    fn a_semaphore_is_raised_before_its_trap_is_written() {
+        let address = other_victim as fn() -> u64 as usize as u64;
+        let (region, object) = own_code(address);
+        let mut space = AddressSpace::new(Tracee(std::process::id()));
+        space.plant(address, Some(address), &region, &object).unwrap();
+        assert_eq!(space.memory.bytes(address), Some(TRAP));
+    }
+
+    #[test]
+    fn a_panic_leaves_no_trap_and_no_raised_semaphore() {
+        let this = Tracee(std::process::id());
+        let address = victim as fn() -> u64 as usize as u64;
+        let (region, object) = own_code(address);
         let memory = Memory::open(this);
         let state = || (memory.bytes(address).unwrap(), SEMAPHORE.load(SeqCst));
         let before = state();
         let mut armed = None;
         let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             let mut space = AddressSpace::new(this);
-            space.plant(address, Some(SEMAPHORE.as_ptr() as u64), region, &object).unwrap();
+            space.plant(address, Some(SEMAPHORE.as_ptr() as u64), &region, &object).unwrap();
             armed = Some(state());
             panic!("a bug");
         }));
