@@ -207,10 +207,20 @@ pub(crate) fn detaching_restores_the_code_under_a_relay() {
     let mut rounds_with_jumps = 0;
     for _ in 0..rounds(12, 500) {
         let capture = Capture::new(["app:done".parse().unwrap()]).backend(Backend::Jump);
-        let mut ignore = |_: &Context, _: &Event| Ok(());
-        let cx = capture.duration(Duration::from_millis(10)).attach(pid, &mut ignore).unwrap();
-        let has_traps = cx.quality().notes.iter().any(|note| note.contains("a jump would take"));
-        rounds_with_jumps += usize::from(!has_traps);
+        let mut hits = 0;
+        // An error ends the round, so that the millions of hits in the rings are never decoded.
+        let mut sink = |cx: &Context, event: &Event| {
+            hits += usize::from(event.kind().is_some());
+            if hits < 100 {
+                return Ok(());
+            }
+            let notes = &cx.quality().notes;
+            let has_traps = notes.iter().any(|note| note.contains("a jump would take"));
+            rounds_with_jumps += usize::from(!has_traps);
+            std::thread::sleep(Duration::from_millis(10));
+            Err(sdt_tracer::Error::new("enough"))
+        };
+        assert_eq!(capture.attach(pid, &mut sink).unwrap_err().cause(), "enough");
         assert!(state(pid, "/done") == before, "the code or the mappings differ");
     }
     assert!(rounds_with_jumps > 0);
