@@ -67,7 +67,8 @@ pub(super) fn pick<'a>(
     let mut against_jump = None;
     let mut sites = SiteCache::default();
     if may_jump {
-        against_jump = circumstances.ptrace_conflict.clone().or_else(|| costly_traps(plan, &mut sites));
+        against_jump =
+            circumstances.ptrace_conflict.clone().or_else(|| costly_traps(plan, &mut sites));
     }
     let order = if may_jump && against_jump.is_none() {
         Preference::JumpFirst

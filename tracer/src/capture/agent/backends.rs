@@ -90,7 +90,11 @@ impl CaptureBackend for JumpBackend {
     fn prepare<'a>(&self, plan: &'a Plan, _target: &Target) -> Result<Box<dyn Session + 'a>> {
         check(plan, "jump")?;
         let rings = rings(plan.buffer.or(plan.extras.ring_size), plan.stack)?;
-        Ok(Box::new(AgentSession { plan, rings: Some(Arc::new(rings)), sites: SiteCache::default() }))
+        Ok(Box::new(AgentSession {
+            plan,
+            rings: Some(Arc::new(rings)),
+            sites: SiteCache::default(),
+        }))
     }
 }
 

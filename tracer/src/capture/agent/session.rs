@@ -37,7 +37,8 @@ pub(super) fn trial() -> Result<()> {
     let target = Target::launch(Launch::new("/proc/self/exe"), Limits::default())?;
     let mut sink = |_: &Context, _: &Event| Ok(());
     let sites = SiteCache::default();
-    Connection::start(&Plan::default(), None, &sites, &target, &mut Stream::new(&mut sink)).map(drop)
+    Connection::start(&Plan::default(), None, &sites, &target, &mut Stream::new(&mut sink))
+        .map(drop)
 }
 
 /// Traces `target` until it ends or a limit is reached. If `rings` is given, probe sites are
@@ -100,7 +101,7 @@ impl Connection {
     fn start(
         plan: &Plan,
         rings: Option<&Arc<Rings>>,
-    sites: &SiteCache,
+        sites: &SiteCache,
         target: &Target,
         stream: &mut Stream<'_>,
     ) -> Result<Self> {

@@ -49,7 +49,11 @@ pub(crate) struct SiteCache(Vec<(Rc<ElfFile>, Rc<FileSites>)>);
 
 impl SiteCache {
     /// Returns the analysis of `file`. `probes` must include all of that file's probes.
-    pub(in crate::capture) fn get(&mut self, file: &Rc<ElfFile>, probes: &[Probe]) -> Rc<FileSites> {
+    pub(in crate::capture) fn get(
+        &mut self,
+        file: &Rc<ElfFile>,
+        probes: &[Probe],
+    ) -> Rc<FileSites> {
         if let Some((_, sites)) = self.0.iter().find(|(known, _)| Rc::ptr_eq(known, file)) {
             return Rc::clone(sites);
         }
