@@ -64,8 +64,10 @@ impl ElfFile {
             return HashMap::default();
         }
         let (path, data) = self.debug_file().unwrap_or((self.path(), self.data()));
-        let (names, addresses): (Vec<&str>, HashSet<Address>) =
-            functions.iter().map(|it| (it.base, it.address)).unzip();
+        let addresses: HashSet<Address> = functions.iter().map(|it| it.address).collect();
+        // Search for every name at those addresses, since DWARF does not mention an alias.
+        let namesakes = self.functions().into_iter().filter(|it| addresses.contains(&it.address));
+        let names: Vec<&str> = namesakes.map(|it| it.base).collect();
         dwarf::signatures(path, data, &names, &addresses).into_iter().flatten().collect()
     }
 

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use sdt_test_support::{Need, Run, Scratch, Tests, fixture, on_backends, test};
+use sdt_test_support::{IS_X86_64, Need, Run, Scratch, Tests, fixture, on_backends, test};
 use serde_json::Value as Json;
 
 use crate::{SDT_TRACE, build, count, run_in, trace};
@@ -75,6 +75,11 @@ fn an_alias_has_the_clones_and_inlined_copies_of_its_target(backend: &str) {
     let last = hits.iter().rfind(|hit| hit["event"] == "fn:resize").unwrap();
     assert_unreadable(&last["args"]["k"], "scale.constprop");
     trace(&app, backend, "fn:digest").0.exits(1).says("some calls of digest are not seen");
+    // Only on x86-64 does the result pointer take the register of an argument.
+    if IS_X86_64 {
+        let (_, hits) = trace(&app, backend, "fn:create(n)");
+        assert_unreadable(&hits[0]["args"]["n"], "hidden result pointer");
+    }
 }
 
 fn a_part_that_its_own_function_calls_is_no_second_call(backend: &str) {
