@@ -89,6 +89,10 @@ fn is_header(path: impl AsRef<Path>) -> bool {
 pub(super) fn load(path: &Path) -> Result<Vec<SourceFile>> {
     let mut files = vec![SourceFile::read(path)?];
     let mut positions: HashMap<PathBuf, usize> = HashMap::new();
+    // An included file may include the root in turn. A pipe has no canonical path.
+    if let Ok(root) = fs::canonicalize(path) {
+        positions.insert(root, 0);
+    }
     let mut includers: Vec<Vec<usize>> = vec![Vec::new()];
     let mut size = files[0].text.len();
     let mut at: usize = 0;

@@ -106,6 +106,18 @@ fn the_comment_above_a_probe_describes_it() {
 }
 
 #[test]
+fn an_include_cycle_loads_each_file_once() {
+    let scratch = sdt_test_support::Scratch::default();
+    let root = "#include \"b.d\"\n#include \"gone.d\"\nprovider p { probe a(); };\n";
+    let root = scratch.write("a.d", root);
+    let other = scratch.write("b.d", "#include \"a.d\"\nprovider p { probe b(); };\n");
+    let provider = read(&root, &[]).unwrap();
+    assert_eq!(provider.paths, [root, other]);
+    assert_eq!(provider.not_found.len(), 1);
+    assert_eq!(Vec::from_iter(provider.probes.iter().map(|it| &*it.name)), ["p:b", "p:a"]);
+}
+
+#[test]
 fn a_mistake_or_a_limit_is_named_with_its_line() {
     let doubling: String = (0..30).map(|n| format!("#define M{n} M{0} M{0}\n", n + 1)).collect();
     let chain: String = (0..40).map(|n| format!("#define M{n} M{}\n", n + 1)).collect();
