@@ -4,13 +4,15 @@ use sdt_tracer::{Nanos, What};
 
 use crate::sandbox::Observed;
 
-/// The time allowed per stop for waking the tracer and then the thread, which we cannot measure.
-/// The two wake-ups usually take under 100 µs, but either may have to wait for a CPU.
+/// The time allowed per stop for waking the tracer and then the thread, which usually takes under
+/// 100 µs. It also covers a wait for a CPU that is too recent to be in the stop's `max_queued`.
 const MAX_WAKEUPS: Nanos = Nanos(1_000_000);
 
 struct Stop {
     start: Nanos,
     end: Nanos,
+    /// An upper bound on the waits for a CPU that came before `start`.
+    max_queued: Nanos,
     /// An upper bound on the total cost of all earlier stops.
     cost_before: Nanos,
 }
@@ -27,23 +29,27 @@ impl Stops {
         let mut all = Self::default();
         let uses_ptrace = run.capabilities().is_some_and(|it| it.uses_ptrace);
         for event in &run.events {
-            let length = match event.what {
+            let (length, max_queued) = match event.what {
                 // Ignore `queued`, which is accurate only on average and not for a single stop.
-                What::Stop { length, .. } => length,
+                What::Stop { length, max_queued, .. } => (length, max_queued),
                 // Under ptrace a thread also stops as it exits, but no `Stop` event reports that.
-                What::Exit if uses_ptrace => Nanos(0),
+                What::Exit if uses_ptrace => (Nanos(0), Nanos(0)),
                 _ => continue,
             };
             let start = event.time.since(length);
             match all.stops.last_mut() {
                 // A trap under jump gives two events for one stop: up to its hit, and after it.
-                Some(last) if last.end == start => last.end = event.time,
+                Some(last) if last.end == start => {
+                    last.end = event.time;
+                    last.max_queued = last.max_queued.plus(max_queued);
+                }
                 _ => {
-                    all.stops.push(Stop { start, end: event.time, cost_before: all.total_cost });
+                    let cost_before = all.total_cost;
+                    all.stops.push(Stop { start, end: event.time, max_queued, cost_before });
                     all.total_cost = all.total_cost.plus(MAX_WAKEUPS);
                 }
             }
-            all.total_cost = all.total_cost.plus(length);
+            all.total_cost = all.total_cost.plus(length).plus(max_queued);
         }
         all
     }
@@ -58,7 +64,10 @@ impl Stops {
         let mut cost = cost_before(after).since(cost_before(first));
         // The first and the last stop may lie partly outside the span.
         if first < after {
-            cost = cost.since(start.since(self.stops[first].start));
+            let stop = &self.stops[first];
+            if stop.start <= start {
+                cost = cost.since(start.since(stop.start)).since(stop.max_queued);
+            }
             cost = cost.since(self.stops[after - 1].end.since(end));
         }
         end.since(start).since(cost)

@@ -1,6 +1,6 @@
 //! "Holds" means checked: each key and flag is applied, or the report says why not.
 
-use sdt_test_support::{Need, Run, Scratch, Tests, on_backends, test};
+use sdt_test_support::{Need, Run, Scratch, Tests, fixture, on_backends, test};
 
 use crate::words::{self, HEAD, MARKERS, check, contract};
 use crate::{app, codes, findings, run_text, sdt_check};
@@ -13,6 +13,10 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(a_limit_on_a_span_that_ends_at_a_trap_is_inconclusive)
             .needs(Need::Jump)
             .needs(Need::X86_64),
+        test!(the_tracer_s_wait_for_a_cpu_does_not_fail_a_limit)
+            .needs(Need::Jump)
+            .needs(Need::X86_64)
+            .needs(Need::File("/proc/self/schedstat")),
         test!(a_variable_with_no_value_or_no_use_is_an_error),
         test!(any_word_for_yes_is_strict_and_others_are_refused),
         test!(a_key_that_would_do_nothing_is_refused),
@@ -70,13 +74,26 @@ fn a_limit_that_the_stops_could_decide_is_inconclusive() {
     }
 }
 
-fn a_limit_on_a_span_that_ends_at_a_trap_is_inconclusive() {
+/// Checks a limit of 1 µs on the spans of `trapped_end.c`, which do no work.
+fn codes_of_empty_spans(statistic: &str, flags: &[&str], backend: &str) -> String {
     let scratch = Scratch::default();
-    scratch.compile("gcc", "c/cost/trapped_end.c", &["-O2"], "words");
+    scratch.compile("gcc", "c/cost/trapped_end.c", flags, "words");
     let markers = "[markers]\n't:begin' = {}\n't:end' = {}\n";
-    let limit = "pair = [{ start = 't:begin', end = 't:end', p50 = { max = '1us' } }]";
+    let limit = format!("pair = [{{ start = 't:begin', end = 't:end', {statistic}.max = '1us' }}]");
     let text = format!("{HEAD}{markers}[[scenario]]\nname = 'a'\n{limit}\n");
-    assert_eq!(codes(&run_text(&scratch, &text, "jump").run().exits(2)), "not-timed");
+    codes(&run_text(&scratch, &text, backend).run().exits(2))
+}
+
+fn a_limit_on_a_span_that_ends_at_a_trap_is_inconclusive() {
+    assert_eq!(codes_of_empty_spans("p50", &["-O2"], "jump"), "not-timed");
+}
+
+fn the_tracer_s_wait_for_a_cpu_does_not_fail_a_limit() {
+    let starver = fixture("c/cost/starve_tracer.c");
+    let flags = ["-O2", "-DSPANS=9", "-pthread", starver.to_str().unwrap()];
+    for backend in ["jump", "ptrace"] {
+        assert_eq!(codes_of_empty_spans("max", &flags, backend), "not-timed", "{backend}");
+    }
 }
 
 fn a_variable_with_no_value_or_no_use_is_an_error() {

@@ -109,7 +109,7 @@ impl Meter {
                 let cost = self.costs[kind.index()][usize::from(!event.stack.is_empty())];
                 Charge { all: cost, stops: 0 }
             }
-            What::Stop { length, queued } => {
+            What::Stop { length, queued, .. } => {
                 let account = self.account(event.tid);
                 let wakeups = account.wakeups_of_stop(event.time, length, costs.wakeups);
                 let cost = length.plus(queued).plus(wakeups).0;
@@ -256,7 +256,7 @@ mod tests {
     use crate::event::{Costs, HitCost, Kind, KindId, ProbeType, SYS_ENTER, Stream};
 
     const HIT: What = What::Hit(KindId(0));
-    const STOP: What = What::Stop { length: Nanos(30), queued: Nanos(20) };
+    const STOP: What = What::Stop { length: Nanos(30), queued: Nanos(20), max_queued: Nanos(90) };
 
     /// The overhead from the first event to the last, where a hit costs 10 and wake-ups cost 100.
     fn overhead(events: &[(u64, u32, What)]) -> Charge {

@@ -133,6 +133,10 @@ pub enum What {
         /// An estimate of the extra time that the thread or the tracer spent waiting for a CPU
         /// during the thread's recent stops. It is 0 unless the machine is busy.
         queued: Nanos,
+        /// All the time that the thread and the tracer waited for a CPU since their last reported
+        /// stops, whatever the cause. The waits of the last millisecond may come with a later stop.
+        /// Where a stop gives two events, the second has this time.
+        max_queued: Nanos,
     },
 }
 

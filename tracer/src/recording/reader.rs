@@ -188,7 +188,11 @@ impl RecordingReader {
                     self.event.time = Nanos(body.delta(&mut time)?);
                     self.event.stack_cut = false;
                     self.event.what = if event == extended::STOP {
-                        What::Stop { length: Nanos(body.number()?), queued: Nanos(body.number()?) }
+                        What::Stop {
+                            length: Nanos(body.number()?),
+                            queued: Nanos(body.number()?),
+                            max_queued: Nanos(body.number().unwrap_or(0)),
+                        }
                     } else {
                         What::Unwound { name: body.text()?.into(), entered: Nanos(body.number()?) }
                     };

@@ -235,9 +235,10 @@ impl<W: Write> Recorder<W> {
                 body.number(signal.unwrap_or(0).cast_unsigned().into());
                 tag::KILLED
             }
-            What::Stop { length, queued } => {
+            What::Stop { length, queued, max_queued } => {
                 body.number(length.0);
                 body.number(queued.0);
+                body.number(max_queued.0);
                 tag::EXTENDED
             }
             What::Unwound { name, entered } => {

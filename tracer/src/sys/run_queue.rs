@@ -21,11 +21,13 @@ pub(crate) struct RunQueue {
     runs: u64,
     /// The number of calls to [`Self::on_wakeup`] since the last read.
     wakeups: u64,
+    /// The value of `waited` at the last call to [`Self::take_wait`].
+    taken: u64,
 }
 
 impl RunQueue {
     pub(crate) fn new(tid: u32) -> Self {
-        Self { tid, file: None, read_at: Nanos(0), waited: 0, runs: 0, wakeups: 0 }
+        Self { tid, file: None, read_at: Nanos(0), waited: 0, runs: 0, wakeups: 0, taken: 0 }
     }
 
     /// Counts a wake-up caused by tracing. At most once per `INTERVAL`, it returns an estimate of
@@ -43,6 +45,11 @@ impl RunQueue {
         let new_runs = runs.saturating_sub(std::mem::replace(&mut self.runs, runs));
         let mean = new_wait / new_runs.max(wakeups);
         if mean < ORDINARY_WAIT { Nanos(0) } else { Nanos(mean * wakeups) }
+    }
+
+    /// The thread's whole wait since the previous call, as far as [`Self::on_wakeup`] has read it.
+    pub(crate) fn take_wait(&mut self) -> Nanos {
+        Nanos(self.waited.saturating_sub(std::mem::replace(&mut self.taken, self.waited)))
     }
 
     /// Reads the total run queue wait and the number of timeslices from `schedstat`.

@@ -230,6 +230,7 @@ impl<'a> Agent<'a> {
         let collected_at = self.threads.collected_at;
         let Some(task) = self.threads.task(tracee) else { return };
         let thread_queued = task.thread.run_queue.on_wakeup(collected_at);
+        let max_queued = task.thread.run_queue.take_wait().plus(self.run_queue.take_wait());
         let out = &mut self.reporter.out;
         let (since, queued) = match out.stop_split_at {
             Some(time) => (time, thread_queued),
@@ -239,7 +240,7 @@ impl<'a> Agent<'a> {
         let cpu = out.event.cpu;
         out.set_thread(task.thread.pid, tracee.0);
         out.event.cpu = cpu;
-        out.emit(What::Stop { length: out.event.time.since(since), queued });
+        out.emit(What::Stop { length: out.event.time.since(since), queued, max_queued });
     }
 
     fn adopt_orphans(&mut self) {

@@ -55,7 +55,7 @@ impl<'a> Output<'a> {
             && let Some((since, queued)) = self.stop_before_hit.take()
         {
             let Event { time, pid, tid, cpu, .. } = self.event;
-            let stop = What::Stop { length: time.since(since), queued };
+            let stop = What::Stop { length: time.since(since), queued, max_queued: Nanos(0) };
             let stop = Event { cpu, ..Event::new(time, pid, tid, stop) };
             self.open = self.open && self.stream.emit(&stop).is_ok();
             self.stop_split_at = Some(time);
