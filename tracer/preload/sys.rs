@@ -2,6 +2,8 @@
 //! replace those wrappers with instrumented ones.
 
 use core::ffi::{CStr, c_char, c_void};
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::Relaxed;
 
 use crate::arch::{self, RSEQ_SIGNATURE, nr};
 
@@ -143,6 +145,14 @@ pub(crate) fn is_accessible(path: &CStr) -> bool {
 pub(crate) fn working_directory(buffer: &mut [u8]) -> Option<usize> {
     // SAFETY: the kernel writes at most `buffer.len()` bytes to `buffer`.
     unsafe { call(nr::GETCWD, [buffer.as_mut_ptr() as usize, buffer.len()]) }?.checked_sub(1)
+}
+
+/// Like [`next_definition`], but looks `name` up only while `cache` is null.
+pub(crate) fn cached_definition(name: &CStr, cache: &AtomicPtr<c_void>) -> *mut c_void {
+    if cache.load(Relaxed).is_null() {
+        cache.store(next_definition(name), Relaxed);
+    }
+    cache.load(Relaxed)
 }
 
 /// The next definition of `name` after this library's, usually libc's. Null if there is none.

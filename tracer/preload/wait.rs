@@ -19,10 +19,7 @@ impl Real {
     }
 
     fn address(&self) -> *mut c_void {
-        if self.1.load(Relaxed).is_null() {
-            self.1.store(sys::next_definition(self.0), Relaxed);
-        }
-        self.1.load(Relaxed)
+        sys::cached_definition(self.0, &self.1)
     }
 }
 

@@ -5,7 +5,6 @@
 
 use core::ffi::{CStr, c_void};
 use core::sync::atomic::AtomicPtr;
-use core::sync::atomic::Ordering::Relaxed;
 
 use crate::exec::{self, Environment};
 use crate::{clone, dlopen, sys};
@@ -40,10 +39,7 @@ static REAL: [AtomicPtr<c_void>; FUNCTIONS.len()] =
 
 /// The C library's definition of `FUNCTIONS[index]`.
 fn real(index: usize) -> *mut c_void {
-    if REAL[index].load(Relaxed).is_null() {
-        REAL[index].store(sys::next_definition(FUNCTIONS[index].0), Relaxed);
-    }
-    REAL[index].load(Relaxed)
+    sys::cached_definition(FUNCTIONS[index].0, &REAL[index])
 }
 
 /// Looks up the real functions at start-up, because `dlsym` is not safe after a fork.
