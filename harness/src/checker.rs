@@ -1,5 +1,6 @@
 //! Checks a contract: first the files, then the scenarios (in parallel), and then coverage.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::num::NonZero;
@@ -222,7 +223,8 @@ impl Checker {
         let files = self.files(&source, &contract)?;
         let mut settings = self.settings(&source)?;
         settings.variables.set(BINARY, files.binary().path());
-        let found = files.by_marker();
+        // Gathering sorts every marker, and most contracts do not need the sites at this point.
+        let found = LazyCell::new(|| files.by_marker());
         contract.markers.adopt_spellings(files.names());
         // Parse the contract again if its expected values depend on the binary's path or on the
         // types of struct fields. Those were unknown at the first parse, before any build.

@@ -1,6 +1,6 @@
 //! The static checks: compares the contract with the ELF files, without running anything.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use sdt_tracer::internal::{SourceLines, count};
 use sdt_tracer::{Origin, Site, SiteFault};
@@ -24,15 +24,14 @@ fn in_code(site: &Site) -> bool {
 
 pub(crate) fn check(contract: &Contract, files: &Files) -> Statics {
     let found = files.by_marker();
-    let listed: BTreeMap<&str, &MarkerRule> =
-        contract.markers.values().map(|rule| (&*rule.name, rule)).collect();
+    let listed: HashSet<&str> = contract.markers.values().map(|rule| &*rule.name).collect();
     let unlisted: Vec<&str> =
-        found.keys().map(String::as_str).filter(|name| !listed.contains_key(name)).collect();
+        found.keys().map(String::as_str).filter(|name| !listed.contains(name)).collect();
     let mut checks = Vec::new();
     // If the build has no markers at all, report one failure instead of one per marker.
     let has_no_markers = files.all[..files.named].iter().all(|file| file.sites().is_empty())
-        && !listed.keys().any(|&name| found.contains_key(name))
-        && listed.values().any(|rule| rule.is_required());
+        && !listed.iter().any(|&name| found.contains_key(name))
+        && contract.markers.values().any(MarkerRule::is_required);
     if has_no_markers {
         let check = Check::new("the build has markers", lint::no_markers(files.binary()));
         checks.push(check.about(Aspect::Present, &Vec::from_iter(contract.markers.present())));
