@@ -63,7 +63,11 @@ fn check(compiler: &str, source: &Path, flags: &str, is_pie: bool) -> usize {
     let assembly = scratch.write("program.s", mark_tail_calls(&text));
     // Rust's standard library is not linked in. The program is never run.
     let keep = "-Wl,--discard-none,--export-dynamic,--unresolved-symbols=ignore-all";
-    let link = ["-Wa,-L", keep, if is_pie { "-pie" } else { "-no-pie" }];
+    let mut link = vec!["-Wa,-L", keep, if is_pie { "-pie" } else { "-no-pie" }];
+    if compiler == ARM_GCC {
+        // This workaround has the linker add code, which would seem to belong to the last function.
+        link.push("-mno-fix-cortex-a53-843419");
+    }
     let driver = if compiler == "rustc" { "gcc" } else { compiler };
     let program = scratch.compile(driver, &assembly, &link, "program");
     let labels = Labels::of(&program, &text, if compiler == ARM_GCC { ARM_TOOLS } else { "" });
