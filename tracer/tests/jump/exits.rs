@@ -54,6 +54,7 @@ fn check_footprint(labels: &Labels, footprint: &Footprint, what: &str) {
         let (&address, last) = before.find(|(_, it)| !it.is_padding()).unwrap();
         let (&next, _) = labels.listing.range(address + 1..).next().unwrap();
         assert!(last.always_leaves() && next <= padding.start, "{what}: {padding:x?} is live code");
+        assert!(address + 1 < padding.start, "{what}: a trap's thread would stop at {padding:x?}");
         closed.push(next..padding.end);
     }
     // A `ret` may have a label, if only the window's own branches use that.

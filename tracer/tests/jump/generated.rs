@@ -103,7 +103,13 @@ fn compiled_code(compiler: &'static str, extension: &str) {
     } else {
         &["-mindirect-branch=thunk", "-fjump-tables", "-fcf-protection=none"]
     };
-    for round in 0..rounds(1, 40) {
+    // In these rounds a relay could lie right behind a trap, or over a landing pad.
+    let awkward = match compiler {
+        "gcc" if IS_X86_64 => Some(10),
+        "g++" if IS_X86_64 => Some(2),
+        _ => None,
+    };
+    for round in (0..rounds(1, 40)).chain(awkward) {
         let seed = round + compiler.len();
         let scratch = Scratch::default();
         let text = languages::c_program(&draw(seed, languages::functions()));

@@ -307,6 +307,11 @@ impl<'a> Proof<'a> {
         self.is_called(at) || (is_named && self.functions.tables.first_depth(entry) == Some(EMPTY))
     }
 
+    pub(super) fn may_be_landing_pad(&self, address: u64) -> bool {
+        let pads = self.functions.at(address).and_then(|(at, _)| self.landing_pads(at));
+        pads.is_none_or(|pads| pads.binary_search(&address).is_ok())
+    }
+
     fn landing_pads(&self, at: usize) -> Option<Vec<u64>> {
         let entry = &self.functions.entries[at];
         if !self.knows_landing_pads {

@@ -7,6 +7,7 @@ use iced_x86::{FlowControl, Instruction, Mnemonic};
 
 use super::proof::Proof;
 use super::window::{self, JUMP_LENGTH, Relay, SHORT_JUMP_LENGTH, Window};
+use crate::arch::x86_64::code::TRAP;
 
 const TAKEN: &str = "another probe or a marker lies in the 5 bytes that a jump would take";
 
@@ -94,7 +95,10 @@ impl<'a> Room<'a> {
             for (index, last) in code.iter().enumerate().filter(|it| window::always_leaves(it.1)) {
                 let padding = code[index + 1..].iter().take_while(|it| is_padding(it));
                 let Some(end) = padding.last().map(Instruction::next_ip) else { continue };
-                let mut places = (last.next_ip()..end).map(|start| start..start + LONG);
+                // A thread that hits a trap on a `ret` stops one byte later. A relay must not start
+                // there, or the thread would seem to be about to take the relay.
+                let first = last.next_ip().max(last.ip() + TRAP.len() as u64 + 1);
+                let mut places = (first..end).map(|start| start..start + LONG);
                 if let Some(code) = places.find(|it| reach.contains(&it.start) && self.is_free(it))
                     && code.end <= end
                     && self.is_unreached(last.ip(), &(last.next_ip()..code.end))
@@ -111,7 +115,7 @@ impl<'a> Room<'a> {
     fn by_displacing(&self, reach: &Range<u64>, near: u64) -> Option<Relay> {
         let mut candidates: Vec<(bool, Relay)> = Vec::new();
         for (function, code) in self.code_near(reach) {
-            // Do not displace the entry or an instruction after a call: each may need a trap.
+            // Do not displace an entry, a return address or a landing pad: each may need a trap.
             for index in (1..code.len()).filter(|&it| code[it - 1].mnemonic() != Mnemonic::Call) {
                 let start = code[index].ip();
                 let run = code[index..].iter().take_while(|it| it.ip() < start + 2 * LONG);
@@ -128,6 +132,7 @@ impl<'a> Room<'a> {
         candidates.sort_by_key(|(is_in_prologue, it)| (*is_in_prologue, it.jump_at.abs_diff(near)));
         candidates.into_iter().map(|(_, relay)| relay).find(|Relay { code, .. }| {
             !self.entries.contains(&code.start)
+                && !self.proof.may_be_landing_pad(code.start)
                 && self.is_unreached(code.start, &(code.start + 1..code.end))
         })
     }
