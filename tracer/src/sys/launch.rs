@@ -20,7 +20,7 @@ pub struct Launch {
     pub(crate) directory: Option<PathBuf>,
     pub(crate) stdio: [Option<OwnedFd>; 3],
     pub(crate) user: Option<(u32, u32)>,
-    pub(crate) inherited: Inherited,
+    pub(crate) inherited: Box<Inherited>,
 }
 
 impl Launch {
@@ -32,7 +32,7 @@ impl Launch {
             directory: None,
             stdio: [None, None, None],
             user: None,
-            inherited: Inherited::default(),
+            inherited: Box::default(),
         }
     }
 
@@ -78,7 +78,7 @@ impl Launch {
 
     /// Starts the command with this state, whatever we have changed in our own process.
     pub(crate) fn inheriting(self, inherited: Inherited) -> Self {
-        Self { inherited, ..self }
+        Self { inherited: Box::new(inherited), ..self }
     }
 
     /// The file that will be run.
