@@ -31,8 +31,8 @@ markers! {
     trigger_return(id: u64);
 }
 
-/// The only marker with a semaphore. Its `late_ns` needs a clock read before each callback, which
-/// would be wasted when nobody is tracing.
+/// The only marker with a semaphore. Computing `late_ns` takes a clock read before each callback,
+/// so we skip it unless the semaphore shows that a tracer is attached.
 #[inline(always)]
 pub(crate) fn trigger_timeout_oneshot(id: u64, late_ns: impl FnOnce() -> u64) {
     #[cfg(feature = "markers")]

@@ -17,7 +17,7 @@ impl Key {
     }
 }
 
-/// Ids are unique in the process, so that a handle from one loop never matches in another.
+/// Returns an id that is unique in the process, so that one loop's handle never matches in another.
 fn next_id() -> NonZeroU64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NonZeroU64::new(NEXT.fetch_add(1, Ordering::Relaxed)).expect("2^64 ids outlast any process")

@@ -1,7 +1,8 @@
 //! The pending timers: a hierarchical timing wheel with nanosecond resolution.
 //!
-//! The cursor is a time in the past. Write times in base 64. A timer's level is the highest digit
-//! in which its deadline differs from the cursor, and its bucket is that digit's value:
+//! The cursor is a past time that the wheel has reached. With times written in base 64, a timer's
+//! level is the highest digit in which its deadline differs from the cursor. Its bucket is the
+//! value of that digit in the deadline:
 //!
 //! ```text
 //! cursor    5 17 40
@@ -19,8 +20,7 @@ const RADIX: usize = 1 << DIGIT_BITS;
 const LEVELS: usize = u64::BITS.div_ceil(DIGIT_BITS) as usize;
 const BUCKETS: usize = LEVELS * RADIX;
 
-/// A node in a bucket's circular list. An empty bucket's head, or an expired timer, links to
-/// itself.
+/// A node in a bucket's circular list. Empty list heads and expired timers link to themselves.
 #[derive(Clone, Copy)]
 struct Link {
     previous: u32,
@@ -91,7 +91,7 @@ impl Wheel {
         while let Some(bucket) = self.first_bucket()
             && self.links[bucket].deadline <= now
         {
-            // The cursor stays in the first bucket's range, so other buckets' timers need not move.
+            // The new cursor lies within this bucket's time range, so no other bucket is affected.
             self.cursor = self.cursor.max(self.links[bucket].deadline);
             let mut position = self.links[bucket].next as usize;
             self.clear(bucket);

@@ -223,7 +223,7 @@ impl Checker {
         let files = self.files(&source, &contract)?;
         let mut settings = self.settings(&source)?;
         settings.variables.set(BINARY, files.binary().path());
-        // Gathering sorts every marker, and most contracts do not need the sites at this point.
+        // Gather sites lazily: that sorts every marker, and most contracts need no sites yet.
         let found = LazyCell::new(|| files.by_marker());
         contract.markers.adopt_spellings(files.names());
         // Parse the contract again if its expected values depend on the binary's path or on the
@@ -329,8 +329,8 @@ impl Checker {
         Ok(report)
     }
 
-    /// Returns a note for each flag that had no effect on this contract. That is not an error,
-    /// since the flag may be meant for another contract on the command line.
+    /// Returns a note for each flag that had no effect on this contract. Such a flag is not an
+    /// error, since it may be meant for another contract on the command line.
     fn idle_flags(&self, picked: &[&Scenario], sections: &[Section]) -> Vec<String> {
         let none_ran = picked.is_empty();
         let has_snapshot = picked.iter().any(|scenario| scenario.snapshot.is_some());

@@ -17,7 +17,7 @@ fn markers<'a>(files: &[&'a ElfFile]) -> BTreeMap<String, Vec<&'a Site>> {
     markers
 }
 
-/// Compares two builds. Each list is a binary, followed by any of its own libraries.
+/// Compares two builds. Each list holds a binary, and then any libraries of the same project.
 pub(crate) fn diff(old_files: &[&ElfFile], new_files: &[&ElfFile]) -> Report {
     let old = markers(old_files);
     let new = markers(new_files);

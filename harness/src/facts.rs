@@ -55,8 +55,8 @@ pub(crate) struct Facts<'a> {
     pub(crate) boundaries: Vec<Hit<'a>>,
     /// Why none of the hits can be judged. `None` in a normal run.
     pub(crate) unjudged: Option<Blocker>,
-    /// Whether the program gave up early, by exiting with the `skip_exit` status. A rule then
-    /// reports only failures that more hits could not have fixed.
+    /// Whether the program gave up early, by exiting with the scenario's `skip_exit` status. If so,
+    /// rules report a failure only if later hits could not have made the rule hold.
     pub(crate) is_cut_short: bool,
     /// The events other than hits, in time order.
     pub(crate) task_events: Vec<TaskEvent<'a>>,
@@ -112,9 +112,9 @@ impl<'a> Facts<'a> {
         }
     }
 
-    /// As [`Self::blocker`], for a check that covers all `traced` markers, such as a snapshot. It
-    /// ignores markers missing from the ELF files, which are reported elsewhere, and it does not
-    /// require the run to have loaded every file.
+    /// As [`Self::blocker`], for a check that covers all `traced` markers, such as a snapshot.
+    /// Markers that the ELF files lack are ignored, since the static checks report them. The run
+    /// need not have loaded every file.
     pub(crate) fn blocker_of_all(&self, traced: &BTreeSet<MarkerId>) -> Option<Blocker> {
         let has_sites = |id: &MarkerId| !self.rows[*id].sites.is_empty();
         let present: Vec<MarkerId> = traced.iter().copied().filter(has_sites).collect();
@@ -132,7 +132,8 @@ impl<'a> Facts<'a> {
         self.blocker(&present).or(doubt.map(Blocker::Doubt))
     }
 
-    /// Makes passing `checks` inconclusive unless the files of `markers` were traced throughout.
+    /// Makes passing `checks` inconclusive if the run may have missed hits of `markers`, for
+    /// example because it never loaded their file.
     pub(crate) fn unless_doubted(
         &self,
         markers: &At<Vec<MarkerId>>,
@@ -207,8 +208,8 @@ impl<'a> Facts<'a> {
         format!("such a value satisfies no check: {cause}{remedy}")
     }
 
-    /// Returns a finding if a string among `subjects` is ambiguous: the next argument may be its
-    /// length, and in some hit that length gives different text than reading up to the NUL does.
+    /// Returns a finding if we cannot tell where a string among `subjects` ends. That happens when
+    /// the next argument may be its length, but in some hit differs from the length up to the NUL.
     pub(crate) fn ambiguity(
         &self,
         subjects: impl IntoIterator<Item = (MarkerId, Subject)>,
@@ -257,7 +258,7 @@ pub(crate) fn in_order<'a>(hits: &ByMarker<Vec<Hit<'a>>>, markers: &[MarkerId]) 
     let mut hits: Vec<Hit<'a>> =
         markers.iter().flat_map(|&marker| &hits[marker]).copied().collect();
     hits.sort_by_key(|hit| hit.number);
-    // A rule may list a marker twice.
+    // Remove duplicates, which arise when a rule lists a marker twice.
     hits.dedup_by_key(|hit| hit.number);
     hits
 }

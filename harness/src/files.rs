@@ -17,7 +17,7 @@ use crate::marker_id::canonical;
 #[derive(Debug)]
 pub(crate) struct Files {
     pub(crate) all: Vec<ElfFile>,
-    /// The first `named` files in `all` were named by the user. The rest are their libraries.
+    /// How many files at the start of `all` the user named. The rest are libraries that they link.
     pub(crate) named: usize,
     pub(crate) missing: Vec<Error>,
 }
@@ -83,7 +83,7 @@ impl Files {
         named.iter().chain(libraries).collect()
     }
 
-    /// The name of every marker. A marker that the files spell in several ways appears under each.
+    /// The name of every marker, in each spelling that the files use, such as `a-b` and `a__b`.
     pub(crate) fn names(&self) -> impl Iterator<Item = String> {
         self.all.iter().flat_map(ElfFile::markers).map(|marker| marker.sites[0].marker())
     }

@@ -15,9 +15,9 @@ pub trait Arg: sealed::Sealed {
     /// The argument types that the ELF note lists for this value: two for a slice, otherwise one.
     #[doc(hidden)]
     const TYPES: &'static [NoteType];
-    /// Converts the value to words for general-purpose registers. Floats use them too, because the
-    /// kernel cannot read vector registers for a tracer. The second word is used only if `TYPES`
-    /// has two entries.
+    /// Converts the value to words for general-purpose registers. Floats go in these registers too,
+    /// because the kernel cannot read vector registers for a tracer. The second word is used only
+    /// if `TYPES` has two entries.
     #[doc(hidden)]
     fn into_words(self) -> [u64; 2];
 }
@@ -68,7 +68,7 @@ pub struct Registers {
 }
 
 impl Registers {
-    // This is not a `const`, because the compiler would then fill the unused words with zeros.
+    // As a `const`, this would make the compiler fill the unused words with zeros.
     #[inline(always)]
     pub fn empty() -> Self {
         Self { words: [MaybeUninit::uninit(); MAX_ARGUMENTS], count: 0 }

@@ -62,9 +62,9 @@ macro_rules! __site {
                         ".pushsection .rodata.stapsdt, \"aR\", @progbits",
                         "995: .4byte 990b - .",
                         ".popsection",
-                        // perf turns a site's address into a file offset by using this section's
-                        // address minus its offset. With lld, that difference varies by segment, so
-                        // we mark the section executable (x) to put it in the code segment.
+                        // perf computes a site's file offset as if the site were in the same
+                        // segment as `.stapsdt.base`. Under lld another segment gives a wrong
+                        // result, so mark the section executable (x) to put it in the code segment.
                         ".ifndef _.stapsdt.base",
                         ".pushsection .stapsdt.base, \"axGR\", @progbits, .stapsdt.base, comdat",
                         ".weak _.stapsdt.base",
@@ -130,8 +130,8 @@ macro_rules! __define_semaphore {
     (@ $symbol:expr) => {
         ::core::concat!(
             // The kernel increments a semaphore in the first writable mapping of its file page. lld
-            // and mold map the last RELRO page twice, so the kernel could increment a copy that
-            // nobody reads. Aligning `.probes` to the page size keeps it off that page.
+            // and mold map the last RELRO page twice, so on that page the kernel would increment a
+            // copy that nobody reads. Page-aligning `.probes` keeps the semaphores off that page.
             ".ifndef _.stapsdt.probes\n",
             ".pushsection .probes, \"awGR\", @progbits, _.stapsdt.probes, comdat\n",
             ".balign ", $crate::__target!(max_page_size), "\n",

@@ -49,8 +49,8 @@ pub use arg::{Arg, NoteType, Registers};
 /// sdt_marker::marker!(server, read, fd, bytes);
 /// ```
 ///
-/// A `&str` or `&[u8]` becomes two arguments, its address and its length. A tracer reads this one
-/// as `server:get(key: str[len], len)`:
+/// A `&str` or `&[u8]` becomes two arguments, its address and its length. To read the marker below,
+/// give `sdt-trace` the event `server:get(key: str[len], len)`:
 ///
 /// ```
 /// sdt_marker::marker!(server, get, "key");
@@ -80,7 +80,7 @@ macro_rules! marker {
 
 /// Like [`marker!`], but evaluates its arguments only while a tracer is attached.
 ///
-/// The tracer says so by raising a semaphore, which all sites of one provider and name share.
+/// A tracer shows that it is attached by raising a semaphore, which all sites of the marker share.
 /// Untraced, a site costs a load and a branch.
 ///
 /// ```

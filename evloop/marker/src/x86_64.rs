@@ -12,8 +12,8 @@ macro_rules! __asm {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __target {
-    // Every tracer can arm the 1-byte nop. Newer kernels turn a probe on the 10-byte nop into a
-    // call, which is cheaper than a trap.
+    // A site has two nops. Every tracer can arm the 1-byte nop. The 10-byte nop is for newer
+    // kernels, which turn a probe on it into a call, since a call is cheaper than a trap.
     (nops) => { "nop\n.byte 0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0" };
     (no_relocation) => { "R_X86_64_NONE" };
     (register) => { "{:r}" };

@@ -21,8 +21,8 @@ pub struct IoEvent {
     pub ready: Ready,
 }
 
-/// The poller's token for an entry: its index, and the low 32 bits of its id. The id lets us detect
-/// a stale event after the index is reused. 32 bits suffice, as events last only one round.
+/// The poller's token for an entry: its index, and the low 32 bits of its id. The id exposes a
+/// stale event after the index is reused. 32 bits suffice, as no event outlives its `round`.
 fn token(key: Key) -> u64 {
     key.id() << 32 | u64::from(key.index)
 }
@@ -139,7 +139,7 @@ impl EventLoop {
             let is_signal = entry.catcher.is_some();
             self.guard(key, |ev| {
                 if is_signal {
-                    // Do not fire markers here: a signal's callback fires them once per delivery.
+                    // Fire no markers here: a signal's callback fires its own, once per delivery.
                     return callback(ev, key, ready);
                 }
                 markers::trigger_read_write(fd, key.id(), ready.epoll_flags());

@@ -180,8 +180,8 @@ impl EventLoop {
 
     /// Makes the next wait end by `deadline`. Returns false if the caller must not block at all.
     ///
-    /// If the alarm is already set for an earlier time, it is left alone. One needless wake-up is
-    /// cheaper than a system call each time that the earliest timer is cancelled.
+    /// If the alarm (the poller's timerfd) is set for an earlier time, it is left alone. One
+    /// needless wake-up is cheaper than a system call whenever the earliest timer is cancelled.
     #[inline]
     fn set_alarm(&mut self, deadline: u64) -> bool {
         if deadline < self.alarm {
@@ -194,7 +194,7 @@ impl EventLoop {
         true
     }
 
-    /// If the loop is nested, sets the alarm so that the outer loop wakes for our pending work.
+    /// If an outer loop polls our epoll descriptor, sets our timerfd to wake it when we have work.
     #[inline]
     fn alert_outer_loop(&mut self) {
         if self.nested && !self.running {
@@ -227,7 +227,7 @@ impl EventLoop {
         }
     }
 
-    /// Runs the user's callback. `trigger_return` fires even on a panic, so markers always pair.
+    /// Runs the user's callback, then fires the `trigger_return` marker, even after a panic.
     #[inline(always)]
     fn call(&mut self, id: u64, callback: impl FnOnce(&mut Self)) {
         self.callbacks += 1;

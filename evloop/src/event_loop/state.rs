@@ -41,7 +41,7 @@ pub struct EventLoop {
     pub(super) callbacks: usize,
     pub(super) running: bool,
     pub(super) stopped: bool,
-    /// Whether an outer loop polls our epoll descriptor. The alarm must then stay set between runs.
+    /// Whether an outer loop polls our epoll descriptor. If so, `alarm` must stay set between runs.
     pub(super) nested: bool,
 }
 
@@ -50,8 +50,8 @@ pub(super) type Callback = Box<dyn FnMut(&mut EventLoop, Key, Ready)>;
 pub(super) struct Descriptor {
     pub(super) fd: RawFd,
     pub(super) interest: Interest,
-    /// The signal handler, if `fd` is a signal's pipe. Dropping `callback` closes that pipe, so
-    /// this field is declared first, to uninstall the handler before then.
+    /// The signal handler, if `fd` is a signal's pipe. This field is declared before `callback`,
+    /// which owns the pipe, so that the handler is uninstalled before the pipe is closed.
     pub(super) catcher: Option<Box<Catcher>>,
     /// The callback, which owns the descriptor. `None` while it is running.
     pub(super) callback: Option<Callback>,

@@ -105,7 +105,7 @@ impl EventLoop {
 
     #[inline]
     pub(super) fn cancel_timer(&mut self, key: Key) -> bool {
-        // Keep the timer alive until we return, as dropping its callback can run user code.
+        // Drop the timer only after the bookkeeping, as dropping its callback can run user code.
         let Some(_timer) = self.timers.entries.take(key) else { return false };
         self.timers.pending.remove(key.index);
         markers::ev_timer_cancel(key.id());

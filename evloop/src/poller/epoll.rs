@@ -63,7 +63,7 @@ impl Epoll {
 
     #[inline]
     pub(super) fn wait(&self, events: &mut Vec<Event>, block: bool) -> io::Result<()> {
-        // With room for every descriptor, one wait reports all that are ready, as select does.
+        // Make room for every descriptor, so that one wait reports all ready ones, as select does.
         events.reserve(self.watched + self.files.len());
         if self.files.is_empty() {
             return sys::epoll_wait(self.as_fd(), events, block);

@@ -120,7 +120,7 @@ impl Select {
         }
         sys::poll_now(&mut self.polled)?;
         for polled in self.polled.iter().filter(|polled| polled.revents != 0) {
-            // Report POLLNVAL (as from O_PATH) to the callback as an error, or the wait would spin.
+            // Report POLLNVAL, which an O_PATH descriptor gives, as an error, or we would spin.
             let flags =
                 if polled.revents & libc::POLLNVAL != 0 { libc::POLLERR } else { polled.revents };
             let watch = self.watches[polled.fd as usize];

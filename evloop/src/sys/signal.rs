@@ -130,7 +130,7 @@ impl Catcher {
             return Err(io::Error::new(ErrorKind::AlreadyExists, message));
         }
         if last_owner != 0 {
-            // We are in a forked child, so reset the count: those handlers run in the parent.
+            // We are a forked child, and inherited the parent's count of handlers, so reset it.
             route.running_handlers.store(0, SeqCst);
         }
         route.overflow.store(0, SeqCst);
@@ -172,8 +172,8 @@ fn install(signo: c_int, route: &Route) -> io::Result<()> {
 
 impl Drop for Catcher {
     fn drop(&mut self) {
-        // In a forked child, leave the handler installed. The child's own loop may be using it, and
-        // if not, the handler removes itself.
+        // In a forked child, leave the handler installed, since the child's own loop may be using
+        // it. If no loop is, the handler uninstalls itself at the next signal.
         if self.owner != own_pid() {
             return;
         }

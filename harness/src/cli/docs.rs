@@ -72,7 +72,7 @@ impl Docs {
         let mut out = Output::create(self.output.as_deref())?;
         let written =
             out.write_all(text.as_bytes()).map_err(Error::from).and_then(|()| out.commit());
-        // Under `--check`, getting here means a stale table, so exit 1 even if the write failed.
+        // With `--check`, we get here only if the table is stale, so exit 1 even on a write error.
         if self.check.is_some() { Ok(1) } else { written.map(|()| 0) }
     }
 }

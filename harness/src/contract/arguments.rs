@@ -34,7 +34,7 @@ fn declared(probe: &Probe) -> Vec<Param> {
     probe.args.iter().flatten().map(|arg| param(&arg.name, &arg.ty)).collect()
 }
 
-/// Whether `stated` lists only struct fields. If so, they are appended to the declared arguments.
+/// Whether `stated` lists only struct fields, which then add to the provider file's arguments.
 pub(super) fn has_only_fields(stated: &[At<Param>]) -> bool {
     stated.first().is_some_and(|first| first.value.member.is_some())
 }
@@ -59,7 +59,7 @@ pub(super) fn merge(
     }
     for (at, declared) in declared.iter().enumerate() {
         let ty = match &declared.ty {
-            // The next argument is the length. Take its name from `params`: it may be renamed.
+            // The next argument is the length. The contract may rename it, so look in `params`.
             Some(ParamType::Counted { is_text, .. }) => {
                 params[at + 1].name.as_ref().map(|length| ParamType::counted(*is_text, length))
             }

@@ -28,9 +28,9 @@ pub(crate) struct MarkerRule {
     pub(crate) stated: Option<At<Vec<At<Param>>>>,
     /// The marker's declaration in a provider file, if any.
     pub(crate) declared: Option<At<Probe>>,
-    /// The names and types of the marker's arguments: `stated` merged with `declared`.
+    /// The marker's arguments and struct fields: the contract's `args` merged with `declared`.
     pub(crate) params: Params,
-    /// Where each entry of `args` is in the contract. They line up with the tail of `params`.
+    /// The source position of each entry of `args`. These entries are the last ones in `params`.
     arg_spans: Vec<Span>,
     /// The type of each of `params` according to DWARF. It is filled in after the DWARF is read.
     field_types: Vec<Option<ParamType>>,
@@ -189,8 +189,8 @@ impl Deref for Markers {
 }
 
 impl Markers {
-    /// Builds the table: first the provider files' `probes`, each merged with its entry in
-    /// `[markers]`, then the remaining entries.
+    /// Builds the marker list. The provider files' `probes` come first, each merged with its entry
+    /// in the contract's `[markers]` table. The remaining `entries` follow.
     pub(super) fn parse(entries: &[Node<'_>], probes: Vec<At<Probe>>) -> Parsed<Self> {
         let mut unused: HashMap<String, &Node<'_>> = HashMap::new();
         for entry in entries {

@@ -100,7 +100,7 @@ impl Test {
     fn holds(&self, value: Value<'_>) -> bool {
         match (self, value) {
             (Self::Null(is_null), _) => value.is_null() == *is_null,
-            // A string behind a null pointer fails every test but `null`, even `not`.
+            // A string argument that is a null pointer fails every other test, including `not`.
             (_, Value::Unreadable(_)) => false,
             (Self::Not(inner), _) => inner.holds(value) == Some(false),
             (Self::OneOf(tests), _) => tests.iter().any(|test| test.holds(value)),
@@ -233,8 +233,8 @@ impl Condition {
         let ty = written.as_ref().map(|ty| ty.resolve(DataModel::HOST));
         let is_field = matches!(subject, Subject::Arg(at) if marker.params[at].member.is_some());
         let read_as = if is_field && ty.is_none() { assumed_type(entry.value) } else { ty };
-        // Take the earlier start, because with a table header such as `[scenario.expect.args.fd]`
-        // the value's span starts before the key's.
+        // Start at the key or the value, whichever is earlier. The value is earlier if it is a
+        // table with a header, such as `[scenario.expect.args.fd]`.
         let span = entry.key_span.start.min(entry.span.start)..entry.span.end;
         let condition = Self {
             name: entry.key.to_owned(),
@@ -246,8 +246,8 @@ impl Condition {
         condition.require_possible(ty.as_slice(), is_counted).map(|()| condition)
     }
 
-    /// Refuses an expected value that none of these `types` can hold. Such a value would match no
-    /// hit, and so make `count = 0` pass.
+    /// Refuses an expected value that none of these `types` can hold. It would match no hit, so a
+    /// rule with `count = 0` would pass without checking anything.
     pub(crate) fn require_possible(&self, types: &[Type], is_counted: bool) -> Parsed<()> {
         let tests = &self.matcher.0;
         let why = |&ty: &Type| tests.iter().find_map(|test| test.why_impossible(ty, is_counted));

@@ -75,19 +75,19 @@ pub(crate) struct Contract {
     pub(crate) coverage: Option<At<Coverage>>,
     pub(crate) markers: Markers,
     pub(crate) providers: ProviderFiles,
-    /// Whether to trust the ELF notes on which arguments are signed or floats. If not, only widths
-    /// are compared.
+    /// Whether to trust what the ELF notes say about an argument being signed or a float. If false,
+    /// only the arguments' widths are compared with the contract.
     pub(crate) trust_signs: bool,
     /// The scenarios whose `when`, if any, holds for the build under test.
     pub(crate) scenarios: Vec<Scenario>,
-    /// The scenarios that `when` leaves out.
+    /// The scenarios whose `when` does not hold for the build under test.
     pub(crate) other_scenarios: Vec<Scenario>,
     /// Every build flavour, such as `tls`, that a `when` key names.
     pub(crate) flavors: BTreeSet<String>,
     pub(crate) variables: BTreeSet<String>,
     /// Variables that have no value but are used outside the scenarios, for example in `binary`.
     pub(crate) unset: Vec<At<String>>,
-    /// Notes for the report that say what `when` left out.
+    /// Notes for the report that count the markers, scenarios and rules whose `when` is false.
     pub(crate) notes: Vec<String>,
 }
 

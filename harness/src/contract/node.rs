@@ -112,8 +112,8 @@ impl<'a> Node<'a> {
         names.into_iter().filter(|&name| name != BINARY).map(str::to_owned).collect()
     }
 
-    /// Reads a string without expanding its variables, and records those that have no value. They
-    /// are an error only if the scenario is run.
+    /// Reads a string without expanding its variables. Those that have no value are only recorded
+    /// in `scope.unset`, because they are no error unless this part of the contract is used.
     pub(crate) fn template(&self) -> Parsed<String> {
         let unset = self.unset_variables().into_iter().map(|name| self.at(name));
         self.scope.unset.borrow_mut().extend(unset);
@@ -144,8 +144,8 @@ impl<'a> Node<'a> {
         self.words()
     }
 
-    /// The words of a command. A `${name}` in a script, such as the word after `sh -c`, need not
-    /// have a value, because it may be a shell variable.
+    /// Reads the words of a command. A word after a flag such as `-c` or `-e` is taken for a
+    /// script. A `${name}` in a script needs no value, because it may be a shell variable.
     pub(crate) fn words(&self) -> Parsed<Vec<String>> {
         let takes_script = |word: &String| {
             word.starts_with('-') && !word.starts_with("--") && word.ends_with(['c', 'e'])

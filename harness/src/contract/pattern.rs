@@ -80,7 +80,7 @@ impl Where {
             let is_common = owners.len() == markers.len();
             let list = if is_common { &mut filter.common } else { &mut filter.partial };
             if owners.is_empty() {
-                // No marker has this argument. Parse it anyway, for an error that suggests a name.
+                // No marker has this argument. Try one anyway, so that its parse error is reported.
                 owners.push(markers[0]);
             }
             let mut text = String::new();

@@ -15,8 +15,8 @@ pub(crate) struct ProviderFiles {
     pub(super) used_macros: Vec<String>,
 }
 
-/// Reads the provider files. Each probe is returned once, tagged with the position in the contract
-/// that names the probe's file.
+/// Reads the provider files. Each probe is returned once, with the position at which the contract
+/// names its provider file.
 pub(super) fn read(node: &Node<'_>) -> Parsed<(Vec<At<Probe>>, ProviderFiles)> {
     let macros = node.scope.settings.variables.as_macros();
     let mut files = ProviderFiles::default();

@@ -53,8 +53,8 @@ const KEYS: [&str; 22] = [
 pub(crate) struct Scenario {
     pub(crate) name: At<String>,
     pub(super) when: When,
-    /// The command. If `None`, the server runs alone. If there is no server either, the binary runs
-    /// with no arguments.
+    /// The scenario's command. If it is `None`, only the server runs or, if there is no server, the
+    /// binary runs with no arguments.
     pub(crate) invocation: Option<Invocation>,
     pub(crate) server: Option<Server>,
     /// A command that runs untraced before the scenario, in the same working directory.
@@ -80,7 +80,7 @@ pub(crate) struct Scenario {
     pub(crate) unset_in_stdin: Vec<String>,
 }
 
-/// The markers that `trace` names (by default all), minus those that this build may lack.
+/// The markers that the `trace` key names (by default all), if this build is required to have them.
 fn traced(table: &Table<'_>, rules: &Markers) -> Parsed<BTreeSet<MarkerId>> {
     if table.get("trace").is_none() {
         return Ok(rules.present().collect());

@@ -34,7 +34,7 @@ impl Invocation {
 pub(crate) enum Ready {
     Path(String),
     Port(u16),
-    /// A regular expression that standard output must match. `Stderr` is the same for stderr.
+    /// A regular expression to wait for on standard output. `Stderr` is the same for stderr.
     Stdout(String),
     Stderr(String),
     Marker(MarkerId),

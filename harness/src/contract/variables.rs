@@ -104,8 +104,8 @@ impl Variables {
                 out.text.extend(["${", part].map(OsStr::new));
                 continue;
             };
-            // Make a relative path absolute: in `-D build=out`, `out` is relative to the user's
-            // directory, not to the contract's or the scenario's.
+            // If the value is used as a path, make it absolute. In `-D build=out`, `out` is
+            // relative to the user's directory, not to the contract's or the scenario's.
             let starts_word =
                 out.text.as_encoded_bytes().last().is_none_or(|it| b" =:'\"".contains(it));
             let is_file =

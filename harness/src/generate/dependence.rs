@@ -8,7 +8,7 @@ use crate::marker_id::{ByMarker, MarkerId};
 
 /// The most groups to split the markers into. Each group is armed by itself in one run.
 const MAX_GROUPS: usize = 16;
-/// The most markers whose dependency we search for, since each search takes several runs.
+/// The most markers for which we search out the marker they depend on. A search takes several runs.
 const MAX_SEARCHES: usize = 4;
 
 /// Runs the scenario with the given markers armed, and counts each one's hits.
@@ -38,8 +38,8 @@ pub(super) struct Dependence {
     pub(super) on: Option<MarkerId>,
 }
 
-/// Finds the markers that fire less often when armed alone. Only the `visible` markers can affect
-/// others: they have a semaphore, so the program can tell when they are armed.
+/// Finds the markers that fire less often when armed alone. `visible` lists the markers that have a
+/// semaphore. Only they can affect others, since the program can tell when they are armed.
 pub(super) fn find(
     fired: &[Fired],
     visible: &[MarkerId],

@@ -18,12 +18,12 @@ pub(super) struct Entry {
     /// The argument types, or `None` to write no `args` key. An item is `None` if a contract cannot
     /// express that type.
     pub(super) types: Option<Vec<Option<String>>>,
-    /// Extra `args` entries for the trial runs. They read each possible pointer as a string.
+    /// Temporary `args` entries that read each possible pointer as a string, to help guess types.
     pub(super) fields: Vec<String>,
     allow: BTreeSet<Code>,
     /// The `xfail` line, if the build differs from the provider file.
     pub(super) xfail: Option<String>,
-    /// Whether a provider file declares the marker. If so, the entry is omitted when it is empty.
+    /// Whether a provider file declares the marker. If so, an empty table is not written.
     is_declared: bool,
 }
 

@@ -10,8 +10,8 @@ fn candidates(entry: &Entry) -> Vec<usize> {
     types.filter(|(_, ty)| is_word(ty)).map(|(at, _)| at).collect()
 }
 
-/// Adds a string field for each argument that may be a pointer, so that trial runs read the
-/// argument both as a number and as text.
+/// Adds an extra `args` entry of type `str` for each argument that may be a pointer, so that the
+/// trial runs read the argument both as a number and as text.
 pub(super) fn prepare(entry: &mut Entry) {
     let field = |at: usize| format!("text{0}: str in arg{0}", at + 1);
     entry.fields = candidates(entry).into_iter().map(field).collect();

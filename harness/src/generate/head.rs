@@ -32,8 +32,8 @@ impl<'a> Head<'a> {
         Files::open(&[std::slice::from_ref(&self.binary), &self.libraries].concat())
     }
 
-    /// Makes `path` relative to the current directory, if it lies below that directory and the user
-    /// named the binary by a relative path too.
+    /// Makes `path` relative to the current directory, to match a binary that the user named by a
+    /// relative path. Otherwise, or if `path` is not below that directory, returns it unchanged.
     pub(super) fn as_named(&self, path: &Path) -> PathBuf {
         let from_here = || {
             let here = fs::canonicalize(".").ok()?;
@@ -73,7 +73,7 @@ impl<'a> Head<'a> {
         if path.is_relative() && word.contains(['/', '.']) && path.exists() {
             return Ok(format!("${{{CONTRACT_DIR}}}/{}", relative(path, &self.directory)?));
         }
-        // Keep variables that start with `SDT_`, such as `${SDT_BINARY}`, and escape the rest.
+        // Let variables such as `${SDT_BINARY}` expand when the contract runs, but escape others.
         Ok(escape(word).replace("$${SDT_", "${SDT_"))
     }
 

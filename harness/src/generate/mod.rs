@@ -50,8 +50,8 @@ pub(crate) fn contract(options: &Options, directory: &Path, say: &dyn Fn(&str)) 
     Ok(draft.text(&head))
 }
 
-/// Adds an `xfail` to each marker that differs between the build and the provider file. The `xfail`
-/// lists only the finding codes seen now, so any other fault in the marker still fails.
+/// Adds an `xfail` (expected failure) to each marker that differs between the build and the
+/// provider file. It lists only the finding codes seen now, so that any new fault still fails.
 fn mark_departures(
     draft: &mut Draft,
     head: &Head<'_>,

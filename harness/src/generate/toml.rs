@@ -23,13 +23,12 @@ pub(super) fn list(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     format!("[{}]", items.join(", "))
 }
 
-/// Rewrites `path`, which counts from the working directory, to count from the contract's
+/// Converts `path` from being relative to the working directory to being relative to the contract's
 /// `directory`. An absolute path is unchanged.
 pub(super) fn relative(path: &Path, directory: &Path) -> Result<String> {
     let mut named = path.to_owned();
     if path.is_relative() {
-        // Do not resolve the last component: a symlink such as `libfoo.so` stays valid across
-        // versions.
+        // Do not resolve the last component, so that a symlink like `libfoo.so` survives upgrades.
         let (parent, name) = path.parent().zip(path.file_name()).unwrap_or((path, "".as_ref()));
         let whole = fs::canonicalize(Path::new(".").join(parent))?.join(name);
         let common =

@@ -24,7 +24,7 @@ use crate::scenario::{Runner, Stake};
 /// How many trial runs to make. A rule goes into the contract only if it holds in all of them.
 const RUNS: usize = 3;
 
-/// Common name suffixes of the marker that starts a span, and of the one that ends it.
+/// Common name suffixes of markers that start a span. `CLOSERS` has those of markers that end one.
 const OPENERS: [&str; 4] = ["start", "begin", "enter", "entry"];
 const CLOSERS: [&str; 7] = ["done", "end", "return", "exit", "stop", "finish", "leave"];
 
@@ -47,7 +47,7 @@ impl<'a> Trial<'a> {
 
     /// Runs the command once, with every marker armed in every file that it loads.
     pub(super) fn of_every_marker(head: &'a Head<'a>, files: &'a Files) -> Result<Observed> {
-        // A contract must list a marker, so list the one that `--ready` names, or else a dummy.
+        // An empty marker list is an error, so list the marker that `--ready` names, or a dummy.
         let listed = match &head.options.ready {
             Some((kind, marker)) if kind == "marker" => marker,
             _ => "none:none",
@@ -203,7 +203,7 @@ fn with_output(run: &Observed) -> String {
     format!("{}{}{output}", program::ending(run), if output.is_empty() { "" } else { ": " })
 }
 
-/// Runs the command, then adds the scenario, marker comments and rules that held to `draft`.
+/// Runs the command a few times, and adds to `draft` a scenario with the rules that always held.
 pub(super) fn fill_in(
     draft: &mut Draft,
     head: &Head<'_>,
@@ -269,8 +269,8 @@ pub(super) fn fill_in(
         if it.is_steady && head.options.exact_counts {
             let _ = writeln!(draft.scenario, "count = {}", it.least);
         } else if let Some((found, _)) = dependence.filter(|(found, _)| found.alone > 0) {
-            // Require more hits than the marker gets when armed alone. The `alone` check then
-            // fails, as the `xfail` written below expects.
+            // Set the minimum above the count that the marker reaches when armed alone. The rule
+            // then fails under `alone = true`, which the `xfail` written below expects.
             let least = found.alone.midpoint(it.least) + 1;
             let _ = writeln!(draft.scenario, "count = {{ min = {least} }}");
         }

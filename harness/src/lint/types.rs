@@ -65,7 +65,7 @@ pub(crate) fn common_types(sites: &[&Site]) -> Option<Vec<Option<Type>>> {
                 candidates.push(ty);
             }
         }
-        // Try `int` last: a literal is an `int` by default, so any other type is more deliberate.
+        // Try `int` last: a literal is an `int` by default, but has other types only on purpose.
         candidates.sort_by_key(|&ty| ty == Type::Signed(4));
         candidates.into_iter().find(|&ty| args().all(|arg| arg.ty == ty || is_literal_of(arg, ty)))
     };

@@ -20,8 +20,8 @@ pub(crate) struct ContractEvents {
 }
 
 impl ContractEvents {
-    /// Lists the contract's markers as events. `program` is the one that the test runs. It replaces
-    /// the contract's binary if it has any of the markers, or if the contract names no binary.
+    /// Lists the contract's markers as events. `program` is the executable that the test runs. It
+    /// replaces the contract's binary if it has any of the markers, or if no binary is named.
     pub(crate) fn read(mut checker: Checker, program: Option<&Path>) -> Result<Self> {
         let (source, contract) = checker.load()?;
         let mut is_wrapped = false;
@@ -42,8 +42,8 @@ impl ContractEvents {
             let sites: Vec<_> =
                 places.flat_map(|(file, sites)| sites.iter().map(|&site| (*file, site))).collect();
             require_types(&opened, rule, &sites)?;
-            // If we could not check the types against the program that will run, omit the integer
-            // types, so that the tracer takes them from the ELF notes.
+            // If the test runs a wrapper, or the marker was not found, the types are unchecked.
+            // Then omit the integer types, so that the tracer takes them from the ELF notes.
             let follows_notes = (is_wrapped || sites.is_empty()) && opened.contract.trust_signs;
             let written = if follows_notes { without_integer_type } else { Param::to_string };
             let args: Vec<String> = rule.params.iter().map(written).collect();

@@ -11,9 +11,9 @@ use crate::checker::Checker;
 
 /// A program that is traced while a test talks to it. Any thread may use it.
 ///
-/// If hits may be missing (a gap), calls fail with [`Incomplete`](crate::ErrorKind::Incomplete).
-/// Dropping a `Traced` closes it, and panics on a gap that no call has reported. In a forked child,
-/// closing does nothing and the other calls fail.
+/// If hits may be missing, calls fail with [`Incomplete`](crate::ErrorKind::Incomplete). Dropping a
+/// `Traced` closes it, and panics if hits may be missing and no call has said so. In a forked
+/// child, closing does nothing and the other calls fail.
 ///
 /// ```
 /// use std::time::Duration;

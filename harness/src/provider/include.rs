@@ -21,7 +21,7 @@ pub(super) struct SourceFile {
     pub(super) text: String,
     /// The target of each `#include`, keyed by the directive's line number.
     pub(super) includes: HashMap<usize, Include>,
-    /// Whether this file is a provider file or includes one. Other files are not preprocessed.
+    /// Whether this file may declare probes or includes one that may. If not, it is skipped.
     pub(super) matters: bool,
 }
 
@@ -89,7 +89,7 @@ fn is_header(path: impl AsRef<Path>) -> bool {
 pub(super) fn load(path: &Path) -> Result<Vec<SourceFile>> {
     let mut files = vec![SourceFile::read(path)?];
     let mut positions: HashMap<PathBuf, usize> = HashMap::new();
-    // An included file may include the root in turn. A pipe has no canonical path.
+    // Record the root, in case another file includes it. This fails harmlessly for a pipe.
     if let Ok(root) = fs::canonicalize(path) {
         positions.insert(root, 0);
     }

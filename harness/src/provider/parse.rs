@@ -13,7 +13,7 @@ use super::probe::{CType, Probe, ProbeArg};
 
 /// The most arguments that a probe may declare. It is generous: `sys/sdt.h` takes only 12.
 const MAX_ARGS: usize = 64;
-/// The longest name or `#if` condition allowed. This bounds memory, as each probe keeps a copy.
+/// The longest name or `#if` condition allowed. Each probe copies them, so this bounds memory use.
 const MAX_NAME: usize = 1024;
 
 #[derive(Default)]
@@ -108,7 +108,7 @@ impl<'a> Parser<'a> {
         let name =
             take_name(tokens).ok_or_else(|| keyword.token.error("this probe has no name"))?;
         let args = self.arguments(take_group(tokens, "(", &keyword.token)?, &keyword.token)?;
-        // Skip the translated argument list after a colon: only D scripts see those types.
+        // Skip a second argument list after a colon: it has the types that only D scripts see.
         if tokens.first().is_some_and(|next| next.token.text == ":") {
             *tokens = &tokens[1..];
             take_group(tokens, "(", &keyword.token)?;
@@ -190,8 +190,8 @@ fn is_buffer(tokens: &[Expanded<'_>]) -> bool {
     is_bytes && count("const") > 0 && count("*") == 1
 }
 
-/// Finds a pointer followed by its length, such as `char *key, int keylen`. The data may lack a
-/// NUL, so the pointer's type is changed to use the length. `buffers` marks the pointers to bytes.
+/// Finds each pointer followed by its length, as in `char *key, int keylen`, and makes its type use
+/// that length, since the data may lack a NUL. `buffers` says which `args` point to raw bytes.
 fn find_lengths(args: &mut [ProbeArg], buffers: &[bool]) {
     for at in 1..args.len() {
         let length = args[at].clone();
@@ -210,8 +210,8 @@ fn find_lengths(args: &mut [ProbeArg], buffers: &[bool]) {
         if is_named_after_data || (is_size(&length.name) && !is_text) {
             data.ty = CType::Known(ParamType::counted(is_text, &length.name));
         } else {
-            // The next argument is only possibly this one's length. For example, in `wrote(char
-            // *path, size_t len)`, `len` is not the length of `path`.
+            // The name alone does not prove that the next argument is this one's length. In
+            // `wrote(char *path, size_t len)`, for example, `len` is not the length of `path`.
             data.may_be_counted = is_size(&length.name);
         }
     }

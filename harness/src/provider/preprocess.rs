@@ -1,7 +1,7 @@
 //! The part of the C preprocessor that provider files use.
 //!
 //! We have neither the build's `-D` flags nor its headers. So a macro that the file does not define
-//! is unknown, rather than 0 as in C, and the tokens that depend on it are marked.
+//! is unknown, not 0 as in C. Tokens under an `#if` that needs such a macro are marked.
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
@@ -82,8 +82,8 @@ pub(super) fn expand<'a>(
     let other_systems = ["__APPLE__", "__FreeBSD__", "__NetBSD__", "__sun", "_WIN32"];
     state.macros.extend(other_systems.map(|name| (name, Macro::Undefined)));
     state.macros.insert("__linux__", body("1"));
-    // Only upper-case `-D` names with numeric values become macros. Other `-D` names are only
-    // contract variables: as macros they could replace a probe argument with the same name.
+    // Our `-D` also sets contract variables, which as macros could replace a probe argument of the
+    // same name. So only upper-case names with numeric values become macros.
     let numbers = defines
         .iter()
         .filter(|(name, value)| value.parse::<u64>().is_ok() && !name.contains(char::is_lowercase));

@@ -20,8 +20,8 @@ pub(crate) struct Finding {
     pub(crate) comparison: Option<(String, String)>,
     pub(crate) evidence: Vec<String>,
     pub(crate) help: Option<String>,
-    /// If an `xfail` expects a marker to be missing from the build, and that may have caused this
-    /// finding, this is the reason that the `xfail` gives.
+    /// Set if this finding may be due to a marker that is missing from the build, as the marker's
+    /// `xfail` expects. It holds the reason that the `xfail` gives.
     pub(crate) gone: Option<String>,
 }
 

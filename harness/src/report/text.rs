@@ -160,7 +160,7 @@ fn mask_controls(text: &str) -> String {
     text.chars().map(harmless).collect()
 }
 
-/// Maps each note that several scenarios share to their count. Such a note is printed only once.
+/// The notes that several scenarios share, each with how many share it. They are printed only once.
 fn shared_notes(report: &Report) -> BTreeMap<&str, u64> {
     let mut notes: BTreeMap<&str, u64> = BTreeMap::new();
     for note in report.sections.iter().flat_map(|it| &it.run).flat_map(|run| &run.notes) {

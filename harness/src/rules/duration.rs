@@ -15,8 +15,8 @@ use crate::report::{Code, Finding};
 pub(super) fn check(rule: &DurationRule, pairs: &[Paired<'_>], facts: &Facts<'_>) -> Vec<Finding> {
     let name = &rule.arg.name.value;
     let mut unreadable = Vec::new();
-    // Tally the pairs for each site of the end marker. A site is judged by most of its pairs, so
-    // that one preempted pair does not fail the check.
+    // Tally the pairs for each site of the end marker. A site fails only if most of its pairs are
+    // wrong, so that one preemption does not fail the check.
     let mut sites: BTreeMap<Option<KindId>, (usize, Wrong<'_>)> = BTreeMap::new();
     for &pair in pairs {
         let value = pair.end.value(&rule.arg);

@@ -17,7 +17,7 @@ fn resolve<'a>(
 ) -> Result<InFiles<'a>, (usize, FieldError)> {
     let mut all = Vec::new();
     for &(file, ref sites) in places {
-        // Resolve every site, since one may be in a source file compiled without DWARF.
+        // Resolve every site, not just the first, since some may lack DWARF and so fail.
         let mut resolved = None;
         for site in sites.iter().filter(|site| site.fault != Some(SiteFault::NotInCode)) {
             resolved = Some(file.resolve(&rule.params, site.address)?);
@@ -69,7 +69,7 @@ fn unreadable(rule: &MarkerRule, at: usize, FieldError { fault, error }: &FieldE
     finding.at(rule.span_of(at))
 }
 
-/// A finding if a field's type differs between files, since conditions are parsed for one type.
+/// Reports a field whose type differs between files, as we can parse conditions for only one type.
 fn mixed(rule: &MarkerRule, at: usize, in_files: &InFiles<'_>) -> Option<Finding> {
     let agree = in_files.windows(2).all(|pair| pair[0].1[at].ty == pair[1].1[at].ty);
     if agree || rule.params[at].ty.is_some() {
@@ -84,7 +84,7 @@ fn mixed(rule: &MarkerRule, at: usize, in_files: &InFiles<'_>) -> Option<Finding
     Some(finding.help("build the files from the same headers"))
 }
 
-/// Reports a field that the contract gives the wrong signedness, which the tracer does not check.
+/// Reports a field whose signedness in the contract contradicts DWARF. The tracer would not notice.
 fn wrong_sign(rule: &MarkerRule, at: usize, in_files: &InFiles<'_>) -> Option<Finding> {
     let param = &rule.params[at];
     let written = param.ty.as_ref()?;

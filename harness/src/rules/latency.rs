@@ -1,8 +1,8 @@
 //! Checks a statistic of span durations, such as p99, against a limit.
 //!
-//! If hits stop the program, a span is longer than it would be untraced, and never shorter. So the
-//! true statistic lies between two bounds: one from the spans with their stops subtracted, and one
-//! from the spans as measured.
+//! On a back end that stops the program at each hit, a span is longer than it would be untraced. So
+//! the true statistic lies between two bounds: the lower comes from the spans with the stopped time
+//! subtracted, and the upper from the spans as measured.
 
 use crate::contract::Limit;
 use crate::facts::{Facts, Paired};

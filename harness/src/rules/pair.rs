@@ -155,7 +155,7 @@ fn balance(
         })
     };
     let mut findings = Vec::new();
-    // In a run that was cut short, an unpaired start is no error: its end may have been due later.
+    // If the program gave up early, an unpaired start is no error: its end might have come later.
     if !facts.is_cut_short {
         let what = format!("{starts} had no {ends}");
         findings.extend(lone(

@@ -149,7 +149,7 @@ fn presence(
     }
     let mut findings = Vec::new();
     let probe = rule.declared.as_ref().map(|probe| &probe.value);
-    // A probe under an `#if` that we cannot evaluate need not exist, unless a `when` says so.
+    // A probe under an `#if` that we cannot evaluate may be absent, unless its marker has a `when`.
     if let Some(condition) = probe.and_then(|it| it.condition.as_ref())
         && rule.when.text.is_empty()
         && sites.is_empty()

@@ -84,9 +84,9 @@ impl Wanted<'_> {
 struct Signature<'a> {
     args: Vec<Wanted<'a>>,
     span: &'a Span,
-    /// The `FILE:LINE` of the declaration in a provider file, or `None` for a contract's `args`. A
-    /// provider file's type accepts any literal that fits in it. A type from `args` accepts such a
-    /// literal only if some site passes exactly that type.
+    /// The `FILE:LINE` of the declaration in a provider file, or `None` for a contract's `args`.
+    /// Against a provider file, a site may pass any literal that fits the declared type. Against
+    /// `args`, it may do so only if some site passes exactly the stated type.
     declared_at: Option<&'a str>,
 }
 

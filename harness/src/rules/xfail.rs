@@ -15,8 +15,8 @@ fn excuse(finding: &mut Finding, reason: &str) {
     finding.verdict = finding.code.verdict();
 }
 
-/// If every failure was expected, gives each check that those failures blocked a warning instead of
-/// an inconclusive verdict. A check blocked by anything else stays inconclusive.
+/// If `xfail` expected every failure, turns the checks that those failures blocked from
+/// inconclusive into warnings. A check blocked by anything else stays inconclusive.
 fn excuse_consequences(checks: &mut [Check]) {
     if failures(checks).next().is_some() {
         return;
@@ -67,8 +67,7 @@ pub(crate) fn apply(xfail: Option<&At<Xfail>>, what: &str, mut checks: Vec<Check
     checks
 }
 
-/// Marks the failures that may follow from a missing marker, whose `xfail` expects it to be
-/// missing.
+/// Marks the failures that a missing marker could explain. `reason` is from that marker's `xfail`.
 pub(crate) fn blame_gone_marker(checks: &mut [Check], reason: &str) {
     const FOR_WANT_OF_HITS: [Code; 6] = [
         Code::NeverFired,

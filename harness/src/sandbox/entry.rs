@@ -50,7 +50,7 @@ extern "C" fn hook() {
     // object owns the descriptors that we replace or close.
     unsafe {
         env::remove_var(role::VARIABLE);
-        // Ignore SIGPIPE as Rust's start-up would, so that writing to a dead caller gives EPIPE.
+        // Ignore SIGPIPE, as Rust's runtime would, so that writing to a closed socket gives EPIPE.
         libc::signal(libc::SIGPIPE, libc::SIG_IGN);
         libc::signal(libc::SIGCHLD, libc::SIG_DFL);
         let mut first_unused = 3;

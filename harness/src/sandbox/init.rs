@@ -66,8 +66,8 @@ fn launch(root: &Path, job: &Job, user: Option<(u32, u32)>) -> Result<Launch> {
     let stderr = io::stderr();
     let launch = match job.server {
         None => Launch::new(&job.argv[0]).args(&job.argv[1..]),
-        // Launch the driver, which starts the server and the command. It ignores their argv, which
-        // is appended only so that the tracer searches those programs for markers.
+        // Launch the driver, which starts the server and the command. Their words are appended to
+        // the driver's argv only so that the tracer searches those programs for markers.
         Some(_) => Launch::new(role::EXECUTABLE)
             .args([role::DRIVER])
             .args(job.words())
@@ -90,7 +90,7 @@ fn launch(root: &Path, job: &Job, user: Option<(u32, u32)>) -> Result<Launch> {
     Ok(job.env.iter().fold(launch, |launch, (name, value)| launch.env(name, value)))
 }
 
-/// Whether the caller has closed the socket. The caller never writes, so readable means closed.
+/// Whether the sandbox's caller has closed our socket. It never writes, so readable means closed.
 pub(super) fn caller_is_gone() -> bool {
     let socket = io::stdin();
     poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
@@ -100,8 +100,7 @@ pub(super) fn caller_is_gone() -> bool {
 struct Forwarder {
     recorder: Recorder<File>,
     isolated: bool,
-    /// The server's `ready` marker, and a file whose creation tells the driver that the marker
-    /// fired.
+    /// The server's `ready` marker, and the file that we create to tell the driver that it fired.
     awaited: Option<(String, PathBuf)>,
 }
 
