@@ -71,7 +71,7 @@ pub fn hex(bytes: &[u8]) -> String {
 pub fn nearest<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // Skip names longer than this: edit distance takes quadratic time, and nobody types them.
     const MAX_LENGTH: usize = 256;
-    // Compare only this many of the closest candidates. A real typo will be among them.
+    // Compute the full distance for only this many of the likeliest names. A typo is among them.
     const MAX_COMPARED: usize = 1000;
     if wanted.len() > MAX_LENGTH {
         return None;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-/// A virtual address. Those from a file are link-time, and those in an event are run-time.
+/// A virtual address. It is a link-time address in an ELF file, and a run-time address in an event.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Address(pub u64);
 

@@ -19,7 +19,7 @@ const VERSION: u32 = 1;
 const MAX_BLOCK: usize = 32 << 20;
 const MAX_ARGS: usize = 4096;
 pub(crate) const MAX_FRAMES: usize = 65_536;
-/// The longest text that `form::REPEAT` may stand for. It limits how far a small file can expand.
+/// The longest value that `form::REPEAT` may repeat, so that a small file cannot expand hugely.
 const MAX_REPEAT: usize = 256;
 
 /// Record types. Each record starts with one of these, as a varint.
@@ -40,20 +40,20 @@ mod tag {
     pub(super) const KILLED: u64 = 12;
     /// Marks the next hit's stack as truncated.
     pub(super) const STACK_CUT: u64 = 13;
-    /// Gives the topics of the gaps and notes in the next quality record.
+    /// Lists the `Topic` of each gap and note in the next `QUALITY` record.
     pub(super) const TOPICS: u64 = 14;
-    /// The last tag below `HIT`. Its record starts with a subtype from `extended`.
+    /// A record that starts with a subtype from `extended`, since no tags are left below `HIT`.
     pub(super) const EXTENDED: u64 = 15;
-    /// A hit's tag is `HIT + 2 * kind`, plus 1 if the hit has a stack or values with a `form`.
+    /// A hit's tag is `HIT + 2 * kind`, plus 1 if it is a "general" hit (see `mod form`).
     pub(super) const HIT: u64 = 16;
 }
 
 mod extended {
-    /// A stop record, which does not update the base time.
+    /// A `What::Stop` event. It does not update the base time for the next record's delta.
     pub(super) const STOP: u64 = 0;
     pub(super) const COSTS: u64 = 1;
     pub(super) const PROVENANCE: u64 = 2;
-    /// This record does not update the base time.
+    /// A `What::Unwound` event. It does not update the base time either.
     pub(super) const UNWOUND: u64 = 3;
 }
 
@@ -83,7 +83,7 @@ mod form {
     pub(super) const REPEAT: u64 = 9;
 }
 
-/// The last arguments of one event kind. Both writer and reader keep them, for delta coding.
+/// The arguments of a kind's previous hit, against which its next hit is encoded and decoded.
 #[derive(Debug)]
 struct History {
     /// Each field's type, and its value in the last hit that was stored as plain numbers.

@@ -93,7 +93,7 @@ impl RecordingReader {
         self.event.time
     }
 
-    /// Emits the events of one block. If the block is truncated or damaged, returns a message.
+    /// Emits the events of one block. If it is truncated or damaged, returns the text for a gap.
     pub(crate) fn next_block(
         &mut self,
         input: &mut dyn Read,

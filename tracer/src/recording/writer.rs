@@ -97,8 +97,8 @@ impl<W: Write> Recorder<W> {
         self.block.bytes(&body);
     }
 
-    /// Writes any new kinds, and the `Quality` if it has changed. Writing it now, and not only at
-    /// the end, means that a truncated file still lists its gaps.
+    /// Writes any new kinds, and the `Quality` if it has changed. We do not leave the `Quality`
+    /// until the end, so that even a truncated file lists its gaps.
     fn catch_up(&mut self, cx: &Context) -> Result<()> {
         if let Some(costs) = &cx.quality().costs
             && !self.has_written_costs
@@ -139,7 +139,7 @@ impl<W: Write> Recorder<W> {
             self.kinds.push(History::new(kind));
             self.flush_if_full()?;
         }
-        // The reader collects the names from all quality records, so write each name only once.
+        // Write each trapped event's name only once: the reader merges all the quality records.
         while let Some(name) = cx.quality().trapped.get_index(self.trapped) {
             self.record(tag::QUALITY, |body| {
                 body.extend(quality_record(cx.quality(), false));
@@ -340,7 +340,7 @@ fn put_costs(body: &mut Vec<u8>, costs: &Costs) {
     }
 }
 
-/// Encodes a quality record. The caller appends the names of any trapped events.
+/// Encodes a quality record. The caller may append the names of events that fell back to traps.
 fn quality_record(quality: &Quality, with_remarks: bool) -> Vec<u8> {
     let mut body = Vec::new();
     body.bytes(quality.backend.as_deref().unwrap_or_default().as_bytes());

@@ -60,7 +60,7 @@ impl Row {
     }
 }
 
-/// How many stacks to list for peak usage. They are printed after those that still hold memory.
+/// How many stacks to list for peak usage, after the list of stacks that still hold memory.
 const PEAK_STACKS: usize = 3;
 
 pub(crate) struct View {
@@ -86,7 +86,7 @@ fn usage_values(usage: &Usage) -> impl Iterator<Item = u64> {
 }
 
 impl View {
-    /// Merges stacks that would print the same, such as those of two calls in one function.
+    /// Builds the rows, merging stacks that print the same, such as two calls from one function.
     pub(crate) fn new(cx: &Context, names: &mut Symbolizer, report: &Report, rank: Rank) -> Self {
         let mut total = Usage::default();
         let mut rows = Vec::<Row>::new();
@@ -118,8 +118,7 @@ impl View {
         Self { rank, total, rows, failed: report.failed, unmatched_frees: report.unmatched_frees }
     }
 
-    /// The rows that have objects in category `rank`. The row with the most bytes in that category
-    /// comes first.
+    /// The rows that have objects under `rank`, such as `Held`, sorted by those bytes, most first.
     fn ranked(&self, rank: Rank) -> Vec<&Row> {
         let mut rows: Vec<&Row> =
             self.rows.iter().filter(|row| rank.of(&row.usage).0.objects > 0).collect();

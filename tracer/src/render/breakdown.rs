@@ -11,7 +11,7 @@ use crate::analysis::latency::Thresholds;
 use crate::text::count;
 use crate::units::Nanos;
 
-/// The text report shows at most this many parts of each kind, and none below `MIN_PERCENT`.
+/// The text report shows at most this many parts of each `PartKind`, and none below `MIN_PERCENT`.
 const MAX_OF_KIND: usize = 5;
 const MIN_PERCENT: f64 = 0.5;
 

@@ -23,7 +23,7 @@ fn columns() -> impl Iterator<Item = Column> {
     counts.into_iter().chain(times).chain([Column::data("exact")])
 }
 
-/// The cells for `columns()`. Times are empty if no call finished. `total` picks the total time.
+/// The cells for `columns()`, with no times if no call finished. `total` gives the "total" column.
 fn cells(tally: &mut Tally, total: impl FnOnce(&Summary) -> Nanos) -> impl Iterator<Item = Cell> {
     let summary = tally.times.summary();
     let exact = summary.is_none_or(|summary| summary.exact);
@@ -37,7 +37,7 @@ fn cells(tally: &mut Tally, total: impl FnOnce(&Summary) -> Nanos) -> impl Itera
     counts.into_iter().chain(times).chain([Cell::Flag(exact)])
 }
 
-/// The cells of the last columns: the overheads, then the name, which can be long.
+/// The cells of a table's rightmost columns: the overheads, then the name, last as it can be long.
 #[derive(Default)]
 struct LastColumns {
     own_overheads: Vec<Cell>,
@@ -123,7 +123,7 @@ pub(crate) fn flat(tree: &mut Tree, costs: Option<&HitCosts>) -> Table {
 
 /// Builds folded stacks, in which each call path is weighted by its self time in nanoseconds.
 pub(crate) fn folded(tree: &mut Tree) -> Folded {
-    /// Each line repeats its whole path, so unlimited depth would make the output quadratic.
+    /// Deeper calls are merged: each line repeats its whole path, so output grows as depth squared.
     const MAX_DEPTH: usize = 1000;
     let (mut folded, mut path): (Folded, Vec<String>) = Default::default();
     // The self time of `path`. It is added to `folded` when the walk leaves that path.

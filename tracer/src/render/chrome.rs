@@ -40,7 +40,7 @@ impl Chrome {
         close(out, args)
     }
 
-    /// A span on a thread's track. The spans of one track must nest.
+    /// Writes a span on a thread's track. Spans on one track must nest, never partly overlap.
     pub(crate) fn span(
         &mut self,
         out: &mut dyn Write,

@@ -16,7 +16,7 @@ const SHOWN: [Metric; 11] = {
 pub(crate) struct RowPair<'a> {
     pub(crate) new: &'a RowMetrics,
     pub(crate) old: &'a RowMetrics,
-    /// The baseline's row as JSON, which is only copied to the output.
+    /// The baseline's row as it was saved. It is copied to the output, and not used to compare.
     pub(crate) old_json: &'a Json,
 }
 

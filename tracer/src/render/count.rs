@@ -130,7 +130,7 @@ fn sum_cell(sum: Sum) -> Cell {
     }
 }
 
-/// Converts an integer to JSON. Beyond 64 bits it becomes a string, so that no parser rounds it.
+/// Converts an integer to JSON. One wider than 64 bits becomes a string, so that it is not rounded.
 fn integer_json(n: i128) -> Json {
     let number = i64::try_from(n).map(Json::from).or_else(|_| u64::try_from(n).map(Json::from));
     number.unwrap_or_else(|_| n.to_string().into())

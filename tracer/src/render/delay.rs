@@ -43,7 +43,7 @@ pub(crate) struct Style {
 
 impl Style {
     pub(crate) fn new(options: &Options) -> Self {
-        // JSON keys that a `--by` field must not reuse. `intervals` appears only in older reports.
+        // Keys of a JSON row, which a `--by` field must not reuse. Old reports have `intervals`.
         const TAKEN: &str = "start end calls exact than lower histogram intervals baseline change distorted near_hit_cost overhead_ns max_overhead_ns";
         let layout = options.layout.clone();
         let key = if layout.per_key { &options.steps.key[..] } else { &[] };
@@ -62,7 +62,7 @@ impl Style {
     }
 }
 
-/// The report of one period or of the whole run, ready to be written in any format.
+/// The report of one `--interval` period or of the whole run, ready to be written in any format.
 #[derive(Clone, Copy)]
 pub(crate) struct View<'a> {
     pub(crate) style: &'a Style,
@@ -114,7 +114,7 @@ impl View<'_> {
 
     fn mark_rows(&self, table: &mut Table, lines: &[Line]) {
         overhead::add_footnote(table, self.hit_costs);
-        // Check the rows too, because a saved report has their overhead but no `costs`.
+        // A report loaded from a file has no `costs`, but its rows may still give their overhead.
         let is_measured =
             self.cx.quality.costs.is_some() || lines.iter().any(|line| line.overhead.is_some());
         if is_measured {
@@ -161,7 +161,7 @@ impl View<'_> {
     pub(crate) fn write_text(&self, out: &mut dyn Write, width: Option<usize>) -> io::Result<()> {
         let Style { layout, top, .. } = self.style;
         let shown = self.shown();
-        // Skip the table if it is empty because an event never fired. A later line explains that.
+        // Skip a table that is empty because an event never fired, as `omissions` reports that.
         if self.report.silent.is_empty() || shown.iter().any(|it| it.figures.summary.is_some()) {
             self.table(shown, None).write_fitted(out, width)?;
         }
@@ -223,7 +223,7 @@ impl View<'_> {
         self.comparison.judgements.iter().flat_map(|it| gate::lines(it, &name)).collect()
     }
 
-    /// Writes the JSON report. `outliers` holds any extra entries that list the outliers.
+    /// Writes the JSON report. `outliers` holds the keys and values that list the outliers, if any.
     pub(crate) fn write_json(
         &self,
         out: &mut dyn Write,

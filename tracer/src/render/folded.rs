@@ -11,7 +11,7 @@ pub(crate) struct Folded(BTreeMap<String, u64>);
 impl Folded {
     /// Adds `weight` to a stack. `frames` holds its unescaped names, outermost first.
     pub(crate) fn add(&mut self, frames: impl IntoIterator<Item = impl AsRef<str>>, weight: u64) {
-        // `;` separates frames and cannot be escaped, but Rust names such as `[u8; 4]` contain it.
+        // Replace `;`, as in Rust's `[u8; 4]`, because it separates frames and cannot be escaped.
         let frames: Vec<String> =
             frames.into_iter().map(|name| text::safe(name.as_ref()).replace(';', ":")).collect();
         let stack = if frames.is_empty() { "[unknown]".to_owned() } else { frames.join(";") };

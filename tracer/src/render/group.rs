@@ -13,7 +13,7 @@ use crate::event::{Context, Value};
 pub(crate) struct GroupColumns {
     fields: Vec<String>,
     keys: Vec<String>,
-    /// The index of the `@tid` or `@pid` field, if a `comm` column is added for it.
+    /// The index of the `@tid` or `@pid` field for which we add a `comm` column, if there is one.
     thread: Option<usize>,
 }
 
@@ -25,8 +25,8 @@ pub(super) fn stack_of(group: &Group) -> Option<&Stack> {
 }
 
 impl GroupColumns {
-    /// A field's key gets the prefix `arg_` if it could clash with one of the table's own keys,
-    /// such as those in `taken` or any that ends in `_ns` or `_percent`.
+    /// Picks a JSON and CSV key for each field. The key gets the prefix `arg_` if it could clash
+    /// with a key of the table itself, such as one in `taken` or one ending in `_ns` or `_percent`.
     pub(super) fn new(fields: Vec<String>, taken: &[&str]) -> Self {
         let has = |name: &str| fields.iter().any(|field| field == name);
         let mut keys: Vec<String> = Vec::new();

@@ -23,7 +23,7 @@ pub(crate) struct Listing {
     pub(crate) srcline: bool,
     /// Finds each site where the jump back end must use a trap, and why. This search is slow.
     pub(crate) traps: fn(&ElfFile) -> HashMap<Address, &'static str>,
-    /// For each of these functions, finds why its `fn:` and `ret:` probes need a trap, if they do.
+    /// For each function address given, finds why its `fn:` and `ret:` need a trap, if they do.
     pub(crate) function_traps: fn(&ElfFile, &[Address]) -> Vec<FunctionTraps>,
 }
 
@@ -70,7 +70,7 @@ impl Listing {
         let mut functions = Vec::new();
         for function in file.functions() {
             let source_name = demangle(function.base);
-            // Keep cold blocks mangled, since demangling drops the suffix that identifies them.
+            // Keep a `.cold` symbol's name mangled, since demangling would drop that suffix.
             let is_cold = function.variant == Variant::Cold;
             let name = if is_cold { function.name.into() } else { demangle(function.name) };
             let fits = |name: &str| self.wants(|spec| spec.matches(&format!("fn:{name}")));

@@ -8,7 +8,7 @@ use crate::event::{Context, Costs, Kind, ProbeType};
 use crate::pairing::chain::Steps;
 use crate::units::Nanos;
 
-/// How reports group the probe types. Each entry has a JSON key, a phrase for text, and its types.
+/// The classes of probes in reports. Each has a JSON key, a phrase for text, and its probe types.
 const CLASSES: [(&str, &str, &[ProbeType]); 4] = [
     ("marker", "a marker", &[ProbeType::Marker, ProbeType::LongMarker]),
     ("entry", "a function's entry", &[ProbeType::Entry, ProbeType::EmulatedEntry]),
@@ -135,7 +135,7 @@ impl HitCosts {
     }
 }
 
-/// A row's span statistic, such as its p50, and its mean overhead. `None` if it has no spans.
+/// A row's typical time, such as its p50, and mean overhead per span. `None` if it has no spans.
 pub(super) type Share = Option<(Nanos, Nanos)>;
 
 /// Adds an overhead column, and marks with `!` each row whose time is largely overhead. `column`

@@ -36,7 +36,7 @@ pub(super) fn quality_keys(quality: &Quality) -> Json {
     })
 }
 
-/// A list in a JSON report. It keeps only its first entries, as the report is built in memory.
+/// A list in a JSON report. To bound memory use, it keeps its first entries and counts the rest.
 #[derive(Default)]
 pub(crate) struct Listed {
     entries: Vec<Json>,
@@ -45,7 +45,7 @@ pub(crate) struct Listed {
 }
 
 impl Listed {
-    /// Adds an entry, or only counts it if the list is full. `weight` is its number of hits.
+    /// Adds an entry, or only counts it if the list is full. `weight` is how many hits it shows.
     pub(crate) fn push(&mut self, weight: usize, entry: impl FnOnce() -> Json) {
         const MAX_HITS: usize = 50_000;
         if self.weight < MAX_HITS {

@@ -10,7 +10,7 @@ fn name(number: i32) -> String {
         .map_or_else(|_| format!("signal {number}"), |it| it.as_str().to_owned())
 }
 
-/// The name of an `si_code`. Positive codes, except `SI_KERNEL`, have different names per signal.
+/// The name of an `si_code`. For a positive code other than `SI_KERNEL`, it depends on the signal.
 fn code_name(number: i32, code: i32) -> String {
     const GENERAL: [&str; 7] =
         ["SI_USER", "SI_QUEUE", "SI_TIMER", "SI_MESGQ", "SI_ASYNCIO", "SI_SIGIO", "SI_TKILL"];

@@ -44,8 +44,8 @@ pub(super) fn columns() -> [Column; 3] {
     [Column::text("stack"), Column::data("stack"), Column::data("stack_cut")]
 }
 
-/// The cells for [`columns`]. The text cell has `number` and the innermost frames. The number
-/// refers the reader to the full stack that [`write_numbered`] prints.
+/// The cells for [`columns`]. Text output shows only the innermost frames, after `number`, under
+/// which [`write_numbered`] prints the full stack.
 pub(super) fn cells(stack: &Stack, number: usize) -> [Cell; 3] {
     const SHOWN: usize = 2;
     let names: Vec<String> = stack.frames.iter().take(SHOWN).map(Frame::name).collect();

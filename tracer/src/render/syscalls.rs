@@ -71,7 +71,7 @@ pub(crate) fn calls(
             ]);
         }
         cells.extend([Cell::Text(row.number.name().into_owned()), Cell::Count(row.calls())]);
-        // Skip the latency cells' own call count, since ours also includes untimed calls.
+        // Skip the first latency cell, a count of timed calls: we added a count of all calls above.
         cells.extend(latency::cells(&row.figures, thresholds).into_iter().skip(1));
         cells.extend([Cell::Count(row.tally.errors), Cell::Count(row.tally.untimed)]);
         cells.extend(unfinished_cells(row.tally.unfinished));

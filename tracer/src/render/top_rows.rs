@@ -10,7 +10,7 @@ use crate::text::count;
 
 /// How many rows of one table a terminal shows.
 pub(crate) const TERMINAL_ROWS: usize = 25;
-/// The minimum number of rows that a terminal shows for each `start => end` pair in `delay`.
+/// The smallest quota of terminal rows that each link (`start => end` pair) of `delay` gets.
 const ROWS_OF_LINK: usize = 5;
 
 pub(crate) fn rest(omitted: usize) -> String {
@@ -50,8 +50,8 @@ fn keep(table: &mut Table, is_kept: impl Fn(usize) -> bool) {
     }
 }
 
-/// Moves each start/end pair's top rows, by total time, to the front, and returns their count.
-/// Otherwise a pair with many rows would push the other pairs off the screen.
+/// Moves the rows with the most total time in each link to the front, and returns how many to show.
+/// Each link gets its own quota, or a link with many rows would push the others off the screen.
 pub(crate) fn bring_forward(lines: &mut Vec<Line>, links: usize) -> usize {
     if lines.len() <= TERMINAL_ROWS {
         return lines.len();

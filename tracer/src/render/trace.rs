@@ -36,7 +36,7 @@ impl Lines {
         Self { style, origin: None, held: None, held_text: String::new(), line: String::new() }
     }
 
-    /// Sets the time origin once. Call it for every hit, so that filters cannot shift the origin.
+    /// Makes the first `time` the origin. Call it for every hit, so that filters cannot shift it.
     #[inline]
     pub(crate) fn see(&mut self, time: Nanos) {
         self.origin.get_or_insert(time);
@@ -81,7 +81,7 @@ impl Lines {
         out.write_all(self.line.as_bytes())
     }
 
-    /// Writes a line for a hit, a signal or a death. `text` must already be escaped for a terminal.
+    /// Writes a line for a hit, a signal or a killed process. `text` must be escaped already.
     pub(crate) fn other(
         &mut self,
         out: &mut impl Write,

@@ -80,7 +80,7 @@ impl Spec {
 
     /// Like [`Self::matches`], but treats `name` as a marker even if its provider is `fn` or `ret`.
     pub(crate) fn matches_marker(&self, name: &str) -> bool {
-        // Accept perf's `sdt_` prefix. Try the plain name too, as a provider may start with `sdt_`.
+        // A spec may add perf's `sdt_` prefix. Try the plain name too, as `sdt_` may be part of it.
         let is_prefixed = || self.pattern.starts_with("sdt_") && self.fits(&format!("sdt_{name}"));
         !matches!(self.class, Class::Entry | Class::Return) && (self.fits(name) || is_prefixed())
     }

@@ -95,7 +95,7 @@ impl Comparison {
     }
 }
 
-/// What a name in a filter or key refers to. It is resolved once, not for each event.
+/// What a name in a filter or a pairing key refers to. It is looked up once, not for each event.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Subject {
     Pid,

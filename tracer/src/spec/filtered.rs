@@ -30,7 +30,7 @@ impl Filter {
     }
 }
 
-/// A sink that drops a hit only if it matches some specs but passes none of their filters.
+/// A sink that drops a hit if every spec that matches it filters it out. Unmatched hits pass.
 pub(crate) struct Filtered<'a> {
     /// Applies the filters. It is `None` if no spec has a filter, so that hits pass at no cost.
     selector: Option<Selector>,

@@ -191,7 +191,7 @@ impl fmt::Display for Param {
 /// The most pointers that we follow to get from a site's argument to a struct field.
 pub(crate) const MAX_DEPTH: usize = 8;
 
-/// The largest field offset. It is well below `INT_MAX`, as the kernel stores offsets in an `int`.
+/// The largest offset of a struct field. It is kept well within the `int` that the kernel uses.
 pub(crate) const MAX_OFFSET: i32 = 1 << 30;
 
 /// A validated argument list. The site's own arguments come first, and then any struct fields.
@@ -255,7 +255,7 @@ impl Params {
         Some(path)
     }
 
-    /// Describes where parameter `at` is read from, without using the user's argument names.
+    /// Describes where entry `at` is read from. It uses `argN`, so the user's names do not matter.
     pub(crate) fn location(&self, at: usize) -> String {
         if let Some(StructPath { pointer, name, steps }) = self.struct_path(at) {
             return format!("(at (struct {name}){}{})", self.location(pointer), spelled(&steps));

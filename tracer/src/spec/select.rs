@@ -39,7 +39,7 @@ impl Binding {
             }
             let Some(written) = &param.ty else { continue };
             let ty = match (written, field.ty) {
-                // Keep the captured type: it has the target's `char` signedness or real size limit.
+                // Keep the captured type, which has the target's `char` sign or the limit in use.
                 (ParamType::Char, Type::Signed(1) | Type::Unsigned(1))
                 | (ParamType::Counted { is_text: false, .. }, Type::Bytes(_)) => field.ty,
                 _ => written.resolve(DataModel::HOST),
@@ -203,7 +203,7 @@ impl Selector {
     }
 
     pub(crate) fn everything() -> Self {
-        // Match as a tracepoint glob, because a marker glob would skip `fn:` and `ret:` events.
+        // Give the `*` glob the tracepoint class, since as a marker it would skip `fn:` and `ret:`.
         Self::new(vec![Spec { class: super::Class::Tracepoint, ..Spec::every_marker() }])
     }
 

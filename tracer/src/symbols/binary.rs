@@ -86,14 +86,14 @@ impl Binary {
         }))
     }
 
-    /// The frames at `address`, with inlined functions first. Each frame takes its file and offset
-    /// from `unknown`, a frame with no name.
+    /// The frames at `address`, with inlined functions first. `unknown` is a nameless frame for the
+    /// same address, from which each frame copies its file and offset.
     pub(super) fn frames(&self, address: Address, unknown: Frame) -> Vec<Frame> {
         let mut frames =
             self.lines.as_ref().map_or_else(Vec::new, |lines| lines.frames(address, &unknown));
         let mut outermost = frames.pop().unwrap_or(unknown);
         outermost.inlined = false;
-        // Use the symbol's name, not DWARF's, so that it is the same with or without source lines.
+        // Prefer the symbol table's name to DWARF's, so that source lines do not change the name.
         if let Some((name, _)) = self.functions.find(address) {
             outermost.function = Some(demangle(name).into_owned());
         }

@@ -1,7 +1,7 @@
 //! Hides the DWARF of functions that the linker dropped.
 //!
 //! Linkers leave that DWARF in place, with addresses that start at 0. In a position-independent
-//! file they overlap real code, so we replace them with DWARF's tombstone value, -1.
+//! file those addresses overlap real code, so we replace them with DWARF's tombstone value, -1.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -19,7 +19,7 @@ pub(super) struct Tombstones {
     /// The lowest code address. Any address below it is replaced with `tombstone`.
     first_code: u64,
     tombstone: u64,
-    /// The sorted ranges of section offsets in which addresses are never replaced.
+    /// The parts of the section, as sorted offset ranges, whose addresses are never replaced.
     kept: Rc<[Range<usize>]>,
 }
 

@@ -1,8 +1,8 @@
 //! Maps addresses to function names and source lines.
 //!
-//! An address is valid only while its mapping lasts, so a sink turns it into a [`Place`] at once,
-//! which is cheap. A [`Symbolizer`] names places later, and reads files only then. If a file has
-//! changed or cannot be read, its frames stay unnamed, and a note says why.
+//! An address is valid only while its mapping lasts, so a sink at once turns it into a [`Place`] (a
+//! file and offset), which is cheap. A [`Symbolizer`] reads the files later, to name the places. If
+//! a file has changed or cannot be read, its frames stay unnamed, and a note says why.
 
 mod binary;
 mod dropped;
@@ -43,8 +43,8 @@ impl Place {
         cx.locate(owner, address).map_or(Self::Unmapped(address), Self::Mapped)
     }
 
-    /// The place of the call that returns to `address`. It looks one byte back, because the return
-    /// address may be on the next line, or even in the next function after a noreturn call.
+    /// The place of the call that returns to `address`. We look one byte back, because the return
+    /// address may be on the next source line, or even in the next function after a noreturn call.
     pub(crate) fn of_caller(cx: &Context, pid: u32, address: Address) -> Self {
         Self::of(cx, pid, Address(address.0.saturating_sub(1)))
     }
@@ -64,8 +64,8 @@ impl Place {
     }
 }
 
-/// A data address, stored as the nearest code mapping below it and the distance from that mapping.
-/// We record only code mappings, but a file's data always lies at a fixed distance from its code.
+/// A data address, stored as a distance from the nearest code mapping below it, since only code
+/// mappings are recorded. This works because a file's data lies at a fixed distance from its code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct DataPlace(Location, u64);
 
@@ -157,7 +157,7 @@ impl Symbolizer {
 
     fn look_up(&mut self, cx: &Context, location: Location) -> Vec<Frame> {
         let file = cx.file(location);
-        // A deleted file is opened through a link in /proc. Read the link to show the real name.
+        // A deleted file's path is a link in /proc, so read the link to show the file's real name.
         let name =
             if file.path.starts_with("/proc") { std::fs::read_link(&file.path).ok() } else { None };
         let unknown = Frame::unknown(Some(name.as_ref().unwrap_or(&file.path)), location.offset.0);

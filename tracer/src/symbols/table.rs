@@ -44,8 +44,8 @@ impl SymbolTable {
             (range.start, Reverse(range.end), *is_local, underscores, name.len(), name)
         }
         symbols.sort_unstable_by(|a, b| rank(a).cmp(&rank(b)));
-        // Drop aliases. Also drop labels inside a function, or a lookup past the end of such a
-        // label would find no symbol.
+        // Drop aliases, and labels inside a function. `find` checks only the nearest symbol below
+        // an address, so a label would hide the rest of its function.
         symbols.dedup_by(|next, kept| next.range.end <= kept.range.end);
         Self(symbols)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::time::ClockId;
 
-/// The most CPU time to keep for detaching from a target with many threads, and for the report.
+/// The most CPU time to reserve below the limit, for detaching from the target and for reporting.
 const MAX_RESERVE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]

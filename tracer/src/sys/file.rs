@@ -42,7 +42,7 @@ impl Version {
     }
 
     /// Whether `later` is the same file, unmodified. `cp -p` can preserve the size and `mtime`, so
-    /// a new `ctime` counts as a write, unless a change of attributes explains it.
+    /// a new `ctime` counts as a write, unless the mode, owner or link count changed too.
     pub(crate) fn has_same_content(self, later: Self) -> bool {
         (self.identity, self.size, self.mtime) == (later.identity, later.size, later.mtime)
             && (self.ctime == later.ctime || self.attributes != later.attributes)

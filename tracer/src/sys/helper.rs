@@ -20,7 +20,7 @@ use super::cpu_limit::CpuLimit;
 use crate::error::{During, Result};
 use crate::units::Nanos;
 
-/// The longest time in ms that the parent or the helper blocks. SIGALRM ends the helper's waits.
+/// How long, in ms, the parent or helper may block. In the helper, SIGALRM fires at this interval.
 pub(crate) const TICK: u8 = 20;
 
 /// The parent's handle to a helper process. Dropping it stops the helper and waits for it to exit.
@@ -69,7 +69,7 @@ impl Helper {
     /// Like [`Self::spawn`], but the helper gets its own session. It thus survives a SIGKILL to the
     /// caller's process group, and can still detach from the target.
     ///
-    /// Other helpers get no session, because each session creates a scheduler autogroup. Freeing an
+    /// Use it only where needed, because each session creates a scheduler autogroup. Freeing an
     /// autogroup takes RCU grace periods, which slows down the release of our uprobes.
     pub(crate) fn spawn_in_new_session(
         name: &CStr,
@@ -108,7 +108,7 @@ impl Helper {
 
     /// Asks the helper to send its remaining data and finish.
     pub(crate) fn request_stop(&self) {
-        // Closing would not give EOF, since a child forked by another thread may hold the socket.
+        // Shut down rather than close: another thread's fork may hold the socket, preventing EOF.
         let _ = self.data.shutdown(Shutdown::Write);
     }
 }

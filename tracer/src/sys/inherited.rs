@@ -1,7 +1,7 @@
 //! The signal state and closed streams that this process started with.
 //!
-//! Before `main`, Rust's runtime ignores SIGPIPE and opens /dev/null on each closed standard stream.
-//! So a constructor reads the state earlier, and `sdt-trace` passes it on to its command.
+//! Before `main`, Rust's runtime ignores SIGPIPE and opens /dev/null on closed standard streams. So
+//! a constructor saves the state first, and `sdt-trace` passes it on to the traced command.
 
 use std::ffi::c_int;
 use std::sync::OnceLock;
@@ -9,7 +9,7 @@ use std::{hint, mem, ptr};
 
 use nix::sys::signal::SigSet;
 
-/// What a command inherits. The default ignores, blocks and closes nothing.
+/// What a command inherits. By default no signal is ignored or blocked, and no stream is closed.
 #[derive(Clone, Debug)]
 pub(crate) struct Inherited {
     pub(crate) ignored: Vec<c_int>,

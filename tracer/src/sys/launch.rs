@@ -76,7 +76,7 @@ impl Launch {
         self
     }
 
-    /// Starts the command with this state, whatever we have changed in our own process.
+    /// Gives the command the signal state and closed streams in `inherited`, rather than our own.
     pub(crate) fn inheriting(self, inherited: Inherited) -> Self {
         Self { inherited: Box::new(inherited), ..self }
     }

@@ -12,7 +12,7 @@ const F_SETSIG: c_int = 10;
 pub(crate) struct Lease(File);
 
 impl Lease {
-    /// Takes a read lease. Fails if, say, the file is open for writing or leases are unsupported.
+    /// Takes a read lease. `None` if, say, the file is open for writing or leases are unsupported.
     pub(crate) fn take(path: &Path) -> Option<Self> {
         let lease = Self(File::open(path).ok()?);
         lease.lock().then_some(lease)
@@ -41,7 +41,8 @@ impl Lease {
 
     /// Replaces a broken lease with a new one. Returns false if a writer is still waiting.
     pub(crate) fn renew(&self) -> bool {
-        // Only unlocking clears the broken state. Try locking first, to detect a waiting writer.
+        // Only unlocking resets a broken lease, but it lets a waiting writer in. So lock first,
+        // which fails if there is such a writer.
         if !self.lock_soon() {
             return false;
         }

@@ -35,8 +35,8 @@ pub fn start_log(output: Option<OwnedFd>) -> Result<()> {
 }
 
 /// Returns the log's descriptor, which a new helper process must keep open. If our logger is not
-/// installed, turns logging off: the helper closes any other logger's descriptor and may reuse the
-/// number for a tracee's memory, so a log line could corrupt that memory.
+/// installed, turns logging off. That is because the helper closes any other logger's descriptor,
+/// and may reuse its number for a tracee's memory, which a log line would then corrupt.
 pub(super) fn keep_in_helper() -> Option<RawFd> {
     if LOGGER.get().is_none() {
         log::set_max_level(LevelFilter::Off);

@@ -40,7 +40,7 @@ pub(crate) fn bytes_in_pipe(pipe: BorrowedFd<'_>) -> io::Result<usize> {
 pub(crate) fn wait_for_all_processors() {
     // SAFETY: the call touches no memory.
     if unsafe { libc::syscall(libc::SYS_membarrier, libc::MEMBARRIER_CMD_GLOBAL, 0, 0) } != 0 {
-        // Without `membarrier`, sleep for two timer ticks at the lowest CONFIG_HZ, 100.
+        // Without `membarrier`, wait for a timer tick on each CPU. Even at 100 Hz, 20 ms has two.
         std::thread::sleep(std::time::Duration::from_millis(20));
     }
 }

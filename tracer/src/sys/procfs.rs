@@ -160,8 +160,8 @@ fn parent(pid: u32) -> Option<u32> {
     str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()
 }
 
-/// `root` and its descendants, parents first. This process and its descendants are left out, unless
-/// `root` is one of them.
+/// `root` and its descendants, parents first. Our own process and its descendants are left out,
+/// unless `root` is our process or one of those descendants.
 pub(crate) fn family(root: u32) -> Vec<u32> {
     let mut others: Vec<(u32, u32)> =
         numbered("/proc").into_iter().filter_map(|pid| Some((pid, parent(pid)?))).collect();
@@ -177,8 +177,8 @@ pub(crate) fn family(root: u32) -> Vec<u32> {
     family
 }
 
-/// Like [`family`], for a helper process of `caller`. If `caller` descends from `root`, then
-/// `caller` and its descendants are left out, because a stopped caller could not read events.
+/// Like [`family`], but for use in a helper process whose parent is `caller`. If `caller` descends
+/// from `root`, it is left out with its descendants, as it could not read events while stopped.
 pub(crate) fn family_without(root: u32, caller: u32) -> Vec<u32> {
     let own = family(caller);
     let mut members = family(root);

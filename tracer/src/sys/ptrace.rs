@@ -79,7 +79,7 @@ fn wait(which: libc::pid_t, flags: c_int) -> nix::Result<(Tracee, Stop)> {
     }
 }
 
-/// Waits for any thread to stop. Fails with EINTR on a timer tick, or ECHILD if no thread is left.
+/// Waits for any thread to stop. Fails with EINTR on our SIGALRM, or ECHILD if no thread is left.
 pub(crate) fn next_stop() -> nix::Result<(Tracee, Stop)> {
     wait(-1, 0)
 }
@@ -158,10 +158,10 @@ impl Tracee {
         }
     }
 
-    /// Restarts an untimed wait that failed with EINTR only because of a ptrace stop. If a signal
-    /// handler runs, the program still sees EINTR. Timed waits are not restarted, as that would
-    /// reset their timer. `has_had_handler` records whether a handler ever interrupted this
-    /// thread's wait.
+    /// Restarts a wait with no timeout that failed with EINTR only because of a ptrace stop. If a
+    /// signal handler runs, the program still sees EINTR. A timed wait is not restarted, as that
+    /// would reset its timer. The caller keeps one `has_had_handler` per thread, which we set once
+    /// a signal with a handler has interrupted such a wait.
     pub(crate) fn restart_endless_wait(
         self,
         registers: &Registers,
@@ -234,13 +234,12 @@ impl Tracee {
         let _ = self.command(libc::PTRACE_DETACH, signal);
     }
 
-    /// Waits for this particular thread to stop.
     pub(crate) fn wait(self) -> Stop {
         loop {
             match wait(self.0.cast_signed(), 0) {
                 Ok((_, stop)) => return stop,
-                // Retry unless the thread is dead. `waitpid` does not report a dead group leader
-                // until its other threads are reaped, so we could wait for ever.
+                // Retry unless the thread is dead. A retry could then wait for ever, as `waitpid`
+                // does not report a dead group leader until its other threads are reaped.
                 Err(Errno::EINTR) if !thread_stat::is_dead(self.0) => {}
                 Err(_) => return Stop::Gone,
             }
@@ -262,7 +261,7 @@ impl Tracee {
         unsafe { self.get::<u64>(libc::PTRACE_GETEVENTMSG, 0) }.map(|message| message as u32)
     }
 
-    /// The signal that the thread is about to receive, or None if it has since been killed.
+    /// The signal that the thread is about to receive. `None` if the thread has since been killed.
     pub(crate) fn signal_info(self) -> Option<libc::siginfo_t> {
         // SAFETY: PTRACE_GETSIGINFO writes one `siginfo_t`, for which any bytes are valid.
         let info: libc::siginfo_t = unsafe { self.get(libc::PTRACE_GETSIGINFO, 0) }?;
@@ -325,7 +324,7 @@ impl Tracee {
 
     /// PTRACE_GET_SYSCALL_INFO, at a system call stop. Fails with EIO before Linux 5.3.
     pub(crate) fn syscall(self) -> nix::Result<Syscall> {
-        // `struct ptrace_syscall_info`: op and arch, ip, sp, then nr and args, or the result.
+        // `struct ptrace_syscall_info`: op and arch, ip, sp, then nr and args (at exit, rval).
         let mut info: [u64; 10] = [0; 10];
         // SAFETY: the request writes at most the size that we pass, which is the buffer's size.
         unsafe { self.request(GET_SYSCALL_INFO, size_of_val(&info), &raw mut info as usize) }?;

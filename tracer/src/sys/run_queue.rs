@@ -30,9 +30,9 @@ impl RunQueue {
         Self { tid, file: None, read_at: Nanos(0), waited: 0, runs: 0, wakeups: 0, taken: 0 }
     }
 
-    /// Counts a wake-up caused by tracing. At most once per `INTERVAL`, it returns an estimate of
-    /// how long the wake-ups since the last estimate waited in the run queue. Other calls return 0.
-    /// The kernel does not report single waits, so the estimate uses the thread's mean wait.
+    /// Counts a wake-up caused by tracing. At most once per `INTERVAL`, it returns the estimated
+    /// total run queue wait of the wake-ups since the last estimate. Otherwise it returns 0. The
+    /// kernel does not report single waits, so the estimate uses the thread's mean wait.
     pub(crate) fn on_wakeup(&mut self, now: Nanos) -> Nanos {
         self.wakeups += 1;
         if now.since(self.read_at) < INTERVAL {
@@ -47,7 +47,7 @@ impl RunQueue {
         if mean < ORDINARY_WAIT { Nanos(0) } else { Nanos(mean * wakeups) }
     }
 
-    /// The thread's whole wait since the previous call, as far as [`Self::on_wakeup`] has read it.
+    /// The thread's run queue wait since the previous call, up to [`Self::on_wakeup`]'s last read.
     pub(crate) fn take_wait(&mut self) -> Nanos {
         Nanos(self.waited.saturating_sub(std::mem::replace(&mut self.taken, self.waited)))
     }
@@ -58,8 +58,8 @@ impl RunQueue {
         let file = self.file.take().or_else(|| File::open(path()).ok())?;
         let mut buffer = [0; 64];
         let length = file.read_at(&mut buffer, 0).ok()?;
-        // Close the file after the first read: under the jump back end, most threads stop only
-        // once.
+        // Keep the file open only from the second read on, as most threads stop only once under
+        // jump.
         if self.runs > 0 && descriptors::can_keep(&file) {
             self.file = Some(file);
         }

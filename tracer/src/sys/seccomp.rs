@@ -14,14 +14,14 @@ pub(crate) fn allows_our_calls(tid: u32) -> bool {
     match filters(tid) {
         [None, _] => true,
         [Some(mode), _] if mode == "0" => true,
-        // Before Linux 5.9 there is no filter count, so assume that its filters differ from ours.
+        // Before Linux 5.9 there is no filter count, so assume that the thread's filters differ.
         [_, None] => false,
         its => its == filters(std::process::id()) && its == filters(common_ancestor(tid)),
     }
 }
 
-/// The nearest common ancestor of `tid` and this process, or else pid 1. A process that joins a
-/// container has no ancestor there, but gets the same seccomp filters as the container's pid 1.
+/// The nearest common ancestor of `tid` and this process. A process that joined a container has no
+/// ancestor in it, so we fall back on pid 1, which has the same seccomp filters as such a process.
 fn common_ancestor(tid: u32) -> u32 {
     let ours: Vec<u32> = lineage(std::process::id()).collect();
     lineage(tid).find(|id| ours.contains(id)).unwrap_or(1)

@@ -60,7 +60,7 @@ impl Segment {
         self.start.as_ptr().cast()
     }
 
-    /// Calls `map` with the segment's id. Meanwhile `user` owns the segment, and so may attach it.
+    /// Calls `map` with the segment's id, while making `user` the owner so that it can attach.
     pub(crate) fn lend<T>(&self, user: u32, map: impl FnOnce(c_int) -> T) -> T {
         let owner = self.replace_owner(user);
         let result = map(self.id);

@@ -1,4 +1,4 @@
-//! Starts a command under a subreaper. Before `exec`, the command waits on a pipe, the gate.
+//! Starts a command under a subreaper. Before `exec`, the command waits on a pipe, called the gate.
 //!
 //! ```text
 //! tracer ── subreaper ── command ── …
@@ -26,11 +26,11 @@ use super::launch::Launch;
 use crate::error::{During, Error, Result};
 use crate::event::{Status, could_be_ours};
 
-/// Tags of the reports that the children send. A report is a tag and a number, written atomically.
+/// The subreaper and the command report to us in messages of a tag and a number, each one `write`.
 const STARTED: c_int = 0;
 const FAILED: c_int = 1;
 const ENDED: c_int = 2;
-/// The report tag for a crashed orphan is this base plus the signal. The value is the pid.
+/// If an orphan crashes, the tag is this constant plus the signal, and the number is its pid.
 const ORPHAN_CRASHED: c_int = 256;
 
 pub(crate) enum Report {
@@ -247,7 +247,7 @@ unsafe fn run(prepared: &Prepared<'_>) -> ! {
             // `setuid` clears the dumpable flag. Restore it, or perf drops its events at `exec`.
             libc::prctl(libc::PR_SET_DUMPABLE, 1);
         }
-        // Yama lets only ancestors trace a process, and the ptrace back end's agent is not one.
+        // Allow the ptrace agent explicitly: it is not our ancestor, so Yama would refuse it.
         libc::prctl(libc::PR_SET_PTRACER, libc::c_ulong::from(prepared.tracer));
         // Reset SIGPIPE: Rust's runtime ignores it, and the command would inherit that.
         libc::signal(libc::SIGPIPE, libc::SIG_DFL);

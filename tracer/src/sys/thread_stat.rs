@@ -65,7 +65,7 @@ pub(crate) fn is_runnable(tid: u32) -> bool {
     state.is_some_and(|state| state.starts_with('R'))
 }
 
-/// Whether the thread is running, or waits outside a system call, as it does in a page fault.
+/// Whether the thread is running, or is blocked outside a system call, such as in a page fault.
 pub(crate) fn may_be_in_user_code(tid: u32) -> bool {
     let call = || std::fs::read(format!("/proc/{tid}/syscall"));
     is_runnable(tid)
@@ -84,7 +84,7 @@ pub(crate) fn ignores(tid: u32, signal: i32) -> bool {
     is_in_mask(tid, "SigIgn:", signal) || (is_harmless && !catches(tid, signal))
 }
 
-/// Whether `signal` is pending for this thread, not its process. The thread may be running.
+/// Whether `signal` is pending for this thread alone. It works even if the thread is not stopped.
 pub(crate) fn has_pending(tid: u32, signal: i32) -> bool {
     is_in_mask(tid, "SigPnd:", signal)
 }

@@ -26,7 +26,7 @@ impl ClockOffset {
         }
     }
 
-    /// Converts a host time to our time namespace. 0 stays 0: it marks perf's synthesized records.
+    /// Converts a host time to our time namespace. It keeps 0, the time of synthesized records.
     #[inline]
     pub(crate) fn to_ours(self, host: Nanos) -> Nanos {
         if host == Nanos(0) { host } else { Nanos(host.0.saturating_add_signed(self.0)) }
@@ -38,7 +38,7 @@ impl ClockOffset {
 }
 
 /// Fails if we called `unshare(CLONE_NEWTIME)`, which moves only our children to the new namespace.
-/// Our helpers' clock would differ from ours, and `timens_offsets` would show only their offset.
+/// Our helpers' clock would then differ from ours, and `timens_offsets` would not show our offset.
 pub(crate) fn check_is_entered() -> Result<()> {
     let namespace = |name: &str| fs::read_link(format!("/proc/self/ns/{name}")).ok();
     if namespace("time") == namespace("time_for_children") {

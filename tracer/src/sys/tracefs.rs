@@ -37,7 +37,7 @@ pub(super) fn mount_for_perf() -> nix::Result<()> {
 
 /// Opens the root of tracefs.
 pub(crate) fn open() -> io::Result<File> {
-    // Mount in a temporary thread's own namespace. Our descriptor keeps the mount alive afterwards.
+    // Mount in a temporary thread, to leave our namespace as it is. The open file keeps the mount.
     let thread = std::thread::Builder::new().spawn(|| {
         enter()?;
         File::open(&*PLACE.to_string_lossy())

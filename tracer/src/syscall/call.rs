@@ -154,7 +154,7 @@ impl End {
     }
 }
 
-/// The C library's `strerror` text for `code`, which users will recognize.
+/// The C library's `strerror` text for `code`. We prefer it because users know its wording.
 fn error_text(code: i32) -> &'static str {
     static TEXTS: LazyLock<Vec<String>> = LazyLock::new(|| {
         let text = |code| io::Error::from_raw_os_error(code).to_string();

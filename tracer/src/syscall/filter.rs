@@ -41,7 +41,7 @@ pub(crate) struct Filter {
 }
 
 impl Filter {
-    /// An empty `wanted` list means every call.
+    /// If `wanted` is empty, the filter accepts every call that is not in `excluded`.
     pub(crate) fn new(wanted: Vec<Pattern>, excluded: Vec<Pattern>) -> Self {
         Self { wanted, excluded, answers: HashMap::default() }
     }

@@ -21,7 +21,7 @@ pub(crate) enum Form {
     Named(&'static Names),
 }
 
-/// A 32-bit argument whose `mask` bits hold one of `choices`, and whose other bits are `flags`.
+/// Names for a 32-bit argument: its `mask` bits hold one of `choices`, and the rest hold `flags`.
 #[derive(Debug)]
 pub(crate) struct Names {
     mask: u32,

@@ -12,7 +12,7 @@ use crate::spec::Spec;
 use crate::text;
 use crate::units::Nanos;
 
-/// What a [`Tracker`] reports. Each `Entered` call is followed by exactly one `Ended`.
+/// What a [`Tracker`] reports. Each call reported as `Entered` is later reported once as `Ended`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Step<'a> {
     Entered(&'a Call),
@@ -171,8 +171,8 @@ impl Tracker {
         let arch = match integer(event, arch).map(|arch| arch as u32) {
             None if is_narrow() => I386,
             None => X86_64,
-            // Some sources give the machine's ABI, not the call's. On arm64, every call of a
-            // 32-bit process is a 32-bit one.
+            // Some sources give the machine's ABI, not the call's. Correct it from the process,
+            // since on arm64 a 32-bit process can make only 32-bit calls.
             Some(AARCH64) if is_narrow() => ARM,
             Some(arch) => arch,
         };
@@ -211,8 +211,9 @@ impl Tracker {
         self.report_given_up(event.time, report)
     }
 
-    /// Handles a system call's return. The entry's call number is preferred, because the return's
-    /// is -1 after `rt_sigreturn`, and may be in another ABI after `execve`.
+    /// Handles a system call's return. We use the call number from the entry if we saw it, because
+    /// the number at the return is -1 after `rt_sigreturn`, and may be in another ABI after
+    /// `execve`.
     fn leave(
         &mut self,
         event: &Event,

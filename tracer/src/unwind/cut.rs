@@ -7,7 +7,7 @@ pub(super) const MAX_FRAMES: usize = 1024;
 /// Why unwinding stopped before the outermost frame.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Cut {
-    /// No unwind table covers the code. The text names the file and the reason.
+    /// No unwind table covers the code. The string gives the file's name and the reason.
     NoTable(Rc<str>),
     UnknownCode,
     Unreadable,

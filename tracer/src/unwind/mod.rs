@@ -29,8 +29,8 @@ pub(crate) trait StackMemory {
 #[derive(Default)]
 pub(crate) struct Unwinder {
     rules: Rules,
-    /// Return addresses saved at function entry, before a uretprobe overwrites them. The keys are
-    /// the thread id, then the caller's stack pointer. The value is (function, return address).
+    /// Return addresses that we saved at function entry, before a uretprobe overwrote them. It maps
+    /// a thread id, then the caller's stack pointer, to (function address, return address).
     entries: HashMap<u32, HashMap<u64, (u64, u64)>>,
     noted: HashSet<Cut>,
 }
@@ -145,7 +145,7 @@ impl Unwinder {
         self.mark(hit, Some(Cut::Unreadable), stream.quality());
     }
 
-    /// Handles an event that is not a hit. Call it for each one, to drop stale return addresses.
+    /// Drops saved return addresses that `event` makes stale. Call it for every event but a hit.
     pub(crate) fn other(&mut self, event: &Event) {
         match event.what {
             // A lost entry event may have made any saved return address stale, so drop them all.

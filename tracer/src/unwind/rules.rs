@@ -19,13 +19,13 @@ type Found = Result<(Rc<Tables>, Rule), Cut>;
 /// What the unwinder needs to know about one code address.
 #[derive(Clone, Default)]
 pub(super) struct Code {
-    /// The cache key: a mappings id and an address. Address 0 is never mapped, so it marks an
-    /// unused entry.
+    /// The cache key: the id of the process's current mappings, and the address. An unused entry
+    /// has address 0, which is never mapped.
     key: (MapsId, u64),
     /// The unwind rule, or `None` if the address is in no known mapping.
     pub(super) found: Option<Found>,
-    /// Whether the byte after this address is in the uretprobe trampoline, so that a return there
-    /// would enter it.
+    /// Whether this address plus one is in the uretprobe trampoline. We look up return addresses
+    /// one byte back, so this means that a uretprobe has replaced the return address.
     pub(super) precedes_return_probe: bool,
 }
 

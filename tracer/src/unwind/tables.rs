@@ -14,8 +14,8 @@ use crate::event::MappedFile;
 use crate::symbols::CodeSegments;
 use crate::units::FileOffset;
 
-/// The loader's entry code has no FDE, so we treat this many bytes from the entry point as the
-/// outermost frame.
+/// How many bytes from the ELF entry point count as the outermost frame. We need this because the
+/// dynamic loader's entry code has no FDE.
 const ENTRY_CODE: u64 = 128;
 
 /// How to find the caller's frame when the thread is at one particular instruction.
@@ -99,7 +99,7 @@ impl Tables {
         })
     }
 
-    /// Computes the caller's registers, when the unwind rule at `address` needs full evaluation.
+    /// Computes the caller's registers where the rule at `address` is more than fixed offsets.
     pub(super) fn evaluate(
         &self,
         address: u64,

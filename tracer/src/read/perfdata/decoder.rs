@@ -26,10 +26,10 @@ use crate::units::Nanos;
 const SORT_WINDOW: u32 = 64 << 20;
 /// The sort's memory limit when samples hold stack copies. 64 MiB would fit only 2,000 samples.
 const SORT_WINDOW_WITH_STACKS: usize = 1 << 30;
-/// Records are released when the backlog has doubled, or has grown by this many bytes.
+/// Records are passed on once the sort's backlog has doubled, or has grown by this many bytes.
 const MIN_RELEASE: usize = 256 << 10;
-/// The kernel timestamps a record before writing it to the ring buffer, and a virtual CPU may stall
-/// in between. So records are held this much longer than perf's rounds require.
+/// How much longer to hold records than perf's rounds require. The kernel timestamps a record
+/// before writing it to the ring buffer, and a virtual CPU may stall in between.
 const SLACK: Nanos = Nanos(10_000_000);
 
 /// Buffers records as they arrive, and passes them to `outlet` in time order.
@@ -86,7 +86,7 @@ impl<O: Outlet> Sorter<O> {
     fn take_other(&mut self, record: Record<'_>, stream: &mut Stream<'_>) -> Result<()> {
         if record.kind == record::FINISHED_ROUND {
             // perf has drained every buffer since the previous round ended. So no future record can
-            // be older than the newest record of the previous round.
+            // be older than the newest one that we had seen when that round ended.
             let horizon = std::mem::replace(&mut self.newest_before, self.newest);
             self.loss.end_round();
             // Let records build up before releasing them, as each release allocates a new block.
@@ -105,7 +105,7 @@ impl<O: Outlet> Sorter<O> {
         let words = attr.trailer.of(record.body);
         let time = attr.trailer.time(words).unwrap_or(self.newest);
         let cpu = attr.trailer.cpu(words);
-        // Records that perf synthesizes have time 0, and came through no ring buffer.
+        // Skip records with time 0: perf synthesized them, so they came through no ring buffer.
         let before =
             if time > Nanos(0) { self.loss.saw(cpu, time, record.whole.len()) } else { None };
         match record.kind {
@@ -146,7 +146,7 @@ impl<O: Outlet> Sorter<O> {
         self.order.push(start, GAP, [&count.to_le_bytes(), &until.0.to_le_bytes()]);
     }
 
-    /// Releases records up to a safety margin before `horizon`. Returns the cutoff that it used.
+    /// Passes on the records up to `SLACK` or more before `horizon`. Returns the cutoff it used.
     fn release(&mut self, horizon: Nanos, stream: &mut Stream<'_>) -> Result<Nanos> {
         let horizon = self.loss.hold(horizon.since(SLACK));
         self.order.release(horizon, |records| self.outlet.take(&self.catalog, records, stream))?;
@@ -173,8 +173,8 @@ impl<C: Consumer> Decoder<Emitter<C>> {
         decoder
     }
 
-    /// Whether records before `time` may have been lost without a report yet. The kernel reports
-    /// loss only when it writes the next record to the same ring buffer.
+    /// Whether records before `time` may be lost, although the kernel has not yet said so. It
+    /// reports a loss only when it writes the next record to the same ring buffer.
     pub(crate) fn may_have_lost(&self, time: Nanos) -> bool {
         self.sorter.loss.is_overdue(self.sorter.outlet.clock.to_host(time))
     }
@@ -247,7 +247,7 @@ impl<O: Outlet> Decoder<O> {
         }
         let Sorter { catalog, mut outlet, strays, mut order, loss, .. } = sorter;
         order.release(Nanos(u64::MAX), |records| outlet.take(&catalog, records, stream))?;
-        // Report the duplicates, because `perf script` keeps them and so gives different counts.
+        // Say that we dropped duplicates, because `perf script` keeps them and so counts more.
         if order.repeats > 0 && !loss.is_live() {
             let records = text::count(order.repeats, "record");
             stream.quality().note(format!("left out {records} that perf wrote twice"));

@@ -30,7 +30,7 @@ pub(crate) struct Sample<'a> {
     pub(crate) rest: &'a [u8],
 }
 
-/// Turns samples into hits, and decides which of the remaining events are emitted.
+/// Turns samples into hits, and decides which other events, such as forks and mmaps, are emitted.
 pub(crate) trait Consumer {
     /// Handles a sample. `event` is already filled in, except for its kind and arguments.
     fn sample(
@@ -60,7 +60,7 @@ pub(crate) struct Emitter<C> {
     pub(super) clock: ClockOffset,
     unusable: u64,
     unwinder: Unwinder,
-    /// Holds [`Sample::rest`] when a sample's registers must be rewritten in the consumer's layout.
+    /// A buffer for [`Sample::rest`], used if the sample's registers are not `PERF_REGISTER_MASK`.
     registers: Vec<u8>,
 }
 

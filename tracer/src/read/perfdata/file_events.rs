@@ -24,7 +24,7 @@ pub(super) struct FileEvents {
 struct Known {
     kind: KindId,
     format: Option<Format>,
-    /// The `AUDIT_ARCH_*` value to attach to each hit. It is set only for non-x86-64 system calls.
+    /// The `AUDIT_ARCH_*` value for each hit. It is set only for system calls not made on x86-64.
     arch: Option<u32>,
 }
 

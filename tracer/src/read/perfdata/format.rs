@@ -5,7 +5,7 @@ use crate::event::{Args, Field, Type, Value};
 
 /// An array with more elements than this becomes a single field of raw bytes.
 const MAX_ELEMENTS: usize = 16;
-/// The most fields that we accept in a format. The kernel allows a probe only 128.
+/// The most fields that we accept in a format. It is twice the kernel's limit for a probe, 128.
 const MAX_FIELDS: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,8 +55,8 @@ impl Column {
     }
 }
 
-/// Returns the data that the `__data_loc` or `__rel_loc` word at `at` points to. The word's offset
-/// is relative to `base`.
+/// Returns the data that the `__data_loc` or `__rel_loc` word at `at` points to. The offset stored
+/// in that word counts from `base`.
 pub(crate) fn located(raw: &[u8], at: usize, base: usize) -> Option<&[u8]> {
     let place = number_at(raw, at, 4)? as usize;
     raw.get(base + (place & 0xffff)..)?.get(..place >> 16)

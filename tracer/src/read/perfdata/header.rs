@@ -75,7 +75,7 @@ pub(super) fn read(file: &File, quality: &mut Quality) -> Result<Header> {
         });
         return Ok(Header { catalog, start, end: sections.length });
     }
-    // The records are followed by each feature section's offset and size, in order of feature bit.
+    // After the records, a table gives each feature section's offset and size, by feature bit.
     let wanted =
         [catalog::TRACING_DATA, catalog::BUILD_IDS, catalog::MACHINE, catalog::EVENT_NAMES];
     let mut is_cut = false;

@@ -1,8 +1,8 @@
 //! Works out when events were lost, and how many.
 //!
-//! The kernel writes PERF_RECORD_LOST only once the ring buffer has room again, so the gap began at
-//! that buffer's previous record. Loss at the very end shows only in perf's final totals. Those
-//! totals include the earlier loss, and count samples separately from sideband records.
+//! The kernel writes PERF_RECORD_LOST only once the ring buffer has room again, so we date the loss
+//! from that buffer's previous record. Loss at the very end shows only in perf's final totals.
+//! Those totals include the earlier loss, and count samples separately from sideband records.
 
 use crate::event::Quality;
 use crate::text;
@@ -89,7 +89,7 @@ impl Loss {
         self.full_since().filter(|&time| horizon.since(time) < MAX_HOLD).fold(horizon, Nanos::min)
     }
 
-    /// Whether [`Self::hold`] has stopped waiting for a full buffer that has been silent too long.
+    /// Whether a full buffer has been silent so long that [`Self::hold`] no longer waits for it.
     pub(super) fn is_overdue(&self, horizon: Nanos) -> bool {
         self.full_since().any(|time| horizon.since(time) >= MAX_HOLD)
     }
@@ -118,7 +118,7 @@ impl Loss {
         if self.has_totals { None } else { self.full_since().min() }
     }
 
-    /// Takes lost sideband records out of the lost count, and reports them as a separate gap.
+    /// Subtracts lost sideband records from `quality`'s lost count, and reports them as a gap.
     pub(super) fn settle(&self, quality: &mut Quality) {
         let others = self.total - self.total_hits;
         if others > 0 && self.total >= self.told {

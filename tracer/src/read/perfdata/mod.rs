@@ -1,4 +1,4 @@
-//! Reads perf.data from a file or a pipe. The perf back end decodes live output with this code too.
+//! Reads perf.data from a file or a pipe. The perf back end shares this module's `Decoder`.
 //!
 //! ```text
 //! bytes -> records (-> inflated) -> time order -> samples, tasks, loss -> Consumer -> events

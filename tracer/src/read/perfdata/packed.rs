@@ -6,12 +6,12 @@
 //! | an attr index with [`NOT_SAMPLE`] set | the whole record |
 //! | [`GAP`] | the number of lost events, and the time at which the loss ended |
 //!
-//! The fixed fields make up most of a USDT marker's sample. Dropping them cuts the memory for
-//! sorting by a third, and avoids many page faults.
+//! Fixed fields, such as the id and time, make up most of a USDT marker's sample. Dropping them
+//! cuts the memory for sorting by a third, and avoids many page faults.
 
 use super::bytes::Bytes;
 
-/// This tag bit marks a record that is not a sample. No attr index is large enough to have it.
+/// The tag bit that marks a record as not a sample. An index in `Catalog::attrs` never has it set.
 pub(super) const NOT_SAMPLE: u16 = 1 << 15;
 pub(super) const GAP: u16 = u16::MAX;
 

@@ -1,4 +1,4 @@
-//! Reads and sorts a file on a second thread, because that is about half of the total work.
+//! Reads and sorts perf.data on a second thread, as this takes about half of the total time.
 
 use std::io::Read;
 use std::sync::mpsc::{SyncSender, sync_channel};
@@ -13,7 +13,7 @@ use crate::event::{Context, Event, Quality, Stream};
 use crate::read::order::Stretch;
 
 const BATCH: usize = 256 << 10;
-/// The channel's capacity: enough to keep the consumer busy while the sorter reads a perf round.
+/// The channel's capacity. It must keep the main thread busy while the sorter reads a perf round.
 const BATCHES_AHEAD: usize = 64;
 
 struct BatchSender {
@@ -53,8 +53,8 @@ fn sort(
     Ok((stream.quality().clone(), loss))
 }
 
-/// Skips `skip` bytes, then sorts the records and passes them to `outlet`. Reading from `bytes`
-/// must never block.
+/// Skips `skip` bytes, sorts the records on a new thread, and passes them to `outlet`. Reading from
+/// `bytes` must never block, because we wait for that thread to end even after an error.
 pub(super) fn run(
     catalog: &Catalog,
     skip: u64,

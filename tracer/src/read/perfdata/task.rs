@@ -10,7 +10,7 @@ use super::record::{self, Record};
 use crate::event::{MappedFile, Mapping, ThreadState, What};
 use crate::units::{Address, FileOffset};
 
-/// PERF_RECORD_MISC_COMM_EXEC, _MMAP_DATA and _FORK_EXEC, which share this bit.
+/// The `misc` bit that means PERF_RECORD_MISC_COMM_EXEC, _MMAP_DATA or _FORK_EXEC, by record type.
 const SPECIAL: u16 = 1 << 13;
 const KERNEL: u16 = 1;
 const USER: u16 = 2;
@@ -35,7 +35,7 @@ pub(super) fn path(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(until_nul(bytes)).into()
 }
 
-/// Whether `record` is a sideband record that should become an event, through [`parse`].
+/// Whether `record` is one of the sideband records that [`parse`] should turn into an event.
 pub(super) fn is_change(record: Record<'_>) -> bool {
     match record.kind {
         record::COMM | record::EXIT | record::SWITCH | record::SWITCH_CPU_WIDE => true,
@@ -100,7 +100,7 @@ pub(super) fn parse(record: Record<'_>, trailer: &Words) -> Option<Change> {
             }))
         }
     };
-    // Give the kernel's own mappings pid -1 again, since `task_id` turned it into 0.
+    // perf records the kernel's mappings under pid -1. Restore it, as `task_id` turned it into 0.
     let is_kernels = matches!(what, What::Map(_)) && record.misc & 7 == KERNEL;
     Some(Change { pid: if is_kernels { u32::MAX } else { pid }, tid, what, details })
 }

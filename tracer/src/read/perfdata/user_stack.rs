@@ -23,7 +23,7 @@ pub(super) struct UserStack<'a> {
 }
 
 impl<'a> UserStack<'a> {
-    /// `bytes` is the part of the sample after the raw tracepoint data.
+    /// Parses the registers and stack copy in `bytes`, the part of a sample after its raw data.
     pub(super) fn parse(
         isa: Option<Isa>,
         mask: u64,

@@ -1,4 +1,4 @@
-//! Writes Go's benchmark format, with one line for each table row in each run.
+//! Writes the `bench` report in Go's benchmark format. Each run gives one line per row of spans.
 //!
 //! The command is part of the benchmark's name, because dashboards read only names. Compare
 //! commands with `benchstat -col /command`.

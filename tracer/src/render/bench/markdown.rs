@@ -44,7 +44,7 @@ pub(crate) fn write(out: &mut dyn Write, view: &View<'_>) -> io::Result<()> {
     Ok(())
 }
 
-/// Only the column titles are escaped, since no other cell holds text from the user.
+/// Writes a Markdown table. It escapes only the titles, since no other cell holds the user's text.
 fn write_table(out: &mut dyn Write, table: &Table) -> io::Result<()> {
     let columns = table.text_columns();
     let title = |text: &str| if text.is_empty() { String::new() } else { code(text) };

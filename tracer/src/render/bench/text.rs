@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::view::View;
 use crate::text::{count, safe};
 
-/// The most benchmark rows to show on a terminal. Each takes a whole table there.
+/// The most benchmark rows to show on a terminal. It is low because each prints as a whole table.
 const TERMINAL_ROWS: usize = 10;
 
 pub(crate) fn write(out: &mut dyn Write, view: &View<'_>, width: Option<usize>) -> io::Result<()> {

@@ -33,7 +33,7 @@ const SHOWN: [Metric; 6] =
 pub(crate) struct CommandName<'a> {
     pub(crate) name: &'a str,
     pub(crate) line: &'a str,
-    /// The label for tables and text: the name if all names are short and distinct, else a letter.
+    /// The command's label: `name` if all commands have short, distinct names, or else a letter.
     pub(crate) label: String,
 }
 
@@ -48,7 +48,7 @@ pub(crate) fn name_commands<'a>(commands: Vec<(&'a str, &'a str)>) -> Vec<Comman
     commands.into_iter().zip('A'..='Z').map(named).collect()
 }
 
-/// The style for rows. It renames any `--by` field that clashes with a JSON key of the report.
+/// The `delay` style, but with any `--by` field renamed if it clashes with a JSON key of `bench`.
 pub(crate) fn row_style(options: &Options) -> Style {
     let taken = ["start", "end", "distorted", "overhead_ns", "near_hit_cost", "results", "command"];
     Style { groups: GroupColumns::new(options.layout.by.clone(), &taken), ..Style::new(options) }
@@ -106,7 +106,7 @@ impl View<'_> {
     }
 
     /// The metrics that get a summary sentence: those in the rules, or p50 if there are no rules.
-    /// Others get none, since the confidence level is not corrected for the extra comparisons.
+    /// We judge no others, since the confidence level is not corrected for extra comparisons.
     pub(in crate::render) fn headlines(&self) -> BTreeSet<Metric> {
         if self.judgements.is_empty() {
             return BTreeSet::from([Metric::P50]);
@@ -243,7 +243,7 @@ impl View<'_> {
         parts.join("; ")
     }
 
-    /// Returns `why`, unescaped. For unpaired events, it also gives each command's counts.
+    /// Returns `why`, unescaped. If it is `UNPAIRED`, adds both commands' counts of unpaired hits.
     fn reason(&self, why: &str, place: Option<(usize, usize)>) -> String {
         let (Some((row, command)), UNPAIRED) = (place, why) else { return why.to_owned() };
         let [new, old] = [command, 0].map(|at| {
@@ -299,7 +299,7 @@ impl View<'_> {
         lines.into_iter().map(|(verdict, line)| (verdict, safe(&line).into_owned())).collect()
     }
 
-    /// The first reason to distrust the comparison, with its row and command if it has them.
+    /// The first reason to distrust the comparison, and the row and command it applies to, if any.
     fn first_doubt(&self) -> Option<(Option<(usize, usize)>, &'static str)> {
         let rounds = self.estimator.rounds;
         if let Some(why) = rounds.doubt {

@@ -9,7 +9,7 @@ use crate::render::table::{Table, TextColumn};
 use crate::text::{count, xml};
 
 const MAX_TEXT: usize = 240;
-/// The most characters in a table cell. This is enough for any string that live tracing can read.
+/// The most characters in a table cell. It is enough to show any string argument read live.
 const MAX_CELL: usize = 4_100;
 
 /// A Content Security Policy that lets the page load nothing, in case some text is not escaped.
@@ -62,7 +62,7 @@ pub(super) fn provenance(out: &mut dyn Write, run: Option<&Provenance>) -> io::R
     writeln!(out, "<p><code>{command}</code> {}</p>", escape(&run.host_and_date()))
 }
 
-/// Writes a verdict, gap or note. These hold several values, so their length limit is higher.
+/// Writes a verdict, gap or note. It may quote several values, so it gets a higher length limit.
 pub(super) fn remark(out: &mut dyn Write, class: &str, line: &str) -> io::Result<()> {
     writeln!(out, r#"<p class="remark {class}">{}</p>"#, escape_within(line, 4 * MAX_TEXT))
 }

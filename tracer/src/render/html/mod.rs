@@ -18,7 +18,7 @@ use crate::text::count;
 use markup::{escape, more, paragraph};
 
 const MAX_ROWS: usize = 200;
-/// The most cards in one section, such as the histograms or the baseline comparisons.
+/// The most cards (titled boxes) in one section, such as the histograms or baseline comparisons.
 const MAX_CARDS: usize = 12;
 /// The most rows that a breakdown shows in each of its categories.
 const MAX_PARTS: usize = 50;
@@ -71,7 +71,7 @@ impl Page<'_> {
         facts.push(format!("sdt-trace {}", env!("CARGO_PKG_VERSION")));
         paragraph(out, "faint", &facts.join(" · "))?;
         let verdicts = self.view.verdicts().into_iter().map(|(it, line)| (gate::word(it), line));
-        // `remarks` gives the loss and the gaps first, and then the notes.
+        // `remarks` lists the loss and gaps before the notes, so count them to style them apart.
         let gaps = repeat_n("incomplete", usize::from(quality.lost > 0) + quality.gaps.len());
         for (class, line) in verdicts.chain(gaps.chain(repeat("faint")).zip(quality.remarks())) {
             markup::remark(out, class, &line)?;
@@ -93,7 +93,7 @@ impl Page<'_> {
         self.cards(out, "Histograms", &all, |out, buckets| markup::histogram(out, buckets))
     }
 
-    /// Writes a section with up to `MAX_CARDS` cards. Each item comes with the index of its row.
+    /// Writes a section with a card (a titled box) for each `(row index, item)`, up to `MAX_CARDS`.
     fn cards<T>(
         &self,
         out: &mut dyn Write,
