@@ -22,7 +22,7 @@ pub enum ErrorKind {
     TimedOut,
 }
 
-/// An error, with its cause and an optional remedy. Its text is safe to print on a terminal.
+/// An error, with its cause and an optional remedy. `Display` escapes both for a terminal.
 #[derive(Clone, Debug)]
 pub struct Error(Box<Parts>);
 

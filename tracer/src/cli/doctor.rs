@@ -66,7 +66,7 @@ pub(super) fn run(args: &Args, fire: fn(u64)) -> Result<Outcome> {
 }
 
 /// Traces a copy of this program with `backend`, and checks that every hit has the right value.
-/// Then measures the costs of tracing, as a timed report does.
+/// Then measures what a hit costs, in the same way as `delay` does before a live run.
 fn examine(backend: Backend) -> Result<Health> {
     let hits: u64 = if backend.has_sound_times() { 20_000 } else { 1_000 };
     backend.resolve()?;

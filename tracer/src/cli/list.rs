@@ -89,7 +89,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
 }
 
 impl Args {
-    /// The files to list: those named, then those from `--libs` or `-p` that have anything to show.
+    /// The files named by the user, then any that `--libs` or `-p` finds with something to list.
     fn files(&self, listing: &Listing, quality: &mut Quality) -> Result<Vec<Rc<ElfFile>>> {
         let mut files: Vec<Rc<ElfFile>> = Vec::new();
         let mut found = Files::default();

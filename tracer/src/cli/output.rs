@@ -63,8 +63,8 @@ pub(super) fn open_heatmap(path: Option<&Path>, files: &mut FileUses) -> Result<
     Output::create(path).map(Some)
 }
 
-/// Commits the report, and prints its gaps and notes on standard error. A text report that goes to
-/// a file gets them appended too, since its reader will not see the terminal output.
+/// Commits the report, and prints its gaps and notes on standard error. They are also appended to a
+/// text report that goes to a file, since whoever reads the file later will not see the terminal.
 pub(super) fn finish(mut out: Output, is_text: bool, quality: &Quality) -> Result<Outcome> {
     if is_text && out.is_file() {
         quality.remarks().iter().try_for_each(|remark| writeln!(out, "{remark}"))?;
@@ -73,7 +73,7 @@ pub(super) fn finish(mut out: Output, is_text: bool, quality: &Quality) -> Resul
     Ok(conclude(quality))
 }
 
-/// Like [`finish`], for a report that shows no times or paths. It omits warnings about either.
+/// Like [`finish`], but omits warnings about times and paths, for a report that shows neither.
 pub(super) fn finish_untimed(out: Output, is_text: bool, quality: &Quality) -> Result<Outcome> {
     let mut quality = Quality { distorted: false, ..quality.clone() };
     quality.drop_path_notes();

@@ -34,7 +34,6 @@ pub(super) fn attached_line(pid: u32, specs: &[Spec], duration: Option<Duration>
     format!("tracing {events} in process {pid} ({name}){end}, and the process runs on")
 }
 
-/// A sink wrapper that announces when tracing is ready.
 pub(super) struct Announcing<'a> {
     /// The `--ready-fd` descriptor, which we close after writing `ready` to it.
     file: Option<File>,
@@ -64,7 +63,7 @@ impl Sink for Announcing<'_> {
             exit::warn(format_args!("sdt-trace: {}", text::safe(line)));
         }
         let Some(mut file) = self.file.take() else { return Ok(()) };
-        // Drop the `ErrorKind`, or EPIPE would pass for a closed stdout and give exit status 0.
+        // Make a new error, because `exit::fail` would take EPIPE for a closed stdout and exit 0.
         let failed = |error| Error::new(format!("cannot write to --ready-fd: {error}"));
         file.write_all(b"ready\n").map_err(failed)
     }

@@ -93,7 +93,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let hits = text::count(counter.hits, "event");
     let path = args.output.to_string_lossy();
     exit::warn(format_args!("sdt-trace: wrote {hits} to {}", text::safe(&path)));
-    // Skip the notes about system call paths here. Later reports get them from the recording.
+    // `record` prints no system call paths, so leave the notes about them to later reports.
     let mut quality = cx.quality;
     quality.drop_path_notes();
     Ok(output::conclude(&quality))

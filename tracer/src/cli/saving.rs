@@ -20,7 +20,7 @@ pub(super) struct Saving<'a> {
     path: &'a Path,
     sink: &'a mut dyn Sink,
     recorder: Option<Recorder<Named<'a>>>,
-    /// Describes a live run. An input file brings its own description, if it has one.
+    /// The command, host and date of a live run. `None` with `-i`, as the input file supplies them.
     provenance: Option<Provenance>,
 }
 

@@ -202,8 +202,8 @@ const STOP_SIGNALS: [i32; 3] = [SIGINT, SIGTERM, SIGHUP];
 pub(super) fn stop_flag() -> Result<Arc<AtomicBool>> {
     let ignored = inherited::at_start().ignored;
     let flag = Arc::new(AtomicBool::new(false));
-    // Leave SIGHUP ignored if it was, as under `nohup`. Always catch SIGINT: a shell ignores it in
-    // a script's background jobs, but the script may still send it to stop us.
+    // Leave SIGHUP ignored if we inherited it so, as under `nohup`. Always catch SIGINT: a script's
+    // background jobs start with it ignored, but the script may still send it to stop us.
     for signal in STOP_SIGNALS.into_iter().filter(|it| *it != SIGHUP || !ignored.contains(it)) {
         signal_hook::flag::register(signal, Arc::clone(&flag))?;
         if signal != SIGINT {

@@ -11,7 +11,7 @@ use crate::units::Nanos;
 pub(super) enum Moment {
     /// A time measured from the first hit.
     Offset(Nanos),
-    /// A time on the source's clock.
+    /// An absolute time, on the same clock as the events' timestamps.
     Timestamp(Nanos),
 }
 
@@ -32,7 +32,7 @@ pub(super) fn moment(text: &str) -> Result<Moment> {
     })
 }
 
-/// A sink that passes on the hits in a time range, and earlier events such as forks and mappings.
+/// A sink that drops hits outside a time range. Earlier forks and mappings are still passed on.
 pub(super) struct Clipped<'a> {
     from: Option<Moment>,
     to: Option<Moment>,

@@ -67,9 +67,9 @@ fn with_prefix<'a, 'f>(
     all[first..].iter().take_while(move |function| function.name.starts_with(prefix))
 }
 
-/// The address after the stack check that opens a Go function at `start`. If the stack must grow,
-/// or the goroutine is preempted, the check branches to a block that calls `runtime.morestack` and
-/// jumps back to `start`. So only the code after the check runs once for each call.
+/// The address after the stack check that opens the Go function at `start`. We probe there because
+/// the check can run twice in one call: to grow the stack or preempt the goroutine, it branches to
+/// a block that calls `runtime.morestack` and then jumps back to `start`.
 fn after_stack_check(start: u64, branches: &[DirectBranch], all: &[Function<'_>]) -> Option<u64> {
     let block = branches.first()?.target;
     let [call, jump, ..] = branches[branches.partition_point(|it| it.next <= block)..] else {

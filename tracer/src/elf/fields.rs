@@ -89,7 +89,7 @@ impl ElfFile {
     }
 }
 
-/// Checks that a field's base is a pointer. The parser cannot check types that come from DWARF.
+/// Checks that a field is reached through a pointer. The spec parser cannot check DWARF types.
 fn check_pointer(params: &Params, earlier: &[Resolved], entry: Resolved) -> Result<Resolved> {
     let Some(field) = &entry.field else { return Ok(entry) };
     let pointer = &earlier[field.pointer];

@@ -121,7 +121,8 @@ impl ElfFile {
         self.image.isa().is_some_and(|isa| Some(isa) == Isa::NATIVE)
     }
 
-    /// Whether `semaphore` is [`shadowed`](super::Semaphore::shadowed) at this page size.
+    /// Whether an earlier writable segment also maps the file page that holds `semaphore`, given
+    /// `page_size`. See [`shadowed`](super::Semaphore::shadowed).
     pub(crate) fn is_shadowed(&self, semaphore: Address, page_size: u64) -> bool {
         self.image.is_shadowed(semaphore, page_size)
     }

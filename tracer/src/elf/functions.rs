@@ -65,7 +65,7 @@ impl ElfFile {
         }
         let (path, data) = self.debug_file().unwrap_or((self.path(), self.data()));
         let addresses: HashSet<Address> = functions.iter().map(|it| it.address).collect();
-        // Search for every name at those addresses, since DWARF does not mention an alias.
+        // DWARF omits aliases, so search for every symbol at those addresses to hit the real name.
         let namesakes = self.functions().into_iter().filter(|it| addresses.contains(&it.address));
         let names: Vec<&str> = namesakes.map(|it| it.base).collect();
         dwarf::signatures(path, data, &names, &addresses).into_iter().flatten().collect()
@@ -81,8 +81,8 @@ impl ElfFile {
         dwarf::defined(path, data, names).unwrap_or_default()
     }
 
-    /// The addresses of the file's own symbols that have a GOT slot. Calls of those may go through
-    /// the PLT or the GOT, where [`Self::callers`] does not see them.
+    /// The addresses of the file's own symbols that have a GOT slot. Calls to such a symbol may go
+    /// through the PLT or the GOT, so [`Self::callers`] can miss them.
     pub(crate) fn in_got(&self) -> HashSet<Address> {
         let Ok(elf) = object::File::parse(self.data()) else { return HashSet::default() };
         let tables = [".got", ".got.plt"].into_iter().filter_map(|name| elf.section_by_name(name));

@@ -195,7 +195,7 @@ impl Image {
         self.isa().map_or(MIN_PAGE_SIZE, Isa::max_page_size)
     }
 
-    /// Whether the file can only be a shared library. False if it has PT_INTERP, as libc does.
+    /// Whether the file is a library that cannot also be run. libc can be run, as it has PT_INTERP.
     pub(super) fn is_library(&self) -> bool {
         self.interpreter.is_none() && !(self.needed.is_empty() && self.soname.is_none())
     }

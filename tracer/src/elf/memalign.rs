@@ -14,8 +14,8 @@ use crate::units::Address;
 pub(crate) const MID_MEMALIGN: &str = "_mid_memalign";
 
 impl ElfFile {
-    /// Finds the one address that `memalign` jumps to and `posix_memalign` calls. Stray bytes may
-    /// look like a branch, but are very unlikely to give the same target in both functions.
+    /// Finds the one address that `memalign` jumps to and `posix_memalign` calls. The byte scan can
+    /// find false branches, but those are very unlikely to have the same target in both functions.
     pub(crate) fn mid_memalign(&self) -> Option<Function<'static>> {
         let called = self.targets("posix_memalign", Branch::Call)?;
         let mut shared = self.targets("__libc_memalign", Branch::Jump)?;

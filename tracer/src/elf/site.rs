@@ -230,7 +230,7 @@ pub(super) fn resolve(path: &Path, data: &[u8], image: &Image, notes: &[Note<'_>
     let mut seen: HashMap<(Address, &str, &str), usize> = HashMap::default();
     let mut sites: Vec<Site> = Vec::new();
     for note in notes {
-        // Prelink moves sections but does not update the notes. `.stapsdt.base` gives the shift.
+        // Prelink moves sections without updating notes, so add how far `.stapsdt.base` has moved.
         let shift = match image.base {
             Some(base) if note.base.0 != 0 => base.0.wrapping_sub(note.base.0),
             _ => 0,

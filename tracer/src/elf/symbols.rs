@@ -75,7 +75,7 @@ pub(crate) fn demangle(name: &str) -> Cow<'_, str> {
     name.into()
 }
 
-/// Removes the ABI tags, such as `[abi:cxx11]`, from a demangled name. The source has none.
+/// Removes ABI tags such as `[abi:cxx11]` from a demangled name, to match the name in the source.
 pub(crate) fn without_abi_tags(name: &str) -> Cow<'_, str> {
     let Some((first, rest)) = name.split_once("[abi:") else { return name.into() };
     let after_tags =

@@ -42,8 +42,8 @@ impl<'a> Variables<'a> {
         {
             variables.add(&debug, &wanted);
         }
-        // A library reaches its exported variables only through the GOT. So an operand with an
-        // exported name must mean a local symbol, perhaps stripped. Mark the name as ambiguous.
+        // A library reaches its exports only through the GOT, so an operand with an exported name
+        // must mean a local symbol. That one may have been stripped, so mark the name ambiguous.
         if image.interpreter.is_none() {
             let exports = file.dynamic_symbols().filter(|symbol| {
                 matches!(symbol.flags(), SymbolFlags::Elf { st_other, .. } if st_other.visibility() == elf::STV_DEFAULT)

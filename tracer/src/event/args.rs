@@ -28,7 +28,7 @@ enum Tag {
     Unreadable,
 }
 
-/// A precomputed [`Type::decode`], so that decoding a hit does not branch on each type.
+/// [`Type::decode`] worked out in advance for one type, so that decoding a hit need not branch.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Scalar {
     tag: Tag,

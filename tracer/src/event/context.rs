@@ -48,7 +48,7 @@ pub struct Context {
     pub(crate) provenance: Option<super::Provenance>,
     /// The time range that hits were restricted to. `None` if they were not restricted.
     pub(crate) time_range: Option<Range<Nanos>>,
-    /// The pids killed by each signal that tracing could have caused (see [`could_be_ours`]).
+    /// For each signal that tracing could have caused (see [`could_be_ours`]), the pids it killed.
     pub(super) crashes: BTreeMap<i32, BTreeSet<u32>>,
     comms: HashMap<u32, Arc<str>>,
     spaces: HashMap<u32, Space>,
@@ -103,9 +103,9 @@ impl Context {
         self.spaces.get(&pid).map_or(MapsId::default(), |space| space.id)
     }
 
-    /// The start of the nearest code mapping at or below `address`, and the distance from there.
-    /// This locates a variable: data mappings are not known, but lie a fixed distance above the
-    /// code.
+    /// The start of the nearest code mapping at or below `address`, and the distance from there. We
+    /// do not track data mappings, but a file's data lies a fixed distance above its code, so this
+    /// is enough to identify a variable.
     pub(crate) fn code_below(&self, pid: u32, address: Address) -> Option<(Location, u64)> {
         let (start, region) = self.spaces.get(&pid)?.regions.range(..=address).next_back()?;
         Some((region.at_start, address.0 - start.0))

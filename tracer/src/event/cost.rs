@@ -16,7 +16,7 @@ pub(crate) enum ProbeType {
     EmulatedEntry = 4,
     Return = 5,
     /// The return of a function with an [`Self::EmulatedEntry`]. A return probe also traps at the
-    /// entry, so it pays for the first instruction unless an entry probe already does.
+    /// entry, so its cost includes the first instruction unless the entry is probed too.
     EmulatedReturn = 6,
     /// A kernel tracepoint, such as the entry or exit of a system call.
     Tracepoint = 7,

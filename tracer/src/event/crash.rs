@@ -75,8 +75,8 @@ fn signal_of(status: Status) -> Option<i32> {
     }
 }
 
-/// Downgrades the crash gap to a note if `judged` covers the signal of every crash. `judged` lists
-/// the exit statuses that the caller checks itself, so those crashes will not go unnoticed.
+/// Turns the gap about crashes into a note if `judged` covers the signal of every crash. `judged`
+/// lists the exit statuses that the caller checks itself, so those crashes will not go unnoticed.
 pub fn excuse_crashes(cx: &mut Context, judged: &[Status]) {
     let is_judged = |signal: &i32| judged.iter().any(|&it| signal_of(it) == Some(*signal));
     if cx.crashes.keys().all(is_judged) {

@@ -10,10 +10,10 @@ pub(crate) enum Hook {
     Entry,
     /// The innermost open call returned.
     Exit,
-    /// A function that is not among the open frames returned.
+    /// A function returned, but no call of it is known to be open.
     Stray,
-    /// The innermost `frames` calls ended without an exit hook, as after `longjmp`. Of those, the
-    /// outermost `inlined` calls shared their caller's stack frame, so may have ended long before.
+    /// The innermost `frames` calls ended with no exit hook, as after `longjmp`. The outermost
+    /// `inlined` of them had no stack frame of their own, so they may have ended much earlier.
     Unwind,
     /// A call of `function` is open at `depth`, but it began before a loss of events or a fork.
     Frame,

@@ -125,17 +125,17 @@ pub enum What {
     },
     /// The tracer resumed the thread after a ptrace stop, such as for a trap, a signal or a fork.
     ///
-    /// Under jump, a stop that has hits gives two of these. The first comes before the hits and has
-    /// their time. The second covers the rest of the stop.
+    /// With the jump back end, a stop that produces hits is reported as two `Stop` events. The
+    /// first precedes the hits and has their timestamp. The second covers the rest of the stop.
     Stop {
         /// How long the thread stayed stopped after the tracer saw the stop.
         length: Nanos,
         /// An estimate of the extra time that the thread or the tracer spent waiting for a CPU
         /// during the thread's recent stops. It is 0 unless the machine is busy.
         queued: Nanos,
-        /// All the time that the thread and the tracer waited for a CPU since their last reported
-        /// stops, whatever the cause. The waits of the last millisecond may come with a later stop.
-        /// Where a stop gives two events, the second has this time.
+        /// An upper bound for `queued`: all the time that the thread and the tracer waited for a
+        /// CPU since their last reported stops. Waits in the last millisecond may be reported with
+        /// a later stop. If a stop is reported as two events, the second carries this value.
         max_queued: Nanos,
     },
 }

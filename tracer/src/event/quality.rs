@@ -78,8 +78,8 @@ pub fn cut_off_at(quality: &Quality) -> Option<Nanos> {
     quality.cut_off_at
 }
 
-/// Whether some hits of the event `name` stopped their thread, on a back end that normally stops
-/// none. Times near those hits are distorted, even if [`Quality::distorted`] is false.
+/// Whether some hits of the event `name` stopped their thread, although the back end normally does
+/// not. Times near those hits are distorted, even if [`Quality::distorted`] is false.
 pub fn is_trapped(quality: &Quality, name: &str) -> bool {
     quality.trapped.contains(name)
 }
@@ -90,13 +90,13 @@ impl Quality {
         self.lost == 0 && self.gaps.is_empty()
     }
 
-    /// Whether a return may have been paired with the wrong call, so that no gate may pass.
+    /// Whether a return may have been paired with the wrong call. If so, `--fail-if` must not pass.
     pub(crate) fn has_doubtful_pairs(&self) -> bool {
         self.topics().any(|topic| topic == Topic::UnendedCall)
     }
 
-    /// Notes that a call returned which was not the newest open call of its thread. Every hit is
-    /// still true, so this is a gap only for an analysis that pairs hits by their order.
+    /// Notes that a call returned while a newer call in its thread was still open. No hit is wrong
+    /// or missing, so this becomes a gap only in an analysis that pairs hits by their order.
     #[cold]
     pub(crate) fn note_interleaving(&mut self) {
         if !self.has_interleaving() {
@@ -108,8 +108,8 @@ impl Quality {
         self.topics().any(|topic| topic == Topic::Interleaved)
     }
 
-    /// Call this if the result takes an end to belong to the newest open start. It turns the note of
-    /// [`Self::note_interleaving`], if there is one, into a gap.
+    /// Turns the note from [`Self::note_interleaving`], if there is one, into a gap. Call this from
+    /// an analysis that pairs each end with the newest open start, as its pairs may then be wrong.
     pub(crate) fn require_nesting(&mut self) {
         if self.has_interleaving() {
             self.note_groups.remove(&mut self.notes, Topic::Interleaved);
@@ -191,12 +191,11 @@ impl Quality {
         self.gap_groups.remove(&mut self.gaps, topic);
     }
 
-    /// Removes the notes about system call paths, for a report that shows no paths.
     pub(crate) fn drop_path_notes(&mut self) {
         self.note_groups.remove(&mut self.notes, Topic::SyscallPaths);
     }
 
-    /// Removes the notes about lengthened times, for a report that shows none.
+    /// Removes the notes that say tracing inflated some times, for a report that shows no times.
     pub(crate) fn drop_time_notes(&mut self) {
         for topic in [Topic::TrappedSite, Topic::FullRing] {
             self.note_groups.remove(&mut self.notes, topic);

@@ -158,7 +158,7 @@ impl<T: Into<String>> From<T> for Remark {
     }
 }
 
-/// The line limit for notes, and also for gaps, so that bad input cannot add lines without end.
+/// Notes and gaps each get at most this many lines, so that bad input cannot add lines forever.
 const MAX_LINES: usize = 100;
 const MAX_EXAMPLES: usize = 3;
 

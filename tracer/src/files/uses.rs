@@ -77,8 +77,8 @@ impl FileUses {
     }
 }
 
-/// The keys that identify `path`. Character devices, sockets and directories get none, so they may
-/// be used twice. Nor does an unresolvable path, since opening it will report the error.
+/// The keys that identify `path`. Character devices, sockets and directories get no key, so they
+/// may be used twice. An unresolvable path gets none either: opening it will report the error.
 fn keys(path: &Path) -> Vec<Key> {
     let mut keys = Vec::new();
     if let Ok(file) = fs::metadata(path) {

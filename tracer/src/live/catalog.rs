@@ -1,4 +1,4 @@
-//! The armed sites of a live test, and the names that the test's event specs give them.
+//! The armed sites of a live test, with the aliases and argument names that the test gave them.
 
 use std::collections::BTreeSet;
 
@@ -37,7 +37,7 @@ pub(super) fn parse_pauses(events: &[String], traced: &[Spec]) -> Result<Vec<Spe
 struct Site {
     /// The site's event kind, as the back end defined it.
     captured: Kind,
-    /// A copy of `captured`, with the argument names that calls of `pause_at` have added.
+    /// A copy of `captured`, with any argument names that the test has supplied through `pause_at`.
     named: Kind,
     /// A binding for each of the test's event specs that matches this site.
     bindings: Vec<Binding>,

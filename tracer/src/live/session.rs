@@ -66,7 +66,7 @@ impl Live {
         let stop = Arc::<AtomicBool>::default();
         let specs: Vec<Spec> = events.iter().chain(&pauses).cloned().collect();
         let shared = Arc::new(Shared::new(remote, Catalog::new(events)));
-        // Skip system calls' path arguments: waiting for a path could delay a hit past a flush.
+        // Skip system calls' paths, or a hit that waits for its path could arrive after a flush.
         let extras = Extras { skip_paths: true, ..Extras::default() };
         let capture = Capture::new(specs).extras(extras).backend(backend);
         let capture = options.files.iter().fold(capture, Capture::file);
@@ -213,13 +213,13 @@ impl Live {
         self.shared.resume(number)
     }
 
-    /// Sends `signal` to the target's first process, if it still runs. For a launched command,
-    /// SIGKILL also kills any of its processes in which a thread is paused, or pauses later.
+    /// Sends `signal` to the process that was launched or attached to, if it still runs. For a
+    /// launched command, SIGKILL also kills each descendant that has a paused thread, now or later.
     pub fn send_signal(&self, signal: i32) -> Result<()> {
         self.shared.require_owner()?;
         // Hold the lock, so that no paused thread is resumed before its process is killed.
         let mut state = self.shared.lock();
-        // Signal the first process before its workers, or it could react to their deaths.
+        // Signal the main process before its children, or it could react to their deaths.
         self.signal_first_process(signal)?;
         if self.is_launched && signal == libc::SIGKILL {
             state.is_killed = true;

@@ -15,7 +15,7 @@ pub(super) struct Queued {
     /// The hit's sequence number, from 1.
     pub(super) number: u64,
     pub(super) kind: KindId,
-    /// The index of the matching binding, or `None` if the hit only serves to pause its thread.
+    /// The index of the matching binding. `None` if only a `pause_at` spec selected the hit.
     pub(super) binding: Option<usize>,
     pub(super) has_paused: bool,
     pub(super) event: Event,
@@ -154,8 +154,8 @@ impl Shared {
         state
     }
 
-    /// Sends `order` to the back end, unless the capture has ended. The caller must not hold the
-    /// lock: the back end may be waiting for the capture's thread, which needs it.
+    /// Sends `order` to the back end, unless the capture has ended. Do not hold the state lock: the
+    /// back end may be waiting for the capture thread, which needs that lock, so we would deadlock.
     pub(super) fn send(&self, order: &Order) -> Result<()> {
         if self.lock().end.is_some() { Ok(()) } else { self.remote.send(order) }
     }

@@ -89,8 +89,8 @@ fn alike<'a>(short: &BTreeMap<&'a str, String>) -> Vec<BTreeSet<&'a str>> {
     groups.into_values().filter(|values| values.len() > 1).collect()
 }
 
-/// The offset of the first word in which `values` differ, but at most `reach` characters before the
-/// first differing character.
+/// The byte offset at which to start showing `values`: the start of the first word that differs,
+/// but no more than `reach` characters before the first differing character.
 fn start_of_difference(values: &BTreeSet<&str>, reach: usize) -> usize {
     // The set is sorted, so a prefix shared by the first and last values is shared by all.
     let Some((first, last)) = values.first().zip(values.last()) else { return 0 };

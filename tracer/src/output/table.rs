@@ -271,7 +271,7 @@ impl Table {
 
     /// Writes a table with text aligned left and numbers right, fitted to `width` if there is one.
     pub(crate) fn write_fitted(&self, out: &mut dyn Write, width: Option<usize>) -> io::Result<()> {
-        /// Cap the padding, so that one long value does not push later columns off screen.
+        /// The widest that a column is padded, so one long value cannot push the rest off screen.
         const MAX_WIDTH: usize = 80;
         let mut columns = self.text_columns();
         let mut hidden = Vec::new();

@@ -7,8 +7,8 @@ use crate::units::Nanos;
 /// Past this many samples, percentiles come from a histogram and are no longer exact.
 const EXACT_LIMIT: usize = 4_000_000;
 
-/// Once there are `BRIEF` samples, we count each duration under `BRIEF` ns instead of storing it.
-/// This keeps memory use flat, since only such short spans can arrive by the million each second.
+/// Once there are `BRIEF` samples, durations under `BRIEF` ns are tallied per value, not stored.
+/// Only spans that short can arrive by the million each second, so this keeps memory use flat.
 const BRIEF: usize = 1 << 14;
 
 /// Collects durations. Percentiles use the nearest-rank method. They are exact up to 4 million

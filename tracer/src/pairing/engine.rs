@@ -176,7 +176,7 @@ impl<T> Pairer<T> {
     }
 
     /// Drops the oldest eighth of the starts in one go, since finding the oldest takes a full scan.
-    /// It must be the oldest: a dropped newer start would leave its end to pair with an older one.
+    /// If we dropped a newer start instead, its end would wrongly pair with an older start.
     #[cold]
     fn make_room(&mut self, unpaired: impl FnMut(&Key, Start<T>, Unpaired)) {
         let mut serials: Vec<u64> = self.stacks.iter().map(|start| start.serial).collect();

@@ -139,7 +139,7 @@ impl Lifetimes {
                 cut(Cutoff::Owners(&|owner| self.exits.contains_key(&owner.tid)), self);
                 self.exits.clear();
             }
-            // Cut off only this pid. Other processes in `exits` may outlive their main thread.
+            // Cut off only this pid, since others in `exits` may outlive their main thread.
             What::Fork { .. } => {
                 cut(Cutoff::Owners(&|owner| owner.pid == pid), self);
                 self.exits.remove(&pid);

@@ -20,7 +20,7 @@ pub struct Start<T> {
 
 type Stack<T> = SmallVec<[Start<T>; 1]>;
 
-/// Until there are this many keys, we keep those with no open start, since re-inserting is slow.
+/// Up to this many keys, a key stays in the map when its stack empties, as re-inserting is slow.
 const IDLE_KEYS: usize = 256;
 const RECENT: usize = 64;
 

@@ -289,8 +289,8 @@ pub(crate) fn push_json_value(json: Option<&Json>, args: &mut Args) {
     });
 }
 
-/// The type of `field` in a line where it has `value`. A byte array whose length varies is typed
-/// with the maximum length, so that each new length does not define a new kind.
+/// The type of `field` in a line where it has `value`. Once a byte array's length has varied, it
+/// gets the maximum length as its type, so that each new length does not define a new kind.
 fn type_in(field: &Field, value: Value<'_>) -> Type {
     match (field.ty, type_of(value)) {
         (Type::Bytes(old @ 1..), Some(Type::Bytes(new))) if old != new => {

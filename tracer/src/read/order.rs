@@ -203,8 +203,8 @@ impl Order {
         }
     }
 
-    /// Takes records from the earliest sorted sequence, stopping at `until` or where the next
-    /// sequence starts. If the first record is a duplicate, drops it and returns `None`.
+    /// Takes records from the earliest run, stopping after `until` or where the next run starts. If
+    /// the first record is a duplicate, drops it and returns `None`.
     fn next_stretch(&mut self, until: Nanos) -> Option<Stretch> {
         let mut run = self.runs.pop()?;
         let entries = &run.block.entries[run.entries.clone()];

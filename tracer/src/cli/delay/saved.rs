@@ -59,7 +59,7 @@ pub(super) fn status_of(report: &Json) -> Option<Status> {
 
 /// Rebuilds a run from the JSON report that `-i` names. Returns `None` if the file is not one.
 pub(super) fn read_input(path: &Path, options: &Options) -> Result<Option<(Context, Report)>> {
-    // Leave pipes, which can be read only once, and any open error to the event reader.
+    // A pipe can be read only once, so leave it to the event reader. That also reports open errors.
     if !path.is_file() {
         return Ok(None);
     }
@@ -120,7 +120,7 @@ fn restore(mut saved: Json, options: &Options) -> Result<(Context, Report)> {
     Ok((cx, report))
 }
 
-/// Lists the given flags that affect pairing or grouping. They cannot apply to a saved report.
+/// The pairing and grouping flags that the user gave. They cannot apply to a saved report.
 fn pairing_flags(options: &Options) -> Vec<&'static str> {
     let steps = &options.steps;
     let flags = [

@@ -1,4 +1,4 @@
-//! A file's DWARF types, as plain data. Each compilation unit has its own copy of those it uses.
+//! A file's DWARF types, as plain data. A type appears once for each compilation unit that uses it.
 
 use std::iter::successors;
 use std::ops::Range;

@@ -50,8 +50,7 @@ fn ends_leaf(rest: &[u8]) -> bool {
 fn leaf(name: &str) -> String {
     let mut outer = String::new();
     let mut depth: usize = 0;
-    // Hide `->`, so that its `>` is not taken for the end of template arguments. The code after the
-    // loop drops any `[abi:cxx11]` tag, since DWARF names have none.
+    // Hide `->`, so that its `>` is not taken for the end of template arguments.
     for c in name.replace("->", "\0").chars() {
         match c {
             '<' => depth += 1,
@@ -61,6 +60,7 @@ fn leaf(name: &str) -> String {
         }
     }
     let last = outer.trim_end_matches(':').rsplit("::").next().unwrap_or_default();
+    // DWARF names have no ABI tag such as `[abi:cxx11]`, so drop it.
     let last = last.split("[abi:").next().unwrap_or_default();
     if last.is_empty() { name.to_owned() } else { last.replace('\0', "->") }
 }

@@ -22,12 +22,12 @@ struct Unit<'a> {
     is_shared: bool,
 }
 
-/// Picks the answer from the parsed functions. Its last argument tells whether a name is wanted.
+/// Builds a search's result from the parsed functions. Its last argument tests if a name is wanted.
 type Query<'q, T> =
     &'q dyn Fn(&Dwarf<Slice<'_>>, &Subprograms<'_>, &dyn Fn(&[u8]) -> bool) -> Vec<T>;
 
-/// Finds the optimized functions in the DWARF of `data`, the contents of `path`. `is_code` must
-/// return false for addresses that the linker dropped.
+/// Finds which of `names` were inlined or rewritten, from the DWARF in `data`, the contents of
+/// `path`. `is_code` must return false for the addresses of code that the linker dropped.
 pub(in crate::elf) fn optimized(
     path: &Path,
     data: &[u8],
@@ -117,7 +117,7 @@ fn read<'a, T>(
             others.push(unit);
         }
     }
-    // After LTO or dwz, a unit can refer to a function whose name is only in another unit.
+    // After LTO or dwz, a function's name may be in another unit, so also follow references to it.
     let is_wanted = |name: &[u8]| leaves.contains(name);
     loop {
         let to_entries = References::to(&found.offsets(is_wanted));

@@ -75,7 +75,7 @@ struct Builder {
 }
 
 impl Builder {
-    /// Reads the dwz shared file's units that we refer to. The rest are for other programs.
+    /// Reads the units of the dwz shared file that this program refers to. The rest serve others.
     fn read_shared(&mut self, shared: &Dwarf) -> gimli::Result<()> {
         let headers: Vec<UnitHeader<Section>> = shared.units().collect::<gimli::Result<_>>()?;
         let mut visited = HashSet::default();

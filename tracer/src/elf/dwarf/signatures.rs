@@ -1,5 +1,5 @@
-//! Reads a function's parameters and result, with as much of their types as decides how they are
-//! passed. It visits only the DIEs that the function refers to.
+//! Reads a function's parameter and result types, in just enough detail to tell how a call passes
+//! them. It visits only the DIEs that the function refers to.
 
 use std::rc::Rc;
 
@@ -23,7 +23,7 @@ pub(crate) enum ValueType {
     Integer,
     /// A `float` or a `double`.
     Float,
-    /// Any other type that is no aggregate, such as `long double` or a vector.
+    /// Any other non-aggregate type, such as `long double` or a vector.
     Other,
     /// A struct, class or union that is copied bit by bit.
     Aggregate(Aggregate),
@@ -36,7 +36,7 @@ pub(crate) enum ValueType {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Aggregate {
     pub(crate) size: u64,
-    /// The sizes of the smallest and the largest integer in it, at any depth, or 0 if it has none.
+    /// The sizes in bytes of its smallest and largest scalar, at any depth, or 0 if it has none.
     pub(crate) narrowest: u64,
     pub(crate) widest: u64,
     /// Whether it holds a scalar that is not a [`ValueType::Integer`].
@@ -70,7 +70,6 @@ impl<'a> Die<'a> {
         Some(children)
     }
 
-    /// The type, if this DIE describes a scalar.
     fn scalar(&self) -> Option<ValueType> {
         let size = self.number(gimli::DW_AT_byte_size).unwrap_or(8);
         let encoding = self.number(gimli::DW_AT_encoding).map(|it| gimli::DwAte(it as u8));
@@ -95,7 +94,7 @@ impl<'a> Die<'a> {
     }
 }
 
-/// Its methods return `None` for DWARF that is damaged, or that refers to a type unit.
+/// Reads function signatures. Methods return `None` if the DWARF is damaged or uses a type unit.
 pub(super) struct Signatures<'d, 'a> {
     dwarf: &'d Dwarf<Slice<'a>>,
     /// The units of the file and of the dwz shared file, sorted by where they start.
@@ -136,7 +135,7 @@ impl<'d, 'a> Signatures<'d, 'a> {
         }
         for parameter in children {
             let name = self.name(&parameter);
-            // GCC lists these for all variants of a constructor, even those that do not take them.
+            // Skip GCC's hidden parameters, as it lists them even for constructors that lack them.
             if name != "__in_chrg" && name != "__vtt_parm" {
                 signature.parameters.push((name, self.value_type(&parameter)));
             }
@@ -214,7 +213,7 @@ impl<'d, 'a> Signatures<'d, 'a> {
 
     fn aggregate(&mut self, outer: Die<'a>) -> Option<ValueType> {
         let size = outer.number(gimli::DW_AT_byte_size)?;
-        // clang says how a class is passed. With GCC, that follows from the member functions.
+        // clang records how a class is passed. GCC does not, so we infer it from the methods below.
         let convention = outer.number(gimli::DW_AT_calling_convention);
         if convention == Some(gimli::DW_CC_pass_by_reference.0.into()) {
             return Some(ValueType::NonTrivial);
@@ -247,7 +246,7 @@ impl<'d, 'a> Signatures<'d, 'a> {
                     gimli::DW_TAG_subprogram
                         if convention.is_none() && self.copies_or_destroys(&child, &ty) =>
                     {
-                        // A class with a deleted copy constructor may still be trivial to move.
+                        // A deleted constructor proves nothing: the class may still move trivially.
                         if !child.entry.has_attr(gimli::DW_AT_deleted) {
                             return Some(ValueType::NonTrivial);
                         }
@@ -257,7 +256,8 @@ impl<'d, 'a> Signatures<'d, 'a> {
                         if !child.entry.has_attr(gimli::DW_AT_declaration) =>
                     {
                         let member = self.type_of(&child)?;
-                        // On x86-64, a misaligned member puts even a small struct in memory.
+                        // x86-64 passes even a small struct in memory if a member is misaligned.
+                        // `Aggregate` cannot express that, so call the type unknown.
                         if member.scalar().is_some()
                             && let Some(offset) = child.number(gimli::DW_AT_data_member_location)
                         {

@@ -29,7 +29,7 @@ pub(crate) struct Optimized {
     pub(crate) is_rewritten: bool,
 }
 
-/// A function that the source defines, as opposed to an alias.
+/// A function with a body in the source. A symbol that is only an alias has no `Definition`.
 pub(crate) struct Definition {
     /// The function's symbol, or else its qualified name. `None` if DWARF gives neither.
     pub(crate) name: Option<String>,

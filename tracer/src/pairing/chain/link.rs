@@ -21,11 +21,11 @@ pub(super) struct Link<T> {
     pub(super) keyless_ends: u64,
     /// The number of pairs that ended while an older start with the same key was open.
     pub(super) nested: u64,
-    /// How many of the `nested` pairs had an enclosing start that was later paired too.
+    /// How many of the `nested` pairs lie inside a start that later got its own end.
     pub(super) nested_in_pairs: u64,
     /// How many of the `nested` pairs lie inside a call that is known to have been unwound.
     nested_in_unwound: u64,
-    /// Whether a call was unwound whose return would have been an end of this link.
+    /// Whether an exception or `longjmp` skipped a return that would have ended a span here.
     pub(super) any_unwound: bool,
 }
 
@@ -90,8 +90,8 @@ impl<T> Link<T> {
         }
     }
 
-    /// Gives up the start of the call that began at `entered`, and that `event` reports as unwound.
-    /// `key` is `None` if it has parts that only a hit can give.
+    /// Abandons the start of the call that began at `entered`, which `event` reports as unwound.
+    /// `key` is `None` if it includes arguments, since an `Unwound` event carries none.
     pub(super) fn unwind(
         &mut self,
         key: Option<&Key>,
@@ -119,7 +119,8 @@ impl<T> Link<T> {
         }
     }
 
-    /// How many pairs lie inside a start whose fate is unknown. Each may have taken that start's end.
+    /// How many pairs lie inside a start that neither ended nor was unwound. Such a pair is
+    /// suspect, because its end may really belong to the outer start.
     pub(super) fn nested_in_unended(&self) -> u64 {
         self.nested - self.nested_in_pairs - self.nested_in_unwound
     }

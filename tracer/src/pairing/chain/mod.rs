@@ -43,7 +43,7 @@ pub(crate) struct ChainPairer<O: Observer> {
 }
 
 impl<O: Observer> ChainPairer<O> {
-    /// Creates a pairer. Hits that match `context` reach the observer, but are not paired.
+    /// Hits that match one of the `context` specs reach the observer, but are not paired.
     pub(crate) fn new(steps: Steps, context: &[Spec], observer: O) -> Self {
         let scope = Scope::of_key(|name| steps.key.iter().any(|key| key.is(name)));
         Self {
@@ -112,7 +112,7 @@ impl<O: Observer> ChainPairer<O> {
         let Self { observer, links, lifetimes, key, .. } = self;
         let candidates = &self.roles[self.roles_of_kind[kind.index()].clone()];
         let mut roles: SmallVec<[&ChainRole; 4]> = SmallVec::new();
-        // Use the selector's own bindings, so that the selector counts hits with unreadable values.
+        // Filter with the selector's bindings, not the roles' copies, so it counts unreadable hits.
         for (role, binding) in candidates.iter().zip(self.selector.bindings(cx, kind)?) {
             // If several alternatives of one step accept the hit, only the first gets it.
             if binding.accepts(event) && roles.last().is_none_or(|last| last.step != role.step) {
@@ -136,7 +136,7 @@ impl<O: Observer> ChainPairer<O> {
         Ok(())
     }
 
-    /// Gives up the starts that the hit `name` would have ended, had its call not been unwound.
+    /// Abandons the starts of a call that was unwound. `name` is the `ret:` hit that will not come.
     #[cold]
     fn unwind(&mut self, name: &str, entered: Nanos, event: &Event) {
         for role in self.roles.iter().filter(|role| role.event == name) {
@@ -147,8 +147,8 @@ impl<O: Observer> ChainPairer<O> {
         }
     }
 
-    /// How many pairs that end at a `ret:` may have the wrong start. If a call is left unseen, the
-    /// return of the call around it ends its start, and the outer start stays open.
+    /// How many pairs that end at a `ret:` may have the wrong start. If we miss that an inner call
+    /// was unwound, the outer return pairs with the inner start, and the outer start stays open.
     fn doubtful_returns(&self) -> u64 {
         let is_of_calls = |&(at, link): &(usize, &Link<O::Kept>)| {
             let mut starts = self.roles.iter().filter(|role| role.opens == Some(at));
@@ -161,8 +161,8 @@ impl<O: Observer> ChainPairer<O> {
         links.map(|(_, link)| link.nested_in_unended()).sum()
     }
 
-    /// Whether a `ret:` hit had several open starts to choose from, or none. If not, each key had
-    /// one call at a time, and the order of returns did not matter.
+    /// Whether any `ret:` hit found several open starts for its key, or none at all. Otherwise each
+    /// key had one call open at a time, so out-of-order returns cannot have mixed up the pairs.
     fn depends_on_return_order(&self) -> bool {
         let returns = self.roles.iter().filter(|role| role.event.starts_with("ret:"));
         let mut links = returns.filter_map(|role| role.closes).map(|at| &self.links[at]);

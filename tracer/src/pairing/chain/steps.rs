@@ -68,7 +68,7 @@ impl Steps {
         )
     }
 
-    /// Fails if there are too few steps. Each key part must also have one name, or one per step.
+    /// Checks that there are enough steps, and that each key part has one name or one per step.
     pub(crate) fn check(&self) -> Result<()> {
         let steps = self.steps.len();
         if steps < 2 && !self.cycle {
@@ -87,8 +87,8 @@ impl Steps {
         }
     }
 
-    /// Creates the chain role for `binding`. `binding.spec` indexes the specs of all steps, in
-    /// order. An index past the last spec means a context event, which is shown but never paired.
+    /// Creates the role for `binding`. `binding.spec` is an index into all steps' specs, laid end
+    /// to end. An index beyond those is an event that is only shown as context, and never paired.
     pub(super) fn role(&self, id: usize, event: &str, binding: &Binding) -> Result<ChainRole> {
         let mut numbers =
             self.steps.iter().enumerate().flat_map(|(at, s)| s.iter().map(move |_| at));
@@ -125,7 +125,7 @@ pub(crate) struct ChainRole {
     pub(crate) opens: Option<usize>,
     /// The link (pair of steps) whose spans this role's hits end. `None` if they end nothing.
     pub(crate) closes: Option<usize>,
-    /// Where to read each part of the key. `None` for a context event that lacks those arguments.
+    /// Where to read each part of the key. `None` if `step` is `None` and the event lacks a part.
     pub(crate) key: Option<Vec<Subject>>,
 }
 

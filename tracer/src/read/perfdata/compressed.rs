@@ -1,4 +1,4 @@
-//! Decompresses `perf record -z`: one zstd frame, never closed, split across records at any byte.
+//! Decompresses `perf record -z` data: one unterminated zstd frame, cut into records at any byte.
 
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
