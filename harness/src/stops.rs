@@ -5,13 +5,13 @@ use sdt_tracer::{Nanos, What};
 use crate::sandbox::Observed;
 
 /// The time allowed per stop for waking the tracer and then the thread, which usually takes under
-/// 100 µs. It also covers a wait for a CPU that is too recent to be in the stop's `max_queued`.
+/// 100 µs. It also covers any run-queue wait that the stop's `max_queued` does not include yet.
 const MAX_WAKEUPS: Nanos = Nanos(1_000_000);
 
 struct Stop {
     start: Nanos,
     end: Nanos,
-    /// An upper bound on the waits for a CPU that came before `start`.
+    /// An upper bound on how long the thread and the tracer waited for a CPU just before `start`.
     max_queued: Nanos,
     /// An upper bound on the total cost of all earlier stops.
     cost_before: Nanos,
@@ -38,7 +38,7 @@ impl Stops {
             };
             let start = event.time.since(length);
             match all.stops.last_mut() {
-                // A trap under jump gives two events for one stop: up to its hit, and after it.
+                // The jump back end reports a stop at a trap as two adjacent events, so merge them.
                 Some(last) if last.end == start => {
                     last.end = event.time;
                     last.max_queued = last.max_queued.plus(max_queued);

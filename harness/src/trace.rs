@@ -212,8 +212,7 @@ impl<'a> Hit<'a> {
         self.event.time
     }
 
-    /// The argument that [`Sandbox::event`] named `name`. Unnamed ones are `arg1`, `arg2` and so
-    /// on.
+    /// The argument that [`Sandbox::event`] named `name`. Default names are `arg1`, `arg2`, etc.
     ///
     /// # Panics
     /// If the marker has no such argument.

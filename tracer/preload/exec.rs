@@ -1,6 +1,6 @@
 //! Detects when an exec'd program will not load the hooks, so that the tracer can report it.
 //!
-//! This may run in a child of `vfork`.
+//! This code may run in a child of `vfork`, where it shares the parent's memory.
 
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::Relaxed;
@@ -21,7 +21,7 @@ unsafe extern "C" {
     static environ: *const *mut c_char;
 }
 
-/// Runs before `exec`. Counts the new program if it will not load the hooks.
+/// Runs before `exec`. If the new program will not load the hooks, adds 1 to `Arena::unhooked`.
 ///
 /// # Safety
 /// `argument(n)` must return argument `n` of the wrapped call, and the arguments must be valid.
@@ -43,8 +43,8 @@ pub(crate) unsafe fn before(source: Environment, argument: impl Fn(usize) -> usi
     }
 }
 
-/// Whether a program with this environment will load the hooks. If it could not open our library,
-/// as after `setuid`, this also blanks the path in LD_PRELOAD to avoid a loader error.
+/// Whether a program with this environment will load the hooks. If the program could not open our
+/// library, as after `setuid`, we also blank its path in LD_PRELOAD to avoid a loader error.
 ///
 /// # Safety
 /// `environment` must be null, or a null-terminated list of C strings.

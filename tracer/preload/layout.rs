@@ -33,15 +33,15 @@ pub(crate) mod tag {
     pub(crate) const EXIT: u64 = 1;
     /// An exit from a function that has no open frame. The payload is the same as for `EXIT`.
     pub(crate) const STRAY: u64 = 2;
-    /// Frames ended without an exit hook, as after `longjmp`. The payload is their number, and how
-    /// many of them, counting from the outermost, were inlined into a frame that is still open.
+    /// Frames ended without an exit hook, as after `longjmp`. Payload: how many frames ended, and
+    /// how many of the outermost ones were inlined into a frame that is still open.
     pub(crate) const UNWIND: u64 = 3;
-    /// The function and the depth of an open frame whose entry is not in this ring.
+    /// A frame is open, but its `ENTRY` is not in this ring. Payload: its function and its depth.
     pub(crate) const FRAME: u64 = 4;
     /// Events were dropped. Payload: the thread's total of dropped events so far.
     pub(crate) const GAP: u64 = 5;
-    /// The first record of a ring. It holds five things: the pid; the tid; a serial number for the
-    /// process and its program; the pid that it was forked from, or 0; and a 16-byte command name.
+    /// The first record of a ring. Payload: the pid; the tid; the process's serial number, which
+    /// changes at each fork and exec; the parent's pid after a fork, or 0; and a 16-byte comm.
     pub(crate) const THREAD: u64 = 6;
     /// A line of `/proc/self/maps`, padded with NULs.
     pub(crate) const MAP: u64 = 7;
@@ -163,7 +163,7 @@ pub(crate) struct Arena {
     pub(crate) clock_offset: AtomicU64,
     /// The high-water mark of slots: none at or above this index has ever been used.
     pub(crate) used: AtomicU32,
-    /// The last serial number that a process took.
+    /// A counter that gives each process a unique serial number. It holds the last one given out.
     pub(crate) serial: AtomicU64,
     /// The number of threads that went untraced because no slot was free.
     pub(crate) without_slot: AtomicU64,

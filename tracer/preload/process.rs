@@ -110,7 +110,7 @@ fn map() -> Option<&'static Arena> {
 
 /// Maps part of the arena's file, with MADV_DONTFORK so that children do not inherit it.
 pub(crate) fn map_part(arena: &Arena, offset: usize, bytes: usize) -> Option<usize> {
-    // The path may lead to another file if the tracer died or /proc was remounted, so check.
+    // Verify the file: if the tracer died or /proc was remounted, the path may lead to another one.
     let words = [&arena.first_words, &arena.large_words].map(|words| words.load(Relaxed));
     let is_ours = |file: &File| {
         !arena.tracer.owner_has_died()
@@ -139,8 +139,8 @@ pub(crate) fn map_part(arena: &Arena, offset: usize, bytes: usize) -> Option<usi
 }
 
 impl Process {
-    /// Reserves `bytes` for a ring to grow by. Rings stay mapped after their threads end, so all
-    /// growth together gets only a sixteenth of RLIMIT_AS.
+    /// Reserves `bytes` of address space for growing a ring, or returns false. Rings stay mapped
+    /// after their threads end, so we cap their total growth at a sixteenth of RLIMIT_AS.
     pub(crate) fn reserve_growth(&self, bytes: usize) -> bool {
         let share = ADDRESS_LIMIT.load(Relaxed) / 16;
         let mut grown = self.grown.load(Relaxed);

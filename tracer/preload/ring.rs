@@ -27,8 +27,8 @@ impl Head {
     }
 }
 
-/// A snapshot of two counters, taken when a hook starts. If either has changed by the commit, a
-/// signal handler, a fork or a `dlclose` intervened, and the hook must build its record again.
+/// The values of `Thread::turns` and `Process::stamp` when a hook starts. If either has changed by
+/// the commit, a signal handler, fork or `dlclose` intervened, so the hook rebuilds its record.
 #[derive(Clone, Copy)]
 pub(crate) struct Guard<'a> {
     pub(crate) rseq: *mut Rseq,

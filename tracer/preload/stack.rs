@@ -37,7 +37,7 @@ pub(crate) struct Call {
 #[derive(Clone, Copy)]
 pub(crate) struct Frame {
     pub(crate) call: Call,
-    /// The stack address of this frame's return address, or of a copy lower in the frame.
+    /// The stack address of this frame's return address, or of a copy of it lower in the frame.
     top: usize,
     /// The address of the caller's frame record, if this frame has a frame record.
     caller_record: Option<NonZeroUsize>,
@@ -61,7 +61,7 @@ impl Frame {
         }
         // SAFETY: the first page above the stack pointer is mapped, as stack or as thread data.
         let holds = |&words: &usize| unsafe { call.has_site_at(words) };
-        // Code that calls the hooks by hand may give no call site.
+        // Code that calls the hooks by hand may pass 0 as the call site, so do not search for that.
         let near = (0..NEAR_WORDS).find(|words| call.site == 0 || holds(words));
         // SAFETY: the caller guarantees that `call` comes from a running entry hook.
         let words = near.unwrap_or_else(|| unsafe { call.find_far_site() });
@@ -88,7 +88,7 @@ impl Frame {
         (saved & ADDRESS_MASK == call.site).then_some(Self { call, top, caller_record })
     }
 
-    /// Whether this frame lies below the caller of `new` on the stack, judging by frame records.
+    /// Whether this frame is at a lower address than the frame record of `new`'s caller.
     #[inline]
     fn is_below_caller_of(&self, new: &Self) -> bool {
         USES_FRAME_RECORDS
@@ -136,7 +136,7 @@ impl Call {
     /// As for [`Frame::of`].
     #[inline(never)]
     unsafe fn find_far_site(self) -> usize {
-        /// A cache of the results, keyed by `pc`.
+        /// Caches the offset that was found for each `pc`, since the search is slow.
         static FOUND: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
         let at = |words: usize| self.word_address(words);
         // SAFETY: each page after the first is checked for readability before it is read.

@@ -67,13 +67,14 @@ pub(crate) fn map_private(bytes: usize) -> Option<usize> {
     }
 }
 
-/// Undoes the program's `mlockall` for a mapping, which would use up its RLIMIT_MEMLOCK.
+/// Unlocks our mapping if `mlockall` locked it, so that it does not count toward RLIMIT_MEMLOCK.
 ///
 /// # Safety
 /// The mapping must be ours. It must be shared or hold no data, since its pages may be dropped.
 pub(crate) unsafe fn unlock(address: usize, bytes: usize) {
     const MADV_DONTNEED: usize = 4;
-    // A seccomp filter may forbid `munlock`, so first try an advice that fails on locked memory.
+    // A seccomp filter may forbid `munlock`, so call it only if the memory is locked. We can tell,
+    // because MADV_DONTNEED fails on locked memory.
     // SAFETY: the caller guarantees that the range is ours, and that dropping it loses no data.
     unsafe {
         if advise(address, bytes, MADV_DONTNEED).is_none() {
@@ -133,8 +134,8 @@ pub(crate) unsafe fn advise(address: usize, bytes: usize, advice: usize) -> Opti
     unsafe { call(nr::MADVISE, [address, bytes, advice]) }.map(drop)
 }
 
-/// Whether the real user may read `path`. Unlike `open`, this check ignores capabilities, which
-/// `exec` drops.
+/// Whether the real user may read `path`. We use `access` and not `open`, because the check must
+/// ignore the capabilities that `exec` will drop.
 pub(crate) fn is_accessible(path: &CStr) -> bool {
     const R_OK: usize = 4;
     // SAFETY: the kernel only reads `path`, which is a valid C string.

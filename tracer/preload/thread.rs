@@ -52,11 +52,11 @@ pub(crate) struct Thread {
     /// Whether the hooks are off, because the thread cannot be traced or is in our slow path.
     pub(crate) disabled: Cell<bool>,
     restartable: Cell<bool>,
-    /// The process serial number and tid from when this thread called `clone` directly, or zeros.
+    /// If this thread has called `clone` directly: its process's serial number and its own tid.
     pub(crate) shared_by: Cell<(u32, u32)>,
     /// The serial number of the process in which the ring was claimed.
     process: Cell<u32>,
-    /// The process's stamp when `Memory::maps` was filled. If it changes, those maps are stale.
+    /// `Process::stamp` as of when `Memory::maps` was filled. A newer stamp makes that cache stale.
     maps_stamp: Cell<Option<core::num::NonZeroU64>>,
     /// A scratch buffer that records are written to while verbose mode is dropping them.
     pub(crate) discard: UnsafeCell<[u64; MAX_HOOK_WORDS]>,
@@ -181,7 +181,8 @@ impl Thread {
         self.process.set(serial);
         self.dropping.set(false);
         self.maps_stamp.set(None);
-        // A `vfork` child must report its parent thread's tid, which libc stored in the mutex.
+        // A `vfork` child shares this ring with its parent thread, so record the parent's tid. libc
+        // wrote that tid into the slot's mutex when it locked it.
         let tid = if sys::pid() == pid { sys::tid() } else { ring.slot.owner.futex.load(Relaxed) };
         let [name, rest] = sys::command_name();
         let parent = PARENT.load(Relaxed);

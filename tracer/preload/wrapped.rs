@@ -1,4 +1,4 @@
-//! Wrappers for the C library functions that can lead to calls which our hooks would miss.
+//! Wraps the `exec`, `dlopen` and `clone` functions, since they can start code that our hooks miss.
 //!
 //! A wrapper looks at the arguments and then jumps to the real function, instead of calling it. So
 //! `dlopen` still sees its original caller, and uses that caller's search path.

@@ -81,7 +81,7 @@ pub(super) mod file {
     pub(in crate::sandbox) const SERVER_STDERR: &str = "server.stderr";
     /// The tracer creates this file at the first hit of the server's `ready` marker.
     pub(in crate::sandbox) const READY: &str = "ready";
-    /// This file holds the time of the first hit after the server became ready. See `lockstep`.
+    /// `lockstep` writes to this file the time of the first hit at which the server was ready.
     pub(in crate::sandbox) const FIRST_HIT: &str = "first-hit";
 }
 

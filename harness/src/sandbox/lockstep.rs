@@ -1,7 +1,7 @@
 //! Determines exactly which hits came before a server was ready.
 //!
-//! The driver only polls for readiness, so a hit between two polls could be on either side. Under
-//! ptrace the thread is stopped at each hit, so we can check readiness at that moment.
+//! The driver only polls for readiness, so we cannot tell whether a hit between two polls came
+//! before or after it. Under ptrace the thread stops at each hit, so we check readiness right then.
 
 use std::fs;
 use std::path::{Path, PathBuf};

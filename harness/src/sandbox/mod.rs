@@ -80,8 +80,8 @@ pub(crate) fn run(scratch: &Scratch, job: &Job) -> Result<Observed> {
     let Outcome::Ran { cut_off_at } = outcome else { return Err(outcome.into_error()) };
     let server = job.server.as_ref().map(|_| server_run(&scratch.root, job)).transpose()?;
     let mut run = Observed { cut_off_at: cut_off_at.map(Nanos), server, unisolated, ..observed? };
-    // A crash normally makes the trace incomplete. Excuse one that the exit status shows, because
-    // the `exit` check reports it.
+    // A crash normally marks the trace as incomplete. Remove that mark if the exit status shows the
+    // crash, because the `exit` check already reports it.
     let server_status = run.server.as_ref().and_then(|server| server.status);
     let judged: Vec<_> = run.status().into_iter().chain(server_status).collect();
     excuse_crashes(&mut run.cx, &judged);

@@ -15,7 +15,7 @@ use sdt_tracer::{Error, Result};
 /// In the sandbox, the first thread or process that a command starts gets this id.
 const FIRST_CHILD: c_int = 50;
 
-/// Moves us into new namespaces, in which our next child is pid 1.
+/// Moves this process into new namespaces. The next child that it forks becomes pid 1 there.
 pub(super) fn enter(changes_user: bool) -> Result<()> {
     let flags = CloneFlags::CLONE_NEWPID
         | CloneFlags::CLONE_NEWNS
@@ -85,9 +85,8 @@ fn raise_loopback() -> Result<()> {
     Ok(())
 }
 
-/// Uses up process ids, so that the command's children always get the same ids, regardless of how
-/// many processes the back end started. Writing `ns_last_pid` would be quicker, but containers make
-/// it read-only.
+/// Uses up pids, so that the command's children get the same pids however many processes the back
+/// end started. Writing `ns_last_pid` would be quicker, but it is read-only in containers.
 pub(super) fn reserve_pids() -> Result<()> {
     extern "C" fn exit_at_once(_: *mut c_void) -> c_int {
         0

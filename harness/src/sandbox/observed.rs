@@ -40,8 +40,8 @@ impl Observed {
         }
     }
 
-    /// Whether the tracer stopped the program at any marker's hits. If so, no measured time is
-    /// reliable, since that marker may fire during any measured interval.
+    /// Whether the tracer stopped the program at the hits of at least one marker. If so, no
+    /// measured time is reliable, since such a stop may fall inside any measured interval.
     pub(crate) fn is_distorted(&self) -> bool {
         let quality = self.cx.quality();
         quality.distorted || self.cx.kinds().iter().any(|kind| is_trapped(quality, &kind.name))

@@ -1,4 +1,4 @@
-//! Detects when a server is ready, without connecting, as that would fire the server's markers.
+//! Detects when a server is ready. We never connect to it, since that would fire its markers.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -91,8 +91,8 @@ fn is_listening(port: u16) -> bool {
     ["tcp", "tcp6"].into_iter().flat_map(sockets).any(is_ours)
 }
 
-/// Whether the Unix socket at `path` accepts clients. It refuses them between `bind` and `listen`.
-/// Returns `None` if `/proc/net/unix` lists no socket with that file name.
+/// Whether the Unix socket at `path` accepts clients. The file exists after `bind`, but clients are
+/// refused until `listen`. Returns `None` if `/proc/net/unix` lists no socket with that file name.
 fn takes_clients(path: &Path) -> Option<bool> {
     const NO_FLAGS: &str = "00000000";
     const SOCK_STREAM: &str = "0001";

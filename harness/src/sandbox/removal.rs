@@ -97,9 +97,9 @@ impl Walk {
         // The command may have removed its own permission to read or write the directory.
         let directory = match open_directory(parent, name) {
             Err(Errno::EACCES) => {
-                // Following symlinks is safe: rmdir has just shown that this is a directory.
-                // NoFollowSymlink would fail, since the C library needs /proc/self for it, and the
-                // sandbox's /proc does not list the supervisor.
+                // `NoFollowSymlink` would fail: libc needs /proc/self for it, and the sandbox's
+                // /proc does not list the supervisor. `FollowSymlink` is safe, because rmdir has
+                // just shown that `name` is a directory and not a symlink.
                 fchmodat(parent, name, Mode::S_IRWXU, FchmodatFlags::FollowSymlink)?;
                 open_directory(parent, name)?
             }

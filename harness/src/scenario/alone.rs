@@ -1,7 +1,7 @@
-//! `alone`: a rule must also hold with only its own markers armed.
+//! Checks that a rule with the `alone` key still holds when only its own markers are armed.
 //!
-//! A program can see which semaphores are raised. If one marker's code is guarded by another's
-//! semaphore, it fires when everything is armed, but not for a user who traces it alone.
+//! This catches a marker whose code is guarded by another marker's semaphore. Such a marker fires
+//! when everything is armed, but not for a user who traces it alone.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -233,7 +233,7 @@ fn expects_wrong_snapshot(scenario: &Scenario) -> bool {
 }
 
 /// Checks a run that exited with `skip_exit`, or whose server never became ready. Returns only the
-/// failures that more hits could not have fixed.
+/// failures that would still stand if the run had gone on and produced more hits.
 fn broken_before_giving_up(scenario: &Scenario, run: &Observed, facts: &Facts<'_>) -> Vec<Check> {
     let mut broken = Vec::new();
     if let Some((wanted, server)) = scenario.server.as_ref().zip(run.server.as_ref())

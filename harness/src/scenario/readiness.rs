@@ -10,11 +10,11 @@ use crate::report::{Check, Verdict};
 use crate::rules;
 use crate::sandbox::Observed;
 
-/// The most hits that may be in doubt about whether they came before the server was ready. We judge
-/// each possible case in turn, so past this limit it is quicker to rerun the scenario.
+/// Some hits may have come either before or after the server became ready, and we check the rules
+/// once for each such hit. If there are more than this many, rerunning the scenario is quicker.
 const MAX_CASES: usize = 16;
 
-/// What the caller needs from a run besides verdicts. The scenario is run again if this result
+/// What the caller needs from a run besides verdicts. The scenario is run again if that data
 /// depends on whether a hit came just before or just after the server became ready.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stake {

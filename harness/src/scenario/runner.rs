@@ -95,7 +95,7 @@ impl Runner<'_> {
                 Err(_) => paths.push(path.to_owned()),
             }
         }
-        // Skip /dev/stdout and /dev/stderr. Here they may be files, but the scenario sees pipes.
+        // Skip /dev/stdout and /dev/stderr: ours may be regular files, but a scenario's are pipes.
         let is_stream = |path: &Path| ["/dev/stdout", "/dev/stderr"].iter().any(|it| path == *it);
         paths.retain(|path| path.is_absolute() && path.is_file() && !is_stream(path));
         paths
@@ -254,7 +254,7 @@ impl Runner<'_> {
         run.cx.kinds().iter().map(site).collect()
     }
 
-    /// Collects the hits for the rules. Also returns checks of whether `from` and `until` matched.
+    /// Collects the hits for the rules, and checks that the scenario's `from` and `until` matched.
     pub(crate) fn facts<'a>(
         &'a self,
         scenario: &Scenario,

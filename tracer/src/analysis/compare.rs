@@ -85,7 +85,7 @@ impl Baseline {
             ));
         }
         let gone = self.rows.iter().filter(|row| row.has_spans() && old.contains_key(&row.name));
-        // A baseline that was saved with fewer `--by` fields cannot match our rows.
+        // If the baseline has fewer `--by` fields, no row matches, so a missing row proves nothing.
         let fields = |rows: &[RowMetrics]| rows.iter().map(|row| row.name.fields.len()).max();
         let has_fields =
             fields(&self.rows) >= fields(rows) || !self.rows.iter().any(RowMetrics::has_spans);

@@ -100,7 +100,7 @@ fn parse_limit(text: &str, unit: Unit) -> Result<Limit> {
     Ok(if is_change { Limit::Difference(sign * size) } else { Limit::Value(size) })
 }
 
-/// Bounds what `value` would be without tracing overhead, which can only lengthen spans.
+/// The lowest and highest that `value` could be without tracing, which only ever lengthens spans.
 fn bounds_without_overhead(
     row: &RowMetrics,
     overhead: Overhead,
@@ -143,7 +143,6 @@ pub(crate) struct Finding {
 pub(crate) struct Run<'a> {
     pub(crate) rows: &'a [RowMetrics],
     pub(crate) quality: &'a Quality,
-    /// How the traced program failed, if it did.
     pub(crate) failure: Option<&'static str>,
 }
 
@@ -312,7 +311,7 @@ impl Rule {
         if !self.holds_for(change) {
             return Verdict::Passed;
         }
-        // A change in time may be noise, and one run cannot show how much times vary.
+        // Do not trip on a change in time, since one run cannot tell a real change from noise.
         if self.metric.unit() == Unit::Time {
             return Verdict::Undecided(
                 "one run of each cannot tell that from noise, but `sdt-trace bench` can",

@@ -11,7 +11,7 @@ use crate::event::{Args, Event, Value};
 use crate::pairing::Key;
 use crate::spec::{Binding, Subject};
 
-/// The most fields in `--by`. One key part is reserved to flag truncated or unreadable values.
+/// The most fields in `--by`. A `Key` needs one more part to flag truncated or unreadable values.
 pub(crate) const MAX_BY: usize = Key::MAX_PARTS - 1;
 pub(crate) const BY_STACK: &str = "@stack";
 pub(crate) const BY_COMM: &str = "@comm";
@@ -111,7 +111,7 @@ pub(super) struct Groups {
     ids: HashMap<Key, GroupId>,
     values: Vec<Args>,
     key: Key,
-    /// With `--normalize`, the index of the first value to normalize. The key's values precede it.
+    /// With `--normalize`, the index of the first `--by` value. Earlier values are not normalized.
     normalizes_from: Option<usize>,
     /// Scratch buffers for normalizing: `normal` for all the values, and `buffer` for one string.
     normal: Args,
@@ -119,7 +119,7 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    /// Each group's values start with `leading` key values, followed by one per name in `by`.
+    /// Each group has `leading` values from the pairing key, and then one value per name in `by`.
     pub(super) fn new(limit: usize, leading: usize, by: &[String], normalize: bool) -> Self {
         let stack_at = by.iter().position(|name| name == BY_STACK).map(|at| leading + at);
         Self { limit, stack_at, normalizes_from: normalize.then_some(leading), ..Self::default() }

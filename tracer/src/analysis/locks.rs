@@ -72,7 +72,7 @@ pub(crate) struct Locks {
 #[derive(Default)]
 struct Waits {
     locks: Vec<Lock>,
-    /// For each process, the index in `locks` of each row name. `exec` clears a process's map.
+    /// Maps a pid and a `RowName` to an index in `locks`. `exec` clears the process's entries.
     by_address: HashMap<u32, HashMap<RowName, usize>>,
     stacks: Option<Stacks>,
     by_comm: bool,
@@ -167,8 +167,8 @@ impl Waits {
     fn enter(&mut self, cx: &Context, call: &Call, entry: &Event) {
         let interrupted = self.interrupted.remove(&call.tid);
         let lock = match Futex::of(call) {
-            // Leave out `pthread_join`, which would top the table but is not contention. It waits
-            // on a shared futex whose value is a thread's id; a mutex waits on 1 or 2.
+            // Leave out `pthread_join`, which would top the table but is not contention. We can
+            // tell a join because it waits on a shared futex that holds a tid, not 1 or 2.
             Some(Futex::Wait { shared_value: Some(tid @ 3..), .. })
                 if self.threads.contains(&(call.pid, tid)) =>
             {

@@ -89,8 +89,7 @@ pub(crate) struct RowMetrics {
     pub(crate) values: BTreeMap<Metric, f64>,
     /// Whether the tracer's stops lengthen the spans so much that their times are unreliable.
     pub(crate) distorted: bool,
-    /// The mean and maximum tracing overhead per span. `None` if the row has no spans, or if the
-    /// overhead is unknown.
+    /// The tracing overhead per span. `None` if it is unknown, or if the row has no spans.
     pub(crate) overhead: Option<Overhead>,
 }
 
@@ -123,9 +122,8 @@ impl RowMetrics {
             _ => return self.distorted,
         };
         let value = self.value(metric).unwrap_or(0.0);
-        // A tail metric is distorted if the largest overhead of a span is large, and the total
-        // overhead is enough to inflate the tail. `share_of_spans` is the tail's share of all
-        // spans.
+        // Two things must hold: the worst span's overhead is large next to `value`, and there is
+        // enough overhead in total to inflate the slowest `share_of_spans` of the spans.
         self.distorted
             || (is_large(max.since(mean), Nanos(value as u64))
                 && (mean.0 as f64 + 1.0) * FACTOR as f64 > share_of_spans * value)

@@ -38,7 +38,7 @@ impl Charge {
     }
 }
 
-/// How many recent charges to keep per thread. Spans that begin in another thread need them.
+/// How many recent charges to keep per thread, to cost a span that began in another thread.
 const HISTORY: usize = 128;
 /// Accounts are allocated for this many consecutive thread ids at a time.
 const PAGE: usize = 256;
@@ -52,13 +52,14 @@ struct Account {
     history: VecDeque<(Nanos, Charge)>,
     /// The time of the latest `Stop` event.
     stopped_at: Option<Nanos>,
-    /// The cost of waking the thread, if a hit has moved it to the second part of the current stop.
+    /// The wake-up cost that `defer_wakeup` held back, to be charged at the next `Stop` event.
     deferred: Option<u64>,
 }
 
 impl Account {
-    /// Call this for a hit inside a stop. The tracer woke before the hit and the thread wakes after
-    /// it, so half of the `wakeups` that the stop's first part was charged belong to the second.
+    /// Call this for a hit that splits a stop into two `Stop` events. The first was charged for
+    /// waking both the tracer and the thread. The thread wakes after the hit, so we defer that half
+    /// of `wakeups` to the second.
     #[cold]
     fn defer_wakeup(&mut self, wakeups: Nanos) {
         if self.deferred.is_none() {
@@ -68,7 +69,7 @@ impl Account {
         }
     }
 
-    /// The cost of the wake-ups for a `Stop` event. The two parts of one stop share `wakeups`.
+    /// The wake-up cost of a `Stop` event. A stop split into two events pays `wakeups` only once.
     fn wakeups_of_stop(&mut self, end: Nanos, length: Nanos, wakeups: Nanos) -> Nanos {
         let is_second_part = self.stopped_at.replace(end) == Some(end.since(length));
         let deferred = Nanos(self.deferred.take().unwrap_or(0));
@@ -233,7 +234,7 @@ pub(crate) struct Overhead {
 }
 
 /// A lower bound on the time `value` without tracing. `overhead` is only an estimate, so it is
-/// subtracted twice. It is ignored unless [`is_large`] is true for it.
+/// subtracted twice. If [`is_large`] is false for the overhead, `value` is returned unchanged.
 pub(crate) fn least_without(value: f64, overhead: f64) -> f64 {
     if !is_large(Nanos(overhead as u64), Nanos(value as u64)) {
         return value;
@@ -241,7 +242,7 @@ pub(crate) fn least_without(value: f64, overhead: f64) -> f64 {
     (value - 2.0 * overhead).max(0.0)
 }
 
-/// Rebases the change `percent` from `base` to `base - overhead`, unless the overhead is small.
+/// Converts `percent` of `base` to a percentage of `base - overhead`. A small overhead is ignored.
 /// Returns `None` if the overhead is at least half of `base`, which leaves too much uncertainty.
 pub(crate) fn undiluted(percent: f64, base: f64, overhead: f64) -> Option<f64> {
     if !is_large(Nanos(overhead as u64), Nanos(base as u64)) {

@@ -36,7 +36,7 @@ pub(super) struct ByAddresses<T> {
 }
 
 impl<T: Copy> ByAddresses<T> {
-    /// Caps the memory for keys. A stack gets a new key each time its process maps more code.
+    /// Caps the memory for keys, since a stack gets a new key whenever its process maps more code.
     const MAX_WORDS: usize = 4 << 20;
 
     /// Returns the cached value for the stack of `hit`, and calls `find` on a miss. `variant` is an
@@ -127,7 +127,7 @@ pub(super) fn add_notes(stacks: Option<&Stacks>, quality: &mut Quality) {
     }
 }
 
-/// Adds a note if the input has no stacks (`any` is false), or does not say which are truncated.
+/// Adds a note if the input has no stacks (`any` is false), or does not flag truncated stacks.
 pub(crate) fn note_missing(cx: &mut Context, any: bool) {
     if !any {
         cx.quality.note(

@@ -20,7 +20,7 @@ macro_rules! enter {
 }
 pub(in crate::arch) use {enter, enter_hook};
 
-/// Saves the arguments, calls [`before`] with the function index in x9, and jumps to its result.
+/// Saves the arguments, asks [`before`] for the real function with index x9, and jumps to it.
 #[unsafe(naked)]
 pub(in crate::arch) unsafe extern "C" fn wrap() {
     naked_asm!(

@@ -7,12 +7,12 @@ use crate::process::PROCESS;
 use crate::ring::{Guard, Head, MAX_HOOK_WORDS, Ring};
 
 impl Ring {
-    /// Writes `words` at `place` and moves the head, or does nothing and returns false.
+    /// Writes `words` at `place` and advances the ring's head, or returns false if interrupted.
     ///
     /// This is a restartable sequence (rseq): if a signal interrupts it, the kernel resumes at the
-    /// failure exit. It also fails if a handler ran hooks since the guard was taken, because that
-    /// changes `guard.turns`. So a record is never half written, even if the handler records calls
-    /// of its own, forks, or never returns.
+    /// failure exit. It also fails if a signal handler ran hooks after `guard` was built, which it
+    /// detects from `guard.turns`. So a record is never half written, even if the handler records
+    /// calls of its own, forks, or never returns.
     ///
     /// # Safety
     /// `place` must have room for [`MAX_HOOK_WORDS`] words, unless the guard is out of date.

@@ -51,8 +51,8 @@ pub(super) struct Meaning {
     pub(super) part: Part,
     /// The arguments that are multiplied to give the block's size.
     pub(super) size: Vec<Subject>,
-    /// The arguments that identify the block: for a `Request`, the old block. For a `Status`, this
-    /// holds the status instead.
+    /// The arguments that identify the block. For a `Request` they identify the block that
+    /// `realloc` replaces. For a `Status` the only argument is the returned status.
     pub(super) key: Vec<Subject>,
 }
 

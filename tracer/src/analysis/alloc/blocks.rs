@@ -18,7 +18,7 @@ pub(crate) struct Usage {
     pub(crate) held: Amount,
     /// Blocks whose free may have been missed.
     pub(crate) unknown: Amount,
-    /// The blocks held at the peak. With several processes, the largest heap's peak is used.
+    /// The blocks held when the heap was largest. Only the process with the highest peak counts.
     pub(crate) peak: Amount,
 }
 
@@ -123,7 +123,7 @@ impl Blocks {
         self.held.end(key).map(|start| start.data)
     }
 
-    /// If a block is still held under `key`, counts its fate as unknown and returns true.
+    /// Returns whether a block was still held under `key`, and counts that block as `unknown`.
     pub(super) fn displace(&mut self, key: &Key) -> bool {
         self.held.abandon(key).map(|start| self.give_up(start.data)).is_some()
     }

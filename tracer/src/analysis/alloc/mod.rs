@@ -74,8 +74,8 @@ struct Accounting {
     blocks: Blocks,
     calls: Pairer<Call>,
     lifetimes: Lifetimes,
-    /// Maps each pid to a heap number. Block keys hold this number instead of the pid, so that a
-    /// process starts with an empty heap after `exec`, or if it reuses a pid.
+    /// Maps each pid to a heap number, which changes at each fork and `exec`. Block keys hold this
+    /// number instead of the pid, so that a new program or a reused pid starts with an empty heap.
     heaps: HashMap<u32, u64>,
     heaps_made: u64,
     failed: u64,
@@ -279,7 +279,7 @@ impl Accounting {
             self.blocks.free(old);
         }
         if read == KeyRead::Block {
-            // At a return probe, every frame is a caller's, including the innermost.
+            // The allocator has returned, so even the innermost address is a return address.
             let places =
                 event.stack.iter().map(|&address| Place::of_caller(cx, event.pid, address));
             let block = self.allocate(cx, event, places, call.by, size);
@@ -369,7 +369,7 @@ fn size(meaning: &Meaning, event: &Event) -> Option<u64> {
 }
 
 /// Returns a handler for calls whose return we did not see. If the call is a `realloc`, the handler
-/// counts the old block's fate as unknown.
+/// counts the old block as `unknown`, since we cannot tell whether the call freed it.
 fn forget(blocks: &mut Blocks) -> impl FnMut(&Key, Start<Call>, Unpaired) {
     |_, call, _| {
         if let Some((_, block)) = call.data.old {

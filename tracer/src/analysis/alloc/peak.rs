@@ -20,8 +20,8 @@ impl Amount {
     }
 }
 
-/// The memory held by one call stack's allocations. A growing heap peaks at every allocation, so to
-/// save work `now` is copied to `at_peak` only when this stack's total next changes.
+/// The memory held by one call stack's allocations. A growing heap peaks at every allocation, so we
+/// copy `now` to `at_peak` lazily: just before this stack's first change after a new peak.
 #[derive(Default)]
 struct Holding {
     now: Amount,

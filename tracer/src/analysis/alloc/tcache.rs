@@ -9,7 +9,8 @@ use crate::event::Event;
 
 #[derive(Default)]
 pub(super) struct Flushes {
-    /// For each thread that has made only unmatched frees since a `free(NULL)`, their number.
+    /// Counts each thread's unmatched frees since its last `free(NULL)`. Any other allocator call
+    /// removes the entry, because it shows that glibc is not emptying the cache.
     pending: HashMap<u32, u64>,
     /// How many unmatched frees were glibc's own.
     pub(super) frees: u64,

@@ -11,8 +11,7 @@ use crate::analysis::gate::{Rule, Verdict};
 /// The largest value of `--runs`. Exact confidence intervals take O(n^3) time for n rounds.
 pub(crate) const MAX_ROUNDS: usize = 1000;
 const ALPHA: f64 = 0.05;
-/// The looks (interim analyses) at which the rules are judged, as (rounds completed, share of
-/// [`ALPHA`]).
+/// When the rules are checked. Each look is a number of rounds, and its share of [`ALPHA`].
 const LOOKS: [(usize, f64); 4] = [(20, 0.5), (40, 0.25), (80, 0.125), (160, 0.125)];
 
 pub(crate) struct Schedule<'a> {
@@ -49,8 +48,8 @@ impl<'a> Schedule<'a> {
         Estimator::new(rounds, self.rules.len(), ALPHA * self.look_from(rounds.count).1)
     }
 
-    /// Whether to stop benchmarking. Results are tested only at scheduled round counts, called
-    /// looks. We stop at the last look, or earlier if a rule trips or no rule needs more rounds.
+    /// Whether to stop benchmarking. We decide only at the scheduled round counts (looks). We stop
+    /// at the last look, or at an earlier one if a rule trips or no rule needs more rounds.
     pub(crate) fn is_over(&self, rounds: &Rounds) -> bool {
         if self.look_from(rounds.count).0 > rounds.count {
             return false;

@@ -81,7 +81,7 @@ fn trials(quick: u32, rule: &str, rows: usize, spans: usize, percent: f64) -> Ta
     Tally { held, tripped, extended }
 }
 
-/// A +0% limit is the worst case: noise puts half the trials over it, so they run extra rounds.
+/// A +0% limit is the worst case for false alarms: noise alone puts half the trials over it.
 #[test]
 fn an_unchanged_row_seldom_trips_however_often_it_is_looked_at() {
     let tally = trials(250, "p50 > +0%", 1, 30, 0.0);

@@ -6,8 +6,8 @@ use super::rounds::{Pairing, Row};
 
 pub(crate) const UNPAIRED: &str = "the commands differ in their share of unpaired starts or ends";
 
-/// A gap this wide between two commands in the overall fraction of unpaired hits can count as a
-/// difference even if only some rounds show it.
+/// If two commands' overall shares of unpaired hits are further apart than this, that can count as
+/// a difference even when it is not consistent from round to round.
 const WIDE_GAP: f64 = 0.05;
 
 impl Pairing {

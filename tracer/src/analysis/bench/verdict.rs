@@ -24,8 +24,8 @@ pub(crate) struct Finding {
 }
 
 impl Finding {
-    /// Whether more rounds could change this verdict. That includes `Passed`, because a pass
-    /// becomes a finding only if its confidence interval extends past the limit.
+    /// Whether more rounds could change this verdict. They could change `Passed` too, because we
+    /// keep a `Finding` for a pass only if its confidence interval extends past the limit.
     pub(super) fn needs_more_rounds(&self) -> bool {
         [TOO_FEW, UNCERTAIN, Verdict::Passed].contains(&self.verdict)
     }
@@ -125,8 +125,8 @@ fn overhead_could_decide(rule: &Rule, estimator: &Estimator<'_>, row: &Row, esti
     }
 }
 
-/// Whether the confidence interval excludes "no change". If the limit is absolute, or an unchanged
-/// program would trip the rule (`p50 > -5%`), the whole interval must be past the limit instead.
+/// Whether the confidence interval rules out noise. Usually it need only exclude "no change". It
+/// must be wholly past the limit if that is absolute, or if no change would trip it (`p50 > -5%`).
 fn is_certain(rule: &Rule, [low, high]: [f64; 2]) -> bool {
     let limit = rule.limit.size();
     if !rule.is_relative() || rule.is_past(0.0, limit) {

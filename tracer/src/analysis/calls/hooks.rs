@@ -30,7 +30,7 @@ pub(super) struct Hooks {
     symbolizer: Symbolizer,
     /// Caches each callee's call tree node. The cache is cleared at each mmap, fork, exec and exit.
     callees: HashMap<Callee, NodeId>,
-    /// Whether the last event was `Hook::Gap`, which limits the next loss to that event's thread.
+    /// Whether the last event was `Hook::Gap`. If so, a `Lost` event next affects only that thread.
     owns_loss: bool,
     /// How many function exits did not match the innermost open call.
     strays: u64,
@@ -38,8 +38,8 @@ pub(super) struct Hooks {
     /// Inlined functions that an exception or `longjmp` ended at an unknown time. Later calls may
     /// be wrongly shown as their children.
     doubtful: BTreeSet<String>,
-    /// Functions in which an exception or `longjmp` landed. The callee that it left seems to last
-    /// until the next hook, which takes that time from their self time.
+    /// Functions in which an exception or `longjmp` landed. Their self time may be too low, because
+    /// the callee that was unwound seems to keep running until the next hook.
     catchers: BTreeSet<String>,
 }
 
@@ -168,7 +168,7 @@ impl Hooks {
         for node in callers {
             self.doubtful.extend(stacks.tree.get(node).map(|(_, function)| function.name.clone()));
         }
-        // The time of a callee that the tree hides is self time, whenever the callee ended.
+        // Flag the catcher only if its callee is shown: a hidden callee's time is self time anyway.
         let open = stacks.open(key);
         if let Some(at) = open.len().checked_sub(frames.saturating_add(1))
             && let [catcher, callee, ..] = &open[at..]

@@ -30,7 +30,7 @@ pub(crate) struct Nesting {
 }
 
 struct CallBoundary {
-    /// An id for the pair. A start and an end match if they have the same `mark`.
+    /// A hash that a start event shares with its end event, so that the two can be matched.
     mark: u64,
     key: Vec<Subject>,
     /// For a start, its function and any `--by` argument that names the call. `None` for an end.
@@ -155,7 +155,7 @@ impl Nested {
         Ok(())
     }
 
-    /// Gives up the call that the hit `name` would have ended.
+    /// Closes as unfinished a call that was unwound, so that its end event `name` will never come.
     fn unwind(
         &mut self,
         stacks: &mut Stacks<'_>,

@@ -185,10 +185,10 @@ impl<'w> Stacks<'w> {
         }
     }
 
-    /// Closes as unfinished the call with `mark` that began at `entered`, and that `event` reports
-    /// as unwound. `key` is `None` if it has parts that only a hit can give.
+    /// Closes an unwound call as unfinished. `mark` and the entry time `entered` identify the call.
+    /// `key` is `None` if the key includes an argument, which the unwind `event` does not carry.
     pub(super) fn unwind(&mut self, key: Option<&Key>, mark: u64, entered: Nanos, event: &Event) {
-        // A forked child's inherited calls have the time of the fork.
+        // A call inherited by a forked child has the fork's time, so accept a later start for it.
         let is_call = |start: &Start<Open>| {
             (start.data.mark, start.data.tid) == (mark, event.tid)
                 && (start.time == entered || (!start.data.entered && start.time > entered))

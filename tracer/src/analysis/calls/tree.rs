@@ -67,9 +67,8 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    /// The sort key for functions. It is self time minus 1.5 times the tracing overhead; the extra
-    /// half allows for error in that estimate. Ties, as when several keys are 0, are broken by the
-    /// ratio of self time to overhead.
+    /// A function's sort key: its self time minus 1.5 times the overhead, in case the overhead was
+    /// underestimated. The ratio of self time to overhead breaks ties, such as several keys of 0.
     fn rank(&self) -> (Nanos, u128) {
         let Nanos(overhead) = self.own_overhead;
         let ratio = (u128::from(self.own.0) << 16) / u128::from(overhead.max(1));
@@ -93,8 +92,7 @@ pub(crate) struct Function {
     pub(crate) tally: Tally,
     is_wanted: bool,
     is_hidden: bool,
-    /// The number of open calls to this function. If it is 0, a new call cannot be recursive, which
-    /// saves a search.
+    /// How many calls to this function are open. At 0, we can skip the search for recursion.
     pub(super) open: usize,
 }
 
@@ -185,8 +183,8 @@ impl Tree {
         self.add(parent, id, depth, recursion.map_or(0, |(up, _)| up))
     }
 
-    /// Whether calls on new paths are dropped once the tree has [`MAX_NODES`] nodes. With a depth
-    /// limit they must be, since their depth is unknown and cannot be checked against it.
+    /// Whether calls on new paths are dropped once the tree has [`MAX_NODES`] nodes. With `--depth`
+    /// we must drop them, because the shared overflow nodes do not track a call's depth.
     pub(super) fn drops_overflow(&self) -> bool {
         self.filter.depth.is_some()
     }

@@ -116,7 +116,7 @@ impl Count {
         }
     }
 
-    /// Binds the event kinds known so far. Fails if a flag names an argument that no kind has.
+    /// Looks up the flags' argument names in the kinds known so far. Fails if no kind has one.
     pub(crate) fn ready(&mut self, cx: &Context) -> Result<()> {
         self.bind(cx)?;
         for (flag, names) in [("--by", &self.by), ("--sum", &self.sum), ("--hist", &self.hist)] {

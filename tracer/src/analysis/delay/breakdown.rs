@@ -1,6 +1,7 @@
 //! Totals the time that the slow spans spent in marker pairs, system calls and thread states.
 //!
-//! A pair or call counts toward a span if it lies inside it, on the thread that started the span.
+//! A marker pair is a start and its end, such as `X_start` and `X_done`. A pair or system call
+//! counts toward a span if it ran during the span, on the thread that started the span.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -81,10 +82,10 @@ pub(super) struct SpanId(u32, Nanos, u64);
 
 #[derive(Default)]
 pub(super) struct Collector {
-    /// The events that are steps of the chain. They are not counted as marker pairs.
+    /// The names of the events given with `-e`. They are not counted as marker pairs.
     steps: HashSet<String>,
     names: IndexSet<String>,
-    /// For each role id, the index in `names` of its marker pair, and whether it starts that pair.
+    /// Indexed by `ChainRole::id`: the pair's index in `names`, and whether the event is its start.
     sides: Vec<Option<(usize, bool)>>,
     /// For each pair name, whether we trace its two markers, as `[end, start]`.
     has_sides: Vec<[bool; 2]>,

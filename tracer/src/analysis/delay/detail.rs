@@ -23,7 +23,7 @@ pub(crate) struct Outlier {
     /// The starting thread's time in each state. Valid only if the source has context switches.
     pub(crate) states: Option<States>,
     pub(crate) stack: Option<Rc<Stack>>,
-    /// The marker pairs and system calls in this span, kept until the `--worst` spans are known.
+    /// This span's marker pairs and system calls. `--breakdown` adds them if it is in `--worst`.
     pub(super) inside: Option<Activities>,
 }
 
@@ -87,8 +87,8 @@ impl Entry {
     }
 }
 
-/// Collapses consecutive events into a count if each is within `hide` of both its neighbours. The
-/// events on either side of a long gap stay, because they show where the time went.
+/// Collapses a run of events into a count if each is closer in time than `hide` to both neighbours.
+/// The events on either side of a long gap stay, because they show where the time went.
 pub(super) fn fold(entries: Vec<Entry>, outlier: &Outlier, hide: Nanos) -> Vec<Entry> {
     /// A span that never ends covers the rest of the run, so show only this many of its first
     /// entries and this many of its last.

@@ -24,7 +24,7 @@ pub(crate) struct Report {
     pub(crate) breakdown: Option<Breakdown>,
 }
 
-/// Totals for the spans that share a pair of consecutive steps and a starting call stack.
+/// Totals for the spans that run between the same two steps and start with the same call stack.
 #[derive(Clone, Debug)]
 pub(crate) struct StackTime {
     pub(crate) steps: [String; 2],

@@ -89,9 +89,8 @@ impl History {
         self.pending.push_back(pending);
     }
 
-    /// Returns the next outlier whose `--after` time has passed, with its detail. An outlier is
-    /// returned early if its end is about to leave the history. `now` is `None` once the run is
-    /// over.
+    /// Returns the next outlier whose `--after` time has passed, with its detail. It is returned
+    /// early if its end is about to leave the history. `now` is `None` after the run.
     pub(super) fn due(&mut self, now: Option<Nanos>) -> Option<Outlier> {
         let Window { after, history, hide, .. } = self.window;
         let has_passed = |pending: &Pending| {

@@ -77,7 +77,7 @@ impl Delay {
         }
     }
 
-    /// Fails on an unknown argument name. Live tracing calls this before the target starts.
+    /// Checks that the argument names in the options exist, before a live target starts.
     pub(crate) fn ready(&mut self, cx: &Context) -> Result<()> {
         self.chain.bind(cx)?;
         self.chain.observer.rows.check()
@@ -203,7 +203,7 @@ impl Delay {
             tracker.finish(cx, |_, step| take_call(spans, self.shows_syscalls, step))?;
         }
         // Close the last period before counting open starts as unpaired. A live run's timer may
-        // have closed it already, and reading the run's recording must give the same report.
+        // close it that early, and a recording of the run must give the same report.
         if let Some(period) = self.periods().and_then(Periods::finish) {
             self.close(cx, period);
         }

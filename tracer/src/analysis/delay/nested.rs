@@ -45,7 +45,7 @@ struct Open {
     owner: Owner,
     /// The total time of the nested pairs that have the same name as this one.
     recursive: Nanos,
-    /// The thread's entry in `Pairs::self_times` when this pair began.
+    /// The thread's total self time (see `Pairs::self_times`) when this pair began.
     self_time_before: Nanos,
 }
 

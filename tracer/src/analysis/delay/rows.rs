@@ -19,7 +19,7 @@ use crate::event::{Args, Context, Event, Quality, is_trapped};
 use crate::pairing::chain::ChainRole;
 use crate::units::Nanos;
 
-/// What is known at a span's start about which report row the span belongs to.
+/// The start event's part in choosing a span's row. The end event supplies the rest.
 #[derive(Clone, Copy)]
 pub(super) struct RowStart {
     /// The id of the [`ChainRole`] of the event that starts the span.
@@ -222,7 +222,7 @@ impl Rows {
         RowStart { role: role.id as u32, group }
     }
 
-    /// Returns a start's group. Missing `--by` values come from the span that this hit ended.
+    /// Returns a new span's group. A `--by` value that `event` lacks comes from the span it ended.
     #[inline(never)]
     fn group_of_start(&mut self, role: &ChainRole, event: &Event) -> GroupId {
         let source = &self.sources[role.id];

@@ -67,7 +67,7 @@ pub(super) struct Spans {
     pub(super) crossed_threads: u64,
     pub(super) first_hit: Option<Nanos>,
     pub(super) unfinished: HashSet<u32>,
-    /// For each role, the arguments or fields that make up its key. `--same key` compares them.
+    /// Indexed by `ChainRole::id`: the fields that make up the event's key, for `--same key`.
     keys: Vec<Vec<Subject>>,
 }
 
@@ -231,8 +231,8 @@ impl Spans {
         let is_listed = is_picked
             && self.listing != Listing::None
             && self.worst.as_ref().is_none_or(|worst| worst.wants(span));
-        // The breakdown sums the slow spans. With `--worst` and no threshold, those are known only
-        // when the trace ends, so each candidate keeps its own breakdown until then.
+        // The breakdown sums only the slow spans. With `--worst` and no threshold, we learn which
+        // spans those are only at the end, so each candidate keeps its own totals until then.
         let is_decided = self.thresholds.any() || self.worst.is_none();
         let mut inside = None;
         if let Some(breakdown) = &mut self.breakdown {

@@ -8,7 +8,7 @@ use crate::arch::operand::{Memory, Operand, Register};
 /// Bytes left untouched below the stack pointer. The ABI has no red zone, but Go uses a word there.
 pub(crate) const RED_ZONE: u64 = 128;
 
-/// The address for a result that is returned in memory is passed in x8, which holds no argument.
+/// False, because the address for a result returned in memory goes in x8, not an argument register.
 pub(crate) const RESULT_ADDRESS_IS_ARGUMENT: bool = false;
 
 /// A struct of over 16 bytes is passed as the address of a copy, unless it holds only floats.

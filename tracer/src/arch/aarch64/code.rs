@@ -13,7 +13,7 @@ pub(crate) const SYSCALL: [u8; 4] = 0xd400_0001_u32.to_le_bytes();
 pub(crate) const RETURN: [u8; 4] = 0xd65f_03c0_u32.to_le_bytes();
 pub(crate) const MAX_LENGTH: usize = LENGTH as usize;
 pub(crate) const ALIGNMENT: usize = LENGTH as usize;
-/// Zero, because aarch64 sites have no long nop.
+/// Zero, because a marker on aarch64 is a single nop, with no longer nop after it as on x86-64.
 pub(crate) const LONG_NOP_OFFSET: u64 = 0;
 
 pub(super) fn first_word(code: &[u8]) -> Option<u32> {
@@ -40,7 +40,7 @@ pub(crate) fn nop_length(code: &[u8]) -> Option<u64> {
     (is_bti || code.starts_with(&NOP)).then_some(LENGTH)
 }
 
-/// Whether a uprobe would break the first instruction, as it does a PC-relative literal load. The
+/// Whether the first instruction is a PC-relative literal load, which a uprobe would break. The
 /// kernel runs a vector literal load out of line, where it reads the wrong address. Before Linux
 /// 6.12, other literal loads can crash the kernel itself.
 pub(crate) fn is_broken_by_uprobe(code: &[u8]) -> bool {
@@ -58,7 +58,8 @@ pub(crate) fn trap_address(stopped_at: u64) -> u64 {
     stopped_at
 }
 
-/// Always false: on aarch64, the kernel never adds the caller to the stack sample of a uprobe.
+/// Always false. On x86-64, a prologue makes newer kernels add the caller to a uprobe's stack
+/// sample, but on aarch64 they never do.
 pub(crate) fn has_prologue(_function: &[u8]) -> bool {
     false
 }

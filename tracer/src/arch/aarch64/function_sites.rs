@@ -84,7 +84,7 @@ pub(super) fn find(
     found
 }
 
-/// The code ranges that [`find`] would patch. Tests call this on any architecture.
+/// The code ranges that [`find`] would patch. This works on any host architecture.
 pub(crate) fn footprints(
     file: &object::File<'_>,
     wanted: &[WantedFunction<'_>],
@@ -97,7 +97,7 @@ pub(crate) fn footprints(
 }
 
 /// Whether `address` may be a jump table's target. We assume so if its function has an indirect
-/// branch at the same stack depth.
+/// branch at which the stack depth is the same as at `address`.
 fn may_be_in_table(functions: &Functions<'_>, address: u64) -> bool {
     let depth = |at: u64| functions.depth_at(at).map(|it| it.1);
     let transfers = functions.at(address).map_or(&[][..], |it| &it.transfers);

@@ -1,4 +1,4 @@
-//! Reads each function of an aarch64 file when it is first needed.
+//! Finds the branches and stack depths of each function in an aarch64 file, on first use.
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -20,7 +20,7 @@ pub(super) struct Function {
     pub(super) transfers: Vec<(u64, Transfer)>,
     /// Whether the function mentions x16 or x17. Hand-written code may pass values in them.
     pub(super) may_use_scratch: bool,
-    /// The stack depths. `None` if the unwind table is inexact or the code has data in it.
+    /// The stack depth at each instruction. `None` if the FDE is inexact or the code holds data.
     depths: Option<Depths>,
 }
 

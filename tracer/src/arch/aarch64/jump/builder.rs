@@ -122,7 +122,7 @@ impl<'a> Builder<'a> {
         asm.set(TEMPORARY, self.ring.key_table);
         asm.operate(Add, [TEMPORARY, TEMPORARY, INDEX], ENTRY_SIZE.ilog2());
         asm.load(SLOT, TEMPORARY, 8, 8);
-        // The key table entry is null until the thread has a ring. In that case, trap.
+        // The entry's slot address is null until the thread has a ring, so trap if it is null.
         asm.branch(If::IsZero(SLOT), self.trap);
     }
 
