@@ -24,7 +24,7 @@ pub struct Capabilities {
     pub(crate) late_files: bool,
 }
 
-/// These constants are defined here because reports need them even where no back end is built.
+/// These are not in each back end's module, as reports need them even where no back end is built.
 impl Capabilities {
     pub(super) const PERF: Self = Self {
         uses_ptrace: false,
@@ -74,7 +74,7 @@ pub(crate) trait Session {
         None
     }
 
-    /// Takes over the jump analyses that `auto` made to choose a back end.
+    /// Accepts the analyses of jump sites that `auto` has already made, to avoid repeating them.
     fn reuse(&mut self, _sites: SiteCache) {}
 
     /// Defines a kind per probe, arms the probes and calls [`Target::release`]. Then emits events

@@ -138,10 +138,10 @@ fn trace(backend: BackendRef, request: &Request, gaps: &mut Gaps) -> Result<()> 
     backend.driver.prepare(&plan, &target)?.run(&mut target, &mut stream)
 }
 
-/// The cost that one interval between hits is a sample of.
+/// What the time from one hit to the next measures: the cost of that hit, or of a stop.
 #[derive(Clone, Copy)]
 enum Sample {
-    /// A type of probe, and whether the hit took a stack.
+    /// The cost of a hit on this type of probe. The flag says whether the hit took a stack.
     Hit(ProbeType, bool),
     Stop,
 }
@@ -152,7 +152,6 @@ struct Gaps {
     last_hit: Option<(Nanos, Sample)>,
     /// The length of each stop since the last hit.
     stops: Vec<Nanos>,
-    /// The time of the latest `Stop` event.
     stopped_at: Nanos,
     /// For each type of hit, the intervals to the next hit, and how many intervals included a stop.
     after_hits: BTreeMap<(ProbeType, bool), (Distribution, u64)>,

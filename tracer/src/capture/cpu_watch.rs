@@ -10,14 +10,14 @@ use crate::units::Nanos;
 /// Reading the CPU clock is a system call, so it is not done for every event.
 const EVENTS_PER_CHECK: u32 = 1024;
 
-/// A sink that passes events on, and fails once the limit is near. A request to stop would not do,
-/// since decoding the events that are already buffered can take longer than the time that is left.
+/// A sink that passes events on, and fails once the CPU limit is near. Asking the back end to stop
+/// would be too slow: decoding the events that it has buffered could use up the remaining time.
 pub(super) struct CpuWatch<'a> {
     sink: &'a mut dyn Sink,
     limit: CpuLimit,
     /// Set when this sink fails because of the limit.
     has_fired: &'a Cell<bool>,
-    /// Whether the target has been released. Before that, a command cannot be left to run on.
+    /// Whether the target has been released. Until then we never fail, as a command has yet to run.
     is_ready: bool,
     events: u32,
 }

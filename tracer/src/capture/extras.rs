@@ -35,7 +35,7 @@ pub(crate) enum StackScope {
 pub(crate) struct Extras {
     /// How to record the calls of a `-finstrument-functions` program, or `None` to not record them.
     pub(crate) instrument: Option<Instrument>,
-    /// Whether to omit path arguments, since the tracepoints that copy them are slow to close.
+    /// Whether to omit the paths of system calls, whose tracepoints are slow to close.
     pub(crate) skip_paths: bool,
     pub(crate) stack: bool,
     pub(crate) measures_costs: bool,

@@ -7,8 +7,7 @@ use std::fmt;
 pub(crate) enum Instrument {
     /// Records are small and never dropped: the program waits when its buffer is full.
     Fast,
-    /// Records include call sites. The program never waits: what does not fit is dropped and
-    /// counted.
+    /// Records include call sites. The program never waits: overflow is dropped and counted.
     Verbose,
 }
 

@@ -13,7 +13,7 @@ use crate::sys::procfs::{self, Region};
 pub(super) const HOOKS_NAME: &str = "sdt-trace-hooks";
 
 /// Opens the ELF file behind `region` through `path`. Returns `None` for JIT code, non-ELF files
-/// and our own hooks. If a file may hold probes but is unreadable, the error is the gap to report.
+/// and our own hooks. Fails with the text of a gap if the file is unreadable but may hold probes.
 pub(super) fn open(region: &Region, path: Option<&Path>) -> Result<Option<ElfFile>, String> {
     if region.path.to_string_lossy().starts_with(&format!("/memfd:{HOOKS_NAME}")) {
         return Ok(None);
@@ -51,7 +51,8 @@ pub(super) fn addresses<'a>(regions: &[Region], probes: &'a [Probe]) -> Vec<(&'a
         let file = &probes[0].file;
         let own: Vec<&Region> =
             regions.iter().filter(|it| it.has_inode(file.version().identity.1)).collect();
-        // Skip files mapped only as data: a loaded image has several regions, the last writable.
+        // A loaded copy has several regions and ends with a writable one. Anything else is a file
+        // that was mapped as data, so skip it.
         for image in own.split_inclusive(|region| region.writable) {
             if let [first, .., _] = image
                 && first.offset.0 == 0

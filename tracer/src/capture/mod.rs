@@ -113,8 +113,8 @@ impl Capture {
         Self { specs: specs.into_iter().collect(), ..Self::default() }
     }
 
-    /// Also searches this file, such as a library that is loaded later or a child's program. The
-    /// perf back end needs this, while jump and ptrace find such files by themselves.
+    /// Adds a file to search, such as a library that is loaded later or a child's program. The perf
+    /// back end needs this, while jump and ptrace find such files by themselves.
     #[must_use]
     pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
         self.files.push(path.into());
@@ -128,7 +128,7 @@ impl Capture {
         self
     }
 
-    /// Sets the size in bytes of each processor's buffer. It is rounded up to a power of two.
+    /// Sets the bytes of buffer for each CPU (perf) or thread (jump), rounded up to a power of two.
     #[must_use]
     pub fn buffer(mut self, bytes: u64) -> Self {
         self.buffer = Some(bytes);
@@ -190,7 +190,7 @@ impl Capture {
     fn run_command(&self, launch: Launch, sink: &mut dyn Sink) -> Result<Context> {
         let Some(mode) = self.extras.instrument else { return self.run_probed(launch, sink) };
         instrument::run(mode, self.buffer, launch, sink, |launch, sink| match self.specs[..] {
-            // Tick every millisecond, since calls are decoded only when the sink's time advances.
+            // Advance the sink's time every millisecond, since calls are decoded only then.
             [] => untraced::run(launch, self.limits.clone(), 1, sink),
             _ => self.run_probed(launch, sink),
         })
@@ -202,7 +202,8 @@ impl Capture {
         self.files
             .iter()
             .try_for_each(|path| files.add(path, launch.variable("LD_LIBRARY_PATH")))?;
-        // Always search the program that a wrapper runs, since it may have the same markers.
+        // The command may be a wrapper such as `env`, so also search the programs that it names. Do
+        // so even if the specs already match, since those programs may have the same markers.
         files.add_wrapped(&launch);
         jvm::add_libjvm(&mut files);
         let mut circumstances =
@@ -242,7 +243,8 @@ impl Capture {
         let mut filtered = crate::spec::Filtered::new(filters, sink);
         let is_out_of_time = Cell::new(false);
         let mut watch;
-        // Hooks cannot be taken out of a program, and would wait for ever if we stopped reading.
+        // Do not end early under `--instrument`: its hooks cannot be removed from the program, and
+        // would wait for ever if we stopped reading.
         let mut stream = if let Some(limit) = CpuLimit::soft()
             && self.extras.instrument.is_none()
         {

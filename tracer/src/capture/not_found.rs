@@ -55,8 +55,8 @@ const LOADERS: [&str; 14] = [
     "system",
 ];
 
-/// Explains why `spec` matches nothing. An `Err` is fatal at once. An `Ok` holds an error to report
-/// after the run, unless the target has loaded a matching file by then.
+/// Explains why `spec` matches nothing. `Err` means that the run must fail now. `Ok` holds an error
+/// to report after the run, unless the target has loaded a matching file by then.
 pub(super) fn explain(spec: &Spec, files: &Files) -> Result<Error> {
     let mut sites = files.files.iter().flat_map(|file| file.sites());
     if let Some(why) =
@@ -96,7 +96,8 @@ pub(super) fn explain(spec: &Spec, files: &Files) -> Result<Error> {
     if let Some(near) = text::nearest(name, names(spec, files).iter().map(|name| &**name)) {
         let remedy = format!("did you mean `{prefix}{near}`? If not, name its file with -x FILE");
         let error = error.with_remedy(remedy);
-        // The C library has so many functions that most short names are two edits from one of them.
+        // Fail at once only if the name is one edit away. Two edits prove little, since most short
+        // names are that close to some function of the C library.
         let is_typo = strsim::osa_distance(name, near) == 1;
         return if is_typo { Err(error) } else { now_or_later(error) };
     }

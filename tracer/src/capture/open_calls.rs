@@ -13,7 +13,8 @@ use smallvec::SmallVec;
 use crate::event::{Remark, Topic, What};
 use crate::units::Nanos;
 
-/// The most probes that wait for one return. A cycle of tail calls adds one at every turn.
+/// The most probes that may wait for one return. Without a limit, a loop of tail calls would add
+/// one for each iteration.
 const MAX_WAITING: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +23,6 @@ pub(super) struct Frame {
     pub(super) returns_to: u64,
 }
 
-/// A probe that waits for the return of a call.
 #[derive(Clone, Copy)]
 struct Waiting<P> {
     probe: P,
@@ -103,7 +103,7 @@ impl<P> Call<P> {
 /// its calls ended out of order, so that the newest is not known.
 #[derive(Default)]
 struct NewestCalls {
-    /// The last thread that was looked up, and its call. The next look-up is usually the same.
+    /// The last thread looked up. `call` caches its entry, as the next look-up is often the same.
     tid: u32,
     call: Option<usize>,
     others: HashMap<u32, usize>,
@@ -130,8 +130,8 @@ impl NewestCalls {
 
 /// The open calls of one address space. `P` is the type that identifies a probe.
 pub(super) struct OpenCalls<P> {
-    /// A call keeps its place here after it returns, because the next call is likely to reuse its
-    /// return slot, and a look-up is cheaper than removing and inserting.
+    /// Both open and returned calls. A returned call is kept because the next call is likely to
+    /// reuse its return slot, and a look-up is cheaper than removing and inserting.
     calls: Vec<Call<P>>,
     /// Maps the address of a return slot to an index in `calls`.
     by_slot: HashMap<u64, usize>,
@@ -178,7 +178,7 @@ impl<P: Copy + Eq> OpenCalls<P> {
         overlap
     }
 
-    /// Makes way for `probe` in the open call at index `at`, whose slot is being entered again.
+    /// Handles an entry of `probe` at a return slot that the open call at index `at` still holds.
     #[inline(never)]
     fn overlap(&mut self, at: usize, tid: u32, frame: Frame, probe: P) -> Option<Overlap<P>> {
         self.unlink(at);
@@ -215,7 +215,7 @@ impl<P: Copy + Eq> OpenCalls<P> {
         at
     }
 
-    /// Takes the call at index `at` out of the order of its thread's open calls.
+    /// Updates the thread's newest call, now that the call at index `at` is ending or replaced.
     #[inline]
     fn unlink(&mut self, at: usize) {
         let call = &self.calls[at];
@@ -223,8 +223,8 @@ impl<P: Copy + Eq> OpenCalls<P> {
         *newest = if *newest == Some(at) { call.outer } else { None };
     }
 
-    /// Records that the call in `slot` faulted at its first instruction. If a signal handler lets
-    /// that instruction run again, the second entry is no tail call.
+    /// Records that the call in `slot` faulted at its first instruction. A signal handler may let
+    /// that instruction run again, and the second entry must not be mistaken for a tail call.
     pub(super) fn fault_at_entry(&mut self, slot: u64) {
         if let Some(&at) = self.by_slot.get(&slot) {
             self.calls[at].has_faulted = true;
@@ -279,7 +279,6 @@ impl<P: Copy + Eq> OpenCalls<P> {
         self.calls.iter().any(|call| call.frame.returns_to == address && call.is_open())
     }
 
-    /// The open calls of thread `tid`, with their indexes.
     fn of_thread(&self, tid: u32) -> impl Iterator<Item = (usize, &Call<P>)> {
         self.calls.iter().enumerate().filter(move |(_, call)| call.tid == tid && call.is_open())
     }
@@ -353,8 +352,8 @@ mod tests {
         assert_eq!(calls.waiting(FRAME).unwrap().1[..], ['a']);
     }
 
-    /// Plays `steps`, and returns those of the returns that were out of order. A step is a thread's
-    /// digit, then `(` to enter, `)` to return, `!` to unwind or `f` to fork, then a slot's letter.
+    /// Plays `steps`, and returns the `)` steps that were out of order. A step is a thread's digit,
+    /// then `(` to enter, `)` to return, `!` to unwind or `f` to fork, then a slot's letter.
     fn out_of_order(steps: &str) -> Vec<&str> {
         let mut calls = OpenCalls::default();
         let mut found = Vec::new();

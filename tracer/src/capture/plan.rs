@@ -55,7 +55,7 @@ pub(super) struct Probe {
     pub(super) offset: FileOffset,
     /// Whether the site is a 1-byte nop followed by a 10-byte nop.
     pub(super) long_nop: bool,
-    /// For `Return`, whether direct tail calls can lead from the function back to it.
+    /// For `Return`, whether the function can reach itself again through direct tail calls.
     pub(super) is_in_cycle: bool,
     /// The marker's semaphore. It is in writable memory, but may have no file offset.
     pub(super) semaphore: Option<Semaphore>,
@@ -250,7 +250,8 @@ impl Plan {
             let probe = probe(name, class, file, address, offset, arguments);
             self.probes.push(Probe { is_in_cycle, ..probe });
         }
-        // Most reports do not show why a value is unreadable. One reason will do for a whole glob.
+        // Add a note, since most reports do not show why a value is unreadable. Give only the first
+        // reason, as a glob may match many functions.
         if let Some(reason) = misplaced.first() {
             quality.note(format!("some arguments are unreadable: {reason}"));
         }

@@ -39,8 +39,7 @@ backends! {
         => Entry { name: "jump", capabilities: Capabilities::JUMP, driver: &agent::JumpBackend },
 }
 
-/// The order in which `auto` tries the back ends. The last resort is ptrace, which misses the
-/// fewest hits.
+/// The order in which `auto` tries the back ends. ptrace, which misses the fewest hits, comes last.
 #[derive(Clone, Copy)]
 pub(super) enum Preference {
     JumpFirst,

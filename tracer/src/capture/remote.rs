@@ -23,7 +23,7 @@ pub(crate) enum Order {
     Resume { tid: u32, time: u64 },
 }
 
-/// The channel for orders to the agent. The agent inherits the receiving end when it is forked.
+/// The channel for orders to the back end. An agent inherits the receiving end when it is forked.
 #[derive(Debug)]
 pub(crate) struct Remote {
     sender: UnixDatagram,

@@ -116,7 +116,8 @@ impl Files {
                 }
                 regions => regions.unwrap_or_default(),
             };
-            // Also accept a mapping followed by anonymous code, where its code may have moved.
+            // A mapping that is followed by anonymous code counts too, as the program may have
+            // moved the file's code there.
             let has_code = |region: &&Region| {
                 let next = procfs::region_at(&regions, region.end.0);
                 region.executable || next.is_some_and(|next| next.executable && next.inode == 0)

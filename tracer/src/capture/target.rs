@@ -139,9 +139,9 @@ impl Target {
         self.subreaper.as_ref().map(Subreaper::fd)
     }
 
-    /// Checks, without blocking, whether tracing is over. For a launched command, that is when all
-    /// its processes are gone; this call signals any that outlive the first process or a limit. For
-    /// an attached process, it is when a limit is reached. The back end detects an exit itself.
+    /// Checks, without blocking, whether tracing is over. A launched command is over when all its
+    /// processes are gone, and this call signals any that remain after it exits or a limit is
+    /// reached. For an attached process only the limits count: the back end must detect its exit.
     pub(super) fn is_over(&mut self) -> Result<bool> {
         let now = Instant::now();
         let requested = self.limits.is_stop_requested();
@@ -166,7 +166,7 @@ impl Target {
         }
         if (requested || expired) && self.next_signal.is_none() && !self.all_gone {
             self.stopped = true;
-            // After a stop request, delay SIGTERM: Ctrl-C may have started the command's cleanup.
+            // If asked to stop, delay SIGTERM, as the command may be cleaning up after Ctrl-C.
             self.next_signal = Some((if expired { now } else { now + GRACE }, Signal::SIGTERM));
         }
         if let Some((due, signal)) = self.next_signal

@@ -10,7 +10,6 @@ use crate::unwind::{StackMemory, Unwinder};
 /// The most frames in a frame-pointer walk. It matches the kernel's default limit.
 const MAX_FRAMES: usize = 127;
 
-/// The method and the starting registers for one stack walk.
 #[derive(Clone, Copy)]
 pub(super) struct Walk {
     pub(super) method: Unwind,

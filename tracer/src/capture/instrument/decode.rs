@@ -150,7 +150,8 @@ impl Decoder {
     /// Identifies the mapped file, with its build id so that later changes can be detected.
     fn file(&mut self, Region { mut path, inode, .. }: Region) -> MappedFile {
         let Ok(now) = fs::metadata(&path) else { return MappedFile { path, build_id: Vec::new() } };
-        // On overlayfs an unchanged file can have two inode numbers, so also require a new ctime.
+        // Treat the file as replaced only if its ctime is new too, because on overlayfs an
+        // unchanged file can have two inode numbers.
         let started = self.started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         if now.ino() != inode && now.ctime() >= started.cast_signed() {
             path.as_mut_os_string().push(" (deleted)");

@@ -5,7 +5,7 @@
 //!                                      a back end, for any specs ─┴─ Merge ─ Stream
 //! ```
 //!
-//! The libraries' source is in `preload/`, beside `src/`.
+//! The hooks' source is in `preload/`, beside `src/`.
 
 mod decode;
 mod files;

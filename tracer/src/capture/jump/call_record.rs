@@ -17,7 +17,7 @@ use crate::capture::plan::Fetch;
 use crate::capture::shm::layout::MAX_RECORD;
 use crate::event::KindId;
 
-/// Flags in the first word of a hit's record. The low 32 bits hold the event kind.
+/// Flags in the first word of each hit in the record. That word's low 32 bits hold the event kind.
 pub(super) const IS_GENERAL: u64 = 1 << 32;
 pub(super) const HAS_STACK: u64 = 1 << 33;
 

@@ -19,7 +19,6 @@ use crate::unwind::Unwinder;
 
 const DAMAGED: &str = "the program wrote over a buffer of hits, and part of that was skipped";
 
-/// The record layout for one kind of hit.
 struct Layout {
     kind: KindId,
     types: Vec<Type>,
@@ -63,7 +62,6 @@ pub(in crate::capture) struct Decoder {
     layouts: Vec<Layout>,
     /// The pid and tid of the thread that owns each ring, indexed by the ring's slot.
     owners: Vec<[u32; 2]>,
-    /// For each ring slot, our copy of its thread's stack.
     stacks: Vec<StackCopy>,
     method: Unwind,
     unwinder: Unwinder,
@@ -118,8 +116,8 @@ impl Decoder {
         (matches!(tag, tag::PLAIN | tag::GENERAL) && words.is_empty()).then_some(())
     }
 
-    /// Reads the record of a function's entry or exit. Returns the call's frame, the words of its
-    /// waiters, and how many of `hits` were filled in. `None` if the record is damaged.
+    /// Reads the record of a function's entry or exit into `self.hits`. Returns the call's frame,
+    /// one word per waiting `ret:` probe, and the number of hits. `None` if the record is damaged.
     #[inline]
     fn read_call<'r>(
         &mut self,

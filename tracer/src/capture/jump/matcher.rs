@@ -20,7 +20,7 @@ use crate::units::Nanos;
 pub(in crate::capture) struct Waiter {
     pub(in crate::capture) kind: KindId,
     pub(in crate::capture) reader: KindId,
-    /// Whether direct tail calls can lead from the probe's function back to it.
+    /// Whether the probe's function can reach itself again through direct tail calls.
     pub(in crate::capture) is_in_cycle: bool,
 }
 
@@ -48,7 +48,7 @@ impl Waiter {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::capture) enum Step {
     Enter(Frame, Waiter),
-    /// A function exit. The number is how many hits follow it, one for each `Waiter::reader`.
+    /// A function exit, and the number of hits that follow: one per way to read the return value.
     Exit(Frame, usize),
     /// An exception or `longjmp` skips the calls whose return slots are in this range.
     Abandon {
@@ -104,10 +104,10 @@ pub(super) struct Matcher {
     /// The open calls of each process. A vfork child gets its own copy, since the child and the
     /// parent each return from the calls that were open at the vfork.
     processes: IndexMap<u32, OpenCalls<Waiter>, RandomState>,
-    /// The index in `processes` of the last process looked up. The next is usually the same.
+    /// The index in `processes` from the last look-up, cached as the next pid is usually the same.
     latest: usize,
-    /// The frame and reader count of the agent's latest exit. It is kept until every reader's hit
-    /// arrives.
+    /// The frame of the latest exit that the agent reported, and how many hits belong to that exit.
+    /// It is kept until all those hits have arrived in `results`.
     exit: Option<(Frame, usize)>,
     results: Vec<Event>,
 }

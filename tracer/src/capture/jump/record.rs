@@ -27,7 +27,7 @@ pub(super) mod tag {
 /// The encodings of an argument. In its first word, byte 0 is the encoding, byte 1 counts the
 /// padding bytes before the data, and the high 32 bits are the data's size in bytes.
 mod form {
-    /// The next word is an integer, or has the type that is wanted.
+    /// The next word is the value: an integer, or a float that needs no conversion.
     pub(super) const NUMBER: u8 = 0;
     pub(super) const F32: u8 = 1;
     pub(super) const F64: u8 = 2;
@@ -95,7 +95,7 @@ pub(super) fn is_general(fetches: &[Fetch]) -> bool {
     !fetches.iter().all(is_plain)
 }
 
-/// The size limits of one record, in words.
+/// The size limits of one record, in 64-bit words.
 pub(super) struct Room {
     pub(super) words: u32,
     /// The most words that one string may take. For a longer string, the trampoline traps instead.

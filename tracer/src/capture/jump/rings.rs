@@ -20,8 +20,8 @@ use crate::capture::shm::ring_segment::{RingSegment, RingState};
 use crate::sys::memory::page_size;
 use crate::sys::shared_memory::Segment;
 
-/// The initial sizes of a process's first ring and of its later rings. Rings start small, because a
-/// program may limit or lock its memory. A ring grows to `LARGE_RING` when it fills.
+/// The initial sizes in bytes of a process's first ring and of its later ones. Rings start small,
+/// as a program may limit or lock its memory. A full ring is replaced by one of `LARGE_RING` bytes.
 const FIRST_RING: u64 = 512 << 10;
 const FURTHER_RING: u64 = 128 << 10;
 const LARGE_RING: u64 = 4 << 20;
@@ -218,8 +218,8 @@ pub(in crate::capture) struct Ring {
 }
 
 impl Ring {
-    /// Takes a spare ring, and writes a `THREAD` record that names its new owner. Trampolines may
-    /// read `stack`, which must be aligned to 64-byte lines and fit in the stack snapshot.
+    /// Takes a spare ring, and writes a `THREAD` record that names its new owner. `stack` is the
+    /// range that trampolines may copy. It must be 64-byte aligned and fit in the stack snapshot.
     pub(in crate::capture) fn take(
         mapped: Rc<MappedRing>,
         [pid, tid]: [u32; 2],
@@ -246,7 +246,6 @@ impl Ring {
         Self { mapped, seen: head, first }
     }
 
-    /// Whether the thread has written no hit to the ring.
     pub(in crate::capture) fn is_unused(&self) -> bool {
         self.mapped.segment.state().head.load(Relaxed) == self.first
     }
@@ -268,8 +267,8 @@ impl Ring {
         stack.sent_from.compare_exchange(u64::MAX, nothing_sent, Relaxed, Relaxed).is_ok()
     }
 
-    /// Waits up to about a millisecond for the collector to drain half of the ring. If it stayed
-    /// full, the thread would trap at every hit, which would slow the collector further.
+    /// Waits up to about a millisecond for the collector to drain half of the ring. With a full
+    /// ring, the thread would trap at every hit, which would slow the collector further.
     pub(in crate::capture) fn wait_for_room(&self) {
         for _ in 0..8 {
             if self.mapped.is_half_empty() {

@@ -46,8 +46,8 @@ impl JumpSites {
 pub(crate) struct FunctionSites(FunctionWindows<Window>);
 
 impl FunctionSites {
-    /// Finds jump windows for `wanted`. None overlaps another, a marker's site, or a window in
-    /// `armed`. Cache the result: on x86-64 this reads all of the file's code and data.
+    /// Finds jump windows for `wanted` that overlap neither each other, nor a marker's site, nor a
+    /// window in `armed`. Cache the result: on x86-64 this reads all of the file's code and data.
     pub(crate) fn of(file: &ElfFile, armed: &[&Window], wanted: &[WantedFunction<'_>]) -> Self {
         let markers: Vec<u64> = file.sites().iter().map(|site| site.address.0).collect();
         match object::File::parse(file.data()) {

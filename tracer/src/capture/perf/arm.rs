@@ -79,7 +79,8 @@ pub(super) fn arm(
     settings: impl Fn(&Tracepoint) -> Vec<EventSettings>,
     has_uprobes: bool,
 ) -> Result<Armed> {
-    // Ask the kernel, not perf: newer perf silently drops `inherit` if `dummy:S` is refused.
+    // Ask the kernel whether `dummy:S` works. If it does not, a newer perf silently drops `inherit`
+    // instead of failing.
     let mut tracker = if perf_event::inherits_sample_read() { PINNING_TRACKER } else { TRACKER };
     let mut follower = None;
     let mut naming = Naming::ById;

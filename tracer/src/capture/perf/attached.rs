@@ -52,8 +52,8 @@ fn sites<'a>(plan: &'a Plan, tid: u32, regions: &[Region]) -> Vec<(&'a Probe, Co
 
 /// Returns a message for each coverage gap that arming `root` and its descendants will leave.
 ///
-/// Fails if a ptrace tracer has a breakpoint or a jump at a site. The kernel would mistake the
-/// breakpoint for its own, and whichever tracer ended first would remove it.
+/// Fails if a ptrace tracer has a breakpoint or a jump at a site. The kernel would mistake that
+/// breakpoint for a uprobe's, and whichever tracer ended first would remove it for both.
 pub(super) fn before_arming(plan: &Plan, root: u32) -> Result<Vec<String>> {
     let mut gaps = Vec::new();
     for tid in procfs::family(root).into_iter().map(procfs::live_thread) {

@@ -31,7 +31,7 @@ pub(super) fn capacity(requested: Option<u64>, copies_stacks: bool) -> Result<u6
     }
     let (limit, _) = getrlimit(Resource::RLIMIT_MEMLOCK)?;
     if requested.is_none() {
-        // Stay within RLIMIT_MEMLOCK if we can: another run may use up the per-user allowance.
+        // Try to fit in RLIMIT_MEMLOCK alone, since another run may use up `USER_ALLOWANCE`.
         let share = (limit / cpus.len() as u64).saturating_sub(page).max(USER_ALLOWANCE);
         size = size.min(1 << share.ilog2());
     }

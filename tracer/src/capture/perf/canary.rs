@@ -26,7 +26,7 @@ use crate::sys::perf_ring::Ring;
 /// Indexes into [`FUNCTIONS`]: the function with the 1-byte nop, and the one with the 10-byte nop.
 const SHORT_NOP: usize = 0;
 const LONG_NOP: usize = 1;
-/// Each function is called with all of these, as a kernel may rewrite a site after its first hit.
+/// Each test function is called once per value, as a kernel may rewrite a site after its first hit.
 const ARGUMENTS: [u64; 3] = [0x0123_4567_89ab_cdef, 1, u64::MAX];
 /// The value of the variable at the start of the data page. The semaphore follows it.
 const GLOBAL: u64 = 0xfedc_ba98_7654_3210;
@@ -51,7 +51,6 @@ struct Hit {
 
 static FORMS: OnceLock<Forms> = OnceLock::new();
 
-/// The canary's result, if it has already run in this process.
 pub(super) fn known_forms() -> Option<Forms> {
     FORMS.get().copied()
 }

@@ -8,7 +8,7 @@
 //! - memory behind a pointer has a *fault check*, a string read at its last byte, which tells a
 //!   true 0 from a failed read.
 //!
-//! A struct's field and a counted value are fetched as a [`window`] of words around them.
+//! A struct field, or a value such as `str[len]`, is fetched with a [`window`] of words around it.
 
 mod continued;
 mod read;
@@ -35,9 +35,10 @@ pub(super) const MAX_BYTES: usize = 1900;
 /// The longest fetch expression: the kernel's `MAX_ARGSTR_LEN`, minus our longest type suffix.
 const MAX_EXPRESSION: usize = 63 - ":u64[64]".len();
 
-/// The largest array that the kernel can fetch. A counted value is fetched in chunks of this size.
+/// The largest array that the kernel can fetch. A value such as `str[len]` takes several of these.
 const CHUNK: Shape = Shape::Array(8, 64);
-/// How many bytes before a field or a counted value are fetched with it.
+/// How many extra bytes are fetched before a struct field or a value such as `str[len]`. A nonzero
+/// byte among them proves that the page was readable.
 const MARGIN: u16 = 32;
 
 /// The type of one field of a kernel event.
@@ -180,7 +181,7 @@ pub(super) struct Fetches {
     chunks: Vec<String>,
     chunk_slots: Range<usize>,
     sentinel: Option<usize>,
-    /// The slot that holds the return address, for a probe at a function's entry.
+    /// The index in `slots` of the return address, for a probe at a function's entry.
     caller: Option<usize>,
     /// Slots that read one byte as a string, to tell a fault from a true zero. They come last, so
     /// that they take no room from real strings.
@@ -204,7 +205,7 @@ impl Fetches {
         let strings = probe.fetches.iter().filter(is_string).count();
         let has_counted = probe.fetches.iter().any(|fetch| fetch.count.is_some());
         let room = MAX_BYTES - if has_counted { CHUNK.size() } else { 0 };
-        // An array can have at most 64 elements. Leave a quarter of the record for numbers.
+        // Share 3/4 of the room among the strings, up to the kernel's 64 elements per array.
         let words = (room * 3 / 4 / 8 / strings.max(1)).clamp(1, 64) as u8;
         let mut all = Self {
             string_words: (!strings::is_kernel_fixed()).then_some(words),
@@ -250,7 +251,7 @@ impl Fetches {
     pub(super) fn records(&self) -> usize {
         match self.chunks.len().div_ceil(self.chunk_slots.len().max(1)) {
             0 => 1,
-            // Round up to three records, as two are too few to verify the order of the probes.
+            // Use three records, since with only two we could not check the order of their arrival.
             2 => 3,
             records => records,
         }
@@ -322,7 +323,8 @@ impl Fetches {
             let place = target.moved(offset.into());
             let window = Shape::Array(8, (2 * MARGIN / 8) as u8);
             let slot = self.add(window, place.moved(-i64::from(MARGIN)).at(0));
-            // A pointer's top byte is a NUL, so a string fetch of it cannot overrun on any kernel.
+            // The fault check reads the field's last byte as a string, which can overrun a buffer
+            // on some kernels. It is always safe for a pointer, whose last byte is 0.
             let is_pointer = at + 1 < fetch.offsets.len() || !fetch.wanted.is_scalar();
             let is_safe = self.string_words.is_none() || is_pointer;
             let fault_check = is_safe.then(|| self.fault_check(&place, size.into()));
@@ -391,7 +393,8 @@ fn place(position: Position, memory: &Memory) -> Expressed<Place> {
         _ if memory.index.is_some() => Err(unsupported("an indexed operand")),
         (Anchor::Image, None) => position.place_of(Address(displacement.cast_unsigned())),
         (Anchor::Absolute, None) => Ok(Place::Absolute(displacement.cast_unsigned())),
-        // Only position-dependent code can add a register to a symbol, so the load bias is 0.
+        // The displacement needs no load bias, even if it is a symbol's address: only
+        // position-dependent code can add a register to a symbol.
         (_, Some(base)) if i32::try_from(displacement).is_ok() => {
             Ok(Place::Behind(displacement, uprobe::register(base)))
         }

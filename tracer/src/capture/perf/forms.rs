@@ -15,7 +15,7 @@ pub(super) struct Forms {
 }
 
 impl Forms {
-    /// Guesses from the kernel version. `canary.rs` tests the guess, so an error only costs time.
+    /// Guesses from the kernel version. `canary.rs` checks, so a wrong guess only costs time.
     pub(super) fn likely() -> Self {
         let long_nop = LONG_NOP_OFFSET != 0 && kernel::version() >= [7, 2, 0];
         Self { long_nop, global: true, semaphore: true }

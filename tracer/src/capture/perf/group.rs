@@ -76,7 +76,6 @@ impl Group {
         (&self.file).write_all(line.as_bytes())
     }
 
-    /// Returns the uprobe events that were left behind by runs that have died.
     fn orphans(&self) -> BTreeSet<String> {
         let listing = fs::read(&self.path).unwrap_or_default();
         let listing = String::from_utf8_lossy(&listing);

@@ -45,13 +45,13 @@ pub(super) struct Hits<'a> {
     scratch: Vec<u8>,
     continuations: Continuations,
     missed: MissedHits,
-    /// Identifies each mapped file. It is `None` if we need only the mappings of armed files.
+    /// Finds the build id of each mapped file. It is `None` if only armed files need reporting.
     pub(super) maps: Option<Maps>,
     /// Checks that all mapped code with probes was armed. `None` if the plan has only tracepoints.
     pub(super) reconciler: Option<Reconciler<'a>>,
     /// When arming finished. Earlier hits are dropped, since only some probes were active then.
     pub(super) armed: Nanos,
-    /// Whether the command is still running our own code, before its `exec`.
+    /// Whether the launched process has yet to `exec` the command, and so still runs our own code.
     pub(super) at_gate: bool,
     pub(super) forked: bool,
     /// Threads that started while perf was attaching, and from which we have had no record yet.

@@ -23,8 +23,7 @@ pub(super) struct MissedHits {
 }
 
 impl MissedHits {
-    /// Records a signal to thread `tid`, which proves that perf still traces the thread after
-    /// `exec`.
+    /// Records a signal to thread `tid`. It proves that perf did not lose the thread at `exec`.
     pub(super) fn signal(&mut self, tid: u32) {
         self.in_exec.remove(&tid);
     }

@@ -3,8 +3,8 @@
 //! A uprobe belongs to an inode and an offset. After `cp new app`, the kernel would plant it in the
 //! middle of whatever instruction is now there. A file lease blocks the writer until we disarm.
 //!
-//! `touch` also breaks the lease, and changes the file's times. But it opens with O_NONBLOCK and
-//! does not wait, and the file's checksum shows that nothing was written.
+//! `touch` also breaks the lease and changes the file's times, but must not end the run. It opens
+//! with O_NONBLOCK, so it does not wait, and the file's checksum shows that nothing was written.
 
 use std::fs::File;
 use std::io::ErrorKind;
@@ -56,8 +56,7 @@ impl<'a> Overwrites<'a> {
 struct Watched<'a> {
     elf: &'a ElfFile,
     lease: Option<Lease>,
-    /// The checksum of the file as we armed it. If we hold a lease, the checksum is not computed
-    /// until the lease breaks.
+    /// The file's checksum as we armed it. With a lease, it is computed only when the lease breaks.
     checksum: Option<Checksum>,
     /// The latest version of the file whose content is known to be the same as when we armed it.
     version: Version,
@@ -73,7 +72,7 @@ impl<'a> Watched<'a> {
         if watched.lease.is_none() {
             watched.checksum = watched.checksum_at_path();
         }
-        // If the file has changed since we read it, the lease and checksum cover the wrong content.
+        // If the file changed after we read it, drop the lease and checksum: they came too late.
         if elf.has_changed() {
             watched.lease = None;
             watched.checksum = None;

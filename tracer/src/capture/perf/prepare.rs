@@ -22,7 +22,6 @@ pub(super) struct Prepared<'a> {
     pub(super) events: Vec<Tracepoint>,
     /// Events held open until perf has opened its own: see [`refusals::Refusals::events`].
     pub(super) held: Vec<File>,
-    /// Each reason why hits would be missed.
     pub(super) expected_gaps: Vec<String>,
     pub(super) notes: Vec<Remark>,
 }
@@ -45,14 +44,14 @@ impl<'a> Prepared<'a> {
         let in_forms = |forms: Forms| -> Vec<Uprobe<'a>> {
             safe.iter().map(|&index| Uprobe::new(plan, index, forms)).collect()
         };
-        // Read the cached result only once. If another thread's canary finished between two reads,
-        // we would use our guess without testing it.
+        // Read the canary's cached result only once. If another thread's canary finished between
+        // two reads, we would use the guess from `Forms::likely` without testing it.
         let known = canary::known_forms();
         let mut forms = known.unwrap_or_else(Forms::likely);
         prepared.uprobes = in_forms(forms);
         let mut canary = if known.is_none() { Some(Canary::new()?) } else { None };
         prepared.events = probes::define(&mut prepared.uprobes, canary.as_mut(), tracefs, group)?;
-        // An event's last close is slow, so `trial` keeps the event open until `refusals` opens it.
+        // Keep the event open in `trial` until `refusals` opens it too, as its last close is slow.
         let trial = canary.map(|canary| canary.run(&prepared.events[0])).transpose()?;
         if let Some(&(found, _)) = trial.as_ref().filter(|(found, _)| *found != forms) {
             forms = found;
@@ -100,8 +99,8 @@ impl<'a> Prepared<'a> {
             let why = cannot(
                 "two writable segments map its page, as lld and mold lay files out (see `sdt-check lint`)",
             );
-            // In an attached process, RELRO has already made the other segment read-only, so the
-            // kernel finds the right semaphore. A note about later processes is enough.
+            // In an attached process, RELRO has already made one of the two segments read-only, so
+            // the kernel finds the right semaphore. Only later processes are at risk, hence a note.
             if target.is_launched() {
                 self.expected_gaps.push(why);
             } else {

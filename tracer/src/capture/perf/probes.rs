@@ -25,8 +25,8 @@ use crate::event::{KindId, Stream};
 use crate::spec::Class;
 use crate::units::FileOffset;
 
-/// The kernel compares each new probe with all others in its event. Beyond this limit it is quicker
-/// to start another event, even though each event is slow to close.
+/// The kernel compares each new probe with all others in its event. So beyond this many probes it
+/// is quicker to start another event, even though each event is slow to close.
 const MAX_PROBES_PER_EVENT: usize = 2500;
 
 /// A probe from the plan, in the form in which we write it to `uprobe_events`.
@@ -77,7 +77,8 @@ pub(super) struct Site {
     /// Whether the code starts with a frame-pointer prologue. If so, newer kernels add the caller
     /// to the sampled call stack.
     pub(super) has_prologue: bool,
-    /// Whether a hit opens or closes a call. It is set on one entry and one return per function.
+    /// Whether a hit opens or closes a call. Only one entry and one return probe per function have
+    /// it set, so that each call is counted once.
     pub(super) nesting: Option<Nesting>,
 }
 
@@ -107,8 +108,8 @@ impl Layout {
         }
     }
 
-    /// Merges `other` into this layout if it fits, and returns whether it did. Numbers, arrays and
-    /// counted values get separate layouts, so that cheap sites are not padded.
+    /// Merges `other` into this layout if it fits, and returns whether it did. Probes with arrays,
+    /// or with values such as `str[len]`, are kept apart so that cheaper probes are not padded.
     fn absorb(&mut self, other: &Self) -> bool {
         let class = |it: &Self| {
             let has_arrays = it.counts.keys().any(|it| matches!(it, Shape::Array(..)));
@@ -159,7 +160,7 @@ impl Layout {
     }
 }
 
-/// Maps each probed file and offset to the file offset of its semaphore.
+/// Maps each site, as a path and a file offset, to the file offset of its semaphore.
 type Semaphores<'a> = BTreeMap<(&'a Path, FileOffset), FileOffset>;
 
 /// Picks a semaphore for each address. The kernel keeps only one `ref_ctr_offset` per address, so

@@ -50,8 +50,8 @@ impl Perf {
         let mut command = Command::new("perf");
         // Skip build ids and BPF events: we need neither, and perf takes a second to gather them.
         command.args("record -o - -B -N --no-bpf-event -k monotonic --control fd:0,0".split(' '));
-        // We need each mapping's inode. This flag also makes a perf older than 5.12 fail at once.
-        // Such a perf has no `ping` command, and would leave ours unanswered.
+        // This flag makes perf report each mapping's inode, which we need. It also makes a perf
+        // older than 5.12 fail at once, instead of leaving our `ping` commands unanswered.
         command.arg("--no-buildid-mmap");
         // Sample every hit and include its raw fields, whether the event is given by id or name.
         command.args(["-c1", "--raw-samples"]);
@@ -98,7 +98,7 @@ impl Perf {
         self.send("ping");
     }
 
-    /// Returns a closure that stops perf from another thread. Do not call it after reaping perf.
+    /// Returns a closure that stops perf from another thread. Do not run it once perf is reaped.
     pub(super) fn stopper(&self) -> Stopper {
         let group = Pid::from_raw(self.child.id().cast_signed());
         Box::new(move |signal| {
@@ -190,7 +190,7 @@ impl Perf {
             .and_then(|()| (&self.messages).take(4096).read_to_end(&mut bytes));
         let text = String::from_utf8_lossy(&bytes);
         let text = text.split("Usage:").next().unwrap_or_default();
-        // Drop perf's warnings about kernel symbols, which the empty /proc/kallsyms causes.
+        // Drop perf's warnings about kernel symbols. They only mean that /proc/kallsyms is empty.
         let is_noise =
             |line: &&str| ["relocation", "/proc/kallsyms"].iter().any(|it| line.contains(it));
         let lines = text.lines().filter(|line| !is_noise(line));

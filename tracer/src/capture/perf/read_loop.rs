@@ -60,7 +60,7 @@ fn follow(
     let mut ping_before = Nanos(0);
     let mut last_ping = Nanos(0);
     let mut answered = true;
-    // A pair (time, count): after reading `count` more bytes, we have every event before `time`.
+    // `(time, count)`: once we have read `count` more bytes, we have every event before `time`.
     let mut promise: Option<(Nanos, usize)> = None;
     let mut stopping = false;
     let mut told = Instant::now();

@@ -14,7 +14,7 @@ use crate::sys::procfs::{self, Region};
 use crate::text;
 use crate::units::Nanos;
 
-/// The time that we allow between a program mapping a copy of its code and moving it into place.
+/// How long we assume a program takes from mapping a copy of its code to moving it into place.
 const MOVE_TIME: Nanos = Nanos(10_000_000);
 
 const UNCHECKED: &str = "a process made anonymous code, and ended or called exec before we could see whether it had moved \
@@ -55,7 +55,7 @@ impl<'a> Reconciler<'a> {
             }
             What::Exec(_) => {
                 let checked = self.processes.remove(&event.pid).and_then(|it| it.suspicion_checked);
-                // A check for moved code after the exec saw the new program, so it proves nothing.
+                // If we checked for moved code only after the exec, we saw the wrong program.
                 if checked.is_some_and(|checked| checked > event.time) {
                     quality.gap(UNCHECKED);
                 }
@@ -130,7 +130,8 @@ impl<'a> Reconciler<'a> {
         let now = Nanos::now();
         let covers_probes =
             process.armed.iter().any(|it| it.start < region.end.0 && region.start.0 < it.end);
-        // JIT code is common, so suspect only a mapping over probes or the first read-only one.
+        // Most anonymous code comes from a JIT. So suspect a copy of armed code only if the mapping
+        // overlaps armed code, or is the process's first read-only one.
         let is_suspect = covers_probes || (!region.writable && process.suspicion_checked.is_none());
         if is_suspect {
             process.suspicion_checked = Some(now);

@@ -54,7 +54,7 @@ impl CaptureBackend for PerfBackend {
     }
 }
 
-/// Field order matters: perf events must be dropped first, then the probe group, then tracefs.
+/// The fields are in drop order: perf events must go first, then the probe group, then tracefs.
 struct PerfSession<'a> {
     plan: &'a Plan,
     tracepoints: Vec<Tracepoint>,
@@ -112,8 +112,7 @@ impl Session for PerfSession<'_> {
         target.disarm_with(armed.perf.stopper());
         let is_attached = !target.is_launched();
         let root = target.pid();
-        // Take the snapshots first: once we report that all is armed, the caller may end the
-        // target.
+        // Read `/proc` now, since the caller may end the target once we report that all is armed.
         let running = if is_attached { armed.family } else { Vec::new() };
         let snapshots: Vec<_> = running.into_iter().map(attached::Snapshot::take).collect();
         target.release(stream)?;
@@ -226,8 +225,8 @@ impl PerfSession<'_> {
         has_uprobes: bool,
     ) -> Result<arm::Armed> {
         let may_count = !self.tracepoints.iter().all(Tracepoint::is_raw_call);
-        // Omit the period if we can, since each sample field costs time. Without the period, a
-        // counting tracepoint such as `sched_stat_runtime` would give one sample per nanosecond.
+        // Each sample field costs time, so omit the period if we can. A counting tracepoint such as
+        // `sched_stat_runtime` needs it, or else gives one sample per nanosecond.
         let mut flags = vec!["--sample-cpu", if may_count { "--period" } else { "--no-period" }];
         flags.extend(stacks::flags(self.plan));
         flags.extend(self.plan.extras.switches.then_some("--switch-events"));

@@ -1,7 +1,7 @@
 //! Signals and deaths, from the tracepoint `signal:signal_deliver`.
 //!
-//! The kernel turns a fatal signal that dumps no core into SIGKILL before it delivers it. It also
-//! sends SIGKILL to the other threads of a process that exits or calls `exec`.
+//! A SIGKILL here needs interpreting. The kernel turns any fatal signal that dumps no core into
+//! SIGKILL, and also sends it to the other threads of a process that exits or calls `exec`.
 
 use foldhash::HashMap;
 
@@ -65,7 +65,7 @@ impl Signals {
         }
     }
 
-    /// Forgets a process's recorded cause when it calls `exec` or its id is reused.
+    /// Forgets why a process was about to get SIGKILL, once it calls `exec` or its id is reused.
     pub(super) fn other(&mut self, event: &Event) {
         let is_new_process = matches!(event.what, What::Fork { .. }) && event.pid == event.tid;
         if is_new_process || matches!(event.what, What::Exec(_)) {

@@ -25,7 +25,6 @@ pub(super) fn flags(plan: &Plan) -> &'static [&'static str] {
     }
 }
 
-/// Whether the samples of `probe` need a copy of the stack.
 pub(super) fn is_copied_at(plan: &Plan, probe: &Probe) -> bool {
     // A uretprobe overwrites the return address, so copy the stack at the function's entry too. The
     // unwinder needs the original address to unwind later hits inside that call.
@@ -36,7 +35,6 @@ pub(super) fn is_copied_at(plan: &Plan, probe: &Probe) -> bool {
     are_copied(plan) && (plan.wants_stack(&probe.kind) || saves_return_address)
 }
 
-/// The settings of one perf event on a tracepoint.
 #[derive(Default)]
 pub(super) struct EventSettings {
     pub(super) terms: Option<String>,

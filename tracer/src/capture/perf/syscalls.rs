@@ -1,8 +1,8 @@
 //! Adds the ABI and the path strings to each system call entry.
 //!
 //! `raw_syscalls:sys_enter` has only numbers. Newer kernels copy paths in per-call tracepoints such
-//! as `sys_enter_openat`. These fire just before or after the raw one, depending on which was
-//! enabled first. Tracepoints are slow to close, so we enable them only for common calls.
+//! as `sys_enter_openat`, which fire just before or after it, depending on which was enabled first.
+//! Each tracepoint is slow to close, so we enable the per-call ones only for common calls.
 
 use foldhash::HashMap;
 

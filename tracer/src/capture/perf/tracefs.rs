@@ -12,7 +12,6 @@ use crate::sys::capabilities::{self, Capability};
 use crate::sys::procfs;
 use crate::text;
 
-/// The prefix of every probe group name that we create.
 pub(super) const GROUP_PREFIX: &str = "sdttrace_";
 
 pub(super) const NEEDS_PRIVILEGES: &str = "run as root (in a container: with CAP_SYS_ADMIN, or \

@@ -11,7 +11,8 @@ use crate::elf::{ElfFile, Function, Variant};
 use crate::spec::Spec;
 use crate::units::Address;
 
-/// The symbols of the whole functions at each address that a spec chose by its name in the source.
+/// For the address of each function that a spec names as the source does, all the symbols there.
+/// Symbols of compiler-made clones are left out.
 pub(super) struct Aliases<'a>(HashMap<Address, Vec<&'a str>>);
 
 impl<'a> Aliases<'a> {
@@ -33,8 +34,8 @@ impl<'a> Aliases<'a> {
         self.0.values().flatten().copied()
     }
 
-    /// Adds the clones of each match's other names, unless its spec has them already. `matches`
-    /// stays sorted by name and address.
+    /// For each match, adds the clones that are named after its aliases, unless the same spec
+    /// already matches them. `matches` stays sorted by name and address.
     pub(super) fn add_clones(
         &self,
         matches: &mut Vec<Match<'a>>,
@@ -68,7 +69,7 @@ impl<'a> Aliases<'a> {
         matches.dedup_by(|one, other| one.name == other.name && one.address == other.address);
     }
 
-    /// The clones and parts of the functions at each address.
+    /// For each address, the compiler-made clones of any of the symbols there.
     fn clones(&self, all: &[Function<'a>]) -> HashMap<Address, Vec<Function<'a>>> {
         let mut by_base: HashMap<&str, Vec<Function<'a>>> = HashMap::default();
         for &function in all {

@@ -97,7 +97,7 @@ impl Fetch {
         }
     }
 
-    /// Whether the operand can be a pointer. A literal `0` can, though the SDT note says `int`.
+    /// Whether the operand can be a pointer. A literal `0` counts, even if its SDT note says `int`.
     fn is_address(&self) -> bool {
         matches!(self.declared, Type::Signed(8) | Type::Unsigned(8) | Type::Pointer)
             || self.operand == Operand::Constant(0)
@@ -121,7 +121,7 @@ struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
-    /// How to read parameter `at`. `None` if the site lacks it or an argument that it depends on.
+    /// How to read parameter `at`. `None` if the site does not pass it, or its pointer or length.
     fn fetch(&self, at: usize) -> Result<Option<Fetch>> {
         let Some(mut fetch) = self.source(at)? else { return Ok(None) };
         let Some(written) = &self.resolved[at].ty else { return Ok(Some(fetch)) };

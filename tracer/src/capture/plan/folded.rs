@@ -8,15 +8,16 @@ use crate::event::{Quality, Topic};
 use crate::text;
 use crate::units::Address;
 
-/// Adds a gap for each match that was folded with another function, and a note for each whose other
-/// names may be only aliases.
+/// Adds a gap for each match that was merged with another function by identical code folding. If
+/// the other names at its address may be mere aliases, adds only a note.
 pub(super) fn report(
     matches: &[Match<'_>],
     file: &ElfFile,
     all: &[Function<'_>],
     quality: &mut Quality,
 ) {
-    // The C runtime is full of true aliases, and Go's linker puts section labels on functions.
+    // Shared addresses are normal here: the C runtime is full of true aliases, and Go's linker puts
+    // section labels on functions.
     if file.is_c_runtime() || file.is_go() {
         return;
     }
@@ -38,7 +39,8 @@ pub(super) fn report(
         let Some(names) = shared.get(&found.address) else { continue };
         let own = demangle(found.function.base);
         let others = names.iter().filter(|(other, _)| !is_same_function(&own, other));
-        // Aliases are rare in C++, but a glob would find one in some library.
+        // Aliases are rare in C++, so take two mangled names at one address as folding. Make an
+        // exception for a glob, which would find a true alias in some library.
         let trusts_mangling = own != found.function.base && !found.is_only_globbed();
         let is_folded = |(other, symbol): &&(String, &str)| {
             rust_code.contains(&found.address)
@@ -70,7 +72,7 @@ pub(super) fn report(
 /// into one, and comparing every pair would take too long.
 const MAX_NAMES: usize = 16;
 
-/// The demangled name and the symbol of each function at the matches' addresses that have several.
+/// For each matched address that several functions share, their demangled names and symbols.
 fn shared_addresses<'a>(
     matches: &[Match<'_>],
     all: &[Function<'a>],

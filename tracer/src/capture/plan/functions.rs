@@ -77,7 +77,7 @@ fn by_name<'a>(specs: &[&'a Spec], file: &ElfFile, all: &[Function<'a>]) -> Vec<
     for &function in functions.chain(&hidden) {
         let plain = demangle(function.base);
         let untagged = without_abi_tags(&plain);
-        // If a spec leaves the ABI tags out, globs use that name too, so that a call is one hit.
+        // If a spec omits the ABI tags, globs do too, or one call would give a hit under each name.
         let names = if exact.contains_key(&*untagged) {
             [&*untagged, &*plain, function.base, function.name]
         } else {
@@ -89,7 +89,7 @@ fn by_name<'a>(specs: &[&'a Spec], file: &ElfFile, all: &[Function<'a>]) -> Vec<
         } else {
             (&names[..], &globs[..])
         };
-        // Most functions have no tags, and their name need not be matched twice.
+        // Without ABI tags the first two names are equal, so match only one of them.
         let names = if names.len() > 1 && names[0] == names[1] { &names[1..] } else { names };
         let named = names.iter().filter_map(|name| exact.get(name)).flatten();
         let candidates: BTreeSet<usize> = named.chain(globs).copied().collect();
@@ -124,8 +124,8 @@ fn drop_indirect(matches: &mut Vec<Match<'_>>, file: &ElfFile, quality: &mut Qua
     }
 }
 
-/// Drops each GCC `.part` clone that its parent function calls, so that no call counts twice. We
-/// may then miss calls from functions that inlined the parent's start and call the clone directly.
+/// Drops each GCC `.part` clone that its parent function calls, so that no call counts twice. The
+/// price is that we miss callers that inlined the parent's start and call the clone directly.
 fn drop_called_parts(
     matches: &mut Vec<Match<'_>>,
     file: &ElfFile,
@@ -206,7 +206,7 @@ fn check_dwarf(
             report_inlined(found.bare_name(), how, found.is_only_globbed(), file, quality);
         }
         let plain = demangle(symbol);
-        // A compiler-generated function of the same name is only a wrapper that calls the real one.
+        // Skip a compiler-generated function: it is only a wrapper, and still calls the real one.
         if !function.is_artificial
             && let Some(name) = [symbol, &*plain, &*without_abi_tags(&plain)]
                 .into_iter()

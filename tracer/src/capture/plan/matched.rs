@@ -10,9 +10,8 @@ pub(super) struct Match<'a> {
     pub(super) address: Address,
     /// The specs that match this function. There is at least one, and all have the same class.
     pub(super) specs: Vec<&'a Spec>,
-    /// Why the function's arguments or result cannot be read. It is `None` if they can.
     pub(super) unreadable: Option<String>,
-    /// Whether direct tail calls can lead back to the function. It is set only for `ret:`.
+    /// Whether the function can reach itself again through direct tail calls. Set only for `ret:`.
     pub(super) is_in_cycle: bool,
     pub(super) function: Function<'a>,
     /// Whether the spec used the function's name in the source, rather than one clone's symbol.

@@ -1,7 +1,7 @@
 //! Checks the positions in a `fn:` spec against the function's signature.
 //!
-//! A position stands for one register. A hidden result pointer, or a struct passed by value, makes
-//! the registers differ from the parameters, and a spec that counts parameters reads other values.
+//! Each position in a spec stands for one register. A hidden result pointer, or a struct passed by
+//! value, shifts the registers, so a spec with one position per parameter reads the wrong values.
 
 use super::matched::Match;
 use crate::arch::{Operand, VECTOR_ARGUMENTS, abi};
@@ -14,10 +14,9 @@ const MAX_IN_REGISTERS: u64 = 16;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Passing {
-    /// In this many integer registers.
+    /// Passed in this many integer registers.
     Integers(usize),
     Float,
-    /// As a copy on the stack.
     Stack,
     Unknown,
 }
@@ -25,7 +24,7 @@ enum Passing {
 struct Parameter<'a> {
     name: &'a str,
     passing: Passing,
-    /// Where its words are. It is empty if that is not known.
+    /// The register or stack slot of each word of the parameter. It is empty if they are not known.
     places: Vec<Operand>,
 }
 
@@ -48,8 +47,9 @@ pub(super) fn check(
     let is_plain = |it: &Parameter<'_>| matches!(it.passing, Passing::Integers(1) | Passing::Float);
     let is_shifted = hidden != Some(false) || !parameters.iter().all(is_plain);
 
-    // A spec shows that it counts registers by having more positions than there are parameters, by
-    // naming a parameter at its shifted position, or by reading a struct as a pointer and a length.
+    // Decide whether the spec was written by register rather than by parameter. It was if it has
+    // more positions than there are parameters, names a parameter at its shifted position, or reads
+    // a struct as a pointer and a length.
     let has_length = |it: &Param| it.ty.as_ref().is_some_and(|ty| ty.length().is_some());
     let mut counts_registers =
         places.len() > parameters.len() && !(signature.is_variadic && is_shifted);
@@ -63,7 +63,7 @@ pub(super) fn check(
             && parameters.get(at).is_some_and(|it| it.passing == Passing::Integers(2));
     }
 
-    // Floats and integers are counted apart, so a spec may leave out either kind.
+    // Floats and integers use separate registers, so a spec may leave out either kind.
     let mut floats = parameters.iter().filter(|it| it.passing == Passing::Float);
     let mut integers = parameters.iter().filter(|it| it.passing != Passing::Float);
     let mut reason = None;
@@ -155,7 +155,8 @@ fn passing(ty: ValueType, is_rust: bool) -> Passing {
             _ => Passing::Integers(1),
         };
     }
-    // Rust gives each of two scalars a register, however small they are.
+    // Rust passes a pair of scalars in two registers, however small they are. So the size gives the
+    // register count only for a single scalar or for 8-byte fields.
     let is_whole_words = widest == size || (narrowest == 8 && !has_array);
     if has_non_integer || widest == 0 || (is_rust && !is_whole_words) {
         return Passing::Unknown;

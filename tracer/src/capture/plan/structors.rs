@@ -12,7 +12,7 @@ use crate::elf::ElfFile;
 use crate::event::{Quality, Topic};
 use crate::units::Address;
 
-/// Drops each variant that calls a later one. `matches` must be sorted by name.
+/// Drops each constructor or destructor variant that calls another. Sort `matches` by name first.
 pub(super) fn drop_wrappers(matches: &mut Vec<Match<'_>>, file: &ElfFile, quality: &mut Quality) {
     let mut in_got = None;
     let mut wrappers: HashSet<(String, Address)> = HashSet::default();
@@ -35,7 +35,7 @@ pub(super) fn drop_wrappers(matches: &mut Vec<Match<'_>>, file: &ElfFile, qualit
     matches.retain(|found| !wrappers.contains(&(found.name.clone(), found.address)));
 }
 
-/// Groups functions of one name by their parameters, which tell overloads from variants.
+/// Groups functions of one name by signature, so that each group holds one overload's variants.
 fn by_signature<'m, 'a>(namesakes: &'m [Match<'a>]) -> Vec<Vec<&'m Match<'a>>> {
     let mut groups: BTreeMap<String, Vec<&Match<'_>>> = BTreeMap::new();
     for found in namesakes {
@@ -48,8 +48,8 @@ fn by_signature<'m, 'a>(namesakes: &'m [Match<'a>]) -> Vec<Vec<&'m Match<'a>>> {
     groups.into_values().collect()
 }
 
-/// Reports that `found` may call a later variant through the PLT. As with inlining, this is only a
-/// note for a glob, since most C++ libraries have such a variant.
+/// Reports that the variant `found` may call another through the PLT, and so count twice. For a
+/// glob this is only a note, since most C++ libraries have such a variant.
 fn report_unknown(found: &Match<'_>, file: &ElfFile, quality: &mut Quality) {
     let name = found.bare_name();
     let text = format!(

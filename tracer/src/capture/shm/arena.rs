@@ -45,7 +45,7 @@ enum Memory {
 
 pub(crate) struct Rings {
     memory: Memory,
-    /// Our own copy of the ring sizes, because the program can overwrite those in the arena.
+    /// Our own copy of the ring sizes, because the target can overwrite the copy in the arena.
     pub(crate) sizes: Sizes,
     /// The bytes that each segment reserves for a stack snapshot. It is 0 if no stacks are taken.
     pub(crate) snapshot_bytes: usize,

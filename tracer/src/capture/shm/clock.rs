@@ -87,7 +87,7 @@ impl Timeline {
         Self { clock, at: add_anchor(clock) }
     }
 
-    /// Adds an anchor (a clock sync point), and returns the interval since the last call.
+    /// Reads both clocks to add an anchor, and returns the interval since the last call.
     pub(crate) fn advance(&mut self) -> Interval {
         let end = add_anchor(self.clock);
         let mut segments = Vec::new();

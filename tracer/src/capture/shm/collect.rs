@@ -14,7 +14,7 @@ use super::drain::{Drainer, Part};
 use super::spare::SpareBuffers;
 use crate::error::{During, Error, Result};
 
-/// The most bytes that may wait to be decoded: 8 rings' worth, clamped to 64 MiB to 1 GiB.
+/// The most bytes that may wait to be decoded: 8 large rings, but between 64 MiB and 1 GiB.
 fn max_backlog(rings: &Rings) -> usize {
     (8 * rings.sizes.large as usize * size_of::<u64>()).clamp(64 << 20, 1 << 30)
 }
@@ -131,7 +131,7 @@ fn collect(rings: &Rings, clock: Clock, control: &Control, batches: &mpsc::Sende
         } else {
             drainer.attach_new_rings();
         }
-        // Once the backlog is nearly full, only decoding can make room, so it must not be held up.
+        // Never pause decoding when the backlog is nearly full, since only decoding can make room.
         let has_room = control.backlog.load(Relaxed) < max_backlog(rings) / 8 * 7;
         control.behind.store(is_behind && has_room, Relaxed);
         thread::park_timeout(Duration::from_micros(if is_behind { 50 } else { 1000 }));

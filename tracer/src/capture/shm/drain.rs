@@ -78,7 +78,7 @@ impl<'a> Drainer<'a> {
         parts
     }
 
-    /// Moves one slot's records to `part`. Returns true if the slot is now empty.
+    /// Moves the records in one slot's rings to `part`. Returns true if none is left.
     fn drain_slot(&self, slot: &Slot, until: Option<Anchor>, part: &mut Part) -> bool {
         let index = part.slot;
         let mut take = |ring, head, tail| take(ring, head, tail, until, self.spare, part);

@@ -37,7 +37,7 @@ pub(crate) trait Decode {
     /// Called for each kind that the back end defines, with its id in the merged stream.
     fn define(&mut self, _kind: &Kind, _id: KindId) {}
 
-    /// The back end name to report for the merged stream. `other` is the other source's name.
+    /// The back end name to report for the merged stream. `other` names the back end, if one ran.
     fn backend(&mut self, other: Option<&str>) -> Option<String> {
         other.map(str::to_owned)
     }
@@ -59,7 +59,6 @@ pub(crate) struct Merge<'a, 'b, D> {
     /// A min-heap that merges the batch's parts by time. Each entry is a part's next record, as
     /// (time, part index, position).
     next: BinaryHeap<Reverse<(Nanos, usize, usize)>>,
-    /// The time of the latest record that has been merged.
     latest: Nanos,
     /// For each event kind id of the back end, the corresponding id in the merged stream.
     kinds: Vec<KindId>,

@@ -15,7 +15,7 @@ pub(crate) struct CachePadded<T>(pub(crate) T);
 /// The header before a ring's data. Positions count words, and wrap at 2^32.
 #[repr(C)]
 pub(crate) struct RingState {
-    /// A magic number that distinguishes a ring from other data at the segment base.
+    /// A magic number by which a trampoline checks that it has found a ring, and not other data.
     pub(crate) magic: AtomicU32,
     /// The position at which the target writes its next record.
     pub(crate) head: AtomicU32,

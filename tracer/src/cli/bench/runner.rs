@@ -1,4 +1,4 @@
-//! Runs each benchmarked command once, and keeps only the metrics from its `delay` report.
+//! Runs the rounds of a benchmark, and keeps only the metrics from each run's `delay` report.
 
 use std::process::Command;
 use std::sync::Arc;

@@ -32,13 +32,14 @@ fn choose(runner: &mut Runner<'_>) -> Result<Backend> {
         return Ok(Backend::Perf);
     }
     if Backend::Perf.resolve().is_ok() {
-        // Ask for `auto`, not perf, because `auto` avoids perf where it could harm the program.
+        // Use `auto` with perf first, since `auto` skips perf where it could harm the program.
         runner.is_perf_first = true;
         if all_sound_under(Backend::Perf, &runner.round(Backend::Auto)?.unwrap_or_default()) {
             return Ok(Backend::Perf);
         }
     }
-    // If the commands still get different back ends, keep `auto`. The report points that out.
+    // perf did not suit them all. Use jump if every command got it. Otherwise keep `auto`, and the
+    // report will say if the back ends differ.
     let all_jump = runs.iter().all(|run| used(run) == Some(Backend::Jump));
     Ok(if all_jump { Backend::Jump } else { Backend::Auto })
 }

@@ -214,7 +214,7 @@ impl Args {
         metrics.map(|metric| metric.name().to_owned()).collect()
     }
 
-    /// The `--context` events. `--breakdown` defaults them to any that may start or end a span.
+    /// The `--context` events. `--breakdown` by default uses those that may start or end a span.
     fn context(&self, steps: &[Spec]) -> Result<Vec<Spec>> {
         let given = values::all_specs(&self.detail.context);
         if !self.breakdown || !given.is_empty() {

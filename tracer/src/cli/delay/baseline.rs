@@ -39,7 +39,7 @@ fn open(path: &Path) -> io::Result<File> {
 
 fn of_report(mut report: Json, style: &Style) -> Result<(Baseline, Vec<Json>)> {
     let mut rows = take_rows(&mut report)?;
-    // Drop the saved report's own comparison, or each report would nest all the earlier ones.
+    // Drop the saved report's comparison with its own baseline, or reports would nest without end.
     for row in rows.iter_mut().filter_map(Json::as_object_mut) {
         row.shift_remove("baseline");
         row.shift_remove("change");
@@ -82,8 +82,7 @@ fn of_events(mut file: &File, path: &Path, options: &Options) -> Result<(Baselin
     let mut sink = |cx: &Context, event: &Event| delay.event(cx, event);
     let mut cx = read_file(file, path, &mut &*file, &mut sink)?;
     let report = delay.finish(&mut cx)?;
-    // Drop the thread states if the baseline has no context switches, as all its time would count
-    // as running.
+    // A baseline with no context switches would seem to be always running, so omit its states.
     options.layout.states &= cx.quality.has_switches;
     let style = &Style::new(&options);
     let baseline = Baseline {

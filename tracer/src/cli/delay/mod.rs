@@ -104,7 +104,7 @@ fn feed(args: &Args, options: &Options, printer: &mut Printer<'_>) -> Result<Con
         exit::warn(format_args!("sdt-trace: warning: {warning}"));
     }
     let extras = Extras {
-        // `--fail-if` must know of a crash. With a wrapper script or `-p`, only a signal shows one.
+        // Trace signals so that `--fail-if` sees a crash even behind a wrapper script or with `-p`.
         signals: !args.fail_if.is_empty(),
         switches: args.states || args.breakdown,
         needs_switches: args.states,

@@ -36,7 +36,6 @@ pub(super) struct Printer<'a> {
     pub(super) out: Output,
     width: Option<usize>,
     spans: Spans,
-    /// Whether any outlier or period has been handled yet.
     has_printed: bool,
 }
 

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::Fetches;
 
-/// In a record's first field, this many low bits hold the site number. The rest number the record.
+/// A record's first field has the site number in this many low bits, and the record number above.
 const RECORD_SHIFT: u32 = 24;
 
 /// The extra records that have arrived so far for one hit.

@@ -10,7 +10,7 @@ use crate::arch::uprobe::CUTS_WORDS_EARLY;
 pub(super) struct Window<'a> {
     pub(super) start: u64,
     pub(super) bytes: &'a [u8],
-    /// An address that a fault check has shown to be readable.
+    /// An address that is known to be readable, because the kernel could fetch a string there.
     pub(super) readable: Option<u64>,
 }
 
