@@ -26,7 +26,7 @@ pub(super) enum Transfer {
     /// A jump through the GOT.
     #[cfg_attr(target_arch = "aarch64", expect(dead_code, reason = "`br` takes only a register"))]
     ThroughGot,
-    /// Any other indirect jump. It is safe for the `is_like_switch` guess to be wrong.
+    /// Any other indirect jump. `is_like_switch` is a guess, but a wrong guess only costs speed.
     Indirect {
         is_like_switch: bool,
     },
@@ -110,7 +110,7 @@ fn read_part<'a, C: Code>(
                 _ if is_empty => part.exits.push(Exit::Escape(address)),
                 _ => return Err(LOST),
             },
-            // Refuse a likely `switch` jump. Treated as an exit, it would trap each time it ran.
+            // With no frame, a `switch` would count as a tail call and trap each time, so give up.
             Transfer::Indirect { is_like_switch: true } if is_empty => return Err(FRAMELESS_TABLE),
             Transfer::Indirect { .. } | Transfer::ThroughGot if is_empty => {
                 part.exits.push(Exit::Escape(address));

@@ -36,7 +36,7 @@ pub struct Footprint {
     pub displaced: Range<u64>,
 }
 
-/// An instruction at which a call can end. The stack pointer there is as it was at the entry.
+/// An instruction that leaves a function. The stack pointer there is as it was at the entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Exit {
     /// A return instruction.
@@ -57,8 +57,7 @@ impl Exit {
 /// Results by link-time address. An error says why that address cannot use a jump.
 pub(super) type ByAddress<T> = HashMap<u64, Result<T, &'static str>>;
 
-/// The windows at function entries and returns. A window is the code that a jump replaces. No two
-/// windows overlap.
+/// The windows (the code that jumps replace) at function entries and returns. No two overlap.
 pub(crate) struct FunctionWindows<Window> {
     pub(crate) entries: ByAddress<Window>,
     /// The sorted exits of each function that has a `ret:` probe.

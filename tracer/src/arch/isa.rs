@@ -88,8 +88,9 @@ impl Isa {
         }
     }
 
-    /// Whether the function `code`, which lies at `address`, looks as if it uses `__builtin_setjmp`.
-    /// On aarch64 that cannot be told from a computed `goto`, so the answer there is false.
+    /// Whether the function `code`, which lies at `address`, looks as if it uses
+    /// `__builtin_setjmp`. Always false on aarch64, where such code looks the same as a computed
+    /// `goto`.
     #[cfg(traceable)]
     pub(crate) fn has_builtin_setjmp(self, code: &[u8], address: u64) -> bool {
         match self {
@@ -98,7 +99,7 @@ impl Isa {
         }
     }
 
-    /// The target of each possible `branch` instruction in `code`, which starts at `address`.
+    /// The target of each apparent branch of kind `branch` in `code`, which starts at `address`.
     pub(crate) fn branch_targets(self, code: &[u8], address: u64, branch: Branch) -> Vec<u64> {
         let is_call = branch == Branch::Call;
         match self {

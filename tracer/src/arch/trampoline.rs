@@ -17,7 +17,8 @@ pub(crate) struct RingLayout {
     pub(crate) address: i32,
     pub(crate) was_full: i32,
     pub(crate) stack: StackLayout,
-    /// Whether the preloaded hooks also record, so that only timestamps order hits and calls.
+    /// Whether `--instrument` also records calls. Only timestamps then order its calls and our
+    /// hits.
     #[cfg_attr(target_arch = "x86_64", expect(dead_code, reason = "no two readings are equal"))]
     pub(crate) is_beside_hooks: bool,
     /// The bit positions of the length and the time in a record's header.
@@ -53,7 +54,7 @@ pub(crate) enum Position {
     /// The hit is not recorded yet, so the thread can safely restart at the site.
     BeforeCommit,
     AfterCommit,
-    /// The thread is at the copy of this address's instruction, with the program's register values.
+    /// The thread is at a copy of the instruction at this address. Its registers are the program's.
     AtCopy(u64),
     /// The thread is at the trampoline's final jump, which leads to this address.
     AtEnd(u64),

@@ -88,7 +88,7 @@ pub(crate) fn method(isa: Isa, row: &UnwindTableRow<usize>) -> Method {
     let return_address = match row.register(return_address) {
         Some(RegisterRule::Offset(at)) => at,
         Some(RegisterRule::Undefined) => return Method::Outermost,
-        // With no rule, x86-64 has no caller, but aarch64 has the return address in x30.
+        // On x86-64, no rule means no caller. On aarch64 it means that x30 has the return address.
         None if isa == Isa::X86_64 => return Method::Outermost,
         _ => return Method::Expressions,
     };
@@ -143,7 +143,7 @@ pub(crate) fn apply(
         if offsets.is_from_frame_pointer { frame.frame_pointer } else { frame.stack_pointer };
     let cfa = base.checked_add_signed(offsets.cfa)?;
     let frame_pointer = match offsets.frame_pointer.map(|at| cfa.wrapping_add_signed(at)) {
-        // A slot below the stack pointer was already popped, so the register holds the same value.
+        // A slot below the stack pointer may be unreadable. It was popped, so the register will do.
         Some(slot) if slot < frame.stack_pointer => read(slot).unwrap_or(frame.frame_pointer),
         Some(slot) => read(slot)?,
         None => frame.frame_pointer,

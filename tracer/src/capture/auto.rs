@@ -40,8 +40,8 @@ pub(super) struct Pick<'a> {
 pub(super) struct Reasons(Vec<String>);
 
 impl Reasons {
-    /// Adds the reasons to the report, once, if the fallback had a cost. Falling back to jump has
-    /// none if no hit stopped its thread and the run needs no context switches.
+    /// Adds the reasons to the report, once, if the back end that we fell back to did worse. The
+    /// jump back end does no worse if no hit stopped its thread and no context switches are needed.
     pub(super) fn note_if_costly(&mut self, plan: &Plan, quality: &mut Quality) {
         let name = quality.backend.clone().unwrap_or_default();
         let is_free = name == Backend::Jump.to_string()

@@ -103,7 +103,7 @@ fn live_size(tid: u32, set: c_int) -> Option<usize> {
     has_vectors.then_some(size as usize)
 }
 
-/// Always false, because on aarch64 a call is never run from a copy.
+/// Always false. Only a call run from a copy could break it, and aarch64 never copies a call.
 pub(crate) fn copy_breaks_shadow_stack(_tid: u32, _code: &[u8]) -> bool {
     false
 }
@@ -125,7 +125,7 @@ pub(crate) fn thread_pointer(tid: u32) -> Option<u64> {
 /// Rewinds a thread so that it repeats the `epoll_pwait` that has just failed with EINTR.
 ///
 /// At a signal-delivery-stop the kernel has already decided not to restart the call, so we move the
-/// pc ourselves. A return from a signal handler looks the same, but there the program must see
+/// pc ourselves. A thread that has just returned from a signal handler looks the same, but must see
 /// EINTR. So we do nothing if a handler has ever interrupted this thread's wait
 /// (`has_had_handler`).
 pub(crate) fn restart_wait(tid: u32, registers: &Registers, has_had_handler: bool) {

@@ -1,4 +1,4 @@
-//! The general registers. `xN` has the number N, and the stack pointer has 31.
+//! The general registers. We give `xN` the number N, and the stack pointer the number 31.
 
 use crate::arch::operand::Register;
 

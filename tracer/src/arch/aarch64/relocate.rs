@@ -38,9 +38,8 @@ pub(crate) fn relocate(code: &[u8], address: u64, slot: u64) -> Option<Vec<u8>> 
     Some(copy)
 }
 
-/// Rewrites a literal load to take its address from the last word of the copy. A vector load
-/// clobbers x16, which is safe: we copy only at function entries and return addresses, where x16 is
-/// dead.
+/// Rewrites a literal load to take its address from the copy's last 8 bytes. A vector load clobbers
+/// x16. That is safe, as we copy only at function entries and return addresses, where x16 is dead.
 fn load_literal(word: u32) -> Vec<u32> {
     let target = word & 31;
     let is_vector = word >> 26 & 1 == 1;

@@ -66,8 +66,8 @@ pub(crate) fn return_address(
     word(return_slot(registers))
 }
 
-/// Whether the thread reached its pc by returning. After `ret`, the word below the stack pointer
-/// still holds that address. After a jump out of a `catch`, it does not.
+/// Whether the thread reached its pc by returning. After a `ret`, the word below the stack pointer
+/// still equals the pc. After a jump out of a `catch`, it does not.
 pub(crate) fn has_returned(registers: &Registers, word: impl Fn(u64) -> Option<u64>) -> bool {
     word(popped_return_slot(registers)) == Some(registers.pc())
 }

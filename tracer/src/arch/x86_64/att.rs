@@ -60,7 +60,7 @@ fn memory(text: &str, symbols: &Symbols<'_>) -> Parsed<Memory> {
     let mut place =
         Memory { anchor, displacement: displacement.cast_signed(), base: None, index: None };
     let (base, index, scale) = match registers.split(',').map(str::trim).collect::<Vec<_>>()[..] {
-        // `symbol(%rip)` is the symbol's address. `8(%rip)` is meaningless without an instruction.
+        // `symbol(%rip)` is the symbol's address. `8(%rip)` has no instruction to count from.
         ["%rip"] => return if anchor == Anchor::Image { Ok(place) } else { Err(None) },
         [base] => (base, None, "1"),
         [base, index] => (base, Some(index), "1"),

@@ -1,6 +1,6 @@
 //! Machine code that the perf back end probes, to test whether the kernel's uprobes work.
 
-/// Two functions. Each saves its argument in the red zone, passes a probe, and returns that value.
+/// Two functions. Each saves its argument in the red zone, runs a probed nop, and returns it.
 #[rustfmt::skip]
 pub(crate) const CODE: [u8; 33] = [
     0x48, 0x89, 0x7c, 0x24, 0xf8,                   // mov %rdi, -8(%rsp)

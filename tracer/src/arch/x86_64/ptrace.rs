@@ -63,7 +63,7 @@ pub(crate) fn copy_breaks_shadow_stack(tid: u32, code: &[u8]) -> bool {
         && has_shadow_stack()
 }
 
-/// Always false, because on x86-64 a call is never emulated.
+/// Always false. Only an emulated call could break it, and x86-64 never emulates a call.
 pub(crate) fn emulation_breaks_shadow_stack(_tid: u32, _instruction: Emulated) -> bool {
     false
 }

@@ -1,4 +1,4 @@
-//! The general registers, and their names. An operand such as `%eax` means the low bytes of one.
+//! The general registers, and their names. A name such as `%eax` means a register's low bytes.
 
 use crate::arch::operand::Register;
 

@@ -40,7 +40,8 @@ pub(crate) fn relocate(code: &[u8], address: u64, slot: u64) -> Option<Vec<u8>> 
             [push, jump(instruction.near_branch64()), next.to_le_bytes().to_vec()].concat()
         }
         Code::Call_rm64 => {
-            // The first 0xff is the opcode, never a prefix. One ModRM bit turns `call` into `push`.
+            // Turn the `call` into a `push` of its target. No prefix is 0xff, so that is the
+            // opcode.
             let opcode = copy.iter().position(|&byte| byte == 0xff)?;
             copy[opcode + 1] |= 0x20;
             let next = next.to_le_bytes();

@@ -30,7 +30,7 @@ pub(in crate::arch) fn data_references(code: &[u8], address: u64) -> Vec<u64> {
     references.collect()
 }
 
-/// `__builtin_setjmp` stores the stack pointer, and the address of a label in its own function.
+/// Whether `code` stores `rsp` and takes an address inside itself, as `__builtin_setjmp` does.
 #[cfg(traceable)]
 pub(in crate::arch) fn has_builtin_setjmp(code: &[u8], address: u64) -> bool {
     use iced_x86::{Code, Instruction, Register};

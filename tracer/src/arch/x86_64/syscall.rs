@@ -79,7 +79,7 @@ pub(crate) fn clone_flags(registers: &Registers, word: impl Fn(u64) -> Option<u6
     }
 }
 
-/// Same as [`clone_flags`], even at PTRACE_EVENT_EXIT: on x86-64 a result overwrites no argument.
+/// [`clone_flags`] at PTRACE_EVENT_EXIT. It still works, since x86-64 keeps a call's arguments.
 pub(crate) fn clone_flags_at_exit(
     registers: &Registers,
     word: impl Fn(u64) -> Option<u64>,

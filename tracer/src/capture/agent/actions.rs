@@ -162,8 +162,8 @@ impl SignalActions {
         }
         let tracee = injector.tracee;
         let Some(action) = self.trap.take().filter(|action| action.handler != DEFAULT) else {
-            // There is no action to put back, but the trap may still have unblocked SIGTRAP. Ask for
-            // a second sign, since a program may block SIGILL alone, as in that signal's handler.
+            // There is no action to put back, but the trap may still have unblocked SIGTRAP. Check
+            // SIGFPE too, since a program may block SIGILL alone, as in that signal's handler.
             if let Some(mask) = tracee.mask()
                 && had_blocked_all(mask)
                 && mask & signal_bit(libc::SIGFPE) != 0
@@ -177,7 +177,7 @@ impl SignalActions {
             registers.stack_pointer() <= slot && injector.space.memory.word(slot) == Some(word)
         });
         let was_blocked = is_in_handler || had_blocked_all(mask);
-        // Our trap resets SIGTRAP only if ignored or blocked. Any other reset is the program's.
+        // Our trap resets SIGTRAP only if it is ignored or blocked, so the program did this reset.
         if action.handler != IGNORE && !was_blocked {
             return;
         }
@@ -186,7 +186,7 @@ impl SignalActions {
             && sigaction(injector, libc::SIGTRAP, Some(action)).is_some()
         {
             self.trap.set(Some(action));
-            // The copy is known to be current only in the handler, at whose entry it was made.
+            // We saved the action as its handler began, so outside the handler it may be stale.
             if action.handler != IGNORE && !is_in_handler {
                 out.note("a hit with signals blocked reset a process's SIGTRAP handler, and the last one that we saw was put back");
             }

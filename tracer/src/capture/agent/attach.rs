@@ -72,7 +72,7 @@ impl Agent<'_> {
             self.hold_threads();
         }
         self.set_phase(Phase::Tracing);
-        // Try every thread, since `/proc` shows no mappings for one that has just ended.
+        // Try every thread of a process, since `/proc` shows no mappings for a dead thread.
         for tracee in self.threads.sorted() {
             if let Some(mut handler) = self.handler(tracee)
                 && handler.task.space.is_unseen()

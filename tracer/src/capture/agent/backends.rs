@@ -115,7 +115,7 @@ impl Session for AgentSession<'_> {
         let (Some(rings), true) = (&self.rings, has_jumps(self.plan)) else {
             return session::run(self.plan, None, &self.sites, target, stream);
         };
-        // Set this here: the agent's `Quality` replaces ours, and the agent may never walk a stack.
+        // Set this before the agent copies our `Quality`, since its copy later replaces ours.
         stream.quality().marks_cut_stacks |= self.plan.stack;
         let quality = stream.quality().clone();
         let collector = Collector::start(Arc::clone(rings), Clock::Cycles)?;

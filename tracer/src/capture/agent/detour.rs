@@ -65,7 +65,7 @@ pub(super) fn map_code_area(injector: &mut Injector<'_>, near: u64, size: u64) -
 }
 
 /// Finds the free address nearest to `near` that leaves the heap and the stack room to grow. It is
-/// never below the first mapping, which some programs assume to be their own load address.
+/// never below the first mapping, since some programs take that mapping's start as their base.
 fn free_place(regions: &[Region], heap_start: u64, near: u64, size: u64) -> Option<u64> {
     /// A multiple of any page size.
     const ALIGNMENT: u64 = 64 << 10;

@@ -54,7 +54,7 @@ impl Handler<'_, '_> {
         }
         let mut delivery = Delivery::Nothing;
         match stop {
-            // Signal 0 marks a stop that one of our signals caused, requeued after a panic.
+            // Signal 0 stands for a signal of ours whose stop was queued again after a panic.
             Stop::Signal(0) | Stop::Group => {}
             Stop::Signal(signal) => delivery = self.on_signal(signal),
             Stop::Paused if is_new => self.on_first_stop(),
@@ -108,13 +108,13 @@ impl Handler<'_, '_> {
         how == Resume::Detach
     }
 
-    /// Protects the SIGTRAP action now, before the new thread can block signals.
+    /// Saves the SIGTRAP action before the new thread can block signals, and may give it a ring.
     fn on_first_stop(&mut self) {
         let (actions, mut injector) = self.task.actions();
         if actions.lacks_trap_action() {
             actions.copy_trap_action(&mut injector);
         }
-        // A thread that we interrupted is not new to the target, and may be in a system call.
+        // Skip a thread that we attached to: it was already running, and may be in a system call.
         if let Some(patcher) = &mut self.patcher
             && self.phase == Phase::Tracing
             && !self.task.thread.is_interrupted
@@ -225,7 +225,8 @@ impl Handler<'_, '_> {
         if registers.pc() != stopped_at {
             self.task.set_registers(registers);
         }
-        // On aarch64 a ring needs the thread pointer, which the loader sets only after `exec`.
+        // Try again here, since on aarch64 a ring needs the thread pointer, which is unset at
+        // `exec`.
         let breakpoint = self.task.space.breakpoints.get(&address);
         if breakpoint.is_some_and(|it| it.purposes.contains(&Purpose::Loader)) {
             self.give_ring_early();
@@ -404,7 +405,7 @@ impl Handler<'_, '_> {
         }
     }
 
-    /// This may change the thread's registers, so no older copy may be written back afterwards.
+    /// Gives the thread a ring before its first hit. Any earlier copy of its registers goes stale.
     fn give_ring_early(&mut self) {
         if self.patcher.is_some() && self.phase == Phase::Tracing && !self.task.has_stopped_again()
         {

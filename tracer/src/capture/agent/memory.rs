@@ -62,7 +62,7 @@ impl Memory {
         self.fill(address, &mut bytes).then_some(bytes)
     }
 
-    /// Whether `address` holds `expected` (at most 8 bytes). It is also true if the read fails.
+    /// Whether `address` holds `expected` (at most 8 bytes), or else cannot be read.
     pub(super) fn may_hold(&self, address: u64, expected: &[u8]) -> bool {
         let found = &mut [0; 8][..expected.len()];
         !self.fill(address, found) || found == expected
@@ -83,7 +83,7 @@ impl Memory {
     /// descriptor can write to code only while the thread that it was opened through is alive.
     fn reopen(&self, address: u64) -> Option<File> {
         let file = open(self.thread).ok()?;
-        // If the old file can no longer be read, an `exec` has replaced the address space.
+        // If the old file is unreadable, an `exec` has replaced the address space, so do not write.
         self.bytes::<1>(address).map(|_| file)
     }
 

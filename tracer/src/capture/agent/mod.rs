@@ -90,7 +90,7 @@ impl<'a> Agent<'a> {
         let mut last_tick = Nanos::now();
         while self.reporter.out.is_open() && self.step_or_obey() {
             let now = Nanos::now();
-            // Half a tick is enough. Otherwise a timer that fires early would skip a tick.
+            // Tick after half the interval, or a timer that fires a little early would skip a tick.
             if now.since(last_tick).0 >= u64::from(TICK) * 500_000 {
                 last_tick = now;
                 self.tick(now);
@@ -216,8 +216,9 @@ impl<'a> Agent<'a> {
         }
         let since = self.threads.collected_at;
         let queued = self.run_queue.on_wakeup(since);
-        // A span from a jump to a trap holds only the part of the stop before the hit, so that part
-        // needs its own event. Under ptrace, the whole stop at a span's start accounts for it.
+        // A span that starts at a jump and ends at this trap includes only the part of the stop
+        // before the hit, so that part needs its own event. Under ptrace, a span also includes the
+        // rest of the stop at its start, and the two parts add up to one whole stop.
         if self.patcher.is_some() {
             self.reporter.out.stop_before_hit = Some((since, queued));
         }

@@ -41,7 +41,7 @@ pub(crate) enum Purpose {
     Clone,
     /// The entry of `longjmp`, which shows which calls will never return.
     Longjmp,
-    /// `_Unwind_SetIP`, which is told the landing pad where an exception or a panic will resume.
+    /// `_Unwind_SetIP`, whose argument is the landing pad where an exception or a panic resumes.
     SetLandingPad,
 }
 
@@ -103,7 +103,7 @@ impl Object {
         self.landing_pads.get_or_init(read).contains(&wanted)
     }
 
-    /// Whether the file may call `clone` in a shared C library, and is no part of that library.
+    /// Whether the file may call a shared C library's `clone`. False for the C library itself.
     pub(super) fn imports_clone(&self) -> bool {
         let Some(file) = &self.file else { return false };
         *self.imports_clone.get_or_init(|| {
@@ -196,8 +196,7 @@ impl<'a> Objects<'a> {
         (self.has_jumps && has_probes).then(|| self.analysed.get(file, &self.probes))
     }
 
-    /// Whether a new program may still load a library with probes. `code` is its mapped code so
-    /// far.
+    /// Whether a new program, which has mapped `code` so far, may yet load a library with probes.
     pub(super) fn awaits_library(&self, code: &[(Region, Rc<Object>)]) -> bool {
         let mapped = || code.iter().filter_map(|(_, object)| object.file.as_ref());
         let is_unplanned =

@@ -1,5 +1,4 @@
-//! The agent's side of a live test. It takes the test's orders, and decides which hits pause their
-//! thread.
+//! The agent's side of a live test: takes the test's orders, and decides which hits pause a thread.
 
 use std::os::fd::AsFd;
 

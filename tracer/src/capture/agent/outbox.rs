@@ -1,5 +1,4 @@
-//! The agent's end of its socket to the caller. The agent can detach even if the caller has stopped
-//! reading.
+//! The agent's end of its socket to the caller. A full socket never keeps the agent from detaching.
 
 use std::io::{self, ErrorKind, Write};
 use std::net::Shutdown;

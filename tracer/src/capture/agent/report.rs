@@ -133,8 +133,7 @@ impl<'a> Reporter<'a> {
         registers: &Registers,
     ) {
         let Some(breakpoint) = task.space.breakpoints.get(&patch.site) else { return };
-        // An empty function's entry and exit share an address. Report only the one this patch
-        // serves.
+        // An empty function's entry and exit share an address, so keep only this patch's purposes.
         let mut purposes = breakpoint.purposes.clone();
         purposes.retain(|it| matches!(it, Purpose::Exit(_)) == (patch.kind == SiteKind::Exit));
         let at_site = patch.at_site(registers, &task.space.memory);
@@ -160,7 +159,7 @@ impl<'a> Reporter<'a> {
                 returns_to: stopped.return_address().unwrap_or(0),
             })
         };
-        // Open the calls first. A call that they replace must be reported before their `fn:` hits.
+        // Open the new call first: an old call in its return slot must be reported before `fn:` is.
         for &purpose in purposes {
             let stopped = StoppedThread { tracee, registers, memory: &task.space.memory };
             match purpose {
@@ -207,7 +206,8 @@ impl<'a> Reporter<'a> {
     fn await_return(&mut self, task: &mut Task<'_>, frame: Frame, probe: usize, bias: u64) {
         let overlap =
             task.space.calls.enter(task.tracee.0, frame, (probe, bias), self.out.event.time);
-        // Under jump the matcher reports overlaps, since it alone sees every call.
+        // With jumps, `jump/matcher.rs` reports calls that share a return slot, as it sees all
+        // calls.
         if let Some(overlap) = overlap
             && !self.objects.has_jumps
         {
@@ -384,7 +384,7 @@ impl<'a> Reporter<'a> {
     /// Reports a gap if the SIGCHLD that stopped `parent` shows that our probes may have killed a
     /// child that we never traced.
     pub(super) fn on_sigchld(&mut self, parent: Tracee) {
-        // A process that traces itself has children that we disarmed and detached from.
+        // Skip a process that traces itself, since we disarm its children before we let them go.
         if !self.is_own_process()
             && let Some((child, signal)) = parent.killed_child()
             && could_be_ours(signal)
@@ -402,7 +402,7 @@ fn skipped_by_longjmp(stopped: &StoppedThread<'_>) -> Option<RangeInclusive<u64>
     let word = |at: u64| stopped.memory.word(at);
     let random_bytes = || procfs::auxiliary_value(stopped.tracee.0, libc::AT_RANDOM);
     let target = abi::longjmp_target(registers, word, random_bytes)?;
-    // A `longjmp` off a signal stack may go to a lower address. Then drop all calls below that.
+    // A `longjmp` off a signal stack may go to a lower address. If so, drop all below its target.
     let lowest = if registers.stack_pointer() < target { registers.stack_pointer() } else { 0 };
     Some(lowest..=target.wrapping_sub(1))
 }

@@ -66,7 +66,7 @@ pub(super) fn run(
     target.disarm_with(Box::new(move |_| drop(socket.shutdown(Shutdown::Write))));
     target.release(stream)?;
     let mut over = false;
-    // The agent has sent all events up to this time. `known` follows once we have read them.
+    // The agent has sent all events up to this time. `known` catches up once we have read them.
     let mut sent = known;
     while !agent.reader.ended {
         if time >= known {
@@ -163,8 +163,8 @@ fn serve(
     let mut recorder = Recorder::new(Outbox::new(link, is_caller_traced))?;
     let mut stream = Stream::new(&mut recorder);
     *stream.quality() = quality;
-    // Setting the back end's name forces out a first block, which tells the caller that all probes
-    // are armed.
+    // The caller takes the recording's first block to mean that all probes are armed. Set the back
+    // end's name, so that this block has something to carry and is sure to be sent.
     stream.quality().backend.get_or_insert_with(|| "ptrace".to_owned());
     if plan.probes.iter().any(|probe| probe.class != Class::Marker) {
         arch::relocate::prepare_decoder();

@@ -34,7 +34,7 @@ pub(super) enum ThreadState {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Loading {
     Idle,
-    /// The thread is in `execve`. Planting jumps injects system calls, so it must wait.
+    /// The thread is in `execve`. We plant jumps only after it returns, as we must inject calls.
     InExec,
     /// The thread has called `exec`, and the new loader has not yet called `_dl_debug_state`.
     Starting,
@@ -57,12 +57,12 @@ pub(super) struct Thread {
     /// The number of the system call in progress. It is tracked only if system calls are reported.
     pub(super) syscall: Option<i64>,
     pub(super) actions: SignalActions,
-    /// The ring that the thread writes its hits to. It gets one by its first hit through a jump.
+    /// The ring that the thread writes its hits to. It gets it by its first jump at the latest.
     pub(super) ring: Option<Ring>,
     pub(super) comm: Vec<u8>,
     stat: StatFile,
     pub(super) run_queue: RunQueue,
-    /// Whether a handler has ever interrupted a wait: see [`Tracee::restart_endless_wait`].
+    /// Whether a signal handler has ever interrupted a wait: see [`Tracee::restart_endless_wait`].
     has_had_handler: bool,
 }
 

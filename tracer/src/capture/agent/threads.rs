@@ -236,7 +236,7 @@ impl Threads {
         let child = tracee.event_message().map(Tracee);
         let word = |at: u64| self.spaces[parent.space].memory.word(at);
         let flags = tracee.registers().and_then(|registers| clone_flags(&registers, word));
-        // Read the signal code last. If that works, the parent was not killed meanwhile.
+        // Read the signal code last: if that works, the parent was alive for the two reads above.
         let (Some(child), Some(flags), Some(_)) = (child, flags, tracee.signal_code()) else {
             // The parent was killed. Take its exit stop from the backlog, or else wait for it.
             let queued = self.backlog.iter().position(|&(stopped, _)| stopped == tracee);

@@ -65,7 +65,7 @@ impl Window {
         self.start < self.end
     }
 
-    /// Always empty: only x86-64 needs a second jump (a relay) to reach a trampoline.
+    /// The addresses that the window's relay overwrites. Always empty, as only x86-64 has relays.
     pub(crate) fn relay_code(&self) -> Range<u64> {
         0..0
     }

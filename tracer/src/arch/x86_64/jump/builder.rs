@@ -24,7 +24,7 @@ use crate::arch::x86_64::register::named::{BP, SP};
 pub(crate) type AsmResult<T = ()> = Result<T, IcedError>;
 pub(crate) type Label = CodeLabel;
 
-/// Frame slots used while copying a string: where its copy starts, and where the copy must stop.
+/// The offsets of two scratch words, which hold where a string's copy starts and where it must end.
 const TEXT_SLOT: i32 = FLAGS_SLOT + 8;
 const LIMIT_SLOT: i32 = FLAGS_SLOT + 16;
 
@@ -473,8 +473,7 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// The number that iced uses for `label` as a branch target. iced keeps that number private, so we
-/// read it from a dummy `jmp`.
+/// The branch target by which iced refers to `label`. It is private, so read it from a dummy `jmp`.
 fn as_target(label: Label) -> AsmResult<u64> {
     let mut asm = CodeAssembler::new(64)?;
     asm.jmp(label)?;

@@ -14,7 +14,7 @@ const LENGTH: usize = 5;
 /// Finds a direct call that starts within the first 5 bytes of `code`, which lies at `address`.
 /// Returns it only if the marker's `operands` are still intact on entry to the callee.
 pub(super) fn find(code: &[u8], address: u64, operands: &[&Operand]) -> Option<Instruction> {
-    // The call's return address could overwrite an operand in the red zone.
+    // Refuse an operand in the red zone, since the call's return address could overwrite it.
     let is_in_red_zone = |operand: &&Operand| matches!(operand, Operand::Memory(it) if it.base == Some(SP) && it.displacement < 0);
     if operands.iter().any(is_in_red_zone) {
         return None;

@@ -35,7 +35,7 @@ pub(super) fn are_exact(depths: &Depths, code: impl Iterator<Item = Instruction>
                     && matches!(instruction.mnemonic(), Mnemonic::Pop | Mnemonic::Mov);
                 after != before || !(is_leave || loads_frame_pointer)
             }
-            // Other CFA rules are for realigning or probing the stack, so reject a `mov` to `rsp`.
+            // We cannot check other CFA rules. Reject only a `mov` to `rsp`: it may switch stacks.
             _ => instruction.mnemonic() != Mnemonic::Mov || growth(&instruction).is_some(),
         };
         if !is_exact {

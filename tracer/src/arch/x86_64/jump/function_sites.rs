@@ -91,7 +91,7 @@ fn choose(
             }
         }
     }
-    // Place relays (long jumps that short jumps lead to) last, so that sites get first pick.
+    // Place relays last, so that no relay takes bytes that a site's own jump needs.
     for site in operands.keys() {
         if let Some(Ok(window)) = entries.get_mut(site)
             && window.needs_relay()

@@ -42,7 +42,7 @@ impl LeadIn {
         keeps_all.then_some(self)
     }
 
-    /// The stack offset at which the caller's `rbp` is saved. `None` if `rbp` still holds it.
+    /// The stack offset at which the caller's `rbp` is saved. `None` if `rbp` has not changed.
     pub(super) fn saved_frame_pointer(self) -> Option<i32> {
         if self.has_changed_frame_pointer { self.frame_pointer_slot } else { None }
     }

@@ -104,7 +104,7 @@ impl<'a> Proof<'a> {
             return Err(FUNCTION);
         }
         let References { branches, pointers, constants, in_data, relocated, .. } = &self.references;
-        // A possible reference counts only if it points at an instruction or at the padding.
+        // An uncertain reference may be chance, so it counts only at an instruction or in padding.
         let may_run = |address: u64| address >= end || function.has_instruction_at(address);
         for address in closed.clone() {
             if branches.contains(address) {
@@ -207,9 +207,9 @@ impl<'a> Proof<'a> {
         (open.is_empty() || parts.iter().all(is_consistent)).then_some(open)
     }
 
-    /// Whether function `at` keeps its stack depth whenever it jumps into code with an indirect
-    /// jump. Jumping to a thunk breaks this, as the thunk's unwind table ignores the caller's
-    /// frame.
+    /// Whether each jump from function `at` into a thunk, or into code with an indirect jump, has
+    /// the same stack depth at both ends. It may not, since a thunk's unwind table ignores the
+    /// frame of the function that jumps to it.
     fn jumps_keep_depth(&self, at: usize) -> Option<bool> {
         let code = &self.functions.entries[at].code;
         if self.functions.decoded(at)?.exits.is_empty() {
@@ -289,8 +289,7 @@ impl<'a> Proof<'a> {
     /// Whether the function is called directly. The call is decoded to rule out look-alike bytes.
     fn is_called(&self, at: usize) -> bool {
         let call = self.references.callers.get(&self.functions.entries[at].code.start);
-        // Allow for the 0x67 prefix that the linker adds when it relaxes a GOT call to a direct
-        // one.
+        // Allow for the 0x67 prefix that the linker adds when it makes a GOT call direct.
         let is_instruction = |place: u64| self.functions.at(place).is_some();
         let has_prefix = |place: u64| self.sections.bytes_from(place).starts_with(&[0x67]);
         call.is_some_and(|&place| {

@@ -86,8 +86,8 @@ pub(super) struct References {
     pub(super) constants: Addresses,
     /// Addresses that data may refer to, through unaligned pointers or self-relative offsets.
     pub(super) in_data: Addresses,
-    /// The `start_ip` of everything that looks like a `struct rseq_cs`. With these, a critical
-    /// section that starts at a function's entry is not mistaken for a pointer to that function.
+    /// The `start_ip` of everything that looks like a `struct rseq_cs`. In `pointers` alone, a
+    /// critical section that starts at a function's entry would look like a function pointer.
     pub(super) rseq_starts: Addresses,
     /// The code addresses that the loader patches (text relocations).
     pub(super) relocated: Addresses,
@@ -177,7 +177,7 @@ impl References {
                         self.jumps.push((target, place));
                     }
                 }
-                // A `lea` of its own address is used to find the GOT, and not as a code pointer.
+                // A `lea` that loads its own address is finding the GOT, so is not a pointer.
                 Form::Lea if distance == -7 => self.constants.insert(target),
                 // Only a `lea` into a 64-bit register (REX.W) can make a pointer.
                 Form::Lea if prefix & 0xf8 == 0x48 => self.pointers.insert(target),
@@ -214,8 +214,8 @@ impl References {
     }
 
     fn scan_data(&mut self, section: &Section<'_>, sections: &Sections<'_>) {
-        // Scan raw words only in non-PIE files, or with REL or RELR. In other files, RELA
-        // relocations list every pointer.
+        // Read data words as pointers only if the file is not PIE, or has REL or RELR relocations.
+        // In any other file, the RELA relocations already list every pointer.
         if sections.has_fixed_addresses || (sections.has_packed_relocations && section.is_writable)
         {
             let skipped = section.address.wrapping_neg() % 8;

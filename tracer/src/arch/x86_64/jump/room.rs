@@ -47,8 +47,8 @@ impl<'a> Room<'a> {
         self.entries.range(range.clone()).next().is_some()
     }
 
-    /// Reserves the bytes of `window`. Fails if other code may jump into them, or if those from
-    /// `from` onward are already reserved.
+    /// Reserves the bytes of `window`. Fails if other code may jump into them, or if any byte at or
+    /// after the address `from` is already reserved.
     pub(super) fn take(&mut self, window: &Window, from: u64) -> Result<(), &'static str> {
         let extent = window.extent();
         let needed = from..extent.end;
@@ -62,8 +62,7 @@ impl<'a> Room<'a> {
         Ok(())
     }
 
-    /// Reserves a relay (a 5-byte jump) in reach of `window`'s short jump. False if there is no
-    /// room.
+    /// Reserves a relay within reach of `window`'s short jump. Returns false if there is no room.
     pub(super) fn add_relay(&mut self, window: &mut Window) -> bool {
         let next = window.start + SHORT_JUMP_LENGTH as u64;
         let reach = next.saturating_sub(128)..next + 128;
@@ -74,8 +73,7 @@ impl<'a> Room<'a> {
         true
     }
 
-    /// The start address of each function near `reach`, with the nearby part of its code and
-    /// padding.
+    /// For each function near `reach`: its start address, and its instructions and padding there.
     fn code_near(&self, reach: &Range<u64>) -> impl Iterator<Item = (u64, Vec<Instruction>)> {
         let Proof { sections, functions, .. } = self.proof;
         let near = reach.start.saturating_sub(32)..reach.end + 32;

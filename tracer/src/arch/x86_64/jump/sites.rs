@@ -82,7 +82,7 @@ fn add_short_jumps(
             short.push(window);
         }
     }
-    // Place relays (the long jumps that short jumps lead to) last, so they take no site's bytes.
+    // Place relays last, so that no relay takes bytes that a site's own jump needs.
     for mut window in short {
         if room.add_relay(&mut window) {
             chosen.insert(window.site, Ok(window));
@@ -112,7 +112,7 @@ fn may_be_padding(code: &[u8], site: u64) -> bool {
 }
 
 /// For each provider, whether we can trust that its macro emits a long nop. We can if all its sites
-/// have a long nop, and at least one of those cannot be alignment padding.
+/// have a long nop, and at least one of those nops cannot be alignment padding.
 fn providers_with_long_nops<'a>(
     sections: &Sections<'_>,
     sites: &[MarkerSite<'a>],

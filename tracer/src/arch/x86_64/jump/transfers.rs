@@ -22,7 +22,7 @@ impl Code for Transfers<'_> {
         if function.has_disguised_jump || self.proof.sections.is_in_plt(address) {
             return None;
         }
-        // Give up if landing pads are unknown: one may be in an FDE whose returns we would miss.
+        // Give up if a landing pad may lie in another FDE, since we would miss that FDE's returns.
         if self.proof.functions.entries[at].lsda.is_some() && !self.proof.knows_landing_pads {
             return None;
         }
@@ -85,7 +85,7 @@ impl Code for Transfers<'_> {
     }
 }
 
-/// Whether control can run past a function's `last` instruction. A call there never returns.
+/// Whether control can run past a function's `last` instruction. A final call never returns.
 fn falls_through(last: &Instruction) -> bool {
     !matches!(last.mnemonic(), Mnemonic::Call | Mnemonic::Hlt | Mnemonic::Int3)
         && !matches!(

@@ -38,7 +38,7 @@ pub(crate) struct Window {
     pub(crate) start: u64,
     pub(crate) end: u64,
     pub(super) resume_at: u64,
-    /// The instruction addresses where no thread may be stopped when the jump is written.
+    /// The instruction addresses inside the window. No thread may be at one as the jump is written.
     pub(crate) boundaries: Vec<u64>,
     /// The instructions that the window covers, except nops. The trampoline runs copies of them.
     pub(super) moved: Vec<Instruction>,
@@ -199,7 +199,7 @@ impl Window {
         let code = code_from(start).get(..(site - start) as usize)?;
         let mut moved: Vec<Instruction> =
             Decoder::with_ip(64, code, start, DecoderOptions::NONE).into_iter().collect();
-        // Padding suggests that the site is a branch target, and branches would bypass our jump.
+        // Refuse a site after padding: it is likely a branch target, and a branch skips our jump.
         if moved.last()?.mnemonic() == Mnemonic::Nop {
             return None;
         }

@@ -32,8 +32,8 @@ pub(super) fn map_first(maker: &mut RingMaker, task: &mut Task<'_>) -> Result<()
     Ok(())
 }
 
-/// Gives a process's only thread the ring that is already mapped. Its first hit then needs no trap,
-/// which would reset the action of a blocked SIGTRAP.
+/// Gives a process's only thread the ring that is already mapped, so that its first hit needs no
+/// trap. A trap would reset the SIGTRAP action if the thread had that signal blocked.
 pub(crate) fn early(task: &mut Task<'_>, objects: &Objects<'_>) {
     if needs_first_stop(objects) {
         return take_back_if_unused(task);
@@ -105,7 +105,7 @@ pub(super) fn at_first_hit(
 ) -> Result<(), &'static str> {
     let (actions, mut injector) = task.actions();
     actions.copy_fault_actions(&mut injector);
-    // On aarch64, `vfork` unlinks a ring that was given early. Free that ring, so that it is reused.
+    // On aarch64, `vfork` drops a thread's ring from the key table. If unused, free it for reuse.
     task.thread.ring.take_if(|ring| ring.is_unused());
     let mapped = match spare(task, 0) {
         Some(mapped) => mapped,
@@ -122,7 +122,7 @@ pub(super) fn grow(maker: &mut RingMaker, task: &mut Task<'_>, registers: &mut R
     let Some(size) = task.thread.ring.as_ref().map(|ring| ring.mapped.size()) else { return };
     let mut larger = spare(task, size);
     let words = maker.large_size();
-    // Do not grow after `mlockall`: until we unlock a ring, it counts against RLIMIT_MEMLOCK.
+    // Do not grow after `mlockall`: a new ring counts against RLIMIT_MEMLOCK until we unlock it.
     if larger.is_none() && words > size && status_bytes(task.tracee, "VmLck:") == 0 {
         larger = map(maker, task, words).ok();
     }
@@ -206,7 +206,7 @@ fn attach(segment: &Segment, injector: &mut Injector<'_>) -> Option<u64> {
     let effective_user: u32 = users?.split_whitespace().nth(1)?.parse().ok()?;
     let shmat = |id: i32| injector.call(libc::SYS_shmat, [id.unsigned_abs().into(), 0, 0, 0, 0, 0]);
     let start = segment.lend(effective_user, shmat)?;
-    // After `mlockall` a new mapping is locked, and would use up the program's RLIMIT_MEMLOCK.
+    // After `mlockall` a new mapping is locked, so unlock ours to spare the RLIMIT_MEMLOCK budget.
     if status_bytes(injector.tracee, "VmLck:") > 0 {
         injector.call(libc::SYS_munlock, [start, segment.bytes() as u64, 0, 0, 0, 0]);
     }

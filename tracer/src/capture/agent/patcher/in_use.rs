@@ -12,7 +12,7 @@ use crate::sys::ptrace::Tracee;
 /// The most bytes of stack to scan, because a signal stack may sit inside a much larger mapping.
 const MAX_STACK: u64 = 8 << 20;
 
-/// Returns each program counter and stack word that points into unpatched code, or `None` if we
+/// Returns each pc and stack word that points into code that awaits its jumps, or `None` if we
 /// cannot tell. Stack words are included because a signal handler may return to such an address.
 pub(super) fn addresses(threads: &mut Threads, members: &[Tracee]) -> Option<HashSet<u64>> {
     let regions = procfs::regions(members[0].0).unwrap_or_default();

@@ -44,8 +44,8 @@ impl Patcher {
 
     /// Plants jumps in code that the thread has just loaded, which no thread has run yet.
     ///
-    /// Pass `loader_bias`, the dynamic loader's load bias, if another thread may be running code
-    /// that it mapped with `mmap`. Only files that this loader has loaded then get jumps.
+    /// Another thread may already be running code that the program itself mapped with `mmap`. In
+    /// that case pass the dynamic loader's load bias, so that only the loader's files get jumps.
     pub(super) fn plant_in_new_code(
         &mut self,
         task: &mut Task<'_>,
@@ -223,7 +223,7 @@ impl Patcher {
         self.notes.finish(out);
     }
 
-    /// Moves the thread out of any trampoline and clears its ring key. The last thread of an
+    /// Moves the thread out of any trampoline, and unlinks it from its ring. The last thread of an
     /// address space also unmaps our memory. The program's code must already be restored.
     pub(super) fn before_detach(&self, task: &mut Task<'_>, out: &mut Output<'_>) {
         check_ring_key(task, out);

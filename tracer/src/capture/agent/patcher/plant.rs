@@ -202,7 +202,8 @@ impl AreaImage<'_> {
     }
 }
 
-/// Maps the key table, read-only so that the program cannot damage it. Returns 0 if none is needed.
+/// Maps the table in which threads find their rings, and returns its address, or 0 if no table is
+/// needed. It is read-only, so that the program cannot damage it.
 fn map_key_table(injector: &mut Injector<'_>) -> Option<u64> {
     if KEY_TABLE_SIZE == 0 {
         return Some(0);

@@ -47,8 +47,8 @@ pub(super) fn on_closed_jump(
     true
 }
 
-/// Moves a thread out of a trampoline, after its registers have been unwound. The thread is
-/// single-stepped through the copies of the moved instructions, because the jump has overwritten
+/// Moves a thread out of a trampoline, once `registers` hold the program's values again. The thread
+/// is single-stepped through the copies of the moved instructions, because the jump has overwritten
 /// the originals. If a copy faults, the jump is removed.
 pub(super) fn step_out(
     task: &mut Task<'_>,
@@ -125,7 +125,7 @@ fn remove_jump(task: &mut Task<'_>, patch: &Patch, out: &mut Output<'_>) -> bool
     true
 }
 
-/// Single-stepping is unsafe if the program ignores SIGTRAP: the kernel would reset that action.
+/// Returns false if the program ignores SIGTRAP, since a single step would reset that action.
 fn may_single_step(task: &mut Task<'_>, out: &mut Output<'_>) -> bool {
     task.thread.read_stat(out);
     !task.thread.actions.ignores(libc::SIGTRAP)

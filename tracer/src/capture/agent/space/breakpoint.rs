@@ -14,7 +14,7 @@ use crate::sys::procfs::Region;
 pub(super) const UNWRITABLE: &str = "its code cannot be written";
 pub(super) const GENERATED: &str = "it is not in the read-only code of a file";
 
-/// The file that a region maps, and its load address. Splitting the region changes neither.
+/// A mapped file and its load address. It identifies a mapping even after the region is split.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Image {
     inode: u64,
@@ -196,7 +196,7 @@ impl Breakpoint {
         self.has_trap
     }
 
-    /// Like [`Self::cover`], but marks a new trap as serving only returns, so it can be removed.
+    /// Like [`Self::cover`], but marks a new trap for removal once no call is due to return here.
     pub(super) fn catch_returns(&mut self, memory: &Memory) -> bool {
         if !self.has_trap {
             self.is_for_returns =
@@ -228,7 +228,7 @@ impl Breakpoint {
         let jump = self.patch.as_ref().filter(|patch| patch.is_jump_there(memory));
         let is_hidden = jump.is_some_and(|patch| patch.hides(self.address));
         self.has_trap = !is_hidden && memory.bytes(self.address) == Some(TRAP);
-        // Remove a trap that precedes a redirected call, or the hit would count twice.
+        // If the marker's jump is a redirected call, remove its trap, or the hit would count twice.
         if self.has_trap
             && jump.is_some_and(|patch| patch.is_call && patch.kind == SiteKind::Marker)
         {

@@ -88,22 +88,22 @@ impl AddressSpace {
         object
     }
 
-    /// Arms `execve` and `clone`, but only in a process that has probes. In a wrapper, such as a
-    /// shell that ignores SIGTRAP, a breakpoint would needlessly reset that signal's action.
+    /// Arms `execve` and `clone`, but only in a process that has probes. In any other, such as a
+    /// wrapper shell that ignores SIGTRAP, a hit would needlessly reset that signal's action.
     fn arm_libc(&mut self, regions: &[Region]) {
         if !self.code.iter().any(|(region, object)| object.has_probe_in(region)) {
             return;
         }
         self.try_to_arm(Purpose::Exec, regions);
-        // glibc may call `clone` for each new thread, with all signals blocked. Those calls never
-        // pass CLONE_UNTRACED, so a program with no other caller is spared the stops.
+        // Arm `clone` only if code outside the C library calls it. glibc may call it for each new
+        // thread, with all signals blocked, but never passes CLONE_UNTRACED.
         if self.code.iter().any(|(_, object)| object.imports_clone()) {
             self.try_to_arm(Purpose::Clone, regions);
         }
     }
 
-    /// Ignores failure, as when another tracer has armed the function: we also verify at exit, and
-    /// look for the death of an untraced child.
+    /// Arms `execve` or `clone`. This may fail, as when another tracer has armed the function. We
+    /// ignore that, since we also verify breakpoints at exit, and notice if an untraced child dies.
     fn try_to_arm(&mut self, purpose: Purpose, regions: &[Region]) {
         let found = self.code.iter().find(|(_, object)| object.point(purpose).is_some());
         if let Some((region, object)) = found.cloned()

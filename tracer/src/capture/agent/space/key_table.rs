@@ -1,5 +1,5 @@
-//! Ring keys on aarch64, where trampolines find a thread's ring in a table keyed by its thread
-//! pointer. `keys.rs` documents the methods.
+//! Links threads to their rings on aarch64, where trampolines look the ring up in a table keyed by
+//! thread pointer. `keys.rs` documents the methods.
 //!
 //! Two threads must never write to the same ring. So a thread pointer that is shared, as after
 //! `vfork` or a `clone` without `CLONE_SETTLS`, is kept out of the table, and those threads trap at

@@ -1,4 +1,4 @@
-//! Ring keys on x86-64. A trampoline finds its thread's ring through a segment base register.
+//! Links threads to their rings on x86-64, where a segment base register points to the ring.
 //! `key_table.rs` provides the same methods for processors without such a register.
 
 use foldhash::HashSet;
@@ -15,8 +15,8 @@ pub(crate) const TABLE_SIZE: u64 = 0;
 #[derive(Default)]
 pub(crate) struct Keys {
     pub(crate) table: Option<u64>,
-    /// The key for a thread with no ring: the vDSO's address. It must be readable, because a
-    /// trampoline dereferences the key, and the thread may have SIGSEGV blocked.
+    /// The key for a thread with no ring. It is the vDSO's address, which is always readable. A
+    /// trampoline reads through the key, and a fault would reset a blocked SIGSEGV's action.
     no_ring: Option<u64>,
     /// Every key assigned in this process or before it forked, so that we recognize inherited keys.
     given: HashSet<u64>,

@@ -50,7 +50,7 @@ struct Landing {
 pub(super) struct AddressSpace {
     pub(super) memory: Memory,
     pub(super) members: Vec<Tracee>,
-    /// Breakpoints by address. Removed ones stay here, since a thread may still report a hit.
+    /// Breakpoints by address. One stays after its trap is removed, as a hit may still be pending.
     pub(super) breakpoints: HashMap<u64, Breakpoint>,
     pub(super) detours: Detours,
     /// The open calls whose returns we catch with a breakpoint on the return address.
@@ -129,7 +129,7 @@ impl AddressSpace {
         }
         let bias = address.wrapping_sub(point.address.0);
         let semaphore = point.semaphore.map(|semaphore| semaphore.0.wrapping_add(bias));
-        // If the file was not mapped by the loader, the semaphore's address may hold other data.
+        // If the loader did not map the file, other data may be at the semaphore's address.
         let is_data = |data: &Region| data.writable && [region.inode, 0].contains(&data.inode);
         if semaphore.is_some_and(|at| !procfs::region_at(regions, at).is_some_and(is_data)) {
             return Err("its semaphore is not mapped");

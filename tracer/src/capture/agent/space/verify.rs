@@ -94,8 +94,8 @@ impl AddressSpace {
         }
     }
 
-    /// Finds one of our traps in `region` that shares its address with a system-wide uprobe. Both
-    /// use the same instruction, so the uprobe is visible only in a fresh mapping of the file.
+    /// Finds one of our traps in `region` that shares its address with a system-wide uprobe. A
+    /// uprobe writes the same instruction as we do, so only a fresh mapping of the file shows it.
     fn under_uprobe(&self, region: &Region, object: &Object) -> Option<Purpose> {
         let file = object.file.as_ref()?;
         let is_trap =

@@ -14,7 +14,7 @@ pub(crate) const SENT_BELOW_STACK_POINTER: u64 = 0;
 const LINE: u32 = STACK_LINE as u32;
 /// The register that points to the snapshot's copy of the stack line at `SOURCE`.
 const SNAPSHOT: u32 = FORM;
-/// The register with the value that `sent_from` had before this hit.
+/// The register with the lowest stack address that the snapshot held before this hit.
 const SENT_BEFORE: u32 = SPARE;
 
 impl Builder<'_> {
