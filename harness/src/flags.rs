@@ -27,7 +27,7 @@ pub(crate) struct Flags {
     /// Replace each snapshot that differs or is missing
     #[cfg_attr(feature = "cli", arg(long, conflicts_with = "static_only"))]
     pub(crate) accept: bool,
-    /// Leave each scenario's directory in place, and name it
+    /// Keep each scenario's directory, and print its path
     #[cfg_attr(feature = "cli", arg(long))]
     pub(crate) keep: bool,
     /// Show each scenario's full output, instead of an excerpt on failure

@@ -20,7 +20,7 @@ impl SnapshotRule {
     /// Parses `snapshot`. Its `where` may name the arguments of the `traced` markers.
     pub(crate) fn parse(node: &Node<'_>, traced: &[MarkerId], rules: &Markers) -> Parsed<Self> {
         let path = |node: &Node<'_>| match node.path()? {
-            // The insta crate needs `.snap`, and the check keeps `--accept` off unrelated files.
+            // insta needs `.snap`. Requiring it also stops `--accept` from overwriting other files.
             path if path.extension().is_some_and(|it| it == "snap") => Ok(node.at(path)),
             _ => Err(node.fault("the name of a snapshot must end in .snap")),
         };

@@ -171,8 +171,8 @@ struct Group {
     shown: Vec<String>,
 }
 
-/// One group for each line of [`Quality::notes`](super::Quality::notes) or `Quality::gaps`. The
-/// lines are stored in `Quality`, so each method takes them as an argument and updates both.
+/// One group for each line of [`Quality::notes`](super::Quality::notes) or `Quality::gaps`.
+/// `Quality` owns the lines, so each method takes them, and keeps lines and groups in step.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Groups(Vec<Group>);
 

@@ -116,7 +116,7 @@ impl Count {
         }
     }
 
-    /// Looks up the flags' argument names in the kinds known so far. Fails if no kind has one.
+    /// Looks up the arguments that `--by`, `--sum` and `--hist` name. Fails if any is unknown.
     pub(crate) fn ready(&mut self, cx: &Context) -> Result<()> {
         self.bind(cx)?;
         for (flag, names) in [("--by", &self.by), ("--sum", &self.sum), ("--hist", &self.hist)] {

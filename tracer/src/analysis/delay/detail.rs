@@ -87,7 +87,7 @@ impl Entry {
     }
 }
 
-/// Collapses a run of events into a count if each is closer in time than `hide` to both neighbours.
+/// Replaces events by a count where the gaps before and after each are shorter than `hide`.
 /// The events on either side of a long gap stay, because they show where the time went.
 pub(super) fn fold(entries: Vec<Entry>, outlier: &Outlier, hide: Nanos) -> Vec<Entry> {
     /// A span that never ends covers the rest of the run, so show only this many of its first

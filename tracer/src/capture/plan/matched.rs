@@ -14,7 +14,7 @@ pub(super) struct Match<'a> {
     /// Whether the function can reach itself again through direct tail calls. Set only for `ret:`.
     pub(super) is_in_cycle: bool,
     pub(super) function: Function<'a>,
-    /// Whether the spec used the function's name in the source, rather than one clone's symbol.
+    /// Whether the spec gave a source-level name, such as `f`, and not a symbol like `f.part.0`.
     pub(super) is_source_name: bool,
 }
 

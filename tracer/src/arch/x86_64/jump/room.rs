@@ -73,7 +73,7 @@ impl<'a> Room<'a> {
         true
     }
 
-    /// For each function near `reach`: its start address, and its instructions and padding there.
+    /// Yields each nearby function's start, with its instructions and padding around `reach`.
     fn code_near(&self, reach: &Range<u64>) -> impl Iterator<Item = (u64, Vec<Instruction>)> {
         let Proof { sections, functions, .. } = self.proof;
         let near = reach.start.saturating_sub(32)..reach.end + 32;

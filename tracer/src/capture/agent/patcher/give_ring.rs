@@ -76,9 +76,9 @@ fn may_fault(fetch: &Fetch) -> bool {
         || matches!(&fetch.operand, Operand::Memory(memory) if abi::may_fault(memory))
 }
 
-/// Frees the unused ring of a thread that is starting another thread. The new thread may be the
-/// only one with hits, and a sandbox may keep it from mapping a second ring. If the process handles
-/// SIGTRAP and has no seccomp filter, the ring is kept: see [`at_start`].
+/// When a thread starts another, makes its unused ring a spare. The new thread may be the only one
+/// with hits, and a sandbox may forbid mapping a second ring. If the process handles SIGTRAP and
+/// has no seccomp filter, the thread keeps its ring, since [`at_start`] maps another.
 pub(crate) fn on_fork(task: &mut Task<'_>) {
     if task.thread.ring.is_some()
         && let Some(registers) = task.tracee.registers()
