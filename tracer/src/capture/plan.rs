@@ -229,8 +229,8 @@ impl Plan {
         quality: &mut Quality,
     ) -> Result<()> {
         let matches = functions::find(specs, file, quality);
-        let with_arguments = matches.iter().filter(|it| it.reads_arguments()).map(|it| it.function);
-        let signatures = file.signatures(&with_arguments.collect::<Vec<_>>());
+        let with_values = matches.iter().filter(|it| it.reads_values()).map(|it| it.function);
+        let signatures = file.signatures(&with_values.collect::<Vec<_>>());
         let mut misplaced = Vec::new();
         for function in matches {
             let Some(offset) = file.file_offset(function.address) else { continue };
@@ -240,10 +240,14 @@ impl Plan {
                 types.resize(1, None);
             }
             let mut places = convention::places(class, &types, function.unreadable.as_deref());
-            if function.reads_arguments()
+            if function.reads_values()
                 && let Some(signature) = signatures.get(&function.function.address)
             {
-                misplaced.extend(positions::check(&mut places, &function, signature));
+                misplaced.extend(if class == Class::Return {
+                    positions::check_result(&mut places[0], &function, signature)
+                } else {
+                    positions::check(&mut places, &function, signature)
+                });
             }
             let matched::Match { name, address, specs, is_in_cycle, .. } = function;
             let arguments = Arguments::new(&name, &specs, places, file, address)?;

@@ -11,7 +11,8 @@ pub(crate) enum Variant {
     Rewritten,
     /// The body of a function whose opening checks were split off for inlining (`.part`).
     Part,
-    /// Rarely executed blocks that were split off from the function. Entering them is not a call.
+    /// Code that was split off from the function, such as rarely executed blocks or the body of a
+    /// coroutine. Entering that code is not a call of the function.
     Cold,
 }
 
@@ -36,9 +37,25 @@ const UNNUMBERED: [(&str, Variant); 5] = [
     ("cold", Variant::Cold),
 ];
 
+/// The suffixes of a C++ function's coroutine parts, OpenMP regions and IFUNC resolver. They apply
+/// only to mangled names, since `list.destroy` is an ordinary name in Go or Zig.
+const OUTLINED: [&str; 8] = [
+    "actor",
+    "resume",
+    "destroy",
+    "cleanup",
+    "_omp_fn",
+    "omp_outlined",
+    "omp_outlined_debug__",
+    "resolver",
+];
+
 fn strip_suffix(symbol: &str) -> Option<(&str, Variant)> {
     let strip = |text, suffixes: &[(&str, Variant)]| {
         let (rest, last) = str::rsplit_once(text, '.')?;
+        if rest.starts_with("_Z") && OUTLINED.contains(&last) {
+            return Some((rest, Variant::Cold));
+        }
         suffixes.iter().find(|(suffix, _)| *suffix == last).map(|&(_, variant)| (rest, variant))
     };
     let (rest, last) = symbol.rsplit_once('.')?;
@@ -85,8 +102,15 @@ mod tests {
     }
 
     #[test]
+    fn code_outlined_from_a_mangled_function_is_not_a_call() {
+        for suffix in [".resume", ".actor.cold", "._omp_fn.0", ".resolver"] {
+            assert_eq!(split(&format!("_Z1fv{suffix}")), ("_Z1fv", Cold), "{suffix}");
+        }
+    }
+
+    #[test]
     fn other_dots_belong_to_the_name() {
-        for name in ["main.part", "cache.coldStart", "f.", ".cold", ".1"] {
+        for name in ["main.part", "list.destroy", "cache.coldStart", "f.", ".cold", ".1"] {
             assert_eq!(split(name), (name, Whole));
         }
     }

@@ -9,6 +9,8 @@ pub(crate) fn tests() -> Vec<Tests> {
         on_backends!(positions_that_count_registers_are_read),
         test!(positions_that_count_parameters_are_right_or_unreadable),
         test!(a_name_needs_no_abi_tag),
+        test!(a_type_or_a_name_that_contradicts_dwarf_is_unreadable),
+        test!(a_unit_parameter_takes_no_register),
     ]
 }
 
@@ -24,7 +26,7 @@ fn assert_reads(app: &Scratch, backend: &str, events: &[(&str, bool)]) {
     for (hit, &(spec, is_read)) in hits.iter().zip(events) {
         let value = hit["args"].get("n").unwrap_or(&hit["args"]["count"]);
         assert!(
-            if is_read { *value == 5 } else { value["unreadable"].is_string() },
+            if is_read { value.as_f64() == Some(5.0) } else { value["unreadable"].is_string() },
             "{spec}: {hit}"
         );
     }
@@ -68,6 +70,41 @@ fn positions_that_count_parameters_are_right_or_unreadable() {
         let app = build(compiler, "by_value.cc", &["-g", flags[0], flags[1]]);
         assert_reads(&app, "auto", &events);
     }
+}
+
+fn a_type_or_a_name_that_contradicts_dwarf_is_unreadable() {
+    let right = [
+        "fn:Maker::add(_, n)",
+        "ret:Maker::add(n)",
+        "fn:as_float(n: f32)",
+        "ret:as_float(n: f32)",
+        "ret:as_double(n: f64)",
+    ];
+    let wrong = [
+        ("fn:Maker::add(n)", "takes `n` at position 2"),
+        ("ret:Maker::add(n: f64)", "give it an integer type"),
+        ("fn:as_float(n: f64)", "give it the type f32"),
+        ("ret:as_float(n: f64)", "give it the type f32"),
+        ("ret:as_double(n)", "give it the type f64"),
+        ("ret:as_long_double(n: f64)", "neither f32 nor f64"),
+    ];
+    for compiler in ["g++", "clang++"] {
+        let app = build(compiler, "by_value.cc", &["-O2", "-g"]);
+        assert_reads(&app, "auto", &right.map(|spec| (spec, true)));
+        let (ran, hits) = trace(&app, "auto", &wrong.map(|(spec, _)| spec).join(", "));
+        assert_eq!(hits.len(), wrong.len(), "{ran:?}");
+        ran.says("some arguments are unreadable");
+        for (hit, (spec, remedy)) in hits.iter().zip(wrong) {
+            let why = hit["args"]["n"]["unreadable"].as_str().unwrap_or_default();
+            assert!(why.contains(remedy), "{spec}: {hit}");
+        }
+    }
+}
+
+fn a_unit_parameter_takes_no_register() {
+    let app = build("rustc", "unit.rs", &["-g"]);
+    assert_reads(&app, "auto", &[("fn:unit::after_unit(_, n)", false)]);
+    assert_reads(&app, "auto", &[("fn:unit::after_unit(n)", true)]);
 }
 
 fn a_name_needs_no_abi_tag() {

@@ -20,6 +20,8 @@ pub(crate) fn tests() -> Vec<Tests> {
         on_backends!(the_loader_can_be_run_by_hand),
         test!(a_half_float_in_a_register_has_the_true_reason).needs(Need::X86_64),
         test!(a_static_library_is_named_as_such),
+        test!(resuming_a_coroutine_is_not_a_call),
+        test!(an_unknown_suffix_is_a_gap),
     ]
 }
 
@@ -123,4 +125,24 @@ fn a_static_library_is_named_as_such() {
         run_in(&app, "ar", &[mode, name, "app"]).exits(0);
         run_in(&app, SDT_TRACE, &["list", name]).exits(2).says("it is a static library");
     }
+}
+
+fn resuming_a_coroutine_is_not_a_call() {
+    for compiler in ["g++", "clang++"] {
+        let app = build(compiler, "coroutine.cc", &["-std=c++20", "-O0", "-g"]);
+        for event in ["fn:steps", "fn:step*"] {
+            let (ran, hits) = trace(&app, "auto", event);
+            ran.exits(0);
+            assert_eq!(hits.len(), 1, "{compiler} {event}");
+        }
+        if compiler == "clang++" {
+            assert_eq!(trace(&app, "auto", "fn:_Z5stepsi.resume").1.len(), 3);
+        }
+    }
+}
+
+fn an_unknown_suffix_is_a_gap() {
+    let app = build("g++", "coroutine.cc", &["-std=c++20", "-O0"]);
+    trace(&app, "auto", "fn:odd").0.exits(1).says("unknown suffix: _Z3oddv.unknown");
+    trace(&app, "auto", "fn:_Z3oddv.unknown").0.exits(0);
 }

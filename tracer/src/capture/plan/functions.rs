@@ -29,6 +29,7 @@ pub(super) fn find<'a>(
     let all = file.functions();
     let mut matches = by_name(&specs, file, &all);
     drop_indirect(&mut matches, file, quality);
+    report_unknown_suffixes(&matches, &all, quality);
     let aliases = Aliases::of(&matches, file, &all);
     aliases.add_clones(&mut matches, file, &all);
     drop_called_parts(&mut matches, file, &all, quality);
@@ -120,6 +121,32 @@ fn drop_indirect(matches: &mut Vec<Match<'_>>, file: &ElfFile, quality: &mut Qua
             "not armed in {}, because the loader picks the code (IFUNC): {}",
             file.path().display(),
             text::some_of(indirect.iter().map(String::as_str))
+        ));
+    }
+}
+
+/// Reports C++ symbols that matched only because demangling drops a suffix that we do not know.
+/// Such a symbol may be a clone of the function, or only a piece of it.
+fn report_unknown_suffixes(matches: &[Match<'_>], all: &[Function<'_>], quality: &mut Quality) {
+    let mut symbols = BTreeSet::new();
+    for found in matches {
+        let Function { base, name, variant, .. } = found.function;
+        let Some((stem, _)) = base.split_once('.') else { continue };
+        // A function with a resolver has one version for each processor, and each takes real calls.
+        let resolver = format!("{stem}.resolver");
+        if variant != Variant::Cold
+            && ![base, name].contains(&found.bare_name())
+            && demangle(stem) == demangle(base)
+            && all.binary_search_by_key(&&*resolver, |it| it.name).is_err()
+        {
+            symbols.insert(name);
+        }
+    }
+    if !symbols.is_empty() {
+        quality.gap(format!(
+            "hits may not be calls, because a symbol has an unknown suffix: {}; give the mangled \
+             symbol that you mean",
+            text::some_of(symbols.into_iter())
         ));
     }
 }

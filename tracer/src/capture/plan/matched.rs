@@ -1,7 +1,7 @@
 //! A function that `fn:` or `ret:` specs name.
 
 use crate::elf::Function;
-use crate::spec::{Class, Spec};
+use crate::spec::Spec;
 use crate::units::Address;
 
 /// A function that a spec matched. Each compiler-made clone gets its own `Match`, under one name.
@@ -23,10 +23,9 @@ impl Match<'_> {
         self.name.split_once(':').map_or(&self.name, |(_, name)| name)
     }
 
-    pub(super) fn reads_arguments(&self) -> bool {
-        let has_arguments =
-            |it: &&Spec| it.class == Class::Entry && !it.params.positional().is_empty();
-        self.unreadable.is_none() && self.specs.iter().any(has_arguments)
+    /// Whether a spec lists arguments or a result, and nothing has made them unreadable yet.
+    pub(super) fn reads_values(&self) -> bool {
+        self.unreadable.is_none() && self.specs.iter().any(|it| !it.params.positional().is_empty())
     }
 
     pub(super) fn is_only_globbed(&self) -> bool {

@@ -1,4 +1,4 @@
-//! Checks the positions in a `fn:` spec against the function's signature.
+//! Checks the positions and types in a `fn:` or `ret:` spec against the function's signature.
 //!
 //! Each position in a spec stands for one register. A hidden result pointer, or a struct passed by
 //! value, shifts the registers, so a spec with one position per parameter reads the wrong values.
@@ -23,6 +23,7 @@ enum Passing {
 
 struct Parameter<'a> {
     name: &'a str,
+    ty: ValueType,
     passing: Passing,
     /// The register or stack slot of each word of the parameter. It is empty if they are not known.
     places: Vec<Operand>,
@@ -68,21 +69,71 @@ pub(super) fn check(
     let mut integers = parameters.iter().filter(|it| it.passing != Passing::Float);
     let mut reason = None;
     for (at, (place, ty)) in places.iter_mut().enumerate() {
-        let next =
-            if matches!(ty, Type::F32 | Type::F64) { floats.next() } else { integers.next() };
+        let is_float = matches!(ty, Type::F32 | Type::F64);
+        let next = if is_float { floats.next() } else { integers.next() };
         let starts_here = |it: &Parameter<'_>| it.places.first() == Some(&*place);
-        let is_meant = match namesake(at).map(|index| &parameters[index].places) {
+        let occupant = parameters.iter().position(|it| it.places.contains(place));
+        let is_meant = match namesake(at) {
+            Some(index) if occupant.is_some() || !parameters[index].places.is_empty() => {
+                occupant == Some(index)
+            }
             _ if parameters.get(at).is_some_and(starts_here) => true,
-            Some(own) if !own.is_empty() => own.contains(place),
             _ => counts_registers || (reason.is_none() && next.is_some_and(starts_here)),
         };
-        if !is_meant {
-            let why = explain(found.bare_name(), hidden, is_shifted);
-            *place = Operand::Unreadable(why.clone());
-            reason = Some(why);
-        }
+        let function = found.bare_name();
+        let why = if is_meant {
+            let Some(Parameter { name, ty: actual, .. }) = occupant.map(|it| &parameters[it])
+            else {
+                continue;
+            };
+            let Some(mismatch) = mismatch(*ty, *actual) else { continue };
+            format!("{function} takes `{name}` as {mismatch}")
+        } else if let Some(index) = namesake(at)
+            && index != at
+            && !is_shifted
+        {
+            let Parameter { name, .. } = parameters[index];
+            format!(
+                "{function} takes `{name}` at position {}; list the arguments before it, or use another name",
+                index + 1
+            )
+        } else {
+            explain(function, hidden, is_shifted)
+        };
+        *place = Operand::Unreadable(why.clone());
+        reason = Some(why);
     }
     reason
+}
+
+/// Marks the result as unreadable if the spec's type cannot read it, and then returns the reason.
+pub(super) fn check_result(
+    (place, ty): &mut (Operand, Type),
+    found: &Match<'_>,
+    signature: &Signature,
+) -> Option<String> {
+    let why = format!("{} returns {}", found.bare_name(), mismatch(*ty, signature.result?)?);
+    *place = Operand::Unreadable(why.clone());
+    Some(why)
+}
+
+/// If reading an `actual` value as `written` gives garbage, describes the value and the remedy.
+fn mismatch(written: Type, actual: ValueType) -> Option<&'static str> {
+    match (actual, written) {
+        (ValueType::Float(4), Type::F32) | (ValueType::Float(8), Type::F64) => None,
+        (ValueType::Float(4), _) => Some("a 4-byte float; give it the type f32"),
+        (ValueType::Float(8), _) => Some("an 8-byte float; give it the type f64"),
+        (ValueType::Float(_), _) => {
+            Some("a float that is neither f32 nor f64; pass it to a marker as a double")
+        }
+        (
+            ValueType::Integer
+            | ValueType::NonTrivial
+            | ValueType::Aggregate(Aggregate { has_non_integer: false, .. }),
+            Type::F32 | Type::F64,
+        ) => Some("a value that is not a float; give it an integer type"),
+        _ => None,
+    }
 }
 
 fn explain(function: &str, hidden: Option<bool>, is_shifted: bool) -> String {
@@ -134,7 +185,7 @@ fn locate(signature: &Signature, hidden: Option<bool>, is_rust: bool) -> Vec<Par
             Passing::Integers(_) => (knows_integers, knows_stack) = (false, false),
             Passing::Unknown => (knows_integers, knows_floats, knows_stack) = (false, false, false),
         }
-        parameters.push(Parameter { name, passing, places });
+        parameters.push(Parameter { name, ty: *ty, passing, places });
     }
     parameters
 }
@@ -142,8 +193,8 @@ fn locate(signature: &Signature, hidden: Option<bool>, is_rust: bool) -> Vec<Par
 fn passing(ty: ValueType, is_rust: bool) -> Passing {
     let Aggregate { size, narrowest, widest, has_non_integer, has_array } = match ty {
         ValueType::Integer | ValueType::NonTrivial => return Passing::Integers(1),
-        ValueType::Float => return Passing::Float,
-        ValueType::Other | ValueType::Unknown => return Passing::Unknown,
+        ValueType::Float(4 | 8) => return Passing::Float,
+        ValueType::Float(_) | ValueType::Other | ValueType::Unknown => return Passing::Unknown,
         ValueType::Aggregate(aggregate) => aggregate,
     };
     if size > MAX_IN_REGISTERS {

@@ -21,9 +21,9 @@ pub(crate) struct Signature {
 pub(crate) enum ValueType {
     /// An integer, enum, pointer or reference of up to 8 bytes.
     Integer,
-    /// A `float` or a `double`.
-    Float,
-    /// Any other non-aggregate type, such as `long double` or a vector.
+    /// A binary floating-point number of this many bytes.
+    Float(u64),
+    /// Any other non-aggregate type, such as `__int128` or a vector.
     Other,
     /// A struct, class or union that is copied bit by bit.
     Aggregate(Aggregate),
@@ -80,11 +80,9 @@ impl<'a> Die<'a> {
             | gimli::DW_TAG_reference_type
             | gimli::DW_TAG_rvalue_reference_type
             | gimli::DW_TAG_unspecified_type => Some(match encoding {
+                Some(gimli::DW_ATE_float) => ValueType::Float(size),
+                Some(gimli::DW_ATE_complex_float | gimli::DW_ATE_decimal_float) => ValueType::Other,
                 _ if size > 8 => ValueType::Other,
-                Some(gimli::DW_ATE_float) if size >= 4 => ValueType::Float,
-                Some(
-                    gimli::DW_ATE_float | gimli::DW_ATE_complex_float | gimli::DW_ATE_decimal_float,
-                ) => ValueType::Other,
                 _ => ValueType::Integer,
             }),
             gimli::DW_TAG_ptr_to_member_type => Some(ValueType::Other),
@@ -202,6 +200,11 @@ impl<'d, 'a> Signatures<'d, 'a> {
 
     fn value_type(&mut self, die: &Die<'a>) -> ValueType {
         let Some(ty) = self.type_of(die) else { return ValueType::Unknown };
+        // DWARF calls Rust's `()` an integer of no bytes, but it is passed like an empty struct.
+        if ty.entry.tag() == gimli::DW_TAG_base_type && ty.number(gimli::DW_AT_byte_size) == Some(0)
+        {
+            return ValueType::Aggregate(Aggregate::default());
+        }
         let key = ty.key();
         if let Some(known) = ty.scalar().or_else(|| self.aggregates.get(&key).copied()) {
             return known;
