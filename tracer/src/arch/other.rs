@@ -5,6 +5,7 @@ pub(crate) mod abi {
 
     pub(crate) const RESULT_ADDRESS_IS_ARGUMENT: bool = false;
     pub(crate) const LARGE_STRUCT_IS_BY_ADDRESS: bool = false;
+    pub(crate) const DWARF_INTEGER_ARGUMENTS: &[u16] = &[];
 
     pub(crate) fn integer_registers(_is_result: bool) -> Vec<Register> {
         Vec::new()

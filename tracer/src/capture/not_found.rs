@@ -23,7 +23,8 @@ fn names<'a>(spec: &Spec, files: &'a Files) -> Vec<Cow<'a, str>> {
 /// Whether `spec` names an IFUNC in `file`. `prefix` is the spec's `fn:` or `ret:`.
 fn names_indirect(spec: &Spec, prefix: &str, file: &ElfFile) -> bool {
     let indirect = file.functions().into_iter().filter(|function| function.indirect);
-    let mut names = indirect.flat_map(|function| [demangle(function.name), function.name.into()]);
+    let symbols = indirect.map(|function| function.name.trim_end_matches(".ifunc"));
+    let mut names = symbols.flat_map(|symbol| [demangle(symbol), symbol.into()]);
     names.any(|name| spec.matches(&format!("{prefix}{name}")))
 }
 
@@ -93,7 +94,13 @@ pub(super) fn explain(spec: &Spec, files: &Files) -> Result<Error> {
         cause.extend(stripped(files));
     }
     let error = Error::new(cause);
-    if let Some(near) = text::nearest(name, names(spec, files).iter().map(|name| &**name)) {
+    let names = names(spec, files);
+    let template = format!("{name}<");
+    if names.iter().any(|it| it.starts_with(&template)) {
+        let remedy = format!("it is a template: `{prefix}{template}*>` selects every instance");
+        return now_or_later(error.with_remedy(remedy));
+    }
+    if let Some(near) = text::nearest(name, names.iter().map(|name| &**name)) {
         let remedy = format!("did you mean `{prefix}{near}`? If not, name its file with -x FILE");
         let error = error.with_remedy(remedy);
         // Fail at once only if the name is one edit away. Two edits prove little, since most short

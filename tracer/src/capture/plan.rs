@@ -9,6 +9,7 @@ mod fetch;
 mod folded;
 mod functions;
 mod matched;
+mod passing;
 mod positions;
 mod structors;
 
@@ -257,7 +258,7 @@ impl Plan {
         // Add a note, since most reports do not show why a value is unreadable. Give only the first
         // reason, as a glob may match many functions.
         if let Some(reason) = misplaced.first() {
-            quality.note(format!("some arguments are unreadable: {reason}"));
+            quality.note(format!("some values are unreadable: {reason}"));
         }
         Ok(())
     }

@@ -29,26 +29,20 @@ const NUMBERED: [(&str, Variant); 9] = [
     ("cold", Variant::Cold),
 ];
 
-const UNNUMBERED: [(&str, Variant); 5] = [
+const UNNUMBERED: [(&str, Variant); 8] = [
     ("localalias", Variant::Whole),
     ("argelim", Variant::Rewritten),
     ("argprom", Variant::Rewritten),
     ("retelim", Variant::Rewritten),
     ("cold", Variant::Cold),
+    ("_omp_fn", Variant::Cold),
+    ("omp_outlined", Variant::Cold),
+    ("omp_outlined_debug__", Variant::Cold),
 ];
 
-/// The suffixes of a C++ function's coroutine parts, OpenMP regions and IFUNC resolver. They apply
-/// only to mangled names, since `list.destroy` is an ordinary name in Go or Zig.
-const OUTLINED: [&str; 8] = [
-    "actor",
-    "resume",
-    "destroy",
-    "cleanup",
-    "_omp_fn",
-    "omp_outlined",
-    "omp_outlined_debug__",
-    "resolver",
-];
+/// The suffixes of a C++ function's coroutine parts and IFUNC resolver. They apply only to mangled
+/// names, since `list.destroy` is an ordinary name in Go or Zig.
+const OUTLINED: [&str; 5] = ["actor", "resume", "destroy", "cleanup", "resolver"];
 
 fn strip_suffix(symbol: &str) -> Option<(&str, Variant)> {
     let strip = |text, suffixes: &[(&str, Variant)]| {
@@ -96,6 +90,7 @@ mod tests {
             (".part.0.constprop.0", Part),
             (".part.0.cold", Cold),
             (".cold.1", Cold),
+            ("._omp_fn.0", Cold),
         ] {
             assert_eq!(split(&format!("f{suffix}")), ("f", variant), "{suffix}");
         }
@@ -103,7 +98,7 @@ mod tests {
 
     #[test]
     fn code_outlined_from_a_mangled_function_is_not_a_call() {
-        for suffix in [".resume", ".actor.cold", "._omp_fn.0", ".resolver"] {
+        for suffix in [".resume", ".actor.cold", ".resolver"] {
             assert_eq!(split(&format!("_Z1fv{suffix}")), ("_Z1fv", Cold), "{suffix}");
         }
     }

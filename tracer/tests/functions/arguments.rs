@@ -10,7 +10,10 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(positions_that_count_parameters_are_right_or_unreadable),
         test!(a_name_needs_no_abi_tag),
         test!(a_type_or_a_name_that_contradicts_dwarf_is_unreadable),
-        test!(a_unit_parameter_takes_no_register),
+        test!(a_rust_result_of_over_two_scalars_takes_a_hidden_pointer),
+        test!(an_argument_after_any_rust_value_is_right_or_unreadable),
+        test!(a_result_is_read_only_if_it_is_in_one_register),
+        test!(another_calling_convention_is_unreadable),
     ]
 }
 
@@ -22,7 +25,7 @@ fn assert_reads(app: &Scratch, backend: &str, events: &[(&str, bool)]) {
     let (ran, hits) = trace(app, backend, &specs.join(", "));
     assert_eq!(hits.len(), events.len(), "{ran:?}");
     let are_all_read = events.iter().all(|&(_, is_read)| is_read);
-    assert_eq!(ran.stderr.contains("some arguments are unreadable"), !are_all_read, "{ran:?}");
+    assert_eq!(ran.stderr.contains("some values are unreadable"), !are_all_read, "{ran:?}");
     for (hit, &(spec, is_read)) in hits.iter().zip(events) {
         let value = hit["args"].get("n").unwrap_or(&hit["args"]["count"]);
         assert!(
@@ -93,7 +96,7 @@ fn a_type_or_a_name_that_contradicts_dwarf_is_unreadable() {
         assert_reads(&app, "auto", &right.map(|spec| (spec, true)));
         let (ran, hits) = trace(&app, "auto", &wrong.map(|(spec, _)| spec).join(", "));
         assert_eq!(hits.len(), wrong.len(), "{ran:?}");
-        ran.says("some arguments are unreadable");
+        ran.says("some values are unreadable");
         for (hit, (spec, remedy)) in hits.iter().zip(wrong) {
             let why = hit["args"]["n"]["unreadable"].as_str().unwrap_or_default();
             assert!(why.contains(remedy), "{spec}: {hit}");
@@ -101,10 +104,72 @@ fn a_type_or_a_name_that_contradicts_dwarf_is_unreadable() {
     }
 }
 
-fn a_unit_parameter_takes_no_register() {
-    let app = build("rustc", "unit.rs", &["-g"]);
-    assert_reads(&app, "auto", &[("fn:unit::after_unit(_, n)", false)]);
-    assert_reads(&app, "auto", &[("fn:unit::after_unit(n)", true)]);
+/// The types in `shapes.rs` that are returned in registers, and in memory on x86-64.
+const IN_REGISTERS: &str = "unit id small_pair small_triple text option option_text option_float nested_option io_result mixed_pair";
+const IN_MEMORY: &str = "result int_or_float text_or_int option_pair string triple array";
+
+fn a_rust_result_of_over_two_scalars_takes_a_hidden_pointer() {
+    let on_aarch64 = for_this_machine("x86-64", "aarch64") == "aarch64";
+    for level in ["-Copt-level=0", "-Copt-level=2"] {
+        let app = build("rustc", "shapes.rs", &["-g", level]);
+        for (shapes, arguments, is_read) in [
+            (IN_REGISTERS, "n", true),
+            (IN_MEMORY, "n", on_aarch64),
+            (IN_MEMORY, "_, n", !on_aarch64),
+        ] {
+            let spec = |shape| format!("fn:shapes::{shape}::returns({arguments})");
+            let specs: Vec<String> = shapes.split(' ').map(spec).collect();
+            let events: Vec<_> = specs.iter().map(|spec| (&**spec, is_read)).collect();
+            assert_reads(&app, "auto", &events);
+        }
+    }
+}
+
+fn an_argument_after_any_rust_value_is_right_or_unreadable() {
+    for level in ["-Copt-level=0", "-Copt-level=2"] {
+        let app = build("rustc", "shapes.rs", &["-g", level]);
+        let (ran, hits) = trace(&app, "auto", "fn:shapes::*::takes(_, n)");
+        assert_eq!(hits.len(), 18, "{ran:?}");
+        for hit in hits {
+            let n = &hit["args"]["n"];
+            assert!(*n == 5 || n["unreadable"].is_string(), "{hit}");
+        }
+        let by_register = [
+            "fn:shapes::unit::takes(n)",
+            "fn:shapes::id::takes(_, n)",
+            "fn:shapes::text::takes(_, _, n)",
+        ];
+        assert_reads(&app, "auto", &by_register.map(|spec| (spec, true)));
+    }
+}
+
+fn a_result_is_read_only_if_it_is_in_one_register() {
+    let app = build("rustc", "shapes.rs", &["-g"]);
+    let (_, hits) = trace(&app, "auto", "ret:shapes::id::returns(n)");
+    assert_eq!(hits[0]["args"]["n"], 1);
+    let specs = [
+        "ret:shapes::unit::returns(n)",
+        "ret:shapes::small_pair::returns(n)",
+        "ret:shapes::option::returns(n)",
+    ];
+    assert_reads(&app, "auto", &specs.map(|spec| (spec, false)));
+
+    let app = build("g++", "by_value.cc", &["-O2", "-g"]);
+    assert_reads(&app, "auto", &[("ret:pair(n)", false), ("ret:as_seconds(n)", false)]);
+    assert_reads(&app, "auto", &[("ret:as_seconds(n: f64)", true)]);
+}
+
+fn another_calling_convention_is_unreadable() {
+    let on_aarch64 = for_this_machine("x86-64", "aarch64") == "aarch64";
+    for (compiler, level) in [("gcc", "-O2"), ("clang", "-O0")] {
+        let app = build(compiler, "conventions.c", &["-g", level, "-w"]);
+        assert_reads(
+            &app,
+            "auto",
+            &[("fn:old_style(n: f64)", true), ("fn:windows(n)", on_aarch64)],
+        );
+        assert_reads(&app, "auto", &[("fn:old_style(n: f32)", false)]);
+    }
 }
 
 fn a_name_needs_no_abi_tag() {

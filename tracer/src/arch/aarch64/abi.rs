@@ -19,6 +19,9 @@ pub(crate) fn integer_registers(_is_result: bool) -> Vec<Register> {
     (0..8).map(Register).collect()
 }
 
+/// DWARF's numbers for the registers of the integer arguments, in order.
+pub(crate) const DWARF_INTEGER_ARGUMENTS: &[u16] = &[0, 1, 2, 3, 4, 5, 6, 7];
+
 /// Where stack argument `index` is at a function's entry. Argument 0 is at the stack pointer.
 pub(crate) fn stack_argument(index: i64) -> Operand {
     Operand::Memory(Memory::behind(SP, 8 * index))

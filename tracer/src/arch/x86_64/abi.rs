@@ -18,6 +18,9 @@ pub(crate) fn integer_registers(is_result: bool) -> Vec<Register> {
     if is_result { vec![AX] } else { vec![DI, SI, DX, CX, R8, R9] }
 }
 
+/// DWARF's numbers for the registers of the integer arguments, in order.
+pub(crate) const DWARF_INTEGER_ARGUMENTS: &[u16] = &[5, 4, 1, 2, 8, 9];
+
 /// Where stack argument `index` is at a function's entry. Argument 0 is above the return address.
 pub(crate) fn stack_argument(index: i64) -> Operand {
     Operand::Memory(Memory::behind(SP, 8 + 8 * index))

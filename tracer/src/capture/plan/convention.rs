@@ -53,8 +53,10 @@ pub(super) fn why_unreadable(
 fn has_dotted_name(function: &Function<'_>, all: &[Function<'_>]) -> bool {
     let Some((first, _)) = function.base.split_once('.') else { return false };
     let is_mangled = first.starts_with("_Z") || first.starts_with("_R");
-    // `target_clones` gives C functions dotted names too: `sum.avx2` for the IFUNC `sum`.
-    let is_target_clone =
-        all.binary_search_by_key(&first, |it| it.name).is_ok_and(|at| all[at].indirect);
+    // `target_clones` gives C functions dotted names too: `sum.avx2` for the IFUNC `sum`, which
+    // clang calls `sum.ifunc`.
+    let is_ifunc =
+        |name: &str| all.binary_search_by_key(&name, |it| it.name).is_ok_and(|at| all[at].indirect);
+    let is_target_clone = is_ifunc(first) || is_ifunc(&format!("{first}.ifunc"));
     !is_mangled && !is_target_clone
 }

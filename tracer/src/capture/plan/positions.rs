@@ -4,30 +4,11 @@
 //! value, shifts the registers, so a spec with one position per parameter reads the wrong values.
 
 use super::matched::Match;
-use crate::arch::{Operand, VECTOR_ARGUMENTS, abi};
+use super::passing::{self, Parameter, Passing};
+use crate::arch::Operand;
 use crate::elf::dwarf::{Aggregate, Signature, ValueType};
 use crate::event::Type;
 use crate::spec::Param;
-
-/// The size of the largest struct that is passed or returned in integer registers.
-const MAX_IN_REGISTERS: u64 = 16;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Passing {
-    /// Passed in this many integer registers.
-    Integers(usize),
-    Float,
-    Stack,
-    Unknown,
-}
-
-struct Parameter<'a> {
-    name: &'a str,
-    ty: ValueType,
-    passing: Passing,
-    /// The register or stack slot of each word of the parameter. It is empty if they are not known.
-    places: Vec<Operand>,
-}
 
 /// Marks as unreadable each of `places` that may not hold the parameter that the specs mean.
 /// Returns the reason, if it marked any.
@@ -36,9 +17,16 @@ pub(super) fn check(
     found: &Match<'_>,
     signature: &Signature,
 ) -> Option<String> {
-    let is_rust = rustc_demangle::try_demangle(found.function.base).is_ok();
-    let hidden = has_hidden_pointer(signature);
-    let parameters = locate(signature, hidden, is_rust);
+    let function = found.bare_name();
+    let hidden = passing::has_hidden_pointer(signature, found.is_rust());
+    let Some(parameters) = passing::locate(signature, hidden, found.is_rust()) else {
+        let why =
+            format!("{function} does not take its arguments in the usual registers; use a marker");
+        for (place, _) in places {
+            *place = Operand::Unreadable(why.clone());
+        }
+        return Some(why);
+    };
     let written =
         |at: usize| found.specs.iter().filter_map(move |it| it.params.positional().get(at));
     let namesake = |at: usize| {
@@ -80,7 +68,6 @@ pub(super) fn check(
             _ if parameters.get(at).is_some_and(starts_here) => true,
             _ => counts_registers || (reason.is_none() && next.is_some_and(starts_here)),
         };
-        let function = found.bare_name();
         let why = if is_meant {
             let Some(Parameter { name, ty: actual, .. }) = occupant.map(|it| &parameters[it])
             else {
@@ -112,7 +99,16 @@ pub(super) fn check_result(
     found: &Match<'_>,
     signature: &Signature,
 ) -> Option<String> {
-    let why = format!("{} returns {}", found.bare_name(), mismatch(*ty, signature.result?)?);
+    let result = match signature.result {
+        // DWARF for line tables alone lists neither parameters nor results.
+        None if signature.parameters.is_empty() => return None,
+        None => "nothing",
+        Some(result) => match passing::in_result_register(result, found.is_rust()) {
+            Some(actual) => mismatch(*ty, actual)?,
+            None => "a value that is not in one register; pass its parts to a marker",
+        },
+    };
+    let why = format!("{} returns {result}", found.bare_name());
     *place = Operand::Unreadable(why.clone());
     Some(why)
 }
@@ -148,69 +144,4 @@ fn explain(function: &str, hidden: Option<bool>, is_shifted: bool) -> String {
         ),
         Some(false) => format!("{function} takes floats, which need the type f32 or f64"),
     }
-}
-
-/// Whether the first integer register holds the address for the result. `None` if we cannot tell.
-fn has_hidden_pointer(signature: &Signature) -> Option<bool> {
-    match signature.result {
-        _ if !abi::RESULT_ADDRESS_IS_ARGUMENT => Some(false),
-        Some(ValueType::Unknown) => None,
-        Some(ValueType::NonTrivial) => Some(true),
-        Some(ValueType::Aggregate(it)) => Some(it.size > MAX_IN_REGISTERS),
-        _ => Some(false),
-    }
-}
-
-/// Assigns registers and stack slots to the parameters, for as long as their places are certain.
-fn locate(signature: &Signature, hidden: Option<bool>, is_rust: bool) -> Vec<Parameter<'_>> {
-    let registers = abi::integer_registers(false).into_iter().map(Operand::Register);
-    let mut integers = registers.skip(usize::from(hidden == Some(true)));
-    let mut floats = (0..VECTOR_ARGUMENTS).map(Operand::Vector);
-    let mut on_stack = (0..).map(abi::stack_argument);
-    let mut knows_integers = hidden.is_some();
-    let mut knows_floats = true;
-    let mut knows_stack = knows_integers;
-    let mut parameters = Vec::new();
-    for (name, ty) in &signature.parameters {
-        let passing = passing(*ty, is_rust);
-        let mut places = Vec::new();
-        match passing {
-            Passing::Integers(count) if knows_integers && count <= integers.len() => {
-                places.extend(integers.by_ref().take(count));
-            }
-            Passing::Float if knows_floats && floats.len() > 0 => places.extend(floats.next()),
-            Passing::Integers(1) | Passing::Float if knows_stack => places.extend(on_stack.next()),
-            Passing::Integers(1) | Passing::Float => {}
-            Passing::Stack => knows_stack = false,
-            Passing::Integers(_) => (knows_integers, knows_stack) = (false, false),
-            Passing::Unknown => (knows_integers, knows_floats, knows_stack) = (false, false, false),
-        }
-        parameters.push(Parameter { name, ty: *ty, passing, places });
-    }
-    parameters
-}
-
-fn passing(ty: ValueType, is_rust: bool) -> Passing {
-    let Aggregate { size, narrowest, widest, has_non_integer, has_array } = match ty {
-        ValueType::Integer | ValueType::NonTrivial => return Passing::Integers(1),
-        ValueType::Float(4 | 8) => return Passing::Float,
-        ValueType::Float(_) | ValueType::Other | ValueType::Unknown => return Passing::Unknown,
-        ValueType::Aggregate(aggregate) => aggregate,
-    };
-    if size > MAX_IN_REGISTERS {
-        // Up to four floats may go in vector registers, unless an integer is among them.
-        let may_be_floats = has_non_integer && size <= 4 * widest;
-        return match (is_rust, abi::LARGE_STRUCT_IS_BY_ADDRESS) {
-            (false, false) => Passing::Stack,
-            (false, true) if may_be_floats => Passing::Unknown,
-            _ => Passing::Integers(1),
-        };
-    }
-    // Rust passes a pair of scalars in two registers, however small they are. So the size gives the
-    // register count only for a single scalar or for 8-byte fields.
-    let is_whole_words = widest == size || (narrowest == 8 && !has_array);
-    if has_non_integer || widest == 0 || (is_rust && !is_whole_words) {
-        return Passing::Unknown;
-    }
-    Passing::Integers(size.div_ceil(8) as usize)
 }

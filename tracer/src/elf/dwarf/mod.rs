@@ -7,6 +7,7 @@ mod members;
 mod mentions;
 mod optimized;
 mod read;
+mod scalar_pairs;
 mod sections;
 mod signatures;
 mod structs;

@@ -5,11 +5,11 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use foldhash::HashSet;
-use gimli::{Dwarf, DwarfSections, LittleEndian, Reader, Section, UnitHeader};
+use gimli::{Dwarf, DwarfSections, LittleEndian, Reader, Section, SectionId, UnitHeader};
 use object::Object;
 
 use super::mentions::{Leaves, References};
-use super::sections::{damaged, section_data};
+use super::sections::{damaged, section_data, section_data_with_locations};
 use super::signatures::{Signature, Signatures};
 use super::subprograms::{Definition, Optimized, Slice, Subprograms};
 use crate::elf::debug_file;
@@ -26,6 +26,9 @@ struct Unit<'a> {
 type Query<'q, T> =
     &'q dyn Fn(&Dwarf<Slice<'_>>, &Subprograms<'_>, &dyn Fn(&[u8]) -> bool) -> Vec<T>;
 
+/// Gives the contents of a DWARF section.
+type Load = for<'a> fn(&object::File<'a>, SectionId) -> Result<Cow<'a, [u8]>>;
+
 /// Finds which of `names` were inlined or rewritten, from the DWARF in `data`, the contents of
 /// `path`. `is_code` must return false for the addresses of code that the linker dropped.
 pub(in crate::elf) fn optimized(
@@ -34,12 +37,16 @@ pub(in crate::elf) fn optimized(
     names: &[&str],
     is_code: &dyn Fn(Address) -> bool,
 ) -> Result<Vec<Optimized>> {
-    search(path, data, names, is_code, &|_, found, is_wanted| found.optimized(is_wanted))
+    search(path, data, section_data, names, is_code, &|_, found, is_wanted| {
+        found.optimized(is_wanted)
+    })
 }
 
 /// Like [`optimized`], but gives the functions that the source defines.
 pub(in crate::elf) fn defined(path: &Path, data: &[u8], names: &[&str]) -> Result<Vec<Definition>> {
-    search(path, data, names, &|_| true, &|_, found, is_wanted| found.defined(is_wanted))
+    search(path, data, section_data, names, &|_| true, &|_, found, is_wanted| {
+        found.defined(is_wanted)
+    })
 }
 
 /// Like [`optimized`], but gives the signatures of the functions that start at `addresses`.
@@ -49,17 +56,19 @@ pub(in crate::elf) fn signatures(
     names: &[&str],
     addresses: &HashSet<Address>,
 ) -> Result<Vec<(Address, Signature)>> {
-    search(path, data, names, &|address| addresses.contains(&address), &|dwarf, found, _| {
+    let is_start = |address| addresses.contains(&address);
+    search(path, data, section_data_with_locations, names, &is_start, &|dwarf, found, _| {
         let mut signatures = Signatures::new(dwarf);
         let mut starts: Vec<_> = found.starts().collect();
         starts.sort_unstable();
-        starts.into_iter().filter_map(|(at, key)| Some((at, signatures.read(key)?))).collect()
+        starts.into_iter().filter_map(|(at, key)| Some((at, signatures.read(key, at)?))).collect()
     })
 }
 
 fn search<T>(
     path: &Path,
     data: &[u8],
+    load: Load,
     names: &[&str],
     is_code: &dyn Fn(Address) -> bool,
     query: Query<'_, T>,
@@ -68,7 +77,7 @@ fn search<T>(
     if !elf.has_debug_symbols() || !elf.is_little_endian() {
         return Ok(Vec::new());
     }
-    let own = DwarfSections::load(|id| section_data(&elf, id))?;
+    let own = DwarfSections::load(|id| load(&elf, id))?;
     let shared_data = debug_file::find_shared(path, &elf);
     let mut shared = None;
     if let Some(data) = &shared_data {

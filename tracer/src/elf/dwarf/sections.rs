@@ -21,11 +21,21 @@ pub(crate) fn load_section(elf: &object::File<'_>, id: SectionId) -> Result<Sect
     Ok(Section::new(section_data(elf, id)?.into(), endian))
 }
 
-/// The contents of the section `id`, which are empty if it is missing. Location lists and macros
-/// are left empty too, because they are large and we never read them.
+/// Like [`section_data_with_locations`], but leaves location lists empty, because they are large.
 pub(super) fn section_data<'a>(elf: &object::File<'a>, id: SectionId) -> Result<Cow<'a, [u8]>> {
-    use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro};
-    let unused = matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro);
+    match id {
+        SectionId::DebugLoc | SectionId::DebugLocLists => Ok(Cow::default()),
+        _ => section_data_with_locations(elf, id),
+    }
+}
+
+/// The contents of the section `id`, which are empty if it is missing. Macros are left empty too,
+/// because they are large and we never read them.
+pub(super) fn section_data_with_locations<'a>(
+    elf: &object::File<'a>,
+    id: SectionId,
+) -> Result<Cow<'a, [u8]>> {
+    let unused = matches!(id, SectionId::DebugMacinfo | SectionId::DebugMacro);
     let section = if unused { None } else { elf.section_by_name(id.name()) };
     let Some(section) = section else { return Ok(Cow::default()) };
     let stored = section.compressed_data().map_err(damaged)?;

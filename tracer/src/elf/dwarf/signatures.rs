@@ -7,7 +7,9 @@ use foldhash::{HashMap, HashSet};
 use gimli::{AttributeValue, DwAt, Dwarf, Unit, UnitHeader, UnitOffset};
 
 use super::graph::MAX_NESTING;
+use super::scalar_pairs::Scalars;
 use super::subprograms::{Entry, Key, MAX_LINKS, Slice};
+use crate::units::Address;
 
 #[derive(Debug, Default)]
 pub(crate) struct Signature {
@@ -15,6 +17,11 @@ pub(crate) struct Signature {
     pub(crate) parameters: Vec<(String, ValueType)>,
     pub(crate) result: Option<ValueType>,
     pub(crate) is_variadic: bool,
+    /// Whether an attribute such as `ms_abi` chose the calling convention. Only clang records that.
+    pub(crate) has_other_convention: bool,
+    /// By a parameter's name, DWARF's number for the register that holds it at the function's
+    /// entry. Unoptimized code has none, since DWARF gives only the parameter's place on the stack.
+    pub(crate) entry_registers: HashMap<String, u16>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,30 +43,33 @@ pub(crate) enum ValueType {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Aggregate {
     pub(crate) size: u64,
-    /// The sizes in bytes of its smallest and largest scalar, at any depth, or 0 if it has none.
-    pub(crate) narrowest: u64,
+    /// The size in bytes of its largest scalar, at any depth, or 0 if it has none.
     pub(crate) widest: u64,
+    pub(crate) has_integer: bool,
     /// Whether it holds a scalar that is not a [`ValueType::Integer`].
     pub(crate) has_non_integer: bool,
-    pub(crate) has_array: bool,
+    /// Whether it is or holds a Rust enum with fields.
+    pub(crate) has_variants: bool,
+    /// How many scalars rustc would treat it as, if no more than two.
+    pub(crate) rust_scalars: Option<usize>,
 }
 
-struct Die<'a> {
+pub(super) struct Die<'a> {
     unit: Rc<Unit<Slice<'a>>>,
     is_shared: bool,
-    entry: Entry<'a>,
+    pub(super) entry: Entry<'a>,
 }
 
 impl<'a> Die<'a> {
-    fn key(&self) -> Key {
+    pub(super) fn key(&self) -> Key {
         (self.is_shared, self.unit.header.offset().0 + self.entry.offset().0)
     }
 
-    fn number(&self, attribute: DwAt) -> Option<u64> {
+    pub(super) fn number(&self, attribute: DwAt) -> Option<u64> {
         self.entry.attr(attribute)?.udata_value()
     }
 
-    fn children(&self) -> Option<Vec<Self>> {
+    pub(super) fn children(&self) -> Option<Vec<Self>> {
         let mut tree = self.unit.entries_tree(Some(self.entry.offset())).ok()?;
         let mut nodes = tree.root().ok()?.children();
         let mut children = Vec::new();
@@ -70,7 +80,18 @@ impl<'a> Die<'a> {
         Some(children)
     }
 
-    fn scalar(&self) -> Option<ValueType> {
+    fn is_c(&self) -> bool {
+        use gimli::{DW_LANG_C, DW_LANG_C11, DW_LANG_C17, DW_LANG_C89, DW_LANG_C99};
+        let root = self.unit.entry(self.unit.header.root_offset()).ok();
+        matches!(
+            root.and_then(|root| root.attr_value(gimli::DW_AT_language)),
+            Some(AttributeValue::Language(
+                DW_LANG_C | DW_LANG_C89 | DW_LANG_C99 | DW_LANG_C11 | DW_LANG_C17
+            ))
+        )
+    }
+
+    pub(super) fn scalar(&self) -> Option<ValueType> {
         let size = self.number(gimli::DW_AT_byte_size).unwrap_or(8);
         let encoding = self.number(gimli::DW_AT_encoding).map(|it| gimli::DwAte(it as u8));
         match self.entry.tag() {
@@ -99,6 +120,7 @@ pub(super) struct Signatures<'d, 'a> {
     headers: Vec<(Key, UnitHeader<Slice<'a>>)>,
     units: HashMap<Key, Rc<Unit<Slice<'a>>>>,
     aggregates: HashMap<Key, ValueType>,
+    pub(super) scalars: HashMap<Key, Option<Scalars>>,
 }
 
 impl<'d, 'a> Signatures<'d, 'a> {
@@ -109,19 +131,30 @@ impl<'d, 'a> Signatures<'d, 'a> {
                 headers.push(((is_shared, header.offset().0), header));
             }
         }
-        Self { dwarf, headers, units: HashMap::default(), aggregates: HashMap::default() }
+        Self {
+            dwarf,
+            headers,
+            units: HashMap::default(),
+            aggregates: HashMap::default(),
+            scalars: HashMap::default(),
+        }
     }
 
-    /// The signature of the `DW_TAG_subprogram` at `key`.
-    pub(super) fn read(&mut self, key: Key) -> Option<Signature> {
-        // Only the abstract instance is sure to list every parameter, in the source's order.
+    /// The signature of the `DW_TAG_subprogram` at `key`, whose code starts at `start`.
+    pub(super) fn read(&mut self, key: Key, start: Address) -> Option<Signature> {
         let mut function = self.die(key)?;
+        let mut signature = Signature::default();
+        for child in function.children()? {
+            signature.entry_registers.extend(self.entry_register(child, start));
+        }
+        // Only the abstract instance is sure to list every parameter, in the source's order.
         for _ in 0..MAX_LINKS {
             if function.entry.has_attr(gimli::DW_AT_abstract_origin) {
                 function = self.follow(&function, gimli::DW_AT_abstract_origin)?;
             }
         }
-        let mut signature = Signature::default();
+        let convention = function.number(gimli::DW_AT_calling_convention);
+        signature.has_other_convention = convention >= Some(gimli::DW_CC_lo_user.0.into());
         let mut children = Vec::new();
         for child in function.children()? {
             match child.entry.tag() {
@@ -135,7 +168,15 @@ impl<'d, 'a> Signatures<'d, 'a> {
             let name = self.name(&parameter);
             // Skip GCC's hidden parameters, as it lists them even for constructors that lack them.
             if name != "__in_chrg" && name != "__vtt_parm" {
-                signature.parameters.push((name, self.value_type(&parameter)));
+                let mut ty = self.value_type(&parameter);
+                // The caller of a C function with no prototype passes a float as a double.
+                if ty == ValueType::Float(4)
+                    && function.is_c()
+                    && !function.entry.has_attr(gimli::DW_AT_prototyped)
+                {
+                    ty = ValueType::Float(8);
+                }
+                signature.parameters.push((name, ty));
             }
         }
         if !function.entry.has_attr(gimli::DW_AT_type)
@@ -147,6 +188,24 @@ impl<'d, 'a> Signatures<'d, 'a> {
             signature.result = Some(self.value_type(&function));
         }
         Some(signature)
+    }
+
+    /// The name of `parameter` and its register, if the whole of it is in one at `start`.
+    fn entry_register(&mut self, parameter: Die<'a>, start: Address) -> Option<(String, u16)> {
+        if parameter.entry.tag() != gimli::DW_TAG_formal_parameter {
+            return None;
+        }
+        let location = parameter.entry.attr_value(gimli::DW_AT_location)?;
+        let expression = location.exprloc_value().or_else(|| {
+            let mut list = self.dwarf.attr_locations(&parameter.unit, location).ok()??;
+            let mut entries = std::iter::from_fn(|| list.next().ok()?);
+            Some(entries.find(|it| it.range.begin == start.0)?.data)
+        })?;
+        let &[operation] = expression.0.slice() else { return None };
+        let register = operation.checked_sub(gimli::DW_OP_reg0.0).filter(|&it| it < 32)?;
+        let named = self.follow(&parameter, gimli::DW_AT_abstract_origin).unwrap_or(parameter);
+        let name = self.name(&named);
+        (!name.is_empty()).then_some((name, register.into()))
     }
 
     fn file(&self, is_shared: bool) -> Option<&'d Dwarf<Slice<'a>>> {
@@ -183,7 +242,7 @@ impl<'d, 'a> Signatures<'d, 'a> {
     }
 
     /// The type of `die`, without typedefs and qualifiers.
-    fn type_of(&mut self, die: &Die<'a>) -> Option<Die<'a>> {
+    pub(super) fn type_of(&mut self, die: &Die<'a>) -> Option<Die<'a>> {
         let mut ty = self.follow(die, gimli::DW_AT_type)?;
         for _ in 0..MAX_NESTING {
             match ty.entry.tag() {
@@ -221,7 +280,8 @@ impl<'d, 'a> Signatures<'d, 'a> {
         if convention == Some(gimli::DW_CC_pass_by_reference.0.into()) {
             return Some(ValueType::NonTrivial);
         }
-        let mut found = Aggregate { size, ..Aggregate::default() };
+        let rust_scalars = self.scalars(&outer, 0).map(|scalars| scalars.len());
+        let mut found = Aggregate { size, rust_scalars, ..Aggregate::default() };
         let mut is_known = true;
         let mut visited = HashSet::default();
         let mut pending = vec![outer];
@@ -232,12 +292,11 @@ impl<'d, 'a> Signatures<'d, 'a> {
             if let Some(scalar) = ty.scalar() {
                 let size = ty.number(gimli::DW_AT_byte_size).unwrap_or(8);
                 found.has_non_integer |= scalar != ValueType::Integer;
-                found.narrowest = if found.widest == 0 { size } else { found.narrowest.min(size) };
+                found.has_integer |= scalar == ValueType::Integer && size > 0;
                 found.widest = found.widest.max(size);
                 continue;
             }
             if ty.entry.tag() == gimli::DW_TAG_array_type {
-                found.has_array = true;
                 pending.push(self.type_of(&ty)?);
                 continue;
             }
@@ -270,7 +329,10 @@ impl<'d, 'a> Signatures<'d, 'a> {
                         pending.push(member);
                     }
                     // The variants of a Rust enum hold members, as a struct does.
-                    gimli::DW_TAG_variant_part | gimli::DW_TAG_variant => pending.push(child),
+                    gimli::DW_TAG_variant_part | gimli::DW_TAG_variant => {
+                        found.has_variants = true;
+                        pending.push(child);
+                    }
                     _ => {}
                 }
             }

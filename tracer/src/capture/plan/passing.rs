@@ -1,0 +1,149 @@
+//! Works out from a function's signature where a call puts each parameter, and the result.
+
+use crate::arch::{Operand, VECTOR_ARGUMENTS, abi};
+use crate::elf::dwarf::{Aggregate, Signature, ValueType};
+
+/// The size of the largest struct that is passed or returned in integer registers.
+const MAX_IN_REGISTERS: u64 = 16;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Passing {
+    /// Passed in this many integer registers.
+    Integers(usize),
+    Float,
+    Stack,
+    Unknown,
+}
+
+pub(super) struct Parameter<'a> {
+    pub(super) name: &'a str,
+    pub(super) ty: ValueType,
+    pub(super) passing: Passing,
+    /// The register or stack slot of each word of the parameter. It is empty if they are not known.
+    pub(super) places: Vec<Operand>,
+}
+
+/// Whether the first integer register holds the address for the result. `None` if we cannot tell.
+pub(super) fn has_hidden_pointer(signature: &Signature, is_rust: bool) -> Option<bool> {
+    match signature.result {
+        Some(result) if abi::RESULT_ADDRESS_IS_ARGUMENT => is_returned_in_memory(result, is_rust),
+        _ => Some(false),
+    }
+}
+
+fn is_returned_in_memory(result: ValueType, is_rust: bool) -> Option<bool> {
+    match result {
+        ValueType::Unknown => None,
+        ValueType::NonTrivial => Some(true),
+        ValueType::Aggregate(it) if it.size > MAX_IN_REGISTERS => Some(true),
+        // An `extern "C"` function would return such a struct in registers, and DWARF does not say
+        // which functions those are. They do not return enums with fields.
+        ValueType::Aggregate(it) if is_rust && it.size > 8 && it.rust_scalars.is_none() => {
+            it.has_variants.then_some(true)
+        }
+        _ => Some(false),
+    }
+}
+
+/// The type of what the first result register holds, or `None` if that is not the whole result.
+pub(super) fn in_result_register(result: ValueType, is_rust: bool) -> Option<ValueType> {
+    match (result, is_returned_in_memory(result, is_rust)) {
+        // Where the result's address is an argument, the function returns that address too.
+        (_, Some(true)) => abi::RESULT_ADDRESS_IS_ARGUMENT.then_some(ValueType::Integer),
+        (ValueType::Other, _) => None,
+        (ValueType::Aggregate(it), _) => {
+            let is_pair = is_rust && it.rust_scalars == Some(2);
+            if it.size > 8 || it.widest == 0 || is_pair {
+                None
+            } else if it.has_integer || (is_rust && it.rust_scalars.is_none()) {
+                Some(ValueType::Integer)
+            } else {
+                (it.widest == it.size).then_some(ValueType::Float(it.size))
+            }
+        }
+        _ => Some(result),
+    }
+}
+
+/// Places the parameters where the usual calling convention has them. Returns `None` if DWARF shows
+/// that the function does not follow it.
+pub(super) fn locate(
+    signature: &Signature,
+    hidden: Option<bool>,
+    is_rust: bool,
+) -> Option<Vec<Parameter<'_>>> {
+    if signature.has_other_convention {
+        return None;
+    }
+    let mut parameters = assign(signature, hidden, is_rust);
+    let registers = abi::integer_registers(false);
+    for parameter in parameters.iter_mut().filter(|it| it.ty == ValueType::Integer) {
+        let number = signature.entry_registers.get(parameter.name);
+        let Some(at) = abi::DWARF_INTEGER_ARGUMENTS.iter().position(|it| Some(it) == number) else {
+            continue;
+        };
+        let place = Operand::Register(registers[at]);
+        match parameter.places.first() {
+            None => parameter.places.push(place),
+            Some(assigned) if *assigned != place => return None,
+            Some(_) => {}
+        }
+    }
+    Some(parameters)
+}
+
+/// Assigns registers and stack slots to the parameters, for as long as their places are certain.
+fn assign(signature: &Signature, hidden: Option<bool>, is_rust: bool) -> Vec<Parameter<'_>> {
+    let registers = abi::integer_registers(false).into_iter().map(Operand::Register);
+    let mut integers = registers.skip(usize::from(hidden == Some(true)));
+    let mut floats = (0..VECTOR_ARGUMENTS).map(Operand::Vector);
+    let mut on_stack = (0..).map(abi::stack_argument);
+    let mut knows_integers = hidden.is_some();
+    let mut knows_floats = true;
+    let mut knows_stack = knows_integers;
+    let mut parameters = Vec::new();
+    for (name, ty) in &signature.parameters {
+        let passing = passing(*ty, is_rust);
+        let mut places = Vec::new();
+        match passing {
+            Passing::Integers(count) if knows_integers && count <= integers.len() => {
+                places.extend(integers.by_ref().take(count));
+            }
+            Passing::Float if knows_floats && floats.len() > 0 => places.extend(floats.next()),
+            Passing::Integers(1) | Passing::Float if knows_stack => places.extend(on_stack.next()),
+            Passing::Integers(1) | Passing::Float => {}
+            Passing::Stack => knows_stack = false,
+            Passing::Integers(_) => (knows_integers, knows_stack) = (false, false),
+            Passing::Unknown => (knows_integers, knows_floats, knows_stack) = (false, false, false),
+        }
+        parameters.push(Parameter { name, ty: *ty, passing, places });
+    }
+    parameters
+}
+
+fn passing(ty: ValueType, is_rust: bool) -> Passing {
+    let Aggregate { size, widest, has_non_integer, rust_scalars, .. } = match ty {
+        ValueType::Integer | ValueType::NonTrivial => return Passing::Integers(1),
+        ValueType::Float(4 | 8) => return Passing::Float,
+        ValueType::Float(_) | ValueType::Other | ValueType::Unknown => return Passing::Unknown,
+        ValueType::Aggregate(aggregate) => aggregate,
+    };
+    if size > MAX_IN_REGISTERS {
+        // Up to four floats may go in vector registers, unless an integer is among them.
+        let may_be_floats = has_non_integer && size <= 4 * widest;
+        return match (is_rust, abi::LARGE_STRUCT_IS_BY_ADDRESS) {
+            (false, false) => Passing::Stack,
+            (false, true) if may_be_floats => Passing::Unknown,
+            _ => Passing::Integers(1),
+        };
+    }
+    match rust_scalars {
+        _ if has_non_integer || widest == 0 => Passing::Unknown,
+        _ if !is_rust => Passing::Integers(size.div_ceil(8) as usize),
+        // Rust gives each scalar of a pair a register, however small they are. `extern "C"` does
+        // not, so trust only the sizes at which both agree.
+        Some(count) if count as u64 == size.div_ceil(8) => Passing::Integers(count),
+        None if size <= 8 => Passing::Integers(1),
+        _ => Passing::Unknown,
+    }
+}
