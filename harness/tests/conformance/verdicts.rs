@@ -13,7 +13,9 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(a_limit_on_a_span_that_ends_at_a_trap_is_inconclusive)
             .needs(Need::Jump)
             .needs(Need::X86_64),
+        // In a user namespace, the program may not change how its tracer is scheduled.
         test!(the_tracer_s_wait_for_a_cpu_does_not_fail_a_limit)
+            .needs(Need::Root)
             .needs(Need::Jump)
             .needs(Need::X86_64)
             .needs(Need::File("/proc/self/schedstat")),

@@ -7,8 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use sdt_test_support::{Need, Ran, Scratch, Tests, rounds, test};
-use sdt_tracer::internal::is_trapped;
-use sdt_tracer::{Backend, Capture, Context, Event, Launch, Sink, Status};
+use sdt_tracer::{Backend, Capture, Context, Event, Launch, Sink, Status, What};
 use serde_json::{Value as Json, json};
 
 use crate::attach::Running;
@@ -161,11 +160,15 @@ struct Follower {
     /// The position of the next hit in each thread's loop, and in its handler. A call has four.
     next: HashMap<(u32, bool), i128>,
     in_handler: u64,
+    hits: u64,
+    stops: u64,
 }
 
 impl Sink for Follower {
     fn event(&mut self, cx: &Context, event: &Event) -> sdt_tracer::Result<()> {
+        self.stops += u64::from(matches!(event.what, What::Stop { .. }));
         let Some(kind) = event.kind() else { return Ok(()) };
+        self.hits += 1;
         let value = event.args.get(0).as_int().unwrap();
         let (step, n) = match &*cx.kind(kind).name {
             "fn:framed" => (0, value),
@@ -267,8 +270,8 @@ fn attaching_again_and_again_restores_every_byte() {
         let cx = capture.duration(Duration::from_millis(10)).attach(pid, &mut follower).unwrap();
         assert!(cx.quality().is_complete(), "{:?}", cx.quality());
         let has_traps = cx.quality().notes.iter().any(|it| it.contains("stopped their thread"));
-        let has_jump = FOLLOWED.iter().any(|it| !is_trapped(cx.quality(), it));
-        rounds_with_jumps += usize::from(!follower.next.is_empty() && has_jump);
+        // A trap stops its thread at every hit, and a jump only when the ring is full.
+        rounds_with_jumps += usize::from(follower.hits > 10 * follower.stops);
         has_detours |= has_escapes || has_traps;
         let (mappings, code) = state(pid, "/returns");
         assert!(code == before.1 && (has_detours || mappings == before.0), "{mappings:#?}");

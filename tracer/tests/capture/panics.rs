@@ -81,6 +81,8 @@ fn crash(backend: &str, events: &str, point: &str, target: &[&str]) -> Ran {
     let dir = WorkDir::default();
     let mut tracer = dir.tracer(&["script", "--backend", backend, "-o", "/dev/null"]);
     tracer.args(events.split(' ')).args(target).stdin(Stdio::null());
+    // A backtrace takes longer to print than the rest of the run.
+    tracer.env("RUST_BACKTRACE", "0");
     let mut ran = tracer.env("SDT_LOG", "debug").env("SDT_PANIC_AT", point).run();
     dir.assert_empty();
     let said: Vec<&str> = ran.stderr.lines().filter(|line| !line.starts_with('[')).collect();
