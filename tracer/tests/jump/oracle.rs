@@ -30,7 +30,8 @@ const ARM_WAYS: [&str; 4] = [
     "",
     "-mbranch-protection=standard",
     "-mbranch-protection=pac-ret+leaf -march=armv8.3-a",
-    "-fno-plt -freorder-blocks-and-partition",
+    // A table of offsets does not assemble if some of its cases are in the cold section.
+    "-fno-plt -freorder-blocks-and-partition -fno-jump-tables",
 ];
 
 pub(crate) fn tests() -> Vec<Tests> {
