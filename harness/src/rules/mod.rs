@@ -13,6 +13,7 @@ pub(crate) mod program;
 pub(crate) mod server;
 pub(crate) mod snapshot;
 pub(crate) mod statics;
+pub(crate) mod strings;
 pub(crate) mod types;
 pub(crate) mod verify;
 pub(crate) mod window;

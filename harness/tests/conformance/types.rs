@@ -1,6 +1,6 @@
 //! The types that real projects have.
 
-use sdt_test_support::{Run, Tests, on_backends, test};
+use sdt_test_support::{Need, Run, Tests, on_backends, test};
 
 use crate::{app, codes, findings, run_text};
 
@@ -10,6 +10,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         on_backends!(a_narrower_argument_keeps_its_value),
         on_backends!(without_trust_in_signs_only_widths_count),
         on_backends!(a_bare_len_is_inconclusive_where_it_matters),
+        test!(a_number_does_not_pass_for_a_string).needs(Need::Jump),
         test!(each_wrong_site_is_shown_with_its_types_and_line),
         test!(an_included_provider_file_is_read_or_is_a_skip),
     ]
@@ -50,6 +51,26 @@ fn a_declared_type_takes_each_type_that_it_holds() {
     let stated = "[markers]\n'app:uint8_t_as_int8_t'.args = ['n: u8']\n'app:int8_t_as_int8_t'.args = ['n: i16']";
     wrong[0] = "app:int8_t_as_int8_t has its types".to_owned();
     assert_eq!(failed(&format!("{HEAD}{stated}")), wrong);
+}
+
+fn a_number_does_not_pass_for_a_string() {
+    let text = "version = 1\nbinary = 'app'\nmarkers.'app:put'.args = ['key: str']\n\
+                [[scenario]]\nname = 'a'\nexpect = [{ marker = 'app:put', count = 1 }]";
+    // Nothing touches the middle of `far`, so perf cannot read it.
+    let far = "static const char far[1 << 22] = {[1 << 21] = 'a'};";
+    for (value, status, expected) in [
+        ("(long)n", 1, "unreadable"),
+        ("(unsigned long)n", 1, "unreadable"),
+        ("(char *)0", 0, ""),
+        ("far + (1 << 21)", 0, ""),
+    ] {
+        let main = format!("int main(int n, char **v) {{ DTRACE_PROBE1(app, put, {value}); }}");
+        let scratch = app(&format!("{far} {main}"), &["-O1"]);
+        for backend in ["auto", "ptrace"] {
+            let ran = run_text(&scratch, text, backend).run().exits(status);
+            assert_eq!(codes(&ran), expected, "{value} under {backend}");
+        }
+    }
 }
 
 fn a_narrower_argument_keeps_its_value(backend: &str) {

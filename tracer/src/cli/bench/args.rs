@@ -64,7 +64,7 @@ pub(in crate::cli) struct Args {
     /// The most values in one run that get rows of their own; the rest share one
     #[arg(long, value_name = "N", value_parser = at_least_one, default_value_t = 1000)]
     max_rows: usize,
-    /// Exit with 3 if this is shown to hold in any row, such as 'p50 > +5%' or 'p99 > 5ms'
+    /// Exit with 3 if this holds in any row and is not noise, such as 'p50 > +5%' or 'p99 > 5ms'
     #[arg(long, value_name = "RULE")]
     pub(super) fail_if: Vec<Rule>,
 
