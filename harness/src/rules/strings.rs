@@ -4,24 +4,24 @@
 use sdt_tracer::internal::ParamType;
 use sdt_tracer::{Type, Value};
 
-use crate::facts::{Facts, Hit};
+use crate::facts::Facts;
 use crate::marker_id::MarkerId;
 use crate::report::{Aspect, Check};
 
-/// Each string argument that was unreadable in every hit, as its marker and its position.
+/// Each string argument that had bad pointers and no text, as its marker and its position.
 pub(crate) fn never_read(facts: &Facts<'_>) -> Vec<(MarkerId, usize)> {
     let mut found = Vec::new();
-    for (marker, hits) in facts.hits.iter().filter(|(_, hits)| !hits.is_empty()) {
+    for (marker, hits) in facts.hits.iter() {
         for (at, param) in facts.rules[marker].params.positional().iter().enumerate() {
             let is_string = matches!(
                 param.ty,
                 Some(ParamType::Exact(Type::Str) | ParamType::Counted { is_text: true, .. })
             );
-            let is_unreadable = |hit: &Hit<'_>| {
-                let value = hit.event.args.get(at);
-                matches!(value, Value::Unreadable(_)) && !value.is_null()
-            };
-            if is_string && hits.iter().all(is_unreadable) {
+            let values = || hits.iter().map(|hit| hit.event.args.get(at));
+            if is_string
+                && values().all(|value| matches!(value, Value::Unreadable(_)))
+                && !values().all(Value::is_null)
+            {
                 found.push((marker, at));
             }
         }
@@ -39,7 +39,9 @@ pub(crate) fn check(facts: &Facts<'_>) -> Vec<Check> {
         let rule = &facts.rules[marker];
         let name = rule.params[at].name.as_deref().unwrap_or("_");
         let finding = facts.unreadable(&format!("`{name}`"), &facts.hits[marker]);
-        let finding = finding.map(|it| it.at(rule.span_of(at)));
+        let finding = finding.map(|it| {
+            it.at(rule.span_of(at)).help("if it is no string, give it another type in `args`")
+        });
         Check::new(format!("{}: `{name}` is a string", rule.name), finding)
             .about(Aspect::Types, &[marker])
     };

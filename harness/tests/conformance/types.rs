@@ -55,7 +55,7 @@ fn a_declared_type_takes_each_type_that_it_holds() {
 
 fn a_number_does_not_pass_for_a_string() {
     let text = "version = 1\nbinary = 'app'\nmarkers.'app:put'.args = ['key: str']\n\
-                [[scenario]]\nname = 'a'\nexpect = [{ marker = 'app:put', count = 1 }]";
+                [[scenario]]\nname = 'a'\nexpect = [{ marker = 'app:put', count = 2 }]";
     // Nothing touches the middle of `far`, so perf cannot read it.
     let far = "static const char far[1 << 22] = {[1 << 21] = 'a'};";
     for (value, status, expected) in [
@@ -64,7 +64,9 @@ fn a_number_does_not_pass_for_a_string() {
         ("(char *)0", 0, ""),
         ("far + (1 << 21)", 0, ""),
     ] {
-        let main = format!("int main(int n, char **v) {{ DTRACE_PROBE1(app, put, {value}); }}");
+        let main = format!(
+            "int main(int n, char **v) {{ for (; n >= 0; n--) DTRACE_PROBE1(app, put, {value}); }}"
+        );
         let scratch = app(&format!("{far} {main}"), &["-O1"]);
         for backend in ["auto", "ptrace"] {
             let ran = run_text(&scratch, text, backend).run().exits(status);

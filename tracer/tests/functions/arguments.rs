@@ -111,7 +111,7 @@ const IN_MEMORY: &str = "result int_or_float text_or_int option_pair string trip
 fn a_rust_result_of_over_two_scalars_takes_a_hidden_pointer() {
     let on_aarch64 = for_this_machine("x86-64", "aarch64") == "aarch64";
     for level in ["-Copt-level=0", "-Copt-level=2"] {
-        let app = build("rustc", "shapes.rs", &["-g", level]);
+        let app = build("rustc", "shapes.rs", &["--edition=2024", "-g", level]);
         for (shapes, arguments, is_read) in [
             (IN_REGISTERS, "n", true),
             (IN_MEMORY, "n", on_aarch64),
@@ -122,12 +122,16 @@ fn a_rust_result_of_over_two_scalars_takes_a_hidden_pointer() {
             let events: Vec<_> = specs.iter().map(|spec| (&**spec, is_read)).collect();
             assert_reads(&app, "auto", &events);
         }
+        let by_parameter = ["fn:unmangled(n)", "fn:shapes::future(n)"];
+        assert_reads(&app, "auto", &by_parameter.map(|spec| (spec, on_aarch64)));
+        let by_register = ["fn:unmangled(_, n)", "fn:shapes::future(_, n)"];
+        assert_reads(&app, "auto", &by_register.map(|spec| (spec, !on_aarch64)));
     }
 }
 
 fn an_argument_after_any_rust_value_is_right_or_unreadable() {
     for level in ["-Copt-level=0", "-Copt-level=2"] {
-        let app = build("rustc", "shapes.rs", &["-g", level]);
+        let app = build("rustc", "shapes.rs", &["--edition=2024", "-g", level]);
         let (ran, hits) = trace(&app, "auto", "fn:shapes::*::takes(_, n)");
         assert_eq!(hits.len(), 18, "{ran:?}");
         for hit in hits {
@@ -144,7 +148,7 @@ fn an_argument_after_any_rust_value_is_right_or_unreadable() {
 }
 
 fn a_result_is_read_only_if_it_is_in_one_register() {
-    let app = build("rustc", "shapes.rs", &["-g"]);
+    let app = build("rustc", "shapes.rs", &["--edition=2024", "-g"]);
     let (_, hits) = trace(&app, "auto", "ret:shapes::id::returns(n)");
     assert_eq!(hits[0]["args"]["n"], 1);
     let specs = [

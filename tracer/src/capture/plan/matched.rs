@@ -28,10 +28,6 @@ impl Match<'_> {
         self.unreadable.is_none() && self.specs.iter().any(|it| !it.params.positional().is_empty())
     }
 
-    pub(super) fn is_rust(&self) -> bool {
-        rustc_demangle::try_demangle(self.function.base).is_ok()
-    }
-
     pub(super) fn is_only_globbed(&self) -> bool {
         self.specs.iter().all(|spec| spec.is_glob())
     }

@@ -7,6 +7,26 @@ use crate::elf::dwarf::{Aggregate, Signature, ValueType};
 const MAX_IN_REGISTERS: u64 = 16;
 
 #[derive(Clone, Copy, PartialEq)]
+pub(super) enum Convention {
+    C,
+    Rust,
+    /// A Rust function with an unmangled name. DWARF does not say whether it is `extern "C"`.
+    Either,
+}
+
+impl Convention {
+    pub(super) fn of(symbol: &str, signature: &Signature) -> Self {
+        if !signature.is_rust {
+            Self::C
+        } else if rustc_demangle::try_demangle(symbol).is_ok() {
+            Self::Rust
+        } else {
+            Self::Either
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Passing {
     /// Passed in this many integer registers.
     Integers(usize),
@@ -24,21 +44,25 @@ pub(super) struct Parameter<'a> {
 }
 
 /// Whether the first integer register holds the address for the result. `None` if we cannot tell.
-pub(super) fn has_hidden_pointer(signature: &Signature, is_rust: bool) -> Option<bool> {
+pub(super) fn has_hidden_pointer(signature: &Signature, convention: Convention) -> Option<bool> {
     match signature.result {
-        Some(result) if abi::RESULT_ADDRESS_IS_ARGUMENT => is_returned_in_memory(result, is_rust),
+        Some(result) if abi::RESULT_ADDRESS_IS_ARGUMENT => {
+            is_returned_in_memory(result, convention)
+        }
         _ => Some(false),
     }
 }
 
-fn is_returned_in_memory(result: ValueType, is_rust: bool) -> Option<bool> {
+fn is_returned_in_memory(result: ValueType, convention: Convention) -> Option<bool> {
     match result {
         ValueType::Unknown => None,
         ValueType::NonTrivial => Some(true),
         ValueType::Aggregate(it) if it.size > MAX_IN_REGISTERS => Some(true),
         // An `extern "C"` function would return such a struct in registers, and DWARF does not say
         // which functions those are. They do not return enums with fields.
-        ValueType::Aggregate(it) if is_rust && it.size > 8 && it.rust_scalars.is_none() => {
+        ValueType::Aggregate(it)
+            if convention != Convention::C && it.size > 8 && it.rust_scalars.is_none() =>
+        {
             it.has_variants.then_some(true)
         }
         _ => Some(false),
@@ -46,19 +70,22 @@ fn is_returned_in_memory(result: ValueType, is_rust: bool) -> Option<bool> {
 }
 
 /// The type of what the first result register holds, or `None` if that is not the whole result.
-pub(super) fn in_result_register(result: ValueType, is_rust: bool) -> Option<ValueType> {
-    match (result, is_returned_in_memory(result, is_rust)) {
+pub(super) fn in_result_register(result: ValueType, convention: Convention) -> Option<ValueType> {
+    match (result, is_returned_in_memory(result, convention)) {
         // Where the result's address is an argument, the function returns that address too.
         (_, Some(true)) => abi::RESULT_ADDRESS_IS_ARGUMENT.then_some(ValueType::Integer),
         (ValueType::Other, _) => None,
         (ValueType::Aggregate(it), _) => {
-            let is_pair = is_rust && it.rust_scalars == Some(2);
+            let is_pair = convention != Convention::C && it.rust_scalars == Some(2);
             if it.size > 8 || it.widest == 0 || is_pair {
                 None
-            } else if it.has_integer || (is_rust && it.rust_scalars.is_none()) {
+            } else if it.has_integer {
                 Some(ValueType::Integer)
             } else {
-                (it.widest == it.size).then_some(ValueType::Float(it.size))
+                // Rust returns an array of one float as an integer.
+                let is_one_float = it.widest == it.size
+                    && (convention == Convention::C || it.rust_scalars == Some(1));
+                is_one_float.then_some(ValueType::Float(it.size))
             }
         }
         _ => Some(result),
@@ -70,12 +97,12 @@ pub(super) fn in_result_register(result: ValueType, is_rust: bool) -> Option<Val
 pub(super) fn locate(
     signature: &Signature,
     hidden: Option<bool>,
-    is_rust: bool,
+    convention: Convention,
 ) -> Option<Vec<Parameter<'_>>> {
     if signature.has_other_convention {
         return None;
     }
-    let mut parameters = assign(signature, hidden, is_rust);
+    let mut parameters = assign(signature, hidden, convention);
     let registers = abi::integer_registers(false);
     for parameter in parameters.iter_mut().filter(|it| it.ty == ValueType::Integer) {
         let number = signature.entry_registers.get(parameter.name);
@@ -93,7 +120,11 @@ pub(super) fn locate(
 }
 
 /// Assigns registers and stack slots to the parameters, for as long as their places are certain.
-fn assign(signature: &Signature, hidden: Option<bool>, is_rust: bool) -> Vec<Parameter<'_>> {
+fn assign(
+    signature: &Signature,
+    hidden: Option<bool>,
+    convention: Convention,
+) -> Vec<Parameter<'_>> {
     let registers = abi::integer_registers(false).into_iter().map(Operand::Register);
     let mut integers = registers.skip(usize::from(hidden == Some(true)));
     let mut floats = (0..VECTOR_ARGUMENTS).map(Operand::Vector);
@@ -103,7 +134,7 @@ fn assign(signature: &Signature, hidden: Option<bool>, is_rust: bool) -> Vec<Par
     let mut knows_stack = knows_integers;
     let mut parameters = Vec::new();
     for (name, ty) in &signature.parameters {
-        let passing = passing(*ty, is_rust);
+        let passing = passing(*ty, convention);
         let mut places = Vec::new();
         match passing {
             Passing::Integers(count) if knows_integers && count <= integers.len() => {
@@ -121,7 +152,7 @@ fn assign(signature: &Signature, hidden: Option<bool>, is_rust: bool) -> Vec<Par
     parameters
 }
 
-fn passing(ty: ValueType, is_rust: bool) -> Passing {
+fn passing(ty: ValueType, convention: Convention) -> Passing {
     let Aggregate { size, widest, has_non_integer, rust_scalars, .. } = match ty {
         ValueType::Integer | ValueType::NonTrivial => return Passing::Integers(1),
         ValueType::Float(4 | 8) => return Passing::Float,
@@ -131,15 +162,16 @@ fn passing(ty: ValueType, is_rust: bool) -> Passing {
     if size > MAX_IN_REGISTERS {
         // Up to four floats may go in vector registers, unless an integer is among them.
         let may_be_floats = has_non_integer && size <= 4 * widest;
-        return match (is_rust, abi::LARGE_STRUCT_IS_BY_ADDRESS) {
-            (false, false) => Passing::Stack,
-            (false, true) if may_be_floats => Passing::Unknown,
+        return match (convention, abi::LARGE_STRUCT_IS_BY_ADDRESS) {
+            (Convention::C, false) => Passing::Stack,
+            (Convention::Either, false) => Passing::Unknown,
+            (Convention::C | Convention::Either, true) if may_be_floats => Passing::Unknown,
             _ => Passing::Integers(1),
         };
     }
     match rust_scalars {
         _ if has_non_integer || widest == 0 => Passing::Unknown,
-        _ if !is_rust => Passing::Integers(size.div_ceil(8) as usize),
+        _ if convention == Convention::C => Passing::Integers(size.div_ceil(8) as usize),
         // Rust gives each scalar of a pair a register, however small they are. `extern "C"` does
         // not, so trust only the sizes at which both agree.
         Some(count) if count as u64 == size.div_ceil(8) => Passing::Integers(count),

@@ -4,7 +4,7 @@
 //! value, shifts the registers, so a spec with one position per parameter reads the wrong values.
 
 use super::matched::Match;
-use super::passing::{self, Parameter, Passing};
+use super::passing::{self, Convention, Parameter, Passing};
 use crate::arch::Operand;
 use crate::elf::dwarf::{Aggregate, Signature, ValueType};
 use crate::event::Type;
@@ -18,8 +18,9 @@ pub(super) fn check(
     signature: &Signature,
 ) -> Option<String> {
     let function = found.bare_name();
-    let hidden = passing::has_hidden_pointer(signature, found.is_rust());
-    let Some(parameters) = passing::locate(signature, hidden, found.is_rust()) else {
+    let convention = Convention::of(found.function.base, signature);
+    let hidden = passing::has_hidden_pointer(signature, convention);
+    let Some(parameters) = passing::locate(signature, hidden, convention) else {
         let why =
             format!("{function} does not take its arguments in the usual registers; use a marker");
         for (place, _) in places {
@@ -99,11 +100,12 @@ pub(super) fn check_result(
     found: &Match<'_>,
     signature: &Signature,
 ) -> Option<String> {
+    let convention = Convention::of(found.function.base, signature);
     let result = match signature.result {
         // DWARF for line tables alone lists neither parameters nor results.
         None if signature.parameters.is_empty() => return None,
         None => "nothing",
-        Some(result) => match passing::in_result_register(result, found.is_rust()) {
+        Some(result) => match passing::in_result_register(result, convention) {
             Some(actual) => mismatch(*ty, actual)?,
             None => "a value that is not in one register; pass its parts to a marker",
         },

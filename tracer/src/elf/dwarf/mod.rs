@@ -1,5 +1,6 @@
 //! Reads struct layouts, signatures and inlined functions from DWARF.
 
+mod dies;
 mod error;
 mod graph;
 mod lookup;
@@ -12,12 +13,14 @@ mod sections;
 mod signatures;
 mod structs;
 mod subprograms;
+mod value_type;
 
 pub use error::{FieldError, FieldFault};
 pub(super) use graph::{Element, Shape};
 pub(super) use lookup::Found;
 pub(super) use optimized::{defined, optimized, signatures};
 pub(crate) use sections::{Section, damaged, load_section};
-pub(crate) use signatures::{Aggregate, Signature, ValueType};
+pub(crate) use signatures::Signature;
 pub(super) use structs::Structs;
 pub(crate) use subprograms::{Definition, Optimized};
+pub(crate) use value_type::{Aggregate, ValueType};

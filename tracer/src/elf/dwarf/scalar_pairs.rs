@@ -3,22 +3,40 @@
 
 use std::collections::BTreeSet;
 
+use foldhash::HashMap;
+
+use super::dies::{Die, Dies};
 use super::graph::MAX_NESTING;
-use super::signatures::{Die, Signatures, ValueType};
+use super::subprograms::Key;
+use super::value_type::ValueType;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Scalar {
+struct Scalar {
     offset: u64,
     size: u64,
     is_integer: bool,
 }
 
 /// The variants of an enum share a scalar if they agree on its place and type, so this is a set.
-pub(super) type Scalars = BTreeSet<Scalar>;
+type Scalars = BTreeSet<Scalar>;
 
-impl<'a> Signatures<'_, 'a> {
-    /// The scalars that make up `ty`, or `None` if it is more than a pair of them.
-    pub(super) fn scalars(&mut self, ty: &Die<'a>, depth: usize) -> Option<Scalars> {
+#[derive(Default)]
+pub(super) struct ScalarPairs {
+    known: HashMap<Key, Option<Scalars>>,
+}
+
+impl ScalarPairs {
+    /// How many scalars make up `ty`, or `None` if it is more than a pair of them.
+    pub(super) fn count<'a>(&mut self, dies: &mut Dies<'_, 'a>, ty: &Die<'a>) -> Option<usize> {
+        Some(self.scalars(dies, ty, 0)?.len())
+    }
+
+    fn scalars<'a>(
+        &mut self,
+        dies: &mut Dies<'_, 'a>,
+        ty: &Die<'a>,
+        depth: usize,
+    ) -> Option<Scalars> {
         let size = ty.number(gimli::DW_AT_byte_size);
         if size == Some(0) {
             return Some(Scalars::new());
@@ -30,28 +48,35 @@ impl<'a> Signatures<'_, 'a> {
         if ty.entry.tag() == gimli::DW_TAG_array_type || depth > MAX_NESTING {
             return None;
         }
-        if let Some(known) = self.scalars.get(&ty.key()) {
+        if let Some(known) = self.known.get(&ty.key()) {
             return known.clone();
         }
-        let found = self.scalars_of_members(ty, depth + 1);
-        self.scalars.insert(ty.key(), found.clone());
+        let found = self.scalars_of_members(dies, ty, depth + 1);
+        self.known.insert(ty.key(), found.clone());
         found
     }
 
-    fn scalars_of_members(&mut self, parent: &Die<'a>, depth: usize) -> Option<Scalars> {
+    fn scalars_of_members<'a>(
+        &mut self,
+        dies: &mut Dies<'_, 'a>,
+        parent: &Die<'a>,
+        depth: usize,
+    ) -> Option<Scalars> {
         let mut all = Scalars::new();
         let mut variants = Vec::new();
         for child in parent.children()? {
             match child.entry.tag() {
                 gimli::DW_TAG_member => {
                     let start = child.number(gimli::DW_AT_data_member_location).unwrap_or(0);
-                    let ty = self.type_of(&child)?;
-                    for scalar in self.scalars(&ty, depth)? {
+                    let ty = dies.type_of(&child)?;
+                    for scalar in self.scalars(dies, &ty, depth)? {
                         all.insert(Scalar { offset: scalar.offset.checked_add(start)?, ..scalar });
                     }
                 }
-                gimli::DW_TAG_variant_part => all.extend(self.scalars(&child, depth)?),
-                gimli::DW_TAG_variant => variants.push(self.scalars(&child, depth)?),
+                // A future, named like `{async_fn_env#0}`, is never treated as scalars.
+                gimli::DW_TAG_variant_part if dies.name(parent).starts_with('{') => return None,
+                gimli::DW_TAG_variant_part => all.extend(self.scalars(dies, &child, depth)?),
+                gimli::DW_TAG_variant => variants.push(self.scalars(dies, &child, depth)?),
                 _ => {}
             }
         }
