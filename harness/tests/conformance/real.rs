@@ -64,7 +64,8 @@ fn the_markers_of_a_linked_library_are_found() {
 fn python_hardly_fires_function_entry(backend: &str) {
     let ran = run(fixture("contracts/python3.11-calls.toml"), backend).run().exits(1);
     assert_eq!(codes(&ran), "never-fired");
-    assert!(findings(&ran)[0]["message"].as_str().unwrap().contains("function__entry"));
+    let finding = findings(&ran).into_iter().find(crate::matters).unwrap();
+    assert!(finding["message"].as_str().unwrap().contains("function__entry"));
     let markers = &ran.json()["reports"][0]["markers"];
     assert_eq!(markers[1]["checks"]["fired"], "passed");
     assert!(markers[0]["hits"].as_u64().unwrap() * 50 < markers[1]["hits"].as_u64().unwrap());

@@ -15,7 +15,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(auto_falls_back_where_perf_cannot_raise_a_semaphore)
             .needs(Need::Perf)
             .needs(Need::Program("ld.lld")),
-        test!(the_library_picks_scenarios_and_can_forbid_skips),
+        test!(the_library_picks_scenarios_and_can_forbid_skips).needs(Need::Namespaces),
         on_backends!(a_pair_does_not_span_two_owners_of_one_id)
             .needs(Need::Root)
             .needs(Need::Namespaces),

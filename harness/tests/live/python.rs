@@ -24,6 +24,7 @@ pub(crate) fn tests() -> impl Iterator<Item = Tests> {
         test!(python::it_works_from_unittest),
         test!(python::the_examples_of_the_manual_pass),
         test!(python::the_guide_works_from_top_to_bottom)
+            .needs(Need::Namespaces)
             .needs(Need::Jump)
             .needs(Need::Program("git"))
             .needs(Need::Program("make")),
