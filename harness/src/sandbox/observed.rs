@@ -52,6 +52,11 @@ impl Observed {
         capabilities(self.cx.quality().backend.as_deref()?)
     }
 
+    /// Whether an unreadable value is the program's fault, and never the back end's.
+    pub(crate) fn reads_all_values(&self) -> bool {
+        self.capabilities().is_none_or(|it| it.reads_all_values)
+    }
+
     /// Counts the hits in `events` by kind. The result is indexed like `cx.kinds()`.
     pub(crate) fn hits_by_kind<'a>(&self, events: impl Iterator<Item = &'a Event>) -> Vec<u64> {
         let mut hits = vec![0; self.cx.kinds().len()];

@@ -55,7 +55,7 @@ impl Judge<'_> {
         backend: Backend,
     ) -> Result<(Vec<Check>, Run, Vec<Reached>)> {
         let start = Instant::now();
-        let execution = self.trace(scenario, backend)?;
+        let execution = self.runner.trace(scenario, &scenario.traced, backend)?;
         let run = &execution.run;
         let (mut facts, window) = self.runner.facts(scenario, run);
         let not_ready = server::not_ready(scenario, run, self.runner.rules);
@@ -89,24 +89,6 @@ impl Judge<'_> {
             notes: [run.notes.clone(), foreign, self.unapplied(scenario, run)].concat(),
         };
         Ok((checks, run, reached))
-    }
-
-    /// Runs the scenario. If `auto` chose perf and that never read some string, runs it again under
-    /// jump, which can tell a bad pointer from a page that is not in memory.
-    fn trace(&self, scenario: &Scenario, backend: Backend) -> Result<Execution> {
-        let first = self.runner.trace(scenario, &scenario.traced, backend)?;
-        let is_in_doubt = backend == Backend::Auto && {
-            let (facts, _) = self.runner.facts(scenario, &first.run);
-            !facts.reads_all && !strings::never_read(&facts).is_empty()
-        };
-        if is_in_doubt
-            && let Ok(mut second) = self.runner.trace(scenario, &scenario.traced, Backend::Jump)
-        {
-            let note = "ran it again under jump, because perf could not read a string";
-            second.run.notes.push(note.to_owned());
-            return Ok(second);
-        }
-        Ok(first)
     }
 
     /// A note for each setting of the scenario that had no effect.

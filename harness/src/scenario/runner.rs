@@ -16,7 +16,7 @@ use crate::flags::Flags;
 use crate::loaded::Loaded;
 use crate::marker_id::{ByMarker, MarkerId};
 use crate::report::{Blocker, Check, MarkerRow};
-use crate::rules::{program, window};
+use crate::rules::{program, strings, window};
 use crate::sandbox::{
     self, Execution, Job, Observed, Probe, ReadySign, Scratch, ServerJob, Tracing,
 };
@@ -135,9 +135,7 @@ impl Runner<'_> {
             let args: Vec<String> = rule.params.iter().map(ToString::to_string).collect();
             probes.extend(rule.spellings.iter().map(|it| Probe::Marker(it.clone(), args.clone())));
         }
-        let mut first = sandbox::on_backend(backend, |backend| {
-            self.trace_probes(scenario, &probes, backend, false)
-        })?;
+        let mut first = self.trace_with_strings(scenario, &probes, backend)?;
         let facts_from = |time: Nanos| self.facts_from(scenario, &first.run, time);
         if !readiness::is_in_doubt(scenario, &first.run, self.stake, facts_from) {
             return Ok(first);
@@ -153,6 +151,30 @@ impl Runner<'_> {
                 Ok(first)
             }
         }
+    }
+
+    /// If `auto` chose perf and that never read some string, runs the scenario again under jump,
+    /// which can tell a bad pointer from a page that is not in memory.
+    fn trace_with_strings(
+        &self,
+        scenario: &Scenario,
+        probes: &[Probe],
+        backend: Backend,
+    ) -> Result<Execution> {
+        let trace_on = |backend| {
+            sandbox::on_backend(backend, |it| self.trace_probes(scenario, probes, it, false))
+        };
+        let first = trace_on(backend)?;
+        if backend == Backend::Auto
+            && !first.run.reads_all_values()
+            && !strings::never_read(&self.facts(scenario, &first.run).0).is_empty()
+            && let Ok(mut second) = trace_on(Backend::Jump)
+        {
+            let note = "ran it again under jump, because perf could not read a string";
+            second.run.notes.push(note.to_owned());
+            return Ok(second);
+        }
+        Ok(first)
     }
 
     pub(crate) fn trace_probes(
@@ -316,7 +338,7 @@ impl Runner<'_> {
             complete: run.gaps.is_empty(),
             distorted: run.is_distorted(),
             stops: Stops::of(run),
-            reads_all: run.capabilities().is_none_or(|it| it.reads_all_values),
+            reads_all: run.reads_all_values(),
         }
     }
 }

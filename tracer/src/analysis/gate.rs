@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use super::compare::{Change, Matches};
 use super::metric::{Metric, RowMetrics, RowName, Unit};
-use super::overhead::{Overhead, least_without, undiluted};
+use super::overhead::{least_without, undiluted};
 use crate::error::{Error, Result};
 use crate::event::Quality;
 use crate::text;
@@ -101,22 +101,16 @@ fn parse_limit(text: &str, unit: Unit) -> Result<Limit> {
 }
 
 /// The lowest and highest that `value` could be without tracing, which only ever lengthens spans.
-fn bounds_without_overhead(
-    row: &RowMetrics,
-    overhead: Overhead,
-    metric: Metric,
-    value: f64,
-) -> [f64; 2] {
-    let is_distorted = row.is_distorted(metric);
-    let cost = match metric {
-        Metric::Than | Metric::ThanPercent if is_distorted => return [0.0, value],
-        Metric::Lower | Metric::LowerPercent if is_distorted => return [value, f64::INFINITY],
-        Metric::P95 | Metric::P99 | Metric::P999 | Metric::Max if is_distorted => {
-            overhead.max.0 as f64
-        }
-        _ => row.overhead_in(metric),
-    };
-    [least_without(value, cost), value]
+fn bounds_without_overhead(row: &RowMetrics, metric: Metric, value: f64) -> [f64; 2] {
+    if !row.is_distorted(metric) {
+        return [least_without(value, row.overhead_in(metric)), value];
+    }
+    // The wake-ups in a stop cannot be timed, and may take several times their measured cost. So
+    // all of a distorted time could be ours.
+    match metric {
+        Metric::Lower | Metric::LowerPercent => [value, f64::INFINITY],
+        _ => [0.0, value],
+    }
 }
 
 pub(crate) const MOSTLY_OVERHEAD: &str = "the cost of hits is too large a part of its times";
@@ -256,9 +250,9 @@ impl Rule {
             row.is_distorted(metric) || old.is_some_and(|it| it.is_distorted(metric));
         let why = if is_distorted { "its times are distorted" } else { MOSTLY_OVERHEAD };
         let is_in_doubt = match (self.limit, row.overhead) {
-            (Limit::Value(limit), Some(overhead)) => {
+            (Limit::Value(limit), Some(_)) => {
                 let value = row.value(metric)?;
-                let [least, most] = bounds_without_overhead(row, overhead, metric, value);
+                let [least, most] = bounds_without_overhead(row, metric, value);
                 self.is_past(least, limit) != self.is_past(most, limit)
             }
             _ if is_distorted => true,

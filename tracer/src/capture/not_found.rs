@@ -16,7 +16,7 @@ fn names<'a>(spec: &Spec, files: &'a Files) -> Vec<Cow<'a, str>> {
     }
     let is_mangled = ["_Z", "_R"].iter().any(|it| spec.bare_pattern().starts_with(it));
     let functions =
-        files.flat_map(|file| file.functions()).filter(|it| it.variant != Variant::Cold);
+        files.flat_map(|file| file.functions()).filter(|it| it.variant != Variant::Outlined);
     functions.map(|it| if is_mangled { it.base.into() } else { demangle(it.base) }).collect()
 }
 

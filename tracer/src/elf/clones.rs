@@ -13,7 +13,7 @@ pub(crate) enum Variant {
     Part,
     /// Code that was split off from the function, such as rarely executed blocks or the body of a
     /// coroutine. Entering that code is not a call of the function.
-    Cold,
+    Outlined,
 }
 
 /// The suffixes that are followed by a number, as in `scale.isra.0`.
@@ -26,7 +26,7 @@ const NUMBERED: [(&str, Variant); 9] = [
     ("clone", Variant::Rewritten),
     ("specialized", Variant::Rewritten),
     ("part", Variant::Part),
-    ("cold", Variant::Cold),
+    ("cold", Variant::Outlined),
 ];
 
 const UNNUMBERED: [(&str, Variant); 8] = [
@@ -34,21 +34,21 @@ const UNNUMBERED: [(&str, Variant); 8] = [
     ("argelim", Variant::Rewritten),
     ("argprom", Variant::Rewritten),
     ("retelim", Variant::Rewritten),
-    ("cold", Variant::Cold),
-    ("_omp_fn", Variant::Cold),
-    ("omp_outlined", Variant::Cold),
-    ("omp_outlined_debug__", Variant::Cold),
+    ("cold", Variant::Outlined),
+    ("_omp_fn", Variant::Outlined),
+    ("omp_outlined", Variant::Outlined),
+    ("omp_outlined_debug__", Variant::Outlined),
 ];
 
 /// The suffixes of a C++ function's coroutine parts and IFUNC resolver. They apply only to mangled
 /// names, since `list.destroy` is an ordinary name in Go or Zig.
-const OUTLINED: [&str; 5] = ["actor", "resume", "destroy", "cleanup", "resolver"];
+const CXX_OUTLINED: [&str; 5] = ["actor", "resume", "destroy", "cleanup", "resolver"];
 
 fn strip_suffix(symbol: &str) -> Option<(&str, Variant)> {
     let strip = |text, suffixes: &[(&str, Variant)]| {
         let (rest, last) = str::rsplit_once(text, '.')?;
-        if rest.starts_with("_Z") && OUTLINED.contains(&last) {
-            return Some((rest, Variant::Cold));
+        if rest.starts_with("_Z") && CXX_OUTLINED.contains(&last) {
+            return Some((rest, Variant::Outlined));
         }
         suffixes.iter().find(|(suffix, _)| *suffix == last).map(|&(_, variant)| (rest, variant))
     };
@@ -75,7 +75,7 @@ pub(super) fn split(mut symbol: &str) -> (&str, Variant) {
 
 #[cfg(test)]
 mod tests {
-    use super::Variant::{Cold, Part, Rewritten, Specialized, Whole};
+    use super::Variant::{Outlined, Part, Rewritten, Specialized, Whole};
     use super::split;
 
     #[test]
@@ -88,9 +88,9 @@ mod tests {
             (".constprop.0.isra.0", Rewritten),
             (".7", Rewritten),
             (".part.0.constprop.0", Part),
-            (".part.0.cold", Cold),
-            (".cold.1", Cold),
-            ("._omp_fn.0", Cold),
+            (".part.0.cold", Outlined),
+            (".cold.1", Outlined),
+            ("._omp_fn.0", Outlined),
         ] {
             assert_eq!(split(&format!("f{suffix}")), ("f", variant), "{suffix}");
         }
@@ -99,7 +99,7 @@ mod tests {
     #[test]
     fn code_outlined_from_a_mangled_function_is_not_a_call() {
         for suffix in [".resume", ".actor.cold", ".resolver"] {
-            assert_eq!(split(&format!("_Z1fv{suffix}")), ("_Z1fv", Cold), "{suffix}");
+            assert_eq!(split(&format!("_Z1fv{suffix}")), ("_Z1fv", Outlined), "{suffix}");
         }
     }
 

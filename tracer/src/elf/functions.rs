@@ -136,10 +136,10 @@ fn fit_sizes(functions: &mut [Function<'_>]) {
 /// Restores the full names of Go functions such as `main.init.0` and `cache.cold`. They seem to
 /// have clone suffixes, but Go makes no clones. Linked-in C functions are left as they are.
 fn restore_go_names(functions: &mut [Function<'_>]) {
-    let called = functions.iter().filter(|function| function.variant != Variant::Cold);
+    let called = functions.iter().filter(|function| function.variant != Variant::Outlined);
     let bases: HashSet<&str> = called.map(|function| function.base).collect();
     for function in functions {
-        let is_orphan = function.variant == Variant::Cold && !bases.contains(function.base);
+        let is_orphan = function.variant == Variant::Outlined && !bases.contains(function.base);
         if function.base.contains('.') || is_orphan {
             function.base = function.name;
             function.variant = Variant::Whole;

@@ -70,11 +70,11 @@ impl Listing {
         let mut functions = Vec::new();
         for function in file.functions() {
             let source_name = demangle(function.base);
-            // Keep a `.cold` symbol's name mangled, since demangling would drop that suffix.
-            let is_cold = function.variant == Variant::Cold;
-            let name = if is_cold { function.name.into() } else { demangle(function.name) };
+            // Keep such a name mangled, since demangling would drop a suffix such as `.cold`.
+            let is_outlined = function.variant == Variant::Outlined;
+            let name = if is_outlined { function.name.into() } else { demangle(function.name) };
             let fits = |name: &str| self.wants(|spec| spec.matches(&format!("fn:{name}")));
-            if fits(&name) || (!is_cold && fits(&source_name)) {
+            if fits(&name) || (!is_outlined && fits(&source_name)) {
                 functions.push((name.into_owned(), function.address));
             }
         }

@@ -8,8 +8,43 @@ use crate::units::Nanos;
 
 /// The minimum time between reads of `schedstat`. It limits the cost for a thread that stops often.
 const INTERVAL: Nanos = Nanos(1_000_000);
-/// A mean wait under this many nanoseconds is an idle machine's wake-up latency, so we ignore it.
-const ORDINARY_WAIT: u64 = 50_000;
+/// An idle machine's wait in nanoseconds. The measured cost of a stop already includes it.
+const ORDINARY_WAIT: u64 = 10_000;
+
+/// Shares out the waits that `schedstat` shows among the wake-ups that caused them.
+///
+/// A span is never charged more than its length. So if the wake-up at each read took the waits of
+/// the whole interval, most of them would be lost. Each wake-up is charged the usual wait instead,
+/// and the one at the read takes the rest.
+#[derive(Default)]
+struct Waits {
+    /// The number of wake-ups since the last read, and the sum of their charges.
+    wakeups: u64,
+    charged: u64,
+    /// The mean wait in each of the last two intervals.
+    means: [u64; 2],
+}
+
+impl Waits {
+    /// Charges a wake-up that comes `elapsed` after the last read.
+    fn between_reads(&mut self, elapsed: Nanos) -> Nanos {
+        // Take the lower mean, so that one long wait does not pass for the usual one.
+        let usual = self.means[0].min(self.means[1]);
+        let charge = usual.min(elapsed.0.saturating_sub(self.charged));
+        self.wakeups += 1;
+        self.charged += charge;
+        Nanos(charge)
+    }
+
+    /// Charges the last wake-up of an interval, in which `runs` time slices `waited` in all.
+    fn at_read(&mut self, waited: u64, runs: u64) -> Nanos {
+        let wakeups = self.wakeups + 1;
+        let mean = (waited / runs.max(wakeups)).saturating_sub(ORDINARY_WAIT);
+        let rest = (mean * wakeups).saturating_sub(self.charged);
+        *self = Self { wakeups: 0, charged: 0, means: [self.means[1], mean] };
+        Nanos(rest)
+    }
+}
 
 /// Tracks how long a thread waits on the run queue, by reading `/proc/TID/schedstat`.
 pub(crate) struct RunQueue {
@@ -19,32 +54,28 @@ pub(crate) struct RunQueue {
     /// The thread's total wait in nanoseconds and its number of time slices, as of the last read.
     waited: u64,
     runs: u64,
-    /// The number of calls to [`Self::on_wakeup`] since the last read.
-    wakeups: u64,
+    waits: Waits,
     /// The value of `waited` at the last call to [`Self::take_wait`].
     taken: u64,
 }
 
 impl RunQueue {
     pub(crate) fn new(tid: u32) -> Self {
-        Self { tid, file: None, read_at: Nanos(0), waited: 0, runs: 0, wakeups: 0, taken: 0 }
+        let waits = Waits::default();
+        Self { tid, file: None, read_at: Nanos(0), waited: 0, runs: 0, waits, taken: 0 }
     }
 
-    /// Counts a wake-up caused by tracing. At most once per `INTERVAL`, it returns the estimated
-    /// total run queue wait of the wake-ups since the last estimate. Otherwise it returns 0. The
-    /// kernel does not report single waits, so the estimate uses the thread's mean wait.
+    /// Estimates the wait of a wake-up that tracing caused. The kernel reports no single waits.
     pub(crate) fn on_wakeup(&mut self, now: Nanos) -> Nanos {
-        self.wakeups += 1;
-        if now.since(self.read_at) < INTERVAL {
-            return Nanos(0);
+        let elapsed = now.since(self.read_at);
+        if elapsed < INTERVAL {
+            return self.waits.between_reads(elapsed);
         }
         self.read_at = now;
-        let wakeups = std::mem::take(&mut self.wakeups);
         let Some([waited, runs]) = self.read() else { return Nanos(0) };
         let new_wait = waited.saturating_sub(std::mem::replace(&mut self.waited, waited));
         let new_runs = runs.saturating_sub(std::mem::replace(&mut self.runs, runs));
-        let mean = new_wait / new_runs.max(wakeups);
-        if mean < ORDINARY_WAIT { Nanos(0) } else { Nanos(mean * wakeups) }
+        self.waits.at_read(new_wait, new_runs)
     }
 
     /// The thread's run queue wait since the previous call, up to [`Self::on_wakeup`]'s last read.
@@ -65,5 +96,41 @@ impl RunQueue {
         }
         let mut fields = str::from_utf8(&buffer[..length]).ok()?.split_whitespace().skip(1);
         Some([fields.next()?.parse().ok()?, fields.next()?.parse().ok()?])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The charges of four wake-ups in one interval. Together they waited `extra` nanoseconds
+    /// longer than on an idle machine.
+    fn interval(waits: &mut Waits, extra: u64) -> [u64; 4] {
+        let [a, b, c] = [250_000, 500_000, 750_000].map(|at| waits.between_reads(Nanos(at)).0);
+        [a, b, c, waits.at_read(4 * ORDINARY_WAIT + extra, 4).0]
+    }
+
+    #[test]
+    fn a_steady_wait_is_charged_to_every_wakeup() {
+        let mut waits = Waits::default();
+        assert_eq!(interval(&mut waits, 120_000), [0, 0, 0, 120_000]);
+        assert_eq!(interval(&mut waits, 120_000), [0, 0, 0, 120_000]);
+        assert_eq!(interval(&mut waits, 120_000), [30_000; 4]);
+    }
+
+    #[test]
+    fn one_long_wait_is_charged_once() {
+        let mut waits = Waits::default();
+        assert_eq!(interval(&mut waits, 0), [0; 4]);
+        assert_eq!(interval(&mut waits, 8_000_000), [0, 0, 0, 8_000_000]);
+        assert_eq!(interval(&mut waits, 0), [0; 4]);
+    }
+
+    #[test]
+    fn wakeups_are_charged_no_more_than_the_time_that_has_passed() {
+        let mut waits = Waits::default();
+        interval(&mut waits, 8_000_000);
+        interval(&mut waits, 8_000_000);
+        assert_eq!(interval(&mut waits, 0), [250_000, 250_000, 250_000, 0]);
     }
 }

@@ -26,6 +26,7 @@ pub(crate) fn tests() -> Vec<Tests> {
     ];
     let mut all: Vec<Tests> = live.into_iter().map(|it| it.needs(Need::SdtHeader)).collect();
     all.push(test!(a_gate_is_undecided_only_where_overhead_could_decide_it));
+    all.push(test!(a_distorted_time_never_fails_a_limit));
     all.push(test!(no_cost_is_claimed_for_input_that_has_none));
     all
 }
@@ -237,6 +238,28 @@ fn a_gate_is_undecided_only_where_overhead_could_decide_it() {
         let mut gate = trace(&format!("delay {SPAN} -i new --baseline old --fail-if {rule}"));
         let ran = gate.current_dir(scratch.dir()).run();
         assert_eq!(ran.code, Some(code), "{old:?} {new:?} {rule}: {ran:?}");
+    }
+}
+
+/// The figures are from a run on a busy machine, of a span that is nothing but a stop.
+fn a_distorted_time_never_fails_a_limit() {
+    let scratch = Scratch::default();
+    let events = hits(&[(0, "begin"), (68_000, "end")]);
+    let mut report = on_events(&format!("delay {SPAN} --format json"), &events).json();
+    report["rows"][0]["overhead_ns"] = json!(24_500);
+    report["rows"][0]["max_overhead_ns"] = json!(24_500);
+    for (is_distorted, rule, code) in [
+        (true, "p50>1us", 1),
+        (true, "max>1us", 1),
+        (true, "p50>70us", 0),
+        (true, "calls>0", 3),
+        (false, "p50>1us", 3),
+    ] {
+        report["rows"][0]["distorted"] = json!(is_distorted);
+        scratch.write("report", format!("{report}\n"));
+        let mut gate = trace(&format!("delay {SPAN} -i report --baseline report --fail-if {rule}"));
+        let ran = gate.current_dir(scratch.dir()).run();
+        assert_eq!(ran.code, Some(code), "{is_distorted} {rule}: {ran:?}");
     }
 }
 

@@ -73,7 +73,7 @@ impl<'a> Aliases<'a> {
     fn clones(&self, all: &[Function<'a>]) -> HashMap<Address, Vec<Function<'a>>> {
         let mut by_base: HashMap<&str, Vec<Function<'a>>> = HashMap::default();
         for &function in all {
-            if !matches!(function.variant, Variant::Whole | Variant::Cold) {
+            if !matches!(function.variant, Variant::Whole | Variant::Outlined) {
                 by_base.entry(function.base).or_default().push(function);
             }
         }

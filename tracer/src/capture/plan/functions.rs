@@ -84,8 +84,8 @@ fn by_name<'a>(specs: &[&'a Spec], file: &ElfFile, all: &[Function<'a>]) -> Vec<
         } else {
             [&*plain, &*untagged, function.base, function.name]
         };
-        // Cold parts are never called, so select one only if a spec gives its exact symbol name.
-        let (names, globs) = if function.variant == Variant::Cold {
+        // Outlined code is no function, so select it only if a spec gives its exact symbol name.
+        let (names, globs) = if function.variant == Variant::Outlined {
             (&names[3..], &[][..])
         } else {
             (&names[..], &globs[..])
@@ -134,7 +134,7 @@ fn report_unknown_suffixes(matches: &[Match<'_>], all: &[Function<'_>], quality:
         let Some((stem, _)) = base.split_once('.') else { continue };
         // A function with a resolver has one version for each processor, and each takes real calls.
         let resolver = format!("{stem}.resolver");
-        if variant != Variant::Cold
+        if variant != Variant::Outlined
             && ![base, name].contains(&found.bare_name())
             && demangle(stem) == demangle(base)
             && all.binary_search_by_key(&&*resolver, |it| it.name).is_err()
