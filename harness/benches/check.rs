@@ -64,8 +64,8 @@ fn scaling(scratch: &Scratch, backend: &str, are_traps: bool) {
         [init, run, diff]
     };
     let works = [
-        Some(format!("`init` with a command, under {backend}")),
-        Some(format!("`run` with a rule for each, under {backend}")),
+        Some(format!("`init` under {backend}")),
+        Some(format!("`run` under {backend}")),
         (backend == "ptrace").then(|| "`diff`".to_owned()),
     ];
     for ((mut large, mut small), work) in
@@ -74,7 +74,7 @@ fn scaling(scratch: &Scratch, backend: &str, are_traps: bool) {
         let Some(work) = work else { continue };
         let [large, small] = medians(5, [&mut || seconds(&mut large), &mut || seconds(&mut small)]);
         let row = Row::new(format!("10,000 {what}: {work}"), Unit::Seconds, large);
-        row.against("a tenth of them", small).at_most(12.0).print();
+        row.against("a tenth", small).at_most(12.0).print();
     }
 }
 
@@ -95,10 +95,7 @@ fn provider_scaling(scratch: &Scratch) {
         let time = |contract: &Path| seconds(sdt_check(words[0], contract).args(&words[1..]));
         let [large, small] = medians(5, [&mut || time(&large), &mut || time(&small)]);
         let work = format!("50,000 probes in a provider file: `{}`", words.join(" "));
-        Row::new(work, Unit::Seconds, large)
-            .against("a tenth of them", small)
-            .at_most(12.0)
-            .print();
+        Row::new(work, Unit::Seconds, large).against("a tenth", small).at_most(12.0).print();
     }
 }
 

@@ -121,7 +121,7 @@ fn jumps_against_perf() {
         );
         let title = format!("A burst of such calls, where the kernel {how} the first instruction");
         let row = Row::new(title, Unit::Seconds, ours - bare);
-        row.against("the perf back end", theirs - bare).at_most(0.01).print();
+        row.against("under perf", theirs - bare).at_most(0.01).print();
     }
 }
 

@@ -54,10 +54,10 @@ fn hit_cost() {
             },
         ],
     );
-    let row = || Row::new("A hit with two integers, jump back end", Unit::Seconds, jump);
-    row().against("the perf back end", perf).at_most(1.0 / 50.0).print();
+    let row = || Row::new("A hit with two integers, under jump", Unit::Seconds, jump);
+    row().against("under perf", perf).at_most(1.0 / 50.0).print();
     row().against("an LTTng-UST tracepoint", lttng).at_most(0.25).print();
-    Row::new("A hit with a 30-byte string, jump back end", Unit::Seconds, text)
+    Row::new("A hit with a 30-byte string, under jump", Unit::Seconds, text)
         .against("with two integers", jump)
         .at_most(2.0)
         .print();
@@ -69,7 +69,7 @@ fn without_pause() {
     let line =
         format!("sdt-trace record --backend jump -e {EVENTS} -- ./hits integers {}", 20 * HITS);
     let [time] = medians(3, [&mut || hit_seconds(command(&scratch, &line).run())]);
-    Row::new("A hit among 20 million with no pause, jump back end", Unit::Seconds, time).print();
+    Row::new("A hit among 20 million with no pause, under jump", Unit::Seconds, time).print();
 }
 
 fn against_bpftrace() {
@@ -85,7 +85,7 @@ fn against_bpftrace() {
     };
     let [ours, theirs] =
         medians(5, [&mut || hit_seconds(command(&scratch, &line).run()), &mut theirs]);
-    Row::new("A hit with two integers, jump back end", Unit::Seconds, ours)
+    Row::new("A hit with two integers, under jump", Unit::Seconds, ours)
         .against("bpftrace, which only sums them", theirs)
         .print();
 }
@@ -126,7 +126,7 @@ fn arming() {
     );
     let time = |line: &str| seconds(command(&scratch, line));
     let [traced, untraced] = medians(11, [&mut || time(&traced), &mut || time(&java)]);
-    Row::new("Arm every marker of libjvm, jump back end", Unit::Seconds, traced - untraced)
+    Row::new("Arm every marker of libjvm, under jump", Unit::Seconds, traced - untraced)
         .at_most(0.3)
         .print();
 }
@@ -166,7 +166,7 @@ fn pgbench() {
     );
     for (backend, time) in [("jump", jump), ("perf", perf)] {
         Row::new(
-            format!("A pgbench transaction with every marker armed, {backend} back end"),
+            format!("A pgbench transaction with every marker armed, under {backend}"),
             Unit::Seconds,
             time,
         )

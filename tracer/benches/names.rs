@@ -94,7 +94,7 @@ fn scaling(input: &str, thousands: u64, write: fn(&Scratch, u64) -> PathBuf) {
     let (words, [large, small]) =
         times.into_iter().max_by(|one, other| ratio(one.1).total_cmp(&ratio(other.1))).unwrap();
     let work = format!("{thousands},000 event names in {input}, at worst: `{words}`");
-    Row::new(work, Unit::Seconds, large).against("a tenth of them", small).at_most(12.0).print();
+    Row::new(work, Unit::Seconds, large).against("a tenth", small).at_most(12.0).print();
 }
 
 fn main() {

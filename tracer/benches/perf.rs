@@ -80,7 +80,7 @@ fn perf_hit() {
     let stock = format!("{RECORD} -m 16M -o data -e sdt_PROVIDER:* ./probed pairs 100000");
     let mut ours = || hit_seconds(ours(&work, &words).run());
     let [ours, stock] = medians(21, [&mut ours, &mut || hit_seconds(work.perf(&stock).run())]);
-    Row::new("A hit's cost to the target, perf back end", Unit::Seconds, ours)
+    Row::new("A hit's cost to the target, under perf", Unit::Seconds, ours)
         .against("perf record", stock)
         .at_most(1.0)
         .print();
@@ -97,7 +97,7 @@ fn ptrace_hit() {
     };
     let mut ours = || cost(SDT_TRACE, "record --backend ptrace -e work:* -- ./work pairs 20000");
     let [ours, gdb] = medians(3, [&mut ours, &mut || cost("gdb", "-nx -batch -x script work")]);
-    Row::new("A hit's cost to the target, ptrace back end", Unit::Seconds, ours)
+    Row::new("A hit's cost to the target, under ptrace", Unit::Seconds, ours)
         .against("gdb", gdb)
         .print();
 }

@@ -23,8 +23,8 @@ fn hit_cost() {
     };
     let [jump, perf] =
         medians(11, [&mut || hit_seconds("jump", "100000"), &mut || hit_seconds("perf", "1500")]);
-    Row::new("A hit with a stack of 30 frames, jump back end", Unit::Seconds, jump)
-        .against("the perf back end", perf)
+    Row::new("A hit with a stack of 30 frames, under jump", Unit::Seconds, jump)
+        .against("under perf", perf)
         .print();
 }
 

@@ -77,7 +77,7 @@ fn the_examples_of_the_manual_pass() {
     kv::build(&scratch);
     scratch.write("test_kv.py", Page::open("docs/live.md").blocks("python").join("\n\n"));
     let mut command = python(&[], &scratch, &commands(), &package());
-    command.args(PYTEST_ARGS).arg("test_kv.py").run().exits(0).says("3 passed");
+    command.args(PYTEST_ARGS).arg("test_kv.py").run().exits(0).says("2 passed");
 }
 
 fn the_guide_works_from_top_to_bottom() {

@@ -8,7 +8,6 @@ use sdt_test_support::{Need, Page, Ran, Run, Scratch, Tests, cargo_bin, on_backe
 use serde_json::{Value as Json, json};
 
 use crate::common::{SDT_TRACE, build, column};
-use crate::pages::recipe;
 
 pub(crate) fn tests() -> Vec<Tests> {
     let tests = [
@@ -26,7 +25,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(bench_keeps_traced_text_as_text_in_each_format),
         test!(bench_refuses_flags_that_make_no_sense),
         test!(bench_takes_perf_where_jumps_would_distort).needs(Need::Perf).needs(Need::X86_64),
-        test!(bench_gates_the_loop_as_the_recipe_shows),
+        test!(bench_gates_the_loop_s_callbacks),
         test!(bench_compares_epoll_with_select_as_the_manual_shows),
         on_backends!(bench_stops_at_a_run_that_fails_and_shows_its_output),
     ];
@@ -355,8 +354,10 @@ fn built_checkout() -> Scratch {
     scratch
 }
 
-fn bench_gates_the_loop_as_the_recipe_shows() {
-    let [_build, gate] = &recipe("A CI gate")[..] else { panic!("the recipe has two steps") };
+fn bench_gates_the_loop_s_callbacks() {
+    let gate = "sdt-trace bench -e libev:trigger_read_write -e libev:trigger_return \
+        --fail-if 'p50 > +10%' --fail-if 'p99 > 50ms' --format markdown -o bench.md \
+        --name base --name change base/target/release/evloop-bench target/release/evloop-bench";
     let scratch = built_checkout();
     scratch.shell(SDT_TRACE, gate).run().exits(0).says("passed: p50 > +10%");
     let slower = format!("#!/bin/sh\nexec '{}' 20\n", cargo_bin("evloop-bench").display());
@@ -368,7 +369,7 @@ fn bench_gates_the_loop_as_the_recipe_shows() {
 }
 
 fn bench_compares_epoll_with_select_as_the_manual_shows() {
-    let command = Page::open("docs/evloop.md").section("Speed").blocks("sh").concat();
+    let command = Page::open("README.md").section("Benchmark between them").blocks("sh").concat();
     let command = command.strip_prefix("cargo build --release && ").unwrap();
     built_checkout().shell(SDT_TRACE, command).run().exits(0).says("select is slower than epoll");
 }

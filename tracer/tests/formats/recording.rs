@@ -45,9 +45,9 @@ fn open(scratch: &Scratch, recording: &[u8]) -> Option<(Vec<Event>, bool)> {
     Some((events, cx.ok()?.quality().is_complete()))
 }
 
-/// The example in docs/formats.md, read from that page.
+/// The example that docs/formats.md links to.
 fn a_recording_written_from_the_specification_opens() {
-    let listing = &sdt_test_support::Page::open("docs/formats.md").blocks("hex")[0];
+    let listing = include_str!("../../../fixtures/recordings/annotated.hex");
     let digits = listing.lines().flat_map(|line| line.split('#').next().unwrap().split(' '));
     let bytes: Vec<u8> = digits
         .filter(|pair| !pair.is_empty())

@@ -8,7 +8,27 @@
 //! gets SIGKILL, the agent lives on and removes the breakpoints. The agent's only children are its
 //! tracees, so it can safely call `waitpid(-1)`.
 //!
-//! This file has the loop, which waits for a thread to stop, handles the stop, and resumes it.
+//! This file has the loop. It takes a stop from `Threads`, lends the thread and its address space
+//! to a `Handler`, and resumes it as `resume::decide` says. `inject` is the one way to run a system
+//! call in the target. `space` owns the breakpoints, and `actions` restores the signal actions that
+//! our traps reset.
+//!
+//! # Breakpoints
+//!
+//! - A marker gets one on its nop.
+//! - `fn:` gets one on its first instruction. That runs from a copy, so no other thread slips by.
+//! - `ret:` gets one at the return address, and `capture::open_calls` pairs it with its call. Those
+//!   on `longjmp` and on landing pads give `What::Unwound`.
+//! - One on `_dl_debug_state` arms libraries before their constructors run.
+//!
+//! At `execve`, exit and detaching, `space::verify` checks that all are still in place.
+//!
+//! # Panics
+//!
+//! A panic must not harm the target. So a handler claims a signal of ours, and says where the
+//! thread can restart, before it does anything that can fail. `Threads::recover` puts the thread
+//! there, and the agent detaches as usual. In a debug build, `SDT_PANIC_AT` makes it panic at a
+//! line of the log, and `tests/capture/panics.rs` tries each kind.
 
 mod actions;
 mod attach;
