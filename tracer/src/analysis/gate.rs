@@ -113,7 +113,7 @@ fn bounds_without_overhead(row: &RowMetrics, metric: Metric, value: f64) -> [f64
     }
 }
 
-pub(crate) const MOSTLY_OVERHEAD: &str = "the cost of hits is too large a part of its times";
+pub(crate) const OVERHEAD_COULD_DECIDE: &str = "the cost of tracing could decide it";
 
 /// The outcome of a rule. The variants are ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -248,7 +248,7 @@ impl Rule {
         let metric = self.metric;
         let is_distorted =
             row.is_distorted(metric) || old.is_some_and(|it| it.is_distorted(metric));
-        let why = if is_distorted { "its times are distorted" } else { MOSTLY_OVERHEAD };
+        let why = if is_distorted { "its times are distorted" } else { OVERHEAD_COULD_DECIDE };
         let is_in_doubt = match (self.limit, row.overhead) {
             (Limit::Value(limit), Some(_)) => {
                 let value = row.value(metric)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::overhead::{FACTOR, Overhead, is_large};
+use super::overhead::{Overhead, is_large};
 use crate::units::Nanos;
 
 /// What a metric is measured in. Times are in nanoseconds.
@@ -98,35 +98,36 @@ impl RowMetrics {
         self.values.get(&metric).copied()
     }
 
-    /// The mean tracing overhead included in `metric`. For `Total`, it is summed over all calls. It
-    /// is 0 if the metric is not a time, or if the overhead is unknown.
+    /// The tracing overhead that `metric` may include. It is 0 if the metric is not a time, or if
+    /// the overhead is unknown.
     pub(crate) fn overhead_in(&self, metric: Metric) -> f64 {
-        let mean = self.overhead.map_or(0.0, |it| it.mean.0 as f64);
+        let Overhead { mean, max } = self.overhead.unwrap_or_default();
+        // All the overhead may lie in the slowest spans. The mean was rounded down, so add 1.
+        let in_slowest = |share: f64| ((mean.0 as f64 + 1.0) / share).min(max.0 as f64);
         match metric {
             _ if metric.unit() != Unit::Time => 0.0,
-            Metric::Total => mean * self.value(Metric::Calls).unwrap_or(0.0),
-            _ => mean,
+            Metric::Total => mean.0 as f64 * self.value(Metric::Calls).unwrap_or(0.0),
+            Metric::P95 => in_slowest(0.05),
+            Metric::P99 => in_slowest(0.01),
+            Metric::P999 => in_slowest(0.001),
+            Metric::Max => max.0 as f64,
+            _ => mean.0 as f64,
         }
     }
 
     /// Whether the tracer's stops may be a large part of `metric`. A few long stops leave the
     /// median accurate, but can dominate the high percentiles.
     pub(crate) fn is_distorted(&self, metric: Metric) -> bool {
-        let Some(Overhead { mean, max }) = self.overhead else { return self.distorted };
-        let share_of_spans = match metric {
-            Metric::Calls => return false,
-            Metric::P95 => 0.05,
-            Metric::P99 => 0.01,
-            Metric::P999 => 0.001,
-            Metric::Max => 0.0,
-            _ => return self.distorted,
-        };
-        let value = self.value(metric).unwrap_or(0.0);
-        // Two things must hold: the worst span's overhead is large next to `value`, and there is
-        // enough overhead in total to inflate the slowest `share_of_spans` of the spans.
-        self.distorted
-            || (is_large(max.since(mean), Nanos(value as u64))
-                && (mean.0 as f64 + 1.0) * FACTOR as f64 > share_of_spans * value)
+        let Some(Overhead { mean, .. }) = self.overhead else { return self.distorted };
+        match metric {
+            Metric::Calls => false,
+            Metric::P95 | Metric::P99 | Metric::P999 | Metric::Max => {
+                let above_mean = Nanos(self.overhead_in(metric) as u64).since(mean);
+                let value = Nanos(self.value(metric).unwrap_or(0.0) as u64);
+                self.distorted || is_large(above_mean, value)
+            }
+            _ => self.distorted,
+        }
     }
 
     pub(crate) fn has_spans(&self) -> bool {

@@ -234,18 +234,16 @@ pub(crate) struct Overhead {
 }
 
 /// A lower bound on the time `value` without tracing. `overhead` is only an estimate, so it is
-/// subtracted twice. If [`is_large`] is false for the overhead, `value` is returned unchanged.
+/// subtracted twice.
 pub(crate) fn least_without(value: f64, overhead: f64) -> f64 {
-    if !is_large(Nanos(overhead as u64), Nanos(value as u64)) {
-        return value;
-    }
     (value - 2.0 * overhead).max(0.0)
 }
 
-/// Converts `percent` of `base` to a percentage of `base - overhead`. A small overhead is ignored.
-/// Returns `None` if the overhead is at least half of `base`, which leaves too much uncertainty.
+/// Converts `percent` of `base` to a percentage of `base - overhead`. Returns `None` if the
+/// overhead is at least half of `base`, which leaves too much uncertainty.
 pub(crate) fn undiluted(percent: f64, base: f64, overhead: f64) -> Option<f64> {
-    if !is_large(Nanos(overhead as u64), Nanos(base as u64)) {
+    // This covers a count, and a time of 0 whose overhead is not known.
+    if overhead == 0.0 {
         return Some(percent);
     }
     (2.0 * overhead < base).then(|| percent * base / (base - overhead))

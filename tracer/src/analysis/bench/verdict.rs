@@ -3,7 +3,7 @@
 use super::estimates::{Estimate, Estimator};
 use super::rounds::Row;
 use super::unpaired::UNPAIRED;
-use crate::analysis::gate::{self, Limit, MOSTLY_OVERHEAD, Rule, Verdict};
+use crate::analysis::gate::{self, Limit, OVERHEAD_COULD_DECIDE, Rule, Verdict};
 use crate::analysis::metric::Metric;
 use crate::analysis::overhead::{least_without, undiluted};
 
@@ -97,7 +97,7 @@ fn verdict_of(
         return TOO_FEW;
     }
     if is_in_doubt {
-        return Verdict::Undecided(MOSTLY_OVERHEAD);
+        return Verdict::Undecided(OVERHEAD_COULD_DECIDE);
     }
     if is_past { UNCERTAIN } else { Verdict::Passed }
 }
