@@ -17,7 +17,7 @@ use crate::files::Files;
 use crate::flags::Flags;
 use crate::marker_id::{ByMarker, MarkerId};
 use crate::report::{Code, MarkerRow, Verdict};
-use crate::rules::{hits, program, server, statics};
+use crate::rules::{hits, program, server, statics, strings};
 use crate::sandbox::{Observed, Probe};
 use crate::scenario::{Runner, Stake};
 
@@ -203,6 +203,14 @@ fn with_output(run: &Observed) -> String {
     format!("{}{}{output}", program::ending(run), if output.is_empty() { "" } else { ": " })
 }
 
+/// The message about a declared string that is a number, if every run that could tell found one.
+fn false_string(facts: &[Facts<'_>]) -> Option<String> {
+    let message = |facts| Some(strings::check(facts).pop()?.findings.pop()?.message);
+    let in_each: Option<Vec<String>> =
+        facts.iter().filter(|it| it.reads_all).map(message).collect();
+    in_each?.pop()
+}
+
 /// Runs the command a few times, and adds to `draft` a scenario with the rules that always held.
 pub(super) fn fill_in(
     draft: &mut Draft,
@@ -237,6 +245,10 @@ pub(super) fn fill_in(
     }
     let runner = trial.runner();
     let facts: Vec<Facts<'_>> = runs.iter().map(|run| runner.facts(scenario, run).0).collect();
+    if let Some(reason) = false_string(&facts) {
+        say(&format!("marked as a known fault: {reason}"));
+        draft.scenario += &xfail(&[Code::Unreadable], &reason);
+    }
     let mut fired = Vec::new();
     for (marker, rule) in trial.contract.markers.iter() {
         let hits: Vec<&Event> =

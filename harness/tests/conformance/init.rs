@@ -14,6 +14,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(init_comments_on_what_it_could_not_write_down),
         test!(init_takes_the_projects_libraries_and_not_the_systems),
         test!(init_marks_where_a_build_departs_from_its_provider_file),
+        test!(init_marks_a_declared_string_that_is_a_number),
         on_backends!(one_init_adopts_a_server_with_narrow_types_and_two_faults),
         test!(init_leaves_out_a_marker_that_fires_only_on_a_slow_back_end).needs(Need::Jump),
         test!(init_takes_a_system_library_if_no_other_file_has_markers),
@@ -118,6 +119,19 @@ fn init_marks_where_a_build_departs_from_its_provider_file() {
     let without_get = app(&source.replace("DTRACE_PROBE1(app, get, n)", ""), &[]);
     let ran = check.arg("--binary").arg(without_get.path("app")).run().exits(1);
     assert_eq!(codes(&ran), "known-failure missing");
+}
+
+fn init_marks_a_declared_string_that_is_a_number() {
+    let source = "int main(int n, char **v) { DTRACE_PROBE1(app, put, 1000L + n); }";
+    let scratch = app(source, &[]);
+    scratch.write("p.d", "provider app { probe put(char *key); };");
+    let ran = init(&scratch, "app", &["--provider=p.d", "--", "./app"]).run().exits(0);
+    assert!(ran.stderr.contains("known fault: `key` of app:put"), "{}", ran.stderr);
+    let mut check = run(scratch.write("c.toml", ran.stdout), "auto");
+    assert_eq!(codes(&check.run().exits(0)), "known-failure");
+    let mended = app(&source.replace("1000L + n", "v[0]"), &[]);
+    let ran = check.arg("--binary").arg(mended.path("app")).run().exits(1);
+    assert_eq!(codes(&ran), "unexpected-pass");
 }
 
 fn one_init_adopts_a_server_with_narrow_types_and_two_faults(backend: &str) {
