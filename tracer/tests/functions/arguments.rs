@@ -105,7 +105,7 @@ fn a_type_or_a_name_that_contradicts_dwarf_is_unreadable() {
 }
 
 /// The types in `shapes.rs` that are returned in registers, and in memory on x86-64.
-const IN_REGISTERS: &str = "unit id small_pair small_triple text option option_text option_float nested_option io_result mixed_pair";
+const IN_REGISTERS: &str = "unit id small_pair small_triple unit_or_int text option option_text option_float nested_option io_result mixed_pair";
 const IN_MEMORY: &str = "result int_or_float text_or_int option_pair string triple array";
 
 fn a_rust_result_of_over_two_scalars_takes_a_hidden_pointer() {
@@ -133,7 +133,7 @@ fn an_argument_after_any_rust_value_is_right_or_unreadable() {
     for level in ["-Copt-level=0", "-Copt-level=2"] {
         let app = build("rustc", "shapes.rs", &["--edition=2024", "-g", level]);
         let (ran, hits) = trace(&app, "auto", "fn:shapes::*::takes(_, n)");
-        assert_eq!(hits.len(), 18, "{ran:?}");
+        assert_eq!(hits.len(), 19, "{ran:?}");
         for hit in hits {
             let n = &hit["args"]["n"];
             assert!(*n == 5 || n["unreadable"].is_string(), "{hit}");
@@ -155,11 +155,15 @@ fn a_result_is_read_only_if_it_is_in_one_register() {
         "ret:shapes::unit::returns(n)",
         "ret:shapes::small_pair::returns(n)",
         "ret:shapes::option::returns(n)",
+        "ret:shapes::unit_or_int::returns(n: u32)",
+        "ret:shapes::result::returns(n)",
+        "ret:shapes::small_future(n: u32)",
     ];
     assert_reads(&app, "auto", &specs.map(|spec| (spec, false)));
 
     let app = build("g++", "by_value.cc", &["-O2", "-g"]);
-    assert_reads(&app, "auto", &[("ret:pair(n)", false), ("ret:as_seconds(n)", false)]);
+    let specs = ["ret:pair(n)", "ret:big(n)", "ret:pad(n)", "ret:as_seconds(n)"];
+    assert_reads(&app, "auto", &specs.map(|spec| (spec, false)));
     assert_reads(&app, "auto", &[("ret:as_seconds(n: f64)", true)]);
 }
 

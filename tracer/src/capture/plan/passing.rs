@@ -69,15 +69,16 @@ fn is_returned_in_memory(result: ValueType, convention: Convention) -> Option<bo
     }
 }
 
-/// The type of what the first result register holds, or `None` if that is not the whole result.
+/// The type of what the first result register holds, or `None` if that may not be the result.
 pub(super) fn in_result_register(result: ValueType, convention: Convention) -> Option<ValueType> {
-    match (result, is_returned_in_memory(result, convention)) {
-        // Where the result's address is an argument, the function returns that address too.
-        (_, Some(true)) => abi::RESULT_ADDRESS_IS_ARGUMENT.then_some(ValueType::Integer),
-        (ValueType::Other, _) => None,
-        (ValueType::Aggregate(it), _) => {
+    match result {
+        // On x86-64 a result in memory should leave its address there, but LLVM may drop that.
+        ValueType::Other | ValueType::NonTrivial | ValueType::Unknown => None,
+        ValueType::Aggregate(it) => {
             let is_pair = convention != Convention::C && it.rust_scalars == Some(2);
-            if it.size > 8 || it.widest == 0 || is_pair {
+            // The bits of a small enum or future mix its tag with its fields.
+            let has_tag = it.has_variants && it.rust_scalars != Some(1);
+            if it.size > 8 || it.widest == 0 || is_pair || has_tag {
                 None
             } else if it.has_integer {
                 Some(ValueType::Integer)
@@ -88,7 +89,7 @@ pub(super) fn in_result_register(result: ValueType, convention: Convention) -> O
                 is_one_float.then_some(ValueType::Float(it.size))
             }
         }
-        _ => Some(result),
+        ValueType::Integer | ValueType::Float(_) => Some(result),
     }
 }
 

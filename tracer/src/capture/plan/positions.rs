@@ -107,7 +107,9 @@ pub(super) fn check_result(
         None => "nothing",
         Some(result) => match passing::in_result_register(result, convention) {
             Some(actual) => mismatch(*ty, actual)?,
-            None => "a value that is not in one register; pass its parts to a marker",
+            None => {
+                "a value that may not be one number in one register; pass its parts to a marker"
+            }
         },
     };
     let why = format!("{} returns {result}", found.bare_name());

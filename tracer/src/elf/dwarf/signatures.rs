@@ -176,7 +176,7 @@ impl<'d, 'a> Signatures<'d, 'a> {
                             && let Some(offset) = child.number(gimli::DW_AT_data_member_location)
                         {
                             let width = member.number(gimli::DW_AT_byte_size).unwrap_or(8);
-                            is_known &= size > 16 || offset.is_multiple_of(width);
+                            is_known &= size > 16 || offset.is_multiple_of(width.max(1));
                         }
                         pending.push(member);
                     }
