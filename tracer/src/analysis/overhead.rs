@@ -308,7 +308,8 @@ mod tests {
 
     #[test]
     fn overhead_does_not_hide_a_change() {
-        assert_eq!(undiluted(6.0, 1000.0, 10.0), Some(6.0));
+        assert_eq!(undiluted(9.9, 1000.0, 10.0), Some(10.0));
+        assert_eq!(undiluted(6.0, 0.0, 0.0), Some(6.0));
         assert_eq!(undiluted(6.0, 1000.0, 400.0), Some(10.0));
         assert_eq!(undiluted(6.0, 1000.0, 500.0), None);
     }
