@@ -133,7 +133,8 @@ fn hooks_work_in_signal_handlers_and_malloc_and_keep_errno() {
 }
 
 fn a_handler_on_its_own_stack_can_jump_out_of_a_hook() {
-    let report = trace("fast", &hard(), &["escapes"]).exits(1).says("self time of spin").json();
+    // If a signal comes before any hook has seen the last jump, the gap names `leaf` as well.
+    let report = trace("fast", &hard(), &["escapes"]).exits(1).says("spin may be too low").json();
     let paths = paths(&report);
     let calls = |path: &str| paths.get(path).and_then(|row| row["calls"].as_u64()).unwrap_or(0);
     assert_eq!(calls("main/escapes/spin/escaper") + calls("main/escapes/spin/leaf/escaper"), 50);
