@@ -13,6 +13,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(a_rust_result_of_over_two_scalars_takes_a_hidden_pointer),
         test!(an_argument_after_any_rust_value_is_right_or_unreadable),
         test!(a_result_is_read_only_if_it_is_in_one_register),
+        test!(an_argument_that_a_caller_may_not_load_is_unreadable),
         test!(another_calling_convention_is_unreadable),
     ]
 }
@@ -84,6 +85,7 @@ fn a_type_or_a_name_that_contradicts_dwarf_is_unreadable() {
         "ret:as_double(n: f64)",
     ];
     let wrong = [
+        ("fn:after_holder(n: i32)", "the address of an object"),
         ("fn:Maker::add(n)", "takes `n` at position 2"),
         ("ret:Maker::add(n: f64)", "give it an integer type"),
         ("fn:as_float(n: f64)", "give it the type f32"),
@@ -165,6 +167,16 @@ fn a_result_is_read_only_if_it_is_in_one_register() {
     let specs = ["ret:pair(n)", "ret:big(n)", "ret:pad(n)", "ret:as_seconds(n)"];
     assert_reads(&app, "auto", &specs.map(|spec| (spec, false)));
     assert_reads(&app, "auto", &[("ret:as_seconds(n: f64)", true)]);
+}
+
+fn an_argument_that_a_caller_may_not_load_is_unreadable() {
+    for (compiler, level, is_read) in
+        [("gcc", "-O2", true), ("clang", "-O0", true), ("clang", "-O2", false)]
+    {
+        let app = build(compiler, "conventions.c", &["-g", level, "-w"]);
+        assert_reads(&app, "auto", &[("fn:ignores(n)", is_read)]);
+        assert_reads(&app, "auto", &[("fn:ignores(_, count)", true)]);
+    }
 }
 
 fn another_calling_convention_is_unreadable() {

@@ -1,7 +1,7 @@
 //! Works out from a function's signature where a call puts each parameter, and the result.
 
 use crate::arch::{Operand, VECTOR_ARGUMENTS, abi};
-use crate::elf::dwarf::{Aggregate, Signature, ValueType};
+use crate::elf::dwarf::{Aggregate, Declared, Signature, ValueType};
 
 /// The size of the largest struct that is passed or returned in integer registers.
 const MAX_IN_REGISTERS: u64 = 16;
@@ -38,6 +38,7 @@ pub(super) enum Passing {
 pub(super) struct Parameter<'a> {
     pub(super) name: &'a str,
     pub(super) ty: ValueType,
+    pub(super) is_optimized_out: bool,
     pub(super) passing: Passing,
     /// The register or stack slot of each word of the parameter. It is empty if they are not known.
     pub(super) places: Vec<Operand>,
@@ -134,8 +135,8 @@ fn assign(
     let mut knows_floats = true;
     let mut knows_stack = knows_integers;
     let mut parameters = Vec::new();
-    for (name, ty) in &signature.parameters {
-        let passing = passing(*ty, convention);
+    for &Declared { ref name, ty, is_optimized_out } in &signature.parameters {
+        let passing = passing(ty, convention);
         let mut places = Vec::new();
         match passing {
             Passing::Integers(count) if knows_integers && count <= integers.len() => {
@@ -148,7 +149,7 @@ fn assign(
             Passing::Integers(_) => (knows_integers, knows_stack) = (false, false),
             Passing::Unknown => (knows_integers, knows_floats, knows_stack) = (false, false, false),
         }
-        parameters.push(Parameter { name, ty: *ty, passing, places });
+        parameters.push(Parameter { name, ty, is_optimized_out, passing, places });
     }
     parameters
 }

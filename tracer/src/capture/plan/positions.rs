@@ -70,12 +70,8 @@ pub(super) fn check(
             _ => counts_registers || (reason.is_none() && next.is_some_and(starts_here)),
         };
         let why = if is_meant {
-            let Some(Parameter { name, ty: actual, .. }) = occupant.map(|it| &parameters[it])
-            else {
-                continue;
-            };
-            let Some(mismatch) = mismatch(*ty, *actual) else { continue };
-            format!("{function} takes `{name}` as {mismatch}")
+            let Some(fault) = occupant.and_then(|it| fault(&parameters[it], *ty)) else { continue };
+            format!("{function} {fault}")
         } else if let Some(index) = namesake(at)
             && index != at
             && !is_shifted
@@ -89,9 +85,21 @@ pub(super) fn check(
             explain(function, hidden, is_shifted)
         };
         *place = Operand::Unreadable(why.clone());
-        reason = Some(why);
+        // A `_` in its right place needs no note.
+        if !is_meant || written(at).any(|it| it.name.is_some() || it.ty.is_some()) {
+            reason = Some(why);
+        }
     }
     reason
+}
+
+/// Says why `parameter` cannot be read as `written`, even from its own place.
+fn fault(parameter: &Parameter<'_>, written: Type) -> Option<String> {
+    let Parameter { name, ty, is_optimized_out, .. } = *parameter;
+    if is_optimized_out {
+        return Some(format!("has `{name}` optimized out, so a caller may not pass it"));
+    }
+    Some(format!("takes `{name}` as {}", mismatch(written, ty)?))
 }
 
 /// Marks the result as unreadable if the spec's type cannot read it, and then returns the reason.
@@ -125,6 +133,9 @@ fn mismatch(written: Type, actual: ValueType) -> Option<&'static str> {
         (ValueType::Float(8), _) => Some("an 8-byte float; give it the type f64"),
         (ValueType::Float(_), _) => {
             Some("a float that is neither f32 nor f64; pass it to a marker as a double")
+        }
+        (ValueType::NonTrivial, Type::Signed(..8) | Type::Unsigned(..8)) => {
+            Some("the address of an object; give it its struct, and name a field")
         }
         (
             ValueType::Integer

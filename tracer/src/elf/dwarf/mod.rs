@@ -20,7 +20,7 @@ pub(super) use graph::{Element, Shape};
 pub(super) use lookup::Found;
 pub(super) use optimized::{defined, optimized, signatures};
 pub(crate) use sections::{Section, damaged, load_section};
-pub(crate) use signatures::Signature;
+pub(crate) use signatures::{Declared, Signature};
 pub(super) use structs::Structs;
 pub(crate) use subprograms::{Definition, Optimized};
 pub(crate) use value_type::{Aggregate, ValueType};

@@ -10,10 +10,19 @@ use super::subprograms::{Key, MAX_LINKS, Slice};
 use super::value_type::{Aggregate, ValueType};
 use crate::units::Address;
 
+/// A parameter, as DWARF declares it.
+#[derive(Debug)]
+pub(crate) struct Declared {
+    /// It is empty if DWARF gives none.
+    pub(crate) name: String,
+    pub(crate) ty: ValueType,
+    /// Whether DWARF gives it no place. LLVM's callers do not load an argument that is never used.
+    pub(crate) is_optimized_out: bool,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Signature {
-    /// The name and type of each parameter. The name is empty if DWARF gives none.
-    pub(crate) parameters: Vec<(String, ValueType)>,
+    pub(crate) parameters: Vec<Declared>,
     pub(crate) result: Option<ValueType>,
     pub(crate) is_variadic: bool,
     pub(crate) is_rust: bool,
@@ -22,6 +31,18 @@ pub(crate) struct Signature {
     /// By a parameter's name, DWARF's number for the register that holds it at the function's
     /// entry. Unoptimized code has none, since DWARF gives only the parameter's place on the stack.
     pub(crate) entry_registers: HashMap<String, u16>,
+}
+
+/// The children of `function`, with each of GCC's parameter packs replaced by its parameters.
+fn with_packs_opened<'a>(function: &Die<'a>) -> Option<Vec<Die<'a>>> {
+    let mut all = Vec::new();
+    for child in function.children()? {
+        match child.entry.tag() {
+            gimli::DW_TAG_GNU_formal_parameter_pack => all.extend(child.children()?),
+            _ => all.push(child),
+        }
+    }
+    Some(all)
 }
 
 /// Reads function signatures. Methods return `None` if the DWARF is damaged or uses a type unit.
@@ -44,22 +65,21 @@ impl<'d, 'a> Signatures<'d, 'a> {
     pub(super) fn read(&mut self, key: Key, start: Address) -> Option<Signature> {
         let mut function = self.dies.die(key)?;
         let mut signature = Signature::default();
-        for child in function.children()? {
+        let mut located = HashSet::default();
+        for child in with_packs_opened(&function)? {
+            if child.entry.has_attr(gimli::DW_AT_location) {
+                located.insert(self.origin(child.clone())?.key());
+            }
             signature.entry_registers.extend(self.entry_register(child, start));
         }
         // Only the abstract instance is sure to list every parameter, in the source's order.
-        for _ in 0..MAX_LINKS {
-            if function.entry.has_attr(gimli::DW_AT_abstract_origin) {
-                function = self.dies.follow(&function, gimli::DW_AT_abstract_origin)?;
-            }
-        }
+        function = self.origin(function)?;
         signature.is_rust = function.language() == Some(gimli::DW_LANG_Rust);
         let convention = function.number(gimli::DW_AT_calling_convention);
         signature.has_other_convention = convention >= Some(gimli::DW_CC_lo_user.0.into());
         let mut children = Vec::new();
-        for child in function.children()? {
+        for child in with_packs_opened(&function)? {
             match child.entry.tag() {
-                gimli::DW_TAG_GNU_formal_parameter_pack => children.extend(child.children()?),
                 gimli::DW_TAG_formal_parameter => children.push(child),
                 gimli::DW_TAG_unspecified_parameters => signature.is_variadic = true,
                 _ => {}
@@ -77,7 +97,8 @@ impl<'d, 'a> Signatures<'d, 'a> {
                 {
                     ty = ValueType::Float(8);
                 }
-                signature.parameters.push((name, ty));
+                let is_optimized_out = !located.contains(&parameter.key());
+                signature.parameters.push(Declared { name, ty, is_optimized_out });
             }
         }
         if !function.entry.has_attr(gimli::DW_AT_type)
@@ -89,6 +110,16 @@ impl<'d, 'a> Signatures<'d, 'a> {
             signature.result = Some(self.value_type(&function));
         }
         Some(signature)
+    }
+
+    /// The abstract instance of `die`, or `die` itself if it has none.
+    fn origin(&mut self, mut die: Die<'a>) -> Option<Die<'a>> {
+        for _ in 0..MAX_LINKS {
+            if die.entry.has_attr(gimli::DW_AT_abstract_origin) {
+                die = self.dies.follow(&die, gimli::DW_AT_abstract_origin)?;
+            }
+        }
+        Some(die)
     }
 
     /// The name of `parameter` and its register, if the whole of it is in one at `start`.
