@@ -51,7 +51,7 @@ pub(crate) fn contract(options: &Options, directory: &Path, say: &dyn Fn(&str)) 
 }
 
 /// Adds an `xfail` (expected failure) to each marker that differs between the build and the
-/// provider file. It lists only the finding codes seen now, so that any new fault still fails.
+/// provider file. It lists only the codes and types seen now, so that any new fault still fails.
 fn mark_departures(
     draft: &mut Draft,
     head: &Head<'_>,
@@ -76,7 +76,9 @@ fn mark_departures(
             (_, None) => first.message.clone(),
         };
         let codes: Vec<Code> = findings.iter().map(|finding| finding.code).collect();
-        entry.xfail = Some(toml::xfail(&codes, &reason));
+        let wrong_type = findings.iter().find(|finding| finding.code == Code::WrongType);
+        let types = wrong_type.and_then(|finding| Some(&*finding.comparison.as_ref()?.1));
+        entry.xfail = Some(toml::xfail(&codes, types, &reason));
     }
     Ok(())
 }

@@ -45,10 +45,11 @@ pub(super) fn comment(text: &str) -> String {
     format!("# {}\n", safe(text))
 }
 
-pub(super) fn xfail(codes: &[Code], reason: &str) -> String {
+pub(super) fn xfail(codes: &[Code], types: Option<&str>, reason: &str) -> String {
     let code = match codes {
         [only] => string(only.name()),
         _ => list(codes.iter().map(|code| code.name())),
     };
-    format!("xfail = {{ code = {code}, reason = {} }}\n", string(reason))
+    let types = types.map(|types| format!(", types = {}", string(types))).unwrap_or_default();
+    format!("xfail = {{ code = {code}{types}, reason = {} }}\n", string(reason))
 }

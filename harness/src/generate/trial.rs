@@ -247,7 +247,7 @@ pub(super) fn fill_in(
     let facts: Vec<Facts<'_>> = runs.iter().map(|run| runner.facts(scenario, run).0).collect();
     if let Some(reason) = false_string(&facts) {
         say(&format!("marked as a known fault: {reason}"));
-        draft.scenario += &xfail(&[Code::Unreadable], &reason);
+        draft.scenario += &xfail(&[Code::Unreadable], None, &reason);
     }
     let mut fired = Vec::new();
     for (marker, rule) in trial.contract.markers.iter() {
@@ -287,7 +287,8 @@ pub(super) fn fill_in(
             let _ = writeln!(draft.scenario, "count = {{ min = {least} }}");
         }
         if let Some((_, reason)) = dependence {
-            let _ = write!(draft.scenario, "alone = true\n{}", xfail(&[Code::NotAlone], reason));
+            let _ =
+                write!(draft.scenario, "alone = true\n{}", xfail(&[Code::NotAlone], None, reason));
         }
     }
     trial.pairs(draft, &fired, &facts)

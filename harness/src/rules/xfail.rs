@@ -8,6 +8,15 @@ fn failures(checks: &mut [Check]) -> impl Iterator<Item = &mut Finding> {
     findings.filter(|finding| finding.verdict == Verdict::Failed)
 }
 
+fn is_expected(xfail: &Xfail, finding: &Finding) -> bool {
+    if let (Code::WrongType, Some(types), Some((_, actual))) =
+        (finding.code, &xfail.types, &finding.comparison)
+    {
+        return types == actual;
+    }
+    xfail.covers(finding.code) || (finding.gone.is_some() && xfail.covers(Code::Missing))
+}
+
 fn excuse(finding: &mut Finding, reason: &str) {
     finding.message = format!("{} ({})", finding.message, finding.code.name());
     finding.help = Some(format!("it is known: {reason}"));
@@ -35,7 +44,7 @@ pub(crate) fn apply(xfail: Option<&At<Xfail>>, what: &str, mut checks: Vec<Check
     let mut seen: Vec<Code> = Vec::new();
     let mut is_gone = false;
     for finding in failures(&mut checks) {
-        if xfail.covers(finding.code) || (finding.gone.is_some() && xfail.covers(Code::Missing)) {
+        if is_expected(xfail, finding) {
             seen.push(finding.code);
             is_gone |= finding.gone.is_some();
             excuse(finding, &xfail.reason);

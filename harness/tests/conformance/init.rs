@@ -119,6 +119,9 @@ fn init_marks_where_a_build_departs_from_its_provider_file() {
     let without_get = app(&source.replace("DTRACE_PROBE1(app, get, n)", ""), &[]);
     let ran = check.arg("--binary").arg(without_get.path("app")).run().exits(1);
     assert_eq!(codes(&ran), "known-failure missing");
+    let retyped = app(&source.replace("put, n", "put, (short)n"), &[]);
+    let ran = run(scratch.path("c.toml"), "ptrace").arg("--binary").arg(retyped.path("app")).run();
+    assert_eq!(codes(&ran.exits(1)), "known-failure wrong-type");
 }
 
 fn init_marks_a_declared_string_that_is_a_number() {
