@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use sdt_tracer::internal::count;
-use sdt_tracer::{Event, Key, Nanos, Value};
+use sdt_tracer::{Backend, Event, Key, Nanos, Value};
 
 use crate::contract::{At, Markers, Shared, Subject};
 use crate::loaded::Loaded;
@@ -65,6 +65,8 @@ pub(crate) struct Facts<'a> {
     /// Whether tracing slowed the program so much that the measured times are unreliable.
     pub(crate) distorted: bool,
     pub(crate) stops: Stops,
+    /// `None` if the command ran untraced.
+    pub(crate) backend: Option<Backend>,
     /// Whether the back end can read every value that ptrace can.
     pub(crate) reads_all: bool,
 }

@@ -70,7 +70,7 @@ pub mod internal {
     pub use crate::arch::{Exit, Footprint};
     pub use crate::capture::{
         Capabilities, backend_for_rerun, backend_name, backend_named, backends, call_at_stops,
-        capabilities, prefer_perf, run_untraced,
+        capabilities, measure_marker_cost, prefer_perf, run_untraced,
     };
     #[cfg(traceable)]
     pub use crate::capture::{FunctionFindings, accepted_windows, function_findings};

@@ -1,12 +1,26 @@
 //! Checks a statistic of span durations, such as p99, against a limit.
 //!
-//! On a back end that stops the program at each hit, a span is longer than it would be untraced. So
-//! the true statistic lies between two bounds: the lower comes from the spans with the stopped time
-//! subtracted, and the upper from the spans as measured.
+//! Hits and stops make a span longer than it would be untraced. So the true statistic lies between
+//! two bounds: the lower comes from the spans less that cost, and the upper from them as measured.
+
+use sdt_tracer::Nanos;
+use sdt_tracer::internal::measure_marker_cost;
 
 use crate::contract::Limit;
 use crate::facts::{Facts, Paired};
 use crate::report::{Code, Finding};
+
+/// The cost of a hit is measured in a tight loop. A string or a cold cache makes it several times
+/// higher, so allow each hit this many times as much.
+const COST_FACTOR: u64 = 5;
+
+/// A lower bound on how long `pair` would have taken untraced. The hits of all threads count,
+/// because the span's thread may have waited for them.
+fn shortest_span(pair: &Paired<'_>, hit_cost: Nanos, facts: &Facts<'_>) -> Nanos {
+    let hits = pair.end.number.abs_diff(pair.start.number) as u64;
+    let without_stops = facts.stops.shortest_span(pair.start.event.time, pair.end.event.time);
+    without_stops.since(Nanos(hits * hit_cost.0 * COST_FACTOR))
+}
 
 /// Checks one limit. `title` names the pair in messages.
 pub(super) fn check(
@@ -17,15 +31,24 @@ pub(super) fn check(
 ) -> Option<Finding> {
     let what = format!("{} of {title}", rule.statistic.0);
     let limit = rule.bounds.value;
-    let most = rule.take(pairs.iter().map(Paired::span));
-    let least = rule.take(
-        pairs.iter().map(|it| facts.stops.shortest_span(it.start.event.time, it.end.event.time)),
-    );
-    let Some((least, most)) = least.zip(most) else {
-        let finding =
-            Finding::new(Code::NotTimed, format!("{what} cannot be judged: there was no pair"));
-        return Some(finding.at(&rule.bounds.span));
+    let not_timed = |why: &str| {
+        Finding::new(Code::NotTimed, format!("{what} cannot be judged: {why}"))
+            .at(&rule.bounds.span)
     };
+    let Some(most) = rule.take(pairs.iter().map(Paired::span)) else {
+        return Some(not_timed("there was no pair"));
+    };
+    // Tracing only lengthens spans, so this holds whatever a hit costs.
+    if limit.min.is_none() && limit.contains(most) {
+        return None;
+    }
+    let hit_cost = match facts.backend.map(measure_marker_cost).transpose() {
+        Ok(cost) => cost.unwrap_or_default(),
+        Err(error) => {
+            return Some(not_timed(&format!("the cost of a hit is not known: {}", error.cause())));
+        }
+    };
+    let least = rule.take(pairs.iter().map(|it| shortest_span(it, hit_cost, facts)))?;
     if limit.contains(least) && limit.contains(most) {
         return None;
     }
@@ -39,18 +62,14 @@ pub(super) fn check(
         "min" => is_too_short,
         _ => false,
     };
-    let finding = if is_outside {
-        let outside: Vec<_> = pairs.iter().filter(|pair| !limit.contains(pair.span())).collect();
-        let lines =
-            outside.iter().map(|pair| format!("{} from {}", pair.span(), facts.show(&pair.start)));
-        Finding::new(Code::WrongLatency, format!("{what} is {most}"))
-            .compare(limit, most)
-            .evidence(lines)
-    } else {
-        let message = format!("{what} cannot be judged, because hits stopped the program");
-        Finding::new(Code::NotTimed, message)
+    if !is_outside {
+        let finding = not_timed("the cost of tracing could decide it")
             .compare(limit, format!("from {least} to {most}"))
-            .help("leave more room in the limit, arm fewer markers with `trace`, or use perf")
-    };
-    Some(finding.at(&rule.bounds.span))
+            .help("leave more room in the limit, arm fewer markers with `trace`, or use jump");
+        return Some(finding);
+    }
+    let outside: Vec<_> = pairs.iter().filter(|pair| !limit.contains(pair.span())).collect();
+    let lines = outside.iter().map(|it| format!("{} from {}", it.span(), facts.show(&it.start)));
+    let finding = Finding::new(Code::WrongLatency, format!("{what} is {most}"));
+    Some(finding.compare(limit, most).evidence(lines).at(&rule.bounds.span))
 }

@@ -10,6 +10,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         on_backends!(a_hit_right_beside_readiness_is_on_its_true_side),
         on_backends!(a_limit_on_time_is_judged_where_hits_stop_the_program),
         test!(a_limit_that_the_stops_could_decide_is_inconclusive),
+        on_backends!(a_limit_that_the_cost_of_hits_could_decide_is_inconclusive),
         test!(a_limit_on_a_span_that_ends_at_a_trap_is_inconclusive)
             .needs(Need::Jump)
             .needs(Need::X86_64),
@@ -73,6 +74,19 @@ fn a_limit_that_the_stops_could_decide_is_inconclusive() {
     for bounds in ["max = '10ms'", "min = '10ms'"] {
         let ran = check(&scratch, &steps, &limit(bounds), "ptrace").run().exits(2);
         assert_eq!(codes(&ran), "not-timed");
+    }
+}
+
+fn a_limit_that_the_cost_of_hits_could_decide_is_inconclusive(backend: &str) {
+    let scratch = Scratch::default();
+    scratch.compile("gcc", "c/cost/inner_hits.c", &["-O2"], "words");
+    let markers = "[markers]\n't:begin' = {}\n't:inner' = {}\n't:end' = {}\n";
+    for side in ["min", "max"] {
+        // Untraced, a span takes under 1 µs. Its hits take over 10 µs on any back end.
+        let limit = format!("pair = [{{ start = 't:begin', end = 't:end', min.{side} = '5us' }}]");
+        let text = format!("{HEAD}{markers}[[scenario]]\nname = 'a'\n{limit}\n");
+        let ran = run_text(&scratch, &text, backend).run().exits(2);
+        ran.says("the cost of tracing could decide it");
     }
 }
 

@@ -61,9 +61,10 @@ pub use untraced::run_untraced;
 pub(crate) use watchdog::IS_OUTPUT_STUCK;
 
 use crate::error::Result;
-use crate::event::{Context, Sink, Stream, report_crashes};
-use crate::spec::Spec;
+use crate::event::{Context, Costs, Sink, Stream, report_crashes};
+use crate::spec::{Class, Spec};
 use crate::sys::cpu_limit::CpuLimit;
+use crate::units::Nanos;
 use auto::{Circumstances, Pick};
 use calibration::Calibration;
 use cpu_watch::CpuWatch;
@@ -101,10 +102,21 @@ pub fn prefer_perf(mut capture: Capture) -> Capture {
 }
 
 /// Measures what a hit costs under `backend`, for every type of probe.
-pub(crate) fn measure_costs(backend: Backend) -> Result<crate::event::Costs> {
+pub(crate) fn measure_costs(backend: Backend) -> Result<Costs> {
+    costs_of(backend, &calibration::ALL_CLASSES)
+}
+
+/// Measures what a marker's hit costs under `backend`, apart from any stop of its thread.
+pub fn measure_marker_cost(backend: Backend) -> Result<Nanos> {
+    let costs = costs_of(backend, &[Class::Marker])?;
+    let without_stop = costs.hits.values().filter(|cost| !cost.is_stop);
+    Ok(without_stop.map(|cost| cost.time).max().unwrap_or_default())
+}
+
+fn costs_of(backend: Backend, classes: &[Class]) -> Result<Costs> {
     let backend =
         backend.implementation().ok_or_else(|| crate::Error::new("`auto` is no back end"))?;
-    Calibration::default().measure(backend, &calibration::ALL_CLASSES, None)
+    Calibration::default().measure(backend, classes, None)
 }
 
 impl Capture {
