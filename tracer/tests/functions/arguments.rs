@@ -85,7 +85,6 @@ fn a_type_or_a_name_that_contradicts_dwarf_is_unreadable() {
         "ret:as_double(n: f64)",
     ];
     let wrong = [
-        ("fn:after_holder(n: i32)", "the address of an object"),
         ("fn:Maker::add(n)", "takes `n` at position 2"),
         ("ret:Maker::add(n: f64)", "give it an integer type"),
         ("fn:as_float(n: f64)", "give it the type f32"),
@@ -96,6 +95,7 @@ fn a_type_or_a_name_that_contradicts_dwarf_is_unreadable() {
     for compiler in ["g++", "clang++"] {
         let app = build(compiler, "by_value.cc", &["-O2", "-g"]);
         assert_reads(&app, "auto", &right.map(|spec| (spec, true)));
+        assert_reads(&app, "auto", &[("fn:after_holder(count: i32)", false)]);
         let (ran, hits) = trace(&app, "auto", &wrong.map(|(spec, _)| spec).join(", "));
         assert_eq!(hits.len(), wrong.len(), "{ran:?}");
         ran.says("some values are unreadable");
@@ -175,6 +175,9 @@ fn an_argument_that_a_caller_may_not_load_is_unreadable() {
     {
         let app = build(compiler, "conventions.c", &["-g", level, "-w"]);
         assert_reads(&app, "auto", &[("fn:ignores(n)", is_read)]);
+        if compiler == "clang" {
+            assert_reads(&app, "auto", &[("fn:loops(n)", is_read), ("fn:loads(n)", is_read)]);
+        }
         assert_reads(&app, "auto", &[("fn:ignores(_, count)", true)]);
     }
 }

@@ -9,7 +9,6 @@ use super::graph::MAX_NESTING;
 use super::subprograms::{Entry, Key, Slice};
 use super::value_type::ValueType;
 
-#[derive(Clone)]
 pub(super) struct Die<'a> {
     pub(super) unit: Rc<Unit<Slice<'a>>>,
     is_shared: bool,

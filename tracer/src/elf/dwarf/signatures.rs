@@ -16,7 +16,7 @@ pub(crate) struct Declared {
     /// It is empty if DWARF gives none.
     pub(crate) name: String,
     pub(crate) ty: ValueType,
-    /// Whether DWARF gives it no place. LLVM's callers do not load an argument that is never used.
+    /// Whether it has no place at the entry. LLVM's callers do not load an argument that is unread.
     pub(crate) is_optimized_out: bool,
 }
 
@@ -45,6 +45,22 @@ fn with_packs_opened<'a>(function: &Die<'a>) -> Option<Vec<Die<'a>>> {
     Some(all)
 }
 
+/// DWARF's number for the register, if `location` is just that.
+fn register(location: &[u8]) -> Option<u16> {
+    let &[operation] = location else { return None };
+    operation.checked_sub(gimli::DW_OP_reg0.0).filter(|&it| it < 32).map(u16::from)
+}
+
+/// Whether `location` gives a constant, as when a function starts by overwriting its parameter.
+fn is_constant(location: &[u8]) -> bool {
+    use gimli::{DW_OP_const1u, DW_OP_consts, DW_OP_implicit_value, DW_OP_lit0, DW_OP_lit31};
+    location.first().map(|&it| gimli::DwOp(it)).is_some_and(|operation| {
+        (DW_OP_const1u..=DW_OP_consts).contains(&operation)
+            || (DW_OP_lit0..=DW_OP_lit31).contains(&operation)
+            || operation == DW_OP_implicit_value
+    })
+}
+
 /// Reads function signatures. Methods return `None` if the DWARF is damaged or uses a type unit.
 pub(super) struct Signatures<'d, 'a> {
     dies: Dies<'d, 'a>,
@@ -67,10 +83,13 @@ impl<'d, 'a> Signatures<'d, 'a> {
         let mut signature = Signature::default();
         let mut located = HashSet::default();
         for child in with_packs_opened(&function)? {
-            if child.entry.has_attr(gimli::DW_AT_location) {
-                located.insert(self.origin(child.clone())?.key());
+            let Some(location) = self.entry_location(&child, start) else { continue };
+            let parameter = self.origin(child)?;
+            if !is_constant(location) {
+                located.insert(parameter.key());
             }
-            signature.entry_registers.extend(self.entry_register(child, start));
+            let name = Some(self.dies.name(&parameter)).filter(|name| !name.is_empty());
+            signature.entry_registers.extend(name.zip(register(location)));
         }
         // Only the abstract instance is sure to list every parameter, in the source's order.
         function = self.origin(function)?;
@@ -122,8 +141,8 @@ impl<'d, 'a> Signatures<'d, 'a> {
         Some(die)
     }
 
-    /// The name of `parameter` and its register, if the whole of it is in one at `start`.
-    fn entry_register(&mut self, parameter: Die<'a>, start: Address) -> Option<(String, u16)> {
+    /// The DWARF expression that says where `parameter` is at `start`.
+    fn entry_location(&self, parameter: &Die<'a>, start: Address) -> Option<&'a [u8]> {
         if parameter.entry.tag() != gimli::DW_TAG_formal_parameter {
             return None;
         }
@@ -133,11 +152,7 @@ impl<'d, 'a> Signatures<'d, 'a> {
             let mut entries = std::iter::from_fn(|| list.next().ok()?);
             Some(entries.find(|it| it.range.begin == start.0)?.data)
         })?;
-        let &[operation] = expression.0.slice() else { return None };
-        let register = operation.checked_sub(gimli::DW_OP_reg0.0).filter(|&it| it < 32)?;
-        let named = self.dies.follow(&parameter, gimli::DW_AT_abstract_origin).unwrap_or(parameter);
-        let name = self.dies.name(&named);
-        (!name.is_empty()).then_some((name, register.into()))
+        Some(expression.0.slice())
     }
 
     fn value_type(&mut self, die: &Die<'a>) -> ValueType {
