@@ -8,13 +8,10 @@ fn failures(checks: &mut [Check]) -> impl Iterator<Item = &mut Finding> {
     findings.filter(|finding| finding.verdict == Verdict::Failed)
 }
 
-fn is_expected(xfail: &Xfail, finding: &Finding) -> bool {
-    if let (Code::WrongType, Some(types), Some((_, actual))) =
-        (finding.code, &xfail.types, &finding.comparison)
-    {
-        return types == actual;
-    }
-    xfail.covers(finding.code) || (finding.gone.is_some() && xfail.covers(Code::Missing))
+/// If `finding` is about other types than `xfail` expects, returns the expected ones.
+fn other_types<'a>(xfail: &'a Xfail, finding: &Finding) -> Option<&'a str> {
+    let (_, actual) = finding.comparison.as_ref().filter(|_| finding.code == Code::WrongType)?;
+    xfail.types.as_deref().filter(|types| types.replace(' ', "") != actual.replace(' ', ""))
 }
 
 fn excuse(finding: &mut Finding, reason: &str) {
@@ -44,7 +41,12 @@ pub(crate) fn apply(xfail: Option<&At<Xfail>>, what: &str, mut checks: Vec<Check
     let mut seen: Vec<Code> = Vec::new();
     let mut is_gone = false;
     for finding in failures(&mut checks) {
-        if is_expected(xfail, finding) {
+        let is_for_gone_marker = finding.gone.is_some() && xfail.covers(Code::Missing);
+        if let Some(types) = other_types(xfail, finding) {
+            finding.message = format!("{what} passes other types than the known {types}");
+            finding.help =
+                Some("mend the types, or copy `actual` to `types` in `xfail`".to_owned());
+        } else if xfail.covers(finding.code) || is_for_gone_marker {
             seen.push(finding.code);
             is_gone |= finding.gone.is_some();
             excuse(finding, &xfail.reason);

@@ -121,7 +121,8 @@ fn init_marks_where_a_build_departs_from_its_provider_file() {
     assert_eq!(codes(&ran), "known-failure missing");
     let retyped = app(&source.replace("put, n", "put, (short)n"), &[]);
     let ran = run(scratch.path("c.toml"), "ptrace").arg("--binary").arg(retyped.path("app")).run();
-    assert_eq!(codes(&ran.exits(1)), "known-failure wrong-type");
+    let ran = ran.exits(1).says("app:put passes other types than the known (i32)");
+    assert_eq!(codes(&ran), "known-failure wrong-type");
 }
 
 fn init_marks_a_declared_string_that_is_a_number() {
