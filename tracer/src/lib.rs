@@ -84,7 +84,7 @@ pub mod internal {
     };
     pub use crate::elf::{FieldError, FieldFault, Resolved};
     pub use crate::error::During;
-    pub use crate::event::{cut_off_at, excuse_crashes, is_trapped};
+    pub use crate::event::{cost_of_copying, cut_off_at, excuse_crashes, is_trapped};
     pub use crate::files::{
         FileUses, possible_paths, read_text, replace_file, without_byte_order_mark,
     };

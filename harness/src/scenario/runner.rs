@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use sdt_tracer::internal::{backend_named, possible_paths};
+use sdt_tracer::internal::possible_paths;
 use sdt_tracer::{Backend, Error, Kind, Nanos, Origin, Result, Status};
 
 use super::readiness::{self, Stake};
@@ -338,7 +338,7 @@ impl Runner<'_> {
             complete: run.gaps.is_empty(),
             distorted: run.is_distorted(),
             stops: Stops::of(run),
-            backend: run.cx.quality().backend.as_deref().and_then(backend_named),
+            run,
             reads_all: run.reads_all_values(),
         }
     }

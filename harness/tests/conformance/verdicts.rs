@@ -79,14 +79,17 @@ fn a_limit_that_the_stops_could_decide_is_inconclusive() {
 
 fn a_limit_that_the_cost_of_hits_could_decide_is_inconclusive(backend: &str) {
     let scratch = Scratch::default();
-    scratch.compile("gcc", "c/cost/inner_hits.c", &["-O2"], "words");
-    let markers = "[markers]\n't:begin' = {}\n't:inner' = {}\n't:end' = {}\n";
-    for side in ["min", "max"] {
-        // Untraced, a span takes under 1 µs. Its hits take over 10 µs on any back end.
-        let limit = format!("pair = [{{ start = 't:begin', end = 't:end', min.{side} = '5us' }}]");
-        let text = format!("{HEAD}{markers}[[scenario]]\nname = 'a'\n{limit}\n");
-        let ran = run_text(&scratch, &text, backend).run().exits(2);
-        ran.says("the cost of tracing could decide it");
+    for (hits, text) in [(1000, "ptr"), (50, "str"), (200, "str[len]")] {
+        scratch.compile("gcc", "c/cost/inner_hits.c", &["-O2", &format!("-DHITS={hits}")], "words");
+        let inner = format!("'t:inner'.args = ['text: {text}', 'len']");
+        let markers = format!("[markers]\n't:begin' = {{}}\n't:end' = {{}}\n{inner}\n");
+        for side in ["min", "max"] {
+            // Untraced, a span takes under 1 µs. Its hits take over 2 µs on any back end.
+            let limit = format!("{{ start = 't:begin', end = 't:end', min.{side} = '1us' }}");
+            let contract = format!("{HEAD}{markers}[[scenario]]\nname = 'a'\npair = [{limit}]\n");
+            let ran = run_text(&scratch, &contract, backend).run().exits(2);
+            ran.says("the cost of tracing could decide it");
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::event::{Context, Event, What};
+use crate::event::{Context, Event, What, cost_of_copying};
 use crate::units::Nanos;
 
 /// A row is flagged in the report if its overhead exceeds 1/`FACTOR` of its median.
@@ -89,6 +89,9 @@ pub(crate) struct Meter {
     /// The current event's thread. `reading` is its total tracing overhead before that event.
     tid: u32,
     reading: Charge,
+    /// The cost of copying the latest hit's text. perf does that before it reads the clock, so a
+    /// span is charged for its end's text too.
+    copying: Nanos,
 }
 
 impl Meter {
@@ -107,8 +110,10 @@ impl Meter {
                 if kind.index() >= self.costs.len() {
                     self.bind(cx);
                 }
-                let cost = self.costs[kind.index()][usize::from(!event.stack.is_empty())];
-                Charge { all: cost, stops: 0 }
+                let costs = self.costs[kind.index()];
+                self.copying = cost_of_copying(Nanos(costs[0]), cx.kind(kind), &event.args);
+                let cost = Nanos(costs[usize::from(!event.stack.is_empty())]);
+                Charge { all: cost.plus(self.copying).0, stops: 0 }
             }
             What::Stop { length, queued, .. } => {
                 let account = self.account(event.tid);
@@ -179,7 +184,8 @@ impl Meter {
             self.account(tid).total.minus(reading).plus(self.current_thread_since(start))
         };
         // Cap the overhead at the span's length, since costs are estimates and stops may overlap.
-        Charge { all: charge.all.min(span.0), stops: charge.stops.min(span.0) }
+        let all = charge.all.saturating_add(self.copying.0);
+        Charge { all: all.min(span.0), stops: charge.stops.min(span.0) }
     }
 
     /// The tracing overhead charged to the current thread between `start` and the current hit.

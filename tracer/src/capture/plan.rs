@@ -292,6 +292,7 @@ fn probe(
         fields,
         is_marker,
         site: Some(probe_type(class, file, offset)),
+        always_copied: 0,
         origin: Some(Origin { path: file.path().to_owned(), address }),
     };
     Probe {

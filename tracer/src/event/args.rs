@@ -106,6 +106,12 @@ impl Args {
             && self.slots.iter().zip(scalars).all(|(&slot, scalar)| scalar.slot(slot.1) == slot)
     }
 
+    /// The total length of the values that are not numbers.
+    #[inline]
+    pub(crate) fn text_length(&self) -> u64 {
+        self.text.len() as u64
+    }
+
     fn store(&mut self, tag: Tag, bytes: &[u8]) -> Slot {
         let start = self.text.len() as u64;
         self.text.extend_from_slice(bytes);

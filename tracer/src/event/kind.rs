@@ -38,11 +38,20 @@ pub struct Kind {
     pub(crate) is_marker: bool,
     /// The type of probe. It is set only for a marker or function that we armed ourselves.
     pub(crate) site: Option<ProbeType>,
+    /// How many bytes each hit copies even if its values are shorter, as perf does for `str[len]`.
+    pub(crate) always_copied: u64,
 }
 
 impl Kind {
     pub(crate) fn new(name: impl Into<String>, fields: Vec<Field>) -> Self {
-        Self { name: name.into(), fields, origin: None, is_marker: false, site: None }
+        Self {
+            name: name.into(),
+            fields,
+            origin: None,
+            is_marker: false,
+            site: None,
+            always_copied: 0,
+        }
     }
 
     /// The type of probe, which decides the cost of a hit. `None` if it is not known.

@@ -18,6 +18,7 @@ pub use args::Args;
 pub(crate) use args::Scalar;
 pub use context::Context;
 pub(crate) use context::{Location, MapsId};
+pub use cost::cost_of_copying;
 pub(crate) use cost::{Costs, HitCost, ProbeType};
 pub(crate) use crash::add_crash;
 #[cfg(traceable)]

@@ -306,6 +306,7 @@ fn kind(body: &mut Take<'_>) -> Option<Kind> {
         fields,
         is_marker,
         site: body.number().and_then(ProbeType::from_number),
+        always_copied: body.number().unwrap_or(0),
         origin: Some(origin).filter(|origin| !origin.path.as_os_str().is_empty()),
     })
 }

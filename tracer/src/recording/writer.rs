@@ -327,6 +327,7 @@ fn put_kind(body: &mut Vec<u8>, kind: &Kind) {
         body.bytes(field.location.as_deref().unwrap_or_default().as_bytes());
     }
     body.number(kind.site.map_or(0, |probe| probe as u64));
+    body.number(kind.always_copied);
 }
 
 fn put_costs(body: &mut Vec<u8>, costs: &Costs) {

@@ -15,6 +15,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         on_backends!(calls_ranks_by_true_time_and_marks_what_probes_dominate),
         on_backends!(the_measured_cost_is_kept_in_a_recording),
         on_backends!(hits_inside_a_span_count_even_if_they_are_no_step),
+        on_backends!(copied_text_counts_in_a_span_s_overhead),
         on_backends!(system_calls_have_a_cost_of_their_own),
         on_backends!(an_event_that_never_fired_is_named),
         test!(by_default_the_heaviest_function_has_its_own_clock_s_time).needs(Need::Jump),
@@ -120,6 +121,18 @@ fn hits_inside_a_span_count_even_if_they_are_no_step(backend: &str) {
     assert!(number(&row["overhead_ns"]) > 5 * number(&report["hit_cost_ns"]), "{report}");
     assert_eq!(row["near_hit_cost"], true, "{report}");
     spans.run(&format!("delay {SPAN} -i saved")).says("! the hits and stops in its spans cost");
+}
+
+fn copied_text_counts_in_a_span_s_overhead(backend: &str) {
+    let scratch = Scratch::default();
+    scratch.compile("gcc", "c/cost/inner_hits.c", &["-O2", "-DHITS=20"], "inner");
+    let program = Program(scratch);
+    for text in ["str", "str[len]"] {
+        let events = format!("-e t:begin,t:end -e t:inner(text:{text},len)");
+        program.run(&format!("record --backend {backend} {events} -o saved -- ./inner")).exits(0);
+        // The spans are all overhead.
+        assert_eq!(program.row(&format!("{SPAN} -i saved"))["near_hit_cost"], true, "{text}");
+    }
 }
 
 fn system_calls_have_a_cost_of_their_own(backend: &str) {

@@ -21,7 +21,7 @@ use super::tracefs::{Tracefs, Tracepoint};
 use crate::arch;
 use crate::capture::plan::{Plan, Probe};
 use crate::error::{During, Error, Result};
-use crate::event::{KindId, Stream};
+use crate::event::{Kind, KindId, Stream};
 use crate::spec::Class;
 use crate::units::FileOffset;
 
@@ -264,8 +264,12 @@ fn add_to_event<'a>(
 
 /// Defines an event kind for each probe in the plan, even if the probe was not armed.
 pub(super) fn sites(plan: &Plan, uprobes: Vec<Uprobe<'_>>, stream: &mut Stream<'_>) -> Vec<Site> {
+    let kind = |probe: &Probe| {
+        let counts = probe.fetches.iter().filter_map(|fetch| fetch.count.as_ref());
+        Kind { always_copied: counts.map(|it| u64::from(it.limit)).sum(), ..probe.kind.clone() }
+    };
     let site = |probe: &Probe| Site {
-        kind: stream.define(probe.kind.clone()),
+        kind: stream.define(kind(probe)),
         fetches: Fetches::default(),
         has_prologue: arch::code::has_prologue(probe.code()),
         nesting: None,
