@@ -7,10 +7,10 @@ use sdt_tracer::internal::count;
 use sdt_tracer::{Event, Key, Nanos, Value};
 
 use crate::contract::{At, Markers, Shared, Subject};
+use crate::hit_costs::HitCosts;
 use crate::loaded::Loaded;
 use crate::marker_id::{ByMarker, MarkerId};
 use crate::report::{Blocker, Check, Code, Finding, MarkerRow, Verdict};
-use crate::sandbox::Observed;
 use crate::stops::Stops;
 
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +66,7 @@ pub(crate) struct Facts<'a> {
     /// Whether tracing slowed the program so much that the measured times are unreliable.
     pub(crate) distorted: bool,
     pub(crate) stops: Stops,
-    pub(crate) run: &'a Observed,
+    pub(crate) hit_costs: HitCosts<'a>,
     /// Whether the back end can read every value that ptrace can.
     pub(crate) reads_all: bool,
 }

@@ -38,6 +38,7 @@ mod files;
 mod flags;
 #[cfg(feature = "cli")]
 mod generate;
+mod hit_costs;
 mod hit_lines;
 mod lint;
 mod live;

@@ -3,32 +3,11 @@
 //! Hits and stops make a span longer than it would be untraced. So the true statistic lies between
 //! two bounds: the lower comes from the spans less that cost, and the upper from them as measured.
 
-use sdt_tracer::internal::{backend_named, cost_of_copying, measure_marker_cost};
-use sdt_tracer::{Nanos, Result};
+use sdt_tracer::Nanos;
 
 use crate::contract::Limit;
 use crate::facts::{Facts, Paired};
 use crate::report::{Code, Finding};
-use crate::sandbox::Observed;
-
-/// The cost of a hit is measured in a tight loop, and a cold cache makes it several times higher.
-/// So allow each hit this many times as much.
-const COST_FACTOR: u64 = 5;
-
-/// For each number from 0, an upper bound on the cost of that many of the run's first hits.
-fn costs_of_first_hits(run: &Observed) -> Result<Vec<Nanos>> {
-    let backend = run.cx.quality().backend.as_deref().and_then(backend_named);
-    let measured = backend.map(measure_marker_cost).transpose()?.unwrap_or_default();
-    let cost = Nanos(measured.0 * COST_FACTOR);
-    let mut total = Nanos(0);
-    let mut totals = vec![total];
-    for event in &run.events {
-        let Some(kind) = event.kind() else { continue };
-        total = total.plus(cost).plus(cost_of_copying(cost, run.cx.kind(kind), &event.args));
-        totals.push(total);
-    }
-    Ok(totals)
-}
 
 /// A lower bound on how long `pair` would have taken untraced. The hits of all threads count,
 /// because the span's thread may have waited for them. So does its end, which may copy text first.
@@ -57,13 +36,13 @@ pub(super) fn check(
     if limit.min.is_none() && limit.contains(most) {
         return None;
     }
-    let costs = match costs_of_first_hits(facts.run) {
+    let costs = match facts.hit_costs.totals() {
         Ok(costs) => costs,
         Err(error) => {
             return Some(not_timed(&format!("the cost of a hit is not known: {}", error.cause())));
         }
     };
-    let least = rule.take(pairs.iter().map(|it| shortest_span(it, &costs, facts)))?;
+    let least = rule.take(pairs.iter().map(|it| shortest_span(it, costs, facts)))?;
     if limit.contains(least) && limit.contains(most) {
         return None;
     }

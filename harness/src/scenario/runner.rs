@@ -13,6 +13,7 @@ use crate::contract::{Invocation, Markers, Ready, Scenario, Server};
 use crate::facts::{Facts, Hit, TaskEvent};
 use crate::files::Files;
 use crate::flags::Flags;
+use crate::hit_costs::HitCosts;
 use crate::loaded::Loaded;
 use crate::marker_id::{ByMarker, MarkerId};
 use crate::report::{Blocker, Check, MarkerRow};
@@ -338,7 +339,7 @@ impl Runner<'_> {
             complete: run.gaps.is_empty(),
             distorted: run.is_distorted(),
             stops: Stops::of(run),
-            run,
+            hit_costs: HitCosts::of(run),
             reads_all: run.reads_all_values(),
         }
     }
