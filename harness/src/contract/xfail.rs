@@ -9,7 +9,7 @@ pub(crate) struct Xfail {
     pub(crate) reason: String,
     /// The codes of the findings that are expected. If the list is empty, any failure is expected.
     pub(crate) codes: Vec<Code>,
-    /// If given, `wrong-type` is expected only for these argument types, as its finding spells them.
+    /// If given, `wrong-type` is expected only for these types, as its finding spells them.
     pub(crate) types: Option<String>,
 }
 

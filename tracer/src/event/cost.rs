@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::{Args, Kind};
 use crate::units::Nanos;
 
 /// The types of probe that may differ in cost. Do not renumber them: recordings store the numbers.
@@ -64,13 +63,4 @@ impl Costs {
     pub(crate) fn hit(&self, probe: ProbeType, has_stack: bool) -> Option<HitCost> {
         self.hits.get(&(probe, has_stack)).copied()
     }
-}
-
-/// What a hit's strings and bytes add to `cost`, which was measured on a hit with one integer.
-#[inline]
-pub fn cost_of_copying(cost: Nanos, kind: &Kind, args: &Args) -> Nanos {
-    /// Copying this many bytes costs about as much as the hit, within a factor of 2 on jump and perf.
-    const BYTES_PER_HIT: u64 = 256;
-    let bytes = kind.always_copied.saturating_add(args.text_length());
-    Nanos(cost.0.saturating_mul(bytes) / BYTES_PER_HIT)
 }

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::{ProbeType, Type};
-use crate::units::Address;
+use super::{Args, ProbeType, Type};
+use crate::units::{Address, Nanos};
 
 /// Entry to a system call. Its fields are `id` and `args0` to `args5`. Some back ends add `arch`
 /// (an `AUDIT_ARCH_*` value) and the string arguments' text, as `str0` to `str5`.
@@ -63,6 +63,15 @@ impl Kind {
     pub fn field(&self, name: &str) -> Option<usize> {
         self.fields.iter().position(|field| field.name == name)
     }
+}
+
+/// What a hit's strings and bytes add to `cost`, which was measured on a hit with one integer.
+#[inline]
+pub fn cost_of_copying(cost: Nanos, kind: &Kind, args: &Args) -> Nanos {
+    /// Under jump and perf, copying this many bytes costs about as much as the hit itself.
+    const BYTES_PER_HIT: u64 = 256;
+    let bytes = kind.always_copied.saturating_add(args.text_length());
+    Nanos(cost.0.saturating_mul(bytes) / BYTES_PER_HIT)
 }
 
 /// The name and type of one argument.

@@ -18,7 +18,6 @@ pub use args::Args;
 pub(crate) use args::Scalar;
 pub use context::Context;
 pub(crate) use context::{Location, MapsId};
-pub use cost::cost_of_copying;
 pub(crate) use cost::{Costs, HitCost, ProbeType};
 pub(crate) use crash::add_crash;
 #[cfg(traceable)]
@@ -26,7 +25,7 @@ pub(crate) use crash::copy_crashes;
 pub use crash::excuse_crashes;
 pub(crate) use crash::report_crashes;
 pub(crate) use instrument::Hook;
-pub use kind::{Field, Kind, KindId, Origin};
+pub use kind::{Field, Kind, KindId, Origin, cost_of_copying};
 pub(crate) use kind::{SYS_ENTER, SYS_EXIT};
 pub(crate) use provenance::Provenance;
 pub(crate) use quality::could_be_ours;
