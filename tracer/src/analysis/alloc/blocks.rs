@@ -123,7 +123,8 @@ impl Blocks {
         self.held.end(key).map(|start| start.data)
     }
 
-    /// Returns whether a block was still held under `key`, and counts that block as `unknown`.
+    /// Makes way for a new allocation under `key`. If a block is still held there, we missed its
+    /// free, so it is dropped and counted as `unknown`. Returns whether there was one.
     pub(super) fn displace(&mut self, key: &Key) -> bool {
         self.held.abandon(key).map(|start| self.give_up(start.data)).is_some()
     }

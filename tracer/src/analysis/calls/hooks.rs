@@ -168,7 +168,8 @@ impl Hooks {
         for node in callers {
             self.doubtful.extend(stacks.tree.get(node).map(|(_, function)| function.name.clone()));
         }
-        // Flag the catcher only if its callee is shown: a hidden callee's time is self time anyway.
+        // The function where the throw or `longjmp` landed may lose self time to its callee, so
+        // remember it. It loses none to a hidden callee, whose time is self time anyway.
         let open = stacks.open(key);
         if let Some(at) = open.len().checked_sub(frames.saturating_add(1))
             && let [catcher, callee, ..] = &open[at..]

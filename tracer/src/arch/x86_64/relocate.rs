@@ -3,7 +3,8 @@
 use iced_x86::{Code, Decoder, DecoderOptions, Mnemonic, OpKind};
 
 pub(crate) const MAX_SIZE: u64 = 64;
-/// A relocated instruction still reaches its `%rip`-relative operand if it moves at most this far.
+/// How far an instruction may move. It leaves half of a `%rip`-relative operand's 2 GiB range for
+/// the operand's own distance.
 pub(crate) const REACH: u64 = 1 << 30;
 
 /// Builds the decoder's tables now, so that doing so does not stall the target's first hit.

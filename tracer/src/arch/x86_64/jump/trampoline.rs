@@ -37,7 +37,7 @@ pub(super) const FLAGS_SLOT: i32 = 8 * SCRATCH.len() as i32;
 pub(crate) struct Trampoline {
     pub(super) entry: u64,
     pub(super) record: u64,
-    /// From here until `ax_restored`, the low 16 bits of `rsp` hold the program's `ax`.
+    /// From here until `ax_restored`, the low 16 bits of the byte-swapped `rsp` hold `ax`.
     pub(super) ax_saved: u64,
     /// From here until `ax_restored`, `ax` holds the program's flags.
     pub(super) check: u64,
