@@ -338,7 +338,7 @@ impl Runner<'_> {
             loaded: Loaded::of(run, self.files),
             complete: run.gaps.is_empty(),
             distorted: run.is_distorted(),
-            stops: Stops::of(run),
+            stops: Stops::of(&run.events),
             hit_costs: HitCosts::of(run),
             reads_all: run.reads_all_values(),
         }

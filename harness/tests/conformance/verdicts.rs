@@ -97,7 +97,8 @@ fn a_limit_that_the_cost_of_hits_could_decide_is_inconclusive(backend: &str) {
 fn codes_of_empty_spans(statistic: &str, flags: &[&str], backend: &str) -> String {
     let scratch = Scratch::default();
     scratch.compile("gcc", "c/cost/trapped_end.c", flags, "words");
-    let markers = "[markers]\n't:begin' = {}\n't:end' = {}\n";
+    let inner = if flags.contains(&"-DTRAP_INSIDE") { "'t:inner' = {}\n" } else { "" };
+    let markers = format!("[markers]\n't:begin' = {{}}\n't:end' = {{}}\n{inner}");
     let limit = format!("pair = [{{ start = 't:begin', end = 't:end', {statistic}.max = '1us' }}]");
     let text = format!("{HEAD}{markers}[[scenario]]\nname = 'a'\n{limit}\n");
     codes(&run_text(&scratch, &text, backend).run().exits(2))
@@ -109,9 +110,12 @@ fn a_limit_on_a_span_that_ends_at_a_trap_is_inconclusive() {
 
 fn the_tracer_s_wait_for_a_cpu_does_not_fail_a_limit() {
     let starver = fixture("c/cost/starve_tracer.c");
-    let flags = ["-O2", "-DSPANS=9", "-pthread", starver.to_str().unwrap()];
-    for backend in ["jump", "ptrace"] {
-        assert_eq!(codes_of_empty_spans("max", &flags, backend), "not-timed", "{backend}");
+    for trap in ["-UTRAP_INSIDE", "-DTRAP_INSIDE"] {
+        let flags = ["-O2", "-DSPANS=9", trap, "-pthread", starver.to_str().unwrap()];
+        for backend in ["jump", "ptrace"] {
+            let codes = codes_of_empty_spans("max", &flags, backend);
+            assert_eq!(codes, "not-timed", "{backend} {trap}");
+        }
     }
 }
 

@@ -127,15 +127,17 @@ pub enum What {
     ///
     /// With the jump back end, a stop that produces hits is reported as two `Stop` events. The
     /// first precedes the hits and has their timestamp. The second covers the rest of the stop.
+    /// The stop at a thread's exit is reported as it begins, just before [`Self::Exit`].
     Stop {
         /// How long the thread stayed stopped after the tracer saw the stop.
         length: Nanos,
         /// An estimate of the extra time that the thread or the tracer spent waiting for a CPU
         /// during the thread's recent stops. It is 0 unless the machine is busy.
         queued: Nanos,
-        /// An upper bound for `queued`: all the time that the thread and the tracer waited for a
-        /// CPU since their last reported stops. Waits in the last millisecond may be reported with
-        /// a later stop. If a stop is reported as two events, the second carries this value.
+        /// An upper bound for `queued`: all the time since their last reported stops that the
+        /// thread waited for a CPU, and that the tracer could not have answered a stop. Waits in
+        /// the last millisecond may be reported with a later stop. If a stop is reported as two
+        /// events, the second carries this value.
         max_queued: Nanos,
     },
 }

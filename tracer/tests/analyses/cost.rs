@@ -213,8 +213,9 @@ fn a_stop_event_names_its_thread_and_lies_in_its_span() {
         Ok(())
     };
     sdt_tracer::read(spans.0.path("saved"), &mut keep).unwrap();
-    assert_eq!(events.len(), 15, "{events:?}");
-    for span in events.chunks(3) {
+    // Five spans, and the stop at the exit.
+    assert_eq!(events.len(), 16, "{events:?}");
+    for span in events[..15].chunks(3) {
         let What::Stop { length, .. } = span[1].what else { panic!("{span:?}") };
         assert_eq!(span[1].tid, span[0].tid);
         assert!(length.0 > 0 && length < span[2].time.since(span[0].time), "{span:?}");

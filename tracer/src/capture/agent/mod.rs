@@ -30,6 +30,7 @@
 //! there, and the agent detaches as usual. In a debug build, `SDT_PANIC_AT` makes it panic at a
 //! line of the log, and `tests/capture/panics.rs` tries each kind.
 
+mod absence;
 mod actions;
 mod attach;
 mod backends;
@@ -64,6 +65,7 @@ use crate::sys::helper::{Link, TICK};
 use crate::sys::ptrace::{Stop, Tracee};
 use crate::sys::run_queue::RunQueue;
 use crate::units::Nanos;
+use absence::Absence;
 use handler::Handler;
 use patcher::Patcher;
 use report::Reporter;
@@ -79,6 +81,7 @@ struct Agent<'a> {
     patcher: Option<Patcher>,
     /// Measures the agent's time on the run queue, which adds to the time that tracees are stopped.
     run_queue: RunQueue,
+    absence: Absence,
 }
 
 impl<'a> Agent<'a> {
@@ -90,6 +93,7 @@ impl<'a> Agent<'a> {
             reporter,
             patcher,
             run_queue: RunQueue::new(std::process::id()),
+            absence: Absence::new(),
         }
     }
 
@@ -183,7 +187,7 @@ impl<'a> Agent<'a> {
     }
 
     fn step(&mut self) -> bool {
-        match self.threads.begin_stop() {
+        match self.absence.wait(|| self.threads.begin_stop()) {
             Ok((tracee, stop)) => self.on_stop(tracee, stop),
             Err(error) => return error == Errno::EINTR,
         }
@@ -203,6 +207,12 @@ impl<'a> Agent<'a> {
             }
         }
         let queued = self.begin_stop_report(stop);
+        // Report this stop at once, because the exit must be the thread's last event.
+        if stop == Stop::Exiting
+            && let Some(queued) = queued
+        {
+            self.report_stop(tracee, queued);
+        }
         let Some(mut handler) = self.handler(tracee) else {
             self.threads.on_unknown_thread(tracee, stop);
             return self.adopt_orphans();
@@ -251,8 +261,8 @@ impl<'a> Agent<'a> {
         let collected_at = self.threads.collected_at;
         let Some(task) = self.threads.task(tracee) else { return };
         let thread_queued = task.thread.run_queue.on_wakeup(collected_at);
-        let max_queued = task.thread.run_queue.take_wait().plus(self.run_queue.take_wait());
         let out = &mut self.reporter.out;
+        out.stop_before_hit = None;
         let (since, queued) = match out.stop_split_at {
             Some(time) => (time, thread_queued),
             None => (collected_at, thread_queued.plus(tracer_queued)),
@@ -261,6 +271,8 @@ impl<'a> Agent<'a> {
         let cpu = out.event.cpu;
         out.set_thread(task.thread.pid, tracee.0);
         out.event.cpu = cpu;
+        let of_tracer = self.run_queue.take_wait().plus(self.absence.take(out.event.time));
+        let max_queued = task.thread.run_queue.take_wait().plus(of_tracer);
         out.emit(What::Stop { length: out.event.time.since(since), queued, max_queued });
     }
 
