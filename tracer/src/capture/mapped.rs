@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use super::plan::Probe;
 use crate::elf::ElfFile;
+use crate::sys::file::identity;
 use crate::sys::procfs::{self, Region};
 
 /// The name of the memfd with the `--instrument` library. That is our code, so we never arm it.
@@ -18,13 +19,17 @@ pub(super) fn open(region: &Region, path: Option<&Path>) -> Result<Option<ElfFil
     if region.path.to_string_lossy().starts_with(&format!("/memfd:{HOOKS_NAME}")) {
         return Ok(None);
     }
+    // While the process runs on, a link in `/proc` can vanish or come to name another file.
+    let is_mapped = |path: &Path| identity(path).is_some_and(|(_, inode)| region.has_inode(inode));
     let why = match path.map(|path| (path, ElfFile::open(path))) {
-        Some((_, Ok(file))) => return Ok(Some(file)),
-        Some((path, Err(_))) if is_other_than_elf(path) => return Ok(None),
-        Some((_, Err(error))) => error.cause().to_owned(),
+        Some((_, Ok(file))) if region.has_inode(file.version().identity.1) => {
+            return Ok(Some(file));
+        }
+        Some((path, Err(_))) if is_other_than_elf(path) && is_mapped(path) => return Ok(None),
+        Some((path, Err(error))) if is_mapped(path) => error.cause().to_owned(),
         // Assume that shared memory is JIT code, since the loader always maps files privately.
-        None if region.inode == 0 || region.shared || is_anonymous(region) => return Ok(None),
-        None => "it is gone, or closed to us".to_owned(),
+        _ if region.inode == 0 || region.shared || is_anonymous(region) => return Ok(None),
+        _ => "it is gone, or closed to us".to_owned(),
     };
     Err(format!(
         "the target ran code from {}, which could not be searched: {why}",
@@ -35,7 +40,8 @@ pub(super) fn open(region: &Region, path: Option<&Path>) -> Result<Option<ElfFil
 fn is_other_than_elf(path: &Path) -> bool {
     let mut magic = Vec::new();
     let read = |file: File| file.take(4).read_to_end(&mut magic);
-    !path.is_file() || (File::open(path).and_then(read).is_ok() && magic != object::elf::ELFMAG)
+    path.metadata().is_ok_and(|it| !it.is_file())
+        || (File::open(path).and_then(read).is_ok() && magic != object::elf::ELFMAG)
 }
 
 /// Whether the region is anonymous memory, judging by the name that `/proc` or perf gives it.
@@ -87,4 +93,34 @@ pub(super) fn moved_gap(probe: &Probe) -> String {
         "the target moved code of {} to anonymous memory, where its probes cannot be armed",
         probe.file.path().display()
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TEXT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml");
+
+    fn region_of(file: &str, access: &str) -> Region {
+        let (_, inode) = identity(Path::new(file)).unwrap();
+        let line = format!("1000-2000 {access} 00000000 00:01 {inode} /memfd:code (deleted)");
+        Region::parse(line.as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn the_mapped_file_is_opened_if_it_is_elf() {
+        for (file, is_elf) in [("/bin/sh", true), (TEXT, false), ("/dev/zero", false)] {
+            let opened = open(&region_of(file, "r-xp"), Some(Path::new(file)));
+            assert_eq!(opened.unwrap().is_some(), is_elf, "{file}");
+        }
+    }
+
+    #[test]
+    fn a_path_that_no_longer_names_the_mapped_file_is_a_gap() {
+        for path in ["/proc/0/fd/3", "/proc/self/exe", TEXT] {
+            let open = |access| open(&region_of("/bin/sh", access), Some(Path::new(path)));
+            assert!(open("r-xp").is_err_and(|why| why.contains("it is gone")), "{path}");
+            assert!(open("r-xs").is_ok_and(|file| file.is_none()), "{path}");
+        }
+    }
 }

@@ -85,6 +85,8 @@ impl<'a> Reconciler<'a> {
         }
         let path = region.open_path(tid);
         let version = path.as_deref().and_then(Version::at);
+        // The process runs on, so the path may name another file by now.
+        let version = version.filter(|it| region.has_inode(it.identity.1));
         let armed = self.armed.iter().copied().find(|file| match version {
             Some(now) => file.version().identity == now.identity,
             None => region.has_inode(file.version().identity.1),
