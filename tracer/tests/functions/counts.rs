@@ -21,6 +21,7 @@ pub(crate) fn tests() -> Vec<Tests> {
         test!(a_function_that_is_always_inlined_is_an_error_that_says_so),
         test!(a_fortify_wrapper_is_no_inlined_copy),
         test!(arguments_that_llvm_changed_are_unreadable),
+        test!(a_value_after_a_struct_with_floats_is_never_one_of_its_fields),
         on_backends!(a_loop_at_the_first_instruction_is_a_gap_and_recursion_is_not),
         test!(a_folded_function_is_a_gap_and_an_alias_is_not),
         test!(functions_that_rustc_merged_are_a_gap_if_they_keep_their_symbols),
@@ -79,6 +80,21 @@ fn an_alias_has_the_clones_and_inlined_copies_of_its_target(backend: &str) {
     if IS_X86_64 {
         let (_, hits) = trace(&app, backend, "fn:create(n)");
         assert_unreadable(&hits[0]["args"]["n"], "hidden result pointer");
+    }
+}
+
+fn a_value_after_a_struct_with_floats_is_never_one_of_its_fields() {
+    for level in ["-O0", "-O2"] {
+        let app = build("gcc", "float_struct.c", &[level, "-g"]);
+        for positions in ["factor:f64", "_:f64, factor:f64, n, _", "_, _, factor:f64"] {
+            let (_, hits) = trace(&app, "auto", &format!("fn:scale({positions})"));
+            assert_unreadable(&hits[0]["args"]["factor"], "cannot work out");
+        }
+        let (_, hits) = trace(&app, "auto", "fn:scale(x:f64, y:f64, by:f64, n)");
+        assert_eq!(hits[0]["args"]["by"], 2.5);
+        assert_eq!(hits[0]["args"]["n"], 42);
+        let (_, hits) = trace(&app, "auto", "fn:weigh(n)");
+        assert_unreadable(&hits[0]["args"]["n"], "one position for each register");
     }
 }
 

@@ -44,6 +44,17 @@ pub(super) struct Parameter<'a> {
     pub(super) places: Vec<Operand>,
 }
 
+impl Parameter<'_> {
+    /// Whether it has an integer that a spec must give a position to.
+    pub(super) fn has_integer(&self) -> bool {
+        match self.passing {
+            Passing::Integers(_) => true,
+            Passing::Float | Passing::Stack => false,
+            Passing::Unknown => matches!(self.ty, ValueType::Aggregate(it) if it.has_integer),
+        }
+    }
+}
+
 /// Whether the first integer register holds the address for the result. `None` if we cannot tell.
 pub(super) fn has_hidden_pointer(signature: &Signature, convention: Convention) -> Option<bool> {
     match signature.result {

@@ -46,7 +46,10 @@ pub(super) fn check(
     for (at, (place, _)) in places.iter().enumerate() {
         if let Some(index) = namesake(at) {
             let own = &parameters[index].places;
-            counts_registers |= index != at && (own.is_empty() || own.contains(place));
+            // A position that is too early means only that the spec left some parameters out.
+            let earliest = parameters[..index].iter().filter(|it| it.has_integer()).count();
+            let is_possible = if own.is_empty() { at >= earliest } else { own.contains(place) };
+            counts_registers |= index != at && is_possible;
         }
         counts_registers |= written(at).any(has_length)
             && hidden == Some(false)
@@ -62,7 +65,11 @@ pub(super) fn check(
         let next = if is_float { floats.next() } else { integers.next() };
         let starts_here = |it: &Parameter<'_>| it.places.first() == Some(&*place);
         let occupant = parameters.iter().position(|it| it.places.contains(place));
+        let unplaced_float = namesake(at)
+            .map(|index| &parameters[index])
+            .filter(|it| it.passing == Passing::Float && it.places.is_empty());
         let is_meant = match namesake(at) {
+            _ if unplaced_float.is_some() => false,
             Some(index) if occupant.is_some() || !parameters[index].places.is_empty() => {
                 occupant == Some(index)
             }
@@ -72,6 +79,8 @@ pub(super) fn check(
         let why = if is_meant {
             let Some(fault) = occupant.and_then(|it| fault(&parameters[it], *ty)) else { continue };
             format!("{function} {fault}")
+        } else if let Some(Parameter { name, .. }) = unplaced_float {
+            format!("{function} takes `{name}` in a place that we cannot work out; use a marker")
         } else if let Some(index) = namesake(at)
             && index != at
             && !is_shifted
