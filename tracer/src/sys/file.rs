@@ -3,10 +3,12 @@
 use std::fs::{self, File, Metadata};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use memmap2::Mmap;
 
 use crate::error::{Error, Result};
+use crate::units::Nanos;
 
 /// Device and inode.
 pub(crate) type Identity = (u64, u64);
@@ -14,6 +16,9 @@ pub(crate) type Identity = (u64, u64);
 pub(crate) fn identity(path: &Path) -> Option<Identity> {
     fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
 }
+
+/// A file's times come from a clock that advances once a jiffy, which is 10 ms at most.
+const MAX_JIFFY: Duration = Duration::from_millis(10);
 
 /// A file's identity and the `stat` fields that show whether it has been modified.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,6 +44,15 @@ impl Version {
 
     pub(crate) fn at(path: &Path) -> Option<Self> {
         fs::metadata(path).ok().as_ref().map(Self::of)
+    }
+
+    /// Whether the file may have been created or changed after `time`, on `CLOCK_MONOTONIC`.
+    pub(crate) fn may_be_newer_than(self, time: Nanos) -> bool {
+        let now = SystemTime::now();
+        let elapsed = Duration::from_nanos(Nanos::now().since(time).0);
+        let (seconds, nanos) = self.ctime;
+        let changed = UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanos as u32);
+        now.duration_since(changed).is_ok_and(|age| age <= elapsed + MAX_JIFFY)
     }
 
     /// Whether `later` is the same file, unmodified. `cp -p` can preserve the size and `mtime`, so

@@ -8,6 +8,7 @@ pub(crate) fn tests() -> Vec<Tests> {
     vec![
         on_backends!(the_copy_of_a_library_that_the_loader_takes_is_armed),
         on_backends!(a_file_that_was_not_searched_is_armed_or_named),
+        on_backends!(a_plug_in_that_is_replaced_after_use_is_armed_or_named),
         test!(a_marker_that_only_a_later_file_has_needs_no_x),
         test!(a_plug_in_function_is_not_taken_for_a_mistyped_one),
         on_backends!(old_offsets_never_meet_the_bytes_of_an_overwritten_file),
@@ -55,6 +56,18 @@ fn a_file_that_was_not_searched_is_armed_or_named(backend: &str) {
         }
     }
     assert_exact(script(&programs(), backend, "-e app:hit -x plugin.so -x copy -- ./app hdc"), 3);
+}
+
+fn a_plug_in_that_is_replaced_after_use_is_armed_or_named(backend: &str) {
+    let scratch = programs();
+    scratch.write("plain.c", "int nothing;");
+    shell(&scratch, "gcc -shared plain.c -o plain.so").run().exits(0);
+    let ran = script(&scratch, backend, "-e app:hit -- ./app hdp");
+    if backend == "perf" {
+        ran.exits(1).says("incomplete: the target").says("plugin.so");
+    } else {
+        assert_exact(ran, 2);
+    }
 }
 
 fn a_marker_that_only_a_later_file_has_needs_no_x() {

@@ -74,7 +74,11 @@ mod tests {
         let is_over = AtomicBool::new(false);
         let mut absence = Absence::new();
         thread::scope(|scope| {
-            scope.spawn(|| while !is_over.load(Ordering::Relaxed) {});
+            scope.spawn(|| {
+                while !is_over.load(Ordering::Relaxed) {
+                    std::hint::spin_loop();
+                }
+            });
             absence.take(Nanos::now());
             let waited = absence.wait(|| {
                 let (start, before) = (Nanos::now(), preemptions());

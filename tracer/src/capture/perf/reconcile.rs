@@ -34,13 +34,15 @@ pub(super) struct Reconciler<'a> {
     plan: &'a Plan,
     armed: Vec<&'a Rc<ElfFile>>,
     searched: HashSet<Version>,
+    started: Nanos,
     processes: HashMap<u32, Process>,
 }
 
 impl<'a> Reconciler<'a> {
     pub(super) fn new(plan: &'a Plan) -> Self {
         let searched = plan.files.iter().map(|file| file.version()).collect();
-        Self { plan, armed: plan.armed_files().collect(), searched, processes: HashMap::default() }
+        let armed = plan.armed_files().collect();
+        Self { plan, armed, searched, started: Nanos::now(), processes: HashMap::default() }
     }
 
     pub(super) fn task(&mut self, event: &Event, quality: &mut Quality) {
@@ -96,33 +98,37 @@ impl<'a> Reconciler<'a> {
             return Some(file);
         }
         if version.is_none_or(|version| self.searched.insert(version)) {
-            match mapped::open(region, path.as_deref()) {
+            let problem = match mapped::open(region, path.as_deref()) {
                 Ok(Some(file)) => self.search(region, Rc::new(file), quality),
-                Ok(None) => {}
-                Err(why) => {
-                    quality.gap(Topic::UnarmedFile.says(format!("{why}; use --backend ptrace")))
-                }
+                Ok(None) => None,
+                Err(why) => Some(format!("{why}; use --backend ptrace")),
+            };
+            let time = time.max(self.started);
+            // The file may also have changed during the search.
+            let latest = || path.as_deref().and_then(Version::at).or(version);
+            if let Some(why) = problem.or_else(|| gap_if_changed(region, latest()?, time)) {
+                quality.gap(Topic::UnarmedFile.says(why));
             }
         }
         None
     }
 
-    fn search(&self, region: &Region, file: Rc<ElfFile>, quality: &mut Quality) {
+    /// Returns the text of a gap, unless the file has nothing that we would have armed.
+    fn search(&self, region: &Region, file: Rc<ElfFile>, quality: &mut Quality) -> Option<String> {
         let path = region.path.display();
         match self.plan.probes_in(&file, quality) {
-            Ok(probes) if probes.is_empty() => {}
+            Ok(probes) if probes.is_empty() => None,
             Ok(probes) => {
                 let mut names: Vec<&str> =
                     probes.iter().map(|probe: &Probe| &*probe.kind.name).collect();
                 names.sort_unstable();
                 names.dedup();
-                quality.gap(Topic::UnarmedFile.says(format!(
+                Some(format!(
                     "the target loaded {path}, which has {} but was not armed; name it with -x, or use --backend ptrace",
                     text::some_of(names)
-                )));
+                ))
             }
-            Err(error) => quality
-                .gap(Topic::UnarmedFile.says(format!("{path} was not armed: {}", error.cause()))),
+            Err(error) => Some(format!("{path} was not armed: {}", error.cause())),
         }
     }
 
@@ -148,4 +154,16 @@ impl<'a> Reconciler<'a> {
             quality.gap(UNCHECKED);
         }
     }
+}
+
+/// We search a file some time after it was mapped, and a hot reload may have put other code under
+/// its inode by then. Memfds and shared JIT code are always new, so they are left out.
+fn gap_if_changed(region: &Region, version: Version, mapped_at: Nanos) -> Option<String> {
+    let name = region.path.to_string_lossy();
+    if region.shared || name.starts_with("/memfd:") || !version.may_be_newer_than(mapped_at) {
+        return None;
+    }
+    Some(format!(
+        "the target ran code from {name}, which may have changed before we searched it; use --backend ptrace"
+    ))
 }
