@@ -65,6 +65,7 @@ pub(crate) struct Facts<'a> {
     pub(crate) complete: bool,
     /// Whether tracing slowed the program so much that the measured times are unreliable.
     pub(crate) distorted: bool,
+    pub(crate) uses_ptrace: bool,
     pub(crate) stops: Stops,
     pub(crate) hit_costs: HitCosts<'a>,
     /// Whether the back end can read every value that ptrace can.

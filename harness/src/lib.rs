@@ -51,6 +51,7 @@ mod report;
 mod rules;
 mod sandbox;
 mod scenario;
+mod stalls;
 mod stops;
 mod strict;
 mod trace;

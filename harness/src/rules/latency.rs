@@ -8,6 +8,7 @@ use sdt_tracer::Nanos;
 use crate::contract::Limit;
 use crate::facts::{Facts, Paired};
 use crate::report::{Code, Finding};
+use crate::stalls::Stalls;
 
 /// A lower bound on how long `pair` would have taken untraced. The hits of all threads count,
 /// because the span's thread may have waited for them. So does its end, which may copy text first.
@@ -42,7 +43,15 @@ pub(super) fn check(
             return Some(not_timed(&format!("the cost of a hit is not known: {}", error.cause())));
         }
     };
-    let least = rule.take(pairs.iter().map(|it| shortest_span(it, costs, facts)))?;
+    let stalls = if facts.uses_ptrace { Stalls::default() } else { Stalls::of(&facts.task_events) };
+    let shortest = |pair: &Paired<'_>| {
+        if stalls.may_lengthen(pair.start.event, pair.end.event) {
+            Nanos(0)
+        } else {
+            shortest_span(pair, costs, facts)
+        }
+    };
+    let least = rule.take(pairs.iter().map(shortest))?;
     if limit.contains(least) && limit.contains(most) {
         return None;
     }
@@ -57,9 +66,12 @@ pub(super) fn check(
         _ => false,
     };
     if !is_outside {
+        let or_jump = if facts.uses_ptrace && !facts.distorted { "" } else { ", or use jump" };
         let finding = not_timed("the cost of tracing could decide it")
             .compare(limit, format!("from {least} to {most}"))
-            .help("leave more room in the limit, arm fewer markers with `trace`, or use jump");
+            .help(format!(
+                "leave more room in the limit, or arm fewer markers with `trace`{or_jump}"
+            ));
         return Some(finding);
     }
     let outside: Vec<_> = pairs.iter().filter(|pair| !limit.contains(pair.span())).collect();

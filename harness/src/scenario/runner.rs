@@ -9,15 +9,15 @@ use sdt_tracer::{Backend, Error, Kind, Nanos, Origin, Result, Status};
 
 use super::readiness::{self, Stake};
 use crate::contract::variables::{BINARY, CONTRACT_DIR, Variables};
-use crate::contract::{Invocation, Markers, Ready, Scenario, Server};
+use crate::contract::{Body, Invocation, Markers, Ready, Scenario, Server};
 use crate::facts::{Facts, Hit, TaskEvent};
 use crate::files::Files;
 use crate::flags::Flags;
 use crate::hit_costs::HitCosts;
 use crate::loaded::Loaded;
 use crate::marker_id::{ByMarker, MarkerId};
-use crate::report::{Blocker, Check, MarkerRow};
-use crate::rules::{program, strings, window};
+use crate::report::{Blocker, Check, Code, MarkerRow};
+use crate::rules::{hits, program, strings, window};
 use crate::sandbox::{
     self, Execution, Job, Observed, Probe, ReadySign, Scratch, ServerJob, Tracing,
 };
@@ -136,7 +136,7 @@ impl Runner<'_> {
             let args: Vec<String> = rule.params.iter().map(ToString::to_string).collect();
             probes.extend(rule.spellings.iter().map(|it| Probe::Marker(it.clone(), args.clone())));
         }
-        let mut first = self.trace_with_strings(scenario, &probes, backend)?;
+        let mut first = self.trace_or_jump(scenario, &probes, backend)?;
         let facts_from = |time: Nanos| self.facts_from(scenario, &first.run, time);
         if !readiness::is_in_doubt(scenario, &first.run, self.stake, facts_from) {
             return Ok(first);
@@ -154,9 +154,8 @@ impl Runner<'_> {
         }
     }
 
-    /// If `auto` chose perf and that never read some string, runs the scenario again under jump,
-    /// which can tell a bad pointer from a page that is not in memory.
-    fn trace_with_strings(
+    /// If `auto` chose perf and jump may decide more, runs the scenario again under jump.
+    fn trace_or_jump(
         &self,
         scenario: &Scenario,
         probes: &[Probe],
@@ -167,12 +166,11 @@ impl Runner<'_> {
         };
         let first = trace_on(backend)?;
         if backend == Backend::Auto
-            && !first.run.reads_all_values()
-            && !strings::never_read(&self.facts(scenario, &first.run).0).is_empty()
+            && first.run.capabilities().is_some_and(|it| !it.uses_ptrace)
+            && let Some(why) = doubt_under_perf(scenario, &self.facts(scenario, &first.run).0)
             && let Ok(mut second) = trace_on(Backend::Jump)
         {
-            let note = "ran it again under jump, because perf could not read a string";
-            second.run.notes.push(note.to_owned());
+            second.run.notes.push(format!("ran it again under jump, because {why}"));
             return Ok(second);
         }
         Ok(first)
@@ -338,9 +336,22 @@ impl Runner<'_> {
             loaded: Loaded::of(run, self.files),
             complete: run.gaps.is_empty(),
             distorted: run.is_distorted(),
+            uses_ptrace: run.capabilities().is_some_and(|it| it.uses_ptrace),
             stops: Stops::of(&run.events),
             hit_costs: HitCosts::of(run),
             reads_all: run.reads_all_values(),
         }
     }
+}
+
+/// What perf left open and jump may settle. Jump can tell a bad pointer from a page that is not in
+/// memory. Its hits are cheaper, and it can time what it adds to a fork.
+fn doubt_under_perf(scenario: &Scenario, facts: &Facts<'_>) -> Option<&'static str> {
+    if !strings::never_read(facts).is_empty() {
+        return Some("perf could not read a string");
+    }
+    let timed = scenario.rules.iter();
+    let timed = timed.filter(|it| matches!(&it.body, Body::Pair(pair) if !pair.limits.is_empty()));
+    let mut findings = timed.flat_map(|rule| hits::check(rule, facts)).flat_map(|it| it.findings);
+    findings.any(|it| it.code == Code::NotTimed).then_some("perf could not judge a time")
 }

@@ -11,6 +11,9 @@ pub(crate) fn tests() -> Vec<Tests> {
         on_backends!(a_limit_on_time_is_judged_where_hits_stop_the_program),
         test!(a_limit_that_the_stops_could_decide_is_inconclusive),
         on_backends!(a_limit_that_the_cost_of_hits_could_decide_is_inconclusive),
+        test!(jump_judges_a_span_with_a_fork_because_perf_cannot)
+            .needs(Need::Perf)
+            .needs(Need::Jump),
         test!(a_limit_on_a_span_that_ends_at_a_trap_is_inconclusive)
             .needs(Need::Jump)
             .needs(Need::X86_64),
@@ -91,6 +94,19 @@ fn a_limit_that_the_cost_of_hits_could_decide_is_inconclusive(backend: &str) {
             ran.says("the cost of tracing could decide it");
         }
     }
+}
+
+fn jump_judges_a_span_with_a_fork_because_perf_cannot() {
+    let scratch = words::build();
+    let judge =
+        |bounds: &str, backend| check(&scratch, "s1 C9 z500 d1", &limit(bounds), backend).run();
+    for bounds in ["max = '1ms'", "min = '1ms'"] {
+        assert_eq!(codes(&judge(bounds, "perf").exits(2)), "not-timed");
+    }
+    judge("max = '1h'", "perf").exits(0);
+    let again = "ran it again under jump, because perf could not judge a time";
+    assert_eq!(codes(&judge("max = '1ms'", "auto").exits(1).says(again)), "wrong-latency");
+    judge("min = '1ms'", "auto").exits(0).says(again);
 }
 
 /// Checks a limit of 1 µs on the spans of `trapped_end.c`, which do no work.
