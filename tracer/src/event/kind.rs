@@ -70,7 +70,9 @@ impl Kind {
 pub fn cost_of_copying(cost: Nanos, kind: &Kind, args: &Args) -> Nanos {
     /// Under jump and perf, copying this many bytes costs about as much as the hit itself.
     const BYTES_PER_HIT: u64 = 256;
-    let bytes = kind.always_copied.saturating_add(args.text_length());
+    /// perf copies `always_copied` with one fetch for each word, which is this many times slower.
+    const BY_WORDS: u64 = 4;
+    let bytes = kind.always_copied.saturating_mul(BY_WORDS).saturating_add(args.text_length());
     Nanos(cost.0.saturating_mul(bytes) / BYTES_PER_HIT)
 }
 

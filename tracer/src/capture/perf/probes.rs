@@ -21,7 +21,7 @@ use super::tracefs::{Tracefs, Tracepoint};
 use crate::arch;
 use crate::capture::plan::{Plan, Probe};
 use crate::error::{During, Error, Result};
-use crate::event::{Kind, KindId, Stream};
+use crate::event::{Kind, KindId, Stream, Type};
 use crate::spec::Class;
 use crate::units::FileOffset;
 
@@ -265,8 +265,12 @@ fn add_to_event<'a>(
 /// Defines an event kind for each probe in the plan, even if the probe was not armed.
 pub(super) fn sites(plan: &Plan, uprobes: Vec<Uprobe<'_>>, stream: &mut Stream<'_>) -> Vec<Site> {
     let kind = |probe: &Probe| {
-        let counts = probe.fetches.iter().filter_map(|fetch| fetch.count.as_ref());
-        Kind { always_copied: counts.map(|it| u64::from(it.limit)).sum(), ..probe.kind.clone() }
+        let lengths = probe.fetches.iter().map(|fetch| match (&fetch.count, fetch.wanted) {
+            (Some(count), _) => count.limit,
+            (None, Type::Bytes(length)) => length,
+            (None, _) => 0,
+        });
+        Kind { always_copied: lengths.map(u64::from).sum(), ..probe.kind.clone() }
     };
     let site = |probe: &Probe| Site {
         kind: stream.define(kind(probe)),
