@@ -3,7 +3,7 @@
 use std::fs;
 
 use sdt_harness::{Backend, Checker, Verdict};
-use sdt_test_support::{Need, Run, Tests, fixture, on_backends, test};
+use sdt_test_support::{Need, Run, Scratch, Tests, fixture, on_backends, test};
 
 use crate::{app, codes, codes_of, run, sdt_check, shop};
 
@@ -27,15 +27,22 @@ pub(crate) fn tests() -> Vec<Tests> {
     ]
 }
 
+/// On a busy machine, the stops in an order of 30 ms could decide a limit on its time.
+fn slow_shop() -> Scratch {
+    let scratch = Scratch::default();
+    scratch.compile("gcc", "c/check/shop.c", &["-DORDER_MS=400"], "shop");
+    scratch
+}
+
 fn the_first_version_of_the_format_still_holds() {
-    let scratch = shop();
+    let scratch = slow_shop();
     let ran =
         run(fixture("compat/v1.toml"), "auto").arg("--binary").arg(scratch.path("shop")).run();
     assert_eq!(codes(&ran.exits(0)), "");
 }
 
 fn the_library_picks_scenarios_and_can_forbid_skips() {
-    let scratch = shop();
+    let scratch = slow_shop();
     let checker = Checker::new(fixture("compat/v1.toml")).binary(scratch.path("shop"));
     let report = checker.clone().scenario("by arg*").backend(Backend::Ptrace).strict(true).run();
     let json: serde_json::Value = serde_json::from_str(&report.unwrap().to_json()).unwrap();
@@ -50,9 +57,8 @@ fn the_library_picks_scenarios_and_can_forbid_skips() {
 }
 
 fn each_limit_on_time_is_judged_by_itself(backend: &str) {
-    let scratch = shop();
+    let scratch = slow_shop();
     let good = fs::read_to_string(fixture("c/check/shop.toml")).unwrap();
-    // Each order sleeps for 30 ms.
     let contract = scratch.write("c.toml", good + "min = { min = '20ms' }\np99 = { max = '20ms' }");
     let mut command = run(contract, backend);
     let ran = command.arg("--binary").arg(scratch.path("shop")).run();

@@ -64,7 +64,7 @@ fn limit(bounds: &str) -> String {
 
 fn a_limit_on_time_is_judged_where_hits_stop_the_program(backend: &str) {
     let scratch = words::build();
-    let judge = |bounds: &str| check(&scratch, "s1 z100 d1", &limit(bounds), backend).run();
+    let judge = |bounds: &str| check(&scratch, "s1 z500 d1", &limit(bounds), backend).run();
     assert_eq!(codes(&judge("max = '1ms'").exits(1)), "wrong-latency");
     assert_eq!(codes(&judge("min = '1h'").exits(1)), "wrong-latency");
     assert_eq!(codes(&judge("min = '50ms', max = '1h'").exits(0)), "");
@@ -242,7 +242,7 @@ fn a_rule_that_broke_before_a_skip_stays_broken(backend: &str) {
             "skip-exit wrong-count",
         ),
         ("d1", pair, "skip-exit unpaired-end"),
-        ("s1 z50 d1", &limit("max = '1ms'"), "skip-exit wrong-latency"),
+        ("s1 z500 d1", &limit("max = '1ms'"), "skip-exit wrong-latency"),
         ("s1 d1", &limit("min = '1h'"), "skip-exit"),
         ("", "server = { args = ['R', 'W', 'X3'], ready.stdout = 'up' }", "skip-exit wrong-exit"),
         ("d1 s1", order, "skip-exit wrong-order"),
